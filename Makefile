@@ -1,0 +1,16 @@
+# `make` builds the two programs; `make help` lists the rest.
+
+BUILD ?= build
+CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/sluice
+PYTHON = $(CACHE)/venv/bin/python
+VERSION = 0.1.0
+
+.DEFAULT_GOAL = all
+include $(sort $(wildcard make/*.mk))
+
+.PHONY: clean help
+clean: ## Remove what was built
+	rm -rf $(BUILD)
+
+help: ## List the targets
+	@grep -h '^[a-z-]*:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/' | expand -t 14

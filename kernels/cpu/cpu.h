@@ -1,0 +1,14 @@
+/* The CPU back end. Its operands are bf16, and every path gives the same bits. */
+#pragma once
+
+#include "kernels/backend.h"
+
+struct cpu_settings {
+    int threads;      /* 0: one for each core that the process may use */
+    const char *path; /* "avx512", "avx2" or "portable"; NULL takes the fastest that the processor runs */
+};
+
+/* The names of the paths that this processor runs, fastest first; NULL past the last. */
+const char *cpu_path_name(int index);
+
+struct backend *cpu_backend_new(const struct cpu_settings *settings, struct error *error);

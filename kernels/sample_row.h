@@ -1,0 +1,48 @@
+/* What a sampler is asked, and what it answers. kernels/sampling.h has the rules. */
+#pragma once
+
+#include <stdint.h>
+
+enum {
+    MAX_TOP_LOGPROBS = 20,
+    NO_LOGPROBS = -1
+};
+
+struct sampling {
+    float temperature; /* 0 is greedy */
+    float top_p;       /* 1 is off */
+    float min_p;       /* 0 is off */
+    int32_t top_k;     /* 0 is off */
+    float repetition_penalty;
+    float presence_penalty;
+    float frequency_penalty;
+    int32_t top_logprobs; /* NO_LOGPROBS, or how many alternatives to report beside the token's own */
+    uint64_t seed;
+};
+
+/* What sets one token's logit apart from the rest. */
+struct token_adjustment {
+    int32_t token;
+    float bias;
+    int32_t output_count; /* how often the answer has it so far */
+    int32_t in_prompt;    /* 0 or 1 */
+};
+
+struct sample_row {
+    struct sampling sampling;
+    int32_t choice;
+    int32_t position;                           /* of the token to draw, in its sequence */
+    const uint32_t *allowed;                    /* bit t % 32 of word t / 32 for token t; NULL allows all */
+    const struct token_adjustment *adjustments; /* each token at most once, in any order */
+    int32_t adjustment_count;
+};
+
+struct token_logprob {
+    int32_t token;
+    float logprob;
+};
+
+struct sample_result {
+    struct token_logprob drawn;                 /* the token is -1 if logits are NaN or all are masked */
+    struct token_logprob top[MAX_TOP_LOGPROBS]; /* likeliest first; ties go to the lower id */
+};

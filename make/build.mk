@@ -1,0 +1,48 @@
+# Compiling. Everything but the programs' own folders goes into one library, which the tests link too.
+
+PACKAGES = rdkafka hiredis jansson libevent libpcre2-8 libutf8proc libcurl libcrypto
+FOLDERS ?= kernels kernels/cpu $(filter-out worker/app/,$(wildcard worker/*/ worker/transport/*/))
+
+CFLAGS ?= -O2 -g
+WARNINGS = -Wall -Wextra -Wshadow -Wformat=2 -Wno-format-truncation -Wno-missing-field-initializers
+PREPROCESS = -I. -Iworker -D_GNU_SOURCE -DSLUICE_VERSION='"$(VERSION)"' \
+	$(shell pkg-config --silence-errors --cflags $(PACKAGES))
+# A fused multiply-add that the compiler chose would give each instruction set its own bits.
+COMPILE = $(CC) -std=c11 -pthread -ffp-contract=off $(PREPROCESS) $(WARNINGS) $(CFLAGS) $(SANITIZE) -MMD -MP
+LINK = $(CC) -pthread $(CFLAGS) $(SANITIZE) $(LDFLAGS) -Wl,--as-needed
+LIBRARIES = $(shell pkg-config --libs $(PACKAGES)) -lm
+
+objects_of = $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard $(addsuffix /*.c,$(1:/=))))
+LIBRARY = $(BUILD)/libsluice.a
+
+.PHONY: all
+all: $(BUILD)/sluice-worker $(BUILD)/sluice ## Build sluice-worker and sluice
+
+$(BUILD)/objects/%.o: %.c
+	@mkdir -p $(@D)
+	@echo "  cc    $<"
+	@$(COMPILE) -c -o $@ $<
+
+$(LIBRARY): $(call objects_of,$(FOLDERS))
+	@rm -f $@
+	@$(AR) qcs $@ $^
+
+$(BUILD)/sluice-worker: $(call objects_of,worker/app) $(LIBRARY)
+$(BUILD)/sluice: $(call objects_of,producer-tools) $(LIBRARY)
+$(BUILD)/sluice-worker $(BUILD)/sluice:
+	@echo "  link  $@"
+	@$(LINK) -o $@ $^ $(LIBRARIES)
+
+# tests/unit/FOLDER/test_NAME.c and tests/tools/NAME.c are each a program, with tests/support/ to draw on.
+TEST_SUPPORT ?= $(wildcard tests/support/*.c)
+
+$(BUILD)/libsupport.a: $(TEST_SUPPORT:%.c=$(BUILD)/objects/%.o)
+	@rm -f $@
+	@$(AR) qcs $@ $^
+
+$(BUILD)/tests/%: $(BUILD)/objects/tests/%.o $(BUILD)/libsupport.a $(LIBRARY)
+	@mkdir -p $(@D)
+	@$(LINK) -o $@ $^ $(LIBRARIES) -lcmocka
+
+.SECONDARY:
+-include $(shell find $(BUILD)/objects -name '*.d' 2>/dev/null)

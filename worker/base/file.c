@@ -1,0 +1,68 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    CHUNK_BYTES = 1 << 16,
+    MAX_TEXT_MIB = 256
+};
+
+static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
+
+bool file_exists(const char *path) {
+    return access(path, F_OK) == 0;
+}
+
+static bool read_to_end(struct buffer *out, FILE *file, struct error *error) {
+    size_t start = out->length;
+    size_t count = CHUNK_BYTES;
+    while (count == CHUNK_BYTES) {
+        count = fread(buffer_extend(out, CHUNK_BYTES), 1, CHUNK_BYTES, file);
+        buffer_truncate(out, out->length - CHUNK_BYTES + count);
+        if (out->length - start > (size_t)MAX_TEXT_MIB << 20) {
+            return error_set(error, ERROR_SETUP, "it is larger than %d MiB", MAX_TEXT_MIB);
+        }
+    }
+    return !ferror(file) || error_set(error, ERROR_SETUP, "%s", strerror(errno));
+}
+
+bool file_read_text(struct buffer *out, const char *path, struct error *error) {
+    FILE *file = fopen(path, "re");
+    if (!file) {
+        return error_set(error, ERROR_SETUP, "cannot read %s: %s", path, strerror(errno));
+    }
+    size_t start = out->length;
+    bool complete = read_to_end(out, file, error);
+    fclose(file);
+    if (!complete) {
+        return error_prefix(error, "cannot read %s", path);
+    }
+    size_t mark = strlen(BYTE_ORDER_MARK);
+    if (strncmp(out->data + start, BYTE_ORDER_MARK, mark) == 0) {
+        memmove(out->data + start, out->data + start + mark, out->length - start - mark);
+        buffer_truncate(out, out->length - mark);
+    }
+    return true;
+}
+
+json_t *file_read_json(const char *path, struct error *error) {
+    struct buffer text = {0};
+    json_t *root = NULL;
+    if (file_read_text(&text, path, error)) {
+        json_error_t problem;
+        root = json_loadb(text.data, text.length, JSON_ALLOW_NUL, &problem);
+        if (!root) {
+            error_set(error, ERROR_SETUP, "%s is not valid JSON: line %d: %s", path, problem.line,
+                      problem.text);
+        } else if (!json_is_object(root)) {
+            error_set(error, ERROR_SETUP, "%s must hold a JSON object", path);
+            json_decref(root);
+            root = NULL;
+        }
+    }
+    buffer_free(&text);
+    return root;
+}

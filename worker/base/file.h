@@ -1,0 +1,16 @@
+/* Whole files. Errors name the path. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+bool file_exists(const char *path);
+
+/* Appends a text file to `out`, less any byte-order mark. One of more than 256 MiB is refused. */
+bool file_read_text(struct buffer *out, const char *path, struct error *error);
+
+/* Reads a file that holds a JSON object. */
+json_t *file_read_json(const char *path, struct error *error);

@@ -1,0 +1,25 @@
+/* How threads talk: any thread posts a message, and one thread takes them, in order.
+ * A message is a struct that begins with a `struct letter`; posting it gives it away. */
+#pragma once
+
+struct letter {
+    struct letter *next;
+};
+
+struct mailbox;
+
+struct mailbox *mailbox_new(void);
+
+/* The mailbox must be empty. */
+void mailbox_free(struct mailbox *mailbox);
+
+void mailbox_post(struct mailbox *mailbox, struct letter *letter);
+
+/* The oldest message, or NULL. */
+struct letter *mailbox_take(struct mailbox *mailbox);
+
+/* The oldest message; sleeps until there is one. */
+struct letter *mailbox_wait(struct mailbox *mailbox);
+
+/* Readable exactly while there are messages: for an event loop. */
+int mailbox_descriptor(const struct mailbox *mailbox);

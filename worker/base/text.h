@@ -1,0 +1,25 @@
+/* UTF-8 text, and bytes that should have been. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/buffer.h"
+
+bool text_is_valid(const char *text, size_t length);
+
+/* Appends `bytes` with U+FFFD for each byte that is not part of a character. */
+void text_append_valid(struct buffer *out, const char *bytes, size_t length);
+
+/* Appends `bytes` so that a terminal or a log only shows them: controls are spelt as escapes.
+ * With `keep_lines`, newlines and tabs stay as they are. */
+void text_append_printable(struct buffer *out, const char *bytes, size_t length, bool keep_lines);
+
+/* The length of the longest start of valid `text` that has whole characters and at most `limit` bytes. */
+size_t text_cut(const char *text, size_t length, size_t limit);
+
+/* Writes 2 * `size` lower-case digits and a NUL. */
+void text_hex(char *out, const void *bytes, size_t size);
+
+/* The fewest single-byte edits that turn one name into the other: for "did you mean". */
+size_t text_edit_distance(const char *left, const char *right);

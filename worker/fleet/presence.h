@@ -1,0 +1,49 @@
+/* Keeps a worker's keys in Redis fresh. They are hints: Redis may be down, slow or flushed at any time, which
+ * blocks nothing, and the keys are whole again soon after. Every call is on the loop's thread. */
+#pragma once
+
+#include "base/error.h"
+#include "base/loop.h"
+#include "cache/event.h"
+#include "engine/engine.h"
+
+/* What changes while a worker runs. */
+struct worker_status {
+    const char *state; /* "starting", "ready" or "stopping" */
+    struct engine_stats engine;
+    int64_t jobs_done;
+    int64_t jobs_failed;
+    int64_t queued_jobs;      /* not started, that this worker is to run; those still in Kafka too */
+    int64_t oldest_queued_ms; /* Unix time at which the oldest of them was published; 0 for none */
+};
+
+/* The strings outlive the presence. */
+struct presence_settings {
+    const char *url;
+    const char *namespace;
+    const char *worker;
+    const char *model;
+    const char *device;
+    const struct model_facts *facts;
+
+    void *context;
+    void (*read_status)(void *context, struct worker_status *status);
+    /* Called once, from the loop: the keys are written, or the first try has failed and been logged. */
+    void (*on_settled)(void *context);
+};
+
+struct presence;
+
+/* Fails only for a URL that it cannot use. */
+struct presence *presence_new(struct event_base *loop, const struct presence_settings *settings,
+                              struct error *error);
+
+void presence_note_cache_events(struct presence *presence, const struct cache_event *events, size_t count);
+
+/* Writes the status now, without waiting for the next heartbeat. */
+void presence_refresh(struct presence *presence);
+
+/* Removes the worker's keys, then calls `on_left` from the loop: within a second, whatever Redis does. */
+void presence_leave(struct presence *presence, void (*on_left)(void *context));
+
+void presence_free(struct presence *presence);

@@ -1,0 +1,16 @@
+/* Finds a checkpoint: a folder as it is, or a hub id in the Hugging Face cache, downloaded if need be. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/error.h"
+
+struct hub_request {
+    const char *model;        /* a folder or a hub id */
+    const char *revision;     /* NULL: main */
+    const char *download_dir; /* NULL: where the Python client keeps its cache */
+    bool offline;
+};
+
+/* Returns the checkpoint's folder, for the caller to free. Blocks, and shows progress on standard error. */
+char *hub_resolve(const struct hub_request *request, struct error *error);

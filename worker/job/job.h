@@ -1,0 +1,49 @@
+/* A job as the engine takes it: tokenized, checked, and with every default filled in. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/buffer.h"
+#include "base/tokens.h"
+#include "kernels/sample_row.h"
+
+enum {
+    MAX_CHOICES = 128
+};
+
+struct stopping {
+    int max_tokens; /* at least 1, and with the prompt it fits the context and the KV pool */
+    int min_tokens;
+    struct tokens end_tokens;  /* the model's; none with ignore_eos */
+    struct tokens stop_tokens; /* the job's own, which are reported as the stop reason */
+    struct buffer *strings;    /* [string_count] none empty */
+    size_t string_count;
+    bool include_string;
+};
+
+struct logit_bias {
+    int32_t token;
+    float bias;
+};
+
+/* What has been sent of one choice. Replaying these tokens rebuilds all of its state. */
+struct choice_progress {
+    struct tokens tokens;
+    bool finished;
+};
+
+/* Owns all that it points to. */
+struct job {
+    struct tokens prompt; /* never empty */
+    int choice_count;
+    struct sampling sampling;
+    struct logit_bias *biases; /* [bias_count] each token at most once */
+    size_t bias_count;
+    struct stopping stopping;
+    bool skip_special_tokens;
+    struct buffer cache_salt;
+    struct choice_progress *progress; /* [choice_count] with at least one unfinished, or NULL for a new job */
+};
+
+/* Frees the job itself too. Takes NULL. */
+void job_free(struct job *job);

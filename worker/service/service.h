@@ -1,0 +1,70 @@
+/* The one way in, for every transport: a job's JSON goes in, and its outputs come back.
+ * Every call and callback is on the loop's thread. Parsing and tokenizing happen off it. */
+#pragma once
+
+#include "base/loop.h"
+#include "engine/engine.h"
+#include "template/chat.h"
+
+/* All of it outlives the service. */
+struct service_settings {
+    const char *directory;           /* the checkpoint, for generation_config.json */
+    const char *generation_override; /* a JSON object that overrides that file, or NULL */
+    struct model *model;
+    const struct tokenizer *tokenizer;
+    const struct chat_template *chat;
+    struct engine_settings engine;
+    int watchdog_s; /* a step that takes longer than this is a failure */
+
+    void *context;
+    void (*on_cache_events)(void *context, const struct cache_event *events, size_t count);
+    /* The device has failed or a step is stuck. The process must end, without service_free. */
+    void (*on_failure)(void *context, const struct error *error);
+};
+
+struct submission {
+    const char *body; /* the job's JSON; its envelope is the transport's concern */
+    size_t length;
+    int64_t published_ms;
+    uint64_t default_seed;
+    const struct choice_progress *progress; /* [progress_count] what was sent before; other choices are new */
+    int progress_count;
+};
+
+/* How the job was understood. */
+struct job_terms {
+    int prompt_tokens;
+    int choice_count;
+    int64_t seed;
+    bool stream;
+    char **warnings; /* [warning_count] */
+    size_t warning_count;
+};
+
+/* Arguments are valid during the call. A callback may submit and withdraw jobs, its own too. */
+struct job_listener {
+    void (*on_accepted)(void *context, const struct job_terms *terms);
+    /* The ticket ends after the output that is `last`. */
+    void (*on_output)(void *context, const struct output *output);
+    /* Before or after on_accepted. The ticket ends. */
+    void (*on_error)(void *context, const struct error *error);
+};
+
+struct service;
+
+struct service *service_new(struct event_base *loop, const struct service_settings *settings,
+                            struct error *error);
+
+/* Drops every job without calling its listener. */
+void service_free(struct service *service);
+
+/* Copies the submission, and returns its ticket, never 0. No callback comes before this returns. */
+uint64_t service_submit(struct service *service, const struct submission *submission,
+                        const struct job_listener *listener, void *context);
+
+/* Stops a job and its callbacks at once. Submitting it again with its progress continues it exactly.
+ * A ticket that has ended, or 0, is ignored. */
+void service_withdraw(struct service *service, uint64_t ticket);
+
+/* As of the engine's latest report. Jobs that are still being tokenized count as unstarted. */
+struct engine_stats service_stats(const struct service *service);

@@ -1,0 +1,36 @@
+/* A model's chat template. Once loaded it never changes, and any thread may use it. */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+struct chat_template;
+
+/* Reads the checkpoint's template and special-token names. `override` is NULL, a template's text, or the path
+ * of a file that holds one. A checkpoint with no template loads, and then refuses to render. */
+struct chat_template *chat_template_load(const char *directory, const char *override, struct error *error);
+void chat_template_free(struct chat_template *chat);
+
+/* How tokenizer_config.json spells the end token, or NULL. */
+const char *chat_template_end_token(const struct chat_template *chat);
+
+struct conversation {
+    json_t *messages;  /* an array of objects, each with a known "role" and a string "content" */
+    json_t *variables; /* chat_template_kwargs: an object, or NULL */
+    bool add_generation_prompt;
+    int64_t unix_ms; /* the time that the template sees, in UTC */
+};
+
+/* Both buffers have the same length. A byte of `from_user` is nonzero where the text came from a message
+ * (other than its role) or a variable, and so must not be read as a special token. */
+struct rendered_prompt {
+    struct buffer text;
+    struct buffer from_user;
+};
+
+/* Fills a zeroed `out`, whose buffers the caller frees, on failure too. Fails with ERROR_INVALID_REQUEST. */
+bool chat_template_render(const struct chat_template *chat, struct rendered_prompt *out,
+                          const struct conversation *conversation, struct error *error);

@@ -1,0 +1,26 @@
+/* Making librdkafka clients, with the settings that every Sluice program needs. */
+#pragma once
+
+#include <librdkafka/rdkafka.h>
+#include <stddef.h>
+
+#include "base/error.h"
+
+/* Outlives the clients made from it. */
+struct kafka_settings {
+    const char *brokers;
+    const char *namespace;
+    char *const *properties; /* [property_count] the user's KEY=VALUE, which override ours */
+    size_t property_count;
+};
+
+/* `defaults` is KEY, VALUE, ..., NULL, or NULL: this client's own settings. A producer is idempotent and
+ * partitions as the Java client does; a consumer commits nothing by itself. `events` is a mask of
+ * RD_KAFKA_EVENT_*. librdkafka's own lines go to our log at debug level. */
+rd_kafka_t *kafka_client_new(const struct kafka_settings *settings, rd_kafka_type_t type,
+                             const char *const *defaults, int events, struct error *error);
+
+/* Blocks until a broker answers; otherwise says why none did, and what to do. Call it before the client's
+ * queue is served elsewhere. */
+bool kafka_client_connect(rd_kafka_t *client, const struct kafka_settings *settings, int timeout_ms,
+                          struct error *error);

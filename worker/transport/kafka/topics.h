@@ -1,0 +1,37 @@
+/* The topics of a namespace: their names, their making, and the partition that a key belongs on. */
+#pragma once
+
+#include "transport/kafka/client.h"
+
+enum topic_kind {
+    TOPIC_REQUESTS,
+    TOPIC_TOKENS,
+    TOPIC_KV_EVENTS,
+    TOPIC_CONTROL,
+    TOPIC_DEAD_LETTERS,
+    TOPIC_MODELS,
+    TOPIC_KIND_COUNT,
+};
+
+enum {
+    TOPIC_MISSING = 0,
+    TOPIC_UNREACHABLE = -1
+};
+
+/* Refuses a namespace that cannot begin a topic's name. */
+bool topics_check_namespace(const char *namespace, struct error *error);
+
+/* Both are for the caller to free. */
+char *topic_name(const char *namespace, enum topic_kind kind);
+char *topic_work_name(const char *namespace, const char *model);
+
+/* Blocks. The number of partitions, TOPIC_MISSING (also when we may not use it) or TOPIC_UNREACHABLE. */
+int topic_partition_count(rd_kafka_t *client, const char *topic, int timeout_ms);
+
+/* Block until the topics exist and have leaders, creating those that are missing. */
+bool topics_ensure(rd_kafka_t *client, const char *namespace, const enum topic_kind *kinds, size_t count,
+                   struct error *error);
+bool topics_ensure_work(rd_kafka_t *client, const char *topic, int partitions, struct error *error);
+
+/* As the Java client chooses. */
+int32_t topic_partition_of(const char *key, size_t length, int partition_count);
