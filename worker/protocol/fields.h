@@ -1,0 +1,89 @@
+/* The one table of a job's fields. It drives the readers, their errors, and the flags of `sluice send`. */
+#pragma once
+
+#include <stddef.h>
+
+enum field_id {
+    /* The envelope's: */
+    FIELD_ID,
+    FIELD_CUSTOM_ID,
+    FIELD_MODEL,
+    FIELD_REPLY_TOPIC,
+    FIELD_REPLY_PARTITION,
+    FIELD_DEADLINE,
+    FIELD_TIMEOUT,
+    FIELD_METADATA,
+
+    /* The request's: */
+    FIELD_MESSAGES,
+    FIELD_PROMPT,
+    FIELD_TOKEN_IDS,
+    FIELD_SYSTEM,
+    FIELD_CHAT_TEMPLATE_KWARGS,
+    FIELD_ADD_GENERATION_PROMPT,
+    FIELD_MAX_TOKENS,
+    FIELD_MAX_COMPLETION_TOKENS,
+    FIELD_MAX_NEW_TOKENS,
+    FIELD_MAX_LENGTH,
+    FIELD_MIN_TOKENS,
+    FIELD_TEMPERATURE,
+    FIELD_TOP_P,
+    FIELD_TOP_K,
+    FIELD_MIN_P,
+    FIELD_REPETITION_PENALTY,
+    FIELD_PRESENCE_PENALTY,
+    FIELD_FREQUENCY_PENALTY,
+    FIELD_LOGIT_BIAS,
+    FIELD_SEED,
+    FIELD_N,
+    FIELD_STOP,
+    FIELD_STOP_TOKEN_IDS,
+    FIELD_STOP_TOKEN_IDS_HIDDEN,
+    FIELD_EOS_TOKEN_IDS,
+    FIELD_IGNORE_EOS,
+    FIELD_INCLUDE_STOP_STR_IN_OUTPUT,
+    FIELD_SKIP_SPECIAL_TOKENS,
+    FIELD_LOGPROBS,
+    FIELD_TOP_LOGPROBS,
+    FIELD_CACHE_SALT,
+    FIELD_STREAM,
+
+    FIELD_COUNT
+};
+
+enum field_kind {
+    KIND_NONE,
+    KIND_TEXT,
+    KIND_INTEGER,
+    KIND_NUMBER,
+    KIND_BOOLEAN,
+    KIND_TEXTS,    /* an array of strings */
+    KIND_INTEGERS, /* an array of token ids */
+    KIND_ARRAY,    /* any other array */
+    KIND_OBJECT,
+};
+
+struct field {
+    const char *name;
+    enum field_kind kind;
+    const char *help; /* one line; NULL for a field that makes no sense as a flag */
+
+    /* Of a number, the range; of a string, the bytes; of an array or an object, the entries. */
+    double minimum;
+    double maximum;
+    enum field_kind other_kind; /* a second form that the field may take */
+};
+
+extern const struct field JOB_FIELDS[FIELD_COUNT];
+
+/* A field of OpenAI's API, vLLM or Dynamo that is known, and not acted on. */
+struct inert_field {
+    const char *name;
+
+    /* As compact JSON, the values that ask for nothing; any other is an error.
+     * With none listed the field cannot change an answer, and any value passes. */
+    const char *neutral[4];
+};
+
+extern const struct inert_field INERT_FIELDS[];
+extern const size_t INERT_FIELD_COUNT;
