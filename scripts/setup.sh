@@ -1,0 +1,142 @@
+#!/usr/bin/env bash
+# Installs what the named parts need and this Debian or Ubuntu machine lacks, after saying what that is.
+set -euo pipefail
+source "$(dirname "$0")/common.sh"
+
+USAGE="usage: $0 build|kafka|redis|model|client|test|lint..."
+REQUIREMENTS=$ROOT/tests/requirements.txt
+VENV=$CACHE/venv
+MODEL=${MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}
+HUB_CACHE=${HF_HUB_CACHE:-${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}/hub}
+
+apt_packages=()
+python_packages=()
+kafka_is_missing=false
+model_is_missing=false
+
+need_packages() {
+    local package
+    for package; do
+        if [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) != installed* ]]; then
+            apt_packages+=("$package")
+        fi
+    done
+}
+
+# need_program PROGRAM PACKAGE: a program counts wherever it came from.
+need_program() {
+    command -v "$1" >/dev/null || apt_packages+=("$2")
+}
+
+# need_python PATTERN: the pinned requirements whose names match.
+need_python() {
+    local installed requirement
+    if ! installed=$("$VENV/bin/python" -m pip freeze 2>/dev/null); then
+        python3 -c 'import ensurepip' 2>/dev/null || apt_packages+=(python3-venv)
+    fi
+    while read -r requirement; do
+        grep -qixF "$requirement" <<<"$installed" || python_packages+=("$requirement")
+    done < <(grep -E "^($1)==" "$REQUIREMENTS")
+}
+
+plan_build() {
+    need_packages build-essential librdkafka-dev libhiredis-dev libjansson-dev libevent-dev libpcre2-dev \
+        libutf8proc-dev libssl-dev ca-certificates
+    need_program pkg-config pkg-config
+    pkg-config --exists libcurl 2>/dev/null || apt_packages+=(libcurl4-openssl-dev)
+}
+
+plan_kafka() {
+    need_program java default-jre-headless
+    if [[ ! -d $KAFKA_JARS ]]; then
+        need_program mvn maven
+        kafka_is_missing=true
+    fi
+}
+
+plan_redis() {
+    need_program redis-server redis-server
+    need_program redis-cli redis-tools
+}
+
+plan_model() {
+    [[ -d $MODEL || -d $HUB_CACHE/models--${MODEL//\//--} ]] || model_is_missing=true
+}
+
+plan_client() {
+    need_python 'confluent-kafka|tokenizers'
+}
+
+plan_test() {
+    need_packages libcmocka-dev
+    need_program kcat kcat
+    need_python '[A-Za-z0-9_-]+'
+}
+
+plan_lint() {
+    need_packages libcmocka-dev
+    need_program git git
+    need_program clang-format clang-format
+    need_program clang-tidy clang-tidy
+    need_program shellcheck shellcheck
+    need_python 'ruff|mypy'
+}
+
+announce() {
+    if ((${#apt_packages[@]})); then
+        say "Will install with apt: ${apt_packages[*]}"
+    fi
+    if ((${#python_packages[@]})); then
+        say "Will install from PyPI into $VENV: ${python_packages[*]}"
+    fi
+    if [[ ${python_packages[*]} == *torch==* ]]; then
+        say "  (torch, the tests' reference, takes several GB)"
+    fi
+    if $kafka_is_missing; then
+        say "Will download Apache Kafka $KAFKA_VERSION from Maven Central into $KAFKA_JARS (43 MB)"
+    fi
+    if $model_is_missing; then
+        say "Will download the model $MODEL into $HUB_CACHE"
+    fi
+}
+
+install_apt_packages() {
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+    command -v apt-get >/dev/null || die "there is no apt here: install those packages' equivalents by hand"
+    if ((EUID != 0)); then
+        apt=(sudo "${apt[@]}")
+    fi
+    "${apt[@]}" update
+    "${apt[@]}" install -y --no-install-recommends "${apt_packages[@]}" >/dev/null
+}
+
+install_python_packages() {
+    "$VENV/bin/python" -m pip --version &>/dev/null || python3 -m venv --clear "$VENV"
+    "$VENV/bin/python" -m pip install --quiet --constraint "$REQUIREMENTS" "${python_packages[@]}"
+}
+
+# The jars get their final name only when all are there.
+fetch_kafka() {
+    local scratch=$KAFKA_JARS.partial
+    mvn --quiet --batch-mode --file "$SCRIPTS/kafka/pom.xml" -Dkafka.version="$KAFKA_VERSION" \
+        -Dmaven.repo.local="$scratch/repository" -DincludeScope=runtime -DoutputDirectory="$scratch/jars" \
+        org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies >&2
+    mv "$scratch/jars" "$KAFKA_JARS"
+    rm -rf "$scratch"
+}
+
+(($#)) || die "$USAGE"
+for part; do
+    declare -F "plan_$part" >/dev/null || die "$USAGE"
+    "plan_$part"
+done
+announce
+if ((${#apt_packages[@]})); then
+    install_apt_packages
+fi
+if ((${#python_packages[@]})); then
+    install_python_packages
+fi
+if $kafka_is_missing; then
+    fetch_kafka
+fi

@@ -1,0 +1,51 @@
+"""One broker and one Redis for the session, and a namespace for each test."""
+
+import pytest
+from redis import Redis
+
+from support.services import Service
+from support.stack import Stack
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    """Shared: a test that stops a broker starts a Service of its own."""
+    with Service("kafka", tmp_path_factory.mktemp("kafka")) as service:
+        yield service
+
+
+@pytest.fixture(scope="session")
+def redis(tmp_path_factory):
+    with Service("redis", tmp_path_factory.mktemp("redis")) as service:
+        yield service
+
+
+@pytest.fixture(scope="session")
+def redis_client(redis):
+    with Redis.from_url(redis.address, decode_responses=True) as client:
+        yield client
+
+
+@pytest.fixture
+def stack(build, model_dir, kafka, redis, tmp_path):
+    """A namespace with no worker yet. A test that fails shows its workers' logs."""
+    with Stack(build, model_dir, kafka, redis, tmp_path) as stack:
+        yield stack
+    for worker in stack.workers:
+        print(f"--- {worker.log_path}\n{worker.log}")
+
+
+@pytest.fixture(scope="session")
+def shared_stack(build, model_dir, kafka, redis, tmp_path_factory):
+    """A namespace with one worker at its default settings, for the tests that only send it jobs."""
+    with Stack(build, model_dir, kafka, redis, tmp_path_factory.mktemp("shared")) as stack:
+        worker = stack.start_worker()
+        yield stack
+        stack.client.messages("tokens")
+        assert [record for stream in stack.client.streams.values() for record in stream.stale] == []
+        assert worker.stop() == 0, worker.log
+
+
+@pytest.fixture(scope="session")
+def client(shared_stack):
+    return shared_stack.client

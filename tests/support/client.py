@@ -1,0 +1,153 @@
+"""A user's view of one namespace, through confluent-kafka alone."""
+
+import json
+from collections import defaultdict
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic
+
+from support.schemas import validated
+from support.stream import Stream
+from support.waiting import PATIENCE_S, wait_until
+
+CONNECTION = {"socket.nagle.disable": True, "reconnect.backoff.max.ms": 200, "log_level": 0}
+PRODUCER = {"enable.idempotence": True, "linger.ms": 0, "message.max.bytes": 10_000_000}
+CONSUMER = {
+    "group.id": "never-joined",
+    "enable.auto.commit": False,
+    "fetch.wait.max.ms": 50,
+    "fetch.error.backoff.ms": 50,
+    "fetch.queue.backoff.ms": 20,
+}
+
+
+class Client:
+    """Topics are named without the namespace, and a job by its origin. `watch` is called during every
+    wait, and may raise to end it. Unless `validate` is off, every record is checked against its schema."""
+
+    def __init__(self, brokers, namespace, watch=lambda: None, validate=True):
+        connection = CONNECTION | {"bootstrap.servers": brokers}
+        self.namespace = namespace
+        self.admin = AdminClient(connection)
+        self.streams = defaultdict(Stream)  # by origin; filled during waits
+        self._watch = watch
+        self._validated = validated if validate else lambda _, record: record
+        self._producer = Producer(connection | PRODUCER)
+        self._consumer = Consumer(connection | CONSUMER)
+        self._received = {}  # for each topic that is followed, its messages
+
+    def close(self):
+        self._consumer.close()
+
+    def topic(self, name):
+        return f"{self.namespace}.{name}"
+
+    def topics(self):
+        """The number of partitions of each topic. Asking about one by name could create it."""
+        prefix = self.topic("")
+        known = self.admin.list_topics(timeout=PATIENCE_S).topics
+        return {
+            topic.removeprefix(prefix): len(metadata.partitions)
+            for topic, metadata in known.items()
+            if topic.startswith(prefix)
+        }
+
+    def create_topic(self, name, partitions=1, config=None):
+        topic = NewTopic(self.topic(name), partitions, config=config or {})
+        try:
+            self.admin.create_topics([topic])[topic.topic].result()
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise
+        wait_until(lambda: name in self.topics(), f"the topic {name}")
+
+    # Writing
+
+    def produce(self, name, values, **options):
+        """Returns each value's `partition:offset`, once all are acknowledged. `options` are those of
+        Producer.produce: key, headers, partition, timestamp."""
+        reports = {}
+        for number, value in enumerate(values):
+
+            def note(error, message, number=number):
+                reports[number] = error or f"{message.partition()}:{message.offset()}"
+
+            self._producer.produce(self.topic(name), value, on_delivery=note, **options)
+        assert self._producer.flush(PATIENCE_S) == 0, "the broker did not acknowledge"
+        origins = [reports[number] for number in range(len(reports))]
+        assert all(isinstance(origin, str) for origin in origins), origins
+        return origins
+
+    def publish_all(self, jobs, **options):
+        """A job is a dict that fits the schema, or any bytes."""
+        values = [json.dumps(self._validated("job", job)) if isinstance(job, dict) else job for job in jobs]
+        return self.produce("requests", values, **options)
+
+    def publish(self, job, **options):
+        return self.publish_all([job], **options)[0]
+
+    def cancel(self, job_id, **fields):
+        self.produce("control", [json.dumps(self._validated("control", {"cancel": job_id, **fields}))])
+
+    # Reading
+
+    def follow(self, name):
+        """Reads this topic too, from its start, and returns the growing list of its messages. Those of
+        `tokens` and `tokens.*` also go to `streams`."""
+        topic = self.topic(name)
+        if topic not in self._received:
+            count = wait_until(lambda: self.topics().get(name), f"the topic {name}")
+            self._received[topic] = []
+            partitions = [TopicPartition(topic, number, OFFSET_BEGINNING) for number in range(count)]
+            self._consumer.incremental_assign(partitions)
+        return self._received[topic]
+
+    def wait_until(self, condition, what, timeout_s=PATIENCE_S):
+        """Reads until the condition holds, and returns its value."""
+        self.follow("tokens")
+        return wait_until(condition, what, timeout_s, pause=self._read)
+
+    def messages(self, name):
+        """All that the topic holds now."""
+        received = self.follow(name)
+        partitions = [entry for entry in self._consumer.assignment() if entry.topic == self.topic(name)]
+        marks = [self._consumer.get_watermark_offsets(entry, timeout=PATIENCE_S) for entry in partitions]
+        total = sum(high - low for low, high in marks)
+        self.wait_until(lambda: len(received) >= total, f"the end of {name}")
+        return list(received)
+
+    def kv_events(self):
+        return [self._validated("kv-events", json.loads(each.value())) for each in self.messages("kv-events")]
+
+    def wait_for_tokens(self, origin, count=1):
+        """Returns the stream, which later waits go on filling."""
+        stream = self.streams[origin]
+        self.wait_until(lambda: len(stream.token_ids) >= count or stream.done, f"{count} tokens of {origin}")
+        assert len(stream.token_ids) >= count, stream.last
+        return stream
+
+    def answer(self, origin, timeout_s=PATIENCE_S):
+        """The stream, once it is done."""
+        stream = self.streams[origin]
+        self.wait_until(lambda: stream.done, f"the end of {origin}", timeout_s)
+        return stream
+
+    def answers(self, origins):
+        return [self.answer(origin) for origin in origins]
+
+    def run(self, job, **options):
+        return self.answer(self.publish(job, **options))
+
+    def run_all(self, jobs, **options):
+        return self.answers(self.publish_all(jobs, **options))
+
+    def _read(self):
+        self._watch()
+        first = self._consumer.poll(0.05)
+        for message in [] if first is None else [first, *self._consumer.consume(1000, 0)]:
+            if message.error():
+                continue  # The consumer recovers by itself from a broker that is away.
+            self._received[message.topic()].append(message)
+            if message.topic().startswith(self.topic("tokens")):
+                record = self._validated("stream-record", json.loads(message.value().decode()))
+                self.streams[record["origin"]].add(record, message)

@@ -1,0 +1,44 @@
+"""A private Kafka or Redis, run by scripts/service.sh."""
+
+import subprocess
+from pathlib import Path
+
+SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "service.sh"
+
+
+class Service:
+    """Runs inside a `with` block. `settings` are lines for its configuration file."""
+
+    def __init__(self, kind, folder, *settings):
+        self.kind = kind
+        self.folder = folder
+        self.settings = settings
+        self.address = None
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def start(self):
+        """Returns when it serves: on the same address as before, if it has run before."""
+        self.address = self._run("start", *self.settings)
+
+    def stop(self):
+        self._run("stop")
+
+    def kill(self):
+        self._run("kill")
+
+    def restart(self):
+        self._run("restart")
+
+    @property
+    def pid(self):
+        return int((self.folder / f"{self.kind}.pid").read_text())
+
+    def _run(self, action, *settings):
+        command = [SCRIPT, action, self.kind, self.folder, *settings]
+        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()

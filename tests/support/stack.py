@@ -1,0 +1,53 @@
+"""A fresh namespace on a broker, with its client and its workers."""
+
+import uuid
+
+from support.client import Client
+from support.worker import Worker, flags
+
+MODEL_NAME = "smol"
+
+
+class Stack:
+    """Lives in a `with` block, whose end kills its workers. `kafka` and `redis` are Services; `redis` may
+    be None. The workers' logs go to `folder`."""
+
+    def __init__(self, build, model, kafka, redis, folder, validate=True):
+        self.namespace = "t" + uuid.uuid4().hex[:10]
+        self.kafka = kafka
+        self.redis = redis
+        self.workers = []
+        self.client = Client(kafka.address, self.namespace, self._check_workers, validate)
+        self._program = build / "sluice-worker"
+        self._folder = folder
+        self._options = {
+            "model": model,
+            "served_model_name": MODEL_NAME,
+            "brokers": kafka.address,
+            "redis": redis.address if redis else None,
+            "namespace": self.namespace,
+            "partitions": 4,
+        }
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for worker in self.workers:
+            worker.kill()
+        self.client.close()
+
+    def launch_worker(self, *arguments, variables=None, **options):
+        """Starts a worker named w0, w1 and so on, and does not wait. `options` override the usual ones,
+        as `flags` spells them; `variables` are added to its environment."""
+        name = f"w{len(self.workers)}"
+        command = [self._program, *flags(**self._options | {"name": name} | options), *arguments]
+        self.workers.append(Worker(command, self._folder / f"{self.namespace}-{name}.log", variables))
+        return self.workers[-1]
+
+    def start_worker(self, *arguments, **options):
+        return self.launch_worker(*arguments, **options).wait_until_ready()
+
+    def _check_workers(self):
+        for worker in self.workers:
+            worker.check()
