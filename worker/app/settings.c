@@ -1,0 +1,250 @@
+#include "app/settings.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "transport/kafka/topics.h"
+
+#define COMMON(member) offsetof(struct common_settings, member)
+#define WORKER(member) offsetof(struct settings, member)
+
+enum {
+    MAX_NAME_BYTES = 256,
+    MAX_TOKENS = 1 << 24,
+    MAX_DEVICE_DIGITS = 3,
+};
+
+static const char *const LOG_LEVELS[] = {"debug", "info", "warning", "error", NULL};
+static const char *const DTYPES[] = {"auto", "bfloat16", "float16", "half", NULL};
+static const char *const ROLES[] = {"both", "prefill", "decode", NULL};
+static const char TOPIC_CHARACTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
+
+static const struct option_spec COMMON_SPECS[] = {
+    {"brokers", OPTION_TEXT, COMMON(kafka.brokers), "HOST:PORT,...",
+     "Kafka's bootstrap servers (for sluice, localhost:9092)", .short_name = 'b'},
+    {"kafka", OPTION_PAIRS, COMMON(kafka_properties), "KEY=VALUE",
+     "Any librdkafka property, as in kcat; repeatable. In the variable and the file, a JSON object",
+     .short_name = 'X'},
+    {"redis", OPTION_TEXT, COMMON(redis), "URL",
+     "Where workers show their state: redis://[USER:PASSWORD@]HOST:PORT[/DB]"},
+    {"namespace", OPTION_TEXT, COMMON(kafka.namespace), "NS",
+     "Prefix of every topic, consumer group and Redis key", "llm"},
+    {"log-level", OPTION_CHOICE, COMMON(log_level), NULL, "The least that is logged", "info",
+     .choices = LOG_LEVELS},
+};
+
+static const struct option_spec MODEL_SPECS[] = {
+    {"model", OPTION_TEXT, WORKER(hub.model), "DIR_OR_HUB_ID", "A Hugging Face checkpoint, as published"},
+    {"revision", OPTION_TEXT, WORKER(hub.revision), "REVISION", "A branch, tag or commit on the hub (main)"},
+    {"download-dir", OPTION_TEXT, WORKER(hub.download_dir), "DIR",
+     "Where downloads are kept (the Hugging Face cache)"},
+    {"offline", OPTION_SWITCH, WORKER(hub.offline), NULL, "Use only what has been downloaded"},
+    {"served-model-name", OPTION_TEXT, WORKER(served_model_name), "NAME",
+     "The name that jobs ask for (the --model value)"},
+    {"chat-template", OPTION_TEXT, WORKER(chat_template), "TEMPLATE",
+     "A Jinja template, or its file, in place of the model's"},
+    {"override-generation-config", OPTION_JSON, WORKER(generation_override), "JSON",
+     "Overrides keys of generation_config.json, which holds the defaults of jobs"},
+    {"trust-remote-code", OPTION_SWITCH, WORKER(trust_remote_code), NULL,
+     "Accepted as in vLLM, but no model's code is ever run"},
+    {"quantization", OPTION_UNSUPPORTED},
+    {"lora-modules", OPTION_UNSUPPORTED},
+};
+
+static const struct option_spec SERVING_SPECS[] = {
+    {"prompt", OPTION_TEXT, WORKER(prompt), "TEXT",
+     "Answer this chat message on standard output and exit; needs no Kafka"},
+    {"name", OPTION_TEXT, WORKER(name), "NAME",
+     "The worker's id is this and a random suffix (the host name)"},
+    {"partitions", OPTION_INTEGER, WORKER(partitions), "N",
+     "For the work topics that it creates, where it caps the number of workers", "32", 1, 4096},
+    {"role", OPTION_CHOICE, WORKER(role), NULL, "This version supports only both", "both", .choices = ROLES},
+    {"stream-interval-ms", OPTION_INTEGER, WORKER(stream_interval_ms), "MS",
+     "For how long tokens after the first are gathered into one record", "25", 0, 60000},
+    {"kv-events-token-ids", OPTION_SWITCH, WORKER(kv_events_token_ids), NULL,
+     "Put token ids, which reveal prompts, in KV events"},
+    {"allow-reply-topic", OPTION_LIST, WORKER(reply_topic_prefixes), "PREFIX",
+     "Let jobs reply to topics that begin with this, besides NS.tokens.*; repeatable"},
+    {"http", OPTION_UNSUPPORTED},
+    {"grpc", OPTION_UNSUPPORTED},
+    {"kv-events-zmq", OPTION_UNSUPPORTED},
+    {"api-key", OPTION_UNSUPPORTED},
+};
+
+static const struct option_spec ENGINE_SPECS[] = {
+    {"device", OPTION_TEXT, WORKER(device_text), "auto|cpu|cuda[:N]", "auto takes a GPU when there is one",
+     "auto"},
+    {"threads", OPTION_INTEGER, WORKER(threads), "N", "CPU threads; 0 is one for each usable core", "0", 0,
+     1024},
+    {"cpu-path", OPTION_TEXT, WORKER(cpu_path), "PATH",
+     "avx512, avx2 or portable; auto is the fastest that the processor runs", "auto"},
+    {"dtype", OPTION_CHOICE, WORKER(dtype), NULL, "The type of weights and KV; half is float16", "auto",
+     .choices = DTYPES},
+    {"kv-cache-mib", OPTION_INTEGER, WORKER(kv_cache_mib), "MIB",
+     "Size of the KV pool; 0 is a bounded share of the device's memory", "0", 0, 1 << 24},
+    {"gpu-memory-utilization", OPTION_REAL, WORKER(gpu_memory_utilization), "SHARE",
+     "The share of a GPU's memory to use", "0.9", 0.01, 1},
+    {"max-model-len", OPTION_INTEGER, WORKER(max_model_len), "N",
+     "The most tokens in a prompt and its answer; 0 is the model's limit", "0", 0, MAX_TOKENS},
+    {"max-num-seqs", OPTION_INTEGER, WORKER(max_num_seqs), "N", "The most sequences that run at once", "256",
+     1, 4096},
+    {"max-num-batched-tokens", OPTION_INTEGER, WORKER(max_num_batched_tokens), "N",
+     "The most tokens in one step; 0 lets the device choose", "0", 0, 1 << 20},
+    {"block-size", OPTION_INTEGER, WORKER(block_size), "N", "Tokens in a KV block: a power of two", "16", 16,
+     256},
+    {"enable-prefix-caching", OPTION_SWITCH, WORKER(prefix_caching), NULL,
+     "Reuse the KV of prefixes that jobs share", "on"},
+    {"enforce-eager", OPTION_SWITCH, WORKER(enforce_eager), NULL, "Use no CUDA graphs"},
+    {"watchdog-s", OPTION_INTEGER, WORKER(watchdog_s), "SECONDS", "Exit when one step takes longer than this",
+     "300", 1, 86400},
+    {"swap-space", OPTION_REAL, WORKER(swap_space_gib), "GIB", "This version supports only 0", "0", 0,
+     1 << 20},
+    {"tensor-parallel-size", OPTION_INTEGER, WORKER(tensor_parallel_size), "N",
+     "This version supports only 1", "1", 1, 1024},
+};
+
+void settings_worker_tables(struct option_table tables[SETTINGS_WORKER_TABLE_COUNT],
+                            struct settings *settings) {
+    tables[0] = (struct option_table){"Model", MODEL_SPECS, COUNT_OF(MODEL_SPECS), settings};
+    tables[1] = (struct option_table){"Serving", SERVING_SPECS, COUNT_OF(SERVING_SPECS), settings};
+    tables[2] = (struct option_table){"Engine", ENGINE_SPECS, COUNT_OF(ENGINE_SPECS), settings};
+}
+
+struct option_table settings_common_table(struct common_settings *common) {
+    return (struct option_table){"Kafka, Redis and the log", COMMON_SPECS, COUNT_OF(COMMON_SPECS), common};
+}
+
+bool settings_apply_common(struct common_settings *common, const struct program *program,
+                           struct error *error) {
+    common->kafka.properties = common->kafka_properties.items;
+    common->kafka.property_count = common->kafka_properties.count;
+    log_set_level(common->log_level);
+    options_warn_of_unknown_variables(program);
+    return topics_check_namespace(common->kafka.namespace, error);
+}
+
+static bool check_supported(const struct settings *settings, struct error *error) {
+    const struct {
+        bool asked;
+        const char *what;
+    } features[] = {
+        {settings->role != 0, "--role prefill or decode"},
+        {settings->swap_space_gib > 0, "--swap-space above 0"},
+        {settings->tensor_parallel_size > 1, "--tensor-parallel-size above 1"},
+    };
+    for (size_t i = 0; i < COUNT_OF(features); i++) {
+        if (features[i].asked) {
+            return error_set(error, ERROR_SETUP, "%s is not supported by this version of Sluice",
+                             features[i].what);
+        }
+    }
+    return true;
+}
+
+static bool read_device(struct settings *settings, struct error *error) {
+    static const char *const names[] = {
+        [DEVICE_CHOICE_AUTO] = "auto", [DEVICE_CHOICE_CPU] = "cpu", [DEVICE_CHOICE_CUDA] = "cuda"};
+    const char *text = settings->device_text;
+    settings->device_index = -1;
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (strcmp(text, names[i]) == 0) {
+            settings->device = i;
+            return true;
+        }
+    }
+    const char *number = strncmp(text, "cuda:", strlen("cuda:")) == 0 ? text + strlen("cuda:") : "";
+    size_t digits = strspn(number, "0123456789");
+    if (digits == 0 || digits > MAX_DEVICE_DIGITS || number[digits]) {
+        return error_set(error, ERROR_SETUP, "--device must be auto, cpu, cuda or cuda:N");
+    }
+    settings->device = DEVICE_CHOICE_CUDA;
+    settings->device_index = (int)strtol(number, NULL, 10);
+    return true;
+}
+
+static bool check_engine(struct settings *settings, struct error *error) {
+    if (strcmp(settings->cpu_path, "auto") == 0) {
+        settings->cpu_path = NULL;
+    }
+    settings->dtype = MIN(settings->dtype, DTYPE_CHOICE_FLOAT16); /* "half" follows it */
+    if (settings->block_size & (settings->block_size - 1)) {
+        return error_set(error, ERROR_SETUP, "--block-size must be 16, 32, 64, 128 or 256");
+    }
+    return read_device(settings, error);
+}
+
+static bool check_something_to_serve(const struct settings *settings, struct error *error) {
+    if (settings->hub.model && (settings->common.kafka.brokers || settings->prompt)) {
+        return true;
+    }
+    return error_set(error, ERROR_SETUP,
+                     "nothing to serve: give --model, and --brokers or --prompt. For example: sluice-worker "
+                     "--model HuggingFaceTB/SmolLM2-135M-Instruct --brokers localhost:9092");
+}
+
+/* Names go into records, Redis keys and the log. */
+static bool check_name(const char *flag, const char *name, struct error *error) {
+    struct buffer shown = {0};
+    text_append_printable(&shown, name, strlen(name), false);
+    bool plain = strcmp(buffer_text(&shown), name) == 0;
+    buffer_free(&shown);
+    if (!plain || strlen(name) > MAX_NAME_BYTES) {
+        return error_set(error, ERROR_SETUP, "give %s at most %d bytes of UTF-8, without control characters",
+                         flag, MAX_NAME_BYTES);
+    }
+    return true;
+}
+
+static bool settle_names(struct settings *settings, struct error *error) {
+    if (!settings->served_model_name) {
+        settings->served_model_name = settings->hub.model;
+    }
+    if (!settings->name) {
+        gethostname(settings->host_name, sizeof settings->host_name - 1);
+        settings->name = settings->host_name;
+    }
+    return check_name("--served-model-name", settings->served_model_name, error) &&
+           check_name("--name", settings->name, error);
+}
+
+static bool check_reply_prefixes(const struct option_list *prefixes, struct error *error) {
+    for (size_t i = 0; i < prefixes->count; i++) {
+        if (prefixes->items[i][strspn(prefixes->items[i], TOPIC_CHARACTERS)]) {
+            return error_set(error, ERROR_SETUP,
+                             "--allow-reply-topic takes the start of a topic's name, without wildcards: "
+                             "letters, digits, '.', '_' and '-'");
+        }
+    }
+    return true;
+}
+
+enum options_result settings_read(struct settings *settings, char *const *words, struct error *error) {
+    *settings = (struct settings){0};
+    struct option_table tables[SETTINGS_WORKER_TABLE_COUNT + 1];
+    settings_worker_tables(tables, settings);
+    tables[SETTINGS_WORKER_TABLE_COUNT] = settings_common_table(&settings->common);
+    struct program program = {
+        .name = "sluice-worker",
+        .usage = "--model DIR_OR_HUB_ID (--brokers HOST:PORT | --prompt TEXT) [options]",
+        .summary =
+            "Takes jobs from Kafka, runs them through the model in batches, and streams the tokens back.",
+        .tables = tables,
+        .table_count = COUNT_OF(tables),
+    };
+    enum options_result result = options_read(&settings->options, &program, words, error);
+    if (result != OPTIONS_RUN) {
+        return result;
+    }
+    bool valid = settings_apply_common(&settings->common, &program, error) &&
+                 check_supported(settings, error) && check_engine(settings, error) &&
+                 check_reply_prefixes(&settings->reply_topic_prefixes, error) &&
+                 check_something_to_serve(settings, error) && settle_names(settings, error);
+    return valid ? OPTIONS_RUN : OPTIONS_FAILED;
+}
+
+void settings_free(struct settings *settings) {
+    options_free(&settings->options);
+}

@@ -1,0 +1,88 @@
+/* The options of sluice-worker, and those that it has in common with the sluice command. */
+#pragma once
+
+#include "base/options.h"
+#include "hub/hub.h"
+#include "transport/kafka/client.h"
+
+/* Text that was not given, and has no default, is NULL. */
+struct common_settings {
+    struct kafka_settings kafka;
+    struct option_list kafka_properties;
+    const char *redis;
+    int log_level; /* enum log_level */
+};
+
+enum device_choice {
+    DEVICE_CHOICE_AUTO,
+    DEVICE_CHOICE_CPU,
+    DEVICE_CHOICE_CUDA,
+};
+
+enum dtype_choice {
+    DTYPE_CHOICE_AUTO,
+    DTYPE_CHOICE_BFLOAT16,
+    DTYPE_CHOICE_FLOAT16,
+};
+
+/* A number that was not given, and has no default, is 0. */
+struct settings {
+    struct options options; /* owns the strings */
+    struct common_settings common;
+
+    struct hub_request hub;
+    const char *served_model_name;
+    const char *chat_template;
+    const char *generation_override; /* a JSON object */
+    bool trust_remote_code;
+
+    const char *prompt;
+    const char *name;
+    int partitions;
+    int stream_interval_ms;
+    bool kv_events_token_ids;
+    struct option_list reply_topic_prefixes;
+
+    enum device_choice device;
+    int device_index; /* the N of cuda:N, else -1 */
+    int dtype;        /* enum dtype_choice */
+    int threads;
+    const char *cpu_path; /* NULL for auto */
+    int kv_cache_mib;
+    double gpu_memory_utilization;
+    int max_model_len;
+    int max_num_seqs;
+    int max_num_batched_tokens;
+    int block_size;
+    bool prefix_caching;
+    bool enforce_eager;
+    int watchdog_s;
+
+    /* Read only by settings.c. */
+    const char *device_text;
+    int role;
+    double swap_space_gib;
+    int tensor_parallel_size;
+    char host_name[256];
+};
+
+/* Reads the words after the program's name, the environment and the config file, and sets the log level.
+ * Call settings_free whatever the result. */
+enum options_result settings_read(struct settings *settings, char *const *words, struct error *error);
+void settings_free(struct settings *settings);
+
+/* For the sluice command. */
+
+enum {
+    SETTINGS_WORKER_TABLE_COUNT = 3
+};
+
+/* The options that only the worker has. `settings` may be NULL when only their names matter. */
+void settings_worker_tables(struct option_table tables[SETTINGS_WORKER_TABLE_COUNT],
+                            struct settings *settings);
+
+struct option_table settings_common_table(struct common_settings *common);
+
+/* After options_read: completes and checks `common`, sets the log level, and warns of unknown variables. */
+bool settings_apply_common(struct common_settings *common, const struct program *program,
+                           struct error *error);

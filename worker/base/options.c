@@ -1,0 +1,264 @@
+#include "base/options.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/options_parts.h"
+
+/* Where values come from, besides the environment. */
+struct sources {
+    json_t *flags;
+    json_t *file; /* keyed by declared names; NULL without --config */
+    const char *path;
+};
+
+/* Strongest first. */
+enum way {
+    WAY_FLAG,
+    WAY_VARIABLE,
+    WAY_FILE,
+    WAY_DEFAULT,
+    WAY_COUNT
+};
+
+/* Sets `value` to what one way gives, or to NULL when it gives nothing. */
+static bool read_way(json_t **value, const struct option_spec *spec, enum way way,
+                     const struct sources *sources, struct error *error) {
+    char *variable = option_variable(spec);
+    const char *variable_text = spec->flag_only ? NULL : getenv(variable);
+    json_t *flag_texts = json_object_get(sources->flags, spec->name);
+    json_t *file_value = spec->flag_only ? NULL : json_object_get(sources->file, spec->name);
+    struct buffer subject = {0};
+    *value = NULL;
+    if (way == WAY_FLAG && flag_texts) {
+        if (spec->kind == OPTION_PAIRS && spec->short_name) {
+            buffer_format(&subject, "-%c", spec->short_name);
+        } else {
+            buffer_format(&subject, "--%s", spec->name);
+        }
+        *value = option_from_flags(spec, flag_texts, error);
+    } else if (way == WAY_VARIABLE && variable_text && *variable_text) {
+        buffer_append_text(&subject, variable);
+        *value = option_from_text(spec, variable_text, error);
+    } else if (way == WAY_FILE && file_value && !json_is_null(file_value)) {
+        buffer_format(&subject, "\"%s\" in %s", spec->name, sources->path);
+        *value = option_from_file(spec, file_value, error);
+    } else if (way == WAY_DEFAULT && spec->fallback) {
+        buffer_format(&subject, "the default of --%s", spec->name);
+        *value = option_from_text(spec, spec->fallback, error);
+    }
+    bool usable = *value || !subject.data;
+    if (!usable) {
+        error_set(error, ERROR_SETUP, "%s %s", subject.data, error->message);
+    }
+    buffer_free(&subject);
+    free(variable);
+    return usable;
+}
+
+static bool resolve(struct options *options, const struct option_spec *spec, const struct sources *sources,
+                    struct error *error) {
+    for (enum way way = WAY_FLAG; way < WAY_COUNT; way++) {
+        json_t *stronger = options_value(options, spec->name);
+        if (stronger && spec->kind != OPTION_PAIRS) {
+            break;
+        }
+        json_t *value;
+        if (!read_way(&value, spec, way, sources, error)) {
+            return false;
+        }
+        if (value) {
+            if (stronger) {
+                json_object_update(value, stronger);
+            }
+            json_object_set_new(options->values, spec->name, value);
+        }
+    }
+    return true;
+}
+
+static bool take_file_keys(struct sources *sources, const struct program *program, json_t *file,
+                           struct error *error) {
+    const char *key;
+    json_t *value;
+    json_object_foreach (file, key, value) {
+        const struct option_spec *spec = option_find(program, key);
+        if (spec && (!option_is_shared(program, key) || option_is_named(spec, "config"))) {
+            return error_set(error, ERROR_SETUP, "\"%s\" cannot be set in %s; give the flag --%s", key,
+                             sources->path, spec->name);
+        }
+        if (spec) {
+            json_object_set(sources->file, spec->name, value);
+        } else if (!option_is_shared(program, key)) {
+            return error_set(error, ERROR_SETUP, "unknown key \"%s\" in %s; did you mean \"%s\"?", key,
+                             sources->path, option_nearest_shared(program, key)->name);
+        }
+    }
+    return true;
+}
+
+static bool read_file(struct options *options, struct sources *sources, const struct program *program,
+                      struct error *error) {
+    if (!resolve(options, option_find(program, "config"), sources, error)) {
+        return false;
+    }
+    sources->path = json_string_value(options_value(options, "config"));
+    if (!sources->path) {
+        return true;
+    }
+    json_t *file = file_read_json(sources->path, error);
+    if (!file) {
+        /* The parser quotes the text at fault, which may be a password. */
+        char *quotation = strstr(error->message, " near '");
+        if (quotation) {
+            *quotation = '\0';
+        }
+        return false;
+    }
+    sources->file = json_object();
+    bool known = take_file_keys(sources, program, file, error);
+    json_decref(file);
+    return known;
+}
+
+static void *own(struct options *options, void *allocation) {
+    struct option_list *owned = &options->owned;
+    owned->items = memory_grow(owned->items, &options->owned_capacity, owned->count + 1, sizeof(char *));
+    owned->items[owned->count++] = allocation;
+    return allocation;
+}
+
+/* An array's strings, or an object's KEY=VALUE. */
+static struct option_list make_list(struct options *options, json_t *value) {
+    size_t count = json_array_size(value) + json_object_size(value);
+    struct option_list list = {.items = own(options, memory_new(count, sizeof(char *)))};
+    size_t index;
+    const char *key;
+    json_t *item;
+    json_array_foreach (value, index, item) {
+        list.items[list.count++] = own(options, memory_copy_text(json_string_value(item)));
+    }
+    json_object_foreach (value, key, item) {
+        list.items[list.count++] = own(options, memory_format("%s=%s", key, json_string_value(item)));
+    }
+    return list;
+}
+
+static void store(struct options *options, void *place, enum option_kind kind, json_t *value) {
+    switch (kind) {
+    case OPTION_SWITCH:
+        *(bool *)place = json_is_true(value);
+        break;
+    case OPTION_INTEGER:
+    case OPTION_CHOICE:
+        *(int *)place = (int)json_integer_value(value);
+        break;
+    case OPTION_REAL:
+        *(double *)place = json_real_value(value);
+        break;
+    case OPTION_TEXT:
+        *(const char **)place = json_string_value(value);
+        break;
+    case OPTION_JSON:
+        *(const char **)place = own(options, json_dumps(value, JSON_COMPACT));
+        break;
+    case OPTION_LIST:
+    case OPTION_PAIRS:
+        *(struct option_list *)place = make_list(options, value);
+        break;
+    case OPTION_UNSUPPORTED:
+        break;
+    }
+}
+
+static bool fill_table(struct options *options, const struct option_table *table,
+                       const struct sources *sources, struct error *error) {
+    for (size_t i = 0; i < table->count; i++) {
+        const struct option_spec *spec = &table->specs[i];
+        if (!resolve(options, spec, sources, error)) {
+            return false;
+        }
+        json_t *value = options_value(options, spec->name);
+        if (value && table->target) {
+            store(options, (char *)table->target + spec->offset, spec->kind, value);
+        }
+    }
+    return true;
+}
+
+static bool check_argument_count(const struct options *options, const struct program *program,
+                                 char *const *words, struct error *error) {
+    if (options->arguments.count <= program->max_arguments) {
+        return true;
+    }
+    size_t position = 0;
+    while (words[position] != options->arguments.items[program->max_arguments]) {
+        position++;
+    }
+    return error_set(error, ERROR_SETUP,
+                     "word %zu after \"%s\" belongs to no option; put quotes around a value with spaces. "
+                     "Usage: %s %s",
+                     position + 1, program->name, program->name, program->usage);
+}
+
+/* Whether --help or --version was given, and is now answered. */
+static bool answer(const struct program *program, const json_t *flags) {
+    if (json_object_get(flags, "help")) {
+        struct buffer help = {0};
+        options_describe(&help, program);
+        fputs(help.data, stdout);
+        buffer_free(&help);
+        return true;
+    }
+    if (json_object_get(flags, "version")) {
+        printf("%.*s %s\n", (int)strcspn(program->name, " "), program->name, SLUICE_VERSION);
+        return true;
+    }
+    return false;
+}
+
+static enum options_result read_sources(struct options *options, struct sources *sources,
+                                        const struct program *program, char *const *words,
+                                        struct error *error) {
+    if (!option_read_flags(sources->flags, &options->arguments, program, words, error)) {
+        return OPTIONS_FAILED;
+    }
+    if (answer(program, sources->flags)) {
+        return OPTIONS_ANSWERED;
+    }
+    bool valid = read_file(options, sources, program, error);
+    for (size_t i = 0; valid && i < program->table_count; i++) {
+        valid = fill_table(options, &program->tables[i], sources, error);
+    }
+    return valid && check_argument_count(options, program, words, error) ? OPTIONS_RUN : OPTIONS_FAILED;
+}
+
+enum options_result options_read(struct options *options, const struct program *program, char *const *words,
+                                 struct error *error) {
+    size_t word_count = 0;
+    while (words[word_count]) {
+        word_count++;
+    }
+    *options = (struct options){.values = json_object()};
+    options->arguments.items = own(options, memory_new(word_count, sizeof(char *)));
+    struct sources sources = {.flags = json_object()};
+    enum options_result result = read_sources(options, &sources, program, words, error);
+    json_decref(sources.flags);
+    json_decref(sources.file);
+    return result;
+}
+
+json_t *options_value(const struct options *options, const char *name) {
+    return json_object_get(options->values, name);
+}
+
+void options_free(struct options *options) {
+    for (size_t i = 0; i < options->owned.count; i++) {
+        free(options->owned.items[i]);
+    }
+    free(options->owned.items);
+    json_decref(options->values);
+    *options = (struct options){0};
+}
