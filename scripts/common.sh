@@ -4,6 +4,8 @@
 SCRIPTS=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 ROOT=$(dirname "$SCRIPTS")
 CACHE=${CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/sluice}
+BUILD=${BUILD:-$ROOT/build}
+MODEL=${MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}
 KAFKA_VERSION=4.1.1
 KAFKA_JARS=$CACHE/kafka-$KAFKA_VERSION
 

@@ -3,10 +3,9 @@
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
-USAGE="usage: $0 build|kafka|redis|model|client|test|lint..."
+USAGE="usage: $0 build|kafka|redis|model|unit|client|python|lint..."
 REQUIREMENTS=$ROOT/tests/requirements.txt
 VENV=$CACHE/venv
-MODEL=${MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}
 HUB_CACHE=${HF_HUB_CACHE:-${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}/hub}
 
 apt_packages=()
@@ -63,18 +62,20 @@ plan_model() {
     [[ -d $MODEL || -d $HUB_CACHE/models--${MODEL//\//--} ]] || model_is_missing=true
 }
 
+plan_unit() {
+    need_packages libcmocka-dev
+}
+
 plan_client() {
     need_python 'confluent-kafka|tokenizers'
 }
 
-plan_test() {
-    need_packages libcmocka-dev
+plan_python() {
     need_program kcat kcat
     need_python '[A-Za-z0-9_-]+'
 }
 
 plan_lint() {
-    need_packages libcmocka-dev
     need_program git git
     need_program clang-format clang-format
     need_program clang-tidy clang-tidy
@@ -107,7 +108,7 @@ install_apt_packages() {
         apt=(sudo "${apt[@]}")
     fi
     "${apt[@]}" update
-    "${apt[@]}" install -y --no-install-recommends "${apt_packages[@]}" >/dev/null
+    "${apt[@]}" install -y --no-install-recommends "${apt_packages[@]}" >/dev/null {lock}>&-
 }
 
 install_python_packages() {
@@ -126,6 +127,9 @@ fetch_kafka() {
 }
 
 (($#)) || die "$USAGE"
+mkdir -p "$CACHE"
+exec {lock}>"$CACHE/setup.lock"
+flock "$lock"
 for part; do
     declare -F "plan_$part" >/dev/null || die "$USAGE"
     "plan_$part"

@@ -1,0 +1,39 @@
+# Formatting and static checks.
+
+files_named = $(sort $(shell git ls-files --cached --others --exclude-standard $(1:%='%')))
+C_SOURCES = $(call files_named,*.c)
+FORMATTED_SOURCES = $(call files_named,*.c *.h *.cc *.cpp *.cu *.cuh)
+TYPED_PYTHON = $(filter-out tests/%,$(call files_named,*.py))
+
+.PHONY: lint lint-setup lint-format lint-warnings lint-tidy lint-python lint-shell format
+lint: lint-format lint-python lint-shell lint-warnings lint-tidy ## Check formatting, warnings and static analysis
+	@echo "Lint is clean."
+
+lint-format lint-python lint-shell lint-warnings lint-tidy format: lint-setup
+lint-setup:
+	@$(SETUP) build unit lint
+
+lint-format:
+	@clang-format --dry-run --Werror $(FORMATTED_SOURCES)
+
+lint-python:
+	@$(PYTHON) -m ruff format --check --quiet
+	@$(PYTHON) -m ruff check --quiet
+	@$(if $(TYPED_PYTHON),$(PYTHON) -m mypy $(TYPED_PYTHON))
+
+lint-shell:
+	@shellcheck --external-sources --source-path=SCRIPTDIR .ci/run $(call files_named,*.sh)
+
+lint-warnings:
+	@$(PARALLEL_MAKE) BUILD=$(BUILD)/lint CFLAGS="$(CFLAGS) -Werror" $(C_SOURCES:%.c=$(BUILD)/lint/objects/%.o)
+
+lint-tidy:
+	@$(PARALLEL_MAKE) --keep-going $(C_SOURCES:%=tidy/%)
+
+# Without carets, clang does not report how many warnings it hid in the system's headers.
+tidy/%:
+	@clang-tidy --quiet $* -- -std=c11 -fno-caret-diagnostics $(PREPROCESS)
+
+format: ## Format the C, CUDA and Python files
+	@clang-format -i $(FORMATTED_SOURCES)
+	@$(PYTHON) -m ruff format --quiet

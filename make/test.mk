@@ -1,0 +1,34 @@
+# Testing. Each sanitizer has a build folder of its own inside $(BUILD).
+
+ADDRESS_SANITIZER = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+THREAD_SANITIZER = -fsanitize=thread
+
+UNIT_TESTS = $(basename $(wildcard tests/unit/*/test_*.c))
+THREAD_TESTS = $(foreach test,$(UNIT_TESTS),$(if $(findstring thread,$(notdir $(test))),$(test)))
+TEST_TOOLS = $(patsubst %.c,$(BUILD)/%,$(wildcard tests/tools/*.c))
+
+# gcc 12's sanitizers cannot start under the address randomisation of newer kernels. Containers may
+# forbid turning it off.
+FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+
+.PHONY: test test-setup test-unit test-threads test-python
+test: test-setup test-unit test-threads test-python ## Install what is missing, and run every test
+	@echo "All tests passed."
+
+test-setup:
+	@$(SETUP) build unit python kafka redis model
+
+test-unit: ## The C tests, under ASan and UBSan
+	@$(SETUP) build unit
+	@$(PARALLEL_MAKE) BUILD=$(BUILD)/asan SANITIZE="$(ADDRESS_SANITIZER)" $(UNIT_TESTS:%=run/%)
+
+test-threads: ## The C tests of threads, under TSan
+	@$(SETUP) build unit
+	@$(PARALLEL_MAKE) BUILD=$(BUILD)/tsan SANITIZE="$(THREAD_SANITIZER)" $(THREAD_TESTS:%=run/%)
+
+test-python: test-setup ## The oracle and integration tests; PYTEST="-k NAME" picks some
+	@$(PARALLEL_MAKE) all $(TEST_TOOLS)
+	@BUILD=$(BUILD) $(PYTHON) -m pytest $(PYTEST)
+
+run/%: $(BUILD)/%
+	@UBSAN_OPTIONS=print_stacktrace=1 timeout --foreground 300 $(FIXED_ADDRESSES) $<
