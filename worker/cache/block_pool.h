@@ -1,0 +1,44 @@
+/* Who holds which KV blocks, and which blocks are cached under which hash. Only numbers: the keys and values
+ * are the back end's. One thread at a time.
+ *
+ * Whoever holds a cached block also holds its parent, and releases the child first. So eviction takes a chain
+ * from its deepest block up, and a cached block's parent is always cached. */
+#pragma once
+
+#include "base/error.h"
+#include "cache/event.h"
+
+enum {
+    NO_BLOCK = -1
+};
+
+typedef void cache_listener(void *context, const struct cache_event *event);
+
+struct block_pool;
+
+/* `listener` hears of each change to the cached set as it happens. */
+struct block_pool *block_pool_new(int block_count, int block_size, cache_listener *listener, void *context);
+void block_pool_free(struct block_pool *pool);
+
+int block_pool_block_size(const struct block_pool *pool);
+
+/* How many blocks someone holds, and how many none does. */
+int block_pool_active(const struct block_pool *pool);
+int block_pool_available(const struct block_pool *pool);
+
+/* Holds an available block to write into. To touch as little memory as it can, it prefers a freed block, then
+ * the lowest never used; failing those it evicts the cached block that was released longest ago. */
+int32_t block_pool_take(struct block_pool *pool);
+
+/* Holds the block that is cached under `hash`, to read from; NO_BLOCK if there is none. */
+int32_t block_pool_share(struct block_pool *pool, const struct digest *hash);
+
+void block_pool_release(struct block_pool *pool, int32_t block);
+
+/* Caches a block that was taken and filled, as a child of the cached block `parent`, or of NO_BLOCK.
+ * False, with no change, if another block has that hash. */
+bool block_pool_publish(struct block_pool *pool, int32_t block, int32_t parent, const struct digest *hash,
+                        const int32_t *tokens);
+
+/* Checks every invariant, given how many hold each block: `holders` is [block count]. */
+bool block_pool_check(const struct block_pool *pool, const int *holders, struct error *error);

@@ -1,0 +1,80 @@
+#include "cache/block_table.h"
+
+#include <assert.h>
+
+#include "base/memory.h"
+#include "cache/block_hash.h"
+
+/* The hash of the first block that is not cached. */
+static const struct digest *next_hash(struct block_table *table, const int32_t *tokens, int block_size) {
+    int index = table->cached_count;
+    if (index == table->hash_count) {
+        table->hashes = memory_grow(table->hashes, &table->hash_capacity, index + 1, sizeof *table->hashes);
+        const struct digest *parent = index == 0 ? &table->root : &table->hashes[index - 1];
+        table->hashes[index] = block_hash(parent, tokens + index * block_size, block_size);
+        table->hash_count++;
+    }
+    return &table->hashes[index];
+}
+
+static void append(struct block_table *table, int32_t block) {
+    table->blocks = memory_grow(table->blocks, &table->capacity, table->count + 1, sizeof *table->blocks);
+    table->blocks[table->count++] = block;
+}
+
+int block_table_adopt(struct block_table *table, struct block_pool *pool, const int32_t *tokens,
+                      int token_count) {
+    int block_size = block_pool_block_size(pool);
+    while (table->cached_count < token_count / block_size) {
+        int32_t block = block_pool_share(pool, next_hash(table, tokens, block_size));
+        if (block == NO_BLOCK) {
+            break;
+        }
+        if (table->cached_count < table->count) {
+            block_pool_release(pool, table->blocks[table->cached_count]);
+            table->blocks[table->cached_count] = block;
+        } else {
+            append(table, block);
+        }
+        table->cached_count++;
+    }
+    return table->cached_count * block_size;
+}
+
+bool block_table_reserve(struct block_table *table, struct block_pool *pool, int positions, int spare) {
+    int needed = howmany(positions, block_pool_block_size(pool));
+    if (needed - table->count + spare > block_pool_available(pool)) {
+        return false;
+    }
+    while (table->count < needed) {
+        append(table, block_pool_take(pool));
+    }
+    return true;
+}
+
+void block_table_publish(struct block_table *table, struct block_pool *pool, const int32_t *tokens,
+                         int token_count) {
+    int block_size = block_pool_block_size(pool);
+    while (table->cached_count < token_count / block_size) {
+        int index = table->cached_count;
+        int32_t parent = index == 0 ? NO_BLOCK : table->blocks[index - 1];
+        const struct digest *hash = next_hash(table, tokens, block_size);
+        if (!block_pool_publish(pool, table->blocks[index], parent, hash, tokens + index * block_size)) {
+            break;
+        }
+        table->cached_count++;
+    }
+}
+
+void block_table_release(struct block_table *table, struct block_pool *pool) {
+    while (table->count > 0) {
+        block_pool_release(pool, table->blocks[--table->count]);
+    }
+    table->cached_count = 0;
+}
+
+void block_table_free(struct block_table *table) {
+    assert(table->count == 0);
+    free(table->blocks);
+    free(table->hashes);
+}
