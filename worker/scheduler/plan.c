@@ -1,0 +1,91 @@
+#include "scheduler/plan.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+
+void plan_init(struct plan *plan, const struct step_limits *limits, int slot) {
+    *plan = (struct plan){
+        .draws = memory_new(limits->spans, sizeof *plan->draws),
+        .chunks = memory_new(limits->spans, sizeof *plan->chunks),
+        .slot = slot,
+        .tokens = memory_new(limits->rows, sizeof *plan->tokens),
+        .spans = memory_new(limits->spans, sizeof *plan->spans),
+        .output_rows = memory_new(limits->spans, sizeof *plan->output_rows),
+    };
+}
+
+void plan_free(struct plan *plan) {
+    free(plan->draws);
+    free(plan->chunks);
+    free(plan->tokens);
+    free(plan->spans);
+    free(plan->output_rows);
+    free(plan->blocks);
+}
+
+void plan_clear(struct plan *plan) {
+    plan->chunk_count = 0;
+    plan->batch =
+        (struct batch){.tokens = plan->tokens, .spans = plan->spans, .output_rows = plan->output_rows};
+}
+
+void plan_add(struct plan *plan, struct sequence *sequence, int row_count) {
+    plan->chunks[plan->chunk_count++] = (struct chunk){sequence, sequence->computed, row_count};
+    sequence->computed += row_count;
+}
+
+static void lay_out_blocks(struct plan *plan, const struct block_table *table, int count) {
+    struct batch *batch = &plan->batch;
+    plan->blocks =
+        memory_grow(plan->blocks, &plan->block_capacity, batch->block_count + count, sizeof *plan->blocks);
+    memcpy(plan->blocks + batch->block_count, table->blocks, count * sizeof *plan->blocks);
+    batch->blocks = plan->blocks;
+    batch->block_count += count;
+}
+
+static void lay_out_chunk(struct plan *plan, const struct plan *previous, const struct chunk *chunk,
+                          int block_size) {
+    struct batch *batch = &plan->batch;
+    struct sequence *sequence = chunk->sequence;
+    int end = chunk->first_position + chunk->row_count;
+
+    plan->spans[batch->span_count++] = (struct span){
+        .first_row = batch->row_count,
+        .row_count = chunk->row_count,
+        .first_position = chunk->first_position,
+        .first_block = batch->block_count,
+    };
+    lay_out_blocks(plan, &sequence->table, howmany(end, block_size));
+    for (int position = chunk->first_position; position < end; position++) {
+        bool is_known = position < (int)sequence->tokens.count;
+        plan->tokens[batch->row_count++] = is_known ? sequence->tokens.ids[position]
+                                                    : batch_drawn_token(sequence->draw_index[previous->slot]);
+    }
+    if (end == sequence->length) {
+        sequence->length++;
+        sequence->draw_index[plan->slot] = batch->output_count;
+        plan->draws[batch->output_count] = sequence;
+        plan->output_rows[batch->output_count++] = batch->row_count - 1;
+    }
+}
+
+void plan_lay_out(struct plan *plan, const struct plan *previous, int block_size) {
+    for (int i = 0; i < plan->chunk_count; i++) {
+        if (plan->chunks[i].row_count == 1) {
+            lay_out_chunk(plan, previous, &plan->chunks[i], block_size);
+        }
+    }
+    for (int i = 0; i < plan->chunk_count; i++) {
+        if (plan->chunks[i].row_count > 1) {
+            lay_out_chunk(plan, previous, &plan->chunks[i], block_size);
+        }
+    }
+}
+
+void plan_forget(struct plan *plan, const struct sequence *sequence) {
+    struct sequence **draw = &plan->draws[sequence->draw_index[plan->slot]];
+    if (*draw == sequence) {
+        *draw = NULL;
+    }
+}

@@ -1,0 +1,32 @@
+/* One run of tokens that grows by a draw at a time. Its owner sets the first four fields of a zeroed one, and
+ * pushes each drawn token; the scheduler writes the rest. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "base/tokens.h"
+#include "cache/block_table.h"
+
+enum {
+    PLANS_IN_FLIGHT = 2
+};
+
+enum sequence_state {
+    SEQUENCE_UNSCHEDULED, /* not added, removed, or its last draw has been planned and it needs no more */
+    SEQUENCE_WAITING,
+    SEQUENCE_RUNNING,
+};
+
+struct sequence {
+    void *owner;
+    struct tokens tokens;     /* the prompt, then the draws that have come back */
+    int max_length;           /* no token is drawn past this many */
+    struct block_table table; /* the owner sets its root */
+
+    enum sequence_state state;
+    int length;        /* `tokens`, and the draws that are planned but not yet back */
+    int computed;      /* positions whose keys and values are stored, or will be by the planned steps */
+    int cached_tokens; /* positions that it found in the cache when it last began to run */
+    int draw_index[PLANS_IN_FLIGHT]; /* where each of the plans has its draw, if it has one */
+    TAILQ_ENTRY(sequence) link;
+};
