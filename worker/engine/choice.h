@@ -1,0 +1,54 @@
+/* One answer to a job as it grows: what to ask the sampler, what text each token adds, and when it ends.
+ * All of its state follows from its tokens, so accepting them again rebuilds it. */
+#pragma once
+
+#include "engine/adjustments.h"
+#include "engine/stop_strings.h"
+#include "job/output.h"
+#include "model/model.h"
+#include "scheduler/sequence.h"
+#include "tokenizer/detokenizer.h"
+
+/* What the choices of a job share. It borrows the job and the tokenizer. */
+struct choice_rules {
+    const struct job *job;
+    const struct tokenizer *tokenizer;
+    int vocabulary_size;
+    struct digest root; /* of the block hashes */
+    struct stop_strings stop_strings;
+    struct adjustments first_adjustments;
+    uint32_t *allowed_early; /* below min_tokens: every token that would not end the answer */
+};
+
+struct choice_rules *choice_rules_new(const struct job *job, const struct model_facts *model,
+                                      const struct tokenizer *tokenizer);
+/* Takes NULL. */
+void choice_rules_free(struct choice_rules *rules);
+
+struct choice {
+    struct sequence sequence; /* the prompt and the answer; first, for choice_of */
+    int index;
+    const struct choice_rules *rules;
+    struct adjustments adjustments;
+    struct detokenizer *detokenizer;
+    struct stop_search stop_search;
+    struct buffer decoded; /* of the latest token */
+    struct buffer text;    /* of the latest output */
+};
+
+struct choice *choice_new(const struct choice_rules *rules, int index);
+void choice_free(struct choice *choice);
+
+static inline struct choice *choice_of(struct sequence *sequence) {
+    return (struct choice *)sequence;
+}
+
+/* How to draw the next token. Valid until the choice changes. */
+struct sample_row choice_sample_row(const struct choice *choice);
+
+/* Adds a token to an unfinished choice. Fills all of the output but its last three fields, which are the
+ * job's. The output borrows from `result`, and from the choice until that changes. */
+struct output choice_accept(struct choice *choice, const struct sample_result *result);
+
+/* Accepts tokens that were sent before. Fails if the choice could not go on from them. */
+bool choice_replay(struct choice *choice, const struct tokens *tokens, struct error *error);

@@ -1,0 +1,59 @@
+#include "engine/report.h"
+
+#include "base/memory.h"
+
+static void append_output(struct report_draft *draft, const struct engine_output *output) {
+    struct engine_report *report = &draft->report;
+    report->outputs =
+        memory_grow(report->outputs, &draft->output_capacity, report->output_count + 1, sizeof *output);
+    report->outputs[report->output_count++] = *output;
+}
+
+void report_add_output(struct report_draft *draft, uint64_t ticket, const struct output *output) {
+    struct output copy = *output;
+    copy.text = memory_copy(output->text, output->text_length);
+    copy.top =
+        output->top_count > 0 ? memory_copy(output->top, output->top_count * sizeof *output->top) : NULL;
+    if (output->stop_string) {
+        copy.stop_string = memory_copy(output->stop_string, output->stop_string_length);
+    }
+    append_output(draft, &(struct engine_output){.ticket = ticket, .output = copy});
+}
+
+void report_add_error(struct report_draft *draft, uint64_t ticket, const struct error *error) {
+    append_output(draft,
+                  &(struct engine_output){.ticket = ticket, .error = memory_copy(error, sizeof *error)});
+}
+
+void report_add_event(struct report_draft *draft, const struct cache_event *event, int block_size) {
+    struct engine_report *report = &draft->report;
+    struct cache_event copy = *event;
+    if (event->tokens) {
+        copy.tokens = memory_copy(event->tokens, block_size * sizeof *event->tokens);
+    }
+    report->events =
+        memory_grow(report->events, &draft->event_capacity, report->event_count + 1, sizeof copy);
+    report->events[report->event_count++] = copy;
+}
+
+struct engine_report *report_finish(struct report_draft *draft) {
+    struct engine_report *report = memory_copy(&draft->report, sizeof *report);
+    *draft = (struct report_draft){0};
+    return report;
+}
+
+void engine_report_free(struct engine_report *report) {
+    for (size_t i = 0; i < report->output_count; i++) {
+        const struct engine_output *entry = &report->outputs[i];
+        free((void *)entry->output.text);
+        free((void *)entry->output.top);
+        free((void *)entry->output.stop_string);
+        free((void *)entry->error);
+    }
+    for (size_t i = 0; i < report->event_count; i++) {
+        free((void *)report->events[i].tokens);
+    }
+    free(report->outputs);
+    free(report->events);
+    free(report);
+}

@@ -1,0 +1,18 @@
+/* Gathers the engine's news into its next report. Each call copies what it is given. A zeroed draft is empty.
+ */
+#pragma once
+
+#include "engine/engine.h"
+
+struct report_draft {
+    struct engine_report report;
+    size_t output_capacity;
+    size_t event_capacity;
+};
+
+void report_add_output(struct report_draft *draft, uint64_t ticket, const struct output *output);
+void report_add_error(struct report_draft *draft, uint64_t ticket, const struct error *error);
+void report_add_event(struct report_draft *draft, const struct cache_event *event, int block_size);
+
+/* Hands over what was gathered, and leaves the draft empty. */
+struct engine_report *report_finish(struct report_draft *draft);

@@ -1,0 +1,226 @@
+#include "engine/roster.h"
+
+#include "base/clock.h"
+#include "base/map.h"
+#include "base/memory.h"
+#include "engine/choice.h"
+#include "scheduler/scheduler.h"
+
+/* A job is opened, which gives it choices, only when its turn is near. Until then it costs next to nothing.
+ */
+struct entry {
+    uint64_t ticket;
+    struct job *job;
+    TAILQ_ENTRY(entry) link;    /* in `unopened` */
+    struct choice_rules *rules; /* NULL until opened */
+    struct choice **choices;    /* [choice count] NULL where finished */
+    int unfinished_count;
+    bool started;
+    int cached_tokens;
+    int64_t started_ms;
+};
+
+struct roster {
+    const struct model_facts *model;
+    const struct tokenizer *tokenizer;
+    struct report_draft *draft;
+    struct block_pool *pool;
+    struct scheduler *scheduler;
+    struct map entries; /* by ticket */
+    TAILQ_HEAD(, entry) unopened;
+    int unopened_choices;
+    struct engine_stats stats; /* but for what the pool and the scheduler count */
+};
+
+static void note_cache_event(void *context, const struct cache_event *event) {
+    struct roster *roster = context;
+    report_add_event(roster->draft, event, roster->model->block_size);
+}
+
+struct roster *roster_new(const struct model_facts *model, const struct tokenizer *tokenizer,
+                          const struct engine_settings *settings, struct report_draft *draft) {
+    struct roster *roster = memory_new(1, sizeof *roster);
+    roster->model = model;
+    roster->tokenizer = tokenizer;
+    roster->draft = draft;
+    roster->pool = block_pool_new(model->block_count, model->block_size, note_cache_event, roster);
+    roster->scheduler = scheduler_new(roster->pool, &model->limits, settings->prefix_caching);
+    TAILQ_INIT(&roster->unopened);
+    return roster;
+}
+
+static bool was_finished(const struct job *job, int index) {
+    return job->progress && job->progress[index].finished;
+}
+
+void roster_add(struct roster *roster, uint64_t ticket, struct job *job) {
+    struct entry *entry = memory_new(1, sizeof *entry);
+    entry->ticket = ticket;
+    entry->job = job;
+    entry->choices = memory_new(job->choice_count, sizeof *entry->choices);
+    for (int i = 0; i < job->choice_count; i++) {
+        entry->unfinished_count += !was_finished(job, i);
+    }
+    map_put(&roster->entries, &ticket, sizeof ticket, entry);
+    TAILQ_INSERT_TAIL(&roster->unopened, entry, link);
+    roster->unopened_choices += entry->unfinished_count;
+    roster->stats.unstarted_jobs++;
+}
+
+static void leave_unopened(struct roster *roster, struct entry *entry) {
+    TAILQ_REMOVE(&roster->unopened, entry, link);
+    roster->unopened_choices -= entry->unfinished_count;
+}
+
+static void end_choice(struct roster *roster, struct entry *entry, int index) {
+    scheduler_remove(roster->scheduler, &entry->choices[index]->sequence);
+    choice_free(entry->choices[index]);
+    entry->choices[index] = NULL;
+}
+
+static void free_entry(struct roster *roster, struct entry *entry) {
+    if (!entry->rules) {
+        leave_unopened(roster, entry);
+    }
+    if (!entry->started) {
+        roster->stats.unstarted_jobs--;
+    }
+    for (int i = 0; i < entry->job->choice_count; i++) {
+        if (entry->choices[i]) {
+            end_choice(roster, entry, i);
+        }
+    }
+    choice_rules_free(entry->rules);
+    job_free(entry->job);
+    free(entry->choices);
+    free(entry);
+}
+
+static void free_visited_entry(void *roster, const void *key, size_t size, void *entry) {
+    (void)key;
+    (void)size;
+    free_entry(roster, entry);
+}
+
+void roster_free(struct roster *roster) {
+    map_each(&roster->entries, free_visited_entry, roster);
+    map_free(&roster->entries, NULL);
+    scheduler_free(roster->scheduler);
+    block_pool_free(roster->pool);
+    free(roster);
+}
+
+void roster_withdraw(struct roster *roster, uint64_t ticket) {
+    struct entry *entry = map_remove(&roster->entries, &ticket, sizeof ticket);
+    if (entry) {
+        free_entry(roster, entry);
+    }
+}
+
+static void fail(struct roster *roster, const struct entry *entry, const struct error *error) {
+    report_add_error(roster->draft, entry->ticket, error);
+    roster_withdraw(roster, entry->ticket);
+}
+
+static void open_entry(struct roster *roster, struct entry *entry) {
+    const struct job *job = entry->job;
+    leave_unopened(roster, entry);
+    entry->rules = choice_rules_new(job, roster->model, roster->tokenizer);
+    for (int i = 0; i < job->choice_count; i++) {
+        if (was_finished(job, i)) {
+            continue;
+        }
+        struct choice *choice = choice_new(entry->rules, i);
+        struct error error;
+        if (job->progress && !choice_replay(choice, &job->progress[i].tokens, &error)) {
+            choice_free(choice);
+            fail(roster, entry, &error);
+            return;
+        }
+        choice->sequence.owner = entry;
+        entry->choices[i] = choice;
+        scheduler_add(roster->scheduler, &choice->sequence);
+    }
+}
+
+static void note_start(struct roster *roster, const struct sequence *sequence) {
+    struct entry *entry = sequence->owner;
+    if (entry->started) {
+        return;
+    }
+    int prompt_tokens = entry->job->prompt.count;
+    entry->started = true;
+    entry->started_ms = clock_unix_ms();
+    entry->cached_tokens = MIN(sequence->cached_tokens, prompt_tokens);
+    roster->stats.unstarted_jobs--;
+    roster->stats.prompt_tokens += prompt_tokens;
+    roster->stats.cached_tokens += entry->cached_tokens;
+}
+
+const struct plan *roster_plan(struct roster *roster) {
+    /* One step can start no more sequences than it has spans. */
+    while (!TAILQ_EMPTY(&roster->unopened) &&
+           scheduler_counts(roster->scheduler).waiting < roster->model->limits.spans) {
+        open_entry(roster, TAILQ_FIRST(&roster->unopened));
+    }
+    const struct plan *plan = scheduler_plan(roster->scheduler);
+    for (int i = 0; plan && i < plan->chunk_count; i++) {
+        note_start(roster, plan->chunks[i].sequence);
+    }
+    return plan;
+}
+
+void roster_sample_rows(const struct plan *plan, struct sample_row *rows) {
+    /* The row of a choice that has ended is in the batch all the same, and greedy is cheapest. */
+    static const struct sample_row unwanted = {
+        .sampling = {.top_p = 1, .repetition_penalty = 1, .top_logprobs = NO_LOGPROBS},
+    };
+    for (int i = 0; i < plan->batch.output_count; i++) {
+        rows[i] = plan->draws[i] ? choice_sample_row(choice_of(plan->draws[i])) : unwanted;
+    }
+}
+
+static void accept_draw(struct roster *roster, struct sequence *sequence,
+                        const struct sample_result *result) {
+    struct entry *entry = sequence->owner;
+    if (result->drawn.token < 0) {
+        struct error error;
+        error_set(
+            &error, ERROR_INTERNAL,
+            "no token could be drawn: the model's logits are not numbers, or the job forbids every token");
+        fail(roster, entry, &error);
+        return;
+    }
+    struct output output = choice_accept(choice_of(sequence), result);
+    bool finished = output.finish != FINISH_NONE;
+    entry->unfinished_count -= finished;
+    output.last = entry->unfinished_count == 0;
+    output.cached_tokens = entry->cached_tokens;
+    output.started_ms = entry->started_ms;
+    report_add_output(roster->draft, entry->ticket, &output);
+    roster->stats.output_tokens++;
+
+    if (output.last) {
+        roster_withdraw(roster, entry->ticket);
+    } else if (finished) {
+        end_choice(roster, entry, output.choice);
+    }
+}
+
+void roster_accept(struct roster *roster, const struct plan *plan, const struct sample_result *results) {
+    for (int i = 0; i < plan->batch.output_count; i++) {
+        if (plan->draws[i]) {
+            accept_draw(roster, plan->draws[i], &results[i]);
+        }
+    }
+}
+
+struct engine_stats roster_stats(const struct roster *roster) {
+    struct scheduler_counts counts = scheduler_counts(roster->scheduler);
+    struct engine_stats stats = roster->stats;
+    stats.running_sequences = counts.running;
+    stats.waiting_sequences = counts.waiting + roster->unopened_choices;
+    stats.active_blocks = block_pool_active(roster->pool);
+    stats.preemptions = counts.preemptions;
+    return stats;
+}

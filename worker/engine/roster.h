@@ -1,0 +1,27 @@
+/* The jobs in the engine, by ticket. It gives their choices to the scheduler, and turns draws into outputs.
+ * It belongs to the engine's thread. */
+#pragma once
+
+#include "engine/report.h"
+#include "scheduler/plan.h"
+
+struct roster;
+
+/* Outputs and cache events go to `draft`. All that it is given outlives it, but `settings`. */
+struct roster *roster_new(const struct model_facts *model, const struct tokenizer *tokenizer,
+                          const struct engine_settings *settings, struct report_draft *draft);
+void roster_free(struct roster *roster);
+
+void roster_add(struct roster *roster, uint64_t ticket, struct job *job);
+void roster_withdraw(struct roster *roster, uint64_t ticket);
+
+/* The next step, on the terms of scheduler_plan. */
+const struct plan *roster_plan(struct roster *roster);
+
+/* Fills `rows` [output count]. The draws of all earlier plans must have been accepted. */
+void roster_sample_rows(const struct plan *plan, struct sample_row *rows);
+
+/* Takes `results` [output count]. Those of choices that have ended since the plan was made are dropped. */
+void roster_accept(struct roster *roster, const struct plan *plan, const struct sample_result *results);
+
+struct engine_stats roster_stats(const struct roster *roster);
