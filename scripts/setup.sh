@@ -67,7 +67,7 @@ plan_unit() {
 }
 
 plan_client() {
-    need_python 'confluent-kafka|tokenizers'
+    need_python 'confluent-kafka|huggingface_hub|jsonschema|redis'
 }
 
 plan_python() {

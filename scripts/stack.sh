@@ -9,7 +9,7 @@ up prefers the ports \$KAFKA_PORT and \$REDIS_PORT, and writes FOLDER/env for a 
 
 # In the foreground, so that the download's progress and any fault in the checkpoint show.
 fetch_model() {
-    "$BUILD/sluice-worker" --model "$MODEL" --log-level warn --prompt Hello \
+    "$BUILD/sluice-worker" --model "$MODEL" --log-level warning --prompt Hello \
         --override-generation-config '{"max_new_tokens": 1}' >/dev/null
 }
 

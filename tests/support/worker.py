@@ -42,14 +42,14 @@ class Worker:
         if not self.may_exit and self.process.poll() is not None:
             raise AssertionError(f"the worker ended with status {self.process.returncode}:\n{self.log}")
 
-    def wait_for_log(self, pattern):
+    def wait_for_log(self, pattern, timeout_s=PATIENCE_S):
         """Returns the match."""
 
         def match():
             self.check()
             return re.search(pattern, self.log)
 
-        return wait_until(match, f"{pattern!r} in {self.log_path}")
+        return wait_until(match, f"{pattern!r} in {self.log_path}", timeout_s)
 
     def wait_until_ready(self):
         self.wait_for_log("ready")

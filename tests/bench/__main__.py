@@ -1,0 +1,152 @@
+"""Runs the CPU workloads through a private Kafka, beside the ceilings measured between the runs."""
+
+import argparse
+import json
+import re
+import shlex
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+from huggingface_hub import try_to_load_from_cache
+from redis import Redis
+
+from bench.ceilings import Rates, Shape, ceiling
+from bench.footprint import core_share, peak_memory_bytes
+from bench.workloads import WORKLOADS, Request, Workload
+from support.services import Service
+from support.stack import MODEL_NAME, Stack
+
+MIB = 1 << 20
+IDLE_S = 5
+RUN_TIMEOUT_S = 3600
+WARM_UP = Workload("warm-up", [Request(8, 64)] * 64, in_flight=32)
+
+
+def read_arguments():
+    names = [workload.name for workload in WORKLOADS]
+    parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
+    parser.add_argument("--build", type=Path, required=True)
+    parser.add_argument("--model", required=True, help="a folder or a hub id")
+    parser.add_argument("--runs", type=int, default=3, choices=range(1, 100), metavar="N", help="of each (3)")
+    parser.add_argument("--workloads", nargs="+", choices=names, default=names)
+    parser.add_argument("--worker", type=shlex.split, default=[], help="more options for the worker")
+    return parser.parse_args()
+
+
+def read_checkpoint_file(model, name):
+    """A hub model is in the cache by now: the worker has put it there."""
+    path = Path(model, name) if Path(model).is_dir() else Path(try_to_load_from_cache(model, name))
+    return json.loads(path.read_bytes())
+
+
+def whole_word_ids(tokenizer):
+    return [
+        number for word, number in tokenizer["model"]["vocab"].items() if re.fullmatch("[Ġ▁][a-z]+", word)
+    ]
+
+
+def run(client, workload, words):
+    """Returns tokens a second, from the first request sent to the last answer."""
+    jobs = workload.jobs(words)
+    streams = []
+
+    def running():
+        return sum(not stream.done for stream in streams)
+
+    start = time.monotonic()
+    while len(streams) < len(jobs):
+        client.wait_until(lambda: running() < workload.in_flight, "an answer", RUN_TIMEOUT_S)
+        origins = client.publish_all(jobs[len(streams) :][: workload.in_flight - running()])
+        streams += [client.streams[origin] for origin in origins]
+    client.wait_until(lambda: running() == 0, "the last answer", RUN_TIMEOUT_S)
+    seconds = time.monotonic() - start
+
+    for job, stream in zip(jobs, streams, strict=True):
+        if len(stream.token_ids) != job["max_tokens"]:
+            sys.exit(f"a job of {workload.name} ended early: {stream.last}")
+    return workload.counted_tokens / seconds
+
+
+def measure_throughput(arguments, client, shape, words):
+    """A run is held to the higher of the ceilings measured just before and just after it."""
+    workloads = [workload for workload in WORKLOADS if workload.name in arguments.workloads]
+    results = {workload.name: [] for workload in workloads}
+    rates = [Rates.measure(arguments.build, shape)]
+    for number in range(arguments.runs):
+        for workload in workloads:
+            figure = run(client, workload, words)
+            rates.append(Rates.measure(arguments.build, shape))
+            limit = max(ceiling(workload, shape, each) for each in rates[-2:])
+            results[workload.name].append((figure, limit, figure / limit))
+            print(f"run {number + 1}: {workload.name} {figure:.0f} of {limit:.0f}", file=sys.stderr)
+
+    print(
+        f"\n{arguments.model}: {rates[0].path}, {rates[0].threads} threads, "
+        f"{median(each.bandwidth_gb_s for each in rates):.0f} GB/s, "
+        f"{median(each.gflops for each in rates):.0f} GFLOP/s; medians of {arguments.runs} runs\n"
+    )
+    print(f"{'workload':<10}{'tokens':<8}{'per second':>10}{'range':>14}{'ceiling':>9}{'share':>7}")
+    for workload in workloads:
+        figures, limits, shares = zip(*results[workload.name], strict=True)
+        spread = f"{min(figures):.0f} - {max(figures):.0f}"
+        print(
+            f"{workload.name:<10}{workload.figure:<8}{median(figures):>10.0f}{spread:>14}"
+            f"{median(limits):>9.0f}{median(shares):>7.0%}"
+        )
+
+
+def touched_kv_bytes(stack, shape):
+    """Counts the cached blocks, which leaves out only the last, partly filled ones of a batch."""
+    with Redis.from_url(stack.redis.address, decode_responses=True) as redis:
+        (worker_id,) = redis.zrange(f"{stack.namespace}:workers", 0, -1)
+        blocks = redis.scard(f"{stack.namespace}:worker:{worker_id}:blocks")
+        block_size = int(redis.hget(f"{stack.namespace}:model:{MODEL_NAME}", "block_size"))
+    return blocks * block_size * shape.kv_bytes_per_token
+
+
+def measure(arguments, stack):
+    def start_worker():
+        start = time.monotonic()
+        worker = stack.launch_worker(*arguments.worker, partitions=None)
+        worker.wait_for_log("ready", RUN_TIMEOUT_S)
+        return worker, time.monotonic() - start
+
+    # The first worker downloads the model if need be, and creates the topics.
+    worker, _ = start_worker()
+    worker.stop()
+    worker, ready_s = start_worker()
+    pid = worker.process.pid
+
+    shape = Shape(read_checkpoint_file(arguments.model, "config.json"))
+    words = whole_word_ids(read_checkpoint_file(arguments.model, "tokenizer.json"))
+    run(stack.client, WARM_UP, words)
+    measure_throughput(arguments, stack.client, shape, words)
+
+    load_ms = worker.wait_for_log(r"loaded in (\d+) ms")[1]
+    print(f"\nmodel load    {load_ms} ms")
+    print(f"ready after   {1000 * ready_s:.0f} ms")
+    print(f"idle          {core_share(pid, IDLE_S):.1%} of a core")
+    peak = peak_memory_bytes(pid) / MIB
+    weights = shape.weight_bytes / MIB
+    kv = touched_kv_bytes(stack, shape) / MIB
+    print(
+        f"peak memory   {peak:.0f} MiB: weights {weights:.0f}, KV {kv:.0f}, other {peak - weights - kv:.0f}"
+    )
+
+
+def main():
+    arguments = read_arguments()
+    with tempfile.TemporaryDirectory(prefix="sluice-bench.") as name:
+        folder = Path(name)
+        with (
+            Service("kafka", folder) as kafka,
+            Service("redis", folder) as redis,
+            Stack(arguments.build.resolve(), arguments.model, kafka, redis, folder, validate=False) as stack,
+        ):
+            measure(arguments, stack)
+
+
+main()

@@ -1,0 +1,64 @@
+"""The most that a machine could do on a workload, from the model's shape and two measured rates."""
+
+import json
+import subprocess
+from dataclasses import dataclass
+
+BYTES_PER_VALUE = 2
+
+
+@dataclass(frozen=True)
+class Rates:
+    path: str
+    threads: int
+    bandwidth_gb_s: float
+    gflops: float
+
+    @classmethod
+    def measure(cls, build, shape):
+        command = [build / "tests/tools/ceilings", str(shape.streamed_bytes)]
+        return cls(**json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout))
+
+
+class Shape:
+    """The sizes that follow from a config.json."""
+
+    def __init__(self, config):
+        hidden = config["hidden_size"]
+        layers = config["num_hidden_layers"]
+        heads = config["num_attention_heads"]
+        head_size = config.get("head_dim") or hidden // heads
+        query_width = heads * head_size
+        kv_width = (config.get("num_key_value_heads") or heads) * head_size
+        layer_weights = layers * hidden * (2 * query_width + 2 * kv_width + 3 * config["intermediate_size"])
+        head_weights = hidden * config["vocab_size"]
+        separate_embeddings = 0 if config.get("tie_word_embeddings") else head_weights
+
+        self.flops_per_token = 2 * layer_weights
+        self.flops_per_logit_row = 2 * head_weights
+        self.flops_per_attended_position = 4 * layers * query_width
+        self.streamed_bytes = BYTES_PER_VALUE * (layer_weights + head_weights)
+        self.weight_bytes = self.streamed_bytes + BYTES_PER_VALUE * separate_embeddings
+        self.kv_bytes_per_token = BYTES_PER_VALUE * 2 * layers * kv_width
+
+    def flops(self, start, end):
+        """To run positions `start` up to `end` through the layers."""
+        attended = (end * (end + 1) - start * (start + 1)) // 2
+        return (end - start) * self.flops_per_token + attended * self.flops_per_attended_position
+
+
+def ceiling(workload, shape, rates):
+    """In tokens a second. A prefix is computed once, and an answer's last token is never run. With one
+    request in flight, each token after the first costs a read of the weights; all else costs arithmetic."""
+    flops = len(workload.prefixes) * shape.flops(0, workload.prefix_tokens)
+    streamed_bytes = 0
+    for request in workload.requests:
+        prompt = workload.prompt_tokens(request)
+        steps = request.output_tokens - 1
+        flops += shape.flops(prompt - request.own_tokens, prompt) + shape.flops_per_logit_row
+        if workload.in_flight == 1:
+            streamed_bytes += steps * shape.streamed_bytes
+        else:
+            flops += shape.flops(prompt, prompt + steps) + steps * shape.flops_per_logit_row
+    seconds = (flops / rates.gflops + streamed_bytes / rates.bandwidth_gb_s) / 1e9
+    return workload.counted_tokens / seconds
