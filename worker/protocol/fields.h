@@ -21,6 +21,7 @@ enum field_id {
     FIELD_SYSTEM,
     FIELD_CHAT_TEMPLATE_KWARGS,
     FIELD_ADD_GENERATION_PROMPT,
+    FIELD_ADD_SPECIAL_TOKENS,
     FIELD_MAX_TOKENS,
     FIELD_MAX_COMPLETION_TOKENS,
     FIELD_MAX_NEW_TOKENS,
@@ -48,7 +49,8 @@ enum field_id {
     FIELD_CACHE_SALT,
     FIELD_STREAM,
 
-    FIELD_COUNT
+    FIELD_COUNT,
+    ENVELOPE_FIELD_COUNT = FIELD_MESSAGES,
 };
 
 enum field_kind {
@@ -57,7 +59,7 @@ enum field_kind {
     KIND_INTEGER,
     KIND_NUMBER,
     KIND_BOOLEAN,
-    KIND_TEXTS,    /* an array of strings */
+    KIND_TEXTS,    /* an array of strings, or one string */
     KIND_INTEGERS, /* an array of token ids */
     KIND_ARRAY,    /* any other array */
     KIND_OBJECT,
@@ -68,9 +70,10 @@ struct field {
     enum field_kind kind;
     const char *help; /* one line; NULL for a field that makes no sense as a flag */
 
-    /* Of a number, the range; of a string, the bytes; of an array or an object, the entries. */
-    double minimum;
-    double maximum;
+    /* Of a number, the range; of a string, the bytes; of an array or an object, the entries.
+     * A long double holds every 64-bit integer. */
+    long double minimum;
+    long double maximum;
     enum field_kind other_kind; /* a second form that the field may take */
 };
 

@@ -1,0 +1,19 @@
+/* The members of a job that are none of JOB_FIELDS: each passes, is refused, or earns a warning. */
+#pragma once
+
+#include "protocol/excerpt.h"
+
+enum {
+    MAX_WARNINGS = 16
+};
+
+/* Zeroed at first. When there are more than fit, the last line says so. */
+struct warnings {
+    char *lines[MAX_WARNINGS];
+    size_t count;
+};
+
+/* `context` is the `struct warnings` to add to. */
+bool extras_judge(void *context, const char *name, const struct excerpt *value, struct error *error);
+
+void warnings_free(struct warnings *warnings);

@@ -1,0 +1,241 @@
+#include "protocol/request.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+#include "protocol/members.h"
+#include "protocol/messages.h"
+#include "protocol/values.h"
+
+/* Dividing logits by less could overflow, and the draw would be the greedy one anyway. */
+static const float MIN_TEMPERATURE = 1e-5F;
+
+static bool read_sampling(struct sampling *sampling, const struct excerpt *values, struct error *error) {
+    const struct binding bindings[] = {
+        {FIELD_TEMPERATURE, value_read_float, &sampling->temperature},
+        {FIELD_TOP_P, value_read_float, &sampling->top_p},
+        {FIELD_TOP_K, value_read_int32, &sampling->top_k},
+        {FIELD_MIN_P, value_read_float, &sampling->min_p},
+        {FIELD_REPETITION_PENALTY, value_read_float, &sampling->repetition_penalty},
+        {FIELD_PRESENCE_PENALTY, value_read_float, &sampling->presence_penalty},
+        {FIELD_FREQUENCY_PENALTY, value_read_float, &sampling->frequency_penalty},
+        {FIELD_SEED, value_read_int64, &sampling->seed},
+    };
+    bool all_read = value_read_all(bindings, COUNT_OF(bindings), values, error);
+    sampling->top_k = MAX(sampling->top_k, 0);
+    if (sampling->temperature < MIN_TEMPERATURE) {
+        sampling->temperature = 0;
+    }
+    return all_read;
+}
+
+/* A chat body has a switch and a count; a completions body has the count in `logprobs`. */
+static bool read_logprobs(int32_t *top_count, const struct excerpt *values, struct error *error) {
+    const struct excerpt *logprobs = &values[FIELD_LOGPROBS];
+    int32_t alternatives = 0;
+    const struct binding binding = {FIELD_TOP_LOGPROBS, value_read_int32, &alternatives};
+    if (!value_read_all(&binding, 1, values, error) ||
+        (logprobs->text && !value_check(&JOB_FIELDS[FIELD_LOGPROBS], logprobs, error))) {
+        return false;
+    }
+    json_type type = excerpt_type(logprobs);
+    if (type == JSON_REAL) {
+        *top_count = (int32_t)excerpt_number(logprobs);
+    } else if (type == JSON_TRUE || (type == JSON_NULL && alternatives > 0)) {
+        *top_count = alternatives;
+    } else {
+        *top_count = NO_LOGPROBS;
+    }
+    return alternatives == 0 || alternatives == *top_count ||
+           error_set(error, ERROR_INVALID_REQUEST, "top_logprobs needs logprobs to be true");
+}
+
+static bool read_stop_string(struct stopping *stopping, const struct excerpt *value, struct error *error) {
+    static const struct field string = {"each stop", KIND_TEXT, NULL, 1, MAX_STOP_BYTES};
+    return value_check(&string, value, error) &&
+           value_read_text(&stopping->strings[stopping->string_count++], &string, value, error);
+}
+
+static bool read_stop(void *out, const struct field *field, const struct excerpt *value,
+                      struct error *error) {
+    (void)field;
+    struct stopping *stopping = out;
+    stopping->strings = memory_new(value->entries + 1, sizeof *stopping->strings);
+    if (excerpt_type(value) == JSON_STRING) {
+        return read_stop_string(stopping, value, error);
+    }
+    struct excerpt_cursor cursor = {.container = value};
+    while (excerpt_next(&cursor)) {
+        if (!read_stop_string(stopping, &cursor.value, error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool read_bias(struct logit_bias *bias, const struct excerpt_cursor *entry, struct error *error) {
+    static const struct field amount = {"each value of logit_bias", KIND_NUMBER, NULL, -MAX_BIAS, MAX_BIAS};
+    const char *digits = entry->key.text + 1;
+    size_t count = entry->key.length - 2;
+    long long token = count > 0 && strspn(digits, "0123456789") == count ? strtoll(digits, NULL, 10) : -1;
+    if (token < 0 || token > INT32_MAX) {
+        return error_set(error, ERROR_INVALID_REQUEST,
+                         "each key of logit_bias must be a token id, such as \"504\"; one is \"%.*s\"",
+                         (int)MIN(count, MAX_NAME_BYTES), digits);
+    }
+    bias->token = (int32_t)token;
+    return value_check(&amount, &entry->value, error) &&
+           value_read_float(&bias->bias, &amount, &entry->value, error);
+}
+
+static int compare_biases(const void *left, const void *right) {
+    return ((const struct logit_bias *)left)->token - ((const struct logit_bias *)right)->token;
+}
+
+static bool read_biases(void *out, const struct field *field, const struct excerpt *value,
+                        struct error *error) {
+    struct job *job = out;
+    job->biases = memory_new(value->entries, sizeof *job->biases);
+    struct excerpt_cursor cursor = {.container = value};
+    while (excerpt_next(&cursor)) {
+        if (!read_bias(&job->biases[job->bias_count++], &cursor, error)) {
+            return false;
+        }
+    }
+    qsort(job->biases, job->bias_count, sizeof *job->biases, compare_biases);
+    for (size_t i = 1; i < job->bias_count; i++) {
+        if (job->biases[i].token == job->biases[i - 1].token) {
+            return error_set(error, ERROR_INVALID_REQUEST, "%s has the token %d twice", field->name,
+                             job->biases[i].token);
+        }
+    }
+    return true;
+}
+
+static bool read_max_tokens(void *out, const struct field *field, const struct excerpt *value,
+                            struct error *error) {
+    struct request *request = out;
+    int *max_tokens = &request->job->stopping.max_tokens;
+    int given = (int)excerpt_number(value);
+    if (*max_tokens != 0 && *max_tokens != given) {
+        return error_set(error, ERROR_INVALID_REQUEST,
+                         "%s and %s mean the same, and differ; give one of them",
+                         JOB_FIELDS[request->max_tokens_field].name, field->name);
+    }
+    *max_tokens = given;
+    request->max_tokens_field = (enum field_id)(field - JOB_FIELDS);
+    return true;
+}
+
+static bool read_prompt(void *out, const struct field *field, const struct excerpt *value,
+                        struct error *error) {
+    struct request *request = out;
+    if (excerpt_type(value) == JSON_STRING) {
+        return value_read_text(&request->text, field, value, error);
+    }
+    return value_read_tokens(&request->job->prompt, field, value, error);
+}
+
+static bool choose_prompt_field(struct request *request, const struct excerpt *values, struct error *error) {
+    static const enum field_id sources[] = {FIELD_MESSAGES, FIELD_PROMPT, FIELD_TOKEN_IDS};
+    static const enum field_id chat_only[] = {FIELD_SYSTEM, FIELD_CHAT_TEMPLATE_KWARGS};
+    bool chosen = false;
+    for (size_t i = 0; i < COUNT_OF(sources); i++) {
+        if (!values[sources[i]].text) {
+            continue;
+        }
+        if (chosen) {
+            return error_set(error, ERROR_INVALID_REQUEST, "the job has both %s and %s; give one of them",
+                             JOB_FIELDS[request->prompt_field].name, JOB_FIELDS[sources[i]].name);
+        }
+        chosen = true;
+        request->prompt_field = sources[i];
+    }
+    if (!chosen) {
+        return error_set(error, ERROR_INVALID_REQUEST, "the job needs messages or prompt%s%s",
+                         request->warnings.count > 0 ? "; " : "",
+                         request->warnings.count > 0 ? request->warnings.lines[0] : "");
+    }
+    for (size_t i = 0; i < COUNT_OF(chat_only); i++) {
+        if (values[chat_only[i]].text && request->prompt_field != FIELD_MESSAGES) {
+            return error_set(error, ERROR_INVALID_REQUEST, "%s goes with messages; %s is used as it is",
+                             JOB_FIELDS[chat_only[i]].name, JOB_FIELDS[request->prompt_field].name);
+        }
+    }
+    return true;
+}
+
+static bool read_fields(struct request *request, const struct excerpt *values, struct error *error) {
+    struct job *job = request->job;
+    struct buffer system = {0};
+    const struct binding bindings[] = {
+        {FIELD_MESSAGES, messages_read, &request->messages},
+        {FIELD_PROMPT, read_prompt, request},
+        {FIELD_TOKEN_IDS, read_prompt, request},
+        {FIELD_SYSTEM, value_read_text, &system},
+        {FIELD_CHAT_TEMPLATE_KWARGS, value_read_tree, &request->variables},
+        {FIELD_ADD_GENERATION_PROMPT, value_read_boolean, &request->add_generation_prompt},
+        {FIELD_ADD_SPECIAL_TOKENS, value_read_boolean, &request->add_special_tokens},
+        {FIELD_MAX_TOKENS, read_max_tokens, request},
+        {FIELD_MAX_COMPLETION_TOKENS, read_max_tokens, request},
+        {FIELD_MAX_NEW_TOKENS, read_max_tokens, request},
+        {FIELD_MAX_LENGTH, value_read_int32, &request->max_length},
+        {FIELD_MIN_TOKENS, value_read_int32, &job->stopping.min_tokens},
+        {FIELD_LOGIT_BIAS, read_biases, job},
+        {FIELD_N, value_read_int32, &job->choice_count},
+        {FIELD_STOP, read_stop, &job->stopping},
+        {FIELD_STOP_TOKEN_IDS, value_read_tokens, &job->stopping.stop_tokens},
+        {FIELD_STOP_TOKEN_IDS_HIDDEN, value_read_tokens, &request->hidden_stop_tokens},
+        {FIELD_EOS_TOKEN_IDS, value_read_tokens, &job->stopping.end_tokens},
+        {FIELD_IGNORE_EOS, value_read_boolean, &request->ignore_eos},
+        {FIELD_INCLUDE_STOP_STR_IN_OUTPUT, value_read_boolean, &job->stopping.include_string},
+        {FIELD_SKIP_SPECIAL_TOKENS, value_read_boolean, &job->skip_special_tokens},
+        {FIELD_CACHE_SALT, value_read_text, &job->cache_salt},
+        {FIELD_STREAM, value_read_boolean, &request->stream},
+    };
+
+    /* A template writes the start token itself. */
+    request->add_special_tokens = request->prompt_field != FIELD_MESSAGES;
+    bool all_read = value_read_all(bindings, COUNT_OF(bindings), values, error);
+    if (all_read && values[FIELD_SYSTEM].text) {
+        messages_prepend_system(request->messages, &system);
+    }
+    buffer_free(&system);
+    return all_read;
+}
+
+bool request_read(struct request *request, const char *body, size_t length, const struct sampling *defaults,
+                  struct error *error) {
+    struct job *job = memory_new(1, sizeof *job);
+    *job = (struct job){.choice_count = 1, .sampling = *defaults, .skip_special_tokens = true};
+    *request = (struct request){.job = job, .add_generation_prompt = true, .stream = true};
+
+    struct excerpt object;
+    struct members members = {
+        .field_count = FIELD_COUNT, .on_other = extras_judge, .context = &request->warnings};
+    return members_scan_job(&object, body, length, error) && members_find(&members, &object, error) &&
+           choose_prompt_field(request, members.values, error) &&
+           read_fields(request, members.values, error) &&
+           read_sampling(&job->sampling, members.values, error) &&
+           read_logprobs(&job->sampling.top_logprobs, members.values, error);
+}
+
+void request_free(struct request *request) {
+    job_free(request->job);
+    json_decref(request->messages);
+    json_decref(request->variables);
+    buffer_free(&request->text);
+    tokens_free(&request->hidden_stop_tokens);
+    warnings_free(&request->warnings);
+    *request = (struct request){0};
+}
+
+bool request_read_defaults(struct sampling *sampling, int32_t *max_tokens, const char *text,
+                           struct error *error) {
+    struct excerpt object;
+    struct members members = {.field_count = FIELD_COUNT};
+    const struct binding binding = {FIELD_MAX_NEW_TOKENS, value_read_int32, max_tokens};
+    return excerpt_scan_object(&object, text, strlen(text), error) &&
+           members_find(&members, &object, error) && read_sampling(sampling, members.values, error) &&
+           value_read_all(&binding, 1, members.values, error);
+}

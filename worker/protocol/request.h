@@ -1,0 +1,43 @@
+/* What a job asks of a model, read from its JSON and checked as far as it can be without one. */
+#pragma once
+
+#include "job/job.h"
+#include "protocol/extras.h"
+#include "protocol/fields.h"
+
+enum {
+    MAX_STOP_BYTES = 1024,
+    MAX_BIAS = 100,
+};
+
+/* Owns all that it points to. */
+struct request {
+    /* Its end tokens are only the job's own, its max_tokens is 0 unless given, and it has no progress.
+     * No token id in it has been checked against a vocabulary. */
+    struct job *job;
+
+    /* The prompt is `messages` if they are set, else `text` if it is not empty, else in the job. */
+    enum field_id prompt_field;
+    json_t *messages;
+    json_t *variables;
+    struct buffer text;
+    bool add_generation_prompt;
+    bool add_special_tokens;
+
+    struct tokens hidden_stop_tokens; /* Dynamo's; they belong with the job's stop tokens */
+    enum field_id max_tokens_field;   /* the spelling that was used */
+    int32_t max_length;               /* 0 when absent */
+    bool ignore_eos;
+    bool stream;
+    struct warnings warnings;
+};
+
+/* `defaults` stand for the sampling fields that are absent, the seed too. The envelope's fields are passed
+ * over. Call request_free afterwards, on failure too. */
+bool request_read(struct request *request, const char *body, size_t length, const struct sampling *defaults,
+                  struct error *error);
+void request_free(struct request *request);
+
+/* Overwrites what `text`, a JSON object, has of a job's sampling fields and of max_new_tokens. */
+bool request_read_defaults(struct sampling *sampling, int32_t *max_tokens, const char *text,
+                           struct error *error);

@@ -1,0 +1,161 @@
+#include "service/defaults.h"
+
+#include <string.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "protocol/request.h"
+
+static const char *const KEYS[] = {
+    "temperature",        "top_p",          "top_k",     "min_p",
+    "repetition_penalty", "max_new_tokens", "do_sample", "eos_token_id",
+};
+
+/* The defaults while their sources are laid over one another. */
+struct layers {
+    struct defaults *defaults;
+    int vocabulary_size;
+    bool greedy;
+};
+
+static bool is_given(const json_t *value) {
+    return value && !json_is_null(value);
+}
+
+static bool read_end_tokens(struct layers *layers, const json_t *source, struct error *error) {
+    const json_t *ids = json_object_get(source, "eos_token_id");
+    if (!is_given(ids)) {
+        return true;
+    }
+    tokens_free(&layers->defaults->end_tokens);
+    size_t count = json_is_array(ids) ? json_array_size(ids) : 1;
+    for (size_t i = 0; i < count; i++) {
+        const json_t *id = json_is_array(ids) ? json_array_get(ids, i) : ids;
+        json_int_t token = json_is_integer(id) ? json_integer_value(id) : -1;
+        if (token < 0 || token >= layers->vocabulary_size) {
+            return error_set(error, ERROR_SETUP,
+                             "eos_token_id must be a token id from 0 to %d, or an array of them",
+                             layers->vocabulary_size - 1);
+        }
+        tokens_push(&layers->defaults->end_tokens, (int32_t)token);
+    }
+    return true;
+}
+
+/* Through the jobs' own reader, so that a default has the limits of its field. */
+static bool read_numbers(struct defaults *defaults, const json_t *source, struct error *error) {
+    json_t *wanted = json_object();
+    for (size_t i = 0; i < COUNT_OF(KEYS); i++) {
+        json_object_set(wanted, KEYS[i], json_object_get(source, KEYS[i]));
+    }
+    char *text = json_dumps(wanted, JSON_REAL_PRECISION(15));
+    bool valid = request_read_defaults(&defaults->sampling, &defaults->max_tokens, text, error);
+    free(text);
+    json_decref(wanted);
+    return valid;
+}
+
+static bool lay_over(struct layers *layers, const json_t *source, struct error *error) {
+    const json_t *do_sample = json_object_get(source, "do_sample");
+    if (json_is_boolean(do_sample)) {
+        layers->greedy = json_is_false(do_sample);
+    } else if (is_given(do_sample)) {
+        return error_set(error, ERROR_SETUP, "do_sample must be true or false");
+    } else if (is_given(json_object_get(source, "temperature"))) {
+        layers->greedy = false;
+    }
+    return read_numbers(layers->defaults, source, error) && read_end_tokens(layers, source, error);
+}
+
+static bool check_override_key(const char *key, struct error *error) {
+    struct buffer known = {0};
+    bool found = false;
+    for (size_t i = 0; i < COUNT_OF(KEYS); i++) {
+        found |= strcmp(key, KEYS[i]) == 0;
+        buffer_format(&known, "%s%s", i > 0 ? ", " : "", KEYS[i]);
+    }
+    if (!found) {
+        error_set(error, ERROR_SETUP, "\"%s\" is none of %s", key, known.data);
+    }
+    buffer_free(&known);
+    return found;
+}
+
+static bool check_override(json_t *override, struct error *error) {
+    if (!json_is_object(override)) {
+        return error_set(error, ERROR_SETUP, "it must be a JSON object, such as {\"temperature\": 0.5}");
+    }
+    for (void *entry = json_object_iter(override); entry; entry = json_object_iter_next(override, entry)) {
+        if (!check_override_key(json_object_iter_key(entry), error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* An absent file is an empty one. */
+static json_t *read_file(const char *directory, const char *name, struct error *error) {
+    char *path = memory_format("%s/%s", directory, name);
+    json_t *root = file_exists(path) ? file_read_json(path, error) : json_object();
+    free(path);
+    return root;
+}
+
+/* Reads only what no later source replaces, so that the override can mend a bad value in a file. */
+static bool lay_checkpoint(struct layers *layers, const char *directory, json_t *override,
+                           struct error *error) {
+    json_t *generation = read_file(directory, "generation_config.json", error);
+    json_t *config = generation ? read_file(directory, "config.json", error) : NULL;
+    bool valid = config != NULL;
+    if (valid && !is_given(json_object_get(generation, "eos_token_id")) &&
+        !json_object_get(override, "eos_token_id")) {
+        valid = read_end_tokens(layers, config, error) || error_prefix(error, "%s/config.json", directory);
+    }
+    for (size_t i = 0; i < COUNT_OF(KEYS); i++) {
+        if (json_object_get(override, KEYS[i])) {
+            json_object_del(generation, KEYS[i]);
+        }
+    }
+    if (valid && !lay_over(layers, generation, error)) {
+        valid = error_prefix(
+            error, "%s/generation_config.json (--override-generation-config replaces its values)", directory);
+    }
+    json_decref(generation);
+    json_decref(config);
+    return valid;
+}
+
+/* A chat model's turn often ends with a token that only its tokenizer's settings name. */
+static void add_tokenizer_end(struct layers *layers, const struct service_settings *settings) {
+    const char *spelling = chat_template_end_token(settings->chat);
+    int32_t token = spelling ? tokenizer_find(settings->tokenizer, spelling) : -1;
+    if (token >= 0 && token < layers->vocabulary_size) {
+        tokens_push(&layers->defaults->end_tokens, token);
+    }
+}
+
+bool defaults_load(struct defaults *defaults, const struct service_settings *settings, struct error *error) {
+    static const char option[] = "--override-generation-config";
+    *defaults = (struct defaults){.sampling = {.temperature = 1, .top_p = 1, .repetition_penalty = 1}};
+    struct layers layers = {defaults, model_facts(settings->model)->config.vocabulary_size, false};
+
+    const char *text = settings->generation_override;
+    json_t *override = text ? json_loads(text, 0, NULL) : json_object();
+    bool valid = (check_override(override, error) || error_prefix(error, option)) &&
+                 lay_checkpoint(&layers, settings->directory, override, error) &&
+                 (lay_over(&layers, override, error) || error_prefix(error, option));
+    json_decref(override);
+    if (!valid) {
+        error->code = ERROR_SETUP;
+        return false;
+    }
+    if (layers.greedy) {
+        defaults->sampling.temperature = 0;
+    }
+    add_tokenizer_end(&layers, settings);
+    return true;
+}
+
+void defaults_free(struct defaults *defaults) {
+    tokens_free(&defaults->end_tokens);
+}

@@ -1,0 +1,14 @@
+/* What a job gets when it does not say: generation_config.json, under the operator's override. */
+#pragma once
+
+#include "service/service.h"
+
+struct defaults {
+    struct sampling sampling;
+    int32_t max_tokens; /* 0 for the rest of the context */
+    struct tokens end_tokens;
+};
+
+/* Fails with ERROR_SETUP. Call defaults_free afterwards, on failure too. */
+bool defaults_load(struct defaults *defaults, const struct service_settings *settings, struct error *error);
+void defaults_free(struct defaults *defaults);

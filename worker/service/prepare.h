@@ -1,0 +1,21 @@
+/* From a job's JSON to what the engine takes. Every check that needs the model is here. */
+#pragma once
+
+#include "protocol/request.h"
+#include "service/defaults.h"
+
+/* None of it changes, so any thread may prepare jobs with it. */
+struct preparer {
+    struct model_facts facts;
+    const struct tokenizer *tokenizer;
+    const struct chat_template *chat;
+    struct defaults defaults;
+};
+
+/* On success `request->job` keeps every promise of job/job.h. Call request_free afterwards, on failure too.
+ */
+bool prepare_job(struct request *request, const struct preparer *preparer,
+                 const struct submission *submission, struct error *error);
+
+/* A deep copy of `count` choices, followed by new ones up to `capacity`. */
+struct choice_progress *progress_copy(const struct choice_progress *progress, int count, int capacity);

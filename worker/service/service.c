@@ -1,0 +1,245 @@
+#include "service/service.h"
+
+#include <stdatomic.h>
+
+#include "base/background.h"
+#include "base/map.h"
+#include "base/memory.h"
+#include "service/prepare.h"
+#include "service/watchdog.h"
+
+enum {
+    REPORTS_PER_TURN = 64 /* then the loop's other work gets a turn */
+};
+
+struct service {
+    struct service_settings settings;
+    struct preparer preparer;
+    struct background *background;
+    struct engine *engine;
+    struct mailbox *reports;
+    struct watch *report_watch;
+    struct watch *watchdog_watch;
+    struct watchdog watchdog;
+    bool failed;
+
+    struct map subscribers; /* by ticket, for each job that has not ended */
+    uint64_t last_ticket;
+    int preparing_jobs;
+    int64_t handed_jobs;
+    struct engine_stats stats;
+};
+
+struct subscriber {
+    struct job_listener listener;
+    void *context;
+    struct preparation *preparation; /* NULL once that has finished */
+};
+
+/* A job on its way through the background thread. */
+struct preparation {
+    struct service *service;
+    uint64_t ticket;
+    atomic_bool withdrawn;
+    struct submission submission; /* points to the two copies below */
+    char *body;
+    struct choice_progress *progress;
+
+    bool prepared;
+    struct request request;
+    struct error error;
+};
+
+static struct subscriber *find_subscriber(const struct service *service, uint64_t ticket) {
+    return map_get(&service->subscribers, &ticket, sizeof ticket);
+}
+
+/* Returns a copy, since a callback must find its ticket ended. */
+static struct subscriber end_ticket(struct service *service, uint64_t ticket) {
+    struct subscriber *subscriber = map_remove(&service->subscribers, &ticket, sizeof ticket);
+    struct subscriber copy = *subscriber;
+    free(subscriber);
+    return copy;
+}
+
+static void fail_job(struct service *service, uint64_t ticket, const struct error *error) {
+    struct subscriber ended = end_ticket(service, ticket);
+    ended.listener.on_error(ended.context, error);
+}
+
+static void fail_service(struct service *service, const struct error *error) {
+    if (!service->failed) {
+        service->failed = true;
+        service->settings.on_failure(service->settings.context, error);
+    }
+}
+
+static void run_preparation(void *task) {
+    struct preparation *preparation = task;
+    preparation->prepared =
+        !preparation->withdrawn && prepare_job(&preparation->request, &preparation->service->preparer,
+                                               &preparation->submission, &preparation->error);
+}
+
+static void accept_job(struct service *service, struct subscriber *subscriber, uint64_t ticket,
+                       struct request *request) {
+    const struct job_terms terms = {
+        .prompt_tokens = (int)request->job->prompt.count,
+        .choice_count = request->job->choice_count,
+        .seed = (int64_t)request->job->sampling.seed,
+        .stream = request->stream,
+        .warnings = request->warnings.lines,
+        .warning_count = request->warnings.count,
+    };
+    engine_submit(service->engine, ticket, request->job);
+    request->job = NULL;
+    service->handed_jobs++;
+    subscriber->listener.on_accepted(subscriber->context, &terms);
+}
+
+static void finish_preparation(void *task, bool abandoned) {
+    struct preparation *preparation = task;
+    struct service *service = preparation->service;
+    if (!abandoned && !preparation->withdrawn) {
+        struct subscriber *subscriber = find_subscriber(service, preparation->ticket);
+        subscriber->preparation = NULL;
+        service->preparing_jobs--;
+        if (preparation->prepared) {
+            accept_job(service, subscriber, preparation->ticket, &preparation->request);
+        } else {
+            fail_job(service, preparation->ticket, &preparation->error);
+        }
+    }
+    for (int i = 0; i < preparation->submission.progress_count; i++) {
+        tokens_free(&preparation->progress[i].tokens);
+    }
+    request_free(&preparation->request);
+    free(preparation->progress);
+    free(preparation->body);
+    free(preparation);
+}
+
+static void deliver(struct service *service, const struct engine_output *news) {
+    const struct subscriber *subscriber = find_subscriber(service, news->ticket);
+    if (!subscriber) {
+        return;
+    }
+    if (news->error) {
+        fail_job(service, news->ticket, news->error);
+        return;
+    }
+    struct subscriber receiver = news->output.last ? end_ticket(service, news->ticket) : *subscriber;
+    receiver.listener.on_output(receiver.context, &news->output);
+}
+
+static void on_reports(void *context) {
+    struct service *service = context;
+    const struct service_settings *settings = &service->settings;
+    for (int turn = 0; turn < REPORTS_PER_TURN; turn++) {
+        struct engine_report *report = (struct engine_report *)mailbox_take(service->reports);
+        if (!report) {
+            return;
+        }
+        service->stats = report->stats;
+        for (size_t i = 0; i < report->output_count; i++) {
+            deliver(service, &report->outputs[i]);
+        }
+        if (report->event_count > 0 && settings->on_cache_events) {
+            settings->on_cache_events(settings->context, report->events, report->event_count);
+        }
+        if (report->failure.code != ERROR_NONE) {
+            fail_service(service, &report->failure);
+        }
+        engine_report_free(report);
+    }
+}
+
+static void on_watchdog_tick(void *context) {
+    struct service *service = context;
+    if (watchdog_tick(&service->watchdog, engine_step_age_ms(service->engine))) {
+        struct error error;
+        error_set(&error, ERROR_INTERNAL, "the engine has been in one step for more than %d s",
+                  service->settings.watchdog_s);
+        fail_service(service, &error);
+    }
+}
+
+struct service *service_new(struct event_base *loop, const struct service_settings *settings,
+                            struct error *error) {
+    struct defaults defaults;
+    if (!defaults_load(&defaults, settings, error)) {
+        defaults_free(&defaults);
+        return NULL;
+    }
+    struct service *service = memory_new(1, sizeof *service);
+    service->settings = *settings;
+    service->preparer =
+        (struct preparer){*model_facts(settings->model), settings->tokenizer, settings->chat, defaults};
+    service->background = background_new(loop, "prepare");
+    service->reports = mailbox_new();
+    service->report_watch = watch_readable(loop, mailbox_descriptor(service->reports), on_reports, service);
+    service->engine = engine_start(settings->model, settings->tokenizer, &settings->engine, service->reports);
+    if (settings->watchdog_s > 0) {
+        service->watchdog.limit_ms = (int64_t)settings->watchdog_s * 1000;
+        service->watchdog_watch = watch_interval(loop, WATCHDOG_TICK_MS, on_watchdog_tick, service);
+    }
+    return service;
+}
+
+void service_free(struct service *service) {
+    if (!service) {
+        return;
+    }
+    watch_free(service->watchdog_watch);
+    watch_free(service->report_watch);
+    background_free(service->background);
+    engine_stop(service->engine);
+    struct letter *letter;
+    while ((letter = mailbox_take(service->reports))) {
+        engine_report_free((struct engine_report *)letter);
+    }
+    mailbox_free(service->reports);
+    map_free(&service->subscribers, free);
+    defaults_free(&service->preparer.defaults);
+    free(service);
+}
+
+uint64_t service_submit(struct service *service, const struct submission *submission,
+                        const struct job_listener *listener, void *context) {
+    uint64_t ticket = ++service->last_ticket;
+    struct preparation *preparation = memory_new(1, sizeof *preparation);
+    preparation->service = service;
+    preparation->ticket = ticket;
+    preparation->body = memory_copy(submission->body, submission->length);
+    preparation->progress =
+        progress_copy(submission->progress, submission->progress_count, submission->progress_count);
+    preparation->submission = *submission;
+    preparation->submission.body = preparation->body;
+    preparation->submission.progress = preparation->progress;
+
+    struct subscriber *subscriber = memory_new(1, sizeof *subscriber);
+    *subscriber = (struct subscriber){*listener, context, preparation};
+    map_put(&service->subscribers, &ticket, sizeof ticket, subscriber);
+    service->preparing_jobs++;
+    background_submit(service->background, run_preparation, finish_preparation, preparation);
+    return ticket;
+}
+
+void service_withdraw(struct service *service, uint64_t ticket) {
+    if (!find_subscriber(service, ticket)) {
+        return;
+    }
+    struct preparation *preparation = end_ticket(service, ticket).preparation;
+    if (preparation) {
+        preparation->withdrawn = true;
+        service->preparing_jobs--;
+    } else {
+        engine_withdraw(service->engine, ticket);
+    }
+}
+
+struct engine_stats service_stats(const struct service *service) {
+    struct engine_stats stats = service->stats;
+    stats.unstarted_jobs += service->preparing_jobs;
+    return stats;
+}
