@@ -1,0 +1,28 @@
+/* The byte-pair model: turns one word into tokens, none of them special but the unknown token. */
+#pragma once
+
+#include "tokenizer/merges.h"
+
+enum {
+    BPE_QUICK_CHARACTERS = 0x180 /* all that byte-level spelling uses */
+};
+
+struct bpe {
+    const struct vocabulary *vocabulary;
+    struct merges merges;
+    int32_t character_ids[BPE_QUICK_CHARACTERS];
+    int32_t byte_ids[UINT8_MAX + 1]; /* of <0x00> to <0xFF>; NO_TOKEN without byte_fallback */
+    int32_t unknown_id;              /* with NO_TOKEN, unknown characters are dropped */
+    bool fuse_unknown;
+    bool ignore_merges; /* a word that is in the vocabulary is that token */
+};
+
+/* Fills zeroed `bpe`. The vocabulary has its added tokens by now, and outlives it. */
+bool bpe_read(struct bpe *bpe, const struct vocabulary *vocabulary, const struct document *document,
+              struct error *error);
+
+/* Appends the word's tokens. Returns false as soon as `out` is sure to end up with more than `max_count`. */
+bool bpe_encode(const struct bpe *bpe, struct merge_space *space, struct tokens *out, struct piece word,
+                size_t max_count);
+
+void bpe_free(struct bpe *bpe);

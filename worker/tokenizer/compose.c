@@ -1,0 +1,78 @@
+#include "tokenizer/compose.h"
+
+#include "base/memory.h"
+
+enum {
+    LONGEST_DECOMPOSITION = 18,
+    /* utf8proc takes this vowel for an empty final consonant, and drops it after a Hangul syllable. */
+    HANGUL_VOWEL_O_YAE = 0x11A7
+};
+
+struct characters {
+    int32_t *items;
+    size_t count;
+    size_t capacity;
+};
+
+size_t compose_stretch_length(struct piece piece) {
+    size_t length = 0;
+    piece_next(piece, &length);
+    for (size_t at = length; at < piece.length; length = at) {
+        int32_t character = piece_next(piece, &at);
+        if (character < 0x80 || character == HANGUL_VOWEL_O_YAE) {
+            break;
+        }
+    }
+    return length;
+}
+
+static int combining_class(int32_t character) {
+    return utf8proc_get_property(character)->combining_class;
+}
+
+/* A stable counting sort: utf8proc's own ordering takes quadratic time on a long run of marks. */
+static void sort_marks(int32_t *marks, size_t count) {
+    size_t starts[UINT8_MAX + 2] = {0};
+    int32_t *unsorted = memory_copy(marks, count * sizeof *marks);
+    for (size_t i = 0; i < count; i++) {
+        starts[combining_class(unsorted[i]) + 1]++;
+    }
+    for (size_t i = 1; i < COUNT_OF(starts); i++) {
+        starts[i] += starts[i - 1];
+    }
+    for (size_t i = 0; i < count; i++) {
+        marks[starts[combining_class(unsorted[i])]++] = unsorted[i];
+    }
+    free(unsorted);
+}
+
+static void order_marks(struct characters *characters) {
+    size_t start = 0;
+    for (size_t end = 0; end <= characters->count; end++) {
+        if (end == characters->count || combining_class(characters->items[end]) == 0) {
+            if (end - start > 1) {
+                sort_marks(characters->items + start, end - start);
+            }
+            start = end + 1;
+        }
+    }
+}
+
+void compose_stretch(struct buffer *out, struct piece stretch, bool compatibility) {
+    if (stretch.length == 1) {
+        buffer_append(out, stretch.text, 1);
+        return;
+    }
+    utf8proc_option_t options = UTF8PROC_STABLE | UTF8PROC_COMPOSE | (compatibility ? UTF8PROC_COMPAT : 0);
+    struct characters characters = {0};
+    for (size_t at = 0; at < stretch.length;) {
+        characters.items = memory_grow(characters.items, &characters.capacity,
+                                       characters.count + LONGEST_DECOMPOSITION + 1, sizeof(int32_t));
+        characters.count +=
+            utf8proc_decompose_char(piece_next(stretch, &at), characters.items + characters.count,
+                                    LONGEST_DECOMPOSITION, options, NULL);
+    }
+    order_marks(&characters);
+    buffer_append(out, characters.items, utf8proc_reencode(characters.items, characters.count, options));
+    free(characters.items);
+}

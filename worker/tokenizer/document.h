@@ -1,0 +1,30 @@
+/* Reads the text of tokenizer.json. Nearly all of it is two lists, the model's "vocab" and "merges"; as a
+ * tree of JSON values they would be most of a worker's start-up time, so they are read straight into tables.
+ */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/error.h"
+#include "tokenizer/vocabulary.h"
+
+/* Offsets in `merge_text`: the left token's spelling ends at `middle`, where the right one's starts. */
+struct spelt_merge {
+    uint32_t start;
+    uint32_t middle;
+    uint32_t end;
+};
+
+struct document {
+    json_t *settings; /* all but the two lists */
+    struct spelt_merge *merges;
+    size_t merge_count;
+    size_t merge_capacity;
+    struct buffer merge_text;
+};
+
+/* Fills a zeroed document and an empty vocabulary. Both must be freed, after a failure too. */
+bool document_read(struct document *document, struct vocabulary *vocabulary, const struct buffer *text,
+                   struct error *error);
+
+void document_free(struct document *document);

@@ -1,0 +1,139 @@
+#include "tokenizer/normalizer.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+#include "tokenizer/component.h"
+#include "tokenizer/compose.h"
+
+/* One step's output, in the making. */
+struct rewriting {
+    const struct normalizer_step *step;
+    struct matcher *matcher;
+    struct buffer text;
+    struct buffer from_user; /* stays empty if the input has no marks */
+};
+
+struct normalizer_step {
+    bool (*apply)(struct rewriting *rewriting, struct piece piece);
+    struct pattern *pattern;
+    struct piece content;
+    bool compatibility;
+};
+
+/* Marks the text that has just been written in place of `source`. Bytes that the two begin with keep their
+ * marks; the others are a user's if any of the source was. */
+static void carry_marks(struct rewriting *rewriting, struct piece source) {
+    if (!source.from_user) {
+        return;
+    }
+    const char *written = buffer_text(&rewriting->text) + rewriting->from_user.length;
+    size_t length = rewriting->text.length - rewriting->from_user.length;
+    char *marks = buffer_extend(&rewriting->from_user, length);
+    memset(marks, piece_has_user_text(source), length);
+    for (size_t i = 0; i < MIN(length, source.length) && written[i] == source.text[i]; i++) {
+        marks[i] = source.from_user[i];
+    }
+}
+
+static void write_in_place_of(struct rewriting *rewriting, struct piece source, struct piece text) {
+    buffer_append(&rewriting->text, text.text, text.length);
+    carry_marks(rewriting, source);
+}
+
+static bool apply_prepend(struct rewriting *rewriting, struct piece piece) {
+    write_in_place_of(rewriting, piece_slice(piece, 0, 0), rewriting->step->content);
+    write_in_place_of(rewriting, piece, piece);
+    return true;
+}
+
+static bool replace_part(void *context, struct piece part, bool is_match) {
+    struct rewriting *rewriting = context;
+    write_in_place_of(rewriting, part, is_match ? rewriting->step->content : part);
+    return true;
+}
+
+static bool apply_replace(struct rewriting *rewriting, struct piece piece) {
+    return pattern_scan(rewriting->step->pattern, rewriting->matcher, piece, replace_part, rewriting);
+}
+
+static bool apply_compose(struct rewriting *rewriting, struct piece piece) {
+    while (piece.length > 0) {
+        struct piece stretch = piece_slice(piece, 0, compose_stretch_length(piece));
+        compose_stretch(&rewriting->text, stretch, rewriting->step->compatibility);
+        carry_marks(rewriting, stretch);
+        piece = piece_slice(piece, stretch.length, piece.length);
+    }
+    return true;
+}
+
+static bool add_step(struct normalizer *normalizer, struct normalizer_step step) {
+    normalizer->steps =
+        memory_grow(normalizer->steps, &normalizer->capacity, normalizer->count + 1, sizeof step);
+    normalizer->steps[normalizer->count++] = step;
+    return true;
+}
+
+static bool read_prepend(void *normalizer, json_t *component, struct error *error) {
+    struct normalizer_step step = {.apply = apply_prepend};
+    return component_unpack(component, error, "{s:s%}", "prepend", &step.content.text,
+                            &step.content.length) &&
+           add_step(normalizer, step);
+}
+
+static bool read_replace(void *normalizer, json_t *component, struct error *error) {
+    struct normalizer_step step = {.apply = apply_replace};
+    if (!component_unpack(component, error, "{s:s%}", "content", &step.content.text, &step.content.length)) {
+        return false;
+    }
+    step.pattern = pattern_read(component, error);
+    return step.pattern && add_step(normalizer, step);
+}
+
+static bool read_compose(void *normalizer, json_t *component, struct error *error) {
+    (void)error;
+    bool compatibility = strcmp(json_string_value(json_object_get(component, "type")), "NFKC") == 0;
+    return add_step(normalizer,
+                    (struct normalizer_step){.apply = apply_compose, .compatibility = compatibility});
+}
+
+static const struct component_type TYPES[] = {
+    {"NFC", read_compose},
+    {"NFKC", read_compose},
+    {"Prepend", read_prepend},
+    {"Replace", read_replace},
+    {NULL},
+};
+
+bool normalizer_read(struct normalizer *normalizer, json_t *settings, struct error *error) {
+    static const struct component_family family = {"normalizer", "normalizers", TYPES};
+    return component_read_all(normalizer, settings, &family, error);
+}
+
+static void rewriting_free(struct rewriting *rewriting) {
+    buffer_free(&rewriting->text);
+    buffer_free(&rewriting->from_user);
+}
+
+bool normalizer_run(const struct normalizer *normalizer, struct matcher *matcher, struct piece piece,
+                    struct piece_sink sink) {
+    struct rewriting latest = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < normalizer->count && piece.length > 0; i++) {
+        struct rewriting next = {.step = &normalizer->steps[i], .matcher = matcher};
+        ok = next.step->apply(&next, piece);
+        rewriting_free(&latest);
+        latest = next;
+        piece = (struct piece){latest.text.data, latest.text.length, latest.from_user.data, piece.at_start};
+    }
+    ok = ok && (piece.length == 0 || sink.take(sink.context, piece));
+    rewriting_free(&latest);
+    return ok;
+}
+
+void normalizer_free(struct normalizer *normalizer) {
+    for (size_t i = 0; i < normalizer->count; i++) {
+        pattern_free(normalizer->steps[i].pattern);
+    }
+    free(normalizer->steps);
+}

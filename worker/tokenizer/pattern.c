@@ -1,0 +1,140 @@
+#include "tokenizer/pattern.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include "base/memory.h"
+#include "tokenizer/dialect.h"
+
+enum {
+    FIRST_STACK_BYTES = 1 << 16,
+    MAX_STACK_BYTES = 1 << 29, /* address space, touched as used */
+    MAX_SEARCH_STEPS = 1 << 28,
+    MESSAGE_SIZE = 128
+};
+
+struct pattern {
+    pcre2_code *code;
+};
+
+struct matcher {
+    pcre2_match_data *match;
+    pcre2_match_context *limits;
+    pcre2_jit_stack *stack; /* NULL while the thread's own stack has been enough */
+    struct error *error;
+};
+
+static bool fail(struct error *error, enum error_code code, const char *what, int status) {
+    PCRE2_UCHAR message[MESSAGE_SIZE];
+    pcre2_get_error_message(status, message, sizeof message);
+    return error_set(error, code, "%s: %s", what, (const char *)message);
+}
+
+static struct pattern *compile(const char *source, size_t length, uint32_t options, struct error *error) {
+    int status;
+    PCRE2_SIZE offset;
+    pcre2_code *code = pcre2_compile((PCRE2_SPTR)source, length, PCRE2_UTF | options, &status, &offset, NULL);
+    if (!code) {
+        fail(error, ERROR_SETUP, "the pattern is invalid", status);
+        return NULL;
+    }
+    pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);
+    struct pattern *pattern = memory_new(1, sizeof *pattern);
+    pattern->code = code;
+    return pattern;
+}
+
+struct pattern *pattern_from_string(const char *string, size_t length, struct error *error) {
+    return compile(string, length, PCRE2_LITERAL, error);
+}
+
+struct pattern *pattern_from_expression(const char *expression, struct error *error) {
+    struct buffer source = {0};
+    struct pattern *pattern = NULL;
+    if (dialect_translate(&source, expression, error)) {
+        pattern = compile(buffer_text(&source), source.length, PCRE2_UCP | PCRE2_MULTILINE, error);
+    }
+    buffer_free(&source);
+    return pattern;
+}
+
+struct pattern *pattern_read(json_t *component, struct error *error) {
+    json_t *pattern = json_object_get(component, "pattern");
+    json_t *string = json_object_get(pattern, "String");
+    json_t *expression = json_object_get(pattern, "Regex");
+    if (json_is_string(string)) {
+        return pattern_from_string(json_string_value(string), json_string_length(string), error);
+    }
+    if (json_is_string(expression)) {
+        return pattern_from_expression(json_string_value(expression), error);
+    }
+    error_set(error, ERROR_SETUP, "\"pattern\" must have a \"String\" or a \"Regex\"");
+    return NULL;
+}
+
+void pattern_free(struct pattern *pattern) {
+    if (pattern) {
+        pcre2_code_free(pattern->code);
+        free(pattern);
+    }
+}
+
+struct matcher *matcher_new(struct error *error) {
+    struct matcher *matcher = memory_new(1, sizeof *matcher);
+    matcher->match = pcre2_match_data_create(1, NULL);
+    matcher->limits = pcre2_match_context_create(NULL);
+    matcher->error = error;
+    pcre2_set_match_limit(matcher->limits, MAX_SEARCH_STEPS);
+    return matcher;
+}
+
+void matcher_free(struct matcher *matcher) {
+    pcre2_match_data_free(matcher->match);
+    pcre2_match_context_free(matcher->limits);
+    pcre2_jit_stack_free(matcher->stack);
+    free(matcher);
+}
+
+static int search(const struct pattern *pattern, struct matcher *matcher, struct piece piece, size_t from) {
+    int status = pcre2_match(pattern->code, (PCRE2_SPTR)piece.text, piece.length, from, PCRE2_NO_UTF_CHECK,
+                             matcher->match, matcher->limits);
+    /* A repeated group takes stack for each repetition, so a very long word needs a stack of its own. */
+    if (status == PCRE2_ERROR_JIT_STACKLIMIT && !matcher->stack) {
+        matcher->stack = pcre2_jit_stack_create(FIRST_STACK_BYTES, MAX_STACK_BYTES, NULL);
+        pcre2_jit_stack_assign(matcher->limits, NULL, matcher->stack);
+        return matcher->stack ? search(pattern, matcher, piece, from) : status;
+    }
+    return status;
+}
+
+bool pattern_scan(const struct pattern *pattern, struct matcher *matcher, struct piece piece,
+                  bool (*visit)(void *context, struct piece part, bool is_match), void *context) {
+    const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(matcher->match);
+    size_t done = 0;
+    bool has_matched = false;
+    for (size_t from = 0; done < piece.length;) {
+        int status = search(pattern, matcher, piece, from);
+        if (status == PCRE2_ERROR_NOMATCH) {
+            return visit(context, piece_slice(piece, done, piece.length), false);
+        }
+        if (status < 0) {
+            return fail(matcher->error, ERROR_INVALID_REQUEST, "the tokenizer cannot split this text",
+                        status);
+        }
+        size_t start = bounds[0];
+        size_t end = bounds[1];
+        if (has_matched && end == done) {
+            /* An empty match right after another match does not count. */
+            piece_next(piece, &from);
+            continue;
+        }
+        if ((start > done && !visit(context, piece_slice(piece, done, start), false)) ||
+            !visit(context, piece_slice(piece, start, end), true)) {
+            return false;
+        }
+        has_matched = true;
+        done = end;
+        from = end;
+    }
+    return true;
+}

@@ -1,0 +1,31 @@
+/* What a component looks for in a text: a plain string or a regular expression. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/error.h"
+#include "tokenizer/piece.h"
+
+/* Never changes, and any thread may use it. */
+struct pattern;
+
+struct pattern *pattern_from_string(const char *string, size_t length, struct error *error);
+struct pattern *pattern_from_expression(const char *expression, struct error *error);
+
+/* From a component's "pattern", which is {"String": ...} or {"Regex": ...}. */
+struct pattern *pattern_read(json_t *component, struct error *error);
+
+/* Takes NULL. */
+void pattern_free(struct pattern *pattern);
+
+/* One thread's working memory for searches. */
+struct matcher;
+
+/* A search that passes its limits fills `error`. */
+struct matcher *matcher_new(struct error *error);
+void matcher_free(struct matcher *matcher);
+
+/* Covers `piece`, in order, with the matches and the stretches between them. Only a match may be empty.
+ * `visit` may use the matcher too, and returns false to stop. */
+bool pattern_scan(const struct pattern *pattern, struct matcher *matcher, struct piece piece,
+                  bool (*visit)(void *context, struct piece part, bool is_match), void *context);

@@ -1,0 +1,43 @@
+/* Every token's spelling, as tokenizer.json writes it, and its id. A zeroed vocabulary is empty. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/map.h"
+#include "tokenizer/piece.h"
+
+enum {
+    NO_TOKEN = -1,
+    MAX_TOKEN_ID = (1 << 22) - 1
+};
+
+struct vocabulary_entry {
+    uint32_t offset; /* in `spellings` */
+    uint32_t length; /* 0 for an id that no token has */
+    bool is_special;
+    bool outside_model; /* only "added_tokens" lists it */
+};
+
+struct vocabulary {
+    struct vocabulary_entry *entries; /* [size] by id */
+    size_t size;
+    size_t capacity;
+    struct buffer spellings;
+    size_t longest; /* spelling, in bytes */
+    struct map ids;
+};
+
+/* `id` is from 0 to MAX_TOKEN_ID. */
+void vocabulary_add(struct vocabulary *vocabulary, int32_t id, struct piece spelling);
+
+/* NO_TOKEN when there is none. */
+int32_t vocabulary_find(const struct vocabulary *vocabulary, const char *spelling, size_t length);
+
+/* Whether a token has this id, which may be any number. */
+bool vocabulary_has(const struct vocabulary *vocabulary, int64_t id);
+
+static inline struct piece vocabulary_spelling(const struct vocabulary *vocabulary, int32_t id) {
+    const struct vocabulary_entry *entry = &vocabulary->entries[id];
+    return (struct piece){.text = vocabulary->spellings.data + entry->offset, .length = entry->length};
+}
+
+void vocabulary_free(struct vocabulary *vocabulary);
