@@ -1,7 +1,7 @@
 # Compiling. Everything but the programs' own folders goes into one library, which the tests link too.
 
-PACKAGES = rdkafka hiredis jansson libevent libpcre2-8 libutf8proc libcurl libcrypto
-FOLDERS ?= kernels kernels/cpu $(filter-out worker/app/,$(wildcard worker/*/ worker/transport/*/))
+PACKAGES = rdkafka hiredis jansson libevent libpcre2-8 libutf8proc libcurl libcrypto libxxhash
+FOLDERS ?= kernels kernels/cpu $(filter-out worker/app,$(shell find worker -mindepth 1 -type d))
 
 CFLAGS ?= -O2 -g
 WARNINGS = -Wall -Wextra -Wshadow -Wformat=2 -Wno-format-truncation -Wno-missing-field-initializers

@@ -1,0 +1,102 @@
+#include "hub/layout.h"
+
+#include <dirent.h>
+#include <fnmatch.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+
+static const struct {
+    const char *pattern;
+    const char *advice;
+} FOREIGN_FORMATS[] = {
+    {"*.gguf", "GGUF files are not supported; use the safetensors checkpoint that they were made from"},
+    {"adapter_config.json", "a LoRA adapter is not a whole model; merge it into its base model with PEFT"},
+    {"pytorch_model*.bin", "PyTorch .bin weights are not supported; load the model with transformers and "
+                           "call save_pretrained, which writes safetensors"},
+    {"consolidated*", "weights in their maker's own format are not supported; use the transformers edition"},
+};
+
+bool layout_has(const char *directory, const char *name) {
+    char *path = memory_format("%s/%s", directory, name);
+    bool exists = file_exists(path);
+    free(path);
+    return exists;
+}
+
+bool layout_is_plain_name(const char *name) {
+    for (const char *at = name; *at; at++) {
+        if (*at == '/' || *at < ' ' || *at > '~') {
+            return false;
+        }
+    }
+    return name[0] != '\0' && name[0] != '.';
+}
+
+const char *layout_advice(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(FOREIGN_FORMATS); i++) {
+        if (fnmatch(FOREIGN_FORMATS[i].pattern, name, 0) == 0) {
+            return FOREIGN_FORMATS[i].advice;
+        }
+    }
+    return NULL;
+}
+
+bool layout_report_missing(const char *directory, const char *name, struct error *error) {
+    const char *advice = NULL;
+    DIR *folder = opendir(directory);
+    if (folder) {
+        for (struct dirent *entry = readdir(folder); entry && !advice; entry = readdir(folder)) {
+            advice = layout_advice(entry->d_name);
+        }
+        closedir(folder);
+    }
+    return error_set(error, ERROR_SETUP, "%s has no %s: %s", directory, name,
+                     advice ? advice : "give --model the folder of a whole Hugging Face checkpoint");
+}
+
+static bool add_shards(json_t *files, json_t *weight_map, struct error *error) {
+    if (json_object_size(weight_map) == 0) {
+        return error_set(error, ERROR_SETUP, "weight_map must be an object that names each tensor's file");
+    }
+    const char *tensor = NULL;
+    json_t *file = NULL;
+    json_object_foreach (weight_map, tensor, file) {
+        if (!json_is_string(file) || !layout_is_plain_name(json_string_value(file))) {
+            return error_set(error, ERROR_SETUP, "the file of %s must be a plain name in the same folder",
+                             tensor);
+        }
+        json_object_set_new(files, json_string_value(file), json_true());
+    }
+    return true;
+}
+
+static json_t *read_shard_names(const char *index_path, struct error *error) {
+    json_t *index = file_read_json(index_path, error);
+    if (!index) {
+        return NULL;
+    }
+    json_t *files = json_object();
+    if (!add_shards(files, json_object_get(index, "weight_map"), error)) {
+        error_prefix(error, "%s", index_path);
+        json_decref(files);
+        files = NULL;
+    }
+    json_decref(index);
+    return files;
+}
+
+json_t *layout_weight_files(const char *directory, struct error *error) {
+    if (layout_has(directory, LAYOUT_WEIGHTS)) {
+        return json_pack("{sb}", LAYOUT_WEIGHTS, true);
+    }
+    if (!layout_has(directory, LAYOUT_INDEX)) {
+        layout_report_missing(directory, LAYOUT_WEIGHTS " or " LAYOUT_INDEX, error);
+        return NULL;
+    }
+    char *index_path = memory_format("%s/" LAYOUT_INDEX, directory);
+    json_t *files = read_shard_names(index_path, error);
+    free(index_path);
+    return files;
+}

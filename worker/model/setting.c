@@ -1,0 +1,50 @@
+#include "model/setting.h"
+
+#include <float.h>
+#include <stdlib.h>
+#include <string.h>
+
+json_t *setting_get(const json_t *object, const char *key) {
+    json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+bool setting_is_text(const json_t *value, const char *text) {
+    return json_is_string(value) && strcmp(json_string_value(value), text) == 0;
+}
+
+bool setting_read_size(int *out, const json_t *object, const char *key, int limit, struct error *error) {
+    const json_t *value = setting_get(object, key);
+    json_int_t size = value ? json_integer_value(value) : *out;
+    if (size < 1 || size > limit) {
+        return error_set(error, ERROR_SETUP, "%s must be an integer from 1 to %d", key, limit);
+    }
+    *out = (int)size;
+    return true;
+}
+
+bool setting_read_number(double *out, const json_t *object, const char *key, struct error *error) {
+    const json_t *value = setting_get(object, key);
+    double number = value ? json_number_value(value) : *out;
+    if (number < FLT_MIN || number > FLT_MAX) {
+        return error_set(error, ERROR_SETUP, "%s must be a number above 0 that fits 32 bits", key);
+    }
+    *out = number;
+    return true;
+}
+
+bool setting_read_flag(bool *out, const json_t *object, const char *key, struct error *error) {
+    const json_t *value = setting_get(object, key);
+    if (value && !json_is_boolean(value)) {
+        return error_set(error, ERROR_SETUP, "%s must be true or false", key);
+    }
+    *out = value ? json_is_true(value) : *out;
+    return true;
+}
+
+bool setting_refuse(const char *key, const json_t *value, const char *advice, struct error *error) {
+    char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(8));
+    error_set(error, ERROR_SETUP, "%s %.120s is not supported; %s", key, text, advice);
+    free(text);
+    return false;
+}

@@ -1,0 +1,23 @@
+/* Values of config.json. Each reader leaves `*out` as it is when the key is absent or null. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+
+#include "base/error.h"
+
+/* NULL when the key is absent or null. */
+json_t *setting_get(const json_t *object, const char *key);
+
+bool setting_is_text(const json_t *value, const char *text);
+
+/* An integer from 1 to `limit`. With `*out` at 0 there is no default, and the key is required. */
+bool setting_read_size(int *out, const json_t *object, const char *key, int limit, struct error *error);
+
+/* A number above 0 that f32 can hold. With `*out` at 0 there is no default, and the key is required. */
+bool setting_read_number(double *out, const json_t *object, const char *key, struct error *error);
+
+bool setting_read_flag(bool *out, const json_t *object, const char *key, struct error *error);
+
+/* Says that this value of `key` is not supported, and then the advice. Returns false. */
+bool setting_refuse(const char *key, const json_t *value, const char *advice, struct error *error);
