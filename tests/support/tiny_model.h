@@ -1,0 +1,47 @@
+/* A small Llama checkpoint with seeded random weights, in a temporary folder. Any failure aborts.
+ *
+ * Its tokenizer is byte-level BPE: three special tokens, then the 256 bytes in order, then a few merges that
+ * spell "water", "at", "ter", "the" and " the". Its chat template is ChatML, and <|im_end|> ends an answer.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    TINY_END_OF_TEXT = 0, /* <|endoftext|> */
+    TINY_TURN_START = 1,  /* <|im_start|> */
+    TINY_TURN_END = 2,    /* <|im_end|> */
+    TINY_FIRST_BYTE = 3,  /* byte b is token TINY_FIRST_BYTE + b */
+    TINY_FIRST_MERGE = TINY_FIRST_BYTE + 256,
+    TINY_TOKENIZER_SIZE = TINY_FIRST_MERGE + 8,
+};
+
+/* A size left at 0 takes the default beside it. */
+struct tiny_model {
+    uint64_t seed;
+    int vocabulary_size;   /* TINY_TOKENIZER_SIZE */
+    int hidden_size;       /* 64 */
+    int intermediate_size; /* 96 */
+    int layers;            /* 2 */
+    int query_heads;       /* 4 */
+    int kv_heads;          /* 2 */
+    int head_size;         /* 16 */
+    int context_length;    /* 1024 */
+    int shards;            /* 1 */
+    bool tied_embeddings;
+    bool attention_bias;
+};
+
+/* Returns the new folder. */
+char *tiny_model_write(const struct tiny_model *tiny);
+
+/* Adds or replaces one file, such as generation_config.json. */
+void tiny_model_put_file(const char *directory, const char *name, const void *data, size_t size);
+
+/* Sets the keys of the JSON object `changes` in one of the folder's JSON files. */
+void tiny_model_update_json(const char *directory, const char *name, const char *changes);
+
+/* Deletes the folder, and frees its name. */
+void tiny_model_remove(char *directory);
