@@ -24,3 +24,11 @@ rd_kafka_t *kafka_client_new(const struct kafka_settings *settings, rd_kafka_typ
  * queue is served elsewhere. */
 bool kafka_client_connect(rd_kafka_t *client, const struct kafka_settings *settings, int timeout_ms,
                           struct error *error);
+
+/* Logs an error event, unless it is only a lost connection and `connections` is off.
+ * False means that the client has failed for good. */
+bool kafka_client_note_error(rd_kafka_t *client, rd_kafka_event_t *event, bool connections,
+                             struct error *error);
+
+/* Empties the main queue of a client that gets nothing but errors there. */
+void kafka_client_discard_errors(rd_kafka_t *client);

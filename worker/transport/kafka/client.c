@@ -1,0 +1,181 @@
+#include "transport/kafka/client.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/memory.h"
+
+enum {
+    CONNECT_TRY_MS = 500,
+    FIRST_SCRAM_FOR_KAFKA_4 = 0x02060100
+};
+
+/* clang-format off */
+static const char *const EVERY_CLIENT[] = {
+    "client.id", "sluice",
+    "socket.nagle.disable", "true",
+    "socket.keepalive.enable", "true",
+    "reconnect.backoff.max.ms", "1000",
+    "topic.metadata.refresh.interval.ms", "30000",
+    "allow.auto.create.topics", "false",
+    "log.connection.close", "false",
+    NULL,
+};
+
+static const char *const EVERY_PRODUCER[] = {
+    "enable.idempotence", "true",
+    "partitioner", "murmur2_random",
+    "message.timeout.ms", "0",
+    "message.max.bytes", "16777216", /* the topic's own limit decides */
+    "linger.ms", "0",
+    NULL,
+};
+
+static const char *const EVERY_CONSUMER[] = {
+    "enable.auto.commit", "false",
+    "enable.auto.offset.store", "false",
+    "auto.offset.reset", "earliest",
+    "fetch.wait.max.ms", "100", /* a newly assigned partition waits behind the fetch in progress */
+    "fetch.error.backoff.ms", "100",
+    NULL,
+};
+
+/* Setting any of these would lose or repeat jobs. */
+static const char *const RESERVED[] = {
+    "group.id", "enable.auto.commit", "auto.commit.enable", "auto.offset.reset", "enable.partition.eof",
+    "enable.idempotence", "transactional.id", "message.timeout.ms", "delivery.timeout.ms",
+    "delivery.report.only.error",
+};
+/* clang-format on */
+
+static void log_line(const rd_kafka_t *client, int level, const char *facility, const char *line) {
+    (void)level;
+    log_debug("%s %s: %s", rd_kafka_name(client), facility, line);
+}
+
+static bool set_property(rd_kafka_conf_t *conf, const char *key, const char *value, struct error *error) {
+    char problem[512];
+    if (rd_kafka_conf_set(conf, key, value, problem, sizeof problem) != RD_KAFKA_CONF_OK) {
+        return error_set(error, ERROR_SETUP, "Kafka property %s: %s", key, problem);
+    }
+    return true;
+}
+
+static bool set_properties(rd_kafka_conf_t *conf, const char *const *pairs, struct error *error) {
+    for (; pairs && *pairs; pairs += 2) {
+        if (!set_property(conf, pairs[0], pairs[1], error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool is_reserved(const char *key) {
+    for (size_t i = 0; i < COUNT_OF(RESERVED); i++) {
+        if (strcmp(key, RESERVED[i]) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool set_users_property(rd_kafka_conf_t *conf, const char *pair, struct error *error) {
+    size_t key_length = strcspn(pair, "=");
+    char *key = memory_copy(pair, key_length);
+    bool set = false;
+    if (is_reserved(key)) {
+        error_set(error, ERROR_SETUP, "Kafka property %s cannot be changed, or jobs could be lost: remove it",
+                  key);
+    } else {
+        set = set_property(conf, key, pair + key_length + (pair[key_length] == '='), error);
+    }
+    free(key);
+    return set;
+}
+
+rd_kafka_t *kafka_client_new(const struct kafka_settings *settings, rd_kafka_type_t type,
+                             const char *const *defaults, int events, struct error *error) {
+    rd_kafka_conf_t *conf = rd_kafka_conf_new();
+    rd_kafka_conf_set_log_cb(conf, log_line);
+    rd_kafka_conf_set_events(conf, events | RD_KAFKA_EVENT_ERROR);
+    bool set = set_property(conf, "bootstrap.servers", settings->brokers, error) &&
+               set_properties(conf, EVERY_CLIENT, error) &&
+               set_properties(conf, type == RD_KAFKA_PRODUCER ? EVERY_PRODUCER : EVERY_CONSUMER, error) &&
+               set_properties(conf, defaults, error);
+    for (size_t i = 0; set && i < settings->property_count; i++) {
+        set = set_users_property(conf, settings->properties[i], error);
+    }
+    rd_kafka_t *client = NULL;
+    if (set) {
+        char problem[512];
+        client = rd_kafka_new(type, conf, problem, sizeof problem);
+        if (!client) {
+            error_set(error, ERROR_SETUP, "the Kafka properties cannot be used: %s", problem);
+        }
+    }
+    if (!client) {
+        rd_kafka_conf_destroy(conf);
+    }
+    return client;
+}
+
+/* Empties the main queue, and leaves the most telling error of it in `cause`. */
+static void take_errors(rd_kafka_t *client, struct error *cause) {
+    rd_kafka_queue_t *queue = rd_kafka_queue_get_main(client);
+    rd_kafka_event_t *event;
+    while ((event = rd_kafka_queue_poll(queue, 0))) {
+        if (rd_kafka_event_error(event) &&
+            rd_kafka_event_error(event) != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN) {
+            error_set(cause, ERROR_SETUP, "%s", rd_kafka_event_error_string(event));
+        }
+        rd_kafka_event_destroy(event);
+    }
+    rd_kafka_queue_destroy(queue);
+}
+
+void kafka_client_discard_errors(rd_kafka_t *client) {
+    struct error cause;
+    take_errors(client, &cause);
+}
+
+static const char *advice(rd_kafka_t *client) {
+    char mechanism[64] = "";
+    size_t size = sizeof mechanism;
+    rd_kafka_conf_get(rd_kafka_conf(client), "sasl.mechanisms", mechanism, &size);
+    if (strstr(mechanism, "SCRAM") && rd_kafka_version() < FIRST_SCRAM_FOR_KAFKA_4) {
+        return "check the credentials; SCRAM with Kafka 4 also needs librdkafka 2.6.1 or later";
+    }
+    return "check that it runs, and check --brokers and any -X security settings";
+}
+
+bool kafka_client_connect(rd_kafka_t *client, const struct kafka_settings *settings, int timeout_ms,
+                          struct error *error) {
+    struct error cause = {.message = "no answer"};
+    int64_t deadline_ms = clock_monotonic_ms() + timeout_ms;
+    do {
+        const rd_kafka_metadata_t *metadata;
+        if (!rd_kafka_metadata(client, 0, NULL, &metadata, CONNECT_TRY_MS)) {
+            rd_kafka_metadata_destroy(metadata);
+            return true;
+        }
+        take_errors(client, &cause);
+    } while (clock_monotonic_ms() < deadline_ms);
+    return error_set(error, ERROR_SETUP, "cannot reach Kafka at %s (%s): %s", settings->brokers,
+                     cause.message, advice(client));
+}
+
+bool kafka_client_note_error(rd_kafka_t *client, rd_kafka_event_t *event, bool connections,
+                             struct error *error) {
+    if (rd_kafka_event_error_is_fatal(event) || rd_kafka_event_error(event) == RD_KAFKA_RESP_ERR__FATAL) {
+        char cause[512];
+        rd_kafka_fatal_error(client, cause, sizeof cause);
+        return error_set(error, ERROR_INTERNAL, "the Kafka client has failed: %s", cause);
+    }
+    rd_kafka_resp_err_t code = rd_kafka_event_error(event);
+    bool connection = code == RD_KAFKA_RESP_ERR__TRANSPORT || code == RD_KAFKA_RESP_ERR__RESOLVE;
+    /* "All brokers down" repeats at every try, and each broker's own error has said it once. */
+    bool quiet = code == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN || (connection && !connections);
+    log_write(quiet ? LOG_LEVEL_DEBUG : LOG_LEVEL_WARNING, "Kafka: %s", rd_kafka_event_error_string(event));
+    return true;
+}
