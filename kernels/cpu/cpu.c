@@ -1,0 +1,203 @@
+#include "kernels/cpu/cpu.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "kernels/cpu/float_mode.h"
+#include "kernels/cpu/machine.h"
+#include "kernels/cpu/plain_ops.h"
+#include "kernels/cpu/weights.h"
+
+enum {
+    SUGGESTED_ROWS = 512,
+    SUGGESTED_SPANS = 64,
+    MOST_KV_MIB = 4096,
+    PAGE_BYTES = 4096,
+    LARGE_BLOCK_BYTES = 256 << 10
+};
+
+struct cpu {
+    struct backend backend;
+    struct backend_ops ops;
+    const struct path *path;
+    struct arena arena;
+    struct step_limits limits;
+    struct step step;
+    struct sample_result *draws; /* [limits.spans] */
+    int draw_count;
+    float *sampler_scratch; /* a row of logits for each thread */
+    size_t sampler_scratch_capacity;
+};
+
+static struct cpu *cpu_of(struct backend *backend) {
+    return (struct cpu *)backend;
+}
+
+static void destroy(struct backend *backend) {
+    struct cpu *cpu = cpu_of(backend);
+    threads_free(cpu->step.threads);
+    arena_free(&cpu->arena);
+    free(cpu->step.rows);
+    free(cpu->step.by_prefix);
+    free(cpu->step.teams);
+    free(cpu->draws);
+    free(cpu->sampler_scratch);
+    free(cpu);
+}
+
+static struct weight *load_weight(struct backend *backend, enum weight_kind kind, const struct tensor *parts,
+                                  int part_count, struct error *error) {
+    struct cpu *cpu = cpu_of(backend);
+    return weight_pack(&cpu->arena, cpu->step.threads, kind, parts, part_count, error);
+}
+
+static bool reserve(struct backend *backend, const struct step_limits *limits, struct error *error) {
+    (void)error;
+    struct cpu *cpu = cpu_of(backend);
+    cpu->limits = *limits;
+    cpu->step.rows = memory_new(limits->rows, sizeof *cpu->step.rows);
+    cpu->step.by_prefix = memory_new(limits->rows, sizeof *cpu->step.by_prefix);
+    cpu->step.teams = memory_new(limits->rows, sizeof *cpu->step.teams);
+    cpu->draws = memory_new(limits->spans, sizeof *cpu->draws);
+    return true;
+}
+
+static struct activation *new_activation(struct backend *backend, enum extent extent, int width,
+                                         enum precision precision, struct error *error) {
+    struct cpu *cpu = cpu_of(backend);
+    size_t element_bytes = precision == PRECISION_F32 ? sizeof(float) : cpu->path->operand_bytes;
+    /* An odd number of cache lines, so that a tile's rows do not compete for one set of the cache. */
+    size_t row_bytes = (roundup(width, PANEL_WIDTH) * element_bytes) | LINE_BYTES;
+    int rows = extent == EXTENT_ROWS ? cpu->limits.rows : cpu->limits.spans;
+    struct activation *activation = arena_take(&cpu->arena, sizeof *activation, error);
+    if (!activation) {
+        return NULL;
+    }
+    *activation = (struct activation){.extent = extent,
+                                      .precision = precision,
+                                      .width = width,
+                                      .element_bytes = element_bytes,
+                                      .stride = row_bytes / element_bytes,
+                                      .data = arena_take(&cpu->arena, rows * row_bytes, error)};
+    return activation->data ? activation : NULL;
+}
+
+/* The prefix cache fills whatever it is given in the end, so half of what is left, and no more than a CPU
+ * can usefully attend to. */
+static size_t kv_budget_bytes(struct backend *backend) {
+    size_t memory = machine_memory_bytes("");
+    size_t left = memory - MIN(memory, cpu_of(backend)->arena.taken_bytes);
+    return MIN(left / 2, (size_t)MOST_KV_MIB << 20);
+}
+
+static struct kv_pool *new_kv_pool(struct backend *backend, const struct kv_shape *shape, int block_count,
+                                   struct error *error) {
+    struct cpu *cpu = cpu_of(backend);
+    size_t block_bytes = kv_block_bytes(shape);
+    if (block_bytes >= LARGE_BLOCK_BYTES) {
+        /* An odd number of memory pages, so that a head's keys spread over the cache's sets. */
+        block_bytes |= PAGE_BYTES;
+    }
+    struct kv_pool *pool = arena_take(&cpu->arena, sizeof *pool, error);
+    if (!pool) {
+        return NULL;
+    }
+    *pool = (struct kv_pool){.shape = *shape,
+                             .block_shift = __builtin_ctz(shape->block_size),
+                             .block_stride = block_bytes / sizeof(bf16_pair),
+                             .blocks = arena_take(&cpu->arena, block_count * block_bytes, error)};
+    return pool->blocks ? pool : NULL;
+}
+
+static void submit_forward(struct backend *backend, const struct batch *batch, forward_pass *pass,
+                           void *model) {
+    struct cpu *cpu = cpu_of(backend);
+    step_prepare(&cpu->step, batch, cpu->draws);
+    uint64_t mode = float_mode_enter();
+    pass(model, &cpu->step);
+    float_mode_restore(mode);
+}
+
+struct drawing {
+    struct cpu *cpu;
+    struct activation *logits;
+    const struct sample_row *rows;
+};
+
+static void draw_row(const void *task, int row, int thread) {
+    const struct drawing *drawing = task;
+    struct cpu *cpu = drawing->cpu;
+    struct activation *logits = drawing->logits;
+    cpu->path->sample(&cpu->draws[row], activation_row(logits, row),
+                      cpu->sampler_scratch + thread * logits->stride, logits->width, &drawing->rows[row]);
+}
+
+static void submit_sample(struct backend *backend, struct activation *logits, const struct sample_row *rows,
+                          int row_count) {
+    struct cpu *cpu = cpu_of(backend);
+    cpu->sampler_scratch = memory_grow(cpu->sampler_scratch, &cpu->sampler_scratch_capacity,
+                                       threads_count(cpu->step.threads) * logits->stride, sizeof(float));
+    cpu->draw_count = row_count;
+    struct drawing drawing = {cpu, logits, rows};
+    uint64_t mode = float_mode_enter();
+    threads_run(cpu->step.threads, draw_row, &drawing, row_count);
+    float_mode_restore(mode);
+}
+
+static bool wait_for_draws(struct backend *backend, struct sample_result *results, struct error *error) {
+    (void)error;
+    struct cpu *cpu = cpu_of(backend);
+    for (int i = 0; i < cpu->draw_count; i++) {
+        results[i] = cpu->draws[i];
+    }
+    return true;
+}
+
+static struct backend_ops ops_of(const struct path *path) {
+    return (struct backend_ops){
+        .destroy = destroy,
+        .load_weight = load_weight,
+        .reserve = reserve,
+        .new_activation = new_activation,
+        .kv_budget_bytes = kv_budget_bytes,
+        .new_kv_pool = new_kv_pool,
+        .submit_forward = submit_forward,
+        .submit_sample = submit_sample,
+        .wait = wait_for_draws,
+        .embed = cpu_embed,
+        .angles = cpu_angles,
+        .rms_norm = path->rms_norm,
+        .matmul = path->matmul,
+        .rotate_and_store = path->rotate_and_store,
+        .attend = path->attend,
+        .gather = cpu_gather,
+        .write = cpu_write,
+        .read = cpu_read,
+    };
+}
+
+struct backend *cpu_backend_new(const struct cpu_settings *settings, struct error *error) {
+    const struct path *path = path_find(settings->path, error);
+    if (!path) {
+        return NULL;
+    }
+    int thread_count = settings->threads > 0 ? settings->threads : machine_cores("");
+    struct threads *threads = threads_new(thread_count, error);
+    if (!threads) {
+        return NULL;
+    }
+    struct cpu *cpu = memory_new(1, sizeof *cpu);
+    cpu->ops = ops_of(path);
+    cpu->path = path;
+    cpu->step.threads = threads;
+    cpu->backend = (struct backend){.ops = &cpu->ops,
+                                    .device = "cpu",
+                                    .medium = "CPU",
+                                    .operand = DTYPE_BF16,
+                                    .suggested = {.rows = SUGGESTED_ROWS, .spans = SUGGESTED_SPANS}};
+    char processor[64];
+    machine_processor_name(processor, sizeof processor, "");
+    snprintf(cpu->backend.description, sizeof cpu->backend.description, "%s, %s, %d thread%s", processor,
+             path->name, thread_count, thread_count == 1 ? "" : "s");
+    return &cpu->backend;
+}

@@ -1,0 +1,15 @@
+/* The operations, written once over whichever vector layer was included before this. */
+#pragma once
+
+#include "kernels/cpu/ops/attend.h"
+#include "kernels/cpu/ops/exercise.h"
+#include "kernels/cpu/ops/matmul.h"
+#include "kernels/cpu/ops/rms_norm.h"
+#include "kernels/cpu/ops/rotate_and_store.h"
+#include "kernels/cpu/ops/sample.h"
+
+#define PATH_NAMED(text)                                                                                     \
+    {                                                                                                        \
+        .name = (text), .operand_bytes = sizeof(operand), .rms_norm = rms_norm, .matmul = matmul,            \
+        .rotate_and_store = rotate_and_store, .attend = attend, .sample = sample, .exercise = exercise,      \
+    }

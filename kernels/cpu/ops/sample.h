@@ -1,0 +1,225 @@
+/* The reductions of kernels/sampling.h, for one row. Each is a pass over whole vectors of logits, the last
+ * of them padded with -infinity. */
+#pragma once
+
+#include "kernels/cpu/layout.h"
+#include "kernels/cpu/vector/functions.h"
+#include "kernels/sampling.h"
+
+/* Covers the rounding in the test that spares a token its noise. */
+#define NOISE_MARGIN 0.001F
+
+struct logits {
+    float *values;
+    int count;
+    float top;
+};
+
+/* The tokens that are still in a draw: those whose logit is above `floor`, and whose score min_p keeps. */
+struct field {
+    struct logits logits;
+    float inverse_temperature;
+    float lowest_score;
+    float floor;
+};
+
+/* False if a logit is unsound, or all are masked. */
+static bool find_top(struct logits *logits) {
+    vec top = vec_all(-INFINITY);
+    unsigned sound = ALL_LANES;
+    for (int i = 0; i < logits->count; i += LANES) {
+        vec values = vec_load(logits->values + i);
+        sound &= vec_less(values, vec_all(INFINITY));
+        top = vec_max(top, values);
+    }
+    logits->top = vec_largest(top);
+    return sound == ALL_LANES && logits->top > -INFINITY;
+}
+
+static int first_at_top(const struct logits *logits) {
+    for (int i = 0;; i += LANES) {
+        unsigned at_top = vec_less(vec_load(logits->values + i), vec_all(logits->top)) ^ ALL_LANES;
+        if (at_top) {
+            return i + __builtin_ctz(at_top);
+        }
+    }
+}
+
+static void mask_and_adjust(float *out, const struct logits *raw, const struct sample_row *row) {
+    for (int i = 0; i < raw->count; i += LANES) {
+        unsigned allowed = row->allowed ? row->allowed[i / 32] >> (i % 32) : ALL_LANES;
+        vec_store(out + i, vec_select(allowed, vec_load(raw->values + i), vec_all(-INFINITY)));
+    }
+    for (int i = 0; i < row->adjustment_count; i++) {
+        const struct token_adjustment *adjustment = &row->adjustments[i];
+        out[adjustment->token] = sampling_adjust(out[adjustment->token], &row->sampling, adjustment);
+    }
+}
+
+static int count_above(const struct logits *logits, float floor) {
+    int count = 0;
+    for (int i = 0; i < logits->count; i++) {
+        count += logits->values[i] > floor;
+    }
+    return count;
+}
+
+/* The logits above this are the k largest and their equals. */
+static float top_k_floor(const struct logits *logits, int k) {
+    int64_t low = sampling_rank(-INFINITY);
+    int64_t high = sampling_rank(logits->top);
+    while (high - low > 1) {
+        int32_t middle = (int32_t)(low + (high - low) / 2);
+        int above = count_above(logits, sampling_logit_of_rank(middle));
+        if (above == k) {
+            return sampling_logit_of_rank(middle);
+        }
+        if (above > k) {
+            low = middle;
+        } else {
+            high = middle;
+        }
+    }
+    return sampling_logit_of_rank((int32_t)low);
+}
+
+/* Gives the scores of 16 tokens from `first`, and returns which of them are in the field. */
+ALWAYS_INLINE unsigned field_scores(vec *scores, const struct field *field, int first) {
+    vec values = vec_load(field->logits.values + first);
+    *scores = vec_mul(vec_sub(values, vec_all(field->logits.top)), vec_all(field->inverse_temperature));
+    return vec_less(vec_all(field->floor), values) & ~vec_less(*scores, vec_all(field->lowest_score));
+}
+
+static int64_t field_mass(const struct field *field) {
+    int64_t masses[LANES] = {0};
+    for (int first = 0; first < field->logits.count; first += LANES) {
+        vec scores;
+        unsigned members = field_scores(&scores, field, first);
+        if (members) {
+            float weights[LANES];
+            vec_store(weights, vec_select(members, vec_exp(scores), vec_all(0)));
+            VECTORISED
+            for (int i = 0; i < LANES; i++) {
+                masses[i] += sampling_mass(weights[i]);
+            }
+        }
+    }
+    int64_t total = 0;
+    for (int i = 0; i < LANES; i++) {
+        total += masses[i];
+    }
+    return total;
+}
+
+static int field_winner(const struct field *field, uint64_t key) {
+    int winner = first_at_top(&field->logits);
+    float best = sampling_noise(sampling_uniform(key, winner));
+    for (int first = 0; first < field->logits.count; first += LANES) {
+        vec scores;
+        unsigned hopeful = field_scores(&scores, field, first);
+        vec leads = vec_sub(scores, vec_all(best - NOISE_MARGIN));
+        hopeful &= vec_less(vec_all(-SAMPLING_NOISE_BOUND), leads);
+        if (!hopeful) {
+            continue;
+        }
+        float uniforms[LANES];
+        VECTORISED
+        for (int i = 0; i < LANES; i++) {
+            uniforms[i] = sampling_uniform(key, first + i);
+        }
+        for (hopeful &= vec_less(vec_load(uniforms), vec_exp(leads)); hopeful; hopeful &= hopeful - 1) {
+            int token = first + __builtin_ctz(hopeful);
+            float score =
+                sampling_score(field->logits.values[token], field->logits.top, field->inverse_temperature);
+            float sum = score + sampling_noise(uniforms[token - first]);
+            if (sum > best || (sum == best && token < winner)) {
+                best = sum;
+                winner = token;
+            }
+        }
+    }
+    return winner;
+}
+
+static int draw(const struct logits *logits, const struct sample_row *row) {
+    const struct sampling *sampling = &row->sampling;
+    if (sampling_is_greedy(sampling)) {
+        return first_at_top(logits);
+    }
+    bool has_top_k = sampling->top_k > 0 && sampling->top_k < logits->count;
+    struct field field = {.logits = *logits,
+                          .inverse_temperature = sampling_inverse_temperature(sampling),
+                          .lowest_score = sampling_lowest_score(sampling),
+                          .floor = has_top_k ? top_k_floor(logits, sampling->top_k) : -INFINITY};
+    uint64_t key = sampling_key(sampling->seed, row->choice, row->position);
+    if (sampling->top_p >= 1) {
+        return field_winner(&field, key);
+    }
+    /* A winner that top_p refuses takes half of the field's mass out with it, on average. */
+    int64_t mass_limit = sampling_mass_limit(sampling, field_mass(&field));
+    int winner;
+    do {
+        winner = field_winner(&field, key);
+        field.floor = logits->values[winner];
+    } while (field_mass(&field) >= mass_limit);
+    return winner;
+}
+
+/* Leaves raw logits where the log-probabilities go. */
+static void find_likeliest(struct token_logprob *likeliest, int wanted, const struct logits *raw) {
+    for (int i = 0; i < wanted; i++) {
+        likeliest[i] = (struct token_logprob){-1, -INFINITY};
+    }
+    for (int first = 0; wanted > 0 && first < raw->count; first += LANES) {
+        unsigned better = vec_less(vec_all(likeliest[wanted - 1].logprob), vec_load(raw->values + first));
+        for (; better; better &= better - 1) {
+            int token = first + __builtin_ctz(better);
+            struct token_logprob entry = {token, raw->values[token]};
+            int place = wanted;
+            while (place > 0 && likeliest[place - 1].logprob < entry.logprob) {
+                place--;
+            }
+            if (place < wanted) {
+                memmove(&likeliest[place + 1], &likeliest[place], (wanted - 1 - place) * sizeof entry);
+                likeliest[place] = entry;
+            }
+        }
+    }
+}
+
+static void report_logprobs(struct sample_result *result, const struct logits *raw, int alternatives) {
+    vec totals = vec_all(0);
+    for (int i = 0; i < raw->count; i += LANES) {
+        totals = vec_add(totals, vec_exp(vec_sub(vec_load(raw->values + i), vec_all(raw->top))));
+    }
+    float total = vec_sum(totals);
+    result->drawn.logprob = sampling_logprob(raw->values[result->drawn.token], raw->top, total);
+    find_likeliest(result->top, alternatives, raw);
+    for (int i = 0; i < alternatives; i++) {
+        result->top[i].logprob = sampling_logprob(result->top[i].logprob, raw->top, total);
+    }
+}
+
+static void sample(struct sample_result *result, float *values, float *scratch, int count,
+                   const struct sample_row *row) {
+    *result = (struct sample_result){.drawn.token = -1};
+    for (int i = count; i % LANES != 0; i++) {
+        values[i] = -INFINITY;
+    }
+    struct logits raw = {values, count};
+    if (!find_top(&raw)) {
+        return;
+    }
+    struct logits adjusted = raw;
+    if (row->allowed || row->adjustment_count > 0) {
+        adjusted.values = scratch;
+        mask_and_adjust(scratch, &raw, row);
+        if (!find_top(&adjusted)) {
+            return;
+        }
+    }
+    result->drawn.token = draw(&adjusted, row);
+    if (row->sampling.top_logprobs != NO_LOGPROBS) {
+        report_logprobs(result, &raw, row->sampling.top_logprobs);
+    }
+}

@@ -1,0 +1,98 @@
+/* The one product kernel: a few rows of operands times one or two vectors of pairs, summed in registers.
+ * Its callers pass `rows` as a constant, through WITH_CONSTANT_ROWS, so that its loops unroll. */
+#pragma once
+
+#include "kernels/cpu/step.h"
+#include "kernels/cpu/vector/functions.h"
+
+enum {
+    MAX_TILE_VECTORS = 2
+};
+
+struct tile {
+    vec sums[TILE_ROWS][MAX_TILE_VECTORS];
+};
+
+/* The right-hand side of a product, and what to prefetch at each of its steps. */
+struct columns {
+    const bf16_pair *pairs[MAX_TILE_VECTORS];
+    size_t stride; /* in pairs, from one step to the next */
+    const bf16_pair *ahead[MAX_TILE_VECTORS];
+    size_t ahead_stride;
+};
+
+#define ROWS_CASE(count, function, ...)                                                                      \
+    case count:                                                                                              \
+        if ((count) <= TILE_ROWS) {                                                                          \
+            function(__VA_ARGS__, count);                                                                    \
+        }                                                                                                    \
+        break
+
+/* Calls function(..., rows), for 1 to TILE_ROWS rows. */
+#define WITH_CONSTANT_ROWS(rows, function, ...)                                                              \
+    switch (rows) {                                                                                          \
+        ROWS_CASE(1, function, __VA_ARGS__);                                                                 \
+        ROWS_CASE(2, function, __VA_ARGS__);                                                                 \
+        ROWS_CASE(3, function, __VA_ARGS__);                                                                 \
+        ROWS_CASE(4, function, __VA_ARGS__);                                                                 \
+        ROWS_CASE(5, function, __VA_ARGS__);                                                                 \
+        ROWS_CASE(6, function, __VA_ARGS__);                                                                 \
+        ROWS_CASE(7, function, __VA_ARGS__);                                                                 \
+        ROWS_CASE(8, function, __VA_ARGS__);                                                                 \
+    }
+
+ALWAYS_INLINE int tile_vectors(int rows) {
+    return rows <= WIDE_TILE_ROWS ? MAX_TILE_VECTORS : 1;
+}
+
+/* Where part `index` starts, when `count` things are cut into `parts` as nearly equal as can be. */
+ALWAYS_INLINE int part_start(int count, int parts, int index) {
+    return count * index / parts;
+}
+
+ALWAYS_INLINE void tile_clear(struct tile *tile, int rows) {
+    UNROLLED
+    for (int row = 0; row < rows; row++) {
+        UNROLLED
+        for (int vector = 0; vector < tile_vectors(rows); vector++) {
+            tile->sums[row][vector] = vec_all(0);
+        }
+    }
+}
+
+/* Adds `steps` pairs of each row of `left`, whose rows are `stride` operands apart. */
+ALWAYS_INLINE void tile_accumulate(struct tile *tile, const operand *left, size_t stride,
+                                   const struct columns *right, size_t steps, int rows) {
+    for (size_t step = 0; step < steps; step++) {
+        UNROLLED
+        for (int vector = 0; vector < tile_vectors(rows); vector++) {
+            __builtin_prefetch(right->ahead[vector] + step * right->ahead_stride, 0, 2);
+        }
+        UNROLLED
+        for (int phase = 0; phase < DOT_PHASES; phase++) {
+            factor columns[MAX_TILE_VECTORS];
+            UNROLLED
+            for (int vector = 0; vector < tile_vectors(rows); vector++) {
+                columns[vector] = factor_of_pairs(right->pairs[vector] + step * right->stride, phase);
+            }
+            UNROLLED
+            for (int row = 0; row < rows; row++) {
+                factor repeated = factor_of_operands(left + row * stride + 2 * step, phase);
+                UNROLLED
+                for (int vector = 0; vector < tile_vectors(rows); vector++) {
+                    tile->sums[row][vector] = vec_dot(tile->sums[row][vector], repeated, columns[vector]);
+                }
+            }
+        }
+    }
+}
+
+ALWAYS_INLINE void tile_store(float *out, size_t stride, const struct tile *tile, int rows) {
+    UNROLLED
+    for (int row = 0; row < rows; row++) {
+        UNROLLED
+        for (int vector = 0; vector < tile_vectors(rows); vector++) {
+            vec_store(out + row * stride + vector * LANES, tile->sums[row][vector]);
+        }
+    }
+}

@@ -1,0 +1,47 @@
+/* A path: the operations that do arithmetic, compiled for one instruction set. */
+#pragma once
+
+#include "kernels/backend.h"
+
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+/* For loops over registers. */
+#define UNROLLED _Pragma("GCC unroll 16")
+/* For loops over lanes, which the compiler vectorises only if it has not unrolled them first. */
+#define VECTORISED _Pragma("GCC unroll 1")
+
+enum {
+    LANES = 16,
+    LINE_BYTES = 64
+};
+
+/* Two neighbours along the dimension that a product sums over. The even one is in the low half. */
+typedef uint32_t __attribute__((may_alias)) bf16_pair;
+
+struct path {
+    const char *name;
+    size_t operand_bytes; /* 2 if activations hold operands as bf16; 4 if as the equal f32 */
+
+    /* As in struct backend_ops. */
+    void (*rms_norm)(struct step *step, struct activation *out, const struct activation *in,
+                     const struct weight *scale, float epsilon);
+    void (*matmul)(struct step *step, struct activation *out, const struct activation *in,
+                   const struct weight *weight, const struct weight *bias, enum epilogue epilogue);
+    void (*rotate_and_store)(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
+                             const struct activation *qkv, const struct activation *angles);
+    void (*attend)(struct step *step, struct activation *out, const struct activation *queries,
+                   const struct kv_pool *pool, int layer, float scale);
+
+    /* `logits` and `scratch` have room for `count` floats, rounded up to whole vectors. */
+    void (*sample)(struct sample_result *result, float *logits, float *scratch, int count,
+                   const struct sample_row *row);
+
+    /* Does nothing but dot products in registers, and returns how many operations they came to. */
+    int64_t (*exercise)(int rounds);
+};
+
+extern const struct path PATH_AVX512;
+extern const struct path PATH_AVX2;
+extern const struct path PATH_PORTABLE;
+
+/* The path of that name, or for NULL the fastest, if this processor runs it. */
+const struct path *path_find(const char *name, struct error *error);

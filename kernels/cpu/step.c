@@ -1,0 +1,103 @@
+#include "kernels/cpu/step.h"
+
+#include <string.h>
+
+enum {
+    ROWS_PER_ITEM = 8,
+    ITEMS_PER_THREAD = 2 /* the fewest that leave attention something to balance */
+};
+
+bool step_rows_share(const struct kv_pool *pool, const struct row *left, const struct row *right,
+                     int first_position) {
+    int shorter = MIN(left->position, right->position) + 1;
+    if (left->blocks == right->blocks && left->position <= right->position) {
+        return shorter > first_position;
+    }
+    int first = first_position >> pool->block_shift;
+    size_t bytes = (SPLIT_POSITIONS >> pool->block_shift) * sizeof *left->blocks;
+    return shorter >= first_position + SPLIT_POSITIONS &&
+           memcmp(left->blocks + first, right->blocks + first, bytes) == 0;
+}
+
+/* Orders rows by the last block of each whole split, as a dictionary orders words by their letters. */
+static int compare_prefixes(const void *left_row, const void *right_row, void *pool) {
+    const struct row *left = left_row;
+    const struct row *right = right_row;
+    int block_shift = ((const struct kv_pool *)pool)->block_shift;
+    for (int last = SPLIT_POSITIONS - 1; last <= MIN(left->position, right->position);
+         last += SPLIT_POSITIONS) {
+        int difference = left->blocks[last >> block_shift] - right->blocks[last >> block_shift];
+        if (difference != 0) {
+            return difference;
+        }
+    }
+    return left->position - right->position;
+}
+
+void step_form_teams(struct step *step, const struct kv_pool *pool) {
+    if (step->teamed_for == pool) {
+        return;
+    }
+    step->teamed_for = pool;
+    const struct batch *batch = step->batch;
+    int decode_rows = 0;
+    while (decode_rows < batch->span_count && batch->spans[decode_rows].row_count == 1) {
+        decode_rows++;
+    }
+    memcpy(step->by_prefix, step->rows, batch->row_count * sizeof *step->rows);
+    qsort_r(step->by_prefix, decode_rows, sizeof *step->by_prefix, compare_prefixes, (void *)pool);
+
+    const struct kv_shape *shape = &pool->shape;
+    int fitting = TEAM_QUERIES / (shape->query_heads / shape->kv_heads);
+    int balanced = batch->row_count * shape->kv_heads / (ITEMS_PER_THREAD * threads_count(step->threads));
+    int most_rows = MIN(fitting, balanced);
+    step->team_count = 0;
+    struct team *team = NULL;
+    for (int i = 0; i < batch->row_count; i++) {
+        const struct row *row = &step->by_prefix[i];
+        if (!team || team->count >= most_rows || !step_rows_share(pool, row - 1, row, 0)) {
+            team = &step->teams[step->team_count++];
+            *team = (struct team){.first = i};
+        }
+        team->count++;
+    }
+}
+
+void step_prepare(struct step *step, const struct batch *batch, const struct sample_result *draws) {
+    step->batch = batch;
+    step->teamed_for = NULL;
+    for (const struct span *span = batch->spans; span < batch->spans + batch->span_count; span++) {
+        for (int i = 0; i < span->row_count; i++) {
+            int index = span->first_row + i;
+            int token = batch->tokens[index];
+            if (token < 0) {
+                /* A failed draw is -1. The host drops that row's result once it has seen so. */
+                token = MAX(draws[batch_drawn_token(token)].drawn.token, 0);
+            }
+            step->rows[index] = (struct row){.index = index,
+                                             .token = token,
+                                             .position = span->first_position + i,
+                                             .blocks = batch->blocks + span->first_block};
+        }
+    }
+}
+
+struct row_loop {
+    row_function *function;
+    const void *task;
+    int row_count;
+};
+
+static void run_rows(const void *task, int item, int thread) {
+    (void)thread;
+    const struct row_loop *loop = task;
+    int end = MIN((item + 1) * ROWS_PER_ITEM, loop->row_count);
+    for (int row = item * ROWS_PER_ITEM; row < end; row++) {
+        loop->function(loop->task, row);
+    }
+}
+
+void step_each_row(struct step *step, row_function *function, const void *task, int row_count) {
+    struct row_loop loop = {function, task, row_count};
+    threads_run(step->threads, run_rows, &loop, divide_up(row_count, ROWS_PER_ITEM));
+}

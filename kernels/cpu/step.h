@@ -1,0 +1,53 @@
+/* A batch, as the CPU's operations want it. */
+#pragma once
+
+#include "kernels/cpu/layout.h"
+#include "kernels/cpu/threads.h"
+
+struct row {
+    int index; /* in the batch */
+    int token;
+    int position;
+    const int32_t *blocks; /* its sequence's table */
+};
+
+/* Rows that attend together, because they read the same keys: a run of struct step's `by_prefix`. */
+struct team {
+    int first;
+    int count;
+};
+
+struct step {
+    struct threads *threads;
+    const struct batch *batch;
+    struct row *rows;      /* [row_count] */
+    struct row *by_prefix; /* [row_count] the same, with rows that share blocks next to each other */
+    struct team *teams;
+    int team_count;
+    const struct kv_pool *teamed_for; /* NULL until the step first attends */
+};
+
+enum {
+    SPLIT_POSITIONS = 256, /* attention folds splits of this many absolute positions, from left to right */
+    TEAM_QUERIES = 48      /* the most queries that attention takes through a split at once */
+};
+
+/* Makes `batch` the step's. `draws` are the latest sample's. */
+void step_prepare(struct step *step, const struct batch *batch, const struct sample_result *draws);
+
+/* Fills `by_prefix` and `teams`, unless an earlier layer has. */
+void step_form_teams(struct step *step, const struct kv_pool *pool);
+
+/* Whether two rows read the split that starts at `first_position` from the same blocks, and `right`
+ * reads no less of it. */
+bool step_rows_share(const struct kv_pool *pool, const struct row *left, const struct row *right,
+                     int first_position);
+
+static inline int step_row_count(const struct step *step, const struct activation *activation) {
+    return activation->extent == EXTENT_ROWS ? step->batch->row_count : step->batch->output_count;
+}
+
+typedef void row_function(const void *task, int row);
+
+/* Shares rows among the threads, a few at a time: for operations that do little to each. */
+void step_each_row(struct step *step, row_function *function, const void *task, int row_count);

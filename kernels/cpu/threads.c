@@ -1,0 +1,203 @@
+#include "kernels/cpu/threads.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "kernels/cpu/float_mode.h"
+
+enum {
+    APART_BYTES = 128,      /* processors fetch cache lines two at a time */
+    SPINS_PER_YIELD = 512,  /* about 10 microseconds */
+    WORKER_AWAKE_US = 1000, /* longer than the gap between steps */
+    CALLER_AWAKE_US = 300,  /* longer than an item takes on a thread that has its core */
+    CALLER_NAP_US = 30,
+    NO_ITEM = -1
+};
+
+struct member {
+    /* The unclaimed items of its stretch: the first in the low half, and the end in the high half. */
+    _Atomic uint64_t stretch;
+    /* The loop. Only a thread that has claimed an item may read these: the loop cannot end without it. */
+    item_function *function;
+    const void *task;
+    char gap[APART_BYTES];
+    struct threads *threads;
+    pthread_t thread;
+};
+
+struct threads {
+    struct member *members;
+    int count;
+    atomic_bool closing;
+    atomic_int sleepers;
+    sem_t alarm;
+    char gap[APART_BYTES];
+    atomic_int items_done; /* by workers, in this loop */
+    char end_gap[APART_BYTES];
+};
+
+struct patience {
+    int spins;
+    int64_t since_us;
+};
+
+static uint64_t stretch_of(int first, int end) {
+    return (uint64_t)end << 32 | (uint32_t)first;
+}
+
+static bool is_empty(uint64_t stretch) {
+    return (uint32_t)stretch == stretch >> 32;
+}
+
+static int claim(struct member *member, bool from_end) {
+    uint64_t stretch = atomic_load_explicit(&member->stretch, memory_order_relaxed);
+    while (!is_empty(stretch)) {
+        int first = (int)(uint32_t)stretch;
+        int end = (int)(stretch >> 32);
+        uint64_t rest = from_end ? stretch_of(first, end - 1) : stretch_of(first + 1, end);
+        if (atomic_compare_exchange_weak(&member->stretch, &stretch, rest)) {
+            return from_end ? end - 1 : first;
+        }
+    }
+    return NO_ITEM;
+}
+
+/* Returns how many items it did. */
+static int work(struct threads *threads, int thread) {
+    int done = 0;
+    for (int i = 0; i < threads->count; i++) {
+        struct member *owner = &threads->members[(thread + i) % threads->count];
+        for (int item; (item = claim(owner, i > 0)) != NO_ITEM; done++) {
+            owner->function(owner->task, item, thread);
+        }
+    }
+    return done;
+}
+
+/* Waits a moment, now and then offering the core to others. False once it has done so for `limit_us`. */
+static bool spin(struct patience *patience, int limit_us) {
+    if (++patience->spins < SPINS_PER_YIELD) {
+#ifdef __x86_64__
+        _mm_pause();
+#endif
+        return true;
+    }
+    patience->spins = 0;
+    sched_yield();
+    int64_t now_us = clock_monotonic_us();
+    if (patience->since_us == 0) {
+        patience->since_us = now_us;
+    }
+    return now_us - patience->since_us < limit_us;
+}
+
+/* A worker that falls asleep just as a loop starts misses it, and the others do its share. */
+static void wait_for_items(struct member *member) {
+    struct threads *threads = member->threads;
+    struct patience patience = {0};
+    while (is_empty(atomic_load_explicit(&member->stretch, memory_order_relaxed)) && !threads->closing) {
+        if (!spin(&patience, WORKER_AWAKE_US)) {
+            threads->sleepers++;
+            sem_wait(&threads->alarm);
+            patience = (struct patience){0};
+        }
+    }
+}
+
+static void *run_worker(void *argument) {
+    struct member *member = argument;
+    struct threads *threads = member->threads;
+    float_mode_enter();
+    for (wait_for_items(member); !threads->closing; wait_for_items(member)) {
+        threads->items_done += work(threads, (int)(member - threads->members));
+    }
+    return NULL;
+}
+
+static void wake(struct threads *threads, int count) {
+    for (int i = 0; i < count; i++) {
+        sem_post(&threads->alarm);
+    }
+}
+
+void threads_run(struct threads *threads, item_function *function, const void *task, int item_count) {
+    int sharers = MIN(threads->count, item_count);
+    if (sharers <= 1) {
+        for (int item = 0; item < item_count; item++) {
+            function(task, item, 0);
+        }
+        return;
+    }
+    atomic_store_explicit(&threads->items_done, 0, memory_order_relaxed);
+    for (int i = 0; i < sharers; i++) {
+        struct member *member = &threads->members[i];
+        int first = (int)(((int64_t)item_count * i + sharers - 1) / sharers);
+        int end = (int)(((int64_t)item_count * (i + 1) + sharers - 1) / sharers);
+        member->function = function;
+        member->task = task;
+        atomic_store_explicit(&member->stretch, stretch_of(first, end), memory_order_release);
+    }
+    if (threads->sleepers > 0) {
+        wake(threads, atomic_exchange(&threads->sleepers, 0));
+    }
+    int left_to_workers = item_count - work(threads, 0);
+    struct patience patience = {0};
+    while (threads->items_done != left_to_workers) {
+        if (!spin(&patience, CALLER_AWAKE_US)) {
+            /* An idle core draws the worker that is waiting for one. */
+            usleep(CALLER_NAP_US);
+        }
+    }
+}
+
+static int start_worker(struct threads *threads, struct member *member) {
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    member->threads = threads;
+    int failure = pthread_create(&member->thread, NULL, run_worker, member);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (!failure) {
+        pthread_setname_np(member->thread, "compute");
+    }
+    return failure;
+}
+
+struct threads *threads_new(int count, struct error *error) {
+    struct threads *threads = memory_new(1, sizeof *threads);
+    threads->members = memory_new(count, sizeof *threads->members);
+    sem_init(&threads->alarm, 0, 0);
+    for (threads->count = 1; threads->count < count; threads->count++) {
+        int failure = start_worker(threads, &threads->members[threads->count]);
+        if (failure) {
+            error_set(error, ERROR_SETUP, "cannot start %d threads: %s; lower --threads", count,
+                      strerror(failure));
+            threads_free(threads);
+            return NULL;
+        }
+    }
+    return threads;
+}
+
+void threads_free(struct threads *threads) {
+    threads->closing = true;
+    wake(threads, threads->count);
+    for (int i = 1; i < threads->count; i++) {
+        pthread_join(threads->members[i].thread, NULL);
+    }
+    sem_destroy(&threads->alarm);
+    free(threads->members);
+    free(threads);
+}
+
+int threads_count(const struct threads *threads) {
+    return threads->count;
+}

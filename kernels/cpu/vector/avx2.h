@@ -1,0 +1,135 @@
+/* The vector layer for AVX2 with FMA: two registers to a vector. portable.h has the contract. */
+#pragma once
+
+#include <immintrin.h>
+
+#include "kernels/cpu/path.h"
+#include "kernels/scalar_math.h"
+
+enum {
+    TILE_ROWS = 6,
+    WIDE_TILE_ROWS = 2,
+    DOT_PHASES = 2,
+    HALF_LANES = LANES / 2
+};
+
+typedef struct {
+    __m256 low;
+    __m256 high;
+} vec;
+
+/* Widened already, so that a product broadcasts it straight from memory. */
+typedef float operand;
+
+typedef vec factor;
+
+ALWAYS_INLINE vec vec_all(float value) {
+    return (vec){_mm256_set1_ps(value), _mm256_set1_ps(value)};
+}
+
+ALWAYS_INLINE vec vec_load(const float *from) {
+    return (vec){_mm256_loadu_ps(from), _mm256_loadu_ps(from + HALF_LANES)};
+}
+
+ALWAYS_INLINE void vec_store(float *to, vec value) {
+    _mm256_storeu_ps(to, value.low);
+    _mm256_storeu_ps(to + HALF_LANES, value.high);
+}
+
+ALWAYS_INLINE vec vec_add(vec left, vec right) {
+    return (vec){_mm256_add_ps(left.low, right.low), _mm256_add_ps(left.high, right.high)};
+}
+
+ALWAYS_INLINE vec vec_sub(vec left, vec right) {
+    return (vec){_mm256_sub_ps(left.low, right.low), _mm256_sub_ps(left.high, right.high)};
+}
+
+ALWAYS_INLINE vec vec_mul(vec left, vec right) {
+    return (vec){_mm256_mul_ps(left.low, right.low), _mm256_mul_ps(left.high, right.high)};
+}
+
+ALWAYS_INLINE vec vec_div(vec left, vec right) {
+    return (vec){_mm256_div_ps(left.low, right.low), _mm256_div_ps(left.high, right.high)};
+}
+
+ALWAYS_INLINE vec vec_max(vec left, vec right) {
+    return (vec){_mm256_max_ps(left.low, right.low), _mm256_max_ps(left.high, right.high)};
+}
+
+ALWAYS_INLINE vec vec_min(vec left, vec right) {
+    return (vec){_mm256_min_ps(left.low, right.low), _mm256_min_ps(left.high, right.high)};
+}
+
+ALWAYS_INLINE vec vec_fma(vec left, vec right, vec addend) {
+    return (vec){_mm256_fmadd_ps(left.low, right.low, addend.low),
+                 _mm256_fmadd_ps(left.high, right.high, addend.high)};
+}
+
+ALWAYS_INLINE unsigned vec_less(vec left, vec right) {
+    unsigned low = _mm256_movemask_ps(_mm256_cmp_ps(left.low, right.low, _CMP_LT_OQ));
+    unsigned high = _mm256_movemask_ps(_mm256_cmp_ps(left.high, right.high, _CMP_LT_OQ));
+    return low | high << HALF_LANES;
+}
+
+ALWAYS_INLINE __m256 half_select(unsigned lanes, __m256 chosen, __m256 other) {
+    __m256i to_sign = _mm256_setr_epi32(31, 30, 29, 28, 27, 26, 25, 24);
+    __m256i signs = _mm256_sllv_epi32(_mm256_set1_epi32((int)lanes), to_sign);
+    return _mm256_blendv_ps(other, chosen, _mm256_castsi256_ps(signs));
+}
+
+ALWAYS_INLINE vec vec_select(unsigned lanes, vec chosen, vec other) {
+    return (vec){half_select(lanes, chosen.low, other.low),
+                 half_select(lanes >> HALF_LANES, chosen.high, other.high)};
+}
+
+ALWAYS_INLINE __m256 half_shift(__m256 value, int bits) {
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(value), bits));
+}
+
+ALWAYS_INLINE vec vec_shift_to_exponent(vec value) {
+    return (vec){half_shift(value.low, MATH_MANTISSA_BITS), half_shift(value.high, MATH_MANTISSA_BITS)};
+}
+
+ALWAYS_INLINE vec vec_swap(vec value, int distance) {
+    if (distance == HALF_LANES) {
+        return (vec){value.high, value.low};
+    }
+    __m256i from = _mm256_xor_si256(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), _mm256_set1_epi32(distance));
+    return (vec){_mm256_permutevar8x32_ps(value.low, from), _mm256_permutevar8x32_ps(value.high, from)};
+}
+
+ALWAYS_INLINE float vec_first(vec value) {
+    return _mm256_cvtss_f32(value.low);
+}
+
+ALWAYS_INLINE __m256 half_upper_bits(__m256 value) {
+    return _mm256_and_ps(value, _mm256_castsi256_ps(_mm256_set1_epi32((int)0xFFFF0000U)));
+}
+
+ALWAYS_INLINE __m256 half_round_to_bf16(__m256 value) {
+    __m256i bits = _mm256_castps_si256(value);
+    __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
+    __m256i rounded = _mm256_add_epi32(_mm256_add_epi32(bits, odd), _mm256_set1_epi32(0x7FFF));
+    __m256 is_nan = _mm256_cmp_ps(value, value, _CMP_UNORD_Q);
+    return half_upper_bits(_mm256_or_ps(_mm256_castsi256_ps(rounded), is_nan));
+}
+
+ALWAYS_INLINE void vec_store_operands(operand *to, vec value) {
+    vec_store(to, (vec){half_round_to_bf16(value.low), half_round_to_bf16(value.high)});
+}
+
+ALWAYS_INLINE factor factor_of_pairs(const bf16_pair *pairs, int phase) {
+    vec both = vec_load((const float *)pairs);
+    if (phase == 0) {
+        return (vec){half_upper_bits(both.low), half_upper_bits(both.high)};
+    }
+    return (vec){half_shift(both.low, 16), half_shift(both.high, 16)};
+}
+
+ALWAYS_INLINE factor factor_of_operands(const operand *two, int phase) {
+    return vec_all(two[1 - phase]);
+}
+
+ALWAYS_INLINE vec vec_dot(vec sum, factor left, factor right) {
+    return vec_fma(left, right, sum);
+}

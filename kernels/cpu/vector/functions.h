@@ -1,0 +1,45 @@
+/* What is built on a vector layer. A path's file includes its layer, and then the operations. */
+#pragma once
+
+enum {
+    ALL_LANES = (1 << LANES) - 1
+};
+
+/* The bits of the first `count` lanes, or of all. */
+ALWAYS_INLINE unsigned first_lanes(int count) {
+    return count >= LANES ? ALL_LANES : (1U << count) - 1;
+}
+
+ALWAYS_INLINE float vec_sum(vec value) {
+    UNROLLED
+    for (int distance = LANES / 2; distance > 0; distance /= 2) {
+        value = vec_add(value, vec_swap(value, distance));
+    }
+    return vec_first(value);
+}
+
+ALWAYS_INLINE float vec_largest(vec value) {
+    UNROLLED
+    for (int distance = LANES / 2; distance > 0; distance /= 2) {
+        value = vec_max(value, vec_swap(value, distance));
+    }
+    return vec_first(value);
+}
+
+/* math_exp2 in each lane, for powers up to MATH_EXP2_HIGHEST. */
+ALWAYS_INLINE vec vec_exp2(vec power) {
+    vec clamped = vec_max(vec_all(MATH_EXP2_LOWEST), power);
+    vec rounded = vec_add(clamped, vec_all(MATH_EXP2_ROUNDER));
+    vec fraction = vec_sub(clamped, vec_sub(rounded, vec_all(MATH_EXP2_ROUNDER)));
+    vec sum = vec_fma(vec_all(MATH_EXP2_C5), fraction, vec_all(MATH_EXP2_C4));
+    sum = vec_fma(sum, fraction, vec_all(MATH_EXP2_C3));
+    sum = vec_fma(sum, fraction, vec_all(MATH_EXP2_C2));
+    sum = vec_fma(sum, fraction, vec_all(MATH_EXP2_C1));
+    sum = vec_fma(sum, fraction, vec_all(1));
+    return vec_mul(sum, vec_shift_to_exponent(rounded));
+}
+
+/* math_exp in each lane. */
+ALWAYS_INLINE vec vec_exp(vec power) {
+    return vec_exp2(vec_min(vec_all(MATH_EXP2_HIGHEST), vec_mul(power, vec_all(MATH_LOG2_E))));
+}

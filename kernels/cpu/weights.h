@@ -1,0 +1,9 @@
+/* Packing weights into the form that layout.h describes. */
+#pragma once
+
+#include "kernels/cpu/arena.h"
+#include "kernels/cpu/layout.h"
+#include "kernels/cpu/threads.h"
+
+struct weight *weight_pack(struct arena *arena, struct threads *threads, enum weight_kind kind,
+                           const struct tensor *parts, int part_count, struct error *error);
