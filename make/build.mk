@@ -28,7 +28,7 @@ $(LIBRARY): $(call objects_of,$(FOLDERS))
 	@$(AR) qcs $@ $^
 
 $(BUILD)/sluice-worker: $(call objects_of,worker/app) $(LIBRARY)
-$(BUILD)/sluice: $(call objects_of,producer-tools) $(LIBRARY)
+$(BUILD)/sluice: $(call objects_of,producer-tools) $(BUILD)/objects/worker/app/settings.o $(LIBRARY)
 $(BUILD)/sluice-worker $(BUILD)/sluice:
 	@echo "  link  $@"
 	@$(LINK) -o $@ $^ $(LIBRARIES)

@@ -7,6 +7,12 @@ enum {
     LINE_COLUMNS = 110
 };
 
+static const char FOOTNOTE[] =
+    "\nDefaults are in brackets, and --no-NAME turns a switch off. --some-option can also be given as the\n"
+    "variable SLUICE_SOME_OPTION, or as the key \"some-option\" of the --config file. A flag beats a "
+    "variable,\n"
+    "which beats the file.\n";
+
 static void append_flag(struct buffer *out, const struct option_spec *spec) {
     buffer_append_text(out, "  ");
     if (spec->short_name) {
@@ -67,7 +73,5 @@ void options_describe(struct buffer *out, const struct program *program) {
         describe_table(out, &program->tables[i]);
     }
     describe_table(out, &OPTIONS_BUILT_IN);
-    buffer_append_text(out, "\nDefaults are in brackets. --some-option can also be given as the variable "
-                            "SLUICE_SOME_OPTION, or as the key\n\"some-option\" of the --config file. "
-                            "A flag beats a variable, which beats the file.\n");
+    buffer_append_text(out, FOOTNOTE);
 }

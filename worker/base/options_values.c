@@ -29,9 +29,6 @@ static bool check_number(const struct option_spec *spec, bool parsed, double num
         return true;
     }
     const char *noun = spec->kind == OPTION_INTEGER ? "a whole number" : "a number";
-    if (spec->maximum == DBL_MAX) {
-        return error_set(error, ERROR_SETUP, "must be %s", noun);
-    }
     return error_set(error, ERROR_SETUP, "must be %s from %.15g to %.15g", noun, spec->minimum,
                      spec->maximum);
 }

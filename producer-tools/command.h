@@ -1,0 +1,24 @@
+/* The subcommands of `sluice`. */
+#pragma once
+
+#include "app/settings.h"
+
+struct invocation {
+    struct options options;
+    struct common_settings common;
+};
+
+struct command {
+    const char *name;
+    const char *usage;
+    const char *summary;
+    size_t max_arguments;
+    struct option_table table; /* its own options, which it reads with options_value */
+    bool takes_job_fields;
+    /* A failure with ERROR_NONE has been reported already. */
+    bool (*run)(const struct invocation *invocation, struct error *error);
+};
+
+extern const struct command COMMAND_SEND;
+extern const struct command COMMAND_TAIL;
+extern const struct command COMMAND_CANCEL;

@@ -1,0 +1,102 @@
+#include "producer-tools/job_flags.h"
+
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+
+static const struct {
+    enum option_kind kind;
+    const char *placeholder;
+} FLAG_FORMS[] = {
+    [KIND_TEXT] = {OPTION_TEXT, "TEXT"},     [KIND_INTEGER] = {OPTION_INTEGER, "N"},
+    [KIND_NUMBER] = {OPTION_REAL, "NUMBER"}, [KIND_BOOLEAN] = {OPTION_SWITCH, NULL},
+    [KIND_TEXTS] = {OPTION_LIST, "TEXT"},    [KIND_INTEGERS] = {OPTION_LIST, "ID,..."},
+    [KIND_OBJECT] = {OPTION_JSON, "JSON"},
+};
+
+static void name_flag(char name[JOB_FLAG_NAME_SIZE], const struct field *field) {
+    snprintf(name, JOB_FLAG_NAME_SIZE, "%s", field->name);
+    for (char *at = name; (at = strchr(at, '_')); at++) {
+        *at = '-';
+    }
+}
+
+struct option_table job_flags_table(struct job_flags *flags) {
+    size_t count = 0;
+    for (const struct field *field = JOB_FIELDS; field < JOB_FIELDS + FIELD_COUNT; field++) {
+        if (!field->help) {
+            continue;
+        }
+        char *name = flags->names[count];
+        name_flag(name, field);
+        flags->specs[count++] = (struct option_spec){
+            .name = name,
+            .kind = FLAG_FORMS[field->kind].kind,
+            .placeholder = FLAG_FORMS[field->kind].placeholder,
+            .help = field->help,
+            .minimum = field->minimum,
+            .maximum = field->maximum,
+            .short_name = name[1] ? '\0' : name[0],
+            .may_be_empty = field->minimum == 0,
+            .flag_only = true,
+        };
+    }
+    return (struct option_table){"Job fields (flags only)", flags->specs, count};
+}
+
+static bool append_token_ids(json_t *ids, const char *text) {
+    char *end;
+    do {
+        long id = strtol(text, &end, 10);
+        if (end == text || id < 0 || id > INT32_MAX) {
+            return false;
+        }
+        json_array_append_new(ids, json_integer(id));
+        text = end + 1;
+    } while (*end == ',');
+    return !*end;
+}
+
+/* NULL unless each of `texts` is ids with commas between them. */
+static json_t *read_token_ids(const json_t *texts) {
+    json_t *ids = json_array();
+    for (size_t i = 0; i < json_array_size(texts); i++) {
+        if (!append_token_ids(ids, json_string_value(json_array_get(texts, i)))) {
+            json_decref(ids);
+            return NULL;
+        }
+    }
+    return ids;
+}
+
+static bool is_utf8(const json_t *value) {
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        if (!is_utf8(json_array_get(value, i))) {
+            return false;
+        }
+    }
+    return !json_is_string(value) || text_is_valid(json_string_value(value), json_string_length(value));
+}
+
+bool job_flags_apply(json_t *job, const struct options *options, struct error *error) {
+    for (const struct field *field = JOB_FIELDS; field < JOB_FIELDS + FIELD_COUNT; field++) {
+        char name[JOB_FLAG_NAME_SIZE];
+        name_flag(name, field);
+        json_t *given = field->help ? options_value(options, name) : NULL;
+        if (!given) {
+            continue;
+        }
+        if (!is_utf8(given)) {
+            return error_set(error, ERROR_SETUP, "--%s must be UTF-8 text", name);
+        }
+        json_t *value = field->kind == KIND_INTEGERS ? read_token_ids(given) : json_incref(given);
+        if (!value) {
+            return error_set(error, ERROR_SETUP, "--%s must be token ids, as in 2,17", name);
+        }
+        json_object_set_new(job, field->name, value);
+    }
+    return true;
+}

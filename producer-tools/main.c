@@ -1,0 +1,107 @@
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "producer-tools/command.h"
+#include "producer-tools/console.h"
+#include "producer-tools/job_flags.h"
+
+enum {
+    EXIT_USAGE = 2
+};
+
+static const struct command *const COMMANDS[] = {&COMMAND_SEND, &COMMAND_TAIL, &COMMAND_CANCEL};
+
+static void print_overview(FILE *out) {
+    fputs("Usage: sluice COMMAND [options]\n\nCommands:\n", out);
+    for (size_t i = 0; i < COUNT_OF(COMMANDS); i++) {
+        fprintf(out, "  %-8s%s\n", COMMANDS[i]->name, COMMANDS[i]->summary);
+    }
+    fputs("\nsluice COMMAND --help lists a command's options. For example: sluice send \"Name a river.\"\n",
+          out);
+}
+
+static const struct command *nearest_command(const char *name) {
+    const struct command *nearest = COMMANDS[0];
+    for (size_t i = 1; i < COUNT_OF(COMMANDS); i++) {
+        if (text_edit_distance(name, COMMANDS[i]->name) < text_edit_distance(name, nearest->name)) {
+            nearest = COMMANDS[i];
+        }
+    }
+    return nearest;
+}
+
+static int read_options_and_run(const struct command *command, const struct program *program,
+                                struct invocation *invocation, char *const *words, struct error *error) {
+    enum options_result result = options_read(&invocation->options, program, words, error);
+    if (result == OPTIONS_ANSWERED) {
+        return EXIT_SUCCESS;
+    }
+    if (result == OPTIONS_FAILED || !settings_apply_common(&invocation->common, program, error)) {
+        return EXIT_USAGE;
+    }
+    return command->run(invocation, error) ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static int run_command(const struct command *command, char *const *words) {
+    struct invocation invocation = {.common.kafka.brokers = "localhost:9092"};
+    struct job_flags job_flags;
+    struct option_table tables[3] = {command->table};
+    size_t table_count = 1;
+    if (command->takes_job_fields) {
+        tables[table_count++] = job_flags_table(&job_flags);
+    }
+    tables[table_count++] = settings_common_table(&invocation.common);
+    struct option_table worker_tables[SETTINGS_WORKER_TABLE_COUNT];
+    settings_worker_tables(worker_tables, NULL);
+
+    char *name = memory_format("sluice %s", command->name);
+    struct program program = {
+        .name = name,
+        .usage = command->usage,
+        .summary = command->summary,
+        .tables = tables,
+        .table_count = table_count,
+        .other_tables = worker_tables,
+        .other_table_count = COUNT_OF(worker_tables),
+        .max_arguments = command->max_arguments,
+    };
+    struct error error = {0};
+    int status = read_options_and_run(command, &program, &invocation, words, &error);
+    if (status != EXIT_SUCCESS && error.code != ERROR_NONE) {
+        console_note("error: %s", error.message);
+    }
+    options_free(&invocation.options);
+    free(name);
+    return status;
+}
+
+int main(int count, char **words) {
+    signal(SIGPIPE, SIG_IGN);
+    if (count < 2) {
+        print_overview(stderr);
+        return EXIT_USAGE;
+    }
+    const char *name = words[1];
+    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
+        print_overview(stdout);
+        return EXIT_SUCCESS;
+    }
+    if (strcmp(name, "--version") == 0) {
+        puts("sluice " SLUICE_VERSION);
+        return EXIT_SUCCESS;
+    }
+    if (name[0] == '-') {
+        console_note("error: the command comes before its options, as in: sluice send --brokers HOST:PORT");
+        return EXIT_USAGE;
+    }
+    const struct command *command = nearest_command(name);
+    if (strcmp(name, command->name) != 0) {
+        console_note("error: this version has no command \"%s\"; did you mean %s? (sluice --help lists them)",
+                     name, command->name);
+        return EXIT_USAGE;
+    }
+    return run_command(command, words + 2);
+}

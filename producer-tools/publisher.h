@@ -1,0 +1,21 @@
+/* Writes records to the namespace's topics, one at a time. */
+#pragma once
+
+#include <jansson.h>
+
+#include "producer-tools/stream.h"
+#include "transport/kafka/topics.h"
+
+struct publisher;
+
+struct publisher *publisher_new(const struct kafka_settings *settings, struct error *error);
+
+/* Takes NULL. */
+void publisher_free(struct publisher *publisher);
+
+/* Blocks until the topic exists and the broker has the record, whose place goes to `origin`. */
+bool publisher_write(struct publisher *publisher, char origin[ORIGIN_SIZE], enum topic_kind kind,
+                     const char *key, const json_t *value, struct error *error);
+
+/* Asks the workers to cancel the jobs named `id`, or with `origin` just that one. */
+bool publisher_cancel(struct publisher *publisher, const char *id, const char *origin, struct error *error);

@@ -1,0 +1,227 @@
+#include "producer-tools/reader.h"
+
+#include <string.h>
+#include <threads.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "producer-tools/connection.h"
+
+enum {
+    WAIT_MS = 100,
+    PROBE_MS = 1000,
+    RETRY_MS = 10
+};
+
+struct source {
+    rd_kafka_topic_t *topic;
+    int32_t partition;
+    int64_t first_offset;
+};
+
+struct reader {
+    const char *id;
+    char *tokens_topic;
+    rd_kafka_t *client;
+    rd_kafka_queue_t *queue;
+    rd_kafka_message_t *message; /* the latest */
+    struct source *sources;
+    size_t source_count;
+    size_t source_capacity;
+    size_t started_count; /* the first so many sources are being fetched */
+};
+
+struct reader *reader_new(const struct kafka_settings *settings, const char *id, struct error *error) {
+    static const char *const defaults[] = {"enable.partition.eof", "true", NULL};
+    rd_kafka_t *client = kafka_client_new(settings, RD_KAFKA_CONSUMER, defaults, 0, error);
+    if (!client) {
+        return NULL;
+    }
+    struct reader *reader = memory_new(1, sizeof *reader);
+    reader->id = id;
+    reader->tokens_topic = topic_name(settings->namespace, TOPIC_TOKENS);
+    reader->client = client;
+    reader->queue = rd_kafka_queue_new(client);
+    if (!connection_prepare(client, settings, TOPIC_TOKENS, error)) {
+        reader_free(reader);
+        return NULL;
+    }
+    return reader;
+}
+
+static void release_message(struct reader *reader) {
+    if (reader->message) {
+        rd_kafka_message_destroy(reader->message);
+        reader->message = NULL;
+    }
+}
+
+void reader_rewind(struct reader *reader) {
+    release_message(reader);
+    for (size_t i = 0; i < reader->started_count; i++) {
+        rd_kafka_consume_stop(reader->sources[i].topic, reader->sources[i].partition);
+    }
+    reader->started_count = 0;
+}
+
+void reader_free(struct reader *reader) {
+    if (!reader) {
+        return;
+    }
+    reader_rewind(reader);
+    for (size_t i = 0; i < reader->source_count; i++) {
+        rd_kafka_topic_destroy(reader->sources[i].topic);
+    }
+    rd_kafka_queue_destroy(reader->queue);
+    rd_kafka_destroy(reader->client);
+    free(reader->sources);
+    free(reader->tokens_topic);
+    free(reader);
+}
+
+const char *reader_topic(const struct reader *reader, struct destination destination) {
+    return destination.topic ? destination.topic : reader->tokens_topic;
+}
+
+bool reader_is_connected(struct reader *reader) {
+    return topic_partition_count(reader->client, reader->tokens_topic, PROBE_MS) != TOPIC_UNREACHABLE;
+}
+
+bool reader_can_follow(struct reader *reader, struct destination destination) {
+    int count = topic_partition_count(reader->client, reader_topic(reader, destination), PROBE_MS);
+    return count > MAX(destination.partition, 0);
+}
+
+/* Tries again, since a topic that another program has just created has no leader for a moment. */
+static bool find_end(struct reader *reader, int64_t *end, const char *topic, int32_t partition,
+                     struct error *error) {
+    int64_t deadline_ms = clock_monotonic_ms() + REQUEST_MS;
+    int64_t start;
+    rd_kafka_resp_err_t code;
+    while ((
+        code = rd_kafka_query_watermark_offsets(reader->client, topic, partition, &start, end, REQUEST_MS))) {
+        if (clock_monotonic_ms() > deadline_ms || code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED) {
+            return error_set(error, ERROR_SETUP, "cannot read %s: %s", topic, rd_kafka_err2str(code));
+        }
+        thrd_sleep(&(struct timespec){.tv_nsec = RETRY_MS * 1000000}, NULL);
+    }
+    return true;
+}
+
+static bool is_followed(const struct reader *reader, const char *topic, int32_t partition) {
+    for (size_t i = 0; i < reader->source_count; i++) {
+        const struct source *source = &reader->sources[i];
+        if (source->partition == partition && strcmp(rd_kafka_topic_name(source->topic), topic) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool follow_partition(struct reader *reader, const char *topic, int32_t partition,
+                             enum reader_start start, struct error *error) {
+    if (is_followed(reader, topic, partition)) {
+        return true;
+    }
+    int64_t offset = RD_KAFKA_OFFSET_BEGINNING;
+    if (start == READER_FROM_NOW && !find_end(reader, &offset, topic, partition, error)) {
+        return false;
+    }
+    struct source source = {rd_kafka_topic_new(reader->client, topic, NULL), partition, offset};
+    reader->sources =
+        memory_grow(reader->sources, &reader->source_capacity, reader->source_count + 1, sizeof source);
+    reader->sources[reader->source_count++] = source;
+    return true;
+}
+
+bool reader_follow(struct reader *reader, struct destination destination, enum reader_start start,
+                   struct error *error) {
+    const char *topic = reader_topic(reader, destination);
+    int count = topic_partition_count(reader->client, topic, REQUEST_MS);
+    if (count == TOPIC_UNREACHABLE) {
+        return error_set(error, ERROR_SETUP, "Kafka does not answer about the topic %s", topic);
+    }
+    if (count == TOPIC_MISSING) {
+        return error_set(error, ERROR_SETUP, "the topic %s is missing, or not ours to read", topic);
+    }
+    if (destination.partition >= count) {
+        return error_set(error, ERROR_SETUP, "the partitions of %s are 0 to %d", topic, count - 1);
+    }
+    int32_t chosen = destination.partition;
+    if (chosen < 0 && reader->id) {
+        chosen = topic_partition_of(reader->id, strlen(reader->id), count);
+    }
+    for (int32_t partition = 0; partition < count; partition++) {
+        if ((chosen < 0 || partition == chosen) &&
+            !follow_partition(reader, topic, partition, start, error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Left until the first read, since every other request would wait behind a fetch. */
+static bool start_fetching(struct reader *reader, struct error *error) {
+    for (; reader->started_count < reader->source_count; reader->started_count++) {
+        const struct source *source = &reader->sources[reader->started_count];
+        if (rd_kafka_consume_start_queue(source->topic, source->partition, source->first_offset,
+                                         reader->queue)) {
+            return error_set(error, ERROR_SETUP, "cannot read %s: %s", rd_kafka_topic_name(source->topic),
+                             rd_kafka_err2str(rd_kafka_last_error()));
+        }
+    }
+    return true;
+}
+
+static bool read_record(const struct reader *reader, struct stream_record *record) {
+    const rd_kafka_message_t *message = reader->message;
+    /* Comparing keys first spares the parsing of every other job's records. */
+    bool anothers =
+        reader->id && message->key &&
+        (message->key_len != strlen(reader->id) || memcmp(message->key, reader->id, message->key_len) != 0);
+    if (anothers || !stream_record_read(record, message->payload, message->len)) {
+        return false;
+    }
+    if (reader->id && strcmp(record->id, reader->id) != 0) {
+        stream_record_free(record);
+        return false;
+    }
+    return true;
+}
+
+static enum reader_result judge_error(const rd_kafka_message_t *message, struct error *error) {
+    switch (message->err) {
+    case RD_KAFKA_RESP_ERR__PARTITION_EOF:
+        return READER_AT_END;
+    case RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED:
+    case RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART:
+    case RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION:
+    case RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC:
+        error_set(error, ERROR_SETUP, "cannot read %s: %s", rd_kafka_topic_name(message->rkt),
+                  rd_kafka_err2str(message->err));
+        return READER_FAILED;
+    default:
+        log_warning("Kafka: %s", rd_kafka_message_errstr(message));
+        return READER_NOTHING;
+    }
+}
+
+enum reader_result reader_next(struct reader *reader, struct stream_record *record, struct error *error) {
+    if (!start_fetching(reader, error)) {
+        return READER_FAILED;
+    }
+    int64_t deadline_ms = clock_monotonic_ms() + WAIT_MS;
+    for (int64_t left_ms = WAIT_MS; left_ms > 0; left_ms = deadline_ms - clock_monotonic_ms()) {
+        release_message(reader);
+        reader->message = rd_kafka_consume_queue(reader->queue, (int)left_ms);
+        if (reader->message && reader->message->err) {
+            return judge_error(reader->message, error);
+        }
+        if (reader->message && read_record(reader, record)) {
+            return READER_RECORD;
+        }
+    }
+    kafka_client_discard_errors(reader->client);
+    return READER_NOTHING;
+}

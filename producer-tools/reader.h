@@ -1,0 +1,49 @@
+/* Reads stream records from chosen partitions, in no consumer group. Other records are passed over. */
+#pragma once
+
+#include "producer-tools/stream.h"
+#include "transport/kafka/client.h"
+
+/* Where streams go. */
+struct destination {
+    const char *topic; /* NULL: the tokens topic */
+    int32_t partition; /* -1: the one that the reader's id belongs on; without an id, all */
+};
+
+static const struct destination USUAL_DESTINATION = {.partition = -1};
+
+enum reader_start {
+    READER_FROM_START,
+    READER_FROM_NOW,
+};
+
+enum reader_result {
+    READER_RECORD,  /* for the caller to free; its `bytes` last until the next call */
+    READER_NOTHING, /* none within a tenth of a second */
+    READER_AT_END,  /* a partition has no more for now */
+    READER_FAILED,
+};
+
+struct reader;
+
+/* Blocks until the tokens topic exists. With an `id`, only that job's records are read. */
+struct reader *reader_new(const struct kafka_settings *settings, const char *id, struct error *error);
+
+/* Takes NULL. */
+void reader_free(struct reader *reader);
+
+const char *reader_topic(const struct reader *reader, struct destination destination);
+
+/* Each blocks for up to a second. */
+bool reader_is_connected(struct reader *reader);
+bool reader_can_follow(struct reader *reader, struct destination destination);
+
+/* Adds the partitions that are not being read yet. From now, it blocks until their offsets are fixed, so
+ * that no record written after it returns is missed. */
+bool reader_follow(struct reader *reader, struct destination destination, enum reader_start start,
+                   struct error *error);
+
+/* Goes back to where each partition was first read. */
+void reader_rewind(struct reader *reader);
+
+enum reader_result reader_next(struct reader *reader, struct stream_record *record, struct error *error);
