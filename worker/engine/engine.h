@@ -21,6 +21,7 @@ struct engine_stats {
     int active_blocks;  /* held by sequences; cached blocks that none holds are not active */
 
     /* Since the start: */
+    int64_t received_jobs; /* later submissions are in none of these figures yet */
     int64_t prompt_tokens; /* of the jobs that have started */
     int64_t cached_tokens; /* those of them that came from the cache */
     int64_t output_tokens;

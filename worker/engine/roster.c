@@ -64,6 +64,7 @@ void roster_add(struct roster *roster, uint64_t ticket, struct job *job) {
     map_put(&roster->entries, &ticket, sizeof ticket, entry);
     TAILQ_INSERT_TAIL(&roster->unopened, entry, link);
     roster->unopened_choices += entry->unfinished_count;
+    roster->stats.received_jobs++;
     roster->stats.unstarted_jobs++;
 }
 
