@@ -1,7 +1,11 @@
 """One broker and one Redis for the session, and a namespace for each test."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 from redis import Redis
+from tokenizers import Tokenizer
 
 from support.services import Service
 from support.stack import Stack
@@ -49,3 +53,23 @@ def shared_stack(build, model_dir, kafka, redis, tmp_path_factory):
 @pytest.fixture(scope="session")
 def client(shared_stack):
     return shared_stack.client
+
+
+@pytest.fixture
+def altered_checkpoint(model_dir, tmp_path):
+    """Makes a checkpoint with other bytes in one file, or None for no such file."""
+
+    def alter(name, content):
+        folder = tmp_path / "checkpoint"
+        shutil.copytree(model_dir, folder, copy_function=lambda source, link: Path(link).symlink_to(source))
+        (folder / name).unlink()
+        if content is not None:
+            (folder / name).write_bytes(content)
+        return folder
+
+    return alter
+
+
+@pytest.fixture(scope="session")
+def tokenizer(model_dir):
+    return Tokenizer.from_file(str(model_dir / "tokenizer.json"))

@@ -11,7 +11,12 @@ from support.stream import Stream
 from support.waiting import PATIENCE_S, wait_until
 
 CONNECTION = {"socket.nagle.disable": True, "reconnect.backoff.max.ms": 200, "log_level": 0}
-PRODUCER = {"enable.idempotence": True, "linger.ms": 0, "message.max.bytes": 10_000_000}
+PRODUCER = {
+    "enable.idempotence": True,
+    "linger.ms": 0,
+    "message.max.bytes": 10_000_000,
+    "partitioner": "murmur2_random",
+}
 CONSUMER = {
     "group.id": "never-joined",
     "enable.auto.commit": False,
@@ -61,6 +66,13 @@ class Client:
                 raise
         wait_until(lambda: name in self.topics(), f"the topic {name}")
 
+    def group_members(self):
+        """The member ids of the namespace's consumer groups. One that drops out comes back with another."""
+        listed = self.admin.list_consumer_groups().result().valid
+        names = [group.group_id for group in listed if group.group_id.startswith(self.namespace)]
+        groups = [future.result() for future in self.admin.describe_consumer_groups(names).values()]
+        return {member.member_id for group in groups for member in group.members}
+
     # Writing
 
     def produce(self, name, values, **options):
@@ -78,9 +90,12 @@ class Client:
         assert all(isinstance(origin, str) for origin in origins), origins
         return origins
 
-    def publish_all(self, jobs, **options):
-        """A job is a dict that fits the schema, or any bytes."""
-        values = [json.dumps(self._validated("job", job)) if isinstance(job, dict) else job for job in jobs]
+    def publish_all(self, jobs, validate=True, **options):
+        """A job is a dict, which must fit the schema unless `validate` is off, or a record's raw value."""
+        for job in jobs:
+            if validate and isinstance(job, dict):
+                self._validated("job", job)
+        values = [json.dumps(job) if isinstance(job, dict) else job for job in jobs]
         return self.produce("requests", values, **options)
 
     def publish(self, job, **options):

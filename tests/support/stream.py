@@ -39,6 +39,12 @@ class Stream:
         return [token for record in self.records for token in record["token_ids"]]
 
     @property
+    def logprobs(self):
+        return [
+            entry for record in self.records for entry in record.get("logprobs", {"content": []})["content"]
+        ]
+
+    @property
     def finish_reason(self):
         return self.last["finish_reason"]
 
