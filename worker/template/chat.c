@@ -1,0 +1,162 @@
+#include "template/chat.h"
+
+#include <string.h>
+
+#include "base/log.h"
+#include "template/interpreter.h"
+#include "template/source.h"
+
+struct program {
+    json_t *text;
+    struct run run;          /* owns the tree */
+    const struct node *root; /* NULL if there is none, and then `problem` says why */
+    struct error problem;
+};
+
+struct chat_template {
+    struct template_source source;
+    struct program usual;
+    struct program for_tools;
+};
+
+struct rendering {
+    const struct node *root;
+    json_t *special_tokens;
+    const struct conversation *conversation;
+    struct string prompt;
+};
+
+static void parse(struct run *run, void *context) {
+    struct program *program = context;
+    program->root = syntax_parse(run, json_string_value(program->text), json_string_length(program->text));
+}
+
+static bool compile(struct program *program, json_t *text) {
+    program->text = text;
+    return run_try(&program->run, parse, program, &program->problem);
+}
+
+/* A checkpoint whose template is of no use still serves prompts. */
+static void compile_own(struct program *program, json_t *text) {
+    if (!text) {
+        error_set(&program->problem, ERROR_INVALID_REQUEST,
+                  "the model has no chat template: send a prompt, or start the worker with --chat-template");
+    } else if (!compile(program, text)) {
+        error_prefix(&program->problem, "the model's chat template cannot be used");
+        log_warning("%s; prompts work, but messages need --chat-template", program->problem.message);
+    }
+}
+
+struct chat_template *chat_template_load(const char *directory, const char *override, struct error *error) {
+    struct chat_template *chat = memory_new(1, sizeof *chat);
+    bool loaded = template_source_read(&chat->source, directory, override, error);
+    if (loaded && override) {
+        loaded = compile(&chat->usual, chat->source.usual) ||
+                 error_set(error, ERROR_SETUP, "--chat-template: %s", chat->usual.problem.message);
+    } else if (loaded) {
+        compile_own(&chat->usual, chat->source.usual);
+        compile_own(&chat->for_tools, chat->source.for_tools);
+    }
+    if (!loaded) {
+        chat_template_free(chat);
+        return NULL;
+    }
+    return chat;
+}
+
+void chat_template_free(struct chat_template *chat) {
+    if (chat) {
+        run_free(&chat->usual.run);
+        run_free(&chat->for_tools.run);
+        template_source_free(&chat->source);
+        free(chat);
+    }
+}
+
+const char *chat_template_end_token(const struct chat_template *chat) {
+    return json_string_value(json_object_get(chat->source.special_tokens, "eos_token"));
+}
+
+/* Templates build special tokens from roles, as in "<|" + role + "|>". */
+static void trust_role(struct run *run, struct table *message) {
+    struct value *role = table_find(run, message, value_text("role"));
+    if (role && role->kind == VALUE_STRING) {
+        role->string.from_user = NULL;
+        role->from_user = false;
+    }
+}
+
+/* transformers offers a message's reasoning under each name that templates use for it. */
+static void alias_reasoning(struct run *run, struct table *message) {
+    static const char *const names[] = {"reasoning_content", "thinking", "reasoning"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const struct value *reasoning = table_find(run, message, value_text(names[i]));
+        if (reasoning && reasoning->kind != VALUE_NONE) {
+            struct table aliased = {0};
+            table_set(run, &aliased, value_text("thinking"), *reasoning);
+            for (size_t j = 0; j < message->count; j++) {
+                table_set(run, &aliased, message->entries[j].key, message->entries[j].value);
+            }
+            table_set(run, &aliased, value_text("reasoning_content"), *reasoning);
+            *message = aliased;
+            return;
+        }
+    }
+}
+
+static struct value import_messages(struct run *run, json_t *json) {
+    struct value messages = value_from_json(run, json, true);
+    struct list items = value_items(run, messages);
+    for (size_t i = 0; i < items.count; i++) {
+        if (items.items[i].kind != VALUE_DICT) {
+            value_refuse(run, items.items[i], "a message");
+        }
+        trust_role(run, items.items[i].table);
+        alias_reasoning(run, items.items[i].table);
+    }
+    return messages;
+}
+
+static void render(struct run *run, void *context) {
+    struct rendering *rendering = context;
+    const struct conversation *conversation = rendering->conversation;
+    struct scope *scope = scope_new(run, NULL);
+    struct table *given = &scope->variables;
+    *given = *value_from_json(run, rendering->special_tokens, false).table;
+    table_set(run, given, value_text("messages"), import_messages(run, conversation->messages));
+    table_set(run, given, value_text("add_generation_prompt"),
+              value_boolean(conversation->add_generation_prompt));
+    table_set(run, given, value_text("tools"), value_none());
+    table_set(run, given, value_text("documents"), value_none());
+    if (json_is_object(conversation->variables)) {
+        scope = scope_new(run, scope);
+        scope->variables = *value_from_json(run, conversation->variables, true).table;
+    }
+    rendering->prompt = evaluate(run, scope, rendering->root).string;
+}
+
+bool chat_template_render(const struct chat_template *chat, struct rendered_prompt *out,
+                          const struct conversation *conversation, struct error *error) {
+    if (json_object_get(conversation->variables, "messages")) {
+        return error_set(error, ERROR_INVALID_REQUEST, "chat_template_kwargs cannot replace messages");
+    }
+    json_t *tools = json_object_get(conversation->variables, "tools");
+    bool is_for_tools = tools && !json_is_null(tools) && chat->source.for_tools;
+    const struct program *program = is_for_tools ? &chat->for_tools : &chat->usual;
+    if (!program->root) {
+        *error = program->problem;
+        return false;
+    }
+    struct run run = {.unix_ms = conversation->unix_ms};
+    struct rendering rendering = {program->root, chat->source.special_tokens, conversation};
+    bool rendered = run_try(&run, render, &rendering, error) || error_prefix(error, "chat template");
+    struct string prompt = rendering.prompt;
+    buffer_append(&out->text, prompt.bytes, prompt.length);
+    if (prompt.from_user) {
+        buffer_append(&out->from_user, prompt.from_user, prompt.length);
+    } else {
+        memset(buffer_extend(&out->from_user, prompt.length), 0, prompt.length);
+    }
+    run_free(&run);
+    return rendered;
+}

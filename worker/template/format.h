@@ -1,0 +1,14 @@
+/* Text with holes to fill. */
+#pragma once
+
+#include "template/value.h"
+
+/* Python's `pattern % values`, with %s, %r, %d, %i and %%. */
+struct string format_percent(struct run *run, struct string pattern, struct list values);
+
+/* Python's str.format, with {}, {0} and {name}. */
+struct string format_braces(struct run *run, struct string pattern, struct list values,
+                            const struct table *named);
+
+/* strftime for the run's time, in UTC. */
+struct string format_time(struct run *run, struct string pattern);

@@ -1,0 +1,178 @@
+#include "template/operators.h"
+
+#include <math.h>
+
+#include "template/format.h"
+#include "template/print.h"
+
+static bool contains(struct run *run, struct value container, struct value wanted) {
+    if (container.kind == VALUE_STRING) {
+        return string_find(run, container.string, value_as_string(run, wanted), 0) != STRING_NOT_FOUND;
+    }
+    if (container.kind == VALUE_DICT) {
+        return table_find(run, container.table, wanted);
+    }
+    struct list items = value_items(run, container);
+    for (size_t i = 0; i < items.count; i++) {
+        if (value_equals(run, items.items[i], wanted)) {
+            if (container.kind == VALUE_GENERATOR) {
+                *container.unread = (struct list){.items = items.items + i + 1, .count = items.count - i - 1};
+            }
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool holds(struct run *run, enum operation operation, struct value left, struct value right) {
+    switch (operation) {
+    case OPERATION_EQUAL:
+        return value_equals(run, left, right);
+    case OPERATION_NOT_EQUAL:
+        return !value_equals(run, left, right);
+    case OPERATION_LESS:
+        return value_compare(run, left, right) < 0;
+    case OPERATION_LESS_OR_EQUAL:
+        return value_compare(run, left, right) <= 0;
+    case OPERATION_GREATER:
+        return value_compare(run, left, right) > 0;
+    case OPERATION_GREATER_OR_EQUAL:
+        return value_compare(run, left, right) >= 0;
+    default:
+        return contains(run, right, left) == (operation == OPERATION_IN);
+    }
+}
+
+static bool power_overflows(int64_t base, int64_t exponent, int64_t *result) {
+    *result = 1;
+    for (; exponent > 0; exponent /= 2) {
+        if (exponent % 2 == 1 && __builtin_mul_overflow(*result, base, result)) {
+            return true;
+        }
+        if (exponent > 1 && __builtin_mul_overflow(base, base, &base)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Python rounds a quotient down, so a remainder has the sign of the divisor. */
+static bool integers_overflow(enum operation operation, int64_t left, int64_t right, int64_t *result) {
+    switch (operation) {
+    case OPERATION_ADD:
+        return __builtin_add_overflow(left, right, result);
+    case OPERATION_SUBTRACT:
+        return __builtin_sub_overflow(left, right, result);
+    case OPERATION_MULTIPLY:
+        return __builtin_mul_overflow(left, right, result);
+    case OPERATION_POWER:
+        return power_overflows(left, right, result);
+    default:
+        if (left == INT64_MIN && right == -1) {
+            return true;
+        }
+        bool rounded_up = left % right != 0 && (left < 0) != (right < 0);
+        *result =
+            operation == OPERATION_MODULO ? left % right + rounded_up * right : left / right - rounded_up;
+        return false;
+    }
+}
+
+static double calculate_reals(enum operation operation, double left, double right) {
+    switch (operation) {
+    case OPERATION_ADD:
+        return left + right;
+    case OPERATION_SUBTRACT:
+        return left - right;
+    case OPERATION_MULTIPLY:
+        return left * right;
+    case OPERATION_DIVIDE:
+        return left / right;
+    case OPERATION_POWER:
+        return pow(left, right);
+    default:
+        break;
+    }
+    double remainder = fmod(left, right);
+    if (remainder != 0 && (remainder < 0) != (right < 0)) {
+        remainder += right;
+    }
+    return operation == OPERATION_MODULO ? copysign(remainder, right) : round((left - remainder) / right);
+}
+
+static struct value calculate(struct run *run, enum operation operation, struct value left,
+                              struct value right) {
+    double first = value_as_real(run, left);
+    double second = value_as_real(run, right);
+    bool divides = operation >= OPERATION_DIVIDE && operation <= OPERATION_MODULO;
+    bool inverts = operation == OPERATION_POWER && second < 0;
+    if ((divides && second == 0) || (inverts && first == 0)) {
+        run_fail(run, "division by zero");
+    }
+    struct value result = value_integer(0);
+    if (!value_is_whole(left) || !value_is_whole(right) || operation == OPERATION_DIVIDE || inverts) {
+        result = value_float(calculate_reals(operation, first, second));
+    } else if (integers_overflow(operation, left.integer, right.integer, &result.integer)) {
+        run_fail(run, "integers of more than 64 bits are not supported");
+    }
+    result.from_user = left.from_user || right.from_user;
+    return result;
+}
+
+static bool is_sequence(struct value value) {
+    return value.kind == VALUE_STRING || value.kind == VALUE_LIST || value.kind == VALUE_TUPLE;
+}
+
+static struct value concatenate(struct run *run, struct value left, struct value right) {
+    if (right.kind != left.kind) {
+        value_refuse(run, right,
+                     left.kind == VALUE_STRING ? "a string to add" : "a sequence of the same type");
+    }
+    if (left.kind != VALUE_STRING) {
+        for (size_t i = 0; i < right.list.count; i++) {
+            list_append(run, &left.list, right.list.items[i]);
+        }
+        return left;
+    }
+    if (left.is_markup || right.is_markup) {
+        left = print_escaped(run, left);
+        right = print_escaped(run, right);
+    }
+    string_append(run, &left.string, right.string);
+    return left;
+}
+
+static struct value repeat(struct run *run, struct value sequence, int64_t times) {
+    if (sequence.kind == VALUE_STRING) {
+        sequence.string = string_repeat(run, sequence.string, times);
+        return sequence;
+    }
+    struct value result = value_list(sequence.kind, (struct list){0});
+    for (int64_t i = 0; i < times && sequence.list.count > 0; i++) {
+        result = concatenate(run, result, sequence);
+    }
+    return result;
+}
+
+struct value operate(struct run *run, enum operation operation, struct value left, struct value right) {
+    if (operation <= OPERATION_NOT_IN) {
+        return value_boolean(holds(run, operation, left, right));
+    }
+    if (operation == OPERATION_JOIN) {
+        return concatenate(run, value_string(print_plain(run, left)), value_string(print_plain(run, right)));
+    }
+    if (operation == OPERATION_ADD && is_sequence(left)) {
+        return concatenate(run, left, right);
+    }
+    if (operation == OPERATION_MULTIPLY && is_sequence(left)) {
+        return repeat(run, left, value_as_integer(run, right));
+    }
+    if (operation == OPERATION_MULTIPLY && is_sequence(right)) {
+        return repeat(run, right, value_as_integer(run, left));
+    }
+    if (operation == OPERATION_MODULO && left.kind == VALUE_STRING) {
+        struct list values = right.kind == VALUE_TUPLE ? right.list : (struct list){&right, 1};
+        return value_string(format_percent(run, value_as_string(run, left), values));
+    }
+    return calculate(run, operation, left, right);
+}

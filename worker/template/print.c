@@ -1,0 +1,251 @@
+#include "template/print.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <utf8proc.h>
+
+enum {
+    SPELLING_BYTES = 40,
+    MAX_FLOAT_DIGITS = 17,
+};
+
+struct printer {
+    struct run *run;
+    const struct print_style *style;
+    struct string out;
+    int level;
+};
+
+/* Fills `spelling` and returns true if the character needs an escape. */
+typedef bool escaper(char *spelling, int32_t character, int setting);
+
+static void print_value(struct printer *printer, struct value value);
+
+static void put(struct printer *printer, const char *text, bool from_user) {
+    string_append_text(printer->run, &printer->out, text, from_user);
+}
+
+/* The fewest digits that read back as the same number, with an exponent only outside 1e-4 to 1e16. */
+static void spell_finite(char *spelling, double real) {
+    int decimals = 0;
+    for (; decimals < MAX_FLOAT_DIGITS; decimals++) {
+        snprintf(spelling, SPELLING_BYTES, "%.*e", decimals, real);
+        if (strtod(spelling, NULL) == real) {
+            break;
+        }
+    }
+    int exponent = (int)strtol(strchr(spelling, 'e') + 1, NULL, 10);
+    if (exponent >= -4 && exponent < 16) {
+        snprintf(spelling, SPELLING_BYTES, "%.*f", MAX(decimals - exponent, 1), real);
+    }
+}
+
+static void print_number(struct printer *printer, struct value value) {
+    bool is_json = printer->style->is_json;
+    char spelling[SPELLING_BYTES];
+    if (value.kind == VALUE_INTEGER) {
+        run_spend(printer->run, 4);
+        snprintf(spelling, sizeof spelling, "%" PRId64, value.integer);
+    } else if (isnan(value.real)) {
+        snprintf(spelling, sizeof spelling, "%s", is_json ? "NaN" : "nan");
+    } else if (isinf(value.real)) {
+        snprintf(spelling, sizeof spelling, "%s%s", value.real < 0 ? "-" : "", is_json ? "Infinity" : "inf");
+    } else {
+        run_spend(printer->run, 200);
+        spell_finite(spelling, value.real);
+    }
+    put(printer, spelling, value.from_user);
+}
+
+/* Spells a character that is among `characters` as a backslash and the matching one of `letters`. */
+static bool escape_by_letter(char *spelling, int32_t character, const char *characters, const char *letters) {
+    const char *found = character > 0 && character < 0x80 ? strchr(characters, character) : NULL;
+    if (found) {
+        snprintf(spelling, SPELLING_BYTES, "\\%c", letters[found - characters]);
+    }
+    return found;
+}
+
+static bool escape_for_json(char *spelling, int32_t character, int ensure_ascii) {
+    if (character >= ' ' && character != '"' && character != '\\' && (character < 0x7F || !ensure_ascii)) {
+        return false;
+    }
+    if (character > 0xFFFF) {
+        int32_t offset = character - 0x10000;
+        snprintf(spelling, SPELLING_BYTES, "\\u%04x\\u%04x", 0xD800 + (offset >> 10),
+                 0xDC00 + (offset & 0x3FF));
+    } else if (!escape_by_letter(spelling, character, "\"\\\n\r\t\b\f", "\"\\nrtbf")) {
+        snprintf(spelling, SPELLING_BYTES, "\\u%04x", character);
+    }
+    return true;
+}
+
+static bool escape_for_python(char *spelling, int32_t character, int quote) {
+    if (character == quote || character == '\\' || character < ' ') {
+        if (escape_by_letter(spelling, character, "'\"\\\n\r\t", "'\"\\nrt")) {
+            return true;
+        }
+    }
+    utf8proc_category_t category = utf8proc_category(character);
+    if (character == ' ' || (category != UTF8PROC_CATEGORY_CN && category < UTF8PROC_CATEGORY_ZS)) {
+        return false;
+    }
+    if (character <= 0xFF) {
+        snprintf(spelling, SPELLING_BYTES, "\\x%02x", character);
+    } else {
+        snprintf(spelling, SPELLING_BYTES, character <= 0xFFFF ? "\\u%04x" : "\\U%08x", character);
+    }
+    return true;
+}
+
+static bool escape_for_html(char *spelling, int32_t character, int setting) {
+    static const char *const entities[] = {
+        ['"'] = "&#34;", ['&'] = "&amp;", ['\''] = "&#39;", ['<'] = "&lt;", ['>'] = "&gt;",
+    };
+    (void)setting;
+    if ((size_t)character >= COUNT_OF(entities) || !entities[character]) {
+        return false;
+    }
+    snprintf(spelling, SPELLING_BYTES, "%s", entities[character]);
+    return true;
+}
+
+static void put_escaped(struct printer *printer, struct string string, escaper *escape, int setting) {
+    run_spend(printer->run, string.length / 4);
+    size_t written = 0;
+    for (size_t at = 0, next = 0; at < string.length; at = next) {
+        char spelling[SPELLING_BYTES];
+        if (escape(spelling, string_next(string, &next), setting)) {
+            string_append(printer->run, &printer->out, string_slice(string, written, at));
+            put(printer, spelling, string_from_user_at(string, at));
+            written = next;
+        }
+    }
+    string_append(printer->run, &printer->out, string_slice(string, written, string.length));
+}
+
+static void print_string(struct printer *printer, struct value value) {
+    struct string string = value.string;
+    const struct print_style *style = printer->style;
+    const char *quote = "\"";
+    if (!style->is_json && (string_find(printer->run, string, string_of("'"), 0) == STRING_NOT_FOUND ||
+                            string_find(printer->run, string, string_of("\""), 0) != STRING_NOT_FOUND)) {
+        quote = "'";
+    }
+    put(printer, quote, value.from_user);
+    if (style->is_json) {
+        put_escaped(printer, string, escape_for_json, style->ensure_ascii);
+    } else {
+        put_escaped(printer, value_as_string(printer->run, value), escape_for_python, quote[0]);
+    }
+    put(printer, quote, value.from_user);
+}
+
+static void start_line(struct printer *printer) {
+    if (printer->style->indent) {
+        put(printer, "\n", false);
+        for (int i = 0; i < printer->level; i++) {
+            run_spend(printer->run, 1);
+            string_append(printer->run, &printer->out, *printer->style->indent);
+        }
+    }
+}
+
+static void print_member(struct printer *printer, struct value pair) {
+    struct value key = pair.list.items[0];
+    if (printer->style->is_json && key.kind != VALUE_STRING) {
+        if (!value_is_number(key) && key.kind != VALUE_NONE) {
+            value_refuse(printer->run, key, "a key that JSON can hold");
+        }
+        key = value_string(print_styled(printer->run, key, printer->style));
+    }
+    print_value(printer, key);
+    string_append(printer->run, &printer->out, printer->style->key_separator);
+    print_value(printer, pair.list.items[1]);
+}
+
+static void print_collection(struct printer *printer, struct value value) {
+    struct run *run = printer->run;
+    bool is_dict = value.kind == VALUE_DICT;
+    bool is_tuple = value.kind == VALUE_TUPLE && !printer->style->is_json;
+    struct list items = is_dict ? table_pairs(run, value.table) : value.list;
+    if (is_dict && printer->style->sort_keys) {
+        items = list_sort(run, items, value_items(run, value), false);
+    }
+    put(printer, is_dict ? "{" : is_tuple ? "(" : "[", value.from_user);
+    printer->level++;
+    for (size_t i = 0; i < items.count; i++) {
+        if (i > 0) {
+            string_append(run, &printer->out, printer->style->item_separator);
+        }
+        start_line(printer);
+        (is_dict ? print_member : print_value)(printer, items.items[i]);
+    }
+    printer->level--;
+    if (items.count > 0) {
+        start_line(printer);
+    }
+    const char *tuple_end = items.count == 1 ? ",)" : ")";
+    put(printer, is_dict ? "}" : is_tuple ? tuple_end : "]", value.from_user);
+}
+
+static void print_value(struct printer *printer, struct value value) {
+    static const char *const booleans[2][2] = {{"False", "True"}, {"false", "true"}};
+    bool is_json = printer->style->is_json;
+    run_enter(printer->run);
+    switch (value.kind) {
+    case VALUE_NONE:
+        put(printer, is_json ? "null" : "None", value.from_user);
+        break;
+    case VALUE_BOOLEAN:
+        put(printer, booleans[is_json][value.integer], value.from_user);
+        break;
+    case VALUE_INTEGER:
+    case VALUE_FLOAT:
+        print_number(printer, value);
+        break;
+    case VALUE_STRING:
+        print_string(printer, value);
+        break;
+    case VALUE_LIST:
+    case VALUE_TUPLE:
+    case VALUE_DICT:
+        print_collection(printer, value);
+        break;
+    default:
+        if (value.kind != VALUE_UNDEFINED || is_json) {
+            value_refuse(printer->run, value, "plain data to print");
+        }
+        put(printer, "Undefined", false);
+    }
+    run_leave(printer->run);
+}
+
+struct string print_styled(struct run *run, struct value value, const struct print_style *style) {
+    struct printer printer = {.run = run, .style = style};
+    print_value(&printer, value);
+    return printer.out;
+}
+
+struct string print_literal(struct run *run, struct value value) {
+    struct print_style style = {.item_separator = string_of(", "), .key_separator = string_of(": ")};
+    return print_styled(run, value, &style);
+}
+
+struct string print_plain(struct run *run, struct value value) {
+    if (value.kind == VALUE_UNDEFINED) {
+        return string_of("");
+    }
+    return value.kind == VALUE_STRING ? value.string : print_literal(run, value);
+}
+
+struct value print_escaped(struct run *run, struct value value) {
+    if (value.is_markup) {
+        return value;
+    }
+    struct printer printer = {.run = run};
+    put_escaped(&printer, print_plain(run, value), escape_for_html, 0);
+    return (struct value){.kind = VALUE_STRING, .is_markup = true, .string = printer.out};
+}

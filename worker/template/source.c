@@ -1,0 +1,120 @@
+#include "template/source.h"
+
+#include <string.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+
+/* An absent file reads as an empty object. */
+static json_t *read_settings(const char *directory, const char *name, struct error *error) {
+    char *path = memory_format("%s/%s", directory, name);
+    json_t *settings = file_exists(path) ? file_read_json(path, error) : json_object();
+    free(path);
+    return settings;
+}
+
+static void add_special_tokens(json_t *tokens, json_t *settings) {
+    const char *name;
+    json_t *value;
+    json_object_foreach (settings, name, value) {
+        const char *suffix = strrchr(name, '_');
+        json_t *spelling = json_is_object(value) ? json_object_get(value, "content") : value;
+        if (!suffix || strcmp(suffix, "_token") != 0) {
+            continue;
+        }
+        if (json_is_string(spelling)) {
+            json_object_set(tokens, name, spelling);
+        } else {
+            json_object_del(tokens, name);
+        }
+    }
+}
+
+static bool read_special_tokens(json_t *tokens, json_t *config, const char *directory, struct error *error) {
+    json_t *map = read_settings(directory, "special_tokens_map.json", error);
+    if (!map) {
+        return false;
+    }
+    /* In transformers the map has the last word only for checkpoints from before added_tokens_decoder. */
+    bool config_wins = json_object_get(config, "added_tokens_decoder");
+    add_special_tokens(tokens, config_wins ? map : config);
+    add_special_tokens(tokens, config_wins ? config : map);
+    add_special_tokens(tokens, json_object_get(config, "extra_special_tokens"));
+    json_decref(map);
+    return true;
+}
+
+/* The parser checks the encoding, and says what is wrong. */
+static bool read_text(json_t **out, const char *path, struct error *error) {
+    struct buffer text = {0};
+    if (file_read_text(&text, path, error)) {
+        *out = json_stringn_nocheck(buffer_text(&text), text.length);
+    }
+    buffer_free(&text);
+    return *out;
+}
+
+static bool read_text_if_present(json_t **out, const char *directory, const char *name, struct error *error) {
+    char *path = memory_format("%s/%s", directory, name);
+    bool succeeded = !file_exists(path) || read_text(out, path, error);
+    free(path);
+    return succeeded;
+}
+
+/* `templates` is the default template, or a list of named ones. */
+static json_t *find_named(json_t *templates, const char *wanted) {
+    json_t *found = strcmp(wanted, "default") == 0 ? templates : NULL;
+    size_t index;
+    json_t *entry;
+    json_array_foreach (templates, index, entry) {
+        const char *name = json_string_value(json_object_get(entry, "name"));
+        if (name && strcmp(name, wanted) == 0) {
+            found = json_object_get(entry, "template");
+        }
+    }
+    return json_is_string(found) ? json_incref(found) : NULL;
+}
+
+static bool read_own_templates(struct template_source *source, json_t *config, const char *directory,
+                               struct error *error) {
+    if (!read_text_if_present(&source->usual, directory, "chat_template.jinja", error)) {
+        return false;
+    }
+    if (source->usual) {
+        return read_text_if_present(&source->for_tools, directory, "additional_chat_templates/tool_use.jinja",
+                                    error);
+    }
+    json_t *templates = json_object_get(config, "chat_template");
+    source->usual = find_named(templates, "default");
+    source->for_tools = find_named(templates, "tool_use");
+    return true;
+}
+
+static bool read_override(struct template_source *source, const char *override, struct error *error) {
+    if (file_exists(override)) {
+        return read_text(&source->usual, override, error);
+    }
+    if (!strstr(override, "{{") && !strstr(override, "{%")) {
+        return error_set(error, ERROR_SETUP,
+                         "--chat-template: '%s' names no file, and is not a Jinja template", override);
+    }
+    source->usual = json_string_nocheck(override);
+    return true;
+}
+
+bool template_source_read(struct template_source *source, const char *directory, const char *override,
+                          struct error *error) {
+    source->special_tokens = json_object();
+    json_t *config = read_settings(directory, "tokenizer_config.json", error);
+    bool succeeded = config && read_special_tokens(source->special_tokens, config, directory, error) &&
+                     (override ? read_override(source, override, error)
+                               : read_own_templates(source, config, directory, error));
+    json_decref(config);
+    return succeeded;
+}
+
+void template_source_free(struct template_source *source) {
+    json_decref(source->special_tokens);
+    json_decref(source->usual);
+    json_decref(source->for_tools);
+}
