@@ -10,6 +10,9 @@ struct hub_request {
     const char *revision;     /* NULL: main */
     const char *download_dir; /* NULL: where the Python client keeps its cache */
     bool offline;
+    /* Or NULL. Sees a download's folder once it has config.json, and may refuse it before the weights come.
+     */
+    bool (*check_config)(const char *directory, struct error *error);
 };
 
 /* Returns the checkpoint's folder, for the caller to free. Blocks, and shows progress on standard error. */

@@ -138,3 +138,8 @@ bool model_config_read(struct model_config *config, const char *directory, struc
     free(path);
     return valid;
 }
+
+bool model_config_check(const char *directory, struct error *error) {
+    struct model_config config;
+    return model_config_read(&config, directory, error);
+}

@@ -28,3 +28,6 @@ struct model_config {
 
 /* Refuses, by name, an architecture or a setting that would change the arithmetic and is not implemented. */
 bool model_config_read(struct model_config *config, const char *directory, struct error *error);
+
+/* The same, for a hub_request's check_config. */
+bool model_config_check(const char *directory, struct error *error);

@@ -1,0 +1,277 @@
+#include "hub/remote.h"
+
+#include <curl/curl.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "hub/environment.h"
+
+enum {
+    PATIENT_SECONDS = 20,
+    IMPATIENT_SECONDS = 1,
+    MAX_REDIRECTS = 10,
+    MAX_RETRIES = 3,
+    FIRST_PAUSE_US = 250000,
+    VALUE_SIZE = 128,
+};
+
+enum header {
+    HEADER_COMMIT,
+    HEADER_LINKED_ETAG,
+    HEADER_LINKED_SIZE,
+    HEADER_ETAG,
+    HEADER_ERROR_CODE,
+    HEADER_COUNT
+};
+
+static const char *const HEADER_NAMES[HEADER_COUNT] = {
+    [HEADER_COMMIT] = "X-Repo-Commit:",      [HEADER_LINKED_ETAG] = "X-Linked-Etag:",
+    [HEADER_LINKED_SIZE] = "X-Linked-Size:", [HEADER_ETAG] = "ETag:",
+    [HEADER_ERROR_CODE] = "X-Error-Code:",
+};
+
+static const char UNKNOWN_MODEL[] =
+    "it is neither a folder nor a model on the hub; check the spelling, and for a "
+    "private model set HF_TOKEN to a valid token";
+
+/* By X-Error-Code. */
+static const struct {
+    const char *code;
+    const char *advice;
+} REFUSALS[] = {
+    {"RepoNotFound", UNKNOWN_MODEL},
+    {"RevisionNotFound", "the hub has no such revision of it; check --revision"},
+    {"GatedRepo",
+     "it is gated; accept its terms on its hub page, and set HF_TOKEN to a token of that account"},
+};
+
+static const struct {
+    const char *variable;
+    CURLoption option;
+} CERTIFICATE_VARIABLES[] = {
+    {"SSL_CERT_DIR", CURLOPT_CAPATH},
+    {"SSL_CERT_FILE", CURLOPT_CAINFO},
+    {"CURL_CA_BUNDLE", CURLOPT_CAINFO},
+    {"REQUESTS_CA_BUNDLE", CURLOPT_CAINFO},
+};
+
+struct remote {
+    CURL *curl;
+    char *endpoint;
+    const char *model;
+    bool patient;
+};
+
+/* One request and its redirects. */
+struct exchange {
+    remote_sink *sink; /* NULL asks for the headers alone */
+    void *context;
+    struct error *error;
+    long status;
+    char headers[HEADER_COUNT][VALUE_SIZE]; /* the latest of each */
+};
+
+static void configure(CURL *curl, const char *token, long patience_seconds) {
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "sluice/" SLUICE_VERSION);
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
+    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
+    curl_easy_setopt(curl, CURLOPT_MAXREDIRS, (long)MAX_REDIRECTS);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, patience_seconds);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, patience_seconds);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512L << 10);
+    if (*token) {
+        /* libcurl keeps credentials from a redirect to another host, port or scheme. */
+        curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+        curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, token);
+    }
+    for (size_t i = 0; i < COUNT_OF(CERTIFICATE_VARIABLES); i++) {
+        const char *path = environment_get(CERTIFICATE_VARIABLES[i].variable);
+        if (path) {
+            curl_easy_setopt(curl, CERTIFICATE_VARIABLES[i].option, path);
+        }
+    }
+}
+
+struct remote *remote_new(const char *model, bool patient, struct error *error) {
+    char *endpoint = environment_endpoint(error);
+    char *token = endpoint ? environment_token(error) : NULL;
+    if (!token) {
+        free(endpoint);
+        return NULL;
+    }
+    struct remote *remote = memory_new(1, sizeof *remote);
+    *remote = (struct remote){curl_easy_init(), endpoint, model, patient};
+    configure(remote->curl, token, patient ? PATIENT_SECONDS : IMPATIENT_SECONDS);
+    free(token);
+    return remote;
+}
+
+void remote_free(struct remote *remote) {
+    if (remote) {
+        curl_easy_cleanup(remote->curl);
+        free(remote->endpoint);
+        free(remote);
+    }
+}
+
+/* The hub describes a large file in the redirect to its storage, which need not answer a HEAD request. */
+static bool is_described(const struct exchange *exchange) {
+    return !exchange->sink && exchange->headers[HEADER_COMMIT][0] &&
+           exchange->headers[HEADER_LINKED_ETAG][0] && exchange->headers[HEADER_LINKED_SIZE][0];
+}
+
+/* Drops blanks, and an entity tag's quotes and weak mark. */
+static void store_value(char out[VALUE_SIZE], const char *value) {
+    value += strspn(value, " \t");
+    if (strncmp(value, "W/", 2) == 0) {
+        value += 2;
+    }
+    value += strspn(value, "\"");
+    snprintf(out, VALUE_SIZE, "%.*s", (int)strcspn(value, "\" \t\r\n"), value);
+}
+
+static size_t receive_header(char *data, size_t size, size_t count, void *context) {
+    struct exchange *exchange = context;
+    char *line = memory_copy(data, size * count);
+    for (int i = 0; i < HEADER_COUNT; i++) {
+        size_t length = strlen(HEADER_NAMES[i]);
+        if (strncasecmp(line, HEADER_NAMES[i], length) == 0) {
+            store_value(exchange->headers[i], line + length);
+        }
+    }
+    free(line);
+    return is_described(exchange) ? 0 : size * count;
+}
+
+static size_t receive_body(char *data, size_t size, size_t count, void *context) {
+    struct exchange *exchange = context;
+    return exchange->sink(exchange->context, data, size * count, exchange->error) ? size * count : 0;
+}
+
+static enum transfer explain_status(const struct exchange *exchange) {
+    for (size_t i = 0; i < COUNT_OF(REFUSALS); i++) {
+        if (strcmp(exchange->headers[HEADER_ERROR_CODE], REFUSALS[i].code) == 0) {
+            error_set(exchange->error, ERROR_SETUP, "%s", REFUSALS[i].advice);
+            return TRANSFER_FAILED;
+        }
+    }
+    if (exchange->status == 429 || exchange->status >= 500) {
+        error_set(exchange->error, ERROR_SETUP, "the hub answered HTTP %ld; try again later",
+                  exchange->status);
+        return TRANSFER_INTERRUPTED;
+    }
+    error_set(exchange->error, ERROR_SETUP, "%s (HTTP %ld)", UNKNOWN_MODEL, exchange->status);
+    return TRANSFER_FAILED;
+}
+
+static enum transfer explain(const struct exchange *exchange, CURLcode code) {
+    switch (code) {
+    case CURLE_OK:
+        return TRANSFER_DONE;
+    case CURLE_WRITE_ERROR:
+        return TRANSFER_FAILED; /* the sink has said why */
+    case CURLE_HTTP_RETURNED_ERROR:
+        return explain_status(exchange);
+    case CURLE_PEER_FAILED_VERIFICATION:
+    case CURLE_SSL_CACERT_BADFILE:
+        error_set(exchange->error, ERROR_SETUP,
+                  "cannot verify the hub's certificate; set SSL_CERT_FILE to a bundle with its authority");
+        return TRANSFER_FAILED;
+    default:
+        error_set(exchange->error, ERROR_SETUP,
+                  "no answer from the hub (%s); check the network and HF_ENDPOINT, or give --model a folder",
+                  curl_easy_strerror(code));
+        return code == CURLE_RANGE_ERROR ? TRANSFER_NO_RANGES : TRANSFER_INTERRUPTED;
+    }
+}
+
+static enum transfer perform(struct remote *remote, struct exchange *exchange, const char *revision,
+                             const char *name, int64_t offset) {
+    CURL *curl = remote->curl;
+    char *escaped_revision = curl_easy_escape(curl, revision, 0);
+    char *escaped_name = curl_easy_escape(curl, name, 0);
+    char *url =
+        memory_format("%s/%s/resolve/%s/%s", remote->endpoint, remote->model, escaped_revision, escaped_name);
+    curl_easy_setopt(curl, CURLOPT_URL, url);
+    curl_easy_setopt(curl, exchange->sink ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
+    curl_easy_setopt(curl, CURLOPT_RESUME_FROM_LARGE, (curl_off_t)offset);
+    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, receive_header);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, exchange);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive_body);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, exchange);
+    CURLcode code = curl_easy_perform(curl);
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &exchange->status);
+    free(url);
+    curl_free(escaped_name);
+    curl_free(escaped_revision);
+    return is_described(exchange) ? TRANSFER_DONE : explain(exchange, code);
+}
+
+bool remote_is_hex(const char *text, size_t digits) {
+    return strlen(text) == digits && strspn(text, "0123456789abcdef") == digits;
+}
+
+static bool read_description(struct remote_file *file, const struct remote *remote,
+                             const struct exchange *exchange) {
+    const char *commit = exchange->headers[HEADER_COMMIT];
+    const char *hash =
+        exchange->headers[exchange->headers[HEADER_LINKED_ETAG][0] ? HEADER_LINKED_ETAG : HEADER_ETAG];
+    curl_off_t size = -1;
+    if (is_described(exchange)) {
+        size = strtoll(exchange->headers[HEADER_LINKED_SIZE], NULL, 10);
+    } else {
+        curl_easy_getinfo(remote->curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &size);
+    }
+    if (!remote_is_hex(commit, COMMIT_DIGITS) || size < 0 ||
+        !(remote_is_hex(hash, SHA1_DIGITS) || remote_is_hex(hash, SHA256_DIGITS))) {
+        return error_set(exchange->error, ERROR_SETUP,
+                         "the server gave no valid commit, hash and size for %s; check HF_ENDPOINT",
+                         file->name);
+    }
+    snprintf(file->commit, sizeof file->commit, "%s", commit);
+    snprintf(file->hash, sizeof file->hash, "%s", hash);
+    file->size = size;
+    return true;
+}
+
+/* A mirror may send no error code. */
+static bool is_absent(const struct exchange *exchange) {
+    const char *code = exchange->headers[HEADER_ERROR_CODE];
+    return exchange->status == 404 && (*code == '\0' || strcmp(code, "EntryNotFound") == 0);
+}
+
+bool remote_describe(struct remote *remote, struct remote_file *file, const char *revision,
+                     struct error *error) {
+    for (int failures = 1;; failures++) {
+        struct exchange exchange = {.error = error};
+        enum transfer outcome = perform(remote, &exchange, revision, file->name, 0);
+        file->exists = outcome == TRANSFER_DONE;
+        if (file->exists) {
+            return read_description(file, remote, &exchange);
+        }
+        if (outcome != TRANSFER_INTERRUPTED || !remote_wait_to_retry(remote, failures, error)) {
+            return is_absent(&exchange);
+        }
+    }
+}
+
+enum transfer remote_read(struct remote *remote, const struct remote_file *file, int64_t offset,
+                          remote_sink *sink, void *context, struct error *error) {
+    struct exchange exchange = {.sink = sink, .context = context, .error = error};
+    return perform(remote, &exchange, file->commit, file->name, offset);
+}
+
+bool remote_wait_to_retry(const struct remote *remote, int failures, const struct error *cause) {
+    if (!remote->patient || failures > MAX_RETRIES) {
+        return false;
+    }
+    log_debug("retrying after: %s", cause->message);
+    usleep(FIRST_PAUSE_US * failures);
+    return true;
+}

@@ -1,0 +1,37 @@
+/* One model's part of the Hugging Face cache, laid out and locked as the Python client does it:
+ *
+ *     models--OWNER--NAME/blobs/HASH               a file's bytes
+ *                         snapshots/COMMIT/FILE    a link to a blob
+ *                         .no_exist/COMMIT/FILE    empty: that commit has no such file
+ *                         refs/REVISION            the commit of a branch or tag
+ *     .locks/models--OWNER--NAME/HASH.lock
+ *
+ * The caller has checked that no name can lead out of these folders.
+ */
+#pragma once
+
+#include "hub/remote.h"
+
+struct store {
+    char *folder;
+    char *locks;
+};
+
+struct store store_new(const char *cache, const char *model);
+void store_free(struct store *store);
+
+/* The commit that `revision` is, or last stood for. False when the cache does not know. */
+bool store_find_commit(const struct store *store, char commit[COMMIT_DIGITS + 1], const char *revision);
+bool store_save_commit(const struct store *store, const char *revision, const char *commit,
+                       struct error *error);
+
+/* The commit's folder, for the caller to free. It may not exist. */
+char *store_snapshot(const struct store *store, const char *commit);
+
+/* Whether the snapshot has the file, or the commit is known to lack it. */
+bool store_knows(const struct store *store, const char *commit, const char *name);
+
+/* Puts the file in the snapshot, downloading it unless its blob is there; or notes that it does not exist.
+ * Waits for any other process that is downloading it. */
+bool store_add(const struct store *store, struct remote *remote, const struct remote_file *file,
+               const char *commit, struct error *error);
