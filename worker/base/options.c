@@ -89,6 +89,10 @@ static bool take_file_keys(struct sources *sources, const struct program *progra
             return error_set(error, ERROR_SETUP, "\"%s\" cannot be set in %s; give the flag --%s", key,
                              sources->path, spec->name);
         }
+        if (spec && json_object_get(sources->file, spec->name)) {
+            return error_set(error, ERROR_SETUP, "\"%s\" is in %s twice, once with underscores", spec->name,
+                             sources->path);
+        }
         if (spec) {
             json_object_set(sources->file, spec->name, value);
         } else if (!option_is_shared(program, key)) {
