@@ -22,6 +22,7 @@ struct added_node {
 struct insertion {
     struct added_set *set;
     struct added_token token;
+    struct vocabulary *vocabulary;
 };
 
 static uint32_t find_sibling(const struct added_set *set, uint32_t node, char byte) {
@@ -50,6 +51,16 @@ static bool insert(void *context, struct piece spelling) {
     }
     set->nodes[node].token = insertion->token;
     return true;
+}
+
+/* Such a token is also decoded in its normal form, unless the model spells words with it. */
+static bool insert_normalized(void *context, struct piece spelling) {
+    const struct insertion *insertion = context;
+    int32_t id = insertion->token.id;
+    if (insertion->token.is_special || insertion->vocabulary->entries[id].outside_model) {
+        vocabulary_respell(insertion->vocabulary, id, spelling);
+    }
+    return insert(context, spelling);
 }
 
 /* The `tokenizers` library numbers added tokens itself, whatever ids the file gives; so models were trained
@@ -84,8 +95,9 @@ static bool read_token(struct added_tokens *added, struct vocabulary *vocabulary
         return insert(&(struct insertion){&added->raw, token}, spelling);
     }
     struct matcher *matcher = matcher_new(error);
-    struct insertion insertion = {&added->normalized, token};
-    bool ok = normalizer_run(normalizer, matcher, spelling, (struct piece_sink){insert, &insertion});
+    struct insertion insertion = {&added->normalized, token, vocabulary};
+    bool ok =
+        normalizer_run(normalizer, matcher, spelling, (struct piece_sink){insert_normalized, &insertion});
     matcher_free(matcher);
     return ok;
 }

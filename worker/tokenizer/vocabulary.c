@@ -2,16 +2,20 @@
 
 #include "base/memory.h"
 
+void vocabulary_respell(struct vocabulary *vocabulary, int32_t id, struct piece spelling) {
+    vocabulary->entries[id].offset = vocabulary->spellings.length;
+    vocabulary->entries[id].length = spelling.length;
+    buffer_append(&vocabulary->spellings, spelling.text, spelling.length);
+    vocabulary->longest = MAX(vocabulary->longest, spelling.length);
+}
+
 void vocabulary_add(struct vocabulary *vocabulary, int32_t id, struct piece spelling) {
     vocabulary->entries =
         memory_grow(vocabulary->entries, &vocabulary->capacity, id + 1, sizeof *vocabulary->entries);
     while (vocabulary->size <= (size_t)id) {
         vocabulary->entries[vocabulary->size++] = (struct vocabulary_entry){0};
     }
-    vocabulary->entries[id] =
-        (struct vocabulary_entry){.offset = vocabulary->spellings.length, .length = spelling.length};
-    buffer_append(&vocabulary->spellings, spelling.text, spelling.length);
-    vocabulary->longest = MAX(vocabulary->longest, spelling.length);
+    vocabulary_respell(vocabulary, id, spelling);
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): the value is a number, plus one so that it is not NULL */
     map_put(&vocabulary->ids, spelling.text, spelling.length, (void *)((intptr_t)id + 1));
 }

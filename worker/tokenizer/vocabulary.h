@@ -29,6 +29,9 @@ struct vocabulary {
 /* `id` is from 0 to MAX_TOKEN_ID. */
 void vocabulary_add(struct vocabulary *vocabulary, int32_t id, struct piece spelling);
 
+/* Changes how a token is decoded. It is still found by the spelling that it was added with. */
+void vocabulary_respell(struct vocabulary *vocabulary, int32_t id, struct piece spelling);
+
 /* NO_TOKEN when there is none. */
 int32_t vocabulary_find(const struct vocabulary *vocabulary, const char *spelling, size_t length);
 
