@@ -1,0 +1,117 @@
+#include "fleet/redis_url.h"
+
+#include <ctype.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "base/memory.h"
+
+enum {
+    DEFAULT_PORT = 6379,
+    MAX_DATABASE = INT32_MAX
+};
+
+static const char SCHEME[] = "redis://";
+
+/* Leaves `*out` NULL for an empty text. */
+static bool read_percent_encoded(char **out, const char *text, const char *end, struct error *error) {
+    if (text == end) {
+        return true;
+    }
+    *out = memory_new(end - text + 1, 1);
+    for (char *next = *out; text < end; next++) {
+        if (*text != '%') {
+            *next = *text++;
+            continue;
+        }
+        if (isxdigit((unsigned char)text[1]) && isxdigit((unsigned char)text[2])) {
+            *next = strtol((char[]){text[1], text[2], '\0'}, NULL, 16);
+        }
+        if (*next == '\0') {
+            return error_set(error, ERROR_SETUP, "write a %% in the user or password as %%25");
+        }
+        text += strlen("%25");
+    }
+    return true;
+}
+
+static bool read_credentials(struct redis_url *url, const char **at, struct error *error) {
+    const char *start = *at;
+    const char *end = strrchr(start, '@');
+    if (!end) {
+        return true;
+    }
+    *at = end + 1;
+    const char *colon = memchr(start, ':', end - start);
+    return read_percent_encoded(&url->user, start, colon ? colon : start, error) &&
+           read_percent_encoded(&url->password, colon ? colon + 1 : start, end, error);
+}
+
+static bool read_host(struct redis_url *url, const char **at, struct error *error) {
+    bool bracketed = **at == '[';
+    const char *start = *at + bracketed;
+    size_t length = strcspn(start, bracketed ? "]" : ":/?# ");
+    if (length == 0 || (bracketed && start[length] != ']')) {
+        return error_set(error, ERROR_SETUP, "it has no host (an IPv6 address goes in brackets)");
+    }
+    url->host = memory_copy(start, length);
+    *at = start + length + bracketed;
+    return true;
+}
+
+static bool read_number(int *out, const char **at, long least, long most) {
+    if (!isdigit((unsigned char)**at)) {
+        return false;
+    }
+    char *end;
+    long number = strtol(*at, &end, 10);
+    *out = number;
+    *at = end;
+    return number >= least && number <= most;
+}
+
+static bool read_port_and_database(struct redis_url *url, const char *at, struct error *error) {
+    if (*at == ':') {
+        at++;
+        if (!read_number(&url->port, &at, 1, UINT16_MAX)) {
+            return error_set(error, ERROR_SETUP, "the port must be a number from 1 to %d", UINT16_MAX);
+        }
+    }
+    if (*at == '/') {
+        at++;
+        if (*at != '\0' && !read_number(&url->database, &at, 0, MAX_DATABASE)) {
+            return error_set(error, ERROR_SETUP, "the database must be a number");
+        }
+    }
+    return *at == '\0' || error_set(error, ERROR_SETUP, "only a port and a database may follow the host");
+}
+
+static bool read_url(struct redis_url *url, const char *text, struct error *error) {
+    if (strncasecmp(text, "rediss://", strlen("rediss://")) == 0) {
+        return error_set(error, ERROR_SETUP, "TLS is not supported; connect through a local TLS proxy");
+    }
+    if (strncasecmp(text, SCHEME, strlen(SCHEME)) != 0) {
+        return error_set(error, ERROR_SETUP, "it must begin with %s", SCHEME);
+    }
+    const char *at = text + strlen(SCHEME);
+    return read_credentials(url, &at, error) && read_host(url, &at, error) &&
+           read_port_and_database(url, at, error);
+}
+
+bool redis_url_parse(struct redis_url *url, const char *text, struct error *error) {
+    *url = (struct redis_url){.port = DEFAULT_PORT};
+    if (!read_url(url, text, error)) {
+        redis_url_free(url);
+        return error_prefix(error, "--redis takes redis://[USER:PASSWORD@]HOST:PORT[/DB]");
+    }
+    url->address = memory_format(strchr(url->host, ':') ? "[%s]:%d" : "%s:%d", url->host, url->port);
+    return true;
+}
+
+void redis_url_free(struct redis_url *url) {
+    free(url->host);
+    free(url->user);
+    free(url->password);
+    free(url->address);
+    *url = (struct redis_url){0};
+}

@@ -1,0 +1,18 @@
+/* redis://[[USER:]PASSWORD@]HOST[:PORT][/DATABASE], with an IPv6 host in brackets. */
+#pragma once
+
+#include "base/error.h"
+
+struct redis_url {
+    char *host;
+    int port;
+    int database;
+    char *user;     /* or NULL */
+    char *password; /* or NULL */
+    char *address;  /* HOST:PORT: all that may be shown */
+};
+
+/* An error quotes nothing of `text`, since any part of a malformed URL may be the password. */
+bool redis_url_parse(struct redis_url *url, const char *text, struct error *error);
+
+void redis_url_free(struct redis_url *url);
