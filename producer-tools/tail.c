@@ -12,7 +12,7 @@ static const struct option_spec SPECS[] = {
     {"json", OPTION_SWITCH, 0, NULL, "Print the records, one a line", .flag_only = true},
     {"origin", OPTION_TEXT, 0, "PARTITION:OFFSET", "With ID: the job of this request record (the latest)",
      .flag_only = true},
-    {"reply-topic", OPTION_TEXT, 0, "TOPIC", "Read this topic (NS.tokens)", .flag_only = true},
+    {"reply-topic", OPTION_TEXT, 0, "TOPIC", "The topic to read (llm.tokens)", .flag_only = true},
     {"reply-partition", OPTION_INTEGER, 0, "N", "Read only this partition", .maximum = INT32_MAX,
      .flag_only = true},
 };

@@ -10,12 +10,17 @@ struct flag {
     const char *value; /* NULL unless the word itself has one */
 };
 
+/* A prompt may begin with dashes too, but no flag has white space before its value. */
+static bool is_flag_name(const char *name) {
+    return isalpha((unsigned char)name[0]) && !isspace((unsigned char)name[strcspn(name, "= \t\n")]);
+}
+
 static bool is_long_flag(const char *word) {
-    return strncmp(word, "--", 2) == 0 && isalpha((unsigned char)word[2]);
+    return strncmp(word, "--", 2) == 0 && is_flag_name(word + 2);
 }
 
 static bool is_short_flag(const char *word) {
-    return word[0] == '-' && isalpha((unsigned char)word[1]);
+    return word[0] == '-' && is_flag_name(word + 1);
 }
 
 static bool refuse_flag(const struct program *program, const char *word, int shown_length, const char *name,

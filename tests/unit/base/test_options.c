@@ -116,11 +116,11 @@ static void assert_refused(struct fixture *fixture, char *const *words, const ch
 
 static void assert_list(struct option_list list, char *const *expected) {
     size_t count = 0;
-    for (; expected[count]; count++) {
-        assert_true(count < list.count);
+    for (; count < list.count && expected[count]; count++) {
         assert_string_equal(list.items[count], expected[count]);
     }
     assert_int_equal(list.count, count);
+    assert_null(expected[count]);
 }
 
 static void a_flag_beats_a_variable_beats_the_file_beats_the_default(void **state) {
@@ -189,6 +189,8 @@ static void arguments_may_look_like_flags(void **state) {
     struct fixture *fixture = *state;
     accepted(fixture, WORDS("-5 + 3", "--name", "n"));
     assert_list(fixture->options.arguments, WORDS("-5 + 3"));
+    accepted(fixture, WORDS("--name is a flag"));
+    assert_list(fixture->options.arguments, WORDS("--name is a flag"));
     accepted(fixture, WORDS("--", "--help"));
     assert_list(fixture->options.arguments, WORDS("--help"));
     assert_refused(fixture, WORDS("one", "-l1", "hunter2"), "word 3");
