@@ -14,7 +14,7 @@ enum {
 bool value_check(const struct field *field, const struct excerpt *value, struct error *error);
 
 /* Fails with what the field must be, and the start of what it is. */
-bool value_refuse(const struct field *field, const struct excerpt *value, struct error *error);
+bool value_reject(const struct field *field, const struct excerpt *value, struct error *error);
 
 /* Stores a value that has passed value_check. */
 typedef bool value_reader(void *out, const struct field *field, const struct excerpt *value,

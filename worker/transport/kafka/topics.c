@@ -188,7 +188,7 @@ static bool ensure(rd_kafka_t *client, const struct topic_plan *plans, size_t co
 
 bool topics_ensure(rd_kafka_t *client, const char *namespace, const enum topic_kind *kinds, size_t count,
                    struct error *error) {
-    struct topic_plan plans[TOPIC_KIND_COUNT];
+    struct topic_plan plans[TOPIC_KIND_COUNT] = {0};
     for (size_t i = 0; i < count; i++) {
         plans[i] = PLANS[kinds[i]];
         plans[i].name = topic_name(namespace, kinds[i]);

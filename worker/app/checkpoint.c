@@ -1,0 +1,107 @@
+#include "app/checkpoint.h"
+
+#include <inttypes.h>
+
+#include "app/device.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/memory.h"
+
+enum {
+    MIB_SHIFT = 20
+};
+
+/* Every running sequence needs a row, so a limit that was not given follows one that was. */
+static bool choose_limits(struct step_limits *limits, const struct settings *settings,
+                          const struct model_config *config, struct error *error) {
+    if (settings->max_model_len > config->context_length) {
+        return error_set(error, ERROR_SETUP, "--max-model-len must be at most %d, the model's own context",
+                         config->context_length);
+    }
+    int rows = settings->max_num_batched_tokens;
+    int spans = settings->max_num_seqs;
+    limits->rows = rows > 0 ? rows : MAX(limits->rows, spans);
+    limits->spans = MIN(spans > 0 ? spans : limits->spans, limits->rows);
+    limits->positions = settings->max_model_len > 0 ? settings->max_model_len : config->context_length;
+    return true;
+}
+
+static bool load_model(struct checkpoint *checkpoint, const struct settings *settings,
+                       const struct model_config *config, struct error *error) {
+    checkpoint->backend = device_open(settings, config, error);
+    if (!checkpoint->backend) {
+        return false;
+    }
+    struct model_settings wanted = {
+        .limits = checkpoint->backend->suggested,
+        .block_size = settings->block_size,
+        .kv_bytes = (size_t)settings->kv_cache_mib << MIB_SHIFT,
+    };
+    if (choose_limits(&wanted.limits, settings, config, error)) {
+        checkpoint->model = model_load(checkpoint->backend, checkpoint->directory, config, &wanted, error);
+    }
+    return checkpoint->model;
+}
+
+static void log_loaded(const struct model_facts *facts, int64_t elapsed_ms) {
+    int64_t pool_tokens = (int64_t)facts->block_count * facts->block_size;
+    log_info("loaded in %" PRId64
+             " ms: %zu MiB of weights, a context of %d tokens, %d sequences at once, and up "
+             "to %zu MiB of KV cache (%" PRId64 " tokens)",
+             elapsed_ms, facts->weight_bytes >> MIB_SHIFT, facts->limits.positions, facts->limits.spans,
+             facts->kv_bytes >> MIB_SHIFT, pool_tokens);
+    if (pool_tokens < facts->limits.positions) {
+        log_warning(
+            "the KV cache is smaller than the context, so longer jobs are refused: see --kv-cache-mib");
+    }
+}
+
+bool checkpoint_load(struct checkpoint *checkpoint, const struct settings *settings, struct error *error) {
+    struct hub_request hub = settings->hub;
+    hub.check_config = model_config_check;
+    checkpoint->directory = hub_resolve(&hub, error);
+    int64_t started_ms = clock_monotonic_ms();
+    struct model_config config;
+    if (!checkpoint->directory || !model_config_read(&config, checkpoint->directory, error)) {
+        return false;
+    }
+    checkpoint->tokenizer = tokenizer_load(checkpoint->directory, error);
+    if (!checkpoint->tokenizer) {
+        return false;
+    }
+    checkpoint->chat = chat_template_load(checkpoint->directory, settings->chat_template, error);
+    if (!checkpoint->chat || !load_model(checkpoint, settings, &config, error)) {
+        return false;
+    }
+    log_loaded(model_facts(checkpoint->model), clock_monotonic_ms() - started_ms);
+    return true;
+}
+
+void checkpoint_free(struct checkpoint *checkpoint) {
+    if (checkpoint->model) {
+        model_free(checkpoint->model);
+    }
+    if (checkpoint->backend) {
+        checkpoint->backend->ops->destroy(checkpoint->backend);
+    }
+    if (checkpoint->chat) {
+        chat_template_free(checkpoint->chat);
+    }
+    if (checkpoint->tokenizer) {
+        tokenizer_free(checkpoint->tokenizer);
+    }
+    free(checkpoint->directory);
+}
+
+struct service_settings checkpoint_service_settings(const struct checkpoint *checkpoint,
+                                                    const struct settings *settings) {
+    return (struct service_settings){
+        .directory = checkpoint->directory,
+        .generation_override = settings->generation_override,
+        .model = checkpoint->model,
+        .tokenizer = checkpoint->tokenizer,
+        .chat = checkpoint->chat,
+        .engine = {.prefix_caching = settings->prefix_caching},
+        .watchdog_s = settings->watchdog_s,
+    };
+}

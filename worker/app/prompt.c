@@ -1,0 +1,93 @@
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "app/checkpoint.h"
+#include "app/modes.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "protocol/json_text.h"
+
+struct answer {
+    struct event_base *loop;
+    struct service *service;
+    uint64_t ticket;
+    struct error *error;
+    bool complete;
+};
+
+static void on_accepted(void *context, const struct job_terms *terms) {
+    (void)context;
+    (void)terms;
+}
+
+static void on_error(void *context, const struct error *error) {
+    struct answer *answer = context;
+    *answer->error = *error;
+    event_base_loopbreak(answer->loop);
+}
+
+static void on_output(void *context, const struct output *output) {
+    struct answer *answer = context;
+    struct buffer shown = {0};
+    if (isatty(STDOUT_FILENO)) {
+        text_append_printable(&shown, output->text, output->text_length, true);
+    } else {
+        buffer_append(&shown, output->text, output->text_length);
+    }
+    buffer_append_text(&shown, output->last ? "\n" : "");
+    bool written = fwrite(shown.data, 1, shown.length, stdout) == shown.length && fflush(stdout) == 0;
+    if (!written) {
+        error_set(answer->error, ERROR_SETUP, "cannot write the answer: %s", strerror(errno));
+        service_withdraw(answer->service, answer->ticket);
+    }
+    buffer_free(&shown);
+    if (output->last || !written) {
+        answer->complete = written;
+        event_base_loopbreak(answer->loop);
+    }
+}
+
+static void on_cache_events(void *context, const struct cache_event *events, size_t count) {
+    (void)context;
+    (void)events;
+    (void)count;
+}
+
+static void ask(struct answer *answer, const char *prompt) {
+    static const struct job_listener listener = {on_accepted, on_output, on_error};
+    struct buffer body = {0};
+    buffer_append_text(&body, "{\"messages\":[{\"role\":\"user\"");
+    json_text_append_member(&body, "content", prompt);
+    buffer_append_text(&body, "}]}");
+    struct submission submission = {
+        .body = body.data,
+        .length = body.length,
+        .published_ms = clock_unix_ms(),
+        .default_seed = clock_unix_us(),
+    };
+    answer->ticket = service_submit(answer->service, &submission, &listener, answer);
+    buffer_free(&body);
+    event_base_dispatch(answer->loop);
+}
+
+bool mode_answer_prompt(struct event_base *loop, const struct settings *settings, struct error *error) {
+    if (!text_is_valid(settings->prompt, strlen(settings->prompt))) {
+        return error_set(error, ERROR_SETUP, "--prompt must be UTF-8 text");
+    }
+    struct checkpoint checkpoint = {0};
+    struct answer answer = {.loop = loop, .error = error};
+    if (checkpoint_load(&checkpoint, settings, error)) {
+        struct service_settings wanted = checkpoint_service_settings(&checkpoint, settings);
+        wanted.on_cache_events = on_cache_events;
+        wanted.on_failure = main_fail;
+        answer.service = service_new(loop, &wanted, error);
+    }
+    if (answer.service) {
+        ask(&answer, settings->prompt);
+        service_free(answer.service);
+    }
+    checkpoint_free(&checkpoint);
+    return answer.complete;
+}

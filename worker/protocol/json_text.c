@@ -1,0 +1,31 @@
+#include "protocol/json_text.h"
+
+#include <string.h>
+
+static int append_piece(const char *piece, size_t length, void *out) {
+    buffer_append(out, piece, length);
+    return 0;
+}
+
+void json_text_append(struct buffer *out, const json_t *value) {
+    json_dump_callback(value, append_piece, out, JSON_COMPACT | JSON_ENCODE_ANY);
+}
+
+void json_text_append_string(struct buffer *out, const char *text, size_t length) {
+    json_t *string = json_stringn_nocheck(text, length);
+    json_text_append(out, string);
+    json_decref(string);
+}
+
+void json_text_append_member(struct buffer *out, const char *name, const char *text) {
+    buffer_format(out, ",\"%s\":", name);
+    json_text_append_string(out, text, strlen(text));
+}
+
+void json_text_append_tokens(struct buffer *out, const int32_t *ids, size_t count) {
+    buffer_append_text(out, "[");
+    for (size_t i = 0; i < count; i++) {
+        buffer_format(out, i == 0 ? "%d" : ",%d", ids[i]);
+    }
+    buffer_append_text(out, "]");
+}

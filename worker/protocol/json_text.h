@@ -1,0 +1,19 @@
+/* JSON, appended to a buffer. */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+
+/* Compactly. */
+void json_text_append(struct buffer *out, const json_t *value);
+
+/* `text` is valid UTF-8, and may hold NULs. */
+void json_text_append_string(struct buffer *out, const char *text, size_t length);
+
+/* Appends `,"name":"text"`. */
+void json_text_append_member(struct buffer *out, const char *name, const char *text);
+
+/* Appends `[1,2,3]`. */
+void json_text_append_tokens(struct buffer *out, const int32_t *ids, size_t count);

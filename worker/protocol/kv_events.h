@@ -1,0 +1,22 @@
+/* KV events as JSON. schemas/kv-events.schema.json describes them. */
+#pragma once
+
+#include "base/buffer.h"
+#include "cache/event.h"
+
+struct kv_event_source {
+    const char *worker;
+    const char *model;
+    const char *medium;
+    int block_size;
+    bool with_token_ids;
+};
+
+/* Both add to `list`, which holds events with commas between. A chain of stored blocks, or a run of removed
+ * ones, becomes one event. */
+void kv_events_add(struct buffer *list, const struct kv_event_source *source,
+                   const struct cache_event *events, size_t count);
+void kv_events_add_cleared(struct buffer *list);
+
+void kv_events_write_record(struct buffer *out, const struct kv_event_source *source, int64_t seq,
+                            int64_t unix_ms, const struct buffer *list);

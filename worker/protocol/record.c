@@ -1,0 +1,146 @@
+#include "protocol/record.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "protocol/json_text.h"
+
+enum {
+    ESCAPED_BYTE_SIZE = 6,
+    TOKEN_ID_SIZE = 8
+};
+
+/* JSON has no infinity; OpenAI's API writes this for it. */
+static const float LEAST_LOGPROB = -9999.0F;
+
+/* Leaves the object open. */
+static void begin_logprob(struct buffer *out, struct token_logprob entry, const struct tokenizer *tokenizer) {
+    struct buffer bytes = {0};
+    struct buffer text = {0};
+    tokenizer_token_bytes(tokenizer, &bytes, entry.token);
+    text_append_valid(&text, bytes.data, bytes.length);
+    buffer_append_text(out, "{\"token\":");
+    json_text_append_string(out, buffer_text(&text), text.length);
+    buffer_format(out, ",\"logprob\":%.9g,\"bytes\":[", fmaxf(entry.logprob, LEAST_LOGPROB));
+    for (size_t i = 0; i < bytes.length; i++) {
+        buffer_format(out, i == 0 ? "%d" : ",%d", (unsigned char)bytes.data[i]);
+    }
+    buffer_append_text(out, "]");
+    buffer_free(&bytes);
+    buffer_free(&text);
+}
+
+static void add_logprobs(struct buffer *out, const struct output *output, const struct tokenizer *tokenizer) {
+    buffer_append_text(out, out->length > 0 ? "," : "");
+    begin_logprob(out, output->token, tokenizer);
+    buffer_append_text(out, ",\"top_logprobs\":[");
+    for (int i = 0; i < output->top_count; i++) {
+        buffer_append_text(out, i > 0 ? "," : "");
+        begin_logprob(out, output->top[i], tokenizer);
+        buffer_append_text(out, "}");
+    }
+    buffer_append_text(out, "]}");
+}
+
+void delta_add(struct delta *delta, const struct output *output, const struct tokenizer *tokenizer) {
+    tokens_push(&delta->tokens, output->token.token);
+    buffer_append(&delta->text, output->text, output->text_length);
+    if (output->top_count != NO_LOGPROBS) {
+        add_logprobs(&delta->logprobs, output, tokenizer);
+    }
+    delta->finish = output->finish;
+    if (output->stop_string) {
+        json_text_append_string(&delta->stop_reason, output->stop_string, output->stop_string_length);
+    } else if (output->stop_token >= 0) {
+        buffer_format(&delta->stop_reason, "%d", output->stop_token);
+    }
+}
+
+size_t delta_record_bytes(const struct delta *delta) {
+    return delta->tokens.count * TOKEN_ID_SIZE + delta->text.length * ESCAPED_BYTE_SIZE +
+           delta->logprobs.length + delta->stop_reason.length;
+}
+
+void delta_free(struct delta *delta) {
+    tokens_free(&delta->tokens);
+    buffer_free(&delta->text);
+    buffer_free(&delta->logprobs);
+    buffer_free(&delta->stop_reason);
+    delta->finish = FINISH_NONE;
+}
+
+static void write_delta(struct buffer *out, const struct delta *delta) {
+    static const char *const finish_names[] = {
+        [FINISH_STOP] = "stop",
+        [FINISH_LENGTH] = "length",
+        [FINISH_CANCELLED] = "cancelled",
+        [FINISH_ERROR] = "error",
+    };
+    buffer_append_text(out, ",\"token_ids\":");
+    json_text_append_tokens(out, delta->tokens.ids, delta->tokens.count);
+    buffer_append_text(out, ",\"text\":");
+    json_text_append_string(out, buffer_text(&delta->text), delta->text.length);
+    if (delta->logprobs.length > 0) {
+        buffer_format(out, ",\"logprobs\":{\"content\":[%s]}", delta->logprobs.data);
+    }
+    if (delta->finish != FINISH_NONE) {
+        json_text_append_member(out, "finish_reason", finish_names[delta->finish]);
+    }
+    if (delta->stop_reason.length > 0) {
+        buffer_format(out, ",\"stop_reason\":%s", delta->stop_reason.data);
+    }
+}
+
+static void write_summary(struct buffer *out, const struct summary *summary) {
+    buffer_append_text(out, ",\"done\":true");
+    json_text_append_member(out, "model", summary->model);
+    json_text_append_member(out, "worker", summary->worker);
+    buffer_format(out, ",\"usage\":{\"prompt_tokens\":%d,\"completion_tokens\":%d,\"cached_tokens\":%d}",
+                  summary->prompt_tokens, summary->completion_tokens, summary->cached_tokens);
+    buffer_format(out, ",\"seed\":%" PRId64 ",\"timings\":{\"queue_ms\":%" PRId64 ",\"first_token_ms\":",
+                  summary->seed, summary->queue_ms);
+    if (summary->first_token_ms < 0) {
+        buffer_append_text(out, "null");
+    } else {
+        buffer_format(out, "%" PRId64, summary->first_token_ms);
+    }
+    buffer_format(out, ",\"total_ms\":%" PRId64 "}", summary->total_ms);
+    if (json_array_size(summary->warnings) > 0) {
+        buffer_append_text(out, ",\"warnings\":");
+        json_text_append(out, summary->warnings);
+    }
+    if (summary->metadata) {
+        buffer_format(out, ",\"metadata\":%s", summary->metadata);
+    }
+}
+
+void record_write(struct buffer *out, const struct record *record) {
+    buffer_append_text(out, "{\"id\":");
+    json_text_append_string(out, record->id, strlen(record->id));
+    json_text_append_member(out, "origin", record->origin);
+    buffer_format(out, ",\"attempt\":%" PRId64, record->attempt);
+    if (record->resumed) {
+        buffer_append_text(out, ",\"resumed\":true,\"token_ids\":[],\"text\":\"\"}");
+        return;
+    }
+    buffer_format(out, ",\"seq\":%" PRId64 ",\"index\":%d", record->seq, record->choice);
+    write_delta(out, record->delta);
+    if (record->alone) {
+        buffer_append_text(out, ",\"alone\":true");
+    }
+    if (record->fingerprints) {
+        buffer_format(out, ",\"fingerprints\":{\"weights\":\"%s\",\"tokenizer\":\"%s\"}",
+                      record->fingerprints->weights, record->fingerprints->tokenizer);
+    }
+    if (record->error) {
+        buffer_format(out, ",\"error\":{\"code\":\"%s\"", error_code_name(record->error->code));
+        json_text_append_member(out, "message", record->error->message);
+        buffer_append_text(out, "}");
+    }
+    if (record->summary) {
+        write_summary(out, record->summary);
+    }
+    buffer_append_text(out, "}");
+}

@@ -1,0 +1,66 @@
+/* The records of a job's stream, as JSON. schemas/stream-record.schema.json describes them. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/buffer.h"
+#include "base/digest.h"
+#include "base/error.h"
+#include "base/tokens.h"
+#include "job/output.h"
+#include "tokenizer/tokenizer.h"
+
+/* What made an attempt's tokens, so that the next attempt can tell whether it may continue them. */
+struct fingerprints {
+    char weights[DIGEST_TEXT_SIZE];
+    char tokenizer[DIGEST_TEXT_SIZE];
+};
+
+/* What a choice has made since its last record. A zeroed one is empty. */
+struct delta {
+    struct tokens tokens;
+    struct buffer text;
+    struct buffer logprobs; /* the JSON of each token's entry, with commas between */
+    enum finish_reason finish;
+    struct buffer stop_reason; /* JSON, or empty */
+};
+
+void delta_add(struct delta *delta, const struct output *output, const struct tokenizer *tokenizer);
+
+/* At most this many bytes of a record are the delta's. */
+size_t delta_record_bytes(const struct delta *delta);
+
+/* Leaves the delta empty and usable. */
+void delta_free(struct delta *delta);
+
+/* What the last record says of the whole job. */
+struct summary {
+    const char *model;
+    const char *worker;
+    int prompt_tokens;
+    int completion_tokens;
+    int cached_tokens;
+    int64_t seed;
+    int64_t queue_ms;
+    int64_t first_token_ms; /* negative when there was no token */
+    int64_t total_ms;
+    const json_t *warnings; /* an array, perhaps empty */
+    const char *metadata;   /* JSON text, or NULL */
+};
+
+struct record {
+    const char *id;
+    const char *origin;
+    int64_t attempt;
+    bool resumed; /* if set, nothing below counts */
+
+    int64_t seq;
+    int choice;
+    const struct delta *delta;
+    bool alone;
+    const struct fingerprints *fingerprints; /* each of these may be NULL */
+    const struct error *error;
+    const struct summary *summary;
+};
+
+void record_write(struct buffer *out, const struct record *record);

@@ -1,0 +1,20 @@
+/* Topics that every worker reads whole, from their beginning and with no group. */
+#pragma once
+
+#include "transport/kafka/link.h"
+
+struct feed_source {
+    const char *topic;
+    void (*on_record)(void *context, const char *value, size_t length, int64_t timestamp_ms);
+    void *context;
+};
+
+struct feed;
+
+/* Blocks while it looks the topics up. Records come from the loop. */
+struct feed *feed_new(const struct kafka_link *link, const struct feed_source *sources, size_t count,
+                      struct error *error);
+void feed_free(struct feed *feed);
+
+/* Whether every partition has been read to its end once. */
+bool feed_has_caught_up(const struct feed *feed);

@@ -1,0 +1,45 @@
+/* What intake settles about a job, once for all its attempts. It travels to the work topic in a header beside
+ * the request's own key, value and headers. */
+#pragma once
+
+#include "base/error.h"
+#include "transport/kafka/kafka_record.h"
+#include "transport/kafka/stored.h"
+
+enum {
+    ORIGIN_SIZE = 36
+};
+
+/* Owns its strings. */
+struct forward {
+    int32_t source; /* the request's partition */
+    int64_t offset; /* and its offset */
+    /* Rises with each request of a source, and is the same when a crash makes intake forward one again.
+     * 0 is never taken for a repeat. */
+    int64_t counter;
+    int64_t published_ms;
+    int64_t deadline_ms; /* 0 for none */
+    char *id;
+    char *metadata; /* JSON text, or NULL */
+
+    char *reply_topic; /* NULL for the tokens topic */
+    int32_t reply_partition;
+    int32_t tokens_partition; /* where the stream goes when there is no reply topic, or that fails */
+
+    enum error_code rejection; /* unless ERROR_NONE, the job is only to be answered with this */
+    char *reason;
+    bool dead_letter;
+};
+
+void forward_origin(char origin[ORIGIN_SIZE], const struct forward *forward);
+
+/* The seed of a job that names none. Below 2^53, so that any JSON reader can send it back. */
+uint64_t forward_default_seed(const struct forward *forward);
+
+/* The request's headers and ours, for the caller to destroy. */
+rd_kafka_headers_t *forward_attach(const struct forward *forward, const struct kafka_record *request);
+
+/* Reads our header and removes it, which leaves the request as it was published. */
+enum stored_status forward_detach(struct forward *forward, struct kafka_record *record);
+
+void forward_free(struct forward *forward);

@@ -1,0 +1,32 @@
+/* One record of the requests topic on its way through intake: what it asks, and where its stream will go. */
+#pragma once
+
+#include "transport/kafka/forward.h"
+#include "transport/kafka/intake/catalog.h"
+#include "transport/kafka/intake/directory.h"
+
+/* Reply topics that the operator allows, beside those under the tokens topic. */
+struct reply_policy {
+    char *const *prefixes;
+    size_t count;
+};
+
+struct arrival {
+    rd_kafka_message_t *message;
+    int64_t taken_us; /* monotonic */
+    char *model;      /* as asked for, or NULL */
+    struct forward forward;
+};
+
+/* Takes the message over. Whatever it holds becomes a job, if only a rejected one. */
+void arrival_read(struct arrival *arrival, rd_kafka_message_t *message, const struct kafka_link *link,
+                  const struct reply_policy *policy);
+
+/* Chooses the stream's partition. False while a lookup is pending. */
+bool arrival_place_stream(struct arrival *arrival, const struct kafka_link *link,
+                          struct directory *directory);
+
+/* The job is only to be answered with `error`, unless it has been rejected before. */
+void arrival_reject(struct arrival *arrival, const struct error *error);
+
+void arrival_free(struct arrival *arrival);

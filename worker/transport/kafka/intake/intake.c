@@ -1,0 +1,44 @@
+#include "transport/kafka/intake/intake.h"
+
+#include "base/memory.h"
+#include "transport/kafka/intake/source.h"
+
+struct intake {
+    struct sources sources;
+    struct group *group;
+};
+
+struct intake *intake_new(const struct kafka_link *link, const struct catalog *catalog,
+                          const struct reply_policy *policy, struct error *error) {
+    struct intake *intake = memory_new(1, sizeof *intake);
+    struct sources *sources = &intake->sources;
+    char *name = memory_format("%s.intake", link->settings->namespace);
+    intake->group = group_new(link, name, link->topics[TOPIC_REQUESTS], &SOURCE_HANDLER, sources, error);
+    free(name);
+    if (!intake->group) {
+        free(intake);
+        return NULL;
+    }
+    struct directory *directory = directory_new(link, sources_advance, sources);
+    sources->link = link;
+    sources->policy = *policy;
+    sources->router = (struct router){.link = link, .catalog = catalog, .directory = directory};
+    sources->advance_timer = watch_timer(link->loop, sources_advance, sources);
+
+    /* Looked up now, so that the first job does not wait for them. */
+    directory_partition_count(directory, link->topics[TOPIC_TOKENS], 1, 0);
+    directory_partition_count(directory, link->work_topic, 1, 0);
+    return intake;
+}
+
+struct group *intake_group(const struct intake *intake) {
+    return intake->group;
+}
+
+void intake_free(struct intake *intake) {
+    group_free(intake->group);
+    directory_free(intake->sources.router.directory);
+    router_free(&intake->sources.router);
+    watch_free(intake->sources.advance_timer);
+    free(intake);
+}

@@ -1,0 +1,138 @@
+#include "transport/kafka/intake/routes.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+#include "transport/kafka/group.h"
+
+/* The stored form has one number for each offset: -1 for none, and otherwise
+ * (partition * topics + topic) * 2 + unknown_model. */
+enum {
+    NO_REQUEST = -1,
+    FIXED_BYTES = 128,
+    TOPIC_PUNCTUATION_BYTES = 3,
+    ENTRY_BYTES = 4,
+    WIDE_ENTRY_BYTES = 14
+};
+enum {
+    NARROW_PARTITIONS = 256
+};
+
+void routes_free(struct routes *routes) {
+    for (int i = 0; i < routes->topic_count; i++) {
+        free(routes->topics[i]);
+    }
+    routes->topic_count = 0;
+    routes->count = 0;
+    routes->written_bytes = 0;
+}
+
+void routes_restart(struct routes *routes, int64_t offset, int64_t unix_us) {
+    routes->first_counter = MAX(routes->first_counter + routes->count, unix_us);
+    routes->first_offset = offset;
+    routes_free(routes);
+}
+
+static int topic_index(const struct routes *routes, const char *topic) {
+    int index = 0;
+    while (index < routes->topic_count && strcmp(routes->topics[index], topic) != 0) {
+        index++;
+    }
+    return index;
+}
+
+bool routes_add(struct routes *routes, int64_t offset, struct destination destination) {
+    int64_t index = offset - routes->first_offset;
+    int topic = topic_index(routes, destination.topic);
+    if (index >= MAX_ROUTES_OFFSETS || topic == MAX_ROUTES_TOPICS) {
+        return false;
+    }
+    /* Below NARROW_PARTITIONS an entry has at most five digits. */
+    size_t bytes = (index - routes->count) * ENTRY_BYTES +
+                   (destination.partition < NARROW_PARTITIONS ? ENTRY_BYTES + 2 : WIDE_ENTRY_BYTES) +
+                   (topic == routes->topic_count ? strlen(destination.topic) + TOPIC_PUNCTUATION_BYTES : 0);
+    if (FIXED_BYTES + routes->written_bytes + bytes > MAX_COMMIT_METADATA_BYTES) {
+        return false;
+    }
+    routes->written_bytes += bytes;
+    if (topic == routes->topic_count) {
+        routes->topics[routes->topic_count++] = memory_copy_text(destination.topic);
+    }
+    while (routes->count < index) {
+        routes->destinations[routes->count++] = (struct destination){0};
+    }
+    destination.topic = routes->topics[topic];
+    routes->destinations[routes->count++] = destination;
+    return true;
+}
+
+bool routes_has(const struct routes *routes, int64_t offset) {
+    int64_t index = offset - routes->first_offset;
+    return index >= 0 && index < routes->count && routes->destinations[index].topic;
+}
+
+void routes_write(struct buffer *out, const struct routes *routes) {
+    json_t *topics = json_array();
+    for (int i = 0; i < routes->topic_count; i++) {
+        json_array_append_new(topics, json_string(routes->topics[i]));
+    }
+    json_t *entries = json_array();
+    for (int i = 0; i < routes->count; i++) {
+        const struct destination *to = &routes->destinations[i];
+        json_int_t entry = NO_REQUEST;
+        if (to->topic) {
+            json_int_t place =
+                (json_int_t)to->partition * routes->topic_count + topic_index(routes, to->topic);
+            entry = place * 2 + to->unknown_model;
+        }
+        json_array_append_new(entries, json_integer(entry));
+    }
+    stored_write(out, json_pack("{sI sI so so}", "offset", (json_int_t)routes->first_offset, "counter",
+                                (json_int_t)routes->first_counter, "topics", topics, "to", entries));
+}
+
+static bool read_entries(struct routes *routes, const json_t *topics, const json_t *entries) {
+    json_int_t topic_count = (json_int_t)json_array_size(topics);
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        json_int_t entry = json_integer_value(json_array_get(entries, i));
+        if (entry == NO_REQUEST) {
+            continue;
+        }
+        if (entry < 0 || topic_count == 0 || entry / 2 / topic_count > INT32_MAX) {
+            return false;
+        }
+        struct destination destination = {
+            .topic = json_string_value(json_array_get(topics, entry / 2 % topic_count)),
+            .partition = (int32_t)(entry / 2 / topic_count),
+            .unknown_model = entry % 2,
+        };
+        if (!destination.topic || !routes_add(routes, routes->first_offset + (int64_t)i, destination)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+enum stored_status routes_read(struct routes *routes, const char *metadata, int64_t offset) {
+    json_t *object;
+    enum stored_status status = stored_read(&object, metadata, strlen(metadata));
+    routes->first_offset = offset;
+    json_int_t stored_offset;
+    json_int_t counter;
+    json_t *topics;
+    json_t *entries;
+    if (status == STORED_READ) {
+        bool whole = !json_unpack(object, "{sI sI so so}", "offset", &stored_offset, "counter", &counter,
+                                  "topics", &topics, "to", &entries) &&
+                     stored_offset == offset && stored_is_count(counter) &&
+                     read_entries(routes, topics, entries);
+        if (whole) {
+            routes->first_counter = counter;
+        } else {
+            routes_free(routes);
+            status = STORED_FOREIGN;
+        }
+    }
+    json_decref(object);
+    return status;
+}

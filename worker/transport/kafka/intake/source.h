@@ -1,0 +1,23 @@
+/* One partition of the requests topic. Over and over, it plans where its next requests go, commits the plan,
+ * forwards them, and waits until all have arrived. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "transport/kafka/group.h"
+#include "transport/kafka/intake/router.h"
+
+/* What the sources of an intake share. */
+struct sources {
+    const struct kafka_link *link;
+    struct reply_policy policy;
+    struct router router;
+    struct watch *advance_timer; /* calls sources_advance */
+    LIST_HEAD(, source) list;
+};
+
+/* Does whatever each source can do now. */
+void sources_advance(void *sources);
+
+/* Its context is the `struct sources`. */
+extern const struct group_handler SOURCE_HANDLER;

@@ -1,0 +1,13 @@
+/* Publishes a worker's KV events, gathered for a moment. Its first and last records clear all blocks. */
+#pragma once
+
+#include "protocol/kv_events.h"
+#include "transport/kafka/link.h"
+
+struct kv_publisher;
+
+struct kv_publisher *kv_publisher_new(const struct kafka_link *link, const struct kv_event_source *source);
+void kv_publisher_add(struct kv_publisher *publisher, const struct cache_event *events, size_t count);
+
+/* Sends the last record, and frees the publisher. */
+void kv_publisher_close(struct kv_publisher *publisher);

@@ -1,0 +1,20 @@
+#include "transport/kafka/stored.h"
+
+#include "protocol/json_text.h"
+
+enum stored_status stored_read(json_t **object, const char *text, size_t length) {
+    *object = json_loadb(text, length, 0, NULL);
+    json_int_t version = json_integer_value(json_object_get(*object, "v"));
+    if (version == STORED_VERSION) {
+        return STORED_READ;
+    }
+    json_decref(*object);
+    *object = NULL;
+    return version > STORED_VERSION ? STORED_NEWER : STORED_FOREIGN;
+}
+
+void stored_write(struct buffer *out, json_t *object) {
+    json_object_set_new(object, "v", json_integer(STORED_VERSION));
+    json_text_append(out, object);
+    json_decref(object);
+}

@@ -1,0 +1,23 @@
+/* Where a job's stream goes, and what each of its records carries there. */
+#pragma once
+
+#include "protocol/record.h"
+#include "transport/kafka/forward.h"
+#include "transport/kafka/producer.h"
+
+/* Owns all that it points to. */
+struct address {
+    char *topic;
+    int32_t partition;
+    char *id;
+    char origin[ORIGIN_SIZE];
+    rd_kafka_headers_t *headers; /* the request's tracing headers, or NULL */
+};
+
+struct address address_of(const struct kafka_link *link, const struct forward *job,
+                          const struct kafka_record *request);
+
+/* Fills in the record's id and origin, and sends it. */
+void address_send(const struct address *address, struct outbox *outbox, struct record *record);
+
+void address_free(struct address *address);

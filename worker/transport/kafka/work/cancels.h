@@ -1,0 +1,19 @@
+/* The cancels on the control topic, remembered so that they hold for jobs that are still queued in Kafka. */
+#pragma once
+
+#include "transport/kafka/forward.h"
+
+/* At least this many of the latest are remembered. */
+enum {
+    REMEMBERED_CANCELS = 100000
+};
+
+struct cancels;
+
+struct cancels *cancels_new(void);
+void cancels_free(struct cancels *cancels);
+
+/* A record of the control topic. False if it is no cancel. */
+bool cancels_add(struct cancels *cancels, const char *value, size_t length, int64_t timestamp_ms);
+
+bool cancels_cover(const struct cancels *cancels, const struct forward *job);

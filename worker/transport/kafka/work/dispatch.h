@@ -1,0 +1,8 @@
+/* Decides which of the claimed jobs are in the service. */
+#pragma once
+
+#include "transport/kafka/work/run.h"
+
+/* Submits the jobs that wait and whose records are being acknowledged. But while some job is suspected of
+ * killing workers, all others are withdrawn, so that a death can be laid at that job's door alone. */
+void dispatch_runs(struct runs *runs);

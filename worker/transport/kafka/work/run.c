@@ -1,0 +1,261 @@
+#include "transport/kafka/work/run.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/memory.h"
+
+enum {
+    TAKEOVERS_BEFORE_TRIAL = 2,
+    MAX_FAILED_TRIALS = 2
+};
+
+struct run *run_new(struct runs *runs, int64_t offset, struct forward *job, struct kafka_record *request) {
+    struct run *run = memory_new(1, sizeof *run);
+    run->shared = runs;
+    run->offset = offset;
+    run->job = *job;
+    run->request = *request;
+    run_check_expiry(run, clock_unix_ms());
+    return run;
+}
+
+void run_release(struct run *run) {
+    if (run->state != RUN_QUEUED) {
+        TAILQ_REMOVE(&run->shared->claimed, run, in_claimed);
+    }
+    run_withdraw(run);
+    recovery_free(run->recovery);
+    stream_free(run->stream);
+    outbox_close(run->dead_letter);
+    forward_free(&run->job);
+    kafka_record_free(&run->request);
+    free(run);
+}
+
+static void reject(struct run *run, enum error_code code, const char *reason) {
+    if (!run->job.rejection) {
+        run->job.rejection = code;
+        run->job.reason = memory_copy_text(reason);
+    }
+}
+
+bool run_is_doomed(const struct run *run) {
+    return run->cancelled || run->job.rejection;
+}
+
+void run_check_expiry(struct run *run, int64_t unix_ms) {
+    if (run_is_doomed(run)) {
+        return;
+    }
+    if (cancels_cover(run->shared->cancels, &run->job)) {
+        run->cancelled = true;
+    } else if (run->job.deadline_ms != 0 && unix_ms >= run->job.deadline_ms) {
+        reject(run, ERROR_DEADLINE_EXCEEDED, "the job was not finished by its deadline or timeout");
+    }
+}
+
+void run_claim(struct run *run, int64_t since_ms) {
+    run->state = RUN_CLAIMED;
+    run->since_ms = since_ms;
+    TAILQ_INSERT_TAIL(&run->shared->claimed, run, in_claimed);
+}
+
+static void open_stream(struct run *run, struct history *history, int64_t attempt) {
+    run->stream = stream_new(&run->shared->streams, &run->job, &run->request, history, attempt);
+    run->state = RUN_WAITING;
+}
+
+void run_open(struct run *run, int64_t epoch) {
+    if (!run->inherited) {
+        open_stream(run, &(struct history){0}, 0);
+        return;
+    }
+    struct recovery wanted = {
+        .address = address_of(run->shared->streams.link, &run->job, &run->request),
+        .since_ms = run->since_ms,
+        .attempt = epoch,
+        .stream.begun = run->begun,
+    };
+    run->recovery = takeover_add(run->shared->takeover, &wanted);
+    run->state = RUN_RECOVERING;
+}
+
+static void end(struct run *run) {
+    run->state = RUN_ENDED;
+    run->ticket = 0;
+    watch_schedule(run->shared->advance_timer, 0);
+}
+
+/* The job's own topic is of no use, so it is told so on the tokens topic, in a stream of its own. */
+static void redirect(struct run *run, rd_kafka_resp_err_t refusal, int64_t attempt) {
+    const struct kafka_link *link = run->shared->streams.link;
+    if (!run->job.reply_topic || strcmp(run->job.reply_topic, link->topics[TOPIC_TOKENS]) == 0) {
+        kafka_link_fail_write(link, link->topics[TOPIC_TOKENS], refusal);
+    }
+    struct error error;
+    error_set(&error, ERROR_INVALID_REQUEST, "reply_topic \"%s\" cannot be used: %s", run->job.reply_topic,
+              rd_kafka_err2str(refusal));
+    run_withdraw(run);
+    stream_free(run->stream);
+    free(run->job.reply_topic);
+    run->job.reply_topic = NULL;
+    run->begun = false;
+    open_stream(run, &(struct history){0}, attempt);
+    stream_abort(run->stream, &error);
+    end(run);
+}
+
+static void judge_history(struct run *run, const struct scanned_stream *scanned) {
+    const struct history *history = &scanned->history;
+    if (scanned_stream_is_cut(scanned)) {
+        log_error("retention removed the start of the stream of %s: raise the retention of %s",
+                  run->recovery->address.origin, run->recovery->address.topic);
+        reject(run, ERROR_INTERNAL,
+               "the job cannot be continued, because retention removed its earlier tokens");
+    } else if (history->other_tokenizer) {
+        reject(run, ERROR_MODEL_CHANGED,
+               "the job cannot be continued, because the model's tokenizer has changed");
+    } else if (history->runs_alone >= MAX_FAILED_TRIALS && !run_is_doomed(run)) {
+        log_error("gave up the job at %s, which keeps ending workers", run->recovery->address.origin);
+        reject(run, ERROR_TOO_MANY_ATTEMPTS, "workers died each time that they ran this job, even alone");
+        run->job.dead_letter = true;
+    } else if (history->takeovers >= TAKEOVERS_BEFORE_TRIAL) {
+        run->trial = TRIAL_DUE;
+    }
+}
+
+static void finish_recovery(struct run *run) {
+    struct recovery *recovery = run->recovery;
+    struct history *history = &recovery->stream.history;
+    if (recovery->state == RECOVERY_IMPOSSIBLE) {
+        redirect(run, RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART, recovery->attempt);
+    } else if (history->rule.done) {
+        end(run);
+    } else if (history->rule.attempt > recovery->attempt) {
+        run->state = RUN_HANDED_OVER; /* a later owner has it, which this worker is about to learn */
+    } else {
+        judge_history(run, &recovery->stream);
+        open_stream(run, history, recovery->attempt);
+    }
+    recovery_free(recovery);
+    run->recovery = NULL;
+}
+
+void dead_letter_send(const struct kafka_link *link, struct outbox *outbox,
+                      const struct kafka_record *request, const char *reason) {
+    struct kafka_record letter = *request;
+    letter.headers = kafka_record_headers_with(request, "sluice-error", reason);
+    outbox_send(outbox, link->topics[TOPIC_DEAD_LETTERS], RD_KAFKA_PARTITION_UA, &letter);
+    rd_kafka_headers_destroy(letter.headers);
+}
+
+static void on_dead_letter_delivery(void *context, rd_kafka_resp_err_t refusal, int64_t offset) {
+    (void)offset;
+    struct run *run = context;
+    if (refusal) {
+        log_error("cannot write the dead letter of \"%s\": %s", run->job.id, rd_kafka_err2str(refusal));
+    }
+    watch_schedule(run->shared->advance_timer, 0);
+}
+
+/* The dead letter goes first: once `done` is there, no later owner would write it. */
+static void carry_out_doom(struct run *run) {
+    run_withdraw(run);
+    if (run->job.dead_letter && !run->dead_letter) {
+        const struct kafka_link *link = run->shared->streams.link;
+        run->dead_letter = outbox_new(link->producer, on_dead_letter_delivery, run);
+        dead_letter_send(link, run->dead_letter, &run->request, run->job.reason);
+        run->state = RUN_BURYING;
+    } else if (run->state != RUN_BURYING || run_is_idle(run)) {
+        struct error error;
+        if (run->job.rejection) {
+            error_set(&error, run->job.rejection, "%s", run->job.reason);
+        }
+        stream_abort(run->stream, run->job.rejection ? &error : NULL);
+        end(run);
+    }
+}
+
+void run_advance(struct run *run) {
+    if (run->state == RUN_RECOVERING && run->recovery->state != RECOVERY_PENDING) {
+        finish_recovery(run);
+    }
+    if (!run->stream || run->state == RUN_HANDED_OVER) {
+        return;
+    }
+    if (stream_refusal(run->stream)) {
+        redirect(run, stream_refusal(run->stream), 0);
+    } else if (run->state != RUN_ENDED && run_is_doomed(run)) {
+        carry_out_doom(run);
+    }
+}
+
+static void on_accepted(void *context, const struct job_terms *terms) {
+    struct run *run = context;
+    stream_accept(run->stream, terms);
+}
+
+static void on_output(void *context, const struct output *output) {
+    struct run *run = context;
+    stream_add(run->stream, output);
+    if (output->last) {
+        end(run);
+    } else if (run->trial == TRIAL_RUNNING) {
+        stream_checkpoint(run->stream);
+        run->trial = TRIAL_PASSED;
+    } else if (stream_is_stalled(run->stream) || streams_are_backed_up(&run->shared->streams)) {
+        run_withdraw(run);
+    }
+}
+
+static void on_error(void *context, const struct error *error) {
+    struct run *run = context;
+    stream_abort(run->stream, error);
+    end(run);
+}
+
+void run_submit(struct run *run) {
+    static const struct job_listener listener = {on_accepted, on_output, on_error};
+    const struct history *history = stream_history(run->stream);
+    struct submission submission = {
+        .body = run->request.value,
+        .length = run->request.value_length,
+        .published_ms = run->job.published_ms,
+        .default_seed = forward_default_seed(&run->job),
+        .progress = history->choices,
+        .progress_count = (int)history->choice_count,
+    };
+    run->ticket = service_submit(run->shared->service, &submission, &listener, run);
+    run->state = RUN_ACTIVE;
+}
+
+void run_withdraw(struct run *run) {
+    if (run->state == RUN_ACTIVE) {
+        service_withdraw(run->shared->service, run->ticket);
+        run->ticket = 0;
+        run->state = RUN_WAITING;
+    }
+}
+
+void run_hand_over(struct run *run) {
+    run_withdraw(run);
+    if (run->state == RUN_WAITING) {
+        stream_checkpoint(run->stream);
+    }
+    recovery_free(run->recovery);
+    run->recovery = NULL;
+    if (run->state != RUN_ENDED) {
+        run->state = RUN_HANDED_OVER;
+    }
+}
+
+bool run_is_idle(const struct run *run) {
+    return (!run->stream || stream_is_idle(run->stream)) &&
+           (!run->dead_letter || outbox_unacknowledged(run->dead_letter).records == 0);
+}
+
+bool run_is_finished(const struct run *run) {
+    return run->state == RUN_ENDED && run_is_idle(run) && !(run->stream && stream_refusal(run->stream));
+}

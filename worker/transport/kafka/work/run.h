@@ -1,0 +1,87 @@
+/* One job in this worker, from its record on the work topic to the acknowledgement of its `done`. */
+#pragma once
+
+#include "transport/kafka/work/cancels.h"
+#include "transport/kafka/work/stream.h"
+#include "transport/kafka/work/takeover.h"
+
+enum run_state {
+    RUN_QUEUED,      /* read ahead; any worker may still get it as new */
+    RUN_CLAIMED,     /* in the ledger, and waiting for that to be committed */
+    RUN_RECOVERING,  /* being taken over */
+    RUN_WAITING,     /* it has a stream, and is not in the service */
+    RUN_ACTIVE,      /* in the service */
+    RUN_BURYING,     /* its dead letter is on the way; its error follows */
+    RUN_ENDED,       /* `done` is sent */
+    RUN_HANDED_OVER, /* left for the partition's next owner */
+};
+
+enum trial {
+    TRIAL_NONE,
+    TRIAL_DUE, /* workers have died while they had this job, so it must run alone up to its next token */
+    TRIAL_RUNNING,
+    TRIAL_PASSED, /* and that is not acknowledged yet */
+};
+
+/* What a worker's runs share. */
+struct runs {
+    struct service *service;
+    struct streams streams;
+    struct takeover *takeover;
+    struct cancels *cancels;
+    struct watch *advance_timer;
+    TAILQ_HEAD(, run) claimed; /* in the order of their claims */
+};
+
+struct run {
+    TAILQ_ENTRY(run) in_partition;
+    TAILQ_ENTRY(run) in_claimed;
+    struct runs *shared;
+    enum run_state state;
+    int64_t offset;
+    struct forward job;
+    struct kafka_record request;
+
+    int64_t since_ms; /* its stream has no older record */
+    bool inherited;   /* an earlier owner had claimed it */
+    bool begun;       /* as the ledger says */
+    bool cancelled;
+    enum trial trial;
+
+    struct recovery *recovery;
+    struct stream *stream;
+    struct outbox *dead_letter;
+    uint64_t ticket;
+};
+
+/* Takes `job` and `request` over. */
+struct run *run_new(struct runs *runs, int64_t offset, struct forward *job, struct kafka_record *request);
+void run_release(struct run *run);
+
+/* Looks for a cancel and at the deadline. */
+void run_check_expiry(struct run *run, int64_t unix_ms);
+
+/* Whether the job is only to be ended, which need not wait for room in the engine. */
+bool run_is_doomed(const struct run *run);
+
+void run_claim(struct run *run, int64_t since_ms);
+
+/* A commit in `epoch` lists the job, so it may write. */
+void run_open(struct run *run, int64_t epoch);
+
+/* Acts on whatever has happened: a finished takeover, a cancel, a refused record. */
+void run_advance(struct run *run);
+
+void run_submit(struct run *run);
+
+/* Takes an active job out of the service, to go on later by replay. */
+void run_withdraw(struct run *run);
+
+void run_hand_over(struct run *run);
+
+bool run_is_idle(const struct run *run); /* no record awaits its acknowledgement */
+bool run_is_finished(const struct run *run);
+
+/* The request, byte for byte, with the reason in a header. */
+void dead_letter_send(const struct kafka_link *link, struct outbox *outbox,
+                      const struct kafka_record *request, const char *reason);

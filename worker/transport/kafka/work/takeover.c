@@ -1,0 +1,203 @@
+#include "transport/kafka/work/takeover.h"
+
+#include <string.h>
+#include <sys/queue.h>
+
+#include "base/background.h"
+#include "base/memory.h"
+
+enum {
+    GATHER_MS = 250,
+    RETRY_MS = 100
+};
+
+enum search_phase {
+    SEARCH_GATHERING,
+    SEARCH_READING_BACK,
+    SEARCH_READING_TO_FENCES,
+};
+
+/* The recoveries whose streams share a partition. */
+struct search {
+    LIST_ENTRY(search) in_takeover;
+    struct takeover *takeover;
+    enum search_phase phase;
+    struct scan scan; /* the scanning thread's, with the recoveries' streams, while it runs */
+    struct recovery **recoveries;
+    size_t count;
+    size_t capacity;
+    struct outbox *fences;
+    struct watch *retry_timer;
+};
+
+struct takeover {
+    const struct kafka_link *link;
+    struct scanner scanner;
+    struct background *background;
+    struct watch *gather_timer;
+    struct watch *on_result;
+    LIST_HEAD(, search) searches;
+};
+
+void recovery_free(struct recovery *recovery) {
+    if (recovery && recovery->state == RECOVERY_PENDING) {
+        recovery->abandoned = true; /* its search frees it */
+    } else if (recovery) {
+        address_free(&recovery->address);
+        history_free(&recovery->stream.history);
+        free(recovery);
+    }
+}
+
+static void end_search(struct search *search, enum recovery_state state) {
+    for (size_t i = 0; i < search->count; i++) {
+        struct recovery *recovery = search->recoveries[i];
+        recovery->state = state;
+        if (recovery->abandoned) {
+            recovery_free(recovery);
+        }
+    }
+    watch_schedule(search->takeover->on_result, 0);
+    LIST_REMOVE(search, in_takeover);
+    outbox_close(search->fences);
+    watch_free(search->retry_timer);
+    map_free(&search->scan.ids, NULL);
+    map_free(&search->scan.streams, NULL);
+    free(search->recoveries);
+    free(search);
+}
+
+static bool is_wanted(const struct search *search) {
+    for (size_t i = 0; i < search->count; i++) {
+        if (!search->recoveries[i]->abandoned) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void send_fences(struct search *search) {
+    search->phase = SEARCH_READING_TO_FENCES;
+    for (size_t i = 0; i < search->count; i++) {
+        const struct recovery *recovery = search->recoveries[i];
+        if (!recovery->abandoned && !recovery->stream.history.rule.done) {
+            struct record fence = {.attempt = recovery->attempt, .resumed = true};
+            address_send(&recovery->address, search->fences, &fence);
+        }
+    }
+    if (outbox_unacknowledged(search->fences).records == 0) {
+        end_search(search, RECOVERY_COMPLETE);
+    }
+}
+
+static void run_scan(void *argument) {
+    struct search *search = argument;
+    scan_run(&search->scan, &search->takeover->scanner);
+}
+
+static void finish_scan(void *argument, bool abandoned) {
+    struct search *search = argument;
+    if (abandoned || search->scan.status == SCAN_IMPOSSIBLE || !is_wanted(search)) {
+        end_search(search, RECOVERY_IMPOSSIBLE);
+    } else if (search->scan.status == SCAN_INTERRUPTED) {
+        watch_schedule(search->retry_timer, RETRY_MS);
+    } else if (search->phase == SEARCH_READING_BACK) {
+        send_fences(search);
+    } else {
+        end_search(search, RECOVERY_COMPLETE);
+    }
+}
+
+static void start_scan(void *argument) {
+    struct search *search = argument;
+    background_submit(search->takeover->background, run_scan, finish_scan, search);
+}
+
+static void on_fence_delivery(void *context, rd_kafka_resp_err_t refusal, int64_t offset) {
+    struct search *search = context;
+    if (refusal) {
+        end_search(search, RECOVERY_IMPOSSIBLE);
+        return;
+    }
+    search->scan.end = MAX(search->scan.end, offset + 1);
+    if (outbox_unacknowledged(search->fences).records == 0) {
+        start_scan(search);
+    }
+}
+
+static struct search *search_for(struct takeover *takeover, const struct recovery *recovery) {
+    const struct address *address = &recovery->address;
+    struct search *search;
+    LIST_FOREACH (search, &takeover->searches, in_takeover) {
+        if (search->phase == SEARCH_GATHERING && search->scan.partition == address->partition &&
+            strcmp(search->scan.topic, address->topic) == 0) {
+            return search;
+        }
+    }
+    search = memory_new(1, sizeof *search);
+    search->takeover = takeover;
+    search->scan = (struct scan){
+        .topic = address->topic, .partition = address->partition, .since_ms = INT64_MAX, .position = -1};
+    search->fences = outbox_new(takeover->link->producer, on_fence_delivery, search);
+    search->retry_timer = watch_timer(takeover->link->loop, start_scan, search);
+    LIST_INSERT_HEAD(&takeover->searches, search, in_takeover);
+    return search;
+}
+
+struct recovery *takeover_add(struct takeover *takeover, const struct recovery *wanted) {
+    struct recovery *recovery = memory_copy(wanted, sizeof *wanted);
+    const struct address *address = &recovery->address;
+    struct search *search = search_for(takeover, recovery);
+    search->recoveries =
+        memory_grow(search->recoveries, &search->capacity, search->count + 1, sizeof recovery);
+    search->recoveries[search->count++] = recovery;
+    search->scan.since_ms = MIN(search->scan.since_ms, recovery->since_ms);
+    map_put(&search->scan.ids, address->id, strlen(address->id), recovery);
+    map_put(&search->scan.streams, address->origin, strlen(address->origin), &recovery->stream);
+    watch_schedule(takeover->gather_timer, GATHER_MS);
+    return recovery;
+}
+
+void takeover_start(struct takeover *takeover) {
+    struct search *search;
+    LIST_FOREACH (search, &takeover->searches, in_takeover) {
+        if (search->phase == SEARCH_GATHERING) {
+            search->phase = SEARCH_READING_BACK;
+            start_scan(search);
+        }
+    }
+}
+
+static void on_gathered(void *takeover) {
+    takeover_start(takeover);
+}
+
+struct takeover *takeover_new(const struct kafka_link *link, const struct fingerprints *fingerprints,
+                              struct watch *on_result, struct error *error) {
+    rd_kafka_t *client = scan_client_new(link->settings, error);
+    if (!client) {
+        return NULL;
+    }
+    struct takeover *takeover = memory_new(1, sizeof *takeover);
+    takeover->link = link;
+    takeover->scanner.client = client;
+    takeover->scanner.fingerprints = fingerprints;
+    takeover->background = background_new(link->loop, "kafka-takeover");
+    takeover->gather_timer = watch_timer(link->loop, on_gathered, takeover);
+    takeover->on_result = on_result;
+    return takeover;
+}
+
+void takeover_free(struct takeover *takeover) {
+    takeover->scanner.stopping = true;
+    background_free(takeover->background);
+    struct search *search = LIST_FIRST(&takeover->searches);
+    while (search) {
+        struct search *next = LIST_NEXT(search, in_takeover);
+        end_search(search, RECOVERY_IMPOSSIBLE);
+        search = next;
+    }
+    watch_free(takeover->gather_timer);
+    rd_kafka_destroy(takeover->scanner.client);
+    free(takeover);
+}
