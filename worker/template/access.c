@@ -121,11 +121,10 @@ struct value access_slice(struct run *run, struct value subject, struct value st
     int64_t length = (int64_t)value_length(run, subject);
     int64_t from = place_bound(run, start, length, stride < 0, true);
     int64_t to = place_bound(run, stop, length, stride < 0, false);
-    if (stride != 1 || from >= to) {
-        return stride == 1 && subject.kind == VALUE_STRING
-                   ? value_text("")
-                   : pick_every(run, subject, from, to, MIN(stride, length + 1));
+    if (stride != 1 || length == 0) {
+        return pick_every(run, subject, from, to, MIN(stride, length + 1));
     }
+    to = MAX(from, to);
     if (subject.kind == VALUE_STRING) {
         return substring(run, subject, from, to - from);
     }

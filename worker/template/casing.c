@@ -9,6 +9,8 @@ enum {
     DOTTED_CAPITAL_I = 0x130,
     CAPITAL_SIGMA = 0x3A3,
     FINAL_SIGMA = 0x3C2,
+    SMALL_IOTA = 0x3B9,
+    IOTA_SUBSCRIPT = 0x345,
     MAX_EXPANSION = 4,
 };
 
@@ -79,8 +81,14 @@ static int convert(int32_t *out, int32_t character, enum letter_case wanted) {
         return 1;
     }
     int raised = wanted == CASE_UPPER ? count : wanted == CASE_TITLE;
+    if (wanted == CASE_TITLE && !has_case(out[0])) {
+        raised++;
+    }
     for (int i = 0; i < raised; i++) {
         out[i] = utf8proc_toupper(out[i]);
+    }
+    if (wanted == CASE_TITLE && out[count - 1] == SMALL_IOTA) {
+        out[count - 1] = IOTA_SUBSCRIPT;
     }
     return count;
 }

@@ -19,7 +19,7 @@ const char *chat_template_end_token(const struct chat_template *chat);
 
 struct conversation {
     json_t *messages;  /* an array of objects, each with a known "role" and a string "content" */
-    json_t *variables; /* chat_template_kwargs: an object, or NULL */
+    json_t *variables; /* chat_template_kwargs: an object with no "messages", or NULL */
     bool add_generation_prompt;
     int64_t unix_ms; /* the time that the template sees, in UTC */
 };

@@ -57,11 +57,30 @@ static struct value evaluate_slice(struct run *run, struct scope *scope, const s
     return access_slice(run, subject, start, stop, evaluate(run, scope, node->items->next->next));
 }
 
+static void add_keyword(struct call *call, struct value name, struct value value) {
+    struct string spelling = value_as_string(call->run, name);
+    if (table_find(call->run, &call->keywords, name)) {
+        run_fail(call->run, "the argument '%.*s' is given twice", STRING_SHOWN(spelling));
+    }
+    table_set(call->run, &call->keywords, name, value);
+}
+
+static void add_keywords(struct call *call, struct value dict) {
+    if (dict.kind != VALUE_DICT) {
+        value_refuse(call->run, dict, "a dict after '**'");
+    }
+    for (size_t i = 0; i < dict.table->count; i++) {
+        add_keyword(call, dict.table->entries[i].key, dict.table->entries[i].value);
+    }
+}
+
 static struct call evaluate_arguments(struct run *run, struct scope *scope, const struct node *node) {
     struct call call = {.run = run, .subject = evaluate(run, scope, node->subject)};
     for (const struct node *item = node->items; item; item = item->next) {
         if (item->kind == NODE_KEYWORD) {
-            table_set(run, &call.keywords, item->value, evaluate(run, scope, item->operand));
+            add_keyword(&call, item->value, evaluate(run, scope, item->operand));
+        } else if (item->kind == NODE_SPREAD) {
+            add_keywords(&call, evaluate(run, scope, item->subject));
         } else {
             list_append(run, &call.positional, evaluate(run, scope, item));
         }

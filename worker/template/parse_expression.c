@@ -91,6 +91,8 @@ static struct node *parse_arguments(struct parser *parser, struct node *call) {
             parser_advance(parser);
             keyword->operand = parse_expression(parser);
             end = parser_link(end, keyword);
+        } else if (parser_accept(parser, "**")) {
+            end = parser_link(end, parser_node(parser, NODE_SPREAD, parse_expression(parser)));
         } else {
             end = parser_link(end, parse_expression(parser));
         }

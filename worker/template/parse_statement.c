@@ -203,5 +203,6 @@ const struct node *syntax_parse(struct run *run, const char *source, size_t leng
     if (parser.token.kind != TOKEN_END) {
         run_fail(run, "'%.*s' has no block to end", STRING_SHOWN(parser.token.spelling));
     }
+    syntax_declare_names(run, root);
     return root;
 }

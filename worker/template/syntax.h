@@ -17,6 +17,7 @@ enum node_kind {
     NODE_FILTER,    /* subject | value(items), with [builtin] */
     NODE_TEST,      /* subject is value(items), with [builtin] */
     NODE_KEYWORD,   /* value=[operand]: an argument or a parameter */
+    NODE_SPREAD,    /* **subject: a dict of arguments */
     NODE_NOT,       /* not subject */
     NODE_AND,       /* subject and operand */
     NODE_OR,        /* subject or operand */
@@ -53,3 +54,6 @@ struct node {
 
 /* Returns a NODE_CAPTURE. */
 const struct node *syntax_parse(struct run *run, const char *source, size_t length);
+
+/* The last step of parsing. */
+void syntax_declare_names(struct run *run, struct node *root);
