@@ -49,7 +49,7 @@ static struct value format(const struct call *call) {
 
 /* A string, or a number of spaces. */
 static struct string indentation(struct run *run, struct value width) {
-    return width.kind == VALUE_STRING ? width.string
+    return width.kind == VALUE_STRING ? value_as_string(run, width)
                                       : string_repeat(run, string_of(" "), value_as_integer(run, width));
 }
 

@@ -109,6 +109,9 @@ static struct value calculate(struct run *run, enum operation operation, struct 
     if ((divides && second == 0) || (inverts && first == 0)) {
         run_fail(run, "division by zero");
     }
+    if (operation == OPERATION_POWER && first < 0 && second != floor(second)) {
+        run_fail(run, "complex numbers are not supported");
+    }
     struct value result = value_integer(0);
     if (!value_is_whole(left) || !value_is_whole(right) || operation == OPERATION_DIVIDE || inverts) {
         result = value_float(calculate_reals(operation, first, second));

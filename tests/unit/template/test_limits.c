@@ -88,6 +88,7 @@ static void runaway_templates_meet_a_limit(void **state) {
     (void)state;
     expect_refusal("{{ 'ab' * 2 ** 62 }}", "more than 64 MiB");
     expect_refusal("{{ 2 ** 64 }}", "64 bits");
+    expect_refusal("{{ -2 ** 0.5 }}", "complex numbers");
     expect_refusal("{{ range(10 ** 9) }}", "more than 100000 items");
     expect_refusal("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "500 levels");
     expect_refusal("{% set ns = namespace(a=[]) %}{% for i in range(999) %}{% set ns.a = [ns.a] %}{% endfor "
@@ -132,7 +133,7 @@ static size_t draw(unsigned *seed, size_t limit) {
     return (size_t)rand_r(seed) % limit;
 }
 
-/* Where the run of characters that starts at or after a random place ends. */
+/* The first of `stops` after a random place, or the end of the text. */
 static const char *draw_place(unsigned *seed, const char *text, size_t length, const char *stops) {
     const char *place = text + draw(seed, length);
     return place + strcspn(place, stops);
