@@ -21,7 +21,7 @@ TEXTS = [
     "수문은 아침에 열립니다. \u1112\u1161\u11ab\u1100\u1173\u11af 가\u11a7",
     "Cửa cống mở lúc bình minh, nước dâng từ từ.",
     "👩🏽‍🚒 🇳🇱 ⛵️ ½ x² Ⅷ ﬁne ™ \ufffd \ufeff",
-    "def level(gates):\n\tif not gates:\r\n\t\treturn 0x1F + 1_000_000\n    return sum(g**2 for g in gates)\n\n\n",
+    "def lift(gates):\n\tif not gates:\r\n\t\treturn 0x1F + 1_000\n    return sum(g**2 for g in gates)\n\n\n",
     'int main(void) {\n    printf("%d\\n", a[i] << 2 | ~b);  // 3.14159e-10\n}\n',
     '{"url": "https://example.org/a?b=1&c=%20", "list": [1, 22, 333, 4444, 55555]}',
     "  leading and trailing   ",
