@@ -1,0 +1,241 @@
+#include "tests/support/simulation.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "base/memory.h"
+
+enum {
+    MAX_STEPS = 100000
+};
+
+struct simulation *simulation_new(const struct simulation_settings *settings) {
+    int positions = settings->block_count * SIMULATED_BLOCK_SIZE;
+    struct simulation *simulation = memory_new(1, sizeof *simulation);
+    simulation->settings = *settings;
+    simulation->pool =
+        block_pool_new(settings->block_count, SIMULATED_BLOCK_SIZE, cache_mirror_apply, &simulation->mirror);
+    struct step_limits limits = {.rows = settings->rows, .spans = settings->spans, .positions = positions};
+    simulation->scheduler = scheduler_new(simulation->pool, &limits, settings->prefix_caching);
+    for (int layer = 0; layer < SIMULATED_LAYERS; layer++) {
+        simulation->slots[layer] = memory_new(positions, sizeof(uint64_t));
+    }
+    simulation->written_in_step = memory_new(positions, sizeof(int));
+    return simulation;
+}
+
+static void assert_cached(void *pool, const void *key, size_t size, void *value) {
+    (void)size;
+    (void)value;
+    assert_int_not_equal(block_pool_share(pool, key), NO_BLOCK);
+}
+
+void simulation_free(struct simulation *simulation) {
+    assert_int_equal(block_pool_active(simulation->pool), 0);
+    /* With all that the mirror knows held, taking the rest would evict any block that it does not know. */
+    map_each(&simulation->mirror.blocks, assert_cached, simulation->pool);
+    while (block_pool_available(simulation->pool) > 0) {
+        block_pool_take(simulation->pool);
+    }
+
+    for (int i = 0; i < simulation->sequence_count; i++) {
+        tokens_free(&simulation->sequences[i].sequence.tokens);
+    }
+    for (int layer = 0; layer < SIMULATED_LAYERS; layer++) {
+        free(simulation->slots[layer]);
+    }
+    scheduler_free(simulation->scheduler);
+    block_pool_free(simulation->pool);
+    cache_mirror_free(&simulation->mirror);
+    free(simulation->written_in_step);
+    free(simulation);
+}
+
+struct simulated_sequence *simulation_add(struct simulation *simulation, const int32_t *prompt,
+                                          int prompt_length, int max_tokens) {
+    assert_true(simulation->sequence_count < MAX_SIMULATED_SEQUENCES);
+    struct simulated_sequence *simulated = &simulation->sequences[simulation->sequence_count++];
+    simulated->sequence.owner = simulated;
+    tokens_append(&simulated->sequence.tokens, prompt, prompt_length);
+    simulated->sequence.max_length = prompt_length + max_tokens;
+    simulated->stop_length = simulated->sequence.max_length;
+    simulated->seed = simulation->sequence_count;
+    simulated->live = true;
+    simulation->live_count++;
+    scheduler_add(simulation->scheduler, &simulated->sequence);
+    return simulated;
+}
+
+void simulation_remove(struct simulation *simulation, struct simulated_sequence *simulated) {
+    scheduler_remove(simulation->scheduler, &simulated->sequence);
+    simulated->live = false;
+    simulation->live_count--;
+}
+
+static uint64_t mix(uint64_t hash, uint64_t value) {
+    hash = (hash + value + 1) * 0x9E3779B97F4A7C15U;
+    return hash ^ hash >> 29;
+}
+
+static uint64_t embed(int32_t token, int position) {
+    return (uint64_t)position << 32 | (uint32_t)token;
+}
+
+static uint64_t expected_hash(const struct tokens *tokens) {
+    uint64_t first_layer = 0;
+    uint64_t second_layer = 0;
+    for (size_t position = 0; position < tokens->count; position++) {
+        first_layer = mix(first_layer, embed(tokens->ids[position], position));
+        second_layer = mix(second_layer, first_layer);
+    }
+    return second_layer;
+}
+
+static int slot_of(const struct batch *batch, const struct span *span, int position) {
+    int index = span->first_block + position / SIMULATED_BLOCK_SIZE;
+    assert_true(index < batch->block_count);
+    return batch->blocks[index] * SIMULATED_BLOCK_SIZE + position % SIMULATED_BLOCK_SIZE;
+}
+
+/* Stores every row's value, and then replaces each with the hash of all that its row can see. */
+static void run_layer(uint64_t *values, uint64_t *slots, const struct batch *batch) {
+    for (const struct span *span = batch->spans; span < batch->spans + batch->span_count; span++) {
+        for (int i = 0; i < span->row_count; i++) {
+            slots[slot_of(batch, span, span->first_position + i)] = values[span->first_row + i];
+        }
+    }
+    for (const struct span *span = batch->spans; span < batch->spans + batch->span_count; span++) {
+        uint64_t hash = 0;
+        for (int position = 0; position < span->first_position + span->row_count; position++) {
+            hash = mix(hash, slots[slot_of(batch, span, position)]);
+            if (position >= span->first_position) {
+                values[span->first_row + position - span->first_position] = hash;
+            }
+        }
+    }
+}
+
+static void run_forward(struct simulation *simulation, uint64_t *values, const struct batch *batch) {
+    for (const struct span *span = batch->spans; span < batch->spans + batch->span_count; span++) {
+        for (int i = 0; i < span->row_count; i++) {
+            int32_t token = batch->tokens[span->first_row + i];
+            if (token < 0) {
+                assert_true(simulation->settings.overlaps_steps);
+                token = simulation->drawn[batch_drawn_token(token)];
+            }
+            values[span->first_row + i] = embed(token, span->first_position + i);
+
+            int *written = &simulation->written_in_step[slot_of(batch, span, span->first_position + i)];
+            assert_int_not_equal(*written, simulation->step_count);
+            *written = simulation->step_count;
+        }
+    }
+    for (int layer = 0; layer < SIMULATED_LAYERS; layer++) {
+        run_layer(values, simulation->slots[layer], batch);
+    }
+}
+
+static void run_sample(struct simulation *simulation, const struct plan *plan, const uint64_t *values) {
+    for (int i = 0; i < plan->batch.output_count; i++) {
+        const struct simulated_sequence *simulated = plan->draws[i] ? plan->draws[i]->owner : NULL;
+        simulation->sampled[i] = values[plan->batch.output_rows[i]];
+        simulation->drawn[i] =
+            mix(simulation->sampled[i], simulated ? simulated->seed : 0) % SIMULATED_VOCABULARY;
+    }
+    simulation->in_flight = plan;
+}
+
+static void finish_step_in_flight(struct simulation *simulation) {
+    const struct plan *plan = simulation->in_flight;
+    simulation->in_flight = NULL;
+    for (int i = 0; plan && i < plan->batch.output_count; i++) {
+        struct sequence *sequence = plan->draws[i];
+        if (!sequence) {
+            continue;
+        }
+        struct simulated_sequence *simulated = sequence->owner;
+        assert_true(simulated->live);
+        assert_int_equal(simulation->sampled[i], expected_hash(&sequence->tokens));
+        tokens_push(&sequence->tokens, simulation->drawn[i]);
+        if ((int)sequence->tokens.count == simulated->stop_length) {
+            simulation_remove(simulation, simulated);
+        }
+    }
+}
+
+static void check_layout(const struct simulation *simulation, const struct batch *batch) {
+    assert_in_range(batch->row_count, 1, simulation->settings.rows);
+    assert_in_range(batch->span_count, 1, simulation->settings.spans);
+    int row = 0;
+    for (int i = 0; i < batch->span_count; i++) {
+        assert_int_equal(batch->spans[i].first_row, row);
+        assert_true(batch->spans[i].row_count > 1 || (batch->spans[i].row_count == 1 && row == i));
+        row += batch->spans[i].row_count;
+    }
+    assert_int_equal(row, batch->row_count);
+    for (int i = 1; i < batch->output_count; i++) {
+        assert_true(batch->output_rows[i - 1] < batch->output_rows[i]);
+    }
+}
+
+/* A cached block may be written only by the step that was being planned when it was stored. */
+static void check_writes(const struct simulation *simulation, const struct plan *plan, int earlier_events) {
+    for (int i = 0; i < plan->chunk_count; i++) {
+        const struct block_table *table = &plan->chunks[i].sequence->table;
+        int first = plan->chunks[i].first_position / SIMULATED_BLOCK_SIZE;
+        for (int index = first; index < table->cached_count; index++) {
+            assert_true(cache_mirror_stored_at(&simulation->mirror, &table->hashes[index]) >= earlier_events);
+        }
+    }
+}
+
+static void check_pool_and_order(const struct simulation *simulation) {
+    int *holders = memory_new(simulation->settings.block_count, sizeof *holders);
+    bool older_waits = false;
+    for (int i = 0; i < simulation->sequence_count; i++) {
+        const struct sequence *sequence = &simulation->sequences[i].sequence;
+        for (int index = 0; index < sequence->table.count; index++) {
+            holders[sequence->table.blocks[index]]++;
+        }
+        assert_false(older_waits && sequence->state == SEQUENCE_RUNNING);
+        older_waits |= sequence->state == SEQUENCE_WAITING;
+    }
+    struct error error;
+    if (!block_pool_check(simulation->pool, holders, &error)) {
+        fail_msg("%s", error.message);
+    }
+    free(holders);
+}
+
+const struct plan *simulation_step(struct simulation *simulation) {
+    int earlier_events = simulation->mirror.event_count;
+    const struct plan *plan = scheduler_plan(simulation->scheduler);
+    uint64_t values[MAX_SIMULATED_ROWS] = {0};
+    if (plan) {
+        assert_true(++simulation->step_count < MAX_STEPS);
+        simulation->row_count += plan->batch.row_count;
+        assert_int_equal(plan->batch.span_count, scheduler_counts(simulation->scheduler).running);
+        check_layout(simulation, &plan->batch);
+        check_writes(simulation, plan, earlier_events);
+        run_forward(simulation, values, &plan->batch);
+    }
+    finish_step_in_flight(simulation);
+    if (plan) {
+        run_sample(simulation, plan, values);
+    }
+    if (!simulation->settings.overlaps_steps) {
+        finish_step_in_flight(simulation);
+    }
+    check_pool_and_order(simulation);
+    return plan;
+}
+
+void simulation_finish(struct simulation *simulation) {
+    while (simulation_step(simulation)) {
+    }
+    assert_int_equal(simulation->live_count, 0);
+}

@@ -1,0 +1,66 @@
+/* A scheduler that drives a simulated device, with every promise between the two checked at every step.
+ *
+ * The device has two layers. The first stores each token with its position; the second stores a hash of all
+ * that its row reads of the first; a draw comes from a hash of all that its row reads of the second. So a
+ * draw is right only if every row before it read the right blocks, and each is compared with the hash that
+ * its sequence's own tokens give. */
+#pragma once
+
+#include "scheduler/scheduler.h"
+#include "tests/support/cache_mirror.h"
+
+enum {
+    SIMULATED_BLOCK_SIZE = 4,
+    SIMULATED_LAYERS = 2,
+    SIMULATED_VOCABULARY = 2, /* so that sequences often agree by chance */
+    MAX_SIMULATED_SEQUENCES = 256,
+    MAX_SIMULATED_ROWS = 64
+};
+
+struct simulation_settings {
+    int block_count;
+    int rows;
+    int spans;
+    bool overlaps_steps;
+    bool prefix_caching;
+};
+
+struct simulated_sequence {
+    struct sequence sequence;
+    int stop_length; /* where it ends, which the scheduler foresees only if that is max_length */
+    uint64_t seed;   /* sequences with equal tokens and seeds draw alike */
+    bool live;
+};
+
+struct simulation {
+    struct simulation_settings settings;
+    struct cache_mirror mirror;
+    struct block_pool *pool;
+    struct scheduler *scheduler;
+    struct simulated_sequence sequences[MAX_SIMULATED_SEQUENCES];
+    int sequence_count;
+    int live_count;
+    int step_count;
+    int row_count; /* of all steps */
+
+    uint64_t *slots[SIMULATED_LAYERS]; /* [block_count * block size] */
+    int *written_in_step;              /* likewise */
+    const struct plan *in_flight;
+    uint64_t sampled[MAX_SIMULATED_ROWS]; /* the hashes behind the latest draws */
+    int32_t drawn[MAX_SIMULATED_ROWS];
+};
+
+struct simulation *simulation_new(const struct simulation_settings *settings);
+
+/* Also checks that no block is left held, and that the events describe exactly what is cached. */
+void simulation_free(struct simulation *simulation);
+
+struct simulated_sequence *simulation_add(struct simulation *simulation, const int32_t *prompt,
+                                          int prompt_length, int max_tokens);
+void simulation_remove(struct simulation *simulation, struct simulated_sequence *simulated);
+
+/* Returns the plan that it ran, or NULL. */
+const struct plan *simulation_step(struct simulation *simulation);
+
+/* Steps until every sequence has ended. */
+void simulation_finish(struct simulation *simulation);

@@ -1,0 +1,216 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "base/memory.h"
+#include "tests/support/engine_rig.h"
+#include "tests/support/tiny_model.h"
+
+enum {
+    JOB_COUNT = 8
+};
+
+/* Two prompts at many lengths; greedy and sampled; one choice and several; every way to end. */
+static struct job *varied_job(int number) {
+    static const int prompt_lengths[JOB_COUNT] = {48, 1, 70, 33, 48, 64, 17, 47};
+    struct job *job = rig_job(number % 2, prompt_lengths[number], 24 + 3 * number);
+    job->choice_count = number % 4 == 3 ? 3 : 1;
+    if (number >= 2) {
+        job->sampling.repetition_penalty = 1.3F;
+        job->sampling.presence_penalty = 0.4F;
+        job->sampling.frequency_penalty = 0.2F;
+    }
+    if (number >= 3) {
+        job->sampling.temperature = 1.5F;
+        job->sampling.top_p = 0.95F;
+        job->sampling.seed = number;
+    }
+    if (number >= 5) {
+        job->stopping.min_tokens = 12;
+        tokens_push(&job->stopping.end_tokens, TINY_TURN_END);
+        rig_add_stop_string(job, "abab");
+        rig_add_stop_string(job, "aab");
+        rig_add_bias(job, TINY_FIRST_BYTE + 'a', number == 5 ? 30 : 12);
+        rig_add_bias(job, TINY_FIRST_BYTE + 'b', number == 5 ? 30 : 12);
+        rig_add_bias(job, TINY_TURN_END, number == 6 ? 30 : 6);
+    }
+    return job;
+}
+
+struct fixture {
+    void *directory;
+    struct rig *alone; /* ran each job by itself with no cache, under the job's number as ticket */
+};
+
+static int set_up(void **state) {
+    struct fixture *fixture = memory_new(1, sizeof *fixture);
+    rig_write_model(&fixture->directory);
+    fixture->alone =
+        rig_start(fixture->directory, (struct rig_settings){.spans = 1, .no_prefix_caching = true});
+    for (int number = 0; number < JOB_COUNT; number++) {
+        rig_run(fixture->alone, varied_job(number));
+    }
+    *state = fixture;
+    return 0;
+}
+
+static int tear_down(void **state) {
+    struct fixture *fixture = *state;
+    rig_stop(fixture->alone);
+    rig_remove_model(&fixture->directory);
+    free(fixture);
+    return 0;
+}
+
+static void test_the_jobs_end_in_every_way_and_choices_differ(void **state) {
+    const struct rig *alone = ((struct fixture *)*state)->alone;
+    int by_length = 0;
+    int by_string = 0;
+    int by_token = 0;
+    for (int number = 0; number < JOB_COUNT; number++) {
+        for (int i = 0; i < MAX_RIG_CHOICES; i++) {
+            const struct answer *answer = &alone->outcomes[number]->answers[i];
+            by_length += answer->finish == FINISH_LENGTH;
+            by_string += answer->stop_string.length > 0;
+            by_token += answer->finish == FINISH_STOP && answer->stop_string.length == 0;
+        }
+    }
+    assert_true(by_length > 0 && by_string > 0 && by_token > 0);
+    assert_string_not_equal(alone->outcomes[3]->answers[0].text.data,
+                            alone->outcomes[3]->answers[1].text.data);
+    assert_int_equal(alone->stats.cached_tokens, 0);
+    assert_int_equal(alone->mirror.event_count, 0);
+}
+
+/* Runs all the jobs at once, twice over, in each call order. Returns the last figures. */
+static struct engine_stats assert_same_as_alone(const struct fixture *fixture, struct rig_settings settings) {
+    struct engine_stats stats = {0};
+    settings.gated = true;
+    for (int overlaps = 0; overlaps <= 1; overlaps++) {
+        settings.overlaps_steps = overlaps;
+        struct rig *rig = rig_start(fixture->directory, settings);
+        for (int i = 0; i < 2 * JOB_COUNT; i++) {
+            rig_submit(rig, varied_job(i % JOB_COUNT));
+        }
+        rig_open_gate(rig);
+        for (int i = 0; i < 2 * JOB_COUNT; i++) {
+            assert_same_answers(rig_await(rig, rig->outcomes[i]), fixture->alone->outcomes[i % JOB_COUNT]);
+        }
+        rig_await_idle(rig);
+        stats = rig->stats;
+        assert_int_equal(stats.prompt_tokens, 2 * fixture->alone->stats.prompt_tokens);
+        assert_int_equal(stats.output_tokens, 2 * fixture->alone->stats.output_tokens);
+        rig_stop(rig);
+    }
+    return stats;
+}
+
+static void test_batched(void **state) {
+    assert_same_as_alone(*state, (struct rig_settings){.no_prefix_caching = true});
+}
+
+static void test_chunked(void **state) {
+    assert_same_as_alone(*state, (struct rig_settings){.rows = 7, .spans = 4, .no_prefix_caching = true});
+}
+
+static void test_cached(void **state) {
+    assert_true(assert_same_as_alone(*state, (struct rig_settings){0}).cached_tokens > 0);
+}
+
+static void test_with_more_choices_than_spans(void **state) {
+    assert_same_as_alone(*state, (struct rig_settings){.spans = 2});
+}
+
+static void test_preempted(void **state) {
+    assert_true(assert_same_as_alone(*state, (struct rig_settings){.block_count = 9}).preemptions > 0);
+    struct rig_settings uncached = {.rows = 40, .block_count = 9, .no_prefix_caching = true};
+    assert_true(assert_same_as_alone(*state, uncached).preemptions > 0);
+}
+
+/* What is left of the transcript after its first `count` outputs. */
+static const char *transcript_after(const struct answer *answer, size_t count) {
+    const char *rest = buffer_text(&answer->transcript);
+    for (size_t i = 0; i < count; i++) {
+        rest = strchr(rest, '\n') + 1;
+    }
+    return rest;
+}
+
+/* Continues a job of which each choice has sent up to `cut` tokens. False if that leaves nothing to do. */
+static bool assert_continues(struct rig *rig, int number, const struct outcome *whole, size_t cut) {
+    struct job *job = varied_job(number);
+    job->progress = memory_new(job->choice_count, sizeof *job->progress);
+    bool unfinished = false;
+    for (int i = 0; i < job->choice_count; i++) {
+        const struct tokens *tokens = &whole->answers[i].tokens;
+        tokens_append(&job->progress[i].tokens, tokens->ids, MIN(cut, tokens->count));
+        job->progress[i].finished = cut >= tokens->count;
+        unfinished |= !job->progress[i].finished;
+    }
+    if (!unfinished) {
+        job_free(job);
+        return false;
+    }
+    const struct outcome *continued = rig_run(rig, job);
+    for (int i = 0; i < MAX_RIG_CHOICES; i++) {
+        const struct answer *answer = &whole->answers[i];
+        assert_string_equal(buffer_text(&continued->answers[i].transcript),
+                            transcript_after(answer, MIN(cut, answer->tokens.count)));
+    }
+    return true;
+}
+
+static void test_replayed_from_every_cut(void **state) {
+    const struct fixture *fixture = *state;
+    for (int number = 0; number < JOB_COUNT; number++) {
+        struct rig_settings settings = {.overlaps_steps = number % 2, .no_prefix_caching = number % 3 == 0};
+        struct rig *rig = rig_start(fixture->directory, settings);
+        size_t cut = 0;
+        while (assert_continues(rig, number, fixture->alone->outcomes[number], cut)) {
+            cut++;
+        }
+        assert_true(cut > 12);
+        rig_stop(rig);
+    }
+}
+
+static void test_beside_a_job_that_is_withdrawn_in_mid_step(void **state) {
+    const struct fixture *fixture = *state;
+    for (size_t steps = 0; steps < 20; steps++) {
+        struct rig *rig =
+            rig_start(fixture->directory, (struct rig_settings){.overlaps_steps = steps % 3, .gated = true});
+        struct outcome *withdrawn = rig_submit(rig, varied_job(steps % 5));
+        struct outcome *kept = rig_submit(rig, varied_job(steps % JOB_COUNT));
+        rig_allow_steps(rig, steps);
+        while (withdrawn->answers[0].tokens.count < steps) {
+            rig_read_report(rig);
+        }
+        engine_withdraw(rig->engine, withdrawn->ticket);
+        rig_open_gate(rig);
+        assert_same_answers(rig_await(rig, kept), fixture->alone->outcomes[steps % JOB_COUNT]);
+        rig_await_idle(rig);
+        assert_in_range(withdrawn->answers[0].tokens.count, steps, steps + 1);
+
+        /* What it left in the cache is sound. */
+        assert_same_answers(rig_run(rig, varied_job(steps % 5)), fixture->alone->outcomes[steps % 5]);
+        rig_stop(rig);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_the_jobs_end_in_every_way_and_choices_differ),
+        cmocka_unit_test(test_batched),
+        cmocka_unit_test(test_chunked),
+        cmocka_unit_test(test_cached),
+        cmocka_unit_test(test_with_more_choices_than_spans),
+        cmocka_unit_test(test_preempted),
+        cmocka_unit_test(test_replayed_from_every_cut),
+        cmocka_unit_test(test_beside_a_job_that_is_withdrawn_in_mid_step),
+    };
+    return cmocka_run_group_tests(tests, set_up, tear_down);
+}
