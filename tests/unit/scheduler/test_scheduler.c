@@ -117,6 +117,16 @@ static void test_the_newest_is_preempted_and_stays_out_until_the_oldest_ends(voi
     simulation_free(simulation);
 }
 
+static void test_a_sequence_does_not_start_only_to_be_preempted_at_once(void **state) {
+    (void)state;
+    struct simulation *simulation = simulate(4, 64, 8, false);
+    add_unique(simulation, 8, 5);
+    add_unique(simulation, 8, 5);
+    simulation_finish(simulation);
+    assert_int_equal(scheduler_counts(simulation->scheduler).preemptions, 0);
+    simulation_free(simulation);
+}
+
 static void test_many_choices_that_each_need_the_whole_pool_finish_with_little_waste(void **state) {
     (void)state;
     enum {
@@ -205,6 +215,7 @@ int main(void) {
         cmocka_unit_test(test_generated_tokens_are_cached_to_the_last_whole_block),
         cmocka_unit_test(test_overlap_spends_a_step_on_a_stop_but_none_on_a_length),
         cmocka_unit_test(test_the_newest_is_preempted_and_stays_out_until_the_oldest_ends),
+        cmocka_unit_test(test_a_sequence_does_not_start_only_to_be_preempted_at_once),
         cmocka_unit_test(test_many_choices_that_each_need_the_whole_pool_finish_with_little_waste),
         cmocka_unit_test(test_random_traffic_keeps_every_promise),
     };
