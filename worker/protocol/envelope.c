@@ -14,7 +14,7 @@ static bool read_name(void *out, const struct field *field, const struct excerpt
                       struct error *error) {
     char **name = out;
     struct buffer text = {0};
-    bool usable = value_read_text(&text, field, value, error);
+    bool usable = field_read_text(&text, field, value, error);
     if (usable && strlen(buffer_text(&text)) != text.length) {
         usable = error_set(error, ERROR_INVALID_REQUEST, "%s must not contain a NUL character", field->name);
     }
@@ -66,7 +66,7 @@ static bool read_metadata(void *out, const struct field *field, const struct exc
     }
 
     /* It goes into a record as it is, and whoever reads that record must be able to parse it. */
-    usable = usable && value_read_tree(&tree, field, value, error);
+    usable = usable && field_read_tree(&tree, field, value, error);
     if (usable) {
         *(char **)out = memory_copy_text(compact.data);
     }
@@ -94,12 +94,12 @@ static bool read_fields(struct envelope *envelope, const struct excerpt *values,
         {FIELD_ID, read_name, &envelope->id},
         {FIELD_MODEL, read_name, &envelope->model},
         {FIELD_REPLY_TOPIC, read_topic, &envelope->reply_topic},
-        {FIELD_REPLY_PARTITION, value_read_int32, &envelope->reply_partition},
+        {FIELD_REPLY_PARTITION, field_read_int32, &envelope->reply_partition},
         {FIELD_DEADLINE, read_milliseconds, &deadline_ms},
         {FIELD_TIMEOUT, read_milliseconds, &timeout_ms},
         {FIELD_METADATA, read_metadata, &envelope->metadata},
     };
-    bool all_read = value_read_all(bindings, COUNT_OF(bindings), values, error);
+    bool all_read = field_read_all(bindings, COUNT_OF(bindings), values, error);
     if (timeout_ms >= 0) {
         deadline_ms = MIN(deadline_ms, published_ms + timeout_ms);
     }

@@ -151,7 +151,7 @@ static bool scan_nested(struct scanner *scanner, struct excerpt *excerpt, struct
 
         unsigned char first = peek(scanner);
         if (take(scanner, '{') || take(scanner, '[')) {
-            char closer = first == '{' ? '}' : ']';
+            unsigned char closer = first == '{' ? '}' : ']';
             buffer_append(closers, &closer, 1);
             excerpt->depth = MAX(excerpt->depth, closers->length);
             skip_space(scanner);

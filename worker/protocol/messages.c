@@ -105,7 +105,7 @@ static bool settle_message(json_t *message, struct error *error) {
 
 bool messages_read(void *out, const struct field *field, const struct excerpt *value, struct error *error) {
     json_t **messages = out;
-    if (!value_read_tree(messages, field, value, error)) {
+    if (!field_read_tree(messages, field, value, error)) {
         return false;
     }
     for (size_t i = 0; i < json_array_size(*messages); i++) {

@@ -4,6 +4,6 @@
 #include "protocol/values.h"
 
 /* Into a `json_t *`, which the caller releases, on failure too. */
-value_reader messages_read;
+field_reader messages_read;
 
 void messages_prepend_system(json_t *messages, const struct buffer *text);

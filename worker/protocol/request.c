@@ -12,16 +12,16 @@ static const float MIN_TEMPERATURE = 1e-5F;
 
 static bool read_sampling(struct sampling *sampling, const struct excerpt *values, struct error *error) {
     const struct binding bindings[] = {
-        {FIELD_TEMPERATURE, value_read_float, &sampling->temperature},
-        {FIELD_TOP_P, value_read_float, &sampling->top_p},
-        {FIELD_TOP_K, value_read_int32, &sampling->top_k},
-        {FIELD_MIN_P, value_read_float, &sampling->min_p},
-        {FIELD_REPETITION_PENALTY, value_read_float, &sampling->repetition_penalty},
-        {FIELD_PRESENCE_PENALTY, value_read_float, &sampling->presence_penalty},
-        {FIELD_FREQUENCY_PENALTY, value_read_float, &sampling->frequency_penalty},
-        {FIELD_SEED, value_read_int64, &sampling->seed},
+        {FIELD_TEMPERATURE, field_read_float, &sampling->temperature},
+        {FIELD_TOP_P, field_read_float, &sampling->top_p},
+        {FIELD_TOP_K, field_read_int32, &sampling->top_k},
+        {FIELD_MIN_P, field_read_float, &sampling->min_p},
+        {FIELD_REPETITION_PENALTY, field_read_float, &sampling->repetition_penalty},
+        {FIELD_PRESENCE_PENALTY, field_read_float, &sampling->presence_penalty},
+        {FIELD_FREQUENCY_PENALTY, field_read_float, &sampling->frequency_penalty},
+        {FIELD_SEED, field_read_int64, &sampling->seed},
     };
-    bool all_read = value_read_all(bindings, COUNT_OF(bindings), values, error);
+    bool all_read = field_read_all(bindings, COUNT_OF(bindings), values, error);
     sampling->top_k = MAX(sampling->top_k, 0);
     if (sampling->temperature < MIN_TEMPERATURE) {
         sampling->temperature = 0;
@@ -33,9 +33,9 @@ static bool read_sampling(struct sampling *sampling, const struct excerpt *value
 static bool read_logprobs(int32_t *top_count, const struct excerpt *values, struct error *error) {
     const struct excerpt *logprobs = &values[FIELD_LOGPROBS];
     int32_t alternatives = 0;
-    const struct binding binding = {FIELD_TOP_LOGPROBS, value_read_int32, &alternatives};
-    if (!value_read_all(&binding, 1, values, error) ||
-        (logprobs->text && !value_check(&JOB_FIELDS[FIELD_LOGPROBS], logprobs, error))) {
+    const struct binding binding = {FIELD_TOP_LOGPROBS, field_read_int32, &alternatives};
+    if (!field_read_all(&binding, 1, values, error) ||
+        (logprobs->text && !field_check(&JOB_FIELDS[FIELD_LOGPROBS], logprobs, error))) {
         return false;
     }
     json_type type = excerpt_type(logprobs);
@@ -52,8 +52,8 @@ static bool read_logprobs(int32_t *top_count, const struct excerpt *values, stru
 
 static bool read_stop_string(struct stopping *stopping, const struct excerpt *value, struct error *error) {
     static const struct field string = {"each stop", KIND_TEXT, NULL, 1, MAX_STOP_BYTES};
-    return value_check(&string, value, error) &&
-           value_read_text(&stopping->strings[stopping->string_count++], &string, value, error);
+    return field_check(&string, value, error) &&
+           field_read_text(&stopping->strings[stopping->string_count++], &string, value, error);
 }
 
 static bool read_stop(void *out, const struct field *field, const struct excerpt *value,
@@ -84,8 +84,8 @@ static bool read_bias(struct logit_bias *bias, const struct excerpt_cursor *entr
                          (int)MIN(count, MAX_NAME_BYTES), digits);
     }
     bias->token = (int32_t)token;
-    return value_check(&amount, &entry->value, error) &&
-           value_read_float(&bias->bias, &amount, &entry->value, error);
+    return field_check(&amount, &entry->value, error) &&
+           field_read_float(&bias->bias, &amount, &entry->value, error);
 }
 
 static int compare_biases(const void *left, const void *right) {
@@ -131,9 +131,9 @@ static bool read_prompt(void *out, const struct field *field, const struct excer
                         struct error *error) {
     struct request *request = out;
     if (excerpt_type(value) == JSON_STRING) {
-        return value_read_text(&request->text, field, value, error);
+        return field_read_text(&request->text, field, value, error);
     }
-    return value_read_tokens(&request->job->prompt, field, value, error);
+    return field_read_tokens(&request->job->prompt, field, value, error);
 }
 
 static bool choose_prompt_field(struct request *request, const struct excerpt *values, struct error *error) {
@@ -172,31 +172,31 @@ static bool read_fields(struct request *request, const struct excerpt *values, s
         {FIELD_MESSAGES, messages_read, &request->messages},
         {FIELD_PROMPT, read_prompt, request},
         {FIELD_TOKEN_IDS, read_prompt, request},
-        {FIELD_SYSTEM, value_read_text, &system},
-        {FIELD_CHAT_TEMPLATE_KWARGS, value_read_tree, &request->variables},
-        {FIELD_ADD_GENERATION_PROMPT, value_read_boolean, &request->add_generation_prompt},
-        {FIELD_ADD_SPECIAL_TOKENS, value_read_boolean, &request->add_special_tokens},
+        {FIELD_SYSTEM, field_read_text, &system},
+        {FIELD_CHAT_TEMPLATE_KWARGS, field_read_tree, &request->variables},
+        {FIELD_ADD_GENERATION_PROMPT, field_read_boolean, &request->add_generation_prompt},
+        {FIELD_ADD_SPECIAL_TOKENS, field_read_boolean, &request->add_special_tokens},
         {FIELD_MAX_TOKENS, read_max_tokens, request},
         {FIELD_MAX_COMPLETION_TOKENS, read_max_tokens, request},
         {FIELD_MAX_NEW_TOKENS, read_max_tokens, request},
-        {FIELD_MAX_LENGTH, value_read_int32, &request->max_length},
-        {FIELD_MIN_TOKENS, value_read_int32, &job->stopping.min_tokens},
+        {FIELD_MAX_LENGTH, field_read_int32, &request->max_length},
+        {FIELD_MIN_TOKENS, field_read_int32, &job->stopping.min_tokens},
         {FIELD_LOGIT_BIAS, read_biases, job},
-        {FIELD_N, value_read_int32, &job->choice_count},
+        {FIELD_N, field_read_int32, &job->choice_count},
         {FIELD_STOP, read_stop, &job->stopping},
-        {FIELD_STOP_TOKEN_IDS, value_read_tokens, &job->stopping.stop_tokens},
-        {FIELD_STOP_TOKEN_IDS_HIDDEN, value_read_tokens, &request->hidden_stop_tokens},
-        {FIELD_EOS_TOKEN_IDS, value_read_tokens, &job->stopping.end_tokens},
-        {FIELD_IGNORE_EOS, value_read_boolean, &request->ignore_eos},
-        {FIELD_INCLUDE_STOP_STR_IN_OUTPUT, value_read_boolean, &job->stopping.include_string},
-        {FIELD_SKIP_SPECIAL_TOKENS, value_read_boolean, &job->skip_special_tokens},
-        {FIELD_CACHE_SALT, value_read_text, &job->cache_salt},
-        {FIELD_STREAM, value_read_boolean, &request->stream},
+        {FIELD_STOP_TOKEN_IDS, field_read_tokens, &job->stopping.stop_tokens},
+        {FIELD_STOP_TOKEN_IDS_HIDDEN, field_read_tokens, &request->hidden_stop_tokens},
+        {FIELD_EOS_TOKEN_IDS, field_read_tokens, &job->stopping.end_tokens},
+        {FIELD_IGNORE_EOS, field_read_boolean, &request->ignore_eos},
+        {FIELD_INCLUDE_STOP_STR_IN_OUTPUT, field_read_boolean, &job->stopping.include_string},
+        {FIELD_SKIP_SPECIAL_TOKENS, field_read_boolean, &job->skip_special_tokens},
+        {FIELD_CACHE_SALT, field_read_text, &job->cache_salt},
+        {FIELD_STREAM, field_read_boolean, &request->stream},
     };
 
     /* A template writes the start token itself. */
     request->add_special_tokens = request->prompt_field != FIELD_MESSAGES;
-    bool all_read = value_read_all(bindings, COUNT_OF(bindings), values, error);
+    bool all_read = field_read_all(bindings, COUNT_OF(bindings), values, error);
     if (all_read && values[FIELD_SYSTEM].text) {
         messages_prepend_system(request->messages, &system);
     }
@@ -234,8 +234,8 @@ bool request_read_defaults(struct sampling *sampling, int32_t *max_tokens, const
                            struct error *error) {
     struct excerpt object;
     struct members members = {.field_count = FIELD_COUNT};
-    const struct binding binding = {FIELD_MAX_NEW_TOKENS, value_read_int32, max_tokens};
+    const struct binding binding = {FIELD_MAX_NEW_TOKENS, field_read_int32, max_tokens};
     return excerpt_scan_object(&object, text, strlen(text), error) &&
            members_find(&members, &object, error) && read_sampling(sampling, members.values, error) &&
-           value_read_all(&binding, 1, members.values, error);
+           field_read_all(&binding, 1, members.values, error);
 }

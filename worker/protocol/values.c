@@ -69,7 +69,7 @@ static void describe(struct buffer *out, const struct field *field, enum field_k
     }
 }
 
-bool value_reject(const struct field *field, const struct excerpt *value, struct error *error) {
+bool field_refuse(const struct field *field, const struct excerpt *value, struct error *error) {
     struct buffer wanted = {0};
     describe(&wanted, field, field->kind);
     if (field->other_kind != KIND_NONE) {
@@ -83,12 +83,12 @@ bool value_reject(const struct field *field, const struct excerpt *value, struct
     return false;
 }
 
-bool value_check(const struct field *field, const struct excerpt *value, struct error *error) {
+bool field_check(const struct field *field, const struct excerpt *value, struct error *error) {
     return fits(field, field->kind, value) || fits(field, field->other_kind, value) ||
-           value_reject(field, value, error);
+           field_refuse(field, value, error);
 }
 
-bool value_read_boolean(void *out, const struct field *field, const struct excerpt *value,
+bool field_read_boolean(void *out, const struct field *field, const struct excerpt *value,
                         struct error *error) {
     (void)field;
     (void)error;
@@ -96,7 +96,7 @@ bool value_read_boolean(void *out, const struct field *field, const struct excer
     return true;
 }
 
-bool value_read_int32(void *out, const struct field *field, const struct excerpt *value,
+bool field_read_int32(void *out, const struct field *field, const struct excerpt *value,
                       struct error *error) {
     (void)field;
     (void)error;
@@ -104,7 +104,7 @@ bool value_read_int32(void *out, const struct field *field, const struct excerpt
     return true;
 }
 
-bool value_read_int64(void *out, const struct field *field, const struct excerpt *value,
+bool field_read_int64(void *out, const struct field *field, const struct excerpt *value,
                       struct error *error) {
     (void)field;
     (void)error;
@@ -112,7 +112,7 @@ bool value_read_int64(void *out, const struct field *field, const struct excerpt
     return true;
 }
 
-bool value_read_float(void *out, const struct field *field, const struct excerpt *value,
+bool field_read_float(void *out, const struct field *field, const struct excerpt *value,
                       struct error *error) {
     (void)field;
     (void)error;
@@ -120,23 +120,23 @@ bool value_read_float(void *out, const struct field *field, const struct excerpt
     return true;
 }
 
-bool value_read_text(void *out, const struct field *field, const struct excerpt *value, struct error *error) {
+bool field_read_text(void *out, const struct field *field, const struct excerpt *value, struct error *error) {
     struct buffer *text = out;
     if (!excerpt_append_string(text, value)) {
         return error_set(error, ERROR_INVALID_REQUEST,
                          "%s has half of a surrogate pair, which is no Unicode character", field->name);
     }
-    return in_range(field, text->length) || value_reject(field, value, error);
+    return in_range(field, text->length) || field_refuse(field, value, error);
 }
 
-bool value_read_tokens(void *out, const struct field *field, const struct excerpt *value,
+bool field_read_tokens(void *out, const struct field *field, const struct excerpt *value,
                        struct error *error) {
     static const struct field token = {"a token id", KIND_INTEGER, NULL, 0, INT32_MAX};
     struct excerpt_cursor cursor = {.container = value};
     while (excerpt_next(&cursor)) {
         long double id = excerpt_type(&cursor.value) == JSON_REAL ? excerpt_number(&cursor.value) : -1;
         if (!is_whole_in_range(&token, id)) {
-            value_reject(&token, &cursor.value, error);
+            field_refuse(&token, &cursor.value, error);
             return error_prefix(error, "%s[%zu]", field->name, cursor.count - 1);
         }
         tokens_push(out, (int32_t)id);
@@ -144,7 +144,7 @@ bool value_read_tokens(void *out, const struct field *field, const struct excerp
     return true;
 }
 
-bool value_read_tree(void *out, const struct field *field, const struct excerpt *value, struct error *error) {
+bool field_read_tree(void *out, const struct field *field, const struct excerpt *value, struct error *error) {
     if (value->depth > MAX_NESTING) {
         return error_set(error, ERROR_INVALID_REQUEST, "%s is nested %zu deep; the limit is %d", field->name,
                          value->depth, MAX_NESTING);
@@ -160,7 +160,7 @@ bool value_read_tree(void *out, const struct field *field, const struct excerpt 
            error_set(error, ERROR_INVALID_REQUEST, "%s cannot be read: %s", field->name, problem.text);
 }
 
-bool value_read_all(const struct binding *bindings, size_t count, const struct excerpt *values,
+bool field_read_all(const struct binding *bindings, size_t count, const struct excerpt *values,
                     struct error *error) {
     bool all_read = true;
     struct error later;
@@ -170,7 +170,7 @@ bool value_read_all(const struct binding *bindings, size_t count, const struct e
         struct error *report = all_read ? error : &later;
         if (value->text) {
             all_read &=
-                value_check(field, value, report) && bindings[i].read(bindings[i].out, field, value, report);
+                field_check(field, value, report) && bindings[i].read(bindings[i].out, field, value, report);
         }
     }
     return all_read;

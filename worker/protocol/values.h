@@ -10,32 +10,32 @@ enum {
     MAX_TREE_VALUES = 100000,
 };
 
-/* Checks the kind and the range; a string's length is checked by value_read_text. */
-bool value_check(const struct field *field, const struct excerpt *value, struct error *error);
+/* Checks the kind and the range; a string's length is checked by field_read_text. */
+bool field_check(const struct field *field, const struct excerpt *value, struct error *error);
 
 /* Fails with what the field must be, and the start of what it is. */
-bool value_reject(const struct field *field, const struct excerpt *value, struct error *error);
+bool field_refuse(const struct field *field, const struct excerpt *value, struct error *error);
 
-/* Stores a value that has passed value_check. */
-typedef bool value_reader(void *out, const struct field *field, const struct excerpt *value,
+/* Stores a value that has passed field_check. */
+typedef bool field_reader(void *out, const struct field *field, const struct excerpt *value,
                           struct error *error);
 
-value_reader value_read_boolean; /* bool */
-value_reader value_read_int32;   /* int32_t */
-value_reader value_read_int64;   /* int64_t */
-value_reader value_read_float;   /* float */
-value_reader value_read_text;    /* struct buffer, appended to */
-value_reader value_read_tokens;  /* struct tokens, appended to; not yet checked against a vocabulary */
-value_reader value_read_tree;    /* json_t *, for the caller to release */
+field_reader field_read_boolean; /* bool */
+field_reader field_read_int32;   /* int32_t */
+field_reader field_read_int64;   /* int64_t */
+field_reader field_read_float;   /* float */
+field_reader field_read_text;    /* struct buffer, appended to */
+field_reader field_read_tokens;  /* struct tokens, appended to; not yet checked against a vocabulary */
+field_reader field_read_tree;    /* json_t *, for the caller to release */
 
 /* Where a field goes. */
 struct binding {
     enum field_id field;
-    value_reader *read;
+    field_reader *read;
     void *out;
 };
 
 /* Checks and stores each bound field that `values` [FIELD_COUNT] has. Reports the first problem, and still
  * stores the other fields. */
-bool value_read_all(const struct binding *bindings, size_t count, const struct excerpt *values,
+bool field_read_all(const struct binding *bindings, size_t count, const struct excerpt *values,
                     struct error *error);

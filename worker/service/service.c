@@ -240,6 +240,6 @@ void service_withdraw(struct service *service, uint64_t ticket) {
 
 struct engine_stats service_stats(const struct service *service) {
     struct engine_stats stats = service->stats;
-    stats.unstarted_jobs += service->preparing_jobs;
+    stats.unstarted_jobs += service->preparing_jobs + (int)(service->handed_jobs - stats.received_jobs);
     return stats;
 }

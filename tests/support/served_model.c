@@ -1,0 +1,48 @@
+#include "tests/support/served_model.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "kernels/cpu/cpu.h"
+
+static struct model *load_model(struct served_model *served, int block_count, struct error *error) {
+    struct model_config config;
+    assert_true(model_config_read(&config, served->directory, error));
+    const struct kv_shape shape = {config.layers, config.query_heads, config.kv_heads, config.head_size,
+                                   SERVED_BLOCK_SIZE};
+    const struct model_settings settings = {
+        .limits = {.rows = 32, .spans = 8, .positions = SERVED_CONTEXT},
+        .block_size = SERVED_BLOCK_SIZE,
+        .kv_bytes = block_count * kv_block_bytes(&shape),
+    };
+    return model_load(served->backend, served->directory, &config, &settings, error);
+}
+
+void served_model_open(struct served_model *served, char *directory, int block_count) {
+    struct error error = {0};
+    served->directory = directory;
+    served->backend = cpu_backend_new(&(struct cpu_settings){.threads = 1}, &error);
+    served->tokenizer = tokenizer_load(directory, &error);
+    served->chat = chat_template_load(directory, NULL, &error);
+    assert_string_equal(error.message, "");
+    served->settings = (struct service_settings){
+        .directory = directory,
+        .model = load_model(served, block_count, &error),
+        .tokenizer = served->tokenizer,
+        .chat = served->chat,
+        .engine = {.prefix_caching = true},
+    };
+    assert_string_equal(error.message, "");
+}
+
+void served_model_close(struct served_model *served) {
+    model_free(served->settings.model);
+    served->backend->ops->destroy(served->backend);
+    tokenizer_free(served->tokenizer);
+    chat_template_free(served->chat);
+    tiny_model_remove(served->directory);
+}

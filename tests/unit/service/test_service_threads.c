@@ -1,0 +1,367 @@
+#include <semaphore.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "base/memory.h"
+#include "service/watchdog.h"
+#include "tests/support/job_text.h"
+#include "tests/support/served_model.h"
+
+enum {
+    POOL_BLOCKS = 12,
+    GIVE_UP_MS = 60000,
+    MAX_TEST_CHOICES = 2,
+};
+
+static const char SAMPLED_JOB[] = "{'prompt': 'the water', 'max_tokens': 24, 'ignore_eos': true, 'n': 2,"
+                                  "'frequency_penalty': 0.5, 'temprature': 1}";
+static const char LONG_JOB[] = "{'prompt': 'x', 'ignore_eos': true}";
+
+struct rig {
+    struct served_model served;
+    struct event_base *loop;
+    struct watch *give_up;
+    struct service *service;
+    struct backend_ops ops; /* the back end's, for a test to change before its first job */
+    int accepted_count;
+    size_t event_count;
+    int failure_count;
+    struct error failure;
+};
+
+/* One job's listener. */
+struct reader {
+    struct rig *rig;
+    uint64_t ticket;
+    int accepted_place; /* from 1 */
+    struct job_terms terms;
+    struct choice_progress choices[MAX_TEST_CHOICES];
+    int output_count;
+    bool ended;
+    struct error error;
+
+    /* After this many outputs, or on acceptance for 0, it withdraws `victim`. */
+    int withdraw_after;
+    struct reader *victim;
+};
+
+static void withdraw(struct reader *reader) {
+    service_withdraw(reader->rig->service, reader->ticket);
+    reader->ended = true;
+}
+
+static void withdraw_if_due(struct reader *reader) {
+    if (reader->victim && reader->output_count == reader->withdraw_after) {
+        withdraw(reader->victim);
+    }
+}
+
+static void on_accepted(void *context, const struct job_terms *terms) {
+    struct reader *reader = context;
+    assert_false(reader->ended);
+    reader->accepted_place = ++reader->rig->accepted_count;
+    reader->terms = *terms;
+    withdraw_if_due(reader);
+}
+
+static void on_output(void *context, const struct output *output) {
+    struct reader *reader = context;
+    assert_true(reader->accepted_place > 0 && !reader->ended);
+    tokens_push(&reader->choices[output->choice].tokens, output->token.token);
+    reader->choices[output->choice].finished = output->finish != FINISH_NONE;
+    reader->output_count++;
+    reader->ended = output->last;
+    withdraw_if_due(reader);
+}
+
+static void on_error(void *context, const struct error *error) {
+    struct reader *reader = context;
+    assert_false(reader->ended);
+    reader->error = *error;
+    withdraw(reader);
+}
+
+static void on_cache_events(void *context, const struct cache_event *events, size_t count) {
+    (void)events;
+    ((struct rig *)context)->event_count += count;
+}
+
+static void on_failure(void *context, const struct error *error) {
+    struct rig *rig = context;
+    rig->failure = *error;
+    rig->failure_count++;
+}
+
+static void give_up(void *context) {
+    (void)context;
+    fail_msg("the service never did what the test waits for");
+}
+
+static int set_up(void **state) {
+    struct rig *rig = memory_new(1, sizeof *rig);
+    served_model_open(&rig->served, tiny_model_write(&(struct tiny_model){.seed = 1}), POOL_BLOCKS);
+    rig->ops = *rig->served.backend->ops;
+    rig->served.backend->ops = &rig->ops;
+    rig->loop = event_base_new();
+    rig->give_up = watch_interval(rig->loop, GIVE_UP_MS, give_up, NULL);
+
+    struct service_settings *settings = &rig->served.settings;
+    settings->context = rig;
+    settings->on_cache_events = on_cache_events;
+    settings->on_failure = on_failure;
+    struct error error;
+    rig->service = service_new(rig->loop, settings, &error);
+    assert_non_null(rig->service);
+    *state = rig;
+    return 0;
+}
+
+static int tear_down(void **state) {
+    struct rig *rig = *state;
+    service_free(rig->service);
+    watch_free(rig->give_up);
+    event_base_free(rig->loop);
+    served_model_close(&rig->served);
+    free(rig);
+    return 0;
+}
+
+/* Continues from whatever the reader has. */
+static void submit(struct rig *rig, struct reader *reader, const char *job) {
+    static const struct job_listener listener = {on_accepted, on_output, on_error};
+    char *text = job_text(job);
+    const struct submission submission = {
+        .body = text,
+        .length = strlen(text),
+        .default_seed = 7,
+        .progress = reader->choices,
+        .progress_count = reader->output_count > 0 ? MAX_TEST_CHOICES : 0,
+    };
+    reader->rig = rig;
+    reader->ended = false;
+    reader->ticket = service_submit(rig->service, &submission, &listener, reader);
+    assert_int_not_equal(reader->ticket, 0);
+    free(text);
+}
+
+static void turn(struct rig *rig) {
+    event_base_loop(rig->loop, EVLOOP_ONCE);
+}
+
+static void wait_for(struct reader *reader) {
+    while (!reader->ended) {
+        turn(reader->rig);
+    }
+}
+
+static void wait_until_idle(struct rig *rig) {
+    struct engine_stats stats = service_stats(rig->service);
+    while (stats.unstarted_jobs + stats.running_sequences + stats.waiting_sequences + stats.active_blocks !=
+           0) {
+        turn(rig);
+        stats = service_stats(rig->service);
+    }
+}
+
+static void reader_free(struct reader *reader) {
+    for (int i = 0; i < MAX_TEST_CHOICES; i++) {
+        tokens_free(&reader->choices[i].tokens);
+    }
+}
+
+static void assert_same_answer(const struct reader *left, const struct reader *right) {
+    for (int i = 0; i < MAX_TEST_CHOICES; i++) {
+        const struct tokens *tokens = &left->choices[i].tokens;
+        assert_int_equal(tokens->count, right->choices[i].tokens.count);
+        assert_memory_equal(tokens->ids, right->choices[i].tokens.ids, tokens->count * sizeof *tokens->ids);
+    }
+}
+
+static void a_job_is_accepted_and_then_answered(void **state) {
+    struct rig *rig = *state;
+    struct reader reader = {0};
+    submit(rig, &reader, SAMPLED_JOB);
+    assert_int_equal(reader.accepted_place, 0);
+    wait_for(&reader);
+    assert_int_equal(reader.terms.choice_count, 2);
+    assert_int_equal(reader.terms.seed, 7);
+    assert_int_equal(reader.terms.warning_count, 1);
+    assert_true(reader.terms.stream);
+    assert_int_equal(reader.output_count, 48);
+
+    wait_until_idle(rig);
+    assert_int_equal(service_stats(rig->service).prompt_tokens, reader.terms.prompt_tokens);
+    assert_true(rig->event_count > 0);
+    service_withdraw(rig->service, reader.ticket);
+    service_withdraw(rig->service, 0);
+    reader_free(&reader);
+}
+
+static void jobs_keep_their_order_and_a_bad_one_fails_alone(void **state) {
+    struct reader readers[20] = {0};
+    for (size_t i = 0; i < COUNT_OF(readers); i++) {
+        submit(*state, &readers[i], i % 2 ? "{'prompt': [-1]}" : "{'prompt': 'x', 'max_tokens': 1}");
+    }
+    for (size_t i = 0; i < COUNT_OF(readers); i++) {
+        wait_for(&readers[i]);
+        assert_int_equal(readers[i].accepted_place, i % 2 ? 0 : i / 2 + 1);
+        assert_int_equal(readers[i].error.code, i % 2 ? ERROR_INVALID_REQUEST : ERROR_NONE);
+        reader_free(&readers[i]);
+    }
+}
+
+static void a_job_withdrawn_after_any_output_continues_exactly(void **state) {
+    struct reader whole = {0};
+    submit(*state, &whole, SAMPLED_JOB);
+    wait_for(&whole);
+
+    struct reader pieces = {.victim = &pieces};
+    for (; pieces.withdraw_after <= whole.output_count; pieces.withdraw_after++) {
+        submit(*state, &pieces, SAMPLED_JOB);
+        wait_for(&pieces);
+        assert_int_equal(pieces.output_count, pieces.withdraw_after);
+    }
+    assert_same_answer(&whole, &pieces);
+    reader_free(&whole);
+    reader_free(&pieces);
+}
+
+static void replayed_tokens_outside_the_vocabulary_fail_the_job(void **state) {
+    struct reader reader = {.output_count = 1};
+    tokens_push(&reader.choices[0].tokens, TINY_TOKENIZER_SIZE);
+    submit(*state, &reader, SAMPLED_JOB);
+    wait_for(&reader);
+    assert_int_equal(reader.error.code, ERROR_MODEL_CHANGED);
+    reader_free(&reader);
+}
+
+static void random_withdrawals_disturb_no_other_job(void **state) {
+    struct reader readers[60] = {0};
+    unsigned short random[3] = {4, 5, 6};
+    for (size_t i = 0; i < COUNT_OF(readers); i++) {
+        /* Every third job is left alone. */
+        if (i > 1) {
+            size_t victim = (size_t)nrand48(random) % i;
+            readers[i].victim = victim % 3 ? &readers[victim] : NULL;
+            readers[i].withdraw_after = (int)(nrand48(random) % 8);
+        }
+        submit(*state, &readers[i], SAMPLED_JOB);
+        if (i % 6 == 1) {
+            withdraw(&readers[i]);
+        }
+    }
+    for (size_t i = 0; i < COUNT_OF(readers); i++) {
+        wait_for(&readers[i]);
+        if (i % 3 == 0) {
+            assert_same_answer(&readers[0], &readers[i]);
+        }
+    }
+    wait_until_idle(*state);
+    for (size_t i = 0; i < COUNT_OF(readers); i++) {
+        reader_free(&readers[i]);
+    }
+}
+
+static void freeing_the_service_drops_jobs_at_every_stage(void **state) {
+    struct rig *rig = *state;
+    struct reader readers[8] = {0};
+    submit(rig, &readers[0], LONG_JOB);
+    while (readers[0].output_count == 0) {
+        turn(rig);
+    }
+    for (size_t i = 1; i < COUNT_OF(readers); i++) {
+        submit(rig, &readers[i], LONG_JOB);
+    }
+    service_free(rig->service);
+    rig->service = NULL;
+    assert_int_equal(rig->accepted_count, 1);
+    reader_free(&readers[0]);
+}
+
+static bool fail_to_wait(struct backend *backend, struct sample_result *results, struct error *error) {
+    (void)backend;
+    (void)results;
+    return error_set(error, ERROR_INTERNAL, "the device is gone");
+}
+
+static void a_failed_device_is_reported(void **state) {
+    struct rig *rig = *state;
+    struct reader reader = {0};
+    rig->ops.wait = fail_to_wait;
+    submit(rig, &reader, LONG_JOB);
+    while (rig->failure_count == 0) {
+        turn(rig);
+    }
+    job_text_assert_error(&rig->failure, ERROR_INTERNAL, "the device is gone");
+}
+
+/* A back end's operations take no context of the test's. */
+static sem_t device_release;
+
+static bool hang_in_wait(struct backend *backend, struct sample_result *results, struct error *error) {
+    sem_wait(&device_release);
+    return fail_to_wait(backend, results, error);
+}
+
+static void a_stuck_step_is_a_failure_and_the_jobs_behind_it_are_counted(void **state) {
+    struct rig *rig = *state;
+    struct error error;
+    service_free(rig->service);
+    sem_init(&device_release, 0, 0);
+    rig->ops.wait = hang_in_wait;
+    rig->served.settings.watchdog_s = 1;
+    rig->service = service_new(rig->loop, &rig->served.settings, &error);
+
+    struct reader readers[2] = {0};
+    submit(rig, &readers[0], LONG_JOB);
+    while (rig->failure_count == 0) {
+        turn(rig);
+    }
+    submit(rig, &readers[1], LONG_JOB);
+    int while_preparing = service_stats(rig->service).unstarted_jobs;
+    while (rig->accepted_count < 2) {
+        turn(rig);
+    }
+    sem_post(&device_release);
+    assert_int_equal(while_preparing, 2);
+    assert_int_equal(service_stats(rig->service).unstarted_jobs, 2);
+    assert_int_equal(rig->failure_count, 1);
+    job_text_assert_error(&rig->failure, ERROR_INTERNAL, "one step for more than 1 s");
+}
+
+static void the_watchdog_counts_only_time_that_it_saw(void **state) {
+    (void)state;
+    const int64_t stopped_ms = 3600000;
+    struct watchdog watchdog = {.limit_ms = 4 * WATCHDOG_TICK_MS};
+    assert_false(watchdog_tick(&watchdog, stopped_ms));
+    for (int tick = 0; tick < 100; tick++) {
+        assert_false(watchdog_tick(&watchdog, 10));
+    }
+    for (int tick = 0; tick < 3; tick++) {
+        assert_false(watchdog_tick(&watchdog, stopped_ms));
+    }
+    assert_true(watchdog_tick(&watchdog, stopped_ms));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(a_job_is_accepted_and_then_answered, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(jobs_keep_their_order_and_a_bad_one_fails_alone, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_job_withdrawn_after_any_output_continues_exactly, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(replayed_tokens_outside_the_vocabulary_fail_the_job, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(random_withdrawals_disturb_no_other_job, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(freeing_the_service_drops_jobs_at_every_stage, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_failed_device_is_reported, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_stuck_step_is_a_failure_and_the_jobs_behind_it_are_counted, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(the_watchdog_counts_only_time_that_it_saw, set_up, tear_down),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
