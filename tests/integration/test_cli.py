@@ -25,7 +25,7 @@ class StandIn:
         for topic, partitions in {"requests": 1, "tokens": 4, "control": 1}.items():
             self.client.create_topic(topic, partitions)
         connection = CONNECTION | {"bootstrap.servers": stack.kafka.address}
-        self.producer = Producer(connection | {"partitioner": "murmur2", "linger.ms": 0})
+        self.producer = Producer(connection | {"partitioner": "murmur2", "linger.ms": 100})
         self.consumer = Consumer(connection | CONSUMER)
         self._read_topic = None
 
@@ -303,6 +303,18 @@ def test_tail_reads_all_partitions_and_ends_with_its_pipe(sluice, worker):
     assert tail.finish().status == 0
 
 
+def test_tail_keeps_its_place_in_a_live_stream_among_more_than_it_can_remember(sluice, worker):
+    tail = sluice.start("tail")
+    tail.wait_for_err("following")
+    live = {"id": "live", "origin": "1:0"}
+    for turn in range(3):
+        worker.write(live, piece(turn, "."), partition=0)
+        others = [last(0, origin=f"0:{turn * 40_000 + number}") for number in range(40_000)]
+        worker.write({"id": "other"}, *others, partition=0)
+    worker.write(live, last(4), partition=0)
+    tail.wait_for_err("job live (1:0): seq 4 came where 3 was due")
+
+
 # cancel
 
 
@@ -373,13 +385,13 @@ def test_a_reply_topic_is_honoured_and_an_unusable_one_is_reported(served, clien
         assert "invalid_request: reply_" in send.err
 
 
-@pytest.mark.parametrize("how", ["cancel", "interrupt"])
+@pytest.mark.parametrize("how", ["cancel", "SIGINT", "SIGTERM"])
 def test_a_running_job_can_be_cancelled(served, client, how):
     send = served.start("send", "--id", f"cli-{how}", "--json", "--ignore-eos", "Count.")
     send.wait_for_out("\n")
     if how == "cancel":
         assert served.run("cancel", "cli-cancel").status == 0
     else:
-        send.process.send_signal(signal.SIGINT)
+        send.process.send_signal(signal.Signals[how])
     assert send.finish().status == 1
     assert client.answer(send.records[0]["origin"]).finish_reason == "cancelled"

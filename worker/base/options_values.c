@@ -78,8 +78,12 @@ static const char *plain_string(const json_t *value) {
 
 /* A string, number or boolean as a flag would spell it, for the caller to free; otherwise NULL. */
 static char *spell_scalar(const json_t *value) {
-    if (json_is_number(value) || json_is_boolean(value)) {
-        return json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(DBL_DIG));
+    if (json_is_real(value)) {
+        /* Programs that write JSON often spell a whole number as 4096.0. */
+        return memory_format("%.*g", DBL_DIG, json_real_value(value));
+    }
+    if (json_is_integer(value) || json_is_boolean(value)) {
+        return json_dumps(value, JSON_ENCODE_ANY);
     }
     return memory_copy_text(plain_string(value));
 }
@@ -199,7 +203,8 @@ json_t *option_from_file(const struct option_spec *spec, json_t *value, struct e
     if (spec->kind == OPTION_LIST && !plain_string(value)) {
         return check_list(value, error);
     }
-    char *text = plain_string(value) ? spell_scalar(value) : json_dumps(value, JSON_ENCODE_ANY);
+    bool is_scalar = plain_string(value) || json_is_real(value);
+    char *text = is_scalar ? spell_scalar(value) : json_dumps(value, JSON_ENCODE_ANY);
     json_t *result = option_from_text(spec, text, error);
     free(text);
     return result;

@@ -125,7 +125,7 @@ static void assert_list(struct option_list list, char *const *expected) {
 
 static void a_flag_beats_a_variable_beats_the_file_beats_the_default(void **state) {
     assert_int_equal(accepted(*state, NO_WORDS)->length, 16);
-    use_file(*state, "{\"max_length\": 1}");
+    use_file(*state, "{\"max_length\": 1.0}");
     assert_int_equal(accepted(*state, NO_WORDS)->length, 1);
     setenv("SLUICE_MAX_LENGTH", "0", true);
     assert_int_equal(accepted(*state, NO_WORDS)->length, 0);
