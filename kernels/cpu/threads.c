@@ -102,7 +102,7 @@ static bool spin(struct patience *patience, int limit_us) {
 static void wait_for_items(struct member *member) {
     struct threads *threads = member->threads;
     struct patience patience = {0};
-    while (is_empty(atomic_load_explicit(&member->stretch, memory_order_relaxed)) && !threads->closing) {
+    while (is_empty(atomic_load_explicit(&member->stretch, memory_order_acquire)) && !threads->closing) {
         if (!spin(&patience, WORKER_AWAKE_US)) {
             threads->sleepers++;
             sem_wait(&threads->alarm);
