@@ -27,7 +27,7 @@ test-threads: ## The C tests of threads, under TSan
 	@$(PARALLEL_MAKE) BUILD=$(BUILD)/tsan SANITIZE="$(THREAD_SANITIZER)" $(THREAD_TESTS:%=run/%)
 
 test-python: test-setup ## The oracle and integration tests; PYTEST="-k NAME" picks some
-	@$(PARALLEL_MAKE) all $(TEST_TOOLS)
+	@$(PARALLEL_MAKE) all $(TEST_TOOLS) $(FAULTY_WORKER)
 	@BUILD=$(BUILD) $(PYTHON) -m pytest $(PYTEST)
 
 run/%: $(BUILD)/%

@@ -8,13 +8,13 @@ from redis import Redis
 from tokenizers import Tokenizer
 
 from support.services import Service
-from support.stack import Stack
+from support.stack import ALLOW_SHORT_SESSIONS, Stack
 
 
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):
     """Shared: a test that stops a broker starts a Service of its own."""
-    with Service("kafka", tmp_path_factory.mktemp("kafka")) as service:
+    with Service("kafka", tmp_path_factory.mktemp("kafka"), ALLOW_SHORT_SESSIONS) as service:
         yield service
 
 

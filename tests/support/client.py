@@ -3,7 +3,15 @@
 import json
 from collections import defaultdict
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from support.schemas import validated
@@ -72,6 +80,27 @@ class Client:
         names = [group.group_id for group in listed if group.group_id.startswith(self.namespace)]
         groups = [future.result() for future in self.admin.describe_consumer_groups(names).values()]
         return {member.member_id for group in groups for member in group.members}
+
+    # The workers' own topic, of the namespace's one model
+
+    def work_topic(self):
+        def find():
+            return next((name for name in self.topics() if name.startswith("work.")), None)
+
+        return wait_until(find, "the work topic")
+
+    def work_records(self):
+        return self.follow(self.work_topic())
+
+    def work_commit(self):
+        """That of partition 0."""
+        topic = self.topic(self.work_topic())
+        asked = ConsumerGroupTopicPartitions(topic, [TopicPartition(topic, 0)])
+        return self.admin.list_consumer_group_offsets([asked])[topic].result().topic_partitions[0]
+
+    def commit_work(self, position):
+        changed = ConsumerGroupTopicPartitions(position.topic, [position])
+        self.admin.alter_consumer_group_offsets([changed])[position.topic].result()
 
     # Writing
 

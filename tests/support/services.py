@@ -1,5 +1,6 @@
 """A private Kafka or Redis, run by scripts/service.sh."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -34,6 +35,9 @@ class Service:
 
     def restart(self):
         self._run("restart")
+
+    def signal(self, number):
+        os.kill(self.pid, number)
 
     @property
     def pid(self):

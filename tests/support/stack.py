@@ -7,6 +7,10 @@ from support.worker import Worker, flags
 
 MODEL_NAME = "smol"
 
+# A broker with the first setting lets a worker with the second have its death noticed in 2 s, not 6.
+ALLOW_SHORT_SESSIONS = "group.min.session.timeout.ms=1000"
+SHORT_SESSION = ("-X", "session.timeout.ms=2000")
+
 
 class Stack:
     """Lives in a `with` block, whose end kills its workers. `kafka` and `redis` are Services; `redis` may
@@ -18,7 +22,7 @@ class Stack:
         self.redis = redis
         self.workers = []
         self.client = Client(kafka.address, self.namespace, self._check_workers, validate)
-        self._program = build / "sluice-worker"
+        self._build = build
         self._folder = folder
         self._options = {
             "model": model,
@@ -37,12 +41,17 @@ class Stack:
             worker.kill()
         self.client.close()
 
-    def launch_worker(self, *arguments, variables=None, **options):
+    def launch_worker(self, *arguments, variables=None, fault=None, fault_after=0, **options):
         """Starts a worker named w0, w1 and so on, and does not wait. `options` override the usual ones,
-        as `flags` spells them; `variables` are added to its environment."""
+        as `flags` spells them; `variables` are added to its environment. `fault` names one of
+        tests/chaos/faults.c."""
         name = f"w{len(self.workers)}"
-        command = [self._program, *flags(**self._options | {"name": name} | options), *arguments]
+        program = self._build / ("tests/chaos/faulty-worker" if fault else "sluice-worker")
+        if fault:
+            variables = (variables or {}) | {"FAULT": fault, "FAULT_AFTER": str(fault_after)}
+        command = [program, *flags(**self._options | {"name": name} | options), *arguments]
         self.workers.append(Worker(command, self._folder / f"{self.namespace}-{name}.log", variables))
+        self.workers[-1].may_exit = bool(fault)
         return self.workers[-1]
 
     def start_worker(self, *arguments, **options):

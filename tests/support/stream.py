@@ -6,7 +6,7 @@ class Stream:
         self.records = []  # those that count, the `resumed` ones too
         self.messages = []  # the Kafka message of each
         self.stale = []  # those that the reader's rule dropped
-        self._next_seq = 0
+        self.next_seq = 0
 
     def add(self, record, message):
         """Applies the exact reader's rule, and fails on a gap or a repeat in what is left."""
@@ -14,13 +14,20 @@ class Stream:
             self.stale.append(record)
             return
         if not record.get("resumed"):
-            assert record["seq"] == self._next_seq, f"expected seq {self._next_seq}: {record}"
-            self._next_seq += 1
+            self.check_seq(record)
         if self.records:
             assert record["id"] == self.last["id"], f"the id changed: {record}"
             assert message.partition() == self.messages[0].partition(), f"the partition changed: {record}"
         self.records.append(record)
         self.messages.append(message)
+
+    def check_seq(self, record):
+        assert record["seq"] == self.next_seq, f"expected seq {self.next_seq}: {record}"
+        self.next_seq += 1
+
+    @property
+    def resumed(self):
+        return any(record.get("resumed") for record in self.records)
 
     @property
     def last(self):

@@ -159,7 +159,9 @@ void work_partition_advance(struct work_partition *partition) {
         if (run->state == RUN_CLAIMED && run->offset < partition->committed_next) {
             run_open(run, partition->ledger.epoch);
         }
-        if (!partition->leaving) {
+        if (partition->leaving) {
+            run_hand_over(run);
+        } else {
             run_advance(run);
         }
         if (run_is_finished(run)) {

@@ -240,6 +240,12 @@ void run_withdraw(struct run *run) {
 }
 
 void run_hand_over(struct run *run) {
+    if (run->state == RUN_RECOVERING && run->recovery->fenced) {
+        if (run->recovery->state == RECOVERY_PENDING) {
+            return; /* a fence with nothing after it would count as a death */
+        }
+        finish_recovery(run);
+    }
     run_withdraw(run);
     if (run->state == RUN_WAITING) {
         stream_checkpoint(run->stream);
@@ -252,7 +258,7 @@ void run_hand_over(struct run *run) {
 }
 
 bool run_is_idle(const struct run *run) {
-    return (!run->stream || stream_is_idle(run->stream)) &&
+    return !run->recovery && (!run->stream || stream_is_idle(run->stream)) &&
            (!run->dead_letter || outbox_unacknowledged(run->dead_letter).records == 0);
 }
 

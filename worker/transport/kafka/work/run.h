@@ -77,9 +77,10 @@ void run_submit(struct run *run);
 /* Takes an active job out of the service, to go on later by replay. */
 void run_withdraw(struct run *run);
 
+/* Stops the job for the partition's next owner. Call it again, in place of run_advance, until it is idle. */
 void run_hand_over(struct run *run);
 
-bool run_is_idle(const struct run *run); /* no record awaits its acknowledgement */
+bool run_is_idle(const struct run *run); /* it awaits nothing from Kafka */
 bool run_is_finished(const struct run *run);
 
 /* The request, byte for byte, with the reason in a header. */

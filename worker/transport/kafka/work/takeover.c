@@ -79,10 +79,11 @@ static bool is_wanted(const struct search *search) {
 static void send_fences(struct search *search) {
     search->phase = SEARCH_READING_TO_FENCES;
     for (size_t i = 0; i < search->count; i++) {
-        const struct recovery *recovery = search->recoveries[i];
+        struct recovery *recovery = search->recoveries[i];
         if (!recovery->abandoned && !recovery->stream.history.rule.done) {
             struct record fence = {.attempt = recovery->attempt, .resumed = true};
             address_send(&recovery->address, search->fences, &fence);
+            recovery->fenced = true;
         }
     }
     if (outbox_unacknowledged(search->fences).records == 0) {

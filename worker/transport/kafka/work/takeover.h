@@ -30,6 +30,7 @@ struct recovery {
     int64_t attempt;
     struct scanned_stream stream;
     enum recovery_state state;
+    bool fenced;
     bool abandoned;
 };
 

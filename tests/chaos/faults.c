@@ -1,0 +1,88 @@
+/* Linked into a copy of the worker with --wrap, to make it fail at exact points, or to make it wrong.
+ * The variable FAULT names what happens, and FAULT_AFTER how many chances pass first. */
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "transport/kafka/work/ledger.h"
+#include "transport/kafka/work/stream.h"
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker fixes these names. */
+#define WRAPPED(function) __typeof__(function) __real_##function, __wrap_##function
+WRAPPED(service_submit);
+WRAPPED(model_submit_forward);
+WRAPPED(stream_add);
+WRAPPED(forward_attach);
+WRAPPED(address_send);
+WRAPPED(ledger_inherit);
+WRAPPED(ledger_is_repeat);
+
+static bool strikes(const char *fault) {
+    static long chances;
+    const char *chosen = getenv("FAULT");
+    const char *after = getenv("FAULT_AFTER");
+    return chosen && strcmp(chosen, fault) == 0 && chances++ >= (after ? strtol(after, NULL, 10) : 0);
+}
+
+static void hang(void) {
+    for (;;) {
+        pause();
+    }
+}
+
+uint64_t __wrap_service_submit(struct service *service, const struct submission *submission,
+                               const struct job_listener *listener, void *context) {
+    if (strstr(submission->body, "POISON") && strikes("die-of-poison")) {
+        raise(SIGKILL);
+    }
+    if (submission->progress_count > 0 && submission->progress[0].tokens.count > 0 &&
+        strikes("replay-wrongly")) {
+        ((struct choice_progress *)submission->progress)->tokens.count--;
+    }
+    return __real_service_submit(service, submission, listener, context);
+}
+
+void __wrap_model_submit_forward(struct model *model, const struct batch *batch) {
+    if (strikes("stick-in-a-step")) {
+        hang();
+    }
+    __real_model_submit_forward(model, batch);
+}
+
+void __wrap_stream_add(struct stream *stream, const struct output *output) {
+    __real_stream_add(stream, output);
+    if (strikes("hang-after-a-token")) {
+        hang();
+    }
+}
+
+rd_kafka_headers_t *__wrap_forward_attach(const struct forward *forward, const struct kafka_record *request) {
+    if (strikes("die-forwarding")) {
+        raise(SIGKILL);
+    }
+    if (strikes("hang-forwarding")) {
+        hang();
+    }
+    return __real_forward_attach(forward, request);
+}
+
+void __wrap_address_send(const struct address *address, struct outbox *outbox, struct record *record) {
+    if (record->resumed && strikes("die-fencing")) {
+        raise(SIGKILL);
+    }
+    __real_address_send(address, outbox, record);
+}
+
+enum stored_status __wrap_ledger_inherit(struct ledger *ledger, const char *metadata, int64_t offset) {
+    enum stored_status status = __real_ledger_inherit(ledger, metadata, offset);
+    if (strikes("forget-jobs")) {
+        ledger->job_count = 0;
+    }
+    return status;
+}
+
+bool __wrap_ledger_is_repeat(struct ledger *ledger, int32_t source, int64_t counter) {
+    return __real_ledger_is_repeat(ledger, source, counter) && !strikes("run-repeats");
+}
+/* NOLINTEND(bugprone-reserved-identifier) */

@@ -1,0 +1,173 @@
+"""Three workers, a flow of mixed jobs, and a seeded sequence of faults."""
+
+import contextlib
+import random
+import signal
+import time
+from collections import Counter, defaultdict
+
+from chaos.checker import CountingStream
+from support.jobs import STORY, chat, greedy, random_tokens, sampled
+
+WORKERS = 3
+REQUEST_PARTITIONS = 8
+SILENCE_S = 45  # jobs that are unfinished after so long without any record are lost
+
+JOB_KINDS = [
+    lambda count, draw: greedy(count, random_tokens(draw.randint(1, 60), draw.randrange(20))),
+    lambda count, draw: sampled(count, temperature=1.2, top_p=0.9, top_k=50),
+    lambda count, draw: sampled(count, frequency_penalty=0.5, presence_penalty=0.3, repetition_penalty=1.2),
+    lambda count, draw: sampled(count, stop=[" the sea", "END", "ing t"], min_tokens=count // 2, seed=0),
+    lambda count, draw: sampled(count, temperature=2),  # characters split over tokens
+    lambda count, draw: sampled(count, stream=False, n=draw.randint(1, 2)),
+    lambda count, draw: sampled(count // 2 + 1, n=3),
+    lambda count, draw: chat(f"Continue: {STORY}", count, temperature=0.8, logprobs=True, top_logprobs=2),
+    lambda count, draw: greedy(count, top_p=7),  # rejected
+]
+
+
+class Storm:
+    """`arguments` go to every worker. `session_s` is how long a dead one's partitions stay its own."""
+
+    def __init__(self, stack, seed, arguments=(), session_s=6, say=lambda line: None):
+        self.stack = stack
+        self.client = stack.client
+        self.client.streams = defaultdict(CountingStream)
+        self.jobs = {}  # by origin
+        self.faults = Counter()
+        self._draw = random.Random(seed)
+        self._arguments = arguments
+        self._session_s = session_s
+        self._say = say
+        self._workers = [self._launch() for _ in range(WORKERS)]
+        self._wait_for_workers()
+
+    def run(self, job_count, fault_count):
+        kinds = [
+            self.kill,
+            self.die_forwarding,
+            self.terminate,
+            self.freeze,
+            self.die_fencing,
+            self.restart_broker,
+            self.join,
+            self.kill_in_takeover,
+            self.restart_redis,
+        ]
+        for number in range(fault_count):
+            if number % len(kinds) == 0:
+                self._draw.shuffle(kinds)
+            fault = kinds[number % len(kinds)]
+            self._say(
+                f"fault {number + 1} of {fault_count}: {fault.__name__}; {self._unfinished()} jobs open"
+            )
+            share = (job_count - len(self.jobs)) // (fault_count - number)
+            self._publish(max(share, 4))
+            fault()
+            self.faults[fault.__name__] += 1
+            self._wait_for_workers()
+        self._drain()
+
+    # The faults. Each leaves three workers, if only starting ones.
+
+    def kill(self):
+        self._pass(self._draw.uniform(0, 1))
+        self._replace(self._victim(), signal.SIGKILL)
+
+    def terminate(self):
+        self._pass(self._draw.uniform(0, 1))
+        victim = self._victim()
+        self._replace(victim, signal.SIGTERM)
+        assert victim.wait() == 0, victim.log
+
+    def join(self):
+        self._workers.append(self._launch())
+        self._wait_for_workers()
+        self._pass(self._draw.uniform(0, 1))
+        assert self._workers.pop(0).stop() == 0
+
+    def freeze(self):
+        """Some wake before their session ends, and some as zombies."""
+        self._pass(self._draw.uniform(0, 0.5))
+        victim = self._victim()
+        victim.signal(signal.SIGSTOP)
+        self._pass(self._session_s * self._draw.choice([0.5, 1.1, 1.5]))
+        victim.signal(signal.SIGCONT)
+
+    def kill_in_takeover(self):
+        fences = self._fences()
+        self._replace(self._victim(), signal.SIGTERM)
+        self._pass(3, until=lambda: self._fences() > fences)
+        self._replace(self._victim(), signal.SIGKILL)
+
+    def die_forwarding(self):
+        doomed = self._launch(fault="die-forwarding", fault_after=self._draw.randint(1, 3))
+        self._pass(30, until=lambda: "ready" in doomed.log or doomed.process.poll() is not None)
+        while doomed.process.poll() is None:
+            self._publish(8)
+            self._pass(1, until=lambda: doomed.process.poll() is not None)
+
+    def die_fencing(self):
+        doomed = self._launch(fault="die-fencing", fault_after=self._draw.randint(0, 2))
+        self._pass(30, until=lambda: "ready" in doomed.log or doomed.process.poll() is not None)
+        self._pass(2, until=lambda: doomed.process.poll() is not None)
+        doomed.kill()  # if it inherited too few jobs
+
+    def restart_broker(self):
+        self._pass(self._draw.uniform(0, 0.5))
+        self._draw.choice([self.stack.kafka.stop, self.stack.kafka.kill])()
+        self.stack.kafka.start()
+
+    def restart_redis(self):
+        self.stack.redis.kill()
+        self._pass(self._draw.uniform(0, 1))
+        self.stack.redis.start()
+
+    # Their parts
+
+    def _launch(self, **options):
+        return self.stack.launch_worker(*self._arguments, threads=1, max_num_seqs=8, partitions=6, **options)
+
+    def _victim(self):
+        return self._draw.choice(self._workers)
+
+    def _replace(self, victim, number):
+        self._pass(30, until=lambda: "ready" in victim.log)  # before that it may not handle signals
+        victim.signal(number)
+        self._workers[self._workers.index(victim)] = self._launch()
+
+    def _wait_for_workers(self):
+        self.client.wait_until(lambda: all("ready" in each.log for each in self._workers), "the workers")
+
+    def _publish(self, count):
+        by_partition = defaultdict(list)
+        for number in range(count):
+            tokens = self._draw.randint(100, 200) if number % 12 == 0 else self._draw.randint(1, 32)
+            job = self._draw.choice(JOB_KINDS)(tokens, self._draw) | {
+                "id": f"job-{self._draw.randrange(500)}"
+            }
+            by_partition[self._draw.randrange(REQUEST_PARTITIONS)].append(job)
+        for partition, jobs in by_partition.items():
+            origins = self.client.publish_all(jobs, validate=False, partition=partition)
+            self.jobs |= zip(origins, jobs, strict=True)
+
+    def _pass(self, seconds, until=lambda: False):
+        end = time.monotonic() + seconds
+        self.client.wait_until(lambda: time.monotonic() > end or until(), "time to pass")
+
+    def _fences(self):
+        return sum(
+            bool(record.get("resumed")) for each in self.client.streams.values() for record in each.records
+        )
+
+    def _unfinished(self):
+        return sum(not self.client.streams[origin].done for origin in self.jobs)
+
+    def _drain(self):
+        received = self.client.follow("tokens")
+        with contextlib.suppress(TimeoutError):
+            while self._unfinished():
+                count = len(received)
+                self.client.wait_until(lambda seen=count: len(received) > seen, "a record", SILENCE_S)
+        for worker in self._workers:
+            assert worker.stop() == 0, worker.log

@@ -1,0 +1,158 @@
+"""Where a stream cannot simply go on: outages, deadly jobs, lost records and changed models."""
+
+import json
+import signal
+
+import pytest
+from confluent_kafka import OFFSET_END, TopicPartition
+
+from chaos.checker import answer_of
+from support.jobs import endless, greedy, sampled
+from support.services import Service
+from support.stack import SHORT_SESSION, Stack
+from support.waiting import wait_until
+
+
+@pytest.fixture
+def interrupted(stack):
+    """The origin of a job whose worker stopped in mid-stream."""
+    first = stack.start_worker(partitions=1)
+    origin = stack.client.publish(endless(id="interrupted"))
+    stack.client.wait_for_tokens(origin, 3)
+    assert first.stop() == 0
+    stack.client.messages("tokens")
+    return origin
+
+
+def delete_records(client, topic, partition, before=OFFSET_END):
+    for future in client.admin.delete_records([TopicPartition(topic, partition, before)]).values():
+        future.result()
+
+
+def test_a_broker_that_is_away_stalls_decoding_and_drops_nothing(
+    build, model_dir, redis, redis_client, client, tmp_path
+):
+    with Service("kafka", tmp_path) as kafka, Stack(build, model_dir, kafka, redis, tmp_path) as stack:
+        worker = stack.start_worker()
+        origin = stack.client.publish(endless(id="patient"))
+        stream = stack.client.wait_for_tokens(origin, 3)
+        (key,) = redis_client.keys(f"{stack.namespace}:worker:w0-????????")
+        wait_until(lambda: redis_client.hget(key, "request_active_slots") == "1", "the job to show")
+        kafka.kill()
+        wait_until(lambda: redis_client.hget(key, "request_active_slots") == "0", "decoding to stall")
+        assert "lost its partitions" not in worker.log
+        worker.wait_for_log("lost its partitions")
+        kafka.start()
+        stack.client.wait_until(lambda: stream.resumed and stream.last["token_ids"], "the stream to go on")
+        stack.client.cancel("patient")
+        stack.client.answer(origin)
+        assert stream.token_ids == client.run(greedy(len(stream.token_ids))).token_ids
+
+
+def test_a_full_producer_queue_drops_nothing(stack, client):
+    stack.start_worker("-X", "queue.buffering.max.messages=2", stream_interval_ms=0)
+    jobs = [sampled(24, seed=seed, n=4) for seed in range(8)]
+    assert list(map(answer_of, stack.client.run_all(jobs))) == list(map(answer_of, client.run_all(jobs)))
+
+
+def test_a_frozen_redis_costs_no_job(build, model_dir, kafka, tmp_path):
+    with Service("redis", tmp_path) as redis, Stack(build, model_dir, kafka, redis, tmp_path) as stack:
+        worker = stack.start_worker()
+        redis.signal(signal.SIGSTOP)
+        assert stack.client.run(greedy(40)).finish_reason == "length"
+        assert worker.stop() == 0
+
+
+def test_the_watchdog_ends_a_worker_whose_step_is_stuck(stack, client):
+    stuck = stack.start_worker(*SHORT_SESSION, watchdog_s=1, fault="stick-in-a-step", fault_after=5)
+    origin = stack.client.publish(greedy(12))
+    assert stuck.wait() == 1
+    assert "--watchdog-s" in stuck.log
+    stack.start_worker()
+    assert answer_of(stack.client.answer(origin)) == answer_of(client.run(greedy(12)))
+
+
+def test_a_job_that_keeps_killing_workers_is_given_up_and_its_neighbours_finish(stack, client):
+    jobs = [greedy(20), sampled(20, seed=1, stream=False), greedy(20, "POISON"), sampled(20, seed=2)]
+    stack.client.create_topic("requests")
+    origins = stack.client.publish_all(jobs)
+    streams = [stack.client.streams[origin] for origin in origins]
+
+    def keep_a_worker_running():
+        if not stack.workers or stack.workers[-1].process.poll() is not None:
+            stack.launch_worker(*SHORT_SESSION, fault="die-of-poison")
+        return all(stream.done for stream in streams)
+
+    keep_a_worker_running()
+    stack.client.wait_until(keep_a_worker_running, "every job to end")
+    assert streams.pop(2).error["code"] == "too_many_attempts"
+    assert len(stack.workers) == 5
+    (letter,) = stack.client.messages("dead-letters")
+    assert json.loads(letter.value()) == jobs.pop(2)
+    assert b"died" in dict(letter.headers())["sluice-error"]
+    assert list(map(answer_of, streams)) == list(map(answer_of, client.run_all(jobs)))
+
+
+@pytest.mark.parametrize("kept", ["the end", "nothing"])
+def test_a_stream_whose_start_was_removed_ends_in_an_error(stack, interrupted, kept):
+    stream = stack.client.streams[interrupted]
+    sent = stream.token_ids
+    last = stream.messages[-1]
+    delete_records(stack.client, last.topic(), last.partition(), last.offset() + (kept == "nothing"))
+    stream.check_seq = lambda record: None  # with nothing kept, no worker can know the next number
+    worker = stack.start_worker()
+    assert "retention" in stack.client.answer(interrupted).error["message"]
+    assert stream.token_ids == sent
+    assert "retention" in worker.log
+
+
+def test_a_job_that_retention_removed_is_reported_and_holds_up_no_other(stack, interrupted):
+    delete_records(stack.client, stack.client.topic(stack.client.work_topic()), 0)
+    worker = stack.start_worker()
+    worker.wait_for_log("retention removed the unfinished job at offset 0")
+    assert stack.client.run(greedy()).finish_reason == "length"
+    assert worker.stop() == 0
+    assert stack.client.work_commit().offset == 2
+
+
+def test_a_stream_that_goes_on_with_other_weights_says_so(stack, interrupted, model_dir, altered_checkpoint):
+    weights = bytearray((model_dir / "model.safetensors").read_bytes())
+    weights[-1000] ^= 1
+    stack.start_worker(model=altered_checkpoint("model.safetensors", weights))
+    stream = stack.client.streams[interrupted]
+    stack.client.wait_until(lambda: stream.resumed and stream.last["token_ids"], "the stream to go on")
+    stack.client.cancel("interrupted")
+    assert "other weights" in stack.client.answer(interrupted).last["warnings"][0]
+    assert "warnings" not in stack.client.run(greedy()).last
+
+
+def test_a_stream_does_not_go_on_with_another_tokenizer(stack, interrupted, model_dir, altered_checkpoint):
+    tokenizer = json.loads((model_dir / "tokenizer.json").read_text())
+    vocabulary = tokenizer["model"]["vocab"]
+    vocabulary["a"], vocabulary["b"] = vocabulary["b"], vocabulary["a"]
+    sent = stack.client.streams[interrupted].token_ids
+    stack.start_worker(model=altered_checkpoint("tokenizer.json", json.dumps(tokenizer).encode()))
+    stream = stack.client.answer(interrupted)
+    assert (stream.error["code"], stream.token_ids) == ("model_changed", sent)
+
+
+def test_a_reply_topic_that_was_deleted_meanwhile_is_an_error_on_the_tokens_topic(stack):
+    first = stack.start_worker()
+    stack.client.create_topic("tokens.brief")
+    topic = stack.client.topic("tokens.brief")
+    origin = stack.client.publish(endless(reply_topic=topic))
+    stack.client.run(greedy())
+    first.stop()
+    stack.client.admin.delete_topics([topic])[topic].result()
+    stack.start_worker()
+    assert topic in stack.client.answer(origin).error["message"]
+
+
+def test_a_commit_from_a_later_version_stops_the_worker_and_stays_as_it_is(stack, interrupted):
+    later = stack.client.work_commit()
+    metadata = later.metadata.replace('"v":1', '"v":2')
+    stack.client.commit_work(TopicPartition(later.topic, 0, later.offset, metadata))
+    worker = stack.launch_worker()
+    assert worker.wait() == 1
+    assert "later version of Sluice" in worker.log
+    assert stack.client.work_commit().metadata == metadata
