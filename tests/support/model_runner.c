@@ -1,0 +1,119 @@
+#include "tests/support/model_runner.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "base/memory.h"
+
+struct model *model_runner_open(const char *directory, const struct cpu_settings *cpu,
+                                const struct model_settings *settings, struct error *error) {
+    struct model_config config;
+    struct backend *backend =
+        model_config_read(&config, directory, error) ? cpu_backend_new(cpu, error) : NULL;
+    struct model *model = backend ? model_load(backend, directory, &config, settings, error) : NULL;
+    if (backend && !model) {
+        backend->ops->destroy(backend);
+    }
+    return model;
+}
+
+void model_runner_close(struct model *model) {
+    struct backend *backend = model_backend(model);
+    model_free(model);
+    backend->ops->destroy(backend);
+}
+
+struct runner {
+    struct model *model;
+    const struct model_facts *facts;
+    int blocks_each;
+    struct batch batch;
+    int32_t *tokens;
+    struct span *spans;
+    int32_t *output_rows;
+    float **destinations; /* of the output rows */
+    float *logits;
+};
+
+static void add_span(struct runner *runner, const struct scripted_sequence *sequence, int index, int start,
+                     int rows) {
+    struct batch *batch = &runner->batch;
+    assert(batch->row_count + rows <= runner->facts->limits.rows);
+    runner->spans[batch->span_count++] =
+        (struct span){batch->row_count, rows, start, index * runner->blocks_each};
+    for (int position = start; position < start + rows; position++) {
+        if (position % sequence->stride == 0) {
+            assert(batch->output_count < runner->facts->limits.spans);
+            size_t slot = position / sequence->stride;
+            runner->destinations[batch->output_count] =
+                sequence->logits + slot * runner->facts->config.vocabulary_size;
+            runner->output_rows[batch->output_count++] = batch->row_count;
+        }
+        runner->tokens[batch->row_count++] = sequence->tokens[position];
+    }
+}
+
+/* Returns false when every sequence has finished. */
+static bool fill_batch(struct runner *runner, const struct scripted_sequence *sequences, int count,
+                       int step) {
+    runner->batch.row_count = 0;
+    runner->batch.span_count = 0;
+    runner->batch.output_count = 0;
+    for (int pass = 0; pass < 2; pass++) {
+        bool decode_pass = pass == 0;
+        for (int i = 0; i < count; i++) {
+            int start = step * sequences[i].chunk;
+            int rows = MIN(sequences[i].chunk, sequences[i].length - start);
+            if (rows > 0 && (rows == 1) == decode_pass) {
+                add_span(runner, &sequences[i], i, start, rows);
+            }
+        }
+    }
+    return runner->batch.row_count > 0;
+}
+
+static void run_batch(struct runner *runner) {
+    struct backend *backend = model_backend(runner->model);
+    size_t vocabulary = runner->facts->config.vocabulary_size;
+    model_submit_forward(runner->model, &runner->batch);
+    backend->ops->read(backend, runner->logits, model_logits(runner->model), runner->batch.output_count);
+    for (int i = 0; i < runner->batch.output_count; i++) {
+        memcpy(runner->destinations[i], runner->logits + i * vocabulary, vocabulary * sizeof(float));
+    }
+}
+
+void model_runner_run(struct model *model, const struct scripted_sequence *sequences, int count) {
+    const struct model_facts *facts = model_facts(model);
+    struct runner runner = {
+        .model = model,
+        .facts = facts,
+        .blocks_each = howmany(facts->limits.positions, facts->block_size),
+        .tokens = memory_new(facts->limits.rows, sizeof *runner.tokens),
+        .spans = memory_new(count, sizeof *runner.spans),
+        .output_rows = memory_new(facts->limits.spans, sizeof *runner.output_rows),
+        .destinations = memory_new(facts->limits.spans, sizeof *runner.destinations),
+        .logits = memory_new(facts->limits.spans, facts->config.vocabulary_size * sizeof(float)),
+    };
+    int block_count = count * runner.blocks_each;
+    assert(block_count <= facts->block_count);
+    int32_t *blocks = memory_new(block_count, sizeof *blocks);
+    for (int i = 0; i < block_count; i++) {
+        blocks[i] = i % runner.blocks_each * count + i / runner.blocks_each;
+    }
+    runner.batch = (struct batch){
+        .tokens = runner.tokens,
+        .spans = runner.spans,
+        .blocks = blocks,
+        .block_count = block_count,
+        .output_rows = runner.output_rows,
+    };
+    for (int step = 0; fill_batch(&runner, sequences, count, step); step++) {
+        run_batch(&runner);
+    }
+    free(blocks);
+    free(runner.tokens);
+    free(runner.spans);
+    free(runner.output_rows);
+    free(runner.destinations);
+    free(runner.logits);
+}

@@ -1,0 +1,344 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include <cmocka.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "model/safetensors.h"
+#include "tests/support/model_runner.h"
+#include "tests/support/tiny_model.h"
+
+#define WEIGHTS "model.safetensors"
+#define INDEX "model.safetensors.index.json"
+#define FIRST_SHARD "model-00001-of-00002.safetensors"
+#define SECOND_SHARD "model-00002-of-00002.safetensors"
+
+static const struct tiny_model SMALL = {
+    .vocabulary_size = 8, .hidden_size = 8, .intermediate_size = 8, .query_heads = 1, .kv_heads = 1};
+static const struct model_settings SETTINGS = {{.rows = 8, .spans = 2, .positions = 32}, 16, 1 << 16};
+
+static bool load(struct model_facts *facts, const char *directory, const struct model_settings *settings,
+                 struct error *error) {
+    struct model *model = model_runner_open(directory, &(struct cpu_settings){.threads = 1}, settings, error);
+    if (!model) {
+        return false;
+    }
+    *facts = *model_facts(model);
+    model_runner_close(model);
+    return true;
+}
+
+static struct model_facts facts_of(const char *directory) {
+    struct model_facts facts = {0};
+    struct error error;
+    if (!load(&facts, directory, &SETTINGS, &error)) {
+        fail_msg("%s", error.message);
+    }
+    return facts;
+}
+
+static bool has_fingerprint(const char *directory, const struct model_facts *facts) {
+    return memcmp(facts_of(directory).fingerprint.bytes, facts->fingerprint.bytes, DIGEST_BYTES) == 0;
+}
+
+static void assert_refused_with(const char *directory, const struct model_settings *settings,
+                                const char *words) {
+    struct model_facts facts;
+    struct error error;
+    assert_false(load(&facts, directory, settings, &error));
+    if (!strstr(error.message, words)) {
+        fail_msg("expected \"%s\": %s", words, error.message);
+    }
+}
+
+static void assert_refused(const char *directory, const char *words) {
+    assert_refused_with(directory, &SETTINGS, words);
+}
+
+/* Takes the file out of the folder. */
+static struct buffer take_file(const char *directory, const char *name) {
+    char *path = memory_format("%s/%s", directory, name);
+    struct buffer bytes = {0};
+    struct error error;
+    assert_true(file_read_text(&bytes, path, &error));
+    assert_int_equal(remove(path), 0);
+    free(path);
+    return bytes;
+}
+
+static size_t data_start(const struct buffer *file) {
+    uint64_t length = 0;
+    memcpy(&length, file->data, sizeof length);
+    return sizeof length + length;
+}
+
+/* `header` spells JSON's quotes as apostrophes. The tensors are zeros. */
+static void put_safetensors(const char *directory, const char *name, const char *header, size_t data_size) {
+    uint64_t length = strlen(header);
+    struct buffer file = {0};
+    buffer_append(&file, &length, sizeof length);
+    for (const char *at = header; *at; at++) {
+        buffer_append(&file, *at == '\'' ? "\"" : at, 1);
+    }
+    memset(buffer_extend(&file, data_size), 0, data_size);
+    tiny_model_put_file(directory, name, file.data, file.length);
+    buffer_free(&file);
+}
+
+static char *write_small(int shards, bool tied_embeddings) {
+    struct tiny_model tiny = SMALL;
+    tiny.shards = shards;
+    tiny.tied_embeddings = tied_embeddings;
+    return tiny_model_write(&tiny);
+}
+
+static void put_extra_shard(const char *directory, const char *tensor) {
+    char *header = memory_format("{'%s': {'dtype': 'F32', 'shape': [8], 'data_offsets': [0, 32]}}", tensor);
+    put_safetensors(directory, "extra", header, 32);
+    free(header);
+    tiny_model_update_json(directory, INDEX,
+                           "{\"weight_map\": {\"a\": \"" FIRST_SHARD "\", \"b\": \"" SECOND_SHARD
+                           "\", \"c\": \"extra\"}}");
+}
+
+static void the_fingerprint_ignores_sharding(void **state) {
+    struct model_facts whole = facts_of(*state);
+    char *sharded = write_small(3, false);
+    assert_true(has_fingerprint(sharded, &whole));
+    tiny_model_remove(sharded);
+}
+
+static void the_fingerprint_covers_the_ends_of_every_tensor(void **state) {
+    struct model_facts original = facts_of(*state);
+    struct buffer file = take_file(*state, WEIGHTS);
+    size_t start = data_start(&file);
+    json_t *header = json_loadb(file.data + sizeof(uint64_t), start - sizeof(uint64_t), 0, NULL);
+    assert_int_equal(json_object_size(header), 21);
+    const char *name = NULL;
+    json_t *entry = NULL;
+    json_object_foreach (header, name, entry) {
+        for (int end = 0; end < 2; end++) {
+            json_int_t offset =
+                json_integer_value(json_array_get(json_object_get(entry, "data_offsets"), end));
+            file.data[start + offset - end] ^= 1;
+            tiny_model_put_file(*state, WEIGHTS, file.data, file.length);
+            assert_false(has_fingerprint(*state, &original));
+            file.data[start + offset - end] ^= 1;
+        }
+    }
+    json_decref(header);
+    buffer_free(&file);
+}
+
+static void the_fingerprint_covers_the_arithmetic_of_the_config(void **state) {
+    struct model_facts before = facts_of(*state);
+    tiny_model_update_json(*state, "config.json", "{\"transformers_version\": \"5\"}");
+    assert_true(has_fingerprint(*state, &before));
+    static const char *const changes[] = {"{\"rope_theta\": 500}", "{\"rms_norm_eps\": 0.01}"};
+    for (size_t i = 0; i < COUNT_OF(changes); i++) {
+        tiny_model_update_json(*state, "config.json", changes[i]);
+        assert_false(has_fingerprint(*state, &before));
+        before = facts_of(*state);
+    }
+}
+
+static void tied_embeddings_are_stored_once(void **state) {
+    char *tied = write_small(1, true);
+    size_t head_bytes = sizeof(uint16_t) * SMALL.vocabulary_size * SMALL.hidden_size;
+    assert_int_equal(facts_of(tied).weight_bytes + head_bytes, facts_of(*state).weight_bytes);
+    tiny_model_remove(tied);
+}
+
+static void tensors_must_match_the_config(void **state) {
+    static const char *const cases[][2] = {
+        {"{\"num_hidden_layers\": 3}", "tensor model.layers.2.input_layernorm.weight is missing"},
+        {"{\"num_hidden_layers\": 1}", "tensor model.layers.1.input_layernorm.weight has no place"},
+        {"{\"attention_bias\": true}", "q_proj.bias is missing"},
+        {"{\"vocab_size\": 9}", "embed_tokens.weight has the shape [8, 8] where config.json implies [9, 8]"},
+        {"{\"head_dim\": 32}", "q_proj.weight has the shape [16, 8]"},
+        {"{\"tie_word_embeddings\": true}", "they differ; set tie_word_embeddings to false"},
+    };
+    struct buffer config = take_file(*state, "config.json");
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        tiny_model_put_file(*state, "config.json", config.data, config.length);
+        tiny_model_update_json(*state, "config.json", cases[i][0]);
+        assert_refused(*state, cases[i][1]);
+    }
+    buffer_free(&config);
+}
+
+static void only_known_buffers_may_be_left_over(void **state) {
+    struct model_facts plain = facts_of(*state);
+    char *sharded = write_small(2, false);
+    put_extra_shard(sharded, "model.layers.1.self_attn.rotary_emb.inv_freq");
+    assert_true(has_fingerprint(sharded, &plain));
+    put_extra_shard(sharded, "model.layers.1.self_attn.q_norm.weight");
+    assert_refused(sharded, "q_norm.weight has no place");
+    put_extra_shard(sharded, "model.norm.weight");
+    assert_refused(sharded, "is in another shard too");
+    tiny_model_remove(sharded);
+}
+
+static void an_index_names_only_files_of_its_folder(void **state) {
+    static const char *const cases[][2] = {
+        {"{\"weight_map\": {\"a\": \"../model.safetensors\"}}", "must be a plain name"},
+        {"{\"weight_map\": {\"a\": \"/model.safetensors\"}}", "must be a plain name"},
+        {"{\"weight_map\": {\"a\": \"..\"}}", "must be a plain name"},
+        {"{\"weight_map\": {\"a\": 1}}", "must be a plain name"},
+        {"{\"weight_map\": []}", "weight_map must be"},
+        {"{\"weight_map\": {\"a\": \"absent\"}}", "absent: No such file or directory"},
+    };
+    struct buffer weights = take_file(*state, WEIGHTS);
+    buffer_free(&weights);
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        tiny_model_put_file(*state, INDEX, cases[i][0], strlen(cases[i][0]));
+        assert_refused(*state, cases[i][1]);
+    }
+}
+
+static void a_file_that_is_not_the_weights_is_named_for_what_it_is(void **state) {
+    struct buffer file = take_file(*state, WEIGHTS);
+    assert_refused(*state, "has no model.safetensors or");
+    tiny_model_put_file(*state, "pytorch_model.bin", "PK", 2);
+    assert_refused(*state, "PyTorch .bin weights are not supported");
+
+    char *path = memory_format("%s/" WEIGHTS, (char *)*state);
+    assert_int_equal(mkfifo(path, 0600), 0);
+    assert_refused(*state, "not a regular file");
+    assert_int_equal(remove(path), 0);
+    free(path);
+
+    static const char *const texts[][2] = {
+        {"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "run `git lfs pull`"},
+        {"<!DOCTYPE html>", "does not start with a safetensors header"},
+    };
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        tiny_model_put_file(*state, WEIGHTS, texts[i][0], strlen(texts[i][0]));
+        assert_refused(*state, texts[i][1]);
+    }
+    const size_t cuts[] = {0, 7, 8, data_start(&file) - 1, data_start(&file), file.length - 1};
+    for (size_t i = 0; i < COUNT_OF(cuts); i++) {
+        tiny_model_put_file(*state, WEIGHTS, file.data, cuts[i]);
+        assert_refused(*state, "it is truncated");
+    }
+    buffer_free(&file);
+}
+
+#define ENTRY(dtype, shape, offsets) "{'dtype': '" dtype "', 'shape': " shape ", 'data_offsets': " offsets "}"
+
+static void every_part_of_a_header_is_checked(void **state) {
+    static const char *const cases[][2] = {
+        {"[]", "not a JSON object"},
+        {"{'a': " ENTRY("F32", "[2]", "[0, 8]") ", 'a': " ENTRY("F32", "[2]", "[0, 8]") "}",
+         "distinct names"},
+        {"{'a': 1}", "tensor a: it has no dtype"},
+        {"{'a': " ENTRY("F8_E4M3", "[8]", "[0, 8]") "}", "dtype \"F8_E4M3\" is not supported"},
+        {"{'a': " ENTRY("F32", "[-2]", "[0, 8]") "}", "shape is not valid"},
+        {"{'a': " ENTRY("F32", "[4294967298]", "[0, 8]") "}", "shape is not valid"},
+        {"{'a': " ENTRY("F32", "[1073741824, 1073741824, 4]", "[0, 0]") "}", "shape is not valid"},
+        {"{'a': " ENTRY("F32", "[1, 1, 1, 1, 1, 1, 1, 1, 2]", "[0, 8]") "}", "shape is not valid"},
+        {"{'a': " ENTRY("F32", "[3]", "[0, 8]") "}", "data_offsets do not match"},
+        {"{'a': " ENTRY("F32", "[2]", "[-8, 0]") "}", "data_offsets do not match"},
+        {"{'a': " ENTRY("F32", "[2]", "[8, 0]") "}", "data_offsets do not match"},
+        {"{'a': " ENTRY("F32", "[1]", "[4, 8]") "}", "follows a gap"},
+        {"{'a': " ENTRY("F32", "[2]", "[0, 8]") ", 'b': " ENTRY("F32", "[1]", "[4, 8]") "}", "overlaps"},
+        {"{'a': " ENTRY("F32", "[1]", "[0, 4]") "}", "4 bytes follow its last tensor"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        put_safetensors(*state, WEIGHTS, cases[i][0], 8);
+        assert_refused(*state, cases[i][1]);
+    }
+}
+
+/* A sanitizer does not see into a mapping, so the bounds are checked here. */
+static bool opens_within_bounds(const char *path) {
+    struct safetensors file = {0};
+    struct error error;
+    bool opened = safetensors_open(&file, path, &error);
+    for (size_t i = 0; opened && i < file.tensor_count; i++) {
+        const struct stored_tensor *tensor = &file.tensors[i];
+        size_t size = tensor->dtype == DTYPE_F32 ? 4 : 2;
+        for (int axis = 0; axis < tensor->rank; axis++) {
+            size *= tensor->shape[axis];
+        }
+        assert_true(tensor->data >= file.mapping && tensor->data + size <= file.mapping + file.mapping_size);
+    }
+    safetensors_close(&file);
+    return opened;
+}
+
+static void mutated_headers_are_refused_or_sound(void **state) {
+    static const char replacements[] = "0123456789-.e,:[]{}\" \\\xFF";
+    struct model_facts original = facts_of(*state);
+    struct buffer file = take_file(*state, WEIGHTS);
+    char *path = memory_format("%s/" WEIGHTS, (char *)*state);
+    unsigned short random[3] = {7};
+    int opened = 0;
+    for (int round = 0; round < 1500; round++) {
+        char *mutant = memory_copy(file.data, file.length);
+        for (long edits = 1 + nrand48(random) % 2; edits > 0; edits--) {
+            mutant[nrand48(random) % data_start(&file)] = replacements[nrand48(random) % sizeof replacements];
+        }
+        tiny_model_put_file(*state, WEIGHTS, mutant, file.length);
+        free(mutant);
+        bool sound = opens_within_bounds(path);
+        struct model_facts facts;
+        struct error error;
+        if (sound && load(&facts, *state, &SETTINGS, &error)) {
+            assert_memory_equal(&facts.fingerprint, &original.fingerprint, DIGEST_BYTES);
+        }
+        opened += sound;
+        assert_int_equal(remove(path), 0);
+    }
+    assert_in_range(opened, 100, 1000);
+    free(path);
+    buffer_free(&file);
+}
+
+static void settings_are_checked_and_the_pool_is_whole_blocks(void **state) {
+    assert_refused_with(*state, &(struct model_settings){SETTINGS.limits, 24}, "--block-size must be");
+    assert_refused_with(*state, &(struct model_settings){{8, 0, 32}, 16}, "--max-num-seqs must be");
+    assert_refused_with(*state, &(struct model_settings){{8, 2, 1025}, 16}, "must be from 1 to 1024");
+    assert_refused_with(*state, &(struct model_settings){SETTINGS.limits, 16, 2047},
+                        "--kv-cache-mib at least 1");
+    struct model_facts facts = {0};
+    struct error error;
+    assert_true(load(&facts, *state, &(struct model_settings){SETTINGS.limits, 16, 5000}, &error));
+    assert_int_equal(facts.block_count, 2);
+    assert_int_equal(facts.kv_bytes, 4096);
+}
+
+static int make_folder(void **state) {
+    *state = write_small(1, false);
+    return 0;
+}
+
+static int remove_folder(void **state) {
+    tiny_model_remove(*state);
+    return 0;
+}
+
+#define IN_FRESH_FOLDER(test) cmocka_unit_test_setup_teardown(test, make_folder, remove_folder)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        IN_FRESH_FOLDER(the_fingerprint_ignores_sharding),
+        IN_FRESH_FOLDER(the_fingerprint_covers_the_ends_of_every_tensor),
+        IN_FRESH_FOLDER(the_fingerprint_covers_the_arithmetic_of_the_config),
+        IN_FRESH_FOLDER(tied_embeddings_are_stored_once),
+        IN_FRESH_FOLDER(tensors_must_match_the_config),
+        IN_FRESH_FOLDER(only_known_buffers_may_be_left_over),
+        IN_FRESH_FOLDER(an_index_names_only_files_of_its_folder),
+        IN_FRESH_FOLDER(a_file_that_is_not_the_weights_is_named_for_what_it_is),
+        IN_FRESH_FOLDER(every_part_of_a_header_is_checked),
+        IN_FRESH_FOLDER(mutated_headers_are_refused_or_sound),
+        IN_FRESH_FOLDER(settings_are_checked_and_the_pool_is_whole_blocks),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
