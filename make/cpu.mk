@@ -2,9 +2,18 @@
 
 CPU_OBJECTS = $(BUILD)/objects/kernels/cpu
 
-$(CPU_OBJECTS)/path_%.o $(CPU_OBJECTS)/weights.o: COMPILE += -O3 -fno-math-errno
+$(CPU_OBJECTS)/path_avx%.o $(CPU_OBJECTS)/weights.o: COMPILE += $(if $(SANITIZE),,-O3)
+# Its wide vectors pass only between static functions, so no calling convention is at stake.
+$(CPU_OBJECTS)/path_portable.o: COMPILE += -Wno-psabi
 
 ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine)),)
 $(CPU_OBJECTS)/path_avx2.o: COMPILE += -mavx2 -mfma
 $(CPU_OBJECTS)/path_avx512.o: COMPILE += -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512bf16 -mfma
 endif
+
+# Sanitizers get the kernels neither unrolled nor vectorised, so the code that ships has its bits checked too.
+.PHONY: test-kernels
+test-unit: test-kernels
+test-kernels:
+	@$(SETUP) build unit
+	@$(PARALLEL_MAKE) run/tests/unit/kernels/test_cpu_paths

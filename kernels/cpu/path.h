@@ -3,9 +3,15 @@
 
 #include "kernels/backend.h"
 
+/* UNROLLED is for loops over registers. A sanitizer would take minutes to instrument all the copies. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define ALWAYS_INLINE static inline
+#define UNROLLED
+#else
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
-/* For loops over registers. */
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
 /* For loops over lanes, which the compiler vectorises only if it has not unrolled them first. */
 #define VECTORISED _Pragma("GCC unroll 1")
 

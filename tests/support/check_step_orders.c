@@ -1,0 +1,84 @@
+#include <math.h>
+
+#include "tests/support/trial.h"
+
+enum {
+    TOKENS = 8,
+    BROKEN_TOKEN = 7, /* its logits are NaN */
+    STEPS = 5,
+    ROWS = 3
+};
+
+/* A model whose logits are a row of its table: after token t, it draws t + 1. */
+struct counter {
+    struct trial trial;
+    struct weight *table;
+    struct activation *embedded;
+    struct activation *logits;
+};
+
+static void count(void *model, struct step *step) {
+    const struct counter *counter = model;
+    counter->trial.ops->embed(step, counter->embedded, counter->table);
+    counter->trial.ops->gather(step, counter->logits, counter->embedded);
+}
+
+static void set_up(struct counter *counter) {
+    float table[TOKENS][TOKENS] = {[BROKEN_TOKEN] = {NAN}};
+    for (int token = 0; token < BROKEN_TOKEN; token++) {
+        table[token][token + 1] = 1;
+    }
+    struct trial *trial = &counter->trial;
+    counter->table =
+        trial_weight(trial, WEIGHT_MATRIX, &(struct tensor){table, DTYPE_F32, TOKENS, TOKENS, TOKENS}, 1);
+    trial_reserve(trial, ROWS, ROWS, STEPS);
+    counter->embedded = trial_activation(trial, EXTENT_ROWS, TOKENS, PRECISION_F32);
+    counter->logits = trial_activation(trial, EXTENT_OUTPUTS, TOKENS, PRECISION_F32);
+}
+
+/* After the first step, each row takes the draw of the row that follows it. */
+static void submit_forward(struct counter *counter, int step, int output_count) {
+    const int32_t first_tokens[ROWS] = {0, 2, 5};
+    const int32_t in_order[ROWS] = {0, 1, 2};
+    int32_t tokens[ROWS];
+    struct span spans[ROWS];
+    for (int row = 0; row < ROWS; row++) {
+        tokens[row] = step == 0 ? first_tokens[row] : batch_drawn_token((row + 1) % ROWS);
+        spans[row] = (struct span){row, 1, step, row};
+    }
+    struct batch batch = {tokens, ROWS, spans, ROWS, in_order, ROWS, in_order, output_count};
+    trial_run(&counter->trial, &batch, count, counter);
+}
+
+static uint64_t check_order(const struct subject *subject, bool overlapped) {
+    /* A failed draw that the next step names is read as token 0. */
+    static const int32_t EXPECTED[STEPS][ROWS] = {{1, 3, 6}, {4, 7, 2}, {-1, 3, 5}, {4, 6, 1}, {7, 2, 5}};
+    struct counter counter = {trial_open(subject, 0)};
+    set_up(&counter);
+    struct trial *trial = &counter.trial;
+    const struct sample_row greedy[ROWS] = {0};
+    struct sample_result results[ROWS];
+    struct error error;
+    submit_forward(&counter, 0, 0);
+    trial->ops->submit_sample(trial->backend, counter.logits, greedy, 0);
+    assert_true(trial->ops->wait(trial->backend, results, &error));
+    for (int step = 0; step < STEPS; step++) {
+        if (step == 0 || !overlapped) {
+            submit_forward(&counter, step, ROWS);
+        }
+        trial->ops->submit_sample(trial->backend, counter.logits, greedy, ROWS);
+        if (overlapped && step + 1 < STEPS) {
+            submit_forward(&counter, step + 1, ROWS);
+        }
+        assert_true(trial->ops->wait(trial->backend, results, &error));
+        for (int row = 0; row < ROWS; row++) {
+            assert_int_equal(results[row].drawn.token, EXPECTED[step][row]);
+            trial->hash = trial_mix(trial->hash, &results[row].drawn.token, sizeof(int32_t));
+        }
+    }
+    return trial_close(trial);
+}
+
+uint64_t check_step_orders(const struct subject *subject) {
+    return check_order(subject, false) + check_order(subject, true);
+}

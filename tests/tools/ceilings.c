@@ -1,0 +1,178 @@
+/* Prints this machine's memory bandwidth and peak rate of dot products, as one JSON object.
+ *
+ *     ceilings [WORKING_SET_BYTES [PATH]]
+ *
+ * Each figure is the best of many short tries, since other work on the machine can only lower it. */
+#include <math.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "kernels/cpu/arena.h"
+#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/layout.h"
+#include "kernels/cpu/machine.h"
+#include "kernels/cpu/threads.h"
+
+enum {
+    DEFAULT_WORKING_SET_BYTES = 270 * 1000 * 1000,
+    TRIAL_US = 200 * 1000,
+    PIECE_BYTES = 1 << 20,
+    EXERCISE_ROUNDS = 20000,
+    EXERCISES_PER_THREAD = 64,
+    MATRIX_INPUTS = 1024
+};
+
+/* How a loop reads a piece: as several streams at once, prefetching some way ahead of each. */
+struct pattern {
+    size_t streams;
+    size_t ahead_bytes;
+};
+
+static const struct pattern PATTERNS[] = {{1, 2048}, {1, 4096}, {1, 8192}, {2, 2048}, {4, 1024}};
+
+struct reading {
+    const char *memory;
+    struct pattern pattern;
+};
+
+struct exercising {
+    const struct path *path;
+    _Atomic int64_t *operations;
+};
+
+struct one_row {
+    struct backend *backend;
+    struct weight *matrix;
+    struct activation *in;
+    struct activation *out;
+};
+
+struct loop {
+    struct threads *threads;
+    item_function *function;
+    const void *task;
+    int item_count;
+};
+
+static void *required(void *made, const struct error *error) {
+    if (!made) {
+        fprintf(stderr, "ceilings: %s\n", error->message);
+        exit(1);
+    }
+    return made;
+}
+
+static double best_seconds(void (*run)(void *argument), void *argument) {
+    int64_t best_us = INT64_MAX;
+    int64_t end_us = clock_monotonic_us() + TRIAL_US;
+    for (int tries = 0; tries < 3 || clock_monotonic_us() < end_us; tries++) {
+        int64_t start_us = clock_monotonic_us();
+        run(argument);
+        int64_t took_us = clock_monotonic_us() - start_us;
+        best_us = MIN(best_us, took_us);
+    }
+    return (double)MAX(best_us, 1) * 1e-6;
+}
+
+static void run_loop(void *argument) {
+    const struct loop *loop = argument;
+    threads_run(loop->threads, loop->function, loop->task, loop->item_count);
+}
+
+static void read_piece(const void *task, int piece, int thread) {
+    (void)thread;
+    const struct reading *reading = task;
+    const char *start = reading->memory + (size_t)piece * PIECE_BYTES;
+    size_t stream_bytes = PIECE_BYTES / reading->pattern.streams;
+    size_t ahead_bytes = reading->pattern.ahead_bytes;
+    for (size_t offset = 0; offset < stream_bytes; offset += LINE_BYTES) {
+        for (const char *line = start + offset; line < start + PIECE_BYTES; line += stream_bytes) {
+            __builtin_prefetch(line + ahead_bytes, 0, 2);
+            (void)*(const volatile char *)line;
+        }
+    }
+}
+
+static double loop_bandwidth(struct threads *threads, const char *memory, size_t bytes) {
+    double seconds = INFINITY;
+    for (size_t i = 0; i < COUNT_OF(PATTERNS); i++) {
+        struct reading reading = {memory, PATTERNS[i]};
+        struct loop loop = {threads, read_piece, &reading, (int)(bytes / PIECE_BYTES)};
+        seconds = fmin(seconds, best_seconds(run_loop, &loop));
+    }
+    return (double)bytes / seconds;
+}
+
+static void multiply_one_row(void *argument, struct step *step) {
+    struct one_row *product = argument;
+    product->backend->ops->matmul(step, product->out, product->in, product->matrix, NULL, EPILOGUE_STORE);
+}
+
+static void submit_one_row(void *argument) {
+    struct one_row *product = argument;
+    const int32_t zero = 0;
+    const struct span span = {.row_count = 1};
+    struct batch batch = {&zero, 1, &span, 1, &zero, 1};
+    product->backend->ops->submit_forward(product->backend, &batch, multiply_one_row, product);
+}
+
+static double kernel_bandwidth(const struct path *path, const char *memory, size_t bytes) {
+    struct error error;
+    struct backend *backend =
+        required(cpu_backend_new(&(struct cpu_settings){0, path->name}, &error), &error);
+    const struct backend_ops *ops = backend->ops;
+    int outputs = (int)(bytes / sizeof(uint16_t) / MATRIX_INPUTS);
+    struct tensor tensor = {memory, DTYPE_BF16, outputs, MATRIX_INPUTS, MATRIX_INPUTS};
+    struct one_row product = {backend};
+    product.matrix = required(ops->load_weight(backend, WEIGHT_MATRIX, &tensor, 1, &error), &error);
+    ops->reserve(backend, &(struct step_limits){1, 1, 1}, &error);
+    product.in =
+        required(ops->new_activation(backend, EXTENT_ROWS, MATRIX_INPUTS, PRECISION_OPERAND, &error), &error);
+    product.out = required(ops->new_activation(backend, EXTENT_ROWS, outputs, PRECISION_F32, &error), &error);
+    double seconds = best_seconds(submit_one_row, &product);
+    ops->destroy(backend);
+    return (double)bytes / seconds;
+}
+
+static void exercise(const void *task, int item, int thread) {
+    (void)item;
+    (void)thread;
+    const struct exercising *exercising = task;
+    *exercising->operations = exercising->path->exercise(EXERCISE_ROUNDS);
+}
+
+static double peak_rate(const struct path *path, struct threads *threads) {
+    _Atomic int64_t operations = 0;
+    struct exercising exercising = {path, &operations};
+    struct loop loop = {threads, exercise, &exercising, EXERCISES_PER_THREAD * threads_count(threads)};
+    double seconds = best_seconds(run_loop, &loop);
+    return (double)operations * loop.item_count / seconds;
+}
+
+int main(int argument_count, char **arguments) {
+    long long wanted = argument_count > 1 ? strtoll(arguments[1], NULL, 10) : DEFAULT_WORKING_SET_BYTES;
+    if (wanted <= 0 || argument_count > 3) {
+        fputs("usage: ceilings [WORKING_SET_BYTES [PATH]]\n", stderr);
+        return 2;
+    }
+    struct error error;
+    const struct path *path = path_find(argument_count > 2 ? arguments[2] : NULL, &error);
+    required((void *)path, &error);
+    struct threads *threads = required(threads_new(machine_cores(""), &error), &error);
+    struct arena arena = {0};
+    size_t bytes = roundup((size_t)wanted, PIECE_BYTES);
+    char *memory = required(arena_take(&arena, bytes, &error), &error);
+    memset(memory, 0x3C, bytes); /* untouched pages would all be one page of zeros */
+
+    double rate = peak_rate(path, threads);
+    double by_loops = loop_bandwidth(threads, memory, bytes);
+    double by_kernel = kernel_bandwidth(path, memory, bytes);
+    rate = fmax(rate, peak_rate(path, threads));
+    printf("{\"path\": \"%s\", \"threads\": %d, \"bandwidth_gb_s\": %.1f, \"gflops\": %.1f}\n", path->name,
+           threads_count(threads), fmax(by_loops, by_kernel) * 1e-9, rate * 1e-9);
+    arena_free(&arena);
+    threads_free(threads);
+    return 0;
+}

@@ -1,0 +1,150 @@
+/* Times typical steps of a model on the CPU back end, without the engine: the best of several tries, as a
+ * rate of bytes and of operations to hold against `ceilings`.
+ *
+ *     time_steps MODEL_FOLDER [PATH [STEP]]
+ */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "kernels/cpu/cpu.h"
+#include "model/model.h"
+
+enum {
+    BLOCK_SIZE = 16,
+    MAX_SEQUENCES = 32,
+    MAX_POSITIONS = 4096,
+    TABLE_BLOCKS = MAX_POSITIONS / BLOCK_SIZE,
+    TRIAL_US = 1000 * 1000
+};
+
+/* Each sequence has `context` positions computed, and computes `rows` more. */
+struct scene {
+    const char *name;
+    int sequences;
+    int shared; /* of the context, in blocks that every second sequence has in common */
+    int context;
+    int rows;
+};
+
+static const struct scene SCENES[] = {
+    {"single", 1, 0, 192, 1}, {"long", 1, 0, 4000, 1},       {"few", 8, 0, 300, 1},
+    {"chat", 32, 0, 300, 1},  {"prefix", 32, 1536, 1616, 1}, {"prefill", 1, 0, 0, 2048},
+};
+
+struct stage {
+    struct model *model;
+    int32_t blocks[MAX_SEQUENCES * TABLE_BLOCKS];
+    int32_t tokens[MAX_POSITIONS];
+};
+
+/* Computes positions `first` to `end` of `count` sequences, in as few steps as fit. */
+static void compute(struct stage *stage, int first_sequence, int count, int first, int end) {
+    struct backend *backend = model_backend(stage->model);
+    int chunk = model_facts(stage->model)->limits.rows / count;
+    for (int position = first; position < end; position += chunk) {
+        int rows = MIN(chunk, end - position);
+        struct span spans[MAX_SEQUENCES];
+        int32_t outputs[MAX_SEQUENCES];
+        struct sample_row samples[MAX_SEQUENCES];
+        for (int i = 0; i < count; i++) {
+            spans[i] = (struct span){i * rows, rows, position, (first_sequence + i) * TABLE_BLOCKS};
+            outputs[i] = (i + 1) * rows - 1;
+            samples[i] = (struct sample_row){.sampling.top_logprobs = NO_LOGPROBS};
+        }
+        int output_count = position + rows == end ? count : 0;
+        struct batch batch = {stage->tokens,           count * rows, spans,       count, stage->blocks,
+                              COUNT_OF(stage->blocks), outputs,      output_count};
+        struct sample_result results[MAX_SEQUENCES];
+        struct error error;
+        model_submit_forward(stage->model, &batch);
+        backend->ops->submit_sample(backend, model_logits(stage->model), samples, output_count);
+        backend->ops->wait(backend, results, &error);
+    }
+}
+
+static void set_scene(struct stage *stage, const struct scene *scene) {
+    int next_block = 0;
+    for (int sequence = 0; sequence < scene->sequences; sequence++) {
+        int32_t *table = stage->blocks + sequence * TABLE_BLOCKS;
+        int cached = sequence >= 2 ? scene->shared : 0;
+        for (int i = 0; i * BLOCK_SIZE < scene->context + scene->rows; i++) {
+            table[i] = i * BLOCK_SIZE < cached ? table[i - 2 * TABLE_BLOCKS] : next_block++;
+        }
+        compute(stage, sequence, 1, cached, scene->context);
+    }
+}
+
+static void report(const struct model_config *config, const struct scene *scene, double seconds) {
+    double query_width = config->query_heads * config->head_size;
+    double key_width = config->kv_heads * config->head_size;
+    double in_layers = (double)config->layers * config->hidden_size *
+                       (2 * query_width + 2 * key_width + 3.0 * config->intermediate_size);
+    double in_head = (double)config->vocabulary_size * config->hidden_size;
+    double rows = scene->sequences * scene->rows;
+    double seen = scene->context + (scene->rows + 1) / 2.0;
+    double operations =
+        2 * (rows * in_layers + scene->sequences * in_head) + 4 * rows * seen * query_width * config->layers;
+    double positions = scene->sequences * (scene->context + scene->rows - scene->shared) + 2 * scene->shared;
+    double bytes = 2 * (in_layers + in_head + 2 * positions * key_width * config->layers);
+    printf("%-8s %9.3f ms %8.1f tokens/s %6.1f GB/s %7.1f GFLOP/s\n", scene->name, seconds * 1e3,
+           rows / seconds, bytes / seconds * 1e-9, operations / seconds * 1e-9);
+}
+
+static void time_scene(struct stage *stage, const struct scene *scene) {
+    set_scene(stage, scene);
+    int64_t best_us = INT64_MAX;
+    int64_t end_us = clock_monotonic_us() + TRIAL_US;
+    for (int tries = 0; tries < 3 || clock_monotonic_us() < end_us; tries++) {
+        int64_t start_us = clock_monotonic_us();
+        compute(stage, 0, scene->sequences, scene->context, scene->context + scene->rows);
+        int64_t took_us = clock_monotonic_us() - start_us;
+        best_us = MIN(best_us, took_us);
+    }
+    report(&model_facts(stage->model)->config, scene, (double)best_us * 1e-6);
+}
+
+static struct model *load(struct backend *backend, const char *folder, struct error *error) {
+    struct model_config config;
+    if (!model_config_read(&config, folder, error)) {
+        return NULL;
+    }
+    struct kv_shape shape = {config.layers, config.query_heads, config.kv_heads, config.head_size,
+                             BLOCK_SIZE};
+    struct model_settings settings = {.limits = {backend->suggested.rows, MAX_SEQUENCES, MAX_POSITIONS},
+                                      .block_size = BLOCK_SIZE,
+                                      .kv_bytes = kv_block_bytes(&shape) * MAX_SEQUENCES * TABLE_BLOCKS};
+    int64_t start_ms = clock_monotonic_ms();
+    struct model *model = model_load(backend, folder, &config, &settings, error);
+    if (model) {
+        printf("%s: loaded in %d ms\n", backend->description, (int)(clock_monotonic_ms() - start_ms));
+    }
+    return model;
+}
+
+int main(int argument_count, char **arguments) {
+    if (argument_count < 2) {
+        fputs("usage: time_steps MODEL_FOLDER [PATH [STEP]]\n", stderr);
+        return 2;
+    }
+    struct error error;
+    struct cpu_settings settings = {.path = argument_count > 2 ? arguments[2] : NULL};
+    struct backend *backend = cpu_backend_new(&settings, &error);
+    struct stage stage = {.model = backend ? load(backend, arguments[1], &error) : NULL};
+    if (!stage.model) {
+        fprintf(stderr, "time_steps: %s\n", error.message);
+        return 1;
+    }
+    for (int i = 0; i < MAX_POSITIONS; i++) {
+        stage.tokens[i] = i * 7919 % model_facts(stage.model)->config.vocabulary_size;
+    }
+    for (size_t i = 0; i < COUNT_OF(SCENES); i++) {
+        if (argument_count <= 3 || strcmp(arguments[3], SCENES[i].name) == 0) {
+            time_scene(&stage, &SCENES[i]);
+        }
+    }
+    model_free(stage.model);
+    backend->ops->destroy(backend);
+    return 0;
+}

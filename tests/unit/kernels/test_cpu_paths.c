@@ -1,0 +1,145 @@
+/* Every path that this processor runs passes the checks, with the same bits as on every other machine.
+ * A change to a pinned hash changes answers: workers before and after it cannot resume each other's exactly.
+ */
+#include <fenv.h>
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "kernels/scalar_math.h"
+#include "tests/support/cpu_subject.h"
+#include "tests/support/trial.h"
+
+/* Each path gets its own number of threads, so the hash pins that too. */
+static void check_every_path(uint64_t (*check)(const struct subject *subject), uint64_t pinned) {
+    for (int i = 0; cpu_path_name(i); i++) {
+        struct cpu_settings settings = {.threads = 1 + i, .path = cpu_path_name(i)};
+        struct subject subject = cpu_subject(&settings);
+        uint64_t hash = check(&subject);
+        if (hash != pinned) {
+            fail_msg("%s gives 0x%016" PRIX64, settings.path, hash);
+        }
+    }
+}
+
+static void products_have_the_pinned_bits(void **state) {
+    (void)state;
+    check_every_path(check_products, 0x3BF64CE82D860B12);
+}
+
+static void row_operations_have_the_pinned_bits(void **state) {
+    (void)state;
+    check_every_path(check_row_operations, 0x8493D3F1EA4A9369);
+}
+
+static void attention_has_the_pinned_bits(void **state) {
+    (void)state;
+    check_every_path(check_attention, 0xB1BE2EB5C8274A86);
+}
+
+static void the_sampler_has_the_pinned_bits(void **state) {
+    (void)state;
+    check_every_path(check_sampler, 0x1C00D64CABCE810B);
+}
+
+static void draws_follow_the_distribution(void **state) {
+    (void)state;
+    check_every_path(check_sampler_distribution, 0x8CC58B6B015E331B);
+}
+
+static void steps_run_in_either_order(void **state) {
+    (void)state;
+    check_every_path(check_step_orders, 0x86395166599F5CA0);
+}
+
+struct tiny_product {
+    struct trial trial;
+    struct weight *weight;
+    struct activation *in;
+    struct activation *out;
+};
+
+static void multiply(void *model, struct step *step) {
+    struct tiny_product *product = model;
+    product->trial.ops->matmul(step, product->out, product->in, product->weight, NULL, EPILOGUE_STORE);
+}
+
+/* Operands, products and sums on both sides of the smallest normal number, while the caller rounds upwards.
+ */
+static uint64_t check_denormals(const struct subject *subject) {
+    enum {
+        SIZE = 64
+    };
+    struct tiny_product product = {trial_open(subject, 0)};
+    struct trial *trial = &product.trial;
+    float *weights = trial_random_values(trial, SIZE * SIZE, 1);
+    float *inputs = trial_random_values(trial, SIZE * SIZE, 8 * FLT_MIN);
+    product.weight =
+        trial_weight(trial, WEIGHT_MATRIX, &(struct tensor){weights, DTYPE_F32, SIZE, SIZE, SIZE}, 1);
+    trial_reserve(trial, SIZE, 1, SIZE);
+    product.in = trial_activation(trial, EXTENT_ROWS, SIZE, PRECISION_OPERAND);
+    product.out = trial_activation(trial, EXTENT_ROWS, SIZE, PRECISION_F32);
+    trial->ops->write(trial->backend, product.in, inputs, SIZE);
+
+    fesetround(FE_UPWARD);
+    trial_run_rows(trial, SIZE, multiply, &product);
+    volatile float smallest = FLT_TRUE_MIN;
+    volatile float rounded_up = smallest / 4;
+    fesetround(FE_TONEAREST);
+    assert_int_equal(math_bits(rounded_up), 1);
+
+    float *out = trial_read(trial, product.out, SIZE, SIZE);
+    for (int i = 0; i < SIZE * SIZE; i++) {
+        assert_int_not_equal(fpclassify(out[i]), FP_SUBNORMAL);
+    }
+    free(out);
+    free(weights);
+    free(inputs);
+    return trial_close(trial);
+}
+
+static void denormals_are_flushed_and_the_callers_mode_is_kept(void **state) {
+    (void)state;
+    check_every_path(check_denormals, 0x41E9949571BCBFD9);
+}
+
+static void the_fastest_path_is_the_default_and_an_unknown_one_is_refused(void **state) {
+    (void)state;
+    struct error error;
+    struct backend *backend = cpu_backend_new(&(struct cpu_settings){0}, &error);
+    assert_non_null(strstr(backend->description, cpu_path_name(0)));
+    assert_in_range(backend->ops->kv_budget_bytes(backend), 1, (size_t)4 << 30);
+    backend->ops->destroy(backend);
+    assert_null(cpu_backend_new(&(struct cpu_settings){.path = "mmx"}, &error));
+    assert_non_null(strstr(error.message, "'mmx'"));
+}
+
+static void a_pool_that_cannot_be_mapped_is_an_error(void **state) {
+    (void)state;
+    struct cpu_settings settings = {.threads = 1};
+    struct subject subject = cpu_subject(&settings);
+    struct trial trial = trial_open(&subject, 0);
+    trial_reserve(&trial, 1, 1, 1);
+    struct error error;
+    assert_null(
+        trial.ops->new_kv_pool(trial.backend, &(struct kv_shape){80, 8, 8, 128, 256}, INT32_MAX, &error));
+    assert_non_null(strstr(error.message, "MiB of memory"));
+    trial_close(&trial);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(products_have_the_pinned_bits),
+        cmocka_unit_test(row_operations_have_the_pinned_bits),
+        cmocka_unit_test(attention_has_the_pinned_bits),
+        cmocka_unit_test(the_sampler_has_the_pinned_bits),
+        cmocka_unit_test(draws_follow_the_distribution),
+        cmocka_unit_test(steps_run_in_either_order),
+        cmocka_unit_test(denormals_are_flushed_and_the_callers_mode_is_kept),
+        cmocka_unit_test(the_fastest_path_is_the_default_and_an_unknown_one_is_refused),
+        cmocka_unit_test(a_pool_that_cannot_be_mapped_is_an_error),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,99 @@
+#include <sched.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+#include "kernels/cpu/threads.h"
+#include "tests/support/cpu_subject.h"
+#include "tests/support/trial.h"
+
+enum {
+    THREADS = 4,
+    MOST_ITEMS = 37
+};
+
+/* Plain memory, so that the sanitizer sees any item or thread number that two threads have at once. */
+struct tally {
+    int by_item[MOST_ITEMS];
+    int by_thread[THREADS];
+    int amount;
+};
+
+static void add(const void *task, int item, int thread) {
+    struct tally *tally = (struct tally *)task;
+    tally->by_item[item] += tally->amount;
+    tally->by_thread[thread]++;
+}
+
+static void every_item_runs_once(void **state) {
+    (void)state;
+    struct error error;
+    struct threads *threads = threads_new(THREADS, &error);
+    for (int loop = 1; loop <= 5000; loop++) {
+        struct tally tally = {.amount = loop};
+        int count = loop % (MOST_ITEMS + 1);
+        threads_run(threads, add, &tally, count);
+        for (int item = 0; item < MOST_ITEMS; item++) {
+            assert_int_equal(tally.by_item[item], item < count ? loop : 0);
+        }
+    }
+    threads_free(threads);
+}
+
+struct hold_up {
+    atomic_int done;
+    atomic_bool worker_came;
+};
+
+/* A worker stays in its first item until all the others are done. */
+static void stall_worker(const void *task, int item, int thread) {
+    (void)item;
+    struct hold_up *hold_up = (struct hold_up *)task;
+    if (thread != 0) {
+        hold_up->worker_came = true;
+        while (hold_up->done < MOST_ITEMS - 1) {
+            sched_yield();
+        }
+    }
+    hold_up->done++;
+    sched_yield();
+}
+
+/* Each round first leaves the worker long enough to fall asleep. */
+static void a_worker_wakes_and_if_it_stalls_holds_up_one_item(void **state) {
+    (void)state;
+    struct error error;
+    struct threads *threads = threads_new(2, &error);
+    for (int round = 0; round < 3; round++) {
+        usleep(5000);
+        struct hold_up hold_up = {0};
+        while (!hold_up.worker_came) {
+            hold_up.done = 0;
+            threads_run(threads, stall_worker, &hold_up, MOST_ITEMS);
+            assert_int_equal(hold_up.done, MOST_ITEMS);
+        }
+    }
+    threads_free(threads);
+}
+
+static void operations_have_the_same_bits_on_any_number_of_threads(void **state) {
+    (void)state;
+    uint64_t (*const checks[])(const struct subject *) = {check_products, check_row_operations,
+                                                          check_attention, check_sampler};
+    struct cpu_settings few = {.threads = 2};
+    struct cpu_settings many = {.threads = 7};
+    struct subject on_few = cpu_subject(&few);
+    struct subject on_many = cpu_subject(&many);
+    for (size_t i = 0; i < COUNT_OF(checks); i++) {
+        assert_int_equal(checks[i](&on_few), checks[i](&on_many));
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_item_runs_once),
+        cmocka_unit_test(a_worker_wakes_and_if_it_stalls_holds_up_one_item),
+        cmocka_unit_test(operations_have_the_same_bits_on_any_number_of_threads),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
