@@ -118,7 +118,7 @@ def test_a_worker_is_in_redis_from_before_its_first_job_until_it_stops(stack, re
 
 def test_redis_follows_the_jobs(stack, redis_client, key):
     client = stack.client
-    stack.start_worker(max_num_seqs=1)
+    stack.start_worker(max_num_seqs=1, kv_cache_mib=200)
     (worker_id,) = redis_client.zrange(key("workers"), 0, -1)
 
     def wait_for_state(queue_depth, **fields):
@@ -137,8 +137,9 @@ def test_redis_follows_the_jobs(stack, redis_client, key):
     state = wait_for_state(200, state="ready", jobs_done=1, jobs_failed=1, request_active_slots=1)
     for field in ("output_tokens_per_s", "kv_active_blocks", "num_requests_waiting"):
         assert float(state[field]) > 0, field
-    for field in ("gpu_cache_usage_perc", "gpu_prefix_cache_hit_rate"):
-        assert 0 < float(state[field]) < 1, field
+    usage = int(state["kv_active_blocks"]) / int(state["kv_total_blocks"])
+    assert float(state["gpu_cache_usage_perc"]) == pytest.approx(usage, abs=0.001)
+    assert 0 < float(state["gpu_prefix_cache_hit_rate"]) < 1
 
     client.cancel("hog")
     client.answers(queued)

@@ -12,6 +12,7 @@ SYSTEM = {"role": "system", "content": "You answer in one sentence."}
 
 class Reference:
     def __init__(self, model_dir):
+        torch.set_num_threads(1)  # Its threads spin, which is slow on cores that others use.
         self.tokenizer = AutoTokenizer.from_pretrained(model_dir)
         self.model = AutoModelForCausalLM.from_pretrained(model_dir, dtype=torch.float32)
 
