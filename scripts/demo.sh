@@ -8,7 +8,7 @@ STORY=(--temperature 0.7 --seed 7 --min-tokens 200 --max-tokens 200 "Tell a stor
 CHARACTERS_BEFORE_KILL=150
 
 heading() {
-    printf '\n== %s\n\n' "$*"
+    printf '\n== %s\n' "$*"
 }
 
 stack() {
@@ -45,7 +45,7 @@ stream_concurrent_answers() {
         clients+=($!)
     done
     for number in "${!QUESTIONS[@]}"; do
-        echo "> ${QUESTIONS[number]}"
+        printf '\n> %s\n' "${QUESTIONS[number]}"
         tail --bytes=+1 --follow --sleep-interval=0.05 --pid="${clients[number]}" "$folder/answer-$number"
         wait "${clients[number]}"
         echo
@@ -91,12 +91,14 @@ stream_concurrent_answers
 
 heading "A sampled story, undisturbed"
 send "${STORY[@]}" | tee "$folder/undisturbed"
+echo
 
 heading "What Redis knows"
 show_redis
 
 heading "The same job, but its worker is killed in mid-sentence (Kafka takes 6 s to notice)"
 send "${STORY[@]}" | tee "$folder/disturbed" | disturb
+echo
 
 [[ -s $folder/continuation ]] || die "the story was over before the worker was killed"
 cmp "$folder/undisturbed" "$folder/disturbed" || die "the two stories differ"

@@ -26,10 +26,8 @@ start_worker() {
     local process=$folder/worker-$1
     # shellcheck source=/dev/null
     source "$folder/env"
-    if ! process_runs "$process"; then
-        process_start "$process" "$BUILD/sluice-worker" --model "$MODEL" --name "worker-$1"
-        process_await "$process" ready 600
-    fi
+    process_start "$process" "$BUILD/sluice-worker" --model "$MODEL" --name "worker-$1"
+    process_await "$process" ready 600
 }
 
 suggest() {
@@ -52,8 +50,12 @@ up() {
     mkdir -p "$folder"
     start_services
     for ((number = 1; number <= $1; number++)); do
-        start_worker "$number"
-        say "worker-$number serves $MODEL"
+        if process_runs "$folder/worker-$number"; then
+            say "worker-$number is still running, with the build and the model that it started with"
+        else
+            start_worker "$number"
+            say "worker-$number serves $MODEL"
+        fi
     done
     suggest
 }
