@@ -34,6 +34,7 @@ SMALL_FILES = {
     "tokenizer_config.json": b"{}",
     "special_tokens_map.json": b"{}",
     "chat_template.jinja": b"",
+    "additional_chat_templates/tool_use.jinja": b"{{ tools }}",
 }
 FILES = SMALL_FILES | {WEIGHTS: random.Random(0).randbytes(1_500_000)}
 UNNEEDED = {"README.md": b"read me", "pytorch_model.bin": b"pickle", "consolidated.safetensors": b"again"}
@@ -85,7 +86,7 @@ def resolver(build, tmp_path, hub):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*.*")}
 
 
 def python_download(hub, resolver, name, **options):

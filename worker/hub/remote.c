@@ -195,9 +195,10 @@ static enum transfer perform(struct remote *remote, struct exchange *exchange, c
                              const char *name, int64_t offset) {
     CURL *curl = remote->curl;
     char *escaped_revision = curl_easy_escape(curl, revision, 0);
-    char *escaped_name = curl_easy_escape(curl, name, 0);
-    char *url =
-        memory_format("%s/%s/resolve/%s/%s", remote->endpoint, remote->model, escaped_revision, escaped_name);
+    const char *leaf = basename(name);
+    char *escaped_leaf = curl_easy_escape(curl, leaf, 0);
+    char *url = memory_format("%s/%s/resolve/%s/%.*s%s", remote->endpoint, remote->model, escaped_revision,
+                              (int)(leaf - name), name, escaped_leaf);
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, exchange->sink ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
     curl_easy_setopt(curl, CURLOPT_RESUME_FROM_LARGE, (curl_off_t)offset);
@@ -208,7 +209,7 @@ static enum transfer perform(struct remote *remote, struct exchange *exchange, c
     CURLcode code = curl_easy_perform(curl);
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &exchange->status);
     free(url);
-    curl_free(escaped_name);
+    curl_free(escaped_leaf);
     curl_free(escaped_revision);
     return is_described(exchange) ? TRANSFER_DONE : explain(exchange, code);
 }

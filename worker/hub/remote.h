@@ -13,7 +13,7 @@ enum {
 };
 
 struct remote_file {
-    const char *name;
+    const char *name; /* perhaps inside one folder */
     bool exists;
     /* The rest is set for a file that exists. Both names are checked to be hexadecimal. */
     char commit[COMMIT_DIGITS + 1];

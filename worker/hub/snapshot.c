@@ -13,6 +13,7 @@ static const char *const OPTIONAL_FILES[] = {
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
+    "additional_chat_templates/tool_use.jinja",
 };
 
 struct snapshot {

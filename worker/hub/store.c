@@ -130,13 +130,13 @@ bool store_knows(const struct store *store, const char *commit, const char *name
     return known;
 }
 
-static bool link_blob(const char *link, const char *hash, struct error *error) {
+static bool link_blob(const char *link, const struct remote_file *file, struct error *error) {
     /* Another worker may be reading through a link that works, so only a dangling one is replaced. */
     if (file_exists(link)) {
         return true;
     }
     unlink(link);
-    char *target = memory_format("../../blobs/%s", hash);
+    char *target = memory_format("%s../../blobs/%s", strchr(file->name, '/') ? "../" : "", file->hash);
     bool linked =
         make_parents(link, error) && (symlink(target, link) == 0 || download_report_unwritable(link, error));
     free(target);
@@ -152,7 +152,7 @@ static bool add_existing(const struct store *store, struct remote *remote, const
     char *blob = memory_format("%s/blobs/%s", store->folder, file->hash);
     bool present =
         file_exists(blob) || (make_parents(blob, error) && download_file(remote, file, blob, error));
-    bool added = present && link_blob(link, file->hash, error);
+    bool added = present && link_blob(link, file, error);
     free(blob);
     close(lock);
     return added;
