@@ -148,6 +148,17 @@ struct backend_ops {
     /* False means that the device has failed, and nothing more can run on it. */
     bool (*wait)(struct backend *backend, struct sample_result *results, struct error *error);
 
+    /* Copying KV blocks to and from the host, between submits and in order with them. A block there has
+     * kv_block_bytes, in a layout that only a back end with the same `medium` and shape can read. A copy may
+     * still be under way when its call returns: the host's side is in memory from new_host_memory, and
+     * the host leaves it alone until finish_copies. */
+
+    void *(*new_host_memory)(struct backend *backend, size_t bytes, struct error *error);
+    void (*export_block)(struct backend *backend, void *host, const struct kv_pool *pool, int block);
+    void (*import_block)(struct backend *backend, struct kv_pool *pool, int block, const void *host);
+    /* False means that the device has failed. */
+    bool (*finish_copies)(struct backend *backend, struct error *error);
+
     /* The operations of a pass. Activations are f32 unless said otherwise. */
 
     /* out = the row of `table`, a matrix, for each token. */

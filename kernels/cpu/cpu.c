@@ -109,6 +109,10 @@ static struct kv_pool *new_kv_pool(struct backend *backend, const struct kv_shap
     return pool->blocks ? pool : NULL;
 }
 
+static void *new_host_memory(struct backend *backend, size_t bytes, struct error *error) {
+    return arena_take(&cpu_of(backend)->arena, bytes, error);
+}
+
 static void submit_forward(struct backend *backend, const struct batch *batch, forward_pass *pass,
                            void *model) {
     struct cpu *cpu = cpu_of(backend);
@@ -164,6 +168,10 @@ static struct backend_ops ops_of(const struct path *path) {
         .submit_forward = submit_forward,
         .submit_sample = submit_sample,
         .wait = wait_for_draws,
+        .new_host_memory = new_host_memory,
+        .export_block = cpu_export_block,
+        .import_block = cpu_import_block,
+        .finish_copies = cpu_finish_copies,
         .embed = cpu_embed,
         .angles = cpu_angles,
         .rms_norm = path->rms_norm,

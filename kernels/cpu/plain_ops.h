@@ -8,3 +8,6 @@ void cpu_angles(struct step *step, struct activation *out, const struct weight *
 void cpu_gather(struct step *step, struct activation *out, const struct activation *in);
 void cpu_write(struct backend *backend, struct activation *out, const float *values, int rows);
 void cpu_read(struct backend *backend, float *values, const struct activation *in, int rows);
+void cpu_export_block(struct backend *backend, void *host, const struct kv_pool *pool, int block);
+void cpu_import_block(struct backend *backend, struct kv_pool *pool, int block, const void *host);
+bool cpu_finish_copies(struct backend *backend, struct error *error);

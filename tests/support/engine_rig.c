@@ -92,7 +92,8 @@ struct rig *rig_start(const char *directory, struct rig_settings settings) {
     assert_non_null(rig->tokenizer);
     rig->reports = mailbox_new();
     struct engine_settings engine_settings = {.prefix_caching = !settings.no_prefix_caching};
-    rig->engine = engine_start(rig->model, rig->tokenizer, &engine_settings, rig->reports);
+    rig->engine = engine_start(rig->model, rig->tokenizer, &engine_settings, rig->reports, &error);
+    assert_non_null(rig->engine);
     return rig;
 }
 

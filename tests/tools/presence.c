@@ -66,7 +66,7 @@ static void note_range(struct driver *driver, enum cache_event_kind kind, json_t
     json_int_t first = json_integer_value(json_array_get(range, 0));
     json_int_t count = json_integer_value(json_array_get(range, 1));
     for (json_int_t block = first; block < first + count; block++) {
-        struct cache_event event = {.kind = kind};
+        struct cache_event event = {.kind = kind, .changes_union = true};
         uint64_t hash = htobe64(block);
         memcpy(event.hash.bytes, &hash, sizeof hash);
         presence_note_cache_events(driver->presence, &event, 1);

@@ -69,7 +69,9 @@ static struct block *evict(struct block_pool *pool) {
     TAILQ_REMOVE(&pool->evictable, block, link);
     map_remove(&pool->index, &block->hash, sizeof block->hash);
     block->cached = false;
-    pool->listener(pool->context, &(struct cache_event){.kind = CACHE_BLOCK_REMOVED, .hash = block->hash});
+    pool->listener(
+        pool->context,
+        &(struct cache_event){.kind = CACHE_BLOCK_REMOVED, .changes_union = true, .hash = block->hash});
     return block;
 }
 
@@ -126,7 +128,8 @@ bool block_pool_publish(struct block_pool *pool, int32_t block, int32_t parent, 
     published->parent = parent == NO_BLOCK ? NULL : &pool->blocks[parent];
     map_put(&pool->index, hash, sizeof *hash, published);
 
-    struct cache_event event = {.kind = CACHE_BLOCK_STORED, .hash = *hash, .tokens = tokens};
+    struct cache_event event = {
+        .kind = CACHE_BLOCK_STORED, .changes_union = true, .hash = *hash, .tokens = tokens};
     if (published->parent) {
         event.has_parent = true;
         event.parent = published->parent->hash;

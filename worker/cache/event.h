@@ -1,4 +1,4 @@
-/* A change to the set of prefix blocks that a worker has cached. */
+/* A change to the set of prefix blocks that one of a worker's tiers has cached. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,11 +11,19 @@ enum cache_event_kind {
     CACHE_BLOCK_REMOVED,
 };
 
+enum cache_tier {
+    CACHE_TIER_DEVICE, /* the KV pool */
+    CACHE_TIER_HOST,   /* --swap-space */
+    CACHE_TIER_COUNT
+};
+
 struct cache_event {
     enum cache_event_kind kind;
+    enum cache_tier tier;
+    bool changes_union; /* the other tier lacks the block, so the worker as a whole gains or loses it */
     struct digest hash;
 
-    /* For a stored block, which always follows its parent: */
+    /* For a stored block, whose parent is always in some tier: */
     bool has_parent;
     struct digest parent;
     const int32_t *tokens; /* [block size] borrowed from whoever hands the event over */

@@ -125,7 +125,9 @@ static void *run(void *context) {
 }
 
 struct engine *engine_start(struct model *model, const struct tokenizer *tokenizer,
-                            const struct engine_settings *settings, struct mailbox *reports) {
+                            const struct engine_settings *settings, struct mailbox *reports,
+                            struct error *error) {
+    (void)error;
     const struct model_facts *facts = model_facts(model);
     struct engine *engine = memory_new(1, sizeof *engine);
     engine->commands = mailbox_new();

@@ -12,13 +12,16 @@
 
 struct engine_settings {
     bool prefix_caching;
+    size_t swap_bytes; /* of host memory, for blocks that leave the KV pool; needs prefix caching */
 };
 
 struct engine_stats {
     int running_sequences;
     int waiting_sequences;
-    int unstarted_jobs; /* submitted, and in no step yet */
-    int active_blocks;  /* held by sequences; cached blocks that none holds are not active */
+    int unstarted_jobs;       /* submitted, and in no step yet */
+    int unstarted_batch_jobs; /* those of them that have PRIORITY_BATCH */
+    int active_blocks;        /* held by sequences or chains; cached blocks that none holds are not active */
+    int rows_per_s;           /* the device's speed in large steps, smoothed; 0 until there has been one */
 
     /* Since the start: */
     int64_t received_jobs; /* later submissions are in none of these figures yet */
@@ -34,6 +37,21 @@ struct engine_output {
     const struct error *error; /* if set, the whole job has failed, and `output` means nothing */
 };
 
+enum chain_status {
+    CHAIN_OK,
+    CHAIN_MISSING, /* a block that the call needs is not cached, or no such chain is held */
+    CHAIN_NO_ROOM, /* running sequences need the pool */
+    CHAIN_REFUSED, /* the range is no piece of the chain, its size is wrong, or prefix caching is off */
+};
+
+/* The answer to one call about a chain. */
+struct chain_reply {
+    uint64_t ticket;
+    enum chain_status status;
+    int cached_blocks;   /* how many of the chain's leading blocks are now cached, in any tier */
+    struct buffer bytes; /* what an export asked for; the reader may take it and leave it zeroed */
+};
+
 /* Posted whenever there is news, also when the engine falls idle. Owns all that it points to. */
 struct engine_report {
     struct letter letter;
@@ -41,6 +59,8 @@ struct engine_report {
     size_t output_count;
     struct cache_event *events;
     size_t event_count;
+    struct chain_reply *replies;
+    size_t reply_count;
     struct engine_stats stats;
     struct error failure; /* unless ERROR_NONE, the device has failed and the engine runs no more steps */
 };
@@ -49,19 +69,50 @@ void engine_report_free(struct engine_report *report);
 
 struct engine;
 
-/* The model is the engine's to use until engine_stop. Reports go to `reports`. */
+/* The model is the engine's to use until engine_stop. Reports go to `reports`.
+ * Fails if the settings cannot be met. */
 struct engine *engine_start(struct model *model, const struct tokenizer *tokenizer,
-                            const struct engine_settings *settings, struct mailbox *reports);
+                            const struct engine_settings *settings, struct mailbox *reports,
+                            struct error *error);
 
 /* Drops every job, and waits for the step in progress. */
 void engine_stop(struct engine *engine);
 
-/* Takes the job over. `ticket` names it in reports, and is never used twice. Jobs start in this order.
- * Tokens in the job's `progress` are replayed without being reported. */
+/* Takes the job over. `ticket` names it in reports, and is never used twice. Jobs of one priority
+ * start in about this order. Tokens in the job's `progress` are replayed without being reported. */
 void engine_submit(struct engine *engine, uint64_t ticket, struct job *job);
 
-/* Drops the job, if it is still there. Outputs that were reported before the engine saw this still arrive. */
+/* Drops the job and the chain of this ticket, if they are still there. Outputs that were reported before the
+ * engine saw this still arrive. */
 void engine_withdraw(struct engine *engine, uint64_t ticket);
 
 /* For how long the step in progress has been running; 0 when idle. */
 int64_t engine_step_age_ms(const struct engine *engine);
+
+/* Moving cached blocks between workers whose model fingerprint, block size and medium are equal.
+ *
+ * A chain is the whole blocks of `tokens` under a salt; the engine works out their hashes. Each call below
+ * gets one chain_reply under its ticket, unless the device has failed. Exports and imports are served in
+ * order, one between two steps. */
+
+/* The size of a block, and the most blocks in one export or import: at least 1, and about 16 MiB. */
+size_t engine_block_bytes(const struct engine *engine);
+int engine_piece_blocks(const struct engine *engine);
+
+/* Only asks how much of a chain is cached. Copies its arguments. */
+void engine_find_chain(struct engine *engine, uint64_t ticket, const struct buffer *cache_salt,
+                       const struct tokens *tokens);
+
+/* Asks the same, and names the chain by `ticket`, in place of any that had it. Its cached blocks, and those
+ * that are imported, are kept from eviction until a job with the same ticket starts, or until
+ * engine_withdraw. They are let go sooner only if a running sequence would be preempted for them, or nothing
+ * else could run. */
+void engine_hold_chain(struct engine *engine, uint64_t ticket, const struct buffer *cache_salt,
+                       const struct tokens *tokens);
+
+/* Asks for the bytes of `count` blocks of a held chain, from block `first` on. */
+void engine_export_blocks(struct engine *engine, uint64_t ticket, int first, int count);
+
+/* Caches blocks of a held chain, from block `first` on: all that it lacks of them, or none. Takes over
+ * `bytes`, which an export gave, and leaves it empty. */
+void engine_import_blocks(struct engine *engine, uint64_t ticket, int first, struct buffer *bytes);

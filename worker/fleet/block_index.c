@@ -149,6 +149,9 @@ static void send_changes(void *context) {
 
 void block_index_note(struct block_index *index, const struct cache_event *events, size_t count) {
     for (size_t i = 0; i < count; i++) {
+        if (!events[i].changes_union) {
+            continue;
+        }
         char hash[DIGEST_TEXT_SIZE];
         digest_format(hash, &events[i].hash);
         if (events[i].kind == CACHE_BLOCK_STORED) {

@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/tokens.h"
+#include "job/priority.h"
 #include "kernels/sample_row.h"
 
 enum {
@@ -36,6 +37,7 @@ struct choice_progress {
 struct job {
     struct tokens prompt; /* never empty */
     int choice_count;
+    enum priority priority;
     struct sampling sampling;
     struct logit_bias *biases; /* [bias_count] each token at most once */
     size_t bias_count;

@@ -111,6 +111,10 @@ struct backend *model_backend(const struct model *model) {
     return model->backend;
 }
 
+struct kv_pool *model_kv_pool(const struct model *model) {
+    return model->forward.pool;
+}
+
 void model_submit_forward(struct model *model, const struct batch *batch) {
     model->backend->ops->submit_forward(model->backend, batch, forward_run, &model->forward);
 }

@@ -32,6 +32,7 @@ void model_free(struct model *model);
 
 const struct model_facts *model_facts(const struct model *model);
 struct backend *model_backend(const struct model *model);
+struct kv_pool *model_kv_pool(const struct model *model);
 
 /* Submits the forward pass, which leaves the logits of the batch's output rows in model_logits. */
 void model_submit_forward(struct model *model, const struct batch *batch);

@@ -171,14 +171,22 @@ struct service *service_new(struct event_base *loop, const struct service_settin
         defaults_free(&defaults);
         return NULL;
     }
+    struct mailbox *reports = mailbox_new();
+    struct engine *engine =
+        engine_start(settings->model, settings->tokenizer, &settings->engine, reports, error);
+    if (!engine) {
+        mailbox_free(reports);
+        defaults_free(&defaults);
+        return NULL;
+    }
     struct service *service = memory_new(1, sizeof *service);
     service->settings = *settings;
     service->preparer =
         (struct preparer){*model_facts(settings->model), settings->tokenizer, settings->chat, defaults};
     service->background = background_new(loop, "prepare");
-    service->reports = mailbox_new();
+    service->reports = reports;
     service->report_watch = watch_readable(loop, mailbox_descriptor(service->reports), on_reports, service);
-    service->engine = engine_start(settings->model, settings->tokenizer, &settings->engine, service->reports);
+    service->engine = engine;
     if (settings->watchdog_s > 0) {
         service->watchdog.limit_ms = (int64_t)settings->watchdog_s * 1000;
         service->watchdog_watch = watch_interval(loop, WATCHDOG_TICK_MS, on_watchdog_tick, service);
