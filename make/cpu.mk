@@ -6,7 +6,7 @@ $(CPU_OBJECTS)/path_avx%.o $(CPU_OBJECTS)/weights.o: COMPILE += $(if $(SANITIZE)
 # Its wide vectors pass only between static functions, so no calling convention is at stake.
 $(CPU_OBJECTS)/path_portable.o: COMPILE += -Wno-psabi
 
-ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine)),)
+ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine 2>/dev/null)),)
 $(CPU_OBJECTS)/path_avx2.o: COMPILE += -mavx2 -mfma
 $(CPU_OBJECTS)/path_avx512.o: COMPILE += -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512bf16 -mfma
 endif
