@@ -1,6 +1,7 @@
 # Formatting and static checks.
 
-files_named = $(sort $(shell git ls-files --cached --others --exclude-standard $(1:%='%')))
+LINTED_FOLDERS = docs kernels producer-tools scripts tests worker
+files_named = $(sort $(shell find $(LINTED_FOLDERS) -false $(1:%=-o -name '%')))
 C_SOURCES = $(call files_named,*.c)
 FORMATTED_SOURCES = $(call files_named,*.c *.h *.cc *.cpp *.cu *.cuh)
 TYPED_PYTHON = $(filter-out tests/%,$(call files_named,*.py))

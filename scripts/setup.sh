@@ -76,7 +76,6 @@ plan_python() {
 }
 
 plan_lint() {
-    need_program git git
     need_program clang-format clang-format
     need_program clang-tidy clang-tidy
     need_program shellcheck shellcheck
