@@ -82,6 +82,12 @@ plan_lint() {
     need_python 'ruff|mypy'
 }
 
+# drop_repeats ARRAY: several parts may need one package.
+drop_repeats() {
+    local -n list=$1
+    mapfile -t list < <(printf '%s\n' "${list[@]}" | awk 'NF && !seen[$0]++')
+}
+
 announce() {
     if ((${#apt_packages[@]})); then
         say "Will install with apt: ${apt_packages[*]}"
@@ -133,6 +139,8 @@ for part; do
     declare -F "plan_$part" >/dev/null || die "$USAGE"
     "plan_$part"
 done
+drop_repeats apt_packages
+drop_repeats python_packages
 announce
 if ((${#apt_packages[@]})); then
     install_apt_packages
