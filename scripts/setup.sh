@@ -3,15 +3,19 @@
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
-USAGE="usage: $0 build|kafka|redis|model|unit|client|python|lint..."
+USAGE="usage: $0 build|kafka|redis|model|unit|client|python|lint|cuda..."
 REQUIREMENTS=$ROOT/tests/requirements.txt
 VENV=$CACHE/venv
+# A driver refuses PTX that is newer than itself, so this is the oldest release of its major version.
+CUDA_TOOLKIT='cuda-toolkit[nvcc,cudart,cublas,cccl,crt,nvvm]==13.0.3'
+CUDA_FOLDER=$CACHE/cuda-13.0
 HUB_CACHE=${HF_HUB_CACHE:-${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}/hub}
 
 apt_packages=()
 python_packages=()
 kafka_is_missing=false
 model_is_missing=false
+cuda_is_missing=false
 
 need_packages() {
     local package
@@ -88,6 +92,13 @@ drop_repeats() {
     mapfile -t list < <(printf '%s\n' "${list[@]}" | awk 'NF && !seen[$0]++')
 }
 
+plan_cuda() {
+    if [[ ! -x ${CUDA_HOME:-}/bin/nvcc && ! -d $CUDA_FOLDER ]] && ! command -v nvcc >/dev/null; then
+        python3 -c 'import ensurepip' 2>/dev/null || apt_packages+=(python3-venv)
+        cuda_is_missing=true
+    fi
+}
+
 announce() {
     if ((${#apt_packages[@]})); then
         say "Will install with apt: ${apt_packages[*]}"
@@ -100,6 +111,9 @@ announce() {
     fi
     if $kafka_is_missing; then
         say "Will download Apache Kafka $KAFKA_VERSION from Maven Central into $KAFKA_JARS (43 MB)"
+    fi
+    if $cuda_is_missing; then
+        say "Will install NVIDIA's CUDA Toolkit from PyPI into $CUDA_FOLDER (1 GB)"
     fi
     if $model_is_missing; then
         say "Will download the model $MODEL into $HUB_CACHE"
@@ -131,6 +145,15 @@ fetch_kafka() {
     rm -rf "$scratch"
 }
 
+# In a folder of its own, because torch needs other versions of the same packages.
+fetch_cuda() {
+    local scratch=$CUDA_FOLDER.partial
+    python3 -m venv --clear "$scratch"
+    "$scratch/bin/python" -m pip install --quiet --target "$scratch/toolkit" "$CUDA_TOOLKIT"
+    mv "$scratch/toolkit" "$CUDA_FOLDER"
+    rm -rf "$scratch"
+}
+
 (($#)) || die "$USAGE"
 mkdir -p "$CACHE"
 exec {lock}>"$CACHE/setup.lock"
@@ -150,4 +173,7 @@ if ((${#python_packages[@]})); then
 fi
 if $kafka_is_missing; then
     fetch_kafka
+fi
+if $cuda_is_missing; then
+    fetch_cuda
 fi

@@ -9,7 +9,6 @@
 
 enum {
     ALIGNMENT = 128,
-    HUGE_PAGE_BYTES = 2 << 20,
     SMALLEST_MAPPING_BYTES = 128 << 20
 };
 

@@ -6,6 +6,10 @@
 
 #include "base/error.h"
 
+enum {
+    HUGE_PAGE_BYTES = 2 << 20
+};
+
 struct arena {
     struct mapping *mappings;
     char *spare;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "kernels/cpu/float_mode.h"
+#include "kernels/cpu/kv_pool.h"
 #include "kernels/cpu/machine.h"
 #include "kernels/cpu/plain_ops.h"
 #include "kernels/cpu/weights.h"
@@ -11,9 +12,7 @@
 enum {
     SUGGESTED_ROWS = 512,
     SUGGESTED_SPANS = 64,
-    MOST_KV_MIB = 4096,
-    PAGE_BYTES = 4096,
-    LARGE_BLOCK_BYTES = 256 << 10
+    MOST_KV_MIB = 4096
 };
 
 struct cpu {
@@ -93,20 +92,7 @@ static size_t kv_budget_bytes(struct backend *backend) {
 static struct kv_pool *new_kv_pool(struct backend *backend, const struct kv_shape *shape, int block_count,
                                    struct error *error) {
     struct cpu *cpu = cpu_of(backend);
-    size_t block_bytes = kv_block_bytes(shape);
-    if (block_bytes >= LARGE_BLOCK_BYTES) {
-        /* An odd number of memory pages, so that a head's keys spread over the cache's sets. */
-        block_bytes |= PAGE_BYTES;
-    }
-    struct kv_pool *pool = arena_take(&cpu->arena, sizeof *pool, error);
-    if (!pool) {
-        return NULL;
-    }
-    *pool = (struct kv_pool){.shape = *shape,
-                             .block_shift = __builtin_ctz(shape->block_size),
-                             .block_stride = block_bytes / sizeof(bf16_pair),
-                             .blocks = arena_take(&cpu->arena, block_count * block_bytes, error)};
-    return pool->blocks ? pool : NULL;
+    return kv_pool_new(&cpu->arena, &cpu->step, shape, block_count, cpu->limits.positions, error);
 }
 
 static void *new_host_memory(struct backend *backend, size_t bytes, struct error *error) {

@@ -12,6 +12,8 @@ enum {
     PANEL_VECTORS = 2,
     PANEL_WIDTH = PANEL_VECTORS * LANES,
     PAGE_POSITIONS = LANES,
+    PAGE_STEPS = PAGE_POSITIONS / 2,
+    SHELF_POSITIONS = 256,
     MAX_HEAD_SIZE = 256
 };
 
@@ -35,16 +37,27 @@ struct activation {
     char *data;
 };
 
-/* A block is pages [layers][kv_heads][block_size / PAGE_POSITIONS], and a page is
+/* A query's attention over some positions: sums / the total of `mass`, both in units of 2^top. */
+struct partial {
+    _Alignas(LINE_BYTES) float sums[MAX_HEAD_SIZE];
+    float mass[LANES];
+    float top;
+};
+
+/* The pool is shelves [layers][kv_heads][keys, values][SHELF_POSITIONS / PAGE_POSITIONS] of pages:
  *
- *     keys   [head_size / 2][PAGE_POSITIONS]    pairs of elements
- *     values [PAGE_POSITIONS / 2][head_size]    pairs of positions
- */
+ *     keys   [head_size / 2][PAGE_POSITIONS]                pairs of elements
+ *     values [head_size / LANES][PAGE_STEPS][LANES]         pairs of positions
+ *
+ * A shelf holds consecutive blocks. So a head's keys are one stream where a sequence has consecutive blocks,
+ * and yet low block numbers touch only the start of the pool. */
 struct kv_pool {
     struct kv_shape shape;
-    int block_shift;     /* log2 of the block size */
-    size_t block_stride; /* in pairs */
-    bf16_pair *blocks;
+    int block_shift; /* log2 of the block size */
+    bf16_pair *shelves;
+    size_t bytes;
+    size_t touched_bytes;
+    struct partial *partials; /* room for every split of every head, in a step with under step_wanted_items */
 };
 
 static inline int divide_up(int count, int size) {
@@ -59,17 +72,17 @@ static inline void *activation_row(const struct activation *activation, int row)
     return activation->data + row * activation->stride * activation->element_bytes;
 }
 
-/* How far a page's values are from its keys. */
-static inline size_t page_key_pairs(const struct kv_pool *pool) {
-    return (size_t)pool->shape.head_size / 2 * PAGE_POSITIONS;
+/* How many pairs a page of values is past its page of keys. */
+static inline size_t values_offset(const struct kv_pool *pool) {
+    return (size_t)pool->shape.head_size / 2 * SHELF_POSITIONS;
 }
 
-/* The page that holds a position of the sequence whose table is `blocks`. */
-static inline bf16_pair *page_at(const struct kv_pool *pool, const int32_t *blocks, int layer, int kv_head,
+/* The page of keys that holds a position of the sequence whose table is `blocks`. */
+static inline bf16_pair *keys_at(const struct kv_pool *pool, const int32_t *blocks, int layer, int kv_head,
                                  int position) {
     const struct kv_shape *shape = &pool->shape;
-    size_t head = (size_t)layer * shape->kv_heads + kv_head;
-    size_t page = ((head << pool->block_shift) + (position & (shape->block_size - 1))) / PAGE_POSITIONS;
-    return pool->blocks + blocks[position >> pool->block_shift] * pool->block_stride +
-           page * 2 * page_key_pairs(pool);
+    size_t block = blocks[position >> pool->block_shift];
+    size_t slot = (block << pool->block_shift) + (position & (shape->block_size - PAGE_POSITIONS));
+    size_t head = (slot / SHELF_POSITIONS * shape->layers + layer) * shape->kv_heads + kv_head;
+    return pool->shelves + (2 * head * SHELF_POSITIONS + slot % SHELF_POSITIONS) * (shape->head_size / 2);
 }

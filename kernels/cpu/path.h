@@ -9,9 +9,11 @@
 #define UNROLLED
 #else
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED _Pragma("GCC unroll 24")
 #endif
 
+/* For a hot loop that needs all the registers to itself. */
+#define NEVER_INLINE static __attribute__((noinline))
 /* For loops over lanes, which the compiler vectorises only if it has not unrolled them first. */
 #define VECTORISED _Pragma("GCC unroll 1")
 

@@ -3,8 +3,7 @@
 #include <string.h>
 
 enum {
-    ROWS_PER_ITEM = 8,
-    ITEMS_PER_THREAD = 2 /* the fewest that leave attention something to balance */
+    ROWS_PER_ITEM = 8
 };
 
 bool step_rows_share(const struct kv_pool *pool, const struct row *left, const struct row *right,
@@ -49,7 +48,7 @@ void step_form_teams(struct step *step, const struct kv_pool *pool) {
 
     const struct kv_shape *shape = &pool->shape;
     int fitting = TEAM_QUERIES / (shape->query_heads / shape->kv_heads);
-    int balanced = batch->row_count * shape->kv_heads / (ITEMS_PER_THREAD * threads_count(step->threads));
+    int balanced = batch->row_count * shape->kv_heads / step_wanted_items(step);
     int most_rows = MIN(fitting, balanced);
     step->team_count = 0;
     struct team *team = NULL;
@@ -66,7 +65,9 @@ void step_form_teams(struct step *step, const struct kv_pool *pool) {
 void step_prepare(struct step *step, const struct batch *batch, const struct sample_result *draws) {
     step->batch = batch;
     step->teamed_for = NULL;
+    step->last_position = 0;
     for (const struct span *span = batch->spans; span < batch->spans + batch->span_count; span++) {
+        step->last_position = MAX(step->last_position, span->first_position + span->row_count - 1);
         for (int i = 0; i < span->row_count; i++) {
             int index = span->first_row + i;
             int token = batch->tokens[index];

@@ -24,6 +24,7 @@ struct step {
     struct row *by_prefix; /* [row_count] the same, with rows that share blocks next to each other */
     struct team *teams;
     int team_count;
+    int last_position;                /* the largest of any row */
     const struct kv_pool *teamed_for; /* NULL until the step first attends */
 };
 
@@ -45,6 +46,11 @@ bool step_rows_share(const struct kv_pool *pool, const struct row *left, const s
 
 static inline int step_row_count(const struct step *step, const struct activation *activation) {
     return activation->extent == EXTENT_ROWS ? step->batch->row_count : step->batch->output_count;
+}
+
+/* The fewest items that leave the threads something to balance. */
+static inline int step_wanted_items(const struct step *step) {
+    return 2 * threads_count(step->threads);
 }
 
 typedef void row_function(const void *task, int row);

@@ -14,7 +14,7 @@
 
 enum {
     APART_BYTES = 128,      /* processors fetch cache lines two at a time */
-    SPINS_PER_YIELD = 512,  /* about 10 microseconds */
+    SPINS_PER_ROUND = 512,  /* about 10 microseconds */
     WORKER_AWAKE_US = 1000, /* longer than the gap between steps */
     CALLER_AWAKE_US = 300,  /* longer than an item takes on a thread that has its core */
     CALLER_NAP_US = 30,
@@ -81,32 +81,46 @@ static int work(struct threads *threads, int thread) {
     return done;
 }
 
-/* Waits a moment, now and then offering the core to others. False once it has done so for `limit_us`. */
-static bool spin(struct patience *patience, int limit_us) {
-    if (++patience->spins < SPINS_PER_YIELD) {
+/* Waits a moment. Returns how long the wait has lasted at the end of each round, and otherwise 0. */
+static int64_t spin(struct patience *patience) {
 #ifdef __x86_64__
-        _mm_pause();
+    _mm_pause();
 #endif
-        return true;
+    if (++patience->spins < SPINS_PER_ROUND) {
+        return 0;
     }
     patience->spins = 0;
-    sched_yield();
     int64_t now_us = clock_monotonic_us();
     if (patience->since_us == 0) {
-        patience->since_us = now_us;
+        patience->since_us = now_us - 1;
     }
-    return now_us - patience->since_us < limit_us;
+    return now_us - patience->since_us;
 }
 
-/* A worker that falls asleep just as a loop starts misses it, and the others do its share. */
+/* A worker offers its core to others while it holds no item, which is when losing it costs least. One that
+ * falls asleep just as a loop starts misses it, and the others do its share. */
 static void wait_for_items(struct member *member) {
     struct threads *threads = member->threads;
     struct patience patience = {0};
     while (is_empty(atomic_load_explicit(&member->stretch, memory_order_acquire)) && !threads->closing) {
-        if (!spin(&patience, WORKER_AWAKE_US)) {
+        int64_t waited_us = spin(&patience);
+        if (waited_us > WORKER_AWAKE_US) {
             threads->sleepers++;
             sem_wait(&threads->alarm);
             patience = (struct patience){0};
+        } else if (waited_us > 0) {
+            sched_yield();
+        }
+    }
+}
+
+/* The caller never yields, which on a busy machine would cost it milliseconds for every loop. It naps once
+ * a worker seems to have lost its core, so that the worker can have this one. */
+static void wait_for_workers(struct threads *threads, int item_count) {
+    struct patience patience = {0};
+    while (threads->items_done != item_count) {
+        if (spin(&patience) > CALLER_AWAKE_US) {
+            usleep(CALLER_NAP_US);
         }
     }
 }
@@ -147,14 +161,7 @@ void threads_run(struct threads *threads, item_function *function, const void *t
     if (threads->sleepers > 0) {
         wake(threads, atomic_exchange(&threads->sleepers, 0));
     }
-    int left_to_workers = item_count - work(threads, 0);
-    struct patience patience = {0};
-    while (threads->items_done != left_to_workers) {
-        if (!spin(&patience, CALLER_AWAKE_US)) {
-            /* An idle core draws the worker that is waiting for one. */
-            usleep(CALLER_NAP_US);
-        }
-    }
+    wait_for_workers(threads, item_count - work(threads, 0));
 }
 
 static int start_worker(struct threads *threads, struct member *member) {

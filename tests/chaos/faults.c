@@ -13,7 +13,7 @@
 WRAPPED(service_submit);
 WRAPPED(model_submit_forward);
 WRAPPED(stream_add);
-WRAPPED(forward_attach);
+WRAPPED(forward_send);
 WRAPPED(address_send);
 WRAPPED(ledger_inherit);
 WRAPPED(ledger_is_repeat);
@@ -57,14 +57,18 @@ void __wrap_stream_add(struct stream *stream, const struct output *output) {
     }
 }
 
-rd_kafka_headers_t *__wrap_forward_attach(const struct forward *forward, const struct kafka_record *request) {
+void __wrap_forward_send(const struct forward *forward, const struct kafka_record *request,
+                         struct outbox *outbox, const char *topic, int32_t partition) {
     if (strikes("die-forwarding")) {
         raise(SIGKILL);
     }
     if (strikes("hang-forwarding")) {
         hang();
     }
-    return __real_forward_attach(forward, request);
+    __real_forward_send(forward, request, outbox, topic, partition);
+    if (forward->moves > 0 && strikes("hang-after-a-move")) {
+        hang();
+    }
 }
 
 void __wrap_address_send(const struct address *address, struct outbox *outbox, struct record *record) {
@@ -82,7 +86,7 @@ enum stored_status __wrap_ledger_inherit(struct ledger *ledger, const char *meta
     return status;
 }
 
-bool __wrap_ledger_is_repeat(struct ledger *ledger, int32_t source, int64_t counter) {
-    return __real_ledger_is_repeat(ledger, source, counter) && !strikes("run-repeats");
+bool __wrap_ledger_is_repeat(struct ledger *ledger, int32_t sender, int64_t counter) {
+    return __real_ledger_is_repeat(ledger, sender, counter) && !strikes("run-repeats");
 }
 /* NOLINTEND(bugprone-reserved-identifier) */

@@ -121,7 +121,7 @@ def test_restoring_five_times_with_no_new_job_skips_nothing(stack):
     worker = stack.start_worker(partitions=1)
     long = stack.client.publish(endless(id="long"))
     stack.client.run(greedy(2))
-    stream = stack.client.streams[long]
+    stream = stack.client.wait_for_tokens(long)
     for attempt in range(1, 6):
         assert worker.stop() == 0
         assert stack.client.work_commit().offset == 0

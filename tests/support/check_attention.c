@@ -30,7 +30,7 @@ enum {
 
 enum plan {
     PLAN_ALONE,  /* one row a step, and nothing shared */
-    PLAN_DECODE, /* one row of every sequence a step */
+    PLAN_DECODE, /* one row of every sequence a step, from blocks that have been to the host */
     PLAN_CHUNKS, /* a chunk of any length of every sequence */
 };
 
@@ -151,6 +151,26 @@ static void fill_pool(struct scene *scene) {
     }
 }
 
+/* Takes every block to the host and back, into its mirror image in the pool. */
+static void move_blocks(struct scene *scene) {
+    struct backend *backend = scene->trial.backend;
+    int count = SEQUENCE_COUNT * POSITIONS / scene->shape.block_size;
+    size_t bytes = kv_block_bytes(&scene->shape);
+    struct error error;
+    char *host = backend->ops->new_host_memory(backend, count * bytes, &error);
+    assert_non_null(host);
+    for (int block = 0; block < count; block++) {
+        backend->ops->export_block(backend, host + block * bytes, scene->pool, block);
+    }
+    assert_true(backend->ops->finish_copies(backend, &error));
+    for (int block = 0; block < count; block++) {
+        backend->ops->import_block(backend, scene->pool, count - 1 - block, host + block * bytes);
+    }
+    for (size_t i = 0; i < COUNT_OF(scene->blocks); i++) {
+        scene->blocks[i] = count - 1 - scene->blocks[i];
+    }
+}
+
 /* Returns how many spans it made. A sequence may read shared blocks in the step that fills them. */
 static int plan_step(struct scene *scene, struct span *spans, int *next) {
     int lengths[SEQUENCE_COUNT] = {0};
@@ -186,6 +206,9 @@ static void play(struct scene *scene) {
     scene->out = trial_activation(trial, EXTENT_ROWS, scene->query_width, PRECISION_OPERAND);
     scene->results = memory_new((size_t)SEQUENCE_COUNT * POSITIONS * scene->query_width, sizeof(float));
     fill_pool(scene);
+    if (scene->plan == PLAN_DECODE) {
+        move_blocks(scene);
+    }
     int next[SEQUENCE_COUNT];
     for (int sequence = 0; sequence < SEQUENCE_COUNT; sequence++) {
         next[sequence] = SEQUENCES[sequence].first;

@@ -58,12 +58,19 @@ class Client:
     def topics(self):
         """The number of partitions of each topic. Asking about one by name could create it."""
         prefix = self.topic("")
-        known = self.admin.list_topics(timeout=PATIENCE_S).topics
+        known = wait_until(self._metadata, "the broker's metadata").topics
         return {
             topic.removeprefix(prefix): len(metadata.partitions)
             for topic, metadata in known.items()
             if topic.startswith(prefix)
         }
+
+    def _metadata(self):
+        try:
+            return self.admin.list_topics(timeout=PATIENCE_S)
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError._PARTIAL:  # as it is while a topic is being made
+                raise
 
     def create_topic(self, name, partitions=1, config=None):
         topic = NewTopic(self.topic(name), partitions, config=config or {})

@@ -52,7 +52,7 @@ static void read_status(void *context, struct worker_status *status) {
         .jobs_failed = work.jobs_failed,
         .oldest_queued_ms = work.oldest_queued_ms,
     };
-    status->queued_jobs = work.queued_jobs + status->engine.unstarted_jobs;
+    status->queued_jobs = work.queued_jobs[PRIORITY_INTERACTIVE] + work.queued_jobs[PRIORITY_BATCH];
 }
 
 static void set_state(struct worker *worker, enum state state) {
@@ -144,6 +144,8 @@ static bool connect_kafka(struct worker *worker, struct error *error) {
         .worker = worker->id,
         .model = settings->served_model_name,
         .partitions = settings->partitions,
+        .redis = settings->common.redis,
+        .routing_mode = settings->router,
         .reply_policy = {settings->reply_topic_prefixes.items, settings->reply_topic_prefixes.count},
         .context = worker,
         .on_joined = on_joined,

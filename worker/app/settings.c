@@ -19,6 +19,7 @@ enum {
 
 static const char *const LOG_LEVELS[] = {"debug", "info", "warning", "error", NULL};
 static const char *const DTYPES[] = {"auto", "bfloat16", "float16", "half", NULL};
+static const char *const ROUTERS[] = {"kv", "round-robin", NULL};
 static const char *const ROLES[] = {"both", "prefill", "decode", NULL};
 static const char TOPIC_CHARACTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
 
@@ -61,6 +62,8 @@ static const struct option_spec SERVING_SPECS[] = {
      "The worker's id is this and a random suffix (the host name)"},
     {"partitions", OPTION_INTEGER, WORKER(partitions), "N",
      "For the work topics that it creates, where it caps the number of workers", "32", 1, 4096},
+    {"router", OPTION_CHOICE, WORKER(router), NULL,
+     "kv sends a job where its prefix is cached and the load is low", "kv", .choices = ROUTERS},
     {"role", OPTION_CHOICE, WORKER(role), NULL, "This version supports only both", "both", .choices = ROLES},
     {"stream-interval-ms", OPTION_INTEGER, WORKER(stream_interval_ms), "MS",
      "For how long tokens after the first are gathered into one record", "25", 0, 60000},

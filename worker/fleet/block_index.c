@@ -176,11 +176,10 @@ void block_index_withdraw(struct block_index *index) {
     delete_key(index, index->draft_key);
 }
 
-struct block_index *block_index_new(struct event_base *loop, struct redis *redis, const char *namespace,
-                                    const char *worker) {
+struct block_index *block_index_new(struct event_base *loop, struct redis *redis, const char *key) {
     struct block_index *index = memory_new(1, sizeof *index);
     index->redis = redis;
-    index->key = memory_format("%s:worker:%s:blocks", namespace, worker);
+    index->key = memory_copy_text(key);
     index->draft_key = memory_format("%s:draft", index->key);
     index->timer = watch_timer(loop, send_changes, index);
     return index;

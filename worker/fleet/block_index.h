@@ -8,8 +8,7 @@
 struct block_index;
 
 /* Free `redis` first: until then it may answer. */
-struct block_index *block_index_new(struct event_base *loop, struct redis *redis, const char *namespace,
-                                    const char *worker);
+struct block_index *block_index_new(struct event_base *loop, struct redis *redis, const char *key);
 void block_index_free(struct block_index *index);
 
 void block_index_note(struct block_index *index, const struct cache_event *events, size_t count);

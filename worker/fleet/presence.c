@@ -153,7 +153,9 @@ struct presence *presence_new(struct event_base *loop, const struct presence_set
         return NULL;
     }
     presence->settings = *settings;
-    presence->blocks = block_index_new(loop, presence->redis, settings->namespace, settings->worker);
+    char *blocks_key = memory_format("%s:worker:%s:blocks", settings->namespace, settings->worker);
+    presence->blocks = block_index_new(loop, presence->redis, blocks_key);
+    free(blocks_key);
     presence->heartbeat = watch_interval(loop, HEARTBEAT_MS, beat, presence);
     presence->settled_timer = watch_timer(loop, announce_settled, presence);
     presence->left_timer = watch_timer(loop, announce_left, presence);

@@ -75,6 +75,22 @@ static bool read_metadata(void *out, const struct field *field, const struct exc
     return usable;
 }
 
+/* vLLM's clients send 0, its default. */
+static bool read_priority(void *out, const struct field *field, const struct excerpt *value,
+                          struct error *error) {
+    if (excerpt_type(value) != JSON_STRING) {
+        return true;
+    }
+    struct buffer name = {0};
+    excerpt_append_string(&name, value);
+    bool batch = name.length == strlen("batch") && strcmp(name.data, "batch") == 0;
+    bool known = batch || (name.length == strlen("interactive") && strcmp(name.data, "interactive") == 0);
+    buffer_free(&name);
+    *(enum priority *)out = batch ? PRIORITY_BATCH : PRIORITY_INTERACTIVE;
+    return known ||
+           error_set(error, ERROR_INVALID_REQUEST, "%s must be \"interactive\" or \"batch\"", field->name);
+}
+
 static bool check_deadline_unit(const struct excerpt *deadline, struct error *error) {
     if (excerpt_type(deadline) == JSON_REAL &&
         excerpt_number(deadline) > JOB_FIELDS[FIELD_DEADLINE].maximum) {
@@ -98,6 +114,7 @@ static bool read_fields(struct envelope *envelope, const struct excerpt *values,
         {FIELD_DEADLINE, read_milliseconds, &deadline_ms},
         {FIELD_TIMEOUT, read_milliseconds, &timeout_ms},
         {FIELD_METADATA, read_metadata, &envelope->metadata},
+        {FIELD_PRIORITY, read_priority, &envelope->priority},
     };
     bool all_read = field_read_all(bindings, COUNT_OF(bindings), values, error);
     if (timeout_ms >= 0) {

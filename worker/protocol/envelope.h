@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "job/priority.h"
 
 enum {
     MAX_JOB_BYTES = 8 << 20,
@@ -20,7 +21,8 @@ struct envelope {
     char *reply_topic;       /* a legal Kafka topic name */
     int32_t reply_partition; /* -1 when absent */
     int64_t deadline_ms;     /* Unix time, the earlier of `deadline` and `timeout`; 0 for none */
-    char *metadata;          /* a JSON object, as compact text */
+    enum priority priority;
+    char *metadata; /* a JSON object, as compact text */
 };
 
 /* On failure the envelope still has every field that was usable, so that the error can reach its reader. */

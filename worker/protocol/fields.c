@@ -25,6 +25,8 @@ const struct field JOB_FIELDS[FIELD_COUNT] = {
     [FIELD_DEADLINE] = {"deadline", KIND_NUMBER, "Give up at this Unix time, in seconds", 0, 1e11},
     [FIELD_TIMEOUT] = {"timeout", KIND_NUMBER, "Give up this many seconds after publication", 0, 1e9},
     [FIELD_METADATA] = {"metadata", KIND_OBJECT, "Comes back on the last record", 0, MAX_METADATA_BYTES},
+    [FIELD_PRIORITY] = {"priority", KIND_TEXT, "interactive, or batch for what capacity is left", 0, 0,
+                        KIND_INTEGER},
 
     [FIELD_MESSAGES] = {"messages", KIND_ARRAY, NULL, 1, MAX_MESSAGES},
     [FIELD_PROMPT] = {"prompt", KIND_TEXT, NULL, 1, MAX_JOB_BYTES, KIND_INTEGERS},
@@ -81,7 +83,6 @@ const struct inert_field INERT_FIELDS[] = {
     {"force_think", {"false"}},
     {"task", {"\"generate\""}},
     {"input", {"null"}},
-    {"priority", {"\"interactive\"", "0"}},
 
     /* OpenAI's */
     {"url", {"\"/v1/chat/completions\"", "\"/v1/completions\"", "\"/chat/completions\"", "\"/completions\""}},

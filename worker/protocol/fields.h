@@ -13,6 +13,7 @@ enum field_id {
     FIELD_DEADLINE,
     FIELD_TIMEOUT,
     FIELD_METADATA,
+    FIELD_PRIORITY,
 
     /* The request's: */
     FIELD_MESSAGES,

@@ -188,6 +188,7 @@ bool prepare_job(struct request *request, const struct preparer *preparer,
     if (!request_read(request, submission->body, submission->length, &defaults, error)) {
         return false;
     }
+    request->job->priority = submission->priority;
     return tokenize_prompt(request, preparer, submission->published_ms, error) &&
            check_vocabulary(request, vocabulary_size, error) && settle_length(request, preparer, error) &&
            settle_stop_tokens(request, preparer, error) && settle_progress(request->job, submission, error);

@@ -5,6 +5,7 @@
 #include "base/background.h"
 #include "base/map.h"
 #include "base/memory.h"
+#include "cache/block_hash.h"
 #include "service/prepare.h"
 #include "service/watchdog.h"
 
@@ -47,6 +48,8 @@ struct preparation {
 
     bool prepared;
     struct request request;
+    struct digest *block_hashes;
+    size_t block_count;
     struct error error;
 };
 
@@ -74,15 +77,31 @@ static void fail_service(struct service *service, const struct error *error) {
     }
 }
 
+static void hash_blocks(struct preparation *preparation) {
+    const struct model_facts *facts = &preparation->service->preparer.facts;
+    const struct job *job = preparation->request.job;
+    preparation->block_count = job->prompt.count / facts->block_size;
+    preparation->block_hashes = memory_new(preparation->block_count, sizeof(struct digest));
+    struct digest hash = block_hash_root(&facts->fingerprint, &job->cache_salt);
+    for (size_t i = 0; i < preparation->block_count; i++) {
+        hash = block_hash(&hash, job->prompt.ids + i * facts->block_size, facts->block_size);
+        preparation->block_hashes[i] = hash;
+    }
+}
+
 static void run_preparation(void *task) {
     struct preparation *preparation = task;
     preparation->prepared =
         !preparation->withdrawn && prepare_job(&preparation->request, &preparation->service->preparer,
                                                &preparation->submission, &preparation->error);
+    if (preparation->prepared) {
+        hash_blocks(preparation);
+    }
 }
 
-static void accept_job(struct service *service, struct subscriber *subscriber, uint64_t ticket,
-                       struct request *request) {
+static void accept_job(struct service *service, struct subscriber *subscriber,
+                       struct preparation *preparation) {
+    struct request *request = &preparation->request;
     const struct job_terms terms = {
         .prompt_tokens = (int)request->job->prompt.count,
         .choice_count = request->job->choice_count,
@@ -90,8 +109,10 @@ static void accept_job(struct service *service, struct subscriber *subscriber, u
         .stream = request->stream,
         .warnings = request->warnings.lines,
         .warning_count = request->warnings.count,
+        .block_hashes = preparation->block_hashes,
+        .block_count = preparation->block_count,
     };
-    engine_submit(service->engine, ticket, request->job);
+    engine_submit(service->engine, preparation->ticket, request->job);
     request->job = NULL;
     service->handed_jobs++;
     subscriber->listener.on_accepted(subscriber->context, &terms);
@@ -105,7 +126,7 @@ static void finish_preparation(void *task, bool abandoned) {
         subscriber->preparation = NULL;
         service->preparing_jobs--;
         if (preparation->prepared) {
-            accept_job(service, subscriber, preparation->ticket, &preparation->request);
+            accept_job(service, subscriber, preparation);
         } else {
             fail_job(service, preparation->ticket, &preparation->error);
         }
@@ -115,6 +136,7 @@ static void finish_preparation(void *task, bool abandoned) {
     }
     request_free(&preparation->request);
     free(preparation->progress);
+    free(preparation->block_hashes);
     free(preparation->body);
     free(preparation);
 }
@@ -158,7 +180,7 @@ static void on_watchdog_tick(void *context) {
     struct service *service = context;
     if (watchdog_tick(&service->watchdog, engine_step_age_ms(service->engine))) {
         struct error error;
-        error_set(&error, ERROR_INTERNAL, "the engine has been in one step for more than %d s",
+        error_set(&error, ERROR_INTERNAL, "the engine has been in one step for more than %d s (--watchdog-s)",
                   service->settings.watchdog_s);
         fail_service(service, &error);
     }

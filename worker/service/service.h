@@ -27,6 +27,7 @@ struct submission {
     size_t length;
     int64_t published_ms;
     uint64_t default_seed;
+    enum priority priority;
     const struct choice_progress *progress; /* [progress_count] what was sent before; other choices are new */
     int progress_count;
 };
@@ -39,6 +40,8 @@ struct job_terms {
     bool stream;
     char **warnings; /* [warning_count] */
     size_t warning_count;
+    const struct digest *block_hashes; /* [block_count] of the prompt's whole blocks */
+    size_t block_count;
 };
 
 /* Arguments are valid during the call. A callback may submit and withdraw jobs, its own too. */

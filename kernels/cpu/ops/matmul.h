@@ -7,7 +7,7 @@
 enum {
     ROW_BLOCK_BYTES = 256 << 10, /* about half of a core's own cache */
     FEWEST_BLOCK_ROWS = 48,      /* enough arithmetic to hide the reading of a panel */
-    STREAM_AHEAD_PAIRS = 1024
+    STREAM_AHEAD_PAIRS = 2048
 };
 
 struct product {
@@ -84,6 +84,12 @@ static void matmul(struct step *step, struct activation *out, const struct activ
                    const struct weight *weight, const struct weight *bias, enum epilogue epilogue) {
     int rows = step_row_count(step, in);
     int block_rows = MAX(ROW_BLOCK_BYTES / (weight->inputs * (int)sizeof(operand)), FEWEST_BLOCK_ROWS);
+    int block_count = divide_up(rows, block_rows);
+    int threads = threads_count(step->threads);
+    if (rows >= threads * FEWEST_BLOCK_ROWS) {
+        /* Then a thread has the same rows in every operation, and finds them in its own cache. */
+        block_count = roundup(block_count, threads);
+    }
     struct product product = {.out = out,
                               .in = in,
                               .weight = weight,
@@ -91,6 +97,6 @@ static void matmul(struct step *step, struct activation *out, const struct activ
                               .epilogue = epilogue,
                               .rows = rows,
                               .tile_count = divide_up(rows, TILE_ROWS),
-                              .block_count = divide_up(rows, block_rows)};
+                              .block_count = block_count};
     threads_run(step->threads, multiply_panel, &product, product.block_count * weight->panel_count);
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cpu/step.h"
+#include "kernels/cpu/kv_pool.h"
 #include "kernels/cpu/vector/functions.h"
 
 struct rotation {
@@ -38,10 +38,12 @@ static void store_head(const struct kv_pool *pool, bf16_pair *page, int slot, co
         memcpy(&page[i / 2 * PAGE_POSITIONS + slot], &rounded[i], sizeof *page);
     }
     /* Half a pair at a time: another thread may be storing the neighbouring position. */
-    uint16_t *halves = (uint16_t *)(page + page_key_pairs(pool) + slot / 2 * head_size) + slot % 2;
+    uint16_t *halves = (uint16_t *)(page + values_offset(pool) + slot / 2 * LANES) + slot % 2;
     round_head(rounded, value, head_size);
-    for (int i = 0; i < head_size; i++) {
-        halves[2 * i] = rounded[i];
+    for (int first = 0; first < head_size; first += LANES) {
+        for (int i = 0; i < LANES; i++) {
+            halves[2 * (first * PAGE_STEPS + i)] = rounded[first + i];
+        }
     }
 }
 
@@ -64,13 +66,14 @@ static void rotate_row(const void *task, int index) {
     const float *values = keys + shape->kv_heads * head_size;
     for (int head = 0; head < shape->kv_heads; head++) {
         rotate_head(rotated, keys + head * head_size, angles, head_size);
-        bf16_pair *page = page_at(rotation->pool, row->blocks, rotation->layer, head, row->position);
+        bf16_pair *page = keys_at(rotation->pool, row->blocks, rotation->layer, head, row->position);
         store_head(rotation->pool, page, row->position % PAGE_POSITIONS, rotated, values + head * head_size);
     }
 }
 
 static void rotate_and_store(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
                              const struct activation *qkv, const struct activation *angles) {
+    kv_pool_touch(pool, step);
     struct rotation rotation = {step->rows, queries, pool, layer, qkv, angles};
     step_each_row(step, rotate_row, &rotation, step->batch->row_count);
 }

@@ -39,6 +39,10 @@ struct columns {
         ROWS_CASE(6, function, __VA_ARGS__);                                                                 \
         ROWS_CASE(7, function, __VA_ARGS__);                                                                 \
         ROWS_CASE(8, function, __VA_ARGS__);                                                                 \
+        ROWS_CASE(9, function, __VA_ARGS__);                                                                 \
+        ROWS_CASE(10, function, __VA_ARGS__);                                                                \
+        ROWS_CASE(11, function, __VA_ARGS__);                                                                \
+        ROWS_CASE(12, function, __VA_ARGS__);                                                                \
     }
 
 ALWAYS_INLINE int tile_vectors(int rows) {

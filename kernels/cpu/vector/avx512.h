@@ -7,8 +7,8 @@
 #include "kernels/scalar_math.h"
 
 enum {
-    TILE_ROWS = 8,
-    WIDE_TILE_ROWS = 8,
+    TILE_ROWS = 12,
+    WIDE_TILE_ROWS = 12,
     DOT_PHASES = 1
 };
 

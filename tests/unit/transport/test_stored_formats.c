@@ -15,12 +15,14 @@
 #include "transport/kafka/intake/routes.h"
 #include "transport/kafka/work/ledger.h"
 
-static const char LEDGER_V1[] = "{\"offset\":10,\"epoch\":3,\"next\":20,\"since_ms\":1700000000000,"
-                                "\"jobs\":[1,8],\"marks\":[2,5000,0,-1000],\"v\":1}";
+static const char LEDGER_V1[] =
+    "{\"offset\":10,\"epoch\":3,\"next\":20,\"since_ms\":1700000000000,"
+    "\"counter\":70,\"jobs\":[1,8],\"moves\":[[4,9,1]],\"marks\":[2,5000,0,-1000],\"v\":1}";
 static const char ROUTES_V1[] =
     "{\"offset\":7,\"counter\":900,\"topics\":[\"a\",\"b\"],\"to\":[12,-1,3],\"v\":1}";
 static const char FORWARD_V1[] =
-    "{\"source\":3,\"offset\":17,\"counter\":900,\"published_ms\":1700000000000,\"deadline_ms\":0,\"id\":"
+    "{\"source\":3,\"offset\":17,\"sender\":3,\"counter\":900,\"moves\":0,\"load\":128,\"published_ms\":"
+    "1700000000000,\"deadline_ms\":0,\"id\":"
     "\"a\","
     "\"reply_partition\":-1,\"tokens_partition\":2,\"rejection\":\"model_not_found\",\"reason\":\"why\","
     "\"dead_letter\":false,\"v\":1}";
@@ -34,6 +36,9 @@ static void a_ledger_is_inherited_in_the_next_epoch(void **state) {
     assert_int_equal(ledger.job_count, 2);
     assert_true(ledger.jobs[0].offset == 10 && ledger.jobs[0].begun);
     assert_true(ledger.jobs[1].offset == 14 && !ledger.jobs[1].begun);
+    assert_int_equal(ledger.move_count, 1);
+    assert_true(ledger.moves[0].offset == 14 && ledger.moves[0].partition == 9 &&
+                ledger.moves[0].counter == 69);
     assert_true(ledger_is_repeat(&ledger, 0, 4000));
     assert_false(ledger_is_repeat(&ledger, 0, 4001));
     assert_true(ledger_is_repeat(&ledger, 0, 4001));
@@ -61,6 +66,10 @@ static void the_fullest_ledger_fits_a_commit_with_all_its_jobs(void **state) {
             ledger.jobs[ledger.job_count++] = (struct ledger_job){ledger.next, rand_r(&seed) % 2};
             ledger.next += 1 + rand_r(&seed) % spread;
         }
+        while (ledger.move_count < MAX_LEDGER_MOVES) {
+            ledger.counter = 1700000000000000 + ledger.move_count;
+            ledger.moves[ledger.move_count++] = (struct ledger_move){ledger.next - 1, 4095, ledger.counter};
+        }
         for (int source = 0; source < 2 * MAX_LEDGER_MARKS; source++) {
             ledger_is_repeat(&ledger, source, 1700000000000000 + rand_r(&seed) % spread);
         }
@@ -76,7 +85,7 @@ static void the_fullest_ledger_fits_a_commit_with_all_its_jobs(void **state) {
                         read.jobs[i].begun == ledger.jobs[i].begun);
         }
         assert_in_range(read.mark_count, spread <= 100 ? 128 : 16, MAX_LEDGER_MARKS);
-        assert_true(ledger_is_repeat(&read, ledger.marks[0].source, ledger.marks[0].counter));
+        assert_true(ledger_is_repeat(&read, ledger.marks[0].sender, ledger.marks[0].counter));
         buffer_free(&text);
     }
 }

@@ -30,10 +30,13 @@ uint64_t forward_default_seed(const struct forward *forward) {
 rd_kafka_headers_t *forward_attach(const struct forward *forward, const struct kafka_record *request) {
     const char *code = forward->rejection ? error_code_name(forward->rejection) : NULL;
     /* clang-format off */
-    json_t *object = json_pack("{si sI sI sI sI ss ss* ss* si si ss* ss* sb}",
+    json_t *object = json_pack("{si sI si sI si sI sI sI ss ss* ss* si si ss* ss* sb}",
         "source", forward->source,
         "offset", (json_int_t)forward->offset,
+        "sender", forward->sender,
         "counter", (json_int_t)forward->counter,
+        "moves", forward->moves,
+        "load", (json_int_t)forward->load,
         "published_ms", (json_int_t)forward->published_ms,
         "deadline_ms", (json_int_t)forward->deadline_ms,
         "id", forward->id,
@@ -52,6 +55,14 @@ rd_kafka_headers_t *forward_attach(const struct forward *forward, const struct k
     return headers;
 }
 
+void forward_send(const struct forward *forward, const struct kafka_record *request, struct outbox *outbox,
+                  const char *topic, int32_t partition) {
+    struct kafka_record record = *request;
+    record.headers = forward_attach(forward, request);
+    outbox_send(outbox, topic, partition, &record);
+    rd_kafka_headers_destroy(record.headers);
+}
+
 static enum error_code code_named(const char *name) {
     enum error_code code = ERROR_INVALID_REQUEST;
     while (code < ERROR_INTERNAL && strcmp(name, error_code_name(code)) != 0) {
@@ -65,10 +76,13 @@ static bool unpack(struct forward *forward, json_t *object) {
     const char *code = NULL;
     int dead_letter = 0;
     /* clang-format off */
-    int failed = json_unpack(object, "{si sI sI sI sI ss s?s s?s si si s?s s?s sb}",
+    int failed = json_unpack(object, "{si sI si sI si sI sI sI ss s?s s?s si si s?s s?s sb}",
         "source", &read.source,
         "offset", &read.offset,
+        "sender", &read.sender,
         "counter", &read.counter,
+        "moves", &read.moves,
+        "load", &read.load,
         "published_ms", &read.published_ms,
         "deadline_ms", &read.deadline_ms,
         "id", &read.id,

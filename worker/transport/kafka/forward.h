@@ -3,20 +3,27 @@
 #pragma once
 
 #include "base/error.h"
-#include "transport/kafka/kafka_record.h"
+#include "transport/kafka/producer.h"
 #include "transport/kafka/stored.h"
 
 enum {
-    ORIGIN_SIZE = 36
+    ORIGIN_SIZE = 36,
+    FIRST_MOVE_SENDER = 1000000
 };
 
 /* Owns its strings. */
 struct forward {
     int32_t source; /* the request's partition */
     int64_t offset; /* and its offset */
-    /* Rises with each request of a source, and is the same when a crash makes intake forward one again.
-     * 0 is never taken for a repeat. */
+
+    /* The counter rises with each job that a sender forwards, and is the same when a crash makes it forward
+     * one again; 0 is never taken for a repeat. The sender is the source, or for a job that was moved
+     * FIRST_MOVE_SENDER plus the work partition that it left. */
+    int32_t sender;
     int64_t counter;
+    int32_t moves;
+    int64_t load; /* what routing expected it to add to its worker's */
+
     int64_t published_ms;
     int64_t deadline_ms; /* 0 for none */
     char *id;
@@ -38,6 +45,10 @@ uint64_t forward_default_seed(const struct forward *forward);
 
 /* The request's headers and ours, for the caller to destroy. */
 rd_kafka_headers_t *forward_attach(const struct forward *forward, const struct kafka_record *request);
+
+/* Sends the request with our header to a partition of a work topic. */
+void forward_send(const struct forward *forward, const struct kafka_record *request, struct outbox *outbox,
+                  const char *topic, int32_t partition);
 
 /* Reads our header and removes it, which leaves the request as it was published. */
 enum stored_status forward_detach(struct forward *forward, struct kafka_record *record);

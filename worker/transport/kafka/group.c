@@ -13,7 +13,8 @@ enum {
     RETRY_MS = 50
 };
 enum {
-    ENDS_INTERVAL_MS = 1000
+    ENDS_INTERVAL_MS = 1000,
+    MAX_PROPERTY_WORDS = 24
 };
 
 static bool is_cooperative(const struct group *group) {
@@ -41,9 +42,13 @@ static void end_rebalance(struct group *group, bool assign) {
 static void add_partition(struct group *group, rd_kafka_topic_partition_t *committed) {
     struct group_partition *partition = memory_new(1, sizeof *partition);
     partition->group = group;
+    while (strcmp(group->topics[partition->topic_index], committed->topic) != 0) {
+        partition->topic_index++;
+    }
+    partition->topic = group->topics[partition->topic_index];
     partition->id = committed->partition;
     partition->position = committed->offset;
-    partition->queue = rd_kafka_queue_get_partition(group->client, group->topic, partition->id);
+    partition->queue = rd_kafka_queue_get_partition(group->client, partition->topic, partition->id);
     rd_kafka_queue_forward(partition->queue, NULL);
     wakeup_watch(group->wakeup, partition->queue);
     TAILQ_INSERT_TAIL(&group->partitions, partition, in_group);
@@ -81,7 +86,7 @@ static void take_partitions(void *argument, bool abandoned) {
     for (int i = 0; i < group->moving->cnt; i++) {
         add_partition(group, &group->moving->elems[i]);
     }
-    log_debug("was assigned %d partitions of %s", group->moving->cnt, group->topic);
+    log_debug("was assigned %d partitions of %s", group->moving->cnt, group->topics[0]);
     end_rebalance(group, true);
     group->joined = true;
 }
@@ -140,13 +145,14 @@ static void begin_revoke(struct group *group) {
     group->joined = false;
     struct group_partition *partition;
     TAILQ_FOREACH (partition, &group->partitions, in_group) {
-        if (revokes_all || rd_kafka_topic_partition_list_find(group->moving, group->topic, partition->id)) {
+        if (revokes_all ||
+            rd_kafka_topic_partition_list_find(group->moving, partition->topic, partition->id)) {
             partition->leaving = true;
             group->handler->on_leaving(partition->owner);
         }
     }
     if (rd_kafka_assignment_lost(group->client)) {
-        log_warning("lost its partitions of %s; their jobs continue from the last commit", group->topic);
+        log_warning("lost its partitions of %s; their jobs continue from the last commit", group->topics[0]);
         release_leaving(group);
         return;
     }
@@ -188,33 +194,40 @@ static void serve(void *argument) {
     group->handler->on_records(group->context);
 }
 
-static rd_kafka_t *new_member(const struct kafka_link *link, const char *name, struct error *error) {
+static rd_kafka_t *new_member(const struct kafka_link *link, const struct group_settings *settings,
+                              struct error *error) {
     /* clang-format off */
-    const char *const properties[] = {
-        "group.id", name,
+    const char *properties[MAX_PROPERTY_WORDS] = {
+        "group.id", settings->name,
         "session.timeout.ms", "6000", /* how long a crash goes unnoticed: the least that brokers allow */
         "heartbeat.interval.ms", "200", /* how long a join or a leave does */
         /* Eager: before librdkafka 2.10, a commit in a cooperative rebalance loses every partition. */
         "partition.assignment.strategy", "roundrobin",
         "enable.partition.eof", "true",
-        "queued.min.messages", "2000",
-        "queued.max.messages.kbytes", "512",
-        "max.partition.fetch.bytes", "131072",
-        NULL,
     };
     /* clang-format on */
+    size_t count = 0;
+    while (properties[count]) {
+        count++;
+    }
+    for (const char *const *word = settings->properties; *word; word++) {
+        properties[count++] = *word;
+    }
     return kafka_client_new(link->settings, RD_KAFKA_CONSUMER, properties, RD_KAFKA_EVENT_REBALANCE, error);
 }
 
-struct group *group_new(const struct kafka_link *link, const char *name, const char *topic,
-                        const struct group_handler *handler, void *context, struct error *error) {
-    rd_kafka_t *client = new_member(link, name, error);
+struct group *group_new(const struct kafka_link *link, const struct group_settings *settings,
+                        struct error *error) {
+    rd_kafka_t *client = new_member(link, settings, error);
     if (!client) {
         return NULL;
     }
     struct group *group = memory_new(1, sizeof *group);
-    *group = (struct group){
-        .link = link, .topic = topic, .handler = handler, .context = context, .client = client};
+    group->link = link;
+    group->topics = settings->topics;
+    group->handler = settings->handler;
+    group->context = settings->context;
+    group->client = client;
     TAILQ_INIT(&group->partitions);
     group->background = background_new(link->loop, "kafka-group");
     group->rebalance_timer = watch_timer(link->loop, continue_rebalance, group);
@@ -226,7 +239,9 @@ struct group *group_new(const struct kafka_link *link, const char *name, const c
     wakeup_watch(group->wakeup, group->queue);
 
     rd_kafka_topic_partition_list_t *topics = rd_kafka_topic_partition_list_new(1);
-    rd_kafka_topic_partition_list_add(topics, topic, RD_KAFKA_PARTITION_UA);
+    for (size_t i = 0; i < settings->topic_count; i++) {
+        rd_kafka_topic_partition_list_add(topics, settings->topics[i], RD_KAFKA_PARTITION_UA);
+    }
     rd_kafka_subscribe(client, topics);
     rd_kafka_topic_partition_list_destroy(topics);
     return group;
@@ -254,6 +269,10 @@ void group_free(struct group *group) {
     wakeup_free(group->wakeup);
     rd_kafka_destroy(group->client);
     free(group);
+}
+
+size_t group_partition_topic(const struct group_partition *partition) {
+    return partition->topic_index;
 }
 
 int32_t group_partition_id(const struct group_partition *partition) {

@@ -1,4 +1,4 @@
-/* Membership of a consumer group on one topic: which partitions are ours, their records, and their commits.
+/* Membership of a consumer group: which partitions are ours, their records, and their commits.
  *
  * The broker refuses the commit of a worker that has lost its place. So an owner that writes nothing until a
  * commit has announced it can never act unknown to the next owner, who starts from that commit.
@@ -37,9 +37,18 @@ struct group_handler {
     void (*on_released)(void *owner);
 };
 
-/* Joins the group. `topic` and `handler` outlive it. */
-struct group *group_new(const struct kafka_link *link, const char *name, const char *topic,
-                        const struct group_handler *handler, void *context, struct error *error);
+struct group_settings {
+    const char *name;
+    char *const *topics; /* [topic_count] they outlive the group, as the handler does */
+    size_t topic_count;
+    const char *const *properties; /* KEY, VALUE, ..., NULL: how much each partition's queue holds */
+    const struct group_handler *handler;
+    void *context;
+};
+
+/* Joins the group. */
+struct group *group_new(const struct kafka_link *link, const struct group_settings *settings,
+                        struct error *error);
 
 /* Whether it has an assignment, even an empty one: false at first, and in the middle of a rebalance. */
 bool group_has_joined(const struct group *group);
@@ -51,6 +60,8 @@ bool group_has_left(const struct group *group);
 /* After it has left. */
 void group_free(struct group *group);
 
+/* An index into the topics that the group was given. */
+size_t group_partition_topic(const struct group_partition *partition);
 int32_t group_partition_id(const struct group_partition *partition);
 
 /* The next record, for the caller to destroy, or NULL. One with `err` set marks the end of the log for now,

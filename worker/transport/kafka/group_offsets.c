@@ -16,11 +16,11 @@ static void check_nothing_removed(const struct group_partition *partition, int64
     int64_t start;
     int64_t end;
     if (partition->position >= 0 && offset > partition->position &&
-        !rd_kafka_get_watermark_offsets(group->client, group->topic, partition->id, &start, &end) &&
+        !rd_kafka_get_watermark_offsets(group->client, partition->topic, partition->id, &start, &end) &&
         start > partition->position) {
         log_error("retention removed offsets %" PRId64 " to %" PRId64 " of %s [%d] before they were done; "
                   "their jobs are lost: raise the topic's retention",
-                  partition->position, start - 1, group->topic, partition->id);
+                  partition->position, start - 1, partition->topic, partition->id);
     }
 }
 
@@ -32,8 +32,7 @@ rd_kafka_message_t *group_take(struct group_partition *partition) {
             partition->position = message->offset + !message->err;
             return message;
         }
-        log_warning("Kafka: %s [%d]: %s", partition->group->topic, partition->id,
-                    rd_kafka_message_errstr(message));
+        log_warning("Kafka: %s [%d]: %s", partition->topic, partition->id, rd_kafka_message_errstr(message));
         rd_kafka_message_destroy(message);
     }
     return NULL;
@@ -53,7 +52,7 @@ static void add_description(rd_kafka_topic_partition_list_t *offsets, struct gro
         return;
     }
     rd_kafka_topic_partition_t *entry =
-        rd_kafka_topic_partition_list_add(offsets, partition->group->topic, partition->id);
+        rd_kafka_topic_partition_list_add(offsets, partition->topic, partition->id);
     entry->offset = offset;
     entry->metadata = metadata.data; /* the list frees it */
     entry->metadata_size = metadata.length;
@@ -90,10 +89,10 @@ static void note_refusal(struct group_partition *partition, rd_kafka_resp_err_t 
         error_set(&error, ERROR_SETUP,
                   "cannot commit on %s (%s): the worker needs to read it and its group, and the broker's "
                   "offset.metadata.max.bytes must be at least 4096",
-                  group->topic, rd_kafka_err2str(refusal));
+                  partition->topic, rd_kafka_err2str(refusal));
         kafka_link_fail(group->link, &error);
     }
-    log_debug("a commit on %s [%d] failed: %s", group->topic, partition->id, rd_kafka_err2str(refusal));
+    log_debug("a commit on %s [%d] failed: %s", partition->topic, partition->id, rd_kafka_err2str(refusal));
     if (!partition->leaving) {
         group_commit(partition, COMMIT_RETRY_MS);
     }
@@ -110,7 +109,7 @@ void group_finish_commit(struct group *group, rd_kafka_event_t *result) {
         partition->in_commit = false;
         rd_kafka_resp_err_t refusal = rd_kafka_event_error(result);
         if (!refusal) {
-            refusal = rd_kafka_topic_partition_list_find(offsets, group->topic, partition->id)->err;
+            refusal = rd_kafka_topic_partition_list_find(offsets, partition->topic, partition->id)->err;
         }
         if (refusal) {
             note_refusal(partition, refusal);
@@ -139,7 +138,7 @@ static void store_ends(void *argument, bool abandoned) {
     struct group_partition *partition;
     TAILQ_FOREACH (partition, &query->group->partitions, in_group) {
         const rd_kafka_topic_partition_t *end =
-            rd_kafka_topic_partition_list_find(query->ends, query->group->topic, partition->id);
+            rd_kafka_topic_partition_list_find(query->ends, partition->topic, partition->id);
         if (end && !end->err) {
             partition->end = MAX(partition->end, end->offset);
         }
@@ -159,7 +158,7 @@ void group_read_ends(void *argument) {
     const struct group_partition *partition;
     TAILQ_FOREACH (partition, &group->partitions, in_group) {
         if (rd_kafka_queue_length(partition->queue) > 0) {
-            rd_kafka_topic_partition_list_add(ends, group->topic, partition->id)->offset =
+            rd_kafka_topic_partition_list_add(ends, partition->topic, partition->id)->offset =
                 RD_KAFKA_OFFSET_END;
         }
     }
@@ -175,7 +174,7 @@ void group_read_ends(void *argument) {
 int64_t group_backlog(const struct group_partition *partition) {
     int64_t start = 0;
     int64_t fetched_end = 0;
-    rd_kafka_get_watermark_offsets(partition->group->client, partition->group->topic, partition->id, &start,
+    rd_kafka_get_watermark_offsets(partition->group->client, partition->topic, partition->id, &start,
                                    &fetched_end);
     return partition->position < 0 ? 0 : MAX(0, MAX(fetched_end, partition->end) - partition->position);
 }

@@ -10,6 +10,8 @@
 struct group_partition {
     TAILQ_ENTRY(group_partition) in_group;
     struct group *group;
+    size_t topic_index;
+    const char *topic;
     int32_t id;
     void *owner;
     rd_kafka_queue_t *queue;
@@ -30,7 +32,7 @@ enum rebalance {
 
 struct group {
     const struct kafka_link *link;
-    const char *topic;
+    char *const *topics;
     const struct group_handler *handler;
     void *context;
 

@@ -11,7 +11,7 @@ struct kafka_link {
     const char *worker;
     const char *model;
     char *topics[TOPIC_KIND_COUNT];
-    char *work_topic;
+    struct work_topics work_topics; /* of `model` */
 
     /* Going on could lose a job. The process must end, and another worker takes over from the last commit. */
     void (*on_failure)(void *context, const struct error *error);

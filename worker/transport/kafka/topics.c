@@ -53,7 +53,7 @@ char *topic_name(const char *namespace, enum topic_kind kind) {
 }
 
 /* The end of the model's name is for people; the digest tells models apart. */
-char *topic_work_name(const char *namespace, const char *model) {
+struct work_topics work_topics_of(const char *namespace, const char *model) {
     size_t length = strlen(model);
     char *slug = memory_copy_text(model + length - MIN(length, MAX_SLUG_BYTES));
     for (char *at = slug; *at; at++) {
@@ -67,9 +67,18 @@ char *topic_work_name(const char *namespace, const char *model) {
     digester_free(digester);
     char suffix[DIGEST_TEXT_SIZE];
     digest_format(suffix, &digest);
-    char *name = memory_format("%s.work.%s-%s", namespace, slug, suffix);
+    struct work_topics topics = {{
+        [PRIORITY_INTERACTIVE] = memory_format("%s.work.%s-%s", namespace, slug, suffix),
+        [PRIORITY_BATCH] = memory_format("%s.batch.%s-%s", namespace, slug, suffix),
+    }};
     free(slug);
-    return name;
+    return topics;
+}
+
+void work_topics_free(struct work_topics *topics) {
+    for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
+        free(topics->names[priority]);
+    }
 }
 
 int topic_partition_count(rd_kafka_t *client, const char *topic, int timeout_ms) {
@@ -200,8 +209,13 @@ bool topics_ensure(rd_kafka_t *client, const char *namespace, const enum topic_k
     return ensured;
 }
 
-bool topics_ensure_work(rd_kafka_t *client, const char *topic, int partitions, struct error *error) {
-    return ensure(client, &(struct topic_plan){topic, partitions, HOLDS_JOBS}, 1, error);
+bool topics_ensure_work(rd_kafka_t *client, const struct work_topics *topics, int partitions,
+                        struct error *error) {
+    struct topic_plan plans[PRIORITY_COUNT];
+    for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
+        plans[priority] = (struct topic_plan){topics->names[priority], partitions, HOLDS_JOBS};
+    }
+    return ensure(client, plans, PRIORITY_COUNT, error);
 }
 
 int32_t topic_partition_of(const char *key, size_t length, int partition_count) {

@@ -1,6 +1,7 @@
 /* The topics of a namespace: their names, their making, and the partition that a key belongs on. */
 #pragma once
 
+#include "job/priority.h"
 #include "transport/kafka/client.h"
 
 enum topic_kind {
@@ -21,9 +22,16 @@ enum {
 /* Refuses a namespace that cannot begin a topic's name. */
 bool topics_check_namespace(const char *namespace, struct error *error);
 
-/* Both are for the caller to free. */
+/* For the caller to free. */
 char *topic_name(const char *namespace, enum topic_kind kind);
-char *topic_work_name(const char *namespace, const char *model);
+
+/* A model has a work topic for each priority. Its workers' group is named as the interactive one. */
+struct work_topics {
+    char *names[PRIORITY_COUNT];
+};
+
+struct work_topics work_topics_of(const char *namespace, const char *model);
+void work_topics_free(struct work_topics *topics);
 
 /* Blocks. The number of partitions, TOPIC_MISSING (also when we may not use it) or TOPIC_UNREACHABLE. */
 int topic_partition_count(rd_kafka_t *client, const char *topic, int timeout_ms);
@@ -31,7 +39,8 @@ int topic_partition_count(rd_kafka_t *client, const char *topic, int timeout_ms)
 /* Block until the topics exist and have leaders, creating those that are missing. */
 bool topics_ensure(rd_kafka_t *client, const char *namespace, const enum topic_kind *kinds, size_t count,
                    struct error *error);
-bool topics_ensure_work(rd_kafka_t *client, const char *topic, int partitions, struct error *error);
+bool topics_ensure_work(rd_kafka_t *client, const struct work_topics *topics, int partitions,
+                        struct error *error);
 
 /* As the Java client chooses. */
 int32_t topic_partition_of(const char *key, size_t length, int partition_count);

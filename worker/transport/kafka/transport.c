@@ -1,5 +1,7 @@
 #include "transport/kafka/transport.h"
 
+#include <string.h>
+
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -12,7 +14,10 @@ enum {
     STOP_MS = 5000,
     CHECK_MS = 5,
     SERVING_CHECK_MS = 1000,
-    SLOW_START_MS = 15000
+    SLOW_START_MS = 15000,
+    /* Redis answers in well under a millisecond, but on busy cores not always; and a job that is routed
+     * blindly may cost a whole prompt. */
+    ROUTING_DEADLINE_MS = 25
 };
 
 enum phase {
@@ -29,6 +34,9 @@ struct kafka_transport {
     struct feed *feed;
     struct kv_publisher *kv_publisher;
     struct intake *intake;
+    struct routing *routing;
+    struct cancels *cancels;
+    struct work_settings work_settings;
     struct work *work;
 
     enum phase phase;
@@ -38,13 +46,31 @@ struct kafka_transport {
 };
 
 static void join_groups(struct kafka_transport *transport) {
+    const struct kafka_link *link = &transport->link;
     struct error error;
     transport->intake =
-        intake_new(&transport->link, transport->catalog, &transport->settings.reply_policy, &error);
-    if (!transport->intake || !work_join(transport->work, &error)) {
-        kafka_link_fail(&transport->link, &error);
+        intake_new(link, transport->catalog, transport->routing, &transport->settings.reply_policy, &error);
+    transport->work = transport->intake ? work_new(link, &transport->work_settings, &error) : NULL;
+    if (!transport->work) {
+        kafka_link_fail(link, &error);
     }
     transport->phase = PHASE_JOINING;
+}
+
+static void on_control_record(void *context, const char *value, size_t length, int64_t timestamp_ms) {
+    struct kafka_transport *transport = context;
+    bool is_cancel = cancels_add(transport->cancels, value, length, timestamp_ms);
+    if (transport->work && is_cancel) {
+        work_check_cancels(transport->work);
+    } else if (transport->work) {
+        log_warning("passed over a record of %s that is not {\"cancel\": \"JOB_ID\"}",
+                    transport->link.topics[TOPIC_CONTROL]);
+    }
+}
+
+static int64_t read_card(void *context, struct card *card) {
+    const struct kafka_transport *transport = context;
+    return transport->work ? work_read_card(transport->work, card) : 0;
 }
 
 static void check_partitions(struct kafka_transport *transport) {
@@ -55,7 +81,7 @@ static void check_partitions(struct kafka_transport *transport) {
     if (has_none && !transport->warned_of_no_partition) {
         log_warning("this worker has no partition of %s, so it stands by: there are more workers than "
                     "partitions; add some with kafka-topics.sh --alter",
-                    transport->link.work_topic);
+                    transport->link.work_topics.names[PRIORITY_INTERACTIVE]);
     }
     transport->warned_of_no_partition = has_none;
 }
@@ -106,7 +132,7 @@ static bool prepare_topics(const struct kafka_transport *transport, struct error
     rd_kafka_t *client = producer_client(link->producer);
     return kafka_client_connect(client, link->settings, CONNECT_MS, error) &&
            topics_ensure(client, link->settings->namespace, kinds, TOPIC_KIND_COUNT, error) &&
-           topics_ensure_work(client, link->work_topic, transport->settings.partitions, error);
+           topics_ensure_work(client, &link->work_topics, transport->settings.partitions, error);
 }
 
 struct kafka_transport *kafka_transport_new(struct event_base *loop,
@@ -121,7 +147,7 @@ struct kafka_transport *kafka_transport_new(struct event_base *loop,
         .settings = settings->kafka,
         .worker = settings->worker,
         .model = settings->model,
-        .work_topic = topic_work_name(settings->kafka->namespace, settings->model),
+        .work_topics = work_topics_of(settings->kafka->namespace, settings->model),
         .on_failure = settings->on_failure,
         .context = settings->context,
     };
@@ -139,13 +165,29 @@ struct kafka_transport *kafka_transport_new(struct event_base *loop,
 bool kafka_transport_start(struct kafka_transport *transport, const struct work_settings *work,
                            const struct kv_event_source *events, struct error *error) {
     const struct kafka_link *link = &transport->link;
-    transport->work = work_new(link, work, error);
-    if (!transport->work) {
+    struct routing_settings routing = {
+        .mode = transport->settings.routing_mode,
+        .redis = transport->settings.redis,
+        .namespace = link->settings->namespace,
+        .worker = link->worker,
+        .model = link->model,
+        .deadline_ms = ROUTING_DEADLINE_MS,
+        .context = transport,
+        .read_card = read_card,
+    };
+    transport->routing = routing_new(link->loop, &routing, error);
+    if (!transport->routing) {
         return false;
     }
+    transport->cancels = cancels_new();
+    transport->work_settings = *work;
+    transport->work_settings.model = link->model;
+    transport->work_settings.cancels = transport->cancels;
+    transport->work_settings.routing = transport->routing;
     transport->catalog = catalog_new(link);
     transport->kv_publisher = kv_publisher_new(link, events);
-    struct feed_source sources[] = {catalog_source(transport->catalog), work_control_source(transport->work)};
+    struct feed_source sources[] = {catalog_source(transport->catalog),
+                                    {link->topics[TOPIC_CONTROL], on_control_record, transport}};
     transport->feed = feed_new(link, sources, COUNT_OF(sources), error);
     transport->deadline_ms = clock_monotonic_ms() + SLOW_START_MS;
     watch_schedule(transport->timer, CHECK_MS);
@@ -156,11 +198,21 @@ void kafka_transport_publish(struct kafka_transport *transport, const struct cac
                              size_t count) {
     if (transport->kv_publisher) {
         kv_publisher_add(transport->kv_publisher, events, count);
+        routing_note_cache(transport->routing, events, count);
     }
 }
 
 struct work_status kafka_transport_status(const struct kafka_transport *transport) {
-    return transport->work ? work_status(transport->work) : (struct work_status){0};
+    if (!transport->work) {
+        return (struct work_status){0};
+    }
+    struct work_status status = work_status(transport->work);
+    /* A request that is not read yet is taken for the kind that names no model and no priority. */
+    const char *usual = catalog_resolve(transport->catalog, NULL);
+    if (usual && strcmp(usual, transport->link.model) == 0) {
+        status.queued_jobs[PRIORITY_INTERACTIVE] += intake_status(transport->intake).backlog;
+    }
+    return status;
 }
 
 void kafka_transport_stop(struct kafka_transport *transport) {
@@ -169,6 +221,7 @@ void kafka_transport_stop(struct kafka_transport *transport) {
         group_leave(work_group(transport->work));
     }
     if (transport->kv_publisher) {
+        routing_leave(transport->routing);
         kv_publisher_close(transport->kv_publisher);
         transport->kv_publisher = NULL;
     }
@@ -180,12 +233,14 @@ void kafka_transport_stop(struct kafka_transport *transport) {
 void kafka_transport_free(struct kafka_transport *transport) {
     if (transport->intake) {
         intake_free(transport->intake);
+        work_free(transport->work);
     }
     if (transport->feed) {
         feed_free(transport->feed);
     }
-    if (transport->work) {
-        work_free(transport->work);
+    if (transport->routing) {
+        routing_free(transport->routing);
+        cancels_free(transport->cancels);
         catalog_free(transport->catalog);
     }
     if (transport->link.producer) {
@@ -194,7 +249,7 @@ void kafka_transport_free(struct kafka_transport *transport) {
     for (int kind = 0; kind < TOPIC_KIND_COUNT; kind++) {
         free(transport->link.topics[kind]);
     }
-    free(transport->link.work_topic);
+    work_topics_free(&transport->link.work_topics);
     watch_free(transport->timer);
     free(transport);
 }

@@ -16,6 +16,8 @@ struct kafka_transport_settings {
     const char *model;
     int partitions; /* of the work topic, should it have to be made */
     struct reply_policy reply_policy;
+    const char *redis; /* or NULL */
+    enum routing_mode routing_mode;
 
     void *context;
     /* It takes jobs now. */
@@ -33,7 +35,8 @@ struct kafka_transport *kafka_transport_new(struct event_base *loop,
                                             const struct kafka_transport_settings *settings,
                                             struct error *error);
 
-/* Registers the model, reads what the namespace knows, and then joins the groups. */
+/* Registers the model, reads what the namespace knows, and then joins the groups. Of `work`, the transport
+ * fills in the model, the cancels and the routing. */
 bool kafka_transport_start(struct kafka_transport *transport, const struct work_settings *work,
                            const struct kv_event_source *events, struct error *error);
 

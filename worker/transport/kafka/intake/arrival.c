@@ -49,6 +49,7 @@ void arrival_read(struct arrival *arrival, rd_kafka_message_t *message, const st
     *arrival = (struct arrival){.message = message, .taken_us = clock_monotonic_us()};
     struct forward *forward = &arrival->forward;
     forward->source = message->partition;
+    forward->sender = message->partition;
     forward->offset = message->offset;
     int64_t timestamp_ms = rd_kafka_message_timestamp(message, NULL);
     forward->published_ms = timestamp_ms > 0 ? timestamp_ms : clock_unix_ms();
@@ -63,6 +64,7 @@ void arrival_read(struct arrival *arrival, rd_kafka_message_t *message, const st
     const char *tokens_topic = link->topics[TOPIC_TOKENS];
     bool names_partition = envelope.reply_partition >= 0;
     arrival->model = memory_copy_text(envelope.model);
+    arrival->priority = envelope.priority;
     forward->id = envelope.id ? memory_copy_text(envelope.id) : default_id(arrival);
     forward->metadata = memory_copy_text(envelope.metadata);
     forward->deadline_ms = envelope.deadline_ms;

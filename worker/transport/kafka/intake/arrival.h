@@ -15,6 +15,7 @@ struct arrival {
     rd_kafka_message_t *message;
     int64_t taken_us; /* monotonic */
     char *model;      /* as asked for, or NULL */
+    enum priority priority;
     struct forward forward;
 };
 

@@ -15,7 +15,6 @@ enum {
 
 struct catalog_entry {
     char *name;
-    char *work_topic;
     int64_t announced_ms;
 };
 
@@ -50,7 +49,6 @@ static void on_record(void *context, const char *value, size_t length, int64_t t
                 memory_grow(catalog->entries, &catalog->capacity, catalog->count + 1, sizeof *entry);
             entry = &catalog->entries[catalog->count++];
             entry->name = memory_copy_text(name);
-            entry->work_topic = topic_work_name(catalog->link->settings->namespace, name);
         }
         entry->announced_ms = timestamp_ms;
     }
@@ -96,7 +94,6 @@ struct catalog *catalog_new(const struct kafka_link *link) {
 void catalog_free(struct catalog *catalog) {
     for (size_t i = 0; i < catalog->count; i++) {
         free(catalog->entries[i].name);
-        free(catalog->entries[i].work_topic);
     }
     outbox_close(catalog->outbox);
     watch_free(catalog->timer);
@@ -125,12 +122,12 @@ static bool serves_another_model(const struct catalog *catalog) {
     return false;
 }
 
-const char *catalog_work_topic(const struct catalog *catalog, const char *model) {
+const char *catalog_resolve(const struct catalog *catalog, const char *model) {
     if (!model) {
-        return serves_another_model(catalog) ? NULL : catalog->link->work_topic;
+        return serves_another_model(catalog) ? NULL : catalog->link->model;
     }
     const struct catalog_entry *entry = find(catalog, model);
-    return entry ? entry->work_topic : NULL;
+    return entry ? entry->name : NULL;
 }
 
 void catalog_explain_missing(const struct catalog *catalog, const char *model, struct error *error) {

@@ -15,8 +15,9 @@ struct feed_source catalog_source(struct catalog *catalog);
 /* Whether the topic, as read back, has this worker's model. */
 bool catalog_has_own_model(const struct catalog *catalog);
 
-/* The work topic for a job that asks for `model`, which may be NULL. Valid while the catalog is. */
-const char *catalog_work_topic(const struct catalog *catalog, const char *model);
+/* The model that serves a job which asks for `model`, itself perhaps NULL; NULL if none does.
+ * Valid while the catalog is. */
+const char *catalog_resolve(const struct catalog *catalog, const char *model);
 
 /* Why there is none. */
 void catalog_explain_missing(const struct catalog *catalog, const char *model, struct error *error);

@@ -3,17 +3,28 @@
 #include "base/memory.h"
 #include "transport/kafka/intake/source.h"
 
+/* clang-format off */
+static const char *const QUEUE_SIZES[] = {
+    "queued.min.messages", "4000",
+    "queued.max.messages.kbytes", "2048",
+    "max.partition.fetch.bytes", "131072",
+    NULL,
+};
+/* clang-format on */
+
 struct intake {
     struct sources sources;
     struct group *group;
 };
 
 struct intake *intake_new(const struct kafka_link *link, const struct catalog *catalog,
-                          const struct reply_policy *policy, struct error *error) {
+                          struct routing *routing, const struct reply_policy *policy, struct error *error) {
     struct intake *intake = memory_new(1, sizeof *intake);
     struct sources *sources = &intake->sources;
     char *name = memory_format("%s.intake", link->settings->namespace);
-    intake->group = group_new(link, name, link->topics[TOPIC_REQUESTS], &SOURCE_HANDLER, sources, error);
+    struct group_settings settings = {name,   &link->topics[TOPIC_REQUESTS], 1, QUEUE_SIZES, &SOURCE_HANDLER,
+                                      sources};
+    intake->group = group_new(link, &settings, error);
     free(name);
     if (!intake->group) {
         free(intake);
@@ -22,17 +33,21 @@ struct intake *intake_new(const struct kafka_link *link, const struct catalog *c
     struct directory *directory = directory_new(link, sources_advance, sources);
     sources->link = link;
     sources->policy = *policy;
-    sources->router = (struct router){.link = link, .catalog = catalog, .directory = directory};
     sources->advance_timer = watch_timer(link->loop, sources_advance, sources);
+    sources->router = (struct router){link, catalog, directory, routing, sources->advance_timer};
 
     /* Looked up now, so that the first job does not wait for them. */
     directory_partition_count(directory, link->topics[TOPIC_TOKENS], 1, 0);
-    directory_partition_count(directory, link->work_topic, 1, 0);
+    directory_partition_count(directory, link->work_topics.names[PRIORITY_INTERACTIVE], 1, 0);
     return intake;
 }
 
 struct group *intake_group(const struct intake *intake) {
     return intake->group;
+}
+
+struct intake_status intake_status(const struct intake *intake) {
+    return sources_status(&intake->sources);
 }
 
 void intake_free(struct intake *intake) {

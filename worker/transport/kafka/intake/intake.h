@@ -2,16 +2,24 @@
  * It never waits for an engine and writes no streams, so one model's backlog holds up no other. */
 #pragma once
 
+#include "fleet/routing/routing.h"
 #include "transport/kafka/group.h"
 #include "transport/kafka/intake/arrival.h"
 
+struct intake_status {
+    int64_t backlog; /* requests that are not read yet, whatever their model */
+    bool leads;      /* it has the first partition, as one worker of the namespace does at a time */
+};
+
 struct intake;
 
-/* The catalog has been read, and outlives the intake. */
+/* The catalog has been read. It and the routing outlive the intake. */
 struct intake *intake_new(const struct kafka_link *link, const struct catalog *catalog,
-                          const struct reply_policy *policy, struct error *error);
+                          struct routing *routing, const struct reply_policy *policy, struct error *error);
 
 struct group *intake_group(const struct intake *intake);
+
+struct intake_status intake_status(const struct intake *intake);
 
 /* After its group has left. */
 void intake_free(struct intake *intake);

@@ -1,7 +1,8 @@
-/* Chooses the work partition of each job: its model's partitions take turns. */
+/* Finds each job's model, and asks the routing for a partition of that model's work topic. */
 #pragma once
 
 #include "base/map.h"
+#include "fleet/routing/routing.h"
 #include "transport/kafka/intake/arrival.h"
 #include "transport/kafka/intake/routes.h"
 
@@ -9,10 +10,19 @@ struct router {
     const struct kafka_link *link;
     const struct catalog *catalog;
     struct directory *directory;
-    struct map turns; /* for each work topic, a uint32_t */
+    struct routing *routing;
+    struct watch *on_answer;
+    struct map topics; /* each model's struct work_topics */
+};
+
+/* Zeroed before the first router_choose, and not moved after it. */
+struct route {
+    struct destination destination;
+    struct placement placement;
 };
 
 /* False while a lookup is pending. A job whose model is not served goes to this worker's own topic. */
-bool router_choose(struct router *router, struct destination *destination, const struct arrival *arrival);
+bool router_choose(struct router *router, struct route *route, struct arrival *arrival);
+void router_forget(struct router *router, struct route *route);
 
 void router_free(struct router *router);

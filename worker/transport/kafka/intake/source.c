@@ -10,12 +10,15 @@ enum {
 };
 
 struct request {
-    TAILQ_ENTRY(request) in_plan;
+    TAILQ_ENTRY(request) in_source;
     struct source *source;
     struct arrival arrival;
+    struct route route;
     struct outbox *outbox; /* once forwarded */
     bool refused;
 };
+
+TAILQ_HEAD(request_list, request);
 
 enum phase {
     PHASE_PLANNING,
@@ -30,52 +33,64 @@ struct source {
     struct group_partition *partition;
     enum phase phase;
     struct routes routes;
-    TAILQ_HEAD(, request) planned; /* that have not yet arrived */
-    struct request *next;          /* taken from Kafka, and in no plan yet */
-    int64_t taken_offset;          /* every request before it has been taken */
+    struct request_list taken;   /* from Kafka, and in no plan yet */
+    struct request_list planned; /* and not yet arrived */
+    int64_t taken_offset;        /* every request before it has been taken */
     bool leaving;
 };
 
 static void free_request(struct request *request) {
+    router_forget(&request->source->shared->router, &request->route);
     outbox_close(request->outbox);
     arrival_free(&request->arrival);
     free(request);
 }
 
-static struct request *peek(struct source *source) {
+static void free_requests(struct request_list *list) {
+    struct request *request = TAILQ_FIRST(list);
+    while (request) {
+        struct request *next = TAILQ_NEXT(request, in_source);
+        free_request(request);
+        request = next;
+    }
+}
+
+/* As many as a plan could hold, once the last of those before are planned. */
+static void take_requests(struct source *source) {
+    if (!TAILQ_EMPTY(&source->taken)) {
+        return;
+    }
+    size_t bytes = 0;
+    int count = 0;
     rd_kafka_message_t *message;
-    while (!source->next && (message = group_take(source->partition))) {
+    while (count < MAX_ROUTES_OFFSETS && bytes < FULL_PLAN_BYTES &&
+           (message = group_take(source->partition))) {
         source->taken_offset = message->offset + !message->err;
         if (message->err) {
             rd_kafka_message_destroy(message);
             continue;
         }
-        source->next = memory_new(1, sizeof *source->next);
-        source->next->source = source;
-        arrival_read(&source->next->arrival, message, source->shared->link, &source->shared->policy);
+        struct request *request = memory_new(1, sizeof *request);
+        request->source = source;
+        arrival_read(&request->arrival, message, source->shared->link, &source->shared->policy);
+        TAILQ_INSERT_TAIL(&source->taken, request, in_source);
+        bytes += message->len;
+        count++;
     }
-    return source->next;
 }
 
-/* The next request, once it is known where its stream goes. */
-static struct request *peek_placed(struct source *source) {
-    const struct sources *shared = source->shared;
-    struct request *request = source->leaving ? NULL : peek(source);
-    return request && arrival_place_stream(&request->arrival, shared->link, shared->router.directory)
-               ? request
-               : NULL;
+static bool place_stream(struct request *request) {
+    const struct sources *shared = request->source->shared;
+    return arrival_place_stream(&request->arrival, shared->link, shared->router.directory);
 }
 
-static void accept_next(struct source *source) {
-    TAILQ_INSERT_TAIL(&source->planned, source->next, in_plan);
-    source->next = NULL;
+static void accept_request(struct request *request) {
+    TAILQ_REMOVE(&request->source->taken, request, in_source);
+    TAILQ_INSERT_TAIL(&request->source->planned, request, in_source);
 }
 
-static void send_record(struct request *request, const char *topic, int32_t partition,
-                        struct kafka_record record) {
-    record.headers = forward_attach(&request->arrival.forward, &record);
-    outbox_send(request->outbox, topic, partition, &record);
-    rd_kafka_headers_destroy(record.headers);
+static const char *own_topic(const struct source *source) {
+    return source->shared->link->work_topics.names[PRIORITY_INTERACTIVE];
 }
 
 /* The job still gets its answer: a rejection without the request's bytes, which are too many as a rule. */
@@ -89,7 +104,8 @@ static void forward_refusal(struct request *request, rd_kafka_resp_err_t refusal
     arrival->forward.counter = 0; /* later counters may have arrived */
     arrival->forward.dead_letter = true;
     request->refused = true;
-    send_record(request, request->source->shared->link->work_topic, 0, (struct kafka_record){0});
+    forward_send(&arrival->forward, &(struct kafka_record){0}, request->outbox, own_topic(request->source),
+                 0);
 }
 
 static void on_delivery(void *context, rd_kafka_resp_err_t refusal, int64_t offset) {
@@ -97,13 +113,13 @@ static void on_delivery(void *context, rd_kafka_resp_err_t refusal, int64_t offs
     struct request *request = context;
     struct source *source = request->source;
     if (!refusal) {
-        TAILQ_REMOVE(&source->planned, request, in_plan);
+        TAILQ_REMOVE(&source->planned, request, in_source);
         free_request(request);
         watch_schedule(source->shared->advance_timer, 0);
     } else if (!request->refused) {
         forward_refusal(request, refusal);
     } else {
-        kafka_link_fail_write(source->shared->link, source->shared->link->work_topic, refusal);
+        kafka_link_fail_write(source->shared->link, own_topic(source), refusal);
     }
 }
 
@@ -119,46 +135,58 @@ static void forward_request(struct request *request) {
     }
     arrival->forward.counter = source->routes.first_counter + index;
     request->outbox = outbox_new(source->shared->link->producer, on_delivery, request);
-    send_record(request, destination->topic, destination->partition, kafka_record_view(arrival->message));
+    struct kafka_record record = kafka_record_view(arrival->message);
+    forward_send(&arrival->forward, &record, request->outbox, destination->topic, destination->partition);
+}
+
+static bool route_taken(struct source *source) {
+    bool all_routed = true;
+    struct request *request;
+    TAILQ_FOREACH (request, &source->taken, in_source) {
+        all_routed &= router_choose(&source->shared->router, &request->route, &request->arrival);
+        all_routed &= place_stream(request);
+    }
+    return all_routed;
 }
 
 static void make_plan(struct source *source) {
-    size_t bytes = 0;
-    struct request *request;
-    struct destination destination;
-    while (bytes < FULL_PLAN_BYTES && (request = peek_placed(source)) &&
-           router_choose(&source->shared->router, &destination, &request->arrival)) {
-        if (source->routes.count == 0) {
-            routes_restart(&source->routes, request->arrival.forward.offset, clock_unix_us());
-        }
-        if (!routes_add(&source->routes, request->arrival.forward.offset, destination)) {
-            break;
-        }
-        bytes += request->arrival.message->len;
-        accept_next(source);
+    take_requests(source);
+    struct request *request = TAILQ_FIRST(&source->taken);
+    if (!request || !route_taken(source)) {
+        return;
     }
-    if (source->routes.count > 0) {
-        source->phase = PHASE_DESCRIBING;
-        group_commit(source->partition, 0);
+    routes_restart(&source->routes, request->arrival.forward.offset, clock_unix_us());
+    while (request &&
+           routes_add(&source->routes, request->arrival.forward.offset, request->route.destination)) {
+        accept_request(request);
+        request = TAILQ_FIRST(&source->taken);
     }
+    source->phase = PHASE_DESCRIBING;
+    group_commit(source->partition, 0);
+}
+
+/* The first request that is taken, if the plan has it. */
+static struct request *next_in_plan(struct source *source, int64_t end) {
+    if (source->taken_offset < end) {
+        take_requests(source);
+    }
+    struct request *request = TAILQ_FIRST(&source->taken);
+    return request && routes_has(&source->routes, request->arrival.forward.offset) ? request : NULL;
 }
 
 /* A plan that the last owner committed is carried out as its requests are read again. */
 static void carry_out_plan(struct source *source) {
     int64_t end = source->routes.first_offset + source->routes.count;
     struct request *request;
-    while (source->taken_offset < end || source->next) {
-        request = peek_placed(source);
-        if (!request || !routes_has(&source->routes, request->arrival.forward.offset)) {
-            break;
+    while ((request = next_in_plan(source, end))) {
+        if (source->leaving || !place_stream(request)) {
+            return;
         }
-        accept_next(source);
+        accept_request(request);
         forward_request(request);
     }
-    const struct request *next = source->next;
-    bool all_taken =
-        next ? !routes_has(&source->routes, next->arrival.forward.offset) : source->taken_offset >= end;
-    if (all_taken && TAILQ_EMPTY(&source->planned)) {
+    const struct request *next = TAILQ_FIRST(&source->taken);
+    if ((next || source->taken_offset >= end) && TAILQ_EMPTY(&source->planned)) {
         routes_restart(&source->routes, next ? next->arrival.forward.offset : end, clock_unix_us());
         source->phase = PHASE_PLANNING;
         group_commit(source->partition, IDLE_COMMIT_MS);
@@ -172,10 +200,20 @@ void sources_advance(void *argument) {
         if (source->phase == PHASE_FORWARDING) {
             carry_out_plan(source);
         }
-        if (source->phase == PHASE_PLANNING) {
+        if (source->phase == PHASE_PLANNING && !source->leaving) {
             make_plan(source);
         }
     }
+}
+
+struct intake_status sources_status(const struct sources *sources) {
+    struct intake_status status = {0};
+    const struct source *source;
+    LIST_FOREACH (source, &sources->list, in_sources) {
+        status.leads |= group_partition_id(source->partition) == 0;
+        status.backlog += group_backlog(source->partition);
+    }
+    return status;
 }
 
 static void *on_assigned(void *context, struct group_partition *partition, int64_t offset,
@@ -184,6 +222,7 @@ static void *on_assigned(void *context, struct group_partition *partition, int64
     source->shared = context;
     source->partition = partition;
     source->taken_offset = offset;
+    TAILQ_INIT(&source->taken);
     TAILQ_INIT(&source->planned);
     if (routes_read(&source->routes, metadata, offset) == STORED_NEWER) {
         kafka_link_fail_newer(source->shared->link, "the commit on the requests topic");
@@ -207,7 +246,7 @@ static void on_committed(void *owner) {
     if (source->phase == PHASE_COMMITTING) {
         source->phase = PHASE_FORWARDING;
         struct request *request;
-        TAILQ_FOREACH (request, &source->planned, in_plan) {
+        TAILQ_FOREACH (request, &source->planned, in_source) {
             forward_request(request);
         }
     }
@@ -225,15 +264,8 @@ static bool is_settled(const void *owner) {
 
 static void on_released(void *owner) {
     struct source *source = owner;
-    struct request *request = TAILQ_FIRST(&source->planned);
-    while (request) {
-        struct request *following = TAILQ_NEXT(request, in_plan);
-        free_request(request);
-        request = following;
-    }
-    if (source->next) {
-        free_request(source->next);
-    }
+    free_requests(&source->taken);
+    free_requests(&source->planned);
     LIST_REMOVE(source, in_sources);
     routes_free(&source->routes);
     free(source);

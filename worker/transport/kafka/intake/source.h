@@ -4,7 +4,7 @@
 
 #include <sys/queue.h>
 
-#include "transport/kafka/group.h"
+#include "transport/kafka/intake/intake.h"
 #include "transport/kafka/intake/router.h"
 
 /* What the sources of an intake share. */
@@ -18,6 +18,8 @@ struct sources {
 
 /* Does whatever each source can do now. */
 void sources_advance(void *sources);
+
+struct intake_status sources_status(const struct sources *sources);
 
 /* Its context is the `struct sources`. */
 extern const struct group_handler SOURCE_HANDLER;

@@ -6,7 +6,8 @@
 #include "transport/kafka/group.h"
 
 /* To stay small, the stored form has differences. A job is (its offset - the one before) * 2 + begun, the
- * first from the committed offset. A mark is its source, then its counter less the one before. */
+ * first from the committed offset. A mark is its sender, then its counter less the one before. A move is
+ * [its offset - the committed one, its partition, the last counter - its own]. */
 
 static json_t *pack(const struct ledger *ledger, int64_t offset, int mark_count) {
     json_t *jobs = json_array();
@@ -19,13 +20,19 @@ static json_t *pack(const struct ledger *ledger, int64_t offset, int mark_count)
     json_t *marks = json_array();
     previous = 0;
     for (int i = 0; i < mark_count; i++) {
-        json_array_append_new(marks, json_integer(ledger->marks[i].source));
+        json_array_append_new(marks, json_integer(ledger->marks[i].sender));
         json_array_append_new(marks, json_integer(ledger->marks[i].counter - previous));
         previous = ledger->marks[i].counter;
     }
-    return json_pack("{sI sI sI sI so so}", "offset", (json_int_t)offset, "epoch", (json_int_t)ledger->epoch,
-                     "next", (json_int_t)ledger->next, "since_ms", (json_int_t)ledger->since_ms, "jobs", jobs,
-                     "marks", marks);
+    json_t *moves = json_array();
+    for (const struct ledger_move *move = ledger->moves; move < ledger->moves + ledger->move_count; move++) {
+        json_array_append_new(moves, json_pack("[IiI]", (json_int_t)(move->offset - offset), move->partition,
+                                               (json_int_t)(ledger->counter - move->counter)));
+    }
+    return json_pack("{sI sI sI sI sI so so so}", "offset", (json_int_t)offset, "epoch",
+                     (json_int_t)ledger->epoch, "next", (json_int_t)ledger->next, "since_ms",
+                     (json_int_t)ledger->since_ms, "counter", (json_int_t)ledger->counter, "jobs", jobs,
+                     "moves", moves, "marks", marks);
 }
 
 int64_t ledger_write(struct buffer *out, const struct ledger *ledger) {
@@ -61,12 +68,26 @@ static bool read_marks(struct ledger *ledger, const json_t *marks) {
     }
     int64_t counter = 0;
     for (size_t i = 0; i + 1 < json_array_size(marks); i += 2) {
-        json_int_t source = json_integer_value(json_array_get(marks, i));
+        json_int_t sender = json_integer_value(json_array_get(marks, i));
         if (__builtin_add_overflow(counter, json_integer_value(json_array_get(marks, i + 1)), &counter) ||
             !stored_is_count(counter)) {
             return false;
         }
-        ledger->marks[ledger->mark_count++] = (struct ledger_mark){(int32_t)source, counter};
+        ledger->marks[ledger->mark_count++] = (struct ledger_mark){(int32_t)sender, counter};
+    }
+    return true;
+}
+
+static bool read_moves(struct ledger *ledger, const json_t *moves, int64_t offset) {
+    for (size_t i = 0; i < json_array_size(moves); i++) {
+        struct ledger_move move;
+        if (i == MAX_LEDGER_MOVES ||
+            json_unpack(json_array_get(moves, i), "[IiI]", &move.offset, &move.partition, &move.counter) ||
+            !stored_is_count(move.offset) || move.partition < 0 || !stored_is_count(move.counter)) {
+            return false;
+        }
+        ledger->moves[ledger->move_count++] =
+            (struct ledger_move){offset + move.offset, move.partition, ledger->counter - move.counter};
     }
     return true;
 }
@@ -74,13 +95,21 @@ static bool read_marks(struct ledger *ledger, const json_t *marks) {
 static bool unpack(struct ledger *ledger, json_t *object, int64_t offset) {
     json_int_t stored_offset;
     json_t *jobs;
+    json_t *moves;
     json_t *marks;
-    return !json_unpack(object, "{sI sI sI sI so so}", "offset", &stored_offset, "epoch", &ledger->epoch,
-                        "next", &ledger->next, "since_ms", &ledger->since_ms, "jobs", &jobs, "marks",
-                        &marks) &&
-           stored_offset == offset && stored_is_count(offset) && stored_is_count(ledger->epoch) &&
-           stored_is_count(ledger->since_ms) && stored_is_count(ledger->next) && ledger->next >= offset &&
-           read_jobs(ledger, jobs, offset) && read_marks(ledger, marks);
+    if (json_unpack(object, "{sI sI sI sI sI so so so}", "offset", &stored_offset, "epoch", &ledger->epoch,
+                    "next", &ledger->next, "since_ms", &ledger->since_ms, "counter", &ledger->counter, "jobs",
+                    &jobs, "moves", &moves, "marks", &marks)) {
+        return false;
+    }
+    const int64_t counts[] = {offset, ledger->epoch, ledger->next, ledger->since_ms, ledger->counter};
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        if (!stored_is_count(counts[i])) {
+            return false;
+        }
+    }
+    return stored_offset == offset && ledger->next >= offset && read_jobs(ledger, jobs, offset) &&
+           read_moves(ledger, moves, offset) && read_marks(ledger, marks);
 }
 
 enum stored_status ledger_inherit(struct ledger *ledger, const char *metadata, int64_t offset) {
@@ -99,12 +128,12 @@ enum stored_status ledger_inherit(struct ledger *ledger, const char *metadata, i
     return status;
 }
 
-bool ledger_is_repeat(struct ledger *ledger, int32_t source, int64_t counter) {
+bool ledger_is_repeat(struct ledger *ledger, int32_t sender, int64_t counter) {
     if (counter == 0) {
         return false;
     }
     int index = 0;
-    while (index < ledger->mark_count && ledger->marks[index].source != source) {
+    while (index < ledger->mark_count && ledger->marks[index].sender != sender) {
         index++;
     }
     if (index < ledger->mark_count && counter <= ledger->marks[index].counter) {
@@ -112,6 +141,6 @@ bool ledger_is_repeat(struct ledger *ledger, int32_t source, int64_t counter) {
     }
     ledger->mark_count = MIN(MAX(ledger->mark_count, index + 1), MAX_LEDGER_MARKS);
     memmove(&ledger->marks[1], &ledger->marks[0], MIN(index, MAX_LEDGER_MARKS - 1) * sizeof ledger->marks[0]);
-    ledger->marks[0] = (struct ledger_mark){source, counter};
+    ledger->marks[0] = (struct ledger_mark){sender, counter};
     return false;
 }

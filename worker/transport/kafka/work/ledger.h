@@ -11,7 +11,8 @@
 
 /* With these the stored form fits the commit; when it would not, the oldest marks are left out. */
 enum {
-    MAX_LEDGER_JOBS = 448,
+    MAX_LEDGER_JOBS = 384,
+    MAX_LEDGER_MOVES = 8,
     MAX_LEDGER_MARKS = 256
 };
 
@@ -20,9 +21,16 @@ struct ledger_job {
     bool begun; /* its stream is known to have a record */
 };
 
-/* The highest counter that has been seen from a partition of the requests topic. */
+/* An unfinished job that is to be forwarded to another partition, and not run. */
+struct ledger_move {
+    int64_t offset;
+    int32_t partition;
+    int64_t counter;
+};
+
+/* The highest counter that has been seen from a sender. */
 struct ledger_mark {
-    int32_t source;
+    int32_t sender;
     int64_t counter;
 };
 
@@ -32,6 +40,9 @@ struct ledger {
     int64_t since_ms; /* no unfinished job has a record older than this */
     struct ledger_job jobs[MAX_LEDGER_JOBS]; /* ascending */
     int job_count;
+    struct ledger_move moves[MAX_LEDGER_MOVES];
+    int move_count;
+    int64_t counter;                            /* the last that was given to a move */
     struct ledger_mark marks[MAX_LEDGER_MARKS]; /* as of `next`, the latest first */
     int mark_count;
 };
@@ -43,5 +54,5 @@ enum stored_status ledger_inherit(struct ledger *ledger, const char *metadata, i
 /* Returns the offset to commit it at. */
 int64_t ledger_write(struct buffer *out, const struct ledger *ledger);
 
-/* Whether intake has forwarded this job before. If not, it is marked as seen. */
-bool ledger_is_repeat(struct ledger *ledger, int32_t source, int64_t counter);
+/* Whether this job has been forwarded here before. If not, it is marked as seen. */
+bool ledger_is_repeat(struct ledger *ledger, int32_t sender, int64_t counter);

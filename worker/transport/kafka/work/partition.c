@@ -18,16 +18,16 @@ struct work_partition *work_partition_new(struct runs *runs, struct group_partit
     struct work_partition *partition = memory_new(1, sizeof *partition);
     partition->runs = runs;
     partition->handle = handle;
+    partition->priority = group_partition_topic(handle);
     TAILQ_INIT(&partition->claimed);
     TAILQ_INIT(&partition->queued);
     struct ledger *ledger = &partition->ledger;
     if (ledger_inherit(ledger, metadata, offset) == STORED_NEWER) {
         kafka_link_fail_newer(runs->streams.link, "the commit on the work topic");
     }
-    partition->inherited = memory_copy(ledger->jobs, ledger->job_count * sizeof ledger->jobs[0]);
-    partition->inherited_count = ledger->job_count;
-    partition->inherited_since_ms = MIN(ledger->since_ms, clock_unix_ms());
-    if (partition->inherited_count > 0) {
+    if (ledger->job_count > 0) {
+        partition->inherited = memory_copy(ledger, sizeof *ledger);
+        partition->inherited->since_ms = MIN(ledger->since_ms, clock_unix_ms());
         group_commit(handle, 0);
     }
     return partition;
@@ -49,6 +49,10 @@ void work_partition_free(struct work_partition *partition) {
     free(partition);
 }
 
+static const char *topic_of(const struct work_partition *partition) {
+    return partition->runs->topics.names[partition->priority];
+}
+
 /* NULL for a record that intake did not write. */
 static struct run *read_run(struct work_partition *partition, const rd_kafka_message_t *message) {
     const struct kafka_link *link = partition->runs->streams.link;
@@ -57,13 +61,13 @@ static struct run *read_run(struct work_partition *partition, const rd_kafka_mes
     struct forward job;
     enum stored_status status = forward_detach(&job, &request);
     if (status == STORED_READ) {
-        return run_new(partition->runs, message->offset, &job, &request);
+        return run_new(partition->runs, partition->priority, message, &job, &request);
     }
     if (status == STORED_NEWER) {
         kafka_link_fail_newer(link, "a job on the work topic");
     }
-    char *reason =
-        memory_format("%s is internal: publish jobs to %s", link->work_topic, link->topics[TOPIC_REQUESTS]);
+    char *reason = memory_format("%s is internal: publish jobs to %s", topic_of(partition),
+                                 link->topics[TOPIC_REQUESTS]);
     log_warning("passed over a record, because %s", reason);
     struct outbox *outbox = outbox_new(link->producer, NULL, NULL);
     dead_letter_send(link, outbox, &request, reason);
@@ -80,39 +84,60 @@ static void add_claimed(struct work_partition *partition, struct run *run, int64
 }
 
 static const struct ledger_job *next_inherited(const struct work_partition *partition) {
-    bool any = partition->inherited_read < partition->inherited_count;
-    return any ? &partition->inherited[partition->inherited_read] : NULL;
+    return partition->inherited ? &partition->inherited->jobs[partition->inherited_read] : NULL;
+}
+
+static void pass_inherited(struct work_partition *partition) {
+    if (++partition->inherited_read == partition->inherited->job_count) {
+        free(partition->inherited);
+        partition->inherited = NULL;
+    }
 }
 
 /* The log has reached `offset` without them. */
 static void give_up_inherited_before(struct work_partition *partition, int64_t offset) {
     const struct ledger_job *job;
     while ((job = next_inherited(partition)) && job->offset < offset) {
-        log_error(
-            "retention removed the unfinished job at offset %" PRId64 " of %s [%d]; its stream has no end",
-            job->offset, partition->runs->streams.link->work_topic, group_partition_id(partition->handle));
+        log_error("retention removed the unfinished job at offset %" PRId64
+                  " of %s [%d]; its stream has no end",
+                  job->offset, topic_of(partition), group_partition_id(partition->handle));
         partition->runs->streams.jobs_failed++;
-        partition->inherited_read++;
+        pass_inherited(partition);
         group_commit(partition->handle, LAZY_COMMIT_MS);
     }
 }
 
+static void inherit(struct work_partition *partition, struct run *run) {
+    const struct ledger *ledger = partition->inherited;
+    run->inherited = true;
+    run->begun = next_inherited(partition)->begun;
+    run->commit = 1;
+    for (int i = 0; i < ledger->move_count; i++) {
+        if (ledger->moves[i].offset == run->offset) {
+            run->move = ledger->moves[i];
+        }
+    }
+    add_claimed(partition, run, ledger->since_ms);
+}
+
 static void take_record(struct work_partition *partition, const rd_kafka_message_t *message) {
-    const struct ledger_job *inherited = next_inherited(partition);
-    bool is_inherited = inherited && inherited->offset == message->offset;
-    partition->inherited_read += is_inherited;
+    bool is_inherited = partition->inherited && next_inherited(partition)->offset == message->offset;
     struct run *run = NULL;
     if (is_inherited || message->offset >= partition->ledger.next) {
         run = read_run(partition, message);
     }
     if (run && is_inherited) {
-        run->inherited = true;
-        run->begun = inherited->begun;
-        add_claimed(partition, run, partition->inherited_since_ms);
+        inherit(partition, run);
     } else if (run) {
         TAILQ_INSERT_TAIL(&partition->queued, run, in_partition);
         partition->queued_count++;
         partition->queued_bytes += run->request.value_length;
+    }
+    if (run) {
+        run_check_expiry(run, clock_unix_ms());
+    }
+    if (is_inherited) {
+        pass_inherited(partition);
     }
 }
 
@@ -137,26 +162,47 @@ struct run *work_partition_next(const struct work_partition *partition) {
     return has_room ? TAILQ_FIRST(&partition->queued) : NULL;
 }
 
+static void await_commit(struct work_partition *partition, struct run *run) {
+    run->commit = partition->described + 1;
+    group_commit(partition->handle, 0);
+}
+
 void work_partition_claim(struct work_partition *partition) {
     struct run *run = TAILQ_FIRST(&partition->queued);
     TAILQ_REMOVE(&partition->queued, run, in_partition);
     partition->queued_count--;
     partition->queued_bytes -= run->request.value_length;
     partition->ledger.next = run->offset + 1;
-    if (ledger_is_repeat(&partition->ledger, run->job.source, run->job.counter)) {
+    if (ledger_is_repeat(&partition->ledger, run->job.sender, run->job.counter)) {
         run_release(run);
         group_commit(partition->handle, LAZY_COMMIT_MS);
     } else {
         add_claimed(partition, run, clock_unix_ms());
-        group_commit(partition->handle, 0);
+        await_commit(partition, run);
     }
+}
+
+bool work_partition_can_move(const struct work_partition *partition) {
+    const struct run *run;
+    TAILQ_FOREACH (run, &partition->claimed, in_partition) {
+        if (run->move.partition != NO_PARTITION) {
+            return false;
+        }
+    }
+    return !partition->leaving && !partition->inherited;
+}
+
+void work_partition_move(struct work_partition *partition, struct run *run, int32_t destination) {
+    partition->ledger.counter = MAX(partition->ledger.counter + 1, clock_unix_us());
+    run_plan_move(run, destination, partition->ledger.counter);
+    await_commit(partition, run);
 }
 
 void work_partition_advance(struct work_partition *partition) {
     struct run *run = TAILQ_FIRST(&partition->claimed);
     while (run) {
         struct run *next = TAILQ_NEXT(run, in_partition);
-        if (run->state == RUN_CLAIMED && run->offset < partition->committed_next) {
+        if (run->state == RUN_CLAIMED && run->commit <= partition->committed && !partition->leaving) {
             run_open(run, partition->ledger.epoch);
         }
         if (partition->leaving) {
@@ -178,29 +224,46 @@ void work_partition_advance(struct work_partition *partition) {
 }
 
 bool work_partition_is_inheriting(const struct work_partition *partition) {
-    return next_inherited(partition) || (partition->inherited_count > 0 && partition->committed_next == 0);
+    return partition->inherited || (partition->committed == 0 && partition->claimed_count > 0);
+}
+
+static void describe_unread(struct ledger *ledger, const struct ledger *inherited, int first) {
+    ledger->since_ms = MIN(ledger->since_ms, inherited->since_ms);
+    for (int i = first; i < inherited->job_count; i++) {
+        ledger->jobs[ledger->job_count++] = inherited->jobs[i];
+    }
+    for (int i = 0; i < inherited->move_count; i++) {
+        if (inherited->moves[i].offset >= inherited->jobs[first].offset) {
+            ledger->moves[ledger->move_count++] = inherited->moves[i];
+        }
+    }
 }
 
 int64_t work_partition_describe(struct work_partition *partition, struct buffer *metadata) {
     struct ledger *ledger = &partition->ledger;
     ledger->job_count = 0;
-    ledger->since_ms = next_inherited(partition) ? partition->inherited_since_ms : clock_unix_ms();
+    ledger->move_count = 0;
+    ledger->since_ms = clock_unix_ms();
     const struct run *run;
     TAILQ_FOREACH (run, &partition->claimed, in_partition) {
-        if (!run_is_finished(run)) {
-            ledger->jobs[ledger->job_count++] = (struct ledger_job){run->offset, run->begun};
-            ledger->since_ms = MIN(ledger->since_ms, run->since_ms);
+        if (run_is_finished(run)) {
+            continue;
+        }
+        ledger->jobs[ledger->job_count++] = (struct ledger_job){run->offset, run->begun};
+        ledger->since_ms = MIN(ledger->since_ms, run->since_ms);
+        if (run->move.partition != NO_PARTITION) {
+            ledger->moves[ledger->move_count++] = run->move;
         }
     }
-    for (int i = partition->inherited_read; i < partition->inherited_count; i++) {
-        ledger->jobs[ledger->job_count++] = partition->inherited[i];
+    if (partition->inherited) {
+        describe_unread(ledger, partition->inherited, partition->inherited_read);
     }
-    partition->described_next = ledger->next;
+    partition->described++;
     return ledger_write(metadata, ledger);
 }
 
 void work_partition_note_commit(struct work_partition *partition) {
-    partition->committed_next = partition->described_next;
+    partition->committed = partition->described;
 }
 
 void work_partition_hand_over(struct work_partition *partition) {

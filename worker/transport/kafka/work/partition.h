@@ -1,27 +1,24 @@
-/* One partition of the work topic: the jobs that are read ahead, those that are claimed, and its ledger. */
+/* One partition of a work topic: the jobs that are read ahead, those that are claimed, and its ledger. */
 #pragma once
 
 #include "transport/kafka/group.h"
 #include "transport/kafka/work/ledger.h"
 #include "transport/kafka/work/run.h"
 
-TAILQ_HEAD(run_list, run);
-
 struct work_partition {
     LIST_ENTRY(work_partition) in_work;
     struct runs *runs;
     struct group_partition *handle;
+    enum priority priority;
     bool leaving;
 
-    struct ledger ledger;   /* its jobs are as last described */
-    int64_t described_next; /* the ledger's `next` in the commit that is under way */
+    struct ledger ledger; /* its jobs and moves are as last described */
+    int64_t described;    /* how many times */
+    int64_t committed;    /* the latest of those that is known to be stored */
 
-    /* The last owner's unfinished jobs, which come before any other. */
-    struct ledger_job *inherited; /* [inherited_count] */
-    int inherited_count;
+    /* The last owner's, whose unfinished jobs come before any other. NULL once they have all been read. */
+    struct ledger *inherited;
     int inherited_read;
-    int64_t inherited_since_ms;
-    int64_t committed_next; /* a commit of this owner covers the jobs before it */
 
     struct run_list claimed; /* both ascending */
     struct run_list queued;
@@ -29,6 +26,8 @@ struct work_partition {
     int queued_count;
     size_t queued_bytes;
 };
+
+LIST_HEAD(partition_list, work_partition);
 
 struct work_partition *work_partition_new(struct runs *runs, struct group_partition *handle, int64_t offset,
                                           const char *metadata);
@@ -40,8 +39,15 @@ bool work_partition_read(struct work_partition *partition);
 /* The job that work_partition_claim would claim, or NULL. */
 struct run *work_partition_next(const struct work_partition *partition);
 
-/* Enters that job in the ledger; or drops it, if intake has forwarded it before. */
+/* Enters that job in the ledger; or drops it, if it has been forwarded here before. */
 void work_partition_claim(struct work_partition *partition);
+
+/* Whether work_partition_move may be called: moves go a few at a time, so that their counters arrive in
+ * order. */
+bool work_partition_can_move(const struct work_partition *partition);
+
+/* For at most MAX_LEDGER_MOVES of its jobs at once, in the order of their offsets. */
+void work_partition_move(struct work_partition *partition, struct run *run, int32_t destination);
 
 /* Opens the jobs that a commit has covered, and forgets those that have finished. */
 void work_partition_advance(struct work_partition *partition);

@@ -8,16 +8,21 @@
 
 enum {
     TAKEOVERS_BEFORE_TRIAL = 2,
-    MAX_FAILED_TRIALS = 2
+    MAX_FAILED_TRIALS = 2,
+    MAX_MOVES = 2,
+    MAX_MOVED_BYTES = 900 << 10, /* a topic that took the job takes its copy, whose header is longer */
 };
 
-struct run *run_new(struct runs *runs, int64_t offset, struct forward *job, struct kafka_record *request) {
+struct run *run_new(struct runs *runs, enum priority priority, const rd_kafka_message_t *message,
+                    struct forward *job, struct kafka_record *request) {
     struct run *run = memory_new(1, sizeof *run);
     run->shared = runs;
-    run->offset = offset;
+    run->priority = priority;
+    run->partition = message->partition;
+    run->offset = message->offset;
+    run->move.partition = NO_PARTITION;
     run->job = *job;
     run->request = *request;
-    run_check_expiry(run, clock_unix_ms());
     return run;
 }
 
@@ -28,7 +33,8 @@ void run_release(struct run *run) {
     run_withdraw(run);
     recovery_free(run->recovery);
     stream_free(run->stream);
-    outbox_close(run->dead_letter);
+    outbox_close(run->copy);
+    free(run->block_hashes);
     forward_free(&run->job);
     kafka_record_free(&run->request);
     free(run);
@@ -45,6 +51,10 @@ bool run_is_doomed(const struct run *run) {
     return run->cancelled || run->job.rejection;
 }
 
+bool run_has_tokens(const struct run *run) {
+    return run->begun || (run->stream && stream_history(run->stream)->first_token_ms > 0);
+}
+
 void run_check_expiry(struct run *run, int64_t unix_ms) {
     if (run_is_doomed(run)) {
         return;
@@ -53,6 +63,10 @@ void run_check_expiry(struct run *run, int64_t unix_ms) {
         run->cancelled = true;
     } else if (run->job.deadline_ms != 0 && unix_ms >= run->job.deadline_ms) {
         reject(run, ERROR_DEADLINE_EXCEEDED, "the job was not finished by its deadline or timeout");
+    } else if (run->shared->retired && (!run->shared->service || !(run->inherited || run_has_tokens(run)))) {
+        char *reason = memory_format("model \"%s\" has been retired", run->shared->streams.model);
+        reject(run, ERROR_MODEL_NOT_FOUND, reason);
+        free(reason);
     }
 }
 
@@ -67,7 +81,49 @@ static void open_stream(struct run *run, struct history *history, int64_t attemp
     run->state = RUN_WAITING;
 }
 
+static void end(struct run *run) {
+    run->state = RUN_ENDED;
+    run->ticket = 0;
+    watch_schedule(run->shared->advance_timer, 0);
+}
+
+bool run_is_movable(const struct run *run) {
+    return run->state == RUN_ACTIVE && !run->inherited && !run_has_tokens(run) &&
+           run->job.moves < MAX_MOVES && run->request.value_length <= MAX_MOVED_BYTES;
+}
+
+void run_plan_move(struct run *run, int32_t partition, int64_t counter) {
+    run_withdraw(run);
+    stream_free(run->stream);
+    run->stream = NULL;
+    run->move = (struct ledger_move){run->offset, partition, counter};
+    run->state = RUN_CLAIMED;
+}
+
+static void on_move_delivery(void *context, rd_kafka_resp_err_t refusal, int64_t offset) {
+    (void)offset;
+    struct run *run = context;
+    if (refusal) {
+        kafka_link_fail_write(run->shared->streams.link, run->shared->topics.names[run->priority], refusal);
+    }
+    watch_schedule(run->shared->advance_timer, 0);
+}
+
+static void send_move(struct run *run) {
+    run->job.sender = FIRST_MOVE_SENDER + run->partition;
+    run->job.counter = run->move.counter;
+    run->job.moves++;
+    run->copy = outbox_new(run->shared->streams.link->producer, on_move_delivery, run);
+    forward_send(&run->job, &run->request, run->copy, run->shared->topics.names[run->priority],
+                 run->move.partition);
+    end(run);
+}
+
 void run_open(struct run *run, int64_t epoch) {
+    if (run->move.partition != NO_PARTITION) {
+        send_move(run);
+        return;
+    }
     if (!run->inherited) {
         open_stream(run, &(struct history){0}, 0);
         return;
@@ -80,12 +136,6 @@ void run_open(struct run *run, int64_t epoch) {
     };
     run->recovery = takeover_add(run->shared->takeover, &wanted);
     run->state = RUN_RECOVERING;
-}
-
-static void end(struct run *run) {
-    run->state = RUN_ENDED;
-    run->ticket = 0;
-    watch_schedule(run->shared->advance_timer, 0);
 }
 
 /* The job's own topic is of no use, so it is told so on the tokens topic, in a stream of its own. */
@@ -163,10 +213,10 @@ static void on_dead_letter_delivery(void *context, rd_kafka_resp_err_t refusal, 
 /* The dead letter goes first: once `done` is there, no later owner would write it. */
 static void carry_out_doom(struct run *run) {
     run_withdraw(run);
-    if (run->job.dead_letter && !run->dead_letter) {
+    if (run->job.dead_letter && !run->copy) {
         const struct kafka_link *link = run->shared->streams.link;
-        run->dead_letter = outbox_new(link->producer, on_dead_letter_delivery, run);
-        dead_letter_send(link, run->dead_letter, &run->request, run->job.reason);
+        run->copy = outbox_new(link->producer, on_dead_letter_delivery, run);
+        dead_letter_send(link, run->copy, &run->request, run->job.reason);
         run->state = RUN_BURYING;
     } else if (run->state != RUN_BURYING || run_is_idle(run)) {
         struct error error;
@@ -178,7 +228,17 @@ static void carry_out_doom(struct run *run) {
     }
 }
 
+static void note_prompt(struct run *run) {
+    routing_note_prompt(run->shared->routing, run->request.value, run->request.value_length,
+                        run->block_hashes, run->block_count);
+    free(run->block_hashes);
+    run->block_hashes = NULL;
+}
+
 void run_advance(struct run *run) {
+    if (run->block_hashes && run->has_run) {
+        note_prompt(run);
+    }
     if (run->state == RUN_RECOVERING && run->recovery->state != RECOVERY_PENDING) {
         finish_recovery(run);
     }
@@ -195,11 +255,15 @@ void run_advance(struct run *run) {
 static void on_accepted(void *context, const struct job_terms *terms) {
     struct run *run = context;
     stream_accept(run->stream, terms);
+    free(run->block_hashes);
+    run->block_hashes = memory_copy(terms->block_hashes, terms->block_count * sizeof *terms->block_hashes);
+    run->block_count = terms->block_count;
 }
 
 static void on_output(void *context, const struct output *output) {
     struct run *run = context;
     stream_add(run->stream, output);
+    run->has_run = true;
     if (output->last) {
         end(run);
     } else if (run->trial == TRIAL_RUNNING) {
@@ -224,6 +288,7 @@ void run_submit(struct run *run) {
         .length = run->request.value_length,
         .published_ms = run->job.published_ms,
         .default_seed = forward_default_seed(&run->job),
+        .priority = run->priority,
         .progress = history->choices,
         .progress_count = (int)history->choice_count,
     };
@@ -259,7 +324,7 @@ void run_hand_over(struct run *run) {
 
 bool run_is_idle(const struct run *run) {
     return !run->recovery && (!run->stream || stream_is_idle(run->stream)) &&
-           (!run->dead_letter || outbox_unacknowledged(run->dead_letter).records == 0);
+           (!run->copy || outbox_unacknowledged(run->copy).records == 0);
 }
 
 bool run_is_finished(const struct run *run) {

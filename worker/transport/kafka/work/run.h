@@ -1,7 +1,9 @@
 /* One job in this worker, from its record on the work topic to the acknowledgement of its `done`. */
 #pragma once
 
+#include "fleet/routing/routing.h"
 #include "transport/kafka/work/cancels.h"
+#include "transport/kafka/work/ledger.h"
 #include "transport/kafka/work/stream.h"
 #include "transport/kafka/work/takeover.h"
 
@@ -12,7 +14,7 @@ enum run_state {
     RUN_WAITING,     /* it has a stream, and is not in the service */
     RUN_ACTIVE,      /* in the service */
     RUN_BURYING,     /* its dead letter is on the way; its error follows */
-    RUN_ENDED,       /* `done` is sent */
+    RUN_ENDED,       /* `done` is sent, or the job is on its way to another partition */
     RUN_HANDED_OVER, /* left for the partition's next owner */
 };
 
@@ -23,14 +25,19 @@ enum trial {
     TRIAL_PASSED, /* and that is not acknowledged yet */
 };
 
+TAILQ_HEAD(run_list, run);
+
 /* What a worker's runs share. */
 struct runs {
     struct service *service;
+    struct routing *routing;
+    struct work_topics topics;
+    bool retired; /* the model is, so jobs that have not started are refused */
     struct streams streams;
     struct takeover *takeover;
     struct cancels *cancels;
     struct watch *advance_timer;
-    TAILQ_HEAD(, run) claimed; /* in the order of their claims */
+    struct run_list claimed; /* in the order of their claims */
 };
 
 struct run {
@@ -38,6 +45,8 @@ struct run {
     TAILQ_ENTRY(run) in_claimed;
     struct runs *shared;
     enum run_state state;
+    enum priority priority;
+    int32_t partition;
     int64_t offset;
     struct forward job;
     struct kafka_record request;
@@ -47,24 +56,38 @@ struct run {
     bool begun;       /* as the ledger says */
     bool cancelled;
     enum trial trial;
+    int64_t commit;          /* it may act once its partition has made this many commits */
+    struct ledger_move move; /* unless the partition is NO_PARTITION, where it goes instead of running */
 
     struct recovery *recovery;
     struct stream *stream;
-    struct outbox *dead_letter;
+    struct outbox *copy;         /* of the request, to the dead letters or to another partition */
+    struct digest *block_hashes; /* [block_count] of its prompt, until routing has been told of it */
+    size_t block_count;
+    bool has_run; /* in this worker */
     uint64_t ticket;
 };
 
 /* Takes `job` and `request` over. */
-struct run *run_new(struct runs *runs, int64_t offset, struct forward *job, struct kafka_record *request);
+struct run *run_new(struct runs *runs, enum priority priority, const rd_kafka_message_t *message,
+                    struct forward *job, struct kafka_record *request);
 void run_release(struct run *run);
 
-/* Looks for a cancel and at the deadline. */
+/* Looks for a cancel, at the deadline, and whether the model is retired. */
 void run_check_expiry(struct run *run, int64_t unix_ms);
 
 /* Whether the job is only to be ended, which need not wait for room in the engine. */
 bool run_is_doomed(const struct run *run);
 
 void run_claim(struct run *run, int64_t since_ms);
+
+bool run_has_tokens(const struct run *run);
+
+/* Whether it can still go to another worker as a new job. */
+bool run_is_movable(const struct run *run);
+
+/* Makes a movable job a claimed one again, which is forwarded once that is committed. */
+void run_plan_move(struct run *run, int32_t partition, int64_t counter);
 
 /* A commit in `epoch` lists the job, so it may write. */
 void run_open(struct run *run, int64_t epoch);

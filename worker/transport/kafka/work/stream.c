@@ -52,7 +52,7 @@ struct stream *stream_new(struct streams *streams, const struct forward *job,
     stream->outbox = outbox_new(streams->link->producer, on_delivery, stream);
     stream->warnings = json_array();
     stream->summary = (struct summary){
-        .model = streams->link->model,
+        .model = streams->model,
         .worker = streams->link->worker,
         .seed = (int64_t)forward_default_seed(job),
         .queue_ms = -1,

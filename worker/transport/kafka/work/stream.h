@@ -10,6 +10,7 @@
 /* What a worker's streams share. They are flushed together, so that their records travel together. */
 struct streams {
     const struct kafka_link *link;
+    const char *model;
     const struct tokenizer *tokenizer;
     struct fingerprints fingerprints;
     int interval_ms;

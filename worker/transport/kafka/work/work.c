@@ -1,83 +1,36 @@
 #include "transport/kafka/work/work.h"
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/memory.h"
+#include "transport/kafka/work/census.h"
+#include "transport/kafka/work/claims.h"
 #include "transport/kafka/work/dispatch.h"
-#include "transport/kafka/work/partition.h"
+#include "transport/kafka/work/mover.h"
 
 enum {
-    EXPIRY_CHECK_MS = 50,
-    SPARE_JOBS = 4,
-    MAX_CLAIMED_BYTES = 64 << 20
+    EXPIRY_CHECK_MS = 50
 };
+
+/* Small, since a worker has many partitions and takes from them only as fast as the engine runs. */
+/* clang-format off */
+static const char *const QUEUE_SIZES[] = {
+    "queued.min.messages", "128",
+    "queued.max.messages.kbytes", "256",
+    "max.partition.fetch.bytes", "32768",
+    NULL,
+};
+/* clang-format on */
 
 struct work {
-    const struct kafka_link *link;
     struct runs runs;
     struct group *group;
-    LIST_HEAD(, work_partition) partitions;
-    int capacity; /* in jobs: a full engine, and enough to refill it while the next claims are committed */
+    struct partition_list partitions;
+    struct mover *mover;
+    int slots;
     struct watch *expiry_timer;
+    int64_t activity;
+    bool partitions_changed;
 };
-
-struct load {
-    int jobs;
-    size_t bytes;
-};
-
-/* A job that only waits for acknowledgements leaves its place in the engine to another. */
-static struct load claimed_load(const struct work *work) {
-    struct load load = {0};
-    const struct run *run;
-    TAILQ_FOREACH (run, &work->runs.claimed, in_claimed) {
-        load.jobs += run->state <= RUN_ACTIVE && (run->state != RUN_WAITING || run_is_idle(run));
-        load.bytes += run->request.value_length;
-    }
-    return load;
-}
-
-static struct work_partition *oldest_partition(const struct work *work) {
-    struct work_partition *oldest = NULL;
-    struct work_partition *partition;
-    LIST_FOREACH (partition, &work->partitions, in_work) {
-        const struct run *next = work_partition_next(partition);
-        if (next && (!oldest || next->job.counter < work_partition_next(oldest)->job.counter)) {
-            oldest = partition;
-        }
-    }
-    return oldest;
-}
-
-static struct work_partition *doomed_partition(const struct work *work) {
-    struct work_partition *partition;
-    LIST_FOREACH (partition, &work->partitions, in_work) {
-        const struct run *run = work_partition_next(partition);
-        while (run && !run_is_doomed(run)) {
-            run = TAILQ_NEXT(run, in_partition);
-        }
-        if (run) {
-            return partition;
-        }
-    }
-    return NULL;
-}
-
-/* Claims go in each partition's order, so answering a doomed job at once claims those before it too. */
-static void claim_jobs(struct work *work) {
-    struct load load = claimed_load(work);
-    while (load.bytes < MAX_CLAIMED_BYTES && !streams_are_backed_up(&work->runs.streams)) {
-        struct work_partition *partition =
-            load.jobs < work->capacity ? oldest_partition(work) : doomed_partition(work);
-        if (!partition) {
-            return;
-        }
-        load.jobs++;
-        load.bytes += work_partition_next(partition)->request.value_length;
-        work_partition_claim(partition);
-        watch_schedule(work->runs.advance_timer, 0); /* to read on */
-    }
-}
 
 /* Every event only schedules this, which looks at the state as a whole and does what can be done. */
 static void advance(void *argument) {
@@ -89,17 +42,23 @@ static void advance(void *argument) {
         if (!work_partition_read(partition)) {
             watch_schedule(work->runs.advance_timer, 0);
         }
+        has_jobs |= partition->claimed_count + partition->queued_count > 0;
         work_partition_advance(partition);
         inheriting |= work_partition_is_inheriting(partition);
-        has_jobs |= partition->claimed_count + partition->queued_count > 0;
     }
     if (!inheriting) {
         takeover_start(work->runs.takeover);
     }
     dispatch_runs(&work->runs);
-    claim_jobs(work);
+    claim_jobs(&work->runs, &work->partitions, work->slots);
     if (has_jobs) {
+        work->activity++;
         watch_schedule(work->expiry_timer, EXPIRY_CHECK_MS);
+        mover_wake(work->mover);
+    }
+    if (work->partitions_changed && work->runs.routing) {
+        work->partitions_changed = false;
+        routing_refresh(work->runs.routing);
     }
 }
 
@@ -119,21 +78,12 @@ static void check_expiry(void *argument) {
     advance(work);
 }
 
-static void on_control_record(void *context, const char *value, size_t length, int64_t timestamp_ms) {
-    struct work *work = context;
-    if (cancels_add(work->runs.cancels, value, length, timestamp_ms)) {
-        watch_schedule(work->expiry_timer, 0);
-    } else if (work->group) {
-        log_warning("passed over a record of %s that is not {\"cancel\": \"JOB_ID\"}",
-                    work->link->topics[TOPIC_CONTROL]);
-    }
-}
-
 static void *on_assigned(void *context, struct group_partition *handle, int64_t offset,
                          const char *metadata) {
     struct work *work = context;
     struct work_partition *partition = work_partition_new(&work->runs, handle, offset, metadata);
     LIST_INSERT_HEAD(&work->partitions, partition, in_work);
+    work->partitions_changed = true;
     return partition;
 }
 
@@ -142,7 +92,7 @@ static int64_t describe(void *partition, struct buffer *metadata) {
 }
 
 static void on_committed(void *partition) {
-    work_partition_note_commit(partition); /* on_records follows */
+    work_partition_note_commit(partition);
 }
 
 static void on_leaving(void *partition) {
@@ -159,80 +109,81 @@ static void on_released(void *owner) {
     work_partition_free(partition);
 }
 
-struct work *work_new(const struct kafka_link *link, const struct work_settings *settings,
-                      struct error *error) {
-    struct work *work = memory_new(1, sizeof *work);
-    work->link = link;
-    work->capacity = settings->facts->limits.spans * 5 / 4 + SPARE_JOBS;
-    work->expiry_timer = watch_timer(link->loop, check_expiry, work);
+static const struct group_handler HANDLER = {
+    .on_assigned = on_assigned,
+    .on_records = advance,
+    .describe = describe,
+    .on_committed = on_committed,
+    .on_leaving = on_leaving,
+    .is_settled = is_settled,
+    .on_released = on_released,
+};
 
+static void set_up_runs(struct work *work, const struct kafka_link *link,
+                        const struct work_settings *settings) {
     struct runs *runs = &work->runs;
     TAILQ_INIT(&runs->claimed);
     runs->service = settings->service;
-    runs->cancels = cancels_new();
+    runs->routing = settings->routing;
+    runs->cancels = settings->cancels;
+    runs->topics = work_topics_of(link->settings->namespace, settings->model);
+    runs->retired = !settings->service;
     runs->advance_timer = watch_timer(link->loop, advance, work);
     runs->streams = (struct streams){
         .link = link,
+        .model = settings->model,
         .tokenizer = settings->tokenizer,
         .interval_ms = settings->stream_interval_ms,
         .on_delivery = runs->advance_timer,
         .flush_timer = watch_timer(link->loop, streams_flush, &runs->streams),
     };
-    struct digest tokenizer = tokenizer_fingerprint(settings->tokenizer);
-    digest_format(runs->streams.fingerprints.tokenizer, &tokenizer);
-    digest_format(runs->streams.fingerprints.weights, &settings->facts->fingerprint);
+    if (settings->service) {
+        struct digest tokenizer = tokenizer_fingerprint(settings->tokenizer);
+        digest_format(runs->streams.fingerprints.tokenizer, &tokenizer);
+        digest_format(runs->streams.fingerprints.weights, &settings->facts->fingerprint);
+        work->slots = settings->facts->limits.spans;
+    }
+}
+
+struct work *work_new(const struct kafka_link *link, const struct work_settings *settings,
+                      struct error *error) {
+    struct work *work = memory_new(1, sizeof *work);
+    struct runs *runs = &work->runs;
+    set_up_runs(work, link, settings);
+    work->expiry_timer = watch_timer(link->loop, check_expiry, work);
+    work->mover = mover_new(runs, &work->partitions);
     runs->takeover = takeover_new(link, &runs->streams.fingerprints, runs->advance_timer, error);
-    if (!runs->takeover) {
+    if (runs->takeover) {
+        char *const *topics = runs->topics.names;
+        struct group_settings wanted = {topics[0], topics, PRIORITY_COUNT, QUEUE_SIZES, &HANDLER, work};
+        work->group = group_new(link, &wanted, error);
+    }
+    if (!work->group) {
         work_free(work);
         return NULL;
     }
     return work;
 }
 
-struct feed_source work_control_source(struct work *work) {
-    return (struct feed_source){work->link->topics[TOPIC_CONTROL], on_control_record, work};
-}
-
-bool work_join(struct work *work, struct error *error) {
-    static const struct group_handler handler = {
-        on_assigned, advance, describe, on_committed, on_leaving, is_settled, on_released,
-    };
-    const char *topic = work->link->work_topic;
-    work->group = group_new(work->link, topic, topic, &handler, work, error);
-    return work->group;
-}
-
 struct group *work_group(const struct work *work) {
     return work->group;
 }
 
-static void count_queued(struct work_status *status, const struct run *run) {
-    if (run->state != RUN_ACTIVE) {
-        status->queued_jobs++;
-    }
-    if (status->oldest_queued_ms == 0 || run->job.published_ms < status->oldest_queued_ms) {
-        status->oldest_queued_ms = run->job.published_ms;
-    }
+void work_check_cancels(struct work *work) {
+    watch_schedule(work->expiry_timer, 0);
+}
+
+void work_set_retired(struct work *work, bool retired) {
+    work->runs.retired = retired;
 }
 
 struct work_status work_status(const struct work *work) {
-    struct work_status status = {work->runs.streams.jobs_done, work->runs.streams.jobs_failed};
-    const struct run *run;
-    TAILQ_FOREACH (run, &work->runs.claimed, in_claimed) {
-        bool has_tokens = run->begun || (run->stream && stream_history(run->stream)->first_token_ms > 0);
-        if (run->state <= RUN_ACTIVE && !has_tokens) {
-            count_queued(&status, run);
-        }
-    }
-    const struct work_partition *partition;
-    LIST_FOREACH (partition, &work->partitions, in_work) {
-        status.partitions++;
-        status.queued_jobs += group_backlog(partition->handle);
-        TAILQ_FOREACH (run, &partition->queued, in_partition) {
-            count_queued(&status, run);
-        }
-    }
-    return status;
+    return census_status(&work->runs, &work->partitions);
+}
+
+int64_t work_read_card(const struct work *work, struct card *card) {
+    census_card(card, &work->runs, &work->partitions, work->slots);
+    return work->activity;
 }
 
 void work_free(struct work *work) {
@@ -242,7 +193,8 @@ void work_free(struct work *work) {
     if (work->runs.takeover) {
         takeover_free(work->runs.takeover);
     }
-    cancels_free(work->runs.cancels);
+    mover_free(work->mover);
+    work_topics_free(&work->runs.topics);
     watch_free(work->runs.streams.flush_timer);
     watch_free(work->runs.advance_timer);
     watch_free(work->expiry_timer);

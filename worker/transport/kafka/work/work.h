@@ -1,40 +1,51 @@
-/* Runs the jobs of this worker's partitions of its model's work topic. It claims only a few more than the
- * engine has room for: the backlog stays in Kafka. */
+/* Runs the jobs of this worker's partitions of a model's work topics. */
 #pragma once
 
+#include "fleet/routing/routing.h"
 #include "service/service.h"
-#include "transport/kafka/feed.h"
 #include "transport/kafka/group.h"
+#include "transport/kafka/work/cancels.h"
 
+/* What it points to outlives the work. */
 struct work_settings {
+    const char *model;
+    struct cancels *cancels;
+    int stream_interval_ms;
+
+    /* All NULL for a retired model that is not this worker's own, whose jobs are only to be refused. */
     struct service *service;
+    struct routing *routing;
     const struct tokenizer *tokenizer;
     const struct model_facts *facts;
-    int stream_interval_ms;
 };
 
 struct work_status {
     int64_t jobs_done;
     int64_t jobs_failed;
-    int64_t queued_jobs;      /* that are not in the service yet, those in Kafka too */
-    int64_t oldest_queued_ms; /* Unix time; 0 for none */
-    int partitions;
+    int64_t unfinished_jobs;             /* here and below, those still in Kafka too */
+    int64_t queued_jobs[PRIORITY_COUNT]; /* that have not started */
+    int64_t oldest_queued_ms;            /* Unix time; 0 for none */
+    int partitions;                      /* of the interactive topic */
 };
 
 struct work;
 
+/* Joins the model's group. The cancels have been read. */
 struct work *work_new(const struct kafka_link *link, const struct work_settings *settings,
                       struct error *error);
 
-/* The control topic, which must be read before work_join. */
-struct feed_source work_control_source(struct work *work);
-
-bool work_join(struct work *work, struct error *error);
-
-/* NULL before work_join. */
 struct group *work_group(const struct work *work);
+
+/* Looks at the cancels again now. */
+void work_check_cancels(struct work *work);
+
+/* While its model is retired, jobs that have not started end in model_not_found. */
+void work_set_retired(struct work *work, bool retired);
 
 struct work_status work_status(const struct work *work);
 
-/* After its group, if it has one, has left. */
+/* As routing_settings.read_card. */
+int64_t work_read_card(const struct work *work, struct card *card);
+
+/* After its group has left. */
 void work_free(struct work *work);

@@ -1,0 +1,50 @@
+#include "kernels/cpu/kv_pool.h"
+
+enum {
+    MOST_PAGES_AT_ONCE = 8 /* bounds what is touched before it is needed, only to keep threads busy */
+};
+
+/* Of the shelves that hold the first `block_count` blocks. */
+static size_t shelf_bytes(const struct kv_shape *shape, size_t block_count) {
+    return roundup(block_count, SHELF_POSITIONS / shape->block_size) * kv_block_bytes(shape);
+}
+
+struct kv_pool *kv_pool_new(struct arena *arena, const struct step *step, const struct kv_shape *shape,
+                            int block_count, int positions, struct error *error) {
+    struct kv_pool *pool = arena_take(arena, sizeof *pool, error);
+    if (!pool) {
+        return NULL;
+    }
+    pool->shape = *shape;
+    pool->block_shift = __builtin_ctz(shape->block_size);
+    pool->bytes = shelf_bytes(shape, block_count);
+    size_t queries = (size_t)step_wanted_items(step) * (shape->query_heads / shape->kv_heads);
+    pool->partials =
+        arena_take(arena, queries * divide_up(positions, SPLIT_POSITIONS) * sizeof(struct partial), error);
+    pool->shelves = pool->partials ? arena_take(arena, pool->bytes, error) : NULL;
+    return pool->shelves ? pool : NULL;
+}
+
+static void touch_page(const void *task, int item, int thread) {
+    (void)thread;
+    const struct kv_pool *pool = task;
+    volatile char *byte = (char *)pool->shelves + pool->touched_bytes + (size_t)item * HUGE_PAGE_BYTES;
+    /* A write that changes nothing, for the block may have been imported. A read first would fault twice. */
+    __atomic_fetch_or(byte, 0, __ATOMIC_RELAXED);
+}
+
+void kv_pool_touch(struct kv_pool *pool, const struct step *step) {
+    int last_block = 0;
+    for (const struct row *row = step->rows; row < step->rows + step->batch->row_count; row++) {
+        last_block = MAX(last_block, row->blocks[row->position >> pool->block_shift]);
+    }
+    size_t needed = shelf_bytes(&pool->shape, (size_t)last_block + 1);
+    if (needed <= pool->touched_bytes) {
+        return;
+    }
+    size_t pages = howmany(needed - pool->touched_bytes, HUGE_PAGE_BYTES);
+    size_t pages_left = howmany(pool->bytes - pool->touched_bytes, HUGE_PAGE_BYTES);
+    pages = MIN(roundup(pages, (size_t)MIN(threads_count(step->threads), MOST_PAGES_AT_ONCE)), pages_left);
+    threads_run(step->threads, touch_page, pool, (int)pages);
+    pool->touched_bytes += pages * HUGE_PAGE_BYTES;
+}

@@ -1,0 +1,13 @@
+/* The memory of the KV pool that layout.h describes. */
+#pragma once
+
+#include "kernels/cpu/arena.h"
+#include "kernels/cpu/step.h"
+
+/* For sequences of up to `positions`, attended to by the step's threads. */
+struct kv_pool *kv_pool_new(struct arena *arena, const struct step *step, const struct kv_shape *shape,
+                            int block_count, int positions, struct error *error);
+
+/* Takes from the system what the step's rows will store to, and all below it. A fresh huge page can take a
+ * virtual machine milliseconds, so the threads each fault in their own instead of all waiting for one. */
+void kv_pool_touch(struct kv_pool *pool, const struct step *step);

@@ -1,0 +1,115 @@
+#include "fleet/routing/policy.h"
+
+#include <math.h>
+
+#include "base/memory.h"
+
+static const double MISS_WEIGHT = 2;
+static const double HOT_MISS_WEIGHT = 1.0 / 16;
+static const double HOT_MARGIN = 1.2;   /* over its holders' share of the fleet */
+static const double WAIT_WEIGHT = 0.25; /* a second of waiting is worth this much work to get away */
+static const double SPREAD_MARGIN = 1.4;
+static const double SPREAD_SLACK_JOBS = 3;
+static const double SPREAD_JOBS_PER_WORKER = 32;
+
+static bool can_take(const struct query *query, const struct candidate *candidates, int index) {
+    const struct card_lane *lane = &candidates[index].card.lanes[query->priority];
+    return lane->partition_count > 0 &&
+           (query->holder == NO_WORKER || index == query->holder || lane->room > 0);
+}
+
+/* How many of the job's tokens are a prefix that too few workers hold. */
+static int hot_tokens(const struct policy *policy, const struct query *query,
+                      const struct candidate *candidates, int count) {
+    int at_depth[MAX_PREFIX_KEYS + 1] = {0};
+    for (int i = 0; i < count; i++) {
+        at_depth[candidates[i].depths[query->index]]++;
+    }
+    int holders = 0;
+    for (int depth = query->keys->count; depth > 0; depth--) {
+        holders += at_depth[depth];
+        double share = popularity_share(&policy->popularity, query->keys->keys[depth - 1]);
+        if (holders > 0 && share * count > HOT_MARGIN * holders) {
+            return prefix_keys_tokens(depth);
+        }
+    }
+    return 0;
+}
+
+/* A worker that has not been timed is taken to be average. */
+static double usual_speed(const struct candidate *candidates, int count) {
+    double sum = 0;
+    int known = 0;
+    for (int i = 0; i < count; i++) {
+        sum += candidates[i].card.rows_per_s;
+        known += candidates[i].card.rows_per_s > 0;
+    }
+    return known > 0 ? sum / known : 1000;
+}
+
+int64_t policy_load(const struct query *query, const struct candidate *candidate) {
+    return query->keys->tokens - prefix_keys_tokens(candidate->depths[query->index]) + JOB_LOAD;
+}
+
+static double work_of(const struct query *query, const struct candidate *candidate, int hot) {
+    int cached = prefix_keys_tokens(candidate->depths[query->index]);
+    double work = JOB_LOAD + MISS_WEIGHT * (query->keys->tokens - MAX(cached, hot)) +
+                  HOT_MISS_WEIGHT * MAX(hot - cached, 0);
+    for (enum priority priority = 0; priority <= query->priority; priority++) {
+        work += candidate->card.lanes[priority].load; /* those that it would not overtake */
+    }
+    return work;
+}
+
+int policy_choose(struct policy *policy, const struct query *query, const struct candidate *candidates,
+                  int count) {
+    if (query->holder == NO_WORKER) {
+        popularity_note(&policy->popularity, query->keys, count);
+    }
+    int hot = hot_tokens(policy, query, candidates, count);
+    double usual = usual_speed(candidates, count);
+    int best = NO_WORKER;
+    double best_s = INFINITY;
+    policy->turn++; /* equals take turns */
+    for (int step = 0; step < count; step++) {
+        int i = (int)((policy->turn + step) % count);
+        if (!can_take(query, candidates, i)) {
+            continue;
+        }
+        double work = work_of(query, &candidates[i], hot);
+        double waited_s = 0;
+        if (i == query->holder) {
+            work -= policy_load(query, &candidates[i]); /* its load has the job in it */
+            waited_s = WAIT_WEIGHT * query->waited_ms / 1000;
+        }
+        double speed = candidates[i].card.rows_per_s > 0 ? candidates[i].card.rows_per_s : usual;
+        if (work / speed + waited_s < best_s) {
+            best_s = work / speed + waited_s;
+            best = i;
+        }
+    }
+    return best;
+}
+
+/* Workers own partitions in turn, so a partition's remainder tells its worker. */
+int32_t policy_spread(struct policy *policy, const struct prefix_keys *keys, int partitions, int workers) {
+    workers = MAX(1, MIN(workers, MIN(partitions, SPREAD_CLASSES)));
+    popularity_note(&policy->popularity, keys, workers);
+    int depth = 0;
+    while (depth < keys->count &&
+           popularity_share(&policy->popularity, keys->keys[depth]) * workers > HOT_MARGIN) {
+        depth++;
+    }
+    int32_t partition = (int32_t)((depth < keys->count ? keys->keys[depth] : policy->turn++) % partitions);
+
+    double total = 0;
+    for (int i = 0; i < workers; i++) {
+        policy->recent[i] *= 1 - 1 / (SPREAD_JOBS_PER_WORKER * workers);
+        total += policy->recent[i];
+    }
+    while (policy->recent[partition % workers] > SPREAD_MARGIN * total / workers + SPREAD_SLACK_JOBS) {
+        partition = (partition + 1) % partitions;
+    }
+    policy->recent[partition % workers]++;
+    return partition;
+}

@@ -1,0 +1,82 @@
+/* Chooses each job's work partition, and keeps this worker's routing state in Redis.
+ * Redis decides nothing but the choice: when it is absent, down or slow, jobs are spread by their prefix.
+ * Every call is on the loop's thread. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "base/error.h"
+#include "base/loop.h"
+#include "cache/event.h"
+#include "fleet/routing/card.h"
+#include "protocol/prefix_keys.h"
+
+enum routing_mode {
+    ROUTING_KV,
+    ROUTING_ROUND_ROBIN,
+};
+
+enum {
+    NO_PARTITION = -1
+};
+
+/* The strings outlive the routing. */
+struct routing_settings {
+    enum routing_mode mode;
+    const char *redis; /* a URL, or NULL */
+    const char *namespace;
+    const char *worker;
+    const char *model;
+    int deadline_ms; /* for a lookup */
+
+    void *context;
+    /* Fills a zeroed card. Returns a number that changes whenever a job comes or goes. */
+    int64_t (*read_card)(void *context, struct card *card);
+};
+
+/* One job's question and its answer. It stays where it is while it is pending. */
+struct placement {
+    const char *model; /* outlives the routing */
+    enum priority priority;
+    int partition_count; /* of its work topic */
+    bool moving;         /* it waits on this worker, and would move if that paid */
+    int64_t waited_ms;
+    struct watch *on_answer; /* scheduled when it stops being pending */
+
+    bool pending;
+    int32_t partition; /* NO_PARTITION for a job that should not move */
+    int64_t load;      /* what it adds to its worker's */
+
+    struct prefix_keys keys;
+    TAILQ_ENTRY(placement) in_queue;
+    struct placement **in_lookup;
+};
+
+struct routing;
+
+struct routing *routing_new(struct event_base *loop, const struct routing_settings *settings,
+                            struct error *error);
+
+/* When no placement is pending. */
+void routing_free(struct routing *routing);
+
+/* Whether it learns of other workers, without which no job moves. */
+bool routing_sees_fleet(const struct routing *routing);
+
+/* The caller has set the first group of fields, and zeroed the rest. The answer may be there on return. */
+void routing_ask(struct routing *routing, struct placement *placement, const char *body, size_t length);
+
+/* Withdraws the question, if it is pending. */
+void routing_forget(struct routing *routing, struct placement *placement);
+
+void routing_note_cache(struct routing *routing, const struct cache_event *events, size_t count);
+
+/* This worker has computed the job's prompt. */
+void routing_note_prompt(struct routing *routing, const char *body, size_t length,
+                         const struct digest *block_hashes, size_t block_count);
+
+/* Writes the card now: the worker's partitions have changed. */
+void routing_refresh(struct routing *routing);
+
+/* Takes the worker off the board. */
+void routing_leave(struct routing *routing);

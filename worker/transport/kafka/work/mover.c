@@ -1,0 +1,126 @@
+#include "transport/kafka/work/mover.h"
+
+#include "base/clock.h"
+#include "base/memory.h"
+
+enum {
+    INTERVAL_MS = 200,
+    LEAST_WAIT_MS = 200
+};
+
+/* It names its job by place, since the job may be gone when the answer comes. */
+struct offer {
+    struct placement placement;
+    int32_t partition;
+    int64_t offset;
+};
+
+struct mover {
+    struct runs *runs;
+    const struct partition_list *partitions;
+    struct watch *offer_timer;
+    struct watch *answer_timer;
+    struct offer offers[MAX_LEDGER_MOVES];
+    int offer_count;
+};
+
+static struct work_partition *partition_of(const struct mover *mover, const struct run *run) {
+    struct work_partition *partition = LIST_FIRST(mover->partitions);
+    while (partition->priority != run->priority || group_partition_id(partition->handle) != run->partition) {
+        partition = LIST_NEXT(partition, in_work);
+    }
+    return partition;
+}
+
+static void offer(struct mover *mover, const struct run *run, int64_t waited_ms) {
+    struct offer *offer = &mover->offers[mover->offer_count++];
+    *offer = (struct offer){.partition = run->partition, .offset = run->offset};
+    offer->placement = (struct placement){
+        .model = mover->runs->streams.model,
+        .priority = run->priority,
+        .partition_count = INT32_MAX, /* it goes only to a partition that some worker has */
+        .moving = true,
+        .waited_ms = waited_ms,
+        .on_answer = mover->answer_timer,
+    };
+    routing_ask(mover->runs->routing, &offer->placement, run->request.value, run->request.value_length);
+}
+
+/* The engine says only how many jobs have not started; they are the newest, as a rule. */
+static void make_offers(void *argument) {
+    struct mover *mover = argument;
+    if (mover->offer_count > 0) {
+        return;
+    }
+    struct engine_stats stats = service_stats(mover->runs->service);
+    int unstarted[PRIORITY_COUNT] = {stats.unstarted_jobs - stats.unstarted_batch_jobs,
+                                     stats.unstarted_batch_jobs};
+    int64_t now_ms = clock_unix_ms();
+    const struct run *run;
+    TAILQ_FOREACH_REVERSE (run, &mover->runs->claimed, run_list, in_claimed) {
+        if (mover->offer_count == MAX_LEDGER_MOVES) {
+            return;
+        }
+        if (run->state != RUN_ACTIVE || run_has_tokens(run) || unstarted[run->priority]-- <= 0) {
+            continue;
+        }
+        int64_t waited_ms = now_ms - run->job.counter / 1000; /* counters follow the clock */
+        if (waited_ms >= LEAST_WAIT_MS && run_is_movable(run) &&
+            work_partition_can_move(partition_of(mover, run))) {
+            offer(mover, run, waited_ms);
+        }
+    }
+}
+
+static int32_t destination_of(const struct mover *mover, const struct run *run) {
+    for (const struct offer *offer = mover->offers; offer < mover->offers + mover->offer_count; offer++) {
+        if (offer->placement.priority == run->priority && offer->partition == run->partition &&
+            offer->offset == run->offset) {
+            return offer->placement.partition;
+        }
+    }
+    return NO_PARTITION;
+}
+
+static void take_answers(void *argument) {
+    struct mover *mover = argument;
+    for (int i = 0; i < mover->offer_count; i++) {
+        if (mover->offers[i].placement.pending) {
+            return;
+        }
+    }
+    struct work_partition *partition;
+    LIST_FOREACH (partition, mover->partitions, in_work) {
+        struct run *run = work_partition_can_move(partition) ? TAILQ_FIRST(&partition->claimed) : NULL;
+        for (; run; run = TAILQ_NEXT(run, in_partition)) {
+            if (run_is_movable(run) && destination_of(mover, run) != NO_PARTITION) {
+                work_partition_move(partition, run, destination_of(mover, run));
+            }
+        }
+    }
+    mover->offer_count = 0;
+}
+
+struct mover *mover_new(struct runs *runs, const struct partition_list *partitions) {
+    struct mover *mover = memory_new(1, sizeof *mover);
+    mover->runs = runs;
+    mover->partitions = partitions;
+    mover->offer_timer = watch_timer(runs->streams.link->loop, make_offers, mover);
+    mover->answer_timer = watch_timer(runs->streams.link->loop, take_answers, mover);
+    return mover;
+}
+
+void mover_wake(struct mover *mover) {
+    if (mover->runs->service && routing_sees_fleet(mover->runs->routing)) {
+        watch_schedule(mover->offer_timer, INTERVAL_MS);
+    }
+}
+
+void mover_free(struct mover *mover) {
+    for (int i = 0; i < mover->offer_count; i++) {
+        routing_forget(mover->runs->routing, &mover->offers[i].placement);
+    }
+    watch_free(mover->offer_timer);
+    watch_free(mover->answer_timer);
+    free(mover);
+}

@@ -1,0 +1,14 @@
+/* Offers jobs that wait in this worker to the routing again, and moves those that another would start sooner.
+ */
+#pragma once
+
+#include "transport/kafka/work/partition.h"
+
+struct mover;
+
+struct mover *mover_new(struct runs *runs, const struct partition_list *partitions);
+
+/* Call it while there are jobs. It looks at them a few times a second. */
+void mover_wake(struct mover *mover);
+
+void mover_free(struct mover *mover);
