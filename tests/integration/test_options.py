@@ -67,7 +67,6 @@ def test_both_programs_have_one_version(run):
         (f"{SERVING} --api-key hunter2", "--api-key is not supported"),
         (f"{SERVING} --lora-modules a=b c=d", "--lora-modules is not supported"),
         (f"{SERVING} --role decode", "not supported"),
-        (f"{SERVING} --swap-space 4", "not supported"),
         (f"{SERVING} --tensor-parallel-size 2", "not supported"),
         ("sluice-worker --model /missing --http 8000", "--http is not supported"),
     ],

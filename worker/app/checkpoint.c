@@ -8,7 +8,8 @@
 #include "base/memory.h"
 
 enum {
-    MIB_SHIFT = 20
+    MIB_SHIFT = 20,
+    GIB = 1 << 30
 };
 
 /* Every running sequence needs a row, so a limit that was not given follows one that was. */
@@ -40,7 +41,7 @@ static bool load_model(struct checkpoint *checkpoint, const struct settings *set
     if (choose_limits(&wanted.limits, settings, config, error)) {
         checkpoint->model = model_load(checkpoint->backend, checkpoint->directory, config, &wanted, error);
     }
-    return checkpoint->model;
+    return checkpoint->model && device_warm_up(checkpoint->model, error);
 }
 
 static void log_loaded(const struct model_facts *facts, int64_t elapsed_ms) {
@@ -101,7 +102,8 @@ struct service_settings checkpoint_service_settings(const struct checkpoint *che
         .model = checkpoint->model,
         .tokenizer = checkpoint->tokenizer,
         .chat = checkpoint->chat,
-        .engine = {.prefix_caching = settings->prefix_caching},
+        .engine = {.prefix_caching = settings->prefix_caching,
+                   .swap_bytes = (size_t)(settings->swap_space_gib * GIB)},
         .watchdog_s = settings->watchdog_s,
     };
 }

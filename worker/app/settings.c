@@ -103,8 +103,8 @@ static const struct option_spec ENGINE_SPECS[] = {
     {"enforce-eager", OPTION_SWITCH, WORKER(enforce_eager), NULL, "Use no CUDA graphs"},
     {"watchdog-s", OPTION_INTEGER, WORKER(watchdog_s), "SECONDS", "Exit when one step takes longer than this",
      "300", 1, 86400},
-    {"swap-space", OPTION_REAL, WORKER(swap_space_gib), "GIB", "This version supports only 0", "0", 0,
-     1 << 20},
+    {"swap-space", OPTION_REAL, WORKER(swap_space_gib), "GIB",
+     "Host memory for KV blocks that leave the pool; 0 is none", "0", 0, 1 << 20},
     {"tensor-parallel-size", OPTION_INTEGER, WORKER(tensor_parallel_size), "N",
      "This version supports only 1", "1", 1, 1024},
 };
@@ -135,7 +135,6 @@ static bool check_supported(const struct settings *settings, struct error *error
         const char *what;
     } features[] = {
         {settings->role != 0, "--role prefill or decode"},
-        {settings->swap_space_gib > 0, "--swap-space above 0"},
         {settings->tensor_parallel_size > 1, "--tensor-parallel-size above 1"},
     };
     for (size_t i = 0; i < COUNT_OF(features); i++) {

@@ -58,11 +58,11 @@ struct settings {
     bool prefix_caching;
     bool enforce_eager;
     int watchdog_s;
+    double swap_space_gib;
 
     /* Read only by settings.c. */
     const char *device_text;
     int role;
-    double swap_space_gib;
     int tensor_parallel_size;
     char host_name[256];
 };

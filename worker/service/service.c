@@ -1,6 +1,7 @@
 #include "service/service.h"
 
 #include <stdatomic.h>
+#include <string.h>
 
 #include "base/background.h"
 #include "base/map.h"
@@ -26,8 +27,8 @@ struct service {
 
     struct map subscribers; /* by ticket, for each job that has not ended */
     uint64_t last_ticket;
-    int preparing_jobs;
-    int64_t handed_jobs;
+    int unreceived_jobs[PRIORITY_COUNT]; /* that the engine's figures do not include yet */
+    struct buffer in_transit;            /* a byte for each job in the engine's inbox: its priority */
     struct engine_stats stats;
 };
 
@@ -112,9 +113,9 @@ static void accept_job(struct service *service, struct subscriber *subscriber,
         .block_hashes = preparation->block_hashes,
         .block_count = preparation->block_count,
     };
+    *buffer_extend(&service->in_transit, 1) = (char)request->job->priority;
     engine_submit(service->engine, preparation->ticket, request->job);
     request->job = NULL;
-    service->handed_jobs++;
     subscriber->listener.on_accepted(subscriber->context, &terms);
 }
 
@@ -124,10 +125,10 @@ static void finish_preparation(void *task, bool abandoned) {
     if (!abandoned && !preparation->withdrawn) {
         struct subscriber *subscriber = find_subscriber(service, preparation->ticket);
         subscriber->preparation = NULL;
-        service->preparing_jobs--;
         if (preparation->prepared) {
             accept_job(service, subscriber, preparation);
         } else {
+            service->unreceived_jobs[preparation->submission.priority]--;
             fail_job(service, preparation->ticket, &preparation->error);
         }
     }
@@ -154,6 +155,20 @@ static void deliver(struct service *service, const struct engine_output *news) {
     receiver.listener.on_output(receiver.context, &news->output);
 }
 
+static void take_stats(struct service *service, const struct engine_stats *stats) {
+    struct buffer *in_transit = &service->in_transit;
+    size_t received = stats->received_jobs - service->stats.received_jobs;
+    service->stats = *stats;
+    if (received == 0) {
+        return;
+    }
+    for (size_t i = 0; i < received; i++) {
+        service->unreceived_jobs[(int)in_transit->data[i]]--;
+    }
+    memmove(in_transit->data, in_transit->data + received, in_transit->length - received);
+    buffer_truncate(in_transit, in_transit->length - received);
+}
+
 static void on_reports(void *context) {
     struct service *service = context;
     const struct service_settings *settings = &service->settings;
@@ -162,7 +177,7 @@ static void on_reports(void *context) {
         if (!report) {
             return;
         }
-        service->stats = report->stats;
+        take_stats(service, &report->stats);
         for (size_t i = 0; i < report->output_count; i++) {
             deliver(service, &report->outputs[i]);
         }
@@ -230,6 +245,7 @@ void service_free(struct service *service) {
     }
     mailbox_free(service->reports);
     map_free(&service->subscribers, free);
+    buffer_free(&service->in_transit);
     defaults_free(&service->preparer.defaults);
     free(service);
 }
@@ -250,7 +266,7 @@ uint64_t service_submit(struct service *service, const struct submission *submis
     struct subscriber *subscriber = memory_new(1, sizeof *subscriber);
     *subscriber = (struct subscriber){*listener, context, preparation};
     map_put(&service->subscribers, &ticket, sizeof ticket, subscriber);
-    service->preparing_jobs++;
+    service->unreceived_jobs[submission->priority]++;
     background_submit(service->background, run_preparation, finish_preparation, preparation);
     return ticket;
 }
@@ -262,7 +278,7 @@ void service_withdraw(struct service *service, uint64_t ticket) {
     struct preparation *preparation = end_ticket(service, ticket).preparation;
     if (preparation) {
         preparation->withdrawn = true;
-        service->preparing_jobs--;
+        service->unreceived_jobs[preparation->submission.priority]--;
     } else {
         engine_withdraw(service->engine, ticket);
     }
@@ -270,6 +286,8 @@ void service_withdraw(struct service *service, uint64_t ticket) {
 
 struct engine_stats service_stats(const struct service *service) {
     struct engine_stats stats = service->stats;
-    stats.unstarted_jobs += service->preparing_jobs + (int)(service->handed_jobs - stats.received_jobs);
+    const int *unreceived = service->unreceived_jobs;
+    stats.unstarted_jobs += unreceived[PRIORITY_INTERACTIVE] + unreceived[PRIORITY_BATCH];
+    stats.unstarted_batch_jobs += unreceived[PRIORITY_BATCH];
     return stats;
 }
