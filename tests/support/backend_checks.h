@@ -28,3 +28,6 @@ uint64_t check_sampler_distribution(const struct subject *subject);
 
 /* Both orders of calls that backend.h allows, with batch_drawn_token. */
 uint64_t check_step_orders(const struct subject *subject);
+
+/* Blocks that go to the host and come back elsewhere attend alike, with no wait between copies and steps. */
+uint64_t check_block_copies(const struct subject *subject);

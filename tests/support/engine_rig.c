@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include <cmocka.h>
 
@@ -91,7 +92,11 @@ struct rig *rig_start(const char *directory, struct rig_settings settings) {
     rig->tokenizer = tokenizer_load(directory, &error);
     assert_non_null(rig->tokenizer);
     rig->reports = mailbox_new();
-    struct engine_settings engine_settings = {.prefix_caching = !settings.no_prefix_caching};
+    const struct model_facts *facts = model_facts(rig->model);
+    struct engine_settings engine_settings = {
+        .prefix_caching = !settings.no_prefix_caching,
+        .swap_bytes = settings.host_blocks * (facts->kv_bytes / facts->block_count),
+    };
     rig->engine = engine_start(rig->model, rig->tokenizer, &engine_settings, rig->reports, &error);
     assert_non_null(rig->engine);
     return rig;
@@ -208,6 +213,11 @@ void rig_read_report(struct rig *rig) {
     for (size_t i = 0; i < report->event_count; i++) {
         cache_mirror_apply(&rig->mirror, &report->events[i]);
     }
+    for (size_t i = 0; i < report->reply_count; i++) {
+        assert_true(rig->reply_count < MAX_RIG_REPLIES);
+        rig->replies[rig->reply_count++] = report->replies[i];
+        report->replies[i].bytes = (struct buffer){0};
+    }
     rig->stats = report->stats;
     rig->failure = report->failure;
     engine_report_free(report);
@@ -224,6 +234,16 @@ struct outcome *rig_run(struct rig *rig, struct job *job) {
     return rig_await(rig, rig_submit(rig, job));
 }
 
+struct chain_reply rig_take_reply(struct rig *rig) {
+    while (rig->reply_count == 0) {
+        rig_read_report(rig);
+    }
+    struct chain_reply reply = rig->replies[0];
+    rig->reply_count--;
+    memmove(rig->replies, rig->replies + 1, rig->reply_count * sizeof reply);
+    return reply;
+}
+
 void rig_await_idle(struct rig *rig) {
     const struct engine_stats *stats = &rig->stats;
     while (stats->received_jobs < (int64_t)rig->outcome_count ||
@@ -231,6 +251,7 @@ void rig_await_idle(struct rig *rig) {
         rig_read_report(rig);
     }
     assert_int_equal(stats->unstarted_jobs, 0);
+    assert_int_equal(stats->unstarted_batch_jobs, 0);
     assert_int_equal(stats->active_blocks, 0);
 }
 

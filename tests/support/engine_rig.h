@@ -10,7 +10,8 @@
 enum {
     RIG_BLOCK_SIZE = 16,
     RIG_CONTEXT_LENGTH = 4096,
-    MAX_RIG_CHOICES = 8
+    MAX_RIG_CHOICES = 8,
+    MAX_RIG_REPLIES = 8
 };
 
 /* A number left at 0 takes the default beside it. */
@@ -20,6 +21,7 @@ struct rig_settings {
     int positions;   /* RIG_CONTEXT_LENGTH */
     int block_count; /* 256 */
     int threads;     /* 1 */
+    int host_blocks; /* none */
     bool overlaps_steps;
     bool no_prefix_caching;
     bool gated;       /* a step ends only when the test lets it */
@@ -69,6 +71,8 @@ struct rig {
     struct engine_stats stats;
     struct error failure;
     struct cache_mirror mirror;
+    struct chain_reply replies[MAX_RIG_REPLIES]; /* read, and not yet taken */
+    int reply_count;
 };
 
 /* A group's set-up and tear-down: the state is the folder of the tiny model. */
@@ -96,6 +100,9 @@ void rig_read_report(struct rig *rig);
 /* Reads reports until the job has ended. */
 struct outcome *rig_await(struct rig *rig, struct outcome *outcome);
 struct outcome *rig_run(struct rig *rig, struct job *job);
+
+/* Reads reports until there is a reply. The caller frees its bytes. */
+struct chain_reply rig_take_reply(struct rig *rig);
 
 /* Reads reports until no job is left, and checks that no block is held. */
 void rig_await_idle(struct rig *rig);

@@ -4,40 +4,88 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include <cmocka.h>
 
 #include "base/memory.h"
+#include "cache/block_hash.h"
 
 enum {
     MAX_STEPS = 100000
 };
+
+static void copy_block(uint64_t **to, int to_block, uint64_t **from, int from_block) {
+    for (int layer = 0; layer < SIMULATED_LAYERS; layer++) {
+        memcpy(to[layer] + to_block * SIMULATED_BLOCK_SIZE, from[layer] + from_block * SIMULATED_BLOCK_SIZE,
+               SIMULATED_BLOCK_SIZE * sizeof(uint64_t));
+    }
+}
+
+static void copy_to_host(void *context, int slot, int32_t block) {
+    struct simulation *simulation = context;
+    copy_block(simulation->host, slot, simulation->slots, block);
+    simulation->exports++;
+}
+
+static void copy_to_device(void *context, int slot, int32_t block) {
+    struct simulation *simulation = context;
+    copy_block(simulation->slots, block, simulation->host, slot);
+    simulation->imports++;
+}
+
+static void check_and_mirror(void *mirror, const struct cache_event *event) {
+    if (event->kind == CACHE_BLOCK_STORED) {
+        struct digest parent = event->has_parent ? event->parent : (struct digest){0};
+        struct digest hash = block_hash(&parent, event->tokens, SIMULATED_BLOCK_SIZE);
+        assert_memory_equal(&hash, &event->hash, sizeof hash);
+    }
+    cache_mirror_apply(mirror, event);
+}
 
 struct simulation *simulation_new(const struct simulation_settings *settings) {
     int positions = settings->block_count * SIMULATED_BLOCK_SIZE;
     struct simulation *simulation = memory_new(1, sizeof *simulation);
     simulation->settings = *settings;
     simulation->pool =
-        block_pool_new(settings->block_count, SIMULATED_BLOCK_SIZE, cache_mirror_apply, &simulation->mirror);
+        block_pool_new(settings->block_count, SIMULATED_BLOCK_SIZE, check_and_mirror, &simulation->mirror);
+    if (settings->host_slots > 0) {
+        block_pool_add_host_tier(simulation->pool, settings->host_slots,
+                                 &(struct block_copier){copy_to_host, copy_to_device, simulation});
+    }
     struct step_limits limits = {.rows = settings->rows, .spans = settings->spans, .positions = positions};
     simulation->scheduler = scheduler_new(simulation->pool, &limits, settings->prefix_caching);
     for (int layer = 0; layer < SIMULATED_LAYERS; layer++) {
         simulation->slots[layer] = memory_new(positions, sizeof(uint64_t));
+        simulation->host[layer] = memory_new(settings->host_slots * SIMULATED_BLOCK_SIZE, sizeof(uint64_t));
+    }
+    for (int i = 0; i < SIMULATED_HOLDS; i++) {
+        scheduler_add_hold(simulation->scheduler, &simulation->holds[i]);
     }
     simulation->written_in_step = memory_new(positions, sizeof(int));
     return simulation;
 }
 
-static void assert_cached(void *pool, const void *key, size_t size, void *value) {
+static void assert_cached(void *context, const void *hash, size_t size, void *value) {
     (void)size;
     (void)value;
-    assert_int_not_equal(block_pool_share(pool, key), NO_BLOCK);
+    struct simulation *simulation = context;
+    if (cache_mirror_stored_at(&simulation->mirror, CACHE_TIER_DEVICE, hash) < 0) {
+        assert_int_equal(block_pool_locate(simulation->pool, hash), RESIDENCE_HOST);
+    } else {
+        assert_int_not_equal(block_pool_share(simulation->pool, hash), NO_BLOCK);
+    }
 }
 
 void simulation_free(struct simulation *simulation) {
+    for (int i = 0; i < SIMULATED_HOLDS; i++) {
+        scheduler_remove_hold(simulation->scheduler, &simulation->holds[i]);
+    }
     assert_int_equal(block_pool_active(simulation->pool), 0);
+    assert_int_equal(simulation->mirror.tier_counts[CACHE_TIER_HOST],
+                     MIN(simulation->exports, simulation->settings.host_slots));
     /* With all that the mirror knows held, taking the rest would evict any block that it does not know. */
-    map_each(&simulation->mirror.blocks, assert_cached, simulation->pool);
+    map_each(&simulation->mirror.blocks, assert_cached, simulation);
     while (block_pool_available(simulation->pool) > 0) {
         block_pool_take(simulation->pool);
     }
@@ -47,6 +95,7 @@ void simulation_free(struct simulation *simulation) {
     }
     for (int layer = 0; layer < SIMULATED_LAYERS; layer++) {
         free(simulation->slots[layer]);
+        free(simulation->host[layer]);
     }
     scheduler_free(simulation->scheduler);
     block_pool_free(simulation->pool);
@@ -62,6 +111,7 @@ struct simulated_sequence *simulation_add(struct simulation *simulation, const i
     simulated->sequence.owner = simulated;
     tokens_append(&simulated->sequence.tokens, prompt, prompt_length);
     simulated->sequence.max_length = prompt_length + max_tokens;
+    simulated->sequence.priority = simulation->priority;
     simulated->stop_length = simulated->sequence.max_length;
     simulated->seed = simulation->sequence_count;
     simulated->live = true;
@@ -70,10 +120,26 @@ struct simulated_sequence *simulation_add(struct simulation *simulation, const i
     return simulated;
 }
 
+struct simulated_sequence *simulation_add_unique(struct simulation *simulation, int prompt_length,
+                                                 int max_tokens) {
+    int32_t *prompt = memory_new(prompt_length, sizeof *prompt);
+    prompt[0] = 100 + simulation->sequence_count;
+    struct simulated_sequence *simulated = simulation_add(simulation, prompt, prompt_length, max_tokens);
+    free(prompt);
+    return simulated;
+}
+
 void simulation_remove(struct simulation *simulation, struct simulated_sequence *simulated) {
     scheduler_remove(simulation->scheduler, &simulated->sequence);
     simulated->live = false;
     simulation->live_count--;
+}
+
+void simulation_hold(struct simulation *simulation, struct hold *hold, const struct tokens *tokens) {
+    scheduler_remove_hold(simulation->scheduler, hold);
+    *hold = (struct hold){0};
+    scheduler_add_hold(simulation->scheduler, hold);
+    block_table_adopt(&hold->table, simulation->pool, tokens->ids, tokens->count);
 }
 
 static uint64_t mix(uint64_t hash, uint64_t value) {
@@ -188,21 +254,50 @@ static void check_writes(const struct simulation *simulation, const struct plan 
         const struct block_table *table = &plan->chunks[i].sequence->table;
         int first = plan->chunks[i].first_position / SIMULATED_BLOCK_SIZE;
         for (int index = first; index < table->cached_count; index++) {
-            assert_true(cache_mirror_stored_at(&simulation->mirror, &table->hashes[index]) >= earlier_events);
+            assert_true(cache_mirror_stored_at(&simulation->mirror, CACHE_TIER_DEVICE,
+                                               &table->hashes[index]) >= earlier_events);
         }
     }
 }
 
-static void check_pool_and_order(const struct simulation *simulation) {
-    int *holders = memory_new(simulation->settings.block_count, sizeof *holders);
-    bool older_waits = false;
+/* No batch sequence has anything that an interactive one could use. */
+static void check_priorities(const struct simulation *simulation, const struct plan *plan) {
+    int rows[PRIORITY_COUNT] = {0};
+    int chunks[PRIORITY_COUNT] = {0};
+    for (int i = 0; i < plan->chunk_count; i++) {
+        rows[plan->chunks[i].sequence->priority] += plan->chunks[i].row_count;
+        chunks[plan->chunks[i].sequence->priority]++;
+    }
+    int running[PRIORITY_COUNT] = {0};
+    int waiting[PRIORITY_COUNT] = {0};
     for (int i = 0; i < simulation->sequence_count; i++) {
         const struct sequence *sequence = &simulation->sequences[i].sequence;
-        for (int index = 0; index < sequence->table.count; index++) {
-            holders[sequence->table.blocks[index]]++;
-        }
-        assert_false(older_waits && sequence->state == SEQUENCE_RUNNING);
-        older_waits |= sequence->state == SEQUENCE_WAITING;
+        running[sequence->priority] += sequence->state == SEQUENCE_RUNNING;
+        waiting[sequence->priority] += sequence->state == SEQUENCE_WAITING;
+    }
+    assert_true(running[PRIORITY_INTERACTIVE] + running[PRIORITY_BATCH] <= simulation->settings.spans);
+    if (rows[PRIORITY_INTERACTIVE] < simulation->settings.rows) {
+        assert_int_equal(chunks[PRIORITY_INTERACTIVE], running[PRIORITY_INTERACTIVE]);
+        assert_true(waiting[PRIORITY_INTERACTIVE] == 0 || running[PRIORITY_BATCH] == 0);
+    }
+    if (rows[PRIORITY_INTERACTIVE] > 0) {
+        assert_true(rows[PRIORITY_BATCH] <= howmany(simulation->settings.rows, BATCH_ROWS_DIVISOR));
+    }
+}
+
+static void count_holders(int *holders, const struct block_table *table) {
+    for (int index = 0; index < table->count; index++) {
+        holders[table->blocks[index]]++;
+    }
+}
+
+static void check_pool(const struct simulation *simulation) {
+    int *holders = memory_new(simulation->settings.block_count, sizeof *holders);
+    for (int i = 0; i < simulation->sequence_count; i++) {
+        count_holders(holders, &simulation->sequences[i].sequence.table);
+    }
+    for (int i = 0; i < SIMULATED_HOLDS; i++) {
+        count_holders(holders, &simulation->holds[i].table);
     }
     struct error error;
     if (!block_pool_check(simulation->pool, holders, &error)) {
@@ -214,11 +309,12 @@ static void check_pool_and_order(const struct simulation *simulation) {
 const struct plan *simulation_step(struct simulation *simulation) {
     int earlier_events = simulation->mirror.event_count;
     const struct plan *plan = scheduler_plan(simulation->scheduler);
+    assert_true(plan || scheduler_counts(simulation->scheduler).waiting == 0);
     uint64_t values[MAX_SIMULATED_ROWS] = {0};
     if (plan) {
         assert_true(++simulation->step_count < MAX_STEPS);
         simulation->row_count += plan->batch.row_count;
-        assert_int_equal(plan->batch.span_count, scheduler_counts(simulation->scheduler).running);
+        check_priorities(simulation, plan);
         check_layout(simulation, &plan->batch);
         check_writes(simulation, plan, earlier_events);
         run_forward(simulation, values, &plan->batch);
@@ -230,7 +326,7 @@ const struct plan *simulation_step(struct simulation *simulation) {
     if (!simulation->settings.overlaps_steps) {
         finish_step_in_flight(simulation);
     }
-    check_pool_and_order(simulation);
+    check_pool(simulation);
     return plan;
 }
 

@@ -14,7 +14,8 @@ enum {
     SIMULATED_LAYERS = 2,
     SIMULATED_VOCABULARY = 2, /* so that sequences often agree by chance */
     MAX_SIMULATED_SEQUENCES = 256,
-    MAX_SIMULATED_ROWS = 64
+    MAX_SIMULATED_ROWS = 64,
+    SIMULATED_HOLDS = 3
 };
 
 struct simulation_settings {
@@ -23,6 +24,7 @@ struct simulation_settings {
     int spans;
     bool overlaps_steps;
     bool prefix_caching;
+    int host_slots;
 };
 
 struct simulated_sequence {
@@ -38,13 +40,18 @@ struct simulation {
     struct block_pool *pool;
     struct scheduler *scheduler;
     struct simulated_sequence sequences[MAX_SIMULATED_SEQUENCES];
+    struct hold holds[SIMULATED_HOLDS];
+    enum priority priority; /* of the sequences that are added next */
     int sequence_count;
     int live_count;
     int step_count;
     int row_count; /* of all steps */
+    int exports;
+    int imports;
 
     uint64_t *slots[SIMULATED_LAYERS]; /* [block_count * block size] */
     int *written_in_step;              /* likewise */
+    uint64_t *host[SIMULATED_LAYERS];  /* [host_slots * block size] */
     const struct plan *in_flight;
     uint64_t sampled[MAX_SIMULATED_ROWS]; /* the hashes behind the latest draws */
     int32_t drawn[MAX_SIMULATED_ROWS];
@@ -57,7 +64,13 @@ void simulation_free(struct simulation *simulation);
 
 struct simulated_sequence *simulation_add(struct simulation *simulation, const int32_t *prompt,
                                           int prompt_length, int max_tokens);
+/* With a prompt that shares nothing with any other. */
+struct simulated_sequence *simulation_add_unique(struct simulation *simulation, int prompt_length,
+                                                 int max_tokens);
 void simulation_remove(struct simulation *simulation, struct simulated_sequence *simulated);
+
+/* Makes a hold give up what it has, and take what is cached of `tokens`. */
+void simulation_hold(struct simulation *simulation, struct hold *hold, const struct tokens *tokens);
 
 /* Returns the plan that it ran, or NULL. */
 const struct plan *simulation_step(struct simulation *simulation);

@@ -1,10 +1,12 @@
 #include "cache/block_pool.h"
 
 #include <assert.h>
+#include <string.h>
 #include <sys/queue.h>
 
 #include "base/map.h"
 #include "base/memory.h"
+#include "cache/host_tier.h"
 
 struct block {
     TAILQ_ENTRY(block) link; /* in `freed` or `evictable`, while none holds it */
@@ -27,6 +29,11 @@ struct block_pool {
     struct map index;            /* hash to cached block */
     cache_listener *listener;
     void *context;
+
+    struct host_tier *host; /* NULL without one, as are the next two */
+    struct block_copier copier;
+    int32_t
+        *tokens; /* [block_count][block_size] of cached blocks, for the event that stores one on the host */
 };
 
 struct block_pool *block_pool_new(int block_count, int block_size, cache_listener *listener, void *context) {
@@ -43,8 +50,16 @@ struct block_pool *block_pool_new(int block_count, int block_size, cache_listene
 
 void block_pool_free(struct block_pool *pool) {
     map_free(&pool->index, NULL);
+    host_tier_free(pool->host);
+    free(pool->tokens);
     free(pool->blocks);
     free(pool);
+}
+
+void block_pool_add_host_tier(struct block_pool *pool, int slot_count, const struct block_copier *copier) {
+    pool->host = host_tier_new(slot_count);
+    pool->copier = *copier;
+    pool->tokens = memory_new(pool->block_count, pool->block_size * sizeof *pool->tokens);
 }
 
 int block_pool_block_size(const struct block_pool *pool) {
@@ -63,15 +78,64 @@ static struct block *find_cached(const struct block_pool *pool, const struct dig
     return map_get(&pool->index, hash, sizeof *hash);
 }
 
+static int find_slot(const struct block_pool *pool, const struct digest *hash) {
+    return pool->host ? host_tier_find(pool->host, hash) : NO_SLOT;
+}
+
+enum residence block_pool_locate(const struct block_pool *pool, const struct digest *hash) {
+    const struct block *block = find_cached(pool, hash);
+    if (block) {
+        return block->references > 0 ? RESIDENCE_HELD : RESIDENCE_DEVICE;
+    }
+    return find_slot(pool, hash) == NO_SLOT ? RESIDENCE_NONE : RESIDENCE_HOST;
+}
+
+static void announce(const struct block_pool *pool, struct cache_event *event) {
+    event->changes_union = event->tier == CACHE_TIER_DEVICE ? find_slot(pool, &event->hash) == NO_SLOT
+                                                            : !find_cached(pool, &event->hash);
+    pool->listener(pool->context, event);
+}
+
+static void announce_stored(const struct block_pool *pool, enum cache_tier tier, const struct block *block,
+                            const int32_t *tokens) {
+    struct cache_event event = {
+        .kind = CACHE_BLOCK_STORED, .tier = tier, .hash = block->hash, .tokens = tokens};
+    if (block->parent) {
+        event.has_parent = true;
+        event.parent = block->parent->hash;
+    }
+    announce(pool, &event);
+}
+
+static void announce_removed(const struct block_pool *pool, enum cache_tier tier, const struct digest *hash) {
+    announce(pool, &(struct cache_event){.kind = CACHE_BLOCK_REMOVED, .tier = tier, .hash = *hash});
+}
+
+static void save_on_host(struct block_pool *pool, const struct block *block) {
+    int slot = find_slot(pool, &block->hash);
+    if (slot != NO_SLOT) {
+        host_tier_keep(pool->host, slot);
+        return;
+    }
+    const struct digest *victim = host_tier_victim(pool->host);
+    if (victim) {
+        announce_removed(pool, CACHE_TIER_HOST, victim);
+    }
+    int32_t number = block - pool->blocks;
+    pool->copier.to_host(pool->copier.context, host_tier_add(pool->host, &block->hash), number);
+    announce_stored(pool, CACHE_TIER_HOST, block, pool->tokens + number * pool->block_size);
+}
+
 static struct block *evict(struct block_pool *pool) {
     struct block *block = TAILQ_FIRST(&pool->evictable);
     assert(block);
+    if (pool->host) {
+        save_on_host(pool, block);
+    }
     TAILQ_REMOVE(&pool->evictable, block, link);
     map_remove(&pool->index, &block->hash, sizeof block->hash);
     block->cached = false;
-    pool->listener(
-        pool->context,
-        &(struct cache_event){.kind = CACHE_BLOCK_REMOVED, .changes_union = true, .hash = block->hash});
+    announce_removed(pool, CACHE_TIER_DEVICE, &block->hash);
     return block;
 }
 
@@ -127,15 +191,35 @@ bool block_pool_publish(struct block_pool *pool, int32_t block, int32_t parent, 
     published->hash = *hash;
     published->parent = parent == NO_BLOCK ? NULL : &pool->blocks[parent];
     map_put(&pool->index, hash, sizeof *hash, published);
-
-    struct cache_event event = {
-        .kind = CACHE_BLOCK_STORED, .changes_union = true, .hash = *hash, .tokens = tokens};
-    if (published->parent) {
-        event.has_parent = true;
-        event.parent = published->parent->hash;
+    if (pool->host) {
+        memcpy(pool->tokens + block * pool->block_size, tokens, pool->block_size * sizeof *tokens);
     }
-    pool->listener(pool->context, &event);
+    /* The host's copy saves another when the block is evicted again, but is now the one that it can best
+     * spare. */
+    int slot = find_slot(pool, hash);
+    if (slot != NO_SLOT) {
+        host_tier_offer(pool->host, slot);
+    }
+    announce_stored(pool, CACHE_TIER_DEVICE, published, tokens);
     return true;
+}
+
+int32_t block_pool_restore(struct block_pool *pool, int32_t parent, const struct digest *hash,
+                           const int32_t *tokens) {
+    int slot = find_slot(pool, hash);
+    if (slot == NO_SLOT || block_pool_available(pool) == 0) {
+        return NO_BLOCK;
+    }
+    /* Taking a block may push another to the host. That takes this slot only if there is no other. */
+    host_tier_keep(pool->host, slot);
+    int32_t block = block_pool_take(pool);
+    if (find_slot(pool, hash) == NO_SLOT) {
+        block_pool_release(pool, block);
+        return NO_BLOCK;
+    }
+    pool->copier.to_device(pool->copier.context, slot, block);
+    block_pool_publish(pool, block, parent, hash, tokens);
+    return block;
 }
 
 /* What is wrong with one block, or NULL. */
@@ -187,6 +271,9 @@ bool block_pool_check(const struct block_pool *pool, const int *holders, struct 
     }
     int freed = count_list(pool, &pool->freed, false);
     int evictable = count_list(pool, &pool->evictable, true);
+    if (pool->host && !host_tier_is_sound(pool->host)) {
+        return error_set(error, ERROR_INTERNAL, "the host tier's index does not match its slots");
+    }
     if (freed < 0 || evictable < 0) {
         return error_set(error, ERROR_INTERNAL, "a KV block is out of place in the lists of available ones");
     }

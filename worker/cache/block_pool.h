@@ -2,7 +2,11 @@
  * are the back end's. One thread at a time.
  *
  * Whoever holds a cached block also holds its parent, and releases the child first. So eviction takes a chain
- * from its deepest block up, and a cached block's parent is always cached. */
+ * from its deepest block up, and a cached block's parent is always cached.
+ *
+ * With a host tier, an evicted block is copied there, and the tier forgets first those that have been away
+ * from the device longest. So that, too, takes a chain from its end, and every parent is in one tier or the
+ * other. */
 #pragma once
 
 #include "base/error.h"
@@ -14,11 +18,32 @@ enum {
 
 typedef void cache_listener(void *context, const struct cache_event *event);
 
+/* Copies between a block and a slot of the host tier, in order with each other and with the steps. */
+struct block_copier {
+    void (*to_host)(void *context, int slot, int32_t block);
+    void (*to_device)(void *context, int slot, int32_t block);
+    void *context;
+};
+
+/* How near to hand a hash's block is. A parent is never further than its child. */
+enum residence {
+    RESIDENCE_NONE,
+    RESIDENCE_HOST,
+    RESIDENCE_DEVICE,
+    RESIDENCE_HELD,
+    RESIDENCE_COUNT
+};
+
 struct block_pool;
 
 /* `listener` hears of each change to the cached set as it happens. */
 struct block_pool *block_pool_new(int block_count, int block_size, cache_listener *listener, void *context);
 void block_pool_free(struct block_pool *pool);
+
+/* Called at most once, before any block is cached. */
+void block_pool_add_host_tier(struct block_pool *pool, int slot_count, const struct block_copier *copier);
+
+enum residence block_pool_locate(const struct block_pool *pool, const struct digest *hash);
 
 int block_pool_block_size(const struct block_pool *pool);
 
@@ -32,6 +57,11 @@ int32_t block_pool_take(struct block_pool *pool);
 
 /* Holds the block that is cached under `hash`, to read from; NO_BLOCK if there is none. */
 int32_t block_pool_share(struct block_pool *pool, const struct digest *hash);
+
+/* Brings a block that only the host tier has back to the device, and holds it. The other arguments are as for
+ * block_pool_publish. NO_BLOCK if the tier lacks it, or no block is available. */
+int32_t block_pool_restore(struct block_pool *pool, int32_t parent, const struct digest *hash,
+                           const int32_t *tokens);
 
 void block_pool_release(struct block_pool *pool, int32_t block);
 

@@ -5,9 +5,9 @@
 #include "base/memory.h"
 #include "cache/block_hash.h"
 
-/* The hash of the first block that is not cached. */
-static const struct digest *next_hash(struct block_table *table, const int32_t *tokens, int block_size) {
-    int index = table->cached_count;
+/* The hashes before `index` have been asked for. */
+static const struct digest *hash_at(struct block_table *table, int index, const int32_t *tokens,
+                                    int block_size) {
     if (index == table->hash_count) {
         table->hashes = memory_grow(table->hashes, &table->hash_capacity, index + 1, sizeof *table->hashes);
         const struct digest *parent = index == 0 ? &table->root : &table->hashes[index - 1];
@@ -15,6 +15,25 @@ static const struct digest *next_hash(struct block_table *table, const int32_t *
         table->hash_count++;
     }
     return &table->hashes[index];
+}
+
+int block_table_count(struct block_table *table, const struct block_pool *pool, const int32_t *tokens,
+                      int token_count, enum residence residence) {
+    int block_size = block_pool_block_size(pool);
+    int most = token_count / block_size;
+    int count = MIN(table->last_counts[residence], most);
+    while (count > 0 && block_pool_locate(pool, &table->hashes[count - 1]) < residence) {
+        count--;
+    }
+    while (count < most && block_pool_locate(pool, hash_at(table, count, tokens, block_size)) >= residence) {
+        count++;
+    }
+    table->last_counts[residence] = count;
+    return count;
+}
+
+static int32_t parent_of(const struct block_table *table, int index) {
+    return index == 0 ? NO_BLOCK : table->blocks[index - 1];
 }
 
 static void append(struct block_table *table, int32_t block) {
@@ -26,13 +45,18 @@ int block_table_adopt(struct block_table *table, struct block_pool *pool, const 
                       int token_count) {
     int block_size = block_pool_block_size(pool);
     while (table->cached_count < token_count / block_size) {
-        int32_t block = block_pool_share(pool, next_hash(table, tokens, block_size));
+        int index = table->cached_count;
+        const struct digest *hash = hash_at(table, index, tokens, block_size);
+        int32_t block = block_pool_share(pool, hash);
+        if (block == NO_BLOCK) {
+            block = block_pool_restore(pool, parent_of(table, index), hash, tokens + index * block_size);
+        }
         if (block == NO_BLOCK) {
             break;
         }
-        if (table->cached_count < table->count) {
-            block_pool_release(pool, table->blocks[table->cached_count]);
-            table->blocks[table->cached_count] = block;
+        if (index < table->count) {
+            block_pool_release(pool, table->blocks[index]);
+            table->blocks[index] = block;
         } else {
             append(table, block);
         }
@@ -57,8 +81,8 @@ void block_table_publish(struct block_table *table, struct block_pool *pool, con
     int block_size = block_pool_block_size(pool);
     while (table->cached_count < token_count / block_size) {
         int index = table->cached_count;
-        int32_t parent = index == 0 ? NO_BLOCK : table->blocks[index - 1];
-        const struct digest *hash = next_hash(table, tokens, block_size);
+        int32_t parent = parent_of(table, index);
+        const struct digest *hash = hash_at(table, index, tokens, block_size);
         if (!block_pool_publish(pool, table->blocks[index], parent, hash, tokens + index * block_size)) {
             break;
         }

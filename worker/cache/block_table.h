@@ -21,10 +21,16 @@ struct block_table {
     struct digest *hashes; /* [hash_count] */
     int hash_count;
     size_t hash_capacity;
+    int last_counts[RESIDENCE_COUNT]; /* where block_table_count starts to look */
 };
 
-/* Takes from the cache what it has of the whole blocks in `tokens` [token_count], in place of any that the
- * table had there. Returns how many positions cached blocks now cover. */
+/* How many leading whole blocks of `tokens` [token_count] are at least as near as `residence`. Asking again
+ * costs only as much as the answer has changed. */
+int block_table_count(struct block_table *table, const struct block_pool *pool, const int32_t *tokens,
+                      int token_count, enum residence residence);
+
+/* Takes from the cache, in either tier, what it has of the whole blocks in `tokens` [token_count], in place
+ * of any that the table had there. Returns how many positions cached blocks now cover. */
 int block_table_adopt(struct block_table *table, struct block_pool *pool, const int32_t *tokens,
                       int token_count);
 

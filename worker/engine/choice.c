@@ -54,6 +54,7 @@ struct choice *choice_new(const struct choice_rules *rules, int index) {
     tokens_append(&choice->sequence.tokens, job->prompt.ids, job->prompt.count);
     choice->sequence.max_length = job->prompt.count + job->stopping.max_tokens;
     choice->sequence.table.root = rules->root;
+    choice->sequence.priority = job->priority;
     choice->index = index;
     choice->rules = rules;
     adjustments_copy(&choice->adjustments, &rules->first_adjustments);

@@ -1,16 +1,20 @@
 #include "engine/engine.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "cache/block_hash.h"
 #include "engine/roster.h"
+#include "engine/speed.h"
 
 enum command_kind {
     COMMAND_SUBMIT,
     COMMAND_WITHDRAW,
+    COMMAND_CHAIN,
     COMMAND_STOP,
 };
 
@@ -19,6 +23,7 @@ struct command {
     enum command_kind kind;
     uint64_t ticket;
     struct job *job;
+    struct chain_call *call;
 };
 
 struct engine {
@@ -30,10 +35,15 @@ struct engine {
     /* The thread's own: */
     struct model *model;
     struct backend *backend;
+    struct kv_store store; /* its sizes never change, and any thread may read them */
+    struct scheduler *scheduler;
+    struct chains *chains;
     struct roster *roster;
     struct sample_row *rows;       /* [spans] */
     struct sample_result *results; /* [spans] */
     const struct plan *in_flight;  /* sampled, and not yet waited for */
+    int64_t in_flight_since_us;
+    struct speed speed;
     struct report_draft draft;
     struct engine_stats reported_stats;
     struct error failure;
@@ -47,6 +57,10 @@ static void obey(struct engine *engine, struct command *command) {
         break;
     case COMMAND_WITHDRAW:
         roster_withdraw(engine->roster, command->ticket);
+        chains_release(engine->chains, command->ticket);
+        break;
+    case COMMAND_CHAIN:
+        chains_call(engine->chains, command->call);
         break;
     case COMMAND_STOP:
         engine->stopping = true;
@@ -78,6 +92,8 @@ static void finish_step_in_flight(struct engine *engine) {
     const struct plan *plan = engine->in_flight;
     engine->in_flight = NULL;
     if (plan && engine->backend->ops->wait(engine->backend, engine->results, &engine->failure)) {
+        speed_note_step(&engine->speed, plan->batch.row_count, engine->in_flight_since_us,
+                        clock_monotonic_us());
         roster_accept(engine->roster, plan, engine->results);
     }
 }
@@ -85,6 +101,7 @@ static void finish_step_in_flight(struct engine *engine) {
 /* Both orders of kernels/backend.h. Returns whether it started a step. */
 static bool run_step(struct engine *engine) {
     const struct plan *plan = roster_plan(engine->roster);
+    int64_t submitted_us = clock_monotonic_us();
     if (plan) {
         model_submit_forward(engine->model, &plan->batch);
     }
@@ -93,6 +110,7 @@ static bool run_step(struct engine *engine) {
         return false;
     }
     submit_sample(engine, plan);
+    engine->in_flight_since_us = submitted_us;
     if (!engine->backend->overlaps_steps) {
         finish_step_in_flight(engine);
     }
@@ -102,12 +120,28 @@ static bool run_step(struct engine *engine) {
 static void report_news(struct engine *engine, bool idle) {
     struct engine_report *report = &engine->draft.report;
     report->stats = roster_stats(engine->roster);
+    report->stats.active_blocks = block_pool_active(engine->store.pool);
+    report->stats.rows_per_s = (int)ceil(engine->speed.rows_per_s);
     bool stats_changed = memcmp(&report->stats, &engine->reported_stats, sizeof report->stats) != 0;
-    if (idle || stats_changed || report->output_count > 0 || report->event_count > 0) {
+    if (idle || stats_changed || report->output_count > 0 || report->event_count > 0 ||
+        report->reply_count > 0) {
         engine->reported_stats = report->stats;
         report->failure = engine->failure;
         mailbox_post(engine->reports, &report_finish(&engine->draft)->letter);
     }
+}
+
+/* Returns whether there may be more to do. */
+static bool work(struct engine *engine) {
+    bool copied = !has_failed(engine) && chains_copy_piece(engine->chains, &engine->failure);
+    if (has_failed(engine)) {
+        engine->in_flight = NULL;
+        return false;
+    }
+    if (engine->draft.report.reply_count > 0) {
+        report_news(engine, false); /* the caller can prepare its next piece during the step */
+    }
+    return run_step(engine) || (copied && !has_failed(engine));
 }
 
 static void *run(void *context) {
@@ -115,7 +149,7 @@ static void *run(void *context) {
     obey_commands(engine, true);
     while (!engine->stopping) {
         engine->step_started_ms = clock_monotonic_ms();
-        bool idle = has_failed(engine) || !run_step(engine);
+        bool idle = !work(engine);
         engine->step_started_ms = 0;
         report_news(engine, idle);
         obey_commands(engine, idle);
@@ -127,14 +161,20 @@ static void *run(void *context) {
 struct engine *engine_start(struct model *model, const struct tokenizer *tokenizer,
                             const struct engine_settings *settings, struct mailbox *reports,
                             struct error *error) {
-    (void)error;
     const struct model_facts *facts = model_facts(model);
     struct engine *engine = memory_new(1, sizeof *engine);
+    if (!kv_store_open(&engine->store, model, settings, &engine->draft, error)) {
+        free(engine);
+        return NULL;
+    }
     engine->commands = mailbox_new();
     engine->reports = reports;
     engine->model = model;
     engine->backend = model_backend(model);
-    engine->roster = roster_new(facts, tokenizer, settings, &engine->draft);
+    engine->scheduler = scheduler_new(engine->store.pool, &facts->limits, settings->prefix_caching);
+    engine->chains = chains_new(&engine->store, engine->scheduler, settings->prefix_caching);
+    engine->roster = roster_new(facts, tokenizer, engine->scheduler, engine->chains, &engine->draft);
+    engine->speed = speed_unknown(&facts->limits, &engine->backend->suggested);
     engine->rows = memory_new(facts->limits.spans, sizeof *engine->rows);
     engine->results = memory_new(facts->limits.spans, sizeof *engine->results);
     pthread_create(&engine->thread, NULL, run, engine);
@@ -150,6 +190,9 @@ void engine_stop(struct engine *engine) {
     post(engine, (struct command){.kind = COMMAND_STOP});
     pthread_join(engine->thread, NULL);
     roster_free(engine->roster);
+    chains_free(engine->chains);
+    scheduler_free(engine->scheduler);
+    kv_store_close(&engine->store);
     engine_report_free(report_finish(&engine->draft));
     mailbox_free(engine->commands);
     free(engine->rows);
@@ -168,4 +211,45 @@ void engine_withdraw(struct engine *engine, uint64_t ticket) {
 int64_t engine_step_age_ms(const struct engine *engine) {
     int64_t started_ms = engine->step_started_ms;
     return started_ms == 0 ? 0 : clock_monotonic_ms() - started_ms;
+}
+
+size_t engine_block_bytes(const struct engine *engine) {
+    return engine->store.block_bytes;
+}
+
+int engine_piece_blocks(const struct engine *engine) {
+    return engine->store.piece_blocks;
+}
+
+static void post_call(struct engine *engine, struct chain_call call) {
+    post(engine, (struct command){.kind = COMMAND_CHAIN, .call = memory_copy(&call, sizeof call)});
+}
+
+static void post_look_up(struct engine *engine, enum chain_call_kind kind, uint64_t ticket,
+                         const struct buffer *cache_salt, const struct tokens *tokens) {
+    struct chain_call call = {.kind = kind, .ticket = ticket};
+    call.root = block_hash_root(&model_facts(engine->model)->fingerprint, cache_salt);
+    tokens_append(&call.tokens, tokens->ids, tokens->count);
+    post_call(engine, call);
+}
+
+void engine_find_chain(struct engine *engine, uint64_t ticket, const struct buffer *cache_salt,
+                       const struct tokens *tokens) {
+    post_look_up(engine, CHAIN_CALL_FIND, ticket, cache_salt, tokens);
+}
+
+void engine_hold_chain(struct engine *engine, uint64_t ticket, const struct buffer *cache_salt,
+                       const struct tokens *tokens) {
+    post_look_up(engine, CHAIN_CALL_HOLD, ticket, cache_salt, tokens);
+}
+
+void engine_export_blocks(struct engine *engine, uint64_t ticket, int first, int count) {
+    post_call(engine, (struct chain_call){
+                          .kind = CHAIN_CALL_EXPORT, .ticket = ticket, .first = first, .count = count});
+}
+
+void engine_import_blocks(struct engine *engine, uint64_t ticket, int first, struct buffer *bytes) {
+    post_call(engine, (struct chain_call){
+                          .kind = CHAIN_CALL_IMPORT, .ticket = ticket, .first = first, .bytes = *bytes});
+    *bytes = (struct buffer){0};
 }

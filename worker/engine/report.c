@@ -36,6 +36,13 @@ void report_add_event(struct report_draft *draft, const struct cache_event *even
     report->events[report->event_count++] = copy;
 }
 
+void report_add_reply(struct report_draft *draft, const struct chain_reply *reply) {
+    struct engine_report *report = &draft->report;
+    report->replies =
+        memory_grow(report->replies, &draft->reply_capacity, report->reply_count + 1, sizeof *reply);
+    report->replies[report->reply_count++] = *reply;
+}
+
 struct engine_report *report_finish(struct report_draft *draft) {
     struct engine_report *report = memory_copy(&draft->report, sizeof *report);
     *draft = (struct report_draft){0};
@@ -53,6 +60,10 @@ void engine_report_free(struct engine_report *report) {
     for (size_t i = 0; i < report->event_count; i++) {
         free((void *)report->events[i].tokens);
     }
+    for (size_t i = 0; i < report->reply_count; i++) {
+        buffer_free(&report->replies[i].bytes);
+    }
+    free(report->replies);
     free(report->outputs);
     free(report->events);
     free(report);

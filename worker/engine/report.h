@@ -8,11 +8,15 @@ struct report_draft {
     struct engine_report report;
     size_t output_capacity;
     size_t event_capacity;
+    size_t reply_capacity;
 };
 
 void report_add_output(struct report_draft *draft, uint64_t ticket, const struct output *output);
 void report_add_error(struct report_draft *draft, uint64_t ticket, const struct error *error);
 void report_add_event(struct report_draft *draft, const struct cache_event *event, int block_size);
+
+/* Takes the reply's bytes over. */
+void report_add_reply(struct report_draft *draft, const struct chain_reply *reply);
 
 /* Hands over what was gathered, and leaves the draft empty. */
 struct engine_report *report_finish(struct report_draft *draft);

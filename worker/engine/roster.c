@@ -4,7 +4,6 @@
 #include "base/map.h"
 #include "base/memory.h"
 #include "engine/choice.h"
-#include "scheduler/scheduler.h"
 
 /* A job is opened, which gives it choices, only when its turn is near. Until then it costs next to nothing.
  */
@@ -24,28 +23,25 @@ struct roster {
     const struct model_facts *model;
     const struct tokenizer *tokenizer;
     struct report_draft *draft;
-    struct block_pool *pool;
     struct scheduler *scheduler;
+    struct chains *chains;
     struct map entries; /* by ticket */
-    TAILQ_HEAD(, entry) unopened;
+    TAILQ_HEAD(, entry) unopened[PRIORITY_COUNT];
     int unopened_choices;
-    struct engine_stats stats; /* but for what the pool and the scheduler count */
+    struct engine_stats stats; /* but for what the scheduler counts */
 };
 
-static void note_cache_event(void *context, const struct cache_event *event) {
-    struct roster *roster = context;
-    report_add_event(roster->draft, event, roster->model->block_size);
-}
-
 struct roster *roster_new(const struct model_facts *model, const struct tokenizer *tokenizer,
-                          const struct engine_settings *settings, struct report_draft *draft) {
+                          struct scheduler *scheduler, struct chains *chains, struct report_draft *draft) {
     struct roster *roster = memory_new(1, sizeof *roster);
     roster->model = model;
     roster->tokenizer = tokenizer;
     roster->draft = draft;
-    roster->pool = block_pool_new(model->block_count, model->block_size, note_cache_event, roster);
-    roster->scheduler = scheduler_new(roster->pool, &model->limits, settings->prefix_caching);
-    TAILQ_INIT(&roster->unopened);
+    roster->scheduler = scheduler;
+    roster->chains = chains;
+    for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
+        TAILQ_INIT(&roster->unopened[priority]);
+    }
     return roster;
 }
 
@@ -62,14 +58,21 @@ void roster_add(struct roster *roster, uint64_t ticket, struct job *job) {
         entry->unfinished_count += !was_finished(job, i);
     }
     map_put(&roster->entries, &ticket, sizeof ticket, entry);
-    TAILQ_INSERT_TAIL(&roster->unopened, entry, link);
+    TAILQ_INSERT_TAIL(&roster->unopened[job->priority], entry, link);
     roster->unopened_choices += entry->unfinished_count;
     roster->stats.received_jobs++;
     roster->stats.unstarted_jobs++;
+    roster->stats.unstarted_batch_jobs += job->priority == PRIORITY_BATCH;
+}
+
+static void leave_unstarted(struct roster *roster, const struct entry *entry) {
+    roster->stats.unstarted_jobs--;
+    roster->stats.unstarted_batch_jobs -= entry->job->priority == PRIORITY_BATCH;
+    chains_release(roster->chains, entry->ticket);
 }
 
 static void leave_unopened(struct roster *roster, struct entry *entry) {
-    TAILQ_REMOVE(&roster->unopened, entry, link);
+    TAILQ_REMOVE(&roster->unopened[entry->job->priority], entry, link);
     roster->unopened_choices -= entry->unfinished_count;
 }
 
@@ -84,7 +87,7 @@ static void free_entry(struct roster *roster, struct entry *entry) {
         leave_unopened(roster, entry);
     }
     if (!entry->started) {
-        roster->stats.unstarted_jobs--;
+        leave_unstarted(roster, entry);
     }
     for (int i = 0; i < entry->job->choice_count; i++) {
         if (entry->choices[i]) {
@@ -106,8 +109,6 @@ static void free_visited_entry(void *roster, const void *key, size_t size, void 
 void roster_free(struct roster *roster) {
     map_each(&roster->entries, free_visited_entry, roster);
     map_free(&roster->entries, NULL);
-    scheduler_free(roster->scheduler);
-    block_pool_free(roster->pool);
     free(roster);
 }
 
@@ -153,16 +154,16 @@ static void note_start(struct roster *roster, const struct sequence *sequence) {
     entry->started = true;
     entry->started_ms = clock_unix_ms();
     entry->cached_tokens = MIN(sequence->cached_tokens, prompt_tokens);
-    roster->stats.unstarted_jobs--;
+    leave_unstarted(roster, entry);
     roster->stats.prompt_tokens += prompt_tokens;
     roster->stats.cached_tokens += entry->cached_tokens;
 }
 
 const struct plan *roster_plan(struct roster *roster) {
-    /* One step can start no more sequences than it has spans. */
-    while (!TAILQ_EMPTY(&roster->unopened) &&
-           scheduler_counts(roster->scheduler).waiting < roster->model->limits.spans) {
-        open_entry(roster, TAILQ_FIRST(&roster->unopened));
+    for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
+        while (!TAILQ_EMPTY(&roster->unopened[priority]) && scheduler_wants(roster->scheduler, priority)) {
+            open_entry(roster, TAILQ_FIRST(&roster->unopened[priority]));
+        }
     }
     const struct plan *plan = scheduler_plan(roster->scheduler);
     for (int i = 0; plan && i < plan->chunk_count; i++) {
@@ -221,7 +222,6 @@ struct engine_stats roster_stats(const struct roster *roster) {
     struct engine_stats stats = roster->stats;
     stats.running_sequences = counts.running;
     stats.waiting_sequences = counts.waiting + roster->unopened_choices;
-    stats.active_blocks = block_pool_active(roster->pool);
     stats.preemptions = counts.preemptions;
     return stats;
 }

@@ -2,14 +2,13 @@
  * It belongs to the engine's thread. */
 #pragma once
 
-#include "engine/report.h"
-#include "scheduler/plan.h"
+#include "engine/chains.h"
 
 struct roster;
 
-/* Outputs and cache events go to `draft`. All that it is given outlives it, but `settings`. */
+/* Outputs go to `draft`. All that it is given outlives it. */
 struct roster *roster_new(const struct model_facts *model, const struct tokenizer *tokenizer,
-                          const struct engine_settings *settings, struct report_draft *draft);
+                          struct scheduler *scheduler, struct chains *chains, struct report_draft *draft);
 void roster_free(struct roster *roster);
 
 void roster_add(struct roster *roster, uint64_t ticket, struct job *job);
@@ -24,4 +23,5 @@ void roster_sample_rows(const struct plan *plan, struct sample_row *rows);
 /* Takes `results` [output count]. Those of choices that have ended since the plan was made are dropped. */
 void roster_accept(struct roster *roster, const struct plan *plan, const struct sample_result *results);
 
+/* All but `active_blocks` and `rows_per_s`. */
 struct engine_stats roster_stats(const struct roster *roster);

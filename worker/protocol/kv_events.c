@@ -7,7 +7,7 @@
 #include "protocol/json_text.h"
 
 static bool continues(const struct cache_event *event, const struct cache_event *previous) {
-    if (event->kind != previous->kind) {
+    if (event->kind != previous->kind || event->tier != previous->tier) {
         return false;
     }
     return event->kind == CACHE_BLOCK_REMOVED ||
@@ -44,6 +44,14 @@ static void begin_event(struct buffer *list, const char *type) {
     buffer_format(list, "%s{\"type\":\"%s\"", list->length > 0 ? "," : "", type);
 }
 
+/* Host memory is "CPU", as vLLM calls it, unless that is the device's own name. */
+static const char *medium_of(const struct kv_event_source *source, enum cache_tier tier) {
+    if (tier == CACHE_TIER_DEVICE) {
+        return source->medium;
+    }
+    return strcmp(source->medium, "CPU") == 0 ? "SWAP" : "CPU";
+}
+
 static void add_run(struct buffer *list, const struct kv_event_source *source,
                     const struct cache_event *events, size_t count) {
     bool stored = events[0].kind == CACHE_BLOCK_STORED;
@@ -57,7 +65,7 @@ static void add_run(struct buffer *list, const struct kv_event_source *source,
     if (stored) {
         append_stored_fields(list, source, events, count);
     }
-    json_text_append_member(list, "medium", source->medium);
+    json_text_append_member(list, "medium", medium_of(source, events[0].tier));
     buffer_append_text(list, "}");
 }
 

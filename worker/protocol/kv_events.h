@@ -7,7 +7,7 @@
 struct kv_event_source {
     const char *worker;
     const char *model;
-    const char *medium;
+    const char *medium; /* the device's */
     int block_size;
     bool with_token_ids;
 };

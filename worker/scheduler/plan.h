@@ -14,7 +14,7 @@ struct chunk {
 struct plan {
     struct batch batch;
     struct sequence **draws; /* [batch.output_count] whose each output row is; NULL once it is removed */
-    struct chunk *chunks;    /* [chunk_count] oldest sequence first; valid until one is removed */
+    struct chunk *chunks;    /* [chunk_count] valid until one is removed */
     int chunk_count;
 
     int slot; /* which of a sequence's `draw_index` is this plan's */

@@ -3,19 +3,26 @@
 #include <assert.h>
 
 #include "base/memory.h"
+#include "scheduler/queue.h"
 
-TAILQ_HEAD(sequence_list, sequence);
+static const int WINDOWS[PRIORITY_COUNT] = {
+    [PRIORITY_INTERACTIVE] = INTERACTIVE_WINDOW, [PRIORITY_BATCH] = BATCH_WINDOW};
 
 struct scheduler {
     struct block_pool *pool;
     struct step_limits limits;
     bool prefix_caching;
 
-    /* Both oldest first; all that run are older than all that wait. A sequence starts only on rows that the
-     * running ones left over, so each of them has a row, and only the newest can be short of its end. */
-    struct sequence_list running;
-    struct sequence_list waiting;
-    struct scheduler_counts counts;
+    /* In the order in which they started. A sequence starts only on rows that those of its priority left
+     * over, so those that decode come first. */
+    struct sequence_list running[PRIORITY_COUNT];
+    struct queue waiting[PRIORITY_COUNT];
+    TAILQ_HEAD(, hold) holds; /* the newest first */
+    int running_count;
+    int64_t preemptions;
+
+    int64_t batch_credit; /* interactive starts, less batch draws */
+    const struct sequence *promoted;
 
     struct plan plans[PLANS_IN_FLIGHT];
     struct plan *latest;
@@ -29,8 +36,11 @@ struct scheduler *scheduler_new(struct block_pool *pool, const struct step_limit
     scheduler->pool = pool;
     scheduler->limits = *limits;
     scheduler->prefix_caching = prefix_caching;
-    TAILQ_INIT(&scheduler->running);
-    TAILQ_INIT(&scheduler->waiting);
+    for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
+        TAILQ_INIT(&scheduler->running[priority]);
+        queue_init(&scheduler->waiting[priority], prefix_caching ? WINDOWS[priority] : 1);
+    }
+    TAILQ_INIT(&scheduler->holds);
     for (int slot = 0; slot < PLANS_IN_FLIGHT; slot++) {
         plan_init(&scheduler->plans[slot], limits, slot);
     }
@@ -40,7 +50,7 @@ struct scheduler *scheduler_new(struct block_pool *pool, const struct step_limit
 }
 
 void scheduler_free(struct scheduler *scheduler) {
-    assert(scheduler->counts.running == 0 && scheduler->counts.waiting == 0);
+    assert(scheduler->running_count == 0 && scheduler_counts(scheduler).waiting == 0);
     for (int slot = 0; slot < PLANS_IN_FLIGHT; slot++) {
         plan_free(&scheduler->plans[slot]);
     }
@@ -48,7 +58,17 @@ void scheduler_free(struct scheduler *scheduler) {
 }
 
 struct scheduler_counts scheduler_counts(const struct scheduler *scheduler) {
-    return scheduler->counts;
+    struct scheduler_counts counts = {.running = scheduler->running_count,
+                                      .preemptions = scheduler->preemptions};
+    for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
+        counts.waiting += scheduler->waiting[priority].count;
+    }
+    return counts;
+}
+
+bool scheduler_wants(const struct scheduler *scheduler, enum priority priority) {
+    const struct queue *queue = &scheduler->waiting[priority];
+    return queue->count < MAX(queue->window, scheduler->limits.spans);
 }
 
 /* Skips what the cache has, but never the last token: its logits are needed, and its row must store into a
@@ -78,11 +98,10 @@ static void release_blocks(struct scheduler *scheduler, struct sequence *sequenc
 static void unschedule(struct scheduler *scheduler, struct sequence *sequence) {
     if (sequence->state == SEQUENCE_RUNNING) {
         release_blocks(scheduler, sequence);
-        TAILQ_REMOVE(&scheduler->running, sequence, link);
-        scheduler->counts.running--;
+        TAILQ_REMOVE(&scheduler->running[sequence->priority], sequence, link);
+        scheduler->running_count--;
     } else if (sequence->state == SEQUENCE_WAITING) {
-        TAILQ_REMOVE(&scheduler->waiting, sequence, link);
-        scheduler->counts.waiting--;
+        queue_remove(&scheduler->waiting[sequence->priority], sequence);
     }
     sequence->state = SEQUENCE_UNSCHEDULED;
 }
@@ -96,21 +115,33 @@ void scheduler_add(struct scheduler *scheduler, struct sequence *sequence) {
            block_pool_active(pool) + block_pool_available(pool));
 
     sequence->state = SEQUENCE_WAITING;
-    TAILQ_INSERT_TAIL(&scheduler->waiting, sequence, link);
-    scheduler->counts.waiting++;
+    queue_add(&scheduler->waiting[sequence->priority], sequence);
 }
 
 void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence) {
     unschedule(scheduler, sequence);
     block_table_free(&sequence->table);
+    if (sequence == scheduler->promoted) {
+        scheduler->promoted = NULL;
+    }
     for (int slot = 0; slot < PLANS_IN_FLIGHT; slot++) {
         plan_forget(&scheduler->plans[slot], sequence);
     }
 }
 
+void scheduler_add_hold(struct scheduler *scheduler, struct hold *hold) {
+    TAILQ_INSERT_HEAD(&scheduler->holds, hold, link);
+}
+
+void scheduler_remove_hold(struct scheduler *scheduler, struct hold *hold) {
+    TAILQ_REMOVE(&scheduler->holds, hold, link);
+    block_table_release(&hold->table, scheduler->pool);
+    block_table_free(&hold->table);
+}
+
 /* A sequence whose last draw is in flight makes way without waiting for it. */
-static void retire_complete(struct scheduler *scheduler) {
-    struct sequence *sequence = TAILQ_FIRST(&scheduler->running);
+static void retire_complete(struct scheduler *scheduler, enum priority priority) {
+    struct sequence *sequence = TAILQ_FIRST(&scheduler->running[priority]);
     while (sequence) {
         struct sequence *next = TAILQ_NEXT(sequence, link);
         if (sequence->length == sequence->max_length) {
@@ -120,25 +151,66 @@ static void retire_complete(struct scheduler *scheduler) {
     }
 }
 
-static void preempt(struct scheduler *scheduler, struct sequence *sequence) {
-    unschedule(scheduler, sequence);
-    sequence->state = SEQUENCE_WAITING;
-    TAILQ_INSERT_HEAD(&scheduler->waiting, sequence, link);
-    scheduler->counts.waiting++;
-    scheduler->counts.preemptions++;
+static void promote_if_starved(struct scheduler *scheduler) {
+    struct sequence *running = TAILQ_FIRST(&scheduler->running[PRIORITY_BATCH]);
+    struct sequence *oldest = running ? running : TAILQ_FIRST(&scheduler->waiting[PRIORITY_BATCH].sequences);
+    if (!oldest) {
+        scheduler->batch_credit = 0;
+    }
+    if (!oldest || scheduler->batch_credit < STARTS_PER_PROMOTION || scheduler->promoted) {
+        return;
+    }
+    if (running) {
+        TAILQ_REMOVE(&scheduler->running[PRIORITY_BATCH], oldest, link);
+        TAILQ_INSERT_TAIL(&scheduler->running[PRIORITY_INTERACTIVE], oldest, link);
+    } else {
+        queue_remove(&scheduler->waiting[PRIORITY_BATCH], oldest);
+        queue_add(&scheduler->waiting[PRIORITY_INTERACTIVE], oldest);
+    }
+    oldest->priority = PRIORITY_INTERACTIVE;
+    scheduler->promoted = oldest;
+    scheduler->batch_credit = 0;
 }
 
-/* Finds blocks for a running sequence at the cost of newer ones, none of which is in the plan yet.
- * False if it had to go itself. */
-static bool make_room(struct scheduler *scheduler, struct sequence *sequence) {
-    while (!block_table_reserve(&sequence->table, scheduler->pool, sequence->length, 0)) {
-        struct sequence *newest = TAILQ_LAST(&scheduler->running, sequence_list);
-        preempt(scheduler, newest);
-        if (newest == sequence) {
-            return false;
+/* Never a sequence that is in the plan: the blocks that it has cached are not filled yet. */
+static void preempt_newest(struct scheduler *scheduler, enum priority priority) {
+    struct sequence *sequence = TAILQ_LAST(&scheduler->running[priority], sequence_list);
+    unschedule(scheduler, sequence);
+    sequence->state = SEQUENCE_WAITING;
+    queue_add_preempted(&scheduler->waiting[priority], sequence);
+    scheduler->preemptions++;
+}
+
+/* False if nothing runs at a lower priority. */
+static bool preempt_below(struct scheduler *scheduler, enum priority priority) {
+    if (priority == PRIORITY_BATCH || TAILQ_EMPTY(&scheduler->running[PRIORITY_BATCH])) {
+        return false;
+    }
+    preempt_newest(scheduler, PRIORITY_BATCH);
+    return true;
+}
+
+/* False if no hold has a block. */
+static bool release_a_hold(struct scheduler *scheduler) {
+    struct hold *hold;
+    TAILQ_FOREACH (hold, &scheduler->holds, link) {
+        if (hold->table.count > 0) {
+            block_table_release(&hold->table, scheduler->pool);
+            return true;
         }
     }
-    return true;
+    return false;
+}
+
+/* Finds blocks for a running sequence. False if it had to go itself. */
+static bool make_room(struct scheduler *scheduler, struct sequence *sequence) {
+    while (sequence->state == SEQUENCE_RUNNING &&
+           !block_table_reserve(&sequence->table, scheduler->pool, sequence->length, 0)) {
+        if (!preempt_below(scheduler, sequence->priority) && !release_a_hold(scheduler)) {
+            preempt_newest(scheduler, sequence->priority);
+        }
+    }
+    return sequence->state == SEQUENCE_RUNNING;
 }
 
 static void plan_sequence(struct scheduler *scheduler, struct sequence *sequence) {
@@ -146,11 +218,14 @@ static void plan_sequence(struct scheduler *scheduler, struct sequence *sequence
     scheduler->rows_left -= row_count;
     plan_add(scheduler->next, sequence, row_count);
     publish_computed(scheduler, sequence);
+    if (sequence->priority == PRIORITY_BATCH && sequence->computed == sequence->length) {
+        scheduler->batch_credit = MAX(0, scheduler->batch_credit - 1);
+    }
 }
 
-static void plan_running(struct scheduler *scheduler) {
-    struct sequence *sequence;
-    TAILQ_FOREACH (sequence, &scheduler->running, link) {
+static void plan_running(struct scheduler *scheduler, enum priority priority) {
+    struct sequence *sequence = TAILQ_FIRST(&scheduler->running[priority]);
+    for (; sequence && scheduler->rows_left > 0; sequence = TAILQ_NEXT(sequence, link)) {
         adopt_cached(scheduler, sequence);
         if (!make_room(scheduler, sequence)) {
             return;
@@ -161,24 +236,36 @@ static void plan_running(struct scheduler *scheduler) {
 
 /* A sequence starts only with blocks for all that it has so far, and a block to spare for each that runs.
  * So one that was preempted stays out until another ends, and is not preempted again at once. */
+static bool fits(const struct scheduler *scheduler, struct sequence *sequence) {
+    const struct block_pool *pool = scheduler->pool;
+    int needed = howmany(sequence->length, block_pool_block_size(pool)) -
+                 sequence_cached_blocks(sequence, pool, RESIDENCE_HELD);
+    return scheduler->running_count < scheduler->limits.spans &&
+           needed + scheduler->running_count <= block_pool_available(pool);
+}
+
 static bool start(struct scheduler *scheduler, struct sequence *sequence) {
-    adopt_cached(scheduler, sequence);
-    if (!block_table_reserve(&sequence->table, scheduler->pool, sequence->length,
-                             scheduler->counts.running)) {
-        release_blocks(scheduler, sequence);
-        return false;
+    while (!fits(scheduler, sequence)) {
+        if (!preempt_below(scheduler, sequence->priority) &&
+            (scheduler->running_count > 0 || !release_a_hold(scheduler))) {
+            return false;
+        }
     }
+    queue_overtake(sequence);
     unschedule(scheduler, sequence);
+    adopt_cached(scheduler, sequence);
+    block_table_reserve(&sequence->table, scheduler->pool, sequence->length, 0);
     sequence->state = SEQUENCE_RUNNING;
     sequence->cached_tokens = sequence->computed;
-    TAILQ_INSERT_TAIL(&scheduler->running, sequence, link);
-    scheduler->counts.running++;
+    TAILQ_INSERT_TAIL(&scheduler->running[sequence->priority], sequence, link);
+    scheduler->running_count++;
+    scheduler->batch_credit += sequence->priority == PRIORITY_INTERACTIVE;
     return true;
 }
 
-static void plan_waiting(struct scheduler *scheduler) {
-    while (scheduler->rows_left > 0 && scheduler->counts.running < scheduler->limits.spans) {
-        struct sequence *sequence = TAILQ_FIRST(&scheduler->waiting);
+static void plan_waiting(struct scheduler *scheduler, enum priority priority) {
+    while (scheduler->rows_left > 0 && scheduler->next->chunk_count < scheduler->limits.spans) {
+        struct sequence *sequence = queue_choose(&scheduler->waiting[priority], scheduler->pool);
         if (!sequence || !start(scheduler, sequence)) {
             return;
         }
@@ -186,13 +273,27 @@ static void plan_waiting(struct scheduler *scheduler) {
     }
 }
 
+static void plan_batch_sequences(struct scheduler *scheduler) {
+    if (scheduler->next->chunk_count > 0) {
+        scheduler->rows_left = MIN(scheduler->rows_left, howmany(scheduler->limits.rows, BATCH_ROWS_DIVISOR));
+    }
+    plan_running(scheduler, PRIORITY_BATCH);
+    if (scheduler->waiting[PRIORITY_INTERACTIVE].count == 0) {
+        plan_waiting(scheduler, PRIORITY_BATCH);
+    }
+}
+
 const struct plan *scheduler_plan(struct scheduler *scheduler) {
     struct plan *plan = scheduler->next;
     plan_clear(plan);
     scheduler->rows_left = scheduler->limits.rows;
-    retire_complete(scheduler);
-    plan_running(scheduler);
-    plan_waiting(scheduler);
+    for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
+        retire_complete(scheduler, priority);
+    }
+    promote_if_starved(scheduler);
+    plan_running(scheduler, PRIORITY_INTERACTIVE);
+    plan_waiting(scheduler, PRIORITY_INTERACTIVE);
+    plan_batch_sequences(scheduler);
     if (plan->chunk_count == 0) {
         return NULL;
     }

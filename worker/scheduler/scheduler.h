@@ -1,15 +1,37 @@
-/* Decides what each step runs: continuous batching, first come first served. One thread at a time.
+/* Decides what each step runs: continuous batching, by priority, and within one in the order of queue.h. One
+ * thread at a time.
  *
- * Every running sequence is in every step, and prompts take the rows that decoding leaves. When blocks run
- * out, the newest sequences go back to wait, and later compute again what the cache has not kept.
+ * Prompts take the rows that decoding leaves, and batch sequences what interactive ones leave. When blocks or
+ * spans run out, the newest sequences of the lowest priority go back to wait, and later compute again what
+ * the cache has not kept.
  *
  * The scheduler counts on two promises of a back end. A step stores all its keys and values before it
  * attends, so a block is cached, and may be shared, from the moment that the step which fills it is planned.
- * And steps run in order, so a block that is released may be written by the next step even while the last is
- * in flight. In return, every plan must be run. */
+ * And steps and copies run in order, so a block that is released may be written by the next step even while
+ * the last is in flight. In return, every plan must be run. */
 #pragma once
 
 #include "scheduler/plan.h"
+
+enum {
+    INTERACTIVE_WINDOW = 32,
+    BATCH_WINDOW = 256,
+
+    /* Beside interactive sequences, batch ones get only this fraction of the rows, which keeps steps short.
+     */
+    BATCH_ROWS_DIVISOR = 8,
+
+    /* When interactive starts outnumber batch draws by this many, the oldest batch sequence becomes
+     * interactive, unless the last that did is still there. */
+    STARTS_PER_PROMOTION = 16
+};
+
+/* Cached blocks that are held for no sequence. The scheduler releases them rather than preempt a sequence for
+ * one of its own priority, or run nothing. */
+struct hold {
+    struct block_table table;
+    TAILQ_ENTRY(hold) link;
+};
 
 struct scheduler_counts {
     int running;
@@ -19,12 +41,15 @@ struct scheduler_counts {
 
 struct scheduler;
 
-/* The pool outlives the scheduler, and has no other user. */
+/* The pool outlives the scheduler. Only its sequences and holds have blocks. */
 struct scheduler *scheduler_new(struct block_pool *pool, const struct step_limits *limits,
                                 bool prefix_caching);
 
-/* Every sequence must have been removed. */
+/* Every sequence and hold must have been removed. */
 void scheduler_free(struct scheduler *scheduler);
+
+/* Whether another waiting sequence of this priority could make a difference to the next step. */
+bool scheduler_wants(const struct scheduler *scheduler, enum priority priority);
 
 /* The sequence has at least one token and room for another. At its longest it fits the pool and the limits.
  */
@@ -32,6 +57,11 @@ void scheduler_add(struct scheduler *scheduler, struct sequence *sequence);
 
 /* Ends a sequence that was added, in whatever state, and frees its table. */
 void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence);
+
+/* A hold's owner may add blocks to it once the latest plan has been submitted. Removing it frees its table.
+ */
+void scheduler_add_hold(struct scheduler *scheduler, struct hold *hold);
+void scheduler_remove_hold(struct scheduler *scheduler, struct hold *hold);
 
 /* The next step, or NULL if there is nothing to run. The draws of every plan but the latest must have been
  * pushed. A plan lasts until the call after the one that returns the next. */

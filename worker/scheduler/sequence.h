@@ -1,4 +1,4 @@
-/* One run of tokens that grows by a draw at a time. Its owner sets the first four fields of a zeroed one, and
+/* One run of tokens that grows by a draw at a time. Its owner sets the first five fields of a zeroed one, and
  * pushes each drawn token; the scheduler writes the rest. */
 #pragma once
 
@@ -6,6 +6,7 @@
 
 #include "base/tokens.h"
 #include "cache/block_table.h"
+#include "job/priority.h"
 
 enum {
     PLANS_IN_FLIGHT = 2
@@ -22,11 +23,21 @@ struct sequence {
     struct tokens tokens;     /* the prompt, then the draws that have come back */
     int max_length;           /* no token is drawn past this many */
     struct block_table table; /* the owner sets its root */
+    enum priority priority;   /* the scheduler may raise it */
 
     enum sequence_state state;
     int length;        /* `tokens`, and the draws that are planned but not yet back */
     int computed;      /* positions whose keys and values are stored, or will be by the planned steps */
     int cached_tokens; /* positions that it found in the cache when it last began to run */
     int draw_index[PLANS_IN_FLIGHT]; /* where each of the plans has its draw, if it has one */
+    int patience;                    /* how many more times it may be overtaken while it waits */
     TAILQ_ENTRY(sequence) link;
 };
+
+TAILQ_HEAD(sequence_list, sequence);
+
+/* How many blocks it would find at least that near if it started now. The last token is never among them. */
+static inline int sequence_cached_blocks(struct sequence *sequence, const struct block_pool *pool,
+                                         enum residence residence) {
+    return block_table_count(&sequence->table, pool, sequence->tokens.ids, sequence->length - 1, residence);
+}

@@ -2,6 +2,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include <cmocka.h>
 
@@ -71,6 +72,35 @@ static void test_what_choices_share_with_each_other_does_not_count_as_cached(voi
     rig_stop(rig);
 }
 
+static void test_an_evicted_prompt_comes_back_from_the_host(void **state) {
+    for (int overlaps = 0; overlaps <= 1; overlaps++) {
+        struct rig *rig = rig_start(
+            *state, (struct rig_settings){.block_count = 7, .host_blocks = 13, .overlaps_steps = overlaps});
+        for (int i = 0; i < 9; i++) {
+            const struct outcome *outcome = rig_run(rig, rig_job(i % 3, 100, 4));
+            assert_same_answers(outcome, rig->outcomes[i % 3]);
+            assert_int_equal(outcome->cached_tokens, i < 3 ? 0 : 96);
+        }
+        assert_int_equal(rig->mirror.blocks.count, 3 * 6);
+        assert_int_equal(rig->mirror.tier_counts[CACHE_TIER_DEVICE], 6);
+        rig_stop(rig);
+    }
+}
+
+static void test_a_host_tier_that_cannot_work_is_refused(void **state) {
+    static const struct {
+        struct engine_settings settings;
+        const char *cause;
+    } cases[] = {{{false, 1 << 20}, "--no-enable-prefix-caching"}, {{true, 100}, "no room for one KV block"}};
+    struct rig *rig = rig_start(*state, (struct rig_settings){0});
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct error error;
+        assert_null(engine_start(rig->model, rig->tokenizer, &cases[i].settings, rig->reports, &error));
+        assert_non_null(strstr(error.message, cases[i].cause));
+    }
+    rig_stop(rig);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_long_prompt_comes_from_the_cache_the_second_and_third_time),
@@ -78,6 +108,8 @@ int main(void) {
         cmocka_unit_test(test_a_prompt_that_fills_the_context_and_the_pool_but_for_one_token_gets_that_token),
         cmocka_unit_test(test_only_equal_salts_share_blocks),
         cmocka_unit_test(test_what_choices_share_with_each_other_does_not_count_as_cached),
+        cmocka_unit_test(test_an_evicted_prompt_comes_back_from_the_host),
+        cmocka_unit_test(test_a_host_tier_that_cannot_work_is_refused),
     };
     return cmocka_run_group_tests(tests, rig_write_model, rig_remove_model);
 }

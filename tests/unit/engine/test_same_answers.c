@@ -86,7 +86,8 @@ static void test_the_jobs_end_in_every_way_and_choices_differ(void **state) {
     assert_int_equal(alone->mirror.event_count, 0);
 }
 
-/* Runs all the jobs at once, twice over, in each call order. Returns the last figures. */
+/* Runs all the jobs at once, twice over and at both priorities, in each call order. Returns the last figures.
+ */
 static struct engine_stats assert_same_as_alone(const struct fixture *fixture, struct rig_settings settings) {
     struct engine_stats stats = {0};
     settings.gated = true;
@@ -94,7 +95,9 @@ static struct engine_stats assert_same_as_alone(const struct fixture *fixture, s
         settings.overlaps_steps = overlaps;
         struct rig *rig = rig_start(fixture->directory, settings);
         for (int i = 0; i < 2 * JOB_COUNT; i++) {
-            rig_submit(rig, varied_job(i % JOB_COUNT));
+            struct job *job = varied_job(i % JOB_COUNT);
+            job->priority = i % 3 == 0 ? PRIORITY_BATCH : PRIORITY_INTERACTIVE;
+            rig_submit(rig, job);
         }
         rig_open_gate(rig);
         for (int i = 0; i < 2 * JOB_COUNT; i++) {
@@ -129,6 +132,40 @@ static void test_preempted(void **state) {
     assert_true(assert_same_as_alone(*state, (struct rig_settings){.block_count = 9}).preemptions > 0);
     struct rig_settings uncached = {.rows = 40, .block_count = 9, .no_prefix_caching = true};
     assert_true(assert_same_as_alone(*state, uncached).preemptions > 0);
+}
+
+static void test_swapped(void **state) {
+    static const int host_blocks[] = {1, 5, 100};
+    for (size_t i = 0; i < COUNT_OF(host_blocks); i++) {
+        struct rig_settings settings = {.block_count = 9, .host_blocks = host_blocks[i]};
+        assert_true(assert_same_as_alone(*state, settings).preemptions > 0);
+    }
+}
+
+static void test_preempted_by_an_interactive_job(void **state) {
+    const struct fixture *fixture = *state;
+    for (int round = 0; round < 4; round++) {
+        struct rig_settings settings = {.spans = 1,
+                                        .block_count = 7,
+                                        .host_blocks = round / 2 * 10,
+                                        .overlaps_steps = round % 2,
+                                        .gated = true};
+        struct rig *rig = rig_start(fixture->directory, settings);
+        struct job *job = varied_job(4);
+        job->priority = PRIORITY_BATCH;
+        struct outcome *batch = rig_submit(rig, job);
+        rig_allow_steps(rig, 3);
+        while (batch->answers[0].tokens.count < 3) {
+            rig_read_report(rig);
+        }
+        struct outcome *interactive = rig_submit(rig, varied_job(3));
+        rig_open_gate(rig);
+        assert_same_answers(rig_await(rig, interactive), fixture->alone->outcomes[3]);
+        assert_false(batch->ended);
+        assert_same_answers(rig_await(rig, batch), fixture->alone->outcomes[4]);
+        assert_int_equal(rig->stats.preemptions, 1);
+        rig_stop(rig);
+    }
 }
 
 /* What is left of the transcript after its first `count` outputs. */
@@ -209,6 +246,8 @@ int main(void) {
         cmocka_unit_test(test_cached),
         cmocka_unit_test(test_with_more_choices_than_spans),
         cmocka_unit_test(test_preempted),
+        cmocka_unit_test(test_swapped),
+        cmocka_unit_test(test_preempted_by_an_interactive_job),
         cmocka_unit_test(test_replayed_from_every_cut),
         cmocka_unit_test(test_beside_a_job_that_is_withdrawn_in_mid_step),
     };

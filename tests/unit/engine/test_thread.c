@@ -6,6 +6,8 @@
 
 #include <cmocka.h>
 
+#include "base/memory.h"
+#include "engine/speed.h"
 #include "tests/support/engine_rig.h"
 
 static void test_jobs_come_and_go_while_steps_run(void **state) {
@@ -14,7 +16,7 @@ static void test_jobs_come_and_go_while_steps_run(void **state) {
     };
     for (int overlaps = 0; overlaps <= 1; overlaps++) {
         struct rig_settings settings = {
-            .spans = 4, .block_count = 12, .threads = 2, .overlaps_steps = overlaps};
+            .spans = 4, .block_count = 12, .host_blocks = 4, .threads = 2, .overlaps_steps = overlaps};
         struct rig *rig = rig_start(*state, settings);
         for (int i = 0; i < JOBS; i++) {
             rig_submit(rig, rig_job(i % 4, 30, 6));
@@ -40,6 +42,7 @@ static void test_waiting_jobs_are_counted_and_can_be_withdrawn(void **state) {
     for (int i = 0; i < JOBS; i++) {
         struct job *job = rig_job(i, 4, 9);
         job->choice_count = 2;
+        job->priority = i % 2 ? PRIORITY_BATCH : PRIORITY_INTERACTIVE;
         rig_submit(rig, job);
     }
     rig_allow_steps(rig, 2);
@@ -47,6 +50,7 @@ static void test_waiting_jobs_are_counted_and_can_be_withdrawn(void **state) {
         rig_read_report(rig);
     }
     assert_int_equal(rig->stats.unstarted_jobs, JOBS - 1);
+    assert_int_equal(rig->stats.unstarted_batch_jobs, JOBS / 2);
     assert_int_equal(rig->stats.running_sequences + rig->stats.waiting_sequences, 2 * JOBS);
 
     /* Also a ticket that was never used. */
@@ -57,6 +61,27 @@ static void test_waiting_jobs_are_counted_and_can_be_withdrawn(void **state) {
     rig_await_idle(rig);
     assert_int_equal(rig->stats.prompt_tokens, 4);
     rig_stop(rig);
+}
+
+static void test_only_a_large_step_tells_the_speed(void **state) {
+    struct rig *rig = rig_start(*state, (struct rig_settings){0});
+    rig_run(rig, rig_job(1, 5, 3));
+    assert_int_equal(rig->stats.rows_per_s, 0);
+    rig_run(rig, rig_job(1, 200, 1));
+    assert_true(rig->stats.rows_per_s > 0);
+    rig_stop(rig);
+}
+
+static void test_speed_does_not_count_the_wait_behind_the_last_step(void **state) {
+    (void)state;
+    struct step_limits limits = {.rows = 400};
+    struct speed speed = speed_unknown(&limits, &limits);
+    for (int64_t second = 1; second < 5; second++) {
+        speed_note_step(&speed, 400, MAX(0, second - 2) * 1000000, second * 1000000);
+    }
+    assert_float_equal(speed.rows_per_s, 400, 0.01);
+    speed_note_step(&speed, 400, 10000000, 12000000);
+    assert_in_range(speed.rows_per_s, 300, 399);
 }
 
 static void test_a_stuck_step_ages_and_an_idle_engine_does_not(void **state) {
@@ -107,6 +132,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_jobs_come_and_go_while_steps_run),
         cmocka_unit_test(test_waiting_jobs_are_counted_and_can_be_withdrawn),
+        cmocka_unit_test(test_only_a_large_step_tells_the_speed),
+        cmocka_unit_test(test_speed_does_not_count_the_wait_behind_the_last_step),
         cmocka_unit_test(test_a_stuck_step_ages_and_an_idle_engine_does_not),
         cmocka_unit_test(test_stopping_drops_jobs_in_every_state),
         cmocka_unit_test(test_a_failed_device_is_reported_and_given_no_more_steps),

@@ -19,18 +19,12 @@ static struct simulation *simulate(int block_count, int rows, int spans, bool ov
     return simulation_new(&(struct simulation_settings){block_count, rows, spans, overlaps_steps, true});
 }
 
-/* A prompt that shares nothing with any other. */
-static struct simulated_sequence *add_unique(struct simulation *simulation, int length, int max_tokens) {
-    int32_t prompt[MAX_PROMPT] = {100 + simulation->sequence_count};
-    return simulation_add(simulation, prompt, length, max_tokens);
-}
-
 static void test_a_long_prompt_takes_only_the_rows_that_decoding_leaves(void **state) {
     (void)state;
     struct simulation *simulation = simulate(64, 8, 4, false);
-    add_unique(simulation, 3, 20);
+    simulation_add_unique(simulation, 3, 20);
     simulation_step(simulation);
-    add_unique(simulation, 20, 1);
+    simulation_add_unique(simulation, 20, 1);
 
     static const int chunk_rows[] = {7, 7, 6};
     for (int i = 0; i < 3; i++) {
@@ -76,7 +70,7 @@ static void test_generated_tokens_are_cached_to_the_last_whole_block(void **stat
     (void)state;
     for (int overlaps = 0; overlaps <= 1; overlaps++) {
         struct simulation *simulation = simulate(64, 64, 8, overlaps);
-        const struct tokens *first_turn = &add_unique(simulation, 3, 14)->sequence.tokens;
+        const struct tokens *first_turn = &simulation_add_unique(simulation, 3, 14)->sequence.tokens;
         simulation_finish(simulation);
         struct simulated_sequence *next_turn =
             simulation_add(simulation, first_turn->ids, first_turn->count, 1);
@@ -89,12 +83,12 @@ static void test_generated_tokens_are_cached_to_the_last_whole_block(void **stat
 static void test_overlap_spends_a_step_on_a_stop_but_none_on_a_length(void **state) {
     (void)state;
     struct simulation *simulation = simulate(3, 8, 1, true);
-    add_unique(simulation, 8, 5);
-    add_unique(simulation, 8, 5);
+    simulation_add_unique(simulation, 8, 5);
+    simulation_add_unique(simulation, 8, 5);
     simulation_finish(simulation);
     assert_int_equal(simulation->step_count, 10);
 
-    struct simulated_sequence *stopped = add_unique(simulation, 8, 5);
+    struct simulated_sequence *stopped = simulation_add_unique(simulation, 8, 5);
     stopped->stop_length = 8 + 3;
     simulation_finish(simulation);
     assert_int_equal(simulation->step_count, 10 + 4);
@@ -105,8 +99,8 @@ static void test_overlap_spends_a_step_on_a_stop_but_none_on_a_length(void **sta
 static void test_the_newest_is_preempted_and_stays_out_until_the_oldest_ends(void **state) {
     (void)state;
     struct simulation *simulation = simulate(10, 64, 8, false);
-    struct simulated_sequence *oldest = add_unique(simulation, 4, 37);
-    struct simulated_sequence *newest = add_unique(simulation, 4, 37);
+    struct simulated_sequence *oldest = simulation_add_unique(simulation, 4, 37);
+    struct simulated_sequence *newest = simulation_add_unique(simulation, 4, 37);
     while (oldest->live) {
         simulation_step(simulation);
     }
@@ -120,8 +114,8 @@ static void test_the_newest_is_preempted_and_stays_out_until_the_oldest_ends(voi
 static void test_a_sequence_does_not_start_only_to_be_preempted_at_once(void **state) {
     (void)state;
     struct simulation *simulation = simulate(4, 64, 8, false);
-    add_unique(simulation, 8, 5);
-    add_unique(simulation, 8, 5);
+    simulation_add_unique(simulation, 8, 5);
+    simulation_add_unique(simulation, 8, 5);
     simulation_finish(simulation);
     assert_int_equal(scheduler_counts(simulation->scheduler).preemptions, 0);
     simulation_free(simulation);
@@ -150,7 +144,7 @@ static int pick(unsigned *seed, int low, int high) {
 }
 
 /* Starts as an earlier sequence did, perhaps into its answer, and perhaps goes on in its own way. */
-static void add_random(struct simulation *simulation, unsigned *seed) {
+static void add_random(struct simulation *simulation, unsigned *seed, int batch_quarters) {
     int capacity = simulation->settings.block_count * SIMULATED_BLOCK_SIZE;
     int length = pick(seed, 1, capacity / pick(seed, 1, 4));
     int32_t prompt[MAX_PROMPT];
@@ -162,6 +156,7 @@ static void add_random(struct simulation *simulation, unsigned *seed) {
         const struct tokens *tokens = &simulation->sequences[earlier].sequence.tokens;
         memcpy(prompt, tokens->ids, MIN(length, (int)tokens->count) * sizeof *prompt);
     }
+    simulation->priority = pick(seed, 0, 3) < batch_quarters ? PRIORITY_BATCH : PRIORITY_INTERACTIVE;
     int max_tokens = pick(seed, 1, capacity + 1 - length);
     for (int choices = pick(seed, 1, 3); choices > 0; choices--) {
         struct simulated_sequence *added = simulation_add(simulation, prompt, length, max_tokens);
@@ -178,33 +173,47 @@ static void withdraw_random(struct simulation *simulation, unsigned *seed) {
     }
 }
 
+static void hold_random(struct simulation *simulation, unsigned *seed) {
+    const struct sequence *chosen =
+        &simulation->sequences[pick(seed, 0, simulation->sequence_count)].sequence;
+    simulation_hold(simulation, &simulation->holds[pick(seed, 0, SIMULATED_HOLDS - 1)], &chosen->tokens);
+}
+
 static void test_random_traffic_keeps_every_promise(void **state) {
     (void)state;
     int64_t preemptions = 0;
     int64_t events = 0;
+    int64_t imports = 0;
     for (unsigned round = 0; round < 300; round++) {
         unsigned seed = round;
         struct simulation_settings settings = {.overlaps_steps = round % 2, .prefix_caching = round % 7 > 0};
         settings.block_count = pick(&seed, 1, MAX_PROMPT / SIMULATED_BLOCK_SIZE);
         settings.rows = pick(&seed, 1, MAX_SIMULATED_ROWS);
         settings.spans = pick(&seed, 1, 12);
+        if (settings.prefix_caching && round % 3 > 0) {
+            settings.host_slots = pick(&seed, 1, round % 3 == 1 ? 4 : 200);
+        }
         struct simulation *simulation = simulation_new(&settings);
         while (simulation->sequence_count < 60) {
             if (pick(&seed, 0, 7) == 0) {
-                add_random(simulation, &seed);
+                add_random(simulation, &seed, (int)round % 5);
             }
             if (pick(&seed, 0, 7) == 0) {
                 withdraw_random(simulation, &seed);
+            }
+            if (pick(&seed, 0, 15) == 0) {
+                hold_random(simulation, &seed);
             }
             simulation_step(simulation);
         }
         simulation_finish(simulation);
         assert_true(settings.prefix_caching || simulation->mirror.event_count == 0);
         preemptions += scheduler_counts(simulation->scheduler).preemptions;
+        imports += simulation->imports;
         events += simulation->mirror.event_count;
         simulation_free(simulation);
     }
-    assert_true(preemptions > 1000 && events > 10000);
+    assert_true(preemptions > 1000 && events > 10000 && imports > 1000);
 }
 
 int main(void) {

@@ -1,0 +1,125 @@
+#include "base/memory.h"
+#include "tests/support/trial.h"
+
+enum {
+    LAYERS = 3,
+    POOL_BLOCKS = 3,
+    MOST_ROWS = 128
+};
+
+/* The second has blocks large enough for a back end to pad. */
+static const struct kv_shape SHAPES[] = {{LAYERS, 4, 2, 16, 16}, {LAYERS, 2, 2, 128, MOST_ROWS}};
+
+/* One sequence that fills one block. */
+struct scene {
+    struct trial trial;
+    const struct kv_shape *shape;
+    struct kv_pool *pool;
+    struct activation *qkv[LAYERS];
+    struct activation *out[LAYERS];
+    struct activation *angles;
+    struct activation *queries;
+};
+
+static void store(void *model, struct step *step) {
+    const struct scene *scene = model;
+    for (int layer = 0; layer < LAYERS; layer++) {
+        scene->trial.ops->rotate_and_store(step, scene->queries, scene->pool, layer, scene->qkv[layer],
+                                           scene->angles);
+    }
+}
+
+/* Leaves the same queries as `store`, and other keys and values in all layers but the last. */
+static void spoil(void *model, struct step *step) {
+    const struct scene *scene = model;
+    for (int layer = 0; layer < LAYERS; layer++) {
+        scene->trial.ops->rotate_and_store(step, scene->queries, scene->pool, layer, scene->qkv[LAYERS - 1],
+                                           scene->angles);
+    }
+}
+
+static void attend(void *model, struct step *step) {
+    const struct scene *scene = model;
+    for (int layer = 0; layer < LAYERS; layer++) {
+        scene->trial.ops->attend(step, scene->out[layer], scene->queries, scene->pool, layer, 0.1F);
+    }
+}
+
+static void run(struct scene *scene, forward_pass *pass, int32_t block) {
+    static const int32_t TOKENS[MOST_ROWS];
+    int rows = scene->shape->block_size;
+    struct batch batch = {TOKENS, rows, &(struct span){.row_count = rows}, 1, &block, 1};
+    trial_run(&scene->trial, &batch, pass, scene);
+}
+
+/* A hash of what attention makes of a block. */
+static uint64_t observe(struct scene *scene, int32_t block) {
+    int rows = scene->shape->block_size;
+    int width = scene->shape->query_heads * scene->shape->head_size;
+    uint64_t hash = 0;
+    run(scene, attend, block);
+    for (int layer = 0; layer < LAYERS; layer++) {
+        float *values = trial_read(&scene->trial, scene->out[layer], rows, width);
+        hash = trial_mix(hash, values, sizeof *values * rows * width);
+        free(values);
+    }
+    return hash;
+}
+
+static struct activation *random_activation(struct trial *trial, int rows, int width) {
+    struct activation *activation = trial_activation(trial, EXTENT_ROWS, width, PRECISION_F32);
+    float *values = trial_random_values(trial, (size_t)rows * width, 1);
+    trial->ops->write(trial->backend, activation, values, rows);
+    free(values);
+    return activation;
+}
+
+static void set_up(struct scene *scene) {
+    struct trial *trial = &scene->trial;
+    const struct kv_shape *shape = scene->shape;
+    int rows = shape->block_size;
+    int width = shape->query_heads * shape->head_size;
+    trial_reserve(trial, rows, 1, rows);
+    for (int layer = 0; layer < LAYERS; layer++) {
+        scene->qkv[layer] = random_activation(trial, rows, width + 2 * shape->kv_heads * shape->head_size);
+        scene->out[layer] = trial_activation(trial, EXTENT_ROWS, width, PRECISION_OPERAND);
+    }
+    scene->angles = random_activation(trial, rows, shape->head_size);
+    scene->queries = trial_activation(trial, EXTENT_ROWS, width, PRECISION_OPERAND);
+    struct error error;
+    scene->pool = trial->ops->new_kv_pool(trial->backend, shape, POOL_BLOCKS, &error);
+    assert_non_null(scene->pool);
+}
+
+static uint64_t check_shape(const struct subject *subject, const struct kv_shape *shape) {
+    struct scene scene = {trial_open(subject, 1), shape};
+    set_up(&scene);
+    struct backend *backend = scene.trial.backend;
+    const struct backend_ops *ops = backend->ops;
+    size_t bytes = kv_block_bytes(shape);
+    struct error error;
+    char *host = ops->new_host_memory(backend, 2 * bytes, &error);
+    assert_non_null(host);
+    run(&scene, store, 0);
+    uint64_t stored = observe(&scene, 0);
+
+    run(&scene, store, 1);
+    ops->export_block(backend, host, scene.pool, 1);
+    run(&scene, spoil, 1);
+    ops->import_block(backend, scene.pool, 2, host);
+    assert_int_equal(observe(&scene, 2), stored);
+    assert_int_not_equal(observe(&scene, 1), stored);
+
+    ops->export_block(backend, host + bytes, scene.pool, 0);
+    assert_true(ops->finish_copies(backend, &error));
+    assert_memory_equal(host, host + bytes, bytes);
+    return trial_close(&scene.trial);
+}
+
+uint64_t check_block_copies(const struct subject *subject) {
+    uint64_t hash = 0;
+    for (size_t i = 0; i < COUNT_OF(SHAPES); i++) {
+        hash += check_shape(subject, &SHAPES[i]);
+    }
+    return hash;
+}

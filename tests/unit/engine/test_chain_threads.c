@@ -1,0 +1,197 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "base/memory.h"
+#include "tests/support/engine_rig.h"
+
+enum {
+    BLOCKS = 6,
+    PROMPT = BLOCKS * RIG_BLOCK_SIZE + 4,
+    CHAIN = 1000 /* a ticket that no job has */
+};
+
+struct fixture {
+    void *directory;
+    struct rig *sender; /* has run the job, and holds its chain */
+    struct job *job;
+};
+
+static struct job *the_job(void) {
+    struct job *job = rig_job(1, PROMPT, 8);
+    buffer_append_text(&job->cache_salt, "salt");
+    return job;
+}
+
+static void assert_reply(struct rig *rig, enum chain_status status, int cached_blocks) {
+    struct chain_reply reply = rig_take_reply(rig);
+    assert_int_equal(reply.status, status);
+    assert_int_equal(reply.cached_blocks, cached_blocks);
+    assert_int_equal(reply.bytes.length, 0);
+}
+
+static void hold(const struct fixture *fixture, struct rig *rig, uint64_t ticket, int cached_blocks) {
+    engine_hold_chain(rig->engine, ticket, &fixture->job->cache_salt, &fixture->job->prompt);
+    assert_reply(rig, CHAIN_OK, cached_blocks);
+}
+
+static void assert_found(const struct fixture *fixture, struct rig *rig, int cached_blocks) {
+    engine_find_chain(rig->engine, CHAIN + 1, &fixture->job->cache_salt, &fixture->job->prompt);
+    assert_reply(rig, CHAIN_OK, cached_blocks);
+}
+
+static struct buffer export_blocks(struct rig *rig, int first, int count) {
+    engine_export_blocks(rig->engine, CHAIN, first, count);
+    struct chain_reply reply = rig_take_reply(rig);
+    assert_int_equal(reply.ticket, CHAIN);
+    assert_int_equal(reply.status, CHAIN_OK);
+    assert_int_equal(reply.bytes.length, count * engine_block_bytes(rig->engine));
+    return reply.bytes;
+}
+
+static void send_blocks(const struct fixture *fixture, struct rig *rig, uint64_t ticket, int first,
+                        int count) {
+    struct buffer bytes = export_blocks(fixture->sender, first, count);
+    engine_import_blocks(rig->engine, ticket, first, &bytes);
+}
+
+static int set_up(void **state) {
+    struct fixture *fixture = memory_new(1, sizeof *fixture);
+    rig_write_model(&fixture->directory);
+    fixture->job = the_job();
+    fixture->sender = rig_start(fixture->directory, (struct rig_settings){0});
+    rig_run(fixture->sender, the_job());
+    hold(fixture, fixture->sender, CHAIN, BLOCKS);
+    *state = fixture;
+    return 0;
+}
+
+static int tear_down(void **state) {
+    struct fixture *fixture = *state;
+    rig_stop(fixture->sender);
+    job_free(fixture->job);
+    rig_remove_model(&fixture->directory);
+    free(fixture);
+    return 0;
+}
+
+static void test_imported_blocks_outlast_other_traffic_and_give_the_same_answer(void **state) {
+    const struct fixture *fixture = *state;
+    for (int overlaps = 0; overlaps <= 1; overlaps++) {
+        struct rig *rig = rig_start(fixture->directory,
+                                    (struct rig_settings){.block_count = 12, .overlaps_steps = overlaps});
+        const uint64_t ticket = 6; /* the job follows six others */
+        hold(fixture, rig, ticket, 0);
+        for (int first = 0; first < BLOCKS; first += 2) {
+            rig_submit(rig, rig_job(10 + first, 30, 30));
+            send_blocks(fixture, rig, ticket, first, 2);
+            assert_reply(rig, CHAIN_OK, first + 2);
+            rig_run(rig, rig_job(11 + first, 90, 4));
+        }
+        const struct outcome *outcome = rig_run(rig, the_job());
+        assert_same_answers(outcome, fixture->sender->outcomes[0]);
+        assert_int_equal(outcome->cached_tokens, BLOCKS * RIG_BLOCK_SIZE);
+        rig_await_idle(rig);
+        rig_stop(rig);
+    }
+}
+
+static void test_blocks_that_are_present_are_skipped(void **state) {
+    const struct fixture *fixture = *state;
+    struct rig *rig = rig_start(fixture->directory, (struct rig_settings){0});
+    hold(fixture, rig, CHAIN, 0);
+    send_blocks(fixture, rig, CHAIN, 0, 3);
+    send_blocks(fixture, rig, CHAIN, 1, 1);
+    send_blocks(fixture, rig, CHAIN, 1, 5);
+    assert_reply(rig, CHAIN_OK, 3);
+    assert_reply(rig, CHAIN_OK, 3);
+    assert_reply(rig, CHAIN_OK, BLOCKS);
+    assert_int_equal(rig->mirror.event_count, BLOCKS);
+    assert_same_answers(rig_run(rig, the_job()), fixture->sender->outcomes[0]);
+    engine_withdraw(rig->engine, CHAIN);
+    assert_found(fixture, rig, BLOCKS);
+    rig_await_idle(rig);
+    rig_stop(rig);
+}
+
+static void test_a_piece_that_cannot_be_served_changes_nothing(void **state) {
+    const struct fixture *fixture = *state;
+    struct rig *rig = rig_start(fixture->directory, (struct rig_settings){.block_count = 4});
+    send_blocks(fixture, rig, CHAIN, 0, 1);
+    assert_reply(rig, CHAIN_MISSING, 0);
+    hold(fixture, rig, CHAIN, 0);
+    send_blocks(fixture, rig, CHAIN, 1, 1);
+    assert_reply(rig, CHAIN_MISSING, 0);
+    send_blocks(fixture, rig, CHAIN, 0, 5);
+    assert_reply(rig, CHAIN_NO_ROOM, 0);
+    engine_export_blocks(rig->engine, CHAIN, 0, 1);
+    assert_reply(rig, CHAIN_MISSING, 0);
+
+    static const int ranges[][2] = {{-1, 1}, {0, 0}, {BLOCKS, 1}, {INT32_MAX, 1}, {0, INT32_MAX}};
+    for (size_t i = 0; i < COUNT_OF(ranges); i++) {
+        engine_export_blocks(rig->engine, CHAIN, ranges[i][0], ranges[i][1]);
+        assert_reply(rig, CHAIN_REFUSED, 0);
+    }
+    struct buffer bytes = export_blocks(fixture->sender, 0, 2);
+    buffer_truncate(&bytes, bytes.length - 1);
+    engine_import_blocks(rig->engine, CHAIN, 0, &bytes);
+    assert_reply(rig, CHAIN_REFUSED, 0);
+    assert_int_equal(rig->mirror.event_count, 0);
+    rig_await_idle(rig);
+    rig_stop(rig);
+}
+
+static void test_a_chain_gives_way_to_a_job_and_is_found_and_exported_from_the_host(void **state) {
+    const struct fixture *fixture = *state;
+    struct rig *rig =
+        rig_start(fixture->directory, (struct rig_settings){.block_count = 7, .host_blocks = 20});
+    rig_run(rig, the_job());
+    hold(fixture, rig, CHAIN, BLOCKS);
+    rig_run(rig, rig_job(2, 7 * RIG_BLOCK_SIZE - 1, 1));
+    assert_int_equal(rig->mirror.tier_counts[CACHE_TIER_HOST], BLOCKS);
+    assert_found(fixture, rig, BLOCKS);
+
+    struct buffer bytes = export_blocks(rig, 0, BLOCKS);
+    struct buffer expected = export_blocks(fixture->sender, 0, BLOCKS);
+    assert_memory_equal(bytes.data, expected.data, expected.length);
+    buffer_free(&bytes);
+    buffer_free(&expected);
+    rig_stop(rig);
+}
+
+static void test_another_salt_finds_nothing_and_no_cache_refuses(void **state) {
+    const struct fixture *fixture = *state;
+    engine_find_chain(fixture->sender->engine, 1, &(struct buffer){0}, &fixture->job->prompt);
+    assert_reply(fixture->sender, CHAIN_OK, 0);
+
+    struct rig *rig = rig_start(fixture->directory, (struct rig_settings){.no_prefix_caching = true});
+    engine_hold_chain(rig->engine, CHAIN, &fixture->job->cache_salt, &fixture->job->prompt);
+    assert_reply(rig, CHAIN_REFUSED, 0);
+    rig_stop(rig);
+}
+
+static void test_stopping_drops_pieces_that_wait(void **state) {
+    const struct fixture *fixture = *state;
+    struct rig *rig = rig_start(fixture->directory, (struct rig_settings){.gated = true});
+    hold(fixture, rig, CHAIN, 0);
+    rig_submit(rig, rig_job(2, 5, 1000));
+    for (int first = 0; first < BLOCKS; first++) {
+        send_blocks(fixture, rig, CHAIN, first, 1);
+    }
+    rig_stop(rig);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_imported_blocks_outlast_other_traffic_and_give_the_same_answer),
+        cmocka_unit_test(test_blocks_that_are_present_are_skipped),
+        cmocka_unit_test(test_a_piece_that_cannot_be_served_changes_nothing),
+        cmocka_unit_test(test_a_chain_gives_way_to_a_job_and_is_found_and_exported_from_the_host),
+        cmocka_unit_test(test_another_salt_finds_nothing_and_no_cache_refuses),
+        cmocka_unit_test(test_stopping_drops_pieces_that_wait),
+    };
+    return cmocka_run_group_tests(tests, set_up, tear_down);
+}

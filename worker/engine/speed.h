@@ -1,0 +1,16 @@
+/* How many rows a second the device runs, judged by the steps that are large enough to be bound by
+ * arithmetic. */
+#pragma once
+
+#include "kernels/backend.h"
+
+struct speed {
+    int least_rows;
+    int64_t last_finish_us;
+    double rows_per_s; /* 0 until known */
+};
+
+struct speed speed_unknown(const struct step_limits *limits, const struct step_limits *suggested);
+
+/* Call it for every step, in order. */
+void speed_note_step(struct speed *speed, int row_count, int64_t submitted_us, int64_t finished_us);

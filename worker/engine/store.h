@@ -1,0 +1,28 @@
+/* The model's KV pool and the host memory behind it, with the block pool that keeps their books.
+ * It belongs to the engine's thread. */
+#pragma once
+
+#include "cache/block_pool.h"
+#include "engine/report.h"
+
+struct kv_store {
+    struct block_pool *pool;
+    struct backend *backend;
+    struct kv_pool *device_blocks;
+    char *host_blocks; /* the host tier's slots */
+    char *piece;       /* [piece_blocks] on their way to or from another worker */
+    int piece_blocks;
+    size_t block_bytes;
+    struct report_draft *draft;
+};
+
+/* Cache events go to `draft`. A store must not move. If this fails, there is nothing to close. */
+bool kv_store_open(struct kv_store *store, const struct model *model, const struct engine_settings *settings,
+                   struct report_draft *draft, struct error *error);
+void kv_store_close(struct kv_store *store);
+
+/* Both copy `count` blocks, a piece at most, and wait for the device. False means that it has failed. */
+bool kv_store_read(struct kv_store *store, struct buffer *out, const int32_t *blocks, int count,
+                   struct error *error);
+bool kv_store_write(struct kv_store *store, const int32_t *blocks, int count, const char *bytes,
+                    struct error *error);
