@@ -1,28 +1,124 @@
 #include "app/device.h"
 
+#include <string.h>
+
 #include "base/log.h"
+#include "base/memory.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/cuda/cuda.h"
+#include "model/self_test.h"
+
+static struct backend *new_cpu(const struct settings *settings, struct error *error) {
+    return cpu_backend_new(&(struct cpu_settings){.threads = settings->threads, .path = settings->cpu_path},
+                           error);
+}
 
 static struct backend *open_cpu(const struct settings *settings, const char *reason, struct error *error) {
     if (settings->dtype == DTYPE_CHOICE_FLOAT16) {
-        error_set(error, ERROR_SETUP, "the CPU computes in bfloat16: leave --dtype out");
+        error_set(error, ERROR_SETUP, "the CPU computes in bfloat16: leave --dtype out (this is the CPU %s)",
+                  reason);
         return NULL;
     }
-    struct backend *backend = cpu_backend_new(
-        &(struct cpu_settings){.threads = settings->threads, .path = settings->cpu_path}, error);
+    struct backend *backend = new_cpu(settings, error);
     if (backend) {
         log_info("running on the CPU (%s), %s", backend->description, reason);
     }
     return backend;
 }
 
-struct backend *device_open(const struct settings *settings, const struct model_config *config,
-                            struct error *error) {
-    (void)config;
-    if (settings->device == DEVICE_CHOICE_CUDA) {
-        error_set(error, ERROR_SETUP, "this build has no CUDA back end: use --device cpu");
+/* Returns the reason for the choice, or NULL. */
+static const char *choose_gpu(int *index, const struct settings *settings, int count, struct error *error) {
+    const char *rank = getenv("LOCAL_RANK");
+    if (settings->device_index >= count) {
+        error_set(error, ERROR_SETUP, "--device cuda:%d names no GPU: they are numbered 0 to %d",
+                  settings->device_index, count - 1);
         return NULL;
     }
-    bool asked = settings->device == DEVICE_CHOICE_CPU;
-    return open_cpu(settings, asked ? "as --device asks" : "because this build has no CUDA back end", error);
+    if (settings->device_index >= 0 || !rank || !*rank) {
+        *index = MAX(settings->device_index, 0);
+        return settings->device == DEVICE_CHOICE_CUDA ? "as --device asks" : "because it is the first GPU";
+    }
+    char *end;
+    long number = strtol(rank, &end, 10);
+    if (*end || number < 0 || number >= count) {
+        error_set(error, ERROR_SETUP, "LOCAL_RANK must be a GPU's number, from 0 to %d, not '%.32s'",
+                  count - 1, rank);
+        return NULL;
+    }
+    *index = (int)number;
+    return "as LOCAL_RANK says";
+}
+
+static enum dtype choose_operand(const struct settings *settings, const struct model_config *config) {
+    bool saved_as_f16 = settings->dtype == DTYPE_CHOICE_AUTO && config->dtype == DTYPE_F16;
+    return saved_as_f16 || settings->dtype == DTYPE_CHOICE_FLOAT16 ? DTYPE_F16 : DTYPE_BF16;
+}
+
+static size_t matrix_bytes(const struct model_config *config) {
+    size_t heads = 2 * ((size_t)config->query_heads + config->kv_heads);
+    size_t layer_rows = heads * config->head_size + 3 * (size_t)config->intermediate_size;
+    size_t table_rows = (size_t)config->vocabulary_size * (config->tied_embeddings ? 1 : 2);
+    return (config->layers * layer_rows + table_rows) * config->hidden_size * sizeof(uint16_t);
+}
+
+/* On a back end of its own, which gives its memory back before the model is loaded. */
+static bool test_gpu(const struct cuda_settings *wanted, const struct settings *settings,
+                     const struct model_config *config, struct error *error) {
+    struct backend *gpu = cuda_backend_new(wanted, error);
+    if (!gpu) {
+        return false;
+    }
+    struct backend *cpu = new_cpu(settings, error);
+    bool passed = cpu && (self_test_run(gpu, cpu, config, error) ||
+                          error_prefix(error, "%s did not pass its self-test", gpu->device));
+    if (cpu) {
+        cpu->ops->destroy(cpu);
+    }
+    gpu->ops->destroy(gpu);
+    return passed;
+}
+
+static struct backend *open_gpu(const struct settings *settings, const struct model_config *config, int count,
+                                struct error *error) {
+    struct cuda_settings wanted = {
+        .operand = choose_operand(settings, config),
+        .memory_share = settings->gpu_memory_utilization,
+        .weight_bytes = matrix_bytes(config),
+        .eager = settings->enforce_eager,
+    };
+    const char *reason = choose_gpu(&wanted.index, settings, count, error);
+    if (!reason || !test_gpu(&wanted, settings, config, error)) {
+        return NULL;
+    }
+    struct backend *backend = cuda_backend_new(&wanted, error);
+    if (backend) {
+        log_info("running on %s (%s), %s; it passed its self-test", backend->device, backend->description,
+                 reason);
+    }
+    return backend;
+}
+
+struct backend *device_open(const struct settings *settings, const struct model_config *config,
+                            struct error *error) {
+    if (settings->device == DEVICE_CHOICE_CPU) {
+        return open_cpu(settings, "as --device asks", error);
+    }
+    struct error absence;
+    int count = cuda_count_devices(&absence);
+    if (count > 0) {
+        return open_gpu(settings, config, count, error);
+    }
+    if (settings->device == DEVICE_CHOICE_CUDA) {
+        error_set(error, ERROR_SETUP, "--device cuda needs a GPU, but %s; --device cpu runs without one",
+                  absence.message);
+        return NULL;
+    }
+    char *reason = memory_format("because %s", absence.message);
+    struct backend *backend = open_cpu(settings, reason, error);
+    free(reason);
+    return backend;
+}
+
+bool device_warm_up(struct model *model, struct error *error) {
+    return strcmp(model_backend(model)->medium, "GPU") != 0 || self_test_first_step(model, error);
 }

@@ -2,8 +2,11 @@
 #pragma once
 
 #include "app/settings.h"
-#include "model/config.h"
+#include "model/model.h"
 
-/* Logs which it took, and why. */
+/* Logs which it took, and why. A GPU has passed its self-test at the shapes of `config`. */
 struct backend *device_open(const struct settings *settings, const struct model_config *config,
                             struct error *error);
+
+/* Has a GPU record its graphs, so that the first job does not wait for them. */
+bool device_warm_up(struct model *model, struct error *error);

@@ -1,0 +1,36 @@
+/* cuBLASLt, opened at run time so that the worker starts where it is missing. */
+#pragma once
+
+#include "kernels/cuda/gpu.cuh"
+
+constexpr int BLAS_MOST_ALGORITHMS = 4;
+
+/* f32 out [rows, outputs] = in [rows, inputs] * transposed weight [outputs, inputs] */
+struct blas_shape {
+    int rows;
+    int outputs;
+    int inputs;
+    int in_stride;
+};
+
+struct blas_algorithm {
+    uint64_t opaque[8];
+};
+
+struct blas;
+struct blas_problem; /* a shape, as the library takes it; lasts until blas_close */
+
+/* Both results are to be used only if the GPU has not failed. */
+blas *blas_open(gpu *gpu);
+blas_problem *blas_describe(blas *blas, blas_shape shape);
+
+/* Takes NULL. */
+void blas_close(blas *blas);
+
+/* The library's suggestions that do not split the sum, best first. They depend on no timing. */
+int blas_suggest(blas *blas, blas_algorithm *algorithms, const blas_problem *problem);
+
+bool blas_accepts(blas *blas, const blas_problem *problem, const blas_algorithm *algorithm);
+
+void blas_multiply(blas *blas, float *out, const void *in, const void *weight, bool add,
+                   const blas_problem *problem, const blas_algorithm *algorithm);

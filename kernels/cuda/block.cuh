@@ -1,0 +1,54 @@
+/* What the threads of a block do together. */
+#pragma once
+
+#include "kernels/cuda/gpu.cuh"
+
+constexpr int WARP = 32;
+constexpr int CHUNK = 8; /* operands in 16 bytes */
+
+/* Operands in shared memory. Each row's chunks are permuted, so that the 8 rows of a matrix that
+ * load_matrices reads lie in different banks. */
+template <int ROWS, int COLUMNS> struct tile {
+    static constexpr int CHUNKS = COLUMNS / CHUNK;
+    static_assert(CHUNKS % 8 == 0);
+
+    uint4 chunks[ROWS][CHUNKS];
+
+    DEVICE_FUNCTION uint4 *at(int row, int chunk) {
+        return &chunks[row][chunk ^ (row & 7)];
+    }
+};
+
+/* Combines a value from every thread, in a fixed order, and gives each thread the result. It is also a
+ * barrier. */
+template <int THREADS> struct reducer {
+    uint64_t places[THREADS / WARP];
+
+    template <class Value, class Combine> DEVICE_FUNCTION Value reduce(Value value, Combine combine) {
+        UNROLLED
+        for (int mask = WARP / 2; mask > 0; mask /= 2) {
+            value = combine(value, exchange(value, mask));
+        }
+        if (threadIdx.x % WARP == 0) {
+            memcpy(&places[threadIdx.x / WARP], &value, sizeof value);
+        }
+        __syncthreads();
+        memcpy(&value, &places[0], sizeof value);
+        UNROLLED
+        for (int warp = 1; warp < THREADS / WARP; warp++) {
+            Value other;
+            memcpy(&other, &places[warp], sizeof other);
+            value = combine(value, other);
+        }
+        __syncthreads();
+        return value;
+    }
+
+    DEVICE_FUNCTION float sum(float value) {
+        return reduce(value, [](float left, float right) { return left + right; });
+    }
+
+    DEVICE_FUNCTION uint64_t largest(uint64_t value) {
+        return reduce(value, [](uint64_t left, uint64_t right) { return MAX(left, right); });
+    }
+};

@@ -1,0 +1,35 @@
+#include "kernels/cuda/operations.cuh"
+
+/* A thread for each pair of columns. */
+struct embed_kernel {
+    static constexpr int THREADS = 128;
+
+    float *out;
+    const uint32_t *table;
+    const device_batch *batch;
+    const sample_result *draws;
+    dtype operand;
+    int pairs;
+    int stride;
+
+    DEVICE_FUNCTION void run() const {
+        int index = blockIdx.x;
+        int pair = blockIdx.y * THREADS + threadIdx.x;
+        if (index >= batch->row_count || pair >= pairs) {
+            return;
+        }
+        device_row row = batch->rows[index];
+        /* A failed draw is -1. The host drops that row's result once it has seen so. */
+        int token = row.draw < 0 ? row.token : MAX(draws[row.draw].drawn.token, 0);
+        uint32_t both = table[(size_t)token * pairs + pair];
+        float2 *to = (float2 *)(out + (size_t)index * stride);
+        to[pair] = {widen(operand, (uint16_t)both), widen(operand, both >> 16)};
+    }
+};
+
+void cuda_embed(step *step, activation *out, const weight *table) {
+    int pairs = table->inputs / 2;
+    launch(step->gpu, dim3(step_rows(step, out), howmany(pairs, embed_kernel::THREADS)),
+           embed_kernel{(float *)out->data, (const uint32_t *)table->data, step->batch, step->draws,
+                        step->gpu->operand, pairs, out->stride});
+}

@@ -1,0 +1,78 @@
+/* One GPU: its stream, its memory, and its first failure. */
+#pragma once
+
+#include <assert.h>
+#include <cuda_runtime_api.h>
+
+#include "kernels/sampling.h"
+
+extern "C" {
+#include "base/log.h"
+#include "base/memory.h"
+#include "kernels/cuda/cuda.h"
+}
+
+#include "kernels/cuda/primitives.cuh"
+
+struct gpu {
+    int index;
+    int processors;
+    dtype operand;
+    cudaStream_t stream; /* everything runs on this one, in order */
+    size_t total_bytes;
+    size_t allowed_bytes;
+    size_t taken_bytes;
+    struct allocation *allocations;
+    error failure; /* unless ERROR_NONE, nothing more can run */
+};
+
+bool gpu_open(gpu *gpu, const cuda_settings *settings, char *name, size_t name_size);
+void gpu_close(gpu *gpu);
+
+/* The runtime's current device is a thread's own, so each way into the back end starts with this. False
+ * after a failure. */
+bool gpu_enter(gpu *gpu);
+
+/* Keeps the first failure. Returns whether there has been none. */
+bool gpu_check(gpu *gpu, cudaError_t status, const char *doing);
+
+/* The same answer, with the failure copied to `error`. */
+bool gpu_report(const gpu *gpu, error *error);
+
+enum memory_use {
+    MEMORY_WEIGHTS,
+    MEMORY_SCRATCH,
+    MEMORY_POOL,
+    MEMORY_PINNED, /* on the host */
+};
+
+/* NULL is a failure of the GPU. Memory lasts until gpu_release, which takes NULL, or gpu_close. */
+void *gpu_take(gpu *gpu, size_t bytes, memory_use use);
+void gpu_release(gpu *gpu, void *memory);
+
+template <class Item> Item *gpu_new(gpu *gpu, size_t count, memory_use use) {
+    return (Item *)gpu_take(gpu, count * sizeof(Item), use);
+}
+
+/* What the allowed share leaves for the KV pool. */
+size_t gpu_spare_bytes(gpu *gpu);
+
+/* Both wait for all that has been submitted. */
+void gpu_finish(gpu *gpu);
+bool gpu_read(gpu *gpu, void *to, const void *from, size_t bytes);
+
+/* A kernel is a struct of its arguments, with THREADS, run(), and a type `shared` if it has shared memory. */
+template <class Kernel> void launch(gpu *gpu, dim3 grid, const Kernel &kernel) {
+    constexpr size_t UNASKED_SHARED_BYTES = 48 << 10;
+    size_t shared_bytes = 0;
+    if constexpr (requires { sizeof(typename Kernel::shared); }) {
+        shared_bytes = sizeof(typename Kernel::shared);
+    }
+    if (grid.x == 0 || gpu->failure.code != ERROR_NONE) {
+        return;
+    }
+    if (shared_bytes > UNASKED_SHARED_BYTES) {
+        gpu_check(gpu, kernel_allow_shared<Kernel>(shared_bytes), "asking for shared memory");
+    }
+    gpu_check(gpu, kernel_launch(kernel, grid, shared_bytes, gpu->stream), "launching a kernel");
+}

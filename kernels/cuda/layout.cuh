@@ -1,0 +1,109 @@
+/* How weights, activations, keys and values, and a batch lie in device memory. */
+#pragma once
+
+#include "kernels/cuda/gpu.cuh"
+
+constexpr int COLUMN_MULTIPLE = 16; /* of an activation's stride, and of a matrix's outputs */
+constexpr int ROW_MULTIPLE = 128;   /* of an activation's rows */
+
+/* A matrix is [padded outputs, inputs], and a gated one is two of those. The padding is zeros. */
+struct weight {
+    weight *next;
+    weight_kind kind;
+    int outputs; /* a vector's length */
+    int inputs;
+    void *data;
+    struct product *product; /* shared by the matrices of one shape */
+};
+
+/* The rows past a batch's own, and the columns past `width`, hold anything. */
+struct activation {
+    activation *next;
+    enum extent extent;
+    dtype type;
+    int width;
+    int stride;
+    void *data;
+};
+
+/* [layers, kv_heads, slots, key then value]. Position p is in slot block * block_size + p % block_size. */
+struct kv_pool {
+    kv_shape shape;
+    size_t slots;
+    uint16_t *data;
+    struct attention_plan *plan;
+};
+
+struct device_row {
+    int32_t token;
+    int32_t draw; /* unless -1, the token is that row's of the latest draws */
+    int32_t position;
+    int32_t slot;
+};
+
+/* Always at one address, so that a graph can be replayed for any batch of its bucket. */
+struct device_batch {
+    int32_t row_count;
+    int32_t output_count;
+    int32_t task_count;
+    const device_row *rows;
+    const int32_t *output_rows;
+    const int32_t *blocks;
+    const struct attention_member *members; /* [row_count] */
+    const struct attention_task *tasks;
+};
+
+/* A batch is padded to one of a few sizes, each of which has its algorithms and its graph. */
+struct bucket {
+    int index;
+    int rows;
+};
+
+/* All that a launch may depend on. */
+struct step {
+    struct gpu *gpu;
+    struct products *products;
+    const device_batch *batch;
+    const sample_result *draws;
+    bucket buckets[2];   /* by extent */
+    int attention_tasks; /* a guess serves: it only sizes a grid */
+};
+
+static inline bucket bucket_after(bucket previous) {
+    int rows = previous.rows;
+    int quarter = rows < 64 ? 16 : (1 << (31 - __builtin_clz(rows))) / 4;
+    return {previous.index + 1, rows + (rows < 16 ? MAX(rows, 1) : MIN(quarter, ROW_MULTIPLE))};
+}
+
+/* Bucket 0 has no rows. */
+static inline bucket bucket_for(int rows) {
+    bucket found = {};
+    while (found.rows < rows) {
+        found = bucket_after(found);
+    }
+    return found;
+}
+
+static inline int step_rows(const step *step, const activation *activation) {
+    return step->buckets[activation->extent].rows;
+}
+
+static inline int padded_width(int width) {
+    return roundup(width, COLUMN_MULTIPLE);
+}
+
+SHARED_FUNCTION size_t dtype_bytes(dtype type) {
+    return type == DTYPE_F32 ? sizeof(float) : sizeof(uint16_t);
+}
+
+SHARED_FUNCTION float widen(dtype operand, uint16_t bits) {
+    return operand == DTYPE_BF16 ? math_from_bf16(bits) : math_from_f16(bits);
+}
+
+SHARED_FUNCTION float element_at(const void *data, dtype type, size_t index) {
+    return type == DTYPE_F32 ? ((const float *)data)[index] : widen(type, ((const uint16_t *)data)[index]);
+}
+
+static inline uint16_t *pool_layer(const kv_pool *pool, int layer) {
+    return pool->data + (size_t)layer * pool->shape.kv_heads * pool->slots * 2 * pool->shape.head_size;
+}

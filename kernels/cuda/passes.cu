@@ -1,0 +1,133 @@
+#include "kernels/cuda/passes.cuh"
+
+#include "kernels/cuda/attention_plan.cuh"
+
+constexpr int SMALLEST_BLOCK_SIZE = 16;
+constexpr int TASKS_PER_DECODE_ROW = 2;
+
+static int largest_decode_batch(const passes *passes) {
+    return MIN(passes->limits.spans, passes->limits.rows);
+}
+
+static void drop_graphs(passes *passes) {
+    for (int i = 0; passes->graphs && i <= bucket_for(largest_decode_batch(passes)).index; i++) {
+        if (passes->graphs[i]) {
+            cudaGraphExecDestroy(passes->graphs[i]);
+        }
+    }
+    free(passes->graphs);
+    passes->graphs = NULL;
+    passes->recorded_pass = NULL;
+}
+
+void passes_close(passes *passes) {
+    staging_close(passes->common.gpu, &passes->batches);
+    drop_graphs(passes);
+}
+
+void passes_reserve(passes *passes) {
+    passes_close(passes);
+    const step_limits *limits = &passes->limits;
+    size_t bytes = staging_bytes<device_batch>(1) + staging_bytes<device_row>(limits->rows) +
+                   staging_bytes<int32_t>(limits->spans);
+    if (passes->pool) {
+        bytes +=
+            staging_bytes<int32_t>((size_t)limits->spans * howmany(limits->positions, SMALLEST_BLOCK_SIZE)) +
+            staging_bytes<attention_member>(limits->rows) +
+            staging_bytes<attention_task>(passes->pool->plan->task_capacity);
+    }
+    staging_open(passes->common.gpu, &passes->batches, bytes);
+    passes->common.batch = (const device_batch *)passes->batches.on_device;
+}
+
+static void record_graph(passes *passes, bucket bucket, forward_pass *pass, void *model) {
+    gpu *gpu = passes->common.gpu;
+    if (!gpu_check(gpu, cudaStreamBeginCapture(gpu->stream, cudaStreamCaptureModeThreadLocal),
+                   "recording a graph")) {
+        return;
+    }
+    step step = passes->common;
+    step.buckets[EXTENT_ROWS] = bucket;
+    step.buckets[EXTENT_OUTPUTS] = bucket;
+    step.attention_tasks = TASKS_PER_DECODE_ROW * bucket.rows;
+    pass(model, &step);
+    cudaGraph_t graph = NULL;
+    if (gpu_check(gpu, cudaStreamEndCapture(gpu->stream, &graph), "recording a graph") &&
+        gpu_check(gpu, cudaGraphInstantiate(&passes->graphs[bucket.index], graph, 0),
+                  "preparing a graph (--enforce-eager uses none)")) {
+        gpu_check(gpu, cudaGraphUpload(passes->graphs[bucket.index], gpu->stream), "uploading a graph");
+    }
+    if (graph) {
+        cudaGraphDestroy(graph);
+    }
+}
+
+static void record_graphs(passes *passes, forward_pass *pass, void *model) {
+    drop_graphs(passes);
+    int most_rows = largest_decode_batch(passes);
+    passes->graphs = (cudaGraphExec_t *)memory_new(bucket_for(most_rows).index + 1, sizeof *passes->graphs);
+    passes->recorded_pass = pass;
+    passes->recorded_model = model;
+    for (bucket bucket = {}; bucket.rows < most_rows;) {
+        bucket = bucket_after(bucket);
+        record_graph(passes, bucket, pass, model);
+    }
+}
+
+static void describe_rows(device_row *rows, const batch *batch, const kv_pool *pool) {
+    for (const span *span = batch->spans; span < batch->spans + batch->span_count; span++) {
+        for (int i = 0; i < span->row_count; i++) {
+            int token = batch->tokens[span->first_row + i];
+            device_row row = {token, token < 0 ? batch_drawn_token(token) : -1, span->first_position + i};
+            if (pool) {
+                int size = pool->shape.block_size;
+                row.slot =
+                    batch->blocks[span->first_block + row.position / size] * size + row.position % size;
+            }
+            rows[span->first_row + i] = row;
+        }
+    }
+}
+
+/* Returns how many tasks attention has. */
+static int send_batch(passes *passes, const batch *batch) {
+    staging *staging = &passes->batches;
+    staging_begin(passes->common.gpu, staging);
+    device_batch *header = staging_take<device_batch>(staging, 1);
+    device_row *rows = staging_take<device_row>(staging, batch->row_count);
+    describe_rows(rows, batch, passes->pool);
+    *header = {.row_count = batch->row_count,
+               .output_count = batch->output_count,
+               .rows = staging_destination(staging, rows),
+               .output_rows = staging_add(staging, batch->output_rows, batch->output_count)};
+    if (passes->pool) {
+        attention_plan *plan = passes->pool->plan;
+        attention_plan_batch(plan, batch);
+        header->task_count = plan->task_count;
+        header->blocks = staging_add(staging, batch->blocks, batch->block_count);
+        header->members = staging_add(staging, plan->members, batch->row_count);
+        header->tasks = staging_add(staging, plan->tasks, plan->task_count);
+    }
+    staging_send(passes->common.gpu, staging);
+    return header->task_count;
+}
+
+void passes_submit(passes *passes, const batch *batch, forward_pass *pass, void *model) {
+    gpu *gpu = passes->common.gpu;
+    if (!passes->eager && (pass != passes->recorded_pass || model != passes->recorded_model)) {
+        record_graphs(passes, pass, model);
+    }
+    step step = passes->common;
+    step.attention_tasks = send_batch(passes, batch);
+    step.buckets[EXTENT_ROWS] = bucket_for(batch->row_count);
+    step.buckets[EXTENT_OUTPUTS] = bucket_for(batch->output_count);
+    if (gpu->failure.code != ERROR_NONE) {
+        return;
+    }
+    if (!passes->eager && batch->row_count == batch->span_count) {
+        gpu_check(gpu, cudaGraphLaunch(passes->graphs[step.buckets[EXTENT_ROWS].index], gpu->stream),
+                  "launching a graph");
+    } else {
+        pass(model, &step);
+    }
+}

@@ -1,0 +1,24 @@
+/* Runs forward passes: it sends the batch, and replays a graph if all of its rows are decode rows. */
+#pragma once
+
+#include "kernels/cuda/layout.cuh"
+#include "kernels/cuda/staging.cuh"
+
+struct passes {
+    step common; /* the fields that no batch changes */
+    step_limits limits;
+    bool eager;
+    const kv_pool *pool;
+    staging batches;
+
+    forward_pass *recorded_pass;
+    void *recorded_model;
+    cudaGraphExec_t *graphs; /* by bucket, up to limits.spans */
+};
+
+/* Makes room for batches. Called again when `pool` is set. */
+void passes_reserve(passes *passes);
+/* Takes a zeroed one. */
+void passes_close(passes *passes);
+
+void passes_submit(passes *passes, const batch *batch, forward_pass *pass, void *model);

@@ -1,0 +1,108 @@
+/* All that only nvcc can compile: inline PTX, shared memory and launching. The tests' emulator has a twin of
+ * each, and the layouts are those of the PTX manual's "Matrix Fragments for mma.m16n8k16". */
+#pragma once
+
+#ifdef __CUDACC__
+
+#define DEVICE_FUNCTION __device__ __forceinline__
+#define UNROLLED _Pragma("unroll")
+
+template <class Layout> DEVICE_FUNCTION Layout &shared_memory() {
+    extern __shared__ __align__(128) unsigned char shared_bytes[];
+    return *reinterpret_cast<Layout *>(shared_bytes);
+}
+
+DEVICE_FUNCTION uint32_t shared_address(const void *pointer) {
+    return (uint32_t)__cvta_generic_to_shared(pointer);
+}
+
+/* Starts copying 16 aligned bytes to shared memory; or, unless `present`, zeros. `from` is valid either way.
+ */
+DEVICE_FUNCTION void copy_start(uint4 *to, const void *from, bool present) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                 "l"(__cvta_generic_to_global(from)), "r"(present ? 16 : 0)
+                 : "memory");
+}
+
+/* Makes a group of the copies that this thread has started since the last. */
+DEVICE_FUNCTION void copy_commit() {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+/* Waits for all but the newest groups of this thread. Other threads see the bytes after a barrier. */
+template <int NEWEST> DEVICE_FUNCTION void copy_wait() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(NEWEST) : "memory");
+}
+
+/* Loads four 8 x 8 matrices of 16-bit values. Lane l names row l % 8 of matrix l / 8, and gets columns
+ * 2 (l % 4) and 2 (l % 4) + 1 of row l / 4 of each. */
+DEVICE_FUNCTION void load_matrices(uint32_t (&out)[4], const uint4 *row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+}
+
+DEVICE_FUNCTION void load_matrices_transposed(uint32_t (&out)[4], const uint4 *row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+}
+
+/* sums [16, 8] += a [16, 16] * b [16, 8]. Lane l has columns 2 (l % 4) and the next, of row l / 4 in sums 0
+ * and 1, and of the row 8 below in sums 2 and 3. */
+template <dtype OPERAND>
+DEVICE_FUNCTION void multiply_add(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+    if constexpr (OPERAND == DTYPE_BF16) {
+        asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+                     "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                     : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+    } else {
+        asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+                     "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                     : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+    }
+}
+
+/* To the nearest, ties to even. */
+DEVICE_FUNCTION uint32_t round_pair(dtype operand, float low, float high) {
+    uint32_t pair;
+    if (operand == DTYPE_BF16) {
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    } else {
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    }
+    return pair;
+}
+
+/* Within 2 units in the last place; exactly 1 at 0, and 0 from -127 down. */
+DEVICE_FUNCTION float quick_exp2(float power) {
+    float result;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(power));
+    return result;
+}
+
+/* The value of the lane whose number differs by the bits of `mask`. The whole warp calls it. */
+template <class Value> DEVICE_FUNCTION Value exchange(Value value, int mask) {
+    return __shfl_xor_sync(0xFFFFFFFF, value, mask);
+}
+
+template <class Kernel>
+__global__ __launch_bounds__(Kernel::THREADS, 1) void kernel_entry(const __grid_constant__ Kernel kernel) {
+    kernel.run();
+}
+
+template <class Kernel> cudaError_t kernel_allow_shared(size_t bytes) {
+    return cudaFuncSetAttribute(kernel_entry<Kernel>, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
+}
+
+template <class Kernel>
+cudaError_t kernel_launch(Kernel kernel, dim3 grid, size_t shared_bytes, cudaStream_t stream) {
+    void *arguments[] = {&kernel};
+    return cudaLaunchKernel(kernel_entry<Kernel>, grid, Kernel::THREADS, arguments, shared_bytes, stream);
+}
+
+#endif

@@ -1,0 +1,106 @@
+# The CUDA back end. The library has it when nvcc is in CUDA_HOME or on the path, and a stand-in that finds no
+# GPU otherwise. The checks link it, or its emulated build, ahead of the library.
+
+NVCC := $(realpath $(firstword $(wildcard $(CUDA_HOME:%=%/bin/nvcc)) $(shell command -v nvcc)))
+TOOLKIT := $(if $(NVCC),$(NVCC:%/bin/nvcc=%),$(CACHE)/cuda-13.0/nvidia/cu13)
+TOOLKIT_LIBRARIES = $(firstword $(wildcard $(TOOLKIT)/lib64) $(TOOLKIT)/lib)
+
+CUDA_SOURCES = $(wildcard kernels/cuda/*.cu)
+CUDA_OBJECTS = $(CUDA_SOURCES:%=$(BUILD)/objects/%.o)
+# Any 8.x runs sm_80's code, and drivers compile the PTX for GPUs after Hopper.
+CUDA_TARGETS = -gencode=arch=compute_80,code=[sm_80,compute_80] -gencode=arch=compute_90a,code=sm_90a
+# The run path is where the worker looks for cuBLASLt, after LD_LIBRARY_PATH.
+CUDA_LIBRARIES = -L$(TOOLKIT_LIBRARIES) -Wl,-rpath,$(TOOLKIT_LIBRARIES) -lcudart_static -lstdc++ -ldl -lrt
+CXX_WARNINGS = -Wall -Wextra -Wno-missing-field-initializers
+
+# Changes when the toolkit does, so that nothing stale is linked.
+TOOLKIT_NOTE = $(BUILD)/objects/toolkit.txt
+.PHONY: always
+$(TOOLKIT_NOTE): always
+	@mkdir -p $(@D)
+	@echo '$(NVCC)' | cmp -s - $@ || echo '$(NVCC)' >$@
+
+# A kernel that spills registers does not compile.
+$(BUILD)/objects/%.cu.o: %.cu $(TOOLKIT_NOTE)
+	@mkdir -p $(@D)
+	@echo "  nvcc  $<"
+	@$(TOOLKIT)/bin/nvcc -std=c++20 -O2 -lineinfo --fmad=false $(CUDA_TARGETS) -I. -Iworker \
+		-Xptxas=--warn-on-spills,--warning-as-error $(addprefix -Xcompiler=,-ffp-contract=off $(CXX_WARNINGS)) \
+		-MMD -MP -c -o $@ $<
+
+ifdef NVCC
+$(LIBRARY): $(CUDA_OBJECTS)
+LIBRARIES += $(CUDA_LIBRARIES)
+else
+$(LIBRARY): $(BUILD)/objects/kernels/cuda/absent.o
+$(BUILD)/objects/kernels/cuda/absent.o: $(TOOLKIT_NOTE)
+endif
+
+# Each program of tests/cuda/ can be linked for a GPU, in $(ON_GPU), or with the emulator, in $(EMULATED).
+
+ON_GPU = $(BUILD)/cuda/gpu
+EMULATED = $(BUILD)/cuda/emulated
+EMULATED_OBJECTS = $(patsubst %,$(BUILD)/objects/%.emulated.o,$(CUDA_SOURCES) $(wildcard tests/cuda/emulator/*.cc))
+EMULATED_COMPILE = $(CXX) -std=c++20 -O2 -ffp-contract=off -fno-strict-aliasing -I. -Iworker \
+	-isystem $(TOOLKIT)/include $(CXX_WARNINGS) -Werror -MMD -MP -c -o $@
+CHECK_LIBRARIES = $(BUILD)/libsupport.a $(LIBRARY)
+
+# A GPU faults on a misaligned access.
+$(BUILD)/objects/%.cu.emulated.o: %.cu
+	@mkdir -p $(@D)
+	@$(EMULATED_COMPILE) -fsanitize=alignment,bounds,shift-exponent,signed-integer-overflow \
+		-fsanitize-undefined-trap-on-error -include tests/cuda/emulator/primitives.h -x c++ $<
+
+$(BUILD)/objects/%.cc.emulated.o: %.cc
+	@mkdir -p $(@D)
+	@$(EMULATED_COMPILE) -O3 $<
+
+define link_for_gpu
+@mkdir -p $(@D)
+@$(LINK) -o $@ $^ $(LIBRARIES) $(CUDA_LIBRARIES) -lcmocka
+endef
+
+define link_emulated
+@mkdir -p $(@D)
+@$(LINK) -rdynamic -Wl,--wrap=dlopen -o $@ $^ $(filter-out -lcudart_static,$(LIBRARIES)) -lstdc++ -lcmocka
+endef
+
+$(ON_GPU)/%: $(BUILD)/objects/tests/cuda/%.o $(CUDA_OBJECTS) $(CHECK_LIBRARIES)
+	$(link_for_gpu)
+$(ON_GPU)/%: $(BUILD)/objects/tests/cuda/%.cu.o $(CUDA_OBJECTS) $(CHECK_LIBRARIES)
+	$(link_for_gpu)
+$(ON_GPU)/sluice-worker: $(call objects_of,worker/app) $(CUDA_OBJECTS) $(LIBRARY)
+	$(link_for_gpu)
+
+$(EMULATED)/%: $(BUILD)/objects/tests/cuda/%.o $(EMULATED_OBJECTS) $(CHECK_LIBRARIES)
+	$(link_emulated)
+$(EMULATED)/%: $(BUILD)/objects/tests/cuda/%.cu.emulated.o $(EMULATED_OBJECTS) $(CHECK_LIBRARIES)
+	$(link_emulated)
+$(EMULATED)/sluice-worker: $(call objects_of,worker/app) $(BUILD)/objects/tests/cuda/machine_from_environment.o \
+		$(EMULATED_OBJECTS) $(LIBRARY)
+	$(link_emulated)
+
+CUDA_TESTS = $(notdir $(basename $(wildcard tests/cuda/test_*.c tests/cuda/test_*.cu)))
+GPU_PROGRAMS = $(addprefix $(ON_GPU)/,test_primitives test_operations test_engine workload)
+
+.PHONY: cuda-check cuda-mutations gpu-check gpu-programs
+cuda-check: ## Compile the CUDA back end, fetching the toolkit if need be, and test it under the emulator
+	@$(SETUP) build unit cuda python
+	@$(PARALLEL_MAKE) $(GPU_PROGRAMS) $(ON_GPU)/sluice-worker $(EMULATED)/sluice-worker $(EMULATED)/workload \
+		$(CUDA_TESTS:%=run/cuda/emulated/%)
+	@BUILD=$(BUILD) $(PYTHON) -m pytest --quiet $(wildcard tests/cuda/check_*.py)
+
+cuda-mutations: ## Take out each barrier and wait of the CUDA back end in turn: a test must fail each time
+	@$(SETUP) build unit cuda
+	@python3 tests/cuda/mutations.py $(BUILD)/cuda/mutations
+
+# Without the folders that need Kafka, Redis or libcurl.
+gpu-programs:
+	@$(PARALLEL_MAKE) BUILD=$(BUILD)/gpu-check PACKAGES="jansson libpcre2-8 libutf8proc libcrypto libxxhash" \
+		FOLDERS="kernels/cpu $(addprefix worker/,base job model cache scheduler engine tokenizer)" \
+		TEST_SUPPORT="$(filter-out %/served_model.c %/job_text.c,$(TEST_SUPPORT))" \
+		$(GPU_PROGRAMS:$(BUILD)/%=$(BUILD)/gpu-check/%)
+
+gpu-check: gpu-programs ## On a GPU, offline: every check, then the workloads beside ceilings and PyTorch
+	@PYTHONPATH=tests/cuda $(firstword $(wildcard $(PYTHON)) python3) -m gpu_check \
+		--programs $(BUILD)/gpu-check/cuda/gpu --toolkit $(TOOLKIT) $(GPU_CHECK)

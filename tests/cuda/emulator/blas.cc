@@ -1,0 +1,242 @@
+/* cuBLASLt, as far as the back end uses it, with the rules that its manual gives for tensor cores. */
+#include <cublasLt.h>
+#include <dlfcn.h>
+#include <vector>
+
+#include "tests/cuda/emulator/parts.h"
+
+using namespace emulator;
+
+namespace {
+
+/* These live in the library's opaque structs. */
+
+struct matrix {
+    cudaDataType type;
+    size_t rows;
+    size_t columns;
+    size_t stride;
+};
+
+struct operation {
+    int32_t first_operation;
+};
+
+struct preference {
+    uint64_t workspace_bytes;
+    uint32_t reductions;
+};
+
+template <class Value, class Opaque> cublasStatus_t create(Opaque **handle, Value value) {
+    static_assert(sizeof(Value) <= sizeof(Opaque));
+    *handle = new Opaque;
+    memcpy(*handle, &value, sizeof value);
+    emulated.allocations++;
+    emulated.live_resources++;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+template <class Opaque> cublasStatus_t destroy(Opaque *handle) {
+    delete handle;
+    emulated.live_resources--;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+template <class Value> Value contents(const void *handle) {
+    Value value;
+    memcpy(&value, handle, sizeof value);
+    return value;
+}
+
+size_t element_bytes(const matrix &matrix) {
+    return matrix.type == CUDA_R_32F ? 4 : 2;
+}
+
+void require_valid(cublasLtMatmulDesc_t description, matrix a, matrix b, matrix c, matrix d) {
+    require(contents<operation>(description).first_operation == CUBLAS_OP_T,
+            "the first matrix is transposed");
+    require((a.type == CUDA_R_16BF || a.type == CUDA_R_16F) && b.type == a.type && c.type == CUDA_R_32F &&
+                d.type == c.type,
+            "the operands have one 16-bit type, and the sums are f32");
+    require(a.rows == b.rows && c.rows == a.columns && c.columns == b.columns && d.rows == c.rows &&
+                d.columns == c.columns && d.stride == c.stride,
+            "the matrices' sizes agree");
+    for (const matrix &each : {a, b, c}) {
+        require(each.columns > 0 && each.stride >= each.rows && each.stride * element_bytes(each) % 16 == 0 &&
+                    each.rows * element_bytes(each) % 16 == 0,
+                "a column and its stride are multiples of 16 bytes");
+    }
+}
+
+void require_stored(const void *data, const matrix &matrix) {
+    size_t bytes = ((matrix.columns - 1) * matrix.stride + matrix.rows) * element_bytes(matrix);
+    require((uintptr_t)data % 256 == 0 && is_on_device(data, bytes),
+            "a matrix is in device memory, with the 256-byte alignment that heuristics assume");
+}
+
+/* The term that a sum starts at. */
+size_t first_term(uint64_t algorithm, size_t columns, size_t column) {
+    switch (emulated.blas) {
+    case BLAS_BY_ALGORITHM:
+        return algorithm;
+    case BLAS_BY_ROW_COUNT:
+        return columns / 16;
+    case BLAS_BY_ROW:
+        return column;
+    default:
+        return 0;
+    }
+}
+
+void multiply(float *out, const uint32_t *a_data, matrix a, const uint32_t *b_data, matrix b, matrix c,
+              bool add, uint64_t algorithm) {
+    dtype operand = a.type == CUDA_R_16BF ? DTYPE_BF16 : DTYPE_F16;
+    size_t terms = a.rows;
+    std::vector<float> factors(terms * c.rows);
+    for (size_t row = 0; row < c.rows; row++) {
+        for (size_t k = 0; k < terms; k++) {
+            factors[k * c.rows + row] = twin::element(operand, a_data, row * a.stride + k);
+        }
+    }
+    for (size_t column = 0; column < c.columns; column++) {
+        std::vector<float> sums(c.rows);
+        size_t first = first_term(algorithm, c.columns, column);
+        for (size_t i = 0; i < terms - (emulated.blas == BLAS_WRONG); i++) {
+            size_t k = (first + i) % terms;
+            float value = twin::element(operand, b_data, column * b.stride + k);
+            for (size_t row = 0; row < c.rows; row++) {
+                sums[row] += factors[k * c.rows + row] * value;
+            }
+        }
+        float *to = out + column * c.stride;
+        for (size_t row = 0; row < c.rows; row++) {
+            to[row] = add ? sums[row] + to[row] : sums[row];
+        }
+    }
+}
+
+} // namespace
+
+/* The linker sends the back end's dlopen here, and dlsym then finds the functions below. */
+extern "C" void *__real_dlopen(const char *name, int flags);
+
+extern "C" void *__wrap_dlopen(const char *, int flags) {
+    return __real_dlopen(emulated.blas == BLAS_MISSING ? "libcublasLt.so.missing" : nullptr, flags);
+}
+
+struct cublasLtContext {
+    int unused;
+};
+
+cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle) {
+    return create(handle, 0);
+}
+
+cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
+    return destroy(handle);
+}
+
+cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *layout, cudaDataType type, uint64_t rows,
+                                          uint64_t columns, int64_t stride) {
+    return create(layout, matrix{type, rows, columns, (size_t)stride});
+}
+
+cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) {
+    return destroy(layout);
+}
+
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *description, cublasComputeType_t compute,
+                                        cudaDataType scale) {
+    require(compute == CUBLAS_COMPUTE_32F && scale == CUDA_R_32F, "sums and scales are f32");
+    return create(description, operation{CUBLAS_OP_N});
+}
+
+cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t description) {
+    return destroy(description);
+}
+
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t description,
+                                              cublasLtMatmulDescAttributes_t attribute, const void *value,
+                                              size_t bytes) {
+    require(attribute == CUBLASLT_MATMUL_DESC_TRANSA && bytes == sizeof(int32_t),
+            "an attribute has its size");
+    memcpy(description, value, bytes);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t *handle) {
+    return create(handle, preference{0, CUBLASLT_REDUCTION_SCHEME_MASK});
+}
+
+cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t handle) {
+    return destroy(handle);
+}
+
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t handle,
+                                                    cublasLtMatmulPreferenceAttributes_t attribute,
+                                                    const void *value, size_t bytes) {
+    bool is_workspace = attribute == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES && bytes == sizeof(uint64_t);
+    bool is_mask = attribute == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK && bytes == sizeof(uint32_t);
+    require(is_workspace || is_mask, "an attribute has its size");
+    memcpy((char *)handle + (is_mask ? offsetof(preference, reductions) : 0), value, bytes);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDesc_t description,
+                                              cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                              cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                                              cublasLtMatmulPreference_t wanted, int most,
+                                              cublasLtMatmulHeuristicResult_t results[], int *count) {
+    require_valid(description, contents<matrix>(a), contents<matrix>(b), contents<matrix>(c),
+                  contents<matrix>(d));
+    require(contents<preference>(wanted).reductions == CUBLASLT_REDUCTION_SCHEME_NONE, "no sum is split");
+    *count = std::min(most, 2);
+    for (int i = 0; i < *count; i++) {
+        results[i] = {.algo = {{contents<matrix>(b).columns / 8 + i + 1}}};
+    }
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+/* Not every algorithm takes every shape. */
+cublasStatus_t cublasLtMatmulAlgoCheck(cublasLtHandle_t, cublasLtMatmulDesc_t description,
+                                       cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                       cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                                       const cublasLtMatmulAlgo_t *algorithm,
+                                       cublasLtMatmulHeuristicResult_t *result) {
+    require_valid(description, contents<matrix>(a), contents<matrix>(b), contents<matrix>(c),
+                  contents<matrix>(d));
+    *result = {};
+    size_t columns = contents<matrix>(b).columns;
+    bool was_suggested = algorithm->data[0] - columns / 8 <= 2;
+    return was_suggested || columns % 32 == 0 ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t description, const void *alpha,
+                              const void *a_data, cublasLtMatrixLayout_t a_layout, const void *b_data,
+                              cublasLtMatrixLayout_t b_layout, const void *beta, const void *c_data,
+                              cublasLtMatrixLayout_t c_layout, void *d_data, cublasLtMatrixLayout_t d_layout,
+                              const cublasLtMatmulAlgo_t *algorithm, void *workspace, size_t workspace_bytes,
+                              cudaStream_t stream) {
+    cublasLtMatmulHeuristicResult_t result;
+    cublasStatus_t status = cublasLtMatmulAlgoCheck(handle, description, a_layout, b_layout, c_layout,
+                                                    d_layout, algorithm, &result);
+    if (status != CUBLAS_STATUS_SUCCESS) {
+        return status;
+    }
+    matrix a = contents<matrix>(a_layout);
+    matrix b = contents<matrix>(b_layout);
+    matrix c = contents<matrix>(c_layout);
+    require_stored(a_data, a);
+    require_stored(b_data, b);
+    require_stored(d_data, c);
+    require((uintptr_t)workspace % 256 == 0 && is_on_device(workspace, workspace_bytes),
+            "the workspace is aligned");
+    float kept = contents<float>(beta);
+    require(contents<float>(alpha) == 1 && (kept == 0 || kept == 1) && c_data == d_data,
+            "a product is stored or added, in place");
+    cudaError_t queued = enqueue(stream, [=, id = algorithm->data[0]] {
+        emulated.library_products++;
+        multiply((float *)d_data, (const uint32_t *)a_data, a, (const uint32_t *)b_data, b, c, kept == 1, id);
+    });
+    return queued == cudaSuccess ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
+}

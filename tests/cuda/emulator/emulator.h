@@ -1,0 +1,41 @@
+/* Runs the CUDA back end's own sources on the CPU, for tests.
+ *
+ * A CUDA thread is a fiber. Blocks, warps and lanes run in a seeded order, and a warp runs as far ahead of
+ * the others as barriers let it. Fresh memory holds NaN, and so does the target of an asynchronous copy until
+ * its wait. A stream does nothing until the host waits for it. Breaking a rule of CUDA aborts, with a
+ * message.
+ *
+ * It cannot show speed, memory ordering, or the bits that tensor cores and cuBLASLt give. */
+#pragma once
+
+#include <stddef.h>
+
+/* How the twin of cuBLASLt orders its sums. */
+enum emulated_blas {
+    BLAS_AS_TENSOR_CORES,
+    BLAS_BY_ALGORITHM, /* each has its own order, and each number of rows has its own algorithms */
+    BLAS_BY_ROW_COUNT, /* even with one algorithm */
+    BLAS_BY_ROW,       /* even within one product */
+    BLAS_WRONG,        /* it leaves out a term */
+    BLAS_MISSING,
+};
+
+/* Tests may change this between calls. */
+struct emulated_machine {
+    int devices;
+    int capability;
+    int processors;
+    size_t memory_bytes;
+    enum emulated_blas blas;
+    long failing_launch; /* if not 0, the device fails when `launches` reaches this */
+
+    /* Counted since the start: */
+    long launches; /* kernels run, in graphs too */
+    long graph_launches;
+    long library_products;
+    long allocations; /* of memory, events and graphs */
+    long stream_waits;
+    long live_resources;
+};
+
+extern struct emulated_machine emulated;

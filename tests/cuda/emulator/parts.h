@@ -1,0 +1,40 @@
+/* What the emulator's files share. One host thread calls at a time. */
+#pragma once
+
+#include <functional>
+
+#include "tests/cuda/emulator/primitives.h"
+
+extern "C" {
+#include "tests/cuda/emulator/emulator.h"
+}
+
+#include "tests/cuda/emulator/fragments.h"
+
+namespace emulator {
+
+constexpr int MOST_THREADS = 1024;
+constexpr size_t MOST_SHARED_BYTES = 99 << 10; /* the least that a supported GPU has */
+constexpr int NAN_BYTE = 0xFF;
+
+[[noreturn]] void reject(const char *rule);
+
+inline void require(bool kept, const char *rule) {
+    if (!kept) {
+        reject(rule);
+    }
+}
+
+/* blocks.cc */
+void run_grid(const kernel &kernel, dim3 grid, size_t shared_bytes);
+
+/* memory.cc */
+bool is_on_device(const void *pointer, size_t bytes);
+
+/* streams.cc */
+cudaError_t device_status();
+cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
+void require_no_capture();
+void require_idle_streams();
+
+} // namespace emulator

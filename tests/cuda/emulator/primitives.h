@@ -1,0 +1,82 @@
+/* What nvcc and kernels/cuda/primitives.cuh would provide. The compiler reads this before each .cu file. */
+#pragma once
+
+#include <cuda_runtime_api.h>
+#include <math.h>
+
+extern "C" {
+#include "kernels/backend.h"
+}
+
+#define DEVICE_FUNCTION inline
+#define UNROLLED
+
+extern uint3 threadIdx;
+extern uint3 blockIdx;
+extern dim3 gridDim;
+
+namespace emulator {
+
+struct kernel {
+    void (*run)(const void *arguments);
+    const void *arguments;
+    size_t argument_bytes;
+    int threads;
+};
+
+cudaError_t allow_shared(void (*run)(const void *), size_t bytes);
+cudaError_t launch(const kernel &kernel, dim3 grid, size_t shared_bytes, cudaStream_t stream);
+
+template <class Kernel> void run_kernel(const void *arguments) {
+    static_cast<const Kernel *>(arguments)->run();
+}
+
+void *shared_memory(size_t bytes);
+void copy_wait(int newest);
+uint64_t exchange(uint64_t bits, int mask);
+void multiply_add(dtype operand, float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
+
+} // namespace emulator
+
+void __syncthreads(int line = __builtin_LINE());
+void copy_start(uint4 *to, const void *from, bool present);
+void copy_commit();
+void load_matrices(uint32_t (&out)[4], const uint4 *row);
+void load_matrices_transposed(uint32_t (&out)[4], const uint4 *row);
+uint32_t round_pair(dtype operand, float low, float high);
+float quick_exp2(float power);
+
+template <class Layout> Layout &shared_memory() {
+    return *static_cast<Layout *>(emulator::shared_memory(sizeof(Layout)));
+}
+
+template <int NEWEST> void copy_wait() {
+    emulator::copy_wait(NEWEST);
+}
+
+template <dtype OPERAND>
+void multiply_add(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+    emulator::multiply_add(OPERAND, sums, a, b0, b1);
+}
+
+template <class Value> Value exchange(Value value, int mask) {
+    uint64_t bits = 0;
+    __builtin_memcpy(&bits, &value, sizeof value);
+    bits = emulator::exchange(bits, mask);
+    __builtin_memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+template <class Integer> void atomicAdd(Integer *place, Integer value) {
+    *place += value;
+}
+
+template <class Kernel> cudaError_t kernel_allow_shared(size_t bytes) {
+    return emulator::allow_shared(emulator::run_kernel<Kernel>, bytes);
+}
+
+template <class Kernel>
+cudaError_t kernel_launch(Kernel kernel, dim3 grid, size_t shared_bytes, cudaStream_t stream) {
+    return emulator::launch({emulator::run_kernel<Kernel>, &kernel, sizeof kernel, Kernel::THREADS}, grid,
+                            shared_bytes, stream);
+}
