@@ -29,15 +29,7 @@ struct path {
     const char *name;
     size_t operand_bytes; /* 2 if activations hold operands as bf16; 4 if as the equal f32 */
 
-    /* As in struct backend_ops. */
-    void (*rms_norm)(struct step *step, struct activation *out, const struct activation *in,
-                     const struct weight *scale, float epsilon);
-    void (*matmul)(struct step *step, struct activation *out, const struct activation *in,
-                   const struct weight *weight, const struct weight *bias, enum epilogue epilogue);
-    void (*rotate_and_store)(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
-                             const struct activation *qkv, const struct activation *angles);
-    void (*attend)(struct step *step, struct activation *out, const struct activation *queries,
-                   const struct kv_pool *pool, int layer, float scale);
+    struct backend_ops ops; /* only rms_norm, matmul, rotate_and_store and attend */
 
     /* `logits` and `scratch` have room for `count` floats, rounded up to whole vectors. */
     void (*sample)(struct sample_result *result, float *logits, float *scratch, int count,

@@ -84,8 +84,10 @@ static void report(const struct model_config *config, const struct scene *scene,
     double in_head = (double)config->vocabulary_size * config->hidden_size;
     double rows = scene->sequences * scene->rows;
     double seen = scene->context + (scene->rows + 1) / 2.0;
-    double operations =
-        2 * (rows * in_layers + scene->sequences * in_head) + 4 * rows * seen * query_width * config->layers;
+    /* After the last layer's attention, the model goes on with the output rows alone. */
+    double in_tail = config->hidden_size * (query_width + 3.0 * config->intermediate_size);
+    double products = rows * (in_layers - in_tail) + scene->sequences * (in_tail + in_head);
+    double operations = 2 * products + 4 * rows * seen * query_width * config->layers;
     double positions = scene->sequences * (scene->context + scene->rows - scene->shared) + 2 * scene->shared;
     double bytes = 2 * (in_layers + in_head + 2 * positions * key_width * config->layers);
     printf("%-8s %9.3f ms %8.1f tokens/s %6.1f GB/s %7.1f GFLOP/s\n", scene->name, seconds * 1e3,

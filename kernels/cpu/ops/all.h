@@ -10,6 +10,7 @@
 
 #define PATH_NAMED(text)                                                                                     \
     {                                                                                                        \
-        .name = (text), .operand_bytes = sizeof(operand), .rms_norm = rms_norm, .matmul = matmul,            \
-        .rotate_and_store = rotate_and_store, .attend = attend, .sample = sample, .exercise = exercise,      \
+        .name = (text), .operand_bytes = sizeof(operand), .ops.rms_norm = rms_norm, .ops.matmul = matmul,    \
+        .ops.rotate_and_store = rotate_and_store, .ops.attend = attend, .sample = sample,                    \
+        .exercise = exercise,                                                                                \
     }
