@@ -106,7 +106,8 @@ struct batch {
     int output_count;
 };
 
-/* Stands for the token that row `sample_index` of the latest submit_sample draws. Its own inverse. */
+/* Stands for the token that row `sample_index` of the latest submit_sample draws, or for token 0 if that
+ * draw fails. Its own inverse. */
 static inline int32_t batch_drawn_token(int32_t sample_index) {
     return -1 - sample_index;
 }

@@ -42,7 +42,8 @@ struct token_logprob {
     float logprob;
 };
 
+/* Log-probabilities are filled only as far as `top_logprobs` asks, and the vocabulary goes. */
 struct sample_result {
-    struct token_logprob drawn;                 /* the token is -1 if logits are NaN or all are masked */
+    struct token_logprob drawn; /* the token is -1 if a logit is NaN or +inf, or all are masked */
     struct token_logprob top[MAX_TOP_LOGPROBS]; /* likeliest first; ties go to the lower id */
 };
