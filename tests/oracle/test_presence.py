@@ -20,11 +20,11 @@ RECOVERY = "is back"
 class Presence:
     """tests/tools/presence, from the moment that it has settled."""
 
-    def __init__(self, program, folder, url, name, model, weights):
+    def __init__(self, program, folder, url, name, model, weights, role):
         self.log_path = folder / f"{name}.log"
         with self.log_path.open("w") as log:
             self.process = subprocess.Popen(
-                [program, url, name, model, weights],
+                [program, url, name, model, weights, role],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -69,8 +69,8 @@ def redis(server):
 def start(build, tmp_path, server):
     started = []
 
-    def start_presence(name="a", model="m", weights="aa", url=server.address):
-        started.append(Presence(build / "tests/tools/presence", tmp_path, url, name, model, weights))
+    def start_presence(name="a", model="m", weights="aa", url=server.address, role="both"):
+        started.append(Presence(build / "tests/tools/presence", tmp_path, url, name, model, weights, role))
         return started[-1]
 
     yield start_presence
@@ -120,6 +120,9 @@ def test_the_workers_hash_follows_its_status(redis, start):
     fields = redis.hgetall("llm:worker:a")
     assert int(fields.pop("started_at")) == pytest.approx(time.time(), abs=100)
     assert fields.pop("version")
+    assert float(fields.pop("prompt_tokens_per_s")) * 0.4 == pytest.approx(
+        float(fields.pop("cached_tokens_per_s")), abs=0.01
+    )
     assert fields == {
         "model": "m",
         "weights": "aa00000000000000",
@@ -128,6 +131,10 @@ def test_the_workers_hash_follows_its_status(redis, start):
         "role": "both",
         "jobs_done": "7",
         "jobs_failed": "1",
+        "prompt_tokens": "80",
+        "cached_tokens": "32",
+        "output_tokens": "0",
+        "preemptions": "0",
         "output_tokens_per_s": "0.000",
         "request_active_slots": "3",
         "request_total_slots": "64",
@@ -139,6 +146,7 @@ def test_the_workers_hash_follows_its_status(redis, start):
         "context_length": "8192",
         "block_size": "16",
         "queued_jobs": "9",
+        "queued_batch_jobs": "0",
         "oldest_queued_at": "1.500",
     }
     worker.tell(status={"output_tokens": 100})
@@ -260,6 +268,15 @@ def test_the_living_forget_the_dead_and_the_last_ones_keys_expire(server, redis,
     assert 100 <= float(redis.hget("llm:queue:m", "oldest_age_s")) < 500
     assert redis.smembers("llm:models") == {"m"}
     assert redis.hget("llm:model:m", "fingerprints") == "aa00000000000000"
+
+
+def test_queues_are_split_by_priority_and_leave_prefill_workers_out(redis, start):
+    start("p", role="prefill").tell(status={"queued_jobs": 100})
+    start("a").tell(status={"queued_jobs": 5, "queued_batch_jobs": 2})
+    start("b", role="decode").tell(status={"queued_jobs": 4, "queued_batch_jobs": 4})
+    wait_until(lambda: redis.hgetall("llm:queue-depth") == {"m": "9"}, "the sum")
+    assert redis.hmget("llm:queue:m", "interactive", "batch") == ["3", "6"]
+    assert (redis.hget("llm:worker:p", "role"), redis.hget("llm:model:m", "workers")) == ("prefill", "2")
 
 
 def test_most_heartbeats_read_no_other_worker(redis, start):

@@ -1,5 +1,5 @@
-/* presence URL WORKER MODEL WEIGHTS: a worker's presence in Redis with no worker behind it. WEIGHTS is the
- * first byte of the fingerprint. It prints `settled` and `left`, and obeys each line of JSON on standard
+/* presence URL WORKER MODEL WEIGHTS ROLE: a worker's presence in Redis with no worker behind it. WEIGHTS is
+ * the first byte of the fingerprint. It prints `settled` and `left`, and obeys each line of JSON on standard
  * input with `ok`:
  *
  *   {"status": {...}}           changes the status, and refreshes it
@@ -39,6 +39,7 @@ static void read_status(void *context, struct worker_status *status) {
     status->jobs_done = number(driver, "jobs_done");
     status->jobs_failed = number(driver, "jobs_failed");
     status->queued_jobs = number(driver, "queued_jobs");
+    status->queued_batch_jobs = number(driver, "queued_batch_jobs");
     status->oldest_queued_ms = number(driver, "oldest_queued_ms");
     status->engine = (struct engine_stats){
         .running_sequences = number(driver, "running_sequences"),
@@ -99,8 +100,8 @@ static void on_input(void *context) {
 }
 
 int main(int count, char **arguments) {
-    if (count != 5) {
-        fputs("usage: presence URL WORKER MODEL WEIGHTS\n", stderr);
+    if (count != 6) {
+        fputs("usage: presence URL WORKER MODEL WEIGHTS ROLE\n", stderr);
         return 2;
     }
     struct driver driver = {
@@ -120,6 +121,7 @@ int main(int count, char **arguments) {
         .worker = arguments[2],
         .model = arguments[3],
         .device = "cpu",
+        .role = arguments[5],
         .facts = &facts,
         .context = &driver,
         .read_status = read_status,

@@ -50,7 +50,9 @@ static void read_status(void *context, struct worker_status *status) {
         .engine = service_stats(worker->service),
         .jobs_done = work.jobs_done,
         .jobs_failed = work.jobs_failed,
+        .queued_batch_jobs = work.queued_jobs[PRIORITY_BATCH],
         .oldest_queued_ms = work.oldest_queued_ms,
+        .measured = kafka_transport_queues(worker->kafka),
     };
     status->queued_jobs = work.queued_jobs[PRIORITY_INTERACTIVE] + work.queued_jobs[PRIORITY_BATCH];
 }
@@ -177,6 +179,7 @@ static bool start_presence(struct worker *worker, struct error *error) {
         .worker = worker->id,
         .model = settings->served_model_name,
         .device = worker->checkpoint.backend->device,
+        .role = "both",
         .facts = model_facts(worker->checkpoint.model),
         .context = worker,
         .read_status = read_status,

@@ -5,11 +5,15 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "fleet/block_index.h"
-#include "fleet/roster.h"
 
 enum {
     HEARTBEAT_MS = 1000,
     LEAVE_TIMEOUT_MS = 800
+};
+
+struct token_counter {
+    int64_t measured;
+    double per_s;
 };
 
 struct presence {
@@ -26,8 +30,9 @@ struct presence {
     void (*on_left)(void *context); /* NULL until it leaves */
 
     int64_t measured_at_ms;
-    int64_t measured_tokens;
-    double output_tokens_per_s;
+    struct token_counter prompt;
+    struct token_counter cached;
+    struct token_counter output;
 };
 
 static void add_text(struct redis_command *command, const char *field, const char *value) {
@@ -53,7 +58,7 @@ static void add_fixed_fields(struct redis_command *command, const struct presenc
     add_text(command, "weights", weights);
     add_text(command, "version", SLUICE_VERSION);
     add_text(command, "device", presence->settings.device);
-    add_text(command, "role", "both");
+    add_text(command, "role", presence->settings.role);
     add_integer(command, "started_at", presence->started_at_s);
     add_integer(command, "context_length", facts->limits.positions);
     add_integer(command, "block_size", facts->block_size);
@@ -67,7 +72,13 @@ static void add_status_fields(struct redis_command *command, const struct presen
     add_text(command, "state", status->state);
     add_integer(command, "jobs_done", status->jobs_done);
     add_integer(command, "jobs_failed", status->jobs_failed);
-    add_quotient(command, "output_tokens_per_s", presence->output_tokens_per_s, 1);
+    add_integer(command, "prompt_tokens", engine->prompt_tokens);
+    add_integer(command, "cached_tokens", engine->cached_tokens);
+    add_integer(command, "output_tokens", engine->output_tokens);
+    add_integer(command, "preemptions", engine->preemptions);
+    add_quotient(command, "prompt_tokens_per_s", presence->prompt.per_s, 1);
+    add_quotient(command, "cached_tokens_per_s", presence->cached.per_s, 1);
+    add_quotient(command, "output_tokens_per_s", presence->output.per_s, 1);
     add_integer(command, "request_active_slots", engine->running_sequences);
     add_integer(command, "num_requests_waiting", engine->waiting_sequences);
     add_integer(command, "kv_active_blocks", engine->active_blocks);
@@ -75,16 +86,23 @@ static void add_status_fields(struct redis_command *command, const struct presen
                  presence->settings.facts->block_count);
     add_quotient(command, "gpu_prefix_cache_hit_rate", engine->cached_tokens, engine->prompt_tokens);
     add_integer(command, "queued_jobs", status->queued_jobs);
+    add_integer(command, "queued_batch_jobs", status->queued_batch_jobs);
     add_quotient(command, "oldest_queued_at", status->oldest_queued_ms, 1000);
 }
 
-static void measure_speed(struct presence *presence, int64_t output_tokens) {
+static void measure_counter(struct token_counter *counter, int64_t tokens, int64_t elapsed_ms) {
+    counter->per_s = 1000.0 * (tokens - counter->measured) / elapsed_ms;
+    counter->measured = tokens;
+}
+
+static void measure_speed(struct presence *presence, const struct engine_stats *engine) {
     int64_t now_ms = clock_monotonic_ms();
     int64_t elapsed_ms = now_ms - presence->measured_at_ms;
     if (elapsed_ms >= HEARTBEAT_MS / 2) {
-        presence->output_tokens_per_s = 1000.0 * (output_tokens - presence->measured_tokens) / elapsed_ms;
+        measure_counter(&presence->prompt, engine->prompt_tokens, elapsed_ms);
+        measure_counter(&presence->cached, engine->cached_tokens, elapsed_ms);
+        measure_counter(&presence->output, engine->output_tokens, elapsed_ms);
         presence->measured_at_ms = now_ms;
-        presence->measured_tokens = output_tokens;
     }
 }
 
@@ -107,10 +125,10 @@ void presence_refresh(struct presence *presence) {
     const struct presence_settings *settings = &presence->settings;
     struct worker_status status = {0};
     settings->read_status(settings->context, &status);
-    measure_speed(presence, status.engine.output_tokens);
+    measure_speed(presence, &status.engine);
 
     struct redis_command command = {0};
-    roster_begin_heartbeat(&command, settings->namespace, settings->worker);
+    roster_begin_heartbeat(&command, settings->namespace, settings->worker, status.measured);
     add_fixed_fields(&command, presence);
     add_status_fields(&command, presence, &status);
     redis_send(presence->redis, &command, on_status_written, presence);

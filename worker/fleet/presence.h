@@ -6,6 +6,7 @@
 #include "base/loop.h"
 #include "cache/event.h"
 #include "engine/engine.h"
+#include "fleet/roster.h"
 
 /* What changes while a worker runs. */
 struct worker_status {
@@ -13,8 +14,10 @@ struct worker_status {
     struct engine_stats engine;
     int64_t jobs_done;
     int64_t jobs_failed;
-    int64_t queued_jobs;      /* not started, that this worker is to run; those still in Kafka too */
-    int64_t oldest_queued_ms; /* Unix time at which the oldest of them was published; 0 for none */
+    int64_t queued_jobs;       /* not started, that this worker is to run; those still in Kafka too */
+    int64_t queued_batch_jobs; /* those of them that have PRIORITY_BATCH */
+    int64_t oldest_queued_ms;  /* Unix time at which the oldest of them was published; 0 for none */
+    const struct measured_queues *measured; /* NULL unless this worker leads */
 };
 
 /* The strings outlive the presence. */
@@ -24,6 +27,7 @@ struct presence_settings {
     const char *worker;
     const char *model;
     const char *device;
+    const char *role; /* "both", "decode", or "prefill", which counts for no queue */
     const struct model_facts *facts;
 
     void *context;

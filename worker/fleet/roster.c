@@ -1,13 +1,17 @@
 #include "fleet/roster.h"
 
+#include "protocol/json_text.h"
+
 /* One script does both jobs, so that readers never see half of a change, and all times are Redis's.
- * ARGV: the namespace, the worker, the lifetime, and then its fields; with none, the worker leaves.
+ * ARGV: the namespace, the worker, the lifetime, the measured queues or '', and then the worker's fields;
+ * with none, it leaves.
  *
  * Only the tally reads every worker. It runs when one joins or leaves, and otherwise for whichever heartbeat
  * finds the `tally` key gone: about once a second, however many workers there are. */
 static const char SCRIPT[] =
     "local prefix, worker, lifetime = ARGV[1] .. ':', ARGV[2], tonumber(ARGV[3])\n"
     "local workers, names, depths = prefix .. 'workers', prefix .. 'models', prefix .. 'queue-depth'\n"
+    "local measured = prefix .. 'measured-queues'\n"
     "local time = redis.call('TIME')\n"
     "local now = time[1] + time[2] / 1e6\n"
     "\n"
@@ -17,23 +21,43 @@ static const char SCRIPT[] =
     "  return added\n"
     "end\n"
     "\n"
-    "local function count(models, id)\n"
-    "  local name, weights, context, block_size, queued, oldest = unpack(redis.call('HMGET',\n"
-    "    prefix .. 'worker:' .. id,\n"
-    "    'model', 'weights', 'context_length', 'block_size', 'queued_jobs', 'oldest_queued_at'))\n"
-    "  if not (name and weights and context and block_size and queued and oldest) then\n"
-    "    return\n"
-    "  end\n"
-    "  local model = models[name] or\n"
-    "    {workers = 0, queued = 0, age = 0, context = context, block_size = block_size, weights = {}}\n"
-    "  models[name] = model\n"
-    "  model.workers = model.workers + 1\n"
+    "local function entry(models, name)\n"
+    "  models[name] = models[name] or {workers = 0, queued = 0, batch = 0, age = 0, weights = {}}\n"
+    "  return models[name]\n"
+    "end\n"
+    "\n"
+    "local function add_queue(model, queued, batch, oldest)\n"
     "  model.queued = model.queued + queued\n"
-    "  model.context = math.min(model.context, context)\n"
-    "  model.block_size = math.min(model.block_size, block_size)\n"
-    "  model.weights[weights] = true\n"
+    "  model.batch = model.batch + batch\n"
     "  if tonumber(oldest) > 0 then\n"
     "    model.age = math.max(model.age, now - oldest)\n"
+    "  end\n"
+    "end\n"
+    "\n"
+    "local function count(models, id)\n"
+    "  local name, role, state, weights, context, block_size, queued, batch, oldest = unpack(\n"
+    "    redis.call('HMGET', prefix .. 'worker:' .. id, 'model', 'role', 'state', 'weights',\n"
+    "      'context_length', 'block_size', 'queued_jobs', 'queued_batch_jobs', 'oldest_queued_at'))\n"
+    "  if role == 'prefill' or\n"
+    "      not (name and weights and context and block_size and queued and batch and oldest) then\n"
+    "    return\n"
+    "  end\n"
+    "  local model = entry(models, name)\n"
+    "  model.workers = model.workers + 1\n"
+    "  model.served = model.served or state == 'ready'\n"
+    "  model.context = math.min(model.context or context, context)\n"
+    "  model.block_size = math.min(model.block_size or block_size, block_size)\n"
+    "  model.weights[weights] = true\n"
+    "  add_queue(model, queued, batch, oldest)\n"
+    "end\n"
+    "\n"
+    "local function count_unserved(models)\n"
+    "  for name, queue in pairs(cjson.decode(redis.call('GET', measured) or '{}')) do\n"
+    "    local model = entry(models, name)\n"
+    "    if not model.served then\n"
+    "      model.queued, model.batch = 0, 0\n"
+    "      add_queue(model, unpack(queue))\n"
+    "    end\n"
     "  end\n"
     "end\n"
     "\n"
@@ -44,12 +68,15 @@ static const char SCRIPT[] =
     "  end\n"
     "  table.sort(fingerprints)\n"
     "  write('SADD', names, name)\n"
-    "  write('HSET', prefix .. 'model:' .. name, 'context_length', model.context,\n"
-    "    'block_size', model.block_size, 'fingerprints', table.concat(fingerprints, ','),\n"
-    "    'adapters', '', 'workers', model.workers)\n"
+    "  local card = prefix .. 'model:' .. name\n"
+    "  write('HSET', card, 'fingerprints', table.concat(fingerprints, ','), 'adapters', '',\n"
+    "    'workers', model.workers)\n"
+    "  if model.workers > 0 then\n"
+    "    write('HSET', card, 'context_length', model.context, 'block_size', model.block_size)\n"
+    "  end\n"
     "  write('HSET', depths, name, model.queued)\n"
-    "  write('HSET', prefix .. 'queue:' .. name, 'interactive', model.queued, 'batch', 0,\n"
-    "    'oldest_age_s', string.format('%.1f', model.age))\n"
+    "  write('HSET', prefix .. 'queue:' .. name, 'interactive', model.queued - model.batch,\n"
+    "    'batch', model.batch, 'oldest_age_s', string.format('%.1f', model.age))\n"
     "end\n"
     "\n"
     "local function tally()\n"
@@ -57,6 +84,11 @@ static const char SCRIPT[] =
     "  local models = {}\n"
     "  for _, id in ipairs(redis.call('ZRANGE', workers, 0, -1)) do\n"
     "    count(models, id)\n"
+    "  end\n"
+    "  if next(models) then\n"
+    "    count_unserved(models)\n"
+    "  else\n"
+    "    redis.call('DEL', measured)\n"
     "  end\n"
     "  for _, name in ipairs(redis.call('SMEMBERS', names)) do\n"
     "    redis.call('DEL', prefix .. 'model:' .. name, prefix .. 'queue:' .. name)\n"
@@ -68,27 +100,49 @@ static const char SCRIPT[] =
     "end\n"
     "\n"
     "local own = prefix .. 'worker:' .. worker\n"
-    "if #ARGV == 3 then\n"
+    "if #ARGV == 4 then\n"
     "  redis.call('ZREM', workers, worker)\n"
     "  redis.call('DEL', own, prefix .. 'tally')\n"
     "  tally()\n"
     "else\n"
-    "  write('HSET', own, unpack(ARGV, 4))\n"
+    "  write('HSET', own, unpack(ARGV, 5))\n"
+    "  if ARGV[4] ~= '' then\n"
+    "    write('SET', measured, ARGV[4])\n"
+    "  end\n"
     "  local joined = write('ZADD', workers, time[1], worker) == 1\n"
     "  if redis.call('SET', prefix .. 'tally', worker, 'NX', 'PX', 900) or joined then\n"
     "    tally()\n"
     "  end\n"
     "end\n";
 
-void roster_begin_heartbeat(struct redis_command *command, const char *namespace, const char *worker) {
+static void write_queues(struct buffer *out, const struct measured_queues *measured) {
+    json_t *queues = json_object();
+    for (size_t i = 0; i < measured->count; i++) {
+        const struct measured_queue *queue = &measured->items[i];
+        json_object_set_new(queues, queue->model,
+                            json_pack("[IIf]", (json_int_t)queue->jobs, (json_int_t)queue->batch_jobs,
+                                      (double)queue->oldest_ms / 1000));
+    }
+    json_text_append(out, queues);
+    json_decref(queues);
+}
+
+void roster_begin_heartbeat(struct redis_command *command, const char *namespace, const char *worker,
+                            const struct measured_queues *measured) {
     redis_command_add(command, "EVAL");
     redis_command_add(command, SCRIPT);
     redis_command_add(command, "0");
     redis_command_add(command, namespace);
     redis_command_add(command, worker);
     redis_command_format(command, "%d", ROSTER_LIFETIME_S);
+    struct buffer queues = {0};
+    if (measured) {
+        write_queues(&queues, measured);
+    }
+    redis_command_add(command, buffer_text(&queues));
+    buffer_free(&queues);
 }
 
 void roster_write_departure(struct redis_command *command, const char *namespace, const char *worker) {
-    roster_begin_heartbeat(command, namespace, worker);
+    roster_begin_heartbeat(command, namespace, worker, NULL);
 }

@@ -2,13 +2,30 @@
  * over all workers. docs/redis.md describes the keys. */
 #pragma once
 
+#include <stdint.h>
+
 #include "fleet/redis_command.h"
 
 enum {
     ROSTER_LIFETIME_S = 6 /* of every key, from its last writing */
 };
 
-/* Starts a heartbeat; the caller adds the worker's fields, each a name and a value. */
-void roster_begin_heartbeat(struct redis_command *command, const char *namespace, const char *worker);
+/* A model's queue as measured in Kafka. It is shown while none of the model's own workers takes jobs. */
+struct measured_queue {
+    const char *model;
+    int64_t jobs;
+    int64_t batch_jobs; /* those of them that have PRIORITY_BATCH */
+    int64_t oldest_ms;  /* Unix time; 0 for none */
+};
+
+struct measured_queues {
+    struct measured_queue *items;
+    size_t count;
+};
+
+/* Starts a heartbeat; the caller adds the worker's fields, each a name and a value. `measured` may be NULL.
+ */
+void roster_begin_heartbeat(struct redis_command *command, const char *namespace, const char *worker,
+                            const struct measured_queues *measured);
 
 void roster_write_departure(struct redis_command *command, const char *namespace, const char *worker);

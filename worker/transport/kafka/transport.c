@@ -8,6 +8,7 @@
 #include "transport/kafka/intake/intake.h"
 #include "transport/kafka/kv_publisher.h"
 #include "transport/kafka/producer.h"
+#include "transport/kafka/steward.h"
 
 enum {
     CONNECT_MS = 10000,
@@ -22,6 +23,7 @@ enum {
 
 enum phase {
     PHASE_CATCHING_UP, /* with the models and the cancels, which the first job needs */
+    PHASE_REGISTERING,
     PHASE_JOINING,
     PHASE_SERVING,
     PHASE_LEAVING,
@@ -38,12 +40,32 @@ struct kafka_transport {
     struct cancels *cancels;
     struct work_settings work_settings;
     struct work *work;
+    struct steward *steward;
+    bool retired;
 
     enum phase phase;
     int64_t deadline_ms;
     struct watch *timer;
     bool warned_of_no_partition;
 };
+
+static void on_registry_change(void *context) {
+    struct kafka_transport *transport = context;
+    if (!transport->work) {
+        return;
+    }
+    const char *model = transport->link.model;
+    bool retired = registry_find(catalog_registry(transport->catalog), model)->retired;
+    if (retired && !transport->retired) {
+        log_warning("the model %s is retired, so its jobs are refused; sluice models restore undoes that",
+                    model);
+    } else if (transport->retired && !retired) {
+        log_info("the model %s has been restored", model);
+    }
+    transport->retired = retired;
+    work_set_retired(transport->work, retired);
+    steward_note_change(transport->steward);
+}
 
 static void join_groups(struct kafka_transport *transport) {
     const struct kafka_link *link = &transport->link;
@@ -54,7 +76,8 @@ static void join_groups(struct kafka_transport *transport) {
     if (!transport->work) {
         kafka_link_fail(link, &error);
     }
-    transport->phase = PHASE_JOINING;
+    transport->steward = steward_new(link, transport->catalog, transport->intake, &transport->work_settings);
+    on_registry_change(transport);
 }
 
 static void on_control_record(void *context, const char *value, size_t length, int64_t timestamp_ms) {
@@ -74,7 +97,7 @@ static int64_t read_card(void *context, struct card *card) {
 }
 
 static void check_partitions(struct kafka_transport *transport) {
-    if (!group_has_joined(work_group(transport->work))) {
+    if (!transport->work || !group_has_joined(work_group(transport->work))) {
         return;
     }
     bool has_none = work_status(transport->work).partitions == 0;
@@ -86,20 +109,31 @@ static void check_partitions(struct kafka_transport *transport) {
     transport->warned_of_no_partition = has_none;
 }
 
+static bool has_joined(const struct kafka_transport *transport) {
+    return !transport->work || (group_has_joined(intake_group(transport->intake)) &&
+                                group_has_joined(work_group(transport->work)));
+}
+
 static void continue_starting(struct kafka_transport *transport) {
-    if (transport->phase == PHASE_CATCHING_UP) {
-        if (feed_has_caught_up(transport->feed) && catalog_has_own_model(transport->catalog)) {
+    bool takes_jobs = !transport->settings.takes_no_jobs;
+    if (transport->phase == PHASE_CATCHING_UP && feed_has_caught_up(transport->feed)) {
+        transport->phase = PHASE_REGISTERING;
+        catalog_enter(transport->catalog, takes_jobs);
+    }
+    if (transport->phase == PHASE_REGISTERING && catalog_has_entered(transport->catalog)) {
+        transport->phase = PHASE_JOINING;
+        if (takes_jobs) {
             join_groups(transport);
         }
-    } else if (group_has_joined(intake_group(transport->intake)) &&
-               group_has_joined(work_group(transport->work))) {
+    }
+    if (transport->phase == PHASE_JOINING && has_joined(transport)) {
         transport->phase = PHASE_SERVING;
         check_partitions(transport);
         transport->settings.on_joined(transport->settings.context);
     }
     if (clock_monotonic_ms() > transport->deadline_ms) {
         log_warning("still waiting for Kafka to %s",
-                    transport->phase == PHASE_CATCHING_UP ? "register the model" : "assign partitions");
+                    transport->phase < PHASE_JOINING ? "register the model" : "assign partitions");
         transport->deadline_ms = clock_monotonic_ms() + SLOW_START_MS;
     }
 }
@@ -107,7 +141,8 @@ static void continue_starting(struct kafka_transport *transport) {
 static bool has_left(const struct kafka_transport *transport) {
     return producer_unacknowledged(transport->link.producer).records == 0 &&
            (!transport->intake ||
-            (group_has_left(intake_group(transport->intake)) && group_has_left(work_group(transport->work))));
+            (group_has_left(intake_group(transport->intake)) && group_has_left(work_group(transport->work)) &&
+             steward_has_left(transport->steward)));
 }
 
 static void check_phase(void *argument) {
@@ -132,7 +167,8 @@ static bool prepare_topics(const struct kafka_transport *transport, struct error
     rd_kafka_t *client = producer_client(link->producer);
     return kafka_client_connect(client, link->settings, CONNECT_MS, error) &&
            topics_ensure(client, link->settings->namespace, kinds, TOPIC_KIND_COUNT, error) &&
-           topics_ensure_work(client, &link->work_topics, transport->settings.partitions, error);
+           (transport->settings.takes_no_jobs ||
+            topics_ensure_work(client, &link->work_topics, transport->settings.partitions, error));
 }
 
 struct kafka_transport *kafka_transport_new(struct event_base *loop,
@@ -162,8 +198,8 @@ struct kafka_transport *kafka_transport_new(struct event_base *loop,
     return transport;
 }
 
-bool kafka_transport_start(struct kafka_transport *transport, const struct work_settings *work,
-                           const struct kv_event_source *events, struct error *error) {
+static bool prepare_work(struct kafka_transport *transport, const struct work_settings *work,
+                         struct error *error) {
     const struct kafka_link *link = &transport->link;
     struct routing_settings routing = {
         .mode = transport->settings.routing_mode,
@@ -184,11 +220,21 @@ bool kafka_transport_start(struct kafka_transport *transport, const struct work_
     transport->work_settings.model = link->model;
     transport->work_settings.cancels = transport->cancels;
     transport->work_settings.routing = transport->routing;
-    transport->catalog = catalog_new(link);
+    return true;
+}
+
+bool kafka_transport_start(struct kafka_transport *transport, const struct work_settings *work,
+                           const struct kv_event_source *events, struct error *error) {
+    const struct kafka_link *link = &transport->link;
+    bool takes_jobs = !transport->settings.takes_no_jobs;
+    if (takes_jobs && !prepare_work(transport, work, error)) {
+        return false;
+    }
+    transport->catalog = catalog_new(link, on_registry_change, transport);
     transport->kv_publisher = kv_publisher_new(link, events);
     struct feed_source sources[] = {catalog_source(transport->catalog),
                                     {link->topics[TOPIC_CONTROL], on_control_record, transport}};
-    transport->feed = feed_new(link, sources, COUNT_OF(sources), error);
+    transport->feed = feed_new(link, sources, takes_jobs ? COUNT_OF(sources) : 1, error);
     transport->deadline_ms = clock_monotonic_ms() + SLOW_START_MS;
     watch_schedule(transport->timer, CHECK_MS);
     return transport->feed;
@@ -198,6 +244,8 @@ void kafka_transport_publish(struct kafka_transport *transport, const struct cac
                              size_t count) {
     if (transport->kv_publisher) {
         kv_publisher_add(transport->kv_publisher, events, count);
+    }
+    if (transport->kv_publisher && transport->routing) {
         routing_note_cache(transport->routing, events, count);
     }
 }
@@ -215,13 +263,26 @@ struct work_status kafka_transport_status(const struct kafka_transport *transpor
     return status;
 }
 
+const struct measured_queues *kafka_transport_queues(const struct kafka_transport *transport) {
+    return transport->steward ? steward_queues(transport->steward) : NULL;
+}
+
+const struct digest *kafka_transport_fleet_key(const struct kafka_transport *transport) {
+    const struct registry *registry = transport->catalog ? catalog_registry(transport->catalog) : NULL;
+    return registry && registry->has_fleet_key ? &registry->fleet_key : NULL;
+}
+
 void kafka_transport_stop(struct kafka_transport *transport) {
     if (transport->intake) {
         group_leave(intake_group(transport->intake));
         group_leave(work_group(transport->work));
+        steward_leave(transport->steward);
+    }
+    if (transport->routing) {
+        routing_leave(transport->routing);
     }
     if (transport->kv_publisher) {
-        routing_leave(transport->routing);
+        catalog_leave(transport->catalog);
         kv_publisher_close(transport->kv_publisher);
         transport->kv_publisher = NULL;
     }
@@ -232,6 +293,7 @@ void kafka_transport_stop(struct kafka_transport *transport) {
 
 void kafka_transport_free(struct kafka_transport *transport) {
     if (transport->intake) {
+        steward_free(transport->steward);
         intake_free(transport->intake);
         work_free(transport->work);
     }
@@ -241,6 +303,8 @@ void kafka_transport_free(struct kafka_transport *transport) {
     if (transport->routing) {
         routing_free(transport->routing);
         cancels_free(transport->cancels);
+    }
+    if (transport->catalog) {
         catalog_free(transport->catalog);
     }
     if (transport->link.producer) {

@@ -5,6 +5,7 @@
  * Every call and callback is on the loop's thread. */
 #pragma once
 
+#include "fleet/roster.h"
 #include "protocol/kv_events.h"
 #include "transport/kafka/intake/arrival.h"
 #include "transport/kafka/work/work.h"
@@ -18,9 +19,10 @@ struct kafka_transport_settings {
     struct reply_policy reply_policy;
     const char *redis; /* or NULL */
     enum routing_mode routing_mode;
+    bool takes_no_jobs; /* it joins no group and registers no model, but publishes its KV events */
 
     void *context;
-    /* It takes jobs now. */
+    /* It has the fleet key, and takes jobs now if it is to. */
     void (*on_joined)(void *context);
     /* Unless `orderly`, the broker did not answer in time, and the process ends without freeing it. */
     void (*on_stopped)(void *context, bool orderly);
@@ -36,13 +38,20 @@ struct kafka_transport *kafka_transport_new(struct event_base *loop,
                                             struct error *error);
 
 /* Registers the model, reads what the namespace knows, and then joins the groups. Of `work`, the transport
- * fills in the model, the cancels and the routing. */
+ * fills in the model, the cancels and the routing; a worker that takes no jobs may give NULL. */
 bool kafka_transport_start(struct kafka_transport *transport, const struct work_settings *work,
                            const struct kv_event_source *events, struct error *error);
 
 void kafka_transport_publish(struct kafka_transport *transport, const struct cache_event *events,
                              size_t count);
 struct work_status kafka_transport_status(const struct kafka_transport *transport);
+
+/* Every model's queue as Kafka has it; NULL unless this worker leads. Valid until the loop goes on. */
+const struct measured_queues *kafka_transport_queues(const struct kafka_transport *transport);
+
+/* A secret that all the namespace's workers share, and that must reach no log and no Redis. NULL until it is
+ * known, which is before the first job; then it never changes. */
+const struct digest *kafka_transport_fleet_key(const struct kafka_transport *transport);
 
 /* Hands every job over to the other workers, or to the next that starts. */
 void kafka_transport_stop(struct kafka_transport *transport);

@@ -1,58 +1,63 @@
 #include "transport/kafka/intake/catalog.h"
 
+#include <event2/util.h>
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "transport/kafka/producer.h"
-#include "transport/kafka/stored.h"
 
 enum {
-    REPEAT_MS = 10000,
-    CHECK_MS = 2000,
-    SERVED_FOR_MS = 30000
-};
-
-struct catalog_entry {
-    char *name;
-    int64_t announced_ms;
+    REPEAT_MS = 3000,
+    CHECK_MS = 1000
 };
 
 struct catalog {
     const struct kafka_link *link;
+    void (*on_change)(void *context);
+    void *context;
+    struct registry registry;
     struct outbox *outbox;
     struct watch *timer;
-    struct catalog_entry *entries;
-    size_t count;
-    size_t capacity;
-    int64_t started_ms;
+    bool announces;
+    bool warned_of_newer;
+    int64_t doubts_end_ms; /* on the monotonic clock */
 };
 
-static struct catalog_entry *find(const struct catalog *catalog, const char *name) {
-    for (size_t i = 0; i < catalog->count; i++) {
-        if (strcmp(catalog->entries[i].name, name) == 0) {
-            return &catalog->entries[i];
-        }
-    }
-    return NULL;
+static const struct registry_name *own_model(const struct catalog *catalog) {
+    return registry_find(&catalog->registry, catalog->link->model);
+}
+
+/* All to one partition, so that every reader finds the same fleet key first. */
+static void send_record(struct catalog *catalog, struct registry_record record) {
+    struct kafka_record sent = {record.key, strlen(record.key), record.value.data, record.value.length, NULL};
+    outbox_send(catalog->outbox, catalog->link->topics[TOPIC_MODELS], 0, &sent);
+    registry_record_free(&record);
+}
+
+static void announce(struct catalog *catalog) {
+    send_record(catalog, registry_record_model(catalog->link->model, false));
+}
+
+static bool is_own_in_doubt(const struct catalog *catalog) {
+    const struct registry_name *own = own_model(catalog);
+    return own && own->in_doubt;
 }
 
 static void on_record(void *context, const char *value, size_t length, int64_t timestamp_ms) {
     struct catalog *catalog = context;
-    json_t *card;
-    stored_read(&card, value, length);
-    const char *name = json_string_value(json_object_get(card, "model"));
-    if (name) {
-        struct catalog_entry *entry = find(catalog, name);
-        if (!entry) {
-            catalog->entries =
-                memory_grow(catalog->entries, &catalog->capacity, catalog->count + 1, sizeof *entry);
-            entry = &catalog->entries[catalog->count++];
-            entry->name = memory_copy_text(name);
-        }
-        entry->announced_ms = timestamp_ms;
+    bool was_in_doubt = is_own_in_doubt(catalog);
+    if (registry_apply(&catalog->registry, value, length, timestamp_ms) == STORED_NEWER &&
+        !catalog->warned_of_newer) {
+        log_warning("passing over what a later version of Sluice wrote to %s: upgrade this worker",
+                    catalog->link->topics[TOPIC_MODELS]);
+        catalog->warned_of_newer = true;
     }
-    json_decref(card);
+    if (catalog->announces && !was_in_doubt && is_own_in_doubt(catalog)) {
+        announce(catalog);
+    }
+    catalog->on_change(catalog->context);
 }
 
 static void on_delivery(void *context, rd_kafka_resp_err_t refusal, int64_t offset) {
@@ -63,41 +68,34 @@ static void on_delivery(void *context, rd_kafka_resp_err_t refusal, int64_t offs
     }
 }
 
-/* One worker's record speaks for all of the model's. */
-static void announce(void *argument) {
-    struct catalog *catalog = argument;
-    const struct kafka_link *link = catalog->link;
-    const struct catalog_entry *own = find(catalog, link->model);
-    if ((own && clock_unix_ms() - own->announced_ms < REPEAT_MS) ||
-        outbox_unacknowledged(catalog->outbox).records > 0) {
-        return;
-    }
-    char *key = memory_format("model:%s", link->model);
-    struct buffer card = {0};
-    stored_write(&card, json_pack("{ss}", "model", link->model));
-    struct kafka_record record = {key, strlen(key), card.data, card.length, NULL};
-    outbox_send(catalog->outbox, link->topics[TOPIC_MODELS], RD_KAFKA_PARTITION_UA, &record);
-    buffer_free(&card);
-    free(key);
+static bool is_sending(const struct catalog *catalog) {
+    return outbox_unacknowledged(catalog->outbox).records > 0;
 }
 
-struct catalog *catalog_new(const struct kafka_link *link) {
+/* One worker's record speaks for all of the model's. */
+static void repeat(void *argument) {
+    struct catalog *catalog = argument;
+    const struct registry_name *own = own_model(catalog);
+    if (catalog->announces && !is_sending(catalog) &&
+        (!own || own->in_doubt || own->heard_ms <= clock_unix_ms() - REPEAT_MS)) {
+        announce(catalog);
+    }
+}
+
+struct catalog *catalog_new(const struct kafka_link *link, void (*on_change)(void *context), void *context) {
     struct catalog *catalog = memory_new(1, sizeof *catalog);
     catalog->link = link;
-    catalog->started_ms = clock_unix_ms();
+    catalog->on_change = on_change;
+    catalog->context = context;
     catalog->outbox = outbox_new(link->producer, on_delivery, catalog);
-    catalog->timer = watch_interval(link->loop, CHECK_MS, announce, catalog);
-    announce(catalog);
+    catalog->timer = watch_interval(link->loop, CHECK_MS, repeat, catalog);
     return catalog;
 }
 
 void catalog_free(struct catalog *catalog) {
-    for (size_t i = 0; i < catalog->count; i++) {
-        free(catalog->entries[i].name);
-    }
+    registry_free(&catalog->registry);
     outbox_close(catalog->outbox);
     watch_free(catalog->timer);
-    free(catalog->entries);
     free(catalog);
 }
 
@@ -105,42 +103,82 @@ struct feed_source catalog_source(struct catalog *catalog) {
     return (struct feed_source){catalog->link->topics[TOPIC_MODELS], on_record, catalog};
 }
 
-bool catalog_has_own_model(const struct catalog *catalog) {
-    return find(catalog, catalog->link->model) && outbox_unacknowledged(catalog->outbox).records == 0;
-}
-
-/* Measured against our own model's latest record, so that an outage of the broker ages no model. */
-static bool serves_another_model(const struct catalog *catalog) {
-    const struct catalog_entry *own = find(catalog, catalog->link->model);
-    int64_t now_ms = MAX(own->announced_ms, catalog->started_ms);
-    for (size_t i = 0; i < catalog->count; i++) {
-        const struct catalog_entry *entry = &catalog->entries[i];
-        if (entry != own && now_ms - entry->announced_ms < SERVED_FOR_MS) {
-            return true;
+/* A model whose workers have just crashed would still count as served, and make every waiting job that names
+ * no model fail. Live workers answer a doubt at once. */
+static void doubt_others(struct catalog *catalog) {
+    struct registry *registry = &catalog->registry;
+    int64_t now_ms = clock_unix_ms();
+    for (size_t i = 0; i < registry->count; i++) {
+        const struct registry_name *name = registry->names[i];
+        if (name != own_model(catalog) && registry_follow(name) == name && !name->in_doubt &&
+            registry_is_served(name, now_ms)) {
+            struct registry_record doubt = registry_record_model(name->text, true);
+            registry_apply(registry, doubt.value.data, doubt.value.length, now_ms);
+            send_record(catalog, doubt);
         }
     }
-    return false;
+    catalog->doubts_end_ms = clock_monotonic_ms() + 2 * (int64_t)REGISTRY_DOUBT_MS;
+}
+
+void catalog_enter(struct catalog *catalog, bool takes_jobs) {
+    if (!catalog->registry.has_fleet_key) {
+        struct digest key;
+        evutil_secure_rng_get_bytes(key.bytes, sizeof key.bytes);
+        send_record(catalog, registry_record_fleet_key(catalog->link->worker, &key));
+    }
+    if (takes_jobs && !catalog->registry.default_name) {
+        doubt_others(catalog);
+    }
+    catalog->announces = takes_jobs;
+    if (takes_jobs) {
+        announce(catalog);
+    }
+}
+
+static bool awaits_answers(const struct catalog *catalog) {
+    bool awaits = false;
+    for (size_t i = 0; i < catalog->registry.count; i++) {
+        const struct registry_name *name = catalog->registry.names[i];
+        awaits |= name->in_doubt && registry_is_served(name, clock_unix_ms());
+    }
+    return awaits && clock_monotonic_ms() < catalog->doubts_end_ms;
+}
+
+bool catalog_has_entered(const struct catalog *catalog) {
+    const struct registry_name *own = own_model(catalog);
+    bool is_registered = own && own->is_model && !own->in_doubt;
+    return catalog->registry.has_fleet_key && !is_sending(catalog) &&
+           (!catalog->announces || (is_registered && !awaits_answers(catalog)));
+}
+
+void catalog_leave(struct catalog *catalog) {
+    if (catalog->announces) {
+        catalog->announces = false;
+        send_record(catalog, registry_record_model(catalog->link->model, true));
+    }
+}
+
+const struct registry *catalog_registry(const struct catalog *catalog) {
+    return &catalog->registry;
+}
+
+/* Time stands still while our own model's record is overdue, so that an outage of the broker ages no model.
+ */
+static int64_t registry_time_ms(const struct catalog *catalog) {
+    const struct registry_name *own = own_model(catalog);
+    int64_t slack_ms = own->in_doubt ? 0 : REPEAT_MS + CHECK_MS;
+    return MIN(clock_unix_ms() - slack_ms, own->heard_ms) + slack_ms;
+}
+
+bool catalog_is_served(const struct catalog *catalog, const struct registry_name *model) {
+    return registry_is_served(model, registry_time_ms(catalog));
 }
 
 const char *catalog_resolve(const struct catalog *catalog, const char *model) {
-    if (!model) {
-        return serves_another_model(catalog) ? NULL : catalog->link->model;
-    }
-    const struct catalog_entry *entry = find(catalog, model);
-    return entry ? entry->name : NULL;
+    const struct registry_name *name = registry_resolve(&catalog->registry, model, registry_time_ms(catalog));
+    return name ? name->text : NULL;
 }
 
 void catalog_explain_missing(const struct catalog *catalog, const char *model, struct error *error) {
-    struct buffer names = {0};
-    for (size_t i = 0; i < catalog->count; i++) {
-        buffer_format(&names, "%s\"%s\"", i > 0 ? ", " : "", catalog->entries[i].name);
-    }
-    if (model) {
-        error_set(error, ERROR_MODEL_NOT_FOUND, "model \"%.200s\" is not served; the models are %s", model,
-                  buffer_text(&names));
-    } else {
-        error_set(error, ERROR_MODEL_NOT_FOUND, "model is required while several are served: %s",
-                  buffer_text(&names));
-    }
-    buffer_free(&names);
+    registry_explain_missing(&catalog->registry, model, registry_time_ms(catalog), error);
 }

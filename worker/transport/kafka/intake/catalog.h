@@ -1,19 +1,34 @@
-/* The models of the namespace. Each is registered for good in a compacted topic, so that its jobs wait while
- * its workers are down; its workers repeat the record while they run, which tells who is being served. */
+/* A worker's copy of the registry, and its own part in it. A model is registered for good, so that its jobs
+ * wait while its workers are down; its workers repeat the record while they run, which tells who is served.
+ */
 #pragma once
 
+#include "fleet/registry.h"
 #include "transport/kafka/feed.h"
 
 struct catalog;
 
-/* Registers this worker's model. */
-struct catalog *catalog_new(const struct kafka_link *link);
+/* `on_change` follows each record. */
+struct catalog *catalog_new(const struct kafka_link *link, void (*on_change)(void *context), void *context);
 void catalog_free(struct catalog *catalog);
 
 struct feed_source catalog_source(struct catalog *catalog);
 
-/* Whether the topic, as read back, has this worker's model. */
-bool catalog_has_own_model(const struct catalog *catalog);
+/* Once the topic has been read: proposes a fleet key if there is none and, if the worker takes jobs,
+ * registers its model. */
+void catalog_enter(struct catalog *catalog, bool takes_jobs);
+
+/* Whether all that has been read back, and it is known which other models are served. */
+bool catalog_has_entered(const struct catalog *catalog);
+
+/* Unless another worker speaks up for this one's model, it soon counts as down. */
+void catalog_leave(struct catalog *catalog);
+
+const struct registry *catalog_registry(const struct catalog *catalog);
+
+/* The rest is for a worker that has entered, and takes jobs. */
+
+bool catalog_is_served(const struct catalog *catalog, const struct registry_name *model);
 
 /* The model that serves a job which asks for `model`, itself perhaps NULL; NULL if none does.
  * Valid while the catalog is. */

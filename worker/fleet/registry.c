@@ -1,0 +1,185 @@
+#include "fleet/registry.h"
+
+#include <openssl/crypto.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+
+enum {
+    MAX_LISTED_BYTES = 400 /* of an error's message */
+};
+
+void registry_free(struct registry *registry) {
+    for (size_t i = 0; i < registry->count; i++) {
+        free(registry->names[i]->text);
+    }
+    map_free(&registry->by_text, free);
+    free(registry->names);
+    *registry = (struct registry){0};
+}
+
+const struct registry_name *registry_find(const struct registry *registry, const char *text) {
+    return map_get(&registry->by_text, text, strlen(text));
+}
+
+/* NULL for NULL. */
+static struct registry_name *find_or_add(struct registry *registry, const char *text) {
+    struct registry_name *name = text ? map_get(&registry->by_text, text, strlen(text)) : NULL;
+    if (name || !text) {
+        return name;
+    }
+    name = memory_new(1, sizeof *name);
+    name->text = memory_copy_text(text);
+    map_put(&registry->by_text, text, strlen(text), name);
+    registry->names = memory_grow(registry->names, &registry->capacity, registry->count + 1,
+                                  sizeof(struct registry_name *));
+    size_t place = registry->count++;
+    for (; place > 0 && strcmp(registry->names[place - 1]->text, text) > 0; place--) {
+        registry->names[place] = registry->names[place - 1];
+    }
+    registry->names[place] = name;
+    return name;
+}
+
+static const char *text_of(const json_t *record, const char *member) {
+    return json_string_value(json_object_get(record, member));
+}
+
+static void take_fleet_key(struct registry *registry, const char *hex) {
+    size_t size = 0;
+    if (!registry->has_fleet_key) {
+        registry->has_fleet_key =
+            OPENSSL_hexstr2buf_ex(registry->fleet_key.bytes, DIGEST_BYTES, &size, hex, '\0') &&
+            size == DIGEST_BYTES;
+    }
+}
+
+enum stored_status registry_apply(struct registry *registry, const char *value, size_t length,
+                                  int64_t timestamp_ms) {
+    json_t *record;
+    enum stored_status status = stored_read(&record, value, length);
+    if (text_of(record, "model")) {
+        struct registry_name *name = find_or_add(registry, text_of(record, "model"));
+        name->is_model = true;
+        name->in_doubt = json_is_true(json_object_get(record, "in_doubt"));
+        name->heard_ms = timestamp_ms;
+    } else if (text_of(record, "alias")) {
+        struct registry_name *name = find_or_add(registry, text_of(record, "alias"));
+        name->alias_of = find_or_add(registry, text_of(record, "of"));
+    } else if (text_of(record, "retirement")) {
+        struct registry_name *name = find_or_add(registry, text_of(record, "retirement"));
+        name->retired = json_is_true(json_object_get(record, "retired"));
+    } else if (text_of(record, "fleet_key")) {
+        take_fleet_key(registry, text_of(record, "fleet_key"));
+    } else if (json_object_get(record, "default")) {
+        registry->default_name = find_or_add(registry, text_of(record, "default"));
+    }
+    json_decref(record);
+    return status;
+}
+
+bool registry_is_served(const struct registry_name *name, int64_t now_ms) {
+    return name->is_model &&
+           name->heard_ms > now_ms - (name->in_doubt ? REGISTRY_DOUBT_MS : REGISTRY_LEASE_MS);
+}
+
+const struct registry_name *registry_follow(const struct registry_name *name) {
+    const struct registry_name *model = name && name->alias_of ? name->alias_of : name;
+    return model && model->is_model && !model->retired ? model : NULL;
+}
+
+/* Counts the models that a job which names none could mean, and gives the last. */
+static size_t count_served(const struct registry *registry, const struct registry_name **last,
+                           int64_t now_ms) {
+    size_t count = 0;
+    for (size_t i = 0; i < registry->count; i++) {
+        const struct registry_name *name = registry->names[i];
+        if (registry_follow(name) == name && registry_is_served(name, now_ms)) {
+            *last = name;
+            count++;
+        }
+    }
+    return count;
+}
+
+const struct registry_name *registry_resolve(const struct registry *registry, const char *model,
+                                             int64_t now_ms) {
+    if (model || registry->default_name) {
+        return registry_follow(model ? registry_find(registry, model) : registry->default_name);
+    }
+    const struct registry_name *only = NULL;
+    return count_served(registry, &only, now_ms) == 1 ? only : NULL;
+}
+
+static void list_usable(struct buffer *out, const struct registry *registry) {
+    size_t left_out = 0;
+    for (size_t i = 0; i < registry->count; i++) {
+        const struct registry_name *name = registry->names[i];
+        if (!registry_follow(name)) {
+            continue;
+        }
+        if (out->length + strlen(name->text) > MAX_LISTED_BYTES) {
+            left_out++;
+        } else {
+            buffer_format(out, "%s\"%s\"", out->length > 0 ? ", " : "the models are ", name->text);
+        }
+    }
+    if (left_out > 0) {
+        buffer_format(out, " and %zu more", left_out);
+    }
+    if (out->length == 0) {
+        buffer_append_text(out, "there is no other model");
+    }
+}
+
+void registry_explain_missing(const struct registry *registry, const char *model, int64_t now_ms,
+                              struct error *error) {
+    const struct registry_name *name = model ? registry_find(registry, model) : registry->default_name;
+    struct buffer usable = {0};
+    list_usable(&usable, registry);
+    if (name && (name->alias_of ? name->alias_of : name)->retired) {
+        error_set(error, ERROR_MODEL_NOT_FOUND, "model \"%.200s\" has been retired; %s", name->text,
+                  usable.data);
+    } else if (model) {
+        error_set(error, ERROR_MODEL_NOT_FOUND, "model \"%.200s\" is not served; %s", model, usable.data);
+    } else {
+        error_set(error, ERROR_MODEL_NOT_FOUND, "model is required while there is no default and %s; %s",
+                  count_served(registry, &name, now_ms) > 1 ? "several are served" : "none is served",
+                  usable.data);
+    }
+    buffer_free(&usable);
+}
+
+static struct registry_record new_record(const char *kind, const char *subject, json_t *value) {
+    struct registry_record record = {.key = memory_format("%s:%s", kind, subject)};
+    stored_write(&record.value, value);
+    return record;
+}
+
+struct registry_record registry_record_model(const char *model, bool in_doubt) {
+    return new_record("model", model, json_pack("{ss sb}", "model", model, "in_doubt", in_doubt));
+}
+
+struct registry_record registry_record_fleet_key(const char *worker, const struct digest *key) {
+    char hex[2 * DIGEST_BYTES + 1];
+    text_hex(hex, key->bytes, DIGEST_BYTES);
+    return new_record("fleet-key", worker, json_pack("{ss}", "fleet_key", hex));
+}
+
+struct registry_record registry_record_default(const char *name) {
+    return new_record("default", "", json_pack("{ss?}", "default", name));
+}
+
+struct registry_record registry_record_alias(const char *name, const char *model) {
+    return new_record("alias", name, json_pack("{ss ss?}", "alias", name, "of", model));
+}
+
+struct registry_record registry_record_retired(const char *model, bool retired) {
+    return new_record("retirement", model, json_pack("{ss sb}", "retirement", model, "retired", retired));
+}
+
+void registry_record_free(struct registry_record *record) {
+    free(record->key);
+    buffer_free(&record->value);
+}

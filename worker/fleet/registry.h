@@ -1,0 +1,74 @@
+/* What a namespace's workers and its operator have agreed on: the models, which name leads to which, and the
+ * fleet's key. It is built from the records of a compacted topic, each of which states one fact whole under a
+ * key of its own, so that a change is atomic and compaction alters nothing. No I/O and no clock. */
+#pragma once
+
+#include "base/digest.h"
+#include "base/error.h"
+#include "base/map.h"
+#include "transport/kafka/stored.h"
+
+enum {
+    REGISTRY_LEASE_MS = 10000, /* how long a model counts as served after its workers' last word */
+    REGISTRY_DOUBT_MS = 1000,  /* and after it has been put in doubt */
+    REGISTRY_MAX_NAME_BYTES = 256
+};
+
+/* A model's name, an alias, or both. It lasts as long as the registry. */
+struct registry_name {
+    char *text;
+    const struct registry_name *alias_of; /* or NULL; always taken as a model, so aliases make no chains */
+
+    bool is_model;
+    bool retired;
+    bool in_doubt; /* its workers, if it has any, are to speak up */
+    int64_t heard_ms;
+};
+
+/* A zeroed one is empty. */
+struct registry {
+    struct registry_name **names; /* [count] in order */
+    size_t count;
+    size_t capacity;
+    struct map by_text;
+    const struct registry_name *default_name; /* or NULL */
+    bool has_fleet_key;
+    struct digest fleet_key;
+};
+
+struct registry_record {
+    char *key;
+    struct buffer value;
+};
+
+void registry_free(struct registry *registry);
+
+/* Takes in the topic's next record. Unless the status is STORED_READ, nothing changes. */
+enum stored_status registry_apply(struct registry *registry, const char *value, size_t length,
+                                  int64_t timestamp_ms);
+
+/* NULL for a name that was never used. */
+const struct registry_name *registry_find(const struct registry *registry, const char *text);
+
+/* Whether it is a model with a live worker. */
+bool registry_is_served(const struct registry_name *name, int64_t now_ms);
+
+/* The model that takes the jobs which ask for `name`, or NULL. Takes NULL. */
+const struct registry_name *registry_follow(const struct registry_name *name);
+
+/* The same for a job's `model`, which may be NULL. */
+const struct registry_name *registry_resolve(const struct registry *registry, const char *model,
+                                             int64_t now_ms);
+
+/* Why there is none. */
+void registry_explain_missing(const struct registry *registry, const char *model, int64_t now_ms,
+                              struct error *error);
+
+/* The records. With NULL, the default or the alias is taken away. Of all the keys that are proposed, the
+ * first in the topic counts. */
+struct registry_record registry_record_model(const char *model, bool in_doubt);
+struct registry_record registry_record_fleet_key(const char *worker, const struct digest *key);
+struct registry_record registry_record_default(const char *name);
+struct registry_record registry_record_alias(const char *name, const char *model);
+struct registry_record registry_record_retired(const char *model, bool retired);
+void registry_record_free(struct registry_record *record);
