@@ -20,12 +20,13 @@ $(TOOLKIT_NOTE): always
 	@mkdir -p $(@D)
 	@echo '$(NVCC)' | cmp -s - $@ || echo '$(NVCC)' >$@
 
-# A kernel that spills registers does not compile.
+# With the toolkit that the checks fetch, a kernel that spills registers does not compile. Another only warns.
+SPILLS = -Xptxas=--warn-on-spills $(if $(NVCC),,-Xptxas=--warning-as-error)
 $(BUILD)/objects/%.cu.o: %.cu $(TOOLKIT_NOTE)
 	@mkdir -p $(@D)
 	@echo "  nvcc  $<"
 	@$(TOOLKIT)/bin/nvcc -std=c++20 -O2 -lineinfo --fmad=false $(CUDA_TARGETS) -I. -Iworker \
-		-Xptxas=--warn-on-spills,--warning-as-error $(addprefix -Xcompiler=,-ffp-contract=off $(CXX_WARNINGS)) \
+		$(SPILLS) $(addprefix -Xcompiler=,-ffp-contract=off $(CXX_WARNINGS)) \
 		-MMD -MP -c -o $@ $<
 
 ifdef NVCC
@@ -81,26 +82,29 @@ $(EMULATED)/sluice-worker: $(call objects_of,worker/app) $(BUILD)/objects/tests/
 	$(link_emulated)
 
 CUDA_TESTS = $(notdir $(basename $(wildcard tests/cuda/test_*.c tests/cuda/test_*.cu)))
-GPU_PROGRAMS = $(addprefix $(ON_GPU)/,test_primitives test_operations test_engine workload)
+GPU_PROGRAMS = $(addprefix $(ON_GPU)/,test_primitives test_operations test_attention test_engine workload)
+# For the Python tests of tests/cuda/.
+CUDA_TEST_TOOLS = $(ON_GPU)/sluice-worker $(addprefix $(EMULATED)/,sluice-worker test_primitives workload)
 
 .PHONY: cuda-check cuda-mutations gpu-check gpu-programs
 cuda-check: ## Compile the CUDA back end, fetching the toolkit if need be, and test it under the emulator
-	@$(SETUP) build unit cuda python
-	@$(PARALLEL_MAKE) $(GPU_PROGRAMS) $(ON_GPU)/sluice-worker $(EMULATED)/sluice-worker $(EMULATED)/workload \
-		$(CUDA_TESTS:%=run/cuda/emulated/%)
-	@BUILD=$(BUILD) $(PYTHON) -m pytest --quiet $(wildcard tests/cuda/check_*.py)
+	@$(SETUP) build unit cuda
+	@$(PARALLEL_MAKE) $(CUDA_TESTS:%=run/cuda/emulated/%) $(GPU_PROGRAMS)
 
 cuda-mutations: ## Take out each barrier and wait of the CUDA back end in turn: a test must fail each time
 	@$(SETUP) build unit cuda
 	@python3 tests/cuda/mutations.py $(BUILD)/cuda/mutations
 
 # Without the folders that need Kafka, Redis or libcurl.
-gpu-programs:
+GPU_TEST_SUPPORT = $(wildcard $(patsubst %,tests/support/%.c,check_* trial sorting_sampler tiny_model \
+	model_runner engine_rig cache_mirror))
+gpu-programs: ## Build what gpu-check runs
+	@test -x $(TOOLKIT)/bin/nvcc || { echo "No nvcc: set CUDA_HOME, or run $(SETUP) cuda" >&2; exit 1; }
 	@$(PARALLEL_MAKE) BUILD=$(BUILD)/gpu-check PACKAGES="jansson libpcre2-8 libutf8proc libcrypto libxxhash" \
 		FOLDERS="kernels/cpu $(addprefix worker/,base job model cache scheduler engine tokenizer)" \
-		TEST_SUPPORT="$(filter-out %/served_model.c %/job_text.c,$(TEST_SUPPORT))" \
+		TEST_SUPPORT="$(GPU_TEST_SUPPORT)" \
 		$(GPU_PROGRAMS:$(BUILD)/%=$(BUILD)/gpu-check/%)
 
 gpu-check: gpu-programs ## On a GPU, offline: every check, then the workloads beside ceilings and PyTorch
-	@PYTHONPATH=tests/cuda $(firstword $(wildcard $(PYTHON)) python3) -m gpu_check \
+	@PYTHONPATH=tests $(firstword $(wildcard $(PYTHON)) python3) -m gpu_check \
 		--programs $(BUILD)/gpu-check/cuda/gpu --toolkit $(TOOLKIT) $(GPU_CHECK)

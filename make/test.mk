@@ -12,11 +12,11 @@ TEST_TOOLS = $(patsubst %.c,$(BUILD)/%,$(wildcard tests/tools/*.c))
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 .PHONY: test test-setup test-unit test-threads test-python
-test: test-setup test-unit test-threads test-python ## Install what is missing, and run every test
+test: test-setup test-unit test-threads cuda-check test-python ## Install what is missing, and run every test
 	@echo "All tests passed."
 
 test-setup:
-	@$(SETUP) build unit python kafka redis model
+	@$(SETUP) build unit python kafka redis model cuda
 
 test-unit: ## The C tests, under ASan and UBSan
 	@$(SETUP) build unit
@@ -27,7 +27,7 @@ test-threads: ## The C tests of threads, under TSan
 	@$(PARALLEL_MAKE) BUILD=$(BUILD)/tsan SANITIZE="$(THREAD_SANITIZER)" $(THREAD_TESTS:%=run/%)
 
 test-python: test-setup ## The oracle and integration tests; PYTEST="-k NAME" picks some
-	@$(PARALLEL_MAKE) all $(TEST_TOOLS) $(FAULTY_WORKER)
+	@$(PARALLEL_MAKE) all $(TEST_TOOLS) $(FAULTY_WORKER) $(CUDA_TEST_TOOLS)
 	@BUILD=$(BUILD) $(PYTHON) -m pytest $(PYTEST)
 
 run/%: $(BUILD)/%

@@ -9,10 +9,10 @@
 
 #define EACH_FUNCTION(DO)                                                                                    \
     DO(Create)                                                                                               \
-    DO(Destroy) DO(Matmul) DO(MatmulAlgoCheck) DO(MatmulAlgoGetHeuristic) DO(MatmulDescCreate)               \
-        DO(MatmulDescDestroy) DO(MatmulDescSetAttribute) DO(MatmulPreferenceCreate)                          \
-            DO(MatmulPreferenceDestroy) DO(MatmulPreferenceSetAttribute) DO(MatrixLayoutCreate)              \
-                DO(MatrixLayoutDestroy)
+    DO(Destroy)                                                                                              \
+    DO(Matmul) DO(MatmulAlgoCheck) DO(MatmulAlgoGetHeuristic) DO(MatmulDescCreate) DO(MatmulDescDestroy)     \
+        DO(MatmulDescSetAttribute) DO(MatmulPreferenceCreate) DO(MatmulPreferenceDestroy)                    \
+            DO(MatmulPreferenceSetAttribute) DO(MatrixLayoutCreate) DO(MatrixLayoutDestroy)
 
 /* What NVIDIA recommends for Hopper. */
 static const uint64_t WORKSPACE_BYTES = 32 << 20;
@@ -129,10 +129,13 @@ int blas_suggest(blas *blas, blas_algorithm *algorithms, const blas_problem *pro
     if (status == CUBLAS_STATUS_NOT_SUPPORTED || !check(blas, status)) {
         return 0;
     }
+    int usable = 0;
     for (int i = 0; i < count; i++) {
-        memcpy(&algorithms[i], &results[i].algo, sizeof algorithms[i]);
+        if (results[i].state == CUBLAS_STATUS_SUCCESS) {
+            memcpy(&algorithms[usable++], &results[i].algo, sizeof *algorithms);
+        }
     }
-    return count;
+    return usable;
 }
 
 bool blas_accepts(blas *blas, const blas_problem *problem, const blas_algorithm *algorithm) {
@@ -143,12 +146,13 @@ bool blas_accepts(blas *blas, const blas_problem *problem, const blas_algorithm 
     return status == CUBLAS_STATUS_SUCCESS && result.workspaceSize <= WORKSPACE_BYTES;
 }
 
-void blas_multiply(blas *blas, float *out, const void *in, const void *weight, bool add,
+bool blas_multiply(blas *blas, float *out, const void *in, const void *weight, bool add,
                    const blas_problem *problem, const blas_algorithm *algorithm) {
     const float one = 1;
     const float kept = add ? 1 : 0;
-    check(blas,
-          blas->Matmul(blas->handle, blas->operation, &one, weight, problem->weight, in, problem->in, &kept,
-                       out, problem->out, out, problem->out, (const cublasLtMatmulAlgo_t *)algorithm,
-                       blas->workspace, WORKSPACE_BYTES, blas->gpu->stream));
+    cublasStatus_t status =
+        blas->Matmul(blas->handle, blas->operation, &one, weight, problem->weight, in, problem->in, &kept,
+                     out, problem->out, out, problem->out, (const cublasLtMatmulAlgo_t *)algorithm,
+                     blas->workspace, WORKSPACE_BYTES, blas->gpu->stream);
+    return status != CUBLAS_STATUS_NOT_SUPPORTED && check(blas, status);
 }

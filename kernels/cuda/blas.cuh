@@ -32,5 +32,6 @@ int blas_suggest(blas *blas, blas_algorithm *algorithms, const blas_problem *pro
 
 bool blas_accepts(blas *blas, const blas_problem *problem, const blas_algorithm *algorithm);
 
-void blas_multiply(blas *blas, float *out, const void *in, const void *weight, bool add,
+/* The library may still refuse an algorithm that it accepted. That is no failure of the GPU. */
+bool blas_multiply(blas *blas, float *out, const void *in, const void *weight, bool add,
                    const blas_problem *problem, const blas_algorithm *algorithm);

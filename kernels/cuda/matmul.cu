@@ -51,8 +51,10 @@ void cuda_matmul(step *step, activation *out, const activation *in, const weight
         return;
     }
     float *sums = epilogue == EPILOGUE_SILU_GATE ? step->products->gated_sums : (float *)out->data;
-    multiply_by_library(step->products, sums, in->data, matrix, epilogue == EPILOGUE_ADD, method,
-                        bucket.rows);
+    bool add = epilogue == EPILOGUE_ADD;
+    if (!multiply_by_library(step->products, sums, in->data, matrix, add, method, bucket.rows)) {
+        gpu_check(step->gpu, cudaErrorNotSupported, "multiplying");
+    }
     if (epilogue == EPILOGUE_SILU_GATE) {
         int quads = out->stride / 4;
         launch(step->gpu, dim3(bucket.rows, howmany(quads, gate_kernel::THREADS)),

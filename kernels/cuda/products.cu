@@ -75,17 +75,20 @@ void products_add(products *products, weight *matrix) {
     matrix->product = products->shapes;
 }
 
-void multiply_by_library(products *products, float *sums, const void *in, const weight *matrix, bool add,
+bool multiply_by_library(products *products, float *sums, const void *in, const weight *matrix, bool add,
                          const method *method, int rows) {
     for (size_t first = 0; first < (size_t)rows; first += method->rows) {
-        blas_multiply(products->blas, sums + first * matrix->product->columns,
-                      (const uint16_t *)in + first * padded_width(matrix->inputs), matrix->data, add,
-                      method->problem, &method->algorithm);
+        if (!blas_multiply(products->blas, sums + first * matrix->product->columns,
+                           (const uint16_t *)in + first * padded_width(matrix->inputs), matrix->data, add,
+                           method->problem, &method->algorithm)) {
+            return false;
+        }
     }
+    return true;
 }
 
 /* Stores the product and then adds it, so that both epilogues are tried. */
-static void run_probe(const probe *probe, const method *method, int rows) {
+static bool run_probe(const probe *probe, const method *method, int rows) {
     gpu *gpu = probe->products->gpu;
     weight plain = *probe->product->example;
     plain.kind = WEIGHT_MATRIX;
@@ -94,13 +97,14 @@ static void run_probe(const probe *probe, const method *method, int rows) {
     gpu_check(gpu, cudaMemsetAsync(probe->sums, 0xFF, sizeof(float) * rows * plain.outputs, gpu->stream),
               "clearing");
     for (int add = 0; add < 2; add++) {
-        if (method->problem) {
-            multiply_by_library(probe->products, probe->sums, probe->in, &plain, add, method, rows);
-        } else {
+        if (!method->problem) {
             multiply_few_rows(gpu, probe->sums, probe->in, &plain, NULL, add ? EPILOGUE_ADD : EPILOGUE_STORE,
                               rows);
+        } else if (!multiply_by_library(probe->products, probe->sums, probe->in, &plain, add, method, rows)) {
+            return false;
         }
     }
+    return true;
 }
 
 static bool rows_are_as_expected(const probe *probe, int rows) {
@@ -114,14 +118,15 @@ static bool rows_are_as_expected(const probe *probe, int rows) {
 }
 
 static bool agrees(const probe *probe, const method *method, int rows) {
-    run_probe(probe, method, rows);
-    return rows_are_as_expected(probe, rows);
+    return run_probe(probe, method, rows) && rows_are_as_expected(probe, rows);
 }
 
 /* Makes its first row the expected one. */
 static bool agrees_with_itself(const probe *probe, const method *method) {
     gpu *gpu = probe->products->gpu;
-    run_probe(probe, method, method->rows);
+    if (!run_probe(probe, method, method->rows)) {
+        return false;
+    }
     gpu_check(gpu,
               cudaMemcpyAsync(probe->expected, probe->sums, probe->product->columns * sizeof(float),
                               cudaMemcpyDeviceToDevice, gpu->stream),
@@ -147,12 +152,15 @@ static int suggest(const probe *probe, method *methods, int rows) {
     return count;
 }
 
+/* One that sums as our own kernel does comes first: the most other methods will agree with it. */
 static bool choose_anchor(const probe *probe) {
     method methods[BLAS_MOST_ALGORITHMS + 1];
     int count = suggest(probe, methods, ROW_MULTIPLE);
-    for (int i = 0; i < count; i++) {
-        if (agrees_with_itself(probe, &methods[i])) {
-            probe->product->anchor = methods[i];
+    const method own = {};
+    for (int attempt = 0; attempt < 2 * count; attempt++) {
+        const method *anchor = &methods[attempt % count];
+        if (agrees_with_itself(probe, anchor) && (attempt >= count || agrees(probe, &own, 1))) {
+            probe->product->anchor = *anchor;
             return true;
         }
     }

@@ -46,7 +46,7 @@ void products_plan(products *products, int width, int rows);
 
 /* sums [rows, columns] = or += in * transposed matrix. It may write on, to a multiple of ROW_MULTIPLE rows.
  */
-void multiply_by_library(products *products, float *sums, const void *in, const weight *matrix, bool add,
+bool multiply_by_library(products *products, float *sums, const void *in, const weight *matrix, bool add,
                          const method *method, int rows);
 
 /* The whole of matmul, in one kernel. `bias` may be NULL. */

@@ -1,17 +1,8 @@
 /* Each operation against the plain references that the CPU back end is held to. Runs on a GPU too.
  * An argument is a pattern of the tests to run. */
-#include "kernels/cuda/cuda.h"
-#include "tests/support/trial.h"
-
-static struct backend *make(const void *settings, struct error *error) {
-    return cuda_backend_new(settings, error);
-}
-
-static const struct subject BF16 = {make,
-                                    &(struct cuda_settings){.operand = DTYPE_BF16, .memory_share = 0.9}};
-static const struct subject F16 = {make, &(struct cuda_settings){.operand = DTYPE_F16, .memory_share = 0.9}};
-static const struct subject EAGER = {
-    make, &(struct cuda_settings){.operand = DTYPE_BF16, .memory_share = 0.9, .eager = true}};
+#include "base/memory.h"
+#include "tests/cuda/subjects.h"
+#include "tests/support/sorting_sampler.h"
 
 static void products_are_right_and_the_same_in_any_batch(void **state) {
     (void)state;
@@ -41,12 +32,74 @@ static void steps_overlap_with_and_without_graphs(void **state) {
     check_step_orders(&EAGER);
 }
 
+static void blocks_survive_a_trip_to_the_host(void **state) {
+    (void)state;
+    check_block_copies(&BF16);
+}
+
+/* Only the first rows' masks and adjustments fit in one transfer. */
+static void the_sampler_takes_every_token_adjusted_in_every_row(void **state) {
+    (void)state;
+    enum {
+        VOCABULARY = 5001,
+        ROWS = 19
+    };
+    struct trial trial = trial_open(&BF16, 1);
+    trial_reserve(&trial, ROWS, ROWS, 1);
+    struct activation *logits = trial_activation(&trial, EXTENT_OUTPUTS, VOCABULARY, PRECISION_F32);
+    float *values = trial_random_values(&trial, ROWS * VOCABULARY, 8);
+    struct token_adjustment *adjustments = memory_new(VOCABULARY, sizeof *adjustments);
+    for (int i = 0; i < VOCABULARY; i++) {
+        adjustments[i] = (struct token_adjustment){i * 7 % VOCABULARY, values[i], i % 3, i % 2};
+    }
+    struct sample_row rows[ROWS];
+    for (int row = 0; row < ROWS; row++) {
+        struct sampling sampling = {row % 4, 0.9F, 0, row % 3 * 300, 1.2F, 0.5F, 0.1F, 1, row};
+        rows[row] = (struct sample_row){sampling, .adjustments = adjustments, .adjustment_count = VOCABULARY};
+    }
+    trial.ops->write(trial.backend, logits, values, ROWS);
+    trial.ops->submit_sample(trial.backend, logits, rows, ROWS);
+    struct sample_result results[ROWS];
+    struct error error;
+    assert_true(trial.ops->wait(trial.backend, results, &error));
+    for (int row = 0; row < ROWS; row++) {
+        struct sample_result expected =
+            sorting_sampler_draw(values + row * VOCABULARY, VOCABULARY, &rows[row]);
+        assert_int_equal(results[row].drawn.token, expected.drawn.token);
+        assert_near(results[row].drawn.logprob, expected.drawn.logprob, 2e-5);
+        assert_int_equal(results[row].top[0].token, expected.top[0].token);
+    }
+    free(values);
+    free(adjustments);
+    trial_close(&trial);
+}
+
+static void a_tensor_larger_than_the_staging_buffers_arrives_whole(void **state) {
+    (void)state;
+    enum {
+        WIDTH = 110003,
+        ROWS = 31
+    };
+    struct trial trial = trial_open(&BF16, 2);
+    trial_reserve(&trial, ROWS, 1, ROWS);
+    struct activation *activation = trial_activation(&trial, EXTENT_ROWS, WIDTH, PRECISION_F32);
+    float *values = trial_random_values(&trial, ROWS * WIDTH, 1);
+    trial.ops->write(trial.backend, activation, values, ROWS);
+    free(trial_read(&trial, activation, ROWS, WIDTH));
+    assert_int_equal(trial.hash, trial_mix(0, values, sizeof *values * ROWS * WIDTH));
+    free(values);
+    trial_close(&trial);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(steps_overlap_with_and_without_graphs),
         cmocka_unit_test(row_operations_are_right),
         cmocka_unit_test(products_are_right_and_the_same_in_any_batch),
         cmocka_unit_test(the_sampler_draws_what_sorting_would),
+        cmocka_unit_test(the_sampler_takes_every_token_adjusted_in_every_row),
+        cmocka_unit_test(a_tensor_larger_than_the_staging_buffers_arrives_whole),
+        cmocka_unit_test(blocks_survive_a_trip_to_the_host),
         cmocka_unit_test(attention_is_right_and_the_same_in_any_batch),
     };
     cmocka_set_test_filter(argc > 1 ? argv[1] : NULL);

@@ -83,8 +83,8 @@ void rig_open_gate(struct rig *rig) {
 struct rig *rig_start(const char *directory, struct rig_settings settings) {
     struct error error;
     struct rig *rig = memory_new(1, sizeof *rig);
-    rig->backend =
-        cpu_backend_new(&(struct cpu_settings){.threads = or_default(settings.threads, 1)}, &error);
+    struct cpu_settings cpu = {.threads = or_default(settings.threads, 1)};
+    rig->backend = settings.backend ? settings.backend : cpu_backend_new(&cpu, &error);
     assert_non_null(rig->backend);
     rig->backend->overlaps_steps = settings.overlaps_steps;
     install_gate(&rig->gate, rig->backend, settings);

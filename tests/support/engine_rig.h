@@ -16,12 +16,13 @@ enum {
 
 /* A number left at 0 takes the default beside it. */
 struct rig_settings {
-    int rows;        /* 256 */
-    int spans;       /* 16 */
-    int positions;   /* RIG_CONTEXT_LENGTH */
-    int block_count; /* 256 */
-    int threads;     /* 1 */
-    int host_blocks; /* none */
+    struct backend *backend; /* a new CPU one; the rig takes it over */
+    int rows;                /* 256 */
+    int spans;               /* 16 */
+    int positions;           /* RIG_CONTEXT_LENGTH */
+    int block_count;         /* 256 */
+    int threads;             /* 1 */
+    int host_blocks;         /* none */
     bool overlaps_steps;
     bool no_prefix_caching;
     bool gated;       /* a step ends only when the test lets it */

@@ -9,6 +9,8 @@ using namespace emulator;
 
 namespace {
 
+constexpr uint64_t NO_ALGORITHM = 0;
+
 /* These live in the library's opaque structs. */
 
 struct matrix {
@@ -190,10 +192,11 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDe
     require_valid(description, contents<matrix>(a), contents<matrix>(b), contents<matrix>(c),
                   contents<matrix>(d));
     require(contents<preference>(wanted).reductions == CUBLASLT_REDUCTION_SCHEME_NONE, "no sum is split");
-    *count = std::min(most, 2);
+    *count = std::min(most, 3);
     for (int i = 0; i < *count; i++) {
         results[i] = {.algo = {{contents<matrix>(b).columns / 8 + i + 1}}};
     }
+    results[*count - 1] = {.algo = {{NO_ALGORITHM}}, .state = CUBLAS_STATUS_NOT_SUPPORTED};
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -205,6 +208,7 @@ cublasStatus_t cublasLtMatmulAlgoCheck(cublasLtHandle_t, cublasLtMatmulDesc_t de
                                        cublasLtMatmulHeuristicResult_t *result) {
     require_valid(description, contents<matrix>(a), contents<matrix>(b), contents<matrix>(c),
                   contents<matrix>(d));
+    require(algorithm->data[0] != NO_ALGORITHM, "a suggestion is used only if its state is success");
     *result = {};
     size_t columns = contents<matrix>(b).columns;
     bool was_suggested = algorithm->data[0] - columns / 8 <= 2;
@@ -220,8 +224,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     cublasLtMatmulHeuristicResult_t result;
     cublasStatus_t status = cublasLtMatmulAlgoCheck(handle, description, a_layout, b_layout, c_layout,
                                                     d_layout, algorithm, &result);
-    if (status != CUBLAS_STATUS_SUCCESS) {
-        return status;
+    /* The manual lets a product refuse an algorithm that passed the check. */
+    if (status != CUBLAS_STATUS_SUCCESS || contents<matrix>(b_layout).columns == 32) {
+        return CUBLAS_STATUS_NOT_SUPPORTED;
     }
     matrix a = contents<matrix>(a_layout);
     matrix b = contents<matrix>(b_layout);

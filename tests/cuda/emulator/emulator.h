@@ -28,6 +28,7 @@ struct emulated_machine {
     size_t memory_bytes;
     enum emulated_blas blas;
     long failing_launch; /* if not 0, the device fails when `launches` reaches this */
+    long failing_graph;  /* or when `graph_launches` reaches this */
 
     /* Counted since the start: */
     long launches; /* kernels run, in graphs too */

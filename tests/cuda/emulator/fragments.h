@@ -30,13 +30,11 @@ inline void multiply_add(dtype operand, product_fragments (&lanes)[LANES]) {
     for (int lane = 0; lane < LANES; lane++) {
         int group = lane >> 2;
         int pair = lane % 4 * 2;
-#pragma GCC unroll 8
         for (int i = 0; i < 8; i++) {
             bool upper = i < 2 || (i >= 4 && i < 6);
             a[upper ? group : group + 8][pair + (i & 1) + (i < 4 ? 0 : 8)] =
                 element(operand, lanes[lane].a, i);
         }
-#pragma GCC unroll 4
         for (int i = 0; i < 4; i++) {
             b[pair + (i & 1) + (i < 2 ? 0 : 8)][group] = element(operand, lanes[lane].b, i);
             sums[i < 2 ? group : group + 8][pair + (i & 1)] = lanes[lane].sums[i];

@@ -70,7 +70,8 @@ void reject(const char *rule) {
 }
 
 cudaError_t device_status() {
-    bool failed = emulated.failing_launch != 0 && emulated.launches >= emulated.failing_launch;
+    bool failed = (emulated.failing_launch != 0 && emulated.launches >= emulated.failing_launch) ||
+                  (emulated.failing_graph != 0 && emulated.graph_launches >= emulated.failing_graph);
     return failed ? cudaErrorIllegalAddress : cudaSuccess;
 }
 

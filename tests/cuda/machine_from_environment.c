@@ -1,0 +1,15 @@
+/* Lets a test say what machine the emulated worker runs on. */
+#include <stdlib.h>
+
+#include "tests/cuda/emulator/emulator.h"
+
+static long number_in(const char *variable, long otherwise) {
+    const char *text = getenv(variable);
+    return text ? strtol(text, NULL, 10) : otherwise;
+}
+
+__attribute__((constructor)) static void read_machine(void) {
+    emulated.devices = (int)number_in("EMULATED_DEVICES", emulated.devices);
+    emulated.blas = getenv("EMULATED_WRONG_PRODUCTS") ? BLAS_WRONG : emulated.blas;
+    emulated.failing_graph = number_in("EMULATED_FAILING_GRAPH", 0);
+}

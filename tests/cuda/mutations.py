@@ -1,0 +1,52 @@
+"""Takes each barrier and wait out of a copy of the CUDA back end in turn: a test must fail each time."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+SYNCHRONISING = re.compile(
+    r" +(__syncthreads\(\)|copy_wait<.*>\(\)|copy_commit\(\)|gpu_finish\(gpu\)"
+    r"|gpu_check\(.*cuda(Event|Stream)Synchronize.*\));\n"
+)
+TESTS = ["build/cuda/emulated/test_operations", "build/cuda/emulated/test_attention"]
+
+
+def failing_test(copy):
+    subprocess.run(["make", "--silent", "--jobs=2", "CXX_WARNINGS=", *TESTS], cwd=copy, check=True)
+    for test in TESTS:
+        if subprocess.run(["timeout", "300", test], cwd=copy, capture_output=True).returncode:
+            return Path(test).name
+    return None
+
+
+def main():
+    copy = Path(sys.argv[1]).resolve()
+    shutil.rmtree(copy / "kernels", ignore_errors=True)
+    for folder in ["kernels", "make", "tests", "worker"]:
+        shutil.copytree(ROOT / folder, copy / folder, dirs_exist_ok=True)
+    shutil.copy(ROOT / "Makefile", copy)
+    sources = {
+        path: path.read_text().splitlines(keepends=True) for path in sorted(copy.glob("kernels/cuda/*"))
+    }
+    for path in sources:
+        path.touch()
+    if test := failing_test(copy):
+        sys.exit(f"{test} fails with nothing taken out")
+    outcomes = []
+    for path, lines in sources.items():
+        for index in (index for index, line in enumerate(lines) if SYNCHRONISING.fullmatch(line)):
+            path.write_text("".join([*lines[:index], "\n", *lines[index + 1 :]]))
+            outcomes.append(failing_test(copy))
+            path.write_text("".join(lines))
+            print(
+                f"{outcomes[-1] or 'NOT CAUGHT':<16}{path.name}:{index + 1}: {lines[index].strip()}",
+                flush=True,
+            )
+    print(f"{sum(map(bool, outcomes))} of {len(outcomes)} removals were caught.")
+    return not (outcomes and all(outcomes))
+
+
+sys.exit(main())

@@ -1,0 +1,46 @@
+/* The CUDA back end as the tests make it, on a GPU or on the emulator. */
+#pragma once
+
+#include "kernels/cpu/cpu.h"
+#include "kernels/cuda/cuda.h"
+#include "model/self_test.h"
+#include "tests/support/trial.h"
+
+#define TEST_MEMORY_SHARE 0.9
+
+static inline struct backend *make_cuda(const void *settings, struct error *error) {
+    return cuda_backend_new(settings, error);
+}
+
+static const struct subject BF16 = {make_cuda, &(struct cuda_settings){0, DTYPE_BF16, TEST_MEMORY_SHARE}};
+static const struct subject F16 = {make_cuda, &(struct cuda_settings){0, DTYPE_F16, TEST_MEMORY_SHARE}};
+static const struct subject EAGER = {
+    make_cuda, &(struct cuda_settings){0, DTYPE_BF16, TEST_MEMORY_SHARE, .eager = true}};
+
+static inline struct model_config small_config(int query_heads, int kv_heads, int head_size) {
+    struct model_config config = {.vocabulary_size = 301,
+                                  .hidden_size = 72,
+                                  .intermediate_size = 104,
+                                  .query_heads = query_heads,
+                                  .kv_heads = kv_heads,
+                                  .head_size = head_size,
+                                  .norm_epsilon = 1e-5F,
+                                  .attention_bias = query_heads % 2};
+    for (int i = 0; i < head_size / 2; i++) {
+        config.rotary_frequencies[i] = 1.0F / (float)(1 + i * i);
+    }
+    return config;
+}
+
+/* The message of the worker's own test at start, which is empty if it passed. */
+static inline struct error run_self_test(const struct subject *subject, struct model_config config) {
+    struct error error = {0};
+    struct trial trial = trial_open(subject, 0);
+    struct backend *cpu = cpu_backend_new(&(struct cpu_settings){.threads = 1}, &error);
+    assert_non_null(cpu);
+    bool passed = self_test_run(trial.backend, cpu, &config, &error);
+    assert_int_equal(passed, error.code == ERROR_NONE);
+    cpu->ops->destroy(cpu);
+    trial_close(&trial);
+    return error;
+}

@@ -1,0 +1,148 @@
+/* What is particular to this back end's attention. Runs on a GPU too. */
+#include <math.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "tests/cuda/subjects.h"
+
+enum {
+    HEAD = 16,
+    QKV = 3 * HEAD,
+    SPLIT = 256,
+    MOST_SPLITS = 12,
+    STREAMS = 24,
+    POOL_BLOCKS = 1 + 2 * MOST_SPLITS
+};
+
+/* One head, with blocks as long as a split. */
+struct scene {
+    struct trial trial;
+    struct kv_pool *pool;
+    struct activation *qkv;
+    struct activation *angles;
+    struct activation *queries;
+    struct activation *out;
+};
+
+static void store(void *model, struct step *step) {
+    struct scene *scene = model;
+    scene->trial.ops->rotate_and_store(step, scene->queries, scene->pool, 0, scene->qkv, scene->angles);
+}
+
+static void attend(void *model, struct step *step) {
+    struct scene *scene = model;
+    scene->trial.ops->attend(step, scene->out, scene->queries, scene->pool, 0, 1);
+}
+
+static struct scene open_scene(const struct subject *subject) {
+    struct scene scene = {trial_open(subject, 3)};
+    struct trial *trial = &scene.trial;
+    trial_reserve(trial, SPLIT, STREAMS, MOST_SPLITS * SPLIT);
+    scene.qkv = trial_activation(trial, EXTENT_ROWS, QKV, PRECISION_F32);
+    scene.angles = trial_activation(trial, EXTENT_ROWS, HEAD, PRECISION_F32);
+    scene.queries = trial_activation(trial, EXTENT_ROWS, HEAD, PRECISION_OPERAND);
+    scene.out = trial_activation(trial, EXTENT_ROWS, HEAD, PRECISION_OPERAND);
+    struct error error;
+    scene.pool = trial->ops->new_kv_pool(trial->backend, &(struct kv_shape){1, 1, 1, HEAD, SPLIT},
+                                         POOL_BLOCKS, &error);
+    assert_non_null(scene.pool);
+    float *angles = trial_random_values(trial, SPLIT * HEAD, 1);
+    trial->ops->write(trial->backend, scene.angles, angles, SPLIT);
+    free(angles);
+    return scene;
+}
+
+static const int32_t TOKENS[SPLIT];
+
+static void fill_block(struct scene *scene, int32_t block, const float *qkv) {
+    scene->trial.ops->write(scene->trial.backend, scene->qkv, qkv, SPLIT);
+    struct batch batch = {TOKENS, SPLIT, &(struct span){.row_count = SPLIT}, 1, &block, 1};
+    trial_run(&scene->trial, &batch, store, scene);
+}
+
+static float *attend_first_block(struct scene *scene, const float *qkv) {
+    fill_block(scene, 0, qkv);
+    trial_run_rows(&scene->trial, SPLIT, attend, scene);
+    return trial_read(&scene->trial, scene->out, SPLIT, HEAD);
+}
+
+static void a_value_that_overflows_spoils_only_the_rows_that_see_it(void **state) {
+    (void)state;
+    enum {
+        SPOILT = 70
+    };
+    struct scene scene = open_scene(&F16);
+    float *qkv = trial_random_values(&scene.trial, SPLIT * QKV, 1);
+    float *clean = attend_first_block(&scene, qkv);
+    qkv[SPOILT * QKV + 2 * HEAD + 5] = 1e6F;
+    float *spoilt = attend_first_block(&scene, qkv);
+    assert_memory_equal(spoilt, clean, SPOILT * HEAD * sizeof *clean);
+    for (int i = SPOILT * HEAD; i < SPLIT * HEAD; i++) {
+        assert_true(isnan(spoilt[i]) && isfinite(clean[i]));
+    }
+    free(qkv);
+    free(clean);
+    free(spoilt);
+    trial_close(&scene.trial);
+}
+
+static float *decode(struct scene *scene, const float *queries, const struct span *spans, int count,
+                     const int32_t *blocks) {
+    scene->trial.ops->write(scene->trial.backend, scene->queries, queries, count);
+    struct batch batch = {TOKENS, count, spans, count, blocks, STREAMS * MOST_SPLITS};
+    trial_run(&scene->trial, &batch, attend, scene);
+    return trial_read(&scene->trial, scene->out, count, HEAD);
+}
+
+/* All streams share one split, and then each half of them many more, with ends of every kind. Their partial
+ * sums would be more than the pool has splits, so the planner must part the team. */
+static void a_tree_of_prefixes_gives_each_row_its_own_bits(void **state) {
+    (void)state;
+    struct scene scene = open_scene(&BF16);
+    for (int block = 0; block < POOL_BLOCKS; block++) {
+        float *qkv = trial_random_values(&scene.trial, SPLIT * QKV, 1.5F);
+        fill_block(&scene, block, qkv);
+        free(qkv);
+    }
+    int32_t blocks[STREAMS * MOST_SPLITS];
+    struct span spans[STREAMS];
+    for (int stream = 0; stream < STREAMS; stream++) {
+        for (int split = 0; split < MOST_SPLITS; split++) {
+            blocks[stream * MOST_SPLITS + split] = split == 0 ? 0 : 2 * split + stream % 2;
+        }
+        int short_by = stream < 4 ? 0 : stream % 3 * SPLIT + (stream % 5 == 0 ? 0 : 37 * stream);
+        spans[stream] = (struct span){stream, 1, MOST_SPLITS * SPLIT - 1 - short_by, stream * MOST_SPLITS};
+    }
+    float *queries = trial_random_values(&scene.trial, STREAMS * HEAD, 1);
+    float *together = decode(&scene, queries, spans, STREAMS, blocks);
+    for (int stream = 0; stream < STREAMS; stream++) {
+        spans[stream].first_row = 0;
+        float *alone = decode(&scene, queries + stream * HEAD, &spans[stream], 1, blocks);
+        assert_true(isfinite(alone[0]));
+        assert_memory_equal(alone, together + stream * HEAD, HEAD * sizeof *alone);
+        free(alone);
+    }
+    free(queries);
+    free(together);
+    trial_close(&scene.trial);
+}
+
+static void a_layer_agrees_with_the_cpu_at_each_head_size_and_group(void **state) {
+    (void)state;
+    static const int SHAPES[][3] = {{2, 2, 128}, {6, 2, 64},  {4, 1, 64}, {7, 1, 128},
+                                    {8, 1, 128}, {1, 1, 144}, {71, 1, 16}};
+    for (size_t i = 0; i < COUNT_OF(SHAPES); i++) {
+        struct model_config config = small_config(SHAPES[i][0], SHAPES[i][1], SHAPES[i][2]);
+        assert_string_equal(run_self_test(&F16, config).message, "");
+        assert_string_equal(run_self_test(&BF16, config).message, "");
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_value_that_overflows_spoils_only_the_rows_that_see_it),
+        cmocka_unit_test(a_tree_of_prefixes_gives_each_row_its_own_bits),
+        cmocka_unit_test(a_layer_agrees_with_the_cpu_at_each_head_size_and_group),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

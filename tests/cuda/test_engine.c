@@ -1,0 +1,96 @@
+/* A tiny model through the whole engine. Runs on a GPU too. */
+#include "base/memory.h"
+#include "tests/cuda/subjects.h"
+#include "tests/support/engine_rig.h"
+#include "tests/support/model_runner.h"
+#include "tests/support/tiny_model.h"
+
+enum {
+    JOB_COUNT = 12,
+    LONG_PROMPT = 270
+};
+
+static struct rig *start(const char *directory, const struct subject *subject, struct rig_settings settings) {
+    settings.backend = trial_open(subject, 0).backend;
+    settings.overlaps_steps = settings.backend->overlaps_steps;
+    return rig_start(directory, settings);
+}
+
+/* Logits that are nearly tied may swap, so each token need only be nearly the CPU's best. */
+static void assert_greedy_for_the_cpu(const char *directory, const struct tokens *text, int prompt_length) {
+    struct error error;
+    struct model_settings settings = {{1, 1, (int)text->count}, RIG_BLOCK_SIZE, 1 << 20};
+    struct model *model =
+        model_runner_open(directory, &(struct cpu_settings){.threads = 1}, &settings, &error);
+    assert_non_null(model);
+    size_t width = model_facts(model)->config.vocabulary_size;
+    float *logits = memory_new(text->count * width, sizeof *logits);
+    model_runner_run(model, &(struct scripted_sequence){text->ids, (int)text->count, 1, 1, logits}, 1);
+    for (size_t position = prompt_length; position < text->count; position++) {
+        const float *row = logits + (position - 1) * width;
+        float best = row[0];
+        for (size_t token = 1; token < width; token++) {
+            best = MAX(best, row[token]);
+        }
+        assert_near(row[text->ids[position]], best, 0.1);
+    }
+    free(logits);
+    model_runner_close(model);
+}
+
+static void greedy_answers_are_the_cpus(void **state) {
+    const struct subject *subjects[] = {&BF16, &F16};
+    for (size_t i = 0; i < COUNT_OF(subjects); i++) {
+        struct rig *rig = start(*state, subjects[i], (struct rig_settings){.rows = 100});
+        struct job *job = rig_job(i, 240, 30);
+        struct tokens text = {0};
+        tokens_append(&text, job->prompt.ids, job->prompt.count);
+        const struct tokens *answer = &rig_run(rig, job)->answers[0].tokens;
+        assert_int_equal(answer->count, 30);
+        tokens_append(&text, answer->ids, answer->count);
+        assert_greedy_for_the_cpu(*state, &text, 240);
+        tokens_free(&text);
+        rig_stop(rig);
+    }
+}
+
+/* Half of them share a prefix longer than a split. */
+static struct job *varied_job(int number) {
+    struct job *job = rig_job(number % 2, number % 2 ? LONG_PROMPT + number : 1 + 5 * number, 6 + number % 5);
+    job->choice_count = number == 5 ? 3 : 1;
+    if (number % 3 == 2) {
+        job->sampling = (struct sampling){1.5F, 0.9F, 0.01F, 40, 1.3F, 0.4F, 0.2F, 2, number};
+    }
+    return job;
+}
+
+static void answers_have_the_same_bits_alone_and_in_a_crowd(void **state) {
+    const struct rig_settings crowds[] = {
+        {.rows = 200},
+        {.rows = 37, .spans = 7, .positions = 320, .block_count = 24, .host_blocks = 16},
+    };
+    struct rig *alone = start(*state, &EAGER, (struct rig_settings){.spans = 1, .no_prefix_caching = true});
+    for (int number = 0; number < JOB_COUNT; number++) {
+        rig_run(alone, varied_job(number));
+    }
+    for (size_t i = 0; i < COUNT_OF(crowds); i++) {
+        struct rig *rig = start(*state, &BF16, crowds[i]);
+        for (int number = 0; number < JOB_COUNT; number++) {
+            rig_submit(rig, varied_job(number));
+        }
+        for (int number = 0; number < JOB_COUNT; number++) {
+            assert_same_answers(rig_await(rig, rig->outcomes[number]), alone->outcomes[number]);
+        }
+        assert_true(rig->stats.cached_tokens > LONG_PROMPT);
+        rig_stop(rig);
+    }
+    rig_stop(alone);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(greedy_answers_are_the_cpus),
+        cmocka_unit_test(answers_have_the_same_bits_alone_and_in_a_crowd),
+    };
+    return cmocka_run_group_tests(tests, rig_write_model, rig_remove_model);
+}

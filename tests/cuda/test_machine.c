@@ -1,0 +1,214 @@
+/* What only the emulator can stage or count: faults, other libraries, and the host's calls. */
+#include <string.h>
+
+#include "base/memory.h"
+#include "tests/cuda/emulator/emulator.h"
+#include "tests/cuda/subjects.h"
+#include "tests/support/tiny_model.h"
+
+enum {
+    MIB = 1 << 20,
+    STREAMS = 5
+};
+
+static const struct model_settings SMALL = {{64, 24, 64}, 16, MIB};
+
+struct fixture {
+    char *directory;
+    struct emulated_machine machine;
+};
+
+static int set_up(void **state) {
+    struct fixture fixture = {tiny_model_write(&(struct tiny_model){.seed = 1}), emulated};
+    *state = memory_copy(&fixture, sizeof fixture);
+    return 0;
+}
+
+/* Every test gives back all that it took, after failures too. */
+static int tear_down(void **state) {
+    struct fixture *fixture = *state;
+    long leaked = emulated.live_resources - fixture->machine.live_resources;
+    emulated = fixture->machine;
+    tiny_model_remove(fixture->directory);
+    free(fixture);
+    return leaked == 0 ? 0 : -1;
+}
+
+static struct model *load(void **state, const void *cuda, struct model_settings settings,
+                          struct error *error) {
+    const char *directory = ((struct fixture *)*state)->directory;
+    struct model_config config;
+    assert_true(model_config_read(&config, directory, error));
+    struct backend *backend = cuda_backend_new(cuda, error);
+    struct model *model = backend ? model_load(backend, directory, &config, &settings, error) : NULL;
+    if (backend && !model) {
+        backend->ops->destroy(backend);
+    }
+    return model;
+}
+
+static void unload(struct model *model) {
+    struct backend *backend = model_backend(model);
+    model_free(model);
+    backend->ops->destroy(backend);
+}
+
+static void assert_says(const struct error *error, const char *words) {
+    if (!strstr(error->message, words)) {
+        fail_msg("'%s' lacks '%s'", error->message, words);
+    }
+}
+
+static void submit_decode(struct model *model, int position) {
+    int32_t tokens[STREAMS];
+    int32_t in_order[STREAMS];
+    struct span spans[STREAMS];
+    for (int i = 0; i < STREAMS; i++) {
+        tokens[i] = position == 0 ? i : batch_drawn_token(i);
+        in_order[i] = i;
+        spans[i] = (struct span){i, 1, position, i};
+    }
+    model_submit_forward(
+        model, &(struct batch){tokens, STREAMS, spans, STREAMS, in_order, STREAMS, in_order, STREAMS});
+}
+
+/* In the overlapped order. Each wait leaves the next pass's kernels still to run. */
+static bool decode(struct model *model, int steps, struct error *error) {
+    struct backend *backend = model_backend(model);
+    const struct sample_row greedy[STREAMS] = {0};
+    struct sample_result results[STREAMS];
+    submit_decode(model, 0);
+    for (int position = 1; position <= steps; position++) {
+        backend->ops->submit_sample(backend, model_logits(model), greedy, STREAMS);
+        long launches = emulated.launches;
+        submit_decode(model, position);
+        assert_true(position == 1 || emulated.launches == launches);
+        if (!backend->ops->wait(backend, results, error)) {
+            return false;
+        }
+        assert_true(results[0].drawn.token >= 0);
+    }
+    return true;
+}
+
+static void decoding_neither_allocates_nor_stalls(void **state) {
+    for (int eager = 0; eager < 2; eager++) {
+        struct error error;
+        struct model *model = load(state, eager ? EAGER.settings : BF16.settings, SMALL, &error);
+        assert_true(model && self_test_first_step(model, &error));
+        struct emulated_machine before = emulated;
+        assert_true(decode(model, 6, &error));
+        assert_int_equal(emulated.allocations, before.allocations);
+        assert_int_equal(emulated.stream_waits, before.stream_waits);
+        assert_int_equal(emulated.graph_launches - before.graph_launches, eager ? 0 : 7);
+        assert_int_equal(emulated.library_products, before.library_products);
+        unload(model);
+    }
+}
+
+static void a_fault_in_a_step_is_reported_and_final(void **state) {
+    struct error error;
+    struct model *model = load(state, BF16.settings, SMALL, &error);
+    assert_true(model && self_test_first_step(model, &error));
+    emulated.failing_launch = emulated.launches + 40;
+    assert_false(decode(model, 6, &error));
+    assert_says(&error, "GPU 0 failed while running a step: an illegal memory access");
+    emulated.failing_launch = 0;
+    assert_false(decode(model, 1, &error));
+    unload(model);
+}
+
+static void a_fault_anywhere_in_starting_is_reported(void **state) {
+    struct error error;
+    long before = emulated.launches;
+    unload(load(state, BF16.settings, SMALL, &error));
+    for (long launches = emulated.launches - before; launches > 0; launches -= 7) {
+        emulated.failing_launch = emulated.launches + launches;
+        assert_null(load(state, BF16.settings, SMALL, &error));
+        assert_says(&error, "GPU 0 failed");
+    }
+}
+
+static void the_pool_takes_what_the_share_leaves(void **state) {
+    size_t bytes[2];
+    for (int i = 0; i < 2; i++) {
+        struct error error;
+        struct cuda_settings cuda = {1, DTYPE_BF16, 0.5 + 0.25 * i};
+        struct model *model = load(state, &cuda, (struct model_settings){SMALL.limits, 16}, &error);
+        assert_non_null(model);
+        assert_string_equal(model_backend(model)->device, "cuda:1");
+        bytes[i] = model_facts(model)->kv_bytes;
+        unload(model);
+    }
+    assert_in_range(bytes[0], MIB, emulated.memory_bytes / 2);
+    assert_int_equal(bytes[1] - bytes[0], emulated.memory_bytes / 4);
+}
+
+static void running_out_of_memory_says_how_much_and_what_to_lower(void **state) {
+    struct error error;
+    assert_null(load(state, &(struct cuda_settings){0, DTYPE_BF16, 0.9, 500 * MIB}, SMALL, &error));
+    assert_says(&error, "500 MiB are needed for the weights");
+    assert_says(&error, "It has 128 MiB");
+    assert_null(load(state, BF16.settings, (struct model_settings){{1 << 20, 8, 64}, 16}, &error));
+    assert_says(&error, "lower --max-num-batched-tokens");
+    assert_null(load(state, BF16.settings, (struct model_settings){SMALL.limits, 16, 200 * MIB}, &error));
+    assert_says(&error, "200 MiB are needed for the KV cache");
+    assert_says(&error, "lower --kv-cache-mib");
+}
+
+static void a_machine_that_cannot_serve_says_why(void **state) {
+    struct error error;
+    emulated.blas = BLAS_MISSING;
+    assert_null(load(state, BF16.settings, SMALL, &error));
+    assert_says(&error, "LD_LIBRARY_PATH");
+    emulated.capability = 7;
+    assert_int_equal(cuda_count_devices(&error), 0);
+    assert_says(&error, "compute capability 7.x");
+    emulated.devices = 0;
+    assert_int_equal(cuda_count_devices(&error), 0);
+    assert_says(&error, "finds no GPU");
+}
+
+static void bits_hold_whatever_the_library_does_between_batch_sizes(void **state) {
+    (void)state;
+    for (emulated.blas = BLAS_BY_ALGORITHM; emulated.blas <= BLAS_BY_ROW_COUNT; emulated.blas++) {
+        check_products(&BF16);
+        assert_string_equal(run_self_test(&BF16, small_config(3, 1, 16)).message, "");
+    }
+}
+
+static void a_library_that_cannot_be_trusted_is_refused(void **state) {
+    (void)state;
+    emulated.blas = BLAS_BY_ROW;
+    struct error error = run_self_test(&BF16, small_config(2, 1, 16));
+    assert_says(&error, "no algorithm on GPU 0 that gives equal rows equal bits");
+    emulated.blas = BLAS_WRONG;
+    error = run_self_test(&BF16, small_config(2, 1, 16));
+    assert_says(&error, "disagrees with the CPU on the matrix product");
+}
+
+/* With one processor, a task folds its own splits; with many, each split is a task. */
+static void bits_do_not_depend_on_how_attention_is_spread(void **state) {
+    (void)state;
+    emulated.processors = 1;
+    assert_string_equal(run_self_test(&BF16, small_config(2, 2, 16)).message, "");
+    emulated.processors = 132;
+    assert_string_equal(run_self_test(&BF16, small_config(2, 2, 16)).message, "");
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(decoding_neither_allocates_nor_stalls),
+        TEST(a_fault_in_a_step_is_reported_and_final),
+        TEST(a_fault_anywhere_in_starting_is_reported),
+        TEST(the_pool_takes_what_the_share_leaves),
+        TEST(running_out_of_memory_says_how_much_and_what_to_lower),
+        TEST(a_machine_that_cannot_serve_says_why),
+        TEST(bits_hold_whatever_the_library_does_between_batch_sizes),
+        TEST(a_library_that_cannot_be_trusted_is_refused),
+        TEST(bits_do_not_depend_on_how_attention_is_spread),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,140 @@
+/* Each PTX primitive against the emulator's twin of it. On a GPU this says whether the emulated tests mean
+ * anything; under the emulator it checks only that lanes reach the twins. */
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include "kernels/cuda/block.cuh"
+#include "tests/cuda/emulator/fragments.h"
+
+extern "C" {
+#include <cmocka.h>
+}
+
+struct lane_data {
+    uint4 chunk;
+    twin::product_fragments fragments;
+    float pair[2];
+    float power;
+
+    uint4 copied;
+    uint32_t loaded[2][4]; /* plain, then transposed */
+    uint32_t rounded;
+    uint64_t exchanged;
+    float exponential;
+};
+
+SHARED_FUNCTION int row_named_by(int lane) {
+    return lane * 5 % WARP;
+}
+
+template <dtype OPERAND> struct primitives_kernel {
+    static constexpr int THREADS = WARP;
+    struct shared {
+        uint4 rows[WARP];
+        uint4 zeroed[WARP];
+    };
+
+    lane_data *lanes;
+
+    DEVICE_FUNCTION void run() const {
+        shared &tiles = shared_memory<shared>();
+        int lane = threadIdx.x;
+        lane_data &mine = lanes[lane];
+        tiles.zeroed[lane] = {1, 1, 1, 1};
+        __syncthreads();
+        copy_start(&tiles.rows[lane], &mine.chunk, true);
+        copy_start(&tiles.zeroed[lane], &mine.chunk, lane % 2);
+        copy_commit();
+        copy_commit();
+        copy_wait<1>();
+        __syncthreads();
+        mine.copied = tiles.zeroed[lane];
+        load_matrices(mine.loaded[0], &tiles.rows[row_named_by(lane)]);
+        load_matrices_transposed(mine.loaded[1], &tiles.rows[row_named_by(lane)]);
+        multiply_add<OPERAND>(mine.fragments.sums, mine.fragments.a, mine.fragments.b[0],
+                              mine.fragments.b[1]);
+        mine.rounded = round_pair(OPERAND, mine.pair[0], mine.pair[1]);
+        mine.exchanged = exchange((uint64_t)mine.chunk.x << 32 | mine.chunk.y, 6);
+        mine.exponential = quick_exp2(mine.power);
+    }
+};
+
+/* Whole numbers, whose sums are exact in any order. */
+static uint32_t small_pair(dtype operand, uint32_t *counter) {
+    uint32_t bits = sampling_mix_32(++*counter);
+    return twin::round_pair(operand, (int)(bits % 15) - 7, (int)(bits / 15 % 15) - 7);
+}
+
+static void fill(lane_data (&lanes)[WARP], dtype operand) {
+    const float edges[] = {0,     -0.0F, 1 + 0x1p-8F, 1 + 0x3p-8F, 1 + 0x1p-11F, 1 + 0x3p-11F,
+                           65519, 65520, 0x3p-25F};
+    const float powers[] = {0, -INFINITY, -1e30F, -127};
+    uint32_t counter = 0;
+    for (size_t lane = 0; lane < WARP; lane++) {
+        lane_data &data = lanes[lane];
+        uint32_t bits = sampling_mix_32(++counter);
+        data.chunk = {bits, bits * 3, bits * 5, bits * 7};
+        for (int i = 0; i < 4; i++) {
+            data.fragments.a[i] = small_pair(operand, &counter);
+            data.fragments.b[i / 2] = small_pair(operand, &counter);
+            data.fragments.sums[i] = (float)(counter % 100);
+        }
+        data.pair[0] = edges[lane % COUNT_OF(edges)];
+        data.pair[1] = -100 * sampling_uniform(1, lane);
+        data.power = lane < COUNT_OF(powers) ? powers[lane] : data.pair[1];
+    }
+}
+
+template <dtype OPERAND> static void run_on_device(lane_data (&lanes)[WARP]) {
+    gpu gpu = {};
+    cuda_settings settings = {0, OPERAND, 0.9};
+    char name[128];
+    if (gpu_open(&gpu, &settings, name, sizeof name)) {
+        lane_data *pinned = gpu_new<lane_data>(&gpu, WARP, MEMORY_PINNED);
+        lane_data *on_device = gpu_new<lane_data>(&gpu, WARP, MEMORY_SCRATCH);
+        assert_non_null(on_device);
+        memcpy(pinned, lanes, sizeof lanes);
+        cudaMemcpyAsync(on_device, pinned, sizeof lanes, cudaMemcpyHostToDevice, gpu.stream);
+        launch(&gpu, 1, primitives_kernel<OPERAND>{on_device});
+        gpu_read(&gpu, lanes, on_device, sizeof lanes);
+    }
+    assert_string_equal(gpu.failure.message, "");
+    gpu_close(&gpu);
+}
+
+template <dtype OPERAND> static void primitives_match_their_twins(void **) {
+    lane_data lanes[WARP] = {};
+    fill(lanes, OPERAND);
+    twin::product_fragments products[WARP];
+    const void *rows[WARP];
+    for (int lane = 0; lane < WARP; lane++) {
+        products[lane] = lanes[lane].fragments;
+        rows[lane] = &lanes[row_named_by(lane)].chunk;
+    }
+    uint32_t loaded[2][WARP][4];
+    twin::load_matrices(loaded[0], rows, false);
+    twin::load_matrices(loaded[1], rows, true);
+    twin::multiply_add(OPERAND, products);
+
+    run_on_device<OPERAND>(lanes);
+    for (int lane = 0; lane < WARP; lane++) {
+        const lane_data &data = lanes[lane];
+        uint4 copied = lane % 2 ? data.chunk : uint4{};
+        assert_memory_equal(&data.copied, &copied, sizeof copied);
+        assert_memory_equal(data.loaded[0], loaded[0][lane], sizeof data.loaded[0]);
+        assert_memory_equal(data.loaded[1], loaded[1][lane], sizeof data.loaded[1]);
+        assert_memory_equal(data.fragments.sums, products[lane].sums, sizeof data.fragments.sums);
+        assert_int_equal(data.rounded, twin::round_pair(OPERAND, data.pair[0], data.pair[1]));
+        assert_int_equal(data.exchanged, (uint64_t)lanes[lane ^ 6].chunk.x << 32 | lanes[lane ^ 6].chunk.y);
+        float expected = twin::quick_exp2(data.power);
+        assert_true(fabsf(data.exponential - expected) <= (data.power == 0 ? 0 : 0x1p-21F * expected));
+    }
+}
+
+int main() {
+    const CMUnitTest tests[] = {
+        cmocka_unit_test(primitives_match_their_twins<DTYPE_BF16>),
+        cmocka_unit_test(primitives_match_their_twins<DTYPE_F16>),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,97 @@
+"""The worker as nvcc builds it, where there is no GPU, and as the emulator runs it."""
+
+import re
+import subprocess
+
+import pytest
+
+from support.services import Service
+from support.stack import ALLOW_SHORT_SESSIONS, SHORT_SESSION, Stack
+from support.worker import environment, flags
+
+SMALL = {"max_model_len": 64, "max_num_seqs": 4, "max_num_batched_tokens": 32, "kv_cache_mib": 1}
+
+
+@pytest.fixture
+def answer(build, toy_model):
+    def run(where, *arguments, **variables):
+        command = [build / "cuda" / where / "sluice-worker", *flags(model=toy_model, prompt="abc", **SMALL)]
+        variables = environment(**{"LOCAL_RANK": "", "CUDA_VISIBLE_DEVICES": ""} | variables)
+        return subprocess.run(
+            [*command, *arguments], env=variables, capture_output=True, text=True, timeout=60
+        )
+
+    return run
+
+
+def test_a_cuda_build_runs_on_the_cpu_where_there_is_no_gpu(answer):
+    result = answer("gpu")
+    assert result.returncode == 0
+    assert re.search(
+        "running on the CPU .*because (there is no NVIDIA driver|CUDA finds no GPU)", result.stderr
+    )
+
+
+def test_asking_for_cuda_never_runs_on_the_cpu(answer):
+    result = answer("gpu", "--device", "cuda")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "--device cuda needs a GPU" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "logged"),
+    [
+        ([], {}, r"on cuda:0 \(Emulated GPU, 128 MiB, bfloat16\), because it is the first GPU"),
+        (
+            ["--dtype", "half", "--enforce-eager"],
+            {"LOCAL_RANK": "1"},
+            r"on cuda:1 .* float16\), as LOCAL_RANK",
+        ),
+        (["--device", "cuda:1"], {"LOCAL_RANK": "0"}, "on cuda:1 .* as --device asks"),
+        (["--device", "cpu"], {}, "on the CPU .* as --device asks"),
+        ([], {"EMULATED_DEVICES": "0", "LOCAL_RANK": "3"}, "on the CPU .* because CUDA finds no GPU"),
+        (["--enforce-eager"], {"EMULATED_FAILING_GRAPH": "1"}, "on cuda:0"),
+    ],
+)
+def test_the_log_says_which_device_and_why(answer, arguments, variables, logged):
+    result = answer("emulated", *arguments, **variables)
+    assert result.returncode == 0, result.stderr
+    assert re.search(logged, result.stderr)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "message"),
+    [
+        (["--device", "cuda:2"], {}, "names no GPU: they are numbered 0 to 1"),
+        ([], {"LOCAL_RANK": "2"}, "LOCAL_RANK must be a GPU's number, from 0 to 1"),
+        ([], {"LOCAL_RANK": "one"}, "LOCAL_RANK must be"),
+        (["--gpu-memory-utilization", "0.1"], {}, "out of memory.*raise --gpu-memory-utilization"),
+        (["--tensor-parallel-size", "2"], {}, "--tensor-parallel-size above 1"),
+        (
+            [],
+            {"EMULATED_WRONG_PRODUCTS": "1"},
+            "cuda:0 did not pass its self-test: it disagrees with the CPU",
+        ),
+    ],
+)
+def test_a_gpu_that_cannot_serve_is_an_error(answer, arguments, variables, message):
+    result = answer("emulated", *arguments, **variables)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert re.search(message, result.stderr)
+
+
+def test_after_a_device_error_another_worker_finishes_the_stream(build, toy_model, tmp_path):
+    job = {"prompt": [1, 2, 3], "max_tokens": 50, "temperature": 1, "seed": 1, "ignore_eos": True}
+    with (
+        Service("kafka", tmp_path, ALLOW_SHORT_SESSIONS) as kafka,
+        Stack(build / "cuda/emulated", toy_model, kafka, None, tmp_path) as stack,
+    ):
+        failing = stack.start_worker(*SHORT_SESSION, variables={"EMULATED_FAILING_GRAPH": "40"}, **SMALL)
+        failing.may_exit = True
+        origin = stack.client.publish(job)
+        assert failing.wait() == 1
+        assert "GPU 0 failed while" in failing.log
+        stack.start_worker(*SHORT_SESSION, **SMALL)
+        stream = stack.client.answer(origin)
+        assert stream.resumed and len(stream.token_ids) == 50
+        assert stream.token_ids == stack.client.run(job).token_ids
