@@ -70,3 +70,7 @@ def test_jobs_that_outgrow_the_pool_together_get_the_same_answers(stack, client)
     ]
     stack.start_worker(kv_cache_mib=4)
     assert outcomes(stack.client.run_all(jobs)) == outcomes(client.run_all(jobs))
+
+    events = [event for record in stack.client.kv_events() for event in record["events"]]
+    stored = [block for event in events if event["type"] == "BlockStored" for block in event["block_hashes"]]
+    assert len(set(stored)) < len(stored), "no block was computed twice, so no job was preempted"
