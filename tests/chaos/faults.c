@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "fleet/prefill/frame.h"
 #include "transport/kafka/work/ledger.h"
 #include "transport/kafka/work/stream.h"
 
@@ -17,6 +18,7 @@ WRAPPED(forward_send);
 WRAPPED(address_send);
 WRAPPED(ledger_inherit);
 WRAPPED(ledger_is_repeat);
+WRAPPED(frame_header_of);
 
 static bool strikes(const char *fault) {
     static long chances;
@@ -88,5 +90,19 @@ enum stored_status __wrap_ledger_inherit(struct ledger *ledger, const char *meta
 
 bool __wrap_ledger_is_repeat(struct ledger *ledger, int32_t sender, int64_t counter) {
     return __real_ledger_is_repeat(ledger, sender, counter) && !strikes("run-repeats");
+}
+
+struct frame_header __wrap_frame_header_of(enum frame_type type, const struct buffer *payload) {
+    struct frame_header header = __real_frame_header_of(type, payload);
+    if (type == FRAME_BLOCKS && strikes("die-sending-blocks")) {
+        raise(SIGKILL);
+    }
+    if (type == FRAME_BLOCKS && strikes("freeze-sending-blocks")) {
+        raise(SIGSTOP);
+    }
+    if (type == FRAME_BLOCKS && strikes("corrupt-blocks")) {
+        payload->data[payload->length / 2] ^= 0x40;
+    }
+    return header;
 }
 /* NOLINTEND(bugprone-reserved-identifier) */

@@ -2,6 +2,7 @@
 
 #include "app/checkpoint.h"
 #include "app/modes.h"
+#include "app/role.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -28,6 +29,7 @@ struct worker {
     struct service *service;
     struct kafka_transport *kafka;
     struct presence *presence; /* NULL without Redis */
+    struct role role;
     struct event *signals[COUNT_OF(STOP_SIGNALS)];
     enum state state;
     bool stopped_in_order;
@@ -51,6 +53,9 @@ static void read_status(void *context, struct worker_status *status) {
         .jobs_done = work.jobs_done,
         .jobs_failed = work.jobs_failed,
         .queued_batch_jobs = work.queued_jobs[PRIORITY_BATCH],
+        .remote_prefills = worker->role.pool.prefills,
+        .remote_prefills_failed = worker->role.pool.failed_prefills,
+        .remote_blocks = worker->role.pool.blocks,
         .oldest_queued_ms = work.oldest_queued_ms,
         .measured = kafka_transport_queues(worker->kafka),
     };
@@ -91,11 +96,35 @@ static void start_kafka(void *context) {
     }
 }
 
-static void on_joined(void *context) {
+static void announce_serving(void *context) {
     struct worker *worker = context;
     set_state(worker, STATE_SERVING);
+    if (worker->settings->role == ROLE_PREFILL) {
+        log_info("ready: worker %s takes prefills for %s", worker->id, worker->settings->served_model_name);
+        return;
+    }
     log_info("ready: worker %s serves %s from %s.requests", worker->id, worker->settings->served_model_name,
              worker->settings->common.kafka.namespace);
+}
+
+static void on_joined(void *context) {
+    struct worker *worker = context;
+    const struct settings *settings = worker->settings;
+    const struct prefill_pool pool = {
+        .loop = worker->loop,
+        .service = worker->service,
+        .facts = model_facts(worker->checkpoint.model),
+        .medium = worker->checkpoint.backend->medium,
+        .redis = settings->common.redis,
+        .namespace = settings->common.kafka.namespace,
+        .model = settings->served_model_name,
+        .worker = worker->id,
+    };
+    struct error error;
+    if (!role_start(&worker->role, &pool, kafka_transport_fleet_key(worker->kafka), announce_serving, worker,
+                    &error)) {
+        main_fail(worker, &error);
+    }
 }
 
 static void finish_stopping(void *context) {
@@ -118,6 +147,11 @@ static void on_kafka_stopped(void *context, bool orderly) {
     }
 }
 
+static void stop_kafka(void *context) {
+    struct worker *worker = context;
+    kafka_transport_stop(worker->kafka);
+}
+
 static void on_stop_signal(evutil_socket_t number, short what, void *context) {
     (void)number;
     (void)what;
@@ -128,7 +162,7 @@ static void on_stop_signal(evutil_socket_t number, short what, void *context) {
     }
     log_info("stopping: handing its jobs over");
     set_state(worker, STATE_STOPPING);
-    kafka_transport_stop(worker->kafka);
+    role_stop(&worker->role, stop_kafka, worker);
 }
 
 static char *new_id(const char *name) {
@@ -148,6 +182,7 @@ static bool connect_kafka(struct worker *worker, struct error *error) {
         .partitions = settings->partitions,
         .redis = settings->common.redis,
         .routing_mode = settings->router,
+        .takes_no_jobs = settings->role == ROLE_PREFILL,
         .reply_policy = {settings->reply_topic_prefixes.items, settings->reply_topic_prefixes.count},
         .context = worker,
         .on_joined = on_joined,
@@ -179,7 +214,7 @@ static bool start_presence(struct worker *worker, struct error *error) {
         .worker = worker->id,
         .model = settings->served_model_name,
         .device = worker->checkpoint.backend->device,
-        .role = "both",
+        .role = ROLE_NAMES[settings->role],
         .facts = model_facts(worker->checkpoint.model),
         .context = worker,
         .read_status = read_status,
@@ -204,6 +239,7 @@ static void free_worker(struct worker *worker) {
     if (worker->kafka) {
         kafka_transport_free(worker->kafka);
     }
+    role_free(&worker->role);
     if (worker->service) {
         service_free(worker->service);
     }
@@ -214,11 +250,13 @@ static void free_worker(struct worker *worker) {
     free(worker->id);
 }
 
-/* The broker comes first, so that a wrong address shows before a long download. */
+/* The port and the broker come first, so that a wrong address shows before a long download. */
 bool mode_serve(struct event_base *loop, const struct settings *settings, struct error *error) {
-    struct worker worker = {.loop = loop, .settings = settings, .id = new_id(settings->name)};
-    bool started = connect_kafka(&worker, error) && checkpoint_load(&worker.checkpoint, settings, error) &&
-                   start_service(&worker, error) && start_presence(&worker, error);
+    struct worker worker = {
+        .loop = loop, .settings = settings, .id = new_id(settings->name), .role = {settings}};
+    bool started = role_listen(&worker.role, error) && connect_kafka(&worker, error) &&
+                   checkpoint_load(&worker.checkpoint, settings, error) && start_service(&worker, error) &&
+                   start_presence(&worker, error);
     if (started) {
         run_until_stopped(&worker);
     }

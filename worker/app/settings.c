@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "fleet/prefill/offers.h"
 #include "transport/kafka/topics.h"
 
 #define COMMON(member) offsetof(struct common_settings, member)
@@ -20,7 +21,7 @@ enum {
 static const char *const LOG_LEVELS[] = {"debug", "info", "warning", "error", NULL};
 static const char *const DTYPES[] = {"auto", "bfloat16", "float16", "half", NULL};
 static const char *const ROUTERS[] = {"kv", "round-robin", NULL};
-static const char *const ROLES[] = {"both", "prefill", "decode", NULL};
+const char *const ROLE_NAMES[] = {"both", "prefill", "decode", NULL};
 static const char TOPIC_CHARACTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
 
 static const struct option_spec COMMON_SPECS[] = {
@@ -64,7 +65,19 @@ static const struct option_spec SERVING_SPECS[] = {
      "For the work topics that it creates, where it caps the number of workers", "32", 1, 4096},
     {"router", OPTION_CHOICE, WORKER(router), NULL,
      "kv sends a job where its prefix is cached and the load is low", "kv", .choices = ROUTERS},
-    {"role", OPTION_CHOICE, WORKER(role), NULL, "This version supports only both", "both", .choices = ROLES},
+    {"role", OPTION_CHOICE, WORKER(role), NULL,
+     "A decode worker has its long prompts computed by prefill workers, which take no jobs", "both",
+     .choices = ROLE_NAMES},
+    {"kv-listen", OPTION_TEXT, WORKER(kv_listen), "[HOST:]PORT",
+     "Where a decode worker receives KV blocks: loopback unless a host is given; port 0 picks one", "0"},
+    {"max-local-prefill-length", OPTION_INTEGER, WORKER(max_local_prefill_length), "N",
+     "The most uncached tokens that a decode worker prefers to compute itself; 0 sends every prefill", "1000",
+     0, MAX_PREFILL_LIMIT},
+    {"max-prefill-queue-size", OPTION_INTEGER, WORKER(max_prefill_queue_size), "N",
+     "A decode worker queues a prefill only while fewer than this wait; 0 sends none", "3", 0,
+     MAX_PREFILL_LIMIT},
+    {"remote-prefill-timeout-ms", OPTION_INTEGER, WORKER(remote_prefill_timeout_ms), "MS",
+     "For how long a decode worker waits for a prefill worker, or for its next blocks", "10000", 1, 3600000},
     {"stream-interval-ms", OPTION_INTEGER, WORKER(stream_interval_ms), "MS",
      "For how long tokens after the first are gathered into one record", "25", 0, 60000},
     {"kv-events-token-ids", OPTION_SWITCH, WORKER(kv_events_token_ids), NULL,
@@ -130,20 +143,15 @@ bool settings_apply_common(struct common_settings *common, const struct program 
 }
 
 static bool check_supported(const struct settings *settings, struct error *error) {
-    const struct {
-        bool asked;
-        const char *what;
-    } features[] = {
-        {settings->role != 0, "--role prefill or decode"},
-        {settings->tensor_parallel_size > 1, "--tensor-parallel-size above 1"},
-    };
-    for (size_t i = 0; i < COUNT_OF(features); i++) {
-        if (features[i].asked) {
-            return error_set(error, ERROR_SETUP, "%s is not supported by this version of Sluice",
-                             features[i].what);
-        }
-    }
-    return true;
+    return settings->tensor_parallel_size == 1 ||
+           error_set(error, ERROR_SETUP,
+                     "--tensor-parallel-size above 1 is not supported by this version of Sluice");
+}
+
+static bool check_role(const struct settings *settings, struct error *error) {
+    return settings->role == ROLE_BOTH || (settings->common.redis && settings->prefix_caching) ||
+           error_set(error, ERROR_SETUP, "--role %s needs --redis and prefix caching",
+                     ROLE_NAMES[settings->role]);
 }
 
 static bool read_device(struct settings *settings, struct error *error) {
@@ -242,6 +250,7 @@ enum options_result settings_read(struct settings *settings, char *const *words,
     }
     bool valid = settings_apply_common(&settings->common, &program, error) &&
                  check_supported(settings, error) && check_engine(settings, error) &&
+                 check_role(settings, error) &&
                  check_reply_prefixes(&settings->reply_topic_prefixes, error) &&
                  check_something_to_serve(settings, error) && settle_names(settings, error);
     return valid ? OPTIONS_RUN : OPTIONS_FAILED;

@@ -25,6 +25,15 @@ enum dtype_choice {
     DTYPE_CHOICE_FLOAT16,
 };
 
+enum role_choice {
+    ROLE_BOTH,
+    ROLE_PREFILL,
+    ROLE_DECODE,
+};
+
+/* By role, ending in NULL. */
+extern const char *const ROLE_NAMES[];
+
 /* A number that was not given, and has no default, is 0. */
 struct settings {
     struct options options; /* owns the strings */
@@ -44,6 +53,12 @@ struct settings {
     bool kv_events_token_ids;
     struct option_list reply_topic_prefixes;
 
+    int role; /* enum role_choice */
+    const char *kv_listen;
+    int max_local_prefill_length;
+    int max_prefill_queue_size;
+    int remote_prefill_timeout_ms;
+
     enum device_choice device;
     int device_index; /* the N of cuda:N, else -1 */
     int dtype;        /* enum dtype_choice */
@@ -62,7 +77,6 @@ struct settings {
 
     /* Read only by settings.c. */
     const char *device_text;
-    int role;
     int tensor_parallel_size;
     char host_name[256];
 };

@@ -72,6 +72,9 @@ static void add_status_fields(struct redis_command *command, const struct presen
     add_text(command, "state", status->state);
     add_integer(command, "jobs_done", status->jobs_done);
     add_integer(command, "jobs_failed", status->jobs_failed);
+    add_integer(command, "remote_prefills", status->remote_prefills);
+    add_integer(command, "remote_prefills_failed", status->remote_prefills_failed);
+    add_integer(command, "remote_blocks", status->remote_blocks);
     add_integer(command, "prompt_tokens", engine->prompt_tokens);
     add_integer(command, "cached_tokens", engine->cached_tokens);
     add_integer(command, "output_tokens", engine->output_tokens);

@@ -14,6 +14,9 @@ struct worker_status {
     struct engine_stats engine;
     int64_t jobs_done;
     int64_t jobs_failed;
+    int64_t remote_prefills; /* these three as in fleet/prefill/pool.h */
+    int64_t remote_prefills_failed;
+    int64_t remote_blocks;
     int64_t queued_jobs;       /* not started, that this worker is to run; those still in Kafka too */
     int64_t queued_batch_jobs; /* those of them that have PRIORITY_BATCH */
     int64_t oldest_queued_ms;  /* Unix time at which the oldest of them was published; 0 for none */

@@ -30,12 +30,17 @@ struct service {
     int unreceived_jobs[PRIORITY_COUNT]; /* that the engine's figures do not include yet */
     struct buffer in_transit;            /* a byte for each job in the engine's inbox: its priority */
     struct engine_stats stats;
+    struct service_partner partner;
+    int64_t false_hits; /* tokens that the engine found cached only because they were fetched */
 };
 
 struct subscriber {
     struct job_listener listener;
     void *context;
     struct preparation *preparation; /* NULL once that has finished */
+    struct job *held_back;           /* or NULL */
+    int fetched_tokens;
+    bool has_output;
 };
 
 /* A job on its way through the background thread. */
@@ -100,6 +105,12 @@ static void run_preparation(void *task) {
     }
 }
 
+static void hand_to_engine(struct service *service, uint64_t ticket, struct job *job) {
+    service->unreceived_jobs[job->priority]++;
+    *buffer_extend(&service->in_transit, 1) = (char)job->priority;
+    engine_submit(service->engine, ticket, job);
+}
+
 static void accept_job(struct service *service, struct subscriber *subscriber,
                        struct preparation *preparation) {
     struct request *request = &preparation->request;
@@ -113,8 +124,13 @@ static void accept_job(struct service *service, struct subscriber *subscriber,
         .block_hashes = preparation->block_hashes,
         .block_count = preparation->block_count,
     };
-    *buffer_extend(&service->in_transit, 1) = (char)request->job->priority;
-    engine_submit(service->engine, preparation->ticket, request->job);
+    const struct service_partner *partner = &service->partner;
+    if (partner->hold_back &&
+        partner->hold_back(partner->context, preparation->ticket, request->job, preparation->block_hashes)) {
+        subscriber->held_back = request->job;
+    } else {
+        hand_to_engine(service, preparation->ticket, request->job);
+    }
     request->job = NULL;
     subscriber->listener.on_accepted(subscriber->context, &terms);
 }
@@ -125,10 +141,10 @@ static void finish_preparation(void *task, bool abandoned) {
     if (!abandoned && !preparation->withdrawn) {
         struct subscriber *subscriber = find_subscriber(service, preparation->ticket);
         subscriber->preparation = NULL;
+        service->unreceived_jobs[preparation->submission.priority]--;
         if (preparation->prepared) {
             accept_job(service, subscriber, preparation);
         } else {
-            service->unreceived_jobs[preparation->submission.priority]--;
             fail_job(service, preparation->ticket, &preparation->error);
         }
     }
@@ -143,7 +159,7 @@ static void finish_preparation(void *task, bool abandoned) {
 }
 
 static void deliver(struct service *service, const struct engine_output *news) {
-    const struct subscriber *subscriber = find_subscriber(service, news->ticket);
+    struct subscriber *subscriber = find_subscriber(service, news->ticket);
     if (!subscriber) {
         return;
     }
@@ -151,8 +167,13 @@ static void deliver(struct service *service, const struct engine_output *news) {
         fail_job(service, news->ticket, news->error);
         return;
     }
-    struct subscriber receiver = news->output.last ? end_ticket(service, news->ticket) : *subscriber;
-    receiver.listener.on_output(receiver.context, &news->output);
+    struct output output = news->output;
+    int false_hits = MIN(output.cached_tokens, subscriber->fetched_tokens);
+    output.cached_tokens -= false_hits;
+    service->false_hits += subscriber->has_output ? 0 : false_hits;
+    subscriber->has_output = true;
+    struct subscriber receiver = output.last ? end_ticket(service, news->ticket) : *subscriber;
+    receiver.listener.on_output(receiver.context, &output);
 }
 
 static void take_stats(struct service *service, const struct engine_stats *stats) {
@@ -180,6 +201,9 @@ static void on_reports(void *context) {
         take_stats(service, &report->stats);
         for (size_t i = 0; i < report->output_count; i++) {
             deliver(service, &report->outputs[i]);
+        }
+        for (size_t i = 0; i < report->reply_count; i++) {
+            service->partner.on_chain_reply(service->partner.context, &report->replies[i]);
         }
         if (report->event_count > 0 && settings->on_cache_events) {
             settings->on_cache_events(settings->context, report->events, report->event_count);
@@ -231,6 +255,11 @@ struct service *service_new(struct event_base *loop, const struct service_settin
     return service;
 }
 
+static void free_subscriber(void *subscriber) {
+    job_free(((struct subscriber *)subscriber)->held_back);
+    free(subscriber);
+}
+
 void service_free(struct service *service) {
     if (!service) {
         return;
@@ -244,16 +273,22 @@ void service_free(struct service *service) {
         engine_report_free((struct engine_report *)letter);
     }
     mailbox_free(service->reports);
-    map_free(&service->subscribers, free);
+    map_free(&service->subscribers, free_subscriber);
     buffer_free(&service->in_transit);
     defaults_free(&service->preparer.defaults);
     free(service);
 }
 
+static uint64_t subscribe(struct service *service, struct subscriber subscriber) {
+    uint64_t ticket = service_new_ticket(service);
+    map_put(&service->subscribers, &ticket, sizeof ticket, memory_copy(&subscriber, sizeof subscriber));
+    return ticket;
+}
+
 uint64_t service_submit(struct service *service, const struct submission *submission,
                         const struct job_listener *listener, void *context) {
-    uint64_t ticket = ++service->last_ticket;
     struct preparation *preparation = memory_new(1, sizeof *preparation);
+    uint64_t ticket = subscribe(service, (struct subscriber){*listener, context, preparation});
     preparation->service = service;
     preparation->ticket = ticket;
     preparation->body = memory_copy(submission->body, submission->length);
@@ -263,9 +298,6 @@ uint64_t service_submit(struct service *service, const struct submission *submis
     preparation->submission.body = preparation->body;
     preparation->submission.progress = preparation->progress;
 
-    struct subscriber *subscriber = memory_new(1, sizeof *subscriber);
-    *subscriber = (struct subscriber){*listener, context, preparation};
-    map_put(&service->subscribers, &ticket, sizeof ticket, subscriber);
     service->unreceived_jobs[submission->priority]++;
     background_submit(service->background, run_preparation, finish_preparation, preparation);
     return ticket;
@@ -275,13 +307,17 @@ void service_withdraw(struct service *service, uint64_t ticket) {
     if (!find_subscriber(service, ticket)) {
         return;
     }
-    struct preparation *preparation = end_ticket(service, ticket).preparation;
-    if (preparation) {
-        preparation->withdrawn = true;
-        service->unreceived_jobs[preparation->submission.priority]--;
-    } else {
-        engine_withdraw(service->engine, ticket);
+    struct subscriber ended = end_ticket(service, ticket);
+    if (ended.preparation) {
+        ended.preparation->withdrawn = true;
+        service->unreceived_jobs[ended.preparation->submission.priority]--;
+        return;
     }
+    if (ended.held_back) {
+        service->partner.on_withdrawn(service->partner.context, ticket);
+        job_free(ended.held_back);
+    }
+    engine_withdraw(service->engine, ticket);
 }
 
 struct engine_stats service_stats(const struct service *service) {
@@ -289,5 +325,32 @@ struct engine_stats service_stats(const struct service *service) {
     const int *unreceived = service->unreceived_jobs;
     stats.unstarted_jobs += unreceived[PRIORITY_INTERACTIVE] + unreceived[PRIORITY_BATCH];
     stats.unstarted_batch_jobs += unreceived[PRIORITY_BATCH];
+    stats.cached_tokens -= service->false_hits;
     return stats;
+}
+
+void service_set_partner(struct service *service, const struct service_partner *partner) {
+    service->partner = *partner;
+}
+
+struct engine *service_engine(const struct service *service) {
+    return service->engine;
+}
+
+uint64_t service_new_ticket(struct service *service) {
+    return ++service->last_ticket;
+}
+
+void service_release(struct service *service, uint64_t ticket, int fetched_tokens) {
+    struct subscriber *subscriber = find_subscriber(service, ticket);
+    hand_to_engine(service, ticket, subscriber->held_back);
+    subscriber->held_back = NULL;
+    subscriber->fetched_tokens = fetched_tokens;
+}
+
+uint64_t service_submit_job(struct service *service, struct job *job, const struct job_listener *listener,
+                            void *context) {
+    uint64_t ticket = subscribe(service, (struct subscriber){*listener, context});
+    hand_to_engine(service, ticket, job);
+    return ticket;
 }

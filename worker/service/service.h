@@ -69,5 +69,31 @@ uint64_t service_submit(struct service *service, const struct submission *submis
  * A ticket that has ended, or 0, is ignored. */
 void service_withdraw(struct service *service, uint64_t ticket);
 
-/* As of the engine's latest report. Jobs that are still being tokenized count as unstarted. */
+/* As of the engine's latest report. Jobs that are still being tokenized count as unstarted; those that the
+ * partner holds back do not, since another worker is at work on them. */
 struct engine_stats service_stats(const struct service *service);
+
+/* For moving cached blocks between workers. */
+
+struct service_partner {
+    void *context;
+    void (*on_chain_reply)(void *context, struct chain_reply *reply);
+    /* May be NULL. Sees each job that is about to go to the engine, and the hashes of its prompt's whole
+     * blocks. With true, the job waits, and stays valid, until service_release or `on_withdrawn`. */
+    bool (*hold_back)(void *context, uint64_t ticket, const struct job *job, const struct digest *hashes);
+    void (*on_withdrawn)(void *context, uint64_t ticket);
+};
+
+void service_set_partner(struct service *service, const struct service_partner *partner);
+
+/* For the partner's calls about chains, under the ticket of a job that it holds back or under a new one. */
+struct engine *service_engine(const struct service *service);
+uint64_t service_new_ticket(struct service *service);
+
+/* Lets a job go on. `fetched_tokens` of its prompt were put in the cache for it, and count as no hit. */
+void service_release(struct service *service, uint64_t ticket, int fetched_tokens);
+
+/* As service_submit, for a job that keeps the promises of job/job.h. Takes it over. There is no
+ * on_accepted. */
+uint64_t service_submit_job(struct service *service, struct job *job, const struct job_listener *listener,
+                            void *context);

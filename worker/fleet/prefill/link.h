@@ -1,0 +1,33 @@
+/* Frames over one socket. It reads only while a frame is expected, so a busy reader slows the writer. */
+#pragma once
+
+#include "base/loop.h"
+#include "fleet/prefill/frame.h"
+
+/* Each may free the link. */
+struct link_listener {
+    /* May take the payload, and leave it zeroed. */
+    void (*on_frame)(void *context, struct buffer *payload);
+    /* The kernel has all that was sent. May be NULL. */
+    void (*on_flushed)(void *context);
+    /* Must free the link. */
+    void (*on_broken)(void *context, const char *reason);
+};
+
+struct link;
+
+/* Takes over a non-blocking socket, which may still be connecting. */
+struct link *link_new(struct event_base *loop, int descriptor, const struct link_listener *listener,
+                      void *context);
+
+/* Gives the link another owner. The listener outlives the link. */
+void link_hand_over(struct link *link, const struct link_listener *listener, void *context);
+
+/* Reads one frame. Anything else breaks the link. */
+void link_expect(struct link *link, enum frame_type type, size_t max_length);
+
+/* Takes the payload, and leaves it empty. A peer that reads nothing for several seconds breaks the link. */
+void link_send(struct link *link, enum frame_type type, struct buffer *payload);
+
+/* Takes NULL. */
+void link_free(struct link *link);

@@ -1,0 +1,98 @@
+#include "fleet/prefill/order.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+#include "protocol/fields.h"
+
+struct order_head {
+    int32_t first_block;
+    int32_t piece_blocks;
+    uint32_t priority;
+    uint32_t salt_length;
+};
+
+void order_write(struct buffer *out, const struct order *order) {
+    struct order_head head = {order->first_block, order->piece_blocks, order->priority,
+                              order->cache_salt.length};
+    buffer_append(out, &head, sizeof head);
+    buffer_append(out, buffer_text(&order->cache_salt), order->cache_salt.length);
+    buffer_append(out, order->tokens.ids, order->tokens.count * sizeof *order->tokens.ids);
+}
+
+static size_t max_salt_bytes(void) {
+    return (size_t)JOB_FIELDS[FIELD_CACHE_SALT].maximum;
+}
+
+static size_t max_blocks(const struct model_facts *facts) {
+    return MIN(facts->limits.positions / facts->block_size, facts->block_count);
+}
+
+size_t order_max_bytes(const struct model_facts *facts) {
+    return sizeof(struct order_head) + max_salt_bytes() +
+           max_blocks(facts) * facts->block_size * sizeof(int32_t);
+}
+
+static bool read_tokens(struct tokens *tokens, const char *bytes, size_t length,
+                        const struct model_facts *facts, struct error *error) {
+    for (size_t at = 0; at < length; at += sizeof(int32_t)) {
+        int32_t id;
+        memcpy(&id, bytes + at, sizeof id);
+        if (id < 0 || id >= facts->config.vocabulary_size) {
+            return error_set(error, ERROR_INTERNAL, "the order has the token id %d, which the model lacks",
+                             id);
+        }
+        tokens_push(tokens, id);
+    }
+    return true;
+}
+
+static bool refuse_malformed(struct error *error) {
+    return error_set(error, ERROR_INTERNAL, "the order is malformed");
+}
+
+bool order_read(struct order *order, const struct buffer *bytes, const struct model_facts *facts,
+                struct error *error) {
+    struct order_head head;
+    if (bytes->length < sizeof head) {
+        return refuse_malformed(error);
+    }
+    memcpy(&head, bytes->data, sizeof head);
+    size_t rest = bytes->length - sizeof head;
+    if (head.salt_length > MIN(rest, max_salt_bytes()) || head.priority >= PRIORITY_COUNT ||
+        head.piece_blocks < 1) {
+        return refuse_malformed(error);
+    }
+    size_t token_bytes = rest - head.salt_length;
+    size_t bytes_per_block = facts->block_size * sizeof(int32_t);
+    size_t block_count = token_bytes / bytes_per_block;
+    if (token_bytes % bytes_per_block != 0 || head.first_block < 0 ||
+        (size_t)head.first_block >= block_count) {
+        return refuse_malformed(error);
+    }
+    if (block_count > max_blocks(facts)) {
+        return error_set(error, ERROR_INTERNAL,
+                         "a prompt of %zu tokens does not fit (--max-model-len, --kv-cache-mib)",
+                         block_count * facts->block_size);
+    }
+    const char *salt = bytes->data + sizeof head;
+    *order = (struct order){head.first_block, head.piece_blocks, head.priority};
+    buffer_append(&order->cache_salt, salt, head.salt_length);
+    return read_tokens(&order->tokens, salt + head.salt_length, token_bytes, facts, error);
+}
+
+struct job *order_job(const struct order *order) {
+    struct job *job = memory_new(1, sizeof *job);
+    job->choice_count = 1;
+    job->priority = order->priority;
+    job->sampling = (struct sampling){.top_p = 1, .repetition_penalty = 1, .top_logprobs = NO_LOGPROBS};
+    job->stopping.max_tokens = 1;
+    tokens_append(&job->prompt, order->tokens.ids, order->tokens.count);
+    buffer_append(&job->cache_salt, buffer_text(&order->cache_salt), order->cache_salt.length);
+    return job;
+}
+
+void order_free(struct order *order) {
+    buffer_free(&order->cache_salt);
+    tokens_free(&order->tokens);
+}

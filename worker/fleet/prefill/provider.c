@@ -1,0 +1,181 @@
+#include "fleet/prefill/provider.h"
+
+#include "base/map.h"
+#include "base/memory.h"
+#include "fleet/prefill/delivery.h"
+#include "fleet/redis.h"
+
+enum {
+    HEARTBEAT_MS = 500,
+    LIFETIME_MS = 3000,
+    STOP_TIMEOUT_MS = 800,
+    MAX_DELIVERIES = 32 /* each may have a piece in memory */
+};
+
+/* Short, since heartbeats and the departure wait behind it. */
+static const char POP_TIMEOUT_S[] = "0.2";
+
+static const char HEARTBEAT_SCRIPT[] = "enter(workers, ARGV[1], tonumber(ARGV[2]))";
+static const char DEPARTURE_SCRIPT[] = "redis.call('ZREM', workers, ARGV[1])";
+
+struct provider {
+    struct prefill_pool *pool;
+    void *context;
+    void (*on_settled)(void *context); /* NULL once called */
+    void (*on_stopped)(void *context); /* NULL until it stops */
+
+    struct redis *redis;
+    struct watch *heartbeat;
+    struct watch *stop_timer;
+    bool popping;
+    struct map deliveries; /* by ticket */
+};
+
+static void on_popped(void *context, const redisReply *reply);
+
+static void add_load(void *total, const void *key, size_t size, void *delivery) {
+    (void)key;
+    (void)size;
+    *(int64_t *)total += delivery_load(delivery);
+}
+
+/* It takes only what keeps its next step full. The rest stays where other workers can take it, and where
+ * decode workers can see how much waits. */
+static bool has_room(const struct provider *provider) {
+    int64_t load = 0;
+    map_each(&provider->deliveries, add_load, &load);
+    return load < provider->pool->facts->limits.rows && provider->deliveries.count < MAX_DELIVERIES;
+}
+
+static void pop(void *context) {
+    struct provider *provider = context;
+    if (provider->popping || provider->on_stopped || !has_room(provider)) {
+        return;
+    }
+    struct redis_command command = {0};
+    redis_command_add(&command, "BZPOPMIN");
+    for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
+        prefill_pool_add_queue(&command, provider->pool, priority);
+    }
+    redis_command_add(&command, POP_TIMEOUT_S);
+    provider->popping = redis_send(provider->redis, &command, on_popped, provider);
+}
+
+static void on_delivery_ended(void *context, uint64_t ticket) {
+    struct provider *provider = context;
+    delivery_free(map_remove(&provider->deliveries, &ticket, sizeof ticket));
+    pop(provider);
+}
+
+static void start_delivery(struct provider *provider, const char *entry) {
+    static const struct delivery_listener listener = {pop, on_delivery_ended};
+    uint64_t ticket = service_new_ticket(provider->pool->service);
+    struct delivery *delivery = delivery_new(provider->pool, entry, ticket, &listener, provider);
+    if (delivery) {
+        map_put(&provider->deliveries, &ticket, sizeof ticket, delivery);
+    }
+}
+
+/* The reply is the key, the entry and its score. */
+static void on_popped(void *context, const redisReply *reply) {
+    struct provider *provider = context;
+    provider->popping = false;
+    if (reply && reply->elements > 1 && reply->element[1]->str && !provider->on_stopped) {
+        start_delivery(provider, reply->element[1]->str);
+    }
+    pop(provider);
+}
+
+static void on_chain_reply(void *context, struct chain_reply *reply) {
+    struct provider *provider = context;
+    struct delivery *delivery = map_get(&provider->deliveries, &reply->ticket, sizeof reply->ticket);
+    if (delivery) {
+        delivery_take_reply(delivery, reply);
+    }
+}
+
+static void settle(void *context, const redisReply *reply) {
+    (void)reply;
+    struct provider *provider = context;
+    void (*on_settled)(void *) = provider->on_settled;
+    provider->on_settled = NULL;
+    if (on_settled && !provider->on_stopped) {
+        on_settled(provider->context);
+    }
+}
+
+static void beat(void *context) {
+    struct provider *provider = context;
+    if (provider->on_stopped) {
+        return;
+    }
+    struct redis_command command = {0};
+    prefill_pool_begin_script(&command, provider->pool, HEARTBEAT_SCRIPT);
+    redis_command_add(&command, provider->pool->worker);
+    redis_command_format(&command, "%d", LIFETIME_MS);
+    redis_send(provider->redis, &command, settle, provider);
+    pop(provider);
+}
+
+static void on_connection_change(void *provider, bool is_up) {
+    if (is_up) {
+        beat(provider);
+    } else {
+        settle(provider, NULL);
+    }
+}
+
+struct provider *provider_new(struct prefill_pool *pool, void (*on_settled)(void *context), void *context,
+                              struct error *error) {
+    struct provider *provider = memory_new(1, sizeof *provider);
+    *provider = (struct provider){pool, context, on_settled};
+    provider->redis = redis_new(pool->loop, pool->redis, on_connection_change, provider, error);
+    if (!provider->redis) {
+        free(provider);
+        return NULL;
+    }
+    provider->heartbeat = watch_interval(pool->loop, HEARTBEAT_MS, beat, provider);
+    service_set_partner(pool->service, &(struct service_partner){provider, on_chain_reply});
+    return provider;
+}
+
+static void drop_delivery(void *delivery) {
+    delivery_free(delivery);
+}
+
+static void announce_stopped(void *context) {
+    struct provider *provider = context;
+    watch_free(provider->stop_timer);
+    provider->stop_timer = NULL;
+    provider->on_stopped(provider->context);
+}
+
+static void on_departed(void *context, const redisReply *reply) {
+    (void)reply;
+    struct provider *provider = context;
+    if (provider->stop_timer) {
+        watch_schedule(provider->stop_timer, 0);
+    }
+}
+
+void provider_stop(struct provider *provider, void (*on_stopped)(void *context)) {
+    provider->on_stopped = on_stopped;
+    map_free(&provider->deliveries, drop_delivery);
+    struct redis_command command = {0};
+    prefill_pool_begin_script(&command, provider->pool, DEPARTURE_SCRIPT);
+    redis_command_add(&command, provider->pool->worker);
+    bool sent = redis_send(provider->redis, &command, on_departed, provider);
+    provider->stop_timer = watch_timer(provider->pool->loop, announce_stopped, provider);
+    watch_schedule(provider->stop_timer, sent ? STOP_TIMEOUT_MS : 0);
+}
+
+void provider_free(struct provider *provider) {
+    if (!provider) {
+        return;
+    }
+    map_free(&provider->deliveries, drop_delivery);
+    redis_free(provider->redis);
+    watch_free(provider->heartbeat);
+    watch_free(provider->stop_timer);
+    free(provider);
+}
