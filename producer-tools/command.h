@@ -22,3 +22,5 @@ struct command {
 extern const struct command COMMAND_SEND;
 extern const struct command COMMAND_TAIL;
 extern const struct command COMMAND_CANCEL;
+extern const struct command COMMAND_TOP;
+extern const struct command COMMAND_MODELS;

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -43,6 +44,12 @@ void console_write_json(struct console *console, const char *json, size_t length
     buffer_append_text(&line, "\n");
     console_write(console, line.data, line.length);
     buffer_free(&line);
+}
+
+void console_write_value(struct console *console, const json_t *value) {
+    char *json = json_dumps(value, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
+    console_write_json(console, json, strlen(json));
+    free(json);
 }
 
 void console_end_line(struct console *console) {

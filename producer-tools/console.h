@@ -1,6 +1,7 @@
 /* Standard output, for results, and standard error, for everything else. */
 #pragma once
 
+#include <jansson.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -20,6 +21,7 @@ void console_write_text(struct console *console, const char *text);
 
 /* Writes a JSON value as one line. */
 void console_write_json(struct console *console, const char *json, size_t length);
+void console_write_value(struct console *console, const json_t *value);
 
 void console_end_line(struct console *console);
 

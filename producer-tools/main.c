@@ -12,7 +12,8 @@ enum {
     EXIT_USAGE = 2
 };
 
-static const struct command *const COMMANDS[] = {&COMMAND_SEND, &COMMAND_TAIL, &COMMAND_CANCEL};
+static const struct command *const COMMANDS[] = {&COMMAND_SEND, &COMMAND_TAIL, &COMMAND_CANCEL, &COMMAND_TOP,
+                                                 &COMMAND_MODELS};
 
 static void print_overview(FILE *out) {
     fputs("Usage: sluice COMMAND [options]\n\nCommands:\n", out);

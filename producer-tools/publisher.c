@@ -31,6 +31,10 @@ void publisher_free(struct publisher *publisher) {
     }
 }
 
+rd_kafka_t *publisher_client(const struct publisher *publisher) {
+    return publisher->client;
+}
+
 /* The report always comes: at the latest, when the record times out. */
 static rd_kafka_resp_err_t await_delivery(struct publisher *publisher, char origin[ORIGIN_SIZE]) {
     rd_kafka_event_t *event = rd_kafka_queue_poll(publisher->events, SILENCE_MS);

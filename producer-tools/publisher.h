@@ -13,6 +13,9 @@ struct publisher *publisher_new(const struct kafka_settings *settings, struct er
 /* Takes NULL. */
 void publisher_free(struct publisher *publisher);
 
+/* For metadata and administration. */
+rd_kafka_t *publisher_client(const struct publisher *publisher);
+
 /* Blocks until the topic exists and the broker has the record, whose place goes to `origin`. */
 bool publisher_write(struct publisher *publisher, char origin[ORIGIN_SIZE], enum topic_kind kind,
                      const char *key, const json_t *value, struct error *error);

@@ -8,7 +8,9 @@
 
 enum {
     REQUEST_MS = 3000,
-    DATE_PRECISION_MS = 100
+    DATE_PRECISION_MS = 250,
+    FIRST_AGE_MS = 2000,
+    AGE_FACTOR = 8
 };
 
 typedef rd_kafka_topic_partition_list_t partition_list;
@@ -126,11 +128,16 @@ static bool has_job_before(struct inquiry *inquiry, int64_t time_ms) {
     return has_job;
 }
 
-/* Bisects the broker's time index, since fetching each partition's oldest job could move megabytes. */
+/* Searches the broker's time index, since fetching each partition's oldest job could move megabytes. */
 static int64_t find_date(struct inquiry *inquiry) {
-    int64_t early_ms = 0;
-    int64_t late_ms = clock_unix_ms();
-    while (late_ms - early_ms > DATE_PRECISION_MS) {
+    int64_t now_ms = clock_unix_ms();
+    int64_t late_ms = now_ms;
+    int64_t early_ms = now_ms - FIRST_AGE_MS;
+    while (early_ms > 0 && has_job_before(inquiry, early_ms)) {
+        late_ms = early_ms;
+        early_ms = MAX(now_ms - AGE_FACTOR * (now_ms - early_ms), 0);
+    }
+    while (late_ms - early_ms > MAX(DATE_PRECISION_MS, (now_ms - late_ms) / 100)) {
         int64_t middle_ms = (early_ms + late_ms) / 2;
         if (has_job_before(inquiry, middle_ms)) {
             late_ms = middle_ms;

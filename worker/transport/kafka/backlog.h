@@ -7,12 +7,12 @@
 struct backlog {
     int64_t unfinished[PRIORITY_COUNT];
     int64_t begun;     /* those of them whose streams have a record */
-    int64_t oldest_ms; /* when the oldest reached its topic, to a tenth of a second; 0 for none or undated */
+    int64_t oldest_ms; /* when the oldest reached its topic, roughly; 0 for none or undated */
     int64_t position;  /* changes whenever a job is taken */
 };
 
 /* `backlog` is zeroed or holds the last measurement, whose date is kept if it still holds: finding one takes
- * some thirty requests, so it is done only if `dated`. A failure leaves it as it was. */
+ * up to twenty requests, so it is done only if `dated`. A failure leaves it as it was. */
 bool backlog_of_model(struct backlog *backlog, rd_kafka_t *client, const char *namespace, const char *model,
                       bool dated, struct error *error);
 

@@ -159,7 +159,8 @@ static void add_wards(struct steward *steward) {
 static void measure_if_due(struct ward *ward) {
     bool is_awaited = ward->model->retired ? ward->drain != NULL : !is_served(ward);
     if (is_awaited || ward->measured_ms == 0 || clock_monotonic_ms() - ward->measured_ms >= SLOW_ROUND_MS) {
-        ward->dated = is_awaited && !ward->model->retired;
+        /* The first jobs are counted before they are dated, which is slower. */
+        ward->dated = is_awaited && !ward->model->retired && backlog_total(&ward->backlog) > 0;
         ward->steward->measuring++;
         background_submit(ward->steward->background, measure, store_measurement, ward);
     }

@@ -1,0 +1,144 @@
+#include "producer-tools/model_list.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "producer-tools/console.h"
+#include "producer-tools/snapshot.h"
+#include "producer-tools/table.h"
+#include "transport/kafka/backlog.h"
+
+static const struct column COLUMNS[] = {
+    {"MODEL"}, {"STATE"}, {"WORKERS", true}, {"QUEUED", true}, {"WEIGHTS"}, {"ALIASES"}, {"DEFAULT"},
+};
+
+static json_t *aliases_of(const struct registry *registry, const struct registry_name *model) {
+    json_t *aliases = json_array();
+    for (size_t i = 0; i < registry->count; i++) {
+        if (registry->names[i]->alias_of == model) {
+            json_array_append_new(aliases, json_string(registry->names[i]->text));
+        }
+    }
+    return aliases;
+}
+
+static void add_card(json_t *entry, const json_t *snapshot, const char *model) {
+    const json_t *card = json_object_get(json_object_get(snapshot, "models"), model);
+    json_t *weights = json_array();
+    for (const char *at = snapshot_text(card, "fingerprints"); *at; at += *at == ',') {
+        size_t length = strcspn(at, ",");
+        json_array_append_new(weights, json_stringn(at, length));
+        at += length;
+    }
+    json_int_t workers = json_integer_value(json_object_get(card, "workers"));
+    json_object_set_new(entry, "workers", snapshot ? json_integer(workers) : json_null());
+    json_object_set(entry, "weights", snapshot ? weights : json_null());
+    json_decref(weights);
+}
+
+static json_t *describe(const struct registry *registry, const struct registry_name *model, bool is_served,
+                        const struct backlog *backlog) {
+    const char *state = is_served ? "served" : "down";
+    /* With no worker, a job that had begun waits like any other. */
+    json_int_t queued = backlog_total(backlog) - (is_served ? backlog->begun : 0);
+    return json_pack("{ss sI so sb}", "state", model->retired ? "retired" : state, "queued_jobs", queued,
+                     "aliases", aliases_of(registry, model), "default",
+                     registry_follow(registry->default_name) == model);
+}
+
+static bool add_models(json_t *models, const struct registry *registry, rd_kafka_t *client,
+                       const char *namespace, const json_t *snapshot, struct error *error) {
+    int64_t now_ms = clock_unix_ms();
+    for (size_t i = 0; i < registry->count; i++) {
+        const struct registry_name *model = registry->names[i];
+        struct backlog backlog = {0};
+        if (!model->is_model) {
+            continue;
+        }
+        if (!backlog_of_model(&backlog, client, namespace, model->text, false, error)) {
+            return false;
+        }
+        json_t *entry = describe(registry, model, registry_is_served(model, now_ms), &backlog);
+        add_card(entry, snapshot, model->text);
+        json_object_set_new(models, model->text, entry);
+    }
+    return true;
+}
+
+static void add_joined(struct table *table, const json_t *texts) {
+    struct buffer joined = {0};
+    for (size_t i = 0; i < json_array_size(texts); i++) {
+        buffer_format(&joined, "%s%s", i > 0 ? "," : "", json_string_value(json_array_get(texts, i)));
+    }
+    table_add(table, "%s", joined.length > 0 ? joined.data : "-");
+    buffer_free(&joined);
+}
+
+static void print_table(struct console *console, json_t *models) {
+    struct table table = table_new(COLUMNS, COUNT_OF(COLUMNS));
+    const char *name;
+    json_t *model;
+    json_object_foreach (models, name, model) {
+        table_add(&table, "%s", name);
+        table_add(&table, "%s", snapshot_text(model, "state"));
+        if (json_is_null(json_object_get(model, "workers"))) {
+            table_add(&table, "-");
+        } else {
+            table_add(&table, "%.0f", snapshot_number(model, "workers"));
+        }
+        table_add(&table, "%.0f", snapshot_number(model, "queued_jobs"));
+        add_joined(&table, json_object_get(model, "weights"));
+        add_joined(&table, json_object_get(model, "aliases"));
+        table_add(&table, "%s", json_is_true(json_object_get(model, "default")) ? "yes" : "-");
+    }
+    struct buffer lines = {0};
+    table_finish(&table, &lines, UNLIMITED);
+    console_write(console, lines.data, lines.length);
+    buffer_free(&lines);
+}
+
+static bool print(const struct registry *registry, json_t *models, int64_t unread, bool as_json,
+                  struct error *error) {
+    struct console console = console_open();
+    if (as_json) {
+        const char *usual = registry->default_name ? registry->default_name->text : NULL;
+        json_t *list = json_pack("{sO ss? sI}", "models", models, "default", usual, "unread_requests",
+                                 (json_int_t)unread);
+        console_write_value(&console, list);
+        json_decref(list);
+        return console_flush(&console, error);
+    }
+    print_table(&console, models);
+    console_make_way(&console);
+    if (json_object_size(models) == 0) {
+        console_note("no model is registered in this --namespace: a worker does that when it starts");
+    }
+    if (unread > 0) {
+        console_note("jobs that no worker has sorted by model yet: %lld", (long long)unread);
+    }
+    return console_flush(&console, error);
+}
+
+bool model_list_print(const struct registry *registry, rd_kafka_t *client,
+                      const struct common_settings *settings, bool as_json, struct error *error) {
+    struct snapshot_source source;
+    if (!snapshot_open(&source, settings, error)) {
+        return false;
+    }
+    struct error problem;
+    json_t *snapshot = snapshot_take(&source, &problem);
+    snapshot_close(&source);
+    if (!snapshot) {
+        console_note("workers and weights are not shown: %s", problem.message);
+    }
+    const char *namespace = settings->kafka.namespace;
+    json_t *models = json_object();
+    int64_t unread;
+    bool printed = add_models(models, registry, client, namespace, snapshot, error) &&
+                   backlog_of_requests(&unread, client, namespace, error) &&
+                   print(registry, models, unread, as_json, error);
+    json_decref(models);
+    json_decref(snapshot);
+    return printed;
+}

@@ -1,0 +1,30 @@
+/* What Redis shows of a fleet, as JSON:
+ *
+ *     {"workers": {ID: {its hash, and "cached_blocks"}}, "models": {NAME: {its card and its queue}}}
+ *
+ * Both are in the order of their names. Numbers are numbers, and all text is valid UTF-8. */
+#pragma once
+
+#include <hiredis/hiredis.h>
+#include <jansson.h>
+
+#include "app/settings.h"
+#include "fleet/redis_url.h"
+
+struct snapshot_source {
+    struct redis_url url;
+    const char *namespace;
+    redisContext *link; /* or NULL */
+};
+
+/* Fails only for a URL that it cannot use. */
+bool snapshot_open(struct snapshot_source *source, const struct common_settings *settings,
+                   struct error *error);
+void snapshot_close(struct snapshot_source *source);
+
+/* Connects if need be, and gives up after a second of silence. The caller owns the result. */
+json_t *snapshot_take(struct snapshot_source *source, struct error *error);
+
+/* A worker's or a model's field; 0 or "" if it has none. */
+double snapshot_number(const json_t *entry, const char *field);
+const char *snapshot_text(const json_t *entry, const char *field);
