@@ -1,4 +1,4 @@
-"""Three workers, a flow of mixed jobs, and a seeded sequence of faults."""
+"""Three decode workers and a prefill worker, a flow of mixed jobs, and a seeded sequence of faults."""
 
 import contextlib
 import random
@@ -11,6 +11,12 @@ from support.jobs import STORY, chat, greedy, random_tokens, sampled
 
 WORKERS = 3
 REQUEST_PARTITIONS = 8
+DECODE_OPTIONS = {
+    "role": "decode",
+    "max_local_prefill_length": 16,
+    "remote_prefill_timeout_ms": 2000,
+    "log_level": "debug",  # for remote_prefills
+}
 SILENCE_S = 45  # jobs that are unfinished after so long without any record are lost
 
 JOB_KINDS = [
@@ -22,6 +28,7 @@ JOB_KINDS = [
     lambda count, draw: sampled(count, stream=False, n=draw.randint(1, 2)),
     lambda count, draw: sampled(count // 2 + 1, n=3),
     lambda count, draw: chat(f"Continue: {STORY}", count, temperature=0.8, logprobs=True, top_logprobs=2),
+    lambda count, draw: sampled(count, random_tokens(draw.randint(17, 80), draw.random()), logprobs=1),
     lambda count, draw: greedy(count, top_p=7),  # rejected
 ]
 
@@ -40,6 +47,7 @@ class Storm:
         self._session_s = session_s
         self._say = say
         self._workers = [self._launch() for _ in range(WORKERS)]
+        self._prefill_worker = self._launch_prefill_worker()
         self._wait_for_workers()
 
     def run(self, job_count, fault_count):
@@ -53,6 +61,8 @@ class Storm:
             self.join,
             self.kill_in_takeover,
             self.restart_redis,
+            self.end_prefill_worker,
+            self.spoil_transfer,
         ]
         for number in range(fault_count):
             if number % len(kinds) == 0:
@@ -68,7 +78,12 @@ class Storm:
             self._wait_for_workers()
         self._drain()
 
-    # The faults. Each leaves three workers, if only starting ones.
+    def remote_prefills(self):
+        """How many were completed, and how many were finished by the decode worker."""
+        logs = "".join(worker.log for worker in self.stack.workers)
+        return logs.count("a remote prefill brought"), logs.count("a remote prefill ends after")
+
+    # The faults. Each leaves all four workers, if only starting ones.
 
     def kill(self):
         self._pass(self._draw.uniform(0, 1))
@@ -123,10 +138,35 @@ class Storm:
         self._pass(self._draw.uniform(0, 1))
         self.stack.redis.start()
 
+    def end_prefill_worker(self):
+        self._pass(self._draw.uniform(0, 0.3))
+        number = self._draw.choice([signal.SIGKILL, signal.SIGTERM])
+        self._prefill_worker.signal(number)
+        assert self._prefill_worker.wait() in (0, -signal.SIGKILL), self._prefill_worker.log
+        self._prefill_worker = self._launch_prefill_worker()
+
+    def spoil_transfer(self):
+        """The prefill worker gives way to one that fails in the middle of sending."""
+        fault = self._draw.choice(["die-sending-blocks", "freeze-sending-blocks", "corrupt-blocks"])
+        doomed = self._launch_prefill_worker(fault=fault, fault_after=self._draw.randint(0, 2))
+        self._pass(30, until=lambda: "ready" in doomed.log or doomed.process.poll() is not None)
+        assert self._prefill_worker.stop() == 0, self._prefill_worker.log
+        self._publish(12)
+        self._pass(3, until=lambda: doomed.process.poll() is not None)
+        doomed.kill()
+        self._prefill_worker = self._launch_prefill_worker()
+
     # Their parts
 
     def _launch(self, **options):
+        options = DECODE_OPTIONS | options
         return self.stack.launch_worker(*self._arguments, threads=1, max_num_seqs=8, partitions=6, **options)
+
+    def _launch_prefill_worker(self, **options):
+        return self._launch(role="prefill", max_num_batched_tokens=32, **options)
+
+    def _all_workers(self):
+        return [*self._workers, self._prefill_worker]
 
     def _victim(self):
         return self._draw.choice(self._workers)
@@ -137,7 +177,9 @@ class Storm:
         self._workers[self._workers.index(victim)] = self._launch()
 
     def _wait_for_workers(self):
-        self.client.wait_until(lambda: all("ready" in each.log for each in self._workers), "the workers")
+        self.client.wait_until(
+            lambda: all("ready" in each.log for each in self._all_workers()), "the workers"
+        )
 
     def _publish(self, count):
         by_partition = defaultdict(list)
@@ -169,5 +211,5 @@ class Storm:
             while self._unfinished():
                 count = len(received)
                 self.client.wait_until(lambda seen=count: len(received) > seen, "a record", SILENCE_S)
-        for worker in self._workers:
+        for worker in self._all_workers():
             assert worker.stop() == 0, worker.log

@@ -18,9 +18,10 @@ def test_every_kind_of_fault_leaves_every_answer_as_it_would_have_been(build, mo
         Stack(build, model_dir, kafka, redis, tmp_path) as stack,
     ):
         storm = Storm(stack, seed=7, arguments=SHORT_SESSION, session_s=2)
-        storm.run(job_count=120, fault_count=9)
+        storm.run(job_count=120, fault_count=11)
         assert check(stack.client, storm.jobs, client) == {}
         assert any(stream.resumed for stream in stack.client.streams.values())
+        assert storm.remote_prefills()[0] > 0
 
 
 @pytest.mark.parametrize(
