@@ -10,7 +10,7 @@ from support.waiting import PATIENCE_S
 from support.worker import environment
 
 ROOT = Path(__file__).resolve().parents[2]
-PROGRAMS = ["sluice-worker", "sluice send", "sluice tail", "sluice cancel"]
+PROGRAMS = ["sluice-worker", "sluice send", "sluice tail", "sluice cancel", "sluice top", "sluice models"]
 SERVING = "sluice-worker --model /missing --prompt Hi"
 
 
