@@ -173,7 +173,7 @@ def test_jobs_wait_for_a_model_that_is_down_and_its_queue_shows(fleet, tmp_path)
 
 
 def test_retiring_answers_queued_jobs_with_live_workers_and_with_none(fleet):
-    fleet.start("new")
+    [new] = fleet.start("new")
     [old] = fleet.start("old", max_num_seqs=1, partitions=1)
     running = fleet.client.publish(endless(model="old", id="running"))
     stream = fleet.client.wait_for_tokens(running)
@@ -205,6 +205,7 @@ def test_retiring_answers_queued_jobs_with_live_workers_and_with_none(fleet):
     fleet.wait_for_depths(new=0)
     listed = fleet.listing()["models"]["old"]
     assert (listed["state"], listed["queued_jobs"]) == ("retired", 0)
+    assert new.stop() == 0
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
