@@ -7,25 +7,24 @@ import signal
 import tempfile
 from pathlib import Path
 
-from confluent_kafka import OFFSET_END, Consumer, Producer, TopicPartition
+from confluent_kafka import OFFSET_END, Consumer, TopicPartition
 
 from support.jobs import endless, greedy, random_tokens
+from support.load import flood
 from support.services import Service
 from support.stack import Stack
 from support.waiting import wait_until
 
 STREAMS = 8
-FILLER = json.dumps(
-    {
-        "id": "filler",
-        "origin": "9:123456",
-        "attempt": 0,
-        "seq": 12,
-        "index": 0,
-        "token_ids": [7042],
-        "text": " Paris",
-    }
-)
+FILLER = {
+    "id": "other",
+    "origin": "9:123456",
+    "attempt": 0,
+    "seq": 12,
+    "index": 0,
+    "token_ids": [7042],
+    "text": " Paris",
+}
 
 
 class Watcher:
@@ -67,15 +66,6 @@ class Watcher:
         )
 
 
-def fill(stack, name, count, value):
-    producer = Producer({"bootstrap.servers": stack.kafka.address, "linger.ms": 5})
-    for number in range(count):
-        producer.produce(stack.client.topic(name), value, key=f"other-{number % 1000}")
-        if number % 50_000 == 0:
-            producer.flush()
-    producer.flush()
-
-
 def measure(stack, token_records, backlog):
     def start():
         return stack.start_worker(threads=1, max_num_seqs=STREAMS, partitions=32)
@@ -84,8 +74,8 @@ def measure(stack, token_records, backlog):
     stack.client.publish_all([endless(id=f"long-{n}", prompt=random_tokens(64, n)) for n in range(STREAMS)])
     watcher = Watcher(stack)
     watcher.start()
-    fill(stack, "tokens", token_records, FILLER)
-    fill(stack, "requests", backlog, json.dumps(greedy(8000)))
+    flood(stack, "tokens", token_records, FILLER)
+    flood(stack, "requests", backlog, greedy(8000))
     stalls = [watcher.longest_stall(start)]
     stalls.append(watcher.longest_stall(lambda: first.signal(signal.SIGTERM)))
     watcher.longest_stall(start)

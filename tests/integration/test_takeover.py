@@ -83,10 +83,10 @@ def test_a_worker_that_wakes_after_its_jobs_were_taken_changes_no_answer(stack, 
 def test_a_short_job_that_finished_behind_a_long_one_is_not_run_again(stack):
     first = stack.start_worker(*SHORT_SESSION, partitions=1)
     long = stack.client.publish(endless())
+    stream = stack.client.wait_for_tokens(long)
     short = stack.client.run(greedy(2))
     first.kill()
     stack.start_worker()
-    stream = stack.client.streams[long]
     stack.client.wait_until(lambda: stream.resumed and stream.last["token_ids"], "the long job to go on")
     stack.client.run(greedy(2))
     assert not short.resumed and short.stale == []
@@ -120,8 +120,8 @@ def test_a_forward_that_a_crash_repeats_starts_no_second_stream(stack):
 def test_restoring_five_times_with_no_new_job_skips_nothing(stack):
     worker = stack.start_worker(partitions=1)
     long = stack.client.publish(endless(id="long"))
-    stack.client.run(greedy(2))
     stream = stack.client.wait_for_tokens(long)
+    stack.client.run(greedy(2))
     for attempt in range(1, 6):
         assert worker.stop() == 0
         assert stack.client.work_commit().offset == 0
@@ -132,7 +132,7 @@ def test_restoring_five_times_with_no_new_job_skips_nothing(stack):
     assert stack.client.answer(long).finish_reason == "cancelled"
     assert stack.client.run(greedy(2)).finish_reason == "length"
     assert worker.stop() == 0
-    assert stack.client.work_commit().offset == len(stack.client.work_records()) == 3
+    assert stack.client.work_commit().offset == len(stack.client.messages(stack.client.work_topic())) == 3
 
 
 def test_workers_that_join_and_leave_under_a_backlog_run_each_job_once(stack):

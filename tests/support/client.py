@@ -6,6 +6,7 @@ from collections import defaultdict
 from confluent_kafka import (
     OFFSET_BEGINNING,
     Consumer,
+    ConsumerGroupState,
     ConsumerGroupTopicPartitions,
     KafkaError,
     KafkaException,
@@ -87,6 +88,16 @@ class Client:
         names = [group.group_id for group in listed if group.group_id.startswith(self.namespace)]
         groups = [future.result() for future in self.admin.describe_consumer_groups(names).values()]
         return {member.member_id for group in groups for member in group.members}
+
+    def wait_for_members(self, count):
+        """Until so many workers have their partitions of the namespace's one model."""
+        group = self.topic(self.work_topic())
+
+        def settled():
+            described = self.admin.describe_consumer_groups([group])[group].result()
+            return described.state == ConsumerGroupState.STABLE and len(described.members) == count
+
+        wait_until(settled, f"{count} workers")
 
     # The workers' own topic, of the namespace's one model
 

@@ -4,6 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
+from redis import Redis
+
 SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "service.sh"
 
 
@@ -35,6 +37,10 @@ class Service:
 
     def restart(self):
         self._run("restart")
+
+    def client(self):
+        """Of a Redis."""
+        return Redis.from_url(self.address, decode_responses=True)
 
     def signal(self, number):
         os.kill(self.pid, number)

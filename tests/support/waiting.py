@@ -1,8 +1,9 @@
 """Waiting on conditions."""
 
+import os
 import time
 
-PATIENCE_S = 90
+PATIENCE_S = int(os.environ.get("PATIENCE_S", 90))
 
 
 def wait_until(condition, what, timeout_s=PATIENCE_S, pause=lambda: time.sleep(0.02)):

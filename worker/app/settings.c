@@ -65,6 +65,8 @@ static const struct option_spec SERVING_SPECS[] = {
      "For the work topics that it creates, where it caps the number of workers", "32", 1, 4096},
     {"router", OPTION_CHOICE, WORKER(router), NULL,
      "kv sends a job where its prefix is cached and the load is low", "kv", .choices = ROUTERS},
+    {"routing-deadline-ms", OPTION_INTEGER, WORKER(routing_deadline_ms), "MS",
+     "For how long a job waits for Redis before it is routed by its prefix alone", "25", 1, 10000},
     {"role", OPTION_CHOICE, WORKER(role), NULL,
      "A decode worker has its long prompts computed by prefill workers, which take no jobs", "both",
      .choices = ROLE_NAMES},

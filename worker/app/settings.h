@@ -49,6 +49,7 @@ struct settings {
     const char *name;
     int partitions;
     int router; /* enum routing_mode */
+    int routing_deadline_ms;
     int stream_interval_ms;
     bool kv_events_token_ids;
     struct option_list reply_topic_prefixes;

@@ -11,18 +11,38 @@
 #define PREAMBLE                                                                                             \
     "local cards, charges = ARGV[1] .. ':cards:' .. ARGV[2], ARGV[1] .. ':charges:' .. ARGV[2]\n"            \
     "local workers, now = ARGV[1] .. ':worker:', tonumber(redis.call('TIME')[1])\n"                          \
-    "local card_s, promise_s = 4, 10\n"
+    "local card_s, promise_s = 4, 10\n"                                                                      \
+    "local function remove(id)\n"                                                                            \
+    "  redis.call('HDEL', cards, id)\n"                                                                      \
+    "  redis.call('HDEL', charges, id .. ' 0', id .. ' 1')\n"                                                \
+    "end\n"                                                                                                  \
+    "local function live_card(id, entry)\n"                                                                  \
+    "  local expires, card = entry:match('^(%d+) (.*)')\n"                                                   \
+    "  if tonumber(expires or 0) >= now then\n"                                                              \
+    "    return card\n"                                                                                      \
+    "  end\n"                                                                                                \
+    "  remove(id)\n"                                                                                         \
+    "end\n"
 
-/* Then the worker, and its card or ''. */
-static const char CARD_SCRIPT[] = PREAMBLE "local id = ARGV[3]\n"
-                                           "redis.call('HDEL', charges, id .. ' 0', id .. ' 1')\n"
-                                           "if ARGV[4] == '' then\n"
-                                           "  redis.call('HDEL', cards, id)\n"
-                                           "  redis.call('DEL', workers .. id .. ':promised')\n"
-                                           "else\n"
-                                           "  redis.call('HSET', cards, id, now + card_s .. ' ' .. ARGV[4])\n"
-                                           "  redis.call('EXPIRE', cards, card_s)\n"
-                                           "end\n";
+/* Then the worker, and its card or ''. A promise that has been kept is dropped, so that it cannot outlast the
+ * prefix's eviction; and each writer looks at a few cards, to clear away those of the dead. */
+static const char CARD_SCRIPT[] =
+    PREAMBLE "local id, promised = ARGV[3], workers .. ARGV[3] .. ':promised'\n"
+             "if ARGV[4] == '' then\n"
+             "  remove(id)\n"
+             "  redis.call('DEL', promised)\n"
+             "  return\n"
+             "end\n"
+             "redis.call('HDEL', charges, id .. ' 0', id .. ' 1')\n"
+             "redis.call('HSET', cards, id, now + card_s .. ' ' .. ARGV[4])\n"
+             "redis.call('EXPIRE', cards, card_s)\n"
+             "redis.call('ZREMRANGEBYSCORE', promised, '-inf', now - 1)\n"
+             "redis.call('ZDIFFSTORE', promised, 2, promised, workers .. id .. ':prefixes')\n"
+             "redis.call('EXPIRE', promised, promise_s)\n"
+             "local some = redis.call('HRANDFIELD', cards, 4, 'WITHVALUES')\n"
+             "for i = 1, #some, 2 do\n"
+             "  live_card(some[i], some[i + 1])\n"
+             "end\n";
 
 /* Then each job's keys. Returns for each worker its id, its card, its two charges, and a byte for each job.
  * Most workers have none of a job's keys, which the first probe shows; otherwise it bisects. */
@@ -43,11 +63,8 @@ static const char LOOKUP_SCRIPT[] =
              "end\n"
              "local entries, found = redis.call('HGETALL', cards), {}\n"
              "for i = 1, #entries, 2 do\n"
-             "  local id, expires, card = entries[i], entries[i + 1]:match('^(%d+) (.*)')\n"
-             "  if tonumber(expires or 0) < now then\n"
-             "    redis.call('HDEL', cards, id)\n"
-             "    redis.call('HDEL', charges, id .. ' 0', id .. ' 1')\n"
-             "  else\n"
+             "  local id, card = entries[i], live_card(entries[i], entries[i + 1])\n"
+             "  if card then\n"
              "    local held, promised = workers .. id .. ':prefixes', workers .. id .. ':promised'\n"
              "    local charged, depths = redis.call('HMGET', charges, id .. ' 0', id .. ' 1'), {}\n"
              "    for job = 3, #ARGV do\n"
@@ -65,7 +82,6 @@ static const char CHARGE_SCRIPT[] =
              "  local promised, keys = workers .. ARGV[i] .. ':promised', ARGV[i + 3]\n"
              "  redis.call('HINCRBY', charges, ARGV[i] .. ' ' .. ARGV[i + 1], ARGV[i + 2])\n"
              "  if keys ~= '' then\n"
-             "    redis.call('ZREMRANGEBYSCORE', promised, '-inf', now - 1)\n"
              "    for at = 1, #keys, 16 do\n"
              "      redis.call('ZADD', promised, now + promise_s, keys:sub(at, at + 15))\n"
              "    end\n"

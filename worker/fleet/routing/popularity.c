@@ -6,7 +6,7 @@
 
 enum {
     JOBS_PER_WORKER = 16,
-    FEWEST_JOBS = 12, /* so that the first job's prefix is not taken for all the traffic */
+    FEWEST_JOBS_PER_WORKER = 4, /* so that the first jobs' prefixes are not taken for all the traffic */
 };
 
 static double weight_now(const struct popularity *popularity, const struct popularity_slot *slot) {
@@ -15,6 +15,7 @@ static double weight_now(const struct popularity *popularity, const struct popul
 
 void popularity_note(struct popularity *popularity, const struct prefix_keys *keys, int workers) {
     popularity->decay = 1 - 1.0 / (JOBS_PER_WORKER * MAX(workers, 2));
+    popularity->least_total = FEWEST_JOBS_PER_WORKER * workers;
     popularity->jobs++;
     popularity->total = popularity->total * popularity->decay + 1;
     for (int i = 0; i < keys->count; i++) {
@@ -30,5 +31,6 @@ void popularity_note(struct popularity *popularity, const struct prefix_keys *ke
 
 double popularity_share(const struct popularity *popularity, uint64_t key) {
     const struct popularity_slot *slot = &popularity->slots[key % POPULARITY_SLOTS];
-    return slot->key == key ? weight_now(popularity, slot) / fmax(popularity->total, FEWEST_JOBS) : 0;
+    return slot->key == key ? weight_now(popularity, slot) / fmax(popularity->total, popularity->least_total)
+                            : 0;
 }

@@ -13,6 +13,7 @@ enum {
 struct popularity {
     int64_t jobs;
     double total;
+    double least_total;
     double decay;
     struct popularity_slot {
         uint64_t key;

@@ -57,8 +57,8 @@ struct group {
     bool reading_ends;
 };
 
-/* For the timers of the same names. */
-void group_start_commit(void *group);
-void group_read_ends(void *group);
+/* For the timers: the argument is the group. */
+void group_start_commit(void *argument);
+void group_read_ends(void *argument);
 
 void group_finish_commit(struct group *group, rd_kafka_event_t *result);

@@ -15,10 +15,7 @@ enum {
     STOP_MS = 5000,
     CHECK_MS = 5,
     SERVING_CHECK_MS = 1000,
-    SLOW_START_MS = 15000,
-    /* Redis answers in well under a millisecond, but on busy cores not always; and a job that is routed
-     * blindly may cost a whole prompt. */
-    ROUTING_DEADLINE_MS = 25
+    SLOW_START_MS = 15000
 };
 
 enum phase {
@@ -207,7 +204,7 @@ static bool prepare_work(struct kafka_transport *transport, const struct work_se
         .namespace = link->settings->namespace,
         .worker = link->worker,
         .model = link->model,
-        .deadline_ms = ROUTING_DEADLINE_MS,
+        .deadline_ms = transport->settings.routing_deadline_ms,
         .context = transport,
         .read_card = read_card,
     };

@@ -19,6 +19,7 @@ struct kafka_transport_settings {
     struct reply_policy reply_policy;
     const char *redis; /* or NULL */
     enum routing_mode routing_mode;
+    int routing_deadline_ms;
     bool takes_no_jobs; /* it joins no group and registers no model, but publishes its KV events */
 
     void *context;

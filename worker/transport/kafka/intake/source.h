@@ -16,8 +16,8 @@ struct sources {
     LIST_HEAD(, source) list;
 };
 
-/* Does whatever each source can do now. */
-void sources_advance(void *sources);
+/* Does whatever each source of the `struct sources` can do now. */
+void sources_advance(void *argument);
 
 struct intake_status sources_status(const struct sources *sources);
 

@@ -4,7 +4,7 @@
 
 enum {
     SPARE_JOBS = 4,
-    BATCH_WINDOW_JOBS = 64,       /* more to choose from, as the engine orders them by prefix */
+    BATCH_WINDOW_JOBS = 256,      /* more to choose from, as the engine orders them by prefix */
     MAX_CLAIMED_BYTES = 32 << 20, /* of each priority */
 };
 

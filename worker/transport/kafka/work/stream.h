@@ -21,7 +21,8 @@ struct streams {
     int64_t jobs_failed;
 };
 
-void streams_flush(void *streams);
+/* The argument is the `struct streams`. */
+void streams_flush(void *argument);
 
 /* Whether the producer holds as much as it should. */
 bool streams_are_backed_up(const struct streams *streams);

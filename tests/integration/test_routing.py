@@ -1,0 +1,177 @@
+"""Where jobs go in a fleet, and in which order."""
+
+import json
+
+import pytest
+
+from chaos.checker import answer_of
+from support.jobs import endless, greedy, random_tokens
+from support.load import jobs_by_worker, run_in_flight
+from support.services import Service
+from support.stack import MODEL_NAME, SHORT_SESSION, Stack
+from support.waiting import wait_until
+
+
+# However busy the machine is, Redis decides.
+FLEET = {"threads": 1, "partitions": 8, "routing_deadline_ms": 5000}
+
+
+def start_fleet(stack, count, **options):
+    workers = [stack.launch_worker(**FLEET | options) for _ in range(count)]
+    for worker in workers:
+        worker.wait_until_ready()
+    stack.client.wait_for_members(count)
+    return workers
+
+
+def on_prefix(prefix, number):
+    return greedy(1, random_tokens(128, prefix) + random_tokens(8, 1000 + number))
+
+
+def about(topic, question):
+    system = f"You answer questions about topic {topic}. " + f"Topic {topic} is a wide one. " * 20
+    return {"system": system, "messages": [{"role": "user", "content": question}], "max_tokens": 1}
+
+
+def wait_for_cards(redis_client, stack, count):
+    """Until the cards, between them, have each of the eight partitions once."""
+
+    def settled():
+        cards = redis_client.hvals(f"{stack.namespace}:cards:{MODEL_NAME}")
+        counts = [int(card.split()[4]) for card in cards]
+        return len(counts) == count and all(counts) and sum(counts) == 8
+
+    wait_until(settled, "the workers' cards")
+
+
+@pytest.mark.parametrize("with_redis", [True, False])
+def test_a_prefix_sticks_to_its_worker(stack, redis_client, with_redis):
+    start_fleet(stack, 3, **{} if with_redis else {"redis": None})
+    if with_redis:
+        wait_for_cards(redis_client, stack, 3)
+    first = stack.client.run_all([about(topic, "Why?") for topic in range(9)], partition=0)
+    again = [stack.client.run(about(topic, "How so?"), partition=0) for topic in reversed(range(9))]
+    assert len(jobs_by_worker(first)) > 1
+    # Without Redis the bound on a worker's share may turn a job away from its prefix.
+    assert sum(stream.usage["cached_tokens"] > 100 for stream in again) >= (9 if with_redis else 7)
+
+
+def test_round_robin_ignores_prefixes(stack):
+    start_fleet(stack, 2, router="round-robin")
+    streams = [stack.client.run(on_prefix(0, number), partition=0) for number in range(8)]
+    assert jobs_by_worker(streams) == {"w0": 4, "w1": 4}
+
+
+@pytest.mark.parametrize("with_redis", [True, False])
+def test_one_system_prompt_for_all_jobs_keeps_four_workers_busy(stack, redis_client, with_redis):
+    start_fleet(stack, 4, **{} if with_redis else {"redis": None})
+    if with_redis:
+        wait_for_cards(redis_client, stack, 4)
+    jobs = [about(0, f"Question {number}?") | {"max_tokens": 4} for number in range(48)]
+    assert len(jobs_by_worker(run_in_flight(stack.client, jobs, 12))) == 4
+
+
+def test_a_faster_worker_gets_more_of_a_burst(stack, redis_client):
+    stack.start_worker(**FLEET, cpu_path="portable", max_num_batched_tokens=64)
+    stack.start_worker(**FLEET, max_num_batched_tokens=64)
+    wait_for_cards(redis_client, stack, 2)
+    stack.client.run_all([greedy(1, random_tokens(64, seed)) for seed in range(4)])
+
+    def speeds():
+        return [int(card.split()[1]) for card in redis_client.hvals(f"{stack.namespace}:cards:{MODEL_NAME}")]
+
+    wait_until(lambda: all(speeds()), "both workers' speeds")
+    counts = jobs_by_worker(
+        stack.client.run_all([greedy(1, random_tokens(32, 9 + seed)) for seed in range(24)])
+    )
+    assert counts["w1"] > 2 * counts["w0"]
+
+
+def test_a_worker_that_restarts_under_its_name_earns_nothing_from_its_old_blocks(stack, redis_client):
+    def prefix_sets():
+        return redis_client.keys(f"{stack.namespace}:worker:same-*:prefixes")
+
+    first = stack.start_worker(*SHORT_SESSION, name="same", partitions=8)
+    stack.client.run(on_prefix(1, 0))
+    (old,) = wait_until(prefix_sets, "its prefixes")
+    first.kill()
+    stack.start_worker(name="other", **FLEET)
+    assert stack.client.run(on_prefix(1, 1)).last["worker"].startswith("other")
+    stack.start_worker(name="same", **FLEET)
+    wait_for_cards(redis_client, stack, 2)
+    assert stack.client.run(on_prefix(1, 2)).last["worker"].startswith("other")
+    wait_until(lambda: old not in prefix_sets(), "the old prefixes to expire")
+
+
+def test_after_a_flush_prefixes_lead_to_their_workers_again(build, model_dir, kafka, tmp_path):
+    with Service("redis", tmp_path) as redis, Stack(build, model_dir, kafka, redis, tmp_path) as stack:
+        start_fleet(stack, 2)
+        with redis.client() as hints:
+            wait_for_cards(hints, stack, 2)
+            stack.client.run_all([on_prefix(prefix, 0) for prefix in range(6)])
+
+            def key_count():
+                return sum(hints.scard(key) for key in hints.keys("*:prefixes"))
+
+            wait_until(lambda: key_count() == 6 * 4, "the prefixes")
+            hints.flushall()
+            wait_until(lambda: key_count() == 6 * 4, "the prefixes again")
+            wait_for_cards(hints, stack, 2)
+        assert all(
+            stack.client.run(on_prefix(prefix, 1)).usage["cached_tokens"] == 128 for prefix in range(6)
+        )
+
+
+def queue_behind_a_long_job(stack, redis_client, **options):
+    """Sends a job to the worker that has its prefix, whose one slot is taken, while another is idle."""
+    prefix = random_tokens(256, 0)
+    for _ in range(2):
+        stack.start_worker(*SHORT_SESSION, max_num_seqs=1, **FLEET, **options)
+    wait_for_cards(redis_client, stack, 2)
+    stack.client.wait_for_tokens(stack.client.publish(greedy(7000, prefix, id="long")))
+    wait_until(lambda: redis_client.keys(f"{stack.namespace}:worker:*:prefixes"), "the prefix")
+    job = greedy(6, prefix + [100])
+    return job, stack.client.publish(job)
+
+
+def forwards_of(stack, origin):
+    """How often the job had been moved, for each of its records on the work topic."""
+    forwards = [json.loads(dict(each.headers())["sluice-forward"]) for each in stack.client.work_records()]
+    return sorted(each["moves"] for each in forwards if f"{each['source']}:{each['offset']}" == origin)
+
+
+def test_a_job_that_waits_behind_its_prefix_moves_to_an_idle_worker(stack, redis_client, client):
+    job, origin = queue_behind_a_long_job(stack, redis_client)
+    stream = stack.client.answer(origin)
+    assert stream.usage["cached_tokens"] == 0 and not stream.resumed
+    stack.client.wait_until(lambda: forwards_of(stack, origin) == [0, 1], "both of its records")
+    assert answer_of(stream) == answer_of(client.run(job))
+
+
+def test_a_move_that_a_crash_repeats_starts_no_second_stream(stack, redis_client):
+    _, origin = queue_behind_a_long_job(stack, redis_client, fault="hang-after-a-move")
+    stream = stack.client.answer(origin)
+    for worker in stack.workers:
+        worker.kill()
+    stack.client.cancel("long")
+    stack.start_worker()
+    stack.client.wait_until(lambda: forwards_of(stack, origin) == [0, 1, 1], "the move to be repeated")
+    stack.client.run_all([greedy(8)] * 8)
+    assert stream.stale == []
+
+
+def test_an_interactive_job_overtakes_a_backlog_of_batch_jobs_that_stays_in_kafka(stack, redis_client):
+    stack.start_worker(max_num_seqs=4)
+    batch = stack.client.publish_all([endless(id="batch", priority="batch")] * 1000, validate=False)
+    key = f"{stack.namespace}:queue:{MODEL_NAME}"
+    wait_until(lambda: redis_client.hget(key, "batch") == "996", "the queue's depth")
+    assert stack.client.run(greedy(8)).finish_reason == "length"
+    assert not any(stack.client.streams[origin].done for origin in batch)
+    assert redis_client.hget(f"{stack.namespace}:queue-depth", MODEL_NAME) in ("996", "997")
+
+
+def test_a_batch_job_finishes_while_interactive_jobs_keep_the_engine_full(stack):
+    stack.start_worker(max_num_seqs=2)
+    interactive = stack.client.publish_all([greedy(2, [100])] * 3000, validate=False)
+    assert stack.client.run(greedy(2, priority="batch")).finish_reason == "length"
+    assert not stack.client.streams[interactive[-1]].done
