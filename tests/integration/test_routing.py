@@ -11,7 +11,6 @@ from support.services import Service
 from support.stack import MODEL_NAME, SHORT_SESSION, Stack
 from support.waiting import wait_until
 
-
 # However busy the machine is, Redis decides.
 FLEET = {"threads": 1, "partitions": 8, "routing_deadline_ms": 5000}
 

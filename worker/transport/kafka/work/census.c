@@ -66,7 +66,7 @@ struct work_status census_status(const struct runs *runs, const struct partition
         struct tally tally = count_lane(partitions, priority);
         status.unfinished_jobs += tally.unfinished;
         status.queued_jobs[priority] = waiting_jobs(&tally, runs, priority);
-        if (status.queued_jobs[priority] > 0 &&
+        if (status.queued_jobs[priority] > 0 && tally.oldest_ms > 0 &&
             (status.oldest_queued_ms == 0 || tally.oldest_ms < status.oldest_queued_ms)) {
             status.oldest_queued_ms = tally.oldest_ms;
         }

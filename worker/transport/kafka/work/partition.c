@@ -132,6 +132,9 @@ static void take_record(struct work_partition *partition, const rd_kafka_message
         TAILQ_INSERT_TAIL(&partition->queued, run, in_partition);
         partition->queued_count++;
         partition->queued_bytes += run->request.value_length;
+    } else if (message->offset >= partition->ledger.next && partition->queued_count == 0) {
+        partition->ledger.next = message->offset + 1;
+        group_commit(partition->handle, LAZY_COMMIT_MS);
     }
     if (run) {
         run_check_expiry(run, clock_unix_ms());
