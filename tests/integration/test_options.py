@@ -68,7 +68,10 @@ def test_both_programs_have_one_version(run):
         (f"{SERVING} --lora-modules a=b c=d", "--lora-modules is not supported"),
         (f"{SERVING} --role decode", "--role decode needs --redis"),
         (f"{SERVING} --role prefill --redis redis://cache --no-enable-prefix-caching", "and prefix caching"),
-        (f"{SERVING} --role decode --redis redis://cache --kv-listen 65536", "--kv-listen: give [HOST:]PORT"),
+        (
+            "sluice-worker --model /missing -b kafka.invalid --role decode --redis redis://cache --kv-listen 65536",
+            "--kv-listen: give [HOST:]PORT",
+        ),
         (f"{SERVING} --tensor-parallel-size 2", "not supported"),
         ("sluice-worker --model /missing --http 8000", "--http is not supported"),
     ],

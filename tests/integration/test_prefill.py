@@ -202,9 +202,10 @@ class TestWithAPrefillWorker:
 def test_the_queue_is_bounded_and_holds_up_no_other_job(decoder, assert_plain):
     worker = decoder.start_prefill_worker()
     pool = pool_of(worker, decoder.stack, decoder.redis)
-    decoder.redis.zadd(pool + "workers", {"takes-nothing": "inf"})
     worker.stop()
-    decoder.redis.persist(pool + "workers")
+    decoder.wait_for_prefill_workers(0)
+    decoder.redis.zadd(pool + "workers", {"takes-nothing": "inf"})
+    decoder.wait_for_prefill_workers(1)
     client = decoder.client
 
     def queue(job, name, count):

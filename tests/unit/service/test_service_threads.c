@@ -37,6 +37,7 @@ struct rig {
 /* One job's listener. */
 struct reader {
     struct rig *rig;
+    enum priority priority;
     uint64_t ticket;
     int accepted_place; /* from 1 */
     struct job_terms terms;
@@ -139,6 +140,7 @@ static void submit(struct rig *rig, struct reader *reader, const char *job) {
         .body = text,
         .length = strlen(text),
         .default_seed = 7,
+        .priority = reader->priority,
         .progress = reader->choices,
         .progress_count = reader->output_count > 0 ? MAX_TEST_CHOICES : 0,
     };
@@ -322,13 +324,16 @@ static void a_stuck_step_is_a_failure_and_the_jobs_behind_it_are_counted(void **
     while (rig->failure_count == 0) {
         turn(rig);
     }
+    readers[1].priority = PRIORITY_BATCH;
     submit(rig, &readers[1], LONG_JOB);
-    int while_preparing = service_stats(rig->service).unstarted_jobs;
+    struct engine_stats while_preparing = service_stats(rig->service);
     while (rig->accepted_count < 2) {
         turn(rig);
     }
     sem_post(&device_release);
-    assert_int_equal(while_preparing, 2);
+    assert_int_equal(while_preparing.unstarted_jobs, 2);
+    assert_int_equal(while_preparing.unstarted_batch_jobs, 1);
+    assert_int_equal(service_stats(rig->service).unstarted_batch_jobs, 1);
     assert_int_equal(service_stats(rig->service).unstarted_jobs, 2);
     assert_int_equal(rig->failure_count, 1);
     job_text_assert_error(&rig->failure, ERROR_INTERNAL, "one step for more than 1 s");
