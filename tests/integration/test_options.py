@@ -69,7 +69,8 @@ def test_both_programs_have_one_version(run):
         (f"{SERVING} --role decode", "--role decode needs --redis"),
         (f"{SERVING} --role prefill --redis redis://cache --no-enable-prefix-caching", "and prefix caching"),
         (
-            "sluice-worker --model /missing -b kafka.invalid --role decode --redis redis://cache --kv-listen 65536",
+            "sluice-worker --model /missing -b kafka.invalid "
+            "--role decode --redis redis://cache --kv-listen 65536",
             "--kv-listen: give [HOST:]PORT",
         ),
         (f"{SERVING} --tensor-parallel-size 2", "not supported"),
