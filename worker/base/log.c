@@ -1,6 +1,8 @@
 #include "base/log.h"
 
+#include <jansson.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
 
 #include "base/buffer.h"
@@ -8,9 +10,14 @@
 #include "base/text.h"
 
 static enum log_level least_level = LOG_LEVEL_INFO;
+static enum log_format line_format = LOG_FORMAT_TEXT;
 
 void log_set_level(enum log_level level) {
     least_level = level;
+}
+
+void log_set_format(enum log_format format) {
+    line_format = format;
 }
 
 static void append_time(struct buffer *line) {
@@ -20,6 +27,14 @@ static void append_time(struct buffer *line) {
     char text[32];
     strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%S", gmtime_r(&seconds, &parts));
     buffer_format(line, "%s.%03dZ", text, (int)(now_ms % 1000));
+}
+
+static void append_json(struct buffer *line, const char *time, const char *level, const char *message) {
+    json_t *object = json_pack("{s:s, s:s, s:s}", "time", time, "level", level, "message", message);
+    char *text = json_dumps(object, JSON_COMPACT);
+    buffer_format(line, "%s\n", text);
+    free(text);
+    json_decref(object);
 }
 
 void log_write(enum log_level level, const char *format, ...) {
@@ -33,12 +48,19 @@ void log_write(enum log_level level, const char *format, ...) {
     buffer_vformat(&message, format, arguments);
     va_end(arguments);
 
+    struct buffer time = {0};
+    struct buffer shown = {0};
     struct buffer line = {0};
-    append_time(&line);
-    buffer_format(&line, " %s: ", names[level]);
-    text_append_printable(&line, message.data, message.length, false);
-    buffer_append_text(&line, "\n");
+    append_time(&time);
+    text_append_printable(&shown, message.data, message.length, false);
+    if (line_format == LOG_FORMAT_JSON) {
+        append_json(&line, time.data, names[level], buffer_text(&shown));
+    } else {
+        buffer_format(&line, "%s %s: %s\n", time.data, names[level], buffer_text(&shown));
+    }
     fputs(line.data, stderr);
     buffer_free(&line);
+    buffer_free(&shown);
+    buffer_free(&time);
     buffer_free(&message);
 }

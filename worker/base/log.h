@@ -8,8 +8,14 @@ enum log_level {
     LOG_LEVEL_ERROR,
 };
 
-/* Lines below `level` are dropped. Call it before starting threads. */
+enum log_format {
+    LOG_FORMAT_TEXT,
+    LOG_FORMAT_JSON, /* an object with `time`, `level` and `message` */
+};
+
+/* Lines below `level` are dropped. Call both before starting threads. */
 void log_set_level(enum log_level level);
+void log_set_format(enum log_format format);
 
 void log_write(enum log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));
 

@@ -30,6 +30,7 @@ struct service {
     int unreceived_jobs[PRIORITY_COUNT]; /* that the engine's figures do not include yet */
     struct buffer in_transit;            /* a byte for each job in the engine's inbox: its priority */
     struct engine_stats stats;
+    struct job_totals totals;
     struct service_partner partner;
     int64_t false_hits; /* tokens that the engine found cached only because they were fetched */
 };
@@ -41,6 +42,7 @@ struct subscriber {
     struct job *held_back;           /* or NULL */
     int fetched_tokens;
     bool has_output;
+    struct job_meter meter;
 };
 
 /* A job on its way through the background thread. */
@@ -73,6 +75,7 @@ static struct subscriber end_ticket(struct service *service, uint64_t ticket) {
 
 static void fail_job(struct service *service, uint64_t ticket, const struct error *error) {
     struct subscriber ended = end_ticket(service, ticket);
+    job_meter_fail(&ended.meter);
     ended.listener.on_error(ended.context, error);
 }
 
@@ -124,6 +127,7 @@ static void accept_job(struct service *service, struct subscriber *subscriber,
         .block_hashes = preparation->block_hashes,
         .block_count = preparation->block_count,
     };
+    job_meter_accept(&subscriber->meter, request->job);
     const struct service_partner *partner = &service->partner;
     if (partner->hold_back &&
         partner->hold_back(partner->context, preparation->ticket, request->job, preparation->block_hashes)) {
@@ -172,6 +176,7 @@ static void deliver(struct service *service, const struct engine_output *news) {
     output.cached_tokens -= false_hits;
     service->false_hits += subscriber->has_output ? 0 : false_hits;
     subscriber->has_output = true;
+    job_meter_add(&subscriber->meter, &output);
     struct subscriber receiver = output.last ? end_ticket(service, news->ticket) : *subscriber;
     receiver.listener.on_output(receiver.context, &output);
 }
@@ -288,7 +293,9 @@ static uint64_t subscribe(struct service *service, struct subscriber subscriber)
 uint64_t service_submit(struct service *service, const struct submission *submission,
                         const struct job_listener *listener, void *context) {
     struct preparation *preparation = memory_new(1, sizeof *preparation);
-    uint64_t ticket = subscribe(service, (struct subscriber){*listener, context, preparation});
+    struct job_meter meter = {&service->totals, submission->published_ms};
+    uint64_t ticket =
+        subscribe(service, (struct subscriber){*listener, context, preparation, .meter = meter});
     preparation->service = service;
     preparation->ticket = ticket;
     preparation->body = memory_copy(submission->body, submission->length);
@@ -327,6 +334,10 @@ struct engine_stats service_stats(const struct service *service) {
     stats.unstarted_batch_jobs += unreceived[PRIORITY_BATCH];
     stats.cached_tokens -= service->false_hits;
     return stats;
+}
+
+const struct job_totals *service_totals(const struct service *service) {
+    return &service->totals;
 }
 
 void service_set_partner(struct service *service, const struct service_partner *partner) {

@@ -4,6 +4,7 @@
 
 #include "base/loop.h"
 #include "engine/engine.h"
+#include "metrics/job_meter.h"
 #include "template/chat.h"
 
 /* All of it outlives the service. */
@@ -72,6 +73,9 @@ void service_withdraw(struct service *service, uint64_t ticket);
 /* As of the engine's latest report. Jobs that are still being tokenized count as unstarted; those that the
  * partner holds back do not, since another worker is at work on them. */
 struct engine_stats service_stats(const struct service *service);
+
+/* Of the jobs that came through service_submit. */
+const struct job_totals *service_totals(const struct service *service);
 
 /* For moving cached blocks between workers. */
 

@@ -35,6 +35,7 @@ struct routing {
     struct watch *lookup_timer;
     struct watch *deadline_timer;
     size_t own_partitions;
+    int64_t routed[ROUTED_COUNT];
 };
 
 static struct model_routes *routes_of(struct routing *routing, const char *model) {
@@ -74,6 +75,7 @@ static void answer_blindly(struct routing *routing, struct placement *placement)
     } else if (!placement->moving) {
         partition = policy_spread(policy, &placement->keys, partitions, (partitions + own / 2) / own);
     }
+    routing->routed[ROUTED_BLINDLY] += !placement->moving;
     answer(routing, placement, partition, placement->keys.tokens + JOB_LOAD);
 }
 
@@ -122,6 +124,8 @@ static void place(struct routing *routing, struct redis_command *charges, size_t
     const struct card_lane *lane = &candidates[chosen].card.lanes[query.priority];
     int32_t partition = lane->partitions[policy->turn / count % lane->partition_count];
     int64_t load = policy_load(&query, &candidates[chosen]);
+    routing->routed[candidates[chosen].depths[index] > 0 ? ROUTED_BY_CACHE : ROUTED_BY_LOAD] +=
+        !placement->moving;
     board_add_charge(charges, &query, &candidates[chosen]);
     charge(&routing->lookup, &query, &candidates[chosen]);
     if (placement->moving) {
@@ -251,6 +255,10 @@ void routing_free(struct routing *routing) {
 
 bool routing_sees_fleet(const struct routing *routing) {
     return routing->redis;
+}
+
+int64_t routing_count(const struct routing *routing, enum routed how) {
+    return routing->routed[how];
 }
 
 void routing_note_cache(struct routing *routing, const struct cache_event *events, size_t count) {

@@ -16,6 +16,14 @@ enum routing_mode {
     ROUTING_ROUND_ROBIN,
 };
 
+/* What decided where a new job went. */
+enum routed {
+    ROUTED_BY_CACHE, /* the chosen worker has some of its prefix */
+    ROUTED_BY_LOAD,
+    ROUTED_BLINDLY, /* without knowledge of the workers */
+    ROUTED_COUNT
+};
+
 enum {
     NO_PARTITION = -1
 };
@@ -62,6 +70,8 @@ void routing_free(struct routing *routing);
 
 /* Whether it learns of other workers, without which no job moves. */
 bool routing_sees_fleet(const struct routing *routing);
+
+int64_t routing_count(const struct routing *routing, enum routed how);
 
 /* The caller has set the first group of fields, and zeroed the rest. The answer may be there on return. */
 void routing_ask(struct routing *routing, struct placement *placement, const char *body, size_t length);

@@ -252,6 +252,9 @@ struct work_status kafka_transport_status(const struct kafka_transport *transpor
         return (struct work_status){0};
     }
     struct work_status status = work_status(transport->work);
+    for (int how = 0; how < ROUTED_COUNT; how++) {
+        status.routed[how] = routing_count(transport->routing, how);
+    }
     /* A request that is not read yet is taken for the kind that names no model and no priority. */
     const char *usual = catalog_resolve(transport->catalog, NULL);
     if (usual && strcmp(usual, transport->link.model) == 0) {

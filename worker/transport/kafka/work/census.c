@@ -60,8 +60,12 @@ static int64_t waiting_jobs(const struct tally *tally, const struct runs *runs, 
 }
 
 struct work_status census_status(const struct runs *runs, const struct partition_list *partitions) {
-    struct work_status status = {.jobs_done = runs->streams.jobs_done,
-                                 .jobs_failed = runs->streams.jobs_failed};
+    struct work_status status = {
+        .jobs_done = runs->streams.jobs_done,
+        .jobs_failed = runs->streams.jobs_failed,
+        .takeovers = runs->takeovers,
+        .moves = runs->moves,
+    };
     for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
         struct tally tally = count_lane(partitions, priority);
         status.unfinished_jobs += tally.unfinished;

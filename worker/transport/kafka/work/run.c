@@ -113,6 +113,7 @@ static void send_move(struct run *run) {
     run->job.sender = FIRST_MOVE_SENDER + run->partition;
     run->job.counter = run->move.counter;
     run->job.moves++;
+    run->shared->moves++;
     run->copy = outbox_new(run->shared->streams.link->producer, on_move_delivery, run);
     forward_send(&run->job, &run->request, run->copy, run->shared->topics.names[run->priority],
                  run->move.partition);
@@ -186,6 +187,7 @@ static void finish_recovery(struct run *run) {
     } else if (history->rule.attempt > recovery->attempt) {
         run->state = RUN_HANDED_OVER; /* a later owner has it, which this worker is about to learn */
     } else {
+        run->shared->takeovers++;
         judge_history(run, &recovery->stream);
         open_stream(run, history, recovery->attempt);
     }

@@ -38,6 +38,8 @@ struct runs {
     struct cancels *cancels;
     struct watch *advance_timer;
     struct run_list claimed; /* in the order of their claims */
+    int64_t takeovers;
+    int64_t moves;
 };
 
 struct run {

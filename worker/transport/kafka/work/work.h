@@ -22,6 +22,9 @@ struct work_settings {
 struct work_status {
     int64_t jobs_done;
     int64_t jobs_failed;
+    int64_t takeovers;
+    int64_t moves;
+    int64_t routed[ROUTED_COUNT];
     int64_t unfinished_jobs;             /* here and below, those still in Kafka too */
     int64_t queued_jobs[PRIORITY_COUNT]; /* that have not started */
     int64_t oldest_queued_ms;            /* Unix time; 0 for none */

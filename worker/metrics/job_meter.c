@@ -1,0 +1,57 @@
+#include "metrics/job_meter.h"
+
+#include "base/clock.h"
+
+static bool has_tokens(const struct job *job) {
+    for (int i = 0; job->progress && i < job->choice_count; i++) {
+        if (job->progress[i].tokens.count > 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void job_meter_accept(struct job_meter *meter, const struct job *job) {
+    meter->prompt_tokens = has_tokens(job) ? 0 : (int)job->prompt.count;
+}
+
+static int64_t age_us(const struct job_meter *meter) {
+    return clock_unix_us() - meter->published_ms * 1000;
+}
+
+static void count_start(struct job_meter *meter, const struct output *output) {
+    struct job_totals *totals = meter->totals;
+    totals->prompt_tokens += meter->prompt_tokens;
+    totals->cached_tokens += output->cached_tokens;
+    histogram_add(&totals->queue_time, (output->started_ms - meter->published_ms) * 1000);
+    histogram_add(&totals->first_token, age_us(meter));
+    meter->prompt_tokens = 0;
+}
+
+void job_meter_add(struct job_meter *meter, const struct output *output) {
+    struct job_totals *totals = meter->totals;
+    if (!totals) {
+        return;
+    }
+    totals->output_tokens++;
+    if (meter->prompt_tokens > 0) {
+        count_start(meter, output);
+    }
+    if (output->choice == 0) {
+        int64_t now_us = clock_monotonic_us();
+        if (meter->last_token_us > 0) {
+            histogram_add(&totals->between_tokens, now_us - meter->last_token_us);
+        }
+        meter->last_token_us = now_us;
+    }
+    if (output->last) {
+        totals->finished[output->finish]++;
+        histogram_add(&totals->whole_time, age_us(meter));
+    }
+}
+
+void job_meter_fail(const struct job_meter *meter) {
+    if (meter->totals) {
+        meter->totals->finished[FINISH_ERROR]++;
+    }
+}

@@ -1,0 +1,32 @@
+/* Measures jobs as the service delivers their outputs, whichever way they came in. A job that is withdrawn
+ * and submitted again counts once: its prompt counts with its first token, and replayed tokens are no
+ * outputs. */
+#pragma once
+
+#include "job/job.h"
+#include "job/output.h"
+#include "metrics/histogram.h"
+
+/* Since the start. */
+struct job_totals {
+    int64_t prompt_tokens;
+    int64_t cached_tokens;
+    int64_t output_tokens;
+    int64_t finished[FINISH_ERROR + 1]; /* by the reason of the last choice to end */
+    struct histogram queue_time;
+    struct histogram first_token;
+    struct histogram between_tokens; /* of each job's first choice */
+    struct histogram whole_time;
+};
+
+/* One submission of one job. A zeroed meter measures nothing. */
+struct job_meter {
+    struct job_totals *totals;
+    int64_t published_ms;
+    int prompt_tokens; /* 0 once they are counted, here or earlier */
+    int64_t last_token_us;
+};
+
+void job_meter_accept(struct job_meter *meter, const struct job *job);
+void job_meter_add(struct job_meter *meter, const struct output *output);
+void job_meter_fail(const struct job_meter *meter);
