@@ -71,13 +71,17 @@ void delta_free(struct delta *delta) {
     delta->finish = FINISH_NONE;
 }
 
-static void write_delta(struct buffer *out, const struct delta *delta) {
-    static const char *const finish_names[] = {
+const char *finish_reason_name(enum finish_reason finish) {
+    static const char *const names[] = {
         [FINISH_STOP] = "stop",
         [FINISH_LENGTH] = "length",
         [FINISH_CANCELLED] = "cancelled",
         [FINISH_ERROR] = "error",
     };
+    return names[finish];
+}
+
+static void write_delta(struct buffer *out, const struct delta *delta) {
     buffer_append_text(out, ",\"token_ids\":");
     json_text_append_tokens(out, delta->tokens.ids, delta->tokens.count);
     buffer_append_text(out, ",\"text\":");
@@ -86,7 +90,7 @@ static void write_delta(struct buffer *out, const struct delta *delta) {
         buffer_format(out, ",\"logprobs\":{\"content\":[%s]}", delta->logprobs.data);
     }
     if (delta->finish != FINISH_NONE) {
-        json_text_append_member(out, "finish_reason", finish_names[delta->finish]);
+        json_text_append_member(out, "finish_reason", finish_reason_name(delta->finish));
     }
     if (delta->stop_reason.length > 0) {
         buffer_format(out, ",\"stop_reason\":%s", delta->stop_reason.data);

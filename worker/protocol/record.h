@@ -33,6 +33,9 @@ size_t delta_record_bytes(const struct delta *delta);
 /* Leaves the delta empty and usable. */
 void delta_free(struct delta *delta);
 
+/* As records spell it; NULL for FINISH_NONE. */
+const char *finish_reason_name(enum finish_reason finish);
+
 /* What the last record says of the whole job. */
 struct summary {
     const char *model;

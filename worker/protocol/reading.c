@@ -1,0 +1,96 @@
+#include "protocol/reading.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+#include "job/job.h"
+#include "protocol/json_text.h"
+
+enum {
+    FLOAT_DIGITS = 9
+};
+
+static json_int_t integer_of(const json_t *object, const char *name) {
+    return json_integer_value(json_object_get(object, name));
+}
+
+static const char *text_of(const json_t *object, const char *name) {
+    const char *text = json_string_value(json_object_get(object, name));
+    return text ? text : "";
+}
+
+static void read_logprobs(struct buffer *out, const json_t *entries) {
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        char *entry = json_dumps(json_array_get(entries, i),
+                                 JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(FLOAT_DIGITS));
+        buffer_format(out, "%s%s", i > 0 ? "," : "", entry);
+        free(entry);
+    }
+}
+
+/* An error is the job's, so it finishes no choice here. */
+static void read_delta(struct delta *delta, const json_t *record) {
+    const json_t *ids = json_object_get(record, "token_ids");
+    for (size_t i = 0; i < json_array_size(ids); i++) {
+        tokens_push(&delta->tokens, (int32_t)json_integer_value(json_array_get(ids, i)));
+    }
+    buffer_append(&delta->text, text_of(record, "text"), json_string_length(json_object_get(record, "text")));
+    read_logprobs(&delta->logprobs, json_object_get(json_object_get(record, "logprobs"), "content"));
+    for (enum finish_reason finish = FINISH_STOP; finish < FINISH_ERROR; finish++) {
+        if (strcmp(text_of(record, "finish_reason"), finish_reason_name(finish)) == 0) {
+            delta->finish = finish;
+        }
+    }
+    if (json_object_get(record, "stop_reason")) {
+        json_text_append(&delta->stop_reason, json_object_get(record, "stop_reason"));
+    }
+}
+
+static void read_error(struct error *error, const json_t *given) {
+    enum error_code code = ERROR_INVALID_REQUEST;
+    while (code < ERROR_INTERNAL && strcmp(text_of(given, "code"), error_code_name(code)) != 0) {
+        code++;
+    }
+    error_set(error, code, "%s", text_of(given, "message"));
+}
+
+static void read_summary(struct reading *reading, const json_t *record) {
+    const json_t *usage = json_object_get(record, "usage");
+    reading->outcome.usage = (struct usage){
+        .prompt_tokens = integer_of(usage, "prompt_tokens"),
+        .completion_tokens = integer_of(usage, "completion_tokens"),
+        .cached_tokens = integer_of(usage, "cached_tokens"),
+    };
+    reading->outcome.warnings = json_incref(json_object_get(record, "warnings"));
+    reading->model = memory_copy_text(json_string_value(json_object_get(record, "model")));
+    if (json_object_get(record, "error")) {
+        read_error(&reading->outcome.error, json_object_get(record, "error"));
+    }
+}
+
+bool reading_add(struct reading *reading, const json_t *record, size_t *choice, struct delta *delta) {
+    bool done = json_is_true(json_object_get(record, "done"));
+    if (!reader_rule_accept(&reading->rule, integer_of(record, "attempt"), done) ||
+        json_is_true(json_object_get(record, "resumed"))) {
+        return false;
+    }
+    if (done) {
+        read_summary(reading, record);
+    }
+    *choice = (size_t)integer_of(record, "index");
+    if (integer_of(record, "seq") != reading->next_seq++ || *choice >= MAX_CHOICES) {
+        reading->rule.done = true;
+        if (reading->outcome.error.code == ERROR_NONE) {
+            error_set(&reading->outcome.error, ERROR_INTERNAL, "a record of the job's stream is missing");
+        }
+        return false;
+    }
+    read_delta(delta, record);
+    return delta->tokens.count > 0 || delta->text.length > 0 || delta->finish != FINISH_NONE;
+}
+
+void reading_free(struct reading *reading) {
+    json_decref(reading->outcome.warnings);
+    free(reading->model);
+    *reading = (struct reading){0};
+}

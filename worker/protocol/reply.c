@@ -1,0 +1,169 @@
+#include "protocol/reply.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "protocol/json_text.h"
+#include "protocol/legacy_logprobs.h"
+
+static struct reply_choice *choice_at(struct reply *reply, size_t index) {
+    reply->choices = memory_grow(reply->choices, &reply->capacity, index + 1, sizeof *reply->choices);
+    while (reply->choice_count <= index) {
+        reply->choices[reply->choice_count++] = (struct reply_choice){0};
+    }
+    return &reply->choices[index];
+}
+
+void reply_add(struct reply *reply, size_t choice, const struct delta *delta) {
+    struct delta *gathered = &choice_at(reply, choice)->gathered;
+    tokens_append(&gathered->tokens, delta->tokens.ids, delta->tokens.count);
+    buffer_append(&gathered->text, buffer_text(&delta->text), delta->text.length);
+    if (delta->logprobs.length > 0) {
+        buffer_append_text(&gathered->logprobs, gathered->logprobs.length > 0 ? "," : "");
+        buffer_append(&gathered->logprobs, delta->logprobs.data, delta->logprobs.length);
+    }
+    if (delta->finish != FINISH_NONE && gathered->finish == FINISH_NONE) {
+        gathered->finish = delta->finish;
+        buffer_append_text(&gathered->stop_reason, buffer_text(&delta->stop_reason));
+    }
+}
+
+bool reply_add_record(struct reply *reply, struct reading *reading, const json_t *record) {
+    struct delta delta = {0};
+    size_t choice;
+    if (reading_add(reading, record, &choice, &delta)) {
+        reply_add(reply, choice, &delta);
+    }
+    delta_free(&delta);
+    return reading->rule.done;
+}
+
+void reply_free(struct reply *reply) {
+    for (size_t i = 0; i < reply->choice_count; i++) {
+        delta_free(&reply->choices[i].gathered);
+    }
+    free(reply->choices);
+    *reply = (struct reply){0};
+}
+
+/* Leaves the object and its `choices` open. */
+static void write_head(struct buffer *out, const struct reply_head *head, const char *chat_object) {
+    buffer_format(out, "{\"object\":\"%s\",\"created\":%" PRId64,
+                  head->kind == REPLY_CHAT ? chat_object : "text_completion", head->created_s);
+    json_text_append_member(out, "id", head->id);
+    json_text_append_member(out, "model", head->model ? head->model : "");
+    buffer_append_text(out, ",\"choices\":[");
+}
+
+static void write_logprobs(struct buffer *out, enum reply_kind kind, const struct buffer *entries,
+                           size_t *text_offset) {
+    buffer_append_text(out, ",\"logprobs\":");
+    if (entries->length == 0) {
+        buffer_append_text(out, "null");
+    } else if (kind == REPLY_CHAT) {
+        buffer_format(out, "{\"content\":[%s]}", entries->data);
+    } else {
+        legacy_logprobs_write(out, entries, text_offset);
+    }
+}
+
+/* `chat_opening` is what comes before a chat's content. */
+static void write_choice(struct buffer *out, const struct reply_head *head, size_t index,
+                         const struct delta *delta, const char *chat_opening, size_t *text_offset) {
+    bool is_chat = head->kind == REPLY_CHAT;
+    buffer_format(out, "{\"index\":%zu,%s", index, is_chat ? chat_opening : "\"text\":");
+    json_text_append_string(out, buffer_text(&delta->text), delta->text.length);
+    buffer_append_text(out, is_chat ? "}" : "");
+    write_logprobs(out, head->kind, &delta->logprobs, text_offset);
+    if (delta->finish == FINISH_NONE) {
+        buffer_append_text(out, ",\"finish_reason\":null");
+    } else {
+        json_text_append_member(out, "finish_reason", finish_reason_name(delta->finish));
+    }
+    if (delta->stop_reason.length > 0) {
+        buffer_format(out, ",\"stop_reason\":%s", delta->stop_reason.data);
+    }
+    if (head->with_token_ids) {
+        buffer_append_text(out, ",\"token_ids\":");
+        json_text_append_tokens(out, delta->tokens.ids, delta->tokens.count);
+    }
+    buffer_append_text(out, "}");
+}
+
+void reply_write_warnings(struct buffer *out, const struct outcome *outcome) {
+    if (json_array_size(outcome->warnings) > 0) {
+        buffer_append_text(out, ",\"warnings\":");
+        json_text_append(out, outcome->warnings);
+    }
+}
+
+/* Closes what write_head left open. */
+static void write_tail(struct buffer *out, const struct outcome *outcome) {
+    const struct usage *usage = &outcome->usage;
+    buffer_format(out,
+                  "],\"usage\":{\"prompt_tokens\":%" PRId64 ",\"completion_tokens\":%" PRId64
+                  ",\"total_tokens\":%" PRId64 ",\"prompt_tokens_details\":{\"cached_tokens\":%" PRId64 "}}",
+                  usage->prompt_tokens, usage->completion_tokens,
+                  usage->prompt_tokens + usage->completion_tokens, usage->cached_tokens);
+    reply_write_warnings(out, outcome);
+    buffer_append_text(out, "}");
+}
+
+void reply_write(struct buffer *out, const struct reply *reply, const struct reply_head *head,
+                 const struct outcome *outcome) {
+    const struct error *error = &outcome->error;
+    if (error->code != ERROR_NONE) {
+        reply_write_error(out, reply_status(error->code), error_code_name(error->code), error->message);
+        return;
+    }
+    write_head(out, head, "chat.completion");
+    for (size_t i = 0; i < reply->choice_count; i++) {
+        size_t text_offset = 0;
+        buffer_append_text(out, i > 0 ? "," : "");
+        write_choice(out, head, i, &reply->choices[i].gathered,
+                     "\"message\":{\"role\":\"assistant\",\"refusal\":null,\"content\":", &text_offset);
+    }
+    write_tail(out, outcome);
+}
+
+void reply_write_chunk(struct buffer *out, struct reply *reply, const struct reply_head *head, size_t choice,
+                       const struct delta *delta) {
+    struct reply_choice *state = choice_at(reply, choice);
+    const char *opening =
+        state->begun ? "\"delta\":{\"content\":" : "\"delta\":{\"role\":\"assistant\",\"content\":";
+    state->begun = true;
+    write_head(out, head, "chat.completion.chunk");
+    write_choice(out, head, choice, delta, opening, &state->text_offset);
+    buffer_append_text(out, "]}");
+}
+
+void reply_write_usage_chunk(struct buffer *out, const struct reply_head *head,
+                             const struct outcome *outcome) {
+    write_head(out, head, "chat.completion.chunk");
+    write_tail(out, outcome);
+}
+
+int reply_status(enum error_code code) {
+    static const int statuses[] = {
+        [ERROR_NONE] = 200,
+        [ERROR_INVALID_REQUEST] = 400,
+        [ERROR_MODEL_NOT_FOUND] = 404,
+        [ERROR_CONTEXT_LENGTH_EXCEEDED] = 400,
+        [ERROR_DEADLINE_EXCEEDED] = 504,
+        [ERROR_TOO_MANY_ATTEMPTS] = 500,
+        [ERROR_MODEL_CHANGED] = 500,
+        [ERROR_INTERNAL] = 500,
+        [ERROR_SETUP] = 500,
+    };
+    return statuses[code];
+}
+
+void reply_write_error(struct buffer *out, int status, const char *code, const char *message) {
+    const char *type = status == 429 ? "rate_limit_error" : "invalid_request_error";
+    buffer_append_text(out, "{\"error\":{\"message\":");
+    json_text_append_string(out, message, strlen(message));
+    json_text_append_member(out, "type", status >= 500 ? "server_error" : type);
+    json_text_append_member(out, "code", code);
+    buffer_append_text(out, ",\"param\":null}}");
+}
