@@ -1,168 +1,104 @@
 #include <signal.h>
 
-#include "app/checkpoint.h"
+#include "app/door.h"
 #include "app/modes.h"
-#include "app/role.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "fleet/presence.h"
-#include "transport/kafka/transport.h"
 
 enum {
     ID_SUFFIX_BYTES = 4
 };
 
+static const struct door *const DOORS[] = {&DOOR_KAFKA};
 static const int STOP_SIGNALS[] = {SIGTERM, SIGINT};
 
-enum state {
-    STATE_STARTING,
-    STATE_SERVING,
-    STATE_STOPPING,
-};
-
-struct worker {
-    struct event_base *loop;
-    const struct settings *settings;
-    char *id;
-    struct checkpoint checkpoint;
-    struct service *service;
-    struct kafka_transport *kafka;
-    struct presence *presence; /* NULL without Redis */
-    struct role role;
+struct house {
+    struct worker worker; /* first, so that a worker leads to its house */
+    struct {
+        const struct door *door;
+        void *self;
+    } open[COUNT_OF(DOORS)];
+    size_t open_count;
+    size_t started_count;
+    size_t stopped_count;
+    struct buffer places; /* where the doors that have started serve */
     struct event *signals[COUNT_OF(STOP_SIGNALS)];
-    enum state state;
-    bool stopped_in_order;
+    bool stopping;
+    bool cannot_be_freed;
 };
 
-static void on_cache_events(void *context, const struct cache_event *events, size_t count) {
-    struct worker *worker = context;
-    kafka_transport_publish(worker->kafka, events, count);
-    if (worker->presence) {
-        presence_note_cache_events(worker->presence, events, count);
+void worker_door_started(struct worker *worker, const char *where) {
+    struct house *house = (struct house *)worker;
+    buffer_format(&house->places, "%s%s", house->started_count > 0 ? " and " : "", where);
+    if (++house->started_count == house->open_count && !house->stopping) {
+        worker->is_serving = true;
+        log_info("ready: worker %s serves %s %s", worker->id, worker->settings->served_model_name,
+                 house->places.data);
     }
 }
 
-static void read_status(void *context, struct worker_status *status) {
-    static const char *const state_names[] = {"starting", "ready", "stopping"};
-    const struct worker *worker = context;
-    struct work_status work = kafka_transport_status(worker->kafka);
-    *status = (struct worker_status){
-        .state = state_names[worker->state],
-        .engine = service_stats(worker->service),
-        .jobs_done = work.jobs_done,
-        .jobs_failed = work.jobs_failed,
-        .queued_batch_jobs = work.queued_jobs[PRIORITY_BATCH],
-        .remote_prefills = worker->role.pool.prefills,
-        .remote_prefills_failed = worker->role.pool.failed_prefills,
-        .remote_blocks = worker->role.pool.blocks,
-        .oldest_queued_ms = work.oldest_queued_ms,
-        .measured = kafka_transport_queues(worker->kafka),
-    };
-    status->queued_jobs = work.queued_jobs[PRIORITY_INTERACTIVE] + work.queued_jobs[PRIORITY_BATCH];
-}
-
-static void set_state(struct worker *worker, enum state state) {
-    worker->state = state;
-    if (worker->presence) {
-        presence_refresh(worker->presence);
-    }
-}
-
-/* Runs once Redis has the worker's keys, so that they are there before its first job. */
-static void start_kafka(void *context) {
-    struct worker *worker = context;
-    if (worker->state != STATE_STARTING) {
+void worker_door_stopped(struct worker *worker, bool orderly) {
+    struct house *house = (struct house *)worker;
+    house->cannot_be_freed |= !orderly;
+    if (++house->stopped_count < house->open_count) {
         return;
     }
-    const struct settings *settings = worker->settings;
-    const struct model_facts *facts = model_facts(worker->checkpoint.model);
-    struct work_settings work = {
-        .service = worker->service,
-        .tokenizer = worker->checkpoint.tokenizer,
-        .facts = facts,
-        .stream_interval_ms = settings->stream_interval_ms,
-    };
-    struct kv_event_source events = {
-        .worker = worker->id,
-        .model = settings->served_model_name,
-        .medium = worker->checkpoint.backend->medium,
-        .block_size = facts->block_size,
-        .with_token_ids = settings->kv_events_token_ids,
-    };
-    struct error error;
-    if (!kafka_transport_start(worker->kafka, &work, &events, &error)) {
-        main_fail(worker, &error);
-    }
-}
-
-static void announce_serving(void *context) {
-    struct worker *worker = context;
-    set_state(worker, STATE_SERVING);
-    if (worker->settings->role == ROLE_PREFILL) {
-        log_info("ready: worker %s takes prefills for %s", worker->id, worker->settings->served_model_name);
-        return;
-    }
-    log_info("ready: worker %s serves %s from %s.requests", worker->id, worker->settings->served_model_name,
-             worker->settings->common.kafka.namespace);
-}
-
-static void on_joined(void *context) {
-    struct worker *worker = context;
-    const struct settings *settings = worker->settings;
-    const struct prefill_pool pool = {
-        .loop = worker->loop,
-        .service = worker->service,
-        .facts = model_facts(worker->checkpoint.model),
-        .medium = worker->checkpoint.backend->medium,
-        .redis = settings->common.redis,
-        .namespace = settings->common.kafka.namespace,
-        .model = settings->served_model_name,
-        .worker = worker->id,
-    };
-    struct error error;
-    if (!role_start(&worker->role, &pool, kafka_transport_fleet_key(worker->kafka), announce_serving, worker,
-                    &error)) {
-        main_fail(worker, &error);
-    }
-}
-
-static void finish_stopping(void *context) {
-    struct worker *worker = context;
-    if (!worker->stopped_in_order) {
-        log_warning("stopped without an answer from Kafka; its jobs continue from the last commit");
+    if (house->cannot_be_freed) {
         main_quit();
     }
     log_info("stopped");
     event_base_loopbreak(worker->loop);
 }
 
-static void on_kafka_stopped(void *context, bool orderly) {
-    struct worker *worker = context;
-    worker->stopped_in_order = orderly;
-    if (worker->presence) {
-        presence_leave(worker->presence, finish_stopping);
-    } else {
-        finish_stopping(worker);
+static void on_cache_events(void *context, const struct cache_event *events, size_t count) {
+    const struct house *house = context;
+    for (size_t i = 0; i < house->open_count; i++) {
+        if (house->open[i].door->on_cache_events) {
+            house->open[i].door->on_cache_events(house->open[i].self, events, count);
+        }
     }
 }
 
-static void stop_kafka(void *context) {
-    struct worker *worker = context;
-    kafka_transport_stop(worker->kafka);
+bool worker_serve(struct worker *worker, struct checkpoint *checkpoint, const struct settings *settings,
+                  struct error *error) {
+    struct house *house = (struct house *)worker;
+    if (house->stopping) {
+        return error_set(error, ERROR_SETUP, "the worker is stopping");
+    }
+    struct service_settings wanted = checkpoint_service_settings(checkpoint, settings);
+    wanted.context = house;
+    wanted.on_cache_events = on_cache_events;
+    wanted.on_failure = main_fail;
+    worker->service = service_new(worker->loop, &wanted, error);
+    if (!worker->service) {
+        return false;
+    }
+    worker->settings = settings;
+    worker->checkpoint = *checkpoint;
+    *checkpoint = (struct checkpoint){0};
+    for (size_t i = 0; i < house->open_count; i++) {
+        if (!house->open[i].door->start(house->open[i].self, error)) {
+            main_fail(worker, error);
+        }
+    }
+    return true;
 }
 
 static void on_stop_signal(evutil_socket_t number, short what, void *context) {
     (void)number;
     (void)what;
-    struct worker *worker = context;
-    if (worker->state == STATE_STOPPING) {
+    struct house *house = context;
+    if (house->stopping) {
         log_info("stopped at once; its jobs continue from the last commit");
         main_quit();
     }
     log_info("stopping: handing its jobs over");
-    set_state(worker, STATE_STOPPING);
-    role_stop(&worker->role, stop_kafka, worker);
+    house->stopping = true;
+    house->worker.is_serving = false;
+    for (size_t i = 0; i < house->open_count; i++) {
+        house->open[i].door->stop(house->open[i].self);
+    }
 }
 
 static char *new_id(const char *name) {
@@ -173,94 +109,59 @@ static char *new_id(const char *name) {
     return memory_format("%s-%s", name, suffix);
 }
 
-static bool connect_kafka(struct worker *worker, struct error *error) {
-    const struct settings *settings = worker->settings;
-    struct kafka_transport_settings wanted = {
-        .kafka = &settings->common.kafka,
-        .worker = worker->id,
-        .model = settings->served_model_name,
-        .partitions = settings->partitions,
-        .redis = settings->common.redis,
-        .routing_mode = settings->router,
-        .routing_deadline_ms = settings->routing_deadline_ms,
-        .takes_no_jobs = settings->role == ROLE_PREFILL,
-        .reply_policy = {settings->reply_topic_prefixes.items, settings->reply_topic_prefixes.count},
-        .context = worker,
-        .on_joined = on_joined,
-        .on_stopped = on_kafka_stopped,
-        .on_failure = main_fail,
-    };
-    worker->kafka = kafka_transport_new(worker->loop, &wanted, error);
-    return worker->kafka;
-}
-
-static bool start_service(struct worker *worker, struct error *error) {
-    struct service_settings wanted = checkpoint_service_settings(&worker->checkpoint, worker->settings);
-    wanted.context = worker;
-    wanted.on_cache_events = on_cache_events;
-    wanted.on_failure = main_fail;
-    worker->service = service_new(worker->loop, &wanted, error);
-    return worker->service;
-}
-
-static bool start_presence(struct worker *worker, struct error *error) {
-    const struct settings *settings = worker->settings;
-    if (!settings->common.redis) {
-        start_kafka(worker);
-        return true;
+static bool open_doors(struct house *house, struct error *error) {
+    for (size_t i = 0; i < COUNT_OF(DOORS); i++) {
+        if (!DOORS[i]->is_wanted(house->worker.settings)) {
+            continue;
+        }
+        void *self = DOORS[i]->open(&house->worker, error);
+        if (!self) {
+            return false;
+        }
+        house->open[house->open_count].door = DOORS[i];
+        house->open[house->open_count++].self = self;
     }
-    struct presence_settings wanted = {
-        .url = settings->common.redis,
-        .namespace = settings->common.kafka.namespace,
-        .worker = worker->id,
-        .model = settings->served_model_name,
-        .device = worker->checkpoint.backend->device,
-        .role = ROLE_NAMES[settings->role],
-        .facts = model_facts(worker->checkpoint.model),
-        .context = worker,
-        .read_status = read_status,
-        .on_settled = start_kafka,
-    };
-    worker->presence = presence_new(worker->loop, &wanted, error);
-    return worker->presence;
+    return true;
 }
 
-static void run_until_stopped(struct worker *worker) {
+/* Without --model, a door loads one later. */
+static bool serve_given_model(struct worker *worker, struct error *error) {
+    const struct settings *settings = worker->settings;
+    struct checkpoint checkpoint = {0};
+    bool served = !settings->hub.model || (checkpoint_load(&checkpoint, settings, error) &&
+                                           worker_serve(worker, &checkpoint, settings, error));
+    checkpoint_free(&checkpoint);
+    return served;
+}
+
+static void run_until_stopped(struct house *house) {
     for (size_t i = 0; i < COUNT_OF(STOP_SIGNALS); i++) {
-        worker->signals[i] = evsignal_new(worker->loop, STOP_SIGNALS[i], on_stop_signal, worker);
-        event_add(worker->signals[i], NULL);
+        house->signals[i] = evsignal_new(house->worker.loop, STOP_SIGNALS[i], on_stop_signal, house);
+        event_add(house->signals[i], NULL);
     }
-    event_base_dispatch(worker->loop);
+    event_base_dispatch(house->worker.loop);
 }
 
-static void free_worker(struct worker *worker) {
-    if (worker->presence) {
-        presence_free(worker->presence);
+static void free_house(struct house *house) {
+    for (size_t i = 0; i < house->open_count; i++) {
+        house->open[i].door->free(house->open[i].self);
     }
-    if (worker->kafka) {
-        kafka_transport_free(worker->kafka);
+    service_free(house->worker.service);
+    checkpoint_free(&house->worker.checkpoint);
+    for (size_t i = 0; i < COUNT_OF(STOP_SIGNALS) && house->signals[i]; i++) {
+        event_free(house->signals[i]);
     }
-    role_free(&worker->role);
-    if (worker->service) {
-        service_free(worker->service);
-    }
-    checkpoint_free(&worker->checkpoint);
-    for (size_t i = 0; i < COUNT_OF(STOP_SIGNALS) && worker->signals[i]; i++) {
-        event_free(worker->signals[i]);
-    }
-    free(worker->id);
+    buffer_free(&house->places);
+    free(house->worker.id);
 }
 
-/* The port and the broker come first, so that a wrong address shows before a long download. */
+/* Ports and the broker come first, so that a wrong address shows before a long download. */
 bool mode_serve(struct event_base *loop, const struct settings *settings, struct error *error) {
-    struct worker worker = {
-        .loop = loop, .settings = settings, .id = new_id(settings->name), .role = {settings}};
-    bool started = role_listen(&worker.role, error) && connect_kafka(&worker, error) &&
-                   checkpoint_load(&worker.checkpoint, settings, error) && start_service(&worker, error) &&
-                   start_presence(&worker, error);
+    struct house house = {.worker = {.loop = loop, .settings = settings, .id = new_id(settings->name)}};
+    bool started = open_doors(&house, error) && serve_given_model(&house.worker, error);
     if (started) {
-        run_until_stopped(&worker);
+        run_until_stopped(&house);
     }
-    free_worker(&worker);
+    free_house(&house);
     return started;
 }

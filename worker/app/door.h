@@ -1,0 +1,48 @@
+/* A running worker, and its doors: the ways by which jobs come in, or news goes out. Each door has a file of
+ * its own here and a row in serve.c. Every call is on the loop's thread. */
+#pragma once
+
+#include "app/checkpoint.h"
+
+struct worker {
+    struct event_base *loop;
+    const struct settings *settings;
+    char *id;
+    struct checkpoint checkpoint; /* zeroed, and `service` NULL, until a model is loaded */
+    struct service *service;
+    bool is_serving; /* from the line that announces it until the signal to stop */
+};
+
+struct door {
+    bool (*is_wanted)(const struct settings *settings);
+
+    /* Takes its port or finds its broker, before the model is loaded. Returns what the rest get as `self`,
+     * or NULL. */
+    void *(*open)(struct worker *worker, struct error *error);
+
+    /* The service exists. Calls worker_door_started, now or from the loop. */
+    bool (*start)(void *self, struct error *error);
+
+    /* May be NULL. */
+    void (*on_cache_events)(void *self, const struct cache_event *events, size_t count);
+
+    /* Calls worker_door_stopped, now or from the loop, within a bounded time. It may never have started. */
+    void (*stop)(void *self);
+
+    /* Before the service is freed; after a failure at the start, without `stop`. */
+    void (*free)(void *self);
+};
+
+extern const struct door DOOR_KAFKA;
+
+/* `where` ends the sentence "worker W serves MODEL ...", as in "on http://127.0.0.1:8000". It is copied. */
+void worker_door_started(struct worker *worker, const char *where);
+
+/* Unless `orderly`, the door cannot be freed, and the process ends once the others have stopped. */
+void worker_door_stopped(struct worker *worker, bool orderly);
+
+/* For a worker that has no service yet: takes over a loaded checkpoint, leaving it zeroed, then starts the
+ * service and every door. `settings` are the worker's from then on, and outlive it. On failure the worker
+ * has no service, and the checkpoint is still the caller's. */
+bool worker_serve(struct worker *worker, struct checkpoint *checkpoint, const struct settings *settings,
+                  struct error *error);
