@@ -44,7 +44,8 @@ EMULATED = $(BUILD)/cuda/emulated
 EMULATED_OBJECTS = $(patsubst %,$(BUILD)/objects/%.emulated.o,$(CUDA_SOURCES) $(wildcard tests/cuda/emulator/*.cc))
 EMULATED_COMPILE = $(CXX) -std=c++20 -O2 -ffp-contract=off -fno-strict-aliasing -I. -Iworker \
 	-isystem $(TOOLKIT)/include $(CXX_WARNINGS) -Werror -MMD -MP -c -o $@
-CHECK_LIBRARIES = $(BUILD)/libsupport.a $(LIBRARY)
+# The model needs this one file of the hub, which gpu-check otherwise leaves out.
+CHECK_LIBRARIES = $(BUILD)/objects/worker/hub/layout.o $(BUILD)/libsupport.a $(LIBRARY)
 
 # A GPU faults on a misaligned access.
 $(BUILD)/objects/%.cu.emulated.o: %.cu

@@ -11,11 +11,13 @@ SYNCHRONISING = re.compile(
     r" +(__syncthreads\(\)|copy_wait<.*>\(\)|copy_commit\(\)|gpu_finish\(gpu\)"
     r"|gpu_check\(.*cuda(Event|Stream)Synchronize.*\));\n"
 )
-TESTS = ["build/cuda/emulated/test_operations", "build/cuda/emulated/test_attention"]
+TESTS = [f"build/cuda/emulated/test_{name}" for name in ["machine", "operations", "attention"]]
 
 
 def failing_test(copy):
-    subprocess.run(["make", "--silent", "--jobs=2", "CXX_WARNINGS=", *TESTS], cwd=copy, check=True)
+    subprocess.run(
+        ["make", "--silent", "--jobs=2", "BUILD=build", "CXX_WARNINGS=", *TESTS], cwd=copy, check=True
+    )
     for test in TESTS:
         if subprocess.run(["timeout", "300", test], cwd=copy, capture_output=True).returncode:
             return Path(test).name

@@ -101,7 +101,24 @@ static void decoding_neither_allocates_nor_stalls(void **state) {
         assert_int_equal(emulated.allocations, before.allocations);
         assert_int_equal(emulated.stream_waits, before.stream_waits);
         assert_int_equal(emulated.graph_launches - before.graph_launches, eager ? 0 : 7);
-        assert_int_equal(emulated.library_products, before.library_products);
+        unload(model);
+    }
+}
+
+/* A wrong kernel of ours would fail its probe, and the library would quietly do its work in every other test.
+ */
+static void few_rows_take_our_own_product(void **state) {
+    struct fixture *fixture = *state;
+    tiny_model_remove(fixture->directory);
+    fixture->directory = tiny_model_write(&(struct tiny_model){.intermediate_size = 1704, .layers = 1});
+    const struct subject *subjects[] = {&BF16, &F16};
+    for (size_t i = 0; i < COUNT_OF(subjects); i++) {
+        struct error error;
+        struct model *model = load(state, subjects[i]->settings, SMALL, &error);
+        assert_non_null(model);
+        long library_products = emulated.library_products;
+        assert_true(self_test_first_step(model, &error) && decode(model, 1, &error));
+        assert_int_equal(emulated.library_products, library_products);
         unload(model);
     }
 }
@@ -201,6 +218,7 @@ static void bits_do_not_depend_on_how_attention_is_spread(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(decoding_neither_allocates_nor_stalls),
+        TEST(few_rows_take_our_own_product),
         TEST(a_fault_in_a_step_is_reported_and_final),
         TEST(a_fault_anywhere_in_starting_is_reported),
         TEST(the_pool_takes_what_the_share_leaves),
