@@ -10,7 +10,7 @@ RUN make --jobs="$(nproc)"
 FROM debian:12-slim
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates libcurl4 libevent-2.1-7 libhiredis0.14 \
-        libjansson4 libpcre2-8-0 librdkafka1 libssl3 libutf8proc2 libxxhash0 redis-tools \
+        libcsv3 libjansson4 libpcre2-8-0 librdkafka1 libssl3 libutf8proc2 libxxhash0 redis-tools \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 sluice \
     && install -d -o sluice -g sluice /models

@@ -10,7 +10,7 @@ PREPROCESS = -I. -Iworker -D_GNU_SOURCE -DSLUICE_VERSION='"$(VERSION)"' \
 # A fused multiply-add that the compiler chose would give each instruction set its own bits.
 COMPILE = $(CC) -std=c11 -pthread -ffp-contract=off $(PREPROCESS) $(WARNINGS) $(CFLAGS) $(SANITIZE) -MMD -MP
 LINK = $(CC) -pthread $(CFLAGS) $(SANITIZE) $(LDFLAGS) -Wl,--as-needed
-LIBRARIES = $(shell pkg-config --libs $(PACKAGES)) -lm
+LIBRARIES = $(shell pkg-config --libs $(PACKAGES)) -lcsv -lm
 
 objects_of = $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard $(addsuffix /*.c,$(1:/=))))
 LIBRARY = $(BUILD)/libsluice.a
@@ -28,7 +28,8 @@ $(LIBRARY): $(call objects_of,$(FOLDERS))
 	@$(AR) qcs $@ $^
 
 $(BUILD)/sluice-worker: $(call objects_of,worker/app) $(LIBRARY)
-$(BUILD)/sluice: $(call objects_of,producer-tools) $(BUILD)/objects/worker/app/settings.o $(LIBRARY)
+$(BUILD)/sluice: $(call objects_of,$(shell find producer-tools -type d)) \
+	$(BUILD)/objects/worker/app/settings.o $(LIBRARY)
 $(BUILD)/sluice-worker $(BUILD)/sluice:
 	@echo "  link  $@"
 	@$(LINK) -o $@ $^ $(LIBRARIES)

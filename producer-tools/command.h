@@ -15,6 +15,8 @@ struct command {
     size_t max_arguments;
     struct option_table table; /* its own options, which it reads with options_value */
     bool takes_job_fields;
+    /* Unless ERROR_NONE, the code of a run that did only part of its work. It alone then exits with 2. */
+    enum error_code partial_failure;
     /* A failure with ERROR_NONE has been reported already. */
     bool (*run)(const struct invocation *invocation, struct error *error);
 };

@@ -9,7 +9,8 @@
 #include "producer-tools/job_flags.h"
 
 enum {
-    EXIT_USAGE = 2
+    EXIT_USAGE = 2,
+    EXIT_PARTIAL = 2
 };
 
 static const struct command *const COMMANDS[] = {&COMMAND_SEND, &COMMAND_TAIL, &COMMAND_CANCEL, &COMMAND_TOP,
@@ -41,9 +42,12 @@ static int read_options_and_run(const struct command *command, const struct prog
         return EXIT_SUCCESS;
     }
     if (result == OPTIONS_FAILED || !settings_apply_common(&invocation->common, program, error)) {
-        return EXIT_USAGE;
+        return command->partial_failure ? EXIT_FAILURE : EXIT_USAGE;
     }
-    return command->run(invocation, error) ? EXIT_SUCCESS : EXIT_FAILURE;
+    if (command->run(invocation, error)) {
+        return EXIT_SUCCESS;
+    }
+    return command->partial_failure && error->code == command->partial_failure ? EXIT_PARTIAL : EXIT_FAILURE;
 }
 
 static int run_command(const struct command *command, char *const *words) {

@@ -22,6 +22,7 @@ struct source {
 
 struct reader {
     const char *id;
+    const char *prefix; /* or NULL */
     char *tokens_topic;
     rd_kafka_t *client;
     rd_kafka_queue_t *queue;
@@ -119,6 +120,26 @@ static bool is_followed(const struct reader *reader, const char *topic, int32_t 
     return false;
 }
 
+void reader_follow_from(struct reader *reader, struct destination destination, int64_t offset) {
+    rd_kafka_topic_t *topic = rd_kafka_topic_new(reader->client, reader_topic(reader, destination), NULL);
+    struct source source = {topic, destination.partition, offset};
+    reader->sources =
+        memory_grow(reader->sources, &reader->source_capacity, reader->source_count + 1, sizeof source);
+    reader->sources[reader->source_count++] = source;
+}
+
+void reader_select(struct reader *reader, const char *prefix) {
+    reader->prefix = prefix;
+}
+
+int64_t reader_offset(const struct reader *reader) {
+    return reader->message->offset;
+}
+
+bool reader_key_begins(const rd_kafka_message_t *message, const char *prefix) {
+    return message->key_len >= strlen(prefix) && memcmp(message->key, prefix, strlen(prefix)) == 0;
+}
+
 static bool follow_partition(struct reader *reader, const char *topic, int32_t partition,
                              enum reader_start start, struct error *error) {
     if (is_followed(reader, topic, partition)) {
@@ -128,10 +149,7 @@ static bool follow_partition(struct reader *reader, const char *topic, int32_t p
     if (start == READER_FROM_NOW && !find_end(reader, &offset, topic, partition, error)) {
         return false;
     }
-    struct source source = {rd_kafka_topic_new(reader->client, topic, NULL), partition, offset};
-    reader->sources =
-        memory_grow(reader->sources, &reader->source_capacity, reader->source_count + 1, sizeof source);
-    reader->sources[reader->source_count++] = source;
+    reader_follow_from(reader, (struct destination){topic, partition}, offset);
     return true;
 }
 
@@ -176,6 +194,9 @@ static bool start_fetching(struct reader *reader, struct error *error) {
 
 static bool read_record(const struct reader *reader, struct stream_record *record) {
     const rd_kafka_message_t *message = reader->message;
+    if (reader->prefix && !reader_key_begins(message, reader->prefix)) {
+        return false;
+    }
     /* Comparing keys first spares the parsing of every other job's records. */
     bool anothers =
         reader->id && message->key &&

@@ -43,6 +43,17 @@ bool reader_can_follow(struct reader *reader, struct destination destination);
 bool reader_follow(struct reader *reader, struct destination destination, enum reader_start start,
                    struct error *error);
 
+/* Adds one partition of a topic that exists, from `offset`. */
+void reader_follow_from(struct reader *reader, struct destination destination, int64_t offset);
+
+/* From now, only the records whose key begins with `prefix` are read. It outlives the reader. */
+void reader_select(struct reader *reader, const char *prefix);
+
+bool reader_key_begins(const rd_kafka_message_t *message, const char *prefix);
+
+/* The offset of the record that reader_next has just given. */
+int64_t reader_offset(const struct reader *reader);
+
 /* Goes back to where each partition was first read. */
 void reader_rewind(struct reader *reader);
 

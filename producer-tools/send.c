@@ -8,6 +8,7 @@
 #include "producer-tools/command.h"
 #include "producer-tools/connection.h"
 #include "producer-tools/follower.h"
+#include "producer-tools/interrupts.h"
 #include "producer-tools/job_flags.h"
 #include "producer-tools/prompt.h"
 #include "producer-tools/publisher.h"
@@ -17,8 +18,6 @@ enum {
     ID_RANDOM_BYTES = 6,
     LOOK_AGAIN_MS = 1000,
 };
-
-static const int INTERRUPTS[] = {SIGINT, SIGTERM, SIGHUP};
 
 static const struct option_spec SPECS[] = {
     {"raw", OPTION_SWITCH, 0, NULL, "Continue the prompt as it is, without the chat template",
@@ -94,27 +93,11 @@ static bool prepare(struct sending *sending, const struct kafka_settings *kafka,
            follow_reply(sending, READER_FROM_NOW, error);
 }
 
-/* Holds back the signals that would end the process, but not one that it was told to ignore (nohup).
- * SIGINT always counts, since a script's shell ignores it for every background command. */
-static sigset_t hold_interrupts(void) {
-    sigset_t held;
-    sigemptyset(&held);
-    for (size_t i = 0; i < COUNT_OF(INTERRUPTS); i++) {
-        struct sigaction action;
-        sigaction(INTERRUPTS[i], NULL, &action);
-        if (action.sa_handler != SIG_IGN || INTERRUPTS[i] == SIGINT) {
-            sigaddset(&held, INTERRUPTS[i]);
-        }
-    }
-    pthread_sigmask(SIG_BLOCK, &held, NULL);
-    return held;
-}
-
 static bool await_end(struct sending *sending, const sigset_t *interrupts, struct error *error) {
     struct follower *follower = &sending->follower;
     int64_t deadline_ms = sending->envelope.deadline_ms;
     while (!follower_is_done(follower)) {
-        if (sigtimedwait(interrupts, NULL, &(struct timespec){0}) > 0) {
+        if (interrupts_take(interrupts)) {
             return error_set(error, ERROR_NONE, "interrupted");
         }
         if (deadline_ms && clock_unix_ms() > deadline_ms + SILENCE_MS && follower_is_silent(follower)) {
@@ -144,7 +127,7 @@ static void abandon(struct sending *sending) {
 
 static bool publish_and_follow(struct sending *sending, struct error *error) {
     struct follower *follower = &sending->follower;
-    sigset_t interrupts = hold_interrupts();
+    sigset_t interrupts = interrupts_hold();
     if (!publisher_write(sending->publisher, follower->origin, TOPIC_REQUESTS, follower->id, sending->job,
                          error)) {
         return false;

@@ -218,6 +218,10 @@ bool topics_ensure_work(rd_kafka_t *client, const struct work_topics *topics, in
     return ensure(client, plans, PRIORITY_COUNT, error);
 }
 
+bool topics_ensure_replies(rd_kafka_t *client, const char *topic, int partitions, struct error *error) {
+    return ensure(client, &(struct topic_plan){topic, partitions, NULL}, 1, error);
+}
+
 int32_t topic_partition_of(const char *key, size_t length, int partition_count) {
     return rd_kafka_msg_partitioner_murmur2(NULL, key, length, partition_count, NULL, NULL);
 }

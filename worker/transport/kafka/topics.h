@@ -41,6 +41,7 @@ bool topics_ensure(rd_kafka_t *client, const char *namespace, const enum topic_k
                    struct error *error);
 bool topics_ensure_work(rd_kafka_t *client, const struct work_topics *topics, int partitions,
                         struct error *error);
+bool topics_ensure_replies(rd_kafka_t *client, const char *topic, int partitions, struct error *error);
 
 /* As the Java client chooses. */
 int32_t topic_partition_of(const char *key, size_t length, int partition_count);
