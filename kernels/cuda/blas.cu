@@ -8,11 +8,19 @@
 #define LIBRARY_NAME "libcublasLt.so." TEXT_OF(CUBLAS_VER_MAJOR)
 
 #define EACH_FUNCTION(DO)                                                                                    \
-    DO(Create)                                                                                               \
-    DO(Destroy)                                                                                              \
-    DO(Matmul) DO(MatmulAlgoCheck) DO(MatmulAlgoGetHeuristic) DO(MatmulDescCreate) DO(MatmulDescDestroy)     \
-        DO(MatmulDescSetAttribute) DO(MatmulPreferenceCreate) DO(MatmulPreferenceDestroy)                    \
-            DO(MatmulPreferenceSetAttribute) DO(MatrixLayoutCreate) DO(MatrixLayoutDestroy)
+    DO(Create);                                                                                              \
+    DO(Destroy);                                                                                             \
+    DO(Matmul);                                                                                              \
+    DO(MatmulAlgoCheck);                                                                                     \
+    DO(MatmulAlgoGetHeuristic);                                                                              \
+    DO(MatmulDescCreate);                                                                                    \
+    DO(MatmulDescDestroy);                                                                                   \
+    DO(MatmulDescSetAttribute);                                                                              \
+    DO(MatmulPreferenceCreate);                                                                              \
+    DO(MatmulPreferenceDestroy);                                                                             \
+    DO(MatmulPreferenceSetAttribute);                                                                        \
+    DO(MatrixLayoutCreate);                                                                                  \
+    DO(MatrixLayoutDestroy)
 
 /* What NVIDIA recommends for Hopper. */
 static const uint64_t WORKSPACE_BYTES = 32 << 20;
@@ -29,8 +37,8 @@ struct blas_problem {
 };
 
 struct blas {
-#define DECLARE(name) decltype(&cublasLt##name) name;
-    EACH_FUNCTION(DECLARE)
+#define DECLARE(name) decltype(&cublasLt##name) name
+    EACH_FUNCTION(DECLARE);
     struct gpu *gpu;
     cublasLtHandle_t handle;
     cublasLtMatmulDesc_t operation;
@@ -51,8 +59,8 @@ static bool check(blas *blas, cublasStatus_t status) {
 static bool find_functions(blas *blas) {
     void *library = dlopen(LIBRARY_NAME, RTLD_NOW);
     bool found = library;
-#define FIND(name) found = found && (blas->name = (decltype(blas->name))dlsym(library, "cublasLt" #name));
-    EACH_FUNCTION(FIND)
+#define FIND(name) found = found && (blas->name = (decltype(blas->name))dlsym(library, "cublasLt" #name))
+    EACH_FUNCTION(FIND);
     return found || error_set(&blas->gpu->failure, ERROR_SETUP,
                               "%s: put the CUDA Toolkit's lib folder in LD_LIBRARY_PATH, or use --device cpu",
                               dlerror());
