@@ -1,11 +1,14 @@
 # Compiling. Everything but the programs' own folders goes into one library, which the tests link too.
 
-PACKAGES = rdkafka hiredis jansson libevent libpcre2-8 libutf8proc libcurl libcrypto libxxhash
+PACKAGES = rdkafka hiredis jansson libevent libpcre2-8 libutf8proc libcurl libcrypto libxxhash \
+	libnghttp2 libprotobuf-c libzmq
 FOLDERS ?= kernels kernels/cpu $(filter-out worker/app,$(shell find worker -mindepth 1 -type d))
+
+GENERATED = $(BUILD)/generated
 
 CFLAGS ?= -O2 -g
 WARNINGS = -Wall -Wextra -Wshadow -Wformat=2 -Wno-format-truncation -Wno-missing-field-initializers
-PREPROCESS = -I. -Iworker -D_GNU_SOURCE -DSLUICE_VERSION='"$(VERSION)"' \
+PREPROCESS = -I. -Iworker -isystem $(GENERATED) -D_GNU_SOURCE -DSLUICE_VERSION='"$(VERSION)"' \
 	$(shell pkg-config --silence-errors --cflags $(PACKAGES))
 # A fused multiply-add that the compiler chose would give each instruction set its own bits.
 COMPILE = $(CC) -std=c11 -pthread -ffp-contract=off $(PREPROCESS) $(WARNINGS) $(CFLAGS) $(SANITIZE) -MMD -MP

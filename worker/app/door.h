@@ -3,6 +3,7 @@
 #pragma once
 
 #include "app/checkpoint.h"
+#include "metrics/metrics.h"
 
 struct worker {
     struct event_base *loop;
@@ -10,7 +11,9 @@ struct worker {
     char *id;
     struct checkpoint checkpoint; /* zeroed, and `service` NULL, until a model is loaded */
     struct service *service;
-    bool is_serving; /* from the line that announces it until the signal to stop */
+    struct metrics *metrics;
+    const struct kafka_transport *kafka; /* NULL without --brokers */
+    bool is_serving;                     /* from the line that announces it until the signal to stop */
 };
 
 struct door {
@@ -33,9 +36,13 @@ struct door {
     void (*free)(void *self);
 };
 
+extern const struct door DOOR_METRICS;
+extern const struct door DOOR_GRPC;
+extern const struct door DOOR_ZMQ;
 extern const struct door DOOR_KAFKA;
 
-/* `where` ends the sentence "worker W serves MODEL ...", as in "on http://127.0.0.1:8000". It is copied. */
+/* `where` ends the sentence "worker W serves MODEL ...", as in "on http://127.0.0.1:8000". It is copied.
+ * A door that takes no jobs gives NULL. */
 void worker_door_started(struct worker *worker, const char *where);
 
 /* Unless `orderly`, the door cannot be freed, and the process ends once the others have stopped. */

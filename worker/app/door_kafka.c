@@ -184,6 +184,7 @@ static bool connect_kafka(struct kafka_door *door, struct error *error) {
         .on_failure = main_fail,
     };
     door->kafka = kafka_transport_new(door->worker->loop, &wanted, error);
+    door->worker->kafka = door->kafka;
     return door->kafka;
 }
 

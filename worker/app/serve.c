@@ -10,7 +10,7 @@ enum {
     ID_SUFFIX_BYTES = 4
 };
 
-static const struct door *const DOORS[] = {&DOOR_KAFKA};
+static const struct door *const DOORS[] = {&DOOR_METRICS, &DOOR_GRPC, &DOOR_ZMQ, &DOOR_KAFKA};
 static const int STOP_SIGNALS[] = {SIGTERM, SIGINT};
 
 struct house {
@@ -30,7 +30,9 @@ struct house {
 
 void worker_door_started(struct worker *worker, const char *where) {
     struct house *house = (struct house *)worker;
-    buffer_format(&house->places, "%s%s", house->started_count > 0 ? " and " : "", where);
+    if (where) {
+        buffer_format(&house->places, "%s%s", house->places.length > 0 ? " and " : "", where);
+    }
     if (++house->started_count == house->open_count && !house->stopping) {
         worker->is_serving = true;
         log_info("ready: worker %s serves %s %s", worker->id, worker->settings->served_model_name,

@@ -19,6 +19,7 @@ enum {
 };
 
 static const char *const LOG_LEVELS[] = {"debug", "info", "warning", "error", NULL};
+static const char *const LOG_FORMATS[] = {"text", "json", NULL};
 static const char *const DTYPES[] = {"auto", "bfloat16", "float16", "half", NULL};
 static const char *const ROUTERS[] = {"kv", "round-robin", NULL};
 const char *const ROLE_NAMES[] = {"both", "prefill", "decode", NULL};
@@ -36,6 +37,8 @@ static const struct option_spec COMMON_SPECS[] = {
      "Prefix of every topic, consumer group and Redis key", "llm"},
     {"log-level", OPTION_CHOICE, COMMON(log_level), NULL, "The least that is logged", "info",
      .choices = LOG_LEVELS},
+    {"log-format", OPTION_CHOICE, COMMON(log_format), NULL, "With json, each line of the log is an object",
+     "text", .choices = LOG_FORMATS},
 };
 
 static const struct option_spec MODEL_SPECS[] = {
@@ -87,8 +90,17 @@ static const struct option_spec SERVING_SPECS[] = {
     {"allow-reply-topic", OPTION_LIST, WORKER(reply_topic_prefixes), "PREFIX",
      "Let jobs reply to topics that begin with this, besides NS.tokens.*; repeatable"},
     {"http", OPTION_UNSUPPORTED},
-    {"grpc", OPTION_UNSUPPORTED},
-    {"kv-events-zmq", OPTION_UNSUPPORTED},
+    {"grpc", OPTION_TEXT, WORKER(grpc), "[HOST:]PORT",
+     "Serve as a gRPC back end of LocalAI: on loopback unless a host is given"},
+    {"addr", OPTION_TEXT, WORKER(grpc), "[HOST:]PORT", "LocalAI's name for --grpc", .flag_only = true},
+    {"kv-events-zmq", OPTION_TEXT, WORKER(kv_events_zmq), "ENDPOINT",
+     "Publish KV events in vLLM's format, token ids too: [HOST:]PORT or a ZeroMQ address"},
+    {"kv-events-replay", OPTION_TEXT, WORKER(kv_events_replay), "ENDPOINT",
+     "Where subscribers can ask for the events that they missed"},
+    {"kv-events-topic", OPTION_TEXT, WORKER(kv_events_topic), "TOPIC", "The ZeroMQ topic of the events",
+     "kv-events", .may_be_empty = true},
+    {"log-interval-s", OPTION_INTEGER, WORKER(log_interval_s), "SECONDS",
+     "How often a busy worker logs a summary; 0 is never", "10", 0, 86400},
     {"api-key", OPTION_UNSUPPORTED},
 };
 
@@ -140,6 +152,7 @@ bool settings_apply_common(struct common_settings *common, const struct program 
     common->kafka.properties = common->kafka_properties.items;
     common->kafka.property_count = common->kafka_properties.count;
     log_set_level(common->log_level);
+    log_set_format(common->log_format);
     options_warn_of_unknown_variables(program);
     return topics_check_namespace(common->kafka.namespace, error);
 }
@@ -178,7 +191,7 @@ static bool read_device(struct settings *settings, struct error *error) {
 }
 
 static bool check_engine(struct settings *settings, struct error *error) {
-    if (strcmp(settings->cpu_path, "auto") == 0) {
+    if (settings->cpu_path && strcmp(settings->cpu_path, "auto") == 0) {
         settings->cpu_path = NULL;
     }
     settings->dtype = MIN(settings->dtype, DTYPE_CHOICE_FLOAT16); /* "half" follows it */
@@ -188,7 +201,16 @@ static bool check_engine(struct settings *settings, struct error *error) {
     return read_device(settings, error);
 }
 
+static bool check_replay(const struct settings *settings, struct error *error) {
+    return settings->kv_events_zmq || !settings->kv_events_replay ||
+           error_set(error, ERROR_SETUP, "--kv-events-replay needs --kv-events-zmq");
+}
+
 static bool check_something_to_serve(const struct settings *settings, struct error *error) {
+    /* LoadModel may bring the model, but a worker's topics are named after it. */
+    if (settings->grpc && (settings->hub.model || !(settings->common.kafka.brokers || settings->prompt))) {
+        return true;
+    }
     if (settings->hub.model && (settings->common.kafka.brokers || settings->prompt)) {
         return true;
     }
@@ -218,7 +240,8 @@ static bool settle_names(struct settings *settings, struct error *error) {
         gethostname(settings->host_name, sizeof settings->host_name - 1);
         settings->name = settings->host_name;
     }
-    return check_name("--served-model-name", settings->served_model_name, error) &&
+    return (!settings->served_model_name ||
+            check_name("--served-model-name", settings->served_model_name, error)) &&
            check_name("--name", settings->name, error);
 }
 
@@ -252,10 +275,19 @@ enum options_result settings_read(struct settings *settings, char *const *words,
     }
     bool valid = settings_apply_common(&settings->common, &program, error) &&
                  check_supported(settings, error) && check_engine(settings, error) &&
-                 check_role(settings, error) &&
+                 check_role(settings, error) && check_replay(settings, error) &&
                  check_reply_prefixes(&settings->reply_topic_prefixes, error) &&
                  check_something_to_serve(settings, error) && settle_names(settings, error);
     return valid ? OPTIONS_RUN : OPTIONS_FAILED;
+}
+
+bool settings_amend(struct settings *settings, const struct settings *base, const json_t *changes,
+                    struct error *error) {
+    *settings = *base;
+    struct option_table tables[SETTINGS_WORKER_TABLE_COUNT];
+    settings_worker_tables(tables, settings);
+    return options_amend(&settings->options, &base->options, tables, COUNT_OF(tables), changes, error) &&
+           check_supported(settings, error) && check_engine(settings, error) && settle_names(settings, error);
 }
 
 void settings_free(struct settings *settings) {

@@ -10,7 +10,8 @@ struct common_settings {
     struct kafka_settings kafka;
     struct option_list kafka_properties;
     const char *redis;
-    int log_level; /* enum log_level */
+    int log_level;  /* enum log_level */
+    int log_format; /* enum log_format */
 };
 
 enum device_choice {
@@ -53,6 +54,11 @@ struct settings {
     int stream_interval_ms;
     bool kv_events_token_ids;
     struct option_list reply_topic_prefixes;
+    const char *grpc;
+    const char *kv_events_zmq;
+    const char *kv_events_replay;
+    const char *kv_events_topic;
+    int log_interval_s;
 
     int role; /* enum role_choice */
     const char *kv_listen;
@@ -86,6 +92,11 @@ struct settings {
  * Call settings_free whatever the result. */
 enum options_result settings_read(struct settings *settings, char *const *words, struct error *error);
 void settings_free(struct settings *settings);
+
+/* Makes a copy of `base`, which outlives it, with `changes`: an object of the worker's options by name.
+ * Call settings_free whatever the result. */
+bool settings_amend(struct settings *settings, const struct settings *base, const json_t *changes,
+                    struct error *error);
 
 /* For the sluice command. */
 

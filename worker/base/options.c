@@ -254,6 +254,26 @@ enum options_result options_read(struct options *options, const struct program *
     return result;
 }
 
+bool options_amend(struct options *options, const struct options *base, const struct option_table *tables,
+                   size_t table_count, const json_t *changes, struct error *error) {
+    *options = (struct options){.values = json_copy(base->values)};
+    for (const struct option_table *table = tables; table < tables + table_count; table++) {
+        for (const struct option_spec *spec = table->specs; spec < table->specs + table->count; spec++) {
+            json_t *change = json_object_get(changes, spec->name);
+            if (!change) {
+                continue;
+            }
+            json_t *value = option_from_file(spec, change, error);
+            if (!value) {
+                return error_set(error, ERROR_SETUP, "--%s %s", spec->name, error->message);
+            }
+            json_object_set_new(options->values, spec->name, value);
+            store(options, (char *)table->target + spec->offset, spec->kind, value);
+        }
+    }
+    return true;
+}
+
 json_t *options_value(const struct options *options, const char *name) {
     return json_object_get(options->values, name);
 }

@@ -82,6 +82,11 @@ enum options_result {
 enum options_result options_read(struct options *options, const struct program *program, char *const *words,
                                  struct error *error);
 
+/* Fills `options` with the values of `base`, and over them `changes`: an object like the file's, whose keys
+ * are the tables' names. Stores only the changes in the targets. Call options_free whatever the result. */
+bool options_amend(struct options *options, const struct options *base, const struct option_table *tables,
+                   size_t table_count, const json_t *changes, struct error *error);
+
 /* An option's value as JSON of its kind, a choice as its index; NULL when it has none. Borrowed. */
 json_t *options_value(const struct options *options, const char *name);
 

@@ -14,6 +14,18 @@ static bool continues(const struct cache_event *event, const struct cache_event 
            (event->has_parent && memcmp(&event->parent, &previous->hash, sizeof event->parent) == 0);
 }
 
+size_t kv_events_run_length(const struct cache_event *events, size_t count) {
+    size_t length = 1;
+    while (length < count && continues(&events[length], &events[length - 1])) {
+        length++;
+    }
+    return length;
+}
+
+const char *kv_events_type(const struct cache_event *event) {
+    return event->kind == CACHE_BLOCK_STORED ? "BlockStored" : "BlockRemoved";
+}
+
 static void append_hash(struct buffer *out, const struct digest *hash) {
     char text[DIGEST_TEXT_SIZE];
     digest_format(text, hash);
@@ -45,7 +57,7 @@ static void begin_event(struct buffer *list, const char *type) {
 }
 
 /* Host memory is "CPU", as vLLM calls it, unless that is the device's own name. */
-static const char *medium_of(const struct kv_event_source *source, enum cache_tier tier) {
+const char *kv_events_medium(const struct kv_event_source *source, enum cache_tier tier) {
     if (tier == CACHE_TIER_DEVICE) {
         return source->medium;
     }
@@ -54,29 +66,26 @@ static const char *medium_of(const struct kv_event_source *source, enum cache_ti
 
 static void add_run(struct buffer *list, const struct kv_event_source *source,
                     const struct cache_event *events, size_t count) {
-    bool stored = events[0].kind == CACHE_BLOCK_STORED;
-    begin_event(list, stored ? "BlockStored" : "BlockRemoved");
+    begin_event(list, kv_events_type(events));
     buffer_append_text(list, ",\"block_hashes\":[");
     for (size_t i = 0; i < count; i++) {
         buffer_append_text(list, i > 0 ? "," : "");
         append_hash(list, &events[i].hash);
     }
     buffer_append_text(list, "]");
-    if (stored) {
+    if (events[0].kind == CACHE_BLOCK_STORED) {
         append_stored_fields(list, source, events, count);
     }
-    json_text_append_member(list, "medium", medium_of(source, events[0].tier));
+    json_text_append_member(list, "medium", kv_events_medium(source, events[0].tier));
     buffer_append_text(list, "}");
 }
 
 void kv_events_add(struct buffer *list, const struct kv_event_source *source,
                    const struct cache_event *events, size_t count) {
-    size_t start = 0;
-    for (size_t end = 1; end <= count; end++) {
-        if (end == count || !continues(&events[end], &events[end - 1])) {
-            add_run(list, source, events + start, end - start);
-            start = end;
-        }
+    for (size_t at = 0; at < count;) {
+        size_t length = kv_events_run_length(events + at, count - at);
+        add_run(list, source, events + at, length);
+        at += length;
     }
 }
 

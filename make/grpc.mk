@@ -1,0 +1,14 @@
+# The C for the gRPC messages is generated.
+
+MESSAGES = $(GENERATED)/schemas/backend.pb-c
+GRPC_SOURCES = $(wildcard worker/transport/grpc/*.c)
+
+$(GENERATED)/%.pb-c.c $(GENERATED)/%.pb-c.h: %.proto
+	@mkdir -p $(GENERATED)
+	@protoc-c --c_out=$(GENERATED) $<
+
+$(MESSAGES).o: $(MESSAGES).c
+	@$(COMPILE) -c -o $@ $<
+
+$(GRPC_SOURCES:%.c=$(BUILD)/objects/%.o) $(GRPC_SOURCES:%=tidy/%): $(MESSAGES).h
+$(LIBRARY): $(if $(filter worker/transport/grpc,$(FOLDERS)),$(MESSAGES).o)

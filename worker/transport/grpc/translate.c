@@ -1,0 +1,198 @@
+#include "transport/grpc/translate.h"
+
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/memory.h"
+#include "schemas/backend.pb-c.h"
+
+/* proto3 cannot tell a field that is absent from one that is 0 or empty. */
+enum treatment {
+    COPY,
+    COPY_UNLESS_ZERO,
+    PARSE_UNLESS_ZERO, /* it is text that holds JSON */
+    REFUSE_UNLESS_ZERO,
+    REFUSE_UNLESS_ZERO_OR_ONE,
+};
+
+struct rule {
+    const char *field;
+    enum treatment treatment;
+    const char *key;
+};
+
+static const struct rule PREDICTION_RULES[] = {
+    {"Prompt", COPY_UNLESS_ZERO, "prompt"},
+    {"Seed", COPY_UNLESS_ZERO, "seed"},
+    {"Tokens", COPY_UNLESS_ZERO, "max_tokens"},
+    {"TopK", COPY_UNLESS_ZERO, "top_k"},
+    {"TopP", COPY_UNLESS_ZERO, "top_p"},
+    {"MinP", COPY, "min_p"},
+    {"Temperature", COPY, "temperature"},
+    {"Penalty", COPY_UNLESS_ZERO, "repetition_penalty"},
+    {"FrequencyPenalty", COPY, "frequency_penalty"},
+    {"PresencePenalty", COPY, "presence_penalty"},
+    {"StopPrompts", COPY_UNLESS_ZERO, "stop"},
+    {"IgnoreEOS", COPY, "ignore_eos"},
+    {"LogitBias", PARSE_UNLESS_ZERO, "logit_bias"},
+    {"Tools", PARSE_UNLESS_ZERO, "tools"},
+    {"TailFreeSamplingZ", REFUSE_UNLESS_ZERO_OR_ONE},
+    {"TypicalP", REFUSE_UNLESS_ZERO_OR_ONE},
+    {"Mirostat", REFUSE_UNLESS_ZERO},
+    {"Grammar", REFUSE_UNLESS_ZERO},
+    {"NegativePrompt", REFUSE_UNLESS_ZERO},
+    {"Images", REFUSE_UNLESS_ZERO},
+    {"Videos", REFUSE_UNLESS_ZERO},
+    {"Audios", REFUSE_UNLESS_ZERO},
+    {"Logprobs", REFUSE_UNLESS_ZERO},
+    {"TopLogprobs", REFUSE_UNLESS_ZERO},
+};
+
+static const struct rule MESSAGES_RULE = {"Messages", COPY, "messages"};
+
+static const struct rule LOAD_RULES[] = {
+    {"Model", COPY_UNLESS_ZERO, "model"},
+    {"Quantization", COPY_UNLESS_ZERO, "quantization"},
+    {"GPUMemoryUtilization", COPY_UNLESS_ZERO, "gpu-memory-utilization"},
+    {"TrustRemoteCode", COPY_UNLESS_ZERO, "trust-remote-code"},
+    {"EnforceEager", COPY_UNLESS_ZERO, "enforce-eager"},
+    {"SwapSpace", COPY_UNLESS_ZERO, "swap-space"},
+    {"MaxModelLen", COPY_UNLESS_ZERO, "max-model-len"},
+    {"TensorParallelSize", COPY_UNLESS_ZERO, "tensor-parallel-size"},
+    {"DType", COPY_UNLESS_ZERO, "dtype"},
+    {"RopeFreqBase", REFUSE_UNLESS_ZERO},
+    {"RopeFreqScale", REFUSE_UNLESS_ZERO_OR_ONE},
+    {"Tokenizer", REFUSE_UNLESS_ZERO},
+    {"LoraAdapter", REFUSE_UNLESS_ZERO},
+    {"DraftModel", REFUSE_UNLESS_ZERO},
+    {"MMProj", REFUSE_UNLESS_ZERO},
+    {"RopeScaling", REFUSE_UNLESS_ZERO},
+    {"LoraAdapters", REFUSE_UNLESS_ZERO},
+    {"EngineArgs", REFUSE_UNLESS_ZERO},
+};
+
+static json_t *text_json(const ProtobufCBinaryData *text) {
+    return json_stringn(text->len > 0 ? (const char *)text->data : "", text->len);
+}
+
+/* As the client's user wrote it: 0.9 and not 0.89999998. */
+static json_t *float_json(float value) {
+    char *text = memory_format("%g", value);
+    double shorter = strtod(text, NULL);
+    free(text);
+    return json_real((float)shorter == value ? shorter : value);
+}
+
+/* NULL for what JSON cannot hold. */
+static json_t *item_json(ProtobufCType type, const void *items, size_t index) {
+    switch (type) {
+    case PROTOBUF_C_TYPE_INT32:
+        return json_integer(((const int32_t *)items)[index]);
+    case PROTOBUF_C_TYPE_FLOAT:
+        return float_json(((const float *)items)[index]);
+    case PROTOBUF_C_TYPE_BOOL:
+        return json_boolean(((const protobuf_c_boolean *)items)[index]);
+    case PROTOBUF_C_TYPE_BYTES:
+        return text_json((const ProtobufCBinaryData *)items + index);
+    default: {
+        const Backend__Message *message = ((Backend__Message *const *)items)[index];
+        return json_pack("{s:o, s:o}", "role", text_json(&message->role), "content",
+                         text_json(&message->content));
+    }
+    }
+}
+
+static json_t *field_json(const ProtobufCMessage *message, const ProtobufCFieldDescriptor *field) {
+    const void *member = (const char *)message + field->offset;
+    if (field->label != PROTOBUF_C_LABEL_REPEATED) {
+        return item_json(field->type, member, 0);
+    }
+    size_t count = *(const size_t *)((const char *)message + field->quantifier_offset);
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++) {
+        if (json_array_append_new(list, item_json(field->type, *(const void *const *)member, i)) != 0) {
+            json_decref(list);
+            return NULL;
+        }
+    }
+    return list;
+}
+
+static bool is_zero(const json_t *value) {
+    return json_number_value(value) == 0 && json_string_length(value) == 0 && json_array_size(value) == 0 &&
+           !json_is_true(value);
+}
+
+static bool treat(json_t *out, const struct rule *rule, json_t *value, struct error *error) {
+    bool is_neutral = rule->treatment == REFUSE_UNLESS_ZERO_OR_ONE && json_number_value(value) == 1;
+    if (is_neutral || (rule->treatment != COPY && is_zero(value))) {
+        return true;
+    }
+    if (!rule->key) {
+        return error_set(error, ERROR_INVALID_REQUEST, "%s is not supported by this version of Sluice",
+                         rule->field);
+    }
+    json_t *copy =
+        rule->treatment == PARSE_UNLESS_ZERO
+            ? json_loadb(json_string_value(value), json_string_length(value), JSON_DECODE_ANY, NULL)
+            : json_incref(value);
+    return json_object_set_new(out, rule->key, copy) == 0 ||
+           error_set(error, ERROR_INVALID_REQUEST, "%s must hold JSON", rule->field);
+}
+
+static bool apply(json_t *out, const ProtobufCMessage *message, const struct rule *rules, size_t count,
+                  struct error *error) {
+    bool applied = true;
+    for (const struct rule *rule = rules; applied && rule < rules + count; rule++) {
+        const ProtobufCFieldDescriptor *field =
+            protobuf_c_message_descriptor_get_field_by_name(message->descriptor, rule->field);
+        json_t *value = field_json(message, field);
+        applied = value ? treat(out, rule, value, error)
+                        : error_set(error, ERROR_INVALID_REQUEST, "%s must be %s", rule->field,
+                                    field->type == PROTOBUF_C_TYPE_FLOAT ? "a finite number" : "UTF-8 text");
+        json_decref(value);
+    }
+    return applied;
+}
+
+static bool add_messages(json_t *job, const Backend__PredictOptions *options, struct error *error) {
+    if (options->prompt.len > 0) {
+        return true;
+    }
+    if (!options->usetokenizertemplate) {
+        return error_set(error, ERROR_INVALID_REQUEST, "give Prompt, or Messages with UseTokenizerTemplate");
+    }
+    return apply(job, &options->base, &MESSAGES_RULE, 1, error);
+}
+
+json_t *translate_prediction(const ProtobufCMessage *options, struct error *error) {
+    json_t *job = json_pack("{s:i, s:f}", "max_tokens", 200, "top_p", 0.9);
+    if (!apply(job, options, PREDICTION_RULES, COUNT_OF(PREDICTION_RULES), error) ||
+        !add_messages(job, (const Backend__PredictOptions *)options, error)) {
+        json_decref(job);
+        return NULL;
+    }
+    return job;
+}
+
+/* LocalAI gives the name from its configuration, and also that name inside its own folder of models. */
+static bool settle_model(json_t *values, const Backend__ModelOptions *options, struct error *error) {
+    json_t *file = text_json(&options->modelfile);
+    struct stat status;
+    bool named = json_object_get(values, "model");
+    if (named && file && stat(json_string_value(file), &status) == 0 && S_ISDIR(status.st_mode)) {
+        json_object_set(values, "model", file);
+    }
+    json_decref(file);
+    return named || error_set(error, ERROR_INVALID_REQUEST, "give Model: a folder or a hub id");
+}
+
+json_t *translate_load(const ProtobufCMessage *options, struct error *error) {
+    json_t *values = json_object();
+    if (!apply(values, options, LOAD_RULES, COUNT_OF(LOAD_RULES), error) ||
+        !settle_model(values, (const Backend__ModelOptions *)options, error)) {
+        json_decref(values);
+        return NULL;
+    }
+    return values;
+}
