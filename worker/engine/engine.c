@@ -98,9 +98,27 @@ static void finish_step_in_flight(struct engine *engine) {
     }
 }
 
+static void report_news(struct engine *engine, bool idle) {
+    struct engine_report *report = &engine->draft.report;
+    report->stats = roster_stats(engine->roster);
+    report->stats.active_blocks = block_pool_active(engine->store.pool);
+    report->stats.rows_per_s = (int)ceil(engine->speed.rows_per_s);
+    bool stats_changed = memcmp(&report->stats, &engine->reported_stats, sizeof report->stats) != 0;
+    if (idle || stats_changed || report->output_count > 0 || report->event_count > 0 ||
+        report->reply_count > 0) {
+        engine->reported_stats = report->stats;
+        report->failure = engine->failure;
+        mailbox_post(engine->reports, &report_finish(&engine->draft)->letter);
+    }
+}
+
 /* Both orders of kernels/backend.h. Returns whether it started a step. */
 static bool run_step(struct engine *engine) {
+    int unstarted_jobs = roster_stats(engine->roster).unstarted_jobs;
     const struct plan *plan = roster_plan(engine->roster);
+    if (roster_stats(engine->roster).unstarted_jobs != unstarted_jobs) {
+        report_news(engine, false); /* or a job in a long first step would seem to wait, and be moved */
+    }
     int64_t submitted_us = clock_monotonic_us();
     if (plan) {
         model_submit_forward(engine->model, &plan->batch);
@@ -115,20 +133,6 @@ static bool run_step(struct engine *engine) {
         finish_step_in_flight(engine);
     }
     return !has_failed(engine);
-}
-
-static void report_news(struct engine *engine, bool idle) {
-    struct engine_report *report = &engine->draft.report;
-    report->stats = roster_stats(engine->roster);
-    report->stats.active_blocks = block_pool_active(engine->store.pool);
-    report->stats.rows_per_s = (int)ceil(engine->speed.rows_per_s);
-    bool stats_changed = memcmp(&report->stats, &engine->reported_stats, sizeof report->stats) != 0;
-    if (idle || stats_changed || report->output_count > 0 || report->event_count > 0 ||
-        report->reply_count > 0) {
-        engine->reported_stats = report->stats;
-        report->failure = engine->failure;
-        mailbox_post(engine->reports, &report_finish(&engine->draft)->letter);
-    }
 }
 
 /* Returns whether there may be more to do. */
