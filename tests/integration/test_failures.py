@@ -4,13 +4,14 @@ import json
 import signal
 
 import pytest
-from confluent_kafka import OFFSET_END, TopicPartition
+from confluent_kafka import OFFSET_END, Producer, TopicPartition
+from confluent_kafka.admin import NewPartitions, OffsetSpec
 
 from chaos.checker import answer_of
 from support.jobs import endless, greedy, sampled
 from support.services import Service
 from support.stack import SHORT_SESSION, Stack
-from support.waiting import wait_until
+from support.waiting import PATIENCE_S, wait_until
 
 
 @pytest.fixture
@@ -156,3 +157,37 @@ def test_a_commit_from_a_later_version_stops_the_worker_and_stays_as_it_is(stack
     assert worker.wait() == 1
     assert "later version of Sluice" in worker.log
     assert stack.client.work_commit().metadata == metadata
+
+
+def test_a_reply_partition_that_was_just_added_is_used(stack):
+    stack.start_worker()
+    stack.client.create_topic("tokens.growing")
+    topic = stack.client.topic("tokens.growing")
+    stack.client.follow("tokens.growing")
+    assert stack.client.run(greedy(1, reply_topic=topic)).error is None
+    stack.client.admin.create_partitions([NewPartitions(topic, 2)])[topic].result()
+    wait_until(lambda: stack.client.topics()["tokens.growing"] == 2, "the new partition")
+    stack.client.publish(greedy(1, reply_topic=topic, reply_partition=1))
+    added = {TopicPartition(topic, 1): OffsetSpec.latest()}
+
+    def is_written():
+        (end,) = stack.client.admin.list_offsets(added).values()
+        return not end.exception() and end.result().offset == 1
+
+    wait_until(is_written, "the answer")
+
+
+def test_a_record_with_huge_headers_is_refused_and_answered(client):
+    for headers in ([("big", b"x" * 100_000)], [("h", b"")] * 100_000):
+        assert "key and headers" in client.run(greedy(), headers=headers).error["message"]
+
+
+def test_a_batch_that_cannot_be_decompressed_holds_up_no_later_job(stack):
+    stack.client.create_topic("requests")  # as a user might, keeping what producers compress
+    settings = {"compression.type": "zstd", "message.max.bytes": 200_000_000}
+    producer = Producer({"bootstrap.servers": stack.kafka.address} | settings)
+    producer.produce(stack.client.topic("requests"), b" " * 120_000_000)
+    assert producer.flush(PATIENCE_S) == 0
+    worker = stack.start_worker()
+    assert stack.client.run(greedy()).finish_reason == "length"
+    assert "cannot be decompressed" in worker.log

@@ -80,16 +80,16 @@ def test_a_worker_that_wakes_after_its_jobs_were_taken_changes_no_answer(stack, 
     assert zombie.stop() == 0
 
 
-def test_a_short_job_that_finished_behind_a_long_one_is_not_run_again(stack):
+def test_short_jobs_that_finished_behind_a_long_one_are_not_run_again(stack):
     first = stack.start_worker(*SHORT_SESSION, partitions=1)
     long = stack.client.publish(endless())
     stream = stack.client.wait_for_tokens(long)
-    short = stack.client.run(greedy(2))
+    short = stack.client.run_all([greedy(1, [100])] * 300)
     first.kill()
     stack.start_worker()
     stack.client.wait_until(lambda: stream.resumed and stream.last["token_ids"], "the long job to go on")
     stack.client.run(greedy(2))
-    assert not short.resumed and short.stale == []
+    assert not any(each.resumed or each.stale for each in short)
 
 
 def test_text_that_was_held_back_for_a_stop_string_survives(stack, tokenizer):

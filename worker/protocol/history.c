@@ -52,7 +52,10 @@ void history_add(struct history *history, const json_t *record, int64_t timestam
         return;
     }
     json_int_t seq = json_integer_value(json_object_get(record, "seq"));
-    history->has_gap |= seq != history->next_seq;
+    if (seq < history->next_seq) {
+        return;
+    }
+    history->has_gap |= seq > history->next_seq;
     history->next_seq = MIN(seq, INT32_MAX) + 1;
     if (json_is_true(json_object_get(record, "alone"))) {
         history->runs_alone++;

@@ -1,5 +1,6 @@
 #include "transport/kafka/client.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -8,6 +9,7 @@
 
 enum {
     CONNECT_TRY_MS = 500,
+    FIRST_QUEUE_BACKOFF = 0x02020000,
     FIRST_SCRAM_FOR_KAFKA_4 = 0x02060100
 };
 
@@ -103,6 +105,9 @@ rd_kafka_t *kafka_client_new(const struct kafka_settings *settings, rd_kafka_typ
                set_properties(conf, EVERY_CLIENT, error) &&
                set_properties(conf, type == RD_KAFKA_PRODUCER ? EVERY_PRODUCER : EVERY_CONSUMER, error) &&
                set_properties(conf, defaults, error);
+    if (set && type == RD_KAFKA_CONSUMER && rd_kafka_version() >= FIRST_QUEUE_BACKOFF) {
+        set = set_property(conf, "fetch.queue.backoff.ms", "20", error); /* a second by default */
+    }
     for (size_t i = 0; set && i < settings->property_count; i++) {
         set = set_users_property(conf, settings->properties[i], error);
     }
@@ -178,4 +183,15 @@ bool kafka_client_note_error(rd_kafka_t *client, rd_kafka_event_t *event, bool c
     bool quiet = code == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN || (connection && !connections);
     log_write(quiet ? LOG_LEVEL_DEBUG : LOG_LEVEL_WARNING, "Kafka: %s", rd_kafka_event_error_string(event));
     return true;
+}
+
+void kafka_client_note_fetch_error(const rd_kafka_message_t *message) {
+    const char *topic = message->rkt ? rd_kafka_topic_name(message->rkt) : "";
+    if (message->err == RD_KAFKA_RESP_ERR__BAD_COMPRESSION && message->rkt) {
+        log_error("passed over offset %" PRId64 " of %s [%d], whose batch cannot be decompressed",
+                  message->offset, topic, message->partition);
+        rd_kafka_seek(message->rkt, message->partition, message->offset + 1, 0);
+    } else {
+        log_warning("Kafka: %s [%d]: %s", topic, message->partition, rd_kafka_message_errstr(message));
+    }
 }

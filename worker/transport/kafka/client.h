@@ -30,5 +30,8 @@ bool kafka_client_connect(rd_kafka_t *client, const struct kafka_settings *setti
 bool kafka_client_note_error(rd_kafka_t *client, rd_kafka_event_t *event, bool connections,
                              struct error *error);
 
+/* Logs an error that came in place of a record, and steps over a batch that would cause it for ever. */
+void kafka_client_note_fetch_error(const rd_kafka_message_t *message);
+
 /* Empties the main queue of a client that gets nothing but errors there. */
 void kafka_client_discard_errors(rd_kafka_t *client);

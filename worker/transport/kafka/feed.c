@@ -1,6 +1,5 @@
 #include "transport/kafka/feed.h"
 
-#include "base/log.h"
 #include "base/memory.h"
 #include "transport/kafka/wakeup.h"
 
@@ -27,7 +26,7 @@ struct feed {
 
 static void handle_message(struct feed *feed, const rd_kafka_message_t *message) {
     if (message->err && message->err != RD_KAFKA_RESP_ERR__PARTITION_EOF) {
-        log_warning("Kafka: %s", rd_kafka_message_errstr(message));
+        kafka_client_note_fetch_error(message);
         return;
     }
     struct feed_topic *topic = feed->topics;

@@ -68,6 +68,9 @@ int32_t group_partition_id(const struct group_partition *partition);
  * and has only an offset. */
 rd_kafka_message_t *group_take(struct group_partition *partition);
 
+/* Goes on from `offset`, and not from after `last`. */
+void group_skip(struct group_partition *partition, const rd_kafka_message_t *last, int64_t offset);
+
 /* How many records have not been taken, as of about a second ago. */
 int64_t group_backlog(const struct group_partition *partition);
 

@@ -32,10 +32,15 @@ rd_kafka_message_t *group_take(struct group_partition *partition) {
             partition->position = message->offset + !message->err;
             return message;
         }
-        log_warning("Kafka: %s [%d]: %s", partition->topic, partition->id, rd_kafka_message_errstr(message));
+        kafka_client_note_fetch_error(message);
         rd_kafka_message_destroy(message);
     }
     return NULL;
+}
+
+void group_skip(struct group_partition *partition, const rd_kafka_message_t *last, int64_t offset) {
+    rd_kafka_seek(last->rkt, partition->id, offset, 0);
+    partition->position = offset;
 }
 
 void group_commit(struct group_partition *partition, int64_t delay_ms) {

@@ -1,11 +1,29 @@
 #include "transport/kafka/kafka_record.h"
 
+#include <string.h>
+
 #include "base/memory.h"
+
+enum {
+    HEADER_OVERHEAD_BYTES = 32
+};
 
 struct kafka_record kafka_record_view(const rd_kafka_message_t *message) {
     struct kafka_record record = {message->key, message->key_len, message->payload, message->len, NULL};
     rd_kafka_message_headers(message, &record.headers);
     return record;
+}
+
+size_t kafka_record_wrapping_bytes(const struct kafka_record *record) {
+    size_t bytes = record->key_length;
+    const char *name;
+    const void *value;
+    size_t length;
+    for (size_t i = 0;
+         record->headers && !rd_kafka_header_get_all(record->headers, i, &name, &value, &length); i++) {
+        bytes += HEADER_OVERHEAD_BYTES + strlen(name) + length;
+    }
+    return bytes;
 }
 
 struct kafka_record kafka_record_copy(const struct kafka_record *record) {

@@ -15,6 +15,9 @@ struct kafka_record {
 /* Valid while the message is. */
 struct kafka_record kafka_record_view(const rd_kafka_message_t *message);
 
+/* What its key and headers take in memory, about. */
+size_t kafka_record_wrapping_bytes(const struct kafka_record *record);
+
 /* A message keeps its whole fetch in memory, so what is held for long is a copy. */
 struct kafka_record kafka_record_copy(const struct kafka_record *record);
 void kafka_record_free(struct kafka_record *copy);

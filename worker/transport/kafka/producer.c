@@ -2,8 +2,13 @@
 
 #include <sys/queue.h>
 
+#include "base/background.h"
 #include "base/memory.h"
 #include "transport/kafka/wakeup.h"
+
+enum {
+    LOOKUP_MS = 1000
+};
 
 struct outbox {
     LIST_ENTRY(outbox) in_producer;
@@ -20,6 +25,7 @@ struct held_record {
     char *topic;
     int32_t partition;
     struct kafka_record record;
+    bool looked_up; /* what the client knows of its topic is newer than the record */
 };
 
 struct producer {
@@ -27,6 +33,8 @@ struct producer {
     rd_kafka_t *client;
     rd_kafka_queue_t *queue;
     struct wakeup *wakeup;
+    struct background *background;
+    struct held_record *looking_up; /* the first held, or NULL */
     struct unacknowledged unacknowledged;
     STAILQ_HEAD(, held_record) held;
     LIST_HEAD(, outbox) outboxes;
@@ -80,10 +88,31 @@ static void free_first_held(struct producer *producer) {
     free(held);
 }
 
+static void look_up(void *argument) {
+    struct producer *producer = argument;
+    struct held_record *held = producer->looking_up;
+    held->looked_up = topic_partition_count(producer->client, held->topic, LOOKUP_MS) != TOPIC_UNREACHABLE;
+}
+
+static void finish_lookup(void *argument, bool abandoned) {
+    (void)abandoned;
+    struct producer *producer = argument;
+    producer->looking_up = NULL;
+    wakeup_ring(producer->wakeup);
+}
+
 static void send_held(struct producer *producer) {
     struct held_record *held;
-    while ((held = STAILQ_FIRST(&producer->held))) {
+    while (!producer->looking_up && (held = STAILQ_FIRST(&producer->held))) {
         rd_kafka_resp_err_t refusal = produce(held->outbox, held->topic, held->partition, &held->record);
+        /* The partition may be newer than the client's metadata. */
+        if ((refusal == RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION ||
+             refusal == RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC) &&
+            !held->looked_up) {
+            producer->looking_up = held;
+            background_submit(producer->background, look_up, finish_lookup, producer);
+            return;
+        }
         if (refusal == RD_KAFKA_RESP_ERR__QUEUE_FULL) {
             if (rd_kafka_outq_len(producer->client) > 0) {
                 return;
@@ -125,12 +154,14 @@ struct producer *producer_new(const struct kafka_link *link, struct error *error
     producer->client = client;
     producer->queue = rd_kafka_queue_get_main(client);
     producer->wakeup = wakeup_new(link->loop, serve, producer);
+    producer->background = background_new(link->loop, "kafka-producer");
     STAILQ_INIT(&producer->held);
     wakeup_watch(producer->wakeup, producer->queue);
     return producer;
 }
 
 void producer_free(struct producer *producer) {
+    background_free(producer->background);
     wakeup_release(producer->queue);
     wakeup_free(producer->wakeup);
     rd_kafka_destroy(producer->client);

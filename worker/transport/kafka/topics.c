@@ -21,6 +21,10 @@ static const char TOPIC_CHARACTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMN
 
 /* Room for the largest job with its headers. */
 static const char *const HOLDS_JOBS[] = {"max.message.bytes", "12582912", NULL};
+/* For the topics that users write, the broker then holds a batch to its limit as it is when decompressed. */
+static const char *const TAKES_JOBS[] = {"max.message.bytes", "12582912", "compression.type", "uncompressed",
+                                         NULL};
+static const char *const TAKES_CANCELS[] = {"compression.type", "uncompressed", NULL};
 static const char *const KEEPS_LATEST[] = {"cleanup.policy", "compact", "segment.ms", "3600000", NULL};
 
 struct topic_plan {
@@ -31,10 +35,10 @@ struct topic_plan {
 
 /* Writing costs more with each partition written, so the streams have few. */
 static const struct topic_plan PLANS[TOPIC_KIND_COUNT] = {
-    [TOPIC_REQUESTS] = {"requests", 8, HOLDS_JOBS},
+    [TOPIC_REQUESTS] = {"requests", 8, TAKES_JOBS},
     [TOPIC_TOKENS] = {"tokens", 4, NULL},
     [TOPIC_KV_EVENTS] = {"kv-events", 4, NULL},
-    [TOPIC_CONTROL] = {"control", 1, NULL},
+    [TOPIC_CONTROL] = {"control", 1, TAKES_CANCELS},
     [TOPIC_DEAD_LETTERS] = {"dead-letters", 1, HOLDS_JOBS},
     [TOPIC_MODELS] = {"models", 1, KEEPS_LATEST},
 };

@@ -7,6 +7,10 @@
 #include "base/text.h"
 #include "protocol/envelope.h"
 
+enum {
+    MAX_WRAPPING_BYTES = 64 << 10
+};
+
 void arrival_reject(struct arrival *arrival, const struct error *error) {
     if (!arrival->forward.rejection) {
         arrival->forward.rejection = error->code;
@@ -73,6 +77,15 @@ void arrival_read(struct arrival *arrival, rd_kafka_message_t *message, const st
     forward->reply_partition = envelope.reply_partition;
     envelope_free(&envelope);
 
+    arrival->record = kafka_record_view(message);
+    size_t wrapping_bytes = kafka_record_wrapping_bytes(&arrival->record);
+    arrival->bytes = message->len + wrapping_bytes;
+    if (wrapping_bytes > MAX_WRAPPING_BYTES) {
+        error_set(&error, ERROR_INVALID_REQUEST, "the record's key and headers have more than %d bytes",
+                  MAX_WRAPPING_BYTES);
+        arrival_reject(arrival, &error);
+        arrival->record = (struct kafka_record){.value = message->payload, .value_length = message->len};
+    }
     if (forward->reply_topic && !is_allowed(forward->reply_topic, tokens_topic, policy)) {
         error_set(
             &error, ERROR_INVALID_REQUEST,

@@ -13,8 +13,10 @@ struct reply_policy {
 
 struct arrival {
     rd_kafka_message_t *message;
-    int64_t taken_us; /* monotonic */
-    char *model;      /* as asked for, or NULL */
+    size_t bytes;               /* that the message takes */
+    struct kafka_record record; /* what is forwarded of it */
+    int64_t taken_us;           /* monotonic */
+    char *model;                /* as asked for, or NULL */
     enum priority priority;
     struct forward forward;
 };

@@ -6,12 +6,12 @@
 #include "base/clock.h"
 #include "base/map.h"
 #include "base/memory.h"
-#include "transport/kafka/producer.h"
 
 enum {
     LOOKUP_MS = 1000,
     REFRESH_US = 10000000,
-    MAX_TOPICS = 10000
+    MAX_TOPICS = 10000,
+    LOOKUPS_PER_CLIENT = 10000
 };
 
 struct listing {
@@ -21,7 +21,9 @@ struct listing {
 };
 
 struct directory {
-    rd_kafka_t *client;
+    const struct kafka_settings *settings;
+    rd_kafka_t *client; /* the thread's, as is the count */
+    int lookups;
     struct background *background;
     struct map listings;
     int pending_count;
@@ -37,10 +39,27 @@ struct lookup {
     int partition_count;
 };
 
+/* A client remembers every topic that it was asked about, and jobs may name any number of them. */
+static rd_kafka_t *client_of(struct directory *directory) {
+    if (directory->lookups++ % LOOKUPS_PER_CLIENT == 0 || !directory->client) {
+        if (directory->client) {
+            rd_kafka_destroy(directory->client);
+        }
+        struct error error;
+        directory->client = kafka_client_new(directory->settings, RD_KAFKA_CONSUMER, NULL, 0, &error);
+    }
+    return directory->client;
+}
+
 static void look_up(void *argument) {
     struct lookup *lookup = argument;
+    rd_kafka_t *client = client_of(lookup->directory);
     lookup->asked_us = clock_monotonic_us();
-    lookup->partition_count = topic_partition_count(lookup->directory->client, lookup->topic, LOOKUP_MS);
+    lookup->partition_count = TOPIC_UNREACHABLE;
+    if (client) {
+        kafka_client_discard_errors(client);
+        lookup->partition_count = topic_partition_count(client, lookup->topic, LOOKUP_MS);
+    }
 }
 
 static void store_answer(void *argument, bool abandoned) {
@@ -62,7 +81,7 @@ static void store_answer(void *argument, bool abandoned) {
 struct directory *directory_new(const struct kafka_link *link, void (*on_answer)(void *context),
                                 void *context) {
     struct directory *directory = memory_new(1, sizeof *directory);
-    directory->client = producer_client(link->producer);
+    directory->settings = link->settings;
     directory->background = background_new(link->loop, "kafka-topics");
     directory->on_answer = on_answer;
     directory->context = context;
@@ -71,6 +90,9 @@ struct directory *directory_new(const struct kafka_link *link, void (*on_answer)
 
 void directory_free(struct directory *directory) {
     background_free(directory->background);
+    if (directory->client) {
+        rd_kafka_destroy(directory->client);
+    }
     map_free(&directory->listings, free);
     free(directory);
 }

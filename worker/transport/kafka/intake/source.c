@@ -74,7 +74,7 @@ static void take_requests(struct source *source) {
         request->source = source;
         arrival_read(&request->arrival, message, source->shared->link, &source->shared->policy);
         TAILQ_INSERT_TAIL(&source->taken, request, in_source);
-        bytes += message->len;
+        bytes += request->arrival.bytes;
         count++;
     }
 }
@@ -135,8 +135,8 @@ static void forward_request(struct request *request) {
     }
     arrival->forward.counter = source->routes.first_counter + index;
     request->outbox = outbox_new(source->shared->link->producer, on_delivery, request);
-    struct kafka_record record = kafka_record_view(arrival->message);
-    forward_send(&arrival->forward, &record, request->outbox, destination->topic, destination->partition);
+    forward_send(&arrival->forward, &arrival->record, request->outbox, destination->topic,
+                 destination->partition);
 }
 
 static bool route_taken(struct source *source) {

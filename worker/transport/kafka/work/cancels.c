@@ -6,6 +6,10 @@
 #include "base/map.h"
 #include "base/memory.h"
 
+enum {
+    MAX_CANCEL_BYTES = 16 << 10
+};
+
 /* Two generations, of which the older is dropped whole when the newer is full. Each maps the digest of an id,
  * or of an id and an origin, to the time up to which jobs are cancelled. */
 struct cancels {
@@ -50,7 +54,7 @@ static void remember(struct cancels *cancels, const struct digest *key, int64_t 
 }
 
 bool cancels_add(struct cancels *cancels, const char *value, size_t length, int64_t timestamp_ms) {
-    json_t *record = json_loadb(value, length, 0, NULL);
+    json_t *record = length <= MAX_CANCEL_BYTES ? json_loadb(value, length, 0, NULL) : NULL;
     const char *id = json_string_value(json_object_get(record, "cancel"));
     const json_t *origin = json_object_get(record, "origin");
     bool usable = id && (!origin || json_is_null(origin) || json_is_string(origin));

@@ -10,7 +10,8 @@ enum {
     MAX_QUEUED_JOBS = 64,
     MAX_QUEUED_BYTES = 256 << 10,
     RECORDS_PER_TURN = 4096,
-    LAZY_COMMIT_MS = 200, /* a finished job that is still listed costs a takeover only its reading */
+    LEAST_SKIP_RECORDS = 256, /* fewer are read sooner than a new fetch is answered */
+    LAZY_COMMIT_MS = 200,     /* a finished job that is still listed costs a takeover only its reading */
 };
 
 struct work_partition *work_partition_new(struct runs *runs, struct group_partition *handle, int64_t offset,
@@ -137,10 +138,18 @@ static void take_record(struct work_partition *partition, const rd_kafka_message
         group_commit(partition->handle, LAZY_COMMIT_MS);
     }
     if (run) {
-        run_check_expiry(run, clock_unix_ms());
+        run_check_cancel(run);
+        run_check_expiry(run);
     }
     if (is_inherited) {
         pass_inherited(partition);
+    }
+}
+
+static void skip_finished(struct work_partition *partition, const rd_kafka_message_t *last) {
+    int64_t wanted = partition->inherited ? next_inherited(partition)->offset : partition->ledger.next;
+    if (wanted - last->offset > LEAST_SKIP_RECORDS) {
+        group_skip(partition->handle, last, wanted);
     }
 }
 
@@ -154,6 +163,7 @@ bool work_partition_read(struct work_partition *partition) {
         give_up_inherited_before(partition, message->offset);
         if (!message->err) {
             take_record(partition, message);
+            skip_finished(partition, message);
         }
         rd_kafka_message_destroy(message);
     }
@@ -163,11 +173,6 @@ bool work_partition_read(struct work_partition *partition) {
 struct run *work_partition_next(const struct work_partition *partition) {
     bool has_room = !partition->leaving && partition->claimed_count < MAX_LEDGER_JOBS;
     return has_room ? TAILQ_FIRST(&partition->queued) : NULL;
-}
-
-static void await_commit(struct work_partition *partition, struct run *run) {
-    run->commit = partition->described + 1;
-    group_commit(partition->handle, 0);
 }
 
 void work_partition_claim(struct work_partition *partition) {
@@ -181,7 +186,6 @@ void work_partition_claim(struct work_partition *partition) {
         group_commit(partition->handle, LAZY_COMMIT_MS);
     } else {
         add_claimed(partition, run, clock_unix_ms());
-        await_commit(partition, run);
     }
 }
 
@@ -198,13 +202,17 @@ bool work_partition_can_move(const struct work_partition *partition) {
 void work_partition_move(struct work_partition *partition, struct run *run, int32_t destination) {
     partition->ledger.counter = MAX(partition->ledger.counter + 1, clock_unix_us());
     run_plan_move(run, destination, partition->ledger.counter);
-    await_commit(partition, run);
+    watch_schedule(partition->runs->advance_timer, 0);
 }
 
 void work_partition_advance(struct work_partition *partition) {
     struct run *run = TAILQ_FIRST(&partition->claimed);
     while (run) {
         struct run *next = TAILQ_NEXT(run, in_partition);
+        if (run->commit == 0) {
+            run->commit = partition->described + 1;
+            group_commit(partition->handle, 0);
+        }
         if (run->state == RUN_CLAIMED && run->commit <= partition->committed && !partition->leaving) {
             run_open(run, partition->ledger.epoch);
         }

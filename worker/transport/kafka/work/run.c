@@ -9,8 +9,7 @@
 enum {
     TAKEOVERS_BEFORE_TRIAL = 2,
     MAX_FAILED_TRIALS = 2,
-    MAX_MOVES = 2,
-    MAX_MOVED_BYTES = 900 << 10, /* a topic that took the job takes its copy, whose header is longer */
+    MAX_MOVES = 2
 };
 
 struct run *run_new(struct runs *runs, enum priority priority, const rd_kafka_message_t *message,
@@ -55,13 +54,15 @@ bool run_has_tokens(const struct run *run) {
     return run->begun || (run->stream && stream_history(run->stream)->first_token_ms > 0);
 }
 
-void run_check_expiry(struct run *run, int64_t unix_ms) {
+void run_check_cancel(struct run *run) {
+    run->cancelled |= !run->job.rejection && cancels_cover(run->shared->cancels, &run->job);
+}
+
+void run_check_expiry(struct run *run) {
     if (run_is_doomed(run)) {
         return;
     }
-    if (cancels_cover(run->shared->cancels, &run->job)) {
-        run->cancelled = true;
-    } else if (run->job.deadline_ms != 0 && unix_ms >= run->job.deadline_ms) {
+    if (run->job.deadline_ms != 0 && clock_unix_ms() >= run->job.deadline_ms) {
         reject(run, ERROR_DEADLINE_EXCEEDED, "the job was not finished by its deadline or timeout");
     } else if (run->shared->retired && (!run->shared->service || !(run->inherited || run_has_tokens(run)))) {
         char *reason = memory_format("model \"%s\" has been retired", run->shared->streams.model);
@@ -88,8 +89,7 @@ static void end(struct run *run) {
 }
 
 bool run_is_movable(const struct run *run) {
-    return run->state == RUN_ACTIVE && !run->inherited && !run_has_tokens(run) &&
-           run->job.moves < MAX_MOVES && run->request.value_length <= MAX_MOVED_BYTES;
+    return run->state == RUN_ACTIVE && !run->inherited && !run_has_tokens(run) && run->job.moves < MAX_MOVES;
 }
 
 void run_plan_move(struct run *run, int32_t partition, int64_t counter) {
@@ -98,13 +98,21 @@ void run_plan_move(struct run *run, int32_t partition, int64_t counter) {
     run->stream = NULL;
     run->move = (struct ledger_move){run->offset, partition, counter};
     run->state = RUN_CLAIMED;
+    run->commit = 0;
 }
 
 static void on_move_delivery(void *context, rd_kafka_resp_err_t refusal, int64_t offset) {
     (void)offset;
     struct run *run = context;
     if (refusal) {
-        kafka_link_fail_write(run->shared->streams.link, run->shared->topics.names[run->priority], refusal);
+        log_warning("cannot move a job to partition %d: %s", run->move.partition, rd_kafka_err2str(refusal));
+        outbox_close(run->copy);
+        run->copy = NULL;
+        run->move.partition = NO_PARTITION;
+        run->job.moves = MAX_MOVES;
+        run->inherited = false; /* it has never written */
+        run->state = RUN_CLAIMED;
+        run->commit = 0;
     }
     watch_schedule(run->shared->advance_timer, 0);
 }
@@ -180,10 +188,10 @@ static void judge_history(struct run *run, const struct scanned_stream *scanned)
 static void finish_recovery(struct run *run) {
     struct recovery *recovery = run->recovery;
     struct history *history = &recovery->stream.history;
-    if (recovery->state == RECOVERY_IMPOSSIBLE) {
-        redirect(run, RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART, recovery->attempt);
-    } else if (history->rule.done) {
+    if (history->rule.done) {
         end(run);
+    } else if (recovery->state == RECOVERY_IMPOSSIBLE) {
+        redirect(run, RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART, recovery->attempt);
     } else if (history->rule.attempt > recovery->attempt) {
         run->state = RUN_HANDED_OVER; /* a later owner has it, which this worker is about to learn */
     } else {
@@ -265,12 +273,13 @@ static void on_accepted(void *context, const struct job_terms *terms) {
 static void on_output(void *context, const struct output *output) {
     struct run *run = context;
     stream_add(run->stream, output);
+    bool first = !run->has_run;
     run->has_run = true;
     if (output->last) {
         end(run);
-    } else if (run->trial == TRIAL_RUNNING) {
+    } else if (first && run->inherited) {
         stream_checkpoint(run->stream);
-        run->trial = TRIAL_PASSED;
+        run->trial = run->trial == TRIAL_RUNNING ? TRIAL_PASSED : TRIAL_NONE;
     } else if (stream_is_stalled(run->stream) || streams_are_backed_up(&run->shared->streams)) {
         run_withdraw(run);
     }

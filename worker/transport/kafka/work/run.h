@@ -37,6 +37,8 @@ struct runs {
     struct takeover *takeover;
     struct cancels *cancels;
     struct watch *advance_timer;
+    int64_t trials_began_ms; /* the present series of them; 0 for none */
+    int64_t trials_ended_ms;
     struct run_list claimed; /* in the order of their claims */
     int64_t takeovers;
     int64_t moves;
@@ -58,7 +60,7 @@ struct run {
     bool begun;       /* as the ledger says */
     bool cancelled;
     enum trial trial;
-    int64_t commit;          /* it may act once its partition has made this many commits */
+    int64_t commit;          /* it may act once its partition has made this many commits; 0 asks for one */
     struct ledger_move move; /* unless the partition is NO_PARTITION, where it goes instead of running */
 
     struct recovery *recovery;
@@ -75,8 +77,10 @@ struct run *run_new(struct runs *runs, enum priority priority, const rd_kafka_me
                     struct forward *job, struct kafka_record *request);
 void run_release(struct run *run);
 
-/* Looks for a cancel, at the deadline, and whether the model is retired. */
-void run_check_expiry(struct run *run, int64_t unix_ms);
+void run_check_cancel(struct run *run);
+
+/* Looks at the deadline, and whether the model is retired. */
+void run_check_expiry(struct run *run);
 
 /* Whether the job is only to be ended, which need not wait for room in the engine. */
 bool run_is_doomed(const struct run *run);

@@ -41,13 +41,22 @@ static bool find_offset(int64_t *offset, const struct scan *scan, rd_kafka_t *cl
     return found;
 }
 
+/* The end first: a record that comes between the two lookups is then not passed over. */
 static bool find_range(struct scan *scan, rd_kafka_t *client) {
-    int64_t start;
-    if (!find_offset(&scan->end, scan, client, RD_KAFKA_OFFSET_END) ||
-        !find_offset(&start, scan, client, MAX(scan->since_ms - CLOCK_MARGIN_MS, 0))) {
-        return false;
+    int64_t offset;
+    if (scan->to_log_end) {
+        if (!find_offset(&offset, scan, client, RD_KAFKA_OFFSET_END)) {
+            return false;
+        }
+        scan->end = MAX(scan->end, offset);
+        scan->to_log_end = false;
     }
-    scan->position = start < 0 ? scan->end : start;
+    if (scan->position < 0) {
+        if (!find_offset(&offset, scan, client, MAX(scan->since_ms - CLOCK_MARGIN_MS, 0))) {
+            return false;
+        }
+        scan->position = offset < 0 ? scan->end : offset;
+    }
     return true;
 }
 
@@ -102,7 +111,7 @@ static enum scan_status read_range(struct scan *scan, rd_kafka_topic_t *topic,
     if (partition_count != TOPIC_UNREACHABLE && partition_count <= scan->partition) {
         return SCAN_IMPOSSIBLE;
     }
-    if (partition_count == TOPIC_UNREACHABLE || (scan->position < 0 && !find_range(scan, scanner->client))) {
+    if (partition_count == TOPIC_UNREACHABLE || !find_range(scan, scanner->client)) {
         return SCAN_INTERRUPTED;
     }
     if (scan->position >= scan->end) {

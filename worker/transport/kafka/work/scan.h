@@ -28,8 +28,9 @@ struct scan {
     struct map streams; /* origin to struct scanned_stream */
 
     int64_t since_ms;
-    int64_t position; /* negative: from `since_ms` up to the log's end, which sets `end` */
+    int64_t position; /* negative: from `since_ms` */
     int64_t end;
+    bool to_log_end; /* `end` is yet to be raised to that */
     enum scan_status status;
 };
 

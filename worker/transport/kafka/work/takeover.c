@@ -121,6 +121,7 @@ static void on_fence_delivery(void *context, rd_kafka_resp_err_t refusal, int64_
         return;
     }
     search->scan.end = MAX(search->scan.end, offset + 1);
+    search->scan.to_log_end |= offset < 0; /* a retry can be acknowledged without its offset */
     if (outbox_unacknowledged(search->fences).records == 0) {
         start_scan(search);
     }
@@ -137,8 +138,11 @@ static struct search *search_for(struct takeover *takeover, const struct recover
     }
     search = memory_new(1, sizeof *search);
     search->takeover = takeover;
-    search->scan = (struct scan){
-        .topic = address->topic, .partition = address->partition, .since_ms = INT64_MAX, .position = -1};
+    search->scan = (struct scan){.topic = address->topic,
+                                 .partition = address->partition,
+                                 .since_ms = INT64_MAX,
+                                 .position = -1,
+                                 .to_log_end = true};
     search->fences = outbox_new(takeover->link->producer, on_fence_delivery, search);
     search->retry_timer = watch_timer(takeover->link->loop, start_scan, search);
     LIST_INSERT_HEAD(&takeover->searches, search, in_takeover);

@@ -30,6 +30,7 @@ struct work {
     struct watch *expiry_timer;
     int64_t activity;
     bool partitions_changed;
+    bool has_new_cancels;
 };
 
 /* Every event only schedules this, which looks at the state as a whole and does what can be done. */
@@ -62,19 +63,26 @@ static void advance(void *argument) {
     }
 }
 
+static void check_run(const struct work *work, struct run *run) {
+    if (work->has_new_cancels) {
+        run_check_cancel(run);
+    }
+    run_check_expiry(run);
+}
+
 static void check_expiry(void *argument) {
     struct work *work = argument;
-    int64_t now_ms = clock_unix_ms();
     struct run *run;
     TAILQ_FOREACH (run, &work->runs.claimed, in_claimed) {
-        run_check_expiry(run, now_ms);
+        check_run(work, run);
     }
     struct work_partition *partition;
     LIST_FOREACH (partition, &work->partitions, in_work) {
         TAILQ_FOREACH (run, &partition->queued, in_partition) {
-            run_check_expiry(run, now_ms);
+            check_run(work, run);
         }
     }
+    work->has_new_cancels = false;
     advance(work);
 }
 
@@ -170,6 +178,7 @@ struct group *work_group(const struct work *work) {
 }
 
 void work_check_cancels(struct work *work) {
+    work->has_new_cancels = true;
     watch_schedule(work->expiry_timer, 0);
 }
 
