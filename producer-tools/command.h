@@ -23,6 +23,8 @@ struct command {
 
 extern const struct command COMMAND_SEND;
 extern const struct command COMMAND_TAIL;
+extern const struct command COMMAND_BATCH;
+extern const struct command COMMAND_BENCH;
 extern const struct command COMMAND_CANCEL;
 extern const struct command COMMAND_TOP;
 extern const struct command COMMAND_MODELS;

@@ -10,7 +10,16 @@ from support.waiting import PATIENCE_S
 from support.worker import environment
 
 ROOT = Path(__file__).resolve().parents[2]
-PROGRAMS = ["sluice-worker", "sluice send", "sluice tail", "sluice cancel", "sluice top", "sluice models"]
+PROGRAMS = [
+    "sluice-worker",
+    "sluice send",
+    "sluice tail",
+    "sluice cancel",
+    "sluice batch",
+    "sluice bench",
+    "sluice top",
+    "sluice models",
+]
 SERVING = "sluice-worker --model /missing --prompt Hi"
 
 
@@ -42,7 +51,10 @@ def test_the_docs_have_the_options_and_defaults_of_help(run, program):
     assert (result.returncode, result.stderr) == (0, "")
     entries = re.findall(r"^  (?:-\w, )?--(?:\[no-\])?([\w-]+)(.*(?:\n {4}.*)*)", result.stdout, re.MULTILINE)
     described = {f"--{name}": re.search(r"(?:\(([\w.]+)\))?$", text)[1] or "" for name, text in entries}
-    assert described == documented("Both programs") | documented(program)
+    expected = documented("Both programs") | documented(program)
+    if program == "sluice batch":
+        expected |= {name: text for name, text in documented("sluice send").items() if name != "--json"}
+    assert described == expected
 
 
 def test_both_programs_have_one_version(run):

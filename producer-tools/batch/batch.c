@@ -1,0 +1,134 @@
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "producer-tools/batch/pass.h"
+#include "producer-tools/command.h"
+#include "producer-tools/job_flags.h"
+
+enum {
+    MAX_WINDOW = 50000 /* workers remember twice as many cancels */
+};
+
+static const struct option_spec SPECS[] = {
+    {"output", OPTION_TEXT, 0, "FILE", "Where the rows go, as JSON lines", .short_name = 'o',
+     .flag_only = true},
+    {"template", OPTION_TEXT, 0, "TEXT", "Makes a prompt of each CSV or JSONL row: 'Classify: {review}'",
+     .flag_only = true},
+    {"raw", OPTION_SWITCH, 0, NULL, "Continue that prompt as it is, without the chat template",
+     .flag_only = true},
+    {"id-column", OPTION_TEXT, 0, "NAME", "The column that gives each row's id", .flag_only = true},
+    {"limit", OPTION_INTEGER, 0, "N", "Run only the first N jobs", NULL, 1, INT32_MAX, .flag_only = true},
+    {"ordered", OPTION_SWITCH, 0, NULL, "Write the rows in the input's order", .flag_only = true},
+    {"window", OPTION_INTEGER, 0, "N", "The most jobs in flight", "1024", 1, MAX_WINDOW, .flag_only = true},
+    {"retry-failed", OPTION_SWITCH, 0, NULL, "Run again the lines whose rows are errors", .flag_only = true},
+    {"cancel", OPTION_SWITCH, 0, NULL, "Stop the jobs that an interrupted run has left", .flag_only = true},
+};
+
+static const char *const OWN_FIELDS[] = {"id", "reply-topic", "reply-partition", "stream"};
+
+static bool read_settings(struct batch_settings *settings, const struct invocation *invocation,
+                          struct error *error) {
+    const struct options *options = &invocation->options;
+    json_t *limit = options_value(options, "limit");
+    *settings = (struct batch_settings){
+        .kafka = &invocation->common.kafka,
+        .input = options->arguments.count ? options->arguments.items[0] : NULL,
+        .output = json_string_value(options_value(options, "output")),
+        .template = json_string_value(options_value(options, "template")),
+        .id_column = json_string_value(options_value(options, "id-column")),
+        .fields = json_object(),
+        .limit = limit ? json_integer_value(limit) : INT64_MAX,
+        .window = json_integer_value(options_value(options, "window")),
+        .raw = json_is_true(options_value(options, "raw")),
+        .ordered = json_is_true(options_value(options, "ordered")),
+        .retry_failed = json_is_true(options_value(options, "retry-failed")),
+        .cancel = json_is_true(options_value(options, "cancel")),
+    };
+    if (!settings->input || !settings->output) {
+        return error_set(error, ERROR_SETUP, "name both files: sluice batch INPUT -o OUTPUT.jsonl");
+    }
+    if (settings->raw && !settings->template) {
+        return error_set(error, ERROR_SETUP, "--raw goes with --template");
+    }
+    if (settings->id_column && !text_is_valid(settings->id_column, strlen(settings->id_column))) {
+        return error_set(error, ERROR_SETUP, "--id-column must be UTF-8 text");
+    }
+    for (size_t i = 0; i < COUNT_OF(OWN_FIELDS); i++) {
+        if (options_value(options, OWN_FIELDS[i])) {
+            return error_set(error, ERROR_SETUP, "sluice batch sets --%s itself: leave it out",
+                             OWN_FIELDS[i]);
+        }
+    }
+    if (settings->cancel && !file_exists(settings->output)) {
+        return error_set(error, ERROR_SETUP, "there is no run to cancel: %s does not exist",
+                         settings->output);
+    }
+    return job_flags_apply(settings->fields, options, error);
+}
+
+static bool complete(struct batch *batch, struct error *error) {
+    bool has_all = batch->output.row_count >= input_survey(batch->input)->record_count;
+    return has_all || pass_run(batch, error);
+}
+
+/* Under a new name, since the failed jobs and their answers are still in Kafka. */
+static bool retry(struct batch *batch, struct error *error) {
+    console_note("running %" PRId64 " failed lines again", batch->output.failed_count);
+    return state_renew(&batch->state, error) && output_drop_failed(&batch->output, error) &&
+           pass_run(batch, error);
+}
+
+static bool run_to_end(struct batch *batch, struct error *error) {
+    struct output_file *output = &batch->output;
+    if (!complete(batch, error) ||
+        (batch->settings->retry_failed && output->failed_count > 0 && !retry(batch, error)) ||
+        (batch->settings->ordered && !output_sort(output, error))) {
+        return false;
+    }
+    if (output->failed_count > 0) {
+        return error_set(error, ERROR_INVALID_REQUEST,
+                         "%" PRId64 " of the %" PRId64
+                         " rows in %s are errors; --retry-failed runs those again",
+                         output->failed_count, output->row_count, output->path);
+    }
+    console_note("%s has all %" PRId64 " rows", output->path, output->row_count);
+    return true;
+}
+
+static bool run_on_input(struct batch *batch, struct error *error) {
+    const struct batch_settings *settings = batch->settings;
+    const struct input_survey *survey = input_survey(batch->input);
+    bool succeeded = output_open(&batch->output, settings->output, survey->line_count, error) &&
+                     state_open(&batch->state, settings, survey, &batch->output, error) &&
+                     output_load(&batch->output, error) &&
+                     (settings->cancel ? pass_cancel : run_to_end)(batch, error);
+    state_free(&batch->state);
+    output_close(&batch->output);
+    return succeeded;
+}
+
+static bool run(const struct invocation *invocation, struct error *error) {
+    struct batch_settings settings;
+    struct batch batch = {.settings = &settings};
+    bool succeeded = false;
+    if (read_settings(&settings, invocation, error) && (batch.input = input_open(&settings, error))) {
+        succeeded = run_on_input(&batch, error);
+        input_close(batch.input);
+    }
+    json_decref(settings.fields);
+    return succeeded;
+}
+
+const struct command COMMAND_BATCH = {
+    .name = "batch",
+    .usage = "[options] INPUT -o OUTPUT.jsonl",
+    .summary = "Runs a file of jobs. The same command again continues an interrupted run.",
+    .max_arguments = 1,
+    .table = {"Options (flags only)", SPECS, COUNT_OF(SPECS)},
+    .takes_job_fields = true,
+    .partial_failure = ERROR_INVALID_REQUEST,
+    .run = run,
+};

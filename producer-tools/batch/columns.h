@@ -1,0 +1,9 @@
+/* Words for a column that is not there. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/error.h"
+
+/* Returns false, with an error that names the nearest of `names`, an array of strings. */
+bool columns_report_missing(const char *wanted, const json_t *names, struct error *error);

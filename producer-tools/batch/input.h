@@ -1,0 +1,43 @@
+/* The jobs of an input file, one at a time. */
+#pragma once
+
+#include "base/digest.h"
+#include "producer-tools/batch/settings.h"
+#include "protocol/excerpt.h"
+
+/* What a line's row needs besides the answer. */
+struct label {
+    int64_t line;
+    char *id;       /* as JSON, or NULL */
+    char *metadata; /* as JSON, or NULL */
+    bool is_chat;
+};
+
+struct input_survey {
+    struct digest digest; /* of the file's bytes */
+    int64_t record_count;
+    int64_t job_count; /* the same, up to the limit */
+    int64_t line_count;
+    bool is_openai;
+};
+
+struct input;
+
+/* Reads the whole file once, and refuses one in which no line can be a job. */
+struct input *input_open(const struct batch_settings *settings, struct error *error);
+void input_close(struct input *input);
+
+const struct input_survey *input_survey(const struct input *input);
+
+void input_rewind(struct input *input);
+
+/* Moves to the next job, and returns its line; 0 after the last. */
+int64_t input_next(struct input *input);
+
+/* Appends that job's members, as exchange_publish takes them. The label is filled for a bad line too. */
+bool input_compose(struct input *input, struct buffer *members, struct label *label, struct error *error);
+
+/* Fails if the file has been written to since it was opened, or could not be read. */
+bool input_check(const struct input *input, struct error *error);
+
+void label_free(struct label *label);

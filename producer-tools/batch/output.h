@@ -1,0 +1,40 @@
+/* The output file, which is also the record of what is done. One process has it at a time. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+struct output_file {
+    const char *path;
+    int descriptor;
+    bool is_new;
+    int64_t line_count; /* of the input */
+    uint8_t *done;      /* a bit for each of its lines */
+    int64_t row_count;
+    int64_t failed_count;
+};
+
+/* Opens or creates the file, and locks it. Call output_close whatever the result. */
+bool output_open(struct output_file *output, const char *path, int64_t line_count, struct error *error);
+void output_close(struct output_file *output);
+
+int64_t output_size(const struct output_file *output);
+
+/* Reads the rows, and cuts off a last one that was not written whole. */
+bool output_load(struct output_file *output, struct error *error);
+
+/* False for a line that the input does not have. */
+bool output_lacks(const struct output_file *output, int64_t line);
+
+/* `row` begins with `{"line":N,` and ends in a newline. */
+bool output_write(struct output_file *output, int64_t line, const struct buffer *row, bool failed,
+                  struct error *error);
+
+/* Blocks until the rows are on the disk. */
+bool output_sync(const struct output_file *output, struct error *error);
+
+/* Each replaces the file in one step. */
+bool output_drop_failed(struct output_file *output, struct error *error);
+bool output_sort(struct output_file *output, struct error *error);

@@ -1,0 +1,35 @@
+/* A CSV file, row by row. Its header is the row near the top that has the wanted columns, and its delimiter
+ * is the one under which there is such a row. */
+#pragma once
+
+#include <csv.h>
+#include <jansson.h>
+
+#include "producer-tools/lines.h"
+
+struct sheet {
+    struct lines *lines;
+    struct csv_parser parser;
+    json_t *header; /* the columns' names */
+    int64_t header_line;
+
+    json_t *cells; /* of the latest row, as strings that may not be UTF-8 */
+    int64_t line;  /* where it begins */
+    bool row_ended;
+    struct error fault; /* unless ERROR_NONE, why the rest of the file cannot be read */
+};
+
+/* `wanted` is an array of names. Call sheet_close whatever the result. */
+bool sheet_open(struct sheet *sheet, struct lines *lines, const json_t *wanted, struct error *error);
+
+/* Goes back to before the first row under the header. */
+void sheet_rewind(struct sheet *sheet);
+
+/* Reads the next row that has any text. False at the end, or with a `fault`. */
+bool sheet_next(struct sheet *sheet);
+
+/* Appends the latest row's cell in one of the wanted columns. */
+bool sheet_append_cell(struct buffer *out, const struct sheet *sheet, const char *column,
+                       struct error *error);
+
+void sheet_close(struct sheet *sheet);

@@ -1,0 +1,27 @@
+/* OUTPUT.progress: what a run must know to continue, besides the rows that it has written. */
+#pragma once
+
+#include "producer-tools/batch/input.h"
+#include "producer-tools/batch/output.h"
+#include "producer-tools/exchange.h"
+
+struct batch_state {
+    char *path;
+    char input[DIGEST_TEXT_SIZE];
+    char options[DIGEST_TEXT_SIZE]; /* those that shape the rows */
+    char name[EXCHANGE_NAME_SIZE];
+    int64_t since_ms; /* no job without a row was published before this Unix time; 0 if none was at all */
+};
+
+/* Reads the state, or begins one for a new output. Refuses an output of another input or other options.
+ * Call state_free whatever the result. */
+bool state_open(struct batch_state *state, const struct batch_settings *settings,
+                const struct input_survey *survey, const struct output_file *output, struct error *error);
+
+/* Replaces the file in one step. */
+bool state_save(const struct batch_state *state, struct error *error);
+
+/* Takes a new name, so that no job published so far counts any more. */
+bool state_renew(struct batch_state *state, struct error *error);
+
+void state_free(struct batch_state *state);

@@ -1,0 +1,53 @@
+/* The lines that have been taken from the input and have no row in the output yet. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "base/map.h"
+#include "producer-tools/batch/row.h"
+#include "producer-tools/batch/state.h"
+
+enum {
+    TRIAL_LINES = 100 /* a run whose first so many lines all fail is stopped */
+};
+
+struct flight {
+    TAILQ_ENTRY(flight) link;
+    struct label label;
+    int64_t since_ms; /* it was not published before this Unix time */
+    bool on_trial;
+    char origin[ORIGIN_SIZE]; /* of the stream that is taken, should a job have been published twice */
+    struct result *result;    /* NULL before its first record and after its last */
+    struct buffer row;        /* once it has ended */
+    bool failed;
+};
+
+struct window {
+    struct output_file *output;
+    const char *run_name;
+    bool is_openai;
+    bool ordered;
+
+    TAILQ_HEAD(, flight) flights; /* in the input's order */
+    struct map unanswered;        /* by line */
+    int64_t count;
+    int trials_left;
+    int failed_trials;
+    struct buffer first_failure; /* its row */
+};
+
+/* The first group of members is set, and the rest zeroed. */
+void window_start(struct window *window);
+void window_free(struct window *window);
+
+/* Takes the label over. */
+struct flight *window_add(struct window *window, struct label label, int64_t since_ms);
+
+/* Each writes the rows that are then due, and fails only if that does. */
+bool window_refuse(struct window *window, struct flight *flight, const struct error *cause,
+                   struct error *error);
+bool window_take_record(struct window *window, int64_t line, const struct stream_record *record,
+                        struct error *error);
+
+/* Writes the rows that wait for an earlier one. */
+bool window_write_ended(struct window *window, struct error *error);

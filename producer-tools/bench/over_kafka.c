@@ -1,0 +1,109 @@
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "producer-tools/bench/load.h"
+#include "producer-tools/connection.h"
+#include "producer-tools/exchange.h"
+#include "producer-tools/interrupts.h"
+
+struct job_in_flight {
+    struct stopwatch watch;
+    struct reader_rule rule;
+};
+
+struct kafka_load {
+    struct load *load;
+    struct exchange *exchange;
+    struct job_in_flight *jobs; /* by number */
+};
+
+static void take_record(struct kafka_load *run, int64_t number, const struct stream_record *record) {
+    struct tally *tally = &run->load->tally;
+    if (number < 0 || (size_t)number >= tally->sent_count) {
+        return;
+    }
+    struct job_in_flight *job = &run->jobs[number];
+    if (!reader_rule_accept(&job->rule, record->attempt, record->done)) {
+        return;
+    }
+    if (json_array_size(json_object_get(record->root, "token_ids")) > 0) {
+        tally_chunk(tally, &job->watch);
+    }
+    if (record->done && record->finish_reason && strcmp(record->finish_reason, "cancelled") == 0) {
+        tally_fail(tally, "the job was cancelled");
+    } else if (record->done) {
+        tally_end(tally, &job->watch, record->root);
+    }
+}
+
+static bool step(struct kafka_load *run, struct error *error) {
+    struct load *load = run->load;
+    while (load_may_send(load) && exchange_has_room(run->exchange)) {
+        size_t number = load->tally.sent_count;
+        run->jobs[number].watch = tally_send(&load->tally);
+        if (!exchange_publish(run->exchange, (int64_t)number, &load->workload.requests[number].members,
+                              error)) {
+            return false;
+        }
+    }
+    int64_t number;
+    struct stream_record record;
+    enum reader_result result = exchange_next(run->exchange, &number, &record, error);
+    if (result == READER_RECORD) {
+        take_record(run, number, &record);
+        stream_record_free(&record);
+    }
+    return result != READER_FAILED;
+}
+
+static bool abandon(struct kafka_load *run, struct error *error) {
+    for (size_t number = 0; number < run->load->tally.sent_count; number++) {
+        if (!run->jobs[number].rule.done && !exchange_cancel(run->exchange, (int64_t)number, error)) {
+            return false;
+        }
+    }
+    return exchange_flush(run->exchange, SILENCE_MS, error) &&
+           error_set(error, ERROR_SETUP, "interrupted; the jobs in flight are cancelled");
+}
+
+/* The reader's first fetch takes a moment, which is no part of any job's time. */
+static bool await_reader(struct exchange *exchange, struct error *error) {
+    int64_t deadline_ms = clock_monotonic_ms() + REQUEST_MS;
+    enum reader_result result = READER_NOTHING;
+    while (result == READER_NOTHING && clock_monotonic_ms() < deadline_ms) {
+        result = exchange_next(exchange, &(int64_t){0}, &(struct stream_record){0}, error);
+    }
+    return result != READER_FAILED;
+}
+
+static bool drive(struct kafka_load *run, struct error *error) {
+    const struct tally *tally = &run->load->tally;
+    sigset_t interrupts = interrupts_hold();
+    bool heard = false;
+    while (!load_is_done(run->load)) {
+        if (interrupts_take(&interrupts)) {
+            return abandon(run, error);
+        }
+        if (!step(run, error)) {
+            return false;
+        }
+        heard = heard || tally->ended_count > 0 || tally->latencies[LATENCY_FIRST_TOKEN].count > 0;
+        if (!heard && clock_monotonic_us() - tally->started_us > REQUEST_MS * 1000L) {
+            exchange_note_silence(run->exchange);
+            heard = true;
+        }
+    }
+    return true;
+}
+
+bool load_run_kafka(struct load *load, const struct kafka_settings *settings, struct error *error) {
+    char name[EXCHANGE_NAME_SIZE];
+    exchange_draw_name(name, "bench");
+    struct kafka_load run = {load, exchange_new(settings, name, "0", error),
+                             memory_new(load->workload.count, sizeof *run.jobs)};
+    bool ran = run.exchange && await_reader(run.exchange, error) && drive(&run, error);
+    exchange_free(run.exchange);
+    free(run.jobs);
+    return ran;
+}

@@ -1,0 +1,160 @@
+#include "producer-tools/bench/workload.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/tokens.h"
+#include "producer-tools/job_line.h"
+#include "protocol/json_text.h"
+
+enum {
+    DEFAULT_REQUESTS = 64,
+    MAX_WORKLOAD_TOKENS = 100000000,
+    MAX_POOL_TOKENS = 1 << 22,
+};
+
+struct range {
+    long low;
+    long high;
+};
+
+struct recipe {
+    unsigned short random[3];
+    struct range prompt;
+    struct range output;
+    struct tokens pool;
+    long prefix_count;
+    long prefix_length;
+    struct tokens prefixes; /* one after the other */
+};
+
+static long integer_option(const struct options *options, const char *name) {
+    return (long)json_integer_value(options_value(options, name));
+}
+
+/* Reads N or LOW-HIGH, and moves `text` past it. */
+static bool read_range(struct range *range, const char **text) {
+    char *end;
+    range->low = strtol(*text, &end, 10);
+    bool has_digits = end != *text;
+    range->high = *end == '-' ? strtol(end + 1, &end, 10) : range->low;
+    *text = end;
+    return has_digits && range->low >= 0 && range->low <= range->high && range->high <= INT32_MAX;
+}
+
+static bool read_lengths(struct range *range, const struct options *options, const char *name,
+                         struct error *error) {
+    const char *text = json_string_value(options_value(options, name));
+    return (read_range(range, &text) && !*text && range->low > 0) ||
+           error_set(error, ERROR_SETUP, "--%s must be a length or a range of them, as in 128 or 64-384",
+                     name);
+}
+
+static bool read_pool(struct tokens *pool, const char *text, struct error *error) {
+    do {
+        struct range range;
+        if (!read_range(&range, &text) || (*text && *text != ',') ||
+            pool->count + (size_t)(range.high - range.low) >= MAX_POOL_TOKENS) {
+            return error_set(error, ERROR_SETUP, "--token-ids must be at most %d ids, as in 5,9,1000-9999",
+                             MAX_POOL_TOKENS);
+        }
+        for (long id = range.low; id <= range.high; id++) {
+            tokens_push(pool, (int32_t)id);
+        }
+    } while (*text++);
+    return true;
+}
+
+static long draw(struct recipe *recipe, struct range range) {
+    return range.low + nrand48(recipe->random) % (range.high - range.low + 1);
+}
+
+static void draw_tokens(struct tokens *out, struct recipe *recipe, long count) {
+    for (long i = 0; i < count; i++) {
+        tokens_push(out, recipe->pool.ids[draw(recipe, (struct range){0, (long)recipe->pool.count - 1})]);
+    }
+}
+
+static struct request *add_request(struct workload *workload) {
+    workload->requests =
+        memory_grow(workload->requests, &workload->capacity, workload->count + 1, sizeof(struct request));
+    workload->requests[workload->count] = (struct request){0};
+    return &workload->requests[workload->count++];
+}
+
+static void add_drawn_request(struct workload *workload, struct recipe *recipe) {
+    struct tokens prompt = {0};
+    for (long i = 0; i < recipe->prefix_length; i++) {
+        long prefix = (long)workload->count % recipe->prefix_count;
+        tokens_push(&prompt, recipe->prefixes.ids[prefix * recipe->prefix_length + i]);
+    }
+    draw_tokens(&prompt, recipe, draw(recipe, recipe->prompt));
+    struct buffer *members = &add_request(workload)->members;
+    buffer_append_text(members, ",\"prompt\":");
+    json_text_append_tokens(members, prompt.ids, prompt.count);
+    buffer_format(members, ",\"max_tokens\":%ld,\"temperature\":0,\"ignore_eos\":true",
+                  draw(recipe, recipe->output));
+    job_line_append_members(members, &(struct excerpt){0}, workload->overrides);
+    tokens_free(&prompt);
+}
+
+static bool draw_requests(struct workload *workload, const struct options *options, long count,
+                          struct error *error) {
+    long seed = options_value(options, "seed") ? integer_option(options, "seed") : clock_unix_us();
+    struct recipe recipe = {
+        .random = {1, (unsigned short)seed, (unsigned short)(seed >> 16)},
+        .prefix_count = MIN(integer_option(options, "prefixes"), count),
+        .prefix_length = integer_option(options, "prefix-tokens"),
+    };
+    bool usable = read_lengths(&recipe.prompt, options, "prompt-tokens", error) &&
+                  read_lengths(&recipe.output, options, "output-tokens", error) &&
+                  read_pool(&recipe.pool, json_string_value(options_value(options, "token-ids")), error);
+    if (usable && count * (recipe.prompt.high + recipe.prefix_length) > MAX_WORKLOAD_TOKENS) {
+        usable =
+            error_set(error, ERROR_SETUP, "the prompts may have at most %d tokens in all: lower --requests",
+                      MAX_WORKLOAD_TOKENS);
+    }
+    if (usable) {
+        draw_tokens(&recipe.prefixes, &recipe, recipe.prefix_count * recipe.prefix_length);
+        for (long i = 0; i < count; i++) {
+            add_drawn_request(workload, &recipe);
+        }
+    }
+    tokens_free(&recipe.pool);
+    tokens_free(&recipe.prefixes);
+    return usable;
+}
+
+static bool read_requests(struct workload *workload, const char *path, size_t limit, struct error *error) {
+    struct lines lines;
+    bool usable = lines_open(&lines, path, error);
+    while (usable && workload->count < limit && lines_next_filled(&lines)) {
+        struct excerpt job;
+        usable = job_line_scan(&job, &lines, error) ||
+                 error_prefix(error, "%s: line %" PRId64, path, lines.number);
+        if (usable) {
+            struct request *request = add_request(workload);
+            request->is_chat = job_line_is_chat(&job);
+            job_line_append_members(&request->members, &job, workload->overrides);
+        }
+    }
+    lines_close(&lines);
+    return usable && (workload->count > 0 || error_set(error, ERROR_SETUP, "%s has no jobs", path));
+}
+
+bool workload_fill(struct workload *workload, const struct options *options, struct error *error) {
+    const char *path = json_string_value(options_value(options, "jobs"));
+    long count = integer_option(options, "requests");
+    return path ? read_requests(workload, path, count ? (size_t)count : SIZE_MAX, error)
+                : draw_requests(workload, options, count ? count : DEFAULT_REQUESTS, error);
+}
+
+void workload_free(struct workload *workload) {
+    for (size_t i = 0; i < workload->count; i++) {
+        buffer_free(&workload->requests[i].members);
+    }
+    free(workload->requests);
+    json_decref(workload->overrides);
+}
