@@ -28,3 +28,4 @@ extern const struct command COMMAND_BENCH;
 extern const struct command COMMAND_CANCEL;
 extern const struct command COMMAND_TOP;
 extern const struct command COMMAND_MODELS;
+extern const struct command COMMAND_GATEWAY;

@@ -13,9 +13,9 @@ enum {
     EXIT_PARTIAL = 2
 };
 
-static const struct command *const COMMANDS[] = {&COMMAND_SEND,   &COMMAND_TAIL, &COMMAND_BATCH,
-                                                 &COMMAND_CANCEL, &COMMAND_TOP,  &COMMAND_MODELS,
-                                                 &COMMAND_BENCH};
+static const struct command *const COMMANDS[] = {&COMMAND_SEND,    &COMMAND_TAIL, &COMMAND_BATCH,
+                                                 &COMMAND_CANCEL,  &COMMAND_TOP,  &COMMAND_MODELS,
+                                                 &COMMAND_GATEWAY, &COMMAND_BENCH};
 
 static void print_overview(FILE *out) {
     fputs("Usage: sluice COMMAND [options]\n\nCommands:\n", out);

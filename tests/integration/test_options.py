@@ -19,6 +19,7 @@ PROGRAMS = [
     "sluice bench",
     "sluice top",
     "sluice models",
+    "sluice gateway",
 ]
 SERVING = "sluice-worker --model /missing --prompt Hi"
 
@@ -76,7 +77,7 @@ def test_both_programs_have_one_version(run):
         (f"{SERVING} --served-model-name a\x1b", "without control characters"),
         (f"{SERVING} --name {'a' * 257}", "--name at most 256 bytes"),
         (f"{SERVING} --allow-reply-topic replies.*", "without wildcards"),
-        (f"{SERVING} --api-key hunter2", "--api-key is not supported"),
+        (f"{SERVING} --api-key hunter2 --quantization awq", "--quantization is not supported"),
         (f"{SERVING} --lora-modules a=b c=d", "--lora-modules is not supported"),
         (f"{SERVING} --role decode", "--role decode needs --redis"),
         (f"{SERVING} --role prefill --redis redis://cache --no-enable-prefix-caching", "and prefix caching"),
@@ -86,7 +87,9 @@ def test_both_programs_have_one_version(run):
             "--kv-listen: give [HOST:]PORT",
         ),
         (f"{SERVING} --tensor-parallel-size 2", "not supported"),
-        ("sluice-worker --model /missing --http 8000", "--http is not supported"),
+        ("sluice-worker --model /missing --http eighty", "--http: give [HOST:]PORT"),
+        ("sluice-worker --model /missing --http 0 --role decode", "--role decode needs --brokers"),
+        ("sluice gateway --api-key hunter2", "sluice gateway --http 8000"),
     ],
 )
 def test_a_wrong_option_gets_one_clear_line(run, line, complaint):

@@ -37,6 +37,7 @@ struct door {
 };
 
 extern const struct door DOOR_METRICS;
+extern const struct door DOOR_HTTP;
 extern const struct door DOOR_GRPC;
 extern const struct door DOOR_ZMQ;
 extern const struct door DOOR_KAFKA;

@@ -10,7 +10,7 @@ enum {
     ID_SUFFIX_BYTES = 4
 };
 
-static const struct door *const DOORS[] = {&DOOR_METRICS, &DOOR_GRPC, &DOOR_ZMQ, &DOOR_KAFKA};
+static const struct door *const DOORS[] = {&DOOR_METRICS, &DOOR_HTTP, &DOOR_GRPC, &DOOR_ZMQ, &DOOR_KAFKA};
 static const int STOP_SIGNALS[] = {SIGTERM, SIGINT};
 
 struct house {

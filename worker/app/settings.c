@@ -89,7 +89,6 @@ static const struct option_spec SERVING_SPECS[] = {
      "Put token ids, which reveal prompts, in KV events"},
     {"allow-reply-topic", OPTION_LIST, WORKER(reply_topic_prefixes), "PREFIX",
      "Let jobs reply to topics that begin with this, besides NS.tokens.*; repeatable"},
-    {"http", OPTION_UNSUPPORTED},
     {"grpc", OPTION_TEXT, WORKER(grpc), "[HOST:]PORT",
      "Serve as a gRPC back end of LocalAI: on loopback unless a host is given"},
     {"addr", OPTION_TEXT, WORKER(grpc), "[HOST:]PORT", "LocalAI's name for --grpc", .flag_only = true},
@@ -101,7 +100,6 @@ static const struct option_spec SERVING_SPECS[] = {
      "kv-events", .may_be_empty = true},
     {"log-interval-s", OPTION_INTEGER, WORKER(log_interval_s), "SECONDS",
      "How often a busy worker logs a summary; 0 is never", "10", 0, 86400},
-    {"api-key", OPTION_UNSUPPORTED},
 };
 
 static const struct option_spec ENGINE_SPECS[] = {
@@ -140,7 +138,8 @@ void settings_worker_tables(struct option_table tables[SETTINGS_WORKER_TABLE_COU
                             struct settings *settings) {
     tables[0] = (struct option_table){"Model", MODEL_SPECS, COUNT_OF(MODEL_SPECS), settings};
     tables[1] = (struct option_table){"Serving", SERVING_SPECS, COUNT_OF(SERVING_SPECS), settings};
-    tables[2] = (struct option_table){"Engine", ENGINE_SPECS, COUNT_OF(ENGINE_SPECS), settings};
+    tables[2] = (struct option_table){"HTTP", HTTP_SPECS, HTTP_SPEC_COUNT, settings ? &settings->http : NULL};
+    tables[3] = (struct option_table){"Engine", ENGINE_SPECS, COUNT_OF(ENGINE_SPECS), settings};
 }
 
 struct option_table settings_common_table(struct common_settings *common) {
@@ -164,6 +163,9 @@ static bool check_supported(const struct settings *settings, struct error *error
 }
 
 static bool check_role(const struct settings *settings, struct error *error) {
+    if (settings->role != ROLE_BOTH && !settings->common.kafka.brokers && !settings->prompt) {
+        return error_set(error, ERROR_SETUP, "--role %s needs --brokers", ROLE_NAMES[settings->role]);
+    }
     return settings->role == ROLE_BOTH || (settings->common.redis && settings->prefix_caching) ||
            error_set(error, ERROR_SETUP, "--role %s needs --redis and prefix caching",
                      ROLE_NAMES[settings->role]);
@@ -211,12 +213,14 @@ static bool check_something_to_serve(const struct settings *settings, struct err
     if (settings->grpc && (settings->hub.model || !(settings->common.kafka.brokers || settings->prompt))) {
         return true;
     }
-    if (settings->hub.model && (settings->common.kafka.brokers || settings->prompt)) {
+    if (settings->hub.model &&
+        (settings->common.kafka.brokers || settings->http.address || settings->prompt)) {
         return true;
     }
-    return error_set(error, ERROR_SETUP,
-                     "nothing to serve: give --model, and --brokers or --prompt. For example: sluice-worker "
-                     "--model HuggingFaceTB/SmolLM2-135M-Instruct --brokers localhost:9092");
+    return error_set(
+        error, ERROR_SETUP,
+        "nothing to serve: give --model, and --brokers, --http or --prompt. For example: sluice-worker "
+        "--model HuggingFaceTB/SmolLM2-135M-Instruct --brokers localhost:9092");
 }
 
 /* Names go into records, Redis keys and the log. */
@@ -263,7 +267,7 @@ enum options_result settings_read(struct settings *settings, char *const *words,
     tables[SETTINGS_WORKER_TABLE_COUNT] = settings_common_table(&settings->common);
     struct program program = {
         .name = "sluice-worker",
-        .usage = "--model DIR_OR_HUB_ID (--brokers HOST:PORT | --prompt TEXT) [options]",
+        .usage = "--model DIR_OR_HUB_ID (--brokers HOST:PORT | --http PORT | --prompt TEXT) [options]",
         .summary =
             "Takes jobs from Kafka, runs them through the model in batches, and streams the tokens back.",
         .tables = tables,

@@ -3,6 +3,7 @@
 
 #include "base/options.h"
 #include "hub/hub.h"
+#include "transport/http/settings.h"
 #include "transport/kafka/client.h"
 
 /* Text that was not given, and has no default, is NULL. */
@@ -60,6 +61,8 @@ struct settings {
     const char *kv_events_topic;
     int log_interval_s;
 
+    struct http_settings http;
+
     int role; /* enum role_choice */
     const char *kv_listen;
     int max_local_prefill_length;
@@ -101,10 +104,10 @@ bool settings_amend(struct settings *settings, const struct settings *base, cons
 /* For the sluice command. */
 
 enum {
-    SETTINGS_WORKER_TABLE_COUNT = 3
+    SETTINGS_WORKER_TABLE_COUNT = 4
 };
 
-/* The options that only the worker has. `settings` may be NULL when only their names matter. */
+/* The options that the worker has besides the common ones. `settings` may be NULL when only their names matter. */
 void settings_worker_tables(struct option_table tables[SETTINGS_WORKER_TABLE_COUNT],
                             struct settings *settings);
 

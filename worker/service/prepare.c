@@ -40,10 +40,20 @@ static bool tokenize_prompt(struct request *request, const struct preparer *prep
     return tokenized;
 }
 
-static bool check_token(int32_t token, enum field_id field, int vocabulary_size, struct error *error) {
+static bool check_token(int32_t token, const char *field, int vocabulary_size, struct error *error) {
     return token < vocabulary_size ||
            error_set(error, ERROR_INVALID_REQUEST, "%s has the token id %d; this model's ids are 0 to %d",
-                     JOB_FIELDS[field].name, token, vocabulary_size - 1);
+                     field, token, vocabulary_size - 1);
+}
+
+bool prepare_check_tokens(const struct tokens *tokens, const char *field, int vocabulary_size,
+                          struct error *error) {
+    for (size_t i = 0; i < tokens->count; i++) {
+        if (!check_token(tokens->ids[i], field, vocabulary_size, error)) {
+            return false;
+        }
+    }
+    return true;
 }
 
 /* The prompt too, even when it is the tokenizer's: a tokenizer may have more tokens than its model. */
@@ -59,14 +69,12 @@ static bool check_vocabulary(const struct request *request, int vocabulary_size,
         {FIELD_EOS_TOKEN_IDS, &job->stopping.end_tokens},
     };
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
-        for (size_t j = 0; j < lists[i].tokens->count; j++) {
-            if (!check_token(lists[i].tokens->ids[j], lists[i].field, vocabulary_size, error)) {
-                return false;
-            }
+        if (!prepare_check_tokens(lists[i].tokens, JOB_FIELDS[lists[i].field].name, vocabulary_size, error)) {
+            return false;
         }
     }
     for (size_t i = 0; i < job->bias_count; i++) {
-        if (!check_token(job->biases[i].token, FIELD_LOGIT_BIAS, vocabulary_size, error)) {
+        if (!check_token(job->biases[i].token, JOB_FIELDS[FIELD_LOGIT_BIAS].name, vocabulary_size, error)) {
             return false;
         }
     }
@@ -180,8 +188,8 @@ static bool settle_progress(struct job *job, const struct submission *submission
     return true;
 }
 
-bool prepare_job(struct request *request, const struct preparer *preparer,
-                 const struct submission *submission, struct error *error) {
+bool prepare_prompt(struct request *request, const struct preparer *preparer,
+                    const struct submission *submission, struct error *error) {
     int vocabulary_size = preparer->facts.config.vocabulary_size;
     struct sampling defaults = preparer->defaults.sampling;
     defaults.seed = submission->default_seed;
@@ -190,7 +198,12 @@ bool prepare_job(struct request *request, const struct preparer *preparer,
     }
     request->job->priority = submission->priority;
     return tokenize_prompt(request, preparer, submission->published_ms, error) &&
-           check_vocabulary(request, vocabulary_size, error) && settle_length(request, preparer, error) &&
+           check_vocabulary(request, vocabulary_size, error);
+}
+
+bool prepare_job(struct request *request, const struct preparer *preparer,
+                 const struct submission *submission, struct error *error) {
+    return prepare_prompt(request, preparer, submission, error) && settle_length(request, preparer, error) &&
            settle_stop_tokens(request, preparer, error) && settle_progress(request->job, submission, error);
 }
 

@@ -17,5 +17,13 @@ struct preparer {
 bool prepare_job(struct request *request, const struct preparer *preparer,
                  const struct submission *submission, struct error *error);
 
+/* The first half of that: the job is read, and its prompt is tokens. */
+bool prepare_prompt(struct request *request, const struct preparer *preparer,
+                    const struct submission *submission, struct error *error);
+
+/* Whether the tokens of `field` are all in the vocabulary. */
+bool prepare_check_tokens(const struct tokens *tokens, const char *field, int vocabulary_size,
+                          struct error *error);
+
 /* A deep copy of `count` choices, followed by new ones up to `capacity`. */
 struct choice_progress *progress_copy(const struct choice_progress *progress, int count, int capacity);

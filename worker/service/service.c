@@ -340,6 +340,10 @@ const struct job_totals *service_totals(const struct service *service) {
     return &service->totals;
 }
 
+const struct preparer *service_preparer(const struct service *service) {
+    return &service->preparer;
+}
+
 void service_set_partner(struct service *service, const struct service_partner *partner) {
     service->partner = *partner;
 }

@@ -77,6 +77,9 @@ struct engine_stats service_stats(const struct service *service);
 /* Of the jobs that came through service_submit. */
 const struct job_totals *service_totals(const struct service *service);
 
+/* What it prepares jobs with; any thread may use it. */
+const struct preparer *service_preparer(const struct service *service);
+
 /* For moving cached blocks between workers. */
 
 struct service_partner {

@@ -1,0 +1,251 @@
+#include "transport/http/call.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "transport/http/random_id.h"
+
+enum {
+    PAUSE_BYTES = 256 << 10,
+    MAX_BACKLOG_BYTES = 4 << 20, /* for jobs that cannot be paused */
+    MAX_GATHERED_BYTES = 64 << 20,
+};
+
+struct slot {
+    struct call *call;
+    void *job; /* NULL once it has ended */
+};
+
+struct call {
+    struct calls *calls;
+    const struct dialect *dialect;
+    struct exchange *exchange;
+    char *id;
+    struct buffer echoed;
+    struct rendering rendering;
+    size_t gathered_bytes;
+    size_t choices_per_job;
+    bool stream;
+    bool paused;
+    struct watch *deadline;
+    size_t running_count;
+    size_t slot_count;
+    struct slot slots[];
+};
+
+static void release_job(struct slot *slot) {
+    if (slot->job) {
+        slot->call->calls->runner.ops->release(slot->job);
+        slot->job = NULL;
+        slot->call->calls->job_count--;
+        slot->call->running_count--;
+    }
+}
+
+static void free_call(void *context) {
+    struct call *call = context;
+    for (size_t i = 0; i < call->slot_count; i++) {
+        release_job(&call->slots[i]);
+    }
+    call->calls->paused_count -= call->paused;
+    watch_free(call->deadline);
+    reply_free(&call->rendering.reply);
+    json_decref(call->rendering.outcome.warnings);
+    buffer_free(&call->echoed);
+    free(call->id);
+    free(call);
+}
+
+static void refuse(struct call *call, int status, const char *code, const char *message) {
+    if (exchange_is_streaming(call->exchange)) {
+        struct buffer events = {0};
+        call->dialect->write_error(&events, &call->rendering, status, code, message);
+        exchange_stream(call->exchange, &events);
+        exchange_end_stream(call->exchange);
+    } else {
+        exchange_refuse(call->exchange, status, code, "%s", message);
+    }
+    free_call(call);
+}
+
+static void fail(struct call *call, enum error_code code, const char *message) {
+    refuse(call, reply_status(code), error_code_name(code), message);
+}
+
+static void finish(struct call *call) {
+    struct buffer out = {0};
+    if (call->stream) {
+        call->dialect->write_end(&out, &call->rendering);
+        exchange_stream(call->exchange, &out);
+        exchange_end_stream(call->exchange);
+    } else {
+        call->dialect->write_whole(&out, &call->rendering);
+        exchange_reply_json(call->exchange, STATUS_OK, &out);
+    }
+    free_call(call);
+}
+
+static void set_paused(struct call *call, bool paused) {
+    const struct runner_ops *ops = call->calls->runner.ops;
+    if (call->paused == paused || !ops->set_paused) {
+        return;
+    }
+    call->calls->paused_count += paused - call->paused;
+    call->paused = paused;
+    for (size_t i = 0; i < call->slot_count; i++) {
+        if (call->slots[i].job) {
+            ops->set_paused(call->slots[i].job, paused);
+        }
+    }
+}
+
+static void take_delta(struct call *call, size_t choice, const struct delta *delta) {
+    if (!call->stream || call->dialect->end_repeats_answer) {
+        reply_add(&call->rendering.reply, choice, delta);
+        call->gathered_bytes +=
+            delta->tokens.count * sizeof(int32_t) + delta->text.length + delta->logprobs.length;
+    }
+    if (call->stream) {
+        struct buffer events = {0};
+        call->dialect->write_delta(&events, &call->rendering, choice, delta);
+        exchange_stream(call->exchange, &events);
+    }
+}
+
+static void add_outcome(struct outcome *sum, const struct outcome *outcome) {
+    sum->usage.prompt_tokens += outcome->usage.prompt_tokens;
+    sum->usage.completion_tokens += outcome->usage.completion_tokens;
+    sum->usage.cached_tokens += outcome->usage.cached_tokens;
+    if (json_array_size(outcome->warnings) > json_array_size(sum->warnings)) {
+        json_decref(sum->warnings);
+        sum->warnings = json_incref(outcome->warnings);
+    }
+}
+
+static void keep_within_limits(struct call *call) {
+    size_t backlog = exchange_backlog(call->exchange);
+    if (call->gathered_bytes > MAX_GATHERED_BYTES) {
+        fail(call, ERROR_INVALID_REQUEST, "the answer is larger than 64 MiB; ask for less, or for a stream");
+    } else if (backlog > MAX_BACKLOG_BYTES) {
+        refuse(call, STATUS_TIMEOUT, "slow_reader", "the client is more than 4 MiB behind its stream");
+    } else if (backlog > PAUSE_BYTES) {
+        set_paused(call, true);
+    }
+}
+
+static void on_news(void *context, const struct job_news *news) {
+    struct slot *slot = context;
+    struct call *call = slot->call;
+    size_t place = slot - call->slots;
+    if (news->delta) {
+        take_delta(call, place * call->choices_per_job + news->choice, news->delta);
+    }
+    if (news->outcome && news->outcome->error.code != ERROR_NONE) {
+        struct error error = news->outcome->error;
+        if (call->slot_count > 1) {
+            error_prefix(&error, "prompt[%zu]", place);
+        }
+        fail(call, error.code, error.message);
+        return;
+    }
+    if (news->outcome) {
+        add_outcome(&call->rendering.outcome, news->outcome);
+        release_job(slot);
+    }
+    if (call->running_count == 0) {
+        finish(call);
+    } else {
+        keep_within_limits(call);
+    }
+}
+
+static void on_drained(void *call) {
+    set_paused(call, false);
+}
+
+static void on_overdue(void *call) {
+    refuse(call, STATUS_UNAVAILABLE, "server_stopping", "the server is stopping; send the request again");
+}
+
+static void on_deadline(void *call) {
+    fail(call, ERROR_DEADLINE_EXCEEDED, "the job was not finished by its deadline");
+}
+
+static void start_jobs(struct call *call, const struct inquiry *inquiry) {
+    const struct runner *runner = &call->calls->runner;
+    struct excerpt_cursor prompt = {.container = &inquiry->prompts};
+    for (size_t i = 0; i < call->slot_count; i++) {
+        char *id = excerpt_next(&prompt) ? memory_format("%s-%zu", call->id, i) : memory_copy_text(call->id);
+        struct buffer body = {0};
+        inquiry_write_job(&body, inquiry, id, &prompt.value);
+        const struct job_order job = {
+            .id = id,
+            .body = &body,
+            .priority = inquiry->envelope.priority,
+            .request_id = exchange_id(call->exchange),
+            .traceparent = exchange_header(call->exchange, "traceparent"),
+            .on_news = on_news,
+            .context = &call->slots[i],
+        };
+        call->slots[i] = (struct slot){call, runner->ops->start(runner->self, &job)};
+        buffer_free(&body);
+        free(id);
+    }
+    call->running_count = call->slot_count;
+    call->calls->job_count += call->slot_count;
+}
+
+static void begin(struct calls *calls, const struct dialect *dialect, struct exchange *exchange,
+                  const struct inquiry *inquiry, const char *model) {
+    static const struct exchange_listener listener = {free_call, on_drained, on_overdue};
+    struct call *call = memory_new(1, sizeof *call + inquiry->job_count * sizeof(struct slot));
+    *call = (struct call){calls, dialect, exchange, random_id_new(dialect->id_prefix)};
+    call->choices_per_job = inquiry->choice_count;
+    call->stream = inquiry->stream;
+    call->slot_count = inquiry->job_count;
+    buffer_append_text(&call->echoed, buffer_text(&inquiry->echoed));
+    call->rendering = (struct rendering){
+        .head = {dialect->kind, call->id, clock_unix_ms() / 1000, model, inquiry->with_token_ids},
+        .response = {&call->rendering.head, buffer_text(&call->echoed)},
+        .include_usage = inquiry->include_usage,
+    };
+    if (inquiry->envelope.deadline_ms > 0) {
+        call->deadline = watch_timer(calls->loop, on_deadline, call);
+        watch_schedule(call->deadline, MAX(inquiry->envelope.deadline_ms - clock_unix_ms(), 0));
+    }
+    exchange_listen(exchange, &listener, call);
+    start_jobs(call, inquiry);
+}
+
+static void refuse_inquiry(struct exchange *exchange, const struct error *error) {
+    if (strcmp(error->message, PROMPT_IS_REQUIRED) != 0) {
+        exchange_fail(exchange, error);
+        return;
+    }
+    struct buffer body = {0};
+    buffer_format(&body, "{\"error\":\"%s\"}", PROMPT_IS_REQUIRED);
+    exchange_reply_json(exchange, STATUS_BAD_REQUEST, &body);
+}
+
+void call_start(struct calls *calls, const struct dialect *dialect, struct exchange *exchange) {
+    size_t length;
+    const char *body = exchange_body(exchange, &length);
+    struct inquiry inquiry;
+    struct error error;
+    const char *model = NULL;
+    if (inquiry_read(&inquiry, dialect->read, body, length, &error)) {
+        model = calls->runner.ops->resolve_model(calls->runner.self, inquiry.envelope.model, &error);
+    }
+    if (!model) {
+        refuse_inquiry(exchange, &error);
+    } else if (calls->job_count + inquiry.job_count > calls->max_jobs) {
+        exchange_refuse(
+            exchange, STATUS_BUSY, "server_busy",
+            "%zu jobs are running or queued, and %zu more would pass the limit of %zu (--http-max-jobs)",
+            calls->job_count, inquiry.job_count, calls->max_jobs);
+    } else {
+        begin(calls, dialect, exchange, &inquiry, model);
+    }
+    inquiry_free(&inquiry);
+}

@@ -1,0 +1,87 @@
+#include "transport/http/dialect.h"
+
+#include "protocol/json_text.h"
+
+static void write_reply(struct buffer *out, struct rendering *rendering) {
+    reply_write(out, &rendering->reply, &rendering->head, &rendering->outcome);
+}
+
+static void write_chunk(struct buffer *out, struct rendering *rendering, size_t choice,
+                        const struct delta *delta) {
+    buffer_append_text(out, "data: ");
+    reply_write_chunk(out, &rendering->reply, &rendering->head, choice, delta);
+    buffer_append_text(out, "\n\n");
+}
+
+static void write_last_chunks(struct buffer *out, struct rendering *rendering) {
+    if (rendering->include_usage) {
+        buffer_append_text(out, "data: ");
+        reply_write_usage_chunk(out, &rendering->head, &rendering->outcome);
+        buffer_append_text(out, "\n\n");
+    }
+    buffer_append_text(out, "data: [DONE]\n\n");
+}
+
+static void write_error_chunk(struct buffer *out, struct rendering *rendering, int status, const char *code,
+                              const char *message) {
+    (void)rendering;
+    buffer_append_text(out, "data: ");
+    reply_write_error(out, status, code, message);
+    buffer_append_text(out, "\n\ndata: [DONE]\n\n");
+}
+
+static const struct delta *only_answer(const struct rendering *rendering) {
+    static const struct delta none = {.finish = FINISH_CANCELLED};
+    return rendering->reply.choice_count > 0 ? &rendering->reply.choices[0].gathered : &none;
+}
+
+static void write_response(struct buffer *out, struct rendering *rendering) {
+    response_write(out, &rendering->response, only_answer(rendering), &rendering->outcome);
+}
+
+static void write_response_delta(struct buffer *out, struct rendering *rendering, size_t choice,
+                                 const struct delta *delta) {
+    (void)choice;
+    response_write_delta(out, &rendering->response, delta);
+}
+
+static void write_response_end(struct buffer *out, struct rendering *rendering) {
+    response_write_end(out, &rendering->response, only_answer(rendering), &rendering->outcome);
+}
+
+static void write_response_error(struct buffer *out, struct rendering *rendering, int status,
+                                 const char *code, const char *message) {
+    (void)status;
+    response_write_error(out, &rendering->response, code, message);
+}
+
+static void write_text(struct buffer *out, struct rendering *rendering) {
+    const struct buffer *text = &only_answer(rendering)->text;
+    buffer_append_text(out, "{\"text\":");
+    json_text_append_string(out, buffer_text(text), text->length);
+    reply_write_warnings(out, &rendering->outcome);
+    buffer_append_text(out, "}");
+}
+
+const struct dialect DIALECT_CHAT = {
+    "chatcmpl-", REPLY_CHAT,        inquiry_read_chat, write_reply,
+    write_chunk, write_last_chunks, write_error_chunk,
+};
+
+const struct dialect DIALECT_COMPLETION = {
+    "cmpl-",     REPLY_COMPLETION,  inquiry_read_completion, write_reply,
+    write_chunk, write_last_chunks, write_error_chunk,
+};
+
+const struct dialect DIALECT_RESPONSE = {
+    .id_prefix = "resp_",
+    .read = inquiry_read_response,
+    .write_whole = write_response,
+    .write_delta = write_response_delta,
+    .write_end = write_response_end,
+    .write_error = write_response_error,
+    .end_repeats_answer = true,
+};
+
+const struct dialect DIALECT_GENERATE = {
+    .id_prefix = "gen-", .read = inquiry_read_generate, .write_whole = write_text};

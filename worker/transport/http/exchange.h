@@ -1,0 +1,63 @@
+/* One HTTP request and its answer. It ends, and must not be used again, at exchange_reply, exchange_refuse,
+ * exchange_end_stream or `on_gone`. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+enum {
+    STATUS_OK = 200,
+    STATUS_BAD_REQUEST = 400,
+    STATUS_UNAUTHORIZED = 401,
+    STATUS_NOT_FOUND = 404,
+    STATUS_BAD_METHOD = 405,
+    STATUS_TIMEOUT = 408,
+    STATUS_TOO_LARGE = 413,
+    STATUS_BUSY = 429,
+    STATUS_NOT_IMPLEMENTED = 501,
+    STATUS_UNAVAILABLE = 503,
+};
+
+struct exchange;
+
+/* For an exchange that is not answered at once. No call below leads to one of these before it returns. */
+struct exchange_listener {
+    void (*on_gone)(void *context);
+    void (*on_drained)(void *context); /* the backlog has been sent; may be NULL */
+    void (*on_overdue)(void *context); /* the server is stopping, and waits no longer; may be NULL */
+};
+
+void exchange_listen(struct exchange *exchange, const struct exchange_listener *listener, void *context);
+
+bool exchange_is_get(const struct exchange *exchange); /* HEAD too */
+bool exchange_is_post(const struct exchange *exchange);
+
+/* Decoded, without the query; for the caller to free. */
+char *exchange_path(const struct exchange *exchange);
+
+/* NULL when absent. */
+const char *exchange_header(const struct exchange *exchange, const char *name);
+
+const char *exchange_body(const struct exchange *exchange, size_t *length);
+
+/* The client's x-request-id, if that is usable; else a new one. Every answer has it. */
+const char *exchange_id(const struct exchange *exchange);
+
+void exchange_add_header(struct exchange *exchange, const char *name, const char *value);
+
+/* These two free `body`. */
+void exchange_reply(struct exchange *exchange, int status, const char *content_type, struct buffer *body);
+void exchange_reply_json(struct exchange *exchange, int status, struct buffer *body);
+
+/* With OpenAI's error body. */
+void exchange_refuse(struct exchange *exchange, int status, const char *code, const char *format, ...)
+    __attribute__((format(printf, 4, 5)));
+void exchange_fail(struct exchange *exchange, const struct error *error);
+
+/* Sends server-sent events, after a 200 the first time, and frees them. */
+void exchange_stream(struct exchange *exchange, struct buffer *events);
+bool exchange_is_streaming(const struct exchange *exchange);
+void exchange_end_stream(struct exchange *exchange);
+
+/* The bytes that the client has yet to take. */
+size_t exchange_backlog(const struct exchange *exchange);

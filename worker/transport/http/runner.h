@@ -1,0 +1,56 @@
+/* What the HTTP API needs from whatever runs its jobs: the worker's own service, or the queue.
+ * Every call and callback is on the loop's thread. */
+#pragma once
+
+#include "job/priority.h"
+#include "protocol/reading.h"
+#include "transport/http/exchange.h"
+
+/* What a job has made. Valid during the callback, and until the job is released. */
+struct job_news {
+    size_t choice;
+    const struct delta *delta;     /* or NULL */
+    const struct outcome *outcome; /* NULL until the job's last news */
+};
+
+struct job_order {
+    const char *id;            /* never used before; the body has it too */
+    const struct buffer *body; /* a JSON object with at least one member */
+    enum priority priority;
+    const char *request_id;
+    const char *traceparent; /* or NULL */
+
+    /* Never called before `start` returns. It may release or pause any job. */
+    void (*on_news)(void *context, const struct job_news *news);
+    void *context;
+};
+
+struct runner_ops {
+    /* Why it is not alive, why it takes no jobs, and why jobs would only wait. NULL when all is well. */
+    const char *(*check_health)(void *self);
+    const char *(*check_open)(void *self);
+    const char *(*check_served)(void *self);
+
+    /* Appends the names that jobs may ask for. */
+    void (*list_models)(void *self, json_t *names);
+
+    /* The model that takes a job with this `model`, which may be NULL. The result lasts as the runner does.
+     */
+    const char *(*resolve_model)(void *self, const char *name, struct error *error);
+
+    /* Copies the order, and returns the job. */
+    void *(*start)(void *self, const struct job_order *order);
+
+    /* Frees a job, and stops it unless it has ended. */
+    void (*release)(void *job);
+
+    /* The rest may be NULL. */
+    void (*set_paused)(void *job, bool paused);
+    void (*tokenize)(void *self, struct exchange *exchange);
+    void (*detokenize)(void *self, struct exchange *exchange);
+};
+
+struct runner {
+    const struct runner_ops *ops;
+    void *self;
+};
