@@ -1,7 +1,7 @@
 # The C for the gRPC messages is generated.
 
 MESSAGES = $(GENERATED)/schemas/backend.pb-c
-GRPC_SOURCES = $(wildcard worker/transport/grpc/*.c)
+GRPC_SOURCES = $(wildcard worker/transport/grpc/*.c) tests/unit/transport/test_grpc.c
 
 $(GENERATED)/%.pb-c.c $(GENERATED)/%.pb-c.h: %.proto
 	@mkdir -p $(GENERATED)

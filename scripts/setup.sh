@@ -16,6 +16,7 @@ python_packages=()
 kafka_is_missing=false
 model_is_missing=false
 cuda_is_missing=false
+promtool_is_missing=false
 
 need_packages() {
     local package
@@ -77,6 +78,7 @@ plan_client() {
 
 plan_python() {
     need_program kcat kcat
+    PATH=$PATH:$CACHE/bin command -v promtool >/dev/null || promtool_is_missing=true
     need_python '[A-Za-z0-9_-]+'
 }
 
@@ -94,7 +96,7 @@ drop_repeats() {
 }
 
 plan_cuda() {
-    if [[ ! -x ${CUDA_HOME:-}/bin/nvcc && ! -d $CUDA_FOLDER ]] && ! command -v nvcc >/dev/null; then
+    if [[ ! -d $CUDA_FOLDER && -z $("$SCRIPTS/find_nvcc.sh" 2>/dev/null) ]]; then
         python3 -c 'import ensurepip' 2>/dev/null || apt_packages+=(python3-venv)
         cuda_is_missing=true
     fi
@@ -115,6 +117,9 @@ announce() {
     fi
     if $cuda_is_missing; then
         say "Will install NVIDIA's CUDA Toolkit from PyPI into $CUDA_FOLDER (1 GB)"
+    fi
+    if $promtool_is_missing; then
+        say "Will unpack promtool from its apt package into $CACHE/bin"
     fi
     if $model_is_missing; then
         say "Will download the model $MODEL into $HUB_CACHE"
@@ -155,6 +160,18 @@ fetch_cuda() {
     rm -rf "$scratch"
 }
 
+# Installing Prometheus, which holds it before Debian 13 and Ubuntu 24.04, would start a server.
+fetch_promtool() {
+    local package=prometheus scratch=$CACHE/promtool.partial
+    if [[ $(apt-cache show promtool 2>/dev/null) ]]; then
+        package=promtool
+    fi
+    mkdir -p "$scratch" "$CACHE/bin"
+    (cd "$scratch" && apt-get -qq -o APT::Sandbox::User=root download "$package" && dpkg-deb --extract ./*.deb .)
+    mv "$scratch/usr/bin/promtool" "$CACHE/bin"
+    rm -rf "$scratch"
+}
+
 (($#)) || die "$USAGE"
 mkdir -p "$CACHE"
 exec {lock}>"$CACHE/setup.lock"
@@ -166,7 +183,7 @@ done
 drop_repeats apt_packages
 drop_repeats python_packages
 announce
-if ((${#apt_packages[@]})); then
+if ((${#apt_packages[@]})) || $promtool_is_missing; then
     install_apt_packages
 fi
 if ((${#python_packages[@]})); then
@@ -174,6 +191,9 @@ if ((${#python_packages[@]})); then
 fi
 if $kafka_is_missing; then
     fetch_kafka
+fi
+if $promtool_is_missing; then
+    fetch_promtool
 fi
 if $cuda_is_missing; then
     fetch_cuda

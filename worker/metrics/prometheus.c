@@ -130,9 +130,9 @@ static void write_kafka(struct page *page, const struct kafka_transport *kafka) 
         {"sluice_takeovers_total", "Unfinished jobs that it took over from another worker.", work.takeovers},
         {"sluice_moved_jobs_total", "Waiting jobs that it passed to another worker.", work.moves},
         {"sluice_routed_jobs_total", "Jobs that it chose a worker for.", work.routed[ROUTED_BY_CACHE],
-         "by=\"cache\""},
-        {.value = work.routed[ROUTED_BY_LOAD], .labels = "by=\"load\""},
-        {.value = work.routed[ROUTED_BLINDLY], .labels = "by=\"blind\""},
+         "decided_by=\"cache\""},
+        {.value = work.routed[ROUTED_BY_LOAD], .labels = "decided_by=\"load\""},
+        {.value = work.routed[ROUTED_BLINDLY], .labels = "decided_by=\"blind\""},
     };
     write_rows(page, rows, COUNT_OF(rows));
 }
