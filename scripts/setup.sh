@@ -160,7 +160,7 @@ fetch_cuda() {
     rm -rf "$scratch"
 }
 
-# Installing Prometheus, which holds it before Debian 13 and Ubuntu 24.04, would start a server.
+# Debian 12 has it only in the package of Prometheus, which would start a server if it were installed.
 fetch_promtool() {
     local package=prometheus scratch=$CACHE/promtool.partial
     if [[ $(apt-cache show promtool 2>/dev/null) ]]; then
