@@ -1,7 +1,8 @@
 # The CUDA back end. The library has it when nvcc is in CUDA_HOME or on the path, and a stand-in that finds no
 # GPU otherwise. The checks link it, or its emulated build, ahead of the library.
 
-NVCC := $(realpath $(firstword $(wildcard $(CUDA_HOME:%=%/bin/nvcc)) $(shell command -v nvcc)))
+# Only the outermost make says that an nvcc is too old.
+NVCC := $(shell CUDA_HOME=$(CUDA_HOME) scripts/find_nvcc.sh $(if $(filter-out 0,$(MAKELEVEL)),2>/dev/null))
 TOOLKIT := $(if $(NVCC),$(NVCC:%/bin/nvcc=%),$(CACHE)/cuda-13.0/nvidia/cu13)
 TOOLKIT_LIBRARIES = $(firstword $(wildcard $(TOOLKIT)/lib64) $(TOOLKIT)/lib)
 
@@ -20,14 +21,14 @@ $(TOOLKIT_NOTE): always
 	@mkdir -p $(@D)
 	@echo '$(NVCC)' | cmp -s - $@ || echo '$(NVCC)' >$@
 
-# With the toolkit that the checks fetch, a kernel that spills registers does not compile. Another only warns.
-SPILLS = -Xptxas=--warn-on-spills $(if $(NVCC),,-Xptxas=--warning-as-error)
+# With the toolkit that the checks fetch, any warning is an error, a kernel's spilled registers included.
+NVCC_WARNINGS = -Xptxas=--warn-on-spills $(addprefix -Xcompiler=,$(CXX_WARNINGS)) \
+	$(if $(NVCC),,--Werror=all-warnings -Xptxas=--warning-as-error -Xcompiler=-Werror)
 $(BUILD)/objects/%.cu.o: %.cu $(TOOLKIT_NOTE)
 	@mkdir -p $(@D)
 	@echo "  nvcc  $<"
 	@$(TOOLKIT)/bin/nvcc -std=c++20 -O2 -lineinfo --fmad=false $(CUDA_TARGETS) -I. -Iworker \
-		$(SPILLS) $(addprefix -Xcompiler=,-ffp-contract=off $(CXX_WARNINGS)) \
-		-MMD -MP -c -o $@ $<
+		-Xcompiler=-ffp-contract=off $(NVCC_WARNINGS) -MMD -MP -c -o $@ $<
 
 ifdef NVCC
 $(LIBRARY): $(CUDA_OBJECTS)
