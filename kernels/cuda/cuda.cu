@@ -230,5 +230,6 @@ backend *cuda_backend_new(const cuda_settings *settings, error *error) {
     cuda->overlaps_steps = true;
     cuda->suggested = cuda->gpu.total_bytes >= LARGE_GPU_BYTES ? LARGE_GPU_LIMITS : SMALL_GPU_LIMITS;
     cuda->passes.eager = settings->eager;
+    cuda->products.quiet = settings->quiet;
     return cuda;
 }

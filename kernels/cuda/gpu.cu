@@ -4,8 +4,8 @@
 
 constexpr int MIB = 1 << 20;
 constexpr int OLDEST_CAPABILITY = 8;
-constexpr int MARGIN_SHARE =
-    128; /* 1 part in this is left for graphs, loaded kernels and attention's partial sums */
+/* 1 part in this is left for graphs, loaded kernels and attention's partial sums. */
+constexpr int MARGIN_SHARE = 128;
 
 struct allocation {
     allocation *next;
@@ -25,11 +25,24 @@ static bool is_recent(int index, error *error) {
                      index, major, OLDEST_CAPABILITY);
 }
 
+/* The runtime has one status for no driver and for an old one. CUDA 12.4 is version 12040. */
+static void explain_driver(error *reason) {
+    int version = 0;
+    if (cudaDriverGetVersion(&version) != cudaSuccess || version == 0) {
+        error_set(reason, ERROR_SETUP, "there is no NVIDIA driver");
+        return;
+    }
+    error_set(reason, ERROR_SETUP,
+              "the NVIDIA driver is for CUDA %d.%d and this build needs %d (update the driver, or build "
+              "with an older toolkit)",
+              version / 1000, version % 1000 / 10, CUDART_VERSION / 1000);
+}
+
 int cuda_count_devices(error *reason) {
     int count = 0;
     cudaError_t status = cudaGetDeviceCount(&count);
     if (status == cudaErrorInsufficientDriver) {
-        error_set(reason, ERROR_SETUP, "there is no NVIDIA driver for CUDA %d", CUDART_VERSION / 1000);
+        explain_driver(reason);
         return 0;
     }
     if (status != cudaSuccess || count == 0) {
@@ -45,11 +58,18 @@ int cuda_count_devices(error *reason) {
 }
 
 bool gpu_check(gpu *gpu, cudaError_t status, const char *doing) {
-    if (status != cudaSuccess && gpu->failure.code == ERROR_NONE) {
-        error_set(&gpu->failure, ERROR_INTERNAL, "GPU %d failed while %s: %s", gpu->index, doing,
-                  cudaGetErrorString(status));
+    if (gpu->failure.code != ERROR_NONE) {
+        return false;
     }
-    return gpu->failure.code == ERROR_NONE;
+    /* The driver takes memory of its own for a context, a kernel or a graph, and does not say how much. */
+    if (status == cudaErrorMemoryAllocation) {
+        return error_set(&gpu->failure, ERROR_SETUP,
+                         "GPU %d ran out of memory while %s, with %zu MiB taken so far: lower "
+                         "--gpu-memory-utilization or --kv-cache-mib, or stop other programs on the GPU",
+                         gpu->index, doing, gpu->taken_bytes / MIB);
+    }
+    return status == cudaSuccess || error_set(&gpu->failure, ERROR_INTERNAL, "GPU %d failed while %s: %s",
+                                              gpu->index, doing, cudaGetErrorString(status));
 }
 
 bool gpu_report(const gpu *gpu, error *error) {

@@ -68,7 +68,9 @@ static void record_graphs(passes *passes, forward_pass *pass, void *model) {
     passes->graphs = (cudaGraphExec_t *)memory_new(bucket_for(most_rows).index + 1, sizeof *passes->graphs);
     passes->recorded_pass = pass;
     passes->recorded_model = model;
-    for (bucket bucket = {}; bucket.rows < most_rows;) {
+    /* After a failure a capture would begin, and nothing would end it. */
+    const error *failure = &passes->common.gpu->failure;
+    for (bucket bucket = {}; bucket.rows < most_rows && failure->code == ERROR_NONE;) {
         bucket = bucket_after(bucket);
         record_graph(passes, bucket, pass, model);
     }

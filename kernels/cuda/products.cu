@@ -193,6 +193,27 @@ static method choose_method(const probe *probe, int rows) {
     return probe->product->anchor;
 }
 
+/* One line for all of a shape's buckets that found no method of their own. */
+static void log_slow_buckets(const product *shape) {
+    int count = 0;
+    int fewest_rows = 0;
+    int most_rows = 0;
+    for (bucket bucket = {}; bucket.rows < shape->planned.rows;) {
+        bucket = bucket_after(bucket);
+        if (shape->methods[bucket.index].problem == shape->anchor.problem) {
+            fewest_rows = count == 0 ? bucket.rows : fewest_rows;
+            most_rows = bucket.rows;
+            count++;
+        }
+    }
+    if (count > 0) {
+        log_info("to keep its bits, a %d x %d matrix takes a slower product at %d of %d batch sizes, from %d "
+                 "to %d rows",
+                 shape->example->outputs, shape->example->inputs, count, shape->planned.index, fewest_rows,
+                 most_rows);
+    }
+}
+
 static void plan_shape(products *products, product *shape, int rows) {
     gpu *gpu = products->gpu;
     size_t capacity = roundup(rows, ROW_MULTIPLE);
@@ -224,6 +245,9 @@ void products_plan(products *products, int width, int rows) {
             continue;
         }
         plan_shape(products, shape, rows);
+        if (!products->quiet && products->gpu->failure.code == ERROR_NONE) {
+            log_slow_buckets(shape);
+        }
         size_t sums = (size_t)roundup(rows, ROW_MULTIPLE) * shape->columns;
         if (shape->example->kind == WEIGHT_GATED && sums > products->gated_capacity) {
             gpu_release(products->gpu, products->gated_sums);

@@ -33,6 +33,7 @@ struct products {
     product *shapes;
     float *gated_sums; /* between a gated product and its activation */
     size_t gated_capacity;
+    bool quiet;
 };
 
 void products_open(products *products, gpu *gpu);

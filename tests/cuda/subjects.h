@@ -12,10 +12,12 @@ static inline struct backend *make_cuda(const void *settings, struct error *erro
     return cuda_backend_new(settings, error);
 }
 
-static const struct subject BF16 = {make_cuda, &(struct cuda_settings){0, DTYPE_BF16, TEST_MEMORY_SHARE}};
-static const struct subject F16 = {make_cuda, &(struct cuda_settings){0, DTYPE_F16, TEST_MEMORY_SHARE}};
+static const struct subject BF16 = {make_cuda,
+                                    &(struct cuda_settings){0, DTYPE_BF16, TEST_MEMORY_SHARE, .quiet = true}};
+static const struct subject F16 = {make_cuda,
+                                   &(struct cuda_settings){0, DTYPE_F16, TEST_MEMORY_SHARE, .quiet = true}};
 static const struct subject EAGER = {
-    make_cuda, &(struct cuda_settings){0, DTYPE_BF16, TEST_MEMORY_SHARE, .eager = true}};
+    make_cuda, &(struct cuda_settings){0, DTYPE_BF16, TEST_MEMORY_SHARE, .eager = true, .quiet = true}};
 
 static inline struct model_config small_config(int query_heads, int kv_heads, int head_size) {
     struct model_config config = {.vocabulary_size = 301,

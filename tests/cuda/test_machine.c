@@ -173,6 +173,17 @@ static void running_out_of_memory_says_how_much_and_what_to_lower(void **state) 
     assert_says(&error, "lower --kv-cache-mib");
 }
 
+static void running_out_of_memory_for_graphs_says_what_to_change(void **state) {
+    struct error error;
+    struct model *model = load(state, BF16.settings, SMALL, &error);
+    assert_non_null(model);
+    emulated.no_room_for_graphs = true;
+    assert_false(self_test_first_step(model, &error));
+    assert_says(&error, "--enforce-eager");
+    assert_says(&error, "lower --gpu-memory-utilization");
+    unload(model);
+}
+
 static void a_machine_that_cannot_serve_says_why(void **state) {
     struct error error;
     emulated.blas = BLAS_MISSING;
@@ -184,6 +195,12 @@ static void a_machine_that_cannot_serve_says_why(void **state) {
     emulated.devices = 0;
     assert_int_equal(cuda_count_devices(&error), 0);
     assert_says(&error, "finds no GPU");
+    emulated.driver_version = 11040;
+    assert_int_equal(cuda_count_devices(&error), 0);
+    assert_says(&error, "the NVIDIA driver is for CUDA 11.4");
+    emulated.driver_version = 0;
+    assert_int_equal(cuda_count_devices(&error), 0);
+    assert_says(&error, "there is no NVIDIA driver");
 }
 
 static void bits_hold_whatever_the_library_does_between_batch_sizes(void **state) {
@@ -223,6 +240,7 @@ int main(void) {
         TEST(a_fault_anywhere_in_starting_is_reported),
         TEST(the_pool_takes_what_the_share_leaves),
         TEST(running_out_of_memory_says_how_much_and_what_to_lower),
+        TEST(running_out_of_memory_for_graphs_says_what_to_change),
         TEST(a_machine_that_cannot_serve_says_why),
         TEST(bits_hold_whatever_the_library_does_between_batch_sizes),
         TEST(a_library_that_cannot_be_trusted_is_refused),

@@ -27,9 +27,7 @@ def answer(build, toy_model):
 def test_a_cuda_build_runs_on_the_cpu_where_there_is_no_gpu(answer):
     result = answer("gpu")
     assert result.returncode == 0
-    assert re.search(
-        "running on the CPU .*because (there is no NVIDIA driver|CUDA finds no GPU)", result.stderr
-    )
+    assert re.search("running on the CPU .*because (.* NVIDIA driver|CUDA finds no GPU)", result.stderr)
 
 
 def test_asking_for_cuda_never_runs_on_the_cpu(answer):
@@ -78,6 +76,13 @@ def test_a_gpu_that_cannot_serve_is_an_error(answer, arguments, variables, messa
     result = answer("emulated", *arguments, **variables)
     assert (result.returncode, result.stdout) == (1, "")
     assert re.search(message, result.stderr)
+
+
+def test_the_log_names_the_slow_products(answer):
+    """The emulated library refuses every algorithm at 32 rows."""
+    slow = re.findall(r"a \d+ x \d+ matrix takes a slower product (.*)", answer("emulated").stderr)
+    assert set(slow) == {"at 1 of 6 batch sizes, from 32 to 32 rows"}
+    assert "slower product" not in answer("emulated", "--max-num-batched-tokens", "16").stderr
 
 
 def test_after_a_device_error_another_worker_finishes_the_stream(build, toy_model, tmp_path):

@@ -62,9 +62,10 @@ static size_t matrix_bytes(const struct model_config *config) {
 }
 
 /* On a back end of its own, which gives its memory back before the model is loaded. */
-static bool test_gpu(const struct cuda_settings *wanted, const struct settings *settings,
+static bool test_gpu(struct cuda_settings wanted, const struct settings *settings,
                      const struct model_config *config, struct error *error) {
-    struct backend *gpu = cuda_backend_new(wanted, error);
+    wanted.quiet = true;
+    struct backend *gpu = cuda_backend_new(&wanted, error);
     if (!gpu) {
         return false;
     }
@@ -87,7 +88,7 @@ static struct backend *open_gpu(const struct settings *settings, const struct mo
         .eager = settings->enforce_eager,
     };
     const char *reason = choose_gpu(&wanted.index, settings, count, error);
-    if (!reason || !test_gpu(&wanted, settings, config, error)) {
+    if (!reason || !test_gpu(wanted, settings, config, error)) {
         return NULL;
     }
     struct backend *backend = cuda_backend_new(&wanted, error);

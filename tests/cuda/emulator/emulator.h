@@ -8,6 +8,7 @@
  * It cannot show speed, memory ordering, or the bits that tensor cores and cuBLASLt give. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 /* How the twin of cuBLASLt orders its sums. */
@@ -23,12 +24,14 @@ enum emulated_blas {
 /* Tests may change this between calls. */
 struct emulated_machine {
     int devices;
+    int driver_version; /* 0 if there is no driver */
     int capability;
     int processors;
     size_t memory_bytes;
     enum emulated_blas blas;
     long failing_launch; /* if not 0, the device fails when `launches` reaches this */
     long failing_graph;  /* or when `graph_launches` reaches this */
+    bool no_room_for_graphs;
 
     /* Counted since the start: */
     long launches; /* kernels run, in graphs too */

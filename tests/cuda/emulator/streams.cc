@@ -7,7 +7,11 @@
 
 #include "tests/cuda/emulator/parts.h"
 
-emulated_machine emulated = {.devices = 2, .capability = 9, .processors = 6, .memory_bytes = 128 << 20};
+emulated_machine emulated = {.devices = 2,
+                             .driver_version = CUDART_VERSION,
+                             .capability = 9,
+                             .processors = 6,
+                             .memory_bytes = 128 << 20};
 
 struct CUgraph_st {
     std::vector<std::function<void()>> nodes;
@@ -134,7 +138,15 @@ const char *cudaGetErrorString(cudaError_t status) {
     }
 }
 
+cudaError_t cudaDriverGetVersion(int *version) {
+    *version = emulated.driver_version;
+    return cudaSuccess;
+}
+
 cudaError_t cudaGetDeviceCount(int *count) {
+    if (emulated.driver_version / 1000 < CUDART_VERSION / 1000) {
+        return cudaErrorInsufficientDriver;
+    }
     *count = emulated.devices;
     return *count > 0 ? cudaSuccess : cudaErrorNoDevice;
 }
@@ -211,7 +223,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph, unsigned long long) {
-    return create(executable, {*graph});
+    return emulated.no_room_for_graphs ? cudaErrorMemoryAllocation : create(executable, {*graph});
 }
 
 cudaError_t cudaGraphUpload(cudaGraphExec_t, cudaStream_t stream) {
