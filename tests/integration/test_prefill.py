@@ -153,6 +153,20 @@ class TestWithAPrefillWorker:
         assert sorted(stream.usage["cached_tokens"] for stream in streams) == [0] + [8 * BLOCK] * 5
         assert_plain(jobs, streams)
 
+    def test_a_long_batch_prefill_keeps_no_interactive_one_waiting(self, decoder, prefill_worker):
+        key = f"{decoder.stack.namespace}:worker:" + prefill_worker.wait_for_log(r"ready: worker (\S+)")[1]
+
+        def blocks_sent():
+            return int(decoder.redis.hget(key, "remote_blocks"))
+
+        earlier = blocks_sent()
+        batch = job_of(random_tokens(120 * BLOCK, seed=30), id="long-batch", priority="batch")
+        origin = decoder.client.publish(batch)
+        decoder.client.wait_until(lambda: blocks_sent() > earlier, "the batch prefill to begin")
+        assert decoder.run(greedy(1, random_tokens(49, seed=31)))[1] == [3]
+        decoder.client.cancel(batch["id"])
+        assert decoder.client.answer(origin).finish_reason == "cancelled"
+
     def test_the_length_decides_and_can_be_changed_live(self, decoder):
         def brought(*lengths, seed):
             prompts = [random_tokens(length, 100 * seed + number) for number, length in enumerate(lengths)]

@@ -137,7 +137,8 @@ struct job *rig_job(unsigned prompt_seed, int prompt_length, int max_tokens) {
         tokens_push(&job->prompt, TINY_FIRST_BYTE + 'a' + rand_r(&prompt_seed) % 26);
     }
     job->choice_count = 1;
-    job->sampling = (struct sampling){.top_p = 1, .repetition_penalty = 1, .top_logprobs = 3};
+    job->sampling = PLAIN_SAMPLING;
+    job->sampling.top_logprobs = 3;
     job->stopping.max_tokens = max_tokens;
     return job;
 }

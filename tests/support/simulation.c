@@ -137,7 +137,7 @@ void simulation_remove(struct simulation *simulation, struct simulated_sequence 
 
 void simulation_hold(struct simulation *simulation, struct hold *hold, const struct tokens *tokens) {
     scheduler_remove_hold(simulation->scheduler, hold);
-    *hold = (struct hold){0};
+    *hold = (struct hold){.priority = simulation->priority};
     scheduler_add_hold(simulation->scheduler, hold);
     block_table_adopt(&hold->table, simulation->pool, tokens->ids, tokens->count);
 }
@@ -260,6 +260,36 @@ static void check_writes(const struct simulation *simulation, const struct plan 
     }
 }
 
+static void count_holders(int *holders, const struct block_table *table) {
+    for (int index = 0; index < table->count; index++) {
+        holders[table->blocks[index]]++;
+    }
+}
+
+/* Whether some waiting interactive sequence is too long for what is left by all but batch work. */
+static bool interactive_work_fills_the_pool(const struct simulation *simulation, int running) {
+    int *holders = memory_new(simulation->settings.block_count, sizeof *holders);
+    int longest = 0;
+    for (int i = 0; i < simulation->sequence_count; i++) {
+        const struct sequence *sequence = &simulation->sequences[i].sequence;
+        if (sequence->priority == PRIORITY_INTERACTIVE) {
+            count_holders(holders, &sequence->table);
+            longest = MAX(longest, sequence->state == SEQUENCE_WAITING ? sequence->length : 0);
+        }
+    }
+    for (int i = 0; i < SIMULATED_HOLDS; i++) {
+        if (simulation->holds[i].priority == PRIORITY_INTERACTIVE) {
+            count_holders(holders, &simulation->holds[i].table);
+        }
+    }
+    int left = 0;
+    for (int i = 0; i < simulation->settings.block_count; i++) {
+        left += holders[i] == 0;
+    }
+    free(holders);
+    return running > 0 && howmany(longest, SIMULATED_BLOCK_SIZE) + running > left;
+}
+
 /* No batch sequence has anything that an interactive one could use. */
 static void check_priorities(const struct simulation *simulation, const struct plan *plan) {
     int rows[PRIORITY_COUNT] = {0};
@@ -278,16 +308,12 @@ static void check_priorities(const struct simulation *simulation, const struct p
     assert_true(running[PRIORITY_INTERACTIVE] + running[PRIORITY_BATCH] <= simulation->settings.spans);
     if (rows[PRIORITY_INTERACTIVE] < simulation->settings.rows) {
         assert_int_equal(chunks[PRIORITY_INTERACTIVE], running[PRIORITY_INTERACTIVE]);
-        assert_true(waiting[PRIORITY_INTERACTIVE] == 0 || running[PRIORITY_BATCH] == 0);
+        assert_true(waiting[PRIORITY_INTERACTIVE] == 0 || running[PRIORITY_BATCH] == 0 ||
+                    running[PRIORITY_INTERACTIVE] == simulation->settings.spans ||
+                    interactive_work_fills_the_pool(simulation, running[PRIORITY_INTERACTIVE]));
     }
     if (rows[PRIORITY_INTERACTIVE] > 0) {
         assert_true(rows[PRIORITY_BATCH] <= howmany(simulation->settings.rows, BATCH_ROWS_DIVISOR));
-    }
-}
-
-static void count_holders(int *holders, const struct block_table *table) {
-    for (int index = 0; index < table->count; index++) {
-        holders[table->blocks[index]]++;
     }
 }
 

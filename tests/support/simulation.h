@@ -41,7 +41,7 @@ struct simulation {
     struct scheduler *scheduler;
     struct simulated_sequence sequences[MAX_SIMULATED_SEQUENCES];
     struct hold holds[SIMULATED_HOLDS];
-    enum priority priority; /* of the sequences that are added next */
+    enum priority priority; /* of the sequences and holds that are added next */
     int sequence_count;
     int live_count;
     int step_count;

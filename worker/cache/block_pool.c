@@ -78,6 +78,11 @@ static struct block *find_cached(const struct block_pool *pool, const struct dig
     return map_get(&pool->index, hash, sizeof *hash);
 }
 
+int32_t block_pool_find(const struct block_pool *pool, const struct digest *hash) {
+    const struct block *block = find_cached(pool, hash);
+    return block ? (int32_t)(block - pool->blocks) : NO_BLOCK;
+}
+
 static int find_slot(const struct block_pool *pool, const struct digest *hash) {
     return pool->host ? host_tier_find(pool->host, hash) : NO_SLOT;
 }

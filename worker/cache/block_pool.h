@@ -45,6 +45,9 @@ void block_pool_add_host_tier(struct block_pool *pool, int slot_count, const str
 
 enum residence block_pool_locate(const struct block_pool *pool, const struct digest *hash);
 
+/* The block that is cached under `hash` on the device, or NO_BLOCK. */
+int32_t block_pool_find(const struct block_pool *pool, const struct digest *hash);
+
 int block_pool_block_size(const struct block_pool *pool);
 
 /* How many blocks someone holds, and how many none does. */

@@ -3,7 +3,15 @@
 #include <assert.h>
 
 #include "base/memory.h"
-#include "cache/block_hash.h"
+
+struct block_table block_table_for(const struct block_hashes *hashes) {
+    return (struct block_table){
+        .root = hashes->root,
+        .hashes = memory_copy(hashes->items, hashes->count * sizeof *hashes->items),
+        .hash_count = hashes->count,
+        .hash_capacity = hashes->count,
+    };
+}
 
 /* The hashes before `index` have been asked for. */
 static const struct digest *hash_at(struct block_table *table, int index, const int32_t *tokens,

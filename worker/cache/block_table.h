@@ -8,6 +8,7 @@
 
 #include <stddef.h>
 
+#include "cache/block_hash.h"
 #include "cache/block_pool.h"
 
 struct block_table {
@@ -23,6 +24,9 @@ struct block_table {
     size_t hash_capacity;
     int last_counts[RESIDENCE_COUNT]; /* where block_table_count starts to look */
 };
+
+/* An empty table for tokens whose first blocks have these hashes, which it copies. */
+struct block_table block_table_for(const struct block_hashes *hashes);
 
 /* How many leading whole blocks of `tokens` [token_count] are at least as near as `residence`. Asking again
  * costs only as much as the answer has changed. */

@@ -52,16 +52,21 @@ void adjustments_init(struct adjustments *adjustments, const struct job *job) {
     }
 }
 
-void adjustments_copy(struct adjustments *copy, const struct adjustments *original) {
+void adjustments_share(struct adjustments *copy, const struct adjustments *original) {
     *copy = *original;
-    copy->capacity = original->count;
-    if (original->items) {
-        copy->items = memory_copy(original->items, original->count * sizeof *original->items);
-    }
+    copy->shared = original->items != NULL;
+}
+
+static void take_own_copy(struct adjustments *adjustments) {
+    adjustments->items = memory_copy(adjustments->items, adjustments->count * sizeof *adjustments->items);
+    adjustments->capacity = adjustments->count;
+    adjustments->shared = false;
 }
 
 void adjustments_free(struct adjustments *adjustments) {
-    free(adjustments->items);
+    if (!adjustments->shared) {
+        free(adjustments->items);
+    }
 }
 
 /* Where the token is, or would go. */
@@ -82,6 +87,9 @@ static size_t find_place(const struct adjustments *adjustments, int32_t token) {
 void adjustments_count_output(struct adjustments *adjustments, int32_t token) {
     if (!adjustments->counts_outputs) {
         return;
+    }
+    if (adjustments->shared) {
+        take_own_copy(adjustments);
     }
     size_t index = find_place(adjustments, token);
     if (index == adjustments->count || adjustments->items[index].token != token) {

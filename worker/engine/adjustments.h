@@ -9,11 +9,14 @@ struct adjustments {
     size_t count;
     size_t capacity;
     bool counts_outputs;
+    bool shared; /* `items` are another's */
 };
 
 /* As they are before the first token of an answer. */
 void adjustments_init(struct adjustments *adjustments, const struct job *job);
-void adjustments_copy(struct adjustments *copy, const struct adjustments *original);
+
+/* A copy that takes no memory until it changes. The original outlives it, and does not change. */
+void adjustments_share(struct adjustments *copy, const struct adjustments *original);
 void adjustments_free(struct adjustments *adjustments);
 
 void adjustments_count_output(struct adjustments *adjustments, int32_t token);

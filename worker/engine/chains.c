@@ -26,6 +26,7 @@ struct chains *chains_new(struct kv_store *store, struct scheduler *scheduler, b
 }
 
 static void free_call(struct chain_call *call) {
+    block_table_free(&call->hold.table);
     tokens_free(&call->tokens);
     buffer_free(&call->bytes);
     free(call);
@@ -76,18 +77,13 @@ static void adopt_cached(struct chains *chains, struct chain *chain) {
     block_table_adopt(&chain->hold.table, chains->store->pool, chain->tokens.ids, chain->tokens.count);
 }
 
-/* Finds or holds. Returns how many blocks are cached. */
-static int look_up(struct chains *chains, struct chain_call *call) {
+/* Returns how many blocks are cached. */
+static int hold_chain(struct chains *chains, struct chain_call *call) {
     struct chain *chain = memory_new(1, sizeof *chain);
-    chain->hold.table.root = call->root;
-    chain->tokens = call->tokens;
+    *chain = (struct chain){call->hold, call->tokens};
+    call->hold = (struct hold){0};
     call->tokens = (struct tokens){0};
     scheduler_add_hold(chains->scheduler, &chain->hold);
-    if (call->kind == CHAIN_CALL_FIND) {
-        int cached = count_cached(chains, chain);
-        free_chain(chains, chain);
-        return cached;
-    }
     chains_release(chains, call->ticket);
     map_put(&chains->held, &call->ticket, sizeof call->ticket, chain);
     adopt_cached(chains, chain);
@@ -98,8 +94,8 @@ void chains_call(struct chains *chains, struct chain_call *call) {
     struct chain_reply reply = {.ticket = call->ticket};
     if (!chains->prefix_caching) {
         reply.status = CHAIN_REFUSED;
-    } else if (call->kind == CHAIN_CALL_FIND || call->kind == CHAIN_CALL_HOLD) {
-        reply.cached_blocks = look_up(chains, call);
+    } else if (call->kind == CHAIN_CALL_HOLD) {
+        reply.cached_blocks = hold_chain(chains, call);
     } else {
         STAILQ_INSERT_TAIL(&chains->copies, call, link);
         return;
@@ -161,11 +157,7 @@ static enum chain_status import_piece(struct chains *chains, struct chain *chain
     return CHAIN_OK;
 }
 
-bool chains_copy_piece(struct chains *chains, struct error *failure) {
-    struct chain_call *call = take_copy(chains);
-    if (!call) {
-        return false;
-    }
+static enum chain_status serve_copy(struct chains *chains, struct chain_call *call, struct error *failure) {
     struct chain_reply reply = {.ticket = call->ticket, .status = CHAIN_MISSING};
     struct chain *chain = map_get(&chains->held, &call->ticket, sizeof call->ticket);
     if (chain) {
@@ -176,5 +168,14 @@ bool chains_copy_piece(struct chains *chains, struct error *failure) {
     }
     report_add_reply(chains->store->draft, &reply);
     free_call(call);
-    return true;
+    return reply.status;
+}
+
+bool chains_copy_piece(struct chains *chains, struct error *failure) {
+    bool has_calls = !STAILQ_EMPTY(&chains->copies);
+    bool copied = false;
+    while (!copied && failure->code == ERROR_NONE && !STAILQ_EMPTY(&chains->copies)) {
+        copied = serve_copy(chains, take_copy(chains), failure) == CHAIN_OK;
+    }
+    return has_calls;
 }

@@ -5,7 +5,6 @@
 #include "scheduler/scheduler.h"
 
 enum chain_call_kind {
-    CHAIN_CALL_FIND,
     CHAIN_CALL_HOLD,
     CHAIN_CALL_EXPORT,
     CHAIN_CALL_IMPORT,
@@ -14,7 +13,7 @@ enum chain_call_kind {
 struct chain_call {
     enum chain_call_kind kind;
     uint64_t ticket;
-    struct digest root;   /* to find or hold */
+    struct hold hold;     /* to hold: with no block yet */
     struct tokens tokens; /* likewise */
     int first;            /* to export or import */
     int count;            /* to export */
@@ -31,8 +30,8 @@ void chains_free(struct chains *chains);
 /* Takes the call over. An export or import waits for chains_copy_piece; others are answered at once. */
 void chains_call(struct chains *chains, struct chain_call *call);
 
-/* Serves the oldest export or import, and returns whether there was one. Sets `failure` if the device fails.
- */
+/* Serves exports and imports in order, up to the first that succeeds: the others copy nothing. Returns
+ * whether there was any. Sets `failure` if the device fails. */
 bool chains_copy_piece(struct chains *chains, struct error *failure);
 
 /* Forgets the chain of this ticket, if there is one. */

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "cache/block_hash.h"
 
 static void forbid(uint32_t *allowed, const struct tokens *tokens, int vocabulary_size) {
     for (size_t i = 0; i < tokens->count; i++) {
@@ -29,7 +28,6 @@ struct choice_rules *choice_rules_new(const struct job *job, const struct model_
     rules->job = job;
     rules->tokenizer = tokenizer;
     rules->vocabulary_size = model->config.vocabulary_size;
-    rules->root = block_hash_root(&model->fingerprint, &job->cache_salt);
     stop_strings_init(&rules->stop_strings, &job->stopping);
     adjustments_init(&rules->first_adjustments, job);
     if (job->stopping.min_tokens > 0) {
@@ -53,11 +51,11 @@ struct choice *choice_new(const struct choice_rules *rules, int index) {
     struct choice *choice = memory_new(1, sizeof *choice);
     tokens_append(&choice->sequence.tokens, job->prompt.ids, job->prompt.count);
     choice->sequence.max_length = job->prompt.count + job->stopping.max_tokens;
-    choice->sequence.table.root = rules->root;
+    choice->sequence.table = block_table_for(&job->hashes);
     choice->sequence.priority = job->priority;
     choice->index = index;
     choice->rules = rules;
-    adjustments_copy(&choice->adjustments, &rules->first_adjustments);
+    adjustments_share(&choice->adjustments, &rules->first_adjustments);
     choice->detokenizer = detokenizer_new(rules->tokenizer, &job->prompt, job->skip_special_tokens);
     stop_search_init(&choice->stop_search, &rules->stop_strings);
     return choice;
@@ -102,14 +100,14 @@ static bool contains(const struct tokens *tokens, int32_t token) {
 static bool check_token(const struct choice *choice, struct output *output) {
     const struct stopping *stopping = &choice->rules->job->stopping;
     int32_t token = output->token.token;
-    if (contains(&stopping->end_tokens, token)) {
+    if (!stopping->ignore_end_tokens && contains(&stopping->end_tokens, token)) {
         output->finish = FINISH_STOP;
         return false;
     }
     if (contains(&stopping->stop_tokens, token)) {
         output->finish = FINISH_STOP;
         output->stop_token = token;
-        return stopping->include_string;
+        return stopping->include_string && !contains(&stopping->hidden_tokens, token);
     }
     if (answer_length(choice) == stopping->max_tokens) {
         output->finish = FINISH_LENGTH;

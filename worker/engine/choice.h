@@ -14,7 +14,6 @@ struct choice_rules {
     const struct job *job;
     const struct tokenizer *tokenizer;
     int vocabulary_size;
-    struct digest root; /* of the block hashes */
     struct stop_strings stop_strings;
     struct adjustments first_adjustments;
     uint32_t *allowed_early; /* below min_tokens: every token that would not end the answer */

@@ -7,7 +7,6 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "cache/block_hash.h"
 #include "engine/roster.h"
 #include "engine/speed.h"
 
@@ -204,7 +203,16 @@ void engine_stop(struct engine *engine) {
     free(engine);
 }
 
+void engine_hash_prompt(const struct engine *engine, struct job *job) {
+    const struct model_facts *facts = model_facts(engine->model);
+    if (!job->hashes.items) {
+        job->hashes =
+            block_hashes_compute(&facts->fingerprint, &job->cache_salt, &job->prompt, facts->block_size);
+    }
+}
+
 void engine_submit(struct engine *engine, uint64_t ticket, struct job *job) {
+    engine_hash_prompt(engine, job);
     post(engine, (struct command){.kind = COMMAND_SUBMIT, .ticket = ticket, .job = job});
 }
 
@@ -229,22 +237,15 @@ static void post_call(struct engine *engine, struct chain_call call) {
     post(engine, (struct command){.kind = COMMAND_CHAIN, .call = memory_copy(&call, sizeof call)});
 }
 
-static void post_look_up(struct engine *engine, enum chain_call_kind kind, uint64_t ticket,
-                         const struct buffer *cache_salt, const struct tokens *tokens) {
-    struct chain_call call = {.kind = kind, .ticket = ticket};
-    call.root = block_hash_root(&model_facts(engine->model)->fingerprint, cache_salt);
-    tokens_append(&call.tokens, tokens->ids, tokens->count);
+void engine_hold_chain(struct engine *engine, uint64_t ticket, const struct job *job, int block_count) {
+    struct chain_call call = {
+        .kind = CHAIN_CALL_HOLD,
+        .ticket = ticket,
+        .hold = {.table = block_table_for(&job->hashes), .priority = job->priority},
+    };
+    tokens_append(&call.tokens, job->prompt.ids,
+                  (size_t)block_count * model_facts(engine->model)->block_size);
     post_call(engine, call);
-}
-
-void engine_find_chain(struct engine *engine, uint64_t ticket, const struct buffer *cache_salt,
-                       const struct tokens *tokens) {
-    post_look_up(engine, CHAIN_CALL_FIND, ticket, cache_salt, tokens);
-}
-
-void engine_hold_chain(struct engine *engine, uint64_t ticket, const struct buffer *cache_salt,
-                       const struct tokens *tokens) {
-    post_look_up(engine, CHAIN_CALL_HOLD, ticket, cache_salt, tokens);
 }
 
 void engine_export_blocks(struct engine *engine, uint64_t ticket, int first, int count) {

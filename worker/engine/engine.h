@@ -24,9 +24,10 @@ struct engine_stats {
     int rows_per_s;           /* the device's speed in large steps, smoothed; 0 until there has been one */
 
     /* Since the start: */
-    int64_t received_jobs; /* later submissions are in none of these figures yet */
-    int64_t prompt_tokens; /* of the jobs that have started */
-    int64_t cached_tokens; /* those of them that came from the cache */
+    int64_t received_jobs;       /* later submissions are in none of these figures yet */
+    int64_t received_batch_jobs; /* those of them that have PRIORITY_BATCH */
+    int64_t prompt_tokens;       /* of the jobs that have started */
+    int64_t cached_tokens;       /* those of them that came from the cache */
     int64_t output_tokens;
     int64_t preemptions;
 };
@@ -78,8 +79,12 @@ struct engine *engine_start(struct model *model, const struct tokenizer *tokeniz
 /* Drops every job, and waits for the step in progress. */
 void engine_stop(struct engine *engine);
 
-/* Takes the job over. `ticket` names it in reports, and is never used twice. Jobs of one priority
- * start in about this order. Tokens in the job's `progress` are replayed without being reported. */
+/* Fills the job's `hashes` unless it has them, on the calling thread, which may be any. */
+void engine_hash_prompt(const struct engine *engine, struct job *job);
+
+/* Hashes the job's prompt, and takes the job over. `ticket` names it in reports, and is never used twice.
+ * Jobs of one priority start in about this order. Tokens in the job's `progress` are replayed without being
+ * reported. */
 void engine_submit(struct engine *engine, uint64_t ticket, struct job *job);
 
 /* Drops the job and the chain of this ticket, if they are still there. Outputs that were reported before the
@@ -91,24 +96,19 @@ int64_t engine_step_age_ms(const struct engine *engine);
 
 /* Moving cached blocks between workers whose model fingerprint, block size and medium are equal.
  *
- * A chain is the whole blocks of `tokens` under a salt; the engine works out their hashes. Each call below
+ * A chain is the first whole blocks of a job's prompt. Each call below
  * gets one chain_reply under its ticket, unless the device has failed. Exports and imports are served in
- * order, one between two steps. */
+ * order, and at most one that succeeds between two steps. */
 
 /* The size of a block, and the most blocks in one export or import: at least 1, and about 16 MiB. */
 size_t engine_block_bytes(const struct engine *engine);
 int engine_piece_blocks(const struct engine *engine);
 
-/* Only asks how much of a chain is cached. Copies its arguments. */
-void engine_find_chain(struct engine *engine, uint64_t ticket, const struct buffer *cache_salt,
-                       const struct tokens *tokens);
-
-/* Asks the same, and names the chain by `ticket`, in place of any that had it. Its cached blocks, and those
- * that are imported, are kept from eviction until a job with the same ticket starts, or until
- * engine_withdraw. They are let go sooner only if a running sequence would be preempted for them, or nothing
- * else could run. */
-void engine_hold_chain(struct engine *engine, uint64_t ticket, const struct buffer *cache_salt,
-                       const struct tokens *tokens);
+/* Asks how much of a chain is cached, and names it by `ticket`, in place of any that had it. Copies what it
+ * needs of the job, which has its hashes. The cached blocks, and those that are imported, are kept from
+ * eviction until a job with the same ticket starts, or until engine_withdraw. They are let go sooner only for
+ * a more urgent job, if a running sequence would be preempted for them, or if nothing else could run. */
+void engine_hold_chain(struct engine *engine, uint64_t ticket, const struct job *job, int block_count);
 
 /* Asks for the bytes of `count` blocks of a held chain, from block `first` on. */
 void engine_export_blocks(struct engine *engine, uint64_t ticket, int first, int count);

@@ -3,21 +3,24 @@
 #include "base/clock.h"
 #include "base/map.h"
 #include "base/memory.h"
-#include "engine/choice.h"
+#include "engine/lineup.h"
 
 /* A job is opened, which gives it choices, only when its turn is near. Until then it costs next to nothing.
  */
 struct entry {
     uint64_t ticket;
     struct job *job;
-    TAILQ_ENTRY(entry) link;    /* in `unopened` */
+    struct entry_list *list; /* `unopened`, `balanced` or NULL */
+    TAILQ_ENTRY(entry) link;
     struct choice_rules *rules; /* NULL until opened */
-    struct choice **choices;    /* [choice count] NULL where finished */
+    struct lineup *lineup;      /* likewise */
     int unfinished_count;
     bool started;
     int cached_tokens;
     int64_t started_ms;
 };
+
+TAILQ_HEAD(entry_list, entry);
 
 struct roster {
     const struct model_facts *model;
@@ -26,9 +29,10 @@ struct roster {
     struct scheduler *scheduler;
     struct chains *chains;
     struct map entries; /* by ticket */
-    TAILQ_HEAD(, entry) unopened[PRIORITY_COUNT];
-    int unopened_choices;
-    struct engine_stats stats; /* but for what the scheduler counts */
+    struct entry_list unopened[PRIORITY_COUNT];
+    struct entry_list balanced; /* those whose lineups need it before each plan */
+    int outside_choices;        /* unfinished, and not in the scheduler */
+    struct engine_stats stats;  /* but for what the scheduler counts */
 };
 
 struct roster *roster_new(const struct model_facts *model, const struct tokenizer *tokenizer,
@@ -42,6 +46,7 @@ struct roster *roster_new(const struct model_facts *model, const struct tokenize
     for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
         TAILQ_INIT(&roster->unopened[priority]);
     }
+    TAILQ_INIT(&roster->balanced);
     return roster;
 }
 
@@ -49,18 +54,29 @@ static bool was_finished(const struct job *job, int index) {
     return job->progress && job->progress[index].finished;
 }
 
+/* `list` may be NULL. */
+static void move_to(struct entry *entry, struct entry_list *list) {
+    if (entry->list) {
+        TAILQ_REMOVE(entry->list, entry, link);
+    }
+    entry->list = list;
+    if (list) {
+        TAILQ_INSERT_TAIL(list, entry, link);
+    }
+}
+
 void roster_add(struct roster *roster, uint64_t ticket, struct job *job) {
     struct entry *entry = memory_new(1, sizeof *entry);
     entry->ticket = ticket;
     entry->job = job;
-    entry->choices = memory_new(job->choice_count, sizeof *entry->choices);
     for (int i = 0; i < job->choice_count; i++) {
         entry->unfinished_count += !was_finished(job, i);
     }
     map_put(&roster->entries, &ticket, sizeof ticket, entry);
-    TAILQ_INSERT_TAIL(&roster->unopened[job->priority], entry, link);
-    roster->unopened_choices += entry->unfinished_count;
+    move_to(entry, &roster->unopened[job->priority]);
+    roster->outside_choices += entry->unfinished_count;
     roster->stats.received_jobs++;
+    roster->stats.received_batch_jobs += job->priority == PRIORITY_BATCH;
     roster->stats.unstarted_jobs++;
     roster->stats.unstarted_batch_jobs += job->priority == PRIORITY_BATCH;
 }
@@ -71,32 +87,15 @@ static void leave_unstarted(struct roster *roster, const struct entry *entry) {
     chains_release(roster->chains, entry->ticket);
 }
 
-static void leave_unopened(struct roster *roster, struct entry *entry) {
-    TAILQ_REMOVE(&roster->unopened[entry->job->priority], entry, link);
-    roster->unopened_choices -= entry->unfinished_count;
-}
-
-static void end_choice(struct roster *roster, struct entry *entry, int index) {
-    scheduler_remove(roster->scheduler, &entry->choices[index]->sequence);
-    choice_free(entry->choices[index]);
-    entry->choices[index] = NULL;
-}
-
 static void free_entry(struct roster *roster, struct entry *entry) {
-    if (!entry->rules) {
-        leave_unopened(roster, entry);
-    }
+    move_to(entry, NULL);
+    roster->outside_choices -= entry->lineup ? lineup_outside_count(entry->lineup) : entry->unfinished_count;
     if (!entry->started) {
         leave_unstarted(roster, entry);
     }
-    for (int i = 0; i < entry->job->choice_count; i++) {
-        if (entry->choices[i]) {
-            end_choice(roster, entry, i);
-        }
-    }
+    lineup_free(entry->lineup);
     choice_rules_free(entry->rules);
     job_free(entry->job);
-    free(entry->choices);
     free(entry);
 }
 
@@ -124,25 +123,30 @@ static void fail(struct roster *roster, const struct entry *entry, const struct 
     roster_withdraw(roster, entry->ticket);
 }
 
-static void open_entry(struct roster *roster, struct entry *entry) {
-    const struct job *job = entry->job;
-    leave_unopened(roster, entry);
-    entry->rules = choice_rules_new(job, roster->model, roster->tokenizer);
-    for (int i = 0; i < job->choice_count; i++) {
-        if (was_finished(job, i)) {
-            continue;
-        }
-        struct choice *choice = choice_new(entry->rules, i);
-        struct error error;
-        if (job->progress && !choice_replay(choice, &job->progress[i].tokens, &error)) {
-            choice_free(choice);
-            fail(roster, entry, &error);
-            return;
-        }
-        choice->sequence.owner = entry;
-        entry->choices[i] = choice;
-        scheduler_add(roster->scheduler, &choice->sequence);
+static void balance(struct roster *roster, struct entry *entry) {
+    roster->outside_choices -= lineup_balance(entry->lineup);
+    if (!lineup_needs_balancing(entry->lineup)) {
+        move_to(entry, NULL);
     }
+}
+
+static void balance_all(struct roster *roster) {
+    for (struct entry *entry = TAILQ_FIRST(&roster->balanced), *next; entry; entry = next) {
+        next = TAILQ_NEXT(entry, link);
+        balance(roster, entry);
+    }
+}
+
+static void open_entry(struct roster *roster, struct entry *entry) {
+    struct error error;
+    entry->rules = choice_rules_new(entry->job, roster->model, roster->tokenizer);
+    entry->lineup = lineup_new(entry->rules, roster->scheduler, roster->model->limits.spans, entry, &error);
+    if (!entry->lineup) {
+        fail(roster, entry, &error);
+        return;
+    }
+    move_to(entry, &roster->balanced);
+    balance(roster, entry);
 }
 
 static void note_start(struct roster *roster, const struct sequence *sequence) {
@@ -165,6 +169,7 @@ const struct plan *roster_plan(struct roster *roster) {
             open_entry(roster, TAILQ_FIRST(&roster->unopened[priority]));
         }
     }
+    balance_all(roster);
     const struct plan *plan = scheduler_plan(roster->scheduler);
     for (int i = 0; plan && i < plan->chunk_count; i++) {
         note_start(roster, plan->chunks[i].sequence);
@@ -174,9 +179,7 @@ const struct plan *roster_plan(struct roster *roster) {
 
 void roster_sample_rows(const struct plan *plan, struct sample_row *rows) {
     /* The row of a choice that has ended is in the batch all the same, and greedy is cheapest. */
-    static const struct sample_row unwanted = {
-        .sampling = {.top_p = 1, .repetition_penalty = 1, .top_logprobs = NO_LOGPROBS},
-    };
+    const struct sample_row unwanted = {.sampling = PLAIN_SAMPLING};
     for (int i = 0; i < plan->batch.output_count; i++) {
         rows[i] = plan->draws[i] ? choice_sample_row(choice_of(plan->draws[i])) : unwanted;
     }
@@ -205,7 +208,7 @@ static void accept_draw(struct roster *roster, struct sequence *sequence,
     if (output.last) {
         roster_withdraw(roster, entry->ticket);
     } else if (finished) {
-        end_choice(roster, entry, output.choice);
+        lineup_end_choice(entry->lineup, output.choice);
     }
 }
 
@@ -221,7 +224,7 @@ struct engine_stats roster_stats(const struct roster *roster) {
     struct scheduler_counts counts = scheduler_counts(roster->scheduler);
     struct engine_stats stats = roster->stats;
     stats.running_sequences = counts.running;
-    stats.waiting_sequences = counts.waiting + roster->unopened_choices;
+    stats.waiting_sequences = counts.waiting + roster->outside_choices;
     stats.preemptions = counts.preemptions;
     return stats;
 }

@@ -1,9 +1,11 @@
 #include "engine/stop_strings.h"
 
+#include <assert.h>
+
 #include "base/memory.h"
 
 /* Knuth, Morris and Pratt's step: how much of `string` is matched after one more byte. */
-static size_t advance(const struct buffer *string, const size_t *borders, size_t matched, char byte) {
+static size_t advance(const struct buffer *string, const uint16_t *borders, size_t matched, char byte) {
     while (matched > 0 && string->data[matched] != byte) {
         matched = borders[matched];
     }
@@ -15,9 +17,10 @@ void stop_strings_init(struct stop_strings *strings, const struct stopping *stop
     strings->borders = memory_new(stopping->string_count, sizeof *strings->borders);
     for (size_t i = 0; i < stopping->string_count; i++) {
         const struct buffer *string = &stopping->strings[i];
-        size_t *borders = memory_new(string->length + 1, sizeof *borders);
+        assert(string->length <= UINT16_MAX);
+        uint16_t *borders = memory_new(string->length + 1, sizeof *borders);
         for (size_t at = 1; at < string->length; at++) {
-            borders[at + 1] = advance(string, borders, borders[at], string->data[at]);
+            borders[at + 1] = (uint16_t)advance(string, borders, borders[at], string->data[at]);
         }
         strings->borders[i] = borders;
     }
@@ -48,7 +51,7 @@ static const struct buffer *feed_byte(struct stop_search *search, char byte) {
     const struct buffer *match = NULL;
     for (size_t i = 0; i < stopping->string_count; i++) {
         const struct buffer *string = &stopping->strings[i];
-        const size_t *borders = search->strings->borders[i];
+        const uint16_t *borders = search->strings->borders[i];
         search->matched[i] = advance(string, borders, search->matched[i], byte);
         if (search->matched[i] == string->length) {
             search->matched[i] = borders[string->length];

@@ -8,7 +8,7 @@
 struct stop_strings {
     const struct stopping *stopping;
     /* For each string, [length + 1]: the longest proper suffix of its first i bytes that also begins it. */
-    size_t **borders;
+    uint16_t **borders;
 };
 
 void stop_strings_init(struct stop_strings *strings, const struct stopping *stopping);

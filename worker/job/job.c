@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+const struct sampling PLAIN_SAMPLING = {.top_p = 1, .repetition_penalty = 1, .top_logprobs = NO_LOGPROBS};
+
 void job_free(struct job *job) {
     if (!job) {
         return;
@@ -15,7 +17,9 @@ void job_free(struct job *job) {
     tokens_free(&job->prompt);
     tokens_free(&job->stopping.end_tokens);
     tokens_free(&job->stopping.stop_tokens);
+    tokens_free(&job->stopping.hidden_tokens);
     buffer_free(&job->cache_salt);
+    free(job->hashes.items);
     free(job->stopping.strings);
     free(job->biases);
     free(job->progress);

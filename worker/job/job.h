@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/tokens.h"
+#include "cache/block_hash.h"
 #include "job/priority.h"
 #include "kernels/sample_row.h"
 
@@ -12,12 +13,17 @@ enum {
     MAX_CHOICES = 128
 };
 
+/* Greedy, with no filter, penalty or log-probabilities: the cheapest draw. */
+extern const struct sampling PLAIN_SAMPLING;
+
 struct stopping {
     int max_tokens; /* at least 1, and with the prompt it fits the context and the KV pool */
     int min_tokens;
-    struct tokens end_tokens;  /* the model's; none with ignore_eos */
-    struct tokens stop_tokens; /* the job's own, which are reported as the stop reason */
-    struct buffer *strings;    /* [string_count] none empty */
+    struct tokens end_tokens;    /* the model's */
+    bool ignore_end_tokens;      /* they end nothing, but are still not drawn below min_tokens */
+    struct tokens stop_tokens;   /* the job's own, which are reported as the stop reason */
+    struct tokens hidden_tokens; /* those of them that are never in the text */
+    struct buffer *strings;      /* [string_count] each of 1 to UINT16_MAX bytes */
     size_t string_count;
     bool include_string;
 };
@@ -44,6 +50,7 @@ struct job {
     struct stopping stopping;
     bool skip_special_tokens;
     struct buffer cache_salt;
+    struct block_hashes hashes;       /* of the prompt under that salt; zeroed until engine_hash_prompt */
     struct choice_progress *progress; /* [choice_count] with at least one unfinished, or NULL for a new job */
 };
 

@@ -20,6 +20,7 @@ struct scheduler {
     TAILQ_HEAD(, hold) holds; /* the newest first */
     int running_count;
     int64_t preemptions;
+    bool stalled[PRIORITY_COUNT];
 
     int64_t batch_credit; /* interactive starts, less batch draws */
     const struct sequence *promoted;
@@ -68,7 +69,18 @@ struct scheduler_counts scheduler_counts(const struct scheduler *scheduler) {
 
 bool scheduler_wants(const struct scheduler *scheduler, enum priority priority) {
     const struct queue *queue = &scheduler->waiting[priority];
-    return queue->count < MAX(queue->window, scheduler->limits.spans);
+    return queue->count <= MAX(queue->window, scheduler->limits.spans);
+}
+
+struct demand scheduler_demand(const struct scheduler *scheduler, enum priority priority) {
+    struct demand demand = {.waiting = scheduler->waiting[priority].count,
+                            .stalled = scheduler->stalled[priority]};
+    demand.free_places = scheduler->limits.spans - demand.waiting;
+    const struct sequence *sequence;
+    TAILQ_FOREACH (sequence, &scheduler->running[priority], link) {
+        demand.free_places -= !sequence_is_complete(sequence);
+    }
+    return demand;
 }
 
 /* Skips what the cache has, but never the last token: its logits are needed, and its row must store into a
@@ -118,15 +130,24 @@ void scheduler_add(struct scheduler *scheduler, struct sequence *sequence) {
     queue_add(&scheduler->waiting[sequence->priority], sequence);
 }
 
-void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence) {
+static void take_out(struct scheduler *scheduler, struct sequence *sequence) {
     unschedule(scheduler, sequence);
-    block_table_free(&sequence->table);
     if (sequence == scheduler->promoted) {
         scheduler->promoted = NULL;
     }
     for (int slot = 0; slot < PLANS_IN_FLIGHT; slot++) {
         plan_forget(&scheduler->plans[slot], sequence);
     }
+}
+
+void scheduler_suspend(struct scheduler *scheduler, struct sequence *sequence) {
+    scheduler->preemptions += sequence->state == SEQUENCE_RUNNING;
+    take_out(scheduler, sequence);
+}
+
+void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence) {
+    take_out(scheduler, sequence);
+    block_table_free(&sequence->table);
 }
 
 void scheduler_add_hold(struct scheduler *scheduler, struct hold *hold) {
@@ -144,7 +165,7 @@ static void retire_complete(struct scheduler *scheduler, enum priority priority)
     struct sequence *sequence = TAILQ_FIRST(&scheduler->running[priority]);
     while (sequence) {
         struct sequence *next = TAILQ_NEXT(sequence, link);
-        if (sequence->length == sequence->max_length) {
+        if (sequence_is_complete(sequence)) {
             unschedule(scheduler, sequence);
         }
         sequence = next;
@@ -181,20 +202,11 @@ static void preempt_newest(struct scheduler *scheduler, enum priority priority) 
     scheduler->preemptions++;
 }
 
-/* False if nothing runs at a lower priority. */
-static bool preempt_below(struct scheduler *scheduler, enum priority priority) {
-    if (priority == PRIORITY_BATCH || TAILQ_EMPTY(&scheduler->running[PRIORITY_BATCH])) {
-        return false;
-    }
-    preempt_newest(scheduler, PRIORITY_BATCH);
-    return true;
-}
-
-/* False if no hold has a block. */
-static bool release_a_hold(struct scheduler *scheduler) {
+/* False if no hold of this priority has a block. */
+static bool release_hold_of(struct scheduler *scheduler, enum priority priority) {
     struct hold *hold;
     TAILQ_FOREACH (hold, &scheduler->holds, link) {
-        if (hold->table.count > 0) {
+        if (hold->priority == priority && hold->table.count > 0) {
             block_table_release(&hold->table, scheduler->pool);
             return true;
         }
@@ -202,11 +214,30 @@ static bool release_a_hold(struct scheduler *scheduler) {
     return false;
 }
 
+static bool release_a_hold(struct scheduler *scheduler) {
+    return release_hold_of(scheduler, PRIORITY_BATCH) || release_hold_of(scheduler, PRIORITY_INTERACTIVE);
+}
+
+/* False if a lower priority has nothing to give up. */
+static bool take_blocks_from_below(struct scheduler *scheduler, enum priority priority) {
+    if (priority == PRIORITY_BATCH) {
+        return false;
+    }
+    if (release_hold_of(scheduler, PRIORITY_BATCH)) {
+        return true;
+    }
+    if (TAILQ_EMPTY(&scheduler->running[PRIORITY_BATCH])) {
+        return false;
+    }
+    preempt_newest(scheduler, PRIORITY_BATCH);
+    return true;
+}
+
 /* Finds blocks for a running sequence. False if it had to go itself. */
 static bool make_room(struct scheduler *scheduler, struct sequence *sequence) {
     while (sequence->state == SEQUENCE_RUNNING &&
            !block_table_reserve(&sequence->table, scheduler->pool, sequence->length, 0)) {
-        if (!preempt_below(scheduler, sequence->priority) && !release_a_hold(scheduler)) {
+        if (!take_blocks_from_below(scheduler, sequence->priority) && !release_a_hold(scheduler)) {
             preempt_newest(scheduler, sequence->priority);
         }
     }
@@ -244,12 +275,62 @@ static bool fits(const struct scheduler *scheduler, struct sequence *sequence) {
            needed + scheduler->running_count <= block_pool_available(pool);
 }
 
+/* Returns how many of the table's blocks were not marked before. */
+static int mark_blocks(bool *marked, const struct block_table *table) {
+    int count = 0;
+    for (int i = 0; i < table->count; i++) {
+        count += !marked[table->blocks[i]];
+        marked[table->blocks[i]] = true;
+    }
+    return count;
+}
+
+/* What `fits` would say if no batch sequence or hold had anything. */
+static bool fits_without_batch(const struct scheduler *scheduler, struct sequence *sequence) {
+    const struct block_pool *pool = scheduler->pool;
+    int running = 0;
+    int available = block_pool_active(pool) + block_pool_available(pool);
+    bool *kept = memory_new(available, sizeof *kept);
+    const struct sequence *other;
+    TAILQ_FOREACH (other, &scheduler->running[PRIORITY_INTERACTIVE], link) {
+        available -= mark_blocks(kept, &other->table);
+        running++;
+    }
+    const struct hold *hold;
+    TAILQ_FOREACH (hold, &scheduler->holds, link) {
+        available -= hold->priority == PRIORITY_INTERACTIVE ? mark_blocks(kept, &hold->table) : 0;
+    }
+    int shared = sequence_cached_blocks(sequence, pool, RESIDENCE_HELD);
+    while (shared > 0 && !kept[block_pool_find(pool, &sequence->table.hashes[shared - 1])]) {
+        shared--;
+    }
+    free(kept);
+    int needed = howmany(sequence->length, block_pool_block_size(pool)) - shared;
+    return running < scheduler->limits.spans && needed + running <= available;
+}
+
+/* Whether others can give up enough for the sequence to fit. With nothing running, every hold would. */
+static bool can_clear_way(const struct scheduler *scheduler, struct sequence *sequence) {
+    if (sequence->priority == PRIORITY_BATCH) {
+        return scheduler->running_count == 0;
+    }
+    if (TAILQ_EMPTY(&scheduler->running[PRIORITY_INTERACTIVE])) {
+        return true;
+    }
+    bool has_donor = !TAILQ_EMPTY(&scheduler->running[PRIORITY_BATCH]) || !TAILQ_EMPTY(&scheduler->holds);
+    return has_donor && fits_without_batch(scheduler, sequence);
+}
+
 static bool start(struct scheduler *scheduler, struct sequence *sequence) {
+    if (!fits(scheduler, sequence) && !can_clear_way(scheduler, sequence)) {
+        return false;
+    }
+    if (scheduler->running_count == scheduler->limits.spans) {
+        preempt_newest(scheduler, PRIORITY_BATCH);
+    }
     while (!fits(scheduler, sequence)) {
-        if (!preempt_below(scheduler, sequence->priority) &&
-            (scheduler->running_count > 0 || !release_a_hold(scheduler))) {
-            return false;
-        }
+        bool released = take_blocks_from_below(scheduler, sequence->priority) || release_a_hold(scheduler);
+        assert(released);
     }
     queue_overtake(sequence);
     unschedule(scheduler, sequence);
@@ -267,6 +348,7 @@ static void plan_waiting(struct scheduler *scheduler, enum priority priority) {
     while (scheduler->rows_left > 0 && scheduler->next->chunk_count < scheduler->limits.spans) {
         struct sequence *sequence = queue_choose(&scheduler->waiting[priority], scheduler->pool);
         if (!sequence || !start(scheduler, sequence)) {
+            scheduler->stalled[priority] = sequence != NULL;
             return;
         }
         plan_sequence(scheduler, sequence);
@@ -289,6 +371,7 @@ const struct plan *scheduler_plan(struct scheduler *scheduler) {
     scheduler->rows_left = scheduler->limits.rows;
     for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
         retire_complete(scheduler, priority);
+        scheduler->stalled[priority] = false;
     }
     promote_if_starved(scheduler);
     plan_running(scheduler, PRIORITY_INTERACTIVE);

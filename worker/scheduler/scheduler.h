@@ -26,10 +26,11 @@ enum {
     STARTS_PER_PROMOTION = 16
 };
 
-/* Cached blocks that are held for no sequence. The scheduler releases them rather than preempt a sequence for
- * one of its own priority, or run nothing. */
+/* Cached blocks that are held for no sequence. The scheduler releases them for a more urgent sequence, and
+ * for any other rather than preempt one of that one's priority, or run nothing. */
 struct hold {
     struct block_table table;
+    enum priority priority;
     TAILQ_ENTRY(hold) link;
 };
 
@@ -37,6 +38,13 @@ struct scheduler_counts {
     int running;
     int waiting;
     int64_t preemptions;
+};
+
+/* What the sequences of one priority ask for. */
+struct demand {
+    int waiting;
+    int free_places; /* the spans, less those that wait or will run on; may be negative */
+    bool stalled;    /* the latest plan had rows for one that did not fit */
 };
 
 struct scheduler;
@@ -48,14 +56,20 @@ struct scheduler *scheduler_new(struct block_pool *pool, const struct step_limit
 /* Every sequence and hold must have been removed. */
 void scheduler_free(struct scheduler *scheduler);
 
-/* Whether another waiting sequence of this priority could make a difference to the next step. */
+/* Whether another waiting sequence of this priority could make a difference to the next step. The choices of
+ * one job, which are at most the spans, never make this false. */
 bool scheduler_wants(const struct scheduler *scheduler, enum priority priority);
 
 /* The sequence has at least one token and room for another. At its longest it fits the pool and the limits.
  */
 void scheduler_add(struct scheduler *scheduler, struct sequence *sequence);
 
-/* Ends a sequence that was added, in whatever state, and frees its table. */
+struct demand scheduler_demand(const struct scheduler *scheduler, enum priority priority);
+
+/* Takes a sequence out, to be added again later. A draw of it that is in flight is dropped. */
+void scheduler_suspend(struct scheduler *scheduler, struct sequence *sequence);
+
+/* Ends a sequence, in whatever state, and frees its table. */
 void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence);
 
 /* A hold's owner may add blocks to it once the latest plan has been submitted. Removing it frees its table.

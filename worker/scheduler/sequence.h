@@ -36,6 +36,11 @@ struct sequence {
 
 TAILQ_HEAD(sequence_list, sequence);
 
+/* Whether its last draw has been planned. */
+static inline bool sequence_is_complete(const struct sequence *sequence) {
+    return sequence->length == sequence->max_length;
+}
+
 /* How many blocks it would find at least that near if it started now. The last token is never among them. */
 static inline int sequence_cached_blocks(struct sequence *sequence, const struct block_pool *pool,
                                          enum residence residence) {

@@ -152,10 +152,10 @@ static bool settle_stop_tokens(struct request *request, const struct preparer *p
     struct stopping *stopping = &request->job->stopping;
     const struct tokens *model_ends = &preparer->defaults.end_tokens;
     tokens_append(&stopping->stop_tokens, request->hidden_stop_tokens.ids, request->hidden_stop_tokens.count);
+    tokens_append(&stopping->hidden_tokens, request->hidden_stop_tokens.ids,
+                  request->hidden_stop_tokens.count);
     tokens_append(&stopping->end_tokens, model_ends->ids, model_ends->count);
-    if (request->ignore_eos) {
-        tokens_free(&stopping->end_tokens);
-    }
+    stopping->ignore_end_tokens = request->ignore_eos;
     if (stopping->min_tokens == 0) {
         return true;
     }

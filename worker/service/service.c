@@ -1,12 +1,10 @@
 #include "service/service.h"
 
 #include <stdatomic.h>
-#include <string.h>
 
 #include "base/background.h"
 #include "base/map.h"
 #include "base/memory.h"
-#include "cache/block_hash.h"
 #include "service/prepare.h"
 #include "service/watchdog.h"
 
@@ -28,7 +26,6 @@ struct service {
     struct map subscribers; /* by ticket, for each job that has not ended */
     uint64_t last_ticket;
     int unreceived_jobs[PRIORITY_COUNT]; /* that the engine's figures do not include yet */
-    struct buffer in_transit;            /* a byte for each job in the engine's inbox: its priority */
     struct engine_stats stats;
     struct job_totals totals;
     struct service_partner partner;
@@ -56,8 +53,7 @@ struct preparation {
 
     bool prepared;
     struct request request;
-    struct digest *block_hashes;
-    size_t block_count;
+    struct digest *block_hashes; /* a copy, since the engine has the job before the listener hears of it */
     struct error error;
 };
 
@@ -86,31 +82,21 @@ static void fail_service(struct service *service, const struct error *error) {
     }
 }
 
-static void hash_blocks(struct preparation *preparation) {
-    const struct model_facts *facts = &preparation->service->preparer.facts;
-    const struct job *job = preparation->request.job;
-    preparation->block_count = job->prompt.count / facts->block_size;
-    preparation->block_hashes = memory_new(preparation->block_count, sizeof(struct digest));
-    struct digest hash = block_hash_root(&facts->fingerprint, &job->cache_salt);
-    for (size_t i = 0; i < preparation->block_count; i++) {
-        hash = block_hash(&hash, job->prompt.ids + i * facts->block_size, facts->block_size);
-        preparation->block_hashes[i] = hash;
-    }
-}
-
 static void run_preparation(void *task) {
     struct preparation *preparation = task;
     preparation->prepared =
         !preparation->withdrawn && prepare_job(&preparation->request, &preparation->service->preparer,
                                                &preparation->submission, &preparation->error);
     if (preparation->prepared) {
-        hash_blocks(preparation);
+        struct job *job = preparation->request.job;
+        engine_hash_prompt(preparation->service->engine, job);
+        preparation->block_hashes =
+            memory_copy(job->hashes.items, job->hashes.count * sizeof *job->hashes.items);
     }
 }
 
 static void hand_to_engine(struct service *service, uint64_t ticket, struct job *job) {
     service->unreceived_jobs[job->priority]++;
-    *buffer_extend(&service->in_transit, 1) = (char)job->priority;
     engine_submit(service->engine, ticket, job);
 }
 
@@ -125,12 +111,11 @@ static void accept_job(struct service *service, struct subscriber *subscriber,
         .warnings = request->warnings.lines,
         .warning_count = request->warnings.count,
         .block_hashes = preparation->block_hashes,
-        .block_count = preparation->block_count,
+        .block_count = request->job->hashes.count,
     };
     job_meter_accept(&subscriber->meter, request->job);
     const struct service_partner *partner = &service->partner;
-    if (partner->hold_back &&
-        partner->hold_back(partner->context, preparation->ticket, request->job, preparation->block_hashes)) {
+    if (partner->hold_back && partner->hold_back(partner->context, preparation->ticket, request->job)) {
         subscriber->held_back = request->job;
     } else {
         hand_to_engine(service, preparation->ticket, request->job);
@@ -182,17 +167,11 @@ static void deliver(struct service *service, const struct engine_output *news) {
 }
 
 static void take_stats(struct service *service, const struct engine_stats *stats) {
-    struct buffer *in_transit = &service->in_transit;
-    size_t received = stats->received_jobs - service->stats.received_jobs;
+    int received = (int)(stats->received_jobs - service->stats.received_jobs);
+    int batch_received = (int)(stats->received_batch_jobs - service->stats.received_batch_jobs);
+    service->unreceived_jobs[PRIORITY_INTERACTIVE] -= received - batch_received;
+    service->unreceived_jobs[PRIORITY_BATCH] -= batch_received;
     service->stats = *stats;
-    if (received == 0) {
-        return;
-    }
-    for (size_t i = 0; i < received; i++) {
-        service->unreceived_jobs[(int)in_transit->data[i]]--;
-    }
-    memmove(in_transit->data, in_transit->data + received, in_transit->length - received);
-    buffer_truncate(in_transit, in_transit->length - received);
 }
 
 static void on_reports(void *context) {
@@ -279,7 +258,6 @@ void service_free(struct service *service) {
     }
     mailbox_free(service->reports);
     map_free(&service->subscribers, free_subscriber);
-    buffer_free(&service->in_transit);
     defaults_free(&service->preparer.defaults);
     free(service);
 }

@@ -85,9 +85,9 @@ const struct preparer *service_preparer(const struct service *service);
 struct service_partner {
     void *context;
     void (*on_chain_reply)(void *context, struct chain_reply *reply);
-    /* May be NULL. Sees each job that is about to go to the engine, and the hashes of its prompt's whole
-     * blocks. With true, the job waits, and stays valid, until service_release or `on_withdrawn`. */
-    bool (*hold_back)(void *context, uint64_t ticket, const struct job *job, const struct digest *hashes);
+    /* May be NULL. Sees each job that is about to go to the engine, with its hashes. With true, the job
+     * waits, and stays valid, until service_release or `on_withdrawn`. */
+    bool (*hold_back)(void *context, uint64_t ticket, const struct job *job);
     void (*on_withdrawn)(void *context, uint64_t ticket);
 };
 

@@ -15,8 +15,7 @@ static void assert_adjustments(struct job job, const struct token_adjustment *ex
     struct adjustments first;
     struct adjustments adjustments;
     adjustments_init(&first, &job);
-    adjustments_copy(&adjustments, &first);
-    adjustments_free(&first);
+    adjustments_share(&adjustments, &first);
 
     static const int32_t answer[] = {5, 9, 5, 11, 0};
     for (size_t i = 0; i < COUNT_OF(answer); i++) {
@@ -24,7 +23,14 @@ static void assert_adjustments(struct job job, const struct token_adjustment *ex
     }
     assert_int_equal(adjustments.count, count);
     assert_memory_equal(adjustments.items, expected, count * sizeof *expected);
+    if (!first.counts_outputs) {
+        assert_ptr_equal(adjustments.items, first.items);
+    }
+    for (size_t i = 0; i < first.count; i++) {
+        assert_int_equal(first.items[i].output_count, 0);
+    }
     adjustments_free(&adjustments);
+    adjustments_free(&first);
 }
 
 static void test_a_job_with_no_penalty_or_bias_has_none(void **state) {

@@ -63,7 +63,9 @@ static void test_what_choices_share_with_each_other_does_not_count_as_cached(voi
     struct job *job = rig_job(1, 70, 2);
     job->choice_count = MAX_RIG_CHOICES;
     const struct outcome *outcome = rig_submit(rig, job);
-    rig_read_report(rig);
+    while (rig->stats.output_tokens == 0) {
+        rig_read_report(rig);
+    }
     assert_int_equal(rig->stats.output_tokens, MAX_RIG_CHOICES);
     assert_int_equal(rig->stats.active_blocks, 4 + MAX_RIG_CHOICES);
     rig_await_idle(rig);

@@ -34,12 +34,7 @@ static void assert_reply(struct rig *rig, enum chain_status status, int cached_b
 }
 
 static void hold(const struct fixture *fixture, struct rig *rig, uint64_t ticket, int cached_blocks) {
-    engine_hold_chain(rig->engine, ticket, &fixture->job->cache_salt, &fixture->job->prompt);
-    assert_reply(rig, CHAIN_OK, cached_blocks);
-}
-
-static void assert_found(const struct fixture *fixture, struct rig *rig, int cached_blocks) {
-    engine_find_chain(rig->engine, CHAIN + 1, &fixture->job->cache_salt, &fixture->job->prompt);
+    engine_hold_chain(rig->engine, ticket, fixture->job, BLOCKS);
     assert_reply(rig, CHAIN_OK, cached_blocks);
 }
 
@@ -63,6 +58,7 @@ static int set_up(void **state) {
     rig_write_model(&fixture->directory);
     fixture->job = the_job();
     fixture->sender = rig_start(fixture->directory, (struct rig_settings){0});
+    engine_hash_prompt(fixture->sender->engine, fixture->job);
     rig_run(fixture->sender, the_job());
     hold(fixture, fixture->sender, CHAIN, BLOCKS);
     *state = fixture;
@@ -111,9 +107,11 @@ static void test_blocks_that_are_present_are_skipped(void **state) {
     assert_reply(rig, CHAIN_OK, BLOCKS);
     assert_int_equal(rig->mirror.event_count, BLOCKS);
     assert_same_answers(rig_run(rig, the_job()), fixture->sender->outcomes[0]);
+    hold(fixture, rig, CHAIN, BLOCKS);
     engine_withdraw(rig->engine, CHAIN);
-    assert_found(fixture, rig, BLOCKS);
-    rig_await_idle(rig);
+    while (rig->stats.active_blocks > 0) {
+        rig_read_report(rig);
+    }
     rig_stop(rig);
 }
 
@@ -144,7 +142,7 @@ static void test_a_piece_that_cannot_be_served_changes_nothing(void **state) {
     rig_stop(rig);
 }
 
-static void test_a_chain_gives_way_to_a_job_and_is_found_and_exported_from_the_host(void **state) {
+static void test_a_chain_gives_way_to_a_job_and_is_exported_from_the_host(void **state) {
     const struct fixture *fixture = *state;
     struct rig *rig =
         rig_start(fixture->directory, (struct rig_settings){.block_count = 7, .host_blocks = 20});
@@ -152,7 +150,6 @@ static void test_a_chain_gives_way_to_a_job_and_is_found_and_exported_from_the_h
     hold(fixture, rig, CHAIN, BLOCKS);
     rig_run(rig, rig_job(2, 7 * RIG_BLOCK_SIZE - 1, 1));
     assert_int_equal(rig->mirror.tier_counts[CACHE_TIER_HOST], BLOCKS);
-    assert_found(fixture, rig, BLOCKS);
 
     struct buffer bytes = export_blocks(rig, 0, BLOCKS);
     struct buffer expected = export_blocks(fixture->sender, 0, BLOCKS);
@@ -164,11 +161,14 @@ static void test_a_chain_gives_way_to_a_job_and_is_found_and_exported_from_the_h
 
 static void test_another_salt_finds_nothing_and_no_cache_refuses(void **state) {
     const struct fixture *fixture = *state;
-    engine_find_chain(fixture->sender->engine, 1, &(struct buffer){0}, &fixture->job->prompt);
+    struct job *unsalted = rig_job(1, PROMPT, 8);
+    engine_hash_prompt(fixture->sender->engine, unsalted);
+    engine_hold_chain(fixture->sender->engine, 1, unsalted, BLOCKS);
+    job_free(unsalted);
     assert_reply(fixture->sender, CHAIN_OK, 0);
 
     struct rig *rig = rig_start(fixture->directory, (struct rig_settings){.no_prefix_caching = true});
-    engine_hold_chain(rig->engine, CHAIN, &fixture->job->cache_salt, &fixture->job->prompt);
+    engine_hold_chain(rig->engine, CHAIN, fixture->job, BLOCKS);
     assert_reply(rig, CHAIN_REFUSED, 0);
     rig_stop(rig);
 }
@@ -184,14 +184,34 @@ static void test_stopping_drops_pieces_that_wait(void **state) {
     rig_stop(rig);
 }
 
+static void test_polls_that_copy_nothing_do_not_wait_for_a_turn_each(void **state) {
+    const struct fixture *fixture = *state;
+    struct rig *rig = rig_start(fixture->directory, (struct rig_settings){.gated = true});
+    hold(fixture, rig, CHAIN, 0);
+    rig_submit(rig, rig_job(2, 5, 100));
+    while (rig->stats.running_sequences == 0) {
+        rig_read_report(rig);
+    }
+    for (int i = 0; i < 3; i++) {
+        engine_export_blocks(rig->engine, CHAIN, 0, 1);
+    }
+    send_blocks(fixture, rig, CHAIN, 0, 1);
+    send_blocks(fixture, rig, CHAIN, 1, 1);
+    rig_allow_steps(rig, 1);
+    assert_reply(rig, CHAIN_MISSING, 0);
+    assert_int_equal(rig->reply_count, 3); /* in the same report: two more polls, and one import */
+    rig_stop(rig);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_imported_blocks_outlast_other_traffic_and_give_the_same_answer),
         cmocka_unit_test(test_blocks_that_are_present_are_skipped),
         cmocka_unit_test(test_a_piece_that_cannot_be_served_changes_nothing),
-        cmocka_unit_test(test_a_chain_gives_way_to_a_job_and_is_found_and_exported_from_the_host),
+        cmocka_unit_test(test_a_chain_gives_way_to_a_job_and_is_exported_from_the_host),
         cmocka_unit_test(test_another_salt_finds_nothing_and_no_cache_refuses),
         cmocka_unit_test(test_stopping_drops_pieces_that_wait),
+        cmocka_unit_test(test_polls_that_copy_nothing_do_not_wait_for_a_turn_each),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }

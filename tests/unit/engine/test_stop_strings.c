@@ -93,7 +93,7 @@ static void test_characters_that_share_a_first_byte_are_not_split(void **state) 
 static void test_a_long_string_that_keeps_almost_matching_is_found_in_the_end(void **state) {
     (void)state;
     enum {
-        LENGTH = 200000
+        LENGTH = UINT16_MAX - 1 /* and one more byte makes the longest that a job may have */
     };
     struct buffer string = {0};
     memset(buffer_extend(&string, LENGTH), 'a', LENGTH);

@@ -180,6 +180,23 @@ static void test_a_job_that_can_draw_nothing_fails_alone(void **state) {
     rig_await_idle(*state);
 }
 
+static void test_an_ignored_end_token_ends_nothing_and_is_not_drawn_within_min_tokens(void **state) {
+    struct job *job = job_that_says(BYTE('x'), 4);
+    rig_add_bias(job, WATER, 200);
+    tokens_push(&job->stopping.end_tokens, WATER);
+    job->stopping.ignore_end_tokens = true;
+    job->stopping.min_tokens = 2;
+    assert_answer(*state, job, "xxwaterwater", 4, FINISH_LENGTH);
+}
+
+static void test_a_hidden_stop_token_is_never_in_the_text(void **state) {
+    struct job *job = job_that_says(WATER, 9);
+    tokens_push(&job->stopping.stop_tokens, WATER);
+    tokens_push(&job->stopping.hidden_tokens, WATER);
+    job->stopping.include_string = true;
+    assert_int_equal(assert_answer(*state, job, "", 1, FINISH_STOP)->stop_token, WATER);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_repeated_token_arrives_each_time_and_the_last_with_length),
@@ -193,6 +210,8 @@ int main(void) {
         cmocka_unit_test(test_replay_restores_held_text_and_half_a_character),
         cmocka_unit_test(test_tokens_that_this_worker_could_not_go_on_from_are_an_error),
         cmocka_unit_test(test_a_job_that_can_draw_nothing_fails_alone),
+        cmocka_unit_test(test_an_ignored_end_token_ends_nothing_and_is_not_drawn_within_min_tokens),
+        cmocka_unit_test(test_a_hidden_stop_token_is_never_in_the_text),
     };
     return cmocka_run_group_tests_name("in order", tests, start_in_order, stop) +
            cmocka_run_group_tests_name("overlapped", tests, start_overlapped, stop);

@@ -168,6 +168,41 @@ static void test_a_hold_outlasts_other_jobs_but_not_one_that_needs_its_blocks(vo
     simulation_free(simulation);
 }
 
+static void test_only_a_batch_hold_makes_way_for_an_interactive_job_beside_another(void **state) {
+    (void)state;
+    for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
+        struct simulation *simulation = simulate(16, 64, 4, 0);
+        const struct tokens *tokens = &add_with_prefix(simulation, 0)->sequence.tokens;
+        simulation_finish(simulation);
+        simulation->priority = priority;
+        simulation_hold(simulation, &simulation->holds[0], tokens);
+        add_at(simulation, PRIORITY_INTERACTIVE, 2, 10);
+        simulation_step(simulation);
+        const struct sequence *late = &add_at(simulation, PRIORITY_INTERACTIVE, 30, 4)->sequence;
+        simulation_step(simulation);
+        assert_int_equal(late->state, priority == PRIORITY_BATCH ? SEQUENCE_RUNNING : SEQUENCE_WAITING);
+        finish(simulation);
+    }
+}
+
+static void test_batch_jobs_are_preempted_only_if_that_lets_an_interactive_one_start(void **state) {
+    (void)state;
+    /* Of 20 blocks, the first job has 11, and needs one to spare. */
+    for (int blocks = 8; blocks <= 9; blocks++) {
+        struct simulation *simulation = simulate(20, 64, 8, 0);
+        add_at(simulation, PRIORITY_INTERACTIVE, 41, 10);
+        add_at(simulation, PRIORITY_BATCH, 2, 10);
+        add_at(simulation, PRIORITY_BATCH, 2, 10);
+        simulation_step(simulation);
+        const struct sequence *late =
+            &add_at(simulation, PRIORITY_INTERACTIVE, blocks * SIMULATED_BLOCK_SIZE, 4)->sequence;
+        simulation_step(simulation);
+        assert_int_equal(late->state, blocks == 8 ? SEQUENCE_RUNNING : SEQUENCE_WAITING);
+        assert_int_equal(scheduler_counts(simulation->scheduler).preemptions, blocks == 8 ? 2 : 0);
+        finish(simulation);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_an_interactive_job_draws_at_once_whatever_batch_jobs_hold),
@@ -178,6 +213,8 @@ int main(void) {
         cmocka_unit_test(test_a_warm_job_beyond_the_window_waits),
         cmocka_unit_test(test_a_preempted_sequence_comes_back_from_the_host),
         cmocka_unit_test(test_a_hold_outlasts_other_jobs_but_not_one_that_needs_its_blocks),
+        cmocka_unit_test(test_only_a_batch_hold_makes_way_for_an_interactive_job_beside_another),
+        cmocka_unit_test(test_batch_jobs_are_preempted_only_if_that_lets_an_interactive_one_start),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

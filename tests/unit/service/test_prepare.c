@@ -159,7 +159,8 @@ static void end_tokens_come_from_the_files_the_tokenizer_and_the_job(void **stat
 
     const struct job *job =
         accepted(bench, "{'prompt': 'x', 'ignore_eos': true, 'stop_token_ids_hidden': [8]}");
-    assert_int_equal(job->stopping.end_tokens.count, 0);
+    assert_true(job->stopping.ignore_end_tokens && job->stopping.end_tokens.count == 3);
+    assert_int_equal(count_of(&job->stopping.hidden_tokens, 8), 1);
     assert_int_equal(count_of(&job->stopping.stop_tokens, 8), 1);
 }
 

@@ -331,10 +331,10 @@ static void a_stuck_step_is_a_failure_and_the_jobs_behind_it_are_counted(void **
         turn(rig);
     }
     sem_post(&device_release);
-    assert_int_equal(while_preparing.unstarted_jobs, 2);
+    assert_int_equal(while_preparing.unstarted_jobs, 1);
     assert_int_equal(while_preparing.unstarted_batch_jobs, 1);
     assert_int_equal(service_stats(rig->service).unstarted_batch_jobs, 1);
-    assert_int_equal(service_stats(rig->service).unstarted_jobs, 2);
+    assert_int_equal(service_stats(rig->service).unstarted_jobs, 1);
     assert_int_equal(rig->failure_count, 1);
     job_text_assert_error(&rig->failure, ERROR_INTERNAL, "one step for more than 1 s");
 }

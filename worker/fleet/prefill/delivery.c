@@ -34,6 +34,7 @@ struct delivery {
     struct watch *timer; /* for the order to come, and then for the next look at the cache */
 
     struct order order;
+    struct job *unsubmitted_job;
     uint64_t job; /* 0 unless it is running */
     bool asked_after_job;
     int block_count;
@@ -96,7 +97,8 @@ static void start_sending(struct delivery *delivery) {
     static const struct job_listener listener = {.on_output = on_job_output, .on_error = on_job_error};
     if (delivery->computed_blocks < delivery->block_count) {
         delivery->job =
-            service_submit_job(delivery->pool->service, order_job(&delivery->order), &listener, delivery);
+            service_submit_job(delivery->pool->service, delivery->unsubmitted_job, &listener, delivery);
+        delivery->unsubmitted_job = NULL;
     }
     delivery->state = DELIVERY_SENDING;
     ask_for_piece(delivery);
@@ -149,7 +151,9 @@ static bool take_order(struct delivery *delivery, const struct buffer *bytes, st
     watch_free(delivery->timer);
     delivery->timer = watch_timer(delivery->pool->loop, on_timer, delivery);
     link_expect(delivery->link, FRAME_NONE, 0); /* to see it hang up */
-    engine_hold_chain(delivery->engine, delivery->ticket, &order->cache_salt, &order->tokens);
+    delivery->unsubmitted_job = order_job(order);
+    engine_hash_prompt(delivery->engine, delivery->unsubmitted_job);
+    engine_hold_chain(delivery->engine, delivery->ticket, delivery->unsubmitted_job, delivery->block_count);
     return true;
 }
 
@@ -199,9 +203,14 @@ void delivery_free(struct delivery *delivery) {
     engine_withdraw(delivery->engine, delivery->ticket);
     link_free(delivery->link);
     watch_free(delivery->timer);
+    job_free(delivery->unsubmitted_job);
     order_free(&delivery->order);
     free(delivery->entry);
     free(delivery);
+}
+
+enum priority delivery_priority(const struct delivery *delivery) {
+    return delivery->state < DELIVERY_COUNTING ? PRIORITY_INTERACTIVE : delivery->order.priority;
 }
 
 int delivery_load(const struct delivery *delivery) {

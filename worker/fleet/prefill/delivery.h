@@ -20,5 +20,8 @@ void delivery_free(struct delivery *delivery);
 
 void delivery_take_reply(struct delivery *delivery, struct chain_reply *reply);
 
+/* Interactive, until the order has come. */
+enum priority delivery_priority(const struct delivery *delivery);
+
 /* How many tokens are left to compute; a guess, until the order has come. */
 int delivery_load(const struct delivery *delivery);

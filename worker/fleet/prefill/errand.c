@@ -22,14 +22,13 @@ void errand_free(struct errand *errand) {
     leave_queue(errand);
     stop_timeout(errand);
     link_free(errand->link);
-    free(errand->hashes);
     free(errand);
 }
 
 void errand_count_cached(struct errand *errand) {
     errand->state = ERRAND_COUNTING;
     errand->leader = NULL;
-    engine_hold_chain(errand->requester->engine, errand->ticket, &errand->job->cache_salt, &errand->chain);
+    engine_hold_chain(errand->requester->engine, errand->ticket, errand->job, errand->block_count);
 }
 
 void errand_wake_followers(const struct errand *leader, int blocks) {

@@ -21,8 +21,7 @@ struct errand {
     uint64_t ticket;
     enum errand_state state;
     const struct job *job;
-    struct tokens chain;   /* borrowed: the whole blocks before the prompt's last token */
-    struct digest *hashes; /* [block_count] */
+    struct tokens chain; /* borrowed: the whole blocks before the prompt's last token */
     int block_count;
     int cached_blocks;
     int fetched_blocks;

@@ -85,7 +85,7 @@ struct job *order_job(const struct order *order) {
     struct job *job = memory_new(1, sizeof *job);
     job->choice_count = 1;
     job->priority = order->priority;
-    job->sampling = (struct sampling){.top_p = 1, .repetition_penalty = 1, .top_logprobs = NO_LOGPROBS};
+    job->sampling = PLAIN_SAMPLING;
     job->stopping.max_tokens = 1;
     tokens_append(&job->prompt, order->tokens.ids, order->tokens.count);
     buffer_append(&job->cache_salt, buffer_text(&order->cache_salt), order->cache_salt.length);

@@ -32,26 +32,27 @@ struct provider {
 };
 
 static void on_popped(void *context, const redisReply *reply);
+static void on_polled(void *context, const redisReply *reply);
 
-static void add_load(void *total, const void *key, size_t size, void *delivery) {
+/* `loads` has, for each priority, the tokens that a new prefill of it would wait behind. */
+static void add_load(void *loads, const void *key, size_t size, void *delivery) {
     (void)key;
     (void)size;
-    *(int64_t *)total += delivery_load(delivery);
+    for (enum priority priority = delivery_priority(delivery); priority < PRIORITY_COUNT; priority++) {
+        ((int64_t *)loads)[priority] += delivery_load(delivery);
+    }
 }
 
 /* It takes only what keeps its next step full. The rest stays where other workers can take it, and where
  * decode workers can see how much waits. */
-static bool has_room(const struct provider *provider) {
-    int64_t load = 0;
-    map_each(&provider->deliveries, add_load, &load);
-    return load < provider->pool->facts->limits.rows && provider->deliveries.count < MAX_DELIVERIES;
+static bool has_room(const struct provider *provider, enum priority priority) {
+    int64_t loads[PRIORITY_COUNT] = {0};
+    map_each(&provider->deliveries, add_load, loads);
+    return loads[priority] < provider->pool->facts->limits.rows &&
+           provider->deliveries.count < MAX_DELIVERIES;
 }
 
-static void pop(void *context) {
-    struct provider *provider = context;
-    if (provider->popping || provider->on_stopped || !has_room(provider)) {
-        return;
-    }
+static void wait_for_any(struct provider *provider) {
     struct redis_command command = {0};
     redis_command_add(&command, "BZPOPMIN");
     for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
@@ -59,6 +60,26 @@ static void pop(void *context) {
     }
     redis_command_add(&command, POP_TIMEOUT_S);
     provider->popping = redis_send(provider->redis, &command, on_popped, provider);
+}
+
+/* Blocking here would delay the next batch prefill. The progress of each step brings another poll. */
+static void poll_interactive(struct provider *provider) {
+    struct redis_command command = {0};
+    redis_command_add(&command, "ZPOPMIN");
+    prefill_pool_add_queue(&command, provider->pool, PRIORITY_INTERACTIVE);
+    provider->popping = redis_send(provider->redis, &command, on_polled, provider);
+}
+
+static void pop(void *context) {
+    struct provider *provider = context;
+    if (provider->popping || provider->on_stopped) {
+        return;
+    }
+    if (has_room(provider, PRIORITY_BATCH)) {
+        wait_for_any(provider);
+    } else if (has_room(provider, PRIORITY_INTERACTIVE)) {
+        poll_interactive(provider);
+    }
 }
 
 static void on_delivery_ended(void *context, uint64_t ticket) {
@@ -76,14 +97,25 @@ static void start_delivery(struct provider *provider, const char *entry) {
     }
 }
 
-/* The reply is the key, the entry and its score. */
-static void on_popped(void *context, const redisReply *reply) {
-    struct provider *provider = context;
+/* A pop's reply ends with the entry and its score. Returns whether it had one. */
+static bool take_popped(struct provider *provider, const redisReply *reply) {
     provider->popping = false;
-    if (reply && reply->elements > 1 && reply->element[1]->str && !provider->on_stopped) {
-        start_delivery(provider, reply->element[1]->str);
+    const char *entry = reply && reply->elements > 1 ? reply->element[reply->elements - 2]->str : NULL;
+    if (entry && !provider->on_stopped) {
+        start_delivery(provider, entry);
     }
-    pop(provider);
+    return entry != NULL;
+}
+
+static void on_popped(void *context, const redisReply *reply) {
+    take_popped(context, reply);
+    pop(context);
+}
+
+static void on_polled(void *context, const redisReply *reply) {
+    if (take_popped(context, reply) || has_room(context, PRIORITY_BATCH)) {
+        pop(context);
+    }
 }
 
 static void on_chain_reply(void *context, struct chain_reply *reply) {

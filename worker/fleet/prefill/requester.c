@@ -25,7 +25,7 @@ static bool follow(struct errand *errand) {
         int first = MAX(errand->cached_blocks, leader->cached_blocks);
         int end = first;
         while (end < MIN(errand->block_count, leader->block_count) &&
-               memcmp(&errand->hashes[end], &leader->hashes[end], DIGEST_BYTES) == 0) {
+               memcmp(&errand->job->hashes.items[end], &leader->job->hashes.items[end], DIGEST_BYTES) == 0) {
             end++;
         }
         if (end > first) {
@@ -62,7 +62,7 @@ static void decide(struct errand *errand, int cached_blocks) {
     }
 }
 
-static bool hold_back(void *context, uint64_t ticket, const struct job *job, const struct digest *hashes) {
+static bool hold_back(void *context, uint64_t ticket, const struct job *job) {
     struct requester *requester = context;
     size_t block_size = requester->pool->facts->block_size;
     size_t block_count = (job->prompt.count - 1) / block_size;
@@ -74,7 +74,6 @@ static bool hold_back(void *context, uint64_t ticket, const struct job *job, con
     errand->ticket = ticket;
     errand->job = job;
     errand->chain = (struct tokens){.ids = job->prompt.ids, .count = block_count * block_size};
-    errand->hashes = memory_copy(hashes, block_count * sizeof *hashes);
     errand->block_count = (int)block_count;
     TAILQ_INSERT_TAIL(&requester->errands, errand, in_requester);
     map_put(&requester->by_ticket, &ticket, sizeof ticket, errand);
