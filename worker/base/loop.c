@@ -1,5 +1,7 @@
 #include "base/loop.h"
 
+#include <sys/resource.h>
+
 #include "base/clock.h"
 #include "base/memory.h"
 
@@ -62,4 +64,12 @@ void watch_free(struct watch *watch) {
         event_free(watch->event);
         free(watch);
     }
+}
+
+int loop_raise_descriptor_limit(void) {
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    return (int)MIN(limit.rlim_max, INT32_MAX);
 }

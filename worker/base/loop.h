@@ -21,3 +21,7 @@ void watch_schedule(struct watch *watch, int64_t delay_ms);
 
 /* Takes NULL, and may be called from the watch's own `run`. */
 void watch_free(struct watch *watch);
+
+/* Lifts the soft limit on open files, whose usual 1,024 is only for programs that use select(). Returns it.
+ */
+int loop_raise_descriptor_limit(void);

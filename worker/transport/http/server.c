@@ -2,7 +2,6 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <sys/resource.h>
 
 #include "base/log.h"
 #include "base/map.h"
@@ -214,13 +213,9 @@ static struct bufferevent *on_accepted(struct event_base *loop, void *server) {
     return connection->socket;
 }
 
-/* The usual soft limit of 1,024 descriptors is only for programs that use select(). */
 static int make_room_for(int connections) {
-    struct rlimit limit;
-    getrlimit(RLIMIT_NOFILE, &limit);
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-    int room = MAX((int)MIN(limit.rlim_max, INT32_MAX) - OTHER_DESCRIPTORS - LINGERING_CONNECTIONS, 1);
+    int limit = loop_raise_descriptor_limit();
+    int room = MAX(limit - OTHER_DESCRIPTORS - LINGERING_CONNECTIONS, 1);
     if (room < connections) {
         log_warning("the limit on open files leaves room for %d HTTP connections: raise it with ulimit -n",
                     room);
