@@ -43,8 +43,8 @@ def test_the_key_guards_all_but_the_probes(serve):
 def test_jobs_and_connections_past_their_limits_get_429(serve):
     site = serve(http_max_jobs=2, http_max_connections=4)
     with site.begin(endless()) as first, read_answer(first):
-        with pytest.raises(openai.RateLimitError, match="--http-max-jobs"):
-            site.openai.completions.create(model="smol", prompt=["a", "b"])
+        status, body = site.post("/v1/completions", {"prompt": ["a", "b"]})
+        assert status == 429 and "--http-max-jobs" in body["error"]["message"]
         assert site.post("/generate", forced(504, 1)) == (200, {"text": "The"})
         with site.connect(), site.connect(), site.connect():
             status, body = site.get("/health")

@@ -107,7 +107,8 @@ enum {
     SETTINGS_WORKER_TABLE_COUNT = 4
 };
 
-/* The options that the worker has besides the common ones. `settings` may be NULL when only their names matter. */
+/* The options that the worker has besides the common ones. `settings` may be NULL when only their names
+ * matter. */
 void settings_worker_tables(struct option_table tables[SETTINGS_WORKER_TABLE_COUNT],
                             struct settings *settings);
 

@@ -51,6 +51,7 @@ struct http_server {
     LIST_HEAD(, connection) connections;
     struct map by_socket;
     int max_connections;
+    int lingering_count;
     size_t held_bytes;
 
     struct watch *stop_timer;
@@ -71,6 +72,7 @@ static void on_closed(struct evhttp_connection *http, void *context) {
     exchange_lose(&connection->exchange);
     evbuffer_remove_cb_entry(bufferevent_get_input(connection->socket), connection->counter);
     hold_bytes(connection, 0);
+    server->lingering_count -= connection->phase == PHASE_LINGERING;
     watch_free(connection->timer);
     map_remove(&server->by_socket, &connection->socket, sizeof(void *));
     LIST_REMOVE(connection, in_server);
@@ -111,6 +113,7 @@ static void turn_away(struct connection *connection, int status, const char *cod
     buffer_free(&body);
     buffer_free(&answer);
     connection->phase = PHASE_LINGERING;
+    connection->server->lingering_count++;
     bufferevent_setcb(connection->socket, discard_input, NULL, NULL, NULL);
     close_after(connection, LINGER_MS);
 }
@@ -195,13 +198,12 @@ static void adopt(evutil_socket_t unused, short what, void *context) {
     tune_socket(connection->socket, server->settings->timeout_s);
     await_client(connection);
 
-    int excess = http_server_connection_count(server) - server->max_connections;
-    if (excess > 0) {
+    if (http_server_connection_count(server) > server->max_connections) {
         turn_away(connection, STATUS_BUSY, "server_busy",
                   "too many connections are open (--http-max-connections); try again later");
-    }
-    if (excess > LINGERING_CONNECTIONS) {
-        evhttp_connection_free(connection->http);
+        if (server->lingering_count > LINGERING_CONNECTIONS) {
+            evhttp_connection_free(connection->http);
+        }
     }
 }
 
@@ -248,7 +250,7 @@ const char *http_server_address(const struct http_server *server) {
 }
 
 int http_server_connection_count(const struct http_server *server) {
-    return (int)server->by_socket.count;
+    return (int)server->by_socket.count - server->lingering_count;
 }
 
 static void on_stop_timer(void *context) {

@@ -1,0 +1,122 @@
+"""What only `sluice gateway` does. test_http.py has the API itself."""
+
+import json
+import re
+
+import pytest
+from confluent_kafka import Producer
+
+from support.command import Sluice
+from support.jobs import endless, forced, sampled
+from support.services import Service
+from support.stack import ALLOW_SHORT_SESSIONS, MODEL_NAME, SHORT_SESSION, Stack
+from support.waiting import wait_until
+from support.web import events, read_answer, request_bytes, start_gateway, streamed_tokens
+
+
+def partition_of(gateway):
+    return int(re.search(r"partition (\d+)", gateway.program.log)[1])
+
+
+def test_a_stream_goes_on_through_the_death_of_its_worker_and_of_the_broker(build, model_dir, tmp_path):
+    job = sampled(80, seed=11)
+    with (
+        Service("kafka", tmp_path, ALLOW_SHORT_SESSIONS) as kafka,
+        Stack(build, model_dir, kafka, None, tmp_path) as stack,
+    ):
+        first = stack.start_worker(*SHORT_SESSION)
+        gateway = start_gateway(build, stack, tmp_path)
+        expected = stack.client.run(job).token_ids
+        with gateway.begin(job) as connection:
+            chunks = events(read_answer(connection))
+            seen = [next(chunks), next(chunks)]
+            first.kill()
+            kafka.restart()
+            assert gateway.gauge("sluice_http_jobs") == 1
+            stack.launch_worker(*SHORT_SESSION)
+            assert streamed_tokens([*seen, *chunks]) == expected
+
+
+def test_gateways_read_their_own_partitions_and_leave_no_topic(build, stack, tmp_path):
+    first = start_gateway(build, stack, tmp_path)
+    assert first.get("/ready") == (503, {"status": "unavailable", "reason": "no model has a live worker"})
+    assert first.post("/generate", forced(504))[0] == 404
+    stack.start_worker()
+    topics = stack.client.topics()
+    second = start_gateway(build, stack, tmp_path, api_key="hunter2", shutdown_timeout_s=0)
+    assert partition_of(first) != partition_of(second)
+    assert stack.client.topics() == topics
+    assert first.get("/ready")[0] == 200
+    assert second.post("/generate", forced(504))[0] == 401
+
+    with Sluice(build, tmp_path, stack.kafka.address, stack.namespace) as sluice:
+        assert sluice.run("models", "alias", "small", MODEL_NAME).status == 0
+    wait_until(lambda: len(first.openai.models.list().data) == 2, "the alias")
+    assert first.post("/v1/completions", forced(504, 1, model="small"))[1]["model"] == MODEL_NAME
+
+    request = request_bytes("/v1/completions", endless(stream=True), Authorization="Bearer hunter2")
+    with second.connect(request) as connection, read_answer(connection) as answer:
+        job_id = next(events(answer))["id"]
+        assert second.program.stop() == 0
+    assert [json.loads(m.value()) for m in stack.client.messages("control")] == [{"cancel": job_id}]
+    replies = [m for m in stack.client.messages("tokens.gateways") if m.key()]
+    places = {(m.key().decode() == job_id, m.partition()) for m in replies}
+    assert places == {(False, partition_of(first)), (True, partition_of(second))}
+
+
+class Script:
+    """Plays a worker, to write the records that a real one writes only in rare races."""
+
+    def __init__(self, stack, gateway):
+        self.stack = stack
+        self.gateway = gateway
+        self.producer = Producer({"bootstrap.servers": stack.kafka.address, "enable.idempotence": True})
+
+    def play(self, *records):
+        """Returns the socket of a stream that has been answered with these."""
+        client = self.stack.client
+        count = len(client.messages("requests"))
+        connection = self.gateway.begin(forced(504, model="m"), receive_bytes=4096)
+        wait_until(lambda: len(client.messages("requests")) > count, "the job")
+        job = json.loads(max(client.messages("requests"), key=lambda m: m.timestamp()).value())
+        for record in records:
+            whole = {"id": job["id"], "origin": "0:0", "attempt": 0, "token_ids": [], "text": ""} | record
+            self.producer.produce(job["reply_topic"], json.dumps(whole), job["id"], job["reply_partition"])
+        self.producer.flush()
+        return connection
+
+
+@pytest.fixture(scope="module")
+def script(build, model_dir, kafka, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("script")
+    with Stack(build, model_dir, kafka, None, folder) as stack:
+        stack.client.create_topic("tokens", 1)
+        script = Script(stack, start_gateway(build, stack, folder))
+        script.producer.produce(f"{stack.namespace}.models", json.dumps({"v": 1, "model": "m"}), "model:m")
+        script.producer.flush()
+        wait_until(lambda: script.gateway.openai.models.list().data, "the model")
+        yield script
+
+
+def test_stale_records_never_reach_the_client(script):
+    with script.play(
+        {"seq": 0, "token_ids": [1]},
+        {"attempt": 2, "resumed": True},
+        {"seq": 1, "token_ids": [9]},
+        {"seq": 2, "token_ids": [9], "finish_reason": "length", "done": True},
+        {"attempt": 2, "seq": 1, "token_ids": [2], "finish_reason": "length", "done": True},
+        {"attempt": 2, "seq": 2, "token_ids": [9]},
+    ) as connection:
+        assert streamed_tokens(events(read_answer(connection))) == [1, 2]
+
+
+def test_a_gap_is_an_error_and_no_wrong_answer(script):
+    with script.play({"seq": 0, "token_ids": [1]}, {"seq": 2, "token_ids": [3]}) as connection:
+        first, last = events(read_answer(connection))
+    assert (streamed_tokens([first]), last["error"]["code"]) == ([1], "internal_error")
+
+
+def test_a_client_that_falls_far_behind_is_cut_off(script):
+    with script.play(*({"seq": i, "token_ids": [1], "text": "a" * 500_000} for i in range(12))) as connection:
+        script.gateway.wait_for_gauge("sluice_http_jobs", 0)
+        assert list(events(read_answer(connection)))[-1]["error"]["code"] == "slow_reader"
