@@ -68,12 +68,14 @@ static bool prepare_topics(struct exchange *exchange, struct error *error) {
         return error_set(error, ERROR_SETUP, "Kafka does not answer about %s", exchange->reply_topic);
     }
     exchange->reply_partition = topic_partition_of(exchange->prefix, strlen(exchange->prefix), count);
-    rd_kafka_resp_err_t code =
-        rd_kafka_query_watermark_offsets(producer, exchange->reply_topic, exchange->reply_partition,
-                                         &exchange->oldest_offset, &exchange->read_offset, REQUEST_MS);
+    exchange->reader = reader_new(exchange->settings, NULL, error);
+    if (!exchange->reader ||
+        !reader_find_span(exchange->reader, &exchange->oldest_offset, &exchange->read_offset,
+                          exchange->reply_topic, exchange->reply_partition, error)) {
+        return false;
+    }
     exchange->start_offset = exchange->read_offset;
-    return !code ||
-           error_set(error, ERROR_SETUP, "cannot read %s: %s", exchange->reply_topic, rd_kafka_err2str(code));
+    return true;
 }
 
 struct exchange *exchange_new(const struct kafka_settings *settings, const char *name, const char *linger_ms,
@@ -91,8 +93,7 @@ struct exchange *exchange_new(const struct kafka_settings *settings, const char 
     exchange->requests = open_topic(exchange, TOPIC_REQUESTS);
     exchange->control = open_topic(exchange, TOPIC_CONTROL);
     exchange->reply_topic = memory_format("%s.tokens.batch", settings->namespace);
-    exchange->reader = prepare_topics(exchange, error) ? reader_new(settings, NULL, error) : NULL;
-    if (!exchange->reader) {
+    if (!prepare_topics(exchange, error)) {
         exchange_free(exchange);
         return NULL;
     }

@@ -95,13 +95,12 @@ bool reader_can_follow(struct reader *reader, struct destination destination) {
 }
 
 /* Tries again, since a topic that another program has just created has no leader for a moment. */
-static bool find_end(struct reader *reader, int64_t *end, const char *topic, int32_t partition,
-                     struct error *error) {
+bool reader_find_span(struct reader *reader, int64_t *start, int64_t *end, const char *topic,
+                      int32_t partition, struct error *error) {
     int64_t deadline_ms = clock_monotonic_ms() + REQUEST_MS;
-    int64_t start;
     rd_kafka_resp_err_t code;
-    while ((
-        code = rd_kafka_query_watermark_offsets(reader->client, topic, partition, &start, end, REQUEST_MS))) {
+    while (
+        (code = rd_kafka_query_watermark_offsets(reader->client, topic, partition, start, end, REQUEST_MS))) {
         if (clock_monotonic_ms() > deadline_ms || code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED) {
             return error_set(error, ERROR_SETUP, "cannot read %s: %s", topic, rd_kafka_err2str(code));
         }
@@ -146,7 +145,8 @@ static bool follow_partition(struct reader *reader, const char *topic, int32_t p
         return true;
     }
     int64_t offset = RD_KAFKA_OFFSET_BEGINNING;
-    if (start == READER_FROM_NOW && !find_end(reader, &offset, topic, partition, error)) {
+    if (start == READER_FROM_NOW &&
+        !reader_find_span(reader, &(int64_t){0}, &offset, topic, partition, error)) {
         return false;
     }
     reader_follow_from(reader, (struct destination){topic, partition}, offset);

@@ -43,6 +43,10 @@ bool reader_can_follow(struct reader *reader, struct destination destination);
 bool reader_follow(struct reader *reader, struct destination destination, enum reader_start start,
                    struct error *error);
 
+/* Blocks. The offsets of a partition's oldest record and of its next. */
+bool reader_find_span(struct reader *reader, int64_t *start, int64_t *end, const char *topic,
+                      int32_t partition, struct error *error);
+
 /* Adds one partition of a topic that exists, from `offset`. */
 void reader_follow_from(struct reader *reader, struct destination destination, int64_t offset);
 

@@ -1,6 +1,7 @@
 #include "producer-tools/batch/columns.h"
 
 #include <stdint.h>
+#include <string.h>
 
 #include "base/text.h"
 
@@ -22,8 +23,11 @@ bool columns_report_missing(const char *wanted, const json_t *names, struct erro
             least = distance;
         }
     }
-    if (!nearest || least == 0) {
+    if (least == 0) {
         return error_set(error, ERROR_INVALID_REQUEST, "there is no value for \"%s\"", wanted);
+    }
+    if (!nearest || least > strlen(wanted) / 2 + 1) {
+        return error_set(error, ERROR_INVALID_REQUEST, "there is no column \"%s\", nor one like it", wanted);
     }
     return error_set(error, ERROR_INVALID_REQUEST, "there is no column \"%s\"; did you mean \"%s\"?", wanted,
                      nearest);

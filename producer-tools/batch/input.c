@@ -13,6 +13,10 @@
 #include "protocol/envelope.h"
 #include "protocol/json_text.h"
 
+enum {
+    ADDRESS_BYTES = 1024 /* room for what exchange_publish adds */
+};
+
 struct input {
     const struct batch_settings *settings;
     struct prompt_template template;
@@ -111,10 +115,15 @@ static bool read_id_column(struct label *label, const struct input *input, struc
 static bool compose_from_template(const struct input *input, struct buffer *members, struct error *error) {
     struct buffer prompt = {0};
     bool filled = true;
+    size_t fixed_length = 0;
     for (size_t i = 0; filled && i < input->template.count && prompt.length <= MAX_JOB_BYTES; i++) {
         const struct prompt_part *part = &input->template.parts[i];
         buffer_append(&prompt, buffer_text(&part->text), part->text.length);
+        fixed_length += part->text.length;
         filled = !part->column || append_cell(&prompt, input, part->column, error);
+    }
+    if (filled && prompt.length == fixed_length) {
+        filled = error_set(error, ERROR_INVALID_REQUEST, "the template's columns are empty in this row");
     }
     if (filled) {
         bool raw = input->settings->raw;
@@ -142,9 +151,6 @@ static void label_job_line(struct label *label, const struct input *input) {
 }
 
 bool input_compose(struct input *input, struct buffer *members, struct label *label, struct error *error) {
-    enum {
-        ADDRESS_BYTES = 1024 /* room for what exchange_publish adds */
-    };
     const struct batch_settings *settings = input->settings;
     *label = (struct label){.line = present_line(input), .is_chat = !settings->raw};
     json_t *metadata = json_object_get(settings->fields, "metadata");

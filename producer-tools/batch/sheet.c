@@ -93,16 +93,22 @@ void sheet_rewind(struct sheet *sheet) {
     read_row(sheet);
 }
 
-/* How many cells have the name. `index` gets the last. */
-static size_t find_column(size_t *index, const json_t *cells, const char *name) {
+static size_t count_matches(size_t *index, const json_t *cells, const char *name,
+                            int (*compare)(const char *, const char *)) {
     size_t count = 0;
     for (size_t i = 0; i < json_array_size(cells); i++) {
-        if (strcmp(json_string_value(json_array_get(cells, i)), name) == 0) {
+        if (compare(json_string_value(json_array_get(cells, i)), name) == 0) {
             *index = i;
             count++;
         }
     }
     return count;
+}
+
+/* How many cells have the name, in any case if none has it exactly. `index` gets the last. */
+static size_t find_column(size_t *index, const json_t *cells, const char *name) {
+    size_t count = count_matches(index, cells, name, strcmp);
+    return count > 0 ? count : count_matches(index, cells, name, strcasecmp);
 }
 
 struct candidate {
