@@ -1,8 +1,6 @@
 """Runs the CPU workloads through a private Kafka, beside the ceilings measured between the runs."""
 
 import argparse
-import json
-import re
 import shlex
 import sys
 import tempfile
@@ -10,11 +8,11 @@ import time
 from pathlib import Path
 from statistics import median
 
-from huggingface_hub import try_to_load_from_cache
 from redis import Redis
 
 from bench.ceilings import Rates, Shape, ceiling
 from bench.footprint import core_share, peak_memory_bytes
+from bench.tools import json_lines, read_checkpoint_file, sluice_bench, whole_words
 from bench.workloads import WORKLOADS, Request, Workload
 from support.services import Service
 from support.stack import MODEL_NAME, Stack
@@ -36,48 +34,25 @@ def read_arguments():
     return parser.parse_args()
 
 
-def read_checkpoint_file(model, name):
-    """A hub model is in the cache by now: the worker has put it there."""
-    path = Path(model, name) if Path(model).is_dir() else Path(try_to_load_from_cache(model, name))
-    return json.loads(path.read_bytes())
-
-
-def whole_word_ids(tokenizer):
-    return [
-        number for word, number in tokenizer["model"]["vocab"].items() if re.fullmatch("[Ġ▁][a-z]+", word)
-    ]
-
-
-def run(client, workload, words):
+def run(build, stack, workload, words):
     """Returns tokens a second, from the first request sent to the last answer."""
     jobs = workload.jobs(words)
-    streams = []
-
-    def running():
-        return sum(not stream.done for stream in streams)
-
-    start = time.monotonic()
-    while len(streams) < len(jobs):
-        client.wait_until(lambda: running() < workload.in_flight, "an answer", RUN_TIMEOUT_S)
-        origins = client.publish_all(jobs[len(streams) :][: workload.in_flight - running()])
-        streams += [client.streams[origin] for origin in origins]
-    client.wait_until(lambda: running() == 0, "the last answer", RUN_TIMEOUT_S)
-    seconds = time.monotonic() - start
-
-    for job, stream in zip(jobs, streams, strict=True):
-        if len(stream.token_ids) != job["max_tokens"]:
-            sys.exit(f"a job of {workload.name} ended early: {stream.last}")
-    return workload.counted_tokens / seconds
+    with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:
+        Path(file.name).write_text(json_lines(jobs))
+        figures = sluice_bench(build, stack, file.name, workload.in_flight)
+    if figures["output_tokens"] != sum(job["max_tokens"] for job in jobs):
+        sys.exit(f"a job of {workload.name} ended early: {figures}")
+    return workload.counted_tokens / figures["seconds"]
 
 
-def measure_throughput(arguments, client, shape, words):
+def measure_throughput(arguments, stack, shape, words):
     """A run is held to the higher of the ceilings measured just before and just after it."""
     workloads = [workload for workload in WORKLOADS if workload.name in arguments.workloads]
     results = {workload.name: [] for workload in workloads}
     rates = [Rates.measure(arguments.build, shape)]
     for number in range(arguments.runs):
         for workload in workloads:
-            figure = run(client, workload, words)
+            figure = run(arguments.build, stack, workload, words)
             rates.append(Rates.measure(arguments.build, shape))
             limit = max(ceiling(workload, shape, each) for each in rates[-2:])
             results[workload.name].append((figure, limit, figure / limit))
@@ -121,9 +96,9 @@ def measure(arguments, stack):
     pid = worker.process.pid
 
     shape = Shape(read_checkpoint_file(arguments.model, "config.json"))
-    words = whole_word_ids(read_checkpoint_file(arguments.model, "tokenizer.json"))
-    run(stack.client, WARM_UP, words)
-    measure_throughput(arguments, stack.client, shape, words)
+    words = list(whole_words(arguments.model).values())
+    run(arguments.build, stack, WARM_UP, words)
+    measure_throughput(arguments, stack, shape, words)
 
     load_ms = worker.wait_for_log(r"loaded in (\d+) ms")[1]
     print(f"\nmodel load    {load_ms} ms")

@@ -1,0 +1,40 @@
+"""What the benchmarks share: words for prompts, and the sluice command."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+from huggingface_hub import try_to_load_from_cache
+
+from support.worker import environment
+
+
+def read_checkpoint_file(model, name):
+    """A hub model is in the cache by now: the worker has put it there."""
+    path = Path(model, name) if Path(model).is_dir() else Path(try_to_load_from_cache(model, name))
+    return json.loads(path.read_bytes())
+
+
+def whole_words(model):
+    """Each as text, with its leading space, and its id."""
+    vocabulary = read_checkpoint_file(model, "tokenizer.json")["model"]["vocab"]
+    return {" " + word[1:]: number for word, number in vocabulary.items() if re.fullmatch("[Ġ▁][a-z]+", word)}
+
+
+def json_lines(jobs):
+    return "".join(json.dumps(job) + "\n" for job in jobs)
+
+
+def sluice_command(build, stack, *arguments):
+    return [build / "sluice", *map(str, arguments), "-b", stack.kafka.address, "--namespace", stack.namespace]
+
+
+def figures_of(command):
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE, env=environment()).stdout)
+
+
+def sluice_bench(build, stack, path, in_flight, *arguments):
+    """Sends the file's jobs, and returns the figures."""
+    options = ["--json", "--jobs", path, "--concurrency", in_flight, *arguments]
+    return figures_of(sluice_command(build, stack, "bench", *options))
