@@ -1,5 +1,6 @@
 #include "producer-tools/bench/workload.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -68,10 +69,11 @@ static bool read_pool(struct tokens *pool, const char *text, struct error *error
 }
 
 static long draw(struct recipe *recipe, struct range range) {
-    return range.low + nrand48(recipe->random) % (range.high - range.low + 1);
+    return range.low + (long)(erand48(recipe->random) * (double)(range.high - range.low + 1));
 }
 
 static void draw_tokens(struct tokens *out, struct recipe *recipe, long count) {
+    assert(recipe->pool.ids);
     for (long i = 0; i < count; i++) {
         tokens_push(out, recipe->pool.ids[draw(recipe, (struct range){0, (long)recipe->pool.count - 1})]);
     }
@@ -86,9 +88,9 @@ static struct request *add_request(struct workload *workload) {
 
 static void add_drawn_request(struct workload *workload, struct recipe *recipe) {
     struct tokens prompt = {0};
-    for (long i = 0; i < recipe->prefix_length; i++) {
-        long prefix = (long)workload->count % recipe->prefix_count;
-        tokens_push(&prompt, recipe->prefixes.ids[prefix * recipe->prefix_length + i]);
+    if (recipe->prefixes.ids) {
+        long start = (long)workload->count % recipe->prefix_count * recipe->prefix_length;
+        tokens_append(&prompt, recipe->prefixes.ids + start, (size_t)recipe->prefix_length);
     }
     draw_tokens(&prompt, recipe, draw(recipe, recipe->prompt));
     struct buffer *members = &add_request(workload)->members;

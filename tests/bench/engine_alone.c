@@ -101,8 +101,9 @@ static void measure(struct run *run, long concurrency) {
     event_base_dispatch(run->loop);
     double seconds = (double)(clock_monotonic_us() - started_us) / 1e6;
     qsort(run->requests, (size_t)run->count, sizeof *run->requests, by_first_token);
+    int64_t median_us = run->requests[(run->count - 1) / 2].first_token_us;
     printf("{\"seconds\": %f, \"output_tokens\": %ld, \"first_token_ms\": {\"p50\": %f}}\n", seconds,
-           run->output_tokens, (double)run->requests[(run->count - 1) / 2].first_token_us / 1000);
+           run->output_tokens, (double)median_us / 1000);
     fflush(stdout);
     for (long i = 0; i < run->count; i++) {
         free(run->requests[i].body);
