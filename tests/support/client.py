@@ -210,6 +210,8 @@ class Client:
             if message.error():
                 continue  # The consumer recovers by itself from a broker that is away.
             self._received[message.topic()].append(message)
-            if message.topic().startswith(self.topic("tokens")):
+            if (
+                message.topic().startswith(self.topic("tokens")) and message.value()
+            ):  # a gateway's marks are empty
                 record = self._validated("stream-record", json.loads(message.value().decode()))
                 self.streams[record["origin"]].add(record, message)
