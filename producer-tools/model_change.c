@@ -167,11 +167,7 @@ static const struct verb VERBS[] = {
 };
 
 static bool check_name(const char *name, struct error *error) {
-    struct buffer shown = {0};
-    text_append_printable(&shown, name, strlen(name), false);
-    bool is_plain = strcmp(buffer_text(&shown), name) == 0;
-    buffer_free(&shown);
-    return (is_plain && name[0] && strlen(name) <= REGISTRY_MAX_NAME_BYTES) ||
+    return (text_is_printable(name) && name[0] && strlen(name) <= REGISTRY_MAX_NAME_BYTES) ||
            error_set(error, ERROR_SETUP, "a name is 1 to %d bytes of UTF-8, without control characters",
                      REGISTRY_MAX_NAME_BYTES);
 }

@@ -9,8 +9,6 @@
 #include "producer-tools/console.h"
 #include "protocol/envelope.h"
 
-static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
-
 static void tidy(struct buffer *prompt) {
     char *text = prompt->data;
     size_t mark = strlen(BYTE_ORDER_MARK);

@@ -62,5 +62,6 @@ def check(client, jobs, reference):
     client.messages("tokens")
     done = [origin for origin in jobs if client.streams[origin].done]
     again = [jobs[origin] | {"seed": client.streams[origin].last["seed"]} for origin in done]
-    undisturbed = dict(zip(done, reference.run_all(again, validate=False), strict=True))
+    origins = reference.publish_all(again, validate=False)
+    undisturbed = {origin: reference.answer(twin, 3600) for origin, twin in zip(done, origins, strict=True)}
     return find_problems({origin: client.streams[origin] for origin in jobs}, undisturbed)

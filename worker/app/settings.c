@@ -23,7 +23,6 @@ static const char *const LOG_FORMATS[] = {"text", "json", NULL};
 static const char *const DTYPES[] = {"auto", "bfloat16", "float16", "half", NULL};
 static const char *const ROUTERS[] = {"kv", "round-robin", NULL};
 const char *const ROLE_NAMES[] = {"both", "prefill", "decode", NULL};
-static const char TOPIC_CHARACTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
 
 static const struct option_spec COMMON_SPECS[] = {
     {"brokers", OPTION_TEXT, COMMON(kafka.brokers), "HOST:PORT,...",
@@ -225,11 +224,7 @@ static bool check_something_to_serve(const struct settings *settings, struct err
 
 /* Names go into records, Redis keys and the log. */
 static bool check_name(const char *flag, const char *name, struct error *error) {
-    struct buffer shown = {0};
-    text_append_printable(&shown, name, strlen(name), false);
-    bool plain = strcmp(buffer_text(&shown), name) == 0;
-    buffer_free(&shown);
-    if (!plain || strlen(name) > MAX_NAME_BYTES) {
+    if (!text_is_printable(name) || strlen(name) > MAX_NAME_BYTES) {
         return error_set(error, ERROR_SETUP, "give %s at most %d bytes of UTF-8, without control characters",
                          flag, MAX_NAME_BYTES);
     }

@@ -5,12 +5,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/text.h"
+
 enum {
     CHUNK_BYTES = 1 << 16,
     MAX_TEXT_MIB = 256
 };
-
-static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
 
 bool file_exists(const char *path) {
     return access(path, F_OK) == 0;

@@ -58,6 +58,14 @@ void text_append_printable(struct buffer *out, const char *bytes, size_t length,
     }
 }
 
+bool text_is_printable(const char *text) {
+    struct buffer shown = {0};
+    text_append_printable(&shown, text, strlen(text), false);
+    bool unchanged = strcmp(buffer_text(&shown), text) == 0;
+    buffer_free(&shown);
+    return unchanged;
+}
+
 size_t text_cut(const char *text, size_t length, size_t limit) {
     if (length <= limit) {
         return length;

@@ -6,6 +6,11 @@
 
 #include "base/buffer.h"
 
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+
+/* Those that Kafka allows in a topic's name. */
+#define TOPIC_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
+
 bool text_is_valid(const char *text, size_t length);
 
 /* Appends `bytes` with U+FFFD for each byte that is not part of a character. */
@@ -14,6 +19,9 @@ void text_append_valid(struct buffer *out, const char *bytes, size_t length);
 /* Appends `bytes` so that a terminal or a log only shows them: controls are spelt as escapes.
  * With `keep_lines`, newlines and tabs stay as they are. */
 void text_append_printable(struct buffer *out, const char *bytes, size_t length, bool keep_lines);
+
+/* Whether text_append_printable would leave `text` as it is. */
+bool text_is_printable(const char *text);
 
 /* The length of the longest start of valid `text` that has whole characters and at most `limit` bytes. */
 size_t text_cut(const char *text, size_t length, size_t limit);

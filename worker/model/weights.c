@@ -3,7 +3,7 @@
 #include <xxhash.h>
 
 #include "base/memory.h"
-#include "model/plan.h"
+#include "model/weight_plan.h"
 
 static struct tensor as_matrix(const struct stored_tensor *stored) {
     int columns = stored->shape[stored->rank - 1];
@@ -43,7 +43,7 @@ static bool load_item(struct weights *weights, struct backend *backend, const st
 
 /* A weight is in memory twice while it is packed. The largest go first, so the peak is near the end result.
  */
-static bool load_plan(struct weights *weights, struct backend *backend, const struct plan *plan,
+static bool load_plan(struct weights *weights, struct backend *backend, const struct weight_plan *plan,
                       struct error *error) {
     struct digester *digester = digester_new();
     bool loaded = true;
@@ -65,20 +65,20 @@ static bool load_frequencies(struct weights *weights, struct backend *backend,
 
 bool weights_load(struct weights *weights, struct backend *backend, const char *directory,
                   const struct model_config *config, struct error *error) {
-    struct checkpoint *checkpoint = checkpoint_open(directory, error);
-    if (!checkpoint) {
+    struct shards *shards = shards_open(directory, error);
+    if (!shards) {
         return false;
     }
     weights->layers = memory_new(config->layers, sizeof *weights->layers);
-    struct plan plan = {0};
-    bool loaded = plan_weights(&plan, weights, checkpoint, config, error) &&
+    struct weight_plan plan = {0};
+    bool loaded = plan_weights(&plan, weights, shards, config, error) &&
                   load_plan(weights, backend, &plan, error) &&
                   load_frequencies(weights, backend, config, error);
     if (config->tied_embeddings) {
         weights->head = weights->embeddings;
     }
     free(plan.items);
-    checkpoint_close(checkpoint);
+    shards_close(shards);
     return loaded || error_prefix(error, "%s", directory);
 }
 

@@ -4,10 +4,9 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/text.h"
 #include "protocol/members.h"
 #include "protocol/values.h"
-
-static const char TOPIC_CHARACTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
 
 /* Into a `char *`, which it replaces. */
 static bool read_name(void *out, const struct field *field, const struct excerpt *value,

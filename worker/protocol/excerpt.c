@@ -6,8 +6,6 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
-
 struct scanner {
     const char *at;
     const char *end;

@@ -14,11 +14,11 @@ const struct builtin *builtin_find(const struct builtin_table *table, struct str
     return NULL;
 }
 
-const struct builtin *builtin_require(struct run *run, const struct builtin_table *table,
+const struct builtin *builtin_require(struct sandbox *sandbox, const struct builtin_table *table,
                                       struct string name) {
     const struct builtin *builtin = builtin_find(table, name);
     if (!builtin) {
-        run_fail(run, "the %s '%.*s' is not supported", table->noun, STRING_SHOWN(name));
+        sandbox_fail(sandbox, "the %s '%.*s' is not supported", table->noun, STRING_SHOWN(name));
     }
     return builtin;
 }
@@ -28,32 +28,33 @@ static void match_arguments(const struct builtin *builtin, struct call *call) {
     for (int i = 0; i < MAX_PARAMETERS && builtin->parameters[i]; i++) {
         call->given[i] = used < call->positional.count
                              ? &call->positional.items[used]
-                             : table_find(call->run, &call->keywords, value_text(builtin->parameters[i]));
+                             : table_find(call->sandbox, &call->keywords, value_text(builtin->parameters[i]));
         if (call->given[i]) {
             used++;
         } else if (i < builtin->required) {
-            run_fail(call->run, "'%s' needs the argument '%s'", builtin->name, builtin->parameters[i]);
+            sandbox_fail(call->sandbox, "'%s' needs the argument '%s'", builtin->name,
+                         builtin->parameters[i]);
         }
     }
     if (used < call->positional.count + call->keywords.count) {
-        run_fail(call->run, "'%s' got an argument that is not supported", builtin->name);
+        sandbox_fail(call->sandbox, "'%s' got an argument that is not supported", builtin->name);
     }
 }
 
 struct value builtin_call(const struct builtin *builtin, struct call call) {
     if (!builtin->function) {
-        run_fail(call.run, "'%s' is not supported", builtin->name);
+        sandbox_fail(call.sandbox, "'%s' is not supported", builtin->name);
     }
     if (!builtin->is_variadic) {
         match_arguments(builtin, &call);
     }
     if (builtin->takes_text && call.subject.kind != VALUE_STRING) {
-        call.subject = value_string(print_plain(call.run, call.subject));
+        call.subject = value_string(print_plain(call.sandbox, call.subject));
     }
     call.variant = builtin->variant;
-    run_enter(call.run);
+    sandbox_enter(call.sandbox);
     struct value result = builtin->function(&call);
-    run_leave(call.run);
+    sandbox_leave(call.sandbox);
     return result;
 }
 
@@ -65,14 +66,14 @@ bool call_flag(const struct call *call, int parameter) {
     return call->given[parameter] && value_is_true(*call->given[parameter]);
 }
 
-struct string join_items(struct run *run, struct list items, struct string separator) {
-    run_spend(run, items.count);
+struct string join_items(struct sandbox *sandbox, struct list items, struct string separator) {
+    sandbox_spend(sandbox, items.count);
     struct string joined = {0};
     for (size_t i = 0; i < items.count; i++) {
         if (i > 0) {
-            string_append(run, &joined, separator);
+            string_append(sandbox, &joined, separator);
         }
-        string_append(run, &joined, print_plain(run, items.items[i]));
+        string_append(sandbox, &joined, print_plain(sandbox, items.items[i]));
     }
     return joined;
 }

@@ -8,7 +8,7 @@ enum {
 };
 
 struct call {
-    struct run *run;
+    struct sandbox *sandbox;
     struct value subject; /* what is filtered or tested, or whose method it is */
     struct list positional;
     struct table keywords;
@@ -40,7 +40,8 @@ extern const struct builtin_table STRING_METHODS, LIST_METHODS, DICT_METHODS, LO
 
 /* Without such a name, the first returns NULL and the second fails. */
 const struct builtin *builtin_find(const struct builtin_table *table, struct string name);
-const struct builtin *builtin_require(struct run *run, const struct builtin_table *table, struct string name);
+const struct builtin *builtin_require(struct sandbox *sandbox, const struct builtin_table *table,
+                                      struct string name);
 
 /* Matches the call's arguments to the parameters, and makes the call. */
 struct value builtin_call(const struct builtin *builtin, struct call call);
@@ -53,4 +54,4 @@ bool call_flag(const struct call *call, int parameter);
 builtin_function method_strip, method_replace, method_change_case, method_split_lines;
 
 /* Prints each item, with `separator` between them. */
-struct string join_items(struct run *run, struct list items, struct string separator);
+struct string join_items(struct sandbox *sandbox, struct list items, struct string separator);

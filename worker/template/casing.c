@@ -93,8 +93,8 @@ static int convert(int32_t *out, int32_t character, enum letter_case wanted) {
     return count;
 }
 
-struct string casing_apply(struct run *run, struct string string, enum casing casing) {
-    run_spend(run, string.length / 4);
+struct string casing_apply(struct sandbox *sandbox, struct string string, enum casing casing) {
+    sandbox_spend(sandbox, string.length / 4);
     struct string out = {0};
     size_t written = 0;
     int32_t previous = ' ';
@@ -109,13 +109,13 @@ struct string casing_apply(struct run *run, struct string string, enum casing ca
             converted[0] = FINAL_SIGMA;
         }
         if (converted[0] != character) {
-            string_append(run, &out, string_slice(string, written, at));
+            string_append(sandbox, &out, string_slice(string, written, at));
             for (int i = 0; i < count; i++) {
-                string_append_character(run, &out, converted[i], string_from_user_at(string, at));
+                string_append_character(sandbox, &out, converted[i], string_from_user_at(string, at));
             }
             written = next;
         }
     }
-    string_append(run, &out, string_slice(string, written, string.length));
+    string_append(sandbox, &out, string_slice(string, written, string.length));
     return out;
 }

@@ -11,4 +11,4 @@ enum casing {
     CASING_TITLE_FILTER, /* Jinja's: a word starts after white space, a hyphen or an opening bracket */
 };
 
-struct string casing_apply(struct run *run, struct string string, enum casing casing);
+struct string casing_apply(struct sandbox *sandbox, struct string string, enum casing casing);

@@ -8,7 +8,7 @@
 
 struct program {
     json_t *text;
-    struct run run;          /* owns the tree */
+    struct sandbox sandbox;  /* owns the tree */
     const struct node *root; /* NULL if there is none, and then `problem` says why */
     struct error problem;
 };
@@ -26,14 +26,15 @@ struct rendering {
     struct string prompt;
 };
 
-static void parse(struct run *run, void *context) {
+static void parse(struct sandbox *sandbox, void *context) {
     struct program *program = context;
-    program->root = syntax_parse(run, json_string_value(program->text), json_string_length(program->text));
+    program->root =
+        syntax_parse(sandbox, json_string_value(program->text), json_string_length(program->text));
 }
 
 static bool compile(struct program *program, json_t *text) {
     program->text = text;
-    return run_try(&program->run, parse, program, &program->problem);
+    return sandbox_try(&program->sandbox, parse, program, &program->problem);
 }
 
 /* A checkpoint whose template is of no use still serves prompts. */
@@ -66,8 +67,8 @@ struct chat_template *chat_template_load(const char *directory, const char *over
 
 void chat_template_free(struct chat_template *chat) {
     if (chat) {
-        run_free(&chat->usual.run);
-        run_free(&chat->for_tools.run);
+        sandbox_free(&chat->usual.sandbox);
+        sandbox_free(&chat->for_tools.sandbox);
         template_source_free(&chat->source);
         free(chat);
     }
@@ -78,8 +79,8 @@ const char *chat_template_end_token(const struct chat_template *chat) {
 }
 
 /* Templates build special tokens from roles, as in "<|" + role + "|>". */
-static void trust_role(struct run *run, struct table *message) {
-    struct value *role = table_find(run, message, value_text("role"));
+static void trust_role(struct sandbox *sandbox, struct table *message) {
+    struct value *role = table_find(sandbox, message, value_text("role"));
     if (role && role->kind == VALUE_STRING) {
         role->string.from_user = NULL;
         role->from_user = false;
@@ -87,52 +88,52 @@ static void trust_role(struct run *run, struct table *message) {
 }
 
 /* transformers offers a message's reasoning under each name that templates use for it. */
-static void alias_reasoning(struct run *run, struct table *message) {
+static void alias_reasoning(struct sandbox *sandbox, struct table *message) {
     static const char *const names[] = {"reasoning_content", "thinking", "reasoning"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
-        const struct value *reasoning = table_find(run, message, value_text(names[i]));
+        const struct value *reasoning = table_find(sandbox, message, value_text(names[i]));
         if (reasoning && reasoning->kind != VALUE_NONE) {
             struct table aliased = {0};
-            table_set(run, &aliased, value_text("thinking"), *reasoning);
+            table_set(sandbox, &aliased, value_text("thinking"), *reasoning);
             for (size_t j = 0; j < message->count; j++) {
-                table_set(run, &aliased, message->entries[j].key, message->entries[j].value);
+                table_set(sandbox, &aliased, message->entries[j].key, message->entries[j].value);
             }
-            table_set(run, &aliased, value_text("reasoning_content"), *reasoning);
+            table_set(sandbox, &aliased, value_text("reasoning_content"), *reasoning);
             *message = aliased;
             return;
         }
     }
 }
 
-static struct value import_messages(struct run *run, json_t *json) {
-    struct value messages = value_from_json(run, json, true);
-    struct list items = value_items(run, messages);
+static struct value import_messages(struct sandbox *sandbox, json_t *json) {
+    struct value messages = value_from_json(sandbox, json, true);
+    struct list items = value_items(sandbox, messages);
     for (size_t i = 0; i < items.count; i++) {
         if (items.items[i].kind != VALUE_DICT) {
-            value_refuse(run, items.items[i], "a message");
+            value_refuse(sandbox, items.items[i], "a message");
         }
-        trust_role(run, items.items[i].table);
-        alias_reasoning(run, items.items[i].table);
+        trust_role(sandbox, items.items[i].table);
+        alias_reasoning(sandbox, items.items[i].table);
     }
     return messages;
 }
 
-static void render(struct run *run, void *context) {
+static void render(struct sandbox *sandbox, void *context) {
     struct rendering *rendering = context;
     const struct conversation *conversation = rendering->conversation;
-    struct scope *scope = scope_new(run, NULL);
+    struct scope *scope = scope_new(sandbox, NULL);
     struct table *given = &scope->variables;
-    *given = *value_from_json(run, rendering->special_tokens, false).table;
-    table_set(run, given, value_text("messages"), import_messages(run, conversation->messages));
-    table_set(run, given, value_text("add_generation_prompt"),
+    *given = *value_from_json(sandbox, rendering->special_tokens, false).table;
+    table_set(sandbox, given, value_text("messages"), import_messages(sandbox, conversation->messages));
+    table_set(sandbox, given, value_text("add_generation_prompt"),
               value_boolean(conversation->add_generation_prompt));
-    table_set(run, given, value_text("tools"), value_none());
-    table_set(run, given, value_text("documents"), value_none());
+    table_set(sandbox, given, value_text("tools"), value_none());
+    table_set(sandbox, given, value_text("documents"), value_none());
     if (json_is_object(conversation->variables)) {
-        scope = scope_new(run, scope);
-        scope->variables = *value_from_json(run, conversation->variables, true).table;
+        scope = scope_new(sandbox, scope);
+        scope->variables = *value_from_json(sandbox, conversation->variables, true).table;
     }
-    rendering->prompt = evaluate(run, scope, rendering->root).string;
+    rendering->prompt = evaluate(sandbox, scope, rendering->root).string;
 }
 
 bool chat_template_render(const struct chat_template *chat, struct rendered_prompt *out,
@@ -147,9 +148,9 @@ bool chat_template_render(const struct chat_template *chat, struct rendered_prom
         *error = program->problem;
         return false;
     }
-    struct run run = {.unix_ms = conversation->unix_ms};
+    struct sandbox sandbox = {.unix_ms = conversation->unix_ms};
     struct rendering rendering = {program->root, chat->source.special_tokens, conversation};
-    bool rendered = run_try(&run, render, &rendering, error) || error_prefix(error, "chat template");
+    bool rendered = sandbox_try(&sandbox, render, &rendering, error) || error_prefix(error, "chat template");
     struct string prompt = rendering.prompt;
     buffer_append(&out->text, prompt.bytes, prompt.length);
     if (prompt.from_user) {
@@ -157,6 +158,6 @@ bool chat_template_render(const struct chat_template *chat, struct rendered_prom
     } else {
         memset(buffer_extend(&out->from_user, prompt.length), 0, prompt.length);
     }
-    run_free(&run);
+    sandbox_free(&sandbox);
     return rendered;
 }

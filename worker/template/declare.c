@@ -5,32 +5,34 @@
 #include "template/syntax.h"
 
 struct frame {
-    struct run *run;
+    struct sandbox *sandbox;
     const struct frame *outer;
     struct table used;
     struct node **body;
 };
 
-static void declare_in(struct run *run, const struct frame *outer, struct node *given, struct node **body);
+static void declare_in(struct sandbox *sandbox, const struct frame *outer, struct node *given,
+                       struct node **body);
 
 static bool is_used(const struct frame *frame, struct value name) {
-    return frame && (table_find(frame->run, &frame->used, name) || is_used(frame->outer, name));
+    return frame && (table_find(frame->sandbox, &frame->used, name) || is_used(frame->outer, name));
 }
 
-static struct node *new_node(struct run *run, struct node node) {
-    return run_copy(run, &node, sizeof node);
+static struct node *new_node(struct sandbox *sandbox, struct node node) {
+    return sandbox_copy(sandbox, &node, sizeof node);
 }
 
 static void note_name(struct frame *frame, struct value name, bool is_always_set) {
-    struct run *run = frame->run;
+    struct sandbox *sandbox = frame->sandbox;
     if (is_always_set && !is_used(frame, name)) {
-        struct node *target = new_node(run, (struct node){.kind = NODE_NAME, .value = name});
+        struct node *target = new_node(sandbox, (struct node){.kind = NODE_NAME, .value = name});
         struct node *nothing =
-            new_node(run, (struct node){.kind = NODE_LITERAL, .value = value_undefined(name.string)});
+            new_node(sandbox, (struct node){.kind = NODE_LITERAL, .value = value_undefined(name.string)});
         *frame->body = new_node(
-            run, (struct node){.kind = NODE_SET, .subject = nothing, .target = target, .next = *frame->body});
+            sandbox,
+            (struct node){.kind = NODE_SET, .subject = nothing, .target = target, .next = *frame->body});
     }
-    table_set(run, &frame->used, name, value_none());
+    table_set(sandbox, &frame->used, name, value_none());
 }
 
 static void note_target(struct frame *frame, const struct node *target, bool is_always_set) {
@@ -43,15 +45,15 @@ static void note_target(struct frame *frame, const struct node *target, bool is_
 }
 
 static void visit_inner_scopes(const struct frame *frame, struct node *node) {
-    declare_in(frame->run, frame, node->kind == NODE_FOR ? node->target : node->items, &node->body);
-    declare_in(frame->run, frame, NULL, &node->otherwise);
+    declare_in(frame->sandbox, frame, node->kind == NODE_FOR ? node->target : node->items, &node->body);
+    declare_in(frame->sandbox, frame, NULL, &node->otherwise);
 }
 
 /* Inner scopes must know all of this one's names, so they wait for a second visit. */
 static void visit(struct frame *frame, struct node *node, bool is_conditional, bool is_second_visit) {
-    run_enter(frame->run);
+    sandbox_enter(frame->sandbox);
     for (; node; node = node->next) {
-        frame->run->line = node->line;
+        frame->sandbox->line = node->line;
         visit(frame, node->subject, is_conditional, is_second_visit);
         if (node->kind == NODE_NAME || node->kind == NODE_MACRO) {
             note_name(frame, node->value, node->kind == NODE_MACRO && !is_conditional);
@@ -67,17 +69,18 @@ static void visit(struct frame *frame, struct node *node, bool is_conditional, b
             visit_inner_scopes(frame, node);
         }
     }
-    run_leave(frame->run);
+    sandbox_leave(frame->sandbox);
 }
 
 /* `given` is a loop's target or a macro's parameters. */
-static void declare_in(struct run *run, const struct frame *outer, struct node *given, struct node **body) {
-    struct frame frame = {.run = run, .outer = outer, .body = body};
+static void declare_in(struct sandbox *sandbox, const struct frame *outer, struct node *given,
+                       struct node **body) {
+    struct frame frame = {.sandbox = sandbox, .outer = outer, .body = body};
     note_target(&frame, given, false);
     visit(&frame, *body, false, false);
     visit(&frame, *body, false, true);
 }
 
-void syntax_declare_names(struct run *run, struct node *root) {
-    declare_in(run, NULL, NULL, &root->body);
+void syntax_declare_names(struct sandbox *sandbox, struct node *root) {
+    declare_in(sandbox, NULL, NULL, &root->body);
 }

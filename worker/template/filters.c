@@ -26,14 +26,14 @@ static struct value mark_safe(const struct call *call) {
 }
 
 static struct value escape(const struct call *call) {
-    return print_escaped(call->run, call->subject);
+    return print_escaped(call->sandbox, call->subject);
 }
 
 /* Unlike the method, the filter prints its arguments. */
 static struct value replace(const struct call *call) {
-    struct value old = value_string(print_plain(call->run, *call->given[0]));
-    struct value replacement = value_string(print_plain(call->run, *call->given[1]));
-    struct call printed = {.run = call->run,
+    struct value old = value_string(print_plain(call->sandbox, *call->given[0]));
+    struct value replacement = value_string(print_plain(call->sandbox, *call->given[1]));
+    struct call printed = {.sandbox = call->sandbox,
                            .subject = value_string(call->subject.string),
                            .given = {&old, &replacement, call->given[2]}};
     return method_replace(&printed);
@@ -41,39 +41,41 @@ static struct value replace(const struct call *call) {
 
 static struct value format(const struct call *call) {
     if (call->keywords.count > 0) {
-        run_fail(call->run, "'format' with named values is not supported");
+        sandbox_fail(call->sandbox, "'format' with named values is not supported");
     }
     return value_string(
-        format_percent(call->run, value_as_string(call->run, call->subject), call->positional));
+        format_percent(call->sandbox, value_as_string(call->sandbox, call->subject), call->positional));
 }
 
 /* A string, or a number of spaces. */
-static struct string indentation(struct run *run, struct value width) {
-    return width.kind == VALUE_STRING ? value_as_string(run, width)
-                                      : string_repeat(run, string_of(" "), value_as_integer(run, width));
+static struct string indentation(struct sandbox *sandbox, struct value width) {
+    return width.kind == VALUE_STRING
+               ? value_as_string(sandbox, width)
+               : string_repeat(sandbox, string_of(" "), value_as_integer(sandbox, width));
 }
 
 static struct value indent(const struct call *call) {
-    struct run *run = call->run;
-    struct string margin = indentation(run, call->given[0] ? *call->given[0] : value_integer(4));
-    struct call whole = {.run = run, .subject = operate(run, OPERATION_ADD, call->subject, value_text("\n"))};
+    struct sandbox *sandbox = call->sandbox;
+    struct string margin = indentation(sandbox, call->given[0] ? *call->given[0] : value_integer(4));
+    struct call whole = {.sandbox = sandbox,
+                         .subject = operate(sandbox, OPERATION_ADD, call->subject, value_text("\n"))};
     struct list lines = method_split_lines(&whole).list;
     struct string out = {0};
     for (size_t i = 0; i < lines.count; i++) {
         struct string line = lines.items[i].string;
         if (i > 0) {
-            string_append_text(run, &out, "\n", false);
+            string_append_text(sandbox, &out, "\n", false);
         }
         if (i == 0 ? call_flag(call, 1) : line.length > 0 || call_flag(call, 2)) {
-            string_append(run, &out, margin);
+            string_append(sandbox, &out, margin);
         }
-        string_append(run, &out, line);
+        string_append(sandbox, &out, line);
     }
     return value_string(out);
 }
 
 static struct value to_json(const struct call *call) {
-    struct run *run = call->run;
+    struct sandbox *sandbox = call->sandbox;
     struct print_style style = {
         .is_json = true,
         .ensure_ascii = call_flag(call, 0),
@@ -83,25 +85,25 @@ static struct value to_json(const struct call *call) {
     };
     struct string margin;
     if (call_has(call, 1)) {
-        margin = indentation(run, *call->given[1]);
+        margin = indentation(sandbox, *call->given[1]);
         style.indent = &margin;
     }
     if (call_has(call, 2)) {
-        struct list separators = value_items(run, *call->given[2]);
+        struct list separators = value_items(sandbox, *call->given[2]);
         if (separators.count != 2) {
-            value_refuse(run, *call->given[2], "a pair of separators");
+            value_refuse(sandbox, *call->given[2], "a pair of separators");
         }
-        style.item_separator = value_as_string(run, separators.items[0]);
-        style.key_separator = value_as_string(run, separators.items[1]);
+        style.item_separator = value_as_string(sandbox, separators.items[0]);
+        style.key_separator = value_as_string(sandbox, separators.items[1]);
     }
-    return value_string(print_styled(run, call->subject, &style));
+    return value_string(print_styled(sandbox, call->subject, &style));
 }
 
 /* Reads a decimal number, or returns none. */
-static struct value read_number(struct run *run, struct string string) {
-    string = string_strip(run, string, NULL, SIDE_BOTH);
-    run_spend(run, string.length);
-    char *text = run_allocate(run, string.length + 1);
+static struct value read_number(struct sandbox *sandbox, struct string string) {
+    string = string_strip(sandbox, string, NULL, SIDE_BOTH);
+    sandbox_spend(sandbox, string.length);
+    char *text = sandbox_allocate(sandbox, string.length + 1);
     *(char *)mempcpy(text, string.bytes, string.length) = '\0';
     char *end;
     struct value number = value_integer(strtoll(text, &end, 10));
@@ -109,7 +111,7 @@ static struct value read_number(struct run *run, struct string string) {
         number = value_float(strtod(text, &end));
     }
     if (end > text && *end == '_') {
-        run_fail(run, "numbers with underscores are not supported");
+        sandbox_fail(sandbox, "numbers with underscores are not supported");
     }
     if (end == text || end != text + string.length || strpbrk(text, "xX(")) {
         return value_none();
@@ -119,14 +121,14 @@ static struct value read_number(struct run *run, struct string string) {
 }
 
 static struct value to_number(const struct call *call) {
-    struct run *run = call->run;
+    struct sandbox *sandbox = call->sandbox;
     struct value source =
-        call->subject.kind == VALUE_STRING ? read_number(run, call->subject.string) : call->subject;
+        call->subject.kind == VALUE_STRING ? read_number(sandbox, call->subject.string) : call->subject;
     bool wants_float = call->variant == VALUE_FLOAT;
     if (source.kind != VALUE_UNDEFINED && !value_is_number(source)) {
         return call->given[0] ? *call->given[0] : wants_float ? value_float(0) : value_integer(0);
     }
-    double real = value_as_real(run, source);
+    double real = value_as_real(sandbox, source);
     struct value number = {.kind = call->variant, .from_user = source.from_user};
     if (wants_float) {
         number.real = real;
@@ -135,14 +137,14 @@ static struct value to_number(const struct call *call) {
     } else if (fabs(real) < 0x1p63) {
         number.integer = (int64_t)real;
     } else {
-        run_fail(run, "integers of more than 64 bits are not supported");
+        sandbox_fail(sandbox, "integers of more than 64 bits are not supported");
     }
     return number;
 }
 
 static struct value absolute(const struct call *call) {
-    int sign = signbit(value_as_real(call->run, call->subject)) ? -1 : 1;
-    return operate(call->run, OPERATION_MULTIPLY, call->subject, value_integer(sign));
+    int sign = signbit(value_as_real(call->sandbox, call->subject)) ? -1 : 1;
+    return operate(call->sandbox, OPERATION_MULTIPLY, call->subject, value_integer(sign));
 }
 
 static const struct builtin filters[] = {

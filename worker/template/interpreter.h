@@ -16,16 +16,18 @@ enum flow {
     FLOW_CONTINUE,
 };
 
-struct scope *scope_new(struct run *run, struct scope *outer);
+struct scope *scope_new(struct sandbox *sandbox, struct scope *outer);
 
 /* Gives a value to a name, to a namespace's attribute, or to a tuple of those. */
-void scope_assign(struct run *run, struct scope *scope, const struct node *target, struct value value);
+void scope_assign(struct sandbox *sandbox, struct scope *scope, const struct node *target,
+                  struct value value);
 
-struct value evaluate(struct run *run, struct scope *scope, const struct node *expression);
+struct value evaluate(struct sandbox *sandbox, struct scope *scope, const struct node *expression);
 
 /* Runs a chain of statements, appending what they print to `out`. */
-enum flow execute(struct run *run, struct scope *scope, struct string *out, const struct node *statement);
+enum flow execute(struct sandbox *sandbox, struct scope *scope, struct string *out,
+                  const struct node *statement);
 
-enum flow loop_execute(struct run *run, struct scope *scope, struct string *out,
+enum flow loop_execute(struct sandbox *sandbox, struct scope *scope, struct string *out,
                        const struct node *statement);
-struct value loop_attribute(struct run *run, struct loop *loop, struct string name);
+struct value loop_attribute(struct sandbox *sandbox, struct loop *loop, struct string name);

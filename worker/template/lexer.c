@@ -7,15 +7,15 @@
 
 #include "base/text.h"
 
-struct lexer lexer_start(struct run *run, const char *source, size_t length) {
+struct lexer lexer_start(struct sandbox *sandbox, const char *source, size_t length) {
     if (length > TEMPLATE_MAX_SOURCE_MIB << 20) {
-        run_fail(run, "it is larger than %d MiB", TEMPLATE_MAX_SOURCE_MIB);
+        sandbox_fail(sandbox, "it is larger than %d MiB", TEMPLATE_MAX_SOURCE_MIB);
     }
     if (!text_is_valid(source, length)) {
-        run_fail(run, "it is not valid UTF-8");
+        sandbox_fail(sandbox, "it is not valid UTF-8");
     }
     /* Jinja reads every kind of line end as "\n", and drops the last one. */
-    char *clean = run_allocate(run, length + 1);
+    char *clean = sandbox_allocate(sandbox, length + 1);
     size_t size = 0;
     for (size_t at = 0; at < length; at++) {
         if (source[at] != '\n' || at == 0 || source[at - 1] != '\r') {
@@ -24,7 +24,7 @@ struct lexer lexer_start(struct run *run, const char *source, size_t length) {
     }
     size -= size > 0 && clean[size - 1] == '\n';
     clean[size] = '\0';
-    return (struct lexer){.run = run, .source = {.bytes = clean, .length = size}, .line = 1};
+    return (struct lexer){.sandbox = sandbox, .source = {.bytes = clean, .length = size}, .line = 1};
 }
 
 static const char *here(const struct lexer *lexer) {
@@ -45,7 +45,7 @@ static struct string take(struct lexer *lexer, size_t length) {
 }
 
 static void skip_space(struct lexer *lexer) {
-    take(lexer, rest(lexer).length - string_strip(lexer->run, rest(lexer), NULL, SIDE_START).length);
+    take(lexer, rest(lexer).length - string_strip(lexer->sandbox, rest(lexer), NULL, SIDE_START).length);
 }
 
 static bool starts_tag(const char *text) {
@@ -64,7 +64,7 @@ static struct string read_text(struct lexer *lexer) {
     if (!starts_tag(tag) || tag[2] == '+') {
         return text;
     }
-    struct string stripped = string_strip(lexer->run, text, NULL, SIDE_END);
+    struct string stripped = string_strip(lexer->sandbox, text, NULL, SIDE_END);
     if (tag[2] == '-') {
         return stripped;
     }
@@ -104,11 +104,11 @@ static struct string open_tag(struct lexer *lexer) {
 }
 
 static void skip_comment(struct lexer *lexer) {
-    lexer->run->line = lexer->line;
+    lexer->sandbox->line = lexer->line;
     open_tag(lexer);
     while (!close_tag(lexer)) {
         if (lexer->at == lexer->source.length) {
-            run_fail(lexer->run, "a comment is never closed");
+            sandbox_fail(lexer->sandbox, "a comment is never closed");
         }
         take(lexer, 1);
     }
@@ -141,7 +141,7 @@ static int32_t read_code_point(struct lexer *lexer, int base, size_t min_digits,
     }
     long code = strtol(digits, NULL, base);
     if (count < min_digits || code > INT32_MAX || !utf8proc_codepoint_valid((int32_t)code)) {
-        run_fail(lexer->run, "an escape in a string names no character");
+        sandbox_fail(lexer->sandbox, "an escape in a string names no character");
     }
     return (int32_t)code;
 }
@@ -167,9 +167,9 @@ static void read_escape(struct lexer *lexer, struct string *out) {
         size_t digits = letter == 'x' ? 2 : letter == 'u' ? 4 : 8;
         character = read_code_point(lexer, 16, digits, digits);
     } else if (letter == 'N' || !isascii(letter)) {
-        run_fail(lexer->run, "an escape in a string is not supported");
+        sandbox_fail(lexer->sandbox, "an escape in a string is not supported");
     }
-    string_append_character(lexer->run, out, character, false);
+    string_append_character(lexer->sandbox, out, character, false);
 }
 
 static struct value read_string(struct lexer *lexer) {
@@ -177,13 +177,13 @@ static struct value read_string(struct lexer *lexer) {
     struct string string = {0};
     while (*here(lexer) != quote) {
         if (lexer->at == lexer->source.length) {
-            run_fail(lexer->run, "a string is never closed");
+            sandbox_fail(lexer->sandbox, "a string is never closed");
         }
         struct string byte = take(lexer, 1);
         if (*byte.bytes == '\\') {
             read_escape(lexer, &string);
         } else {
-            string_append(lexer->run, &string, byte);
+            string_append(lexer->sandbox, &string, byte);
         }
     }
     take(lexer, 1);
@@ -200,7 +200,7 @@ static struct value read_number(struct lexer *lexer) {
     if (!is_index && (has_fraction || *end == 'e' || *end == 'E')) {
         number = value_float(strtod(start, &end));
     } else if (errno == ERANGE) {
-        run_fail(lexer->run, "integers of more than 64 bits are not supported");
+        sandbox_fail(lexer->sandbox, "integers of more than 64 bits are not supported");
     }
     take(lexer, end - start);
     return number;
@@ -223,7 +223,7 @@ static void read_symbol(struct lexer *lexer) {
 
 static struct token read_inside_tag(struct lexer *lexer) {
     skip_space(lexer);
-    lexer->run->line = lexer->line;
+    lexer->sandbox->line = lexer->line;
     struct token token = {.kind = TOKEN_SYMBOL, .spelling = string_of(lexer->tag_end), .line = lexer->line};
     if (lexer->open_brackets == 0 && close_tag(lexer)) {
         return token;

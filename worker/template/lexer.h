@@ -20,7 +20,7 @@ struct token {
 
 /* A copy reads on by itself, which is how to look ahead. */
 struct lexer {
-    struct run *run;
+    struct sandbox *sandbox;
     struct string source; /* followed by a NUL */
     size_t at;
     int line;
@@ -28,6 +28,6 @@ struct lexer {
     int open_brackets;
 };
 
-/* Tokens point into a copy of the source that belongs to the run. */
-struct lexer lexer_start(struct run *run, const char *source, size_t length);
+/* Tokens point into a copy of the source that belongs to the sandbox. */
+struct lexer lexer_start(struct sandbox *sandbox, const char *source, size_t length);
 struct token lexer_next(struct lexer *lexer);

@@ -12,42 +12,42 @@ struct loop {
 
 /* Whether there is an item at `index`. As in Jinja, the condition sees an item only when it must, since the
  * loop's body may change what it says. */
-static bool reach(struct run *run, struct loop *loop, size_t index) {
+static bool reach(struct sandbox *sandbox, struct loop *loop, size_t index) {
     while (loop->items.count <= index && loop->untested.count > 0) {
         struct value item = *loop->untested.items++;
         loop->untested.count--;
-        scope_assign(run, loop->condition_scope, loop->statement->target, item);
-        if (value_is_true(evaluate(run, loop->condition_scope, loop->statement->condition))) {
-            list_append(run, &loop->items, item);
+        scope_assign(sandbox, loop->condition_scope, loop->statement->target, item);
+        if (value_is_true(evaluate(sandbox, loop->condition_scope, loop->statement->condition))) {
+            list_append(sandbox, &loop->items, item);
         }
     }
     return index < loop->items.count;
 }
 
-enum flow loop_execute(struct run *run, struct scope *scope, struct string *out,
+enum flow loop_execute(struct sandbox *sandbox, struct scope *scope, struct string *out,
                        const struct node *statement) {
-    struct loop *loop = run_allocate(run, sizeof *loop);
-    *loop = (struct loop){.statement = statement, .condition_scope = scope_new(run, scope)};
-    struct list items = value_items(run, evaluate(run, scope, statement->subject));
+    struct loop *loop = sandbox_allocate(sandbox, sizeof *loop);
+    *loop = (struct loop){.statement = statement, .condition_scope = scope_new(sandbox, scope)};
+    struct list items = value_items(sandbox, evaluate(sandbox, scope, statement->subject));
     *(statement->condition ? &loop->untested : &loop->items) = items;
 
-    struct scope *pass = scope_new(run, scope);
+    struct scope *pass = scope_new(sandbox, scope);
     bool finished_a_pass = false;
     enum flow flow = FLOW_NEXT;
-    for (size_t index = 0; flow != FLOW_BREAK && reach(run, loop, index); index++) {
+    for (size_t index = 0; flow != FLOW_BREAK && reach(sandbox, loop, index); index++) {
         loop->index = index;
         pass->variables.count = 0;
-        table_set(run, &pass->variables, value_text("loop"),
+        table_set(sandbox, &pass->variables, value_text("loop"),
                   (struct value){.kind = VALUE_LOOP, .loop = loop});
-        scope_assign(run, pass, statement->target, loop->items.items[index]);
-        flow = execute(run, pass, out, statement->body);
+        scope_assign(sandbox, pass, statement->target, loop->items.items[index]);
+        flow = execute(sandbox, pass, out, statement->body);
         finished_a_pass |= flow == FLOW_NEXT;
     }
     pass->variables.count = 0;
-    return finished_a_pass ? FLOW_NEXT : execute(run, pass, out, statement->otherwise);
+    return finished_a_pass ? FLOW_NEXT : execute(sandbox, pass, out, statement->otherwise);
 }
 
-struct value loop_attribute(struct run *run, struct loop *loop, struct string name) {
+struct value loop_attribute(struct sandbox *sandbox, struct loop *loop, struct string name) {
     /* Each count is a sum of multiples of the index and the length, and a constant. */
     static const struct {
         const char *name;
@@ -61,7 +61,7 @@ struct value loop_attribute(struct run *run, struct loop *loop, struct string na
     size_t index = loop->index;
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
         if (string_is(name, counts[i].name)) {
-            reach(run, loop, counts[i].length ? SIZE_MAX : index);
+            reach(sandbox, loop, counts[i].length ? SIZE_MAX : index);
             return value_integer(counts[i].index * (int64_t)index +
                                  counts[i].length * (int64_t)loop->items.count + counts[i].constant);
         }
@@ -70,12 +70,12 @@ struct value loop_attribute(struct run *run, struct loop *loop, struct string na
         return value_boolean(index == 0);
     }
     if (string_is(name, "last")) {
-        return value_boolean(!reach(run, loop, index + 1));
+        return value_boolean(!reach(sandbox, loop, index + 1));
     }
     if (string_is(name, "previtem") && index > 0) {
         return loop->items.items[index - 1];
     }
-    if (string_is(name, "nextitem") && reach(run, loop, index + 1)) {
+    if (string_is(name, "nextitem") && reach(sandbox, loop, index + 1)) {
         return loop->items.items[index + 1];
     }
     return value_undefined(name);
@@ -83,7 +83,7 @@ struct value loop_attribute(struct run *run, struct loop *loop, struct string na
 
 static struct value cycle(const struct call *call) {
     if (call->positional.count == 0) {
-        run_fail(call->run, "'cycle' needs values");
+        sandbox_fail(call->sandbox, "'cycle' needs values");
     }
     return call->positional.items[call->subject.loop->index % call->positional.count];
 }

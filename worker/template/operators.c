@@ -5,16 +5,17 @@
 #include "template/format.h"
 #include "template/print.h"
 
-static bool contains(struct run *run, struct value container, struct value wanted) {
+static bool contains(struct sandbox *sandbox, struct value container, struct value wanted) {
     if (container.kind == VALUE_STRING) {
-        return string_find(run, container.string, value_as_string(run, wanted), 0) != STRING_NOT_FOUND;
+        return string_find(sandbox, container.string, value_as_string(sandbox, wanted), 0) !=
+               STRING_NOT_FOUND;
     }
     if (container.kind == VALUE_DICT) {
-        return table_find(run, container.table, wanted);
+        return table_find(sandbox, container.table, wanted);
     }
-    struct list items = value_items(run, container);
+    struct list items = value_items(sandbox, container);
     for (size_t i = 0; i < items.count; i++) {
-        if (value_equals(run, items.items[i], wanted)) {
+        if (value_equals(sandbox, items.items[i], wanted)) {
             if (container.kind == VALUE_GENERATOR) {
                 *container.unread = (struct list){.items = items.items + i + 1, .count = items.count - i - 1};
             }
@@ -24,22 +25,22 @@ static bool contains(struct run *run, struct value container, struct value wante
     return false;
 }
 
-static bool holds(struct run *run, enum operation operation, struct value left, struct value right) {
+static bool holds(struct sandbox *sandbox, enum operation operation, struct value left, struct value right) {
     switch (operation) {
     case OPERATION_EQUAL:
-        return value_equals(run, left, right);
+        return value_equals(sandbox, left, right);
     case OPERATION_NOT_EQUAL:
-        return !value_equals(run, left, right);
+        return !value_equals(sandbox, left, right);
     case OPERATION_LESS:
-        return value_compare(run, left, right) < 0;
+        return value_compare(sandbox, left, right) < 0;
     case OPERATION_LESS_OR_EQUAL:
-        return value_compare(run, left, right) <= 0;
+        return value_compare(sandbox, left, right) <= 0;
     case OPERATION_GREATER:
-        return value_compare(run, left, right) > 0;
+        return value_compare(sandbox, left, right) > 0;
     case OPERATION_GREATER_OR_EQUAL:
-        return value_compare(run, left, right) >= 0;
+        return value_compare(sandbox, left, right) >= 0;
     default:
-        return contains(run, right, left) == (operation == OPERATION_IN);
+        return contains(sandbox, right, left) == (operation == OPERATION_IN);
     }
 }
 
@@ -100,23 +101,23 @@ static double calculate_reals(enum operation operation, double left, double righ
     return operation == OPERATION_MODULO ? copysign(remainder, right) : round((left - remainder) / right);
 }
 
-static struct value calculate(struct run *run, enum operation operation, struct value left,
+static struct value calculate(struct sandbox *sandbox, enum operation operation, struct value left,
                               struct value right) {
-    double first = value_as_real(run, left);
-    double second = value_as_real(run, right);
+    double first = value_as_real(sandbox, left);
+    double second = value_as_real(sandbox, right);
     bool divides = operation >= OPERATION_DIVIDE && operation <= OPERATION_MODULO;
     bool inverts = operation == OPERATION_POWER && second < 0;
     if ((divides && second == 0) || (inverts && first == 0)) {
-        run_fail(run, "division by zero");
+        sandbox_fail(sandbox, "division by zero");
     }
     if (operation == OPERATION_POWER && first < 0 && second != floor(second)) {
-        run_fail(run, "complex numbers are not supported");
+        sandbox_fail(sandbox, "complex numbers are not supported");
     }
     struct value result = value_integer(0);
     if (!value_is_whole(left) || !value_is_whole(right) || operation == OPERATION_DIVIDE || inverts) {
         result = value_float(calculate_reals(operation, first, second));
     } else if (integers_overflow(operation, left.integer, right.integer, &result.integer)) {
-        run_fail(run, "integers of more than 64 bits are not supported");
+        sandbox_fail(sandbox, "integers of more than 64 bits are not supported");
     }
     result.from_user = left.from_user || right.from_user;
     return result;
@@ -126,56 +127,58 @@ static bool is_sequence(struct value value) {
     return value.kind == VALUE_STRING || value.kind == VALUE_LIST || value.kind == VALUE_TUPLE;
 }
 
-static struct value concatenate(struct run *run, struct value left, struct value right) {
+static struct value concatenate(struct sandbox *sandbox, struct value left, struct value right) {
     if (right.kind != left.kind) {
-        value_refuse(run, right,
+        value_refuse(sandbox, right,
                      left.kind == VALUE_STRING ? "a string to add" : "a sequence of the same type");
     }
     if (left.kind != VALUE_STRING) {
         for (size_t i = 0; i < right.list.count; i++) {
-            list_append(run, &left.list, right.list.items[i]);
+            list_append(sandbox, &left.list, right.list.items[i]);
         }
         return left;
     }
     if (left.is_markup || right.is_markup) {
-        left = print_escaped(run, left);
-        right = print_escaped(run, right);
+        left = print_escaped(sandbox, left);
+        right = print_escaped(sandbox, right);
     }
-    string_append(run, &left.string, right.string);
+    string_append(sandbox, &left.string, right.string);
     return left;
 }
 
-static struct value repeat(struct run *run, struct value sequence, int64_t times) {
+static struct value repeat(struct sandbox *sandbox, struct value sequence, int64_t times) {
     if (sequence.kind == VALUE_STRING) {
-        sequence.string = string_repeat(run, sequence.string, times);
+        sequence.string = string_repeat(sandbox, sequence.string, times);
         return sequence;
     }
     struct value result = value_list(sequence.kind, (struct list){0});
     for (int64_t i = 0; i < times && sequence.list.count > 0; i++) {
-        result = concatenate(run, result, sequence);
+        result = concatenate(sandbox, result, sequence);
     }
     return result;
 }
 
-struct value operate(struct run *run, enum operation operation, struct value left, struct value right) {
+struct value operate(struct sandbox *sandbox, enum operation operation, struct value left,
+                     struct value right) {
     if (operation <= OPERATION_NOT_IN) {
-        return value_boolean(holds(run, operation, left, right));
+        return value_boolean(holds(sandbox, operation, left, right));
     }
     if (operation == OPERATION_JOIN) {
-        return concatenate(run, value_string(print_plain(run, left)), value_string(print_plain(run, right)));
+        return concatenate(sandbox, value_string(print_plain(sandbox, left)),
+                           value_string(print_plain(sandbox, right)));
     }
     if (operation == OPERATION_ADD && is_sequence(left)) {
-        return concatenate(run, left, right);
+        return concatenate(sandbox, left, right);
     }
     if (operation == OPERATION_MULTIPLY && is_sequence(left)) {
-        return repeat(run, left, value_as_integer(run, right));
+        return repeat(sandbox, left, value_as_integer(sandbox, right));
     }
     if (operation == OPERATION_MULTIPLY && is_sequence(right)) {
-        return repeat(run, right, value_as_integer(run, left));
+        return repeat(sandbox, right, value_as_integer(sandbox, left));
     }
     if (operation == OPERATION_MODULO && left.kind == VALUE_STRING) {
         struct list values = right.kind == VALUE_TUPLE ? right.list : (struct list){&right, 1};
-        return value_string(format_percent(run, value_as_string(run, left), values));
+        return value_string(format_percent(sandbox, value_as_string(sandbox, left), values));
     }
-    return calculate(run, operation, left, right);
+    return calculate(sandbox, operation, left, right);
 }

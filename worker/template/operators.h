@@ -22,12 +22,13 @@ enum operation {
     OPERATION_POWER,
 };
 
-struct value operate(struct run *run, enum operation operation, struct value left, struct value right);
+struct value operate(struct sandbox *sandbox, enum operation operation, struct value left,
+                     struct value right);
 
 /* `subject.name` tries attributes, such as methods, before items; `subject[key]` tries items first. */
-struct value access_attribute(struct run *run, struct value subject, struct value name);
-struct value access_item(struct run *run, struct value subject, struct value key);
+struct value access_attribute(struct sandbox *sandbox, struct value subject, struct value name);
+struct value access_item(struct sandbox *sandbox, struct value subject, struct value key);
 
 /* Each bound is an integer or none. */
-struct value access_slice(struct run *run, struct value subject, struct value start, struct value stop,
-                          struct value step);
+struct value access_slice(struct sandbox *sandbox, struct value subject, struct value start,
+                          struct value stop, struct value step);

@@ -20,7 +20,7 @@ static struct node *parse_literal(struct parser *parser) {
     struct value value = parser->token.value;
     parser_advance(parser);
     while (value.kind == VALUE_STRING && at_string(parser)) {
-        string_append(parser->run, &value.string, parser->token.value.string);
+        string_append(parser->sandbox, &value.string, parser->token.value.string);
         parser_advance(parser);
     }
     return literal(parser, value);
@@ -151,7 +151,7 @@ static struct node *parse_builtin_name(struct parser *parser, enum node_kind kin
     node->value = parser_expect_name(parser);
     const struct builtin_table *table = kind == NODE_FILTER ? &FILTERS : &TESTS;
     node->builtin = parser->in_branch ? builtin_find(table, node->value.string)
-                                      : builtin_require(parser->run, table, node->value.string);
+                                      : builtin_require(parser->sandbox, table, node->value.string);
     return node;
 }
 
@@ -179,9 +179,9 @@ static struct node *parse_test(struct parser *parser, struct node *subject) {
 }
 
 static struct node *parse_nested(struct parser *parser, parser_rule *rule) {
-    run_enter(parser->run);
+    sandbox_enter(parser->sandbox);
     struct node *node = rule(parser);
-    run_leave(parser->run);
+    sandbox_leave(parser->sandbox);
     return node;
 }
 

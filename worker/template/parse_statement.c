@@ -21,7 +21,7 @@ static struct node *parse_closed_block(struct parser *parser, const char *end_ta
 }
 
 static struct node *parse_if(struct parser *parser) {
-    run_enter(parser->run);
+    sandbox_enter(parser->sandbox);
     bool was_in_branch = parser->in_branch;
     parser->in_branch = true;
     struct node *node = parser_node(parser, NODE_IF, NULL);
@@ -34,15 +34,15 @@ static struct node *parse_if(struct parser *parser) {
         parser_expect(parser, "endif");
     }
     parser->in_branch = was_in_branch;
-    run_leave(parser->run);
+    sandbox_leave(parser->sandbox);
     return node;
 }
 
 static struct node *parse_target(struct parser *parser) {
     if (parser_accept(parser, "(")) {
-        run_enter(parser->run);
+        sandbox_enter(parser->sandbox);
         struct node *group = parse_tuple(parser, parse_target);
-        run_leave(parser->run);
+        sandbox_leave(parser->sandbox);
         parser_expect(parser, ")");
         return group;
     }
@@ -122,7 +122,7 @@ static struct node *parse_macro(struct parser *parser) {
 
 static struct node *parse_loop_control(struct parser *parser, enum node_kind kind) {
     if (!parser->in_loop) {
-        run_fail(parser->run, "'break' and 'continue' must be directly inside a loop");
+        sandbox_fail(parser->sandbox, "'break' and 'continue' must be directly inside a loop");
     }
     return parser_node(parser, kind, NULL);
 }
@@ -162,7 +162,7 @@ static struct node *parse_tag(struct parser *parser) {
         return NULL;
     }
     name = parser_expect_name(parser).string;
-    run_fail(parser->run, "the tag '%.*s' is not supported", STRING_SHOWN(name));
+    sandbox_fail(parser->sandbox, "the tag '%.*s' is not supported", STRING_SHOWN(name));
 }
 
 static struct node *parse_statement(struct parser *parser) {
@@ -185,24 +185,24 @@ static struct node *parse_statement(struct parser *parser) {
 }
 
 static struct node *parse_body(struct parser *parser) {
-    run_enter(parser->run);
+    sandbox_enter(parser->sandbox);
     struct node *first = NULL;
     struct node **end = &first;
     for (struct node *statement; (statement = parse_statement(parser));) {
         end = parser_link(end, statement);
     }
-    run_leave(parser->run);
+    sandbox_leave(parser->sandbox);
     return first;
 }
 
-const struct node *syntax_parse(struct run *run, const char *source, size_t length) {
-    struct parser parser = {.run = run, .lexer = lexer_start(run, source, length)};
+const struct node *syntax_parse(struct sandbox *sandbox, const char *source, size_t length) {
+    struct parser parser = {.sandbox = sandbox, .lexer = lexer_start(sandbox, source, length)};
     parser_advance(&parser);
     struct node *root = parser_node(&parser, NODE_CAPTURE, NULL);
     root->body = parse_body(&parser);
     if (parser.token.kind != TOKEN_END) {
-        run_fail(run, "'%.*s' has no block to end", STRING_SHOWN(parser.token.spelling));
+        sandbox_fail(sandbox, "'%.*s' has no block to end", STRING_SHOWN(parser.token.spelling));
     }
-    syntax_declare_names(run, root);
+    syntax_declare_names(sandbox, root);
     return root;
 }

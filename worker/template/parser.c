@@ -4,7 +4,7 @@
 
 void parser_advance(struct parser *parser) {
     parser->token = lexer_next(&parser->lexer);
-    parser->run->line = parser->token.line;
+    parser->sandbox->line = parser->token.line;
 }
 
 static bool token_is(const struct token *token, const char *spelling) {
@@ -48,9 +48,10 @@ struct value parser_expect_name(struct parser *parser) {
 
 void parser_refuse(struct parser *parser, const char *what) {
     if (parser->token.kind == TOKEN_END) {
-        run_fail(parser->run, "expected %s, but the template ends", what);
+        sandbox_fail(parser->sandbox, "expected %s, but the template ends", what);
     }
-    run_fail(parser->run, "expected %s, but found '%.*s'", what, STRING_SHOWN(parser->token.spelling));
+    sandbox_fail(parser->sandbox, "expected %s, but found '%.*s'", what,
+                 STRING_SHOWN(parser->token.spelling));
 }
 
 bool parser_next_item(struct parser *parser, bool is_first, const char *closing) {
@@ -63,7 +64,7 @@ bool parser_next_item(struct parser *parser, bool is_first, const char *closing)
 
 struct node *parser_node(struct parser *parser, enum node_kind kind, struct node *subject) {
     struct node node = {.kind = kind, .line = parser->token.line, .subject = subject};
-    return run_copy(parser->run, &node, sizeof node);
+    return sandbox_copy(parser->sandbox, &node, sizeof node);
 }
 
 struct node **parser_link(struct node **end, struct node *node) {

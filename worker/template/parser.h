@@ -5,7 +5,7 @@
 #include "template/syntax.h"
 
 struct parser {
-    struct run *run;
+    struct sandbox *sandbox;
     struct lexer lexer;
     struct token token; /* the next one to use */
     bool in_loop;

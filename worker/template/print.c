@@ -12,7 +12,7 @@ enum {
 };
 
 struct printer {
-    struct run *run;
+    struct sandbox *sandbox;
     const struct print_style *style;
     struct string out;
     int level;
@@ -24,7 +24,7 @@ typedef bool escaper(char *spelling, int32_t character, int setting);
 static void print_value(struct printer *printer, struct value value);
 
 static void put(struct printer *printer, const char *text, bool from_user) {
-    string_append_text(printer->run, &printer->out, text, from_user);
+    string_append_text(printer->sandbox, &printer->out, text, from_user);
 }
 
 /* The fewest digits that read back as the same number, with an exponent only outside 1e-4 to 1e16. */
@@ -46,14 +46,14 @@ static void print_number(struct printer *printer, struct value value) {
     bool is_json = printer->style->is_json;
     char spelling[SPELLING_BYTES];
     if (value.kind == VALUE_INTEGER) {
-        run_spend(printer->run, 4);
+        sandbox_spend(printer->sandbox, 4);
         snprintf(spelling, sizeof spelling, "%" PRId64, value.integer);
     } else if (isnan(value.real)) {
         snprintf(spelling, sizeof spelling, "%s", is_json ? "NaN" : "nan");
     } else if (isinf(value.real)) {
         snprintf(spelling, sizeof spelling, "%s%s", value.real < 0 ? "-" : "", is_json ? "Infinity" : "inf");
     } else {
-        run_spend(printer->run, 200);
+        sandbox_spend(printer->sandbox, 200);
         spell_finite(spelling, value.real);
     }
     put(printer, spelling, value.from_user);
@@ -113,32 +113,32 @@ static bool escape_for_html(char *spelling, int32_t character, int setting) {
 }
 
 static void put_escaped(struct printer *printer, struct string string, escaper *escape, int setting) {
-    run_spend(printer->run, string.length / 4);
+    sandbox_spend(printer->sandbox, string.length / 4);
     size_t written = 0;
     for (size_t at = 0, next = 0; at < string.length; at = next) {
         char spelling[SPELLING_BYTES];
         if (escape(spelling, string_next(string, &next), setting)) {
-            string_append(printer->run, &printer->out, string_slice(string, written, at));
+            string_append(printer->sandbox, &printer->out, string_slice(string, written, at));
             put(printer, spelling, string_from_user_at(string, at));
             written = next;
         }
     }
-    string_append(printer->run, &printer->out, string_slice(string, written, string.length));
+    string_append(printer->sandbox, &printer->out, string_slice(string, written, string.length));
 }
 
 static void print_string(struct printer *printer, struct value value) {
     struct string string = value.string;
     const struct print_style *style = printer->style;
     const char *quote = "\"";
-    if (!style->is_json && (string_find(printer->run, string, string_of("'"), 0) == STRING_NOT_FOUND ||
-                            string_find(printer->run, string, string_of("\""), 0) != STRING_NOT_FOUND)) {
+    if (!style->is_json && (string_find(printer->sandbox, string, string_of("'"), 0) == STRING_NOT_FOUND ||
+                            string_find(printer->sandbox, string, string_of("\""), 0) != STRING_NOT_FOUND)) {
         quote = "'";
     }
     put(printer, quote, value.from_user);
     if (style->is_json) {
         put_escaped(printer, string, escape_for_json, style->ensure_ascii);
     } else {
-        put_escaped(printer, value_as_string(printer->run, value), escape_for_python, quote[0]);
+        put_escaped(printer, value_as_string(printer->sandbox, value), escape_for_python, quote[0]);
     }
     put(printer, quote, value.from_user);
 }
@@ -147,8 +147,8 @@ static void start_line(struct printer *printer) {
     if (printer->style->indent) {
         put(printer, "\n", false);
         for (int i = 0; i < printer->level; i++) {
-            run_spend(printer->run, 1);
-            string_append(printer->run, &printer->out, *printer->style->indent);
+            sandbox_spend(printer->sandbox, 1);
+            string_append(printer->sandbox, &printer->out, *printer->style->indent);
         }
     }
 }
@@ -157,28 +157,28 @@ static void print_member(struct printer *printer, struct value pair) {
     struct value key = pair.list.items[0];
     if (printer->style->is_json && key.kind != VALUE_STRING) {
         if (!value_is_number(key) && key.kind != VALUE_NONE) {
-            value_refuse(printer->run, key, "a key that JSON can hold");
+            value_refuse(printer->sandbox, key, "a key that JSON can hold");
         }
-        key = value_string(print_styled(printer->run, key, printer->style));
+        key = value_string(print_styled(printer->sandbox, key, printer->style));
     }
     print_value(printer, key);
-    string_append(printer->run, &printer->out, printer->style->key_separator);
+    string_append(printer->sandbox, &printer->out, printer->style->key_separator);
     print_value(printer, pair.list.items[1]);
 }
 
 static void print_collection(struct printer *printer, struct value value) {
-    struct run *run = printer->run;
+    struct sandbox *sandbox = printer->sandbox;
     bool is_dict = value.kind == VALUE_DICT;
     bool is_tuple = value.kind == VALUE_TUPLE && !printer->style->is_json;
-    struct list items = is_dict ? table_pairs(run, value.table) : value.list;
+    struct list items = is_dict ? table_pairs(sandbox, value.table) : value.list;
     if (is_dict && printer->style->sort_keys) {
-        items = list_sort(run, items, value_items(run, value), false);
+        items = list_sort(sandbox, items, value_items(sandbox, value), false);
     }
     put(printer, is_dict ? "{" : is_tuple ? "(" : "[", value.from_user);
     printer->level++;
     for (size_t i = 0; i < items.count; i++) {
         if (i > 0) {
-            string_append(run, &printer->out, printer->style->item_separator);
+            string_append(sandbox, &printer->out, printer->style->item_separator);
         }
         start_line(printer);
         (is_dict ? print_member : print_value)(printer, items.items[i]);
@@ -194,7 +194,7 @@ static void print_collection(struct printer *printer, struct value value) {
 static void print_value(struct printer *printer, struct value value) {
     static const char *const booleans[2][2] = {{"False", "True"}, {"false", "true"}};
     bool is_json = printer->style->is_json;
-    run_enter(printer->run);
+    sandbox_enter(printer->sandbox);
     switch (value.kind) {
     case VALUE_NONE:
         put(printer, is_json ? "null" : "None", value.from_user);
@@ -216,36 +216,36 @@ static void print_value(struct printer *printer, struct value value) {
         break;
     default:
         if (value.kind != VALUE_UNDEFINED || is_json) {
-            value_refuse(printer->run, value, "plain data to print");
+            value_refuse(printer->sandbox, value, "plain data to print");
         }
         put(printer, "Undefined", false);
     }
-    run_leave(printer->run);
+    sandbox_leave(printer->sandbox);
 }
 
-struct string print_styled(struct run *run, struct value value, const struct print_style *style) {
-    struct printer printer = {.run = run, .style = style};
+struct string print_styled(struct sandbox *sandbox, struct value value, const struct print_style *style) {
+    struct printer printer = {.sandbox = sandbox, .style = style};
     print_value(&printer, value);
     return printer.out;
 }
 
-struct string print_literal(struct run *run, struct value value) {
+struct string print_literal(struct sandbox *sandbox, struct value value) {
     struct print_style style = {.item_separator = string_of(", "), .key_separator = string_of(": ")};
-    return print_styled(run, value, &style);
+    return print_styled(sandbox, value, &style);
 }
 
-struct string print_plain(struct run *run, struct value value) {
+struct string print_plain(struct sandbox *sandbox, struct value value) {
     if (value.kind == VALUE_UNDEFINED) {
         return string_of("");
     }
-    return value.kind == VALUE_STRING ? value.string : print_literal(run, value);
+    return value.kind == VALUE_STRING ? value.string : print_literal(sandbox, value);
 }
 
-struct value print_escaped(struct run *run, struct value value) {
+struct value print_escaped(struct sandbox *sandbox, struct value value) {
     if (value.is_markup) {
         return value;
     }
-    struct printer printer = {.run = run};
-    put_escaped(&printer, print_plain(run, value), escape_for_html, 0);
+    struct printer printer = {.sandbox = sandbox};
+    put_escaped(&printer, print_plain(sandbox, value), escape_for_html, 0);
     return (struct value){.kind = VALUE_STRING, .is_markup = true, .string = printer.out};
 }

@@ -13,11 +13,11 @@ struct print_style {
     struct string key_separator;
 };
 
-struct string print_styled(struct run *run, struct value value, const struct print_style *style);
+struct string print_styled(struct sandbox *sandbox, struct value value, const struct print_style *style);
 
 /* str() and repr() */
-struct string print_plain(struct run *run, struct value value);
-struct string print_literal(struct run *run, struct value value);
+struct string print_plain(struct sandbox *sandbox, struct value value);
+struct string print_literal(struct sandbox *sandbox, struct value value);
 
 /* The value as markup: with HTML's special characters escaped, unless it is markup. */
-struct value print_escaped(struct run *run, struct value value);
+struct value print_escaped(struct sandbox *sandbox, struct value value);

@@ -24,19 +24,19 @@ static struct value path_key(struct string part) {
 
 /* Follows a path such as "function.name" or "calls.0". `fallback`, if not NULL, replaces what is undefined.
  */
-static struct value follow(struct run *run, struct value item, struct value path,
+static struct value follow(struct sandbox *sandbox, struct value item, struct value path,
                            const struct value *fallback) {
     bool is_last = false;
     while (!is_last && path.kind != VALUE_NONE) {
         struct value key = path;
         is_last = true;
         if (path.kind == VALUE_STRING) {
-            size_t dot = string_find(run, path.string, string_of("."), 0);
+            size_t dot = string_find(sandbox, path.string, string_of("."), 0);
             is_last = dot == STRING_NOT_FOUND;
             key = path_key(string_slice(path.string, 0, MIN(dot, path.string.length)));
             path.string = string_slice(path.string, is_last ? 0 : dot + 1, path.string.length);
         }
-        item = access_item(run, item, key);
+        item = access_item(sandbox, item, key);
         if (item.kind == VALUE_UNDEFINED && fallback && fallback->kind != VALUE_NONE) {
             item = *fallback;
         }
@@ -45,114 +45,116 @@ static struct value follow(struct run *run, struct value item, struct value path
 }
 
 /* What stands for each item: the item, or what is at `path` unless that is NULL. */
-static struct list keys_of(struct run *run, struct list items, const struct value *path, bool keep_case) {
+static struct list keys_of(struct sandbox *sandbox, struct list items, const struct value *path,
+                           bool keep_case) {
     struct list keys = {0};
     for (size_t i = 0; i < items.count; i++) {
-        struct value key = path ? follow(run, items.items[i], *path, NULL) : items.items[i];
+        struct value key = path ? follow(sandbox, items.items[i], *path, NULL) : items.items[i];
         if (key.kind == VALUE_STRING && !keep_case) {
-            key.string = casing_apply(run, key.string, CASING_LOWER);
+            key.string = casing_apply(sandbox, key.string, CASING_LOWER);
         }
-        list_append(run, &keys, key);
+        list_append(sandbox, &keys, key);
     }
     return keys;
 }
 
 static struct value length(const struct call *call) {
-    return value_integer((int64_t)value_length(call->run, call->subject));
+    return value_integer((int64_t)value_length(call->sandbox, call->subject));
 }
 
 static struct value to_list(const struct call *call) {
-    return value_list(VALUE_LIST, value_items(call->run, call->subject));
+    return value_list(VALUE_LIST, value_items(call->sandbox, call->subject));
 }
 
 static struct value item_at_end(const struct call *call) {
     struct value index = value_integer(call->variant);
     if (call->subject.kind == VALUE_STRING) {
-        return access_item(call->run, call->subject, index);
+        return access_item(call->sandbox, call->subject, index);
     }
     struct value items = to_list(call);
     if (call->subject.kind == VALUE_GENERATOR) {
         if (call->variant != 0) {
-            value_refuse(call->run, call->subject, "a sequence");
+            value_refuse(call->sandbox, call->subject, "a sequence");
         }
         *call->subject.unread =
-            access_slice(call->run, items, value_integer(1), value_none(), value_none()).list;
+            access_slice(call->sandbox, items, value_integer(1), value_none(), value_none()).list;
     }
-    return access_item(call->run, items, index);
+    return access_item(call->sandbox, items, index);
 }
 
 static struct value reverse(const struct call *call) {
     if (call->subject.kind == VALUE_STRING) {
-        return access_slice(call->run, call->subject, value_none(), value_none(), value_integer(-1));
+        return access_slice(call->sandbox, call->subject, value_none(), value_none(), value_integer(-1));
     }
-    struct list items = list_reverse(call->run, value_items(call->run, call->subject));
+    struct list items = list_reverse(call->sandbox, value_items(call->sandbox, call->subject));
     return call->subject.kind == VALUE_GENERATOR ? value_list(VALUE_LIST, items)
-                                                 : value_generator(call->run, items);
+                                                 : value_generator(call->sandbox, items);
 }
 
 static struct value join(const struct call *call) {
-    struct run *run = call->run;
-    struct list items = keys_of(run, value_items(run, call->subject), call->given[1], true);
+    struct sandbox *sandbox = call->sandbox;
+    struct list items = keys_of(sandbox, value_items(sandbox, call->subject), call->given[1], true);
     return value_string(
-        join_items(run, items, call->given[0] ? print_plain(run, *call->given[0]) : string_of("")));
+        join_items(sandbox, items, call->given[0] ? print_plain(sandbox, *call->given[0]) : string_of("")));
 }
 
 static struct list pairs_of(const struct call *call) {
     if (call->subject.kind != VALUE_DICT) {
-        value_refuse(call->run, call->subject, "a dict");
+        value_refuse(call->sandbox, call->subject, "a dict");
     }
-    return table_pairs(call->run, call->subject.table);
+    return table_pairs(call->sandbox, call->subject.table);
 }
 
 static struct value dict_items(const struct call *call) {
-    return value_generator(call->run,
+    return value_generator(call->sandbox,
                            call->subject.kind == VALUE_UNDEFINED ? (struct list){0} : pairs_of(call));
 }
 
 static struct value sort_dict(const struct call *call) {
-    struct run *run = call->run;
-    struct string by = call->given[1] ? value_as_string(run, *call->given[1]) : string_of("key");
+    struct sandbox *sandbox = call->sandbox;
+    struct string by = call->given[1] ? value_as_string(sandbox, *call->given[1]) : string_of("key");
     if (!string_is(by, "key") && !string_is(by, "value")) {
-        run_fail(run, "'dictsort' sorts by 'key' or 'value'");
+        sandbox_fail(sandbox, "'dictsort' sorts by 'key' or 'value'");
     }
     struct value path = value_integer(string_is(by, "value"));
     struct list pairs = pairs_of(call);
-    struct list keys = keys_of(run, pairs, &path, call_flag(call, 0));
-    return value_list(VALUE_LIST, list_sort(run, pairs, keys, call_flag(call, 2)));
+    struct list keys = keys_of(sandbox, pairs, &path, call_flag(call, 0));
+    return value_list(VALUE_LIST, list_sort(sandbox, pairs, keys, call_flag(call, 2)));
 }
 
 static struct value sort(const struct call *call) {
-    struct list items = value_items(call->run, call->subject);
-    struct list keys = keys_of(call->run, items, call->given[2], call_flag(call, 1));
-    return value_list(VALUE_LIST, list_sort(call->run, items, keys, call_flag(call, 0)));
+    struct list items = value_items(call->sandbox, call->subject);
+    struct list keys = keys_of(call->sandbox, items, call->given[2], call_flag(call, 1));
+    return value_list(VALUE_LIST, list_sort(call->sandbox, items, keys, call_flag(call, 0)));
 }
 
 static struct value extreme(const struct call *call) {
-    struct list items = value_items(call->run, call->subject);
-    struct list keys = keys_of(call->run, items, call->given[1], call_flag(call, 0));
-    struct list sorted = list_sort(call->run, items, keys, call->variant);
-    return access_item(call->run, value_list(VALUE_LIST, sorted), value_integer(0));
+    struct list items = value_items(call->sandbox, call->subject);
+    struct list keys = keys_of(call->sandbox, items, call->given[1], call_flag(call, 0));
+    struct list sorted = list_sort(call->sandbox, items, keys, call->variant);
+    return access_item(call->sandbox, value_list(VALUE_LIST, sorted), value_integer(0));
 }
 
 static struct value unique(const struct call *call) {
-    struct list items = value_items(call->run, call->subject);
-    struct list keys = keys_of(call->run, items, call->given[1], call_flag(call, 0));
+    struct list items = value_items(call->sandbox, call->subject);
+    struct list keys = keys_of(call->sandbox, items, call->given[1], call_flag(call, 0));
     struct table seen = {0};
     struct list kept = {0};
     for (size_t i = 0; i < keys.count; i++) {
-        table_set(call->run, &seen, keys.items[i], value_none());
+        table_set(call->sandbox, &seen, keys.items[i], value_none());
         if (seen.count > kept.count) {
-            list_append(call->run, &kept, items.items[i]);
+            list_append(call->sandbox, &kept, items.items[i]);
         }
     }
-    return value_generator(call->run, kept);
+    return value_generator(call->sandbox, kept);
 }
 
 static struct value sum(const struct call *call) {
-    struct list terms = keys_of(call->run, value_items(call->run, call->subject), call->given[0], true);
+    struct list terms =
+        keys_of(call->sandbox, value_items(call->sandbox, call->subject), call->given[0], true);
     struct value total = call->given[1] ? *call->given[1] : value_integer(0);
     for (size_t i = 0; i < terms.count; i++) {
-        total = operate(call->run, OPERATION_ADD, total, terms.items[i]);
+        total = operate(call->sandbox, OPERATION_ADD, total, terms.items[i]);
     }
     return total;
 }
@@ -161,58 +163,58 @@ static struct value sum(const struct call *call) {
 static struct value apply_named(const struct call *call, const struct builtin_table *table, size_t at,
                                 struct value item) {
     struct call inner = {
-        .run = call->run,
+        .sandbox = call->sandbox,
         .subject = item,
         .positional = {call->positional.items + at + 1, call->positional.count - at - 1},
         .keywords = call->keywords,
     };
-    struct string name = value_as_string(call->run, call->positional.items[at]);
-    return builtin_call(builtin_require(call->run, table, name), inner);
+    struct string name = value_as_string(call->sandbox, call->positional.items[at]);
+    return builtin_call(builtin_require(call->sandbox, table, name), inner);
 }
 
 /* `map` and `select` take anything false, such as none, for an empty list. */
 static struct list items_if_any(const struct call *call) {
-    return value_is_true(call->subject) ? value_items(call->run, call->subject) : (struct list){0};
+    return value_is_true(call->subject) ? value_items(call->sandbox, call->subject) : (struct list){0};
 }
 
 static struct value map(const struct call *call) {
-    struct run *run = call->run;
-    const struct value *path = table_find(run, &call->keywords, value_text("attribute"));
-    const struct value *fallback = table_find(run, &call->keywords, value_text("default"));
+    struct sandbox *sandbox = call->sandbox;
+    const struct value *path = table_find(sandbox, &call->keywords, value_text("attribute"));
+    const struct value *fallback = table_find(sandbox, &call->keywords, value_text("default"));
     if (!path && call->positional.count == 0) {
-        run_fail(run, "'map' needs a filter or an attribute");
+        sandbox_fail(sandbox, "'map' needs a filter or an attribute");
     }
     struct list items = items_if_any(call);
     struct list mapped = {0};
     for (size_t i = 0; i < items.count; i++) {
-        list_append(run, &mapped,
+        list_append(sandbox, &mapped,
                     call->positional.count > 0 ? apply_named(call, &FILTERS, 0, items.items[i])
-                                               : follow(run, items.items[i], *path, fallback));
+                                               : follow(sandbox, items.items[i], *path, fallback));
     }
-    return value_generator(run, mapped);
+    return value_generator(sandbox, mapped);
 }
 
 static struct value select_items(const struct call *call) {
     size_t test_at = call->variant & SELECT_BY_ATTRIBUTE ? 1 : 0;
     if (call->positional.count < test_at) {
-        run_fail(call->run, "'selectattr' and 'rejectattr' need an attribute");
+        sandbox_fail(call->sandbox, "'selectattr' and 'rejectattr' need an attribute");
     }
     struct list items = items_if_any(call);
     struct list kept = {0};
     for (size_t i = 0; i < items.count; i++) {
-        run_spend(call->run, 4);
+        sandbox_spend(call->sandbox, 4);
         struct value verdict = items.items[i];
         if (test_at > 0) {
-            verdict = follow(call->run, verdict, call->positional.items[0], NULL);
+            verdict = follow(call->sandbox, verdict, call->positional.items[0], NULL);
         }
         if (call->positional.count > test_at) {
             verdict = apply_named(call, &TESTS, test_at, verdict);
         }
         if (value_is_true(verdict) == (call->variant & SELECT_KEEPS)) {
-            list_append(call->run, &kept, items.items[i]);
+            list_append(call->sandbox, &kept, items.items[i]);
         }
     }
-    return value_generator(call->run, kept);
+    return value_generator(call->sandbox, kept);
 }
 
 static const struct builtin filters[] = {

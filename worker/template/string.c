@@ -23,14 +23,14 @@ struct string string_of(const char *text) {
     return (struct string){.bytes = text, .length = strlen(text)};
 }
 
-struct string string_borrow(struct run *run, const char *bytes, size_t length, bool from_user) {
-    const char *flags = from_user ? memset(run_allocate(run, length), 1, length) : NULL;
+struct string string_borrow(struct sandbox *sandbox, const char *bytes, size_t length, bool from_user) {
+    const char *flags = from_user ? memset(sandbox_allocate(sandbox, length), 1, length) : NULL;
     return (struct string){.bytes = bytes, .from_user = flags, .length = length};
 }
 
-static void check_length(struct run *run, double length) {
+static void check_length(struct sandbox *sandbox, double length) {
     if (length > TEMPLATE_MAX_STRING_MIB << 20) {
-        run_fail(run, "it makes a text of more than %d MiB", TEMPLATE_MAX_STRING_MIB);
+        sandbox_fail(sandbox, "it makes a text of more than %d MiB", TEMPLATE_MAX_STRING_MIB);
     }
 }
 
@@ -55,10 +55,10 @@ static bool has_room_before(struct string string, size_t length) {
 }
 
 /* Copies `string` to a store with room for it to reach `length` bytes, and margins beyond that. */
-static struct string move_to_new_store(struct run *run, struct string string, size_t length) {
+static struct string move_to_new_store(struct sandbox *sandbox, struct string string, size_t length) {
     size_t margin = MAX(length / 2, MIN_MARGIN_BYTES);
     size_t capacity = length + 2 * margin;
-    struct string_store *store = run_allocate(run, sizeof *store + 2 * capacity);
+    struct string_store *store = sandbox_allocate(sandbox, sizeof *store + 2 * capacity);
     store->capacity = capacity;
     store->start = store->data + margin;
     store->end = store->start + string.length;
@@ -66,12 +66,12 @@ static struct string move_to_new_store(struct run *run, struct string string, si
     return (struct string){store->start, store->start + capacity, string.length, store};
 }
 
-void string_append(struct run *run, struct string *out, struct string piece) {
+void string_append(struct sandbox *sandbox, struct string *out, struct string piece) {
     if (piece.length == 0) {
         return;
     }
     size_t length = out->length + piece.length;
-    check_length(run, (double)length);
+    check_length(sandbox, (double)length);
     if (out->length == 0) {
         *out = piece;
     } else if (out->length < piece.length && has_room_before(piece, out->length)) {
@@ -81,7 +81,7 @@ void string_append(struct run *run, struct string *out, struct string piece) {
         *out = (struct string){store->start, store->start + store->capacity, length, store};
     } else {
         if (!has_room_after(*out, piece.length)) {
-            *out = move_to_new_store(run, *out, length);
+            *out = move_to_new_store(sandbox, *out, length);
         }
         write_at(out->store, out->store->end, piece);
         out->store->end += piece.length;
@@ -90,39 +90,39 @@ void string_append(struct run *run, struct string *out, struct string piece) {
 }
 
 /* For bytes that will not outlive the call. */
-static void append_copy(struct run *run, struct string *out, const char *bytes, size_t length,
+static void append_copy(struct sandbox *sandbox, struct string *out, const char *bytes, size_t length,
                         bool from_user) {
     if (out->length == 0) {
-        bytes = run_copy(run, bytes, length);
-        *out = string_borrow(run, bytes, length, from_user);
+        bytes = sandbox_copy(sandbox, bytes, length);
+        *out = string_borrow(sandbox, bytes, length, from_user);
         return;
     }
-    run_spend(run, 1);
-    string_append(run, out, (struct string){.bytes = bytes, .length = length});
+    sandbox_spend(sandbox, 1);
+    string_append(sandbox, out, (struct string){.bytes = bytes, .length = length});
     if (from_user && length > 0) {
         memset(out->store->end + out->store->capacity - length, 1, length);
     }
 }
 
-void string_append_text(struct run *run, struct string *out, const char *text, bool from_user) {
-    append_copy(run, out, text, strlen(text), from_user);
+void string_append_text(struct sandbox *sandbox, struct string *out, const char *text, bool from_user) {
+    append_copy(sandbox, out, text, strlen(text), from_user);
 }
 
-void string_append_character(struct run *run, struct string *out, int32_t character, bool from_user) {
+void string_append_character(struct sandbox *sandbox, struct string *out, int32_t character, bool from_user) {
     uint8_t bytes[4];
     size_t length = utf8proc_encode_char(character, bytes);
-    append_copy(run, out, (const char *)bytes, length, from_user);
+    append_copy(sandbox, out, (const char *)bytes, length, from_user);
 }
 
-struct string string_repeat(struct run *run, struct string string, int64_t times) {
+struct string string_repeat(struct sandbox *sandbox, struct string string, int64_t times) {
     if (times <= 0 || string.length == 0) {
         return string_of("");
     }
-    check_length(run, (double)string.length * (double)times);
+    check_length(sandbox, (double)string.length * (double)times);
     size_t length = string.length * times;
-    struct string result = move_to_new_store(run, string, length);
+    struct string result = move_to_new_store(sandbox, string, length);
     while (result.length < length) {
-        string_append(run, &result, string_slice(result, 0, MIN(result.length, length - result.length)));
+        string_append(sandbox, &result, string_slice(result, 0, MIN(result.length, length - result.length)));
     }
     return result;
 }
@@ -144,7 +144,7 @@ bool string_has_at(struct string string, size_t at, struct string part) {
            (part.length == 0 || memcmp(string.bytes + at, part.bytes, part.length) == 0);
 }
 
-size_t string_find(struct run *run, struct string string, struct string part, size_t from) {
+size_t string_find(struct sandbox *sandbox, struct string string, struct string part, size_t from) {
     if (part.length > string.length - from) {
         return STRING_NOT_FOUND;
     }
@@ -153,17 +153,17 @@ size_t string_find(struct run *run, struct string string, struct string part, si
     }
     const char *found = memmem(string.bytes + from, string.length - from, part.bytes, part.length);
     size_t at = found ? (size_t)(found - string.bytes) : STRING_NOT_FOUND;
-    run_spend_on_bytes(run, (found ? at + part.length : string.length) - from);
+    sandbox_spend_on_bytes(sandbox, (found ? at + part.length : string.length) - from);
     return at;
 }
 
-size_t string_find_last(struct run *run, struct string string, struct string part) {
+size_t string_find_last(struct sandbox *sandbox, struct string string, struct string part) {
     for (size_t end = string.length; end >= part.length; end--) {
         if (part.length > 0 && string.bytes[end - part.length] != part.bytes[0]) {
-            run_spend(run, end % 8 == 0);
+            sandbox_spend(sandbox, end % 8 == 0);
             continue;
         }
-        run_spend_on_bytes(run, part.length);
+        sandbox_spend_on_bytes(sandbox, part.length);
         if (string_has_at(string, end - part.length, part)) {
             return end - part.length;
         }
@@ -194,8 +194,8 @@ int32_t string_previous(struct string string, size_t *at) {
     return string_next(string, &start);
 }
 
-size_t string_count_characters(struct run *run, struct string string) {
-    run_spend_on_bytes(run, string.length);
+size_t string_count_characters(struct sandbox *sandbox, struct string string) {
+    sandbox_spend_on_bytes(sandbox, string.length);
     size_t count = 0;
     for (size_t at = 0; at < string.length; at++) {
         count += starts_character(string.bytes[at]);
@@ -203,12 +203,12 @@ size_t string_count_characters(struct run *run, struct string string) {
     return count;
 }
 
-size_t string_offset(struct run *run, struct string string, size_t index) {
+size_t string_offset(struct sandbox *sandbox, struct string string, size_t index) {
     size_t at = 0;
     for (; at < string.length && index > 0; index--) {
         string_next(string, &at);
     }
-    run_spend_on_bytes(run, at);
+    sandbox_spend_on_bytes(sandbox, at);
     return at;
 }
 
@@ -216,35 +216,35 @@ bool string_is(struct string string, const char *text) {
     return string.length == strlen(text) && string_has_at(string, 0, string_of(text));
 }
 
-int string_compare(struct run *run, struct string left, struct string right) {
+int string_compare(struct sandbox *sandbox, struct string left, struct string right) {
     size_t common = MIN(left.length, right.length);
-    run_spend_on_bytes(run, common);
+    sandbox_spend_on_bytes(sandbox, common);
     int order = common > 0 ? memcmp(left.bytes, right.bytes, common) : 0;
     return order != 0 ? order : (left.length > right.length) - (left.length < right.length);
 }
 
-static bool is_stripped(struct run *run, struct string character, const struct string *characters) {
+static bool is_stripped(struct sandbox *sandbox, struct string character, const struct string *characters) {
     if (characters) {
-        return string_find(run, *characters, character, 0) != STRING_NOT_FOUND;
+        return string_find(sandbox, *characters, character, 0) != STRING_NOT_FOUND;
     }
-    run_spend(run, 1);
+    sandbox_spend(sandbox, 1);
     size_t at = 0;
     return character_is_space(string_next(character, &at));
 }
 
-struct string string_strip(struct run *run, struct string string, const struct string *characters,
+struct string string_strip(struct sandbox *sandbox, struct string string, const struct string *characters,
                            enum side sides) {
     size_t start = 0;
     size_t end = string.length;
     for (size_t next = start; (sides & SIDE_START) && start < end; start = next) {
         string_next(string, &next);
-        if (!is_stripped(run, string_slice(string, start, next), characters)) {
+        if (!is_stripped(sandbox, string_slice(string, start, next), characters)) {
             break;
         }
     }
     for (size_t previous = end; (sides & SIDE_END) && start < end; end = previous) {
         string_previous(string, &previous);
-        if (!is_stripped(run, string_slice(string, previous, end), characters)) {
+        if (!is_stripped(sandbox, string_slice(string, previous, end), characters)) {
             break;
         }
     }

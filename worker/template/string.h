@@ -1,7 +1,7 @@
 /* Immutable UTF-8 strings that know, byte by byte, whether they came from the user. They may hold NULs. */
 #pragma once
 
-#include "template/run.h"
+#include "template/sandbox.h"
 
 /* A zeroed string is empty. */
 struct string {
@@ -24,36 +24,36 @@ enum side {
 
 /* These two borrow their bytes. */
 struct string string_of(const char *text);
-struct string string_borrow(struct run *run, const char *bytes, size_t length, bool from_user);
+struct string string_borrow(struct sandbox *sandbox, const char *bytes, size_t length, bool from_user);
 
 /* Makes `*out` a longer string; other copies of it stay as they were. Building a string piece by piece, at
  * either end, takes linear time. */
-void string_append(struct run *run, struct string *out, struct string piece);
-void string_append_text(struct run *run, struct string *out, const char *text, bool from_user);
-void string_append_character(struct run *run, struct string *out, int32_t character, bool from_user);
-struct string string_repeat(struct run *run, struct string string, int64_t times);
+void string_append(struct sandbox *sandbox, struct string *out, struct string piece);
+void string_append_text(struct sandbox *sandbox, struct string *out, const char *text, bool from_user);
+void string_append_character(struct sandbox *sandbox, struct string *out, int32_t character, bool from_user);
+struct string string_repeat(struct sandbox *sandbox, struct string string, int64_t times);
 
 /* Offsets are in bytes. */
 struct string string_slice(struct string string, size_t start, size_t end);
 bool string_from_user_at(struct string string, size_t at);
 bool string_has_at(struct string string, size_t at, struct string part);
-size_t string_find(struct run *run, struct string string, struct string part, size_t from);
-size_t string_find_last(struct run *run, struct string string, struct string part);
+size_t string_find(struct sandbox *sandbox, struct string string, struct string part, size_t from);
+size_t string_find_last(struct sandbox *sandbox, struct string string, struct string part);
 
 /* Read the character after or before `*at`, and move past it. */
 int32_t string_next(struct string string, size_t *at);
 int32_t string_previous(struct string string, size_t *at);
 
-size_t string_count_characters(struct run *run, struct string string);
+size_t string_count_characters(struct sandbox *sandbox, struct string string);
 
 /* Where character number `index` starts, or the length if there is no such character. */
-size_t string_offset(struct run *run, struct string string, size_t index);
+size_t string_offset(struct sandbox *sandbox, struct string string, size_t index);
 
 bool string_is(struct string string, const char *text);
-int string_compare(struct run *run, struct string left, struct string right);
+int string_compare(struct sandbox *sandbox, struct string left, struct string right);
 
 /* Removes any of `characters`, or white space if that is NULL. */
-struct string string_strip(struct run *run, struct string string, const struct string *characters,
+struct string string_strip(struct sandbox *sandbox, struct string string, const struct string *characters,
                            enum side sides);
 
 /* Python's str.isspace. */

@@ -1,4 +1,4 @@
-/* A parsed template. It lives in the run that parsed it, and rendering never changes it. */
+/* A parsed template. It lives in the sandbox that parsed it, and rendering never changes it. */
 #pragma once
 
 #include "template/operators.h"
@@ -53,7 +53,7 @@ struct node {
 };
 
 /* Returns a NODE_CAPTURE. */
-const struct node *syntax_parse(struct run *run, const char *source, size_t length);
+const struct node *syntax_parse(struct sandbox *sandbox, const char *source, size_t length);
 
 /* The last step of parsing. */
-void syntax_declare_names(struct run *run, struct node *root);
+void syntax_declare_names(struct sandbox *sandbox, struct node *root);

@@ -18,20 +18,21 @@ static struct value is_boolean(const struct call *call) {
 
 static struct value has_remainder(const struct call *call) {
     struct value divisor = call->given[0] ? *call->given[0] : value_integer(2);
-    struct value remainder = operate(call->run, OPERATION_MODULO, call->subject, divisor);
-    return value_boolean(value_equals(call->run, remainder, value_integer(call->variant)));
+    struct value remainder = operate(call->sandbox, OPERATION_MODULO, call->subject, divisor);
+    return value_boolean(value_equals(call->sandbox, remainder, value_integer(call->variant)));
 }
 
 static struct value is_same(const struct call *call) {
     struct value other = *call->given[0];
     if (other.kind != VALUE_NONE && other.kind != VALUE_BOOLEAN) {
-        value_refuse(call->run, other, "true, false or none after 'sameas'");
+        value_refuse(call->sandbox, other, "true, false or none after 'sameas'");
     }
-    return value_boolean(call->subject.kind == other.kind && value_equals(call->run, call->subject, other));
+    return value_boolean(call->subject.kind == other.kind &&
+                         value_equals(call->sandbox, call->subject, other));
 }
 
 static struct value compare(const struct call *call) {
-    return operate(call->run, call->variant, call->subject, *call->given[0]);
+    return operate(call->sandbox, call->variant, call->subject, *call->given[0]);
 }
 
 #define COMPARISON(name, operation)                                                                          \

@@ -66,15 +66,15 @@ struct table {
     size_t capacity;
 };
 
-void list_append(struct run *run, struct list *list, struct value item);
-struct list list_reverse(struct run *run, struct list list);
+void list_append(struct sandbox *sandbox, struct list *list, struct value item);
+struct list list_reverse(struct sandbox *sandbox, struct list list);
 
-struct table *table_new(struct run *run);
-struct value *table_find(struct run *run, const struct table *table, struct value key);
-void table_set(struct run *run, struct table *table, struct value key, struct value value);
+struct table *table_new(struct sandbox *sandbox);
+struct value *table_find(struct sandbox *sandbox, const struct table *table, struct value key);
+void table_set(struct sandbox *sandbox, struct table *table, struct value key, struct value value);
 
 /* Each entry as a tuple of key and value. */
-struct list table_pairs(struct run *run, const struct table *table);
+struct list table_pairs(struct sandbox *sandbox, const struct table *table);
 
 static inline struct value value_undefined(struct string name) {
     return (struct value){.kind = VALUE_UNDEFINED, .string = name};
@@ -120,28 +120,28 @@ static inline bool value_has_list(struct value value) {
     return value.kind >= VALUE_LIST && value.kind <= VALUE_VIEW;
 }
 
-struct value value_generator(struct run *run, struct list items);
+struct value value_generator(struct sandbox *sandbox, struct list items);
 
 /* The result borrows the strings of `json`. */
-struct value value_from_json(struct run *run, json_t *json, bool from_user);
+struct value value_from_json(struct sandbox *sandbox, json_t *json, bool from_user);
 
 /* Fails with "expected WHAT, but found ...". */
-void value_refuse(struct run *run, struct value value, const char *what) __attribute__((noreturn));
+void value_refuse(struct sandbox *sandbox, struct value value, const char *what) __attribute__((noreturn));
 
 /* These fail on a value of another kind. */
-int64_t value_as_integer(struct run *run, struct value value);
-double value_as_real(struct run *run, struct value value);
-struct string value_as_string(struct run *run, struct value value);
+int64_t value_as_integer(struct sandbox *sandbox, struct value value);
+double value_as_real(struct sandbox *sandbox, struct value value);
+struct string value_as_string(struct sandbox *sandbox, struct value value);
 
 bool value_is_true(struct value value);
-bool value_equals(struct run *run, struct value left, struct value right);
+bool value_equals(struct sandbox *sandbox, struct value left, struct value right);
 
 /* Negative, zero or positive; NaN if the two have no order. */
-double value_compare(struct run *run, struct value left, struct value right);
+double value_compare(struct sandbox *sandbox, struct value left, struct value right);
 
 /* What a loop over the value would visit. */
-struct list value_items(struct run *run, struct value value);
-size_t value_length(struct run *run, struct value value);
+struct list value_items(struct sandbox *sandbox, struct value value);
+size_t value_length(struct sandbox *sandbox, struct value value);
 
 /* A stable sort of `items` by `keys`, of which there are as many. */
-struct list list_sort(struct run *run, struct list items, struct list keys, bool reverse);
+struct list list_sort(struct sandbox *sandbox, struct list items, struct list keys, bool reverse);

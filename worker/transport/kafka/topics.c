@@ -8,6 +8,7 @@
 #include "base/digest.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/text.h"
 
 enum {
     MAX_NAMESPACE_BYTES = 100,
@@ -16,8 +17,6 @@ enum {
     LEADERS_MS = 30000,
     RETRY_MS = 10
 };
-
-static const char TOPIC_CHARACTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
 
 /* Room for the largest job with its headers. */
 static const char *const HOLDS_JOBS[] = {"max.message.bytes", "12582912", NULL};

@@ -38,7 +38,7 @@ static void free_runs(struct run_list *list) {
     struct run *run = TAILQ_FIRST(list);
     while (run) {
         struct run *next = TAILQ_NEXT(run, in_partition);
-        run_release(run);
+        run_free(run);
         run = next;
     }
 }
@@ -182,7 +182,7 @@ void work_partition_claim(struct work_partition *partition) {
     partition->queued_bytes -= run->request.value_length;
     partition->ledger.next = run->offset + 1;
     if (ledger_is_repeat(&partition->ledger, run->job.sender, run->job.counter)) {
-        run_release(run);
+        run_free(run);
         group_commit(partition->handle, LAZY_COMMIT_MS);
     } else {
         add_claimed(partition, run, clock_unix_ms());
@@ -224,7 +224,7 @@ void work_partition_advance(struct work_partition *partition) {
         if (run_is_finished(run)) {
             TAILQ_REMOVE(&partition->claimed, run, in_partition);
             partition->claimed_count--;
-            run_release(run);
+            run_free(run);
             group_commit(partition->handle, LAZY_COMMIT_MS);
         } else if (!run->begun && run->stream && stream_has_begun(run->stream)) {
             run->begun = true;

@@ -25,7 +25,7 @@ struct run *run_new(struct runs *runs, enum priority priority, const rd_kafka_me
     return run;
 }
 
-void run_release(struct run *run) {
+void run_free(struct run *run) {
     if (run->state != RUN_QUEUED) {
         TAILQ_REMOVE(&run->shared->claimed, run, in_claimed);
     }

@@ -75,7 +75,7 @@ struct run {
 /* Takes `job` and `request` over. */
 struct run *run_new(struct runs *runs, enum priority priority, const rd_kafka_message_t *message,
                     struct forward *job, struct kafka_record *request);
-void run_release(struct run *run);
+void run_free(struct run *run);
 
 void run_check_cancel(struct run *run);
 

@@ -1,4 +1,4 @@
-#include "model/plan.h"
+#include "model/weight_plan.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -65,8 +65,8 @@ static const char UNUSED_MODEL_BUFFER[] = "model.rotary_emb.inv_freq";
 #define USE_MATCHING_FILES "; use the config.json and the weights of one Llama checkpoint"
 
 struct planner {
-    struct plan *plan;
-    struct checkpoint *checkpoint;
+    struct weight_plan *plan;
+    struct shards *shards;
     const struct model_config *config;
     int sizes[SIZE_COUNT];
     char prefix[32]; /* of the names in the recipes at hand */
@@ -74,7 +74,7 @@ struct planner {
 
 static const struct stored_tensor *take(struct planner *planner, const char *name) {
     char *full_name = memory_format("%s%s", planner->prefix, name);
-    const struct stored_tensor *tensor = checkpoint_take(planner->checkpoint, full_name);
+    const struct stored_tensor *tensor = shards_take(planner->shards, full_name);
     free(full_name);
     return tensor;
 }
@@ -107,7 +107,7 @@ static bool check_part(const struct planner *planner, const struct part *part,
     return false;
 }
 
-static void append_item(struct plan *plan, const struct planned_weight *item) {
+static void append_item(struct weight_plan *plan, const struct planned_weight *item) {
     plan->items = memory_grow(plan->items, &plan->capacity, plan->count + 1, sizeof *item);
     plan->items[plan->count++] = *item;
 }
@@ -172,11 +172,11 @@ static bool plan_layer(struct planner *planner, struct layer *layer, struct erro
     return true;
 }
 
-bool plan_weights(struct plan *plan, struct weights *weights, struct checkpoint *checkpoint,
+bool plan_weights(struct weight_plan *plan, struct weights *weights, struct shards *shards,
                   const struct model_config *config, struct error *error) {
     struct planner planner = {
         .plan = plan,
-        .checkpoint = checkpoint,
+        .shards = shards,
         .config = config,
         .sizes[VOCABULARY] = config->vocabulary_size,
         .sizes[HIDDEN] = config->hidden_size,
@@ -193,7 +193,7 @@ bool plan_weights(struct plan *plan, struct weights *weights, struct checkpoint 
             return false;
         }
     }
-    const char *left_over = checkpoint_left_over(checkpoint);
+    const char *left_over = shards_left_over(shards);
     return !left_over || error_set(error, ERROR_SETUP,
                                    "tensor %.200s has no place in this model" USE_MATCHING_FILES, left_over);
 }

@@ -1,7 +1,7 @@
 /* Which of a checkpoint's tensors make up each weight. */
 #pragma once
 
-#include "model/checkpoint.h"
+#include "model/shards.h"
 #include "model/weights.h"
 
 enum {
@@ -16,7 +16,7 @@ struct planned_weight {
 };
 
 /* The largest weights come first. Tied embeddings have no entry for the head. */
-struct plan {
+struct weight_plan {
     struct planned_weight *items;
     size_t count;
     size_t capacity;
@@ -24,5 +24,5 @@ struct plan {
 
 /* Fails if a tensor is missing, misshapen or left over. Fills a zeroed `plan` with destinations in `weights`;
  * the caller frees its items, on failure too. */
-bool plan_weights(struct plan *plan, struct weights *weights, struct checkpoint *checkpoint,
+bool plan_weights(struct weight_plan *plan, struct weights *weights, struct shards *shards,
                   const struct model_config *config, struct error *error);
