@@ -20,7 +20,8 @@ from support.stack import MODEL_NAME, Stack
 MIB = 1 << 20
 IDLE_S = 5
 RUN_TIMEOUT_S = 3600
-WARM_UP = Workload("warm-up", [Request(8, 64)] * 64, in_flight=32)
+# Enough requests for the broker to have compiled its hot paths, which it does on the same cores.
+WARM_UP = Workload("warm-up", [Request(1, 2)] * 6000, in_flight=8)
 
 
 def read_arguments():

@@ -76,7 +76,8 @@ static bool follow(struct feed *feed, const struct feed_source *source, struct e
 
 struct feed *feed_new(const struct kafka_link *link, const struct feed_source *sources, size_t count,
                       struct error *error) {
-    static const char *const properties[] = {"enable.partition.eof", "true", NULL};
+    static const char *const properties[] = {"enable.partition.eof", "true", "fetch.wait.max.ms", "500",
+                                             NULL};
     rd_kafka_t *client = kafka_client_new(link->settings, RD_KAFKA_CONSUMER, properties, 0, error);
     if (!client) {
         return NULL;
