@@ -5,6 +5,7 @@ import itertools
 import json
 import signal
 import tempfile
+import time
 from pathlib import Path
 
 from confluent_kafka import OFFSET_END, Consumer, TopicPartition
@@ -15,7 +16,7 @@ from support.services import Service
 from support.stack import Stack
 from support.waiting import wait_until
 
-STREAMS = 8
+STREAMS = 4
 FILLER = {
     "id": "other",
     "origin": "9:123456",
@@ -68,14 +69,15 @@ class Watcher:
 
 def measure(stack, token_records, backlog):
     def start():
-        return stack.start_worker(threads=1, max_num_seqs=STREAMS, partitions=32)
+        return stack.start_worker(threads=1, max_num_seqs=2 * STREAMS, partitions=32)
 
     first = start()
+    # Dated ahead, so that every takeover must read them all, and yet the streams are still short.
+    flood(stack, "tokens", token_records, FILLER, timestamp=int(time.time() + 1800) * 1000)
     stack.client.publish_all([endless(id=f"long-{n}", prompt=random_tokens(64, n)) for n in range(STREAMS)])
     watcher = Watcher(stack)
     watcher.start()
-    flood(stack, "tokens", token_records, FILLER)
-    flood(stack, "requests", backlog, greedy(8000))
+    flood(stack, "requests", backlog, greedy(8000, priority="batch"))
     stalls = [watcher.longest_stall(start)]
     stalls.append(watcher.longest_stall(lambda: first.signal(signal.SIGTERM)))
     watcher.longest_stall(start)

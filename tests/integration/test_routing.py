@@ -74,7 +74,7 @@ def test_a_faster_worker_gets_more_of_a_burst(stack, redis_client):
     stack.start_worker(**FLEET, cpu_path="portable", max_num_batched_tokens=64)
     stack.start_worker(**FLEET, max_num_batched_tokens=64)
     wait_for_cards(redis_client, stack, 2)
-    stack.client.run_all([greedy(1, random_tokens(64, seed)) for seed in range(4)])
+    stack.client.run_all([greedy(1, random_tokens(192, -seed)) for seed in range(1, 3)])
 
     def speeds():
         return [int(card.split()[1]) for card in redis_client.hvals(f"{stack.namespace}:cards:{MODEL_NAME}")]

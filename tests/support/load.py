@@ -24,12 +24,12 @@ def run_in_flight(client, jobs, in_flight, timeout_s=3600):
     return streams
 
 
-def flood(stack, topic, count, value):
+def flood(stack, topic, count, value, **options):
     """Writes `count` copies of a dict, as a bulk producer would."""
     producer = Producer({"bootstrap.servers": stack.kafka.address, "linger.ms": 5})
     text = json.dumps(value)
     for number in range(count):
-        producer.produce(stack.client.topic(topic), text, key=f"other-{number % 1000}")
+        producer.produce(stack.client.topic(topic), text, key=f"other-{number % 1000}", **options)
         if number % 50_000 == 0:
             producer.flush()
     producer.flush()

@@ -3,7 +3,8 @@
 #include "base/memory.h"
 
 enum {
-    SMOOTHING_STEPS = 8
+    SMOOTHING_STEPS = 16,
+    FEWEST_STEPS = 3, /* the first may be several times slower, as it touches fresh memory */
 };
 
 struct speed speed_unknown(const struct step_limits *limits, const struct step_limits *suggested) {
@@ -17,8 +18,12 @@ void speed_note_step(struct speed *speed, int row_count, int64_t submitted_us, i
     if (row_count < speed->least_rows || duration_us <= 0) {
         return;
     }
-    /* Times are averaged, not rates, so that one step that seemed to take no time cannot swamp the rest. */
+    /* Noise only slows a step, and a worker that seems slow gets no jobs by which to prove otherwise. So a
+     * faster step is believed at once, and a slower one little by little. */
     double row_s = (double)duration_us / 1e6 / row_count;
-    double usual_row_s = speed->rows_per_s > 0 ? 1 / speed->rows_per_s : row_s;
-    speed->rows_per_s = 1 / (usual_row_s + (row_s - usual_row_s) / SMOOTHING_STEPS);
+    if (speed->steps++ == 0 || row_s < speed->row_s) {
+        speed->row_s = row_s;
+    }
+    speed->row_s += (row_s - speed->row_s) / SMOOTHING_STEPS;
+    speed->rows_per_s = speed->steps < FEWEST_STEPS ? 0 : 1 / speed->row_s;
 }

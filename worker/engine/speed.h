@@ -7,6 +7,8 @@
 struct speed {
     int least_rows;
     int64_t last_finish_us;
+    int64_t steps; /* that were large enough */
+    double row_s;
     double rows_per_s; /* 0 until known */
 };
 

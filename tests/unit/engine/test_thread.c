@@ -65,9 +65,11 @@ static void test_waiting_jobs_are_counted_and_can_be_withdrawn(void **state) {
 
 static void test_only_a_large_step_tells_the_speed(void **state) {
     struct rig *rig = rig_start(*state, (struct rig_settings){0});
-    rig_run(rig, rig_job(1, 5, 3));
-    assert_int_equal(rig->stats.rows_per_s, 0);
-    rig_run(rig, rig_job(1, 200, 1));
+    rig_run(rig, rig_job(1, 5, 8));
+    for (int seed = 1; seed <= 3; seed++) {
+        assert_int_equal(rig->stats.rows_per_s, 0);
+        rig_run(rig, rig_job(seed, 200, 1));
+    }
     assert_true(rig->stats.rows_per_s > 0);
     rig_stop(rig);
 }
@@ -82,6 +84,8 @@ static void test_speed_does_not_count_the_wait_behind_the_last_step(void **state
     assert_float_equal(speed.rows_per_s, 400, 0.01);
     speed_note_step(&speed, 400, 10000000, 12000000);
     assert_in_range(speed.rows_per_s, 300, 399);
+    speed_note_step(&speed, 400, 20000000, 20500000);
+    assert_float_equal(speed.rows_per_s, 800, 0.01);
 }
 
 static void test_a_stuck_step_ages_and_an_idle_engine_does_not(void **state) {

@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 
-static const double MISS_WEIGHT = 2;
+static const double MISS_PENALTY = 4;
 static const double HOT_MISS_WEIGHT = 1.0 / 16;
 static const double HOT_MARGIN = 1.2;   /* over its holders' share of the fleet */
 static const double WAIT_WEIGHT = 0.25; /* a second of waiting is worth this much work to get away */
@@ -51,14 +51,23 @@ int64_t policy_load(const struct query *query, const struct candidate *candidate
     return query->keys->tokens - prefix_keys_tokens(candidate->depths[query->index]) + JOB_LOAD;
 }
 
-static double work_of(const struct query *query, const struct candidate *candidate, int hot) {
+/* The job's own wait, at the candidate's speed, and what a miss costs the rest, at the fleet's. */
+static double cost_s(const struct query *query, const struct candidate *candidates, int index, int hot,
+                     double usual) {
+    const struct candidate *candidate = &candidates[index];
     int cached = prefix_keys_tokens(candidate->depths[query->index]);
-    double work = JOB_LOAD + MISS_WEIGHT * (query->keys->tokens - MAX(cached, hot)) +
-                  HOT_MISS_WEIGHT * MAX(hot - cached, 0);
+    int missed = query->keys->tokens - MAX(cached, hot);
+    double work = JOB_LOAD + missed + HOT_MISS_WEIGHT * MAX(hot - cached, 0);
     for (enum priority priority = 0; priority <= query->priority; priority++) {
         work += candidate->card.lanes[priority].load; /* those that it would not overtake */
     }
-    return work;
+    double waited_s = 0;
+    if (index == query->holder) {
+        work -= policy_load(query, candidate); /* its load has the job in it */
+        waited_s = WAIT_WEIGHT * query->waited_ms / 1000;
+    }
+    double speed = candidate->card.rows_per_s > 0 ? candidate->card.rows_per_s : usual;
+    return work / speed + MISS_PENALTY * missed / usual + waited_s;
 }
 
 int policy_choose(struct policy *policy, const struct query *query, const struct candidate *candidates,
@@ -73,18 +82,9 @@ int policy_choose(struct policy *policy, const struct query *query, const struct
     policy->turn++; /* equals take turns */
     for (int step = 0; step < count; step++) {
         int i = (int)((policy->turn + step) % count);
-        if (!can_take(query, candidates, i)) {
-            continue;
-        }
-        double work = work_of(query, &candidates[i], hot);
-        double waited_s = 0;
-        if (i == query->holder) {
-            work -= policy_load(query, &candidates[i]); /* its load has the job in it */
-            waited_s = WAIT_WEIGHT * query->waited_ms / 1000;
-        }
-        double speed = candidates[i].card.rows_per_s > 0 ? candidates[i].card.rows_per_s : usual;
-        if (work / speed + waited_s < best_s) {
-            best_s = work / speed + waited_s;
+        double seconds = can_take(query, candidates, i) ? cost_s(query, candidates, i, hot, usual) : INFINITY;
+        if (seconds < best_s) {
+            best_s = seconds;
             best = i;
         }
     }

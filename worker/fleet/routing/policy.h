@@ -33,9 +33,10 @@ struct query {
 
 /* The candidate where the job costs least, or NO_WORKER. A waiting job goes only to one with room.
  *
- * The cost is the time to work off the candidate's load and the job's uncached tokens. Those count double,
- * since they also delay the jobs that follow; but next to nothing for a prefix that is in more demand than
- * its holders can serve, since every later job gains from the copy. */
+ * The cost is the time to work off the candidate's load and the job's uncached tokens. Those count several
+ * times, since they also delay the jobs that follow and push out what others would have found; but next to
+ * nothing for a prefix that is in more demand than its holders can serve, since every later job gains from
+ * the copy. */
 int policy_choose(struct policy *policy, const struct query *query, const struct candidate *candidates,
                   int count);
 

@@ -5,8 +5,8 @@
 
 /* clang-format off */
 static const char *const QUEUE_SIZES[] = {
-    "queued.min.messages", "4000",
-    "queued.max.messages.kbytes", "2048",
+    "queued.min.messages", "1024",
+    "queued.max.messages.kbytes", "1024",
     "max.partition.fetch.bytes", "131072",
     NULL,
 };

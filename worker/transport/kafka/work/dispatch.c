@@ -64,7 +64,7 @@ static void hold_trial(struct runs *runs, struct run *suspect) {
     }
 }
 
-void dispatch_runs(struct runs *runs) {
+void dispatch_runs(struct runs *runs, bool in_order) {
     struct run *suspect = find_trial(runs);
     if (suspect) {
         runs->trials_began_ms = runs->trials_began_ms > 0 ? runs->trials_began_ms : clock_monotonic_ms();
@@ -80,6 +80,9 @@ void dispatch_runs(struct runs *runs) {
     }
     struct run *run;
     TAILQ_FOREACH (run, &runs->claimed, in_claimed) {
+        if (in_order && run->inherited && run->state < RUN_WAITING) {
+            return;
+        }
         if (run->state == RUN_WAITING && run->trial == TRIAL_NONE && run_is_idle(run)) {
             run_submit(run);
         }

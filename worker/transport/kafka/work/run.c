@@ -74,7 +74,15 @@ void run_check_expiry(struct run *run) {
 void run_claim(struct run *run, int64_t since_ms) {
     run->state = RUN_CLAIMED;
     run->since_ms = since_ms;
-    TAILQ_INSERT_TAIL(&run->shared->claimed, run, in_claimed);
+    struct run *older = TAILQ_LAST(&run->shared->claimed, run_list);
+    while (older && older->job.counter > run->job.counter) {
+        older = TAILQ_PREV(older, run_list, in_claimed);
+    }
+    if (older) {
+        TAILQ_INSERT_AFTER(&run->shared->claimed, older, run, in_claimed);
+    } else {
+        TAILQ_INSERT_HEAD(&run->shared->claimed, run, in_claimed);
+    }
 }
 
 static void open_stream(struct run *run, struct history *history, int64_t attempt) {

@@ -39,7 +39,7 @@ struct runs {
     struct watch *advance_timer;
     int64_t trials_began_ms; /* the present series of them; 0 for none */
     int64_t trials_ended_ms;
-    struct run_list claimed; /* in the order of their claims */
+    struct run_list claimed; /* the earliest forwarded first */
     int64_t takeovers;
     int64_t moves;
 };

@@ -8,7 +8,8 @@
 #include "transport/kafka/work/mover.h"
 
 enum {
-    EXPIRY_CHECK_MS = 50
+    EXPIRY_CHECK_MS = 50,
+    TAKEOVER_PRECEDENCE_MS = 5000, /* after which a slow takeover holds up no other job */
 };
 
 /* Small, since a worker has many partitions and takes from them only as fast as the engine runs. */
@@ -29,6 +30,7 @@ struct work {
     int slots;
     struct watch *expiry_timer;
     int64_t activity;
+    int64_t assigned_ms;
     bool partitions_changed;
     bool has_new_cancels;
 };
@@ -38,6 +40,7 @@ static void advance(void *argument) {
     struct work *work = argument;
     bool inheriting = false;
     bool has_jobs = false;
+    int claimed_count = 0;
     struct work_partition *partition;
     LIST_FOREACH (partition, &work->partitions, in_work) {
         if (!work_partition_read(partition)) {
@@ -45,14 +48,19 @@ static void advance(void *argument) {
         }
         has_jobs |= partition->claimed_count + partition->queued_count > 0;
         work_partition_advance(partition);
+        claimed_count += partition->claimed_count;
         inheriting |= work_partition_is_inheriting(partition);
     }
     if (!inheriting) {
         takeover_start(work->runs.takeover);
     }
-    dispatch_runs(&work->runs);
-    claim_jobs(&work->runs, &work->partitions, work->slots);
-    if (has_jobs) {
+    /* Streams that were running must get their places in the engine back before newer jobs take them. */
+    bool taking_over = clock_monotonic_ms() - work->assigned_ms < TAKEOVER_PRECEDENCE_MS;
+    if (!taking_over || !inheriting) {
+        dispatch_runs(&work->runs, taking_over && claimed_count > work->slots);
+        claim_jobs(&work->runs, &work->partitions, work->slots);
+    }
+    if (has_jobs || inheriting) {
         work->activity++;
         watch_schedule(work->expiry_timer, EXPIRY_CHECK_MS);
         mover_wake(work->mover);
@@ -92,6 +100,7 @@ static void *on_assigned(void *context, struct group_partition *handle, int64_t 
     struct work_partition *partition = work_partition_new(&work->runs, handle, offset, metadata);
     LIST_INSERT_HEAD(&work->partitions, partition, in_work);
     work->partitions_changed = true;
+    work->assigned_ms = clock_monotonic_ms();
     return partition;
 }
 
