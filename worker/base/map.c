@@ -38,7 +38,7 @@ static struct map_entry **find_link(const struct map *map, const void *key, size
 static void grow(struct map *map) {
     size_t bucket_count = MAX(16, map->bucket_count * 2);
     struct map_entry **buckets = memory_new(bucket_count, sizeof *buckets);
-    if (!map->buckets) {
+    if (map->bucket_count == 0) {
         map->seed = (uint64_t)clock_monotonic_us() << 32 ^ (uintptr_t)buckets;
     }
     for (size_t i = 0; i < map->bucket_count; i++) {
