@@ -2,13 +2,15 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <sys/random.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "base/text.h"
+#include "base/random_id.h"
+#include "producer-tools/cancel_record.h"
 #include "producer-tools/connection.h"
 #include "producer-tools/request_scan.h"
+#include "protocol/json_text.h"
+#include "service/job_json.h"
 
 enum {
     REPLY_PARTITIONS = 8,
@@ -42,11 +44,9 @@ struct exchange {
 };
 
 void exchange_draw_name(char name[EXCHANGE_NAME_SIZE], const char *kind) {
-    unsigned char bytes[NAME_RANDOM_BYTES];
-    char digits[2 * NAME_RANDOM_BYTES + 1];
-    getentropy(bytes, sizeof bytes);
-    text_hex(digits, bytes, sizeof bytes);
-    snprintf(name, EXCHANGE_NAME_SIZE, "%s-%s", kind, digits);
+    char *ending = random_id_new("-", NAME_RANDOM_BYTES);
+    snprintf(name, EXCHANGE_NAME_SIZE, "%s%s", kind, ending);
+    free(ending);
 }
 
 static rd_kafka_topic_t *open_topic(struct exchange *exchange, enum topic_kind kind) {
@@ -159,8 +159,9 @@ bool exchange_recall(struct exchange *exchange, int64_t since_ms,
 }
 
 void exchange_reserve_fields(json_t *overrides) {
-    json_object_update_new(
-        overrides, json_pack("{s:n, s:n, s:n, s:n}", "id", "custom_id", "reply_topic", "reply_partition"));
+    for (const char *const *name = JOB_ADDRESS_FIELDS; *name; name++) {
+        json_object_set_new(overrides, *name, json_null());
+    }
 }
 
 bool exchange_has_room(const struct exchange *exchange) {
@@ -199,7 +200,9 @@ bool exchange_publish(struct exchange *exchange, int64_t number, const struct bu
 bool exchange_cancel(struct exchange *exchange, int64_t number, struct error *error) {
     char id[ID_SIZE];
     snprintf(id, sizeof id, "%s%" PRId64, exchange->prefix, number);
-    buffer_format(&exchange->value, "{\"cancel\":\"%s\"}", id);
+    json_t *cancel = cancel_record_new(id, NULL);
+    json_text_append(&exchange->value, cancel);
+    json_decref(cancel);
     return produce_value(exchange, exchange->control, id, error);
 }
 

@@ -4,6 +4,7 @@
 
 #include "protocol/envelope.h"
 #include "protocol/json_text.h"
+#include "service/job_json.h"
 
 bool job_line_scan(struct excerpt *object, const struct lines *lines, struct error *error) {
     if (lines->too_long) {
@@ -18,22 +19,10 @@ static const char *read_key(struct buffer *key, const struct excerpt_cursor *cur
     return buffer_text(key);
 }
 
-struct excerpt job_line_member(const struct excerpt *object, const char *name) {
-    struct excerpt found = {0};
-    struct buffer key = {0};
-    for (struct excerpt_cursor cursor = {.container = object}; !found.text && excerpt_next(&cursor);) {
-        if (strcmp(read_key(&key, &cursor), name) == 0 && excerpt_type(&cursor.value) != JSON_NULL) {
-            found = cursor.value;
-        }
-    }
-    buffer_free(&key);
-    return found;
-}
-
 bool job_line_is_chat(const struct excerpt *object) {
-    struct excerpt body = job_line_member(object, "body");
+    struct excerpt body = job_json_member(object, "body");
     bool has_body = body.text && excerpt_type(&body) == JSON_OBJECT;
-    return job_line_member(has_body ? &body : object, "messages").text;
+    return job_json_member(has_body ? &body : object, "messages").text;
 }
 
 static bool is_overridden(const char *name, const json_t *overrides) {

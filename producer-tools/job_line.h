@@ -7,9 +7,6 @@
 /* Checks that the latest line is a JSON object, which `object` then borrows. */
 bool job_line_scan(struct excerpt *object, const struct lines *lines, struct error *error);
 
-/* Absent when the object has no such member, or has null for it. */
-struct excerpt job_line_member(const struct excerpt *object, const char *name);
-
 bool job_line_is_chat(const struct excerpt *object);
 
 /* Appends `,"name":value` for each of the line's members and those of its `body`, and then for each of

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "producer-tools/cancel_record.h"
 #include "producer-tools/connection.h"
 
 struct publisher {
@@ -74,7 +75,7 @@ bool publisher_write(struct publisher *publisher, char origin[ORIGIN_SIZE], enum
 }
 
 bool publisher_cancel(struct publisher *publisher, const char *id, const char *origin, struct error *error) {
-    json_t *request = json_pack("{s:s, s:s*}", "cancel", id, "origin", origin);
+    json_t *request = cancel_record_new(id, origin);
     char place[ORIGIN_SIZE];
     bool written = publisher_write(publisher, place, TOPIC_CONTROL, id, request, error);
     json_decref(request);

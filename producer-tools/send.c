@@ -1,10 +1,9 @@
 #include <signal.h>
 #include <string.h>
-#include <sys/random.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "base/text.h"
+#include "base/random_id.h"
 #include "producer-tools/command.h"
 #include "producer-tools/connection.h"
 #include "producer-tools/follower.h"
@@ -33,14 +32,6 @@ struct sending {
     int64_t look_again_ms; /* when to look for a reply topic or partition that was absent; 0 if none was */
 };
 
-static json_t *random_id(void) {
-    unsigned char bytes[ID_RANDOM_BYTES];
-    char digits[2 * ID_RANDOM_BYTES + 1];
-    getentropy(bytes, sizeof bytes);
-    text_hex(digits, bytes, sizeof bytes);
-    return json_sprintf("send-%s", digits);
-}
-
 static bool add_prompt(json_t *job, const struct options *options, struct error *error) {
     bool raw = json_is_true(options_value(options, "raw"));
     struct buffer prompt = {0};
@@ -58,7 +49,9 @@ static bool add_prompt(json_t *job, const struct options *options, struct error 
 
 /* The envelope is read as a worker will read it, so that both agree on where the stream goes. */
 static bool compose(struct sending *sending, const struct options *options, struct error *error) {
-    sending->job = json_pack("{s:o}", "id", random_id());
+    char *id = random_id_new("send-", ID_RANDOM_BYTES);
+    sending->job = json_pack("{s:s}", "id", id);
+    free(id);
     if (!job_flags_apply(sending->job, options, error) || !add_prompt(sending->job, options, error)) {
         return false;
     }

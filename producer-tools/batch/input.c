@@ -12,6 +12,7 @@
 #include "producer-tools/job_line.h"
 #include "protocol/envelope.h"
 #include "protocol/json_text.h"
+#include "service/job_json.h"
 
 enum {
     ADDRESS_BYTES = 1024 /* room for what exchange_publish adds */
@@ -74,7 +75,7 @@ static bool append_cell(struct buffer *out, const struct input *input, const cha
     if (input->is_csv) {
         return sheet_append_cell(out, &input->sheet, column, error);
     }
-    struct excerpt value = job_line_member(&input->object, column);
+    struct excerpt value = job_json_member(&input->object, column);
     if (!value.text) {
         return report_missing_member(&input->object, column, error);
     }
@@ -87,7 +88,7 @@ static bool append_cell(struct buffer *out, const struct input *input, const cha
 }
 
 static char *copy_member(const struct excerpt *object, const char *name) {
-    struct excerpt value = job_line_member(object, name);
+    struct excerpt value = job_json_member(object, name);
     struct buffer text = {0};
     if (value.text) {
         excerpt_append_compact(&text, &value);
@@ -214,8 +215,8 @@ static bool try_line(struct input *input, struct error *error) {
     struct label label;
     bool usable = input_compose(input, &members, &label, error);
     input->survey.is_openai = usable && !input->settings->template &&
-                              job_line_member(&input->object, "custom_id").text &&
-                              job_line_member(&input->object, "body").text;
+                              job_json_member(&input->object, "custom_id").text &&
+                              job_json_member(&input->object, "body").text;
     label_free(&label);
     buffer_free(&members);
     return usable || error_prefix(error, "line %" PRId64, present_line(input));

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "producer-tools/job_line.h"
+#include "service/job_json.h"
 
 static const char ROW_START[] = "{\"line\":";
 
@@ -60,7 +60,7 @@ static bool judge_row(bool *failed, const struct row_cursor *cursor) {
     if (!excerpt_scan_object(&row, cursor->text, (size_t)cursor->length, &(struct error){0})) {
         return false;
     }
-    *failed = job_line_member(&row, "error").text;
+    *failed = job_json_member(&row, "error").text;
     return true;
 }
 

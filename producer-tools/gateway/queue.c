@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "producer-tools/cancel_record.h"
 #include "producer-tools/connection.h"
 #include "transport/kafka/producer.h"
 
@@ -80,7 +81,9 @@ static void *start(void *self, const struct job_order *order) {
 static void release(void *handle) {
     struct queued_job *job = handle;
     if (!job->reading.model) { /* only a worker's last record names one */
-        char *cancel = memory_format("{\"cancel\":\"%s\"}", job->id);
+        json_t *record = cancel_record_new(job->id, NULL);
+        char *cancel = json_dumps(record, JSON_COMPACT);
+        json_decref(record);
         outbox_send(job->outbox, job->queue->link.topics[TOPIC_CONTROL], RD_KAFKA_PARTITION_UA,
                     &(struct kafka_record){job->id, strlen(job->id), cancel, strlen(cancel)});
         free(cancel);

@@ -1,7 +1,7 @@
 #include <event2/buffer.h>
-#include <openssl/crypto.h>
 #include <string.h>
 
+#include "base/bearer.h"
 #include "base/memory.h"
 #include "transport/grpc/parts.h"
 #include "transport/grpc/wire.h"
@@ -158,12 +158,6 @@ static const struct grpc_method *find_method(const struct grpc_server_settings *
     return NULL;
 }
 
-static bool bears_key(const char *value, const char *key) {
-    size_t scheme = strlen("Bearer ");
-    return strncasecmp(value, "Bearer ", scheme) == 0 && strlen(value + scheme) == strlen(key) &&
-           CRYPTO_memcmp(value + scheme, key, strlen(key)) == 0;
-}
-
 void grpc_call_take_header(struct grpc_call *call, const char *name, const char *value) {
     const struct grpc_server_settings *settings = &call->connection->server->settings;
     if (strcmp(name, ":path") == 0) {
@@ -172,7 +166,7 @@ void grpc_call_take_header(struct grpc_call *call, const char *name, const char 
         call->is_grpc =
             strcmp(value, "application/grpc") == 0 || strcmp(value, "application/grpc+proto") == 0;
     } else if (strcmp(name, "authorization") == 0 && settings->api_key) {
-        call->has_key = bears_key(value, settings->api_key);
+        call->has_key = bearer_matches(value, settings->api_key);
     } else if (strcmp(name, "grpc-timeout") == 0) {
         int64_t timeout_ms = grpc_timeout_ms(value);
         call->has_bad_timeout = timeout_ms < 0;

@@ -1,9 +1,9 @@
 #include "transport/grpc/prediction.h"
 
-#include "base/clock.h"
 #include "base/memory.h"
 #include "protocol/json_text.h"
 #include "schemas/backend.pb-c.h"
+#include "service/pausable.h"
 #include "transport/grpc/translate.h"
 
 enum {
@@ -11,32 +11,25 @@ enum {
 };
 
 struct prediction {
-    struct service *service;
     struct grpc_call *call;
     bool streamed;
-    struct buffer body;
-    int64_t arrived_ms;
-    uint64_t default_seed;
-    uint64_t ticket; /* 0 while it waits for its client */
-
+    struct pausable *job;
     int prompt_tokens;
-    struct choice_progress progress;
+    int completion_tokens;
     struct buffer text; /* that is not sent yet */
 };
 
 static void release(void *context) {
     struct prediction *prediction = context;
-    service_withdraw(prediction->service, prediction->ticket);
-    tokens_free(&prediction->progress.tokens);
+    pausable_free(prediction->job);
     buffer_free(&prediction->text);
-    buffer_free(&prediction->body);
     free(prediction);
 }
 
 static void send_text(struct prediction *prediction) {
     Backend__Reply reply = BACKEND__REPLY__INIT;
     reply.message = (ProtobufCBinaryData){prediction->text.length, (uint8_t *)prediction->text.data};
-    reply.tokens = (int32_t)prediction->progress.tokens.count;
+    reply.tokens = prediction->completion_tokens;
     reply.prompt_tokens = prediction->prompt_tokens;
     grpc_call_send(prediction->call, &reply.base);
     buffer_truncate(&prediction->text, 0);
@@ -49,7 +42,7 @@ static void on_accepted(void *context, const struct job_terms *terms) {
 
 static void on_output(void *context, const struct output *output) {
     struct prediction *prediction = context;
-    tokens_push(&prediction->progress.tokens, output->token.token);
+    prediction->completion_tokens++;
     buffer_append(&prediction->text, output->text, output->text_length);
     if (output->last || (prediction->streamed && output->text_length > 0)) {
         send_text(prediction);
@@ -58,8 +51,7 @@ static void on_output(void *context, const struct output *output) {
         grpc_call_finish(prediction->call, GRPC_OK, NULL);
         release(prediction);
     } else if (grpc_call_backlog(prediction->call) > MAX_BACKLOG_BYTES) {
-        service_withdraw(prediction->service, prediction->ticket);
-        prediction->ticket = 0;
+        pausable_set_paused(prediction->job, true);
     }
 }
 
@@ -70,36 +62,26 @@ static void on_error(void *context, const struct error *error) {
     release(prediction);
 }
 
-static void keep_running(void *context) {
-    static const struct job_listener listener = {on_accepted, on_output, on_error};
+static void on_drained(void *context) {
     struct prediction *prediction = context;
-    if (prediction->ticket != 0) {
-        return;
-    }
-    struct submission submission = {
-        .body = prediction->body.data,
-        .length = prediction->body.length,
-        .published_ms = prediction->arrived_ms,
-        .default_seed = prediction->default_seed,
-        .progress = &prediction->progress,
-        .progress_count = prediction->progress.tokens.count > 0,
-    };
-    prediction->ticket = service_submit(prediction->service, &submission, &listener, prediction);
+    pausable_set_paused(prediction->job, false);
 }
 
 void prediction_start(struct service *service, struct grpc_call *call, const ProtobufCMessage *options,
                       bool streamed) {
+    static const struct job_listener listener = {on_accepted, on_output, on_error};
     struct error error;
     json_t *job = translate_prediction(options, &error);
     if (!job) {
         grpc_call_finish(call, GRPC_INVALID_ARGUMENT, error.message);
         return;
     }
-    struct prediction *prediction = memory_new(1, sizeof *prediction);
-    *prediction = (struct prediction){service, call, streamed, .arrived_ms = clock_unix_ms()};
-    evutil_secure_rng_get_bytes(&prediction->default_seed, sizeof prediction->default_seed);
-    json_text_append(&prediction->body, job);
+    struct buffer body = {0};
+    json_text_append(&body, job);
     json_decref(job);
-    grpc_call_listen(call, &(struct grpc_call_listener){release, keep_running}, prediction);
-    keep_running(prediction);
+    struct prediction *prediction = memory_new(1, sizeof *prediction);
+    *prediction = (struct prediction){call, streamed};
+    prediction->job = pausable_start(service, &body, PRIORITY_INTERACTIVE, &listener, prediction);
+    buffer_free(&body);
+    grpc_call_listen(call, &(struct grpc_call_listener){release, on_drained}, prediction);
 }

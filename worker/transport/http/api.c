@@ -1,10 +1,9 @@
 #include "transport/http/api.h"
 
-#include <openssl/crypto.h>
 #include <string.h>
 
+#include "base/bearer.h"
 #include "base/clock.h"
-#include "base/digest.h"
 #include "base/memory.h"
 #include "protocol/json_text.h"
 #include "transport/http/call.h"
@@ -149,23 +148,6 @@ static const struct route *find_route(const char *path) {
     return NULL;
 }
 
-/* Compares digests, so that the time taken tells neither the key's bytes nor its length. */
-static bool has_key(const struct exchange *exchange, const char *key) {
-    static const char scheme[] = "Bearer ";
-    const char *given = exchange_header(exchange, "Authorization");
-    if (!given || strncasecmp(given, scheme, strlen(scheme)) != 0) {
-        return false;
-    }
-    given += strlen(scheme);
-    struct digester *digester = digester_new();
-    digester_add(digester, given, strlen(given));
-    struct digest theirs = digester_finish(digester);
-    digester_add(digester, key, strlen(key));
-    struct digest ours = digester_finish(digester);
-    digester_free(digester);
-    return CRYPTO_memcmp(&theirs, &ours, sizeof ours) == 0;
-}
-
 static void serve_post(struct api *api, const struct route *route, struct exchange *exchange) {
     size_t length;
     exchange_body(exchange, &length);
@@ -187,7 +169,8 @@ static void on_request(void *context, struct exchange *exchange) {
     char *path = exchange_path(exchange);
     const struct route *route = find_route(path);
     const char *key = api->settings.http->api_key;
-    if (key && !(route && route->is_open) && !has_key(exchange, key)) {
+    if (key && !(route && route->is_open) &&
+        !bearer_matches(exchange_header(exchange, "Authorization"), key)) {
         exchange_add_header(exchange, "WWW-Authenticate", "Bearer");
         exchange_refuse(exchange, STATUS_UNAUTHORIZED, "invalid_api_key",
                         "the API key is missing or wrong; send it as \"Authorization: Bearer KEY\"");

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "transport/http/random_id.h"
+#include "base/random_id.h"
 
 enum {
     PAUSE_BYTES = 256 << 10,
@@ -200,7 +200,7 @@ static void begin(struct calls *calls, const struct dialect *dialect, struct exc
                   const struct inquiry *inquiry, const char *model) {
     static const struct exchange_listener listener = {free_call, on_drained, on_overdue};
     struct call *call = memory_new(1, sizeof *call + inquiry->job_count * sizeof(struct slot));
-    *call = (struct call){calls, dialect, exchange, random_id_new(dialect->id_prefix)};
+    *call = (struct call){calls, dialect, exchange, random_id_new(dialect->id_prefix, HTTP_ID_BYTES)};
     call->choices_per_job = inquiry->choice_count;
     call->stream = inquiry->stream;
     call->slot_count = inquiry->job_count;

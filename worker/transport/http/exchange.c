@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/random_id.h"
 #include "protocol/reply.h"
 #include "transport/http/connection.h"
-#include "transport/http/random_id.h"
 
 static bool is_usable_id(const char *id) {
     size_t length = 0;
@@ -18,7 +18,7 @@ static bool is_usable_id(const char *id) {
 void exchange_begin(struct exchange *exchange, struct evhttp_request *request, struct bufferevent *socket) {
     *exchange = (struct exchange){.request = request, .socket = socket};
     const char *given = exchange_header(exchange, "x-request-id");
-    char *id = is_usable_id(given) ? memory_copy_text(given) : random_id_new("req_");
+    char *id = is_usable_id(given) ? memory_copy_text(given) : random_id_new("req_", HTTP_ID_BYTES);
     memcpy(exchange->id, id, strlen(id) + 1);
     free(id);
     exchange_add_header(exchange, "x-request-id", exchange->id);

@@ -18,6 +18,10 @@ enum {
     STATUS_UNAVAILABLE = 503,
 };
 
+enum {
+    HTTP_ID_BYTES = 16 /* random ones, in the id of a request or an answer */
+};
+
 struct exchange;
 
 /* For an exchange that is not answered at once. No call below leads to one of these before it returns. */

@@ -5,35 +5,11 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "protocol/values.h"
-
-enum {
-    MAX_SPELT_WORD_BYTES = 6 * MAX_NAME_BYTES
-};
+#include "service/job_json.h"
 
 const char PROMPT_IS_REQUIRED[] = "Prompt is required";
 
-static const char *const SET_BY_SERVER[] = {"id",     "custom_id", "reply_topic", "reply_partition",
-                                            "stream", NULL};
 static const char *const NOTHING[] = {NULL};
-
-bool inquiry_is_word(const struct excerpt *value, const char *word) {
-    struct buffer text = {0};
-    bool same = excerpt_type(value) == JSON_STRING && value->length <= MAX_SPELT_WORD_BYTES &&
-                excerpt_append_string(&text, value) && text.length == strlen(word) &&
-                strcmp(buffer_text(&text), word) == 0;
-    buffer_free(&text);
-    return same;
-}
-
-struct excerpt inquiry_find(const struct excerpt *object, const char *name) {
-    struct excerpt_cursor cursor = {.container = object};
-    while (excerpt_type(object) == JSON_OBJECT && cursor.count < MAX_MEMBERS && excerpt_next(&cursor)) {
-        if (inquiry_is_word(&cursor.key, name) && excerpt_type(&cursor.value) != JSON_NULL) {
-            return cursor.value;
-        }
-    }
-    return (struct excerpt){0};
-}
 
 void inquiry_append_member(struct buffer *out, const char *name, const struct excerpt *value) {
     if (value->text) {
@@ -43,7 +19,7 @@ void inquiry_append_member(struct buffer *out, const char *name, const struct ex
 }
 
 static bool is_among(const struct excerpt *key, const char *const *names) {
-    while (*names && !inquiry_is_word(key, *names)) {
+    while (*names && !job_json_is_word(key, *names)) {
         names++;
     }
     return *names;
@@ -52,7 +28,8 @@ static bool is_among(const struct excerpt *key, const char *const *names) {
 void inquiry_share_members(struct inquiry *inquiry, const char *const *left_out) {
     struct excerpt_cursor cursor = {.container = &inquiry->body};
     while (excerpt_next(&cursor)) {
-        if (!is_among(&cursor.key, SET_BY_SERVER) && !is_among(&cursor.key, left_out)) {
+        if (!is_among(&cursor.key, JOB_ADDRESS_FIELDS) && !job_json_is_word(&cursor.key, "stream") &&
+            !is_among(&cursor.key, left_out)) {
             buffer_format(&inquiry->shared, ",%.*s:", (int)cursor.key.length, cursor.key.text);
             buffer_append(&inquiry->shared, cursor.value.text, cursor.value.length);
         }
@@ -96,7 +73,7 @@ bool inquiry_read_completion(struct inquiry *inquiry, struct error *error) {
 
 bool inquiry_read_generate(struct inquiry *inquiry, struct error *error) {
     const struct excerpt *values = inquiry->members.values;
-    if (!values[FIELD_PROMPT].text || inquiry_is_word(&values[FIELD_PROMPT], "")) {
+    if (!values[FIELD_PROMPT].text || job_json_is_word(&values[FIELD_PROMPT], "")) {
         return error_set(error, ERROR_INVALID_REQUEST, "%s", PROMPT_IS_REQUIRED);
     }
     if (inquiry->stream || inquiry->choice_count > 1) {
@@ -116,7 +93,7 @@ bool inquiry_read_generate(struct inquiry *inquiry, struct error *error) {
 
 static bool read_switch(bool *out, const struct excerpt *object, const char *name, struct error *error) {
     const struct field field = {name, KIND_BOOLEAN};
-    struct excerpt value = inquiry_find(object, name);
+    struct excerpt value = job_json_member(object, name);
     return !value.text ||
            (field_check(&field, &value, error) && field_read_boolean(out, &field, &value, error));
 }
@@ -133,7 +110,7 @@ bool inquiry_read(struct inquiry *inquiry, inquiry_reader *read, const char *bod
         !members_find(&inquiry->members, &inquiry->body, error)) {
         return false;
     }
-    struct excerpt stream_options = inquiry_find(&inquiry->body, "stream_options");
+    struct excerpt stream_options = job_json_member(&inquiry->body, "stream_options");
     return field_read_all(bindings, COUNT_OF(bindings), inquiry->members.values, error) &&
            read_switch(&inquiry->include_usage, &stream_options, "include_usage", error) &&
            read_switch(&inquiry->with_token_ids, &inquiry->body, "return_token_ids", error) &&

@@ -46,12 +46,6 @@ void inquiry_write_job(struct buffer *out, const struct inquiry *inquiry, const 
 
 /* For readers. */
 
-/* The value of an object's member; absent when it is null, or when `object` is none. */
-struct excerpt inquiry_find(const struct excerpt *object, const char *name);
-
-/* Whether the value is this string. */
-bool inquiry_is_word(const struct excerpt *value, const char *word);
-
 /* Appends `,"name":value`, unless the value is absent. */
 void inquiry_append_member(struct buffer *out, const char *name, const struct excerpt *value);
 

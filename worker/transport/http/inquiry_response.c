@@ -1,6 +1,7 @@
 /* A body of OpenAI's Responses API, respelt as a chat job. */
 #include "base/memory.h"
 #include "protocol/values.h"
+#include "service/job_json.h"
 #include "transport/http/inquiry.h"
 
 static const char *const RESPELT[] = {
@@ -11,19 +12,19 @@ static const char *const ECHOED[] = {"instructions", "max_output_tokens", "metad
 
 static bool check_stateless(const struct inquiry *inquiry, struct error *error) {
     for (size_t i = 0; i < COUNT_OF(NEED_STORED_STATE); i++) {
-        if (inquiry_find(&inquiry->body, NEED_STORED_STATE[i]).text) {
+        if (job_json_member(&inquiry->body, NEED_STORED_STATE[i]).text) {
             return error_set(
                 error, ERROR_INVALID_REQUEST,
                 "%s is not supported, since nothing is stored; send the whole conversation as input",
                 NEED_STORED_STATE[i]);
         }
     }
-    struct excerpt background = inquiry_find(&inquiry->body, "background");
+    struct excerpt background = job_json_member(&inquiry->body, "background");
     if (background.text && excerpt_type(&background) != JSON_FALSE) {
         return error_set(error, ERROR_INVALID_REQUEST, "background is not supported, except as false");
     }
-    struct excerpt truncation = inquiry_find(&inquiry->body, "truncation");
-    if (truncation.text && !inquiry_is_word(&truncation, "disabled")) {
+    struct excerpt truncation = job_json_member(&inquiry->body, "truncation");
+    if (truncation.text && !job_json_is_word(&truncation, "disabled")) {
         return error_set(error, ERROR_INVALID_REQUEST, "truncation is not supported, except as \"disabled\"");
     }
     return inquiry->choice_count == 1 ||
@@ -38,10 +39,10 @@ static void append_content(struct buffer *out, const struct excerpt *content) {
     buffer_append_text(out, ",\"content\":[");
     struct excerpt_cursor part = {.container = content};
     while (excerpt_next(&part)) {
-        struct excerpt type = inquiry_find(&part.value, "type");
+        struct excerpt type = job_json_member(&part.value, "type");
         buffer_append_text(out, part.count > 1 ? "," : "");
-        if (inquiry_is_word(&type, "input_text") || inquiry_is_word(&type, "output_text")) {
-            struct excerpt text = inquiry_find(&part.value, "text");
+        if (job_json_is_word(&type, "input_text") || job_json_is_word(&type, "output_text")) {
+            struct excerpt text = job_json_member(&part.value, "text");
             buffer_append_text(out, "{\"type\":\"text\"");
             inquiry_append_member(out, "text", &text);
             buffer_append_text(out, "}");
@@ -53,10 +54,10 @@ static void append_content(struct buffer *out, const struct excerpt *content) {
 }
 
 static bool append_item(struct buffer *out, const struct excerpt *item, struct error *error) {
-    struct excerpt type = inquiry_find(item, "type");
-    struct excerpt role = inquiry_find(item, "role");
-    struct excerpt content = inquiry_find(item, "content");
-    if ((type.text && !inquiry_is_word(&type, "message")) || !role.text) {
+    struct excerpt type = job_json_member(item, "type");
+    struct excerpt role = job_json_member(item, "role");
+    struct excerpt content = job_json_member(item, "content");
+    if ((type.text && !job_json_is_word(&type, "message")) || !role.text) {
         return error_set(error, ERROR_INVALID_REQUEST, "only messages, with role and content, are supported");
     }
     buffer_append_text(out, "{\"role\":");
@@ -92,7 +93,7 @@ static bool append_input(struct buffer *out, const struct excerpt *input, struct
 
 /* Checks a member by the rule of the job's field that it becomes, so that an error has the client's name. */
 static bool rename_member(struct inquiry *inquiry, const char *name, enum field_id id, struct error *error) {
-    struct excerpt value = inquiry_find(&inquiry->body, name);
+    struct excerpt value = job_json_member(&inquiry->body, name);
     struct field field = JOB_FIELDS[id];
     field.name = name;
     inquiry_append_member(&inquiry->shared, JOB_FIELDS[id].name, &value);
@@ -100,16 +101,16 @@ static bool rename_member(struct inquiry *inquiry, const char *name, enum field_
 }
 
 static void lift_member(struct inquiry *inquiry, const char *group, const char *name, const char *job_name) {
-    struct excerpt object = inquiry_find(&inquiry->body, group);
-    struct excerpt value = inquiry_find(&object, name);
+    struct excerpt object = job_json_member(&inquiry->body, group);
+    struct excerpt value = job_json_member(&object, name);
     inquiry_append_member(&inquiry->shared, job_name, &value);
 }
 
 static bool includes_logprobs(const struct inquiry *inquiry) {
-    struct excerpt include = inquiry_find(&inquiry->body, "include");
+    struct excerpt include = job_json_member(&inquiry->body, "include");
     struct excerpt_cursor cursor = {.container = &include};
     while (excerpt_type(&include) == JSON_ARRAY && cursor.count < MAX_MEMBERS && excerpt_next(&cursor)) {
-        if (inquiry_is_word(&cursor.value, "message.output_text.logprobs")) {
+        if (job_json_is_word(&cursor.value, "message.output_text.logprobs")) {
             return true;
         }
     }
@@ -123,10 +124,10 @@ bool inquiry_read_response(struct inquiry *inquiry, struct error *error) {
     lift_member(inquiry, "reasoning", "effort", "reasoning_effort");
     buffer_append_text(&inquiry->shared, includes_logprobs(inquiry) ? ",\"logprobs\":true" : "");
     for (size_t i = 0; i < COUNT_OF(ECHOED); i++) {
-        struct excerpt value = inquiry_find(&inquiry->body, ECHOED[i]);
+        struct excerpt value = job_json_member(&inquiry->body, ECHOED[i]);
         inquiry_append_member(&inquiry->echoed, ECHOED[i], &value);
     }
-    struct excerpt input = inquiry_find(&inquiry->body, "input");
+    struct excerpt input = job_json_member(&inquiry->body, "input");
     return check_stateless(inquiry, error) && append_input(&inquiry->shared, &input, error) &&
            rename_member(inquiry, "instructions", FIELD_SYSTEM, error) &&
            rename_member(inquiry, "max_output_tokens", FIELD_MAX_TOKENS, error);

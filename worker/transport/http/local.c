@@ -2,32 +2,22 @@
 
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/memory.h"
+#include "service/pausable.h"
 #include "service/prepare.h"
 
 static const char NO_MODEL[] = "no model is loaded";
 
 struct local_job {
     struct service *service;
-    uint64_t ticket;
-    struct submission submission; /* points to the two below */
-    char *body;
-    struct choice_progress *progress;
+    struct pausable *run;
     struct outcome outcome;
     void (*on_news)(void *context, const struct job_news *news);
     void *context;
 };
 
-/* A job is accepted again after each pause. */
 static void on_accepted(void *context, const struct job_terms *terms) {
     struct local_job *job = context;
-    if (job->progress) {
-        return;
-    }
-    job->progress = memory_new(terms->choice_count, sizeof *job->progress);
-    job->submission.progress = job->progress;
-    job->submission.progress_count = terms->choice_count;
     job->outcome.usage.prompt_tokens = terms->prompt_tokens;
     job->outcome.warnings = json_array();
     for (size_t i = 0; i < terms->warning_count; i++) {
@@ -40,9 +30,6 @@ static void on_output(void *context, const struct output *output) {
     if (job->outcome.usage.completion_tokens++ == 0) {
         job->outcome.usage.cached_tokens = output->cached_tokens;
     }
-    tokens_push(&job->progress[output->choice].tokens, output->token.token);
-    job->progress[output->choice].finished = output->finish != FINISH_NONE;
-
     struct delta delta = {0};
     delta_add(&delta, output, service_preparer(job->service)->tokenizer);
     job->on_news(job->context,
@@ -56,43 +43,25 @@ static void on_error(void *context, const struct error *error) {
     job->on_news(job->context, &(struct job_news){.outcome = &job->outcome});
 }
 
-/* A paused job holds no place in the engine; its tokens so far are all that it needs to go on exactly. */
 static void set_paused(void *handle, bool paused) {
-    static const struct job_listener listener = {on_accepted, on_output, on_error};
     struct local_job *job = handle;
-    if (paused) {
-        service_withdraw(job->service, job->ticket);
-    } else {
-        job->ticket = service_submit(job->service, &job->submission, &listener, job);
-    }
+    pausable_set_paused(job->run, paused);
 }
 
 static void *start(void *self, const struct job_order *order) {
+    static const struct job_listener listener = {on_accepted, on_output, on_error};
     const struct local_runner *runner = self;
     struct local_job *job = memory_new(1, sizeof *job);
     *job =
         (struct local_job){.service = runner->service, .on_news = order->on_news, .context = order->context};
-    job->body = memory_copy(order->body->data, order->body->length);
-    job->submission = (struct submission){
-        .body = job->body,
-        .length = order->body->length,
-        .published_ms = clock_unix_ms(),
-        .priority = order->priority,
-    };
-    evutil_secure_rng_get_bytes(&job->submission.default_seed, sizeof job->submission.default_seed);
-    set_paused(job, false);
+    job->run = pausable_start(runner->service, order->body, order->priority, &listener, job);
     return job;
 }
 
 static void release(void *handle) {
     struct local_job *job = handle;
-    service_withdraw(job->service, job->ticket);
-    for (int i = 0; i < job->submission.progress_count; i++) {
-        tokens_free(&job->progress[i].tokens);
-    }
+    pausable_free(job->run);
     json_decref(job->outcome.warnings);
-    free(job->progress);
-    free(job->body);
     free(job);
 }
 

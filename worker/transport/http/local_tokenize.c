@@ -3,11 +3,13 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "protocol/envelope.h"
 #include "protocol/json_text.h"
+#include "protocol/members.h"
 #include "protocol/values.h"
+#include "service/job_json.h"
 #include "service/prepare.h"
 #include "tokenizer/detokenizer.h"
-#include "transport/http/inquiry.h"
 #include "transport/http/local.h"
 
 enum {
@@ -51,7 +53,7 @@ static bool read_tokens(struct tokens *tokens, struct task *task, int vocabulary
     if (!members_scan_job(&body, task->body, task->length, error)) {
         return false;
     }
-    struct excerpt value = inquiry_find(&body, field.name);
+    struct excerpt value = job_json_member(&body, field.name);
     if (!value.text) {
         return error_set(error, ERROR_INVALID_REQUEST, "tokens is required");
     }

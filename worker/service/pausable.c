@@ -1,0 +1,74 @@
+#include "service/pausable.h"
+
+#include "base/clock.h"
+#include "base/memory.h"
+
+struct pausable {
+    struct service *service;
+    uint64_t ticket;              /* 0 while it is paused */
+    struct submission submission; /* points to the two below */
+    char *body;
+    struct choice_progress *progress;
+    struct job_listener listener;
+    void *context;
+};
+
+/* A job is accepted again after each pause. */
+static void on_accepted(void *context, const struct job_terms *terms) {
+    struct pausable *job = context;
+    if (job->progress) {
+        return;
+    }
+    job->progress = memory_new(terms->choice_count, sizeof *job->progress);
+    job->submission.progress = job->progress;
+    job->submission.progress_count = terms->choice_count;
+    job->listener.on_accepted(job->context, terms);
+}
+
+static void on_output(void *context, const struct output *output) {
+    struct pausable *job = context;
+    tokens_push(&job->progress[output->choice].tokens, output->token.token);
+    job->progress[output->choice].finished = output->finish != FINISH_NONE;
+    job->listener.on_output(job->context, output);
+}
+
+static void on_error(void *context, const struct error *error) {
+    struct pausable *job = context;
+    job->listener.on_error(job->context, error);
+}
+
+void pausable_set_paused(struct pausable *job, bool paused) {
+    static const struct job_listener listener = {on_accepted, on_output, on_error};
+    if (paused) {
+        service_withdraw(job->service, job->ticket);
+        job->ticket = 0;
+    } else if (job->ticket == 0) {
+        job->ticket = service_submit(job->service, &job->submission, &listener, job);
+    }
+}
+
+struct pausable *pausable_start(struct service *service, const struct buffer *body, enum priority priority,
+                                const struct job_listener *listener, void *context) {
+    struct pausable *job = memory_new(1, sizeof *job);
+    *job = (struct pausable){.service = service, .listener = *listener, .context = context};
+    job->body = memory_copy(body->data, body->length);
+    job->submission = (struct submission){
+        .body = job->body,
+        .length = body->length,
+        .published_ms = clock_unix_ms(),
+        .priority = priority,
+    };
+    evutil_secure_rng_get_bytes(&job->submission.default_seed, sizeof job->submission.default_seed);
+    pausable_set_paused(job, false);
+    return job;
+}
+
+void pausable_free(struct pausable *job) {
+    service_withdraw(job->service, job->ticket);
+    for (int i = 0; i < job->submission.progress_count; i++) {
+        tokens_free(&job->progress[i].tokens);
+    }
+    free(job->progress);
+    free(job->body);
+    free(job);
+}
