@@ -61,6 +61,7 @@ SAMPLED = {"seed": 7, "temperature": 1.3, "top_k": 50, "top_p": 0.95, "min_p": 0
 SAMPLED |= {"repetition_penalty": 1.2, "frequency_penalty": 0.7, "presence_penalty": -0.4}
 SAME_REQUESTS = [
     (greedy(8), {"Prompt": STORY, "Tokens": 8, "IgnoreEOS": True, "Threads": 4, "TypicalP": 1}),
+    (greedy(2), {"Prompt": STORY, "Tokens": 2, "IgnoreEOS": True, "Tools": "null", "LogitBias": " {} "}),
     (greedy(3, "é\0 after a NUL"), {"Prompt": "é\0 after a NUL", "Tokens": 3, "IgnoreEOS": True}),
     (greedy(200, stop=["zzz", " named"]), {"Prompt": STORY, "StopPrompts": ["zzz", " named"]}),
     (
@@ -106,6 +107,9 @@ def test_a_job_gets_the_same_answer_as_through_kafka_whole_and_streamed(backend,
         ({"Images": ["AAAA"]}, "Images is not supported"),
         ({"TypicalP": 0.5}, "TypicalP is not supported"),
         ({"LogitBias": "504+1"}, "LogitBias must hold JSON"),
+        ({"LogitBias": '{}, "n": 2'}, "LogitBias must hold JSON"),
+        ({"Tools": json.dumps([0] * 100_000)}, "Tools holds 100001 JSON values"),
+        ({"Tools": "[" * 65 + "]" * 65}, "Tools is nested 65 deep"),
         ({"LogitBias": '{"é 100%": 1}'}, "logit_bias"),
     ],
 )
@@ -170,6 +174,12 @@ def test_the_worker_keeps_the_deadline_itself(worker, backend):
         connection.call("Predict", http2.message(encode("PredictOptions", **ENDLESS)), grpc_timeout="150m")
         assert connection.read_answer() == (b"", Code.DEADLINE_EXCEEDED.value[0])
         wait_until_idle(worker)
+
+
+def test_a_finished_call_that_gets_no_window_is_reset(backend):
+    with http2.Connection(backend.address, window=0) as connection:
+        connection.call("Health", http2.message(b""), grpc_timeout="150m")
+        assert connection.read_reset() == http2.CANCEL
 
 
 def test_a_connection_that_ends_frees_its_job(worker, backend):

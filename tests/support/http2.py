@@ -5,9 +5,10 @@ import struct
 
 from support.waiting import PATIENCE_S
 
-DATA, HEADERS, SETTINGS, WINDOW_UPDATE = 0, 1, 4, 8
+DATA, HEADERS, RST_STREAM, SETTINGS, WINDOW_UPDATE = 0, 1, 3, 4, 8
 END_STREAM, END_HEADERS = 1, 4
 INITIAL_WINDOW_SIZE = 4
+CANCEL = 8
 
 
 def message(payload):
@@ -57,11 +58,21 @@ class Connection:
         """Returns the body and the gRPC status."""
         body = b""
         while True:
-            length, kind, flags, _ = struct.unpack(">3sBBI", self._reader.read(9))
-            payload = self._reader.read(int.from_bytes(length))
+            kind, flags, payload = self._read_frame()
             body += payload if kind == DATA else b""
             if kind == HEADERS and flags & END_STREAM:
                 return body, _first_status(payload)
+
+    def read_reset(self):
+        """Returns the error code of the next RST_STREAM."""
+        while True:
+            kind, _, payload = self._read_frame()
+            if kind == RST_STREAM:
+                return int.from_bytes(payload)
+
+    def _read_frame(self):
+        length, kind, flags, _ = struct.unpack(">3sBBI", self._reader.read(9))
+        return kind, flags, self._reader.read(int.from_bytes(length))
 
     def _send(self, kind, flags, stream, payload):
         self.socket.sendall(len(payload).to_bytes(3) + struct.pack(">BBI", kind, flags, stream) + payload)

@@ -11,6 +11,7 @@ enum {
     MAX_MESSAGE_MIB = 8,
     MAX_HELD_MIB = 256,
     MAX_REQUEST_TIME_MS = 60000,
+    STALLED_ANSWER_MS = 60000,
     MIB = 1 << 20,
 };
 
@@ -32,6 +33,8 @@ struct grpc_call {
     void *context;
     struct evbuffer *unsent; /* NULL until the response's headers are submitted */
     bool finished;
+    struct watch *stall_timer; /* runs once it is finished */
+    size_t stalled_bytes;      /* its backlog when that timer was last set */
     char *status;
     struct buffer reason;
 };
@@ -98,6 +101,26 @@ size_t grpc_call_backlog(const struct grpc_call *call) {
     return call->unsent ? evbuffer_get_length(call->unsent) : 0;
 }
 
+static void await_reader(struct grpc_call *call) {
+    call->stalled_bytes = grpc_call_backlog(call);
+    watch_schedule(call->stall_timer, STALLED_ANSWER_MS);
+}
+
+/* Unlike trailers, which wait behind the answer, this needs no window from the client. */
+static void reset_stream(struct grpc_call *call) {
+    nghttp2_submit_rst_stream(call->connection->session, NGHTTP2_FLAG_NONE, call->stream_id, NGHTTP2_CANCEL);
+    watch_schedule(call->connection->write_timer, 0);
+}
+
+static void check_reader(void *context) {
+    struct grpc_call *call = context;
+    if (grpc_call_backlog(call) < call->stalled_bytes) {
+        await_reader(call);
+    } else {
+        reset_stream(call);
+    }
+}
+
 void grpc_call_finish(struct grpc_call *call, enum grpc_status status, const char *reason) {
     call->finished = true;
     call->listener = (struct grpc_call_listener){0};
@@ -106,6 +129,7 @@ void grpc_call_finish(struct grpc_call *call, enum grpc_status status, const cha
     if (!call->unsent) {
         submit_response(call, NULL);
     }
+    await_reader(call);
     wake(call);
 }
 
@@ -123,7 +147,9 @@ static void refuse_past_limit(struct grpc_call *call, const char *what, int limi
 
 static void on_deadline(void *context) {
     struct grpc_call *call = context;
-    if (!call->finished) {
+    if (call->finished) {
+        reset_stream(call);
+    } else {
         abandon(call);
         grpc_call_finish(call, GRPC_DEADLINE_EXCEEDED, "the call was not finished by its deadline");
     }
@@ -144,6 +170,7 @@ struct grpc_call *grpc_call_new(struct grpc_connection *connection, int32_t stre
     call->has_key = !server->settings.api_key;
     call->deadline_timer = watch_timer(server->loop, on_deadline, call);
     call->request_timer = watch_timer(server->loop, on_slow_request, call);
+    call->stall_timer = watch_timer(server->loop, check_reader, call);
     LIST_INSERT_HEAD(&connection->calls, call, in_connection);
     server->call_count++;
     return call;
@@ -249,6 +276,7 @@ void grpc_call_free(struct grpc_call *call) {
     server->request_bytes -= call->request_bytes;
     LIST_REMOVE(call, in_connection);
     watch_free(call->deadline_timer);
+    watch_free(call->stall_timer);
     watch_free(call->request_timer);
     if (call->unsent) {
         evbuffer_free(call->unsent);

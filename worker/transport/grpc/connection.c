@@ -12,6 +12,7 @@ enum {
     FULL_OUTPUT_BYTES = 64 << 10,
     GREETING_MS = 10000,
     STALLED_WRITE_S = 60,
+    IDLE_BEFORE_PROBES_S = 60,
 };
 
 static struct grpc_call *call_of(nghttp2_session *session, int32_t stream_id) {
@@ -165,6 +166,8 @@ static void start_session(struct grpc_connection *connection) {
 
 void grpc_connection_open(struct grpc_server *server, int descriptor) {
     setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    setsockopt(descriptor, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    setsockopt(descriptor, IPPROTO_TCP, TCP_KEEPIDLE, &(int){IDLE_BEFORE_PROBES_S}, sizeof(int));
     struct grpc_connection *connection = memory_new(1, sizeof *connection);
     connection->server = server;
     connection->socket = bufferevent_socket_new(server->loop, descriptor, BEV_OPT_CLOSE_ON_FREE);

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/memory.h"
+#include "protocol/values.h"
 #include "schemas/backend.pb-c.h"
 
 /* proto3 cannot tell a field that is absent from one that is 0 or empty. */
@@ -123,6 +124,27 @@ static bool is_zero(const json_t *value) {
            !json_is_true(value);
 }
 
+/* The text is measured before it becomes a tree. The scanner takes only objects, so it is put into one. */
+static bool parse_into(json_t *out, const struct rule *rule, const json_t *text, struct error *error) {
+    struct buffer wrapped = {0};
+    buffer_append_text(&wrapped, "{\"\":");
+    buffer_append(&wrapped, json_string_value(text), json_string_length(text));
+    buffer_append_text(&wrapped, "}");
+    struct excerpt object;
+    struct excerpt_cursor member = {.container = &object};
+    bool parsed = excerpt_scan_object(&object, wrapped.data, wrapped.length, error) && object.entries == 1 &&
+                  excerpt_next(&member);
+    if (!parsed) {
+        error_set(error, ERROR_INVALID_REQUEST, "%s must hold JSON", rule->field);
+    } else if (excerpt_type(&member.value) != JSON_NULL) {
+        json_t *tree = NULL;
+        parsed = field_read_tree(&tree, &(struct field){rule->field}, &member.value, error);
+        json_object_set_new(out, rule->key, tree);
+    }
+    buffer_free(&wrapped);
+    return parsed;
+}
+
 static bool treat(json_t *out, const struct rule *rule, json_t *value, struct error *error) {
     bool is_neutral = rule->treatment == REFUSE_UNLESS_ZERO_OR_ONE && json_number_value(value) == 1;
     if (is_neutral || (rule->treatment != COPY && is_zero(value))) {
@@ -132,12 +154,11 @@ static bool treat(json_t *out, const struct rule *rule, json_t *value, struct er
         return error_set(error, ERROR_INVALID_REQUEST, "%s is not supported by this version of Sluice",
                          rule->field);
     }
-    json_t *copy =
-        rule->treatment == PARSE_UNLESS_ZERO
-            ? json_loadb(json_string_value(value), json_string_length(value), JSON_DECODE_ANY, NULL)
-            : json_incref(value);
-    return json_object_set_new(out, rule->key, copy) == 0 ||
-           error_set(error, ERROR_INVALID_REQUEST, "%s must hold JSON", rule->field);
+    if (rule->treatment == PARSE_UNLESS_ZERO) {
+        return parse_into(out, rule, value, error);
+    }
+    json_object_set(out, rule->key, value);
+    return true;
 }
 
 static bool apply(json_t *out, const ProtobufCMessage *message, const struct rule *rules, size_t count,
