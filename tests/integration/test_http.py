@@ -284,6 +284,22 @@ def test_a_client_that_leaves_frees_its_job(site, fleet, stream):
     wait_for_idle_engine(fleet)
 
 
+def test_a_large_pipelined_request_is_served_and_hides_no_leaving(fleet):
+    site = fleet.worker
+    large = request_bytes("/generate", forced(504, 1, user="a" * 1_000_000), Connection="close")
+    with (
+        site.connect(request_bytes("/generate", forced(504, 2)) + large) as both,
+        both.makefile("rb") as file,
+    ):
+        assert file.read().count(b" 200 OK\r\n") == 2
+    with site.connect(request_bytes("/generate", endless()) + large):
+        site.wait_for_gauge("sluice_http_jobs", 1)
+    site.wait_for_gauge("sluice_http_jobs", 0)
+    with site.connect(request_bytes("/generate", endless())) as greedy_client, pytest.raises(ConnectionError):
+        greedy_client.sendall(large * 64)
+    site.wait_for_gauge("sluice_http_jobs", 0)
+
+
 def test_a_slow_reader_pauses_its_job_and_loses_nothing(fleet):
     site = fleet.worker
     job = chat(RIVER, 40, temperature=1, ignore_eos=True, seed=5, n=12, top_logprobs=20)

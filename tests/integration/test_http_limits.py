@@ -1,5 +1,6 @@
 """The key, the limits and the stop of the HTTP server, on a worker that has no Kafka."""
 
+import select
 import signal
 import socket
 from contextlib import ExitStack
@@ -52,20 +53,25 @@ def test_jobs_and_connections_past_their_limits_get_429(serve):
     wait_until(lambda: site.get("/health")[0] == 200, "room for a connection")
 
 
-def test_unfinished_uploads_cannot_fill_memory(serve):
+def test_unfinished_uploads_give_way_and_unread_answers_cannot_fill_memory(serve, tokenizer):
     site = serve()
-    upload = request_bytes("/generate", b" " * 8_000_000)[:-1]
+    upload = request_bytes("/generate", b" " * 8_000_000)
     with ExitStack() as opened:
-        for _ in range(33):
-            opened.enter_context(site.connect(upload))
+        oldest, *_ = [opened.enter_context(site.connect(upload[:-1])) for _ in range(33)]
+        wait_until(lambda: site.send(upload)[0] == 400 and select.select([oldest], [], [], 0)[0], "a refusal")
+        with read_answer(oldest) as answer:
+            assert answer.status == 429 and b"256 MiB" in answer.read()
 
-        def refusal():
-            status, body = site.send(upload + b" ")
-            return status == 429 and body["error"]["message"]
-
-        assert "256 MiB" in wait_until(refusal, "a refusal")
+    token = max(tokenizer.get_vocab().items(), key=lambda item: len(item[0]))[1]
+    count = (8 << 20) // len(tokenizer.decode([token]).encode())
+    status, body = site.post("/detokenize", {"tokens": [token] * (count + 1)})
+    assert status == 400 and "more than 8388608 bytes" in body["error"]["message"]
+    request = request_bytes("/detokenize", {"tokens": [token] * count})
+    with ExitStack() as opened:
+        deaf = (opened.enter_context(site.connect(request, receive_bytes=4096)) for _ in range(33))
+        assert any(connection.recv(12) == b"HTTP/1.1 429" for connection in deaf)
         assert site.post("/generate", forced(504, 1))[0] == 200
-    wait_until(lambda: site.send(upload + b" ")[0] == 400, "the memory to be free")
+    wait_until(lambda: site.send(request)[0] == 200, "the memory to be free")
 
 
 def test_idle_slow_and_deaf_clients_are_dropped_but_not_one_that_waits(serve):

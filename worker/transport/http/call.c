@@ -10,6 +10,8 @@ enum {
     PAUSE_BYTES = 256 << 10,
     MAX_BACKLOG_BYTES = 4 << 20, /* for jobs that cannot be paused */
     MAX_GATHERED_BYTES = 64 << 20,
+    PAUSE_GRACE_MS = 50,
+    CUT_OFF_GRACE_MS = 1000,
 };
 
 struct slot {
@@ -29,6 +31,7 @@ struct call {
     bool stream;
     bool paused;
     struct watch *deadline;
+    struct watch *grace; /* set while the client has time to catch up */
     size_t running_count;
     size_t slot_count;
     struct slot slots[];
@@ -50,6 +53,7 @@ static void free_call(void *context) {
     }
     call->calls->paused_count -= call->paused;
     watch_free(call->deadline);
+    watch_free(call->grace);
     reply_free(&call->rendering.reply);
     json_decref(call->rendering.outcome.warnings);
     buffer_free(&call->echoed);
@@ -88,7 +92,7 @@ static void finish(struct call *call) {
 
 static void set_paused(struct call *call, bool paused) {
     const struct runner_ops *ops = call->calls->runner.ops;
-    if (call->paused == paused || !ops->set_paused) {
+    if (call->paused == paused) {
         return;
     }
     call->calls->paused_count += paused - call->paused;
@@ -123,14 +127,39 @@ static void add_outcome(struct outcome *sum, const struct outcome *outcome) {
     }
 }
 
+static bool can_pause(const struct call *call) {
+    return call->calls->runner.ops->set_paused;
+}
+
+static bool is_behind(const struct call *call) {
+    return exchange_backlog(call->exchange) > (can_pause(call) ? PAUSE_BYTES : MAX_BACKLOG_BYTES);
+}
+
+static void end_grace(struct call *call) {
+    watch_free(call->grace);
+    call->grace = NULL;
+}
+
+static void judge_reader(void *context) {
+    struct call *call = context;
+    end_grace(call);
+    if (!is_behind(call)) {
+        return;
+    }
+    if (can_pause(call)) {
+        set_paused(call, true);
+    } else {
+        refuse(call, STATUS_TIMEOUT, "slow_reader", "the client is more than 4 MiB behind its stream");
+    }
+}
+
+/* News comes in bursts, during which nothing is written, so a backlog alone says nothing of the client. */
 static void keep_within_limits(struct call *call) {
-    size_t backlog = exchange_backlog(call->exchange);
     if (call->gathered_bytes > MAX_GATHERED_BYTES) {
         fail(call, ERROR_INVALID_REQUEST, "the answer is larger than 64 MiB; ask for less, or for a stream");
-    } else if (backlog > MAX_BACKLOG_BYTES) {
-        refuse(call, STATUS_TIMEOUT, "slow_reader", "the client is more than 4 MiB behind its stream");
-    } else if (backlog > PAUSE_BYTES) {
-        set_paused(call, true);
+    } else if (!call->grace && is_behind(call)) {
+        call->grace = watch_timer(call->calls->loop, judge_reader, call);
+        watch_schedule(call->grace, can_pause(call) ? PAUSE_GRACE_MS : CUT_OFF_GRACE_MS);
     }
 }
 
@@ -161,6 +190,7 @@ static void on_news(void *context, const struct job_news *news) {
 }
 
 static void on_drained(void *call) {
+    end_grace(call);
     set_paused(call, false);
 }
 

@@ -12,8 +12,17 @@ enum {
     REQUEST_ID_SIZE = 257
 };
 
+struct connection;
+
+/* Why a request is refused when there is no room for it, or for its answer. */
+extern const char NO_ROOM[];
+
+/* Counts a whole answer among the server's bytes until it has been sent. False if there is no room. */
+bool connection_hold_answer(struct connection *connection, size_t bytes);
+
 struct exchange {
     struct evhttp_request *request; /* NULL once the exchange has ended */
+    struct connection *connection;
     struct bufferevent *socket;
     const struct exchange_listener *listener;
     void *context;
@@ -22,7 +31,8 @@ struct exchange {
     char id[REQUEST_ID_SIZE];
 };
 
-void exchange_begin(struct exchange *exchange, struct evhttp_request *request, struct bufferevent *socket);
+void exchange_begin(struct exchange *exchange, struct connection *connection, struct evhttp_request *request,
+                    struct bufferevent *socket);
 
 /* Its connection is closing. */
 void exchange_lose(struct exchange *exchange);

@@ -15,8 +15,9 @@ static bool is_usable_id(const char *id) {
     return length > 0 && length < REQUEST_ID_SIZE && id[length] == '\0';
 }
 
-void exchange_begin(struct exchange *exchange, struct evhttp_request *request, struct bufferevent *socket) {
-    *exchange = (struct exchange){.request = request, .socket = socket};
+void exchange_begin(struct exchange *exchange, struct connection *connection, struct evhttp_request *request,
+                    struct bufferevent *socket) {
+    *exchange = (struct exchange){.request = request, .connection = connection, .socket = socket};
     const char *given = exchange_header(exchange, "x-request-id");
     char *id = is_usable_id(given) ? memory_copy_text(given) : random_id_new("req_", HTTP_ID_BYTES);
     memcpy(exchange->id, id, strlen(id) + 1);
@@ -86,6 +87,11 @@ static void add_last_headers(struct exchange *exchange, const char *content_type
 }
 
 void exchange_reply(struct exchange *exchange, int status, const char *content_type, struct buffer *body) {
+    if (!connection_hold_answer(exchange->connection, body->length)) {
+        buffer_free(body);
+        exchange_refuse(exchange, STATUS_BUSY, "server_busy", "%s", NO_ROOM);
+        return;
+    }
     add_last_headers(exchange, content_type);
     struct evhttp_request *request = end(exchange);
     if (evhttp_request_get_command(request) != EVHTTP_REQ_HEAD) {

@@ -49,7 +49,7 @@ const char *exchange_id(const struct exchange *exchange);
 
 void exchange_add_header(struct exchange *exchange, const char *name, const char *value);
 
-/* These two free `body`. */
+/* These two free `body`. One that is large gives way to a 429 when the server has no room for it. */
 void exchange_reply(struct exchange *exchange, int status, const char *content_type, struct buffer *body);
 void exchange_reply_json(struct exchange *exchange, int status, struct buffer *body);
 

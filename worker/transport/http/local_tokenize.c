@@ -61,23 +61,30 @@ static bool read_tokens(struct tokens *tokens, struct task *task, int vocabulary
            prepare_check_tokens(tokens, field.name, vocabulary_size, error);
 }
 
+static bool spell(struct buffer *text, const struct tokens *tokens, const struct tokenizer *tokenizer,
+                  struct error *error) {
+    struct detokenizer *detokenizer = detokenizer_new(tokenizer, &(struct tokens){0}, false);
+    for (size_t i = 0; i < tokens->count && text->length <= MAX_JOB_BYTES; i++) {
+        detokenizer_push(detokenizer, text, tokens->ids[i]);
+    }
+    detokenizer_finish(detokenizer, text);
+    detokenizer_free(detokenizer);
+    return text->length <= MAX_JOB_BYTES ||
+           error_set(error, ERROR_INVALID_REQUEST, "tokens make more than %d bytes of text", MAX_JOB_BYTES);
+}
+
 static bool detokenize(struct task *task) {
     const struct preparer *preparer = service_preparer(task->runner->service);
     struct tokens tokens = {0};
-    bool valid = read_tokens(&tokens, task, preparer->facts.config.vocabulary_size);
+    struct buffer text = {0};
+    bool valid = read_tokens(&tokens, task, preparer->facts.config.vocabulary_size) &&
+                 spell(&text, &tokens, preparer->tokenizer, &task->error);
     if (valid) {
-        struct buffer text = {0};
-        struct detokenizer *detokenizer = detokenizer_new(preparer->tokenizer, &(struct tokens){0}, false);
-        for (size_t i = 0; i < tokens.count; i++) {
-            detokenizer_push(detokenizer, &text, tokens.ids[i]);
-        }
-        detokenizer_finish(detokenizer, &text);
-        detokenizer_free(detokenizer);
         buffer_append_text(&task->answer, "{\"prompt\":");
         json_text_append_string(&task->answer, buffer_text(&text), text.length);
         buffer_append_text(&task->answer, "}");
-        buffer_free(&text);
     }
+    buffer_free(&text);
     tokens_free(&tokens);
     return valid;
 }

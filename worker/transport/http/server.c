@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/map.h"
 #include "base/memory.h"
@@ -15,12 +16,15 @@ enum {
     MAX_HEADER_BYTES = 64 << 10,
     MAX_READ_BODY_BYTES = 2 * MAX_JOB_BYTES, /* up to here the API refuses a body, in clearer words */
     MAX_HELD_BYTES = 256 << 20,
-    SMALL_REQUEST_BYTES = 64 << 10, /* these pass whatever the others hold */
+    SMALL_BYTES = 64 << 10, /* such requests and answers pass whatever the others hold */
     UNSENT_KERNEL_BYTES = 64 << 10,
+    MAX_WRITE_BYTES = 4 << 20, /* in one turn of the loop; libevent's own is 16 KiB */
     LINGER_MS = 1000,
     LINGERING_CONNECTIONS = 128,
     OTHER_DESCRIPTORS = 256,
 };
+
+const char NO_ROOM[] = "the open requests and their answers hold 256 MiB; try again later";
 
 enum phase {
     PHASE_READING,
@@ -36,7 +40,8 @@ struct connection {
     struct evbuffer_cb_entry *counter;
     struct watch *timer;
     enum phase phase;
-    size_t held_bytes; /* of its present request */
+    size_t held_bytes; /* of its present request, a whole answer to that, and what is pipelined behind */
+    int64_t began_ms;  /* when that request began to arrive */
     struct exchange exchange;
 };
 
@@ -92,6 +97,7 @@ static void close_after(struct connection *connection, int64_t delay_ms) {
 
 static void await_client(struct connection *connection) {
     const struct http_server *server = connection->server;
+    connection->began_ms = clock_monotonic_ms();
     close_after(connection, server->listener ? (int64_t)server->settings->timeout_s * 1000 : 0);
 }
 
@@ -114,6 +120,8 @@ static void turn_away(struct connection *connection, int status, const char *cod
     buffer_free(&answer);
     connection->phase = PHASE_LINGERING;
     connection->server->lingering_count++;
+    discard_input(connection->socket, NULL);
+    hold_bytes(connection, 0);
     bufferevent_setcb(connection->socket, discard_input, NULL, NULL, NULL);
     close_after(connection, LINGER_MS);
 }
@@ -128,20 +136,59 @@ static void on_timeout(void *context) {
     }
 }
 
+static struct connection *oldest_large_upload(const struct http_server *server) {
+    struct connection *oldest = NULL;
+    struct connection *connection;
+    LIST_FOREACH (connection, &server->connections, in_server) {
+        if (connection->phase == PHASE_READING && connection->held_bytes > SMALL_BYTES &&
+            (!oldest || connection->began_ms <= oldest->began_ms)) {
+            oldest = connection;
+        }
+    }
+    return oldest;
+}
+
+/* Unfinished requests have shown no key yet, so they must not be able to keep the room from others. */
+static bool clear_room(struct http_server *server, size_t bytes) {
+    while (server->held_bytes + bytes > MAX_HELD_BYTES) {
+        struct connection *oldest = oldest_large_upload(server);
+        if (!oldest) {
+            return false;
+        }
+        turn_away(oldest, STATUS_BUSY, "server_busy", NO_ROOM);
+    }
+    return true;
+}
+
+bool connection_hold_answer(struct connection *connection, size_t bytes) {
+    bool fits = bytes <= SMALL_BYTES || clear_room(connection->server, bytes);
+    if (fits) {
+        hold_bytes(connection, connection->held_bytes + bytes);
+    }
+    return fits;
+}
+
+/* Reading goes on behind a request that is being answered, since only that shows whether the client left. */
+static void limit_pipeline(struct connection *connection, size_t bytes) {
+    if (bytes > MAX_READ_BODY_BYTES || (bytes > SMALL_BYTES && !clear_room(connection->server, 0))) {
+        bufferevent_disable(connection->socket, EV_READ);
+        close_after(connection, 0);
+    }
+}
+
 static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *context) {
     struct connection *connection = context;
-    if (connection->phase == PHASE_ANSWERING && evbuffer_get_length(input) > MAX_HEADER_BYTES) {
-        bufferevent_disable(connection->socket, EV_READ);
-    }
-    if (connection->phase != PHASE_READING || change->n_added == 0) {
+    if (connection->phase == PHASE_LINGERING || change->n_added == 0) {
         return;
     }
-    if (connection->held_bytes == 0) {
+    if (connection->phase == PHASE_READING && connection->held_bytes == 0) {
         await_client(connection);
     }
     hold_bytes(connection, connection->held_bytes + change->n_added);
-    if (connection->held_bytes > SMALL_REQUEST_BYTES && connection->server->held_bytes > MAX_HELD_BYTES) {
-        turn_away(connection, STATUS_BUSY, "server_busy", "the open requests hold 256 MiB; try again later");
+    if (connection->phase == PHASE_ANSWERING) {
+        limit_pipeline(connection, evbuffer_get_length(input));
+    } else if (connection->held_bytes > SMALL_BYTES) {
+        clear_room(connection->server, 0);
     }
 }
 
@@ -149,7 +196,7 @@ static void on_answered(struct evhttp_request *request, void *context) {
     (void)request;
     struct connection *connection = context;
     connection->phase = PHASE_READING;
-    hold_bytes(connection, 0);
+    hold_bytes(connection, evbuffer_get_length(bufferevent_get_input(connection->socket)));
     await_client(connection);
 }
 
@@ -172,7 +219,7 @@ static void on_whole_request(struct evhttp_request *request, void *context) {
     connection->timer = NULL;
     watch_for_leaving(socket);
     evhttp_request_set_on_complete_cb(request, on_answered, connection);
-    exchange_begin(&connection->exchange, request, socket);
+    exchange_begin(&connection->exchange, connection, request, socket);
     server->on_request(server->context, &connection->exchange);
 }
 
@@ -180,6 +227,7 @@ static void tune_socket(struct bufferevent *socket, int timeout_s) {
     int descriptor = bufferevent_getfd(socket);
     setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     setsockopt(descriptor, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){UNSENT_KERNEL_BYTES}, sizeof(int));
+    bufferevent_set_max_single_write(socket, MAX_WRITE_BYTES);
     bufferevent_set_timeouts(socket, NULL, &(struct timeval){.tv_sec = timeout_s});
 }
 
