@@ -285,6 +285,9 @@ void exchange_note_silence(struct exchange *exchange) {
     if (reader_is_connected(exchange->reader)) {
         console_note("waiting for a worker to answer on %s; sluice top shows the workers and their queues",
                      exchange->reply_topic);
+        console_note("if they are idle, check their right to write to that topic: without it, they end the "
+                     "jobs with an error on %s.tokens",
+                     exchange->settings->namespace);
     } else {
         console_note("waiting for Kafka at %s", exchange->settings->brokers);
     }

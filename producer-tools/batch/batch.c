@@ -70,15 +70,22 @@ static bool read_settings(struct batch_settings *settings, const struct invocati
 }
 
 static bool complete(struct batch *batch, struct error *error) {
+    if (batch->state.is_cancelling && !pass_cancel(batch, error)) {
+        return false;
+    }
     bool has_all = batch->output.row_count >= input_survey(batch->input)->record_count;
     return has_all || pass_run(batch, error);
 }
 
 /* Under a new name, since the failed jobs and their answers are still in Kafka. */
 static bool retry(struct batch *batch, struct error *error) {
-    console_note("running %" PRId64 " failed lines again", batch->output.failed_count);
-    return state_renew(&batch->state, error) && output_drop_failed(&batch->output, error) &&
-           pass_run(batch, error);
+    int64_t failed_count = batch->output.failed_count;
+    if (!state_renew(&batch->state, error) ||
+        !output_drop_failed(&batch->output, input_survey(batch->input)->last_job_line, error)) {
+        return false;
+    }
+    console_note("running %" PRId64 " failed lines again", failed_count - batch->output.failed_count);
+    return pass_run(batch, error);
 }
 
 static bool run_to_end(struct batch *batch, struct error *error) {

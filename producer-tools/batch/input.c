@@ -229,7 +229,9 @@ static bool count_jobs(struct input *input, struct error *error) {
     error_set(error, ERROR_SETUP, "it has no rows under its header");
     while (advance(input)) {
         usable = usable || try_line(input, count == 0 ? error : &later);
-        count++;
+        if (++count <= input->settings->limit) {
+            input->survey.last_job_line = present_line(input);
+        }
     }
     input->survey.record_count = count;
     input->survey.job_count = MIN(count, input->settings->limit);

@@ -16,7 +16,8 @@ struct label {
 struct input_survey {
     struct digest digest; /* of the file's bytes */
     int64_t record_count;
-    int64_t job_count; /* the same, up to the limit */
+    int64_t job_count;     /* the same, up to the limit */
+    int64_t last_job_line; /* where the last of those begins */
     int64_t line_count;
     bool is_openai;
 };

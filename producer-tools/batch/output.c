@@ -160,10 +160,10 @@ static void copy_row(FILE *out, struct row_cursor *cursor) {
     cursor_step(cursor);
 }
 
-static bool copy_answered(FILE *out, const struct output_file *output, off_t start) {
-    struct row_cursor cursor = cursor_open(output, start);
+static bool copy_answered(FILE *out, const struct output_file *output, int64_t last_line) {
+    struct row_cursor cursor = cursor_open(output, 0);
     for (bool failed; cursor.length > 0;) {
-        if (judge_row(&failed, &cursor) && failed) {
+        if (cursor.line <= last_line && judge_row(&failed, &cursor) && failed) {
             cursor_step(&cursor);
         } else {
             copy_row(out, &cursor);
@@ -173,7 +173,7 @@ static bool copy_answered(FILE *out, const struct output_file *output, off_t sta
 }
 
 /* The rows before `middle` are in order. Merging makes the run in order longer. */
-static bool copy_merged(FILE *out, const struct output_file *output, off_t middle) {
+static bool copy_merged(FILE *out, const struct output_file *output, int64_t middle) {
     struct row_cursor early = cursor_open(output, 0);
     struct row_cursor late = cursor_open(output, middle);
     while (early.length > 0 && early.offset < middle) {
@@ -186,15 +186,15 @@ static bool copy_merged(FILE *out, const struct output_file *output, off_t middl
     return cursor_close(&late) && read;
 }
 
-static bool replace(struct output_file *output, bool (*copy)(FILE *, const struct output_file *, off_t),
-                    off_t offset, struct error *error) {
+static bool replace(struct output_file *output, bool (*copy)(FILE *, const struct output_file *, int64_t),
+                    int64_t bound, struct error *error) {
     char *target = realpath(output->path, NULL);
     char *draft = memory_format("%s.XXXXXX", target ? target : output->path);
     int descriptor = target ? mkostemp(draft, O_APPEND | O_CLOEXEC) : -1;
     FILE *out = descriptor >= 0 ? fopen(draft, "we") : NULL;
     struct stat old;
     bool replaced = out && fstat(output->descriptor, &old) == 0 && fchmod(descriptor, old.st_mode) == 0 &&
-                    flock(descriptor, LOCK_EX) == 0 && copy(out, output, offset) && fflush(out) == 0 &&
+                    flock(descriptor, LOCK_EX) == 0 && copy(out, output, bound) && fflush(out) == 0 &&
                     !ferror(out) && fdatasync(descriptor) == 0 && rename(draft, target) == 0;
     if (replaced) {
         close(output->descriptor);
@@ -214,8 +214,8 @@ static bool replace(struct output_file *output, bool (*copy)(FILE *, const struc
     return replaced;
 }
 
-bool output_drop_failed(struct output_file *output, struct error *error) {
-    return replace(output, copy_answered, 0, error) && output_load(output, error);
+bool output_drop_failed(struct output_file *output, int64_t last_line, struct error *error) {
+    return replace(output, copy_answered, last_line, error) && output_load(output, error);
 }
 
 /* Each retry adds one run of rows that are in order among themselves, so few merges are needed. */

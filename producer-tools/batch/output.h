@@ -35,6 +35,6 @@ bool output_write(struct output_file *output, int64_t line, const struct buffer 
 /* Blocks until the rows are on the disk. */
 bool output_sync(const struct output_file *output, struct error *error);
 
-/* Each replaces the file in one step. */
-bool output_drop_failed(struct output_file *output, struct error *error);
+/* Each replaces the file in one step. The rows for lines after `last_line` stay. */
+bool output_drop_failed(struct output_file *output, int64_t last_line, struct error *error);
 bool output_sort(struct output_file *output, struct error *error);

@@ -117,6 +117,8 @@ static bool attend_to_time(struct pass *pass, struct error *error) {
         pass->heard_ms = 0;
         meter_clear(&pass->meter);
         exchange_note_silence(pass->exchange);
+        console_note(
+            "to publish the unanswered jobs anew: Ctrl-C, the same command with --cancel, then without");
     }
     meter_update(&pass->meter, output->row_count, output->failed_count);
     return now_ms - pass->checkpoint_ms < CHECKPOINT_MS || checkpoint(pass, error);
@@ -137,8 +139,13 @@ static void cancel_line(void *context, const void *key, size_t size, void *value
         cancelling->succeeded && exchange_cancel(cancelling->exchange, line, cancelling->error);
 }
 
+/* The intent is saved first, so that a later run does not take the cancelled jobs' last records for answers.
+ */
 static bool cancel_unanswered(struct pass *pass, struct error *error) {
-    if (!window_write_ended(&pass->window, error)) {
+    struct batch *batch = pass->batch;
+    batch->state.is_cancelling = true;
+    if (!window_write_ended(&pass->window, error) || !output_sync(&batch->output, error) ||
+        !state_save(&batch->state, error)) {
         return false;
     }
     struct flight *flight;
@@ -148,7 +155,7 @@ static bool cancel_unanswered(struct pass *pass, struct error *error) {
     struct cancelling cancelling = {pass->exchange, error, true};
     map_each(&pass->recalled, cancel_line, &cancelling);
     return cancelling.succeeded && exchange_flush(pass->exchange, REQUEST_MS, error) &&
-           output_sync(&pass->batch->output, error) && state_renew(&pass->batch->state, error);
+           state_renew(&batch->state, error);
 }
 
 static bool stop_after_trial(struct pass *pass, struct error *error) {
@@ -168,8 +175,12 @@ static bool leave_running(struct pass *pass, struct error *error) {
     return error_set(error, ERROR_NONE, "interrupted");
 }
 
+static bool has_work(const struct pass *pass) {
+    return !pass->input_ended || pass->window.count > 0;
+}
+
 static bool work(struct pass *pass, const sigset_t *interrupts, struct error *error) {
-    while (!pass->input_ended || pass->window.count > 0) {
+    while (has_work(pass)) {
         if (interrupts_take(interrupts)) {
             return leave_running(pass, error);
         }
@@ -179,7 +190,8 @@ static bool work(struct pass *pass, const sigset_t *interrupts, struct error *er
         if (!take_lines(pass, error) || !attend_to_time(pass, error)) {
             return false;
         }
-        if (!wants_line(pass) && pass->window.count > 0 && take_record(pass, error) == READER_FAILED) {
+        /* With an empty window too, since this also takes in the broker's reports, which make room. */
+        if (!wants_line(pass) && has_work(pass) && take_record(pass, error) == READER_FAILED) {
             return false;
         }
     }
@@ -242,8 +254,9 @@ static bool collect(struct pass *pass, struct error *error) {
 
 bool pass_cancel(struct batch *batch, struct error *error) {
     struct pass pass = {0};
-    bool cancelled = begin(&pass, batch, error) && collect(&pass, error) && cancel_unanswered(&pass, error);
-    if (cancelled) {
+    bool cancelled = begin(&pass, batch, error) && (batch->state.is_cancelling || collect(&pass, error)) &&
+                     cancel_unanswered(&pass, error);
+    if (cancelled && batch->settings->cancel) {
         console_note("cancelled %zu jobs; %s has %" PRId64 " rows, and the command without --cancel goes on",
                      pass.recalled.count, batch->output.path, batch->output.row_count);
     }

@@ -51,6 +51,7 @@ static bool continue_from(struct batch_state *state, json_t *saved, const struct
     }
     snprintf(state->name, sizeof state->name, "%s", name);
     state->since_ms = since_ms;
+    state->is_cancelling = json_is_true(json_object_get(saved, "cancelling"));
     return true;
 }
 
@@ -81,9 +82,9 @@ bool state_open(struct batch_state *state, const struct batch_settings *settings
 }
 
 bool state_save(const struct batch_state *state, struct error *error) {
-    json_t *saved =
-        json_pack("{s:i, s:s, s:s, s:s, s:I}", "version", STATE_VERSION, "input", state->input, "options",
-                  state->options, "name", state->name, "since_ms", (json_int_t)state->since_ms);
+    json_t *saved = json_pack("{s:i, s:s, s:s, s:s, s:I, s:b}", "version", STATE_VERSION, "input",
+                              state->input, "options", state->options, "name", state->name, "since_ms",
+                              (json_int_t)state->since_ms, "cancelling", state->is_cancelling);
     char *draft = memory_format("%s.new", state->path);
     FILE *file = fopen(draft, "we");
     bool written = file && json_dumpf(saved, file, 0) == 0 && fflush(file) == 0 &&
@@ -102,6 +103,7 @@ bool state_save(const struct batch_state *state, struct error *error) {
 bool state_renew(struct batch_state *state, struct error *error) {
     exchange_draw_name(state->name, "batch");
     state->since_ms = 0;
+    state->is_cancelling = false;
     return state_save(state, error);
 }
 

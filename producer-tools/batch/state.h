@@ -10,7 +10,8 @@ struct batch_state {
     char input[DIGEST_TEXT_SIZE];
     char options[DIGEST_TEXT_SIZE]; /* those that shape the rows */
     char name[EXCHANGE_NAME_SIZE];
-    int64_t since_ms; /* no job without a row was published before this Unix time; 0 if none was at all */
+    int64_t since_ms;   /* no job without a row was published before this Unix time; 0 if none was at all */
+    bool is_cancelling; /* the jobs without a row may have been cancelled, so their answers do not count */
 };
 
 /* Reads the state, or begins one for a new output. Refuses an output of another input or other options.

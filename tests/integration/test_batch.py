@@ -177,6 +177,33 @@ def test_ctrl_c_leaves_jobs_running_and_cancel_stops_them(unserved, stand_in, st
     assert [row["text"] for row in files.rows] == ["p1", "p2", "p3"]
 
 
+def test_a_run_finishes_an_interrupted_cancel_and_writes_no_row_for_it(unserved, stand_in, stack, files):
+    arguments = files.holding(numbered(2)).command("--ordered")
+    command = unserved.start(*arguments)
+    jobs = stand_in.jobs(2)
+    command.process.kill()
+    command.finish()
+    progress = files.output.with_suffix(".jsonl.progress")
+    progress.write_text(json.dumps(json.loads(progress.read_text()) | {"cancelling": True}))
+    stand_in.answer(jobs[:1], finish_reason="cancelled")
+
+    command = unserved.start(*arguments)
+    stand_in.answer([job for job in stand_in.jobs(4) if job not in jobs])
+    assert command.finish().status == 0, command.err
+    assert [row["text"] for row in files.rows] == ["p1", "p2"]
+    assert len(stack.client.messages("control")) == 2
+
+
+def test_a_retry_keeps_the_errors_beyond_its_limit(unserved, stand_in, files):
+    arguments = files.holding(["", "{oops", *numbered(1), "{oops"]).command()
+    command = unserved.start(*arguments)
+    stand_in.answer(stand_in.jobs(1))
+    assert command.finish().status == 2
+    command = unserved.run(*arguments, "--retry-failed", "--limit", "1")
+    assert (command.status, sorted(files.by_line)) == (2, [2, 3, 4])
+    assert "running 1 failed lines" in command.err
+
+
 def test_failed_lines_run_again_and_other_runs_are_refused(unserved, stand_in, files):
     arguments = files.holding(numbered(4)).command("--ordered")
     command = unserved.start(*arguments)
