@@ -13,15 +13,13 @@ from redis import Redis
 from bench.ceilings import Rates, Shape, ceiling
 from bench.footprint import core_share, peak_memory_bytes
 from bench.tools import json_lines, read_checkpoint_file, sluice_bench, whole_words
-from bench.workloads import WORKLOADS, Request, Workload
+from bench.workloads import BROKER_WARM_UP, WORKLOADS
 from support.services import Service
 from support.stack import MODEL_NAME, Stack
 
 MIB = 1 << 20
 IDLE_S = 5
 RUN_TIMEOUT_S = 3600
-# Enough requests for the broker to have compiled its hot paths, which it does on the same cores.
-WARM_UP = Workload("warm-up", [Request(1, 2)] * 6000, in_flight=8)
 
 
 def read_arguments():
@@ -98,7 +96,7 @@ def measure(arguments, stack):
 
     shape = Shape(read_checkpoint_file(arguments.model, "config.json"))
     words = list(whole_words(arguments.model).values())
-    run(arguments.build, stack, WARM_UP, words)
+    run(arguments.build, stack, BROKER_WARM_UP, words)
     measure_throughput(arguments, stack, shape, words)
 
     load_ms = worker.wait_for_log(r"loaded in (\d+) ms")[1]

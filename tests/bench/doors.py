@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 
 from bench.tools import figures_of, json_lines, sluice_bench, sluice_command, whole_words
-from bench.workloads import Request, Workload
+from bench.workloads import BROKER_WARM_UP, Request, Workload
 from support.services import Service
 from support.stack import MODEL_NAME, Stack
 from support.waiting import wait_until
@@ -124,6 +124,7 @@ def measure(arguments, doors, path):
             sys.exit(f"a job of {workload.name} ended early through {door}: {figures}")
         return figures
 
+    run("kafka", BROKER_WARM_UP)
     for door in names:
         run(door, WARM_UP)
     for door in names[:2]:

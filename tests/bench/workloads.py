@@ -57,3 +57,6 @@ WORKLOADS = [
     Workload("prefix", [Request(48, 64, number % 2) for number in range(32)], 32, prefix_tokens=1536),
     Workload("prefill", [Request(2048, 4)] * 4, in_flight=4, figure="prompt"),
 ]
+
+# Enough requests for the broker to have compiled its hot paths, which it does on the same cores.
+BROKER_WARM_UP = Workload("warm-up", [Request(1, 2)] * 6000, in_flight=8)

@@ -150,13 +150,12 @@ def test_a_reply_topic_that_was_deleted_meanwhile_is_an_error_on_the_tokens_topi
 
 
 def test_a_commit_from_a_later_version_stops_the_worker_and_stays_as_it_is(stack, interrupted):
-    later = stack.client.work_commit()
-    metadata = later.metadata.replace('"v":1', '"v":2')
-    stack.client.commit_work(TopicPartition(later.topic, 0, later.offset, metadata))
-    worker = stack.launch_worker()
-    assert worker.wait() == 1
-    assert "later version of Sluice" in worker.log
-    assert stack.client.work_commit().metadata == metadata
+    committed = stack.client.work_commit()
+    stack.client.commit_work(TopicPartition(committed.topic, 0, committed.offset, '{"v":2}'))
+    for _ in range(2):  # the second would run, had the first overwritten it
+        worker = stack.launch_worker(*SHORT_SESSION)
+        assert worker.wait() == 1
+        assert "later version of Sluice" in worker.log
 
 
 def test_a_reply_partition_that_was_just_added_is_used(stack):

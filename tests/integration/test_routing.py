@@ -32,6 +32,13 @@ def about(topic, question):
     return {"system": system, "messages": [{"role": "user", "content": question}], "max_tokens": 1}
 
 
+def loads(redis_client, stack):
+    cards = redis_client.hvals(f"{stack.namespace}:cards:{MODEL_NAME}")
+    return [int(card.split()[2]) for card in cards] + redis_client.hvals(
+        f"{stack.namespace}:charges:{MODEL_NAME}"
+    )
+
+
 def wait_for_cards(redis_client, stack, count):
     """Until the cards, between them, have each of the eight partitions once."""
 
@@ -49,6 +56,8 @@ def test_a_prefix_sticks_to_its_worker(stack, redis_client, with_redis):
     if with_redis:
         wait_for_cards(redis_client, stack, 3)
     first = stack.client.run_all([about(topic, "Why?") for topic in range(9)], partition=0)
+    if with_redis:
+        wait_until(lambda: not any(loads(redis_client, stack)), "the cards to show an idle fleet")
     again = [stack.client.run(about(topic, "How so?"), partition=0) for topic in reversed(range(9))]
     assert len(jobs_by_worker(first)) > 1
     # Without Redis the bound on a worker's share may turn a job away from its prefix.
