@@ -77,8 +77,8 @@ static void a_cached_prefix_outweighs_a_little_load_and_not_a_lot(void **state) 
 
 static void a_burst_is_shared_by_speed(void **state) {
     struct fleet *fleet = *state;
-    const int speeds[WORKERS] = {1000, 3000, 2000, 0};
-    const int expected[WORKERS] = {100, 300, 200, 200};
+    const int speeds[WORKERS] = {500, 3500, 2000, 0};
+    const int expected[WORKERS] = {50, 350, 200, 200};
     int counts[WORKERS] = {0};
     for (int i = 0; i < WORKERS; i++) {
         fleet->candidates[i].card.rows_per_s = speeds[i];
@@ -89,6 +89,18 @@ static void a_burst_is_shared_by_speed(void **state) {
     for (int i = 0; i < WORKERS; i++) {
         assert_in_range(counts[i], expected[i] - 3, expected[i] + 3);
     }
+}
+
+static void a_small_difference_in_speed_is_taken_for_noise(void **state) {
+    struct fleet *fleet = *state;
+    int counts[WORKERS] = {0};
+    for (int i = 0; i < WORKERS; i++) {
+        fleet->candidates[i].card.rows_per_s = 700 + 200 * i;
+    }
+    for (int job = 0; job < 400; job++) {
+        counts[route(fleet, job)]++;
+    }
+    assert_int_equal(counts[0], counts[WORKERS - 1]);
 }
 
 static void a_hot_prefix_spreads_under_light_load(void **state) {
@@ -217,6 +229,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         FLEET_TEST(a_cached_prefix_outweighs_a_little_load_and_not_a_lot),
         FLEET_TEST(a_burst_is_shared_by_speed),
+        FLEET_TEST(a_small_difference_in_speed_is_taken_for_noise),
         FLEET_TEST(a_hot_prefix_spreads_under_light_load),
         FLEET_TEST(only_batch_jobs_avoid_a_backlog_of_batch_jobs),
         FLEET_TEST(a_waiting_job_leaves_its_prefix_in_time_and_only_for_room),

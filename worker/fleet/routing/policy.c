@@ -6,8 +6,9 @@
 
 static const double MISS_PENALTY = 4;
 static const double HOT_MISS_WEIGHT = 1.0 / 16;
-static const double HOT_MARGIN = 1.2;   /* over its holders' share of the fleet */
+static const double HOT_MARGIN = 0.2;   /* workers' worth of demand, beyond those that hold a prefix */
 static const double WAIT_WEIGHT = 0.25; /* a second of waiting is worth this much work to get away */
+static const double SPEED_NOISE = 1.6;
 static const double SPREAD_MARGIN = 1.4;
 static const double SPREAD_SLACK_JOBS = 3;
 static const double SPREAD_JOBS_PER_WORKER = 32;
@@ -29,7 +30,7 @@ static int hot_tokens(const struct policy *policy, const struct query *query,
     for (int depth = query->keys->count; depth > 0; depth--) {
         holders += at_depth[depth];
         double share = popularity_share(&policy->popularity, query->keys->keys[depth - 1]);
-        if (holders > 0 && share * count > HOT_MARGIN * holders) {
+        if (holders > 0 && share * count > holders + HOT_MARGIN) {
             return prefix_keys_tokens(depth);
         }
     }
@@ -45,6 +46,13 @@ static double usual_speed(const struct candidate *candidates, int count) {
         known += candidates[i].card.rows_per_s > 0;
     }
     return known > 0 ? sum / known : 1000;
+}
+
+/* Equal workers on shared cores measure speeds this far apart, so only a larger difference counts. */
+static double speed_of(const struct candidate *candidate, double usual) {
+    double measured = candidate->card.rows_per_s;
+    bool differs = measured > usual * SPEED_NOISE || (measured > 0 && measured < usual / SPEED_NOISE);
+    return differs ? measured : usual;
 }
 
 int64_t policy_load(const struct query *query, const struct candidate *candidate) {
@@ -66,8 +74,7 @@ static double cost_s(const struct query *query, const struct candidate *candidat
         work -= policy_load(query, candidate); /* its load has the job in it */
         waited_s = WAIT_WEIGHT * query->waited_ms / 1000;
     }
-    double speed = candidate->card.rows_per_s > 0 ? candidate->card.rows_per_s : usual;
-    return work / speed + MISS_PENALTY * missed / usual + waited_s;
+    return work / speed_of(candidate, usual) + MISS_PENALTY * missed / usual + waited_s;
 }
 
 int policy_choose(struct policy *policy, const struct query *query, const struct candidate *candidates,
@@ -97,7 +104,7 @@ int32_t policy_spread(struct policy *policy, const struct prefix_keys *keys, int
     popularity_note(&policy->popularity, keys, workers);
     int depth = 0;
     while (depth < keys->count &&
-           popularity_share(&policy->popularity, keys->keys[depth]) * workers > HOT_MARGIN) {
+           popularity_share(&policy->popularity, keys->keys[depth]) * workers > 1 + HOT_MARGIN) {
         depth++;
     }
     int32_t partition = (int32_t)((depth < keys->count ? keys->keys[depth] : policy->turn++) % partitions);

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 
 enum {
-    JOBS_PER_WORKER = 16,
+    JOBS_PER_WORKER = 8,
     FEWEST_JOBS_PER_WORKER = 4, /* so that the first jobs' prefixes are not taken for all the traffic */
 };
 
