@@ -28,12 +28,30 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "kernels/gating.h"
 #include "kernels/sample_row.h"
 
 enum dtype {
     DTYPE_F32,
     DTYPE_F16,
     DTYPE_BF16,
+    /* The quantized types: */
+    DTYPE_I8,  /* -127 to 127, in groups of INT8_GROUP */
+    DTYPE_FP8, /* e4m3, never NaN */
+    DTYPE_U4,  /* two in a byte, the even column in the low half */
+};
+
+enum {
+    INT8_GROUP = 32
+};
+
+/* An element of a quantized matrix stands for (element - zero) * scale. Each run of `group` columns of a row
+ * has one scale and one zero. `group` is a multiple of 32, or the whole row; the last run may be short. */
+struct quantization {
+    int group;
+    const float *scales;    /* [rows, groups] */
+    const uint8_t *zeros;   /* [rows, groups], up to 16, for DTYPE_U4; otherwise NULL */
+    const int32_t *columns; /* column c multiplies input columns[c]; NULL for c itself. Only for DTYPE_U4 */
 };
 
 /* A matrix in host memory, or a slice of one. `data` may have any alignment. */
@@ -43,12 +61,28 @@ struct tensor {
     int rows;
     int columns;
     size_t row_stride; /* in elements */
+    struct quantization quantization;
 };
 
+/* Quantized parts stay quantized, and then all of a weight's have one type, group and order of columns. */
 enum weight_kind {
     WEIGHT_VECTOR, /* the parts' elements end to end, kept as f32 */
     WEIGHT_MATRIX, /* [outputs, inputs]: the parts' rows one after another, rounded to the operand type */
-    WEIGHT_GATED,  /* two matrices of one shape, gate then up, for EPILOGUE_SILU_GATE */
+    WEIGHT_GATED,  /* two matrices of one shape, gate then up, for the gated epilogues */
+    WEIGHT_HEADS,  /* unquantized matrices of one shape, with a multiple of 16 rows and columns. Part h makes
+                      the  h-th run of outputs from the h-th run of inputs, for EPILOGUE_STORE without a bias */
+};
+
+/* What an adapter adds to some outputs of a product: operand(in * transposed a) * transposed b. */
+struct low_rank {
+    int first_output; /* counting the parts' rows one after another; a multiple of 8, as are b's rows */
+    struct tensor a; /* [rank, inputs], unquantized. The rank is a multiple of 8, up to MAX_RANK_OF_ADAPTER */
+    struct tensor b; /* [outputs, rank], unquantized */
+};
+
+enum {
+    MAX_RANK_OF_ADAPTER = 512,
+    MAX_ADAPTERS = 64
 };
 
 /* How many rows an activation has in a step. */
@@ -63,9 +97,12 @@ enum precision {
 };
 
 enum epilogue {
-    EPILOGUE_STORE,     /* f32 out = product */
+    EPILOGUE_STORE,     /* f32 or operand out = product */
     EPILOGUE_ADD,       /* f32 out += product */
     EPILOGUE_SILU_GATE, /* operand out = silu(gate product) * up product */
+    EPILOGUE_GELU_GATE, /* operand out = gelu(gate product) * up product; gelu is the form with tanh */
+    EPILOGUE_GELU,      /* operand out = gelu(product) */
+    EPILOGUE_RELU,      /* operand out = max(product, 0) */
 };
 
 /* The most that one step can hold. */
@@ -83,6 +120,9 @@ struct kv_shape {
     int kv_heads;
     int head_size;
     int block_size;
+    /* Unless 0, attention is latent: there is one KV head, of a size up to 576, and a value is the first
+     * `latent_size` elements of its key, a multiple of 16. The pool holds only the keys. */
+    int latent_size;
 };
 
 /* Consecutive rows of a batch that are consecutive positions of one sequence. */
@@ -91,6 +131,7 @@ struct span {
     int32_t row_count;
     int32_t first_position;
     int32_t first_block; /* position p is in KV block blocks[first_block + p / block_size] */
+    int32_t adapter;     /* from 1, or 0 for none */
 };
 
 /* Decode rows, which are spans of one row, come first. Spans may share the blocks that precede their own
@@ -115,8 +156,53 @@ static inline int32_t batch_drawn_token(int32_t sample_index) {
 struct weight;
 struct activation;
 struct kv_pool;
+struct experts;
 struct step; /* a batch, as the device holds it */
 struct backend;
+
+struct embedding {
+    const struct weight *tokens; /* a matrix, perhaps of DTYPE_I8 or DTYPE_FP8 */
+    float scale;
+    const struct weight *positions; /* an unquantized matrix, or NULL */
+};
+
+/* Without a bias, in / sqrt(mean(in^2) + epsilon) * scale. With one, the mean is taken from `in` first, and
+ * the bias is added last. */
+struct norm {
+    const struct weight *scale;
+    const struct weight *bias;
+    float epsilon;
+};
+
+/* What is done to each head of the queries and keys, in this order. */
+struct rotation {
+    struct norm query_norm; /* over the head, without a bias; none if its scale is NULL */
+    struct norm key_norm;
+    /* [rows, 2n], or NULL: element i turns with element i + n, for i below n, which is a multiple of 4. */
+    const struct activation *angles;
+};
+
+/* With n angles, the latent size l and the head size l + 2n: a query is its head of `absorbed` and then its
+ * head of `rotary_queries`, and the key is `compressed` with its first l elements normed. In the last 2n
+ * elements of both, element 2i turns with element 2i + 1. */
+struct latent {
+    const struct activation *absorbed;       /* [rows, query_heads * l] */
+    const struct activation *rotary_queries; /* [rows, query_heads * 2n] */
+    const struct activation *compressed;     /* [rows, l + 2n] */
+    struct norm norm;                        /* without a bias */
+    const struct activation *angles;         /* [rows, 2n] */
+};
+
+/* A layer's routed experts. All are of one shape and type. No adapter applies to them. */
+struct expert_weights {
+    struct gating gating;
+    const struct weight *choice_bias; /* [gating.experts], or NULL */
+    struct weight *const *gate_up;    /* [gating.experts] gated, for silu */
+    struct weight *const *down;       /* [gating.experts] */
+};
+
+/* Fills `out` from `in` and `scores`, all of them f32 [rows, their activation's width]. */
+typedef void host_function(void *context, float *out, const float *in, const float *scores, int rows);
 
 /* A forward pass. It makes the same calls for every batch, and never allocates, waits or reads results, so
  * that a back end may record it once and replay it. */
@@ -129,10 +215,17 @@ struct backend_ops {
 
     struct weight *(*load_weight)(struct backend *backend, enum weight_kind kind, const struct tensor *parts,
                                   int part_count, struct error *error);
+    /* Before `reserve`: from now on, products with `matrix` add these terms for the rows of `adapter`, which
+     * is from 1 to MAX_ADAPTERS. Their outputs do not overlap. Not for WEIGHT_HEADS or an expert. */
+    bool (*load_adapter)(struct backend *backend, struct weight *matrix, int adapter,
+                         const struct low_rank *terms, int term_count, struct error *error);
     /* Called once, before any activation or pool is made. */
     bool (*reserve)(struct backend *backend, const struct step_limits *limits, struct error *error);
     struct activation *(*new_activation)(struct backend *backend, enum extent extent, int width,
                                          enum precision precision, struct error *error);
+    /* After `reserve`. All layers' experts share their scratch memory. */
+    struct experts *(*new_experts)(struct backend *backend, const struct expert_weights *weights,
+                                   struct error *error);
     /* How large the KV pool should be when the user has not said. Ask after all else is made. */
     size_t (*kv_budget_bytes)(struct backend *backend);
     /* Keys and values have the operand type. A block's unwritten slots may hold anything. */
@@ -143,7 +236,8 @@ struct backend_ops {
 
     void (*submit_forward)(struct backend *backend, const struct batch *batch, forward_pass *pass,
                            void *model);
-    /* Row i samples from row i of `logits`, which it may overwrite. */
+    /* Each row samples from a row of `logits` of its own, which it may overwrite. After the wait, other rows
+     * of the same logits may be sampled, if no forward pass has been submitted since. */
     void (*submit_sample)(struct backend *backend, struct activation *logits, const struct sample_row *rows,
                           int row_count);
     /* False means that the device has failed, and nothing more can run on it. */
@@ -162,23 +256,38 @@ struct backend_ops {
 
     /* The operations of a pass. Activations are f32 unless said otherwise. */
 
-    /* out = the row of `table`, a matrix, for each token. */
-    void (*embed)(struct step *step, struct activation *out, const struct weight *table);
-    /* out [rows, 2n] = n cosines, then n sines, of the f32 product of each position and `frequencies` [n]. */
-    void (*angles)(struct step *step, struct activation *out, const struct weight *frequencies);
-    /* operand out = in / sqrt(mean(in^2) + epsilon) * scale */
-    void (*rms_norm)(struct step *step, struct activation *out, const struct activation *in,
-                     const struct weight *scale, float epsilon);
-    /* product = operand in * transposed weight + bias. `bias` may be NULL; a gated weight has none. */
+    /* out = the token's row of the table * scale + the position's row. */
+    void (*embed)(struct step *step, struct activation *out, const struct embedding *embedding);
+    /* out [rows, 2n] = n cosines, then n sines, of the f32 product of each position and `frequencies` [n],
+     * all times `magnitude`. */
+    void (*angles)(struct step *step, struct activation *out, const struct weight *frequencies,
+                   float magnitude);
+    /* An operand `out` is set to the norm of `in`. An f32 `out` has it added. */
+    void (*norm)(struct step *step, struct activation *out, const struct activation *in,
+                 const struct norm *norm);
+    /* product = operand in * transposed weight + the row's adapter's terms + bias. `bias` may be NULL; a
+     * gated weight has none. A quantized weight may be multiplied by a quantized copy of each row. */
     void (*matmul)(struct step *step, struct activation *out, const struct activation *in,
                    const struct weight *weight, const struct weight *bias, enum epilogue epilogue);
-    /* `qkv` is [rows, (query_heads + 2 kv_heads) * head_size]. Rotates element i of each query and key with
-     * element i + head_size / 2. Queries go to operand `queries`, and keys and values to the pool. */
+    /* `qkv` is [rows, (query_heads + 2 kv_heads) * head_size]. Queries go to operand `queries`, and keys and
+     * values to the pool. */
     void (*rotate_and_store)(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
-                             const struct activation *qkv, const struct activation *angles);
-    /* operand out = softmax(scale * operand queries . keys) . values, over positions up to the row's own. */
+                             const struct activation *qkv, const struct rotation *rotation);
+    /* The same, for latent attention. */
+    void (*store_latent)(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
+                         const struct latent *latent);
+    /* operand out = softmax(scale * operand queries . keys) . values, over positions up to the row's own: the
+     * last `window` of them, unless that is 0. */
     void (*attend)(struct step *step, struct activation *out, const struct activation *queries,
-                   const struct kv_pool *pool, int layer, float scale);
+                   const struct kv_pool *pool, int layer, float scale, int window);
+    /* out += the sum, in the order of their ids, of each chosen expert's answer to operand `in` times its
+     * share. `scores` [rows, experts] are what kernels/gating.h chooses by. */
+    void (*mix_experts)(struct step *step, struct activation *out, const struct activation *in,
+                        const struct activation *scores, const struct experts *experts);
+    /* out += what `function` makes of operand `in` and of `scores`, on the host and on some other thread.
+     * NULL in a back end that is the host. */
+    void (*add_from_host)(struct step *step, struct activation *out, const struct activation *in,
+                          const struct activation *scores, host_function *function, void *context);
     /* out = the output rows of `in`. Both have the same precision. */
     void (*gather)(struct step *step, struct activation *out, const struct activation *in);
 
@@ -199,7 +308,11 @@ struct backend {
     struct step_limits suggested; /* rows and spans that suit the device, for when the user has not said */
 };
 
+static inline int kv_value_size(const struct kv_shape *shape) {
+    return shape->latent_size > 0 ? shape->latent_size : shape->head_size;
+}
+
 static inline size_t kv_block_bytes(const struct kv_shape *shape) {
-    return (size_t)shape->layers * 2 * shape->kv_heads * shape->head_size * shape->block_size *
-           sizeof(uint16_t);
+    size_t slot_elements = shape->latent_size > 0 ? shape->head_size : 2 * shape->head_size;
+    return slot_elements * shape->layers * shape->kv_heads * shape->block_size * sizeof(uint16_t);
 }

@@ -35,6 +35,7 @@ struct sample_row {
     const uint32_t *allowed;                    /* bit t % 32 of word t / 32 for token t; NULL allows all */
     const struct token_adjustment *adjustments; /* each token at most once, in any order */
     int32_t adjustment_count;
+    int32_t logits_shift; /* row i of a sample draws from row i + logits_shift of the logits */
 };
 
 struct token_logprob {

@@ -5,6 +5,7 @@ struct turning {
     const struct row *rows;
     struct activation *out;
     const struct weight *frequencies;
+    float magnitude;
 };
 
 static void turn_row(const void *task, int row) {
@@ -15,10 +16,13 @@ static void turn_row(const void *task, int row) {
     float *sines = cosines + count;
     for (int i = 0; i < count; i++) {
         math_sincos(&sines[i], &cosines[i], position * turning->frequencies->values[i]);
+        sines[i] *= turning->magnitude;
+        cosines[i] *= turning->magnitude;
     }
 }
 
-void cpu_angles(struct step *step, struct activation *out, const struct weight *frequencies) {
-    struct turning turning = {step->rows, out, frequencies};
+void cpu_angles(struct step *step, struct activation *out, const struct weight *frequencies,
+                float magnitude) {
+    struct turning turning = {step->rows, out, frequencies, magnitude};
     step_each_row(step, turn_row, &turning, step->batch->row_count);
 }

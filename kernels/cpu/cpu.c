@@ -118,7 +118,7 @@ static void draw_row(const void *task, int row, int thread) {
     const struct drawing *drawing = task;
     struct cpu *cpu = drawing->cpu;
     struct activation *logits = drawing->logits;
-    cpu->path->sample(&cpu->draws[row], activation_row(logits, row),
+    cpu->path->sample(&cpu->draws[row], activation_row(logits, row + drawing->rows[row].logits_shift),
                       cpu->sampler_scratch + thread * logits->stride, logits->width, &drawing->rows[row]);
 }
 
@@ -160,9 +160,10 @@ static struct backend_ops ops_of(const struct path *path) {
         .finish_copies = cpu_finish_copies,
         .embed = cpu_embed,
         .angles = cpu_angles,
-        .rms_norm = path->ops.rms_norm,
+        .norm = path->ops.norm,
         .matmul = path->ops.matmul,
         .rotate_and_store = path->ops.rotate_and_store,
+        .store_latent = path->ops.store_latent,
         .attend = path->ops.attend,
         .gather = cpu_gather,
         .write = cpu_write,

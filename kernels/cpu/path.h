@@ -29,7 +29,7 @@ struct path {
     const char *name;
     size_t operand_bytes; /* 2 if activations hold operands as bf16; 4 if as the equal f32 */
 
-    struct backend_ops ops; /* only rms_norm, matmul, rotate_and_store and attend */
+    struct backend_ops ops; /* only those of ops/ */
 
     /* `logits` and `scratch` have room for `count` floats, rounded up to whole vectors. */
     void (*sample)(struct sample_result *result, float *logits, float *scratch, int count,

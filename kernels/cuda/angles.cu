@@ -23,7 +23,7 @@ struct angles_kernel {
     }
 };
 
-void cuda_angles(step *step, activation *out, const weight *frequencies) {
+void cuda_angles(step *step, activation *out, const weight *frequencies, float) {
     launch(step->gpu, step_rows(step, out),
            angles_kernel{(float *)out->data, (const float *)frequencies->data, step->batch,
                          frequencies->outputs, out->stride});

@@ -210,7 +210,7 @@ template <dtype OPERAND> static void launch_tasks(gpu *gpu, int blocks, const at
 }
 
 void cuda_attend(step *step, activation *out, const activation *queries, const kv_pool *pool, int layer,
-                 float scale) {
+                 float scale, int) {
     const kv_shape *shape = &pool->shape;
     attention arguments = {.out = (uint16_t *)out->data,
                            .queries = (const uint16_t *)queries->data,

@@ -27,7 +27,8 @@ struct embed_kernel {
     }
 };
 
-void cuda_embed(step *step, activation *out, const weight *table) {
+void cuda_embed(step *step, activation *out, const embedding *embedding) {
+    const weight *table = embedding->tokens;
     int pairs = table->inputs / 2;
     launch(step->gpu, dim3(step_rows(step, out), howmany(pairs, embed_kernel::THREADS)),
            embed_kernel{(float *)out->data, (const uint32_t *)table->data, step->batch, step->draws,

@@ -54,7 +54,8 @@ struct rotate_kernel {
 
 /* Head sizes are multiples of COLUMN_MULTIPLE, so these activations have no padding. */
 void cuda_rotate_and_store(step *step, activation *queries, kv_pool *pool, int layer, const activation *qkv,
-                           const activation *angles) {
+                           const rotation *rotation) {
+    const activation *angles = rotation->angles;
     const kv_shape *shape = &pool->shape;
     int half = shape->head_size / 4;
     int threads = (shape->query_heads + shape->kv_heads) * half;

@@ -32,6 +32,7 @@ struct request {
     const token_adjustment *adjustments;
     float *raw_logits; /* that the adjustments replaced */
     int adjustment_count;
+    int logits_shift;
     bool filters[2];
 };
 
@@ -81,7 +82,7 @@ struct sampling_rows {
     int slice_count;
 
     DEVICE_FUNCTION float *logits() const {
-        return all_logits + (size_t)blockIdx.x * stride;
+        return all_logits + ((ptrdiff_t)blockIdx.x + requests[blockIdx.x].logits_shift) * stride;
     }
 
     DEVICE_FUNCTION slice *slices() const {

@@ -64,6 +64,7 @@ static request stage_request(staging *staging, const sample_row *row, int vocabu
         .adjustments = staging_add(staging, row->adjustments, row->adjustment_count),
         .raw_logits = staging_destination(staging, staging_take<float>(staging, row->adjustment_count)),
         .adjustment_count = row->adjustment_count,
+        .logits_shift = row->logits_shift,
         .filters = {is_random && sampling->top_k > 0 && sampling->top_k < vocabulary,
                     is_random && sampling->top_p < 1},
     };

@@ -26,12 +26,13 @@ struct scene {
 
 static void store(void *model, struct step *step) {
     struct scene *scene = model;
-    scene->trial.ops->rotate_and_store(step, scene->queries, scene->pool, 0, scene->qkv, scene->angles);
+    scene->trial.ops->rotate_and_store(step, scene->queries, scene->pool, 0, scene->qkv,
+                                       &(struct rotation){.angles = scene->angles});
 }
 
 static void attend(void *model, struct step *step) {
     struct scene *scene = model;
-    scene->trial.ops->attend(step, scene->out, scene->queries, scene->pool, 0, 1);
+    scene->trial.ops->attend(step, scene->out, scene->queries, scene->pool, 0, 1, 0);
 }
 
 static struct scene open_scene(const struct subject *subject) {

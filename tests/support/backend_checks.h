@@ -13,7 +13,7 @@ struct subject {
 /* matmul with each epilogue; and that a row has the same bits in a batch of any size. */
 uint64_t check_products(const struct subject *subject);
 
-/* Loading each type of weight, embed, angles, rms_norm and gather. */
+/* Loading each type of weight, embed, angles, norm and gather. */
 uint64_t check_row_operations(const struct subject *subject);
 
 /* rotate_and_store and attend, over a pool whose free slots hold NaN; and that a row has the same bits

@@ -56,13 +56,14 @@ static float scale_of(const struct scene *scene) {
 
 static void store(void *model, struct step *step) {
     struct scene *scene = model;
-    scene->trial.ops->rotate_and_store(step, scene->queries, scene->pool, LAYER, scene->qkv, scene->angles);
+    scene->trial.ops->rotate_and_store(step, scene->queries, scene->pool, LAYER, scene->qkv,
+                                       &(struct rotation){.angles = scene->angles});
 }
 
 static void store_and_attend(void *model, struct step *step) {
     struct scene *scene = model;
     store(model, step);
-    scene->trial.ops->attend(step, scene->out, scene->queries, scene->pool, LAYER, scale_of(scene));
+    scene->trial.ops->attend(step, scene->out, scene->queries, scene->pool, LAYER, scale_of(scene), 0);
 }
 
 static const float *qkv_of(const struct scene *scene, int sequence, int position) {

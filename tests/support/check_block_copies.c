@@ -25,7 +25,7 @@ static void store(void *model, struct step *step) {
     const struct scene *scene = model;
     for (int layer = 0; layer < LAYERS; layer++) {
         scene->trial.ops->rotate_and_store(step, scene->queries, scene->pool, layer, scene->qkv[layer],
-                                           scene->angles);
+                                           &(struct rotation){.angles = scene->angles});
     }
 }
 
@@ -34,14 +34,14 @@ static void spoil(void *model, struct step *step) {
     const struct scene *scene = model;
     for (int layer = 0; layer < LAYERS; layer++) {
         scene->trial.ops->rotate_and_store(step, scene->queries, scene->pool, layer, scene->qkv[LAYERS - 1],
-                                           scene->angles);
+                                           &(struct rotation){.angles = scene->angles});
     }
 }
 
 static void attend(void *model, struct step *step) {
     const struct scene *scene = model;
     for (int layer = 0; layer < LAYERS; layer++) {
-        scene->trial.ops->attend(step, scene->out[layer], scene->queries, scene->pool, layer, 0.1F);
+        scene->trial.ops->attend(step, scene->out[layer], scene->queries, scene->pool, layer, 0.1F, 0);
     }
 }
 

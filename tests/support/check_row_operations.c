@@ -37,12 +37,12 @@ struct rows {
 static void pass(void *model, struct step *step) {
     const struct rows *rows = model;
     const struct backend_ops *ops = rows->trial.ops;
-    ops->embed(step, rows->embedded, rows->table);
-    ops->angles(step, rows->angles, rows->frequencies);
-    ops->rms_norm(step, rows->normed, rows->embedded, rows->scale, EPSILON);
+    ops->embed(step, rows->embedded, &(struct embedding){rows->table, 1});
+    ops->angles(step, rows->angles, rows->frequencies, 1);
+    ops->norm(step, rows->normed, rows->embedded, &(struct norm){rows->scale, NULL, EPSILON});
     ops->gather(step, rows->embedded_outputs, rows->embedded);
     ops->gather(step, rows->normed_outputs, rows->normed);
-    ops->rms_norm(step, rows->outputs_normed, rows->embedded_outputs, rows->scale, EPSILON);
+    ops->norm(step, rows->outputs_normed, rows->embedded_outputs, &(struct norm){rows->scale, NULL, EPSILON});
 }
 
 /* Stores something near `value`, and returns what. */

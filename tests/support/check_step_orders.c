@@ -19,7 +19,7 @@ struct counter {
 
 static void count(void *model, struct step *step) {
     const struct counter *counter = model;
-    counter->trial.ops->embed(step, counter->embedded, counter->table);
+    counter->trial.ops->embed(step, counter->embedded, &(struct embedding){counter->table, 1});
     counter->trial.ops->gather(step, counter->logits, counter->embedded);
 }
 

@@ -49,6 +49,7 @@ struct job {
     size_t bias_count;
     struct stopping stopping;
     bool skip_special_tokens;
+    int adapter; /* which of the model's, from 1; or 0 */
     struct buffer cache_salt;
     struct block_hashes hashes;       /* of the prompt under that salt; zeroed until engine_hash_prompt */
     struct choice_progress *progress; /* [choice_count] with at least one unfinished, or NULL for a new job */

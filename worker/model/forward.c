@@ -40,7 +40,8 @@ bool forward_prepare(struct forward *forward, struct backend *backend, const str
 
 static void normalize(const struct forward *forward, struct step *step, const struct row_state *rows,
                       const struct weight *scale) {
-    forward->ops->rms_norm(step, rows->normed, rows->residual, scale, forward->config->norm_epsilon);
+    forward->ops->norm(step, rows->normed, rows->residual,
+                       &(struct norm){scale, NULL, forward->config->norm_epsilon});
 }
 
 static void attend(const struct forward *forward, struct step *step, int layer) {
@@ -52,8 +53,9 @@ static void attend(const struct forward *forward, struct step *step, int layer) 
     normalize(forward, step, rows, weights[LAYER_ATTENTION_NORM]);
     ops->matmul(step, forward->qkv, rows->normed, weights[LAYER_QKV], weights[LAYER_QKV_BIAS],
                 EPILOGUE_STORE);
-    ops->rotate_and_store(step, forward->queries, forward->pool, layer, forward->qkv, forward->angles);
-    ops->attend(step, rows->attended, forward->queries, forward->pool, layer, scale);
+    ops->rotate_and_store(step, forward->queries, forward->pool, layer, forward->qkv,
+                          &(struct rotation){.angles = forward->angles});
+    ops->attend(step, rows->attended, forward->queries, forward->pool, layer, scale, 0);
 }
 
 static void finish_layer(const struct forward *forward, struct step *step, int layer,
@@ -75,8 +77,8 @@ void forward_run(void *context, struct step *step) {
     const struct row_state *outputs = &forward->output_rows;
     int last_layer = forward->config->layers - 1;
 
-    ops->embed(step, all->residual, forward->weights->embeddings);
-    ops->angles(step, forward->angles, forward->weights->frequencies);
+    ops->embed(step, all->residual, &(struct embedding){forward->weights->embeddings, 1});
+    ops->angles(step, forward->angles, forward->weights->frequencies, 1);
     for (int layer = 0; layer < last_layer; layer++) {
         attend(forward, step, layer);
         finish_layer(forward, step, layer, all);

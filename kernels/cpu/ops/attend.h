@@ -204,7 +204,8 @@ static void fold_splits(const void *task, int item, int thread) {
 }
 
 static void attend(struct step *step, struct activation *out, const struct activation *queries,
-                   const struct kv_pool *pool, int layer, float scale) {
+                   const struct kv_pool *pool, int layer, float scale, int window) {
+    (void)window;
     step_form_teams(step, pool);
     int rows = step->batch->row_count;
     bool apart =

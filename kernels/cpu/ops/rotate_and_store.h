@@ -3,7 +3,7 @@
 #include "kernels/cpu/kv_pool.h"
 #include "kernels/cpu/vector/functions.h"
 
-struct rotation {
+struct rotating {
     const struct row *rows;
     struct activation *queries;
     struct kv_pool *pool;
@@ -48,13 +48,13 @@ static void store_head(const struct kv_pool *pool, bf16_pair *page, int slot, co
 }
 
 static void rotate_row(const void *task, int index) {
-    const struct rotation *rotation = task;
-    const struct kv_shape *shape = &rotation->pool->shape;
-    const struct row *row = &rotation->rows[index];
+    const struct rotating *rotating = task;
+    const struct kv_shape *shape = &rotating->pool->shape;
+    const struct row *row = &rotating->rows[index];
     int head_size = shape->head_size;
-    const float *angles = activation_row(rotation->angles, index);
-    const float *in = activation_row(rotation->qkv, index);
-    operand *queries = activation_row(rotation->queries, index);
+    const float *angles = activation_row(rotating->angles, index);
+    const float *in = activation_row(rotating->qkv, index);
+    operand *queries = activation_row(rotating->queries, index);
     _Alignas(LINE_BYTES) float rotated[MAX_HEAD_SIZE];
     for (int head = 0; head < shape->query_heads; head++) {
         rotate_head(rotated, in + head * head_size, angles, head_size);
@@ -66,14 +66,14 @@ static void rotate_row(const void *task, int index) {
     const float *values = keys + shape->kv_heads * head_size;
     for (int head = 0; head < shape->kv_heads; head++) {
         rotate_head(rotated, keys + head * head_size, angles, head_size);
-        bf16_pair *page = keys_at(rotation->pool, row->blocks, rotation->layer, head, row->position);
-        store_head(rotation->pool, page, row->position % PAGE_POSITIONS, rotated, values + head * head_size);
+        bf16_pair *page = keys_at(rotating->pool, row->blocks, rotating->layer, head, row->position);
+        store_head(rotating->pool, page, row->position % PAGE_POSITIONS, rotated, values + head * head_size);
     }
 }
 
 static void rotate_and_store(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
-                             const struct activation *qkv, const struct activation *angles) {
+                             const struct activation *qkv, const struct rotation *rotation) {
     kv_pool_touch(pool, step);
-    struct rotation rotation = {step->rows, queries, pool, layer, qkv, angles};
-    step_each_row(step, rotate_row, &rotation, step->batch->row_count);
+    struct rotating rotating = {step->rows, queries, pool, layer, qkv, rotation->angles};
+    step_each_row(step, rotate_row, &rotating, step->batch->row_count);
 }

@@ -2,7 +2,7 @@
 #include "kernels/cuda/operations.cuh"
 
 /* A block for each row. The residual has been added by the product before it. */
-struct rms_norm_kernel {
+struct norm_kernel {
     static constexpr int THREADS = 256;
     using shared = reducer<THREADS>;
 
@@ -32,9 +32,9 @@ struct rms_norm_kernel {
     }
 };
 
-void cuda_rms_norm(step *step, activation *out, const activation *in, const weight *scale, float epsilon) {
+void cuda_norm(step *step, activation *out, const activation *in, const struct norm *norm) {
     assert(in->width % 4 == 0);
     launch(step->gpu, step_rows(step, in),
-           rms_norm_kernel{(uint16_t *)out->data, (const float *)in->data, (const float4 *)scale->data,
-                           out->type, in->width, in->stride, epsilon});
+           norm_kernel{(uint16_t *)out->data, (const float *)in->data, (const float4 *)norm->scale->data,
+                       out->type, in->width, in->stride, norm->epsilon});
 }
