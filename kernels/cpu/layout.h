@@ -1,30 +1,17 @@
-/* How the CPU back end lays out weights, activations and the KV pool.
+/* How the CPU back end lays out activations and the KV pool.
  *
  * Every product here multiplies rows of operands by vectors of pairs: 16 columns side by side, each with two
  * neighbours along the dimension that is summed. So each output is one chain of sums in one lane, the same
  * for one row as for a thousand. */
 #pragma once
 
-#include "base/memory.h"
-#include "kernels/cpu/path.h"
+#include "kernels/cpu/matrix.h"
 
 enum {
-    PANEL_VECTORS = 2,
-    PANEL_WIDTH = PANEL_VECTORS * LANES,
     PAGE_POSITIONS = LANES,
     PAGE_STEPS = PAGE_POSITIONS / 2,
     SHELF_POSITIONS = 256,
     MAX_HEAD_SIZE = 256
-};
-
-/* A matrix is panels [panel_count][inputs / 2][PANEL_WIDTH], with zeros past its last output. A gated
- * matrix's panel has 16 outputs of the gate, then the same 16 of the up matrix. */
-struct weight {
-    int outputs;
-    int inputs;
-    int panel_count;
-    bf16_pair *panels;
-    float *values; /* a vector's, with zeros up to a multiple of PANEL_WIDTH */
 };
 
 /* Rows are padded to a multiple of PANEL_WIDTH. Any operation may write to the padding. */
@@ -62,10 +49,6 @@ struct kv_pool {
 
 static inline int divide_up(int count, int size) {
     return (count + size - 1) / size;
-}
-
-static inline size_t panel_pairs(const struct weight *matrix) {
-    return (size_t)matrix->inputs / 2 * PANEL_WIDTH;
 }
 
 static inline void *activation_row(const struct activation *activation, int row) {

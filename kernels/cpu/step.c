@@ -78,6 +78,7 @@ void step_prepare(struct step *step, const struct batch *batch, const struct sam
             step->rows[index] = (struct row){.index = index,
                                              .token = token,
                                              .position = span->first_position + i,
+                                             .adapter = span->adapter,
                                              .blocks = batch->blocks + span->first_block};
         }
     }

@@ -8,6 +8,7 @@ struct row {
     int index; /* in the batch */
     int token;
     int position;
+    int adapter;           /* from 1, or 0 for none */
     const int32_t *blocks; /* its sequence's table */
 };
 

@@ -1,20 +1,10 @@
-/* How weights, activations, keys and values, and a batch lie in device memory. */
+/* How activations, keys and values, and a batch lie in device memory. */
 #pragma once
 
-#include "kernels/cuda/gpu.cuh"
+#include "kernels/cuda/matrix.cuh"
 
 constexpr int COLUMN_MULTIPLE = 16; /* of an activation's stride, and of a matrix's outputs */
 constexpr int ROW_MULTIPLE = 128;   /* of an activation's rows */
-
-/* A matrix is [padded outputs, inputs], and a gated one is two of those. The padding is zeros. */
-struct weight {
-    weight *next;
-    weight_kind kind;
-    int outputs; /* a vector's length */
-    int inputs;
-    void *data;
-    struct product *product; /* shared by the matrices of one shape */
-};
 
 /* The rows past a batch's own, and the columns past `width`, hold anything. */
 struct activation {
@@ -39,6 +29,7 @@ struct device_row {
     int32_t draw; /* unless -1, the token is that row's of the latest draws */
     int32_t position;
     int32_t slot;
+    int32_t adapter; /* from 1, or 0 for none */
 };
 
 /* Always at one address, so that a graph can be replayed for any batch of its bucket. */

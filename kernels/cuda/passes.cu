@@ -81,6 +81,7 @@ static void describe_rows(device_row *rows, const batch *batch, const kv_pool *p
         for (int i = 0; i < span->row_count; i++) {
             int token = batch->tokens[span->first_row + i];
             device_row row = {token, token < 0 ? batch_drawn_token(token) : -1, span->first_position + i};
+            row.adapter = span->adapter;
             if (pool) {
                 int size = pool->shape.block_size;
                 row.slot =
