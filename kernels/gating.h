@@ -1,7 +1,10 @@
-/* Which experts a row goes to, and with what shares. */
+/* Which experts a row goes to, and with what shares, for C and for CUDA C++. gating_choose is the whole rule;
+ * a back end that spreads a row over threads can use its pieces, and add only the reductions. */
 #pragma once
 
 #include <stdbool.h>
+
+#include "kernels/scalar_math.h"
 
 enum {
     MAX_EXPERTS = 512,
@@ -15,10 +18,142 @@ struct gating {
     int chosen;
     bool sigmoid;
     /* Unless 0 or 1, the experts form this many runs of equal length, each as good as the sum of its
-     * `group_leaders` best, and only the `chosen_groups` best runs are chosen from. */
+     * `group_leaders` best, and only the `chosen_groups` best runs are chosen from. They hold at least
+     * `chosen` experts. */
     int groups;
     int chosen_groups;
     int group_leaders; /* 1 or 2 */
     bool normalize;    /* the shares are divided by their sum */
     float scale;       /* and then multiplied by this */
 };
+
+struct expert_share {
+    int32_t expert;
+    float share;
+};
+
+/* A key is larger than another if its value is, or for equal values if its id is lower. No two are equal,
+ * and none is 0 or UINT64_MAX, so even a row of NaN chooses distinct experts that exist. */
+SHARED_FUNCTION uint64_t gating_key(float value, int id) {
+    uint32_t magnitude = math_bits(value) & 0x7FFFFFFF;
+    uint32_t rank = value < 0 ? 0x80000000U - magnitude : 0x80000000U + magnitude;
+    return (uint64_t)rank << 32 | (uint32_t)(MAX_EXPERTS - id);
+}
+
+SHARED_FUNCTION int gating_id_of_key(uint64_t key) {
+    return MAX_EXPERTS - (int)(uint32_t)key;
+}
+
+/* What an expert is chosen by. `bias` may be NULL. */
+SHARED_FUNCTION float gating_merit(const float *affinities, const float *bias, int expert) {
+    return bias ? affinities[expert] + bias[expert] : affinities[expert];
+}
+
+SHARED_FUNCTION uint64_t gating_group_key(const struct gating *gating, const float *affinities,
+                                          const float *bias, int group) {
+    int size = gating->experts / gating->groups;
+    float best = -INFINITY;
+    float second = -INFINITY;
+    for (int expert = group * size; expert < (group + 1) * size; expert++) {
+        float merit = gating_merit(affinities, bias, expert);
+        second = merit > best ? best : (merit > second ? merit : second);
+        best = merit > best ? merit : best;
+    }
+    return gating_key(gating->group_leaders > 1 ? best + second : best, group);
+}
+
+/* The largest of the keys that are under `limit`. */
+SHARED_FUNCTION uint64_t gating_next_key(const uint64_t *keys, int count, uint64_t limit) {
+    uint64_t best = 0;
+    for (int i = 0; i < count; i++) {
+        uint64_t key = keys[i] < limit ? keys[i] : 0;
+        best = key > best ? key : best;
+    }
+    return best;
+}
+
+/* `affinities` may be `scores`. */
+SHARED_FUNCTION void gating_affinities(float *affinities, const float *scores, const struct gating *gating) {
+    if (gating->sigmoid) {
+        for (int i = 0; i < gating->experts; i++) {
+            affinities[i] = 1.0F / (1.0F + math_exp(-scores[i]));
+        }
+        return;
+    }
+    float top = -INFINITY;
+    for (int i = 0; i < gating->experts; i++) {
+        top = scores[i] > top ? scores[i] : top;
+    }
+    for (int i = 0; i < gating->experts; i++) {
+        affinities[i] = math_exp(scores[i] - top);
+    }
+    float total = 0;
+    for (int i = 0; i < gating->experts; i++) {
+        total += affinities[i];
+    }
+    for (int i = 0; i < gating->experts; i++) {
+        affinities[i] /= total;
+    }
+}
+
+/* keys [experts] = each expert's key, or 0 if its group is not among the chosen. */
+SHARED_FUNCTION void gating_keys(uint64_t *keys, const float *affinities, const float *bias,
+                                 const struct gating *gating) {
+    int groups = gating->groups > 1 ? gating->groups : 1;
+    uint64_t lowest_group = UINT64_MAX;
+    if (groups > 1) {
+        for (int group = 0; group < groups; group++) {
+            keys[group] = gating_group_key(gating, affinities, bias, group);
+        }
+        for (int i = 0; i < gating->chosen_groups; i++) {
+            lowest_group = gating_next_key(keys, groups, lowest_group);
+        }
+    }
+    /* Backwards, so that a group's key is read before an expert's takes its place. */
+    int size = gating->experts / groups;
+    for (int group = groups - 1; group >= 0; group--) {
+        bool is_open = groups == 1 || keys[group] >= lowest_group;
+        for (int expert = group * size; expert < (group + 1) * size; expert++) {
+            keys[expert] = is_open ? gating_key(gating_merit(affinities, bias, expert), expert) : 0;
+        }
+    }
+}
+
+/* Given shares [chosen] with their experts in any order, sorts them by id and sets each share. */
+SHARED_FUNCTION void gating_share_out(struct expert_share *shares, const float *affinities,
+                                      const struct gating *gating) {
+    for (int sorted = 1; sorted < gating->chosen; sorted++) {
+        int32_t expert = shares[sorted].expert;
+        int place = sorted;
+        for (; place > 0 && shares[place - 1].expert > expert; place--) {
+            shares[place].expert = shares[place - 1].expert;
+        }
+        shares[place].expert = expert;
+    }
+    float total = 1e-20F; /* sigmoids may all be 0 */
+    for (int i = 0; i < gating->chosen; i++) {
+        total += affinities[shares[i].expert];
+    }
+    for (int i = 0; i < gating->chosen; i++) {
+        float affinity = affinities[shares[i].expert];
+        shares[i].share = (gating->normalize ? affinity / total : affinity) * gating->scale;
+    }
+}
+
+struct gating_scratch {
+    float affinities[MAX_EXPERTS];
+    uint64_t keys[MAX_EXPERTS];
+};
+
+/* shares [chosen] = one row's experts, in the order of their ids. `bias` may be NULL. */
+SHARED_FUNCTION void gating_choose(struct expert_share *shares, struct gating_scratch *scratch,
+                                   const float *scores, const float *bias, const struct gating *gating) {
+    gating_affinities(scratch->affinities, scores, gating);
+    gating_keys(scratch->keys, scratch->affinities, bias, gating);
+    uint64_t key = UINT64_MAX;
+    for (int i = 0; i < gating->chosen; i++) {
+        key = gating_next_key(scratch->keys, gating->experts, key);
+        shares[i].expert = gating_id_of_key(key);
+    }
+    gating_share_out(shares, scratch->affinities, gating);
+}

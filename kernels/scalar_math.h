@@ -26,6 +26,9 @@
 #define MATH_EXP2_HIGHEST 128.0F   /* gives infinity */
 /* Adding this rounds to a whole number n, and leaves the exponent field of 2^n in the lowest bits. */
 #define MATH_EXP2_ROUNDER (0x1.8p23F + 127.0F)
+/* gelu(x), in the form with tanh, is x * sigmoid(x * (C1 + C3 * x * x)). */
+#define MATH_GELU_C1 1.59576912F
+#define MATH_GELU_C3 0.0713548163F
 
 enum {
     MATH_MANTISSA_BITS = 23
@@ -63,6 +66,19 @@ SHARED_FUNCTION float math_exp2(float power) {
 
 SHARED_FUNCTION float math_exp(float power) {
     return math_exp2(power * MATH_LOG2_E);
+}
+
+SHARED_FUNCTION float math_silu(float value) {
+    return value / (1.0F + math_exp(-value));
+}
+
+SHARED_FUNCTION float math_gelu(float value) {
+    return value / (1.0F + math_exp(-value * fmaf(value * value, MATH_GELU_C3, MATH_GELU_C1)));
+}
+
+/* NaN stays NaN. */
+SHARED_FUNCTION float math_relu(float value) {
+    return value < 0 ? 0.0F : value;
 }
 
 /* log((1 + s) / (1 - s)), for s within 0.18 of zero. */
@@ -123,4 +139,9 @@ SHARED_FUNCTION float math_from_f16(uint16_t bits) {
     uint32_t subnormal = math_bits((float)(int32_t)magnitude * 0x1p-24F);
     uint32_t finite = magnitude < 0x400 ? subnormal : normal;
     return math_from_bits(sign | (magnitude < 0x7C00 ? finite : not_finite));
+}
+
+/* e4m3. Its two NaNs give 480 and -480. */
+SHARED_FUNCTION float math_from_fp8(uint8_t bits) {
+    return math_from_f16((uint16_t)((bits & 0x80) << 8 | (bits & 0x7F) << 7)) * 256.0F;
 }
