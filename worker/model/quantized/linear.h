@@ -1,0 +1,62 @@
+/* A checkpoint's linear layer or table of embeddings, however it is stored.
+ *
+ * Planning takes every layer, which reads no weights. Loading then converts them one at a time:
+ *
+ *     linear_digest, linear_convert, the back end's load_weight, host_matrix_free, linear_release
+ */
+#pragma once
+
+#include "base/digest.h"
+#include "model/quantized/matrix.h"
+#include "model/quantized/scheme.h"
+#include "model/shards.h"
+
+enum {
+    LINEAR_NAME_SIZE = 128
+};
+
+struct linear_shape {
+    int outputs;
+    int inputs;
+    bool transposed; /* a plain weight is stored as [inputs, outputs], as GPT-2's are */
+};
+
+enum linear_tensor {
+    LINEAR_WEIGHT,
+    LINEAR_SCALES,
+    LINEAR_ZEROS,
+    LINEAR_GROUPS,
+    LINEAR_TENSOR_COUNT
+};
+
+/* May be copied, and needs no freeing. Valid until shards_close. */
+struct linear {
+    char name[LINEAR_NAME_SIZE];
+    struct linear_shape shape;
+    struct quantization_scheme scheme; /* `published` is none for a layer that the checkpoint left plain */
+    const struct stored_tensor *tensors[LINEAR_TENSOR_COUNT]; /* NULL for those that its format lacks */
+};
+
+/* Takes the tensors of the module `name`, such as "model.layers.0.mlp.up_proj", but not its bias. Fails if
+ * one is missing, or of the wrong shape or type. */
+bool linear_take(struct linear *linear, struct shards *shards, const struct quantization_scheme *scheme,
+                 const char *name, struct linear_shape shape, struct error *error);
+
+enum linear_form {
+    LINEAR_COMPACT, /* quantized, if it was published so or the scheme does that at load */
+    LINEAR_PLAIN,   /* never quantized: for routers, score heads, positions, and WEIGHT_HEADS */
+};
+
+/* Fills a zeroed `matrix` with [outputs, inputs]; the caller frees it, on failure too. Fails on scales or
+ * weights that are not finite, and on groups that make no sense. The same bits on every machine. */
+bool linear_convert(struct host_matrix *matrix, const struct linear *linear, enum linear_form form,
+                    struct error *error);
+
+/* Adds all that decides what linear_convert makes, the scheme included. */
+void linear_digest(struct digester *digester, const struct linear *linear);
+
+/* The same for one tensor, such as a norm's: its type, shape and bytes. */
+void stored_tensor_digest(struct digester *digester, const struct stored_tensor *tensor);
+
+/* Lets the file's pages leave the process. The layer can still be converted again. */
+void linear_release(const struct linear *linear);

@@ -1,0 +1,31 @@
+/* Matrices in host memory, on their way from a checkpoint to a back end. */
+#pragma once
+
+#include "kernels/backend.h"
+
+/* A tensor, and the memory that was allocated for it. A zeroed one is empty. */
+struct host_matrix {
+    struct tensor tensor;
+    void *elements; /* NULL when the tensor lies in a checkpoint's file */
+    float *scales;
+    uint8_t *zeros;
+    int32_t *columns;
+};
+
+void host_matrix_free(struct host_matrix *matrix);
+
+/* Replaces the matrix with the f32 values that it stands for, dense and in the inputs' order. */
+void host_matrix_widen(struct host_matrix *matrix);
+
+/* Makes `matrices` fit to be the parts of one weight: if they are quantized in different ways, all are
+ * widened. */
+void host_matrices_reconcile(struct host_matrix *matrices, int count);
+
+/* `count` rows from `first` on, with their scales and zeros. */
+struct tensor tensor_slice_rows(const struct tensor *tensor, int first, int count);
+
+/* out [columns] = the values that a row stands for, in the inputs' order. */
+void tensor_read_row(float *out, const struct tensor *tensor, int row);
+
+/* About how much memory the tensor takes as a matrix of a back end. */
+size_t tensor_device_bytes(const struct tensor *tensor);
