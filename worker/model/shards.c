@@ -1,48 +1,101 @@
 #include "model/shards.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/map.h"
 #include "base/memory.h"
 #include "hub/layout.h"
+#include "model/files/safetensors.h"
+
+static const char LFS_POINTER_START[] = "version https://git-lfs";
+
+static const char *const STEM_ENDINGS[] = {".safetensors", ".bin"};
+
+struct shard {
+    struct stored_list list;
+    char *mapping;
+    size_t size;
+};
 
 struct shards {
-    struct safetensors *files;
+    struct shard *files;
     size_t file_count;
     struct map untaken; /* from name to stored_tensor */
 };
 
-static bool add_file(struct shards *shards, const char *path, struct error *error) {
-    struct safetensors *file = &shards->files[shards->file_count++];
-    if (!safetensors_open(file, path, error)) {
-        return false;
+static bool map_descriptor(struct shard *file, int descriptor, struct error *error) {
+    struct stat status;
+    if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode)) {
+        return error_set(error, ERROR_SETUP, "it is not a regular file");
     }
-    for (size_t i = 0; i < file->tensor_count; i++) {
-        const char *name = file->tensors[i].name;
-        if (map_get(&shards->untaken, name, strlen(name))) {
+    if (status.st_size == 0) {
+        return error_set(error, ERROR_SETUP, "it is truncated, at 0 bytes" FETCH_AGAIN);
+    }
+    void *mapping = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (mapping == MAP_FAILED) {
+        return error_set(error, ERROR_SETUP, "cannot map it: %s", strerror(errno));
+    }
+    file->mapping = mapping;
+    file->size = status.st_size;
+    return true;
+}
+
+static bool map_file(struct shard *file, const char *path, struct error *error) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0) {
+        return error_set(error, ERROR_SETUP, "%s" FETCH_AGAIN, strerror(errno));
+    }
+    bool mapped = map_descriptor(file, descriptor, error);
+    close(descriptor);
+    return mapped;
+}
+
+static bool read_tensors(struct shard *file, struct error *error) {
+    size_t pointer_length = strlen(LFS_POINTER_START);
+    if (file->size >= pointer_length && memcmp(file->mapping, LFS_POINTER_START, pointer_length) == 0) {
+        return error_set(error, ERROR_SETUP,
+                         "it is a Git LFS pointer, not the weights; run `git lfs pull` in its folder");
+    }
+    return safetensors_read(&file->list, file->mapping, file->size, error);
+}
+
+static bool index_tensors(struct shards *shards, const struct stored_list *list, struct error *error) {
+    for (size_t i = 0; i < list->count; i++) {
+        const char *name = list->tensors[i].name;
+        if (shards_peek(shards, name)) {
             return error_set(error, ERROR_SETUP,
-                             "%s: tensor %.200s is in another shard too; use the shards of one checkpoint",
-                             path, name);
+                             "tensor %.200s is in another shard too; use the shards of one checkpoint", name);
         }
-        map_put(&shards->untaken, name, strlen(name), &file->tensors[i]);
+        map_put(&shards->untaken, name, strlen(name), &list->tensors[i]);
     }
     return true;
 }
 
-struct shards *shards_open(const char *directory, struct error *error) {
-    json_t *names = layout_weight_files(directory, error);
-    if (!names) {
-        return NULL;
+static bool add_file(struct shards *shards, const char *directory, const char *name, struct error *error) {
+    struct shard *file = &shards->files[shards->file_count++];
+    char *path = memory_format("%s/%s", directory, name);
+    bool added =
+        map_file(file, path, error) && read_tensors(file, error) && index_tensors(shards, &file->list, error);
+    if (!added) {
+        error_prefix(error, "%s", path);
     }
+    free(path);
+    return added;
+}
+
+/* Takes `names`, whose keys are the files. */
+static struct shards *open_files(const char *directory, json_t *names, struct error *error) {
     struct shards *shards = memory_new(1, sizeof *shards);
     shards->files = memory_new(json_object_size(names), sizeof *shards->files);
     const char *name = NULL;
     json_t *unused = NULL;
     json_object_foreach (names, name, unused) {
-        char *path = memory_format("%s/%s", directory, name);
-        bool added = add_file(shards, path, error);
-        free(path);
-        if (!added) {
+        if (!add_file(shards, directory, name, error)) {
             shards_close(shards);
             shards = NULL;
             break;
@@ -52,9 +105,44 @@ struct shards *shards_open(const char *directory, struct error *error) {
     return shards;
 }
 
+struct shards *shards_open(const char *directory, struct error *error) {
+    json_t *names = layout_weight_files(directory, error);
+    return names ? open_files(directory, names, error) : NULL;
+}
+
+static json_t *find_stem(const char *directory, const char *stem) {
+    json_t *names = NULL;
+    for (size_t i = 0; !names && i < COUNT_OF(STEM_ENDINGS); i++) {
+        char *name = memory_format("%s%s", stem, STEM_ENDINGS[i]);
+        names = layout_has(directory, name) ? json_pack("{sb}", name, true) : NULL;
+        free(name);
+    }
+    return names;
+}
+
+bool shards_has_stem(const char *directory, const char *stem) {
+    json_t *names = find_stem(directory, stem);
+    bool found = names != NULL;
+    json_decref(names);
+    return found;
+}
+
+struct shards *shards_open_stem(const char *directory, const char *stem, struct error *error) {
+    json_t *names = find_stem(directory, stem);
+    if (!names) {
+        error_set(error, ERROR_SETUP, "%s has no %s.safetensors or %s.bin", directory, stem, stem);
+        return NULL;
+    }
+    return open_files(directory, names, error);
+}
+
 void shards_close(struct shards *shards) {
     for (size_t i = 0; i < shards->file_count; i++) {
-        safetensors_close(&shards->files[i]);
+        struct shard *file = &shards->files[i];
+        stored_list_free(&file->list);
+        if (file->mapping) {
+            munmap(file->mapping, file->size);
+        }
     }
     map_free(&shards->untaken, NULL);
     free(shards->files);
@@ -65,13 +153,16 @@ const struct stored_tensor *shards_take(struct shards *shards, const char *name)
     return map_remove(&shards->untaken, name, strlen(name));
 }
 
+const struct stored_tensor *shards_peek(const struct shards *shards, const char *name) {
+    return map_get(&shards->untaken, name, strlen(name));
+}
+
 const char *shards_left_over(const struct shards *shards) {
     for (size_t i = 0; i < shards->file_count; i++) {
-        const struct safetensors *file = &shards->files[i];
-        for (size_t j = 0; j < file->tensor_count; j++) {
-            const char *name = file->tensors[j].name;
-            if (map_get(&shards->untaken, name, strlen(name))) {
-                return name;
+        const struct stored_list *list = &shards->files[i].list;
+        for (size_t j = 0; j < list->count; j++) {
+            if (shards_peek(shards, list->tensors[j].name)) {
+                return list->tensors[j].name;
             }
         }
     }

@@ -1,15 +1,24 @@
-/* A folder's tensors by name, however they are sharded. */
+/* A folder's tensors by name, whatever their files' format and however they are sharded. */
 #pragma once
 
-#include "model/safetensors.h"
+#include "model/files/stored.h"
 
 struct shards;
 
+/* The model's own weights. */
 struct shards *shards_open(const char *directory, struct error *error);
+
+/* The one file STEM.safetensors, or else STEM.bin, such as "adapter_model" or "value_head". */
+struct shards *shards_open_stem(const char *directory, const char *stem, struct error *error);
+bool shards_has_stem(const char *directory, const char *stem);
+
 void shards_close(struct shards *shards);
 
 /* NULL when there is no such tensor, or it has been taken. A tensor lives until shards_close. */
 const struct stored_tensor *shards_take(struct shards *shards, const char *name);
 
-/* The name of a tensor that has not been taken, or NULL. */
+/* The same, but the tensor stays untaken. */
+const struct stored_tensor *shards_peek(const struct shards *shards, const char *name);
+
+/* The name of the first tensor that has not been taken, or NULL. */
 const char *shards_left_over(const struct shards *shards);

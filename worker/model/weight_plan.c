@@ -126,10 +126,10 @@ static bool plan_recipe(struct planner *planner, struct weight **destination, co
 }
 
 static bool are_copies(const struct stored_tensor *left, const struct stored_tensor *right) {
-    bool equal = left->dtype == right->dtype && left->size == right->size &&
+    bool equal = left->type == right->type && left->size == right->size &&
                  memcmp(left->data, right->data, left->size) == 0;
-    safetensors_release(left);
-    safetensors_release(right);
+    stored_release(left);
+    stored_release(right);
     return equal;
 }
 

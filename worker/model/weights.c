@@ -9,7 +9,6 @@ static struct tensor as_matrix(const struct stored_tensor *stored) {
     int columns = stored->shape[stored->rank - 1];
     return (struct tensor){
         .data = stored->data,
-        .dtype = stored->dtype,
         .rows = stored->rank == 2 ? stored->shape[0] : 1,
         .columns = columns,
         .row_stride = columns,
@@ -30,13 +29,16 @@ static bool load_item(struct weights *weights, struct backend *backend, const st
     size_t element_bytes = item->kind == WEIGHT_VECTOR ? sizeof(float) : sizeof(uint16_t);
     for (int i = 0; i < item->part_count; i++) {
         parts[i] = as_matrix(item->parts[i]);
-        safetensors_prefetch(item->parts[i]);
+        if (!stored_float_dtype(&parts[i].dtype, item->parts[i], error)) {
+            return false;
+        }
+        stored_prefetch(item->parts[i]);
         digest_tensor(digester, &parts[i], item->parts[i]->size);
         weights->bytes += element_bytes * parts[i].rows * parts[i].columns;
     }
     *item->destination = backend->ops->load_weight(backend, item->kind, parts, item->part_count, error);
     for (int i = 0; i < item->part_count; i++) {
-        safetensors_release(item->parts[i]);
+        stored_release(item->parts[i]);
     }
     return *item->destination != NULL;
 }

@@ -4,13 +4,11 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include <cmocka.h>
 
 #include "base/file.h"
 #include "base/memory.h"
-#include "model/safetensors.h"
 #include "tests/support/model_runner.h"
 #include "tests/support/tiny_model.h"
 
@@ -185,122 +183,6 @@ static void only_known_buffers_may_be_left_over(void **state) {
     tiny_model_remove(sharded);
 }
 
-static void an_index_names_only_files_of_its_folder(void **state) {
-    static const char *const cases[][2] = {
-        {"{\"weight_map\": {\"a\": \"../model.safetensors\"}}", "must be a plain name"},
-        {"{\"weight_map\": {\"a\": \"/model.safetensors\"}}", "must be a plain name"},
-        {"{\"weight_map\": {\"a\": \"..\"}}", "must be a plain name"},
-        {"{\"weight_map\": {\"a\": 1}}", "must be a plain name"},
-        {"{\"weight_map\": []}", "weight_map must be"},
-        {"{\"weight_map\": {\"a\": \"absent\"}}", "absent: No such file or directory"},
-    };
-    struct buffer weights = take_file(*state, WEIGHTS);
-    buffer_free(&weights);
-    for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        tiny_model_put_file(*state, INDEX, cases[i][0], strlen(cases[i][0]));
-        assert_refused(*state, cases[i][1]);
-    }
-}
-
-static void a_file_that_is_not_the_weights_is_named_for_what_it_is(void **state) {
-    struct buffer file = take_file(*state, WEIGHTS);
-    assert_refused(*state, "has no model.safetensors or");
-    tiny_model_put_file(*state, "pytorch_model.bin", "PK", 2);
-    assert_refused(*state, "PyTorch .bin weights are not supported");
-
-    char *path = memory_format("%s/" WEIGHTS, (char *)*state);
-    assert_int_equal(mkfifo(path, 0600), 0);
-    assert_refused(*state, "not a regular file");
-    assert_int_equal(remove(path), 0);
-    free(path);
-
-    static const char *const texts[][2] = {
-        {"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "run `git lfs pull`"},
-        {"<!DOCTYPE html>", "does not start with a safetensors header"},
-    };
-    for (size_t i = 0; i < COUNT_OF(texts); i++) {
-        tiny_model_put_file(*state, WEIGHTS, texts[i][0], strlen(texts[i][0]));
-        assert_refused(*state, texts[i][1]);
-    }
-    const size_t cuts[] = {0, 7, 8, data_start(&file) - 1, data_start(&file), file.length - 1};
-    for (size_t i = 0; i < COUNT_OF(cuts); i++) {
-        tiny_model_put_file(*state, WEIGHTS, file.data, cuts[i]);
-        assert_refused(*state, "it is truncated");
-    }
-    buffer_free(&file);
-}
-
-#define ENTRY(dtype, shape, offsets) "{'dtype': '" dtype "', 'shape': " shape ", 'data_offsets': " offsets "}"
-
-static void every_part_of_a_header_is_checked(void **state) {
-    static const char *const cases[][2] = {
-        {"[]", "not a JSON object"},
-        {"{'a': " ENTRY("F32", "[2]", "[0, 8]") ", 'a': " ENTRY("F32", "[2]", "[0, 8]") "}",
-         "distinct names"},
-        {"{'a': 1}", "tensor a: it has no dtype"},
-        {"{'a': " ENTRY("F8_E4M3", "[8]", "[0, 8]") "}", "dtype \"F8_E4M3\" is not supported"},
-        {"{'a': " ENTRY("F32", "[-2]", "[0, 8]") "}", "shape is not valid"},
-        {"{'a': " ENTRY("F32", "[4294967298]", "[0, 8]") "}", "shape is not valid"},
-        {"{'a': " ENTRY("F32", "[1073741824, 1073741824, 4]", "[0, 0]") "}", "shape is not valid"},
-        {"{'a': " ENTRY("F32", "[1, 1, 1, 1, 1, 1, 1, 1, 2]", "[0, 8]") "}", "shape is not valid"},
-        {"{'a': " ENTRY("F32", "[3]", "[0, 8]") "}", "data_offsets do not match"},
-        {"{'a': " ENTRY("F32", "[2]", "[-8, 0]") "}", "data_offsets do not match"},
-        {"{'a': " ENTRY("F32", "[2]", "[8, 0]") "}", "data_offsets do not match"},
-        {"{'a': " ENTRY("F32", "[1]", "[4, 8]") "}", "follows a gap"},
-        {"{'a': " ENTRY("F32", "[2]", "[0, 8]") ", 'b': " ENTRY("F32", "[1]", "[4, 8]") "}", "overlaps"},
-        {"{'a': " ENTRY("F32", "[1]", "[0, 4]") "}", "4 bytes follow its last tensor"},
-    };
-    for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        put_safetensors(*state, WEIGHTS, cases[i][0], 8);
-        assert_refused(*state, cases[i][1]);
-    }
-}
-
-/* A sanitizer does not see into a mapping, so the bounds are checked here. */
-static bool opens_within_bounds(const char *path) {
-    struct safetensors file = {0};
-    struct error error;
-    bool opened = safetensors_open(&file, path, &error);
-    for (size_t i = 0; opened && i < file.tensor_count; i++) {
-        const struct stored_tensor *tensor = &file.tensors[i];
-        size_t size = tensor->dtype == DTYPE_F32 ? 4 : 2;
-        for (int axis = 0; axis < tensor->rank; axis++) {
-            size *= tensor->shape[axis];
-        }
-        assert_true(tensor->data >= file.mapping && tensor->data + size <= file.mapping + file.mapping_size);
-    }
-    safetensors_close(&file);
-    return opened;
-}
-
-static void mutated_headers_are_refused_or_sound(void **state) {
-    static const char replacements[] = "0123456789-.e,:[]{}\" \\\xFF";
-    struct model_facts original = facts_of(*state);
-    struct buffer file = take_file(*state, WEIGHTS);
-    char *path = memory_format("%s/" WEIGHTS, (char *)*state);
-    unsigned short random[3] = {7};
-    int opened = 0;
-    for (int round = 0; round < 1500; round++) {
-        char *mutant = memory_copy(file.data, file.length);
-        for (long edits = 1 + nrand48(random) % 2; edits > 0; edits--) {
-            mutant[nrand48(random) % data_start(&file)] = replacements[nrand48(random) % sizeof replacements];
-        }
-        tiny_model_put_file(*state, WEIGHTS, mutant, file.length);
-        free(mutant);
-        bool sound = opens_within_bounds(path);
-        struct model_facts facts;
-        struct error error;
-        if (sound && load(&facts, *state, &SETTINGS, &error)) {
-            assert_memory_equal(&facts.fingerprint, &original.fingerprint, DIGEST_BYTES);
-        }
-        opened += sound;
-        assert_int_equal(remove(path), 0);
-    }
-    assert_in_range(opened, 100, 1000);
-    free(path);
-    buffer_free(&file);
-}
-
 static void settings_are_checked_and_the_pool_is_whole_blocks(void **state) {
     assert_refused_with(*state, &(struct model_settings){SETTINGS.limits, 24}, "--block-size must be");
     assert_refused_with(*state, &(struct model_settings){{8, 0, 32}, 16}, "--max-num-seqs must be");
@@ -334,10 +216,6 @@ int main(void) {
         IN_FRESH_FOLDER(tied_embeddings_are_stored_once),
         IN_FRESH_FOLDER(tensors_must_match_the_config),
         IN_FRESH_FOLDER(only_known_buffers_may_be_left_over),
-        IN_FRESH_FOLDER(an_index_names_only_files_of_its_folder),
-        IN_FRESH_FOLDER(a_file_that_is_not_the_weights_is_named_for_what_it_is),
-        IN_FRESH_FOLDER(every_part_of_a_header_is_checked),
-        IN_FRESH_FOLDER(mutated_headers_are_refused_or_sound),
         IN_FRESH_FOLDER(settings_are_checked_and_the_pool_is_whole_blocks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

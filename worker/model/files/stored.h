@@ -1,0 +1,64 @@
+/* Tensors as a checkpoint's files hold them: dense, in row-major order, little-endian, and not aligned. */
+#pragma once
+
+#include "base/error.h"
+#include "kernels/backend.h"
+
+#define FETCH_AGAIN "; download or copy the file again"
+
+enum {
+    MAX_RANK = 8
+};
+
+enum stored_type {
+    STORED_F32,
+    STORED_F16,
+    STORED_BF16,
+    STORED_F64,
+    STORED_F8_E4M3,
+    STORED_F8_E5M2,
+    STORED_I8,
+    STORED_U8,
+    STORED_I16,
+    STORED_I32,
+    STORED_I64,
+    STORED_BOOL,
+    STORED_TYPE_COUNT
+};
+
+struct stored_tensor {
+    char *name;
+    enum stored_type type;
+    int rank; /* 0 for a lone number */
+    int shape[MAX_RANK];
+    size_t size; /* in bytes */
+    const char *data;
+    char *copy; /* what `data` points to when the file does not have these bytes in one run; else NULL */
+};
+
+/* The tensors of one file. It owns their names and copies. A zeroed list is empty. */
+struct stored_list {
+    struct stored_tensor *tensors;
+    size_t count;
+    size_t capacity;
+};
+
+/* As safetensors spells it, such as "F8_E4M3". */
+const char *stored_type_name(enum stored_type type);
+size_t stored_type_bytes(enum stored_type type);
+
+/* The back ends' name for a tensor of F32, F16 or BF16. Any other is an error that names the tensor. */
+bool stored_float_dtype(enum dtype *dtype, const struct stored_tensor *tensor, struct error *error);
+
+/* For tensors of mapped files. Hints that one is about to be read, and that it has been: its pages then leave
+ * the process, and come back if it is read again. */
+void stored_prefetch(const struct stored_tensor *tensor);
+void stored_release(const struct stored_tensor *tensor);
+
+/* A new tensor of rank 0, valid until the next is added. */
+struct stored_tensor *stored_list_add(struct stored_list *list, const char *name, size_t name_length,
+                                      enum stored_type type);
+void stored_list_free(struct stored_list *list);
+
+/* Fails if the rank, the length or the size would pass what the struct can hold. */
+bool stored_add_axis(struct stored_tensor *tensor, int64_t length);
