@@ -73,6 +73,7 @@ static bool read_sizes(struct model_config *config, const json_t *root, struct e
         !setting_read_size(&config->context_length, root, "max_position_embeddings", MAX_CONTEXT, error)) {
         return false;
     }
+    config->default_context = config->context_length;
     config->kv_heads = config->query_heads;
     config->head_size = config->hidden_size / config->query_heads;
     return setting_read_size(&config->kv_heads, root, "num_key_value_heads", MAX_HEADS, error) &&

@@ -18,7 +18,8 @@ struct model_config {
     int query_heads;
     int kv_heads;
     int head_size;
-    int context_length;
+    int context_length;  /* the most that can be served */
+    int default_context; /* what is served unless the user says */
     float norm_epsilon;
     float rotary_frequencies[MAX_HEAD_SIZE / 2]; /* [head_size / 2] with any scaling applied */
     bool tied_embeddings;

@@ -44,6 +44,7 @@ static bool make_pool(struct model *model, size_t wanted_bytes, struct error *er
         .head_size = facts->config.head_size,
         .block_size = facts->block_size,
     };
+    facts->kv_shape = shape;
     size_t block_bytes = kv_block_bytes(&shape);
     size_t bytes = wanted_bytes > 0 ? wanted_bytes : backend->ops->kv_budget_bytes(backend);
     if (bytes < block_bytes) {
@@ -76,11 +77,20 @@ static struct digest fingerprint(const struct model *model) {
     return digest;
 }
 
+size_t model_device_bytes(const struct model_config *config, const struct model_settings *settings) {
+    size_t heads = 2 * ((size_t)config->query_heads + config->kv_heads);
+    size_t layer_rows = heads * config->head_size + 3 * (size_t)config->intermediate_size;
+    size_t table_rows = (size_t)config->vocabulary_size * (config->tied_embeddings ? 1 : 2);
+    return (config->layers * layer_rows + table_rows) * config->hidden_size *
+           (settings->quantization ? 1 : 2);
+}
+
 struct model *model_load(struct backend *backend, const char *directory, const struct model_config *config,
                          const struct model_settings *settings, struct error *error) {
     struct model *model = memory_new(1, sizeof *model);
     model->backend = backend;
     model->facts.config = *config;
+    model->facts.quantization = "none";
     model->facts.limits = settings->limits;
     model->facts.block_size = settings->block_size;
     if (!check_settings(settings, config, error) ||
