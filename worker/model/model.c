@@ -14,6 +14,7 @@ struct model {
     struct model_facts facts;
     struct weights weights;
     struct forward forward;
+    struct adapter_list adapters;
 };
 
 static bool check_settings(const struct model_settings *settings, const struct model_config *config,
@@ -90,7 +91,7 @@ struct model *model_load(struct backend *backend, const char *directory, const s
     struct model *model = memory_new(1, sizeof *model);
     model->backend = backend;
     model->facts.config = *config;
-    model->facts.quantization = "none";
+    model->facts.adapters = &model->adapters;
     model->facts.limits = settings->limits;
     model->facts.block_size = settings->block_size;
     if (!check_settings(settings, config, error) ||

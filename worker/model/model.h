@@ -3,6 +3,7 @@
 
 #include "base/digest.h"
 #include "kernels/backend.h"
+#include "model/adapters/adapters.h"
 #include "model/config.h"
 
 enum model_task {
@@ -11,41 +12,16 @@ enum model_task {
     MODEL_TASK_SCORE,
 };
 
-enum model_quantization {
-    MODEL_QUANTIZATION_NONE, /* as the checkpoint is */
-    MODEL_QUANTIZATION_INT8,
-    MODEL_QUANTIZATION_FP8,
-};
-
-enum model_combination {
-    MODEL_COMBINATION_SVD,
-    MODEL_COMBINATION_LINEAR,
-    MODEL_COMBINATION_CAT,
-};
-
-struct named_adapter {
-    const char *name;
-    const char *directory;
-};
-
 /* All after `block_size` may be left zero. Texts and lists are needed only while loading. */
 struct model_settings {
     struct step_limits limits;
     int block_size;
     size_t kv_bytes; /* 0: the back end's budget */
     enum model_task task;
-    enum model_quantization quantization;
-    const struct named_adapter *adapters; /* served side by side */
-    int adapter_count;
-    const char *merged_adapters; /* a folder of adapters that become part of the model */
-    enum model_combination combination;
+    enum quantization_method quantization; /* --quantization */
+    struct adapter_settings adapters;
     /* A fresh CPU back end, to hold and run the routed experts of a model on a GPU. It outlives the model. */
     struct backend *experts_on_cpu;
-};
-
-struct adapter_facts {
-    const char *name;
-    struct digest digest; /* of its content alone */
 };
 
 /* What the rest of the worker may know of a loaded model. What it points to lives as long as the model. */
@@ -57,11 +33,10 @@ struct model_facts {
     size_t weight_bytes;
     size_t kv_bytes;
     struct kv_shape kv_shape;
-    int score_count;          /* 0 for a model that generates; otherwise the width of model_logits */
-    const char *quantization; /* "none", "int8", "fp8", "awq" or "gptq" */
-    const struct adapter_facts *adapters; /* a span's adapter n is the one at n - 1 */
-    int adapter_count;
-    /* Of all that decides the arithmetic, except `adapters`: equal KV for equal tokens and adapter. */
+    int score_count; /* 0 for a model that generates; otherwise the width of model_logits */
+    enum quantization_method quantization; /* as published, or as done at load */
+    const struct adapter_list *adapters;   /* spans that name none must name its `merged` one */
+    /* Of all that decides the arithmetic, the merged adapter included, but not the named ones. */
     struct digest fingerprint;
 };
 
