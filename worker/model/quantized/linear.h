@@ -42,6 +42,11 @@ struct linear {
 bool linear_take(struct linear *linear, struct shards *shards, const struct quantization_scheme *scheme,
                  const char *name, struct linear_shape shape, struct error *error);
 
+/* shards_left_over, once all else is taken. It passes over what quantizers write and nothing here needs:
+ * scales for inputs and for the KV cache, which both keep 16 bits, and biases and zero points that are all
+ * zero. */
+const char *linear_left_over(struct shards *shards, const struct quantization_scheme *scheme);
+
 enum linear_form {
     LINEAR_COMPACT, /* quantized, if it was published so or the scheme does that at load */
     LINEAR_PLAIN,   /* never quantized: for routers, score heads, positions, and WEIGHT_HEADS */
@@ -57,6 +62,10 @@ void linear_digest(struct digester *digester, const struct linear *linear);
 
 /* The same for one tensor, such as a norm's: its type, shape and bytes. */
 void stored_tensor_digest(struct digester *digester, const struct stored_tensor *tensor);
+
+/* Fails, and says both shapes, unless the tensor has the one that config.json implies. */
+bool stored_tensor_check_shape(const struct stored_tensor *tensor, const int *shape, int rank,
+                               struct error *error);
 
 /* Lets the file's pages leave the process. The layer can still be converted again. */
 void linear_release(const struct linear *linear);

@@ -21,6 +21,12 @@ void host_matrix_widen(struct host_matrix *matrix);
  * widened. */
 void host_matrices_reconcile(struct host_matrix *matrices, int count);
 
+/* Rows that follow one another without gaps. */
+struct tensor tensor_dense(const void *data, enum dtype dtype, int rows, int columns);
+
+/* How many scales a row has; 0 if it is not quantized. */
+int tensor_groups(const struct tensor *tensor);
+
 /* `count` rows from `first` on, with their scales and zeros. */
 struct tensor tensor_slice_rows(const struct tensor *tensor, int first, int count);
 
@@ -29,3 +35,6 @@ void tensor_read_row(float *out, const struct tensor *tensor, int row);
 
 /* About how much memory the tensor takes as a matrix of a back end. */
 size_t tensor_device_bytes(const struct tensor *tensor);
+
+/* [columns, rows] for the caller to free, from [rows, columns] of elements of 2 or 4 bytes. */
+void *elements_transpose(const void *elements, int rows, int columns, size_t element_bytes);

@@ -1,0 +1,184 @@
+/* AWQ and GPTQ pack eight 4-bit values into each 32-bit word, from its lowest bits up:
+ *
+ *                qweight                  qzeros                   scales               g_idx
+ *     AWQ        [inputs, outputs / 8]    [groups, outputs / 8]    [groups, outputs]
+ *     GPTQ       [inputs / 8, outputs]    [groups, outputs / 8]    [groups, outputs]    [inputs]: its group
+ *
+ * GPTQ's eight are in order. AWQ's are the even outputs, and then the odd ones.
+ */
+#include <float.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "model/quantized/formats.h"
+
+enum {
+    PER_WORD = 8
+};
+
+/* Where in its word each of eight outputs is. */
+static const int AWQ_PLACES[PER_WORD] = {0, 4, 1, 5, 2, 6, 3, 7};
+
+static int group_size(const struct linear *linear) {
+    return linear->scheme.group > 0 ? MIN(linear->scheme.group, linear->shape.inputs) : linear->shape.inputs;
+}
+
+static int group_count(const struct linear *linear) {
+    return howmany(linear->shape.inputs, group_size(linear));
+}
+
+bool four_bit_take(struct linear *linear, struct shards *shards, struct error *error) {
+    int outputs = linear->shape.outputs;
+    int inputs = linear->shape.inputs;
+    if (outputs % PER_WORD != 0 || inputs % PER_WORD != 0) {
+        return error_set(error, ERROR_SETUP, "%s is packed in 4 bits, but its sizes are not multiples of %d",
+                         linear->name, PER_WORD);
+    }
+    bool is_awq = linear->scheme.published == QUANTIZATION_AWQ;
+    const struct member awq_weight = {"qweight", STORED_I32, 2, {inputs, outputs / PER_WORD}};
+    const struct member gptq_weight = {"qweight", STORED_I32, 2, {inputs / PER_WORD, outputs}};
+    const struct member zeros = {"qzeros", STORED_I32, 2, {group_count(linear), outputs / PER_WORD}};
+    const struct member scales = {"scales", STORED_F32, 2, {group_count(linear), outputs}};
+    const struct member groups = {"g_idx", STORED_I32, 1, {inputs}};
+    bool has_groups = !is_awq && (linear->scheme.reordered || member_peek(linear, shards, groups.name));
+    return member_take(linear, LINEAR_WEIGHT, shards, is_awq ? awq_weight : gptq_weight, error) &&
+           member_take(linear, LINEAR_ZEROS, shards, zeros, error) &&
+           member_take(linear, LINEAR_SCALES, shards, scales, error) &&
+           (!has_groups || member_take(linear, LINEAR_GROUPS, shards, groups, error));
+}
+
+static uint32_t word_at(const struct stored_tensor *tensor, size_t index) {
+    uint32_t word;
+    memcpy(&word, tensor->data + index * sizeof word, sizeof word);
+    return word;
+}
+
+/* Exchanges the two blocks off the diagonal of every square of 2 * `side` values. */
+static inline void exchange_blocks(uint32_t words[PER_WORD], int side, uint32_t left_halves) {
+    for (int i = 0; i < PER_WORD; i++) {
+        if (!(i & side)) {
+            uint32_t difference = ((words[i] >> 4 * side) ^ words[i + side]) & left_halves;
+            words[i] ^= difference << 4 * side;
+            words[i + side] ^= difference;
+        }
+    }
+}
+
+/* Transposes each square of 8 inputs and 8 outputs, which gives GPTQ's qweight. The caller frees it. */
+static uint32_t *repack_awq(const struct linear *linear) {
+    size_t row_words = linear->shape.outputs / PER_WORD;
+    size_t bands = linear->shape.inputs / PER_WORD;
+    uint32_t *packed = memory_new(bands * linear->shape.outputs, sizeof *packed);
+    for (size_t band = 0; band < bands; band++) {
+        for (size_t word = 0; word < row_words; word++) {
+            uint32_t square[PER_WORD];
+            for (int i = 0; i < PER_WORD; i++) {
+                square[i] = word_at(linear->tensors[LINEAR_WEIGHT], (band * PER_WORD + i) * row_words + word);
+            }
+            exchange_blocks(square, 4, 0x0000FFFF);
+            exchange_blocks(square, 2, 0x00FF00FF);
+            exchange_blocks(square, 1, 0x0F0F0F0F);
+            for (int i = 0; i < PER_WORD; i++) {
+                packed[(band * row_words + word) * PER_WORD + i] = square[AWQ_PLACES[i]];
+            }
+        }
+    }
+    return packed;
+}
+
+static void *read_elements(const struct linear *linear) {
+    uint32_t *repacked = linear->scheme.published == QUANTIZATION_AWQ ? repack_awq(linear) : NULL;
+    const void *words = repacked ? (const void *)repacked : linear->tensors[LINEAR_WEIGHT]->data;
+    void *elements =
+        elements_transpose(words, linear->shape.inputs / PER_WORD, linear->shape.outputs, sizeof(uint32_t));
+    free(repacked);
+    return elements;
+}
+
+/* GPTQ's first format stores each zero less 1 in 4 bits, so there 15 stands for 0. */
+static uint8_t *read_zeros(const struct linear *linear) {
+    size_t outputs = linear->shape.outputs;
+    size_t groups = group_count(linear);
+    uint8_t *zeros = memory_new(outputs, groups);
+    for (size_t output = 0; output < outputs; output++) {
+        int slot = (int)(output % PER_WORD);
+        int place = linear->scheme.published == QUANTIZATION_AWQ ? AWQ_PLACES[slot] : slot;
+        for (size_t group = 0; group < groups; group++) {
+            uint32_t word = word_at(linear->tensors[LINEAR_ZEROS], (group * outputs + output) / PER_WORD);
+            zeros[output * groups + group] = ((word >> 4 * place) + linear->scheme.zero_offset) & 15;
+        }
+    }
+    return zeros;
+}
+
+/* Sorts the inputs by their group. Since no group may overflow, all end up full. */
+static bool sort_inputs(int32_t *order, const struct linear *linear, struct error *error) {
+    const struct stored_tensor *groups = linear->tensors[LINEAR_GROUPS];
+    int inputs = linear->shape.inputs;
+    int size = group_size(linear);
+    int *filled = memory_new(group_count(linear), sizeof *filled);
+    bool sorted = true;
+    for (int input = 0; sorted && input < inputs; input++) {
+        int group = (int32_t)word_at(groups, input);
+        sorted =
+            group >= 0 && group < group_count(linear) && filled[group] < MIN(size, inputs - group * size);
+        if (sorted) {
+            order[group * size + filled[group]++] = input;
+        }
+    }
+    free(filled);
+    return sorted || error_set(error, ERROR_SETUP, "tensor %s does not divide the inputs into groups of %d",
+                               groups->name, size);
+}
+
+static bool is_in_order(const int32_t *order, int count) {
+    for (int i = 0; i < count; i++) {
+        if (order[i] != i) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void reorder_columns(uint8_t *elements, const int32_t *order, size_t rows, size_t columns) {
+    uint8_t *values = memory_new(columns, 1);
+    for (size_t row = 0; row < rows; row++) {
+        uint8_t *pairs = elements + row * columns / 2;
+        for (size_t pair = 0; pair < columns / 2; pair++) {
+            values[2 * pair] = pairs[pair] & 15;
+            values[2 * pair + 1] = pairs[pair] >> 4;
+        }
+        for (size_t pair = 0; pair < columns / 2; pair++) {
+            pairs[pair] = values[order[2 * pair]] | values[order[2 * pair + 1]] << 4;
+        }
+    }
+    free(values);
+}
+
+/* Makes each group's inputs neighbours, as the back ends want them. */
+static bool gather_groups(struct host_matrix *matrix, const struct linear *linear, struct error *error) {
+    matrix->columns = memory_new(linear->shape.inputs, sizeof *matrix->columns);
+    if (!sort_inputs(matrix->columns, linear, error)) {
+        return false;
+    }
+    if (!is_in_order(matrix->columns, linear->shape.inputs)) {
+        reorder_columns(matrix->elements, matrix->columns, linear->shape.outputs, linear->shape.inputs);
+        matrix->tensor.quantization.columns = matrix->columns;
+    }
+    return true;
+}
+
+bool four_bit_convert(struct host_matrix *matrix, const struct linear *linear, struct error *error) {
+    /* Some quantizers give a scale the sign that makes the most of the range. */
+    float *scales = member_read_scales(linear->tensors[LINEAR_SCALES], -FLT_MAX, error);
+    if (!scales) {
+        return false;
+    }
+    matrix->scales = elements_transpose(scales, group_count(linear), linear->shape.outputs, sizeof *scales);
+    free(scales);
+    matrix->zeros = read_zeros(linear);
+    matrix->elements = read_elements(linear);
+    matrix->tensor = tensor_dense(matrix->elements, DTYPE_U4, linear->shape.outputs, linear->shape.inputs);
+    matrix->tensor.quantization = (struct quantization){group_size(linear), matrix->scales, matrix->zeros};
+    return !linear->tensors[LINEAR_GROUPS] || gather_groups(matrix, linear, error);
+}

@@ -1,0 +1,70 @@
+/* NAME.weight is e4m3 [outputs, inputs], and is multiplied by NAME.weight_scale: one for all of it, one for
+ * each row, or one for each block. DeepSeek's name for the same thing is weight_scale_inv. */
+#include "base/memory.h"
+#include "model/quantized/formats.h"
+
+enum {
+    FP8_MAGNITUDE = 0x7F /* with all of these bits set, it is NaN */
+};
+
+/* Sets the scheme's block to what each of these scales covers, and returns the shape that they then need. */
+static struct member describe_scales(struct linear *linear, const char *name,
+                                     const struct stored_tensor *scales) {
+    struct quantization_scheme *scheme = &linear->scheme;
+    const struct linear_shape *shape = &linear->shape;
+    bool is_single = scales && scales->rank <= 2 && scales->size == stored_type_bytes(scales->type);
+    if (scheme->block_rows == 0 || is_single) {
+        scheme->block_rows = is_single ? shape->outputs : 1;
+        scheme->block_columns = shape->inputs;
+    }
+    scheme->block_columns = MIN(scheme->block_columns, shape->inputs);
+    int row_blocks = howmany(shape->outputs, scheme->block_rows);
+    int column_blocks = howmany(shape->inputs, scheme->block_columns);
+    bool may_drop_axes = is_single || (scales && scales->rank == 1 && column_blocks == 1);
+    return (struct member){name, STORED_F32, may_drop_axes ? scales->rank : 2, {row_blocks, column_blocks}};
+}
+
+bool fp8_take(struct linear *linear, struct shards *shards, struct error *error) {
+    if (linear->shape.transposed) {
+        return error_set(error, ERROR_SETUP, "%s is FP8 and transposed, which is not supported",
+                         linear->name);
+    }
+    const struct member weight = {"weight", STORED_F8_E4M3, 2, {linear->shape.outputs, linear->shape.inputs}};
+    const char *name = member_peek(linear, shards, "weight_scale_inv") ? "weight_scale_inv" : "weight_scale";
+    const struct member scales = describe_scales(linear, name, member_peek(linear, shards, name));
+    return member_take(linear, LINEAR_WEIGHT, shards, weight, error) &&
+           member_take(linear, LINEAR_SCALES, shards, scales, error);
+}
+
+static bool has_nan(const uint8_t *elements, size_t count) {
+    uint8_t largest = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint8_t magnitude = elements[i] & FP8_MAGNITUDE;
+        largest = MAX(largest, magnitude);
+    }
+    return largest == FP8_MAGNITUDE;
+}
+
+bool fp8_convert(struct host_matrix *matrix, const struct linear *linear, struct error *error) {
+    const struct stored_tensor *weight = linear->tensors[LINEAR_WEIGHT];
+    if (has_nan((const uint8_t *)weight->data, weight->size)) {
+        return error_set(error, ERROR_SETUP, "tensor %s has a NaN" FETCH_AGAIN, weight->name);
+    }
+    float *block_scales = member_read_scales(linear->tensors[LINEAR_SCALES], 0, error);
+    if (!block_scales) {
+        return false;
+    }
+    size_t rows = linear->shape.outputs;
+    size_t groups = howmany(linear->shape.inputs, linear->scheme.block_columns);
+    matrix->scales = memory_new(rows * groups, sizeof *matrix->scales);
+    for (size_t row = 0; row < rows; row++) {
+        for (size_t group = 0; group < groups; group++) {
+            matrix->scales[row * groups + group] =
+                block_scales[row / linear->scheme.block_rows * groups + group];
+        }
+    }
+    free(block_scales);
+    matrix->tensor = tensor_dense(weight->data, DTYPE_FP8, linear->shape.outputs, linear->shape.inputs);
+    matrix->tensor.quantization = (struct quantization){linear->scheme.block_columns, matrix->scales};
+    return true;
+}

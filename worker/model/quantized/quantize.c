@@ -1,0 +1,82 @@
+/* The loops have no branches and call no maths library: they vectorise, and round alike everywhere. */
+#include "model/quantized/quantize.h"
+
+#include "base/memory.h"
+#include "kernels/scalar_math.h"
+
+#define INT8_LARGEST 127.0F
+#define FP8_LARGEST 448.0F
+#define FP8_SMALLEST_NORMAL 0x1p-6F
+/* A group with nothing larger is stored as zeros, since the inverse of its scale would overflow. */
+#define NEGLIGIBLE 0x1p-100F
+
+/* Magnitudes compare as their bits do, which puts infinity and NaN above all else. */
+static float largest_magnitude(const float *values, int count) {
+    int32_t largest = 0;
+    for (int i = 0; i < count; i++) {
+        int32_t magnitude = (int32_t)(math_bits(values[i]) & INT32_MAX);
+        largest = MAX(largest, magnitude);
+    }
+    return math_from_bits(largest);
+}
+
+/* Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the lowest bits. */
+static void round_to_int8(uint8_t *restrict out, const float *values, int count, float factor) {
+    for (int i = 0; i < count; i++) {
+        out[i] = (uint8_t)math_bits(values[i] * factor + 0x1.8p23F);
+    }
+}
+
+static void round_to_fp8(uint8_t *restrict out, const float *values, int count, float factor) {
+    const uint32_t dropped_bits = MATH_MANTISSA_BITS - 3;
+    const uint32_t under_half = (1U << (dropped_bits - 1)) - 1;
+    const uint32_t bias_difference = (127 - 7) << 3;
+    for (int i = 0; i < count; i++) {
+        float magnitude = fabsf(values[i] * factor);
+        uint32_t bits = math_bits(magnitude);
+        uint32_t normal =
+            ((bits + under_half + (bits >> dropped_bits & 1)) >> dropped_bits) - bias_difference;
+        /* The last bit of 2^14 is worth 2^-9, as a subnormal's is. */
+        uint32_t subnormal = math_bits(magnitude + 0x1p14F);
+        uint32_t sign = math_bits(values[i]) >> 24 & 0x80;
+        out[i] = (uint8_t)(sign | (magnitude < FP8_SMALLEST_NORMAL ? subnormal : normal));
+    }
+}
+
+static bool quantize_group(uint8_t *out, float *scale, const float *values, int count, enum dtype dtype) {
+    float largest = largest_magnitude(values, count);
+    if (largest < NEGLIGIBLE) {
+        return true;
+    }
+    if (dtype == DTYPE_I8) {
+        *scale = largest / INT8_LARGEST;
+        round_to_int8(out, values, count, INT8_LARGEST / largest);
+    } else {
+        *scale = largest / FP8_LARGEST;
+        round_to_fp8(out, values, count, FP8_LARGEST / largest);
+    }
+    return isfinite(largest);
+}
+
+bool host_matrix_quantize(struct host_matrix *matrix, enum dtype dtype, struct error *error) {
+    int rows = matrix->tensor.rows;
+    int columns = matrix->tensor.columns;
+    int group = dtype == DTYPE_I8 ? INT8_GROUP : columns;
+    uint8_t *elements = memory_new(rows, columns);
+    float *scales = memory_new((size_t)rows * howmany(columns, group), sizeof *scales);
+    float *values = memory_new(columns, sizeof *values);
+    float *scale = scales;
+    bool finite = true;
+    for (int row = 0; finite && row < rows; row++) {
+        uint8_t *out = elements + (size_t)row * columns;
+        tensor_read_row(values, &matrix->tensor, row);
+        for (int first = 0; finite && first < columns; first += group) {
+            finite = quantize_group(out + first, scale++, values + first, MIN(group, columns - first), dtype);
+        }
+    }
+    free(values);
+    host_matrix_free(matrix);
+    *matrix = (struct host_matrix){tensor_dense(elements, dtype, rows, columns), elements, scales};
+    matrix->tensor.quantization = (struct quantization){group, scales};
+    return finite || error_set(error, ERROR_SETUP, "a weight is not a finite number");
+}

@@ -1,0 +1,226 @@
+#include "model/quantized/scheme.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "model/setting.h"
+
+#define USE_SUPPORTED "use a plain checkpoint, or one in FP8, or in 4-bit AWQ or GPTQ"
+
+enum {
+    GROUP_UNIT = 32,
+    MAX_GROUP = 1 << 20,
+    USUAL_GROUP = 128,
+};
+
+const char *const QUANTIZATION_NAMES[] = {"none", "int8", "fp8", "awq", "gptq", NULL};
+
+/* Unless it is absent, a key has one of these values, as JSON. Letters' case does not matter. */
+struct rule {
+    const char *key;
+    const char *values[4];
+};
+
+/* Each list ends in an empty rule. */
+static const struct rule FP8_RULES[] = {{"fmt", {"\"e4m3\""}}, {"expert_dtype", {"\"fp8\""}}, {0}};
+static const struct rule AWQ_RULES[] = {
+    {"bits", {"4"}},
+    {"w_bit", {"4"}},
+    {"version", {"\"gemm\""}},
+    {"format", {"\"gemm\""}},
+    {"zero_point", {"true"}},
+    {"backend", {"\"autoawq\"", "\"auto\"", "\"gemm\""}},
+    {0},
+};
+static const struct rule GPTQ_RULES[] = {
+    {"bits", {"4"}},
+    {"checkpoint_format", {"\"gptq\"", "\"gptq_v2\""}},
+    {"format", {"\"gptq\"", "\"gptq_v2\""}},
+    {"is_marlin_format", {"false"}},
+    {"pack_dtype", {"\"int32\""}},
+    {"rotation", {"false"}},
+    {"adapter", {"{}"}},
+    {0},
+};
+static const struct rule COMPRESSED_RULES[] = {
+    {"format", {"\"float-quantized\"", "\"naive-quantized\""}},
+    {"transform_config", {"{}"}},
+    {0},
+};
+static const struct rule SPARSITY_RULES[] = {{"format", {"\"dense\""}}, {0}};
+static const struct rule COMPRESSED_WEIGHT_RULES[] = {
+    {"type", {"\"float\""}},
+    {"num_bits", {"8"}},
+    {"symmetric", {"true"}},
+    {"strategy", {"\"tensor\"", "\"channel\"", "\"block\""}},
+    {0},
+};
+
+static bool is_allowed(const json_t *value, const struct rule *rule) {
+    char *text = json_dumps(value, JSON_ENCODE_ANY);
+    bool allowed = false;
+    for (size_t i = 0; i < COUNT_OF(rule->values) && rule->values[i]; i++) {
+        allowed = allowed || strcasecmp(text, rule->values[i]) == 0;
+    }
+    free(text);
+    return allowed;
+}
+
+static bool check_rules(const json_t *settings, const struct rule *rules, struct error *error) {
+    for (const struct rule *rule = rules; rule->key; rule++) {
+        const json_t *value = setting_get(settings, rule->key);
+        if (value && !is_allowed(value, rule)) {
+            return setting_refuse(rule->key, value, USE_SUPPORTED, error);
+        }
+    }
+    return true;
+}
+
+static bool is_group(json_int_t size) {
+    return size > 0 && size <= MAX_GROUP && size % GROUP_UNIT == 0;
+}
+
+static bool read_block(struct quantization_scheme *scheme, const json_t *settings, const char *key,
+                       struct error *error) {
+    const json_t *block = setting_get(settings, key);
+    if (!block) {
+        return true;
+    }
+    json_int_t rows = json_integer_value(json_array_get(block, 0));
+    json_int_t columns = json_integer_value(json_array_get(block, 1));
+    if (json_array_size(block) != 2 || rows < 1 || rows > MAX_GROUP || !is_group(columns)) {
+        return setting_refuse(key, block, "a block has rows, and a multiple of 32 columns", error);
+    }
+    if (scheme->block_rows > 0 && (scheme->block_rows != rows || scheme->block_columns != columns)) {
+        return setting_refuse(key, block, "all blocks must have one size", error);
+    }
+    scheme->block_rows = (int)rows;
+    scheme->block_columns = (int)columns;
+    return true;
+}
+
+static bool read_fp8(struct quantization_scheme *scheme, const json_t *settings, struct error *error) {
+    return read_block(scheme, settings, "weight_block_size", error);
+}
+
+static bool read_compressed(struct quantization_scheme *scheme, const json_t *settings, struct error *error) {
+    if (!check_rules(setting_get(settings, "sparsity_config"), SPARSITY_RULES, error)) {
+        return error_prefix(error, "sparsity_config");
+    }
+    const char *name = NULL;
+    json_t *group = NULL;
+    json_object_foreach (setting_get(settings, "config_groups"), name, group) {
+        const json_t *weights = setting_get(group, "weights");
+        if (!check_rules(weights, COMPRESSED_WEIGHT_RULES, error) ||
+            !read_block(scheme, weights, "block_structure", error)) {
+            return error_prefix(error, "the weights of %.100s", name);
+        }
+    }
+    return true;
+}
+
+static bool read_group(struct quantization_scheme *scheme, const json_t *settings, struct error *error) {
+    const char *key = setting_get(settings, "q_group_size") ? "q_group_size" : "group_size";
+    const json_t *value = setting_get(settings, key);
+    json_int_t size = value ? json_integer_value(value) : USUAL_GROUP;
+    if (size != -1 && !is_group(size)) {
+        return setting_refuse(key, value, "a group is a multiple of 32, or -1", error);
+    }
+    scheme->group = (int)MAX(size, 0);
+    return true;
+}
+
+static bool read_gptq(struct quantization_scheme *scheme, const json_t *settings, struct error *error) {
+    const json_t *format = setting_get(settings, "checkpoint_format");
+    const char *name = json_string_value(format ? format : setting_get(settings, "format"));
+    scheme->zero_offset = name && strcasecmp(name, "gptq_v2") == 0 ? 0 : 1;
+    return read_group(scheme, settings, error) &&
+           setting_read_flag(&scheme->reordered, settings, "desc_act", error);
+}
+
+static const struct method {
+    const char *name;
+    enum quantization_method published;
+    const struct rule *rules;
+    bool (*read)(struct quantization_scheme *scheme, const json_t *settings, struct error *error);
+} METHODS[] = {
+    {"fp8", QUANTIZATION_FP8, FP8_RULES, read_fp8},
+    {"fbgemm_fp8", QUANTIZATION_FP8, FP8_RULES, read_fp8},
+    {"compressed-tensors", QUANTIZATION_FP8, COMPRESSED_RULES, read_compressed},
+    {"awq", QUANTIZATION_AWQ, AWQ_RULES, read_group},
+    {"gptq", QUANTIZATION_GPTQ, GPTQ_RULES, read_gptq},
+};
+
+/* The first that has settings decides. */
+static const struct source {
+    const char *file;
+    const char *key;            /* NULL when the settings are the whole file */
+    const char *implied_method; /* when they name none */
+} SOURCES[] = {
+    {"config.json", "quantization_config", ""},
+    {"config.json", "compression_config", ""},
+    {"quantize_config.json", NULL, "gptq"},
+    {"quant_config.json", NULL, "awq"},
+};
+
+static bool read_settings(struct quantization_scheme *scheme, const json_t *settings,
+                          const struct source *source, struct error *error) {
+    const json_t *named = setting_get(settings, "quant_method");
+    const char *name = json_is_string(named) ? json_string_value(named) : source->implied_method;
+    for (size_t i = 0; i < COUNT_OF(METHODS); i++) {
+        if (strcasecmp(name, METHODS[i].name) == 0) {
+            scheme->published = METHODS[i].published;
+            return check_rules(settings, METHODS[i].rules, error) && METHODS[i].read(scheme, settings, error);
+        }
+    }
+    return setting_refuse("quant_method", named ? named : json_null(), USE_SUPPORTED, error);
+}
+
+static bool read_source(struct quantization_scheme *scheme, const char *path, const struct source *source,
+                        struct error *error) {
+    json_t *file = file_read_json(path, error);
+    if (!file) {
+        return false;
+    }
+    const json_t *settings = source->key ? setting_get(file, source->key) : file;
+    bool read = !settings || read_settings(scheme, settings, source, error);
+    json_decref(file);
+    if (!read && source->key) {
+        error_prefix(error, "%s", source->key);
+    }
+    return read || error_prefix(error, "%s", path);
+}
+
+static bool apply_wanted(struct quantization_scheme *scheme, enum quantization_method wanted,
+                         struct error *error) {
+    if (wanted == QUANTIZATION_NONE || wanted == scheme->published) {
+        return true;
+    }
+    if (scheme->published != QUANTIZATION_NONE) {
+        return error_set(error, ERROR_SETUP,
+                         "--quantization %s does not suit a checkpoint that is published in %s; leave it out",
+                         QUANTIZATION_NAMES[wanted], QUANTIZATION_NAMES[scheme->published]);
+    }
+    if (wanted != QUANTIZATION_INT8 && wanted != QUANTIZATION_FP8) {
+        return error_set(
+            error, ERROR_SETUP,
+            "--quantization %s needs a checkpoint that is published so; a plain one takes int8 or fp8",
+            QUANTIZATION_NAMES[wanted]);
+    }
+    scheme->at_load = wanted;
+    return true;
+}
+
+bool quantization_scheme_read(struct quantization_scheme *scheme, const char *directory,
+                              enum quantization_method wanted, struct error *error) {
+    *scheme = (struct quantization_scheme){0};
+    bool read = true;
+    for (size_t i = 0; read && scheme->published == QUANTIZATION_NONE && i < COUNT_OF(SOURCES); i++) {
+        char *path = memory_format("%s/%s", directory, SOURCES[i].file);
+        read = !file_exists(path) || read_source(scheme, path, &SOURCES[i], error);
+        free(path);
+    }
+    return read && apply_wanted(scheme, wanted, error);
+}
