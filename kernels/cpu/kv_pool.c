@@ -17,8 +17,10 @@ struct kv_pool *kv_pool_new(struct arena *arena, const struct step *step, const 
     }
     pool->shape = *shape;
     pool->block_shift = __builtin_ctz(shape->block_size);
+    pool->page_kinds = shape->latent_size > 0 ? 1 : 2;
     pool->bytes = shelf_bytes(shape, block_count);
-    size_t queries = (size_t)step_wanted_items(step) * (shape->query_heads / shape->kv_heads);
+    size_t queries =
+        (size_t)step_wanted_items(step) * MIN(shape->query_heads / shape->kv_heads, TEAM_QUERIES);
     pool->partials =
         arena_take(arena, queries * divide_up(positions, SPLIT_POSITIONS) * sizeof(struct partial), error);
     pool->shelves = pool->partials ? arena_take(arena, pool->bytes, error) : NULL;

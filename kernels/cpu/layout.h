@@ -11,7 +11,7 @@ enum {
     PAGE_POSITIONS = LANES,
     PAGE_STEPS = PAGE_POSITIONS / 2,
     SHELF_POSITIONS = 256,
-    MAX_HEAD_SIZE = 256
+    MAX_HEAD_SIZE = 576
 };
 
 /* Rows are padded to a multiple of PANEL_WIDTH. Any operation may write to the padding. */
@@ -26,9 +26,9 @@ struct activation {
 
 /* A query's attention over some positions: sums / the total of `mass`, both in units of 2^top. */
 struct partial {
-    _Alignas(LINE_BYTES) float sums[MAX_HEAD_SIZE];
     float mass[LANES];
     float top;
+    _Alignas(LINE_BYTES) float sums[MAX_HEAD_SIZE];
 };
 
 /* The pool is shelves [layers][kv_heads][keys, values][SHELF_POSITIONS / PAGE_POSITIONS] of pages:
@@ -37,10 +37,11 @@ struct partial {
  *     values [head_size / LANES][PAGE_STEPS][LANES]         pairs of positions
  *
  * A shelf holds consecutive blocks. So a head's keys are one stream where a sequence has consecutive blocks,
- * and yet low block numbers touch only the start of the pool. */
+ * and yet low block numbers touch only the start of the pool. A latent pool has no pages of values. */
 struct kv_pool {
     struct kv_shape shape;
     int block_shift; /* log2 of the block size */
+    int page_kinds;  /* 2, or 1 if there are only keys */
     bf16_pair *shelves;
     size_t bytes;
     size_t touched_bytes;
@@ -67,5 +68,6 @@ static inline bf16_pair *keys_at(const struct kv_pool *pool, const int32_t *bloc
     size_t block = blocks[position >> pool->block_shift];
     size_t slot = (block << pool->block_shift) + (position & (shape->block_size - PAGE_POSITIONS));
     size_t head = (slot / SHELF_POSITIONS * shape->layers + layer) * shape->kv_heads + kv_head;
-    return pool->shelves + (2 * head * SHELF_POSITIONS + slot % SHELF_POSITIONS) * (shape->head_size / 2);
+    return pool->shelves +
+           (pool->page_kinds * head * SHELF_POSITIONS + slot % SHELF_POSITIONS) * (shape->head_size / 2);
 }

@@ -15,15 +15,25 @@ struct query {
     struct partial result; /* over the splits so far */
     const struct row *row;
     int head;
+    int first_seen; /* the position where its window starts */
 };
 
+/* The pages of a split that some of the queries see. */
 struct split {
-    int first_position;
+    int first_position; /* of the first such page */
+    int end_position;
     int head_size;
+    int value_size;
     float scale;                    /* from a product to a power of two */
     const bf16_pair *const *keys;   /* by page */
     const bf16_pair *const *values; /* follow the keys */
     int lookahead;                  /* how far along that list to prefetch */
+};
+
+/* Positions, or pairs of them, counted from a split's `first_position`. */
+struct stretch {
+    int first;
+    int end;
 };
 
 struct split_scratch {
@@ -49,20 +59,37 @@ ALWAYS_INLINE void score_tile(struct split_scratch *scratch, const struct split 
     }
 }
 
-/* Sums the values of the first `steps` pairs of positions. */
-ALWAYS_INLINE void blend_tile(struct split_scratch *scratch, const struct split *split, int steps, int rows) {
-    for (int element = 0; element < split->head_size; element += tile_vectors(rows) * LANES) {
-        size_t first = element * PAGE_STEPS;
-        size_t second = MIN(element + LANES, split->head_size - LANES) * PAGE_STEPS;
+ALWAYS_INLINE void resume_tile(struct tile *tile, const struct split_scratch *scratch, int element,
+                               int rows) {
+    UNROLLED
+    for (int row = 0; row < rows; row++) {
+        UNROLLED
+        for (int vector = 0; vector < tile_vectors(rows); vector++) {
+            tile->sums[row][vector] = vec_load(&scratch->sums[row][element + vector * LANES]);
+        }
+    }
+}
+
+/* Sums the values of some pairs of positions: on top of the sums so far, unless they are the first. */
+ALWAYS_INLINE void blend_tile(struct split_scratch *scratch, const struct split *split, struct stretch steps,
+                              int rows) {
+    for (int element = 0; element < split->value_size; element += tile_vectors(rows) * LANES) {
         struct tile tile;
-        tile_clear(&tile, rows);
-        for (int page = 0; page * PAGE_STEPS < steps; page++) {
-            const bf16_pair *own = split->values[page];
-            const bf16_pair *ahead = split->values[page + split->lookahead];
+        if (steps.first == 0) {
+            tile_clear(&tile, rows);
+        } else {
+            resume_tile(&tile, scratch, element, rows);
+        }
+        for (unsigned step = steps.first; step < (unsigned)steps.end;) {
+            size_t first = element * PAGE_STEPS + step % PAGE_STEPS * LANES;
+            size_t second = element + LANES < split->value_size ? first + LANES * PAGE_STEPS : first;
+            const bf16_pair *own = split->values[step / PAGE_STEPS];
+            const bf16_pair *ahead = split->values[step / PAGE_STEPS + split->lookahead];
             struct columns values = {
                 {own + first, own + second}, LANES, {ahead + first, ahead + second}, LANES};
-            tile_accumulate(&tile, &scratch->weights[0][page * PAGE_POSITIONS], SPLIT_POSITIONS, &values,
-                            MIN(PAGE_STEPS, steps - page * PAGE_STEPS), rows);
+            unsigned count = MIN(PAGE_STEPS - step % PAGE_STEPS, steps.end - step);
+            tile_accumulate(&tile, &scratch->weights[0][2 * step], SPLIT_POSITIONS, &values, count, rows);
+            step += count;
         }
         tile_store(&scratch->sums[0][element], MAX_HEAD_SIZE, &tile, rows);
     }
@@ -72,18 +99,20 @@ NEVER_INLINE void score(struct split_scratch *scratch, const struct split *split
                         int positions,
                         int rows){WITH_CONSTANT_ROWS(rows, score_tile, scratch, split, queries, positions)}
 
-NEVER_INLINE void blend(struct split_scratch *scratch, const struct split *split, int steps, int rows) {
+NEVER_INLINE
+    void blend(struct split_scratch *scratch, const struct split *split, struct stretch steps, int rows) {
     WITH_CONSTANT_ROWS(rows, blend_tile, scratch, split, steps)
 }
 
-/* Goes on from blend_tile to one query's own end. What lies past it is never multiplied, not even by a
- * weight of zero, for it may be NaN. */
-static void blend_rest(float *sums, const operand *weights, const struct split *split, int first_step,
-                       int positions) {
-    for (int step = first_step; 2 * step < positions; step++) {
+/* Adds positions that one query sees and others of its tile do not. What lies outside them is never
+ * multiplied, not even by a weight of zero, for it may be NaN. */
+static void blend_alone(float *sums, const operand *weights, const struct split *split,
+                        struct stretch positions) {
+    for (int step = positions.first / 2; 2 * step < positions.end; step++) {
         const bf16_pair *values = split->values[step / PAGE_STEPS] + step % PAGE_STEPS * LANES;
-        bf16_pair seen = 2 * step + 1 < positions ? 0xFFFFFFFF : 0xFFFF;
-        for (int first = 0; first < split->head_size; first += LANES) {
+        bf16_pair seen =
+            (2 * step >= positions.first ? 0xFFFF : 0) | (2 * step + 1 < positions.end ? 0xFFFF0000 : 0);
+        for (int first = 0; first < split->value_size; first += LANES) {
             bf16_pair pairs[LANES];
             VECTORISED
             for (int i = 0; i < LANES; i++) {
@@ -100,21 +129,24 @@ static void blend_rest(float *sums, const operand *weights, const struct split *
     }
 }
 
-/* Masks the last vector of scores, and returns the largest. */
-ALWAYS_INLINE float top_score(float *scores, int positions) {
-    int last = (positions - 1) / LANES * LANES;
-    vec top = vec_select(first_lanes(positions - last), vec_load(scores + last), vec_all(-INFINITY));
+/* Masks the first and last vectors of scores, and returns the largest. */
+ALWAYS_INLINE float top_score(float *scores, struct stretch seen) {
+    int first = seen.first / LANES * LANES;
+    int last = (seen.end - 1) / LANES * LANES;
+    vec_store(scores + first,
+              vec_select(first_lanes(seen.first - first), vec_all(-INFINITY), vec_load(scores + first)));
+    vec top = vec_select(first_lanes(seen.end - last), vec_load(scores + last), vec_all(-INFINITY));
     vec_store(scores + last, top);
-    for (int i = 0; i < last; i += LANES) {
+    for (int i = first; i < last; i += LANES) {
         top = vec_max(top, vec_load(scores + i));
     }
     return vec_largest(top);
 }
 
 /* Returns the weights' mass, by lane. */
-ALWAYS_INLINE vec weigh(operand *weights, const float *scores, int positions, float scale, float top) {
+ALWAYS_INLINE vec weigh(operand *weights, const float *scores, struct stretch seen, float scale, float top) {
     vec mass = vec_all(0);
-    for (int i = 0; i < positions; i += LANES) {
+    for (int i = seen.first / LANES * LANES; i < seen.end; i += LANES) {
         vec weight = vec_exp2(vec_fma(vec_load(scores + i), vec_all(scale), vec_all(-top)));
         mass = vec_add(mass, weight);
         vec_store_operands(weights + i, weight);
@@ -122,15 +154,15 @@ ALWAYS_INLINE vec weigh(operand *weights, const float *scores, int positions, fl
     return mass;
 }
 
-ALWAYS_INLINE void clear_partial(struct partial *partial, int head_size) {
+ALWAYS_INLINE void clear_partial(struct partial *partial, int value_size) {
     partial->top = -FLT_MAX;
     vec_store(partial->mass, vec_all(0));
-    for (int i = 0; i < head_size; i += LANES) {
+    for (int i = 0; i < value_size; i += LANES) {
         vec_store(partial->sums + i, vec_all(0));
     }
 }
 
-ALWAYS_INLINE void fold(struct partial *into, const float *sums, vec mass, float top, int head_size) {
+ALWAYS_INLINE void fold(struct partial *into, const float *sums, vec mass, float top, int value_size) {
     /* Whichever has the lower top shrinks to the units of the other. */
     vec shrunk = vec_exp2(vec_all(-fabsf(top - into->top)));
     unsigned rises = vec_less(vec_all(into->top), vec_all(top));
@@ -138,9 +170,33 @@ ALWAYS_INLINE void fold(struct partial *into, const float *sums, vec mass, float
     vec new_share = vec_select(rises, vec_all(1), shrunk);
     into->top = MAX(into->top, top);
     vec_store(into->mass, vec_fma(vec_load(into->mass), old_share, vec_mul(mass, new_share)));
-    for (int i = 0; i < head_size; i += LANES) {
+    for (int i = 0; i < value_size; i += LANES) {
         vec added = vec_mul(vec_load(sums + i), new_share);
         vec_store(into->sums + i, vec_fma(vec_load(into->sums + i), old_share, added));
+    }
+}
+
+/* Each query's sum is one chain from its first position to its last. The tile does the pairs of positions
+ * that all of them see, and each query does what comes before and after alone. */
+ALWAYS_INLINE void blend_all(struct split_scratch *scratch, const struct split *split,
+                             const struct stretch *seen, int count) {
+    struct stretch steps = {0, SPLIT_POSITIONS / 2};
+    for (int i = 0; i < count; i++) {
+        steps.first = MAX(steps.first, divide_up(seen[i].first, 2));
+        steps.end = MIN(steps.end, seen[i].end / 2);
+    }
+    steps.end = MAX(steps.end, steps.first);
+    if (steps.first > 0) {
+        for (int i = 0; i < count; i++) {
+            memset(scratch->sums[i], 0, roundup(split->value_size, MAX_TILE_VECTORS * LANES) * sizeof(float));
+            struct stretch before = {seen[i].first, MIN(seen[i].end, 2 * steps.first)};
+            blend_alone(scratch->sums[i], scratch->weights[i], split, before);
+        }
+    }
+    blend(scratch, split, steps, count);
+    for (int i = 0; i < count; i++) {
+        blend_alone(scratch->sums[i], scratch->weights[i], split,
+                    (struct stretch){2 * steps.end, seen[i].end});
     }
 }
 
@@ -148,26 +204,24 @@ ALWAYS_INLINE void fold(struct partial *into, const float *sums, vec mass, float
 static void attend_split(struct query *queries, const operand *operands, int count,
                          const struct split *split) {
     struct split_scratch scratch;
-    int positions[TILE_ROWS];
-    int fewest = SPLIT_POSITIONS;
+    struct stretch seen[TILE_ROWS];
     int most = 0;
     for (int i = 0; i < count; i++) {
-        positions[i] = MIN(queries[i].row->position + 1 - split->first_position, SPLIT_POSITIONS);
-        fewest = MIN(fewest, positions[i]);
-        most = MAX(most, positions[i]);
+        seen[i].first = MAX(queries[i].first_seen - split->first_position, 0);
+        seen[i].end = MIN(queries[i].row->position + 1, split->end_position) - split->first_position;
+        most = MAX(most, seen[i].end);
     }
     score(&scratch, split, operands, most, count);
     float tops[TILE_ROWS];
     vec masses[TILE_ROWS];
     for (int i = 0; i < count; i++) {
-        tops[i] = top_score(scratch.scores[i], positions[i]) * split->scale;
+        tops[i] = top_score(scratch.scores[i], seen[i]) * split->scale;
     }
     for (int i = 0; i < count; i++) {
-        masses[i] = weigh(scratch.weights[i], scratch.scores[i], positions[i], split->scale, tops[i]);
+        masses[i] = weigh(scratch.weights[i], scratch.scores[i], seen[i], split->scale, tops[i]);
     }
-    blend(&scratch, split, fewest / 2, count);
+    blend_all(&scratch, split, seen, count);
     for (int i = 0; i < count; i++) {
-        blend_rest(scratch.sums[i], scratch.weights[i], split, fewest / 2, positions[i]);
-        fold(&queries[i].result, scratch.sums[i], masses[i], tops[i], split->head_size);
+        fold(&queries[i].result, scratch.sums[i], masses[i], tops[i], split->value_size);
     }
 }

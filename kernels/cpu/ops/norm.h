@@ -6,29 +6,61 @@
 struct norming {
     struct activation *out;
     const struct activation *in;
-    const float *scale;
-    float epsilon;
+    const struct norm *norm;
 };
+
+ALWAYS_INLINE vec mean_of(const float *in, int width) {
+    vec sum = vec_all(0);
+    for (int i = 0; i < width; i += LANES) {
+        sum = vec_add(sum, vec_select(first_lanes(width - i), vec_load(in + i), vec_all(0)));
+    }
+    return vec_all(vec_sum(sum) / (float)width);
+}
+
+/* One over the root of the mean square distance from `centre`. */
+ALWAYS_INLINE vec inverse_spread(const float *in, int width, vec centre, float epsilon) {
+    vec squares = vec_all(0);
+    for (int i = 0; i < width; i += LANES) {
+        vec value = vec_select(first_lanes(width - i), vec_sub(vec_load(in + i), centre), vec_all(0));
+        squares = vec_fma(value, value, squares);
+    }
+    return vec_all(1 / sqrtf(vec_sum(squares) / (float)width + epsilon));
+}
+
+/* For a norm without a bias, over whole vectors. */
+ALWAYS_INLINE void normalise_head(float *out, const float *in, int size, const struct norm *norm) {
+    vec inverse = inverse_spread(in, size, vec_all(0), norm->epsilon);
+    const float *scale = norm->scale->values;
+    for (int i = 0; i < size; i += LANES) {
+        vec_store(out + i, vec_mul(vec_mul(vec_load(in + i), inverse), vec_load(scale + i)));
+    }
+}
 
 static void normalise_row(const void *task, int row) {
     const struct norming *norming = task;
     const float *in = activation_row(norming->in, row);
     int width = norming->in->width;
-    vec squares = vec_all(0);
+    const float *scale = norming->norm->scale->values;
+    const float *bias = norming->norm->bias ? norming->norm->bias->values : NULL;
+    vec centre = bias ? mean_of(in, width) : vec_all(0);
+    vec inverse = inverse_spread(in, width, centre, norming->norm->epsilon);
+    bool adds = norming->out->precision == PRECISION_F32;
+    void *out = activation_row(norming->out, row);
     for (int i = 0; i < width; i += LANES) {
-        vec value = vec_select(first_lanes(width - i), vec_load(in + i), vec_all(0));
-        squares = vec_fma(value, value, squares);
-    }
-    vec inverse = vec_all(1 / sqrtf(vec_sum(squares) / (float)width + norming->epsilon));
-    operand *out = activation_row(norming->out, row);
-    const float *scale = norming->scale;
-    for (int i = 0; i < width; i += LANES) {
-        vec_store_operands(out + i, vec_mul(vec_mul(vec_load(in + i), inverse), vec_load(scale + i)));
+        vec value = vec_mul(vec_mul(vec_sub(vec_load(in + i), centre), inverse), vec_load(scale + i));
+        if (bias) {
+            value = vec_add(value, vec_load(bias + i));
+        }
+        if (adds) {
+            vec_store((float *)out + i, vec_add(vec_load((float *)out + i), value));
+        } else {
+            vec_store_operands((operand *)out + i, value);
+        }
     }
 }
 
 static void normalise(struct step *step, struct activation *out, const struct activation *in,
                       const struct norm *norm) {
-    struct norming norming = {out, in, norm->scale->values, norm->epsilon};
+    struct norming norming = {out, in, norm};
     step_each_row(step, normalise_row, &norming, step_row_count(step, in));
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/cpu/kv_pool.h"
-#include "kernels/cpu/vector/functions.h"
+#include "kernels/cpu/ops/norm.h"
 
 struct rotating {
     const struct row *rows;
@@ -9,12 +9,11 @@ struct rotating {
     struct kv_pool *pool;
     int layer;
     const struct activation *qkv;
-    const struct activation *angles;
+    const struct rotation *rotation;
 };
 
-/* Half a head is a multiple of 8, not of 16, so the compiler vectorises this one. */
-ALWAYS_INLINE void rotate_head(float *restrict out, const float *in, const float *angles, int head_size) {
-    int half = head_size / 2;
+/* `half` is a multiple of 4, not of 16, so the compiler vectorises this one. */
+ALWAYS_INLINE void rotate_head(float *restrict out, const float *in, const float *angles, int half) {
     for (int i = 0; i < half; i++) {
         float cosine = angles[i];
         float sine = angles[half + i];
@@ -29,16 +28,24 @@ ALWAYS_INLINE void round_head(uint16_t *restrict out, const float *in, int head_
     }
 }
 
-static void store_head(const struct kv_pool *pool, bf16_pair *page, int slot, const float *key,
-                       const float *value) {
-    int head_size = pool->shape.head_size;
+ALWAYS_INLINE void store_operands(operand *out, const float *in, int count) {
+    for (int i = 0; i < count; i += LANES) {
+        vec_store_operands(out + i, vec_load(in + i));
+    }
+}
+
+static void store_key(bf16_pair *page, int slot, const float *key, int head_size) {
     _Alignas(LINE_BYTES) uint16_t rounded[MAX_HEAD_SIZE];
     round_head(rounded, key, head_size);
     for (int i = 0; i < head_size; i += 2) {
         memcpy(&page[i / 2 * PAGE_POSITIONS + slot], &rounded[i], sizeof *page);
     }
+}
+
+static void store_value(bf16_pair *page, int slot, const float *value, int head_size) {
+    _Alignas(LINE_BYTES) uint16_t rounded[MAX_HEAD_SIZE];
     /* Half a pair at a time: another thread may be storing the neighbouring position. */
-    uint16_t *halves = (uint16_t *)(page + values_offset(pool) + slot / 2 * LANES) + slot % 2;
+    uint16_t *halves = (uint16_t *)(page + slot / 2 * LANES) + slot % 2;
     round_head(rounded, value, head_size);
     for (int first = 0; first < head_size; first += LANES) {
         for (int i = 0; i < LANES; i++) {
@@ -47,33 +54,51 @@ static void store_head(const struct kv_pool *pool, bf16_pair *page, int slot, co
     }
 }
 
+/* Norms and turns one head of row `index`. */
+ALWAYS_INLINE void prepare_head(float *restrict out, const float *in, const struct norm *norm,
+                                const struct rotating *rotating, int index) {
+    int head_size = rotating->pool->shape.head_size;
+    _Alignas(LINE_BYTES) float normed[MAX_HEAD_SIZE];
+    if (norm->scale) {
+        normalise_head(normed, in, head_size, norm);
+        in = normed;
+    }
+    const struct activation *angles = rotating->rotation->angles;
+    int turned = angles ? angles->width : 0;
+    if (angles) {
+        rotate_head(out, in, activation_row(angles, index), turned / 2);
+    }
+    if (turned < head_size) {
+        memcpy(out + turned, in + turned, (head_size - turned) * sizeof *in);
+    }
+}
+
 static void rotate_row(const void *task, int index) {
     const struct rotating *rotating = task;
-    const struct kv_shape *shape = &rotating->pool->shape;
+    const struct kv_pool *pool = rotating->pool;
     const struct row *row = &rotating->rows[index];
-    int head_size = shape->head_size;
-    const float *angles = activation_row(rotating->angles, index);
+    int head_size = pool->shape.head_size;
     const float *in = activation_row(rotating->qkv, index);
     operand *queries = activation_row(rotating->queries, index);
-    _Alignas(LINE_BYTES) float rotated[MAX_HEAD_SIZE];
-    for (int head = 0; head < shape->query_heads; head++) {
-        rotate_head(rotated, in + head * head_size, angles, head_size);
-        for (int i = 0; i < head_size; i += LANES) {
-            vec_store_operands(queries + head * head_size + i, vec_load(rotated + i));
-        }
+    _Alignas(LINE_BYTES) float prepared[MAX_HEAD_SIZE];
+    for (int head = 0; head < pool->shape.query_heads; head++) {
+        prepare_head(prepared, in + head * head_size, &rotating->rotation->query_norm, rotating, index);
+        store_operands(queries + head * head_size, prepared, head_size);
     }
-    const float *keys = in + shape->query_heads * head_size;
-    const float *values = keys + shape->kv_heads * head_size;
-    for (int head = 0; head < shape->kv_heads; head++) {
-        rotate_head(rotated, keys + head * head_size, angles, head_size);
-        bf16_pair *page = keys_at(rotating->pool, row->blocks, rotating->layer, head, row->position);
-        store_head(rotating->pool, page, row->position % PAGE_POSITIONS, rotated, values + head * head_size);
+    const float *keys = in + pool->shape.query_heads * head_size;
+    const float *values = keys + pool->shape.kv_heads * head_size;
+    int slot = row->position % PAGE_POSITIONS;
+    for (int head = 0; head < pool->shape.kv_heads; head++) {
+        prepare_head(prepared, keys + head * head_size, &rotating->rotation->key_norm, rotating, index);
+        bf16_pair *page = keys_at(pool, row->blocks, rotating->layer, head, row->position);
+        store_key(page, slot, prepared, head_size);
+        store_value(page + values_offset(pool), slot, values + head * head_size, head_size);
     }
 }
 
 static void rotate_and_store(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
                              const struct activation *qkv, const struct rotation *rotation) {
     kv_pool_touch(pool, step);
-    struct rotating rotating = {step->rows, queries, pool, layer, qkv, rotation->angles};
+    struct rotating rotating = {step->rows, queries, pool, layer, qkv, rotation};
     step_each_row(step, rotate_row, &rotating, step->batch->row_count);
 }

@@ -1,0 +1,162 @@
+/* A squad goes through the splits from left to right, and takes all the queries that read a split from the
+ * same blocks through it together. It skips the splits and pages that are outside their windows. */
+#pragma once
+
+#include "kernels/cpu/ops/attend_split.h"
+#include "kernels/cpu/ops/latent_values.h"
+
+enum {
+    LOOKAHEAD_HALVES = 4 /* how far ahead a tile prefetches while it waits on memory */
+};
+
+/* The queries that a thread is working on. */
+struct squad {
+    struct query queries[TEAM_QUERIES];
+    operand operands[TEAM_QUERIES][MAX_HEAD_SIZE];
+    int count;
+    const struct kv_pool *pool;
+    int layer;
+    int kv_head;
+    float scale;
+    int end_position; /* of the splits that it is to do */
+};
+
+/* The rest of a split of one row's sequence, for one KV head. */
+struct place {
+    const struct row *row;
+    int kv_head;
+    int first_position; /* of a page */
+};
+
+/* Queries that read one split from the same blocks. */
+struct run {
+    int first;
+    int end;
+    int position; /* where the split starts */
+};
+
+ALWAYS_INLINE int split_start(int position) {
+    return position & -SPLIT_POSITIONS;
+}
+
+ALWAYS_INLINE int page_start(int position) {
+    return position & -PAGE_POSITIONS;
+}
+
+/* Lists the halves of a place's pages in the order that they are read: keys, then values. Returns how many.
+ */
+ALWAYS_INLINE int list_halves(const bf16_pair **halves, const struct squad *squad, struct place place) {
+    const struct kv_pool *pool = squad->pool;
+    int end = MIN(place.row->position + 1, split_start(place.first_position) + SPLIT_POSITIONS);
+    int pages = divide_up(MAX(end - place.first_position, 0), PAGE_POSITIONS);
+    size_t to_values = (pool->page_kinds - 1) * values_offset(pool);
+    for (int page = 0; page < pages; page++) {
+        int position = place.first_position + page * PAGE_POSITIONS;
+        halves[page] = keys_at(pool, place.row->blocks, squad->layer, place.kv_head, position);
+        halves[pages + page] = halves[page] + to_values;
+    }
+    return 2 * pages;
+}
+
+ALWAYS_INLINE void attend_tiles(struct squad *squad, struct run run, struct split *split, int pages) {
+    int count = run.end - run.first;
+    int tiles = divide_up(count, TILE_ROWS);
+    for (int tile = 0; tile < tiles; tile++) {
+        /* The first tile brings the split in, which leaves the others free to fetch the next. */
+        split->lookahead = tile == 0 ? LOOKAHEAD_HALVES : 2 * pages;
+        int start = run.first + part_start(count, tiles, tile);
+        int end = run.first + part_start(count, tiles, tile + 1);
+        attend_split(&squad->queries[start], squad->operands[start], end - start, split);
+    }
+}
+
+/* `values` is the split's list of them, which is made to point at copies. */
+NEVER_INLINE void attend_latent_tiles(struct squad *squad, struct run run, struct split *split,
+                                      const bf16_pair **values, int pages) {
+    _Alignas(LINE_BYTES) bf16_pair copies[SPLIT_PAGES * MAX_HEAD_SIZE * PAGE_STEPS];
+    for (int page = 0; page < pages; page++) {
+        bf16_pair *copy = copies + page * split->head_size * PAGE_STEPS;
+        values_from_keys(copy, split->keys[page], split->value_size);
+        values[page] = copy;
+    }
+    attend_tiles(squad, run, split, pages);
+}
+
+static void attend_run(struct squad *squad, struct run run, struct place place, struct place next) {
+    const struct kv_shape *shape = &squad->pool->shape;
+    const bf16_pair *halves[2 * SPLIT_HALVES];
+    int own = list_halves(halves, squad, place);
+    for (int i = own + list_halves(halves + own, squad, next); i < 2 * SPLIT_HALVES; i++) {
+        halves[i] = halves[0];
+    }
+    int pages = own / 2;
+    struct split split = {.first_position = place.first_position,
+                          .end_position = run.position + SPLIT_POSITIONS,
+                          .head_size = shape->head_size,
+                          .value_size = kv_value_size(shape),
+                          .scale = squad->scale * MATH_LOG2_E,
+                          .keys = halves,
+                          .values = halves + pages};
+    if (shape->latent_size > 0) {
+        attend_latent_tiles(squad, run, &split, halves + pages, pages);
+    } else {
+        attend_tiles(squad, run, &split, pages);
+    }
+}
+
+ALWAYS_INLINE bool sees_split(const struct query *query, int position) {
+    return query->row->position >= position && query->first_seen < position + SPLIT_POSITIONS;
+}
+
+/* The first split from `position` on that any query sees, or else the squad's end. */
+static int first_split_seen(const struct squad *squad, int position) {
+    int first = squad->end_position;
+    for (int i = 0; i < squad->count && first > position; i++) {
+        if (squad->queries[i].row->position >= position) {
+            first = MIN(first, MAX(position, split_start(squad->queries[i].first_seen)));
+        }
+    }
+    return first;
+}
+
+/* The run that follows `previous`, in its split or a later one. It is empty if none does. */
+static struct run run_after(const struct squad *squad, struct run previous) {
+    struct run run = {.first = previous.end, .position = previous.position};
+    while (run.position < squad->end_position &&
+           (run.first == squad->count || !sees_split(&squad->queries[run.first], run.position))) {
+        if (++run.first >= squad->count) {
+            run = (struct run){.position = first_split_seen(squad, run.position + SPLIT_POSITIONS)};
+        }
+    }
+    if (run.position >= squad->end_position) {
+        return (struct run){0};
+    }
+    run.end = run.first + 1;
+    while (run.end < squad->count && sees_split(&squad->queries[run.end], run.position) &&
+           step_rows_share(squad->pool, squad->queries[run.end - 1].row, squad->queries[run.end].row,
+                           run.position)) {
+        run.end++;
+    }
+    return run;
+}
+
+/* Within a run, the last row sees the furthest. */
+static struct place place_of_run(const struct squad *squad, struct run run) {
+    int first_seen = INT32_MAX;
+    for (int i = run.first; i < run.end && first_seen > run.position; i++) {
+        first_seen = MIN(first_seen, squad->queries[i].first_seen);
+    }
+    return (struct place){squad->queries[run.end - 1].row, squad->kv_head,
+                          MAX(run.position, page_start(first_seen))};
+}
+
+/* Starts with the split at `position`. `after` is where the thread will probably go next. */
+static void attend_squad(struct squad *squad, int position, struct place after) {
+    struct run run = run_after(squad, (struct run){.position = first_split_seen(squad, position)});
+    while (run.end > run.first) {
+        struct run next = run_after(squad, run);
+        attend_run(squad, run, place_of_run(squad, run),
+                   next.end > next.first ? place_of_run(squad, next) : after);
+        run = next;
+    }
+}
