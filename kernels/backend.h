@@ -36,7 +36,7 @@ enum dtype {
     DTYPE_F16,
     DTYPE_BF16,
     /* The quantized types: */
-    DTYPE_I8,  /* -127 to 127, in groups of INT8_GROUP */
+    DTYPE_I8,  /* -127 to 127, in groups of INT8_GROUP, with scales that bf16 holds exactly */
     DTYPE_FP8, /* e4m3, never NaN */
     DTYPE_U4,  /* two in a byte, the even column in the low half */
 };
@@ -70,7 +70,8 @@ enum weight_kind {
     WEIGHT_MATRIX, /* [outputs, inputs]: the parts' rows one after another, rounded to the operand type */
     WEIGHT_GATED,  /* two matrices of one shape, gate then up, for the gated epilogues */
     WEIGHT_HEADS,  /* unquantized matrices of one shape, with a multiple of 16 rows and columns. Part h makes
-                      the  h-th run of outputs from the h-th run of inputs, for EPILOGUE_STORE without a bias */
+                      the  h-th run of outputs from the h-th run of inputs, for EPILOGUE_STORE without a bias
+                    */
 };
 
 /* What an adapter adds to some outputs of a product: operand(in * transposed a) * transposed b. */

@@ -96,6 +96,7 @@ struct rig *rig_start(const char *directory, struct rig_settings settings) {
     struct engine_settings engine_settings = {
         .prefix_caching = !settings.no_prefix_caching,
         .swap_bytes = settings.host_blocks * (facts->kv_bytes / facts->block_count),
+        .speculative_tokens = settings.speculative_tokens,
     };
     rig->engine = engine_start(rig->model, rig->tokenizer, &engine_settings, rig->reports, &error);
     assert_non_null(rig->engine);
@@ -140,6 +141,14 @@ struct job *rig_job(unsigned prompt_seed, int prompt_length, int max_tokens) {
     job->sampling = PLAIN_SAMPLING;
     job->sampling.top_logprobs = 3;
     job->stopping.max_tokens = max_tokens;
+    return job;
+}
+
+struct job *rig_repetitive_job(void) {
+    struct job *job = rig_job(0, 40, 80);
+    job->sampling = (struct sampling){
+        .temperature = 1, .top_p = 1, .repetition_penalty = 1, .frequency_penalty = 2, .top_logprobs = 2};
+    rig_add_bias(job, TINY_FIRST_BYTE + 'a', 100);
     return job;
 }
 

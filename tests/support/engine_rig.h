@@ -23,6 +23,7 @@ struct rig_settings {
     int block_count;         /* 256 */
     int threads;             /* 1 */
     int host_blocks;         /* none */
+    int speculative_tokens;  /* none */
     bool overlaps_steps;
     bool no_prefix_caching;
     bool gated;       /* a step ends only when the test lets it */
@@ -89,6 +90,8 @@ void rig_open_gate(struct rig *rig);
 
 /* A greedy job of one choice that nothing stops early. Equal seeds give prompts that start alike. */
 struct job *rig_job(unsigned prompt_seed, int prompt_length, int max_tokens);
+/* It draws one token over and over, until a penalty lets others in. */
+struct job *rig_repetitive_job(void);
 void rig_add_stop_string(struct job *job, const char *text);
 void rig_add_bias(struct job *job, int32_t token, float bias);
 

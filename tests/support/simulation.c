@@ -205,21 +205,20 @@ static void run_forward(struct simulation *simulation, uint64_t *values, const s
     }
 }
 
-static void run_sample(struct simulation *simulation, const struct plan *plan, const uint64_t *values) {
-    for (int i = 0; i < plan->batch.output_count; i++) {
-        const struct simulated_sequence *simulated = plan->draws[i] ? plan->draws[i]->owner : NULL;
-        simulation->sampled[i] = values[plan->batch.output_rows[i]];
+static void run_sample(struct simulation *simulation, struct plan *plan) {
+    for (int i = 0; i < plan->draw_count; i++) {
+        const struct draw *draw = &plan->draws[i];
+        const struct simulated_sequence *simulated = draw->sequence ? draw->sequence->owner : NULL;
+        simulation->sampled[i] = simulation->outputs[draw->output];
         simulation->drawn[i] =
             mix(simulation->sampled[i], simulated ? simulated->seed : 0) % SIMULATED_VOCABULARY;
     }
     simulation->in_flight = plan;
 }
 
-static void finish_step_in_flight(struct simulation *simulation) {
-    const struct plan *plan = simulation->in_flight;
-    simulation->in_flight = NULL;
-    for (int i = 0; plan && i < plan->batch.output_count; i++) {
-        struct sequence *sequence = plan->draws[i];
+static void accept_draws(struct simulation *simulation, const struct plan *plan) {
+    for (int i = 0; i < plan->draw_count; i++) {
+        struct sequence *sequence = plan->draws[i].sequence;
         if (!sequence) {
             continue;
         }
@@ -233,9 +232,21 @@ static void finish_step_in_flight(struct simulation *simulation) {
     }
 }
 
+static void finish_step_in_flight(struct simulation *simulation) {
+    struct plan *plan = simulation->in_flight;
+    while (plan && plan->draw_count > 0) {
+        accept_draws(simulation, plan);
+        plan_follow_drafts(plan);
+        simulation->kept_drafts += plan->draw_count;
+        run_sample(simulation, plan);
+    }
+    simulation->in_flight = NULL;
+}
+
 static void check_layout(const struct simulation *simulation, const struct batch *batch) {
     assert_in_range(batch->row_count, 1, simulation->settings.rows);
     assert_in_range(batch->span_count, 1, simulation->settings.spans);
+    assert_true(batch->output_count <= simulation->settings.spans);
     int row = 0;
     for (int i = 0; i < batch->span_count; i++) {
         assert_int_equal(batch->spans[i].first_row, row);
@@ -334,7 +345,7 @@ static void check_pool(const struct simulation *simulation) {
 
 const struct plan *simulation_step(struct simulation *simulation) {
     int earlier_events = simulation->mirror.event_count;
-    const struct plan *plan = scheduler_plan(simulation->scheduler);
+    struct plan *plan = scheduler_plan(simulation->scheduler, &simulation->settings.speculation);
     assert_true(plan || scheduler_counts(simulation->scheduler).waiting == 0);
     uint64_t values[MAX_SIMULATED_ROWS] = {0};
     if (plan) {
@@ -347,9 +358,12 @@ const struct plan *simulation_step(struct simulation *simulation) {
     }
     finish_step_in_flight(simulation);
     if (plan) {
-        run_sample(simulation, plan, values);
+        for (int i = 0; i < plan->batch.output_count; i++) {
+            simulation->outputs[i] = values[plan->batch.output_rows[i]];
+        }
+        run_sample(simulation, plan);
     }
-    if (!simulation->settings.overlaps_steps) {
+    if (!simulation->settings.overlaps_steps || (plan && plan->is_awaited)) {
         finish_step_in_flight(simulation);
     }
     check_pool(simulation);

@@ -25,6 +25,7 @@ struct simulation_settings {
     bool overlaps_steps;
     bool prefix_caching;
     int host_slots;
+    struct speculation speculation;
 };
 
 struct simulated_sequence {
@@ -46,13 +47,15 @@ struct simulation {
     int live_count;
     int step_count;
     int row_count; /* of all steps */
+    int kept_drafts;
     int exports;
     int imports;
 
     uint64_t *slots[SIMULATED_LAYERS]; /* [block_count * block size] */
     int *written_in_step;              /* likewise */
     uint64_t *host[SIMULATED_LAYERS];  /* [host_slots * block size] */
-    const struct plan *in_flight;
+    struct plan *in_flight;
+    uint64_t outputs[MAX_SIMULATED_ROWS]; /* the hashes of the latest step's output rows */
     uint64_t sampled[MAX_SIMULATED_ROWS]; /* the hashes behind the latest draws */
     int32_t drawn[MAX_SIMULATED_ROWS];
 };

@@ -103,7 +103,8 @@ struct service_settings checkpoint_service_settings(const struct checkpoint *che
         .tokenizer = checkpoint->tokenizer,
         .chat = checkpoint->chat,
         .engine = {.prefix_caching = settings->prefix_caching,
-                   .swap_bytes = (size_t)(settings->swap_space_gib * GIB)},
+                   .swap_bytes = (size_t)(settings->swap_space_gib * GIB),
+                   .speculative_tokens = settings->speculative_tokens},
         .watchdog_s = settings->watchdog_s,
     };
 }

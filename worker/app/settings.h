@@ -81,6 +81,7 @@ struct settings {
     int max_num_batched_tokens;
     int block_size;
     bool prefix_caching;
+    int speculative_tokens;
     bool enforce_eager;
     int watchdog_s;
     double swap_space_gib;

@@ -40,9 +40,12 @@ struct engine {
     struct roster *roster;
     struct sample_row *rows;       /* [spans] */
     struct sample_result *results; /* [spans] */
-    const struct plan *in_flight;  /* sampled, and not yet waited for */
+    struct plan *in_flight;        /* sampled, and not yet waited for */
     int64_t in_flight_since_us;
     struct speed speed;
+    int speculative_tokens;
+    int64_t drafted_tokens;
+    int64_t kept_tokens;
     struct report_draft draft;
     struct engine_stats reported_stats;
     struct error failure;
@@ -80,20 +83,41 @@ static bool has_failed(const struct engine *engine) {
     return engine->failure.code != ERROR_NONE;
 }
 
-static void submit_sample(struct engine *engine, const struct plan *plan) {
+static void submit_sample(struct engine *engine, struct plan *plan) {
     roster_sample_rows(plan, engine->rows);
     engine->backend->ops->submit_sample(engine->backend, model_logits(engine->model), engine->rows,
-                                        plan->batch.output_count);
+                                        plan->draw_count);
     engine->in_flight = plan;
 }
 
-static void finish_step_in_flight(struct engine *engine) {
-    const struct plan *plan = engine->in_flight;
+static bool wait_for_draws(struct engine *engine) {
     engine->in_flight = NULL;
-    if (plan && engine->backend->ops->wait(engine->backend, engine->results, &engine->failure)) {
-        speed_note_step(&engine->speed, plan->batch.row_count, engine->in_flight_since_us,
-                        clock_monotonic_us());
+    return engine->backend->ops->wait(engine->backend, engine->results, &engine->failure);
+}
+
+/* Drafted rows are sampled one after another, each once the token before it has been accepted. So penalties
+ * and grammars never have to take a token back. */
+static void follow_drafts(struct engine *engine, struct plan *plan) {
+    engine->drafted_tokens += plan->drafted_rows;
+    for (plan_follow_drafts(plan); plan->draw_count > 0; plan_follow_drafts(plan)) {
+        submit_sample(engine, plan);
+        if (!wait_for_draws(engine)) {
+            return;
+        }
+        engine->kept_tokens += plan->draw_count;
         roster_accept(engine->roster, plan, engine->results);
+    }
+}
+
+static void finish_step_in_flight(struct engine *engine) {
+    struct plan *plan = engine->in_flight;
+    if (!plan || !wait_for_draws(engine)) {
+        return;
+    }
+    speed_note_step(&engine->speed, plan->batch.row_count, engine->in_flight_since_us, clock_monotonic_us());
+    roster_accept(engine->roster, plan, engine->results);
+    if (plan->drafted_rows > 0) {
+        follow_drafts(engine, plan);
     }
 }
 
@@ -102,6 +126,8 @@ static void report_news(struct engine *engine, bool idle) {
     report->stats = roster_stats(engine->roster);
     report->stats.active_blocks = block_pool_active(engine->store.pool);
     report->stats.rows_per_s = (int)ceil(engine->speed.rows_per_s);
+    report->stats.drafted_tokens = engine->drafted_tokens;
+    report->stats.kept_tokens = engine->kept_tokens;
     bool stats_changed = memcmp(&report->stats, &engine->reported_stats, sizeof report->stats) != 0;
     if (idle || stats_changed || report->output_count > 0 || report->event_count > 0 ||
         report->reply_count > 0) {
@@ -114,7 +140,8 @@ static void report_news(struct engine *engine, bool idle) {
 /* Both orders of kernels/backend.h. Returns whether it started a step. */
 static bool run_step(struct engine *engine) {
     int unstarted_jobs = roster_stats(engine->roster).unstarted_jobs;
-    const struct plan *plan = roster_plan(engine->roster);
+    struct speculation speculation = {engine->speculative_tokens, speed_free_rows(&engine->speed)};
+    struct plan *plan = roster_plan(engine->roster, &speculation);
     if (roster_stats(engine->roster).unstarted_jobs != unstarted_jobs) {
         report_news(engine, false); /* or a job in a long first step would seem to wait, and be moved */
     }
@@ -128,7 +155,7 @@ static bool run_step(struct engine *engine) {
     }
     submit_sample(engine, plan);
     engine->in_flight_since_us = submitted_us;
-    if (!engine->backend->overlaps_steps) {
+    if (!engine->backend->overlaps_steps || plan->is_awaited) {
         finish_step_in_flight(engine);
     }
     return !has_failed(engine);
@@ -178,6 +205,7 @@ struct engine *engine_start(struct model *model, const struct tokenizer *tokeniz
     engine->chains = chains_new(&engine->store, engine->scheduler, settings->prefix_caching);
     engine->roster = roster_new(facts, tokenizer, engine->scheduler, engine->chains, &engine->draft);
     engine->speed = speed_unknown(&facts->limits, &engine->backend->suggested);
+    engine->speculative_tokens = settings->speculative_tokens;
     engine->rows = memory_new(facts->limits.spans, sizeof *engine->rows);
     engine->results = memory_new(facts->limits.spans, sizeof *engine->results);
     pthread_create(&engine->thread, NULL, run, engine);

@@ -12,7 +12,8 @@
 
 struct engine_settings {
     bool prefix_caching;
-    size_t swap_bytes; /* of host memory, for blocks that leave the KV pool; needs prefix caching */
+    size_t swap_bytes;      /* of host memory, for blocks that leave the KV pool; needs prefix caching */
+    int speculative_tokens; /* the most that are drafted for a sequence in a step */
 };
 
 struct engine_stats {
@@ -30,6 +31,8 @@ struct engine_stats {
     int64_t cached_tokens;       /* those of them that came from the cache */
     int64_t output_tokens;
     int64_t preemptions;
+    int64_t drafted_tokens;
+    int64_t kept_tokens; /* those of them that saved a step */
 };
 
 struct engine_output {

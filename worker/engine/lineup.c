@@ -35,6 +35,7 @@ static struct choice *choice_at(struct lineup *lineup, int index) {
     if (!member->choice) {
         member->choice = choice_new(lineup->rules, index);
         member->choice->sequence.owner = lineup->owner;
+        member->choice->sequence.adapter = lineup->rules->job->adapter;
     }
     return member->choice;
 }

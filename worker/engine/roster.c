@@ -163,14 +163,14 @@ static void note_start(struct roster *roster, const struct sequence *sequence) {
     roster->stats.cached_tokens += entry->cached_tokens;
 }
 
-const struct plan *roster_plan(struct roster *roster) {
+struct plan *roster_plan(struct roster *roster, const struct speculation *speculation) {
     for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
         while (!TAILQ_EMPTY(&roster->unopened[priority]) && scheduler_wants(roster->scheduler, priority)) {
             open_entry(roster, TAILQ_FIRST(&roster->unopened[priority]));
         }
     }
     balance_all(roster);
-    const struct plan *plan = scheduler_plan(roster->scheduler);
+    struct plan *plan = scheduler_plan(roster->scheduler, speculation);
     for (int i = 0; plan && i < plan->chunk_count; i++) {
         note_start(roster, plan->chunks[i].sequence);
     }
@@ -180,8 +180,10 @@ const struct plan *roster_plan(struct roster *roster) {
 void roster_sample_rows(const struct plan *plan, struct sample_row *rows) {
     /* The row of a choice that has ended is in the batch all the same, and greedy is cheapest. */
     const struct sample_row unwanted = {.sampling = PLAIN_SAMPLING};
-    for (int i = 0; i < plan->batch.output_count; i++) {
-        rows[i] = plan->draws[i] ? choice_sample_row(choice_of(plan->draws[i])) : unwanted;
+    for (int i = 0; i < plan->draw_count; i++) {
+        const struct draw *draw = &plan->draws[i];
+        rows[i] = draw->sequence ? choice_sample_row(choice_of(draw->sequence)) : unwanted;
+        rows[i].logits_shift = draw->output - i;
     }
 }
 
@@ -213,9 +215,9 @@ static void accept_draw(struct roster *roster, struct sequence *sequence,
 }
 
 void roster_accept(struct roster *roster, const struct plan *plan, const struct sample_result *results) {
-    for (int i = 0; i < plan->batch.output_count; i++) {
-        if (plan->draws[i]) {
-            accept_draw(roster, plan->draws[i], &results[i]);
+    for (int i = 0; i < plan->draw_count; i++) {
+        if (plan->draws[i].sequence) {
+            accept_draw(roster, plan->draws[i].sequence, &results[i]);
         }
     }
 }

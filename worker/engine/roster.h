@@ -15,13 +15,13 @@ void roster_add(struct roster *roster, uint64_t ticket, struct job *job);
 void roster_withdraw(struct roster *roster, uint64_t ticket);
 
 /* The next step, on the terms of scheduler_plan. */
-const struct plan *roster_plan(struct roster *roster);
+struct plan *roster_plan(struct roster *roster, const struct speculation *speculation);
 
-/* Fills `rows` [output count]. The draws of all earlier plans must have been accepted. */
+/* Fills `rows` [draw count]. The draws of all earlier plans must have been accepted. */
 void roster_sample_rows(const struct plan *plan, struct sample_row *rows);
 
-/* Takes `results` [output count]. Those of choices that have ended since the plan was made are dropped. */
+/* Takes `results` [draw count]. Those of choices that have ended since the plan was made are dropped. */
 void roster_accept(struct roster *roster, const struct plan *plan, const struct sample_result *results);
 
-/* All but `active_blocks` and `rows_per_s`. */
+/* All but `active_blocks`, `rows_per_s` and the figures of drafts. */
 struct engine_stats roster_stats(const struct roster *roster);

@@ -86,6 +86,8 @@ static void write_engine(struct page *page, const struct metrics_source *source)
          "max_lora=\"0\",running_lora_adapters=\"\",waiting_lora_adapters=\"\""},
         {"vllm:num_preemptions_total", "Sequences that gave their KV blocks up to others.",
          stats.preemptions},
+        {"vllm:spec_decode_num_draft_tokens_total", "Tokens that were guessed ahead.", stats.drafted_tokens},
+        {"vllm:spec_decode_num_accepted_tokens_total", "Those that were right.", stats.kept_tokens},
     };
     write_rows(page, rows, COUNT_OF(rows));
     free(cache);

@@ -26,6 +26,9 @@ void plan_free(struct plan *plan) {
 
 void plan_clear(struct plan *plan) {
     plan->chunk_count = 0;
+    plan->draw_count = 0;
+    plan->drafted_rows = 0;
+    plan->is_awaited = false;
     plan->batch =
         (struct batch){.tokens = plan->tokens, .spans = plan->spans, .output_rows = plan->output_rows};
 }
@@ -44,6 +47,25 @@ static void lay_out_blocks(struct plan *plan, const struct block_table *table, i
     batch->block_count += count;
 }
 
+static void add_draw(struct plan *plan, struct draw draw) {
+    draw.sequence->length++;
+    draw.sequence->draw_index[plan->slot] = plan->draw_count;
+    plan->draws[plan->draw_count++] = draw;
+}
+
+/* The chunk's own rows are the last of the batch so far. */
+static void lay_out_outputs(struct plan *plan, const struct chunk *chunk) {
+    struct batch *batch = &plan->batch;
+    struct sequence *sequence = chunk->sequence;
+    add_draw(plan, (struct draw){sequence, batch->output_count, chunk->drafted});
+    plan->output_rows[batch->output_count++] = batch->row_count - 1;
+    for (int i = 0; i < chunk->drafted; i++) {
+        plan->output_rows[batch->output_count++] = batch->row_count;
+        plan->tokens[batch->row_count++] = guesser_token(&sequence->guesser, &sequence->tokens, i);
+    }
+    plan->drafted_rows += chunk->drafted;
+}
+
 static void lay_out_chunk(struct plan *plan, const struct plan *previous, const struct chunk *chunk,
                           int block_size) {
     struct batch *batch = &plan->batch;
@@ -52,40 +74,56 @@ static void lay_out_chunk(struct plan *plan, const struct plan *previous, const 
 
     plan->spans[batch->span_count++] = (struct span){
         .first_row = batch->row_count,
-        .row_count = chunk->row_count,
+        .row_count = chunk->row_count + chunk->drafted,
         .first_position = chunk->first_position,
         .first_block = batch->block_count,
+        .adapter = sequence->adapter,
     };
-    lay_out_blocks(plan, &sequence->table, howmany(end, block_size));
+    lay_out_blocks(plan, &sequence->table, howmany(end + chunk->drafted, block_size));
     for (int position = chunk->first_position; position < end; position++) {
         bool is_known = position < (int)sequence->tokens.count;
         plan->tokens[batch->row_count++] = is_known ? sequence->tokens.ids[position]
                                                     : batch_drawn_token(sequence->draw_index[previous->slot]);
     }
     if (end == sequence->length) {
-        sequence->length++;
-        sequence->draw_index[plan->slot] = batch->output_count;
-        plan->draws[batch->output_count] = sequence;
-        plan->output_rows[batch->output_count++] = batch->row_count - 1;
+        lay_out_outputs(plan, chunk);
     }
 }
 
 void plan_lay_out(struct plan *plan, const struct plan *previous, int block_size) {
     for (int i = 0; i < plan->chunk_count; i++) {
-        if (plan->chunks[i].row_count == 1) {
+        if (plan->chunks[i].row_count + plan->chunks[i].drafted == 1) {
             lay_out_chunk(plan, previous, &plan->chunks[i], block_size);
         }
     }
     for (int i = 0; i < plan->chunk_count; i++) {
-        if (plan->chunks[i].row_count > 1) {
+        if (plan->chunks[i].row_count + plan->chunks[i].drafted > 1) {
             lay_out_chunk(plan, previous, &plan->chunks[i], block_size);
         }
     }
 }
 
+static bool was_drafted(const struct plan *plan, const struct draw *draw) {
+    const struct tokens *tokens = &draw->sequence->tokens;
+    return draw->drafted > 0 &&
+           plan->tokens[plan->output_rows[draw->output + 1]] == tokens->ids[tokens->count - 1];
+}
+
+void plan_follow_drafts(struct plan *plan) {
+    int count = plan->draw_count;
+    plan->draw_count = 0;
+    for (int i = 0; i < count; i++) {
+        struct draw draw = plan->draws[i];
+        if (draw.sequence && was_drafted(plan, &draw)) {
+            draw.sequence->computed++;
+            add_draw(plan, (struct draw){draw.sequence, draw.output + 1, draw.drafted - 1});
+        }
+    }
+}
+
 void plan_forget(struct plan *plan, const struct sequence *sequence) {
-    struct sequence **draw = &plan->draws[sequence->draw_index[plan->slot]];
-    if (*draw == sequence) {
-        *draw = NULL;
+    struct draw *draw = &plan->draws[sequence->draw_index[plan->slot]];
+    if (draw->sequence == sequence) {
+        draw->sequence = NULL;
     }
 }

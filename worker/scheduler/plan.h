@@ -9,13 +9,25 @@ struct chunk {
     struct sequence *sequence;
     int first_position;
     int row_count;
+    int drafted;        /* rows after those, for the tokens that the sequence's guesser expects */
+    float draft_chance; /* that all of them are right; 0 if it may have none */
+};
+
+/* A token to draw. */
+struct draw {
+    struct sequence *sequence; /* NULL once it is removed */
+    int output;                /* which of the batch's output rows it is drawn from */
+    int drafted;               /* how many of the output rows after that one are the sequence's too */
 };
 
 struct plan {
     struct batch batch;
-    struct sequence **draws; /* [batch.output_count] whose each output row is; NULL once it is removed */
-    struct chunk *chunks;    /* [chunk_count] valid until one is removed */
+    struct draw *draws; /* [draw_count] */
+    int draw_count;
+    struct chunk *chunks; /* [chunk_count] valid until one is removed */
     int chunk_count;
+    int drafted_rows;
+    bool is_awaited; /* its draws are to be pushed before the next plan is made */
 
     int slot; /* which of a sequence's `draw_index` is this plan's */
     int32_t *tokens;
@@ -36,6 +48,9 @@ void plan_add(struct plan *plan, struct sequence *sequence, int row_count);
 /* Fills `batch` and `draws`. A chunk that reaches its sequence's end draws, which adds to the sequence's
  * length. A token that has not come back is named by its draw in `previous`. */
 void plan_lay_out(struct plan *plan, const struct plan *previous, int block_size);
+
+/* Once the draws have been pushed: replaces them with those that follow a token which was drafted rightly. */
+void plan_follow_drafts(struct plan *plan);
 
 /* Makes sure that `draws` does not name the sequence. */
 void plan_forget(struct plan *plan, const struct sequence *sequence);

@@ -148,6 +148,7 @@ void scheduler_suspend(struct scheduler *scheduler, struct sequence *sequence) {
 void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence) {
     take_out(scheduler, sequence);
     block_table_free(&sequence->table);
+    guesser_free(&sequence->guesser);
 }
 
 void scheduler_add_hold(struct scheduler *scheduler, struct hold *hold) {
@@ -365,7 +366,7 @@ static void plan_batch_sequences(struct scheduler *scheduler) {
     }
 }
 
-const struct plan *scheduler_plan(struct scheduler *scheduler) {
+struct plan *scheduler_plan(struct scheduler *scheduler, const struct speculation *speculation) {
     struct plan *plan = scheduler->next;
     plan_clear(plan);
     scheduler->rows_left = scheduler->limits.rows;
@@ -380,6 +381,7 @@ const struct plan *scheduler_plan(struct scheduler *scheduler) {
     if (plan->chunk_count == 0) {
         return NULL;
     }
+    drafts_add(plan, speculation, &scheduler->limits, scheduler->pool);
     plan_lay_out(plan, scheduler->latest, block_pool_block_size(scheduler->pool));
     scheduler->next = scheduler->latest;
     scheduler->latest = plan;

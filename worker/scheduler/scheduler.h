@@ -11,7 +11,7 @@
  * the last is in flight. In return, every plan must be run. */
 #pragma once
 
-#include "scheduler/plan.h"
+#include "scheduler/drafts.h"
 
 enum {
     INTERACTIVE_WINDOW = 32,
@@ -79,6 +79,6 @@ void scheduler_remove_hold(struct scheduler *scheduler, struct hold *hold);
 
 /* The next step, or NULL if there is nothing to run. The draws of every plan but the latest must have been
  * pushed. A plan lasts until the call after the one that returns the next. */
-const struct plan *scheduler_plan(struct scheduler *scheduler);
+struct plan *scheduler_plan(struct scheduler *scheduler, const struct speculation *speculation);
 
 struct scheduler_counts scheduler_counts(const struct scheduler *scheduler);

@@ -1,4 +1,4 @@
-/* One run of tokens that grows by a draw at a time. Its owner sets the first five fields of a zeroed one, and
+/* One run of tokens that grows by a draw at a time. Its owner sets the first six fields of a zeroed one, and
  * pushes each drawn token; the scheduler writes the rest. */
 #pragma once
 
@@ -7,6 +7,7 @@
 #include "base/tokens.h"
 #include "cache/block_table.h"
 #include "job/priority.h"
+#include "scheduler/guesser.h"
 
 enum {
     PLANS_IN_FLIGHT = 2
@@ -24,6 +25,7 @@ struct sequence {
     int max_length;           /* no token is drawn past this many */
     struct block_table table; /* the owner sets its root */
     enum priority priority;   /* the scheduler may raise it */
+    int adapter;
 
     enum sequence_state state;
     int length;        /* `tokens`, and the draws that are planned but not yet back */
@@ -31,6 +33,7 @@ struct sequence {
     int cached_tokens; /* positions that it found in the cache when it last began to run */
     int draw_index[PLANS_IN_FLIGHT]; /* where each of the plans has its draw, if it has one */
     int patience;                    /* how many more times it may be overtaken while it waits */
+    struct guesser guesser;
     TAILQ_ENTRY(sequence) link;
 };
 

@@ -134,6 +134,23 @@ static void test_preempted(void **state) {
     assert_true(assert_same_as_alone(*state, uncached).preemptions > 0);
 }
 
+static void test_with_drafts(void **state) {
+    const struct fixture *fixture = *state;
+    struct rig *plain = rig_start(fixture->directory, (struct rig_settings){0});
+    assert_same_as_alone(fixture, (struct rig_settings){.block_count = 9, .speculative_tokens = 8});
+    for (int overlaps = 0; overlaps <= 1; overlaps++) {
+        struct rig_settings settings = {.speculative_tokens = 8, .overlaps_steps = overlaps};
+        struct rig *rig = rig_start(fixture->directory, settings);
+        for (int number = 0; number < JOB_COUNT; number++) {
+            assert_same_answers(rig_run(rig, varied_job(number)), fixture->alone->outcomes[number]);
+        }
+        assert_same_answers(rig_run(rig, rig_repetitive_job()), rig_run(plain, rig_repetitive_job()));
+        assert_in_range(rig->stats.kept_tokens, 10, rig->stats.drafted_tokens - 1);
+        rig_stop(rig);
+    }
+    rig_stop(plain);
+}
+
 static void test_swapped(void **state) {
     static const int host_blocks[] = {1, 5, 100};
     for (size_t i = 0; i < COUNT_OF(host_blocks); i++) {
@@ -246,6 +263,7 @@ int main(void) {
         cmocka_unit_test(test_cached),
         cmocka_unit_test(test_with_more_choices_than_spans),
         cmocka_unit_test(test_preempted),
+        cmocka_unit_test(test_with_drafts),
         cmocka_unit_test(test_swapped),
         cmocka_unit_test(test_preempted_by_an_interactive_job),
         cmocka_unit_test(test_replayed_from_every_cut),

@@ -1,0 +1,95 @@
+#include "scheduler/drafts.h"
+
+#include "base/memory.h"
+
+/* A step with more rows than this many times the free ones has nothing to gain. */
+static const float BUSY = 8;
+
+/* What a step is expected to get done, and what it costs, both in rows. */
+struct bargain {
+    float gain;
+    float cost;
+    int room; /* for more drafted rows */
+};
+
+/* Whether a row with this chance of being kept raises the ratio. Under load that ratio is near 1. */
+static bool pays(const struct bargain *bargain, float chance) {
+    return bargain->room > 0 && chance * bargain->cost > bargain->gain;
+}
+
+static bool draws(const struct chunk *chunk) {
+    return chunk->first_position + chunk->row_count == chunk->sequence->length;
+}
+
+static struct bargain bargain_without_drafts(const struct plan *plan, const struct speculation *speculation,
+                                             const struct step_limits *limits) {
+    int rows = 0;
+    for (int i = 0; i < plan->chunk_count; i++) {
+        rows += plan->chunks[i].row_count;
+    }
+    return (struct bargain){.gain = (float)rows,
+                            .cost = (float)rows + speculation->free_rows,
+                            .room = MIN(limits->rows - rows, limits->spans - plan->chunk_count)};
+}
+
+/* A draft takes no block that a running sequence might need next. */
+static bool has_room(struct sequence *sequence, int drafted, const struct plan *plan,
+                     struct block_pool *pool) {
+    int positions = sequence->length + drafted;
+    return positions < sequence->max_length &&
+           block_table_reserve(&sequence->table, pool, positions, plan->chunk_count);
+}
+
+/* Returns whether the chunk's draft grew by a token. */
+static bool lengthen(struct plan *plan, struct chunk *chunk, struct bargain *bargain,
+                     struct block_pool *pool) {
+    struct sequence *sequence = chunk->sequence;
+    float chance = chunk->draft_chance * guesser_chance(&sequence->guesser, chunk->drafted);
+    if (!pays(bargain, chance) || !has_room(sequence, chunk->drafted + 1, plan, pool)) {
+        return false;
+    }
+    chunk->drafted++;
+    chunk->draft_chance = chance;
+    bargain->gain += chance;
+    bargain->cost++;
+    bargain->room--;
+    plan->is_awaited = true;
+    return true;
+}
+
+/* A guess must follow the latest token. If that is still being drawn, and the guess looks good past it, the
+ * device had better wait for the host next time. */
+static void consider(struct plan *plan, struct chunk *chunk, const struct bargain *bargain) {
+    struct sequence *sequence = chunk->sequence;
+    struct guesser *guesser = &sequence->guesser;
+    guesser_update(guesser, &sequence->tokens);
+    if (sequence->length == (int)sequence->tokens.count) {
+        chunk->draft_chance = 1;
+        return;
+    }
+    float chance = guesser_chance(guesser, 0) * guesser_chance(guesser, 1) * guesser_chance(guesser, 2);
+    plan->is_awaited |= pays(bargain, chance);
+}
+
+void drafts_add(struct plan *plan, const struct speculation *speculation, const struct step_limits *limits,
+                struct block_pool *pool) {
+    struct bargain bargain = bargain_without_drafts(plan, speculation, limits);
+    if (speculation->most_tokens == 0 || bargain.gain > BUSY * speculation->free_rows) {
+        return;
+    }
+    for (int i = 0; i < plan->chunk_count; i++) {
+        if (draws(&plan->chunks[i])) {
+            consider(plan, &plan->chunks[i], &bargain);
+        }
+    }
+    /* A token for each in turn, since the first tokens of a draft are the likeliest. */
+    bool grew = true;
+    for (int length = 0; grew && length < speculation->most_tokens; length++) {
+        grew = false;
+        for (int i = 0; i < plan->chunk_count; i++) {
+            if (plan->chunks[i].drafted == length) {
+                grew |= lengthen(plan, &plan->chunks[i], &bargain, pool);
+            }
+        }
+    }
+}
