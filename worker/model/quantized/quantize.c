@@ -20,6 +20,11 @@ static float largest_magnitude(const float *values, int count) {
     return math_from_bits(largest);
 }
 
+/* A back end may keep int8's scales in 16 bits. */
+static float round_up_to_bf16(float value) {
+    return math_from_bf16((math_bits(value) + UINT16_MAX) >> 16);
+}
+
 /* Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the lowest bits. */
 static void round_to_int8(uint8_t *restrict out, const float *values, int count, float factor) {
     for (int i = 0; i < count; i++) {
@@ -49,8 +54,8 @@ static bool quantize_group(uint8_t *out, float *scale, const float *values, int 
         return true;
     }
     if (dtype == DTYPE_I8) {
-        *scale = largest / INT8_LARGEST;
-        round_to_int8(out, values, count, INT8_LARGEST / largest);
+        *scale = round_up_to_bf16(largest / INT8_LARGEST);
+        round_to_int8(out, values, count, 1 / *scale);
     } else {
         *scale = largest / FP8_LARGEST;
         round_to_fp8(out, values, count, FP8_LARGEST / largest);

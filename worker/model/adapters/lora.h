@@ -1,0 +1,45 @@
+/* One adapter in host memory. */
+#pragma once
+
+#include "base/digest.h"
+#include "model/shards.h"
+
+/* Adds scale * b * a to a module's weight. */
+struct lora_layer {
+    char *key; /* its module's lora_key */
+    int outputs;
+    int inputs;
+    int rank;
+    double scale;
+    float *a;                              /* [rank, inputs] */
+    float *b;                              /* [outputs, rank] */
+    const struct stored_tensor *base_copy; /* the module's own weight, which PEFT saves for a head; or NULL */
+    bool is_claimed;
+};
+
+/* A zeroed one is empty. */
+struct lora {
+    char *directory;
+    struct lora_layer *layers; /* in the order of their keys */
+    size_t layer_count;
+    size_t layer_capacity;
+    int largest_rank;
+    const struct stored_tensor *score_head; /* or NULL */
+    struct shards *shards;
+};
+
+/* Fills a zeroed `lora` from a folder of PEFT's. The caller frees it, on failure too. */
+bool lora_read(struct lora *lora, const char *directory, struct error *error);
+void lora_free(struct lora *lora);
+
+/* A module's name without the wrappers that differ between classes and versions of transformers. */
+const char *lora_key(const char *module);
+
+/* NULL when the adapter leaves the module alone. */
+struct lora_layer *lora_find(const struct lora *lora, const char *module);
+
+/* A layer of zeros with a scale of 1, valid until the next is added. Call lora_sort after the last. */
+struct lora_layer *lora_add_layer(struct lora *lora, const char *module, int outputs, int inputs, int rank);
+void lora_sort(struct lora *lora);
+
+struct digest lora_digest(const struct lora *lora);
