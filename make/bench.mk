@@ -6,6 +6,13 @@ bench: ## Measure MODEL beside this machine's ceilings; BENCH=--help lists the o
 	@$(PARALLEL_MAKE) all $(BUILD)/tests/tools/ceilings
 	@PYTHONPATH=tests $(PYTHON) -m bench --build $(BUILD) --model $(MODEL) $(BENCH)
 
+.PHONY: bench-peers
+bench-peers: ## Measure MODEL beside llama.cpp and vLLM, which it installs; BENCH=--help lists the options
+	@$(SETUP) build unit python peers
+	@scripts/peers.sh
+	@$(PARALLEL_MAKE) all $(BUILD)/tests/tools/ceilings
+	@PYTHONPATH=tests $(PYTHON) -m bench.peers --build $(BUILD) --installed $(CACHE)/peers --model $(MODEL) $(BENCH)
+
 .PHONY: bench-fleet
 bench-fleet: ## Measure routing beside the same workers taking turns; BENCH=--help lists the options
 	@$(SETUP) build unit client kafka redis model

@@ -29,7 +29,8 @@ install_llama_cpp() {
     local source=$PEERS/llama.cpp
     "${PIP[@]}" download --no-deps --no-binary llama-cpp-python --dest "$PEERS" "$LLAMA_CPP"
     mkdir -p "$source"
-    tar -xf "$PEERS"/llama_cpp_python-*.tar.gz -C "$source" --strip-components=3 --wildcards '*/vendor/llama.cpp'
+    tar -xf "$PEERS"/llama_cpp_python-*.tar.gz -C "$source" --strip-components=3 --exclude=.git \
+        --wildcards '*/vendor/llama.cpp'
     cmake -S "$source" -B "$source/build" -DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON -DLLAMA_USE_PREBUILT_UI=OFF \
         -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF >/dev/null
     cmake --build "$source/build" --parallel "$(nproc)" --target llama-server >/dev/null

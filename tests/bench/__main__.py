@@ -84,7 +84,7 @@ def touched_kv_bytes(stack, shape):
 def measure(arguments, stack):
     def start_worker():
         start = time.monotonic()
-        worker = stack.launch_worker(*arguments.worker, partitions=None)
+        worker = stack.launch_worker("--speculative-tokens", "0", *arguments.worker, partitions=None)
         worker.wait_for_log("ready", RUN_TIMEOUT_S)
         return worker, time.monotonic() - start
 

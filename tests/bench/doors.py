@@ -30,7 +30,7 @@ WORKLOADS = [
 ]
 
 # Small enough to be all touched in the first round, so that no door pays for fresh pages after that.
-ENGINE_OPTIONS = ["--kv-cache-mib", "256"]
+ENGINE_OPTIONS = ["--kv-cache-mib", "256", "--speculative-tokens", "0"]
 
 
 def read_arguments():

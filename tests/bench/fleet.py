@@ -37,7 +37,7 @@ class Bench:
     def fleet(self, count, **options):
         with Stack(*self._stack_arguments, validate=False) as stack:
             for _ in range(count):
-                stack.start_worker(partitions=None, **options)
+                stack.start_worker(partitions=None, speculative_tokens=0, **options)
             stack.client.wait_for_members(count)
             run_in_flight(stack.client, [greedy(2, random_tokens(64, -seed)) for seed in range(24)], 6)
             yield stack

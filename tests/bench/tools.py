@@ -2,12 +2,33 @@
 
 import json
 import re
+import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
-from huggingface_hub import try_to_load_from_cache
+from huggingface_hub import snapshot_download, try_to_load_from_cache
 
+from gpu_check.models import LLAMA_1B, write_checkpoint
 from support.worker import environment
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMALL_VOCABULARY = 49152
+
+
+def checkpoint_folder(model, cache):
+    """`random-1b` has the layers of Llama 3.2 1B and the small model's tokenizer. It is kept in `cache`."""
+    if model == "random-1b":
+        folder = cache / model
+        if not (folder / "tokenizer_config.json").exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            write_checkpoint(replace(LLAMA_1B, vocabulary=SMALL_VOCABULARY), folder)
+            for name in ("tokenizer.json", "tokenizer_config.json"):
+                shutil.copy(checkpoint_folder(SMALL_MODEL, cache) / name, folder)
+        return folder
+    if Path(model).is_dir():
+        return Path(model).resolve()
+    return Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "model*.safetensors"]))
 
 
 def read_checkpoint_file(model, name):

@@ -58,5 +58,8 @@ WORKLOADS = [
     Workload("prefill", [Request(2048, 4)] * 4, in_flight=4, figure="prompt"),
 ]
 
+# Prompts and batches of a few sizes, for a server that compiles its kernels as it meets them.
+SERVER_WARM_UP = Workload("warm-up", [Request(16 * number, number) for number in range(1, 13)], in_flight=12)
+
 # Enough requests for the broker to have compiled its hot paths, which it does on the same cores.
 BROKER_WARM_UP = Workload("warm-up", [Request(1, 2)] * 6000, in_flight=8)

@@ -1,0 +1,117 @@
+"""Sluice and its peers as OpenAI servers on loopback, each at its best settings."""
+
+import json
+import os
+import socket
+import subprocess
+import time
+import urllib.error
+import urllib.request
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from support.worker import Worker
+
+MODEL_NAME = "m"
+START_TIMEOUT_S = 1200
+POLL_S = 0.002
+CONTEXT = 4096
+LOOPBACK = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+@dataclass(frozen=True)
+class Server:
+    name: str
+    command: tuple  # the port is appended
+    variables: dict = field(default_factory=dict)
+
+
+def sluice(build, model, *options):
+    command = [
+        build / "sluice-worker",
+        "--model",
+        model,
+        "--served-model-name",
+        MODEL_NAME,
+        "--device",
+        "cpu",
+    ]
+    name = "Sluice int8" if "int8" in options else "Sluice"
+    return Server(name, (*command, "--speculative-tokens", "0", *options, "--http"))
+
+
+def cores():
+    return sorted(os.sched_getaffinity(0))
+
+
+def gguf_of(peers, model):
+    """Made by llama.cpp's own converter, once for each checkpoint."""
+    path = peers / f"{model.name}.gguf"
+    if not path.exists():
+        converter = [peers / "venv/bin/python", peers / "llama.cpp/convert_hf_to_gguf.py"]
+        partial = path.with_suffix(".partial")
+        subprocess.run(
+            [*converter, model, "--outtype", "bf16", "--outfile", partial], check=True, capture_output=True
+        )
+        partial.rename(path)
+    return path
+
+
+def llama_cpp(peers, model, workload):
+    """A slot holds one prefix, so the workloads with long prompts do best with two."""
+    slots = {"single": 1, "chat": 32}.get(workload.name, 2)
+    context = max(workload.prompt_tokens(each) + each.output_tokens for each in workload.requests) + 64
+    options = f"-fa on -np {slots} -c {slots * context} -t {len(cores())} --no-warmup --host 127.0.0.1 --port"
+    return Server(
+        "llama.cpp",
+        (peers / "llama.cpp/build/bin/llama-server", "-m", gguf_of(peers, model), *options.split()),
+    )
+
+
+def vllm(peers, model):
+    options = f"--served-model-name {MODEL_NAME} --dtype bfloat16 --max-model-len {CONTEXT} --host 127.0.0.1"
+    variables = {
+        "VLLM_CPU_KVCACHE_SPACE": "4",
+        "VLLM_CPU_OMP_THREADS_BIND": ",".join(map(str, cores())),
+        "VLLM_NO_USAGE_STATS": "1",
+        "VLLM_HOST_IP": "127.0.0.1",
+        "HF_HUB_OFFLINE": "1",
+        "OMP_NUM_THREADS": str(len(cores())),
+        "LD_PRELOAD": f"libtcmalloc_minimal.so.4:{peers}/venv/lib/libiomp5.so",
+    }
+    return Server("vLLM", (peers / "venv/bin/vllm", "serve", model, *options.split(), "--port"), variables)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def answers(url):
+    body = json.dumps({"model": MODEL_NAME, "prompt": "The capital of France is", "max_tokens": 1})
+    request = urllib.request.Request(
+        f"{url}/completions", body.encode(), {"Content-Type": "application/json"}
+    )
+    try:
+        with LOOPBACK.open(request) as response:
+            return bool(json.load(response)["choices"])
+    except (urllib.error.URLError, ConnectionError):
+        return False
+
+
+@contextmanager
+def running(server, log_path):
+    """Gives its URL, and the seconds from its start to its first token."""
+    port = free_port()
+    url = f"http://127.0.0.1:{port}/v1"
+    started = time.monotonic()
+    process = Worker([*server.command, str(port)], log_path, server.variables)
+    try:
+        while not answers(url):
+            process.check()
+            waited_s = time.monotonic() - started
+            assert waited_s < START_TIMEOUT_S, f"{server.name} does not answer:\n{process.log}"
+            time.sleep(max(POLL_S, waited_s / 100))
+        yield url, time.monotonic() - started
+    finally:
+        process.stop()
