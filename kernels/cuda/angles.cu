@@ -9,6 +9,7 @@ struct angles_kernel {
     const device_batch *batch;
     int count;
     int stride;
+    float magnitude;
 
     DEVICE_FUNCTION void run() const {
         int row = blockIdx.x;
@@ -18,13 +19,17 @@ struct angles_kernel {
         float position = (float)batch->rows[row].position;
         float *cosines = out + (size_t)row * stride;
         for (int i = threadIdx.x; i < count; i += THREADS) {
-            math_sincos(&cosines[count + i], &cosines[i], position * frequencies[i]);
+            float sine;
+            float cosine;
+            math_sincos(&sine, &cosine, position * frequencies[i]);
+            cosines[i] = cosine * magnitude;
+            cosines[count + i] = sine * magnitude;
         }
     }
 };
 
-void cuda_angles(step *step, activation *out, const weight *frequencies, float) {
+void cuda_angles(step *step, activation *out, const weight *frequencies, float magnitude) {
     launch(step->gpu, step_rows(step, out),
            angles_kernel{(float *)out->data, (const float *)frequencies->data, step->batch,
-                         frequencies->outputs, out->stride});
+                         frequencies->outputs, out->stride, magnitude});
 }

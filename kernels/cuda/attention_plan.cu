@@ -27,11 +27,13 @@ attention_plan *attention_plan_new(gpu *gpu, const kv_pool *pool, const step_lim
     attention_plan *plan = (attention_plan *)memory_new(1, sizeof *plan);
     plan->shape = pool->shape;
     plan->processors = gpu->processors;
+    plan->task_queries = pool->shape.latent_size > 0 ? LATENT_TASK_QUERIES : TASK_QUERIES;
     /* Enough for every split of the pool to be some row's own. */
     plan->partial_capacity = pool->slots / SPLIT_POSITIONS + SPARE_PARTIALS_PER_SPAN * limits->spans;
-    plan->task_capacity = (limits->rows + plan->partial_capacity) * howmany(group_of(plan), TASK_QUERIES);
+    plan->task_capacity =
+        (limits->rows + plan->partial_capacity) * howmany(group_of(plan), plan->task_queries);
     size_t partial_heads = (size_t)plan->partial_capacity * plan->shape.query_heads;
-    plan->partial_sums = gpu_new<float>(gpu, partial_heads * plan->shape.head_size, MEMORY_POOL);
+    plan->partial_sums = gpu_new<float>(gpu, partial_heads * kv_value_size(&plan->shape), MEMORY_POOL);
     plan->partial_scales = gpu_new<float2>(gpu, partial_heads, MEMORY_POOL);
     plan->spans = (ordered_span *)memory_new(limits->spans, sizeof *plan->spans);
     plan->members = (attention_member *)memory_new(limits->rows, sizeof *plan->members);
@@ -108,21 +110,30 @@ static const ordered_span *team_end(const ordered_span *first, const ordered_spa
     return span;
 }
 
+static int lowest_position(const attention_member *first, const attention_member *last) {
+    int lowest = last->position;
+    for (const attention_member *member = first; member < last; member++) {
+        lowest = MIN(lowest, member->position);
+    }
+    return lowest;
+}
+
 static void add_tasks(attention_plan *plan, const ordered_span *first, const ordered_span *end,
                       int first_split, int end_split, int partial) {
     int group = group_of(plan);
     int end_query = (end[-1].first_member + end[-1].rows.row_count) * group;
-    for (int query = first->first_member * group; query < end_query; query += TASK_QUERIES) {
-        int count = MIN(TASK_QUERIES, end_query - query);
+    for (int query = first->first_member * group; query < end_query; query += plan->task_queries) {
+        int count = MIN(plan->task_queries, end_query - query);
         /* A span's last row sees furthest, and the spans of a team all see these splits whole. */
-        int furthest = plan->members[(query + count - 1) / group].position + 1;
+        const attention_member *last = &plan->members[(query + count - 1) / group];
         assert(plan->task_count < plan->task_capacity);
         plan->tasks[plan->task_count++] = {query,
                                            count,
                                            first_split * SPLIT_POSITIONS,
-                                           MIN(end_split * SPLIT_POSITIONS, furthest),
+                                           MIN(end_split * SPLIT_POSITIONS, last->position + 1),
                                            first->rows.first_block,
-                                           partial};
+                                           partial,
+                                           lowest_position(&plan->members[query / group], last)};
     }
 }
 
@@ -146,6 +157,7 @@ static bool add_in_parts(attention_plan *plan, const ordered_span *first, const 
             attention_member *member = &plan->members[span->first_member + row];
             member->first_partial = plan->partial_count;
             member->partial_count = splits_of(span) - lead + 1;
+            member->lead = lead;
             plan->partial_count += member->partial_count;
         }
     }
@@ -182,7 +194,7 @@ void attention_plan_batch(attention_plan *plan, const batch *batch) {
     const ordered_span *end = plan->spans + batch->span_count;
     int64_t work = 0;
     for (const ordered_span *span = plan->spans; span < end; span++) {
-        work += (int64_t)howmany(span->rows.row_count * group_of(plan), TASK_QUERIES) * splits_of(span);
+        work += (int64_t)howmany(span->rows.row_count * group_of(plan), plan->task_queries) * splits_of(span);
     }
     int even_lead = MAX(1, work * plan->shape.kv_heads / (TASKS_PER_PROCESSOR * plan->processors));
     plan->task_count = 0;

@@ -17,6 +17,12 @@ template <int ROWS, int COLUMNS> struct tile {
     DEVICE_FUNCTION uint4 *at(int row, int chunk) {
         return &chunks[row][chunk ^ (row & 7)];
     }
+
+    /* The place of chunk + offset, for a sum that does not carry out of the permuted bits. A constant offset
+     * then costs no register. */
+    DEVICE_FUNCTION uint4 *at(int row, int chunk, int offset) {
+        return at(row, chunk + offset % 8) + offset / 8 * 8;
+    }
 };
 
 /* Combines a value from every thread, in a fixed order, and gives each thread the result. It is also a

@@ -16,7 +16,8 @@ struct activation {
     void *data;
 };
 
-/* [layers, kv_heads, slots, key then value]. Position p is in slot block * block_size + p % block_size. */
+/* [layers, kv_heads, slots, key then value], or only the key if it is latent. Position p is in slot block *
+ * block_size + p % block_size. */
 struct kv_pool {
     kv_shape shape;
     size_t slots;
@@ -95,6 +96,10 @@ SHARED_FUNCTION float element_at(const void *data, dtype type, size_t index) {
     return type == DTYPE_F32 ? ((const float *)data)[index] : widen(type, ((const uint16_t *)data)[index]);
 }
 
+static inline int slot_elements(const kv_shape *shape) {
+    return (shape->latent_size > 0 ? 1 : 2) * shape->head_size;
+}
+
 static inline uint16_t *pool_layer(const kv_pool *pool, int layer) {
-    return pool->data + (size_t)layer * pool->shape.kv_heads * pool->slots * 2 * pool->shape.head_size;
+    return pool->data + (size_t)layer * pool->shape.kv_heads * pool->slots * slot_elements(&pool->shape);
 }

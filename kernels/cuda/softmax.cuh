@@ -31,10 +31,16 @@ DEVICE_FUNCTION uint32_t normalised_pair(dtype operand, float first, float secon
     return round_pair(operand, fmaf(first, inverse, 0), fmaf(second, inverse, 0));
 }
 
-/* Weighted sums of values, laid out as multiply_add leaves them. A lane has two queries, its `side`s. */
-template <int WIDTH> struct weighted_sums {
+/* Weighted sums of values, laid out as multiply_add leaves them. A lane has two queries, its `side`s. The
+ * columns are in runs of 16, which start PITCH apart. */
+template <int WIDTH, int PITCH> struct weighted_sums {
     float sums[WIDTH / 8][4];
     float2 scales[2]; /* the top score, and the mass: of this lane's positions alone, until it is folded */
+
+    /* How many chunks of the head it is from the first of `sums` to the given one. */
+    static DEVICE_FUNCTION int chunk_offset(int index) {
+        return index / 2 * (PITCH / CHUNK) + index % 2;
+    }
 
     DEVICE_FUNCTION void clear() {
         UNROLLED
@@ -44,15 +50,17 @@ template <int WIDTH> struct weighted_sums {
         scales[0] = scales[1] = {NO_SCORE, 0};
     }
 
-    /* Turns one side's scores into weights. Those past `last_seen`, counted from the tile's start, get 0. */
+    /* Turns one side's scores into weights. All get 0 but the `window` that end with `last_seen`, which is
+     * counted from the tile's start. */
     template <int COUNT>
-    DEVICE_FUNCTION void weigh(float (&scores)[COUNT][4], int side, int last_seen, float scale) {
+    DEVICE_FUNCTION void weigh(float (&scores)[COUNT][4], int side, int last_seen, int window, float scale) {
         int last_own = last_seen - (int)threadIdx.x % 4 * 2;
         float top = scales[side].x;
         UNROLLED
         for (int i = 0; i < 2 * COUNT; i++) {
             float &score = scores[i / 2][2 * side + i % 2];
-            score = i / 2 * 8 + i % 2 <= last_own ? score * scale : -INFINITY;
+            unsigned age = last_own - (i / 2 * 8 + i % 2);
+            score = age < (unsigned)window ? score * scale : -INFINITY;
             top = fmaxf(top, score);
         }
         top = fmaxf(top, exchange(top, 1));
@@ -72,9 +80,9 @@ template <int WIDTH> struct weighted_sums {
         }
     }
 
-    template <dtype OPERAND, int POSITIONS>
+    template <dtype OPERAND, int POSITIONS, int COLUMNS>
     DEVICE_FUNCTION void add_values(const float (&weights)[POSITIONS / 8][4],
-                                    tile<POSITIONS, WIDTH> &values) {
+                                    tile<POSITIONS, COLUMNS> &values, int first_chunk) {
         int lane = threadIdx.x % WARP;
         UNROLLED
         for (int group = 0; group < POSITIONS / 8; group += 2) {
@@ -87,7 +95,8 @@ template <int WIDTH> struct weighted_sums {
             UNROLLED
             for (int chunk = 0; chunk < WIDTH / CHUNK; chunk += 2) {
                 uint32_t loaded[4];
-                load_matrices_transposed(loaded, values.at(8 * group + lane % 16, chunk + lane / 16));
+                load_matrices_transposed(
+                    loaded, values.at(8 * group + lane % 16, first_chunk + lane / 16, chunk_offset(chunk)));
                 multiply_add<OPERAND>(sums[chunk], rounded, loaded[0], loaded[1]);
                 multiply_add<OPERAND>(sums[chunk + 1], rounded, loaded[2], loaded[3]);
             }
@@ -112,6 +121,31 @@ template <int WIDTH> struct weighted_sums {
     }
 };
 
+template <int WIDTH, int PITCH> struct running_sums {
+    weighted_sums<WIDTH, PITCH> total; /* of the splits that have ended */
+    weighted_sums<WIDTH, PITCH> split;
+
+    DEVICE_FUNCTION running_sums() {
+        total.clear();
+        split.clear();
+    }
+};
+
+/* scores [16, POSITIONS] += 16 columns of a warp's queries . those of the keys that start at chunk + offset
+ */
+template <dtype OPERAND, int POSITIONS, int WIDTH>
+DEVICE_FUNCTION void add_score_step(float (&scores)[POSITIONS / 8][4], const uint32_t (&queries)[4],
+                                    tile<POSITIONS, WIDTH> &keys, int chunk, int offset) {
+    int lane = threadIdx.x % WARP;
+    UNROLLED
+    for (int group = 0; group < POSITIONS / 8; group += 2) {
+        uint32_t key[4];
+        load_matrices(key, keys.at(8 * (group + lane / 16) + lane % 8, chunk + lane / 8 % 2, offset));
+        multiply_add<OPERAND>(scores[group], queries, key[0], key[1]);
+        multiply_add<OPERAND>(scores[group + 1], queries, key[2], key[3]);
+    }
+}
+
 /* scores [16, POSITIONS] += this warp's queries . keys */
 template <dtype OPERAND, int QUERIES, int POSITIONS, int WIDTH>
 DEVICE_FUNCTION void add_scores(float (&scores)[POSITIONS / 8][4], tile<QUERIES, WIDTH> &queries,
@@ -121,12 +155,6 @@ DEVICE_FUNCTION void add_scores(float (&scores)[POSITIONS / 8][4], tile<QUERIES,
     for (int chunk = 0; chunk < WIDTH / CHUNK; chunk += 2) {
         uint32_t query[4];
         load_matrices(query, queries.at(threadIdx.x / WARP * 16 + lane % 16, chunk + lane / 16));
-        UNROLLED
-        for (int group = 0; group < POSITIONS / 8; group += 2) {
-            uint32_t key[4];
-            load_matrices(key, keys.at(8 * (group + lane / 16) + lane % 8, chunk + lane / 8 % 2));
-            multiply_add<OPERAND>(scores[group], query, key[0], key[1]);
-            multiply_add<OPERAND>(scores[group + 1], query, key[2], key[3]);
-        }
+        add_score_step<OPERAND>(scores, query, keys, 0, chunk);
     }
 }

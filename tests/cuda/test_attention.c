@@ -1,9 +1,11 @@
-/* What is particular to this back end's attention. Runs on a GPU too. */
+/* What is particular to this back end's attention. Runs on a GPU too.
+ * An argument is a pattern of the tests to run. */
 #include <math.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "tests/cuda/subjects.h"
+#include "tests/support/family_checks.h"
 
 enum {
     HEAD = 16,
@@ -139,11 +141,31 @@ static void a_layer_agrees_with_the_cpu_at_each_head_size_and_group(void **state
     }
 }
 
-int main(void) {
+static void rows_take_positions_biases_and_sums(void **state) {
+    (void)state;
+    check_row_variants(&BF16);
+    check_row_variants(&F16);
+}
+
+static void windows_and_head_norms_are_right_and_the_same_in_any_batch(void **state) {
+    (void)state;
+    check_attention_variants(&BF16);
+}
+
+static void latent_attention_is_right_and_the_same_in_any_batch(void **state) {
+    (void)state;
+    check_latent_attention(&BF16);
+}
+
+int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_value_that_overflows_spoils_only_the_rows_that_see_it),
         cmocka_unit_test(a_tree_of_prefixes_gives_each_row_its_own_bits),
         cmocka_unit_test(a_layer_agrees_with_the_cpu_at_each_head_size_and_group),
+        cmocka_unit_test(rows_take_positions_biases_and_sums),
+        cmocka_unit_test(windows_and_head_norms_are_right_and_the_same_in_any_batch),
+        cmocka_unit_test(latent_attention_is_right_and_the_same_in_any_batch),
     };
+    cmocka_set_test_filter(argc > 1 ? argv[1] : NULL);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,104 +1,112 @@
-#include <assert.h>
-#include <math.h>
 #include <string.h>
 
 #include "base/memory.h"
-#include "tests/support/trial.h"
+#include "tests/support/attention_scene.h"
+#include "tests/support/family_checks.h"
 
-/* Each shape runs with blocks of 16, and with the size given here. */
-static const struct kv_shape SHAPES[] = {
-    {2, 2, 2, 64, 32},   {2, 3, 1, 64, 256}, {2, 4, 1, 128, 64}, {2, 7, 1, 48, 16},
-    {2, 16, 2, 16, 128}, {2, 1, 1, 256, 32}, {2, 50, 1, 16, 64},
+static const struct cast USUAL = {768,
+                                  {{0, 506, 520},
+                                   {512, 512, 518},
+                                   {0, 0, 35},
+                                   {256, 509, 515},
+                                   {512, 512, 517},
+                                   {0, 250, 259},
+                                   {256, 256, 261}}};
+static const struct cast SMALL = {512, {{0, 254, 259}, {256, 256, 258}, {0, 0, 5}, {0, 30, 35}}};
+/* Windows that span several splits, and leave whole ones behind. */
+static const struct cast LONG = {1536,
+                                 {{0, 1277, 1285},
+                                  {1280, 1280, 1283},
+                                  {0, 0, 3},
+                                  {256, 1030, 1033},
+                                  {512, 1100, 1103},
+                                  {0, 767, 772},
+                                  {768, 768, 770}}};
+
+static const struct attention_case PLAIN_CASES[] = {
+    {{2, 2, 2, 64, 32}, &USUAL},  {{2, 3, 1, 64, 256}, &USUAL},  {{2, 4, 1, 128, 64}, &USUAL},
+    {{2, 7, 1, 48, 16}, &USUAL},  {{2, 16, 2, 16, 128}, &USUAL}, {{2, 1, 1, 256, 32}, &USUAL},
+    {{2, 50, 1, 16, 64}, &USUAL},
 };
 
-/* A sequence has the first one's rows up to `shared`. Its rows from `first` to `end` attend. */
-static const struct sequence {
-    int shared;
-    int first;
-    int end;
-} SEQUENCES[] = {{0, 506, 520},   {512, 512, 518}, {0, 0, 35},     {256, 509, 515},
-                 {512, 512, 517}, {0, 250, 259},   {256, 256, 261}};
+static const struct attention_case VARIANT_CASES[] = {
+    {{2, 2, 1, 16, 32}, &USUAL, .window = 1},
+    {{2, 1, 1, 48, 256}, &USUAL, .window = 6, .unturned = 48, .norms_keys = true},
+    {{2, 6, 2, 32, 64}, &USUAL, .window = 37, .norms_queries = true, .norms_keys = true},
+    {{2, 3, 1, 16, 128}, &USUAL, .window = 256, .unturned = 8, .norms_queries = true},
+    {{2, 2, 1, 16, 64}, &LONG, .window = 515},
+    {{2, 2, 2, 80, 32}, &SMALL, .unturned = 56},
+    {{2, 3, 1, 96, 64}, &SMALL, .unturned = 24},
+    {{2, 2, 1, 256, 32}, &SMALL, .window = 21, .norms_queries = true, .norms_keys = true},
+};
+
+static const struct attention_case LATENT_CASES[] = {
+    {{2, 3, 1, 48, 64, 32}, &USUAL, .norms_keys = true},
+    {{2, 130, 1, 32, 32, 16}, &SMALL, .norms_keys = true},
+    {{2, 2, 1, 64, 256, 48}, &LONG, .window = 530, .norms_keys = true},
+    {{2, 5, 1, 576, 128, 512}, &SMALL, .norms_keys = true},
+};
 
 enum {
-    SEQUENCE_COUNT = COUNT_OF(SEQUENCES),
-    POSITIONS = 768,
-    TABLE_BLOCKS = POSITIONS / 16,
     MOST_ROWS = 256,
     LONGEST_CHUNK = 24,
     LAYER = 1
 };
 
-enum plan {
-    PLAN_ALONE,  /* one row a step, and nothing shared */
-    PLAN_DECODE, /* one row of every sequence a step, from blocks that have been to the host */
-    PLAN_CHUNKS, /* a chunk of any length of every sequence */
-};
-
-struct scene {
-    struct trial trial;
-    struct kv_shape shape;
-    enum plan plan;
-    int query_width;
-    int qkv_width;
-    const float *inputs; /* [POSITIONS][qkv_width], then the angles: sequences differ by where they start */
-    int32_t blocks[SEQUENCE_COUNT * TABLE_BLOCKS];
-    struct kv_pool *pool;
-    struct activation *qkv;
-    struct activation *angles;
-    struct activation *queries;
-    struct activation *out;
-    float *results; /* [SEQUENCE_COUNT][POSITIONS][query_width] */
-};
-
-static float scale_of(const struct scene *scene) {
-    return 2 / sqrtf((float)scene->shape.head_size);
-}
+static const float QUERY_EPSILON = 0.1F;
+static const float KEY_EPSILON = 1.3F; /* large enough to keep a latent value under 1.5 */
 
 static void store(void *model, struct step *step) {
     struct scene *scene = model;
-    scene->trial.ops->rotate_and_store(step, scene->queries, scene->pool, LAYER, scene->qkv,
-                                       &(struct rotation){.angles = scene->angles});
+    struct activation *const *inputs = scene->inputs;
+    if (scene->shape.latent_size > 0) {
+        struct latent latent = {inputs[0], inputs[1], inputs[2], scene->key_norm, scene->angles};
+        scene->trial.ops->store_latent(step, scene->queries, scene->pool, LAYER, &latent);
+    } else {
+        struct rotation rotation = {scene->query_norm, scene->key_norm, scene->angles};
+        scene->trial.ops->rotate_and_store(step, scene->queries, scene->pool, LAYER, inputs[0], &rotation);
+    }
 }
 
 static void store_and_attend(void *model, struct step *step) {
     struct scene *scene = model;
     store(model, step);
-    scene->trial.ops->attend(step, scene->out, scene->queries, scene->pool, LAYER, scale_of(scene), 0);
+    scene->trial.ops->attend(step, scene->out, scene->queries, scene->pool, LAYER, scene_scale(scene),
+                             scene->options->window);
 }
 
-static const float *qkv_of(const struct scene *scene, int sequence, int position) {
-    int shift = position < SEQUENCES[sequence].shared ? 0 : 31 * sequence;
-    return scene->inputs + (position + shift) % POSITIONS * scene->qkv_width;
-}
-
-/* Any numbers serve as cosines and sines. */
-static const float *angles_of(const struct scene *scene, int position) {
-    return scene->inputs + POSITIONS * scene->qkv_width + position;
-}
-
-static float *result_of(const struct scene *scene, int sequence, int position) {
-    return scene->results + (size_t)(sequence * POSITIONS + position) * scene->query_width;
+static void write_rows(struct scene *scene, struct activation *out, const float *const *rows, int row_count,
+                       int first_column, int width) {
+    if (!out) {
+        return;
+    }
+    float *values = memory_new((size_t)row_count * width, sizeof *values);
+    for (int row = 0; row < row_count; row++) {
+        for (int i = 0; i < width; i++) {
+            values[row * width + i] = rows[row] ? rows[row][first_column + i] : NAN;
+        }
+    }
+    scene->trial.ops->write(scene->trial.backend, out, values, row_count);
+    free(values);
 }
 
 static void write_inputs(struct scene *scene, const struct span *spans, int span_count, bool poisoned) {
-    int head_size = scene->shape.head_size;
-    float *qkv = memory_new(MOST_ROWS * scene->qkv_width, sizeof *qkv);
-    float *angles = memory_new(MOST_ROWS * head_size, sizeof *angles);
-    int row = 0;
+    const float *rows[MOST_ROWS] = {0};
+    const float *angles[MOST_ROWS] = {0};
+    int count = 0;
     for (const struct span *span = spans; span < spans + span_count; span++) {
         for (int position = span->first_position; position < span->first_position + span->row_count;
              position++) {
-            const float *from = qkv_of(scene, span->first_block / TABLE_BLOCKS, position);
-            for (int i = 0; i < scene->qkv_width; i++) {
-                qkv[row * scene->qkv_width + i] = poisoned ? NAN : from[i];
-            }
-            memcpy(angles + row++ * head_size, angles_of(scene, position), head_size * sizeof *angles);
+            rows[count] = poisoned ? NULL : scene_row(scene, span->first_block / TABLE_BLOCKS, position);
+            angles[count++] = scene_angles(scene, position);
         }
     }
-    scene->trial.ops->write(scene->trial.backend, scene->qkv, qkv, row);
-    scene->trial.ops->write(scene->trial.backend, scene->angles, angles, row);
-    free(qkv);
-    free(angles);
+    int column = 0;
+    for (int i = 0; i < MOST_INPUTS; i++) {
+        write_rows(scene, scene->inputs[i], rows, count, column, scene->input_widths[i]);
+        column += scene->input_widths[i];
+    }
+    write_rows(scene, scene->angles, angles, count, 0, scene->angle_width);
 }
 
 static int submit(struct scene *scene, const struct span *spans, int span_count, forward_pass *pass) {
@@ -120,34 +128,42 @@ static void store_range(struct scene *scene, int sequence, int first, int end, b
 static void attend_spans(struct scene *scene, const struct span *spans, int span_count) {
     write_inputs(scene, spans, span_count, false);
     int rows = submit(scene, spans, span_count, store_and_attend);
-    float *out = trial_read(&scene->trial, scene->out, rows, scene->query_width);
+    float *out = trial_read(&scene->trial, scene->out, rows, scene->out_width);
     for (const struct span *span = spans; span < spans + span_count; span++) {
-        memcpy(result_of(scene, span->first_block / TABLE_BLOCKS, span->first_position),
-               out + span->first_row * scene->query_width,
-               span->row_count * scene->query_width * sizeof *out);
+        memcpy(scene_result(scene, span->first_block / TABLE_BLOCKS, span->first_position),
+               out + span->first_row * scene->out_width, span->row_count * scene->out_width * sizeof *out);
     }
     free(out);
 }
 
 static int shared_of(const struct scene *scene, int sequence) {
-    return scene->plan == PLAN_ALONE ? 0 : SEQUENCES[sequence].shared;
+    return scene->plan == PLAN_ALONE ? 0 : scene->sequences[sequence].shared;
 }
 
-/* Gives out the blocks from last to first, and stores what precedes the rows that attend. */
+/* Others may see any of the first sequence. */
+static int first_needed_of(const struct scene *scene, int sequence) {
+    int window = scene->options->window;
+    return window > 0 && sequence > 0 ? scene->sequences[sequence].first + 1 - window : 0;
+}
+
+/* Gives out the blocks from last to first, and stores what precedes the rows that attend. Slots
+ * that no row should see hold NaN. */
 static void fill_pool(struct scene *scene) {
     int block_size = scene->shape.block_size;
-    int unused = SEQUENCE_COUNT * POSITIONS / block_size;
+    int unused = SEQUENCE_COUNT * scene->positions / block_size;
     struct error error;
     scene->pool = scene->trial.ops->new_kv_pool(scene->trial.backend, &scene->shape, unused, &error);
     assert_non_null(scene->pool);
     for (int sequence = 0; sequence < SEQUENCE_COUNT; sequence++) {
         int shared = shared_of(scene, sequence);
-        for (int i = 0; i < POSITIONS / block_size; i++) {
+        for (int i = 0; i < scene->positions / block_size; i++) {
             scene->blocks[sequence * TABLE_BLOCKS + i] =
                 i * block_size < shared ? scene->blocks[i] : --unused;
         }
-        struct sequence range = SEQUENCES[sequence];
-        store_range(scene, sequence, shared, range.first, false);
+        struct sequence range = scene->sequences[sequence];
+        int first_needed = MAX(shared, first_needed_of(scene, sequence));
+        store_range(scene, sequence, shared, first_needed, true);
+        store_range(scene, sequence, first_needed, range.first, false);
         store_range(scene, sequence, range.first, roundup(range.end, block_size), true);
     }
 }
@@ -155,7 +171,7 @@ static void fill_pool(struct scene *scene) {
 /* Takes every block to the host and back, into its mirror image in the pool. */
 static void move_blocks(struct scene *scene) {
     struct backend *backend = scene->trial.backend;
-    int count = SEQUENCE_COUNT * POSITIONS / scene->shape.block_size;
+    int count = SEQUENCE_COUNT * scene->positions / scene->shape.block_size;
     size_t bytes = kv_block_bytes(&scene->shape);
     struct error error;
     char *host = backend->ops->new_host_memory(backend, count * bytes, &error);
@@ -178,7 +194,7 @@ static int plan_step(struct scene *scene, struct span *spans, int *next) {
     for (int sequence = 0; sequence < SEQUENCE_COUNT; sequence++) {
         int wanted = scene->plan == PLAN_CHUNKS ? 1 + trial_random_below(&scene->trial, LONGEST_CHUNK) : 1;
         if (next[0] + lengths[0] >= shared_of(scene, sequence)) {
-            lengths[sequence] = MIN(wanted, SEQUENCES[sequence].end - next[sequence]);
+            lengths[sequence] = MIN(wanted, scene->sequences[sequence].end - next[sequence]);
         }
         if (scene->plan == PLAN_ALONE && lengths[sequence] > 0) {
             break;
@@ -198,21 +214,41 @@ static int plan_step(struct scene *scene, struct span *spans, int *next) {
     return count;
 }
 
-static void play(struct scene *scene) {
+/* NULL for a width of 0. */
+static struct activation *new_input(struct scene *scene, int width) {
+    return width > 0 ? trial_activation(&scene->trial, EXTENT_ROWS, width, PRECISION_F32) : NULL;
+}
+
+static void set_up(struct scene *scene) {
     struct trial *trial = &scene->trial;
-    trial_reserve(trial, MOST_ROWS, SEQUENCE_COUNT, POSITIONS);
-    scene->qkv = trial_activation(trial, EXTENT_ROWS, scene->qkv_width, PRECISION_F32);
-    scene->angles = trial_activation(trial, EXTENT_ROWS, scene->shape.head_size, PRECISION_F32);
+    int size = kv_value_size(&scene->shape);
+    if (scene->options->norms_queries) {
+        scene->query_norm =
+            (struct norm){trial_vector(trial, scene_query_scales(scene), size), NULL, QUERY_EPSILON};
+    }
+    if (scene->options->norms_keys) {
+        scene->key_norm =
+            (struct norm){trial_vector(trial, scene_key_scales(scene), size), NULL, KEY_EPSILON};
+    }
+    trial_reserve(trial, MOST_ROWS, SEQUENCE_COUNT, scene->positions);
+    for (int i = 0; i < MOST_INPUTS; i++) {
+        scene->inputs[i] = new_input(scene, scene->input_widths[i]);
+    }
+    scene->angles = new_input(scene, scene->angle_width);
     scene->queries = trial_activation(trial, EXTENT_ROWS, scene->query_width, PRECISION_OPERAND);
-    scene->out = trial_activation(trial, EXTENT_ROWS, scene->query_width, PRECISION_OPERAND);
-    scene->results = memory_new((size_t)SEQUENCE_COUNT * POSITIONS * scene->query_width, sizeof(float));
+    scene->out = trial_activation(trial, EXTENT_ROWS, scene->out_width, PRECISION_OPERAND);
+    scene->results = memory_new((size_t)SEQUENCE_COUNT * scene->positions * scene->out_width, sizeof(float));
+}
+
+static void play(struct scene *scene) {
+    set_up(scene);
     fill_pool(scene);
     if (scene->plan == PLAN_DECODE) {
         move_blocks(scene);
     }
     int next[SEQUENCE_COUNT];
     for (int sequence = 0; sequence < SEQUENCE_COUNT; sequence++) {
-        next[sequence] = SEQUENCES[sequence].first;
+        next[sequence] = scene->sequences[sequence].first;
     }
     struct span spans[SEQUENCE_COUNT];
     for (int count; (count = plan_step(scene, spans, next)) > 0;) {
@@ -220,101 +256,74 @@ static void play(struct scene *scene) {
     }
 }
 
-/* A sequence's qkv as the back end should hold it: rotated, but for the values, and rounded. */
-static float *expected_operands(const struct scene *scene, int sequence) {
-    int half = scene->shape.head_size / 2;
-    assert(half > 0);
-    int rotated_width = scene->query_width + scene->shape.kv_heads * 2 * half;
-    float *operands = memory_new(POSITIONS * scene->qkv_width, sizeof *operands);
-    for (int position = 0; position < SEQUENCES[sequence].end; position++) {
-        const float *in = qkv_of(scene, sequence, position);
-        const float *angles = angles_of(scene, position);
-        for (int i = position < SEQUENCES[sequence].first ? scene->query_width : 0; i < scene->qkv_width;
-             i++) {
-            double value = in[i];
-            if (i < rotated_width) {
-                double partner = i / half % 2 == 0 ? -in[i + half] : in[i - half];
-                value = value * angles[i % half] + partner * angles[half + i % half];
-            }
-            operands[position * scene->qkv_width + i] = trial_round(&scene->trial, value);
-        }
-    }
-    return operands;
-}
-
-static void compare_head(const struct scene *scene, const float *operands, const float *result, int position,
-                         int head) {
-    const struct kv_shape *shape = &scene->shape;
-    int size = shape->head_size;
-    const float *query = operands + position * scene->qkv_width + head * size;
-    const float *key = operands + scene->query_width + head / (shape->query_heads / shape->kv_heads) * size;
-    double sums[256] = {0};
-    double mass = 0;
-    for (int seen = 0; seen <= position; seen++, key += scene->qkv_width) {
-        double score = 0;
-        for (int i = 0; i < size; i++) {
-            score += (double)query[i] * key[i];
-        }
-        double weight = exp(score * scale_of(scene));
-        mass += weight;
-        for (int i = 0; i < size; i++) {
-            sums[i] += weight * key[shape->kv_heads * size + i];
-        }
-    }
-    /* The weights are rounded once and the result once, and no value is as large as 1.5. */
-    for (int i = 0; i < size; i++) {
-        assert_near(result[head * size + i], sums[i] / mass, 3 * trial_operand_error(&scene->trial));
-    }
-}
-
-static void compare(const struct scene *scene) {
-    for (int sequence = 0; sequence < SEQUENCE_COUNT; sequence++) {
-        float *operands = expected_operands(scene, sequence);
-        for (int position = SEQUENCES[sequence].first; position < SEQUENCES[sequence].end; position++) {
-            for (int head = 0; head < scene->shape.query_heads; head++) {
-                compare_head(scene, operands, result_of(scene, sequence, position), position, head);
-            }
-        }
-        free(operands);
-    }
-}
-
-static uint64_t check_shape(const struct subject *subject, struct kv_shape shape) {
-    struct scene alone = {.trial = trial_open(subject, shape.query_heads),
+static struct scene new_scene(const struct attention_case *options) {
+    struct kv_shape shape = options->shape;
+    struct scene scene = {.options = options,
+                          .sequences = options->cast->sequences,
+                          .positions = options->cast->positions,
                           .shape = shape,
                           .query_width = shape.query_heads * shape.head_size,
-                          .qkv_width = (shape.query_heads + 2 * shape.kv_heads) * shape.head_size};
+                          .out_width = shape.query_heads * kv_value_size(&shape),
+                          .angle_width = shape.head_size - shape.latent_size - options->unturned};
+    if (shape.latent_size > 0) {
+        scene.row_width = scene.query_width + shape.head_size;
+        scene.input_widths[0] = scene.out_width;
+        scene.input_widths[1] = scene.query_width - scene.out_width;
+        scene.input_widths[2] = shape.head_size;
+    } else {
+        scene.row_width = scene.query_width + 2 * shape.kv_heads * shape.head_size;
+        scene.input_widths[0] = scene.row_width;
+    }
+    return scene;
+}
+
+static uint64_t check_case(const struct subject *subject, const struct attention_case *options) {
+    struct kv_shape shape = options->shape;
+    struct scene alone = new_scene(options);
+    alone.trial = trial_open(subject, shape.query_heads);
     alone.shape.block_size = 16;
-    float *inputs =
-        trial_random_values(&alone.trial, POSITIONS * (alone.qkv_width + 1) + shape.head_size, 1.4F);
-    alone.inputs = inputs;
+    float *values =
+        trial_random_values(&alone.trial, alone.positions * (alone.row_width + 1) + shape.head_size, 1.4F);
+    alone.values = values;
     play(&alone);
-    compare(&alone);
+    scene_compare(&alone);
     uint64_t hash = trial_close(&alone.trial);
     for (enum plan plan = PLAN_DECODE; plan <= PLAN_CHUNKS; plan++) {
-        struct scene together = alone;
+        struct scene together = new_scene(options);
         together.trial = trial_open(subject, shape.query_heads);
-        together.shape = shape;
+        together.values = values;
         together.plan = plan;
         play(&together);
         for (int sequence = 0; sequence < SEQUENCE_COUNT; sequence++) {
-            struct sequence range = SEQUENCES[sequence];
-            assert_memory_equal(result_of(&together, sequence, range.first),
-                                result_of(&alone, sequence, range.first),
-                                (range.end - range.first) * alone.query_width * sizeof(float));
+            struct sequence range = alone.sequences[sequence];
+            assert_memory_equal(scene_result(&together, sequence, range.first),
+                                scene_result(&alone, sequence, range.first),
+                                (range.end - range.first) * alone.out_width * sizeof(float));
         }
         free(together.results);
         trial_close(&together.trial);
     }
     free(alone.results);
-    free(inputs);
+    free(values);
+    return hash;
+}
+
+static uint64_t check_cases(const struct subject *subject, const struct attention_case *cases, size_t count) {
+    uint64_t hash = 0;
+    for (size_t i = 0; i < count; i++) {
+        hash += check_case(subject, &cases[i]);
+    }
     return hash;
 }
 
 uint64_t check_attention(const struct subject *subject) {
-    uint64_t hash = 0;
-    for (size_t i = 0; i < COUNT_OF(SHAPES); i++) {
-        hash += check_shape(subject, SHAPES[i]);
-    }
-    return hash;
+    return check_cases(subject, PLAIN_CASES, COUNT_OF(PLAIN_CASES));
+}
+
+uint64_t check_attention_variants(const struct subject *subject) {
+    return check_cases(subject, VARIANT_CASES, COUNT_OF(VARIANT_CASES));
+}
+
+uint64_t check_latent_attention(const struct subject *subject) {
+    return check_cases(subject, LATENT_CASES, COUNT_OF(LATENT_CASES));
 }

@@ -1,0 +1,94 @@
+/* Sequences that attend under one set of options: what check_attention.c plays, and what its reference is
+ * told. */
+#pragma once
+
+#include <math.h>
+
+#include "tests/support/trial.h"
+
+enum {
+    SEQUENCE_COUNT = 7,
+    TABLE_BLOCKS = 96,
+    MOST_INPUTS = 3
+};
+
+/* A sequence has the first one's rows up to `shared`. Its rows from `first` to `end` attend. */
+struct sequence {
+    int shared;
+    int first;
+    int end;
+};
+
+struct cast {
+    int positions; /* a multiple of 256 */
+    struct sequence sequences[SEQUENCE_COUNT];
+};
+
+struct attention_case {
+    struct kv_shape shape; /* it also runs with blocks of 16 */
+    const struct cast *cast;
+    int window;
+    int unturned; /* elements of each head that is not latent */
+    bool norms_queries;
+    bool norms_keys;
+};
+
+enum plan {
+    PLAN_ALONE,  /* one row a step, and nothing shared */
+    PLAN_DECODE, /* one row of every sequence a step, from blocks that have been to the host */
+    PLAN_CHUNKS, /* a chunk of any length of every sequence */
+};
+
+struct scene {
+    struct trial trial;
+    const struct attention_case *options;
+    const struct sequence *sequences;
+    int positions;
+    struct kv_shape shape;
+    enum plan plan;
+    int query_width;
+    int out_width;
+    int angle_width;
+    int row_width;
+    int input_widths[MOST_INPUTS]; /* a row's parts: only qkv, or the three of struct latent */
+    const float *values; /* [positions][row_width], then the angles: sequences differ by where they start */
+    int32_t blocks[SEQUENCE_COUNT * TABLE_BLOCKS];
+    struct kv_pool *pool;
+    struct norm query_norm;
+    struct norm key_norm;
+    struct activation *inputs[MOST_INPUTS];
+    struct activation *angles;
+    struct activation *queries;
+    struct activation *out;
+    float *results; /* [SEQUENCE_COUNT][positions][out_width] */
+};
+
+static inline float scene_scale(const struct scene *scene) {
+    return 2 / sqrtf((float)scene->shape.head_size);
+}
+
+static inline const float *scene_row(const struct scene *scene, int sequence, int position) {
+    int shift = position < scene->sequences[sequence].shared ? 0 : 31 * sequence;
+    return scene->values + (position + shift) % scene->positions * scene->row_width;
+}
+
+/* Any numbers serve as cosines and sines, and as the scales of norms. */
+
+static inline const float *scene_angles(const struct scene *scene, int position) {
+    return scene->values + scene->positions * scene->row_width + position;
+}
+
+static inline const float *scene_query_scales(const struct scene *scene) {
+    return scene_angles(scene, 1);
+}
+
+static inline const float *scene_key_scales(const struct scene *scene) {
+    return scene_angles(scene, 100);
+}
+
+static inline float *scene_result(const struct scene *scene, int sequence, int position) {
+    return scene->results + (size_t)(sequence * scene->positions + position) * scene->out_width;
+}
+
+/* Holds the results of a scene that has been played to a reference in f64. */
+void scene_compare(const struct scene *scene);

@@ -1,0 +1,124 @@
+#include <assert.h>
+
+#include "base/memory.h"
+#include "tests/support/attention_scene.h"
+
+enum {
+    LARGEST_HEAD = 576
+};
+
+static void widen(double *out, const float *in, int count) {
+    for (int i = 0; i < count; i++) {
+        out[i] = in[i];
+    }
+}
+
+static void normalise(double *head, int size, const float *scales, float epsilon) {
+    double squares = 0;
+    for (int i = 0; i < size; i++) {
+        squares += head[i] * head[i];
+    }
+    for (int i = 0; i < size; i++) {
+        head[i] *= scales[i] / sqrt(squares / size + epsilon);
+    }
+}
+
+static void turn(const struct scene *scene, double *head, int position) {
+    const float *angles = scene_angles(scene, position);
+    int count = scene->angle_width / 2;
+    int latent_size = scene->shape.latent_size;
+    for (int i = 0; i < count; i++) {
+        double *first = latent_size > 0 ? head + latent_size + 2 * i : head + i;
+        double *second = first + (latent_size > 0 ? 1 : count);
+        double turned = *first * angles[i] - *second * angles[count + i];
+        *second = *second * angles[i] + *first * angles[count + i];
+        *first = turned;
+    }
+}
+
+/* Heads are counted through the queries, the keys and the values. */
+static void prepare_head(const struct scene *scene, double *head, const float *row, int index, int position) {
+    const struct kv_shape *shape = &scene->shape;
+    int size = shape->head_size;
+    int latent_size = shape->latent_size;
+    bool is_query = index < shape->query_heads;
+    if (is_query && latent_size > 0) {
+        widen(head, row + index * latent_size, latent_size);
+        widen(head + latent_size, row + scene->input_widths[0] + index * scene->angle_width,
+              scene->angle_width);
+    } else {
+        widen(head, row + index * size, size);
+    }
+    if (index >= shape->query_heads + shape->kv_heads) {
+        return;
+    }
+    if (is_query && scene->options->norms_queries) {
+        normalise(head, size, scene_query_scales(scene), scene->query_norm.epsilon);
+    }
+    if (!is_query && scene->options->norms_keys) {
+        normalise(head, kv_value_size(shape), scene_key_scales(scene), scene->key_norm.epsilon);
+    }
+    turn(scene, head, position);
+}
+
+/* A sequence's heads as the back end should hold them. */
+static float *expected_operands(const struct scene *scene, int sequence) {
+    int size = scene->shape.head_size;
+    assert(size > 0);
+    struct sequence range = scene->sequences[sequence];
+    float *operands = memory_new(scene->positions * scene->row_width, sizeof *operands);
+    for (int position = 0; position < range.end; position++) {
+        int first_head = position < range.first ? scene->shape.query_heads : 0;
+        for (int index = first_head; index < scene->row_width / size; index++) {
+            double head[LARGEST_HEAD] = {0};
+            prepare_head(scene, head, scene_row(scene, sequence, position), index, position);
+            for (int i = 0; i < size; i++) {
+                operands[position * scene->row_width + index * size + i] =
+                    trial_round(&scene->trial, head[i]);
+            }
+        }
+    }
+    return operands;
+}
+
+static void compare_head(const struct scene *scene, const float *operands, const float *result, int position,
+                         int head) {
+    const struct kv_shape *shape = &scene->shape;
+    int size = shape->head_size;
+    int value_size = kv_value_size(shape);
+    int window = scene->options->window;
+    const float *query = operands + position * scene->row_width + head * size;
+    const float *keys = operands + scene->query_width + head / (shape->query_heads / shape->kv_heads) * size;
+    double sums[LARGEST_HEAD] = {0};
+    double mass = 0;
+    for (int seen = window > 0 ? MAX(position - window + 1, 0) : 0; seen <= position; seen++) {
+        const float *key = keys + seen * scene->row_width;
+        const float *value = shape->latent_size > 0 ? key : key + shape->kv_heads * size;
+        double score = 0;
+        for (int i = 0; i < size; i++) {
+            score += (double)query[i] * key[i];
+        }
+        double weight = exp(score * scene_scale(scene));
+        mass += weight;
+        for (int i = 0; i < value_size; i++) {
+            sums[i] += weight * value[i];
+        }
+    }
+    /* The weights are rounded once and the result once, and no value is as large as 1.5. */
+    for (int i = 0; i < value_size; i++) {
+        assert_near(result[head * value_size + i], sums[i] / mass, 3 * trial_operand_error(&scene->trial));
+    }
+}
+
+void scene_compare(const struct scene *scene) {
+    for (int sequence = 0; sequence < SEQUENCE_COUNT; sequence++) {
+        float *operands = expected_operands(scene, sequence);
+        struct sequence range = scene->sequences[sequence];
+        for (int position = range.first; position < range.end; position++) {
+            for (int head = 0; head < scene->shape.query_heads; head++) {
+                compare_head(scene, operands, scene_result(scene, sequence, position), position, head);
+            }
+        }
+        free(operands);
+    }
+}

@@ -1,0 +1,148 @@
+#include <math.h>
+
+#include "base/memory.h"
+#include "tests/support/family_checks.h"
+#include "tests/support/trial.h"
+
+enum {
+    ROWS = 11,
+    VOCABULARY = 45,
+    FIRST_POSITION = 27, /* of all rows but the first */
+    POSITIONS = FIRST_POSITION + ROWS - 1,
+    FREQUENCIES = 4
+};
+
+static const float TOKEN_SCALE = 3.3F;
+static const float MAGNITUDE = 1.25F;
+static const float EPSILON = 1e-2F;
+static const float FREQUENCY_VALUES[FREQUENCIES] = {1, 0.3F, 0.01F, 0.002F};
+
+struct rows {
+    struct trial trial;
+    int width;
+    float *token_values;
+    float *position_values;
+    float *scale_values;
+    float *bias_values;
+    struct embedding embedding;
+    struct norm norm;
+    struct weight *frequencies;
+    struct activation *embedded;
+    struct activation *angles;
+    struct activation *normed;
+    struct activation *added[2]; /* without the bias, and with it */
+};
+
+static void pass(void *model, struct step *step) {
+    const struct rows *rows = model;
+    const struct backend_ops *ops = rows->trial.ops;
+    ops->embed(step, rows->embedded, &rows->embedding);
+    ops->angles(step, rows->angles, rows->frequencies, MAGNITUDE);
+    ops->norm(step, rows->normed, rows->embedded, &rows->norm);
+    for (int biased = 0; biased < 2; biased++) {
+        ops->embed(step, rows->added[biased], &rows->embedding);
+        ops->norm(step, rows->added[biased], rows->embedded,
+                  &(struct norm){rows->norm.scale, biased ? rows->norm.bias : NULL, EPSILON});
+    }
+}
+
+/* Its values lie around 1, so that a row's mean matters. */
+static struct weight *load_table(struct rows *rows, float **values, int count) {
+    *values = trial_random_values(&rows->trial, (size_t)count * rows->width, 1);
+    for (int i = 0; i < count * rows->width; i++) {
+        (*values)[i] = trial_round(&rows->trial, (*values)[i] + 1);
+    }
+    struct tensor tensor = {*values, DTYPE_F32, count, rows->width, rows->width};
+    return trial_weight(&rows->trial, WEIGHT_MATRIX, &tensor, 1);
+}
+
+static void set_up(struct rows *rows) {
+    struct trial *trial = &rows->trial;
+    rows->embedding.tokens = load_table(rows, &rows->token_values, VOCABULARY);
+    rows->embedding.scale = TOKEN_SCALE;
+    rows->embedding.positions = load_table(rows, &rows->position_values, POSITIONS);
+    rows->scale_values = trial_random_values(trial, rows->width, 2);
+    rows->bias_values = trial_random_values(trial, rows->width, 1);
+    rows->norm = (struct norm){trial_vector(trial, rows->scale_values, rows->width),
+                               trial_vector(trial, rows->bias_values, rows->width), EPSILON};
+    rows->frequencies = trial_vector(trial, FREQUENCY_VALUES, FREQUENCIES);
+    trial_reserve(trial, ROWS, 2, POSITIONS);
+    rows->embedded = trial_activation(trial, EXTENT_ROWS, rows->width, PRECISION_F32);
+    rows->angles = trial_activation(trial, EXTENT_ROWS, 2 * FREQUENCIES, PRECISION_F32);
+    rows->normed = trial_activation(trial, EXTENT_ROWS, rows->width, PRECISION_OPERAND);
+    for (int biased = 0; biased < 2; biased++) {
+        rows->added[biased] = trial_activation(trial, EXTENT_ROWS, rows->width, PRECISION_F32);
+    }
+}
+
+static int position_of(int row) {
+    return row == 0 ? 0 : FIRST_POSITION + row - 1;
+}
+
+static void compare_angles(struct rows *rows) {
+    float *angles = trial_read(&rows->trial, rows->angles, ROWS, 2 * FREQUENCIES);
+    for (int i = 0; i < ROWS * 2 * FREQUENCIES; i++) {
+        double angle = (float)position_of(i / (2 * FREQUENCIES)) * FREQUENCY_VALUES[i % FREQUENCIES];
+        assert_near(angles[i], MAGNITUDE * (i / FREQUENCIES % 2 ? sin(angle) : cos(angle)), 4e-7);
+    }
+    free(angles);
+}
+
+static void compare_norm(struct rows *rows, const struct activation *out, const float *embedded,
+                         bool biased) {
+    int width = rows->width;
+    bool added = out != rows->normed;
+    float *results = trial_read(&rows->trial, out, ROWS, width);
+    for (int row = 0; row < ROWS; row++) {
+        const float *in = embedded + row * width;
+        double mean = 0;
+        for (int i = 0; biased && i < width; i++) {
+            mean += (double)in[i] / width;
+        }
+        double variance = 0;
+        for (int i = 0; i < width; i++) {
+            variance += (in[i] - mean) * (in[i] - mean) / width;
+        }
+        for (int i = 0; i < width; i++) {
+            double expected = (in[i] - mean) / sqrt(variance + EPSILON) * rows->scale_values[i] +
+                              (biased ? rows->bias_values[i] : 0) + (added ? in[i] : 0);
+            double rounding = added ? 0 : fabs(expected) * trial_operand_error(&rows->trial);
+            assert_near(results[row * width + i], expected, rounding + 4e-6);
+        }
+    }
+    free(results);
+}
+
+static uint64_t check_width(const struct subject *subject, int width) {
+    struct rows rows = {.trial = trial_open(subject, width), .width = width};
+    set_up(&rows);
+    int32_t tokens[ROWS];
+    for (int row = 0; row < ROWS; row++) {
+        tokens[row] = trial_random_below(&rows.trial, VOCABULARY);
+    }
+    const struct span spans[] = {{0, 1, 0}, {1, ROWS - 1, FIRST_POSITION}};
+    trial_run(&rows.trial, &(struct batch){tokens, ROWS, spans, 2, &(int32_t){0}, 1}, pass, &rows);
+
+    float *embedded = trial_read(&rows.trial, rows.embedded, ROWS, width);
+    for (int row = 0; row < ROWS; row++) {
+        const float *token = rows.token_values + tokens[row] * width;
+        const float *position = rows.position_values + position_of(row) * width;
+        for (int i = 0; i < width; i++) {
+            assert_near(embedded[row * width + i], (double)token[i] * TOKEN_SCALE + position[i], 1e-6);
+        }
+    }
+    compare_angles(&rows);
+    compare_norm(&rows, rows.normed, embedded, true);
+    compare_norm(&rows, rows.added[0], embedded, false);
+    compare_norm(&rows, rows.added[1], embedded, true);
+    free(embedded);
+    free(rows.token_values);
+    free(rows.position_values);
+    free(rows.scale_values);
+    free(rows.bias_values);
+    return trial_close(&rows.trial);
+}
+
+uint64_t check_row_variants(const struct subject *subject) {
+    return check_width(subject, 8) + check_width(subject, 1096);
+}
