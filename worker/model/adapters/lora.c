@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "model/quantized/linear.h"
 
 static const char *const WRAPPERS[] = {"model.", "transformer.", "language_model."};
 
@@ -54,6 +55,9 @@ struct digest lora_digest(const struct lora *lora) {
         digester_add_field(digester, "scale", &layer->scale, sizeof layer->scale);
         digester_add_field(digester, "a", layer->a, sizeof *layer->a * layer->rank * layer->inputs);
         digester_add_field(digester, "b", layer->b, sizeof *layer->b * layer->outputs * layer->rank);
+    }
+    if (lora->score_head) {
+        stored_tensor_digest(digester, lora->score_head);
     }
     struct digest digest = digester_finish(digester);
     digester_free(digester);

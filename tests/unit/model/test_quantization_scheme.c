@@ -1,0 +1,106 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "base/memory.h"
+#include "model/quantized/scheme.h"
+#include "tests/support/refusal.h"
+#include "tests/support/tensor_file.h"
+#include "tests/support/tiny_model.h"
+
+#define CONFIG(settings) "{'quantization_config': {" settings "}}"
+#define COMPRESSED(weights) \
+    CONFIG("'quant_method': 'compressed-tensors', 'format': 'float-quantized', " \
+           "'config_groups': {'group_0': {'weights': {" weights "}}}")
+
+static struct quantization_scheme read_from(const char *file, const char *text, enum quantization_method wanted,
+                                            const char *refusal) {
+    char *directory = tensor_file_folder();
+    tensor_file_write_json(directory, "config.json", "{'quantization_config': null}");
+    tensor_file_write_json(directory, file, text);
+    struct quantization_scheme scheme;
+    struct error error;
+    bool read = quantization_scheme_read(&scheme, directory, wanted, &error);
+    tiny_model_remove(directory);
+    assert_outcome(read, &error, refusal);
+    return scheme;
+}
+
+static void test_published_settings_are_read(void **state) {
+    (void)state;
+    static const struct {
+        const char *file;
+        const char *text;
+        struct quantization_scheme scheme;
+    } cases[] = {
+        {"config.json", "{}", {QUANTIZATION_NONE}},
+        {"config.json", CONFIG("'quant_method': 'fbgemm_fp8'"), {QUANTIZATION_FP8}},
+        {"config.json", CONFIG("'quant_method': 'fp8', 'fmt': 'e4m3', 'weight_block_size': [64, 128]"),
+         {QUANTIZATION_FP8, .block_rows = 64, .block_columns = 128}},
+        {"config.json", COMPRESSED("'type': 'float', 'strategy': 'block', 'block_structure': [128, 128]"),
+         {QUANTIZATION_FP8, .block_rows = 128, .block_columns = 128}},
+        {"config.json", CONFIG("'quant_method': 'awq', 'bits': 4, 'version': 'gemm'"), {QUANTIZATION_AWQ, .group = 128}},
+        {"quant_config.json", "{'w_bit': 4, 'q_group_size': 64, 'version': 'GEMM'}", {QUANTIZATION_AWQ, .group = 64}},
+        {"quantize_config.json", "{'bits': 4, 'group_size': -1, 'desc_act': true}",
+         {QUANTIZATION_GPTQ, .zero_offset = 1, .reordered = true}},
+        {"config.json", CONFIG("'quant_method': 'gptq', 'group_size': 32, 'checkpoint_format': 'gptq_v2'"),
+         {QUANTIZATION_GPTQ, .group = 32}},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct quantization_scheme scheme = read_from(cases[i].file, cases[i].text, QUANTIZATION_NONE, NULL);
+        assert_int_equal(scheme.published, cases[i].scheme.published);
+        assert_int_equal(scheme.group, cases[i].scheme.group);
+        assert_int_equal(scheme.zero_offset, cases[i].scheme.zero_offset);
+        assert_int_equal(scheme.reordered, cases[i].scheme.reordered);
+        assert_int_equal(scheme.block_rows, cases[i].scheme.block_rows);
+        assert_int_equal(scheme.block_columns, cases[i].scheme.block_columns);
+    }
+}
+
+static void test_other_methods_are_refused_by_name(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {CONFIG("'quant_method': 'bitsandbytes'"), "quant_method \"bitsandbytes\""},
+        {CONFIG("'load_in_8bit': true"), "quant_method null"},
+        {CONFIG("'quant_method': 'gptq', 'bits': 8"), "bits 8"},
+        {CONFIG("'quant_method': 'gptq', 'checkpoint_format': 'marlin'"), "checkpoint_format \"marlin\""},
+        {CONFIG("'quant_method': 'gptq', 'group_size': 16"), "group_size 16"},
+        {CONFIG("'quant_method': 'gptq', 'group_size': 'many'"), "group_size \"many\""},
+        {CONFIG("'quant_method': 'awq', 'version': 'gemv'"), "version \"gemv\""},
+        {CONFIG("'quant_method': 'awq', 'zero_point': false"), "zero_point false"},
+        {CONFIG("'quant_method': 'fp8', 'fmt': 'e5m2'"), "fmt \"e5m2\""},
+        {CONFIG("'quant_method': 'fp8', 'weight_block_size': [128]"), "weight_block_size [128]"},
+        {CONFIG("'quant_method': 'compressed-tensors', 'format': 'pack-quantized'"), "pack-quantized"},
+        {CONFIG("'quant_method': 'compressed-tensors', 'transform_config': {'a': 1}"), "transform_config"},
+        {CONFIG("'quant_method': 'compressed-tensors', 'sparsity_config': {'format': 'sparse-24-bitmask'}"),
+         "sparsity_config: format"},
+        {COMPRESSED("'type': 'int'"), "group_0: type \"int\""},
+        {COMPRESSED("'strategy': 'group'"), "strategy \"group\""},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        read_from("config.json", cases[i][0], QUANTIZATION_NONE, cases[i][1]);
+    }
+}
+
+static void test_the_option_must_agree_with_the_checkpoint(void **state) {
+    (void)state;
+    const char *fp8 = CONFIG("'quant_method': 'fp8'");
+    assert_int_equal(read_from("config.json", "{}", QUANTIZATION_INT8, NULL).at_load, QUANTIZATION_INT8);
+    assert_int_equal(read_from("config.json", "{}", QUANTIZATION_FP8, NULL).at_load, QUANTIZATION_FP8);
+    assert_int_equal(read_from("config.json", fp8, QUANTIZATION_FP8, NULL).at_load, QUANTIZATION_NONE);
+    read_from("config.json", fp8, QUANTIZATION_INT8, "--quantization int8 does not suit");
+    read_from("config.json", "{}", QUANTIZATION_AWQ, "--quantization awq needs");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_published_settings_are_read),
+        cmocka_unit_test(test_other_methods_are_refused_by_name),
+        cmocka_unit_test(test_the_option_must_agree_with_the_checkpoint),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
