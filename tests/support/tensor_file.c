@@ -27,8 +27,8 @@ static json_t *append_tensor(struct buffer *data, const struct written_tensor *t
     if (tensor->data) {
         memcpy(bytes, tensor->data, size);
     }
-    return json_pack("{ss so s[II]}", "dtype", stored_type_name(tensor->type), "shape", shape, "data_offsets", start,
-                     (json_int_t)data->length);
+    return json_pack("{ss so s[II]}", "dtype", stored_type_name(tensor->type), "shape", shape, "data_offsets",
+                     start, (json_int_t)data->length);
 }
 
 void tensor_file_write(const char *directory, const char *name, const struct written_tensor *tensors) {

@@ -6,7 +6,7 @@
 struct written_tensor {
     const char *name;
     enum stored_type type;
-    int shape[2]; /* an axis of 0 is left out */
+    int shape[2];     /* an axis of 0 is left out */
     const void *data; /* NULL for zeros */
 };
 

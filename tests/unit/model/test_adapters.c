@@ -7,6 +7,7 @@
 
 #include <cmocka.h>
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "model/adapters/adapters.h"
 #include "tests/support/refusal.h"
@@ -44,13 +45,16 @@ static void write_adapter(const char *folder, const char *name, int seed, const 
         values[i] = (float)erand48(random) - 0.5F;
     }
     char *directory = memory_format("%s/%s", folder, name);
-    char *config = memory_format("{'peft_type': 'LORA', 'use_dora': false, 'arrow_config': null, %s}", settings);
+    char *config =
+        memory_format("{'peft_type': 'LORA', 'use_dora': false, 'arrow_config': null, %s}", settings);
     mkdir(directory, 0700);
     tensor_file_write_json(directory, "adapter_config.json", config);
-    tensor_file_write(directory, "adapter_model.safetensors", (struct written_tensor[]){
-        {MODULE ".lora_A.weight", STORED_F32, {RANK, INPUTS}, values},
-        {MODULE ".lora_B.weight", STORED_F32, {OUTPUTS, RANK}, values + RANK * INPUTS},
-        extra, NO_MORE});
+    tensor_file_write(directory, "adapter_model.safetensors",
+                      (struct written_tensor[]){
+                          {MODULE ".lora_A.weight", STORED_F32, {RANK, INPUTS}, values},
+                          {MODULE ".lora_B.weight", STORED_F32, {OUTPUTS, RANK}, values + RANK * INPUTS},
+                          extra,
+                          NO_MORE});
     free(config);
     free(directory);
 }
@@ -75,7 +79,8 @@ static struct adapters *open_merged(const char *folder, enum combination combina
 
 /* Closes both. */
 static bool have_one_digest(struct adapters *left, struct adapters *right) {
-    bool same = memcmp(&adapters_list(left)->items[0].digest, &adapters_list(right)->items[0].digest, DIGEST_BYTES) == 0;
+    bool same = memcmp(&adapters_list(left)->items[0].digest, &adapters_list(right)->items[0].digest,
+                       DIGEST_BYTES) == 0;
     adapters_close(left);
     adapters_close(right);
     return same;
@@ -113,7 +118,8 @@ static void test_what_cannot_be_applied_is_refused_by_name(void **state) {
         {USUAL, "base_model.model.score.weight", "--adapters-dir"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        write_adapter(*state, "it", 1, cases[i].settings, (struct written_tensor){cases[i].tensor, STORED_F32, {1}});
+        write_adapter(*state, "it", 1, cases[i].settings,
+                      (struct written_tensor){cases[i].tensor, STORED_F32, {1}});
         open_named(*state, "it", cases[i].refusal);
     }
     open_named(*state, "absent", "absent/adapter_config.json");
@@ -138,7 +144,8 @@ static void test_an_adapter_must_fit(void **state) {
     struct error error;
     assert_outcome(adapters_check_claimed(adapters, &error), &error, "it changes layers.0.x");
     const struct linear wider = {"model.layers.0.x", {OUTPUTS, 32}};
-    assert_outcome(adapters_claim(adapters, &wider, &error), &error, "[16, 24] where the model's is [16, 32]");
+    assert_outcome(adapters_claim(adapters, &wider, &error), &error,
+                   "[16, 24] where the model's is [16, 32]");
     assert_true(adapters_claim(adapters, &LAYER, &error) && adapters_check_claimed(adapters, &error));
     adapters_close(adapters);
 }
@@ -181,6 +188,7 @@ static void test_the_svd_rounds_away_its_noise(void **state) {
 #define IN_A_FOLDER(test) cmocka_unit_test_setup_teardown(test, make_folder, remove_folder)
 
 int main(void) {
+    log_set_level(LOG_LEVEL_ERROR);
     const struct CMUnitTest tests[] = {
         IN_A_FOLDER(test_the_digest_is_of_the_content),
         IN_A_FOLDER(test_what_cannot_be_applied_is_refused_by_name),

@@ -149,7 +149,8 @@ static void test_published_fp8_takes_each_kind_of_scale(void **state) {
                                              .block_columns = cases[i].block_rows ? GROUP : 0};
         struct outcome outcome;
         read_layer(&outcome, TENSORS(weight, cases[i].scales, {"x.input_scale", STORED_F32}), scheme, NULL);
-        assert_true(outcome.values[0][0] == 2 && outcome.values[OUTPUTS - 1][INPUTS - 1] == 2 * cases[i].last);
+        assert_true(outcome.values[0][0] == 2 &&
+                    outcome.values[OUTPUTS - 1][INPUTS - 1] == 2 * cases[i].last);
     }
 }
 
@@ -170,7 +171,8 @@ static void test_bad_numbers_and_tensors_are_refused(void **state) {
     read_layer(NULL, TENSORS(weight, {scale.name, STORED_F32, {OUTPUTS, 2}}), FP8, "the shape [24, 2]");
     read_layer(NULL, TENSORS({weight.name, weight.type, {OUTPUTS, INPUTS}, nan}, scale), FP8, "has a NaN");
     read_layer(NULL, TENSORS(weight, scale, {"x.bias", STORED_F32, {OUTPUTS}}), FP8, NULL);
-    read_layer(NULL, TENSORS(weight, scale, {"x.bias", STORED_F32, {OUTPUTS}, bad}), FP8, "left over: x.bias");
+    read_layer(NULL, TENSORS(weight, scale, {"x.bias", STORED_F32, {OUTPUTS}, bad}), FP8,
+               "left over: x.bias");
 }
 
 /* A layer in 4 bits, and the values that it stands for. */
@@ -206,7 +208,10 @@ static void read_packed(const struct packed *packed, struct quantization_scheme 
                         const char *refusal) {
     bool is_awq = scheme.published == QUANTIZATION_AWQ;
     const struct written_tensor *tensors =
-        TENSORS({"x.qweight", STORED_I32, {is_awq ? INPUTS : INPUTS / 8, is_awq ? OUTPUTS / 8 : OUTPUTS}, packed->weight},
+        TENSORS({"x.qweight",
+                 STORED_I32,
+                 {is_awq ? INPUTS : INPUTS / 8, is_awq ? OUTPUTS / 8 : OUTPUTS},
+                 packed->weight},
                 {"x.qzeros", STORED_I32, {GROUPS, OUTPUTS / 8}, packed->zeros},
                 {"x.scales", STORED_F32, {GROUPS, OUTPUTS}, packed->scales},
                 {with_groups ? "x.g_idx" : NULL, STORED_I32, {INPUTS}, packed->groups});
@@ -239,7 +244,8 @@ static void test_bad_groups_are_refused(void **state) {
     struct packed packed;
     pack(&packed, scheme);
     read_packed(&packed, scheme, false, "x.g_idx is missing");
-    read_packed(&packed, (struct quantization_scheme){QUANTIZATION_GPTQ, .group = 64}, true, "x.qzeros has the shape");
+    read_packed(&packed, (struct quantization_scheme){QUANTIZATION_GPTQ, .group = 64}, true,
+                "x.qzeros has the shape");
     const int32_t wrong[] = {-1, 1, GROUPS - 1, GROUPS, INT32_MAX};
     for (size_t i = 0; i < COUNT_OF(wrong); i++) {
         packed.groups[0] = wrong[i];

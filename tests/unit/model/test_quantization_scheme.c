@@ -13,12 +13,12 @@
 #include "tests/support/tiny_model.h"
 
 #define CONFIG(settings) "{'quantization_config': {" settings "}}"
-#define COMPRESSED(weights) \
-    CONFIG("'quant_method': 'compressed-tensors', 'format': 'float-quantized', " \
+#define COMPRESSED(weights)                                                                                  \
+    CONFIG("'quant_method': 'compressed-tensors', 'format': 'float-quantized', "                             \
            "'config_groups': {'group_0': {'weights': {" weights "}}}")
 
-static struct quantization_scheme read_from(const char *file, const char *text, enum quantization_method wanted,
-                                            const char *refusal) {
+static struct quantization_scheme read_from(const char *file, const char *text,
+                                            enum quantization_method wanted, const char *refusal) {
     char *directory = tensor_file_folder();
     tensor_file_write_json(directory, "config.json", "{'quantization_config': null}");
     tensor_file_write_json(directory, file, text);
@@ -39,15 +39,23 @@ static void test_published_settings_are_read(void **state) {
     } cases[] = {
         {"config.json", "{}", {QUANTIZATION_NONE}},
         {"config.json", CONFIG("'quant_method': 'fbgemm_fp8'"), {QUANTIZATION_FP8}},
-        {"config.json", CONFIG("'quant_method': 'fp8', 'fmt': 'e4m3', 'weight_block_size': [64, 128]"),
+        {"config.json",
+         CONFIG("'quant_method': 'fp8', 'fmt': 'e4m3', 'weight_block_size': [64, 128]"),
          {QUANTIZATION_FP8, .block_rows = 64, .block_columns = 128}},
-        {"config.json", COMPRESSED("'type': 'float', 'strategy': 'block', 'block_structure': [128, 128]"),
+        {"config.json",
+         COMPRESSED("'type': 'float', 'strategy': 'block', 'block_structure': [128, 128]"),
          {QUANTIZATION_FP8, .block_rows = 128, .block_columns = 128}},
-        {"config.json", CONFIG("'quant_method': 'awq', 'bits': 4, 'version': 'gemm'"), {QUANTIZATION_AWQ, .group = 128}},
-        {"quant_config.json", "{'w_bit': 4, 'q_group_size': 64, 'version': 'GEMM'}", {QUANTIZATION_AWQ, .group = 64}},
-        {"quantize_config.json", "{'bits': 4, 'group_size': -1, 'desc_act': true}",
+        {"config.json",
+         CONFIG("'quant_method': 'awq', 'bits': 4, 'version': 'gemm'"),
+         {QUANTIZATION_AWQ, .group = 128}},
+        {"quant_config.json",
+         "{'w_bit': 4, 'q_group_size': 64, 'version': 'GEMM'}",
+         {QUANTIZATION_AWQ, .group = 64}},
+        {"quantize_config.json",
+         "{'bits': 4, 'group_size': -1, 'desc_act': true}",
          {QUANTIZATION_GPTQ, .zero_offset = 1, .reordered = true}},
-        {"config.json", CONFIG("'quant_method': 'gptq', 'group_size': 32, 'checkpoint_format': 'gptq_v2'"),
+        {"config.json",
+         CONFIG("'quant_method': 'gptq', 'group_size': 32, 'checkpoint_format': 'gptq_v2'"),
          {QUANTIZATION_GPTQ, .group = 32}},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
