@@ -3,13 +3,15 @@
 CPU_OBJECTS = $(BUILD)/objects/kernels/cpu
 
 # The kernels run with traps off. Saying so changes no result, and lets loops with comparisons be vectorised.
-$(CPU_OBJECTS)/path_avx%.o $(CPU_OBJECTS)/weights.o: COMPILE += $(if $(SANITIZE),,-O3 -fno-trapping-math)
+$(CPU_OBJECTS)/path_avx%.o $(CPU_OBJECTS)/weights.o $(CPU_OBJECTS)/weights_quantized.o \
+	$(CPU_OBJECTS)/experts.o: COMPILE += $(if $(SANITIZE),,-O3 -fno-trapping-math)
 # Its wide vectors pass only between static functions, so no calling convention is at stake.
 $(CPU_OBJECTS)/path_portable.o: COMPILE += -Wno-psabi
 
 ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine 2>/dev/null)),)
-$(CPU_OBJECTS)/path_avx2.o: COMPILE += -mavx2 -mfma
-$(CPU_OBJECTS)/path_avx512.o: COMPILE += -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512bf16 -mfma
+$(CPU_OBJECTS)/path_avx2.o: COMPILE += -mavx2 -mfma -mf16c
+$(CPU_OBJECTS)/path_avx512.o: COMPILE += -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512bf16 \
+	-mavx512vnni -mfma
 endif
 
 # Sanitizers get the kernels neither unrolled nor vectorised, so the code that ships has its bits checked too.

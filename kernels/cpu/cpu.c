@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "kernels/cpu/experts.h"
 #include "kernels/cpu/float_mode.h"
 #include "kernels/cpu/kv_pool.h"
 #include "kernels/cpu/machine.h"
@@ -22,6 +23,8 @@ struct cpu {
     struct arena arena;
     struct step_limits limits;
     struct step step;
+    struct multiplier multiplier;
+    struct mixer mixer;
     struct sample_result *draws; /* [limits.spans] */
     int draw_count;
     float *sampler_scratch; /* a row of logits for each thread */
@@ -32,8 +35,14 @@ static struct cpu *cpu_of(struct backend *backend) {
     return (struct cpu *)backend;
 }
 
+static struct cpu *cpu_of_step(struct step *step) {
+    return (struct cpu *)((char *)step - offsetof(struct cpu, step));
+}
+
 static void destroy(struct backend *backend) {
     struct cpu *cpu = cpu_of(backend);
+    multiplier_free(&cpu->multiplier);
+    mixer_free(&cpu->mixer);
     threads_free(cpu->step.threads);
     arena_free(&cpu->arena);
     free(cpu->step.rows);
@@ -50,6 +59,12 @@ static struct weight *load_weight(struct backend *backend, enum weight_kind kind
     return weight_pack(&cpu->arena, cpu->step.threads, kind, parts, part_count, error);
 }
 
+static bool load_adapter(struct backend *backend, struct weight *matrix, int adapter,
+                         const struct low_rank *terms, int term_count, struct error *error) {
+    struct cpu *cpu = cpu_of(backend);
+    return weight_add_adapter(matrix, &cpu->arena, cpu->step.threads, adapter, terms, term_count, error);
+}
+
 static bool reserve(struct backend *backend, const struct step_limits *limits, struct error *error) {
     (void)error;
     struct cpu *cpu = cpu_of(backend);
@@ -64,21 +79,20 @@ static bool reserve(struct backend *backend, const struct step_limits *limits, s
 static struct activation *new_activation(struct backend *backend, enum extent extent, int width,
                                          enum precision precision, struct error *error) {
     struct cpu *cpu = cpu_of(backend);
-    size_t element_bytes = precision == PRECISION_F32 ? sizeof(float) : cpu->path->operand_bytes;
-    /* An odd number of cache lines, so that a tile's rows do not compete for one set of the cache. */
-    size_t row_bytes = (roundup(width, PANEL_WIDTH) * element_bytes) | LINE_BYTES;
     int rows = extent == EXTENT_ROWS ? cpu->limits.rows : cpu->limits.spans;
     struct activation *activation = arena_take(&cpu->arena, sizeof *activation, error);
     if (!activation) {
         return NULL;
     }
-    *activation = (struct activation){.extent = extent,
-                                      .precision = precision,
-                                      .width = width,
-                                      .element_bytes = element_bytes,
-                                      .stride = row_bytes / element_bytes,
-                                      .data = arena_take(&cpu->arena, rows * row_bytes, error)};
+    *activation = activation_shaped(cpu->path, width, precision);
+    activation->extent = extent;
+    activation->data = arena_take(&cpu->arena, rows * activation->stride * activation->element_bytes, error);
     return activation->data ? activation : NULL;
+}
+
+static struct experts *new_experts(struct backend *backend, const struct expert_weights *weights,
+                                   struct error *error) {
+    return experts_new(&cpu_of(backend)->arena, weights, error);
 }
 
 /* The prefix cache fills whatever it is given in the end, so half of what is left, and no more than a CPU
@@ -143,12 +157,31 @@ static bool wait_for_draws(struct backend *backend, struct sample_result *result
     return true;
 }
 
+static void matmul(struct step *step, struct activation *out, const struct activation *in,
+                   const struct weight *weight, const struct weight *bias, enum epilogue epilogue) {
+    struct product product = {.out = *out,
+                              .in = *in,
+                              .weight = weight,
+                              .bias = bias ? bias->values : NULL,
+                              .epilogue = epilogue,
+                              .rows = step_row_count(step, in)};
+    multiplier_run(&cpu_of_step(step)->multiplier, step, &product);
+}
+
+static void mix_experts(struct step *step, struct activation *out, const struct activation *in,
+                        const struct activation *scores, const struct experts *experts) {
+    struct cpu *cpu = cpu_of_step(step);
+    mixer_run(&cpu->mixer, &cpu->multiplier, step, out, in, scores, experts);
+}
+
 static struct backend_ops ops_of(const struct path *path) {
     return (struct backend_ops){
         .destroy = destroy,
         .load_weight = load_weight,
+        .load_adapter = load_adapter,
         .reserve = reserve,
         .new_activation = new_activation,
+        .new_experts = new_experts,
         .kv_budget_bytes = kv_budget_bytes,
         .new_kv_pool = new_kv_pool,
         .submit_forward = submit_forward,
@@ -161,10 +194,11 @@ static struct backend_ops ops_of(const struct path *path) {
         .embed = cpu_embed,
         .angles = cpu_angles,
         .norm = path->ops.norm,
-        .matmul = path->ops.matmul,
+        .matmul = matmul,
         .rotate_and_store = path->ops.rotate_and_store,
         .store_latent = path->ops.store_latent,
         .attend = path->ops.attend,
+        .mix_experts = mix_experts,
         .gather = cpu_gather,
         .write = cpu_write,
         .read = cpu_read,
@@ -185,6 +219,7 @@ struct backend *cpu_backend_new(const struct cpu_settings *settings, struct erro
     cpu->ops = ops_of(path);
     cpu->path = path;
     cpu->step.threads = threads;
+    cpu->multiplier = multiplier_new(path, threads);
     cpu->backend = (struct backend){.ops = &cpu->ops,
                                     .device = "cpu",
                                     .medium = "CPU",

@@ -19,17 +19,25 @@
 
 enum {
     LANES = 16,
-    LINE_BYTES = 64
+    LINE_BYTES = 64,
+    BYTE_BIAS = 128, /* added to an integer weight, to make it an unsigned byte */
+    FP8_SHRINK = 256 /* an e4m3 number is this much smaller when its bits are read as an f16's */
 };
 
 /* Two neighbours along the dimension that a product sums over. The even one is in the low half. */
 typedef uint32_t __attribute__((may_alias)) bf16_pair;
+
+struct multiplier;
+struct product;
 
 struct path {
     const char *name;
     size_t operand_bytes; /* 2 if activations hold operands as bf16; 4 if as the equal f32 */
 
     struct backend_ops ops; /* only those of ops/ */
+
+    /* Computes all the products in one loop of the threads. */
+    void (*multiply)(struct multiplier *multiplier, struct product *products, int count);
 
     /* `logits` and `scratch` have room for `count` floats, rounded up to whole vectors. */
     void (*sample)(struct sample_result *result, float *logits, float *scratch, int count,

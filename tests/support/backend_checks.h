@@ -10,8 +10,21 @@ struct subject {
     const void *settings;
 };
 
-/* matmul with each epilogue; and that a row has the same bits in a batch of any size. */
+/* matmul as a plain model uses it. This and the next four also check that a row has the same bits in a
+ * batch of any size. */
 uint64_t check_products(const struct subject *subject);
+
+/* The other epilogues, narrow outputs, and WEIGHT_HEADS. */
+uint64_t check_epilogues(const struct subject *subject);
+
+/* matmul with each quantized type, and embed from a quantized table. */
+uint64_t check_quantized_products(const struct subject *subject);
+
+/* Rows of several adapters in one batch; and that a row without one has the bits of the base. */
+uint64_t check_adapters(const struct subject *subject);
+
+/* mix_experts, with each kind of gating and each type of weight. */
+uint64_t check_experts(const struct subject *subject);
 
 /* Loading each type of weight, embed, angles, norm and gather. */
 uint64_t check_row_operations(const struct subject *subject);

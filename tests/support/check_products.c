@@ -1,137 +1,44 @@
-#include <math.h>
-#include <string.h>
-
 #include "base/memory.h"
-#include "tests/support/trial.h"
-
-struct shape {
-    int rows;
-    int inputs;
-    int outputs;
-    enum epilogue epilogue;
-    bool has_bias;
-};
-
-static const struct shape SHAPES[] = {
-    {1, 8, 1, EPILOGUE_STORE, false},        {26, 72, 267, EPILOGUE_STORE, true},
-    {13, 576, 64, EPILOGUE_ADD, false},      {9, 136, 33, EPILOGUE_ADD, true},
-    {17, 64, 88, EPILOGUE_SILU_GATE, false}, {5, 200, 8, EPILOGUE_SILU_GATE, false},
-    {70, 2824, 40, EPILOGUE_STORE, false},
-};
-
-/* Every batch size up to this is compared with the whole. */
-enum {
-    MOST_SMALL_ROWS = 13
-};
-
-struct product {
-    struct trial trial;
-    struct shape shape;
-    float *weights; /* the gate's, if any, then the others */
-    float *biases;
-    float *inputs;
-    float *before; /* what the output held */
-    struct weight *weight;
-    struct weight *bias;
-    struct activation *in;
-    struct activation *out;
-};
-
-static void multiply(void *model, struct step *step) {
-    const struct product *product = model;
-    product->trial.ops->matmul(step, product->out, product->in, product->weight, product->bias,
-                               product->shape.epilogue);
-}
-
-static float *random_operands(struct trial *trial, size_t count) {
-    float *values = trial_random_values(trial, count, 1);
-    for (size_t i = 0; i < count; i++) {
-        values[i] = trial_round(trial, values[i]);
-    }
-    return values;
-}
-
-static void set_up(struct product *product) {
-    struct trial *trial = &product->trial;
-    struct shape shape = product->shape;
-    bool gated = shape.epilogue == EPILOGUE_SILU_GATE;
-    int weight_rows = gated ? 2 * shape.outputs : shape.outputs;
-    product->weights = random_operands(trial, (size_t)weight_rows * shape.inputs);
-    product->inputs = random_operands(trial, (size_t)shape.rows * shape.inputs);
-    product->biases = trial_random_values(trial, shape.outputs, shape.has_bias ? 1 : 0);
-    product->before = trial_random_values(trial, (size_t)shape.rows * shape.outputs, 1);
-
-    int second = weight_rows / 2;
-    int first = weight_rows - second;
-    struct tensor parts[] = {
-        {product->weights, DTYPE_F32, first, shape.inputs, shape.inputs},
-        {product->weights + first * shape.inputs, DTYPE_F32, second, shape.inputs, shape.inputs}};
-    product->weight = trial_weight(trial, gated ? WEIGHT_GATED : WEIGHT_MATRIX, parts, second > 0 ? 2 : 1);
-    product->bias = shape.has_bias ? trial_vector(trial, product->biases, shape.outputs) : NULL;
-    trial_reserve(trial, shape.rows, 1, shape.rows);
-    product->in = trial_activation(trial, EXTENT_ROWS, shape.inputs, PRECISION_OPERAND);
-    product->out =
-        trial_activation(trial, EXTENT_ROWS, shape.outputs, gated ? PRECISION_OPERAND : PRECISION_F32);
-}
-
-/* The products of the last `rows` rows. */
-static float *run(struct product *product, int rows) {
-    struct trial *trial = &product->trial;
-    struct shape shape = product->shape;
-    int first = shape.rows - rows;
-    trial->ops->write(trial->backend, product->in, product->inputs + first * shape.inputs, rows);
-    trial->ops->write(trial->backend, product->out, product->before + first * shape.outputs, rows);
-    trial_run_rows(trial, rows, multiply, product);
-    return trial_read(trial, product->out, rows, shape.outputs);
-}
-
-static double dot(const struct product *product, int row, int weight_row) {
-    int inputs = product->shape.inputs;
-    double sum = 0;
-    for (int i = 0; i < inputs; i++) {
-        sum += (double)product->inputs[row * inputs + i] * product->weights[weight_row * inputs + i];
-    }
-    return sum;
-}
-
-static void compare(const struct product *product, float actual, int row, int output) {
-    struct shape shape = product->shape;
-    double sum = dot(product, row, output);
-    double tolerance = 2e-7 * shape.inputs;
-    if (shape.epilogue == EPILOGUE_SILU_GATE) {
-        double expected = sum / (1 + exp(-sum)) * dot(product, row, shape.outputs + output);
-        assert_near(actual, expected, tolerance + fabs(expected) * trial_operand_error(&product->trial));
-    } else {
-        double before = shape.epilogue == EPILOGUE_ADD ? product->before[row * shape.outputs + output] : 0;
-        assert_near(actual, before + sum + product->biases[output], tolerance);
-    }
-}
-
-static uint64_t check_shape(const struct subject *subject, struct shape shape) {
-    struct product product = {.trial = trial_open(subject, shape.inputs), .shape = shape};
-    set_up(&product);
-    float *whole = run(&product, shape.rows);
-    for (int i = 0; i < shape.rows * shape.outputs; i++) {
-        compare(&product, whole[i], i / shape.outputs, i % shape.outputs);
-    }
-    for (int rows = 1; rows < shape.rows && rows <= MOST_SMALL_ROWS; rows++) {
-        float *few = run(&product, rows);
-        assert_memory_equal(few, whole + (shape.rows - rows) * shape.outputs,
-                            rows * shape.outputs * sizeof *few);
-        free(few);
-    }
-    free(whole);
-    free(product.weights);
-    free(product.biases);
-    free(product.inputs);
-    free(product.before);
-    return trial_close(&product.trial);
-}
+#include "tests/support/product_case.h"
 
 uint64_t check_products(const struct subject *subject) {
-    uint64_t hash = 0;
-    for (size_t i = 0; i < COUNT_OF(SHAPES); i++) {
-        hash += check_shape(subject, SHAPES[i]);
-    }
-    return hash;
+    static const struct product_shape SHAPES[] = {
+        {1, 8, 1, EPILOGUE_STORE, false},        {26, 72, 267, EPILOGUE_STORE, true},
+        {13, 576, 64, EPILOGUE_ADD, false},      {9, 136, 33, EPILOGUE_ADD, true},
+        {17, 64, 88, EPILOGUE_SILU_GATE, false}, {5, 200, 8, EPILOGUE_SILU_GATE, false},
+        {70, 2824, 40, EPILOGUE_STORE, false},
+    };
+    return product_cases_check(subject, SHAPES, COUNT_OF(SHAPES));
+}
+
+uint64_t check_epilogues(const struct subject *subject) {
+    static const struct product_shape SHAPES[] = {
+        {35, 64, 88, EPILOGUE_GELU_GATE},
+        {35, 40, 72, EPILOGUE_GELU, true},
+        {3, 8, 40, EPILOGUE_GELU},
+        {35, 48, 56, EPILOGUE_RELU, true},
+        {35, 72, 24, EPILOGUE_STORE, true, .stores_operands = true},
+        {35, 128, 1, EPILOGUE_STORE, true},
+        {35, 56, 6, EPILOGUE_STORE},
+        {35, 32, 48, EPILOGUE_STORE, .heads = 3},
+        {35, 80, 16, EPILOGUE_STORE, .heads = 5, .stores_operands = true},
+        {2, 16, 64, EPILOGUE_STORE, .heads = 1},
+    };
+    return product_cases_check(subject, SHAPES, COUNT_OF(SHAPES));
+}
+
+uint64_t check_adapters(const struct subject *subject) {
+    static const struct product_shape SHAPES[] = {
+        {35, 72, 104, EPILOGUE_STORE, true,
+         .terms =
+             {{1, 0, 56, 16}, {1, 80, 24, 8}, {1, 56, 24, 24}, {2, 56, 24, 8}, {MAX_ADAPTERS, 0, 104, 40}}},
+        {35, 64, 40, EPILOGUE_SILU_GATE, .terms = {{1, 0, 40, 8}, {1, 40, 40, 16}, {2, 40, 40, 8}}},
+        {14, 40, 24, EPILOGUE_GELU_GATE, .terms = {{2, 0, 48, 8}}},
+        {14, 48, 32, EPILOGUE_RELU, true, .terms = {{1, 8, 16, MAX_RANK_OF_ADAPTER}}},
+        {14, 56, 48, EPILOGUE_STORE, .extent = EXTENT_OUTPUTS, .terms = {{1, 0, 48, 8}, {2, 0, 48, 16}}},
+        {150, 96, 40, EPILOGUE_ADD, false, {DTYPE_I8, INT8_GROUP}, .terms = {{1, 0, 40, 16}, {2, 0, 40, 8}}},
+        {14, 128, 24, EPILOGUE_SILU_GATE, false, {DTYPE_U4, 64, true}, .terms = {{1, 0, 48, 8}}},
+        {14, 80, 48, EPILOGUE_STORE, false, {DTYPE_FP8, 80}, .terms = {{2, 16, 32, 8}}},
+    };
+    return product_cases_check(subject, SHAPES, COUNT_OF(SHAPES));
 }

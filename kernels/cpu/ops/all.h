@@ -11,7 +11,7 @@
 
 #define PATH_NAMED(text)                                                                                     \
     {                                                                                                        \
-        .name = (text), .operand_bytes = sizeof(operand), .ops.norm = normalise, .ops.matmul = matmul,       \
+        .name = (text), .operand_bytes = sizeof(operand), .ops.norm = normalise, .multiply = multiply,       \
         .ops.rotate_and_store = rotate_and_store, .ops.store_latent = store_latent, .ops.attend = attend,    \
         .sample = sample, .exercise = exercise,                                                              \
     }

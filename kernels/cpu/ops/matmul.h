@@ -1,102 +1,168 @@
 /* An item is one block of rows times one panel. A thread's items run along the panels, so its rows stay in
- * its cache while the weights stream past. */
+ * its cache while the weights stream past. Rows that must be gathered or quantized first are copied by each
+ * thread for itself, which costs about as much as one panel, and saves a barrier. */
 #pragma once
 
-#include "kernels/cpu/ops/tile.h"
+#include "kernels/cpu/ops/epilogue.h"
+#include "kernels/cpu/ops/panel_whole.h"
 
 enum {
     ROW_BLOCK_BYTES = 256 << 10, /* about half of a core's own cache */
     FEWEST_BLOCK_ROWS = 48,      /* enough arithmetic to hide the reading of a panel */
-    STREAM_AHEAD_PAIRS = 2048
+    STREAM_AHEAD_BYTES = 8192
 };
 
-struct product {
-    struct activation *out;
-    const struct activation *in;
-    const struct weight *weight;
-    const float *bias;
-    enum epilogue epilogue;
-    int rows;
-    int tile_count;
-    int block_count;
+static void (*const PANEL_KERNELS[])(const struct panel_work *work, int rows) = {
+    [DTYPE_BF16] = multiply_bf16,
+    [DTYPE_I8] = multiply_int8,
+    [DTYPE_FP8] = multiply_fp8,
+    [DTYPE_U4] = multiply_nibbles,
 };
 
-ALWAYS_INLINE void multiply_tile(float *sums, const struct product *product, const operand *in,
-                                 const bf16_pair *panel, const bf16_pair *ahead, size_t ahead_stride,
-                                 int rows) {
-    for (int first = 0; first < PANEL_WIDTH; first += tile_vectors(rows) * LANES) {
-        struct columns columns = {.pairs = {panel + first, panel + first + LANES},
-                                  .stride = PANEL_WIDTH,
-                                  .ahead = {ahead + first, ahead + first + LANES},
-                                  .ahead_stride = ahead_stride};
-        struct tile tile;
-        tile_clear(&tile, rows);
-        tile_accumulate(&tile, in, product->in->stride, &columns, product->weight->inputs / 2, rows);
-        tile_store(sums + first, PANEL_WIDTH, &tile, rows);
-    }
+struct product_loop {
+    struct bench *benches;
+    uint64_t number;
+    const struct product *products;
+    int count;
+};
+
+struct row_block {
+    const struct product *product;
+    int first_tile;
+    int tiles;
+};
+
+static int first_row_of_tile(const struct row_block *block, int tile) {
+    return part_start(block->product->rows, block->product->tile_count, block->first_tile + tile);
 }
 
-ALWAYS_INLINE void finish_row(const struct product *product, const float *sums, int row, int panel) {
-    void *out_row = activation_row(product->out, row);
-    if (product->epilogue == EPILOGUE_SILU_GATE) {
-        vec gate = vec_load(sums);
-        vec silu = vec_div(gate, vec_add(vec_all(1), vec_exp(vec_sub(vec_all(0), gate))));
-        vec_store_operands((operand *)out_row + panel * LANES, vec_mul(silu, vec_load(sums + LANES)));
-        return;
-    }
-    for (int first = 0; first < PANEL_WIDTH; first += LANES) {
-        int column = panel * PANEL_WIDTH + first;
-        float *out = (float *)out_row + column;
-        vec value = vec_load(sums + first);
-        if (product->bias) {
-            value = vec_add(value, vec_load(product->bias + column));
-        }
-        vec_store(out, product->epilogue == EPILOGUE_ADD ? vec_add(vec_load(out), value) : value);
-    }
+static const operand *input_row(const struct product *product, int row) {
+    return activation_row(&product->in, product->sources ? product->sources[row] : row);
 }
 
-static void multiply_panel(const void *task, int item, int thread) {
-    (void)thread;
-    const struct product *product = task;
-    const struct weight *weight = product->weight;
-    int block = item / weight->panel_count;
-    int panel = item % weight->panel_count;
-    int first_tile = part_start(product->tile_count, product->block_count, block);
-    int tiles = part_start(product->tile_count, product->block_count, block + 1) - first_tile;
-    const bf16_pair *pairs = weight->panels + panel * panel_pairs(weight);
+static void *gather_block(struct scratch *scratch, const struct row_block *block) {
+    const struct product *product = block->product;
+    int first = first_row_of_tile(block, 0);
+    int rows = first_row_of_tile(block, block->tiles) - first;
+    struct activation copy = scratch_activation(scratch, product->in, rows);
+    for (int row = 0; row < rows; row++) {
+        memcpy(activation_row(&copy, row), input_row(product, first + row), copy.width * sizeof(operand));
+    }
+    return copy.data;
+}
 
-    /* One tile prefetches just ahead of itself. Several share out the next panel, to read at an even pace. */
-    const bf16_pair *ahead = pairs + (tiles == 1 ? STREAM_AHEAD_PAIRS : panel_pairs(weight));
-    size_t ahead_stride = divide_up(PANEL_WIDTH, tiles);
-    for (int tile = 0; tile < tiles; tile++) {
-        int first_row = part_start(product->rows, product->tile_count, first_tile + tile);
-        int rows = part_start(product->rows, product->tile_count, first_tile + tile + 1) - first_row;
-        _Alignas(LINE_BYTES) float sums[TILE_ROWS * PANEL_WIDTH];
-        WITH_CONSTANT_ROWS(rows, multiply_tile, sums, product, activation_row(product->in, first_row), pairs,
-                           ahead + panel_pairs(weight) * tile / tiles, ahead_stride)
+static const operand *put_in_order(operand *ordered, const operand *row, const struct weight *weight) {
+    for (int i = 0; i < weight->inputs; i++) {
+        ordered[i] = row[weight->order[i]];
+    }
+    return ordered;
+}
+
+static void *quantize_block(struct scratch *scratch, const struct row_block *block) {
+    const struct weight *weight = block->product->weight;
+    size_t runs = matrix_runs(weight);
+    size_t all_runs = (first_row_of_tile(block, block->tiles) - first_row_of_tile(block, 0)) * runs;
+    struct byte_run *copy = scratch_take(scratch, all_runs * sizeof *copy + weight->inputs * sizeof(operand));
+    operand *ordered = (operand *)(copy + all_runs);
+    struct byte_run *next = copy;
+    for (int tile = 0; tile < block->tiles; tile++) {
+        int first = first_row_of_tile(block, tile);
+        int rows = first_row_of_tile(block, tile + 1) - first;
         for (int row = 0; row < rows; row++) {
-            finish_row(product, sums + row * PANEL_WIDTH, first_row + row, panel);
+            const operand *in = input_row(block->product, first + row);
+            quantize_row(next + row, rows, weight->order ? put_in_order(ordered, in, weight) : in,
+                         weight->inputs);
         }
+        next += rows * runs;
+    }
+    return copy;
+}
+
+/* The block's rows, as its weight's kernel takes them. */
+static const char *rows_of_block(const struct row_block *block, struct bench *bench, uint64_t loop,
+                                 int first_item) {
+    const struct product *product = block->product;
+    bool is_whole = matrix_is_whole(product->weight);
+    if (!is_whole && !product->sources) {
+        return activation_row(&product->in, first_row_of_tile(block, 0));
+    }
+    if (bench->loop != loop || bench->first_item != first_item) {
+        bench->loop = loop;
+        bench->first_item = first_item;
+        bench->rows =
+            is_whole ? quantize_block(&bench->scratch, block) : gather_block(&bench->scratch, block);
+    }
+    return bench->rows;
+}
+
+static void multiply_block(const struct row_block *block, const char *in, int panel) {
+    const struct product *product = block->product;
+    const struct weight *weight = product->weight;
+    int head = weight->kind == WEIGHT_HEADS ? panel / weight->head_panels : 0;
+    in += head * sizeof(operand) * weight->inputs;
+    size_t row_bytes = matrix_is_whole(weight) ? matrix_runs(weight) * sizeof(struct byte_run)
+                                               : product->in.stride * sizeof(operand);
+    _Alignas(LINE_BYTES) float sums[TILE_ROWS * PANEL_WIDTH];
+    struct panel_work work = {.sums = sums,
+                              .in_stride = product->in.stride,
+                              .weight = weight,
+                              .panel = matrix_panel(weight, panel),
+                              .ahead_bytes = roundup(divide_up(LINE_BYTES, block->tiles), 2)};
+    /* One tile prefetches just ahead of itself. Several share out the next panel, to read at an even pace. */
+    const char *ahead = work.panel + (block->tiles == 1 ? STREAM_AHEAD_BYTES : weight->panel_bytes);
+    size_t tile_share = roundup(weight->panel_bytes / block->tiles, sizeof(bf16_pair));
+    int first_row = first_row_of_tile(block, 0);
+    for (int tile = 0; tile < block->tiles; tile++) {
+        int rows = first_row_of_tile(block, tile + 1) - first_row;
+        work.in = in;
+        work.ahead = ahead + tile * tile_share;
+        PANEL_KERNELS[weight->dtype](&work, rows);
+        finish_tile(product, sums, first_row, rows, panel, head);
+        in += rows * row_bytes;
+        first_row += rows;
     }
 }
 
-static void matmul(struct step *step, struct activation *out, const struct activation *in,
-                   const struct weight *weight, const struct weight *bias, enum epilogue epilogue) {
-    int rows = step_row_count(step, in);
-    int block_rows = MAX(ROW_BLOCK_BYTES / (weight->inputs * (int)sizeof(operand)), FEWEST_BLOCK_ROWS);
-    int block_count = divide_up(rows, block_rows);
-    int threads = threads_count(step->threads);
-    if (rows >= threads * FEWEST_BLOCK_ROWS) {
-        /* Then a thread has the same rows in every operation, and finds them in its own cache. */
-        block_count = roundup(block_count, threads);
+static const struct product *product_of_item(const struct product_loop *loop, int item) {
+    const struct product *found = loop->products;
+    for (int count = loop->count; count > 1; count -= count / 2) {
+        found += found[count / 2].first_item <= item ? count / 2 : 0;
     }
-    struct product product = {.out = out,
-                              .in = in,
-                              .weight = weight,
-                              .bias = bias ? bias->values : NULL,
-                              .epilogue = epilogue,
-                              .rows = rows,
-                              .tile_count = divide_up(rows, TILE_ROWS),
-                              .block_count = block_count};
-    threads_run(step->threads, multiply_panel, &product, product.block_count * weight->panel_count);
+    return found;
+}
+
+static void multiply_item(const void *task, int item, int thread) {
+    const struct product_loop *loop = task;
+    const struct product *product = product_of_item(loop, item);
+    int index = (item - product->first_item) / product->weight->panel_count;
+    int panel = (item - product->first_item) % product->weight->panel_count;
+    struct row_block block = {product, part_start(product->tile_count, product->block_count, index)};
+    block.tiles = part_start(product->tile_count, product->block_count, index + 1) - block.first_tile;
+    if (product->reductions) {
+        prefetch_patches(product, panel);
+    }
+    multiply_block(&block, rows_of_block(&block, &loop->benches[thread], loop->number, item - panel), panel);
+}
+
+/* `sharers` is how many threads the product has to itself. */
+static void cut_into_blocks(struct product *product, int sharers) {
+    const struct weight *weight = product->weight;
+    int block_rows = MAX(ROW_BLOCK_BYTES / (weight->inputs * (int)sizeof(operand)), FEWEST_BLOCK_ROWS);
+    product->tile_count = divide_up(product->rows, matrix_is_whole(weight) ? BYTE_TILE_ROWS : TILE_ROWS);
+    product->block_count = divide_up(product->rows, block_rows);
+    if (product->rows >= sharers * FEWEST_BLOCK_ROWS) {
+        /* Then a thread has the same rows in every operation, and finds them in its own cache. */
+        product->block_count = roundup(product->block_count, sharers);
+    }
+}
+
+static void multiply(struct multiplier *multiplier, struct product *products, int count) {
+    int items = 0;
+    for (struct product *product = products; product < products + count; product++) {
+        cut_into_blocks(product, divide_up(threads_count(multiplier->threads), count));
+        product->first_item = items;
+        items += product->block_count * product->weight->panel_count;
+    }
+    struct product_loop loop = {multiplier->benches, ++multiplier->loops, products, count};
+    threads_run(multiplier->threads, multiply_item, &loop, items);
 }

@@ -64,6 +64,19 @@ ALWAYS_INLINE void tile_clear(struct tile *tile, int rows) {
     }
 }
 
+/* Adds one phase of a pair of each row of `left`, whose rows are `stride` operands apart. */
+ALWAYS_INLINE void tile_add_phase(struct tile *tile, const operand *left, size_t stride,
+                                  const factor *columns, int phase, int rows) {
+    UNROLLED
+    for (int row = 0; row < rows; row++) {
+        factor repeated = factor_of_operands(left + row * stride, phase);
+        UNROLLED
+        for (int vector = 0; vector < tile_vectors(rows); vector++) {
+            tile->sums[row][vector] = vec_dot(tile->sums[row][vector], repeated, columns[vector]);
+        }
+    }
+}
+
 /* Adds `steps` pairs of each row of `left`, whose rows are `stride` operands apart. */
 ALWAYS_INLINE void tile_accumulate(struct tile *tile, const operand *left, size_t stride,
                                    const struct columns *right, size_t steps, int rows) {
@@ -79,14 +92,7 @@ ALWAYS_INLINE void tile_accumulate(struct tile *tile, const operand *left, size_
             for (int vector = 0; vector < tile_vectors(rows); vector++) {
                 columns[vector] = factor_of_pairs(right->pairs[vector] + step * right->stride, phase);
             }
-            UNROLLED
-            for (int row = 0; row < rows; row++) {
-                factor repeated = factor_of_operands(left + row * stride + 2 * step, phase);
-                UNROLLED
-                for (int vector = 0; vector < tile_vectors(rows); vector++) {
-                    tile->sums[row][vector] = vec_dot(tile->sums[row][vector], repeated, columns[vector]);
-                }
-            }
+            tile_add_phase(tile, left + 2 * step, stride, columns, phase, rows);
         }
     }
 }

@@ -1,4 +1,4 @@
-/* The vector layer for AVX2 with FMA: two registers to a vector. portable.h has the contract. */
+/* The vector layer for AVX2 with FMA and F16C: two registers to a vector. portable.h has the contract. */
 #pragma once
 
 #include <immintrin.h>
@@ -10,6 +10,8 @@ enum {
     TILE_ROWS = 6,
     WIDE_TILE_ROWS = 2,
     DOT_PHASES = 2,
+    BYTE_TILE_ROWS = 4,
+    BYTE_DOT_BIAS = BYTE_BIAS,
     HALF_LANES = LANES / 2
 };
 
@@ -17,6 +19,11 @@ typedef struct {
     __m256 low;
     __m256 high;
 } vec;
+
+typedef struct {
+    __m256i low;
+    __m256i high;
+} words;
 
 /* Widened already, so that a product broadcasts it straight from memory. */
 typedef float operand;
@@ -118,6 +125,10 @@ ALWAYS_INLINE void vec_store_operands(operand *to, vec value) {
     vec_store(to, (vec){half_round_to_bf16(value.low), half_round_to_bf16(value.high)});
 }
 
+ALWAYS_INLINE vec vec_load_operands(const operand *from) {
+    return vec_load(from);
+}
+
 ALWAYS_INLINE factor factor_of_pairs(const bf16_pair *pairs, int phase) {
     vec both = vec_load((const float *)pairs);
     if (phase == 0) {
@@ -126,10 +137,77 @@ ALWAYS_INLINE factor factor_of_pairs(const bf16_pair *pairs, int phase) {
     return (vec){half_shift(both.low, 16), half_shift(both.high, 16)};
 }
 
+/* By way of f16, whose subnormals are never flushed. */
+ALWAYS_INLINE factor factor_of_fp8(const uint8_t *pairs, int phase) {
+    __m256i both = _mm256_loadu_si256((const __m256i *)pairs);
+    __m256i on_top = phase == 0 ? both : _mm256_slli_epi16(both, 8);
+    __m256i halves = _mm256_and_si256(_mm256_srai_epi16(on_top, 1), _mm256_set1_epi16((int16_t)0xBF80));
+    return (vec){_mm256_cvtph_ps(_mm256_castsi256_si128(halves)),
+                 _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1))};
+}
+
 ALWAYS_INLINE factor factor_of_operands(const operand *two, int phase) {
     return vec_all(two[1 - phase]);
 }
 
 ALWAYS_INLINE vec vec_dot(vec sum, factor left, factor right) {
     return vec_fma(left, right, sum);
+}
+
+ALWAYS_INLINE words words_all(uint32_t value) {
+    return (words){_mm256_set1_epi32((int)value), _mm256_set1_epi32((int)value)};
+}
+
+ALWAYS_INLINE words words_load(const void *from) {
+    return (words){_mm256_loadu_si256(from), _mm256_loadu_si256((const __m256i *)from + 1)};
+}
+
+ALWAYS_INLINE words words_add(words left, words right) {
+    return (words){_mm256_add_epi32(left.low, right.low), _mm256_add_epi32(left.high, right.high)};
+}
+
+ALWAYS_INLINE words words_mask(words value, uint32_t mask) {
+    __m256i masks = _mm256_set1_epi32((int)mask);
+    return (words){_mm256_and_si256(value.low, masks), _mm256_and_si256(value.high, masks)};
+}
+
+ALWAYS_INLINE words words_shift_left(words value, int bits) {
+    return (words){_mm256_slli_epi32(value.low, bits), _mm256_slli_epi32(value.high, bits)};
+}
+
+ALWAYS_INLINE words words_shift_right(words value, int bits) {
+    return (words){_mm256_srli_epi32(value.low, bits), _mm256_srli_epi32(value.high, bits)};
+}
+
+/* Sums of two products saturate at 16 bits, which magnitudes of up to 128 never reach. */
+ALWAYS_INLINE __m256i half_byte_dot(__m256i sum, __m256i bytes, __m256i repeated) {
+    __m256i centred = _mm256_xor_si256(bytes, _mm256_set1_epi8(INT8_MIN));
+    __m256i twos = _mm256_maddubs_epi16(_mm256_abs_epi8(centred), _mm256_sign_epi8(repeated, centred));
+    sum = _mm256_add_epi32(sum, _mm256_madd_epi16(twos, _mm256_set1_epi16(1)));
+    /* Without this, gcc reorders the additions, and runs out of registers. */
+    __asm__("" : "+x"(sum));
+    return sum;
+}
+
+ALWAYS_INLINE words words_dot(words sum, words bytes, const int8_t *four) {
+    int32_t word;
+    memcpy(&word, four, sizeof word);
+    __m256i repeated = _mm256_set1_epi32(word);
+    return (words){half_byte_dot(sum.low, bytes.low, repeated),
+                   half_byte_dot(sum.high, bytes.high, repeated)};
+}
+
+ALWAYS_INLINE vec vec_of_bits(words bits) {
+    return (vec){_mm256_castsi256_ps(bits.low), _mm256_castsi256_ps(bits.high)};
+}
+
+ALWAYS_INLINE vec vec_of_integers(words integers) {
+    return (vec){_mm256_cvtepi32_ps(integers.low), _mm256_cvtepi32_ps(integers.high)};
+}
+
+ALWAYS_INLINE void vec_store_low_bytes(int8_t *to, vec value) {
+    words bytes = words_mask((words){_mm256_castps_si256(value.low), _mm256_castps_si256(value.high)}, 0xFF);
+    __m256i shorts = _mm256_packus_epi32(bytes.low, bytes.high);
+    __m128i fours = _mm_packus_epi16(_mm256_castsi256_si128(shorts), _mm256_extracti128_si256(shorts, 1));
+    _mm_storeu_si128((__m128i *)to, _mm_shuffle_epi32(fours, _MM_SHUFFLE(3, 1, 2, 0)));
 }

@@ -8,12 +8,15 @@
 enum {
     TILE_ROWS = 2,      /* the most rows whose sums fit in registers */
     WIDE_TILE_ROWS = 0, /* the most that fit with two vectors of sums each */
-    DOT_PHASES = 2      /* how many vec_dot calls take in a pair */
+    DOT_PHASES = 2,     /* how many vec_dot calls take in a pair */
+    BYTE_TILE_ROWS = 2, /* the most rows in a product of integers, up to TILE_ROWS */
+    BYTE_DOT_BIAS = 0   /* what words_dot takes from each unsigned byte: 0 or BYTE_BIAS, as suits it */
 };
 
 /* The compiler maps these to whatever registers the baseline instruction set has. */
 typedef float vec __attribute__((vector_size(LANES * sizeof(float))));
-typedef uint32_t vec_bits __attribute__((vector_size(LANES * sizeof(uint32_t))));
+typedef int32_t signed_words __attribute__((vector_size(LANES * sizeof(int32_t))));
+typedef uint32_t words __attribute__((vector_size(LANES * sizeof(uint32_t))));
 typedef double vec_wide __attribute__((vector_size(LANES * sizeof(double))));
 
 /* A bf16 value as activations hold it. */
@@ -89,7 +92,7 @@ static inline vec vec_select(unsigned lanes, vec chosen, vec other) {
 
 /* Shifts each lane's lowest bits into its exponent field. */
 static inline vec vec_shift_to_exponent(vec value) {
-    return (vec)((vec_bits)value << MATH_MANTISSA_BITS);
+    return (vec)((words)value << MATH_MANTISSA_BITS);
 }
 
 /* Lane i becomes lane i ^ distance, for a distance of 8, 4, 2 or 1. */
@@ -107,11 +110,20 @@ static inline void vec_store_operands(operand *to, vec value) {
     }
 }
 
+static inline vec vec_load_operands(const operand *from) {
+    return vec_load(from);
+}
+
 /* A pair's odd element is the first phase, and its even element the second. */
 static inline factor factor_of_pairs(const bf16_pair *pairs, int phase) {
-    vec_bits both;
+    words both;
     memcpy(&both, pairs, sizeof both);
     return (vec)(phase == 0 ? both & 0xFFFF0000U : both << 16);
+}
+
+/* 16 pairs of e4m3 numbers, each divided by FP8_SHRINK. */
+static inline factor factor_of_fp8(const uint8_t *pairs, int phase) {
+    EACH_LANE(math_from_fp8(pairs[2 * i + 1 - phase]) / FP8_SHRINK);
 }
 
 /* Two operands, as the same pair in every lane. */
@@ -127,4 +139,56 @@ static inline vec vec_dot(vec sum, factor left, factor right) {
     /* Without this, gcc 12 drops the rounding to float between two calls. */
     __asm__("" : "+m"(sum));
     return sum;
+}
+
+/* Words are 32-bit integers, which wrap. */
+
+static inline words words_all(uint32_t value) {
+    return value + (words){0};
+}
+
+static inline words words_load(const void *from) {
+    words value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
+static inline words words_add(words left, words right) {
+    return left + right;
+}
+
+static inline words words_mask(words value, uint32_t mask) {
+    return value & mask;
+}
+
+static inline words words_shift_left(words value, int bits) {
+    return value << bits;
+}
+
+static inline words words_shift_right(words value, int bits) {
+    return value >> bits;
+}
+
+/* Adds each lane's four bytes, less BYTE_DOT_BIAS, times `four`, of which none is -128. */
+static inline words words_dot(words sum, words bytes, const int8_t *four) {
+    for (int i = 0; i < 4; i++) {
+        sum += ((bytes >> 8 * i) & 0xFF) * (uint32_t)four[i];
+    }
+    return sum;
+}
+
+static inline vec vec_of_bits(words bits) {
+    return (vec)bits;
+}
+
+/* The words are signed. */
+static inline vec vec_of_integers(words integers) {
+    return __builtin_convertvector((signed_words)integers, vec);
+}
+
+/* The lowest byte of each lane's bits. */
+static inline void vec_store_low_bytes(int8_t *to, vec value) {
+    for (int i = 0; i < LANES; i++) {
+        to[i] = (int8_t)math_bits(value[i]);
+    }
 }

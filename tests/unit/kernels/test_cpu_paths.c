@@ -29,6 +29,26 @@ static void products_have_the_pinned_bits(void **state) {
     check_every_path(check_products, 0x3BF64CE82D860B12);
 }
 
+static void epilogues_have_the_pinned_bits(void **state) {
+    (void)state;
+    check_every_path(check_epilogues, 0x8F93DECA67AFA74A);
+}
+
+static void quantized_products_have_the_pinned_bits(void **state) {
+    (void)state;
+    check_every_path(check_quantized_products, 0xAD68F6075A9EC046);
+}
+
+static void adapters_have_the_pinned_bits(void **state) {
+    (void)state;
+    check_every_path(check_adapters, 0x30E07025FC75C487);
+}
+
+static void experts_have_the_pinned_bits(void **state) {
+    (void)state;
+    check_every_path(check_experts, 0x63DBB3B668B64532);
+}
+
 static void row_operations_have_the_pinned_bits(void **state) {
     (void)state;
     check_every_path(check_row_operations, 0x8493D3F1EA4A9369);
@@ -132,6 +152,10 @@ static void a_pool_that_cannot_be_mapped_is_an_error(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(products_have_the_pinned_bits),
+        cmocka_unit_test(epilogues_have_the_pinned_bits),
+        cmocka_unit_test(quantized_products_have_the_pinned_bits),
+        cmocka_unit_test(adapters_have_the_pinned_bits),
+        cmocka_unit_test(experts_have_the_pinned_bits),
         cmocka_unit_test(row_operations_have_the_pinned_bits),
         cmocka_unit_test(attention_has_the_pinned_bits),
         cmocka_unit_test(the_sampler_has_the_pinned_bits),

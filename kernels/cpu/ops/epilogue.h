@@ -1,0 +1,108 @@
+/* What follows a row's sums for one panel: its adapter's terms, the bias and the epilogue. */
+#pragma once
+
+#include "kernels/cpu/multiplier.h"
+#include "kernels/cpu/ops/panel.h"
+
+static void prefetch_patches(const struct product *product, int panel) {
+    const struct reductions *reductions = product->reductions;
+    for (int i = 0; i < reductions->adapter_count; i++) {
+        const struct patch *patches = product->weight->adapters[reductions->adapters[i]].patches;
+        for (int vector = panel * PANEL_VECTORS; vector < (panel + 1) * PANEL_VECTORS; vector++) {
+            for (int pair = 0; pair < patches[vector].rank / 2; pair++) {
+                prefetch_weights(patches[vector].pairs + pair * LANES);
+            }
+        }
+    }
+}
+
+ALWAYS_INLINE void add_patch(float *sums, const struct patch *patch, const operand *reduced) {
+    enum {
+        RANK_MULTIPLE = 8
+    };
+    vec sum = vec_load(sums);
+    const operand *in = reduced + patch->first;
+    for (int first = 0; first < patch->rank; first += RANK_MULTIPLE) {
+        const bf16_pair *pairs = patch->pairs + first / 2 * LANES;
+        UNROLLED
+        for (int pair = 0; pair < RANK_MULTIPLE / 2; pair++) {
+            UNROLLED
+            for (int phase = 0; phase < DOT_PHASES; phase++) {
+                sum = vec_dot(sum, factor_of_operands(in + first + 2 * pair, phase),
+                              factor_of_pairs(pairs + pair * LANES, phase));
+            }
+        }
+    }
+    vec_store(sums, sum);
+}
+
+ALWAYS_INLINE void add_adapter_terms(float *sums, const struct product *product, int row, int panel) {
+    const struct reductions *reductions = product->reductions;
+    int adapter = reductions->by_adapter.groups[row];
+    if (adapter == 0) {
+        return;
+    }
+    const struct patch *patches = product->weight->adapters[adapter].patches + panel * PANEL_VECTORS;
+    const operand *reduced = activation_row(&reductions->reduced, reductions->by_adapter.slots[row]);
+    UNROLLED
+    for (int vector = 0; vector < PANEL_VECTORS; vector++) {
+        add_patch(sums + vector * LANES, &patches[vector], reduced);
+    }
+}
+
+/* value * sigmoid(steepened) */
+ALWAYS_INLINE vec vec_let_through(vec value, vec steepened) {
+    return vec_div(value, vec_add(vec_all(1), vec_exp(vec_sub(vec_all(0), steepened))));
+}
+
+/* math_silu, math_gelu or math_relu in each lane, if the epilogue has one. */
+ALWAYS_INLINE vec vec_activate(vec value, enum epilogue epilogue) {
+    switch (epilogue) {
+    case EPILOGUE_SILU_GATE:
+        return vec_let_through(value, value);
+    case EPILOGUE_GELU_GATE:
+    case EPILOGUE_GELU: {
+        vec slope = vec_fma(vec_mul(value, value), vec_all(MATH_GELU_C3), vec_all(MATH_GELU_C1));
+        return vec_let_through(value, vec_mul(value, slope));
+    }
+    case EPILOGUE_RELU:
+        return vec_max(vec_all(0), value);
+    default:
+        return value;
+    }
+}
+
+/* `count` outputs are left in the panel's head from `column` on, and perhaps more than the panel has. */
+ALWAYS_INLINE void finish_row(void *out_row, const struct product *product, const float *sums, int column,
+                              int count) {
+    if (product->weight->kind == WEIGHT_GATED) {
+        vec gate = vec_activate(vec_load(sums), product->epilogue);
+        vec_store_operands((operand *)out_row + column, vec_mul(gate, vec_load(sums + LANES)));
+        return;
+    }
+    for (int first = 0; first < MIN(count, PANEL_WIDTH); first += LANES) {
+        vec value = vec_load(sums + first);
+        if (product->bias) {
+            value = vec_add(value, vec_load(product->bias + column + first));
+        }
+        if (product->out.precision == PRECISION_OPERAND) {
+            vec_store_operands((operand *)out_row + column + first, vec_activate(value, product->epilogue));
+        } else {
+            float *out = (float *)out_row + column + first;
+            vec_store(out, product->epilogue == EPILOGUE_ADD ? vec_add(vec_load(out), value) : value);
+        }
+    }
+}
+
+static void finish_tile(const struct product *product, float *sums, int first_row, int rows, int panel,
+                        int head) {
+    const struct weight *weight = product->weight;
+    for (int row = 0; product->reductions && row < rows; row++) {
+        add_adapter_terms(sums + row * PANEL_WIDTH, product, first_row + row, panel);
+    }
+    int output = (panel - head * weight->head_panels) * (weight->kind == WEIGHT_GATED ? LANES : PANEL_WIDTH);
+    for (int row = 0; row < rows; row++) {
+        finish_row(activation_row(&product->out, first_row + row), product, sums + row * PANEL_WIDTH,
+                   head * weight->outputs + output, weight->outputs - output);
+    }
+}

@@ -1,0 +1,169 @@
+#include "tests/support/trial_matrix.h"
+
+#include <math.h>
+
+#include "base/memory.h"
+
+enum {
+    SPARE_COLUMNS = 8 /* between the rows of a quantized matrix */
+};
+
+/* Six deviations of the error from rounding a row to bytes, for a largest input and a row of weights of 1. */
+#define QUANTIZED_ROW_ERROR 0.014
+
+static int group_count(const struct tensor *tensor) {
+    return howmany(tensor->columns, tensor->quantization.group);
+}
+
+static int32_t *shuffled_columns(struct trial *trial, int count) {
+    int32_t *columns = memory_new(count, sizeof *columns);
+    for (int i = 0; i < count; i++) {
+        int other = trial_random_below(trial, i + 1);
+        columns[i] = columns[other];
+        columns[other] = i;
+    }
+    return columns;
+}
+
+/* Stores a random element, and returns its value. */
+static double draw_element(struct trial *trial, uint8_t *data, enum dtype dtype, size_t index) {
+    if (dtype == DTYPE_U4) {
+        int nibble = trial_random_below(trial, 16);
+        data[index / 2] |= nibble << index % 2 * 4;
+        return nibble;
+    }
+    int sign = trial_random_below(trial, 2) ? -1 : 1;
+    if (dtype == DTYPE_I8) {
+        int whole = sign * trial_random_below(trial, 128);
+        data[index] = (uint8_t)whole;
+        return whole;
+    }
+    int code = trial_random_below(trial, 127);
+    data[index] = sign < 0 ? code | 0x80 : code;
+    return sign * (code < 8 ? ldexp(code, -9) : ldexp(8 + code % 8, code / 8 - 10));
+}
+
+static struct quantization draw_quantization(struct trial *trial, struct matrix_type type, int rows,
+                                             int columns, float size) {
+    static const float UNITS[] = {[DTYPE_I8] = 0x1p-7F, [DTYPE_FP8] = 0x1p-8F, [DTYPE_U4] = 0x1p-3F};
+    size_t count = (size_t)rows * howmany(columns, type.group);
+    float *scales = memory_new(count, sizeof *scales);
+    uint8_t *zeros = type.dtype == DTYPE_U4 ? memory_new(count, 1) : NULL;
+    for (size_t i = 0; i < count; i++) {
+        scales[i] = (float)(32 + trial_random_below(trial, 224)) / 256 * UNITS[type.dtype] * size;
+        if (zeros) {
+            zeros[i] = trial_random_below(trial, 17);
+        }
+    }
+    return (struct quantization){type.group, scales, zeros,
+                                 type.shuffled ? shuffled_columns(trial, columns) : NULL};
+}
+
+static struct trial_matrix draw_quantized(struct trial *trial, struct matrix_type type, int rows, int columns,
+                                          float size) {
+    size_t stride = columns + SPARE_COLUMNS;
+    uint8_t *data = memory_new(rows, stride);
+    struct quantization quantization = draw_quantization(trial, type, rows, columns, size);
+    struct trial_matrix matrix = {{data, type.dtype, rows, columns, stride, quantization},
+                                  memory_new((size_t)rows * columns, sizeof(float))};
+    for (int row = 0; row < rows; row++) {
+        for (int column = 0; column < columns; column++) {
+            int group = row * group_count(&matrix.tensor) + column / type.group;
+            double element = draw_element(trial, data, type.dtype, row * stride + column);
+            double zero = quantization.zeros ? quantization.zeros[group] : 0;
+            int input = quantization.columns ? quantization.columns[column] : column;
+            matrix.values[row * columns + input] = (float)((element - zero) * quantization.scales[group]);
+        }
+    }
+    return matrix;
+}
+
+struct trial_matrix trial_matrix_new(struct trial *trial, struct matrix_type type, int rows, int columns,
+                                     float size) {
+    if (type.dtype != DTYPE_F32) {
+        return draw_quantized(trial, type, rows, columns, size);
+    }
+    size_t count = (size_t)rows * columns;
+    float *values = trial_random_values(trial, count, size);
+    for (size_t i = 0; i < count; i++) {
+        values[i] = trial_round(trial, values[i]);
+    }
+    return (struct trial_matrix){
+        {memory_copy(values, count * sizeof *values), DTYPE_F32, rows, columns, columns}, values};
+}
+
+void trial_matrix_free(struct trial_matrix *matrix) {
+    free((void *)matrix->tensor.data);
+    free((void *)matrix->tensor.quantization.scales);
+    free((void *)matrix->tensor.quantization.zeros);
+    free((void *)matrix->tensor.quantization.columns);
+    free(matrix->values);
+}
+
+static struct tensor rows_of(struct tensor tensor, int first, int end) {
+    static const int BITS[] = {[DTYPE_F32] = 32, [DTYPE_I8] = 8, [DTYPE_FP8] = 8, [DTYPE_U4] = 4};
+    tensor.data = (const char *)tensor.data + first * tensor.row_stride * BITS[tensor.dtype] / 8;
+    tensor.rows = end - first;
+    if (tensor.quantization.scales) {
+        tensor.quantization.scales += first * group_count(&tensor);
+    }
+    if (tensor.quantization.zeros) {
+        tensor.quantization.zeros += first * group_count(&tensor);
+    }
+    return tensor;
+}
+
+struct weight *trial_matrix_load(struct trial *trial, const struct trial_matrix *matrix,
+                                 enum weight_kind kind, int part_count) {
+    int rows = matrix->tensor.rows;
+    struct tensor *parts = memory_new(part_count, sizeof *parts);
+    for (int i = 0; i < part_count; i++) {
+        parts[i] =
+            rows_of(matrix->tensor, howmany(rows * i, part_count), howmany(rows * (i + 1), part_count));
+    }
+    struct weight *weight = trial_weight(trial, kind, parts, part_count);
+    free(parts);
+    return weight;
+}
+
+struct estimate trial_matrix_dot(const struct trial_matrix *matrix, int row, const float *in) {
+    int columns = matrix->tensor.columns;
+    const float *weights = matrix->values + row * columns;
+    double sum = 0;
+    double squares = 0;
+    double largest = 0;
+    for (int i = 0; i < columns; i++) {
+        sum += (double)in[i] * weights[i];
+        squares += (double)weights[i] * weights[i];
+        largest = MAX(largest, fabsf(in[i]));
+    }
+    bool is_quantized = matrix->tensor.dtype != DTYPE_F32;
+    return (struct estimate){sum,
+                             is_quantized ? QUANTIZED_ROW_ERROR * sqrt(squares) * largest : 2e-7 * columns};
+}
+
+struct estimate estimate_activated(struct estimate in, enum epilogue epilogue) {
+    const double steepest = 1.13;
+    double x = in.value;
+    switch (epilogue) {
+    case EPILOGUE_SILU_GATE:
+        return (struct estimate){x / (1 + exp(-x)), steepest * in.error};
+    case EPILOGUE_GELU_GATE:
+    case EPILOGUE_GELU:
+        return (struct estimate){x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))),
+                                 steepest * in.error};
+    case EPILOGUE_RELU:
+        return (struct estimate){fmax(x, 0), in.error};
+    default:
+        return in;
+    }
+}
+
+struct estimate estimate_product(struct estimate left, struct estimate right) {
+    return (struct estimate){left.value * right.value,
+                             fabs(left.value) * right.error + (fabs(right.value) + right.error) * left.error};
+}
+
+struct estimate estimate_as_operand(const struct trial *trial, struct estimate in) {
+    return (struct estimate){in.value, in.error + (fabs(in.value) + in.error) * trial_operand_error(trial)};
+}
