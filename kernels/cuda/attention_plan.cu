@@ -28,10 +28,12 @@ attention_plan *attention_plan_new(gpu *gpu, const kv_pool *pool, const step_lim
     plan->shape = pool->shape;
     plan->processors = gpu->processors;
     plan->task_queries = pool->shape.latent_size > 0 ? LATENT_TASK_QUERIES : TASK_QUERIES;
-    /* Enough for every split of the pool to be some row's own. */
-    plan->partial_capacity = pool->slots / SPLIT_POSITIONS + SPARE_PARTIALS_PER_SPAN * limits->spans;
-    plan->task_capacity =
-        (limits->rows + plan->partial_capacity) * howmany(group_of(plan), plan->task_queries);
+    /* Enough for every split of the pool to be some row's own. A row of several tasks fills the GPU with
+     * fewer to spare, and its partial sums are large. */
+    int row_tasks = howmany(group_of(plan), plan->task_queries);
+    plan->partial_capacity =
+        pool->slots / SPLIT_POSITIONS + howmany(SPARE_PARTIALS_PER_SPAN * limits->spans, row_tasks);
+    plan->task_capacity = (limits->rows + plan->partial_capacity) * row_tasks;
     size_t partial_heads = (size_t)plan->partial_capacity * plan->shape.query_heads;
     plan->partial_sums = gpu_new<float>(gpu, partial_heads * kv_value_size(&plan->shape), MEMORY_POOL);
     plan->partial_scales = gpu_new<float2>(gpu, partial_heads, MEMORY_POOL);

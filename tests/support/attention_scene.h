@@ -1,5 +1,4 @@
-/* Sequences that attend under one set of options: what check_attention.c plays, and what its reference is
- * told. */
+/* Sequences that attend under one set of options, for the checks of attention. */
 #pragma once
 
 #include <math.h>
@@ -37,6 +36,7 @@ enum plan {
     PLAN_ALONE,  /* one row a step, and nothing shared */
     PLAN_DECODE, /* one row of every sequence a step, from blocks that have been to the host */
     PLAN_CHUNKS, /* a chunk of any length of every sequence */
+    PLAN_SPOILT, /* the same, but one row is NaN */
 };
 
 struct scene {
@@ -89,6 +89,9 @@ static inline const float *scene_key_scales(const struct scene *scene) {
 static inline float *scene_result(const struct scene *scene, int sequence, int position) {
     return scene->results + (size_t)(sequence * scene->positions + position) * scene->out_width;
 }
+
+/* Plays a case by each plan, and returns the hash of its results. */
+uint64_t scene_check_case(const struct subject *subject, const struct attention_case *options);
 
 /* Holds the results of a scene that has been played to a reference in f64. */
 void scene_compare(const struct scene *scene);

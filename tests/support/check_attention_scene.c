@@ -1,0 +1,288 @@
+#include <string.h>
+
+#include "base/memory.h"
+#include "tests/support/attention_scene.h"
+
+enum {
+    MOST_ROWS = 256,
+    LONGEST_CHUNK = 24,
+    LAYER = 1,
+    SPOILT_SEQUENCE = 2
+};
+
+static const float QUERY_EPSILON = 0.1F;
+static const float KEY_EPSILON = 1.3F; /* large enough to keep a latent value under 1.5 */
+
+static void store(void *model, struct step *step) {
+    struct scene *scene = model;
+    struct activation *const *inputs = scene->inputs;
+    if (scene->shape.latent_size > 0) {
+        struct latent latent = {inputs[0], inputs[1], inputs[2], scene->key_norm, scene->angles};
+        scene->trial.ops->store_latent(step, scene->queries, scene->pool, LAYER, &latent);
+    } else {
+        struct rotation rotation = {scene->query_norm, scene->key_norm, scene->angles};
+        scene->trial.ops->rotate_and_store(step, scene->queries, scene->pool, LAYER, inputs[0], &rotation);
+    }
+}
+
+static void store_and_attend(void *model, struct step *step) {
+    struct scene *scene = model;
+    store(model, step);
+    scene->trial.ops->attend(step, scene->out, scene->queries, scene->pool, LAYER, scene_scale(scene),
+                             scene->options->window);
+}
+
+static int spoilt_position(const struct scene *scene, int sequence) {
+    bool spoilt = scene->plan == PLAN_SPOILT && sequence == SPOILT_SEQUENCE;
+    return spoilt ? scene->sequences[sequence].end / 4 : INT32_MAX;
+}
+
+/* A row that is NULL is NaN. */
+static void write_rows(struct scene *scene, struct activation *out, const float *const *rows, int row_count,
+                       int first_column, int width) {
+    if (!out) {
+        return;
+    }
+    float *values = memory_new((size_t)row_count * width, sizeof *values);
+    for (int row = 0; row < row_count; row++) {
+        for (int i = 0; i < width; i++) {
+            values[row * width + i] = rows[row] ? rows[row][first_column + i] : NAN;
+        }
+    }
+    scene->trial.ops->write(scene->trial.backend, out, values, row_count);
+    free(values);
+}
+
+static void write_inputs(struct scene *scene, const struct span *spans, int span_count, bool poisoned) {
+    const float *rows[MOST_ROWS] = {0};
+    const float *angles[MOST_ROWS] = {0};
+    int count = 0;
+    for (const struct span *span = spans; span < spans + span_count; span++) {
+        for (int position = span->first_position; position < span->first_position + span->row_count;
+             position++) {
+            int sequence = span->first_block / TABLE_BLOCKS;
+            bool is_nan = poisoned || position == spoilt_position(scene, sequence);
+            rows[count] = is_nan ? NULL : scene_row(scene, sequence, position);
+            angles[count++] = scene_angles(scene, position);
+        }
+    }
+    int column = 0;
+    for (int i = 0; i < MOST_INPUTS; i++) {
+        write_rows(scene, scene->inputs[i], rows, count, column, scene->input_widths[i]);
+        column += scene->input_widths[i];
+    }
+    write_rows(scene, scene->angles, angles, count, 0, scene->angle_width);
+}
+
+static int submit(struct scene *scene, const struct span *spans, int span_count, forward_pass *pass) {
+    static const int32_t TOKENS[MOST_ROWS];
+    int rows = spans[span_count - 1].first_row + spans[span_count - 1].row_count;
+    struct batch batch = {TOKENS, rows, spans, span_count, scene->blocks, COUNT_OF(scene->blocks)};
+    trial_run(&scene->trial, &batch, pass, scene);
+    return rows;
+}
+
+static void store_range(struct scene *scene, int sequence, int first, int end, bool poisoned) {
+    for (; first < end; first += MOST_ROWS) {
+        struct span span = {0, MIN(MOST_ROWS, end - first), first, sequence * TABLE_BLOCKS};
+        write_inputs(scene, &span, 1, poisoned);
+        submit(scene, &span, 1, store);
+    }
+}
+
+static void attend_spans(struct scene *scene, const struct span *spans, int span_count) {
+    write_inputs(scene, spans, span_count, false);
+    int rows = submit(scene, spans, span_count, store_and_attend);
+    float *out = trial_read(&scene->trial, scene->out, rows, scene->out_width);
+    for (const struct span *span = spans; span < spans + span_count; span++) {
+        memcpy(scene_result(scene, span->first_block / TABLE_BLOCKS, span->first_position),
+               out + span->first_row * scene->out_width, span->row_count * scene->out_width * sizeof *out);
+    }
+    free(out);
+}
+
+static int shared_of(const struct scene *scene, int sequence) {
+    return scene->plan == PLAN_ALONE ? 0 : scene->sequences[sequence].shared;
+}
+
+/* Others may see any of the first sequence. */
+static int first_needed_of(const struct scene *scene, int sequence) {
+    int window = scene->options->window;
+    return window > 0 && sequence > 0 ? scene->sequences[sequence].first + 1 - window : 0;
+}
+
+/* Gives out the blocks from last to first, and stores what precedes the rows that attend. Slots
+ * that no row should see hold NaN. */
+static void fill_pool(struct scene *scene) {
+    int block_size = scene->shape.block_size;
+    int unused = SEQUENCE_COUNT * scene->positions / block_size;
+    struct error error;
+    scene->pool = scene->trial.ops->new_kv_pool(scene->trial.backend, &scene->shape, unused, &error);
+    assert_non_null(scene->pool);
+    for (int sequence = 0; sequence < SEQUENCE_COUNT; sequence++) {
+        int shared = shared_of(scene, sequence);
+        for (int i = 0; i < scene->positions / block_size; i++) {
+            scene->blocks[sequence * TABLE_BLOCKS + i] =
+                i * block_size < shared ? scene->blocks[i] : --unused;
+        }
+        struct sequence range = scene->sequences[sequence];
+        int first_needed = MAX(shared, first_needed_of(scene, sequence));
+        store_range(scene, sequence, shared, first_needed, true);
+        store_range(scene, sequence, first_needed, range.first, false);
+        store_range(scene, sequence, range.first, roundup(range.end, block_size), true);
+    }
+}
+
+/* Takes every block to the host and back, into its mirror image in the pool. */
+static void move_blocks(struct scene *scene) {
+    struct backend *backend = scene->trial.backend;
+    int count = SEQUENCE_COUNT * scene->positions / scene->shape.block_size;
+    size_t bytes = kv_block_bytes(&scene->shape);
+    struct error error;
+    char *host = backend->ops->new_host_memory(backend, count * bytes, &error);
+    assert_non_null(host);
+    for (int block = 0; block < count; block++) {
+        backend->ops->export_block(backend, host + block * bytes, scene->pool, block);
+    }
+    assert_true(backend->ops->finish_copies(backend, &error));
+    for (int block = 0; block < count; block++) {
+        backend->ops->import_block(backend, scene->pool, count - 1 - block, host + block * bytes);
+    }
+    for (size_t i = 0; i < COUNT_OF(scene->blocks); i++) {
+        scene->blocks[i] = count - 1 - scene->blocks[i];
+    }
+}
+
+/* Returns how many spans it made. A sequence may read shared blocks in the step that fills them. */
+static int plan_step(struct scene *scene, struct span *spans, int *next) {
+    int lengths[SEQUENCE_COUNT] = {0};
+    for (int sequence = 0; sequence < SEQUENCE_COUNT; sequence++) {
+        int wanted = scene->plan >= PLAN_CHUNKS ? 1 + trial_random_below(&scene->trial, LONGEST_CHUNK) : 1;
+        if (next[0] + lengths[0] >= shared_of(scene, sequence)) {
+            lengths[sequence] = MIN(wanted, scene->sequences[sequence].end - next[sequence]);
+        }
+        if (scene->plan == PLAN_ALONE && lengths[sequence] > 0) {
+            break;
+        }
+    }
+    int count = 0;
+    int row = 0;
+    for (int length = 1; length <= LONGEST_CHUNK; length++) {
+        for (int sequence = 0; sequence < SEQUENCE_COUNT; sequence++) {
+            if (lengths[sequence] == length) {
+                spans[count++] = (struct span){row, length, next[sequence], sequence * TABLE_BLOCKS};
+                next[sequence] += length;
+                row += length;
+            }
+        }
+    }
+    return count;
+}
+
+/* NULL for a width of 0. */
+static struct activation *new_input(struct scene *scene, int width) {
+    return width > 0 ? trial_activation(&scene->trial, EXTENT_ROWS, width, PRECISION_F32) : NULL;
+}
+
+static void set_up(struct scene *scene) {
+    struct trial *trial = &scene->trial;
+    int size = kv_value_size(&scene->shape);
+    if (scene->options->norms_queries) {
+        scene->query_norm =
+            (struct norm){trial_vector(trial, scene_query_scales(scene), size), NULL, QUERY_EPSILON};
+    }
+    if (scene->options->norms_keys) {
+        scene->key_norm =
+            (struct norm){trial_vector(trial, scene_key_scales(scene), size), NULL, KEY_EPSILON};
+    }
+    trial_reserve(trial, MOST_ROWS, SEQUENCE_COUNT, scene->positions);
+    for (int i = 0; i < MOST_INPUTS; i++) {
+        scene->inputs[i] = new_input(scene, scene->input_widths[i]);
+    }
+    scene->angles = new_input(scene, scene->angle_width);
+    scene->queries = trial_activation(trial, EXTENT_ROWS, scene->query_width, PRECISION_OPERAND);
+    scene->out = trial_activation(trial, EXTENT_ROWS, scene->out_width, PRECISION_OPERAND);
+    scene->results = memory_new((size_t)SEQUENCE_COUNT * scene->positions * scene->out_width, sizeof(float));
+}
+
+static void play(struct scene *scene) {
+    set_up(scene);
+    fill_pool(scene);
+    if (scene->plan == PLAN_DECODE) {
+        move_blocks(scene);
+    }
+    int next[SEQUENCE_COUNT];
+    for (int sequence = 0; sequence < SEQUENCE_COUNT; sequence++) {
+        next[sequence] = scene->sequences[sequence].first;
+    }
+    struct span spans[SEQUENCE_COUNT];
+    for (int count; (count = plan_step(scene, spans, next)) > 0;) {
+        attend_spans(scene, spans, count);
+    }
+}
+
+static struct scene new_scene(const struct attention_case *options) {
+    struct kv_shape shape = options->shape;
+    struct scene scene = {.options = options,
+                          .sequences = options->cast->sequences,
+                          .positions = options->cast->positions,
+                          .shape = shape,
+                          .query_width = shape.query_heads * shape.head_size,
+                          .out_width = shape.query_heads * kv_value_size(&shape),
+                          .angle_width = shape.head_size - shape.latent_size - options->unturned};
+    if (shape.latent_size > 0) {
+        scene.row_width = scene.query_width + shape.head_size;
+        scene.input_widths[0] = scene.out_width;
+        scene.input_widths[1] = scene.query_width - scene.out_width;
+        scene.input_widths[2] = shape.head_size;
+    } else {
+        scene.row_width = scene.query_width + 2 * shape.kv_heads * shape.head_size;
+        scene.input_widths[0] = scene.row_width;
+    }
+    return scene;
+}
+
+/* A row that is NaN must fail the rows that see it, and leave their neighbours as they were. */
+static void compare_bits(const struct scene *scene, const struct scene *alone, int sequence) {
+    int window = scene->options->window > 0 ? scene->options->window : INT32_MAX;
+    struct sequence range = scene->sequences[sequence];
+    for (int position = range.first; position < range.end; position++) {
+        const float *result = scene_result(scene, sequence, position);
+        int age = position - spoilt_position(scene, sequence);
+        if (age >= 0 && age < window) {
+            assert_true(isnan(result[0]));
+        } else {
+            assert_memory_equal(result, scene_result(alone, sequence, position),
+                                scene->out_width * sizeof *result);
+        }
+    }
+}
+
+uint64_t scene_check_case(const struct subject *subject, const struct attention_case *options) {
+    struct kv_shape shape = options->shape;
+    struct scene alone = new_scene(options);
+    alone.trial = trial_open(subject, shape.query_heads);
+    alone.shape.block_size = 16;
+    float *values =
+        trial_random_values(&alone.trial, alone.positions * (alone.row_width + 1) + shape.head_size, 1.4F);
+    alone.values = values;
+    play(&alone);
+    scene_compare(&alone);
+    uint64_t hash = trial_close(&alone.trial);
+    enum plan last_plan = options->window > 0 || shape.latent_size > 0 ? PLAN_SPOILT : PLAN_CHUNKS;
+    for (enum plan plan = PLAN_DECODE; plan <= last_plan; plan++) {
+        struct scene together = new_scene(options);
+        together.trial = trial_open(subject, shape.query_heads);
+        together.values = values;
+        together.plan = plan;
+        play(&together);
+        for (int sequence = 0; sequence < SEQUENCE_COUNT; sequence++) {
+            compare_bits(&together, &alone, sequence);
+        }
+        free(together.results);
+        trial_close(&together.trial);
+    }
+    free(alone.results);
+    free(values);
+    return hash;
+}
