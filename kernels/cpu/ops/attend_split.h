@@ -70,26 +70,26 @@ ALWAYS_INLINE void resume_tile(struct tile *tile, const struct split_scratch *sc
     }
 }
 
-/* Sums the values of some pairs of positions: on top of the sums so far, unless they are the first. */
+/* Sums the values of pairs of positions from the start of a page: on top of the sums so far, unless they are
+ * the first. */
 ALWAYS_INLINE void blend_tile(struct split_scratch *scratch, const struct split *split, struct stretch steps,
                               int rows) {
     for (int element = 0; element < split->value_size; element += tile_vectors(rows) * LANES) {
+        size_t first = element * PAGE_STEPS;
+        size_t second = MIN(element + LANES, split->value_size - LANES) * PAGE_STEPS;
         struct tile tile;
         if (steps.first == 0) {
             tile_clear(&tile, rows);
         } else {
             resume_tile(&tile, scratch, element, rows);
         }
-        for (unsigned step = steps.first; step < (unsigned)steps.end;) {
-            size_t first = element * PAGE_STEPS + step % PAGE_STEPS * LANES;
-            size_t second = element + LANES < split->value_size ? first + LANES * PAGE_STEPS : first;
-            const bf16_pair *own = split->values[step / PAGE_STEPS];
-            const bf16_pair *ahead = split->values[step / PAGE_STEPS + split->lookahead];
+        for (int page = steps.first / PAGE_STEPS; page * PAGE_STEPS < steps.end; page++) {
+            const bf16_pair *own = split->values[page];
+            const bf16_pair *ahead = split->values[page + split->lookahead];
             struct columns values = {
                 {own + first, own + second}, LANES, {ahead + first, ahead + second}, LANES};
-            unsigned count = MIN(PAGE_STEPS - step % PAGE_STEPS, steps.end - step);
-            tile_accumulate(&tile, &scratch->weights[0][2 * step], SPLIT_POSITIONS, &values, count, rows);
-            step += count;
+            tile_accumulate(&tile, &scratch->weights[0][page * PAGE_POSITIONS], SPLIT_POSITIONS, &values,
+                            MIN(PAGE_STEPS, steps.end - page * PAGE_STEPS), rows);
         }
         tile_store(&scratch->sums[0][element], MAX_HEAD_SIZE, &tile, rows);
     }
@@ -99,15 +99,13 @@ NEVER_INLINE void score(struct split_scratch *scratch, const struct split *split
                         int positions,
                         int rows){WITH_CONSTANT_ROWS(rows, score_tile, scratch, split, queries, positions)}
 
-NEVER_INLINE
-    void blend(struct split_scratch *scratch, const struct split *split, struct stretch steps, int rows) {
-    WITH_CONSTANT_ROWS(rows, blend_tile, scratch, split, steps)
-}
+NEVER_INLINE void blend(struct split_scratch *scratch, const struct split *split, struct stretch steps,
+                        int rows){WITH_CONSTANT_ROWS(rows, blend_tile, scratch, split, steps)}
 
 /* Adds positions that one query sees and others of its tile do not. What lies outside them is never
  * multiplied, not even by a weight of zero, for it may be NaN. */
-static void blend_alone(float *sums, const operand *weights, const struct split *split,
-                        struct stretch positions) {
+ALWAYS_INLINE void blend_alone(float *sums, const operand *weights, const struct split *split,
+                               struct stretch positions) {
     for (int step = positions.first / 2; 2 * step < positions.end; step++) {
         const bf16_pair *values = split->values[step / PAGE_STEPS] + step % PAGE_STEPS * LANES;
         bf16_pair seen =
@@ -131,10 +129,12 @@ static void blend_alone(float *sums, const operand *weights, const struct split 
 
 /* Masks the first and last vectors of scores, and returns the largest. */
 ALWAYS_INLINE float top_score(float *scores, struct stretch seen) {
-    int first = seen.first / LANES * LANES;
+    int first = seen.first & -LANES;
     int last = (seen.end - 1) / LANES * LANES;
-    vec_store(scores + first,
-              vec_select(first_lanes(seen.first - first), vec_all(-INFINITY), vec_load(scores + first)));
+    if (seen.first > first) {
+        vec_store(scores + first,
+                  vec_select(first_lanes(seen.first - first), vec_all(-INFINITY), vec_load(scores + first)));
+    }
     vec top = vec_select(first_lanes(seen.end - last), vec_load(scores + last), vec_all(-INFINITY));
     vec_store(scores + last, top);
     for (int i = first; i < last; i += LANES) {
@@ -146,7 +146,7 @@ ALWAYS_INLINE float top_score(float *scores, struct stretch seen) {
 /* Returns the weights' mass, by lane. */
 ALWAYS_INLINE vec weigh(operand *weights, const float *scores, struct stretch seen, float scale, float top) {
     vec mass = vec_all(0);
-    for (int i = seen.first / LANES * LANES; i < seen.end; i += LANES) {
+    for (int i = seen.first & -LANES; i < seen.end; i += LANES) {
         vec weight = vec_exp2(vec_fma(vec_load(scores + i), vec_all(scale), vec_all(-top)));
         mass = vec_add(mass, weight);
         vec_store_operands(weights + i, weight);
@@ -177,12 +177,12 @@ ALWAYS_INLINE void fold(struct partial *into, const float *sums, vec mass, float
 }
 
 /* Each query's sum is one chain from its first position to its last. The tile does the pairs of positions
- * that all of them see, and each query does what comes before and after alone. */
+ * that all of them see, from a page's start, and each query does what comes before and after alone. */
 ALWAYS_INLINE void blend_all(struct split_scratch *scratch, const struct split *split,
                              const struct stretch *seen, int count) {
     struct stretch steps = {0, SPLIT_POSITIONS / 2};
     for (int i = 0; i < count; i++) {
-        steps.first = MAX(steps.first, divide_up(seen[i].first, 2));
+        steps.first = MAX(steps.first, roundup(seen[i].first, PAGE_POSITIONS) / 2);
         steps.end = MIN(steps.end, seen[i].end / 2);
     }
     steps.end = MAX(steps.end, steps.first);

@@ -34,7 +34,7 @@ ALWAYS_INLINE void store_operands(operand *out, const float *in, int count) {
     }
 }
 
-static void store_key(bf16_pair *page, int slot, const float *key, int head_size) {
+ALWAYS_INLINE void store_key(bf16_pair *page, int slot, const float *key, int head_size) {
     _Alignas(LINE_BYTES) uint16_t rounded[MAX_HEAD_SIZE];
     round_head(rounded, key, head_size);
     for (int i = 0; i < head_size; i += 2) {
@@ -42,7 +42,7 @@ static void store_key(bf16_pair *page, int slot, const float *key, int head_size
     }
 }
 
-static void store_value(bf16_pair *page, int slot, const float *value, int head_size) {
+ALWAYS_INLINE void store_value(bf16_pair *page, int slot, const float *value, int head_size) {
     _Alignas(LINE_BYTES) uint16_t rounded[MAX_HEAD_SIZE];
     /* Half a pair at a time: another thread may be storing the neighbouring position. */
     uint16_t *halves = (uint16_t *)(page + slot / 2 * LANES) + slot % 2;
