@@ -37,7 +37,13 @@ SMALL_FILES = {
     "additional_chat_templates/tool_use.jinja": b"{{ tools }}",
 }
 FILES = SMALL_FILES | {WEIGHTS: random.Random(0).randbytes(1_500_000)}
-UNNEEDED = {"README.md": b"read me", "pytorch_model.bin": b"pickle", "consolidated.safetensors": b"again"}
+OLDER_TOKENIZER = {"vocab.json": b"{}", "merges.txt": b"#version"}
+UNNEEDED = OLDER_TOKENIZER | {
+    "README.md": b"read me",
+    "pytorch_model.bin": b"pickle",
+    "consolidated.safetensors": b"again",
+    "tokenizer.model": b"pieces",
+}
 
 
 class Resolver:
@@ -163,6 +169,23 @@ def test_shards_come_from_the_index_and_a_deleted_one_comes_again(hub, resolver)
     assert [len(hub.downloads(name)) for name in shards] == [1, 2]
 
 
+@pytest.mark.parametrize(
+    "weights",
+    [
+        {"pytorch_model.bin": b"pickle"},
+        {"pytorch_model.bin.index.json": index_of("a.bin", "b.bin"), "a.bin": b"first", "b.bin": b"second"},
+    ],
+)
+def test_an_older_checkpoint_comes_with_all_that_it_needs(hub, resolver, weights):
+    beside = ["config.json", "added_tokens.json", "quantize_config.json", "value_head.safetensors"]
+    files = weights | OLDER_TOKENIZER | dict.fromkeys(beside, FILES["config.json"])
+    hub.push(files | {"training_args.bin": b"pickle", "tf_model.h5": b"again"})
+    assert contents(resolver.folder()) == files
+    hub.requests.clear()
+    assert contents(resolver.folder()) == files
+    assert hub.requests == []
+
+
 def test_another_revision_shares_the_files_that_it_did_not_change(hub, resolver):
     changed = FILES | {"tokenizer.json": b"changed"}
     hub.push(changed, ref="refs/pr/1")
@@ -286,9 +309,9 @@ def test_a_wrong_variable_is_named(resolver, variable, value, words):
     ("files", "words"),
     [
         ({"tiny.gguf": b"GGUF"}, "nor a model with a config.json"),
-        (SMALL_FILES | UNNEEDED, "no safetensors weights"),
+        (SMALL_FILES | {"consolidated.safetensors": b"x"}, "no safetensors or PyTorch weights"),
         ({name: FILES[name] for name in ("config.json", WEIGHTS)}, "no tokenizer.json"),
-        (FILES | {"config.json": b'{"model_type": "gpt2"}'}, 'model_type "gpt2" is not supported'),
+        (FILES | {"config.json": b'{"model_type": "bert"}'}, 'model_type "bert" is not supported'),
         (SMALL_FILES | {INDEX: index_of("gone.safetensors")}, "no gone.safetensors"),
         (SMALL_FILES | {INDEX: index_of("../out.safetensors")}, "must be a plain name"),
     ],

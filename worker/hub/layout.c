@@ -7,14 +7,20 @@
 #include "base/file.h"
 #include "base/memory.h"
 
+const char *const LAYOUT_WEIGHTS[] = {
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+    NULL,
+};
+
 static const struct {
     const char *pattern;
     const char *advice;
 } FOREIGN_FORMATS[] = {
     {"*.gguf", "GGUF files are not supported; use the safetensors checkpoint that they were made from"},
     {"adapter_config.json", "a LoRA adapter is not a whole model; merge it into its base model with PEFT"},
-    {"pytorch_model*.bin", "PyTorch .bin weights are not supported; load the model with transformers and "
-                           "call save_pretrained, which writes safetensors"},
     {"consolidated*", "weights in their maker's own format are not supported; use the transformers edition"},
 };
 
@@ -23,6 +29,18 @@ bool layout_has(const char *directory, const char *name) {
     bool exists = file_exists(path);
     free(path);
     return exists;
+}
+
+json_t *layout_read_optional(const char *directory, const char *name, struct error *error) {
+    char *path = memory_format("%s/%s", directory, name);
+    json_t *object = file_exists(path) ? file_read_json(path, error) : json_object();
+    free(path);
+    return object;
+}
+
+bool layout_has_tokenizer(const char *directory) {
+    return layout_has(directory, LAYOUT_TOKENIZER) ||
+           (layout_has(directory, LAYOUT_VOCABULARY) && layout_has(directory, LAYOUT_MERGES));
 }
 
 bool layout_is_plain_name(const char *name) {
@@ -88,14 +106,18 @@ static json_t *read_shard_names(const char *index_path, struct error *error) {
 }
 
 json_t *layout_weight_files(const char *directory, struct error *error) {
-    if (layout_has(directory, LAYOUT_WEIGHTS)) {
-        return json_pack("{sb}", LAYOUT_WEIGHTS, true);
+    const char *const *name = LAYOUT_WEIGHTS;
+    while (*name && !layout_has(directory, *name)) {
+        name++;
     }
-    if (!layout_has(directory, LAYOUT_INDEX)) {
-        layout_report_missing(directory, LAYOUT_WEIGHTS " or " LAYOUT_INDEX, error);
+    if (!*name) {
+        layout_report_missing(directory, "model.safetensors or pytorch_model.bin, whole or in shards", error);
         return NULL;
     }
-    char *index_path = memory_format("%s/" LAYOUT_INDEX, directory);
+    if (fnmatch("*.index.json", *name, 0) != 0) {
+        return json_pack("{sb}", *name, true);
+    }
+    char *index_path = memory_format("%s/%s", directory, *name);
     json_t *files = read_shard_names(index_path, error);
     free(index_path);
     return files;

@@ -7,10 +7,25 @@
 #include "base/error.h"
 
 #define LAYOUT_CONFIG "config.json"
-#define LAYOUT_WEIGHTS "model.safetensors"
-#define LAYOUT_INDEX "model.safetensors.index.json"
+#define LAYOUT_TOKENIZER "tokenizer.json"
+#define LAYOUT_VOCABULARY "vocab.json"
+#define LAYOUT_MERGES "merges.txt"
+#define LAYOUT_SENTENCEPIECE "tokenizer.model"
+
+#define LAYOUT_SENTENCEPIECE_ADVICE                                                                          \
+    "a SentencePiece " LAYOUT_SENTENCEPIECE " alone is not supported; load it with transformers' "           \
+    "AutoTokenizer and call save_pretrained, which writes " LAYOUT_TOKENIZER
+
+/* The files that hold or list the weights, the preferred first; ends with NULL. */
+extern const char *const LAYOUT_WEIGHTS[];
 
 bool layout_has(const char *directory, const char *name);
+
+/* An object, which is empty when the folder has no such file. */
+json_t *layout_read_optional(const char *directory, const char *name, struct error *error);
+
+/* Whether it has tokenizer.json, or both vocab.json and merges.txt. */
+bool layout_has_tokenizer(const char *directory);
 
 /* Whether `name` is one printable path component, which cannot lead out of its folder. */
 bool layout_is_plain_name(const char *name);

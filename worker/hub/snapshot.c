@@ -6,14 +6,17 @@
 #include "base/memory.h"
 #include "hub/layout.h"
 
-#define TOKENIZER "tokenizer.json"
-
 static const char *const OPTIONAL_FILES[] = {
     "generation_config.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
     "additional_chat_templates/tool_use.jinja",
+    "added_tokens.json",
+    "quantize_config.json",
+    "quant_config.json",
+    "value_head.safetensors",
+    "value_head.bin",
 };
 
 struct snapshot {
@@ -27,7 +30,7 @@ struct snapshot {
 static bool has_required_files(const char *directory) {
     struct error incomplete;
     json_t *weights = layout_weight_files(directory, &incomplete);
-    bool complete = weights && layout_has(directory, LAYOUT_CONFIG) && layout_has(directory, TOKENIZER);
+    bool complete = weights && layout_has(directory, LAYOUT_CONFIG) && layout_has_tokenizer(directory);
     const char *name = NULL;
     json_t *unused = NULL;
     json_object_foreach (weights, name, unused) {
@@ -80,22 +83,31 @@ static bool fetch_shards(struct snapshot *snapshot, struct error *error) {
 }
 
 static bool fetch_weights(struct snapshot *snapshot, struct error *error) {
-    if (!fetch(snapshot, LAYOUT_WEIGHTS, error)) {
+    for (const char *const *name = LAYOUT_WEIGHTS; *name; name++) {
+        if (!fetch(snapshot, *name, error)) {
+            return false;
+        }
+        if (layout_has(snapshot->directory, *name)) {
+            return fetch_shards(snapshot, error);
+        }
+    }
+    return error_set(error, ERROR_SETUP,
+                     "it has no safetensors or PyTorch weights on the hub under the names that transformers "
+                     "gives them; use the transformers edition of the model");
+}
+
+static bool fetch_tokenizer(struct snapshot *snapshot, struct error *error) {
+    if (!fetch(snapshot, LAYOUT_TOKENIZER, error)) {
         return false;
     }
-    if (layout_has(snapshot->directory, LAYOUT_WEIGHTS)) {
-        return true;
-    }
-    if (!fetch(snapshot, LAYOUT_INDEX, error)) {
+    if (!layout_has(snapshot->directory, LAYOUT_TOKENIZER) &&
+        !(fetch(snapshot, LAYOUT_VOCABULARY, error) && fetch(snapshot, LAYOUT_MERGES, error))) {
         return false;
     }
-    if (!layout_has(snapshot->directory, LAYOUT_INDEX)) {
-        return error_set(
-            error, ERROR_SETUP,
-            "it has no safetensors weights on the hub, and .bin and GGUF files are not supported; "
-            "use a safetensors edition of the model");
-    }
-    return fetch_shards(snapshot, error);
+    return layout_has_tokenizer(snapshot->directory) ||
+           error_set(error, ERROR_SETUP,
+                     "it has no " LAYOUT_TOKENIZER " on the hub, nor " LAYOUT_VOCABULARY " and " LAYOUT_MERGES
+                     ", and " LAYOUT_SENTENCEPIECE_ADVICE);
 }
 
 /* Every later file is asked for at the commit of the first, so a push in between cannot mix two versions. */
@@ -126,7 +138,7 @@ static bool download(struct snapshot *snapshot, struct error *error) {
     }
     return connect_once(snapshot, true, error) && pin_commit(snapshot, error) &&
            (!request->check_config || request->check_config(snapshot->directory, error)) &&
-           fetch_required(snapshot, TOKENIZER, error) && fetch_optional_files(snapshot, error) &&
+           fetch_tokenizer(snapshot, error) && fetch_optional_files(snapshot, error) &&
            fetch_weights(snapshot, error) &&
            store_save_commit(snapshot->store, request->revision, snapshot->commit, error);
 }

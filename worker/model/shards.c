@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -10,6 +11,7 @@
 #include "base/map.h"
 #include "base/memory.h"
 #include "hub/layout.h"
+#include "model/files/pytorch.h"
 #include "model/files/safetensors.h"
 
 static const char LFS_POINTER_START[] = "version https://git-lfs";
@@ -55,13 +57,14 @@ static bool map_file(struct shard *file, const char *path, struct error *error) 
     return mapped;
 }
 
-static bool read_tensors(struct shard *file, struct error *error) {
+static bool read_tensors(struct shard *file, const char *name, struct error *error) {
     size_t pointer_length = strlen(LFS_POINTER_START);
     if (file->size >= pointer_length && memcmp(file->mapping, LFS_POINTER_START, pointer_length) == 0) {
         return error_set(error, ERROR_SETUP,
                          "it is a Git LFS pointer, not the weights; run `git lfs pull` in its folder");
     }
-    return safetensors_read(&file->list, file->mapping, file->size, error);
+    return fnmatch("*.bin", name, 0) == 0 ? pytorch_read(&file->list, file->mapping, file->size, error)
+                                          : safetensors_read(&file->list, file->mapping, file->size, error);
 }
 
 static bool index_tensors(struct shards *shards, const struct stored_list *list, struct error *error) {
@@ -79,8 +82,8 @@ static bool index_tensors(struct shards *shards, const struct stored_list *list,
 static bool add_file(struct shards *shards, const char *directory, const char *name, struct error *error) {
     struct shard *file = &shards->files[shards->file_count++];
     char *path = memory_format("%s/%s", directory, name);
-    bool added =
-        map_file(file, path, error) && read_tensors(file, error) && index_tensors(shards, &file->list, error);
+    bool added = map_file(file, path, error) && read_tensors(file, name, error) &&
+                 index_tensors(shards, &file->list, error);
     if (!added) {
         error_prefix(error, "%s", path);
     }

@@ -4,14 +4,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
-
-/* An absent file reads as an empty object. */
-static json_t *read_settings(const char *directory, const char *name, struct error *error) {
-    char *path = memory_format("%s/%s", directory, name);
-    json_t *settings = file_exists(path) ? file_read_json(path, error) : json_object();
-    free(path);
-    return settings;
-}
+#include "hub/layout.h"
 
 static void add_special_tokens(json_t *tokens, json_t *settings) {
     const char *name;
@@ -31,7 +24,7 @@ static void add_special_tokens(json_t *tokens, json_t *settings) {
 }
 
 static bool read_special_tokens(json_t *tokens, json_t *config, const char *directory, struct error *error) {
-    json_t *map = read_settings(directory, "special_tokens_map.json", error);
+    json_t *map = layout_read_optional(directory, "special_tokens_map.json", error);
     if (!map) {
         return false;
     }
@@ -105,7 +98,7 @@ static bool read_override(struct template_source *source, const char *override, 
 bool template_source_read(struct template_source *source, const char *directory, const char *override,
                           struct error *error) {
     source->special_tokens = json_object();
-    json_t *config = read_settings(directory, "tokenizer_config.json", error);
+    json_t *config = layout_read_optional(directory, "tokenizer_config.json", error);
     bool succeeded = config && read_special_tokens(source->special_tokens, config, directory, error) &&
                      (override ? read_override(source, override, error)
                                : read_own_templates(source, config, directory, error));
