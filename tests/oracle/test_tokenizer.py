@@ -2,14 +2,21 @@
 
 import json
 import random
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers
 
-from support.tokenizer_samples import LLAMA3_WORDS, STYLES, TEXTS, byte_level, isolate, random_texts
+from support.tokenizer_samples import (
+    LLAMA3_WORDS,
+    STYLES,
+    TEXTS,
+    ask_tokenizer,
+    byte_level,
+    isolate,
+    random_texts,
+)
 
 MIB = 1 << 20
 
@@ -31,14 +38,7 @@ class Subject:
         return cls(build, directory)
 
     def ask(self, requests):
-        result = subprocess.run(
-            [self.build / "tests/tools/tokenize", self.directory],
-            input="\n".join(map(json.dumps, requests)).encode(),
-            stdout=subprocess.PIPE,
-            check=True,
-            timeout=120,
-        )
-        return [json.loads(line) for line in result.stdout.splitlines()]
+        return ask_tokenizer(self.build, self.directory, requests)
 
     def check_ids(self, texts, add_special_tokens=False):
         replies = self.ask({"parts": [text], "add_special_tokens": add_special_tokens} for text in texts)

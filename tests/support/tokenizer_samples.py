@@ -2,6 +2,7 @@
 
 import json
 import random
+import subprocess
 import unicodedata
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
@@ -64,6 +65,19 @@ FRAGMENTS = [
     *["<s>", "</s>", "<unk>", "<0x41>", "<|im_", "'s", "'LL", "'ſ", " ", " ", "  ", "\n", "\r\n", "\t", "\0"],
     *["▁", "\u180e", "\u00a0", "\u2029", "-", "--", ".", "_", "7", "2024", "e", "aaa", "🙂", "\U0010ffff"],
 ]
+
+
+def ask_tokenizer(build, directory, requests):
+    """Sluice's replies; tests/tools/tokenize.c says what may be asked."""
+    result = subprocess.run(
+        [build / "tests/tools/tokenize", directory],
+        input="\n".join(map(json.dumps, requests)).encode(),
+        capture_output=True,
+        timeout=120,
+    )
+    if result.returncode != 0:
+        raise RuntimeError(result.stderr.decode())
+    return [json.loads(line) for line in result.stdout.splitlines()]
 
 
 def random_texts(seed, count):

@@ -4,37 +4,16 @@
 
 #include "base/file.h"
 #include "base/memory.h"
-#include "hub/layout.h"
+#include "tokenizer/profile.h"
 
-static void add_special_tokens(json_t *tokens, json_t *settings) {
+static json_t *spell_tokens(json_t *named_tokens) {
+    json_t *spellings = json_object();
     const char *name;
-    json_t *value;
-    json_object_foreach (settings, name, value) {
-        const char *suffix = strrchr(name, '_');
-        json_t *spelling = json_is_object(value) ? json_object_get(value, "content") : value;
-        if (!suffix || strcmp(suffix, "_token") != 0) {
-            continue;
-        }
-        if (json_is_string(spelling)) {
-            json_object_set(tokens, name, spelling);
-        } else {
-            json_object_del(tokens, name);
-        }
+    json_t *token;
+    json_object_foreach (named_tokens, name, token) {
+        json_object_set(spellings, name, json_object_get(token, "content"));
     }
-}
-
-static bool read_special_tokens(json_t *tokens, json_t *config, const char *directory, struct error *error) {
-    json_t *map = layout_read_optional(directory, "special_tokens_map.json", error);
-    if (!map) {
-        return false;
-    }
-    /* In transformers the map has the last word only for checkpoints from before added_tokens_decoder. */
-    bool config_wins = json_object_get(config, "added_tokens_decoder");
-    add_special_tokens(tokens, config_wins ? map : config);
-    add_special_tokens(tokens, config_wins ? config : map);
-    add_special_tokens(tokens, json_object_get(config, "extra_special_tokens"));
-    json_decref(map);
-    return true;
+    return spellings;
 }
 
 /* The parser checks the encoding, and says what is wrong. */
@@ -97,12 +76,12 @@ static bool read_override(struct template_source *source, const char *override, 
 
 bool template_source_read(struct template_source *source, const char *directory, const char *override,
                           struct error *error) {
-    source->special_tokens = json_object();
-    json_t *config = layout_read_optional(directory, "tokenizer_config.json", error);
-    bool succeeded = config && read_special_tokens(source->special_tokens, config, directory, error) &&
+    struct profile profile = {0};
+    bool succeeded = profile_read(&profile, directory, error) &&
                      (override ? read_override(source, override, error)
-                               : read_own_templates(source, config, directory, error));
-    json_decref(config);
+                               : read_own_templates(source, profile.config, directory, error));
+    source->special_tokens = spell_tokens(profile.named_tokens);
+    profile_free(&profile);
     return succeeded;
 }
 

@@ -1,11 +1,18 @@
 #include "tokenizer/added.h"
 
+#include <fnmatch.h>
+
 #include "base/memory.h"
 #include "tokenizer/component.h"
+
+/* Templates mark turns with tokens of these shapes, which DeepSeek and many fine-tunes do not call special.
+ */
+static const char *const MARKER_PATTERNS[] = {"<|*|>", "<｜*｜>", "<*_of_turn>", "\\[INST]", "\\[/INST]"};
 
 /* The flags are ints because jansson unpacks into those. */
 struct added_token {
     int32_t id;
+    bool is_control;
     int is_special;
     int single_word; /* only where no letter or digit touches it */
     int strips_left; /* it swallows the white space on that side */
@@ -63,6 +70,15 @@ static bool insert_normalized(void *context, struct piece spelling) {
     return insert(context, spelling);
 }
 
+static bool is_marker(const char *spelling) {
+    for (size_t i = 0; i < COUNT_OF(MARKER_PATTERNS); i++) {
+        if (fnmatch(MARKER_PATTERNS[i], spelling, 0) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* The `tokenizers` library numbers added tokens itself, whatever ids the file gives; so models were trained
  * on these. */
 static int32_t enter_in_vocabulary(struct vocabulary *vocabulary, struct piece spelling, bool is_special) {
@@ -91,6 +107,8 @@ static bool read_token(struct added_tokens *added, struct vocabulary *vocabulary
         return true;
     }
     token.id = enter_in_vocabulary(vocabulary, spelling, token.is_special);
+    token.is_control = token.is_special || is_marker(spelling.text);
+    vocabulary->entries[token.id].is_control = token.is_control;
     if (!normalized) {
         return insert(&(struct insertion){&added->raw, token}, spelling);
     }
@@ -105,9 +123,6 @@ static bool read_token(struct added_tokens *added, struct vocabulary *vocabulary
 bool added_read(struct added_tokens *added, struct vocabulary *vocabulary,
                 const struct normalizer *normalizer, json_t *settings, struct error *error) {
     json_t *entries = json_object_get(settings, "added_tokens");
-    if (entries && !json_is_array(entries)) {
-        return error_set(error, ERROR_SETUP, "\"added_tokens\" must be a list");
-    }
     for (size_t i = 0; i < json_array_size(entries); i++) {
         if (!read_token(added, vocabulary, normalizer, json_array_get(entries, i), error)) {
             return error_prefix(error, "added_tokens[%zu]", i);
@@ -157,7 +172,7 @@ static const struct added_token *match_at(const struct added_set *set, struct pi
     for (size_t at = start; at < piece.length && (node = find_sibling(set, node, piece.text[at])); at++) {
         const struct added_token *token = &set->nodes[node].token;
         from_user = from_user || (piece.from_user && piece.from_user[at]);
-        if (token->id != NO_TOKEN && !(token->is_special && from_user)) {
+        if (token->id != NO_TOKEN && !(token->is_control && from_user)) {
             longest = token;
             *end = at + 1;
         }

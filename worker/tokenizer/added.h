@@ -17,7 +17,7 @@ struct added_tokens {
     struct added_set normalized; /* looked for in what the normalizer makes of the rest */
 };
 
-/* Fills zeroed `added` from "added_tokens", and enters each in the vocabulary. */
+/* Fills zeroed `added` from the list "added_tokens", and enters each in the vocabulary. */
 bool added_read(struct added_tokens *added, struct vocabulary *vocabulary,
                 const struct normalizer *normalizer, json_t *settings, struct error *error);
 

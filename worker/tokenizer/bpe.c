@@ -23,7 +23,7 @@ struct word_state {
 
 static int32_t find_ordinary(const struct vocabulary *vocabulary, const char *spelling, size_t length) {
     int32_t id = vocabulary_find(vocabulary, spelling, length);
-    if (id == NO_TOKEN || vocabulary->entries[id].is_special || vocabulary->entries[id].outside_model) {
+    if (id == NO_TOKEN || vocabulary->entries[id].is_control || vocabulary->entries[id].outside_model) {
         return NO_TOKEN;
     }
     return id;

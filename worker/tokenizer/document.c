@@ -115,12 +115,9 @@ static bool read_token(struct reader *reader, const struct buffer *spelling) {
     return true;
 }
 
-/* The older spelling: "left right". */
-static bool read_joined_merge(struct reader *reader, struct spelt_merge *merge) {
+/* The older spelling, "left right", with which the merges' text now ends. */
+static bool split_joined_merge(struct reader *reader, struct spelt_merge *merge) {
     struct buffer *text = &reader->document->merge_text;
-    if (!append_string(reader, text)) {
-        return false;
-    }
     char *space = memchr(text->data + merge->start, ' ', text->length - merge->start);
     if (!space) {
         return fail_expecting(reader, "a merge of two tokens with a space between them");
@@ -131,6 +128,10 @@ static bool read_joined_merge(struct reader *reader, struct spelt_merge *merge) 
     return true;
 }
 
+static bool read_joined_merge(struct reader *reader, struct spelt_merge *merge) {
+    return append_string(reader, &reader->document->merge_text) && split_joined_merge(reader, merge);
+}
+
 /* The newer spelling: ["left", "right"]. */
 static bool read_listed_merge(struct reader *reader, struct spelt_merge *merge) {
     struct buffer *text = &reader->document->merge_text;
@@ -139,6 +140,13 @@ static bool read_listed_merge(struct reader *reader, struct spelt_merge *merge) 
     }
     merge->middle = text->length;
     return expect(reader, ',') && append_string(reader, text) && expect(reader, ']');
+}
+
+static void add_merge(struct document *document, struct spelt_merge merge) {
+    merge.end = document->merge_text.length;
+    document->merges =
+        memory_grow(document->merges, &document->merge_capacity, document->merge_count + 1, sizeof merge);
+    document->merges[document->merge_count++] = merge;
 }
 
 static bool read_merges(struct reader *reader) {
@@ -154,10 +162,7 @@ static bool read_merges(struct reader *reader) {
         if (!(accept(reader, '[') ? read_listed_merge(reader, &merge) : read_joined_merge(reader, &merge))) {
             return false;
         }
-        merge.end = document->merge_text.length;
-        document->merges =
-            memory_grow(document->merges, &document->merge_capacity, document->merge_count + 1, sizeof merge);
-        document->merges[document->merge_count++] = merge;
+        add_merge(document, merge);
     } while (accept(reader, ','));
     return expect(reader, ']');
 }
@@ -202,6 +207,31 @@ bool document_read(struct document *document, struct vocabulary *vocabulary, con
     };
     document->settings = json_pack("{s:o}", "model", reader.model);
     return (read_object(&reader, read_top_member) && expect_end(&reader)) || add_line_to_error(&reader);
+}
+
+bool document_read_vocabulary(struct document *document, struct vocabulary *vocabulary,
+                              const struct buffer *text, struct error *error) {
+    struct reader reader = {text, text->data, document, vocabulary, .error = error};
+    document->settings = json_pack("{s{s[]}}", "model", "merges");
+    return (read_object(&reader, read_token) && expect_end(&reader)) || add_line_to_error(&reader);
+}
+
+bool document_read_merges(struct document *document, struct vocabulary *vocabulary, const struct buffer *text,
+                          struct error *error) {
+    struct reader reader = {text, text->data, document, vocabulary, .error = error};
+    while (bytes_left(&reader) > 0) {
+        size_t length = strcspn(reader.at, "\r\n");
+        if (strncmp(reader.at, "#version", strlen("#version")) != 0) {
+            struct spelt_merge merge = {.start = document->merge_text.length};
+            buffer_append(&document->merge_text, reader.at, length);
+            if (!split_joined_merge(&reader, &merge)) {
+                return add_line_to_error(&reader);
+            }
+            add_merge(document, merge);
+        }
+        reader.at += length + strspn(reader.at + length, "\r\n");
+    }
+    return true;
 }
 
 void document_free(struct document *document) {

@@ -27,4 +27,10 @@ struct document {
 bool document_read(struct document *document, struct vocabulary *vocabulary, const struct buffer *text,
                    struct error *error);
 
+/* The same from two files: first vocab.json, then merges.txt. */
+bool document_read_vocabulary(struct document *document, struct vocabulary *vocabulary,
+                              const struct buffer *text, struct error *error);
+bool document_read_merges(struct document *document, struct vocabulary *vocabulary, const struct buffer *text,
+                          struct error *error);
+
 void document_free(struct document *document);

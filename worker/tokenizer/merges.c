@@ -63,7 +63,7 @@ bool merges_read(struct merges *merges, const struct vocabulary *vocabulary, con
             !find_token(&merge.result, vocabulary, text, spelt.start, spelt.end, error)) {
             return error_prefix(error, "merges[%zu]", rank);
         }
-        if (!vocabulary->entries[merge.result].is_special) {
+        if (!vocabulary->entries[merge.result].is_control) {
             merges->sorted[merges->count++] = merge;
             merges->may_join[(uint8_t)text[spelt.middle - 1]][(uint8_t)text[spelt.middle]] = true;
         }

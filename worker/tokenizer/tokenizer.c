@@ -4,31 +4,81 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "hub/layout.h"
+#include "tokenizer/amend.h"
 #include "tokenizer/parts.h"
 
-static bool read_parts(struct tokenizer *tokenizer, const struct buffer *text, struct error *error) {
-    struct document document = {0};
-    struct vocabulary *vocabulary = &tokenizer->vocabulary;
-    bool ok = document_read(&document, vocabulary, text, error) &&
-              normalizer_read(&tokenizer->normalizer, document.settings, error) &&
-              added_read(&tokenizer->added, vocabulary, &tokenizer->normalizer, document.settings, error) &&
-              bpe_read(&tokenizer->bpe, vocabulary, &document, error) &&
-              pretokenizer_read(&tokenizer->pretokenizer, document.settings, error) &&
-              postprocessor_read(&tokenizer->postprocessor, vocabulary, document.settings, error) &&
-              decoder_read(&tokenizer->decoder, document.settings, error);
-    tokenizer->settings = json_incref(document.settings);
-    document_free(&document);
+struct loading {
+    struct tokenizer *tokenizer;
+    const char *directory;
+    bool has_pipeline; /* from tokenizer.json */
+    struct profile profile;
+    struct document document;
+    struct error *error;
+};
+
+typedef bool document_reader(struct document *document, struct vocabulary *vocabulary,
+                             const struct buffer *text, struct error *error);
+
+static bool blame(const struct loading *loading, const char *name) {
+    return error_prefix(loading->error, "cannot use %s/%s", loading->directory, name);
+}
+
+static bool read_file(struct loading *loading, const char *name, document_reader *read) {
+    char *path = memory_format("%s/%s", loading->directory, name);
+    struct buffer text = {0};
+    bool ok = file_read_text(&text, path, loading->error) &&
+              (read(&loading->document, &loading->tokenizer->vocabulary, &text, loading->error) ||
+               blame(loading, name));
+    buffer_free(&text);
+    free(path);
     return ok;
+}
+
+static bool read_document(struct loading *loading) {
+    if (!layout_has_tokenizer(loading->directory)) {
+        bool has_pieces = layout_has(loading->directory, LAYOUT_SENTENCEPIECE);
+        return error_set(
+            loading->error, ERROR_SETUP, "%s has no " LAYOUT_TOKENIZER ": %s", loading->directory,
+            has_pieces ? LAYOUT_SENTENCEPIECE_ADVICE
+                       : "copy the model's own into it, or its " LAYOUT_VOCABULARY " and " LAYOUT_MERGES);
+    }
+    if (loading->has_pipeline) {
+        return read_file(loading, LAYOUT_TOKENIZER, document_read);
+    }
+    return read_file(loading, LAYOUT_VOCABULARY, document_read_vocabulary) &&
+           read_file(loading, LAYOUT_MERGES, document_read_merges);
+}
+
+static bool read_parts(struct loading *loading) {
+    struct tokenizer *tokenizer = loading->tokenizer;
+    struct vocabulary *vocabulary = &tokenizer->vocabulary;
+    const struct profile *profile = &loading->profile;
+    struct error *error = loading->error;
+    json_t *settings = tokenizer->settings = json_incref(loading->document.settings);
+    if (loading->has_pipeline) {
+        amend_pipeline(settings, profile);
+    } else if (!amend_supply_pipeline(settings, profile, error)) {
+        return false;
+    }
+    return amend_added_tokens(settings, profile, vocabulary, loading->directory, error) &&
+           normalizer_read(&tokenizer->normalizer, settings, error) &&
+           added_read(&tokenizer->added, vocabulary, &tokenizer->normalizer, settings, error) &&
+           bpe_read(&tokenizer->bpe, vocabulary, &loading->document, error) &&
+           pretokenizer_read(&tokenizer->pretokenizer, settings, error) &&
+           (loading->has_pipeline || amend_supply_postprocessor(settings, profile, vocabulary, error)) &&
+           postprocessor_read(&tokenizer->postprocessor, vocabulary, settings, error) &&
+           decoder_read(&tokenizer->decoder, settings, error);
 }
 
 struct tokenizer *tokenizer_load(const char *directory, struct error *error) {
     struct tokenizer *tokenizer = memory_new(1, sizeof *tokenizer);
-    char *path = memory_format("%s/tokenizer.json", directory);
-    struct buffer text = {0};
-    bool ok = file_read_text(&text, path, error) &&
-              (read_parts(tokenizer, &text, error) || error_prefix(error, "cannot use %s", path));
-    buffer_free(&text);
-    free(path);
+    struct loading loading = {tokenizer, directory, layout_has(directory, LAYOUT_TOKENIZER), .error = error};
+    bool ok = read_document(&loading) && profile_read(&loading.profile, directory, error) &&
+              (read_parts(&loading) ||
+               blame(&loading, loading.has_pipeline ? LAYOUT_TOKENIZER : LAYOUT_VOCABULARY));
+    document_free(&loading.document);
+    profile_free(&loading.profile);
     if (!ok) {
         tokenizer_free(tokenizer);
         return NULL;

@@ -1,4 +1,5 @@
-/* A checkpoint's tokenizer.json. Once loaded it never changes, and any thread may use it. */
+/* A checkpoint's tokenizer, from tokenizer.json or from vocab.json and merges.txt, and the files beside them.
+ * Once loaded it never changes, and any thread may use it. */
 #pragma once
 
 #include "base/buffer.h"
@@ -23,7 +24,8 @@ int32_t tokenizer_find(const struct tokenizer *tokenizer, const char *spelling);
 struct encoding {
     const char *text; /* valid UTF-8 */
     size_t length;
-    const char *from_user; /* [length] or NULL. No special token is read from bytes that are nonzero here. */
+    const char
+        *from_user; /* [length] or NULL. Nonzero bytes never make a special token or a turn's marker. */
     bool add_special_tokens; /* run the post-processor, which may add a start token */
     size_t max_tokens; /* past this many, give up early with ERROR_CONTEXT_LENGTH_EXCEEDED; 0: no limit */
 };

@@ -18,7 +18,7 @@ enum {
 };
 
 struct entry {
-    struct extent name;
+    struct byte_range name;
     int method;
     uint64_t size;
     uint64_t stored_size;
@@ -26,7 +26,7 @@ struct entry {
 };
 
 static bool accept(struct cursor *cursor, const char *signature) {
-    return extent_is(cursor_take(cursor, SIGNATURE_BYTES), signature);
+    return byte_range_is(cursor_take(cursor, SIGNATURE_BYTES), signature);
 }
 
 static uint64_t number_after(struct cursor *cursor, size_t skipped, size_t size) {
@@ -34,12 +34,12 @@ static uint64_t number_after(struct cursor *cursor, size_t skipped, size_t size)
     return cursor_number(cursor, size);
 }
 
-bool archive_is_zip(struct extent file) {
+bool archive_is_zip(struct byte_range file) {
     return accept(&(struct cursor){file}, LOCAL_HEADER);
 }
 
 /* An archive that 32 bits cannot describe has a second end record, which a locator points to. */
-static bool read_end(struct cursor *directory, uint64_t *count, struct extent file, size_t end_offset) {
+static bool read_end(struct cursor *directory, uint64_t *count, struct byte_range file, size_t end_offset) {
     struct cursor end = cursor_at(file, end_offset);
     if (!accept(&end, END)) {
         return false;
@@ -60,7 +60,7 @@ static bool read_end(struct cursor *directory, uint64_t *count, struct extent fi
 }
 
 /* A comment may follow the end record. */
-static bool find_directory(struct cursor *directory, uint64_t *count, struct extent file) {
+static bool find_directory(struct cursor *directory, uint64_t *count, struct byte_range file) {
     for (size_t back = END_BYTES; back <= MIN(file.size, END_BYTES + UINT16_MAX); back++) {
         if (read_end(directory, count, file, file.size - back)) {
             return true;
@@ -97,7 +97,7 @@ static bool read_entry(struct entry *entry, struct cursor *directory) {
     return signed_right && !directory->overran;
 }
 
-static bool find_data(struct extent *data, const struct entry *entry, struct extent file) {
+static bool find_data(struct byte_range *data, const struct entry *entry, struct byte_range file) {
     struct cursor header = cursor_at(file, entry->header_offset);
     bool signed_right = accept(&header, LOCAL_HEADER);
     size_t name_size = number_after(&header, 22, 2);
@@ -106,14 +106,14 @@ static bool find_data(struct extent *data, const struct entry *entry, struct ext
     return signed_right && !header.overran;
 }
 
-static void add_entry(struct map *entries, struct extent name, struct extent data) {
+static void add_entry(struct map *entries, struct byte_range name, struct byte_range data) {
     const char *slash = memchr(name.data, '/', name.size);
     size_t start = slash ? slash + 1 - name.data : 0;
     free(map_get(entries, name.data + start, name.size - start));
     map_put(entries, name.data + start, name.size - start, memory_copy(&data, sizeof data));
 }
 
-bool archive_list(struct map *entries, struct extent file, struct error *error) {
+bool archive_list(struct map *entries, struct byte_range file, struct error *error) {
     struct cursor directory;
     uint64_t count = 0;
     if (!find_directory(&directory, &count, file)) {
@@ -121,7 +121,7 @@ bool archive_list(struct map *entries, struct extent file, struct error *error) 
     }
     for (uint64_t i = 0; i < count; i++) {
         struct entry entry;
-        struct extent data;
+        struct byte_range data;
         if (!read_entry(&entry, &directory) || !find_data(&data, &entry, file)) {
             return error_set(error, ERROR_SETUP, "its zip directory is damaged" FETCH_AGAIN);
         }

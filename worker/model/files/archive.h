@@ -6,8 +6,8 @@
 #include "base/map.h"
 #include "model/files/cursor.h"
 
-bool archive_is_zip(struct extent file);
+bool archive_is_zip(struct byte_range file);
 
-/* Fills an empty map from each entry's name, less its first folder, to a struct extent in `file`. The caller
- * frees the map and its values, on failure too. A compressed entry is an error. */
-bool archive_list(struct map *entries, struct extent file, struct error *error);
+/* Fills an empty map from each entry's name, less its first folder, to a struct byte_range in `file`. The
+ * caller frees the map and its values, on failure too. A compressed entry is an error. */
+bool archive_list(struct map *entries, struct byte_range file, struct error *error);

@@ -7,30 +7,30 @@
 #include <stdint.h>
 #include <string.h>
 
-struct extent {
+struct byte_range {
     const char *data;
     size_t size;
 };
 
 struct cursor {
-    struct extent rest;
+    struct byte_range rest;
     bool overran;
 };
 
-static inline bool extent_is(struct extent span, const char *text) {
+static inline bool byte_range_is(struct byte_range span, const char *text) {
     return span.size == strlen(text) && memcmp(span.data, text, span.size) == 0;
 }
 
 /* Empty if there are not that many bytes left. */
-static inline struct extent cursor_take(struct cursor *cursor, uint64_t size) {
+static inline struct byte_range cursor_take(struct cursor *cursor, uint64_t size) {
     cursor->overran |= size > cursor->rest.size;
-    struct extent taken = {cursor->rest.data, cursor->overran ? 0 : size};
+    struct byte_range taken = {cursor->rest.data, cursor->overran ? 0 : size};
     cursor->rest.data += taken.size;
     cursor->rest.size -= taken.size;
     return taken;
 }
 
-static inline struct cursor cursor_at(struct extent whole, uint64_t offset) {
+static inline struct cursor cursor_at(struct byte_range whole, uint64_t offset) {
     struct cursor cursor = {whole};
     cursor_take(&cursor, offset);
     return cursor;
@@ -38,7 +38,7 @@ static inline struct cursor cursor_at(struct extent whole, uint64_t offset) {
 
 /* Unsigned and little-endian, of up to 8 bytes. */
 static inline uint64_t cursor_number(struct cursor *cursor, size_t size) {
-    struct extent bytes = cursor_take(cursor, size);
+    struct byte_range bytes = cursor_take(cursor, size);
     uint64_t number = 0;
     for (size_t i = bytes.size; i-- > 0;) {
         number = number << 8 | (uint8_t)bytes.data[i];

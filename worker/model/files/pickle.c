@@ -96,7 +96,7 @@ static void push_signed(struct machine *machine, size_t size) {
     push_new(machine, PICKLE_INTEGER)->integer = (int64_t)((bits ^ sign) - sign);
 }
 
-static bool push_name(struct machine *machine, struct extent module, struct extent member) {
+static bool push_name(struct machine *machine, struct byte_range module, struct byte_range member) {
     char *name = memory_format("%.*s.%.*s", (int)MIN(module.size, MAX_NAME_PART), module.data,
                                (int)MIN(member.size, MAX_NAME_PART), member.data);
     push_new(machine, PICKLE_NAME)->name = name;
@@ -106,16 +106,16 @@ static bool push_name(struct machine *machine, struct extent module, struct exte
                      SAVE_AGAIN);
 }
 
-static struct extent take_line(struct cursor *input) {
+static struct byte_range take_line(struct cursor *input) {
     const char *end = memchr(input->rest.data, '\n', input->rest.size);
-    struct extent line = cursor_take(input, end ? (size_t)(end - input->rest.data) : SIZE_MAX);
+    struct byte_range line = cursor_take(input, end ? (size_t)(end - input->rest.data) : SIZE_MAX);
     cursor_take(input, 1);
     return line;
 }
 
 static bool name_from_lines(struct machine *machine) {
-    struct extent module = take_line(machine->input);
-    struct extent member = take_line(machine->input);
+    struct byte_range module = take_line(machine->input);
+    struct byte_range member = take_line(machine->input);
     return push_name(machine, module, member);
 }
 
@@ -123,8 +123,8 @@ static bool name_from_stack(struct machine *machine) {
     if (!is_at(machine, 1, PICKLE_TEXT) || !is_at(machine, 0, PICKLE_TEXT)) {
         return fail_damaged(machine);
     }
-    struct extent module = peek(machine, 1)->text;
-    struct extent member = peek(machine, 0)->text;
+    struct byte_range module = peek(machine, 1)->text;
+    struct byte_range member = peek(machine, 0)->text;
     machine->stack.count -= 2;
     return push_name(machine, module, member);
 }

@@ -28,8 +28,8 @@ struct pickle_values {
 struct pickle_value {
     enum pickle_kind kind;
     int64_t integer;
-    struct extent text; /* in the input; not always UTF-8 */
-    char *name;       /* such as "torch.FloatStorage" */
+    struct byte_range text; /* in the input; not always UTF-8 */
+    char *name;             /* such as "torch.FloatStorage" */
     struct pickle_values items;
 };
 

@@ -22,25 +22,26 @@ enum {
 };
 
 struct reader {
-    struct extent file;
+    struct byte_range file;
     struct pickle pickle;
     struct map entries; /* of the zip form */
     struct state_dict state;
     struct error *error;
 };
 
-static const struct extent *find_entry(const struct reader *reader, const char *folder, struct extent name) {
+static const struct byte_range *find_entry(const struct reader *reader, const char *folder,
+                                           struct byte_range name) {
     struct buffer path = {0};
     buffer_append_text(&path, folder);
     buffer_append(&path, name.data, name.size);
-    const struct extent *entry = map_get(&reader->entries, path.data, path.length);
+    const struct byte_range *entry = map_get(&reader->entries, path.data, path.length);
     buffer_free(&path);
     return entry;
 }
 
 static void place_from_entry(void *reader, const void *key, size_t key_size, void *value) {
     struct storage *storage = value;
-    const struct extent *entry = find_entry(reader, "data/", (struct extent){key, key_size});
+    const struct byte_range *entry = find_entry(reader, "data/", (struct byte_range){key, key_size});
     storage->data = entry && entry->size == storage->size ? entry->data : NULL;
 }
 
@@ -48,11 +49,11 @@ static bool read_zip_form(struct reader *reader) {
     if (!archive_list(&reader->entries, reader->file, reader->error)) {
         return false;
     }
-    const struct extent *order = find_entry(reader, "byteorder", (struct extent){""});
-    if (order && !extent_is(*order, "little")) {
+    const struct byte_range *order = find_entry(reader, "byteorder", (struct byte_range){""});
+    if (order && !byte_range_is(*order, "little")) {
         return error_set(reader->error, ERROR_SETUP, "big-endian weights are not supported");
     }
-    const struct extent *pickled = find_entry(reader, "data.pkl", (struct extent){""});
+    const struct byte_range *pickled = find_entry(reader, "data.pkl", (struct byte_range){""});
     if (!pickled) {
         return error_set(reader->error, ERROR_SETUP, "it is a zip file, but not one that torch.save wrote");
     }
@@ -80,7 +81,7 @@ static bool place_in_sequence(struct reader *reader, struct cursor *input, const
 }
 
 static bool read_older_form(struct reader *reader) {
-    struct extent file = reader->file;
+    struct byte_range file = reader->file;
     if (!memmem(file.data, MIN(file.size, MAGIC_WITHIN_BYTES), MAGIC_NUMBER, strlen(MAGIC_NUMBER))) {
         return error_set(reader->error, ERROR_SETUP, "it is not a file that torch.save wrote" FETCH_AGAIN);
     }

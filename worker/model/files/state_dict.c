@@ -140,7 +140,7 @@ static bool read_view(struct stored_tensor *tensor, struct strided *view,
     return true;
 }
 
-static bool add_tensor(struct stored_list *list, const struct state_dict *state, struct extent name,
+static bool add_tensor(struct stored_list *list, const struct state_dict *state, struct byte_range name,
                        const struct pickle_value *call, size_t *copy_budget, struct error *error) {
     const struct pickle_value *wrapped = arguments_of(call, MAKE_PARAMETER);
     call = wrapped ? pickle_item(wrapped, 0, PICKLE_CALL) : call;

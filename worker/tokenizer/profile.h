@@ -1,0 +1,28 @@
+/* What a checkpoint says of its tokenizer outside tokenizer.json, gathered as transformers does it. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/error.h"
+
+/* Those of transformers' tokenizer classes that bring rules of their own. */
+enum profile_class {
+    PROFILE_PLAIN,
+    PROFILE_GEMMA,
+    PROFILE_GPT2,
+    PROFILE_LLAMA,
+    PROFILE_QWEN2,
+};
+
+struct profile {
+    enum profile_class class;
+    json_t *config;       /* tokenizer_config.json, with special_tokens_map.json merged in */
+    json_t *named_tokens; /* by names such as "bos_token": objects with a string "content", and maybe flags */
+};
+
+/* Fills a zeroed `profile`, which the caller frees, on failure too. Every file is optional. */
+bool profile_read(struct profile *profile, const char *directory, struct error *error);
+void profile_free(struct profile *profile);
+
+/* A token is given as its spelling, or as an object. Returns a new object, or NULL for anything else. */
+json_t *profile_token(json_t *given);
