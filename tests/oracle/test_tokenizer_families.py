@@ -21,7 +21,7 @@ from support.tokenizer_samples import (
 
 USER = "<｜User｜>"
 ENDS = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>", "pad_token": None}
-LLAMA = {"tokenizer_class": "LlamaTokenizer"}
+LLAMA = {"tokenizer_class": "LlamaTokenizer", "model_max_length": int(1e30)}
 
 
 def llama2():

@@ -31,13 +31,6 @@ bool layout_has(const char *directory, const char *name) {
     return exists;
 }
 
-json_t *layout_read_optional(const char *directory, const char *name, struct error *error) {
-    char *path = memory_format("%s/%s", directory, name);
-    json_t *object = file_exists(path) ? file_read_json(path, error) : json_object();
-    free(path);
-    return object;
-}
-
 bool layout_has_tokenizer(const char *directory) {
     return layout_has(directory, LAYOUT_TOKENIZER) ||
            (layout_has(directory, LAYOUT_VOCABULARY) && layout_has(directory, LAYOUT_MERGES));

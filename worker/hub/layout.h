@@ -21,9 +21,6 @@ extern const char *const LAYOUT_WEIGHTS[];
 
 bool layout_has(const char *directory, const char *name);
 
-/* An object, which is empty when the folder has no such file. */
-json_t *layout_read_optional(const char *directory, const char *name, struct error *error);
-
 /* Whether it has tokenizer.json, or both vocab.json and merges.txt. */
 bool layout_has_tokenizer(const char *directory);
 

@@ -22,6 +22,7 @@ struct shard {
     struct stored_list list;
     char *mapping;
     size_t size;
+    size_t taken_count; /* its tensors before this one are all taken */
 };
 
 struct shards {
@@ -160,12 +161,12 @@ const struct stored_tensor *shards_peek(const struct shards *shards, const char 
     return map_get(&shards->untaken, name, strlen(name));
 }
 
-const char *shards_left_over(const struct shards *shards) {
-    for (size_t i = 0; i < shards->file_count; i++) {
-        const struct stored_list *list = &shards->files[i].list;
-        for (size_t j = 0; j < list->count; j++) {
-            if (shards_peek(shards, list->tensors[j].name)) {
-                return list->tensors[j].name;
+const char *shards_left_over(struct shards *shards) {
+    for (struct shard *file = shards->files; file < shards->files + shards->file_count; file++) {
+        for (; file->taken_count < file->list.count; file->taken_count++) {
+            const char *name = file->list.tensors[file->taken_count].name;
+            if (shards_peek(shards, name)) {
+                return name;
             }
         }
     }

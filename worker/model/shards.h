@@ -20,5 +20,5 @@ const struct stored_tensor *shards_take(struct shards *shards, const char *name)
 /* The same, but the tensor stays untaken. */
 const struct stored_tensor *shards_peek(const struct shards *shards, const char *name);
 
-/* The name of the first tensor that has not been taken, or NULL. */
-const char *shards_left_over(const struct shards *shards);
+/* The name of the first tensor that has not been taken, or NULL. Each search goes on from the last. */
+const char *shards_left_over(struct shards *shards);

@@ -1,5 +1,4 @@
 #include "base/memory.h"
-#include "hub/layout.h"
 #include "tokenizer/amend.h"
 
 static const char *const SPECIAL_LISTS[] = {"extra_special_tokens", "additional_special_tokens"};
@@ -33,13 +32,13 @@ static void append_token(struct joining *joining, json_t *token) {
     index_token(joining, token);
 }
 
-static json_int_t id_of(json_t *token) {
-    return json_integer_value(json_object_get(token, "id"));
+static double id_of(json_t *token) {
+    return json_number_value(json_object_get(token, "id"));
 }
 
 static int compare_ids(const void *left, const void *right) {
-    json_int_t left_id = id_of(*(json_t *const *)left);
-    json_int_t right_id = id_of(*(json_t *const *)right);
+    double left_id = id_of(*(json_t *const *)left);
+    double right_id = id_of(*(json_t *const *)right);
     return (left_id > right_id) - (left_id < right_id);
 }
 
@@ -97,7 +96,7 @@ static void join_special(struct joining *joining, json_t *given, bool overrule) 
 }
 
 static bool join_older_file(struct joining *joining, const char *directory, struct error *error) {
-    json_t *ids = layout_read_optional(directory, "added_tokens.json", error);
+    json_t *ids = profile_read_file(directory, "added_tokens.json", error);
     if (!ids) {
         return false;
     }
@@ -140,7 +139,7 @@ bool amend_added_tokens(json_t *settings, const struct profile *profile, const s
         json_object_set_new(settings, "added_tokens", json_array());
     }
     struct joining joining = {json_object_get(settings, "added_tokens"), .vocabulary = vocabulary,
-.resets_flags = profile->class == PROFILE_QWEN2};
+                              .resets_flags = profile->class == PROFILE_QWEN2};
     if (!json_is_array(joining.tokens)) {
         return error_set(error, ERROR_SETUP, "\"added_tokens\" must be a list");
     }

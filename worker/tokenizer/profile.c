@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "base/memory.h"
 #include "hub/layout.h"
 
@@ -64,6 +65,31 @@ static enum profile_class choose_class(json_t *config, json_t *model_config) {
     return PROFILE_PLAIN;
 }
 
+static json_t *parse_object(const struct buffer *text, const char *path, struct error *error) {
+    json_error_t problem;
+    json_t *object =
+        json_loadb(buffer_text(text), text->length, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &problem);
+    if (json_is_object(object)) {
+        return object;
+    }
+    error_set(error, ERROR_SETUP, "%s is not valid JSON: line %d: %s", path, object ? 1 : problem.line,
+              object ? "expected an object" : problem.text);
+    json_decref(object);
+    return NULL;
+}
+
+json_t *profile_read_file(const char *directory, const char *name, struct error *error) {
+    if (!layout_has(directory, name)) {
+        return json_object();
+    }
+    char *path = memory_format("%s/%s", directory, name);
+    struct buffer text = {0};
+    json_t *object = file_read_text(&text, path, error) ? parse_object(&text, path, error) : NULL;
+    buffer_free(&text);
+    free(path);
+    return object;
+}
+
 json_t *profile_token(json_t *given) {
     if (json_is_string(given)) {
         return json_pack("{sO}", "content", given);
@@ -95,7 +121,7 @@ static json_t *gather_named_tokens(const struct profile *profile) {
 
 /* The map has the last word only for checkpoints from before added_tokens_decoder. */
 static bool merge_token_map(json_t *config, const char *directory, struct error *error) {
-    json_t *map = layout_read_optional(directory, "special_tokens_map.json", error);
+    json_t *map = profile_read_file(directory, "special_tokens_map.json", error);
     if (!map) {
         return false;
     }
@@ -109,11 +135,11 @@ static bool merge_token_map(json_t *config, const char *directory, struct error 
 }
 
 bool profile_read(struct profile *profile, const char *directory, struct error *error) {
-    profile->config = layout_read_optional(directory, "tokenizer_config.json", error);
+    profile->config = profile_read_file(directory, "tokenizer_config.json", error);
     if (!profile->config || !merge_token_map(profile->config, directory, error)) {
         return false;
     }
-    json_t *model_config = layout_read_optional(directory, LAYOUT_CONFIG, error);
+    json_t *model_config = profile_read_file(directory, LAYOUT_CONFIG, error);
     if (!model_config) {
         return false;
     }

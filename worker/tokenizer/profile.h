@@ -24,5 +24,9 @@ struct profile {
 bool profile_read(struct profile *profile, const char *directory, struct error *error);
 void profile_free(struct profile *profile);
 
+/* A file's object, which is empty when there is no such file. Its numbers are all reals, since
+ * tokenizer_config.json often gives a model_max_length of 31 digits. */
+json_t *profile_read_file(const char *directory, const char *name, struct error *error);
+
 /* A token is given as its spelling, or as an object. Returns a new object, or NULL for anything else. */
 json_t *profile_token(json_t *given);
