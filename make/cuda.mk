@@ -84,7 +84,8 @@ $(EMULATED)/sluice-worker: $(call objects_of,worker/app) $(BUILD)/objects/tests/
 	$(link_emulated)
 
 CUDA_TESTS = $(notdir $(basename $(wildcard tests/cuda/test_*.c tests/cuda/test_*.cu)))
-GPU_PROGRAMS = $(addprefix $(ON_GPU)/,test_primitives test_operations test_attention test_engine workload)
+GPU_PROGRAMS = $(addprefix $(ON_GPU)/,test_primitives test_operations test_products test_attention \
+	test_engine workload)
 # For the Python tests of tests/cuda/.
 CUDA_TEST_TOOLS = $(ON_GPU)/sluice-worker $(addprefix $(EMULATED)/,sluice-worker test_primitives workload)
 
@@ -98,13 +99,14 @@ cuda-mutations: ## Take out each barrier and wait of the CUDA back end in turn: 
 	@python3 tests/cuda/mutations.py $(BUILD)/cuda/mutations
 
 # Without the folders that need Kafka, Redis or libcurl.
-GPU_TEST_SUPPORT = $(wildcard $(patsubst %,tests/support/%.c,check_* trial sorting_sampler tiny_model \
-	model_runner engine_rig cache_mirror))
+GPU_TEST_SUPPORT = $(wildcard $(patsubst %,tests/support/%.c,check_* trial* product_case sorting_sampler \
+	tiny_model tensor_file model_runner engine_rig cache_mirror))
+GPU_FOLDERS = kernels/cpu $(shell find $(wildcard $(addprefix worker/,base job model cache scheduler engine \
+	tokenizer grammar answer)) -type d)
 gpu-programs: ## Build what gpu-check runs
 	@test -x $(TOOLKIT)/bin/nvcc || { echo "No nvcc: set CUDA_HOME, or run $(SETUP) cuda" >&2; exit 1; }
-	@$(PARALLEL_MAKE) BUILD=$(BUILD)/gpu-check PACKAGES="jansson libpcre2-8 libutf8proc libcrypto libxxhash" \
-		FOLDERS="kernels/cpu $(addprefix worker/,base job model cache scheduler engine tokenizer)" \
-		TEST_SUPPORT="$(GPU_TEST_SUPPORT)" \
+	@$(PARALLEL_MAKE) BUILD=$(BUILD)/gpu-check FOLDERS="$(GPU_FOLDERS)" TEST_SUPPORT="$(GPU_TEST_SUPPORT)" \
+		PACKAGES="jansson libpcre2-8 libutf8proc libcrypto libxxhash libzip" \
 		$(GPU_PROGRAMS:$(BUILD)/%=$(BUILD)/gpu-check/%)
 
 gpu-check: gpu-programs ## On a GPU, offline: every check, then the workloads beside ceilings and PyTorch

@@ -115,11 +115,15 @@ void blas_close(blas *blas) {
     free(blas);
 }
 
+static cudaDataType library_type(dtype type) {
+    return type == DTYPE_FP8 ? CUDA_R_8F_E4M3 : (type == DTYPE_BF16 ? CUDA_R_16BF : CUDA_R_16F);
+}
+
 blas_problem *blas_describe(blas *blas, blas_shape shape) {
     blas_problem *problem = (blas_problem *)memory_new(1, sizeof *problem);
     problem->next = blas->problems;
     blas->problems = problem;
-    cudaDataType operand = blas->gpu->operand == DTYPE_BF16 ? CUDA_R_16BF : CUDA_R_16F;
+    cudaDataType operand = library_type(shape.type);
     check(blas,
           blas->MatrixLayoutCreate(&problem->weight, operand, shape.inputs, shape.outputs, shape.inputs));
     check(blas, blas->MatrixLayoutCreate(&problem->in, operand, shape.inputs, shape.rows, shape.in_stride));

@@ -7,6 +7,7 @@ constexpr int BLAS_MOST_ALGORITHMS = 4;
 
 /* f32 out [rows, outputs] = in [rows, inputs] * transposed weight [outputs, inputs] */
 struct blas_shape {
+    dtype type; /* of both factors: an operand type, or DTYPE_FP8 */
     int rows;
     int outputs;
     int inputs;

@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "kernels/cuda/attention_plan.cuh"
+#include "kernels/cuda/experts.cuh"
 #include "kernels/cuda/operations.cuh"
 #include "kernels/cuda/passes.cuh"
 #include "kernels/cuda/products.cuh"
@@ -19,7 +20,9 @@ struct cuda_backend : backend {
     struct sampler sampler;
     struct passes passes;
     kv_pool pool;
+    struct expert_scratch expert_scratch;
     weight *weights;
+    struct experts *experts;
     activation *activations;
 };
 
@@ -51,6 +54,7 @@ static void destroy(backend *backend) {
     attention_plan_free(cuda->pool.plan);
     gpu_close(&cuda->gpu);
     free_list(cuda->weights);
+    free_list(cuda->experts);
     free_list(cuda->activations);
     free(cuda);
 }
@@ -68,10 +72,20 @@ static weight *load_weight(backend *backend, weight_kind kind, const tensor *par
     return gpu_report(&cuda->gpu, error) ? loaded : NULL;
 }
 
+static bool load_adapter(backend *backend, weight *matrix, int adapter, const low_rank *terms, int term_count,
+                         error *error) {
+    cuda_backend *cuda = cuda_of(backend);
+    gpu_enter(&cuda->gpu);
+    adapters_load(&cuda->gpu, &cuda->uploads, &cuda->products.adapters, matrix, adapter, terms, term_count);
+    return gpu_report(&cuda->gpu, error);
+}
+
 static bool reserve(backend *backend, const step_limits *limits, error *error) {
     cuda_backend *cuda = cuda_of(backend);
     gpu_enter(&cuda->gpu);
     sampler_open(&cuda->sampler, &cuda->gpu, limits->spans);
+    adapters_reserve(&cuda->gpu, &cuda->products.adapters, limits);
+    cuda->products.host_calls.most_rows = MAX(limits->rows, limits->spans);
     cuda->passes.limits = *limits;
     cuda->passes.common = {.gpu = &cuda->gpu, .products = &cuda->products, .draws = cuda->sampler.draws};
     passes_reserve(&cuda->passes);
@@ -83,9 +97,7 @@ static activation *new_activation(backend *backend, extent extent, int width, pr
                                   error *error) {
     cuda_backend *cuda = cuda_of(backend);
     int rows = extent == EXTENT_ROWS ? cuda->passes.limits.rows : cuda->passes.limits.spans;
-    if (gpu_enter(&cuda->gpu)) {
-        products_plan(&cuda->products, width, rows);
-    }
+    gpu_enter(&cuda->gpu);
     if (extent == EXTENT_OUTPUTS && precision == PRECISION_F32) {
         sampler_widen(&cuda->sampler, width);
     }
@@ -94,8 +106,19 @@ static activation *new_activation(backend *backend, extent extent, int width, pr
     made->type = precision == PRECISION_F32 ? DTYPE_F32 : backend->operand;
     made->width = width;
     made->stride = padded_width(width);
+    products_plan(&cuda->products, cuda->weights, made, rows);
     made->data = gpu_take(&cuda->gpu, dtype_bytes(made->type) * made->stride * roundup(rows, ROW_MULTIPLE),
                           MEMORY_SCRATCH);
+    return gpu_report(&cuda->gpu, error) ? made : NULL;
+}
+
+static experts *new_experts(backend *backend, const expert_weights *weights, error *error) {
+    cuda_backend *cuda = cuda_of(backend);
+    const step_limits *limits = &cuda->passes.limits;
+    experts *made = add_to_list(&cuda->experts);
+    gpu_enter(&cuda->gpu);
+    experts_prepare(&cuda->gpu, &cuda->uploads, made, &cuda->expert_scratch, weights,
+                    MAX(limits->rows, limits->spans));
     return gpu_report(&cuda->gpu, error) ? made : NULL;
 }
 
@@ -191,8 +214,10 @@ static void read_activation(backend *backend, float *values, const activation *i
 static const backend_ops OPS = {
     .destroy = destroy,
     .load_weight = load_weight,
+    .load_adapter = load_adapter,
     .reserve = reserve,
     .new_activation = new_activation,
+    .new_experts = new_experts,
     .kv_budget_bytes = kv_budget_bytes,
     .new_kv_pool = new_kv_pool,
     .submit_forward = submit_forward,
@@ -209,6 +234,8 @@ static const backend_ops OPS = {
     .rotate_and_store = cuda_rotate_and_store,
     .store_latent = cuda_store_latent,
     .attend = cuda_attend,
+    .mix_experts = cuda_mix_experts,
+    .add_from_host = cuda_add_from_host,
     .gather = cuda_gather,
     .write = write_activation,
     .read = read_activation,

@@ -5,18 +5,16 @@ struct embed_kernel {
     static constexpr int THREADS = 128;
 
     float *out;
-    const uint32_t *table;
-    const uint32_t *positions; /* or NULL */
+    matrix_view table;
+    matrix_view positions; /* its data may be NULL */
     const device_batch *batch;
     const sample_result *draws;
-    dtype operand;
     int pairs;
     int stride;
     float scale;
 
-    DEVICE_FUNCTION float2 pair_of(const uint32_t *matrix, int row, int pair) const {
-        uint32_t both = matrix[(size_t)row * pairs + pair];
-        return {widen(operand, (uint16_t)both), widen(operand, both >> 16)};
+    static DEVICE_FUNCTION float2 pair_of(const matrix_view &matrix, int row, int pair) {
+        return {matrix_element(matrix, row, 2 * pair), matrix_element(matrix, row, 2 * pair + 1)};
     }
 
     DEVICE_FUNCTION void run() const {
@@ -30,7 +28,7 @@ struct embed_kernel {
         int token = row.draw < 0 ? row.token : MAX(draws[row.draw].drawn.token, 0);
         float2 value = pair_of(table, token, pair);
         value = {value.x * scale, value.y * scale};
-        if (positions) {
+        if (positions.data) {
             float2 added = pair_of(positions, row.position, pair);
             value = {value.x + added.x, value.y + added.y};
         }
@@ -40,9 +38,9 @@ struct embed_kernel {
 
 void cuda_embed(step *step, activation *out, const embedding *embedding) {
     const weight *table = embedding->tokens;
-    const void *positions = embedding->positions ? embedding->positions->data : NULL;
+    matrix_view positions = embedding->positions ? embedding->positions->view : matrix_view{};
     int pairs = table->inputs / 2;
     launch(step->gpu, dim3(step_rows(step, out), howmany(pairs, embed_kernel::THREADS)),
-           embed_kernel{(float *)out->data, (const uint32_t *)table->data, (const uint32_t *)positions,
-                        step->batch, step->draws, step->gpu->operand, pairs, out->stride, embedding->scale});
+           embed_kernel{(float *)out->data, table->view, positions, step->batch, step->draws, pairs,
+                        out->stride, embedding->scale});
 }

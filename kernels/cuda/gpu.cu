@@ -7,6 +7,15 @@ constexpr int OLDEST_CAPABILITY = 8;
 /* 1 part in this is left for graphs, loaded kernels and attention's partial sums. */
 constexpr int MARGIN_SHARE = 128;
 
+constexpr int FIRST_FP8_CAPABILITY = 89; /* ten times major, plus minor */
+
+/* An allocation is slow, and a large one is rounded up to 2 MiB, so a model of many matrices cuts them from
+ * slabs. A slab is a small share of the weights so far, and holds several, so that little is left over. */
+constexpr size_t LARGEST_SLAB_BYTES = 512 * MIB;
+constexpr int SLAB_SHARE = 64;
+constexpr int FEWEST_IN_SLAB = 16;
+constexpr int ALIGNMENT = 256;
+
 struct allocation {
     allocation *next;
     void *memory;
@@ -121,6 +130,7 @@ bool gpu_open(gpu *gpu, const cuda_settings *settings, char *name, size_t name_s
         return false;
     }
     gpu->processors = properties.multiProcessorCount;
+    gpu->multiplies_fp8 = 10 * properties.major + properties.minor >= FIRST_FP8_CAPABILITY;
     gpu->allowed_bytes = (size_t)(settings->memory_share * (double)properties.totalGlobalMem);
     snprintf(name, name_size, "%.64s, %zu MiB, %s", properties.name, properties.totalGlobalMem / MIB,
              gpu->operand == DTYPE_BF16 ? "bfloat16" : "float16");
@@ -146,15 +156,14 @@ static cudaError_t allocate(gpu *gpu, void **memory, size_t bytes, memory_use us
     return allowed ? cudaMalloc(memory, bytes) : cudaErrorMemoryAllocation;
 }
 
-void *gpu_take(gpu *gpu, size_t bytes, memory_use use) {
-    if (gpu->failure.code != ERROR_NONE) {
-        return NULL;
-    }
+static void *take_allocation(gpu *gpu, size_t bytes, memory_use use) {
     void *memory = NULL;
     cudaError_t status = allocate(gpu, &memory, bytes, use);
     if (status == cudaErrorMemoryAllocation && use == MEMORY_PINNED) {
-        error_set(&gpu->failure, ERROR_SETUP,
-                  "%zu MiB of host memory could not be pinned: lower --swap-space", howmany(bytes, MIB));
+        error_set(
+            &gpu->failure, ERROR_SETUP,
+            "%zu MiB of host memory could not be pinned: lower --swap-space or --max-num-batched-tokens",
+            howmany(bytes, MIB));
     } else if (status == cudaErrorMemoryAllocation) {
         run_out(gpu, bytes, use);
     }
@@ -165,6 +174,49 @@ void *gpu_take(gpu *gpu, size_t bytes, memory_use use) {
     gpu->allocations = (allocation *)memory_copy(&taken, sizeof taken);
     gpu->taken_bytes += taken.bytes;
     return memory;
+}
+
+static void *take_for_weights(gpu *gpu, size_t wanted) {
+    size_t bytes = roundup(wanted, ALIGNMENT);
+    if (bytes > gpu->slab_bytes) {
+        size_t slab_bytes =
+            MIN(MIN(gpu->weight_bytes / SLAB_SHARE, LARGEST_SLAB_BYTES), gpu_spare_bytes(gpu));
+        if (bytes * FEWEST_IN_SLAB > slab_bytes) {
+            return take_allocation(gpu, wanted, MEMORY_WEIGHTS);
+        }
+        gpu->slab = (char *)take_allocation(gpu, slab_bytes, MEMORY_WEIGHTS);
+        if (!gpu->slab) {
+            return NULL;
+        }
+        gpu->slab_bytes = slab_bytes;
+    }
+    gpu->slab += bytes;
+    gpu->slab_bytes -= bytes;
+    return gpu->slab - bytes;
+}
+
+void *gpu_take(gpu *gpu, size_t bytes, memory_use use) {
+    if (gpu->failure.code != ERROR_NONE) {
+        return NULL;
+    }
+    if (use != MEMORY_WEIGHTS) {
+        return take_allocation(gpu, bytes, use);
+    }
+    gpu->weight_bytes += bytes;
+    return take_for_weights(gpu, bytes);
+}
+
+void *gpu_take_zeros(gpu *gpu, size_t bytes) {
+    void *memory = gpu_take(gpu, bytes, MEMORY_WEIGHTS);
+    return memory && gpu_check(gpu, cudaMemsetAsync(memory, 0, bytes, gpu->stream), "clearing") ? memory
+                                                                                                : NULL;
+}
+
+void scratch_grow(gpu *gpu, scratch *scratch, size_t bytes, memory_use use) {
+    if (bytes > scratch->bytes) {
+        gpu_release(gpu, scratch->data);
+        *scratch = {gpu_take(gpu, bytes, use), bytes};
+    }
 }
 
 void gpu_release(gpu *gpu, void *memory) {

@@ -17,13 +17,18 @@ extern "C" {
 struct gpu {
     int index;
     int processors;
+    bool multiplies_fp8;
     dtype operand;
     cudaStream_t stream; /* everything runs on this one, in order */
     size_t total_bytes;
     size_t allowed_bytes;
     size_t taken_bytes;
+    size_t weight_bytes;
     struct allocation *allocations;
-    error failure; /* unless ERROR_NONE, nothing more can run */
+    char *slab; /* what is left of the allocation that small weights are being cut from */
+    size_t slab_bytes;
+    bool rehearsing; /* a pass is being issued only for it to allocate, and nothing is launched */
+    error failure;   /* unless ERROR_NONE, nothing more can run */
 };
 
 bool gpu_open(gpu *gpu, const cuda_settings *settings, char *name, size_t name_size);
@@ -46,13 +51,26 @@ enum memory_use {
     MEMORY_PINNED, /* on the host */
 };
 
-/* NULL is a failure of the GPU. Memory lasts until gpu_release, which takes NULL, or gpu_close. */
+/* NULL is a failure of the GPU. Memory lasts until gpu_close, or but for weights until gpu_release, which
+ * takes NULL. */
 void *gpu_take(gpu *gpu, size_t bytes, memory_use use);
 void gpu_release(gpu *gpu, void *memory);
 
 template <class Item> Item *gpu_new(gpu *gpu, size_t count, memory_use use) {
     return (Item *)gpu_take(gpu, count * sizeof(Item), use);
 }
+
+/* For weights. */
+void *gpu_take_zeros(gpu *gpu, size_t bytes);
+
+/* Memory with several users, as large as the greediest needs. A zeroed one is empty. */
+struct scratch {
+    void *data;
+    size_t bytes;
+};
+
+/* It may move, and lose what it held. */
+void scratch_grow(gpu *gpu, scratch *scratch, size_t bytes, memory_use use = MEMORY_SCRATCH);
 
 /* What the allowed share leaves for the KV pool. */
 size_t gpu_spare_bytes(gpu *gpu);
@@ -68,7 +86,7 @@ template <class Kernel> void launch(gpu *gpu, dim3 grid, const Kernel &kernel) {
     if constexpr (requires { sizeof(typename Kernel::shared); }) {
         shared_bytes = sizeof(typename Kernel::shared);
     }
-    if (grid.x == 0 || gpu->failure.code != ERROR_NONE) {
+    if (grid.x == 0 || gpu->rehearsing || gpu->failure.code != ERROR_NONE) {
         return;
     }
     if (shared_bytes > UNASKED_SHARED_BYTES) {

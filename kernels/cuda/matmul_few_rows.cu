@@ -20,21 +20,12 @@ template <dtype OPERAND> struct few_rows_kernel {
         stage stages[STAGES];
     };
 
-    void *out;
+    destination out;
     const uint16_t *in;
     const uint16_t *weights;
-    const float *bias;
-    enum epilogue epilogue;
     int rows;
     int inputs;
     int in_stride;
-    int out_stride;
-
-    /* A gated block has 8 rows of the gate and the same 8 of the other half, so one thread gets both sums. */
-    DEVICE_FUNCTION int matrix_row(int row) const {
-        return epilogue == EPILOGUE_SILU_GATE ? row / 8 * out_stride + blockIdx.x * 8 + row % 8
-                                              : blockIdx.x * BLOCK_OUTPUTS + row;
-    }
 
     DEVICE_FUNCTION void fetch(int index) const {
         if (threadIdx.x >= WARP && index * STAGE_INPUTS < inputs) {
@@ -44,8 +35,8 @@ template <dtype OPERAND> struct few_rows_kernel {
             bool present = column < inputs;
             column = present ? column : 0;
             for (int row = threadIdx.x / WARP - 1; row < BLOCK_OUTPUTS; row += COPIERS / WARP) {
-                copy_start(to.weights.at(row, chunk), weights + (size_t)matrix_row(row) * inputs + column,
-                           present);
+                copy_start(to.weights.at(row, chunk),
+                           weights + ((size_t)blockIdx.x * BLOCK_OUTPUTS + row) * inputs + column, present);
                 if (row < rows) {
                     copy_start(to.in.at(row, chunk), in + row * in_stride + column, present);
                 }
@@ -69,23 +60,17 @@ template <dtype OPERAND> struct few_rows_kernel {
         }
     }
 
-    DEVICE_FUNCTION void store(int row, int column, float sum) const {
-        float *place = (float *)out + row * out_stride + column;
-        float total = epilogue == EPILOGUE_ADD ? sum + *place : sum;
-        *place = bias ? total + bias[column] : total;
-    }
-
+    /* A thread has the sums of two rows of the matrix, 8 apart: in a gated one, an output's gate and up. */
     DEVICE_FUNCTION void finish(int row, float upper_sum, float lower_sum) const {
-        int column = matrix_row(threadIdx.x / 4);
+        int output = threadIdx.x / 4;
         if (row >= rows) {
             return;
         }
-        if (epilogue == EPILOGUE_SILU_GATE) {
-            ((uint16_t *)out)[row * out_stride + column] =
-                (uint16_t)round_pair(OPERAND, silu_gate(upper_sum, lower_sum), 0);
+        if (epilogue_is_gated(out.epilogue)) {
+            destination_put<1>(out, row, blockIdx.x * GATED_RUN + output, {upper_sum}, {lower_sum});
         } else {
-            store(row, column, upper_sum);
-            store(row, column + 8, lower_sum);
+            destination_put<1>(out, row, blockIdx.x * BLOCK_OUTPUTS + output, {upper_sum}, {});
+            destination_put<1>(out, row, blockIdx.x * BLOCK_OUTPUTS + output + 8, {lower_sum}, {});
         }
     }
 
@@ -110,17 +95,16 @@ template <dtype OPERAND> struct few_rows_kernel {
 };
 
 template <dtype OPERAND>
-static void launch_few_rows(gpu *gpu, void *out, const void *in, const weight *matrix, const float *bias,
-                            epilogue epilogue, int rows) {
+static void launch_few_rows(gpu *gpu, const destination &out, const void *in, const matrix_view *matrix,
+                            int rows) {
     static_assert(STAGE_INPUTS == WARP * CHUNK, "a warp copies one row of a stage");
-    launch(gpu, matrix->product->columns / BLOCK_OUTPUTS,
-           few_rows_kernel<OPERAND>{out, (const uint16_t *)in, (const uint16_t *)matrix->data, bias, epilogue,
-                                    rows, matrix->inputs, padded_width(matrix->inputs),
-                                    padded_width(matrix->outputs)});
+    launch(gpu, matrix->rows / BLOCK_OUTPUTS,
+           few_rows_kernel<OPERAND>{out, (const uint16_t *)in, (const uint16_t *)matrix->data, rows,
+                                    matrix->inputs, padded_width(matrix->inputs)});
 }
 
-void multiply_few_rows(gpu *gpu, void *out, const void *in, const weight *matrix, const float *bias,
-                       epilogue epilogue, int rows) {
+void multiply_few_rows(gpu *gpu, const destination &out, const void *in, const matrix_view *matrix,
+                       int rows) {
     auto launcher = gpu->operand == DTYPE_BF16 ? launch_few_rows<DTYPE_BF16> : launch_few_rows<DTYPE_F16>;
-    launcher(gpu, out, in, matrix, bias, epilogue, rows);
+    launcher(gpu, out, in, matrix, rows);
 }

@@ -13,6 +13,10 @@ void cuda_rotate_and_store(step *step, activation *queries, kv_pool *pool, int l
 void cuda_store_latent(step *step, activation *queries, kv_pool *pool, int layer, const latent *latent);
 void cuda_attend(step *step, activation *out, const activation *queries, const kv_pool *pool, int layer,
                  float scale, int window);
+void cuda_mix_experts(step *step, activation *out, const activation *in, const activation *scores,
+                      const experts *experts);
+void cuda_add_from_host(step *step, activation *out, const activation *in, const activation *scores,
+                        host_function *function, void *context);
 void cuda_gather(step *step, activation *out, const activation *in);
 
 /* `host` is pinned, and aligned to 16 bytes. */

@@ -1,6 +1,7 @@
 #include "kernels/cuda/passes.cuh"
 
 #include "kernels/cuda/attention_plan.cuh"
+#include "kernels/cuda/products.cuh"
 
 constexpr int SMALLEST_BLOCK_SIZE = 16;
 constexpr int TASKS_PER_DECODE_ROW = 2;
@@ -40,17 +41,33 @@ void passes_reserve(passes *passes) {
     passes->common.batch = (const device_batch *)passes->batches.on_device;
 }
 
+static void issue(step *step, forward_pass *pass, void *model) {
+    adapters_begin_pass(&step->products->adapters);
+    pass(model, step);
+}
+
+static void issue_for_decode(passes *passes, bucket bucket, forward_pass *pass, void *model) {
+    step step = passes->common;
+    step.buckets[EXTENT_ROWS] = bucket;
+    step.buckets[EXTENT_OUTPUTS] = bucket;
+    step.attention_tasks = TASKS_PER_DECODE_ROW * bucket.rows;
+    issue(&step, pass, model);
+}
+
+/* A recording may not allocate, and only the pass knows whether it calls the host. */
+static void rehearse(passes *passes, forward_pass *pass, void *model) {
+    passes->common.gpu->rehearsing = true;
+    issue_for_decode(passes, bucket_for(1), pass, model);
+    passes->common.gpu->rehearsing = false;
+}
+
 static void record_graph(passes *passes, bucket bucket, forward_pass *pass, void *model) {
     gpu *gpu = passes->common.gpu;
     if (!gpu_check(gpu, cudaStreamBeginCapture(gpu->stream, cudaStreamCaptureModeThreadLocal),
                    "recording a graph")) {
         return;
     }
-    step step = passes->common;
-    step.buckets[EXTENT_ROWS] = bucket;
-    step.buckets[EXTENT_OUTPUTS] = bucket;
-    step.attention_tasks = TASKS_PER_DECODE_ROW * bucket.rows;
-    pass(model, &step);
+    issue_for_decode(passes, bucket, pass, model);
     cudaGraph_t graph = NULL;
     if (gpu_check(gpu, cudaStreamEndCapture(gpu->stream, &graph), "recording a graph") &&
         gpu_check(gpu, cudaGraphInstantiate(&passes->graphs[bucket.index], graph, 0),
@@ -68,6 +85,7 @@ static void record_graphs(passes *passes, forward_pass *pass, void *model) {
     passes->graphs = (cudaGraphExec_t *)memory_new(bucket_for(most_rows).index + 1, sizeof *passes->graphs);
     passes->recorded_pass = pass;
     passes->recorded_model = model;
+    rehearse(passes, pass, model);
     /* After a failure a capture would begin, and nothing would end it. */
     const error *failure = &passes->common.gpu->failure;
     for (bucket bucket = {}; bucket.rows < most_rows && failure->code == ERROR_NONE;) {
@@ -131,6 +149,6 @@ void passes_submit(passes *passes, const batch *batch, forward_pass *pass, void 
         gpu_check(gpu, cudaGraphLaunch(passes->graphs[step.buckets[EXTENT_ROWS].index], gpu->stream),
                   "launching a graph");
     } else {
-        pass(model, &step);
+        issue(&step, pass, model);
     }
 }

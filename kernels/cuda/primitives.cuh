@@ -6,6 +6,8 @@
 
 #define DEVICE_FUNCTION __device__ __forceinline__
 #define UNROLLED _Pragma("unroll")
+#define PRAGMA(words) _Pragma(#words)
+#define UNROLLED_BY(count) PRAGMA(unroll(count))
 
 template <class Layout> DEVICE_FUNCTION Layout &shared_memory() {
     extern __shared__ __align__(128) unsigned char shared_bytes[];
@@ -65,6 +67,22 @@ DEVICE_FUNCTION void multiply_add(float (&sums)[4], const uint32_t (&a)[4], uint
                      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
                      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
     }
+}
+
+/* a * b + c, for each half of three pairs of operands. Subnormals count. */
+template <dtype OPERAND> DEVICE_FUNCTION uint32_t multiply_add_pairs(uint32_t a, uint32_t b, uint32_t c) {
+    uint32_t pair;
+    if constexpr (OPERAND == DTYPE_BF16) {
+        asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
+    } else {
+        asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
+    }
+    return pair;
+}
+
+/* The two bytes of the low or the high half of a word, each widened to 16 bits with zeros. */
+DEVICE_FUNCTION uint32_t spread_bytes(uint32_t word, int half) {
+    return __byte_perm(word, 0, half ? 0x4342 : 0x4140);
 }
 
 /* To the nearest, ties to even. */

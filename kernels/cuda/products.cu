@@ -1,19 +1,33 @@
 #include "kernels/cuda/products.cuh"
 
+#include "kernels/fp8.h"
+
 constexpr int FEWEST_LIBRARY_ROWS = 16; /* under this, cuBLASLt takes its matrix-vector kernels */
+/* A router or a value head. The library is reported to change its bits with the batch for narrow outputs. */
+constexpr int WIDEST_NARROW_MATRIX = 32;
 
 /* Every row gets the same random values. */
 struct fill_probe_kernel {
     static constexpr int THREADS = 64;
 
     uint32_t *in;
-    dtype operand;
-    int pairs;
+    dtype type;
+    int words;
+
+    DEVICE_FUNCTION uint32_t word_at(int index) const {
+        if (type != DTYPE_FP8) {
+            return round_pair(type, sampling_uniform(1, index) - 0.5F, sampling_uniform(2, index) - 0.5F);
+        }
+        uint32_t word = 0;
+        for (int byte = 0; byte < 4; byte++) {
+            word = word << 8 | fp8_round((2 * sampling_uniform(1 + byte, index) - 1) * FP8_LARGEST);
+        }
+        return word;
+    }
 
     DEVICE_FUNCTION void run() const {
-        for (int i = threadIdx.x; i < pairs; i += THREADS) {
-            in[(size_t)blockIdx.x * pairs + i] =
-                round_pair(operand, sampling_uniform(1, i) - 0.5F, sampling_uniform(2, i) - 0.5F);
+        for (int i = threadIdx.x; i < words; i += THREADS) {
+            in[(size_t)blockIdx.x * words + i] = word_at(i);
         }
     }
 };
@@ -39,6 +53,7 @@ struct compare_probe_kernel {
 struct probe {
     struct products *products;
     struct product *product;
+    int columns; /* of the sums */
     uint32_t *in;
     float *sums;
     float *expected; /* one row */
@@ -52,6 +67,7 @@ void products_open(products *products, gpu *gpu) {
 
 void products_close(products *products) {
     blas_close(products->blas);
+    host_calls_close(&products->host_calls);
     while (product *shape = products->shapes) {
         products->shapes = shape->next;
         free(shape->methods);
@@ -59,27 +75,52 @@ void products_close(products *products) {
     }
 }
 
+static bool suits_library(const gpu *gpu, const matrix_view *matrix) {
+    bool is_readable = matrix->type == gpu->operand ||
+                       (matrix->type == DTYPE_FP8 && gpu->multiplies_fp8 && matrix->group >= matrix->inputs);
+    return is_readable && matrix->heads == 1 && matrix->rows > WIDEST_NARROW_MATRIX;
+}
+
 void products_add(products *products, weight *matrix) {
+    if (!suits_library(products->gpu, &matrix->view)) {
+        return;
+    }
     for (product *shape = products->shapes; shape; shape = shape->next) {
-        const weight *other = shape->example;
-        if (other->kind == matrix->kind && other->outputs == matrix->outputs &&
+        const matrix_view *other = &shape->example->view;
+        if (other->type == matrix->view.type && other->rows == matrix->view.rows &&
             other->inputs == matrix->inputs) {
             matrix->product = shape;
             return;
         }
     }
-    int halves = matrix->kind == WEIGHT_GATED ? 2 : 1;
-    product shape = {
-        .next = products->shapes, .example = matrix, .columns = halves * padded_width(matrix->outputs)};
+    product shape = {.next = products->shapes, .example = matrix};
     products->shapes = (product *)memory_copy(&shape, sizeof shape);
     matrix->product = products->shapes;
+}
+
+const method *products_method(const weight *matrix, bucket bucket) {
+    const product *shape = matrix->product;
+    assert(!shape || bucket.rows <= shape->planned.rows);
+    return shape && shape->methods ? &shape->methods[bucket.index] : NULL;
+}
+
+/* FP8 inputs are padded with zeros, as the matrix is: the library wants whole multiples of 16 bytes. */
+static blas_shape library_shape(const matrix_view *matrix, int rows) {
+    if (matrix->type == DTYPE_FP8) {
+        return {matrix->type, rows, matrix->rows, matrix->row_bytes, matrix->row_bytes};
+    }
+    return {matrix->type, rows, matrix->rows, matrix->inputs, padded_width(matrix->inputs)};
+}
+
+static size_t input_row_bytes(const matrix_view *matrix) {
+    return matrix_bytes(matrix->type, library_shape(matrix, 1).in_stride);
 }
 
 bool multiply_by_library(products *products, float *sums, const void *in, const weight *matrix, bool add,
                          const method *method, int rows) {
     for (size_t first = 0; first < (size_t)rows; first += method->rows) {
-        if (!blas_multiply(products->blas, sums + first * matrix->product->columns,
-                           (const uint16_t *)in + first * padded_width(matrix->inputs), matrix->data, add,
+        if (!blas_multiply(products->blas, sums + first * matrix->view.rows,
+                           (const char *)in + first * input_row_bytes(&matrix->view), matrix->data, add,
                            method->problem, &method->algorithm)) {
             return false;
         }
@@ -87,20 +128,23 @@ bool multiply_by_library(products *products, float *sums, const void *in, const 
     return true;
 }
 
-/* Stores the product and then adds it, so that both epilogues are tried. */
+/* Stores the product and then adds it, so that both epilogues are tried. FP8 is only ever stored, and only by
+ * the library. */
 static bool run_probe(const probe *probe, const method *method, int rows) {
     gpu *gpu = probe->products->gpu;
-    weight plain = *probe->product->example;
-    plain.kind = WEIGHT_MATRIX;
-    plain.outputs = probe->product->columns;
+    const weight *matrix = probe->product->example;
+    bool is_fp8 = matrix->view.type == DTYPE_FP8;
+    if (is_fp8 && !method->problem) {
+        return false;
+    }
     /* What an earlier method left must not pass for this one's work. */
-    gpu_check(gpu, cudaMemsetAsync(probe->sums, 0xFF, sizeof(float) * rows * plain.outputs, gpu->stream),
+    gpu_check(gpu, cudaMemsetAsync(probe->sums, 0xFF, sizeof(float) * rows * probe->columns, gpu->stream),
               "clearing");
-    for (int add = 0; add < 2; add++) {
+    for (int add = 0; add < (is_fp8 ? 1 : 2); add++) {
         if (!method->problem) {
-            multiply_few_rows(gpu, probe->sums, probe->in, &plain, NULL, add ? EPILOGUE_ADD : EPILOGUE_STORE,
-                              rows);
-        } else if (!multiply_by_library(probe->products, probe->sums, probe->in, &plain, add, method, rows)) {
+            destination out = {probe->sums, DTYPE_F32, probe->columns, add ? EPILOGUE_ADD : EPILOGUE_STORE};
+            multiply_few_rows(gpu, out, probe->in, &matrix->view, rows);
+        } else if (!multiply_by_library(probe->products, probe->sums, probe->in, matrix, add, method, rows)) {
             return false;
         }
     }
@@ -112,7 +156,7 @@ static bool rows_are_as_expected(const probe *probe, int rows) {
     gpu_check(gpu, cudaMemsetAsync(probe->differs, 0, sizeof(int), gpu->stream), "clearing");
     launch(gpu, rows,
            compare_probe_kernel{probe->differs, (const uint32_t *)probe->sums,
-                                (const uint32_t *)probe->expected, probe->product->columns});
+                                (const uint32_t *)probe->expected, probe->columns});
     int differs = 0;
     return gpu_read(gpu, &differs, probe->differs, sizeof differs) && differs == 0;
 }
@@ -128,7 +172,7 @@ static bool agrees_with_itself(const probe *probe, const method *method) {
         return false;
     }
     gpu_check(gpu,
-              cudaMemcpyAsync(probe->expected, probe->sums, probe->product->columns * sizeof(float),
+              cudaMemcpyAsync(probe->expected, probe->sums, probe->columns * sizeof(float),
                               cudaMemcpyDeviceToDevice, gpu->stream),
               "copying");
     return rows_are_as_expected(probe, method->rows);
@@ -137,9 +181,7 @@ static bool agrees_with_itself(const probe *probe, const method *method) {
 /* Returns how many there are. */
 static int suggest(const probe *probe, method *methods, int rows) {
     blas *blas = probe->products->blas;
-    int inputs = probe->product->example->inputs;
-    const blas_problem *problem =
-        blas_describe(blas, {rows, probe->product->columns, inputs, padded_width(inputs)});
+    const blas_problem *problem = blas_describe(blas, library_shape(&probe->product->example->view, rows));
     blas_algorithm algorithms[BLAS_MOST_ALGORITHMS + 1];
     int count = blas_suggest(blas, algorithms, problem);
     const method *anchor = &probe->product->anchor;
@@ -164,14 +206,7 @@ static bool choose_anchor(const probe *probe) {
             return true;
         }
     }
-    gpu *gpu = probe->products->gpu;
-    const weight *matrix = probe->product->example;
-    return gpu->failure.code == ERROR_NONE &&
-           error_set(
-               &gpu->failure, ERROR_SETUP,
-               "cuBLASLt has no algorithm on GPU %d that gives equal rows equal bits for a %d x %d matrix, "
-               "so streams could not resume exactly: use another GPU, or --device cpu",
-               gpu->index, matrix->outputs, matrix->inputs);
+    return false;
 }
 
 static method choose_method(const probe *probe, int rows) {
@@ -195,6 +230,12 @@ static method choose_method(const probe *probe, int rows) {
 
 /* One line for all of a shape's buckets that found no method of their own. */
 static void log_slow_buckets(const product *shape) {
+    if (!shape->methods) {
+        log_info("cuBLASLt has no algorithm that gives equal rows equal bits for a %d x %d matrix, which "
+                 "takes a slower product at every batch size",
+                 shape->example->outputs, shape->example->inputs);
+        return;
+    }
     int count = 0;
     int fewest_rows = 0;
     int most_rows = 0;
@@ -217,14 +258,16 @@ static void log_slow_buckets(const product *shape) {
 static void plan_shape(products *products, product *shape, int rows) {
     gpu *gpu = products->gpu;
     size_t capacity = roundup(rows, ROW_MULTIPLE);
-    int pairs = padded_width(shape->example->inputs) / 2;
+    const matrix_view *matrix = &shape->example->view;
+    int words = input_row_bytes(matrix) / sizeof(uint32_t);
     probe probe = {products,
                    shape,
-                   gpu_new<uint32_t>(gpu, capacity * pairs, MEMORY_SCRATCH),
-                   gpu_new<float>(gpu, capacity * shape->columns, MEMORY_SCRATCH),
-                   gpu_new<float>(gpu, shape->columns, MEMORY_SCRATCH),
+                   matrix->rows,
+                   gpu_new<uint32_t>(gpu, capacity * words, MEMORY_SCRATCH),
+                   gpu_new<float>(gpu, capacity * matrix->rows, MEMORY_SCRATCH),
+                   gpu_new<float>(gpu, matrix->rows, MEMORY_SCRATCH),
                    gpu_new<int>(gpu, 1, MEMORY_SCRATCH)};
-    launch(gpu, capacity, fill_probe_kernel{probe.in, gpu->operand, pairs});
+    launch(gpu, capacity, fill_probe_kernel{probe.in, matrix->type, words});
     if (probe.differs && choose_anchor(&probe)) {
         shape->methods = (method *)memory_grow(shape->methods, &shape->method_capacity,
                                                bucket_for(rows).index + 1, sizeof(method));
@@ -233,26 +276,43 @@ static void plan_shape(products *products, product *shape, int rows) {
             shape->methods[shape->planned.index] = choose_method(&probe, shape->planned.rows);
         }
     }
+    shape->planned = bucket_for(rows);
     gpu_release(gpu, probe.in);
     gpu_release(gpu, probe.sums);
     gpu_release(gpu, probe.expected);
     gpu_release(gpu, probe.differs);
 }
 
-void products_plan(products *products, int width, int rows) {
-    for (product *shape = products->shapes; shape; shape = shape->next) {
-        if (shape->example->outputs != width || shape->planned.rows >= rows) {
+static void make_scratch(products *products, const weight *matrix, dtype out_type, size_t rows) {
+    gpu *gpu = products->gpu;
+    const matrix_view *view = &matrix->view;
+    bool by_library = matrix->product && matrix->product->methods;
+    bool in_fp8 = by_library && view->type == DTYPE_FP8;
+    if (in_fp8 || (out_type != DTYPE_F32 && (by_library || matrix->low_ranks))) {
+        scratch_grow(gpu, &products->sums, rows * view->rows * sizeof(float));
+    }
+    if (in_fp8) {
+        scratch_grow(gpu, &products->inputs, rows * view->row_bytes);
+        scratch_grow(gpu, &products->row_scales, rows * sizeof(float));
+    }
+    if (view->columns) {
+        scratch_grow(gpu, &products->inputs, rows * padded_width(view->inputs) * sizeof(uint16_t));
+    }
+}
+
+void products_plan(products *products, const weight *weights, const activation *out, int rows) {
+    const error *failure = &products->gpu->failure;
+    for (const weight *matrix = weights; matrix && failure->code == ERROR_NONE; matrix = matrix->next) {
+        if (matrix->kind == WEIGHT_VECTOR || matrix->outputs != out->width) {
             continue;
         }
-        plan_shape(products, shape, rows);
-        if (!products->quiet && products->gpu->failure.code == ERROR_NONE) {
-            log_slow_buckets(shape);
+        product *shape = matrix->product;
+        if (shape && shape->planned.rows < rows) {
+            plan_shape(products, shape, rows);
+            if (!products->quiet && failure->code == ERROR_NONE) {
+                log_slow_buckets(shape);
+            }
         }
-        size_t sums = (size_t)roundup(rows, ROW_MULTIPLE) * shape->columns;
-        if (shape->example->kind == WEIGHT_GATED && sums > products->gated_capacity) {
-            gpu_release(products->gpu, products->gated_sums);
-            products->gated_sums = gpu_new<float>(products->gpu, sums, MEMORY_SCRATCH);
-            products->gated_capacity = sums;
-        }
+        make_scratch(products, matrix, out->type, roundup(rows, ROW_MULTIPLE));
     }
 }

@@ -3,11 +3,14 @@
  * cuBLASLt promises nothing about bits from one number of rows to another. So one algorithm at ROW_MULTIPLE
  * rows, the anchor, defines a shape's bits. A bucket gets a faster method only if a probe row comes out of it
  * with those bits in every place of the batch. Otherwise the anchor itself runs, ROW_MULTIPLE rows at a time.
- */
+ *
+ * A shape with no anchor takes the product of tiled.cuh in every bucket, as do the matrices that the library
+ * cannot read. */
 #pragma once
 
+#include "kernels/cuda/adapters.cuh"
 #include "kernels/cuda/blas.cuh"
-#include "kernels/cuda/layout.cuh"
+#include "kernels/cuda/host_calls.cuh"
 
 constexpr int FEW_ROWS = 8;
 
@@ -20,20 +23,23 @@ struct method {
 struct product {
     product *next;
     const weight *example;
-    int columns; /* of its sums: padded, and both halves of a gated weight */
     method anchor;
-    method *methods; /* by bucket */
+    method *methods; /* by bucket; NULL if there is no anchor */
     size_t method_capacity;
-    bucket planned; /* the largest that has a method */
+    bucket planned; /* the largest that has been planned for */
 };
 
 struct products {
     struct gpu *gpu;
     struct blas *blas;
     product *shapes;
-    float *gated_sums; /* between a gated product and its activation */
-    size_t gated_capacity;
     bool quiet;
+
+    scratch sums;       /* between a product and its epilogue */
+    scratch inputs;     /* reordered, or as FP8 */
+    scratch row_scales; /* of FP8 inputs */
+    struct adapters adapters;
+    struct host_calls host_calls;
 };
 
 void products_open(products *products, gpu *gpu);
@@ -42,18 +48,16 @@ void products_close(products *products);
 /* Sets a matrix's `product`. */
 void products_add(products *products, weight *matrix);
 
-/* Chooses methods for every shape that could fill `rows` rows of this width. */
-void products_plan(products *products, int width, int rows);
+/* Prepares for each of `weights`, a list, that could fill `rows` rows of this activation. */
+void products_plan(products *products, const weight *weights, const activation *out, int rows);
 
-/* sums [rows, columns] = or += in * transposed matrix. It may write on, to a multiple of ROW_MULTIPLE rows.
- */
+/* NULL for the tiled product. */
+const method *products_method(const weight *matrix, bucket bucket);
+
+/* sums [rows, matrix->view.rows] = or += in * transposed matrix, where `in` has the matrix's type, and
+ * neither has scales. It may read and write on, to a multiple of ROW_MULTIPLE rows. */
 bool multiply_by_library(products *products, float *sums, const void *in, const weight *matrix, bool add,
                          const method *method, int rows);
 
-/* The whole of matmul, in one kernel. `bias` may be NULL. */
-void multiply_few_rows(gpu *gpu, void *out, const void *in, const weight *matrix, const float *bias,
-                       epilogue epilogue, int rows);
-
-SHARED_FUNCTION float silu_gate(float gate, float up) {
-    return gate / (1 + math_exp(-gate)) * up;
-}
+/* The whole of matmul, in one kernel that sums as the library does. The matrix is not quantized. */
+void multiply_few_rows(gpu *gpu, const destination &out, const void *in, const matrix_view *matrix, int rows);

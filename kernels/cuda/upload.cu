@@ -1,78 +1,220 @@
 #include "kernels/cuda/upload.cuh"
 
-/* A piece is the elements from `first` of a tensor's rows laid end to end. */
-struct convert_kernel {
-    static constexpr int THREADS = 256;
-    static constexpr int ELEMENTS = 16 * THREADS;
+constexpr int WORD_NIBBLES = 8;
 
-    void *to;
-    const void *piece;
+/* Items in host memory. */
+struct source {
+    const void *data;
+    size_t item_bytes;
+    int rows;
+    int columns;
+    size_t row_bytes;
+};
+
+/* Where they go. The strides are in items. */
+struct target {
+    const void *data;
+    size_t row_stride;
+    size_t column_stride;
+    row_place place;
+};
+
+/* The ways to turn item `index` of a piece into item `place` on the device. */
+
+struct as_numbers {
     dtype to_type;
     dtype piece_type;
-    size_t first;
-    int count;
-    int columns;
-    size_t stride;
 
-    DEVICE_FUNCTION void run() const {
-        int end = MIN(count, (int)(blockIdx.x + 1) * ELEMENTS);
-        for (int i = blockIdx.x * ELEMENTS + threadIdx.x; i < end; i += THREADS) {
-            size_t place = (first + i) / columns * stride + (first + i) % columns;
-            float value = element_at(piece, piece_type, i);
-            if (to_type == DTYPE_F32) {
-                ((float *)to)[place] = value;
-            } else {
-                ((uint16_t *)to)[place] = (uint16_t)round_pair(to_type, value, 0);
-            }
+    DEVICE_FUNCTION void operator()(void *to, size_t place, const void *piece, int index) const {
+        float value = element_at(piece, piece_type, index);
+        if (to_type == DTYPE_F32) {
+            ((float *)to)[place] = value;
+        } else {
+            ((uint16_t *)to)[place] = (uint16_t)round_pair(to_type, value, 0);
         }
     }
 };
 
-static void copy_piece(char *piece, const tensor *from, size_t first, size_t count) {
-    size_t bytes = dtype_bytes(from->dtype);
+template <class Item> struct as_it_is {
+    DEVICE_FUNCTION void operator()(void *to, size_t place, const void *piece, int index) const {
+        ((Item *)to)[place] = ((const Item *)piece)[index];
+    }
+};
+
+struct as_nibbles {
+    DEVICE_FUNCTION void operator()(void *to, size_t place, const void *piece, int index) const {
+        uint32_t word = ((const uint32_t *)piece)[index];
+        uint32_t dealt = 0;
+        UNROLLED
+        for (int column = 0; column < WORD_NIBBLES; column++) {
+            dealt |= (word >> 4 * column & 0xF) << (column % 2 * 16 + column / 2 * 4);
+        }
+        ((uint32_t *)to)[place] = dealt;
+    }
+};
+
+/* A piece is the items from `first` of a source's rows laid end to end. */
+template <class Convert> struct convert_kernel {
+    static constexpr int THREADS = 256;
+    static constexpr int ITEMS = 16 * THREADS;
+
+    target to;
+    const void *piece;
+    size_t first;
+    int count;
+    int columns;
+    Convert convert;
+
+    DEVICE_FUNCTION void run() const {
+        int end = MIN(count, (int)(blockIdx.x + 1) * ITEMS);
+        for (int i = blockIdx.x * ITEMS + threadIdx.x; i < end; i += THREADS) {
+            int row = to.place.first + (first + i) / columns;
+            row = to.place.gated ? matrix_gate_row(row) + to.place.half * GATED_RUN : row;
+            size_t place = row * to.row_stride + (first + i) % columns * to.column_stride;
+            convert(const_cast<void *>(to.data), place, piece, i);
+        }
+    }
+};
+
+static void copy_piece(char *piece, const source &from, size_t first, size_t count) {
+    size_t bytes = from.item_bytes;
     for (size_t done = 0; done < count;) {
-        size_t row = (first + done) / from->columns;
-        size_t column = (first + done) % from->columns;
-        size_t length = MIN(count - done, from->columns - column);
-        memcpy(piece + done * bytes, (const char *)from->data + (row * from->row_stride + column) * bytes,
+        size_t row = (first + done) / from.columns;
+        size_t column = (first + done) % from.columns;
+        size_t length = MIN(count - done, from.columns - column);
+        memcpy(piece + done * bytes, (const char *)from.data + row * from.row_bytes + column * bytes,
                length * bytes);
         done += length;
     }
 }
 
-void upload_tensor(gpu *gpu, staging *staging, void *to, dtype type, size_t stride, const tensor *from) {
-    size_t total = (size_t)from->rows * from->columns;
-    size_t most = staging->capacity / dtype_bytes(from->dtype);
-    for (size_t first = 0; first < total; first += most) {
+template <class Convert>
+static void upload(gpu *gpu, staging *staging, target to, source from, Convert convert) {
+    size_t total = (size_t)from.rows * from.columns;
+    size_t most = staging->capacity / from.item_bytes;
+    for (size_t first = 0; first < total && gpu->failure.code == ERROR_NONE; first += most) {
         int count = MIN(most, total - first);
         staging_begin(gpu, staging);
-        copy_piece(staging_take<char>(staging, count * dtype_bytes(from->dtype)), from, first, count);
+        copy_piece(staging_take<char>(staging, count * from.item_bytes), from, first, count);
         staging_send(gpu, staging);
-        launch(
-            gpu, howmany(count, convert_kernel::ELEMENTS),
-            convert_kernel{to, staging->on_device, type, from->dtype, first, count, from->columns, stride});
+        launch(gpu, howmany(count, convert_kernel<Convert>::ITEMS),
+               convert_kernel<Convert>{to, staging->on_device, first, count, from.columns, convert});
+    }
+}
+
+static void upload_numbers(gpu *gpu, staging *staging, target to, dtype type, const tensor *from) {
+    size_t bytes = dtype_bytes(from->dtype);
+    upload(gpu, staging, to, {from->data, bytes, from->rows, from->columns, from->row_stride * bytes},
+           as_numbers{type, from->dtype});
+}
+
+void upload_bytes(gpu *gpu, staging *staging, void *to, const void *from, size_t bytes) {
+    upload(gpu, staging, {to, 0, 1}, {from, sizeof(uint32_t), 1, (int)(bytes / sizeof(uint32_t))},
+           as_it_is<uint32_t>{});
+}
+
+void upload_tensor(gpu *gpu, staging *staging, void *to, dtype type, size_t stride, const tensor *from) {
+    upload_numbers(gpu, staging, {to, stride, 1}, type, from);
+}
+
+void upload_rows(gpu *gpu, staging *staging, const matrix_view *to, row_place place, int first_column,
+                 const tensor *from) {
+    upload_numbers(gpu, staging, {(const uint16_t *)to->data + first_column, (size_t)to->inputs, 1, place},
+                   to->type, from);
+}
+
+template <class Item>
+static void upload_by_group(gpu *gpu, staging *staging, const matrix_view *matrix, const Item *to,
+                            row_place place, const Item *from, int rows) {
+    int groups = howmany(matrix->inputs, matrix->group);
+    upload(gpu, staging, {to, 1, (size_t)matrix->rows, place},
+           {from, sizeof(Item), rows, groups, groups * sizeof(Item)}, as_it_is<Item>{});
+}
+
+static void upload_quantized(gpu *gpu, staging *staging, const matrix_view *to, row_place place,
+                             const tensor *from) {
+    constexpr size_t WORD = sizeof(uint32_t);
+    target words = {to->data, to->row_bytes / WORD, 1, place};
+    source given = {from->data, WORD, from->rows, (int)(matrix_bytes(to->type, from->columns) / WORD),
+                    matrix_bytes(to->type, from->row_stride)};
+    if (to->type == DTYPE_U4) {
+        upload(gpu, staging, words, given, as_nibbles{});
+        upload_by_group(gpu, staging, to, to->zeros, place, from->quantization.zeros, from->rows);
+    } else {
+        upload(gpu, staging, words, given, as_it_is<uint32_t>{});
+    }
+    upload_by_group(gpu, staging, to, to->scales, place, from->quantization.scales, from->rows);
+}
+
+matrix_view matrix_new(gpu *gpu, dtype type, int rows, int inputs) {
+    int row_bytes = matrix_bytes(type, dtype_is_quantized(type) ? roundup(inputs, SLICE) : inputs);
+    return {.data = (const uint8_t *)gpu_take_zeros(gpu, (size_t)rows * row_bytes),
+            .type = type,
+            .heads = 1,
+            .rows = rows,
+            .inputs = inputs,
+            .row_bytes = row_bytes};
+}
+
+static void add_quantization(gpu *gpu, staging *staging, matrix_view *matrix, const quantization *given) {
+    size_t count = (size_t)howmany(matrix->inputs, given->group) * matrix->rows;
+    matrix->group = given->group;
+    matrix->scales = (const float *)gpu_take_zeros(gpu, count * sizeof(float));
+    if (matrix->type == DTYPE_U4) {
+        matrix->zeros = (const uint8_t *)gpu_take_zeros(gpu, count);
+    }
+    if (given->columns) {
+        int32_t *columns = gpu_new<int32_t>(gpu, matrix->inputs, MEMORY_WEIGHTS);
+        upload_bytes(gpu, staging, columns, given->columns, matrix->inputs * sizeof *columns);
+        matrix->columns = columns;
+    }
+}
+
+static void upload_vector(gpu *gpu, staging *staging, weight *vector, const tensor *parts, int part_count) {
+    vector->inputs = 1;
+    for (int i = 0; i < part_count; i++) {
+        vector->outputs += parts[i].rows * parts[i].columns;
+    }
+    vector->data = gpu_take_zeros(gpu, padded_width(vector->outputs) * sizeof(float));
+    float *to = (float *)vector->data;
+    for (const tensor *part = parts; to && part < parts + part_count; part++) {
+        upload_tensor(gpu, staging, to, DTYPE_F32, part->columns, part);
+        to += part->rows * part->columns;
+    }
+}
+
+static void upload_matrix(gpu *gpu, staging *staging, weight *matrix, const tensor *parts, int part_count) {
+    bool gated = matrix->kind == WEIGHT_GATED;
+    bool quantized = dtype_is_quantized(parts->dtype);
+    matrix->inputs = parts->columns;
+    for (int i = 0; i < (gated ? 1 : part_count); i++) {
+        matrix->outputs += parts[i].rows;
+    }
+    matrix_view *view = &matrix->view;
+    *view = matrix_new(gpu, quantized ? parts->dtype : gpu->operand,
+                       (gated ? 2 : 1) * padded_width(matrix->outputs), matrix->inputs);
+    matrix->data = const_cast<uint8_t *>(view->data);
+    if (quantized) {
+        add_quantization(gpu, staging, view, &parts->quantization);
+    }
+    int first = 0;
+    for (int i = 0; i < part_count; i++) {
+        row_place place = gated ? row_place{0, true, i} : row_place{first};
+        if (quantized) {
+            upload_quantized(gpu, staging, view, place, &parts[i]);
+        } else {
+            upload_rows(gpu, staging, view, place, 0, &parts[i]);
+        }
+        first += parts[i].rows;
+    }
+    if (matrix->kind == WEIGHT_HEADS) {
+        view->heads = part_count;
+        view->rows = parts->rows;
     }
 }
 
 void upload_weight(gpu *gpu, staging *staging, weight *weight, weight_kind kind, const tensor *parts,
                    int part_count) {
-    bool is_vector = kind == WEIGHT_VECTOR;
-    bool is_gated = kind == WEIGHT_GATED;
     weight->kind = kind;
-    weight->inputs = is_vector ? 1 : parts[0].columns;
-    for (int i = 0; i < (is_gated ? 1 : part_count); i++) {
-        weight->outputs += parts[i].rows * (is_vector ? parts[i].columns : 1);
-    }
-    dtype type = is_vector ? DTYPE_F32 : gpu->operand;
-    size_t matrix_bytes = (size_t)padded_width(weight->outputs) * weight->inputs * dtype_bytes(type);
-    size_t bytes = is_gated ? 2 * matrix_bytes : matrix_bytes;
-    weight->data = gpu_take(gpu, bytes, MEMORY_WEIGHTS);
-    if (!weight->data || !gpu_check(gpu, cudaMemsetAsync(weight->data, 0, bytes, gpu->stream), "clearing")) {
-        return;
-    }
-    char *to = (char *)weight->data;
-    for (const tensor *part = parts; part < parts + part_count; part++) {
-        upload_tensor(gpu, staging, to, type, part->columns, part);
-        to += is_gated ? matrix_bytes : (size_t)part->rows * part->columns * dtype_bytes(type);
-    }
+    (kind == WEIGHT_VECTOR ? upload_vector : upload_matrix)(gpu, staging, weight, parts, part_count);
 }

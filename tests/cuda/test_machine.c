@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "tests/cuda/emulator/emulator.h"
 #include "tests/cuda/subjects.h"
+#include "tests/support/product_case.h"
 #include "tests/support/tiny_model.h"
 
 enum {
@@ -211,14 +212,58 @@ static void bits_hold_whatever_the_library_does_between_batch_sizes(void **state
     }
 }
 
-static void a_library_that_cannot_be_trusted_is_refused(void **state) {
+static void a_library_that_gives_equal_rows_other_bits_is_not_used(void **state) {
     (void)state;
     emulated.blas = BLAS_BY_ROW;
-    struct error error = run_self_test(&BF16, small_config(2, 1, 16));
-    assert_says(&error, "no algorithm on GPU 0 that gives equal rows equal bits");
+    check_products(&BF16);
+    assert_string_equal(run_self_test(&BF16, small_config(2, 1, 16)).message, "");
+}
+
+static void a_library_that_is_wrong_is_refused(void **state) {
+    (void)state;
     emulated.blas = BLAS_WRONG;
-    error = run_self_test(&BF16, small_config(2, 1, 16));
+    struct error error = run_self_test(&BF16, small_config(2, 1, 16));
     assert_says(&error, "disagrees with the CPU on the matrix product");
+}
+
+static void fp8_takes_the_library_where_the_gpu_and_the_scales_allow(void **state) {
+    (void)state;
+    static const struct {
+        int capability;
+        int group;
+        enum emulated_blas blas;
+        bool by_library;
+    } CASES[] = {
+        {86, 72, BLAS_AS_TENSOR_CORES, false},
+        {89, 72, BLAS_AS_TENSOR_CORES, true},
+        {90, 32, BLAS_AS_TENSOR_CORES, false},
+        {90, 72, BLAS_BY_ROW_COUNT, true},
+    };
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        emulated.capability = CASES[i].capability / 10;
+        emulated.minor_capability = CASES[i].capability % 10;
+        emulated.blas = CASES[i].blas;
+        emulated.fp8_products = 0;
+        product_cases_check(&BF16, &(struct product_shape){40, 72, 48, .type = {DTYPE_FP8, CASES[i].group}},
+                            1);
+        assert_int_equal(emulated.fp8_products > 0, CASES[i].by_library);
+    }
+}
+
+static void many_matrices_share_allocations(void **state) {
+    (void)state;
+    enum {
+        MATRICES = 4000
+    };
+    struct trial trial = trial_open(&BF16, 1);
+    struct trial_matrix matrix = trial_matrix_new(&trial, (struct matrix_type){DTYPE_F32}, 16, 8, 1);
+    long before = emulated.allocations;
+    for (int i = 0; i < MATRICES; i++) {
+        trial_matrix_load(&trial, &matrix, WEIGHT_MATRIX, 1);
+    }
+    assert_in_range(emulated.allocations - before, 1, MATRICES / 3);
+    trial_matrix_free(&matrix);
+    trial_close(&trial);
 }
 
 /* With one processor, a task folds its own splits; with many, each split is a task. */
@@ -243,7 +288,10 @@ int main(void) {
         TEST(running_out_of_memory_for_graphs_says_what_to_change),
         TEST(a_machine_that_cannot_serve_says_why),
         TEST(bits_hold_whatever_the_library_does_between_batch_sizes),
-        TEST(a_library_that_cannot_be_trusted_is_refused),
+        TEST(a_library_that_gives_equal_rows_other_bits_is_not_used),
+        TEST(a_library_that_is_wrong_is_refused),
+        TEST(fp8_takes_the_library_where_the_gpu_and_the_scales_allow),
+        TEST(many_matrices_share_allocations),
         TEST(bits_do_not_depend_on_how_attention_is_spread),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -10,6 +10,10 @@ extern "C" {
 #include <cmocka.h>
 }
 
+/* In both operand types. */
+constexpr uint32_t SUBNORMALS = 0x807F807F;
+constexpr uint32_t LARGE_POWERS = 0x78007800;
+
 struct lane_data {
     uint4 chunk;
     twin::product_fragments fragments;
@@ -19,6 +23,8 @@ struct lane_data {
     uint4 copied;
     uint32_t loaded[2][4]; /* plain, then transposed */
     uint32_t rounded;
+    uint32_t fused[2]; /* of whole numbers, then of subnormals */
+    uint32_t spread;
     uint64_t exchanged;
     float exponential;
 };
@@ -54,6 +60,10 @@ template <dtype OPERAND> struct primitives_kernel {
         multiply_add<OPERAND>(mine.fragments.sums, mine.fragments.a, mine.fragments.b[0],
                               mine.fragments.b[1]);
         mine.rounded = round_pair(OPERAND, mine.pair[0], mine.pair[1]);
+        const uint32_t *numbers = mine.fragments.a;
+        mine.fused[0] = multiply_add_pairs<OPERAND>(numbers[0], numbers[1], numbers[2]);
+        mine.fused[1] = multiply_add_pairs<OPERAND>(mine.chunk.x & SUBNORMALS, LARGE_POWERS, 0);
+        mine.spread = spread_bytes(mine.chunk.y, lane % 2);
         mine.exchanged = exchange((uint64_t)mine.chunk.x << 32 | mine.chunk.y, 6);
         mine.exponential = quick_exp2(mine.power);
     }
@@ -125,6 +135,12 @@ template <dtype OPERAND> static void primitives_match_their_twins(void **) {
         assert_memory_equal(data.loaded[1], loaded[1][lane], sizeof data.loaded[1]);
         assert_memory_equal(data.fragments.sums, products[lane].sums, sizeof data.fragments.sums);
         assert_int_equal(data.rounded, twin::round_pair(OPERAND, data.pair[0], data.pair[1]));
+        const uint32_t *numbers = data.fragments.a;
+        assert_int_equal(data.fused[0],
+                         twin::multiply_add_pairs(OPERAND, numbers[0], numbers[1], numbers[2]));
+        assert_int_equal(data.fused[1],
+                         twin::multiply_add_pairs(OPERAND, data.chunk.x & SUBNORMALS, LARGE_POWERS, 0));
+        assert_int_equal(data.spread, twin::spread_bytes(data.chunk.y, lane % 2));
         assert_int_equal(data.exchanged, (uint64_t)lanes[lane ^ 6].chunk.x << 32 | lanes[lane ^ 6].chunk.y);
         float expected = twin::quick_exp2(data.power);
         assert_true(fabsf(data.exponential - expected) <= (data.power == 0 ? 0 : 0x1p-21F * expected));

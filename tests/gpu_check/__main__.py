@@ -17,15 +17,18 @@ from gpu_check.workloads import REAL, UNITS, limit, shrink
 CHECKS = {
     "test_primitives": "primitives against their twins",
     "test_operations": "each operation against its reference",
+    "test_products": "quantized weights, experts and adapters",
     "test_attention": "attention, and a layer against the CPU",
     "test_engine": "the same bits in any batch",
 }
-# One check for each tool: under them a program is many times slower.
-SANITIZERS = {
-    "memcheck": "test_operations",
-    "racecheck": "test_attention",
-    "synccheck": "test_attention",
-}
+# Few checks for each tool: under them a program is many times slower.
+SANITIZERS = [
+    ("memcheck", "test_operations"),
+    ("memcheck", "test_products"),
+    ("racecheck", "test_attention"),
+    ("racecheck", "test_products"),
+    ("synccheck", "test_attention"),
+]
 CHECK_S = 90
 WORKLOADS_S = 240
 FAILED = "FAILED"
@@ -53,10 +56,10 @@ def verdict(command):
 def run_checks(options):
     rows = [[CHECKS[name], verdict([options.programs / name])] for name in options.checks]
     sanitizer = shutil.which("compute-sanitizer", path=f"{options.toolkit}/bin:{os.environ['PATH']}")
-    for tool, name in SANITIZERS.items():
+    for tool, name in SANITIZERS:
         if name in options.checks:
             command = [sanitizer, "--tool", tool, "--error-exitcode", "1", options.programs / name]
-            rows.append([f"compute-sanitizer {tool}", verdict(command) if sanitizer else "not installed"])
+            rows.append([f"compute-sanitizer {tool}, {name}", verdict(command) if sanitizer else "not installed"])
     return rows
 
 

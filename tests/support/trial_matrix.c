@@ -1,6 +1,7 @@
 #include "tests/support/trial_matrix.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/memory.h"
 
@@ -10,6 +11,9 @@ enum {
 
 /* Six deviations of the error from rounding a row to bytes, for a largest input and a row of weights of 1. */
 #define QUANTIZED_ROW_ERROR 0.014
+/* Six deviations of the error from rounding an input to FP8, as a share of it. A GPU does that for an FP8
+ * matrix with one scale a row. */
+#define FP8_INPUT_ERROR 0.16
 
 static int group_count(const struct tensor *tensor) {
     return howmany(tensor->columns, tensor->quantization.group);
@@ -81,7 +85,9 @@ static struct trial_matrix draw_quantized(struct trial *trial, struct matrix_typ
 struct trial_matrix trial_matrix_new(struct trial *trial, struct matrix_type type, int rows, int columns,
                                      float size) {
     if (type.dtype != DTYPE_F32) {
-        return draw_quantized(trial, type, rows, columns, size);
+        struct trial_matrix matrix = draw_quantized(trial, type, rows, columns, size);
+        matrix.is_on_gpu = strcmp(trial->backend->medium, "GPU") == 0;
+        return matrix;
     }
     size_t count = (size_t)rows * columns;
     float *values = trial_random_values(trial, count, size);
@@ -131,11 +137,16 @@ struct estimate trial_matrix_dot(const struct trial_matrix *matrix, int row, con
     const float *weights = matrix->values + row * columns;
     double sum = 0;
     double squares = 0;
+    double term_squares = 0;
     double largest = 0;
     for (int i = 0; i < columns; i++) {
         sum += (double)in[i] * weights[i];
         squares += (double)weights[i] * weights[i];
+        term_squares += pow((double)in[i] * weights[i], 2);
         largest = MAX(largest, fabsf(in[i]));
+    }
+    if (matrix->tensor.dtype == DTYPE_FP8 && group_count(&matrix->tensor) == 1 && matrix->is_on_gpu) {
+        return (struct estimate){sum, FP8_INPUT_ERROR * sqrt(term_squares)};
     }
     bool is_quantized = matrix->tensor.dtype != DTYPE_F32;
     return (struct estimate){sum,

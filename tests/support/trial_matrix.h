@@ -12,6 +12,7 @@ struct matrix_type {
 struct trial_matrix {
     struct tensor tensor;
     float *values; /* [rows, columns] what its elements stand for, by the input that they multiply */
+    bool is_on_gpu;
 };
 
 /* A value, and how far from it a back end may be. */

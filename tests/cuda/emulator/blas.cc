@@ -1,4 +1,6 @@
-/* cuBLASLt, as far as the back end uses it, with the rules that its manual gives for tensor cores. */
+/* cuBLASLt, as far as the back end uses it, with the rules that its manual gives for tensor cores. FP8 is
+ * refused outright unless it keeps them: the first matrix alone transposed, f32 sums, and multiples of 16
+ * bytes. */
 #include <cublasLt.h>
 #include <dlfcn.h>
 #include <vector>
@@ -51,15 +53,26 @@ template <class Value> Value contents(const void *handle) {
 }
 
 size_t element_bytes(const matrix &matrix) {
-    return matrix.type == CUDA_R_32F ? 4 : 2;
+    return matrix.type == CUDA_R_32F ? 4 : (matrix.type == CUDA_R_8F_E4M3 ? 1 : 2);
+}
+
+float element(const uint32_t *data, const matrix &matrix, size_t index) {
+    if (matrix.type != CUDA_R_8F_E4M3) {
+        return twin::element(matrix.type == CUDA_R_16BF ? DTYPE_BF16 : DTYPE_F16, data, index);
+    }
+    uint8_t bits = ((const uint8_t *)data)[index];
+    return (bits & 0x7F) == 0x7F ? NAN : math_from_fp8(bits);
 }
 
 void require_valid(cublasLtMatmulDesc_t description, matrix a, matrix b, matrix c, matrix d) {
     require(contents<operation>(description).first_operation == CUBLAS_OP_T,
             "the first matrix is transposed");
-    require((a.type == CUDA_R_16BF || a.type == CUDA_R_16F) && b.type == a.type && c.type == CUDA_R_32F &&
-                d.type == c.type,
-            "the operands have one 16-bit type, and the sums are f32");
+    bool is_fp8 = a.type == CUDA_R_8F_E4M3;
+    require((a.type == CUDA_R_16BF || a.type == CUDA_R_16F || is_fp8) && b.type == a.type &&
+                c.type == CUDA_R_32F && d.type == c.type,
+            "the operands have one type, of 16 bits or e4m3, and the sums are f32");
+    require(!is_fp8 || 10 * emulated.capability + emulated.minor_capability >= 89,
+            "FP8 needs compute capability 8.9");
     require(a.rows == b.rows && c.rows == a.columns && c.columns == b.columns && d.rows == c.rows &&
                 d.columns == c.columns && d.stride == c.stride,
             "the matrices' sizes agree");
@@ -92,12 +105,11 @@ size_t first_term(uint64_t algorithm, size_t columns, size_t column) {
 
 void multiply(float *out, const uint32_t *a_data, matrix a, const uint32_t *b_data, matrix b, matrix c,
               bool add, uint64_t algorithm) {
-    dtype operand = a.type == CUDA_R_16BF ? DTYPE_BF16 : DTYPE_F16;
     size_t terms = a.rows;
     std::vector<float> factors(terms * c.rows);
     for (size_t row = 0; row < c.rows; row++) {
         for (size_t k = 0; k < terms; k++) {
-            factors[k * c.rows + row] = twin::element(operand, a_data, row * a.stride + k);
+            factors[k * c.rows + row] = element(a_data, a, row * a.stride + k);
         }
     }
     for (size_t column = 0; column < c.columns; column++) {
@@ -105,7 +117,7 @@ void multiply(float *out, const uint32_t *a_data, matrix a, const uint32_t *b_da
         size_t first = first_term(algorithm, c.columns, column);
         for (size_t i = 0; i < terms - (emulated.blas == BLAS_WRONG); i++) {
             size_t k = (first + i) % terms;
-            float value = twin::element(operand, b_data, column * b.stride + k);
+            float value = element(b_data, b, column * b.stride + k);
             for (size_t row = 0; row < c.rows; row++) {
                 sums[row] += factors[k * c.rows + row] * value;
             }
@@ -241,6 +253,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
             "a product is stored or added, in place");
     cudaError_t queued = enqueue(stream, [=, id = algorithm->data[0]] {
         emulated.library_products++;
+        emulated.fp8_products += a.type == CUDA_R_8F_E4M3;
         multiply((float *)d_data, (const uint32_t *)a_data, a, (const uint32_t *)b_data, b, c, kept == 1, id);
     });
     return queued == cudaSuccess ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;

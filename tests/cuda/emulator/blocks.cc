@@ -202,6 +202,10 @@ void multiply_add(dtype operand, float (&sums)[4], const uint32_t (&a)[4], uint3
     memcpy(sums, warp.fragments[lane()].sums, sizeof sums);
 }
 
+uint32_t multiply_add_pairs(dtype operand, uint32_t a, uint32_t b, uint32_t c) {
+    return twin::multiply_add_pairs(operand, a, b, c);
+}
+
 } // namespace emulator
 
 using namespace emulator;
@@ -233,6 +237,10 @@ void load_matrices_transposed(uint32_t (&out)[4], const uint4 *row) {
 
 uint32_t round_pair(dtype operand, float low, float high) {
     return twin::round_pair(operand, low, high);
+}
+
+uint32_t spread_bytes(uint32_t word, int half) {
+    return twin::spread_bytes(word, half);
 }
 
 float quick_exp2(float power) {

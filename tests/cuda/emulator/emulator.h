@@ -26,6 +26,7 @@ struct emulated_machine {
     int devices;
     int driver_version; /* 0 if there is no driver */
     int capability;
+    int minor_capability;
     int processors;
     size_t memory_bytes;
     enum emulated_blas blas;
@@ -37,7 +38,8 @@ struct emulated_machine {
     long launches; /* kernels run, in graphs too */
     long graph_launches;
     long library_products;
-    long allocations; /* of memory, events and graphs */
+    long fp8_products; /* among those */
+    long allocations;  /* of memory, events and graphs */
     long stream_waits;
     long live_resources;
 };

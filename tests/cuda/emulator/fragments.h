@@ -88,6 +88,19 @@ inline uint32_t round_pair(dtype operand, float low, float high) {
     return round_to_f16(low) | (uint32_t)round_to_f16(high) << 16;
 }
 
+/* It rounds twice, so it stands for the instruction only where the result is exact. */
+inline uint32_t multiply_add_pairs(dtype operand, uint32_t a, uint32_t b, uint32_t c) {
+    auto half = [&](int i) {
+        return element(operand, &a, i) * element(operand, &b, i) + element(operand, &c, i);
+    };
+    return twin::round_pair(operand, half(0), half(1));
+}
+
+inline uint32_t spread_bytes(uint32_t word, int half) {
+    uint32_t both = word >> 16 * half;
+    return (both & 0xFF) | (both & 0xFF00) << 8;
+}
+
 inline float quick_exp2(float power) {
     return power < -126 ? 0 : exp2f(power);
 }

@@ -10,6 +10,7 @@ extern "C" {
 
 #define DEVICE_FUNCTION inline
 #define UNROLLED
+#define UNROLLED_BY(count)
 
 extern uint3 threadIdx;
 extern uint3 blockIdx;
@@ -35,6 +36,7 @@ void *shared_memory(size_t bytes);
 void copy_wait(int newest);
 uint64_t exchange(uint64_t bits, int mask);
 void multiply_add(dtype operand, float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
+uint32_t multiply_add_pairs(dtype operand, uint32_t a, uint32_t b, uint32_t c);
 
 } // namespace emulator
 
@@ -44,6 +46,7 @@ void copy_commit();
 void load_matrices(uint32_t (&out)[4], const uint4 *row);
 void load_matrices_transposed(uint32_t (&out)[4], const uint4 *row);
 uint32_t round_pair(dtype operand, float low, float high);
+uint32_t spread_bytes(uint32_t word, int half);
 float quick_exp2(float power);
 
 template <class Layout> Layout &shared_memory() {
@@ -59,6 +62,10 @@ void multiply_add(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_
     emulator::multiply_add(OPERAND, sums, a, b0, b1);
 }
 
+template <dtype OPERAND> uint32_t multiply_add_pairs(uint32_t a, uint32_t b, uint32_t c) {
+    return emulator::multiply_add_pairs(OPERAND, a, b, c);
+}
+
 template <class Value> Value exchange(Value value, int mask) {
     uint64_t bits = 0;
     __builtin_memcpy(&bits, &value, sizeof value);
@@ -67,8 +74,10 @@ template <class Value> Value exchange(Value value, int mask) {
     return value;
 }
 
-template <class Integer> void atomicAdd(Integer *place, Integer value) {
+template <class Integer> Integer atomicAdd(Integer *place, Integer value) {
+    Integer before = *place;
     *place += value;
+    return before;
 }
 
 template <class Kernel> cudaError_t kernel_allow_shared(size_t bytes) {

@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 #include <set>
+#include <thread>
 #include <vector>
 
 #include "tests/cuda/emulator/parts.h"
@@ -35,6 +36,7 @@ namespace emulator {
 namespace {
 
 thread_local int device;
+thread_local bool in_host_function;
 std::set<CUstream_st *> streams;
 std::map<void (*)(const void *), size_t> allowed_shared_bytes;
 
@@ -62,6 +64,10 @@ cudaError_t run_until(CUstream_st *stream, long position) {
     return device_status();
 }
 
+void require_no_host_function() {
+    require(!in_host_function, "a host function makes no CUDA call");
+}
+
 long end_of(const CUstream_st *stream) {
     return stream->done + stream->queue.size();
 }
@@ -74,12 +80,14 @@ void reject(const char *rule) {
 }
 
 cudaError_t device_status() {
+    require_no_host_function();
     bool failed = (emulated.failing_launch != 0 && emulated.launches >= emulated.failing_launch) ||
                   (emulated.failing_graph != 0 && emulated.graph_launches >= emulated.failing_graph);
     return failed ? cudaErrorIllegalAddress : cudaSuccess;
 }
 
 void require_no_capture() {
+    require_no_host_function();
     for (const CUstream_st *stream : streams) {
         require(!stream->capture, "a capture neither waits nor allocates");
     }
@@ -152,6 +160,7 @@ cudaError_t cudaGetDeviceCount(int *count) {
 }
 
 cudaError_t cudaSetDevice(int index) {
+    require_no_host_function();
     if (index < 0 || index >= emulated.devices) {
         return cudaErrorInvalidDevice;
     }
@@ -168,6 +177,8 @@ cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int ind
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int) {
     *properties = {};
     strcpy(properties->name, "Emulated GPU");
+    properties->major = emulated.capability;
+    properties->minor = emulated.minor_capability;
     properties->totalGlobalMem = emulated.memory_bytes;
     properties->multiProcessorCount = emulated.processors;
     return cudaSuccess;
@@ -188,6 +199,16 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     require_no_capture();
     emulated.stream_waits++;
     return run_until(stream, end_of(stream));
+}
+
+/* The function runs on a thread of its own, while its stream waits. */
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void *data) {
+    return enqueue(stream, [=] {
+        std::thread([=] {
+            in_host_function = true;
+            function(data);
+        }).join();
+    });
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned) {

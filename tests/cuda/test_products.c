@@ -1,0 +1,162 @@
+/* Matrix products, experts, adapters and calls to the host. Runs on a GPU too. An argument is a pattern of
+ * the tests to run. */
+#include <math.h>
+
+#include "base/memory.h"
+#include "kernels/fp8.h"
+#include "tests/cuda/subjects.h"
+#include "tests/support/product_case.h"
+
+static void every_epilogue_is_right(void **state) {
+    (void)state;
+    check_epilogues(&BF16);
+}
+
+static void quantized_products_are_right_with_both_operand_types(void **state) {
+    (void)state;
+    check_quantized_products(&BF16);
+    check_quantized_products(&F16);
+}
+
+static void experts_are_right(void **state) {
+    (void)state;
+    check_experts(&BF16);
+}
+
+static void adapters_are_right(void **state) {
+    (void)state;
+    check_adapters(&BF16);
+}
+
+/* A whole batch takes the largest tiles, and its last few rows alone take each of the others. The inputs make
+ * three parts and a bit, or parts of more stages than are in flight. */
+static void every_size_of_tile_gives_the_same_bits(void **state) {
+    (void)state;
+    static const struct product_shape SHAPES[] = {
+        {131, 392, 136, EPILOGUE_STORE, true, {DTYPE_I8, INT8_GROUP}},
+        {100, 392, 24, EPILOGUE_SILU_GATE, false, {DTYPE_FP8, 128}},
+        {100, 2056, 16, EPILOGUE_ADD, false, {DTYPE_U4, 128, true}},
+        {100, 400, 16, EPILOGUE_STORE, .heads = 2},
+        {2, 16, 144, EPILOGUE_STORE, .heads = 8},
+    };
+    product_cases_check(&BF16, SHAPES, COUNT_OF(SHAPES));
+}
+
+static void fp8_with_a_scale_for_each_row_takes_every_way_out(void **state) {
+    (void)state;
+    static const struct product_shape SHAPES[] = {
+        {3, 2104, 48, EPILOGUE_ADD, true, {DTYPE_FP8, 2104}},
+        {3, 72, 40, EPILOGUE_SILU_GATE, false, {DTYPE_FP8, 72}},
+        {3, 72, 40, EPILOGUE_GELU_GATE, false, {DTYPE_FP8, 72}, .terms = {{1, 40, 40, 8}}},
+    };
+    product_cases_check(&F16, SHAPES, COUNT_OF(SHAPES));
+}
+
+static void fp8_rounds_to_the_nearest_and_ties_to_even(void **state) {
+    (void)state;
+    for (int code = 0; math_from_fp8(code) < FP8_LARGEST; code++) {
+        float middle = (math_from_fp8(code) + math_from_fp8(code + 1)) / 2;
+        assert_int_equal(fp8_round(nextafterf(middle, 0)), code);
+        assert_int_equal(fp8_round(middle), code + code % 2);
+        assert_int_equal(fp8_round(-nextafterf(middle, INFINITY)), 0x80 | (code + 1));
+    }
+}
+
+enum {
+    HOST_ROWS = 7,
+    HOST_WIDTH = 264,
+    HOST_SCORES = 5
+};
+
+struct host_layer {
+    float factor;
+    int rows_seen;
+};
+
+struct host_model {
+    struct trial trial;
+    struct host_layer layers[2];
+    struct activation *in;
+    struct activation *scores;
+    struct activation *out;
+};
+
+static void answer_on_host(void *context, float *out, const float *in, const float *scores, int rows) {
+    struct host_layer *layer = context;
+    layer->rows_seen += rows;
+    for (int i = 0; i < rows * HOST_WIDTH; i++) {
+        out[i] = layer->factor * in[i] + scores[i / HOST_WIDTH * HOST_SCORES + i % HOST_SCORES];
+    }
+}
+
+static void call_host_twice(void *context, struct step *step) {
+    struct host_model *model = context;
+    for (int i = 0; i < 2; i++) {
+        model->trial.ops->add_from_host(step, model->out, model->in, model->scores, answer_on_host,
+                                        &model->layers[i]);
+    }
+}
+
+/* Decode rows, of which the first `outputs` are the activations' rows. */
+static void check_host_step(struct host_model *model, int rows, int outputs) {
+    struct trial *trial = &model->trial;
+    int32_t numbers[HOST_ROWS];
+    struct span spans[HOST_ROWS];
+    for (int i = 0; i < HOST_ROWS; i++) {
+        numbers[i] = i;
+        spans[i] = (struct span){i, 1, 0, i};
+    }
+    struct trial_matrix in =
+        trial_matrix_new(trial, (struct matrix_type){DTYPE_F32}, HOST_ROWS, HOST_WIDTH, 1);
+    float *scores = trial_random_values(trial, HOST_ROWS * HOST_SCORES, 1);
+    trial->ops->write(trial->backend, model->in, in.values, HOST_ROWS);
+    trial->ops->write(trial->backend, model->scores, scores, HOST_ROWS);
+    trial->ops->write(trial->backend, model->out, in.values, HOST_ROWS);
+    model->layers[0] = (struct host_layer){2};
+    model->layers[1] = (struct host_layer){4};
+    trial_run(trial, &(struct batch){numbers, rows, spans, rows, numbers, rows, numbers, outputs},
+              call_host_twice, model);
+    float *out = trial_read(trial, model->out, HOST_ROWS, HOST_WIDTH);
+    for (int i = 0; i < HOST_ROWS * HOST_WIDTH; i++) {
+        int row = i / HOST_WIDTH;
+        double added = 6.0 * in.values[i] + 2.0 * scores[row * HOST_SCORES + i % HOST_SCORES];
+        assert_near(out[i], in.values[i] + (row < outputs ? added : 0), 2e-6);
+    }
+    assert_int_equal(model->layers[0].rows_seen, outputs);
+    assert_int_equal(model->layers[1].rows_seen, outputs);
+    trial_matrix_free(&in);
+    free(scores);
+    free(out);
+}
+
+static void the_host_answers_the_true_rows_with_and_without_graphs(void **state) {
+    (void)state;
+    for (int eager = 0; eager < 2; eager++) {
+        struct host_model model = {trial_open(eager ? &EAGER : &BF16, 1)};
+        struct trial *trial = &model.trial;
+        trial_reserve(trial, HOST_ROWS, HOST_ROWS, 1);
+        model.in = trial_activation(trial, EXTENT_OUTPUTS, HOST_WIDTH, PRECISION_OPERAND);
+        model.scores = trial_activation(trial, EXTENT_OUTPUTS, HOST_SCORES, PRECISION_F32);
+        model.out = trial_activation(trial, EXTENT_OUTPUTS, HOST_WIDTH, PRECISION_F32);
+        check_host_step(&model, HOST_ROWS, HOST_ROWS);
+        check_host_step(&model, 5, 3);
+        check_host_step(&model, 2, 0);
+        check_host_step(&model, 1, 1);
+        trial_close(trial);
+    }
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_host_answers_the_true_rows_with_and_without_graphs),
+        cmocka_unit_test(fp8_rounds_to_the_nearest_and_ties_to_even),
+        cmocka_unit_test(every_epilogue_is_right),
+        cmocka_unit_test(experts_are_right),
+        cmocka_unit_test(every_size_of_tile_gives_the_same_bits),
+        cmocka_unit_test(quantized_products_are_right_with_both_operand_types),
+        cmocka_unit_test(fp8_with_a_scale_for_each_row_takes_every_way_out),
+        cmocka_unit_test(adapters_are_right),
+    };
+    cmocka_set_test_filter(argc > 1 ? argv[1] : NULL);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
