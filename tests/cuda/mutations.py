@@ -11,7 +11,7 @@ SYNCHRONISING = re.compile(
     r" +(__syncthreads\(\)|copy_wait<.*>\(\)|copy_commit\(\)|gpu_finish\(gpu\)"
     r"|gpu_check\(.*cuda(Event|Stream)Synchronize.*\));\n"
 )
-TESTS = [f"build/cuda/emulated/test_{name}" for name in ["machine", "operations", "attention"]]
+TESTS = [f"build/cuda/emulated/test_{name}" for name in ["products", "machine", "operations", "attention"]]
 
 
 def failing_test(copy):
