@@ -106,7 +106,7 @@ GPU_FOLDERS = kernels/cpu $(shell find $(wildcard $(addprefix worker/,base job m
 gpu-programs: ## Build what gpu-check runs
 	@test -x $(TOOLKIT)/bin/nvcc || { echo "No nvcc: set CUDA_HOME, or run $(SETUP) cuda" >&2; exit 1; }
 	@$(PARALLEL_MAKE) BUILD=$(BUILD)/gpu-check FOLDERS="$(GPU_FOLDERS)" TEST_SUPPORT="$(GPU_TEST_SUPPORT)" \
-		PACKAGES="jansson libpcre2-8 libutf8proc libcrypto libxxhash libzip" \
+		PACKAGES="jansson libpcre2-8 libutf8proc libcrypto libxxhash" \
 		$(GPU_PROGRAMS:$(BUILD)/%=$(BUILD)/gpu-check/%)
 
 gpu-check: gpu-programs ## On a GPU, offline: every check, then the workloads beside ceilings and PyTorch

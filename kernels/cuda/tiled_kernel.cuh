@@ -7,7 +7,8 @@
 constexpr int PARTS = 4;
 constexpr int PART_MULTIPLE = 4 * SLICE;
 constexpr int MOST_STAGES = 4;
-constexpr int STAGE_ROOM = 98 << 10; /* a block's shared memory is 99 KB on some GPUs */
+constexpr int SHARED_BYTES = 99 << 10; /* all that a block may have on some GPUs */
+constexpr int STAGE_ROOM = SHARED_BYTES - 2 * MANY_TILE_ROWS * sizeof(int32_t);
 
 /* How a block's warps share its work. With few rows each part of the inputs has a warp, so that even a narrow
  * matrix keeps the GPU busy. With many, a warp sums the parts one after another. */
@@ -41,13 +42,14 @@ template <dtype OPERAND, dtype TYPE, int ROWS> struct tiled_kernel {
     static constexpr int OUTPUTS = shape::OUTPUTS;
     static constexpr int SLICES = shape::SLICES;
     static constexpr bool QUANTIZED = TYPE != OPERAND;
+    static constexpr bool HAS_ZEROS = TYPE == DTYPE_U4;
 
+    /* Past the tile's rows and outputs it holds anything, and those sums are dropped. */
     struct stage {
         slices<TYPE, SLICES, OUTPUTS> weights;
-        slices<OPERAND, SLICES, ROWS>
-            in; /* past the tile's rows it holds anything, and those sums are dropped */
-        uint4 scales[QUANTIZED ? SLICES : 1][OUTPUTS / 4];
-        uint4 zeros[TYPE == DTYPE_U4 ? SLICES : 1][OUTPUTS / 16];
+        slices<OPERAND, SLICES, ROWS> in;
+        uint4 scales[QUANTIZED ? SLICES : 1][QUANTIZED ? OUTPUTS / 4 : 1];
+        uint4 zeros[HAS_ZEROS ? SLICES : 1][HAS_ZEROS ? OUTPUTS / 16 : 1];
     };
     static constexpr int STAGES = MIN(MOST_STAGES, STAGE_ROOM / (int)sizeof(stage));
 
@@ -59,6 +61,8 @@ template <dtype OPERAND, dtype TYPE, int ROWS> struct tiled_kernel {
         int32_t entries[ROWS];
         int32_t in_rows[ROWS];
     };
+
+    static_assert(STAGES >= 2 && sizeof(shared) <= SHARED_BYTES);
 
     using warp_sums = float[shape::WARP_OUTPUTS / 16][shape::WARP_ROWS / 8][4];
 
@@ -151,7 +155,7 @@ template <dtype OPERAND, dtype TYPE, int ROWS> struct tiled_kernel {
             if constexpr (QUANTIZED) {
                 fetch_by_group(to.scales, work, index, work.matrix.scales);
             }
-            if constexpr (TYPE == DTYPE_U4) {
+            if constexpr (HAS_ZEROS) {
                 fetch_by_group(to.zeros, work, index, work.matrix.zeros);
             }
         }
@@ -170,7 +174,7 @@ template <dtype OPERAND, dtype TYPE, int ROWS> struct tiled_kernel {
         for (int half = 0; half < 2; half++) {
             auto words = from.weights.of_lane(slice, first_output + 8 * half);
             int output = first_output + 8 * half + threadIdx.x % WARP / 4;
-            uint32_t zero = TYPE == DTYPE_U4 ? ((const uint8_t *)from.zeros[slice])[output] : 0;
+            uint32_t zero = HAS_ZEROS ? ((const uint8_t *)from.zeros[slice])[output] : 0;
             loaded.scales[half] = QUANTIZED ? ((const float *)from.scales[slice])[output] : 1;
             UNROLLED
             for (int pair = 0; pair < LANE_PAIRS; pair++) {
