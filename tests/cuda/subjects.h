@@ -1,8 +1,11 @@
 /* The CUDA back end as the tests make it, on a GPU or on the emulator. */
 #pragma once
 
+#include <math.h>
+
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/cuda.h"
+#include "model/families/family.h"
 #include "model/self_test.h"
 #include "tests/support/trial.h"
 
@@ -20,16 +23,19 @@ static const struct subject EAGER = {
     make_cuda, &(struct cuda_settings){0, DTYPE_BF16, TEST_MEMORY_SHARE, .eager = true, .quiet = true}};
 
 static inline struct model_config small_config(int query_heads, int kv_heads, int head_size) {
-    struct model_config config = {.vocabulary_size = 301,
+    struct model_config config = {.family = family_find("llama"),
+                                  .vocabulary_size = 301,
                                   .hidden_size = 72,
                                   .intermediate_size = 104,
                                   .query_heads = query_heads,
                                   .kv_heads = kv_heads,
                                   .head_size = head_size,
                                   .norm_epsilon = 1e-5F,
-                                  .attention_bias = query_heads % 2};
+                                  .attention_scale = 1 / sqrtf((float)head_size),
+                                  .attention_bias = query_heads % 2,
+                                  .rotaries[ROTARY_GLOBAL] = {.count = head_size / 2, .magnitude = 1}};
     for (int i = 0; i < head_size / 2; i++) {
-        config.rotary_frequencies[i] = 1.0F / (float)(1 + i * i);
+        config.rotaries[ROTARY_GLOBAL].frequencies[i] = 1.0F / (float)(1 + i * i);
     }
     return config;
 }
@@ -40,7 +46,7 @@ static inline struct error run_self_test(const struct subject *subject, struct m
     struct trial trial = trial_open(subject, 0);
     struct backend *cpu = cpu_backend_new(&(struct cpu_settings){.threads = 1}, &error);
     assert_non_null(cpu);
-    bool passed = self_test_run(trial.backend, cpu, &config, &error);
+    bool passed = self_test_run(trial.backend, cpu, &config, &(struct model_settings){0}, &error);
     assert_int_equal(passed, error.code == ERROR_NONE);
     cpu->ops->destroy(cpu);
     trial_close(&trial);

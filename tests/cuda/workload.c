@@ -51,7 +51,7 @@ static void load(struct bench *bench, const char *directory) {
     require(bench, cuda_count_devices(error) > 0 && model_config_read(&config, directory, error));
     struct backend *gpu = cuda_backend_new(&cuda, error);
     struct backend *cpu = gpu ? cpu_backend_new(&(struct cpu_settings){0}, error) : NULL;
-    require(bench, cpu && self_test_run(gpu, cpu, &config, error));
+    require(bench, cpu && self_test_run(gpu, cpu, &config, &(struct model_settings){0}, error));
     cpu->ops->destroy(cpu);
     gpu->ops->destroy(gpu);
     gpu = cuda_backend_new(&cuda, error);

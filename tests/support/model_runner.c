@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "base/memory.h"
 
 struct model *model_runner_open(const char *directory, const struct cpu_settings *cpu,
@@ -23,6 +24,11 @@ void model_runner_close(struct model *model) {
     backend->ops->destroy(backend);
 }
 
+int model_runner_width(const struct model *model) {
+    const struct model_facts *facts = model_facts(model);
+    return facts->score_count > 0 ? facts->score_count : facts->config.vocabulary_size;
+}
+
 struct runner {
     struct model *model;
     const struct model_facts *facts;
@@ -40,13 +46,13 @@ static void add_span(struct runner *runner, const struct scripted_sequence *sequ
     struct batch *batch = &runner->batch;
     assert(batch->row_count + rows <= runner->facts->limits.rows);
     runner->spans[batch->span_count++] =
-        (struct span){batch->row_count, rows, start, index * runner->blocks_each};
+        (struct span){batch->row_count, rows, start, index * runner->blocks_each, sequence->adapter};
     for (int position = start; position < start + rows; position++) {
         if (position % sequence->stride == 0) {
             assert(batch->output_count < runner->facts->limits.spans);
             size_t slot = position / sequence->stride;
             runner->destinations[batch->output_count] =
-                sequence->logits + slot * runner->facts->config.vocabulary_size;
+                sequence->logits + slot * model_runner_width(runner->model);
             runner->output_rows[batch->output_count++] = batch->row_count;
         }
         runner->tokens[batch->row_count++] = sequence->tokens[position];
@@ -74,25 +80,35 @@ static bool fill_batch(struct runner *runner, const struct scripted_sequence *se
 
 static void run_batch(struct runner *runner) {
     struct backend *backend = model_backend(runner->model);
-    size_t vocabulary = runner->facts->config.vocabulary_size;
+    size_t width = model_runner_width(runner->model);
     model_submit_forward(runner->model, &runner->batch);
+    backend->ops->submit_sample(backend, model_logits(runner->model), NULL, 0);
+    struct error error;
+    if (!backend->ops->wait(backend, NULL, &error)) {
+        log_error("%s", error.message);
+        abort();
+    }
     backend->ops->read(backend, runner->logits, model_logits(runner->model), runner->batch.output_count);
     for (int i = 0; i < runner->batch.output_count; i++) {
-        memcpy(runner->destinations[i], runner->logits + i * vocabulary, vocabulary * sizeof(float));
+        memcpy(runner->destinations[i], runner->logits + i * width, width * sizeof(float));
     }
 }
 
 void model_runner_run(struct model *model, const struct scripted_sequence *sequences, int count) {
     const struct model_facts *facts = model_facts(model);
+    int longest = 0;
+    for (int i = 0; i < count; i++) {
+        longest = MAX(longest, sequences[i].length);
+    }
     struct runner runner = {
         .model = model,
         .facts = facts,
-        .blocks_each = howmany(facts->limits.positions, facts->block_size),
+        .blocks_each = howmany(longest, facts->block_size),
         .tokens = memory_new(facts->limits.rows, sizeof *runner.tokens),
         .spans = memory_new(count, sizeof *runner.spans),
         .output_rows = memory_new(facts->limits.spans, sizeof *runner.output_rows),
         .destinations = memory_new(facts->limits.spans, sizeof *runner.destinations),
-        .logits = memory_new(facts->limits.spans, facts->config.vocabulary_size * sizeof(float)),
+        .logits = memory_new(facts->limits.spans, model_runner_width(model) * sizeof(float)),
     };
     int block_count = count * runner.blocks_each;
     assert(block_count <= facts->block_count);

@@ -12,8 +12,7 @@
 static struct model *load_model(struct served_model *served, int block_count, struct error *error) {
     struct model_config config;
     assert_true(model_config_read(&config, served->directory, error));
-    const struct kv_shape shape = {config.layers, config.query_heads, config.kv_heads, config.head_size,
-                                   SERVED_BLOCK_SIZE};
+    const struct kv_shape shape = model_config_kv_shape(&config, SERVED_BLOCK_SIZE);
     const struct model_settings settings = {
         .limits = {.rows = 32, .spans = 8, .positions = SERVED_CONTEXT},
         .block_size = SERVED_BLOCK_SIZE,

@@ -112,8 +112,7 @@ static struct model *load(struct backend *backend, const char *folder, struct er
     if (!model_config_read(&config, folder, error)) {
         return NULL;
     }
-    struct kv_shape shape = {config.layers, config.query_heads, config.kv_heads, config.head_size,
-                             BLOCK_SIZE};
+    struct kv_shape shape = model_config_kv_shape(&config, BLOCK_SIZE);
     struct model_settings settings = {.limits = {backend->suggested.rows, MAX_SEQUENCES, MAX_POSITIONS},
                                       .block_size = BLOCK_SIZE,
                                       .kv_bytes = kv_block_bytes(&shape) * MAX_SEQUENCES * TABLE_BLOCKS};

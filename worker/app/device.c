@@ -70,7 +70,7 @@ static bool test_gpu(struct cuda_settings wanted, const struct settings *setting
         return false;
     }
     struct backend *cpu = new_cpu(settings, error);
-    bool passed = cpu && (self_test_run(gpu, cpu, config, error) ||
+    bool passed = cpu && (self_test_run(gpu, cpu, config, &(struct model_settings){0}, error) ||
                           error_prefix(error, "%s did not pass its self-test", gpu->device));
     if (cpu) {
         cpu->ops->destroy(cpu);

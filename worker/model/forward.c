@@ -2,83 +2,140 @@
 
 #include <math.h>
 
-#include "base/memory.h"
+#include "model/families/family.h"
 
-bool forward_prepare(struct forward *forward, struct backend *backend, const struct model_config *config,
-                     const struct weights *weights, struct error *error) {
-    *forward = (struct forward){.ops = backend->ops, .config = config, .weights = weights};
-    int query_width = config->query_heads * config->head_size;
-    int key_width = config->kv_heads * config->head_size;
-    const struct {
-        struct activation **destination;
-        enum extent extent;
-        int width;
-        enum precision precision;
-    } activations[] = {
-        {&forward->angles, EXTENT_ROWS, config->head_size, PRECISION_F32},
-        {&forward->qkv, EXTENT_ROWS, query_width + 2 * key_width, PRECISION_F32},
-        {&forward->queries, EXTENT_ROWS, query_width, PRECISION_OPERAND},
-        {&forward->all_rows.residual, EXTENT_ROWS, config->hidden_size, PRECISION_F32},
-        {&forward->all_rows.attended, EXTENT_ROWS, query_width, PRECISION_OPERAND},
-        {&forward->all_rows.normed, EXTENT_ROWS, config->hidden_size, PRECISION_OPERAND},
-        {&forward->all_rows.activated, EXTENT_ROWS, config->intermediate_size, PRECISION_OPERAND},
-        {&forward->output_rows.residual, EXTENT_OUTPUTS, config->hidden_size, PRECISION_F32},
-        {&forward->output_rows.attended, EXTENT_OUTPUTS, query_width, PRECISION_OPERAND},
-        {&forward->output_rows.normed, EXTENT_OUTPUTS, config->hidden_size, PRECISION_OPERAND},
-        {&forward->output_rows.activated, EXTENT_OUTPUTS, config->intermediate_size, PRECISION_OPERAND},
-        {&forward->logits, EXTENT_OUTPUTS, config->vocabulary_size, PRECISION_F32},
-    };
-    for (size_t i = 0; i < COUNT_OF(activations); i++) {
-        *activations[i].destination = backend->ops->new_activation(
-            backend, activations[i].extent, activations[i].width, activations[i].precision, error);
-        if (!*activations[i].destination) {
-            return false;
-        }
+/* The norms inside latent attention do not follow rms_norm_eps. */
+static const float LATENT_EPSILON = 1e-6F;
+
+static struct norm norm_of(const struct forward *forward, const struct affine *weights) {
+    return (struct norm){weights->weight, weights->bias, forward->config->norm_epsilon};
+}
+
+static void normalize(const struct forward *forward, struct step *step, struct activation *out,
+                      const struct activation *in, const struct affine *weights) {
+    const struct norm norm = norm_of(forward, weights);
+    forward->ops->norm(step, out, in, &norm);
+}
+
+static void multiply(const struct forward *forward, struct step *step, struct activation *out,
+                     const struct activation *in, const struct affine *weights, enum epilogue epilogue) {
+    forward->ops->matmul(step, out, in, weights->weight, weights->bias, epilogue);
+}
+
+static void attend_plainly(const struct forward *forward, struct step *step, int index) {
+    const struct model_config *config = forward->config;
+    const struct layer *layer = &forward->weights->layers[index];
+    bool sliding = config->layer_kinds[index].sliding;
+    bool local = sliding && forward->angles[ROTARY_LOCAL];
+    const struct rotation rotation = {norm_of(forward, &layer->query_norm),
+                                      norm_of(forward, &layer->key_norm),
+                                      forward->angles[local ? ROTARY_LOCAL : ROTARY_GLOBAL]};
+    int window = sliding && config->window < config->context_length ? config->window : 0;
+
+    multiply(forward, step, forward->qkv, forward->all_rows.normed, &layer->qkv, EPILOGUE_STORE);
+    forward->ops->rotate_and_store(step, forward->queries, forward->pool, index, forward->qkv, &rotation);
+    forward->ops->attend(step, forward->all_rows.attended, forward->queries, forward->pool, index,
+                         config->attention_scale, window);
+}
+
+static void make_latent_queries(const struct forward *forward, struct step *step,
+                                const struct latent_weights *weights) {
+    const struct backend_ops *ops = forward->ops;
+    const struct latent_state *state = &forward->latent;
+    const struct activation *in = forward->all_rows.normed;
+    if (weights->query_down.weight) {
+        multiply(forward, step, state->query_down, in, &weights->query_down, EPILOGUE_STORE);
+        ops->norm(step, state->query_normed, state->query_down,
+                  &(struct norm){weights->query_norm.weight, NULL, LATENT_EPSILON});
+        in = state->query_normed;
     }
-    return true;
+    ops->matmul(step, state->plain_queries, in, weights->plain_queries, NULL, EPILOGUE_STORE);
+    ops->matmul(step, state->rotary_queries, in, weights->rotary_queries, NULL, EPILOGUE_STORE);
+    ops->matmul(step, state->absorbed, state->plain_queries, weights->key_heads, NULL, EPILOGUE_STORE);
 }
 
-static void normalize(const struct forward *forward, struct step *step, const struct row_state *rows,
-                      const struct weight *scale) {
-    forward->ops->norm(step, rows->normed, rows->residual,
-                       &(struct norm){scale, NULL, forward->config->norm_epsilon});
-}
-
-static void attend(const struct forward *forward, struct step *step, int layer) {
+static void attend_latently(const struct forward *forward, struct step *step, int index) {
     const struct backend_ops *ops = forward->ops;
-    struct weight *const *weights = forward->weights->layers[layer].weights;
-    const struct row_state *rows = &forward->all_rows;
-    float scale = 1 / sqrtf((float)forward->config->head_size);
+    const struct latent_weights *weights = &forward->weights->layers[index].latent;
+    const struct latent_state *state = &forward->latent;
+    const struct latent latent = {state->absorbed,
+                                  state->rotary_queries,
+                                  state->compressed,
+                                  {weights->norm.weight, NULL, LATENT_EPSILON},
+                                  forward->angles[ROTARY_GLOBAL]};
 
-    normalize(forward, step, rows, weights[LAYER_ATTENTION_NORM]);
-    ops->matmul(step, forward->qkv, rows->normed, weights[LAYER_QKV], weights[LAYER_QKV_BIAS],
+    make_latent_queries(forward, step, weights);
+    multiply(forward, step, state->compressed, forward->all_rows.normed, &weights->compress, EPILOGUE_STORE);
+    ops->store_latent(step, forward->queries, forward->pool, index, &latent);
+    ops->attend(step, state->attended, forward->queries, forward->pool, index,
+                forward->config->attention_scale, 0);
+    ops->matmul(step, forward->all_rows.attended, state->attended, weights->value_heads, NULL,
                 EPILOGUE_STORE);
-    ops->rotate_and_store(step, forward->queries, forward->pool, layer, forward->qkv,
-                          &(struct rotation){.angles = forward->angles});
-    ops->attend(step, rows->attended, forward->queries, forward->pool, layer, scale, 0);
 }
 
-static void finish_layer(const struct forward *forward, struct step *step, int layer,
-                         const struct row_state *rows) {
-    const struct backend_ops *ops = forward->ops;
-    struct weight *const *weights = forward->weights->layers[layer].weights;
+static void attend(const struct forward *forward, struct step *step, int index) {
+    const struct row_state *rows = &forward->all_rows;
+    normalize(forward, step, rows->normed, rows->residual, &forward->weights->layers[index].attention_norm);
+    (forward->config->latent.rank > 0 ? attend_latently : attend_plainly)(forward, step, index);
+}
 
-    ops->matmul(step, rows->residual, rows->attended, weights[LAYER_OUTPUT], weights[LAYER_OUTPUT_BIAS],
-                EPILOGUE_ADD);
-    normalize(forward, step, rows, weights[LAYER_MLP_NORM]);
-    ops->matmul(step, rows->activated, rows->normed, weights[LAYER_GATE_UP], NULL, EPILOGUE_SILU_GATE);
-    ops->matmul(step, rows->residual, rows->activated, weights[LAYER_DOWN], NULL, EPILOGUE_ADD);
+/* Adds a product to the residual, through `norm` if the layer has it. */
+static void add_branch(const struct forward *forward, struct step *step, const struct row_state *rows,
+                       const struct activation *in, const struct affine *product, const struct affine *norm) {
+    if (norm->weight) {
+        multiply(forward, step, rows->branch, in, product, EPILOGUE_STORE);
+        normalize(forward, step, rows->residual, rows->branch, norm);
+    } else {
+        multiply(forward, step, rows->residual, in, product, EPILOGUE_ADD);
+    }
+}
+
+static void route(struct forward *forward, struct step *step, int index, const struct row_state *rows) {
+    const struct backend_ops *ops = forward->ops;
+    struct host_layer *routed = &forward->routed[index];
+    ops->matmul(step, rows->scores, rows->normed, forward->weights->layers[index].router, NULL,
+                EPILOGUE_STORE);
+    if (routed->host) {
+        ops->add_from_host(step, rows->residual, rows->normed, rows->scores, host_experts_run, routed);
+    } else {
+        ops->mix_experts(step, rows->residual, rows->normed, rows->scores, routed->experts);
+    }
+}
+
+static void finish_layer(struct forward *forward, struct step *step, int index,
+                         const struct row_state *rows) {
+    const struct layer *layer = &forward->weights->layers[index];
+    add_branch(forward, step, rows, rows->attended, &layer->output, &layer->after_attention_norm);
+    normalize(forward, step, rows->normed, rows->residual, &layer->mlp_norm);
+    if (layer->up.weight) {
+        struct activation *activated = layer->router ? rows->shared : rows->activated;
+        multiply(forward, step, activated, rows->normed, &layer->up, forward->config->family->activation);
+        add_branch(forward, step, rows, activated, &layer->down, &layer->after_mlp_norm);
+    }
+    if (layer->router) {
+        route(forward, step, index, rows);
+    }
+}
+
+static void begin(const struct forward *forward, struct step *step) {
+    const struct model_config *config = forward->config;
+    const struct weights *weights = forward->weights;
+    float scale = config->family->scales_embeddings ? sqrtf((float)config->hidden_size) : 1;
+    forward->ops->embed(step, forward->all_rows.residual,
+                        &(struct embedding){weights->embeddings, scale, weights->positions});
+    for (int use = 0; use < ROTARY_USE_COUNT && forward->angles[use]; use++) {
+        forward->ops->angles(step, forward->angles[use], weights->frequencies[use],
+                             config->rotaries[use].magnitude);
+    }
 }
 
 void forward_run(void *context, struct step *step) {
-    const struct forward *forward = context;
-    const struct backend_ops *ops = forward->ops;
+    struct forward *forward = context;
     const struct row_state *all = &forward->all_rows;
     const struct row_state *outputs = &forward->output_rows;
     int last_layer = forward->config->layers - 1;
 
-    ops->embed(step, all->residual, &(struct embedding){forward->weights->embeddings, 1});
-    ops->angles(step, forward->angles, forward->weights->frequencies, 1);
+    begin(forward, step);
     for (int layer = 0; layer < last_layer; layer++) {
         attend(forward, step, layer);
         finish_layer(forward, step, layer, all);
@@ -86,9 +143,9 @@ void forward_run(void *context, struct step *step) {
 
     /* Once the last keys and values are stored, nothing depends on the rows that need no logits. */
     attend(forward, step, last_layer);
-    ops->gather(step, outputs->residual, all->residual);
-    ops->gather(step, outputs->attended, all->attended);
+    forward->ops->gather(step, outputs->residual, all->residual);
+    forward->ops->gather(step, outputs->attended, all->attended);
     finish_layer(forward, step, last_layer, outputs);
-    normalize(forward, step, outputs, forward->weights->final_norm);
-    ops->matmul(step, forward->logits, outputs->normed, forward->weights->head, NULL, EPILOGUE_STORE);
+    normalize(forward, step, outputs->normed, outputs->residual, &forward->weights->final_norm);
+    multiply(forward, step, forward->logits, outputs->normed, &forward->weights->head, EPILOGUE_STORE);
 }

@@ -1,7 +1,9 @@
 #include "model/model.h"
 
 #include "base/memory.h"
+#include "model/fingerprint.h"
 #include "model/forward.h"
+#include "model/loader.h"
 
 enum {
     MIN_BLOCK_SIZE = 16,
@@ -15,6 +17,7 @@ struct model {
     struct weights weights;
     struct forward forward;
     struct adapter_list adapters;
+    struct host_experts *host_experts;
 };
 
 static bool check_settings(const struct model_settings *settings, const struct model_config *config,
@@ -38,15 +41,7 @@ static bool check_settings(const struct model_settings *settings, const struct m
 static bool make_pool(struct model *model, size_t wanted_bytes, struct error *error) {
     struct backend *backend = model->backend;
     struct model_facts *facts = &model->facts;
-    const struct kv_shape shape = {
-        .layers = facts->config.layers,
-        .query_heads = facts->config.query_heads,
-        .kv_heads = facts->config.kv_heads,
-        .head_size = facts->config.head_size,
-        .block_size = facts->block_size,
-    };
-    facts->kv_shape = shape;
-    size_t block_bytes = kv_block_bytes(&shape);
+    size_t block_bytes = kv_block_bytes(&facts->kv_shape);
     size_t bytes = wanted_bytes > 0 ? wanted_bytes : backend->ops->kv_budget_bytes(backend);
     if (bytes < block_bytes) {
         return error_set(error, ERROR_SETUP,
@@ -56,34 +51,97 @@ static bool make_pool(struct model *model, size_t wanted_bytes, struct error *er
     /* Token counts are ints everywhere. */
     facts->block_count = (int)MIN(bytes / block_bytes, (size_t)(INT32_MAX / facts->block_size));
     facts->kv_bytes = facts->block_count * block_bytes;
-    model->forward.pool = backend->ops->new_kv_pool(backend, &shape, facts->block_count, error);
+    model->forward.pool = backend->ops->new_kv_pool(backend, &facts->kv_shape, facts->block_count, error);
     return model->forward.pool != NULL;
 }
 
-/* The tensors' shapes, which the weights' digest has, imply the config's other sizes. */
-static struct digest fingerprint(const struct model *model) {
-    const struct model_config *config = &model->facts.config;
-    const int32_t settings[] = {
-        config->layers,         config->head_size,       config->context_length,
-        config->attention_bias, config->tied_embeddings, model->backend->operand,
+struct estimate {
+    enum quantization_method method;
+    bool experts_on_cpu;
+    size_t bits;
+};
+
+static bool add_to_estimate(void *context, const struct recipe *recipe, struct error *error) {
+    static const int BITS[] = {
+        [QUANTIZATION_NONE] = 16, [QUANTIZATION_INT8] = 8, [QUANTIZATION_FP8] = 8,
+        [QUANTIZATION_AWQ] = 4,   [QUANTIZATION_GPTQ] = 4,
     };
-    struct digester *digester = digester_new();
-    digester_add_field(digester, "settings", settings, sizeof settings);
-    digester_add_field(digester, "epsilon", &config->norm_epsilon, sizeof config->norm_epsilon);
-    digester_add_field(digester, "frequencies", config->rotary_frequencies,
-                       config->head_size / 2 * sizeof(float));
-    digester_add_field(digester, "weights", &model->weights.digest, sizeof model->weights.digest);
-    struct digest digest = digester_finish(digester);
-    digester_free(digester);
-    return digest;
+    (void)error;
+    struct estimate *estimate = context;
+    const struct role_traits *traits = &ROLE_TRAITS[recipe->role];
+    if (!traits->with_experts || !estimate->experts_on_cpu) {
+        size_t row_bits =
+            (size_t)recipe->columns * BITS[traits->compact ? estimate->method : QUANTIZATION_NONE];
+        for (int i = 0; i < recipe_part_count(recipe); i++) {
+            estimate->bits += row_bits * recipe_part(recipe, i).rows;
+        }
+    }
+    return true;
 }
 
 size_t model_device_bytes(const struct model_config *config, const struct model_settings *settings) {
-    size_t heads = 2 * ((size_t)config->query_heads + config->kv_heads);
-    size_t layer_rows = heads * config->head_size + 3 * (size_t)config->intermediate_size;
-    size_t table_rows = (size_t)config->vocabulary_size * (config->tied_embeddings ? 1 : 2);
-    return (config->layers * layer_rows + table_rows) * config->hidden_size *
-           (settings->quantization ? 1 : 2);
+    struct estimate estimate = {config->scheme.published ? config->scheme.published : settings->quantization,
+                                settings->experts_on_cpu != NULL};
+    bool has_head = !config->tied_embeddings && config->labels == 0;
+    const struct naming naming = {"", has_head ? "" : NULL, config->family->experts};
+    struct weights weights;
+    weights_init(&weights, config);
+    recipes_visit(&weights, config, &naming, add_to_estimate, &estimate, NULL);
+    weights_free(&weights);
+    return estimate.bits / NBBY;
+}
+
+/* Fits the model's copy of the config to the settings. */
+static bool settle_facts(struct model_facts *facts, const char *directory,
+                         const struct model_settings *settings, struct error *error) {
+    struct model_config *config = &facts->config;
+    if (!check_settings(settings, config, error) ||
+        !quantization_scheme_read(&config->scheme, directory, settings->quantization, error)) {
+        return false;
+    }
+    if (config->long_rotary.count > 0 && settings->limits.positions > config->default_context) {
+        config->rotaries[ROTARY_GLOBAL] = config->long_rotary;
+    }
+    facts->limits = settings->limits;
+    facts->block_size = settings->block_size;
+    facts->kv_shape = model_config_kv_shape(config, settings->block_size);
+    facts->quantization = config->scheme.published ? config->scheme.published : config->scheme.at_load;
+    return true;
+}
+
+/* `cpu` is NULL unless it takes the experts. */
+static bool load_weights(struct model *model, const char *directory, const struct model_settings *settings,
+                         struct backend *cpu, struct error *error) {
+    struct backend *backend = model->backend;
+    struct model_facts *facts = &model->facts;
+    struct weights *weights = &model->weights;
+    struct weight_plan plan = {0};
+    struct loaded_weights loaded;
+    weights_init(weights, &facts->config);
+    bool done = weight_plan_make(&plan, weights, directory, &facts->config, settings, error) &&
+                (loader_run(&loaded, &plan, &facts->config, backend, cpu ? cpu : backend, error) ||
+                 error_prefix(error, "%s", directory)) &&
+                weights_load_frequencies(weights, backend, &facts->config, error);
+    if (done) {
+        weights->head.weight = plan.ties_head ? weights->embeddings : weights->head.weight;
+        model->adapters = *adapters_list(plan.adapters);
+        facts->score_count = plan.scores ? weights->head_size : 0;
+        facts->weight_bytes = loaded.bytes + model->adapters.bytes;
+        facts->fingerprint = fingerprint_model(facts, &loaded.digest, backend->operand, cpu != NULL);
+    }
+    weight_plan_free(&plan);
+    return done;
+}
+
+static bool prepare_steps(struct model *model, struct backend *cpu, struct error *error) {
+    struct backend *backend = model->backend;
+    const struct model_facts *facts = &model->facts;
+    if (cpu) {
+        model->host_experts = host_experts_new(cpu, &facts->config, facts->limits.rows, error);
+    }
+    return (!cpu || model->host_experts) && backend->ops->reserve(backend, &facts->limits, error) &&
+           forward_prepare(&model->forward, backend, &facts->config, &model->weights, model->host_experts,
+                           error);
 }
 
 struct model *model_load(struct backend *backend, const char *directory, const struct model_config *config,
@@ -92,26 +150,29 @@ struct model *model_load(struct backend *backend, const char *directory, const s
     model->backend = backend;
     model->facts.config = *config;
     model->facts.adapters = &model->adapters;
-    model->facts.limits = settings->limits;
-    model->facts.block_size = settings->block_size;
-    if (!check_settings(settings, config, error) ||
-        !weights_load(&model->weights, backend, directory, config, error) ||
-        !backend->ops->reserve(backend, &settings->limits, error) ||
-        !forward_prepare(&model->forward, backend, &model->facts.config, &model->weights, error) ||
+    bool can_move_experts = config->gating.experts > 0 && backend->ops->add_from_host;
+    struct backend *cpu = can_move_experts ? settings->experts_on_cpu : NULL;
+    if (!settle_facts(&model->facts, directory, settings, error) ||
+        !load_weights(model, directory, settings, cpu, error) || !prepare_steps(model, cpu, error) ||
         !make_pool(model, settings->kv_bytes, error)) {
         model_free(model);
         return NULL;
     }
-    model->facts.weight_bytes = model->weights.bytes;
-    model->facts.fingerprint = fingerprint(model);
     return model;
 }
 
 void model_free(struct model *model) {
-    if (model) {
-        weights_free(&model->weights);
-        free(model);
+    if (!model) {
+        return;
     }
+    if (model->host_experts) {
+        /* A pass that is still queued calls into them. */
+        struct error ignored;
+        model->backend->ops->finish_copies(model->backend, &ignored);
+        host_experts_free(model->host_experts);
+    }
+    weights_free(&model->weights);
+    free(model);
 }
 
 const struct model_facts *model_facts(const struct model *model) {

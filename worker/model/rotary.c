@@ -1,101 +1,19 @@
-/* A position multiplies any error in a frequency, so each step here rounds to f32 where transformers does. */
 #include "model/rotary.h"
 
 #include <math.h>
+#include <string.h>
 
-#include "base/memory.h"
+#include "model/families/family.h"
+#include "model/rotary_scaling.h"
 #include "model/setting.h"
 
-static const double DEFAULT_THETA = 10000;
-
-typedef bool scaling(struct model_config *config, const json_t *parameters, struct error *error);
-
-static bool scale_linear(struct model_config *config, const json_t *parameters, struct error *error) {
-    double factor = 0;
-    if (!setting_read_number(&factor, parameters, "factor", error)) {
-        return false;
-    }
-    for (int i = 0; i < config->head_size / 2; i++) {
-        config->rotary_frequencies[i] /= (float)factor;
-    }
-    return true;
-}
-
-struct llama3_scaling {
-    double factor;
-    double low_factor;
-    double high_factor;
-    double original_length;
+enum {
+    ANGLE_MULTIPLE = 4
 };
 
-/* Long waves are slowed by the factor, short ones are kept, and those between are a blend of the two. */
-static float llama3_frequency(const struct llama3_scaling *llama3, float frequency) {
-    float wavelength = (1 / frequency) * (float)(2 * M_PI);
-    if (wavelength > (float)(llama3->original_length / llama3->low_factor)) {
-        return frequency / (float)llama3->factor;
-    }
-    if (wavelength < (float)(llama3->original_length / llama3->high_factor)) {
-        return frequency;
-    }
-    float turns = (1 / wavelength) * (float)llama3->original_length;
-    float kept = (turns - (float)llama3->low_factor) / (float)(llama3->high_factor - llama3->low_factor);
-    return (1 - kept) * frequency / (float)llama3->factor + kept * frequency;
-}
+static const char *const LAYER_TYPES[ROTARY_USE_COUNT] = {"full_attention", "sliding_attention"};
 
-static bool scale_llama3(struct model_config *config, const json_t *parameters, struct error *error) {
-    struct llama3_scaling llama3 = {.original_length = config->context_length};
-    if (!setting_read_number(&llama3.factor, parameters, "factor", error) ||
-        !setting_read_number(&llama3.low_factor, parameters, "low_freq_factor", error) ||
-        !setting_read_number(&llama3.high_factor, parameters, "high_freq_factor", error) ||
-        !setting_read_number(&llama3.original_length, parameters, "original_max_position_embeddings",
-                             error)) {
-        return false;
-    }
-    if (llama3.high_factor < llama3.low_factor) {
-        return error_set(error, ERROR_SETUP, "high_freq_factor must not be below low_freq_factor");
-    }
-    for (int i = 0; i < config->head_size / 2; i++) {
-        config->rotary_frequencies[i] = llama3_frequency(&llama3, config->rotary_frequencies[i]);
-    }
-    return true;
-}
-
-static const struct {
-    const char *type;
-    scaling *apply;
-} SCALINGS[] = {
-    {"linear", scale_linear},
-    {"llama3", scale_llama3},
-};
-
-static bool apply_scaling(struct model_config *config, const json_t *parameters, struct error *error) {
-    const json_t *type = setting_get(parameters, "rope_type");
-    if (!type) {
-        type = setting_get(parameters, "type");
-    }
-    if (!type || setting_is_text(type, "default")) {
-        return true;
-    }
-    for (size_t i = 0; i < COUNT_OF(SCALINGS); i++) {
-        if (setting_is_text(type, SCALINGS[i].type)) {
-            return SCALINGS[i].apply(config, parameters, error) ||
-                   error_prefix(error, "%s rotary scaling", SCALINGS[i].type);
-        }
-    }
-    return setting_refuse("rope_type", type, "use a model with default, linear or llama3 rotary scaling",
-                          error);
-}
-
-/* transformers 4 kept these two settings at the top level; 5 keeps them among the parameters. */
-static bool read_shared_settings(double *theta, const json_t *object, struct error *error) {
-    const json_t *share = setting_get(object, "partial_rotary_factor");
-    if (share && json_number_value(share) != 1) {
-        return setting_refuse("partial_rotary_factor", share, "use a model that rotates whole heads", error);
-    }
-    return setting_read_number(theta, object, "rope_theta", error);
-}
-
-static bool check_parameters(const char *key, json_t *parameters, struct error *error) {
+static bool check_flat(const char *key, json_t *parameters, struct error *error) {
     bool flat = !parameters || json_is_object(parameters);
     const char *name = NULL;
     json_t *value = NULL;
@@ -105,29 +23,87 @@ static bool check_parameters(const char *key, json_t *parameters, struct error *
     return flat || setting_refuse(key, parameters, "it must be one object of settings for all layers", error);
 }
 
-static bool check_frequencies(const struct model_config *config, struct error *error) {
-    for (int i = 0; i < config->head_size / 2; i++) {
-        if (!(config->rotary_frequencies[i] <= M_PI)) {
+static bool read_count(struct rotary *rotary, const struct model_config *config, const json_t *parameters,
+                       struct error *error) {
+    static const char key[] = "partial_rotary_factor";
+    double share = 1;
+    if (!setting_read_number(&share, parameters, key, error)) {
+        return false;
+    }
+    if (share > 1 || (share < 1 && !config->family->has_phi_rotation)) {
+        return setting_refuse(key, setting_get(parameters, key), "use a model that rotates whole heads",
+                              error);
+    }
+    int width = (int)(share * (config->latent.rank > 0 ? config->latent.rotary : config->head_size));
+    rotary->count = width / 2;
+    return (width > 0 && width % (2 * ANGLE_MULTIPLE) == 0) ||
+           setting_refuse(key, setting_get(parameters, key),
+                          "use a model that rotates a multiple of 8 elements of a head", error);
+}
+
+static bool check_frequencies(const struct rotary *rotary, struct error *error) {
+    for (int i = 0; i < rotary->count; i++) {
+        if (!(rotary->frequencies[i] <= M_PI)) {
             return error_set(error, ERROR_SETUP,
                              "rope_theta or the scaling factor is too small: a position may turn a head by "
                              "half a circle at most");
         }
     }
-    return true;
+    return rotary->count == 0 || isnormal(rotary->magnitude) ||
+           error_set(error, ERROR_SETUP, "the rotary scaling has no finite attention_factor");
 }
 
-bool rotary_read(struct model_config *config, const json_t *root, struct error *error) {
-    const char *key = setting_get(root, "rope_scaling") ? "rope_scaling" : "rope_parameters";
-    json_t *parameters = setting_get(root, key);
-    double theta = DEFAULT_THETA;
-    if (!check_parameters(key, parameters, error) || !read_shared_settings(&theta, root, error) ||
-        !read_shared_settings(&theta, parameters, error)) {
-        return false;
+static void copy_setting(json_t *to, const char *key, json_t *value) {
+    if (value) {
+        json_object_set(to, key, value);
     }
-    for (int i = 0; i < config->head_size / 2; i++) {
-        float exponent = (float)(2 * i) / (float)config->head_size;
-        /* Rounding a double gives the same f32 under every C library. */
-        config->rotary_frequencies[i] = 1 / (float)pow((double)(float)theta, (double)exponent);
+}
+
+/* transformers 4 kept some parameters at the top level, and 5 keeps them all together. `base` and `changes`
+ * may be NULL. */
+static bool read_rotary(struct model_config *config, enum rotary_use use, const json_t *settings,
+                        json_t *base, json_t *changes, struct error *error) {
+    json_t *parameters = json_object();
+    copy_setting(parameters, "rope_theta",
+                 setting_get(settings, use == ROTARY_LOCAL ? "rope_local_base_freq" : "rope_theta"));
+    copy_setting(parameters, "partial_rotary_factor", setting_get(settings, "partial_rotary_factor"));
+    json_object_update(parameters, base);
+    json_object_update(parameters, changes);
+    copy_setting(parameters, "original_max_position_embeddings",
+                 setting_get(settings, "original_max_position_embeddings"));
+
+    struct rotary_scaling scaling = {config, &config->rotaries[use], parameters};
+    bool valid = setting_read_number(&scaling.theta, parameters, "rope_theta", error) &&
+                 read_count(scaling.rotary, config, parameters, error) && rotary_scale(&scaling, error) &&
+                 check_frequencies(scaling.rotary, error) && check_frequencies(&config->long_rotary, error);
+    json_decref(parameters);
+    return valid;
+}
+
+static bool read_for_each_layer_type(struct model_config *config, const json_t *settings,
+                                     struct error *error) {
+    json_t *all = setting_get(settings, "rope_parameters");
+    size_t known = 0;
+    for (int use = 0; use < ROTARY_USE_COUNT; use++) {
+        json_t *own = setting_get(all, LAYER_TYPES[use]);
+        json_t *scaling = use == ROTARY_GLOBAL ? setting_get(settings, "rope_scaling") : NULL;
+        known += json_object_get(all, LAYER_TYPES[use]) != NULL;
+        if (!check_flat(LAYER_TYPES[use], own, error) || !check_flat("rope_scaling", scaling, error) ||
+            !read_rotary(config, use, settings, own, scaling, error)) {
+            return false;
+        }
     }
-    return apply_scaling(config, parameters, error) && check_frequencies(config, error);
+    return !all || (json_is_object(all) && json_object_size(all) == known) ||
+           setting_refuse("rope_parameters", all, "it must have only full_attention and sliding_attention",
+                          error);
+}
+
+bool rotary_read(struct model_config *config, const json_t *settings, struct error *error) {
+    if (config->family->has_local_rotation) {
+        return read_for_each_layer_type(config, settings, error);
+    }
+    const char *key = setting_get(settings, "rope_scaling") ? "rope_scaling" : "rope_parameters";
+    json_t *parameters = setting_get(settings, key);
+    return check_flat(key, parameters, error) &&
+           read_rotary(config, ROTARY_GLOBAL, settings, parameters, NULL, error);
 }

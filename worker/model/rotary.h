@@ -5,5 +5,6 @@
 
 #include "model/config.h"
 
-/* Fills `rotary_frequencies` from config.json, once the sizes in `config` are checked. */
-bool rotary_read(struct model_config *config, const json_t *root, struct error *error);
+/* Fills the config's rotaries from what family_read made, once the heads' sizes are checked. A scaling may
+ * also change the contexts and the scale of attention. */
+bool rotary_read(struct model_config *config, const json_t *settings, struct error *error);

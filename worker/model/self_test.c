@@ -3,13 +3,15 @@
 #include "base/memory.h"
 #include "kernels/sampling.h"
 #include "model/forward.h"
+#include "model/random_weights.h"
 
 enum {
     BLOCK_SIZE = 16,
     PREFIX_BLOCKS = 17, /* more than one of attention's splits */
     PROBE_POSITION = PREFIX_BLOCKS * BLOCK_SIZE,
     PROMPT_ROWS = PROBE_POSITION + 1,
-    MOST_COPIES = 40
+    MOST_COPIES = 40,
+    WINDOW = 100,
 };
 
 static const int COPY_COUNTS[] = {1, 3, 12, MOST_COPIES};
@@ -18,90 +20,48 @@ static const int COPY_COUNTS[] = {1, 3, 12, MOST_COPIES};
  */
 static const double TOLERANCE = 0.08;
 
+/* A GPU may round the inputs of an FP8 product to FP8 too. */
+static const double FP8_TOLERANCE = 0.5;
+
 static const struct sampling SAMPLINGS[] = {
     {.temperature = 0, .top_p = 1, .repetition_penalty = 1, .top_logprobs = 1},
     {.temperature = 1, .top_p = 0.9F, .repetition_penalty = 1, .top_logprobs = 0, .seed = 1},
     {.temperature = 0.7F, .top_p = 0.5F, .min_p = 0.01F, .top_k = 50, .repetition_penalty = 2, .seed = 2},
 };
 
-/* The one-layer model, on one back end. */
+/* The short model, on one back end. */
 struct side {
     struct backend *backend;
     struct model_config config;
-    struct layer layer;
     struct weights weights;
     struct forward forward;
 };
 
-/* Each row is the one before it, moved along by an element, so that a matrix of any size is made at once. */
-static struct weight *random_weight(struct backend *backend, enum weight_kind kind, int rows, int columns,
-                                    struct error *error) {
-    size_t count = 2 * ((size_t)rows + columns);
-    uint16_t *values = memory_new(count, sizeof *values);
-    for (size_t i = 0; i < count; i++) {
-        float unit = 2 * sampling_uniform(sampling_key(kind, rows, columns), (int32_t)i) - 1;
-        values[i] = math_to_bf16(kind == WEIGHT_VECTOR ? 1 + unit / 2 : unit * sqrtf(3.0F / (float)columns));
-    }
-    const struct tensor parts[] = {{values, DTYPE_BF16, rows, columns, 1},
-                                   {values + count / 2, DTYPE_BF16, rows, columns, 1}};
-    struct weight *weight =
-        backend->ops->load_weight(backend, kind, parts, kind == WEIGHT_GATED ? 2 : 1, error);
-    free(values);
-    return weight;
-}
-
-static bool load_weights(struct side *side, struct error *error) {
-    const struct model_config *config = &side->config;
-    struct weight **layer = side->layer.weights;
-    int hidden = config->hidden_size;
-    int qkv_width = (config->query_heads + 2 * config->kv_heads) * config->head_size;
-    const struct {
-        struct weight **destination;
-        enum weight_kind kind;
-        int rows;
-        int columns;
-    } shapes[] = {
-        {&side->weights.embeddings, WEIGHT_MATRIX, config->vocabulary_size, hidden},
-        {&side->weights.final_norm, WEIGHT_VECTOR, 1, hidden},
-        {&layer[LAYER_ATTENTION_NORM], WEIGHT_VECTOR, 1, hidden},
-        {&layer[LAYER_QKV], WEIGHT_MATRIX, qkv_width, hidden},
-        {&layer[LAYER_QKV_BIAS], WEIGHT_VECTOR, config->attention_bias, qkv_width},
-        {&layer[LAYER_OUTPUT], WEIGHT_MATRIX, hidden, config->query_heads * config->head_size},
-        {&layer[LAYER_OUTPUT_BIAS], WEIGHT_VECTOR, config->attention_bias, hidden},
-        {&layer[LAYER_MLP_NORM], WEIGHT_VECTOR, 1, hidden},
-        {&layer[LAYER_GATE_UP], WEIGHT_GATED, config->intermediate_size, hidden},
-        {&layer[LAYER_DOWN], WEIGHT_MATRIX, hidden, config->intermediate_size},
-    };
-    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
-        if (shapes[i].rows == 0) {
-            continue;
-        }
-        *shapes[i].destination =
-            random_weight(side->backend, shapes[i].kind, shapes[i].rows, shapes[i].columns, error);
-        if (!*shapes[i].destination) {
-            return false;
+/* Keeps the first layer, and the first that is of another kind. No family has three kinds. */
+static struct model_config shorten(const struct model_config *config, enum quantization_method at_load) {
+    struct model_config brief = *config;
+    brief.layers = 1;
+    for (int i = 1; i < config->layers && brief.layers == 1; i++) {
+        if (memcmp(&config->layer_kinds[i], &config->layer_kinds[0], sizeof *config->layer_kinds) != 0) {
+            brief.layer_kinds[brief.layers++] = config->layer_kinds[i];
         }
     }
-    int count = config->head_size / 2;
-    struct tensor frequencies = {config->rotary_frequencies, DTYPE_F32, 1, count, count};
-    side->weights.frequencies =
-        side->backend->ops->load_weight(side->backend, WEIGHT_VECTOR, &frequencies, 1, error);
-    side->weights.head = side->weights.embeddings;
-    side->weights.layers = &side->layer;
-    return side->weights.frequencies;
+    brief.window = MIN(config->window, WINDOW);
+    brief.position_count = PROMPT_ROWS;
+    brief.context_length = PROMPT_ROWS;
+    brief.scheme.at_load = config->scheme.published ? QUANTIZATION_NONE : at_load;
+    return brief;
 }
 
 static bool set_up(struct side *side, struct error *error) {
     struct backend *backend = side->backend;
-    struct model_config *config = &side->config;
-    config->layers = 1;
-    if (!load_weights(side, error) ||
-        !backend->ops->reserve(backend, &(struct step_limits){PROMPT_ROWS, MOST_COPIES, PROMPT_ROWS},
-                               error) ||
-        !forward_prepare(&side->forward, backend, config, &side->weights, error)) {
+    const struct step_limits limits = {PROMPT_ROWS, MOST_COPIES, PROMPT_ROWS};
+    if (!random_weights_load(&side->weights, backend, &side->config, error) ||
+        !backend->ops->reserve(backend, &limits, error) ||
+        !forward_prepare(&side->forward, backend, &side->config, &side->weights, NULL, error)) {
         return false;
     }
-    struct kv_shape shape = {1, config->query_heads, config->kv_heads, config->head_size, BLOCK_SIZE};
+    struct kv_shape shape = model_config_kv_shape(&side->config, BLOCK_SIZE);
     side->forward.pool = backend->ops->new_kv_pool(backend, &shape, PREFIX_BLOCKS + MOST_COPIES, error);
     return side->forward.pool;
 }
@@ -136,18 +96,42 @@ static float *read_rows(const struct side *side, const struct activation *activa
     return values;
 }
 
-static bool row_is_near(const float *actual, const float *expected, int width) {
+static bool row_is_near(const float *actual, const float *expected, int width, double tolerance) {
     double squares = 0;
     for (int i = 0; i < width; i++) {
         squares += (double)expected[i] * expected[i];
     }
     double typical = sqrt(squares / width);
     for (int i = 0; i < width; i++) {
-        if (!(fabsf(actual[i] - expected[i]) <= TOLERANCE * (typical + fabsf(expected[i])))) {
+        if (!(fabsf(actual[i] - expected[i]) <= tolerance * (typical + fabsf(expected[i])))) {
             return false;
         }
     }
     return true;
+}
+
+struct stage {
+    const char *operation;
+    const struct activation *actual; /* NULL in a model without it */
+    const struct activation *expected;
+    int rows;
+    int width;
+};
+
+static bool compare_stage(const struct side *subject, const struct side *reference, const struct stage *stage,
+                          struct error *error) {
+    const struct quantization_scheme *scheme = &subject->config.scheme;
+    bool is_fp8 = scheme->published == QUANTIZATION_FP8 || scheme->at_load == QUANTIZATION_FP8;
+    float *actual = read_rows(subject, stage->actual, stage->rows, stage->width);
+    float *expected = read_rows(reference, stage->expected, stage->rows, stage->width);
+    bool near = true;
+    for (size_t row = 0; near && row < (size_t)stage->rows; row++) {
+        near = row_is_near(actual + row * stage->width, expected + row * stage->width, stage->width,
+                           is_fp8 ? FP8_TOLERANCE : TOLERANCE);
+    }
+    free(actual);
+    free(expected);
+    return near || error_set(error, ERROR_SETUP, "it disagrees with the CPU on the %s", stage->operation);
 }
 
 static bool compare_operations(const struct side *subject, const struct side *reference,
@@ -155,39 +139,32 @@ static bool compare_operations(const struct side *subject, const struct side *re
     const struct model_config *config = &subject->config;
     const struct forward *ours = &subject->forward;
     const struct forward *theirs = &reference->forward;
-    int query_width = config->query_heads * config->head_size;
-    const struct {
-        const char *operation;
-        const struct activation *actual;
-        const struct activation *expected;
-        int rows;
-        int width;
-    } stages[] = {
-        {"embedding", ours->all_rows.residual, theirs->all_rows.residual, PROMPT_ROWS, config->hidden_size},
-        {"rotary angles", ours->angles, theirs->angles, PROMPT_ROWS, config->head_size},
-        {"norm", ours->all_rows.normed, theirs->all_rows.normed, PROMPT_ROWS, config->hidden_size},
-        {"matrix product", ours->qkv, theirs->qkv, PROMPT_ROWS,
-         query_width + 2 * config->kv_heads * config->head_size},
-        {"rotation", ours->queries, theirs->queries, PROMPT_ROWS, query_width},
-        {"attention", ours->all_rows.attended, theirs->all_rows.attended, PROMPT_ROWS, query_width},
-        {"gated product", ours->output_rows.activated, theirs->output_rows.activated, 1,
-         config->intermediate_size},
-        {"residual", ours->output_rows.residual, theirs->output_rows.residual, 1, config->hidden_size},
-        {"logits", ours->logits, theirs->logits, 1, config->vocabulary_size},
+    int heads = config->query_heads;
+    bool ends_densely = !config->layer_kinds[config->layers - 1].sparse;
+#define BOTH(activation) ours->activation, theirs->activation
+    const struct stage stages[] = {
+        {config->layers == 1 ? "embedding" : "first layer", BOTH(all_rows.residual), PROMPT_ROWS,
+         config->hidden_size},
+        {"rotary angles", BOTH(angles[ROTARY_GLOBAL]), PROMPT_ROWS,
+         2 * config->rotaries[ROTARY_GLOBAL].count},
+        {"norm", BOTH(all_rows.normed), PROMPT_ROWS, config->hidden_size},
+        {"matrix product", BOTH(qkv), PROMPT_ROWS, (heads + 2 * config->kv_heads) * config->head_size},
+        {"matrix product", BOTH(latent.compressed), PROMPT_ROWS, config->head_size},
+        {"product by heads", BOTH(latent.absorbed), PROMPT_ROWS, heads * config->latent.rank},
+        {"rotation", BOTH(queries), PROMPT_ROWS, heads * config->head_size},
+        {"attention", BOTH(all_rows.attended), PROMPT_ROWS, model_config_attended_size(config)},
+        {"activation", BOTH(output_rows.activated), ends_densely ? 1 : 0, config->intermediate_size},
+        {config->gating.experts > 0 ? "experts" : "residual", BOTH(output_rows.residual), 1,
+         config->hidden_size},
+        {"logits", BOTH(logits), 1, config->vocabulary_size},
     };
-    bool near = true;
-    for (size_t i = 0; near && i < COUNT_OF(stages); i++) {
-        size_t width = stages[i].width;
-        float *actual = read_rows(subject, stages[i].actual, stages[i].rows, stages[i].width);
-        float *expected = read_rows(reference, stages[i].expected, stages[i].rows, stages[i].width);
-        for (int row = 0; near && row < stages[i].rows; row++) {
-            near = row_is_near(actual + row * width, expected + row * width, stages[i].width) ||
-                   error_set(error, ERROR_SETUP, "it disagrees with the CPU on the %s", stages[i].operation);
+#undef BOTH
+    for (size_t i = 0; i < COUNT_OF(stages); i++) {
+        if (stages[i].actual && stages[i].rows > 0 && !compare_stage(subject, reference, &stages[i], error)) {
+            return false;
         }
-        free(actual);
-        free(expected);
     }
-    return near;
+    return true;
 }
 
 static bool draw(const struct side *side, struct sample_result *result, const float *logits,
@@ -210,7 +187,7 @@ static bool compare_draws(const struct side *subject, const struct side *referen
             return false;
         }
         if (actual.drawn.token != expected.drawn.token ||
-            !row_is_near(&actual.drawn.logprob, &expected.drawn.logprob, 1)) {
+            !row_is_near(&actual.drawn.logprob, &expected.drawn.logprob, 1, TOLERANCE)) {
             return error_set(error, ERROR_SETUP, "it disagrees with the CPU on sampling");
         }
     }
@@ -234,17 +211,24 @@ static bool compare_batches(struct side *subject, const float *in_prefill, struc
     return same;
 }
 
-bool self_test_run(struct backend *subject, struct backend *reference, const struct model_config *config,
-                   struct error *error) {
-    struct side ours = {subject, *config};
-    struct side theirs = {reference, *config};
-    if (!set_up(&ours, error) || !run(&ours, 1, 0, error) || !set_up(&theirs, error) ||
-        !run(&theirs, 1, 0, error) || !compare_operations(&ours, &theirs, error)) {
+static bool compare_sides(struct side *ours, struct side *theirs, struct error *error) {
+    if (!set_up(ours, error) || !run(ours, 1, 0, error) || !set_up(theirs, error) ||
+        !run(theirs, 1, 0, error) || !compare_operations(ours, theirs, error)) {
         return false;
     }
-    float *logits = read_rows(&ours, ours.forward.logits, 1, config->vocabulary_size);
-    bool passed = compare_batches(&ours, logits, error) && compare_draws(&ours, &theirs, logits, error);
+    float *logits = read_rows(ours, ours->forward.logits, 1, ours->config.vocabulary_size);
+    bool passed = compare_batches(ours, logits, error) && compare_draws(ours, theirs, logits, error);
     free(logits);
+    return passed;
+}
+
+bool self_test_run(struct backend *subject, struct backend *reference, const struct model_config *config,
+                   const struct model_settings *settings, struct error *error) {
+    struct side ours = {subject, shorten(config, settings->quantization)};
+    struct side theirs = {reference, ours.config};
+    bool passed = compare_sides(&ours, &theirs, error);
+    weights_free(&ours.weights);
+    weights_free(&theirs.weights);
     return passed;
 }
 

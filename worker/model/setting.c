@@ -13,14 +13,31 @@ bool setting_is_text(const json_t *value, const char *text) {
     return json_is_string(value) && strcmp(json_string_value(value), text) == 0;
 }
 
-bool setting_read_size(int *out, const json_t *object, const char *key, int limit, struct error *error) {
+static bool read_integer(int *out, const json_t *object, const char *key, int least, int most,
+                         struct error *error) {
     const json_t *value = setting_get(object, key);
-    json_int_t size = value ? json_integer_value(value) : *out;
-    if (size < 1 || size > limit) {
-        return error_set(error, ERROR_SETUP, "%s must be an integer from 1 to %d", key, limit);
+    json_int_t integer = value ? json_integer_value(value) : *out;
+    if ((value && !json_is_integer(value)) || integer < least || integer > most) {
+        return error_set(error, ERROR_SETUP, "%s must be an integer from %d to %d", key, least, most);
     }
-    *out = (int)size;
+    *out = (int)integer;
     return true;
+}
+
+bool setting_read_size(int *out, const json_t *object, const char *key, int limit, struct error *error) {
+    return read_integer(out, object, key, 1, limit, error);
+}
+
+bool setting_read_count(int *out, const json_t *object, const char *key, int limit, struct error *error) {
+    return read_integer(out, object, key, 0, limit, error);
+}
+
+bool setting_read_multiple(int *out, const json_t *object, const char *key, int limit, int multiple,
+                           struct error *error) {
+    return setting_read_size(out, object, key, limit, error) &&
+           (*out % multiple == 0 ||
+            error_set(error, ERROR_SETUP, "%s %d is not supported; use a model where it is a multiple of %d",
+                      key, *out, multiple));
 }
 
 bool setting_read_number(double *out, const json_t *object, const char *key, struct error *error) {

@@ -14,6 +14,13 @@ bool setting_is_text(const json_t *value, const char *text);
 /* An integer from 1 to `limit`. With `*out` at 0 there is no default, and the key is required. */
 bool setting_read_size(int *out, const json_t *object, const char *key, int limit, struct error *error);
 
+/* An integer from 0 to `limit`. */
+bool setting_read_count(int *out, const json_t *object, const char *key, int limit, struct error *error);
+
+/* setting_read_size, for a size that the back ends need to be a multiple of something. */
+bool setting_read_multiple(int *out, const json_t *object, const char *key, int limit, int multiple,
+                           struct error *error);
+
 /* A number above 0 that f32 can hold. With `*out` at 0 there is no default, and the key is required. */
 bool setting_read_number(double *out, const json_t *object, const char *key, struct error *error);
 

@@ -3,126 +3,109 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/buffer.h"
 #include "base/memory.h"
+#include "model/score_head.h"
 
-enum size {
-    NO_SIZE,
-    VOCABULARY,
-    HIDDEN,
-    INTERMEDIATE,
-    QUERIES,
-    KEYS,
-    SIZE_COUNT
-};
+#define USE_MATCHING_FILES "; use the config.json and the weights of one checkpoint"
 
-struct part {
-    const char *name;
-    enum size shape[2];
-};
+static const char HEAD[] = "lm_head";
+static const char NESTED_HEAD[] = "language_model.lm_head";
 
-struct recipe {
-    enum weight_kind kind;
-    struct part parts[MAX_WEIGHT_PARTS];
-    bool is_attention_bias;
-};
-
-static const struct recipe EMBEDDINGS = {WEIGHT_MATRIX,
-                                         {{"model.embed_tokens.weight", {VOCABULARY, HIDDEN}}}};
-static const struct recipe HEAD = {WEIGHT_MATRIX, {{"lm_head.weight", {VOCABULARY, HIDDEN}}}};
-static const struct recipe FINAL_NORM = {WEIGHT_VECTOR, {{"model.norm.weight", {HIDDEN}}}};
-
-#define LAYER_PREFIX "model.layers.%d."
-
-static const struct recipe LAYER[LAYER_WEIGHT_COUNT] = {
-    [LAYER_ATTENTION_NORM] = {WEIGHT_VECTOR, {{"input_layernorm.weight", {HIDDEN}}}},
-    [LAYER_QKV] = {WEIGHT_MATRIX,
-                   {{"self_attn.q_proj.weight", {QUERIES, HIDDEN}},
-                    {"self_attn.k_proj.weight", {KEYS, HIDDEN}},
-                    {"self_attn.v_proj.weight", {KEYS, HIDDEN}}}},
-    [LAYER_QKV_BIAS] = {WEIGHT_VECTOR,
-                        {{"self_attn.q_proj.bias", {QUERIES}},
-                         {"self_attn.k_proj.bias", {KEYS}},
-                         {"self_attn.v_proj.bias", {KEYS}}},
-                        .is_attention_bias = true},
-    [LAYER_OUTPUT] = {WEIGHT_MATRIX, {{"self_attn.o_proj.weight", {HIDDEN, QUERIES}}}},
-    [LAYER_OUTPUT_BIAS] = {WEIGHT_VECTOR, {{"self_attn.o_proj.bias", {HIDDEN}}}, .is_attention_bias = true},
-    [LAYER_MLP_NORM] = {WEIGHT_VECTOR, {{"post_attention_layernorm.weight", {HIDDEN}}}},
-    [LAYER_GATE_UP] = {WEIGHT_GATED,
-                       {{"mlp.gate_proj.weight", {INTERMEDIATE, HIDDEN}},
-                        {"mlp.up_proj.weight", {INTERMEDIATE, HIDDEN}}}},
-    [LAYER_DOWN] = {WEIGHT_MATRIX, {{"mlp.down_proj.weight", {HIDDEN, INTERMEDIATE}}}},
-};
-
-/* Older checkpoints saved these buffers. transformers ignores them too, and computes them from the config. */
-static const char *const UNUSED_BUFFERS[] = {
-    "self_attn.rotary_emb.inv_freq",
-    "self_attn.rotary_emb.cos_cached",
-    "self_attn.rotary_emb.sin_cached",
-};
-static const char UNUSED_MODEL_BUFFER[] = "model.rotary_emb.inv_freq";
-
-#define USE_MATCHING_FILES "; use the config.json and the weights of one Llama checkpoint"
+/* As transformers 5 holds them, and saves them when asked to. */
+static const struct expert_names STACKED_EXPERTS = {
+    "mlp.gate", "mlp.experts", {"gate_up_proj"}, "down_proj", true};
 
 struct planner {
     struct weight_plan *plan;
-    struct shards *shards;
     const struct model_config *config;
-    int sizes[SIZE_COUNT];
-    char prefix[32]; /* of the names in the recipes at hand */
+    struct naming naming;
+    const char *head; /* its name, whether or not it has a recipe */
 };
 
-static const struct stored_tensor *take(struct planner *planner, const char *name) {
-    char *full_name = memory_format("%s%s", planner->prefix, name);
-    const struct stored_tensor *tensor = shards_take(planner->shards, full_name);
-    free(full_name);
+/* Frees `name`. */
+static const struct stored_tensor *peek_at(const struct planner *planner, char *name) {
+    const struct stored_tensor *tensor = shards_peek(planner->plan->shards, name);
+    free(name);
     return tensor;
 }
 
-static void append_shape(struct buffer *out, const int *shape, int rank) {
-    buffer_append_text(out, "[");
-    for (int axis = 0; axis < rank; axis++) {
-        buffer_format(out, "%s%d", axis > 0 ? ", " : "", shape[axis]);
-    }
-    buffer_append_text(out, "]");
-}
-
-static bool check_part(const struct planner *planner, const struct part *part,
-                       const struct stored_tensor *tensor, struct error *error) {
-    if (!tensor) {
-        return error_set(error, ERROR_SETUP, "tensor %s%s is missing" USE_MATCHING_FILES, planner->prefix,
-                         part->name);
-    }
-    int rank = part->shape[1] == NO_SIZE ? 1 : 2;
-    const int shape[] = {planner->sizes[part->shape[0]], planner->sizes[part->shape[1]]};
-    if (tensor->rank == rank && memcmp(tensor->shape, shape, rank * sizeof *shape) == 0) {
-        return true;
-    }
-    struct buffer shapes = {0};
-    append_shape(&shapes, tensor->shape, tensor->rank);
-    buffer_append_text(&shapes, " where config.json implies ");
-    append_shape(&shapes, shape, rank);
-    error_set(error, ERROR_SETUP, "tensor %s has the shape %s" USE_MATCHING_FILES, tensor->name, shapes.data);
-    buffer_free(&shapes);
-    return false;
-}
-
-static void append_item(struct weight_plan *plan, const struct planned_weight *item) {
-    plan->items = memory_grow(plan->items, &plan->capacity, plan->count + 1, sizeof *item);
-    plan->items[plan->count++] = *item;
-}
-
-static bool plan_recipe(struct planner *planner, struct weight **destination, const struct recipe *recipe,
-                        struct error *error) {
-    struct planned_weight item = {.destination = destination, .kind = recipe->kind};
-    for (int i = 0; i < MAX_WEIGHT_PARTS && recipe->parts[i].name; i++) {
-        item.parts[item.part_count++] = take(planner, recipe->parts[i].name);
-        if (!check_part(planner, &recipe->parts[i], item.parts[i], error)) {
-            return false;
+static const char *find_prefix(const struct planner *planner) {
+    const struct family_names *names = planner->config->family->names;
+    for (size_t i = 0; i < COUNT_OF(names->prefixes) && names->prefixes[i]; i++) {
+        if (peek_at(planner, memory_format("%s%s.weight", names->prefixes[i], names->final_norm))) {
+            return names->prefixes[i];
         }
     }
-    append_item(planner->plan, &item);
-    return true;
+    return names->prefixes[0];
+}
+
+static const struct expert_names *find_experts(const struct planner *planner) {
+    const struct model_config *config = planner->config;
+    for (int layer = 0; config->gating.experts > 0 && layer < config->layers; layer++) {
+        if (peek_at(planner,
+                    memory_format("%s%s.%d.%s.%s", planner->naming.prefix, config->family->names->layers,
+                                  layer, STACKED_EXPERTS.experts, STACKED_EXPERTS.down))) {
+            return &STACKED_EXPERTS;
+        }
+    }
+    return config->family->experts;
+}
+
+static bool starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+static void find_names(struct planner *planner) {
+    planner->naming.prefix = find_prefix(planner);
+    planner->naming.experts = find_experts(planner);
+    planner->head = starts_with(planner->naming.prefix, "language_model.") ? NESTED_HEAD : HEAD;
+    bool has_own_head = !planner->plan->scores && !planner->config->tied_embeddings;
+    planner->naming.head = has_own_head ? planner->head : NULL;
+}
+
+struct planned_weight *weight_plan_add(struct weight_plan *plan, const struct recipe *recipe) {
+    plan->items = memory_grow(plan->items, &plan->capacity, plan->count + 1, sizeof *plan->items);
+    plan->items[plan->count] = (struct planned_weight){*recipe};
+    return &plan->items[plan->count++];
+}
+
+static bool report_missing(const char *name, struct error *error) {
+    return error_set(error, ERROR_SETUP, "tensor %s is missing" USE_MATCHING_FILES, name);
+}
+
+bool weight_plan_use(struct planned_weight *item, int index, const struct stored_tensor *tensor,
+                     struct error *error) {
+    const struct source *source = &item->recipe.sources[index];
+    if (!tensor) {
+        return report_missing(source->name, error);
+    }
+    const int shape[] = {source->rows, item->recipe.columns};
+    item->sources[index] = (struct linear){.shape = {shape[0], shape[1]}, .tensors[LINEAR_WEIGHT] = tensor};
+    memcpy(item->sources[index].name, source->name, sizeof source->name);
+    enum dtype unused;
+    return stored_float_dtype(&unused, tensor, error) &&
+           stored_tensor_check_shape(tensor, shape, item->recipe.kind == WEIGHT_VECTOR ? 1 : 2, error);
+}
+
+static bool slice_stack(const struct planner *planner, struct planned_weight *item, struct error *error) {
+    const struct recipe *recipe = &item->recipe;
+    const char *name = recipe->sources[0].name;
+    const int shape[] = {planner->config->gating.experts, recipe->sources[0].rows, recipe->columns};
+    bool is_last = recipe->expert == shape[0] - 1;
+    const struct stored_tensor *stack =
+        is_last ? shards_take(planner->plan->shards, name) : shards_peek(planner->plan->shards, name);
+    if (!stack || !stored_tensor_check_shape(stack, shape, COUNT_OF(shape), error)) {
+        return !stack && report_missing(name, error);
+    }
+    size_t size = stack->size / shape[0];
+    const struct stored_tensor slice = {
+        stack->name, stack->type, 2, {shape[1], shape[2]}, size, stack->data + recipe->expert * size,
+        stack->copy,
+    };
+    item->slice = memory_copy(&slice, sizeof slice);
+    bool fits = weight_plan_use(item, 0, item->slice, error);
+    item->sources[0].scheme.at_load = planner->config->scheme.at_load;
+    return fits;
 }
 
 static bool are_copies(const struct stored_tensor *left, const struct stored_tensor *right) {
@@ -134,66 +117,122 @@ static bool are_copies(const struct stored_tensor *left, const struct stored_ten
 }
 
 /* A tied matrix is published under either of its names, or under both. */
-static bool plan_tied(struct planner *planner, struct weight **destination, struct error *error) {
-    const struct stored_tensor *table = take(planner, EMBEDDINGS.parts[0].name);
-    const struct stored_tensor *head = take(planner, HEAD.parts[0].name);
-    struct planned_weight item = {destination, WEIGHT_MATRIX, {table ? table : head}, .part_count = 1};
-    if (!check_part(planner, &EMBEDDINGS.parts[0], item.parts[0], error)) {
+static bool take_tied(const struct planner *planner, struct planned_weight *item, struct error *error) {
+    struct weight_plan *plan = planner->plan;
+    const struct recipe *recipe = &item->recipe;
+    const struct stored_tensor *table = peek_at(planner, memory_format("%s.weight", recipe->sources[0].name));
+    const struct stored_tensor *head = peek_at(planner, memory_format("%s.weight", planner->head));
+    if (!linear_take(&item->sources[0], plan->shards, &planner->config->scheme,
+                     head && !table ? planner->head : recipe->sources[0].name,
+                     (struct linear_shape){recipe->sources[0].rows, recipe->columns}, error)) {
         return false;
     }
-    if (table && head && !are_copies(table, head)) {
+    if (table && head && !are_copies(table, shards_take(plan->shards, head->name))) {
         return error_set(error, ERROR_SETUP,
                          "config.json ties %s to %s, but they differ; set tie_word_embeddings to false",
                          head->name, table->name);
     }
-    append_item(planner->plan, &item);
-    return true;
-}
-
-static bool plan_outside_layers(struct planner *planner, struct weights *weights, struct error *error) {
-    take(planner, UNUSED_MODEL_BUFFER);
-    bool planned = planner->config->tied_embeddings
-                       ? plan_tied(planner, &weights->embeddings, error)
-                       : plan_recipe(planner, &weights->embeddings, &EMBEDDINGS, error) &&
-                             plan_recipe(planner, &weights->head, &HEAD, error);
-    return planned && plan_recipe(planner, &weights->final_norm, &FINAL_NORM, error);
-}
-
-static bool plan_layer(struct planner *planner, struct layer *layer, struct error *error) {
-    for (size_t i = 0; i < COUNT_OF(UNUSED_BUFFERS); i++) {
-        take(planner, UNUSED_BUFFERS[i]);
+    if (plan->scores) {
+        return true;
     }
-    for (int i = 0; i < LAYER_WEIGHT_COUNT; i++) {
-        bool wanted = !LAYER[i].is_attention_bias || planner->config->attention_bias;
-        if (wanted && !plan_recipe(planner, &layer->weights[i], &LAYER[i], error)) {
+    plan->ties_head = true;
+    snprintf(item->sources[0].name, sizeof item->sources[0].name, "%s", HEAD);
+    return adapters_claim(plan->adapters, &item->sources[0], error);
+}
+
+static bool take_source(const struct planner *planner, struct planned_weight *item, int index,
+                        struct error *error) {
+    struct weight_plan *plan = planner->plan;
+    const struct recipe *recipe = &item->recipe;
+    const struct source *source = &recipe->sources[index];
+    if (recipe->kind == WEIGHT_VECTOR) {
+        return weight_plan_use(item, index, shards_take(plan->shards, source->name), error);
+    }
+    if (item > plan->items && strcmp(item[-1].recipe.sources[0].name, source->name) == 0) {
+        item->sources[index] = item[-1].sources[0];
+        return true;
+    }
+    bool transposed = recipe->role == ROLE_PRODUCT && planner->config->family->transposes_layers;
+    return linear_take(&item->sources[index], plan->shards, &planner->config->scheme, source->name,
+                       (struct linear_shape){source->rows, recipe->columns, transposed}, error) &&
+           (!ROLE_TRAITS[recipe->role].adaptable ||
+            adapters_claim(plan->adapters, &item->sources[index], error));
+}
+
+static bool plan_recipe(void *context, const struct recipe *recipe, struct error *error) {
+    const struct planner *planner = context;
+    struct planned_weight *item = weight_plan_add(planner->plan, recipe);
+    if (recipe->role == ROLE_EMBEDDINGS && planner->config->tied_embeddings) {
+        return take_tied(planner, item, error);
+    }
+    if (recipe->role == ROLE_EXPERT && planner->naming.experts->stacked) {
+        return slice_stack(planner, item, error);
+    }
+    for (int i = 0; i < recipe->source_count; i++) {
+        if (!take_source(planner, item, i, error)) {
             return false;
         }
     }
     return true;
 }
 
-bool plan_weights(struct weight_plan *plan, struct weights *weights, struct shards *shards,
-                  const struct model_config *config, struct error *error) {
-    struct planner planner = {
-        .plan = plan,
-        .shards = shards,
-        .config = config,
-        .sizes[VOCABULARY] = config->vocabulary_size,
-        .sizes[HIDDEN] = config->hidden_size,
-        .sizes[INTERMEDIATE] = config->intermediate_size,
-        .sizes[QUERIES] = config->query_heads * config->head_size,
-        .sizes[KEYS] = config->kv_heads * config->head_size,
-    };
-    if (!plan_outside_layers(&planner, weights, error)) {
+static bool is_in_draft_layer(const struct planner *planner, const char *name) {
+    const struct model_config *config = planner->config;
+    for (int layer = config->layers; layer < config->layers + config->draft_layers; layer++) {
+        char prefix[LINEAR_NAME_SIZE];
+        snprintf(prefix, sizeof prefix, "%s%s.%d.", planner->naming.prefix, config->family->names->layers,
+                 layer);
+        if (starts_with(name, prefix)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool check_left_over(const struct planner *planner, struct error *error) {
+    const struct model_config *config = planner->config;
+    struct shards *shards = planner->plan->shards;
+    for (const char *name = NULL; (name = linear_left_over(shards, &config->scheme));) {
+        bool is_unused_head = planner->plan->scores && starts_with(name, planner->head);
+        if (!is_unused_head && !family_ignores(config->family, name) && !is_in_draft_layer(planner, name)) {
+            return error_set(error, ERROR_SETUP,
+                             "tensor %.200s has no place in this model" USE_MATCHING_FILES, name);
+        }
+        shards_take(shards, name);
+    }
+    return true;
+}
+
+bool weight_plan_make(struct weight_plan *plan, struct weights *weights, const char *directory,
+                      const struct model_config *config, const struct model_settings *settings,
+                      struct error *error) {
+    plan->shards = shards_open(directory, error);
+    plan->adapters = plan->shards ? adapters_open(&settings->adapters, error) : NULL;
+    if (!plan->adapters) {
         return false;
     }
-    for (int layer = 0; layer < config->layers; layer++) {
-        snprintf(planner.prefix, sizeof planner.prefix, LAYER_PREFIX, layer);
-        if (!plan_layer(&planner, &weights->layers[layer], error)) {
-            return false;
-        }
+    if (!score_head_plan(plan, weights, directory, config, settings->task, error)) {
+        return error_prefix(error, "%s", directory);
     }
-    const char *left_over = shards_left_over(shards);
-    return !left_over || error_set(error, ERROR_SETUP,
-                                   "tensor %.200s has no place in this model" USE_MATCHING_FILES, left_over);
+    struct planner planner = {plan, config};
+    find_names(&planner);
+    if (!recipes_visit(weights, config, &planner.naming, plan_recipe, &planner, error) ||
+        !check_left_over(&planner, error)) {
+        return error_prefix(error, "%s", directory);
+    }
+    return adapters_check_claimed(plan->adapters, error);
+}
+
+void weight_plan_free(struct weight_plan *plan) {
+    for (size_t i = 0; i < plan->count; i++) {
+        free(plan->items[i].slice);
+    }
+    free(plan->items);
+    adapters_close(plan->adapters);
+    if (plan->value_head) {
+        shards_close(plan->value_head);
+    }
+    if (plan->shards) {
+        shards_close(plan->shards);
+    }
 }

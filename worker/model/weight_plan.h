@@ -1,28 +1,38 @@
-/* Which of a checkpoint's tensors make up each weight. */
+/* Which of a checkpoint's tensors make up each weight. Planning reads no weights. */
 #pragma once
 
-#include "model/shards.h"
-#include "model/weights.h"
-
-enum {
-    MAX_WEIGHT_PARTS = 3
-};
+#include "model/model.h"
+#include "model/recipes.h"
 
 struct planned_weight {
-    struct weight **destination;
-    enum weight_kind kind;
-    const struct stored_tensor *parts[MAX_WEIGHT_PARTS];
-    int part_count;
+    struct recipe recipe;
+    /* One for each source. Those of a vector have only their LINEAR_WEIGHT. */
+    struct linear sources[MAX_SOURCES];
+    struct stored_tensor *slice; /* of a stack of experts, or NULL */
 };
 
-/* The largest weights come first. Tied embeddings have no entry for the head. */
 struct weight_plan {
-    struct planned_weight *items;
+    struct planned_weight *items; /* the largest come first */
     size_t count;
     size_t capacity;
+    bool scores;
+    bool ties_head; /* the embeddings' item is the head too, and its source has the head's name */
+    struct shards *shards;
+    struct shards *value_head; /* or NULL */
+    struct adapters *adapters;
 };
 
-/* Fails if a tensor is missing, misshapen or left over. Fills a zeroed `plan` with destinations in `weights`;
- * the caller frees its items, on failure too. */
-bool plan_weights(struct weight_plan *plan, struct weights *weights, struct shards *shards,
-                  const struct model_config *config, struct error *error);
+/* Fails if a tensor is missing, misshapen or left over, or if an adapter does not fit. Fills a zeroed `plan`
+ * with destinations in `weights`; the caller frees it, on failure too. */
+bool weight_plan_make(struct weight_plan *plan, struct weights *weights, const char *directory,
+                      const struct model_config *config, const struct model_settings *settings,
+                      struct error *error);
+void weight_plan_free(struct weight_plan *plan);
+
+/* Appends an item whose sources are yet to be found. It is valid until the next is added. */
+struct planned_weight *weight_plan_add(struct weight_plan *plan, const struct recipe *recipe);
+
+/* Makes the unquantized `tensor` the item's source `index`. Fails if it is NULL, or does not fit the recipe.
+ */
+bool weight_plan_use(struct planned_weight *item, int index, const struct stored_tensor *tensor,
+                     struct error *error);

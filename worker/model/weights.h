@@ -1,38 +1,62 @@
-/* A model's weights on a device. The back end owns each of them. */
+/* A model's weights on a device. The back end owns each of them. Those that a model lacks are NULL. */
 #pragma once
 
-#include "base/digest.h"
-#include "kernels/backend.h"
 #include "model/config.h"
 
-enum layer_weight {
-    LAYER_ATTENTION_NORM,
-    LAYER_QKV,
-    LAYER_QKV_BIAS, /* NULL without attention_bias */
-    LAYER_OUTPUT,
-    LAYER_OUTPUT_BIAS, /* likewise */
-    LAYER_MLP_NORM,
-    LAYER_GATE_UP,
-    LAYER_DOWN,
-    LAYER_WEIGHT_COUNT
+/* A matrix or a norm's scale, and its bias. */
+struct affine {
+    struct weight *weight;
+    struct weight *bias;
+};
+
+/* Keys and values are never expanded: a query is carried into the compressed space, and its result out. */
+struct latent_weights {
+    struct affine query_down;
+    struct affine query_norm;
+    struct weight *plain_queries;
+    struct weight *rotary_queries;
+    struct affine compress;
+    struct affine norm;
+    struct weight *key_heads;   /* each from a query's plain part to the compressed space */
+    struct weight *value_heads; /* each from the compressed space to a value */
 };
 
 struct layer {
-    struct weight *weights[LAYER_WEIGHT_COUNT];
+    struct affine attention_norm;
+    struct affine qkv;
+    struct affine query_norm;
+    struct affine key_norm;
+    struct latent_weights latent;
+    struct affine output;
+    struct affine after_attention_norm;
+    struct affine mlp_norm;
+    struct affine up; /* with its gate, if it has one. In a sparse layer, these two are the shared experts */
+    struct affine down;
+    struct affine after_mlp_norm;
+    struct weight *router;
+    /* On the back end that runs the experts: */
+    struct weight *choice_bias;
+    struct weight **expert_ups; /* [gating.experts] */
+    struct weight **expert_downs;
 };
 
 struct weights {
     struct weight *embeddings;
-    struct weight *head; /* the same as `embeddings` when they are tied */
-    struct weight *final_norm;
-    struct weight *frequencies;
+    struct weight *positions;
+    struct affine final_norm;
+    struct affine head; /* the embeddings, when they are tied */
+    int head_size;      /* its outputs: the vocabulary, or the scores */
+    struct weight *frequencies[ROTARY_USE_COUNT];
     struct layer *layers;
-    size_t bytes;
-    struct digest digest; /* of every tensor's type, shape and bytes, however the files hold them */
+    int layer_count;
 };
 
-/* Checks the whole checkpoint against `config` before it loads anything. Fills a zeroed `weights`, which the
- * caller frees, on failure too. */
-bool weights_load(struct weights *weights, struct backend *backend, const char *directory,
-                  const struct model_config *config, struct error *error);
+/* Makes room for the weights of `config`, all NULL. */
+void weights_init(struct weights *weights, const struct model_config *config);
+
+/* Also takes a zeroed one. */
 void weights_free(struct weights *weights);
+
+/* Loads those that come from the config alone. */
+bool weights_load_frequencies(struct weights *weights, struct backend *backend,
+                              const struct model_config *config, struct error *error);

@@ -158,7 +158,7 @@ static void tensors_must_match_the_config(void **state) {
         {"{\"num_hidden_layers\": 3}", "tensor model.layers.2.input_layernorm.weight is missing"},
         {"{\"num_hidden_layers\": 1}", "tensor model.layers.1.input_layernorm.weight has no place"},
         {"{\"attention_bias\": true}", "q_proj.bias is missing"},
-        {"{\"vocab_size\": 9}", "embed_tokens.weight has the shape [8, 8] where config.json implies [9, 8]"},
+        {"{\"vocab_size\": 9}", "lm_head.weight has the shape [8, 8] where config.json implies [9, 8]"},
         {"{\"head_dim\": 32}", "q_proj.weight has the shape [16, 8]"},
         {"{\"tie_word_embeddings\": true}", "they differ; set tie_word_embeddings to false"},
     };

@@ -50,8 +50,8 @@ static void absent_and_null_settings_take_the_defaults_of_transformers(void **st
     assert_int_equal(config.head_size, 32);
     assert_int_equal(config.context_length, 2048);
     assert_true(config.norm_epsilon == 1e-6F);
-    assert_true(config.rotary_frequencies[0] == 1);
-    assert_true(config.rotary_frequencies[8] == 0.01F);
+    assert_true(config.rotaries->frequencies[0] == 1);
+    assert_true(config.rotaries->frequencies[8] == 0.01F);
     assert_false(config.tied_embeddings);
     assert_false(config.attention_bias);
     assert_int_equal(config.dtype, DTYPE_F32);
@@ -65,22 +65,23 @@ static void both_spellings_give_the_same_config(void **state) {
                            " {'rope_type': 'linear', 'factor': 4.0, 'rope_theta': 256.0}}");
     assert_int_equal(old.dtype, DTYPE_F16);
     assert_int_equal(new.dtype, DTYPE_F16);
-    assert_true(old.rotary_frequencies[8] == 1.0F / 64);
-    assert_memory_equal(old.rotary_frequencies, new.rotary_frequencies, sizeof old.rotary_frequencies);
+    assert_true(old.rotaries->frequencies[8] == 1.0F / 64);
+    assert_memory_equal(old.rotaries->frequencies, new.rotaries->frequencies,
+                        sizeof old.rotaries->frequencies);
 }
 
 static void what_cannot_run_is_refused_by_name(void **state) {
     static const char *const cases[][2] = {
-        {"{'model_type': 'gpt2'}", "model_type \"gpt2\" is not supported; use a model of the Llama"},
+        {"{'model_type': 'bert'}",
+         "model_type \"bert\" is not supported; use a model of one of these types: llama"},
         {"{'model_type': null}", "model_type is missing"},
-        {"{'architectures': ['LlamaForSequenceClassification']}", "LlamaForSequenceClassification"},
-        {"{'quantization_config': {'quant_method': 'awq'}}",
-         "quantization_config {\"quant_method\": \"awq\"}"},
+        {"{'architectures': ['LlamaForTokenClassification']}", "LlamaForTokenClassification"},
+        {"{'quantization': {'bits': 4}}", "quantization {\"bits\": 4}"},
         {"{'hidden_act': 'gelu'}", "hidden_act \"gelu\""},
         {"{'mlp_bias': true}", "mlp_bias true"},
         {"{'rope_interleaved': true}", "rope_interleaved true"},
         {"{'rope_scaling': {'type': 'dynamic', 'factor': 2}}", "rope_type \"dynamic\""},
-        {"{'rope_parameters': {'rope_type': 'yarn'}}", "rope_type \"yarn\""},
+        {"{'rope_parameters': {'rope_type': 'longrope'}}", "rope_type \"longrope\""},
         {"{'rope_parameters': {'full_attention': {}}}", "rope_parameters {\"full_attention\""},
         {"{'rope_scaling': 2}", "rope_scaling 2"},
         {"{'rope_scaling': {'type': 'linear'}}", "linear rotary scaling: factor must be"},
@@ -106,6 +107,46 @@ static void what_cannot_run_is_refused_by_name(void **state) {
         {"{'hidden_size': 129}", "hidden_size 129"},
         {"{'intermediate_size': 60}", "intermediate_size 60"},
         {"{'num_key_value_heads': 3}", "num_attention_heads 4"},
+        {"{'rope_scaling': {'type': 'yarn', 'factor': 2, 'beta_fast': -1}}",
+         "yarn rotary scaling: beta_fast"},
+        {"{'architectures': ['LlamaForSequenceClassification'], 'id2label': {}}", "num_labels must be"},
+        {"{'model_type': 'mistral', 'num_key_value_heads': 4, 'sliding_window': 0}",
+         "sliding_window must be"},
+        {"{'model_type': 'qwen2', 'num_key_value_heads': 4, 'layer_types': []}", "each of the 3 layers"},
+        {"{'model_type': 'qwen3', 'num_key_value_heads': 4, 'num_hidden_layers': 1, 'layer_types': "
+         "['linear']}",
+         "layer_types \"linear\""},
+        {"{'model_type': 'qwen3', 'num_key_value_heads': 4, 'num_hidden_layers': 1,"
+         " 'layer_types': ['sliding_attention']}",
+         "there is no sliding_window"},
+        {"{'model_type': 'gemma3'}", "text_config must be an object"},
+        {"{'model_type': 'gemma3', 'text_config': {'model_type': 'gemma2'}}", "model_type \"gemma2\""},
+        {"{'model_type': 'gemma3_text', 'final_logit_softcapping': 30}", "final_logit_softcapping 30"},
+        {"{'model_type': 'gemma3_text', 'attn_logit_softcapping': 50}", "attn_logit_softcapping 50"},
+        {"{'model_type': 'gemma3_text', 'use_bidirectional_attention': true}", "use_bidirectional_attention"},
+        {"{'model_type': 'gemma3_text', 'sliding_window': null}", "there is no sliding_window"},
+        {"{'model_type': 'gemma3_text', 'rope_parameters': {'rope_theta': 9}}", "only full_attention and"},
+        {"{'model_type': 'phi3', 'partial_rotary_factor': 0.4}", "a multiple of 8 elements"},
+        {"{'model_type': 'phi3', 'rope_scaling': {'type': 'su', 'short_factor': [1]}}",
+         "a list of 16 numbers"},
+        {"{'model_type': 'phi3', 'rope_scaling': {'type': 'linear', 'factor': 2}}", "rope_type \"linear\""},
+        {"{'model_type': 'opt', 'do_layer_norm_before': false}", "do_layer_norm_before false"},
+        {"{'model_type': 'opt', 'word_embed_proj_dim': 64}", "word_embed_proj_dim 64"},
+        {"{'model_type': 'opt', 'activation_function': 'gelu'}", "activation_function \"gelu\""},
+        {"{'model_type': 'gpt2', 'scale_attn_by_inverse_layer_idx': true}",
+         "scale_attn_by_inverse_layer_idx"},
+        {"{'model_type': 'qwen3_moe', 'num_experts': 4}",
+         "num_experts_per_tok must be an integer from 1 to 4"},
+        {"{'model_type': 'qwen3_moe', 'num_experts': 513}", "num_experts must be an integer from 1 to 512"},
+        {"{'model_type': 'qwen3_moe', 'mlp_only_layers': ['1']}", "mlp_only_layers must be"},
+        {"{'model_type': 'deepseek_v2', 'norm_topk_prob': true}", "norm_topk_prob true"},
+        {"{'model_type': 'deepseek_v2', 'topk_method': 'noaux_tc'}", "topk_method \"noaux_tc\""},
+        {"{'model_type': 'deepseek_v3', 'rope_interleave': false}", "rope_interleave false"},
+        {"{'model_type': 'deepseek_v3', 'kv_lora_rank': 528}",
+         "kv_lora_rank must be an integer from 1 to 512"},
+        {"{'model_type': 'deepseek_v3', 'first_k_dense_replace': 0, 'n_group': 7}", "n_group 7 does not"},
+        {"{'model_type': 'deepseek_v3', 'first_k_dense_replace': 0, 'n_group': 128, 'topk_group': 3}",
+         "more than topk_group groups have"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct model_config config;
@@ -115,6 +156,38 @@ static void what_cannot_run_is_refused_by_name(void **state) {
         }
         assert_says(&error, "config.json: ");
         assert_says(&error, cases[i][1]);
+    }
+}
+
+static void a_family_ignores_the_settings_of_others(void **state) {
+    struct model_config config =
+        read_valid(*state, "{'sliding_window': 8, 'num_experts': 4, 'kv_lora_rank': 16}");
+    assert_int_equal(config.window, 0);
+    assert_int_equal(config.gating.experts, 0);
+    assert_int_equal(config.latent.rank, 0);
+}
+
+static void a_scaling_sets_the_contexts(void **state) {
+    static const struct {
+        const char *changes;
+        int default_context;
+        int context_length;
+    } cases[] = {
+        {"{'rope_scaling': {'type': 'linear', 'factor': 4}}", 2048, 8192},
+        {"{'rope_scaling': {'type': 'yarn', 'factor': 4}}", 8192, 8192},
+        {"{'rope_scaling': {'type': 'yarn', 'factor': 4, 'original_max_position_embeddings': 512}}", 2048,
+         2048},
+        {"{'rope_scaling': {'type': 'yarn', 'factor': 1e30}}", MAX_CONTEXT, MAX_CONTEXT},
+        {"{'model_type': 'gemma3_text', 'rope_scaling': {'type': 'linear', 'factor': 8}}", 131072, 131072},
+        {"{'model_type': 'phi3', 'max_position_embeddings': 131072, 'partial_rotary_factor': 0.25, "
+         "'rope_scaling':"
+         " {'type': 'longrope', 'short_factor': [1, 1, 1, 1], 'long_factor': [1, 2, 3, 4]}}",
+         4096, 131072},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct model_config config = read_valid(*state, cases[i].changes);
+        assert_int_equal(config.default_context, cases[i].default_context);
+        assert_int_equal(config.context_length, cases[i].context_length);
     }
 }
 
@@ -156,6 +229,8 @@ int main(void) {
         cmocka_unit_test(absent_and_null_settings_take_the_defaults_of_transformers),
         cmocka_unit_test(both_spellings_give_the_same_config),
         cmocka_unit_test(what_cannot_run_is_refused_by_name),
+        cmocka_unit_test(a_family_ignores_the_settings_of_others),
+        cmocka_unit_test(a_scaling_sets_the_contexts),
         cmocka_unit_test(a_byte_order_mark_is_skipped),
         cmocka_unit_test(a_folder_without_a_config_is_told_what_it_holds),
     };

@@ -1,0 +1,84 @@
+/* What tells one family of models from another: how its config.json is read, what its layers have, and what
+ * its checkpoints call them. Every list ends with a zeroed item. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/error.h"
+#include "kernels/backend.h"
+
+/* Values are spelt as JSON, but texts have no quotes. */
+struct family_setting {
+    const char *key;
+    const char *value;
+    const char *spelling; /* the family's own name for the key, if it has one */
+};
+
+/* A setting that changes the arithmetic. It must be absent, null, or one of `values`. */
+struct family_rule {
+    const char *key;
+    const char *values[2];
+};
+
+struct expert_names {
+    const char *router;
+    const char *experts;
+    const char *gate_up[2];
+    const char *down;
+    bool stacked; /* one tensor holds every expert's matrix; otherwise an expert's number precedes the name */
+};
+
+/* Modules. A layer lacks those that are NULL. Where a pair or a triple has one name, that module is fused. */
+struct family_names {
+    const char *prefixes[4]; /* one of these precedes all the rest */
+    const char *embeddings;
+    const char *positions;
+    const char *final_norm;
+    const char *layers; /* with a layer's number, this precedes those below */
+    const char *attention_norm;
+    const char *qkv[3];
+    const char *query_norm;
+    const char *key_norm;
+    const char *output;
+    const char *after_attention_norm;
+    const char *mlp_norm;
+    const char *up[2]; /* gate and up, or up alone */
+    const char *down;
+    const char *after_mlp_norm;
+};
+
+struct family {
+    const char *model_type;
+    const char *generator;  /* as `architectures` names it */
+    const char *classifier; /* likewise */
+    /* The keys that it reads besides those that all families read, or that have another default here. */
+    const struct family_setting *defaults;
+    const struct family_setting *constants; /* what it assumes, whatever config.json says */
+    const struct family_rule *rules;
+    const struct family_names *names;
+    const struct expert_names *experts;
+    enum epilogue activation;
+    int position_offset;     /* the row of the table of positions that position 0 takes */
+    bool has_text_config;    /* the language model is one part of the checkpoint */
+    bool has_layer_norms;    /* which centre their input and have a bias */
+    bool norms_add_one;      /* to their stored scale */
+    bool scales_embeddings;  /* by the root of the hidden size */
+    bool lacks_output_bias;  /* even with attention_bias */
+    bool transposes_layers;  /* their matrices are stored as [inputs, outputs] */
+    bool has_local_rotation; /* sliding layers have frequencies of their own */
+    bool has_phi_rotation;   /* it may turn a part of each head, and its only scaling is longrope */
+};
+
+/* NULL for an unknown type. */
+const struct family *family_find(const char *model_type);
+
+/* Finds the family of the config.json `root`, and checks its rules. Returns a new object of the settings that
+ * count: the keys that the family does not read are left out, and absent ones have its defaults. */
+json_t *family_read(const struct family **family, const json_t *root, struct error *error);
+
+/* Whether a checkpoint may have this tensor although no weight is made of it. */
+bool family_ignores(const struct family *family, const char *tensor);
+
+static inline bool family_is_gated(const struct family *family) {
+    return family->activation == EPILOGUE_SILU_GATE || family->activation == EPILOGUE_GELU_GATE;
+}

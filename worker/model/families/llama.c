@@ -1,0 +1,154 @@
+/* Llama, and the dense families that differ from it in a few settings. */
+#include "model/families/tables.h"
+
+const struct family_names LLAMA_NAMES = {
+    .prefixes = {"model.", ""},
+    .embeddings = "embed_tokens",
+    .final_norm = "norm",
+    .layers = "layers",
+    .attention_norm = "input_layernorm",
+    .qkv = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
+    .output = "self_attn.o_proj",
+    .mlp_norm = "post_attention_layernorm",
+    .up = {"mlp.gate_proj", "mlp.up_proj"},
+    .down = "mlp.down_proj",
+};
+
+const struct family_rule LLAMA_RULES[] = {
+    {"hidden_act", {"silu", "swish"}},
+    {"mlp_bias", {"false"}},
+    {0},
+};
+
+static const struct family_setting LLAMA_DEFAULTS[] = {
+    {"attention_bias", "false"},
+    {0},
+};
+
+const struct family FAMILY_LLAMA = {
+    .model_type = "llama",
+    .generator = "LlamaForCausalLM",
+    .classifier = "LlamaForSequenceClassification",
+    .defaults = LLAMA_DEFAULTS,
+    .rules = LLAMA_RULES,
+    .names = &LLAMA_NAMES,
+    .activation = EPILOGUE_SILU_GATE,
+};
+
+static const struct family_setting MISTRAL_DEFAULTS[] = {
+    {"intermediate_size", "14336"}, {"num_key_value_heads", "8"}, {"max_position_embeddings", "131072"},
+    {"sliding_window", "4096"},     {"layer_types", "null"},      {0},
+};
+
+const struct family FAMILY_MISTRAL = {
+    .model_type = "mistral",
+    .generator = "MistralForCausalLM",
+    .classifier = "MistralForSequenceClassification",
+    .defaults = MISTRAL_DEFAULTS,
+    .rules = LLAMA_RULES,
+    .names = &LLAMA_NAMES,
+    .activation = EPILOGUE_SILU_GATE,
+};
+
+static const struct family_setting QWEN2_DEFAULTS[] = {
+    {"vocab_size", "151936"},
+    {"intermediate_size", "22016"},
+    {"num_key_value_heads", "32"},
+    {"max_position_embeddings", "32768"},
+    {"use_sliding_window", "false"},
+    {"sliding_window", "4096"},
+    {"max_window_layers", "28"},
+    {"layer_types", "null"},
+    {0},
+};
+
+static const struct family_setting QWEN2_CONSTANTS[] = {
+    {"attention_bias", "true"},
+    {0},
+};
+
+const struct family FAMILY_QWEN2 = {
+    .model_type = "qwen2",
+    .generator = "Qwen2ForCausalLM",
+    .classifier = "Qwen2ForSequenceClassification",
+    .defaults = QWEN2_DEFAULTS,
+    .constants = QWEN2_CONSTANTS,
+    .rules = LLAMA_RULES,
+    .names = &LLAMA_NAMES,
+    .activation = EPILOGUE_SILU_GATE,
+    .lacks_output_bias = true,
+};
+
+const struct family_names QWEN3_NAMES = {
+    .prefixes = {"model.", ""},
+    .embeddings = "embed_tokens",
+    .final_norm = "norm",
+    .layers = "layers",
+    .attention_norm = "input_layernorm",
+    .qkv = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
+    .query_norm = "self_attn.q_norm",
+    .key_norm = "self_attn.k_norm",
+    .output = "self_attn.o_proj",
+    .mlp_norm = "post_attention_layernorm",
+    .up = {"mlp.gate_proj", "mlp.up_proj"},
+    .down = "mlp.down_proj",
+};
+
+static const struct family_setting QWEN3_DEFAULTS[] = {
+    {"vocab_size", "151936"},
+    {"intermediate_size", "22016"},
+    {"num_key_value_heads", "32"},
+    {"max_position_embeddings", "32768"},
+    {"use_sliding_window", "false"},
+    {"sliding_window", "4096"},
+    {"max_window_layers", "28"},
+    {"layer_types", "null"},
+    {"head_dim", "128"},
+    {"attention_bias", "false"},
+    {0},
+};
+
+const struct family FAMILY_QWEN3 = {
+    .model_type = "qwen3",
+    .generator = "Qwen3ForCausalLM",
+    .classifier = "Qwen3ForSequenceClassification",
+    .defaults = QWEN3_DEFAULTS,
+    .rules = LLAMA_RULES,
+    .names = &QWEN3_NAMES,
+    .activation = EPILOGUE_SILU_GATE,
+};
+
+static const struct family_names PHI3_NAMES = {
+    .prefixes = {"model.", ""},
+    .embeddings = "embed_tokens",
+    .final_norm = "norm",
+    .layers = "layers",
+    .attention_norm = "input_layernorm",
+    .qkv = {"self_attn.qkv_proj"},
+    .output = "self_attn.o_proj",
+    .mlp_norm = "post_attention_layernorm",
+    .up = {"mlp.gate_up_proj"},
+    .down = "mlp.down_proj",
+};
+
+static const struct family_setting PHI3_DEFAULTS[] = {
+    {"vocab_size", "32064"},
+    {"hidden_size", "3072"},
+    {"intermediate_size", "8192"},
+    {"max_position_embeddings", "4096"},
+    {"original_max_position_embeddings", "4096"},
+    {"rms_norm_eps", "1e-5"},
+    {"sliding_window", "null"},
+    {0},
+};
+
+const struct family FAMILY_PHI3 = {
+    .model_type = "phi3",
+    .generator = "Phi3ForCausalLM",
+    .classifier = "Phi3ForSequenceClassification",
+    .defaults = PHI3_DEFAULTS,
+    .rules = LLAMA_RULES,
+    .names = &PHI3_NAMES,
+    .activation = EPILOGUE_SILU_GATE,
+    .has_phi_rotation = true,
+};

@@ -1,0 +1,99 @@
+#include "base/memory.h"
+#include "model/families/family.h"
+#include "model/forward.h"
+
+/* None is made where the width is 0. */
+struct wanted {
+    struct activation **destination;
+    int width;
+    enum precision precision;
+};
+
+static bool make_all(struct backend *backend, enum extent extent, const struct wanted *list, size_t count,
+                     struct error *error) {
+    for (const struct wanted *wanted = list; wanted < list + count; wanted++) {
+        if (wanted->width == 0) {
+            continue;
+        }
+        *wanted->destination =
+            backend->ops->new_activation(backend, extent, wanted->width, wanted->precision, error);
+        if (!*wanted->destination) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool has_dense_layer(const struct model_config *config) {
+    for (int layer = 0; layer < config->layers; layer++) {
+        if (!config->layer_kinds[layer].sparse) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool make_row_state(struct row_state *rows, struct backend *backend, const struct model_config *config,
+                           enum extent extent, struct error *error) {
+    const struct wanted list[] = {
+        {&rows->residual, config->hidden_size, PRECISION_F32},
+        {&rows->attended, model_config_attended_size(config), PRECISION_OPERAND},
+        {&rows->normed, config->hidden_size, PRECISION_OPERAND},
+        {&rows->branch, config->family->names->after_mlp_norm ? config->hidden_size : 0, PRECISION_F32},
+        {&rows->activated, has_dense_layer(config) ? config->intermediate_size : 0, PRECISION_OPERAND},
+        {&rows->shared, config->shared_expert_size, PRECISION_OPERAND},
+        {&rows->scores, config->gating.experts, PRECISION_F32},
+    };
+    return make_all(backend, extent, list, COUNT_OF(list), error);
+}
+
+static bool make_attention_state(struct forward *forward, struct backend *backend, struct error *error) {
+    const struct model_config *config = forward->config;
+    const struct latent_sizes *sizes = &config->latent;
+    struct latent_state *latent = &forward->latent;
+    int heads = config->query_heads;
+    const struct wanted list[] = {
+        {&forward->angles[ROTARY_GLOBAL], 2 * config->rotaries[ROTARY_GLOBAL].count, PRECISION_F32},
+        {&forward->angles[ROTARY_LOCAL], 2 * config->rotaries[ROTARY_LOCAL].count, PRECISION_F32},
+        {&forward->qkv, sizes->rank > 0 ? 0 : (heads + 2 * config->kv_heads) * config->head_size,
+         PRECISION_F32},
+        {&forward->queries, heads * config->head_size, PRECISION_OPERAND},
+        {&latent->query_down, sizes->query_rank, PRECISION_F32},
+        {&latent->query_normed, sizes->query_rank, PRECISION_OPERAND},
+        {&latent->plain_queries, heads * sizes->plain, PRECISION_OPERAND},
+        {&latent->rotary_queries, heads * sizes->rotary, PRECISION_F32},
+        {&latent->absorbed, heads * sizes->rank, PRECISION_F32},
+        {&latent->compressed, sizes->rank + sizes->rotary, PRECISION_F32},
+        {&latent->attended, heads * sizes->rank, PRECISION_OPERAND},
+    };
+    return make_all(backend, EXTENT_ROWS, list, COUNT_OF(list), error);
+}
+
+static bool make_experts(struct forward *forward, struct backend *backend, struct host_experts *host,
+                         struct error *error) {
+    const struct model_config *config = forward->config;
+    for (int i = 0; i < config->layers; i++) {
+        if (!config->layer_kinds[i].sparse) {
+            continue;
+        }
+        const struct layer *layer = &forward->weights->layers[i];
+        const struct expert_weights weights = {config->gating, layer->choice_bias, layer->expert_ups,
+                                               layer->expert_downs};
+        forward->routed[i] = (struct host_layer){host, backend->ops->new_experts(backend, &weights, error)};
+        if (!forward->routed[i].experts) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool forward_prepare(struct forward *forward, struct backend *backend, const struct model_config *config,
+                     const struct weights *weights, struct host_experts *host, struct error *error) {
+    *forward = (struct forward){.ops = backend->ops, .config = config, .weights = weights};
+    const struct wanted logits = {&forward->logits, weights->head_size, PRECISION_F32};
+    return make_attention_state(forward, backend, error) &&
+           make_row_state(&forward->all_rows, backend, config, EXTENT_ROWS, error) &&
+           make_row_state(&forward->output_rows, backend, config, EXTENT_OUTPUTS, error) &&
+           make_all(backend, EXTENT_OUTPUTS, &logits, 1, error) &&
+           make_experts(forward, host ? host_experts_backend(host) : backend, host, error);
+}

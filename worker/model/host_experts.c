@@ -1,0 +1,63 @@
+#include "model/host_experts.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+
+struct host_experts {
+    struct backend *cpu;
+    int hidden_size;
+    struct activation *in;
+    struct activation *scores;
+    struct activation *out;
+    int32_t *zeros; /* [rows] the tokens and blocks of a batch that looks at neither */
+};
+
+struct host_experts *host_experts_new(struct backend *cpu, const struct model_config *config, int rows,
+                                      struct error *error) {
+    const struct backend_ops *ops = cpu->ops;
+    struct host_experts host = {cpu, config->hidden_size};
+    if (!ops->reserve(cpu, &(struct step_limits){rows, 1, rows}, error)) {
+        return NULL;
+    }
+    host.in = ops->new_activation(cpu, EXTENT_ROWS, config->hidden_size, PRECISION_OPERAND, error);
+    host.scores = ops->new_activation(cpu, EXTENT_ROWS, config->gating.experts, PRECISION_F32, error);
+    host.out = ops->new_activation(cpu, EXTENT_ROWS, config->hidden_size, PRECISION_F32, error);
+    if (!host.in || !host.scores || !host.out) {
+        return NULL;
+    }
+    host.zeros = memory_new(rows, sizeof *host.zeros);
+    return memory_copy(&host, sizeof host);
+}
+
+void host_experts_free(struct host_experts *host) {
+    if (host) {
+        free(host->zeros);
+        free(host);
+    }
+}
+
+struct backend *host_experts_backend(const struct host_experts *host) {
+    return host->cpu;
+}
+
+static void mix(void *context, struct step *step) {
+    const struct host_layer *layer = context;
+    const struct host_experts *host = layer->host;
+    host->cpu->ops->mix_experts(step, host->out, host->in, host->scores, layer->experts);
+}
+
+void host_experts_run(void *context, float *out, const float *in, const float *scores, int rows) {
+    if (rows == 0) {
+        return;
+    }
+    const struct host_experts *host = ((const struct host_layer *)context)->host;
+    struct backend *cpu = host->cpu;
+    memset(out, 0, sizeof *out * rows * host->hidden_size);
+    cpu->ops->write(cpu, host->out, out, rows);
+    cpu->ops->write(cpu, host->in, in, rows);
+    cpu->ops->write(cpu, host->scores, scores, rows);
+    const struct batch batch = {host->zeros, rows, &(struct span){.row_count = rows}, 1, host->zeros, rows};
+    cpu->ops->submit_forward(cpu, &batch, mix, context);
+    cpu->ops->read(cpu, out, host->out, rows);
+}

@@ -1,0 +1,138 @@
+#include "model/loader.h"
+
+#include "base/memory.h"
+
+struct loader {
+    const struct weight_plan *plan;
+    const struct model_config *config;
+    struct backend *backend;
+    struct backend *expert_backend;
+    struct digester *digester;
+    size_t bytes;
+    enum dtype expert_type; /* in the layer at hand; DTYPE_F32 stands for every unquantized type */
+};
+
+static bool read_vector(const struct loader *loader, struct host_matrix *vector, const struct linear *source,
+                        enum weight_role role, struct error *error) {
+    const struct stored_tensor *stored = source->tensors[LINEAR_WEIGHT];
+    vector->tensor = tensor_dense(stored->data, DTYPE_F32, 1, source->shape.outputs);
+    if (!stored_float_dtype(&vector->tensor.dtype, stored, error)) {
+        return false;
+    }
+    if (role == ROLE_NORM_SCALE && loader->config->family->norms_add_one) {
+        host_matrix_widen(vector);
+        float *scales = vector->elements;
+        for (int i = 0; i < vector->tensor.columns; i++) {
+            scales[i] += 1;
+        }
+    }
+    return true;
+}
+
+static bool read_source(const struct loader *loader, struct host_matrix *matrix, const struct recipe *recipe,
+                        const struct linear *source, struct error *error) {
+    linear_digest(loader->digester, source);
+    if (recipe->kind == WEIGHT_VECTOR) {
+        return read_vector(loader, matrix, source, recipe->role, error);
+    }
+    if (!linear_convert(matrix, source, ROLE_TRAITS[recipe->role].compact ? LINEAR_COMPACT : LINEAR_PLAIN,
+                        error)) {
+        return false;
+    }
+    if (recipe->role == ROLE_KEY_HEADS ||
+        (recipe->role == ROLE_EMBEDDINGS && matrix->tensor.dtype == DTYPE_U4)) {
+        host_matrix_widen(matrix);
+    }
+    return true;
+}
+
+static bool check_expert_type(struct loader *loader, const struct recipe *recipe, const struct tensor *tensor,
+                              struct error *error) {
+    enum dtype type = tensor_groups(tensor) > 0 ? tensor->dtype : DTYPE_F32;
+    if (recipe->expert == 0 && recipe->kind == WEIGHT_GATED) {
+        loader->expert_type = type;
+    }
+    return type == loader->expert_type ||
+           error_set(error, ERROR_SETUP, "%s is not quantized as the rest of its layer's experts are",
+                     recipe->sources[0].name);
+}
+
+static bool attach_adapters(const struct loader *loader, const struct planned_weight *item,
+                            struct error *error) {
+    const struct recipe *recipe = &item->recipe;
+    int count = recipe_part_count(recipe);
+    struct adapted_rows *rows = memory_new(count, sizeof *rows);
+    for (int i = 0; i < count; i++) {
+        struct recipe_part part = recipe_part(recipe, i);
+        rows[i] = (struct adapted_rows){&item->sources[part.source], part.first_row, part.rows};
+    }
+    bool attached =
+        adapters_attach(loader->plan->adapters, loader->backend, *recipe->destination, rows, count, error);
+    free(rows);
+    return attached;
+}
+
+static bool load_parts(struct loader *loader, const struct recipe *recipe, const struct host_matrix *sources,
+                       struct error *error) {
+    int count = recipe_part_count(recipe);
+    struct tensor *parts = memory_new(count, sizeof *parts);
+    void **transposed = memory_new(count, sizeof *transposed);
+    for (int i = 0; i < count; i++) {
+        struct recipe_part part = recipe_part(recipe, i);
+        const struct tensor *source = &sources[part.source].tensor;
+        bool is_vector = recipe->kind == WEIGHT_VECTOR;
+        parts[i] = is_vector ? *source : tensor_slice_rows(source, part.first_row, part.rows);
+        if (recipe->role == ROLE_KEY_HEADS) {
+            transposed[i] = elements_transpose(parts[i].data, part.rows, recipe->columns, sizeof(float));
+            parts[i] = tensor_dense(transposed[i], DTYPE_F32, recipe->columns, part.rows);
+        }
+        loader->bytes += is_vector ? part.rows * sizeof(float) : tensor_device_bytes(&parts[i]);
+    }
+    struct backend *backend =
+        ROLE_TRAITS[recipe->role].with_experts ? loader->expert_backend : loader->backend;
+    *recipe->destination = backend->ops->load_weight(backend, recipe->kind, parts, count, error);
+    for (int i = 0; i < count; i++) {
+        free(transposed[i]);
+    }
+    free(transposed);
+    free(parts);
+    return *recipe->destination != NULL;
+}
+
+static bool load_item(struct loader *loader, const struct planned_weight *item, struct error *error) {
+    const struct recipe *recipe = &item->recipe;
+    struct host_matrix sources[MAX_SOURCES] = {0};
+    bool loaded = true;
+    for (int i = 0; loaded && i < recipe->source_count; i++) {
+        loaded = read_source(loader, &sources[i], recipe, &item->sources[i], error);
+    }
+    if (loaded) {
+        host_matrices_reconcile(sources, recipe->source_count);
+    }
+    bool adaptable =
+        ROLE_TRAITS[recipe->role].adaptable || (recipe->role == ROLE_EMBEDDINGS && loader->plan->ties_head);
+    loaded = loaded &&
+             (recipe->role != ROLE_EXPERT || check_expert_type(loader, recipe, &sources[0].tensor, error)) &&
+             load_parts(loader, recipe, sources, error) &&
+             (!adaptable || attach_adapters(loader, item, error));
+    for (int i = 0; i < recipe->source_count; i++) {
+        host_matrix_free(&sources[i]);
+        linear_release(&item->sources[i]);
+    }
+    return loaded;
+}
+
+/* A weight is in memory twice while it is packed. The largest go first, so the peak is near the end result.
+ */
+bool loader_run(struct loaded_weights *loaded, const struct weight_plan *plan,
+                const struct model_config *config, struct backend *backend, struct backend *expert_backend,
+                struct error *error) {
+    struct loader loader = {plan, config, backend, expert_backend, digester_new()};
+    bool done = true;
+    for (size_t i = 0; done && i < plan->count; i++) {
+        done = load_item(&loader, &plan->items[i], error);
+    }
+    *loaded = (struct loaded_weights){loader.bytes, digester_finish(loader.digester)};
+    digester_free(loader.digester);
+    return done;
+}

@@ -1,0 +1,146 @@
+#include "model/random_weights.h"
+
+#include "base/memory.h"
+#include "kernels/sampling.h"
+#include "model/recipes.h"
+
+enum {
+    DISTINCT_EXPERTS = 3, /* the others repeat these */
+    ROW_SHIFT = 2,        /* whole bytes of every type */
+};
+
+/* What random elements of a type stand for: a zero, and about their standard deviation. */
+static const struct element_type {
+    enum dtype dtype;
+    float spread;
+    uint8_t zero;
+} ELEMENT_TYPES[] = {
+    [QUANTIZATION_NONE] = {DTYPE_BF16},        [QUANTIZATION_INT8] = {DTYPE_I8, 73},
+    [QUANTIZATION_FP8] = {DTYPE_FP8, 0.6F},    [QUANTIZATION_AWQ] = {DTYPE_U4, 4.4F, 8},
+    [QUANTIZATION_GPTQ] = {DTYPE_U4, 4.4F, 8},
+};
+
+struct maker {
+    struct backend *backend;
+    const struct model_config *config;
+    uint64_t count; /* of the weights made so far */
+};
+
+/* From -1 to 1. */
+static float random_unit(const struct maker *maker, size_t index) {
+    return 2 * sampling_uniform(sampling_key(maker->count, 0, 0), (int32_t)index) - 1;
+}
+
+static uint8_t random_byte(const struct maker *maker, size_t index, enum dtype dtype) {
+    int level = (int)(random_unit(maker, index) * 127);
+    if (dtype == DTYPE_U4) {
+        return (uint8_t)(0x11 + (level + 127) % 15 + (level + 127) / 17 % 15 * 16);
+    }
+    return dtype == DTYPE_I8 ? (uint8_t)level : (uint8_t)((level < 0 ? 0x80 : 0) | abs(level) / 2);
+}
+
+static int group_of(const struct quantization_scheme *scheme, enum dtype dtype, int columns) {
+    int group = dtype == DTYPE_I8 ? INT8_GROUP : MAX(scheme->group, scheme->block_columns);
+    return dtype == DTYPE_I8 || (group > 0 && group < columns) ? group : columns;
+}
+
+static void fill_quantized(const struct maker *maker, struct host_matrix *matrix,
+                           const struct element_type *type, size_t count) {
+    struct tensor *tensor = &matrix->tensor;
+    uint8_t *bytes = matrix->elements;
+    for (size_t i = 0; i < count; i++) {
+        bytes[i] = random_byte(maker, i, type->dtype);
+    }
+    int group = group_of(&maker->config->scheme, type->dtype, tensor->columns);
+    size_t scale_count = (size_t)tensor->rows * howmany(tensor->columns, group);
+    float scale = 1 / (type->spread * sqrtf((float)tensor->columns));
+    matrix->scales = memory_new(scale_count, sizeof *matrix->scales);
+    for (size_t i = 0; i < scale_count; i++) {
+        matrix->scales[i] = math_from_bf16(math_to_bf16(scale * (float)(6 + i % 5) / 8));
+    }
+    if (type->dtype == DTYPE_U4) {
+        matrix->zeros = memset(memory_new(scale_count, 1), type->zero, scale_count);
+    }
+    tensor->quantization = (struct quantization){group, matrix->scales, matrix->zeros};
+}
+
+/* Each row is the one before it, moved along, so that a matrix of any size is made at once. */
+static struct host_matrix random_matrix(const struct maker *maker, const struct recipe *recipe, int rows,
+                                        int columns) {
+    const struct quantization_scheme *scheme = &maker->config->scheme;
+    enum quantization_method method = scheme->published ? scheme->published : scheme->at_load;
+    bool is_plain =
+        !ROLE_TRAITS[recipe->role].compact || (recipe->role == ROLE_EMBEDDINGS && scheme->published);
+    const struct element_type *type = &ELEMENT_TYPES[is_plain ? QUANTIZATION_NONE : method];
+    size_t count = ROW_SHIFT * (size_t)rows + columns;
+    uint16_t *values = memory_new(count, sizeof *values);
+    struct host_matrix matrix = {{values, type->dtype, rows, columns, ROW_SHIFT}, values};
+    if (type->dtype != DTYPE_BF16) {
+        fill_quantized(maker, &matrix, type, count);
+        return matrix;
+    }
+    float center = recipe->role == ROLE_NORM_SCALE ? 1 : 0;
+    float spread = recipe->kind == WEIGHT_VECTOR ? 0.5F : sqrtf(3.0F / (float)columns);
+    for (size_t i = 0; i < count; i++) {
+        values[i] = math_to_bf16(center + spread * random_unit(maker, i));
+    }
+    return matrix;
+}
+
+static bool make_weight(void *context, const struct recipe *recipe, struct error *error) {
+    struct maker *maker = context;
+    if (recipe->role == ROLE_CHOICE_BIAS) {
+        return true;
+    }
+    if (recipe->expert >= DISTINCT_EXPERTS) {
+        *recipe->destination = recipe->destination[-DISTINCT_EXPERTS];
+        return true;
+    }
+    int count = recipe_part_count(recipe);
+    struct host_matrix *matrices = memory_new(count, sizeof *matrices);
+    struct tensor *parts = memory_new(count, sizeof *parts);
+    for (int i = 0; i < count; i++, maker->count++) {
+        int rows = recipe_part(recipe, i).rows;
+        bool lies_across = recipe->kind == WEIGHT_VECTOR || recipe->role == ROLE_KEY_HEADS;
+        matrices[i] = lies_across ? random_matrix(maker, recipe, recipe->columns, rows)
+                                  : random_matrix(maker, recipe, rows, recipe->columns);
+        parts[i] = matrices[i].tensor;
+    }
+    *recipe->destination =
+        maker->backend->ops->load_weight(maker->backend, recipe->kind, parts, count, error);
+    for (int i = 0; i < count; i++) {
+        host_matrix_free(&matrices[i]);
+    }
+    free(matrices);
+    free(parts);
+    return *recipe->destination != NULL;
+}
+
+/* Two sound devices may part on a near tie between experts. Biases that are further apart than any two
+ * affinities leave no ties. */
+static bool settle_choices(struct weights *weights, struct backend *backend, int experts,
+                           struct error *error) {
+    float biases[MAX_EXPERTS];
+    for (int i = 0; i < experts; i++) {
+        biases[i] = 2 * (float)i;
+    }
+    const struct tensor vector = tensor_dense(biases, DTYPE_F32, 1, experts);
+    struct weight *bias = backend->ops->load_weight(backend, WEIGHT_VECTOR, &vector, 1, error);
+    for (int i = 0; i < weights->layer_count; i++) {
+        weights->layers[i].choice_bias = bias;
+    }
+    return bias != NULL;
+}
+
+bool random_weights_load(struct weights *weights, struct backend *backend, const struct model_config *config,
+                         struct error *error) {
+    struct maker maker = {backend, config};
+    weights_init(weights, config);
+    if (!recipes_visit(weights, config, &(struct naming){"", NULL, config->family->experts}, make_weight,
+                       &maker, error)) {
+        return false;
+    }
+    weights->head.weight = weights->embeddings;
+    return weights_load_frequencies(weights, backend, config, error) &&
+           (config->gating.experts == 0 || settle_choices(weights, backend, config->gating.experts, error));
+}

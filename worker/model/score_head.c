@@ -1,0 +1,71 @@
+#include "model/score_head.h"
+
+#include <stdio.h>
+
+#include "base/memory.h"
+
+#define VALUE_HEAD "value_head"
+
+static const char CLASSIFIER_WEIGHT[] = "score.weight";
+static const char VALUE_WEIGHT[] = "v_head.summary.weight";
+static const char VALUE_BIAS[] = "v_head.summary.bias";
+
+static bool add_tensor(struct weight_plan *plan, struct recipe recipe, const char *name, int rows,
+                       const struct stored_tensor *tensor, struct error *error) {
+    recipe.source_count = 1;
+    recipe.sources[0].rows = rows;
+    snprintf(recipe.sources[0].name, sizeof recipe.sources[0].name, "%s", name);
+    return weight_plan_use(weight_plan_add(plan, &recipe), 0, tensor, error);
+}
+
+static bool add_matrix(struct weight_plan *plan, struct weights *weights, const struct model_config *config,
+                       const char *name, const struct stored_tensor *tensor, struct error *error) {
+    plan->scores = true;
+    struct recipe recipe = {&weights->head.weight, WEIGHT_MATRIX, ROLE_SCORE_HEAD, config->hidden_size};
+    return add_tensor(plan, recipe, name, weights->head_size, tensor, error);
+}
+
+static bool add_value_head(struct weight_plan *plan, struct weights *weights,
+                           const struct model_config *config, const char *directory, struct error *error) {
+    struct shards *file = plan->value_head = shards_open_stem(directory, VALUE_HEAD, error);
+    struct recipe bias = {&weights->head.bias, WEIGHT_VECTOR, ROLE_BIAS, 1};
+    weights->head_size = 1;
+    if (!file || !add_matrix(plan, weights, config, VALUE_WEIGHT, shards_take(file, VALUE_WEIGHT), error) ||
+        !add_tensor(plan, bias, VALUE_BIAS, 1, shards_take(file, VALUE_BIAS), error)) {
+        return error_prefix(error, "the value head");
+    }
+    const char *left_over = shards_left_over(file);
+    return !left_over ||
+           error_set(error, ERROR_SETUP, "tensor %.200s has no place in a value head", left_over);
+}
+
+bool score_head_plan(struct weight_plan *plan, struct weights *weights, const char *directory,
+                     const struct model_config *config, enum model_task task, struct error *error) {
+    const struct stored_tensor *adapted = adapters_score_head(plan->adapters);
+    if (task == MODEL_TASK_GENERATE) {
+        return (!adapted && config->labels == 0) ||
+               error_set(error, ERROR_SETUP, "this model scores texts, and cannot generate");
+    }
+    /* An adapter was trained after the model, so its head comes first. */
+    const struct stored_tensor *own =
+        config->labels > 0 ? shards_take(plan->shards, CLASSIFIER_WEIGHT) : NULL;
+    const char *last_adapter = adapters_last_directory(plan->adapters);
+    if (adapted) {
+        weights->head_size = adapted->rank == 2 ? MIN(MAX(adapted->shape[0], 1), MAX_SCORES) : 1;
+        return add_matrix(plan, weights, config, CLASSIFIER_WEIGHT, adapted, error);
+    }
+    if (last_adapter && shards_has_stem(last_adapter, VALUE_HEAD)) {
+        return add_value_head(plan, weights, config, last_adapter, error);
+    }
+    if (config->labels > 0) {
+        weights->head_size = config->labels;
+        return add_matrix(plan, weights, config, CLASSIFIER_WEIGHT, own, error);
+    }
+    if (shards_has_stem(directory, VALUE_HEAD)) {
+        return add_value_head(plan, weights, config, directory, error);
+    }
+    return task != MODEL_TASK_SCORE || error_set(error, ERROR_SETUP,
+                                                 "this model has no head to score with; put " VALUE_HEAD
+                                                 ".safetensors beside it or its last adapter, or use a %s",
+                                                 config->family->classifier);
+}
