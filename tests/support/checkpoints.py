@@ -64,7 +64,9 @@ def randomize(model):
     return model.eval()
 
 
-def save_tiny(folder, family="llama", dtype=torch.bfloat16, kind=AutoModelForCausalLM, saving=None, **settings):
+def save_tiny(
+    folder, family="llama", dtype=torch.bfloat16, kind=AutoModelForCausalLM, saving=None, **settings
+):
     """`saving` has arguments for save_pretrained, and `settings` change the family's tiny config."""
     model = randomize(kind.from_config(tiny_config(family, **settings)))
     model.to(dtype).save_pretrained(folder, **saving or {})
