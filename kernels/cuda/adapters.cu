@@ -76,7 +76,11 @@ void adapters_reserve(gpu *gpu, adapters *adapters, const step_limits *limits) {
     }
 }
 
-void adapters_begin_pass(adapters *adapters) {
+void adapters_begin_pass(adapters *adapters, const batch *batch) {
+    adapters->wanted = !batch;
+    for (int i = 0; batch && i < batch->span_count; i++) {
+        adapters->wanted = adapters->wanted || batch->spans[i].adapter > 0;
+    }
     memset(adapters->grouped, 0, sizeof adapters->grouped);
 }
 

@@ -17,14 +17,15 @@ struct adapters {
     scratch sorted[2][TILE_SIZES];
     grouping groupings[2][TILE_SIZES]; /* by extent and size of tile */
     bool grouped[2][TILE_SIZES];       /* by the pass that is being issued */
+    bool wanted;                       /* that pass may have rows with an adapter */
 };
 
 void adapters_load(gpu *gpu, staging *staging, adapters *adapters, weight *matrix, int adapter,
                    const low_rank *terms, int term_count);
 void adapters_reserve(gpu *gpu, adapters *adapters, const step_limits *limits);
 
-/* Before each pass is issued. */
-void adapters_begin_pass(adapters *adapters);
+/* Before each pass is issued. `batch` is NULL if the pass is for any batch. */
+void adapters_begin_pass(adapters *adapters, const batch *batch);
 
 /* sums [rows, matrix->view.rows] += each row's terms. A row with no adapter is not touched. */
 void adapters_add(step *step, adapters *adapters, float *sums, const activation *in, const weight *matrix);

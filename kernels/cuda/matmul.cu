@@ -170,7 +170,7 @@ void cuda_matmul(step *step, activation *out, const activation *in, const weight
     assert(out->width == matrix->outputs && in->width == matrix->inputs * matrix->view.heads);
     multiplication job = {step->products, in, matrix, bucket.rows, products_method(matrix, bucket)};
     destination to = {out->data, out->type, out->stride, epilogue, bias ? (const float *)bias->data : NULL};
-    if (!matrix->low_ranks) {
+    if (!matrix->low_ranks || !step->products->adapters.wanted) {
         multiply(&job, to);
         return;
     }

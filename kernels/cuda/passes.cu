@@ -41,17 +41,13 @@ void passes_reserve(passes *passes) {
     passes->common.batch = (const device_batch *)passes->batches.on_device;
 }
 
-static void issue(step *step, forward_pass *pass, void *model) {
-    adapters_begin_pass(&step->products->adapters);
-    pass(model, step);
-}
-
 static void issue_for_decode(passes *passes, bucket bucket, forward_pass *pass, void *model) {
     step step = passes->common;
     step.buckets[EXTENT_ROWS] = bucket;
     step.buckets[EXTENT_OUTPUTS] = bucket;
     step.attention_tasks = TASKS_PER_DECODE_ROW * bucket.rows;
-    issue(&step, pass, model);
+    adapters_begin_pass(&step.products->adapters, NULL);
+    pass(model, &step);
 }
 
 /* A recording may not allocate, and only the pass knows whether it calls the host. */
@@ -149,6 +145,7 @@ void passes_submit(passes *passes, const batch *batch, forward_pass *pass, void 
         gpu_check(gpu, cudaGraphLaunch(passes->graphs[step.buckets[EXTENT_ROWS].index], gpu->stream),
                   "launching a graph");
     } else {
-        issue(&step, pass, model);
+        adapters_begin_pass(&step.products->adapters, batch);
+        pass(model, &step);
     }
 }

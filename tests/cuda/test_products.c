@@ -23,9 +23,9 @@ static void experts_are_right(void **state) {
     check_experts(&BF16);
 }
 
-static void adapters_are_right(void **state) {
+static void adapters_are_right_with_and_without_graphs(void **state) {
     (void)state;
-    check_adapters(&BF16);
+    assert_int_equal(check_adapters(&BF16), check_adapters(&EAGER));
 }
 
 /* A whole batch takes the largest tiles, and its last few rows alone take each of the others. The inputs make
@@ -155,7 +155,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(every_size_of_tile_gives_the_same_bits),
         cmocka_unit_test(quantized_products_are_right_with_both_operand_types),
         cmocka_unit_test(fp8_with_a_scale_for_each_row_takes_every_way_out),
-        cmocka_unit_test(adapters_are_right),
+        cmocka_unit_test(adapters_are_right_with_and_without_graphs),
     };
     cmocka_set_test_filter(argc > 1 ? argv[1] : NULL);
     return cmocka_run_group_tests(tests, NULL, NULL);
