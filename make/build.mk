@@ -1,7 +1,7 @@
 # Compiling. Everything but the programs' own folders goes into one library, which the tests link too.
 
 PACKAGES = rdkafka hiredis jansson libevent libpcre2-8 libutf8proc libcurl libcrypto libxxhash \
-	libnghttp2 libprotobuf-c libzmq libzip
+	libnghttp2 libprotobuf-c libzmq
 FOLDERS ?= kernels kernels/cpu $(filter-out worker/app,$(shell find worker -mindepth 1 -type d))
 
 GENERATED = $(BUILD)/generated

@@ -77,8 +77,7 @@ def test_both_programs_have_one_version(run):
         (f"{SERVING} --served-model-name a\x1b", "without control characters"),
         (f"{SERVING} --name {'a' * 257}", "--name at most 256 bytes"),
         (f"{SERVING} --allow-reply-topic replies.*", "without wildcards"),
-        (f"{SERVING} --api-key hunter2 --quantization awq", "--quantization is not supported"),
-        (f"{SERVING} --lora-modules a=b c=d", "--lora-modules is not supported"),
+        (f"{SERVING} --api-key hunter2 --quantization gguf", "--quantization must be"),
         (f"{SERVING} --role decode", "--role decode needs --redis"),
         (f"{SERVING} --role prefill --redis redis://cache --no-enable-prefix-caching", "and prefix caching"),
         (

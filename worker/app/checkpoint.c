@@ -23,21 +23,48 @@ static bool choose_limits(struct step_limits *limits, const struct settings *set
     int spans = settings->max_num_seqs;
     limits->rows = rows > 0 ? rows : MAX(limits->rows, spans);
     limits->spans = MIN(spans > 0 ? spans : limits->spans, limits->rows);
-    limits->positions = settings->max_model_len > 0 ? settings->max_model_len : config->context_length;
+    limits->positions = settings->max_model_len > 0 ? settings->max_model_len : config->default_context;
     return true;
+}
+
+/* Also sets `experts_on_cpu`. On a machine without a GPU the experts are on the CPU anyway. */
+static bool open_devices(struct checkpoint *checkpoint, struct model_settings *wanted,
+                         const struct settings *settings, const struct model_config *config,
+                         struct error *error) {
+    if (settings->experts_on_cpu) {
+        if (config->gating.experts == 0) {
+            return error_set(error, ERROR_SETUP,
+                             "--experts-on-cpu needs a mixture of experts, and this model is dense");
+        }
+        checkpoint->experts_backend = device_new_cpu(settings, error);
+        if (!checkpoint->experts_backend) {
+            return false;
+        }
+    }
+    wanted->experts_on_cpu = checkpoint->experts_backend;
+    checkpoint->backend = device_open(settings, config, wanted, error);
+    if (checkpoint->backend && !device_is_gpu(checkpoint->backend)) {
+        wanted->experts_on_cpu = NULL;
+    }
+    return checkpoint->backend != NULL;
 }
 
 static bool load_model(struct checkpoint *checkpoint, const struct settings *settings,
                        const struct model_config *config, struct error *error) {
-    checkpoint->backend = device_open(settings, config, error);
-    if (!checkpoint->backend) {
-        return false;
-    }
     struct model_settings wanted = {
-        .limits = checkpoint->backend->suggested,
         .block_size = settings->block_size,
         .kv_bytes = (size_t)settings->kv_cache_mib << MIB_SHIFT,
+        .task = settings->task,
+        .quantization = settings->quantization,
+        .adapters = {.modules = settings->lora_modules.items,
+                     .module_count = settings->lora_modules.count,
+                     .directory = settings->adapters_directory,
+                     .combination = settings->combination},
     };
+    if (!open_devices(checkpoint, &wanted, settings, config, error)) {
+        return false;
+    }
+    wanted.limits = checkpoint->backend->suggested;
     if (choose_limits(&wanted.limits, settings, config, error)) {
         checkpoint->model = model_load(checkpoint->backend, checkpoint->directory, config, &wanted, error);
     }
@@ -84,6 +111,9 @@ void checkpoint_free(struct checkpoint *checkpoint) {
     }
     if (checkpoint->backend) {
         checkpoint->backend->ops->destroy(checkpoint->backend);
+    }
+    if (checkpoint->experts_backend) {
+        checkpoint->experts_backend->ops->destroy(checkpoint->experts_backend);
     }
     if (checkpoint->chat) {
         chat_template_free(checkpoint->chat);

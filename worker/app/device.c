@@ -8,7 +8,7 @@
 #include "kernels/cuda/cuda.h"
 #include "model/self_test.h"
 
-static struct backend *new_cpu(const struct settings *settings, struct error *error) {
+struct backend *device_new_cpu(const struct settings *settings, struct error *error) {
     return cpu_backend_new(&(struct cpu_settings){.threads = settings->threads, .path = settings->cpu_path},
                            error);
 }
@@ -19,7 +19,7 @@ static struct backend *open_cpu(const struct settings *settings, const char *rea
                   reason);
         return NULL;
     }
-    struct backend *backend = new_cpu(settings, error);
+    struct backend *backend = device_new_cpu(settings, error);
     if (backend) {
         log_info("running on the CPU (%s), %s", backend->description, reason);
     }
@@ -54,23 +54,17 @@ static enum dtype choose_operand(const struct settings *settings, const struct m
     return saved_as_f16 || settings->dtype == DTYPE_CHOICE_FLOAT16 ? DTYPE_F16 : DTYPE_BF16;
 }
 
-static size_t matrix_bytes(const struct model_config *config) {
-    size_t heads = 2 * ((size_t)config->query_heads + config->kv_heads);
-    size_t layer_rows = heads * config->head_size + 3 * (size_t)config->intermediate_size;
-    size_t table_rows = (size_t)config->vocabulary_size * (config->tied_embeddings ? 1 : 2);
-    return (config->layers * layer_rows + table_rows) * config->hidden_size * sizeof(uint16_t);
-}
-
 /* On a back end of its own, which gives its memory back before the model is loaded. */
 static bool test_gpu(struct cuda_settings wanted, const struct settings *settings,
-                     const struct model_config *config, struct error *error) {
+                     const struct model_config *config, const struct model_settings *model,
+                     struct error *error) {
     wanted.quiet = true;
     struct backend *gpu = cuda_backend_new(&wanted, error);
     if (!gpu) {
         return false;
     }
-    struct backend *cpu = new_cpu(settings, error);
-    bool passed = cpu && (self_test_run(gpu, cpu, config, &(struct model_settings){0}, error) ||
+    struct backend *cpu = device_new_cpu(settings, error);
+    bool passed = cpu && (self_test_run(gpu, cpu, config, model, error) ||
                           error_prefix(error, "%s did not pass its self-test", gpu->device));
     if (cpu) {
         cpu->ops->destroy(cpu);
@@ -79,16 +73,16 @@ static bool test_gpu(struct cuda_settings wanted, const struct settings *setting
     return passed;
 }
 
-static struct backend *open_gpu(const struct settings *settings, const struct model_config *config, int count,
-                                struct error *error) {
+static struct backend *open_gpu(const struct settings *settings, const struct model_config *config,
+                                const struct model_settings *model, int count, struct error *error) {
     struct cuda_settings wanted = {
         .operand = choose_operand(settings, config),
         .memory_share = settings->gpu_memory_utilization,
-        .weight_bytes = matrix_bytes(config),
+        .weight_bytes = model_device_bytes(config, model),
         .eager = settings->enforce_eager,
     };
     const char *reason = choose_gpu(&wanted.index, settings, count, error);
-    if (!reason || !test_gpu(wanted, settings, config, error)) {
+    if (!reason || !test_gpu(wanted, settings, config, model, error)) {
         return NULL;
     }
     struct backend *backend = cuda_backend_new(&wanted, error);
@@ -100,14 +94,14 @@ static struct backend *open_gpu(const struct settings *settings, const struct mo
 }
 
 struct backend *device_open(const struct settings *settings, const struct model_config *config,
-                            struct error *error) {
+                            const struct model_settings *model, struct error *error) {
     if (settings->device == DEVICE_CHOICE_CPU) {
         return open_cpu(settings, "as --device asks", error);
     }
     struct error absence;
     int count = cuda_count_devices(&absence);
     if (count > 0) {
-        return open_gpu(settings, config, count, error);
+        return open_gpu(settings, config, model, count, error);
     }
     if (settings->device == DEVICE_CHOICE_CUDA) {
         error_set(error, ERROR_SETUP, "--device cuda needs a GPU, but %s; --device cpu runs without one",
@@ -120,6 +114,10 @@ struct backend *device_open(const struct settings *settings, const struct model_
     return backend;
 }
 
+bool device_is_gpu(const struct backend *backend) {
+    return strcmp(backend->medium, "GPU") == 0;
+}
+
 bool device_warm_up(struct model *model, struct error *error) {
-    return strcmp(model_backend(model)->medium, "GPU") != 0 || self_test_first_step(model, error);
+    return !device_is_gpu(model_backend(model)) || self_test_first_step(model, error);
 }

@@ -6,7 +6,11 @@
 
 /* Logs which it took, and why. A GPU has passed its self-test at the shapes of `config`. */
 struct backend *device_open(const struct settings *settings, const struct model_config *config,
-                            struct error *error);
+                            const struct model_settings *model, struct error *error);
+
+struct backend *device_new_cpu(const struct settings *settings, struct error *error);
+
+bool device_is_gpu(const struct backend *backend);
 
 /* Has a GPU record its graphs, so that the first job does not wait for them. */
 bool device_warm_up(struct model *model, struct error *error);

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "fleet/prefill/offers.h"
+#include "model/model.h"
 #include "transport/kafka/topics.h"
 
 #define COMMON(member) offsetof(struct common_settings, member)
@@ -21,6 +22,7 @@ enum {
 static const char *const LOG_LEVELS[] = {"debug", "info", "warning", "error", NULL};
 static const char *const LOG_FORMATS[] = {"text", "json", NULL};
 static const char *const DTYPES[] = {"auto", "bfloat16", "float16", "half", NULL};
+static const char *const TASKS[] = {"auto", "generate", "score", NULL};
 static const char *const ROUTERS[] = {"kv", "round-robin", NULL};
 const char *const ROLE_NAMES[] = {"both", "prefill", "decode", NULL};
 
@@ -54,8 +56,18 @@ static const struct option_spec MODEL_SPECS[] = {
      "Overrides keys of generation_config.json, which holds the defaults of jobs"},
     {"trust-remote-code", OPTION_SWITCH, WORKER(trust_remote_code), NULL,
      "Accepted as in vLLM, but no model's code is ever run"},
-    {"quantization", OPTION_UNSUPPORTED},
-    {"lora-modules", OPTION_UNSUPPORTED},
+    {"force-think", OPTION_SWITCH, WORKER(force_think), NULL, "Open each answer to a chat with <think>"},
+    {"task", OPTION_CHOICE, WORKER(task), NULL,
+     "auto scores if the checkpoint has a score head or a value head", "auto", .choices = TASKS},
+    {"quantization", OPTION_CHOICE, WORKER(quantization), NULL,
+     "int8 and fp8 shrink the weights at load; a quantized checkpoint needs no option", "none",
+     .choices = QUANTIZATION_NAMES},
+    {"lora-modules", OPTION_LIST, WORKER(lora_modules), "NAME=DIR",
+     "A LoRA adapter, for the jobs whose model is NAME; repeatable"},
+    {"adapters-dir", OPTION_TEXT, WORKER(adapters_directory), "DIR",
+     "A folder of LoRA adapters to merge, and apply to the served model"},
+    {"combination-type", OPTION_CHOICE, WORKER(combination), NULL, "How those adapters are merged", "svd",
+     .choices = COMBINATION_NAMES},
 };
 
 static const struct option_spec SERVING_SPECS[] = {
@@ -128,6 +140,8 @@ static const struct option_spec ENGINE_SPECS[] = {
      "The most tokens that are guessed ahead in a step, from the prompt and the answer; 0 is none", "15", 0,
      64},
     {"enforce-eager", OPTION_SWITCH, WORKER(enforce_eager), NULL, "Use no CUDA graphs"},
+    {"experts-on-cpu", OPTION_SWITCH, WORKER(experts_on_cpu), NULL,
+     "Beside a GPU, keep routed experts in host memory and run them on the CPU"},
     {"watchdog-s", OPTION_INTEGER, WORKER(watchdog_s), "SECONDS", "Exit when one step takes longer than this",
      "300", 1, 86400},
     {"swap-space", OPTION_REAL, WORKER(swap_space_gib), "GIB",

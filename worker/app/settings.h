@@ -46,6 +46,12 @@ struct settings {
     const char *chat_template;
     const char *generation_override; /* a JSON object */
     bool trust_remote_code;
+    bool force_think;
+    int task;         /* enum model_task */
+    int quantization; /* enum quantization_method */
+    struct option_list lora_modules;
+    const char *adapters_directory;
+    int combination; /* enum combination */
 
     const char *prompt;
     const char *name;
@@ -83,6 +89,7 @@ struct settings {
     bool prefix_caching;
     int speculative_tokens;
     bool enforce_eager;
+    bool experts_on_cpu;
     int watchdog_s;
     double swap_space_gib;
 

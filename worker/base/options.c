@@ -172,8 +172,6 @@ static void store(struct options *options, void *place, enum option_kind kind, j
     case OPTION_PAIRS:
         *(struct option_list *)place = make_list(options, value);
         break;
-    case OPTION_UNSUPPORTED:
-        break;
     }
 }
 

@@ -13,15 +13,14 @@
 #include "base/error.h"
 
 enum option_kind {
-    OPTION_SWITCH,      /* bool; --NAME or --no-NAME */
-    OPTION_INTEGER,     /* int, from `minimum` to `maximum` */
-    OPTION_REAL,        /* double, from `minimum` to `maximum` */
-    OPTION_TEXT,        /* const char * */
-    OPTION_CHOICE,      /* int: an index into `choices` */
-    OPTION_LIST,        /* struct option_list; the flag is repeated for each item */
-    OPTION_JSON,        /* const char *: a JSON object, as compact text */
-    OPTION_PAIRS,       /* struct option_list of KEY=VALUE; the three ways are merged by key */
-    OPTION_UNSUPPORTED, /* not stored: giving it is an error that says so */
+    OPTION_SWITCH,  /* bool; --NAME or --no-NAME */
+    OPTION_INTEGER, /* int, from `minimum` to `maximum` */
+    OPTION_REAL,    /* double, from `minimum` to `maximum` */
+    OPTION_TEXT,    /* const char * */
+    OPTION_CHOICE,  /* int: an index into `choices` */
+    OPTION_LIST,    /* struct option_list; the flag is repeated for each item */
+    OPTION_JSON,    /* const char *: a JSON object, as compact text */
+    OPTION_PAIRS,   /* struct option_list of KEY=VALUE; the three ways are merged by key */
 };
 
 struct option_list {

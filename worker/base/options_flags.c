@@ -78,7 +78,7 @@ static bool take_flag(json_t *flags, const struct program *program, char *const 
     if (!(is_long_flag(word) ? read_long_flag : read_short_flag)(&flag, program, word, error)) {
         return false;
     }
-    if (!flag.value && (flag.spec->kind == OPTION_SWITCH || flag.spec->kind == OPTION_UNSUPPORTED)) {
+    if (!flag.value && flag.spec->kind == OPTION_SWITCH) {
         flag.value = "true";
     }
     if (!flag.value) {

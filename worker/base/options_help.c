@@ -61,9 +61,7 @@ static void describe_option(struct buffer *out, const struct option_spec *spec) 
 static void describe_table(struct buffer *out, const struct option_table *table) {
     buffer_format(out, "\n%s:\n", table->title);
     for (size_t i = 0; i < table->count; i++) {
-        if (table->specs[i].kind != OPTION_UNSUPPORTED) {
-            describe_option(out, &table->specs[i]);
-        }
+        describe_option(out, &table->specs[i]);
     }
 }
 

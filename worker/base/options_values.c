@@ -164,23 +164,11 @@ static json_t *pairs_from_flags(json_t *texts, struct error *error) {
     return pairs;
 }
 
-static json_t *parse_unsupported(const struct option_spec *spec, const char *text, struct error *error) {
-    (void)spec;
-    (void)text;
-    return refuse(error, "is not supported by this version of Sluice");
-}
-
 json_t *option_from_text(const struct option_spec *spec, const char *text, struct error *error) {
     static json_t *(*const parsers[])(const struct option_spec *, const char *, struct error *) = {
-        [OPTION_SWITCH] = parse_switch,
-        [OPTION_INTEGER] = parse_integer,
-        [OPTION_REAL] = parse_real,
-        [OPTION_TEXT] = parse_text,
-        [OPTION_CHOICE] = parse_choice,
-        [OPTION_LIST] = parse_list,
-        [OPTION_JSON] = parse_object,
-        [OPTION_PAIRS] = parse_pairs,
-        [OPTION_UNSUPPORTED] = parse_unsupported,
+        [OPTION_SWITCH] = parse_switch, [OPTION_INTEGER] = parse_integer, [OPTION_REAL] = parse_real,
+        [OPTION_TEXT] = parse_text,     [OPTION_CHOICE] = parse_choice,   [OPTION_LIST] = parse_list,
+        [OPTION_JSON] = parse_object,   [OPTION_PAIRS] = parse_pairs,
     };
     return parsers[spec->kind](spec, text, error);
 }

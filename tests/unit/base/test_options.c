@@ -45,7 +45,6 @@ static const struct option_spec SECOND[] = {
     {"kafka", OPTION_PAIRS, AT(kafka), "KEY=VALUE", "Sets", .short_name = 'X'},
     {"model", OPTION_TEXT, AT(model), "NAME", "Asks", .flag_only = true},
     {"once", OPTION_SWITCH, AT(once), NULL, "Ends", .flag_only = true},
-    {"grpc", OPTION_UNSUPPORTED},
 };
 
 static const struct option_spec OTHERS[] = {
@@ -226,7 +225,6 @@ static void bad_flags_name_the_option_and_its_limits(void **state) {
         {"--use-caching=hunter2", NULL, "must be true or false"},
         {"-X", "hunter2", "-X must be followed by KEY=VALUE"},
         {"-X", "=hunter2", "KEY=VALUE"},
-        {"--grpc", "hunter2", "--grpc is not supported by this version"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_refused(*state, WORDS(cases[i][0], cases[i][1]), cases[i][2]);
@@ -301,7 +299,6 @@ static void help_shows_each_usable_option_with_its_default(void **state) {
     for (size_t i = 0; i < COUNT_OF(wanted); i++) {
         assert_non_null(strstr(help.data, wanted[i]));
     }
-    assert_null(strstr(help.data, "grpc"));
     assert_null(strstr(help.data, "threads"));
     buffer_free(&help);
 }
