@@ -84,7 +84,7 @@ static bool is_marker(const char *spelling) {
 static int32_t enter_in_vocabulary(struct vocabulary *vocabulary, struct piece spelling, bool is_special) {
     int32_t id = vocabulary_find(vocabulary, spelling.text, spelling.length);
     if (id == NO_TOKEN) {
-        id = vocabulary->ids.count;
+        id = vocabulary->spelling_count;
         vocabulary_add(vocabulary, id, spelling);
         vocabulary->entries[id].outside_model = true;
     }

@@ -1,3 +1,4 @@
+#include "base/map.h"
 #include "base/memory.h"
 #include "tokenizer/amend.h"
 

@@ -6,7 +6,8 @@
 
 enum {
     NO_SYMBOL = -1,
-    NO_RANK = INT32_MAX
+    NO_RANK = INT32_MAX,
+    PREFETCH_AHEAD = 8, /* merges */
 };
 
 /* A token in a linked list. A merge leaves its result in the left symbol, and unlinks the right one. */
@@ -50,12 +51,20 @@ static bool find_token(int32_t *id, const struct vocabulary *vocabulary, const c
                      text + start);
 }
 
+static void prefetch_tokens(const struct vocabulary *vocabulary, const char *text, struct spelt_merge spelt) {
+    vocabulary_prefetch(vocabulary, text + spelt.start, spelt.middle - spelt.start);
+    vocabulary_prefetch(vocabulary, text + spelt.middle, spelt.end - spelt.middle);
+    vocabulary_prefetch(vocabulary, text + spelt.start, spelt.end - spelt.start);
+}
+
 bool merges_read(struct merges *merges, const struct vocabulary *vocabulary, const struct document *document,
                  struct error *error) {
     const char *text = document->merge_text.data;
     merges->sorted = memory_new(document->merge_count, sizeof *merges->sorted);
     merges->starts = memory_new(vocabulary->size + 1, sizeof *merges->starts);
     for (size_t rank = 0; rank < document->merge_count; rank++) {
+        prefetch_tokens(vocabulary, text,
+                        document->merges[MIN(rank + PREFETCH_AHEAD, document->merge_count - 1)]);
         struct spelt_merge spelt = document->merges[rank];
         struct merge merge = {.rank = rank};
         if (!find_token(&merge.left, vocabulary, text, spelt.start, spelt.middle, error) ||

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "base/map.h"
 #include "tokenizer/piece.h"
 
 enum {
@@ -24,7 +23,10 @@ struct vocabulary {
     size_t capacity;
     struct buffer spellings;
     size_t longest; /* spelling, in bytes */
-    struct map ids;
+    /* Loading looks up three spellings for each merge, and would mostly wait on a struct map's chains. */
+    struct vocabulary_slot *slots; /* open addressing, at most two thirds full */
+    size_t slot_count;             /* a power of two */
+    size_t spelling_count;         /* of distinct ones */
 };
 
 /* `id` is from 0 to MAX_TOKEN_ID. */
@@ -35,6 +37,9 @@ void vocabulary_respell(struct vocabulary *vocabulary, int32_t id, struct piece 
 
 /* NO_TOKEN when there is none. */
 int32_t vocabulary_find(const struct vocabulary *vocabulary, const char *spelling, size_t length);
+
+/* Hints that this spelling will soon be looked for. The vocabulary is not empty. */
+void vocabulary_prefetch(const struct vocabulary *vocabulary, const char *spelling, size_t length);
 
 /* Whether a token has this id, which may be any number. */
 bool vocabulary_has(const struct vocabulary *vocabulary, int64_t id);
