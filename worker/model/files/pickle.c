@@ -162,7 +162,7 @@ static bool remember(struct machine *machine, uint64_t index) {
 }
 
 static bool recall(struct machine *machine, uint64_t index) {
-    if (index >= machine->memo.count || !machine->memo.at[index]) {
+    if (machine->memo.count == 0 || index >= machine->memo.count || !machine->memo.at[index]) {
         return fail_damaged(machine);
     }
     append(&machine->stack, machine->memo.at[index]);
