@@ -34,7 +34,7 @@ def test_the_table_has_every_workload(build):
     lines = result.stdout.splitlines()
     assert lines[1].endswith("passed")
     figure_counts = [len([float(cell.replace(",", "")) for cell in line[52:].split()]) for line in lines[4:]]
-    assert figure_counts == [1, 3, 3, 3, 3, 2, 3]
+    assert figure_counts == [1, 3, 3, 3, 3, 2, 3, 1, 1]
 
 
 def test_a_failed_check_fails_the_run(tmp_path):

@@ -1,4 +1,6 @@
-/* Times a checkpoint on GPU 0, and prints a line of JSON for each workload:
+/* workload FOLDER QUANTIZATION WORKLOAD...
+ *
+ * Times a checkpoint on GPU 0, and prints a line of JSON for each workload:
  *
  *     jobs:COUNT:INPUT:OUTPUT          random prompts, all queued at once, through the engine
  *     shared:STREAMS:PREFIX:OWN        decode steps of streams that have one prefix
@@ -43,20 +45,31 @@ static int32_t random_token(struct bench *bench) {
     return (int32_t)(sampling_mix_32(bench->random++) % model_facts(bench->model)->config.vocabulary_size);
 }
 
+static enum quantization_method find_quantization(struct bench *bench, const char *name) {
+    int index = 0;
+    while (QUANTIZATION_NAMES[index] && strcmp(QUANTIZATION_NAMES[index], name) != 0) {
+        index++;
+    }
+    require(bench, QUANTIZATION_NAMES[index] ||
+                       error_set(&bench->error, ERROR_SETUP, "%s is no quantization", name));
+    return index;
+}
+
 /* As the worker starts, with its default settings. */
-static void load(struct bench *bench, const char *directory) {
+static void load(struct bench *bench, const char *directory, enum quantization_method quantization) {
+    struct model_settings settings = {.block_size = BLOCK_SIZE, .quantization = quantization};
     const struct cuda_settings cuda = {.operand = DTYPE_BF16, .memory_share = 0.9};
     struct error *error = &bench->error;
     struct model_config config;
     require(bench, cuda_count_devices(error) > 0 && model_config_read(&config, directory, error));
     struct backend *gpu = cuda_backend_new(&cuda, error);
     struct backend *cpu = gpu ? cpu_backend_new(&(struct cpu_settings){0}, error) : NULL;
-    require(bench, cpu && self_test_run(gpu, cpu, &config, &(struct model_settings){0}, error));
+    require(bench, cpu && self_test_run(gpu, cpu, &config, &settings, error));
     cpu->ops->destroy(cpu);
     gpu->ops->destroy(gpu);
     gpu = cuda_backend_new(&cuda, error);
     require(bench, gpu);
-    struct model_settings settings = {gpu->suggested, BLOCK_SIZE};
+    settings.limits = gpu->suggested;
     settings.limits.positions = config.context_length;
     bench->model = model_load(gpu, directory, &config, &settings, error);
     require(bench, bench->model && self_test_first_step(bench->model, error));
@@ -162,11 +175,11 @@ static void time_streams(struct bench *bench, int streams, int prefix, int own, 
 
 int main(int argc, char **argv) {
     struct bench bench = {.started_us = clock_monotonic_us()};
-    require(&bench,
-            argc > 2 || error_set(&bench.error, ERROR_SETUP, "give a checkpoint's folder and workloads"));
+    require(&bench, argc > 3 || error_set(&bench.error, ERROR_SETUP,
+                                          "give a checkpoint's folder, a quantization and workloads"));
     setlinebuf(stdout);
-    load(&bench, argv[1]);
-    for (int i = 2; i < argc; i++) {
+    load(&bench, argv[1], find_quantization(&bench, argv[2]));
+    for (int i = 3; i < argc; i++) {
         const char *kind = strsep(&argv[i], ":");
         int sizes[3];
         for (size_t j = 0; j < COUNT_OF(sizes); j++) {

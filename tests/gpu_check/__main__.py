@@ -59,19 +59,28 @@ def run_checks(options):
     for tool, name in SANITIZERS:
         if name in options.checks:
             command = [sanitizer, "--tool", tool, "--error-exitcode", "1", options.programs / name]
-            rows.append([f"compute-sanitizer {tool}, {name}", verdict(command) if sanitizer else "not installed"])
+            rows.append(
+                [f"compute-sanitizer {tool}, {name}", verdict(command) if sanitizer else "not installed"]
+            )
     return rows
 
 
-def measure_worker(options, model, workloads):
+def run_worker(options, folder, quantization, workloads):
     """A figure for each workload; None from the first that fails."""
+    command = ["timeout", str(WORKLOADS_S), options.programs / "workload", folder, quantization]
+    arguments = [workload.argument() for workload in workloads]
+    lines = subprocess.run(command + arguments, stdout=subprocess.PIPE).stdout.splitlines()
+    return [line and json.loads(line)[each.figure] for each, line in itertools.zip_longest(workloads, lines)]
+
+
+def measure_worker(options, model, workloads):
+    figures = []
     with tempfile.TemporaryDirectory(dir=options.scratch) as folder:
         print(f"== {model.name}", file=sys.stderr, flush=True)
         write_checkpoint(model, Path(folder))
-        command = ["timeout", str(WORKLOADS_S), options.programs / "workload", folder]
-        arguments = [workload.argument() for workload in workloads]
-        lines = subprocess.run(command + arguments, stdout=subprocess.PIPE).stdout.splitlines()
-    return [line and json.loads(line)[each.figure] for each, line in itertools.zip_longest(workloads, lines)]
+        for quantization, group in itertools.groupby(workloads, lambda each: each.quantization):
+            figures += run_worker(options, folder, quantization, list(group))
+    return figures
 
 
 def by_model(workloads):

@@ -139,7 +139,7 @@ def streams_that_fit(llama, length):
 def measure(llama, workload):
     """The workload's figure, or None if the baseline has nothing like it."""
     count, first, second = workload.sizes
-    if workload.kind == "shared" or workload.figure == "start_s":
+    if workload.kind == "shared" or workload.figure == "start_s" or workload.quantization != "none":
         return None
     if workload.kind == "unshared":
         batch = Batch(llama, count, llama.new_cache(1, first + second))

@@ -18,6 +18,7 @@ class Workload:
     sizes: tuple[int, int, int]
     figure: str
     target: float | None
+    quantization: str = "none"
 
     def argument(self):
         return ":".join(map(str, [self.kind, *self.sizes]))
@@ -31,6 +32,8 @@ REAL = [
     Workload("2,048 in, 128 out", LLAMA_8B, "jobs", (256, 2048, 128), "tokens_per_s", 2200),
     Workload("256 streams on one prefix", LLAMA_8B, "shared", (256, 4096, 256), "step_ms", 15),
     Workload("the same, not shared", LLAMA_8B, "unshared", (256, 4096, 256), "step_ms", None),
+    Workload("FP8, 128 in, 128 out", LLAMA_8B, "jobs", (2048, 128, 128), "tokens_per_s", 30000, "fp8"),
+    Workload("int8, one stream", LLAMA_8B, "jobs", (1, 128, 256), "step_ms", None, "int8"),
 ]
 
 
@@ -41,7 +44,9 @@ def shrink(workload):
 
 
 def limit(workload, bytes_per_s, operations_per_s):
-    """Products go at the slower of the two ceilings, and attention adds its own time."""
+    """Products go at the slower of the two ceilings, and attention adds its own time. Both are for bf16."""
+    if workload.quantization != "none":
+        return None
     model = workload.model
     count, first, second = workload.sizes
     body = model.layers * sum(map(math.prod, model.layer_matrices().values()))
