@@ -49,11 +49,15 @@ bool file_read_text(struct buffer *out, const char *path, struct error *error) {
 }
 
 json_t *file_read_json(const char *path, struct error *error) {
+    return file_read_json_with(path, 0, error);
+}
+
+json_t *file_read_json_with(const char *path, size_t flags, struct error *error) {
     struct buffer text = {0};
     json_t *root = NULL;
     if (file_read_text(&text, path, error)) {
         json_error_t problem;
-        root = json_loadb(text.data, text.length, JSON_ALLOW_NUL, &problem);
+        root = json_loadb(text.data, text.length, flags | JSON_ALLOW_NUL, &problem);
         if (!root) {
             error_set(error, ERROR_SETUP, "%s is not valid JSON: line %d: %s", path, problem.line,
                       problem.text);

@@ -14,3 +14,6 @@ bool file_read_text(struct buffer *out, const char *path, struct error *error);
 
 /* Reads a file that holds a JSON object. */
 json_t *file_read_json(const char *path, struct error *error);
+
+/* The same, with more of jansson's decoding flags. */
+json_t *file_read_json_with(const char *path, size_t flags, struct error *error);

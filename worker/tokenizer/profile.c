@@ -65,27 +65,10 @@ static enum profile_class choose_class(json_t *config, json_t *model_config) {
     return PROFILE_PLAIN;
 }
 
-static json_t *parse_object(const struct buffer *text, const char *path, struct error *error) {
-    json_error_t problem;
-    json_t *object =
-        json_loadb(buffer_text(text), text->length, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &problem);
-    if (json_is_object(object)) {
-        return object;
-    }
-    error_set(error, ERROR_SETUP, "%s is not valid JSON: line %d: %s", path, object ? 1 : problem.line,
-              object ? "expected an object" : problem.text);
-    json_decref(object);
-    return NULL;
-}
-
 json_t *profile_read_file(const char *directory, const char *name, struct error *error) {
-    if (!layout_has(directory, name)) {
-        return json_object();
-    }
     char *path = memory_format("%s/%s", directory, name);
-    struct buffer text = {0};
-    json_t *object = file_read_text(&text, path, error) ? parse_object(&text, path, error) : NULL;
-    buffer_free(&text);
+    json_t *object =
+        file_exists(path) ? file_read_json_with(path, JSON_DECODE_INT_AS_REAL, error) : json_object();
     free(path);
     return object;
 }
