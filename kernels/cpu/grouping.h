@@ -7,7 +7,8 @@ enum {
     MAX_GROUPS = MAX_EXPERTS
 };
 
-/* Each row has the same number of entries, and each entry gets a slot. A group's slots are consecutive. */
+/* Each row has the same number of entries, and each entry gets a slot. A group's slots are consecutive,
+ * and in the order of their rows. */
 struct grouping {
     int32_t *groups;                /* [entry] */
     int32_t *slots;                 /* [entry] */
@@ -22,4 +23,19 @@ void grouping_sort(struct grouping *grouping, int group_count, int rows, int ent
 
 static inline int grouping_size(const struct grouping *grouping, int group) {
     return grouping->starts[group + 1] - grouping->starts[group];
+}
+
+/* The first of a group's slots whose row is not before `row`, or the end of the group. */
+static inline int grouping_slot_from(const struct grouping *grouping, int group, int row) {
+    int low = grouping->starts[group];
+    int high = grouping->starts[group + 1];
+    while (low < high) {
+        int middle = (low + high) / 2;
+        if (grouping->sources[middle] < row) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    return low;
 }

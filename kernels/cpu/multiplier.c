@@ -8,7 +8,9 @@ struct multiplier multiplier_new(const struct path *path, struct threads *thread
 
 void multiplier_free(struct multiplier *multiplier) {
     for (int i = 0; i < threads_count(multiplier->threads); i++) {
-        free(multiplier->benches[i].scratch.memory);
+        free(multiplier->benches[i].copy.memory);
+        free(multiplier->benches[i].widened.memory);
+        free(multiplier->benches[i].terms.memory);
     }
     free(multiplier->benches);
     free(multiplier->reductions.by_adapter.scratch.memory);

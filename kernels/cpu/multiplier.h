@@ -29,12 +29,14 @@ struct product {
     int first_item;
 };
 
-/* A thread's own copy of a block of rows: gathered, or quantized. */
+/* A thread's own memory. */
 struct bench {
-    struct scratch scratch;
-    uint64_t loop; /* the loop, and the first item of the block, that it was made for */
+    struct scratch copy; /* of a block of rows: gathered, or quantized */
+    void *rows;          /* in the copy */
+    uint64_t loop;       /* the loop, and the first item of the block, that the copy was made for */
     int first_item;
-    void *rows;
+    struct scratch widened; /* a panel */
+    struct scratch terms;   /* what adapters add to an item */
     char gap[2 * LINE_BYTES];
 };
 

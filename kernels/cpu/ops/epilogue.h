@@ -1,54 +1,8 @@
-/* What follows a row's sums for one panel: its adapter's terms, the bias and the epilogue. */
+/* What follows a row's sums for one panel: the bias and the epilogue. */
 #pragma once
 
 #include "kernels/cpu/multiplier.h"
-#include "kernels/cpu/ops/panel.h"
-
-static void prefetch_patches(const struct product *product, int panel) {
-    const struct reductions *reductions = product->reductions;
-    for (int i = 0; i < reductions->adapter_count; i++) {
-        const struct patch *patches = product->weight->adapters[reductions->adapters[i]].patches;
-        for (int vector = panel * PANEL_VECTORS; vector < (panel + 1) * PANEL_VECTORS; vector++) {
-            for (int pair = 0; pair < patches[vector].rank / 2; pair++) {
-                prefetch_weights(patches[vector].pairs + pair * LANES);
-            }
-        }
-    }
-}
-
-ALWAYS_INLINE void add_patch(float *sums, const struct patch *patch, const operand *reduced) {
-    enum {
-        RANK_MULTIPLE = 8
-    };
-    vec sum = vec_load(sums);
-    const operand *in = reduced + patch->first;
-    for (int first = 0; first < patch->rank; first += RANK_MULTIPLE) {
-        const bf16_pair *pairs = patch->pairs + first / 2 * LANES;
-        UNROLLED
-        for (int pair = 0; pair < RANK_MULTIPLE / 2; pair++) {
-            UNROLLED
-            for (int phase = 0; phase < DOT_PHASES; phase++) {
-                sum = vec_dot(sum, factor_of_operands(in + first + 2 * pair, phase),
-                              factor_of_pairs(pairs + pair * LANES, phase));
-            }
-        }
-    }
-    vec_store(sums, sum);
-}
-
-ALWAYS_INLINE void add_adapter_terms(float *sums, const struct product *product, int row, int panel) {
-    const struct reductions *reductions = product->reductions;
-    int adapter = reductions->by_adapter.groups[row];
-    if (adapter == 0) {
-        return;
-    }
-    const struct patch *patches = product->weight->adapters[adapter].patches + panel * PANEL_VECTORS;
-    const operand *reduced = activation_row(&reductions->reduced, reductions->by_adapter.slots[row]);
-    UNROLLED
-    for (int vector = 0; vector < PANEL_VECTORS; vector++) {
-        add_patch(sums + vector * LANES, &patches[vector], reduced);
-    }
-}
+#include "kernels/cpu/vector/functions.h"
 
 /* value * sigmoid(steepened) */
 ALWAYS_INLINE vec vec_let_through(vec value, vec steepened) {
@@ -94,12 +48,9 @@ ALWAYS_INLINE void finish_row(void *out_row, const struct product *product, cons
     }
 }
 
-static void finish_tile(const struct product *product, float *sums, int first_row, int rows, int panel,
+static void finish_tile(const struct product *product, const float *sums, int first_row, int rows, int panel,
                         int head) {
     const struct weight *weight = product->weight;
-    for (int row = 0; product->reductions && row < rows; row++) {
-        add_adapter_terms(sums + row * PANEL_WIDTH, product, first_row + row, panel);
-    }
     int output = (panel - head * weight->head_panels) * (weight->kind == WEIGHT_GATED ? LANES : PANEL_WIDTH);
     for (int row = 0; row < rows; row++) {
         finish_row(activation_row(&product->out, first_row + row), product, sums + row * PANEL_WIDTH,

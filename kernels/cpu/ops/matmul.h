@@ -4,12 +4,15 @@
 #pragma once
 
 #include "kernels/cpu/ops/epilogue.h"
+#include "kernels/cpu/ops/panel_fp8.h"
 #include "kernels/cpu/ops/panel_whole.h"
+#include "kernels/cpu/ops/patches.h"
 
 enum {
     ROW_BLOCK_BYTES = 256 << 10, /* about half of a core's own cache */
     FEWEST_BLOCK_ROWS = 48,      /* enough arithmetic to hide the reading of a panel */
-    STREAM_AHEAD_BYTES = 8192
+    STREAM_AHEAD_BYTES = 8192,
+    FEWEST_WIDENED_TILES = 3 /* that repay the widening of an FP8 panel in memory */
 };
 
 static void (*const PANEL_KERNELS[])(const struct panel_work *work, int rows) = {
@@ -90,34 +93,63 @@ static const char *rows_of_block(const struct row_block *block, struct bench *be
         bench->loop = loop;
         bench->first_item = first_item;
         bench->rows =
-            is_whole ? quantize_block(&bench->scratch, block) : gather_block(&bench->scratch, block);
+            is_whole ? quantize_block(&bench->copy, block) : gather_block(&bench->copy, block);
     }
     return bench->rows;
 }
 
-static void multiply_block(const struct row_block *block, const char *in, int panel) {
+/* The work of a block's first tile. */
+static struct panel_work begin_panel(const struct row_block *block, struct bench *bench, int panel) {
+    const struct weight *weight = block->product->weight;
+    struct panel_work work = {.in_stride = block->product->in.stride,
+                              .inputs = weight->inputs,
+                              .weight = weight,
+                              .panel = matrix_panel(weight, panel),
+                              .ahead_bytes = roundup(divide_up(LINE_BYTES, block->tiles), 2)};
+    /* One tile prefetches just ahead of itself. Several share out the next panel, to read at an even pace. */
+    work.ahead = work.panel + (block->tiles == 1 ? STREAM_AHEAD_BYTES : weight->panel_bytes);
+    if (weight->dtype == DTYPE_FP8 && block->tiles >= FEWEST_WIDENED_TILES) {
+        work.widened = widen_fp8_panel(&bench->widened, weight, work.panel);
+    }
+    return work;
+}
+
+/* What adapters add to the block's rows. */
+static const float *terms_of_block(const struct row_block *block, struct bench *bench, int panel) {
+    int first = first_row_of_tile(block, 0);
+    int end = first_row_of_tile(block, block->tiles);
+    float *terms = scratch_take(&bench->terms, (end - first) * sizeof *terms * PANEL_WIDTH);
+    multiply_patches(terms, block->product, first, end, panel);
+    return terms;
+}
+
+static void multiply_block(const struct row_block *block, struct bench *bench, const char *in, int panel) {
     const struct product *product = block->product;
     const struct weight *weight = product->weight;
     int head = weight->kind == WEIGHT_HEADS ? panel / weight->head_panels : 0;
     in += head * sizeof(operand) * weight->inputs;
     size_t row_bytes = matrix_is_whole(weight) ? matrix_runs(weight) * sizeof(struct byte_run)
                                                : product->in.stride * sizeof(operand);
-    _Alignas(LINE_BYTES) float sums[TILE_ROWS * PANEL_WIDTH];
-    struct panel_work work = {.sums = sums,
-                              .in_stride = product->in.stride,
-                              .weight = weight,
-                              .panel = matrix_panel(weight, panel),
-                              .ahead_bytes = roundup(divide_up(LINE_BYTES, block->tiles), 2)};
-    /* One tile prefetches just ahead of itself. Several share out the next panel, to read at an even pace. */
-    const char *ahead = work.panel + (block->tiles == 1 ? STREAM_AHEAD_BYTES : weight->panel_bytes);
     size_t tile_share = roundup(weight->panel_bytes / block->tiles, sizeof(bf16_pair));
+    const float *terms = NULL;
+    if (product->reductions) {
+        prefetch_patches(product, panel); /* they arrive during the first tile */
+    }
+    struct panel_work work = begin_panel(block, bench, panel);
+    _Alignas(LINE_BYTES) float sums[TILE_ROWS * PANEL_WIDTH];
+    work.sums = sums;
     int first_row = first_row_of_tile(block, 0);
     for (int tile = 0; tile < block->tiles; tile++) {
         int rows = first_row_of_tile(block, tile + 1) - first_row;
         work.in = in;
-        work.ahead = ahead + tile * tile_share;
         PANEL_KERNELS[weight->dtype](&work, rows);
+        if (product->reductions) {
+            terms = tile == 0 ? terms_of_block(block, bench, panel) : terms;
+            add_terms(sums, terms, product->reductions->by_adapter.groups + first_row, rows);
+            terms += rows * PANEL_WIDTH;
+        }
         finish_tile(product, sums, first_row, rows, panel, head);
+        work.ahead += tile_share;
         in += rows * row_bytes;
         first_row += rows;
     }
@@ -138,10 +170,8 @@ static void multiply_item(const void *task, int item, int thread) {
     int panel = (item - product->first_item) % product->weight->panel_count;
     struct row_block block = {product, part_start(product->tile_count, product->block_count, index)};
     block.tiles = part_start(product->tile_count, product->block_count, index + 1) - block.first_tile;
-    if (product->reductions) {
-        prefetch_patches(product, panel);
-    }
-    multiply_block(&block, rows_of_block(&block, &loop->benches[thread], loop->number, item - panel), panel);
+    struct bench *bench = &loop->benches[thread];
+    multiply_block(&block, bench, rows_of_block(&block, bench, loop->number, item - panel), panel);
 }
 
 /* `sharers` is how many threads the product has to itself. */

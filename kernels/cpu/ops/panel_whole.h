@@ -76,7 +76,7 @@ ALWAYS_INLINE words step_bytes(const char *run, enum dtype dtype, int step, int 
 }
 
 /* Adds one run to the tile that starts at vector `first` of the panel. */
-ALWAYS_INLINE void add_whole_run(float *sums, const struct byte_run *in, const char *header, const char *run,
+ALWAYS_INLINE void add_whole_run(struct tile *tile, const struct byte_run *in, const char *header, const char *run,
                                  enum dtype dtype, int first, int rows) {
     words dots[TILE_ROWS][MAX_TILE_VECTORS];
     words biases[MAX_TILE_VECTORS];
@@ -109,8 +109,8 @@ ALWAYS_INLINE void add_whole_run(float *sums, const struct byte_run *in, const c
         vec scales = scales_of(header, dtype, first + vector);
         UNROLLED
         for (int row = 0; row < rows; row++) {
-            add_scaled(sums + row * PANEL_WIDTH + (first + vector) * LANES,
-                       vec_of_integers(dots[row][vector]), vec_mul(scales, vec_all(in[row].scale)));
+            vec *sum = &tile->sums[row][first + vector];
+            *sum = vec_fma(vec_of_integers(dots[row][vector]), vec_mul(scales, vec_all(in[row].scale)), *sum);
         }
     }
 }
@@ -121,18 +121,30 @@ ALWAYS_INLINE void multiply_whole_tile(struct panel_work work, enum dtype dtype,
     }
     const struct byte_run *in = work.in;
     int group_runs = dtype == DTYPE_I8 ? 1 : work.weight->group_runs;
-    clear_sums(work.sums, rows);
+    size_t run_bytes = matrix_run_bytes(dtype) + matrix_header_bytes(dtype) / group_runs;
+    size_t ahead_bytes = run_bytes * work.ahead_bytes / LINE_BYTES;
+    struct tile tile;
+    UNROLLED
+    for (int i = 0; i < rows * PANEL_VECTORS; i++) {
+        tile.sums[i / PANEL_VECTORS][i % PANEL_VECTORS] = vec_all(0);
+    }
     for (int left = matrix_runs(work.weight); left > 0; left -= group_runs) {
         const char *header = work.panel;
         work.panel += matrix_header_bytes(dtype);
-        work.ahead = prefetch_for(work.ahead, work.ahead_bytes, matrix_header_bytes(dtype));
-        for (int run = 0; run < MIN(group_runs, left); run++, in += rows) {
-            work.ahead = prefetch_for(work.ahead, work.ahead_bytes, matrix_run_bytes(dtype));
+        for (int run = 0; run < MIN(group_runs, left); run++) {
+            prefetch_span(work.ahead, ahead_bytes);
+            UNROLLED
             for (int first = 0; first < PANEL_VECTORS; first += tile_vectors(rows)) {
-                add_whole_run(work.sums, in, header, work.panel, dtype, first, rows);
+                add_whole_run(&tile, in, header, work.panel, dtype, first, rows);
             }
+            in += rows;
+            work.ahead += ahead_bytes;
             work.panel += matrix_run_bytes(dtype);
         }
+    }
+    UNROLLED
+    for (int i = 0; i < rows * PANEL_VECTORS; i++) {
+        vec_store(work.sums + i * LANES, tile.sums[i / PANEL_VECTORS][i % PANEL_VECTORS]);
     }
 }
 

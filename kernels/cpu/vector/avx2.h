@@ -146,6 +146,14 @@ ALWAYS_INLINE factor factor_of_fp8(const uint8_t *pairs, int phase) {
                  _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1))};
 }
 
+ALWAYS_INLINE __m256 half_pairs(__m256 odd, __m256 even) {
+    return _mm256_or_ps(odd, _mm256_castsi256_ps(_mm256_srli_epi32(_mm256_castps_si256(even), 16)));
+}
+
+ALWAYS_INLINE void factor_store_pairs(bf16_pair *to, const factor *phases) {
+    vec_store((float *)to, (vec){half_pairs(phases[0].low, phases[1].low), half_pairs(phases[0].high, phases[1].high)});
+}
+
 ALWAYS_INLINE factor factor_of_operands(const operand *two, int phase) {
     return vec_all(two[1 - phase]);
 }

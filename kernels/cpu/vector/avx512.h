@@ -10,7 +10,7 @@ enum {
     TILE_ROWS = 12,
     WIDE_TILE_ROWS = 12,
     DOT_PHASES = 1,
-    BYTE_TILE_ROWS = 12,
+    BYTE_TILE_ROWS = 6,
     BYTE_DOT_BIAS = 0
 };
 
@@ -108,6 +108,10 @@ ALWAYS_INLINE factor factor_of_fp8(const uint8_t *pairs, int phase) {
     __mmask32 is_subnormal = _mm512_testn_epi16_mask(codes, _mm512_set1_epi16(0x78));
     __m512i magnitude = _mm512_mask_permutexvar_epi16(normal, is_subnormal, codes, subnormals);
     return (factor)_mm512_ternarylogic_epi32(codes, _mm512_set1_epi16(INT16_MIN), magnitude, A_AND_B_OR_C);
+}
+
+ALWAYS_INLINE void factor_store_pairs(bf16_pair *to, const factor *phases) {
+    _mm512_storeu_si512(to, (__m512i)phases[0]);
 }
 
 ALWAYS_INLINE factor factor_of_operands(const operand *two, int phase) {

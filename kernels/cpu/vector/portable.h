@@ -126,6 +126,12 @@ static inline factor factor_of_fp8(const uint8_t *pairs, int phase) {
     EACH_LANE(math_from_fp8(pairs[2 * i + 1 - phase]) / FP8_SHRINK);
 }
 
+/* The inverse of factor_of_pairs, given every phase. */
+static inline void factor_store_pairs(bf16_pair *to, const factor *phases) {
+    words both = (words)phases[0] | (words)phases[1] >> 16;
+    memcpy(to, &both, sizeof both);
+}
+
 /* Two operands, as the same pair in every lane. */
 static inline factor factor_of_operands(const operand *two, int phase) {
     return vec_all(two[1 - phase]);

@@ -1,0 +1,91 @@
+/* A tile of operands times one panel of FP8. Elements widen to bf16 exactly: in registers for a few rows, and
+ * once in memory for many. Either way each group is summed by itself, and then scaled. */
+#pragma once
+
+#include "kernels/cpu/ops/panel.h"
+#include "kernels/cpu/scratch.h"
+
+/* The elements of a whole panel, laid out as an unquantized one. */
+static const bf16_pair *widen_fp8_panel(struct scratch *scratch, const struct weight *weight, const char *panel) {
+    bf16_pair *widened = scratch_take(scratch, weight->inputs * sizeof(uint16_t) * PANEL_WIDTH);
+    int group_inputs = weight->group_runs * RUN_INPUTS;
+    bf16_pair *out = widened;
+    for (int input = 0; input < weight->inputs; input += group_inputs, panel += matrix_group_bytes(weight)) {
+        const uint8_t *elements = (const uint8_t *)panel + matrix_header_bytes(DTYPE_FP8);
+        int count = MIN(group_inputs, weight->inputs - input) * PANEL_WIDTH;
+        for (int i = 0; i < count; i += 2 * LANES, out += LANES) {
+            factor phases[DOT_PHASES];
+            UNROLLED
+            for (int phase = 0; phase < DOT_PHASES; phase++) {
+                phases[phase] = factor_of_fp8(elements + i, phase);
+            }
+            factor_store_pairs(out, phases);
+        }
+    }
+    return widened;
+}
+
+/* `first` is the column of the panel that the tile starts at. */
+ALWAYS_INLINE void accumulate_fp8(struct tile *tile, const struct panel_work *work, int first, int rows) {
+    const uint8_t *pairs = (const uint8_t *)work->panel + 2 * first;
+    for (size_t step = 0; step < (size_t)work->inputs / 2; step++) {
+        prefetch_weights(work->ahead + step * work->ahead_bytes);
+        UNROLLED
+        for (int phase = 0; phase < DOT_PHASES; phase++) {
+            factor columns[MAX_TILE_VECTORS];
+            UNROLLED
+            for (int vector = 0; vector < tile_vectors(rows); vector++) {
+                columns[vector] = factor_of_fp8(pairs + 2 * (step * PANEL_WIDTH + vector * LANES), phase);
+            }
+            tile_add_phase(tile, (const operand *)work->in + 2 * step, work->in_stride, columns, phase, rows);
+        }
+    }
+}
+
+ALWAYS_INLINE void multiply_fp8_tile(const struct panel_work *work, int rows) {
+    for (int first = 0; first < PANEL_WIDTH; first += tile_vectors(rows) * LANES) {
+        struct tile tile;
+        tile_clear(&tile, rows);
+        accumulate_fp8(&tile, work, first, rows);
+        tile_store(work->sums + first, PANEL_WIDTH, &tile, rows);
+    }
+}
+
+NEVER_INLINE void multiply_fp8_elements(const struct panel_work *work, int rows) {
+    WITH_CONSTANT_ROWS(rows, multiply_fp8_tile, work)
+}
+
+/* The group that starts at input `first`, without its scales. */
+static void multiply_fp8_group(float *sums, const struct panel_work *work, const char *header, int first,
+                               int rows) {
+    struct panel_work group = *work;
+    group.sums = sums;
+    group.in = (const operand *)work->in + first;
+    group.inputs = MIN(work->weight->group_runs * RUN_INPUTS, work->inputs - first);
+    group.ahead += (header - work->panel) / LINE_BYTES * work->ahead_bytes;
+    size_t header_ahead_bytes = matrix_header_bytes(DTYPE_FP8) / LINE_BYTES * work->ahead_bytes;
+    prefetch_span(group.ahead, header_ahead_bytes);
+    group.ahead += header_ahead_bytes;
+    if (work->widened) {
+        group.panel = (const char *)(work->widened + first / 2 * PANEL_WIDTH);
+        group.ahead_bytes = roundup(work->ahead_bytes / 2, 2);
+        multiply_bf16(&group, rows);
+    } else {
+        group.panel = header + matrix_header_bytes(DTYPE_FP8);
+        multiply_fp8_elements(&group, rows);
+    }
+}
+
+static void multiply_fp8(const struct panel_work *work, int rows) {
+    const char *header = work->panel;
+    for (int first = 0; first < work->inputs; first += work->weight->group_runs * RUN_INPUTS) {
+        _Alignas(LINE_BYTES) float unscaled[TILE_ROWS * PANEL_WIDTH];
+        multiply_fp8_group(unscaled, work, header, first, rows);
+        for (int i = 0; i < rows * PANEL_WIDTH; i += LANES) {
+            vec scales = vec_load((const float *)header + i % PANEL_WIDTH);
+            vec before = first == 0 ? vec_all(0) : vec_load(work->sums + i);
+            vec_store(work->sums + i, vec_fma(vec_load(unscaled + i), scales, before));
+        }
+        header += matrix_group_bytes(work->weight);
+    }
+}
