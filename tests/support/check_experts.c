@@ -24,6 +24,15 @@ static const struct layer_shape SHAPES[] = {
 
 static const int SMALL_BATCHES[] = {1, 2, 5};
 
+/* A call of mix_experts. */
+struct mixing {
+    const struct backend_ops *ops;
+    struct experts *experts;
+    struct activation *in;
+    struct activation *scores;
+    struct activation *out;
+};
+
 struct layer {
     struct trial trial;
     struct layer_shape shape;
@@ -33,15 +42,25 @@ struct layer {
     float *scores;
     float *biases;
     float *before;
-    struct experts *experts;
-    struct activation *in;
-    struct activation *scored;
-    struct activation *out;
+    struct mixing all_rows;
+    struct mixing output_rows;
 };
 
 static void mix(void *model, struct step *step) {
-    const struct layer *layer = model;
-    layer->trial.ops->mix_experts(step, layer->out, layer->in, layer->scored, layer->experts);
+    const struct mixing *mixing = model;
+    mixing->ops->mix_experts(step, mixing->out, mixing->in, mixing->scores, mixing->experts);
+}
+
+static struct mixing new_mixing(struct layer *layer, const struct expert_weights *weights,
+                                enum extent extent) {
+    struct trial *trial = &layer->trial;
+    struct error error;
+    struct mixing mixing = {trial->ops, trial->ops->new_experts(trial->backend, weights, &error)};
+    assert_non_null(mixing.experts);
+    mixing.in = trial_activation(trial, extent, layer->shape.width, PRECISION_OPERAND);
+    mixing.scores = trial_activation(trial, extent, weights->gating.experts, PRECISION_F32);
+    mixing.out = trial_activation(trial, extent, layer->shape.width, PRECISION_F32);
+    return mixing;
 }
 
 static void set_up(struct layer *layer) {
@@ -67,23 +86,23 @@ static void set_up(struct layer *layer) {
         shape.gating, shape.has_bias ? trial_vector(trial, layer->biases, count) : NULL, gate_up, down};
 
     trial_reserve(trial, shape.rows, 1, shape.rows);
-    struct error error;
-    layer->experts = trial->ops->new_experts(trial->backend, &weights, &error);
-    assert_non_null(layer->experts);
-    layer->in = trial_activation(trial, EXTENT_ROWS, shape.width, PRECISION_OPERAND);
-    layer->scored = trial_activation(trial, EXTENT_ROWS, count, PRECISION_F32);
-    layer->out = trial_activation(trial, EXTENT_ROWS, shape.width, PRECISION_F32);
+    layer->all_rows = new_mixing(layer, &weights, EXTENT_ROWS);
+    layer->output_rows = new_mixing(layer, &weights, EXTENT_OUTPUTS);
+}
+
+static void write_last_rows(const struct layer *layer, const struct mixing *mixing, int rows) {
+    struct backend *backend = layer->trial.backend;
+    struct layer_shape shape = layer->shape;
+    int first = shape.rows - rows;
+    backend->ops->write(backend, mixing->in, layer->inputs.values + first * shape.width, rows);
+    backend->ops->write(backend, mixing->scores, layer->scores + first * shape.gating.experts, rows);
+    backend->ops->write(backend, mixing->out, layer->before + first * shape.width, rows);
 }
 
 /* Mixes the last `rows` rows. */
 static void run(struct layer *layer, int rows) {
-    struct trial *trial = &layer->trial;
-    struct layer_shape shape = layer->shape;
-    int first = shape.rows - rows;
-    trial->ops->write(trial->backend, layer->in, layer->inputs.values + first * shape.width, rows);
-    trial->ops->write(trial->backend, layer->scored, layer->scores + first * shape.gating.experts, rows);
-    trial->ops->write(trial->backend, layer->out, layer->before + first * shape.width, rows);
-    trial_run_rows(trial, rows, mix, layer);
+    write_last_rows(layer, &layer->all_rows, rows);
+    trial_run_rows(&layer->trial, rows, mix, &layer->all_rows);
 }
 
 /* How many of the values come before this one, when the largest is first and ties go to the lower index. */
@@ -173,6 +192,21 @@ static void compare_row(const struct layer *layer, const float *actual, int row)
     free(sums);
 }
 
+/* A step of two rows, with no output and then with one. */
+static void check_output_rows(struct layer *layer, const float *whole) {
+    int width = layer->shape.width;
+    int32_t zeros[2] = {0};
+    struct span span = {.row_count = 2};
+    for (int outputs = 0; outputs <= 1; outputs++) {
+        write_last_rows(layer, &layer->output_rows, 1);
+        struct batch batch = {zeros, 2, &span, 1, zeros, 1, &(int32_t){1}, outputs};
+        trial_run(&layer->trial, &batch, mix, &layer->output_rows);
+    }
+    float *one = trial_read(&layer->trial, layer->output_rows.out, 1, width);
+    assert_memory_equal(one, whole + (layer->shape.rows - 1) * width, width * sizeof *one);
+    free(one);
+}
+
 static void check_nan_scores_spoil_one_row(struct layer *layer, const float *whole) {
     struct layer_shape shape = layer->shape;
     for (int i = 0; i < shape.gating.experts; i++) {
@@ -180,7 +214,7 @@ static void check_nan_scores_spoil_one_row(struct layer *layer, const float *who
     }
     run(layer, 2);
     float *two = memory_new(2 * shape.width, sizeof *two);
-    layer->trial.ops->read(layer->trial.backend, two, layer->out, 2);
+    layer->trial.ops->read(layer->trial.backend, two, layer->all_rows.out, 2);
     assert_true(isnan(two[0]));
     assert_memory_equal(two + shape.width, whole + (shape.rows - 1) * shape.width, shape.width * sizeof *two);
     free(two);
@@ -202,17 +236,18 @@ static uint64_t check_layer(const struct subject *subject, struct layer_shape sh
     struct layer layer = {.trial = trial_open(subject, shape.width), .shape = shape};
     set_up(&layer);
     run(&layer, shape.rows);
-    float *whole = trial_read(&layer.trial, layer.out, shape.rows, shape.width);
+    float *whole = trial_read(&layer.trial, layer.all_rows.out, shape.rows, shape.width);
     for (int row = 0; row < shape.rows; row++) {
         compare_row(&layer, whole + row * shape.width, row);
     }
     for (size_t i = 0; i < COUNT_OF(SMALL_BATCHES); i++) {
         int rows = SMALL_BATCHES[i];
         run(&layer, rows);
-        float *few = trial_read(&layer.trial, layer.out, rows, shape.width);
+        float *few = trial_read(&layer.trial, layer.all_rows.out, rows, shape.width);
         assert_memory_equal(few, whole + (shape.rows - rows) * shape.width, rows * shape.width * sizeof *few);
         free(few);
     }
+    check_output_rows(&layer, whole);
     check_nan_scores_spoil_one_row(&layer, whole);
     free(whole);
     return tear_down(&layer);

@@ -176,9 +176,11 @@ static void compare_row(const struct product *product, const float *actual, int 
     free(sums);
 }
 
-static void compare_with_base(struct product *product, const float *adapted) {
-    product->weight = product->base;
-    float *base = run(product, product->shape.rows);
+static void compare_with_base(const struct product *product, const float *adapted) {
+    /* Another model, so that a back end that replays passes records this one afresh. */
+    struct product plain = *product;
+    plain.weight = product->base;
+    float *base = run(&plain, product->shape.rows);
     int width = product->out_width;
     for (int row = 0; row < product->shape.rows; row++) {
         if (adapter_of_row(&product->shape, row) == 0) {

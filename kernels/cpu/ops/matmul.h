@@ -92,8 +92,7 @@ static const char *rows_of_block(const struct row_block *block, struct bench *be
     if (bench->loop != loop || bench->first_item != first_item) {
         bench->loop = loop;
         bench->first_item = first_item;
-        bench->rows =
-            is_whole ? quantize_block(&bench->copy, block) : gather_block(&bench->copy, block);
+        bench->rows = is_whole ? quantize_block(&bench->copy, block) : gather_block(&bench->copy, block);
     }
     return bench->rows;
 }

@@ -11,7 +11,7 @@ struct panel_work {
     const struct weight *weight;
     const char *panel;
     const bf16_pair *widened; /* an FP8 panel as bf16, or NULL */
-    const char *ahead; /* what to prefetch, and how far to move on for each cache line of the panel */
+    const char *ahead;        /* what to prefetch, and how far to move on for each cache line of the panel */
     size_t ahead_bytes;
 };
 
@@ -40,5 +40,6 @@ ALWAYS_INLINE void multiply_bf16_tile(const struct panel_work *work, int rows) {
     }
 }
 
-NEVER_INLINE void multiply_bf16(const struct panel_work *work,
-                                int rows){WITH_CONSTANT_ROWS(rows, multiply_bf16_tile, work)}
+NEVER_INLINE void multiply_bf16(const struct panel_work *work, int rows) {
+    WITH_CONSTANT_ROWS(rows, multiply_bf16_tile, work)
+}

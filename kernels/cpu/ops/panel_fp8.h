@@ -6,7 +6,8 @@
 #include "kernels/cpu/scratch.h"
 
 /* The elements of a whole panel, laid out as an unquantized one. */
-static const bf16_pair *widen_fp8_panel(struct scratch *scratch, const struct weight *weight, const char *panel) {
+static const bf16_pair *widen_fp8_panel(struct scratch *scratch, const struct weight *weight,
+                                        const char *panel) {
     bf16_pair *widened = scratch_take(scratch, weight->inputs * sizeof(uint16_t) * PANEL_WIDTH);
     int group_inputs = weight->group_runs * RUN_INPUTS;
     bf16_pair *out = widened;

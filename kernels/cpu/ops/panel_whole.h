@@ -76,8 +76,8 @@ ALWAYS_INLINE words step_bytes(const char *run, enum dtype dtype, int step, int 
 }
 
 /* Adds one run to the tile that starts at vector `first` of the panel. */
-ALWAYS_INLINE void add_whole_run(struct tile *tile, const struct byte_run *in, const char *header, const char *run,
-                                 enum dtype dtype, int first, int rows) {
+ALWAYS_INLINE void add_whole_run(struct tile *tile, const struct byte_run *in, const char *header,
+                                 const char *run, enum dtype dtype, int first, int rows) {
     words dots[TILE_ROWS][MAX_TILE_VECTORS];
     words biases[MAX_TILE_VECTORS];
     UNROLLED

@@ -151,7 +151,8 @@ ALWAYS_INLINE __m256 half_pairs(__m256 odd, __m256 even) {
 }
 
 ALWAYS_INLINE void factor_store_pairs(bf16_pair *to, const factor *phases) {
-    vec_store((float *)to, (vec){half_pairs(phases[0].low, phases[1].low), half_pairs(phases[0].high, phases[1].high)});
+    vec_store((float *)to,
+              (vec){half_pairs(phases[0].low, phases[1].low), half_pairs(phases[0].high, phases[1].high)});
 }
 
 ALWAYS_INLINE factor factor_of_operands(const operand *two, int phase) {

@@ -10,6 +10,7 @@
 #include "base/memory.h"
 #include "kernels/scalar_math.h"
 #include "tests/support/cpu_subject.h"
+#include "tests/support/family_checks.h"
 #include "tests/support/trial.h"
 
 /* Each path gets its own number of threads, so the hash pins that too. */
@@ -41,12 +42,12 @@ static void quantized_products_have_the_pinned_bits(void **state) {
 
 static void adapters_have_the_pinned_bits(void **state) {
     (void)state;
-    check_every_path(check_adapters, 0x30E07025FC75C487);
+    check_every_path(check_adapters, 0xA27F5987B0119427);
 }
 
 static void experts_have_the_pinned_bits(void **state) {
     (void)state;
-    check_every_path(check_experts, 0x63DBB3B668B64532);
+    check_every_path(check_experts, 0xCB8E38E483807789);
 }
 
 static void row_operations_have_the_pinned_bits(void **state) {
@@ -57,6 +58,21 @@ static void row_operations_have_the_pinned_bits(void **state) {
 static void attention_has_the_pinned_bits(void **state) {
     (void)state;
     check_every_path(check_attention, 0xB1BE2EB5C8274A86);
+}
+
+static void row_variants_have_the_pinned_bits(void **state) {
+    (void)state;
+    check_every_path(check_row_variants, 0xF370FB0CC8F81CD7);
+}
+
+static void attention_variants_have_the_pinned_bits(void **state) {
+    (void)state;
+    check_every_path(check_attention_variants, 0x41305F825588B00C);
+}
+
+static void latent_attention_has_the_pinned_bits(void **state) {
+    (void)state;
+    check_every_path(check_latent_attention, 0xA51403C24035508F);
 }
 
 static void the_sampler_has_the_pinned_bits(void **state) {
@@ -158,6 +174,9 @@ int main(void) {
         cmocka_unit_test(experts_have_the_pinned_bits),
         cmocka_unit_test(row_operations_have_the_pinned_bits),
         cmocka_unit_test(attention_has_the_pinned_bits),
+        cmocka_unit_test(row_variants_have_the_pinned_bits),
+        cmocka_unit_test(attention_variants_have_the_pinned_bits),
+        cmocka_unit_test(latent_attention_has_the_pinned_bits),
         cmocka_unit_test(the_sampler_has_the_pinned_bits),
         cmocka_unit_test(draws_follow_the_distribution),
         cmocka_unit_test(steps_run_in_either_order),

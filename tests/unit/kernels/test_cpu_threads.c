@@ -1,3 +1,4 @@
+#include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <unistd.h>
@@ -78,8 +79,9 @@ static void a_worker_wakes_and_if_it_stalls_holds_up_one_item(void **state) {
 
 static void operations_have_the_same_bits_on_any_number_of_threads(void **state) {
     (void)state;
-    uint64_t (*const checks[])(const struct subject *) = {check_products, check_row_operations,
-                                                          check_attention, check_sampler};
+    uint64_t (*const checks[])(const struct subject *) = {
+        check_products,       check_quantized_products, check_adapters, check_experts,
+        check_row_operations, check_attention,          check_sampler};
     struct cpu_settings few = {.threads = 2};
     struct cpu_settings many = {.threads = 7};
     struct subject on_few = cpu_subject(&few);
@@ -89,11 +91,35 @@ static void operations_have_the_same_bits_on_any_number_of_threads(void **state)
     }
 }
 
+static void *make_backend(void *settings) {
+    struct error error;
+    return cpu_backend_new(settings, &error);
+}
+
+static struct backend *make_on_another_thread(const void *settings, struct error *error) {
+    (void)error;
+    pthread_t thread;
+    void *backend = NULL;
+    assert_int_equal(pthread_create(&thread, NULL, make_backend, (void *)settings), 0);
+    pthread_join(thread, &backend);
+    assert_non_null(backend);
+    return backend;
+}
+
+static void a_back_end_runs_on_a_thread_that_did_not_make_it(void **state) {
+    (void)state;
+    struct cpu_settings settings = {.threads = 2};
+    struct subject made_here = cpu_subject(&settings);
+    struct subject made_elsewhere = {make_on_another_thread, &settings};
+    assert_int_equal(check_experts(&made_elsewhere), check_experts(&made_here));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_item_runs_once),
         cmocka_unit_test(a_worker_wakes_and_if_it_stalls_holds_up_one_item),
         cmocka_unit_test(operations_have_the_same_bits_on_any_number_of_threads),
+        cmocka_unit_test(a_back_end_runs_on_a_thread_that_did_not_make_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
