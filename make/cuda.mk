@@ -82,12 +82,14 @@ $(EMULATED)/%: $(BUILD)/objects/tests/cuda/%.cu.emulated.o $(EMULATED_OBJECTS) $
 $(EMULATED)/sluice-worker: $(call objects_of,worker/app) $(BUILD)/objects/tests/cuda/machine_from_environment.o \
 		$(EMULATED_OBJECTS) $(LIBRARY)
 	$(link_emulated)
+$(EMULATED)/logits: $(BUILD)/objects/tests/tools/logits.o $(EMULATED_OBJECTS) $(CHECK_LIBRARIES)
+	$(link_emulated)
 
 CUDA_TESTS = $(notdir $(basename $(wildcard tests/cuda/test_*.c tests/cuda/test_*.cu)))
 GPU_PROGRAMS = $(addprefix $(ON_GPU)/,test_primitives test_operations test_products test_attention \
 	test_engine workload)
-# For the Python tests of tests/cuda/.
-CUDA_TEST_TOOLS = $(ON_GPU)/sluice-worker $(addprefix $(EMULATED)/,sluice-worker test_primitives workload)
+# For the Python tests.
+CUDA_TEST_TOOLS = $(ON_GPU)/sluice-worker $(addprefix $(EMULATED)/,sluice-worker test_primitives workload logits)
 
 .PHONY: cuda-check cuda-mutations gpu-check gpu-programs
 cuda-check: ## Compile the CUDA back end, fetching the toolkit if need be, and test it under the emulator

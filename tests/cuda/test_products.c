@@ -25,8 +25,7 @@ static void experts_are_right(void **state) {
 
 static void adapters_are_right_with_and_without_graphs(void **state) {
     (void)state;
-    check_adapters(&BF16);
-    check_adapters(&EAGER);
+    assert_int_equal(check_adapters(&BF16), check_adapters(&EAGER));
 }
 
 /* A whole batch takes the largest tiles, and its last few rows alone take each of the others. The inputs make
