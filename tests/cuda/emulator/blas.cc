@@ -131,10 +131,13 @@ void multiply(float *out, const uint32_t *a_data, matrix a, const uint32_t *b_da
 
 } // namespace
 
-/* The linker sends the back end's dlopen here, and dlsym then finds the functions below. */
+/* The linker sends every dlopen here. For cuBLASLt, dlsym then finds the functions below. */
 extern "C" void *__real_dlopen(const char *name, int flags);
 
-extern "C" void *__wrap_dlopen(const char *, int flags) {
+extern "C" void *__wrap_dlopen(const char *name, int flags) {
+    if (!name || !strstr(name, "cublasLt")) {
+        return __real_dlopen(name, flags);
+    }
     return __real_dlopen(emulated.blas == BLAS_MISSING ? "libcublasLt.so.missing" : nullptr, flags);
 }
 
