@@ -3,8 +3,8 @@
  * A matrix is panels of PANEL_WIDTH outputs, with zeros past its last output. A gated matrix's panel has 16
  * outputs of the gate, then the same 16 of the up matrix. Each head has panels of its own.
  *
- * An unquantized panel is bf16 pairs [inputs / 2][PANEL_WIDTH]. A quantized one is a stream of groups, each a
- * header and then its runs of RUN_INPUTS inputs:
+ * An unquantized panel is bf16 pairs [inputs / 2][matrix_panel_width]. A quantized one is a stream of groups,
+ * each a header and then its runs of RUN_INPUTS inputs:
  *
  *            header                                       run
  *     I8     bf16 scales [LANES][PANEL_VECTORS]           [8][PANEL_WIDTH][4] element + BYTE_BIAS
@@ -54,6 +54,12 @@ static inline char *matrix_panel(const struct weight *matrix, int panel) {
     return matrix->panels + panel * matrix->panel_bytes;
 }
 
+/* An unquantized WEIGHT_MATRIX ends with a panel of one vector if that is enough, as for most adapters. */
+static inline int matrix_panel_width(const struct weight *matrix, int panel) {
+    bool may_be_narrow = matrix->kind == WEIGHT_MATRIX && matrix->dtype == DTYPE_BF16;
+    return may_be_narrow && matrix->outputs - panel * PANEL_WIDTH <= LANES ? LANES : PANEL_WIDTH;
+}
+
 static inline int matrix_runs(const struct weight *matrix) {
     return howmany(matrix->inputs, RUN_INPUTS);
 }
@@ -78,7 +84,8 @@ static inline size_t matrix_group_bytes(const struct weight *matrix) {
 /* Of an unquantized WEIGHT_MATRIX. */
 static inline float matrix_element(const struct weight *matrix, int row, int column) {
     const bf16_pair *pairs = (const bf16_pair *)matrix_panel(matrix, row / PANEL_WIDTH) + row % PANEL_WIDTH;
-    return math_from_bf16((uint16_t)(pairs[column / 2 * PANEL_WIDTH] >> column % 2 * 16));
+    bf16_pair both = pairs[column / 2 * matrix_panel_width(matrix, row / PANEL_WIDTH)];
+    return math_from_bf16((uint16_t)(both >> column % 2 * 16));
 }
 
 /* out [inputs] = a row of a WEIGHT_MATRIX that is not of DTYPE_U4. */

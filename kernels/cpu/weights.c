@@ -56,12 +56,10 @@ void packing_read_bf16(uint16_t *restrict out, struct source source, size_t firs
     }
 }
 
-static void pack_panel(const void *task, int panel, int thread) {
-    (void)thread;
-    const struct packing *packing = task;
+ALWAYS_INLINE void pack_columns(const struct packing *packing, int panel, int width) {
     const struct weight *matrix = packing->matrix;
     struct source sources[PANEL_WIDTH];
-    for (int column = 0; column < PANEL_WIDTH; column++) {
+    for (int column = 0; column < width; column++) {
         sources[column] = packing_source(packing, panel, column);
     }
     bf16_pair *out = (bf16_pair *)matrix_panel(matrix, panel);
@@ -69,14 +67,25 @@ static void pack_panel(const void *task, int panel, int thread) {
     for (size_t first = 0; first < pair_count; first += CHUNK_PAIRS) {
         size_t count = MIN(CHUNK_PAIRS, pair_count - first);
         bf16_pair chunk[PANEL_WIDTH][CHUNK_PAIRS];
-        for (int column = 0; column < PANEL_WIDTH; column++) {
+        for (int column = 0; column < width; column++) {
             packing_read_bf16((uint16_t *)chunk[column], sources[column], 2 * first, 2 * count);
         }
         for (size_t pair = 0; pair < count; pair++) {
-            for (int column = 0; column < PANEL_WIDTH; column++) {
+            for (int column = 0; column < width; column++) {
                 *out++ = chunk[column][pair];
             }
         }
+    }
+}
+
+/* A constant width lets the compiler vectorise the transposition. */
+static void pack_panel(const void *task, int panel, int thread) {
+    (void)thread;
+    const struct packing *packing = task;
+    if (matrix_panel_width(packing->matrix, panel) == PANEL_WIDTH) {
+        pack_columns(packing, panel, PANEL_WIDTH);
+    } else {
+        pack_columns(packing, panel, LANES);
     }
 }
 
@@ -117,7 +126,9 @@ static bool pack_matrix(struct arena *arena, struct threads *threads, const stru
     if (order && !keep_order(matrix, arena, order, error)) {
         return false;
     }
-    matrix->panels = arena_take(arena, matrix->panel_count * matrix->panel_bytes, error);
+    int last = matrix->panel_count - 1;
+    size_t last_bytes = matrix->panel_bytes * matrix_panel_width(matrix, last) / PANEL_WIDTH;
+    matrix->panels = arena_take(arena, last * matrix->panel_bytes + last_bytes, error);
     if (!matrix->panels) {
         return false;
     }

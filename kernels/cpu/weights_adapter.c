@@ -62,20 +62,21 @@ static void fill_patch(bf16_pair *pairs, const struct patch *patch, struct lanes
 static struct patch *pack_patches(const struct weight *matrix, struct arena *arena, struct terms terms,
                                   struct error *error) {
     int vectors = matrix->panel_count * PANEL_VECTORS;
+    size_t ranks = 0;
+    for (int vector = 0; vector < vectors; vector++) {
+        ranks += patch_for(lanes_of_vector(matrix, vector), terms).rank;
+    }
     struct patch *patches = arena_take(arena, vectors * sizeof *patches, error);
-    for (int vector = 0; patches && vector < vectors; vector++) {
+    bf16_pair *pairs = patches ? arena_take(arena, ranks * sizeof(uint16_t) * LANES, error) : NULL;
+    if (!pairs) {
+        return NULL;
+    }
+    for (int vector = 0; vector < vectors; vector++) {
         struct lanes lanes = lanes_of_vector(matrix, vector);
-        struct patch *patch = &patches[vector];
-        *patch = patch_for(lanes, terms);
-        if (patch->rank == 0) {
-            continue;
-        }
-        bf16_pair *pairs = arena_take(arena, patch->rank * sizeof(uint16_t) * LANES, error);
-        if (!pairs) {
-            return NULL;
-        }
-        fill_patch(pairs, patch, lanes, terms);
-        patch->pairs = pairs;
+        patches[vector] = patch_for(lanes, terms);
+        patches[vector].pairs = pairs;
+        fill_patch(pairs, &patches[vector], lanes, terms);
+        pairs += patches[vector].rank / 2 * LANES;
     }
     return patches;
 }

@@ -15,7 +15,9 @@ enum {
     FEWEST_WIDENED_TILES = 3 /* that repay the widening of an FP8 panel in memory */
 };
 
-static void (*const PANEL_KERNELS[])(const struct panel_work *work, int rows) = {
+typedef void panel_kernel(const struct panel_work *work, int rows);
+
+static panel_kernel *const PANEL_KERNELS[] = {
     [DTYPE_BF16] = multiply_bf16,
     [DTYPE_I8] = multiply_int8,
     [DTYPE_FP8] = multiply_fp8,
@@ -113,12 +115,12 @@ static struct panel_work begin_panel(const struct row_block *block, struct bench
     return work;
 }
 
-/* What adapters add to the block's rows. */
+/* What adapters add to the block's rows, by their slots. */
 static const float *terms_of_block(const struct row_block *block, struct bench *bench, int panel) {
-    int first = first_row_of_tile(block, 0);
-    int end = first_row_of_tile(block, block->tiles);
-    float *terms = scratch_take(&bench->terms, (end - first) * sizeof *terms * PANEL_WIDTH);
-    multiply_patches(terms, block->product, first, end, panel);
+    const struct product *product = block->product;
+    float *terms = scratch_take(&bench->terms, product->rows * sizeof *terms * PANEL_WIDTH);
+    multiply_patches(terms, product, first_row_of_tile(block, 0), first_row_of_tile(block, block->tiles),
+                     panel);
     return terms;
 }
 
@@ -130,22 +132,19 @@ static void multiply_block(const struct row_block *block, struct bench *bench, c
     size_t row_bytes = matrix_is_whole(weight) ? matrix_runs(weight) * sizeof(struct byte_run)
                                                : product->in.stride * sizeof(operand);
     size_t tile_share = roundup(weight->panel_bytes / block->tiles, sizeof(bf16_pair));
-    const float *terms = NULL;
-    if (product->reductions) {
-        prefetch_patches(product, panel); /* they arrive during the first tile */
-    }
+    const float *terms = product->reductions ? terms_of_block(block, bench, panel) : NULL;
     struct panel_work work = begin_panel(block, bench, panel);
     _Alignas(LINE_BYTES) float sums[TILE_ROWS * PANEL_WIDTH];
     work.sums = sums;
+    panel_kernel *kernel =
+        matrix_panel_width(weight, panel) == LANES ? multiply_narrow : PANEL_KERNELS[weight->dtype];
     int first_row = first_row_of_tile(block, 0);
     for (int tile = 0; tile < block->tiles; tile++) {
         int rows = first_row_of_tile(block, tile + 1) - first_row;
         work.in = in;
-        PANEL_KERNELS[weight->dtype](&work, rows);
-        if (product->reductions) {
-            terms = tile == 0 ? terms_of_block(block, bench, panel) : terms;
-            add_terms(sums, terms, product->reductions->by_adapter.groups + first_row, rows);
-            terms += rows * PANEL_WIDTH;
+        kernel(&work, rows);
+        if (terms) {
+            add_terms(sums, terms, &product->reductions->by_adapter, first_row, rows);
         }
         finish_tile(product, sums, first_row, rows, panel, head);
         work.ahead += tile_share;

@@ -19,6 +19,7 @@ ALWAYS_INLINE void prefetch_weights(const void *line) {
     __builtin_prefetch(line, 0, 2);
 }
 
+/* Always inlined, because gcc drops a call to a function that only prefetches. */
 ALWAYS_INLINE void prefetch_span(const void *start, size_t bytes) {
     for (size_t offset = 0; offset < bytes; offset += LINE_BYTES) {
         prefetch_weights((const char *)start + offset);
@@ -40,6 +41,34 @@ ALWAYS_INLINE void multiply_bf16_tile(const struct panel_work *work, int rows) {
     }
 }
 
-NEVER_INLINE void multiply_bf16(const struct panel_work *work, int rows) {
-    WITH_CONSTANT_ROWS(rows, multiply_bf16_tile, work)
+NEVER_INLINE void multiply_bf16(const struct panel_work *work,
+                                int rows){WITH_CONSTANT_ROWS(rows, multiply_bf16_tile, work)}
+
+ALWAYS_INLINE void multiply_narrow_tile(struct panel_work work, int rows) {
+    vec sums[TILE_ROWS];
+    UNROLLED
+    for (int row = 0; row < rows; row++) {
+        sums[row] = vec_all(0);
+    }
+    for (size_t step = 0; step < (size_t)work.inputs / 2; step++) {
+        prefetch_weights(work.ahead + step * work.ahead_bytes);
+        UNROLLED
+        for (int phase = 0; phase < DOT_PHASES; phase++) {
+            factor columns = factor_of_pairs((const bf16_pair *)work.panel + step * LANES, phase);
+            UNROLLED
+            for (int row = 0; row < rows; row++) {
+                const operand *two = (const operand *)work.in + row * work.in_stride + 2 * step;
+                sums[row] = vec_dot(sums[row], factor_of_operands(two, phase), columns);
+            }
+        }
+    }
+    UNROLLED
+    for (int row = 0; row < rows; row++) {
+        vec_store(work.sums + row * PANEL_WIDTH, sums[row]);
+    }
+}
+
+/* For a panel of one vector. It fills the first LANES of each row's sums. */
+NEVER_INLINE void multiply_narrow(const struct panel_work *work, int rows) {
+    WITH_CONSTANT_ROWS(rows, multiply_narrow_tile, *work)
 }
