@@ -147,7 +147,7 @@ def test_the_emulated_gpu_passes_its_self_test(build, checkpoint, case, quantiza
 @pytest.mark.parametrize(
     "published",
     [
-        {"quant_method": "gptq", "bits": 4, "group_size": 32},
+        {"quant_method": "gptq", "bits": 4, "group_size": 32, "desc_act": True},
         {"quant_method": "fp8", "weight_block_size": [32, 32]},
     ],
 )

@@ -61,7 +61,13 @@ static void fill_quantized(const struct maker *maker, struct host_matrix *matrix
     if (type->dtype == DTYPE_U4) {
         matrix->zeros = memset(memory_new(scale_count, 1), type->zero, scale_count);
     }
-    tensor->quantization = (struct quantization){group, matrix->scales, matrix->zeros};
+    if (maker->config->scheme.reordered) {
+        matrix->columns = memory_new(tensor->columns, sizeof *matrix->columns);
+        for (int i = 0; i < tensor->columns; i++) {
+            matrix->columns[i] = tensor->columns - 1 - i;
+        }
+    }
+    tensor->quantization = (struct quantization){group, matrix->scales, matrix->zeros, matrix->columns};
 }
 
 /* Each row is the one before it, moved along, so that a matrix of any size is made at once. */
