@@ -121,3 +121,7 @@ struct kv_shape model_config_kv_shape(const struct model_config *config, int blo
 int model_config_attended_size(const struct model_config *config) {
     return config->query_heads * (config->latent.rank > 0 ? config->latent.value : config->head_size);
 }
+
+enum quantization_method model_config_quantization(const struct model_config *config) {
+    return config->scheme.published ? config->scheme.published : config->scheme.at_load;
+}

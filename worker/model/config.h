@@ -82,3 +82,6 @@ struct kv_shape model_config_kv_shape(const struct model_config *config, int blo
 
 /* The width of attention's result, over all heads. */
 int model_config_attended_size(const struct model_config *config);
+
+/* As published, or else as done at load. */
+enum quantization_method model_config_quantization(const struct model_config *config);

@@ -105,7 +105,7 @@ static bool settle_facts(struct model_facts *facts, const char *directory,
     facts->limits = settings->limits;
     facts->block_size = settings->block_size;
     facts->kv_shape = model_config_kv_shape(config, settings->block_size);
-    facts->quantization = config->scheme.published ? config->scheme.published : config->scheme.at_load;
+    facts->quantization = model_config_quantization(config);
     return true;
 }
 

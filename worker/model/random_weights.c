@@ -74,7 +74,7 @@ static void fill_quantized(const struct maker *maker, struct host_matrix *matrix
 static struct host_matrix random_matrix(const struct maker *maker, const struct recipe *recipe, int rows,
                                         int columns) {
     const struct quantization_scheme *scheme = &maker->config->scheme;
-    enum quantization_method method = scheme->published ? scheme->published : scheme->at_load;
+    enum quantization_method method = model_config_quantization(maker->config);
     bool is_plain =
         !ROLE_TRAITS[recipe->role].compact || (recipe->role == ROLE_EMBEDDINGS && scheme->published);
     const struct element_type *type = &ELEMENT_TYPES[is_plain ? QUANTIZATION_NONE : method];

@@ -12,16 +12,18 @@ enum {
     PROMPT_ROWS = PROBE_POSITION + 1,
     MOST_COPIES = 40,
     WINDOW = 100,
+    MOST_KINDS = 2, /* of layer, in any family */
+    SHORT_VOCABULARY = 256,
 };
 
 static const int COPY_COUNTS[] = {1, 3, 12, MOST_COPIES};
 
-/* Of a value's size plus its row's typical size. Rounding to 16 bits at each operation costs under a third.
- */
-static const double TOLERANCE = 0.08;
-
-/* A GPU may round the inputs of an FP8 product to FP8 too. */
-static const double FP8_TOLERANCE = 0.5;
+/* Of a value's size plus its row's typical size; a row as a whole may be off by a third as much. Rounding
+ * costs under half of these. The CPU rounds a row to 8 bits for integer weights, and a GPU may to FP8. */
+static const double TOLERANCES[] = {
+    [QUANTIZATION_NONE] = 0.08, [QUANTIZATION_INT8] = 0.25, [QUANTIZATION_FP8] = 1,
+    [QUANTIZATION_AWQ] = 0.25,  [QUANTIZATION_GPTQ] = 0.25,
+};
 
 static const struct sampling SAMPLINGS[] = {
     {.temperature = 0, .top_p = 1, .repetition_penalty = 1, .top_logprobs = 1},
@@ -29,7 +31,7 @@ static const struct sampling SAMPLINGS[] = {
     {.temperature = 0.7F, .top_p = 0.5F, .min_p = 0.01F, .top_k = 50, .repetition_penalty = 2, .seed = 2},
 };
 
-/* The short model, on one back end. */
+/* A model of one layer, so that no error feeds on another layer's, on one back end. */
 struct side {
     struct backend *backend;
     struct model_config config;
@@ -37,33 +39,50 @@ struct side {
     struct forward forward;
 };
 
-/* Keeps the first layer, and the first that is of another kind. No family has three kinds. */
-static struct model_config shorten(const struct model_config *config, enum quantization_method at_load) {
+static struct model_config keep_layer(const struct model_config *config, int layer,
+                                      enum quantization_method at_load) {
     struct model_config brief = *config;
     brief.layers = 1;
-    for (int i = 1; i < config->layers && brief.layers == 1; i++) {
-        if (memcmp(&config->layer_kinds[i], &config->layer_kinds[0], sizeof *config->layer_kinds) != 0) {
-            brief.layer_kinds[brief.layers++] = config->layer_kinds[i];
-        }
-    }
+    brief.layer_kinds[0] = config->layer_kinds[layer];
+    brief.vocabulary_size = layer == 0 ? config->vocabulary_size : SHORT_VOCABULARY;
     brief.window = MIN(config->window, WINDOW);
     brief.position_count = PROMPT_ROWS;
     brief.context_length = PROMPT_ROWS;
-    brief.scheme.at_load = config->scheme.published ? QUANTIZATION_NONE : at_load;
+    /* Sharper attention over random keys would magnify rounding. */
+    brief.attention_scale = 1 / sqrtf((float)config->head_size);
+    brief.scheme.at_load = at_load;
     return brief;
 }
 
-static bool set_up(struct side *side, struct error *error) {
-    struct backend *backend = side->backend;
-    const struct step_limits limits = {PROMPT_ROWS, MOST_COPIES, PROMPT_ROWS};
-    if (!random_weights_load(&side->weights, backend, &side->config, error) ||
-        !backend->ops->reserve(backend, &limits, error) ||
-        !forward_prepare(&side->forward, backend, &side->config, &side->weights, NULL, error)) {
-        return false;
+/* The first layer of another kind than layer 0's; 0 if there is none. */
+static int find_other_kind(const struct model_config *config) {
+    for (int i = 1; i < config->layers; i++) {
+        if (memcmp(&config->layer_kinds[i], config->layer_kinds, sizeof *config->layer_kinds) != 0) {
+            return i;
+        }
     }
-    struct kv_shape shape = model_config_kv_shape(&side->config, BLOCK_SIZE);
-    side->forward.pool = backend->ops->new_kv_pool(backend, &shape, PREFIX_BLOCKS + MOST_COPIES, error);
-    return side->forward.pool;
+    return 0;
+}
+
+/* The sides are on one back end, and take turns with its pool. */
+static bool set_up(struct side *sides, int count, struct error *error) {
+    struct backend *backend = sides->backend;
+    bool ready = true;
+    for (struct side *side = sides; ready && side < sides + count; side++) {
+        ready = random_weights_load(&side->weights, backend, &side->config, error);
+    }
+    ready = ready && backend->ops->reserve(
+                         backend, &(struct step_limits){PROMPT_ROWS, MOST_COPIES, PROMPT_ROWS}, error);
+    for (struct side *side = sides; ready && side < sides + count; side++) {
+        ready = forward_prepare(&side->forward, backend, &side->config, &side->weights, NULL, error);
+    }
+    const struct kv_shape shape = model_config_kv_shape(&sides->config, BLOCK_SIZE);
+    struct kv_pool *pool =
+        ready ? backend->ops->new_kv_pool(backend, &shape, PREFIX_BLOCKS + MOST_COPIES, error) : NULL;
+    for (int i = 0; i < count; i++) {
+        sides[i].forward.pool = pool;
+    }
+    return pool != NULL;
 }
 
 /* Runs `copies` sequences from `first_position` to the probe. They share the blocks before the probe's. */
@@ -102,12 +121,15 @@ static bool row_is_near(const float *actual, const float *expected, int width, d
         squares += (double)expected[i] * expected[i];
     }
     double typical = sqrt(squares / width);
+    double error_squares = 0;
     for (int i = 0; i < width; i++) {
-        if (!(fabsf(actual[i] - expected[i]) <= tolerance * (typical + fabsf(expected[i])))) {
+        double difference = fabsf(actual[i] - expected[i]);
+        if (!(difference <= tolerance * (typical + fabsf(expected[i])))) {
             return false;
         }
+        error_squares += difference * difference;
     }
-    return true;
+    return sqrt(error_squares / width) <= tolerance / 3 * typical;
 }
 
 struct stage {
@@ -120,14 +142,13 @@ struct stage {
 
 static bool compare_stage(const struct side *subject, const struct side *reference, const struct stage *stage,
                           struct error *error) {
-    const struct quantization_scheme *scheme = &subject->config.scheme;
-    bool is_fp8 = scheme->published == QUANTIZATION_FP8 || scheme->at_load == QUANTIZATION_FP8;
+    double tolerance = TOLERANCES[model_config_quantization(&subject->config)];
     float *actual = read_rows(subject, stage->actual, stage->rows, stage->width);
     float *expected = read_rows(reference, stage->expected, stage->rows, stage->width);
     bool near = true;
     for (size_t row = 0; near && row < (size_t)stage->rows; row++) {
-        near = row_is_near(actual + row * stage->width, expected + row * stage->width, stage->width,
-                           is_fp8 ? FP8_TOLERANCE : TOLERANCE);
+        near =
+            row_is_near(actual + row * stage->width, expected + row * stage->width, stage->width, tolerance);
     }
     free(actual);
     free(expected);
@@ -140,11 +161,9 @@ static bool compare_operations(const struct side *subject, const struct side *re
     const struct forward *ours = &subject->forward;
     const struct forward *theirs = &reference->forward;
     int heads = config->query_heads;
-    bool ends_densely = !config->layer_kinds[config->layers - 1].sparse;
 #define BOTH(activation) ours->activation, theirs->activation
     const struct stage stages[] = {
-        {config->layers == 1 ? "embedding" : "first layer", BOTH(all_rows.residual), PROMPT_ROWS,
-         config->hidden_size},
+        {"embedding", BOTH(all_rows.residual), PROMPT_ROWS, config->hidden_size},
         {"rotary angles", BOTH(angles[ROTARY_GLOBAL]), PROMPT_ROWS,
          2 * config->rotaries[ROTARY_GLOBAL].count},
         {"norm", BOTH(all_rows.normed), PROMPT_ROWS, config->hidden_size},
@@ -153,14 +172,14 @@ static bool compare_operations(const struct side *subject, const struct side *re
         {"product by heads", BOTH(latent.absorbed), PROMPT_ROWS, heads * config->latent.rank},
         {"rotation", BOTH(queries), PROMPT_ROWS, heads * config->head_size},
         {"attention", BOTH(all_rows.attended), PROMPT_ROWS, model_config_attended_size(config)},
-        {"activation", BOTH(output_rows.activated), ends_densely ? 1 : 0, config->intermediate_size},
-        {config->gating.experts > 0 ? "experts" : "residual", BOTH(output_rows.residual), 1,
+        {"activation", BOTH(output_rows.activated), 1, config->intermediate_size},
+        {config->layer_kinds[0].sparse ? "experts" : "residual", BOTH(output_rows.residual), 1,
          config->hidden_size},
         {"logits", BOTH(logits), 1, config->vocabulary_size},
     };
 #undef BOTH
     for (size_t i = 0; i < COUNT_OF(stages); i++) {
-        if (stages[i].actual && stages[i].rows > 0 && !compare_stage(subject, reference, &stages[i], error)) {
+        if (stages[i].actual && !compare_stage(subject, reference, &stages[i], error)) {
             return false;
         }
     }
@@ -187,7 +206,7 @@ static bool compare_draws(const struct side *subject, const struct side *referen
             return false;
         }
         if (actual.drawn.token != expected.drawn.token ||
-            !row_is_near(&actual.drawn.logprob, &expected.drawn.logprob, 1, TOLERANCE)) {
+            !row_is_near(&actual.drawn.logprob, &expected.drawn.logprob, 1, TOLERANCES[QUANTIZATION_NONE])) {
             return error_set(error, ERROR_SETUP, "it disagrees with the CPU on sampling");
         }
     }
@@ -212,8 +231,7 @@ static bool compare_batches(struct side *subject, const float *in_prefill, struc
 }
 
 static bool compare_sides(struct side *ours, struct side *theirs, struct error *error) {
-    if (!set_up(ours, error) || !run(ours, 1, 0, error) || !set_up(theirs, error) ||
-        !run(theirs, 1, 0, error) || !compare_operations(ours, theirs, error)) {
+    if (!run(ours, 1, 0, error) || !run(theirs, 1, 0, error) || !compare_operations(ours, theirs, error)) {
         return false;
     }
     float *logits = read_rows(ours, ours->forward.logits, 1, ours->config.vocabulary_size);
@@ -224,11 +242,20 @@ static bool compare_sides(struct side *ours, struct side *theirs, struct error *
 
 bool self_test_run(struct backend *subject, struct backend *reference, const struct model_config *config,
                    const struct model_settings *settings, struct error *error) {
-    struct side ours = {subject, shorten(config, settings->quantization)};
-    struct side theirs = {reference, ours.config};
-    bool passed = compare_sides(&ours, &theirs, error);
-    weights_free(&ours.weights);
-    weights_free(&theirs.weights);
+    const int layers[MOST_KINDS] = {0, find_other_kind(config)};
+    int count = layers[1] > 0 ? MOST_KINDS : 1;
+    struct side ours[MOST_KINDS];
+    struct side theirs[MOST_KINDS];
+    for (int i = 0; i < count; i++) {
+        ours[i] = (struct side){subject, keep_layer(config, layers[i], settings->quantization)};
+        theirs[i] = (struct side){reference, ours[i].config};
+    }
+    bool passed = set_up(ours, count, error) && set_up(theirs, count, error);
+    for (int i = 0; i < count; i++) {
+        passed = passed && compare_sides(&ours[i], &theirs[i], error);
+        weights_free(&ours[i].weights);
+        weights_free(&theirs[i].weights);
+    }
     return passed;
 }
 
