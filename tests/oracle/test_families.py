@@ -78,19 +78,18 @@ def checkpoint(tmp_path_factory):
 
 
 def assert_as_close_as_bf16(ours, folder, tokens):
-    """Rounding sends an odd token to another expert, here as in transformers, so mixtures are judged without
-    their worst tenth of positions."""
     exact, rounded = (
         their_logits(AutoModelForCausalLM.from_pretrained(folder, dtype=dtype), tokens)
         for dtype in (torch.float32, torch.bfloat16)
     )
-    is_mixture = folder.name.split("-")[0] in MIXTURES
-    kept = int(len(tokens) * (0.9 if is_mixture else 1))
-    our_error, their_error = (
-        (logits - exact).abs().mean(-1).sort().values[:kept].mean() for logits in (ours, rounded)
+    our_errors, their_errors = ((logits - exact).abs().mean(-1) / exact.std() for logits in (ours, rounded))
+    strays = (our_errors > 0.05).float().mean()
+    print(
+        f"error {our_errors.median():.4f} (bf16 transformers {their_errors.median():.4f}), {strays:.0%} far off"
     )
-    print(f"error {our_error:.4f} (bf16 transformers {their_error:.4f}), of {exact.std():.2f}")
-    assert our_error <= their_error < 0.1 * exact.std()
+    assert our_errors.median() <= their_errors.median()
+    # Rounding sends an odd token to another expert, here as in transformers.
+    assert strays <= (0.15 if folder.name.split("-")[0] in MIXTURES else 0)
 
 
 @pytest.mark.parametrize(

@@ -153,6 +153,21 @@ static void tied_embeddings_are_stored_once(void **state) {
     tiny_model_remove(tied);
 }
 
+static void the_estimate_is_a_little_below_the_weights(void **state) {
+    (void)state;
+    char *directory = tiny_model_write(&(struct tiny_model){0});
+    struct model_settings settings = SETTINGS;
+    for (; settings.quantization <= QUANTIZATION_FP8; settings.quantization++) {
+        struct model_facts facts = {0};
+        struct error error;
+        assert_true(load(&facts, directory, &settings, &error));
+        assert_int_equal(facts.quantization, settings.quantization);
+        assert_in_range(model_device_bytes(&facts.config, &settings), facts.weight_bytes * 7 / 8,
+                        facts.weight_bytes);
+    }
+    tiny_model_remove(directory);
+}
+
 static void tensors_must_match_the_config(void **state) {
     static const char *const cases[][2] = {
         {"{\"num_hidden_layers\": 3}", "tensor model.layers.2.input_layernorm.weight is missing"},
@@ -214,6 +229,7 @@ int main(void) {
         IN_FRESH_FOLDER(the_fingerprint_covers_the_ends_of_every_tensor),
         IN_FRESH_FOLDER(the_fingerprint_covers_the_arithmetic_of_the_config),
         IN_FRESH_FOLDER(tied_embeddings_are_stored_once),
+        IN_FRESH_FOLDER(the_estimate_is_a_little_below_the_weights),
         IN_FRESH_FOLDER(tensors_must_match_the_config),
         IN_FRESH_FOLDER(only_known_buffers_may_be_left_over),
         IN_FRESH_FOLDER(settings_are_checked_and_the_pool_is_whole_blocks),
