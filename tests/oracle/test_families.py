@@ -34,6 +34,7 @@ FEATURES = {
     "phi3-partial-window": {"partial_rotary_factor": 0.5, "sliding_window": 33},
     "opt-no-biases-untied": {"enable_bias": False, "tie_word_embeddings": False},
     "gpt2-inner-epsilon": {"n_inner": 88, "layer_norm_epsilon": 0.1},
+    "mixtral-no-choice": {"num_experts_per_tok": 4},
     "mixtral-window": {"sliding_window": 21},
     "qwen3_moe-some-dense": {"norm_topk_prob": True, "mlp_only_layers": [2]},
     "qwen3_moe-every-second": WINDOW | {"decoder_sparse_step": 2},
@@ -89,7 +90,8 @@ def assert_as_close_as_bf16(ours, folder, tokens):
     )
     assert our_errors.median() <= their_errors.median()
     # Rounding sends an odd token to another expert, here as in transformers.
-    assert strays <= (0.15 if folder.name.split("-")[0] in MIXTURES else 0)
+    chooses = folder.name.split("-")[0] in MIXTURES and not folder.name.endswith("no-choice")
+    assert strays <= (0.15 if chooses else 0)
 
 
 @pytest.mark.parametrize(
