@@ -33,6 +33,9 @@ void grammar_cache_free(struct grammar_cache *cache);
  * tenths of a second. `source` is neither changed nor kept. Fails with ERROR_INVALID_REQUEST. */
 struct grammar *grammar_compile(struct grammar_cache *cache, const json_t *source, struct error *error);
 
+/* The grammar, with a reference, if it is compiled already; else NULL. It never waits for a compilation. */
+struct grammar *grammar_find(struct grammar_cache *cache, const json_t *source);
+
 /* Count references, on any thread. Both take NULL. */
 struct grammar *grammar_retain(struct grammar *grammar);
 void grammar_release(struct grammar *grammar);
@@ -45,8 +48,7 @@ void grammar_matcher_free(struct grammar_matcher *matcher);
 
 /* Writes all (logit_count + 31) / 32 words of `allowed`, as kernels/sample_row.h lays them out. End tokens
  * are the caller's to add. Returns whether it allowed any token. If not, and the text may not end either,
- * the answer has to fail: the vocabulary cannot spell what must come next, or the grammar has become more
- * ambiguous than the limit. */
+ * the answer has to fail: the vocabulary cannot spell what must come next. */
 bool grammar_matcher_fill(struct grammar_matcher *matcher, uint32_t *allowed);
 
 /* False, and nothing changes, if the mask does not have `token`. Replaying needs no masks. */

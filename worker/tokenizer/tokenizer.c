@@ -130,3 +130,7 @@ void tokenizer_token_bytes(const struct tokenizer *tokenizer, struct buffer *out
         decoder_append(&tokenizer->decoder, out, vocabulary_spelling(&tokenizer->vocabulary, token), false);
     }
 }
+
+bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t token) {
+    return vocabulary_has(&tokenizer->vocabulary, token) && tokenizer->vocabulary.entries[token].is_special;
+}

@@ -36,3 +36,6 @@ bool tokenizer_encode(const struct tokenizer *tokenizer, struct tokens *out, con
 
 /* Appends the bytes that one token stands for in the middle of a text; they may be part of a character. */
 void tokenizer_token_bytes(const struct tokenizer *tokenizer, struct buffer *out, int32_t token);
+
+/* Whether `token`, which may be any number, is a special token. */
+bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t token);

@@ -1,0 +1,68 @@
+/* Deterministic automata over code points. They are built whole while compiling, which is where an
+ * exponential one is refused, and no edge leads to a state that cannot reach acceptance. They never change,
+ * and last as long as their compilation. */
+#pragma once
+
+#include "grammar/charset.h"
+#include "grammar/interner.h"
+
+enum {
+    NO_STATE = -1,
+    UNLIMITED = 1 << 30,
+    LAST_EDGE_END = 0x1FFFFF /* all that four bytes of UTF-8 can spell */
+};
+
+/* A state's edges cover 0 to LAST_EDGE_END in order; each starts after the one before. */
+struct automaton_edge {
+    int32_t last;
+    int32_t target; /* or NO_STATE */
+};
+
+struct automaton_state {
+    int32_t first_edge;
+    int32_t shortest; /* characters to acceptance: 0 if it accepts, UNLIMITED if it never can */
+};
+
+struct automaton {
+    int32_t state_count;            /* state 0 is the start */
+    struct automaton_state *states; /* [state_count + 1]; the last only ends the edges */
+    struct automaton_edge *edges;
+};
+
+struct word {
+    const char *text; /* valid UTF-8 */
+    size_t length;
+};
+
+enum combination {
+    IN_BOTH,
+    IN_EITHER,
+    IN_FIRST_ONLY
+};
+
+struct automaton automaton_of_any_text(struct compilation *compilation);
+
+/* Sorts `words`. */
+struct automaton automaton_of_words(struct compilation *compilation, struct word *words, size_t count);
+struct automaton automaton_combine(struct compilation *compilation, struct automaton first,
+                                   enum combination combination, struct automaton second);
+
+/* The number of characters in `word` if the automaton accepts it, or -1. */
+int32_t automaton_measure(struct automaton automaton, struct word word);
+
+static inline bool automaton_is_empty(struct automaton automaton) {
+    return automaton.states[0].shortest == UNLIMITED;
+}
+
+const struct automaton_edge *automaton_find_edge(const struct automaton *automaton, int32_t state,
+                                                 int32_t character);
+
+/* Building by exploration: a state is named by a key, and `expand` is called once for each that is reached.
+ * It adds the state's edges in ascending order, and returns whether the state accepts. */
+struct exploration;
+typedef bool automaton_expander(struct exploration *exploration, void *context, const void *key, size_t size);
+
+struct automaton automaton_explore(struct compilation *compilation, automaton_expander *expand, void *context,
+                                   const void *start_key, size_t size);
+void automaton_add_edge(struct exploration *exploration, struct char_range range, const void *key,
+                        size_t size);

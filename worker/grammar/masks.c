@@ -1,0 +1,200 @@
+/* A state is split into parts: each frame that takes many tokens is one, and the rest together another.
+ * Parts recur more often than states do, and walking them apart never multiplies their automata. */
+#include "grammar/masks.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+
+/* The union of some bitmasks and a list. */
+struct mask {
+    const uint32_t *shared[PLAIN_SLICES + 1];
+    int shared_count;
+    size_t token_count;
+    uint32_t own[]; /* the tokens, or a bitmask that is among `shared` */
+};
+
+void masks_init(struct masks *masks, const struct token_index *index, const struct rules *rules) {
+    *masks = (struct masks){.index = index};
+    states_init(&masks->states, rules);
+}
+
+void masks_free(struct masks *masks) {
+    for (size_t state = 0; state < masks->known; state++) {
+        free(masks->by_state[state]);
+    }
+    free(masks->by_state);
+    states_free(&masks->states);
+    tokens_free(&masks->parts);
+    tokens_free(&masks->frames);
+    tokens_free(&masks->found);
+}
+
+size_t masks_bytes(const struct masks *masks) {
+    return masks->bytes + masks->known * sizeof *masks->by_state + states_bytes(&masks->states);
+}
+
+static void split(struct masks *masks, int32_t state) {
+    struct states *states = &masks->states;
+    struct state_view view = states_view(states, state);
+    struct tokens *parts = &masks->parts;
+    parts->count = 0;
+    masks->frames.count = 0;
+    for (size_t i = 0; i < view.count; i++) {
+        struct frame frame = states_frame(states, view.frames[i]);
+        tokens_push(states_weigh(states, &frame) > WEIGHT_OF_WORDS ? parts : &masks->frames, view.frames[i]);
+    }
+    for (size_t i = 0; i < parts->count; i++) {
+        parts->ids[i] = states_of_frames(states, &parts->ids[i], 1);
+    }
+    if (masks->frames.count > 0) {
+        tokens_push(parts, states_of_frames(states, masks->frames.ids, masks->frames.count));
+    }
+}
+
+static void walk(struct masks *masks, const struct trie *trie, int32_t state) {
+    struct states *states = &masks->states;
+    struct tokens *found = &masks->found;
+    found->ids =
+        memory_grow(found->ids, &found->capacity, found->count + trie->count + 1, sizeof *found->ids);
+    int32_t *out = found->ids + found->count;
+    int32_t path[MAX_TOKEN_BYTES + 1];
+    path[0] = state;
+    for (size_t at = 0, count = trie->count; at < count;) {
+        struct trie_node node = trie->nodes[at];
+        int32_t next = states_after_byte(states, path[node.depth], node.byte);
+        if (next == DEAD_STATE) {
+            at = node.end;
+            continue;
+        }
+        path[node.depth + 1] = next;
+        *out = node.token;
+        out += node.token >= 0;
+        at++;
+    }
+    found->count = out - found->ids;
+}
+
+/* Whether a ready mask answers for the slice. `frame` may be NULL. */
+static bool settle(const struct masks *masks, struct mask *mask, const struct frame *frame,
+                   const struct slice *slice) {
+    const struct terminal *terminal = frame ? masks->states.rules->all[frame->rule].terminal : NULL;
+    if (!terminal) {
+        return false;
+    }
+    int reach = terminal_reach(terminal, &frame->cursor, slice->alphabet, slice->longest);
+    /* Without a closing quote, the rest of a token may go to what follows the terminal. */
+    bool may_be_followed = !terminal->is_quoted && frame->parent != NO_FRAME;
+    if (reach < 0 || (reach < slice->longest && may_be_followed)) {
+        return false;
+    }
+    if (reach >= slice->shortest) {
+        mask->shared[mask->shared_count++] = slice->masks + (reach - 1) * masks->index->word_count;
+    }
+    return true;
+}
+
+static void find_tokens(struct masks *masks, struct mask *mask, int32_t part) {
+    const struct token_index *index = masks->index;
+    struct state_view view = states_view(&masks->states, part);
+    struct frame frame = {0};
+    masks->found.count = 0;
+    for (size_t i = 0; i < view.count; i++) {
+        frame = states_frame(&masks->states, view.frames[i]);
+        const struct rule *rule = &masks->states.rules->all[frame.rule];
+        if (rule->kind == RULE_TOKEN) {
+            tokens_push(&masks->found, rule->token);
+        }
+    }
+    const struct frame *only = view.count == 1 ? &frame : NULL;
+    if (!settle(masks, mask, only, &index->all_plain)) {
+        for (int slice = 0; slice < PLAIN_SLICES; slice++) {
+            if (!settle(masks, mask, only, &index->slices[slice])) {
+                walk(masks, &index->tries[slice], part);
+            }
+        }
+    }
+    walk(masks, &index->tries[PLAIN_SLICES], part);
+}
+
+static struct mask *make_mask(struct masks *masks, int32_t part) {
+    struct mask head = {0};
+    find_tokens(masks, &head, part);
+    const struct tokens *found = &masks->found;
+    size_t size = MIN(found->count, masks->index->word_count) * sizeof(uint32_t);
+    struct mask *mask = memory_new(1, sizeof *mask + size);
+    *mask = head;
+    masks->bytes += sizeof *mask + size;
+    if (found->count < masks->index->word_count) {
+        mask->token_count = found->count;
+        memcpy(mask->own, found->ids, size);
+        return mask;
+    }
+    for (size_t i = 0; i < found->count; i++) {
+        token_mask_set(mask->own, found->ids[i]);
+    }
+    mask->shared[mask->shared_count++] = mask->own;
+    return mask;
+}
+
+static const struct mask *mask_of(struct masks *masks, int32_t part) {
+    masks->by_state = memory_grow(masks->by_state, &masks->capacity, part + 1, sizeof *masks->by_state);
+    for (; masks->known <= (size_t)part; masks->known++) {
+        masks->by_state[masks->known] = NULL;
+    }
+    if (!masks->by_state[part]) {
+        masks->by_state[part] = make_mask(masks, part);
+    }
+    return masks->by_state[part];
+}
+
+/* In blocks of a fixed size, which the compiler turns into vector instructions. */
+static void unite(uint32_t *restrict out, const uint32_t *restrict in, size_t count) {
+    enum {
+        BLOCK = 4
+    };
+    size_t at = 0;
+    for (; at + BLOCK <= count; at += BLOCK) {
+        for (size_t i = 0; i < BLOCK; i++) {
+            out[at + i] |= in[at + i];
+        }
+    }
+    for (; at < count; at++) {
+        out[at] |= in[at];
+    }
+}
+
+bool masks_fill(struct masks *masks, int32_t state, uint32_t *allowed) {
+    size_t word_count = masks->index->word_count;
+    memset(allowed, 0, word_count * sizeof *allowed);
+    split(masks, state);
+    bool allows_any = false;
+    for (size_t part = 0; part < masks->parts.count; part++) {
+        const struct mask *mask = mask_of(masks, masks->parts.ids[part]);
+        for (int i = 0; i < mask->shared_count; i++) {
+            unite(allowed, mask->shared[i], word_count);
+        }
+        for (size_t i = 0; i < mask->token_count; i++) {
+            token_mask_set(allowed, mask->own[i]);
+        }
+        allows_any |= mask->shared_count > 0 || mask->token_count > 0;
+    }
+    return allows_any;
+}
+
+int32_t masks_advance(struct masks *masks, int32_t state, int32_t token) {
+    const struct token_index *index = masks->index;
+    struct tokens *parts = &masks->parts;
+    split(masks, state);
+    if (index->starts[token] == index->starts[token + 1]) {
+        parts->count = 0;
+    }
+    for (size_t i = 0; i < parts->count; i++) {
+        for (uint32_t at = index->starts[token]; at < index->starts[token + 1] && parts->ids[i] != DEAD_STATE;
+             at++) {
+            parts->ids[i] = states_after_byte(&masks->states, parts->ids[i], index->bytes.data[at]);
+        }
+    }
+    tokens_push(parts, states_after_token(&masks->states, state, token));
+    return states_merge(&masks->states, parts->ids, parts->count);
+}

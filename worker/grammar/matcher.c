@@ -1,0 +1,118 @@
+#include "base/memory.h"
+#include "grammar/parts.h"
+
+enum {
+    MAX_LEARNED_BYTES = 24 << 20,
+    /* Once a run of whitespace has either, no more is skipped. */
+    MAX_SPACE_BYTES = 100,
+    MAX_SPACE_LINES = 3
+};
+
+struct grammar_matcher {
+    struct grammar *grammar;
+    int32_t state; /* UNKNOWN_STATE until first used */
+    int space_bytes;
+    int space_lines;
+    LIST_ENTRY(grammar_matcher) link;
+};
+
+struct grammar_matcher *grammar_matcher_new(struct grammar *grammar) {
+    struct grammar_matcher *matcher = memory_new(1, sizeof *matcher);
+    matcher->grammar = grammar_retain(grammar);
+    pthread_mutex_lock(&grammar->lock);
+    LIST_INSERT_HEAD(&grammar->matchers, matcher, link);
+    pthread_mutex_unlock(&grammar->lock);
+    return matcher;
+}
+
+void grammar_matcher_free(struct grammar_matcher *matcher) {
+    if (!matcher) {
+        return;
+    }
+    pthread_mutex_lock(&matcher->grammar->lock);
+    LIST_REMOVE(matcher, link);
+    pthread_mutex_unlock(&matcher->grammar->lock);
+    grammar_release(matcher->grammar);
+    free(matcher);
+}
+
+/* Forgets all but the states that matchers are in. */
+static void forget(struct grammar *grammar) {
+    struct masks old = grammar->masks;
+    masks_init(&grammar->masks, old.index, &grammar->rules);
+    int32_t **kept = NULL;
+    size_t count = 0;
+    size_t capacity = 0;
+    pthread_mutex_lock(&grammar->lock);
+    struct grammar_matcher *matcher;
+    LIST_FOREACH (matcher, &grammar->matchers, link) {
+        kept = memory_grow(kept, &capacity, count + 1, sizeof *kept);
+        kept[count] = &matcher->state;
+        count += matcher->state != UNKNOWN_STATE;
+    }
+    states_import(&grammar->masks.states, &old.states, kept, count);
+    pthread_mutex_unlock(&grammar->lock);
+    free(kept);
+    masks_free(&old);
+    grammar->kept_bytes = masks_bytes(&grammar->masks);
+}
+
+/* Every use starts here, since it may change the number of the matcher's state. */
+static struct masks *prepare(struct grammar_matcher *matcher) {
+    struct grammar *grammar = matcher->grammar;
+    if (masks_bytes(&grammar->masks) > MAX_LEARNED_BYTES + grammar->kept_bytes) {
+        forget(grammar);
+    }
+    atomic_store_explicit(&grammar->learned_bytes, masks_bytes(&grammar->masks), memory_order_relaxed);
+    if (matcher->state == UNKNOWN_STATE) {
+        matcher->state = states_start(&grammar->masks.states);
+    }
+    return &grammar->masks;
+}
+
+bool grammar_matcher_fill(struct grammar_matcher *matcher, uint32_t *allowed) {
+    struct masks *masks = prepare(matcher);
+    return masks_fill(masks, matcher->state, allowed);
+}
+
+/* The run is counted here, by whole tokens, because a count in the frames would multiply the states. */
+static void limit_space(struct grammar_matcher *matcher, struct masks *masks, int32_t token) {
+    const struct token_index *index = masks->index;
+    if (index->starts[token] == index->starts[token + 1]) {
+        matcher->space_bytes = matcher->space_lines = 0;
+    }
+    for (uint32_t at = index->starts[token]; at < index->starts[token + 1]; at++) {
+        char byte = index->bytes.data[at];
+        matcher->space_bytes = states_is_space(byte) ? matcher->space_bytes + 1 : 0;
+        matcher->space_lines = states_is_space(byte) ? matcher->space_lines + (byte == '\n') : 0;
+    }
+    if (matcher->space_bytes >= MAX_SPACE_BYTES || matcher->space_lines >= MAX_SPACE_LINES) {
+        int32_t state = states_without_space(&masks->states, matcher->state);
+        matcher->state = state != DEAD_STATE ? state : matcher->state;
+    }
+}
+
+bool grammar_matcher_accept(struct grammar_matcher *matcher, int32_t token) {
+    struct masks *masks = prepare(matcher);
+    bool is_token = token >= 0 && token < masks->index->token_count;
+    int32_t next = is_token ? masks_advance(masks, matcher->state, token) : DEAD_STATE;
+    if (next == DEAD_STATE) {
+        return false;
+    }
+    matcher->state = next;
+    limit_space(matcher, masks, token);
+    return true;
+}
+
+static struct state_view view_of(struct grammar_matcher *matcher) {
+    const struct masks *masks = prepare(matcher);
+    return states_view(&masks->states, matcher->state);
+}
+
+bool grammar_matcher_may_end(struct grammar_matcher *matcher) {
+    return view_of(matcher).may_end;
+}
+
+bool grammar_matcher_must_end(struct grammar_matcher *matcher) {
+    return view_of(matcher).count == 0;
+}

@@ -1,0 +1,249 @@
+/* A range is made of regular expressions for "a magnitude above this bound". */
+#include "grammar/numerals.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "grammar/regex.h"
+
+enum {
+    MAX_NUMERAL_LENGTH = 64
+};
+
+#define WHOLE "(0|[1-9]\\d*)"
+#define FRACTIONAL "(" WHOLE "\\.\\d+|[1-9](\\.\\d+)?[eE][-+]?\\d{1,3})"
+/* Whatever its digits, this is too short to overflow. */
+#define ANY_SMALL "-?" WHOLE "(\\.\\d+)?([eE][-+]?\\d\\d?)?"
+/* And this is short enough for a double to hold a multiple exactly. */
+#define EXACT_FRACTIONAL "(0|[1-9]\\d{0,13})\\.\\d+"
+
+/* d.ddd times ten to the exponent. */
+struct decimal {
+    char digits[DBL_MAX_10_EXP + 2];
+    int exponent;
+};
+
+static struct decimal shortest_decimal(double magnitude) {
+    char text[32];
+    int precision = 0;
+    do {
+        snprintf(text, sizeof text, "%.*e", precision++, magnitude);
+    } while (strtod(text, NULL) != magnitude);
+    struct decimal decimal = {{text[0]}, strtol(strchr(text, 'e') + 1, NULL, 10)};
+    memcpy(decimal.digits + 1, text + 2, precision - 1);
+    return decimal;
+}
+
+static struct decimal exact_decimal(long double whole_magnitude) {
+    struct decimal decimal = {0};
+    decimal.exponent = snprintf(decimal.digits, sizeof decimal.digits, "%.0Lf", whole_magnitude) - 1;
+    return decimal;
+}
+
+/* The digit that counts tens to the power of `place`. */
+static char digit_at(const struct decimal *decimal, int place) {
+    int index = decimal->exponent - place;
+    return index >= 0 && index < (int)strlen(decimal->digits) ? decimal->digits[index] : '0';
+}
+
+/* Alternatives, each followed by |, for whole numbers above or below `digits`. */
+static void write_whole_beyond(struct buffer *out, const char *digits, bool is_above) {
+    int count = strlen(digits);
+    buffer_format(out, is_above ? "[1-9]\\d{%d,}|" : "\\d{0,%d}|", is_above ? count : count - 1);
+    for (int i = 0; i < count; i++) {
+        char first = is_above ? digits[i] + 1 : '0';
+        char last = is_above ? '9' : digits[i] - 1;
+        if (first <= last) {
+            buffer_format(out, "%.*s[%c-%c]\\d{%d}|", i, digits, first, last, count - i - 1);
+        }
+    }
+}
+
+#define NOTHING "$0"
+
+/* Numerals without an exponent. Places that none is long enough to have are left out. */
+static void write_plain_above(struct buffer *out, const struct decimal *bound, bool or_equal) {
+    if (bound->exponent >= MAX_NUMERAL_LENGTH) {
+        buffer_append_text(out, NOTHING);
+        return;
+    }
+    char whole[MAX_NUMERAL_LENGTH + 1] = {0};
+    for (int place = MAX(bound->exponent, 0), i = 0; place >= 0; place--) {
+        whole[i++] = digit_at(bound, place);
+    }
+    int places = MAX((int)strlen(bound->digits) - 1 - bound->exponent, 0);
+    or_equal &= places <= MAX_NUMERAL_LENGTH;
+    places = -bound->exponent > MAX_NUMERAL_LENGTH ? 0 : MIN(places, MAX_NUMERAL_LENGTH);
+    buffer_append_text(out, "((");
+    write_whole_beyond(out, whole, true);
+    buffer_format(out, "%s)(\\.\\d*)?|%s\\.", or_equal && places == 0 ? whole : NOTHING, whole);
+    for (int place = -1; place >= -places; place--) {
+        char digit = digit_at(bound, place);
+        buffer_format(out, digit < '9' ? "([%c-9]\\d*|" : "(", digit + 1);
+        buffer_format(out, "%c", digit);
+    }
+    buffer_append_text(out, or_equal ? "\\d*" : "0*[1-9]\\d*");
+    memset(buffer_extend(out, places + 1), ')', places + 1);
+}
+
+static void write_scientific_above(struct buffer *out, const struct decimal *bound, bool or_equal) {
+    if (bound->digits[0] == '0') {
+        buffer_append_text(out, "[\\d.]+[eE][-+\\d]+");
+        return;
+    }
+    char exponent[16];
+    snprintf(exponent, sizeof exponent, "%d", abs(bound->exponent));
+    const char *sign = bound->exponent < 0 ? "-" : "\\+?";
+    struct decimal mantissa = *bound;
+    mantissa.exponent = 0;
+    write_plain_above(out, &mantissa, or_equal);
+    buffer_format(out, "[eE]%s0*%s|[\\d.]+[eE](%s0*(", bound->exponent == 0 ? "[-+]?" : sign, exponent, sign);
+    write_whole_beyond(out, exponent, bound->exponent >= 0);
+    buffer_format(out, NOTHING ")|%s)", bound->exponent < 0 ? "\\+?\\d+" : NOTHING);
+}
+
+/* The numerals of one sign and kind. */
+struct side {
+    struct compilation *compilation;
+    const char *sign;
+    bool is_whole;
+};
+
+static struct automaton above(struct side side, long double magnitude, bool or_equal) {
+    struct decimal bound = side.is_whole ? exact_decimal(magnitude) : shortest_decimal(magnitude);
+    struct buffer pattern = {0};
+    buffer_format(&pattern, "%s(", side.sign);
+    write_plain_above(&pattern, &bound, or_equal);
+    if (!side.is_whole) {
+        buffer_append_text(&pattern, "|");
+        write_scientific_above(&pattern, &bound, or_equal);
+    }
+    buffer_append_text(&pattern, ")");
+    return regex_compile_text(side.compilation, compilation_own(side.compilation, pattern.data));
+}
+
+/* The lowest whole number, or double, that a lower bound lets in. Whole numbers have to be inside as doubles
+ * too only while a double can tell them apart. */
+static long double lowest_inside(struct bound bound, bool is_whole) {
+    long double value = MAX(bound.value, -DBL_MAX);
+    long double nearest = is_whole ? ceill(value) : (double)value;
+    if (nearest > value || (nearest == value && !bound.is_exclusive)) {
+        return nearest;
+    }
+    return is_whole ? MAX(nearest + 1, nextafterl(nearest, INFINITY)) : nextafter(nearest, INFINITY);
+}
+
+static struct bound negated(struct bound bound) {
+    return (struct bound){-bound.value, bound.is_exclusive};
+}
+
+static struct automaton magnitudes_between(struct side side, const char *syntax, struct bound low,
+                                           struct bound high) {
+    long double lowest = lowest_inside(low, side.is_whole);
+    long double highest = -lowest_inside(negated(high), side.is_whole);
+    if (highest < MAX(lowest, 0)) {
+        return automaton_of_words(side.compilation, NULL, 0);
+    }
+    char *pattern = compilation_own(side.compilation, memory_format("%s%s", side.sign, syntax));
+    struct automaton numerals = regex_compile_text(side.compilation, pattern);
+    if (lowest > 0) {
+        numerals = automaton_combine(side.compilation, numerals, IN_BOTH, above(side, lowest, true));
+    }
+    return automaton_combine(side.compilation, numerals, IN_FIRST_ONLY, above(side, fabsl(highest), false));
+}
+
+static struct automaton between(struct compilation *compilation, const struct numerals *numerals,
+                                const char *syntax, bool is_whole) {
+    struct automaton positive =
+        magnitudes_between((struct side){compilation, "", is_whole}, syntax, numerals->low, numerals->high);
+    struct automaton negative = magnitudes_between((struct side){compilation, "-", is_whole}, syntax,
+                                                   negated(numerals->high), negated(numerals->low));
+    return automaton_combine(compilation, positive, IN_EITHER, negative);
+}
+
+/* Both the divisor and numerals are scaled by ten for each of the divisor's decimal places. */
+struct division {
+    int64_t divisor;
+    int32_t places;
+};
+
+struct remainder {
+    int32_t value;
+    int32_t places; /* read so far; -1 before the point */
+};
+
+static bool expand_remainder(struct exploration *exploration, void *context, const void *key, size_t size) {
+    const struct division *division = context;
+    const struct remainder *remainder = key;
+    automaton_add_edge(exploration, (struct char_range){'-', '-'}, remainder, size);
+    automaton_add_edge(exploration, (struct char_range){'.', '.'}, &(struct remainder){remainder->value, 0},
+                       size);
+    if (remainder->places == division->places) {
+        automaton_add_edge(exploration, (struct char_range){'0', '0'}, remainder, size);
+        return remainder->value == 0;
+    }
+    for (int digit = 0; digit <= 9; digit++) {
+        struct remainder next = {(remainder->value * 10 + digit) % division->divisor,
+                                 remainder->places + (remainder->places >= 0)};
+        automaton_add_edge(exploration, (struct char_range){'0' + digit, '0' + digit}, &next, size);
+    }
+    int64_t scaled = remainder->value;
+    for (int32_t place = MAX(remainder->places, 0); place < division->places; place++) {
+        scaled *= 10;
+    }
+    return scaled % division->divisor == 0;
+}
+
+static struct automaton multiples(struct compilation *compilation, long double divisor) {
+    struct division division = {1, 0};
+    for (; divisor != floorl(divisor); division.places++) {
+        divisor *= 10;
+    }
+    if (divisor > MAX_DIVISOR) {
+        compilation_fail(compilation, "it has too many digits to enforce");
+    } else {
+        division.divisor = divisor;
+    }
+    return automaton_explore(compilation, expand_remainder, &division, &(struct remainder){0, -1},
+                             sizeof(struct remainder));
+}
+
+struct language numerals_language(struct compilation *compilation, const struct numerals *numerals) {
+    bool has_divisor = numerals->multiple_of > 0;
+    /* A validator turns a whole number into a double to divide it by a fraction. */
+    bool has_fraction = numerals->multiple_of != floorl(numerals->multiple_of);
+    struct automaton all = between(compilation, numerals, has_fraction ? "(0|[1-9]\\d{0,13})" : WHOLE, true);
+    if (!numerals->only_integers) {
+        all = automaton_combine(
+            compilation, all, IN_EITHER,
+            between(compilation, numerals, has_divisor ? EXACT_FRACTIONAL : FRACTIONAL, false));
+    }
+    if (has_divisor) {
+        all = automaton_combine(compilation, all, IN_BOTH, multiples(compilation, numerals->multiple_of));
+    } else if (!numerals->only_integers && isinf(numerals->low.value) && isinf(numerals->high.value)) {
+        all = automaton_combine(compilation, all, IN_EITHER, regex_compile_text(compilation, ANY_SMALL));
+    }
+    return (struct language){all, 0, MAX_NUMERAL_LENGTH};
+}
+
+bool numerals_include(const struct numerals *numerals, long double value) {
+    struct bound low = numerals->low;
+    struct bound high = numerals->high;
+    return (low.is_exclusive ? value > low.value : value >= low.value) &&
+           (high.is_exclusive ? value < high.value : value <= high.value) &&
+           (!numerals->only_integers || value == floorl(value)) &&
+           (numerals->multiple_of == 0 || fmodl(value, numerals->multiple_of) == 0);
+}
+
+void numerals_format(struct buffer *out, double value) {
+    struct decimal decimal = shortest_decimal(fabs(value));
+    int precision = strlen(decimal.digits) - 1;
+    if (decimal.exponent < -4 || decimal.exponent >= 16) {
+        buffer_format(out, "%.*e", precision, value);
+    } else {
+        buffer_format(out, "%.*f", MAX(precision - decimal.exponent, 1), value);
+    }
+}

@@ -1,0 +1,23 @@
+/* A grammar, as cache.c and matcher.c share it. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+#include "grammar/grammar.h"
+#include "grammar/masks.h"
+
+struct grammar {
+    atomic_int references;
+    struct rules rules;
+    struct masks masks;          /* belongs to the thread that uses the matchers */
+    atomic_size_t learned_bytes; /* its size, for the cache to read */
+    size_t kept_bytes;           /* its size after it last forgot */
+
+    pthread_mutex_t lock; /* for the list */
+    LIST_HEAD(, grammar_matcher) matchers;
+
+    struct digest digest; /* these belong to the cache */
+    TAILQ_ENTRY(grammar) by_age;
+};

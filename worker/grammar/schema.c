@@ -1,0 +1,143 @@
+#include "base/memory.h"
+#include "grammar/schema_parts.h"
+
+struct schema_compiler *schema_compiler_new(struct rules *rules) {
+    struct schema_compiler *compiler = memory_new(1, sizeof *compiler);
+    compiler->compilation = rules->compilation;
+    compiler->rules = rules;
+    compiler->made = json_array();
+    compiler->any_text = automaton_of_any_text(rules->compilation);
+    compiler->comma = RULES_SEQUENCE(rules, rules_text(rules, ","), WHITESPACE);
+    compiler->colon = RULES_SEQUENCE(rules, WHITESPACE, rules_text(rules, ":"), WHITESPACE);
+    compiler->brackets[0] = rules_text(rules, "[");
+    compiler->brackets[1] = rules_text(rules, "]");
+    compiler->braces[0] = rules_text(rules, "{");
+    compiler->braces[1] = rules_text(rules, "}");
+    return compiler;
+}
+
+void schema_compiler_free(struct schema_compiler *compiler) {
+    map_free(&compiler->places, NULL);
+    map_free(&compiler->automata, NULL);
+    map_free(&compiler->scalars, NULL);
+    interner_free(&compiler->met);
+    tokens_free(&compiler->met_rules);
+    json_decref(compiler->made);
+    free(compiler);
+}
+
+json_t *schema_keep(struct schema_compiler *compiler, json_t *made) {
+    compilation_spend(compiler->compilation, 100);
+    json_array_append_new(compiler->made, made);
+    return made;
+}
+
+struct schema_place *schema_place(const struct schema_compiler *compiler, const json_t *schema) {
+    return map_get(&compiler->places, &schema, sizeof schema);
+}
+
+void schema_blame(struct schema_compiler *compiler, const json_t *schema, const char *keyword) {
+    const struct schema_place *place = schema_place(compiler, schema);
+    compiler->compilation->place = place ? place->path : NULL;
+    compiler->compilation->keyword = keyword;
+}
+
+int32_t schema_rule(struct schema_compiler *compiler, struct terms terms) {
+    for (size_t i = 0; i < terms.count; i++) {
+        if (json_is_false(terms.items[i])) {
+            return NO_TEXT;
+        }
+    }
+    compilation_spend(compiler->compilation, 10 + 2 * terms.count);
+    int32_t number = interner_add(&compiler->met, terms.items, terms.count * sizeof *terms.items);
+    if ((size_t)number == compiler->met_rules.count) {
+        tokens_push(&compiler->met_rules, rules_declare(compiler->rules));
+    }
+    return compiler->met_rules.ids[number];
+}
+
+static int32_t define_union(struct schema_compiler *compiler, struct terms context, json_t *branches) {
+    if (schema_place(compiler, branches)->is_one_of) {
+        schema_require_exclusion(compiler, context, branches);
+    }
+    size_t count = json_array_size(branches);
+    int32_t *choices = compilation_new(compiler->compilation, count, sizeof *choices);
+    for (size_t i = 0; i < count; i++) {
+        choices[i] = schema_rule(compiler, terms_with(compiler, context, json_array_get(branches, i)));
+    }
+    return rules_group(compiler->rules, RULE_CHOICE, choices, count);
+}
+
+/* A schema for just this array or object, so that the other terms apply to its parts as usual. */
+static json_t *describe(struct schema_compiler *compiler, json_t *value) {
+    compilation_spend(compiler->compilation, 150 * (json_array_size(value) + json_object_size(value)));
+    json_t *part;
+    if (json_is_array(value)) {
+        json_t *items = json_array();
+        size_t index;
+        json_array_foreach (value, index, part) {
+            json_array_append_new(items, json_pack("{s:O}", "const", part));
+        }
+        return json_pack("{s:o, s:b, s:I}", "prefixItems", items, "items", false, "minItems",
+                         (json_int_t)index);
+    }
+    json_t *properties = json_object();
+    json_t *required = json_array();
+    const char *key;
+    size_t length;
+    json_object_keylen_foreach (value, key, length, part) {
+        json_object_setn_new(properties, key, length, json_pack("{s:O}", "const", part));
+        json_array_append_new(required, json_stringn(key, length));
+    }
+    return json_pack("{s:o, s:o, s:b}", "properties", properties, "required", required,
+                     "additionalProperties", false);
+}
+
+static int32_t define_listed_container(struct schema_compiler *compiler, struct terms terms,
+                                       struct summary summary, json_t *value) {
+    terms = terms_with(compiler, terms, schema_keep(compiler, describe(compiler, value)));
+    summary.items.min = MAX(summary.items.min, (int32_t)json_array_size(value));
+    return (json_is_array(value) ? schema_array : schema_object)(compiler, terms, &summary);
+}
+
+static int32_t define(struct schema_compiler *compiler, struct terms terms) {
+    json_t *branches = terms_take_branches(compiler, &terms);
+    if (branches) {
+        return define_union(compiler, terms, branches);
+    }
+    struct summary summary = terms_summarize(compiler, terms);
+    struct tokens choices = {0};
+    tokens_push(&choices, schema_scalars(compiler, terms, &summary));
+    for (size_t i = 0; i < summary.values.count && !compiler->compilation->failed; i++) {
+        json_t *value = summary.values.items[i];
+        if (json_is_array(value) || json_is_object(value)) {
+            tokens_push(&choices, define_listed_container(compiler, terms, summary, value));
+        }
+    }
+    if (!summary.lists_values && summary.types & TYPE_ARRAY) {
+        tokens_push(&choices, schema_array(compiler, terms, &summary));
+    }
+    if (!summary.lists_values && summary.types & TYPE_OBJECT) {
+        tokens_push(&choices, schema_object(compiler, terms, &summary));
+    }
+    int32_t rule = rules_group(compiler->rules, RULE_CHOICE, choices.ids, choices.count);
+    tokens_free(&choices);
+    return rule;
+}
+
+int32_t schema_compile(struct schema_compiler *compiler, json_t *schema) {
+    struct compilation *compilation = compiler->compilation;
+    schema_check(compiler, schema);
+    int32_t root = schema_rule(compiler, terms_with(compiler, (struct terms){0}, schema));
+    for (; compiler->defined < compiler->met.count && !compilation->failed; compiler->defined++) {
+        size_t size;
+        const void *items = interner_key(&compiler->met, compiler->defined, &size);
+        struct terms terms = {compilation_own(compilation, memory_copy(items, size)),
+                              size / sizeof(json_t *)};
+        schema_blame(compiler, terms.count > 0 ? terms.items[0] : NULL, NULL);
+        int32_t definition = define(compiler, terms);
+        rules_define(compiler->rules, compiler->met_rules.ids[compiler->defined], definition);
+    }
+    schema_blame(compiler, NULL, NULL);
+    return root;
+}

@@ -1,0 +1,18 @@
+/* JSON Schemas, to rules. One compiler serves all the schemas of a grammar, which share what they can. */
+#pragma once
+
+#include <jansson.h>
+
+#include "grammar/rules.h"
+
+struct schema_compiler;
+
+struct schema_compiler *schema_compiler_new(struct rules *rules);
+void schema_compiler_free(struct schema_compiler *compiler);
+
+/* The rule for a value that fits `schema`, with no whitespace around it. `schema` is not changed. */
+int32_t schema_compile(struct schema_compiler *compiler, json_t *schema);
+
+static inline struct word schema_word(const json_t *string) {
+    return (struct word){json_string_value(string), json_string_length(string)};
+}

@@ -1,0 +1,67 @@
+/* A terminal reads a run of bytes: characters that an automaton accepts, within limits on their number,
+ * as bare UTF-8 or as a JSON string. It refuses a byte as soon as no text can be finished after it. */
+#pragma once
+
+#include "grammar/automaton.h"
+
+struct language {
+    struct automaton automaton;
+    int32_t min_length; /* in characters */
+    int32_t max_length; /* or UNLIMITED */
+};
+
+struct terminal {
+    struct language language;
+    bool is_quoted;
+    bool is_open; /* any character may come anywhere, the length permitting */
+    /* [excess_rows][states] By how much the shortest ending of at least `row` characters is longer than
+     * that. The last row stands for all later ones. */
+    int32_t *excess;
+    int32_t excess_rows;
+    size_t bytes;
+};
+
+/* A place in a terminal. A zeroed one is its start. It has no padding, since it is hashed. */
+struct terminal_cursor {
+    int32_t state;
+    int32_t length;     /* stops growing once it cannot matter */
+    int32_t partial;    /* the lowest character that the bytes so far could become */
+    int16_t position;   /* within the spelling of a character */
+    int16_t is_counted; /* all that it could become are alike, so `state` and `length` are past it already */
+};
+
+enum terminal_step {
+    TERMINAL_REFUSES,
+    TERMINAL_GOES_ON,
+    TERMINAL_CLOSES /* the byte was the closing quote */
+};
+
+/* Copies what it needs of `language`. NULL if no text fits. */
+struct terminal *terminal_new(struct compilation *compilation, struct language language, bool is_quoted);
+void terminal_free(struct terminal *terminal);
+
+/* Also narrows `alike`, a range around `byte`, to bytes that have the same effect. */
+enum terminal_step terminal_read(const struct terminal *terminal, struct terminal_cursor *cursor, int byte,
+                                 struct char_range *alike);
+
+bool terminal_has_begun(const struct terminal *terminal, const struct terminal_cursor *cursor);
+bool terminal_may_go_on(const struct terminal *terminal, const struct terminal_cursor *cursor);
+
+/* A quoted terminal never may: it closes. */
+bool terminal_may_end(const struct terminal *terminal, const struct terminal_cursor *cursor);
+
+/* Of the texts over `alphabet` (no quotes, backslashes or controls) with up to `limit` characters: returns n
+ * if the terminal reads all those of up to n characters and no others, and -1 if it is not so simple. */
+int terminal_reach(const struct terminal *terminal, const struct terminal_cursor *cursor,
+                   struct charset alphabet, int limit);
+
+/* For terminal_read.c. */
+enum terminal_position {
+    AT_START, /* before the opening quote; without quotes, between characters */
+    AT_CHARACTER
+};
+bool terminal_is_between_characters(const struct terminal *terminal, const struct terminal_cursor *cursor);
+bool terminal_is_complete(const struct terminal *terminal, const struct terminal_cursor *cursor);
+bool terminal_can_finish(const struct terminal *terminal, int32_t state, int32_t length);
+bool terminal_takes_any(const struct terminal *terminal, const struct terminal_cursor *cursor, int32_t first,
+                        int32_t last);
