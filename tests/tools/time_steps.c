@@ -1,7 +1,9 @@
 /* Times typical steps of a model on the CPU back end, without the engine: the best of several tries, as a
- * rate of bytes and of operations to hold against `ceilings`.
+ * rate of bytes and of operations to hold against `ceilings`. The sequences take turns at any adapters.
  *
- *     time_steps MODEL_FOLDER [PATH [STEP]]
+ *     time_steps [OPTIONS] MODEL_FOLDER [PATH [STEP...]]
+ *
+ * An empty PATH is the fastest one.
  */
 #include <stdio.h>
 #include <string.h>
@@ -9,7 +11,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "kernels/cpu/cpu.h"
-#include "model/model.h"
+#include "tests/support/model_options.h"
 
 enum {
     BLOCK_SIZE = 16,
@@ -43,6 +45,7 @@ struct stage {
 static void compute(struct stage *stage, int first_sequence, int count, int first, int end) {
     struct backend *backend = model_backend(stage->model);
     int chunk = model_facts(stage->model)->limits.rows / count;
+    int adapters = model_facts(stage->model)->adapters->count;
     for (int position = first; position < end; position += chunk) {
         int rows = MIN(chunk, end - position);
         struct span spans[MAX_SEQUENCES];
@@ -50,6 +53,7 @@ static void compute(struct stage *stage, int first_sequence, int count, int firs
         struct sample_row samples[MAX_SEQUENCES];
         for (int i = 0; i < count; i++) {
             spans[i] = (struct span){i * rows, rows, position, (first_sequence + i) * TABLE_BLOCKS};
+            spans[i].adapter = adapters > 0 ? 1 + (first_sequence + i) % adapters : 0;
             outputs[i] = (i + 1) * rows - 1;
             samples[i] = (struct sample_row){.sampling.top_logprobs = NO_LOGPROBS};
         }
@@ -76,7 +80,8 @@ static void set_scene(struct stage *stage, const struct scene *scene) {
     }
 }
 
-static void report(const struct model_config *config, const struct scene *scene, double seconds) {
+static void report(const struct model_facts *facts, const struct scene *scene, double seconds) {
+    const struct model_config *config = &facts->config;
     double query_width = config->query_heads * config->head_size;
     double key_width = config->kv_heads * config->head_size;
     double in_layers = (double)config->layers * config->hidden_size *
@@ -89,7 +94,8 @@ static void report(const struct model_config *config, const struct scene *scene,
     double products = rows * (in_layers - in_tail) + scene->sequences * (in_tail + in_head);
     double operations = 2 * products + 4 * rows * seen * query_width * config->layers;
     double positions = scene->sequences * (scene->context + scene->rows - scene->shared) + 2 * scene->shared;
-    double bytes = 2 * (in_layers + in_head + 2 * positions * key_width * config->layers);
+    double bytes = (double)facts->weight_bytes - (config->tied_embeddings ? 0 : 2 * in_head) +
+                   4 * positions * key_width * config->layers;
     printf("%-8s %9.3f ms %8.1f tokens/s %6.1f GB/s %7.1f GFLOP/s\n", scene->name, seconds * 1e3,
            rows / seconds, bytes / seconds * 1e-9, operations / seconds * 1e-9);
 }
@@ -104,48 +110,81 @@ static void time_scene(struct stage *stage, const struct scene *scene) {
         int64_t took_us = clock_monotonic_us() - start_us;
         best_us = MIN(best_us, took_us);
     }
-    report(&model_facts(stage->model)->config, scene, (double)best_us * 1e-6);
+    report(model_facts(stage->model), scene, (double)best_us * 1e-6);
 }
 
-static struct model *load(struct backend *backend, const char *folder, struct error *error) {
+static struct model *load(struct backend *backend, const char *folder, const struct model_options *options,
+                          struct error *error) {
     struct model_config config;
     if (!model_config_read(&config, folder, error)) {
         return NULL;
     }
     struct kv_shape shape = model_config_kv_shape(&config, BLOCK_SIZE);
-    struct model_settings settings = {.limits = {backend->suggested.rows, MAX_SEQUENCES, MAX_POSITIONS},
-                                      .block_size = BLOCK_SIZE,
-                                      .kv_bytes = kv_block_bytes(&shape) * MAX_SEQUENCES * TABLE_BLOCKS};
+    struct model_settings settings = model_options_settings(options);
+    settings.limits = (struct step_limits){backend->suggested.rows, MAX_SEQUENCES, MAX_POSITIONS};
+    settings.block_size = BLOCK_SIZE;
+    settings.kv_bytes = kv_block_bytes(&shape) * MAX_SEQUENCES * TABLE_BLOCKS;
     int64_t start_ms = clock_monotonic_ms();
     struct model *model = model_load(backend, folder, &config, &settings, error);
     if (model) {
-        printf("%s: loaded in %d ms\n", backend->description, (int)(clock_monotonic_ms() - start_ms));
+        printf("%s: loaded %zu bytes in %d ms\n", backend->description, model_facts(model)->weight_bytes,
+               (int)(clock_monotonic_ms() - start_ms));
+        fflush(stdout);
     }
     return model;
 }
 
-int main(int argument_count, char **arguments) {
-    if (argument_count < 2) {
-        fputs("usage: time_steps MODEL_FOLDER [PATH [STEP]]\n", stderr);
-        return 2;
+static bool is_wanted(const struct scene *scene, const struct option_list *arguments) {
+    bool wanted = arguments->count <= 2;
+    for (size_t i = 2; i < arguments->count; i++) {
+        wanted = wanted || strcmp(arguments->items[i], scene->name) == 0;
     }
-    struct error error;
-    struct cpu_settings settings = {.path = argument_count > 2 ? arguments[2] : NULL};
-    struct backend *backend = cpu_backend_new(&settings, &error);
-    struct stage stage = {.model = backend ? load(backend, arguments[1], &error) : NULL};
+    return wanted;
+}
+
+static bool time_scenes(const struct option_list *arguments, const struct model_options *options,
+                        struct error *error) {
+    if (arguments->count == 0) {
+        return error_set(error, ERROR_SETUP, "name a model's folder");
+    }
+    bool has_path = arguments->count > 1 && arguments->items[1][0] != '\0';
+    struct cpu_settings settings = {.path = has_path ? arguments->items[1] : NULL};
+    struct backend *backend = cpu_backend_new(&settings, error);
+    struct stage stage = {.model = backend ? load(backend, arguments->items[0], options, error) : NULL};
     if (!stage.model) {
-        fprintf(stderr, "time_steps: %s\n", error.message);
-        return 1;
+        return false;
     }
     for (int i = 0; i < MAX_POSITIONS; i++) {
         stage.tokens[i] = i * 7919 % model_facts(stage.model)->config.vocabulary_size;
     }
     for (size_t i = 0; i < COUNT_OF(SCENES); i++) {
-        if (argument_count <= 3 || strcmp(arguments[3], SCENES[i].name) == 0) {
+        if (is_wanted(&SCENES[i], arguments)) {
             time_scene(&stage, &SCENES[i]);
         }
     }
     model_free(stage.model);
     backend->ops->destroy(backend);
-    return 0;
+    return true;
+}
+
+int main(int argc, char **argv) {
+    (void)argc;
+    struct model_options model = {0};
+    const struct option_table table = model_options_table(&model);
+    const struct program program = {"time_steps",
+                                    "[OPTIONS] MODEL_FOLDER [PATH [STEP...]]",
+                                    "Times typical steps.",
+                                    &table,
+                                    1,
+                                    .max_arguments = 2 + COUNT_OF(SCENES)};
+    struct options options = {0};
+    struct error error = {0};
+    enum options_result result = options_read(&options, &program, argv + 1, &error);
+    bool failed =
+        result == OPTIONS_RUN ? !time_scenes(&options.arguments, &model, &error) : result == OPTIONS_FAILED;
+    if (failed) {
+        fprintf(stderr, "time_steps: %s\n", error.message);
+    }
+    options_free(&options);
+    return failed;
 }

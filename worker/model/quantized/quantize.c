@@ -2,11 +2,9 @@
 #include "model/quantized/quantize.h"
 
 #include "base/memory.h"
-#include "kernels/scalar_math.h"
+#include "kernels/fp8.h"
 
 #define INT8_LARGEST 127.0F
-#define FP8_LARGEST 448.0F
-#define FP8_SMALLEST_NORMAL 0x1p-6F
 /* A group with nothing larger is stored as zeros, since the inverse of its scale would overflow. */
 #define NEGLIGIBLE 0x1p-100F
 
@@ -33,18 +31,8 @@ static void round_to_int8(uint8_t *restrict out, const float *values, int count,
 }
 
 static void round_to_fp8(uint8_t *restrict out, const float *values, int count, float factor) {
-    const uint32_t dropped_bits = MATH_MANTISSA_BITS - 3;
-    const uint32_t under_half = (1U << (dropped_bits - 1)) - 1;
-    const uint32_t bias_difference = (127 - 7) << 3;
     for (int i = 0; i < count; i++) {
-        float magnitude = fabsf(values[i] * factor);
-        uint32_t bits = math_bits(magnitude);
-        uint32_t normal =
-            ((bits + under_half + (bits >> dropped_bits & 1)) >> dropped_bits) - bias_difference;
-        /* The last bit of 2^14 is worth 2^-9, as a subnormal's is. */
-        uint32_t subnormal = math_bits(magnitude + 0x1p14F);
-        uint32_t sign = math_bits(values[i]) >> 24 & 0x80;
-        out[i] = (uint8_t)(sign | (magnitude < FP8_SMALLEST_NORMAL ? subnormal : normal));
+        out[i] = fp8_round(values[i] * factor);
     }
 }
 

@@ -1,0 +1,194 @@
+"""Adapters that PEFT saved, against PEFT's own results."""
+
+import pytest
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
+
+from support.checkpoints import change_tensors, random_tokens, save_tiny
+from support.logits import DEVICES, Refused, distance, our_batch, our_logits, run_tool, their_logits
+from support.packing import gptq, write_packed
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
+
+TOKENS = random_tokens(24)
+EVERYTHING = {"r": 8, "lora_alpha": 16, "target_modules": "all-linear"}
+ODD_RANK = {"r": 3, "lora_alpha": 5, "target_modules": ["k_proj", "up_proj", "down_proj"], "use_rslora": True}
+PATTERNS = {
+    "r": 4,
+    "target_modules": ["q_proj", "v_proj", "up_proj"],
+    "rank_pattern": {r"layers\.[01]\.self_attn\.v_proj": 12, "v_proj": 2, "proj": 5},
+    "alpha_pattern": {"q_proj": 3, "^model.layers.2.mlp.up_proj": 12.5},
+}
+HEAD = {"r": 2, "lora_alpha": 4, "target_modules": ["lm_head"]}
+
+
+def load_base(folder, kind=AutoModelForCausalLM, **settings):
+    return kind.from_pretrained(folder, dtype=torch.float32, **settings)
+
+
+@torch.no_grad()
+def save_adapter(base, folder, settings, safe=True):
+    """With terms about half as large as the weights."""
+    torch.manual_seed(sum(folder.name.encode()))
+    model = get_peft_model(base, LoraConfig(**settings))
+    for name, values in model.named_parameters():
+        if "lora_B" in name:
+            values.normal_(0, 0.3 / values.shape[1] ** 0.5)
+    model.save_pretrained(folder, safe_serialization=safe)
+
+
+def load_adapters(base, folders):
+    model = PeftModel.from_pretrained(load_base(base), folders[0], folders[0].name)
+    for folder in folders[1:]:
+        model.load_adapter(folder, folder.name)
+    return model.eval()
+
+
+def expectations(model, names):
+    """For each adapter, its exact logits and the mean error that bf16 gives them."""
+
+    def run_each():
+        for name in names:
+            model.set_adapter(name)
+            yield their_logits(model, TOKENS)
+
+    exact = list(run_each())
+    model.bfloat16()
+    return [(logits, distance(rounded, logits)[1]) for logits, rounded in zip(exact, run_each(), strict=True)]
+
+
+def assert_matches(ours, expectation, without, limit=1):
+    exact, their_error = expectation
+    assert distance(ours, exact)[1] <= limit * their_error
+    assert distance(without, exact)[1] > 5 * their_error, "the adapter does too little to be checked"
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "adapters"),
+    [
+        ("llama", {"vocab_size": 208}, [EVERYTHING, ODD_RANK, PATTERNS, HEAD]),
+        ("qwen2", {"vocab_size": 208, "tie_word_embeddings": True}, [HEAD, EVERYTHING]),
+        ("gemma3_text", {}, [EVERYTHING]),
+        ("phi3", {}, [EVERYTHING]),
+        ("opt", {}, [EVERYTHING]),
+        ("gpt2", {}, [EVERYTHING | {"fan_in_fan_out": True}]),
+        (
+            "deepseek_v2",
+            {"first_k_dense_replace": 3},
+            [{"target_modules": ["q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "o_proj"]}],
+        ),
+    ],
+)
+def test_named_adapters_in_one_batch(build, tmp_path, family, settings, adapters):
+    base = tmp_path / "base"
+    save_tiny(base, family, **settings)
+    folders = [tmp_path / f"adapter{i}" for i in range(len(adapters))]
+    for folder, adapter in zip(folders, adapters, strict=True):
+        save_adapter(load_base(base), folder, adapter, safe=adapter is not ODD_RANK)
+    expected = expectations(load_adapters(base, folders), [folder.name for folder in folders])
+    options = [f"--lora-modules={folder.name}={folder}" for folder in folders]
+    for device in DEVICES:
+        numbers = range(len(folders) + 1)
+        without, *adapted = our_batch(
+            build, base, TOKENS, *options, adapters=numbers, chunks=[24, 7], device=device
+        )
+        for ours, expectation in zip(adapted, expected, strict=True):
+            assert_matches(ours, expectation, without)
+        assert torch.equal(our_logits(build, base, TOKENS, device=device), without)
+        assert torch.equal(
+            our_batch(build, base, TOKENS, options[0], adapters=[1], device=device)[0], adapted[0]
+        )
+
+
+@pytest.mark.parametrize(
+    ("combination", "adapters"),
+    [
+        ("svd", [EVERYTHING, ODD_RANK, PATTERNS]),
+        ("svd", [EVERYTHING | {"r": 24}] * 3),
+        ("cat", [EVERYTHING, ODD_RANK, PATTERNS]),
+        ("linear", [EVERYTHING, ODD_RANK | {"r": 8}, EVERYTHING]),
+    ],
+)
+def test_merging(build, tmp_path, monkeypatch, combination, adapters):
+    base = tmp_path / "base"
+    save_tiny(base)
+    weights = {"first": 0.7, "second": -0.4, "unset": 1.0}
+    monkeypatch.setenv("first", "0.7")
+    monkeypatch.setenv("second", "-0.4")
+    folders = [tmp_path / "adapters" / name for name in weights]
+    for folder, adapter in zip(folders, adapters, strict=True):
+        save_adapter(load_base(base), folder, adapter)
+    model = load_adapters(base, folders)
+    model.add_weighted_adapter(list(weights), list(weights.values()), "merged", combination)
+    [expected] = expectations(model, ["merged"])
+    options = [f"--adapters-dir={tmp_path / 'adapters'}", f"--combination-type={combination}"]
+    without = our_logits(build, base, TOKENS)
+    for device in DEVICES:
+        assert_matches(our_logits(build, base, TOKENS, *options, device=device), expected, without)
+
+    fingerprint = run_tool(build, base, "--action=fingerprint", *options, tokens=TOKENS)
+    monkeypatch.setenv("first", "0.71")
+    assert run_tool(build, base, "--action=fingerprint", *options, tokens=TOKENS) != fingerprint
+
+
+def test_an_adapter_on_a_quantized_model(build, tmp_path):
+    plain, packed, adapter = (tmp_path / name for name in ("plain", "packed", "adapter"))
+    save_tiny(plain)
+    meant = write_packed(plain, packed, gptq(32, desc_act=True))
+    change_tensors(plain, lambda _: {name: values.contiguous() for name, values in meant.items()})
+    save_adapter(load_base(plain), adapter, EVERYTHING)
+    [expected] = expectations(load_adapters(plain, [adapter]), ["adapter"])
+    for device in DEVICES:
+        without, ours = our_batch(
+            build, packed, TOKENS, f"--lora-modules=a={adapter}", adapters=[0, 1], device=device
+        )
+        assert_matches(ours, expected, without, limit=1.5)  # the CPU rounds the inputs to int8
+
+
+def test_a_reward_adapter_brings_its_score_head(build, tmp_path):
+    base, adapter = tmp_path / "base", tmp_path / "adapters/reward"
+    save_tiny(base)
+    classifier = load_base(base, AutoModelForSequenceClassification, num_labels=2)
+    save_adapter(classifier, adapter, EVERYTHING | {"task_type": "SEQ_CLS"})
+    model = PeftModel.from_pretrained(
+        load_base(base, AutoModelForSequenceClassification, num_labels=2), adapter
+    )
+    with torch.inference_mode():
+        exact = model.eval()(TOKENS[None]).logits[0]
+    for device in DEVICES:
+        ours = our_logits(build, base, TOKENS, f"--adapters-dir={adapter.parent}", device=device)[-1]
+        torch.testing.assert_close(ours, exact, rtol=0, atol=0.01)
+
+
+def test_what_peft_saves_and_cannot_be_applied(build, tmp_path):
+    base, adapter = tmp_path / "base", tmp_path / "adapter"
+    save_tiny(base, attention_bias=True)
+    retrained = load_base(base)
+    retrained.lm_head.weight.data[5, 5] += 0.01
+    for model, settings, words in [
+        (load_base(base), EVERYTHING | {"use_dora": True}, "use_dora true"),
+        (load_base(base), EVERYTHING | {"bias": "lora_only"}, "a trained bias"),
+        (load_base(base), EVERYTHING | {"modules_to_save": ["lm_head"]}, "modules_to_save"),
+        (load_base(base), {"target_modules": ["embed_tokens"]}, "embed_tokens"),
+        (load_base(base), HEAD, "203 outputs are not a multiple of 8"),
+        (retrained, HEAD, "differs from the model's"),
+        (load_base(base, num_hidden_layers=4), EVERYTHING, "it changes layers.3"),
+    ]:
+        save_adapter(model, adapter, settings)
+        with pytest.raises(Refused, match=words):
+            our_logits(build, base, TOKENS, f"--lora-modules=a={adapter}")
+
+
+def test_linear_needs_equal_ranks(build, tmp_path):
+    save_tiny(tmp_path / "base")
+    for name, settings in {"first": EVERYTHING, "second": ODD_RANK}.items():
+        save_adapter(load_base(tmp_path / "base"), tmp_path / "adapters" / name, settings)
+    with pytest.raises(Refused, match="equal ranks, not 8 and 3"):
+        run_tool(
+            build,
+            tmp_path / "base",
+            f"--adapters-dir={tmp_path / 'adapters'}",
+            "--combination-type=linear",
+            tokens=TOKENS,
+        )
