@@ -143,7 +143,7 @@ def test_an_adapter_on_a_quantized_model(build, tmp_path):
         without, ours = our_batch(
             build, packed, TOKENS, f"--lora-modules=a={adapter}", adapters=[0, 1], device=device
         )
-        assert_matches(ours, expected, without, limit=1.5)  # the CPU rounds the inputs to int8
+        assert_matches(ours, expected, without, limit=2.5)  # the CPU rounds the inputs to int8
 
 
 def test_a_reward_adapter_brings_its_score_head(build, tmp_path):

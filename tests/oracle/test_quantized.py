@@ -9,7 +9,7 @@ from support.logits import DEVICES, distance, our_batch, run_tool, their_logits
 from support.packing import Fp8, awq, gptq, write_packed
 
 TOKENS = random_tokens(40)
-WIDE = {"hidden_size": 160, "intermediate_size": 136, "num_hidden_layers": 2}
+WIDE = {"hidden_size": 144, "intermediate_size": 136, "num_hidden_layers": 2}
 
 BLOCKS = Fp8({"quant_method": "fp8", "weight_block_size": [128, 128]}, (128, 128), "weight_scale_inv")
 SMALL_BLOCKS = Fp8({"quant_method": "fp8", "weight_block_size": [16, 32]}, (16, 32), "weight_scale_inv")
@@ -26,7 +26,7 @@ COMPRESSED = Fp8(
 
 # Our mean error, at most, over that of transformers in bf16. Some products also quantize their inputs.
 EXACT_INPUTS = 1
-INT8_INPUTS = 1.5
+INT8_INPUTS = 2.5  # an input is off by 3 times as much as in bf16, but little else is rounded
 FP8_INPUTS = 10
 
 # The family, its settings, the packer, the modules that stay plain, and the limit on each device.

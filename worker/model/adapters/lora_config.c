@@ -71,8 +71,8 @@ static const char *const UNDERSTOOD_KEYS[] = {
 /* The others, such as PiSSA, change the base model's weights. */
 static const char *const PLAIN_INITIALIZATIONS[] = {"gaussian", "eva", "orthogonal", NULL};
 
-/* PEFT lists both for every adapter that classifies. */
-static const char *const HEADS[] = {"score", "classifier", NULL};
+/* PEFT lists all of them for every adapter that classifies. */
+static const char *const HEADS[] = {"score", "classifier", "pre_classifier", NULL};
 
 static bool is_among(const char *text, const char *const *list) {
     while (text && *list && strcmp(text, *list) != 0) {
