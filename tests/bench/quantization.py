@@ -65,7 +65,7 @@ def report_perplexity(build, model, variants):
     figures = {}
     for name, (folder, options) in variants.items():
         figures[name] = perplexity(build, folder, options, texts)
-        print(f"{name:6} {figures[name]:8.3f} {figures[name] / figures['bf16'] - 1:+8.2%}", flush=True)
+        print(f"{name:6} {figures[name]:9.4f} {figures[name] / figures['bf16'] - 1:+8.2%}", flush=True)
 
 
 def time_steps(build, folder, options, steps):

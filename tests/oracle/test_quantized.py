@@ -9,7 +9,7 @@ from support.logits import DEVICES, distance, our_batch, run_tool, their_logits
 from support.packing import Fp8, awq, gptq, write_packed
 
 TOKENS = random_tokens(40)
-WIDE = {"hidden_size": 144, "intermediate_size": 136, "num_hidden_layers": 2}
+WIDE = {"head_dim": 32, "hidden_size": 144, "intermediate_size": 136, "num_hidden_layers": 2}
 
 BLOCKS = Fp8({"quant_method": "fp8", "weight_block_size": [128, 128]}, (128, 128), "weight_scale_inv")
 SMALL_BLOCKS = Fp8({"quant_method": "fp8", "weight_block_size": [16, 32]}, (16, 32), "weight_scale_inv")
@@ -42,7 +42,7 @@ CASES = {
         (),
         (EXACT_INPUTS, EXACT_INPUTS),
     ),
-    "awq": ("qwen2", WIDE | {"head_dim": 32}, awq(32), (), (INT8_INPUTS, EXACT_INPUTS)),
+    "awq": ("qwen2", WIDE, awq(32), (), (INT8_INPUTS, EXACT_INPUTS)),
     "awq-experts": ("qwen3_moe", {"num_experts_per_tok": 6}, awq(32), (), (INT8_INPUTS, EXACT_INPUTS)),
     "gptq-reordered-fused": ("phi3", {}, gptq(32, desc_act=True), (), (INT8_INPUTS, EXACT_INPUTS)),
     "gptq-reordered-experts": (
