@@ -4,15 +4,49 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "protocol/call_json.h"
+
+static void show_reasoning(struct answer *answer, struct shown_choice *choice) {
+    const struct buffer *reasoning = &choice->reasoning;
+    if (reasoning->length > 0) {
+        console_flush(&answer->console, &(struct error){0});
+        console_aside(reasoning->data, reasoning->length);
+        answer->in_reasoning_line = reasoning->data[reasoning->length - 1] != '\n';
+    }
+    if (answer->in_reasoning_line && (choice->text.length > 0 || choice->finished)) {
+        console_aside("\n", 1);
+        answer->in_reasoning_line = false;
+    }
+    buffer_free(&choice->reasoning);
+}
+
+static void show_calls(struct console *console, struct tool_calls *calls) {
+    for (size_t i = 0; i < calls->count; i++) {
+        struct buffer json = {0};
+        call_json_write(&json, &calls->items[i], false);
+        console_end_line(console);
+        console_write_json(console, json.data, json.length);
+        buffer_free(&json);
+    }
+    tool_calls_free(calls);
+}
+
+static void show_choice(struct answer *answer) {
+    struct shown_choice *choice = &answer->choices[answer->shown_choice];
+    show_reasoning(answer, choice);
+    console_write(&answer->console, choice->text.data, choice->text.length);
+    buffer_free(&choice->text);
+    if (choice->finished) {
+        show_calls(&answer->console, &choice->calls);
+    }
+}
+
 static void show_next_choice(struct answer *answer) {
-    int index = ++answer->shown_choice;
     char heading[32];
-    snprintf(heading, sizeof heading, "--- choice %d ---\n", index);
+    snprintf(heading, sizeof heading, "--- choice %d ---\n", ++answer->shown_choice);
     console_end_line(&answer->console);
     console_write_text(&answer->console, heading);
-    struct buffer *held = &answer->choices[index].held;
-    console_write(&answer->console, held->data, held->length);
-    buffer_free(held);
+    show_choice(answer);
 }
 
 static bool later_choice_has_begun(const struct answer *answer) {
@@ -25,13 +59,15 @@ static bool later_choice_has_begun(const struct answer *answer) {
 }
 
 static void show_text(struct answer *answer, const struct stream_record *record) {
-    if (record->index == answer->shown_choice) {
-        console_write(&answer->console, record->text, record->text_length);
-    } else {
-        buffer_append(&answer->choices[record->index].held, record->text, record->text_length);
+    struct shown_choice *choice = &answer->choices[record->index];
+    if (record->reasoning) {
+        buffer_append(&choice->reasoning, record->reasoning, record->reasoning_length);
     }
-    answer->choices[record->index].begun = true;
-    answer->choices[record->index].finished |= record->finish_reason != NULL;
+    buffer_append(&choice->text, record->text, record->text_length);
+    call_json_read(&choice->calls, record->root);
+    choice->begun = true;
+    choice->finished |= record->finish_reason != NULL;
+    show_choice(answer);
     while ((record->done || answer->choices[answer->shown_choice].finished) &&
            later_choice_has_begun(answer)) {
         show_next_choice(answer);
@@ -91,6 +127,8 @@ void answer_add(struct answer *answer, const struct stream_record *record) {
 void answer_free(struct answer *answer) {
     console_make_way(&answer->console);
     for (int i = 0; i < MAX_CHOICES; i++) {
-        buffer_free(&answer->choices[i].held);
+        buffer_free(&answer->choices[i].reasoning);
+        buffer_free(&answer->choices[i].text);
+        tool_calls_free(&answer->choices[i].calls);
     }
 }

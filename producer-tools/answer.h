@@ -1,9 +1,20 @@
-/* Shows one job's stream: its text on standard output, choice after choice, or its records as they are. */
+/* Shows one job's stream: choice after choice, or its records as they are. Of a choice, the reasoning goes to
+ * standard error; the text goes to standard output, and after it each call as a line of JSON. */
 #pragma once
 
 #include "base/buffer.h"
 #include "job/job.h"
+#include "job/tool_calls.h"
 #include "producer-tools/stream.h"
+
+/* What has come of a choice, and is not written yet. */
+struct shown_choice {
+    struct buffer reasoning;
+    struct buffer text;
+    struct tool_calls calls;
+    bool begun;
+    bool finished;
+};
 
 /* Zeroed but for `console` and `as_json`. */
 struct answer {
@@ -11,11 +22,8 @@ struct answer {
     bool as_json;
     struct stream_place place;
     int shown_choice; /* the one being written; later ones are held until it has finished */
-    struct {
-        struct buffer held;
-        bool begun;
-        bool finished;
-    } choices[MAX_CHOICES];
+    bool in_reasoning_line;
+    struct shown_choice choices[MAX_CHOICES];
     struct error failure; /* unless ERROR_NONE, why the job has no whole answer */
 };
 

@@ -81,6 +81,13 @@ bool console_flush(struct console *console, struct error *error) {
                      "cannot write to standard output: %s", strerror(console->failure));
 }
 
+void console_aside(const char *text, size_t length) {
+    struct buffer printable = {0};
+    text_append_printable(&printable, text, length, true);
+    fputs(buffer_text(&printable), stderr);
+    buffer_free(&printable);
+}
+
 void console_note(const char *format, ...) {
     struct buffer message = {0};
     va_list arguments;

@@ -32,5 +32,8 @@ void console_make_way(struct console *console);
  * with ERROR_NONE, as it needs no message. */
 bool console_flush(struct console *console, struct error *error);
 
+/* Text that is no result, on standard error, with its controls escaped. */
+void console_aside(const char *text, size_t length);
+
 /* One line on standard error, with its controls escaped. */
 void console_note(const char *format, ...) __attribute__((format(printf, 1, 2)));

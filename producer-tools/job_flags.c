@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "protocol/tools.h"
 
 static const struct {
     enum option_kind kind;
@@ -14,7 +15,7 @@ static const struct {
     [KIND_TEXT] = {OPTION_TEXT, "TEXT"},     [KIND_INTEGER] = {OPTION_INTEGER, "N"},
     [KIND_NUMBER] = {OPTION_REAL, "NUMBER"}, [KIND_BOOLEAN] = {OPTION_SWITCH, NULL},
     [KIND_TEXTS] = {OPTION_LIST, "TEXT"},    [KIND_INTEGERS] = {OPTION_LIST, "ID,..."},
-    [KIND_OBJECT] = {OPTION_JSON, "JSON"},
+    [KIND_OBJECT] = {OPTION_JSON, "JSON"},   [KIND_ARRAY] = {OPTION_TEXT, "JSON"},
 };
 
 static void name_flag(char name[JOB_FLAG_NAME_SIZE], const struct field *field) {
@@ -81,6 +82,36 @@ static bool is_utf8(const json_t *value) {
     return !json_is_string(value) || text_is_valid(json_string_value(value), json_string_length(value));
 }
 
+static json_t *read_array(const json_t *text) {
+    json_t *array = json_loads(json_string_value(text), 0, NULL);
+    if (!json_is_array(array)) {
+        json_decref(array);
+        return NULL;
+    }
+    return array;
+}
+
+/* Besides the words of the field, the flag takes a tool's name, or the object that names one. */
+static json_t *read_tool_choice(json_t *text) {
+    enum tool_choice choice;
+    if (toolbox_choice_of_word(&choice, text)) {
+        return json_incref(text);
+    }
+    json_t *object = json_loads(json_string_value(text), 0, NULL);
+    return object ? object : json_pack("{sss{sO}}", "type", "function", "function", "name", text);
+}
+
+/* NULL if the flag's text is not in the field's form. */
+static json_t *read_value(const struct field *field, json_t *given) {
+    if (field == &JOB_FIELDS[FIELD_TOOL_CHOICE]) {
+        return read_tool_choice(given);
+    }
+    if (field->kind == KIND_ARRAY) {
+        return read_array(given);
+    }
+    return field->kind == KIND_INTEGERS ? read_token_ids(given) : json_incref(given);
+}
+
 bool job_flags_apply(json_t *job, const struct options *options, struct error *error) {
     for (const struct field *field = JOB_FIELDS; field < JOB_FIELDS + FIELD_COUNT; field++) {
         char name[JOB_FLAG_NAME_SIZE];
@@ -92,9 +123,10 @@ bool job_flags_apply(json_t *job, const struct options *options, struct error *e
         if (!is_utf8(given)) {
             return error_set(error, ERROR_SETUP, "--%s must be UTF-8 text", name);
         }
-        json_t *value = field->kind == KIND_INTEGERS ? read_token_ids(given) : json_incref(given);
+        json_t *value = read_value(field, given);
         if (!value) {
-            return error_set(error, ERROR_SETUP, "--%s must be token ids, as in 2,17", name);
+            return error_set(error, ERROR_SETUP, "--%s must be %s", name,
+                             field->kind == KIND_ARRAY ? "a JSON array" : "token ids, as in 2,17");
         }
         json_object_set_new(job, field->name, value);
     }

@@ -26,6 +26,9 @@ bool stream_record_read(struct stream_record *record, const char *bytes, size_t 
         return false;
     }
     record->finish_reason = json_string_value(json_object_get(root, "finish_reason"));
+    const json_t *reasoning = json_object_get(root, "reasoning_content");
+    record->reasoning_length = json_string_length(reasoning);
+    record->reasoning = record->reasoning_length > 0 ? json_string_value(reasoning) : NULL;
     record->attempt = attempt;
     record->seq = seq;
     record->index = (int)index;

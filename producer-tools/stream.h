@@ -21,6 +21,8 @@ struct stream_record {
     const char *origin;
     const char *text;
     size_t text_length;
+    const char *reasoning; /* NULL if its length is 0 */
+    size_t reasoning_length;
     const char *finish_reason; /* or NULL */
     int64_t attempt;
     int64_t seq; /* or SEQ_NONE */

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "protocol/call_json.h"
 
 enum {
     TURN_MS = 500
@@ -85,6 +86,35 @@ static void append_label(struct buffer *out, const struct stream_record *record)
     free(name);
 }
 
+/* Puts the markers back round the reasoning. */
+static void append_reasoning(struct transcript *transcript, struct passage *passage,
+                             const struct stream_record *record) {
+    const struct buffer *label = &passage->label;
+    if (record->reasoning) {
+        bool was_thinking = map_get(&transcript->thinkers, label->data, label->length) != NULL;
+        buffer_append_text(&passage->text, was_thinking ? "" : "<think>");
+        buffer_append(&passage->text, record->reasoning, record->reasoning_length);
+        map_put(&transcript->thinkers, label->data, label->length, transcript);
+    }
+    bool is_over = record->text_length > 0 || json_object_get(record->root, "tool_calls") || passage->closed;
+    if (is_over && map_remove(&transcript->thinkers, label->data, label->length)) {
+        buffer_append_text(&passage->text, "</think>");
+    }
+}
+
+static void append_calls(struct buffer *out, const struct stream_record *record) {
+    struct tool_calls calls = {0};
+    call_json_read(&calls, record->root);
+    for (size_t i = 0; i < calls.count; i++) {
+        const struct tool_call *call = &calls.items[i];
+        if (call->id[0]) {
+            buffer_format(out, "<call %s>", buffer_text(&call->name));
+        }
+        buffer_append(out, buffer_text(&call->arguments), call->arguments.length);
+    }
+    tool_calls_free(&calls);
+}
+
 /* What the record tells besides text, in angle brackets. */
 static void append_remarks(struct buffer *out, const struct stream_record *record) {
     struct buffer remarks = {0};
@@ -112,9 +142,11 @@ static void append_remarks(struct buffer *out, const struct stream_record *recor
 void transcript_add(struct transcript *transcript, const struct stream_record *record) {
     struct passage *passage = memory_new(1, sizeof *passage);
     append_label(&passage->label, record);
-    buffer_append(&passage->text, record->text, record->text_length);
-    append_remarks(&passage->text, record);
     passage->closed = record->finish_reason || record->done;
+    append_reasoning(transcript, passage, record);
+    buffer_append(&passage->text, record->text, record->text_length);
+    append_calls(&passage->text, record);
+    append_remarks(&passage->text, record);
 
     bool nobody_speaks = transcript->speaker.length == 0 && transcript->passage_count == 0;
     if (nobody_speaks || strcmp(buffer_text(&transcript->speaker), passage->label.data) == 0) {
@@ -135,5 +167,6 @@ void transcript_free(struct transcript *transcript) {
     write_gathered(transcript);
     console_end_line(transcript->console);
     buffer_free(&transcript->speaker);
+    map_free(&transcript->thinkers, NULL);
     free(transcript->passages);
 }

@@ -14,7 +14,8 @@ struct transcript {
     size_t passage_count;
     size_t passage_capacity;
     struct map passage_of_label;
-    int64_t due_ms; /* when the passages get their turn */
+    struct map thinkers; /* the labels of the streams that are in their reasoning */
+    int64_t due_ms;      /* when the passages get their turn */
 };
 
 void transcript_add(struct transcript *transcript, const struct stream_record *record);

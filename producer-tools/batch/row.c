@@ -42,6 +42,7 @@ static void write_error(struct buffer *out, struct failure failure) {
 static void write_choice(struct buffer *out, const struct delta *choice) {
     buffer_append_text(out, "\"text\":");
     json_text_append_string(out, buffer_text(&choice->text), choice->text.length);
+    delta_write_parts(out, choice, false);
     json_text_append_member(out, "finish_reason", finish_reason_name(choice->finish));
     if (choice->logprobs.length > 0) {
         buffer_format(out, ",\"logprobs\":{\"content\":[%s]}", choice->logprobs.data);

@@ -26,6 +26,8 @@ def answer_of(stream):
             (
                 each.token_ids,
                 each.text,
+                each.reasoning,
+                each.tool_calls,
                 each.logprobs,
                 each.last.get("finish_reason"),
                 each.last.get("stop_reason"),

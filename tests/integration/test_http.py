@@ -206,7 +206,7 @@ MISTAKES = [
     ("/v1/responses", RESPONSE | {"tools": [{"type": "function"}]}, 400, "invalid_request", "tools"),
     (
         "/v1/responses",
-        RESPONSE | {"text": {"format": {"type": "json_object"}}},
+        RESPONSE | {"text": {"format": {"type": "xml"}}},
         400,
         "invalid_request",
         "format",

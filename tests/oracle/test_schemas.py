@@ -12,6 +12,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PROMPT = {"prompt": "a"}
 MESSAGE = {"role": "user", "content": "a"}
 CHAT = {"messages": [MESSAGE]}
+FUNCTION = {"type": "function", "function": {"name": "f"}}
 ANY_KIND = [None, True, False, 0, 1, 5.0, 0.5, -1, "", "a", [], [1], [-1], [1.5], ["a"], [""], {}, {"1": 1}]
 
 GOOD_JOBS = [
@@ -19,6 +20,11 @@ GOOD_JOBS = [
     {**CHAT, "prompt": None},
     {"messages": [{"role": "developer", "content": [{"type": "text", "text": "a"}], "name": "b"}]},
     {"messages": [{"role": "assistant", "content": "", "tool_calls": None}]},
+    {"messages": [{"role": "assistant", "content": None, "tool_calls": [FUNCTION]}]},
+    {**CHAT, "tools": [FUNCTION], "tool_choice": FUNCTION},
+    {**CHAT, "tools": [FUNCTION], "tool_choice": "required"},
+    {**PROMPT, "tools": [], "response_format": {"type": "json_schema", "json_schema": {"schema": {}}}},
+    {**PROMPT, "structured_outputs": {"choice": ["a"], "regex": None, "disable_fallback": False}},
     {"custom_id": "r-1", "method": "POST", "url": "/v1/chat/completions", "body": {**CHAT, "model": "m"}},
     {"token_ids": [1], "stop_conditions": {"max_tokens": 2, "stop": None}, "sampling_options": {"n": None}},
     {**PROMPT, "body": None, "logit_bias": {"7": -100}, "reply_topic": "llm.tokens.a_b-c"},
@@ -37,6 +43,13 @@ BAD_JOBS = [
     {"messages": [{"role": "user"}]},
     {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]},
     {"messages": [{**MESSAGE, "tool_calls": [{}]}]},
+    {"messages": [{**MESSAGE, "tool_calls": [FUNCTION]}]},
+    {**PROMPT, "tools": [FUNCTION]},
+    {**CHAT, "tools": [{"type": "function", "function": {"name": "a b"}}]},
+    {**CHAT, "tools": [{"type": "function", "function": {"name": "f", "parameters": {"type": "string"}}}]},
+    {**PROMPT, "response_format": {"type": "json_schema", "json_schema": {}}},
+    {**PROMPT, "structured_outputs": {"choice": []}},
+    {**PROMPT, "structured_outputs": {"grammar": "root ::= a"}},
     {**PROMPT, "id": "a\0"},
     {**PROMPT, "reply_topic": ".."},
     {**PROMPT, "reply_topic": "a b"},

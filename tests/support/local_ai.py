@@ -8,14 +8,17 @@ from support.waiting import PATIENCE_S
 
 MESSAGES = {
     "HealthMessage": "",
-    "Reply": "bytes message 1, int32 tokens 2, int32 prompt_tokens 3",
+    "Reply": "bytes message 1, int32 tokens 2, int32 prompt_tokens 3, ChatDelta[] chat_deltas 8",
+    "ChatDelta": "string content 1, string reasoning_content 2, ToolCallDelta[] tool_calls 3",
+    "ToolCallDelta": "int32 index 1, string id 2, string name 3, string arguments 4",
     "Result": "string message 1, bool success 2",
-    "Message": "string role 1, string content 2",
+    "Message": """string role 1, string content 2, string name 3, string tool_call_id 4,
+        string reasoning_content 5, string tool_calls 6""",
     "PredictOptions": """string Prompt 1, int32 Seed 2, int32 Threads 3, int32 Tokens 4, int32 TopK 5,
         float Temperature 9, float Penalty 10, string[] StopPrompts 13, bool IgnoreEOS 14, float TypicalP 16,
         float FrequencyPenalty 17, float PresencePenalty 18, string LogitBias 23, string Grammar 29,
         float TopP 32, string[] Images 42, bool UseTokenizerTemplate 43, Message[] Messages 44,
-        string Tools 48, float MinP 53""",
+        string Tools 48, string ToolChoice 49, float MinP 53""",
     "ModelOptions": """string Model 1, int32 ContextSize 2, string ModelFile 21, string LoraAdapter 36,
         string Quantization 40, float GPUMemoryUtilization 50, bool TrustRemoteCode 51, bool EnforceEager 52,
         int32 SwapSpace 53, int32 MaxModelLen 54, int32 TensorParallelSize 55, string DType 67""",
@@ -30,8 +33,9 @@ def _message_classes():
             label = "LABEL_REPEATED" if kind.endswith("[]") else "LABEL_OPTIONAL"
             kind = kind.removesuffix("[]")
             type_name = f".backend.{kind}" if kind in MESSAGES else None
+            type_label = "TYPE_MESSAGE" if type_name else f"TYPE_{kind.upper()}"
             message.field.add(
-                name=name, number=int(number), label=label, type=f"TYPE_{kind.upper()}", type_name=type_name
+                name=name, number=int(number), label=label, type=type_label, type_name=type_name
             )
     return {name.removeprefix("backend."): cls for name, cls in message_factory.GetMessages([file]).items()}
 

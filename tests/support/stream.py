@@ -42,6 +42,21 @@ class Stream:
         return "".join(record["text"] for record in self.records)
 
     @property
+    def reasoning(self):
+        return "".join(record.get("reasoning_content", "") for record in self.records)
+
+    @property
+    def tool_calls(self):
+        calls = []
+        for piece in (piece for record in self.records for piece in record.get("tool_calls", [])):
+            if "id" in piece:
+                calls.append({"id": piece["id"], "type": piece["type"], "function": dict(piece["function"])})
+            else:
+                calls[-1]["function"]["arguments"] += piece["function"]["arguments"]
+            assert piece["index"] == len(calls) - 1
+        return calls
+
+    @property
     def token_ids(self):
         return [token for record in self.records for token in record["token_ids"]]
 

@@ -135,6 +135,7 @@ struct service_settings checkpoint_service_settings(const struct checkpoint *che
         .engine = {.prefix_caching = settings->prefix_caching,
                    .swap_bytes = (size_t)(settings->swap_space_gib * GIB),
                    .speculative_tokens = settings->speculative_tokens},
+        .force_think = settings->force_think,
         .watchdog_s = settings->watchdog_s,
     };
 }

@@ -14,6 +14,7 @@ struct answer {
     struct service *service;
     uint64_t ticket;
     struct error *error;
+    bool in_reasoning;
     bool complete;
 };
 
@@ -28,8 +29,21 @@ static void on_error(void *context, const struct error *error) {
     event_base_loopbreak(answer->loop);
 }
 
+static void show_reasoning(struct answer *answer, const struct output *output) {
+    struct buffer shown = {0};
+    text_append_printable(&shown, output->reasoning, output->reasoning_length, true);
+    answer->in_reasoning |= output->reasoning_length > 0;
+    if (answer->in_reasoning && (output->text_length > 0 || output->last)) {
+        buffer_append_text(&shown, "\n");
+        answer->in_reasoning = false;
+    }
+    fputs(buffer_text(&shown), stderr);
+    buffer_free(&shown);
+}
+
 static void on_output(void *context, const struct output *output) {
     struct answer *answer = context;
+    show_reasoning(answer, output);
     struct buffer shown = {0};
     if (isatty(STDOUT_FILENO)) {
         text_append_printable(&shown, output->text, output->text_length, true);

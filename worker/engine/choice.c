@@ -22,6 +22,24 @@ static uint32_t *allow_all_but_stops(const struct stopping *stopping, int vocabu
     return allowed;
 }
 
+static void add_marker(struct choice_rules *rules, const char *spelling) {
+    int32_t token = tokenizer_find(rules->tokenizer, spelling);
+    if (token >= 0) {
+        rules->markers[rules->marker_count++] = (struct marker_token){token, spelling};
+    }
+}
+
+static void find_markers(struct choice_rules *rules) {
+    const struct shape *shape = &rules->job->shape;
+    if (shape->thinking != THINKING_NONE) {
+        add_marker(rules, THINK_OPEN);
+        add_marker(rules, THINK_CLOSE);
+    }
+    for (size_t i = 0; shape->form && shape->form->markers[i]; i++) {
+        add_marker(rules, shape->form->markers[i]);
+    }
+}
+
 struct choice_rules *choice_rules_new(const struct job *job, const struct model_facts *model,
                                       const struct tokenizer *tokenizer) {
     struct choice_rules *rules = memory_new(1, sizeof *rules);
@@ -30,6 +48,7 @@ struct choice_rules *choice_rules_new(const struct job *job, const struct model_
     rules->vocabulary_size = model->config.vocabulary_size;
     stop_strings_init(&rules->stop_strings, &job->stopping);
     adjustments_init(&rules->first_adjustments, job);
+    find_markers(rules);
     if (job->stopping.min_tokens > 0) {
         rules->allowed_early = allow_all_but_stops(&job->stopping, rules->vocabulary_size);
     }
@@ -56,7 +75,12 @@ struct choice *choice_new(const struct choice_rules *rules, int index) {
     choice->index = index;
     choice->rules = rules;
     adjustments_share(&choice->adjustments, &rules->first_adjustments);
-    choice->detokenizer = detokenizer_new(rules->tokenizer, &job->prompt, job->skip_special_tokens);
+    /* After a prompt of only skipped tokens the answer would lose a first space, which a grammar may demand.
+     */
+    bool skips = job->skip_special_tokens && !(job->shape.grammar && job->shape.thinking == THINKING_NONE);
+    choice->detokenizer = detokenizer_new(rules->tokenizer, &job->prompt, skips);
+    choice->guide = job->shape.grammar ? guide_new(job, rules->tokenizer, rules->vocabulary_size) : NULL;
+    answer_parts_init(&choice->parts, &job->shape, index);
     stop_search_init(&choice->stop_search, &rules->stop_strings);
     return choice;
 }
@@ -66,6 +90,8 @@ void choice_free(struct choice *choice) {
     adjustments_free(&choice->adjustments);
     detokenizer_free(choice->detokenizer);
     stop_search_free(&choice->stop_search);
+    guide_free(choice->guide);
+    answer_parts_free(&choice->parts);
     buffer_free(&choice->decoded);
     buffer_free(&choice->text);
     free(choice);
@@ -75,47 +101,77 @@ static int answer_length(const struct choice *choice) {
     return choice->sequence.tokens.count - choice->rules->job->prompt.count;
 }
 
+static const uint32_t *allowed_tokens(const struct choice *choice) {
+    if (choice->guide) {
+        return guide_allowed(choice->guide, choice->parts.thinking.phase);
+    }
+    return answer_length(choice) < choice->rules->job->stopping.min_tokens ? choice->rules->allowed_early
+                                                                           : NULL;
+}
+
 struct sample_row choice_sample_row(const struct choice *choice) {
     const struct job *job = choice->rules->job;
     return (struct sample_row){
         .sampling = job->sampling,
         .choice = choice->index,
         .position = choice->sequence.tokens.count,
-        .allowed = answer_length(choice) < job->stopping.min_tokens ? choice->rules->allowed_early : NULL,
+        .allowed = allowed_tokens(choice),
         .adjustments = choice->adjustments.items,
         .adjustment_count = choice->adjustments.count,
     };
-}
-
-static bool contains(const struct tokens *tokens, int32_t token) {
-    for (size_t i = 0; i < tokens->count; i++) {
-        if (tokens->ids[i] == token) {
-            return true;
-        }
-    }
-    return false;
 }
 
 /* Applies the rules that look at the token alone. Returns whether it belongs in the text. */
 static bool check_token(const struct choice *choice, struct output *output) {
     const struct stopping *stopping = &choice->rules->job->stopping;
     int32_t token = output->token.token;
-    if (!stopping->ignore_end_tokens && contains(&stopping->end_tokens, token)) {
+    if (!stopping->ignore_end_tokens && stopping_is_end(stopping, token)) {
         output->finish = FINISH_STOP;
         return false;
     }
-    if (contains(&stopping->stop_tokens, token)) {
+    if (stopping_is_stop(stopping, token)) {
         output->finish = FINISH_STOP;
         output->stop_token = token;
-        return stopping->include_string && !contains(&stopping->hidden_tokens, token);
-    }
-    if (answer_length(choice) == stopping->max_tokens) {
-        output->finish = FINISH_LENGTH;
+        return stopping->include_string && !stopping_is_hidden(stopping, token);
     }
     return true;
 }
 
-/* Turns what was decoded into the output's text. A stop string overrides any other finish. */
+/* The same under a grammar. Only a token that is replayed can be refused, and that ends the replay. */
+static bool check_guided_token(struct choice *choice, struct output *output) {
+    static const enum finish_reason finishes[] = {
+        [GUIDE_LAST_TEXT] = FINISH_STOP, [GUIDE_END] = FINISH_STOP, [GUIDE_REFUSED] = FINISH_ERROR};
+    const struct stopping *stopping = &choice->rules->job->stopping;
+    int32_t token = output->token.token;
+    enum thinking_phase *phase = &choice->parts.thinking.phase;
+    enum guide_verdict verdict = guide_accept(choice->guide, *phase, token);
+    if (verdict != GUIDE_REASONING && *phase != THINKING_NONE) {
+        /* Half a character at the end of the reasoning must not spoil the grammar's text. */
+        detokenizer_finish(choice->detokenizer, &choice->decoded);
+        buffer_truncate(&choice->decoded, 0);
+        *phase = THINKING_NONE;
+    }
+    if (verdict == GUIDE_END && !stopping_is_end(stopping, token)) {
+        output->stop_token = token;
+    }
+    output->finish = finishes[verdict];
+    return verdict != GUIDE_END;
+}
+
+static void decode(struct choice *choice, int32_t token) {
+    const struct choice_rules *rules = choice->rules;
+    for (int i = 0; i < rules->marker_count; i++) {
+        if (rules->markers[i].token == token) {
+            detokenizer_finish(choice->detokenizer, &choice->decoded);
+            buffer_append_text(&choice->decoded, rules->markers[i].spelling);
+            return;
+        }
+    }
+    detokenizer_push(choice->detokenizer, &choice->decoded, token);
+}
+
+/* Turns what was decoded into the output's text, reasoning and calls. A stop string overrides any other
+ * finish. */
 static void check_text(struct choice *choice, struct output *output) {
     bool armed = answer_length(choice) > choice->rules->job->stopping.min_tokens;
     buffer_truncate(&choice->text, 0);
@@ -129,8 +185,8 @@ static void check_text(struct choice *choice, struct output *output) {
     } else if (output->finish != FINISH_NONE) {
         stop_search_finish(&choice->stop_search, &choice->text);
     }
-    output->text = buffer_text(&choice->text);
-    output->text_length = choice->text.length;
+    bool is_reasoning = choice->guide && choice->parts.thinking.phase != THINKING_NONE;
+    answer_parts_feed(&choice->parts, output, &choice->text, is_reasoning);
 }
 
 struct output choice_accept(struct choice *choice, const struct sample_result *result) {
@@ -146,8 +202,11 @@ struct output choice_accept(struct choice *choice, const struct sample_result *r
         .stop_token = -1,
     };
     buffer_truncate(&choice->decoded, 0);
-    if (check_token(choice, &output)) {
-        detokenizer_push(choice->detokenizer, &choice->decoded, token);
+    if (choice->guide ? check_guided_token(choice, &output) : check_token(choice, &output)) {
+        decode(choice, token);
+    }
+    if (output.finish == FINISH_NONE && answer_length(choice) == choice->rules->job->stopping.max_tokens) {
+        output.finish = FINISH_LENGTH;
     }
     if (output.finish != FINISH_NONE) {
         detokenizer_finish(choice->detokenizer, &choice->decoded);

@@ -2,12 +2,21 @@
  * All of its state follows from its tokens, so accepting them again rebuilds it. */
 #pragma once
 
+#include "answer/forms.h"
+#include "answer/guide.h"
+#include "answer/parts.h"
 #include "engine/adjustments.h"
 #include "engine/stop_strings.h"
 #include "job/output.h"
 #include "model/model.h"
 #include "scheduler/sequence.h"
 #include "tokenizer/detokenizer.h"
+
+/* A marker that is one token. Parsers must see it even if it is special. */
+struct marker_token {
+    int32_t token;
+    const char *spelling;
+};
 
 /* What the choices of a job share. It borrows the job and the tokenizer. */
 struct choice_rules {
@@ -17,6 +26,8 @@ struct choice_rules {
     struct stop_strings stop_strings;
     struct adjustments first_adjustments;
     uint32_t *allowed_early; /* below min_tokens: every token that would not end the answer */
+    struct marker_token markers[MAX_FORM_MARKERS + 2]; /* the form's, and the two of reasoning */
+    int marker_count;
 };
 
 struct choice_rules *choice_rules_new(const struct job *job, const struct model_facts *model,
@@ -31,8 +42,10 @@ struct choice {
     struct adjustments adjustments;
     struct detokenizer *detokenizer;
     struct stop_search stop_search;
+    struct guide *guide; /* NULL without a grammar */
+    struct answer_parts parts;
     struct buffer decoded; /* of the latest token */
-    struct buffer text;    /* of the latest output */
+    struct buffer text;    /* what the latest token settled of the text up to a stop string */
 };
 
 struct choice *choice_new(const struct choice_rules *rules, int index);

@@ -12,6 +12,10 @@ static void append_output(struct report_draft *draft, const struct engine_output
 void report_add_output(struct report_draft *draft, uint64_t ticket, const struct output *output) {
     struct output copy = *output;
     copy.text = memory_copy(output->text, output->text_length);
+    copy.reasoning =
+        output->reasoning_length > 0 ? memory_copy(output->reasoning, output->reasoning_length) : NULL;
+    copy.calls = (struct tool_calls){0};
+    tool_calls_append(&copy.calls, &output->calls);
     copy.top =
         output->top_count > 0 ? memory_copy(output->top, output->top_count * sizeof *output->top) : NULL;
     if (output->stop_string) {
@@ -51,8 +55,10 @@ struct engine_report *report_finish(struct report_draft *draft) {
 
 void engine_report_free(struct engine_report *report) {
     for (size_t i = 0; i < report->output_count; i++) {
-        const struct engine_output *entry = &report->outputs[i];
+        struct engine_output *entry = &report->outputs[i];
         free((void *)entry->output.text);
+        free((void *)entry->output.reasoning);
+        tool_calls_free(&entry->output.calls);
         free((void *)entry->output.top);
         free((void *)entry->output.stop_string);
         free((void *)entry->error);

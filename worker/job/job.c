@@ -2,7 +2,30 @@
 
 #include <stdlib.h>
 
+#include "grammar/grammar.h"
+
 const struct sampling PLAIN_SAMPLING = {.top_p = 1, .repetition_penalty = 1, .top_logprobs = NO_LOGPROBS};
+
+static bool contains(const struct tokens *tokens, int32_t token) {
+    for (size_t i = 0; i < tokens->count; i++) {
+        if (tokens->ids[i] == token) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool stopping_is_end(const struct stopping *stopping, int32_t token) {
+    return contains(&stopping->end_tokens, token);
+}
+
+bool stopping_is_stop(const struct stopping *stopping, int32_t token) {
+    return contains(&stopping->stop_tokens, token);
+}
+
+bool stopping_is_hidden(const struct stopping *stopping, int32_t token) {
+    return contains(&stopping->hidden_tokens, token);
+}
 
 void job_free(struct job *job) {
     if (!job) {
@@ -18,6 +41,8 @@ void job_free(struct job *job) {
     tokens_free(&job->stopping.end_tokens);
     tokens_free(&job->stopping.stop_tokens);
     tokens_free(&job->stopping.hidden_tokens);
+    grammar_release(job->shape.grammar);
+    map_free(&job->shape.tool_names, NULL);
     buffer_free(&job->cache_salt);
     free(job->hashes.items);
     free(job->stopping.strings);

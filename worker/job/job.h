@@ -7,6 +7,7 @@
 #include "base/tokens.h"
 #include "cache/block_hash.h"
 #include "job/priority.h"
+#include "job/shape.h"
 #include "kernels/sample_row.h"
 
 enum {
@@ -28,6 +29,10 @@ struct stopping {
     bool include_string;
 };
 
+bool stopping_is_end(const struct stopping *stopping, int32_t token);
+bool stopping_is_stop(const struct stopping *stopping, int32_t token);
+bool stopping_is_hidden(const struct stopping *stopping, int32_t token);
+
 struct logit_bias {
     int32_t token;
     float bias;
@@ -48,6 +53,7 @@ struct job {
     struct logit_bias *biases; /* [bias_count] each token at most once */
     size_t bias_count;
     struct stopping stopping;
+    struct shape shape;
     bool skip_special_tokens;
     int adapter; /* which of the model's, from 1; or 0 */
     struct buffer cache_salt;

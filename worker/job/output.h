@@ -4,27 +4,32 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "job/tool_calls.h"
 #include "kernels/sample_row.h"
 
 enum finish_reason {
     FINISH_NONE,
     FINISH_STOP,
     FINISH_LENGTH,
+    FINISH_TOOL_CALLS,
     FINISH_CANCELLED,
     FINISH_ERROR,
 };
 
-/* The text of a choice's first N outputs depends on its first N tokens alone, so a stream can be cut after
+/* What a choice's first N outputs say depends on its first N tokens alone, so a stream can be cut after
  * any output and continued by replay. Pointers are borrowed from whoever hands the output over. */
 struct output {
     int choice;
     struct token_logprob token;
     const char *text; /* valid UTF-8, perhaps empty */
     size_t text_length;
+    const char *reasoning; /* likewise, but may be NULL when empty */
+    size_t reasoning_length;
+    struct tool_calls calls;
     int top_count;                   /* NO_LOGPROBS when the job asked for none */
     const struct token_logprob *top; /* [top_count] */
 
-    enum finish_reason finish; /* none, stop or length */
+    enum finish_reason finish; /* none, stop, length or tool calls */
     int32_t stop_token;        /* the job's stop token that ended it, or -1 */
     const char *stop_string;   /* the stop string that ended it, or NULL */
     size_t stop_string_length;

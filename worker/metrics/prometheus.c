@@ -101,8 +101,8 @@ static void write_jobs(struct page *page, const struct metrics_source *source) {
         {"vllm:prefix_cache_queries_total", "Prompt tokens looked for in the cache.",
          source->prefix_caching ? totals->prompt_tokens : 0},
         {"vllm:prefix_cache_hits_total", "Prompt tokens found in the cache.", totals->cached_tokens},
-        {"vllm:request_success_total", "Jobs that have ended.", totals->finished[FINISH_STOP],
-         "finished_reason=\"stop\""},
+        {"vllm:request_success_total", "Jobs that have ended.",
+         totals->finished[FINISH_STOP] + totals->finished[FINISH_TOOL_CALLS], "finished_reason=\"stop\""},
         {.value = totals->finished[FINISH_LENGTH], .labels = "finished_reason=\"length\""},
         {.value = totals->finished[FINISH_ERROR], .labels = "finished_reason=\"error\""},
     };

@@ -78,6 +78,15 @@ bool extras_judge(void *context, const char *name, const struct excerpt *value, 
     return true;
 }
 
+void warnings_add(struct warnings *warnings, char *line) {
+    if (warnings->count == MAX_WARNINGS) {
+        free(warnings->lines[0]);
+    } else {
+        memmove(warnings->lines + 1, warnings->lines, warnings->count++ * sizeof *warnings->lines);
+    }
+    warnings->lines[0] = line;
+}
+
 void warnings_free(struct warnings *warnings) {
     while (warnings->count > 0) {
         free(warnings->lines[--warnings->count]);

@@ -16,4 +16,7 @@ struct warnings {
 /* `context` is the `struct warnings` to add to. */
 bool extras_judge(void *context, const char *name, const struct excerpt *value, struct error *error);
 
+/* Takes the line over. It goes first, and so is never the one that does not fit. */
+void warnings_add(struct warnings *warnings, char *line);
+
 void warnings_free(struct warnings *warnings);

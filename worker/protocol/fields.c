@@ -14,6 +14,8 @@ enum {
     MAX_STOP_STRINGS = 256,
     MAX_STOP_TOKENS = 1024,
     MAX_SALT_BYTES = 1024,
+    MAX_TOOLS = 512,
+    MAX_OPTION_MEMBERS = 32, /* of an object that has a few known ones */
 };
 
 const struct field JOB_FIELDS[FIELD_COUNT] = {
@@ -73,14 +75,22 @@ const struct field JOB_FIELDS[FIELD_COUNT] = {
     [FIELD_CACHE_SALT] = {"cache_salt", KIND_TEXT, "Share cached prefixes only with jobs of this salt", 1,
                           MAX_SALT_BYTES},
     [FIELD_STREAM] = {"stream", KIND_BOOLEAN, "Send the answer as it is made (on by default)"},
+    [FIELD_TOOLS] = {"tools", KIND_ARRAY, "Functions that the model may call, as in OpenAI's chat API", 0,
+                     MAX_TOOLS},
+    [FIELD_TOOL_CHOICE] = {"tool_choice", KIND_TEXT, "auto, none, required, or the name of the tool to call",
+                           1, MAX_OPTION_MEMBERS, KIND_OBJECT},
+    [FIELD_PARALLEL_TOOL_CALLS] = {"parallel_tool_calls", KIND_BOOLEAN,
+                                   "Allow several calls in one answer (on by default)"},
+    [FIELD_RESPONSE_FORMAT] = {"response_format", KIND_OBJECT,
+                               "Answer in JSON: {\"type\": \"json_object\"}, or json_schema", 0,
+                               MAX_OPTION_MEMBERS},
+    [FIELD_STRUCTURED_OUTPUTS] = {"structured_outputs", KIND_OBJECT,
+                                  "Fit a choice, regex or json schema: {\"choice\": [\"yes\", \"no\"]}", 0,
+                                  MAX_OPTION_MEMBERS},
+    [FIELD_FORCE_THINK] = {"force_think", KIND_BOOLEAN, "Open the answer with <think>"},
 };
 
 const struct inert_field INERT_FIELDS[] = {
-    {"tools", {"[]"}},
-    {"tool_choice", {"\"none\"", "\"auto\""}},
-    {"response_format", {"{\"type\":\"text\"}"}},
-    {"structured_outputs", {"{}"}},
-    {"force_think", {"false"}},
     {"task", {"\"generate\""}},
     {"input", {"null"}},
 
@@ -99,7 +109,6 @@ const struct inert_field INERT_FIELDS[] = {
     {"web_search_options", {"null"}},
     {"user"},
     {"stream_options"},
-    {"parallel_tool_calls"},
     {"prediction"},
     {"prompt_cache_key"},
     {"safety_identifier"},

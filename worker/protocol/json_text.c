@@ -22,6 +22,11 @@ void json_text_append_member(struct buffer *out, const char *name, const char *t
     json_text_append_string(out, text, strlen(text));
 }
 
+void json_text_join(struct buffer *list, const struct buffer *more) {
+    buffer_append_text(list, list->length > 0 && more->length > 0 ? "," : "");
+    buffer_append(list, buffer_text(more), more->length);
+}
+
 void json_text_append_tokens(struct buffer *out, const int32_t *ids, size_t count) {
     buffer_append_text(out, "[");
     for (size_t i = 0; i < count; i++) {

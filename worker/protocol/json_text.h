@@ -6,6 +6,10 @@
 
 #include "base/buffer.h"
 
+enum {
+    JSON_ESCAPED_BYTE_SIZE = 6 /* the most that a byte of a string can take */
+};
+
 /* Compactly. */
 void json_text_append(struct buffer *out, const json_t *value);
 
@@ -14,6 +18,9 @@ void json_text_append_string(struct buffer *out, const char *text, size_t length
 
 /* Appends `,"name":"text"`. */
 void json_text_append_member(struct buffer *out, const char *name, const char *text);
+
+/* Both hold values with commas between them, or nothing. */
+void json_text_join(struct buffer *list, const struct buffer *more);
 
 /* Appends `[1,2,3]`. */
 void json_text_append_tokens(struct buffer *out, const int32_t *ids, size_t count);

@@ -3,6 +3,9 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "job/tool_calls.h"
+#include "protocol/tools.h"
+#include "protocol/tree.h"
 
 static const struct {
     const char *given;
@@ -13,27 +16,12 @@ static const struct {
 };
 
 /* A template that does not know these would drop them without a word. */
-static const char *const UNSUPPORTED_KEYS[] = {"tool_calls", "function_call", "audio"};
-
-static bool is_word(const json_t *value, const char *word) {
-    return json_string_length(value) == strlen(word) && strcmp(json_string_value(value), word) == 0;
-}
-
-static void drop_nulls(json_t *message) {
-    void *next = json_object_iter(message);
-    while (next) {
-        void *entry = next;
-        next = json_object_iter_next(message, entry);
-        if (json_is_null(json_object_iter_value(entry))) {
-            json_object_del(message, json_object_iter_key(entry));
-        }
-    }
-}
+static const char *const UNSUPPORTED_KEYS[] = {"function_call", "audio"};
 
 static bool settle_role(json_t *message, struct error *error) {
     json_t *role = json_object_get(message, "role");
     for (size_t i = 0; i < COUNT_OF(ROLES); i++) {
-        if (is_word(role, ROLES[i].given)) {
+        if (tree_is_word(role, ROLES[i].given)) {
             json_string_set_nocheck(role, ROLES[i].templated);
             return true;
         }
@@ -56,7 +44,7 @@ static bool join_parts(struct buffer *out, const json_t *parts, struct error *er
     for (size_t i = 0; i < json_array_size(parts); i++) {
         const json_t *type = json_object_get(json_array_get(parts, i), "type");
         const json_t *text = json_object_get(json_array_get(parts, i), "text");
-        if (json_is_string(type) && !is_word(type, "text")) {
+        if (json_is_string(type) && !tree_is_word(type, "text")) {
             return error_set(error, ERROR_INVALID_REQUEST,
                              "content[%zu] has the type \"%.40s\", which is not supported; only \"text\" is",
                              i, json_string_value(type));
@@ -90,17 +78,70 @@ static bool settle_content(json_t *message, struct error *error) {
     return joined;
 }
 
+static json_t *arguments_text(json_t *arguments) {
+    if (json_is_object(arguments)) {
+        char *text = json_dumps(arguments, 0);
+        json_t *string = json_string(text);
+        free(text);
+        return string;
+    }
+    if (!arguments || tree_is_word(arguments, "")) {
+        return json_string("{}");
+    }
+    return json_is_string(arguments) ? json_incref(arguments) : NULL;
+}
+
+/* It is made anew, since clients add keys of their own and some templates print a call whole. */
+static bool settle_call(json_t *calls, size_t index, struct error *error) {
+    const json_t *call = json_array_get(calls, index);
+    const json_t *function = tree_member(call, "function");
+    json_t *name = tree_member(function, "name");
+    json_t *id = tree_member(call, "id");
+    if (!toolbox_check_name(name, error)) {
+        return false;
+    }
+    if (id && !json_is_string(id)) {
+        return error_set(error, ERROR_INVALID_REQUEST, "id must be a string");
+    }
+    json_t *arguments = arguments_text(tree_member(function, "arguments"));
+    if (!arguments) {
+        return error_set(error, ERROR_INVALID_REQUEST, "function.arguments must be a string or an object");
+    }
+    json_array_set_new(calls, index,
+                       json_pack("{sO*sss{sOso}}", "id", id, "type", "function", "function", "name", name,
+                                 "arguments", arguments));
+    return true;
+}
+
+static bool settle_calls(json_t *message, struct error *error) {
+    json_t *calls = json_object_get(message, "tool_calls");
+    if (!calls || (json_is_array(calls) && json_array_size(calls) == 0)) {
+        /* Some templates ask only whether the key is there. */
+        json_object_del(message, "tool_calls");
+        return true;
+    }
+    if (!json_is_array(calls) || !tree_is_word(json_object_get(message, "role"), "assistant")) {
+        return error_set(error, ERROR_INVALID_REQUEST,
+                         "tool_calls must be an array in an assistant's message");
+    }
+    for (size_t i = 0; i < json_array_size(calls); i++) {
+        if (!settle_call(calls, i, error)) {
+            return error_prefix(error, "tool_calls[%zu]", i);
+        }
+    }
+    if (!json_object_get(message, "content")) {
+        set_content(message, &(struct buffer){0});
+    }
+    return true;
+}
+
 static bool settle_message(json_t *message, struct error *error) {
     if (!json_is_object(message)) {
         return error_set(error, ERROR_INVALID_REQUEST, "a message must be an object with role and content");
     }
-    drop_nulls(message);
-    bool settled =
-        settle_role(message, error) && check_supported(message, error) && settle_content(message, error);
-
-    /* Some templates ask only whether the key is there. */
-    json_object_del(message, "tool_calls");
-    return settled;
+    tree_drop_nulls(message);
+    return settle_role(message, error) && check_supported(message, error) && settle_calls(message, error) &&
+           settle_content(message, error);
 }
 
 bool messages_read(void *out, const struct field *field, const struct excerpt *value, struct error *error) {
@@ -120,4 +161,61 @@ void messages_prepend_system(json_t *messages, const struct buffer *text) {
     json_t *message = json_pack("{ss}", "role", "system");
     set_content(message, text);
     json_array_insert_new(messages, 0, message);
+}
+
+static void shorten_id(json_t *object, const char *key) {
+    const json_t *given = json_object_get(object, key);
+    if (json_is_string(given) && json_string_length(given) != CALL_ID_LENGTH) {
+        char id[CALL_ID_LENGTH + 1];
+        tool_calls_make_id(id, json_string_value(given), json_string_length(given));
+        json_object_set_new(object, key, json_string(id));
+    }
+}
+
+/* Arguments that a model got wrong stay text, so that it can be told so. So do those beyond `*room` values.
+ */
+static void parse_arguments(json_t *function, size_t *room) {
+    const json_t *text = json_object_get(function, "arguments");
+    struct excerpt object;
+    struct error error;
+    json_t *tree = NULL;
+    if (excerpt_scan_object(&object, json_string_value(text), json_string_length(text), &error) &&
+        object.values <= *room && field_read_tree(&tree, &JOB_FIELDS[FIELD_MESSAGES], &object, &error)) {
+        json_object_set_new(function, "arguments", tree);
+        *room -= object.values;
+    }
+}
+
+void messages_restyle_calls(json_t *messages, const struct call_style *style) {
+    size_t room = MAX_TREE_VALUES;
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i);
+        const json_t *calls = json_object_get(message, "tool_calls");
+        if (calls && style->null_content && tree_is_word(json_object_get(message, "content"), "")) {
+            json_object_set_new(message, "content", json_null());
+        }
+        if (style->short_ids) {
+            shorten_id(message, "tool_call_id");
+        }
+        for (size_t j = 0; j < json_array_size(calls); j++) {
+            json_t *call = json_array_get(calls, j);
+            if (style->short_ids) {
+                shorten_id(call, "id");
+            }
+            if (!style->arguments_as_text) {
+                parse_arguments(json_object_get(call, "function"), &room);
+            }
+        }
+    }
+}
+
+const char *messages_last_call(const json_t *messages) {
+    for (size_t i = json_array_size(messages); i > 0; i--) {
+        const json_t *calls = json_object_get(json_array_get(messages, i - 1), "tool_calls");
+        if (calls) {
+            const json_t *call = json_array_get(calls, json_array_size(calls) - 1);
+            return json_string_value(json_object_get(json_object_get(call, "function"), "name"));
+        }
+    }
+    return NULL;
 }

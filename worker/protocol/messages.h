@@ -1,4 +1,5 @@
-/* A job's chat messages, put in the one form that a template gets: a known role and a string of content. */
+/* A job's chat messages, put in the one form that a template gets: a known role, a string of content,
+ * and for each earlier call an id, a type, and a function with a name and a string of arguments. */
 #pragma once
 
 #include "protocol/values.h"
@@ -7,3 +8,15 @@
 field_reader messages_read;
 
 void messages_prepend_system(json_t *messages, const struct buffer *text);
+
+/* How a template wants earlier calls. */
+struct call_style {
+    bool arguments_as_text; /* else as objects, where they are JSON */
+    bool null_content;      /* beside calls, in place of "" */
+    bool short_ids;
+};
+
+void messages_restyle_calls(json_t *messages, const struct call_style *style);
+
+/* The name in the latest call, or NULL if there is none. */
+const char *messages_last_call(const json_t *messages);

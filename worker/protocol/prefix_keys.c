@@ -15,7 +15,8 @@ enum {
 };
 
 /* In the order in which they come in a prompt. */
-static const enum field_id PROMPT_FIELDS[] = {FIELD_SYSTEM, FIELD_MESSAGES, FIELD_PROMPT, FIELD_TOKEN_IDS};
+static const enum field_id PROMPT_FIELDS[] = {FIELD_SYSTEM, FIELD_TOOLS, FIELD_MESSAGES, FIELD_PROMPT,
+                                              FIELD_TOKEN_IDS};
 
 static int next_boundary(int tokens) {
     return tokens + MAX(FIRST_STEP, tokens / STEP_DIVISOR);

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "job/job.h"
+#include "protocol/call_json.h"
 #include "protocol/json_text.h"
 
 enum {
@@ -28,13 +29,19 @@ static void read_logprobs(struct buffer *out, const json_t *entries) {
     }
 }
 
+static void read_text(struct buffer *out, const json_t *record, const char *name) {
+    buffer_append(out, text_of(record, name), json_string_length(json_object_get(record, name)));
+}
+
 /* An error is the job's, so it finishes no choice here. */
 static void read_delta(struct delta *delta, const json_t *record) {
     const json_t *ids = json_object_get(record, "token_ids");
     for (size_t i = 0; i < json_array_size(ids); i++) {
         tokens_push(&delta->tokens, (int32_t)json_integer_value(json_array_get(ids, i)));
     }
-    buffer_append(&delta->text, text_of(record, "text"), json_string_length(json_object_get(record, "text")));
+    read_text(&delta->text, record, "text");
+    read_text(&delta->reasoning, record, "reasoning_content");
+    call_json_read(&delta->calls, record);
     read_logprobs(&delta->logprobs, json_object_get(json_object_get(record, "logprobs"), "content"));
     for (enum finish_reason finish = FINISH_STOP; finish < FINISH_ERROR; finish++) {
         if (strcmp(text_of(record, "finish_reason"), finish_reason_name(finish)) == 0) {

@@ -5,10 +5,10 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "protocol/call_json.h"
 #include "protocol/json_text.h"
 
 enum {
-    ESCAPED_BYTE_SIZE = 6,
     TOKEN_ID_SIZE = 8
 };
 
@@ -47,6 +47,10 @@ static void add_logprobs(struct buffer *out, const struct output *output, const 
 void delta_add(struct delta *delta, const struct output *output, const struct tokenizer *tokenizer) {
     tokens_push(&delta->tokens, output->token.token);
     buffer_append(&delta->text, output->text, output->text_length);
+    if (output->reasoning_length > 0) {
+        buffer_append(&delta->reasoning, output->reasoning, output->reasoning_length);
+    }
+    tool_calls_append(&delta->calls, &output->calls);
     if (output->top_count != NO_LOGPROBS) {
         add_logprobs(&delta->logprobs, output, tokenizer);
     }
@@ -58,14 +62,37 @@ void delta_add(struct delta *delta, const struct output *output, const struct to
     }
 }
 
+void delta_append(struct delta *delta, const struct delta *later) {
+    tokens_append(&delta->tokens, later->tokens.ids, later->tokens.count);
+    buffer_append(&delta->text, buffer_text(&later->text), later->text.length);
+    buffer_append(&delta->reasoning, buffer_text(&later->reasoning), later->reasoning.length);
+    tool_calls_append(&delta->calls, &later->calls);
+    json_text_join(&delta->logprobs, &later->logprobs);
+    if (later->finish != FINISH_NONE && delta->finish == FINISH_NONE) {
+        delta->finish = later->finish;
+        buffer_append_text(&delta->stop_reason, buffer_text(&later->stop_reason));
+    }
+}
+
+void delta_write_parts(struct buffer *out, const struct delta *delta, bool is_piece) {
+    if (delta->reasoning.length > 0) {
+        buffer_append_text(out, ",\"reasoning_content\":");
+        json_text_append_string(out, delta->reasoning.data, delta->reasoning.length);
+    }
+    call_json_write_member(out, &delta->calls, is_piece);
+}
+
 size_t delta_record_bytes(const struct delta *delta) {
-    return delta->tokens.count * TOKEN_ID_SIZE + delta->text.length * ESCAPED_BYTE_SIZE +
-           delta->logprobs.length + delta->stop_reason.length;
+    return delta->tokens.count * TOKEN_ID_SIZE +
+           (delta->text.length + delta->reasoning.length) * JSON_ESCAPED_BYTE_SIZE +
+           call_json_bytes(&delta->calls) + delta->logprobs.length + delta->stop_reason.length;
 }
 
 void delta_free(struct delta *delta) {
     tokens_free(&delta->tokens);
     buffer_free(&delta->text);
+    buffer_free(&delta->reasoning);
+    tool_calls_free(&delta->calls);
     buffer_free(&delta->logprobs);
     buffer_free(&delta->stop_reason);
     delta->finish = FINISH_NONE;
@@ -73,10 +100,8 @@ void delta_free(struct delta *delta) {
 
 const char *finish_reason_name(enum finish_reason finish) {
     static const char *const names[] = {
-        [FINISH_STOP] = "stop",
-        [FINISH_LENGTH] = "length",
-        [FINISH_CANCELLED] = "cancelled",
-        [FINISH_ERROR] = "error",
+        [FINISH_STOP] = "stop",           [FINISH_LENGTH] = "length", [FINISH_TOOL_CALLS] = "tool_calls",
+        [FINISH_CANCELLED] = "cancelled", [FINISH_ERROR] = "error",
     };
     return names[finish];
 }
@@ -86,6 +111,7 @@ static void write_delta(struct buffer *out, const struct delta *delta) {
     json_text_append_tokens(out, delta->tokens.ids, delta->tokens.count);
     buffer_append_text(out, ",\"text\":");
     json_text_append_string(out, buffer_text(&delta->text), delta->text.length);
+    delta_write_parts(out, delta, true);
     if (delta->logprobs.length > 0) {
         buffer_format(out, ",\"logprobs\":{\"content\":[%s]}", delta->logprobs.data);
     }

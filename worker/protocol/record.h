@@ -20,12 +20,20 @@ struct fingerprints {
 struct delta {
     struct tokens tokens;
     struct buffer text;
+    struct buffer reasoning;
+    struct tool_calls calls;
     struct buffer logprobs; /* the JSON of each token's entry, with commas between */
     enum finish_reason finish;
     struct buffer stop_reason; /* JSON, or empty */
 };
 
 void delta_add(struct delta *delta, const struct output *output, const struct tokenizer *tokenizer);
+
+/* Adds what came later. */
+void delta_append(struct delta *delta, const struct delta *later);
+
+/* Appends `,"reasoning_content":...` and `,"tool_calls":[...]`, each if there is any. */
+void delta_write_parts(struct buffer *out, const struct delta *delta, bool is_piece);
 
 /* At most this many bytes of a record are the delta's. */
 size_t delta_record_bytes(const struct delta *delta);

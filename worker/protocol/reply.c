@@ -16,17 +16,7 @@ static struct reply_choice *choice_at(struct reply *reply, size_t index) {
 }
 
 void reply_add(struct reply *reply, size_t choice, const struct delta *delta) {
-    struct delta *gathered = &choice_at(reply, choice)->gathered;
-    tokens_append(&gathered->tokens, delta->tokens.ids, delta->tokens.count);
-    buffer_append(&gathered->text, buffer_text(&delta->text), delta->text.length);
-    if (delta->logprobs.length > 0) {
-        buffer_append_text(&gathered->logprobs, gathered->logprobs.length > 0 ? "," : "");
-        buffer_append(&gathered->logprobs, delta->logprobs.data, delta->logprobs.length);
-    }
-    if (delta->finish != FINISH_NONE && gathered->finish == FINISH_NONE) {
-        gathered->finish = delta->finish;
-        buffer_append_text(&gathered->stop_reason, buffer_text(&delta->stop_reason));
-    }
+    delta_append(&choice_at(reply, choice)->gathered, delta);
 }
 
 bool reply_add_record(struct reply *reply, struct reading *reading, const json_t *record) {
@@ -68,12 +58,29 @@ static void write_logprobs(struct buffer *out, enum reply_kind kind, const struc
     }
 }
 
-/* `chat_opening` is what comes before a chat's content. */
+enum choice_form {
+    CHOICE_WHOLE,
+    CHOICE_FIRST_PIECE,
+    CHOICE_LATER_PIECE,
+};
+
+/* What comes before a chat's content. */
+static const char *const CHAT_OPENINGS[] = {
+    [CHOICE_WHOLE] = "\"message\":{\"role\":\"assistant\",\"refusal\":null,\"content\":",
+    [CHOICE_FIRST_PIECE] = "\"delta\":{\"role\":\"assistant\",\"content\":",
+    [CHOICE_LATER_PIECE] = "\"delta\":{\"content\":",
+};
+
 static void write_choice(struct buffer *out, const struct reply_head *head, size_t index,
-                         const struct delta *delta, const char *chat_opening, size_t *text_offset) {
+                         const struct delta *delta, enum choice_form form, size_t *text_offset) {
     bool is_chat = head->kind == REPLY_CHAT;
-    buffer_format(out, "{\"index\":%zu,%s", index, is_chat ? chat_opening : "\"text\":");
-    json_text_append_string(out, buffer_text(&delta->text), delta->text.length);
+    buffer_format(out, "{\"index\":%zu,%s", index, is_chat ? CHAT_OPENINGS[form] : "\"text\":");
+    if (is_chat && delta->text.length == 0 && delta->calls.count > 0) {
+        buffer_append_text(out, "null");
+    } else {
+        json_text_append_string(out, buffer_text(&delta->text), delta->text.length);
+    }
+    delta_write_parts(out, delta, form != CHOICE_WHOLE);
     buffer_append_text(out, is_chat ? "}" : "");
     write_logprobs(out, head->kind, &delta->logprobs, text_offset);
     if (delta->finish == FINISH_NONE) {
@@ -121,8 +128,7 @@ void reply_write(struct buffer *out, const struct reply *reply, const struct rep
     for (size_t i = 0; i < reply->choice_count; i++) {
         size_t text_offset = 0;
         buffer_append_text(out, i > 0 ? "," : "");
-        write_choice(out, head, i, &reply->choices[i].gathered,
-                     "\"message\":{\"role\":\"assistant\",\"refusal\":null,\"content\":", &text_offset);
+        write_choice(out, head, i, &reply->choices[i].gathered, CHOICE_WHOLE, &text_offset);
     }
     write_tail(out, outcome);
 }
@@ -130,11 +136,10 @@ void reply_write(struct buffer *out, const struct reply *reply, const struct rep
 void reply_write_chunk(struct buffer *out, struct reply *reply, const struct reply_head *head, size_t choice,
                        const struct delta *delta) {
     struct reply_choice *state = choice_at(reply, choice);
-    const char *opening =
-        state->begun ? "\"delta\":{\"content\":" : "\"delta\":{\"role\":\"assistant\",\"content\":";
+    enum choice_form form = state->begun ? CHOICE_LATER_PIECE : CHOICE_FIRST_PIECE;
     state->begun = true;
     write_head(out, head, "chat.completion.chunk");
-    write_choice(out, head, choice, delta, opening, &state->text_offset);
+    write_choice(out, head, choice, delta, form, &state->text_offset);
     buffer_append_text(out, "]}");
 }
 

@@ -192,8 +192,10 @@ static bool read_fields(struct request *request, const struct excerpt *values, s
         {FIELD_SKIP_SPECIAL_TOKENS, field_read_boolean, &job->skip_special_tokens},
         {FIELD_CACHE_SALT, field_read_text, &job->cache_salt},
         {FIELD_STREAM, field_read_boolean, &request->stream},
+        {FIELD_FORCE_THINK, field_read_boolean, &request->force_think},
     };
 
+    request->has_force_think = values[FIELD_FORCE_THINK].text != NULL;
     /* A template writes the start token itself. */
     request->add_special_tokens = request->prompt_field != FIELD_MESSAGES;
     bool all_read = field_read_all(bindings, COUNT_OF(bindings), values, error);
@@ -202,6 +204,25 @@ static bool read_fields(struct request *request, const struct excerpt *values, s
     }
     buffer_free(&system);
     return all_read;
+}
+
+static bool read_shape(struct request *request, const struct excerpt *values, struct error *error) {
+    if (!toolbox_read(&request->toolbox, values, error)) {
+        return false;
+    }
+    if (request->toolbox.tools && !request->messages) {
+        return error_set(error, ERROR_INVALID_REQUEST, "tools goes with messages; %s is used as it is",
+                         JOB_FIELDS[request->prompt_field].name);
+    }
+    if (request->toolbox.tools && json_object_get(request->variables, "tools")) {
+        return error_set(error, ERROR_INVALID_REQUEST, "chat_template_kwargs cannot replace tools");
+    }
+    if (request->force_think && request->job->prompt.count > 0) {
+        return error_set(
+            error, ERROR_INVALID_REQUEST,
+            "force_think goes with messages or a prompt of text; token ids are used as they are");
+    }
+    return answer_format_read(&request->format, values, error);
 }
 
 bool request_read(struct request *request, const char *body, size_t length, const struct sampling *defaults,
@@ -215,7 +236,7 @@ bool request_read(struct request *request, const char *body, size_t length, cons
         .field_count = FIELD_COUNT, .on_other = extras_judge, .context = &request->warnings};
     return members_scan_job(&object, body, length, error) && members_find(&members, &object, error) &&
            choose_prompt_field(request, members.values, error) &&
-           read_fields(request, members.values, error) &&
+           read_fields(request, members.values, error) && read_shape(request, members.values, error) &&
            read_sampling(&job->sampling, members.values, error) &&
            read_logprobs(&job->sampling.top_logprobs, members.values, error);
 }
@@ -224,6 +245,8 @@ void request_free(struct request *request) {
     job_free(request->job);
     json_decref(request->messages);
     json_decref(request->variables);
+    json_decref(request->format.source);
+    toolbox_free(&request->toolbox);
     buffer_free(&request->text);
     tokens_free(&request->hidden_stop_tokens);
     warnings_free(&request->warnings);

@@ -2,8 +2,9 @@
 #pragma once
 
 #include "job/job.h"
+#include "protocol/answer_format.h"
 #include "protocol/extras.h"
-#include "protocol/fields.h"
+#include "protocol/tools.h"
 
 enum {
     MAX_STOP_BYTES = 1024,
@@ -23,6 +24,11 @@ struct request {
     struct buffer text;
     bool add_generation_prompt;
     bool add_special_tokens;
+
+    struct toolbox toolbox;
+    struct answer_format format;
+    bool has_force_think;
+    bool force_think;
 
     struct tokens hidden_stop_tokens; /* Dynamo's; they belong with the job's stop tokens */
     enum field_id max_tokens_field;   /* the spelling that was used */

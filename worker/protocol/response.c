@@ -1,39 +1,17 @@
 #include "protocol/response.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
+#include "base/memory.h"
 #include "protocol/json_text.h"
 
-static const struct delta NOTHING_YET = {0};
-
-static const char *status_of(const struct delta *answer) {
+static const char *status_of(enum finish_reason finish) {
     static const char *const names[] = {
-        [FINISH_NONE] = "in_progress",     [FINISH_STOP] = "completed",   [FINISH_LENGTH] = "incomplete",
-        [FINISH_CANCELLED] = "incomplete", [FINISH_ERROR] = "incomplete",
+        [FINISH_NONE] = "in_progress",     [FINISH_STOP] = "completed",       [FINISH_LENGTH] = "incomplete",
+        [FINISH_TOOL_CALLS] = "completed", [FINISH_CANCELLED] = "incomplete", [FINISH_ERROR] = "incomplete",
     };
-    return names[answer->finish];
-}
-
-static void write_text(struct buffer *out, const char *name, const struct delta *delta) {
-    buffer_format(out, ",\"%s\":", name);
-    json_text_append_string(out, buffer_text(&delta->text), delta->text.length);
-    buffer_format(out, ",\"logprobs\":[%s]", buffer_text(&delta->logprobs));
-}
-
-static void write_part(struct buffer *out, const struct delta *answer) {
-    buffer_append_text(out, "{\"type\":\"output_text\",\"annotations\":[]");
-    write_text(out, "text", answer);
-    buffer_append_text(out, "}");
-}
-
-static void write_item(struct buffer *out, const struct response *response, const struct delta *answer) {
-    buffer_format(
-        out, "{\"id\":\"msg_%s\",\"type\":\"message\",\"role\":\"assistant\",\"status\":\"%s\",\"content\":[",
-        response->head->id, status_of(answer));
-    if (answer != &NOTHING_YET) {
-        write_part(out, answer);
-    }
-    buffer_append_text(out, "]}");
+    return names[finish];
 }
 
 static void write_usage(struct buffer *out, const struct usage *usage) {
@@ -46,21 +24,20 @@ static void write_usage(struct buffer *out, const struct usage *usage) {
                   usage->prompt_tokens + usage->completion_tokens);
 }
 
-void response_write(struct buffer *out, const struct response *response, const struct delta *answer,
-                    const struct outcome *outcome) {
+/* `outcome` is NULL while it is in progress. */
+static void write_object(struct buffer *out, const struct response *response, const struct outcome *outcome) {
     const struct reply_head *head = response->head;
+    enum finish_reason finish = response->finish;
     buffer_format(out, "{\"object\":\"response\",\"created_at\":%" PRId64, head->created_s);
     json_text_append_member(out, "id", head->id);
     json_text_append_member(out, "model", head->model);
-    json_text_append_member(out, "status",
-                            answer->finish == FINISH_CANCELLED ? "cancelled" : status_of(answer));
+    json_text_append_member(out, "status", finish == FINISH_CANCELLED ? "cancelled" : status_of(finish));
     buffer_format(out, ",\"error\":null,\"incomplete_details\":%s",
-                  answer->finish == FINISH_LENGTH ? "{\"reason\":\"max_output_tokens\"}" : "null");
-    buffer_append_text(
-        out, ",\"tools\":[],\"tool_choice\":\"auto\",\"parallel_tool_calls\":false,\"store\":false");
-    buffer_format(out, "%s,\"output\":[", response->echoed);
-    if (outcome) {
-        write_item(out, response, answer);
+                  finish == FINISH_LENGTH ? "{\"reason\":\"max_output_tokens\"}" : "null");
+    buffer_format(out, ",\"store\":false%s,\"output\":[", response->echoed);
+    for (size_t i = 0; i < response->item_count; i++) {
+        buffer_append_text(out, i > 0 ? "," : "");
+        response_item_write(out, &response->items[i]);
     }
     buffer_append_text(out, "]");
     if (outcome) {
@@ -80,58 +57,166 @@ static void end_event(struct buffer *out) {
 }
 
 static void write_response_event(struct buffer *out, struct response *response, const char *type,
-                                 const struct delta *answer, const struct outcome *outcome) {
+                                 const struct outcome *outcome) {
     begin_event(out, response, type);
     buffer_append_text(out, ",\"response\":");
-    response_write(out, response, answer, outcome);
+    write_object(out, response, outcome);
     end_event(out);
 }
 
-static void write_item_event(struct buffer *out, struct response *response, const char *type,
-                             const struct delta *answer) {
+static struct response_item *last_item(const struct response *response) {
+    return &response->items[response->item_count - 1];
+}
+
+static bool is_writing(const struct response *response, enum item_kind kind) {
+    return response->item_count > 0 && last_item(response)->kind == kind;
+}
+
+static void write_item_event(struct buffer *out, struct response *response, const char *type) {
     begin_event(out, response, type);
-    buffer_append_text(out, ",\"output_index\":0,\"item\":");
-    write_item(out, response, answer);
+    buffer_format(out, ",\"output_index\":%zu,\"item\":", response->item_count - 1);
+    response_item_write(out, last_item(response));
     end_event(out);
 }
 
-static void begin_content_event(struct buffer *out, struct response *response, const char *type) {
+static void begin_content_event(struct buffer *out, struct response *response, const char *subject,
+                                const char *step) {
+    const struct response_item *item = last_item(response);
+    char type[64];
+    snprintf(type, sizeof type, "response.%s.%s", subject, step);
     begin_event(out, response, type);
-    buffer_format(out, ",\"item_id\":\"msg_%s\",\"output_index\":0,\"content_index\":0", response->head->id);
+    buffer_format(out, ",\"item_id\":\"%s\",\"output_index\":%zu%s", item->id, response->item_count - 1,
+                  item->kind == ITEM_CALL ? "" : ",\"content_index\":0");
 }
 
-static void write_part_event(struct buffer *out, struct response *response, const char *type,
-                             const struct delta *answer) {
-    begin_content_event(out, response, type);
-    buffer_append_text(out, ",\"part\":");
-    write_part(out, answer);
-    end_event(out);
-}
-
-void response_write_delta(struct buffer *out, struct response *response, const struct delta *delta) {
-    if (response->event_count == 0) {
-        write_response_event(out, response, "response.created", &NOTHING_YET, NULL);
-        write_response_event(out, response, "response.in_progress", &NOTHING_YET, NULL);
-        write_item_event(out, response, "response.output_item.added", &NOTHING_YET);
-        write_part_event(out, response, "response.content_part.added", &NOTHING_YET);
-    }
-    if (delta->text.length > 0 || delta->logprobs.length > 0) {
-        begin_content_event(out, response, "response.output_text.delta");
-        write_text(out, "delta", delta);
+static void write_part_event(struct buffer *out, struct response *response, const char *step) {
+    if (!is_writing(response, ITEM_CALL)) {
+        begin_content_event(out, response, "content_part", step);
+        buffer_append_text(out, ",\"part\":");
+        response_item_write_part(out, last_item(response));
         end_event(out);
     }
 }
 
+static void close_item(struct buffer *out, struct response *response, enum finish_reason finish) {
+    struct response_item *item = last_item(response);
+    item->status = status_of(finish);
+    begin_content_event(out, response, response_item_text_name(item->kind), "done");
+    response_item_write_text(out, item->kind, item->name ? "arguments" : "text", &item->text,
+                             &item->logprobs);
+    if (item->name) {
+        json_text_append_member(out, "name", item->name);
+    }
+    end_event(out);
+    write_part_event(out, response, "done");
+    write_item_event(out, response, "response.output_item.done");
+}
+
+/* `call` is NULL for the other kinds. */
+static void open_item(struct buffer *out, struct response *response, enum item_kind kind,
+                      const struct tool_call *call) {
+    static const char *const prefixes[] = {
+        [ITEM_REASONING] = "rs", [ITEM_MESSAGE] = "msg", [ITEM_CALL] = "fc"};
+    size_t index = response->item_count;
+    if (index > 0) {
+        close_item(out, response, FINISH_STOP);
+    }
+    response->items = memory_grow(response->items, &response->capacity, index + 1, sizeof *response->items);
+    response->items[response->item_count++] = (struct response_item){
+        .kind = kind,
+        .id = memory_format("%s_%s_%zu", prefixes[kind], response->head->id, index),
+        .call_id = call ? memory_copy_text(call->id) : NULL,
+        .name = call ? memory_copy_text(buffer_text(&call->name)) : NULL,
+    };
+    write_item_event(out, response, "response.output_item.added");
+    write_part_event(out, response, "added");
+}
+
+static void extend_item(struct buffer *out, struct response *response, const struct buffer *text) {
+    struct response_item *item = last_item(response);
+    begin_content_event(out, response, response_item_text_name(item->kind), "delta");
+    response_item_write_text(out, item->kind, "delta", text, &response->logprobs);
+    end_event(out);
+    buffer_append(&item->text, buffer_text(text), text->length);
+    if (item->kind == ITEM_MESSAGE) {
+        json_text_join(&item->logprobs, &response->logprobs);
+        buffer_truncate(&response->logprobs, 0);
+    }
+}
+
+static void add_text(struct buffer *out, struct response *response, enum item_kind kind,
+                     const struct buffer *text) {
+    if (text->length > 0 && !is_writing(response, kind)) {
+        open_item(out, response, kind, NULL);
+    }
+    if (text->length > 0) {
+        extend_item(out, response, text);
+    }
+}
+
+static void add_call(struct buffer *out, struct response *response, const struct tool_call *call) {
+    if (call->id[0]) {
+        open_item(out, response, ITEM_CALL, call);
+    }
+    if (call->arguments.length > 0 && is_writing(response, ITEM_CALL)) {
+        extend_item(out, response, &call->arguments);
+    }
+}
+
+void response_write_delta(struct buffer *out, struct response *response, const struct delta *delta) {
+    if (response->event_count == 0) {
+        write_response_event(out, response, "response.created", NULL);
+        write_response_event(out, response, "response.in_progress", NULL);
+    }
+    json_text_join(&response->logprobs, &delta->logprobs);
+    add_text(out, response, ITEM_REASONING, &delta->reasoning);
+
+    /* A call that was in progress ends before any text. */
+    const struct tool_calls *calls = &delta->calls;
+    size_t next = 0;
+    if (calls->count > 0 && !calls->items[0].id[0]) {
+        add_call(out, response, &calls->items[next++]);
+    }
+    add_text(out, response, ITEM_MESSAGE, &delta->text);
+    while (next < calls->count) {
+        add_call(out, response, &calls->items[next++]);
+    }
+    response->finish = delta->finish != FINISH_NONE ? delta->finish : response->finish;
+}
+
+static void close_output(struct buffer *out, struct response *response) {
+    response->finish = response->finish != FINISH_NONE ? response->finish : FINISH_CANCELLED;
+    if (response->item_count == 0) {
+        open_item(out, response, ITEM_MESSAGE, NULL);
+    }
+    if (response->logprobs.length > 0 && is_writing(response, ITEM_MESSAGE)) {
+        extend_item(out, response, &(struct buffer){0});
+    }
+    close_item(out, response, response->finish);
+}
+
 /* An answer that was cut short ends in response.completed too, since the stream helper of OpenAI's own
  * package gives a final response for no other event. */
-void response_write_end(struct buffer *out, struct response *response, const struct delta *answer,
-                        const struct outcome *outcome) {
-    begin_content_event(out, response, "response.output_text.done");
-    write_text(out, "text", answer);
-    end_event(out);
-    write_part_event(out, response, "response.content_part.done", answer);
-    write_item_event(out, response, "response.output_item.done", answer);
-    write_response_event(out, response, "response.completed", answer, outcome);
+void response_write_end(struct buffer *out, struct response *response, const struct outcome *outcome) {
+    close_output(out, response);
+    write_response_event(out, response, "response.completed", outcome);
+}
+
+void response_write(struct buffer *out, struct response *response, const struct delta *answer,
+                    const struct outcome *outcome) {
+    struct buffer unwanted_events = {0};
+    response_write_delta(&unwanted_events, response, answer);
+    close_output(&unwanted_events, response);
+    buffer_free(&unwanted_events);
+    write_object(out, response, outcome);
+}
+
+void response_free(struct response *response) {
+    for (size_t i = 0; i < response->item_count; i++) {
+        response_item_free(&response->items[i]);
+    }
+    free(response->items);
+    buffer_free(&response->logprobs);
 }
 
 /* The API documents the cause at the top of the event; OpenAI's clients raise only what is under `error`. */

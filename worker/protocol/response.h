@@ -2,21 +2,28 @@
 #pragma once
 
 #include "protocol/reply.h"
+#include "protocol/response_item.h"
 
+/* Zeroed but for `head` and `echoed`. */
 struct response {
     const struct reply_head *head;
     const char *echoed; /* members of the request, each after a comma */
     int64_t event_count;
+    struct response_item *items; /* [item_count] of which only the last may be in progress */
+    size_t item_count;
+    size_t capacity;
+    struct buffer logprobs; /* that wait for a message */
+    enum finish_reason finish;
 };
 
 /* `answer` is all of the one choice. */
-void response_write(struct buffer *out, const struct response *response, const struct delta *answer,
+void response_write(struct buffer *out, struct response *response, const struct delta *answer,
                     const struct outcome *outcome);
 
-/* The first also writes the events that open the stream. */
+/* In place of that. The first delta also writes the events that open the stream. */
 void response_write_delta(struct buffer *out, struct response *response, const struct delta *delta);
-
-void response_write_end(struct buffer *out, struct response *response, const struct delta *answer,
-                        const struct outcome *outcome);
+void response_write_end(struct buffer *out, struct response *response, const struct outcome *outcome);
 void response_write_error(struct buffer *out, struct response *response, const char *code,
                           const char *message);
+
+void response_free(struct response *response);

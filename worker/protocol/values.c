@@ -154,7 +154,7 @@ bool field_read_tree(void *out, const struct field *field, const struct excerpt 
                          field->name, value->values, MAX_TREE_VALUES);
     }
     json_error_t problem;
-    json_t *tree = json_loadb(value->text, value->length, JSON_ALLOW_NUL, &problem);
+    json_t *tree = json_loadb(value->text, value->length, JSON_ALLOW_NUL | JSON_DECODE_ANY, &problem);
     *(json_t **)out = tree;
     return tree ||
            error_set(error, ERROR_INVALID_REQUEST, "%s cannot be read: %s", field->name, problem.text);

@@ -1,6 +1,7 @@
 #include "service/prepare.h"
 
 #include "base/memory.h"
+#include "service/shaping.h"
 
 static bool encode(struct request *request, const struct preparer *preparer, const struct buffer *text,
                    const char *from_user, struct error *error) {
@@ -24,8 +25,11 @@ static bool encode(struct request *request, const struct preparer *preparer, con
 static bool tokenize_prompt(struct request *request, const struct preparer *preparer, int64_t published_ms,
                             struct error *error) {
     if (!request->messages) {
-        return request->text.length == 0 || encode(request, preparer, &request->text, NULL, error);
+        return request->text.length == 0 ||
+               (shaping_settle_thinking(request, preparer, &request->text, NULL, error) &&
+                encode(request, preparer, &request->text, NULL, error));
     }
+    shaping_prepare_messages(request, preparer);
     const struct conversation conversation = {
         .messages = request->messages,
         .variables = request->variables,
@@ -34,7 +38,9 @@ static bool tokenize_prompt(struct request *request, const struct preparer *prep
     };
     struct rendered_prompt rendered = {0};
     bool tokenized = chat_template_render(preparer->chat, &rendered, &conversation, error) &&
-                     encode(request, preparer, &rendered.text, rendered.from_user.data, error);
+                     shaping_settle_thinking(request, preparer, &rendered.text, &rendered.from_user, error) &&
+                     encode(request, preparer, &rendered.text, rendered.from_user.data, error) &&
+                     shaping_check_prompt(request, preparer, &rendered.text, error);
     buffer_free(&rendered.text);
     buffer_free(&rendered.from_user);
     return tokenized;
@@ -204,7 +210,8 @@ bool prepare_prompt(struct request *request, const struct preparer *preparer,
 bool prepare_job(struct request *request, const struct preparer *preparer,
                  const struct submission *submission, struct error *error) {
     return prepare_prompt(request, preparer, submission, error) && settle_length(request, preparer, error) &&
-           settle_stop_tokens(request, preparer, error) && settle_progress(request->job, submission, error);
+           settle_stop_tokens(request, preparer, error) && shaping_settle_answer(request, preparer, error) &&
+           settle_progress(request->job, submission, error);
 }
 
 struct choice_progress *progress_copy(const struct choice_progress *progress, int count, int capacity) {

@@ -1,6 +1,7 @@
 /* From a job's JSON to what the engine takes. Every check that needs the model is here. */
 #pragma once
 
+#include "answer/tool_use.h"
 #include "protocol/request.h"
 #include "service/defaults.h"
 
@@ -10,10 +11,12 @@ struct preparer {
     const struct tokenizer *tokenizer;
     const struct chat_template *chat;
     struct defaults defaults;
+    struct tool_use tool_use;
+    bool force_think;
 };
 
-/* On success `request->job` keeps every promise of job/job.h. Call request_free afterwards, on failure too.
- */
+/* On success `request->job` keeps every promise of job/job.h, but lacks its grammar if the request's format
+ * has a source. Call request_free afterwards, on failure too. */
 bool prepare_job(struct request *request, const struct preparer *preparer,
                  const struct submission *submission, struct error *error);
 

@@ -5,6 +5,7 @@
 #include "base/background.h"
 #include "base/map.h"
 #include "base/memory.h"
+#include "grammar/grammar.h"
 #include "service/prepare.h"
 #include "service/watchdog.h"
 
@@ -16,6 +17,8 @@ struct service {
     struct service_settings settings;
     struct preparer preparer;
     struct background *background;
+    struct background *compiling; /* apart, so that a slow grammar holds up only other new grammars */
+    struct grammar_cache *grammars;
     struct engine *engine;
     struct mailbox *reports;
     struct watch *report_watch;
@@ -42,7 +45,7 @@ struct subscriber {
     struct job_meter meter;
 };
 
-/* A job on its way through the background thread. */
+/* A job on its way through the background threads. */
 struct preparation {
     struct service *service;
     uint64_t ticket;
@@ -92,7 +95,27 @@ static void run_preparation(void *task) {
         engine_hash_prompt(preparation->service->engine, job);
         preparation->block_hashes =
             memory_copy(job->hashes.items, job->hashes.count * sizeof *job->hashes.items);
+        const json_t *source = preparation->request.format.source;
+        job->shape.grammar = source ? grammar_find(preparation->service->grammars, source) : NULL;
     }
+}
+
+static void compile_grammar(void *task) {
+    struct preparation *preparation = task;
+    if (preparation->withdrawn) {
+        return;
+    }
+    const struct answer_format *format = &preparation->request.format;
+    struct shape *shape = &preparation->request.job->shape;
+    shape->grammar = grammar_compile(preparation->service->grammars, format->source, &preparation->error);
+    preparation->prepared =
+        shape->grammar || error_prefix(&preparation->error, "%s%s", JOB_FIELDS[format->field].name,
+                                       shape->calls_or_text ? " or tools" : "");
+}
+
+static bool lacks_grammar(const struct preparation *preparation) {
+    const struct request *request = &preparation->request;
+    return preparation->prepared && request->format.source && !request->job->shape.grammar;
 }
 
 static void hand_to_engine(struct service *service, uint64_t ticket, struct job *job) {
@@ -127,7 +150,12 @@ static void accept_job(struct service *service, struct subscriber *subscriber,
 static void finish_preparation(void *task, bool abandoned) {
     struct preparation *preparation = task;
     struct service *service = preparation->service;
-    if (!abandoned && !preparation->withdrawn) {
+    bool is_wanted = !abandoned && !preparation->withdrawn;
+    if (is_wanted && lacks_grammar(preparation)) {
+        background_submit(service->compiling, compile_grammar, finish_preparation, preparation);
+        return;
+    }
+    if (is_wanted) {
         struct subscriber *subscriber = find_subscriber(service, preparation->ticket);
         subscriber->preparation = NULL;
         service->unreceived_jobs[preparation->submission.priority]--;
@@ -227,8 +255,12 @@ struct service *service_new(struct event_base *loop, const struct service_settin
     struct service *service = memory_new(1, sizeof *service);
     service->settings = *settings;
     service->preparer =
-        (struct preparer){*model_facts(settings->model), settings->tokenizer, settings->chat, defaults};
+        (struct preparer){*model_facts(settings->model), settings->tokenizer,  settings->chat, defaults,
+                          tool_use_of(settings->chat),   settings->force_think};
     service->background = background_new(loop, "prepare");
+    service->compiling = background_new(loop, "grammars");
+    service->grammars =
+        grammar_cache_new(settings->tokenizer, service->preparer.facts.config.vocabulary_size);
     service->reports = reports;
     service->report_watch = watch_readable(loop, mailbox_descriptor(service->reports), on_reports, service);
     service->engine = engine;
@@ -251,6 +283,7 @@ void service_free(struct service *service) {
     watch_free(service->watchdog_watch);
     watch_free(service->report_watch);
     background_free(service->background);
+    background_free(service->compiling);
     engine_stop(service->engine);
     struct letter *letter;
     while ((letter = mailbox_take(service->reports))) {
@@ -258,6 +291,7 @@ void service_free(struct service *service) {
     }
     mailbox_free(service->reports);
     map_free(&service->subscribers, free_subscriber);
+    grammar_cache_free(service->grammars);
     defaults_free(&service->preparer.defaults);
     free(service);
 }

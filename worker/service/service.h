@@ -1,5 +1,6 @@
 /* The one way in, for every transport: a job's JSON goes in, and its outputs come back.
- * Every call and callback is on the loop's thread. Parsing and tokenizing happen off it. */
+ * Every call and callback is on the loop's thread. Parsing, tokenizing and compiling grammars happen off it.
+ */
 #pragma once
 
 #include "base/loop.h"
@@ -15,7 +16,8 @@ struct service_settings {
     const struct tokenizer *tokenizer;
     const struct chat_template *chat;
     struct engine_settings engine;
-    int watchdog_s; /* a step that takes longer than this is a failure */
+    bool force_think; /* what a chat job that does not say gets */
+    int watchdog_s;   /* a step that takes longer than this is a failure */
 
     void *context;
     void (*on_cache_events)(void *context, const struct cache_event *events, size_t count);

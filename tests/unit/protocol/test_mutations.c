@@ -19,6 +19,9 @@ enum {
 static const char *const JOBS[] = {
     "{'id':'a','prompt':'é\\n\\u00e9','timeout':1.5,'metadata':{'a':[0.1,{'b':null}],'c':' '},'seed':-3}",
     "{'messages':[{'role':'user','content':[{'type':'text','text':'a'}]}],'system':'s','logprobs':true}",
+    "{'messages':[{'role':'assistant','tool_calls':[{'id':'a','function':{'name':'f','arguments':'{}'}}]}]}",
+    "{'messages':[{'role':'user','content':''}],'tools':[{'type':'function','function':{'name':'f'}}]}",
+    "{'prompt':'a','structured_outputs':{'json':'{}'},'response_format':{'type':'text'},'force_think':true}",
     "{'custom_id':'r','url':'/v1/completions','body':{'prompt':[1,2],'stop':['a','b'],'n':2,'tools':[]}}",
     "{'token_ids':[1],'stop_conditions':{'max_tokens':3},'sampling_options':{'logit_bias':{'4':-1e1}}}",
 };

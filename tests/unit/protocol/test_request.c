@@ -196,7 +196,7 @@ static void errors_name_the_field_and_the_limit(void **state) {
         {"'prompt': 'a', 'stop': ['b', '']", "each stop must be a string of 1 to 1024 bytes"},
         {"'prompt': 'a', 'logit_bias': {'7': 1, '07': 2}", "logit_bias has the token 7 twice"},
         {"'prompt': 'a', 'logit_bias': {'4294967296': 1}", "each key of logit_bias must be a token id"},
-        {"'prompt': 'a', 'tools': [{}]", "tools is not supported, except as []"},
+        {"'prompt': 'a', 'functions': [{}]", "functions is not supported, except as []"},
         {"'task': 'score', 'input': ['a']", "task is not supported"},
         {"'url': '/v1/embeddings', 'body': {'input': 'a'}", "url is not supported"},
         {"'messages': [{'role': 'user\\u0000', 'content': 'a'}]", "messages[0]: role must be"},

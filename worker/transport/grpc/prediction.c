@@ -1,9 +1,13 @@
 #include "transport/grpc/prediction.h"
 
+#include <string.h>
+
 #include "base/memory.h"
 #include "protocol/json_text.h"
+#include "protocol/record.h"
 #include "schemas/backend.pb-c.h"
 #include "service/pausable.h"
+#include "service/prepare.h"
 #include "transport/grpc/translate.h"
 
 enum {
@@ -16,23 +20,50 @@ struct prediction {
     struct pausable *job;
     int prompt_tokens;
     int completion_tokens;
-    struct buffer text; /* that is not sent yet */
+    const struct tokenizer *tokenizer;
+    struct delta unsent;
+    bool in_parts; /* the job has tools, or the answer has had reasoning */
 };
 
 static void release(void *context) {
     struct prediction *prediction = context;
     pausable_free(prediction->job);
-    buffer_free(&prediction->text);
+    delta_free(&prediction->unsent);
     free(prediction);
 }
 
-static void send_text(struct prediction *prediction) {
+static ProtobufCBinaryData bytes_of(const struct buffer *text) {
+    return (ProtobufCBinaryData){text->length, (uint8_t *)text->data};
+}
+
+static void send_unsent(struct prediction *prediction) {
+    struct delta *unsent = &prediction->unsent;
+    Backend__ChatDelta parts = BACKEND__CHAT_DELTA__INIT;
+    parts.content = bytes_of(&unsent->text);
+    parts.reasoning_content = bytes_of(&unsent->reasoning);
+    parts.n_tool_calls = unsent->calls.count;
+    parts.tool_calls = memory_new(parts.n_tool_calls, sizeof *parts.tool_calls);
+    Backend__ToolCallDelta *pieces = memory_new(parts.n_tool_calls, sizeof *pieces);
+    for (size_t i = 0; i < parts.n_tool_calls; i++) {
+        struct tool_call *call = &unsent->calls.items[i];
+        parts.tool_calls[i] = &pieces[i];
+        backend__tool_call_delta__init(&pieces[i]);
+        pieces[i].index = call->index;
+        pieces[i].id = (ProtobufCBinaryData){strlen(call->id), (uint8_t *)call->id};
+        pieces[i].name = bytes_of(&call->name);
+        pieces[i].arguments = bytes_of(&call->arguments);
+    }
+
     Backend__Reply reply = BACKEND__REPLY__INIT;
-    reply.message = (ProtobufCBinaryData){prediction->text.length, (uint8_t *)prediction->text.data};
+    reply.message = parts.content;
     reply.tokens = prediction->completion_tokens;
     reply.prompt_tokens = prediction->prompt_tokens;
+    reply.n_chat_deltas = prediction->in_parts;
+    reply.chat_deltas = (Backend__ChatDelta *[]){&parts};
     grpc_call_send(prediction->call, &reply.base);
-    buffer_truncate(&prediction->text, 0);
+    free(parts.tool_calls);
+    free(pieces);
+    delta_free(unsent);
 }
 
 static void on_accepted(void *context, const struct job_terms *terms) {
@@ -43,9 +74,11 @@ static void on_accepted(void *context, const struct job_terms *terms) {
 static void on_output(void *context, const struct output *output) {
     struct prediction *prediction = context;
     prediction->completion_tokens++;
-    buffer_append(&prediction->text, output->text, output->text_length);
-    if (output->last || (prediction->streamed && output->text_length > 0)) {
-        send_text(prediction);
+    prediction->in_parts |= output->reasoning_length > 0;
+    delta_add(&prediction->unsent, output, prediction->tokenizer);
+    bool is_news = output->text_length > 0 || output->reasoning_length > 0 || output->calls.count > 0;
+    if (output->last || (prediction->streamed && is_news)) {
+        send_unsent(prediction);
     }
     if (output->last) {
         grpc_call_finish(prediction->call, GRPC_OK, NULL);
@@ -78,9 +111,11 @@ void prediction_start(struct service *service, struct grpc_call *call, const Pro
     }
     struct buffer body = {0};
     json_text_append(&body, job);
+    bool has_tools = json_array_size(json_object_get(job, "tools")) > 0;
     json_decref(job);
     struct prediction *prediction = memory_new(1, sizeof *prediction);
-    *prediction = (struct prediction){call, streamed};
+    *prediction = (struct prediction){call, streamed, .tokenizer = service_preparer(service)->tokenizer,
+                                      .in_parts = has_tools};
     prediction->job = pausable_start(service, &body, PRIORITY_INTERACTIVE, &listener, prediction);
     buffer_free(&body);
     grpc_call_listen(call, &(struct grpc_call_listener){release, on_drained}, prediction);

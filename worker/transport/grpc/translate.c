@@ -1,9 +1,11 @@
 #include "transport/grpc/translate.h"
 
+#include <ctype.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/memory.h"
+#include "protocol/tree.h"
 #include "protocol/values.h"
 #include "schemas/backend.pb-c.h"
 
@@ -12,6 +14,7 @@ enum treatment {
     COPY,
     COPY_UNLESS_ZERO,
     PARSE_UNLESS_ZERO, /* it is text that holds JSON */
+    PARSE_UNLESS_WORD, /* likewise, or it is a word without quotes */
     REFUSE_UNLESS_ZERO,
     REFUSE_UNLESS_ZERO_OR_ONE,
 };
@@ -37,6 +40,7 @@ static const struct rule PREDICTION_RULES[] = {
     {"IgnoreEOS", COPY, "ignore_eos"},
     {"LogitBias", PARSE_UNLESS_ZERO, "logit_bias"},
     {"Tools", PARSE_UNLESS_ZERO, "tools"},
+    {"ToolChoice", PARSE_UNLESS_WORD, "tool_choice"},
     {"TailFreeSamplingZ", REFUSE_UNLESS_ZERO_OR_ONE},
     {"TypicalP", REFUSE_UNLESS_ZERO_OR_ONE},
     {"Mirostat", REFUSE_UNLESS_ZERO},
@@ -49,7 +53,14 @@ static const struct rule PREDICTION_RULES[] = {
     {"TopLogprobs", REFUSE_UNLESS_ZERO},
 };
 
-static const struct rule MESSAGES_RULE = {"Messages", COPY, "messages"};
+static const struct rule MESSAGE_RULES[] = {
+    {"role", COPY, "role"},
+    {"content", COPY, "content"},
+    {"name", COPY_UNLESS_ZERO, "name"},
+    {"tool_call_id", COPY_UNLESS_ZERO, "tool_call_id"},
+    {"reasoning_content", COPY_UNLESS_ZERO, "reasoning_content"},
+    {"tool_calls", PARSE_UNLESS_ZERO, "tool_calls"},
+};
 
 static const struct rule LOAD_RULES[] = {
     {"Model", COPY_UNLESS_ZERO, "model"},
@@ -93,13 +104,8 @@ static json_t *item_json(ProtobufCType type, const void *items, size_t index) {
         return float_json(((const float *)items)[index]);
     case PROTOBUF_C_TYPE_BOOL:
         return json_boolean(((const protobuf_c_boolean *)items)[index]);
-    case PROTOBUF_C_TYPE_BYTES:
+    default:
         return text_json((const ProtobufCBinaryData *)items + index);
-    default: {
-        const Backend__Message *message = ((Backend__Message *const *)items)[index];
-        return json_pack("{s:o, s:o}", "role", text_json(&message->role), "content",
-                         text_json(&message->content));
-    }
     }
 }
 
@@ -145,6 +151,10 @@ static bool parse_into(json_t *out, const struct rule *rule, const json_t *text,
     return parsed;
 }
 
+static bool is_word(const json_t *text) {
+    return isalpha((unsigned char)*json_string_value(text)) && !tree_is_word(text, "null");
+}
+
 static bool treat(json_t *out, const struct rule *rule, json_t *value, struct error *error) {
     bool is_neutral = rule->treatment == REFUSE_UNLESS_ZERO_OR_ONE && json_number_value(value) == 1;
     if (is_neutral || (rule->treatment != COPY && is_zero(value))) {
@@ -154,7 +164,7 @@ static bool treat(json_t *out, const struct rule *rule, json_t *value, struct er
         return error_set(error, ERROR_INVALID_REQUEST, "%s is not supported by this version of Sluice",
                          rule->field);
     }
-    if (rule->treatment == PARSE_UNLESS_ZERO) {
+    if (rule->treatment == PARSE_UNLESS_ZERO || (rule->treatment == PARSE_UNLESS_WORD && !is_word(value))) {
         return parse_into(out, rule, value, error);
     }
     json_object_set(out, rule->key, value);
@@ -183,7 +193,16 @@ static bool add_messages(json_t *job, const Backend__PredictOptions *options, st
     if (!options->usetokenizertemplate) {
         return error_set(error, ERROR_INVALID_REQUEST, "give Prompt, or Messages with UseTokenizerTemplate");
     }
-    return apply(job, &options->base, &MESSAGES_RULE, 1, error);
+    json_t *messages = json_array();
+    json_object_set_new(job, "messages", messages);
+    for (size_t i = 0; i < options->n_messages; i++) {
+        json_t *message = json_object();
+        json_array_append_new(messages, message);
+        if (!apply(message, &options->messages[i]->base, MESSAGE_RULES, COUNT_OF(MESSAGE_RULES), error)) {
+            return error_prefix(error, "Messages[%zu]", i);
+        }
+    }
+    return true;
 }
 
 json_t *translate_prediction(const ProtobufCMessage *options, struct error *error) {

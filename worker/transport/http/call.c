@@ -55,6 +55,7 @@ static void free_call(void *context) {
     watch_free(call->deadline);
     watch_free(call->grace);
     reply_free(&call->rendering.reply);
+    response_free(&call->rendering.response);
     json_decref(call->rendering.outcome.warnings);
     buffer_free(&call->echoed);
     free(call->id);
@@ -106,14 +107,15 @@ static void set_paused(struct call *call, bool paused) {
 
 static void take_delta(struct call *call, size_t choice, const struct delta *delta) {
     if (!call->stream || call->dialect->end_repeats_answer) {
-        reply_add(&call->rendering.reply, choice, delta);
-        call->gathered_bytes +=
-            delta->tokens.count * sizeof(int32_t) + delta->text.length + delta->logprobs.length;
+        call->gathered_bytes += delta->tokens.count * sizeof(int32_t) + delta->text.length +
+                                delta->reasoning.length + delta->calls.text_bytes + delta->logprobs.length;
     }
     if (call->stream) {
         struct buffer events = {0};
         call->dialect->write_delta(&events, &call->rendering, choice, delta);
         exchange_stream(call->exchange, &events);
+    } else {
+        reply_add(&call->rendering.reply, choice, delta);
     }
 }
 

@@ -46,7 +46,7 @@ static void write_response_delta(struct buffer *out, struct rendering *rendering
 }
 
 static void write_response_end(struct buffer *out, struct rendering *rendering) {
-    response_write_end(out, &rendering->response, only_answer(rendering), &rendering->outcome);
+    response_write_end(out, &rendering->response, &rendering->outcome);
 }
 
 static void write_response_error(struct buffer *out, struct rendering *rendering, int status,
@@ -59,6 +59,7 @@ static void write_text(struct buffer *out, struct rendering *rendering) {
     const struct buffer *text = &only_answer(rendering)->text;
     buffer_append_text(out, "{\"text\":");
     json_text_append_string(out, buffer_text(text), text->length);
+    delta_write_parts(out, only_answer(rendering), false);
     reply_write_warnings(out, &rendering->outcome);
     buffer_append_text(out, "}");
 }

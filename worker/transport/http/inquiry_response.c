@@ -3,12 +3,27 @@
 #include "protocol/values.h"
 #include "service/job_json.h"
 #include "transport/http/inquiry.h"
+#include "transport/http/response_input.h"
 
-static const char *const RESPELT[] = {
-    "input",     "instructions", "max_output_tokens", "text",           "include",
-    "reasoning", "background",   "truncation",        "max_tool_calls", NULL};
+static const char *const RESPELT[] = {"input",          "instructions", "max_output_tokens", "text",
+                                      "include",        "reasoning",    "background",        "truncation",
+                                      "max_tool_calls", "tools",        "tool_choice",       NULL};
 static const char *const NEED_STORED_STATE[] = {"previous_response_id", "conversation", "prompt"};
-static const char *const ECHOED[] = {"instructions", "max_output_tokens", "metadata", "temperature", "top_p"};
+
+static const struct {
+    const char *name;
+    const char *otherwise; /* JSON, for a member that a response always has */
+} ECHOED[] = {
+    {"instructions"},
+    {"max_output_tokens"},
+    {"metadata"},
+    {"temperature"},
+    {"top_p"},
+    {"text"},
+    {"tools", "[]"},
+    {"tool_choice", "\"auto\""},
+    {"parallel_tool_calls", "true"},
+};
 
 static bool check_stateless(const struct inquiry *inquiry, struct error *error) {
     for (size_t i = 0; i < COUNT_OF(NEED_STORED_STATE); i++) {
@@ -31,64 +46,63 @@ static bool check_stateless(const struct inquiry *inquiry, struct error *error) 
            error_set(error, ERROR_INVALID_REQUEST, "n must be 1 for a response");
 }
 
-static void append_content(struct buffer *out, const struct excerpt *content) {
-    if (excerpt_type(content) != JSON_ARRAY) {
-        inquiry_append_member(out, "content", content);
+/* This API has at the top of an object what the chat API has under the name of the object's type. */
+static void append_nested(struct buffer *out, const struct excerpt *object, const char *type_name) {
+    struct excerpt type = job_json_member(object, "type");
+    if (!job_json_is_word(&type, type_name) || job_json_member(object, type_name).text) {
+        excerpt_append_compact(out, object);
         return;
     }
-    buffer_append_text(out, ",\"content\":[");
-    struct excerpt_cursor part = {.container = content};
-    while (excerpt_next(&part)) {
-        struct excerpt type = job_json_member(&part.value, "type");
-        buffer_append_text(out, part.count > 1 ? "," : "");
-        if (job_json_is_word(&type, "input_text") || job_json_is_word(&type, "output_text")) {
-            struct excerpt text = job_json_member(&part.value, "text");
-            buffer_append_text(out, "{\"type\":\"text\"");
-            inquiry_append_member(out, "text", &text);
-            buffer_append_text(out, "}");
-        } else {
-            excerpt_append_compact(out, &part.value);
+    buffer_format(out, "{\"type\":\"%s\",\"%s\":{", type_name, type_name);
+    struct excerpt_cursor member = {.container = object};
+    const char *separator = "";
+    while (excerpt_next(&member)) {
+        if (!job_json_is_word(&member.key, "type")) {
+            buffer_format(out, "%s%.*s:", separator, (int)member.key.length, member.key.text);
+            excerpt_append_compact(out, &member.value);
+            separator = ",";
         }
+    }
+    buffer_append_text(out, "}}");
+}
+
+static void nest_member(struct buffer *out, const char *name, const struct excerpt *value,
+                        const char *type_name) {
+    if (!value->text) {
+        return;
+    }
+    buffer_format(out, ",\"%s\":", name);
+    if (excerpt_type(value) != JSON_ARRAY || value->values > MAX_TREE_VALUES) {
+        append_nested(out, value, type_name);
+        return;
+    }
+    buffer_append_text(out, "[");
+    struct excerpt_cursor entry = {.container = value};
+    while (excerpt_next(&entry)) {
+        buffer_append_text(out, entry.count > 1 ? "," : "");
+        append_nested(out, &entry.value, type_name);
     }
     buffer_append_text(out, "]");
 }
 
-static bool append_item(struct buffer *out, const struct excerpt *item, struct error *error) {
-    struct excerpt type = job_json_member(item, "type");
-    struct excerpt role = job_json_member(item, "role");
-    struct excerpt content = job_json_member(item, "content");
-    if ((type.text && !job_json_is_word(&type, "message")) || !role.text) {
-        return error_set(error, ERROR_INVALID_REQUEST, "only messages, with role and content, are supported");
-    }
-    buffer_append_text(out, "{\"role\":");
-    excerpt_append_compact(out, &role);
-    append_content(out, &content);
-    buffer_append_text(out, "}");
-    return true;
+static void respell_shape(struct inquiry *inquiry) {
+    struct excerpt tools = job_json_member(&inquiry->body, "tools");
+    struct excerpt choice = job_json_member(&inquiry->body, "tool_choice");
+    struct excerpt text = job_json_member(&inquiry->body, "text");
+    struct excerpt format = job_json_member(&text, "format");
+    nest_member(&inquiry->shared, "tools", &tools, "function");
+    nest_member(&inquiry->shared, "tool_choice", &choice, "function");
+    nest_member(&inquiry->shared, "response_format", &format, "json_schema");
 }
 
-static bool append_input(struct buffer *out, const struct excerpt *input, struct error *error) {
-    if (excerpt_type(input) == JSON_STRING) {
-        buffer_append_text(out, ",\"messages\":[{\"role\":\"user\"");
-        inquiry_append_member(out, "content", input);
-        buffer_append_text(out, "}]");
-        return true;
-    }
-    if (excerpt_type(input) != JSON_ARRAY || input->values > MAX_TREE_VALUES) {
-        return error_set(error, ERROR_INVALID_REQUEST,
-                         "input is required: a string, or an array of messages with at most %d JSON values",
-                         MAX_TREE_VALUES);
-    }
-    buffer_append_text(out, ",\"messages\":[");
-    struct excerpt_cursor item = {.container = input};
-    while (excerpt_next(&item)) {
-        buffer_append_text(out, item.count > 1 ? "," : "");
-        if (!append_item(out, &item.value, error)) {
-            return error_prefix(error, "input[%zu]", item.count - 1);
+static void echo_members(struct inquiry *inquiry) {
+    for (size_t i = 0; i < COUNT_OF(ECHOED); i++) {
+        struct excerpt value = job_json_member(&inquiry->body, ECHOED[i].name);
+        inquiry_append_member(&inquiry->echoed, ECHOED[i].name, &value);
+        if (!value.text && ECHOED[i].otherwise) {
+            buffer_format(&inquiry->echoed, ",\"%s\":%s", ECHOED[i].name, ECHOED[i].otherwise);
         }
     }
-    buffer_append_text(out, "]");
-    return true;
 }
 
 /* Checks a member by the rule of the job's field that it becomes, so that an error has the client's name. */
@@ -119,16 +133,13 @@ static bool includes_logprobs(const struct inquiry *inquiry) {
 
 bool inquiry_read_response(struct inquiry *inquiry, struct error *error) {
     inquiry_share_members(inquiry, RESPELT);
-    lift_member(inquiry, "text", "format", "response_format");
+    respell_shape(inquiry);
     lift_member(inquiry, "text", "verbosity", "verbosity");
     lift_member(inquiry, "reasoning", "effort", "reasoning_effort");
     buffer_append_text(&inquiry->shared, includes_logprobs(inquiry) ? ",\"logprobs\":true" : "");
-    for (size_t i = 0; i < COUNT_OF(ECHOED); i++) {
-        struct excerpt value = job_json_member(&inquiry->body, ECHOED[i]);
-        inquiry_append_member(&inquiry->echoed, ECHOED[i], &value);
-    }
+    echo_members(inquiry);
     struct excerpt input = job_json_member(&inquiry->body, "input");
-    return check_stateless(inquiry, error) && append_input(&inquiry->shared, &input, error) &&
+    return check_stateless(inquiry, error) && response_input_append(&inquiry->shared, &input, error) &&
            rename_member(inquiry, "instructions", FIELD_SYSTEM, error) &&
            rename_member(inquiry, "max_output_tokens", FIELD_MAX_TOKENS, error);
 }

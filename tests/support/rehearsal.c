@@ -1,0 +1,172 @@
+#include "tests/support/rehearsal.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "base/memory.h"
+#include "engine/choice.h"
+#include "grammar/grammar.h"
+#include "kernels/sampling.h"
+#include "tests/support/job_text.h"
+
+/* Hermes's markers, and some of DeepSeek's, have no tokens here. */
+static const char *const SPECIAL_TOKENS[] = {"<|endoftext|>", "<|im_start|>", "<|im_end|>", "<think>",
+                                             "</think>",      "[TOOL_CALLS]", "[ARGS]",     "<｜tool▁sep｜>"};
+
+enum {
+    VOCABULARY_SIZE = TINY_TOKENIZER_SIZE + 5
+};
+
+void rehearsal_use_template(struct rehearsal *rehearsal, const char *text) {
+    struct error error;
+    chat_template_free(rehearsal->served.chat);
+    rehearsal->served.chat = chat_template_load(rehearsal->served.directory, text, &error);
+    assert_non_null(rehearsal->served.chat);
+    rehearsal->preparer.chat = rehearsal->served.chat;
+    rehearsal->preparer.tool_use = tool_use_of(rehearsal->served.chat);
+}
+
+static void add_special_tokens(const char *directory) {
+    struct buffer changes = {0};
+    for (size_t i = 0; i < COUNT_OF(SPECIAL_TOKENS); i++) {
+        buffer_format(&changes, "%s{\"content\": \"%s\", \"special\": true}",
+                      i ? "," : "{\"added_tokens\": [", SPECIAL_TOKENS[i]);
+    }
+    buffer_append_text(&changes, "]}");
+    tiny_model_update_json(directory, "tokenizer.json", changes.data);
+    buffer_free(&changes);
+}
+
+int rehearsal_set_up(void **state) {
+    struct rehearsal *rehearsal = memory_new(1, sizeof *rehearsal);
+    struct served_model *served = &rehearsal->served;
+    char *directory = tiny_model_write(&(struct tiny_model){.vocabulary_size = VOCABULARY_SIZE});
+    add_special_tokens(directory);
+    served_model_open(served, directory, 1);
+    rehearsal->preparer = (struct preparer){*model_facts(served->settings.model), served->tokenizer};
+    /* No model runs, so any length fits. */
+    rehearsal->preparer.facts.limits.positions = 4096;
+    rehearsal->preparer.facts.block_count = 4096;
+    assert_true(defaults_load(&rehearsal->preparer.defaults, &served->settings, &(struct error){0}));
+    rehearsal->grammars = grammar_cache_new(served->tokenizer, VOCABULARY_SIZE);
+    *state = rehearsal;
+    return 0;
+}
+
+int rehearsal_tear_down(void **state) {
+    struct rehearsal *rehearsal = *state;
+    request_free(&rehearsal->request);
+    delta_free(&rehearsal->answer);
+    grammar_cache_free(rehearsal->grammars);
+    defaults_free(&rehearsal->preparer.defaults);
+    served_model_close(&rehearsal->served);
+    free(rehearsal);
+    return 0;
+}
+
+static struct error try_to_prepare(struct rehearsal *rehearsal, const char *job) {
+    char *text = job_text(job);
+    struct error error = {0};
+    struct request *request = &rehearsal->request;
+    request_free(request);
+    if (prepare_job(request, &rehearsal->preparer, &(struct submission){text, strlen(text)}, &error) &&
+        request->format.source) {
+        request->job->shape.grammar = grammar_compile(rehearsal->grammars, request->format.source, &error);
+    }
+    free(text);
+    return error;
+}
+
+void rehearsal_prepare(struct rehearsal *rehearsal, const char *job) {
+    struct error error = try_to_prepare(rehearsal, job);
+    assert_string_equal(error.message, "");
+}
+
+void rehearsal_expect_refusal(struct rehearsal *rehearsal, const char *job, const char *words) {
+    struct error error = try_to_prepare(rehearsal, job);
+    job_text_assert_error(&error, ERROR_INVALID_REQUEST, words);
+}
+
+void rehearsal_expect_prompt(struct rehearsal *rehearsal, const char *job, const char *wanted) {
+    rehearsal_prepare(rehearsal, job);
+    const struct tokens *prompt = &rehearsal->request.job->prompt;
+    struct buffer text = {0};
+    for (size_t i = 0; i < prompt->count; i++) {
+        tokenizer_token_bytes(rehearsal->served.tokenizer, &text, prompt->ids[i]);
+    }
+    char *ending = job_text(wanted);
+    assert_string_equal(text.data + text.length - MIN(text.length, strlen(ending)), ending);
+    free(ending);
+    buffer_free(&text);
+}
+
+/* The script's next token, or without a script one by chance. -1 when the script has run out, or is masked.
+ */
+static int32_t draw(const struct choice *choice, const struct tokens *script, size_t step, unsigned *seed) {
+    const uint32_t *allowed = choice_sample_row(choice).allowed;
+    if (script) {
+        return step < script->count && sampling_allows(allowed, script->ids[step]) ? script->ids[step] : -1;
+    }
+    for (;;) {
+        int32_t token = rand_r(seed) % VOCABULARY_SIZE;
+        if (sampling_allows(allowed, token)) {
+            return token;
+        }
+    }
+}
+
+void rehearsal_run(struct rehearsal *rehearsal, const struct tokens *script, unsigned seed, size_t cut) {
+    struct delta *answer = &rehearsal->answer;
+    struct choice_rules *rules =
+        choice_rules_new(rehearsal->request.job, &rehearsal->preparer.facts, rehearsal->served.tokenizer);
+    struct choice *choice = choice_new(rules, 0);
+    delta_free(answer);
+    while (answer->finish == FINISH_NONE) {
+        if (answer->tokens.count == cut) {
+            choice_free(choice);
+            choice = choice_new(rules, 0);
+            assert_true(choice_replay(choice, &answer->tokens, &(struct error){0}));
+        }
+        const struct sample_result result = {{draw(choice, script, answer->tokens.count, &seed)}};
+        if (result.drawn.token < 0) {
+            break;
+        }
+        struct output output = choice_accept(choice, &result);
+        delta_add(answer, &output, rehearsal->served.tokenizer);
+    }
+    choice_free(choice);
+    choice_rules_free(rules);
+}
+
+void rehearsal_expect_answer(struct rehearsal *rehearsal, const char *job, const char *written,
+                             const char *expected) {
+    char *text = job_text(written);
+    char *wanted = job_text(expected);
+    struct tokens script = {0};
+    struct error error;
+    assert_true(tokenizer_encode(rehearsal->served.tokenizer, &script, &(struct encoding){text, strlen(text)},
+                                 &error));
+    rehearsal_prepare(rehearsal, job);
+    const struct delta *answer = &rehearsal->answer;
+    for (size_t cut = 0; cut < script.count; cut++) {
+        rehearsal_run(rehearsal, &script, 0, cut);
+        struct buffer found = {0};
+        buffer_format(&found, "%s|%s|", buffer_text(&answer->reasoning), buffer_text(&answer->text));
+        for (size_t i = 0; i < answer->calls.count; i++) {
+            const struct tool_call *call = &answer->calls.items[i];
+            buffer_format(&found, "%s(%s)", call->name.data, buffer_text(&call->arguments));
+        }
+        const char *unfinished = answer->tokens.count < script.count ? "masked" : "";
+        buffer_format(&found, "|%s", answer->finish ? finish_reason_name(answer->finish) : unfinished);
+        assert_string_equal(found.data, wanted);
+        buffer_free(&found);
+    }
+    tokens_free(&script);
+    free(text);
+    free(wanted);
+}

@@ -1,0 +1,232 @@
+/* Jobs with tools, reasoning and grammars, from their JSON to their answers. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "base/memory.h"
+#include "tests/support/rehearsal.h"
+
+#define ASK "'messages': [{'role': 'user', 'content': 'Hi'}]"
+#define SCHEMA                                                                                               \
+    "{'properties': {'a': {'enum': ['x', '</tool_call>']}}, 'required': ['a'], 'additionalProperties': "     \
+    "false}"
+#define TOOL(more) "{'type': 'function', 'function': {" more "}}"
+#define TOOLS "'tools': [" TOOL("'name': 'f', 'parameters': " SCHEMA) ", " TOOL("'name': 'g'") "]"
+#define STRICT_TOOLS "'tools': [" TOOL("'name': 'f', 'strict': true, 'parameters': " SCHEMA) "]"
+#define REGEX(pattern) "'structured_outputs': {'regex': '" pattern "'}"
+#define HISTORY                                                                                              \
+    "'messages': [{'role': 'assistant', 'tool_calls': [{'id': 'call_1', 'function': {'name': 'f', "          \
+    "'arguments': '{\\'a\\':1}'}}]}, {'role': 'tool', 'tool_call_id': 'call_1', 'content': 'done'}]"
+#define TEMPLATE(call)                                                                                       \
+    "{{ tools | tojson if tools }}{% for m in messages %}<|end_header_id|>{{ m.content or '' }}"             \
+    "{% for c in m.tool_calls %}{% set f = c.function %}" call                                               \
+    "{% endfor %}{{ m.tool_call_id }}{% endfor %}"
+#define CALLS_BEGIN "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>"
+
+static const char *const TEMPLATES[FORM_COUNT] = {
+    [FORM_HERMES] = TEMPLATE("<tool_call>{{ f | tojson }}</tool_call>"),
+    [FORM_LLAMA_3] = TEMPLATE("{{ {'name': f.name, 'parameters': f.arguments} | tojson }}"),
+    [FORM_MISTRAL_LIST] = TEMPLATE("[TOOL_CALLS][{{ (f | tojson)[:-1] }}, \"id\": \"{{ c.id }}\"}]"),
+    [FORM_MISTRAL_ARGS] = TEMPLATE("[TOOL_CALLS]{{ f.name }}[ARGS]{{ f.arguments | tojson }}"),
+    [FORM_DEEPSEEK_V3] =
+        TEMPLATE("{% if m.content is none %}" CALLS_BEGIN "function<｜tool▁sep｜>{{ f.name + "
+                 "'\\n```json\\n' + f.arguments }}\n```<｜tool▁call▁end｜>{% endif %}"),
+    [FORM_DEEPSEEK_V3_1] =
+        TEMPLATE(CALLS_BEGIN "{{ f.name + '<｜tool▁sep｜>' + f.arguments }}<｜tool▁call▁end｜>"),
+};
+
+static void a_templates_form_is_recognised_and_earlier_calls_suit_it(void **state) {
+    struct rehearsal *rehearsal = *state;
+    for (int form = 0; form < FORM_COUNT; form++) {
+        rehearsal_use_template(rehearsal, TEMPLATES[form]);
+        assert_ptr_equal(rehearsal->preparer.tool_use.form, &CALL_FORMS[form]);
+    }
+    rehearsal_expect_prompt(rehearsal, "{" HISTORY "}",
+                            "{'a':1}<｜tool▁call▁end｜><|end_header_id|>donecall_1");
+    rehearsal_use_template(rehearsal, TEMPLATES[FORM_HERMES]);
+    rehearsal_expect_prompt(rehearsal, "{" HISTORY "}",
+                            "'arguments': {'a': 1}}</tool_call><|end_header_id|>donecall_1");
+
+    rehearsal_use_template(rehearsal, TEMPLATES[FORM_MISTRAL_LIST]);
+    char id[CALL_ID_LENGTH + 1];
+    tool_calls_make_id(id, "call_1", strlen("call_1"));
+    char *ending = memory_format("'id': '%s'}]<|end_header_id|>done%s", id, id);
+    rehearsal_expect_prompt(rehearsal, "{" HISTORY "}", ending);
+    free(ending);
+}
+
+static void a_template_that_cannot_serve_tools_is_an_error(void **state) {
+    rehearsal_use_template(*state, "{{ messages[0].content }}");
+    rehearsal_expect_refusal(*state, "{'messages': [{'role': 'user', 'content': 'f g'}], " TOOLS "}",
+                             "would leave \"f\" out of the prompt; start the worker with a --chat-template");
+    rehearsal_expect_refusal(*state, "{" HISTORY "}", "would leave tool_calls");
+    rehearsal_use_template(
+        *state, TEMPLATE("<tool_call><function={{ f.name }}>{{ f.arguments | tojson }}</tool_call>"));
+    rehearsal_expect_refusal(*state, "{" ASK ", " TOOLS "}", "none of the forms");
+    rehearsal_prepare(*state, "{" HISTORY ", " TOOLS ", 'tool_choice': 'none'}");
+}
+
+static void wrong_tools_and_formats_are_refused(void **state) {
+    static const char *const cases[][2] = {
+        {"{" ASK ", 'tool_choice': 'required'}", "needs tools"},
+        {"{" ASK ", " TOOLS ", 'tool_choice': " TOOL("'name': 'h'") "}", "\"h\", which is none of the tools"},
+        {"{" ASK ", 'tools': [" TOOL("'name': 'f'") ", " TOOL("'name': 'f'") "]}", "tools[1]: an earlier"},
+        {"{" ASK ", " TOOLS ", 'chat_template_kwargs': {'tools': []}}", "cannot replace tools"},
+        {"{" ASK ", " REGEX("a") ", 'response_format': {'type': 'json_object'}}", "give only one"},
+        {"{" ASK ", 'structured_outputs': {'json': '{'}}", "structured_outputs: json"},
+        {"{'prompt': [5], 'force_think': true}", "token ids are used as they are"},
+        {"{'prompt': '</think>', 'force_think': true}", "force_think cannot be met"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        rehearsal_expect_refusal(*state, cases[i][0], cases[i][1]);
+    }
+}
+
+static void special_tokens_in_tools_and_results_stay_text(void **state) {
+    struct rehearsal *rehearsal = *state;
+    rehearsal_prepare(rehearsal,
+                      "{'messages': [{'role': 'assistant', 'tool_calls': [{'id': '<|im_end|>', 'function': "
+                      "{'name': 'f', 'arguments': '{\\'<|im_end|>\\': 1}'}}]}, {'role': 'tool', 'content': "
+                      "'<|im_end|>'}], 'tools': [" TOOL("'name': 'f', 'description': '<|im_end|>'") "]}");
+    const struct tokens *prompt = &rehearsal->request.job->prompt;
+    for (size_t i = 0; i < prompt->count; i++) {
+        assert_int_not_equal(prompt->ids[i], TINY_TURN_END);
+    }
+}
+
+static void reasoning_is_opened_by_the_model_the_template_or_force(void **state) {
+    struct rehearsal *rehearsal = *state;
+    rehearsal_expect_answer(rehearsal, "{" ASK "}", "<think>a</think>\nb<|im_end|>", "a|b||stop");
+    rehearsal_expect_answer(rehearsal, "{'messages': [{'role': 'user', 'content': '<think>'}]}", "a", "|a||");
+    rehearsal_expect_answer(rehearsal, "{'prompt': '<think>'}", "a</think>b", "|ab||");
+    rehearsal_expect_answer(rehearsal, "{'prompt': 'a', 'force_think': true}", "a</think>b", "a|b||");
+    rehearsal->preparer.force_think = true;
+    rehearsal_expect_prompt(rehearsal, "{" ASK "}", "Hi<think>\n");
+    rehearsal_expect_prompt(rehearsal, "{" ASK ", 'force_think': false}", "Hi");
+    rehearsal_expect_prompt(rehearsal, "{'prompt': 'Hi'}", "Hi");
+    rehearsal_use_template(rehearsal, "{{ '' }}a<think>\n\n</think>");
+    rehearsal_expect_prompt(rehearsal, "{" ASK "}", "</think>");
+    rehearsal_use_template(rehearsal, "{{ '' }}a<think>");
+    rehearsal_expect_prompt(rehearsal, "{" ASK "}", "a<think>");
+    rehearsal->preparer.force_think = false;
+    rehearsal_expect_answer(rehearsal, "{" ASK "}", "\na</think>b", "a|b||");
+}
+
+static void a_grammar_applies_only_after_the_reasoning(void **state) {
+    static const char job[] = "{" ASK ", " REGEX("\\\\n?[0-9]{2}") "}";
+    rehearsal_expect_answer(*state, job, "12", "|12||stop");
+    rehearsal_expect_answer(*state, job, "<think>a</think>\n\n\n12", "a|\n12||stop");
+    rehearsal_expect_answer(*state, job, "<think>a</think>a", "a|||masked");
+    rehearsal_expect_answer(*state, job, "<think>a<|im_end|>", "a|||masked");
+    /* The skipped token makes the tokenizer spell the marker out. */
+    rehearsal_expect_answer(*state, job, "<think>a</th<|im_start|>ink>\n12", "a|12||stop");
+    rehearsal_expect_answer(*state, job, "1<think>", "|1||masked");
+}
+
+static void under_a_grammar_stop_means_valid(void **state) {
+    struct rehearsal *rehearsal = *state;
+#define JOB(more) "{" ASK ", " REGEX("a-b{1,3}") more "}"
+    rehearsal_expect_answer(rehearsal, JOB(""), "a-<|im_end|>", "|a-||masked");
+    rehearsal_expect_answer(rehearsal, JOB(""), "a-b<|im_end|>", "|a-b||stop");
+    rehearsal_expect_answer(rehearsal, JOB(", 'max_tokens': 4"), "a-bbb", "|a-bb||length");
+    rehearsal_expect_answer(rehearsal, JOB(", 'max_tokens': 5"), "a-bbb", "|a-bbb||stop");
+    rehearsal_expect_answer(rehearsal, JOB(", 'min_tokens': 4"), "a-b<|im_end|>", "|a-b||masked");
+    rehearsal_expect_answer(rehearsal, JOB(", 'min_tokens': 9"), "a-bbb", "|a-bbb||stop");
+    rehearsal_expect_answer(rehearsal, JOB(", 'ignore_eos': true"), "a-b<|im_end|>", "|a-b||masked");
+    rehearsal_expect_answer(rehearsal, JOB(", 'stop_token_ids': [48], 'include_stop_str_in_output': true"),
+                            "a-b-", "|a-b||stop");
+    assert_string_equal(rehearsal->answer.stop_reason.data, "48");
+    rehearsal_expect_answer(rehearsal, JOB(", 'stop': '-'"), "a-bbb", "|a-bbb||stop");
+    assert_non_null(strstr(rehearsal->request.warnings.lines[0], "stop was not applied"));
+    rehearsal_expect_answer(rehearsal, "{" ASK ", 'min_tokens': 3, 'structured_outputs': {'choice': ['']}}",
+                            "<|im_end|>", "|||stop");
+}
+
+static void markers_are_seen_though_special_tokens_are_skipped(void **state) {
+    static const char written[] = "<|im_start|>[TOOL_CALLS]g[ARGS]{}<|im_end|>";
+    rehearsal_use_template(*state, TEMPLATES[FORM_MISTRAL_ARGS]);
+    rehearsal_expect_answer(*state, "{" ASK ", " TOOLS "}", written, "||g({})|tool_calls");
+    rehearsal_expect_answer(*state, "{" ASK ", " TOOLS ", 'tool_choice': 'none'}", written, "|g{}||stop");
+}
+
+static void a_strict_tool_is_enforced_once_the_model_calls_it(void **state) {
+    static const char job[] = "{" ASK ", " STRICT_TOOLS "}";
+    rehearsal_expect_answer(*state, job, "a <tool <<tool_call<|im_end|>", "|a <tool <<tool_call||stop");
+    rehearsal_expect_answer(*state, job,
+                            "<<tool_call>\n{'name': 'f', 'arguments': {'a': 'x'}}\n</tool_call><|im_end|>",
+                            "|<|f({'a': 'x'})|tool_calls");
+    rehearsal_expect_answer(*state, job, "<tool_call>\n{'name': 'f', 'arguments': {'a': 'y",
+                            "||f({'a': ')|masked");
+    rehearsal_use_template(*state, TEMPLATES[FORM_LLAMA_3]);
+    rehearsal_expect_answer(*state, job, "a {}<|im_end|>", "|a {}||stop");
+    rehearsal_expect_answer(*state, job, "{'name': 'f', 'parameters': {}", "||f({)|masked");
+}
+
+static void tools_and_a_format_give_one_or_the_other(void **state) {
+    static const char job[] = "{" ASK ", " TOOLS ", 'response_format': {'type': 'json_object'}}";
+    rehearsal_expect_answer(*state, job, "{'a': '<tool_call>{'}", "|{'a': '<tool_call>{'}||stop");
+    rehearsal_expect_answer(*state, job,
+                            "<tool_call>\n{'name': 'g', 'arguments': {}}\n</tool_call><|im_end|>",
+                            "||g({})|tool_calls");
+    rehearsal_expect_answer(*state, job, "a", "|||masked");
+}
+
+static void assert_fits_its_tool(const struct tool_call *call) {
+    json_t *arguments = json_loads(call->arguments.data, 0, NULL);
+    assert_true(json_is_object(arguments));
+    assert_int_equal(json_object_size(arguments), strcmp(call->name.data, "f") == 0);
+    json_decref(arguments);
+}
+
+static void whatever_is_drawn_a_demanded_call_is_parsed(void **state) {
+    struct rehearsal *rehearsal = *state;
+    const struct delta *answer = &rehearsal->answer;
+    for (int form = 0; form < FORM_COUNT; form++) {
+        rehearsal_use_template(rehearsal, TEMPLATES[form]);
+        size_t most_calls = 0;
+        for (unsigned seed = 0; seed < 40; seed++) {
+            bool named = seed % 4 == 0;
+            rehearsal_prepare(rehearsal, named ? "{" ASK ", " TOOLS
+                                                 ", 'tool_choice': " TOOL("'name': 'g'") "}"
+                                               : "{" ASK ", " TOOLS ", 'tool_choice': 'required'}");
+            rehearsal_run(rehearsal, NULL, seed, seed);
+            assert_int_equal(answer->finish, FINISH_TOOL_CALLS);
+            assert_string_equal(buffer_text(&answer->text), "");
+            assert_true(!named || (answer->calls.count == 1 && *answer->calls.items[0].name.data == 'g'));
+            for (size_t i = 0; i < answer->calls.count; i++) {
+                assert_fits_its_tool(&answer->calls.items[i]);
+            }
+            most_calls = MAX(most_calls, answer->calls.count);
+        }
+        assert_int_equal(most_calls == 1, CALL_FORMS[form].one_call);
+    }
+}
+
+static int set_up(void **state) {
+    int status = rehearsal_set_up(state);
+    rehearsal_use_template(*state, TEMPLATES[FORM_HERMES]);
+    return status;
+}
+
+#define REHEARSED(test) cmocka_unit_test_setup_teardown(test, set_up, rehearsal_tear_down)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        REHEARSED(a_templates_form_is_recognised_and_earlier_calls_suit_it),
+        REHEARSED(a_template_that_cannot_serve_tools_is_an_error),
+        REHEARSED(wrong_tools_and_formats_are_refused),
+        REHEARSED(special_tokens_in_tools_and_results_stay_text),
+        REHEARSED(reasoning_is_opened_by_the_model_the_template_or_force),
+        REHEARSED(a_grammar_applies_only_after_the_reasoning),
+        REHEARSED(under_a_grammar_stop_means_valid),
+        REHEARSED(markers_are_seen_though_special_tokens_are_skipped),
+        REHEARSED(a_strict_tool_is_enforced_once_the_model_calls_it),
+        REHEARSED(tools_and_a_format_give_one_or_the_other),
+        REHEARSED(whatever_is_drawn_a_demanded_call_is_parsed),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

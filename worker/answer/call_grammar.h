@@ -1,0 +1,14 @@
+/* Grammars for calls of tools in a model's own form, as sources for grammar/grammar.h. */
+#pragma once
+
+#include <jansson.h>
+
+#include "answer/forms.h"
+#include "tokenizer/tokenizer.h"
+
+/* One call or more. `schemas` has the schema of each tool's arguments, by the tool's name. */
+json_t *call_grammar_of_calls(const struct call_form *form, const struct tokenizer *tokenizer,
+                              json_t *schemas, bool one_call);
+
+/* Any text in which a parser would find no call, and then perhaps `calls`, which it takes over. */
+json_t *call_grammar_after_text(const struct call_form *form, json_t *calls);

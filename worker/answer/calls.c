@@ -1,0 +1,305 @@
+#include "answer/calls.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "answer/forms.h"
+
+enum {
+    MAX_INFIX_BYTES = 96
+};
+
+/* The parser moves by whole characters, so that what it holds back never parts one. */
+struct character {
+    const char *bytes;
+    size_t length;
+};
+
+enum match {
+    MATCH_NONE,
+    MATCH_PART,
+    MATCH_WHOLE,
+};
+
+static bool is_space(char byte) {
+    return isspace((unsigned char)byte);
+}
+
+static enum match match(const char *seen, size_t length, const char *wanted) {
+    for (size_t at = 0; *wanted; wanted++) {
+        if (is_space(*wanted)) {
+            continue;
+        }
+        if (at == length) {
+            return MATCH_PART;
+        }
+        if (seen[at++] != *wanted) {
+            return MATCH_NONE;
+        }
+    }
+    return MATCH_WHOLE;
+}
+
+static enum match has_seen(const struct call_parser *parser, const char *wanted) {
+    return match(parser->seen.data, parser->seen.length, wanted);
+}
+
+static bool hold(struct call_parser *parser, struct character next) {
+    buffer_append(&parser->held, next.bytes, next.length);
+    return true;
+}
+
+static void see(struct call_parser *parser, struct character next) {
+    buffer_append(&parser->seen, next.bytes, is_space(*next.bytes) ? 0 : next.length);
+}
+
+static void enter(struct call_parser *parser, enum call_state state) {
+    parser->state = state;
+    buffer_truncate(&parser->seen, 0);
+}
+
+static void release(struct call_parser *parser) {
+    buffer_append(&parser->text, buffer_text(&parser->held), parser->held.length);
+    buffer_truncate(&parser->held, 0);
+    parser->in_prose = true;
+}
+
+static bool holds_only_space(const struct call_parser *parser) {
+    return strspn(buffer_text(&parser->held), " \t\n\v\f\r") == parser->held.length;
+}
+
+/* What is held is no part of a call. Returns false, since the next character is still to be read. */
+static bool give_up(struct call_parser *parser) {
+    if (!holds_only_space(parser)) {
+        release(parser);
+    }
+    enter(parser, CALLS_IN_TEXT);
+    return false;
+}
+
+static void begin_call(struct call_parser *parser, bool bare) {
+    call_object_free(&parser->object);
+    parser->object.known_keys_only = bare;
+    parser->announced = false;
+    enter(parser, parser->shape->form->key ? CALLS_IN_OBJECT : CALLS_IN_NAME);
+}
+
+static void end_closing(struct call_parser *parser) {
+    buffer_truncate(&parser->held, 0);
+    enter(parser, parser->shape->one_call ? CALLS_DONE : CALLS_BETWEEN);
+}
+
+static void end_call(struct call_parser *parser) {
+    buffer_truncate(&parser->held, 0);
+    enter(parser, CALLS_IN_CLOSING);
+    if (!*parser->shape->form->closing) {
+        end_closing(parser);
+    }
+}
+
+/* Without a marker, only the name of one of the job's tools tells a call from other JSON. */
+static bool announce(struct call_parser *parser) {
+    const struct buffer *name = &parser->object.name;
+    bool is_name = name->length > 0 && name->length <= MAX_TOOL_NAME_BYTES &&
+                   strspn(name->data, TOOL_NAME_CHARACTERS) == name->length;
+    if (!is_name || parser->announced ||
+        (parser->object.known_keys_only && !map_get(&parser->shape->tool_names, name->data, name->length))) {
+        return false;
+    }
+    const uint64_t key[] = {parser->shape->call_key, parser->choice, parser->call_count};
+    char id[CALL_ID_LENGTH + 1];
+    tool_calls_make_id(id, key, sizeof key);
+    tool_calls_begin(&parser->calls, parser->call_count++, id, name->data);
+    buffer_truncate(&parser->held, 0);
+    parser->announced = true;
+    parser->in_prose = false;
+    return true;
+}
+
+static bool begin_arguments(struct call_parser *parser) {
+    if (!announce(parser)) {
+        return give_up(parser);
+    }
+    parser->arguments = (struct nesting){0};
+    enter(parser, CALLS_IN_ARGUMENTS);
+    return false;
+}
+
+static bool read_text(struct call_parser *parser, struct character next) {
+    const struct shape *shape = parser->shape;
+    const struct call_form *form = shape->form;
+    bool may_call = !(shape->calls_or_text && parser->in_prose) && !(shape->one_call && parser->call_count);
+    const char *awaited = form->markers[0] + parser->seen.length;
+    if (may_call && strncmp(awaited, next.bytes, next.length) == 0) {
+        see(parser, next);
+        if (has_seen(parser, form->opening) == MATCH_WHOLE) {
+            begin_call(parser, false);
+        } else if (!awaited[next.length]) {
+            parser->state = CALLS_IN_OPENING;
+        }
+        return hold(parser, next);
+    }
+    if (parser->seen.length > 0) {
+        return give_up(parser);
+    }
+    if (may_call && !parser->in_prose && form->bare_after && *next.bytes == '{') {
+        begin_call(parser, true);
+        return false;
+    }
+    hold(parser, next);
+    if (parser->in_prose || !is_space(*next.bytes)) {
+        release(parser);
+    }
+    return true;
+}
+
+static bool read_opening(struct call_parser *parser, struct character next) {
+    see(parser, next);
+    enum match opening = has_seen(parser, parser->shape->form->opening);
+    if (opening == MATCH_WHOLE) {
+        begin_call(parser, false);
+    }
+    return opening == MATCH_NONE ? give_up(parser) : hold(parser, next);
+}
+
+/* A call whose arguments came before its name, or as a string, or not at all, is passed on whole. */
+static bool end_object(struct call_parser *parser) {
+    const struct buffer *arguments = &parser->object.arguments;
+    if (!parser->announced) {
+        if ((arguments->length == 0 && parser->object.known_keys_only) || !announce(parser)) {
+            return give_up(parser);
+        }
+        const char *json = arguments->length > 0 ? arguments->data : "{}";
+        tool_calls_extend(&parser->calls, parser->call_count - 1, json, strlen(json));
+    }
+    end_call(parser);
+    return true;
+}
+
+static bool read_object(struct call_parser *parser, struct character next) {
+    enum object_step step = OBJECT_GOES_ON;
+    for (size_t i = 0; i < next.length && step == OBJECT_GOES_ON; i++) {
+        step = call_object_add(&parser->object, next.bytes[i]);
+    }
+    switch (step) {
+    case OBJECT_GOES_ON:
+        return hold(parser, next);
+    case OBJECT_AT_ARGUMENTS:
+        return begin_arguments(parser);
+    case OBJECT_ENDED:
+        return end_object(parser);
+    case OBJECT_MALFORMED:
+        break;
+    }
+    if (!parser->announced || !holds_only_space(parser)) {
+        return give_up(parser);
+    }
+    end_call(parser); /* only the last brace is missing */
+    return false;
+}
+
+static bool read_name(struct call_parser *parser, struct character next) {
+    struct buffer *name = &parser->object.name;
+    if (*next.bytes && strchr(TOOL_NAME_CHARACTERS, *next.bytes)) {
+        buffer_append(name, next.bytes, next.length);
+    } else if (name->length > 0 || !is_space(*next.bytes)) {
+        enter(parser, CALLS_IN_INFIX);
+        return false;
+    }
+    return hold(parser, next);
+}
+
+/* Models leave the infix out, or put an id of their own before it. */
+static bool read_infix(struct call_parser *parser, struct character next) {
+    const struct buffer *seen = &parser->seen;
+    if (*next.bytes != '{') {
+        see(parser, next);
+        return seen->length > MAX_INFIX_BYTES ? give_up(parser) : hold(parser, next);
+    }
+    bool found = seen->length == 0;
+    for (size_t at = 0; at < seen->length; at++) {
+        const char *infix = parser->shape->form->infix;
+        size_t rest = seen->length - at;
+        found |= match(seen->data + at, rest, infix) == MATCH_WHOLE &&
+                 match(seen->data + at, rest - 1, infix) == MATCH_PART;
+    }
+    return found ? begin_arguments(parser) : give_up(parser);
+}
+
+static bool read_arguments(struct call_parser *parser, struct character next) {
+    if (nesting_is_left(&parser->arguments, *next.bytes)) {
+        end_call(parser);
+        return false;
+    }
+    nesting_add(&parser->arguments, *next.bytes);
+    tool_calls_extend(&parser->calls, parser->call_count - 1, next.bytes, next.length);
+    if (parser->arguments.depth == 0 && parser->shape->form->key) {
+        enter(parser, CALLS_IN_OBJECT);
+    } else if (parser->arguments.depth == 0) {
+        end_call(parser);
+    }
+    return true;
+}
+
+static bool read_closing(struct call_parser *parser, struct character next) {
+    see(parser, next);
+    enum match closing = has_seen(parser, parser->shape->form->closing);
+    if (closing == MATCH_WHOLE) {
+        end_closing(parser);
+        return true;
+    }
+    return closing == MATCH_NONE ? give_up(parser) : hold(parser, next);
+}
+
+static bool read_between(struct call_parser *parser, struct character next) {
+    const struct call_form *form = parser->shape->form;
+    see(parser, next);
+    enum match separator = has_seen(parser, form->separator);
+    enum match ending = *form->ending ? has_seen(parser, form->ending) : MATCH_NONE;
+    if (ending == MATCH_WHOLE) {
+        buffer_truncate(&parser->held, 0);
+        enter(parser, CALLS_IN_TEXT);
+        return true;
+    }
+    if (separator == MATCH_WHOLE) {
+        begin_call(parser, form->bare_after != NULL);
+    }
+    return separator == MATCH_NONE && ending == MATCH_NONE ? give_up(parser) : hold(parser, next);
+}
+
+/* With false the state has changed, and the character is still to be read. */
+static bool (*const READERS[])(struct call_parser *parser, struct character next) = {
+    [CALLS_IN_TEXT] = read_text,       [CALLS_IN_OPENING] = read_opening,
+    [CALLS_IN_OBJECT] = read_object,   [CALLS_IN_NAME] = read_name,
+    [CALLS_IN_INFIX] = read_infix,     [CALLS_IN_ARGUMENTS] = read_arguments,
+    [CALLS_IN_CLOSING] = read_closing, [CALLS_BETWEEN] = read_between,
+};
+
+void call_parser_feed(struct call_parser *parser, const char *piece, size_t length) {
+    for (size_t at = 0; at < length && parser->state != CALLS_DONE;) {
+        struct character next = {piece + at, 1};
+        while (at + next.length < length && (next.bytes[next.length] & 0xC0) == 0x80) {
+            next.length++;
+        }
+        at += READERS[parser->state](parser, next) ? next.length : 0;
+        if (parser->held.length > MAX_CALL_HELD_BYTES) {
+            release(parser);
+            enter(parser, CALLS_IN_TEXT);
+        }
+    }
+}
+
+bool call_parser_finish(struct call_parser *parser) {
+    if (parser->call_count == 0 || !holds_only_space(parser)) {
+        release(parser);
+    }
+    return parser->call_count > 0 && parser->state != CALLS_IN_ARGUMENTS;
+}
+
+void call_parser_free(struct call_parser *parser) {
+    buffer_free(&parser->held);
+    buffer_free(&parser->seen);
+    buffer_free(&parser->text);
+    call_object_free(&parser->object);
+    tool_calls_free(&parser->calls);
+}

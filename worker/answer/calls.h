@@ -1,0 +1,53 @@
+/* Finds calls of tools in an answer's text as it arrives, in linear time. The result does not depend on where
+ * the pieces are cut.
+ *
+ * What may be a call is held back until it has a name and its arguments begin; from then on they pass as they
+ * are written. Whatever turns out to be no call goes to the text after all. Only the form's own markers, and
+ * white space next to calls, are left out. */
+#pragma once
+
+#include "answer/call_object.h"
+#include "job/shape.h"
+#include "job/tool_calls.h"
+
+enum {
+    MAX_CALL_HELD_BYTES = 16 << 10 /* beyond this, what is held back is taken for text */
+};
+
+enum call_state {
+    CALLS_IN_TEXT,
+    CALLS_IN_OPENING,
+    CALLS_IN_OBJECT,
+    CALLS_IN_NAME,
+    CALLS_IN_INFIX,
+    CALLS_IN_ARGUMENTS,
+    CALLS_IN_CLOSING,
+    CALLS_BETWEEN,
+    CALLS_DONE, /* the one call that was allowed has ended */
+};
+
+/* Zeroed but for `shape`, which has a form, and `choice`. */
+struct call_parser {
+    const struct shape *shape;
+    int choice;
+    enum call_state state;
+    int call_count;
+    bool in_prose;      /* there is text since the start, or since the last call */
+    bool announced;     /* the call that is being read has been passed on */
+    struct buffer held; /* as it was written */
+    struct buffer seen; /* of the part of the form that is being read, without white space */
+    struct call_object object;
+    struct nesting arguments;
+
+    /* What was found since the caller last emptied them: */
+    struct buffer text;
+    struct tool_calls calls;
+};
+
+/* `piece` is whole characters of UTF-8. */
+void call_parser_feed(struct call_parser *parser, const char *piece, size_t length);
+
+/* At the end of the text. Returns whether there are calls, and none was cut off in its arguments. */
+bool call_parser_finish(struct call_parser *parser);
+
+void call_parser_free(struct call_parser *parser);

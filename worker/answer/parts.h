@@ -1,0 +1,23 @@
+/* Turns an answer's text, as it arrives, into reasoning, text and calls. */
+#pragma once
+
+#include "answer/calls.h"
+#include "answer/thinking.h"
+#include "job/output.h"
+
+struct answer_parts {
+    struct thinking thinking;
+    struct call_parser parser; /* unused unless the shape has a form */
+    struct buffer reasoning;
+    struct buffer answer;
+};
+
+/* The shape outlives the parts. */
+void answer_parts_init(struct answer_parts *parts, const struct shape *shape, int choice);
+void answer_parts_free(struct answer_parts *parts);
+
+/* Fills the output's text, reasoning and calls with what `piece` settles; they are valid until the next call.
+ * If the output has a finish, that is all the rest. The finish may become FINISH_TOOL_CALLS.
+ * With `is_reasoning`, none of the piece is the answer proper, even if it runs past the reasoning's end. */
+void answer_parts_feed(struct answer_parts *parts, struct output *output, const struct buffer *piece,
+                       bool is_reasoning);

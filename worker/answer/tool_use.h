@@ -1,0 +1,17 @@
+/* What a chat template does with tools. It is found by trial: the template writes a conversation with a call
+ * in it, and the form whose parser reads that call back is the model's. */
+#pragma once
+
+#include "answer/forms.h"
+#include "protocol/messages.h"
+#include "template/chat.h"
+
+/* A zeroed one is that of a template that knows no tools. */
+struct tool_use {
+    bool shows_tools;
+    bool shows_calls;             /* earlier ones, and their results */
+    const struct call_form *form; /* NULL if it is none of ours */
+    struct call_style style;
+};
+
+struct tool_use tool_use_of(const struct chat_template *chat);

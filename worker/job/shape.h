@@ -1,0 +1,34 @@
+/* What a job's answer is made of besides free text: reasoning, calls of tools, a grammar. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/map.h"
+
+enum {
+    MAX_TOOL_NAME_BYTES = 128
+};
+
+#define TOOL_NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.:/-"
+
+/* Where an answer is with its reasoning. It starts in one of the first three. */
+enum thinking_phase {
+    THINKING_NONE,     /* all that follows is the answer proper */
+    THINKING_POSSIBLE, /* it may yet begin with <think> */
+    THINKING_OPENED,   /* nothing but newlines has followed <think> */
+    THINKING_ON,
+    THINKING_CLOSED, /* nothing but newlines has followed </think> */
+};
+
+/* A zeroed shape is that of plain text. */
+struct shape {
+    enum thinking_phase thinking;
+    struct grammar *grammar; /* of what follows the reasoning, or NULL. With it a job has no stop strings. */
+
+    const struct call_form *form; /* NULL when calls are not looked for */
+    struct map tool_names;
+    bool one_call;      /* the answer ends with its first call */
+    bool calls_or_text; /* once text has begun, what looks like a call is part of it */
+    uint64_t call_key;  /* from which the calls' ids follow */
+};

@@ -1,0 +1,161 @@
+#include "protocol/tools.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+#include "job/shape.h"
+#include "protocol/tree.h"
+
+static const char *const CHOICE_NAMES[] = {
+    [TOOLS_AUTO] = "auto", [TOOLS_NONE] = "none", [TOOLS_REQUIRED] = "required"};
+
+bool toolbox_check_name(const json_t *name, struct error *error) {
+    size_t length = json_string_length(name);
+    return (length > 0 && length <= MAX_TOOL_NAME_BYTES &&
+            strspn(json_string_value(name), TOOL_NAME_CHARACTERS) == length) ||
+           error_set(error, ERROR_INVALID_REQUEST,
+                     "function.name must be 1 to %d letters, digits and characters among _.:/-",
+                     MAX_TOOL_NAME_BYTES);
+}
+
+static bool check_function(const json_t *function, struct error *error) {
+    const json_t *description = tree_member(function, "description");
+    const json_t *parameters = tree_member(function, "parameters");
+    const json_t *type = tree_member(parameters, "type");
+    const json_t *strict = tree_member(function, "strict");
+    if (description && !json_is_string(description)) {
+        return error_set(error, ERROR_INVALID_REQUEST, "function.description must be a string");
+    }
+    if ((parameters && !json_is_object(parameters)) || (type && !tree_is_word(type, "object"))) {
+        return error_set(error, ERROR_INVALID_REQUEST,
+                         "function.parameters must be a JSON Schema of the type \"object\"");
+    }
+    if (strict && !json_is_boolean(strict)) {
+        return error_set(error, ERROR_INVALID_REQUEST, "function.strict must be true or false");
+    }
+    return toolbox_check_name(tree_member(function, "name"), error);
+}
+
+static bool add_tool(struct toolbox *toolbox, json_t *tool, struct error *error) {
+    json_t *function = tree_member(tool, "function");
+    if (!tree_is_word(tree_member(tool, "type"), "function") || !json_is_object(function)) {
+        return error_set(error, ERROR_INVALID_REQUEST,
+                         "a tool must be {\"type\": \"function\", \"function\": {\"name\": ...}}; "
+                         "no other type is supported");
+    }
+    if (!check_function(function, error)) {
+        return false;
+    }
+    const char *name = json_string_value(tree_member(function, "name"));
+    if (json_object_get(toolbox->functions, name)) {
+        return error_set(error, ERROR_INVALID_REQUEST, "an earlier tool is also named \"%s\"", name);
+    }
+    tree_drop_nulls(function);
+    json_object_set(toolbox->functions, name, function);
+    return true;
+}
+
+static bool read_tools(void *out, const struct field *field, const struct excerpt *value,
+                       struct error *error) {
+    struct toolbox *toolbox = out;
+    if (value->entries > 0 && !field_read_tree(&toolbox->tools, field, value, error)) {
+        return false;
+    }
+    for (size_t i = 0; i < value->entries; i++) {
+        if (!add_tool(toolbox, json_array_get(toolbox->tools, i), error)) {
+            return error_prefix(error, "%s[%zu]", field->name, i);
+        }
+    }
+    return true;
+}
+
+bool toolbox_choice_of_word(enum tool_choice *choice, const json_t *value) {
+    for (size_t i = 0; i < COUNT_OF(CHOICE_NAMES); i++) {
+        if (tree_is_word(value, CHOICE_NAMES[i])) {
+            *choice = (enum tool_choice)i;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool settle_choice(struct toolbox *toolbox, const json_t *choice, struct error *error) {
+    if (toolbox_choice_of_word(&toolbox->choice, choice)) {
+        return toolbox->choice != TOOLS_REQUIRED || toolbox->tools ||
+               error_set(error, ERROR_INVALID_REQUEST, "tool_choice \"required\" needs tools");
+    }
+    const json_t *name = tree_member(tree_member(choice, "function"), "name");
+    if (!tree_is_word(tree_member(choice, "type"), "function") || !toolbox_check_name(name, error)) {
+        return error_set(error, ERROR_INVALID_REQUEST,
+                         "tool_choice must be \"auto\", \"none\", \"required\" or "
+                         "{\"type\": \"function\", \"function\": {\"name\": NAME}}");
+    }
+    toolbox->choice = TOOLS_NAMED;
+    buffer_append_text(&toolbox->chosen, json_string_value(name));
+    return json_object_get(toolbox->functions, toolbox->chosen.data) ||
+           error_set(error, ERROR_INVALID_REQUEST, "tool_choice names \"%s\", which is none of the tools",
+                     toolbox->chosen.data);
+}
+
+static bool read_choice(void *out, const struct field *field, const struct excerpt *value,
+                        struct error *error) {
+    json_t *choice = NULL;
+    bool valid = field_read_tree(&choice, field, value, error) && settle_choice(out, choice, error);
+    json_decref(choice);
+    return valid;
+}
+
+bool toolbox_read(struct toolbox *toolbox, const struct excerpt *values, struct error *error) {
+    bool parallel = true;
+    const struct binding bindings[] = {
+        {FIELD_TOOLS, read_tools, toolbox},
+        {FIELD_TOOL_CHOICE, read_choice, toolbox},
+        {FIELD_PARALLEL_TOOL_CALLS, field_read_boolean, &parallel},
+    };
+    toolbox->functions = json_object();
+    bool all_read = field_read_all(bindings, COUNT_OF(bindings), values, error);
+    toolbox->one_call = !parallel || toolbox->choice == TOOLS_NAMED;
+    return all_read;
+}
+
+void toolbox_free(struct toolbox *toolbox) {
+    json_decref(toolbox->tools);
+    json_decref(toolbox->functions);
+    buffer_free(&toolbox->chosen);
+}
+
+static bool is_strict(const json_t *function) {
+    return json_is_true(json_object_get(function, "strict"));
+}
+
+bool toolbox_is_strict(const struct toolbox *toolbox) {
+    for (size_t i = 0; i < json_array_size(toolbox->tools); i++) {
+        if (is_strict(json_object_get(json_array_get(toolbox->tools, i), "function"))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static json_t *schema_of(const json_t *function, bool enforced) {
+    json_t *parameters = json_object_get(function, "parameters");
+    json_t *schema = enforced && parameters ? json_copy(parameters) : json_object();
+    json_object_set_new(schema, "type", json_string("object"));
+    if (enforced && !parameters) {
+        json_object_set_new(schema, "additionalProperties", json_false());
+    }
+    return schema;
+}
+
+json_t *toolbox_schemas(const struct toolbox *toolbox) {
+    json_t *schemas = json_object();
+    const char *name;
+    json_t *function;
+    json_object_foreach (toolbox->functions, name, function) {
+        if (toolbox->choice != TOOLS_NAMED || strcmp(name, toolbox->chosen.data) == 0) {
+            bool enforced = toolbox->choice != TOOLS_AUTO || is_strict(function);
+            json_object_set_new(schemas, name, schema_of(function, enforced));
+        }
+    }
+    return schemas;
+}

@@ -1,0 +1,159 @@
+#include "service/shaping.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "answer/call_grammar.h"
+#include "answer/thinking.h"
+#include "base/memory.h"
+
+#define ADVICE                                                                                               \
+    "start the worker with a --chat-template that has tools (for ChatML models, config/hermes-tools.jinja)"
+
+void shaping_prepare_messages(struct request *request, const struct preparer *preparer) {
+    messages_restyle_calls(request->messages, &preparer->tool_use.style);
+    if (request->toolbox.tools) {
+        request->variables = request->variables ? request->variables : json_object();
+        json_object_set(request->variables, "tools", request->toolbox.tools);
+    }
+}
+
+/* White space may follow the marker. In a chat, only the template's own counts. */
+static bool ends_with(const struct buffer *prompt, const struct buffer *from_user, const char *marker) {
+    size_t end = prompt->length;
+    size_t length = strlen(marker);
+    while (end > 0 && isspace((unsigned char)prompt->data[end - 1])) {
+        end--;
+    }
+    return end >= length && memcmp(prompt->data + end - length, marker, length) == 0 &&
+           !(from_user && from_user->data[end - 1]);
+}
+
+bool shaping_settle_thinking(struct request *request, const struct preparer *preparer, struct buffer *prompt,
+                             struct buffer *from_user, struct error *error) {
+    static const char opening[] = THINK_OPEN "\n";
+    bool is_open = ends_with(prompt, from_user, THINK_OPEN);
+    bool is_closed = ends_with(prompt, from_user, THINK_CLOSE);
+    bool opens_turn = from_user && request->add_generation_prompt;
+    bool forced =
+        request->has_force_think ? request->force_think : preparer->force_think && opens_turn && !is_closed;
+    if (forced && is_closed) {
+        return error_set(error, ERROR_INVALID_REQUEST,
+                         "force_think cannot be met: the prompt ends with " THINK_CLOSE
+                         ", as when chat_template_kwargs turn thinking off");
+    }
+    if (forced && !is_open) {
+        buffer_append_text(prompt, opening);
+        if (from_user) {
+            memset(buffer_extend(from_user, strlen(opening)), 0, strlen(opening));
+        }
+    }
+    if (forced || (from_user && is_open)) {
+        request->job->shape.thinking = THINKING_OPENED;
+    } else if (from_user && !is_closed) {
+        request->job->shape.thinking = THINKING_POSSIBLE;
+    }
+    return true;
+}
+
+static bool has_name(const struct buffer *prompt, const char *name) {
+    return memmem(buffer_text(prompt), prompt->length, name, strlen(name)) != NULL;
+}
+
+bool shaping_check_prompt(const struct request *request, const struct preparer *preparer,
+                          const struct buffer *prompt, struct error *error) {
+    const struct tool_use *use = &preparer->tool_use;
+    const char *name;
+    json_t *function;
+    json_object_foreach (request->toolbox.functions, name, function) {
+        if (!use->shows_tools || !has_name(prompt, name)) {
+            return error_set(error, ERROR_INVALID_REQUEST,
+                             "tools: the chat template would leave \"%s\" out of the prompt; " ADVICE, name);
+        }
+    }
+    name = messages_last_call(request->messages);
+    return !name || (use->shows_calls && has_name(prompt, name)) ||
+           error_set(error, ERROR_INVALID_REQUEST,
+                     "messages: the chat template would leave tool_calls, or their results, out of the "
+                     "prompt; " ADVICE);
+}
+
+static bool refuse_form(struct error *error) {
+    struct buffer names = {0};
+    for (size_t i = 0; i < FORM_COUNT; i++) {
+        buffer_format(&names, "%s%s", i > 0 ? "; " : "", CALL_FORMS[i].name);
+    }
+    error_set(error, ERROR_INVALID_REQUEST,
+              "tools: the chat template writes calls in none of the forms that can be parsed (%s). Send "
+              "tool_choice \"none\" to get them as text, or " ADVICE,
+              names.data);
+    buffer_free(&names);
+    return false;
+}
+
+/* Calls that are demanded replace the format of the text; others stand beside it. */
+static void constrain_calls(struct request *request, const struct preparer *preparer) {
+    const struct toolbox *toolbox = &request->toolbox;
+    struct shape *shape = &request->job->shape;
+    struct answer_format *format = &request->format;
+    json_t *schemas = toolbox_schemas(toolbox);
+    json_t *calls = call_grammar_of_calls(shape->form, preparer->tokenizer, schemas, shape->one_call);
+    json_decref(schemas);
+    if (toolbox->choice != TOOLS_AUTO) {
+        json_decref(format->source);
+        *format = (struct answer_format){calls, FIELD_TOOLS};
+    } else if (format->source) {
+        format->source = json_pack("{s[oo]}", "any_of", calls, format->source);
+        shape->calls_or_text = true;
+    } else {
+        *format = (struct answer_format){call_grammar_after_text(shape->form, calls), FIELD_TOOLS};
+    }
+}
+
+static bool settle_calls(struct request *request, const struct preparer *preparer, struct error *error) {
+    const struct toolbox *toolbox = &request->toolbox;
+    struct job *job = request->job;
+    struct shape *shape = &job->shape;
+    shape->form = preparer->tool_use.form;
+    if (!shape->form) {
+        return refuse_form(error);
+    }
+    shape->one_call = toolbox->one_call || shape->form->one_call;
+    /* With the prompt in it, the turns of a conversation get different ids under one seed. */
+    shape->call_key = XXH3_64bits_withSeed(job->prompt.ids, job->prompt.count * sizeof *job->prompt.ids,
+                                           job->sampling.seed);
+    const char *name;
+    json_t *function;
+    json_object_foreach (toolbox->functions, name, function) {
+        map_put(&shape->tool_names, name, strlen(name), shape);
+    }
+    if (toolbox->choice != TOOLS_AUTO || request->format.source || toolbox_is_strict(toolbox)) {
+        constrain_calls(request, preparer);
+    }
+    return true;
+}
+
+static void drop_stop_strings(struct request *request) {
+    struct stopping *stopping = &request->job->stopping;
+    if (stopping->string_count > 0) {
+        warnings_add(
+            &request->warnings,
+            memory_format("stop was not applied, since it could cut short an answer that must fit %s",
+                          JOB_FIELDS[request->format.field].name));
+    }
+    while (stopping->string_count > 0) {
+        buffer_free(&stopping->strings[--stopping->string_count]);
+    }
+}
+
+bool shaping_settle_answer(struct request *request, const struct preparer *preparer, struct error *error) {
+    const struct toolbox *toolbox = &request->toolbox;
+    if (toolbox->tools && toolbox->choice != TOOLS_NONE && !settle_calls(request, preparer, error)) {
+        return false;
+    }
+    if (request->format.source) {
+        drop_stop_strings(request);
+    }
+    return true;
+}
