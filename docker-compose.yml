@@ -1,16 +1,57 @@
-# Apache Kafka, Redis and a CPU worker, for one machine:
+# Apache Kafka, Redis, workers and the gateway, for one machine. See docs/install.md.
 #
 #     docker compose up --build --wait
-#     docker compose exec worker sluice send "Why is the sky blue?"
+#     docker compose exec gateway sluice send "Why is the sky blue?"
 #
-# Programs on the host reach Kafka on localhost:9092 and Redis on localhost:6379; KAFKA_PORT and REDIS_PORT
-# choose others. Neither asks for a password, so neither is published beyond loopback.
+# Programs on the host reach Kafka on localhost:9092, Redis on localhost:6379 and the OpenAI API on
+# localhost:8000; KAFKA_PORT, REDIS_PORT and GATEWAY_PORT choose others. Kafka and Redis ask for no password,
+# so nothing is published beyond loopback.
 name: sluice
 
 x-unprivileged: &unprivileged
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   restart: unless-stopped
+
+x-environment: &environment
+  SLUICE_BROKERS: kafka:9092
+  SLUICE_REDIS: redis://redis:6379
+  SLUICE_API_KEY:
+
+x-sluice: &sluice
+  <<: *unprivileged
+  build:
+    context: .
+    target: cpu
+    args: [COMMIT]
+  user: "10001"
+  read_only: true
+  # As process 1, a program would ignore SIGTERM until it has set up its handler.
+  init: true
+  # Above --shutdown-timeout-s.
+  stop_grace_period: 45s
+  depends_on:
+    kafka: {condition: service_healthy}
+    redis: {condition: service_healthy}
+  healthcheck:
+    test: [CMD, curl, --fail, --silent, "http://127.0.0.1:8000/ready"]
+    # The first start downloads the model.
+    start_period: 30m
+    interval: 5s
+    timeout: 5s
+
+x-worker: &worker
+  <<: *sluice
+  command: [--config, /etc/sluice/worker.json, --http, "8000"]
+  environment:
+    <<: *environment
+    SLUICE_MODEL:
+    SLUICE_SERVED_MODEL_NAME:
+    SLUICE_THREADS:
+    HF_TOKEN:
+  volumes:
+    - ./config/worker.json:/etc/sluice/worker.json:ro
+    - models:/models
 
 services:
   kafka:
@@ -51,29 +92,28 @@ services:
       test: [CMD, redis-cli, ping]
       interval: 5s
 
-  worker:
-    <<: *unprivileged
-    build: .
-    command: [--config, /etc/sluice/worker.json]
-    read_only: true
-    environment:
-      SLUICE_BROKERS: kafka:9092
-      SLUICE_REDIS: redis://redis:6379
-      HF_TOKEN:
-    volumes:
-      - ./config/worker.json:/etc/sluice/worker.json:ro
-      - models:/models
-    depends_on:
-      kafka: {condition: service_healthy}
-      redis: {condition: service_healthy}
-    healthcheck:
-      # This container's newest heartbeat says that it takes jobs. The first start downloads the model.
-      test: >-
-        id=$$(redis-cli -u $$SLUICE_REDIS zrange llm:workers 0 -1 | grep "^$$(hostname)-" | tail -n 1) &&
-        redis-cli -u $$SLUICE_REDIS hget llm:worker:$$id state | grep -qx ready
-      start_period: 30m
-      interval: 5s
-    stop_grace_period: 30s
+  worker: *worker
+
+  gpu-worker:
+    <<: *worker
+    profiles: [gpu]
+    build:
+      context: .
+      target: gpu
+      args: [COMMIT]
+    command: [--config, /etc/sluice/worker.json, --http, "8000", --device, cuda]
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - {driver: nvidia, device_ids: ["${GPU:-0}"], capabilities: [gpu]}
+
+  gateway:
+    <<: *sluice
+    entrypoint: [sluice]
+    command: [gateway, --http, "0.0.0.0:8000"]
+    environment: *environment
+    ports: ["127.0.0.1:${GATEWAY_PORT:-8000}:8000"]
 
 volumes:
   kafka:

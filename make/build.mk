@@ -30,9 +30,19 @@ $(LIBRARY): $(call objects_of,$(FOLDERS))
 	@rm -f $@
 	@$(AR) qcs $@ $^
 
-$(BUILD)/sluice-worker: $(call objects_of,worker/app) $(LIBRARY)
-$(BUILD)/sluice: $(call objects_of,$(shell find producer-tools -type d)) \
-	$(BUILD)/objects/worker/app/settings.o $(LIBRARY)
+BUILD_FACTS = $(GENERATED)/build_facts.h
+VERSION_SOURCES = worker/app/version.c worker/app/version_worker.c
+
+$(BUILD_FACTS): always
+	@scripts/build_facts.sh $@ $(if $(NVCC),$(NVCC) $(CUDA_TARGETS:%='%'))
+$(VERSION_SOURCES:%.c=$(BUILD)/objects/%.o) $(VERSION_SOURCES:%=tidy/%): $(BUILD_FACTS)
+
+WORKER_PARTS = $(call objects_of,worker/app) $(LIBRARY)
+COMMAND_PARTS = $(call objects_of,$(shell find producer-tools -type d)) \
+	$(patsubst %,$(BUILD)/objects/worker/app/%.o,settings version) $(LIBRARY)
+
+$(BUILD)/sluice-worker: $(WORKER_PARTS)
+$(BUILD)/sluice: $(COMMAND_PARTS)
 $(BUILD)/sluice-worker $(BUILD)/sluice:
 	@echo "  link  $@"
 	@$(LINK) -o $@ $^ $(LIBRARIES)

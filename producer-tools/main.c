@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "app/version.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "producer-tools/command.h"
@@ -39,7 +40,10 @@ static const struct command *nearest_command(const char *name) {
 static int read_options_and_run(const struct command *command, const struct program *program,
                                 struct invocation *invocation, char *const *words, struct error *error) {
     enum options_result result = options_read(&invocation->options, program, words, error);
-    if (result == OPTIONS_ANSWERED) {
+    if (result == OPTIONS_VERSION_ASKED) {
+        version_print("sluice");
+    }
+    if (result == OPTIONS_ANSWERED || result == OPTIONS_VERSION_ASKED) {
         return EXIT_SUCCESS;
     }
     if (result == OPTIONS_FAILED || !settings_apply_common(&invocation->common, program, error)) {
@@ -84,6 +88,26 @@ static int run_command(const struct command *command, char *const *words) {
     return status;
 }
 
+/* `words` follow OPTIONS_COMPLETE_FLAG, and there is at least one. */
+static int complete(char **words) {
+    if (words[1]) {
+        const struct command *command = nearest_command(words[0]);
+        if (strcmp(words[0], command->name) != 0) {
+            return EXIT_USAGE;
+        }
+        words[0] = OPTIONS_COMPLETE_FLAG;
+        return run_command(command, words);
+    }
+    for (size_t i = 0; i < COUNT_OF(COMMANDS); i++) {
+        options_offer(words[0], "", COMMANDS[i]->name, COMMANDS[i]->summary);
+    }
+    if (words[0][0] == '-') {
+        options_offer(words[0], "--", "help", "");
+        options_offer(words[0], "--", "version", "");
+    }
+    return EXIT_SUCCESS;
+}
+
 int main(int count, char **words) {
     signal(SIGPIPE, SIG_IGN);
     if (count < 2) {
@@ -96,8 +120,11 @@ int main(int count, char **words) {
         return EXIT_SUCCESS;
     }
     if (strcmp(name, "--version") == 0) {
-        puts("sluice " SLUICE_VERSION);
+        version_print("sluice");
         return EXIT_SUCCESS;
+    }
+    if (strcmp(name, OPTIONS_COMPLETE_FLAG) == 0 && count > 2) {
+        return complete(words + 2);
     }
     if (name[0] == '-') {
         console_note("error: the command comes before its options, as in: sluice send --brokers HOST:PORT");

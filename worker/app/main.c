@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "app/modes.h"
+#include "app/version.h"
 #include "base/log.h"
 
 void main_fail(void *context, const struct error *error) {
@@ -33,7 +34,10 @@ int main(int argc, char **argv) {
     struct settings settings;
     struct error error;
     enum options_result result = settings_read(&settings, argv + 1, &error);
-    bool succeeded = result == OPTIONS_ANSWERED || (result == OPTIONS_RUN && run(&settings, &error));
+    if (result == OPTIONS_VERSION_ASKED) {
+        version_print_worker();
+    }
+    bool succeeded = result == OPTIONS_RUN ? run(&settings, &error) : result != OPTIONS_FAILED;
     if (!succeeded) {
         log_error("%s", error.message);
     }

@@ -205,30 +205,29 @@ static bool check_argument_count(const struct options *options, const struct pro
                      position + 1, program->name, program->name, program->usage);
 }
 
-/* Whether --help or --version was given, and is now answered. */
-static bool answer(const struct program *program, const json_t *flags) {
-    if (json_object_get(flags, "help")) {
-        struct buffer help = {0};
-        options_describe(&help, program);
-        fputs(help.data, stdout);
-        buffer_free(&help);
-        return true;
-    }
-    if (json_object_get(flags, "version")) {
-        printf("%.*s %s\n", (int)strcspn(program->name, " "), program->name, SLUICE_VERSION);
-        return true;
-    }
-    return false;
+static void print_help(const struct program *program) {
+    struct buffer help = {0};
+    options_describe(&help, program);
+    fputs(help.data, stdout);
+    buffer_free(&help);
 }
 
 static enum options_result read_sources(struct options *options, struct sources *sources,
                                         const struct program *program, char *const *words,
                                         struct error *error) {
+    if (words[0] && strcmp(words[0], OPTIONS_COMPLETE_FLAG) == 0) {
+        options_complete(program, words + 1);
+        return OPTIONS_ANSWERED;
+    }
     if (!option_read_flags(sources->flags, &options->arguments, program, words, error)) {
         return OPTIONS_FAILED;
     }
-    if (answer(program, sources->flags)) {
+    if (json_object_get(sources->flags, "help")) {
+        print_help(program);
         return OPTIONS_ANSWERED;
+    }
+    if (json_object_get(sources->flags, "version")) {
+        return OPTIONS_VERSION_ASKED;
     }
     bool valid = read_file(options, sources, program, error);
     for (size_t i = 0; valid && i < program->table_count; i++) {

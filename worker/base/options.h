@@ -72,7 +72,8 @@ struct options {
 
 enum options_result {
     OPTIONS_RUN,
-    OPTIONS_ANSWERED, /* --help or --version was printed on standard output */
+    OPTIONS_ANSWERED,      /* --help or completions were printed on standard output */
+    OPTIONS_VERSION_ASKED, /* for the caller to print */
     OPTIONS_FAILED,
 };
 
@@ -94,5 +95,16 @@ void options_warn_of_unknown_variables(const struct program *program);
 
 /* Appends what --help prints. */
 void options_describe(struct buffer *out, const struct program *program);
+
+/* The scripts of config/completions/ run `PROGRAM --complete WORD...`, whose last word is the one being
+ * typed. options_read answers with a line for each candidate: the word, a tab and its help. The line ":files"
+ * asks the shell for file names. */
+#define OPTIONS_COMPLETE_FLAG "--complete"
+
+/* Prints those lines for the words after the flag. */
+void options_complete(const struct program *program, char *const *words);
+
+/* Prints the candidate of `prefix` and `name` together, if it begins with `typed`. */
+void options_offer(const char *typed, const char *prefix, const char *name, const char *help);
 
 void options_free(struct options *options);

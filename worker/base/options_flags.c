@@ -58,10 +58,7 @@ static bool read_short_flag(struct flag *flag, const struct program *program, co
     char *name = memory_copy(word + 1, strcspn(word + 1, "="));
     /* -brokers is a long flag that lacks a dash, not -b with the value "rokers". */
     bool lacks_dash = word[2] && option_find(program, name) && strlen(name) > 1;
-    const struct option_spec *spec = option_at(program, 0);
-    for (size_t i = 1; spec && spec->short_name != word[1]; i++) {
-        spec = option_at(program, i);
-    }
+    const struct option_spec *spec = option_find_short(program, word[1]);
     *flag = (struct flag){lacks_dash ? NULL : spec, word[2] ? word + 2 + (word[2] == '=') : NULL};
     if (!flag->spec) {
         refuse_flag(program, word, lacks_dash ? strlen(name) + 1 : 2, name, error);

@@ -18,7 +18,8 @@ static const char VARIABLE_PREFIX[] = "SLUICE_";
 static const struct option_spec BUILT_IN_SPECS[] = {
     {"config", OPTION_TEXT, 0, "FILE", "A JSON object of options"},
     {"help", OPTION_SWITCH, 0, NULL, "Print this and exit", .short_name = 'h', .flag_only = true},
-    {"version", OPTION_SWITCH, 0, NULL, "Print the version and exit", .flag_only = true},
+    {"version", OPTION_SWITCH, 0, NULL, "Print the versions of the build and its libraries",
+     .flag_only = true},
 };
 
 const struct option_table OPTIONS_BUILT_IN = {"General", BUILT_IN_SPECS, COUNT_OF(BUILT_IN_SPECS)};
@@ -45,6 +46,14 @@ bool option_is_named(const struct option_spec *spec, const char *spelling) {
 const struct option_spec *option_find(const struct program *program, const char *spelling) {
     const struct option_spec *spec = option_at(program, 0);
     for (size_t i = 1; spec && !option_is_named(spec, spelling); i++) {
+        spec = option_at(program, i);
+    }
+    return spec;
+}
+
+const struct option_spec *option_find_short(const struct program *program, char letter) {
+    const struct option_spec *spec = option_at(program, 0);
+    for (size_t i = 1; spec && spec->short_name != letter; i++) {
         spec = option_at(program, i);
     }
     return spec;

@@ -15,6 +15,7 @@ const struct option_spec *option_at(const struct program *program, size_t index)
 bool option_is_named(const struct option_spec *spec, const char *spelling);
 
 const struct option_spec *option_find(const struct program *program, const char *spelling);
+const struct option_spec *option_find_short(const struct program *program, char letter);
 
 /* Whether this program or another takes `spelling` from the file and the environment. */
 bool option_is_shared(const struct program *program, const char *spelling);
