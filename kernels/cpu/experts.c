@@ -44,7 +44,7 @@ static void choose_experts(const void *task, int row) {
     const struct mixing *mixing = task;
     const struct gating *gating = &mixing->experts->gating;
     int first = row * gating->chosen;
-    struct gating_scratch scratch;
+    struct gating_scratch scratch = {0};
     gating_choose(mixing->shares + first, &scratch, activation_row(mixing->scores, row),
                   mixing->experts->choice_bias, gating);
     for (int entry = first; entry < first + gating->chosen; entry++) {

@@ -6,8 +6,17 @@
 #include "kernels/cpu/cpu.h"
 
 #ifdef __x86_64__
+#include <cpuid.h>
+
+/* Not every compiler's __builtin_cpu_supports knows it. */
+static bool has_f16c(void) {
+    unsigned unused;
+    unsigned features = 0;
+    return __get_cpuid(1, &unused, &unused, &features, &unused) && (features & bit_F16C);
+}
+
 static bool runs_avx2(void) {
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("f16c");
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c();
 }
 
 static bool runs_avx512(void) {

@@ -193,8 +193,10 @@ ALWAYS_INLINE __m256i half_byte_dot(__m256i sum, __m256i bytes, __m256i repeated
     __m256i centred = _mm256_xor_si256(bytes, _mm256_set1_epi8(INT8_MIN));
     __m256i twos = _mm256_maddubs_epi16(_mm256_abs_epi8(centred), _mm256_sign_epi8(repeated, centred));
     sum = _mm256_add_epi32(sum, _mm256_madd_epi16(twos, _mm256_set1_epi16(1)));
+#ifndef __clang__
     /* Without this, gcc reorders the additions, and runs out of registers. */
     __asm__("" : "+x"(sum));
+#endif
     return sum;
 }
 

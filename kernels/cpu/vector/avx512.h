@@ -152,9 +152,7 @@ ALWAYS_INLINE words words_shift_right(words value, int bits) {
 ALWAYS_INLINE words words_dot(words sum, words bytes, const int8_t *four) {
     uint32_t word;
     memcpy(&word, four, sizeof word);
-    /* Given the intrinsic, gcc 12 copies each sum to another register and back. */
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(bytes), "v"(words_all(word)));
-    return sum;
+    return _mm512_dpbusd_epi32(sum, bytes, words_all(word));
 }
 
 ALWAYS_INLINE vec vec_of_bits(words bits) {
