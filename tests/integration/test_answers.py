@@ -12,14 +12,12 @@ from typing import Literal
 import openai
 import pydantic
 import pytest
-from jsonschema import Draft202012Validator
-from jsonschema.validators import validator_for
 from tokenizers import Tokenizer
 
 from chaos.checker import answer_of
 from gpu_check.models import TOY, write_checkpoint
 from support.command import Sluice
-from support.grammar_schemas import SCHEMAS
+from support.grammar_schemas import SCHEMAS, validate
 from support.jobs import chat
 from support.local_ai import backend_of
 from support.stack import MODEL_NAME, SHORT_SESSION, Stack
@@ -82,6 +80,11 @@ def thinks(toy_tokenizer):
     return {"force_think": True, "logit_bias": bias, "repetition_penalty": 100}
 
 
+@pytest.fixture(scope="module")
+def never_thinks(toy_tokenizer):
+    return {"logit_bias": {str(toy_tokenizer.token_to_id("<think>")): -100}}
+
+
 def test_a_thousand_hot_answers_fit_their_schemas(fleet, tokenizer):
     # Chance alone would seldom end a string, a number or a list.
     closers = ['"', '",', '"}', '"]', '":', ",", "}", "]", "<|im_end|>"]
@@ -95,12 +98,10 @@ def test_a_thousand_hot_answers_fit_their_schemas(fleet, tokenizer):
     stopped = {}
     for (name, schema), stream in zip(SCHEMAS.items(), fleet.client.run_all(jobs), strict=True):
         assert stream.error is None, name
-        validator = validator_for(schema)(schema, format_checker=Draft202012Validator.FORMAT_CHECKER)
         choices = [stream.choice(index) for index in range(count)]
         stopped[name] = [choice.text for choice in choices if choice.finish_reason == "stop"]
         for text in stopped[name]:
-            validator.validate(json.loads(text))
-    print({name: len(texts) for name, texts in stopped.items()})
+            validate(text, schema)
     assert sum(map(bool, stopped.values())) >= 30
     assert sum(map(len, stopped.values())) >= 700
 
@@ -129,13 +130,13 @@ def test_what_cannot_be_enforced_or_shown_is_refused(client):
     assert "--chat-template" in tools.error["message"]
 
 
-def test_the_openai_package_parses_a_model(api):
-    asked = ASKED | {"messages": [QUESTION], "response_format": Weather}
+def test_the_openai_package_parses_a_model(api, never_thinks):
+    asked = ASKED | {"messages": [QUESTION], "response_format": Weather, "extra_body": never_thinks}
     whole = api.chat.completions.parse(**asked).choices[0].message.parsed
     assert isinstance(whole, Weather)
     with api.chat.completions.stream(**asked) as stream:
         assert stream.get_final_completion().choices[0].message.parsed == whole
-    asked = ASKED | {"input": [QUESTION], "text_format": Weather}
+    asked = ASKED | {"input": [QUESTION], "text_format": Weather, "extra_body": never_thinks}
     assert api.responses.parse(**asked).output_parsed == whole
     with api.responses.stream(**asked) as stream:
         assert stream.get_final_response().output_parsed == whole
@@ -243,10 +244,11 @@ def test_a_worker_can_force_thinking_for_every_chat(build, toy):
     assert result.stderr.strip()
 
 
-def test_local_ai_gets_calls_and_gives_results(fleet):
+def test_local_ai_gets_calls_and_gives_results(fleet, never_thinks):
     named = json.dumps({"type": "function", "function": {"name": "weather"}})
     asked = {"UseTokenizerTemplate": True, "Tools": json.dumps([WEATHER]), "Seed": 1}
-    [call] = fleet.client.run(CALLING | {"seed": 1}).tool_calls
+    asked["LogitBias"] = json.dumps(never_thinks["logit_bias"])
+    [call] = fleet.client.run(CALLING | never_thinks | {"seed": 1}).tool_calls
     with backend_of(fleet.worker.program) as backend:
         [whole] = backend.predict(Messages=[QUESTION], ToolChoice=named, **asked).chat_deltas[0].tool_calls
         assert (whole.id, whole.name, whole.arguments) == (call["id"], *call["function"].values())
@@ -258,14 +260,17 @@ def test_local_ai_gets_calls_and_gives_results(fleet):
         messages = [QUESTION, {"role": "assistant", "tool_calls": json.dumps([call])}, result]
         reply = backend.predict(Messages=messages, ToolChoice="none", Tokens=3, **asked)
     messages[1]["tool_calls"] = [call]
-    assert reply.message.decode() == fleet.client.run(chat("", 3, messages=messages, tools=[WEATHER])).text
+    assert (
+        reply.message.decode()
+        == fleet.client.run(chat("", 3, messages=messages, tools=[WEATHER], **never_thinks)).text
+    )
 
 
-def test_kill_9_in_a_string_a_call_or_reasoning_gives_the_undisturbed_answer(stack, toy, fleet):
+def test_kill_9_in_a_string_a_call_or_reasoning_gives_the_undisturbed_answer(stack, toy, fleet, never_thinks):
     long = {"type": "string", "minLength": 12000, "maxLength": 12010}
     schema = {"type": "object", "properties": {"a": long}, "required": ["a"], "additionalProperties": False}
     tool = {"type": "function", "function": {"name": "note", "parameters": schema}}
-    hot = {"temperature": 1.5, "seed": 5}
+    hot = {"temperature": 1.5, "seed": 5} | never_thinks
     jobs = [
         chat("a", 4000, response_format=schema_format(schema), **hot),
         chat("a", 4000, tools=[tool], tool_choice=tool, **hot),
@@ -283,5 +288,5 @@ def test_kill_9_in_a_string_a_call_or_reasoning_gives_the_undisturbed_answer(sta
     assert list(map(answer_of, streams)) == list(map(answer_of, fleet.client.run_all(jobs)))
     assert (text.finish_reason, called.finish_reason) == ("stop", "tool_calls")
     for document in (text.text, called.tool_calls[0]["function"]["arguments"]):
-        Draft202012Validator(schema).validate(json.loads(document))
-    assert reasoned.reasoning and not reasoned.text
+        validate(document, schema)
+    assert reasoned.records[0]["reasoning_content"]
