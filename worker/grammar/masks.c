@@ -16,6 +16,7 @@ struct mask {
 
 void masks_init(struct masks *masks, const struct token_index *index, const struct rules *rules) {
     *masks = (struct masks){.index = index};
+    masks->uncut = memory_new(index->word_count, sizeof *masks->uncut);
     states_init(&masks->states, rules);
 }
 
@@ -24,6 +25,7 @@ void masks_free(struct masks *masks) {
         free(masks->by_state[state]);
     }
     free(masks->by_state);
+    free(masks->uncut);
     states_free(&masks->states);
     tokens_free(&masks->parts);
     tokens_free(&masks->frames);
@@ -148,38 +150,66 @@ static const struct mask *mask_of(struct masks *masks, int32_t part) {
     return masks->by_state[part];
 }
 
-/* In blocks of a fixed size, which the compiler turns into vector instructions. */
-static void unite(uint32_t *restrict out, const uint32_t *restrict in, size_t count) {
+/* Adds what is in both `one` and `other`; in blocks, which the compiler turns into vector instructions. */
+static void add_common(uint32_t *restrict out, const uint32_t *one, const uint32_t *other, size_t count) {
     enum {
         BLOCK = 4
     };
     size_t at = 0;
     for (; at + BLOCK <= count; at += BLOCK) {
         for (size_t i = 0; i < BLOCK; i++) {
-            out[at + i] |= in[at + i];
+            out[at + i] |= one[at + i] & other[at + i];
         }
     }
     for (; at < count; at++) {
-        out[at] |= in[at];
+        out[at] |= one[at] & other[at];
     }
+}
+
+static void add_part(struct masks *masks, uint32_t *allowed, int32_t part) {
+    const struct mask *mask = mask_of(masks, part);
+    for (int i = 0; i < mask->shared_count; i++) {
+        add_common(allowed, mask->shared[i], mask->shared[i], masks->index->word_count);
+    }
+    for (size_t i = 0; i < mask->token_count; i++) {
+        token_mask_set(allowed, mask->own[i]);
+    }
+}
+
+/* A string with only a limit on its length is in a new state after each token. Its mask is that of the same
+ * string when it was just long enough, less the tokens that no longer fit. False for any other part. */
+static bool add_limited_string(struct masks *masks, uint32_t *allowed, int32_t part) {
+    const struct token_index *index = masks->index;
+    struct state_view view = states_view(&masks->states, part);
+    struct frame frame = states_frame(&masks->states, view.frames[0]);
+    const struct terminal *terminal = masks->states.rules->all[frame.rule].terminal;
+    if (view.count > 1 || !terminal || !terminal->is_quoted || !terminal_takes_any_text(terminal) ||
+        !terminal_is_between_characters(terminal, &frame.cursor) ||
+        frame.cursor.length <= terminal->language.min_length) {
+        return false;
+    }
+    int room = MIN(terminal->language.max_length - frame.cursor.length, index->longest_in_string);
+    frame.cursor.length = terminal->language.min_length;
+    memset(masks->uncut, 0, index->word_count * sizeof *masks->uncut);
+    add_part(masks, masks->uncut, states_of_frame(&masks->states, frame));
+    add_common(allowed, masks->uncut, index->fitting + room * index->word_count, index->word_count);
+    return true;
 }
 
 bool masks_fill(struct masks *masks, int32_t state, uint32_t *allowed) {
     size_t word_count = masks->index->word_count;
     memset(allowed, 0, word_count * sizeof *allowed);
     split(masks, state);
-    bool allows_any = false;
-    for (size_t part = 0; part < masks->parts.count; part++) {
-        const struct mask *mask = mask_of(masks, masks->parts.ids[part]);
-        for (int i = 0; i < mask->shared_count; i++) {
-            unite(allowed, mask->shared[i], word_count);
+    for (size_t i = 0; i < masks->parts.count; i++) {
+        if (!add_limited_string(masks, allowed, masks->parts.ids[i])) {
+            add_part(masks, allowed, masks->parts.ids[i]);
         }
-        for (size_t i = 0; i < mask->token_count; i++) {
-            token_mask_set(allowed, mask->own[i]);
-        }
-        allows_any |= mask->shared_count > 0 || mask->token_count > 0;
     }
-    return allows_any;
+    size_t empty_words = 0;
+    while (empty_words < word_count && allowed[empty_words] == 0) {
+        empty_words++;
+    }
+    return empty_words < word_count;
 }
 
 int32_t masks_advance(struct masks *masks, int32_t state, int32_t token) {

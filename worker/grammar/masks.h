@@ -14,6 +14,7 @@ struct masks {
     struct tokens parts; /* scratch */
     struct tokens frames;
     struct tokens found;
+    uint32_t *uncut; /* [word_count] */
 };
 
 void masks_init(struct masks *masks, const struct token_index *index, const struct rules *rules);

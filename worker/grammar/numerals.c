@@ -112,7 +112,8 @@ struct side {
     bool is_whole;
 };
 
-static struct automaton above(struct side side, long double magnitude, bool or_equal) {
+static struct automaton above(struct side side, long double value, bool or_equal) {
+    long double magnitude = fabsl(value); /* it may be -0 */
     struct decimal bound = side.is_whole ? exact_decimal(magnitude) : shortest_decimal(magnitude);
     struct buffer pattern = {0};
     buffer_format(&pattern, "%s(", side.sign);
@@ -125,15 +126,15 @@ static struct automaton above(struct side side, long double magnitude, bool or_e
     return regex_compile_text(side.compilation, compilation_own(side.compilation, pattern.data));
 }
 
-/* The lowest whole number, or double, that a lower bound lets in. Whole numbers have to be inside as doubles
- * too only while a double can tell them apart. */
-static long double lowest_inside(struct bound bound, bool is_whole) {
+/* Moves a lower bound up to a whole number, or to the lowest double that it lets in. */
+static struct bound tightened(struct bound bound, bool is_whole) {
     long double value = MAX(bound.value, -DBL_MAX);
     long double nearest = is_whole ? ceill(value) : (double)value;
-    if (nearest > value || (nearest == value && !bound.is_exclusive)) {
-        return nearest;
+    bool is_outside = nearest < value || (nearest == value && bound.is_exclusive);
+    if (is_whole) {
+        return (struct bound){nearest, is_outside};
     }
-    return is_whole ? MAX(nearest + 1, nextafterl(nearest, INFINITY)) : nextafter(nearest, INFINITY);
+    return (struct bound){is_outside ? nextafter(nearest, INFINITY) : nearest};
 }
 
 static struct bound negated(struct bound bound) {
@@ -142,17 +143,19 @@ static struct bound negated(struct bound bound) {
 
 static struct automaton magnitudes_between(struct side side, const char *syntax, struct bound low,
                                            struct bound high) {
-    long double lowest = lowest_inside(low, side.is_whole);
-    long double highest = -lowest_inside(negated(high), side.is_whole);
-    if (highest < MAX(lowest, 0)) {
+    low = tightened(low, side.is_whole);
+    high = negated(tightened(negated(high), side.is_whole));
+    if (high.value < MAX(low.value, 0)) {
         return automaton_of_words(side.compilation, NULL, 0);
     }
     char *pattern = compilation_own(side.compilation, memory_format("%s%s", side.sign, syntax));
     struct automaton numerals = regex_compile_text(side.compilation, pattern);
-    if (lowest > 0) {
-        numerals = automaton_combine(side.compilation, numerals, IN_BOTH, above(side, lowest, true));
+    if (low.value > 0 || (low.value == 0 && low.is_exclusive)) {
+        numerals =
+            automaton_combine(side.compilation, numerals, IN_BOTH, above(side, low.value, !low.is_exclusive));
     }
-    return automaton_combine(side.compilation, numerals, IN_FIRST_ONLY, above(side, fabsl(highest), false));
+    return automaton_combine(side.compilation, numerals, IN_FIRST_ONLY,
+                             above(side, high.value, high.is_exclusive));
 }
 
 static struct automaton between(struct compilation *compilation, const struct numerals *numerals,

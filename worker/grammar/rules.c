@@ -42,7 +42,7 @@ int32_t rules_terminal(struct rules *rules, struct language language, bool is_qu
     if (!terminal) {
         return NO_TEXT;
     }
-    if (terminal->is_open && (language.max_length == UNLIMITED || language.automaton.state_count == 1)) {
+    if (terminal_takes_any_text(terminal) || (terminal->is_open && language.max_length == UNLIMITED)) {
         weight = WEIGHT_OF_VALUE; /* terminal_reach settles most tokens at once */
     }
     return add(rules, (struct rule){RULE_TERMINAL, .weight = weight, .terminal = terminal}, NULL, 0);

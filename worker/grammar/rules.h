@@ -25,7 +25,7 @@ enum {
 enum rule_weight {
     WEIGHT_OF_WORDS = 1,
     WEIGHT_OF_VALUE = 16,
-    WEIGHT_OF_PATTERN = 128,
+    WEIGHT_OF_PATTERN = 224,
     MAX_TOTAL_WEIGHT = 2048
 };
 

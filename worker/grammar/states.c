@@ -257,6 +257,10 @@ int32_t states_of_frames(struct states *states, const int32_t *frames, size_t co
     return end_state(states);
 }
 
+int32_t states_of_frame(struct states *states, struct frame frame) {
+    return states_of_frames(states, &(int32_t){add_frame(states, frame)}, 1);
+}
+
 int32_t states_merge(struct states *states, const int32_t *parts, size_t count) {
     begin_state(states);
     for (size_t part = 0; part < count; part++) {

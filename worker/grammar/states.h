@@ -70,6 +70,8 @@ static inline bool states_is_space(int byte) {
 /* Lets no more whitespace be skipped here. */
 int32_t states_without_space(struct states *states, int32_t state);
 
+int32_t states_of_frame(struct states *states, struct frame frame);
+
 /* `frames` is not inside a view. */
 int32_t states_of_frames(struct states *states, const int32_t *frames, size_t count);
 int32_t states_merge(struct states *states, const int32_t *parts, size_t count);

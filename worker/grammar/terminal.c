@@ -167,7 +167,7 @@ int terminal_reach(const struct terminal *terminal, const struct terminal_cursor
     if (!terminal_is_between_characters(terminal, cursor)) {
         return -1;
     }
-    if (terminal->is_open && language->automaton.state_count == 1) {
+    if (terminal_takes_any_text(terminal)) {
         return MIN(limit, language->max_length - cursor->length);
     }
     if (terminal->is_open && language->max_length == UNLIMITED) {

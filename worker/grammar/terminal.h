@@ -44,6 +44,12 @@ void terminal_free(struct terminal *terminal);
 enum terminal_step terminal_read(const struct terminal *terminal, struct terminal_cursor *cursor, int byte,
                                  struct char_range *alike);
 
+/* Whether only the length matters. */
+static inline bool terminal_takes_any_text(const struct terminal *terminal) {
+    return terminal->is_open && terminal->language.automaton.state_count == 1;
+}
+
+bool terminal_is_between_characters(const struct terminal *terminal, const struct terminal_cursor *cursor);
 bool terminal_has_begun(const struct terminal *terminal, const struct terminal_cursor *cursor);
 bool terminal_may_go_on(const struct terminal *terminal, const struct terminal_cursor *cursor);
 
@@ -60,7 +66,6 @@ enum terminal_position {
     AT_START, /* before the opening quote; without quotes, between characters */
     AT_CHARACTER
 };
-bool terminal_is_between_characters(const struct terminal *terminal, const struct terminal_cursor *cursor);
 bool terminal_is_complete(const struct terminal *terminal, const struct terminal_cursor *cursor);
 bool terminal_can_finish(const struct terminal *terminal, int32_t state, int32_t length);
 bool terminal_takes_any(const struct terminal *terminal, const struct terminal_cursor *cursor, int32_t first,

@@ -1,5 +1,6 @@
 #include "grammar/token_index.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -66,10 +67,37 @@ static void add_to_slice(const struct token_index *index, struct slice *slice, i
     slice->longest = MAX(slice->longest, length);
 }
 
-static void accumulate(const struct token_index *index, struct slice *slice) {
-    for (size_t i = index->word_count; i < slice->longest * index->word_count; i++) {
-        slice->masks[i] |= slice->masks[i - index->word_count];
+static void accumulate(const struct token_index *index, uint32_t *masks, int count) {
+    for (size_t i = index->word_count; i < count * index->word_count; i++) {
+        masks[i] |= masks[i - index->word_count];
     }
+}
+
+/* The characters that the token begins before a closing quote, if a string can have it at all. */
+static int length_in_string(const struct token_index *index, int32_t token) {
+    const char *bytes = index->bytes.data + index->starts[token];
+    int size = index->starts[token + 1] - index->starts[token];
+    int length = 0;
+    for (int at = 0; at < size && bytes[at] != '"'; at++) {
+        length += (bytes[at] & 0xC0) != 0x80;
+        if (bytes[at] == '\\' && ++at < size && bytes[at] == 'u') {
+            bool is_pair = at + 2 < size && tolower((uint8_t)bytes[at + 1]) == 'd' && bytes[at + 2] >= '8';
+            at += strlen(is_pair ? "d83d\\udea4" : "00e9");
+        }
+    }
+    return length;
+}
+
+static void tabulate_fitting(struct token_index *index) {
+    for (int32_t token = 0; token < index->token_count; token++) {
+        int length = length_in_string(index, token);
+        index->longest_in_string = MAX(index->longest_in_string, length);
+    }
+    index->fitting = memory_new((index->longest_in_string + 1) * index->word_count, sizeof *index->fitting);
+    for (int32_t token = 0; token < index->token_count; token++) {
+        token_mask_set(index->fitting + length_in_string(index, token) * index->word_count, token);
+    }
+    accumulate(index, index->fitting, index->longest_in_string + 1);
 }
 
 /* `entries` are sorted. */
@@ -148,8 +176,10 @@ struct token_index *token_index_new(const struct tokenizer *tokenizer, int token
             end++;
         }
         build_trie(&index->tries[slice], entries + first, end - first);
-        accumulate(index, slice < PLAIN_SLICES ? &index->slices[slice] : &index->all_plain);
+        struct slice *plain = slice < PLAIN_SLICES ? &index->slices[slice] : &index->all_plain;
+        accumulate(index, plain->masks, plain->longest);
     }
+    tabulate_fitting(index);
     free(entries);
     return index;
 }
@@ -164,5 +194,6 @@ void token_index_free(struct token_index *index) {
     }
     buffer_free(&index->bytes);
     free(index->starts);
+    free(index->fitting);
     free(index);
 }

@@ -42,6 +42,9 @@ struct token_index {
     struct slice slices[PLAIN_SLICES];
     struct slice all_plain;              /* those slices together */
     struct trie tries[PLAIN_SLICES + 1]; /* one for each slice, and one for the tokens in none */
+    /* [longest_in_string + 1][word_count] the tokens that add at most 0, 1... characters to a JSON string */
+    uint32_t *fitting;
+    int longest_in_string;
 };
 
 struct token_index *token_index_new(const struct tokenizer *tokenizer, int token_count);

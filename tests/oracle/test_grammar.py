@@ -1,0 +1,269 @@
+"""Constrained decoding, against `jsonschema` and `re`, in both directions."""
+
+import itertools
+import json
+import math
+import random
+import re
+
+import jsonschema
+import pytest
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from support.grammar_schemas import CASES, SCHEMAS, closed, validate
+from support.grammar_tool import GrammarTool, spellings
+from support.tokenizer_samples import STYLES
+
+
+def tool_for(tokenizer, build, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("tokenizer")
+    tokenizer.save(str(directory / "tokenizer.json"))
+    return GrammarTool(build, directory)
+
+
+@pytest.fixture(scope="module", params=["real", "llama3", "llama2"])
+def tool(request, build, model_dir, tmp_path_factory):
+    if request.param == "real":
+        return GrammarTool(build, model_dir)
+    return tool_for(STYLES[request.param](), build, tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def small(build, tmp_path_factory):
+    """Every byte, and tokens that reach across the parts of JSON."""
+    spell = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    longer = [
+        '{"',
+        '":',
+        '": "',
+        '",',
+        '"}',
+        '"]}',
+        ", ",
+        "  ",
+        "\n  ",
+        "\\u",
+        "\\ud83d",
+        "\\ud83d\\udea4x",
+        "\\n\\n",
+        '\\u00e9a"',
+        "00",
+        "123",
+        "1,",
+        ".5",
+    ]
+    longer += [
+        "e-",
+        "ab",
+        "abab",
+        "cat",
+        " the",
+        " The",
+        "Lock",
+        "a@b",
+        "a" * 40,
+        "水闸",
+        " é",
+        "🚤",
+        "true}",
+        "\u2028",
+    ]
+    pieces = [*sorted(spell.alphabet()), *(spell.pre_tokenize_str(text)[0][0] for text in longer)]
+    tokenizer = Tokenizer(models.BPE({piece: id for id, piece in enumerate(pieces)}, []))
+    tokenizer.pre_tokenizer = spell
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<end>"])
+    return tool_for(tokenizer, build, tmp_path_factory)
+
+
+def test_random_walks_validate(tool):
+    walks = tool.walk([{"schema": schema} for schema in SCHEMAS.values()], 15)
+    for (name, schema), texts in zip(SCHEMAS.items(), walks, strict=True):
+        assert len(texts) >= 12, name
+        for text in texts:
+            validate(text, schema)
+
+
+def test_valid_documents_are_never_masked_out(tool):
+    texts = {name: [text for document in CASES[name][1] for text in spellings(document)] for name in CASES}
+    verdicts = tool.read(({"schema": SCHEMAS[name]}, texts[name]) for name in CASES)
+    for name, allowed in zip(CASES, verdicts, strict=True):
+        validate(texts[name][0], SCHEMAS[name])
+        assert [text for text, ok in zip(texts[name], allowed, strict=True) if not ok] == [], name
+
+
+REGEXES = [
+    r"(ab|a)*c?",
+    r"[a-z ]{2,5}\.",
+    r"\d{1,3}(,\d{3})*",
+    r"[^\s@]+@\w+",
+    r".{0,3}",
+    r"[é水-闸🚤]+\D\W",
+    r"(?=.*\d)(?!a)[a-c\d]{2,4}",
+    r"^(?P<sign>[-+])?\x30\u0031+?$",
+    r"a{b}|\[\]|[\]\-]|",
+]
+
+
+def test_masks_are_what_accepting_each_token_gives(small):
+    sources = [{"schema": schema} for schema in SCHEMAS.values()] + [{"regex": regex} for regex in REGEXES]
+    sources.append(
+        {"repeat": {"sequence": [{"regex": "[a-z]{1,2}"}, {"any_of": [{"token": 1}, {"text": "b"}]}]}}
+    )
+    assert all(small.walk(sources, 2, audit=True))
+
+
+def random_regex(generator, depth=0):
+    def item():
+        if depth < 2 and generator.random() < 0.3:
+            atom = f"({random_regex(generator, depth + 1)})"
+        else:
+            atom = generator.choice(["a", "b", "é", ".", "[ab]", "[^a]", r"\d", r"\S", r"[^\d\n]"])
+        return atom + generator.choice(["", "", "", "*", "+", "?", "{2}", "{0,2}", "{1,}"])
+
+    def assertion():
+        lookahead = f"(?{generator.choice('=!')}{random_regex(generator, 2)})" if depth == 0 else ""
+        return generator.choice(["^", r"\Z", lookahead, lookahead])
+
+    def sequence():
+        return "".join(generator.choice([item] * 5 + [assertion])() for _ in range(generator.randint(1, 3)))
+
+    return "|".join(sequence() for _ in range(generator.choice([1, 1, 2])))
+
+
+def compare(small, cases, texts):
+    """Each case is a source and its oracle. A source that is refused must have no text."""
+    ids = small.encode(texts)
+    replies = small.ask({"source": source, "read": ids} for source, _ in cases)
+    for (source, oracle), reply in zip(cases, replies, strict=True):
+        assert reply.get("error") in (None, "no answer can satisfy it"), source
+        allowed = reply.get("read", [False] * len(texts))
+        assert [text for text, ok in zip(texts, allowed, strict=True) if ok != bool(oracle(text))] == [], (
+            source
+        )
+
+
+SHORT_TEXTS = [
+    "".join(letters) for length in range(4) for letters in itertools.product("abé1\n", repeat=length)
+]
+
+
+def test_regexes_match_what_re_does(small):
+    generator = random.Random(1)
+    regexes = [random_regex(generator) for _ in range(150)]
+    compare(small, [({"regex": regex}, re.compile(regex).fullmatch) for regex in regexes], SHORT_TEXTS)
+    for regex, texts in zip(REGEXES, small.walk([{"regex": regex} for regex in REGEXES], 50), strict=True):
+        assert len(texts) == 50
+        assert all(re.fullmatch(regex, text) and re.fullmatch(regex, text, re.ASCII) for text in texts), regex
+
+
+def compare_schemas(small, schemas, texts):
+    def oracle(schema):
+        validator = jsonschema.Draft202012Validator(schema)
+        return lambda text: validator.is_valid(json.loads(text))
+
+    compare(small, [({"schema": schema}, oracle(schema)) for schema in schemas], texts)
+
+
+def test_patterns_search_together_with_lengths(small):
+    generator = random.Random(2)
+    schemas = [
+        {"type": "string", "pattern": random_regex(generator, 1), "minLength": low, "maxLength": low + i % 3}
+        for i, low in enumerate(generator.choices(range(4), k=80))
+    ]
+    schemas += [{"type": "string", "pattern": pattern} for pattern in ("a(?!b)", "(?=.1)a", "(?!^a)[ab]")]
+    compare_schemas(small, schemas, [json.dumps(text, ensure_ascii=len(text) % 2) for text in SHORT_TEXTS])
+    replies = small.ask({"source": {"schema": schema}, "walks": 10} for schema in schemas)
+    for schema, reply in zip(schemas, replies, strict=True):
+        for ids in reply.get("walks", []):
+            validate(small.decode(ids), schema)
+
+
+def test_number_ranges_are_exact(small):
+    generator = random.Random(3)
+    bounds = [0, 1, 10, 99, 0.1, 0.25, 19.99, 1e-7, 1234.5, 2**53 + 1, 1e22, 1.5e300, 5e-324]
+    bounds += [-bound for bound in bounds]
+    near = [math.nextafter(bound, way) for bound in bounds for way in (-math.inf, math.inf)]
+    whole = [int(bound) + step for bound in bounds if abs(bound) < 1e30 for step in (-1, 0, 1)]
+    schemas = []
+    for _ in range(60):
+        low, high = sorted(generator.choices(bounds, k=2))
+        keywords = (
+            generator.choice(["minimum", "exclusiveMinimum", "title"]),
+            generator.choice(["maximum", "exclusiveMaximum"]),
+        )
+        schemas.append({"type": "number", keywords[0]: low, keywords[1]: high})
+    compare_schemas(small, schemas, [*map(repr, bounds + near + whole), "1E+1", "9.90e01", "0.250", "1e-0"])
+    compare_schemas(small, [{**schema, "type": "integer"} for schema in schemas], [*map(repr, whole)])
+    multiples = [{"type": "number", "multipleOf": divisor} for divisor in (1, 7, 100, 0.5, 1.25, 0.0625)]
+    compare_schemas(small, multiples, [*map(repr, range(-10, 210)), *(repr(n / 32) for n in range(-40, 300))])
+    satisfiable = [schema for schema in schemas if len(set(schema.values())) == 3] + multiples
+    for schema, reply in zip(
+        satisfiable, small.ask({"source": {"schema": s}, "walks": 20} for s in satisfiable), strict=True
+    ):
+        for ids in reply.get("walks", []):
+            validate(small.decode(ids), schema)
+
+
+def random_schema(generator, depth=0):
+    def inner():
+        return random_schema(generator, depth + 1)
+
+    keywords = {
+        "type": lambda: generator.sample(
+            ["null", "integer", "string", "array", "object"], generator.randint(1, 3)
+        ),
+        "enum": lambda: generator.sample([None, 0, 1, "", "a", [], [0], {}, {"a": 1}], 4),
+        "minimum": lambda: 1,
+        "maxLength": lambda: 0,
+        "minItems": lambda: generator.randrange(3),
+        "maxItems": lambda: generator.randrange(3),
+        "required": lambda: ["a"],
+    }
+    if depth < 2:
+        keywords |= {
+            "properties": lambda: {"a": inner()},
+            "patternProperties": lambda: {generator.choice(["a", "^b", "."]): inner()},
+            "additionalProperties": inner,
+            "propertyNames": lambda: {"pattern": generator.choice("ab")},
+            "items": inner,
+            "prefixItems": lambda: [inner()],
+            "allOf": lambda: [inner(), inner()],
+            "anyOf": lambda: [inner(), inner()],
+            "oneOf": lambda: [inner(), inner()],
+        }
+    if depth > 0 and generator.random() < 0.15:
+        return generator.random() < 0.5
+    return {name: keywords[name]() for name in generator.sample(list(keywords), generator.randint(1, 3))}
+
+
+def test_random_schemas_allow_exactly_the_valid_documents(small):
+    generator = random.Random(4)
+    schemas = [random_schema(generator) for _ in range(400)]
+    errors = [reply.get("error", "") for reply in small.ask({"source": {"schema": s}} for s in schemas)]
+    schemas = [
+        schema for schema, error in zip(schemas, errors, strict=True) if not error.startswith('"oneOf"')
+    ]
+    assert sum("oneOf" in schema for schema in schemas) >= 5
+    leaves = [None, 0, 1, "", "a", [], {}]
+    documents = [*leaves, [0, "a"], [1, 1, 1], {"a": 1, "b": None}, {"a": "", "ba": 0}]
+    documents += [wrapped for leaf in leaves for wrapped in ([leaf], {"a": leaf}, {"b": leaf})]
+    compare_schemas(small, schemas, [json.dumps(document) for document in documents])
+
+
+def test_what_json_or_the_schema_forbids_is_masked(small):
+    open_object = {"properties": {"id": {"type": "integer"}, "é": {"type": "null"}}, "required": ["id"]}
+    forbidden = [
+        (
+            open_object,
+            ['{"id":1,"id":"x"}', '{"id":1,"\\u0069d":"x"}', '{"id":1,"x":0,"\\u00E9":1}', '{"id":1,}'],
+        ),
+        ({"type": "string"}, ['"\\ud83d"', '"\\udc00"', '"\\ud83d\\u0041"', '"\n"', '"\\x"', '"a" ']),
+        ({"type": "number"}, ["1e309", "1.8e308", "01", "1.", ".5", "+1", "-", "NaN", "9" * 400]),
+        ({"exclusiveMaximum": 1}, ["0.99999999999999999999"]),
+        ({"format": "date"}, ['"2023-02-29"', '"1900-02-29"', '"2024-04-31"', '"0000-01-01"']),
+        (closed(a={}), ["{" + " " * 101 + '"a":1}', '{\n\n\n\n"a":1}', "<end>"]),
+    ]
+    verdicts = small.read(({"schema": schema}, texts) for schema, texts in forbidden)
+    for (_, texts), allowed in zip(forbidden, verdicts, strict=True):
+        assert list(itertools.compress(texts, allowed)) == []
