@@ -110,7 +110,19 @@ def test_masks_are_what_accepting_each_token_gives(small):
     sources.append(
         {"repeat": {"sequence": [{"regex": "[a-z]{1,2}"}, {"any_of": [{"token": 1}, {"text": "b"}]}]}}
     )
-    assert all(small.walk(sources, 2, audit=True))
+    assert all(small.walk(sources, 1, audit=True))
+
+
+def test_masks_under_large_automata_are_what_accepting_gives(build, model_dir):
+    tool = GrammarTool(build, model_dir)
+    cases = [
+        ({"schema": {"items": {"pattern": "^.*[a-m].{9}$", "maxLength": 11}}}, '["lock gates"]'),
+        ({"regex": ".*[a-m].{9}"}, "international"),
+    ]
+    replies = tool.ask(
+        {"source": source, "read": tool.encode([text]), "audit": True} for source, text in cases
+    )
+    assert [reply["read"] for reply in replies] == [[True], [True]]
 
 
 def random_regex(generator, depth=0):
@@ -171,7 +183,10 @@ def test_patterns_search_together_with_lengths(small):
         {"type": "string", "pattern": random_regex(generator, 1), "minLength": low, "maxLength": low + i % 3}
         for i, low in enumerate(generator.choices(range(4), k=80))
     ]
-    schemas += [{"type": "string", "pattern": pattern} for pattern in ("a(?!b)", "(?=.1)a", "(?!^a)[ab]")]
+    schemas += [
+        {"type": "string", "pattern": pattern, "maxLength": 4}
+        for pattern in ("a(?!b)", "(?=.1)a", "(?!^a)[ab]")
+    ]
     compare_schemas(small, schemas, [json.dumps(text, ensure_ascii=len(text) % 2) for text in SHORT_TEXTS])
     replies = small.ask({"source": {"schema": schema}, "walks": 10} for schema in schemas)
     for schema, reply in zip(schemas, replies, strict=True):

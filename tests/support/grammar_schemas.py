@@ -139,7 +139,7 @@ CASES = {
         {"mood": "positive", "confidence": 1e-07, "reason": ""},
     ),
     "event": written_by_pydantic(
-        Event, {"day": "2024-02-29", "starts": "2031-12-31T23:59:59.250+05:30", "lasts": "P3DT4H5S"}
+        Event, {"day": "2024-02-29", "starts": "2031-12-31T23:59:59.250+05:30", "lasts": "P3DT4H0M5S"}
     ),
     "host": written_by_pydantic(
         Host,

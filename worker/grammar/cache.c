@@ -87,7 +87,8 @@ static bool identify(struct digest *digest, const json_t *source) {
     return fits;
 }
 
-/* Returns a reference to the grammar with this digest. If there is none, `fresh` becomes it, unless NULL. */
+/* Returns a reference to the grammar with this digest. If there is none, the cache takes `fresh`, unless
+ * NULL. */
 static struct grammar *find_or_add(struct grammar_cache *cache, const struct digest *digest,
                                    struct grammar *fresh) {
     pthread_mutex_lock(&cache->lock);
@@ -98,11 +99,11 @@ static struct grammar *find_or_add(struct grammar_cache *cache, const struct dig
     if (grammar) {
         TAILQ_REMOVE(&cache->grammars, grammar, by_age);
     } else {
-        grammar = grammar_retain(fresh);
+        grammar = fresh;
     }
     if (grammar_retain(grammar)) {
+        evict(cache, MAX_GRAMMARS - 1);
         TAILQ_INSERT_HEAD(&cache->grammars, grammar, by_age);
-        evict(cache, MAX_GRAMMARS);
     }
     pthread_mutex_unlock(&cache->lock);
     return grammar;
@@ -140,6 +141,8 @@ struct grammar *grammar_compile(struct grammar_cache *cache, const json_t *sourc
         masks_init(&fresh->masks, index_of(cache), &fresh->rules);
         grammar = find_or_add(cache, &digest, fresh);
     }
-    grammar_release(fresh);
+    if (grammar != fresh) {
+        grammar_release(fresh);
+    }
     return grammar;
 }

@@ -15,8 +15,10 @@
 #define TIME CLOCK ":[0-5]\\d(\\.\\d{1,9})?(Z|[-+]" CLOCK ")"
 
 #define COUNT "\\d{1,6}"
-#define HOURS "T(" COUNT "H(" COUNT "M)?(" COUNT "S)?|" COUNT "M(" COUNT "S)?|" COUNT "S)"
-#define DAYS "(" COUNT "Y(" COUNT "M)?(" COUNT "D)?|" COUNT "M(" COUNT "D)?|" COUNT "D)"
+#define MINUTES COUNT "M(" COUNT "S)?"
+#define MONTHS COUNT "M(" COUNT "D)?"
+#define HOURS "T(" COUNT "H(" MINUTES ")?|" MINUTES "|" COUNT "S)"
+#define DAYS "(" COUNT "Y(" MONTHS ")?|" MONTHS "|" COUNT "D)"
 #define DURATION "P(" DAYS "(" HOURS ")?|" HOURS "|" COUNT "W)"
 
 #define OCTET "(25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)"
@@ -31,6 +33,8 @@
 #define NETWORK4 IPV4 "/(3[0-2]|[12]?\\d)"
 #define NETWORK6 IPV6 "/(12[0-8]|1[01]\\d|[1-9]?\\d)"
 
+/* Two hyphens there mark Punycode, which we cannot check. */
+#define NO_PUNYCODE "(?!(.*\\.)?[^.]{2}--)"
 #define LABEL "[a-zA-Z0-9]([-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?"
 #define ATOM "[-a-zA-Z0-9!#$%&'*+/=?^_`{|}~]+"
 #define EMAIL ATOM "(\\." ATOM ")*@(" LABEL "\\.)+[a-zA-Z]([-a-zA-Z0-9]{0,61}[a-zA-Z])"
@@ -53,7 +57,7 @@ static const struct string_format FORMATS[] = {
     {"date-time", DATE "T" TIME},
     {"duration", DURATION},
     {"email", EMAIL, 254},
-    {"hostname", LABEL "(\\." LABEL ")*", 253},
+    {"hostname", NO_PUNYCODE LABEL "(\\." LABEL ")*", 253},
     {"ipv4", IPV4},
     {"ipv6", IPV6},
     {"ipvanyaddress", IPV4 "|" IPV6},

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "grammar/walk.h"
 
 /* The union of some bitmasks and a list. */
 struct mask {
@@ -54,29 +55,6 @@ static void split(struct masks *masks, int32_t state) {
     }
 }
 
-static void walk(struct masks *masks, const struct trie *trie, int32_t state) {
-    struct states *states = &masks->states;
-    struct tokens *found = &masks->found;
-    found->ids =
-        memory_grow(found->ids, &found->capacity, found->count + trie->count + 1, sizeof *found->ids);
-    int32_t *out = found->ids + found->count;
-    int32_t path[MAX_TOKEN_BYTES + 1];
-    path[0] = state;
-    for (size_t at = 0, count = trie->count; at < count;) {
-        struct trie_node node = trie->nodes[at];
-        int32_t next = states_after_byte(states, path[node.depth], node.byte);
-        if (next == DEAD_STATE) {
-            at = node.end;
-            continue;
-        }
-        path[node.depth + 1] = next;
-        *out = node.token;
-        out += node.token >= 0;
-        at++;
-    }
-    found->count = out - found->ids;
-}
-
 /* Whether a ready mask answers for the slice. `frame` may be NULL. */
 static bool settle(const struct masks *masks, struct mask *mask, const struct frame *frame,
                    const struct slice *slice) {
@@ -85,9 +63,7 @@ static bool settle(const struct masks *masks, struct mask *mask, const struct fr
         return false;
     }
     int reach = terminal_reach(terminal, &frame->cursor, slice->alphabet, slice->longest);
-    /* Without a closing quote, the rest of a token may go to what follows the terminal. */
-    bool may_be_followed = !terminal->is_quoted && frame->parent != NO_FRAME;
-    if (reach < 0 || (reach < slice->longest && may_be_followed)) {
+    if (reach < 0 || (reach < slice->longest && !states_reads_alone(&masks->states, frame))) {
         return false;
     }
     if (reach >= slice->shortest) {
@@ -112,11 +88,11 @@ static void find_tokens(struct masks *masks, struct mask *mask, int32_t part) {
     if (!settle(masks, mask, only, &index->all_plain)) {
         for (int slice = 0; slice < PLAIN_SLICES; slice++) {
             if (!settle(masks, mask, only, &index->slices[slice])) {
-                walk(masks, &index->tries[slice], part);
+                walk_trie(&masks->found, &masks->states, &index->tries[slice], part);
             }
         }
     }
-    walk(masks, &index->tries[PLAIN_SLICES], part);
+    walk_trie(&masks->found, &masks->states, &index->tries[PLAIN_SLICES], part);
 }
 
 static struct mask *make_mask(struct masks *masks, int32_t part) {

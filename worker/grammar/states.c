@@ -27,6 +27,11 @@ enum rule_weight states_weigh(const struct states *states, const struct frame *f
                                                                                  : rule->weight;
 }
 
+bool states_reads_alone(const struct states *states, const struct frame *frame) {
+    const struct terminal *terminal = states->rules->all[frame->rule].terminal;
+    return terminal && (terminal->is_quoted || frame->parent == NO_FRAME);
+}
+
 static int32_t add_frame(struct states *states, struct frame frame) {
     int32_t count = states->frames.count;
     int32_t number = interner_add(&states->frames, &frame, sizeof frame);
@@ -169,10 +174,14 @@ size_t states_bytes(const struct states *states) {
            states->frames.count * sizeof *states->seen + states->step_count * sizeof *states->steps;
 }
 
-int32_t states_start(struct states *states) {
+int32_t states_from(struct states *states, int32_t frame) {
     begin_state(states);
-    follow(states, add_frame(states, (struct frame){NO_FRAME, states->rules->root}));
+    follow(states, frame);
     return end_state(states);
+}
+
+int32_t states_start(struct states *states) {
+    return states_from(states, add_frame(states, (struct frame){NO_FRAME, states->rules->root}));
 }
 
 /* When the table is full it is emptied; the states keep their numbers. */

@@ -53,6 +53,7 @@ void states_free(struct states *states);
 size_t states_bytes(const struct states *states);
 
 int32_t states_start(struct states *states);
+int32_t states_from(struct states *states, int32_t frame);
 int32_t states_work_out(struct states *states, int32_t state, int byte);
 
 static inline int32_t states_after_byte(struct states *states, int32_t state, uint8_t byte) {
@@ -82,3 +83,6 @@ void states_import(struct states *states, const struct states *from, int32_t *co
 struct state_view states_view(const struct states *states, int32_t state);
 struct frame states_frame(const struct states *states, int32_t frame);
 enum rule_weight states_weigh(const struct states *states, const struct frame *frame);
+
+/* Whether the frame is a terminal that nothing follows, unless after a closing quote. */
+bool states_reads_alone(const struct states *states, const struct frame *frame);

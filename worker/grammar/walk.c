@@ -1,0 +1,76 @@
+/* The table of steps is the fast way, unless nearly every step leads to a new state, as under a large
+ * automaton or a counter. Then it is cheaper to ask the terminal. Both ways find the same tokens. */
+#include "grammar/walk.h"
+
+#include "base/memory.h"
+
+enum {
+    NODES_PER_NEW_STATE = 64, /* about what making a state costs, in nodes read by a terminal */
+    FREE_NEW_STATES = 64
+};
+
+/* Returns the end of what it wrote, or NULL if it gave up because there were `max_states`. */
+static int32_t *walk_table(int32_t *out, struct states *states, const struct trie *trie, int32_t state,
+                           int32_t max_states) {
+    int32_t path[MAX_TOKEN_BYTES + 1];
+    path[0] = state;
+    for (size_t at = 0, count = trie->count; at < count;) {
+        struct trie_node node = trie->nodes[at];
+        int32_t next = states_after_byte(states, path[node.depth], node.byte);
+        if (next == DEAD_STATE) {
+            at = node.end;
+            continue;
+        }
+        if (next >= max_states) {
+            return NULL;
+        }
+        path[node.depth + 1] = next;
+        *out = node.token;
+        out += node.token >= 0;
+        at++;
+    }
+    return out;
+}
+
+static int32_t *walk_terminal(int32_t *out, struct states *states, const struct trie *trie,
+                              struct frame frame) {
+    const struct terminal *terminal = states->rules->all[frame.rule].terminal;
+    int32_t closed = states_from(states, frame.parent);
+    struct place {
+        int32_t state; /* UNKNOWN_STATE while inside the terminal */
+        struct terminal_cursor cursor;
+    } path[MAX_TOKEN_BYTES + 1];
+    path[0] = (struct place){UNKNOWN_STATE, frame.cursor};
+    for (size_t at = 0; at < trie->count;) {
+        struct trie_node node = trie->nodes[at];
+        struct place *next = &path[node.depth + 1];
+        *next = path[node.depth];
+        if (next->state == UNKNOWN_STATE) {
+            enum terminal_step step =
+                terminal_read(terminal, &next->cursor, node.byte, &(struct char_range){0});
+            next->state = step == TERMINAL_REFUSES  ? DEAD_STATE
+                          : step == TERMINAL_CLOSES ? closed
+                                                    : UNKNOWN_STATE;
+        } else {
+            next->state = states_after_byte(states, next->state, node.byte);
+        }
+        *out = node.token;
+        out += next->state != DEAD_STATE && node.token >= 0;
+        at = next->state == DEAD_STATE ? node.end : at + 1;
+    }
+    return out;
+}
+
+void walk_trie(struct tokens *found, struct states *states, const struct trie *trie, int32_t state) {
+    found->ids =
+        memory_grow(found->ids, &found->capacity, found->count + trie->count + 1, sizeof *found->ids);
+    int32_t *out = found->ids + found->count;
+    struct state_view view = states_view(states, state);
+    struct frame frame = states_frame(states, view.frames[0]);
+    int32_t max_states = INT32_MAX;
+    if (view.count == 1 && states_reads_alone(states, &frame)) {
+        max_states = states->lists.count + FREE_NEW_STATES + trie->count / NODES_PER_NEW_STATE;
+    }
+    int32_t *end = walk_table(out, states, trie, state, max_states);
+    found->count = (end ? end : walk_terminal(out, states, trie, frame)) - found->ids;
+}
