@@ -3,7 +3,7 @@
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
-USAGE="usage: $0 build|kafka|redis|model|unit|client|python|lint|cuda|peers..."
+USAGE="usage: $0 build|kafka|redis|model|unit|client|python|lint|fuzz|cuda|peers..."
 REQUIREMENTS=$ROOT/tests/requirements.txt
 VENV=$CACHE/venv
 # A driver refuses PTX that is newer than itself, so this is the oldest release of its major version.
@@ -88,6 +88,11 @@ plan_lint() {
     need_program clang-tidy clang-tidy
     need_program shellcheck shellcheck
     need_python 'ruff|mypy'
+}
+
+plan_fuzz() {
+    need_packages clang libclang-rt-dev
+    need_program python3 python3
 }
 
 plan_peers() {

@@ -1,0 +1,59 @@
+/* The parts are config.json, quantize_config.json and adapter_config.json. */
+#include <math.h>
+
+#include "model/adapters/lora_config.h"
+#include "model/config.h"
+#include "tests/fuzz/harness.h"
+
+static const char *const FILES[] = {"config.json", "quantize_config.json", LORA_CONFIG_FILE};
+
+static void check_rotary(const struct rotary *rotary) {
+    assert(rotary->count >= 0 && rotary->count <= MAX_HEAD_SIZE / 2 && isfinite(rotary->magnitude));
+    for (int i = 0; i < rotary->count; i++) {
+        assert(isfinite(rotary->frequencies[i]));
+    }
+}
+
+static void check_model(void) {
+    struct model_config config;
+    struct error error;
+    if (!model_config_read(&config, harness_folder(), &error)) {
+        harness_check_error(&error, ERROR_SETUP);
+        return;
+    }
+    assert(config.layers > 0 && config.layers <= MAX_LAYERS && config.vocabulary_size > 0);
+    assert(config.head_size > 0 && config.query_heads % config.kv_heads == 0);
+    assert(config.default_context > 0 && config.default_context <= config.context_length);
+    assert(config.context_length <= MAX_CONTEXT && model_config_attended_size(&config) > 0);
+    assert(isfinite(config.norm_epsilon) && isfinite(config.attention_scale));
+    for (int i = 0; i < config.layers; i++) {
+        assert(!config.layer_kinds[i].sliding || config.window > 0);
+        assert(!config.layer_kinds[i].sparse || config.expert_size > 0);
+    }
+    check_rotary(&config.rotaries[ROTARY_GLOBAL]);
+    check_rotary(&config.rotaries[ROTARY_LOCAL]);
+    check_rotary(&config.long_rotary);
+}
+
+static void check_adapter(void) {
+    struct error error;
+    struct lora_config *config = lora_config_read(harness_folder(), &error);
+    if (!config) {
+        harness_check_error(&error, ERROR_SETUP);
+        return;
+    }
+    struct lora_scaling scaling = lora_config_scaling(config, "model.layers.0.self_attn.q_proj");
+    assert(scaling.rank > 0 && scaling.rank <= lora_config_largest_rank(config) && isfinite(scaling.scale));
+    lora_config_free(config);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    struct part parts[COUNT_OF(FILES)];
+    harness_split(parts, COUNT_OF(parts), data, size);
+    for (size_t i = 0; i < COUNT_OF(FILES); i++) {
+        harness_put_file(FILES[i], parts[i]);
+    }
+    check_model();
+    check_adapter();
+    return 0;
+}

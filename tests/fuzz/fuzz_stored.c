@@ -1,0 +1,126 @@
+/* What workers leave in Kafka: commit metadata, forward headers, and the records of the registry and of
+ * streams. Each part is one record. What is read and written again must read the same. */
+#include "fleet/registry.h"
+#include "protocol/history.h"
+#include "tests/fuzz/harness.h"
+#include "transport/kafka/forward.h"
+#include "transport/kafka/intake/routes.h"
+#include "transport/kafka/work/ledger.h"
+
+enum {
+    OFFSET = 7,
+    NOW_MS = 1000000
+};
+
+static void check_ledger(const char *metadata) {
+    struct ledger ledger;
+    if (ledger_inherit(&ledger, metadata, OFFSET) != STORED_READ) {
+        assert(ledger.job_count == 0 && ledger.next == OFFSET);
+        return;
+    }
+    for (int i = 0; i < ledger.job_count; i++) {
+        assert(ledger.jobs[i].offset > (i > 0 ? ledger.jobs[i - 1].offset : OFFSET - 1));
+        assert(ledger.jobs[i].offset < ledger.next);
+    }
+    /* A partition writes only the moves of jobs that it lists. */
+    ledger.move_count = 0;
+    struct buffer text = {0};
+    int64_t offset = ledger_write(&text, &ledger);
+    struct ledger next;
+    enum stored_status status = ledger_inherit(&next, text.data, offset);
+    assert(status == STORED_READ || !stored_is_count(ledger.epoch));
+    assert(status != STORED_READ || (next.epoch == ledger.epoch + 1 && next.job_count == ledger.job_count));
+    for (int i = 0; i < next.job_count; i++) {
+        assert(next.jobs[i].offset == ledger.jobs[i].offset && next.jobs[i].begun == ledger.jobs[i].begun);
+    }
+    buffer_free(&text);
+}
+
+static void check_routes(const char *metadata) {
+    struct routes routes = {0};
+    struct routes again = {0};
+    struct buffer text = {0};
+    if (routes_read(&routes, metadata, OFFSET) == STORED_READ) {
+        routes_write(&text, &routes);
+        enum stored_status status = routes_read(&again, text.data, OFFSET);
+        assert(status == STORED_READ);
+    }
+    assert(again.count == routes.count);
+    for (int i = 0; i < routes.count; i++) {
+        const struct destination *first = &routes.destinations[i];
+        const struct destination *second = &again.destinations[i];
+        assert(first->partition == second->partition && first->unknown_model == second->unknown_model);
+        assert(first->topic ? strcmp(first->topic, second->topic) == 0 : !second->topic);
+    }
+    buffer_free(&text);
+    routes_free(&routes);
+    routes_free(&again);
+}
+
+static void check_forward(const char *header) {
+    struct kafka_record record = {0};
+    record.headers = kafka_record_headers_with(&record, "sluice-forward", header);
+    struct forward forward = {0};
+    struct forward again = {0};
+    if (forward_detach(&forward, &record) == STORED_READ) {
+        struct kafka_record moved = {.headers = forward_attach(&forward, &record)};
+        enum stored_status status = forward_detach(&again, &moved);
+        assert(status == STORED_READ && strcmp(again.id, forward.id) == 0);
+        assert(again.counter == forward.counter && again.rejection == forward.rejection);
+        assert(forward_default_seed(&again) == forward_default_seed(&forward));
+        rd_kafka_headers_destroy(moved.headers);
+    }
+    forward_free(&forward);
+    forward_free(&again);
+    rd_kafka_headers_destroy(record.headers);
+}
+
+static void check_name(const struct registry *registry, const char *name) {
+    const struct registry_name *model = registry_resolve(registry, name, NOW_MS);
+    if (model) {
+        assert(model->is_model && !model->retired);
+    } else {
+        struct error error;
+        registry_explain_missing(registry, name, NOW_MS, &error);
+        harness_check_error(&error, ERROR_MODEL_NOT_FOUND);
+    }
+}
+
+static void check_registry(const struct part *records, int count) {
+    struct registry registry = {0};
+    for (int i = 0; i < count; i++) {
+        registry_apply(&registry, records[i].data, records[i].length, NOW_MS);
+    }
+    check_name(&registry, NULL);
+    for (size_t i = 0; i < registry.count; i++) {
+        assert(i == 0 || strcmp(registry.names[i - 1]->text, registry.names[i]->text) < 0);
+        check_name(&registry, registry.names[i]->text);
+    }
+    registry_free(&registry);
+}
+
+static void check_stream(const struct part *records, int count) {
+    struct history history = {0};
+    for (int i = 0; i < count; i++) {
+        json_t *record = json_loadb(records[i].data, records[i].length, JSON_ALLOW_NUL, NULL);
+        struct history before = history;
+        history_add(&history, record, NOW_MS, &(struct fingerprints){"w", "t"});
+        assert(history.next_seq >= before.next_seq && history.rule.attempt >= before.rule.attempt);
+        assert(history.choice_count <= MAX_CHOICES && history.rule.done >= before.rule.done);
+        json_decref(record);
+    }
+    history_free(&history);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    struct part records[MAX_PARTS];
+    int count = harness_split(records, MAX_PARTS, data, size);
+    char *text = memory_copy(records[0].data, records[0].length);
+    check_ledger(text);
+    check_routes(text);
+    check_forward(text);
+    free(text);
+    check_registry(records, count);
+    check_stream(records, count);
+    return 0;
+}
