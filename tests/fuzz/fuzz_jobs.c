@@ -18,6 +18,7 @@ static void set_up(void) {
     preparer.tokenizer = harness_tokenizer();
     preparer.chat = chat_template_load(harness_folder(), NULL, &error);
     assert(preparer.chat);
+    preparer.tool_use = tool_use_of(preparer.chat);
     preparer.facts = (struct model_facts){
         .config.vocabulary_size = tokenizer_size(preparer.tokenizer),
         .limits.positions = CONTEXT,
@@ -100,7 +101,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (prepare_job(&request, &preparer, &(struct submission){body, size, PUBLISHED_MS}, &error)) {
         check_job(request.job);
     } else {
-        harness_check_error(&error, error.code == ERROR_CONTEXT_LENGTH_EXCEEDED ? error.code : ERROR_INVALID_REQUEST);
+        harness_check_error(&error,
+                            error.code == ERROR_CONTEXT_LENGTH_EXCEEDED ? error.code : ERROR_INVALID_REQUEST);
     }
     request_free(&request);
     return 0;

@@ -12,7 +12,8 @@ enum {
 };
 
 static const char USUAL_VARIABLES[] =
-    "{\"messages\": [{\"role\": \"system\", \"content\": \"é\"}, {\"role\": \"user\", \"content\": \" a\\n\"}],"
+    "{\"messages\": [{\"role\": \"system\", \"content\": \"é\"}, {\"role\": \"user\", \"content\": \" "
+    "a\\n\"}],"
     " \"n\": [3, 1, 2], \"d\": {\"b\": 1, \"a\": [null, 0.5]}, \"s\": \" Straße <ǅ> 😀\\u0000 \"}";
 
 /* The linker sends the interpreter's allocations here, so that ASan sees the end of each in the arena. */

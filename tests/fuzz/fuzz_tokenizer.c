@@ -36,7 +36,8 @@ static void check_any_ids(const struct tokenizer *tokenizer, const struct tokens
 }
 
 /* A limit of exactly as many tokens as the text has must change nothing. */
-static void check_limit(const struct tokenizer *tokenizer, struct encoding encoding, const struct tokens *whole) {
+static void check_limit(const struct tokenizer *tokenizer, struct encoding encoding,
+                        const struct tokens *whole) {
     struct tokens limited = {0};
     struct error error;
     encoding.max_tokens = whole->count;

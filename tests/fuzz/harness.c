@@ -10,7 +10,8 @@ int harness_split(struct part *parts, int max_count, const uint8_t *data, size_t
     const char *end = at + size;
     int count = 1;
     for (int i = 0; i < max_count; i++) {
-        const char *cut = i + 1 < max_count ? memmem(at, end - at, PART_SEPARATOR, strlen(PART_SEPARATOR)) : NULL;
+        const char *cut =
+            i + 1 < max_count ? memmem(at, end - at, PART_SEPARATOR, strlen(PART_SEPARATOR)) : NULL;
         parts[i] = (struct part){at, (cut ? cut : end) - at};
         at = cut ? cut + strlen(PART_SEPARATOR) : end;
         count += cut != NULL;

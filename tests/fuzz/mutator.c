@@ -1,5 +1,6 @@
 /* Changing bytes nearly always breaks JSON, and then only the JSON library is tested. So a part that is JSON
- * mostly has one of its values changed instead. */
+ * mostly has one of its values changed instead, and other text often has a whole word replaced. */
+#include <ctype.h>
 #include <jansson.h>
 
 #include "base/file.h"
@@ -132,20 +133,44 @@ static char *changed_json(struct mutation *mutation, struct part part) {
     return text;
 }
 
+static bool is_in_word(char character) {
+    return isalnum((unsigned char)character) || character == '_';
+}
+
+/* Narrows `place` to one word or number of it, and returns another. */
+static char *changed_word(struct mutation *mutation, struct part *place) {
+    size_t start = draw(mutation, place->length);
+    size_t end = start;
+    while (start > 0 && is_in_word(place->data[start - 1])) {
+        start--;
+    }
+    while (end < place->length && is_in_word(place->data[end])) {
+        end++;
+    }
+    *place = (struct part){place->data + start, end - start};
+    if (draw(mutation, 2)) {
+        return memory_copy_text(json_string_value(draw_known(mutation, true)));
+    }
+    return json_dumps(draw_known(mutation, false), JSON_ENCODE_ANY);
+}
+
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsigned seed) {
     struct mutation mutation = {seed};
     struct part parts[MAX_PARTS];
     int part_count = harness_split(parts, MAX_PARTS, data, size);
-    struct part part = parts[draw(&mutation, part_count)];
-    char *text = draw(&mutation, 5) > 0 ? changed_json(&mutation, part) : NULL;
+    struct part place = parts[draw(&mutation, part_count)];
+    char *text = draw(&mutation, 5) > 0 ? changed_json(&mutation, place) : NULL;
+    if (!text && draw(&mutation, 2)) {
+        text = changed_word(&mutation, &place);
+    }
     size_t length = text ? strlen(text) : 0;
-    if (!text || size - part.length + length > max_size) {
+    if (!text || size - place.length + length > max_size) {
         free(text);
         return LLVMFuzzerMutate(data, size, max_size);
     }
-    size_t start = part.data - (const char *)data;
-    memmove(data + start + length, part.data + part.length, size - start - part.length);
+    size_t start = place.data - (const char *)data;
+    memmove(data + start + length, place.data + place.length, size - start - place.length);
     memcpy(data + start, text, length);
     free(text);
-    return size - part.length + length;
+    return size - place.length + length;
 }

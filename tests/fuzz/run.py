@@ -27,7 +27,11 @@ class Target:
 
 
 TARGETS = {
-    "config": Target("model/config*.c model/rotary*.c model/families/*.c model/*/scheme.c model/*/lora_config.c", 2000),
+    "answer": Target("answer/*.c", 3000),
+    "config": Target(
+        "model/config*.c model/rotary*.c model/families/*.c model/*/scheme.c model/*/lora_config.c", 2000
+    ),
+    "grammar": Target("grammar/*.c", 500, needs_checkpoint=True),
     "grpc": Target("transport/grpc/call.c transport/grpc/translate.c", 3000),
     "jobs": Target("protocol/*.c", 3000, needs_checkpoint=True),
     "stored": Target("transport/kafka/forward.c fleet/registry.c protocol/history.c base/error.c", 3000),
@@ -46,14 +50,17 @@ def seeds_of(name):
     if name in BINARY_SEEDS:
         yield from BINARY_SEEDS[name]()
     if name == "template":
-        yield from (ORACLE_TEMPLATES / "constructs.txt").read_bytes().splitlines()
+        constructs = (ORACLE_TEMPLATES / "constructs.txt").read_bytes()
+        yield from constructs.splitlines() + re.findall(rb"{{.*?}}", constructs)
 
 
 def words_of(target):
     paths = [path for pattern in target.sources.split() for path in WORKER.glob(pattern)]
     code = re.sub(r"#include.*|'\\?\"'", "", "".join(path.read_text() for path in paths))
     literals = re.findall(r'"((?:[^"\\\n]|\\.)*)"', code)
-    return sorted({word for word in literals if re.fullmatch(r"[^\s\\]{1,40}", word) and len(word.encode()) < 64})
+    return sorted(
+        {word for word in literals if re.fullmatch(r"[^\s\\]{1,40}", word) and len(word.encode()) < 64}
+    )
 
 
 def write_checkpoint(folder):
