@@ -21,7 +21,7 @@ static struct terms with_term(struct schema_compiler *compiler, struct terms ter
 }
 
 struct terms terms_with(struct schema_compiler *compiler, struct terms terms, json_t *schema) {
-    if (!schema || json_is_true(schema) || !compilation_spend(compiler->compilation, STEPS_PER_TERM / 3)) {
+    if (!schema || !compilation_spend(compiler->compilation, STEPS_PER_TERM / 3) || json_is_true(schema)) {
         return terms;
     }
     json_t *negated = json_object_get(schema, "not");
@@ -131,7 +131,8 @@ static bool are_equal(struct compilation *compilation, json_t *left, json_t *rig
         }
     }
     json_object_keylen_foreach (left, key, at, part) {
-        if (!are_equal(compilation, part, json_object_getn(right, key, at))) {
+        if (!compilation_spend(compilation, at / 8) ||
+            !are_equal(compilation, part, json_object_getn(right, key, at))) {
             return false;
         }
     }

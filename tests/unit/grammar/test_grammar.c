@@ -148,6 +148,9 @@ static void refusals_name_their_cause(void **state) {
     }
 }
 
+#define FOUR_OF(name)                                                                                        \
+    "{'$ref': '#/" name "'}, {'$ref': '#/" name "'}, {'$ref': '#/" name "'}, {'$ref': '#/" name "'}"
+
 static void what_is_too_deep_or_too_long_is_refused(void **state) {
     (void)state;
     static const struct {
@@ -158,6 +161,10 @@ static void what_is_too_deep_or_too_long_is_refused(void **state) {
         {"{'regex': '", "(", "a", ")", "'}", 20000, "more than 100 deep"},
         {"{'schema': ", "{'allOf': [", "{}", "]}", "}", 900, "more than 64 deep"},
         {"", "{'repeat': ", "{'text': 'a'}", "}", "", 1000, "more than 32 deep"},
+        {"{'schema': {'$ref': '#/e', 'a': {'allOf': [", "true,", "true", "",
+         "]}, 'b': {'allOf': [" FOUR_OF("a") "]}, 'c': {'allOf': [" FOUR_OF(
+             "b") "]}, 'd': {'allOf': [" FOUR_OF("c") "]}, 'e': {'allOf': [" FOUR_OF("d") "]}}}",
+         20000, "too complex"},
         {"{'text': '", "0123456789", "", "", "'}", 110000, "too long"},
         {"{'schema': {'allOf': [", "{'anyOf': [{'minItems': 1}, {'maxItems': 9}]},", "{}", "", "]}}", 40,
          "too complex"},
