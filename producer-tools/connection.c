@@ -2,16 +2,12 @@
 
 #include "producer-tools/console.h"
 
+static void note_waiting(const struct error *so_far) {
+    console_note("waiting for Kafka: %s", so_far->message);
+}
+
 bool connection_prepare(rd_kafka_t *client, const struct kafka_settings *settings, enum topic_kind kind,
                         struct error *error) {
-    struct error first;
-    if (!kafka_client_connect(client, settings, SILENCE_MS, &first)) {
-        console_note("waiting for Kafka: %s", first.message);
-        if (!kafka_client_connect(client, settings, SILENCE_MS, error)) {
-            /* librdkafka reports a cause only once, so the first try has the better words. */
-            *error = first;
-            return false;
-        }
-    }
-    return topics_ensure(client, settings->namespace, &kind, 1, error);
+    return kafka_client_connect_aloud(client, settings, 2 * SILENCE_MS, note_waiting, error) &&
+           topics_ensure(client, settings->namespace, &kind, 1, error);
 }

@@ -17,6 +17,7 @@ enum {
     NAME_RANDOM_BYTES = 8,
     NUMBER_SIZE = 24,
     ID_SIZE = EXCHANGE_NAME_SIZE + NUMBER_SIZE,
+    CLOCK_MARGIN_MS = 60000, /* for workers whose clocks are behind ours */
     MAX_UNSENT_BYTES = 16 << 20,
 };
 
@@ -98,6 +99,7 @@ struct exchange *exchange_new(const struct kafka_settings *settings, const char 
         return NULL;
     }
     reader_select(exchange->reader, exchange->prefix);
+    reader_look_out(exchange->reader, clock_unix_ms() - CLOCK_MARGIN_MS);
     return exchange;
 }
 
@@ -154,6 +156,7 @@ static void recall_job(void *context, const rd_kafka_message_t *message) {
 bool exchange_recall(struct exchange *exchange, int64_t since_ms,
                      bool (*adopt)(void *context, int64_t number), void *context, struct error *error) {
     struct recall recall = {exchange, adopt, context};
+    reader_look_out(exchange->reader, since_ms);
     return request_scan(exchange->settings, rd_kafka_topic_name(exchange->requests), since_ms, recall_job,
                         &recall, error);
 }
@@ -285,9 +288,6 @@ void exchange_note_silence(struct exchange *exchange) {
     if (reader_is_connected(exchange->reader)) {
         console_note("waiting for a worker to answer on %s; sluice top shows the workers and their queues",
                      exchange->reply_topic);
-        console_note("if they are idle, check their right to write to that topic: without it, they end the "
-                     "jobs with an error on %s.tokens",
-                     exchange->settings->namespace);
     } else {
         console_note("waiting for Kafka at %s", exchange->settings->brokers);
     }

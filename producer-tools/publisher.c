@@ -53,6 +53,19 @@ static rd_kafka_resp_err_t await_delivery(struct publisher *publisher, char orig
     return code;
 }
 
+static bool explain_refusal(const struct publisher *publisher, rd_kafka_resp_err_t code, const char *topic,
+                            size_t size, struct error *error) {
+    /* A user who may write no topic at all gets no producer id, which is fatal to the client. */
+    char cause[1];
+    if (code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED ||
+        rd_kafka_fatal_error(publisher->client, cause, sizeof cause) ==
+            RD_KAFKA_RESP_ERR_CLUSTER_AUTHORIZATION_FAILED) {
+        return kafka_client_lacks_right(error, "Write", "topic", topic);
+    }
+    return error_set(error, ERROR_SETUP, "Kafka did not acknowledge %zu bytes for %s: %s", size, topic,
+                     rd_kafka_err2str(code));
+}
+
 bool publisher_write(struct publisher *publisher, char origin[ORIGIN_SIZE], enum topic_kind kind,
                      const char *key, const json_t *value, struct error *error) {
     /* A handle that is held while the topic is looked up keeps its leaders; a later one waits for them. */
@@ -65,8 +78,7 @@ bool publisher_write(struct publisher *publisher, char origin[ORIGIN_SIZE], enum
         bool queued = rd_kafka_produce(topic, RD_KAFKA_PARTITION_UA, RD_KAFKA_MSG_F_COPY, text, strlen(text),
                                        key, strlen(key), NULL) == 0;
         rd_kafka_resp_err_t code = queued ? await_delivery(publisher, origin) : rd_kafka_last_error();
-        written = !code || error_set(error, ERROR_SETUP, "Kafka did not acknowledge %zu bytes for %s: %s",
-                                     strlen(text), name, rd_kafka_err2str(code));
+        written = !code || explain_refusal(publisher, code, name, strlen(text), error);
         free(text);
     }
     rd_kafka_topic_destroy(topic);

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "producer-tools/connection.h"
+#include "producer-tools/lookout.h"
 
 enum {
     WAIT_MS = 100,
@@ -30,7 +31,9 @@ struct reader {
     struct source *sources;
     size_t source_count;
     size_t source_capacity;
-    size_t started_count; /* the first so many sources are being fetched */
+    size_t started_count;    /* the first so many sources are being fetched */
+    struct lookout *lookout; /* or NULL */
+    int64_t heard_ms;        /* when the sources last had a record for us */
 };
 
 struct reader *reader_new(const struct kafka_settings *settings, const char *id, struct error *error) {
@@ -71,6 +74,7 @@ void reader_free(struct reader *reader) {
         return;
     }
     reader_rewind(reader);
+    lookout_free(reader->lookout);
     for (size_t i = 0; i < reader->source_count; i++) {
         rd_kafka_topic_destroy(reader->sources[i].topic);
     }
@@ -131,8 +135,16 @@ void reader_select(struct reader *reader, const char *prefix) {
     reader->prefix = prefix;
 }
 
+void reader_look_out(struct reader *reader, int64_t since_ms) {
+    lookout_free(reader->lookout);
+    reader->lookout = lookout_new(reader->client, reader->tokens_topic, since_ms);
+    reader->heard_ms = clock_monotonic_ms();
+}
+
 int64_t reader_offset(const struct reader *reader) {
-    return reader->message->offset;
+    bool is_lookouts =
+        reader->lookout && strcmp(rd_kafka_topic_name(reader->message->rkt), reader->tokens_topic) == 0;
+    return is_lookouts ? -1 : reader->message->offset;
 }
 
 bool reader_key_begins(const rd_kafka_message_t *message, const char *prefix) {
@@ -216,6 +228,8 @@ static enum reader_result judge_error(const rd_kafka_message_t *message, struct 
     case RD_KAFKA_RESP_ERR__PARTITION_EOF:
         return READER_AT_END;
     case RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED:
+        kafka_client_lacks_right(error, "Read", "topic", rd_kafka_topic_name(message->rkt));
+        return READER_FAILED;
     case RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART:
     case RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION:
     case RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC:
@@ -228,9 +242,25 @@ static enum reader_result judge_error(const rd_kafka_message_t *message, struct 
     }
 }
 
+static bool ask_lookout(struct reader *reader, struct stream_record *record) {
+    int64_t deadline_ms = clock_monotonic_ms() + WAIT_MS;
+    do {
+        release_message(reader);
+        reader->message = lookout_next(reader->lookout);
+        if (reader->message && read_record(reader, record)) {
+            return true;
+        }
+    } while (reader->message && clock_monotonic_ms() < deadline_ms);
+    return false;
+}
+
 enum reader_result reader_next(struct reader *reader, struct stream_record *record, struct error *error) {
     if (!start_fetching(reader, error)) {
         return READER_FAILED;
+    }
+    if (reader->lookout && clock_monotonic_ms() - reader->heard_ms > SILENCE_MS &&
+        ask_lookout(reader, record)) {
+        return READER_RECORD;
     }
     int64_t deadline_ms = clock_monotonic_ms() + WAIT_MS;
     for (int64_t left_ms = WAIT_MS; left_ms > 0; left_ms = deadline_ms - clock_monotonic_ms()) {
@@ -240,6 +270,10 @@ enum reader_result reader_next(struct reader *reader, struct stream_record *reco
             return judge_error(reader->message, error);
         }
         if (reader->message && read_record(reader, record)) {
+            if (reader->lookout) {
+                reader->heard_ms = clock_monotonic_ms();
+                lookout_rest(reader->lookout);
+            }
             return READER_RECORD;
         }
     }

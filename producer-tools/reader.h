@@ -53,9 +53,13 @@ void reader_follow_from(struct reader *reader, struct destination destination, i
 /* From now, only the records whose key begins with `prefix` are read. It outlives the reader. */
 void reader_select(struct reader *reader, const char *prefix);
 
+/* Whenever its partitions are silent for some seconds, it also reads the tokens topic from this Unix time on,
+ * for the errors of jobs whose reply topic a worker could not write. */
+void reader_look_out(struct reader *reader, int64_t since_ms);
+
 bool reader_key_begins(const rd_kafka_message_t *message, const char *prefix);
 
-/* The offset of the record that reader_next has just given. */
+/* The offset of the record that reader_next has just given; -1 for one that reader_look_out found. */
 int64_t reader_offset(const struct reader *reader);
 
 /* Goes back to where each partition was first read. */

@@ -4,10 +4,11 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
 USAGE="usage: $0 start|stop|kill|restart|address kafka|redis FOLDER [SETTING...]
+       $0 port
 
 start and restart print the address. The first start in a folder picks the port (\$PREFERRED_PORT if that
 is free) and adds each SETTING as a line of the configuration file; later starts keep both.
-Kafka keeps its data across a restart. Redis comes back empty."
+Kafka keeps its data across a restart. Redis comes back empty. port prints a free port."
 
 configure_kafka() {
     local port=$1 controller_port
@@ -58,6 +59,10 @@ start() {
     cat "$process.address"
 }
 
+if [[ $* == port ]]; then
+    free_port
+    exit
+fi
 [[ $# -ge 3 && $2 =~ ^(kafka|redis)$ ]] || die "$USAGE"
 action=$1
 service=$2

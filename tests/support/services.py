@@ -8,14 +8,26 @@ from redis import Redis
 
 SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "service.sh"
 
+# For a broker that lives for a minute: the optimising compiler would cost more than it saves.
+SHORT_LIVED = {"JDK_JAVA_OPTIONS": "-XX:TieredStopAtLevel=1 -Xms64m"}
+
+
+def free_ports(count):
+    ports = set()
+    while len(ports) < count:
+        ports.add(int(subprocess.check_output([SCRIPT, "port"])))
+    return list(ports)
+
 
 class Service:
-    """Runs inside a `with` block. `settings` are lines for its configuration file."""
+    """Runs inside a `with` block. `settings` are lines for its configuration file, and `variables` are
+    added to the script's environment."""
 
-    def __init__(self, kind, folder, *settings):
+    def __init__(self, kind, folder, *settings, variables=None):
         self.kind = kind
         self.folder = folder
         self.settings = settings
+        self.variables = os.environ | (variables or {})
         self.address = None
 
     def __enter__(self):
@@ -51,4 +63,4 @@ class Service:
 
     def _run(self, action, *settings):
         command = [SCRIPT, action, self.kind, self.folder, *settings]
-        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+        return subprocess.check_output(command, env=self.variables, text=True).strip()

@@ -3,14 +3,12 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
 
 enum {
-    CONNECT_TRY_MS = 500,
     FIRST_QUEUE_BACKOFF = 0x02020000,
-    FIRST_SCRAM_FOR_KAFKA_4 = 0x02060100
+    FIRST_SAFE_COOPERATIVE = 0x020A0000
 };
 
 /* clang-format off */
@@ -51,9 +49,15 @@ static const char *const RESERVED[] = {
 };
 /* clang-format on */
 
+/* With -X debug=conf, librdkafka lists the properties, and does not hide every secret among them. */
 static void log_line(const rd_kafka_t *client, int level, const char *facility, const char *line) {
     (void)level;
-    log_debug("%s %s: %s", rd_kafka_name(client), facility, line);
+    const char *value = strcmp(facility, "CONF") == 0 ? strstr(line, " = ") : NULL;
+    if (value && (strstr(line, "secret") || strstr(line, "pass") || strstr(line, "key"))) {
+        log_debug("%s %s: %.*s = [redacted]", rd_kafka_name(client), facility, (int)(value - line), line);
+    } else {
+        log_debug("%s %s: %s", rd_kafka_name(client), facility, line);
+    }
 }
 
 static bool set_property(rd_kafka_conf_t *conf, const char *key, const char *value, struct error *error) {
@@ -73,25 +77,34 @@ static bool set_properties(rd_kafka_conf_t *conf, const char *const *pairs, stru
     return true;
 }
 
-static bool is_reserved(const char *key) {
+static bool check_users_property(const char *key, const char *value, struct error *error) {
     for (size_t i = 0; i < COUNT_OF(RESERVED); i++) {
         if (strcmp(key, RESERVED[i]) == 0) {
-            return true;
+            return error_set(error, ERROR_SETUP,
+                             "Kafka property %s cannot be changed, or jobs could be lost: remove it", key);
         }
     }
-    return false;
+    if (strcmp(key, "group.protocol") == 0 && strcasecmp(value, "classic") != 0) {
+        return error_set(error, ERROR_SETUP,
+                         "Kafka property %s: only the classic protocol is supported, since it lets a worker "
+                         "choose how soon its crash is noticed: remove it",
+                         key);
+    }
+    if (strcmp(key, "partition.assignment.strategy") == 0 && strstr(value, "cooperative") &&
+        rd_kafka_version() < FIRST_SAFE_COOPERATIVE) {
+        return error_set(error, ERROR_SETUP,
+                         "Kafka property %s: a cooperative assignor needs librdkafka 2.10 or later, and this "
+                         "is %s: remove it",
+                         key, rd_kafka_version_str());
+    }
+    return true;
 }
 
 static bool set_users_property(rd_kafka_conf_t *conf, const char *pair, struct error *error) {
     size_t key_length = strcspn(pair, "=");
     char *key = memory_copy(pair, key_length);
-    bool set = false;
-    if (is_reserved(key)) {
-        error_set(error, ERROR_SETUP, "Kafka property %s cannot be changed, or jobs could be lost: remove it",
-                  key);
-    } else {
-        set = set_property(conf, key, pair + key_length + (pair[key_length] == '='), error);
-    }
+    const char *value = pair + key_length + (pair[key_length] == '=');
+    bool set = check_users_property(key, value, error) && set_property(conf, key, value, error);
     free(key);
     return set;
 }
@@ -116,7 +129,8 @@ rd_kafka_t *kafka_client_new(const struct kafka_settings *settings, rd_kafka_typ
         char problem[512];
         client = rd_kafka_new(type, conf, problem, sizeof problem);
         if (!client) {
-            error_set(error, ERROR_SETUP, "the Kafka properties cannot be used: %s", problem);
+            error_set(error, ERROR_SETUP, "the Kafka properties cannot be used: %s%s", problem,
+                      strstr(problem, "ssl.key.") ? "; check the key and its ssl.key.password" : "");
         }
     }
     if (!client) {
@@ -125,56 +139,24 @@ rd_kafka_t *kafka_client_new(const struct kafka_settings *settings, rd_kafka_typ
     return client;
 }
 
-/* Empties the main queue, and leaves the most telling error of it in `cause`. */
-static void take_errors(rd_kafka_t *client, struct error *cause) {
+void kafka_client_discard_errors(rd_kafka_t *client) {
     rd_kafka_queue_t *queue = rd_kafka_queue_get_main(client);
     rd_kafka_event_t *event;
     while ((event = rd_kafka_queue_poll(queue, 0))) {
-        if (rd_kafka_event_error(event) &&
-            rd_kafka_event_error(event) != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN) {
-            error_set(cause, ERROR_SETUP, "%s", rd_kafka_event_error_string(event));
-        }
         rd_kafka_event_destroy(event);
     }
     rd_kafka_queue_destroy(queue);
-}
-
-void kafka_client_discard_errors(rd_kafka_t *client) {
-    struct error cause;
-    take_errors(client, &cause);
-}
-
-static const char *advice(rd_kafka_t *client) {
-    char mechanism[64] = "";
-    size_t size = sizeof mechanism;
-    rd_kafka_conf_get(rd_kafka_conf(client), "sasl.mechanisms", mechanism, &size);
-    if (strstr(mechanism, "SCRAM") && rd_kafka_version() < FIRST_SCRAM_FOR_KAFKA_4) {
-        return "check the credentials; SCRAM with Kafka 4 also needs librdkafka 2.6.1 or later";
-    }
-    return "check that it runs, and check --brokers and any -X security settings";
-}
-
-bool kafka_client_connect(rd_kafka_t *client, const struct kafka_settings *settings, int timeout_ms,
-                          struct error *error) {
-    struct error cause = {.message = "no answer"};
-    int64_t deadline_ms = clock_monotonic_ms() + timeout_ms;
-    do {
-        const rd_kafka_metadata_t *metadata;
-        if (!rd_kafka_metadata(client, 0, NULL, &metadata, CONNECT_TRY_MS)) {
-            rd_kafka_metadata_destroy(metadata);
-            return true;
-        }
-        take_errors(client, &cause);
-    } while (clock_monotonic_ms() < deadline_ms);
-    return error_set(error, ERROR_SETUP, "cannot reach Kafka at %s (%s): %s", settings->brokers,
-                     cause.message, advice(client));
 }
 
 bool kafka_client_note_error(rd_kafka_t *client, rd_kafka_event_t *event, bool connections,
                              struct error *error) {
     if (rd_kafka_event_error_is_fatal(event) || rd_kafka_event_error(event) == RD_KAFKA_RESP_ERR__FATAL) {
         char cause[512];
-        rd_kafka_fatal_error(client, cause, sizeof cause);
+        if (rd_kafka_fatal_error(client, cause, sizeof cause) ==
+            RD_KAFKA_RESP_ERR_CLUSTER_AUTHORIZATION_FAILED) {
+            return error_set(error, ERROR_SETUP,
+                             "Kafka lets this user write no topic: grant it the right to Write");
+        }
         return error_set(error, ERROR_INTERNAL, "the Kafka client has failed: %s", cause);
     }
     rd_kafka_resp_err_t code = rd_kafka_event_error(event);
@@ -185,8 +167,18 @@ bool kafka_client_note_error(rd_kafka_t *client, rd_kafka_event_t *event, bool c
     return true;
 }
 
-void kafka_client_note_fetch_error(const rd_kafka_message_t *message) {
+bool kafka_client_lacks_right(struct error *error, const char *operation, const char *kind,
+                              const char *name) {
+    return error_set(error, ERROR_SETUP,
+                     "Kafka denies access to the %s %s: grant this user the right to %s it", kind, name,
+                     operation);
+}
+
+bool kafka_client_note_fetch_error(const rd_kafka_message_t *message, struct error *error) {
     const char *topic = message->rkt ? rd_kafka_topic_name(message->rkt) : "";
+    if (message->err == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED) {
+        return kafka_client_lacks_right(error, "Read", "topic", topic);
+    }
     if (message->err == RD_KAFKA_RESP_ERR__BAD_COMPRESSION && message->rkt) {
         log_error("passed over offset %" PRId64 " of %s [%d], whose batch cannot be decompressed",
                   message->offset, topic, message->partition);
@@ -194,4 +186,5 @@ void kafka_client_note_fetch_error(const rd_kafka_message_t *message) {
     } else {
         log_warning("Kafka: %s [%d]: %s", topic, message->partition, rd_kafka_message_errstr(message));
     }
+    return true;
 }

@@ -20,18 +20,26 @@ struct kafka_settings {
 rd_kafka_t *kafka_client_new(const struct kafka_settings *settings, rd_kafka_type_t type,
                              const char *const *defaults, int events, struct error *error);
 
-/* Blocks until a broker answers; otherwise says why none did, and what to do. Call it before the client's
- * queue is served elsewhere. */
+/* Blocks until a broker answers; otherwise says why none did, and what to do. It gives up early when TLS or
+ * the login is refused. Call it before the client's queue is served elsewhere. */
 bool kafka_client_connect(rd_kafka_t *client, const struct kafka_settings *settings, int timeout_ms,
                           struct error *error);
+
+/* The same, and halfway through the wait `on_waiting` is told what is known. */
+bool kafka_client_connect_aloud(rd_kafka_t *client, const struct kafka_settings *settings, int timeout_ms,
+                                void (*on_waiting)(const struct error *so_far), struct error *error);
+
+/* Returns false, and names the missing ACL: an `operation` such as "Read", on a "topic" or a "group". */
+bool kafka_client_lacks_right(struct error *error, const char *operation, const char *kind, const char *name);
 
 /* Logs an error event, unless it is only a lost connection and `connections` is off.
  * False means that the client has failed for good. */
 bool kafka_client_note_error(rd_kafka_t *client, rd_kafka_event_t *event, bool connections,
                              struct error *error);
 
-/* Logs an error that came in place of a record, and steps over a batch that would cause it for ever. */
-void kafka_client_note_fetch_error(const rd_kafka_message_t *message);
+/* Logs an error that came in place of a record, and steps over a batch that would cause it for ever.
+ * False means that we may not read the topic. */
+bool kafka_client_note_fetch_error(const rd_kafka_message_t *message, struct error *error);
 
 /* Empties the main queue of a client that gets nothing but errors there. */
 void kafka_client_discard_errors(rd_kafka_t *client);

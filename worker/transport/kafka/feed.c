@@ -1,5 +1,6 @@
 #include "transport/kafka/feed.h"
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "transport/kafka/wakeup.h"
 
@@ -16,6 +17,7 @@ struct feed_topic {
 };
 
 struct feed {
+    const struct kafka_link *link;
     rd_kafka_t *client;
     rd_kafka_queue_t *queue;
     struct wakeup *wakeup;
@@ -24,16 +26,38 @@ struct feed {
     int partitions_behind;
 };
 
+static void note_error(const struct feed *feed, const rd_kafka_message_t *message) {
+    struct error error;
+    if (kafka_client_note_fetch_error(message, &error)) {
+        return;
+    }
+    if (feed->link->on_failure) {
+        kafka_link_fail(feed->link, &error);
+    } else {
+        log_debug("%s", error.message);
+    }
+}
+
+static void stop_reading(struct feed_topic *topic) {
+    for (int partition = 0; partition < topic->partition_count; partition++) {
+        rd_kafka_consume_stop(topic->handle, partition);
+    }
+    topic->partition_count = 0;
+}
+
 static void handle_message(struct feed *feed, const rd_kafka_message_t *message) {
     if (message->err && message->err != RD_KAFKA_RESP_ERR__PARTITION_EOF) {
-        kafka_client_note_fetch_error(message);
+        note_error(feed, message);
         return;
     }
     struct feed_topic *topic = feed->topics;
     while (topic->handle != message->rkt) {
         topic++;
     }
-    if (message->payload && !message->err) {
+    if (!topic->source.on_record) {
+        feed->partitions_behind -= topic->partition_count;
+        stop_reading(topic);
+    } else if (message->payload && !message->err) {
         topic->source.on_record(topic->source.context, message->payload, message->len,
                                 rd_kafka_message_timestamp(message, NULL));
     } else if (message->err && !topic->caught_up[message->partition]) {
@@ -62,6 +86,8 @@ static bool follow(struct feed *feed, const struct feed_source *source, struct e
         return error_set(error, ERROR_SETUP,
                          "cannot read the topic %s: check the broker and our rights to it", source->topic);
     }
+    partition_count = source->on_record ? partition_count : 1;
+    int64_t start = source->on_record ? RD_KAFKA_OFFSET_BEGINNING : RD_KAFKA_OFFSET_END;
     struct feed_topic *topic = &feed->topics[feed->topic_count++];
     topic->source = *source;
     topic->handle = rd_kafka_topic_new(feed->client, source->topic, NULL);
@@ -69,7 +95,7 @@ static bool follow(struct feed *feed, const struct feed_source *source, struct e
     topic->caught_up = memory_new(partition_count, sizeof *topic->caught_up);
     feed->partitions_behind += partition_count;
     for (int i = 0; i < partition_count; i++) {
-        rd_kafka_consume_start_queue(topic->handle, i, RD_KAFKA_OFFSET_BEGINNING, feed->queue);
+        rd_kafka_consume_start_queue(topic->handle, i, start, feed->queue);
     }
     return true;
 }
@@ -83,6 +109,7 @@ struct feed *feed_new(const struct kafka_link *link, const struct feed_source *s
         return NULL;
     }
     struct feed *feed = memory_new(1, sizeof *feed);
+    feed->link = link;
     feed->client = client;
     feed->queue = rd_kafka_queue_new(client);
     feed->wakeup = wakeup_new(link->loop, serve, feed);
@@ -99,9 +126,7 @@ struct feed *feed_new(const struct kafka_link *link, const struct feed_source *s
 
 void feed_free(struct feed *feed) {
     for (size_t i = 0; i < feed->topic_count; i++) {
-        for (int partition = 0; partition < feed->topics[i].partition_count; partition++) {
-            rd_kafka_consume_stop(feed->topics[i].handle, partition);
-        }
+        stop_reading(&feed->topics[i]);
         rd_kafka_topic_destroy(feed->topics[i].handle);
         free(feed->topics[i].caught_up);
     }

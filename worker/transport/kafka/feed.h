@@ -5,13 +5,15 @@
 
 struct feed_source {
     const char *topic;
+    /* NULL only checks the right to read the topic, as a part of catching up. */
     void (*on_record)(void *context, const char *value, size_t length, int64_t timestamp_ms);
     void *context;
 };
 
 struct feed;
 
-/* Blocks while it looks the topics up. Records come from the loop. */
+/* Blocks while it looks the topics up. Records come from the loop. A topic that we may not read fails the
+ * link if that has an `on_failure`, and is never caught up with. */
 struct feed *feed_new(const struct kafka_link *link, const struct feed_source *sources, size_t count,
                       struct error *error);
 void feed_free(struct feed *feed);

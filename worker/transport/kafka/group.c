@@ -76,6 +76,7 @@ static void take_partitions(void *argument, bool abandoned) {
     }
     bool complete = true;
     for (int i = 0; i < group->moving->cnt; i++) {
+        group_check_rights(group, group->moving->elems[i].err, group->moving->elems[i].topic);
         complete = complete && !group->moving->elems[i].err;
         group->moving->elems[i].err = RD_KAFKA_RESP_ERR_NO_ERROR;
     }
@@ -173,17 +174,24 @@ static void begin_rebalance(struct group *group, rd_kafka_event_t *event) {
     }
 }
 
+static void note_error(const struct group *group, rd_kafka_event_t *event) {
+    group_check_rights(group, rd_kafka_event_error(event), NULL);
+    struct error error;
+    if (!kafka_client_note_error(group->client, event, false, &error)) {
+        kafka_link_fail(group->link, &error);
+    }
+}
+
 static void serve(void *argument) {
     struct group *group = argument;
     rd_kafka_event_t *event;
     while ((event = rd_kafka_queue_poll(group->queue, 0))) {
-        struct error error;
         if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_REBALANCE) {
             begin_rebalance(group, event);
         } else if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_OFFSET_COMMIT) {
             group_finish_commit(group, event);
-        } else if (!kafka_client_note_error(group->client, event, false, &error)) {
-            kafka_link_fail(group->link, &error);
+        } else {
+            note_error(group, event);
         }
         rd_kafka_event_destroy(event);
     }
@@ -224,6 +232,7 @@ struct group *group_new(const struct kafka_link *link, const struct group_settin
     }
     struct group *group = memory_new(1, sizeof *group);
     group->link = link;
+    group->name = memory_copy_text(settings->name);
     group->topics = settings->topics;
     group->handler = settings->handler;
     group->context = settings->context;
@@ -268,6 +277,7 @@ void group_free(struct group *group) {
     wakeup_release(group->queue);
     wakeup_free(group->wakeup);
     rd_kafka_destroy(group->client);
+    free(group->name);
     free(group);
 }
 

@@ -32,7 +32,10 @@ rd_kafka_message_t *group_take(struct group_partition *partition) {
             partition->position = message->offset + !message->err;
             return message;
         }
-        kafka_client_note_fetch_error(message);
+        struct error error;
+        if (!kafka_client_note_fetch_error(message, &error)) {
+            kafka_link_fail(partition->group->link, &error);
+        }
         rd_kafka_message_destroy(message);
     }
     return NULL;
@@ -85,15 +88,24 @@ void group_start_commit(void *argument) {
     rd_kafka_topic_partition_list_destroy(offsets);
 }
 
+void group_check_rights(const struct group *group, rd_kafka_resp_err_t refusal, const char *topic) {
+    struct error error;
+    if (refusal == RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED) {
+        kafka_client_lacks_right(&error, "Read", "group", group->name);
+        kafka_link_fail(group->link, &error);
+    } else if (refusal == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED && topic) {
+        kafka_client_lacks_right(&error, "Read", "topic", topic);
+        kafka_link_fail(group->link, &error);
+    }
+}
+
 static void note_refusal(struct group_partition *partition, rd_kafka_resp_err_t refusal) {
     const struct group *group = partition->group;
-    if (refusal == RD_KAFKA_RESP_ERR_OFFSET_METADATA_TOO_LARGE ||
-        refusal == RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED ||
-        refusal == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED) {
+    group_check_rights(group, refusal, partition->topic);
+    if (refusal == RD_KAFKA_RESP_ERR_OFFSET_METADATA_TOO_LARGE) {
         struct error error;
         error_set(&error, ERROR_SETUP,
-                  "cannot commit on %s (%s): the worker needs to read it and its group, and the broker's "
-                  "offset.metadata.max.bytes must be at least 4096",
+                  "cannot commit on %s (%s): the broker's offset.metadata.max.bytes must be at least 4096",
                   partition->topic, rd_kafka_err2str(refusal));
         kafka_link_fail(group->link, &error);
     }

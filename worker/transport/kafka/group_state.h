@@ -32,6 +32,7 @@ enum rebalance {
 
 struct group {
     const struct kafka_link *link;
+    char *name;
     char *const *topics;
     const struct group_handler *handler;
     void *context;
@@ -60,5 +61,8 @@ struct group {
 /* For the timers: the argument is the group. */
 void group_start_commit(void *argument);
 void group_read_ends(void *argument);
+
+/* Fails the link if the refusal is for want of a right to the group, or to `topic` unless that is NULL. */
+void group_check_rights(const struct group *group, rd_kafka_resp_err_t refusal, const char *topic);
 
 void group_finish_commit(struct group *group, rd_kafka_event_t *result);

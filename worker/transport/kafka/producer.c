@@ -59,6 +59,17 @@ static void report(struct outbox *outbox, size_t bytes, rd_kafka_resp_err_t refu
     }
 }
 
+/* Without this right every job would end in an error, where it can wait for a worker that has it. */
+static void check_right(const struct producer *producer, rd_kafka_resp_err_t refusal, const char *topic) {
+    const struct kafka_link *link = producer->link;
+    if (refusal == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED &&
+        topic_carries_jobs(link->settings->namespace, topic)) {
+        struct error error;
+        kafka_client_lacks_right(&error, "Write", "topic", topic);
+        kafka_link_fail(link, &error);
+    }
+}
+
 static rd_kafka_resp_err_t produce(struct outbox *outbox, const char *topic, int32_t partition,
                                    const struct kafka_record *record) {
     rd_kafka_t *client = outbox->producer->client;
@@ -120,6 +131,7 @@ static void send_held(struct producer *producer) {
             refusal = RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE; /* even for an empty queue */
         }
         if (refusal) {
+            check_right(producer, refusal, held->topic);
             report(held->outbox, held->record.value_length, refusal, RD_KAFKA_OFFSET_INVALID);
         }
         free_first_held(producer);
@@ -134,6 +146,7 @@ static void serve(void *argument) {
         if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_DR) {
             const rd_kafka_message_t *message;
             while ((message = rd_kafka_event_message_next(event))) {
+                check_right(producer, message->err, rd_kafka_topic_name(message->rkt));
                 report(message->_private, message->len, message->err, message->offset);
             }
         } else if (!kafka_client_note_error(producer->client, event, true, &error)) {

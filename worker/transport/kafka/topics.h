@@ -33,14 +33,20 @@ struct work_topics {
 struct work_topics work_topics_of(const char *namespace, const char *model);
 void work_topics_free(struct work_topics *topics);
 
+/* Whether it is one of the namespace's that no job can do without: not a reply topic, the KV events or the
+ * dead letters. */
+bool topic_carries_jobs(const char *namespace, const char *topic);
+
 /* Blocks. The number of partitions, TOPIC_MISSING (also when we may not use it) or TOPIC_UNREACHABLE. */
 int topic_partition_count(rd_kafka_t *client, const char *topic, int timeout_ms);
 
-/* Block until the topics exist and have leaders, creating those that are missing. */
+/* Block until the topics exist and have leaders, creating those that are missing. If that is refused, they
+ * log a command that creates each. */
 bool topics_ensure(rd_kafka_t *client, const char *namespace, const enum topic_kind *kinds, size_t count,
                    struct error *error);
-bool topics_ensure_work(rd_kafka_t *client, const struct work_topics *topics, int partitions,
-                        struct error *error);
+/* Every kind, and the `work` topics unless that is NULL. */
+bool topics_ensure_all(rd_kafka_t *client, const char *namespace, const struct work_topics *work,
+                       int work_partitions, struct error *error);
 bool topics_ensure_replies(rd_kafka_t *client, const char *topic, int partitions, struct error *error);
 
 /* As the Java client chooses. */

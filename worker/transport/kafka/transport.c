@@ -157,15 +157,10 @@ static void check_phase(void *argument) {
 
 static bool prepare_topics(const struct kafka_transport *transport, struct error *error) {
     const struct kafka_link *link = &transport->link;
-    enum topic_kind kinds[TOPIC_KIND_COUNT];
-    for (int kind = 0; kind < TOPIC_KIND_COUNT; kind++) {
-        kinds[kind] = kind;
-    }
+    const struct work_topics *work = transport->settings.takes_no_jobs ? NULL : &link->work_topics;
     rd_kafka_t *client = producer_client(link->producer);
     return kafka_client_connect(client, link->settings, CONNECT_MS, error) &&
-           topics_ensure(client, link->settings->namespace, kinds, TOPIC_KIND_COUNT, error) &&
-           (transport->settings.takes_no_jobs ||
-            topics_ensure_work(client, &link->work_topics, transport->settings.partitions, error));
+           topics_ensure_all(client, link->settings->namespace, work, transport->settings.partitions, error);
 }
 
 struct kafka_transport *kafka_transport_new(struct event_base *loop,
@@ -229,8 +224,10 @@ bool kafka_transport_start(struct kafka_transport *transport, const struct work_
     }
     transport->catalog = catalog_new(link, on_registry_change, transport);
     transport->kv_publisher = kv_publisher_new(link, events);
+    /* Only a takeover reads the tokens, and that is too late to learn of a missing right. */
     struct feed_source sources[] = {catalog_source(transport->catalog),
-                                    {link->topics[TOPIC_CONTROL], on_control_record, transport}};
+                                    {link->topics[TOPIC_CONTROL], on_control_record, transport},
+                                    {link->topics[TOPIC_TOKENS]}};
     transport->feed = feed_new(link, sources, takes_jobs ? COUNT_OF(sources) : 1, error);
     transport->deadline_ms = clock_monotonic_ms() + SLOW_START_MS;
     watch_schedule(transport->timer, CHECK_MS);
