@@ -1,0 +1,111 @@
+"""Three brokers lose one under load. `make test-cluster` runs this; its name keeps it out of `make test`."""
+
+import contextlib
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from chaos.checker import answer_of, ran_again
+from support.jobs import sampled
+from support.services import SHORT_LIVED, Service, free_ports
+from support.stack import Stack
+from support.waiting import PATIENCE_S, wait_until
+
+NODES = (1, 2, 3)
+REPLICATED = (
+    "default.replication.factor=3",
+    "offsets.topic.replication.factor=3",
+    "min.insync.replicas=2",
+    # Kafka's defaults, which decide for how long a dead broker keeps its partitions.
+    "broker.heartbeat.interval.ms=2000",
+    "broker.session.timeout.ms=9000",
+)
+JOBS = [sampled(40, seed=seed) for seed in range(8)]
+
+
+@pytest.fixture(scope="module")
+def brokers(tmp_path_factory):
+    """By node id. Each is a controller too."""
+    ports = iter(free_ports(2 * len(NODES)))
+    controllers = {node: f"127.0.0.1:{next(ports)}" for node in NODES}
+    voters = ",".join(f"{node}@{address}" for node, address in controllers.items())
+    services = {}
+    for node, port in zip(NODES, ports, strict=True):
+        services[node] = Service(
+            "kafka",
+            tmp_path_factory.mktemp(f"broker-{node}"),
+            f"node.id={node}",
+            f"listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://{controllers[node]}",
+            f"controller.quorum.voters={voters}",
+            *REPLICATED,
+            variables=SHORT_LIVED | {"PREFERRED_PORT": str(port)},
+        )
+    with contextlib.ExitStack() as running:
+        for service in services.values():
+            running.push(service)
+        with ThreadPoolExecutor() as pool:  # none is ready until a majority runs
+            list(pool.map(Service.start, services.values()))
+        yield services
+
+
+class Cluster:
+    def __init__(self, brokers):
+        self.address = ",".join(broker.address for broker in brokers.values())
+
+
+@pytest.fixture(scope="module")
+def fleet(build, model_dir, brokers, tmp_path_factory):
+    with Stack(build, model_dir, Cluster(brokers), None, tmp_path_factory.mktemp("fleet")) as stack:
+        stack.start_worker(threads=1)
+        stack.start_worker(threads=1)
+        stack.client.wait_for_members(2)
+        yield stack
+
+
+@pytest.fixture(scope="module")
+def undisturbed(fleet):
+    return list(map(answer_of, fleet.client.run_all(JOBS)))
+
+
+def partitions_of(client):
+    topics = client.admin.list_topics(timeout=PATIENCE_S).topics
+    return {
+        (name, number): each for name, topic in topics.items() for number, each in topic.partitions.items()
+    }
+
+
+def coordinator(client):
+    group = client.topic(client.work_topic())
+    return client.admin.describe_consumer_groups([group])[group].result().coordinator.id
+
+
+def leader_of_tokens(client):
+    """One that is not the coordinator too."""
+    partitions = partitions_of(client).items()
+    leaders = {each.leader for (name, _), each in partitions if name == client.topic("tokens")}
+    return min(leaders - {coordinator(client)})
+
+
+def longest_pause_s(streams):
+    times = [[message.timestamp()[1] for message in stream.messages] for stream in streams]
+    return max(later - earlier for each in times for earlier, later in itertools.pairwise(each)) / 1000
+
+
+@pytest.mark.parametrize("choose", [leader_of_tokens, coordinator])
+def test_the_death_of_a_broker_changes_no_answer(fleet, brokers, undisturbed, choose):
+    client = fleet.client
+    wait_until(lambda: all(len(each.isrs) == 3 for each in partitions_of(client).values()), "three replicas")
+    victim = brokers[choose(client)]
+    origins = client.publish_all(JOBS)
+    client.wait_for_tokens(origins[0], 2)
+    victim.kill()
+    assert not all(client.streams[origin].done for origin in origins)
+    origins += client.publish_all(JOBS)
+    streams = client.answers(origins)
+    victim.start()
+    assert list(map(answer_of, streams)) == undisturbed * 2
+    client.messages("tokens")
+    assert not any(map(ran_again, streams))
+    resumed = sum(stream.resumed for stream in streams)
+    print(f"\n{choose.__name__}: paused for {longest_pause_s(streams):.1f} s, {resumed} streams resumed")
