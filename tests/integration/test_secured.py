@@ -245,7 +245,9 @@ def test_redis_serves_workers_of_every_role_with_the_manuals_commands(tenant, wo
     worker.wait_for_log("a remote prefill brought")
     shown = tenant.sluice.run("top", "--json", "--redis", guarded_redis.url("top"))
     assert len(json.loads(shown.out)["workers"]) == 2, shown.err
-    assert_no_secret(repr([(key, redis.type(key) == "hash" and redis.hgetall(key)) for key in redis.scan_iter()]))
+    assert_no_secret(
+        repr([(key, redis.type(key) == "hash" and redis.hgetall(key)) for key in redis.scan_iter()])
+    )
     assert prefill.stop() == 0
     assert redis.acl_log() == []
     assert "cannot use Redis" not in worker.log + prefill.log
