@@ -17,7 +17,11 @@ YARN = SHORT | {"rope_type": "yarn", "factor": 8.0}
 WINDOW = {"use_sliding_window": True, "sliding_window": 17}
 LOCAL = {"rope_type": "default", "rope_theta": 100.0}
 
+# In a deeper mixture, an early token that rounding sends elsewhere disturbs many of the later ones.
+SHALLOW = {"num_hidden_layers": 2}
+
 FEATURES = {
+    "mixtral": SHALLOW,
     "llama-tied-sharded": {"tie_word_embeddings": True, "saving": {"max_shard_size": "50KB"}},
     "llama-one-layer": {"num_hidden_layers": 1},
     "llama-f16-biases": {"dtype": torch.float16, "attention_bias": True},
@@ -35,7 +39,7 @@ FEATURES = {
     "opt-no-biases-untied": {"enable_bias": False, "tie_word_embeddings": False},
     "gpt2-inner-epsilon": {"n_inner": 88, "layer_norm_epsilon": 0.1},
     "mixtral-no-choice": {"num_experts_per_tok": 4},
-    "mixtral-window": {"sliding_window": 21},
+    "mixtral-window": SHALLOW | {"sliding_window": 21},
     "qwen3_moe-some-dense": {"norm_topk_prob": True, "mlp_only_layers": [2]},
     "qwen3_moe-every-second": WINDOW | {"decoder_sparse_step": 2},
     "deepseek_v2-lite": {
@@ -53,7 +57,8 @@ FEATURES = {
         "attention_bias": True,
         "rms_norm_eps": 0.1,
     },
-    "deepseek_v3-one-group": {
+    "deepseek_v3-one-group": SHALLOW
+    | {
         "n_group": 1,
         "topk_group": 1,
         "norm_topk_prob": False,
@@ -86,7 +91,7 @@ def assert_as_close_as_bf16(ours, folder, tokens):
     our_errors, their_errors = ((logits - exact).abs().mean(-1) / exact.std() for logits in (ours, rounded))
     strays = (our_errors > 0.05).float().mean()
     print(
-        f"error {our_errors.median():.4f} (bf16 transformers {their_errors.median():.4f}), {strays:.0%} far off"
+        f"error {our_errors.median():.4f} (bf16 transformers {their_errors.median():.4f}), {strays:.0%} off"
     )
     assert our_errors.median() <= their_errors.median()
     # Rounding sends an odd token to another expert, here as in transformers.

@@ -3,18 +3,13 @@
 
 static const struct family_names NAMES = {
     .prefixes = {"model.", "language_model.model.", "model.language_model.", ""},
-    .embeddings = "embed_tokens",
-    .final_norm = "norm",
-    .layers = "layers",
-    .attention_norm = "input_layernorm",
+    USUAL_NAMES,
     .qkv = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
     .query_norm = "self_attn.q_norm",
     .key_norm = "self_attn.k_norm",
-    .output = "self_attn.o_proj",
     .after_attention_norm = "post_attention_layernorm",
     .mlp_norm = "pre_feedforward_layernorm",
     .up = {"mlp.gate_proj", "mlp.up_proj"},
-    .down = "mlp.down_proj",
     .after_mlp_norm = "post_feedforward_layernorm",
 };
 
@@ -47,29 +42,21 @@ static const struct family_setting DEFAULTS[] = {
     {0},
 };
 
+#define TRAITS                                                                                               \
+    .defaults = DEFAULTS, .rules = RULES, .names = &NAMES, .activation = EPILOGUE_GELU_GATE,                 \
+    .norms_add_one = true, .scales_embeddings = true, .has_local_rotation = true
+
 const struct family FAMILY_GEMMA3_TEXT = {
     .model_type = "gemma3_text",
     .generator = "Gemma3ForCausalLM",
     .classifier = "Gemma3TextForSequenceClassification",
-    .defaults = DEFAULTS,
-    .rules = RULES,
-    .names = &NAMES,
-    .activation = EPILOGUE_GELU_GATE,
-    .norms_add_one = true,
-    .scales_embeddings = true,
-    .has_local_rotation = true,
+    TRAITS,
 };
 
 const struct family FAMILY_GEMMA3 = {
     .model_type = "gemma3",
     .generator = "Gemma3ForConditionalGeneration",
     .classifier = "Gemma3ForSequenceClassification",
-    .defaults = DEFAULTS,
-    .rules = RULES,
-    .names = &NAMES,
-    .activation = EPILOGUE_GELU_GATE,
+    TRAITS,
     .has_text_config = true,
-    .norms_add_one = true,
-    .scales_embeddings = true,
-    .has_local_rotation = true,
 };

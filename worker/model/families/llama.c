@@ -3,15 +3,10 @@
 
 const struct family_names LLAMA_NAMES = {
     .prefixes = {"model.", ""},
-    .embeddings = "embed_tokens",
-    .final_norm = "norm",
-    .layers = "layers",
-    .attention_norm = "input_layernorm",
+    USUAL_NAMES,
     .qkv = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
-    .output = "self_attn.o_proj",
     .mlp_norm = "post_attention_layernorm",
     .up = {"mlp.gate_proj", "mlp.up_proj"},
-    .down = "mlp.down_proj",
 };
 
 const struct family_rule LLAMA_RULES[] = {
@@ -81,17 +76,12 @@ const struct family FAMILY_QWEN2 = {
 
 const struct family_names QWEN3_NAMES = {
     .prefixes = {"model.", ""},
-    .embeddings = "embed_tokens",
-    .final_norm = "norm",
-    .layers = "layers",
-    .attention_norm = "input_layernorm",
+    USUAL_NAMES,
     .qkv = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
     .query_norm = "self_attn.q_norm",
     .key_norm = "self_attn.k_norm",
-    .output = "self_attn.o_proj",
     .mlp_norm = "post_attention_layernorm",
     .up = {"mlp.gate_proj", "mlp.up_proj"},
-    .down = "mlp.down_proj",
 };
 
 static const struct family_setting QWEN3_DEFAULTS[] = {
@@ -120,15 +110,10 @@ const struct family FAMILY_QWEN3 = {
 
 static const struct family_names PHI3_NAMES = {
     .prefixes = {"model.", ""},
-    .embeddings = "embed_tokens",
-    .final_norm = "norm",
-    .layers = "layers",
-    .attention_norm = "input_layernorm",
+    USUAL_NAMES,
     .qkv = {"self_attn.qkv_proj"},
-    .output = "self_attn.o_proj",
     .mlp_norm = "post_attention_layernorm",
     .up = {"mlp.gate_up_proj"},
-    .down = "mlp.down_proj",
 };
 
 static const struct family_setting PHI3_DEFAULTS[] = {

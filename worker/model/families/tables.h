@@ -10,3 +10,8 @@ extern const struct family FAMILY_MIXTRAL, FAMILY_QWEN3_MOE, FAMILY_DEEPSEEK_V2,
 
 extern const struct family_names LLAMA_NAMES, QWEN3_NAMES;
 extern const struct family_rule LLAMA_RULES[];
+
+/* The names that every descendant of Llama has kept. */
+#define USUAL_NAMES                                                                                          \
+    .embeddings = "embed_tokens", .final_norm = "norm", .layers = "layers",                                  \
+    .attention_norm = "input_layernorm", .output = "self_attn.o_proj", .down = "mlp.down_proj"
