@@ -120,6 +120,12 @@ static int32_t draw(const struct choice *choice, const struct tokens *script, si
     }
 }
 
+/* In the engine, the scheduler frees the table. */
+static void free_unscheduled(struct choice *choice) {
+    block_table_free(&choice->sequence.table);
+    choice_free(choice);
+}
+
 void rehearsal_run(struct rehearsal *rehearsal, const struct tokens *script, unsigned seed, size_t cut) {
     struct delta *answer = &rehearsal->answer;
     struct choice_rules *rules =
@@ -128,7 +134,7 @@ void rehearsal_run(struct rehearsal *rehearsal, const struct tokens *script, uns
     delta_free(answer);
     while (answer->finish == FINISH_NONE) {
         if (answer->tokens.count == cut) {
-            choice_free(choice);
+            free_unscheduled(choice);
             choice = choice_new(rules, 0);
             assert_true(choice_replay(choice, &answer->tokens, &(struct error){0}));
         }
@@ -139,7 +145,7 @@ void rehearsal_run(struct rehearsal *rehearsal, const struct tokens *script, uns
         struct output output = choice_accept(choice, &result);
         delta_add(answer, &output, rehearsal->served.tokenizer);
     }
-    choice_free(choice);
+    free_unscheduled(choice);
     choice_rules_free(rules);
 }
 
