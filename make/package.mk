@@ -1,8 +1,8 @@
 # Installing and packaging.
 
-PREFIX ?= /usr/local
-SYSCONFDIR ?= $(if $(filter /usr,$(PREFIX)),,$(PREFIX))/etc
-export PREFIX SYSCONFDIR DESTDIR
+PREFIX = /usr/local
+SYSCONFDIR = $(if $(filter /usr,$(PREFIX)),,$(PREFIX))/etc
+INSTALL_SCRIPT = PREFIX="$(PREFIX)" SYSCONFDIR="$(SYSCONFDIR)" DESTDIR="$(DESTDIR)" scripts/install.sh
 
 # sudo drops CUDA_HOME, and the worker would then be rebuilt for the CPU alone without a word.
 ifeq ($(filter install,$(MAKECMDGOALS)) $(origin NVCC) $(NVCC),install file )
@@ -18,13 +18,13 @@ link_installed = $(LINK) -o "$(DESTDIR)$(PREFIX)/bin/$(1)" $(2) $(filter-out $(R
 
 .PHONY: install uninstall dist deb package-check
 install: $(WORKER_PARTS) $(COMMAND_PARTS) ## Install under PREFIX=/usr/local, staged in DESTDIR if that is given
-	@scripts/install.sh add
+	@$(INSTALL_SCRIPT) add
 	@umask 022 && $(call link_installed,sluice-worker,$(WORKER_PARTS))
 	@umask 022 && $(call link_installed,sluice,$(COMMAND_PARTS))
 	@echo "Installed under $(DESTDIR)$(PREFIX)"
 
 uninstall: ## Remove what install put there, but for the configuration
-	@scripts/install.sh remove
+	@$(INSTALL_SCRIPT) remove
 
 dist: ## Pack the last commit's sources as build/sluice-VERSION.tar.gz
 	@test -e .git || { echo "make dist needs a git clone" >&2; exit 1; }
