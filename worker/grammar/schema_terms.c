@@ -105,19 +105,23 @@ long double schema_number(const json_t *number) {
     return json_is_integer(number) ? (long double)json_integer_value(number) : json_real_value(number);
 }
 
+/* 0 for NULL. */
 static enum value_type type_of(const json_t *value) {
     static const enum value_type TYPES[] = {
         [JSON_OBJECT] = TYPE_OBJECT,   [JSON_ARRAY] = TYPE_ARRAY,  [JSON_STRING] = TYPE_STRING,
         [JSON_INTEGER] = TYPE_INTEGER, [JSON_REAL] = TYPE_INTEGER, [JSON_TRUE] = TYPE_BOOLEAN,
         [JSON_FALSE] = TYPE_BOOLEAN,   [JSON_NULL] = TYPE_NULL,
     };
+    if (!value) {
+        return 0;
+    }
     return json_real_value(value) == floor(json_real_value(value)) ? TYPES[json_typeof(value)]
                                                                    : TYPE_FRACTION;
 }
 
 /* Unlike for json_equal, 1 is 1.0. */
 static bool are_equal(struct compilation *compilation, json_t *left, json_t *right) {
-    if (!right || !compilation_spend(compilation, 2 + json_string_length(left) / 64) ||
+    if (!compilation_spend(compilation, 2 + json_string_length(left) / 64) ||
         type_of(left) != type_of(right) || json_array_size(left) != json_array_size(right) ||
         json_object_size(left) != json_object_size(right)) {
         return false;

@@ -162,7 +162,7 @@ static bool read_escape(const struct reading *reading) {
     if (reading->byte == 'u') {
         return takes_any_in_hex(reading, 0, LAST_CODE_POINT) && move_to(reading, AT_HEX_4);
     }
-    const char *letter = memchr(LETTERS, reading->byte, strlen(LETTERS));
+    const char *letter = reading->byte ? strchr(LETTERS, reading->byte) : NULL;
     return letter && (*letter != '/' || takes_needless_escapes(reading->terminal)) &&
            narrow(reading, MEANINGS[letter - LETTERS], (struct position){AT_CHARACTER, 0}, 0);
 }

@@ -9,9 +9,10 @@ enum {
     FREE_NEW_STATES = 64
 };
 
-/* Returns the end of what it wrote, or NULL if it gave up because there were `max_states`. */
-static int32_t *walk_table(int32_t *out, struct states *states, const struct trie *trie, int32_t state,
-                           int32_t max_states) {
+/* Adds nothing and returns false if it gave up because there were `max_states`. */
+static bool walk_table(struct tokens *found, struct states *states, const struct trie *trie, int32_t state,
+                       int32_t max_states) {
+    int32_t *out = found->ids + found->count;
     int32_t path[MAX_TOKEN_BYTES + 1];
     path[0] = state;
     for (size_t at = 0, count = trie->count; at < count;) {
@@ -22,18 +23,19 @@ static int32_t *walk_table(int32_t *out, struct states *states, const struct tri
             continue;
         }
         if (next >= max_states) {
-            return NULL;
+            return false;
         }
         path[node.depth + 1] = next;
         *out = node.token;
         out += node.token >= 0;
         at++;
     }
-    return out;
+    found->count = out - found->ids;
+    return true;
 }
 
-static int32_t *walk_terminal(int32_t *out, struct states *states, const struct trie *trie,
-                              struct frame frame) {
+static void walk_terminal(struct tokens *found, struct states *states, const struct trie *trie,
+                          struct frame frame) {
     const struct terminal *terminal = states->rules->all[frame.rule].terminal;
     int32_t closed = states_from(states, frame.parent);
     struct place {
@@ -54,23 +56,22 @@ static int32_t *walk_terminal(int32_t *out, struct states *states, const struct 
         } else {
             next->state = states_after_byte(states, next->state, node.byte);
         }
-        *out = node.token;
-        out += next->state != DEAD_STATE && node.token >= 0;
+        found->ids[found->count] = node.token;
+        found->count += next->state != DEAD_STATE && node.token >= 0;
         at = next->state == DEAD_STATE ? node.end : at + 1;
     }
-    return out;
 }
 
 void walk_trie(struct tokens *found, struct states *states, const struct trie *trie, int32_t state) {
     found->ids =
         memory_grow(found->ids, &found->capacity, found->count + trie->count + 1, sizeof *found->ids);
-    int32_t *out = found->ids + found->count;
     struct state_view view = states_view(states, state);
     struct frame frame = states_frame(states, view.frames[0]);
     int32_t max_states = INT32_MAX;
     if (view.count == 1 && states_reads_alone(states, &frame)) {
         max_states = states->lists.count + FREE_NEW_STATES + trie->count / NODES_PER_NEW_STATE;
     }
-    int32_t *end = walk_table(out, states, trie, state, max_states);
-    found->count = (end ? end : walk_terminal(out, states, trie, frame)) - found->ids;
+    if (!walk_table(found, states, trie, state, max_states)) {
+        walk_terminal(found, states, trie, frame);
+    }
 }
