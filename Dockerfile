@@ -1,7 +1,9 @@
 # sluice-worker and the sluice command. `--target gpu` adds the CUDA back end and cuBLASLt.
 # Both images install the Debian package, which knows the libraries that it needs.
 
-FROM debian:12-slim AS tools
+ARG BASE=debian:12-slim
+
+FROM $BASE AS tools
 WORKDIR /source
 ENV CACHE=/cache
 COPY scripts/common.sh scripts/find_nvcc.sh scripts/setup.sh scripts/
@@ -23,7 +25,7 @@ COPY --from=source /source .
 ARG COMMIT
 RUN make deb CUDA_HOME=/cache/cuda-13.0/nvidia/cu13
 
-FROM debian:12-slim AS runtime
+FROM $BASE AS runtime
 # curl is for health checks. Debian drops old versions, so none is pinned.
 # hadolint ignore=DL3008
 RUN apt-get update \
