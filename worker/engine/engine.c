@@ -114,11 +114,12 @@ static void finish_step_in_flight(struct engine *engine) {
     if (!plan || !wait_for_draws(engine)) {
         return;
     }
-    speed_note_step(&engine->speed, plan->batch.row_count, engine->in_flight_since_us, clock_monotonic_us());
     roster_accept(engine->roster, plan, engine->results);
     if (plan->drafted_rows > 0) {
         follow_drafts(engine, plan);
     }
+    speed_note_step(&engine->speed, plan->batch.row_count, plan->drafted_rows, engine->in_flight_since_us,
+                    clock_monotonic_us());
 }
 
 static void report_news(struct engine *engine, bool idle) {

@@ -4,6 +4,8 @@
 
 /* A step with more rows than this many times the free ones has nothing to gain. */
 static const float BUSY = 8;
+/* However cheap rows are, a longer shot is not worth leaving the usual course of steps. */
+static const float LEAST_CHANCE = 0.15F;
 
 /* What a step is expected to get done, and what it costs, both in rows. */
 struct bargain {
@@ -14,7 +16,7 @@ struct bargain {
 
 /* Whether a row with this chance of being kept raises the ratio. Under load that ratio is near 1. */
 static bool pays(const struct bargain *bargain, float chance) {
-    return bargain->room > 0 && chance * bargain->cost > bargain->gain;
+    return bargain->room > 0 && chance > LEAST_CHANCE && chance * bargain->cost > bargain->gain;
 }
 
 static bool draws(const struct chunk *chunk) {

@@ -79,12 +79,12 @@ static void test_speed_does_not_count_the_wait_behind_the_last_step(void **state
     struct step_limits limits = {.rows = 400};
     struct speed speed = speed_unknown(&limits, &limits);
     for (int64_t second = 1; second < 5; second++) {
-        speed_note_step(&speed, 400, MAX(0, second - 2) * 1000000, second * 1000000);
+        speed_note_step(&speed, 400, 0, MAX(0, second - 2) * 1000000, second * 1000000);
     }
     assert_float_equal(speed.rows_per_s, 400, 0.01);
-    speed_note_step(&speed, 400, 10000000, 12000000);
+    speed_note_step(&speed, 400, 0, 10000000, 12000000);
     assert_in_range(speed.rows_per_s, 300, 399);
-    speed_note_step(&speed, 400, 20000000, 20500000);
+    speed_note_step(&speed, 400, 0, 20000000, 20500000);
     assert_float_equal(speed.rows_per_s, 800, 0.01);
 }
 
