@@ -75,6 +75,13 @@ static bool read_dtype(struct model_config *config, const json_t *root, struct e
     return !value || setting_refuse(key, value, "use a bfloat16, float16 or float32 checkpoint", error);
 }
 
+/* Some checkpoints write -1 for none. Like any other value that is no token, it matches nothing. */
+static int find_pad_token(const json_t *settings, int vocabulary_size) {
+    const json_t *value = setting_get(settings, "pad_token_id");
+    json_int_t token = json_is_integer(value) ? json_integer_value(value) : -1;
+    return token >= 0 && token < vocabulary_size ? (int)token : -1;
+}
+
 static bool read_settings(struct model_config *config, const json_t *root, struct error *error) {
     json_t *settings = family_read(&config->family, root, error);
     double epsilon = 0;
@@ -85,6 +92,7 @@ static bool read_settings(struct model_config *config, const json_t *root, struc
                  setting_read_flag(&config->tied_embeddings, settings, "tie_word_embeddings", error) &&
                  (config->family->names->positions || rotary_read(config, settings, error));
     config->norm_epsilon = (float)epsilon;
+    config->pad_token = find_pad_token(settings, config->vocabulary_size);
     json_decref(settings);
     return valid;
 }

@@ -34,6 +34,9 @@ struct model_facts {
     size_t kv_bytes;
     struct kv_shape kv_shape;
     int score_count; /* 0 for a model that generates; otherwise the width of model_logits */
+    /* A text is scored at its last token that is not this one, or at its first if there is no other. -1 for
+     * a value head, or a classifier without one. */
+    int score_pad_token;
     enum quantization_method quantization; /* as published, or as done at load */
     const struct adapter_list *adapters;   /* spans that name none must name its `merged` one */
     /* Of all that decides the arithmetic, the merged adapter included, but not the named ones. */

@@ -167,6 +167,24 @@ static void a_family_ignores_the_settings_of_others(void **state) {
     assert_int_equal(config.latent.rank, 0);
 }
 
+static void the_pad_token_is_that_of_transformers(void **state) {
+    static const struct {
+        const char *changes;
+        int pad_token;
+    } cases[] = {
+        {"{}", -1},
+        {"{'pad_token_id': 7}", 7},
+        {"{'pad_token_id': -1}", -1},
+        {"{'pad_token_id': 4294967303}", -1},
+        {"{'model_type': 'opt'}", 1},
+        {"{'model_type': 'gemma3', 'pad_token_id': 7, 'text_config': {}}", 0},
+        {"{'model_type': 'gemma3', 'text_config': {'pad_token_id': 5}}", 5},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        assert_int_equal(read_valid(*state, cases[i].changes).pad_token, cases[i].pad_token);
+    }
+}
+
 static void a_scaling_sets_the_contexts(void **state) {
     static const struct {
         const char *changes;
@@ -230,6 +248,7 @@ int main(void) {
         cmocka_unit_test(both_spellings_give_the_same_config),
         cmocka_unit_test(what_cannot_run_is_refused_by_name),
         cmocka_unit_test(a_family_ignores_the_settings_of_others),
+        cmocka_unit_test(the_pad_token_is_that_of_transformers),
         cmocka_unit_test(a_scaling_sets_the_contexts),
         cmocka_unit_test(a_byte_order_mark_is_skipped),
         cmocka_unit_test(a_folder_without_a_config_is_told_what_it_holds),

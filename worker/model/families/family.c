@@ -25,6 +25,7 @@ static const struct family_setting COMMON_DEFAULTS[] = {
     {"max_position_embeddings", "2048"},
     {"rms_norm_eps", "1e-6"},
     {"tie_word_embeddings", "false"},
+    {"pad_token_id", "null"},
     {"rope_theta", "10000"},
     {"rope_parameters", "null"},
     {"rope_scaling", "null"},

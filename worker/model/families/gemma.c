@@ -32,6 +32,7 @@ static const struct family_setting DEFAULTS[] = {
     {"head_dim", "256"},
     {"max_position_embeddings", "131072"},
     {"tie_word_embeddings", "true"},
+    {"pad_token_id", "0"},
     {"attention_bias", "false"},
     {"query_pre_attn_scalar", "256"},
     {"rope_theta", "1000000"},

@@ -82,6 +82,7 @@ static const struct family_setting OPT_DEFAULTS[] = {
     {"num_hidden_layers", "12"},
     {"num_attention_heads", "12"},
     {"attention_bias", "true", "enable_bias"},
+    {"pad_token_id", "1"},
     {"word_embed_proj_dim", "null"},
     {"tie_word_embeddings", "true"},
     {0},

@@ -123,6 +123,7 @@ static const struct family_setting PHI3_DEFAULTS[] = {
     {"max_position_embeddings", "4096"},
     {"original_max_position_embeddings", "4096"},
     {"rms_norm_eps", "1e-5"},
+    {"pad_token_id", "32000"},
     {"sliding_window", "null"},
     {0},
 };
