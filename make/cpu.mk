@@ -8,10 +8,20 @@ $(CPU_OBJECTS)/path_avx%.o $(CPU_OBJECTS)/weights.o $(CPU_OBJECTS)/weights_quant
 # Its wide vectors pass only between static functions, so no calling convention is at stake.
 $(CPU_OBJECTS)/path_portable.o: COMPILE += -Wno-psabi
 
-ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine 2>/dev/null)),)
+CPU_TARGET := $(shell $(CC) -dumpmachine 2>/dev/null)
+
+ifneq ($(filter x86_64-%,$(CPU_TARGET)),)
 $(CPU_OBJECTS)/path_avx2.o: COMPILE += -mavx2 -mfma -mf16c
 $(CPU_OBJECTS)/path_avx512.o: COMPILE += -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512bf16 \
 	-mavx512vnni -mfma
+endif
+
+ifneq ($(filter aarch64-%,$(CPU_TARGET)),)
+# As on x86, so that text is handled alike.
+COMPILE += -fsigned-char
+$(CPU_OBJECTS)/path_neon.o: COMPILE += -march=armv8.2-a+dotprod
+# Scheduling before it allocates registers, gcc moves loads so early that a tile's sums spill.
+$(CPU_OBJECTS)/path_neon.o: COMPILE += $(if $(findstring clang,$(CC)),,-fno-schedule-insns)
 endif
 
 # Sanitizers get the kernels neither unrolled nor vectorised, so the code that ships has its bits checked too.

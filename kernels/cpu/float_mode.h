@@ -25,6 +25,7 @@ static inline void float_mode_restore(uint64_t mode) {
     __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
 }
 
+/* Arm flushes before it rounds and x86 after, so a result that rounds up to FLT_MIN is zero only here. */
 static inline uint64_t float_mode_enter(void) {
     const uint64_t flush_to_zero = 1 << 24;
     uint64_t before;

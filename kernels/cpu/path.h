@@ -49,6 +49,7 @@ struct path {
 
 extern const struct path PATH_AVX512;
 extern const struct path PATH_AVX2;
+extern const struct path PATH_NEON;
 extern const struct path PATH_PORTABLE;
 
 /* The path of that name, or for NULL the fastest, if this processor runs it. */

@@ -24,6 +24,12 @@ static bool runs_avx512(void) {
            __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
            __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vnni");
 }
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+
+static bool runs_neon(void) {
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+}
 #endif
 
 static bool runs_anywhere(void) {
@@ -37,6 +43,8 @@ static const struct {
 #ifdef __x86_64__
     {&PATH_AVX512, runs_avx512},
     {&PATH_AVX2, runs_avx2},
+#elif defined(__aarch64__)
+    {&PATH_NEON, runs_neon},
 #endif
     {&PATH_PORTABLE, runs_anywhere},
 };

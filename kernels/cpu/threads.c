@@ -85,6 +85,9 @@ static int work(struct threads *threads, int thread) {
 static int64_t spin(struct patience *patience) {
 #ifdef __x86_64__
     _mm_pause();
+#else
+    /* Most Arm cores do nothing for `yield`. This takes about as long as a pause. */
+    __asm__ volatile("isb");
 #endif
     if (++patience->spins < SPINS_PER_ROUND) {
         return 0;

@@ -137,14 +137,18 @@ static inline factor factor_of_operands(const operand *two, int phase) {
     return vec_all(two[1 - phase]);
 }
 
-/* A fused multiply-add for each element of the phase. Not every processor has one, but doubles round alike:
+/* A fused multiply-add for each element of the phase. Not every x86 has one, but doubles round alike:
  * the product is exact, and a double has more than twice the digits of either term of the sum. */
 static inline vec vec_dot(vec sum, factor left, factor right) {
+#ifdef __aarch64__
+    return vec_fma(left, right, sum);
+#else
     vec_wide product = __builtin_convertvector(left, vec_wide) * __builtin_convertvector(right, vec_wide);
     sum = __builtin_convertvector(product + __builtin_convertvector(sum, vec_wide), vec);
     /* Without this, gcc 12 drops the rounding to float between two calls. */
     __asm__("" : "+m"(sum));
     return sum;
+#endif
 }
 
 /* Words are 32-bit integers, which wrap. */

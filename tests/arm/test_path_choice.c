@@ -1,0 +1,17 @@
+/* Without this, the other tests would pass on the portable path alone. The argument names the path that the
+ * emulated processor must take. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/cpu/path.h"
+
+int main(int argc, char **argv) {
+    struct error error;
+    const struct path *path = path_find(NULL, &error);
+    if (argc != 2 || strcmp(path->name, argv[1]) != 0) {
+        fprintf(stderr, "[  FAILED  ] this processor takes the %s path\n", path->name);
+        return EXIT_FAILURE;
+    }
+    return path->exercise(1) > 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
