@@ -3,7 +3,7 @@
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
-USAGE="usage: $0 build|kafka|redis|model|unit|client|python|lint|fuzz|cuda|peers..."
+USAGE="usage: $0 build|kafka|redis|model|unit|client|python|lint|fuzz|arm|cuda|peers..."
 REQUIREMENTS=$ROOT/tests/requirements.txt
 VENV=$CACHE/venv
 # A driver refuses PTX that is newer than itself, so this is the oldest release of its major version.
@@ -79,6 +79,8 @@ plan_client() {
 
 plan_python() {
     need_program kcat kcat
+    need_program zsh zsh
+    need_program fish fish
     PATH=$PATH:$CACHE/bin command -v promtool >/dev/null || promtool_is_missing=true
     need_python '[A-Za-z0-9_-]+'
 }
@@ -93,6 +95,12 @@ plan_lint() {
 plan_fuzz() {
     need_packages clang libclang-rt-dev
     need_program python3 python3
+}
+
+plan_arm() {
+    need_program aarch64-linux-gnu-gcc gcc-aarch64-linux-gnu
+    need_program qemu-aarch64 qemu-user
+    [[ $(uname -m) == aarch64 ]] || need_packages libc6-dev-arm64-cross
 }
 
 plan_peers() {

@@ -5,7 +5,7 @@
 
 struct cpu_settings {
     int threads;      /* 0: one for each core that the process may use */
-    const char *path; /* "avx512", "avx2" or "portable"; NULL takes the fastest that the processor runs */
+    const char *path; /* as cpu_path_name gives it; NULL takes the fastest that the processor runs */
 };
 
 /* The names of the paths that this processor runs, fastest first; NULL past the last. */

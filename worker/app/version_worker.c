@@ -11,7 +11,7 @@
 #ifdef __x86_64__
 #define CPU_PATHS "avx512, avx2, portable"
 #else
-#define CPU_PATHS "portable"
+#define CPU_PATHS "neon, portable"
 #endif
 
 void version_print_worker(void) {
