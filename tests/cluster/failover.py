@@ -2,12 +2,15 @@
 
 import contextlib
 import itertools
+import re
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from chaos.checker import answer_of, ran_again
 from support.jobs import sampled
+from support.librdkafka import librdkafka_version
 from support.services import SHORT_LIVED, Service, free_ports
 from support.stack import Stack
 from support.waiting import PATIENCE_S, wait_until
@@ -49,14 +52,27 @@ def brokers(tmp_path_factory):
         yield services
 
 
-class Cluster:
-    def __init__(self, brokers):
-        self.address = ",".join(broker.address for broker in brokers.values())
+class Fleet(Stack):
+    """Before 2.3, librdkafka's producer may fail for good when a leader dies. A worker that exits for that
+    reason alone is replaced, as its supervisor would do."""
+
+    def __init__(self, build, model, brokers, folder):
+        cluster = SimpleNamespace(address=",".join(broker.address for broker in brokers.values()))
+        super().__init__(build, model, cluster, None, folder)
+        self._producer_may_fail = librdkafka_version(build) < (2, 3)
+
+    def _check_workers(self):
+        for worker in list(self.workers):
+            has_failed = not worker.may_exit and worker.process.poll() == 1
+            if has_failed and self._producer_may_fail and re.search("has failed.* sequence", worker.log):
+                worker.may_exit = True
+                self.launch_worker(threads=1)
+        super()._check_workers()
 
 
 @pytest.fixture(scope="module")
 def fleet(build, model_dir, brokers, tmp_path_factory):
-    with Stack(build, model_dir, Cluster(brokers), None, tmp_path_factory.mktemp("fleet")) as stack:
+    with Fleet(build, model_dir, brokers, tmp_path_factory.mktemp("fleet")) as stack:
         stack.start_worker(threads=1)
         stack.start_worker(threads=1)
         stack.client.wait_for_members(2)
@@ -109,3 +125,4 @@ def test_the_death_of_a_broker_changes_no_answer(fleet, brokers, undisturbed, ch
     assert not any(map(ran_again, streams))
     resumed = sum(stream.resumed for stream in streams)
     print(f"\n{choose.__name__}: paused for {longest_pause_s(streams):.1f} s, {resumed} streams resumed")
+    print(f"{len(fleet.workers) - 2} workers replaced so far")

@@ -8,6 +8,7 @@
 
 enum {
     FIRST_QUEUE_BACKOFF = 0x02020000,
+    FIRST_SAFE_FAILOVER = 0x02030000,
     FIRST_SAFE_COOPERATIVE = 0x020A0000
 };
 
@@ -142,16 +143,23 @@ void kafka_client_discard_errors(rd_kafka_t *client) {
     rd_kafka_queue_destroy(queue);
 }
 
+static bool explain_failure(rd_kafka_t *client, struct error *error) {
+    char cause[512];
+    rd_kafka_resp_err_t code = rd_kafka_fatal_error(client, cause, sizeof cause);
+    if (code == RD_KAFKA_RESP_ERR_CLUSTER_AUTHORIZATION_FAILED) {
+        return error_set(error, ERROR_SETUP,
+                         "Kafka lets this user write no topic: grant it the right to Write");
+    }
+    bool is_known_fault =
+        code == RD_KAFKA_RESP_ERR_OUT_OF_ORDER_SEQUENCE_NUMBER && rd_kafka_version() < FIRST_SAFE_FAILOVER;
+    return error_set(error, ERROR_INTERNAL, "the Kafka client has failed: %s%s", cause,
+                     is_known_fault ? "; before 2.3, librdkafka may do so when a broker dies" : "");
+}
+
 bool kafka_client_note_error(rd_kafka_t *client, rd_kafka_event_t *event, bool connections,
                              struct error *error) {
     if (rd_kafka_event_error_is_fatal(event) || rd_kafka_event_error(event) == RD_KAFKA_RESP_ERR__FATAL) {
-        char cause[512];
-        if (rd_kafka_fatal_error(client, cause, sizeof cause) ==
-            RD_KAFKA_RESP_ERR_CLUSTER_AUTHORIZATION_FAILED) {
-            return error_set(error, ERROR_SETUP,
-                             "Kafka lets this user write no topic: grant it the right to Write");
-        }
-        return error_set(error, ERROR_INTERNAL, "the Kafka client has failed: %s", cause);
+        return explain_failure(client, error);
     }
     rd_kafka_resp_err_t code = rd_kafka_event_error(event);
     bool connection = code == RD_KAFKA_RESP_ERR__TRANSPORT || code == RD_KAFKA_RESP_ERR__RESOLVE;
