@@ -2,7 +2,7 @@
 
 LIBRDKAFKA_BUILD = $(BUILD)/librdkafka
 LIBRDKAFKA_PREFIX = $(realpath $(patsubst ~/%,$(HOME)/%,$(LIBRDKAFKA)))
-KAFKA_TESTS = $(patsubst %,tests/integration/test_%.py,streams takeover failures assignors secured)
+KAFKA_TESTS = $(patsubst %,tests/integration/test_%.py,streams takeover failures secured)
 
 .PHONY: test-cluster test-librdkafka
 test-cluster: ## Kill a leader and a coordinator of three brokers under load

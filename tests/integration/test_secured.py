@@ -197,14 +197,20 @@ def test_a_failed_connection_names_its_cause(tenant, broker):
         (broker.address, password, "on TLS.*that the listener uses TLS"),
         (tls, broker.with_certificate("stranger"), "on TLS.*ssl.certificate.location"),
         (tls, broker.with_certificate("worker") | {"ssl.key.password": SECRETS["wrong"]}, "ssl.key.password"),
+        (sasl, {"group.protocol": "consumer"}, "only the classic protocol"),
+        (
+            sasl,
+            {"partition.assignment.strategy": "cooperative-sticky"},
+            "cooperative-sticky is not supported",
+        ),
     ]
     commands = [tenant.sluice.start("send", "Hi", "-b", at, *as_flags(login)) for at, login, _ in cases]
     refused = tenant.launch(*as_flags(cases[0][1]))
+    assert refused.wait() == 1
+    assert re.search(cases[0][2], refused.log)
     for command, (*_, words) in zip(commands, cases, strict=True):
         assert command.finish().status == 1
         assert re.search(f"error: .*{words}", command.err), command.err
-    assert refused.wait() == 1
-    assert re.search(cases[0][2], refused.log)
 
 
 def test_a_command_names_the_right_that_it_lacks(tenant, broker):

@@ -8,8 +8,7 @@
 
 enum {
     FIRST_QUEUE_BACKOFF = 0x02020000,
-    FIRST_SAFE_FAILOVER = 0x02030000,
-    FIRST_SAFE_COOPERATIVE = 0x020A0000
+    FIRST_SAFE_FAILOVER = 0x02030000
 };
 
 /* clang-format off */
@@ -85,12 +84,12 @@ static bool check_users_property(const char *key, const char *value, struct erro
                          "choose how soon its crash is noticed: remove it",
                          key);
     }
-    if (strcmp(key, "partition.assignment.strategy") == 0 && strstr(value, "cooperative") &&
-        rd_kafka_version() < FIRST_SAFE_COOPERATIVE) {
-        return error_set(error, ERROR_SETUP,
-                         "Kafka property %s: a cooperative assignor needs librdkafka 2.10 or later, and this "
-                         "is %s: remove it",
-                         key, rd_kafka_version_str());
+    if (strcmp(key, "partition.assignment.strategy") == 0 && strstr(value, "cooperative")) {
+        return error_set(
+            error, ERROR_SETUP,
+            "Kafka property %s: cooperative-sticky is not supported, since it can give one worker "
+            "all the interactive jobs: remove it",
+            key);
     }
     return true;
 }

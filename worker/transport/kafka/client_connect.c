@@ -47,6 +47,9 @@ static enum obstacle obstacle_of(rd_kafka_event_t *event) {
     if (strstr(rd_kafka_event_error_string(event), "SSL alert")) {
         return OBSTACLE_CERTIFICATE;
     }
+    if (strstr(rd_kafka_event_error_string(event), "SSL handshake failed")) {
+        return OBSTACLE_TLS; /* whose code depends on the library's version */
+    }
     switch (rd_kafka_event_error(event)) {
     case RD_KAFKA_RESP_ERR__AUTHENTICATION:
         return OBSTACLE_LOGIN;

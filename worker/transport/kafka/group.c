@@ -17,22 +17,8 @@ enum {
     MAX_PROPERTY_WORDS = 24
 };
 
-static bool is_cooperative(const struct group *group) {
-    const char *protocol = rd_kafka_rebalance_protocol(group->client);
-    return protocol && strcmp(protocol, "COOPERATIVE") == 0;
-}
-
 static void end_rebalance(struct group *group, bool assign) {
-    if (is_cooperative(group)) {
-        rd_kafka_error_t *problem = assign ? rd_kafka_incremental_assign(group->client, group->moving)
-                                           : rd_kafka_incremental_unassign(group->client, group->moving);
-        if (problem) {
-            log_warning("Kafka: %s", rd_kafka_error_string(problem));
-            rd_kafka_error_destroy(problem);
-        }
-    } else {
-        rd_kafka_assign(group->client, assign ? group->moving : NULL);
-    }
+    rd_kafka_assign(group->client, assign ? group->moving : NULL);
     rd_kafka_topic_partition_list_destroy(group->moving);
     group->moving = NULL;
     group->rebalance = REBALANCE_NONE;
@@ -96,12 +82,10 @@ static void release_leaving(struct group *group) {
     struct group_partition *partition = TAILQ_FIRST(&group->partitions);
     while (partition) {
         struct group_partition *next = TAILQ_NEXT(partition, in_group);
-        if (partition->leaving) {
-            group->handler->on_released(partition->owner);
-            TAILQ_REMOVE(&group->partitions, partition, in_group);
-            wakeup_release(partition->queue);
-            free(partition);
-        }
+        group->handler->on_released(partition->owner);
+        TAILQ_REMOVE(&group->partitions, partition, in_group);
+        wakeup_release(partition->queue);
+        free(partition);
         partition = next;
     }
     end_rebalance(group, false);
@@ -110,9 +94,6 @@ static void release_leaving(struct group *group) {
 static bool is_waiting_for_leavers(const struct group *group) {
     const struct group_partition *partition;
     TAILQ_FOREACH (partition, &group->partitions, in_group) {
-        if (!partition->leaving) {
-            continue;
-        }
         if (group->rebalance == REBALANCE_SETTLING ? !group->handler->is_settled(partition->owner)
                                                    : partition->dirty || partition->in_commit) {
             return clock_monotonic_ms() < group->rebalance_deadline_ms;
@@ -142,15 +123,11 @@ static void continue_rebalance(void *argument) {
 }
 
 static void begin_revoke(struct group *group) {
-    bool revokes_all = !is_cooperative(group);
     group->joined = false;
     struct group_partition *partition;
     TAILQ_FOREACH (partition, &group->partitions, in_group) {
-        if (revokes_all ||
-            rd_kafka_topic_partition_list_find(group->moving, partition->topic, partition->id)) {
-            partition->leaving = true;
-            group->handler->on_leaving(partition->owner);
-        }
+        partition->leaving = true;
+        group->handler->on_leaving(partition->owner);
     }
     if (rd_kafka_assignment_lost(group->client)) {
         log_warning("lost its partitions of %s; their jobs continue from the last commit", group->topics[0]);
@@ -209,7 +186,7 @@ static rd_kafka_t *new_member(const struct kafka_link *link, const struct group_
         "group.id", settings->name,
         "session.timeout.ms", "6000", /* how long a crash goes unnoticed: the least that brokers allow */
         "heartbeat.interval.ms", "200", /* how long a join or a leave does */
-        /* Eager: before librdkafka 2.10, a commit in a cooperative rebalance loses every partition. */
+        /* It spreads each topic over the workers, which the cooperative assignor does not. */
         "partition.assignment.strategy", "roundrobin",
         "enable.partition.eof", "true",
     };
