@@ -15,7 +15,6 @@ from support.librdkafka import librdkafka_version
 from support.secured_kafka import KEY_PASSWORD, PASSWORDS, USERS, Right, SecuredKafka
 from support.services import Service
 from support.stack import MODEL_NAME, SHORT_SESSION, Stack
-from support.waiting import wait_until
 from support.web import Site
 from support.worker import Worker
 
@@ -246,7 +245,7 @@ def test_batch_ends_when_workers_may_not_write_its_replies(tenant, broker, worke
 def test_redis_serves_workers_of_every_role_with_the_manuals_commands(tenant, worker, guarded_redis):
     prefill = tenant.launch(role="prefill", redis=guarded_redis.url("sluice")).wait_until_ready()
     redis = guarded_redis.client()
-    wait_until(lambda: redis.keys("*:prefill:*"), "the prefill worker's place")
+    worker.wait_for_log("prefill workers: 1")
     tenant.client.run(greedy(1, random_tokens(64, 1)))
     worker.wait_for_log("a remote prefill brought")
     shown = tenant.sluice.run("top", "--json", "--redis", guarded_redis.url("top"))
