@@ -25,8 +25,12 @@ static bool is_usable(const struct registry_name *name) {
     return registry_follow(name);
 }
 
-static bool is_model(const struct registry_name *name) {
-    return name->is_model;
+static bool is_model_or_adapter(const struct registry_name *name) {
+    return registry_base(name);
+}
+
+static bool is_in_service(const struct registry_name *name) {
+    return registry_base(name) && !name->retired && !registry_base(name)->retired;
 }
 
 static bool is_alias(const struct registry_name *name) {
@@ -34,15 +38,17 @@ static bool is_alias(const struct registry_name *name) {
 }
 
 static bool is_known(const struct registry_name *name) {
-    return name->is_model || name->alias_of;
+    return registry_base(name) || name->alias_of;
 }
 
 static const struct name_kind USABLE = {is_usable, "model or alias"};
 static const struct name_kind KNOWN = {is_known, "model or alias"};
-static const struct name_kind MODEL = {is_model, "model"};
+static const struct name_kind MODEL = {is_model_or_adapter, "model"};
 static const struct name_kind ALIAS = {is_alias, "alias"};
 
-static bool refuse_retired(const struct registry_name *model, struct error *error) {
+/* Also takes an adapter, of which it may be the model that is retired. */
+static bool refuse_retired(const struct registry_name *name, struct error *error) {
+    const struct registry_name *model = name->retired ? name : registry_base(name);
     return error_set(error, ERROR_SETUP, "\"%s\" is retired; sluice models restore undoes that", model->text);
 }
 
@@ -106,7 +112,7 @@ static bool unset_default(struct model_change *change, const struct registry *re
 
 static bool unset_alias(struct model_change *change, const struct registry *registry, struct error *error) {
     const struct registry_name *name = find(registry, change->names[0], &ALIAS, error);
-    if (name && name == registry->default_name && (!name->is_model || name->retired)) {
+    if (name && name == registry->default_name && !is_in_service(name)) {
         return refuse_default(name, error);
     }
     return name && settle(change, registry_record_alias(name->text, NULL),
@@ -119,7 +125,7 @@ static bool set_alias(struct model_change *change, const struct registry *regist
     if (!model) {
         return false;
     }
-    if (model->retired) {
+    if (!is_in_service(model)) {
         return refuse_retired(model, error);
     }
     bool gives_name_back = strcmp(alias, model->text) == 0;
@@ -127,28 +133,36 @@ static bool set_alias(struct model_change *change, const struct registry *regist
                   memory_format("%s leads to the model %s", alias, model->text));
 }
 
+/* Takes NULL for `target`. */
+static bool depends_on(const struct registry_name *target, const struct registry_name *name) {
+    return target == name || registry_base(target) == name;
+}
+
 static bool retire(struct model_change *change, const struct registry *registry, struct error *error) {
     const struct registry_name *name = find(registry, change->names[0], &KNOWN, error);
     if (!name) {
         return false;
     }
-    if (!name->is_model) {
+    if (!registry_base(name)) {
         return unset_alias(change, registry, error);
     }
-    if (name == registry->default_name && !name->alias_of) {
-        return refuse_default(name, error);
+    const struct registry_name *usual = registry->default_name;
+    if (usual && !usual->alias_of && depends_on(usual, name)) {
+        return refuse_default(usual, error);
     }
     for (size_t i = 0; i < registry->count; i++) {
-        if (registry->names[i]->alias_of == name) {
+        if (depends_on(registry->names[i]->alias_of, name)) {
             return error_set(
                 error, ERROR_SETUP,
                 "the alias \"%s\" leads to \"%s\": first point it at another model, or --unset it",
                 registry->names[i]->text, name->text);
         }
     }
-    return settle(
-        change, registry_record_retired(name->text, true),
-        memory_format("the model %s is retired: its queued jobs end in model_not_found", name->text));
+    char *outcome =
+        name->is_model
+            ? memory_format("the model %s is retired: its queued jobs end in model_not_found", name->text)
+            : memory_format("the adapter %s is retired: later jobs end in model_not_found", name->text);
+    return settle(change, registry_record_retired(name->text, true), outcome);
 }
 
 static bool restore(struct model_change *change, const struct registry *registry, struct error *error) {

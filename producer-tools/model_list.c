@@ -23,6 +23,20 @@ static json_t *aliases_of(const struct registry *registry, const struct registry
     return aliases;
 }
 
+static json_t *adapters_of(const struct registry *registry, const struct registry_name *model) {
+    json_t *adapters = json_object();
+    for (size_t i = 0; i < registry->count; i++) {
+        const struct registry_name *name = registry->names[i];
+        if (name != model && registry_base(name) == model) {
+            json_object_set_new(adapters, name->text,
+                                json_pack("{sb so sb}", "retired", name->retired, "aliases",
+                                          aliases_of(registry, name), "default",
+                                          registry_follow(registry->default_name) == name));
+        }
+    }
+    return adapters;
+}
+
 static void add_card(json_t *entry, const json_t *snapshot, const char *model) {
     const json_t *card = json_object_get(json_object_get(snapshot, "models"), model);
     json_t *weights = json_array();
@@ -42,9 +56,10 @@ static json_t *describe(const struct registry *registry, const struct registry_n
     const char *state = is_served ? "served" : "down";
     /* With no worker, a job that had begun waits like any other. */
     json_int_t queued = backlog_total(backlog) - (is_served ? backlog->begun : 0);
-    return json_pack("{ss sI so sb}", "state", model->retired ? "retired" : state, "queued_jobs", queued,
+    return json_pack("{ss sI so sb so}", "state", model->retired ? "retired" : state, "queued_jobs", queued,
                      "aliases", aliases_of(registry, model), "default",
-                     registry_follow(registry->default_name) == model);
+                     registry_follow(registry->default_name) == model, "adapters",
+                     adapters_of(registry, model));
 }
 
 static bool add_models(json_t *models, const struct registry *registry, rd_kafka_t *client,
@@ -75,6 +90,26 @@ static void add_joined(struct table *table, const json_t *texts) {
     buffer_free(&joined);
 }
 
+static void add_names(struct table *table, const json_t *entry) {
+    add_joined(table, json_object_get(entry, "aliases"));
+    table_add(table, "%s", json_is_true(json_object_get(entry, "default")) ? "yes" : "-");
+}
+
+/* Their workers, queue and weights are their model's. */
+static void add_adapter_rows(struct table *table, json_t *adapters, const char *model) {
+    const char *name;
+    json_t *adapter;
+    json_object_foreach (adapters, name, adapter) {
+        table_add(table, "%s", name);
+        table_add(table, "%sadapter of %s",
+                  json_is_true(json_object_get(adapter, "retired")) ? "retired " : "", model);
+        table_add(table, "-");
+        table_add(table, "-");
+        table_add(table, "-");
+        add_names(table, adapter);
+    }
+}
+
 static void print_table(struct console *console, json_t *models) {
     struct table table = table_new(COLUMNS, COUNT_OF(COLUMNS));
     const char *name;
@@ -89,8 +124,8 @@ static void print_table(struct console *console, json_t *models) {
         }
         table_add(&table, "%.0f", snapshot_number(model, "queued_jobs"));
         add_joined(&table, json_object_get(model, "weights"));
-        add_joined(&table, json_object_get(model, "aliases"));
-        table_add(&table, "%s", json_is_true(json_object_get(model, "default")) ? "yes" : "-");
+        add_names(&table, model);
+        add_adapter_rows(&table, json_object_get(model, "adapters"), name);
     }
     struct buffer lines = {0};
     table_finish(&table, &lines, UNLIMITED);

@@ -116,7 +116,7 @@ static const char *check_served(void *self) {
         return "Kafka does not answer";
     }
     for (size_t i = 0; i < queue->registry.count; i++) {
-        const struct registry_name *model = registry_follow(queue->registry.names[i]);
+        const struct registry_name *model = registry_base(registry_follow(queue->registry.names[i]));
         if (model && registry_is_served(model, clock_unix_ms())) {
             return NULL;
         }

@@ -64,7 +64,7 @@ def grpc():
 
 
 def transfer():
-    order = struct.pack("<4I", 1, 2, 0, 4) + b"salt" + struct.pack("<4I", 5, 6, 7, 999)
+    order = struct.pack("<4I", 1, 2, 0, 4) + bytes(32) + b"salt" + struct.pack("<4I", 5, 6, 7, 999)
     yield order
     yield b"SLKV" + struct.pack("<HHIQ", 1, 4, len(order), 0) + order
     yield from (bytes(32), bytes(128))

@@ -93,7 +93,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     check_envelope(body, size);
 
     struct prefix_keys keys;
-    prefix_keys_read(&keys, body, size);
+    prefix_keys_read(&keys, body, size, NULL);
     assert(keys.count <= MAX_PREFIX_KEYS && prefix_keys_common(&keys, &keys) == keys.count);
 
     struct request request;

@@ -78,7 +78,7 @@ static void check_forward(const char *header) {
 static void check_name(const struct registry *registry, const char *name) {
     const struct registry_name *model = registry_resolve(registry, name, NOW_MS);
     if (model) {
-        assert(model->is_model && !model->retired);
+        assert(registry_base(model)->is_model && !registry_base(model)->retired && !model->retired);
     } else {
         struct error error;
         registry_explain_missing(registry, name, NOW_MS, &error);

@@ -263,7 +263,7 @@ def test_a_worker_started_as_localai_does_loads_its_model_after_any_failures(lau
             ({"Quantization": "awq"}, "--quantization is not supported"),
             ({"TensorParallelSize": 2}, "--tensor-parallel-size"),
             ({"GPUMemoryUtilization": 2}, "--gpu-memory-utilization must be"),
-            ({"LoraAdapter": "a"}, "LoraAdapter is not supported"),
+            ({"LoraScale": 0.5}, "LoraScale is not supported"),
             ({"MaxModelLen": 9000}, "at most 8192"),
         ]:
             result = backend.load(**{"Model": str(model_dir)} | fields)

@@ -256,12 +256,14 @@ struct chain_reply rig_take_reply(struct rig *rig) {
 
 void rig_await_idle(struct rig *rig) {
     const struct engine_stats *stats = &rig->stats;
-    while (stats->received_jobs < (int64_t)rig->outcome_count ||
+    while (stats->received_jobs[PRIORITY_INTERACTIVE] + stats->received_jobs[PRIORITY_BATCH] <
+               (int64_t)rig->outcome_count ||
            stats->running_sequences + stats->waiting_sequences > 0) {
         rig_read_report(rig);
     }
-    assert_int_equal(stats->unstarted_jobs, 0);
-    assert_int_equal(stats->unstarted_batch_jobs, 0);
+    assert_int_equal(stats->unstarted_jobs[PRIORITY_INTERACTIVE], 0);
+    assert_int_equal(stats->unstarted_jobs[PRIORITY_BATCH], 0);
+    assert_int_equal(stats->waiting_adapters | stats->running_adapters, 0);
     assert_int_equal(stats->active_blocks, 0);
 }
 

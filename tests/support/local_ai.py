@@ -21,7 +21,8 @@ MESSAGES = {
         string Tools 48, string ToolChoice 49, float MinP 53""",
     "ModelOptions": """string Model 1, int32 ContextSize 2, string ModelFile 21, string LoraAdapter 36,
         string Quantization 40, float GPUMemoryUtilization 50, bool TrustRemoteCode 51, bool EnforceEager 52,
-        int32 SwapSpace 53, int32 MaxModelLen 54, int32 TensorParallelSize 55, string DType 67""",
+        int32 SwapSpace 53, int32 MaxModelLen 54, int32 TensorParallelSize 55, string DType 67,
+        float LoraScale 42""",
 }
 
 

@@ -88,7 +88,7 @@ static int compute(struct worker *worker, const int32_t *prompt, const struct bu
     int cached = block_table_adopt(&table, worker->pool, prompt, PROMPT_TOKENS);
     block_table_reserve(&table, worker->pool, PROMPT_TOKENS, 0);
     block_table_publish(&table, worker->pool, prompt, PROMPT_TOKENS);
-    routing_note_prompt(worker->routing, body->data, body->length, table.hashes, table.hash_count);
+    routing_note_prompt(worker->routing, body->data, body->length, NULL, table.hashes, table.hash_count);
     block_table_release(&table, worker->pool);
     block_table_free(&table);
     worker->running++;

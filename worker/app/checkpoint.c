@@ -1,6 +1,7 @@
 #include "app/checkpoint.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "app/device.h"
 #include "base/clock.h"
@@ -84,7 +85,29 @@ static void log_loaded(const struct model_facts *facts, int64_t elapsed_ms) {
     }
 }
 
+/* Redis and the metrics list adapters with commas between. */
+static bool check_adapter_names(const struct settings *settings, struct error *error) {
+    const char *model = settings->served_model_name;
+    for (size_t i = 0; i < settings->lora_modules.count; i++) {
+        const char *module = settings->lora_modules.items[i];
+        size_t length = strcspn(module, "=");
+        if (length == strlen(model) && strncmp(module, model, length) == 0) {
+            return error_set(error, ERROR_SETUP,
+                             "--lora-modules: %s is the served model's own name; give the adapter another, "
+                             "or apply it to that name with --adapters-dir",
+                             model);
+        }
+        if (memchr(module, ',', length)) {
+            return error_set(error, ERROR_SETUP, "--lora-modules: a name cannot have a comma");
+        }
+    }
+    return true;
+}
+
 bool checkpoint_load(struct checkpoint *checkpoint, const struct settings *settings, struct error *error) {
+    if (!check_adapter_names(settings, error)) {
+        return false;
+    }
     struct hub_request hub = settings->hub;
     hub.check_config = model_config_check;
     checkpoint->directory = hub_resolve(&hub, error);

@@ -5,6 +5,8 @@
 #include "app/checkpoint.h"
 #include "metrics/metrics.h"
 
+struct kafka_transport;
+
 struct worker {
     struct event_base *loop;
     const struct settings *settings;

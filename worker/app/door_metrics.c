@@ -1,5 +1,6 @@
 /* The summary in the log, and the figures that --http serves. Its `self` is the worker. */
 #include "app/door.h"
+#include "transport/kafka/transport.h"
 
 static bool is_wanted(const struct settings *settings) {
     (void)settings;
@@ -12,6 +13,22 @@ static void *open_door(struct worker *worker, struct error *error) {
     return worker;
 }
 
+static struct queue_figures read_queue(const void *kafka) {
+    struct work_status work = kafka_transport_status(kafka);
+    return (struct queue_figures){
+        .queued_jobs = {work.queued_jobs[PRIORITY_INTERACTIVE], work.queued_jobs[PRIORITY_BATCH]},
+        .oldest_queued_ms = work.oldest_queued_ms,
+        .partitions = work.partitions,
+        .jobs_done = work.jobs_done,
+        .jobs_failed = work.jobs_failed,
+        .takeovers = work.takeovers,
+        .moves = work.moves,
+        .routed_by_cache = work.routed[ROUTED_BY_CACHE],
+        .routed_by_load = work.routed[ROUTED_BY_LOAD],
+        .routed_blindly = work.routed[ROUTED_BLINDLY],
+    };
+}
+
 static bool start(void *self, struct error *error) {
     (void)error;
     struct worker *worker = self;
@@ -20,8 +37,9 @@ static bool start(void *self, struct error *error) {
         .model = worker->checkpoint.model,
         .service = worker->service,
         .prefix_caching = worker->settings->prefix_caching,
-        .kafka = worker->kafka,
         .summary_interval_s = worker->settings->log_interval_s,
+        .read_queue = read_queue,
+        .queue = worker->kafka,
     };
     metrics_start(worker->metrics, &source);
     worker_door_started(worker, NULL);

@@ -69,7 +69,7 @@ static void on_cache_events(void *context, const struct cache_event *events, siz
     (void)count;
 }
 
-static void ask(struct answer *answer, const char *prompt) {
+static void ask(struct answer *answer, const char *prompt, int adapter) {
     static const struct job_listener listener = {on_accepted, on_output, on_error};
     struct buffer body = {0};
     buffer_append_text(&body, "{\"messages\":[{\"role\":\"user\"");
@@ -80,6 +80,7 @@ static void ask(struct answer *answer, const char *prompt) {
         .length = body.length,
         .published_ms = clock_unix_ms(),
         .default_seed = clock_unix_us(),
+        .adapter = adapter,
     };
     answer->ticket = service_submit(answer->service, &submission, &listener, answer);
     buffer_free(&body);
@@ -90,6 +91,10 @@ bool mode_answer_prompt(struct event_base *loop, const struct settings *settings
     if (!text_is_valid(settings->prompt, strlen(settings->prompt))) {
         return error_set(error, ERROR_SETUP, "--prompt must be UTF-8 text");
     }
+    if (settings->lora_modules.count > 1) {
+        return error_set(error, ERROR_SETUP,
+                         "--prompt is answered with the adapter of --lora-modules, so give only one");
+    }
     struct checkpoint checkpoint = {0};
     struct answer answer = {.loop = loop, .error = error};
     if (checkpoint_load(&checkpoint, settings, error)) {
@@ -99,7 +104,7 @@ bool mode_answer_prompt(struct event_base *loop, const struct settings *settings
         answer.service = service_new(loop, &wanted, error);
     }
     if (answer.service) {
-        ask(&answer, settings->prompt);
+        ask(&answer, settings->prompt, (int)settings->lora_modules.count);
         service_free(answer.service);
     }
     checkpoint_free(&checkpoint);

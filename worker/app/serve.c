@@ -4,7 +4,7 @@
 #include "app/modes.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "base/text.h"
+#include "base/random_id.h"
 
 enum {
     ID_SUFFIX_BYTES = 4
@@ -104,11 +104,10 @@ static void on_stop_signal(evutil_socket_t number, short what, void *context) {
 }
 
 static char *new_id(const char *name) {
-    unsigned char random[ID_SUFFIX_BYTES];
-    char suffix[2 * ID_SUFFIX_BYTES + 1];
-    evutil_secure_rng_get_bytes(random, sizeof random);
-    text_hex(suffix, random, sizeof random);
-    return memory_format("%s-%s", name, suffix);
+    char *prefix = memory_format("%s-", name);
+    char *id = random_id_new(prefix, ID_SUFFIX_BYTES);
+    free(prefix);
+    return id;
 }
 
 static bool open_doors(struct house *house, struct error *error) {

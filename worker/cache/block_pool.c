@@ -14,6 +14,7 @@ struct block {
     bool cached;
     struct digest hash;         /* if cached */
     const struct block *parent; /* if cached; NULL for the first of a chain */
+    const char *adapter;        /* if cached */
 };
 
 TAILQ_HEAD(block_list, block);
@@ -103,8 +104,11 @@ static void announce(const struct block_pool *pool, struct cache_event *event) {
 
 static void announce_stored(const struct block_pool *pool, enum cache_tier tier, const struct block *block,
                             const int32_t *tokens) {
-    struct cache_event event = {
-        .kind = CACHE_BLOCK_STORED, .tier = tier, .hash = block->hash, .tokens = tokens};
+    struct cache_event event = {.kind = CACHE_BLOCK_STORED,
+                                .tier = tier,
+                                .hash = block->hash,
+                                .tokens = tokens,
+                                .adapter = block->adapter};
     if (block->parent) {
         event.has_parent = true;
         event.parent = block->parent->hash;
@@ -187,13 +191,14 @@ void block_pool_release(struct block_pool *pool, int32_t block) {
 }
 
 bool block_pool_publish(struct block_pool *pool, int32_t block, int32_t parent, const struct digest *hash,
-                        const int32_t *tokens) {
+                        const int32_t *tokens, const char *adapter) {
     if (find_cached(pool, hash)) {
         return false;
     }
     struct block *published = &pool->blocks[block];
     published->cached = true;
     published->hash = *hash;
+    published->adapter = adapter;
     published->parent = parent == NO_BLOCK ? NULL : &pool->blocks[parent];
     map_put(&pool->index, hash, sizeof *hash, published);
     if (pool->host) {
@@ -210,7 +215,7 @@ bool block_pool_publish(struct block_pool *pool, int32_t block, int32_t parent, 
 }
 
 int32_t block_pool_restore(struct block_pool *pool, int32_t parent, const struct digest *hash,
-                           const int32_t *tokens) {
+                           const int32_t *tokens, const char *adapter) {
     int slot = find_slot(pool, hash);
     if (slot == NO_SLOT || block_pool_available(pool) == 0) {
         return NO_BLOCK;
@@ -223,7 +228,7 @@ int32_t block_pool_restore(struct block_pool *pool, int32_t parent, const struct
         return NO_BLOCK;
     }
     pool->copier.to_device(pool->copier.context, slot, block);
-    block_pool_publish(pool, block, parent, hash, tokens);
+    block_pool_publish(pool, block, parent, hash, tokens, adapter);
     return block;
 }
 

@@ -7,6 +7,7 @@
 struct block_table block_table_for(const struct block_hashes *hashes) {
     return (struct block_table){
         .root = hashes->root,
+        .adapter = hashes->adapter,
         .hashes = memory_copy(hashes->items, hashes->count * sizeof *hashes->items),
         .hash_count = hashes->count,
         .hash_capacity = hashes->count,
@@ -57,7 +58,8 @@ int block_table_adopt(struct block_table *table, struct block_pool *pool, const 
         const struct digest *hash = hash_at(table, index, tokens, block_size);
         int32_t block = block_pool_share(pool, hash);
         if (block == NO_BLOCK) {
-            block = block_pool_restore(pool, parent_of(table, index), hash, tokens + index * block_size);
+            block = block_pool_restore(pool, parent_of(table, index), hash, tokens + index * block_size,
+                                       table->adapter);
         }
         if (block == NO_BLOCK) {
             break;
@@ -91,7 +93,8 @@ void block_table_publish(struct block_table *table, struct block_pool *pool, con
         int index = table->cached_count;
         int32_t parent = parent_of(table, index);
         const struct digest *hash = hash_at(table, index, tokens, block_size);
-        if (!block_pool_publish(pool, table->blocks[index], parent, hash, tokens + index * block_size)) {
+        if (!block_pool_publish(pool, table->blocks[index], parent, hash, tokens + index * block_size,
+                                table->adapter)) {
             break;
         }
         table->cached_count++;

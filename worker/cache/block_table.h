@@ -12,8 +12,9 @@
 #include "cache/block_pool.h"
 
 struct block_table {
-    struct digest root; /* from block_hash_root */
-    int32_t *blocks;    /* [count] */
+    struct digest root;  /* from block_hash_root */
+    const char *adapter; /* as in struct block_hashes */
+    int32_t *blocks;     /* [count] */
     int count;
     int cached_count;
     size_t capacity;

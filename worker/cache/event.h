@@ -27,4 +27,6 @@ struct cache_event {
     bool has_parent;
     struct digest parent;
     const int32_t *tokens; /* [block size] borrowed from whoever hands the event over */
+    const char
+        *adapter; /* the name of the one that it was computed with, or NULL; it lasts as the model does */
 };

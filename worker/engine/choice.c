@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "engine/named_adapters.h"
 
 static void forbid(uint32_t *allowed, const struct tokens *tokens, int vocabulary_size) {
     for (size_t i = 0; i < tokens->count; i++) {
@@ -46,6 +47,7 @@ struct choice_rules *choice_rules_new(const struct job *job, const struct model_
     rules->job = job;
     rules->tokenizer = tokenizer;
     rules->vocabulary_size = model->config.vocabulary_size;
+    rules->adapter = named_adapter_applied(model, job->adapter);
     stop_strings_init(&rules->stop_strings, &job->stopping);
     adjustments_init(&rules->first_adjustments, job);
     find_markers(rules);
@@ -68,9 +70,11 @@ void choice_rules_free(struct choice_rules *rules) {
 struct choice *choice_new(const struct choice_rules *rules, int index) {
     const struct job *job = rules->job;
     struct choice *choice = memory_new(1, sizeof *choice);
-    tokens_append(&choice->sequence.tokens, job->prompt.ids, job->prompt.count);
-    choice->sequence.max_length = job->prompt.count + job->stopping.max_tokens;
-    choice->sequence.table = block_table_for(&job->hashes);
+    const struct tokens *prompt = job->texts ? &job->texts[index].tokens : &job->prompt;
+    tokens_append(&choice->sequence.tokens, prompt->ids, prompt->count);
+    choice->sequence.max_length = prompt->count + job->stopping.max_tokens;
+    choice->sequence.table = block_table_for(job->texts ? &job->texts[index].hashes : &job->hashes);
+    choice->sequence.adapter = rules->adapter;
     choice->sequence.priority = job->priority;
     choice->index = index;
     choice->rules = rules;

@@ -23,6 +23,7 @@ struct choice_rules {
     const struct job *job;
     const struct tokenizer *tokenizer;
     int vocabulary_size;
+    int adapter; /* that its spans name */
     struct stop_strings stop_strings;
     struct adjustments first_adjustments;
     uint32_t *allowed_early; /* below min_tokens: every token that would not end the answer */
@@ -48,6 +49,7 @@ struct choice {
     struct buffer text;    /* what the latest token settled of the text up to a stop string */
 };
 
+/* In a job that scores, it is the text at `index`, and accepts no token. */
 struct choice *choice_new(const struct choice_rules *rules, int index);
 void choice_free(struct choice *choice);
 

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "engine/named_adapters.h"
 #include "engine/roster.h"
 #include "engine/speed.h"
 
@@ -40,6 +41,7 @@ struct engine {
     struct roster *roster;
     struct sample_row *rows;       /* [spans] */
     struct sample_result *results; /* [spans] */
+    float *scores;                 /* [spans][labels], or NULL for a model that generates */
     struct plan *in_flight;        /* sampled, and not yet waited for */
     int64_t in_flight_since_us;
     struct speed speed;
@@ -138,12 +140,33 @@ static void report_news(struct engine *engine, bool idle) {
     }
 }
 
+static int count_unstarted(const struct engine *engine) {
+    struct engine_stats stats = roster_stats(engine->roster);
+    return engine_stats_unstarted(&stats);
+}
+
+/* The next forward pass would overwrite the scores, so these steps never overlap. Drawing nothing ends the
+ * step, and tells whether the device has failed. */
+static void finish_scoring_step(struct engine *engine, const struct plan *plan, int64_t submitted_us) {
+    struct backend *backend = engine->backend;
+    struct activation *scores = model_logits(engine->model);
+    backend->ops->submit_sample(backend, scores, engine->rows, 0);
+    if (!wait_for_draws(engine)) {
+        return;
+    }
+    speed_note_step(&engine->speed, plan->batch.row_count, submitted_us, clock_monotonic_us());
+    if (plan->draw_count > 0) {
+        backend->ops->read(backend, engine->scores, scores, plan->batch.output_count);
+        roster_accept_scores(engine->roster, plan, engine->scores);
+    }
+}
+
 /* Both orders of kernels/backend.h. Returns whether it started a step. */
 static bool run_step(struct engine *engine) {
-    int unstarted_jobs = roster_stats(engine->roster).unstarted_jobs;
+    int unstarted_jobs = count_unstarted(engine);
     struct speculation speculation = {engine->speculative_tokens, speed_free_rows(&engine->speed)};
     struct plan *plan = roster_plan(engine->roster, &speculation);
-    if (roster_stats(engine->roster).unstarted_jobs != unstarted_jobs) {
+    if (count_unstarted(engine) != unstarted_jobs) {
         report_news(engine, false); /* or a job in a long first step would seem to wait, and be moved */
     }
     int64_t submitted_us = clock_monotonic_us();
@@ -153,6 +176,10 @@ static bool run_step(struct engine *engine) {
     finish_step_in_flight(engine);
     if (!plan || has_failed(engine)) {
         return false;
+    }
+    if (engine->scores) {
+        finish_scoring_step(engine, plan, submitted_us);
+        return !has_failed(engine);
     }
     submit_sample(engine, plan);
     engine->in_flight_since_us = submitted_us;
@@ -209,6 +236,10 @@ struct engine *engine_start(struct model *model, const struct tokenizer *tokeniz
     engine->speculative_tokens = settings->speculative_tokens;
     engine->rows = memory_new(facts->limits.spans, sizeof *engine->rows);
     engine->results = memory_new(facts->limits.spans, sizeof *engine->results);
+    if (facts->score_count > 0) {
+        engine->scores = memory_new(facts->limits.spans, facts->score_count * sizeof *engine->scores);
+        engine->speculative_tokens = 0;
+    }
     pthread_create(&engine->thread, NULL, run, engine);
     pthread_setname_np(engine->thread, "engine");
     return engine;
@@ -229,14 +260,21 @@ void engine_stop(struct engine *engine) {
     mailbox_free(engine->commands);
     free(engine->rows);
     free(engine->results);
+    free(engine->scores);
     free(engine);
 }
 
 void engine_hash_prompt(const struct engine *engine, struct job *job) {
     const struct model_facts *facts = model_facts(engine->model);
-    if (!job->hashes.items) {
-        job->hashes =
-            block_hashes_compute(&facts->fingerprint, &job->cache_salt, &job->prompt, facts->block_size);
+    if (job->hashes.items) {
+        return;
+    }
+    const char *adapter = named_adapter_name(facts, job->adapter);
+    struct digest root =
+        block_hash_root(&facts->fingerprint, named_adapter_digest(facts, job->adapter), &job->cache_salt);
+    job->hashes = block_hashes_compute(&root, adapter, &job->prompt, facts->block_size);
+    for (int i = 0; job->texts && i < job->choice_count; i++) {
+        job->texts[i].hashes = block_hashes_compute(&root, adapter, &job->texts[i].tokens, facts->block_size);
     }
 }
 

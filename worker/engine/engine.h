@@ -19,21 +19,25 @@ struct engine_settings {
 struct engine_stats {
     int running_sequences;
     int waiting_sequences;
-    int unstarted_jobs;       /* submitted, and in no step yet */
-    int unstarted_batch_jobs; /* those of them that have PRIORITY_BATCH */
-    int active_blocks;        /* held by sequences or chains; cached blocks that none holds are not active */
-    int rows_per_s;           /* the device's speed in large steps, smoothed; 0 until there has been one */
+    int unstarted_jobs[PRIORITY_COUNT]; /* submitted, and in no step yet */
+    int active_blocks;         /* held by sequences or chains; cached blocks that none holds are not active */
+    int rows_per_s;            /* the device's speed in large steps, smoothed; 0 until there has been one */
+    uint64_t waiting_adapters; /* those of the unstarted jobs, as a set of engine/named_adapters.h */
+    uint64_t running_adapters; /* those of the others */
 
     /* Since the start: */
-    int64_t received_jobs;       /* later submissions are in none of these figures yet */
-    int64_t received_batch_jobs; /* those of them that have PRIORITY_BATCH */
-    int64_t prompt_tokens;       /* of the jobs that have started */
-    int64_t cached_tokens;       /* those of them that came from the cache */
+    int64_t received_jobs[PRIORITY_COUNT]; /* later submissions are in none of these figures yet */
+    int64_t prompt_tokens;                 /* of the jobs that have started */
+    int64_t cached_tokens;                 /* those of them that came from the cache */
     int64_t output_tokens;
     int64_t preemptions;
     int64_t drafted_tokens;
     int64_t kept_tokens; /* those of them that saved a step */
 };
+
+static inline int engine_stats_unstarted(const struct engine_stats *stats) {
+    return stats->unstarted_jobs[PRIORITY_INTERACTIVE] + stats->unstarted_jobs[PRIORITY_BATCH];
+}
 
 struct engine_output {
     uint64_t ticket;
@@ -82,12 +86,13 @@ struct engine *engine_start(struct model *model, const struct tokenizer *tokeniz
 /* Drops every job, and waits for the step in progress. */
 void engine_stop(struct engine *engine);
 
-/* Fills the job's `hashes` unless it has them, on the calling thread, which may be any. */
+/* Fills the `hashes` of the job and its texts, unless it has them, on the calling thread, which may be any.
+ */
 void engine_hash_prompt(const struct engine *engine, struct job *job);
 
 /* Hashes the job's prompt, and takes the job over. `ticket` names it in reports, and is never used twice.
- * Jobs of one priority start in about this order. Tokens in the job's `progress` are replayed without being
- * reported. */
+ * It has texts only if the model scores. Jobs of one priority start in about this order. Tokens in the job's
+ * `progress` are replayed without being reported. */
 void engine_submit(struct engine *engine, uint64_t ticket, struct job *job);
 
 /* Drops the job and the chain of this ticket, if they are still there. Outputs that were reported before the

@@ -35,7 +35,6 @@ static struct choice *choice_at(struct lineup *lineup, int index) {
     if (!member->choice) {
         member->choice = choice_new(lineup->rules, index);
         member->choice->sequence.owner = lineup->owner;
-        member->choice->sequence.adapter = lineup->rules->job->adapter;
     }
     return member->choice;
 }
@@ -138,7 +137,7 @@ static int suspend(struct lineup *lineup, enum sequence_state state, int most) {
  * and one a step while blocks are. */
 static void make_way(struct lineup *lineup, const struct demand *demand) {
     int lacking = MAX(-demand->free_places, demand->stalled ? 1 : 0);
-    lacking -= suspend(lineup, SEQUENCE_WAITING, MAX_CHOICES);
+    lacking -= suspend(lineup, SEQUENCE_WAITING, lineup->member_count);
     suspend(lineup, SEQUENCE_RUNNING, lacking);
 }
 

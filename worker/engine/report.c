@@ -18,6 +18,10 @@ void report_add_output(struct report_draft *draft, uint64_t ticket, const struct
     tool_calls_append(&copy.calls, &output->calls);
     copy.top =
         output->top_count > 0 ? memory_copy(output->top, output->top_count * sizeof *output->top) : NULL;
+    if (output->scores.values) {
+        size_t count = (size_t)output->scores.text_count * output->scores.label_count;
+        copy.scores.values = memory_copy(output->scores.values, count * sizeof *output->scores.values);
+    }
     if (output->stop_string) {
         copy.stop_string = memory_copy(output->stop_string, output->stop_string_length);
     }
@@ -61,6 +65,7 @@ void engine_report_free(struct engine_report *report) {
         tool_calls_free(&entry->output.calls);
         free((void *)entry->output.top);
         free((void *)entry->output.stop_string);
+        free((void *)entry->output.scores.values);
         free((void *)entry->error);
     }
     for (size_t i = 0; i < report->event_count; i++) {

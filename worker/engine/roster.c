@@ -3,7 +3,9 @@
 #include "base/clock.h"
 #include "base/map.h"
 #include "base/memory.h"
+#include "engine/headcount.h"
 #include "engine/lineup.h"
+#include "engine/scorecard.h"
 
 /* A job is opened, which gives it choices, only when its turn is near. Until then it costs next to nothing.
  */
@@ -14,6 +16,7 @@ struct entry {
     TAILQ_ENTRY(entry) link;
     struct choice_rules *rules; /* NULL until opened */
     struct lineup *lineup;      /* likewise */
+    struct scorecard scorecard;
     int unfinished_count;
     bool started;
     int cached_tokens;
@@ -32,7 +35,7 @@ struct roster {
     struct entry_list unopened[PRIORITY_COUNT];
     struct entry_list balanced; /* those whose lineups need it before each plan */
     int outside_choices;        /* unfinished, and not in the scheduler */
-    struct engine_stats stats;  /* but for what the scheduler counts */
+    struct headcount headcount; /* its figures lack only what the scheduler counts */
 };
 
 struct roster *roster_new(const struct model_facts *model, const struct tokenizer *tokenizer,
@@ -75,24 +78,17 @@ void roster_add(struct roster *roster, uint64_t ticket, struct job *job) {
     map_put(&roster->entries, &ticket, sizeof ticket, entry);
     move_to(entry, &roster->unopened[job->priority]);
     roster->outside_choices += entry->unfinished_count;
-    roster->stats.received_jobs++;
-    roster->stats.received_batch_jobs += job->priority == PRIORITY_BATCH;
-    roster->stats.unstarted_jobs++;
-    roster->stats.unstarted_batch_jobs += job->priority == PRIORITY_BATCH;
-}
-
-static void leave_unstarted(struct roster *roster, const struct entry *entry) {
-    roster->stats.unstarted_jobs--;
-    roster->stats.unstarted_batch_jobs -= entry->job->priority == PRIORITY_BATCH;
-    chains_release(roster->chains, entry->ticket);
+    headcount_receive(&roster->headcount, job);
 }
 
 static void free_entry(struct roster *roster, struct entry *entry) {
     move_to(entry, NULL);
     roster->outside_choices -= entry->lineup ? lineup_outside_count(entry->lineup) : entry->unfinished_count;
+    headcount_leave(&roster->headcount, entry->job, entry->started);
     if (!entry->started) {
-        leave_unstarted(roster, entry);
+        chains_release(roster->chains, entry->ticket);
     }
+    free(entry->scorecard.values);
     lineup_free(entry->lineup);
     choice_rules_free(entry->rules);
     job_free(entry->job);
@@ -149,18 +145,24 @@ static void open_entry(struct roster *roster, struct entry *entry) {
     balance(roster, entry);
 }
 
+static void count_prompt(struct roster *roster, struct entry *entry, const struct sequence *sequence,
+                         int prompt_tokens) {
+    int cached_tokens = MIN(sequence->cached_tokens, prompt_tokens);
+    entry->cached_tokens += cached_tokens;
+    roster->headcount.stats.prompt_tokens += prompt_tokens;
+    roster->headcount.stats.cached_tokens += cached_tokens;
+}
+
 static void note_start(struct roster *roster, const struct sequence *sequence) {
     struct entry *entry = sequence->owner;
     if (entry->started) {
         return;
     }
-    int prompt_tokens = entry->job->prompt.count;
     entry->started = true;
     entry->started_ms = clock_unix_ms();
-    entry->cached_tokens = MIN(sequence->cached_tokens, prompt_tokens);
-    leave_unstarted(roster, entry);
-    roster->stats.prompt_tokens += prompt_tokens;
-    roster->stats.cached_tokens += entry->cached_tokens;
+    headcount_start(&roster->headcount, entry->job);
+    chains_release(roster->chains, entry->ticket);
+    count_prompt(roster, entry, sequence, (int)entry->job->prompt.count);
 }
 
 struct plan *roster_plan(struct roster *roster, const struct speculation *speculation) {
@@ -187,6 +189,13 @@ void roster_sample_rows(const struct plan *plan, struct sample_row *rows) {
     }
 }
 
+static void report_output(struct roster *roster, const struct entry *entry, struct output *output) {
+    output->last = entry->unfinished_count == 0;
+    output->cached_tokens = entry->cached_tokens;
+    output->started_ms = entry->started_ms;
+    report_add_output(roster->draft, entry->ticket, output);
+}
+
 static void accept_draw(struct roster *roster, struct sequence *sequence,
                         const struct sample_result *result) {
     struct entry *entry = sequence->owner;
@@ -201,11 +210,8 @@ static void accept_draw(struct roster *roster, struct sequence *sequence,
     struct output output = choice_accept(choice_of(sequence), result);
     bool finished = output.finish != FINISH_NONE;
     entry->unfinished_count -= finished;
-    output.last = entry->unfinished_count == 0;
-    output.cached_tokens = entry->cached_tokens;
-    output.started_ms = entry->started_ms;
-    report_add_output(roster->draft, entry->ticket, &output);
-    roster->stats.output_tokens++;
+    report_output(roster, entry, &output);
+    roster->headcount.stats.output_tokens++;
 
     if (output.last) {
         roster_withdraw(roster, entry->ticket);
@@ -222,9 +228,34 @@ void roster_accept(struct roster *roster, const struct plan *plan, const struct 
     }
 }
 
+static void accept_scores(struct roster *roster, struct sequence *sequence, const float *scores) {
+    struct entry *entry = sequence->owner;
+    int label_count = roster->model->score_count;
+    struct error error;
+    if (!scorecard_add(&entry->scorecard, choice_of(sequence), scores, label_count, &error)) {
+        fail(roster, entry, &error);
+        return;
+    }
+    count_prompt(roster, entry, sequence, (int)sequence->tokens.count);
+    lineup_end_choice(entry->lineup, choice_of(sequence)->index);
+    if (--entry->unfinished_count == 0) {
+        struct output output = scorecard_output(&entry->scorecard, entry->job, label_count);
+        report_output(roster, entry, &output);
+        roster_withdraw(roster, entry->ticket);
+    }
+}
+
+void roster_accept_scores(struct roster *roster, const struct plan *plan, const float *scores) {
+    for (const struct draw *draw = plan->draws; draw < plan->draws + plan->draw_count; draw++) {
+        if (draw->sequence) {
+            accept_scores(roster, draw->sequence, scores + draw->output * roster->model->score_count);
+        }
+    }
+}
+
 struct engine_stats roster_stats(const struct roster *roster) {
     struct scheduler_counts counts = scheduler_counts(roster->scheduler);
-    struct engine_stats stats = roster->stats;
+    struct engine_stats stats = roster->headcount.stats;
     stats.running_sequences = counts.running;
     stats.waiting_sequences = counts.waiting + roster->outside_choices;
     stats.preemptions = counts.preemptions;

@@ -23,5 +23,8 @@ void roster_sample_rows(const struct plan *plan, struct sample_row *rows);
 /* Takes `results` [draw count]. Those of choices that have ended since the plan was made are dropped. */
 void roster_accept(struct roster *roster, const struct plan *plan, const struct sample_result *results);
 
+/* The same for a model that scores, with `scores` [output rows][labels]. */
+void roster_accept_scores(struct roster *roster, const struct plan *plan, const float *scores);
+
 /* All but `active_blocks`, `rows_per_s` and the figures of drafts. */
 struct engine_stats roster_stats(const struct roster *roster);

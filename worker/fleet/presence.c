@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "engine/named_adapters.h"
 #include "fleet/block_index.h"
 
 enum {
@@ -56,6 +57,10 @@ static void add_fixed_fields(struct redis_command *command, const struct presenc
     digest_format(weights, &facts->fingerprint);
     add_text(command, "model", presence->settings.model);
     add_text(command, "weights", weights);
+    struct buffer adapters = {0};
+    named_adapters_join(&adapters, facts, UINT64_MAX);
+    add_text(command, "adapters", buffer_text(&adapters));
+    buffer_free(&adapters);
     add_text(command, "version", SLUICE_VERSION);
     add_text(command, "device", presence->settings.device);
     add_text(command, "role", presence->settings.role);

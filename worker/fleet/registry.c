@@ -67,6 +67,9 @@ enum stored_status registry_apply(struct registry *registry, const char *value, 
     } else if (text_of(record, "alias")) {
         struct registry_name *name = find_or_add(registry, text_of(record, "alias"));
         name->alias_of = find_or_add(registry, text_of(record, "of"));
+    } else if (text_of(record, "adapter")) {
+        struct registry_name *name = find_or_add(registry, text_of(record, "adapter"));
+        name->adapter_of = find_or_add(registry, text_of(record, "of"));
     } else if (text_of(record, "retirement")) {
         struct registry_name *name = find_or_add(registry, text_of(record, "retirement"));
         name->retired = json_is_true(json_object_get(record, "retired"));
@@ -84,9 +87,18 @@ bool registry_is_served(const struct registry_name *name, int64_t now_ms) {
            name->heard_ms > now_ms - (name->in_doubt ? REGISTRY_DOUBT_MS : REGISTRY_LEASE_MS);
 }
 
+const struct registry_name *registry_base(const struct registry_name *name) {
+    const struct registry_name *base = name && !name->is_model ? name->adapter_of : name;
+    return base && base->is_model ? base : NULL;
+}
+
+static bool is_retired(const struct registry_name *name) {
+    return name->retired || (registry_base(name) && registry_base(name)->retired);
+}
+
 const struct registry_name *registry_follow(const struct registry_name *name) {
-    const struct registry_name *model = name && name->alias_of ? name->alias_of : name;
-    return model && model->is_model && !model->retired ? model : NULL;
+    const struct registry_name *target = name && name->alias_of ? name->alias_of : name;
+    return registry_base(target) && !is_retired(target) ? target : NULL;
 }
 
 /* Counts the models that a job which names none could mean, and gives the last. */
@@ -138,7 +150,7 @@ void registry_explain_missing(const struct registry *registry, const char *model
     const struct registry_name *name = model ? registry_find(registry, model) : registry->default_name;
     struct buffer usable = {0};
     list_usable(&usable, registry);
-    if (name && (name->alias_of ? name->alias_of : name)->retired) {
+    if (name && is_retired(name->alias_of ? name->alias_of : name)) {
         error_set(error, ERROR_MODEL_NOT_FOUND, "model \"%.200s\" has been retired; %s", name->text,
                   usable.data);
     } else if (model) {
@@ -159,6 +171,10 @@ static struct registry_record new_record(const char *kind, const char *subject, 
 
 struct registry_record registry_record_model(const char *model, bool in_doubt) {
     return new_record("model", model, json_pack("{ss sb}", "model", model, "in_doubt", in_doubt));
+}
+
+struct registry_record registry_record_adapter(const char *adapter, const char *model) {
+    return new_record("adapter", adapter, json_pack("{ss ss}", "adapter", adapter, "of", model));
 }
 
 struct registry_record registry_record_fleet_key(const char *worker, const struct digest *key) {

@@ -1,12 +1,13 @@
-/* What a namespace's workers and its operator have agreed on: the models, which name leads to which, and the
- * fleet's key. It is built from the records of a compacted topic, each of which states one fact whole under a
- * key of its own, so that a change is atomic and compaction alters nothing. No I/O and no clock. */
+/* What a namespace's workers and its operator have agreed on: the models and their adapters, which name leads
+ * to which, and the fleet's key. It is built from the records of a compacted topic, each of which states one
+ * fact whole under a key of its own, so that a change is atomic and compaction alters nothing. No I/O and no
+ * clock. */
 #pragma once
 
 #include "base/digest.h"
 #include "base/error.h"
 #include "base/map.h"
-#include "transport/kafka/stored.h"
+#include "protocol/stored.h"
 
 enum {
     REGISTRY_LEASE_MS = 10000, /* how long a model counts as served after its workers' last word */
@@ -14,10 +15,12 @@ enum {
     REGISTRY_MAX_NAME_BYTES = 256
 };
 
-/* A model's name, an alias, or both. It lasts as long as the registry. */
+/* The name of an alias, a model or an adapter; if of several, the first of these counts. It lasts as long as
+ * the registry. */
 struct registry_name {
     char *text;
-    const struct registry_name *alias_of; /* or NULL; always taken as a model, so aliases make no chains */
+    const struct registry_name *alias_of;   /* or NULL; never taken as an alias, so there are no chains */
+    const struct registry_name *adapter_of; /* the model whose workers have it, or NULL */
 
     bool is_model;
     bool retired;
@@ -53,7 +56,10 @@ const struct registry_name *registry_find(const struct registry *registry, const
 /* Whether it is a model with a live worker. */
 bool registry_is_served(const struct registry_name *name, int64_t now_ms);
 
-/* The model that takes the jobs which ask for `name`, or NULL. Takes NULL. */
+/* The model itself, or the adapter's; NULL for a name that is neither. Takes NULL. */
+const struct registry_name *registry_base(const struct registry_name *name);
+
+/* The model or adapter that takes the jobs which ask for `name`, or NULL. Takes NULL. */
 const struct registry_name *registry_follow(const struct registry_name *name);
 
 /* The same for a job's `model`, which may be NULL. */
@@ -67,6 +73,7 @@ void registry_explain_missing(const struct registry *registry, const char *model
 /* The records. With NULL, the default or the alias is taken away. Of all the keys that are proposed, the
  * first in the topic counts. */
 struct registry_record registry_record_model(const char *model, bool in_doubt);
+struct registry_record registry_record_adapter(const char *adapter, const char *model);
 struct registry_record registry_record_fleet_key(const char *worker, const struct digest *key);
 struct registry_record registry_record_default(const char *name);
 struct registry_record registry_record_alias(const char *name, const char *model);

@@ -27,6 +27,14 @@ bool stopping_is_hidden(const struct stopping *stopping, int32_t token) {
     return contains(&stopping->hidden_tokens, token);
 }
 
+int job_input_tokens(const struct job *job) {
+    size_t count = job->prompt.count;
+    for (int i = 0; job->texts && i < job->choice_count; i++) {
+        count += job->texts[i].tokens.count;
+    }
+    return (int)count;
+}
+
 void job_free(struct job *job) {
     if (!job) {
         return;
@@ -37,6 +45,11 @@ void job_free(struct job *job) {
     for (int i = 0; job->progress && i < job->choice_count; i++) {
         tokens_free(&job->progress[i].tokens);
     }
+    for (int i = 0; job->texts && i < job->choice_count; i++) {
+        tokens_free(&job->texts[i].tokens);
+        free(job->texts[i].hashes.items);
+    }
+    free(job->texts);
     tokens_free(&job->prompt);
     tokens_free(&job->stopping.end_tokens);
     tokens_free(&job->stopping.stop_tokens);

@@ -11,7 +11,9 @@
 #include "kernels/sample_row.h"
 
 enum {
-    MAX_CHOICES = 128
+    MAX_CHOICES = 128,
+    MAX_TEXTS = 4096,
+    MAX_SCORES = 32768, /* of all a job's texts and labels, which must fit in one record */
 };
 
 /* Greedy, with no filter, penalty or log-probabilities: the cheapest draw. */
@@ -44,9 +46,15 @@ struct choice_progress {
     bool finished;
 };
 
-/* Owns all that it points to. */
+struct scored_text {
+    struct tokens tokens; /* never empty; they fit the context and the KV pool */
+    struct block_hashes hashes;
+};
+
+/* Owns all that it points to. A job that scores has texts in place of a prompt, and a choice for each. */
 struct job {
-    struct tokens prompt; /* never empty */
+    struct tokens prompt;      /* never empty, unless there are texts */
+    struct scored_text *texts; /* [choice_count] or NULL */
     int choice_count;
     enum priority priority;
     struct sampling sampling;
@@ -55,11 +63,14 @@ struct job {
     struct stopping stopping;
     struct shape shape;
     bool skip_special_tokens;
-    int adapter; /* which of the model's, from 1; or 0 */
+    int adapter; /* which of the model's named ones, from 1; or 0 for the model's own name */
     struct buffer cache_salt;
     struct block_hashes hashes;       /* of the prompt under that salt; zeroed until engine_hash_prompt */
     struct choice_progress *progress; /* [choice_count] with at least one unfinished, or NULL for a new job */
 };
+
+/* Of the prompt, or of all the texts. */
+int job_input_tokens(const struct job *job);
 
 /* Frees the job itself too. Takes NULL. */
 void job_free(struct job *job);

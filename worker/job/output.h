@@ -16,6 +16,12 @@ enum finish_reason {
     FINISH_ERROR,
 };
 
+struct scores {
+    const float *values; /* [text_count][label_count] all finite */
+    int text_count;
+    int label_count;
+};
+
 /* What a choice's first N outputs say depends on its first N tokens alone, so a stream can be cut after
  * any output and continued by replay. Pointers are borrowed from whoever hands the output over. */
 struct output {
@@ -33,6 +39,8 @@ struct output {
     int32_t stop_token;        /* the job's stop token that ended it, or -1 */
     const char *stop_string;   /* the stop string that ended it, or NULL */
     size_t stop_string_length;
+
+    struct scores scores; /* a job that scores has one output, with these and no token */
 
     bool last;          /* every choice of the job has now finished */
     int cached_tokens;  /* of the job's prompt, found in the cache when it first ran */

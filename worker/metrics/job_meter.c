@@ -12,7 +12,7 @@ static bool has_tokens(const struct job *job) {
 }
 
 void job_meter_accept(struct job_meter *meter, const struct job *job) {
-    meter->prompt_tokens = has_tokens(job) ? 0 : (int)job->prompt.count;
+    meter->prompt_tokens = has_tokens(job) ? 0 : job_input_tokens(job);
 }
 
 static int64_t age_us(const struct job_meter *meter) {
@@ -33,7 +33,7 @@ void job_meter_add(struct job_meter *meter, const struct output *output) {
     if (!totals) {
         return;
     }
-    totals->output_tokens++;
+    totals->output_tokens += !output->scores.values;
     if (meter->prompt_tokens > 0) {
         count_start(meter, output);
     }

@@ -34,7 +34,7 @@ static void log_summary(void *context) {
     double seconds = (double)(clock_monotonic_ms() - metrics->summarised_ms) / 1000;
     metrics->summarised = *now;
     metrics->summarised_ms = clock_monotonic_ms();
-    if (output_tokens == 0 && stats.running_sequences + stats.waiting_sequences == 0) {
+    if (prompt_tokens + output_tokens == 0 && stats.running_sequences + stats.waiting_sequences == 0) {
         return;
     }
     log_info("%.1f prompt tokens/s (%" PRId64 "%% cached), %.1f output tokens/s, %d running, %d waiting, "

@@ -4,7 +4,19 @@
 
 #include "service/service.h"
 
-struct kafka_transport;
+/* Of the jobs that come through Kafka. */
+struct queue_figures {
+    int64_t queued_jobs[PRIORITY_COUNT];
+    int64_t oldest_queued_ms; /* Unix time; 0 for none */
+    int partitions;
+    int64_t jobs_done;
+    int64_t jobs_failed;
+    int64_t takeovers;
+    int64_t moves;
+    int64_t routed_by_cache;
+    int64_t routed_by_load;
+    int64_t routed_blindly;
+};
 
 /* What it points to outlives the metrics. */
 struct metrics_source {
@@ -12,8 +24,10 @@ struct metrics_source {
     const struct model *model;
     const struct service *service;
     bool prefix_caching;
-    const struct kafka_transport *kafka; /* or NULL */
-    int summary_interval_s;              /* 0 for no summary */
+    int summary_interval_s; /* 0 for no summary */
+
+    struct queue_figures (*read_queue)(const void *queue);
+    const void *queue; /* NULL without Kafka */
 };
 
 struct metrics;

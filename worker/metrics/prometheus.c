@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "transport/kafka/transport.h"
+#include "engine/named_adapters.h"
 
 /* One line. The rows of a family follow each other, and only the first has a name. */
 struct row {
@@ -19,9 +19,9 @@ struct page {
     struct buffer model_label;
 };
 
-static void append_model_label(struct buffer *out, const char *model) {
-    buffer_append_text(out, "model_name=\"");
-    for (const char *at = model; *at; at++) {
+static void append_label(struct buffer *out, const char *name, const char *value) {
+    buffer_format(out, "%s%s=\"", out->length > 0 ? "," : "", name);
+    for (const char *at = value; *at; at++) {
         if (strchr("\\\"\n", *at)) {
             buffer_append_text(out, "\\");
         }
@@ -68,28 +68,40 @@ static void write_histogram(struct page *page, const char *name, const char *hel
     write_sample(page, name, "_count", NULL, count);
 }
 
+static void append_adapters_label(struct buffer *out, const char *name, const struct model_facts *facts,
+                                  uint64_t set) {
+    struct buffer names = {0};
+    named_adapters_join(&names, facts, set);
+    append_label(out, name, buffer_text(&names));
+    buffer_free(&names);
+}
+
 static void write_engine(struct page *page, const struct metrics_source *source) {
     const struct model_facts *facts = model_facts(source->model);
     struct engine_stats stats = service_stats(source->service);
     char *cache =
         memory_format("block_size=\"%d\",num_gpu_blocks=\"%d\",enable_prefix_caching=\"%s\"",
                       facts->block_size, facts->block_count, source->prefix_caching ? "True" : "False");
+    struct buffer adapters = {0};
+    buffer_format(&adapters, "max_lora=\"%d\"", named_adapter_count(facts));
+    append_adapters_label(&adapters, "running_lora_adapters", facts, stats.running_adapters);
+    append_adapters_label(&adapters, "waiting_lora_adapters", facts, stats.waiting_adapters);
     const struct row rows[] = {
         {"vllm:num_requests_running", "Sequences that the engine is running.", stats.running_sequences},
         {"vllm:num_requests_waiting", "Sequences that wait for room in the engine.",
-         MAX(stats.waiting_sequences, stats.unstarted_jobs)},
+         MAX(stats.waiting_sequences, engine_stats_unstarted(&stats))},
         {"vllm:kv_cache_usage_perc", "The share of the KV pool that sequences hold, from 0 to 1.",
          (double)stats.active_blocks / facts->block_count},
         {"vllm:cache_config_info", "The shape of the KV pool.", 1, cache},
         {"vllm:lora_requests_info", "The adapters in use, as of this Unix time.",
-         (double)clock_unix_ms() / 1000,
-         "max_lora=\"0\",running_lora_adapters=\"\",waiting_lora_adapters=\"\""},
+         (double)clock_unix_ms() / 1000, adapters.data},
         {"vllm:num_preemptions_total", "Sequences that gave their KV blocks up to others.",
          stats.preemptions},
         {"vllm:spec_decode_num_draft_tokens_total", "Tokens that were guessed ahead.", stats.drafted_tokens},
         {"vllm:spec_decode_num_accepted_tokens_total", "Those that were right.", stats.kept_tokens},
     };
     write_rows(page, rows, COUNT_OF(rows));
+    buffer_free(&adapters);
     free(cache);
 }
 
@@ -117,8 +129,8 @@ static void write_jobs(struct page *page, const struct metrics_source *source) {
                     &totals->whole_time);
 }
 
-static void write_kafka(struct page *page, const struct kafka_transport *kafka) {
-    struct work_status work = kafka_transport_status(kafka);
+static void write_kafka(struct page *page, const struct metrics_source *source) {
+    struct queue_figures work = source->read_queue(source->queue);
     int64_t oldest_age_ms = work.oldest_queued_ms > 0 ? MAX(clock_unix_ms() - work.oldest_queued_ms, 0) : 0;
     const struct row rows[] = {
         {"sluice_queued_jobs", "This worker's jobs that have not started, those still in Kafka too.",
@@ -131,21 +143,21 @@ static void write_kafka(struct page *page, const struct kafka_transport *kafka) 
         {.value = work.jobs_failed, .labels = "outcome=\"failed\""},
         {"sluice_takeovers_total", "Unfinished jobs that it took over from another worker.", work.takeovers},
         {"sluice_moved_jobs_total", "Waiting jobs that it passed to another worker.", work.moves},
-        {"sluice_routed_jobs_total", "Jobs that it chose a worker for.", work.routed[ROUTED_BY_CACHE],
+        {"sluice_routed_jobs_total", "Jobs that it chose a worker for.", work.routed_by_cache,
          "decided_by=\"cache\""},
-        {.value = work.routed[ROUTED_BY_LOAD], .labels = "decided_by=\"load\""},
-        {.value = work.routed[ROUTED_BLINDLY], .labels = "decided_by=\"blind\""},
+        {.value = work.routed_by_load, .labels = "decided_by=\"load\""},
+        {.value = work.routed_blindly, .labels = "decided_by=\"blind\""},
     };
     write_rows(page, rows, COUNT_OF(rows));
 }
 
 void prometheus_write(struct buffer *out, const struct metrics_source *source) {
     struct page page = {out};
-    append_model_label(&page.model_label, source->model_name);
+    append_label(&page.model_label, "model_name", source->model_name);
     write_engine(&page, source);
     write_jobs(&page, source);
-    if (source->kafka) {
-        write_kafka(&page, source->kafka);
+    if (source->queue) {
+        write_kafka(&page, source);
     }
     buffer_free(&page.model_label);
 }

@@ -262,3 +262,21 @@ bool excerpt_next(struct excerpt_cursor *cursor) {
     return scan_to_value(&scanner, excerpt_type(container) == JSON_OBJECT, &cursor->key) &&
            scan_value(&scanner, &cursor->value);
 }
+
+enum {
+    LONGEST_ESCAPE_BYTES = 6,
+    QUOTE_BYTES = 2,
+};
+
+bool excerpt_is_word(const struct excerpt *value, const char *word) {
+    size_t length = strlen(word);
+    if (excerpt_type(value) != JSON_STRING || value->length < length + QUOTE_BYTES ||
+        value->length > LONGEST_ESCAPE_BYTES * length + QUOTE_BYTES) {
+        return false;
+    }
+    struct buffer text = {0};
+    bool same =
+        excerpt_append_string(&text, value) && text.length == length && strcmp(buffer_text(&text), word) == 0;
+    buffer_free(&text);
+    return same;
+}

@@ -28,6 +28,9 @@ long double excerpt_number(const struct excerpt *number);
 /* Appends a string's text. Fails when it has half of a surrogate pair. */
 bool excerpt_append_string(struct buffer *out, const struct excerpt *string);
 
+/* Whether it is a string that spells `word`, however that is escaped. */
+bool excerpt_is_word(const struct excerpt *value, const char *word);
+
 /* Appends the value as it was written, less the white space between its tokens. */
 void excerpt_append_compact(struct buffer *out, const struct excerpt *excerpt);
 

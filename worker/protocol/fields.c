@@ -88,12 +88,11 @@ const struct field JOB_FIELDS[FIELD_COUNT] = {
                                   "Fit a choice, regex or json schema: {\"choice\": [\"yes\", \"no\"]}", 0,
                                   MAX_OPTION_MEMBERS},
     [FIELD_FORCE_THINK] = {"force_think", KIND_BOOLEAN, "Open the answer with <think>"},
+    [FIELD_TASK] = {"task", KIND_TEXT, NULL, 1, MAX_ID_BYTES},
+    [FIELD_INPUT] = {"input", KIND_TEXTS, NULL, 1, MAX_TEXTS},
 };
 
 const struct inert_field INERT_FIELDS[] = {
-    {"task", {"\"generate\""}},
-    {"input", {"null"}},
-
     /* OpenAI's */
     {"url", {"\"/v1/chat/completions\"", "\"/v1/completions\"", "\"/chat/completions\"", "\"/completions\""}},
     {"method", {"\"POST\""}},

@@ -1,5 +1,6 @@
 #include "protocol/history.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -68,6 +69,11 @@ void history_add(struct history *history, const json_t *record, int64_t timestam
     const json_t *fingerprints = json_object_get(record, "fingerprints");
     history->other_weights |= differs(fingerprints, "weights", ours->weights);
     history->other_tokenizer |= differs(fingerprints, "tokenizer", ours->tokenizer);
+    if (fingerprints) {
+        const char *adapter = json_string_value(json_object_get(fingerprints, "adapter"));
+        history->has_fingerprints = true;
+        snprintf(history->adapter, sizeof history->adapter, "%s", adapter ? adapter : "");
+    }
 }
 
 void history_free(struct history *history) {

@@ -20,6 +20,9 @@ struct history {
 
     bool other_weights; /* some of its tokens were made by weights other than the reader's */
     bool other_tokenizer;
+
+    bool has_fingerprints;
+    char adapter[DIGEST_TEXT_SIZE]; /* that they name; empty for none */
 };
 
 /* Adds a record of the stream. `ours` is what the reader would continue with. */

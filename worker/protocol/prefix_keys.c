@@ -15,8 +15,8 @@ enum {
 };
 
 /* In the order in which they come in a prompt. */
-static const enum field_id PROMPT_FIELDS[] = {FIELD_SYSTEM, FIELD_TOOLS, FIELD_MESSAGES, FIELD_PROMPT,
-                                              FIELD_TOKEN_IDS};
+static const enum field_id PROMPT_FIELDS[] = {FIELD_SYSTEM, FIELD_TOOLS,     FIELD_MESSAGES,
+                                              FIELD_PROMPT, FIELD_TOKEN_IDS, FIELD_INPUT};
 
 static int next_boundary(int tokens) {
     return tokens + MAX(FIRST_STEP, tokens / STEP_DIVISOR);
@@ -46,8 +46,12 @@ static void flatten(struct buffer *out, const struct excerpt *value, int depth, 
     }
 }
 
-static void hash_prompt(struct prefix_keys *keys, const struct buffer *prompt, const struct excerpt *salt) {
+static void hash_prompt(struct prefix_keys *keys, const struct buffer *prompt, const struct excerpt *salt,
+                        const char *adapter) {
     struct digester *digester = digester_new();
+    if (adapter) {
+        digester_add_field(digester, "adapter", adapter, strlen(adapter));
+    }
     digester_add_field(digester, "salt", salt->text, salt->length);
     keys->tokens = (int)(prompt->length / BYTES_PER_TOKEN);
     int start = 0;
@@ -62,7 +66,7 @@ static void hash_prompt(struct prefix_keys *keys, const struct buffer *prompt, c
     digester_free(digester);
 }
 
-void prefix_keys_read(struct prefix_keys *keys, const char *body, size_t length) {
+void prefix_keys_read(struct prefix_keys *keys, const char *body, size_t length, const char *adapter) {
     *keys = (struct prefix_keys){0};
     struct excerpt job;
     struct members members = {.field_count = FIELD_COUNT};
@@ -78,7 +82,7 @@ void prefix_keys_read(struct prefix_keys *keys, const char *body, size_t length)
         }
     }
     buffer_truncate(&prompt, limit);
-    hash_prompt(keys, &prompt, &members.values[FIELD_CACHE_SALT]);
+    hash_prompt(keys, &prompt, &members.values[FIELD_CACHE_SALT], adapter);
     buffer_free(&prompt);
 }
 

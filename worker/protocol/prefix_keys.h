@@ -17,8 +17,8 @@ struct prefix_keys {
     uint64_t keys[MAX_PREFIX_KEYS];
 };
 
-/* Whatever is not a job has no keys. */
-void prefix_keys_read(struct prefix_keys *keys, const char *body, size_t length);
+/* Whatever is not a job has no keys. `adapter` is the name of the job's, or NULL. */
+void prefix_keys_read(struct prefix_keys *keys, const char *body, size_t length, const char *adapter);
 
 /* How many tokens the first `depth` keys cover. */
 int prefix_keys_tokens(int depth);

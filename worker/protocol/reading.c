@@ -20,12 +20,16 @@ static const char *text_of(const json_t *object, const char *name) {
     return text ? text : "";
 }
 
+static void append_with_floats(struct buffer *out, const json_t *value) {
+    char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(FLOAT_DIGITS));
+    buffer_append_text(out, text);
+    free(text);
+}
+
 static void read_logprobs(struct buffer *out, const json_t *entries) {
     for (size_t i = 0; i < json_array_size(entries); i++) {
-        char *entry = json_dumps(json_array_get(entries, i),
-                                 JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(FLOAT_DIGITS));
-        buffer_format(out, "%s%s", i > 0 ? "," : "", entry);
-        free(entry);
+        buffer_append_text(out, i > 0 ? "," : "");
+        append_with_floats(out, json_array_get(entries, i));
     }
 }
 
@@ -47,6 +51,9 @@ static void read_delta(struct delta *delta, const json_t *record) {
         if (strcmp(text_of(record, "finish_reason"), finish_reason_name(finish)) == 0) {
             delta->finish = finish;
         }
+    }
+    if (json_is_array(json_object_get(record, "scores"))) {
+        append_with_floats(&delta->scores, json_object_get(record, "scores"));
     }
     if (json_object_get(record, "stop_reason")) {
         json_text_append(&delta->stop_reason, json_object_get(record, "stop_reason"));

@@ -44,7 +44,26 @@ static void add_logprobs(struct buffer *out, const struct output *output, const 
     buffer_append_text(out, "]}");
 }
 
+/* A number for each text, or with several labels a list. */
+static void add_scores(struct buffer *out, const struct scores *scores) {
+    bool nested = scores->label_count > 1;
+    const float *value = scores->values;
+    for (int text = 0; text < scores->text_count; text++) {
+        buffer_format(out, "%s%s", text > 0 ? "," : "[", nested ? "[" : "");
+        for (int label = 0; label < scores->label_count; label++) {
+            buffer_format(out, "%s%.9g", label > 0 ? "," : "", *value++);
+        }
+        buffer_append_text(out, nested ? "]" : "");
+    }
+    buffer_append_text(out, "]");
+}
+
 void delta_add(struct delta *delta, const struct output *output, const struct tokenizer *tokenizer) {
+    delta->finish = output->finish;
+    if (output->scores.values) {
+        add_scores(&delta->scores, &output->scores);
+        return;
+    }
     tokens_push(&delta->tokens, output->token.token);
     buffer_append(&delta->text, output->text, output->text_length);
     if (output->reasoning_length > 0) {
@@ -54,7 +73,6 @@ void delta_add(struct delta *delta, const struct output *output, const struct to
     if (output->top_count != NO_LOGPROBS) {
         add_logprobs(&delta->logprobs, output, tokenizer);
     }
-    delta->finish = output->finish;
     if (output->stop_string) {
         json_text_append_string(&delta->stop_reason, output->stop_string, output->stop_string_length);
     } else if (output->stop_token >= 0) {
@@ -68,6 +86,7 @@ void delta_append(struct delta *delta, const struct delta *later) {
     buffer_append(&delta->reasoning, buffer_text(&later->reasoning), later->reasoning.length);
     tool_calls_append(&delta->calls, &later->calls);
     json_text_join(&delta->logprobs, &later->logprobs);
+    json_text_join(&delta->scores, &later->scores);
     if (later->finish != FINISH_NONE && delta->finish == FINISH_NONE) {
         delta->finish = later->finish;
         buffer_append_text(&delta->stop_reason, buffer_text(&later->stop_reason));
@@ -80,12 +99,16 @@ void delta_write_parts(struct buffer *out, const struct delta *delta, bool is_pi
         json_text_append_string(out, delta->reasoning.data, delta->reasoning.length);
     }
     call_json_write_member(out, &delta->calls, is_piece);
+    if (delta->scores.length > 0) {
+        buffer_format(out, ",\"scores\":%s", delta->scores.data);
+    }
 }
 
 size_t delta_record_bytes(const struct delta *delta) {
     return delta->tokens.count * TOKEN_ID_SIZE +
            (delta->text.length + delta->reasoning.length) * JSON_ESCAPED_BYTE_SIZE +
-           call_json_bytes(&delta->calls) + delta->logprobs.length + delta->stop_reason.length;
+           call_json_bytes(&delta->calls) + delta->logprobs.length + delta->stop_reason.length +
+           delta->scores.length;
 }
 
 void delta_free(struct delta *delta) {
@@ -95,6 +118,7 @@ void delta_free(struct delta *delta) {
     tool_calls_free(&delta->calls);
     buffer_free(&delta->logprobs);
     buffer_free(&delta->stop_reason);
+    buffer_free(&delta->scores);
     delta->finish = FINISH_NONE;
 }
 
@@ -146,6 +170,15 @@ static void write_summary(struct buffer *out, const struct summary *summary) {
     }
 }
 
+static void write_fingerprints(struct buffer *out, const struct fingerprints *fingerprints) {
+    buffer_format(out, ",\"fingerprints\":{\"weights\":\"%s\",\"tokenizer\":\"%s\"", fingerprints->weights,
+                  fingerprints->tokenizer);
+    if (fingerprints->adapter[0]) {
+        json_text_append_member(out, "adapter", fingerprints->adapter);
+    }
+    buffer_append_text(out, "}");
+}
+
 void record_write(struct buffer *out, const struct record *record) {
     buffer_append_text(out, "{\"id\":");
     json_text_append_string(out, record->id, strlen(record->id));
@@ -161,8 +194,7 @@ void record_write(struct buffer *out, const struct record *record) {
         buffer_append_text(out, ",\"alone\":true");
     }
     if (record->fingerprints) {
-        buffer_format(out, ",\"fingerprints\":{\"weights\":\"%s\",\"tokenizer\":\"%s\"}",
-                      record->fingerprints->weights, record->fingerprints->tokenizer);
+        write_fingerprints(out, record->fingerprints);
     }
     if (record->error) {
         buffer_format(out, ",\"error\":{\"code\":\"%s\"", error_code_name(record->error->code));

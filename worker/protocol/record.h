@@ -14,6 +14,7 @@
 struct fingerprints {
     char weights[DIGEST_TEXT_SIZE];
     char tokenizer[DIGEST_TEXT_SIZE];
+    char adapter[DIGEST_TEXT_SIZE]; /* empty for none */
 };
 
 /* What a choice has made since its last record. A zeroed one is empty. */
@@ -25,6 +26,7 @@ struct delta {
     struct buffer logprobs; /* the JSON of each token's entry, with commas between */
     enum finish_reason finish;
     struct buffer stop_reason; /* JSON, or empty */
+    struct buffer scores;      /* likewise */
 };
 
 void delta_add(struct delta *delta, const struct output *output, const struct tokenizer *tokenizer);
@@ -32,7 +34,7 @@ void delta_add(struct delta *delta, const struct output *output, const struct to
 /* Adds what came later. */
 void delta_append(struct delta *delta, const struct delta *later);
 
-/* Appends `,"reasoning_content":...` and `,"tool_calls":[...]`, each if there is any. */
+/* Appends `,"reasoning_content":...`, `,"tool_calls":[...]` and `,"scores":[...]`, each if there is any. */
 void delta_write_parts(struct buffer *out, const struct delta *delta, bool is_piece);
 
 /* At most this many bytes of a record are the delta's. */

@@ -29,6 +29,10 @@ bool reply_add_record(struct reply *reply, struct reading *reading, const json_t
     return reading->rule.done;
 }
 
+bool reply_has_scores(const struct reply *reply) {
+    return reply->choice_count > 0 && reply->choices[0].gathered.scores.length > 0;
+}
+
 void reply_free(struct reply *reply) {
     for (size_t i = 0; i < reply->choice_count; i++) {
         delta_free(&reply->choices[i].gathered);
@@ -37,12 +41,15 @@ void reply_free(struct reply *reply) {
     *reply = (struct reply){0};
 }
 
-/* Leaves the object and its `choices` open. */
-static void write_head(struct buffer *out, const struct reply_head *head, const char *chat_object) {
-    buffer_format(out, "{\"object\":\"%s\",\"created\":%" PRId64,
-                  head->kind == REPLY_CHAT ? chat_object : "text_completion", head->created_s);
+static void open_object(struct buffer *out, const struct reply_head *head, const char *object) {
+    buffer_format(out, "{\"object\":\"%s\",\"created\":%" PRId64, object, head->created_s);
     json_text_append_member(out, "id", head->id);
     json_text_append_member(out, "model", head->model ? head->model : "");
+}
+
+/* Leaves the object and its `choices` open. */
+static void write_head(struct buffer *out, const struct reply_head *head, const char *chat_object) {
+    open_object(out, head, head->kind == REPLY_CHAT ? chat_object : "text_completion");
     buffer_append_text(out, ",\"choices\":[");
 }
 
@@ -105,11 +112,10 @@ void reply_write_warnings(struct buffer *out, const struct outcome *outcome) {
     }
 }
 
-/* Closes what write_head left open. */
-static void write_tail(struct buffer *out, const struct outcome *outcome) {
+static void close_object(struct buffer *out, const struct outcome *outcome) {
     const struct usage *usage = &outcome->usage;
     buffer_format(out,
-                  "],\"usage\":{\"prompt_tokens\":%" PRId64 ",\"completion_tokens\":%" PRId64
+                  ",\"usage\":{\"prompt_tokens\":%" PRId64 ",\"completion_tokens\":%" PRId64
                   ",\"total_tokens\":%" PRId64 ",\"prompt_tokens_details\":{\"cached_tokens\":%" PRId64 "}}",
                   usage->prompt_tokens, usage->completion_tokens,
                   usage->prompt_tokens + usage->completion_tokens, usage->cached_tokens);
@@ -117,11 +123,23 @@ static void write_tail(struct buffer *out, const struct outcome *outcome) {
     buffer_append_text(out, "}");
 }
 
+/* Closes what write_head left open. */
+static void write_tail(struct buffer *out, const struct outcome *outcome) {
+    buffer_append_text(out, "]");
+    close_object(out, outcome);
+}
+
 void reply_write(struct buffer *out, const struct reply *reply, const struct reply_head *head,
                  const struct outcome *outcome) {
     const struct error *error = &outcome->error;
     if (error->code != ERROR_NONE) {
         reply_write_error(out, reply_status(error->code), error_code_name(error->code), error->message);
+        return;
+    }
+    if (reply_has_scores(reply)) {
+        open_object(out, head, "score.evaluation");
+        delta_write_parts(out, &reply->choices[0].gathered, false);
+        close_object(out, outcome);
         return;
     }
     write_head(out, head, "chat.completion");

@@ -35,9 +35,12 @@ void reply_add(struct reply *reply, size_t choice, const struct delta *delta);
 /* The same for a stream's next record. Returns whether the stream has ended, as `reading` then tells. */
 bool reply_add_record(struct reply *reply, struct reading *reading, const json_t *record);
 
+bool reply_has_scores(const struct reply *reply);
+
 void reply_free(struct reply *reply);
 
-/* All that was added, as a chat.completion or a text_completion; or the error's body, if there is one. */
+/* All that was added, as a chat.completion, a text_completion or, if it has scores, a score.evaluation; or
+ * the error's body, if there is one. */
 void reply_write(struct buffer *out, const struct reply *reply, const struct reply_head *head,
                  const struct outcome *outcome);
 

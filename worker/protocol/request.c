@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "protocol/members.h"
 #include "protocol/messages.h"
+#include "protocol/score_request.h"
 #include "protocol/values.h"
 
 /* Dividing logits by less could overflow, and the draw would be the greedy one anyway. */
@@ -225,6 +226,15 @@ static bool read_shape(struct request *request, const struct excerpt *values, st
     return answer_format_read(&request->format, values, error);
 }
 
+static bool judge_other(void *context, const char *name, const struct excerpt *value, struct error *error) {
+    struct request *request = context;
+    if (score_request_is_route(name, value)) {
+        request->scores = true;
+        return true;
+    }
+    return extras_judge(&request->warnings, name, value, error);
+}
+
 bool request_read(struct request *request, const char *body, size_t length, const struct sampling *defaults,
                   struct error *error) {
     struct job *job = memory_new(1, sizeof *job);
@@ -232,16 +242,25 @@ bool request_read(struct request *request, const char *body, size_t length, cons
     *request = (struct request){.job = job, .add_generation_prompt = true, .stream = true};
 
     struct excerpt object;
-    struct members members = {
-        .field_count = FIELD_COUNT, .on_other = extras_judge, .context = &request->warnings};
-    return members_scan_job(&object, body, length, error) && members_find(&members, &object, error) &&
-           choose_prompt_field(request, members.values, error) &&
+    struct members members = {.field_count = FIELD_COUNT, .on_other = judge_other, .context = request};
+    if (!members_scan_job(&object, body, length, error) || !members_find(&members, &object, error) ||
+        !score_request_read_task(request, members.values, error)) {
+        return false;
+    }
+    if (request->scores) {
+        return score_request_read(request, members.values, error);
+    }
+    return choose_prompt_field(request, members.values, error) &&
            read_fields(request, members.values, error) && read_shape(request, members.values, error) &&
            read_sampling(&job->sampling, members.values, error) &&
            read_logprobs(&job->sampling.top_logprobs, members.values, error);
 }
 
 void request_free(struct request *request) {
+    for (size_t i = 0; i < request->text_count; i++) {
+        buffer_free(&request->texts[i]);
+    }
+    free(request->texts);
     job_free(request->job);
     json_decref(request->messages);
     json_decref(request->variables);

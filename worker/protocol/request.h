@@ -25,6 +25,11 @@ struct request {
     bool add_generation_prompt;
     bool add_special_tokens;
 
+    /* A job that scores has these instead, from `prompt_field`. */
+    bool scores;
+    struct buffer *texts; /* [text_count] */
+    size_t text_count;
+
     struct toolbox toolbox;
     struct answer_format format;
     bool has_force_think;

@@ -9,6 +9,3 @@ extern const char *const JOB_ADDRESS_FIELDS[];
 
 /* The value of an object's member; absent when it is null, or when `object` is none. */
 struct excerpt job_json_member(const struct excerpt *object, const char *name);
-
-/* Whether the value is this string. */
-bool job_json_is_word(const struct excerpt *value, const char *word);

@@ -48,7 +48,7 @@ void pausable_set_paused(struct pausable *job, bool paused) {
 }
 
 struct pausable *pausable_start(struct service *service, const struct buffer *body, enum priority priority,
-                                const struct job_listener *listener, void *context) {
+                                int adapter, const struct job_listener *listener, void *context) {
     struct pausable *job = memory_new(1, sizeof *job);
     *job = (struct pausable){.service = service, .listener = *listener, .context = context};
     job->body = memory_copy(body->data, body->length);
@@ -57,6 +57,7 @@ struct pausable *pausable_start(struct service *service, const struct buffer *bo
         .length = body->length,
         .published_ms = clock_unix_ms(),
         .priority = priority,
+        .adapter = adapter,
     };
     evutil_secure_rng_get_bytes(&job->submission.default_seed, sizeof job->submission.default_seed);
     pausable_set_paused(job, false);

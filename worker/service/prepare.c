@@ -1,6 +1,7 @@
 #include "service/prepare.h"
 
 #include "base/memory.h"
+#include "service/scoring.h"
 #include "service/shaping.h"
 
 static bool encode(struct request *request, const struct preparer *preparer, const struct buffer *text,
@@ -194,23 +195,44 @@ static bool settle_progress(struct job *job, const struct submission *submission
     return true;
 }
 
-bool prepare_prompt(struct request *request, const struct preparer *preparer,
-                    const struct submission *submission, struct error *error) {
-    int vocabulary_size = preparer->facts.config.vocabulary_size;
+static bool read_request(struct request *request, const struct preparer *preparer,
+                         const struct submission *submission, struct error *error) {
     struct sampling defaults = preparer->defaults.sampling;
     defaults.seed = submission->default_seed;
     if (!request_read(request, submission->body, submission->length, &defaults, error)) {
         return false;
     }
     request->job->priority = submission->priority;
-    return tokenize_prompt(request, preparer, submission->published_ms, error) &&
-           check_vocabulary(request, vocabulary_size, error);
+    request->job->adapter = submission->adapter;
+    return true;
+}
+
+static bool settle_prompt(struct request *request, const struct preparer *preparer, int64_t published_ms,
+                          struct error *error) {
+    return tokenize_prompt(request, preparer, published_ms, error) &&
+           check_vocabulary(request, preparer->facts.config.vocabulary_size, error);
+}
+
+bool prepare_prompt(struct request *request, const struct preparer *preparer,
+                    const struct submission *submission, struct error *error) {
+    return read_request(request, preparer, submission, error) &&
+           (!request->scores ||
+            error_set(error, ERROR_INVALID_REQUEST, "give messages or prompt, and no task")) &&
+           settle_prompt(request, preparer, submission->published_ms, error);
 }
 
 bool prepare_job(struct request *request, const struct preparer *preparer,
                  const struct submission *submission, struct error *error) {
-    return prepare_prompt(request, preparer, submission, error) && settle_length(request, preparer, error) &&
-           settle_stop_tokens(request, preparer, error) && shaping_settle_answer(request, preparer, error) &&
+    if (!read_request(request, preparer, submission, error) ||
+        !scoring_check_task(request, &preparer->facts, error)) {
+        return false;
+    }
+    if (request->scores) {
+        return scoring_prepare(request, preparer, error);
+    }
+    return settle_prompt(request, preparer, submission->published_ms, error) &&
+           settle_length(request, preparer, error) && settle_stop_tokens(request, preparer, error) &&
+           shaping_settle_answer(request, preparer, error) &&
            settle_progress(request->job, submission, error);
 }
 

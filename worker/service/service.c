@@ -127,8 +127,8 @@ static void accept_job(struct service *service, struct subscriber *subscriber,
                        struct preparation *preparation) {
     struct request *request = &preparation->request;
     const struct job_terms terms = {
-        .prompt_tokens = (int)request->job->prompt.count,
-        .choice_count = request->job->choice_count,
+        .prompt_tokens = job_input_tokens(request->job),
+        .choice_count = request->scores ? 1 : request->job->choice_count,
         .seed = (int64_t)request->job->sampling.seed,
         .stream = request->stream,
         .warnings = request->warnings.lines,
@@ -195,10 +195,9 @@ static void deliver(struct service *service, const struct engine_output *news) {
 }
 
 static void take_stats(struct service *service, const struct engine_stats *stats) {
-    int received = (int)(stats->received_jobs - service->stats.received_jobs);
-    int batch_received = (int)(stats->received_batch_jobs - service->stats.received_batch_jobs);
-    service->unreceived_jobs[PRIORITY_INTERACTIVE] -= received - batch_received;
-    service->unreceived_jobs[PRIORITY_BATCH] -= batch_received;
+    for (int i = 0; i < PRIORITY_COUNT; i++) {
+        service->unreceived_jobs[i] -= (int)(stats->received_jobs[i] - service->stats.received_jobs[i]);
+    }
     service->stats = *stats;
 }
 
@@ -341,9 +340,9 @@ void service_withdraw(struct service *service, uint64_t ticket) {
 
 struct engine_stats service_stats(const struct service *service) {
     struct engine_stats stats = service->stats;
-    const int *unreceived = service->unreceived_jobs;
-    stats.unstarted_jobs += unreceived[PRIORITY_INTERACTIVE] + unreceived[PRIORITY_BATCH];
-    stats.unstarted_batch_jobs += unreceived[PRIORITY_BATCH];
+    for (int i = 0; i < PRIORITY_COUNT; i++) {
+        stats.unstarted_jobs[i] += service->unreceived_jobs[i];
+    }
     stats.cached_tokens -= service->false_hits;
     return stats;
 }

@@ -33,12 +33,13 @@ struct submission {
     enum priority priority;
     const struct choice_progress *progress; /* [progress_count] what was sent before; other choices are new */
     int progress_count;
+    int adapter; /* as engine/named_adapters.h numbers them */
 };
 
 /* How the job was understood. */
 struct job_terms {
     int prompt_tokens;
-    int choice_count;
+    int choice_count; /* 1 for a job that scores */
     int64_t seed;
     bool stream;
     char **warnings; /* [warning_count] */

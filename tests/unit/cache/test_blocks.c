@@ -57,10 +57,16 @@ static void test_a_hash_depends_on_the_model_the_salt_and_every_token_so_far(voi
     (void)state;
     struct digest model = {{1}};
     struct buffer no_salt = {0};
-    struct digest root = block_hash_root(&model, &no_salt);
-    assert_true(same(root, block_hash_root(&model, &no_salt)));
-    assert_false(same(root, block_hash_root(&(struct digest){{2}}, &no_salt)));
-    assert_false(same(root, block_hash_root(&model, &(struct buffer){.data = "\0", .length = 1})));
+    struct digest root = block_hash_root(&model, NULL, &no_salt);
+    assert_true(same(root, block_hash_root(&model, NULL, &no_salt)));
+    struct digest adapter = {{3}};
+    struct digest adapted = block_hash_root(&model, &adapter, &no_salt);
+    struct buffer salt_like_adapter = {.data = (char *)adapter.bytes, .length = DIGEST_BYTES};
+    assert_false(same(adapted, root));
+    assert_false(same(adapted, block_hash_root(&model, &(struct digest){{4}}, &no_salt)));
+    assert_false(same(adapted, block_hash_root(&model, NULL, &salt_like_adapter)));
+    assert_false(same(root, block_hash_root(&(struct digest){{2}}, NULL, &no_salt)));
+    assert_false(same(root, block_hash_root(&model, NULL, &(struct buffer){.data = "\0", .length = 1})));
 
     struct digest first = block_hash(&root, FIRST, BLOCK_SIZE);
     struct digest other = block_hash(&root, (int32_t[]){1, 3}, BLOCK_SIZE);
@@ -68,7 +74,7 @@ static void test_a_hash_depends_on_the_model_the_salt_and_every_token_so_far(voi
     assert_false(same(block_hash(&first, SECOND, BLOCK_SIZE), block_hash(&other, SECOND, BLOCK_SIZE)));
 
     struct buffer salt_like_tokens = {.data = (char *)FIRST, .length = BLOCK_SIZE * sizeof *FIRST};
-    assert_false(same(first, block_hash_root(&root, &salt_like_tokens)));
+    assert_false(same(first, block_hash_root(&root, NULL, &salt_like_tokens)));
 }
 
 static void test_freed_blocks_are_taken_first_then_unused_ones_in_order_then_cached_ones(void **state) {
@@ -129,8 +135,8 @@ static void test_the_check_finds_a_leak_and_a_parent_released_before_its_child(v
     struct error error;
     int32_t parent = block_pool_take(fixture->pool);
     int32_t child = block_pool_take(fixture->pool);
-    block_pool_publish(fixture->pool, parent, NO_BLOCK, &(struct digest){{1}}, FIRST);
-    block_pool_publish(fixture->pool, child, parent, &(struct digest){{2}}, SECOND);
+    block_pool_publish(fixture->pool, parent, NO_BLOCK, &(struct digest){{1}}, FIRST, NULL);
+    block_pool_publish(fixture->pool, child, parent, &(struct digest){{2}}, SECOND, NULL);
     assert_true(block_pool_check(fixture->pool, (int[BLOCKS]){1, 1}, &error));
     assert_false(block_pool_check(fixture->pool, (int[BLOCKS]){1, 0}, &error));
 

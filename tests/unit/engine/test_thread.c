@@ -46,11 +46,11 @@ static void test_waiting_jobs_are_counted_and_can_be_withdrawn(void **state) {
         rig_submit(rig, job);
     }
     rig_allow_steps(rig, 2);
-    while (rig->stats.received_jobs < JOBS) {
+    while (rig->stats.received_jobs[PRIORITY_INTERACTIVE] + rig->stats.received_jobs[PRIORITY_BATCH] < JOBS) {
         rig_read_report(rig);
     }
-    assert_int_equal(rig->stats.unstarted_jobs, JOBS - 1);
-    assert_int_equal(rig->stats.unstarted_batch_jobs, JOBS / 2);
+    assert_int_equal(engine_stats_unstarted(&rig->stats), JOBS - 1);
+    assert_int_equal(rig->stats.unstarted_jobs[PRIORITY_BATCH], JOBS / 2);
     assert_int_equal(rig->stats.running_sequences + rig->stats.waiting_sequences, 2 * JOBS);
 
     /* Also a ticket that was never used. */

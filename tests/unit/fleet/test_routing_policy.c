@@ -174,7 +174,7 @@ static struct prefix_keys read_keys(const char *before, const char *piece, int t
     }
     buffer_append_text(&job, after);
     struct prefix_keys keys;
-    prefix_keys_read(&keys, job.data, job.length);
+    prefix_keys_read(&keys, job.data, job.length, NULL);
     buffer_free(&job);
     return keys;
 }

@@ -90,7 +90,8 @@ static bool check_job(const struct buffer *job) {
 
     check_against_jansson(&envelope, job);
     assert_int_equal(error.code, valid ? ERROR_NONE : ERROR_INVALID_REQUEST);
-    assert_true(!valid || request.messages || request.text.length > 0 || request.job->prompt.count > 0);
+    assert_true(!valid || request.text_count > 0 || request.messages || request.text.length > 0 ||
+                request.job->prompt.count > 0);
     for (size_t i = 0; i < request.warnings.count; i++) {
         assert_true(text_is_valid(request.warnings.lines[i], strlen(request.warnings.lines[i])));
     }

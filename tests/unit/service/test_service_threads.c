@@ -163,7 +163,8 @@ static void wait_for(struct reader *reader) {
 
 static void wait_until_idle(struct rig *rig) {
     struct engine_stats stats = service_stats(rig->service);
-    while (stats.unstarted_jobs + stats.running_sequences + stats.waiting_sequences + stats.active_blocks !=
+    while (engine_stats_unstarted(&stats) + stats.running_sequences + stats.waiting_sequences +
+               stats.active_blocks !=
            0) {
         turn(rig);
         stats = service_stats(rig->service);
@@ -331,10 +332,10 @@ static void a_stuck_step_is_a_failure_and_the_jobs_behind_it_are_counted(void **
         turn(rig);
     }
     sem_post(&device_release);
-    assert_int_equal(while_preparing.unstarted_jobs, 1);
-    assert_int_equal(while_preparing.unstarted_batch_jobs, 1);
-    assert_int_equal(service_stats(rig->service).unstarted_batch_jobs, 1);
-    assert_int_equal(service_stats(rig->service).unstarted_jobs, 1);
+    assert_int_equal(while_preparing.unstarted_jobs[PRIORITY_INTERACTIVE], 0);
+    assert_int_equal(while_preparing.unstarted_jobs[PRIORITY_BATCH], 1);
+    assert_int_equal(service_stats(rig->service).unstarted_jobs[PRIORITY_BATCH], 1);
+    assert_int_equal(service_stats(rig->service).unstarted_jobs[PRIORITY_INTERACTIVE], 0);
     assert_int_equal(rig->failure_count, 1);
     job_text_assert_error(&rig->failure, ERROR_INTERNAL, "one step for more than 1 s");
 }

@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "fleet/registry.h"
 #include "transport/kafka/forward.h"
 #include "transport/kafka/group.h"
 #include "transport/kafka/intake/routes.h"
@@ -161,6 +162,40 @@ static void a_forward_is_read_with_its_seed(void **state) {
     forward_free(&forward);
 }
 
+static void routes_keep_the_adapter_of_each_job(void **state) {
+    (void)state;
+    static const char text[] =
+        "{\"offset\":7,\"counter\":900,\"topics\":[\"a\",[\"a\",\"sql\"]],\"to\":[0,2],\"v\":1}";
+    struct routes routes = {0};
+    assert_int_equal(routes_read(&routes, text, 7), STORED_READ);
+    assert_null(routes.destinations[0].adapter);
+    assert_string_equal(routes.destinations[1].topic, "a");
+    assert_string_equal(routes.destinations[1].adapter, "sql");
+    struct buffer written = {0};
+    routes_write(&written, &routes);
+    assert_string_equal(written.data, text);
+    buffer_free(&written);
+    routes_free(&routes);
+}
+
+static void a_forward_names_its_adapter(void **state) {
+    (void)state;
+    char *text = memory_format("{\"adapter\":\"sql\",%s", FORWARD_V1 + 1);
+    struct forward forward;
+    assert_int_equal(detach(&forward, text), STORED_READ);
+    assert_string_equal(forward.adapter, "sql");
+    forward_free(&forward);
+    free(text);
+}
+
+static void the_registry_says_whose_an_adapter_is(void **state) {
+    (void)state;
+    struct registry_record record = registry_record_adapter("sql", "m");
+    assert_string_equal(record.key, "adapter:sql");
+    assert_string_equal(record.value.data, "{\"adapter\":\"sql\",\"of\":\"m\",\"v\":1}");
+    registry_record_free(&record);
+}
+
 static void a_request_cannot_bring_a_forward_of_its_own(void **state) {
     (void)state;
     struct kafka_record request = {0};
@@ -228,6 +263,9 @@ int main(void) {
         cmocka_unit_test(routes_say_where_each_offset_goes),
         cmocka_unit_test(full_routes_fit_a_commit_and_read_back),
         cmocka_unit_test(a_forward_is_read_with_its_seed),
+        cmocka_unit_test(routes_keep_the_adapter_of_each_job),
+        cmocka_unit_test(a_forward_names_its_adapter),
+        cmocka_unit_test(the_registry_says_whose_an_adapter_is),
         cmocka_unit_test(a_request_cannot_bring_a_forward_of_its_own),
         cmocka_unit_test(a_later_version_is_told_apart_from_damage),
         cmocka_unit_test(damaged_texts_give_nothing_out_of_range),

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "engine/named_adapters.h"
 #include "fleet/prefill/order.h"
 
 static void leave_queue(struct errand *errand) {
@@ -105,8 +106,11 @@ void errand_receive(struct errand *errand, struct link *link) {
     errand->next_block = errand->cached_blocks;
     link_hand_over(link, &listener, errand);
 
-    const struct order order = {errand->next_block, engine_piece_blocks(errand->requester->engine),
-                                errand->job->priority, errand->job->cache_salt, errand->chain};
+    struct order order = {errand->next_block, engine_piece_blocks(errand->requester->engine),
+                          errand->job->priority, errand->job->cache_salt, errand->chain};
+    if (errand->job->adapter > 0) {
+        order.adapter_digest = *named_adapter_digest(errand->requester->pool->facts, errand->job->adapter);
+    }
     struct buffer bytes = {0};
     order_write(&bytes, &order);
     link_send(link, FRAME_ORDER, &bytes);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "engine/named_adapters.h"
 #include "protocol/fields.h"
 
 struct order_head {
@@ -10,11 +11,12 @@ struct order_head {
     int32_t piece_blocks;
     uint32_t priority;
     uint32_t salt_length;
+    struct digest adapter;
 };
 
 void order_write(struct buffer *out, const struct order *order) {
     struct order_head head = {order->first_block, order->piece_blocks, order->priority,
-                              order->cache_salt.length};
+                              order->cache_salt.length, order->adapter_digest};
     buffer_append(out, &head, sizeof head);
     buffer_append(out, buffer_text(&order->cache_salt), order->cache_salt.length);
     buffer_append(out, order->tokens.ids, order->tokens.count * sizeof *order->tokens.ids);
@@ -75,8 +77,14 @@ bool order_read(struct order *order, const struct buffer *bytes, const struct mo
                          "a prompt of %zu tokens does not fit (--max-model-len, --kv-cache-mib)",
                          block_count * facts->block_size);
     }
+    int adapter = named_adapter_find_digest(facts, &head.adapter);
+    if (adapter == 0 && memcmp(&head.adapter, &(struct digest){0}, sizeof head.adapter) != 0) {
+        return error_set(error, ERROR_INTERNAL,
+                         "this worker lacks the job's adapter, or has other files for it (--lora-modules)");
+    }
     const char *salt = bytes->data + sizeof head;
-    *order = (struct order){head.first_block, head.piece_blocks, head.priority};
+    *order = (struct order){head.first_block, head.piece_blocks, head.priority,
+                            .adapter_digest = head.adapter, .adapter = adapter};
     buffer_append(&order->cache_salt, salt, head.salt_length);
     return read_tokens(&order->tokens, salt + head.salt_length, token_bytes, facts, error);
 }
@@ -85,6 +93,7 @@ struct job *order_job(const struct order *order) {
     struct job *job = memory_new(1, sizeof *job);
     job->choice_count = 1;
     job->priority = order->priority;
+    job->adapter = order->adapter;
     job->sampling = PLAIN_SAMPLING;
     job->stopping.max_tokens = 1;
     tokens_append(&job->prompt, order->tokens.ids, order->tokens.count);

@@ -1,6 +1,7 @@
 /* What a decode worker asks for: the blocks of `tokens` from `first_block` on.
  *
- *     first block: 4 | blocks in a piece: 4 | priority: 4 | the salt's length: 4 | salt | token ids: 4 each
+ *     first block: 4 | blocks in a piece: 4 | priority: 4 | the salt's length: 4 | adapter: 32 | salt |
+ *     token ids: 4 each
  */
 #pragma once
 
@@ -12,7 +13,9 @@ struct order {
     int piece_blocks; /* the most in one frame */
     enum priority priority;
     struct buffer cache_salt;
-    struct tokens tokens; /* whole blocks */
+    struct tokens tokens;         /* whole blocks */
+    struct digest adapter_digest; /* zeroed for the model's own name */
+    int adapter;                  /* this worker's number for it, once read */
 };
 
 void order_write(struct buffer *out, const struct order *order);

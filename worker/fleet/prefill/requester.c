@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "base/text.h"
+#include "base/random_id.h"
 #include "fleet/prefill/errand.h"
 
 static struct errand *find_errand(const struct requester *requester, uint64_t ticket) {
@@ -39,9 +39,9 @@ static bool follow(struct errand *errand) {
 }
 
 static bool offer(struct errand *errand) {
-    uint8_t random[ERRAND_NAME_LENGTH / 2];
-    evutil_secure_rng_get_bytes(random, sizeof random);
-    text_hex(errand->name, random, sizeof random);
+    char *name = random_id_new("", ERRAND_NAME_LENGTH / 2);
+    memcpy(errand->name, name, ERRAND_NAME_LENGTH + 1);
+    free(name);
     if (!offers_add(errand->requester->offers, errand->name, errand->job->priority)) {
         return false;
     }
@@ -65,7 +65,7 @@ static void decide(struct errand *errand, int cached_blocks) {
 static bool hold_back(void *context, uint64_t ticket, const struct job *job) {
     struct requester *requester = context;
     size_t block_size = requester->pool->facts->block_size;
-    size_t block_count = (job->prompt.count - 1) / block_size;
+    size_t block_count = job->texts ? 0 : (job->prompt.count - 1) / block_size;
     if (block_count == 0 || !offers_would_take(requester->offers, (int)job->prompt.count)) {
         return false;
     }

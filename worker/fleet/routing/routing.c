@@ -206,7 +206,7 @@ static void start_lookup(void *context) {
 
 void routing_ask(struct routing *routing, struct placement *placement, const char *body, size_t length) {
     if (routing->settings.mode == ROUTING_KV) {
-        prefix_keys_read(&placement->keys, body, length);
+        prefix_keys_read(&placement->keys, body, length, placement->adapter);
     }
     if (!routing->redis || routing->lookup.overdue) {
         answer_blindly(routing, placement);
@@ -267,11 +267,11 @@ void routing_note_cache(struct routing *routing, const struct cache_event *event
     }
 }
 
-void routing_note_prompt(struct routing *routing, const char *body, size_t length,
+void routing_note_prompt(struct routing *routing, const char *body, size_t length, const char *adapter,
                          const struct digest *block_hashes, size_t block_count) {
     if (routing->redis && block_count > 0) {
         struct prefix_keys keys;
-        prefix_keys_read(&keys, body, length);
+        prefix_keys_read(&keys, body, length, adapter);
         held_prefixes_add(&routing->advert.held, &keys, block_hashes, block_count);
     }
 }

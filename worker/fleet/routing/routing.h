@@ -44,7 +44,8 @@ struct routing_settings {
 
 /* One job's question and its answer. It stays where it is while it is pending. */
 struct placement {
-    const char *model; /* outlives the routing */
+    const char *model;   /* outlives the routing */
+    const char *adapter; /* or NULL; read only during routing_ask */
     enum priority priority;
     int partition_count; /* of its work topic */
     bool moving;         /* it waits on this worker, and would move if that paid */
@@ -82,7 +83,7 @@ void routing_forget(struct routing *routing, struct placement *placement);
 void routing_note_cache(struct routing *routing, const struct cache_event *events, size_t count);
 
 /* This worker has computed the job's prompt. */
-void routing_note_prompt(struct routing *routing, const char *body, size_t length,
+void routing_note_prompt(struct routing *routing, const char *body, size_t length, const char *adapter,
                          const struct digest *block_hashes, size_t block_count);
 
 /* Writes the card now: the worker's partitions have changed. */

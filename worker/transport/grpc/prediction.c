@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "engine/named_adapters.h"
 #include "protocol/json_text.h"
 #include "protocol/record.h"
 #include "schemas/backend.pb-c.h"
@@ -116,7 +117,8 @@ void prediction_start(struct service *service, struct grpc_call *call, const Pro
     struct prediction *prediction = memory_new(1, sizeof *prediction);
     *prediction = (struct prediction){call, streamed, .tokenizer = service_preparer(service)->tokenizer,
                                       .in_parts = has_tools};
-    prediction->job = pausable_start(service, &body, PRIORITY_INTERACTIVE, &listener, prediction);
+    int adapter = named_adapter_find(&service_preparer(service)->facts, TRANSLATE_ADAPTER_NAME);
+    prediction->job = pausable_start(service, &body, PRIORITY_INTERACTIVE, adapter, &listener, prediction);
     buffer_free(&body);
     grpc_call_listen(call, &(struct grpc_call_listener){release, on_drained}, prediction);
 }

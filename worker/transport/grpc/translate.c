@@ -9,6 +9,8 @@
 #include "protocol/values.h"
 #include "schemas/backend.pb-c.h"
 
+const char TRANSLATE_ADAPTER_NAME[] = "LoraAdapter";
+
 /* proto3 cannot tell a field that is absent from one that is 0 or empty. */
 enum treatment {
     COPY,
@@ -75,7 +77,8 @@ static const struct rule LOAD_RULES[] = {
     {"RopeFreqBase", REFUSE_UNLESS_ZERO},
     {"RopeFreqScale", REFUSE_UNLESS_ZERO_OR_ONE},
     {"Tokenizer", REFUSE_UNLESS_ZERO},
-    {"LoraAdapter", REFUSE_UNLESS_ZERO},
+    {"LoraAdapter", COPY_UNLESS_ZERO, "lora-modules"},
+    {"LoraScale", REFUSE_UNLESS_ZERO_OR_ONE},
     {"DraftModel", REFUSE_UNLESS_ZERO},
     {"MMProj", REFUSE_UNLESS_ZERO},
     {"RopeScaling", REFUSE_UNLESS_ZERO},
@@ -227,6 +230,13 @@ static bool settle_model(json_t *values, const Backend__ModelOptions *options, s
     return named || error_set(error, ERROR_INVALID_REQUEST, "give Model: a folder or a hub id");
 }
 
+static void name_adapter(json_t *values) {
+    const char *folder = json_string_value(json_object_get(values, "lora-modules"));
+    if (folder) {
+        json_object_set_new(values, "lora-modules", json_pack("[s++]", TRANSLATE_ADAPTER_NAME, "=", folder));
+    }
+}
+
 json_t *translate_load(const ProtobufCMessage *options, struct error *error) {
     json_t *values = json_object();
     if (!apply(values, options, LOAD_RULES, COUNT_OF(LOAD_RULES), error) ||
@@ -234,5 +244,6 @@ json_t *translate_load(const ProtobufCMessage *options, struct error *error) {
         json_decref(values);
         return NULL;
     }
+    name_adapter(values);
     return values;
 }

@@ -11,3 +11,6 @@ json_t *translate_prediction(const ProtobufCMessage *options, struct error *erro
 
 /* ModelOptions as an object of the worker's options, like a --config file. It always has "model". */
 json_t *translate_load(const ProtobufCMessage *options, struct error *error);
+
+/* The name under which LoadModel's adapter is loaded. Predictions cannot name one, so all use it. */
+extern const char TRANSLATE_ADAPTER_NAME[];

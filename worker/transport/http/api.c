@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "protocol/json_text.h"
+#include "protocol/score_request.h"
 #include "transport/http/call.h"
 #include "transport/http/server.h"
 
@@ -128,6 +129,7 @@ static const struct route ROUTES[] = {
     {"/v1/chat/completions", .is_post = true, .dialect = &DIALECT_CHAT},
     {"/v1/completions", .is_post = true, .dialect = &DIALECT_COMPLETION},
     {"/v1/responses", .is_post = true, .dialect = &DIALECT_RESPONSE},
+    {SCORE_ROUTE, .is_post = true, .dialect = &DIALECT_SCORE},
     {"/generate", .is_post = true, .dialect = &DIALECT_GENERATE},
     {"/tokenize", .is_post = true, .serve = serve_tokenize},
     {"/detokenize", .is_post = true, .serve = serve_detokenize},

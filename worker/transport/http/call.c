@@ -213,6 +213,7 @@ static void start_jobs(struct call *call, const struct inquiry *inquiry) {
         inquiry_write_job(&body, inquiry, id, &prompt.value);
         const struct job_order job = {
             .id = id,
+            .model = call->rendering.head.model,
             .body = &body,
             .priority = inquiry->envelope.priority,
             .request_id = exchange_id(call->exchange),

@@ -64,6 +64,15 @@ static void write_text(struct buffer *out, struct rendering *rendering) {
     buffer_append_text(out, "}");
 }
 
+/* Only a job that was cancelled on its way through Kafka has none. */
+static void write_scores(struct buffer *out, struct rendering *rendering) {
+    struct reply *reply = &rendering->reply;
+    if (!reply_has_scores(reply)) {
+        reply_add(reply, 0, &(struct delta){.scores = {.data = "null", .length = sizeof "null" - 1}});
+    }
+    write_reply(out, rendering);
+}
+
 const struct dialect DIALECT_CHAT = {
     "chatcmpl-", REPLY_CHAT,        inquiry_read_chat, write_reply,
     write_chunk, write_last_chunks, write_error_chunk,
@@ -86,3 +95,6 @@ const struct dialect DIALECT_RESPONSE = {
 
 const struct dialect DIALECT_GENERATE = {
     .id_prefix = "gen-", .read = inquiry_read_generate, .write_whole = write_text};
+
+const struct dialect DIALECT_SCORE = {
+    .id_prefix = "scoreval-", .read = inquiry_read_score, .write_whole = write_scores};

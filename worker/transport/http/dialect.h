@@ -1,4 +1,4 @@
-/* How each route that generates text is asked, and how it answers. */
+/* How each route that runs jobs is asked, and how it answers. */
 #pragma once
 
 #include "protocol/response.h"
@@ -32,3 +32,4 @@ extern const struct dialect DIALECT_CHAT;
 extern const struct dialect DIALECT_COMPLETION;
 extern const struct dialect DIALECT_RESPONSE;
 extern const struct dialect DIALECT_GENERATE;
+extern const struct dialect DIALECT_SCORE;

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "protocol/score_request.h"
 #include "protocol/values.h"
 #include "service/job_json.h"
 
@@ -19,7 +20,7 @@ void inquiry_append_member(struct buffer *out, const char *name, const struct ex
 }
 
 static bool is_among(const struct excerpt *key, const char *const *names) {
-    while (*names && !job_json_is_word(key, *names)) {
+    while (*names && !excerpt_is_word(key, *names)) {
         names++;
     }
     return *names;
@@ -28,7 +29,7 @@ static bool is_among(const struct excerpt *key, const char *const *names) {
 void inquiry_share_members(struct inquiry *inquiry, const char *const *left_out) {
     struct excerpt_cursor cursor = {.container = &inquiry->body};
     while (excerpt_next(&cursor)) {
-        if (!is_among(&cursor.key, JOB_ADDRESS_FIELDS) && !job_json_is_word(&cursor.key, "stream") &&
+        if (!is_among(&cursor.key, JOB_ADDRESS_FIELDS) && !excerpt_is_word(&cursor.key, "stream") &&
             !is_among(&cursor.key, left_out)) {
             buffer_format(&inquiry->shared, ",%.*s:", (int)cursor.key.length, cursor.key.text);
             buffer_append(&inquiry->shared, cursor.value.text, cursor.value.length);
@@ -73,7 +74,7 @@ bool inquiry_read_completion(struct inquiry *inquiry, struct error *error) {
 
 bool inquiry_read_generate(struct inquiry *inquiry, struct error *error) {
     const struct excerpt *values = inquiry->members.values;
-    if (!values[FIELD_PROMPT].text || job_json_is_word(&values[FIELD_PROMPT], "")) {
+    if (!values[FIELD_PROMPT].text || excerpt_is_word(&values[FIELD_PROMPT], "")) {
         return error_set(error, ERROR_INVALID_REQUEST, "%s", PROMPT_IS_REQUIRED);
     }
     if (inquiry->stream || inquiry->choice_count > 1) {
@@ -89,6 +90,21 @@ bool inquiry_read_generate(struct inquiry *inquiry, struct error *error) {
         buffer_append_text(&inquiry->shared, ",\"max_tokens\":50");
     }
     return true;
+}
+
+bool inquiry_read_score(struct inquiry *inquiry, struct error *error) {
+    inquiry_share_members(inquiry, NOTHING);
+    buffer_append_text(&inquiry->shared, ",\"task\":\"score\"");
+    return !inquiry->stream || error_set(error, ERROR_INVALID_REQUEST, "scores come whole; leave stream out");
+}
+
+static bool check_route(const struct inquiry *inquiry, inquiry_reader *read, struct error *error) {
+    struct excerpt url = job_json_member(&inquiry->body, "url");
+    bool scores =
+        excerpt_is_word(&inquiry->members.values[FIELD_TASK], "score") || excerpt_is_word(&url, SCORE_ROUTE);
+    return !scores || read == inquiry_read_score ||
+           error_set(error, ERROR_INVALID_REQUEST,
+                     "this route generates text; for the task \"score\", use %s", SCORE_ROUTE);
 }
 
 static bool read_switch(bool *out, const struct excerpt *object, const char *name, struct error *error) {
@@ -114,7 +130,7 @@ bool inquiry_read(struct inquiry *inquiry, inquiry_reader *read, const char *bod
     return field_read_all(bindings, COUNT_OF(bindings), inquiry->members.values, error) &&
            read_switch(&inquiry->include_usage, &stream_options, "include_usage", error) &&
            read_switch(&inquiry->with_token_ids, &inquiry->body, "return_token_ids", error) &&
-           read(inquiry, error);
+           check_route(inquiry, read, error) && read(inquiry, error);
 }
 
 void inquiry_free(struct inquiry *inquiry) {

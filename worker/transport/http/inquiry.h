@@ -31,6 +31,7 @@ inquiry_reader inquiry_read_chat;
 inquiry_reader inquiry_read_completion;
 inquiry_reader inquiry_read_response;
 inquiry_reader inquiry_read_generate;
+inquiry_reader inquiry_read_score;
 
 /* The whole message of the error that /generate gives in a form of its own. */
 extern const char PROMPT_IS_REQUIRED[];

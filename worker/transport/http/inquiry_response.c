@@ -39,7 +39,7 @@ static bool check_stateless(const struct inquiry *inquiry, struct error *error) 
         return error_set(error, ERROR_INVALID_REQUEST, "background is not supported, except as false");
     }
     struct excerpt truncation = job_json_member(&inquiry->body, "truncation");
-    if (truncation.text && !job_json_is_word(&truncation, "disabled")) {
+    if (truncation.text && !excerpt_is_word(&truncation, "disabled")) {
         return error_set(error, ERROR_INVALID_REQUEST, "truncation is not supported, except as \"disabled\"");
     }
     return inquiry->choice_count == 1 ||
@@ -49,7 +49,7 @@ static bool check_stateless(const struct inquiry *inquiry, struct error *error) 
 /* This API has at the top of an object what the chat API has under the name of the object's type. */
 static void append_nested(struct buffer *out, const struct excerpt *object, const char *type_name) {
     struct excerpt type = job_json_member(object, "type");
-    if (!job_json_is_word(&type, type_name) || job_json_member(object, type_name).text) {
+    if (!excerpt_is_word(&type, type_name) || job_json_member(object, type_name).text) {
         excerpt_append_compact(out, object);
         return;
     }
@@ -57,7 +57,7 @@ static void append_nested(struct buffer *out, const struct excerpt *object, cons
     struct excerpt_cursor member = {.container = object};
     const char *separator = "";
     while (excerpt_next(&member)) {
-        if (!job_json_is_word(&member.key, "type")) {
+        if (!excerpt_is_word(&member.key, "type")) {
             buffer_format(out, "%s%.*s:", separator, (int)member.key.length, member.key.text);
             excerpt_append_compact(out, &member.value);
             separator = ",";
@@ -124,7 +124,7 @@ static bool includes_logprobs(const struct inquiry *inquiry) {
     struct excerpt include = job_json_member(&inquiry->body, "include");
     struct excerpt_cursor cursor = {.container = &include};
     while (excerpt_type(&include) == JSON_ARRAY && cursor.count < MAX_MEMBERS && excerpt_next(&cursor)) {
-        if (job_json_is_word(&cursor.value, "message.output_text.logprobs")) {
+        if (excerpt_is_word(&cursor.value, "message.output_text.logprobs")) {
             return true;
         }
     }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "engine/named_adapters.h"
 #include "service/pausable.h"
 #include "service/prepare.h"
 
@@ -27,9 +28,10 @@ static void on_accepted(void *context, const struct job_terms *terms) {
 
 static void on_output(void *context, const struct output *output) {
     struct local_job *job = context;
-    if (job->outcome.usage.completion_tokens++ == 0) {
+    if (job->outcome.usage.completion_tokens == 0) {
         job->outcome.usage.cached_tokens = output->cached_tokens;
     }
+    job->outcome.usage.completion_tokens += !output->scores.values;
     struct delta delta = {0};
     delta_add(&delta, output, service_preparer(job->service)->tokenizer);
     job->on_news(job->context,
@@ -48,13 +50,18 @@ static void set_paused(void *handle, bool paused) {
     pausable_set_paused(job->run, paused);
 }
 
+static const struct model_facts *facts_of(const struct local_runner *runner) {
+    return &service_preparer(runner->service)->facts;
+}
+
 static void *start(void *self, const struct job_order *order) {
     static const struct job_listener listener = {on_accepted, on_output, on_error};
     const struct local_runner *runner = self;
     struct local_job *job = memory_new(1, sizeof *job);
     *job =
         (struct local_job){.service = runner->service, .on_news = order->on_news, .context = order->context};
-    job->run = pausable_start(runner->service, order->body, order->priority, &listener, job);
+    int adapter = named_adapter_find(facts_of(runner), order->model);
+    job->run = pausable_start(runner->service, order->body, order->priority, adapter, &listener, job);
     return job;
 }
 
@@ -85,9 +92,21 @@ static const char *check_served(void *self) {
 
 static void list_models(void *self, json_t *names) {
     const struct local_runner *runner = self;
-    if (runner->model) {
-        json_array_append_new(names, json_string(runner->model));
+    if (!runner->model) {
+        return;
     }
+    json_array_append_new(names, json_string(runner->model));
+    for (int adapter = 1; adapter <= named_adapter_count(facts_of(runner)); adapter++) {
+        json_array_append_new(names, json_string(named_adapter_name(facts_of(runner), adapter)));
+    }
+}
+
+static void explain_missing(const struct local_runner *runner, const char *name, struct error *error) {
+    struct buffer adapters = {0};
+    named_adapters_join(&adapters, facts_of(runner), UINT64_MAX);
+    error_set(error, ERROR_MODEL_NOT_FOUND, "model \"%.200s\" is not served; the model is \"%s\"%s%s", name,
+              runner->model, adapters.length > 0 ? ", with the adapters " : "", buffer_text(&adapters));
+    buffer_free(&adapters);
 }
 
 const char *local_resolve_model(void *self, const char *name, struct error *error) {
@@ -95,9 +114,11 @@ const char *local_resolve_model(void *self, const char *name, struct error *erro
     if (!runner->model) {
         error_set(error, ERROR_MODEL_NOT_FOUND, "%s", NO_MODEL);
     } else if (name && strcmp(name, runner->model) != 0) {
-        error_set(error, ERROR_MODEL_NOT_FOUND, "model \"%.200s\" is not served; the model is \"%s\"", name,
-                  runner->model);
-        return NULL;
+        int adapter = named_adapter_find(facts_of(runner), name);
+        if (adapter == 0) {
+            explain_missing(runner, name, error);
+        }
+        return named_adapter_name(facts_of(runner), adapter);
     }
     return runner->model;
 }

@@ -32,7 +32,7 @@ static void append_content(struct buffer *out, const struct excerpt *item, const
     while (excerpt_next(&part)) {
         struct excerpt type = job_json_member(&part.value, "type");
         buffer_append_text(out, part.count > 1 ? "," : "");
-        if (job_json_is_word(&type, "input_text") || job_json_is_word(&type, "output_text")) {
+        if (excerpt_is_word(&type, "input_text") || excerpt_is_word(&type, "output_text")) {
             buffer_append_text(out, "{\"type\":\"text\"");
             append_renamed(out, "text", &part.value, "text");
             buffer_append_text(out, "}");
@@ -61,7 +61,7 @@ static void end_turn(struct conversion *conversion) {
 
 static void add_message(struct conversion *conversion, const struct excerpt *item) {
     struct excerpt role = job_json_member(item, "role");
-    if (job_json_is_word(&role, "assistant") && job_json_member(item, "content").text) {
+    if (excerpt_is_word(&role, "assistant") && job_json_member(item, "content").text) {
         if (conversion->content.length > 0) {
             end_turn(conversion);
         }
@@ -127,7 +127,7 @@ static const struct {
 static bool add_item(struct conversion *conversion, const struct excerpt *item, struct error *error) {
     struct excerpt type = job_json_member(item, "type");
     for (size_t i = 0; i < COUNT_OF(ITEMS); i++) {
-        if (type.text && !job_json_is_word(&type, ITEMS[i].type)) {
+        if (type.text && !excerpt_is_word(&type, ITEMS[i].type)) {
             continue;
         }
         if (!job_json_member(item, ITEMS[i].required).text) {

@@ -15,6 +15,7 @@ struct job_news {
 
 struct job_order {
     const char *id;            /* never used before; the body has it too */
+    const char *model;         /* as `resolve_model` gave it */
     const struct buffer *body; /* a JSON object with at least one member */
     enum priority priority;
     const char *request_id;
@@ -34,7 +35,8 @@ struct runner_ops {
     /* Appends the names that jobs may ask for. */
     void (*list_models)(void *self, json_t *names);
 
-    /* The model that takes a job with this `model`, which may be NULL. The result lasts as the runner does.
+    /* The model or adapter that takes a job with this `model`, which may be NULL. The result lasts as the
+     * runner does.
      */
     const char *(*resolve_model)(void *self, const char *name, struct error *error);
 

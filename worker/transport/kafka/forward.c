@@ -30,7 +30,7 @@ uint64_t forward_default_seed(const struct forward *forward) {
 rd_kafka_headers_t *forward_attach(const struct forward *forward, const struct kafka_record *request) {
     const char *code = forward->rejection ? error_code_name(forward->rejection) : NULL;
     /* clang-format off */
-    json_t *object = json_pack("{si sI si sI si sI sI sI ss ss* ss* si si ss* ss* sb}",
+    json_t *object = json_pack("{si sI si sI si sI sI sI ss ss* ss* ss* si si ss* ss* sb}",
         "source", forward->source,
         "offset", (json_int_t)forward->offset,
         "sender", forward->sender,
@@ -40,6 +40,7 @@ rd_kafka_headers_t *forward_attach(const struct forward *forward, const struct k
         "published_ms", (json_int_t)forward->published_ms,
         "deadline_ms", (json_int_t)forward->deadline_ms,
         "id", forward->id,
+        "adapter", forward->adapter,
         "metadata", forward->metadata,
         "reply_topic", forward->reply_topic,
         "reply_partition", forward->reply_partition,
@@ -76,7 +77,7 @@ static bool unpack(struct forward *forward, json_t *object) {
     const char *code = NULL;
     int dead_letter = 0;
     /* clang-format off */
-    int failed = json_unpack(object, "{si sI si sI si sI sI sI ss s?s s?s si si s?s s?s sb}",
+    int failed = json_unpack(object, "{si sI si sI si sI sI sI ss s?s s?s s?s si si s?s s?s sb}",
         "source", &read.source,
         "offset", &read.offset,
         "sender", &read.sender,
@@ -86,6 +87,7 @@ static bool unpack(struct forward *forward, json_t *object) {
         "published_ms", &read.published_ms,
         "deadline_ms", &read.deadline_ms,
         "id", &read.id,
+        "adapter", &read.adapter,
         "metadata", &read.metadata,
         "reply_topic", &read.reply_topic,
         "reply_partition", &read.reply_partition,
@@ -99,6 +101,7 @@ static bool unpack(struct forward *forward, json_t *object) {
     }
     *forward = read;
     forward->id = memory_copy_text(read.id);
+    forward->adapter = memory_copy_text(read.adapter);
     forward->metadata = memory_copy_text(read.metadata);
     forward->reply_topic = memory_copy_text(read.reply_topic);
     forward->reason = memory_copy_text(read.reason);
@@ -126,6 +129,7 @@ enum stored_status forward_detach(struct forward *forward, struct kafka_record *
 
 void forward_free(struct forward *forward) {
     free(forward->id);
+    free(forward->adapter);
     free(forward->metadata);
     free(forward->reply_topic);
     free(forward->reason);

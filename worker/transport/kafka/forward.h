@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/error.h"
+#include "protocol/stored.h"
 #include "transport/kafka/producer.h"
-#include "transport/kafka/stored.h"
 
 enum {
     ORIGIN_SIZE = 36,
@@ -27,6 +27,7 @@ struct forward {
     int64_t published_ms;
     int64_t deadline_ms; /* 0 for none */
     char *id;
+    char *adapter;  /* the name that the job's `model` led to, if that is an adapter; or NULL */
     char *metadata; /* JSON text, or NULL */
 
     char *reply_topic; /* NULL for the tokens topic */

@@ -46,7 +46,12 @@ static void pack_stored_members(msgpack_packer *packer, const struct cache_event
     pack_text(packer, "block_size");
     msgpack_pack_int(packer, block_size);
     pack_null_member(packer, "lora_id");
-    pack_null_member(packer, "lora_name");
+    pack_text(packer, "lora_name");
+    if (run->adapter) {
+        pack_text(packer, run->adapter);
+    } else {
+        msgpack_pack_nil(packer);
+    }
 }
 
 static void begin_event(msgpack_packer *packer, const char *type, size_t members) {

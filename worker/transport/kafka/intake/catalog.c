@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "engine/named_adapters.h"
 #include "transport/kafka/producer.h"
 
 enum {
@@ -20,6 +21,7 @@ struct catalog {
     struct registry registry;
     struct outbox *outbox;
     struct watch *timer;
+    const struct model_facts *facts;
     bool announces;
     bool warned_of_newer;
     int64_t doubts_end_ms; /* on the monotonic clock */
@@ -38,6 +40,48 @@ static void send_record(struct catalog *catalog, struct registry_record record) 
 
 static void announce(struct catalog *catalog) {
     send_record(catalog, registry_record_model(catalog->link->model, false));
+}
+
+static bool is_sending(const struct catalog *catalog) {
+    return outbox_unacknowledged(catalog->outbox).records > 0;
+}
+
+/* An adapter's name stays with the first model that had it, until that is retired. So a new version that is
+ * only being tried takes no jobs away. */
+static bool can_claim(const struct catalog *catalog, int adapter) {
+    const struct registry_name *own = own_model(catalog);
+    const struct registry_name *name =
+        registry_find(&catalog->registry, named_adapter_name(catalog->facts, adapter));
+    return !(own && own->retired) && (!name || !name->adapter_of || name->adapter_of->retired);
+}
+
+static bool has_claims(const struct catalog *catalog) {
+    bool has = false;
+    for (int adapter = 1; adapter <= named_adapter_count(catalog->facts); adapter++) {
+        has |= can_claim(catalog, adapter);
+    }
+    return has;
+}
+
+static void claim_adapters(struct catalog *catalog) {
+    for (int adapter = 1; adapter <= named_adapter_count(catalog->facts); adapter++) {
+        if (can_claim(catalog, adapter)) {
+            send_record(catalog, registry_record_adapter(named_adapter_name(catalog->facts, adapter),
+                                                         catalog->link->model));
+        }
+    }
+}
+
+static void warn_of_taken_names(const struct catalog *catalog) {
+    for (int adapter = 1; adapter <= named_adapter_count(catalog->facts); adapter++) {
+        const struct registry_name *name =
+            registry_find(&catalog->registry, named_adapter_name(catalog->facts, adapter));
+        const struct registry_name *base = registry_base(name);
+        if (base && base != own_model(catalog) && (name->is_model || !base->retired)) {
+            log_warning("the adapter %s gets no jobs from Kafka while the model %s has that name", name->text,
+                        base->text);
+        }
+    }
 }
 
 static bool is_own_in_doubt(const struct catalog *catalog) {
@@ -68,14 +112,13 @@ static void on_delivery(void *context, rd_kafka_resp_err_t refusal, int64_t offs
     }
 }
 
-static bool is_sending(const struct catalog *catalog) {
-    return outbox_unacknowledged(catalog->outbox).records > 0;
-}
-
 /* One worker's record speaks for all of the model's. */
 static void repeat(void *argument) {
     struct catalog *catalog = argument;
     const struct registry_name *own = own_model(catalog);
+    if (catalog->announces && !is_sending(catalog)) {
+        claim_adapters(catalog);
+    }
     if (catalog->announces && !is_sending(catalog) &&
         (!own || own->in_doubt || own->heard_ms <= clock_unix_ms() - REPEAT_MS)) {
         announce(catalog);
@@ -120,7 +163,9 @@ static void doubt_others(struct catalog *catalog) {
     catalog->doubts_end_ms = clock_monotonic_ms() + 2 * (int64_t)REGISTRY_DOUBT_MS;
 }
 
-void catalog_enter(struct catalog *catalog, bool takes_jobs) {
+void catalog_enter(struct catalog *catalog, const struct model_facts *facts) {
+    bool takes_jobs = facts != NULL;
+    catalog->facts = facts;
     if (!catalog->registry.has_fleet_key) {
         struct digest key;
         evutil_secure_rng_get_bytes(key.bytes, sizeof key.bytes);
@@ -131,6 +176,8 @@ void catalog_enter(struct catalog *catalog, bool takes_jobs) {
     }
     catalog->announces = takes_jobs;
     if (takes_jobs) {
+        warn_of_taken_names(catalog);
+        claim_adapters(catalog);
         announce(catalog);
     }
 }
@@ -148,7 +195,7 @@ bool catalog_has_entered(const struct catalog *catalog) {
     const struct registry_name *own = own_model(catalog);
     bool is_registered = own && own->is_model && !own->in_doubt;
     return catalog->registry.has_fleet_key && !is_sending(catalog) &&
-           (!catalog->announces || (is_registered && !awaits_answers(catalog)));
+           (!catalog->announces || (is_registered && !has_claims(catalog) && !awaits_answers(catalog)));
 }
 
 void catalog_leave(struct catalog *catalog) {
@@ -176,7 +223,12 @@ bool catalog_is_served(const struct catalog *catalog, const struct registry_name
 
 const char *catalog_resolve(const struct catalog *catalog, const char *model) {
     const struct registry_name *name = registry_resolve(&catalog->registry, model, registry_time_ms(catalog));
-    return name ? name->text : NULL;
+    return name ? registry_base(name)->text : NULL;
+}
+
+const char *catalog_resolve_adapter(const struct catalog *catalog, const char *model) {
+    const struct registry_name *name = registry_resolve(&catalog->registry, model, registry_time_ms(catalog));
+    return name && !name->is_model ? name->text : NULL;
 }
 
 void catalog_explain_missing(const struct catalog *catalog, const char *model, struct error *error) {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "fleet/registry.h"
+#include "model/model.h"
 #include "transport/kafka/feed.h"
 
 struct catalog;
@@ -14,9 +15,9 @@ void catalog_free(struct catalog *catalog);
 
 struct feed_source catalog_source(struct catalog *catalog);
 
-/* Once the topic has been read: proposes a fleet key if there is none and, if the worker takes jobs,
- * registers its model. */
-void catalog_enter(struct catalog *catalog, bool takes_jobs);
+/* Once the topic has been read: proposes a fleet key if there is none and registers the model and its
+ * adapters. `facts` outlive the catalog, and are NULL for a worker that takes no jobs. */
+void catalog_enter(struct catalog *catalog, const struct model_facts *facts);
 
 /* Whether all that has been read back, and it is known which other models are served. */
 bool catalog_has_entered(const struct catalog *catalog);
@@ -34,5 +35,8 @@ bool catalog_is_served(const struct catalog *catalog, const struct registry_name
  * Valid while the catalog is. */
 const char *catalog_resolve(const struct catalog *catalog, const char *model);
 
-/* Why there is none. */
+/* The adapter of that model which the job gets, or NULL. */
+const char *catalog_resolve_adapter(const struct catalog *catalog, const char *model);
+
+/* Why no model serves it. */
 void catalog_explain_missing(const struct catalog *catalog, const char *model, struct error *error);

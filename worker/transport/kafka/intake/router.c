@@ -23,6 +23,7 @@ static bool ask(struct router *router, struct route *route, const struct arrival
     const char *model = catalog_resolve(router->catalog, arrival->model);
     int count = model ? count_partitions(router, model, arrival) : TOPIC_MISSING;
     bool unknown_model = count == TOPIC_MISSING;
+    const char *adapter = unknown_model ? NULL : catalog_resolve_adapter(router->catalog, arrival->model);
     if (unknown_model) {
         model = router->link->model;
         count = count_partitions(router, model, arrival);
@@ -34,9 +35,11 @@ static bool ask(struct router *router, struct route *route, const struct arrival
     if (count <= 0) {
         return false;
     }
-    route->destination = (struct destination){.topic = topic, .unknown_model = unknown_model};
+    route->destination =
+        (struct destination){.topic = topic, .unknown_model = unknown_model, .adapter = adapter};
     route->placement = (struct placement){
         .model = model,
+        .adapter = adapter,
         .priority = arrival->priority,
         .partition_count = count,
         .on_answer = router->on_answer,

@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "transport/kafka/stored.h"
+#include "protocol/stored.h"
 
 enum {
     MAX_ROUTES_OFFSETS = 512,
@@ -16,7 +16,8 @@ enum {
 struct destination {
     const char *topic; /* a work topic; NULL for an offset that holds no request */
     int32_t partition;
-    bool unknown_model; /* the topic's workers are only to answer that the job's model is not served */
+    bool unknown_model;  /* the topic's workers are only to answer that the job's model is not served */
+    const char *adapter; /* or NULL */
 };
 
 /* A zeroed plan is empty. */
@@ -25,7 +26,8 @@ struct routes {
     int64_t first_counter; /* the counter rises with the offset */
     int count;             /* of offsets */
     struct destination destinations[MAX_ROUTES_OFFSETS];
-    char *topics[MAX_ROUTES_TOPICS];
+    char *topics[MAX_ROUTES_TOPICS];   /* one is listed once for each adapter, and once for none */
+    char *adapters[MAX_ROUTES_TOPICS]; /* of those, or NULL */
     int topic_count;
     size_t written_bytes; /* at most */
 };

@@ -133,6 +133,7 @@ static void forward_request(struct request *request) {
         catalog_explain_missing(source->shared->router.catalog, arrival->model, &error);
         arrival_reject(arrival, &error);
     }
+    arrival->forward.adapter = memory_copy_text(destination->adapter);
     arrival->forward.counter = source->routes.first_counter + index;
     request->outbox = outbox_new(source->shared->link->producer, on_delivery, request);
     forward_send(&arrival->forward, &arrival->record, request->outbox, destination->topic,

@@ -54,9 +54,7 @@ static struct tally count_lane(const struct partition_list *partitions, enum pri
 /* Of the jobs in the service, the engine knows which have started. */
 static int64_t waiting_jobs(const struct tally *tally, const struct runs *runs, enum priority priority) {
     struct engine_stats stats = runs->service ? service_stats(runs->service) : (struct engine_stats){0};
-    int in_engine = priority == PRIORITY_BATCH ? stats.unstarted_batch_jobs
-                                               : stats.unstarted_jobs - stats.unstarted_batch_jobs;
-    return MIN(tally->queued + in_engine, tally->unstarted);
+    return MIN(tally->queued + stats.unstarted_jobs[priority], tally->unstarted);
 }
 
 struct work_status census_status(const struct runs *runs, const struct partition_list *partitions) {

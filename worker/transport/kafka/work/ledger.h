@@ -7,7 +7,7 @@
 
 #include <stdint.h>
 
-#include "transport/kafka/stored.h"
+#include "protocol/stored.h"
 
 /* With these the stored form fits the commit; when it would not, the oldest marks are left out. */
 enum {

@@ -37,6 +37,7 @@ static void offer(struct mover *mover, const struct run *run, int64_t waited_ms)
     *offer = (struct offer){.partition = run->partition, .offset = run->offset};
     offer->placement = (struct placement){
         .model = mover->runs->streams.model,
+        .adapter = run->job.adapter,
         .priority = run->priority,
         .partition_count = INT32_MAX, /* it goes only to a partition that some worker has */
         .moving = true,
@@ -53,15 +54,13 @@ static void make_offers(void *argument) {
         return;
     }
     struct engine_stats stats = service_stats(mover->runs->service);
-    int unstarted[PRIORITY_COUNT] = {stats.unstarted_jobs - stats.unstarted_batch_jobs,
-                                     stats.unstarted_batch_jobs};
     int64_t now_ms = clock_unix_ms();
     const struct run *run;
     TAILQ_FOREACH_REVERSE (run, &mover->runs->claimed, run_list, in_claimed) {
         if (mover->offer_count == MAX_LEDGER_MOVES) {
             return;
         }
-        if (run->state != RUN_ACTIVE || run_has_tokens(run) || unstarted[run->priority]-- <= 0) {
+        if (run->state != RUN_ACTIVE || run_has_tokens(run) || stats.unstarted_jobs[run->priority]-- <= 0) {
             continue;
         }
         int64_t waited_ms = now_ms - run->job.counter / 1000; /* counters follow the clock */

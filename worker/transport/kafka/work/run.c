@@ -247,7 +247,7 @@ static void carry_out_doom(struct run *run) {
 }
 
 static void note_prompt(struct run *run) {
-    routing_note_prompt(run->shared->routing, run->request.value, run->request.value_length,
+    routing_note_prompt(run->shared->routing, run->request.value, run->request.value_length, run->job.adapter,
                         run->block_hashes, run->block_count);
     free(run->block_hashes);
     run->block_hashes = NULL;
@@ -311,6 +311,11 @@ void run_submit(struct run *run) {
         .progress = history->choices,
         .progress_count = (int)history->choice_count,
     };
+    struct error error;
+    if (!stream_find_adapter(run->stream, &submission.adapter, &error)) {
+        on_error(run, &error);
+        return;
+    }
     run->ticket = service_submit(run->shared->service, &submission, &listener, run);
     run->state = RUN_ACTIVE;
 }

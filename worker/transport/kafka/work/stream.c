@@ -1,7 +1,10 @@
 #include "transport/kafka/work/stream.h"
 
+#include <string.h>
+
 #include "base/clock.h"
 #include "base/memory.h"
+#include "engine/named_adapters.h"
 
 enum {
     FULL_RECORD_BYTES = 768 << 10, /* with the summary, under the brokers' default limit of 1 MB */
@@ -20,6 +23,7 @@ struct stream {
     struct delta *deltas; /* [delta_count] for each choice, once the job is accepted */
     size_t delta_count;
     bool whole; /* `stream` is false */
+    struct fingerprints fingerprints;
     bool has_fingerprints;
     struct summary summary;
     json_t *warnings;
@@ -46,13 +50,14 @@ struct stream *stream_new(struct streams *streams, const struct forward *job,
     stream->job = job;
     stream->address = address_of(streams->link, job, request);
     stream->attempt = attempt;
+    stream->fingerprints = streams->fingerprints;
     stream->history = *history;
     *history = (struct history){0};
     stream->begun = stream->history.next_seq > 0;
     stream->outbox = outbox_new(streams->link->producer, on_delivery, stream);
     stream->warnings = json_array();
     stream->summary = (struct summary){
-        .model = streams->model,
+        .model = job->adapter ? job->adapter : streams->model,
         .worker = streams->link->worker,
         .seed = (int64_t)forward_default_seed(job),
         .queue_ms = -1,
@@ -90,7 +95,7 @@ static void send_record(struct stream *stream, struct record *record) {
         stream->progress_ms = clock_monotonic_ms();
     }
     if (record->delta->tokens.count > 0 && !stream->has_fingerprints) {
-        record->fingerprints = &stream->shared->fingerprints;
+        record->fingerprints = &stream->fingerprints;
         stream->has_fingerprints = true;
     }
     if (!record->alone) {
@@ -148,6 +153,26 @@ static const struct summary *summarise(struct stream *stream, bool failed) {
     return summary;
 }
 
+bool stream_find_adapter(struct stream *stream, int *adapter, struct error *error) {
+    const struct model_facts *facts = stream->shared->facts;
+    const struct history *history = &stream->history;
+    const char *name = stream->job->adapter;
+    *adapter = name ? named_adapter_find(facts, name) : 0;
+    if (name && *adapter == 0) {
+        return error_set(
+            error, history->has_fingerprints ? ERROR_MODEL_CHANGED : ERROR_MODEL_NOT_FOUND,
+            "this worker of model \"%.200s\" lacks the adapter \"%.200s\": each needs it in --lora-modules",
+            stream->shared->model, name);
+    }
+    int applied = named_adapter_applied(facts, *adapter);
+    if (applied > 0) {
+        digest_format(stream->fingerprints.adapter, &facts->adapters->items[applied - 1].digest);
+    }
+    return !history->has_fingerprints || strcmp(history->adapter, stream->fingerprints.adapter) == 0 ||
+           error_set(error, ERROR_MODEL_CHANGED,
+                     "the job cannot be continued, because its adapter has changed");
+}
+
 /* A job is accepted again each time that it returns to the engine. */
 void stream_accept(struct stream *stream, const struct job_terms *terms) {
     if (stream->deltas) {
@@ -177,7 +202,9 @@ void stream_add(struct stream *stream, const struct output *output) {
         note_first_output(stream, output);
     }
     struct choice_progress *progress = &stream->history.choices[output->choice];
-    tokens_push(&progress->tokens, output->token.token);
+    if (!output->scores.values) {
+        tokens_push(&progress->tokens, output->token.token);
+    }
     progress->finished = output->finish != FINISH_NONE;
     struct delta *delta = &stream->deltas[output->choice];
     delta_add(delta, output, stream->shared->tokenizer);

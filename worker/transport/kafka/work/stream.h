@@ -12,7 +12,8 @@ struct streams {
     const struct kafka_link *link;
     const char *model;
     const struct tokenizer *tokenizer;
-    struct fingerprints fingerprints;
+    const struct model_facts *facts;
+    struct fingerprints fingerprints; /* but for the adapter */
     int interval_ms;
     struct watch *on_delivery; /* scheduled whenever a record is acknowledged or refused */
     struct watch *flush_timer; /* calls streams_flush */
@@ -38,6 +39,10 @@ void stream_free(struct stream *stream);
 
 /* The history with all that has been added since, sent or not. */
 const struct history *stream_history(const struct stream *stream);
+
+/* Finds the job's adapter among this worker's. Fails if it is not there, or is not what the stream began
+ * with. */
+bool stream_find_adapter(struct stream *stream, int *adapter, struct error *error);
 
 void stream_accept(struct stream *stream, const struct job_terms *terms);
 void stream_add(struct stream *stream, const struct output *output);

@@ -1,4 +1,4 @@
-#include "transport/kafka/stored.h"
+#include "protocol/stored.h"
 
 #include "protocol/json_text.h"
 

@@ -1,0 +1,30 @@
+#include "engine/scorecard.h"
+
+#include <math.h>
+
+#include "base/memory.h"
+
+bool scorecard_add(struct scorecard *card, const struct choice *choice, const float *scores, int label_count,
+                   struct error *error) {
+    if (!card->values) {
+        card->values = memory_new(choice->rules->job->choice_count, label_count * sizeof *card->values);
+    }
+    for (int label = 0; label < label_count; label++) {
+        if (!isfinite(scores[label])) {
+            return error_set(error, ERROR_INTERNAL, "the model's score for text %d is not a number",
+                             choice->index);
+        }
+        card->values[choice->index * label_count + label] = scores[label];
+    }
+    return true;
+}
+
+struct output scorecard_output(const struct scorecard *card, const struct job *job, int label_count) {
+    return (struct output){
+        .text = "",
+        .top_count = NO_LOGPROBS,
+        .finish = FINISH_STOP,
+        .stop_token = -1,
+        .scores = {card->values, job->choice_count, label_count},
+    };
+}

@@ -1,0 +1,16 @@
+/* The scores of one job, gathered as its texts finish in any order. */
+#pragma once
+
+#include "engine/choice.h"
+
+/* Zeroed at first. */
+struct scorecard {
+    float *values; /* [choices][labels] to be freed */
+};
+
+/* Notes `scores` [label_count] for the choice. Fails if one is no number. */
+bool scorecard_add(struct scorecard *card, const struct choice *choice, const float *scores, int label_count,
+                   struct error *error);
+
+/* The job's one output, once every choice has its scores. It borrows from the card. */
+struct output scorecard_output(const struct scorecard *card, const struct job *job, int label_count);

@@ -1,0 +1,61 @@
+#include "service/scoring.h"
+
+#include "base/memory.h"
+
+bool scoring_check_task(const struct request *request, const struct model_facts *model, struct error *error) {
+    if (request->scores == (model->score_count > 0)) {
+        return true;
+    }
+    return error_set(error, ERROR_INVALID_REQUEST, "%s",
+                     request->scores
+                         ? "task is \"score\", but this model generates text and has no head to score with"
+                         : "this model scores texts and cannot generate: give \"task\": \"score\" and input, "
+                           "or use /v1/score/evaluation");
+}
+
+/* A text that is to be cut is tokenized whole, since what follows can change its last tokens. */
+static bool encode(struct tokens *out, const struct buffer *text, const struct request *request,
+                   const struct preparer *preparer, struct error *error) {
+    const struct model_facts *facts = &preparer->facts;
+    int room = (int)MIN(facts->limits.positions, (int64_t)facts->block_count * facts->block_size);
+    bool is_cut = request->max_length > 0 && request->max_length <= room;
+    const struct encoding encoding = {
+        .text = text->data,
+        .length = text->length,
+        .add_special_tokens = request->add_special_tokens,
+        .max_tokens = is_cut ? 0 : room,
+    };
+    bool encoded = tokenizer_encode(preparer->tokenizer, out, &encoding, error);
+    if (!encoded && error->code == ERROR_CONTEXT_LENGTH_EXCEEDED) {
+        error_set(error, error->code,
+                  "the text is longer than the %s of %d tokens; a max_length up to that cuts it",
+                  room < facts->limits.positions ? "worker's whole KV pool (--kv-cache-mib)" : "context",
+                  room);
+    }
+    if (is_cut) {
+        out->count = MIN(out->count, (size_t)request->max_length);
+    }
+    return encoded && (out->count > 0 || error_set(error, ERROR_INVALID_REQUEST, "the text has no tokens")) &&
+           prepare_check_tokens(out, "the text", facts->config.vocabulary_size, error);
+}
+
+bool scoring_prepare(struct request *request, const struct preparer *preparer, struct error *error) {
+    const char *field = JOB_FIELDS[request->prompt_field].name;
+    int label_count = preparer->facts.score_count;
+    if (request->text_count * label_count > MAX_SCORES) {
+        return error_set(error, ERROR_INVALID_REQUEST,
+                         "%s has %zu texts; with this model's %d labels the limit is %d", field,
+                         request->text_count, label_count, MAX_SCORES / label_count);
+    }
+    struct job *job = request->job;
+    job->choice_count = (int)request->text_count;
+    job->texts = memory_new(job->choice_count, sizeof *job->texts);
+    job->sampling = PLAIN_SAMPLING;
+    job->stopping.max_tokens = 1; /* the scores stand where a token would be drawn */
+    for (int i = 0; i < job->choice_count; i++) {
+        if (!encode(&job->texts[i].tokens, &request->texts[i], request, preparer, error)) {
+            return error_prefix(error, "%s[%d]", field, i);
+        }
+    }
+    return true;
+}

@@ -1,0 +1,10 @@
+/* The checks and the tokenizing that a job which scores needs. */
+#pragma once
+
+#include "service/prepare.h"
+
+/* Fails unless the request asks for what the model does. */
+bool scoring_check_task(const struct request *request, const struct model_facts *model, struct error *error);
+
+/* Gives the job its texts, as tokens. */
+bool scoring_prepare(struct request *request, const struct preparer *preparer, struct error *error);
