@@ -1,13 +1,18 @@
 """The worker as nvcc builds it, where there is no GPU, and as the emulator runs it."""
 
+import json
 import re
+import shutil
 import subprocess
 
+import numpy
 import pytest
+from safetensors.numpy import save_file
 
 from support.services import Service
 from support.stack import ALLOW_SHORT_SESSIONS, SHORT_SESSION, Stack
-from support.worker import environment, flags
+from support.web import Site
+from support.worker import Worker, environment, flags
 
 SMALL = {"max_model_len": 64, "max_num_seqs": 4, "max_num_batched_tokens": 32, "kv_cache_mib": 1}
 
@@ -100,3 +105,24 @@ def test_after_a_device_error_another_worker_finishes_the_stream(build, toy_mode
         stream = stack.client.answer(origin)
         assert stream.resumed and len(stream.token_ids) == 50
         assert stream.token_ids == stack.client.run(job).token_ids
+
+
+def test_scores_are_those_of_the_cpu(build, toy_model, tmp_path):
+    folder = shutil.copytree(toy_model, tmp_path / "model")
+    width = json.loads((folder / "config.json").read_text())["hidden_size"]
+    weight = numpy.random.default_rng(0).normal(0, width**-0.5, [1, width]).astype("float32")
+    head = {"v_head.summary.weight": weight, "v_head.summary.bias": numpy.ones(1, "float32")}
+    save_file(head, folder / "value_head.safetensors")
+    texts = ["abc" * count + "defghi"[count % 6] for count in range(0, 18, 3)] + ["b", "cd", "x y"]
+
+    def scores(device):
+        options = flags(model=folder, device=device, http=0, **SMALL)
+        worker = Worker([build / "cuda/emulated/sluice-worker", *options], tmp_path / f"{device}.log")
+        try:
+            return Site(worker).post("/v1/score/evaluation", {"input": texts})[1]["scores"]
+        finally:
+            worker.kill()
+
+    expected = scores("cpu")
+    assert numpy.std(expected) > 0.2
+    assert scores("cuda") == pytest.approx(expected, abs=0.05)

@@ -28,8 +28,17 @@ GOOD_JOBS = [
     {"custom_id": "r-1", "method": "POST", "url": "/v1/chat/completions", "body": {**CHAT, "model": "m"}},
     {"token_ids": [1], "stop_conditions": {"max_tokens": 2, "stop": None}, "sampling_options": {"n": None}},
     {**PROMPT, "body": None, "logit_bias": {"7": -100}, "reply_topic": "llm.tokens.a_b-c"},
+    {"task": "score", "input": "a", "max_length": 4, "cache_salt": "b"},
+    {"task": "score", "input": ["a"] * 4096},
+    {"url": "/v1/score/evaluation", "body": {"messages": ["a", "b"]}},
 ]
 BAD_JOBS = [
+    {"task": "score"},
+    {"input": "a"},
+    {"task": "score", "input": ["a"] * 4097},
+    {"task": "score", "input": ["a"], "messages": ["a"]},
+    {"task": "score", "input": [""]},
+    {"url": "/v1/score/evaluation", "body": {"task": "generate", "input": "a"}},
     [],
     {},
     {"system": "a"},

@@ -13,7 +13,6 @@
 enum {
     MAX_CHOICES = 128,
     MAX_TEXTS = 4096,
-    MAX_SCORES = 32768, /* of all a job's texts and labels, which must fit in one record */
 };
 
 /* Greedy, with no filter, penalty or log-probabilities: the cheapest draw. */

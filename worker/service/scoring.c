@@ -2,6 +2,10 @@
 
 #include "base/memory.h"
 
+enum {
+    MAX_JOB_SCORES = 32768 /* of all its texts and labels, which must fit in one record */
+};
+
 bool scoring_check_task(const struct request *request, const struct model_facts *model, struct error *error) {
     if (request->scores == (model->score_count > 0)) {
         return true;
@@ -42,10 +46,10 @@ static bool encode(struct tokens *out, const struct buffer *text, const struct r
 bool scoring_prepare(struct request *request, const struct preparer *preparer, struct error *error) {
     const char *field = JOB_FIELDS[request->prompt_field].name;
     int label_count = preparer->facts.score_count;
-    if (request->text_count * label_count > MAX_SCORES) {
+    if (request->text_count * label_count > MAX_JOB_SCORES) {
         return error_set(error, ERROR_INVALID_REQUEST,
                          "%s has %zu texts; with this model's %d labels the limit is %d", field,
-                         request->text_count, label_count, MAX_SCORES / label_count);
+                         request->text_count, label_count, MAX_JOB_SCORES / label_count);
     }
     struct job *job = request->job;
     job->choice_count = (int)request->text_count;

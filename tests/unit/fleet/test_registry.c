@@ -155,8 +155,25 @@ static void compaction_changes_no_answer(void **state) {
     }
 }
 
+static void an_adapter_goes_with_its_model(void **state) {
+    (void)state;
+    struct registry registry = {0};
+    apply(&registry, registry_record_adapter("sql", "a"));
+    assert_null(registry_resolve(&registry, "sql", NOW_MS));
+    apply(&registry, registry_record_model("a", false));
+    const struct registry_name *adapter = registry_resolve(&registry, "sql", NOW_MS);
+    assert_string_equal(adapter->text, "sql");
+    assert_ptr_equal(registry_base(adapter), registry_resolve(&registry, NULL, NOW_MS));
+    apply(&registry, registry_record_retired("a", true));
+    assert_null(registry_resolve(&registry, "sql", NOW_MS));
+    apply(&registry, registry_record_model("sql", false));
+    assert_ptr_equal(registry_base(registry_resolve(&registry, "sql", NOW_MS)), adapter);
+    registry_free(&registry);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_adapter_goes_with_its_model),
         cmocka_unit_test(a_job_without_a_model_gets_the_default_or_the_only_one_served),
         cmocka_unit_test(aliases_take_names_over_and_make_no_chains),
         cmocka_unit_test(errors_list_usable_names_and_count_those_that_do_not_fit),

@@ -193,6 +193,20 @@ static void keys_follow_the_prompt_and_its_salt_and_nothing_else(void **state) {
     assert_int_equal(read_keys("{\"messages\":", "[", 100000, "}").count, 0);
 }
 
+static void keys_tell_adapters_apart(void **state) {
+    (void)state;
+    char *job = memory_format("{\"prompt\":\"%0200d\"}", 0);
+    const char *const adapters[] = {NULL, "sql", "legal", "sql"};
+    struct prefix_keys keys[COUNT_OF(adapters)];
+    for (size_t i = 0; i < COUNT_OF(adapters); i++) {
+        prefix_keys_read(&keys[i], job, strlen(job), adapters[i]);
+    }
+    assert_int_equal(prefix_keys_common(&keys[1], &keys[0]), 0);
+    assert_int_equal(prefix_keys_common(&keys[1], &keys[2]), 0);
+    assert_int_equal(prefix_keys_common(&keys[1], &keys[3]), 1);
+    free(job);
+}
+
 static void count_change(void *count, const struct cache_event *event) {
     *(int *)count += event->kind == CACHE_BLOCK_STORED ? 1 : -1;
 }
@@ -235,6 +249,7 @@ int main(void) {
         FLEET_TEST(a_waiting_job_leaves_its_prefix_in_time_and_only_for_room),
         FLEET_TEST(without_redis_prefixes_stick_and_no_worker_gets_too_many),
         cmocka_unit_test(keys_follow_the_prompt_and_its_salt_and_nothing_else),
+        cmocka_unit_test(keys_tell_adapters_apart),
         cmocka_unit_test(a_key_is_held_for_as_long_as_its_block),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

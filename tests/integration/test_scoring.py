@@ -1,0 +1,129 @@
+"""Reward models, through every door, against transformers."""
+
+import json
+
+import pytest
+import torch
+from transformers import AutoModelForSequenceClassification
+
+from support.command import Sluice
+from support.jobs import STORY, greedy
+from support.stack import MODEL_NAME, Stack
+from support.tiny_served import save_servable
+from support.web import Site, start_gateway
+
+ROUTE = "/v1/score/evaluation"
+CONTEXT = 256
+TEXTS = [f"{number} {STORY[: 3 * number]}" + " and so on" * (number % 7) ** 2 for number in range(30)]
+
+
+def scoring(texts, **fields):
+    return {"task": "score", "input": texts} | fields
+
+
+def save_classifier(folder, model_dir, labels):
+    kind = AutoModelForSequenceClassification
+    return save_servable(folder, model_dir, kind=kind, num_labels=labels, max_position_embeddings=CONTEXT)
+
+
+@torch.inference_mode()
+def assert_right(scores, folder, tokenizer, texts, max_length=None):
+    model = AutoModelForSequenceClassification.from_pretrained(folder, dtype=torch.float32)
+    ids = [tokenizer.encode(text, add_special_tokens=False).ids[:max_length] for text in texts]
+    exact = torch.cat([model(torch.tensor([row])).logits for row in ids]).squeeze(1)
+    torch.testing.assert_close(torch.tensor(scores), exact, rtol=0, atol=0.06)
+    assert exact.std() > 0.2
+
+
+@pytest.fixture(scope="module")
+def reward_model(tmp_path_factory, model_dir):
+    return save_classifier(tmp_path_factory.mktemp("reward"), model_dir, labels=1)
+
+
+@pytest.fixture(scope="module")
+def scorer(build, reward_model, kafka, tmp_path_factory):
+    with Stack(build, reward_model, kafka, None, tmp_path_factory.mktemp("scorer")) as stack:
+        stack.start_worker(http=0, max_num_seqs=4, max_num_batched_tokens=48, threads=1)
+        yield stack
+        assert stack.workers[0].stop() == 0
+
+
+def test_many_texts_are_scored_in_order_whatever_the_batch_and_the_cache(scorer, reward_model, tokenizer):
+    first, second = (scorer.client.run(scoring(TEXTS)) for _ in range(2))
+    scores = first.last["scores"]
+    assert_right(scores, reward_model, tokenizer, TEXTS)
+    lengths = [len(tokenizer.encode(text, add_special_tokens=False)) for text in TEXTS]
+    cached = sum((length - 1) // 16 * 16 for length in lengths)
+    assert second.usage == {"prompt_tokens": sum(lengths), "completion_tokens": 0, "cached_tokens": cached}
+    assert (first.finish_reason, first.token_ids, first.usage["cached_tokens"]) == ("stop", [], 0)
+    assert second.last["scores"] == scores
+    assert scorer.client.run(scoring(TEXTS[13], cache_salt="cold")).last["scores"] == [scores[13]]
+
+
+def test_max_length_cuts_a_text_up_to_the_whole_context(scorer, reward_model, tokenizer):
+    texts = [text * 300 for text in TEXTS[1:8]]
+    for length in (5, CONTEXT):
+        scores = scorer.client.run(scoring(texts, max_length=length)).last["scores"]
+        assert_right(scores, reward_model, tokenizer, texts, length)
+    error = scorer.client.run(scoring(["short", texts[0]])).error
+    assert error["code"] == "context_length_exceeded"
+    assert error["message"].startswith("input[1]")
+
+
+def test_the_route_and_batch_lines_give_the_same_scores(build, scorer, tmp_path):
+    texts = TEXTS[:6]
+    expected = scorer.client.run(scoring(texts)).last["scores"]
+    for site in (Site(scorer.workers[0]), start_gateway(build, scorer, tmp_path)):
+        status, body = site.post(ROUTE, {"model": MODEL_NAME, "messages": texts})
+        assert (status, body["object"], body["model"]) == (200, "score.evaluation", MODEL_NAME)
+        assert (body["scores"], body["usage"]["completion_tokens"]) == (expected, 0)
+        assert site.post(ROUTE, {"input": texts[2]})[1]["scores"] == [expected[2]]
+        assert site.post(ROUTE, {"input": "a", "stream": True})[0] == 400
+        assert site.post("/v1/chat/completions", {"task": "score", "messages": texts})[0] == 400
+
+    def run_batch(name, line):
+        (tmp_path / name).write_text(json.dumps(line))
+        with Sluice(build, tmp_path, scorer.kafka.address, scorer.namespace) as sluice:
+            assert sluice.run("batch", tmp_path / name, "-o", tmp_path / f"out-{name}").status == 0
+        return json.loads((tmp_path / f"out-{name}").read_text())
+
+    assert run_batch("plain.jsonl", scoring(texts))["scores"] == expected
+    line = {"custom_id": "a", "method": "POST", "url": ROUTE, "body": {"messages": texts}}
+    assert run_batch("openai.jsonl", line)["response"]["body"]["scores"] == expected
+
+
+def test_what_cannot_be_scored_is_refused(scorer):
+    cases = [
+        (greedy(), "cannot generate"),
+        ({"messages": [{"role": "user", "content": "Hi"}]}, "cannot generate"),
+        ({"task": "score"}, "scoring needs a text"),
+        (scoring([]), "input must be"),
+        (scoring(["a"] * 4097), "input must be"),
+        (scoring(["a", ""]), "input[1]"),
+        (scoring(["a", 1]), "input[1]"),
+        (scoring("a", n=2), "n does not go with scoring"),
+    ]
+    streams = scorer.client.run_all([job for job, _ in cases], validate=False)
+    for stream, (_, complaint) in zip(streams, cases, strict=True):
+        assert stream.error["code"] == "invalid_request"
+        assert complaint in stream.error["message"]
+
+
+def test_a_long_job_can_be_cancelled_or_taken_over(build, model_dir, kafka, tokenizer, tmp_path):
+    folder = save_classifier(tmp_path / "model", model_dir, labels=3)
+    job = scoring(TEXTS * 130)
+    with Stack(build, folder, kafka, None, tmp_path) as stack:
+        slow = {"max_num_batched_tokens": 1, "no_enable_prefix_caching": True}
+        site = Site(stack.start_worker(http=0, **slow))
+        cancelled, kept = stack.client.publish_all([job | {"id": "doomed"}, job], partition=0)
+        stack.client.wait_until(lambda: site.gauge("vllm:num_requests_waiting") > 4096, "both jobs")
+        stack.client.cancel("doomed")
+        stream = stack.client.answer(cancelled)
+        assert (stream.finish_reason, "scores" in stream.last) == ("cancelled", False)
+        assert stack.workers[0].stop() == 0
+        stack.start_worker()
+        stream = stack.client.answer(kept)
+    scores = stream.last["scores"]
+    assert stream.resumed
+    assert scores == scores[: len(TEXTS)] * 130
+    assert_right(scores[: len(TEXTS)], folder, tokenizer, TEXTS)
