@@ -70,6 +70,12 @@ def test_max_length_cuts_a_text_up_to_the_whole_context(scorer, reward_model, to
     assert error["message"].startswith("input[1]")
 
 
+def test_trailing_padding_is_passed_over(scorer, reward_model, tokenizer):
+    padding = tokenizer.id_to_token(0)
+    texts = [padding * 2] + [padding + text + padding * 2 for text in TEXTS[:8]]
+    assert_right(scorer.client.run(scoring(texts)).last["scores"], reward_model, tokenizer, texts)
+
+
 def test_the_route_and_batch_lines_give_the_same_scores(build, scorer, tmp_path):
     texts = TEXTS[:6]
     expected = scorer.client.run(scoring(texts)).last["scores"]

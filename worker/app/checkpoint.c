@@ -66,6 +66,10 @@ static bool load_model(struct checkpoint *checkpoint, const struct settings *set
         return false;
     }
     wanted.limits = checkpoint->backend->suggested;
+    if (wanted.experts_on_cpu) {
+        /* The CPU would take minutes over a step of the GPU's size. */
+        wanted.limits.rows = MIN(wanted.limits.rows, wanted.experts_on_cpu->suggested.rows);
+    }
     if (choose_limits(&wanted.limits, settings, config, error)) {
         checkpoint->model = model_load(checkpoint->backend, checkpoint->directory, config, &wanted, error);
     }

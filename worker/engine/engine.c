@@ -154,7 +154,7 @@ static void finish_scoring_step(struct engine *engine, const struct plan *plan, 
     if (!wait_for_draws(engine)) {
         return;
     }
-    speed_note_step(&engine->speed, plan->batch.row_count, submitted_us, clock_monotonic_us());
+    speed_note_step(&engine->speed, plan->batch.row_count, 0, submitted_us, clock_monotonic_us());
     if (plan->draw_count > 0) {
         backend->ops->read(backend, engine->scores, scores, plan->batch.output_count);
         roster_accept_scores(engine->roster, plan, engine->scores);

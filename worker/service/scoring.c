@@ -39,6 +39,9 @@ static bool encode(struct tokens *out, const struct buffer *text, const struct r
     if (is_cut) {
         out->count = MIN(out->count, (size_t)request->max_length);
     }
+    while (out->count > 1 && out->ids[out->count - 1] == facts->score_pad_token) {
+        out->count--;
+    }
     return encoded && (out->count > 0 || error_set(error, ERROR_INVALID_REQUEST, "the text has no tokens")) &&
            prepare_check_tokens(out, "the text", facts->config.vocabulary_size, error);
 }
