@@ -32,7 +32,7 @@ bool score_request_read_task(struct request *request, const struct excerpt *valu
 }
 
 static bool read_text(struct request *request, const struct excerpt *value, struct error *error) {
-    static const struct field text = {"each text", KIND_TEXT, NULL, 1, MAX_JOB_BYTES};
+    static const struct field text = {"each text of a scoring task", KIND_TEXT, NULL, 1, MAX_JOB_BYTES};
     size_t index = request->text_count++;
     return (field_check(&text, value, error) &&
             field_read_text(&request->texts[index], &text, value, error)) ||
