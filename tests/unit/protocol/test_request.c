@@ -197,7 +197,7 @@ static void errors_name_the_field_and_the_limit(void **state) {
         {"'prompt': 'a', 'logit_bias': {'7': 1, '07': 2}", "logit_bias has the token 7 twice"},
         {"'prompt': 'a', 'logit_bias': {'4294967296': 1}", "each key of logit_bias must be a token id"},
         {"'prompt': 'a', 'functions': [{}]", "functions is not supported, except as []"},
-        {"'task': 'score', 'input': ['a']", "prompt does not go with scoring"},
+        {"'task': 'score', 'input': ['a'], 'prompt': 'a'", "prompt does not go with scoring"},
         {"'task': 'embed'", "task must be"},
         {"'input': 'a'", "input goes with"},
         {"'url': '/v1/embeddings', 'body': {'input': 'a'}", "url is not supported"},
