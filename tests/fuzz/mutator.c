@@ -170,7 +170,7 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsi
     }
     size_t start = place.data - (const char *)data;
     memmove(data + start + length, place.data + place.length, size - start - place.length);
-    memcpy(data + start, text, length);
+    memcpy(data + start, text, length); /* NOLINT(bugprone-not-null-terminated-result) */
     free(text);
     return size - place.length + length;
 }
