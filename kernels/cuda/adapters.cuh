@@ -1,7 +1,8 @@
 /* Low-rank adapters: two more tiled products, over the rows that have one, grouped by adapter.
  *
  * An adapter's terms for one matrix become one pair. Their `a` are stacked, and `b` has a row for each stored
- * row of the matrix, with zeros outside its own term's columns. */
+ * row of the matrix, with zeros outside its own term's columns. An `a` has too few rows to occupy the GPU, so
+ * a long one is cut into pieces of its inputs, which have their own blocks and are then added in order. */
 #pragma once
 
 #include "kernels/cuda/staging.cuh"
@@ -13,6 +14,8 @@ constexpr int TILE_SIZES = 3;
 struct adapters {
     int count; /* the highest that is loaded */
     int most_rank;
+    int most_split_rank;
+    scratch pieces;  /* f32 [rows, pieces, rank] */
     scratch between; /* operand [rows, rank] */
     scratch sorted[2][TILE_SIZES];
     grouping groupings[2][TILE_SIZES]; /* by extent and size of tile */
@@ -24,8 +27,10 @@ void adapters_load(gpu *gpu, staging *staging, adapters *adapters, weight *matri
                    const low_rank *terms, int term_count);
 void adapters_reserve(gpu *gpu, adapters *adapters, const step_limits *limits);
 
-/* Before each pass is issued. `batch` is NULL if the pass is for any batch. */
-void adapters_begin_pass(adapters *adapters, const batch *batch);
+bool adapters_are_used(const adapters *adapters, const batch *batch);
+
+/* Before each pass is issued. Unless `wanted`, it launches nothing for adapters. */
+void adapters_begin_pass(adapters *adapters, bool wanted);
 
 /* sums [rows, matrix->view.rows] += each row's terms. A row with no adapter is not touched. */
 void adapters_add(step *step, adapters *adapters, float *sums, const activation *in, const weight *matrix);

@@ -143,6 +143,7 @@ static expert_matrices list_matrices(gpu *gpu, staging *staging, weight *const *
     expert_matrices listed = {weights[0]->view, on_device};
     matrix_view views[MAX_EXPERTS];
     for (int i = 0; i < count; i++) {
+        weights[i]->product = NULL; /* so that nothing is planned for it */
         views[i] = weights[i]->view;
         listed.reordered = listed.reordered || views[i].columns;
     }

@@ -12,8 +12,10 @@ static int largest_decode_batch(const passes *passes) {
 
 static void drop_graphs(passes *passes) {
     for (int i = 0; passes->graphs && i <= bucket_for(largest_decode_batch(passes)).index; i++) {
-        if (passes->graphs[i]) {
-            cudaGraphExecDestroy(passes->graphs[i]);
+        for (cudaGraphExec_t graph : passes->graphs[i]) {
+            if (graph) {
+                cudaGraphExecDestroy(graph);
+            }
         }
     }
     free(passes->graphs);
@@ -41,34 +43,35 @@ void passes_reserve(passes *passes) {
     passes->common.batch = (const device_batch *)passes->batches.on_device;
 }
 
-static void issue_for_decode(passes *passes, bucket bucket, forward_pass *pass, void *model) {
+static void issue_for_decode(passes *passes, bucket bucket, bool adapted, forward_pass *pass, void *model) {
     step step = passes->common;
     step.buckets[EXTENT_ROWS] = bucket;
     step.buckets[EXTENT_OUTPUTS] = bucket;
     step.attention_tasks = TASKS_PER_DECODE_ROW * bucket.rows;
-    adapters_begin_pass(&step.products->adapters, NULL);
+    adapters_begin_pass(&step.products->adapters, adapted);
     pass(model, &step);
 }
 
 /* A recording may not allocate, and only the pass knows whether it calls the host. */
 static void rehearse(passes *passes, forward_pass *pass, void *model) {
     passes->common.gpu->rehearsing = true;
-    issue_for_decode(passes, bucket_for(1), pass, model);
+    issue_for_decode(passes, bucket_for(1), true, pass, model);
     passes->common.gpu->rehearsing = false;
 }
 
-static void record_graph(passes *passes, bucket bucket, forward_pass *pass, void *model) {
+static void record_graph(passes *passes, bucket bucket, bool adapted, forward_pass *pass, void *model) {
     gpu *gpu = passes->common.gpu;
     if (!gpu_check(gpu, cudaStreamBeginCapture(gpu->stream, cudaStreamCaptureModeThreadLocal),
                    "recording a graph")) {
         return;
     }
-    issue_for_decode(passes, bucket, pass, model);
+    issue_for_decode(passes, bucket, adapted, pass, model);
+    cudaGraphExec_t *recorded = &passes->graphs[bucket.index][adapted];
     cudaGraph_t graph = NULL;
     if (gpu_check(gpu, cudaStreamEndCapture(gpu->stream, &graph), "recording a graph") &&
-        gpu_check(gpu, cudaGraphInstantiate(&passes->graphs[bucket.index], graph, 0),
+        gpu_check(gpu, cudaGraphInstantiate(recorded, graph, 0),
                   "preparing a graph (--enforce-eager uses none)")) {
-        gpu_check(gpu, cudaGraphUpload(passes->graphs[bucket.index], gpu->stream), "uploading a graph");
+        gpu_check(gpu, cudaGraphUpload(*recorded, gpu->stream), "uploading a graph");
     }
     if (graph) {
         cudaGraphDestroy(graph);
@@ -78,7 +81,8 @@ static void record_graph(passes *passes, bucket bucket, forward_pass *pass, void
 static void record_graphs(passes *passes, forward_pass *pass, void *model) {
     drop_graphs(passes);
     int most_rows = largest_decode_batch(passes);
-    passes->graphs = (cudaGraphExec_t *)memory_new(bucket_for(most_rows).index + 1, sizeof *passes->graphs);
+    passes->graphs =
+        (decltype(passes->graphs))memory_new(bucket_for(most_rows).index + 1, sizeof *passes->graphs);
     passes->recorded_pass = pass;
     passes->recorded_model = model;
     rehearse(passes, pass, model);
@@ -86,7 +90,10 @@ static void record_graphs(passes *passes, forward_pass *pass, void *model) {
     const error *failure = &passes->common.gpu->failure;
     for (bucket bucket = {}; bucket.rows < most_rows && failure->code == ERROR_NONE;) {
         bucket = bucket_after(bucket);
-        record_graph(passes, bucket, pass, model);
+        record_graph(passes, bucket, false, pass, model);
+        if (passes->common.products->adapters.count > 0 && failure->code == ERROR_NONE) {
+            record_graph(passes, bucket, true, pass, model);
+        }
     }
 }
 
@@ -141,11 +148,13 @@ void passes_submit(passes *passes, const batch *batch, forward_pass *pass, void 
     if (gpu->failure.code != ERROR_NONE) {
         return;
     }
-    if (!passes->eager && batch->row_count == batch->span_count) {
-        gpu_check(gpu, cudaGraphLaunch(passes->graphs[step.buckets[EXTENT_ROWS].index], gpu->stream),
-                  "launching a graph");
+    int bucket = step.buckets[EXTENT_ROWS].index;
+    bool suits_graph = batch->row_count == batch->span_count || bucket == step.buckets[EXTENT_OUTPUTS].index;
+    bool adapted = adapters_are_used(&step.products->adapters, batch);
+    if (!passes->eager && suits_graph) {
+        gpu_check(gpu, cudaGraphLaunch(passes->graphs[bucket][adapted], gpu->stream), "launching a graph");
     } else {
-        adapters_begin_pass(&step.products->adapters, batch);
+        adapters_begin_pass(&step.products->adapters, adapted);
         pass(model, &step);
     }
 }

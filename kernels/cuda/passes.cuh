@@ -1,4 +1,5 @@
-/* Runs forward passes: it sends the batch, and replays a graph if all of its rows are decode rows. */
+/* Runs forward passes: it sends the batch, and replays a graph if all of its rows are decode rows, or if
+ * so many need logits that both extents have one bucket, as with drafted rows. */
 #pragma once
 
 #include "kernels/cuda/layout.cuh"
@@ -13,7 +14,7 @@ struct passes {
 
     forward_pass *recorded_pass;
     void *recorded_model;
-    cudaGraphExec_t *graphs; /* by bucket, up to limits.spans */
+    cudaGraphExec_t (*graphs)[2]; /* by bucket, up to limits.spans, and by whether any row has an adapter */
 };
 
 /* Makes room for batches. Called again when `pool` is set. */

@@ -28,6 +28,14 @@ static void adapters_are_right_with_and_without_graphs(void **state) {
     assert_int_equal(check_adapters(&BF16), check_adapters(&EAGER));
 }
 
+static void a_long_reduction_is_right_in_pieces(void **state) {
+    (void)state;
+    static const struct product_shape SHAPES[] = {
+        {14, 4096, 16, EPILOGUE_STORE, .terms = {{1, 0, 8, 8}, {1, 8, 8, 16}, {2, 0, 16, 8}}},
+    };
+    product_cases_check(&BF16, SHAPES, COUNT_OF(SHAPES));
+}
+
 /* A whole batch takes the largest tiles, and its last few rows alone take each of the others. The inputs make
  * three parts and a bit, or parts of more stages than are in flight. */
 static void every_size_of_tile_gives_the_same_bits(void **state) {
@@ -155,6 +163,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(every_size_of_tile_gives_the_same_bits),
         cmocka_unit_test(quantized_products_are_right_with_both_operand_types),
         cmocka_unit_test(fp8_with_a_scale_for_each_row_takes_every_way_out),
+        cmocka_unit_test(a_long_reduction_is_right_in_pieces),
         cmocka_unit_test(adapters_are_right_with_and_without_graphs),
     };
     cmocka_set_test_filter(argc > 1 ? argv[1] : NULL);
