@@ -106,6 +106,78 @@ static void decoding_neither_allocates_nor_stalls(void **state) {
     }
 }
 
+static void drafted_rows_replay_a_graph_but_a_prompt_does_not(void **state) {
+    struct error error;
+    struct model *model = load(state, BF16.settings, SMALL, &error);
+    assert_true(model && self_test_first_step(model, &error));
+    struct backend *backend = model_backend(model);
+    const int32_t numbers[] = {0, 1, 2, 3};
+    const struct span spans[] = {{0, 1, 0, 0}, {1, 3, 0, 1}};
+    for (int outputs = 2; outputs <= 4; outputs++) {
+        long before = emulated.graph_launches;
+        model_submit_forward(model, &(struct batch){numbers, 4, spans, 2, numbers, 2, numbers, outputs});
+        assert_true(backend->ops->finish_copies(backend, &error));
+        assert_int_equal(emulated.graph_launches - before, outputs > 2);
+    }
+    unload(model);
+}
+
+struct lone_product {
+    struct trial trial;
+    struct weight *matrix;
+    struct activation *in;
+    struct activation *out;
+};
+
+static void multiply_once(void *context, struct step *step) {
+    const struct lone_product *product = context;
+    product->trial.ops->matmul(step, product->out, product->in, product->matrix, NULL, EPILOGUE_STORE);
+}
+
+static void only_a_batch_with_an_adapter_pays_for_it(void **state) {
+    (void)state;
+    struct error error;
+    struct lone_product product = {trial_open(&BF16, 1)};
+    struct trial *trial = &product.trial;
+    struct trial_matrix square = trial_matrix_new(trial, (struct matrix_type){DTYPE_F32}, 16, 16, 1);
+    product.matrix = trial_matrix_load(trial, &square, WEIGHT_MATRIX, 1);
+    assert_true(trial->ops->load_adapter(trial->backend, product.matrix, 1,
+                                         &(struct low_rank){0, square.tensor, square.tensor}, 1, &error));
+    trial_reserve(trial, 1, 1, 1);
+    product.in = trial_activation(trial, EXTENT_ROWS, 16, PRECISION_OPERAND);
+    product.out = trial_activation(trial, EXTENT_ROWS, 16, PRECISION_F32);
+    assert_true(trial->ops->finish_copies(trial->backend, &error));
+    for (int adapter = 0; adapter < 2; adapter++) {
+        const int32_t zero = 0;
+        long before = emulated.launches;
+        trial_run(trial, &(struct batch){&zero, 1, &(struct span){0, 1, .adapter = adapter}, 1, &zero, 1},
+                  multiply_once, &product);
+        assert_true(trial->ops->finish_copies(trial->backend, &error));
+        assert_int_equal(emulated.launches - before > 1, adapter);
+    }
+    trial_matrix_free(&square);
+    trial_close(trial);
+}
+
+static void experts_are_not_planned_for_the_library(void **state) {
+    (void)state;
+    struct error error;
+    struct trial trial = trial_open(&BF16, 1);
+    struct trial_matrix pair = trial_matrix_new(&trial, (struct matrix_type){DTYPE_F32}, 128, 64, 1);
+    struct trial_matrix single = trial_matrix_new(&trial, (struct matrix_type){DTYPE_F32}, 64, 64, 1);
+    struct weight *gate_up = trial_matrix_load(&trial, &pair, WEIGHT_GATED, 2);
+    struct weight *down = trial_matrix_load(&trial, &single, WEIGHT_MATRIX, 1);
+    trial_reserve(&trial, 4, 4, 1);
+    const struct expert_weights weights = {{.experts = 1, .chosen = 1}, NULL, &gate_up, &down};
+    assert_non_null(trial.ops->new_experts(trial.backend, &weights, &error));
+    long before = emulated.library_products;
+    trial_activation(&trial, EXTENT_ROWS, 64, PRECISION_F32);
+    assert_int_equal(emulated.library_products, before);
+    trial_matrix_free(&pair);
+    trial_matrix_free(&single);
+    trial_close(&trial);
+}
+
 /* A wrong kernel of ours would fail its probe, and the library would quietly do its work in every other test.
  */
 static void few_rows_take_our_own_product(void **state) {
@@ -266,6 +338,46 @@ static void many_matrices_share_allocations(void **state) {
     trial_close(&trial);
 }
 
+static void skip_the_host(struct step *step, struct activation *out, const struct activation *in,
+                          const struct activation *scores, host_function *function, void *context) {
+    (void)step, (void)out, (void)in, (void)scores, (void)function, (void)context;
+}
+
+static bool skip_the_adapter(struct backend *backend, struct weight *matrix, int adapter,
+                             const struct low_rank *terms, int term_count, struct error *error) {
+    (void)backend, (void)matrix, (void)adapter, (void)terms, (void)term_count, (void)error;
+    return true;
+}
+
+static struct backend *make_careless(const void *settings, struct error *error) {
+    static struct backend_ops ops;
+    struct backend *backend = make_cuda(settings, error);
+    ops = *backend->ops;
+    ops.add_from_host = skip_the_host;
+    ops.load_adapter = skip_the_adapter;
+    backend->ops = &ops;
+    return backend;
+}
+
+static void the_self_test_follows_the_settings(void **state) {
+    (void)state;
+    const struct subject careless = {make_careless, BF16.settings};
+    struct model_config config = small_config(1, 1, 16);
+    config.family = family_find("mixtral");
+    config.layer_kinds[0].sparse = true;
+    config.gating = (struct gating){
+        .experts = 2, .chosen = 2, .groups = 1, .chosen_groups = 1, .group_leaders = 1, .scale = 1};
+    config.expert_size = 16;
+    struct backend untouched = {0};
+    struct model_settings settings = {.experts_on_cpu = &untouched};
+    struct error error = run_self_test_with(&careless, config, &settings);
+    assert_says(&error, "on the experts");
+    settings.adapters.directory = "unread";
+    error = run_self_test_with(&careless, config, &settings);
+    assert_says(&error, "on the matrix product");
+    assert_string_equal(run_self_test_with(&BF16, config, &settings).message, "");
+}
+
 /* With one processor, a task folds its own splits; with many, each split is a task. */
 static void bits_do_not_depend_on_how_attention_is_spread(void **state) {
     (void)state;
@@ -280,6 +392,9 @@ static void bits_do_not_depend_on_how_attention_is_spread(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(decoding_neither_allocates_nor_stalls),
+        TEST(drafted_rows_replay_a_graph_but_a_prompt_does_not),
+        TEST(only_a_batch_with_an_adapter_pays_for_it),
+        TEST(experts_are_not_planned_for_the_library),
         TEST(few_rows_take_our_own_product),
         TEST(a_fault_in_a_step_is_reported_and_final),
         TEST(a_fault_anywhere_in_starting_is_reported),
@@ -292,6 +407,7 @@ int main(void) {
         TEST(a_library_that_is_wrong_is_refused),
         TEST(fp8_takes_the_library_where_the_gpu_and_the_scales_allow),
         TEST(many_matrices_share_allocations),
+        TEST(the_self_test_follows_the_settings),
         TEST(bits_do_not_depend_on_how_attention_is_spread),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

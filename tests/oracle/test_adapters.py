@@ -67,8 +67,8 @@ def assert_matches(ours, expectation, without, limit=1):
 @pytest.mark.parametrize(
     ("family", "settings", "adapters"),
     [
-        ("llama", {"vocab_size": 208}, [EVERYTHING, ODD_RANK, PATTERNS, HEAD]),
-        ("qwen2", {"vocab_size": 208, "tie_word_embeddings": True}, [HEAD, EVERYTHING]),
+        ("llama", {}, [EVERYTHING, ODD_RANK, PATTERNS, HEAD]),
+        ("qwen2", {"tie_word_embeddings": True}, [HEAD, EVERYTHING]),
         ("gemma3_text", {}, [EVERYTHING]),
         ("phi3", {}, [EVERYTHING]),
         ("opt", {}, [EVERYTHING]),
@@ -171,7 +171,6 @@ def test_what_peft_saves_and_cannot_be_applied(build, tmp_path):
         (load_base(base), EVERYTHING | {"bias": "lora_only"}, "a trained bias"),
         (load_base(base), EVERYTHING | {"modules_to_save": ["lm_head"]}, "modules_to_save"),
         (load_base(base), {"target_modules": ["embed_tokens"]}, "embed_tokens"),
-        (load_base(base), HEAD, "203 outputs are not a multiple of 8"),
         (retrained, HEAD, "differs from the model's"),
         (load_base(base, num_hidden_layers=4), EVERYTHING, "it changes layers.3"),
     ]:

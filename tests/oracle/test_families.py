@@ -150,6 +150,11 @@ def test_the_emulated_gpu_passes_its_self_test(build, checkpoint, case, quantiza
     )
 
 
+def test_the_self_test_has_adapters_and_experts_on_the_cpu(build, checkpoint):
+    options = ["--action=self-test", "--experts-on-cpu", "--lora-modules=a=unread"]
+    run_tool(build, checkpoint("deepseek_v3"), *options, device="emulator")
+
+
 @pytest.mark.parametrize(
     "published",
     [

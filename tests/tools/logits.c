@@ -126,7 +126,8 @@ static bool answer(const struct request *request, struct error *error) {
     bool needs_cpu = is_self_test || request->experts_on_cpu;
     struct backend *backend = new_backend(request->gpu, error);
     struct backend *cpu = backend && needs_cpu ? new_backend(false, error) : NULL;
-    const struct model_settings settings = model_options_settings(&request->model);
+    struct model_settings settings = model_options_settings(&request->model);
+    settings.experts_on_cpu = request->experts_on_cpu ? cpu : NULL;
     bool done = backend && (cpu || !needs_cpu) &&
                 (is_self_test ? self_test_run(backend, cpu, &config, &settings, error)
                               : run_model(request, &config, backend, cpu, error));

@@ -91,9 +91,10 @@ bool forward_prepare(struct forward *forward, struct backend *backend, const str
                      const struct weights *weights, struct host_experts *host, struct error *error) {
     *forward = (struct forward){.ops = backend->ops, .config = config, .weights = weights};
     const struct wanted logits = {&forward->logits, weights->head_size, PRECISION_F32};
-    return make_attention_state(forward, backend, error) &&
+    /* Experts come first: a new activation makes a GPU prepare every other matrix that could fill it. */
+    return make_experts(forward, host ? host_experts_backend(host) : backend, host, error) &&
+           make_attention_state(forward, backend, error) &&
            make_row_state(&forward->all_rows, backend, config, EXTENT_ROWS, error) &&
            make_row_state(&forward->output_rows, backend, config, EXTENT_OUTPUTS, error) &&
-           make_all(backend, EXTENT_OUTPUTS, &logits, 1, error) &&
-           make_experts(forward, host ? host_experts_backend(host) : backend, host, error);
+           make_all(backend, EXTENT_OUTPUTS, &logits, 1, error);
 }

@@ -13,13 +13,14 @@ struct host_experts {
     int32_t *zeros; /* [rows] the tokens and blocks of a batch that looks at neither */
 };
 
+bool host_experts_can_serve(const struct backend *backend, const struct model_config *config) {
+    return config->gating.experts > 0 && backend->ops->add_from_host;
+}
+
 struct host_experts *host_experts_new(struct backend *cpu, const struct model_config *config, int rows,
                                       struct error *error) {
     const struct backend_ops *ops = cpu->ops;
     struct host_experts host = {cpu, config->hidden_size};
-    if (!ops->reserve(cpu, &(struct step_limits){rows, 1, rows}, error)) {
-        return NULL;
-    }
     host.in = ops->new_activation(cpu, EXTENT_ROWS, config->hidden_size, PRECISION_OPERAND, error);
     host.scores = ops->new_activation(cpu, EXTENT_ROWS, config->gating.experts, PRECISION_F32, error);
     host.out = ops->new_activation(cpu, EXTENT_ROWS, config->hidden_size, PRECISION_F32, error);

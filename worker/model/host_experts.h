@@ -11,7 +11,10 @@ struct host_layer {
     const struct experts *experts; /* made by the host's back end */
 };
 
-/* Reserves `cpu`, whose weights are loaded, for up to `rows` rows. */
+/* Whether a model on `backend` has experts that could move to the host. */
+bool host_experts_can_serve(const struct backend *backend, const struct model_config *config);
+
+/* `cpu` has been reserved for `rows` rows and as many positions. */
 struct host_experts *host_experts_new(struct backend *cpu, const struct model_config *config, int rows,
                                       struct error *error);
 void host_experts_free(struct host_experts *host); /* takes NULL */

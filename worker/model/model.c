@@ -137,8 +137,9 @@ static bool load_weights(struct model *model, const char *directory, const struc
 static bool prepare_steps(struct model *model, struct backend *cpu, struct error *error) {
     struct backend *backend = model->backend;
     const struct model_facts *facts = &model->facts;
-    if (cpu) {
-        model->host_experts = host_experts_new(cpu, &facts->config, facts->limits.rows, error);
+    int rows = facts->limits.rows;
+    if (cpu && cpu->ops->reserve(cpu, &(struct step_limits){rows, 1, rows}, error)) {
+        model->host_experts = host_experts_new(cpu, &facts->config, rows, error);
     }
     return (!cpu || model->host_experts) && backend->ops->reserve(backend, &facts->limits, error) &&
            forward_prepare(&model->forward, backend, &facts->config, &model->weights, model->host_experts,
@@ -151,8 +152,7 @@ struct model *model_load(struct backend *backend, const char *directory, const s
     model->backend = backend;
     model->facts.config = *config;
     model->facts.adapters = &model->adapters;
-    bool can_move_experts = config->gating.experts > 0 && backend->ops->add_from_host;
-    struct backend *cpu = can_move_experts ? settings->experts_on_cpu : NULL;
+    struct backend *cpu = host_experts_can_serve(backend, config) ? settings->experts_on_cpu : NULL;
     if (!settle_facts(&model->facts, directory, settings, error) ||
         !load_weights(model, directory, settings, cpu, error) || !prepare_steps(model, cpu, error) ||
         !make_pool(model, settings->kv_bytes, error)) {

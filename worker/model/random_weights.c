@@ -7,6 +7,7 @@
 enum {
     DISTINCT_EXPERTS = 3, /* the others repeat these */
     ROW_SHIFT = 2,        /* whole bytes of every type */
+    ADAPTER_RANK = 16,
 };
 
 /* What random elements of a type stand for: a zero, and about their standard deviation. */
@@ -15,13 +16,14 @@ static const struct element_type {
     float spread;
     uint8_t zero;
 } ELEMENT_TYPES[] = {
-    [QUANTIZATION_NONE] = {DTYPE_BF16},        [QUANTIZATION_INT8] = {DTYPE_I8, 73},
-    [QUANTIZATION_FP8] = {DTYPE_FP8, 0.6F},    [QUANTIZATION_AWQ] = {DTYPE_U4, 4.4F, 8},
+    [QUANTIZATION_INT8] = {DTYPE_I8, 73},
+    [QUANTIZATION_FP8] = {DTYPE_FP8, 0.6F},
+    [QUANTIZATION_AWQ] = {DTYPE_U4, 4.4F, 8},
     [QUANTIZATION_GPTQ] = {DTYPE_U4, 4.4F, 8},
 };
 
 struct maker {
-    struct backend *backend;
+    const struct random_placement *placement;
     const struct model_config *config;
     uint64_t count; /* of the weights made so far */
 };
@@ -71,26 +73,58 @@ static void fill_quantized(const struct maker *maker, struct host_matrix *matrix
 }
 
 /* Each row is the one before it, moved along, so that a matrix of any size is made at once. */
+static size_t count_elements(int rows, int columns) {
+    return ROW_SHIFT * (size_t)rows + columns;
+}
+
+static struct host_matrix empty_matrix(enum dtype dtype, int rows, int columns) {
+    uint16_t *values = memory_new(count_elements(rows, columns), sizeof *values);
+    return (struct host_matrix){{values, dtype, rows, columns, ROW_SHIFT}, values};
+}
+
+static struct host_matrix plain_matrix(const struct maker *maker, int rows, int columns, float center,
+                                       float spread) {
+    struct host_matrix matrix = empty_matrix(DTYPE_BF16, rows, columns);
+    uint16_t *values = matrix.elements;
+    for (size_t i = 0; i < count_elements(rows, columns); i++) {
+        values[i] = math_to_bf16(center + spread * random_unit(maker, i));
+    }
+    return matrix;
+}
+
+/* That makes a product's outputs about as large as its inputs. */
+static float neutral_spread(int columns) {
+    return sqrtf(3.0F / (float)columns);
+}
+
 static struct host_matrix random_matrix(const struct maker *maker, const struct recipe *recipe, int rows,
                                         int columns) {
     const struct quantization_scheme *scheme = &maker->config->scheme;
     enum quantization_method method = model_config_quantization(maker->config);
-    bool is_plain =
-        !ROLE_TRAITS[recipe->role].compact || (recipe->role == ROLE_EMBEDDINGS && scheme->published);
-    const struct element_type *type = &ELEMENT_TYPES[is_plain ? QUANTIZATION_NONE : method];
-    size_t count = ROW_SHIFT * (size_t)rows + columns;
-    uint16_t *values = memory_new(count, sizeof *values);
-    struct host_matrix matrix = {{values, type->dtype, rows, columns, ROW_SHIFT}, values};
-    if (type->dtype != DTYPE_BF16) {
-        fill_quantized(maker, &matrix, type, count);
-        return matrix;
+    bool is_plain = method == QUANTIZATION_NONE || !ROLE_TRAITS[recipe->role].compact ||
+                    (recipe->role == ROLE_EMBEDDINGS && scheme->published);
+    if (is_plain) {
+        return plain_matrix(maker, rows, columns, recipe->role == ROLE_NORM_SCALE ? 1 : 0,
+                            recipe->kind == WEIGHT_VECTOR ? 0.5F : neutral_spread(columns));
     }
-    float center = recipe->role == ROLE_NORM_SCALE ? 1 : 0;
-    float spread = recipe->kind == WEIGHT_VECTOR ? 0.5F : sqrtf(3.0F / (float)columns);
-    for (size_t i = 0; i < count; i++) {
-        values[i] = math_to_bf16(center + spread * random_unit(maker, i));
-    }
+    struct host_matrix matrix = empty_matrix(ELEMENT_TYPES[method].dtype, rows, columns);
+    fill_quantized(maker, &matrix, &ELEMENT_TYPES[method], count_elements(rows, columns));
     return matrix;
+}
+
+/* One term on all outputs, half as large as the matrix's own product. */
+static bool adapt(struct maker *maker, const struct recipe *recipe, int outputs, struct error *error) {
+    struct backend *backend = maker->placement->backend;
+    struct host_matrix a =
+        plain_matrix(maker, ADAPTER_RANK, recipe->columns, 0, neutral_spread(recipe->columns));
+    maker->count++;
+    struct host_matrix b = plain_matrix(maker, outputs, ADAPTER_RANK, 0, neutral_spread(ADAPTER_RANK) / 2);
+    maker->count++;
+    bool loaded = backend->ops->load_adapter(backend, *recipe->destination, maker->placement->adapter,
+                                             &(struct low_rank){0, a.tensor, b.tensor}, 1, error);
+    host_matrix_free(&a);
+    host_matrix_free(&b);
+    return loaded;
 }
 
 static bool make_weight(void *context, const struct recipe *recipe, struct error *error) {
@@ -105,21 +139,26 @@ static bool make_weight(void *context, const struct recipe *recipe, struct error
     int count = recipe_part_count(recipe);
     struct host_matrix *matrices = memory_new(count, sizeof *matrices);
     struct tensor *parts = memory_new(count, sizeof *parts);
+    int outputs = 0;
     for (int i = 0; i < count; i++, maker->count++) {
         int rows = recipe_part(recipe, i).rows;
+        outputs += rows;
         bool lies_across = recipe->kind == WEIGHT_VECTOR || recipe->role == ROLE_KEY_HEADS;
         matrices[i] = lies_across ? random_matrix(maker, recipe, recipe->columns, rows)
                                   : random_matrix(maker, recipe, rows, recipe->columns);
         parts[i] = matrices[i].tensor;
     }
-    *recipe->destination =
-        maker->backend->ops->load_weight(maker->backend, recipe->kind, parts, count, error);
+    const struct role_traits *traits = &ROLE_TRAITS[recipe->role];
+    const struct random_placement *placement = maker->placement;
+    struct backend *backend = traits->with_experts ? placement->expert_backend : placement->backend;
+    *recipe->destination = backend->ops->load_weight(backend, recipe->kind, parts, count, error);
     for (int i = 0; i < count; i++) {
         host_matrix_free(&matrices[i]);
     }
     free(matrices);
     free(parts);
-    return *recipe->destination != NULL;
+    return *recipe->destination &&
+           (placement->adapter == 0 || !traits->adaptable || adapt(maker, recipe, outputs, error));
 }
 
 /* Two sound devices may part on a near tie between experts. Biases that are further apart than any two
@@ -138,15 +177,16 @@ static bool settle_choices(struct weights *weights, struct backend *backend, int
     return bias != NULL;
 }
 
-bool random_weights_load(struct weights *weights, struct backend *backend, const struct model_config *config,
-                         struct error *error) {
-    struct maker maker = {backend, config};
+bool random_weights_load(struct weights *weights, const struct random_placement *placement,
+                         const struct model_config *config, struct error *error) {
+    struct maker maker = {placement, config};
     weights_init(weights, config);
     if (!recipes_visit(weights, config, &(struct naming){"", NULL, config->family->experts}, make_weight,
                        &maker, error)) {
         return false;
     }
     weights->head.weight = weights->embeddings;
-    return weights_load_frequencies(weights, backend, config, error) &&
-           (config->gating.experts == 0 || settle_choices(weights, backend, config->gating.experts, error));
+    return weights_load_frequencies(weights, placement->backend, config, error) &&
+           (config->gating.experts == 0 ||
+            settle_choices(weights, placement->expert_backend, config->gating.experts, error));
 }

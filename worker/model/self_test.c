@@ -34,6 +34,7 @@ static const struct sampling SAMPLINGS[] = {
 /* A model of one layer, so that no error feeds on another layer's, on one back end. */
 struct side {
     struct backend *backend;
+    int adapter; /* of every row */
     struct model_config config;
     struct weights weights;
     struct forward forward;
@@ -64,17 +65,22 @@ static int find_other_kind(const struct model_config *config) {
     return 0;
 }
 
-/* The sides are on one back end, and take turns with its pool. */
-static bool set_up(struct side *sides, int count, struct error *error) {
-    struct backend *backend = sides->backend;
-    bool ready = true;
-    for (struct side *side = sides; ready && side < sides + count; side++) {
-        ready = random_weights_load(&side->weights, backend, &side->config, error);
+static bool load_sides(struct side *sides, int count, struct backend *expert_backend, struct error *error) {
+    const struct random_placement placement = {sides->backend, expert_backend, sides->adapter};
+    bool loaded = true;
+    for (struct side *side = sides; loaded && side < sides + count; side++) {
+        loaded = random_weights_load(&side->weights, &placement, &side->config, error);
     }
-    ready = ready && backend->ops->reserve(
-                         backend, &(struct step_limits){PROMPT_ROWS, MOST_COPIES, PROMPT_ROWS}, error);
+    return loaded;
+}
+
+/* The sides are on one back end, and take turns with its pool. */
+static bool prepare_sides(struct side *sides, int count, struct host_experts *host, struct error *error) {
+    struct backend *backend = sides->backend;
+    bool ready =
+        backend->ops->reserve(backend, &(struct step_limits){PROMPT_ROWS, MOST_COPIES, PROMPT_ROWS}, error);
     for (struct side *side = sides; ready && side < sides + count; side++) {
-        ready = forward_prepare(&side->forward, backend, &side->config, &side->weights, NULL, error);
+        ready = forward_prepare(&side->forward, backend, &side->config, &side->weights, host, error);
     }
     const struct kv_shape shape = model_config_kv_shape(&sides->config, BLOCK_SIZE);
     struct kv_pool *pool =
@@ -93,8 +99,8 @@ static bool run(struct side *side, int copies, int first_position, struct error 
     int32_t output_rows[MOST_COPIES];
     struct batch batch = {tokens, 0, spans, copies, blocks, 0, output_rows, copies};
     for (int copy = 0; copy < copies; copy++) {
-        spans[copy] =
-            (struct span){batch.row_count, PROMPT_ROWS - first_position, first_position, batch.block_count};
+        spans[copy] = (struct span){batch.row_count, PROMPT_ROWS - first_position, first_position,
+                                    batch.block_count, side->adapter};
         for (int position = first_position; position < PROMPT_ROWS; position++) {
             tokens[batch.row_count++] = (int32_t)(sampling_mix_32(position) % side->config.vocabulary_size);
         }
@@ -244,18 +250,26 @@ bool self_test_run(struct backend *subject, struct backend *reference, const str
                    const struct model_settings *settings, struct error *error) {
     const int layers[MOST_KINDS] = {0, find_other_kind(config)};
     int count = layers[1] > 0 ? MOST_KINDS : 1;
+    int adapter = settings->adapters.module_count > 0 || settings->adapters.directory ? 1 : 0;
     struct side ours[MOST_KINDS];
     struct side theirs[MOST_KINDS];
     for (int i = 0; i < count; i++) {
-        ours[i] = (struct side){subject, keep_layer(config, layers[i], settings->quantization)};
-        theirs[i] = (struct side){reference, ours[i].config};
+        ours[i] = (struct side){subject, adapter, keep_layer(config, layers[i], settings->quantization)};
+        theirs[i] = (struct side){reference, adapter, ours[i].config};
     }
-    bool passed = set_up(ours, count, error) && set_up(theirs, count, error);
+    /* The reference is idle while the subject runs, so it can also be the subject's host. */
+    bool needs_host = settings->experts_on_cpu && host_experts_can_serve(subject, config);
+    bool passed = load_sides(ours, count, needs_host ? reference : subject, error) &&
+                  load_sides(theirs, count, reference, error) && prepare_sides(theirs, count, NULL, error);
+    struct host_experts *host =
+        passed && needs_host ? host_experts_new(reference, config, PROMPT_ROWS, error) : NULL;
+    passed = passed && (host || !needs_host) && prepare_sides(ours, count, host, error);
     for (int i = 0; i < count; i++) {
         passed = passed && compare_sides(&ours[i], &theirs[i], error);
         weights_free(&ours[i].weights);
         weights_free(&theirs[i].weights);
     }
+    host_experts_free(host);
     return passed;
 }
 

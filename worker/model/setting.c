@@ -3,6 +3,9 @@
 #include <float.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
+
+#include "base/memory.h"
 
 json_t *setting_get(const json_t *object, const char *key) {
     json_t *value = json_object_get(object, key);
@@ -64,4 +67,36 @@ bool setting_refuse(const char *key, const json_t *value, const char *advice, st
     error_set(error, ERROR_SETUP, "%s %.120s is not supported; %s", key, text, advice);
     free(text);
     return false;
+}
+
+json_t *setting_parse(const char *spelling) {
+    json_t *value = json_loads(spelling, JSON_DECODE_ANY, NULL);
+    return value ? value : json_string(spelling);
+}
+
+static bool follows_rule(const json_t *value, const struct setting_rule *rule) {
+    bool follows = !value;
+    for (size_t i = 0; !follows && i < COUNT_OF(rule->values) && rule->values[i]; i++) {
+        json_t *allowed = setting_parse(rule->values[i]);
+        bool are_texts = json_is_string(value) && json_is_string(allowed);
+        follows = are_texts ? strcasecmp(json_string_value(value), rule->values[i]) == 0
+                            : json_equal(value, allowed);
+        json_decref(allowed);
+    }
+    return follows;
+}
+
+bool setting_check_rules(const struct setting_rule *rules, const json_t *object, const char *advice,
+                         struct error *error) {
+    for (const struct setting_rule *rule = rules; rule->key; rule++) {
+        const json_t *value = setting_get(object, rule->key);
+        if (!follows_rule(value, rule)) {
+            char *usual =
+                memory_format("use a model where it is %s", rule->values[0] ? rule->values[0] : "null");
+            setting_refuse(rule->key, value, advice ? advice : usual, error);
+            free(usual);
+            return false;
+        }
+    }
+    return true;
 }

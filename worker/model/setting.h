@@ -28,3 +28,17 @@ bool setting_read_flag(bool *out, const json_t *object, const char *key, struct 
 
 /* Says that this value of `key` is not supported, and then the advice. Returns false. */
 bool setting_refuse(const char *key, const json_t *value, const char *advice, struct error *error);
+
+/* A new value from its spelling in a table: JSON, except that a text has no quotes. */
+json_t *setting_parse(const char *spelling);
+
+/* A setting that changes the arithmetic. It must be absent, null, or one of `values`, which are spelt for
+ * setting_parse. The case of a text does not matter. */
+struct setting_rule {
+    const char *key;
+    const char *values[3];
+};
+
+/* `rules` ends with a zeroed one. Without `advice`, a refusal names the rule's first value. */
+bool setting_check_rules(const struct setting_rule *rules, const json_t *object, const char *advice,
+                         struct error *error);

@@ -6,8 +6,6 @@
 #include "base/memory.h"
 #include "model/score_head.h"
 
-#define USE_MATCHING_FILES "; use the config.json and the weights of one checkpoint"
-
 static const char HEAD[] = "lm_head";
 static const char NESTED_HEAD[] = "language_model.lm_head";
 
@@ -69,15 +67,11 @@ struct planned_weight *weight_plan_add(struct weight_plan *plan, const struct re
     return &plan->items[plan->count++];
 }
 
-static bool report_missing(const char *name, struct error *error) {
-    return error_set(error, ERROR_SETUP, "tensor %s is missing" USE_MATCHING_FILES, name);
-}
-
 bool weight_plan_use(struct planned_weight *item, int index, const struct stored_tensor *tensor,
                      struct error *error) {
     const struct source *source = &item->recipe.sources[index];
     if (!tensor) {
-        return report_missing(source->name, error);
+        return stored_report_missing(source->name, error);
     }
     const int shape[] = {source->rows, item->recipe.columns};
     item->sources[index] = (struct linear){.shape = {shape[0], shape[1]}, .tensors[LINEAR_WEIGHT] = tensor};
@@ -95,7 +89,7 @@ static bool slice_stack(const struct planner *planner, struct planned_weight *it
     const struct stored_tensor *stack =
         is_last ? shards_take(planner->plan->shards, name) : shards_peek(planner->plan->shards, name);
     if (!stack || !stored_tensor_check_shape(stack, shape, COUNT_OF(shape), error)) {
-        return !stack && report_missing(name, error);
+        return !stack && stored_report_missing(name, error);
     }
     size_t size = stack->size / shape[0];
     const struct stored_tensor slice = {
@@ -207,7 +201,7 @@ bool weight_plan_make(struct weight_plan *plan, struct weights *weights, const c
                       const struct model_config *config, const struct model_settings *settings,
                       struct error *error) {
     plan->shards = shards_open(directory, error);
-    plan->adapters = plan->shards ? adapters_open(&settings->adapters, error) : NULL;
+    plan->adapters = plan->shards ? adapters_open(&settings->adapters, config->family, error) : NULL;
     if (!plan->adapters) {
         return false;
     }

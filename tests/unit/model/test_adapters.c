@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "model/adapters/adapters.h"
+#include "model/families/family.h"
 #include "tests/support/refusal.h"
 #include "tests/support/tensor_file.h"
 #include "tests/support/tiny_model.h"
@@ -61,7 +62,7 @@ static void write_adapter(const char *folder, const char *name, int seed, const 
 
 static struct adapters *open_with(struct adapter_settings settings, const char *refusal) {
     struct error error;
-    struct adapters *adapters = adapters_open(&settings, &error);
+    struct adapters *adapters = adapters_open(&settings, family_find("gemma3"), &error);
     assert_outcome(adapters, &error, refusal);
     return adapters;
 }
@@ -88,12 +89,22 @@ static bool have_one_digest(struct adapters *left, struct adapters *right) {
 
 static void test_the_digest_is_of_the_content(void **state) {
     write_adapter(*state, "first", 1, USUAL, NO_MORE);
-    write_adapter(*state, "second", 1, USUAL ", 'lora_dropout': 0.5", NO_MORE);
+    write_adapter(*state, "second", 1, USUAL ", 'lora_dropout': 0.5, 'unsloth_fixed': true", NO_MORE);
     assert_true(have_one_digest(open_named(*state, "first", NULL), open_named(*state, "second", NULL)));
     write_adapter(*state, "second", 2, USUAL, NO_MORE);
     assert_false(have_one_digest(open_named(*state, "first", NULL), open_named(*state, "second", NULL)));
     write_adapter(*state, "second", 1, USUAL ", 'alpha_pattern': {'0.x': 3}", NO_MORE);
     assert_false(have_one_digest(open_named(*state, "first", NULL), open_named(*state, "second", NULL)));
+}
+
+static void test_a_vision_tower_is_dropped_only_where_the_model_has_one(void **state) {
+    const char *name = "base_model.model.model.vision_tower.encoder.layers.0.q_proj.lora_A.weight";
+    write_adapter(*state, "first", 1, USUAL, NO_MORE);
+    write_adapter(*state, "second", 1, USUAL, (struct written_tensor){name, STORED_F32, {RANK, INPUTS}});
+    assert_true(have_one_digest(open_named(*state, "first", NULL), open_named(*state, "second", NULL)));
+    struct error error;
+    const struct adapter_settings settings = {.directory = *state};
+    assert_outcome(adapters_open(&settings, family_find("gemma3_text"), &error), &error, "vision_tower");
 }
 
 static void test_what_cannot_be_applied_is_refused_by_name(void **state) {
@@ -107,7 +118,6 @@ static void test_what_cannot_be_applied_is_refused_by_name(void **state) {
         {USUAL ", 'init_lora_weights': 'pissa'", NULL, "init_lora_weights \"pissa\""},
         {USUAL ", 'modules_to_save': ['lm_head']", NULL, "modules_to_save [\"lm_head\"]"},
         {USUAL ", 'rank_pattern': {'(': 2}", NULL, "rank_pattern: ( is not"},
-        {USUAL ", 'rank_pattern': {'x': 4}", NULL, "not matrices of rank 4"},
         {"'r': 513", NULL, "r must be"},
         {USUAL, MODULE ".lora_magnitude_vector", "DoRA"},
         {USUAL, MODULE ".base_layer.bias", "a trained bias"},
@@ -191,6 +201,7 @@ int main(void) {
     log_set_level(LOG_LEVEL_ERROR);
     const struct CMUnitTest tests[] = {
         IN_A_FOLDER(test_the_digest_is_of_the_content),
+        IN_A_FOLDER(test_a_vision_tower_is_dropped_only_where_the_model_has_one),
         IN_A_FOLDER(test_what_cannot_be_applied_is_refused_by_name),
         IN_A_FOLDER(test_names_are_checked),
         IN_A_FOLDER(test_an_adapter_must_fit),

@@ -44,9 +44,12 @@ struct adapter_list {
 };
 
 struct adapters;
+struct family;
 
-/* Reads and merges. Refuses, by name, whatever could not be applied exactly. */
-struct adapters *adapters_open(const struct adapter_settings *settings, struct error *error);
+/* Reads and merges. Refuses, by name, whatever could not be applied exactly. Terms on the parts of a
+ * checkpoint that `family` ignores, such as a vision tower, are dropped. */
+struct adapters *adapters_open(const struct adapter_settings *settings, const struct family *family,
+                               struct error *error);
 void adapters_close(struct adapters *adapters); /* takes NULL */
 
 const struct adapter_list *adapters_list(const struct adapters *adapters);

@@ -101,9 +101,10 @@ static struct low_rank make_term(const struct lora_layer *layer, const struct ad
                              tensor_dense(b, DTYPE_F32, rows->row_count, rank)};
 }
 
-/* `terms` has room for one for each part. */
-static bool make_terms(struct low_rank *terms, int *term_count, const struct lora *lora,
-                       const struct adapted_rows *parts, int part_count, struct error *error) {
+/* `terms` has room for one for each part. Returns how many it made. */
+static int make_terms(struct low_rank *terms, const struct lora *lora, const struct adapted_rows *parts,
+                      int part_count) {
+    int term_count = 0;
     int first_output = 0;
     for (int i = 0; i < part_count;) {
         /* Neighbouring rows of a fused module make one term, so that `a` is multiplied once. */
@@ -113,17 +114,12 @@ static bool make_terms(struct low_rank *terms, int *term_count, const struct lor
             rows.row_count += parts[i++].row_count;
         }
         const struct lora_layer *layer = lora_find(lora, rows.linear->name);
-        if (layer && (first_output % TERM_UNIT != 0 || rows.row_count % TERM_UNIT != 0)) {
-            return error_set(error, ERROR_SETUP,
-                             "an adapter on %s is not supported, as its %d outputs are not a multiple of %d",
-                             rows.linear->name, rows.row_count, TERM_UNIT);
-        }
         if (layer) {
-            terms[(*term_count)++] = make_term(layer, &rows, first_output);
+            terms[term_count++] = make_term(layer, &rows, first_output);
         }
         first_output += rows.row_count;
     }
-    return true;
+    return term_count;
 }
 
 bool adapters_attach(const struct adapters *adapters, struct backend *backend, struct weight *weight,
@@ -131,9 +127,8 @@ bool adapters_attach(const struct adapters *adapters, struct backend *backend, s
     struct low_rank *terms = memory_new(part_count, sizeof *terms);
     bool attached = true;
     for (int i = 0; attached && i < adapters->list.count; i++) {
-        int count = 0;
-        attached = make_terms(terms, &count, &adapters->served[i], parts, part_count, error) &&
-                   (count == 0 || backend->ops->load_adapter(backend, weight, i + 1, terms, count, error));
+        int count = make_terms(terms, &adapters->served[i], parts, part_count);
+        attached = count == 0 || backend->ops->load_adapter(backend, weight, i + 1, terms, count, error);
         for (int j = 0; j < count; j++) {
             free((void *)terms[j].a.data);
             free((void *)terms[j].b.data);

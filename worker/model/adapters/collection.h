@@ -5,10 +5,11 @@
 #include "model/adapters/lora.h"
 
 enum {
-    TERM_UNIT = 8 /* a low_rank's rank and outputs are multiples of it */
+    TERM_UNIT = 8 /* a low_rank's rank is a multiple of it */
 };
 
 struct adapters {
+    const struct family *family;
     struct adapter_list list;
     struct lora served[MAX_ADAPTERS];  /* as the list has them */
     struct lora sources[MAX_ADAPTERS]; /* of the merged one */

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "model/quantized/linear.h"
 
 static const char *const WRAPPERS[] = {"model.", "transformer.", "language_model."};
 

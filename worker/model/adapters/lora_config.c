@@ -1,9 +1,9 @@
 #include "model/adapters/lora_config.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
+#include <fnmatch.h>
 #include <math.h>
 #include <pcre2.h>
-#include <string.h>
 
 #include "base/file.h"
 #include "base/memory.h"
@@ -64,6 +64,7 @@ static const char *const UNDERSTOOD_KEYS[] = {
     "runtime_config",
     "target_modules",
     "task_type",
+    "unsloth_*",
     "use_rslora",
     NULL,
 };
@@ -74,8 +75,9 @@ static const char *const PLAIN_INITIALIZATIONS[] = {"gaussian", "eva", "orthogon
 /* PEFT lists all of them for every adapter that classifies. */
 static const char *const HEADS[] = {"score", "classifier", "pre_classifier", NULL};
 
+/* `list` has shell patterns. */
 static bool is_among(const char *text, const char *const *list) {
-    while (text && *list && strcmp(text, *list) != 0) {
+    while (text && *list && fnmatch(*list, text, 0) != 0) {
         list++;
     }
     return text && *list;

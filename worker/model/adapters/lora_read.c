@@ -91,10 +91,15 @@ static bool read_layer(struct lora *lora, const struct lora_config *config, cons
     return read_factor(layer->a, a, error) && read_factor(layer->b, b, error);
 }
 
-static bool read_layers(struct lora *lora, const struct lora_config *config, struct error *error) {
+static bool read_layers(struct lora *lora, const struct lora_config *config, const struct family *family,
+                        struct error *error) {
     lora->score_head = take_member(lora, "score", "weight");
     bool read = true;
     for (const char *name; read && (name = shards_left_over(lora->shards));) {
+        if (family_ignores(family, name)) {
+            shards_take(lora->shards, name);
+            continue;
+        }
         if (!check_supported(name, error)) {
             return false;
         }
@@ -108,7 +113,8 @@ static bool read_layers(struct lora *lora, const struct lora_config *config, str
 
 static bool sort_layers(struct lora *lora, struct error *error) {
     if (lora->layer_count == 0) {
-        return error_set(error, ERROR_SETUP, "the adapter has no LoRA tensors; save it again");
+        return error_set(error, ERROR_SETUP,
+                         "the adapter has no LoRA tensors for the language model; save it again");
     }
     lora_sort(lora);
     for (size_t i = 1; i < lora->layer_count; i++) {
@@ -120,7 +126,7 @@ static bool sort_layers(struct lora *lora, struct error *error) {
     return true;
 }
 
-bool lora_read(struct lora *lora, const char *directory, struct error *error) {
+bool lora_read(struct lora *lora, const char *directory, const struct family *family, struct error *error) {
     struct lora_config *config = lora_config_read(directory, error);
     if (!config) {
         return false;
@@ -128,7 +134,7 @@ bool lora_read(struct lora *lora, const char *directory, struct error *error) {
     lora->directory = memory_copy_text(directory);
     lora->largest_rank = lora_config_largest_rank(config);
     lora->shards = shards_open_stem(directory, "adapter_model", error);
-    bool read = lora->shards && ((read_layers(lora, config, error) && sort_layers(lora, error)) ||
+    bool read = lora->shards && ((read_layers(lora, config, family, error) && sort_layers(lora, error)) ||
                                  error_prefix(error, "%s", directory));
     lora_config_free(config);
     return read;

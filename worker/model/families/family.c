@@ -34,7 +34,7 @@ static const struct family_setting COMMON_DEFAULTS[] = {
     {0},
 };
 
-static const struct family_rule COMMON_RULES[] = {
+static const struct setting_rule COMMON_RULES[] = {
     {"quantization"},
     {"per_layer_config", {"{}"}},
     {"rope_interleaved", {"false"}},
@@ -74,35 +74,6 @@ static bool refuse_type(const json_t *type, struct error *error) {
     return false;
 }
 
-static json_t *parse_value(const char *text) {
-    json_t *value = json_loads(text, JSON_DECODE_ANY, NULL);
-    return value ? value : json_string(text);
-}
-
-static bool follows_rule(const json_t *value, const struct family_rule *rule) {
-    bool follows = !value;
-    for (size_t i = 0; !follows && i < COUNT_OF(rule->values) && rule->values[i]; i++) {
-        json_t *implemented = parse_value(rule->values[i]);
-        follows = json_equal(value, implemented);
-        json_decref(implemented);
-    }
-    return follows;
-}
-
-static bool check_rules(const struct family_rule *rules, const json_t *object, struct error *error) {
-    for (const struct family_rule *rule = rules; rule->key; rule++) {
-        const json_t *value = setting_get(object, rule->key);
-        if (!follows_rule(value, rule)) {
-            char *advice =
-                memory_format("use a model where it is %s", rule->values[0] ? rule->values[0] : "null");
-            setting_refuse(rule->key, value, advice, error);
-            free(advice);
-            return false;
-        }
-    }
-    return true;
-}
-
 /* A null in `given` is a value: it turns off a sliding window that the family has by default. */
 static void add_settings(json_t *settings, const struct family_setting *list, const json_t *given) {
     for (const struct family_setting *setting = list; setting && setting->key; setting++) {
@@ -110,7 +81,8 @@ static void add_settings(json_t *settings, const struct family_setting *list, co
         if (!value && setting->spelling) {
             value = json_object_get(given, setting->spelling);
         }
-        json_object_set_new(settings, setting->key, value ? json_incref(value) : parse_value(setting->value));
+        json_object_set_new(settings, setting->key,
+                            value ? json_incref(value) : setting_parse(setting->value));
     }
 }
 
@@ -126,8 +98,9 @@ json_t *family_read(const struct family **family, const json_t *root, struct err
         error_set(error, ERROR_SETUP, "text_config must be an object");
         return NULL;
     }
-    if (!check_rules(COMMON_RULES, root, error) || !check_rules(COMMON_RULES, given, error) ||
-        !check_rules(found->rules, given, error)) {
+    if (!setting_check_rules(COMMON_RULES, root, NULL, error) ||
+        !setting_check_rules(COMMON_RULES, given, NULL, error) ||
+        !setting_check_rules(found->rules, given, NULL, error)) {
         return NULL;
     }
     json_t *settings = json_object();

@@ -6,18 +6,13 @@
 
 #include "base/error.h"
 #include "kernels/backend.h"
+#include "model/setting.h"
 
-/* Values are spelt as JSON, but texts have no quotes. */
+/* Values are spelt as setting_parse takes them. */
 struct family_setting {
     const char *key;
     const char *value;
     const char *spelling; /* the family's own name for the key, if it has one */
-};
-
-/* A setting that changes the arithmetic. It must be absent, null, or one of `values`. */
-struct family_rule {
-    const char *key;
-    const char *values[2];
 };
 
 struct expert_names {
@@ -54,7 +49,7 @@ struct family {
     /* The keys that it reads besides those that all families read, or that have another default here. */
     const struct family_setting *defaults;
     const struct family_setting *constants; /* what it assumes, whatever config.json says */
-    const struct family_rule *rules;
+    const struct setting_rule *rules;
     const struct family_names *names;
     const struct expert_names *experts;
     enum epilogue activation;

@@ -13,7 +13,7 @@ static const struct family_names NAMES = {
     .after_mlp_norm = "post_feedforward_layernorm",
 };
 
-static const struct family_rule RULES[] = {
+static const struct setting_rule RULES[] = {
     {"model_type", {"gemma3_text"}},
     {"hidden_activation", {"gelu_pytorch_tanh", "gelu_new"}},
     {"attn_logit_softcapping"},

@@ -15,7 +15,7 @@ static const struct family_names GPT2_NAMES = {
     .down = "mlp.c_proj",
 };
 
-static const struct family_rule GPT2_RULES[] = {
+static const struct setting_rule GPT2_RULES[] = {
     {"activation_function", {"gelu_new", "gelu_pytorch_tanh"}},
     {"scale_attn_weights", {"true"}},
     {"scale_attn_by_inverse_layer_idx", {"false"}},
@@ -67,7 +67,7 @@ static const struct family_names OPT_NAMES = {
     .down = "fc2",
 };
 
-static const struct family_rule OPT_RULES[] = {
+static const struct setting_rule OPT_RULES[] = {
     {"activation_function", {"relu"}},
     {"do_layer_norm_before", {"true"}},
     {"_remove_final_layer_norm", {"false"}},

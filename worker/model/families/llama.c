@@ -9,7 +9,7 @@ const struct family_names LLAMA_NAMES = {
     .up = {"mlp.gate_proj", "mlp.up_proj"},
 };
 
-const struct family_rule LLAMA_RULES[] = {
+const struct setting_rule LLAMA_RULES[] = {
     {"hidden_act", {"silu", "swish"}},
     {"mlp_bias", {"false"}},
     {0},

@@ -58,7 +58,7 @@ const struct family FAMILY_QWEN3_MOE = {
 };
 
 /* transformers ignores norm_topk_prob here and the model's own code does not, so only false is certain. */
-static const struct family_rule DEEPSEEK_V2_RULES[] = {
+static const struct setting_rule DEEPSEEK_V2_RULES[] = {
     {"hidden_act", {"silu", "swish"}},
     {"mlp_bias", {"false"}},
     {"moe_layer_freq", {"1"}},
@@ -99,7 +99,7 @@ const struct family FAMILY_DEEPSEEK_V2 = {
     .activation = EPILOGUE_SILU_GATE,
 };
 
-static const struct family_rule DEEPSEEK_V3_RULES[] = {
+static const struct setting_rule DEEPSEEK_V3_RULES[] = {
     {"hidden_act", {"silu", "swish"}}, {"moe_layer_freq", {"1"}},     {"scoring_func", {"sigmoid"}},
     {"topk_method", {"noaux_tc"}},     {"rope_interleave", {"true"}}, {0},
 };

@@ -9,7 +9,7 @@ extern const struct family FAMILY_OPT, FAMILY_GPT2;
 extern const struct family FAMILY_MIXTRAL, FAMILY_QWEN3_MOE, FAMILY_DEEPSEEK_V2, FAMILY_DEEPSEEK_V3;
 
 extern const struct family_names LLAMA_NAMES, QWEN3_NAMES;
-extern const struct family_rule LLAMA_RULES[];
+extern const struct setting_rule LLAMA_RULES[];
 
 /* The names that every descendant of Llama has kept. */
 #define USUAL_NAMES                                                                                          \

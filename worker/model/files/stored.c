@@ -1,9 +1,12 @@
 #include "model/files/stored.h"
 
 #include <limits.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#include <xxhash.h>
 
+#include "base/buffer.h"
 #include "base/memory.h"
 
 static const struct {
@@ -39,6 +42,42 @@ bool stored_float_dtype(enum dtype *dtype, const struct stored_tensor *tensor, s
     return TYPES[tensor->type].is_plain_float ||
            error_set(error, ERROR_SETUP, "tensor %.200s is stored as %s, where BF16, F16 or F32 is needed",
                      tensor->name, TYPES[tensor->type].name);
+}
+
+bool stored_report_missing(const char *name, struct error *error) {
+    return error_set(error, ERROR_SETUP, "tensor %s is missing" USE_MATCHING_FILES, name);
+}
+
+static void append_shape(struct buffer *out, const int *shape, int rank) {
+    buffer_append_text(out, "[");
+    for (int axis = 0; axis < rank; axis++) {
+        buffer_format(out, "%s%d", axis > 0 ? ", " : "", shape[axis]);
+    }
+    buffer_append_text(out, "]");
+}
+
+bool stored_tensor_check_shape(const struct stored_tensor *tensor, const int *shape, int rank,
+                               struct error *error) {
+    if (tensor->rank == rank && memcmp(tensor->shape, shape, rank * sizeof *shape) == 0) {
+        return true;
+    }
+    struct buffer shapes = {0};
+    append_shape(&shapes, tensor->shape, tensor->rank);
+    buffer_append_text(&shapes, " where config.json implies ");
+    append_shape(&shapes, shape, rank);
+    error_set(error, ERROR_SETUP, "tensor %s has the shape %s" USE_MATCHING_FILES, tensor->name, shapes.data);
+    buffer_free(&shapes);
+    return false;
+}
+
+/* SHA-256 of the bytes would take longer than the rest of loading. Weights come from the operator, not from
+ * jobs, so 128 bits of a fast hash tell them apart. */
+void stored_tensor_digest(struct digester *digester, const struct stored_tensor *tensor) {
+    stored_prefetch(tensor);
+    XXH128_hash_t hash = XXH3_128bits(tensor->data, tensor->size);
+    const uint64_t identity[] = {tensor->type, hash.low64, hash.high64};
+    digester_add_field(digester, "shape", tensor->shape, tensor->rank * sizeof *tensor->shape);
+    digester_add_field(digester, "tensor", identity, sizeof identity);
 }
 
 /* A page shared with a neighbour is simply read again. */

@@ -1,10 +1,12 @@
 /* Tensors as a checkpoint's files hold them: dense, in row-major order, little-endian, and not aligned. */
 #pragma once
 
+#include "base/digest.h"
 #include "base/error.h"
 #include "kernels/backend.h"
 
 #define FETCH_AGAIN "; download or copy the file again"
+#define USE_MATCHING_FILES "; use the config.json and the weights of one checkpoint"
 
 enum {
     MAX_RANK = 8
@@ -49,6 +51,16 @@ size_t stored_type_bytes(enum stored_type type);
 
 /* The back ends' name for a tensor of F32, F16 or BF16. Any other is an error that names the tensor. */
 bool stored_float_dtype(enum dtype *dtype, const struct stored_tensor *tensor, struct error *error);
+
+/* Says that the checkpoint lacks a tensor that config.json implies. Returns false. */
+bool stored_report_missing(const char *name, struct error *error);
+
+/* Fails, and says both shapes, unless the tensor has the one that config.json implies. */
+bool stored_tensor_check_shape(const struct stored_tensor *tensor, const int *shape, int rank,
+                               struct error *error);
+
+/* Adds its type, shape and bytes. */
+void stored_tensor_digest(struct digester *digester, const struct stored_tensor *tensor);
 
 /* For tensors of mapped files. Hints that one is about to be read, and that it has been: its pages then leave
  * the process, and come back if it is read again. */

@@ -11,6 +11,7 @@
 
 #include "base/memory.h"
 #include "model/quantized/formats.h"
+#include "model/quantized/spread.h"
 
 enum {
     PER_WORD = 8
@@ -64,12 +65,17 @@ static inline void exchange_blocks(uint32_t words[PER_WORD], int side, uint32_t 
     }
 }
 
-/* Transposes each square of 8 inputs and 8 outputs, which gives GPTQ's qweight. The caller frees it. */
-static uint32_t *repack_awq(const struct linear *linear) {
+struct repacking {
+    uint32_t *packed;
+    const struct linear *linear;
+};
+
+/* A band is 8 inputs. */
+static bool repack_bands(const void *task, size_t first, size_t end) {
+    const struct repacking *repacking = task;
+    const struct linear *linear = repacking->linear;
     size_t row_words = linear->shape.outputs / PER_WORD;
-    size_t bands = linear->shape.inputs / PER_WORD;
-    uint32_t *packed = memory_new(bands * linear->shape.outputs, sizeof *packed);
-    for (size_t band = 0; band < bands; band++) {
+    for (size_t band = first; band < end; band++) {
         for (size_t word = 0; word < row_words; word++) {
             uint32_t square[PER_WORD];
             for (int i = 0; i < PER_WORD; i++) {
@@ -79,10 +85,18 @@ static uint32_t *repack_awq(const struct linear *linear) {
             exchange_blocks(square, 2, 0x00FF00FF);
             exchange_blocks(square, 1, 0x0F0F0F0F);
             for (int i = 0; i < PER_WORD; i++) {
-                packed[(band * row_words + word) * PER_WORD + i] = square[AWQ_PLACES[i]];
+                repacking->packed[(band * row_words + word) * PER_WORD + i] = square[AWQ_PLACES[i]];
             }
         }
     }
+    return true;
+}
+
+/* Transposes each square of 8 inputs and 8 outputs, which gives GPTQ's qweight. The caller frees it. */
+static uint32_t *repack_awq(const struct linear *linear) {
+    size_t bands = linear->shape.inputs / PER_WORD;
+    uint32_t *packed = memory_new(bands * linear->shape.outputs, sizeof *packed);
+    spread_rows(repack_bands, &(struct repacking){packed, linear}, bands, linear->shape.outputs);
     return packed;
 }
 
@@ -140,10 +154,13 @@ static bool is_in_order(const int32_t *order, int count) {
     return true;
 }
 
-static void reorder_columns(uint8_t *elements, const int32_t *order, size_t rows, size_t columns) {
+static bool reorder_columns(const void *task, size_t first_row, size_t end_row) {
+    const struct host_matrix *matrix = task;
+    const int32_t *order = matrix->columns;
+    size_t columns = matrix->tensor.columns;
     uint8_t *values = memory_new(columns, 1);
-    for (size_t row = 0; row < rows; row++) {
-        uint8_t *pairs = elements + row * columns / 2;
+    for (size_t row = first_row; row < end_row; row++) {
+        uint8_t *pairs = (uint8_t *)matrix->elements + row * columns / 2;
         for (size_t pair = 0; pair < columns / 2; pair++) {
             values[2 * pair] = pairs[pair] & 15;
             values[2 * pair + 1] = pairs[pair] >> 4;
@@ -153,6 +170,7 @@ static void reorder_columns(uint8_t *elements, const int32_t *order, size_t rows
         }
     }
     free(values);
+    return true;
 }
 
 /* Makes each group's inputs neighbours, as the back ends want them. */
@@ -162,7 +180,7 @@ static bool gather_groups(struct host_matrix *matrix, const struct linear *linea
         return false;
     }
     if (!is_in_order(matrix->columns, linear->shape.inputs)) {
-        reorder_columns(matrix->elements, matrix->columns, linear->shape.outputs, linear->shape.inputs);
+        spread_rows(reorder_columns, matrix, linear->shape.outputs, linear->shape.inputs);
         matrix->tensor.quantization.columns = matrix->columns;
     }
     return true;

@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <xxhash.h>
 
 #include "base/memory.h"
 #include "model/quantized/formats.h"
@@ -113,16 +112,6 @@ bool linear_convert(struct host_matrix *matrix, const struct linear *linear, enu
     }
     enum dtype dtype = linear->scheme.at_load == QUANTIZATION_INT8 ? DTYPE_I8 : DTYPE_FP8;
     return host_matrix_quantize(matrix, dtype, error) || error_prefix(error, "%s", linear->name);
-}
-
-/* SHA-256 of the bytes would take longer than the rest of loading. Weights come from the operator, not from
- * jobs, so 128 bits of a fast hash tell them apart. */
-void stored_tensor_digest(struct digester *digester, const struct stored_tensor *tensor) {
-    stored_prefetch(tensor);
-    XXH128_hash_t hash = XXH3_128bits(tensor->data, tensor->size);
-    const uint64_t identity[] = {tensor->type, hash.low64, hash.high64};
-    digester_add_field(digester, "shape", tensor->shape, tensor->rank * sizeof *tensor->shape);
-    digester_add_field(digester, "tensor", identity, sizeof identity);
 }
 
 void linear_digest(struct digester *digester, const struct linear *linear) {

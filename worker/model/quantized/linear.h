@@ -60,12 +60,5 @@ bool linear_convert(struct host_matrix *matrix, const struct linear *linear, enu
 /* Adds all that decides what linear_convert makes, the scheme included. */
 void linear_digest(struct digester *digester, const struct linear *linear);
 
-/* The same for one tensor, such as a norm's: its type, shape and bytes. */
-void stored_tensor_digest(struct digester *digester, const struct stored_tensor *tensor);
-
-/* Fails, and says both shapes, unless the tensor has the one that config.json implies. */
-bool stored_tensor_check_shape(const struct stored_tensor *tensor, const int *shape, int rank,
-                               struct error *error);
-
 /* Lets the file's pages leave the process. The layer can still be converted again. */
 void linear_release(const struct linear *linear);

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "kernels/scalar_math.h"
+#include "model/quantized/spread.h"
 
 enum {
     TRANSPOSE_TILE = 16
@@ -91,27 +92,43 @@ size_t tensor_device_bytes(const struct tensor *tensor) {
     return tensor->rows * (tensor->columns * bits / 8 + tensor_groups(tensor) * group_bytes);
 }
 
+struct transposition {
+    char *out;
+    const char *in;
+    size_t rows;
+    size_t columns;
+    size_t element_bytes;
+};
+
 /* A tile at a time, so that both sides use the whole of each cache line. */
-static inline void transpose(char *out, const char *in, size_t rows, size_t columns, size_t element_bytes) {
-    for (size_t first_row = 0; first_row < rows; first_row += TRANSPOSE_TILE) {
-        size_t end_row = MIN(first_row + TRANSPOSE_TILE, rows);
-        for (size_t column = 0; column < columns; column++) {
+static inline void transpose(struct transposition task, size_t first_column, size_t end_column,
+                             size_t element_bytes) {
+    for (size_t first_row = 0; first_row < task.rows; first_row += TRANSPOSE_TILE) {
+        size_t end_row = MIN(first_row + TRANSPOSE_TILE, task.rows);
+        for (size_t column = first_column; column < end_column; column++) {
             for (size_t row = first_row; row < end_row; row++) {
-                memcpy(out + (column * rows + row) * element_bytes,
-                       in + (row * columns + column) * element_bytes, element_bytes);
+                memcpy(task.out + (column * task.rows + row) * element_bytes,
+                       task.in + (row * task.columns + column) * element_bytes, element_bytes);
             }
         }
     }
 }
 
+static bool transpose_columns(const void *task, size_t first, size_t end) {
+    const struct transposition *transposition = task;
+    /* With a constant size, each copy is one move. */
+    if (transposition->element_bytes == sizeof(uint16_t)) {
+        transpose(*transposition, first, end, sizeof(uint16_t));
+    } else {
+        transpose(*transposition, first, end, sizeof(uint32_t));
+    }
+    return true;
+}
+
 void *elements_transpose(const void *elements, int rows, int columns, size_t element_bytes) {
     char *out = memory_new((size_t)rows * columns, element_bytes);
-    /* With a constant size, each copy is one move. */
-    if (element_bytes == sizeof(uint16_t)) {
-        transpose(out, elements, rows, columns, sizeof(uint16_t));
-    } else {
-        transpose(out, elements, rows, columns, sizeof(uint32_t));
-    }
+    spread_rows(transpose_columns, &(struct transposition){out, elements, rows, columns, element_bytes},
+                columns, rows);
     return out;
 }
 

@@ -1,11 +1,7 @@
 #include <float.h>
-#include <string.h>
 
-#include "base/buffer.h"
 #include "base/memory.h"
 #include "model/quantized/formats.h"
-
-#define USE_MATCHING_FILES "; use the config.json and the weights of one checkpoint"
 
 const struct stored_tensor *member_peek(const struct linear *linear, const struct shards *shards,
                                         const char *member) {
@@ -13,28 +9,6 @@ const struct stored_tensor *member_peek(const struct linear *linear, const struc
     const struct stored_tensor *tensor = shards_peek(shards, name);
     free(name);
     return tensor;
-}
-
-static void append_shape(struct buffer *out, const int *shape, int rank) {
-    buffer_append_text(out, "[");
-    for (int axis = 0; axis < rank; axis++) {
-        buffer_format(out, "%s%d", axis > 0 ? ", " : "", shape[axis]);
-    }
-    buffer_append_text(out, "]");
-}
-
-bool stored_tensor_check_shape(const struct stored_tensor *tensor, const int *shape, int rank,
-                               struct error *error) {
-    if (tensor->rank == rank && memcmp(tensor->shape, shape, rank * sizeof *shape) == 0) {
-        return true;
-    }
-    struct buffer shapes = {0};
-    append_shape(&shapes, tensor->shape, tensor->rank);
-    buffer_append_text(&shapes, " where config.json implies ");
-    append_shape(&shapes, shape, rank);
-    error_set(error, ERROR_SETUP, "tensor %s has the shape %s" USE_MATCHING_FILES, tensor->name, shapes.data);
-    buffer_free(&shapes);
-    return false;
 }
 
 static bool check_type(const struct stored_tensor *tensor, enum stored_type type, struct error *error) {
@@ -51,8 +25,10 @@ bool member_take(struct linear *linear, enum linear_tensor role, struct shards *
                  struct error *error) {
     const struct stored_tensor *tensor = member_peek(linear, shards, member.name);
     if (!tensor) {
-        return error_set(error, ERROR_SETUP, "tensor %s.%s is missing" USE_MATCHING_FILES, linear->name,
-                         member.name);
+        char *name = memory_format("%s.%s", linear->name, member.name);
+        stored_report_missing(name, error);
+        free(name);
+        return false;
     }
     linear->tensors[role] = shards_take(shards, tensor->name);
     return check_type(tensor, member.type, error) &&

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "kernels/fp8.h"
+#include "model/quantized/spread.h"
 
 #define INT8_LARGEST 127.0F
 /* A group with nothing larger is stored as zeros, since the inverse of its scale would overflow. */
@@ -51,25 +52,42 @@ static bool quantize_group(uint8_t *out, float *scale, const float *values, int 
     return isfinite(largest);
 }
 
+struct conversion {
+    const struct host_matrix *to;
+    const struct tensor *from;
+};
+
+static bool quantize_rows(const void *task, size_t first_row, size_t end_row) {
+    const struct conversion *conversion = task;
+    const struct host_matrix *to = conversion->to;
+    int columns = to->tensor.columns;
+    int group = to->tensor.quantization.group;
+    float *values = memory_new(columns, sizeof *values);
+    float *scale = to->scales + first_row * tensor_groups(&to->tensor);
+    bool finite = true;
+    for (size_t row = first_row; finite && row < end_row; row++) {
+        uint8_t *out = (uint8_t *)to->elements + row * columns;
+        tensor_read_row(values, conversion->from, (int)row);
+        for (int first = 0; finite && first < columns; first += group) {
+            finite = quantize_group(out + first, scale++, values + first, MIN(group, columns - first),
+                                    to->tensor.dtype);
+        }
+    }
+    free(values);
+    return finite;
+}
+
 bool host_matrix_quantize(struct host_matrix *matrix, enum dtype dtype, struct error *error) {
     int rows = matrix->tensor.rows;
     int columns = matrix->tensor.columns;
     int group = dtype == DTYPE_I8 ? INT8_GROUP : columns;
     uint8_t *elements = memory_new(rows, columns);
     float *scales = memory_new((size_t)rows * howmany(columns, group), sizeof *scales);
-    float *values = memory_new(columns, sizeof *values);
-    float *scale = scales;
-    bool finite = true;
-    for (int row = 0; finite && row < rows; row++) {
-        uint8_t *out = elements + (size_t)row * columns;
-        tensor_read_row(values, &matrix->tensor, row);
-        for (int first = 0; finite && first < columns; first += group) {
-            finite = quantize_group(out + first, scale++, values + first, MIN(group, columns - first), dtype);
-        }
-    }
-    free(values);
+    struct host_matrix quantized = {tensor_dense(elements, dtype, rows, columns), elements, scales};
+    quantized.tensor.quantization = (struct quantization){group, scales};
+    bool finite =
+        spread_rows(quantize_rows, &(struct conversion){&quantized, &matrix->tensor}, rows, columns);
     host_matrix_free(matrix);
-    *matrix = (struct host_matrix){tensor_dense(elements, dtype, rows, columns), elements, scales};
-    matrix->tensor.quantization = (struct quantization){group, scales};
+    *matrix = quantized;
     return finite || error_set(error, ERROR_SETUP, "a weight is not a finite number");
 }

@@ -17,66 +17,34 @@ enum {
 
 const char *const QUANTIZATION_NAMES[] = {"none", "int8", "fp8", "awq", "gptq", NULL};
 
-/* Unless it is absent, a key has one of these values, as JSON. Letters' case does not matter. */
-struct rule {
-    const char *key;
-    const char *values[4];
+static const struct setting_rule FP8_RULES[] = {{"fmt", {"e4m3"}}, {"expert_dtype", {"fp8"}}, {0}};
+static const struct setting_rule AWQ_RULES[] = {
+    {"bits", {"4"}},      {"w_bit", {"4"}},         {"version", {"gemm"}},
+    {"format", {"gemm"}}, {"zero_point", {"true"}}, {0},
 };
-
-/* Each list ends in an empty rule. */
-static const struct rule FP8_RULES[] = {{"fmt", {"\"e4m3\""}}, {"expert_dtype", {"\"fp8\""}}, {0}};
-static const struct rule AWQ_RULES[] = {
+static const struct setting_rule GPTQ_RULES[] = {
     {"bits", {"4"}},
-    {"w_bit", {"4"}},
-    {"version", {"\"gemm\""}},
-    {"format", {"\"gemm\""}},
-    {"zero_point", {"true"}},
-    {"backend", {"\"autoawq\"", "\"auto\"", "\"gemm\""}},
-    {0},
-};
-static const struct rule GPTQ_RULES[] = {
-    {"bits", {"4"}},
-    {"checkpoint_format", {"\"gptq\"", "\"gptq_v2\""}},
-    {"format", {"\"gptq\"", "\"gptq_v2\""}},
+    {"checkpoint_format", {"gptq", "gptq_v2"}},
+    {"format", {"gptq", "gptq_v2"}},
     {"is_marlin_format", {"false"}},
-    {"pack_dtype", {"\"int32\""}},
+    {"pack_dtype", {"int32"}},
     {"rotation", {"false"}},
     {"adapter", {"{}"}},
     {0},
 };
-static const struct rule COMPRESSED_RULES[] = {
-    {"format", {"\"float-quantized\"", "\"naive-quantized\""}},
+static const struct setting_rule COMPRESSED_RULES[] = {
+    {"format", {"float-quantized", "naive-quantized"}},
     {"transform_config", {"{}"}},
     {0},
 };
-static const struct rule SPARSITY_RULES[] = {{"format", {"\"dense\""}}, {0}};
-static const struct rule COMPRESSED_WEIGHT_RULES[] = {
-    {"type", {"\"float\""}},
+static const struct setting_rule SPARSITY_RULES[] = {{"format", {"dense"}}, {0}};
+static const struct setting_rule COMPRESSED_WEIGHT_RULES[] = {
+    {"type", {"float"}},
     {"num_bits", {"8"}},
     {"symmetric", {"true"}},
-    {"strategy", {"\"tensor\"", "\"channel\"", "\"block\""}},
+    {"strategy", {"tensor", "channel", "block"}},
     {0},
 };
-
-static bool is_allowed(const json_t *value, const struct rule *rule) {
-    char *text = json_dumps(value, JSON_ENCODE_ANY);
-    bool allowed = false;
-    for (size_t i = 0; i < COUNT_OF(rule->values) && rule->values[i]; i++) {
-        allowed = allowed || strcasecmp(text, rule->values[i]) == 0;
-    }
-    free(text);
-    return allowed;
-}
-
-static bool check_rules(const json_t *settings, const struct rule *rules, struct error *error) {
-    for (const struct rule *rule = rules; rule->key; rule++) {
-        const json_t *value = setting_get(settings, rule->key);
-        if (value && !is_allowed(value, rule)) {
-            return setting_refuse(rule->key, value, USE_SUPPORTED, error);
-        }
-    }
-    return true;
-}
 
 static bool is_group(json_int_t size) {
     return size > 0 && size <= MAX_GROUP && size % GROUP_UNIT == 0;
@@ -106,14 +74,15 @@ static bool read_fp8(struct quantization_scheme *scheme, const json_t *settings,
 }
 
 static bool read_compressed(struct quantization_scheme *scheme, const json_t *settings, struct error *error) {
-    if (!check_rules(setting_get(settings, "sparsity_config"), SPARSITY_RULES, error)) {
+    if (!setting_check_rules(SPARSITY_RULES, setting_get(settings, "sparsity_config"), USE_SUPPORTED,
+                             error)) {
         return error_prefix(error, "sparsity_config");
     }
     const char *name = NULL;
     json_t *group = NULL;
     json_object_foreach (setting_get(settings, "config_groups"), name, group) {
         const json_t *weights = setting_get(group, "weights");
-        if (!check_rules(weights, COMPRESSED_WEIGHT_RULES, error) ||
+        if (!setting_check_rules(COMPRESSED_WEIGHT_RULES, weights, USE_SUPPORTED, error) ||
             !read_block(scheme, weights, "block_structure", error)) {
             return error_prefix(error, "the weights of %.100s", name);
         }
@@ -132,6 +101,15 @@ static bool read_group(struct quantization_scheme *scheme, const json_t *setting
     return true;
 }
 
+/* The other back ends name the kernel that transformers would run, and have the same files. */
+static bool read_awq(struct quantization_scheme *scheme, const json_t *settings, struct error *error) {
+    const json_t *backend = setting_get(settings, "backend");
+    if (json_is_string(backend) && strcasecmp(json_string_value(backend), "llm-awq") == 0) {
+        return setting_refuse("backend", backend, "use a checkpoint that AutoAWQ packed", error);
+    }
+    return read_group(scheme, settings, error);
+}
+
 static bool read_gptq(struct quantization_scheme *scheme, const json_t *settings, struct error *error) {
     const json_t *format = setting_get(settings, "checkpoint_format");
     const char *name = json_string_value(format ? format : setting_get(settings, "format"));
@@ -143,13 +121,13 @@ static bool read_gptq(struct quantization_scheme *scheme, const json_t *settings
 static const struct method {
     const char *name;
     enum quantization_method published;
-    const struct rule *rules;
+    const struct setting_rule *rules;
     bool (*read)(struct quantization_scheme *scheme, const json_t *settings, struct error *error);
 } METHODS[] = {
     {"fp8", QUANTIZATION_FP8, FP8_RULES, read_fp8},
     {"fbgemm_fp8", QUANTIZATION_FP8, FP8_RULES, read_fp8},
     {"compressed-tensors", QUANTIZATION_FP8, COMPRESSED_RULES, read_compressed},
-    {"awq", QUANTIZATION_AWQ, AWQ_RULES, read_group},
+    {"awq", QUANTIZATION_AWQ, AWQ_RULES, read_awq},
     {"gptq", QUANTIZATION_GPTQ, GPTQ_RULES, read_gptq},
 };
 
@@ -172,7 +150,8 @@ static bool read_settings(struct quantization_scheme *scheme, const json_t *sett
     for (size_t i = 0; i < COUNT_OF(METHODS); i++) {
         if (strcasecmp(name, METHODS[i].name) == 0) {
             scheme->published = METHODS[i].published;
-            return check_rules(settings, METHODS[i].rules, error) && METHODS[i].read(scheme, settings, error);
+            return setting_check_rules(METHODS[i].rules, settings, USE_SUPPORTED, error) &&
+                   METHODS[i].read(scheme, settings, error);
         }
     }
     return setting_refuse("quant_method", named ? named : json_null(), USE_SUPPORTED, error);
