@@ -107,7 +107,7 @@ def test_names_lead_where_the_operator_says_and_outlive_workers_and_redis(fleet)
     fleet.client.wait_until(lambda: fleet.listing()["models"]["v1"]["queued_jobs"] == 0, "the last commit")
     listing = fleet.listing()
     weights = [fleet.read("model:v1")["fingerprints"]]
-    usual = {"state": "served", "queued_jobs": 0, "workers": 1, "weights": weights}
+    usual = {"state": "served", "queued_jobs": 0, "workers": 1, "weights": weights, "adapters": {}}
     assert (listing["default"], listing["models"]) == (
         "chat",
         {
@@ -160,6 +160,7 @@ def test_jobs_wait_for_a_model_that_is_down_and_its_queue_shows(fleet, tmp_path)
         "state": "down",
         "queued_jobs": 9,
         "aliases": [],
+        "adapters": {},
         "default": False,
         "workers": None,
         "weights": None,

@@ -126,6 +126,7 @@ def test_the_workers_hash_follows_its_status(redis, start):
     assert fields == {
         "model": "m",
         "weights": "aa00000000000000",
+        "adapters": "",
         "state": "ready",
         "device": "cpu",
         "role": "both",

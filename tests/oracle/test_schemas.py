@@ -108,6 +108,8 @@ def values_at_the_limits(name, limits, rule):
 def job_with(name, value):
     if name in ("messages", "prompt", "token_ids"):
         return {name: value}
+    if value in ("score", "/v1/score/evaluation"):
+        return {"input": "a", name: value}
     return {**CHAT, name: value}
 
 
