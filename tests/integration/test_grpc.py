@@ -260,7 +260,7 @@ def test_a_worker_started_as_localai_does_loads_its_model_after_any_failures(lau
         for fields, complaint in [
             ({"Model": ""}, "give Model"),
             ({"Model": "/missing/é"}, "/missing/é"),
-            ({"Quantization": "awq"}, "--quantization is not supported"),
+            ({"Quantization": "awq"}, "--quantization awq needs a checkpoint"),
             ({"TensorParallelSize": 2}, "--tensor-parallel-size"),
             ({"GPUMemoryUtilization": 2}, "--gpu-memory-utilization must be"),
             ({"LoraScale": 0.5}, "LoraScale is not supported"),
