@@ -11,6 +11,8 @@ $(CPU_OBJECTS)/path_portable.o: COMPILE += -Wno-psabi
 CPU_TARGET := $(shell $(CC) -dumpmachine 2>/dev/null)
 
 ifneq ($(filter x86_64-%,$(CPU_TARGET)),)
+# Processors with AVX2 that lack PREFETCHW skip it.
+$(CPU_OBJECTS)/path_avx%.o: COMPILE += -mprfchw
 $(CPU_OBJECTS)/path_avx2.o: COMPILE += -mavx2 -mfma -mf16c
 $(CPU_OBJECTS)/path_avx512.o: COMPILE += -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512bf16 \
 	-mavx512vnni -mfma

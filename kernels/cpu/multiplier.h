@@ -32,8 +32,8 @@ struct product {
 /* A thread's own memory. */
 struct bench {
     struct scratch copy; /* of a block of rows: gathered, or quantized */
-    void *rows;          /* in the copy */
-    uint64_t loop;       /* the loop, and the first item of the block, that the copy was made for */
+    void *rows;          /* in the copy, if one is needed */
+    uint64_t loop;       /* the loop, and the first item of the block, that `rows` are for */
     int first_item;
     struct scratch widened; /* a panel */
     struct scratch terms;   /* what adapters add to an item */

@@ -48,10 +48,26 @@ ALWAYS_INLINE void finish_row(void *out_row, const struct product *product, cons
     }
 }
 
+/* The first output that a panel makes, within its head. */
+ALWAYS_INLINE int first_output(const struct weight *weight, int panel, int head) {
+    return (panel - head * weight->head_panels) * (weight->kind == WEIGHT_GATED ? LANES : PANEL_WIDTH);
+}
+
+/* A tile's outputs are a row apart, which no hardware foresees, and often in another core's cache. */
+ALWAYS_INLINE void prefetch_outputs(const struct product *product, int first_row, int rows, int panel,
+                                    int head) {
+    const struct weight *weight = product->weight;
+    size_t column = head * weight->outputs + first_output(weight, panel, head);
+    for (int row = first_row; row < first_row + rows; row++) {
+        char *out = (char *)activation_row(&product->out, row) + column * product->out.element_bytes;
+        prefetch_for_writing(out, product->out.precision == PRECISION_F32 ? 2 * LINE_BYTES : LINE_BYTES);
+    }
+}
+
 static void finish_tile(const struct product *product, const float *sums, int first_row, int rows, int panel,
                         int head) {
     const struct weight *weight = product->weight;
-    int output = (panel - head * weight->head_panels) * (weight->kind == WEIGHT_GATED ? LANES : PANEL_WIDTH);
+    int output = first_output(weight, panel, head);
     for (int row = 0; row < rows; row++) {
         finish_row(activation_row(&product->out, first_row + row), product, sums + row * PANEL_WIDTH,
                    head * weight->outputs + output, weight->outputs - output);

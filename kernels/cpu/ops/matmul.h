@@ -45,6 +45,14 @@ static const operand *input_row(const struct product *product, int row) {
     return activation_row(&product->in, product->sources ? product->sources[row] : row);
 }
 
+/* Other threads have just written many of the rows. A tile would wait for each of their lines in turn. */
+static void *fetch_block(const struct row_block *block) {
+    const struct activation *in = &block->product->in;
+    char *first = activation_row(in, first_row_of_tile(block, 0));
+    prefetch_span(first, (char *)activation_row(in, first_row_of_tile(block, block->tiles)) - first);
+    return first;
+}
+
 static void *gather_block(struct scratch *scratch, const struct row_block *block) {
     const struct product *product = block->product;
     int first = first_row_of_tile(block, 0);
@@ -87,14 +95,14 @@ static void *quantize_block(struct scratch *scratch, const struct row_block *blo
 static const char *rows_of_block(const struct row_block *block, struct bench *bench, uint64_t loop,
                                  int first_item) {
     const struct product *product = block->product;
-    bool is_whole = matrix_is_whole(product->weight);
-    if (!is_whole && !product->sources) {
-        return activation_row(&product->in, first_row_of_tile(block, 0));
-    }
     if (bench->loop != loop || bench->first_item != first_item) {
         bench->loop = loop;
         bench->first_item = first_item;
-        bench->rows = is_whole ? quantize_block(&bench->copy, block) : gather_block(&bench->copy, block);
+        if (matrix_is_whole(product->weight)) {
+            bench->rows = quantize_block(&bench->copy, block);
+        } else {
+            bench->rows = product->sources ? gather_block(&bench->copy, block) : fetch_block(block);
+        }
     }
     return bench->rows;
 }
@@ -142,6 +150,7 @@ static void multiply_block(const struct row_block *block, struct bench *bench, c
     for (int tile = 0; tile < block->tiles; tile++) {
         int rows = first_row_of_tile(block, tile + 1) - first_row;
         work.in = in;
+        prefetch_outputs(product, first_row, rows, panel, head);
         kernel(&work, rows);
         if (terms) {
             add_terms(sums, terms, &product->reductions->by_adapter, first_row, rows);

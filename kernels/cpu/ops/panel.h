@@ -15,17 +15,6 @@ struct panel_work {
     size_t ahead_bytes;
 };
 
-ALWAYS_INLINE void prefetch_weights(const void *line) {
-    __builtin_prefetch(line, 0, 2);
-}
-
-/* Always inlined, because gcc drops a call to a function that only prefetches. */
-ALWAYS_INLINE void prefetch_span(const void *start, size_t bytes) {
-    for (size_t offset = 0; offset < bytes; offset += LINE_BYTES) {
-        prefetch_weights((const char *)start + offset);
-    }
-}
-
 ALWAYS_INLINE void multiply_bf16_tile(const struct panel_work *work, int rows) {
     const bf16_pair *panel = (const bf16_pair *)work->panel;
     const bf16_pair *ahead = (const bf16_pair *)work->ahead;
@@ -51,7 +40,7 @@ ALWAYS_INLINE void multiply_narrow_tile(struct panel_work work, int rows) {
         sums[row] = vec_all(0);
     }
     for (size_t step = 0; step < (size_t)work.inputs / 2; step++) {
-        prefetch_weights(work.ahead + step * work.ahead_bytes);
+        prefetch_line(work.ahead + step * work.ahead_bytes);
         UNROLLED
         for (int phase = 0; phase < DOT_PHASES; phase++) {
             factor columns = factor_of_pairs((const bf16_pair *)work.panel + step * LANES, phase);

@@ -30,7 +30,7 @@ static const bf16_pair *widen_fp8_panel(struct scratch *scratch, const struct we
 ALWAYS_INLINE void accumulate_fp8(struct tile *tile, const struct panel_work *work, int first, int rows) {
     const uint8_t *pairs = (const uint8_t *)work->panel + 2 * first;
     for (size_t step = 0; step < (size_t)work->inputs / 2; step++) {
-        prefetch_weights(work->ahead + step * work->ahead_bytes);
+        prefetch_line(work->ahead + step * work->ahead_bytes);
         UNROLLED
         for (int phase = 0; phase < DOT_PHASES; phase++) {
             factor columns[MAX_TILE_VECTORS];

@@ -2,6 +2,7 @@
  * Its callers pass `rows` as a constant, through WITH_CONSTANT_ROWS, so that its loops unroll. */
 #pragma once
 
+#include "kernels/cpu/ops/prefetch.h"
 #include "kernels/cpu/step.h"
 #include "kernels/cpu/vector/functions.h"
 
@@ -83,7 +84,7 @@ ALWAYS_INLINE void tile_accumulate(struct tile *tile, const operand *left, size_
     for (size_t step = 0; step < steps; step++) {
         UNROLLED
         for (int vector = 0; vector < tile_vectors(rows); vector++) {
-            __builtin_prefetch(right->ahead[vector] + step * right->ahead_stride, 0, 2);
+            prefetch_line(right->ahead[vector] + step * right->ahead_stride);
         }
         UNROLLED
         for (int phase = 0; phase < DOT_PHASES; phase++) {
