@@ -4,8 +4,13 @@
 #include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/memory.h"
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23 /* since Linux 5.14 */
+#endif
 
 enum {
     ALIGNMENT = 128,
@@ -46,6 +51,10 @@ void *arena_take(struct arena *arena, size_t bytes, struct error *error) {
     arena->spare_bytes -= padded;
     arena->taken_bytes += padded;
     return taken;
+}
+
+void arena_touch(void *byte) {
+    madvise((char *)byte - (uintptr_t)byte % (size_t)getpagesize(), 1, MADV_POPULATE_WRITE);
 }
 
 void arena_free(struct arena *arena) {

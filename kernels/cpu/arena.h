@@ -20,3 +20,6 @@ struct arena {
 /* Aligned to a cache line. */
 void *arena_take(struct arena *arena, size_t bytes, struct error *error);
 void arena_free(struct arena *arena);
+
+/* Takes a byte's page from the system now, if the system can do that. Other threads may be using it. */
+void arena_touch(void *byte);

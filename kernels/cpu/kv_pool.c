@@ -1,12 +1,25 @@
 #include "kernels/cpu/kv_pool.h"
 
 enum {
-    MOST_PAGES_AT_ONCE = 8 /* bounds what is touched before it is needed, only to keep threads busy */
+    MOST_PAGES_AT_ONCE = 8, /* bounds what is touched before it is needed, only to keep threads busy */
+    MOST_READIED_BYTES = 512 << 20
 };
 
 /* Of the shelves that hold the first `block_count` blocks. */
 static size_t shelf_bytes(const struct kv_shape *shape, size_t block_count) {
     return roundup(block_count, SHELF_POSITIONS / shape->block_size) * kv_block_bytes(shape);
+}
+
+static bool ready_page(void *context) {
+    struct kv_pool *pool = context;
+    size_t used = pool->touched_bytes;
+    size_t next = MAX(pool->readied_bytes, used);
+    if (next >= MIN(used + MIN(used, MOST_READIED_BYTES), pool->bytes)) {
+        return false;
+    }
+    arena_touch((char *)pool->shelves + next);
+    pool->readied_bytes = next + HUGE_PAGE_BYTES;
+    return true;
 }
 
 struct kv_pool *kv_pool_new(struct arena *arena, const struct step *step, const struct kv_shape *shape,
@@ -24,15 +37,14 @@ struct kv_pool *kv_pool_new(struct arena *arena, const struct step *step, const 
     pool->partials =
         arena_take(arena, queries * divide_up(positions, SPLIT_POSITIONS) * sizeof(struct partial), error);
     pool->shelves = pool->partials ? arena_take(arena, pool->bytes, error) : NULL;
+    pool->chore = (struct chore){ready_page, pool};
     return pool->shelves ? pool : NULL;
 }
 
 static void touch_page(const void *task, int item, int thread) {
     (void)thread;
     const struct kv_pool *pool = task;
-    volatile char *byte = (char *)pool->shelves + pool->touched_bytes + (size_t)item * HUGE_PAGE_BYTES;
-    /* A write that changes nothing, for the block may have been imported. A read first would fault twice. */
-    __atomic_fetch_or(byte, 0, __ATOMIC_RELAXED);
+    arena_touch((char *)pool->shelves + pool->touched_bytes + (size_t)item * HUGE_PAGE_BYTES);
 }
 
 void kv_pool_touch(struct kv_pool *pool, const struct step *step) {
@@ -49,4 +61,5 @@ void kv_pool_touch(struct kv_pool *pool, const struct step *step) {
     pages = MIN(roundup(pages, (size_t)MIN(threads_count(step->threads), MOST_PAGES_AT_ONCE)), pages_left);
     threads_run(step->threads, touch_page, pool, (int)pages);
     pool->touched_bytes += pages * HUGE_PAGE_BYTES;
+    threads_set_chore(step->threads, &pool->chore);
 }

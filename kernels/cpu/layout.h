@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/cpu/matrix.h"
+#include "kernels/cpu/threads.h"
 
 enum {
     PAGE_POSITIONS = LANES,
@@ -44,7 +45,9 @@ struct kv_pool {
     int page_kinds;  /* 2, or 1 if there are only keys */
     bf16_pair *shelves;
     size_t bytes;
-    size_t touched_bytes;
+    _Atomic size_t touched_bytes; /* for the steps so far */
+    size_t readied_bytes;         /* for later ones, by the chore */
+    struct chore chore;
     struct partial *partials; /* room for every split of every head, in a step with under step_wanted_items */
 };
 

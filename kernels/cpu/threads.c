@@ -38,6 +38,7 @@ struct threads {
     atomic_bool closing;
     atomic_int sleepers;
     sem_t alarm;
+    const struct chore *_Atomic chore;
     char gap[APART_BYTES];
     atomic_int items_done; /* by workers, in this loop */
     char end_gap[APART_BYTES];
@@ -100,6 +101,11 @@ static int64_t spin(struct patience *patience) {
     return now_us - patience->since_us;
 }
 
+static bool do_chore(const struct member *member) {
+    const struct chore *chore = member->threads->chore;
+    return chore && member == &member->threads->members[1] && chore->do_piece(chore->context);
+}
+
 /* A worker offers its core to others while it holds no item, which is when losing it costs least. One that
  * falls asleep just as a loop starts misses it, and the others do its share. */
 static void wait_for_items(struct member *member) {
@@ -107,7 +113,7 @@ static void wait_for_items(struct member *member) {
     struct patience patience = {0};
     while (is_empty(atomic_load_explicit(&member->stretch, memory_order_acquire)) && !threads->closing) {
         int64_t waited_us = spin(&patience);
-        if (waited_us > WORKER_AWAKE_US) {
+        if (waited_us > WORKER_AWAKE_US && !do_chore(member)) {
             threads->sleepers++;
             sem_wait(&threads->alarm);
             patience = (struct patience){0};
@@ -206,6 +212,10 @@ void threads_free(struct threads *threads) {
     sem_destroy(&threads->alarm);
     free(threads->members);
     free(threads);
+}
+
+void threads_set_chore(struct threads *threads, const struct chore *chore) {
+    threads->chore = chore;
 }
 
 int threads_count(const struct threads *threads) {

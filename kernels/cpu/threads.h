@@ -12,6 +12,12 @@ struct threads;
 /* `thread` is under threads_count, and no two calls have the same one at once. */
 typedef void item_function(const void *task, int item, int thread);
 
+/* Work for when there are no loops. */
+struct chore {
+    bool (*do_piece)(void *context); /* false if none was left */
+    void *context;
+};
+
 /* `count` includes the caller. The others run with float_mode_enter, and with every signal blocked. */
 struct threads *threads_new(int count, struct error *error);
 void threads_free(struct threads *threads);
@@ -20,3 +26,7 @@ int threads_count(const struct threads *threads);
 
 /* Returns when `function` has run for every item. One caller at a time, which is thread 0. */
 void threads_run(struct threads *threads, item_function *function, const void *task, int item_count);
+
+/* From now on one thread, never the caller, goes on with `chore` whenever it would otherwise fall asleep.
+ * The chore must outlive the threads. */
+void threads_set_chore(struct threads *threads, const struct chore *chore);

@@ -4,9 +4,8 @@
 
 #include "kernels/cpu/path.h"
 
-/* Into the core's second cache. */
 ALWAYS_INLINE void prefetch_line(const void *line) {
-    __builtin_prefetch(line, 0, 2);
+    __builtin_prefetch(line);
 }
 
 ALWAYS_INLINE void prefetch_span(const void *start, size_t bytes) {

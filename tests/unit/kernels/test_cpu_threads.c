@@ -77,6 +77,33 @@ static void a_worker_wakes_and_if_it_stalls_holds_up_one_item(void **state) {
     threads_free(threads);
 }
 
+struct pile {
+    int pieces; /* plain, so that the sanitizer sees two threads at it */
+    atomic_bool is_gone;
+};
+
+static bool take_piece(void *context) {
+    struct pile *pile = context;
+    pile->pieces -= pile->pieces > 0;
+    pile->is_gone = pile->pieces == 0;
+    return pile->pieces > 0;
+}
+
+static void an_idle_worker_finishes_the_chore(void **state) {
+    (void)state;
+    struct error error;
+    struct threads *threads = threads_new(THREADS, &error);
+    struct pile pile = {.pieces = 20};
+    const struct chore chore = {take_piece, &pile};
+    threads_set_chore(threads, &chore);
+    for (int tries = 0; tries < 2000 && !pile.is_gone; tries++) {
+        threads_run(threads, add, &(struct tally){0}, MOST_ITEMS);
+        usleep(10 * 1000);
+    }
+    threads_free(threads);
+    assert_true(pile.is_gone);
+}
+
 static void operations_have_the_same_bits_on_any_number_of_threads(void **state) {
     (void)state;
     uint64_t (*const checks[])(const struct subject *) = {
@@ -118,6 +145,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_item_runs_once),
         cmocka_unit_test(a_worker_wakes_and_if_it_stalls_holds_up_one_item),
+        cmocka_unit_test(an_idle_worker_finishes_the_chore),
         cmocka_unit_test(operations_have_the_same_bits_on_any_number_of_threads),
         cmocka_unit_test(a_back_end_runs_on_a_thread_that_did_not_make_it),
     };
