@@ -76,7 +76,9 @@ enum weight_kind {
 
 /* What an adapter adds to some outputs of a product: operand(in * transposed a) * transposed b. */
 struct low_rank {
-    int first_output; /* counting the parts' rows one after another; a multiple of 8, as are b's rows */
+    /* Counting the parts' rows one after another. A multiple of 8, as are b's rows unless they end the
+     * matrix. */
+    int first_output;
     struct tensor a; /* [rank, inputs], unquantized. The rank is a multiple of 8, up to MAX_RANK_OF_ADAPTER */
     struct tensor b; /* [outputs, rank], unquantized */
 };

@@ -25,8 +25,9 @@ lint-python:
 lint-shell:
 	@shellcheck --external-sources --source-path=SCRIPTDIR .ci/run $(call files_named,*.sh)
 
+# These are the ordinary build's objects, so the tests that follow need not compile them again.
 lint-warnings:
-	@$(PARALLEL_MAKE) BUILD=$(BUILD)/lint CFLAGS="$(CFLAGS) -Werror" $(C_SOURCES:%.c=$(BUILD)/lint/objects/%.o)
+	@$(PARALLEL_MAKE) --always-make CFLAGS="$(CFLAGS) -Werror" $(C_SOURCES:%.c=$(BUILD)/objects/%.o)
 
 lint-tidy:
 	@$(PARALLEL_MAKE) --keep-going $(C_SOURCES:%=tidy/%)

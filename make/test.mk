@@ -14,11 +14,11 @@ TEST_PROCESSES ?= 3
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 .PHONY: test test-setup test-unit test-threads test-python
-test: test-setup test-unit test-threads test-arm cuda-check test-python ## Install what is missing, and run every test
+test: test-setup test-unit test-threads test-fuzz test-arm cuda-check test-python ## Install what is missing, and run every test
 	@echo "All tests passed."
 
 test-setup:
-	@$(SETUP) build unit arm python kafka redis model cuda
+	@$(SETUP) build unit fuzz arm python kafka redis model cuda
 
 test-unit: ## The C tests, under ASan and UBSan
 	@$(SETUP) build unit

@@ -79,6 +79,7 @@ plan_client() {
 
 plan_python() {
     need_program kcat kcat
+    need_program openssl openssl
     need_program zsh zsh
     need_program fish fish
     PATH=$PATH:$CACHE/bin command -v promtool >/dev/null || promtool_is_missing=true
