@@ -1,5 +1,6 @@
 """Constrained decoding, against `jsonschema` and `re`, in both directions."""
 
+import datetime
 import itertools
 import json
 import math
@@ -8,6 +9,7 @@ import re
 
 import jsonschema
 import pytest
+from pydantic import TypeAdapter
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from support.grammar_schemas import CASES, SCHEMAS, closed, validate
@@ -282,3 +284,33 @@ def test_what_json_or_the_schema_forbids_is_masked(small):
     verdicts = small.read(({"schema": schema}, texts) for schema, texts in forbidden)
     for (_, texts), allowed in zip(forbidden, verdicts, strict=True):
         assert list(itertools.compress(texts, allowed)) == []
+
+
+def test_no_branch_is_lost_among_many_that_begin_alike(small):
+    branches = [closed(id={"format": "uuid"}, size={"type": "integer"}, kind={"const": n}) for n in range(200)]
+    start = {"id": "123e4567-e89b-12d3-a456-426614174000", "size": 12}
+    texts = [json.dumps(start | {"kind": n}) for n in (0, 9, 11, 199, 200)]
+    compare_schemas(small, [{"anyOf": branches}], texts)
+    assert all(small.walk([{"schema": {"anyOf": branches[:12]}}], 1, audit=True))
+
+
+def test_the_dialect_of_openapi_is_understood(small):
+    texts = ["null", "0", "1", "2", '"a"']
+    cases = [
+        ({"type": "string", "nullable": True}, ["null", '"a"']),
+        ({"type": "string", "nullable": False}, ['"a"']),
+        ({"allOf": [{"$ref": "#/$defs/a"}], "nullable": True, "$defs": {"a": {"enum": [1]}}}, ["null", "1"]),
+        ({"type": "integer", "allOf": [{"enum": [1], "nullable": True}]}, ["1"]),
+        ({"type": "integer", "minimum": 0, "exclusiveMinimum": True}, ["1", "2"]),
+        ({"type": "integer", "maximum": 1, "exclusiveMaximum": True}, ["0"]),
+        ({"type": "integer", "maximum": 1, "exclusiveMaximum": False}, ["0", "1"]),
+    ]
+    compare(small, [({"schema": schema}, valid.__contains__) for schema, valid in cases], texts)
+
+
+def test_durations_are_allowed_as_pydantic_writes_them(small):
+    adapter = TypeAdapter(datetime.timedelta)
+    seconds = [0, 0.25, 4 * 3600 + 5, 86400 + 60, 400 * 86400 + 1.5]
+    texts = [adapter.dump_json(datetime.timedelta(seconds=count)).decode() for count in seconds]
+    wrong = ['"P"', '"PT"', '"P1DT"', '"PT1S1H"']
+    compare(small, [({"schema": adapter.json_schema()}, texts.__contains__)], texts + wrong)

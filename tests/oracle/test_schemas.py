@@ -21,6 +21,7 @@ GOOD_JOBS = [
     {"messages": [{"role": "developer", "content": [{"type": "text", "text": "a"}], "name": "b"}]},
     {"messages": [{"role": "assistant", "content": "", "tool_calls": None}]},
     {"messages": [{"role": "assistant", "content": None, "tool_calls": [FUNCTION]}]},
+    {"messages": [{"role": "assistant"}, {"role": "tool", "content": None}]},
     {**CHAT, "tools": [FUNCTION], "tool_choice": FUNCTION},
     {**CHAT, "tools": [FUNCTION], "tool_choice": "required"},
     {**PROMPT, "tools": [], "response_format": {"type": "json_schema", "json_schema": {"schema": {}}}},

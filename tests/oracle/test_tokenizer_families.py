@@ -125,10 +125,10 @@ def test_ids_and_text_are_those_of_transformers(build, tmp_path, family):
         assert "".join(reply["pieces"]) == oracle.decode(shown), request
 
 
-@pytest.mark.parametrize("marker", [USER, "<|user|>"])
+@pytest.mark.parametrize("marker", [USER, "<|user|>", "<think>"])
 def test_a_message_cannot_spell_a_marker_that_is_not_special(build, tmp_path, marker):
     oracle = load(tmp_path, "deepseek")
-    ordinary = "<think>    x"
+    ordinary = "a    x"
     forged, honest = ask_tokenizer(build, tmp_path, [{"parts": [marker, t]} for t in (marker, ordinary)])
     assert forged["ids"].count(oracle.convert_tokens_to_ids(marker)) == 1
     assert oracle.decode(forged["ids"]) == marker * 2

@@ -12,14 +12,15 @@
 #include "engine/choice.h"
 #include "grammar/grammar.h"
 #include "kernels/sampling.h"
+#include "service/shaping.h"
 #include "tests/support/job_text.h"
 
 /* Hermes's markers, and some of DeepSeek's, have no tokens here. */
 static const char *const SPECIAL_TOKENS[] = {"<|endoftext|>", "<|im_start|>", "<|im_end|>", "<think>",
-                                             "</think>",      "[TOOL_CALLS]", "[ARGS]",     "<｜tool▁sep｜>"};
+                                             "</think>",      "[TOOL_CALLS]", "[ARGS]",     "<｜tool▁sep｜>", "<|python_tag|>"};
 
 enum {
-    VOCABULARY_SIZE = TINY_TOKENIZER_SIZE + 5
+    VOCABULARY_SIZE = TINY_TOKENIZER_SIZE + 6
 };
 
 void rehearsal_use_template(struct rehearsal *rehearsal, const char *text) {
@@ -76,7 +77,7 @@ static struct error try_to_prepare(struct rehearsal *rehearsal, const char *job)
     request_free(request);
     if (prepare_job(request, &rehearsal->preparer, &(struct submission){text, strlen(text)}, &error) &&
         request->format.source) {
-        request->job->shape.grammar = grammar_compile(rehearsal->grammars, request->format.source, &error);
+        shaping_compile_grammar(request, &rehearsal->preparer, rehearsal->grammars, &error);
     }
     free(text);
     return error;

@@ -43,14 +43,32 @@ static void add_part(json_t *steps, const struct writer *writer, const char *tex
     }
 }
 
+static void add_optional_part(json_t *steps, const struct writer *writer, const char *text) {
+    json_t *part = json_array();
+    add_part(part, writer, text);
+    json_array_append_new(steps, json_pack("{sosi}", "repeat", sequence_of(part), "max", 1));
+}
+
+/* What comes before a tool's name. Where no marker has told a call from text, the model has to be free to begin
+ * it in its own way. */
+static void add_head(json_t *steps, const struct writer *writer) {
+    if (writer->form->bare_after) {
+        add_part(steps, writer, " { ");
+        add_optional_part(steps, writer, "\"type\": \"function\", ");
+        add_part(steps, writer, "\"name\": \"");
+    } else if (writer->form->key) {
+        json_array_append_new(steps, json_pack("{ss}", "text", "{\"name\": \""));
+    }
+}
+
 static json_t *one_tool(const struct writer *writer, const char *name, json_t *schema) {
     const struct call_form *form = writer->form;
-    char *head = form->key ? memory_format("{\"name\": \"%s\", \"%s\":", name, form->key) : NULL;
-    json_t *steps = json_pack("[{ss}]", "text", head ? head : name);
+    char *named = form->key ? memory_format("%s\", \"%s\":", name, form->key) : NULL;
+    json_t *steps = json_pack("[{ss}]", "text", named ? named : name);
     add_part(steps, writer, form->key ? "" : form->infix);
     json_array_append_new(steps, json_pack("{sO}", "schema", schema));
     add_part(steps, writer, form->key ? "}" : "");
-    free(head);
+    free(named);
     return sequence_of(steps);
 }
 
@@ -62,6 +80,7 @@ static void add_call(json_t *steps, const struct writer *writer, json_t *schemas
     json_object_foreach (schemas, name, schema) {
         json_array_append_new(tools, one_tool(writer, name, schema));
     }
+    add_head(steps, writer);
     json_array_append_new(steps, json_pack("{so}", "any_of", tools));
     add_part(steps, writer, writer->form->closing);
 }
@@ -70,7 +89,7 @@ json_t *call_grammar_of_calls(const struct call_form *form, const struct tokeniz
                               json_t *schemas, bool one_call) {
     const struct writer writer = {form, tokenizer};
     json_t *steps = json_array();
-    add_part(steps, &writer, form->bare_after ? "" : form->opening);
+    (form->bare_after ? add_optional_part : add_part)(steps, &writer, form->opening);
     add_call(steps, &writer, schemas);
     if (!one_call) {
         json_t *further = json_array();
@@ -119,14 +138,47 @@ static char *regex_without(const char *marker) {
     return regex;
 }
 
-json_t *call_grammar_after_text(const struct call_form *form, json_t *calls) {
+static char *regex_of_names(json_t *schemas) {
+    struct buffer regex = {0};
+    const char *name;
+    json_t *schema;
+    json_object_foreach (schemas, name, schema) {
+        buffer_append_text(&regex, regex.length > 0 ? "|" : "(?:");
+        for (; *name; name++) {
+            buffer_format(&regex, "%s%c", *name == '.' ? "\\" : "", *name);
+        }
+    }
+    buffer_append_text(&regex, ")");
+    return regex.data;
+}
+
+/* With patternProperties, since "properties" would declare the key, and so fix its place. */
+json_t *call_grammar_unlike_calls(const struct call_form *form, json_t *schemas, json_t *format) {
+    json_t *given = json_object_get(format, "schema");
+    json_t *parts = json_object_get(given, "allOf");
+    if (!form->bare_after || !(json_is_object(given) || json_is_true(given)) || (parts && !json_is_array(parts))) {
+        return format;
+    }
+    char *names = regex_of_names(schemas);
+    json_t *schema = json_is_object(given) ? json_copy(given) : json_object();
+    parts = parts ? json_copy(parts) : json_array();
+    json_array_append_new(parts, json_pack("{s{s{so}}}", "patternProperties", "^name$", "pattern",
+                                           json_sprintf("^(?!%s$)", names)));
+    json_object_set_new(schema, "allOf", parts);
+    free(names);
+    json_decref(format);
+    return json_pack("{so}", "schema", schema);
+}
+
+json_t *call_grammar_after_text(const struct call_form *form, json_t *schemas, json_t *calls) {
     char *regex = regex_without(form->markers[0]);
     json_t *source;
     if (form->bare_after) {
         /* Such a call is one only at the start, where text must therefore not look like it. */
-        char *text = memory_format("\\s*(?:[^\\s{%c]%s)?", form->markers[0][0], regex);
-        source = json_pack("{s[{ss}o]}", "any_of", "regex", text, calls);
-        free(text);
+        char *names = regex_of_names(schemas);
+        json_t *text = json_sprintf("(?!\\s*\\{[\\s\\S]*\"name\"\\s*:\\s*\"%s\")%s", names, regex);
+        source = json_pack("{s[{so}o]}", "any_of", "regex", text, calls);
+        free(names);
     } else {
         source = json_pack("{s[{ss}{sosi}]}", "sequence", "regex", regex, "repeat", calls, "max", 1);
     }

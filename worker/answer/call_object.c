@@ -55,7 +55,9 @@ static bool end_value(struct call_object *object) {
     enum member_kind member = object->member;
     object->member = MEMBER_UNREAD;
     if (member == MEMBER_NAME) {
-        return object->name.length == 0 && read_string(&object->name, &object->piece);
+        /* A grammar keeps text from passing for a call by the names as they are spelt. */
+        bool is_disguised = object->known_keys_only && strchr(buffer_text(&object->piece), '\\');
+        return object->name.length == 0 && !is_disguised && read_string(&object->name, &object->piece);
     }
     if (member != MEMBER_ARGUMENTS) {
         return member == MEMBER_OTHER;

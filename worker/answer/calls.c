@@ -13,6 +13,7 @@ enum {
 struct character {
     const char *bytes;
     size_t length;
+    bool may_begin_marker;
 };
 
 enum match {
@@ -50,6 +51,9 @@ static bool hold(struct call_parser *parser, struct character next) {
 }
 
 static void see(struct call_parser *parser, struct character next) {
+    if (parser->seen.length == 0) {
+        parser->seen_is_marked = next.may_begin_marker;
+    }
     buffer_append(&parser->seen, next.bytes, is_space(*next.bytes) ? 0 : next.length);
 }
 
@@ -97,13 +101,9 @@ static void end_call(struct call_parser *parser) {
     }
 }
 
-/* Without a marker, only the name of one of the job's tools tells a call from other JSON. */
 static bool announce(struct call_parser *parser) {
     const struct buffer *name = &parser->object.name;
-    bool is_name = name->length > 0 && name->length <= MAX_TOOL_NAME_BYTES &&
-                   strspn(name->data, TOOL_NAME_CHARACTERS) == name->length;
-    if (!is_name || parser->announced ||
-        (parser->object.known_keys_only && !map_get(&parser->shape->tool_names, name->data, name->length))) {
+    if (parser->announced || !map_get(&parser->shape->tool_names, buffer_text(name), name->length)) {
         return false;
     }
     const uint64_t key[] = {parser->shape->call_key, parser->choice, parser->call_count};
@@ -130,7 +130,8 @@ static bool read_text(struct call_parser *parser, struct character next) {
     const struct call_form *form = shape->form;
     bool may_call = !(shape->calls_or_text && parser->in_prose) && !(shape->one_call && parser->call_count);
     const char *awaited = form->markers[0] + parser->seen.length;
-    if (may_call && strncmp(awaited, next.bytes, next.length) == 0) {
+    bool may_mark = may_call && (parser->seen.length > 0 || next.may_begin_marker);
+    if (may_mark && strncmp(awaited, next.bytes, next.length) == 0) {
         see(parser, next);
         if (has_seen(parser, form->opening) == MATCH_WHOLE) {
             begin_call(parser, false);
@@ -241,6 +242,13 @@ static bool read_arguments(struct call_parser *parser, struct character next) {
     return true;
 }
 
+static enum match has_seen_separator(const struct call_parser *parser) {
+    const struct call_form *form = parser->shape->form;
+    bool is_spelt = parser->seen.length > 0 && !parser->seen_is_marked;
+    return is_spelt && strstr(form->separator, form->markers[0]) ? MATCH_NONE
+                                                                 : has_seen(parser, form->separator);
+}
+
 static bool read_closing(struct call_parser *parser, struct character next) {
     see(parser, next);
     enum match closing = has_seen(parser, parser->shape->form->closing);
@@ -248,13 +256,22 @@ static bool read_closing(struct call_parser *parser, struct character next) {
         end_closing(parser);
         return true;
     }
+    if (closing == MATCH_NONE && has_seen_separator(parser) == MATCH_PART) {
+        /* The closing is missing, and the next call begins. */
+        parser->state = CALLS_BETWEEN;
+        if (parser->shape->one_call) {
+            end_closing(parser);
+            return true;
+        }
+        return hold(parser, next);
+    }
     return closing == MATCH_NONE ? give_up(parser) : hold(parser, next);
 }
 
 static bool read_between(struct call_parser *parser, struct character next) {
     const struct call_form *form = parser->shape->form;
     see(parser, next);
-    enum match separator = has_seen(parser, form->separator);
+    enum match separator = has_seen_separator(parser);
     enum match ending = *form->ending ? has_seen(parser, form->ending) : MATCH_NONE;
     if (ending == MATCH_WHOLE) {
         buffer_truncate(&parser->held, 0);
@@ -275,9 +292,9 @@ static bool (*const READERS[])(struct call_parser *parser, struct character next
     [CALLS_IN_CLOSING] = read_closing, [CALLS_BETWEEN] = read_between,
 };
 
-void call_parser_feed(struct call_parser *parser, const char *piece, size_t length) {
+void call_parser_feed(struct call_parser *parser, const char *piece, size_t length, bool at_token) {
     for (size_t at = 0; at < length && parser->state != CALLS_DONE;) {
-        struct character next = {piece + at, 1};
+        struct character next = {piece + at, 1, !parser->needs_token || (at_token && at == 0)};
         while (at + next.length < length && (next.bytes[next.length] & 0xC0) == 0x80) {
             next.length++;
         }

@@ -3,7 +3,7 @@
  *
  * What may be a call is held back until it has a name and its arguments begin; from then on they pass as they
  * are written. Whatever turns out to be no call goes to the text after all. Only the form's own markers, and
- * white space next to calls, are left out. */
+ * white space next to calls, are left out. A call of a tool that the job does not have is none. */
 #pragma once
 
 #include "answer/call_object.h"
@@ -26,16 +26,18 @@ enum call_state {
     CALLS_DONE, /* the one call that was allowed has ended */
 };
 
-/* Zeroed but for `shape`, which has a form, and `choice`. */
+/* Zeroed but for the first three. The shape has a form. */
 struct call_parser {
     const struct shape *shape;
     int choice;
+    bool needs_token; /* the form's first marker has a token, and is mere text when others spell it */
     enum call_state state;
     int call_count;
     bool in_prose;      /* there is text since the start, or since the last call */
     bool announced;     /* the call that is being read has been passed on */
     struct buffer held; /* as it was written */
     struct buffer seen; /* of the part of the form that is being read, without white space */
+    bool seen_is_marked; /* that began where a marker may */
     struct call_object object;
     struct nesting arguments;
 
@@ -44,8 +46,8 @@ struct call_parser {
     struct tool_calls calls;
 };
 
-/* `piece` is whole characters of UTF-8. */
-void call_parser_feed(struct call_parser *parser, const char *piece, size_t length);
+/* `piece` is whole characters of UTF-8. With `at_token`, it begins where the first marker's token does. */
+void call_parser_feed(struct call_parser *parser, const char *piece, size_t length, bool at_token);
 
 /* At the end of the text. Returns whether there are calls, and none was cut off in its arguments. */
 bool call_parser_finish(struct call_parser *parser);

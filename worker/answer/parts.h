@@ -10,11 +10,18 @@ struct answer_parts {
     struct call_parser parser; /* unused unless the shape has a form */
     struct buffer reasoning;
     struct buffer answer;
+    size_t length;     /* of all the pieces so far */
+    size_t *tokens_at; /* where in the text the form's first marker is a token, from the parser's place on */
+    size_t token_count;
+    size_t token_capacity;
 };
 
 /* The shape outlives the parts. */
 void answer_parts_init(struct answer_parts *parts, const struct shape *shape, int choice);
 void answer_parts_free(struct answer_parts *parts);
+
+/* Says that the form's first marker is a token at this offset in the text, which is yet to be fed. */
+void answer_parts_note_token(struct answer_parts *parts, size_t offset);
 
 /* Fills the output's text, reasoning and calls with what `piece` settles; they are valid until the next call.
  * If the output has a finish, that is all the rest. The finish may become FINISH_TOOL_CALLS.

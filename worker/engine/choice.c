@@ -23,21 +23,21 @@ static uint32_t *allow_all_but_stops(const struct stopping *stopping, int vocabu
     return allowed;
 }
 
-static void add_marker(struct choice_rules *rules, const char *spelling) {
+static void add_marker(struct choice_rules *rules, const char *spelling, bool opens_calls) {
     int32_t token = tokenizer_find(rules->tokenizer, spelling);
     if (token >= 0) {
-        rules->markers[rules->marker_count++] = (struct marker_token){token, spelling};
+        rules->markers[rules->marker_count++] = (struct marker_token){token, spelling, opens_calls};
     }
 }
 
 static void find_markers(struct choice_rules *rules) {
     const struct shape *shape = &rules->job->shape;
     if (shape->thinking != THINKING_NONE) {
-        add_marker(rules, THINK_OPEN);
-        add_marker(rules, THINK_CLOSE);
+        add_marker(rules, THINK_OPEN, false);
+        add_marker(rules, THINK_CLOSE, false);
     }
     for (size_t i = 0; shape->form && shape->form->markers[i]; i++) {
-        add_marker(rules, shape->form->markers[i]);
+        add_marker(rules, shape->form->markers[i], i == 0);
     }
 }
 
@@ -167,6 +167,9 @@ static void decode(struct choice *choice, int32_t token) {
     for (int i = 0; i < rules->marker_count; i++) {
         if (rules->markers[i].token == token) {
             detokenizer_finish(choice->detokenizer, &choice->decoded);
+            if (rules->markers[i].opens_calls) {
+                answer_parts_note_token(&choice->parts, choice->decoded_length + choice->decoded.length);
+            }
             buffer_append_text(&choice->decoded, rules->markers[i].spelling);
             return;
         }
@@ -178,6 +181,7 @@ static void decode(struct choice *choice, int32_t token) {
  * finish. */
 static void check_text(struct choice *choice, struct output *output) {
     bool armed = answer_length(choice) > choice->rules->job->stopping.min_tokens;
+    choice->decoded_length += choice->decoded.length;
     buffer_truncate(&choice->text, 0);
     const struct buffer *match =
         stop_search_feed(&choice->stop_search, &choice->text, &choice->decoded, armed);

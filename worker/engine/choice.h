@@ -16,6 +16,7 @@
 struct marker_token {
     int32_t token;
     const char *spelling;
+    bool opens_calls;
 };
 
 /* What the choices of a job share. It borrows the job and the tokenizer. */
@@ -45,6 +46,7 @@ struct choice {
     struct stop_search stop_search;
     struct guide *guide; /* NULL without a grammar */
     struct answer_parts parts;
+    size_t decoded_length; /* before the latest token */
     struct buffer decoded; /* of the latest token */
     struct buffer text;    /* what the latest token settled of the text up to a stop string */
 };

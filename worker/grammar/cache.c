@@ -15,6 +15,7 @@ struct grammar_cache {
     int logit_count;
     pthread_mutex_t index_lock;
     struct token_index *index;
+    atomic_size_t learned_bytes;
     pthread_mutex_t lock;
     TAILQ_HEAD(, grammar) grammars; /* the last used first; each holds a reference */
 };
@@ -35,8 +36,11 @@ static void evict(struct grammar_cache *cache, size_t max_count) {
     size_t bytes = 0;
     for (struct grammar *grammar = TAILQ_FIRST(&cache->grammars), *next; grammar; grammar = next) {
         next = TAILQ_NEXT(grammar, by_age);
-        bytes += grammar->rules.bytes + atomic_load(&grammar->learned_bytes);
-        if (++count > max_count || bytes > MAX_CACHE_BYTES) {
+        size_t size = grammar->rules.bytes + atomic_load(&grammar->learned_bytes);
+        if (count < max_count && bytes + size <= MAX_CACHE_BYTES) {
+            count++;
+            bytes += size;
+        } else {
             TAILQ_REMOVE(&cache->grammars, grammar, by_age);
             grammar_release(grammar);
         }
@@ -63,6 +67,7 @@ struct grammar *grammar_retain(struct grammar *grammar) {
 
 void grammar_release(struct grammar *grammar) {
     if (grammar && atomic_fetch_sub(&grammar->references, 1) == 1) {
+        atomic_fetch_sub(grammar->all_learned_bytes, atomic_load(&grammar->learned_bytes));
         masks_free(&grammar->masks);
         rules_free(&grammar->rules);
         pthread_mutex_destroy(&grammar->lock);
@@ -136,6 +141,7 @@ struct grammar *grammar_compile(struct grammar_cache *cache, const json_t *sourc
     struct grammar *fresh = memory_new(1, sizeof *fresh);
     fresh->references = 1;
     fresh->digest = digest;
+    fresh->all_learned_bytes = &cache->learned_bytes;
     pthread_mutex_init(&fresh->lock, NULL);
     if (source_compile(&fresh->rules, source, cache->logit_count, error)) {
         masks_init(&fresh->masks, index_of(cache), &fresh->rules);

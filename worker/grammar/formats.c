@@ -15,10 +15,11 @@
 #define TIME CLOCK ":[0-5]\\d(\\.\\d{1,9})?(Z|[-+]" CLOCK ")"
 
 #define COUNT "\\d{1,6}"
-#define MINUTES COUNT "M(" COUNT "S)?"
-#define MONTHS COUNT "M(" COUNT "D)?"
-#define HOURS "T(" COUNT "H(" MINUTES ")?|" MINUTES "|" COUNT "S)"
-#define DAYS "(" COUNT "Y(" MONTHS ")?|" MONTHS "|" COUNT "D)"
+#define SECONDS COUNT "(\\.\\d{1,6})?S"
+#define MINUTES "(" COUNT "M(" SECONDS ")?|" SECONDS ")"
+#define MONTHS "(" COUNT "M(" COUNT "D)?|" COUNT "D)"
+#define HOURS "T(" COUNT "H" MINUTES "?|" MINUTES ")"
+#define DAYS "(" COUNT "Y" MONTHS "?|" MONTHS ")"
 #define DURATION "P(" DAYS "(" HOURS ")?|" HOURS "|" COUNT "W)"
 
 #define OCTET "(25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)"

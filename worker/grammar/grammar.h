@@ -36,6 +36,9 @@ struct grammar *grammar_compile(struct grammar_cache *cache, const json_t *sourc
 /* The grammar, with a reference, if it is compiled already; else NULL. It never waits for a compilation. */
 struct grammar *grammar_find(struct grammar_cache *cache, const json_t *source);
 
+/* Whether a schema would compile. Adds the work that it took to `steps`, at a few nanoseconds each. */
+bool grammar_check_schema(json_t *schema, int64_t *steps, struct error *error);
+
 /* Count references, on any thread. Both take NULL. */
 struct grammar *grammar_retain(struct grammar *grammar);
 void grammar_release(struct grammar *grammar);

@@ -2,7 +2,6 @@
 #include "grammar/parts.h"
 
 enum {
-    MAX_LEARNED_BYTES = 24 << 20,
     /* Once a run of whitespace has either, no more is skipped. */
     MAX_SPACE_BYTES = 100,
     MAX_SPACE_LINES = 3
@@ -60,10 +59,14 @@ static void forget(struct grammar *grammar) {
 /* Every use starts here, since it may change the number of the matcher's state. */
 static struct masks *prepare(struct grammar_matcher *matcher) {
     struct grammar *grammar = matcher->grammar;
-    if (masks_bytes(&grammar->masks) > MAX_LEARNED_BYTES + grammar->kept_bytes) {
+    bool is_crowded = atomic_load(grammar->all_learned_bytes) > MAX_ALL_LEARNED_BYTES;
+    if (masks_bytes(&grammar->masks) > (is_crowded ? MAX_CROWDED_BYTES : MAX_LEARNED_BYTES) + grammar->kept_bytes) {
         forget(grammar);
     }
-    atomic_store_explicit(&grammar->learned_bytes, masks_bytes(&grammar->masks), memory_order_relaxed);
+    size_t bytes = masks_bytes(&grammar->masks);
+    if (bytes != atomic_load(&grammar->learned_bytes)) {
+        atomic_fetch_add(grammar->all_learned_bytes, bytes - atomic_exchange(&grammar->learned_bytes, bytes));
+    }
     if (matcher->state == UNKNOWN_STATE) {
         matcher->state = states_start(&grammar->masks.states);
     }

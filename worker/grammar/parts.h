@@ -8,11 +8,18 @@
 #include "grammar/grammar.h"
 #include "grammar/masks.h"
 
+enum {
+    MAX_LEARNED_BYTES = 24 << 20,
+    MAX_ALL_LEARNED_BYTES = 256 << 20,
+    MAX_CROWDED_BYTES = 1 << 20 /* what one grammar may learn while all together are past their limit */
+};
+
 struct grammar {
     atomic_int references;
     struct rules rules;
     struct masks masks;          /* belongs to the thread that uses the matchers */
     atomic_size_t learned_bytes; /* its size, for the cache to read */
+    atomic_size_t *all_learned_bytes; /* the cache's sum of those, over evicted grammars too */
     size_t kept_bytes;           /* its size after it last forgot */
 
     pthread_mutex_t lock; /* for the list */

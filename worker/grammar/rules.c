@@ -69,6 +69,21 @@ void rules_define(struct rules *rules, int32_t declared, int32_t definition) {
     rules->children.ids[rules->all[declared].first_child] = definition;
 }
 
+int rules_weigh_strings(const struct rules *rules, int32_t choice) {
+    struct interner met = {0};
+    int weight = 0;
+    interner_add(&met, &choice, sizeof choice);
+    for (int32_t next = 0; next < met.count && compilation_spend(rules->compilation, 5); next++) {
+        const struct rule *rule = &rules->all[*(const int32_t *)interner_key(&met, next, NULL)];
+        weight += rule->terminal && rule->terminal->is_quoted ? rule->weight : 0;
+        for (int32_t i = 0; rule->kind == RULE_CHOICE && i < rule->child_count; i++) {
+            interner_add(&met, &rules->children.ids[rule->first_child + i], sizeof choice);
+        }
+    }
+    interner_free(&met);
+    return weight;
+}
+
 /* How many of its children must be able to end, for a rule to. */
 static int32_t children_needed(const struct rule *rule) {
     if (rule->kind == RULE_CHOICE) {

@@ -70,6 +70,9 @@ int32_t rules_token(struct rules *rules, int32_t token);
 int32_t rules_declare(struct rules *rules);
 void rules_define(struct rules *rules, int32_t declared, int32_t definition);
 
+/* The weight of the different strings that a rule chooses among. */
+int rules_weigh_strings(const struct rules *rules, int32_t choice);
+
 /* Removes what cannot end. Returns whether any text is left. */
 bool rules_finish(struct rules *rules, int32_t root);
 

@@ -65,7 +65,22 @@ static int32_t define_union(struct schema_compiler *compiler, struct terms conte
     for (size_t i = 0; i < count; i++) {
         choices[i] = schema_rule(compiler, terms_with(compiler, context, json_array_get(branches, i)));
     }
-    return rules_group(compiler->rules, RULE_CHOICE, choices, count);
+    struct union_rule *made = compilation_new(compiler->compilation, 1, sizeof *made);
+    *made = (struct union_rule){rules_group(compiler->rules, RULE_CHOICE, choices, count), branches, compiler->unions};
+    compiler->unions = made;
+    return made->rule;
+}
+
+/* A matcher would drop the later strings of such a union at their opening quote. */
+static void refuse_heavy_unions(struct schema_compiler *compiler) {
+    for (; compiler->unions && !compiler->compilation->failed; compiler->unions = compiler->unions->next) {
+        if (rules_weigh_strings(compiler->rules, compiler->unions->rule) > MAX_TOTAL_WEIGHT) {
+            json_t *branches = compiler->unions->branches;
+            schema_blame(compiler, branches, schema_place(compiler, branches)->is_one_of ? "oneOf" : "anyOf");
+            compilation_fail(compiler->compilation, "has too many kinds of string; up to %d patterns and formats can be followed at once",
+                             MAX_TOTAL_WEIGHT / WEIGHT_OF_PATTERN);
+        }
+    }
 }
 
 /* A schema for just this array or object, so that the other terms apply to its parts as usual. */
@@ -138,6 +153,7 @@ int32_t schema_compile(struct schema_compiler *compiler, json_t *schema) {
         int32_t definition = define(compiler, terms);
         rules_define(compiler->rules, compiler->met_rules.ids[compiler->defined], definition);
     }
+    refuse_heavy_unions(compiler);
     schema_blame(compiler, NULL, NULL);
     return root;
 }

@@ -16,6 +16,7 @@ enum shape {
     ANYTHING,
     BOOLEAN,
     NUMBER,
+    NUMBER_OR_FLAG, /* before draft 6, a flag made the bound beside it exclusive */
     POSITIVE,
     COUNT,
     LOWEST_COUNT,
@@ -38,6 +39,7 @@ static const char *const COMPLAINTS[REFERENCE + 1] = {
     [UNSUPPORTED] = "cannot be enforced",
     [BOOLEAN] = "must be true or false",
     [NUMBER] = "must be a number",
+    [NUMBER_OR_FLAG] = "must be a number, true or false",
     [POSITIVE] = "must be a number above 0",
     [COUNT] = "must be a whole number, 0 or more",
     [LOWEST_COUNT] = "must be a whole number from 0 to 1000000",
@@ -67,8 +69,8 @@ static const struct keyword {
     {"not", TRIVIAL_SCHEMA},
     {"minimum", NUMBER},
     {"maximum", NUMBER},
-    {"exclusiveMinimum", NUMBER},
-    {"exclusiveMaximum", NUMBER},
+    {"exclusiveMinimum", NUMBER_OR_FLAG},
+    {"exclusiveMaximum", NUMBER_OR_FLAG},
     {"multipleOf", POSITIVE},
     {"minLength", LOWEST_COUNT},
     {"maxLength", COUNT},
@@ -125,6 +127,8 @@ static bool has_shape(json_t *value, enum shape shape) {
         return json_is_boolean(value);
     case NUMBER:
         return json_is_number(value);
+    case NUMBER_OR_FLAG:
+        return json_is_number(value) || json_is_boolean(value);
     case POSITIVE:
         return number > 0;
     case COUNT:
@@ -214,6 +218,17 @@ static void read_keyword(struct check *check, struct schema_place *place, const 
     }
 }
 
+/* OpenAPI's way to write a union with null. */
+static void read_nullable(struct check *check, struct schema_place *place) {
+    struct schema_compiler *compiler = check->compiler;
+    json_t *plain = json_copy(place->schema);
+    compilation_spend(compiler->compilation, 30 * json_object_size(plain));
+    json_object_del(plain, "nullable");
+    place->or_null = schema_keep(compiler, json_pack("[o{ss}]", plain, "type", "null"));
+    add_place(compiler, place->or_null, memory_copy_text(place->path));
+    enqueue(check, plain, place->resource, memory_copy_text(place->path));
+}
+
 static void read_schema(struct check *check, struct schema_place *place) {
     struct schema_compiler *compiler = check->compiler;
     schema_blame(compiler, place->schema, NULL);
@@ -230,6 +245,9 @@ static void read_schema(struct check *check, struct schema_place *place) {
         json_is_array(json_object_get(place->schema, "items"))) {
         compiler->compilation->keyword = "items";
         compilation_fail(compiler->compilation, "must be one schema beside \"prefixItems\"");
+    }
+    if (json_is_true(json_object_get(place->schema, "nullable"))) {
+        read_nullable(check, place);
     }
     /* pydantic leaves a tag that has a default out of "required", and yet needs it to pick the branch. */
     json_t *tag = json_object_get(json_object_get(place->schema, "discriminator"), "propertyName");

@@ -26,6 +26,7 @@ struct schema_place {
     json_t *resource; /* what "#" means here */
     json_t *target;   /* of its $ref */
     json_t *tag;      /* a schema that requires its discriminator */
+    json_t *or_null; /* if it is "nullable": the branches that stand for it */
     bool constrains;  /* by its own keywords */
     bool is_one_of;
     int height; /* of what applies to the same value; 0 until measured, and -1 meanwhile */
@@ -61,6 +62,12 @@ struct summary {
     struct count_range properties;
 };
 
+struct union_rule {
+    int32_t rule;
+    json_t *branches;
+    struct union_rule *next;
+};
+
 struct schema_compiler {
     struct compilation *compilation;
     struct rules *rules;
@@ -69,6 +76,7 @@ struct schema_compiler {
     struct map scalars;      /* rules, by a description */
     struct interner met;     /* lists of terms */
     struct tokens met_rules; /* and the rule of each */
+    struct union_rule *unions; /* that are yet to be weighed */
     int32_t defined;         /* how many of those are defined */
     json_t *made;            /* keeps the JSON that compiling makes */
     struct automaton any_text;

@@ -24,11 +24,14 @@ struct terms terms_with(struct schema_compiler *compiler, struct terms terms, js
     if (!schema || !compilation_spend(compiler->compilation, STEPS_PER_TERM / 3) || json_is_true(schema)) {
         return terms;
     }
+    const struct schema_place *place = schema_place(compiler, schema);
+    if (place && place->or_null) {
+        return with_term(compiler, terms, place->or_null);
+    }
     json_t *negated = json_object_get(schema, "not");
     if (json_is_false(schema) || (negated && !json_is_false(negated))) {
         return with_term(compiler, terms, json_false());
     }
-    const struct schema_place *place = schema_place(compiler, schema);
     if (!place || place->constrains) {
         terms = with_term(compiler, terms, schema);
     }
@@ -174,9 +177,14 @@ static void restrict_count(struct count_range *range, const json_t *term, const 
 /* `sign` is 1 for a lower bound and -1 for an upper one. */
 static void restrict_bound(struct bound *bound, const json_t *number, int sign, bool is_exclusive) {
     long double value = schema_number(number);
-    if (number && (value * sign > bound->value * sign || (value == bound->value && is_exclusive))) {
+    if (json_is_number(number) && (value * sign > bound->value * sign || (value == bound->value && is_exclusive))) {
         *bound = (struct bound){value, is_exclusive};
     }
+}
+
+static void restrict_side(struct bound *bound, const json_t *inclusive, const json_t *exclusive, int sign) {
+    restrict_bound(bound, inclusive, sign, json_is_true(exclusive));
+    restrict_bound(bound, exclusive, sign, true);
 }
 
 static void restrict_multiple(struct summary *summary, json_t *term) {
@@ -229,10 +237,8 @@ struct summary terms_summarize(struct schema_compiler *compiler, struct terms te
         restrict_count(&summary.length, term, "minLength", "maxLength");
         restrict_count(&summary.items, term, "minItems", "maxItems");
         restrict_count(&summary.properties, term, "minProperties", "maxProperties");
-        restrict_bound(&summary.numerals.low, json_object_get(term, "minimum"), 1, false);
-        restrict_bound(&summary.numerals.low, json_object_get(term, "exclusiveMinimum"), 1, true);
-        restrict_bound(&summary.numerals.high, json_object_get(term, "maximum"), -1, false);
-        restrict_bound(&summary.numerals.high, json_object_get(term, "exclusiveMaximum"), -1, true);
+        restrict_side(&summary.numerals.low, json_object_get(term, "minimum"), json_object_get(term, "exclusiveMinimum"), 1);
+        restrict_side(&summary.numerals.high, json_object_get(term, "maximum"), json_object_get(term, "exclusiveMaximum"), -1);
         restrict_multiple(&summary, term);
     }
     return summary;

@@ -1,6 +1,7 @@
 #include "grammar/source.h"
 
 #include "base/memory.h"
+#include "grammar/grammar.h"
 #include "grammar/regex.h"
 #include "grammar/schema.h"
 
@@ -124,7 +125,7 @@ static int32_t build(struct builder *builder, const json_t *source) {
     return NO_TEXT;
 }
 
-bool source_compile(struct rules *rules, const json_t *source, int token_count, struct error *error) {
+static bool compile(struct rules *rules, const json_t *source, int token_count, int64_t *steps, struct error *error) {
     struct compilation compilation = {.error = error};
     rules_start(rules, &compilation);
     struct builder builder = {&compilation, rules, schema_compiler_new(rules), token_count};
@@ -132,6 +133,20 @@ bool source_compile(struct rules *rules, const json_t *source, int token_count, 
         compilation_fail(&compilation, "no answer can satisfy it");
     }
     schema_compiler_free(builder.schemas);
+    *steps += compilation.work;
     compilation_end(&compilation);
     return !compilation.failed;
+}
+
+bool source_compile(struct rules *rules, const json_t *source, int token_count, struct error *error) {
+    return compile(rules, source, token_count, &(int64_t){0}, error);
+}
+
+bool grammar_check_schema(json_t *schema, int64_t *steps, struct error *error) {
+    struct rules rules;
+    json_t *source = json_pack("{sO}", "schema", schema);
+    bool compiled = compile(&rules, source, 0, steps, error);
+    rules_free(&rules);
+    json_decref(source);
+    return compiled;
 }

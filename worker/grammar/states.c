@@ -44,6 +44,7 @@ static int32_t add_frame(struct states *states, struct frame frame) {
 
 static void begin_state(struct states *states) {
     states->list.count = 0;
+    states->heavy.count = 0;
     tokens_push(&states->list, false);
     states->round++;
     states->weight = 0;
@@ -69,11 +70,34 @@ static bool is_first_visit(struct states *states, int32_t frame) {
     return is_first;
 }
 
-static void keep(struct states *states, int32_t number, const struct frame *frame) {
-    states->weight += states_weigh(states, frame);
-    if (states->weight <= MAX_TOTAL_WEIGHT) {
-        tokens_push(&states->list, number);
+/* False unless the list has a frame that differs from this one only in where it returns to. */
+static bool share(struct states *states, const struct frame *frame) {
+    for (size_t i = 0; i < states->heavy.count; i++) {
+        int32_t *listed = &states->list.ids[states->heavy.ids[i]];
+        struct frame twin = states_frame(states, *listed);
+        if (twin.rule == frame->rule && memcmp(&twin.cursor, &frame->cursor, sizeof twin.cursor) == 0) {
+            twin.parent = add_frame(states, (struct frame){twin.parent, FORK, {frame->parent}});
+            *listed = add_frame(states, twin);
+            return true;
+        }
     }
+    return false;
+}
+
+static void keep(struct states *states, int32_t number, const struct frame *frame) {
+    enum rule_weight weight = states_weigh(states, frame);
+    bool is_heavy = weight > WEIGHT_OF_WORDS;
+    if (is_heavy && share(states, frame)) {
+        return;
+    }
+    states->weight += weight;
+    if (states->weight > MAX_TOTAL_WEIGHT) {
+        return;
+    }
+    if (is_heavy) {
+        tokens_push(&states->heavy, states->list.count);
+    }
+    tokens_push(&states->list, number);
 }
 
 static void keep_once(struct states *states, int32_t number) {
@@ -96,6 +120,12 @@ static void enter(struct states *states, int32_t parent, const struct rule *rule
 /* What is pushed last is looked at first. A last child returns straight to its parent's parent. */
 static void expand(struct states *states, int32_t number) {
     struct frame frame = states_frame(states, number);
+    if (frame.rule == FORK) {
+        states->visits++;
+        tokens_push(&states->pending, frame.cursor.state);
+        tokens_push(&states->pending, frame.parent);
+        return;
+    }
     const struct rule *rule = &states->rules->all[frame.rule];
     int32_t done = frame.cursor.state;
     bool returns = false;
@@ -165,6 +195,7 @@ void states_free(struct states *states) {
     free(states->rows);
     free(states->steps);
     tokens_free(&states->list);
+    tokens_free(&states->heavy);
     tokens_free(&states->pending);
     free(states->seen);
 }
@@ -282,19 +313,29 @@ int32_t states_merge(struct states *states, const int32_t *parts, size_t count) 
     return end_state(states);
 }
 
-/* `imported` has, for each of `from`'s frames, its new number plus one. */
+/* `imported` has, for each frame, its new number plus one. False if the frame has to be imported first. */
+static bool renumber(int32_t *frame, const int32_t *imported, struct tokens *pending) {
+    if (*frame != NO_FRAME && !imported[*frame]) {
+        tokens_push(pending, *frame);
+        return false;
+    }
+    *frame = *frame == NO_FRAME ? NO_FRAME : imported[*frame] - 1;
+    return true;
+}
+
 static int32_t import_frame(struct states *states, const struct states *from, int32_t number,
                             int32_t *imported) {
     struct tokens *pending = &states->pending;
     pending->count = 0;
-    for (int32_t at = number; at != NO_FRAME && !imported[at]; at = states_frame(from, at).parent) {
-        tokens_push(pending, at);
-    }
+    tokens_push(pending, number);
     while (pending->count > 0) {
-        int32_t at = pending->ids[--pending->count];
+        int32_t at = pending->ids[pending->count - 1];
         struct frame frame = states_frame(from, at);
-        frame.parent = frame.parent == NO_FRAME ? NO_FRAME : imported[frame.parent] - 1;
-        imported[at] = add_frame(states, frame) + 1;
+        if (renumber(&frame.parent, imported, pending) &&
+            (frame.rule != FORK || renumber(&frame.cursor.state, imported, pending))) {
+            imported[at] = add_frame(states, frame) + 1;
+            pending->count--;
+        }
     }
     return imported[number] - 1;
 }

@@ -4,6 +4,8 @@
  * read the next byte: one for each way to understand the text so far. Both are interned, so a state is a
  * number and its steps can be remembered in a table.
  *
+ * Readings that are at one place in one string or number share a frame, which returns to all their parents.
+ *
  * Any one frame can finish the text. So where they are too many, the later ones are dropped: fewer texts
  * are allowed, and all are still valid. Their order depends on the text alone, never on their numbers. */
 #pragma once
@@ -13,7 +15,8 @@
 enum {
     UNKNOWN_STATE, /* in the table: not worked out yet */
     DEAD_STATE,
-    NO_FRAME = -1
+    NO_FRAME = -1,
+    FORK = -1 /* in place of a rule: the frame returns to `parent`, and to the frame in `cursor.state` */
 };
 
 struct frame {
@@ -40,6 +43,7 @@ struct states {
     size_t step_capacity;
     /* For the state being made: */
     struct tokens list;
+    struct tokens heavy; /* where in `list` the strings and numbers are */
     struct tokens pending;
     uint64_t *seen; /* by frame: the last `round` to meet it */
     size_t seen_capacity;

@@ -68,7 +68,9 @@ static bool settle_content(json_t *message, struct error *error) {
     if (json_is_string(content)) {
         return true;
     }
-    if (!json_is_array(content)) {
+    const json_t *role = json_object_get(message, "role");
+    bool may_be_empty = tree_is_word(role, "assistant") || tree_is_word(role, "tool");
+    if (content ? !json_is_array(content) : !may_be_empty) {
         return error_set(error, ERROR_INVALID_REQUEST, "content must be a string or an array of text parts");
     }
     struct buffer text = {0};
@@ -128,9 +130,6 @@ static bool settle_calls(json_t *message, struct error *error) {
         if (!settle_call(calls, i, error)) {
             return error_prefix(error, "tool_calls[%zu]", i);
         }
-    }
-    if (!json_object_get(message, "content")) {
-        set_content(message, &(struct buffer){0});
     }
     return true;
 }
@@ -209,13 +208,11 @@ void messages_restyle_calls(json_t *messages, const struct call_style *style) {
     }
 }
 
-const char *messages_last_call(const json_t *messages) {
-    for (size_t i = json_array_size(messages); i > 0; i--) {
-        const json_t *calls = json_object_get(json_array_get(messages, i - 1), "tool_calls");
-        if (calls) {
-            const json_t *call = json_array_get(calls, json_array_size(calls) - 1);
-            return json_string_value(json_object_get(json_object_get(call, "function"), "name"));
+bool messages_have_calls(const json_t *messages) {
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        if (json_object_get(json_array_get(messages, i), "tool_calls")) {
+            return true;
         }
     }
-    return NULL;
+    return false;
 }

@@ -18,5 +18,4 @@ struct call_style {
 
 void messages_restyle_calls(json_t *messages, const struct call_style *style);
 
-/* The name in the latest call, or NULL if there is none. */
-const char *messages_last_call(const json_t *messages);
+bool messages_have_calls(const json_t *messages);

@@ -137,10 +137,15 @@ bool toolbox_is_strict(const struct toolbox *toolbox) {
     return false;
 }
 
+bool toolbox_tool_is_strict(const struct toolbox *toolbox, const char *name) {
+    return is_strict(json_object_get(toolbox->functions, name));
+}
+
 static json_t *schema_of(const json_t *function, bool enforced) {
     json_t *parameters = json_object_get(function, "parameters");
     json_t *schema = enforced && parameters ? json_copy(parameters) : json_object();
     json_object_set_new(schema, "type", json_string("object"));
+    json_object_del(schema, "nullable");
     if (enforced && !parameters) {
         json_object_set_new(schema, "additionalProperties", json_false());
     }

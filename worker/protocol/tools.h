@@ -31,6 +31,7 @@ bool toolbox_check_name(const json_t *name, struct error *error);
 
 /* Whether some tool asks that its schema be enforced even where calling it is the model's choice. */
 bool toolbox_is_strict(const struct toolbox *toolbox);
+bool toolbox_tool_is_strict(const struct toolbox *toolbox, const char *name);
 
 /* For each tool that may be called, by its name, the schema that its arguments are held to. */
 json_t *toolbox_schemas(const struct toolbox *toolbox);

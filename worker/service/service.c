@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "grammar/grammar.h"
 #include "service/prepare.h"
+#include "service/shaping.h"
 #include "service/watchdog.h"
 
 enum {
@@ -105,12 +106,8 @@ static void compile_grammar(void *task) {
     if (preparation->withdrawn) {
         return;
     }
-    const struct answer_format *format = &preparation->request.format;
-    struct shape *shape = &preparation->request.job->shape;
-    shape->grammar = grammar_compile(preparation->service->grammars, format->source, &preparation->error);
-    preparation->prepared =
-        shape->grammar || error_prefix(&preparation->error, "%s%s", JOB_FIELDS[format->field].name,
-                                       shape->calls_or_text ? " or tools" : "");
+    struct service *service = preparation->service;
+    preparation->prepared = shaping_compile_grammar(&preparation->request, &service->preparer, service->grammars, &preparation->error);
 }
 
 static bool lacks_grammar(const struct preparation *preparation) {

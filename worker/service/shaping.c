@@ -8,8 +8,17 @@
 #include "answer/thinking.h"
 #include "base/memory.h"
 
-#define ADVICE                                                                                               \
-    "start the worker with a --chat-template that has tools (for ChatML models, config/hermes-tools.jinja)"
+enum {
+    MAX_SORTING_STEPS = 100 * 1000 * 1000 /* for finding the tools that cannot be enforced */
+};
+
+#define ADVICE "start the worker with a --chat-template that has tools (%s)"
+
+static const char *shipped_template(const struct preparer *preparer) {
+    return preparer->tool_use.form == &CALL_FORMS[FORM_DEEPSEEK_V3]
+               ? "for DeepSeek V3 and R1, config/deepseek-tools.jinja"
+               : "for ChatML models, config/hermes-tools.jinja";
+}
 
 void shaping_prepare_messages(struct request *request, const struct preparer *preparer) {
     messages_restyle_calls(request->messages, &preparer->tool_use.style);
@@ -61,6 +70,20 @@ static bool has_name(const struct buffer *prompt, const char *name) {
     return memmem(buffer_text(prompt), prompt->length, name, strlen(name)) != NULL;
 }
 
+static bool check_calls(const struct request *request, const struct preparer *preparer, struct error *error) {
+    if (!preparer->tool_use.shows_calls) {
+        return error_set(error, ERROR_INVALID_REQUEST,
+                         "messages: the chat template would leave tool_calls, or their results, out of the "
+                         "prompt; " ADVICE, shipped_template(preparer));
+    }
+    const struct conversation conversation = {request->messages, request->variables, request->add_generation_prompt};
+    int dropped = tool_use_find_dropped_call(preparer->chat, &conversation);
+    return dropped < 0 ||
+           error_set(error, ERROR_INVALID_REQUEST,
+                     "messages[%d]: the chat template would leave a call out of the prompt; send each call in a "
+                     "message with no content, or " ADVICE, dropped, shipped_template(preparer));
+}
+
 bool shaping_check_prompt(const struct request *request, const struct preparer *preparer,
                           const struct buffer *prompt, struct error *error) {
     const struct tool_use *use = &preparer->tool_use;
@@ -69,17 +92,13 @@ bool shaping_check_prompt(const struct request *request, const struct preparer *
     json_object_foreach (request->toolbox.functions, name, function) {
         if (!use->shows_tools || !has_name(prompt, name)) {
             return error_set(error, ERROR_INVALID_REQUEST,
-                             "tools: the chat template would leave \"%s\" out of the prompt; " ADVICE, name);
+                             "tools: the chat template would leave \"%s\" out of the prompt; " ADVICE, name, shipped_template(preparer));
         }
     }
-    name = messages_last_call(request->messages);
-    return !name || (use->shows_calls && has_name(prompt, name)) ||
-           error_set(error, ERROR_INVALID_REQUEST,
-                     "messages: the chat template would leave tool_calls, or their results, out of the "
-                     "prompt; " ADVICE);
+    return !messages_have_calls(request->messages) || check_calls(request, preparer, error);
 }
 
-static bool refuse_form(struct error *error) {
+static bool refuse_form(const struct preparer *preparer, struct error *error) {
     struct buffer names = {0};
     for (size_t i = 0; i < FORM_COUNT; i++) {
         buffer_format(&names, "%s%s", i > 0 ? "; " : "", CALL_FORMS[i].name);
@@ -87,27 +106,28 @@ static bool refuse_form(struct error *error) {
     error_set(error, ERROR_INVALID_REQUEST,
               "tools: the chat template writes calls in none of the forms that can be parsed (%s). Send "
               "tool_choice \"none\" to get them as text, or " ADVICE,
-              names.data);
+              names.data, shipped_template(preparer));
     buffer_free(&names);
     return false;
 }
 
 /* Calls that are demanded replace the format of the text; others stand beside it. */
-static void constrain_calls(struct request *request, const struct preparer *preparer) {
+static void constrain_calls(struct request *request, const struct preparer *preparer, json_t *schemas) {
     const struct toolbox *toolbox = &request->toolbox;
     struct shape *shape = &request->job->shape;
     struct answer_format *format = &request->format;
-    json_t *schemas = toolbox_schemas(toolbox);
     json_t *calls = call_grammar_of_calls(shape->form, preparer->tokenizer, schemas, shape->one_call);
-    json_decref(schemas);
     if (toolbox->choice != TOOLS_AUTO) {
         json_decref(format->source);
         *format = (struct answer_format){calls, FIELD_TOOLS};
     } else if (format->source) {
+        if (toolbox_is_strict(toolbox)) {
+            format->source = call_grammar_unlike_calls(shape->form, schemas, format->source);
+        }
         format->source = json_pack("{s[oo]}", "any_of", calls, format->source);
         shape->calls_or_text = true;
     } else {
-        *format = (struct answer_format){call_grammar_after_text(shape->form, calls), FIELD_TOOLS};
+        *format = (struct answer_format){call_grammar_after_text(shape->form, schemas, calls), FIELD_TOOLS};
     }
 }
 
@@ -117,8 +137,9 @@ static bool settle_calls(struct request *request, const struct preparer *prepare
     struct shape *shape = &job->shape;
     shape->form = preparer->tool_use.form;
     if (!shape->form) {
-        return refuse_form(error);
+        return refuse_form(preparer, error);
     }
+    shape->marker_is_token = tokenizer_find(preparer->tokenizer, shape->form->markers[0]) >= 0;
     shape->one_call = toolbox->one_call || shape->form->one_call;
     /* With the prompt in it, the turns of a conversation get different ids under one seed. */
     shape->call_key = XXH3_64bits_withSeed(job->prompt.ids, job->prompt.count * sizeof *job->prompt.ids,
@@ -129,7 +150,9 @@ static bool settle_calls(struct request *request, const struct preparer *prepare
         map_put(&shape->tool_names, name, strlen(name), shape);
     }
     if (toolbox->choice != TOOLS_AUTO || request->format.source || toolbox_is_strict(toolbox)) {
-        constrain_calls(request, preparer);
+        json_t *schemas = toolbox_schemas(toolbox);
+        constrain_calls(request, preparer, schemas);
+        json_decref(schemas);
     }
     return true;
 }
@@ -155,5 +178,55 @@ bool shaping_settle_answer(struct request *request, const struct preparer *prepa
     if (request->format.source) {
         drop_stop_strings(request);
     }
+    /* A model that does not reason would never close what it opened, and so would escape the grammar. */
+    enum thinking_phase *thinking = &request->job->shape.thinking;
+    if (request->format.source && *thinking == THINKING_POSSIBLE && !preparer->tool_use.shows_reasoning) {
+        *thinking = THINKING_NONE;
+    }
     return true;
+}
+
+/* Replaces the schemas that cannot be enforced with that of any object. Fails at a strict tool's. */
+static bool loosen_schemas(struct request *request, json_t *schemas, struct error *error) {
+    int64_t steps = 0;
+    for (void *entry = json_object_iter(schemas); entry && steps < MAX_SORTING_STEPS;
+         entry = json_object_iter_next(schemas, entry)) {
+        const char *name = json_object_iter_key(entry);
+        if (grammar_check_schema(json_object_iter_value(entry), &steps, error)) {
+            continue;
+        }
+        if (toolbox_tool_is_strict(&request->toolbox, name)) {
+            return error_prefix(error, "tools: the parameters of \"%s\"", name);
+        }
+        warnings_add(&request->warnings,
+                     memory_format("the arguments of \"%s\" may be any object: %s", name, error->message));
+        json_object_iter_set_new(schemas, entry, json_pack("{ss}", "type", "object"));
+    }
+    return true;
+}
+
+bool shaping_compile_grammar(struct request *request, const struct preparer *preparer, struct grammar_cache *cache,
+                             struct error *error) {
+    struct shape *shape = &request->job->shape;
+    struct error refusal = {0};
+    shape->grammar = grammar_compile(cache, request->format.source, &refusal);
+    if (!shape->grammar && shape->form) {
+        json_t *schemas = toolbox_schemas(&request->toolbox);
+        struct error tools_refusal = {0};
+        bool loosened = loosen_schemas(request, schemas, &tools_refusal);
+        if (loosened && tools_refusal.code != ERROR_NONE && request->toolbox.choice != TOOLS_AUTO) {
+            constrain_calls(request, preparer, schemas);
+            shape->grammar = grammar_compile(cache, request->format.source, &refusal);
+        }
+        json_decref(schemas);
+        if (!loosened) {
+            *error = tools_refusal;
+            return false;
+        }
+    }
+    if (shape->grammar) {
+        return true;
+    }
+    *error = refusal;
+    return error_prefix(error, "%s%s", JOB_FIELDS[request->format.field].name, shape->calls_or_text ? " or tools" : "");
 }

@@ -1,6 +1,7 @@
 /* The part of preparing a job that concerns tools, reasoning and formats. */
 #pragma once
 
+#include "grammar/grammar.h"
 #include "service/prepare.h"
 
 /* Before the template runs: gives it the tools, and earlier calls as it expects them. */
@@ -18,3 +19,8 @@ bool shaping_check_prompt(const struct request *request, const struct preparer *
 /* Once the prompt is tokens: fills the rest of the job's shape but its grammar, whose source it leaves in the
  * request's format. */
 bool shaping_settle_answer(struct request *request, const struct preparer *preparer, struct error *error);
+
+/* Gives the job its grammar, which can take tenths of a second. A tool whose schema cannot be enforced is named:
+ * in the error if it is strict, and else in a warning. */
+bool shaping_compile_grammar(struct request *request, const struct preparer *preparer, struct grammar_cache *cache,
+                             struct error *error);

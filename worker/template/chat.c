@@ -87,6 +87,30 @@ static void trust_role(struct sandbox *sandbox, struct table *message) {
     }
 }
 
+/* A model that wrote these as tokens must find them so in its earlier turns. */
+static void trust_own_markers(struct sandbox *sandbox, struct table *message) {
+    static const char *const markers[] = {"<think>", "</think>", "<tool_call>", "</tool_call>"};
+    struct value *content = table_find(sandbox, message, value_text("content"));
+    if (!content || content->kind != VALUE_STRING || content->string.length == 0) {
+        return;
+    }
+    struct string *text = &content->string;
+    char *flags = sandbox_copy(sandbox, text->from_user, text->length);
+    for (size_t i = 0; i < COUNT_OF(markers); i++) {
+        size_t length = strlen(markers[i]);
+        const char *end = text->bytes + text->length;
+        for (const char *at = text->bytes; (at = memmem(at, end - at, markers[i], length)); at += length) {
+            memset(flags + (at - text->bytes), 0, length);
+        }
+    }
+    text->from_user = flags;
+}
+
+static bool is_assistants(const json_t *message) {
+    const char *role = json_string_value(json_object_get(message, "role"));
+    return role && strcmp(role, "assistant") == 0;
+}
+
 /* transformers offers a message's reasoning under each name that templates use for it. */
 static void alias_reasoning(struct sandbox *sandbox, struct table *message) {
     static const char *const names[] = {"reasoning_content", "thinking", "reasoning"};
@@ -113,6 +137,9 @@ static struct value import_messages(struct sandbox *sandbox, json_t *json) {
             value_refuse(sandbox, items.items[i], "a message");
         }
         trust_role(sandbox, items.items[i].table);
+        if (is_assistants(json_array_get(json, i))) {
+            trust_own_markers(sandbox, items.items[i].table);
+        }
         alias_reasoning(sandbox, items.items[i].table);
     }
     return messages;

@@ -25,7 +25,8 @@ struct conversation {
 };
 
 /* Both buffers have the same length. A byte of `from_user` is nonzero where the text came from a message
- * (other than its role) or a variable, and so must not be read as a special token. */
+ * or a variable, and so must not be read as a special token. Roles are exempt, and so are <think> and
+ * <tool_call>, with their closings, in an assistant's content. */
 struct rendered_prompt {
     struct buffer text;
     struct buffer from_user;

@@ -5,9 +5,12 @@
 #include "base/memory.h"
 #include "tokenizer/component.h"
 
-/* Templates mark turns with tokens of these shapes, which DeepSeek and many fine-tunes do not call special.
- */
-static const char *const MARKER_PATTERNS[] = {"<|*|>", "<｜*｜>", "<*_of_turn>", "\\[INST]", "\\[/INST]"};
+/* Templates mark turns, reasoning and tools with tokens of these shapes, which Qwen, DeepSeek and many
+ * fine-tunes do not call special. */
+static const char *const MARKER_PATTERNS[] = {
+    "<|*|>",   "<｜*｜>",  "<*_of_turn>", "\\[INST]", "\\[/INST]",  "<think>",  "</think>",
+    "<tool*>", "</tool*>", "<arg_*>",     "</arg_*>", "\\[*TOOL*]", "\\[ARGS]", "\\[CALL_ID]",
+};
 
 /* The flags are ints because jansson unpacks into those. */
 struct added_token {

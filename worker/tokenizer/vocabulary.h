@@ -13,7 +13,7 @@ struct vocabulary_entry {
     uint32_t offset; /* in `spellings` */
     uint32_t length; /* 0 for an id that no token has */
     bool is_special;
-    bool is_control;    /* special, or a turn's marker: a user's text never becomes it */
+    bool is_control;    /* special, or a template's marker: a user's text never becomes it */
     bool outside_model; /* only "added_tokens" lists it */
 };
 

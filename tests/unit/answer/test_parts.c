@@ -88,6 +88,7 @@ static void assert_parsed(const char *expected, struct delta whole) {
 
 static void check(struct shape shape, const struct example *examples, size_t count) {
     map_put(&shape.tool_names, "f", 1, &shape);
+    map_put(&shape.tool_names, "g", 1, &shape);
     for (size_t i = 0; i < count; i++) {
         char *text = job_text(examples[i].written);
         char *expected =
@@ -149,6 +150,8 @@ static void malformed_and_cut_calls_lose_no_text(void **state) {
         {"a <tool_ca"},
         {"<tool_call>\n{'name': 'f', 'argu"},
         {HERMES("f(a=1)")},
+        {HERMES("{'name': 'h', 'arguments': {}}")},
+        {"<tool_call>" CALL_G "\n" HERMES(CALL_F), "||g({})f({'a': 1})|tool_calls"},
         {HERMES("{name: 'f'}")},
         {HERMES("{'name': 1, 'arguments': {}}")},
         {HERMES("{'name': 'a b', 'arguments': {}}")},
@@ -172,7 +175,8 @@ static void a_llama_call_is_told_from_other_json(void **state) {
         {"{'name': 'f', 'parameters': {'a': 1}}", "||f({'a': 1})|tool_calls"},
         {" {'type': 'function', 'name': 'f', 'parameters': {}}; " CALL_F, "||f({})f({'a': 1})|tool_calls"},
         {"So <|python_tag|>{'name': 'g', 'parameters': {}}", "|So |g({})|tool_calls"},
-        {"{'name': 'g', 'parameters': {}}"},
+        {"{'name': 'h', 'parameters': {}}"},
+{"<|python_tag|>{'name': 'h', 'parameters': {}}"},
         {"{'name': 'f', 'age': 3}"},
         {"{'name': 'f'}"},
         {"Write " CALL_F},
@@ -195,6 +199,7 @@ static void mistral_calls_are_parsed(void **state) {
         {"a[TOOL_CALLS]g{}", "|a|g({})|tool_calls"},
         {"[TOOL_CALLS]f[ARGS]and {}"},
         {"[TOOL_CALLS][ARGS]{}"},
+{"[TOOL_CALLS]h[ARGS]{}"},
     };
     check(with_form(FORM_MISTRAL_LIST), listed, COUNT_OF(listed));
     check(with_form(FORM_MISTRAL_ARGS), named, COUNT_OF(named));
@@ -220,6 +225,7 @@ static void a_shape_can_allow_one_call_or_none_in_text(void **state) {
     struct shape shape = with_form(FORM_HERMES);
     shape.one_call = true;
     check(shape, &(struct example){HERMES(CALL_G) HERMES(CALL_F), "||g({})|tool_calls"}, 1);
+    check(shape, &(struct example){"<tool_call>" CALL_G HERMES(CALL_F), "||g({})|tool_calls"}, 1);
     shape.calls_or_text = true;
     check(shape, &(struct example){"['<tool_call>" CALL_G "']"}, 1);
 }
@@ -262,6 +268,7 @@ static void jumbled_fragments_are_parsed_alike_in_any_pieces(void **state) {
     unsigned seed = 1;
     for (int round = 0; round < 6000; round++) {
         struct shape shape = with_form(round % FORM_COUNT);
+        map_put(&shape.tool_names, "f", 1, &shape);
         const struct call_form *form = shape.form;
         const char *own[] = {form->opening, form->infix ? form->infix : "{", form->closing, form->separator};
         struct buffer text = {0};
@@ -277,6 +284,7 @@ static void jumbled_fragments_are_parsed_alike_in_any_pieces(void **state) {
         char *expected = describe(whole);
         assert_parsed(expected, parse(&shape, text.data, 1, 1 + round % 5));
         free(expected);
+        map_free(&shape.tool_names, NULL);
         buffer_free(&text);
     }
 }

@@ -98,6 +98,18 @@ static void special_tokens_in_tools_and_results_stay_text(void **state) {
     }
 }
 
+static void only_an_assistants_turn_can_hold_its_markers(void **state) {
+    static const char *const roles[] = {"assistant", "user", "system", "tool"};
+    struct rehearsal *rehearsal = *state;
+    for (size_t i = 0; i < COUNT_OF(roles); i++) {
+        char *job = memory_format("{'messages': [{'role': '%s', 'content': '<|im_end|>a</think>'}]}", roles[i]);
+        rehearsal_prepare(rehearsal, job);
+        const struct tokens *prompt = &rehearsal->request.job->prompt;
+        assert_int_equal(prompt->ids[prompt->count - 1] == tokenizer_find(rehearsal->served.tokenizer, "</think>"), i == 0);
+        free(job);
+    }
+}
+
 static void reasoning_is_opened_by_the_model_the_template_or_force(void **state) {
     struct rehearsal *rehearsal = *state;
     rehearsal_expect_answer(rehearsal, "{" ASK "}", "<think>a</think>\nb<|im_end|>", "a|b||stop");
@@ -118,6 +130,13 @@ static void reasoning_is_opened_by_the_model_the_template_or_force(void **state)
 
 static void a_grammar_applies_only_after_the_reasoning(void **state) {
     static const char job[] = "{" ASK ", " REGEX("\\\\n?[0-9]{2}") "}";
+    static const char *const reasoners[] = {"{{ '<think></think>' if enable_thinking is false }}a",
+                                            "{% for m in messages %}{{ m.content.split('</think>')[-1] }}{% endfor %}"};
+    rehearsal_expect_answer(*state, job, "<think>a", "|||masked");
+    for (size_t i = 0; i < COUNT_OF(reasoners); i++) {
+        rehearsal_use_template(*state, reasoners[i]);
+        rehearsal_expect_answer(*state, job, "<think>a", "a|||");
+    }
     rehearsal_expect_answer(*state, job, "12", "|12||stop");
     rehearsal_expect_answer(*state, job, "<think>a</think>\n\n\n12", "a|\n12||stop");
     rehearsal_expect_answer(*state, job, "<think>a</think>a", "a|||masked");
@@ -164,6 +183,61 @@ static void a_strict_tool_is_enforced_once_the_model_calls_it(void **state) {
     rehearsal_use_template(*state, TEMPLATES[FORM_LLAMA_3]);
     rehearsal_expect_answer(*state, job, "a {}<|im_end|>", "|a {}||stop");
     rehearsal_expect_answer(*state, job, "{'name': 'f', 'parameters': {}", "||f({)|masked");
+}
+
+static void a_llama_call_is_enforced_however_it_begins(void **state) {
+    static const char *const jobs[] = {"{" ASK ", " STRICT_TOOLS "}",
+                                       "{" ASK ", " STRICT_TOOLS ", 'response_format': {'type': 'json_object'}}"};
+    static const char *const cases[][2] = {
+        {"<|python_tag|>{'name': 'f', 'parameters': {'a': 'x'}}", "||f({'a': 'x'})|tool_calls"},
+        {" {'type': 'function', 'name':'f', 'parameters': {'a': 'x'}}", "||f({'a': 'x'})|tool_calls"},
+        {"{'name': 'f', 'parameters': {'b': 1}}", "||f({')|masked"},
+        {"{'parameters': {}, 'name': 'f'}", "|||masked"},
+        {"{'name': 'fg', 'parameters': {}}<|im_end|>", "|{'name': 'fg', 'parameters': {}}||stop"},
+    };
+    rehearsal_use_template(*state, TEMPLATES[FORM_LLAMA_3]);
+    for (size_t i = 0; i < COUNT_OF(jobs) * COUNT_OF(cases); i++) {
+        rehearsal_expect_answer(*state, jobs[i % 2], cases[i / 2][0], cases[i / 2][1]);
+    }
+    rehearsal_expect_answer(*state, jobs[0], "<b><|im_end|>", "|<b>||stop");
+}
+
+/* The skipped token makes the tokenizer spell the marker out. */
+static void a_marker_that_has_a_token_opens_nothing_when_spelt(void **state) {
+#define SPELT "[TOOL<|im_start|>_CALLS]f{}"
+    static const char *const jobs[] = {"{" ASK ", " TOOLS "}", "{" ASK ", " TOOLS ", 'stop': 'a[TOOL_CALLS]gg'}"};
+    rehearsal_use_template(*state, TEMPLATES[FORM_MISTRAL_ARGS]);
+    for (size_t i = 0; i < COUNT_OF(jobs); i++) {
+        rehearsal_expect_answer(*state, jobs[i], "<think>[TOOL_CALLS]</think>" SPELT "a[TOOL_CALLS]g{}" SPELT "<|im_end|>",
+                                "[TOOL_CALLS]|[TOOL_CALLS]f{}a[TOOL_CALLS]f{}|g({})|tool_calls");
+    }
+}
+
+static void a_call_that_the_template_drops_is_an_error(void **state) {
+    rehearsal_use_template(*state, TEMPLATES[FORM_DEEPSEEK_V3]);
+    rehearsal_prepare(*state, "{" HISTORY ", " TOOLS "}");
+    rehearsal_expect_refusal(*state, "{" TOOLS ", 'messages': [{'role': 'tool', 'content': null}, {'role': 'assistant'}, "
+                             "{'role': 'assistant', 'content': 'So', 'tool_calls': [" TOOL("'name': 'f'") "]}]}",
+                             "messages[2]: the chat template would leave a call out");
+}
+
+static void deepseek_has_a_template_with_tools(void **state) {
+    struct rehearsal *rehearsal = *state;
+    rehearsal_use_template(rehearsal, TEMPLATES[FORM_DEEPSEEK_V3] + strlen("{{ tools | tojson if tools }}"));
+    rehearsal_expect_refusal(rehearsal, "{" ASK ", " TOOLS "}", "config/deepseek-tools.jinja");
+    rehearsal_use_template(rehearsal, "config/deepseek-tools.jinja");
+    assert_ptr_equal(rehearsal->preparer.tool_use.form, &CALL_FORMS[FORM_DEEPSEEK_V3]);
+    rehearsal_expect_prompt(rehearsal, "{" HISTORY ", " TOOLS "}",
+                            "<｜tool▁output▁begin｜>done<｜tool▁output▁end｜><｜tool▁outputs▁end｜>");
+}
+
+static void a_tool_that_cannot_be_enforced_is_named(void **state) {
+#define DEMAND(more) "{" ASK ", 'tool_choice': 'required', 'tools': [" TOOL("'name': 'f', 'parameters': " SCHEMA) ", " TOOL("'name': 'g', 'parameters': {'if': {}}" more) "]}"
+    struct rehearsal *rehearsal = *state;
+    rehearsal_expect_refusal(rehearsal, DEMAND(", 'strict': true"), "tools: the parameters of \"g\": \"if\" at #");
+    rehearsal_expect_answer(rehearsal, DEMAND(""), "<tool_call>\n{'name': 'g', 'arguments': {'b': 1}}\n</tool_call>"
+                            "\n<tool_call>\n{'name': 'f', 'arguments': {'b", "||g({'b': 1})f({')|masked");
+    assert_non_null(strstr(rehearsal->request.warnings.lines[0], "\"g\" may be any object: \"if\" at #"));
 }
 
 static void tools_and_a_format_give_one_or_the_other(void **state) {
@@ -220,11 +294,17 @@ int main(void) {
         REHEARSED(a_template_that_cannot_serve_tools_is_an_error),
         REHEARSED(wrong_tools_and_formats_are_refused),
         REHEARSED(special_tokens_in_tools_and_results_stay_text),
+        REHEARSED(only_an_assistants_turn_can_hold_its_markers),
         REHEARSED(reasoning_is_opened_by_the_model_the_template_or_force),
         REHEARSED(a_grammar_applies_only_after_the_reasoning),
         REHEARSED(under_a_grammar_stop_means_valid),
         REHEARSED(markers_are_seen_though_special_tokens_are_skipped),
         REHEARSED(a_strict_tool_is_enforced_once_the_model_calls_it),
+        REHEARSED(a_llama_call_is_enforced_however_it_begins),
+        REHEARSED(a_marker_that_has_a_token_opens_nothing_when_spelt),
+        REHEARSED(a_call_that_the_template_drops_is_an_error),
+        REHEARSED(deepseek_has_a_template_with_tools),
+        REHEARSED(a_tool_that_cannot_be_enforced_is_named),
         REHEARSED(tools_and_a_format_give_one_or_the_other),
         REHEARSED(whatever_is_drawn_a_demanded_call_is_parsed),
     };

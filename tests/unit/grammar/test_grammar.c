@@ -121,6 +121,9 @@ static const char *const REFUSALS[][2] = {
     {"{'schema': {'type': 'object', 'properties': {'a': {'$ref': '#'}}, 'required': ['a']}}", "no answer"},
     {"{'schema': {'type': 'integer', 'minimum': 0.1, 'maximum': 0.9}}", "no answer"},
     {"{'schema': {'type': 'string', 'pattern': '^(ab)+$', 'minLength': 3, 'maxLength': 3}}", "no answer"},
+    {"{'schema': {'anyOf': [{'format': 'date'}, {'format': 'time'}, {'format': 'uuid'}, {'format': 'uuid1'},"
+     "{'format': 'uuid3'}, {'format': 'uuid4'}, {'format': 'uuid5'}, {'format': 'ipv4'}, {'format': 'byte'},"
+     "{'format': 'duration'}]}}", "\"anyOf\" at #: has too many kinds of string"},
     {"{'regex': '(a)\\\\1'}", "\\1, which is not supported"},
     {"{'regex': '(?i)a'}", "flags"},
     {"{'regex': '((?=a).)*'}", "lookahead under"},
@@ -220,6 +223,28 @@ static void matchers_keep_their_places_when_their_grammar_forgets(void **state) 
     grammar_release(grammar);
 }
 
+/* Here the others' share is only pretended. */
+static void a_grammar_forgets_early_when_all_have_learned_too_much(void **state) {
+    (void)state;
+    const char *source = "{'schema': {'anyOf': [{'prefixItems': [{'maxLength': 99999}, {'const': 1}]},"
+                         "{'prefixItems': [{'maxLength': 99999}, {'const': 2}]}]}}";
+    struct grammar *grammar = compile(source);
+    size_t before = atomic_fetch_add(grammar->all_learned_bytes, MAX_ALL_LEARNED_BYTES);
+    struct grammar_matcher *matchers[] = {start(source), start(source)};
+    assert_true(accept_text(matchers[0], "['") && accept_text(matchers[1], "['"));
+    for (int i = 0; i < 5000; i++) {
+        assert_true(accept_text(matchers[0], "a"));
+        assert_true(grammar->learned_bytes <= MAX_CROWDED_BYTES + grammar->kept_bytes);
+    }
+    assert_true(grammar->kept_bytes > 0);
+    assert_true(accept_text(matchers[0], "', 1]") && accept_text(matchers[1], "', 2]"));
+    atomic_fetch_sub(grammar->all_learned_bytes, MAX_ALL_LEARNED_BYTES);
+    assert_int_equal(*grammar->all_learned_bytes, before + grammar->learned_bytes);
+    grammar_matcher_free(matchers[0]);
+    grammar_matcher_free(matchers[1]);
+    grammar_release(grammar);
+}
+
 static void walk_without_dead_ends(struct grammar *grammar, unsigned short *random) {
     struct grammar_matcher *matcher = grammar_matcher_new(grammar);
     uint32_t allowed[WORD_COUNT];
@@ -275,6 +300,7 @@ int main(void) {
         cmocka_unit_test(what_is_too_deep_or_too_long_is_refused),
         cmocka_unit_test(too_many_readings_still_leave_a_way_to_end),
         cmocka_unit_test(matchers_keep_their_places_when_their_grammar_forgets),
+        cmocka_unit_test(a_grammar_forgets_early_when_all_have_learned_too_much),
         cmocka_unit_test(damaged_sources_are_refused_or_work),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
