@@ -28,11 +28,11 @@ HOSTILE = {
     ),
     "largest automaton": ({"schema": string(pattern="^.*[a-m].{13}$", maxLength=500)}, f'"{WORDS}'),
     "many patterns": (
-        {"schema": {"anyOf": [string(pattern=f"^([^{c}]|{c}[^{c}])*$", maxLength=200) for c in LETTERS]}},
+        {"schema": {"anyOf": [string(pattern=f"^([^{c}]|{c}[^{c}])*$", maxLength=200) for c in LETTERS[:9]]}},
         f'"{WORDS}',
     ),
     "many strings": (
-        {"schema": {"anyOf": [string(maxLength=200 + n) for n in range(1000)]}},
+        {"schema": {"anyOf": [string(maxLength=200 + n) for n in range(128)]}},
         f'"{PROSE[10:40]}',
     ),
     "ambiguous recursion": ({"schema": AMBIGUOUS}, "[ " * 30 + "] " * 30),

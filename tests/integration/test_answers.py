@@ -4,7 +4,9 @@ random weights and the real tokenizer: it is quick, and knows no JSON that could
 import json
 import re
 import shutil
+import signal
 import subprocess
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -21,6 +23,7 @@ from support.grammar_schemas import SCHEMAS, validate
 from support.jobs import chat
 from support.local_ai import backend_of
 from support.stack import MODEL_NAME, SHORT_SESSION, Stack
+from support.waiting import PATIENCE_S
 from support.web import Site, start_gateway
 from support.worker import environment, flags
 
@@ -36,6 +39,8 @@ class Weather(pydantic.BaseModel):
 
 WEATHER = openai.pydantic_function_tool(Weather, name="weather")
 CALLING = chat(QUESTION["content"], 200, tools=[WEATHER], tool_choice="required", parallel_tool_calls=False)
+CALL = '<tool_call>\n{"name": "weather", "arguments": {"city": "Paris", "days": 2}}\n</tool_call>'
+PULSE_S = 0.02
 
 
 def schema_format(schema):
@@ -45,7 +50,7 @@ def schema_format(schema):
 @pytest.fixture(scope="module")
 def toy_tokenizer(model_dir):
     tokenizer = Tokenizer.from_file(str(model_dir / "tokenizer.json"))
-    tokenizer.add_tokens(["<think>", "</think>"])
+    tokenizer.add_tokens(["<think>", "</think>", CALL])
     return tokenizer
 
 
@@ -167,6 +172,7 @@ def test_a_round_trip_with_a_tool_on_both_apis(fleet, api, thinks):
     response = api.responses.create(input=[QUESTION], tools=flat, **asked)
     reasoning, item = response.output
     assert (reasoning.content[0].text, response.status) == ("dog", "completed")
+    assert response.usage.output_tokens_details is None
     assert (item.call_id, item.name, item.arguments) == (call.id, "weather", call.function.arguments)
     with api.responses.stream(input=[QUESTION], tools=flat, **asked) as stream:
         pieces = [event.delta for event in stream if event.type == "response.function_call_arguments.delta"]
@@ -179,6 +185,32 @@ def test_a_round_trip_with_a_tool_on_both_apis(fleet, api, thinks):
         second.choices[0].message.content,
         second.usage.prompt_tokens,
     )
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_model_may_call_of_its_own_accord(api, toy_tokenizer, strict):
+    function = WEATHER["function"] | {"strict": strict}
+    bias = {"logit_bias": {str(toy_tokenizer.token_to_id(CALL)): 100}}
+    asked = ASKED | {"parallel_tool_calls": False, "extra_body": bias}
+    tools = [{"type": "function", "function": function}]
+    choice = api.chat.completions.create(messages=[QUESTION], tools=tools, max_tokens=4, **asked).choices[0]
+    [call] = choice.message.tool_calls
+    assert (choice.finish_reason, call.function.name) == ("tool_calls", "weather")
+    assert json.loads(call.function.arguments) == {"city": "Paris", "days": 2}
+
+    asked |= {"input": [QUESTION], "tools": [{"type": "function", **function}], "max_output_tokens": 4}
+    [item] = api.responses.create(**asked).output
+    assert (item.name, item.arguments) == ("weather", call.function.arguments)
+    with pytest.raises(openai.BadRequestError, match="max_tool_calls is not supported"):
+        api.responses.create(max_tool_calls=1, **asked)
+
+
+def test_a_slow_grammar_gives_the_same_answers_beside_other_jobs(fleet):
+    slow = chat("a", 24, n=4, temperature=1.5, seed=1, structured_outputs={"regex": ".*[a-m].{11}"})
+    beside, _ = fleet.client.run_all([slow, chat("b", 200, ignore_eos=True)])
+    alone = fleet.client.run(slow)
+    assert (beside.error, alone.error) == (None, None)
+    assert [beside.choice(n).text for n in range(4)] == [alone.choice(n).text for n in range(4)]
 
 
 def test_the_template_shows_calls_and_results(fleet, tokenizer):
@@ -266,6 +298,24 @@ def test_local_ai_gets_calls_and_gives_results(fleet, never_thinks):
     )
 
 
+def test_local_ai_asks_for_a_format_in_its_metadata(fleet):
+    entries = [{"key": "other", "value": "{"}, {"key": "structured_outputs", "value": '{"choice": ["lock"]}'}]
+    with backend_of(fleet.worker.program) as backend:
+        assert backend.predict(Prompt="a", Metadata=entries).message == b"lock"
+
+
+def run_in_pulses(stack, worker, origins, count):
+    """The worker is stopped whenever the test reads, so that a slow reader cannot let it finish."""
+    deadline = time.monotonic() + PATIENCE_S
+    while min(len(stack.client.streams[origin].token_ids) for origin in origins) < count:
+        assert not any(stack.client.streams[origin].done for origin in origins)
+        assert time.monotonic() < deadline
+        worker.signal(signal.SIGCONT)
+        time.sleep(PULSE_S)
+        worker.signal(signal.SIGSTOP)
+        stack.client.messages("tokens")
+
+
 def test_kill_9_in_a_string_a_call_or_reasoning_gives_the_undisturbed_answer(stack, toy, fleet, never_thinks):
     long = {"type": "string", "minLength": 12000, "maxLength": 12010}
     schema = {"type": "object", "properties": {"a": long}, "required": ["a"], "additionalProperties": False}
@@ -278,9 +328,10 @@ def test_kill_9_in_a_string_a_call_or_reasoning_gives_the_undisturbed_answer(sta
     ]
     options = {"model": toy, "chat_template": TEMPLATE, "threads": 1}
     first = stack.start_worker(*SHORT_SESSION, **options)
+    stack.client.run(chat("a", 1))
+    first.signal(signal.SIGSTOP)
     origins = stack.client.publish_all(jobs)
-    for origin in origins:
-        stack.client.wait_for_tokens(origin, 100)
+    run_in_pulses(stack, first, origins, 100)
     first.kill()
     stack.start_worker(*SHORT_SESSION, **options)
     text, called, reasoned = streams = stack.client.answers(origins)

@@ -287,7 +287,9 @@ def test_what_json_or_the_schema_forbids_is_masked(small):
 
 
 def test_no_branch_is_lost_among_many_that_begin_alike(small):
-    branches = [closed(id={"format": "uuid"}, size={"type": "integer"}, kind={"const": n}) for n in range(200)]
+    branches = [
+        closed(id={"format": "uuid"}, size={"type": "integer"}, kind={"const": n}) for n in range(200)
+    ]
     start = {"id": "123e4567-e89b-12d3-a456-426614174000", "size": 12}
     texts = [json.dumps(start | {"kind": n}) for n in (0, 9, 11, 199, 200)]
     compare_schemas(small, [{"anyOf": branches}], texts)

@@ -16,8 +16,9 @@
 #include "tests/support/job_text.h"
 
 /* Hermes's markers, and some of DeepSeek's, have no tokens here. */
-static const char *const SPECIAL_TOKENS[] = {"<|endoftext|>", "<|im_start|>", "<|im_end|>", "<think>",
-                                             "</think>",      "[TOOL_CALLS]", "[ARGS]",     "<｜tool▁sep｜>", "<|python_tag|>"};
+static const char *const SPECIAL_TOKENS[] = {"<|endoftext|>", "<|im_start|>",   "<|im_end|>",
+                                             "<think>",       "</think>",       "[TOOL_CALLS]",
+                                             "[ARGS]",        "<｜tool▁sep｜>", "<|python_tag|>"};
 
 enum {
     VOCABULARY_SIZE = TINY_TOKENIZER_SIZE + 6

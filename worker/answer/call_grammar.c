@@ -49,8 +49,8 @@ static void add_optional_part(json_t *steps, const struct writer *writer, const 
     json_array_append_new(steps, json_pack("{sosi}", "repeat", sequence_of(part), "max", 1));
 }
 
-/* What comes before a tool's name. Where no marker has told a call from text, the model has to be free to begin
- * it in its own way. */
+/* What comes before a tool's name. Where no marker has told a call from text, the model has to be free to
+ * begin it in its own way. */
 static void add_head(json_t *steps, const struct writer *writer) {
     if (writer->form->bare_after) {
         add_part(steps, writer, " { ");
@@ -144,8 +144,8 @@ static char *regex_of_names(json_t *schemas) {
     json_t *schema;
     json_object_foreach (schemas, name, schema) {
         buffer_append_text(&regex, regex.length > 0 ? "|" : "(?:");
-        for (; *name; name++) {
-            buffer_format(&regex, "%s%c", *name == '.' ? "\\" : "", *name);
+        for (const char *at = name; *at; at++) {
+            buffer_format(&regex, "%s%c", *at == '.' ? "\\" : "", *at);
         }
     }
     buffer_append_text(&regex, ")");
@@ -156,7 +156,8 @@ static char *regex_of_names(json_t *schemas) {
 json_t *call_grammar_unlike_calls(const struct call_form *form, json_t *schemas, json_t *format) {
     json_t *given = json_object_get(format, "schema");
     json_t *parts = json_object_get(given, "allOf");
-    if (!form->bare_after || !(json_is_object(given) || json_is_true(given)) || (parts && !json_is_array(parts))) {
+    if (!form->bare_after || !(json_is_object(given) || json_is_true(given)) ||
+        (parts && !json_is_array(parts))) {
         return format;
     }
     char *names = regex_of_names(schemas);

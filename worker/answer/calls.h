@@ -33,10 +33,10 @@ struct call_parser {
     bool needs_token; /* the form's first marker has a token, and is mere text when others spell it */
     enum call_state state;
     int call_count;
-    bool in_prose;      /* there is text since the start, or since the last call */
-    bool announced;     /* the call that is being read has been passed on */
-    struct buffer held; /* as it was written */
-    struct buffer seen; /* of the part of the form that is being read, without white space */
+    bool in_prose;       /* there is text since the start, or since the last call */
+    bool announced;      /* the call that is being read has been passed on */
+    struct buffer held;  /* as it was written */
+    struct buffer seen;  /* of the part of the form that is being read, without white space */
     bool seen_is_marked; /* that began where a marker may */
     struct call_object object;
     struct nesting arguments;

@@ -5,7 +5,8 @@
 #include "base/memory.h"
 
 void answer_parts_init(struct answer_parts *parts, const struct shape *shape, int choice) {
-    *parts = (struct answer_parts){.thinking.phase = shape->thinking, .parser = {shape, choice, shape->marker_is_token}};
+    *parts = (struct answer_parts){.thinking.phase = shape->thinking,
+                                   .parser = {shape, choice, shape->marker_is_token}};
 }
 
 void answer_parts_free(struct answer_parts *parts) {

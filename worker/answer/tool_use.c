@@ -106,8 +106,9 @@ static void try_style(struct tool_use *use, const struct chat_template *chat,
 
 static bool shows_reasoning(const struct chat_template *chat) {
     static const char *const switches[] = {"{}", "{\"enable_thinking\": false}"};
-    json_t *messages = json_pack("[{ssss}{ssss}{ssss}]", "role", "user", "content", QUESTION, "role", "assistant",
-                                 "content", THINK_OPEN THOUGHT THINK_CLOSE RESULT, "role", "user", "content", QUESTION);
+    json_t *messages =
+        json_pack("[{ssss}{ssss}{ssss}]", "role", "user", "content", QUESTION, "role", "assistant", "content",
+                  THINK_OPEN THOUGHT THINK_CLOSE RESULT, "role", "user", "content", QUESTION);
     struct buffer text = render(chat, messages, "{}");
     bool shows = strstr(buffer_text(&text), RESULT) && !strstr(buffer_text(&text), THOUGHT);
     for (size_t i = 0; i < COUNT_OF(switches) && !shows; i++) {
@@ -122,7 +123,8 @@ static bool shows_reasoning(const struct chat_template *chat) {
 struct tool_use tool_use_of(const struct chat_template *chat) {
     struct buffer text = render(chat, question(), VARIABLES);
     const char *prompt = buffer_text(&text);
-    struct tool_use use = {.shows_tools = strstr(prompt, TOOL) != NULL, .shows_reasoning = shows_reasoning(chat)};
+    struct tool_use use = {.shows_tools = strstr(prompt, TOOL) != NULL,
+                           .shows_reasoning = shows_reasoning(chat)};
     for (size_t i = 0; i < COUNT_OF(STYLES) && !use.form; i++) {
         try_style(&use, chat, &STYLES[i]);
     }

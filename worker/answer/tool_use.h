@@ -1,4 +1,5 @@
-/* What a chat template does with tools and reasoning. It is found by trial: the template writes a conversation with a call in it, and the form whose parser reads that call back is the model's. */
+/* What a chat template does with tools and reasoning. It is found by trial: the template writes a
+ * conversation with a call in it, and the form whose parser reads that call back is the model's. */
 #pragma once
 
 #include "answer/forms.h"
@@ -16,5 +17,6 @@ struct tool_use {
 
 struct tool_use tool_use_of(const struct chat_template *chat);
 
-/* The index of the first message with a call that the template would leave out of this conversation, or -1. */
+/* The index of the first message with a call that the template would leave out of this conversation, or -1.
+ */
 int tool_use_find_dropped_call(const struct chat_template *chat, const struct conversation *conversation);

@@ -23,3 +23,7 @@ int64_t clock_unix_us(void) {
 int64_t clock_unix_ms(void) {
     return clock_unix_us() / 1000;
 }
+
+int64_t clock_thread_us(void) {
+    return read_us(CLOCK_THREAD_CPUTIME_ID);
+}

@@ -76,6 +76,7 @@ struct choice *choice_new(const struct choice_rules *rules, int index) {
     choice->sequence.table = block_table_for(job->texts ? &job->texts[index].hashes : &job->hashes);
     choice->sequence.adapter = rules->adapter;
     choice->sequence.priority = job->priority;
+    choice->sequence.ration = rules->ration;
     choice->index = index;
     choice->rules = rules;
     adjustments_share(&choice->adjustments, &rules->first_adjustments);

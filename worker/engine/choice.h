@@ -30,6 +30,7 @@ struct choice_rules {
     uint32_t *allowed_early; /* below min_tokens: every token that would not end the answer */
     struct marker_token markers[MAX_FORM_MARKERS + 2]; /* the form's, and the two of reasoning */
     int marker_count;
+    struct ration *ration; /* for the job's sequences; NULL unless the caller sets it */
 };
 
 struct choice_rules *choice_rules_new(const struct job *job, const struct model_facts *model,

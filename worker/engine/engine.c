@@ -86,7 +86,7 @@ static bool has_failed(const struct engine *engine) {
 }
 
 static void submit_sample(struct engine *engine, struct plan *plan) {
-    roster_sample_rows(plan, engine->rows);
+    roster_sample_rows(engine->roster, plan, engine->rows);
     engine->backend->ops->submit_sample(engine->backend, model_logits(engine->model), engine->rows,
                                         plan->draw_count);
     engine->in_flight = plan;

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "engine/headcount.h"
 #include "engine/lineup.h"
+#include "engine/pacing.h"
 #include "engine/scorecard.h"
 
 /* A job is opened, which gives it choices, only when its turn is near. Until then it costs next to nothing.
@@ -17,6 +18,7 @@ struct entry {
     struct choice_rules *rules; /* NULL until opened */
     struct lineup *lineup;      /* likewise */
     struct scorecard scorecard;
+    struct pace pace;
     int unfinished_count;
     bool started;
     int cached_tokens;
@@ -31,6 +33,7 @@ struct roster {
     struct report_draft *draft;
     struct scheduler *scheduler;
     struct chains *chains;
+    struct pacing pacing;
     struct map entries; /* by ticket */
     struct entry_list unopened[PRIORITY_COUNT];
     struct entry_list balanced; /* those whose lineups need it before each plan */
@@ -90,6 +93,7 @@ static void free_entry(struct roster *roster, struct entry *entry) {
     }
     free(entry->scorecard.values);
     lineup_free(entry->lineup);
+    pace_end(&entry->pace);
     choice_rules_free(entry->rules);
     job_free(entry->job);
     free(entry);
@@ -136,6 +140,7 @@ static void balance_all(struct roster *roster) {
 static void open_entry(struct roster *roster, struct entry *entry) {
     struct error error;
     entry->rules = choice_rules_new(entry->job, roster->model, roster->tokenizer);
+    entry->rules->ration = &entry->pace.ration;
     entry->lineup = lineup_new(entry->rules, roster->scheduler, roster->model->limits.spans, entry, &error);
     if (!entry->lineup) {
         fail(roster, entry, &error);
@@ -172,19 +177,41 @@ struct plan *roster_plan(struct roster *roster, const struct speculation *specul
         }
     }
     balance_all(roster);
+    pacing_ration(&roster->pacing, clock_monotonic_us());
     struct plan *plan = scheduler_plan(roster->scheduler, speculation);
+    if (!plan && pacing_pardon(&roster->pacing)) {
+        plan = scheduler_plan(roster->scheduler, speculation);
+    }
     for (int i = 0; plan && i < plan->chunk_count; i++) {
         note_start(roster, plan->chunks[i].sequence);
     }
     return plan;
 }
 
-void roster_sample_rows(const struct plan *plan, struct sample_row *rows) {
+/* By the thread's own time, so that a busy machine puts no job in debt. */
+static int64_t start_timing(const struct entry *entry) {
+    return entry->job->shape.grammar ? clock_thread_us() : 0;
+}
+
+static void charge(struct roster *roster, struct entry *entry, int64_t started_us) {
+    if (entry->job->shape.grammar) {
+        pacing_charge(&roster->pacing, &entry->pace, clock_thread_us() - started_us);
+    }
+}
+
+static struct sample_row sample_row_of(struct roster *roster, struct sequence *sequence) {
+    int64_t started_us = start_timing(sequence->owner);
+    struct sample_row row = choice_sample_row(choice_of(sequence));
+    charge(roster, sequence->owner, started_us);
+    return row;
+}
+
+void roster_sample_rows(struct roster *roster, const struct plan *plan, struct sample_row *rows) {
     /* The row of a choice that has ended is in the batch all the same, and greedy is cheapest. */
     const struct sample_row unwanted = {.sampling = PLAIN_SAMPLING};
     for (int i = 0; i < plan->draw_count; i++) {
         const struct draw *draw = &plan->draws[i];
-        rows[i] = draw->sequence ? choice_sample_row(choice_of(draw->sequence)) : unwanted;
+        rows[i] = draw->sequence ? sample_row_of(roster, draw->sequence) : unwanted;
         rows[i].logits_shift = draw->output - i;
     }
 }
@@ -207,7 +234,9 @@ static void accept_draw(struct roster *roster, struct sequence *sequence,
         fail(roster, entry, &error);
         return;
     }
+    int64_t started_us = start_timing(entry);
     struct output output = choice_accept(choice_of(sequence), result);
+    charge(roster, entry, started_us);
     bool finished = output.finish != FINISH_NONE;
     entry->unfinished_count -= finished;
     report_output(roster, entry, &output);

@@ -18,7 +18,7 @@ void roster_withdraw(struct roster *roster, uint64_t ticket);
 struct plan *roster_plan(struct roster *roster, const struct speculation *speculation);
 
 /* Fills `rows` [draw count]. The draws of all earlier plans must have been accepted. */
-void roster_sample_rows(const struct plan *plan, struct sample_row *rows);
+void roster_sample_rows(struct roster *roster, const struct plan *plan, struct sample_row *rows);
 
 /* Takes `results` [draw count]. Those of choices that have ended since the plan was made are dropped. */
 void roster_accept(struct roster *roster, const struct plan *plan, const struct sample_result *results);

@@ -60,7 +60,8 @@ static void forget(struct grammar *grammar) {
 static struct masks *prepare(struct grammar_matcher *matcher) {
     struct grammar *grammar = matcher->grammar;
     bool is_crowded = atomic_load(grammar->all_learned_bytes) > MAX_ALL_LEARNED_BYTES;
-    if (masks_bytes(&grammar->masks) > (is_crowded ? MAX_CROWDED_BYTES : MAX_LEARNED_BYTES) + grammar->kept_bytes) {
+    if (masks_bytes(&grammar->masks) >
+        (is_crowded ? MAX_CROWDED_BYTES : MAX_LEARNED_BYTES) + grammar->kept_bytes) {
         forget(grammar);
     }
     size_t bytes = masks_bytes(&grammar->masks);

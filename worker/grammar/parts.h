@@ -17,10 +17,10 @@ enum {
 struct grammar {
     atomic_int references;
     struct rules rules;
-    struct masks masks;          /* belongs to the thread that uses the matchers */
-    atomic_size_t learned_bytes; /* its size, for the cache to read */
+    struct masks masks;               /* belongs to the thread that uses the matchers */
+    atomic_size_t learned_bytes;      /* its size, for the cache to read */
     atomic_size_t *all_learned_bytes; /* the cache's sum of those, over evicted grammars too */
-    size_t kept_bytes;           /* its size after it last forgot */
+    size_t kept_bytes;                /* its size after it last forgot */
 
     pthread_mutex_t lock; /* for the list */
     LIST_HEAD(, grammar_matcher) matchers;

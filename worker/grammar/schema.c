@@ -66,7 +66,8 @@ static int32_t define_union(struct schema_compiler *compiler, struct terms conte
         choices[i] = schema_rule(compiler, terms_with(compiler, context, json_array_get(branches, i)));
     }
     struct union_rule *made = compilation_new(compiler->compilation, 1, sizeof *made);
-    *made = (struct union_rule){rules_group(compiler->rules, RULE_CHOICE, choices, count), branches, compiler->unions};
+    *made = (struct union_rule){rules_group(compiler->rules, RULE_CHOICE, choices, count), branches,
+                                compiler->unions};
     compiler->unions = made;
     return made->rule;
 }
@@ -77,8 +78,10 @@ static void refuse_heavy_unions(struct schema_compiler *compiler) {
         if (rules_weigh_strings(compiler->rules, compiler->unions->rule) > MAX_TOTAL_WEIGHT) {
             json_t *branches = compiler->unions->branches;
             schema_blame(compiler, branches, schema_place(compiler, branches)->is_one_of ? "oneOf" : "anyOf");
-            compilation_fail(compiler->compilation, "has too many kinds of string; up to %d patterns and formats can be followed at once",
-                             MAX_TOTAL_WEIGHT / WEIGHT_OF_PATTERN);
+            compilation_fail(
+                compiler->compilation,
+                "has too many kinds of string; up to %d patterns and formats can be followed at once",
+                MAX_TOTAL_WEIGHT / WEIGHT_OF_PATTERN);
         }
     }
 }

@@ -26,7 +26,7 @@ struct schema_place {
     json_t *resource; /* what "#" means here */
     json_t *target;   /* of its $ref */
     json_t *tag;      /* a schema that requires its discriminator */
-    json_t *or_null; /* if it is "nullable": the branches that stand for it */
+    json_t *or_null;  /* if it is "nullable": the branches that stand for it */
     bool constrains;  /* by its own keywords */
     bool is_one_of;
     int height; /* of what applies to the same value; 0 until measured, and -1 meanwhile */
@@ -71,14 +71,14 @@ struct union_rule {
 struct schema_compiler {
     struct compilation *compilation;
     struct rules *rules;
-    struct map places;       /* by a schema's address */
-    struct map automata;     /* by a pattern's mode and text */
-    struct map scalars;      /* rules, by a description */
-    struct interner met;     /* lists of terms */
-    struct tokens met_rules; /* and the rule of each */
+    struct map places;         /* by a schema's address */
+    struct map automata;       /* by a pattern's mode and text */
+    struct map scalars;        /* rules, by a description */
+    struct interner met;       /* lists of terms */
+    struct tokens met_rules;   /* and the rule of each */
     struct union_rule *unions; /* that are yet to be weighed */
-    int32_t defined;         /* how many of those are defined */
-    json_t *made;            /* keeps the JSON that compiling makes */
+    int32_t defined;           /* how many of those are defined */
+    json_t *made;              /* keeps the JSON that compiling makes */
     struct automaton any_text;
     int32_t comma; /* with whitespace after it */
     int32_t colon; /* with whitespace around it */

@@ -177,7 +177,8 @@ static void restrict_count(struct count_range *range, const json_t *term, const 
 /* `sign` is 1 for a lower bound and -1 for an upper one. */
 static void restrict_bound(struct bound *bound, const json_t *number, int sign, bool is_exclusive) {
     long double value = schema_number(number);
-    if (json_is_number(number) && (value * sign > bound->value * sign || (value == bound->value && is_exclusive))) {
+    if (json_is_number(number) &&
+        (value * sign > bound->value * sign || (value == bound->value && is_exclusive))) {
         *bound = (struct bound){value, is_exclusive};
     }
 }
@@ -237,8 +238,10 @@ struct summary terms_summarize(struct schema_compiler *compiler, struct terms te
         restrict_count(&summary.length, term, "minLength", "maxLength");
         restrict_count(&summary.items, term, "minItems", "maxItems");
         restrict_count(&summary.properties, term, "minProperties", "maxProperties");
-        restrict_side(&summary.numerals.low, json_object_get(term, "minimum"), json_object_get(term, "exclusiveMinimum"), 1);
-        restrict_side(&summary.numerals.high, json_object_get(term, "maximum"), json_object_get(term, "exclusiveMaximum"), -1);
+        restrict_side(&summary.numerals.low, json_object_get(term, "minimum"),
+                      json_object_get(term, "exclusiveMinimum"), 1);
+        restrict_side(&summary.numerals.high, json_object_get(term, "maximum"),
+                      json_object_get(term, "exclusiveMaximum"), -1);
         restrict_multiple(&summary, term);
     }
     return summary;

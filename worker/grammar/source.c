@@ -125,7 +125,8 @@ static int32_t build(struct builder *builder, const json_t *source) {
     return NO_TEXT;
 }
 
-static bool compile(struct rules *rules, const json_t *source, int token_count, int64_t *steps, struct error *error) {
+static bool compile(struct rules *rules, const json_t *source, int token_count, int64_t *steps,
+                    struct error *error) {
     struct compilation compilation = {.error = error};
     rules_start(rules, &compilation);
     struct builder builder = {&compilation, rules, schema_compiler_new(rules), token_count};

@@ -27,7 +27,7 @@ struct shape {
     struct grammar *grammar; /* of what follows the reasoning, or NULL. With it a job has no stop strings. */
 
     const struct call_form *form; /* NULL when calls are not looked for */
-    bool marker_is_token; /* the tokenizer has one for the form's first marker */
+    bool marker_is_token;         /* the tokenizer has one for the form's first marker */
     struct map tool_names;
     bool one_call;      /* the answer ends with its first call */
     bool calls_or_text; /* once text has begun, what looks like a call is part of it */

@@ -15,6 +15,7 @@ enum {
     MAX_STOP_TOKENS = 1024,
     MAX_SALT_BYTES = 1024,
     MAX_TOOLS = 512,
+    MAX_EFFORT_BYTES = 32,
     MAX_OPTION_MEMBERS = 32, /* of an object that has a few known ones */
 };
 
@@ -88,6 +89,7 @@ const struct field JOB_FIELDS[FIELD_COUNT] = {
                                   "Fit a choice, regex or json schema: {\"choice\": [\"yes\", \"no\"]}", 0,
                                   MAX_OPTION_MEMBERS},
     [FIELD_FORCE_THINK] = {"force_think", KIND_BOOLEAN, "Open the answer with <think>"},
+    [FIELD_REASONING_EFFORT] = {"reasoning_effort", KIND_TEXT, NULL, 1, MAX_EFFORT_BYTES},
     [FIELD_TASK] = {"task", KIND_TEXT, NULL, 1, MAX_ID_BYTES},
     [FIELD_INPUT] = {"input", KIND_TEXTS, NULL, 1, MAX_TEXTS},
 };
@@ -103,7 +105,6 @@ const struct inert_field INERT_FIELDS[] = {
     {"function_call", {"\"none\"", "\"auto\""}},
     {"modalities", {"[\"text\"]"}},
     {"audio", {"null"}},
-    {"reasoning_effort", {"\"none\""}},
     {"verbosity", {"\"medium\""}},
     {"web_search_options", {"null"}},
     {"user"},

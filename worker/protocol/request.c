@@ -137,9 +137,27 @@ static bool read_prompt(void *out, const struct field *field, const struct excer
     return field_read_tokens(&request->job->prompt, field, value, error);
 }
 
+/* After chat_template_kwargs, which have the last word. */
+static bool read_effort(void *out, const struct field *field, const struct excerpt *value,
+                        struct error *error) {
+    struct request *request = out;
+    struct buffer effort = {0};
+    bool is_read = field_read_text(&effort, field, value, error);
+    json_t *variables = json_pack("{ss%}", field->name, buffer_text(&effort), effort.length);
+    if (excerpt_is_word(value, "none")) {
+        json_object_set_new(variables, "enable_thinking", json_false());
+        request->has_force_think = true; /* so that the worker's default does not apply */
+    }
+    json_object_update_new(variables, request->variables);
+    request->variables = variables;
+    buffer_free(&effort);
+    return is_read;
+}
+
 static bool choose_prompt_field(struct request *request, const struct excerpt *values, struct error *error) {
     static const enum field_id sources[] = {FIELD_MESSAGES, FIELD_PROMPT, FIELD_TOKEN_IDS};
-    static const enum field_id chat_only[] = {FIELD_SYSTEM, FIELD_CHAT_TEMPLATE_KWARGS};
+    static const enum field_id chat_only[] = {FIELD_SYSTEM, FIELD_CHAT_TEMPLATE_KWARGS,
+                                              FIELD_REASONING_EFFORT};
     bool chosen = false;
     for (size_t i = 0; i < COUNT_OF(sources); i++) {
         if (!values[sources[i]].text) {
@@ -194,6 +212,7 @@ static bool read_fields(struct request *request, const struct excerpt *values, s
         {FIELD_CACHE_SALT, field_read_text, &job->cache_salt},
         {FIELD_STREAM, field_read_boolean, &request->stream},
         {FIELD_FORCE_THINK, field_read_boolean, &request->force_think},
+        {FIELD_REASONING_EFFORT, read_effort, request},
     };
 
     request->has_force_think = values[FIELD_FORCE_THINK].text != NULL;

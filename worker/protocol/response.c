@@ -14,13 +14,18 @@ static const char *status_of(enum finish_reason finish) {
     return names[finish];
 }
 
-static void write_usage(struct buffer *out, const struct usage *usage) {
+static bool has_reasoning(const struct response *response) {
+    return response->item_count > 0 && response->items[0].kind == ITEM_REASONING;
+}
+
+/* Tokens of reasoning are not counted apart, so their number is known only where there are none. */
+static void write_usage(struct buffer *out, const struct response *response, const struct usage *usage) {
     buffer_format(out,
                   ",\"usage\":{\"input_tokens\":%" PRId64
                   ",\"input_tokens_details\":{\"cached_tokens\":%" PRId64
-                  ",\"cache_write_tokens\":0},\"output_tokens\":%" PRId64
-                  ",\"output_tokens_details\":{\"reasoning_tokens\":0},\"total_tokens\":%" PRId64 "}",
+                  ",\"cache_write_tokens\":0},\"output_tokens\":%" PRId64 "%s,\"total_tokens\":%" PRId64 "}",
                   usage->prompt_tokens, usage->cached_tokens, usage->completion_tokens,
+                  has_reasoning(response) ? "" : ",\"output_tokens_details\":{\"reasoning_tokens\":0}",
                   usage->prompt_tokens + usage->completion_tokens);
 }
 
@@ -41,7 +46,7 @@ static void write_object(struct buffer *out, const struct response *response, co
     }
     buffer_append_text(out, "]");
     if (outcome) {
-        write_usage(out, &outcome->usage);
+        write_usage(out, response, &outcome->usage);
         reply_write_warnings(out, outcome);
     }
     buffer_append_text(out, "}");

@@ -1,5 +1,5 @@
-/* One run of tokens that grows by a draw at a time. Its owner sets the first six fields of a zeroed one, and
- * pushes each drawn token; the scheduler writes the rest. */
+/* One run of tokens that grows by a draw at a time. Its owner sets the first seven fields of a zeroed one,
+ * and pushes each drawn token; the scheduler writes the rest. */
 #pragma once
 
 #include <sys/queue.h>
@@ -19,6 +19,12 @@ enum sequence_state {
     SEQUENCE_RUNNING,
 };
 
+/* Limits how many of the running sequences that share it are in a plan. The others keep their blocks. */
+struct ration {
+    bool is_limited;
+    int left;
+};
+
 struct sequence {
     void *owner;
     struct tokens tokens;     /* the prompt, then the draws that have come back */
@@ -26,6 +32,7 @@ struct sequence {
     struct block_table table; /* the owner sets its root */
     enum priority priority;   /* the scheduler may raise it */
     int adapter;
+    struct ration *ration; /* or NULL */
 
     enum sequence_state state;
     int length;        /* `tokens`, and the draws that are planned but not yet back */

@@ -107,7 +107,8 @@ static void compile_grammar(void *task) {
         return;
     }
     struct service *service = preparation->service;
-    preparation->prepared = shaping_compile_grammar(&preparation->request, &service->preparer, service->grammars, &preparation->error);
+    preparation->prepared = shaping_compile_grammar(&preparation->request, &service->preparer,
+                                                    service->grammars, &preparation->error);
 }
 
 static bool lacks_grammar(const struct preparation *preparation) {

@@ -74,14 +74,18 @@ static bool check_calls(const struct request *request, const struct preparer *pr
     if (!preparer->tool_use.shows_calls) {
         return error_set(error, ERROR_INVALID_REQUEST,
                          "messages: the chat template would leave tool_calls, or their results, out of the "
-                         "prompt; " ADVICE, shipped_template(preparer));
+                         "prompt; " ADVICE,
+                         shipped_template(preparer));
     }
-    const struct conversation conversation = {request->messages, request->variables, request->add_generation_prompt};
+    const struct conversation conversation = {request->messages, request->variables,
+                                              request->add_generation_prompt};
     int dropped = tool_use_find_dropped_call(preparer->chat, &conversation);
     return dropped < 0 ||
-           error_set(error, ERROR_INVALID_REQUEST,
-                     "messages[%d]: the chat template would leave a call out of the prompt; send each call in a "
-                     "message with no content, or " ADVICE, dropped, shipped_template(preparer));
+           error_set(
+               error, ERROR_INVALID_REQUEST,
+               "messages[%d]: the chat template would leave a call out of the prompt; send each call in a "
+               "message with no content, or " ADVICE,
+               dropped, shipped_template(preparer));
 }
 
 bool shaping_check_prompt(const struct request *request, const struct preparer *preparer,
@@ -92,7 +96,8 @@ bool shaping_check_prompt(const struct request *request, const struct preparer *
     json_object_foreach (request->toolbox.functions, name, function) {
         if (!use->shows_tools || !has_name(prompt, name)) {
             return error_set(error, ERROR_INVALID_REQUEST,
-                             "tools: the chat template would leave \"%s\" out of the prompt; " ADVICE, name, shipped_template(preparer));
+                             "tools: the chat template would leave \"%s\" out of the prompt; " ADVICE, name,
+                             shipped_template(preparer));
         }
     }
     return !messages_have_calls(request->messages) || check_calls(request, preparer, error);
@@ -205,8 +210,8 @@ static bool loosen_schemas(struct request *request, json_t *schemas, struct erro
     return true;
 }
 
-bool shaping_compile_grammar(struct request *request, const struct preparer *preparer, struct grammar_cache *cache,
-                             struct error *error) {
+bool shaping_compile_grammar(struct request *request, const struct preparer *preparer,
+                             struct grammar_cache *cache, struct error *error) {
     struct shape *shape = &request->job->shape;
     struct error refusal = {0};
     shape->grammar = grammar_compile(cache, request->format.source, &refusal);
@@ -228,5 +233,6 @@ bool shaping_compile_grammar(struct request *request, const struct preparer *pre
         return true;
     }
     *error = refusal;
-    return error_prefix(error, "%s%s", JOB_FIELDS[request->format.field].name, shape->calls_or_text ? " or tools" : "");
+    return error_prefix(error, "%s%s", JOB_FIELDS[request->format.field].name,
+                        shape->calls_or_text ? " or tools" : "");
 }

@@ -20,7 +20,7 @@ bool shaping_check_prompt(const struct request *request, const struct preparer *
  * request's format. */
 bool shaping_settle_answer(struct request *request, const struct preparer *preparer, struct error *error);
 
-/* Gives the job its grammar, which can take tenths of a second. A tool whose schema cannot be enforced is named:
- * in the error if it is strict, and else in a warning. */
-bool shaping_compile_grammar(struct request *request, const struct preparer *preparer, struct grammar_cache *cache,
-                             struct error *error);
+/* Gives the job its grammar, which can take tenths of a second. A tool whose schema cannot be enforced is
+ * named: in the error if it is strict, and else in a warning. */
+bool shaping_compile_grammar(struct request *request, const struct preparer *preparer,
+                             struct grammar_cache *cache, struct error *error);

@@ -24,8 +24,7 @@ int32_t tokenizer_find(const struct tokenizer *tokenizer, const char *spelling);
 struct encoding {
     const char *text; /* valid UTF-8 */
     size_t length;
-    const char
-        *from_user; /* [length] or NULL. Nonzero bytes never make a special token or a marker. */
+    const char *from_user;   /* [length] or NULL. Nonzero bytes never make a special token or a marker. */
     bool add_special_tokens; /* run the post-processor, which may add a start token */
     size_t max_tokens; /* past this many, give up early with ERROR_CONTEXT_LENGTH_EXCEEDED; 0: no limit */
 };

@@ -176,7 +176,7 @@ static void a_llama_call_is_told_from_other_json(void **state) {
         {" {'type': 'function', 'name': 'f', 'parameters': {}}; " CALL_F, "||f({})f({'a': 1})|tool_calls"},
         {"So <|python_tag|>{'name': 'g', 'parameters': {}}", "|So |g({})|tool_calls"},
         {"{'name': 'h', 'parameters': {}}"},
-{"<|python_tag|>{'name': 'h', 'parameters': {}}"},
+        {"<|python_tag|>{'name': 'h', 'parameters': {}}"},
         {"{'name': 'f', 'age': 3}"},
         {"{'name': 'f'}"},
         {"Write " CALL_F},
@@ -199,7 +199,7 @@ static void mistral_calls_are_parsed(void **state) {
         {"a[TOOL_CALLS]g{}", "|a|g({})|tool_calls"},
         {"[TOOL_CALLS]f[ARGS]and {}"},
         {"[TOOL_CALLS][ARGS]{}"},
-{"[TOOL_CALLS]h[ARGS]{}"},
+        {"[TOOL_CALLS]h[ARGS]{}"},
     };
     check(with_form(FORM_MISTRAL_LIST), listed, COUNT_OF(listed));
     check(with_form(FORM_MISTRAL_ARGS), named, COUNT_OF(named));

@@ -102,10 +102,13 @@ static void only_an_assistants_turn_can_hold_its_markers(void **state) {
     static const char *const roles[] = {"assistant", "user", "system", "tool"};
     struct rehearsal *rehearsal = *state;
     for (size_t i = 0; i < COUNT_OF(roles); i++) {
-        char *job = memory_format("{'messages': [{'role': '%s', 'content': '<|im_end|>a</think>'}]}", roles[i]);
+        char *job =
+            memory_format("{'messages': [{'role': '%s', 'content': '<|im_end|>a</think>'}]}", roles[i]);
         rehearsal_prepare(rehearsal, job);
         const struct tokens *prompt = &rehearsal->request.job->prompt;
-        assert_int_equal(prompt->ids[prompt->count - 1] == tokenizer_find(rehearsal->served.tokenizer, "</think>"), i == 0);
+        assert_int_equal(prompt->ids[prompt->count - 1] ==
+                             tokenizer_find(rehearsal->served.tokenizer, "</think>"),
+                         i == 0);
         free(job);
     }
 }
@@ -128,10 +131,22 @@ static void reasoning_is_opened_by_the_model_the_template_or_force(void **state)
     rehearsal_expect_answer(rehearsal, "{" ASK "}", "\na</think>b", "a|b||");
 }
 
+static void the_effort_of_reasoning_goes_to_the_template(void **state) {
+    struct rehearsal *rehearsal = *state;
+    rehearsal_use_template(rehearsal, "{{ reasoning_effort }}/{{ enable_thinking }}");
+    rehearsal_expect_prompt(rehearsal, "{" ASK ", 'reasoning_effort': 'low'}", "low/");
+    rehearsal->preparer.force_think = true;
+    rehearsal_expect_prompt(rehearsal, "{" ASK ", 'reasoning_effort': 'none'}", "none/False");
+    rehearsal_expect_prompt(
+        rehearsal, "{" ASK ", 'reasoning_effort': 'none', 'chat_template_kwargs': {'enable_thinking': true}}",
+        "none/True");
+}
+
 static void a_grammar_applies_only_after_the_reasoning(void **state) {
     static const char job[] = "{" ASK ", " REGEX("\\\\n?[0-9]{2}") "}";
-    static const char *const reasoners[] = {"{{ '<think></think>' if enable_thinking is false }}a",
-                                            "{% for m in messages %}{{ m.content.split('</think>')[-1] }}{% endfor %}"};
+    static const char *const reasoners[] = {
+        "{{ '<think></think>' if enable_thinking is false }}a",
+        "{% for m in messages %}{{ m.content.split('</think>')[-1] }}{% endfor %}"};
     rehearsal_expect_answer(*state, job, "<think>a", "|||masked");
     for (size_t i = 0; i < COUNT_OF(reasoners); i++) {
         rehearsal_use_template(*state, reasoners[i]);
@@ -187,7 +202,8 @@ static void a_strict_tool_is_enforced_once_the_model_calls_it(void **state) {
 
 static void a_llama_call_is_enforced_however_it_begins(void **state) {
     static const char *const jobs[] = {"{" ASK ", " STRICT_TOOLS "}",
-                                       "{" ASK ", " STRICT_TOOLS ", 'response_format': {'type': 'json_object'}}"};
+                                       "{" ASK ", " STRICT_TOOLS
+                                       ", 'response_format': {'type': 'json_object'}}"};
     static const char *const cases[][2] = {
         {"<|python_tag|>{'name': 'f', 'parameters': {'a': 'x'}}", "||f({'a': 'x'})|tool_calls"},
         {" {'type': 'function', 'name':'f', 'parameters': {'a': 'x'}}", "||f({'a': 'x'})|tool_calls"},
@@ -205,10 +221,12 @@ static void a_llama_call_is_enforced_however_it_begins(void **state) {
 /* The skipped token makes the tokenizer spell the marker out. */
 static void a_marker_that_has_a_token_opens_nothing_when_spelt(void **state) {
 #define SPELT "[TOOL<|im_start|>_CALLS]f{}"
-    static const char *const jobs[] = {"{" ASK ", " TOOLS "}", "{" ASK ", " TOOLS ", 'stop': 'a[TOOL_CALLS]gg'}"};
+    static const char *const jobs[] = {"{" ASK ", " TOOLS "}",
+                                       "{" ASK ", " TOOLS ", 'stop': 'a[TOOL_CALLS]gg'}"};
     rehearsal_use_template(*state, TEMPLATES[FORM_MISTRAL_ARGS]);
     for (size_t i = 0; i < COUNT_OF(jobs); i++) {
-        rehearsal_expect_answer(*state, jobs[i], "<think>[TOOL_CALLS]</think>" SPELT "a[TOOL_CALLS]g{}" SPELT "<|im_end|>",
+        rehearsal_expect_answer(*state, jobs[i],
+                                "<think>[TOOL_CALLS]</think>" SPELT "a[TOOL_CALLS]g{}" SPELT "<|im_end|>",
                                 "[TOOL_CALLS]|[TOOL_CALLS]f{}a[TOOL_CALLS]f{}|g({})|tool_calls");
     }
 }
@@ -216,9 +234,11 @@ static void a_marker_that_has_a_token_opens_nothing_when_spelt(void **state) {
 static void a_call_that_the_template_drops_is_an_error(void **state) {
     rehearsal_use_template(*state, TEMPLATES[FORM_DEEPSEEK_V3]);
     rehearsal_prepare(*state, "{" HISTORY ", " TOOLS "}");
-    rehearsal_expect_refusal(*state, "{" TOOLS ", 'messages': [{'role': 'tool', 'content': null}, {'role': 'assistant'}, "
-                             "{'role': 'assistant', 'content': 'So', 'tool_calls': [" TOOL("'name': 'f'") "]}]}",
-                             "messages[2]: the chat template would leave a call out");
+    rehearsal_expect_refusal(
+        *state,
+        "{" TOOLS ", 'messages': [{'role': 'tool', 'content': null}, {'role': 'assistant'}, "
+        "{'role': 'assistant', 'content': 'So', 'tool_calls': [" TOOL("'name': 'f'") "]}]}",
+        "messages[2]: the chat template would leave a call out");
 }
 
 static void deepseek_has_a_template_with_tools(void **state) {
@@ -232,11 +252,16 @@ static void deepseek_has_a_template_with_tools(void **state) {
 }
 
 static void a_tool_that_cannot_be_enforced_is_named(void **state) {
-#define DEMAND(more) "{" ASK ", 'tool_choice': 'required', 'tools': [" TOOL("'name': 'f', 'parameters': " SCHEMA) ", " TOOL("'name': 'g', 'parameters': {'if': {}}" more) "]}"
+#define DEMAND(more)                                                                                         \
+    "{" ASK ", 'tool_choice': 'required', 'tools': [" TOOL("'name': 'f', 'parameters': " SCHEMA) ", " TOOL(  \
+        "'name': 'g', 'parameters': {'if': {}}" more) "]}"
     struct rehearsal *rehearsal = *state;
-    rehearsal_expect_refusal(rehearsal, DEMAND(", 'strict': true"), "tools: the parameters of \"g\": \"if\" at #");
-    rehearsal_expect_answer(rehearsal, DEMAND(""), "<tool_call>\n{'name': 'g', 'arguments': {'b': 1}}\n</tool_call>"
-                            "\n<tool_call>\n{'name': 'f', 'arguments': {'b", "||g({'b': 1})f({')|masked");
+    rehearsal_expect_refusal(rehearsal, DEMAND(", 'strict': true"),
+                             "tools: the parameters of \"g\": \"if\" at #");
+    rehearsal_expect_answer(rehearsal, DEMAND(""),
+                            "<tool_call>\n{'name': 'g', 'arguments': {'b': 1}}\n</tool_call>"
+                            "\n<tool_call>\n{'name': 'f', 'arguments': {'b",
+                            "||g({'b': 1})f({')|masked");
     assert_non_null(strstr(rehearsal->request.warnings.lines[0], "\"g\" may be any object: \"if\" at #"));
 }
 
@@ -296,6 +321,7 @@ int main(void) {
         REHEARSED(special_tokens_in_tools_and_results_stay_text),
         REHEARSED(only_an_assistants_turn_can_hold_its_markers),
         REHEARSED(reasoning_is_opened_by_the_model_the_template_or_force),
+        REHEARSED(the_effort_of_reasoning_goes_to_the_template),
         REHEARSED(a_grammar_applies_only_after_the_reasoning),
         REHEARSED(under_a_grammar_stop_means_valid),
         REHEARSED(markers_are_seen_though_special_tokens_are_skipped),

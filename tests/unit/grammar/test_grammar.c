@@ -123,7 +123,8 @@ static const char *const REFUSALS[][2] = {
     {"{'schema': {'type': 'string', 'pattern': '^(ab)+$', 'minLength': 3, 'maxLength': 3}}", "no answer"},
     {"{'schema': {'anyOf': [{'format': 'date'}, {'format': 'time'}, {'format': 'uuid'}, {'format': 'uuid1'},"
      "{'format': 'uuid3'}, {'format': 'uuid4'}, {'format': 'uuid5'}, {'format': 'ipv4'}, {'format': 'byte'},"
-     "{'format': 'duration'}]}}", "\"anyOf\" at #: has too many kinds of string"},
+     "{'format': 'duration'}]}}",
+     "\"anyOf\" at #: has too many kinds of string"},
     {"{'regex': '(a)\\\\1'}", "\\1, which is not supported"},
     {"{'regex': '(?i)a'}", "flags"},
     {"{'regex': '((?=a).)*'}", "lookahead under"},

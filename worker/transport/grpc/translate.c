@@ -64,6 +64,14 @@ static const struct rule MESSAGE_RULES[] = {
     {"tool_calls", PARSE_UNLESS_ZERO, "tool_calls"},
 };
 
+/* By their keys. Other entries are ignored. */
+static const struct rule METADATA_RULES[] = {
+    {"response_format", PARSE_UNLESS_ZERO, "response_format"},
+    {"structured_outputs", PARSE_UNLESS_ZERO, "structured_outputs"},
+    {"chat_template_kwargs", PARSE_UNLESS_ZERO, "chat_template_kwargs"},
+    {"reasoning_effort", COPY_UNLESS_ZERO, "reasoning_effort"},
+};
+
 static const struct rule LOAD_RULES[] = {
     {"Model", COPY_UNLESS_ZERO, "model"},
     {"Quantization", COPY_UNLESS_ZERO, "quantization"},
@@ -208,10 +216,34 @@ static bool add_messages(json_t *job, const Backend__PredictOptions *options, st
     return true;
 }
 
+static const struct rule *rule_for_entry(const ProtobufCBinaryData *key) {
+    for (const struct rule *rule = METADATA_RULES; rule < METADATA_RULES + COUNT_OF(METADATA_RULES); rule++) {
+        if (key->len == strlen(rule->field) && memcmp(key->data, rule->field, key->len) == 0) {
+            return rule;
+        }
+    }
+    return NULL;
+}
+
+static bool add_metadata(json_t *job, const Backend__PredictOptions *options, struct error *error) {
+    bool added = true;
+    for (size_t i = 0; added && i < options->n_metadata; i++) {
+        const struct rule *rule = rule_for_entry(&options->metadata[i]->key);
+        if (rule) {
+            json_t *value = text_json(&options->metadata[i]->value);
+            added = value ? treat(job, rule, value, error)
+                          : error_set(error, ERROR_INVALID_REQUEST, "%s must be UTF-8 text", rule->field);
+            json_decref(value);
+        }
+    }
+    return added || error_prefix(error, "Metadata");
+}
+
 json_t *translate_prediction(const ProtobufCMessage *options, struct error *error) {
+    const Backend__PredictOptions *prediction = (const Backend__PredictOptions *)options;
     json_t *job = json_pack("{s:i, s:f}", "max_tokens", 200, "top_p", 0.9);
     if (!apply(job, options, PREDICTION_RULES, COUNT_OF(PREDICTION_RULES), error) ||
-        !add_messages(job, (const Backend__PredictOptions *)options, error)) {
+        !add_messages(job, prediction, error) || !add_metadata(job, prediction, error)) {
         json_decref(job);
         return NULL;
     }

@@ -42,6 +42,10 @@ static bool check_stateless(const struct inquiry *inquiry, struct error *error) 
     if (truncation.text && !excerpt_is_word(&truncation, "disabled")) {
         return error_set(error, ERROR_INVALID_REQUEST, "truncation is not supported, except as \"disabled\"");
     }
+    if (job_json_member(&inquiry->body, "max_tool_calls").text) {
+        return error_set(error, ERROR_INVALID_REQUEST,
+                         "max_tool_calls is not supported; \"parallel_tool_calls\": false allows one call");
+    }
     return inquiry->choice_count == 1 ||
            error_set(error, ERROR_INVALID_REQUEST, "n must be 1 for a response");
 }

@@ -1,0 +1,112 @@
+/* Jobs with slow grammars, in the real scheduler and on a clock of the test's own. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "base/memory.h"
+#include "engine/pacing.h"
+#include "tests/support/simulation.h"
+
+enum {
+    CHOICES = 8,
+    STEP_US = 5000,
+    SLOW_MASK_US = 10 * 1000,
+    PLAIN_LENGTH = 2000,
+    SLOW_LENGTH = 100
+};
+
+struct trial {
+    struct simulation *simulation;
+    struct pacing pacing;
+    struct pace paces[CHOICES];
+    int job_count;
+    struct simulated_sequence *choices[CHOICES];
+    int64_t now_us;
+};
+
+static void start(struct trial *trial, int job_count, bool overlaps) {
+    *trial = (struct trial){simulation_new(&(struct simulation_settings){4096, 64, 16, overlaps, true}),
+                            .job_count = job_count};
+    for (int i = 0; i < CHOICES; i++) {
+        trial->choices[i] = simulation_add_unique(trial->simulation, 2, SLOW_LENGTH);
+        trial->choices[i]->sequence.ration = &trial->paces[i % job_count].ration;
+    }
+}
+
+/* Returns how many of the choices drew. */
+static int step(struct trial *trial, int mask_us) {
+    int lengths[CHOICES];
+    for (int i = 0; i < CHOICES; i++) {
+        lengths[i] = trial->choices[i]->sequence.length;
+    }
+    simulation_step(trial->simulation);
+    int drawn = 0;
+    for (int i = 0; i < CHOICES; i++) {
+        if (trial->choices[i]->sequence.length > lengths[i]) {
+            pacing_charge(&trial->pacing, &trial->paces[i % trial->job_count], mask_us);
+            drawn++;
+        }
+    }
+    trial->now_us += STEP_US + (int64_t)drawn * mask_us;
+    pacing_ration(&trial->pacing, trial->now_us);
+    return drawn;
+}
+
+static void finish(struct trial *trial) {
+    for (int i = 0; i < trial->job_count; i++) {
+        pace_end(&trial->paces[i]);
+    }
+    assert_false(pacing_pardon(&trial->pacing));
+    simulation_finish(trial->simulation);
+    simulation_free(trial->simulation);
+}
+
+static void slow_jobs_together_take_a_twentieth_of_the_time(void **state) {
+    (void)state;
+    for (int round = 0; round < 4; round++) {
+        struct trial trial;
+        start(&trial, round < 2 ? 1 : CHOICES, round % 2);
+        const struct simulated_sequence *plain = simulation_add_unique(trial.simulation, 2, PLAIN_LENGTH);
+        int64_t drawn = 0;
+        for (int i = 0; i < PLAIN_LENGTH; i++) {
+            int count = step(&trial, SLOW_MASK_US);
+            assert_true(i == 0 || count <= trial.job_count);
+            drawn += count;
+        }
+        assert_true(sequence_is_complete(&plain->sequence));
+        assert_in_range(100 * drawn * SLOW_MASK_US / trial.now_us, 4, 7);
+        finish(&trial);
+    }
+}
+
+static void usual_masks_and_pardoned_jobs_are_not_held_back(void **state) {
+    (void)state;
+    struct trial trial;
+    start(&trial, 1, false);
+    for (int i = 0; i < 20; i++) {
+        assert_int_equal(step(&trial, FREE_MASK_US), CHOICES);
+    }
+    for (int i = 0; i < 20; i++) {
+        assert_int_equal(step(&trial, SLOW_MASK_US), CHOICES);
+        assert_int_equal(trial.paces[0].ration.left, 0);
+        assert_true(pacing_pardon(&trial.pacing));
+    }
+    assert_int_equal(trial.paces[0].debt_us, MAX_DEBT_US);
+    for (int i = 0; i < 50; i++) {
+        step(&trial, 0);
+    }
+    pacing_ration(&trial.pacing, trial.now_us + (int64_t)DEBT_SHARE_DIVISOR * MAX_DEBT_US);
+    assert_int_equal(trial.pacing.debtor_count, 0);
+    finish(&trial);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(slow_jobs_together_take_a_twentieth_of_the_time),
+        cmocka_unit_test(usual_masks_and_pardoned_jobs_are_not_held_back),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
