@@ -172,7 +172,7 @@ def test_a_round_trip_with_a_tool_on_both_apis(fleet, api, thinks):
     response = api.responses.create(input=[QUESTION], tools=flat, **asked)
     reasoning, item = response.output
     assert (reasoning.content[0].text, response.status) == ("dog", "completed")
-    assert response.usage.output_tokens_details is None
+    assert response.usage.output_tokens_details.reasoning_tokens == 2
     assert (item.call_id, item.name, item.arguments) == (call.id, "weather", call.function.arguments)
     with api.responses.stream(input=[QUESTION], tools=flat, **asked) as stream:
         pieces = [event.delta for event in stream if event.type == "response.function_call_arguments.delta"]

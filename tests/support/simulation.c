@@ -311,14 +311,17 @@ static void check_priorities(const struct simulation *simulation, const struct p
     }
     int running[PRIORITY_COUNT] = {0};
     int waiting[PRIORITY_COUNT] = {0};
+    int rationed = 0;
     for (int i = 0; i < simulation->sequence_count; i++) {
         const struct sequence *sequence = &simulation->sequences[i].sequence;
         running[sequence->priority] += sequence->state == SEQUENCE_RUNNING;
         waiting[sequence->priority] += sequence->state == SEQUENCE_WAITING;
+        rationed += sequence->state == SEQUENCE_RUNNING && sequence->ration && sequence->ration->is_limited;
     }
     assert_true(running[PRIORITY_INTERACTIVE] + running[PRIORITY_BATCH] <= simulation->settings.spans);
     if (rows[PRIORITY_INTERACTIVE] < simulation->settings.rows) {
-        assert_int_equal(chunks[PRIORITY_INTERACTIVE], running[PRIORITY_INTERACTIVE]);
+        assert_in_range(chunks[PRIORITY_INTERACTIVE], running[PRIORITY_INTERACTIVE] - rationed,
+                        running[PRIORITY_INTERACTIVE]);
         assert_true(waiting[PRIORITY_INTERACTIVE] == 0 || running[PRIORITY_BATCH] == 0 ||
                     running[PRIORITY_INTERACTIVE] == simulation->settings.spans ||
                     interactive_work_fills_the_pool(simulation, running[PRIORITY_INTERACTIVE]));

@@ -69,10 +69,6 @@ static void set_all(struct guide *guide, const struct tokens *tokens, bool allow
     }
 }
 
-static bool is_reasoning(enum thinking_phase phase) {
-    return phase == THINKING_OPENED || phase == THINKING_ON;
-}
-
 static bool gap_fits(const struct guide *guide, size_t gap) {
     return guide->gap_newlines + GAPS[gap].newlines <= MAX_GAP_NEWLINES;
 }
@@ -90,7 +86,7 @@ static bool end_tokens_end(struct guide *guide) {
 /* Where a stop token cannot end the answer it is text like any other: the grammar may have no other way. */
 static void fill(struct guide *guide, enum thinking_phase phase) {
     const struct stopping *stopping = guide->stopping;
-    if (is_reasoning(phase)) {
+    if (thinking_is_open(phase)) {
         memset(guide->allowed, 0xFF, howmany(guide->vocabulary_size, 32) * sizeof *guide->allowed);
         set_all(guide, &stopping->end_tokens, false);
         return;
@@ -129,7 +125,7 @@ static bool accept_gap(struct guide *guide, int32_t token) {
 }
 
 static enum guide_verdict judge(struct guide *guide, enum thinking_phase phase, int32_t token) {
-    if (is_reasoning(phase) || (phase == THINKING_POSSIBLE && token == guide->think_token) ||
+    if (thinking_is_open(phase) || (phase == THINKING_POSSIBLE && token == guide->think_token) ||
         (phase == THINKING_CLOSED && accept_gap(guide, token))) {
         return GUIDE_REASONING;
     }

@@ -63,7 +63,9 @@ void answer_parts_feed(struct answer_parts *parts, struct output *output, const 
     buffer_truncate(&parts->reasoning, 0);
     buffer_truncate(&parts->answer, 0);
     parts->length += piece->length;
+    bool was_open = thinking_is_open(thinking->phase);
     thinking_feed(thinking, &parts->reasoning, is_reasoning ? &parts->reasoning : &parts->answer, piece);
+    output->is_reasoning_token = was_open || thinking_is_open(thinking->phase);
     if (is_reasoning && thinking->phase == THINKING_NONE) {
         thinking->phase = THINKING_CLOSED;
     }

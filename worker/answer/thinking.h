@@ -20,6 +20,10 @@ struct thinking {
     size_t matched; /* how much of that is the marker's */
 };
 
+static inline bool thinking_is_open(enum thinking_phase phase) {
+    return phase == THINKING_OPENED || phase == THINKING_ON;
+}
+
 /* Appends what the piece settles to `reasoning` and `answer`. */
 void thinking_feed(struct thinking *thinking, struct buffer *reasoning, struct buffer *answer,
                    const struct buffer *piece);

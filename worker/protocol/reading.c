@@ -45,6 +45,7 @@ static void read_delta(struct delta *delta, const json_t *record) {
     }
     read_text(&delta->text, record, "text");
     read_text(&delta->reasoning, record, "reasoning_content");
+    delta->reasoning_tokens = MIN((size_t)integer_of(record, "reasoning_tokens"), json_array_size(ids));
     call_json_read(&delta->calls, record);
     read_logprobs(&delta->logprobs, json_object_get(json_object_get(record, "logprobs"), "content"));
     for (enum finish_reason finish = FINISH_STOP; finish < FINISH_ERROR; finish++) {

@@ -9,7 +9,8 @@
 #include "protocol/json_text.h"
 
 enum {
-    TOKEN_ID_SIZE = 8
+    TOKEN_ID_SIZE = 8,
+    REASONING_COUNT_SIZE = 32
 };
 
 /* JSON has no infinity; OpenAI's API writes this for it. */
@@ -65,6 +66,7 @@ void delta_add(struct delta *delta, const struct output *output, const struct to
         return;
     }
     tokens_push(&delta->tokens, output->token.token);
+    delta->reasoning_tokens += output->is_reasoning_token;
     buffer_append(&delta->text, output->text, output->text_length);
     if (output->reasoning_length > 0) {
         buffer_append(&delta->reasoning, output->reasoning, output->reasoning_length);
@@ -82,6 +84,7 @@ void delta_add(struct delta *delta, const struct output *output, const struct to
 
 void delta_append(struct delta *delta, const struct delta *later) {
     tokens_append(&delta->tokens, later->tokens.ids, later->tokens.count);
+    delta->reasoning_tokens += later->reasoning_tokens;
     buffer_append(&delta->text, buffer_text(&later->text), later->text.length);
     buffer_append(&delta->reasoning, buffer_text(&later->reasoning), later->reasoning.length);
     tool_calls_append(&delta->calls, &later->calls);
@@ -105,7 +108,7 @@ void delta_write_parts(struct buffer *out, const struct delta *delta, bool is_pi
 }
 
 size_t delta_record_bytes(const struct delta *delta) {
-    return delta->tokens.count * TOKEN_ID_SIZE +
+    return delta->tokens.count * TOKEN_ID_SIZE + (delta->reasoning_tokens > 0 ? REASONING_COUNT_SIZE : 0) +
            (delta->text.length + delta->reasoning.length) * JSON_ESCAPED_BYTE_SIZE +
            call_json_bytes(&delta->calls) + delta->logprobs.length + delta->stop_reason.length +
            delta->scores.length;
@@ -119,6 +122,7 @@ void delta_free(struct delta *delta) {
     buffer_free(&delta->logprobs);
     buffer_free(&delta->stop_reason);
     buffer_free(&delta->scores);
+    delta->reasoning_tokens = 0;
     delta->finish = FINISH_NONE;
 }
 
@@ -136,6 +140,9 @@ static void write_delta(struct buffer *out, const struct delta *delta) {
     buffer_append_text(out, ",\"text\":");
     json_text_append_string(out, buffer_text(&delta->text), delta->text.length);
     delta_write_parts(out, delta, true);
+    if (delta->reasoning_tokens > 0) {
+        buffer_format(out, ",\"reasoning_tokens\":%" PRId64, delta->reasoning_tokens);
+    }
     if (delta->logprobs.length > 0) {
         buffer_format(out, ",\"logprobs\":{\"content\":[%s]}", delta->logprobs.data);
     }

@@ -22,6 +22,7 @@ struct delta {
     struct tokens tokens;
     struct buffer text;
     struct buffer reasoning;
+    int64_t reasoning_tokens; /* among `tokens` */
     struct tool_calls calls;
     struct buffer logprobs; /* the JSON of each token's entry, with commas between */
     enum finish_reason finish;

@@ -14,19 +14,14 @@ static const char *status_of(enum finish_reason finish) {
     return names[finish];
 }
 
-static bool has_reasoning(const struct response *response) {
-    return response->item_count > 0 && response->items[0].kind == ITEM_REASONING;
-}
-
-/* Tokens of reasoning are not counted apart, so their number is known only where there are none. */
-static void write_usage(struct buffer *out, const struct response *response, const struct usage *usage) {
-    buffer_format(out,
-                  ",\"usage\":{\"input_tokens\":%" PRId64
-                  ",\"input_tokens_details\":{\"cached_tokens\":%" PRId64
-                  ",\"cache_write_tokens\":0},\"output_tokens\":%" PRId64 "%s,\"total_tokens\":%" PRId64 "}",
-                  usage->prompt_tokens, usage->cached_tokens, usage->completion_tokens,
-                  has_reasoning(response) ? "" : ",\"output_tokens_details\":{\"reasoning_tokens\":0}",
-                  usage->prompt_tokens + usage->completion_tokens);
+static void write_usage(struct buffer *out, const struct usage *usage, int64_t reasoning_tokens) {
+    buffer_format(
+        out,
+        ",\"usage\":{\"input_tokens\":%" PRId64 ",\"input_tokens_details\":{\"cached_tokens\":%" PRId64
+        ",\"cache_write_tokens\":0},\"output_tokens\":%" PRId64
+        ",\"output_tokens_details\":{\"reasoning_tokens\":%" PRId64 "},\"total_tokens\":%" PRId64 "}",
+        usage->prompt_tokens, usage->cached_tokens, usage->completion_tokens, reasoning_tokens,
+        usage->prompt_tokens + usage->completion_tokens);
 }
 
 /* `outcome` is NULL while it is in progress. */
@@ -46,7 +41,7 @@ static void write_object(struct buffer *out, const struct response *response, co
     }
     buffer_append_text(out, "]");
     if (outcome) {
-        write_usage(out, response, &outcome->usage);
+        write_usage(out, &outcome->usage, response->reasoning_tokens);
         reply_write_warnings(out, outcome);
     }
     buffer_append_text(out, "}");
@@ -174,6 +169,7 @@ void response_write_delta(struct buffer *out, struct response *response, const s
         write_response_event(out, response, "response.in_progress", NULL);
     }
     json_text_join(&response->logprobs, &delta->logprobs);
+    response->reasoning_tokens += delta->reasoning_tokens;
     add_text(out, response, ITEM_REASONING, &delta->reasoning);
 
     /* A call that was in progress ends before any text. */

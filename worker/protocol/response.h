@@ -9,6 +9,7 @@ struct response {
     const struct reply_head *head;
     const char *echoed; /* members of the request, each after a comma */
     int64_t event_count;
+    int64_t reasoning_tokens;
     struct response_item *items; /* [item_count] of which only the last may be in progress */
     size_t item_count;
     size_t capacity;
