@@ -33,10 +33,20 @@ static void hang(void) {
     }
 }
 
+static void leak(const char *text) {
+    static char *volatile lost;
+    lost = strdup(text);
+    (void)lost;
+    (void)dup(STDIN_FILENO);
+}
+
 uint64_t __wrap_service_submit(struct service *service, const struct submission *submission,
                                const struct job_listener *listener, void *context) {
     if (strstr(submission->body, "POISON") && strikes("die-of-poison")) {
         raise(SIGKILL);
+    }
+    if (strikes("leak")) {
+        leak(submission->body);
     }
     if (submission->progress_count > 0 && submission->progress[0].tokens.count > 0 &&
         strikes("replay-wrongly")) {

@@ -1,0 +1,34 @@
+"""Samples what a process holds, and judges whether that is flat."""
+
+import os
+import re
+from pathlib import Path
+from statistics import median
+
+# How much may be added between the first and the last fifth of the samples after the warm-up.
+ALLOWED_GROWTH = {"KiB": 1024, "descriptors": 2}
+
+
+def sample(pid):
+    """Memory is resident or swapped. Pages of files are left out: the kernel drops and rereads them."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    kib = sum(map(int, re.findall(r"^(?:RssAnon|RssShmem|VmSwap):\s+(\d+)", status, re.MULTILINE)))
+    return {"KiB": kib, "descriptors": len(os.listdir(f"/proc/{pid}/fd"))}
+
+
+def fifths(samples, unit):
+    """Medians, so that the jobs and connections of one moment do not count."""
+    size = len(samples) // 5
+    parts = [samples[len(samples) - (5 - number) * size :][:size] for number in range(5)]
+    return [round(median(each[unit] for each in part)) for part in parts]
+
+
+def judge(name, samples):
+    """Prints the course of each figure, and returns a list of what grew."""
+    problems = []
+    for unit, allowed in ALLOWED_GROWTH.items():
+        course = fifths(samples, unit)
+        print(f"{name:8} {unit:12}" + "".join(f"{value:8}" for value in course))
+        if (growth := course[-1] - course[0]) > allowed:
+            problems.append(f"{name} grew by {growth} {unit}; {allowed} are allowed")
+    return problems
