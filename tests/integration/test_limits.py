@@ -1,8 +1,19 @@
-"""The edges of the context, of the KV pool and of the model's defaults."""
+"""The edges of the context, of the KV pool and of the model's defaults, and input past the stated limits."""
 
 import json
+import re
+import resource
+import socket
+from contextlib import ExitStack
+from pathlib import Path
 
-from support.jobs import greedy, random_tokens
+import pytest
+
+from support import http2
+from support.jobs import chat, greedy, random_tokens
+from support.stack import Stack
+from support.waiting import PATIENCE_S
+from support.web import Site
 
 
 def test_a_prompt_may_fill_the_context_but_for_one_token(stack):
@@ -39,3 +50,121 @@ def test_a_template_of_the_operators_gets_the_jobs_variables(stack):
         ]
     )
     assert templated.logprobs == plain.logprobs
+
+
+# Input past each limit that the docs state, sent to a worker whose memory is capped. Other files test the
+# values on each side of a limit; here most are far past it, as large as a job may be.
+
+SPARE_BYTES = 512 << 20
+MANY = 500_000
+
+
+def nested(depth, wrap, innermost):
+    for _ in range(depth):
+        innermost = wrap(innermost)
+    return innermost
+
+
+def keys(count, value):
+    return {str(number): value for number in range(count)}
+
+
+def tool(name="f", **parameters):
+    return {"type": "function", "function": {"name": name, "parameters": {"type": "object"} | parameters}}
+
+
+def held_to(**source):
+    return greedy(structured_outputs=source)
+
+
+# For each: a function that makes the job, and words of the error.
+OVERSIZED_JOBS = {
+    "id": (lambda: greedy(id="a" * 8_000_000), "id 512"),
+    "model": (lambda: greedy(model="a" * 8_000_000), "model 512"),
+    "reply_topic": (lambda: greedy(reply_topic="a" * 8_000_000), "reply_topic 249"),
+    "cache_salt": (lambda: greedy(cache_salt="a" * 8_000_000), "cache_salt 1024"),
+    "fields": (lambda: greedy() | keys(MANY, 1), "1000 fields"),
+    "metadata": (lambda: greedy(metadata=keys(MANY, {})), "metadata 65536"),
+    "metadata's depth": (lambda: greedy(metadata=nested(65, lambda inner: {"a": inner}, 1)), "metadata 64"),
+    "messages": (lambda: {"messages": [{"role": "user", "content": ""}] * 200_000}, "messages 10000"),
+    "parts": (lambda: chat([{}] * 2_000_000), "messages 100000"),
+    "a message": (lambda: chat("a" * 8_000_000), "8192"),
+    "token ids": (lambda: greedy(prompt=[1] * 2_500_000), "8192"),
+    "variables": (lambda: chat("Hi", chat_template_kwargs=keys(MANY, 1)), "chat_template_kwargs 256"),
+    "their values": (lambda: chat("Hi", chat_template_kwargs={"a": [[]] * MANY}), "100000"),
+    "stop strings": (lambda: greedy(stop=["a"] * MANY), "stop 256"),
+    "a stop string": (lambda: greedy(stop="a" * 8_000_000), "stop 1024"),
+    "stop tokens": (lambda: greedy(stop_token_ids=[1] * MANY), "stop_token_ids 1024"),
+    "biases": (lambda: greedy(logit_bias=keys(MANY, 1)), "logit_bias 16384"),
+    "alternatives": (lambda: greedy(top_logprobs=2**31), "top_logprobs 20"),
+    "tools": (lambda: chat("Hi", tools=[tool(f"f{number}") for number in range(513)]), "tools 512"),
+    "a tool's name": (lambda: chat("Hi", tools=[tool("f" * 129)]), "name 128"),
+    "a tool's values": (lambda: chat("Hi", tools=[tool(examples=[{}] * MANY)]), "tools 100000"),
+    "a format's values": (lambda: held_to(choice=["a"] * MANY), "100000"),
+    "a format's depth": (lambda: held_to(json=nested(65, lambda inner: {"items": inner}, {})), "deep 64"),
+    "the same, as text": (lambda: held_to(json='{"enum":' + "[" * MANY + "]" * MANY + "}"), "deep 64"),
+    "a grammar": (lambda: held_to(json={"const": "a" * 7_000_000}), "too long"),
+    "a regex": (lambda: held_to(regex="a" * 65537), "regex 65536"),
+    "its groups": (lambda: held_to(regex="(" * 30_000 + ")" * 30_000), "100 deep"),
+    "its counts": (lambda: held_to(regex="a{10001}"), "10000"),
+    "its states": (lambda: held_to(regex="(a|b)*a(a|b){60}"), "too complex"),
+    "its steps": (lambda: held_to(regex="((a{9999}){9999}){9999}"), "too complex"),
+    "branches": (lambda: held_to(json={"anyOf": [{"minLength": n} for n in range(1001)]}), "1000"),
+    "optional properties": (lambda: held_to(json={"properties": keys(1001, {})}), "1000"),
+    "minLength": (lambda: held_to(json={"type": "string", "minLength": 1_000_001}), "minLength 1000000"),
+    "minItems": (lambda: held_to(json={"type": "array", "minItems": 1_000_001}), "minItems 1000000"),
+    "multipleOf": (lambda: held_to(json={"type": "integer", "multipleOf": 100_001}), "multipleOf"),
+}
+
+
+@pytest.fixture(scope="module")
+def capped(build, model_dir, kafka, tmp_path_factory):
+    """Its worker may map SPARE_BYTES more than it has at its start, and must still serve at the end."""
+    with Stack(build, model_dir, kafka, None, tmp_path_factory.mktemp("capped")) as stack:
+        worker = stack.start_worker(http=0, grpc=0, kv_cache_mib=8)
+        status = Path(f"/proc/{worker.process.pid}/status").read_text()
+        cap = (int(re.search(r"VmData:\s+(\d+)", status)[1]) << 10) + SPARE_BYTES
+        resource.prlimit(worker.process.pid, resource.RLIMIT_DATA, (cap, cap))
+        yield stack
+        assert stack.client.run(greedy(2)).finish_reason == "length"
+
+
+@pytest.mark.parametrize(("make_job", "words"), OVERSIZED_JOBS.values(), ids=OVERSIZED_JOBS)
+def test_a_job_past_a_limit_is_refused_in_bounded_memory(capped, make_job, words):
+    stream = capped.client.run(make_job(), validate=False)
+    assert (stream.finish_reason, stream.token_ids) == ("error", [])
+    assert all(word in stream.error["message"] for word in words.split()), stream.error
+
+
+def test_large_headers_are_not_echoed_and_larger_ones_are_refused(capped):
+    echoed, dropped, refused = (
+        capped.client.run(greedy(1), headers={"x-request-id": b"a" * size}) for size in (4096, 4097, 65537)
+    )
+    assert ["x-request-id" in dict(each.messages[0].headers() or []) for each in (echoed, dropped)] == [
+        True,
+        False,
+    ]
+    assert dropped.finish_reason == "length"
+    assert "more than 65536 bytes" in refused.error["message"]
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [("/tokenize", {"prompt": "1" * (2**20 + 1)}), ("/detokenize", {"tokens": [1] * (2**20 + 1)})],
+)
+def test_too_many_tokens_to_convert_are_refused(capped, path, body):
+    status, answer = Site(capped.workers[0]).post(path, body)
+    assert status == 400 and "1048576" in answer["error"]["message"], answer
+
+
+def test_grpc_holds_only_so_many_connections(capped):
+    address = capped.workers[0].wait_for_log(r"grpc://(\S+)")[1]
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    host, port = address.rsplit(":", 1)
+    with ExitStack() as opened:
+        *_, last = [opened.enter_context(http2.Connection(address)) for _ in range(2048)]
+        with socket.create_connection((host, int(port)), PATIENCE_S) as surplus:
+            assert surplus.recv(1) == b""
+        last.call("Health", http2.message(b""))
+        assert last.read_answer()[1] == 0

@@ -1,0 +1,82 @@
+// Sends one job and prints its stream: java -cp JARS Send.java BROKERS NAMESPACE PROMPT
+
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.ObjectMapper;
+import java.io.PrintStream;
+import java.nio.charset.StandardCharsets;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.UUID;
+import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.producer.KafkaProducer;
+import org.apache.kafka.clients.producer.ProducerRecord;
+import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.serialization.StringDeserializer;
+import org.apache.kafka.common.serialization.StringSerializer;
+
+public class Send {
+    static final ObjectMapper JSON = new ObjectMapper();
+    static final PrintStream OUT = new PrintStream(System.out, true, StandardCharsets.UTF_8);
+
+    /** Asks for the offsets now: seekToEnd looks them up later, and could miss a quick answer. */
+    static void assignAtEnd(KafkaConsumer<String, String> consumer, String topic) {
+        var partitions = consumer.partitionsFor(topic).stream()
+                .map(each -> new TopicPartition(topic, each.partition()))
+                .toList();
+        consumer.assign(partitions);
+        consumer.endOffsets(partitions).forEach(consumer::seek);
+    }
+
+    /** Returns the job's origin. */
+    static String publish(Map<String, Object> config, String topic, String key, Object job) throws Exception {
+        try (var producer = new KafkaProducer<>(config, new StringSerializer(), new StringSerializer())) {
+            var stored = producer.send(new ProducerRecord<>(topic, key, JSON.writeValueAsString(job))).get();
+            return stored.partition() + ":" + stored.offset();
+        }
+    }
+
+    /** Prints the job's text by the exact reader's rule, and returns its last record. */
+    static JsonNode print(KafkaConsumer<String, String> consumer, String key, String origin) throws Exception {
+        long attempt = 0;
+        long nextSeq = 0;
+        while (true) {
+            for (var message : consumer.poll(Duration.ofSeconds(1))) {
+                if (!key.equals(message.key())) {
+                    continue;
+                }
+                JsonNode record = JSON.readTree(message.value());
+                if (!origin.equals(record.get("origin").asText()) || record.get("attempt").asLong() < attempt) {
+                    continue;
+                }
+                attempt = record.get("attempt").asLong();
+                if (record.path("done").asBoolean()) {
+                    OUT.println(record.get("text").asText());
+                    return record;
+                }
+                if (record.path("seq").asLong(-1) >= nextSeq) {
+                    nextSeq = record.get("seq").asLong() + 1;
+                    OUT.print(record.get("text").asText());
+                }
+            }
+        }
+    }
+
+    public static void main(String[] arguments) throws Exception {
+        Map<String, Object> config = Map.of("bootstrap.servers", arguments[0]);
+        String namespace = arguments[1];
+        String key = UUID.randomUUID().toString();
+        var messages = List.of(Map.of("role", "user", "content", arguments[2]));
+        var job = Map.of("messages", messages, "max_tokens", 64, "temperature", 0);
+
+        JsonNode last;
+        try (var consumer = new KafkaConsumer<>(config, new StringDeserializer(), new StringDeserializer())) {
+            assignAtEnd(consumer, namespace + ".tokens");
+            last = print(consumer, key, publish(config, namespace + ".requests", key, job));
+        }
+        if (last.has("error")) {
+            System.err.println(last.get("error").get("message").asText());
+            System.exit(1);
+        }
+    }
+}
