@@ -57,6 +57,7 @@ def run_load(options, traffic, programs, log):
     samples = {name: [] for name in programs}
     count = round(options.minutes * 60 * options.rate)
     began = time.monotonic()
+    traffic.begin_warming()
     for number in range(count):
         time.sleep(max(0, began + number / options.rate - time.monotonic()))
         traffic.begin_one()

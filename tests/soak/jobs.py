@@ -36,7 +36,13 @@ def lengthy(rng):
 
 
 # Fields to add to a chat.
+GRAMMARS = [
+    lambda rng: {"response_format": {"type": "json_schema", "json_schema": {"schema": new_schema(rng)}}},
+    lambda rng: {"structured_outputs": {"regex": new_name(rng)[:4] + "[0-9]{3}"}},
+    lambda rng: {"tools": new_tools(rng), "tool_choice": rng.choice(["auto", "required"]), "max_tokens": 24},
+]
 VARIANTS = [
+    *GRAMMARS,
     lambda rng: {"temperature": 0},
     lambda rng: {"top_p": 0.9, "top_k": 40, "repetition_penalty": 1.1, "logit_bias": {"504": 3}},
     lambda rng: {"n": rng.randint(2, 4)},
@@ -45,9 +51,6 @@ VARIANTS = [
     lambda rng: {"metadata": {"note": text(rng, 200)}, new_name(rng): "an unknown field"},
     lambda rng: {"priority": "batch"},
     lambda rng: {"force_think": True},
-    lambda rng: {"response_format": {"type": "json_schema", "json_schema": {"schema": new_schema(rng)}}},
-    lambda rng: {"structured_outputs": {"regex": new_name(rng)[:4] + "[0-9]{3}"}},
-    lambda rng: {"tools": new_tools(rng), "tool_choice": rng.choice(["auto", "required"]), "max_tokens": 24},
 ]
 
 # Fields that spoil a chat, each at another stage of its way.

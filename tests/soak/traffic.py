@@ -13,6 +13,9 @@ from support.web import events, read_answer, request_bytes
 
 CHAT = "/v1/chat/completions"
 REPLY_TOPIC = "tokens.soak"
+# A worker's heap settles only when its cache of 256 grammars has turned over several times. At the load's own
+# pace, that would take the whole run.
+WARMING_JOBS = 2500
 
 
 # Through Kafka. These return the job's origin, and the outcome is read from its stream at the end.
@@ -84,6 +87,11 @@ def http_dropped(site, rng):
             with read_answer(connection) as answer:
                 next(events(answer))
     return "dropped"
+
+
+def http_warming(site, rng):
+    bodies = (jobs.chat(rng) | rng.choice(jobs.GRAMMARS)(rng) for _ in range(WARMING_JOBS))
+    return max(http_outcome(site, CHAT, body) for body in bodies)
 
 
 def http_scrape(site, _):
@@ -161,10 +169,17 @@ class Traffic:
         self.begun = []  # each action's row of ACTIONS, and its origin or its future
         self._threads = ThreadPoolExecutor(16)
 
+    def begin_warming(self):
+        for site in self.doors["worker"]:
+            self._begin(("worker", http_warming, 0, {200}), site)
+
     def begin_one(self):
         row = self.rng.choices(ACTIONS, [weight for _, _, weight, _ in ACTIONS])[0]
+        self._begin(row, self.rng.choice(self.doors[row[0]]))
+
+    def _begin(self, row, target):
         door, action, *_ = row
-        arguments = self.rng.choice(self.doors[door]), random.Random(self.rng.random())
+        arguments = target, random.Random(self.rng.random())
         result = action(*arguments) if door == "kafka" else self._threads.submit(action, *arguments)
         self.begun.append((row, result))
 
