@@ -1,4 +1,4 @@
-# The examples of docs/examples. `make test` runs those in Python and Java; compiling Go's client takes too long.
+# Of docs/examples, `make test` runs those in Python and Java. Go's client takes too long to compile.
 
 .PHONY: test-go-example
 test-go-example: ## Build the Go example, and run it against a real broker; needs Go

@@ -8,6 +8,7 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import java.util.UUID;
+import org.apache.kafka.clients.consumer.Consumer;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
@@ -20,7 +21,7 @@ public class Send {
     static final PrintStream OUT = new PrintStream(System.out, true, StandardCharsets.UTF_8);
 
     /** Asks for the offsets now: seekToEnd looks them up later, and could miss a quick answer. */
-    static void assignAtEnd(KafkaConsumer<String, String> consumer, String topic) {
+    static void assignAtEnd(Consumer<String, String> consumer, String topic) {
         var partitions = consumer.partitionsFor(topic).stream()
                 .map(each -> new TopicPartition(topic, each.partition()))
                 .toList();
@@ -37,7 +38,7 @@ public class Send {
     }
 
     /** Prints the job's text by the exact reader's rule, and returns its last record. */
-    static JsonNode print(KafkaConsumer<String, String> consumer, String key, String origin) throws Exception {
+    static JsonNode print(Consumer<String, String> consumer, String key, String origin) throws Exception {
         long attempt = 0;
         long nextSeq = 0;
         while (true) {
@@ -46,7 +47,8 @@ public class Send {
                     continue;
                 }
                 JsonNode record = JSON.readTree(message.value());
-                if (!origin.equals(record.get("origin").asText()) || record.get("attempt").asLong() < attempt) {
+                boolean isOurs = origin.equals(record.get("origin").asText());
+                if (!isOurs || record.get("attempt").asLong() < attempt) {
                     continue;
                 }
                 attempt = record.get("attempt").asLong();

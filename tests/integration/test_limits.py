@@ -4,16 +4,19 @@ import json
 import re
 import resource
 import socket
+import threading
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from support import http2
+from support.command import Sluice
 from support.jobs import chat, greedy, random_tokens
+from support.local_ai import backend_of
 from support.stack import Stack
-from support.waiting import PATIENCE_S
-from support.web import Site
+from support.waiting import PATIENCE_S, wait_until
+from support.web import Site, read_answer, request_bytes, start_gateway
 
 
 def test_a_prompt_may_fill_the_context_but_for_one_token(stack):
@@ -53,9 +56,8 @@ def test_a_template_of_the_operators_gets_the_jobs_variables(stack):
 
 
 # Input past each limit that the docs state, sent to a worker whose memory is capped. Other files test the
-# values on each side of a limit; here most are far past it, as large as a job may be.
+# values on each side of a limit; here most are far past it.
 
-SPARE_BYTES = 512 << 20
 MANY = 500_000
 
 
@@ -79,23 +81,23 @@ def held_to(**source):
 
 # For each: a function that makes the job, and words of the error.
 OVERSIZED_JOBS = {
-    "id": (lambda: greedy(id="a" * 8_000_000), "id 512"),
-    "model": (lambda: greedy(model="a" * 8_000_000), "model 512"),
-    "reply_topic": (lambda: greedy(reply_topic="a" * 8_000_000), "reply_topic 249"),
-    "cache_salt": (lambda: greedy(cache_salt="a" * 8_000_000), "cache_salt 1024"),
-    "fields": (lambda: greedy() | keys(MANY, 1), "1000 fields"),
-    "metadata": (lambda: greedy(metadata=keys(MANY, {})), "metadata 65536"),
+    "id": (lambda: greedy(id="a" * MANY), "id 512"),
+    "model": (lambda: greedy(model="a" * MANY), "model 512"),
+    "reply_topic": (lambda: greedy(reply_topic="a" * MANY), "reply_topic 249"),
+    "cache_salt": (lambda: greedy(cache_salt="a" * MANY), "cache_salt 1024"),
+    "fields": (lambda: greedy() | keys(100_000, 1), "1000 fields"),
+    "metadata": (lambda: greedy(metadata=keys(100_000, {})), "metadata 65536"),
     "metadata's depth": (lambda: greedy(metadata=nested(65, lambda inner: {"a": inner}, 1)), "metadata 64"),
     "messages": (lambda: {"messages": [{"role": "user", "content": ""}] * 200_000}, "messages 10000"),
     "parts": (lambda: chat([{}] * 2_000_000), "messages 100000"),
     "a message": (lambda: chat("a" * 8_000_000), "8192"),
     "token ids": (lambda: greedy(prompt=[1] * 2_500_000), "8192"),
-    "variables": (lambda: chat("Hi", chat_template_kwargs=keys(MANY, 1)), "chat_template_kwargs 256"),
+    "variables": (lambda: chat("Hi", chat_template_kwargs=keys(100_000, 1)), "chat_template_kwargs 256"),
     "their values": (lambda: chat("Hi", chat_template_kwargs={"a": [[]] * MANY}), "100000"),
     "stop strings": (lambda: greedy(stop=["a"] * MANY), "stop 256"),
-    "a stop string": (lambda: greedy(stop="a" * 8_000_000), "stop 1024"),
+    "a stop string": (lambda: greedy(stop="a" * MANY), "stop 1024"),
     "stop tokens": (lambda: greedy(stop_token_ids=[1] * MANY), "stop_token_ids 1024"),
-    "biases": (lambda: greedy(logit_bias=keys(MANY, 1)), "logit_bias 16384"),
+    "biases": (lambda: greedy(logit_bias=keys(100_000, 1)), "logit_bias 16384"),
     "alternatives": (lambda: greedy(top_logprobs=2**31), "top_logprobs 20"),
     "tools": (lambda: chat("Hi", tools=[tool(f"f{number}") for number in range(513)]), "tools 512"),
     "a tool's name": (lambda: chat("Hi", tools=[tool("f" * 129)]), "name 128"),
@@ -117,16 +119,26 @@ OVERSIZED_JOBS = {
 }
 
 
+def cap_memory(worker, spare_mib):
+    """The worker dies if it maps that much more than it has now."""
+    pid = worker.process.pid
+    mapped_kib = int(re.search(r"VmData:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+    _, hard = resource.prlimit(pid, resource.RLIMIT_DATA)
+    resource.prlimit(pid, resource.RLIMIT_DATA, ((mapped_kib << 10) + (spare_mib << 20), hard))
+
+
 @pytest.fixture(scope="module")
-def capped(build, model_dir, kafka, tmp_path_factory):
-    """Its worker may map SPARE_BYTES more than it has at its start, and must still serve at the end."""
+def stack_to_cap(build, model_dir, kafka, tmp_path_factory):
     with Stack(build, model_dir, kafka, None, tmp_path_factory.mktemp("capped")) as stack:
-        worker = stack.start_worker(http=0, grpc=0, kv_cache_mib=8)
-        status = Path(f"/proc/{worker.process.pid}/status").read_text()
-        cap = (int(re.search(r"VmData:\s+(\d+)", status)[1]) << 10) + SPARE_BYTES
-        resource.prlimit(worker.process.pid, resource.RLIMIT_DATA, (cap, cap))
+        stack.start_worker(http=0, grpc=0, kv_cache_mib=8)
         yield stack
         assert stack.client.run(greedy(2)).finish_reason == "length"
+
+
+@pytest.fixture
+def capped(stack_to_cap):
+    cap_memory(stack_to_cap.workers[0], 192)
+    return stack_to_cap
 
 
 @pytest.mark.parametrize(("make_job", "words"), OVERSIZED_JOBS.values(), ids=OVERSIZED_JOBS)
@@ -168,3 +180,45 @@ def test_grpc_holds_only_so_many_connections(capped):
             assert surplus.recv(1) == b""
         last.call("Health", http2.message(b""))
         assert last.read_answer()[1] == 0
+
+
+def test_grpc_holds_only_so_many_bytes_of_requests(capped):
+    cap_memory(capped.workers[0], 2 * 256 + 64)  # A growing buffer maps up to twice what it holds.
+    finished = threading.Event()
+
+    def never_ending_request():
+        yield bytes(8 << 20)
+        finished.wait()
+
+    with backend_of(capped.workers[0]) as backend, ExitStack() as at_the_end:
+        at_the_end.callback(finished.set)
+        begin = backend.channel.stream_unary("/backend.Backend/Predict").future
+        calls = [begin(never_ending_request()) for _ in range(33)]
+        refused = wait_until(lambda: [call for call in calls if call.done()], "a refusal")
+        assert "at most 256 MiB" in refused[0].details()
+
+
+def test_a_whole_answer_over_http_has_a_limit(build, stack, tmp_path):
+    """No model writes so much quickly, so the test plays the worker."""
+    client = stack.client
+    client.create_topic("tokens")
+    gateway = start_gateway(build, stack, tmp_path)
+    client.produce("models", [json.dumps({"v": 1, "model": "m"})], key="model:m")
+    wait_until(lambda: gateway.openai.models.list().data, "the model")
+    requests = client.follow("requests")
+    with gateway.connect(request_bytes("/v1/completions", greedy(model="m"))) as connection:
+        job = json.loads(client.wait_until(lambda: requests, "the job")[0].value())
+        record = {"id": job["id"], "origin": "0:0", "attempt": 0, "token_ids": [1], "text": "a" * (1 << 19)}
+        records = (json.dumps(record | {"seq": seq}) for seq in range(129))
+        client.produce("tokens.gateways", records, key=job["id"], partition=job["reply_partition"])
+        with read_answer(connection) as answer:
+            assert answer.status == 400 and b"larger than 64 MiB" in answer.read()
+
+
+def test_a_batch_line_past_the_limit_fails_alone(build, capped, tmp_path):
+    jobs, rows = tmp_path / "jobs.jsonl", tmp_path / "rows.jsonl"
+    jobs.write_text("".join(json.dumps(job) + "\n" for job in (greedy(prompt="a" * (8 << 20)), greedy(1))))
+    with Sluice(build, tmp_path, capped.kafka.address, capped.namespace) as sluice:
+        sluice.run("batch", jobs, "--output", rows, "--ordered")
+    refused, answered = map(json.loads, rows.read_text().splitlines())
+    assert "8388608" in refused["error"]["message"] and answered["finish_reason"] == "length"
