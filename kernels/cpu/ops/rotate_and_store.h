@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/kv_pool.h"
 #include "kernels/cpu/ops/norm.h"
+#include "kernels/cpu/ops/prefetch.h"
 
 struct rotating {
     const struct row *rows;
@@ -73,6 +74,18 @@ ALWAYS_INLINE void prepare_head(float *restrict out, const float *in, const stru
     }
 }
 
+/* A position has a part in every cache line of its page of keys, and in one line of each vector of values. */
+ALWAYS_INLINE void prefetch_slots(const struct kv_pool *pool, const struct row *row, int layer) {
+    for (int head = 0; head < pool->shape.kv_heads; head++) {
+        const bf16_pair *page = keys_at(pool, row->blocks, layer, head, row->position);
+        prefetch_for_writing(page, (size_t)pool->shape.head_size / 2 * LINE_BYTES);
+        const bf16_pair *values = page + values_offset(pool) + row->position % PAGE_POSITIONS / 2 * LANES;
+        for (int first = 0; first < pool->shape.head_size; first += LANES) {
+            prefetch_for_writing(values + first * PAGE_STEPS, LINE_BYTES);
+        }
+    }
+}
+
 static void rotate_row(const void *task, int index) {
     const struct rotating *rotating = task;
     const struct kv_pool *pool = rotating->pool;
@@ -80,6 +93,9 @@ static void rotate_row(const void *task, int index) {
     int head_size = pool->shape.head_size;
     const float *in = activation_row(rotating->qkv, index);
     operand *queries = activation_row(rotating->queries, index);
+    prefetch_span(in, rotating->qkv->width * sizeof *in);
+    prefetch_slots(pool, row, rotating->layer);
+    prefetch_for_writing(queries, rotating->queries->width * sizeof *queries);
     _Alignas(LINE_BYTES) float prepared[MAX_HEAD_SIZE];
     for (int head = 0; head < pool->shape.query_heads; head++) {
         prepare_head(prepared, in + head * head_size, &rotating->rotation->query_norm, rotating, index);
