@@ -85,21 +85,41 @@ static int item_count(const struct attention *attention) {
            attention->apart_splits;
 }
 
-static void form_squad(struct squad *squad, const struct attention *attention, int item, struct place start) {
+static struct stretch heads_of_item(const struct attention *attention, int item) {
     const struct kv_shape *shape = &attention->pool->shape;
+    int band = band_of_item(attention, item);
+    int all_bands = shape->kv_heads * attention->bands;
+    return (struct stretch){part_start(shape->query_heads, all_bands, band),
+                            part_start(shape->query_heads, all_bands, band + 1)};
+}
+
+static void form_squad(struct squad *squad, const struct attention *attention, int item, struct place start) {
     squad->count = 0;
     squad->pool = attention->pool;
     squad->layer = attention->layer;
     squad->kv_head = start.kv_head;
     squad->scale = attention->scale;
-    int band = band_of_item(attention, item);
-    int all_bands = shape->kv_heads * attention->bands;
-    int first_head = part_start(shape->query_heads, all_bands, band);
-    int end_head = part_start(shape->query_heads, all_bands, band + 1);
+    struct stretch heads = heads_of_item(attention, item);
     for (int i = 0; i < team_of_item(attention, item)->count; i++) {
-        for (int head = first_head; head < end_head; head++) {
+        for (int head = heads.first; head < heads.end; head++) {
             enlist(squad, attention, start.row + i, head);
         }
+    }
+}
+
+/* An item's queries were written, and its results will be read, mostly by other threads. */
+ALWAYS_INLINE void prefetch_item(const struct attention *attention, int item) {
+    const struct kv_shape *shape = &attention->pool->shape;
+    const struct team *team = team_of_item(attention, item);
+    struct stretch heads = heads_of_item(attention, item);
+    size_t query_bytes = shape->head_size * sizeof(operand);
+    size_t result_bytes = kv_value_size(shape) * sizeof(operand);
+    for (int i = team->first; i < team->first + team->count; i++) {
+        int row = attention->step->by_prefix[i].index;
+        prefetch_span((char *)activation_row(attention->queries, row) + heads.first * query_bytes,
+                      (heads.end - heads.first) * query_bytes);
+        prefetch_for_writing((char *)activation_row(attention->out, row) + heads.first * result_bytes,
+                             (heads.end - heads.first) * result_bytes);
     }
 }
 
@@ -108,7 +128,9 @@ static void attend_item(const void *task, int item, int thread) {
     const struct attention *attention = task;
     bool apart = attention->apart_splits > 1;
     struct place start = start_of_item(attention, item);
-    struct place after = start_of_item(attention, MIN(item + 1, item_count(attention) - 1));
+    int next = MIN(item + 1, item_count(attention) - 1);
+    struct place after = start_of_item(attention, next);
+    prefetch_item(attention, next);
     struct squad squad;
     form_squad(&squad, attention, item, start);
     int position = apart ? split_start(start.first_position) : 0;

@@ -30,7 +30,7 @@ struct split {
     int lookahead;                  /* how far along that list to prefetch */
 };
 
-/* Positions, or pairs of them, counted from a split's `first_position`. */
+/* Heads; or positions, or pairs of them, counted from a split's `first_position`. */
 struct stretch {
     int first;
     int end;
