@@ -1,26 +1,20 @@
 """Sends the same workloads through each way in, taking turns, beside the engine with no transport."""
 
 import argparse
-import json
-import socket
-import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from bench.tools import figures_of, json_lines, sluice_bench, sluice_command, whole_words
+from bench.entrances import Entrances
+from bench.tools import json_lines, whole_words
 from bench.workloads import BROKER_WARM_UP, Request, Workload
 from support.services import Service
-from support.stack import MODEL_NAME, Stack
-from support.waiting import wait_until
-from support.worker import environment
+from support.stack import Stack
 
-START_TIMEOUT_S = 3600
 DOORS = ["engine", "http", "grpc", "kafka", "gateway", "batch"]
 WARM_UP = Workload("warm-up", [Request(8, 4)] * 8, in_flight=8)
 IDLE = Workload("idle", [Request(8, 1)] * 15, in_flight=1)
@@ -41,74 +35,6 @@ def read_arguments():
     parser.add_argument("--doors", nargs="+", choices=DOORS[1:], default=DOORS[1:])
     parser.add_argument("--requests", type=int, help="at most this many of each workload's")
     return parser.parse_args()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-class Doors:
-    """One worker is behind every door but the engine's. Each door's method takes a file of jobs, and gives
-    the figures that `sluice bench --json` does."""
-
-    def __init__(self, arguments, stack, cleanup):
-        self._build = arguments.build
-        self._stack = stack
-        self._ports = {door: free_port() for door in ("http", "grpc", "gateway") if door in arguments.doors}
-        listeners = {door: self._ports.get(door) for door in ("http", "grpc")}
-        stack.launch_worker(*ENGINE_OPTIONS, partitions=None, **listeners).wait_for_log(
-            "ready", START_TIMEOUT_S
-        )
-
-        def start(command, **options):
-            process = cleanup.enter_context(subprocess.Popen(command, env=environment(), **options))
-            cleanup.callback(process.terminate)
-            return process
-
-        # The worker's options need something to serve, and --prompt is never acted on here.
-        options = ["--model", arguments.model, "--prompt", "-", "--log-level", "warning", *ENGINE_OPTIONS]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        self._engine = start([self._build / "tests/bench/engine_alone", *options], **pipes)
-        if port := self._ports.get("gateway"):
-            start(sluice_command(self._build, stack, "gateway", "--http", port, "--log-level", "warning"))
-            wait_until(lambda: is_listening(port), "the gateway")
-
-    def engine(self, path, in_flight):
-        lines = path.read_text()
-        print(len(lines.splitlines()), in_flight, file=self._engine.stdin)
-        print(lines, end="", file=self._engine.stdin, flush=True)
-        return json.loads(self._engine.stdout.readline())
-
-    def kafka(self, path, in_flight):
-        return sluice_bench(self._build, self._stack, path, in_flight)
-
-    def http(self, path, in_flight, door="http"):
-        options = ["--url", f"http://127.0.0.1:{self._ports[door]}", "--model", MODEL_NAME]
-        return sluice_bench(self._build, self._stack, path, in_flight, *options)
-
-    def gateway(self, path, in_flight):
-        return self.http(path, in_flight, "gateway")
-
-    def grpc(self, path, in_flight):
-        address = f"127.0.0.1:{self._ports['grpc']}"
-        return figures_of([sys.executable, "-m", "bench.grpc_door", address, path, str(in_flight)])
-
-    def batch(self, path, in_flight):
-        """The whole command is timed, with its start. It has no first token to show."""
-        output = path.with_suffix(".out")
-        output.unlink(missing_ok=True)
-        command = sluice_command(self._build, self._stack, "batch", path, "-o", output, "--window", in_flight)
-        start = time.monotonic()
-        subprocess.run(command, check=True, env=environment())
-        seconds = time.monotonic() - start
-        rows = map(json.loads, output.read_bytes().splitlines())
-        return {"seconds": seconds, "output_tokens": sum(row["usage"]["completion_tokens"] for row in rows)}
 
 
 def measure(arguments, doors, path):
@@ -170,7 +96,9 @@ def main():
         kafka = cleanup.enter_context(Service("kafka", folder))
         redis = cleanup.enter_context(Service("redis", folder))
         stack = cleanup.enter_context(Stack(arguments.build.resolve(), arguments.model, kafka, redis, folder))
-        report(arguments, *measure(arguments, Doors(arguments, stack, cleanup), folder / "jobs.jsonl"))
+        doors = Entrances(arguments.build, stack, cleanup, arguments.doors, ENGINE_OPTIONS)
+        doors.start_engine(arguments.model, ENGINE_OPTIONS)
+        report(arguments, *measure(arguments, doors, folder / "jobs.jsonl"))
 
 
 main()

@@ -1,6 +1,7 @@
 """Load for a worker's gRPC door: python -m bench.grpc_door ADDRESS JOBS.jsonl CONCURRENCY
 
-Each job has a text `prompt`, `max_tokens`, `temperature` and `ignore_eos`. Prints one JSON object."""
+Each job has `messages` or a text `prompt`, and `max_tokens`, `temperature` and `ignore_eos`. Prints one JSON
+object."""
 
 import json
 import statistics
@@ -17,7 +18,9 @@ def run_job(backend, job):
     sent = time.monotonic()
     call = backend.stream(
         timeout=None,
-        Prompt=job["prompt"],
+        Prompt=job.get("prompt"),
+        Messages=job.get("messages"),
+        UseTokenizerTemplate="messages" in job,
         Tokens=job["max_tokens"],
         Temperature=job["temperature"],
         IgnoreEOS=job["ignore_eos"],

@@ -1,0 +1,88 @@
+"""One worker, and a load generator for each way in to it."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+
+from bench.servers import LOOPBACK, free_port
+from bench.tools import figures_of, sluice_bench, sluice_command
+from support.waiting import wait_until
+from support.worker import environment
+
+START_TIMEOUT_S = 3600
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Entrances:
+    """Each door's method takes a file of jobs, and gives the figures that `sluice bench --json` does.
+    `cleanup` is an ExitStack, and `options` are the worker's."""
+
+    def __init__(self, build, stack, cleanup, doors, options):
+        self._build = build
+        self._stack = stack
+        self._cleanup = cleanup
+        self._engine = None
+        self._ports = {door: free_port() for door in ("http", "grpc", "gateway") if door in doors}
+        listeners = {door: self._ports.get(door) for door in ("http", "grpc")}
+        self.worker = stack.launch_worker(*options, partitions=None, **listeners)
+        self.worker.wait_for_log("ready", START_TIMEOUT_S)
+        if port := self._ports.get("gateway"):
+            self._start(sluice_command(build, stack, "gateway", "--http", port, "--log-level", "warning"))
+            wait_until(lambda: is_listening(port), "the gateway")
+
+    def _start(self, command, **options):
+        process = self._cleanup.enter_context(subprocess.Popen(command, env=environment(), **options))
+        self._cleanup.callback(process.terminate)
+        return process
+
+    def start_engine(self, model, options):
+        """A process of its own. Its options need something to serve, and --prompt is never acted on."""
+        options = ["--model", model, "--prompt", "-", "--log-level", "warning", *options]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self._engine = self._start([self._build / "tests/bench/engine_alone", *options], **pipes)
+
+    def engine(self, path, in_flight):
+        lines = path.read_text()
+        print(len(lines.splitlines()), in_flight, file=self._engine.stdin)
+        print(lines, end="", file=self._engine.stdin, flush=True)
+        return json.loads(self._engine.stdout.readline())
+
+    def kafka(self, path, in_flight):
+        return sluice_bench(self._build, self._stack, path, in_flight)
+
+    def http(self, path, in_flight, door="http"):
+        return sluice_bench(self._build, self._stack, path, in_flight, "--url", self._url(door))
+
+    def gateway(self, path, in_flight):
+        return self.http(path, in_flight, "gateway")
+
+    def grpc(self, path, in_flight):
+        address = f"127.0.0.1:{self._ports['grpc']}"
+        return figures_of([sys.executable, "-m", "bench.grpc_door", address, path, str(in_flight)])
+
+    def batch(self, path, in_flight):
+        """The whole command is timed, with its start. It has no first token to show."""
+        output = path.with_suffix(".out")
+        output.unlink(missing_ok=True)
+        command = sluice_command(self._build, self._stack, "batch", path, "-o", output, "--window", in_flight)
+        start = time.monotonic()
+        ended = subprocess.run(command, stderr=subprocess.PIPE, text=True, env=environment(), check=False)
+        seconds = time.monotonic() - start
+        if ended.returncode != 0:
+            sys.exit(ended.stderr)
+        rows = map(json.loads, output.read_bytes().splitlines())
+        return {"seconds": seconds, "output_tokens": sum(row["usage"]["completion_tokens"] for row in rows)}
+
+    def post(self, route, job):
+        """One request to the worker's HTTP door, and its answer."""
+        with LOOPBACK.open(f"{self._url('http')}/v1/{route}", json.dumps(job).encode()) as response:
+            return json.load(response)
+
+    def _url(self, door):
+        return f"http://127.0.0.1:{self._ports[door]}"
