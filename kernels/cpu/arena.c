@@ -58,6 +58,7 @@ void arena_touch(void *byte) {
 }
 
 void arena_free(struct arena *arena) {
+    pages_free(&arena->pages);
     while (arena->mappings) {
         struct mapping *mapping = arena->mappings;
         arena->mappings = mapping->next;

@@ -5,16 +5,14 @@
 #include <stddef.h>
 
 #include "base/error.h"
-
-enum {
-    HUGE_PAGE_BYTES = 2 << 20
-};
+#include "kernels/cpu/pages.h"
 
 struct arena {
     struct mapping *mappings;
     char *spare;
     size_t spare_bytes;
     size_t taken_bytes;
+    struct pages pages;
 };
 
 /* Aligned to a cache line. */

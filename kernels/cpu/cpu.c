@@ -68,6 +68,7 @@ static bool load_adapter(struct backend *backend, struct weight *matrix, int ada
 static bool reserve(struct backend *backend, const struct step_limits *limits, struct error *error) {
     (void)error;
     struct cpu *cpu = cpu_of(backend);
+    pages_settle(&cpu->arena.pages);
     cpu->limits = *limits;
     cpu->step.rows = memory_new(limits->rows, sizeof *cpu->step.rows);
     cpu->step.by_prefix = memory_new(limits->rows, sizeof *cpu->step.by_prefix);

@@ -173,16 +173,15 @@ void threads_run(struct threads *threads, item_function *function, const void *t
     wait_for_workers(threads, item_count - work(threads, 0));
 }
 
-static int start_worker(struct threads *threads, struct member *member) {
+int threads_start_one(pthread_t *thread, const char *name, void *(*run)(void *), void *argument) {
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    member->threads = threads;
-    int failure = pthread_create(&member->thread, NULL, run_worker, member);
+    int failure = pthread_create(thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (!failure) {
-        pthread_setname_np(member->thread, "compute");
+        pthread_setname_np(*thread, name);
     }
     return failure;
 }
@@ -192,7 +191,9 @@ struct threads *threads_new(int count, struct error *error) {
     threads->members = memory_new(count, sizeof *threads->members);
     sem_init(&threads->alarm, 0, 0);
     for (threads->count = 1; threads->count < count; threads->count++) {
-        int failure = start_worker(threads, &threads->members[threads->count]);
+        struct member *member = &threads->members[threads->count];
+        member->threads = threads;
+        int failure = threads_start_one(&member->thread, "compute", run_worker, member);
         if (failure) {
             error_set(error, ERROR_SETUP, "cannot start %d threads: %s; lower --threads", count,
                       strerror(failure));

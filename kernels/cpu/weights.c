@@ -128,10 +128,12 @@ static bool pack_matrix(struct arena *arena, struct threads *threads, const stru
     }
     int last = matrix->panel_count - 1;
     size_t last_bytes = matrix->panel_bytes * matrix_panel_width(matrix, last) / PANEL_WIDTH;
-    matrix->panels = arena_take(arena, last * matrix->panel_bytes + last_bytes, error);
-    if (!matrix->panels) {
+    char *panels = arena_take(arena, last * matrix->panel_bytes + last_bytes, error);
+    if (!panels) {
         return false;
     }
+    pages_fill(&arena->pages, threads, panels, arena->spare - panels, arena->spare_bytes);
+    matrix->panels = panels;
     threads_run(threads, matrix->dtype == DTYPE_BF16 ? pack_panel : packing_quantized_panel, packing,
                 matrix->panel_count);
     return true;
