@@ -57,6 +57,9 @@ class Entrances:
         return sluice_bench(self._build, self._stack, path, in_flight)
 
     def http(self, path, in_flight, door="http"):
+        with path.open() as file:
+            if json.loads(file.readline()).get("task") == "score":
+                return self._score(path)
         return sluice_bench(self._build, self._stack, path, in_flight, "--url", self._url(door))
 
     def gateway(self, path, in_flight):
@@ -83,6 +86,14 @@ class Entrances:
         """One request to the worker's HTTP door, and its answer."""
         with LOOPBACK.open(f"{self._url('http')}/v1/{route}", json.dumps(job).encode()) as response:
             return json.load(response)
+
+    def _score(self, path):
+        """One job at a time: `sluice bench` knows only the routes that generate."""
+        jobs = list(map(json.loads, path.read_bytes().splitlines()))
+        start = time.monotonic()
+        for job in jobs:
+            self.post("score/evaluation", job)
+        return {"seconds": time.monotonic() - start, "output_tokens": 0}
 
     def _url(self, door):
         return f"http://127.0.0.1:{self._ports[door]}"

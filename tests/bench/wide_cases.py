@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -114,7 +113,7 @@ GROWTHS = [
         "scoring",
         4000,
         lambda words, size: [{"task": "score", "input": [words(64) for _ in range(size)]}],
-        ("kafka", "batch"),
+        (*MAIN_DOORS, "batch"),
         setup=Setup("scorer"),
     ),
 ]
@@ -152,7 +151,15 @@ def adapted_jobs(words):
 
 
 CODE = inspect.getsource(json.decoder.JSONArray)
-TEXT = " ".join(inspect.getdoc(textwrap.dedent).split() + inspect.getdoc(textwrap.indent).split())
+TEXT = (
+    "The lock at Harrow Mill was built in 1796 to carry barges past the weir. It has two pairs of oak gates, "
+    "and raises a boat by nine feet. The keeper lives in the cottage beside the upper gate, and records "
+    "every passage in a ledger. In dry summers he must ration the water, so boats wait until two can share "
+    "the chamber. The canal company closed the wharf in 1931, when the railway took the last of the coal "
+    "trade. Volunteers dredged the basin in 1984 and hung new gates, and today about four thousand pleasure "
+    "boats pass through each year. The cottage is now a museum, which opens on Sundays from April to October."
+)
+# The small model repeats the text with one change. It copies most of the code, and renames nothing.
 QUOTE = f"Repeat this text exactly, word for word:\n\n{TEXT}"
 EDIT = f"```python\n{CODE}```\nRewrite this code, with the variable `values` renamed to `items`."
 
@@ -203,7 +210,7 @@ CONTRASTS = [
         target=0.95,
     ),
     guessing("quotes text", lambda _: [asking(QUOTE, 128)], 1, 2),
-    guessing("edits code", lambda _: [asking(EDIT, 256)], 1, 2),
+    guessing("rewrites code", lambda _: [asking(EDIT, 256)], 1, 2),
     guessing("prose, greedy", prose(2, 96), 1, 0.98),
     guessing("prose, sampled", prose(2, 96), 1, 0.98, temperature=1),
     guessing("32 of prose, greedy", prose(32, 48), 32, 0.98),

@@ -16,10 +16,6 @@ int64_t clock_monotonic_ms(void) {
     return clock_monotonic_us() / 1000;
 }
 
-int64_t clock_thread_us(void) {
-    return read_us(CLOCK_THREAD_CPUTIME_ID);
-}
-
 int64_t clock_unix_us(void) {
     return read_us(CLOCK_REALTIME);
 }
