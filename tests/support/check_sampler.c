@@ -195,6 +195,9 @@ uint64_t check_sampler(const struct subject *subject) {
     for (size_t i = 0; i < COUNT_OF(WORKED_CASES); i++) {
         check_worked_case(&sampler, &WORKED_CASES[i]);
     }
+    /* Enough logits for top_k to draw up a shortlist, and then enough ties to overflow it. */
+    check_against_sorting(subject, 2500, 0x1p-10F, ROWS);
+    check_against_sorting(subject, 5000, 1, ROWS);
     return trial_close(&sampler.trial) + check_against_sorting(subject, 1, 1, 8) +
            check_against_sorting(subject, 17, 1, ROWS) + check_against_sorting(subject, 267, 0.5F, ROWS) +
            check_against_sorting(subject, 1024, 0x1p-20F, ROWS) +

@@ -9,6 +9,10 @@
 /* Covers the rounding in the test that spares a token its noise. */
 #define NOISE_MARGIN 0.001F
 
+enum {
+    SHORTLIST = 1024
+};
+
 struct logits {
     float *values;
     int count;
@@ -65,7 +69,7 @@ static int count_above(const struct logits *logits, float floor) {
 }
 
 /* The logits above this are the k largest and their equals. */
-static float top_k_floor(const struct logits *logits, int k) {
+static float bisect_floor(const struct logits *logits, int k) {
     int64_t low = sampling_rank(-INFINITY);
     int64_t high = sampling_rank(logits->top);
     while (high - low > 1) {
@@ -81,6 +85,43 @@ static float top_k_floor(const struct logits *logits, int k) {
         }
     }
     return sampling_logit_of_rank((int32_t)low);
+}
+
+/* The largest of every SHORTLIST-th logit. */
+static void find_leaders(float *leaders, const struct logits *logits) {
+    memcpy(leaders, logits->values, SHORTLIST * sizeof *leaders);
+    for (int i = SHORTLIST; i < logits->count; i += LANES) {
+        float *leader = leaders + i % SHORTLIST;
+        vec_store(leader, vec_max(vec_load(leader), vec_load(logits->values + i)));
+    }
+}
+
+/* False if more than SHORTLIST logits are above the floor. */
+static bool gather_above(struct logits *list, const struct logits *logits, float floor) {
+    list->count = 0;
+    for (int i = 0; i < logits->count; i += LANES) {
+        unsigned above = vec_less(vec_all(floor), vec_load(logits->values + i));
+        for (; above; above &= above - 1) {
+            if (list->count == SHORTLIST) {
+                return false;
+            }
+            list->values[list->count++] = logits->values[i + __builtin_ctz(above)];
+        }
+    }
+    return true;
+}
+
+/* The floor of a few leaders leaves little more than k logits, which spares the bisection all the others. */
+static float top_k_floor(const struct logits *logits, int k) {
+    if (logits->count <= SHORTLIST || k > SHORTLIST / 2) {
+        return bisect_floor(logits, k);
+    }
+    float values[SHORTLIST];
+    struct logits list = {values, SHORTLIST, logits->top};
+    find_leaders(values, logits);
+    float rough = bisect_floor(&list, k);
+    float fine = bisect_floor(gather_above(&list, logits, rough) ? &list : logits, k);
+    return MAX(rough, fine);
 }
 
 /* Gives the scores of 16 tokens from `first`, and returns which of them are in the field. */
