@@ -8,10 +8,6 @@
 
 #include "base/memory.h"
 
-#ifndef MADV_POPULATE_WRITE
-#define MADV_POPULATE_WRITE 23 /* since Linux 5.14 */
-#endif
-
 enum {
     ALIGNMENT = 128,
     SMALLEST_MAPPING_BYTES = 128 << 20

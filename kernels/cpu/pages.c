@@ -1,15 +1,10 @@
 #include "kernels/cpu/pages.h"
 
 #include <stdint.h>
-#include <sys/mman.h>
 #include <time.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
-
-#ifndef MADV_COLLAPSE
-#define MADV_COLLAPSE 25 /* since Linux 6.1 */
-#endif
 
 enum {
     MOST_AT_ONCE = 8,
