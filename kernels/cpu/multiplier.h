@@ -24,7 +24,6 @@ struct product {
     int rows;
 
     /* How `multiply` has cut it up. */
-    int tile_count;
     int block_count;
     int first_item;
 };

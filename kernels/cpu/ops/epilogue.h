@@ -1,7 +1,8 @@
-/* What follows a row's sums for one panel: the bias and the epilogue. */
+/* What follows a tile's sums for one panel: the bias and the epilogue. */
 #pragma once
 
 #include "kernels/cpu/multiplier.h"
+#include "kernels/cpu/ops/prefetch.h"
 #include "kernels/cpu/vector/functions.h"
 
 /* value * sigmoid(steepened) */
@@ -26,50 +27,68 @@ ALWAYS_INLINE vec vec_activate(vec value, enum epilogue epilogue) {
     }
 }
 
-/* `count` outputs are left in the panel's head from `column` on, and perhaps more than the panel has. */
-ALWAYS_INLINE void finish_row(void *out_row, const struct product *product, const float *sums, int column,
-                              int count) {
-    if (product->weight->kind == WEIGHT_GATED) {
-        vec gate = vec_activate(vec_load(sums), product->epilogue);
-        vec_store_operands((operand *)out_row + column, vec_mul(gate, vec_load(sums + LANES)));
-        return;
-    }
-    for (int first = 0; first < MIN(count, PANEL_WIDTH); first += LANES) {
-        vec value = vec_load(sums + first);
-        if (product->bias) {
-            value = vec_add(value, vec_load(product->bias + column + first));
-        }
-        if (product->out.precision == PRECISION_OPERAND) {
-            vec_store_operands((operand *)out_row + column + first, vec_activate(value, product->epilogue));
-        } else {
-            float *out = (float *)out_row + column + first;
-            vec_store(out, product->epilogue == EPILOGUE_ADD ? vec_add(vec_load(out), value) : value);
-        }
-    }
-}
+/* Where a tile's sums go. */
+struct outlet {
+    char *out; /* of its first row */
+    size_t row_bytes;
+    const float *bias; /* or NULL */
+    int vectors;       /* in each row */
+    bool is_f32;
+    enum epilogue epilogue;
+};
 
-/* The first output that a panel makes, within its head. */
-ALWAYS_INLINE int first_output(const struct weight *weight, int panel, int head) {
-    return (panel - head * weight->head_panels) * (weight->kind == WEIGHT_GATED ? LANES : PANEL_WIDTH);
+/* For the first row of the product. */
+ALWAYS_INLINE struct outlet outlet_of_panel(const struct product *product, int panel, int head) {
+    const struct weight *weight = product->weight;
+    int width = weight->kind == WEIGHT_GATED ? LANES : PANEL_WIDTH;
+    int in_head = (panel - head * weight->head_panels) * width;
+    int column = head * weight->outputs + in_head;
+    return (struct outlet){.out = product->out.data + column * product->out.element_bytes,
+                           .row_bytes = product->out.stride * product->out.element_bytes,
+                           .bias = product->bias ? product->bias + column : NULL,
+                           .vectors = divide_up(MIN(weight->outputs - in_head, width), LANES),
+                           .is_f32 = product->out.precision == PRECISION_F32,
+                           .epilogue = product->epilogue};
 }
 
 /* A tile's outputs are a row apart, which no hardware foresees, and often in another core's cache. */
-ALWAYS_INLINE void prefetch_outputs(const struct product *product, int first_row, int rows, int panel,
-                                    int head) {
-    const struct weight *weight = product->weight;
-    size_t column = head * weight->outputs + first_output(weight, panel, head);
-    for (int row = first_row; row < first_row + rows; row++) {
-        char *out = (char *)activation_row(&product->out, row) + column * product->out.element_bytes;
-        prefetch_for_writing(out, product->out.precision == PRECISION_F32 ? 2 * LINE_BYTES : LINE_BYTES);
+ALWAYS_INLINE void prefetch_outlet(struct outlet outlet, int rows) {
+    for (int row = 0; row < rows; row++, outlet.out += outlet.row_bytes) {
+        prefetch_for_writing(outlet.out, outlet.is_f32 ? PANEL_WIDTH * sizeof(float) : LINE_BYTES);
     }
 }
 
-static void finish_tile(const struct product *product, const float *sums, int first_row, int rows, int panel,
-                        int head) {
-    const struct weight *weight = product->weight;
-    int output = first_output(weight, panel, head);
-    for (int row = 0; row < rows; row++) {
-        finish_row(activation_row(&product->out, first_row + row), product, sums + row * PANEL_WIDTH,
-                   head * weight->outputs + output, weight->outputs - output);
+ALWAYS_INLINE void finish_gated(struct outlet outlet, const float *sums, int rows, enum epilogue epilogue) {
+    for (int row = 0; row < rows; row++, sums += PANEL_WIDTH, outlet.out += outlet.row_bytes) {
+        vec gate = vec_activate(vec_load(sums), epilogue);
+        vec_store_operands((operand *)outlet.out, vec_mul(gate, vec_load(sums + LANES)));
+    }
+}
+
+ALWAYS_INLINE void finish_plain(struct outlet outlet, const float *sums, int rows) {
+    for (int first = 0; first < outlet.vectors * LANES; first += LANES) {
+        char *out_row = outlet.out;
+        for (int row = 0; row < rows; row++, out_row += outlet.row_bytes) {
+            vec value = vec_load(sums + row * PANEL_WIDTH + first);
+            if (outlet.bias) {
+                value = vec_add(value, vec_load(outlet.bias + first));
+            }
+            if (outlet.is_f32) {
+                float *out = (float *)out_row + first;
+                vec_store(out, outlet.epilogue == EPILOGUE_ADD ? vec_add(vec_load(out), value) : value);
+            } else {
+                vec_store_operands((operand *)out_row + first, vec_activate(value, outlet.epilogue));
+            }
+        }
+    }
+}
+
+ALWAYS_INLINE void finish_tile(struct outlet outlet, const float *sums, int rows) {
+    if (outlet.epilogue == EPILOGUE_SILU_GATE) {
+        finish_gated(outlet, sums, rows, EPILOGUE_SILU_GATE);
+    } else if (outlet.epilogue == EPILOGUE_GELU_GATE) {
+        finish_gated(outlet, sums, rows, EPILOGUE_GELU_GATE);
+    } else {
+        finish_plain(outlet, sums, rows);
     }
 }

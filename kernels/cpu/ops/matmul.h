@@ -11,6 +11,7 @@
 enum {
     ROW_BLOCK_BYTES = 256 << 10, /* about half of a core's own cache */
     FEWEST_BLOCK_ROWS = 48,      /* enough arithmetic to hide the reading of a panel */
+    BEST_TILE_ROWS = 8,          /* with more, the registers for their addresses run out */
     STREAM_AHEAD_BYTES = 8192,
     FEWEST_WIDENED_TILES = 3 /* that repay the widening of an FP8 panel in memory */
 };
@@ -33,12 +34,13 @@ struct product_loop {
 
 struct row_block {
     const struct product *product;
-    int first_tile;
+    int first_row;
+    int rows;
     int tiles;
 };
 
 static int first_row_of_tile(const struct row_block *block, int tile) {
-    return part_start(block->product->rows, block->product->tile_count, block->first_tile + tile);
+    return block->first_row + part_start(block->rows, block->tiles, tile);
 }
 
 static const operand *input_row(const struct product *product, int row) {
@@ -48,18 +50,17 @@ static const operand *input_row(const struct product *product, int row) {
 /* Other threads have just written many of the rows. A tile would wait for each of their lines in turn. */
 static void *fetch_block(const struct row_block *block) {
     const struct activation *in = &block->product->in;
-    char *first = activation_row(in, first_row_of_tile(block, 0));
-    prefetch_span(first, (char *)activation_row(in, first_row_of_tile(block, block->tiles)) - first);
+    void *first = activation_row(in, block->first_row);
+    prefetch_span(first, block->rows * in->stride * sizeof(operand));
     return first;
 }
 
 static void *gather_block(struct scratch *scratch, const struct row_block *block) {
     const struct product *product = block->product;
-    int first = first_row_of_tile(block, 0);
-    int rows = first_row_of_tile(block, block->tiles) - first;
-    struct activation copy = scratch_activation(scratch, product->in, rows);
-    for (int row = 0; row < rows; row++) {
-        memcpy(activation_row(&copy, row), input_row(product, first + row), copy.width * sizeof(operand));
+    struct activation copy = scratch_activation(scratch, product->in, block->rows);
+    for (int row = 0; row < block->rows; row++) {
+        memcpy(activation_row(&copy, row), input_row(product, block->first_row + row),
+               copy.width * sizeof(operand));
     }
     return copy.data;
 }
@@ -74,7 +75,7 @@ static const operand *put_in_order(operand *ordered, const operand *row, const s
 static void *quantize_block(struct scratch *scratch, const struct row_block *block) {
     const struct weight *weight = block->product->weight;
     size_t runs = matrix_runs(weight);
-    size_t all_runs = (first_row_of_tile(block, block->tiles) - first_row_of_tile(block, 0)) * runs;
+    size_t all_runs = block->rows * runs;
     struct byte_run *copy = scratch_take(scratch, all_runs * sizeof *copy + weight->inputs * sizeof(operand));
     operand *ordered = (operand *)(copy + all_runs);
     struct byte_run *next = copy;
@@ -127,8 +128,7 @@ static struct panel_work begin_panel(const struct row_block *block, struct bench
 static const float *terms_of_block(const struct row_block *block, struct bench *bench, int panel) {
     const struct product *product = block->product;
     float *terms = scratch_take(&bench->terms, product->rows * sizeof *terms * PANEL_WIDTH);
-    multiply_patches(terms, product, first_row_of_tile(block, 0), first_row_of_tile(block, block->tiles),
-                     panel);
+    multiply_patches(terms, product, block->first_row, block->first_row + block->rows, panel);
     return terms;
 }
 
@@ -146,16 +146,19 @@ static void multiply_block(const struct row_block *block, struct bench *bench, c
     work.sums = sums;
     panel_kernel *kernel =
         matrix_panel_width(weight, panel) == LANES ? multiply_narrow : PANEL_KERNELS[weight->dtype];
-    int first_row = first_row_of_tile(block, 0);
+    int first_row = block->first_row;
+    struct outlet outlet = outlet_of_panel(product, panel, head);
+    outlet.out += first_row * outlet.row_bytes;
     for (int tile = 0; tile < block->tiles; tile++) {
         int rows = first_row_of_tile(block, tile + 1) - first_row;
         work.in = in;
-        prefetch_outputs(product, first_row, rows, panel, head);
+        prefetch_outlet(outlet, rows);
         kernel(&work, rows);
         if (terms) {
             add_terms(sums, terms, &product->reductions->by_adapter, first_row, rows);
         }
-        finish_tile(product, sums, first_row, rows, panel, head);
+        finish_tile(outlet, sums, rows);
+        outlet.out += rows * outlet.row_bytes;
         work.ahead += tile_share;
         in += rows * row_bytes;
         first_row += rows;
@@ -170,13 +173,21 @@ static const struct product *product_of_item(const struct product_loop *loop, in
     return found;
 }
 
+static int count_tiles(const struct weight *weight, int rows) {
+    if (matrix_is_whole(weight)) {
+        return divide_up(rows, BYTE_TILE_ROWS);
+    }
+    return rows <= TILE_ROWS ? 1 : divide_up(rows, MIN(TILE_ROWS, BEST_TILE_ROWS));
+}
+
 static void multiply_item(const void *task, int item, int thread) {
     const struct product_loop *loop = task;
     const struct product *product = product_of_item(loop, item);
     int index = (item - product->first_item) / product->weight->panel_count;
     int panel = (item - product->first_item) % product->weight->panel_count;
-    struct row_block block = {product, part_start(product->tile_count, product->block_count, index)};
-    block.tiles = part_start(product->tile_count, product->block_count, index + 1) - block.first_tile;
+    struct row_block block = {product, part_start(product->rows, product->block_count, index)};
+    block.rows = part_start(product->rows, product->block_count, index + 1) - block.first_row;
+    block.tiles = count_tiles(product->weight, block.rows);
     struct bench *bench = &loop->benches[thread];
     multiply_block(&block, bench, rows_of_block(&block, bench, loop->number, item - panel), panel);
 }
@@ -185,7 +196,6 @@ static void multiply_item(const void *task, int item, int thread) {
 static void cut_into_blocks(struct product *product, int sharers) {
     const struct weight *weight = product->weight;
     int block_rows = MAX(ROW_BLOCK_BYTES / (weight->inputs * (int)sizeof(operand)), FEWEST_BLOCK_ROWS);
-    product->tile_count = divide_up(product->rows, matrix_is_whole(weight) ? BYTE_TILE_ROWS : TILE_ROWS);
     product->block_count = divide_up(product->rows, block_rows);
     if (product->rows >= sharers * FEWEST_BLOCK_ROWS) {
         /* Then a thread has the same rows in every operation, and finds them in its own cache. */
