@@ -49,9 +49,7 @@ x-worker: &worker
     SLUICE_SERVED_MODEL_NAME:
     SLUICE_THREADS:
     HF_TOKEN:
-  volumes:
-    - ./config/worker.json:/etc/sluice/worker.json:ro
-    - models:/models
+  volumes: ["models:/models"]
 
 services:
   kafka:

@@ -1,12 +1,13 @@
 # Prometheus rules over the metrics of docs/metrics.md. Set the thresholds to your own service levels.
+# `namespace` is Kubernetes' label, which keeps apart the fleets that share a Prometheus. It may be absent.
 groups:
   - name: sluice
     rules:
       # Take this one out if the fleet scales to zero.
       - alert: SluiceNoWorkers
         expr: >-
-          count by (model_name) (max_over_time(sluice_partitions[1d]))
-          unless count by (model_name) (sluice_partitions > 0)
+          count by (namespace, model_name) (max_over_time(sluice_partitions[1d]))
+          unless count by (namespace, model_name) (sluice_partitions > 0)
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -14,9 +15,9 @@ groups:
 
       - alert: SluiceStalled
         expr: >-
-          sum by (model_name) (sluice_queued_jobs) > 0
-          and sum by (model_name) (rate(vllm:generation_tokens_total[5m])) == 0
-          and sum by (model_name) (rate(vllm:prompt_tokens_total[5m])) == 0
+          sum by (namespace, model_name) (sluice_queued_jobs) > 0
+          and sum by (namespace, model_name) (rate(vllm:generation_tokens_total[5m])) == 0
+          and sum by (namespace, model_name) (rate(vllm:prompt_tokens_total[5m])) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -24,8 +25,8 @@ groups:
 
       - alert: SluiceQueueIsLong
         expr: >-
-          sum by (model_name) (sluice_queued_jobs{priority="interactive"})
-          > sum by (model_name) (vllm:num_requests_running)
+          sum by (namespace, model_name) (sluice_queued_jobs{priority="interactive"})
+          > sum by (namespace, model_name) (vllm:num_requests_running)
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -33,22 +34,22 @@ groups:
 
       - alert: SluiceJobsFail
         expr: >-
-          sum by (model_name) (rate(sluice_kafka_jobs_total{outcome="failed"}[10m]))
-          / sum by (model_name) (rate(sluice_kafka_jobs_total[10m])) > 0.05
+          sum by (namespace, model_name) (rate(sluice_kafka_jobs_total{outcome="failed"}[10m]))
+          / sum by (namespace, model_name) (rate(sluice_kafka_jobs_total[10m])) > 0.05
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: Over 5% of the jobs of {{ $labels.model_name }} fail. Read their error records.
 
       - alert: SluiceTakeoversGoOn
-        expr: sum by (model_name) (rate(sluice_takeovers_total[5m])) > 0
+        expr: sum by (namespace, model_name) (rate(sluice_takeovers_total[5m])) > 0
         for: 20m
         labels: {severity: warning}
         annotations:
           summary: Workers of {{ $labels.model_name }} keep dying, joining or leaving.
 
       - alert: SluiceKvCacheIsShort
-        expr: sum by (model_name) (rate(vllm:num_preemptions_total[5m])) > 0.1
+        expr: sum by (namespace, model_name) (rate(vllm:num_preemptions_total[5m])) > 0.1
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -56,8 +57,8 @@ groups:
 
       - alert: SluiceRoutesBlindly
         expr: >-
-          sum by (model_name) (rate(sluice_routed_jobs_total{decided_by="blind"}[5m]))
-          / sum by (model_name) (rate(sluice_routed_jobs_total[5m])) > 0.5
+          sum by (namespace, model_name) (rate(sluice_routed_jobs_total{decided_by="blind"}[5m]))
+          / sum by (namespace, model_name) (rate(sluice_routed_jobs_total[5m])) > 0.5
         for: 15m
         labels: {severity: info}
         annotations:

@@ -26,8 +26,10 @@ spec:
       name: queue-depth
       metadata:
         serverAddress: http://prometheus.monitoring.svc:9090
+        # `namespace` is the one in Kubernetes that these pods run in.
         query: >-
-          sum(sluice_queued_jobs{model_name="smol"}) + sum(vllm:num_requests_running{model_name="smol"})
+          sum(sluice_queued_jobs{namespace="default",model_name="smol"})
+          + sum(vllm:num_requests_running{namespace="default",model_name="smol"})
         threshold: "64"
 
     # Whether any: with no worker there are no metrics. The threshold is so high that these ask for only one.

@@ -14,6 +14,7 @@ tests:
       - {series: 'sluice_takeovers_total{model_name="well"}', values: 0x25 50x4}
 
       - {series: 'sluice_partitions{model_name="gone"}', values: 8x10 stale}
+      - {series: 'sluice_partitions{model_name="gone",namespace="another"}', values: 8x30}
       - {series: 'sluice_queued_jobs{model_name="stuck",priority="batch"}', values: 5x30}
       - {series: 'vllm:generation_tokens_total{model_name="stuck"}', values: 70x30}
       - {series: 'vllm:prompt_tokens_total{model_name="stuck"}', values: 70x30}

@@ -51,7 +51,7 @@ def test_the_triggers_wake_a_worker_for_any_job_and_then_rest(build, stack, tmp_
         assert read_answer(connection).status == 200
     wait_until(lambda: not active(), "the lag to end")
 
-    queries = ALERTS.read_text() + TRIGGERS[0]["metadata"]["query"]
+    queries = ALERTS.read_text() + TRIGGERS[0]["metadata"]["query"].replace('namespace="default",', "")
     _, page = fetch_metrics(worker)
     for name, label in re.findall(r"((?:sluice_|vllm:)\w+)(?:\{(.*?)\})?", queries):
         assert re.search(rf"^{name}\{{.*{label}", page, re.MULTILINE), name
