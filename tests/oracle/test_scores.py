@@ -70,8 +70,11 @@ def test_the_last_adapters_value_head_comes_before_the_models(build, tmp_path):
     model = get_peft_model(model, LoraConfig(target_modules=["v_proj"], init_lora_weights=False))
     model.save_pretrained(tmp_path / "adapters/reward")
     head = save_value_head(tmp_path / "adapters/reward", seed=1)
-    ours = our_logits(build, tmp_path / "model", TOKENS, f"--adapters-dir={tmp_path / 'adapters'}")
-    assert_near(ours, values_of(model, head))
+    merged = f"--adapters-dir={tmp_path / 'adapters'}"
+    assert_near(our_logits(build, tmp_path / "model", TOKENS, merged), values_of(model, head))
+    named = f"--lora-modules=other={tmp_path / 'adapters/reward'}"
+    with pytest.raises(Refused, match="scored with the head of an adapter"):
+        our_logits(build, tmp_path / "model", TOKENS, merged, named)
 
 
 def test_a_generator_needs_a_head_that_fits_to_score(build, tmp_path):

@@ -50,11 +50,17 @@ bool score_head_plan(struct weight_plan *plan, struct weights *weights, const ch
     const struct stored_tensor *own =
         config->labels > 0 ? shards_take(plan->shards, CLASSIFIER_WEIGHT) : NULL;
     const char *last_adapter = adapters_last_directory(plan->adapters);
+    bool has_adapted_value = last_adapter && shards_has_stem(last_adapter, VALUE_HEAD);
+    if ((adapted || has_adapted_value) && adapters_list(plan->adapters)->count > 1) {
+        return error_set(error, ERROR_SETUP,
+                         "--lora-modules would be scored with the head of an adapter in --adapters-dir: "
+                         "give each reward adapter workers of its own");
+    }
     if (adapted) {
         weights->head_size = adapted->rank == 2 ? MIN(MAX(adapted->shape[0], 1), MAX_SCORES) : 1;
         return add_matrix(plan, weights, config, CLASSIFIER_WEIGHT, adapted, error);
     }
-    if (last_adapter && shards_has_stem(last_adapter, VALUE_HEAD)) {
+    if (has_adapted_value) {
         return add_value_head(plan, weights, config, last_adapter, error);
     }
     if (config->labels > 0) {
