@@ -132,7 +132,9 @@ def tenant(build, model_dir, broker, tmp_path_factory):
 def worker(tenant, guarded_redis, tmp_path_factory):
     """Has a secret in each place that can hold one, and logs all that it can."""
     config = tmp_path_factory.mktemp("config") / "worker.json"
-    config.write_text(json.dumps({"kafka": {"sasl.oauthbearer.config": SECRETS["oauth"]}}))
+    # librdkafka does not hide the keytab. Nor does it sasl.oauthbearer.client.secret, which some builds lack.
+    properties = dict.fromkeys(["sasl.oauthbearer.config", "sasl.kerberos.keytab"], SECRETS["oauth"])
+    config.write_text(json.dumps({"kafka": properties}))
     variables = {"HF_TOKEN": SECRETS["hub"], "SLUICE_REDIS": guarded_redis.url("sluice")}
     options = {"config": config, "api_key": SECRETS["api"], "http": 0, "log_level": "debug"}
     options |= {"role": "decode", "max_local_prefill_length": 40}

@@ -49,9 +49,15 @@ static const char *const RESERVED[] = {
 };
 /* clang-format on */
 
+/* With -X debug=conf, librdkafka lists the properties, and does not hide every secret among them. */
 static void log_line(const rd_kafka_t *client, int level, const char *facility, const char *line) {
     (void)level;
-    log_debug("%s %s: %s", rd_kafka_name(client), facility, line);
+    const char *value = strcmp(facility, "CONF") == 0 ? strstr(line, " = ") : NULL;
+    if (value && (strstr(line, "secret") || strstr(line, "pass") || strstr(line, "key"))) {
+        log_debug("%s %s: %.*s = [redacted]", rd_kafka_name(client), facility, (int)(value - line), line);
+    } else {
+        log_debug("%s %s: %s", rd_kafka_name(client), facility, line);
+    }
 }
 
 static bool set_property(rd_kafka_conf_t *conf, const char *key, const char *value, struct error *error) {

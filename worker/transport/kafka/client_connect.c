@@ -17,6 +17,7 @@ enum obstacle {
     OBSTACLE_SILENCE,
     OBSTACLE_HANG_UP,
     OBSTACLE_NETWORK,
+    OBSTACLE_TLS_HANG_UP, /* by a plaintext listener, or by a proxy whose broker is restarting */
     OBSTACLE_TLS,
     OBSTACLE_CERTIFICATE,
     OBSTACLE_LOGIN,
@@ -29,6 +30,8 @@ static const struct {
     [OBSTACLE_SILENCE] = {"reach", "check that it runs, and check --brokers"},
     [OBSTACLE_HANG_UP] = {"reach", "if that listener uses TLS or SASL, -X security.protocol must match it"},
     [OBSTACLE_NETWORK] = {"reach", "check that it runs, and check --brokers"},
+    [OBSTACLE_TLS_HANG_UP] = {"agree on TLS with",
+                              "check that the broker runs, and that the listener uses TLS"},
     [OBSTACLE_TLS] = {"agree on TLS with",
                       "check that the listener uses TLS, that ssl.ca.location holds the authority of its "
                       "certificate, and that the certificate has the host's name"},
@@ -43,12 +46,17 @@ struct finding {
     struct error cause;
 };
 
+static bool tells_of_hang_up(const char *text) {
+    return strstr(text, "Disconnected") || strstr(text, "unexpected eof") || strstr(text, "reset by peer");
+}
+
 static enum obstacle obstacle_of(rd_kafka_event_t *event) {
-    if (strstr(rd_kafka_event_error_string(event), "SSL alert")) {
+    const char *text = rd_kafka_event_error_string(event);
+    if (strstr(text, "SSL alert")) {
         return OBSTACLE_CERTIFICATE;
     }
-    if (strstr(rd_kafka_event_error_string(event), "SSL handshake failed")) {
-        return OBSTACLE_TLS; /* whose code depends on the library's version */
+    if (strstr(text, "SSL handshake failed")) { /* whose code depends on the library's version */
+        return tells_of_hang_up(text) ? OBSTACLE_TLS_HANG_UP : OBSTACLE_TLS;
     }
     switch (rd_kafka_event_error(event)) {
     case RD_KAFKA_RESP_ERR__AUTHENTICATION:

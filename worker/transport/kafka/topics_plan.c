@@ -126,13 +126,17 @@ static bool is_served(rd_kafka_t *client, const char *topic) {
     return served;
 }
 
+static void pause_briefly(void) {
+    thrd_sleep(&(struct timespec){.tv_nsec = RETRY_MS * 1000000}, NULL);
+}
+
 static bool await_leaders(rd_kafka_t *client, const char *topic, int64_t deadline_ms, struct error *error) {
     while (!is_served(client, topic)) {
         if (clock_monotonic_ms() > deadline_ms) {
             return error_set(error, ERROR_SETUP, "the topic %s has no leader after %d s: check the brokers",
                              topic, LEADERS_MS / 1000);
         }
-        thrd_sleep(&(struct timespec){.tv_nsec = RETRY_MS * 1000000}, NULL);
+        pause_briefly();
     }
     if (describe(client, topic, REQUEST_MS).lacks_replicas) {
         log_warning(
@@ -143,16 +147,31 @@ static bool await_leaders(rd_kafka_t *client, const char *topic, int64_t deadlin
     return true;
 }
 
+static struct topic_facts describe_patiently(rd_kafka_t *client, const char *topic) {
+    int64_t deadline_ms = clock_monotonic_ms() + LEADERS_MS;
+    struct topic_facts facts = describe(client, topic, REQUEST_MS);
+    while (facts.partition_count == TOPIC_UNREACHABLE && clock_monotonic_ms() < deadline_ms) {
+        pause_briefly();
+        facts = describe(client, topic, REQUEST_MS);
+    }
+    return facts;
+}
+
 bool topic_plans_carry_out(rd_kafka_t *client, const struct topic_plan *plans, size_t count,
                            struct error *error) {
     struct topic_plan missing[MAX_TOPIC_PLANS];
     size_t missing_count = 0;
     for (size_t i = 0; i < count; i++) {
-        struct topic_facts facts = describe(client, plans[i].name, REQUEST_MS);
+        struct topic_facts facts = describe_patiently(client, plans[i].name);
+        if (facts.partition_count == TOPIC_UNREACHABLE) {
+            return error_set(error, ERROR_SETUP,
+                             "Kafka has not described the topic %s in %d s: check the brokers", plans[i].name,
+                             LEADERS_MS / 1000);
+        }
         if (facts.is_denied) {
             return kafka_client_lacks_right(error, "Read or Write", "topic", plans[i].name);
         }
-        if (facts.partition_count <= 0) {
+        if (facts.partition_count == TOPIC_MISSING) {
             missing[missing_count++] = plans[i];
         }
     }
