@@ -57,11 +57,14 @@ def test_an_unusable_destination_is_an_error_on_the_usual_topic(client, inbox, t
     assert client.topics() == before
 
 
-def test_the_operator_may_allow_more_topics(stack):
+def test_the_operator_may_allow_more_topics_but_none_of_sluices_own(stack):
     client = stack.client
     client.create_topic("answers")
-    stack.start_worker(allow_reply_topic=client.topic("answ"))
+    stack.start_worker(allow_reply_topic=client.topic(""))
     client.publish(greedy(1, id="allowed", reply_topic=client.topic("answers")))
     answers = client.follow("answers")
     client.wait_until(lambda: answers, "a record on the allowed topic")
     assert answers[0].key() == b"allowed"
+    own = ["requests", "control", "models", "kv-events", "dead-letters", "work.any", "batch.any"]
+    for refused in client.run_all([greedy(1, reply_topic=client.topic(name)) for name in own]):
+        assert "one of Sluice's own" in refused.error["message"]

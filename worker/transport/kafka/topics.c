@@ -72,18 +72,36 @@ void work_topics_free(struct work_topics *topics) {
     }
 }
 
-bool topic_carries_jobs(const char *namespace, const char *topic) {
+enum {
+    WORK_TOPIC = TOPIC_KIND_COUNT,
+    OTHER_TOPIC
+};
+
+/* A topic_kind, or one of the two above. */
+static int kind_of(const char *namespace, const char *topic) {
     size_t length = strlen(namespace);
     if (strncmp(topic, namespace, length) != 0 || topic[length] != '.') {
-        return false;
+        return OTHER_TOPIC;
     }
     const char *rest = topic + length + 1;
     for (int kind = 0; kind < TOPIC_KIND_COUNT; kind++) {
         if (strcmp(rest, PLANS[kind].name) == 0) {
-            return kind != TOPIC_KV_EVENTS && kind != TOPIC_DEAD_LETTERS;
+            return kind;
         }
     }
-    return strncmp(rest, "work.", strlen("work.")) == 0 || strncmp(rest, "batch.", strlen("batch.")) == 0;
+    bool is_work =
+        strncmp(rest, "work.", strlen("work.")) == 0 || strncmp(rest, "batch.", strlen("batch.")) == 0;
+    return is_work ? WORK_TOPIC : OTHER_TOPIC;
+}
+
+bool topic_carries_jobs(const char *namespace, const char *topic) {
+    int kind = kind_of(namespace, topic);
+    return kind != OTHER_TOPIC && kind != TOPIC_KV_EVENTS && kind != TOPIC_DEAD_LETTERS;
+}
+
+bool topic_is_reserved(const char *namespace, const char *topic) {
+    int kind = kind_of(namespace, topic);
+    return kind != OTHER_TOPIC && kind != TOPIC_TOKENS;
 }
 
 static struct topic_plan plan_of(const char *namespace, enum topic_kind kind) {

@@ -37,6 +37,9 @@ void work_topics_free(struct work_topics *topics);
  * dead letters. */
 bool topic_carries_jobs(const char *namespace, const char *topic);
 
+/* Whether the namespace uses it for anything but streams. */
+bool topic_is_reserved(const char *namespace, const char *topic);
+
 /* Blocks. The number of partitions, TOPIC_MISSING (also when we may not use it) or TOPIC_UNREACHABLE. */
 int topic_partition_count(rd_kafka_t *client, const char *topic, int timeout_ms);
 

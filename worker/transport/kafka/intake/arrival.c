@@ -34,12 +34,22 @@ static bool starts_with(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-static bool is_allowed(const char *topic, const char *tokens_topic, const struct reply_policy *policy) {
+static bool check_reply_topic(const char *topic, const struct kafka_link *link,
+                              const struct reply_policy *policy, struct error *error) {
+    if (topic_is_reserved(link->settings->namespace, topic)) {
+        return error_set(error, ERROR_INVALID_REQUEST, "reply_topic \"%s\" is one of Sluice's own topics",
+                         topic);
+    }
+    const char *tokens_topic = link->topics[TOPIC_TOKENS];
     bool allowed = starts_with(topic, tokens_topic) && strchr(".", topic[strlen(tokens_topic)]);
     for (size_t i = 0; i < policy->count; i++) {
         allowed = allowed || starts_with(topic, policy->prefixes[i]);
     }
-    return allowed;
+    return allowed ||
+           error_set(
+               error, ERROR_INVALID_REQUEST,
+               "reply_topic \"%s\" must begin with \"%s.\", or with a prefix that --allow-reply-topic allows",
+               topic, tokens_topic);
 }
 
 static void drop_reply_topic(struct arrival *arrival, const struct error *error) {
@@ -86,11 +96,7 @@ void arrival_read(struct arrival *arrival, rd_kafka_message_t *message, const st
         arrival_reject(arrival, &error);
         arrival->record = (struct kafka_record){.value = message->payload, .value_length = message->len};
     }
-    if (forward->reply_topic && !is_allowed(forward->reply_topic, tokens_topic, policy)) {
-        error_set(
-            &error, ERROR_INVALID_REQUEST,
-            "reply_topic \"%s\" must begin with \"%s.\", or with a prefix that --allow-reply-topic allows",
-            forward->reply_topic, tokens_topic);
+    if (forward->reply_topic && !check_reply_topic(forward->reply_topic, link, policy, &error)) {
         drop_reply_topic(arrival, &error);
     }
 }
