@@ -102,7 +102,7 @@ static void conclude(struct answer *answer, const struct stream_record *record) 
         error_set(&answer->failure, ERROR_INTERNAL, "%s", problem.data);
     } else if (record->finish_reason && strcmp(record->finish_reason, "cancelled") == 0) {
         error_set(&answer->failure, ERROR_INTERNAL, "job %s was cancelled", record->id);
-    } else if (answer->place.broken) {
+    } else if (answer->rule.has_gap) {
         error_set(&answer->failure, ERROR_INTERNAL, "the answer of job %s may not be whole", record->id);
     } else if (answer->console.is_terminal && isatty(STDERR_FILENO)) {
         note_summary(record);
@@ -111,7 +111,7 @@ static void conclude(struct answer *answer, const struct stream_record *record) 
 }
 
 void answer_add(struct answer *answer, const struct stream_record *record) {
-    if (!stream_accept(&answer->place, record, &answer->console)) {
+    if (!stream_accept(&answer->rule, record, &answer->console)) {
         return;
     }
     if (answer->as_json) {

@@ -20,14 +20,14 @@ struct shown_choice {
 struct answer {
     struct console console;
     bool as_json;
-    struct stream_place place;
+    struct reader_rule rule;
     int shown_choice; /* the one being written; later ones are held until it has finished */
     bool in_reasoning_line;
     struct shown_choice choices[MAX_CHOICES];
     struct error failure; /* unless ERROR_NONE, why the job has no whole answer */
 };
 
-/* Takes the stream's next record. After the one that is done, `place.rule.done` is set. */
+/* Takes the stream's next record. After the one that is done, `rule.done` is set. */
 void answer_add(struct answer *answer, const struct stream_record *record);
 
 void answer_free(struct answer *answer);

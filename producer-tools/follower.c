@@ -59,7 +59,7 @@ bool follower_is_silent(const struct follower *follower) {
 }
 
 bool follower_is_done(const struct follower *follower) {
-    return follower->answer.place.rule.done;
+    return follower->answer.rule.done;
 }
 
 bool follower_outcome(const struct follower *follower, struct error *error) {

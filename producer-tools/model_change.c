@@ -30,7 +30,7 @@ static bool is_model_or_adapter(const struct registry_name *name) {
 }
 
 static bool is_in_service(const struct registry_name *name) {
-    return registry_base(name) && !name->retired && !registry_base(name)->retired;
+    return registry_base(name) && !registry_is_retired(name);
 }
 
 static bool is_alias(const struct registry_name *name) {
@@ -48,7 +48,8 @@ static const struct name_kind ALIAS = {is_alias, "alias"};
 
 /* Also takes an adapter, of which it may be the model that is retired. */
 static bool refuse_retired(const struct registry_name *name, struct error *error) {
-    const struct registry_name *model = name->retired ? name : registry_base(name);
+    const struct registry_name *model =
+        registry_is_adapter(name) && !name->adapter_retired ? name->adapter_of : name;
     return error_set(error, ERROR_SETUP, "\"%s\" is retired; sluice models restore undoes that", model->text);
 }
 
@@ -67,7 +68,7 @@ static const struct registry_name *find(const struct registry *registry, const c
     if (exact && exact == nearest) {
         return exact;
     }
-    if (exact && kind == &USABLE && exact->retired) {
+    if (exact && kind == &USABLE && registry_is_retired(exact)) {
         refuse_retired(exact, error);
     } else if (exact && kind == &MODEL && exact->alias_of) {
         error_set(error, ERROR_SETUP, "\"%s\" is an alias; name its model, \"%s\"", text,
@@ -158,17 +159,25 @@ static bool retire(struct model_change *change, const struct registry *registry,
                 registry->names[i]->text, name->text);
         }
     }
-    char *outcome =
-        name->is_model
-            ? memory_format("the model %s is retired: its queued jobs end in model_not_found", name->text)
-            : memory_format("the adapter %s is retired: later jobs end in model_not_found", name->text);
-    return settle(change, registry_record_retired(name->text, true), outcome);
+    if (registry_is_adapter(name)) {
+        return settle(
+            change, registry_record_adapter_retired(name->text, true),
+            memory_format("the adapter %s is retired: later jobs end in model_not_found", name->text));
+    }
+    return settle(
+        change, registry_record_retired(name->text, true),
+        memory_format("the model %s is retired: its queued jobs end in model_not_found", name->text));
 }
 
+/* Of an adapter and a model with one name that are both retired, the adapter comes back first. */
 static bool restore(struct model_change *change, const struct registry *registry, struct error *error) {
-    const struct registry_name *model = find(registry, change->names[0], &MODEL, error);
-    return model && settle(change, registry_record_retired(model->text, false),
-                           memory_format("the model %s takes jobs", model->text));
+    const struct registry_name *name = find(registry, change->names[0], &MODEL, error);
+    if (name && registry_is_adapter(name) && (name->adapter_retired || !name->is_model)) {
+        return settle(change, registry_record_adapter_retired(name->text, false),
+                      memory_format("the adapter %s takes jobs", name->text));
+    }
+    return name && settle(change, registry_record_retired(name->text, false),
+                          memory_format("the model %s takes jobs", name->text));
 }
 
 static const struct verb VERBS[] = {

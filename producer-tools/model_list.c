@@ -29,7 +29,7 @@ static json_t *adapters_of(const struct registry *registry, const struct registr
         const struct registry_name *name = registry->names[i];
         if (name != model && registry_base(name) == model) {
             json_object_set_new(adapters, name->text,
-                                json_pack("{sb so sb}", "retired", name->retired, "aliases",
+                                json_pack("{sb so sb}", "retired", name->adapter_retired, "aliases",
                                           aliases_of(registry, name), "default",
                                           registry_follow(registry->default_name) == name));
         }
@@ -56,9 +56,10 @@ static json_t *describe(const struct registry *registry, const struct registry_n
     const char *state = is_served ? "served" : "down";
     /* With no worker, a job that had begun waits like any other. */
     json_int_t queued = backlog_total(backlog) - (is_served ? backlog->begun : 0);
+    bool has_name = !registry_is_adapter(model);
     return json_pack("{ss sI so sb so}", "state", model->retired ? "retired" : state, "queued_jobs", queued,
-                     "aliases", aliases_of(registry, model), "default",
-                     registry_follow(registry->default_name) == model, "adapters",
+                     "aliases", has_name ? aliases_of(registry, model) : json_array(), "default",
+                     has_name && registry_follow(registry->default_name) == model, "adapters",
                      adapters_of(registry, model));
 }
 

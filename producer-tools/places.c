@@ -19,9 +19,9 @@ static struct digest stream_key(const struct stream_record *record) {
     return key;
 }
 
-struct stream_place *places_find(struct places *places, const struct stream_record *record) {
+struct reader_rule *places_find(struct places *places, const struct stream_record *record) {
     struct digest key = stream_key(record);
-    struct stream_place *place = map_get(&places->recent, &key, sizeof key);
+    struct reader_rule *place = map_get(&places->recent, &key, sizeof key);
     if (place) {
         return place;
     }

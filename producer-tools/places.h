@@ -11,6 +11,6 @@ struct places {
 };
 
 /* The place in the record's stream, valid until the next call. An unknown stream is joined on its way. */
-struct stream_place *places_find(struct places *places, const struct stream_record *record);
+struct reader_rule *places_find(struct places *places, const struct stream_record *record);
 
 void places_free(struct places *places);

@@ -50,25 +50,18 @@ bool stream_record_describe_error(struct buffer *out, const struct stream_record
     return true;
 }
 
-bool stream_accept(struct stream_place *place, const struct stream_record *record, struct console *console) {
-    if (!reader_rule_accept(&place->rule, record->attempt, record->done)) {
+bool stream_accept(struct reader_rule *rule, const struct stream_record *record, struct console *console) {
+    int64_t due = rule->next_seq;
+    if (!reader_rule_accept(rule, record->attempt, record->seq, record->done)) {
         return false;
     }
-    if (record->seq == SEQ_NONE) {
-        return true;
-    }
-    bool repeated = record->seq < place->next_seq;
-    if (place->next_seq != SEQ_NONE && record->seq != place->next_seq) {
-        place->broken = true;
+    if (record->seq != SEQ_NONE && due != SEQ_NONE && record->seq != due) {
         console_make_way(console);
-        console_note(
-            "warning: %s in the stream of job %s (%s): seq %" PRId64 " came where %" PRId64 " was due",
-            repeated ? "a repeat" : "a gap", record->id, record->origin, record->seq, place->next_seq);
+        console_note("warning: a gap in the stream of job %s (%s): seq %" PRId64 " came where %" PRId64
+                     " was due",
+                     record->id, record->origin, record->seq, due);
     }
-    if (!repeated) {
-        place->next_seq = record->seq + 1;
-    }
-    return !repeated || record->done;
+    return true;
 }
 
 /* Spelt as workers spell it, since origins are compared as text. */

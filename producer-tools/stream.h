@@ -9,7 +9,6 @@
 #include "protocol/reader_rule.h"
 
 enum {
-    SEQ_NONE = -1,
     ORIGIN_SIZE = 32 /* for PARTITION:OFFSET */
 };
 
@@ -37,15 +36,8 @@ void stream_record_free(struct stream_record *record);
 /* Appends "CODE: MESSAGE", and returns true, if the record has an error. */
 bool stream_record_describe_error(struct buffer *out, const struct stream_record *record);
 
-/* Zeroed for a stream that is read from its start. */
-struct stream_place {
-    struct reader_rule rule;
-    int64_t next_seq; /* SEQ_NONE for a stream that was joined on its way */
-    bool broken;      /* `seq` has skipped or repeated */
-};
-
-/* Whether the record counts, under the exact reader's rule. Warns when `seq` skips or repeats. */
-bool stream_accept(struct stream_place *place, const struct stream_record *record, struct console *console);
+/* Whether the record counts, under the exact reader's rule. Warns of a gap. */
+bool stream_accept(struct reader_rule *rule, const struct stream_record *record, struct console *console);
 
 /* Checks a job's id, and its origin unless that is NULL, as a user gave them. */
 bool stream_check_name(const char *id, const char *origin, struct error *error);

@@ -24,7 +24,7 @@ static void take_record(struct kafka_load *run, int64_t number, const struct str
         return;
     }
     struct job_in_flight *job = &run->jobs[number];
-    if (!reader_rule_accept(&job->rule, record->attempt, record->done)) {
+    if (!reader_rule_accept(&job->rule, record->attempt, record->seq, record->done)) {
         return;
     }
     if (json_array_size(json_object_get(record->root, "token_ids")) > 0) {

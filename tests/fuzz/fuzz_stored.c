@@ -78,7 +78,8 @@ static void check_forward(const char *header) {
 static void check_name(const struct registry *registry, const char *name) {
     const struct registry_name *model = registry_resolve(registry, name, NOW_MS);
     if (model) {
-        assert(registry_base(model)->is_model && !registry_base(model)->retired && !model->retired);
+        assert(registry_base(model)->is_model && !registry_base(model)->retired &&
+               !registry_is_retired(model));
     } else {
         struct error error;
         registry_explain_missing(registry, name, NOW_MS, &error);
@@ -105,7 +106,7 @@ static void check_stream(const struct part *records, int count) {
         json_t *record = json_loadb(records[i].data, records[i].length, JSON_ALLOW_NUL, NULL);
         struct history before = history;
         history_add(&history, record, NOW_MS, &(struct fingerprints){"w", "t"});
-        assert(history.next_seq >= before.next_seq && history.rule.attempt >= before.rule.attempt);
+        assert(history.rule.next_seq >= before.rule.next_seq && history.rule.attempt >= before.rule.attempt);
         assert(history.choice_count <= MAX_CHOICES && history.rule.done >= before.rule.done);
         json_decref(record);
     }

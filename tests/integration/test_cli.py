@@ -138,7 +138,8 @@ def test_only_its_own_fresh_records_count(sluice, worker):
     counted = [resumed(1), piece(0, "a", attempt=1), resumed(4), piece(1, "", attempt=4), last(2, attempt=4)]
     worker.write(name | {"origin": "9:9"}, last(0, "another job with this id"))
     worker.write(name, None, b"", b"\xff{", b"[]", b"{}", {"text": 7}, piece(0, "x", index=-1))
-    worker.write(name, *counted[:3], last(1, "stale", attempt=1), *counted[3:], last(3, "late", attempt=4))
+    worker.write(name, *counted[:2], counted[1], counted[2], last(1, "stale", attempt=1))
+    worker.write(name, *counted[3:], last(3, "late", attempt=4))
     assert (send.finish().status, send.err) == (0, "")
     assert send.records == [whole(name, record) for record in counted]
 
@@ -148,7 +149,7 @@ def test_only_its_own_fresh_records_count(sluice, worker):
     [
         ([piece(0, "a"), last(2, "c")], "ac", "a gap"),
         ([last(1, "b")], "b", "seq 1 came where 0 was due"),
-        ([piece(0, "a"), piece(0, "a"), last(1, "b")], "ab", "a repeat"),
+        ([piece(0, "a"), piece(0, "a"), last(0, "b")], "ab", "seq 0 came where 1 was due"),
         ([piece(0, "a"), last(1, finish_reason="cancelled")], "a", "was cancelled"),
         (
             [last(0, finish_reason="error", error={"code": "internal_error", "message": "no\x1b"})],

@@ -101,6 +101,7 @@ def script(build, model_dir, kafka, tmp_path_factory):
 def test_stale_records_never_reach_the_client(script):
     with script.play(
         {"seq": 0, "token_ids": [1]},
+        {"seq": 0, "token_ids": [1]},
         {"attempt": 2, "resumed": True},
         {"seq": 1, "token_ids": [9]},
         {"seq": 2, "token_ids": [9], "finish_reason": "length", "done": True},

@@ -105,6 +105,7 @@ def test_what_cannot_be_scored_is_refused(scorer):
         ({"task": "score"}, "scoring needs a text"),
         (scoring([]), "input must be"),
         (scoring(["a"] * 4097), "input must be"),
+        (scoring(["1" * 250] * 4096), "more than 1000000 tokens"),
         (scoring(["a", ""]), "input[1]"),
         (scoring(["a", 1]), "input[1]"),
         (scoring("a", n=2), "n does not go with scoring"),
@@ -123,6 +124,7 @@ def test_a_long_job_can_be_cancelled_or_taken_over(build, model_dir, kafka, toke
         site = Site(stack.start_worker(http=0, **slow))
         cancelled, kept = stack.client.publish_all([job | {"id": "doomed"}, job], partition=0)
         stack.client.wait_until(lambda: site.gauge("vllm:num_requests_waiting") > 4096, "both jobs")
+        stack.client.wait_until(lambda: site.gauge("vllm:prompt_tokens_total") > 0, "a text to be counted")
         stack.client.cancel("doomed")
         stream = stack.client.answer(cancelled)
         assert (stream.finish_reason, "scores" in stream.last) == ("cancelled", False)
@@ -133,3 +135,29 @@ def test_a_long_job_can_be_cancelled_or_taken_over(build, model_dir, kafka, toke
     assert stream.resumed
     assert scores == scores[: len(TEXTS)] * 130
     assert_right(scores[: len(TEXTS)], folder, tokenizer, TEXTS)
+
+
+def test_a_trial_ends_at_the_first_score_until_the_job_has_had_two(build, reward_model, kafka, tmp_path):
+    def kind(record):
+        return next((mark for mark in ("resumed", "alone", "done") if mark in record), "passed")
+
+    death = {"resumed": True}
+    earlier_trials = [{"seq": 0, "alone": True}, {"seq": 1}, {"seq": 2, "alone": True}, {"seq": 3}]
+    pasts = {"new": [death] * 2, "tried": earlier_trials + [death] * 2}
+    with Stack(build, reward_model, kafka, None, tmp_path) as stack:
+        client = stack.client
+        site = Site(stack.start_worker(http=0, max_num_batched_tokens=1, no_enable_prefix_caching=True))
+        jobs = [scoring(TEXTS * 70, id=name, reply_partition=0) for name in pasts]
+        origins = client.publish_all(jobs, partition=0)
+        client.wait_until(lambda: site.gauge("vllm:num_requests_waiting") > 2100, "both jobs")
+        assert stack.workers[0].stop() == 0
+        for origin, (name, past) in zip(origins, pasts.items(), strict=True):
+            empty = {"id": name, "origin": origin, "attempt": 0, "token_ids": [], "text": ""}
+            records = [empty | note | ({"index": 0} if "seq" in note else {}) for note in past]
+            client.produce("tokens", map(json.dumps, records), key=name, partition=0)
+        stack.start_worker()
+        new, tried = (
+            [kind(each) for each in s.records if each["attempt"] > 0] for s in client.answers(origins)
+        )
+    assert new == ["resumed", "alone", "passed", "done"]
+    assert tried == ["resumed", "alone", "done"]

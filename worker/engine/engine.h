@@ -43,6 +43,7 @@ struct engine_output {
     uint64_t ticket;
     struct output output;
     const struct error *error; /* if set, the whole job has failed, and `output` means nothing */
+    int scored_tokens; /* if above 0, a text this long is scored and others remain; `output` means nothing */
 };
 
 enum chain_status {

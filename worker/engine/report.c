@@ -33,6 +33,10 @@ void report_add_error(struct report_draft *draft, uint64_t ticket, const struct 
                   &(struct engine_output){.ticket = ticket, .error = memory_copy(error, sizeof *error)});
 }
 
+void report_add_scored_text(struct report_draft *draft, uint64_t ticket, int token_count) {
+    append_output(draft, &(struct engine_output){.ticket = ticket, .scored_tokens = token_count});
+}
+
 void report_add_event(struct report_draft *draft, const struct cache_event *event, int block_size) {
     struct engine_report *report = &draft->report;
     struct cache_event copy = *event;

@@ -13,6 +13,7 @@ struct report_draft {
 
 void report_add_output(struct report_draft *draft, uint64_t ticket, const struct output *output);
 void report_add_error(struct report_draft *draft, uint64_t ticket, const struct error *error);
+void report_add_scored_text(struct report_draft *draft, uint64_t ticket, int token_count);
 void report_add_event(struct report_draft *draft, const struct cache_event *event, int block_size);
 
 /* Takes the reply's bytes over. */

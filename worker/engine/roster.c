@@ -265,13 +265,16 @@ static void accept_scores(struct roster *roster, struct sequence *sequence, cons
         fail(roster, entry, &error);
         return;
     }
-    count_prompt(roster, entry, sequence, (int)sequence->tokens.count);
+    int token_count = (int)sequence->tokens.count;
+    count_prompt(roster, entry, sequence, token_count);
     lineup_end_choice(entry->lineup, choice_of(sequence)->index);
-    if (--entry->unfinished_count == 0) {
-        struct output output = scorecard_output(&entry->scorecard, entry->job, label_count);
-        report_output(roster, entry, &output);
-        roster_withdraw(roster, entry->ticket);
+    if (--entry->unfinished_count > 0) {
+        report_add_scored_text(roster->draft, entry->ticket, token_count);
+        return;
     }
+    struct output output = scorecard_output(&entry->scorecard, entry->job, label_count);
+    report_output(roster, entry, &output);
+    roster_withdraw(roster, entry->ticket);
 }
 
 void roster_accept_scores(struct roster *roster, const struct plan *plan, const float *scores) {

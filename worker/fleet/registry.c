@@ -13,6 +13,7 @@ enum {
 void registry_free(struct registry *registry) {
     for (size_t i = 0; i < registry->count; i++) {
         free(registry->names[i]->text);
+        free(registry->names[i]->claims);
     }
     map_free(&registry->by_text, free);
     free(registry->names);
@@ -55,6 +56,42 @@ static void take_fleet_key(struct registry *registry, const char *hex) {
     }
 }
 
+/* By the records' contents alone, since compaction can change which of two keys comes first. */
+static bool precedes(const struct registry_claim *one, const struct registry_claim *other) {
+    if (one->model->retired != other->model->retired) {
+        return other->model->retired;
+    }
+    return one->made_ms != other->made_ms ? one->made_ms < other->made_ms
+                                          : strcmp(one->model->text, other->model->text) < 0;
+}
+
+static void settle_claims(struct registry_name *name) {
+    const struct registry_claim *first = NULL;
+    for (size_t i = 0; i < name->claim_count; i++) {
+        if (!first || precedes(&name->claims[i], first)) {
+            first = &name->claims[i];
+        }
+    }
+    name->adapter_of = first ? first->model : NULL;
+}
+
+static void take_claim(struct registry *registry, const char *adapter, const char *model, int64_t made_ms) {
+    struct registry_name *name = find_or_add(registry, adapter);
+    struct registry_claim claim = {find_or_add(registry, model), made_ms};
+    if (!claim.model) {
+        return;
+    }
+    size_t place = 0;
+    while (place < name->claim_count && name->claims[place].model != claim.model) {
+        place++;
+    }
+    if (place == name->claim_count) {
+        name->claims = memory_grow(name->claims, &name->claim_capacity, ++name->claim_count, sizeof claim);
+    }
+    name->claims[place] = claim;
+    settle_claims(name);
+}
+
 enum stored_status registry_apply(struct registry *registry, const char *value, size_t length,
                                   int64_t timestamp_ms) {
     json_t *record;
@@ -68,11 +105,16 @@ enum stored_status registry_apply(struct registry *registry, const char *value, 
         struct registry_name *name = find_or_add(registry, text_of(record, "alias"));
         name->alias_of = find_or_add(registry, text_of(record, "of"));
     } else if (text_of(record, "adapter")) {
-        struct registry_name *name = find_or_add(registry, text_of(record, "adapter"));
-        name->adapter_of = find_or_add(registry, text_of(record, "of"));
+        take_claim(registry, text_of(record, "adapter"), text_of(record, "of"), timestamp_ms);
     } else if (text_of(record, "retirement")) {
         struct registry_name *name = find_or_add(registry, text_of(record, "retirement"));
         name->retired = json_is_true(json_object_get(record, "retired"));
+        for (size_t i = 0; i < registry->count; i++) {
+            settle_claims(registry->names[i]);
+        }
+    } else if (text_of(record, "adapter_retirement")) {
+        struct registry_name *name = find_or_add(registry, text_of(record, "adapter_retirement"));
+        name->adapter_retired = json_is_true(json_object_get(record, "retired"));
     } else if (text_of(record, "fleet_key")) {
         take_fleet_key(registry, text_of(record, "fleet_key"));
     } else if (json_object_get(record, "default")) {
@@ -87,18 +129,22 @@ bool registry_is_served(const struct registry_name *name, int64_t now_ms) {
            name->heard_ms > now_ms - (name->in_doubt ? REGISTRY_DOUBT_MS : REGISTRY_LEASE_MS);
 }
 
+bool registry_is_adapter(const struct registry_name *name) {
+    return name->adapter_of && (!name->is_model || name->retired);
+}
+
 const struct registry_name *registry_base(const struct registry_name *name) {
-    const struct registry_name *base = name && !name->is_model ? name->adapter_of : name;
+    const struct registry_name *base = name && registry_is_adapter(name) ? name->adapter_of : name;
     return base && base->is_model ? base : NULL;
 }
 
-static bool is_retired(const struct registry_name *name) {
-    return name->retired || (registry_base(name) && registry_base(name)->retired);
+bool registry_is_retired(const struct registry_name *name) {
+    return registry_is_adapter(name) ? name->adapter_retired || name->adapter_of->retired : name->retired;
 }
 
 const struct registry_name *registry_follow(const struct registry_name *name) {
     const struct registry_name *target = name && name->alias_of ? name->alias_of : name;
-    return registry_base(target) && !is_retired(target) ? target : NULL;
+    return registry_base(target) && !registry_is_retired(target) ? target : NULL;
 }
 
 /* Counts the models that a job which names none could mean, and gives the last. */
@@ -107,7 +153,7 @@ static size_t count_served(const struct registry *registry, const struct registr
     size_t count = 0;
     for (size_t i = 0; i < registry->count; i++) {
         const struct registry_name *name = registry->names[i];
-        if (registry_follow(name) == name && registry_is_served(name, now_ms)) {
+        if (registry_follow(name) == name && !name->retired && registry_is_served(name, now_ms)) {
             *last = name;
             count++;
         }
@@ -150,7 +196,7 @@ void registry_explain_missing(const struct registry *registry, const char *model
     const struct registry_name *name = model ? registry_find(registry, model) : registry->default_name;
     struct buffer usable = {0};
     list_usable(&usable, registry);
-    if (name && is_retired(name->alias_of ? name->alias_of : name)) {
+    if (name && registry_is_retired(name->alias_of ? name->alias_of : name)) {
         error_set(error, ERROR_MODEL_NOT_FOUND, "model \"%.200s\" has been retired; %s", name->text,
                   usable.data);
     } else if (model) {
@@ -174,7 +220,11 @@ struct registry_record registry_record_model(const char *model, bool in_doubt) {
 }
 
 struct registry_record registry_record_adapter(const char *adapter, const char *model) {
-    return new_record("adapter", adapter, json_pack("{ss ss}", "adapter", adapter, "of", model));
+    char *subject = memory_format("%s,%s", adapter, model); /* no adapter's name has a comma */
+    struct registry_record record =
+        new_record("adapter", subject, json_pack("{ss ss}", "adapter", adapter, "of", model));
+    free(subject);
+    return record;
 }
 
 struct registry_record registry_record_fleet_key(const char *worker, const struct digest *key) {
@@ -193,6 +243,11 @@ struct registry_record registry_record_alias(const char *name, const char *model
 
 struct registry_record registry_record_retired(const char *model, bool retired) {
     return new_record("retirement", model, json_pack("{ss sb}", "retirement", model, "retired", retired));
+}
+
+struct registry_record registry_record_adapter_retired(const char *adapter, bool retired) {
+    return new_record("adapter-retirement", adapter,
+                      json_pack("{ss sb}", "adapter_retirement", adapter, "retired", retired));
 }
 
 void registry_record_free(struct registry_record *record) {

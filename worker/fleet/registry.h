@@ -15,12 +15,22 @@ enum {
     REGISTRY_MAX_NAME_BYTES = 256
 };
 
-/* The name of an alias, a model or an adapter; if of several, the first of these counts. It lasts as long as
- * the registry. */
+struct registry_claim {
+    const struct registry_name *model;
+    int64_t made_ms;
+};
+
+/* The name of an alias, a model that is not retired, or an adapter; if of several, the first of these counts.
+ * It lasts as long as the registry. */
 struct registry_name {
     char *text;
-    const struct registry_name *alias_of;   /* or NULL; never taken as an alias, so there are no chains */
-    const struct registry_name *adapter_of; /* the model whose workers have it, or NULL */
+    const struct registry_name *alias_of; /* or NULL; never taken as an alias, so there are no chains */
+
+    struct registry_claim *claims; /* [claim_count] of the models whose workers have such an adapter */
+    size_t claim_count;
+    size_t claim_capacity;
+    const struct registry_name *adapter_of; /* the earliest of them, retired ones last; or NULL */
+    bool adapter_retired;
 
     bool is_model;
     bool retired;
@@ -56,8 +66,14 @@ const struct registry_name *registry_find(const struct registry *registry, const
 /* Whether it is a model with a live worker. */
 bool registry_is_served(const struct registry_name *name, int64_t now_ms);
 
+/* Whether it stands for an adapter, aliases aside. */
+bool registry_is_adapter(const struct registry_name *name);
+
 /* The model itself, or the adapter's; NULL for a name that is neither. Takes NULL. */
 const struct registry_name *registry_base(const struct registry_name *name);
+
+/* Whether the model or adapter that it stands for is retired, or that adapter's model. */
+bool registry_is_retired(const struct registry_name *name);
 
 /* The model or adapter that takes the jobs which ask for `name`, or NULL. Takes NULL. */
 const struct registry_name *registry_follow(const struct registry_name *name);
@@ -78,4 +94,5 @@ struct registry_record registry_record_fleet_key(const char *worker, const struc
 struct registry_record registry_record_default(const char *name);
 struct registry_record registry_record_alias(const char *name, const char *model);
 struct registry_record registry_record_retired(const char *model, bool retired);
+struct registry_record registry_record_adapter_retired(const char *adapter, bool retired);
 void registry_record_free(struct registry_record *record);

@@ -50,6 +50,13 @@ void job_meter_add(struct job_meter *meter, const struct output *output) {
     }
 }
 
+void job_meter_add_text(struct job_meter *meter, int token_count) {
+    if (meter->totals) {
+        meter->totals->prompt_tokens += token_count;
+        meter->prompt_tokens -= token_count;
+    }
+}
+
 void job_meter_fail(const struct job_meter *meter) {
     if (meter->totals) {
         meter->totals->finished[FINISH_ERROR]++;

@@ -26,7 +26,7 @@ static bool differs(const json_t *fingerprints, const char *name, const char *ou
 static void add_tokens(struct history *history, const json_t *record, int64_t timestamp_ms) {
     json_int_t index = json_integer_value(json_object_get(record, "index"));
     if (index < 0 || index >= MAX_CHOICES) {
-        history->has_gap = true;
+        history->rule.has_gap = true;
         return;
     }
     struct choice_progress *choice = history_choice(history, index);
@@ -44,22 +44,16 @@ static void add_tokens(struct history *history, const json_t *record, int64_t ti
 
 void history_add(struct history *history, const json_t *record, int64_t timestamp_ms,
                  const struct fingerprints *ours) {
-    json_int_t attempt = json_integer_value(json_object_get(record, "attempt"));
-    if (!reader_rule_accept(&history->rule, attempt, json_is_true(json_object_get(record, "done")))) {
+    if (!reader_rule_accept_json(&history->rule, record)) {
         return;
     }
     if (json_is_true(json_object_get(record, "resumed"))) {
         history->takeovers++;
         return;
     }
-    json_int_t seq = json_integer_value(json_object_get(record, "seq"));
-    if (seq < history->next_seq) {
-        return;
-    }
-    history->has_gap |= seq > history->next_seq;
-    history->next_seq = MIN(seq, INT32_MAX) + 1;
     if (json_is_true(json_object_get(record, "alone"))) {
         history->runs_alone++;
+        history->trials++;
     } else {
         history->takeovers = 0;
         history->runs_alone = 0;

@@ -84,16 +84,15 @@ static void read_summary(struct reading *reading, const json_t *record) {
 }
 
 bool reading_add(struct reading *reading, const json_t *record, size_t *choice, struct delta *delta) {
-    bool done = json_is_true(json_object_get(record, "done"));
-    if (!reader_rule_accept(&reading->rule, integer_of(record, "attempt"), done) ||
+    if (!reader_rule_accept_json(&reading->rule, record) ||
         json_is_true(json_object_get(record, "resumed"))) {
         return false;
     }
-    if (done) {
+    if (reading->rule.done) {
         read_summary(reading, record);
     }
     *choice = (size_t)integer_of(record, "index");
-    if (integer_of(record, "seq") != reading->next_seq++ || *choice >= MAX_CHOICES) {
+    if (reading->rule.has_gap || *choice >= MAX_CHOICES) {
         reading->rule.done = true;
         if (reading->outcome.error.code == ERROR_NONE) {
             error_set(&reading->outcome.error, ERROR_INTERNAL, "a record of the job's stream is missing");

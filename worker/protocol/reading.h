@@ -20,7 +20,6 @@ struct outcome {
 /* Zeroed before the first record. */
 struct reading {
     struct reader_rule rule; /* with `done` set, the rest below is final */
-    int64_t next_seq;
     struct outcome outcome;
     char *model; /* NULL unless the last record names one */
 };

@@ -3,7 +3,8 @@
 #include "base/memory.h"
 
 enum {
-    MAX_JOB_SCORES = 32768 /* of all its texts and labels, which must fit in one record */
+    MAX_JOB_SCORES = 32768,  /* of all its texts and labels, which must fit in one record */
+    MAX_JOB_TOKENS = 1000000 /* an interrupted job starts again, so it must end between hand-overs */
 };
 
 bool scoring_check_task(const struct request *request, const struct model_facts *model, struct error *error) {
@@ -59,9 +60,16 @@ bool scoring_prepare(struct request *request, const struct preparer *preparer, s
     job->texts = memory_new(job->choice_count, sizeof *job->texts);
     job->sampling = PLAIN_SAMPLING;
     job->stopping.max_tokens = 1; /* the scores stand where a token would be drawn */
+    size_t token_count = 0;
     for (int i = 0; i < job->choice_count; i++) {
         if (!encode(&job->texts[i].tokens, &request->texts[i], request, preparer, error)) {
             return error_prefix(error, "%s[%d]", field, i);
+        }
+        token_count += job->texts[i].tokens.count;
+        if (token_count > MAX_JOB_TOKENS) {
+            return error_set(error, ERROR_INVALID_REQUEST,
+                             "%s has more than %d tokens in all: divide it among several jobs", field,
+                             MAX_JOB_TOKENS);
         }
     }
     return true;

@@ -182,6 +182,13 @@ static void deliver(struct service *service, const struct engine_output *news) {
         fail_job(service, news->ticket, news->error);
         return;
     }
+    if (news->scored_tokens > 0) {
+        job_meter_add_text(&subscriber->meter, news->scored_tokens);
+        if (subscriber->listener.on_text_scored) {
+            subscriber->listener.on_text_scored(subscriber->context);
+        }
+        return;
+    }
     struct output output = news->output;
     int false_hits = MIN(output.cached_tokens, subscriber->fetched_tokens);
     output.cached_tokens -= false_hits;

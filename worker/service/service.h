@@ -55,6 +55,8 @@ struct job_listener {
     void (*on_output)(void *context, const struct output *output);
     /* Before or after on_accepted. The ticket ends. */
     void (*on_error)(void *context, const struct error *error);
+    /* May be NULL. A job that scores has finished a text other than its last. Withdrawing it loses that. */
+    void (*on_text_scored)(void *context);
 };
 
 struct service;

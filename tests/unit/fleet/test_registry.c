@@ -24,6 +24,11 @@ static const char *resolve(const struct registry *registry, const char *model, i
     return name ? name->text : "none";
 }
 
+static const char *base_of(const struct registry *registry, const char *model) {
+    const struct registry_name *base = registry_base(registry_resolve(registry, model, NOW_MS));
+    return base ? base->text : "none";
+}
+
 static struct registry two_models(void) {
     struct registry registry = {0};
     apply(&registry, registry_record_model("b", false));
@@ -114,13 +119,17 @@ static const char *const NAMES[] = {"a", "b", "c", "d", NULL};
 static struct registry_record random_record(unsigned *seed) {
     const char *name = NAMES[rand_r(seed) % (COUNT_OF(NAMES) - 1)];
     const char *other = NAMES[rand_r(seed) % COUNT_OF(NAMES)];
-    switch (rand_r(seed) % 4) {
+    switch (rand_r(seed) % 6) {
     case 0:
         return registry_record_model(name, rand_r(seed) % 2);
     case 1:
         return registry_record_alias(name, other);
     case 2:
         return registry_record_retired(name, rand_r(seed) % 2);
+    case 3:
+        return registry_record_adapter(name, other ? other : "a");
+    case 4:
+        return registry_record_adapter_retired(name, rand_r(seed) % 2);
     default:
         return registry_record_default(other);
     }
@@ -149,6 +158,7 @@ static void compaction_changes_no_answer(void **state) {
         for (size_t i = 0; i < COUNT_OF(NAMES); i++) {
             assert_string_equal(resolve(&whole, NAMES[i], REGISTRY_DOUBT_MS),
                                 resolve(&compacted, NAMES[i], REGISTRY_DOUBT_MS));
+            assert_string_equal(base_of(&whole, NAMES[i]), base_of(&compacted, NAMES[i]));
         }
         registry_free(&whole);
         registry_free(&compacted);
@@ -171,9 +181,41 @@ static void an_adapter_goes_with_its_model(void **state) {
     registry_free(&registry);
 }
 
+static void the_earliest_claim_of_a_model_in_service_has_an_adapters_name(void **state) {
+    (void)state;
+    struct registry registry = two_models();
+    apply(&registry, registry_record_adapter("sql", "b"));
+    struct registry_record later = registry_record_adapter("sql", "a");
+    registry_apply(&registry, later.value.data, later.value.length, NOW_MS + 1);
+    registry_record_free(&later);
+    assert_string_equal(base_of(&registry, "sql"), "b");
+    apply(&registry, registry_record_retired("b", true));
+    assert_string_equal(base_of(&registry, "sql"), "a");
+    apply(&registry, registry_record_retired("b", false));
+    assert_string_equal(base_of(&registry, "sql"), "b");
+    registry_free(&registry);
+}
+
+static void an_adapter_may_have_a_retired_models_name(void **state) {
+    (void)state;
+    struct registry registry = two_models();
+    apply(&registry, registry_record_adapter("a", "b"));
+    assert_string_equal(base_of(&registry, "a"), "a");
+    apply(&registry, registry_record_retired("a", true));
+    assert_string_equal(base_of(&registry, "a"), "b");
+    assert_string_equal(resolve(&registry, NULL, 0), "b");
+    apply(&registry, registry_record_adapter_retired("a", true));
+    assert_string_equal(base_of(&registry, "a"), "none");
+    apply(&registry, registry_record_retired("a", false));
+    assert_string_equal(base_of(&registry, "a"), "a");
+    registry_free(&registry);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_adapter_goes_with_its_model),
+        cmocka_unit_test(the_earliest_claim_of_a_model_in_service_has_an_adapters_name),
+        cmocka_unit_test(an_adapter_may_have_a_retired_models_name),
         cmocka_unit_test(a_job_without_a_model_gets_the_default_or_the_only_one_served),
         cmocka_unit_test(aliases_take_names_over_and_make_no_chains),
         cmocka_unit_test(errors_list_usable_names_and_count_those_that_do_not_fit),

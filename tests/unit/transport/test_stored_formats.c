@@ -191,7 +191,7 @@ static void a_forward_names_its_adapter(void **state) {
 static void the_registry_says_whose_an_adapter_is(void **state) {
     (void)state;
     struct registry_record record = registry_record_adapter("sql", "m");
-    assert_string_equal(record.key, "adapter:sql");
+    assert_string_equal(record.key, "adapter:sql,m");
     assert_string_equal(record.value.data, "{\"adapter\":\"sql\",\"of\":\"m\",\"v\":1}");
     registry_record_free(&record);
 }

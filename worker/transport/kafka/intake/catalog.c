@@ -24,7 +24,8 @@ struct catalog {
     const struct model_facts *facts;
     bool announces;
     bool warned_of_newer;
-    int64_t doubts_end_ms; /* on the monotonic clock */
+    uint64_t warned_adapters; /* as named_adapter_bit */
+    int64_t doubts_end_ms;    /* on the monotonic clock */
 };
 
 static const struct registry_name *own_model(const struct catalog *catalog) {
@@ -72,16 +73,22 @@ static void claim_adapters(struct catalog *catalog) {
     }
 }
 
-static void warn_of_taken_names(const struct catalog *catalog) {
+static void warn_of_taken_names(struct catalog *catalog) {
+    uint64_t taken = 0;
     for (int adapter = 1; adapter <= named_adapter_count(catalog->facts); adapter++) {
         const struct registry_name *name =
             registry_find(&catalog->registry, named_adapter_name(catalog->facts, adapter));
         const struct registry_name *base = registry_base(name);
-        if (base && base != own_model(catalog) && (name->is_model || !base->retired)) {
+        if (!base || base == own_model(catalog) || base->retired) {
+            continue;
+        }
+        taken |= named_adapter_bit(adapter);
+        if (!(catalog->warned_adapters & named_adapter_bit(adapter))) {
             log_warning("the adapter %s gets no jobs from Kafka while the model %s has that name", name->text,
                         base->text);
         }
     }
+    catalog->warned_adapters = taken;
 }
 
 static bool is_own_in_doubt(const struct catalog *catalog) {
@@ -117,6 +124,7 @@ static void repeat(void *argument) {
     struct catalog *catalog = argument;
     const struct registry_name *own = own_model(catalog);
     if (catalog->announces && !is_sending(catalog)) {
+        warn_of_taken_names(catalog);
         claim_adapters(catalog);
     }
     if (catalog->announces && !is_sending(catalog) &&
@@ -228,7 +236,7 @@ const char *catalog_resolve(const struct catalog *catalog, const char *model) {
 
 const char *catalog_resolve_adapter(const struct catalog *catalog, const char *model) {
     const struct registry_name *name = registry_resolve(&catalog->registry, model, registry_time_ms(catalog));
-    return name && !name->is_model ? name->text : NULL;
+    return name && registry_is_adapter(name) ? name->text : NULL;
 }
 
 void catalog_explain_missing(const struct catalog *catalog, const char *model, struct error *error) {

@@ -9,6 +9,7 @@
 enum {
     TAKEOVERS_BEFORE_TRIAL = 2,
     MAX_FAILED_TRIALS = 2,
+    MAX_SHORT_TRIALS = 2,
     MAX_MOVES = 2
 };
 
@@ -51,7 +52,7 @@ bool run_is_doomed(const struct run *run) {
 }
 
 bool run_has_tokens(const struct run *run) {
-    return run->begun || (run->stream && stream_history(run->stream)->first_token_ms > 0);
+    return run->begun || run->has_run || (run->stream && stream_history(run->stream)->first_token_ms > 0);
 }
 
 void run_check_cancel(struct run *run) {
@@ -156,14 +157,14 @@ void run_open(struct run *run, int64_t epoch) {
 }
 
 /* The job's own topic is of no use, so it is told so on the tokens topic, in a stream of its own. */
-static void redirect(struct run *run, rd_kafka_resp_err_t refusal, int64_t attempt) {
+static void redirect(struct run *run, rd_kafka_resp_err_t refusal, const char *cause, int64_t attempt) {
     const struct kafka_link *link = run->shared->streams.link;
     if (!run->job.reply_topic || strcmp(run->job.reply_topic, link->topics[TOPIC_TOKENS]) == 0) {
         kafka_link_fail_write(link, link->topics[TOPIC_TOKENS], refusal);
     }
     struct error error;
     error_set(&error, ERROR_INVALID_REQUEST, "reply_topic \"%s\" cannot be used: %s", run->job.reply_topic,
-              rd_kafka_err2str(refusal));
+              cause);
     run_withdraw(run);
     stream_free(run->stream);
     free(run->job.reply_topic);
@@ -199,7 +200,9 @@ static void finish_recovery(struct run *run) {
     if (history->rule.done) {
         end(run);
     } else if (recovery->state == RECOVERY_IMPOSSIBLE) {
-        redirect(run, RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART, recovery->attempt);
+        redirect(run, RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART,
+                 "it is gone, or the worker that took the job over may not both Read and Write it",
+                 recovery->attempt);
     } else if (history->rule.attempt > recovery->attempt) {
         run->state = RUN_HANDED_OVER; /* a later owner has it, which this worker is about to learn */
     } else {
@@ -264,7 +267,7 @@ void run_advance(struct run *run) {
         return;
     }
     if (stream_refusal(run->stream)) {
-        redirect(run, stream_refusal(run->stream), 0);
+        redirect(run, stream_refusal(run->stream), rd_kafka_err2str(stream_refusal(run->stream)), 0);
     } else if (run->state != RUN_ENDED && run_is_doomed(run)) {
         carry_out_doom(run);
     }
@@ -293,6 +296,18 @@ static void on_output(void *context, const struct output *output) {
     }
 }
 
+/* A job that scores starts again from its first text, so one text says little of the rest. It passes the
+ * job's first trials, which spares the other jobs a long wait; later ones take the whole job, so that a fatal
+ * text is found in the end. */
+static void on_text_scored(void *context) {
+    struct run *run = context;
+    run->has_run = true;
+    if (run->trial == TRIAL_RUNNING && stream_history(run->stream)->trials < MAX_SHORT_TRIALS) {
+        stream_checkpoint(run->stream);
+        run->trial = TRIAL_PASSED;
+    }
+}
+
 static void on_error(void *context, const struct error *error) {
     struct run *run = context;
     stream_abort(run->stream, error);
@@ -300,7 +315,7 @@ static void on_error(void *context, const struct error *error) {
 }
 
 void run_submit(struct run *run) {
-    static const struct job_listener listener = {on_accepted, on_output, on_error};
+    static const struct job_listener listener = {on_accepted, on_output, on_error, on_text_scored};
     const struct history *history = stream_history(run->stream);
     struct submission submission = {
         .body = run->request.value,

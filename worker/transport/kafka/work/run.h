@@ -87,6 +87,7 @@ bool run_is_doomed(const struct run *run);
 
 void run_claim(struct run *run, int64_t since_ms);
 
+/* A text that this worker has scored counts as one. */
 bool run_has_tokens(const struct run *run);
 
 /* Whether it can still go to another worker as a new job. */

@@ -27,7 +27,7 @@ rd_kafka_t *scan_client_new(const struct kafka_settings *settings, struct error 
 
 bool scanned_stream_is_cut(const struct scanned_stream *stream) {
     return !stream->history.rule.done &&
-           (stream->history.has_gap || (stream->begun && stream->history.next_seq == 0));
+           (stream->history.rule.has_gap || (stream->begun && stream->history.rule.next_seq == 0));
 }
 
 /* `when` is a Unix time, or RD_KAFKA_OFFSET_END. The offset is negative when no record is that late. */

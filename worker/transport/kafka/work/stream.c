@@ -53,7 +53,7 @@ struct stream *stream_new(struct streams *streams, const struct forward *job,
     stream->fingerprints = streams->fingerprints;
     stream->history = *history;
     *history = (struct history){0};
-    stream->begun = stream->history.next_seq > 0;
+    stream->begun = stream->history.rule.next_seq > 0;
     stream->outbox = outbox_new(streams->link->producer, on_delivery, stream);
     stream->warnings = json_array();
     stream->summary = (struct summary){
@@ -102,7 +102,7 @@ static void send_record(struct stream *stream, struct record *record) {
         stream->history.takeovers = 0;
     }
     record->attempt = stream->attempt;
-    record->seq = stream->history.next_seq++;
+    record->seq = stream->history.rule.next_seq++;
     address_send(&stream->address, stream->outbox, record);
 }
 
