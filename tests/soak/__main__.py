@@ -29,14 +29,14 @@ def read_options():
     parser.add_argument("--warm-up", type=float, default=0.4, help="the share of the run that is not judged")
     parser.add_argument("--rate", type=float, default=15, help="requests a second")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--fault", help="one of tests/chaos/faults.c, such as leak, for the first worker")
+    parser.add_argument("--fault", help="one of tests/chaos/faults.c, such as leak, for the second worker")
     return parser.parse_args()
 
 
 def start_programs(options, stack, folder):
     """Returns the programs by name, and the targets of each door."""
     workers = [
-        stack.start_worker(chat_template=TEMPLATE, fault=fault, **WORKER) for fault in (options.fault, None)
+        stack.start_worker(chat_template=TEMPLATE, fault=fault, **WORKER) for fault in (None, options.fault)
     ]
     stack.client.wait_for_members(len(workers))
     stack.client.create_topic(REPLY_TOPIC)
@@ -46,6 +46,7 @@ def start_programs(options, stack, folder):
     doors = {
         "kafka": [stack.client],
         "worker": [Site(worker) for worker in workers],
+        "w0": [Site(workers[0])],
         "gateway": [gateway],
         "grpc": [worker.wait_for_log(r"grpc://([\d.:]+)")[1] for worker in workers],
     }
@@ -83,7 +84,8 @@ def soak(options, stack, folder):
         print(f"{name:22}" + ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()))
     print("Medians of each fifth of the run after the warm-up:")
     for name, each in samples.items():
-        problems += usage.judge(name, each[round(len(each) * options.warm_up) :])
+        allowances = usage.ALLOWED_WITH_NEW_GRAMMARS if name == "w0" else usage.ALLOWED_GROWTH
+        problems += usage.judge(name, each[round(len(each) * options.warm_up) :], allowances)
 
     for site in doors["worker"] + doors["gateway"]:
         site.wait_for_gauge("sluice_http_jobs", 0)

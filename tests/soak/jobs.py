@@ -1,5 +1,6 @@
-"""Draws the soak's jobs. Prompts, schemas, tools and salts are new each time, so that every cache evicts."""
+"""Draws the soak's jobs. Prompts, salts and most tools are new each time, so that caches evict."""
 
+import random
 import uuid
 
 WORDS = "river stone café 山 lamp seven north quiet engine paper 🙂 window".split()  # noqa: SIM905
@@ -41,8 +42,15 @@ GRAMMARS = [
     lambda rng: {"structured_outputs": {"regex": new_name(rng)[:4] + "[0-9]{3}"}},
     lambda rng: {"tools": new_tools(rng), "tool_choice": rng.choice(["auto", "required"]), "max_tokens": 24},
 ]
+
+
+def known_grammar(rng):
+    """One of a few, which stay in a worker's cache."""
+    return rng.choice(GRAMMARS)(random.Random(rng.randrange(4)))
+
+
 VARIANTS = [
-    *GRAMMARS,
+    *[known_grammar] * 3,
     lambda rng: {"temperature": 0},
     lambda rng: {"top_p": 0.9, "top_k": 40, "repetition_penalty": 1.1, "logit_bias": {"504": 3}},
     lambda rng: {"n": rng.randint(2, 4)},
@@ -66,6 +74,10 @@ MISTAKES = [
 
 def good(rng):
     return chat(rng) | rng.choice(VARIANTS)(rng) | {"stream": rng.random() < 0.7}
+
+
+def with_new_grammar(rng):
+    return chat(rng) | rng.choice(GRAMMARS)(rng)
 
 
 def bad(rng):

@@ -89,9 +89,12 @@ def http_dropped(site, rng):
     return "dropped"
 
 
+def http_new_grammar(site, rng):
+    return http_outcome(site, CHAT, jobs.with_new_grammar(rng))
+
+
 def http_warming(site, rng):
-    bodies = (jobs.chat(rng) | rng.choice(jobs.GRAMMARS)(rng) for _ in range(WARMING_JOBS))
-    return max(http_outcome(site, CHAT, body) for body in bodies)
+    return max(http_new_grammar(site, rng) for _ in range(WARMING_JOBS))
 
 
 def http_scrape(site, _):
@@ -146,6 +149,7 @@ ACTIONS = [
     ("kafka", kafka_deadline, 2, {"deadline_exceeded", "length"}),
     ("kafka", kafka_bad_job, 6, {"invalid_request", "model_not_found", "context_length_exceeded"}),
     *[(door, *action) for door in ("worker", "gateway") for action in HTTP_ACTIONS],
+    ("w0", http_new_grammar, 10, {200}),
     ("grpc", grpc_job, 6, {"OK"}),
     ("grpc", grpc_deadline, 1, {"DEADLINE_EXCEEDED", "OK"}),
     ("grpc", grpc_bad_job, 2, {"INVALID_ARGUMENT"}),
@@ -170,8 +174,7 @@ class Traffic:
         self._threads = ThreadPoolExecutor(16)
 
     def begin_warming(self):
-        for site in self.doors["worker"]:
-            self._begin(("worker", http_warming, 0, {200}), site)
+        self._begin(("w0", http_warming, 0, {200}), *self.doors["w0"])
 
     def begin_one(self):
         row = self.rng.choices(ACTIONS, [weight for _, _, weight, _ in ACTIONS])[0]

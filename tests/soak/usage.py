@@ -7,6 +7,9 @@ from statistics import median
 
 # How much may be added between the first and the last fifth of the samples after the warm-up.
 ALLOWED_GROWTH = {"KiB": 1024, "descriptors": 2}
+# Grammars differ in size, so a full cache of them swings by several MiB as it turns over. That would hide a
+# small leak, and so only one worker gets ever-new ones.
+ALLOWED_WITH_NEW_GRAMMARS = ALLOWED_GROWTH | {"KiB": 8192}
 
 
 def sample(pid):
@@ -23,10 +26,10 @@ def fifths(samples, unit):
     return [round(median(each[unit] for each in part)) for part in parts]
 
 
-def judge(name, samples):
+def judge(name, samples, allowances):
     """Prints the course of each figure, and returns a list of what grew."""
     problems = []
-    for unit, allowed in ALLOWED_GROWTH.items():
+    for unit, allowed in allowances.items():
         course = fifths(samples, unit)
         print(f"{name:8} {unit:12}" + "".join(f"{value:8}" for value in course))
         if (growth := course[-1] - course[0]) > allowed:
