@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -7,6 +8,7 @@
 enum {
     MAX_SOURCE_BYTES = 1 << 20,
     MAX_GRAMMARS = 256,
+    COMPILES_PER_TRIM = 64,
     MAX_CACHE_BYTES = 128 << 20
 };
 
@@ -16,6 +18,7 @@ struct grammar_cache {
     pthread_mutex_t index_lock;
     struct token_index *index;
     atomic_size_t learned_bytes;
+    atomic_uint compile_count;
     pthread_mutex_t lock;
     TAILQ_HEAD(, grammar) grammars; /* the last used first; each holds a reference */
 };
@@ -128,6 +131,13 @@ static const struct token_index *index_of(struct grammar_cache *cache) {
     return cache->index;
 }
 
+/* Evicted grammars leave holes in the heap, which stay resident: tens of MiB over thousands of schemas. */
+static void trim_heap_at_times(struct grammar_cache *cache) {
+    if (atomic_fetch_add(&cache->compile_count, 1) % COMPILES_PER_TRIM == COMPILES_PER_TRIM - 1) {
+        malloc_trim(0);
+    }
+}
+
 struct grammar *grammar_compile(struct grammar_cache *cache, const json_t *source, struct error *error) {
     struct digest digest;
     if (!identify(&digest, source)) {
@@ -138,6 +148,7 @@ struct grammar *grammar_compile(struct grammar_cache *cache, const json_t *sourc
     if (grammar) {
         return grammar;
     }
+    trim_heap_at_times(cache);
     struct grammar *fresh = memory_new(1, sizeof *fresh);
     fresh->references = 1;
     fresh->digest = digest;
