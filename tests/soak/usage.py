@@ -2,10 +2,11 @@
 
 import os
 import re
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-# How much may be added between the first and the last fifth of the samples after the warm-up.
+# How much steady growth is allowed, from the first to the last fifth of the samples after the warm-up.
 ALLOWED_GROWTH = {"KiB": 1024, "descriptors": 2}
 # Grammars differ in size, so a full cache of them swings by several MiB as it turns over. That would hide a
 # small leak, and so only one worker gets ever-new ones.
@@ -26,12 +27,18 @@ def fifths(samples, unit):
     return [round(median(each[unit] for each in part)) for part in parts]
 
 
+def steady_growth(course):
+    """A leak adds to every part. One step is none: a batch larger than any before touches a new huge page."""
+    steps = [later - earlier for earlier, later in pairwise(course)]
+    return round(median(steps) * len(steps))
+
+
 def judge(name, samples, allowances):
     """Prints the course of each figure, and returns a list of what grew."""
     problems = []
     for unit, allowed in allowances.items():
         course = fifths(samples, unit)
         print(f"{name:8} {unit:12}" + "".join(f"{value:8}" for value in course))
-        if (growth := course[-1] - course[0]) > allowed:
-            problems.append(f"{name} grew by {growth} {unit}; {allowed} are allowed")
+        if (growth := steady_growth(course)) > allowed:
+            problems.append(f"{name} grew steadily, by {growth} {unit}; {allowed} are allowed")
     return problems
