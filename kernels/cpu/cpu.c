@@ -12,7 +12,7 @@
 
 enum {
     SUGGESTED_ROWS = 512,
-    SUGGESTED_SPANS = 64,
+    SUGGESTED_SPANS = 256,
     MOST_KV_MIB = 4096
 };
 

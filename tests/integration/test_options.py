@@ -70,7 +70,7 @@ def test_both_programs_have_one_version(run):
         ("sluice-worker --model /missing", "nothing to serve"),
         ("sluice-worker --prompt Hi", "nothing to serve"),
         (f"{SERVING} --max-model-length 9", "did you mean --max-model-len?"),
-        (f"{SERVING} --max-num-seqs 4097", "from 1 to 4096"),
+        (f"{SERVING} --max-num-seqs 4097", "from 0 to 4096"),
         (f"{SERVING} --block-size 48", "16, 32, 64, 128 or 256"),
         (f"{SERVING} --device cuda:", "--device must be"),
         (f"{SERVING} --namespace a/b", "--namespace must be"),

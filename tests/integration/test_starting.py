@@ -102,4 +102,5 @@ def test_a_wrong_connection_setting_is_named(run_worker, stack, arguments, word)
 )
 def test_a_broken_checkpoint_is_named(run_worker, model_dir, altered_checkpoint, name, damage, word):
     folder = altered_checkpoint(name, damage and damage((model_dir / name).read_bytes()))
+    (folder / "vocab.json").unlink(missing_ok=True)  # It could stand in for tokenizer.json.
     assert_refused(run_worker(model=folder, prompt="Hi", log_level="warning"), word)
