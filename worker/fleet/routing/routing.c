@@ -9,6 +9,9 @@
 enum {
     MAX_LOOKUP_JOBS = 32,
     MAX_LOOKUP_PROBES = 512, /* jobs times workers: Redis serves no one else while a script runs */
+    /* A worker's jobs in a row that share a partition, and so a request to the broker when they come at once.
+     */
+    PARTITION_TURN_JOBS = 16,
 };
 
 struct model_routes {
@@ -122,7 +125,7 @@ static void place(struct routing *routing, struct redis_command *charges, size_t
         return;
     }
     const struct card_lane *lane = &candidates[chosen].card.lanes[query.priority];
-    int32_t partition = lane->partitions[policy->turn / count % lane->partition_count];
+    int32_t partition = lane->partitions[policy->turn / count / PARTITION_TURN_JOBS % lane->partition_count];
     int64_t load = policy_load(&query, &candidates[chosen]);
     routing->routed[candidates[chosen].depths[index] > 0 ? ROUTED_BY_CACHE : ROUTED_BY_LOAD] +=
         !placement->moving;
