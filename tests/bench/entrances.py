@@ -1,22 +1,15 @@
 """One worker, and a load generator for each way in to it."""
 
 import json
-import socket
 import subprocess
 import sys
 import time
 
 from bench.servers import LOOPBACK, free_port
 from bench.tools import figures_of, sluice_bench, sluice_command
-from support.waiting import wait_until
-from support.worker import environment
+from support.worker import Worker, environment
 
 START_TIMEOUT_S = 3600
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 class Entrances:
@@ -33,19 +26,17 @@ class Entrances:
         self.worker = stack.launch_worker(*options, partitions=None, **listeners)
         self.worker.wait_for_log("ready", START_TIMEOUT_S)
         if port := self._ports.get("gateway"):
-            self._start(sluice_command(build, stack, "gateway", "--http", port, "--log-level", "warning"))
-            wait_until(lambda: is_listening(port), "the gateway")
-
-    def _start(self, command, **options):
-        process = self._cleanup.enter_context(subprocess.Popen(command, env=environment(), **options))
-        self._cleanup.callback(process.terminate)
-        return process
+            command = sluice_command(build, stack, "gateway", "--http", port)
+            stack.workers.append(Worker(command, self.worker.log_path.with_suffix(".gateway")))
+            stack.workers[-1].wait_until_ready()
 
     def start_engine(self, model, options):
         """A process of its own. Its options need something to serve, and --prompt is never acted on."""
         options = ["--model", model, "--prompt", "-", "--log-level", "warning", *options]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        self._engine = self._start([self._build / "tests/bench/engine_alone", *options], **pipes)
+        command = [self._build / "tests/bench/engine_alone", *options]
+        self._engine = self._cleanup.enter_context(subprocess.Popen(command, env=environment(), **pipes))
+        self._cleanup.callback(self._engine.terminate)
 
     def engine(self, path, in_flight):
         lines = path.read_text()
