@@ -7,7 +7,9 @@ UNIT_TESTS = $(basename $(wildcard tests/unit/*/test_*.c))
 THREAD_TESTS = $(foreach test,$(UNIT_TESTS),$(if $(findstring thread,$(notdir $(test))),$(test)))
 TEST_TOOLS = $(patsubst %.c,$(BUILD)/%,$(wildcard tests/tools/*.c))
 # More than the cores, since many tests wait for timeouts. Each process has its own broker and Redis.
-TEST_PROCESSES ?= 3
+TEST_PROCESSES ?= 4
+# By default, files of a few tests go last, and those are the slowest.
+IN_FILE_ORDER = --dist loadfile --no-loadscope-reorder
 
 # gcc 12's sanitizers cannot start under the address randomisation of newer kernels. Containers may
 # forbid turning it off.
@@ -30,7 +32,7 @@ test-threads: ## The C tests of threads, under TSan
 
 test-python: test-setup ## The oracle and integration tests; PYTEST="-k NAME" picks some
 	@$(PARALLEL_MAKE) all $(TEST_TOOLS) $(FAULTY_WORKER) $(CUDA_TEST_TOOLS)
-	@BUILD=$(BUILD) $(PYTHON) -m pytest --numprocesses $(TEST_PROCESSES) --dist loadfile $(PYTEST)
+	@BUILD=$(BUILD) $(PYTHON) -m pytest --numprocesses $(TEST_PROCESSES) $(IN_FILE_ORDER) $(PYTEST)
 
 run/%: $(BUILD)/%
 	@UBSAN_OPTIONS=print_stacktrace=1 timeout --foreground 300 $(FIXED_ADDRESSES) $<

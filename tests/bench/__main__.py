@@ -19,6 +19,7 @@ from support.stack import MODEL_NAME, Stack
 
 MIB = 1 << 20
 IDLE_S = 5
+MOST_READIED_KV_MIB = 512  # An idle worker takes as much again as it has used, up to this.
 RUN_TIMEOUT_S = 3600
 
 
@@ -106,8 +107,10 @@ def measure(arguments, stack):
     peak = peak_memory_bytes(pid) / MIB
     weights = shape.weight_bytes / MIB
     kv = touched_kv_bytes(stack, shape) / MIB
+    readied = min(kv, MOST_READIED_KV_MIB)
     print(
-        f"peak memory   {peak:.0f} MiB: weights {weights:.0f}, KV {kv:.0f}, other {peak - weights - kv:.0f}"
+        f"peak memory   {peak:.0f} MiB: weights {weights:.0f}, KV {kv:.0f}, KV taken ahead {readied:.0f}, "
+        f"other {peak - weights - kv - readied:.0f}"
     )
 
 

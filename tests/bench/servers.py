@@ -71,6 +71,7 @@ def llama_cpp(peers, model, workload):
 def vllm(peers, model):
     options = f"--served-model-name {MODEL_NAME} --dtype bfloat16 --max-model-len {CONTEXT} --host 127.0.0.1"
     variables = {
+        "VLLM_TARGET_DEVICE": "cpu",
         "VLLM_CPU_KVCACHE_SPACE": "4",
         "VLLM_CPU_OMP_THREADS_BIND": ",".join(map(str, cores())),
         "VLLM_NO_USAGE_STATS": "1",
