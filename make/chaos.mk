@@ -8,7 +8,7 @@ $(FAULTY_WORKER): $(BUILD)/objects/tests/chaos/faults.o $(call objects_of,worker
 	@$(LINK) $(WRAPPED:%=-Wl,--wrap=%) -o $@ $^ $(LIBRARIES)
 
 .PHONY: chaos bench-takeover
-chaos: ## 2,000 jobs through 50 faults, checked against an undisturbed run; CHAOS=--help lists the options
+chaos: ## 2,000 jobs through 54 faults, checked against an undisturbed run; CHAOS=--help lists the options
 	@$(SETUP) build client kafka redis model
 	@$(PARALLEL_MAKE) all $(FAULTY_WORKER)
 	@PYTHONPATH=tests $(PYTHON) -m chaos --build $(BUILD) --model $(MODEL) $(CHAOS)

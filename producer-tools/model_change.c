@@ -173,8 +173,12 @@ static bool retire(struct model_change *change, const struct registry *registry,
 static bool restore(struct model_change *change, const struct registry *registry, struct error *error) {
     const struct registry_name *name = find(registry, change->names[0], &MODEL, error);
     if (name && registry_is_adapter(name) && (name->adapter_retired || !name->is_model)) {
+        const struct registry_name *model = name->adapter_of;
         return settle(change, registry_record_adapter_retired(name->text, false),
-                      memory_format("the adapter %s takes jobs", name->text));
+                      model->retired
+                          ? memory_format("the adapter %s takes jobs once the model %s is restored",
+                                          name->text, model->text)
+                          : memory_format("the adapter %s takes jobs", name->text));
     }
     return name && settle(change, registry_record_retired(name->text, false),
                           memory_format("the model %s takes jobs", name->text));

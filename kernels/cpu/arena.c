@@ -19,6 +19,14 @@ struct mapping {
     size_t bytes;
 };
 
+/* A mapping's end may have been filled ahead of a weight that then does not fit. */
+static void release_spare(struct arena *arena) {
+    size_t bytes = arena->spare_bytes - arena->spare_bytes % HUGE_PAGE_BYTES;
+    if (bytes > 0) {
+        madvise(arena->spare + arena->spare_bytes - bytes, bytes, MADV_DONTNEED);
+    }
+}
+
 static bool map_more(struct arena *arena, size_t needed, struct error *error) {
     size_t usable = roundup(MAX(needed, SMALLEST_MAPPING_BYTES), HUGE_PAGE_BYTES);
     size_t bytes = usable + HUGE_PAGE_BYTES;
@@ -29,6 +37,7 @@ static bool map_more(struct arena *arena, size_t needed, struct error *error) {
                          strerror(errno));
     }
     madvise(start, bytes, MADV_HUGEPAGE);
+    release_spare(arena);
     struct mapping *mapping = memory_new(1, sizeof *mapping);
     *mapping = (struct mapping){.next = arena->mappings, .start = start, .bytes = bytes};
     arena->mappings = mapping;

@@ -115,7 +115,7 @@ OVERSIZED_JOBS = {
     "optional properties": (lambda: held_to(json={"properties": keys(1001, {})}), "1000"),
     "minLength": (lambda: held_to(json={"type": "string", "minLength": 1_000_001}), "minLength 1000000"),
     "minItems": (lambda: held_to(json={"type": "array", "minItems": 1_000_001}), "minItems 1000000"),
-    "multipleOf": (lambda: held_to(json={"type": "integer", "multipleOf": 100_001}), "multipleOf"),
+    "multipleOf": (lambda: held_to(json={"type": "integer", "multipleOf": 10_001}), "multipleOf"),
 }
 
 

@@ -214,6 +214,7 @@ def test_number_ranges_are_exact(small):
     compare_schemas(small, [{**schema, "type": "integer"} for schema in schemas], [*map(repr, whole)])
     multiples = [{"type": "number", "multipleOf": divisor} for divisor in (1, 7, 100, 0.5, 1.25, 0.0625)]
     compare_schemas(small, multiples, [*map(repr, range(-10, 210)), *(repr(n / 32) for n in range(-40, 300))])
+    compare_schemas(small, [{"type": "integer", "multipleOf": 9999}], ["0", "9999", "10000", "-19998", "999"])
     satisfiable = [schema for schema in schemas if len(set(schema.values())) == 3] + multiples
     for schema, reply in zip(
         satisfiable, small.ask({"source": {"schema": s}, "walks": 20} for s in satisfiable), strict=True

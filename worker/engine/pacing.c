@@ -48,8 +48,8 @@ void pacing_ration(struct pacing *pacing, int64_t now_us) {
 bool pacing_pardon(struct pacing *pacing) {
     struct pace *pace;
     LIST_FOREACH (pace, &pacing->debtors, link) {
-        pace->debt_us = MIN(pace->debt_us, MAX_DEBT_US);
-        pace->ration.is_limited = false;
+        pace->debt_us = 0;
+        pace->ration.left = affordable_draws(pace);
     }
     return pacing->debtor_count > 0;
 }

@@ -39,5 +39,5 @@ void pacing_charge(struct pacing *pacing, struct pace *pace, int64_t spent_us);
 /* Before each plan: settles how many sequences of each debtor it may have. */
 void pacing_ration(struct pacing *pacing, int64_t now_us);
 
-/* For when nothing else can run: lets every debtor into the next plan. False if there is none. */
+/* For when nothing else can run: forgives every debt, for the next plan. False if there is none. */
 bool pacing_pardon(struct pacing *pacing);

@@ -17,8 +17,9 @@ enum {
 #define FRACTIONAL "(" WHOLE "\\.\\d+|[1-9](\\.\\d+)?[eE][-+]?\\d{1,3})"
 /* Whatever its digits, this is too short to overflow. */
 #define ANY_SMALL "-?" WHOLE "(\\.\\d+)?([eE][-+]?\\d\\d?)?"
-/* And this is short enough for a double to hold a multiple exactly. */
-#define EXACT_FRACTIONAL "(0|[1-9]\\d{0,13})\\.\\d+"
+/* And these are short enough for a double to hold a multiple exactly. */
+#define EXACT_WHOLE "(0|[1-9]\\d{0,13})"
+#define EXACT_FRACTIONAL EXACT_WHOLE "\\.\\d+"
 
 /* d.ddd times ten to the exponent. */
 struct decimal {
@@ -182,8 +183,10 @@ static bool expand_remainder(struct exploration *exploration, void *context, con
     const struct division *division = context;
     const struct remainder *remainder = key;
     automaton_add_edge(exploration, (struct char_range){'-', '-'}, remainder, size);
-    automaton_add_edge(exploration, (struct char_range){'.', '.'}, &(struct remainder){remainder->value, 0},
-                       size);
+    if (division->places > 0 || remainder->value == 0) {
+        automaton_add_edge(exploration, (struct char_range){'.', '.'},
+                           &(struct remainder){remainder->value, 0}, size);
+    }
     if (remainder->places == division->places) {
         automaton_add_edge(exploration, (struct char_range){'0', '0'}, remainder, size);
         return remainder->value == 0;
@@ -218,7 +221,7 @@ struct language numerals_language(struct compilation *compilation, const struct 
     bool has_divisor = numerals->multiple_of > 0;
     /* A validator turns a whole number into a double to divide it by a fraction. */
     bool has_fraction = numerals->multiple_of != floorl(numerals->multiple_of);
-    struct automaton all = between(compilation, numerals, has_fraction ? "(0|[1-9]\\d{0,13})" : WHOLE, true);
+    struct automaton all = between(compilation, numerals, has_fraction ? EXACT_WHOLE : WHOLE, true);
     if (!numerals->only_integers) {
         all = automaton_combine(
             compilation, all, IN_EITHER,

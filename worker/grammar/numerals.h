@@ -18,7 +18,7 @@ struct numerals {
 
 /* Validators divide in binary, and so would refuse some true multiples of a number such as 0.01. */
 #define MULTIPLE_UNIT 0.0625L
-#define MAX_DIVISOR 100000
+#define MAX_DIVISOR 10000
 
 /* Each is in range, and finite, both as written and after rounding to a double. */
 struct language numerals_language(struct compilation *compilation, const struct numerals *numerals);

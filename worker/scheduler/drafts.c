@@ -47,7 +47,8 @@ static bool lengthen(struct plan *plan, struct chunk *chunk, struct bargain *bar
                      struct block_pool *pool) {
     struct sequence *sequence = chunk->sequence;
     float chance = chunk->draft_chance * guesser_chance(&sequence->guesser, chunk->drafted);
-    if (!pays(bargain, chance) || !has_room(sequence, chunk->drafted + 1, plan, pool)) {
+    if (!pays(bargain, chance) || !has_room(sequence, chunk->drafted + 1, plan, pool) ||
+        !sequence_take_ration(sequence)) {
         return false;
     }
     chunk->drafted++;

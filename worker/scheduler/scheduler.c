@@ -255,14 +255,10 @@ static void plan_sequence(struct scheduler *scheduler, struct sequence *sequence
     }
 }
 
-static bool take_ration(struct ration *ration) {
-    return !ration || !ration->is_limited || ration->left-- > 0;
-}
-
 static void plan_running(struct scheduler *scheduler, enum priority priority) {
     struct sequence *sequence = TAILQ_FIRST(&scheduler->running[priority]);
     for (; sequence && scheduler->rows_left > 0; sequence = TAILQ_NEXT(sequence, link)) {
-        if (!take_ration(sequence->ration)) {
+        if (!sequence_take_ration(sequence)) {
             continue;
         }
         adopt_cached(scheduler, sequence);

@@ -19,7 +19,7 @@ enum sequence_state {
     SEQUENCE_RUNNING,
 };
 
-/* Limits how many of the running sequences that share it are in a plan. The others keep their blocks. */
+/* Limits the draws in a plan of the running sequences that share it. Those left out keep their blocks. */
 struct ration {
     bool is_limited;
     int left;
@@ -45,6 +45,12 @@ struct sequence {
 };
 
 TAILQ_HEAD(sequence_list, sequence);
+
+/* Whether it may have another draw in this plan, which then counts. */
+static inline bool sequence_take_ration(struct sequence *sequence) {
+    struct ration *ration = sequence->ration;
+    return !ration || !ration->is_limited || ration->left-- > 0;
+}
 
 /* Whether its last draw has been planned. */
 static inline bool sequence_is_complete(const struct sequence *sequence) {

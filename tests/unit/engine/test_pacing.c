@@ -82,7 +82,7 @@ static void slow_jobs_together_take_a_twentieth_of_the_time(void **state) {
     }
 }
 
-static void usual_masks_and_pardoned_jobs_are_not_held_back(void **state) {
+static void usual_masks_are_free_and_a_pardoned_job_goes_on_in_short_steps(void **state) {
     (void)state;
     struct trial trial;
     start(&trial, 1, false);
@@ -90,11 +90,12 @@ static void usual_masks_and_pardoned_jobs_are_not_held_back(void **state) {
         assert_int_equal(step(&trial, FREE_MASK_US), CHOICES);
     }
     for (int i = 0; i < 20; i++) {
-        assert_int_equal(step(&trial, SLOW_MASK_US), CHOICES);
+        int affordable = 1 + MAX_DEBT_US / (SLOW_MASK_US - FREE_MASK_US);
+        assert_int_equal(step(&trial, SLOW_MASK_US), i == 0 ? CHOICES : affordable);
         assert_int_equal(trial.paces[0].ration.left, 0);
         assert_true(pacing_pardon(&trial.pacing));
     }
-    assert_int_equal(trial.paces[0].debt_us, MAX_DEBT_US);
+    assert_int_equal(trial.paces[0].debt_us, 0);
     for (int i = 0; i < 50; i++) {
         step(&trial, 0);
     }
@@ -106,7 +107,7 @@ static void usual_masks_and_pardoned_jobs_are_not_held_back(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(slow_jobs_together_take_a_twentieth_of_the_time),
-        cmocka_unit_test(usual_masks_and_pardoned_jobs_are_not_held_back),
+        cmocka_unit_test(usual_masks_are_free_and_a_pardoned_job_goes_on_in_short_steps),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

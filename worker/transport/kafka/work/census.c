@@ -15,7 +15,7 @@ static void count_run(struct tally *tally, const struct run *run) {
         return;
     }
     tally->unfinished++;
-    if (run_has_tokens(run)) {
+    if (run_has_progress(run)) {
         tally->load += JOB_LOAD;
         return;
     }

@@ -22,7 +22,7 @@ static bool is_on_trial(struct run *run) {
 }
 
 static bool is_urgent(const struct run *run) {
-    return run->priority == PRIORITY_INTERACTIVE && run_has_tokens(run);
+    return run->priority == PRIORITY_INTERACTIVE && run_has_progress(run);
 }
 
 static bool is_time_to_rest(const struct runs *runs) {

@@ -60,7 +60,7 @@ static void make_offers(void *argument) {
         if (mover->offer_count == MAX_LEDGER_MOVES) {
             return;
         }
-        if (run->state != RUN_ACTIVE || run_has_tokens(run) || stats.unstarted_jobs[run->priority]-- <= 0) {
+        if (run->state != RUN_ACTIVE || run_has_progress(run) || stats.unstarted_jobs[run->priority]-- <= 0) {
             continue;
         }
         int64_t waited_ms = now_ms - run->job.counter / 1000; /* counters follow the clock */

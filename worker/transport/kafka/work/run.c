@@ -51,7 +51,7 @@ bool run_is_doomed(const struct run *run) {
     return run->cancelled || run->job.rejection;
 }
 
-bool run_has_tokens(const struct run *run) {
+bool run_has_progress(const struct run *run) {
     return run->begun || run->has_run || (run->stream && stream_history(run->stream)->first_token_ms > 0);
 }
 
@@ -65,7 +65,8 @@ void run_check_expiry(struct run *run) {
     }
     if (run->job.deadline_ms != 0 && clock_unix_ms() >= run->job.deadline_ms) {
         reject(run, ERROR_DEADLINE_EXCEEDED, "the job was not finished by its deadline or timeout");
-    } else if (run->shared->retired && (!run->shared->service || !(run->inherited || run_has_tokens(run)))) {
+    } else if (run->shared->retired &&
+               (!run->shared->service || !(run->inherited || run_has_progress(run)))) {
         char *reason = memory_format("model \"%s\" has been retired", run->shared->streams.model);
         reject(run, ERROR_MODEL_NOT_FOUND, reason);
         free(reason);
@@ -98,7 +99,8 @@ static void end(struct run *run) {
 }
 
 bool run_is_movable(const struct run *run) {
-    return run->state == RUN_ACTIVE && !run->inherited && !run_has_tokens(run) && run->job.moves < MAX_MOVES;
+    return run->state == RUN_ACTIVE && !run->inherited && !run_has_progress(run) &&
+           run->job.moves < MAX_MOVES;
 }
 
 void run_plan_move(struct run *run, int32_t partition, int64_t counter) {

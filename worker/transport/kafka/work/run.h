@@ -87,8 +87,8 @@ bool run_is_doomed(const struct run *run);
 
 void run_claim(struct run *run, int64_t since_ms);
 
-/* A text that this worker has scored counts as one. */
-bool run_has_tokens(const struct run *run);
+/* Whether it has a token, or this worker has scored a text of it. */
+bool run_has_progress(const struct run *run);
 
 /* Whether it can still go to another worker as a new job. */
 bool run_is_movable(const struct run *run);
