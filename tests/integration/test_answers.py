@@ -6,7 +6,6 @@ import re
 import shutil
 import signal
 import subprocess
-import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -23,7 +22,6 @@ from support.grammar_schemas import SCHEMAS, validate
 from support.jobs import chat
 from support.local_ai import backend_of
 from support.stack import MODEL_NAME, SHORT_SESSION, Stack
-from support.waiting import PATIENCE_S
 from support.web import Site, start_gateway
 from support.worker import environment, flags
 
@@ -40,7 +38,6 @@ class Weather(pydantic.BaseModel):
 WEATHER = openai.pydantic_function_tool(Weather, name="weather")
 CALLING = chat(QUESTION["content"], 200, tools=[WEATHER], tool_choice="required", parallel_tool_calls=False)
 CALL = '<tool_call>\n{"name": "weather", "arguments": {"city": "Paris", "days": 2}}\n</tool_call>'
-PULSE_S = 0.02
 
 
 def schema_format(schema):
@@ -304,18 +301,6 @@ def test_local_ai_asks_for_a_format_in_its_metadata(fleet):
         assert backend.predict(Prompt="a", Metadata=entries).message == b"lock"
 
 
-def run_in_pulses(stack, worker, origins, count):
-    """The worker is stopped whenever the test reads, so that a slow reader cannot let it finish."""
-    deadline = time.monotonic() + PATIENCE_S
-    while min(len(stack.client.streams[origin].token_ids) for origin in origins) < count:
-        assert not any(stack.client.streams[origin].done for origin in origins)
-        assert time.monotonic() < deadline
-        worker.signal(signal.SIGCONT)
-        time.sleep(PULSE_S)
-        worker.signal(signal.SIGSTOP)
-        stack.client.messages("tokens")
-
-
 def test_kill_9_in_a_string_a_call_or_reasoning_gives_the_undisturbed_answer(stack, toy, fleet, never_thinks):
     long = {"type": "string", "minLength": 12000, "maxLength": 12010}
     schema = {"type": "object", "properties": {"a": long}, "required": ["a"], "additionalProperties": False}
@@ -331,7 +316,7 @@ def test_kill_9_in_a_string_a_call_or_reasoning_gives_the_undisturbed_answer(sta
     stack.client.run(chat("a", 1))
     first.signal(signal.SIGSTOP)
     origins = stack.client.publish_all(jobs)
-    run_in_pulses(stack, first, origins, 100)
+    stack.client.run_in_pulses(first, origins, 100)
     first.kill()
     stack.start_worker(*SHORT_SESSION, **options)
     text, called, reasoned = streams = stack.client.answers(origins)

@@ -1,6 +1,8 @@
 """A user's view of one namespace, through confluent-kafka alone."""
 
 import json
+import signal
+import time
 from collections import defaultdict
 
 from confluent_kafka import (
@@ -19,6 +21,7 @@ from support.schemas import validated
 from support.stream import Stream
 from support.waiting import PATIENCE_S, wait_until
 
+PULSE_S = 0.02
 CONNECTION = {"socket.nagle.disable": True, "reconnect.backoff.max.ms": 200, "log_level": 0}
 PRODUCER = {
     "enable.idempotence": True,
@@ -187,6 +190,18 @@ class Client:
         self.wait_until(lambda: len(stream.token_ids) >= count or stream.done, f"{count} tokens of {origin}")
         assert len(stream.token_ids) >= count, stream.last
         return stream
+
+    def run_in_pulses(self, worker, origins, count):
+        """Until each job has `count` tokens. The worker is stopped whenever the test reads, and stays so, so
+        that a slow reader cannot let it finish."""
+        deadline = time.monotonic() + PATIENCE_S
+        while min(len(self.streams[origin].token_ids) for origin in origins) < count:
+            assert not any(self.streams[origin].done for origin in origins)
+            assert time.monotonic() < deadline
+            worker.signal(signal.SIGCONT)
+            time.sleep(PULSE_S)
+            worker.signal(signal.SIGSTOP)
+            self.messages("tokens")
 
     def answer(self, origin, timeout_s=PATIENCE_S):
         """The stream, once it is done."""
