@@ -314,14 +314,14 @@ def test_a_slow_reader_pauses_its_job_and_loses_nothing(fleet):
 
 
 def test_a_thousand_streams_are_open_at_once(site, fleet):
-    """A job that fills the engine keeps them from ending before all are open."""
+    """Jobs that fill the engine keep them from ending before all are open. Choices would make way."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with ExitStack() as opened:
-        with site.connect(request_bytes("/v1/completions", endless(n=SEQUENCES))):
+        with site.connect(request_bytes("/v1/completions", endless(prompt=[STORY] * SEQUENCES))):
             fleet.worker.wait_for_gauge("vllm:num_requests_running", SEQUENCES)
             jobs = [forced(1000 + i, 1, prompt=[504]) for i in range(1000)]
             connections = [opened.enter_context(site.begin(job)) for job in jobs]
-            site.wait_for_gauge("sluice_http_jobs", 1001)
+            site.wait_for_gauge("sluice_http_jobs", SEQUENCES + 1000)
         answers = [streamed_tokens(events(read_answer(connection))) for connection in connections]
     assert answers == [[1000 + i] for i in range(1000)]
