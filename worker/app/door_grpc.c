@@ -3,9 +3,9 @@
 
 #include "app/door.h"
 #include "base/background.h"
+#include "base/endpoint.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "fleet/prefill/endpoint.h"
 #include "transport/grpc/local_ai.h"
 
 enum {

@@ -2,9 +2,9 @@
 
 #include <string.h>
 
+#include "base/endpoint.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "fleet/prefill/endpoint.h"
 #include "fleet/prefill/link.h"
 #include "fleet/prefill/order.h"
 

@@ -2,7 +2,7 @@
  * are few, small and short-lived. */
 #pragma once
 
-#include "fleet/prefill/endpoint.h"
+#include "base/endpoint.h"
 #include "fleet/prefill/handshake.h"
 #include "fleet/prefill/link.h"
 

@@ -2,7 +2,7 @@
  * fills the cache for it. Whatever happens, the job then runs here, and computes what is still missing. */
 #pragma once
 
-#include "fleet/prefill/endpoint.h"
+#include "base/endpoint.h"
 #include "fleet/prefill/offers.h"
 
 struct requester;

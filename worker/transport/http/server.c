@@ -4,10 +4,10 @@
 #include <netinet/tcp.h>
 
 #include "base/clock.h"
+#include "base/endpoint.h"
 #include "base/log.h"
 #include "base/map.h"
 #include "base/memory.h"
-#include "fleet/prefill/endpoint.h"
 #include "protocol/envelope.h"
 #include "protocol/reply.h"
 #include "transport/http/connection.h"

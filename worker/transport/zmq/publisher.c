@@ -5,9 +5,9 @@
 #include <zmq.h>
 
 #include "base/clock.h"
+#include "base/endpoint.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "fleet/prefill/endpoint.h"
 #include "transport/zmq/batch.h"
 
 enum {

@@ -1,4 +1,4 @@
-#include "fleet/prefill/endpoint.h"
+#include "base/endpoint.h"
 
 #include <errno.h>
 #include <event2/util.h>

@@ -1,4 +1,4 @@
-/* The two ends of a TCP connection between workers. Their sockets do not block. */
+/* The two ends of a TCP connection. Their sockets do not block. */
 #pragma once
 
 #include "base/error.h"
