@@ -102,7 +102,7 @@ cuda-mutations: ## Take out each barrier and wait of the CUDA back end in turn: 
 
 # Without the folders that need Kafka, Redis or libcurl.
 GPU_TEST_SUPPORT = $(wildcard $(patsubst %,tests/support/%.c,check_* trial* product_case sorting_sampler \
-	tiny_model tensor_file model_runner engine_rig cache_mirror))
+	folder job_text tiny_model tensor_file model_runner engine_rig cache_mirror))
 GPU_FOLDERS = kernels/cpu $(shell find $(wildcard $(addprefix worker/,base job model cache scheduler engine \
 	tokenizer grammar answer)) -type d)
 gpu-programs: ## Build what gpu-check runs

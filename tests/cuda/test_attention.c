@@ -5,7 +5,6 @@
 
 #include "base/memory.h"
 #include "tests/cuda/subjects.h"
-#include "tests/support/family_checks.h"
 
 enum {
     HEAD = 16,

@@ -92,5 +92,5 @@ int main(void) {
         cmocka_unit_test(greedy_answers_are_the_cpus),
         cmocka_unit_test(answers_have_the_same_bits_alone_and_in_a_crowd),
     };
-    return cmocka_run_group_tests(tests, rig_write_model, rig_remove_model);
+    return cmocka_run_group_tests(tests, rig_write_model, folder_tear_down);
 }

@@ -55,5 +55,5 @@ static void guided_answers_fit_and_are_the_same_in_a_crowd(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(guided_answers_fit_and_are_the_same_in_a_crowd)};
-    return cmocka_run_group_tests(tests, rig_write_model, rig_remove_model);
+    return cmocka_run_group_tests(tests, rig_write_model, folder_tear_down);
 }

@@ -1,10 +1,10 @@
 /* What only the emulator can stage or count: faults, other libraries, and the host's calls. */
-#include <string.h>
-
 #include "base/memory.h"
 #include "tests/cuda/emulator/emulator.h"
 #include "tests/cuda/subjects.h"
+#include "tests/support/model_runner.h"
 #include "tests/support/product_case.h"
+#include "tests/support/refusal.h"
 #include "tests/support/tiny_model.h"
 
 enum {
@@ -30,7 +30,7 @@ static int tear_down(void **state) {
     struct fixture *fixture = *state;
     long leaked = emulated.live_resources - fixture->machine.live_resources;
     emulated = fixture->machine;
-    tiny_model_remove(fixture->directory);
+    folder_remove(fixture->directory);
     free(fixture);
     return leaked == 0 ? 0 : -1;
 }
@@ -46,18 +46,6 @@ static struct model *load(void **state, const void *cuda, struct model_settings 
         backend->ops->destroy(backend);
     }
     return model;
-}
-
-static void unload(struct model *model) {
-    struct backend *backend = model_backend(model);
-    model_free(model);
-    backend->ops->destroy(backend);
-}
-
-static void assert_says(const struct error *error, const char *words) {
-    if (!strstr(error->message, words)) {
-        fail_msg("'%s' lacks '%s'", error->message, words);
-    }
 }
 
 static void submit_decode(struct model *model, int position) {
@@ -102,7 +90,7 @@ static void decoding_neither_allocates_nor_stalls(void **state) {
         assert_int_equal(emulated.allocations, before.allocations);
         assert_int_equal(emulated.stream_waits, before.stream_waits);
         assert_int_equal(emulated.graph_launches - before.graph_launches, eager ? 0 : 7);
-        unload(model);
+        model_runner_close(model);
     }
 }
 
@@ -119,7 +107,7 @@ static void drafted_rows_replay_a_graph_but_a_prompt_does_not(void **state) {
         assert_true(backend->ops->finish_copies(backend, &error));
         assert_int_equal(emulated.graph_launches - before, outputs > 2);
     }
-    unload(model);
+    model_runner_close(model);
 }
 
 struct lone_product {
@@ -182,7 +170,7 @@ static void experts_are_not_planned_for_the_library(void **state) {
  */
 static void few_rows_take_our_own_product(void **state) {
     struct fixture *fixture = *state;
-    tiny_model_remove(fixture->directory);
+    folder_remove(fixture->directory);
     fixture->directory = tiny_model_write(&(struct tiny_model){.intermediate_size = 1704, .layers = 1});
     const struct subject *subjects[] = {&BF16, &F16};
     for (size_t i = 0; i < COUNT_OF(subjects); i++) {
@@ -192,7 +180,7 @@ static void few_rows_take_our_own_product(void **state) {
         long library_products = emulated.library_products;
         assert_true(self_test_first_step(model, &error) && decode(model, 1, &error));
         assert_int_equal(emulated.library_products, library_products);
-        unload(model);
+        model_runner_close(model);
     }
 }
 
@@ -205,13 +193,13 @@ static void a_fault_in_a_step_is_reported_and_final(void **state) {
     assert_says(&error, "GPU 0 failed while running a step: an illegal memory access");
     emulated.failing_launch = 0;
     assert_false(decode(model, 1, &error));
-    unload(model);
+    model_runner_close(model);
 }
 
 static void a_fault_anywhere_in_starting_is_reported(void **state) {
     struct error error;
     long before = emulated.launches;
-    unload(load(state, BF16.settings, SMALL, &error));
+    model_runner_close(load(state, BF16.settings, SMALL, &error));
     for (long launches = emulated.launches - before; launches > 0; launches -= 7) {
         emulated.failing_launch = emulated.launches + launches;
         assert_null(load(state, BF16.settings, SMALL, &error));
@@ -228,7 +216,7 @@ static void the_pool_takes_what_the_share_leaves(void **state) {
         assert_non_null(model);
         assert_string_equal(model_backend(model)->device, "cuda:1");
         bytes[i] = model_facts(model)->kv_bytes;
-        unload(model);
+        model_runner_close(model);
     }
     assert_in_range(bytes[0], MIB, emulated.memory_bytes / 2);
     assert_int_equal(bytes[1] - bytes[0], emulated.memory_bytes / 4);
@@ -254,7 +242,7 @@ static void running_out_of_memory_for_graphs_says_what_to_change(void **state) {
     assert_false(self_test_first_step(model, &error));
     assert_says(&error, "--enforce-eager");
     assert_says(&error, "lower --gpu-memory-utilization");
-    unload(model);
+    model_runner_close(model);
 }
 
 static void a_machine_that_cannot_serve_says_why(void **state) {

@@ -33,6 +33,15 @@ uint64_t check_row_operations(const struct subject *subject);
  * however sequences are chunked, batched and share blocks, at any block size. */
 uint64_t check_attention(const struct subject *subject);
 
+/* embed with a scale and positions, angles with a magnitude, and norms with a bias or an f32 result. */
+uint64_t check_row_variants(const struct subject *subject);
+
+/* As check_attention: with windows, head norms, and heads that turn in part or not at all. */
+uint64_t check_attention_variants(const struct subject *subject);
+
+/* As check_attention: store_latent, and attend over a latent pool. */
+uint64_t check_latent_attention(const struct subject *subject);
+
 /* The sampler, on cases worked by hand and against one that sorts. */
 uint64_t check_sampler(const struct subject *subject);
 

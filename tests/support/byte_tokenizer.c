@@ -2,9 +2,9 @@
 
 #include <jansson.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #include "base/memory.h"
+#include "tests/support/folder.h"
 
 struct tokenizer *byte_tokenizer_new(void) {
     json_t *vocabulary = json_pack("{s:i}", "ab", BYTE_TOKENIZER_WORD);
@@ -18,13 +18,12 @@ struct tokenizer *byte_tokenizer_new(void) {
                   "type", "BPE", "vocab", vocabulary, "merges", "byte_fallback", true, "added_tokens", "id",
                   BYTE_TOKENIZER_SPECIAL, "content", "[CALL]", "special", true, "decoder", "type", "Sequence",
                   "decoders", "type", "ByteFallback", "type", "Fuse");
-    char directory[] = "/tmp/sluice-tokenizer-XXXXXX";
-    char *path = memory_format("%s/tokenizer.json", mkdtemp(directory));
+    char *directory = folder_new();
+    char *path = memory_format("%s/tokenizer.json", directory);
     json_dump_file(document, path, 0);
     struct error error;
     struct tokenizer *tokenizer = tokenizer_load(directory, &error);
-    unlink(path);
-    rmdir(directory);
+    folder_remove(directory);
     free(path);
     json_decref(document);
     if (!tokenizer) {

@@ -1,6 +1,5 @@
 #include "base/memory.h"
 #include "tests/support/attention_scene.h"
-#include "tests/support/family_checks.h"
 
 static const struct cast USUAL = {768,
                                   {{0, 506, 520},

@@ -1,7 +1,6 @@
 #include <math.h>
 
 #include "base/memory.h"
-#include "tests/support/family_checks.h"
 #include "tests/support/trial.h"
 
 enum {

@@ -18,11 +18,6 @@ int rig_write_model(void **state) {
     return 0;
 }
 
-int rig_remove_model(void **state) {
-    tiny_model_remove(*state);
-    return 0;
-}
-
 static int or_default(int value, int fallback) {
     return value > 0 ? value : fallback;
 }
@@ -32,8 +27,7 @@ static struct model *load_model(struct backend *backend, const char *directory,
     struct error error;
     struct model_config config;
     assert_true(model_config_read(&config, directory, &error));
-    struct kv_shape shape = {config.layers, config.query_heads, config.kv_heads, config.head_size,
-                             RIG_BLOCK_SIZE};
+    struct kv_shape shape = model_config_kv_shape(&config, RIG_BLOCK_SIZE);
     struct model_settings model_settings = {
         .limits.rows = or_default(settings.rows, 256),
         .limits.spans = or_default(settings.spans, 16),

@@ -6,6 +6,7 @@
 
 #include "engine/engine.h"
 #include "tests/support/cache_mirror.h"
+#include "tests/support/folder.h"
 
 enum {
     RIG_BLOCK_SIZE = 16,
@@ -77,9 +78,8 @@ struct rig {
     int reply_count;
 };
 
-/* A group's set-up and tear-down: the state is the folder of the tiny model. */
+/* A group's set-up, for folder_tear_down: the state is the folder of the tiny model. */
 int rig_write_model(void **state);
-int rig_remove_model(void **state);
 
 struct rig *rig_start(const char *directory, struct rig_settings settings);
 void rig_stop(struct rig *rig);

@@ -12,3 +12,7 @@ static inline void assert_outcome(bool succeeded, const struct error *error, con
         fail_msg("expected \"%s\": %s", words ? words : "success", succeeded ? "success" : error->message);
     }
 }
+
+static inline void assert_says(const struct error *error, const char *words) {
+    assert_outcome(false, error, words);
+}

@@ -40,7 +40,7 @@ static void add_special_tokens(const char *directory) {
                       i ? "," : "{\"added_tokens\": [", SPECIAL_TOKENS[i]);
     }
     buffer_append_text(&changes, "]}");
-    tiny_model_update_json(directory, "tokenizer.json", changes.data);
+    folder_update_json(directory, "tokenizer.json", changes.data);
     buffer_free(&changes);
 }
 

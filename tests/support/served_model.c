@@ -43,5 +43,5 @@ void served_model_close(struct served_model *served) {
     served->backend->ops->destroy(served->backend);
     tokenizer_free(served->tokenizer);
     chat_template_free(served->chat);
-    tiny_model_remove(served->directory);
+    folder_remove(served->directory);
 }

@@ -3,16 +3,33 @@
 #include <jansson.h>
 #include <string.h>
 
-#include "base/buffer.h"
 #include "base/memory.h"
-#include "tests/support/tiny_model.h"
+#include "tests/support/job_text.h"
 
-char *tensor_file_folder(void) {
-    char *directory = memory_copy_text("/tmp/sluice-tensors-XXXXXX");
-    if (!mkdtemp(directory)) {
-        abort();
+static void append_or_zeros(struct buffer *out, const void *data, size_t size) {
+    char *bytes = memset(buffer_extend(out, size), 0, size);
+    if (data) {
+        memcpy(bytes, data, size);
     }
-    return directory;
+}
+
+struct buffer tensor_file_bytes(const char *header, const void *data, size_t size) {
+    char *text = job_text(header);
+    /* An odd length, so that a reader that assumes alignment is caught. */
+    uint64_t length = strlen(text) | 1;
+    struct buffer file = {0};
+    buffer_append(&file, &length, sizeof length);
+    buffer_format(&file, "%-*s", (int)length, text);
+    append_or_zeros(&file, data, size);
+    free(text);
+    return file;
+}
+
+void tensor_file_put(const char *directory, const char *name, const char *header, const void *data,
+                     size_t size) {
+    struct buffer file = tensor_file_bytes(header, data, size);
+    folder_put(directory, name, file.data, file.length);
+    buffer_free(&file);
 }
 
 static json_t *append_tensor(struct buffer *data, const struct written_tensor *tensor) {
@@ -23,10 +40,7 @@ static json_t *append_tensor(struct buffer *data, const struct written_tensor *t
         size *= tensor->shape[axis];
     }
     json_int_t start = (json_int_t)data->length;
-    char *bytes = memset(buffer_extend(data, size), 0, size);
-    if (tensor->data) {
-        memcpy(bytes, tensor->data, size);
-    }
+    append_or_zeros(data, tensor->data, size);
     return json_pack("{ss so s[II]}", "dtype", stored_type_name(tensor->type), "shape", shape, "data_offsets",
                      start, (json_int_t)data->length);
 }
@@ -38,24 +52,8 @@ void tensor_file_write(const char *directory, const char *name, const struct wri
         json_object_set_new(header, tensor->name, append_tensor(&data, tensor));
     }
     char *text = json_dumps(header, 0);
-    /* An odd length, so that no tensor is aligned. */
-    uint64_t length = strlen(text) | 1;
-    struct buffer file = {0};
-    buffer_append(&file, &length, sizeof length);
-    buffer_format(&file, "%-*s", (int)length, text);
-    buffer_append(&file, buffer_text(&data), data.length);
-    tiny_model_put_file(directory, name, file.data, file.length);
-    buffer_free(&file);
+    tensor_file_put(directory, name, text, data.data, data.length);
     buffer_free(&data);
     free(text);
     json_decref(header);
-}
-
-void tensor_file_write_json(const char *directory, const char *name, const char *text) {
-    char *json = memory_copy_text(text);
-    for (char *quote = json; (quote = strchr(quote, '\''));) {
-        *quote = '"';
-    }
-    tiny_model_put_file(directory, name, json, strlen(json));
-    free(json);
 }

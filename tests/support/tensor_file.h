@@ -1,7 +1,9 @@
-/* Folders of hand-made tensors, for tests of what reads them. Any failure aborts. */
+/* Safetensors files, for tests of what reads them. Any failure aborts. */
 #pragma once
 
+#include "base/buffer.h"
 #include "model/files/stored.h"
+#include "tests/support/folder.h"
 
 struct written_tensor {
     const char *name;
@@ -10,11 +12,11 @@ struct written_tensor {
     const void *data; /* NULL for zeros */
 };
 
-/* A new temporary folder, for tiny_model_remove. */
-char *tensor_file_folder(void);
-
-/* Writes safetensors. `tensors` ends in one without a name. */
+/* `tensors` ends in one without a name. */
 void tensor_file_write(const char *directory, const char *name, const struct written_tensor *tensors);
 
-/* Writes JSON that has ' for each ". */
-void tensor_file_write_json(const char *directory, const char *name, const char *text);
+/* A file with any header, sound or not, which may have ' for each ". With NULL `data`, its bytes are zeros.
+ */
+struct buffer tensor_file_bytes(const char *header, const void *data, size_t size);
+void tensor_file_put(const char *directory, const char *name, const char *header, const void *data,
+                     size_t size);

@@ -1,14 +1,14 @@
 #include "tests/support/tiny_model.h"
 
 #include <assert.h>
-#include <ftw.h>
+#include <jansson.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <utf8proc.h>
 
-#include "base/file.h"
 #include "base/memory.h"
+#include "tests/support/tensor_file.h"
 
 static const char *const SPECIAL_TOKENS[] = {"<|endoftext|>", "<|im_start|>", "<|im_end|>"};
 
@@ -22,34 +22,13 @@ static const char CHAT_TEMPLATE[] = "{% for message in messages %}"
                                     "{% endfor %}"
                                     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
 
-void tiny_model_put_file(const char *directory, const char *name, const void *data, size_t size) {
-    char *path = memory_format("%s/%s", directory, name);
-    FILE *file = fopen(path, "wbe");
-    if (!file || fwrite(data, 1, size, file) != size || fclose(file) != 0) {
-        perror(path);
-        abort();
-    }
-    free(path);
-}
-
 /* Takes over `root`. */
 static void put_json(const char *directory, const char *name, json_t *root) {
     char *text = json_dumps(root, JSON_INDENT(1));
     assert(text);
-    tiny_model_put_file(directory, name, text, strlen(text));
+    folder_put_text(directory, name, text);
     free(text);
     json_decref(root);
-}
-
-void tiny_model_update_json(const char *directory, const char *name, const char *changes) {
-    char *path = memory_format("%s/%s", directory, name);
-    struct error error;
-    json_t *root = file_read_json(path, &error);
-    if (json_object_update_new(root, json_loads(changes, 0, NULL)) != 0) {
-        abort();
-    }
-    put_json(directory, name, root);
-    free(path);
 }
 
 static json_t *make_config(const struct tiny_model *tiny) {
@@ -190,16 +169,9 @@ static void add_tensors(struct writer *writer) {
     }
 }
 
-/* The tensors start at an odd address, so that a reader that assumes alignment is caught. */
 static void put_shard(const char *directory, struct shard *shard) {
     char *header = json_dumps(shard->header, JSON_COMPACT);
-    uint64_t length = strlen(header) | 1;
-    struct buffer file = {0};
-    buffer_append(&file, &length, sizeof length);
-    buffer_format(&file, "%-*s", (int)length, header);
-    buffer_append(&file, buffer_text(&shard->data), shard->data.length);
-    tiny_model_put_file(directory, shard->name, file.data, file.length);
-    buffer_free(&file);
+    tensor_file_put(directory, shard->name, header, shard->data.data, shard->data.length);
     free(header);
     buffer_free(&shard->data);
     json_decref(shard->header);
@@ -251,11 +223,7 @@ char *tiny_model_write(const struct tiny_model *tiny) {
     set_default(&full.context_length, 1024);
     set_default(&full.shards, 1);
 
-    char *directory = memory_format("%s/sluice-tiny-XXXXXX", P_tmpdir);
-    if (!mkdtemp(directory)) {
-        perror(directory);
-        abort();
-    }
+    char *directory = folder_new();
     put_json(directory, "config.json", make_config(&full));
     put_json(directory, "tokenizer.json", make_tokenizer());
     put_json(directory, "tokenizer_config.json",
@@ -263,16 +231,4 @@ char *tiny_model_write(const struct tiny_model *tiny) {
                        SPECIAL_TOKENS[TINY_TURN_START], "eos_token", SPECIAL_TOKENS[TINY_TURN_END]));
     put_weights(directory, &full);
     return directory;
-}
-
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place) {
-    (void)status;
-    (void)type;
-    (void)place;
-    return remove(path);
-}
-
-void tiny_model_remove(char *directory) {
-    nftw(directory, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
-    free(directory);
 }

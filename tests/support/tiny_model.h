@@ -6,8 +6,9 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
+
+#include "tests/support/folder.h"
 
 enum {
     TINY_END_OF_TEXT = 0, /* <|endoftext|> */
@@ -34,14 +35,5 @@ struct tiny_model {
     bool attention_bias;
 };
 
-/* Returns the new folder. */
+/* Returns a new folder, for folder_remove. */
 char *tiny_model_write(const struct tiny_model *tiny);
-
-/* Adds or replaces one file, such as generation_config.json. */
-void tiny_model_put_file(const char *directory, const char *name, const void *data, size_t size);
-
-/* Sets the keys of the JSON object `changes` in one of the folder's JSON files. */
-void tiny_model_update_json(const char *directory, const char *name, const char *changes);
-
-/* Deletes the folder, and frees its name. */
-void tiny_model_remove(char *directory);

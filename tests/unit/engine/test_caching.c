@@ -113,5 +113,5 @@ int main(void) {
         cmocka_unit_test(test_an_evicted_prompt_comes_back_from_the_host),
         cmocka_unit_test(test_a_host_tier_that_cannot_work_is_refused),
     };
-    return cmocka_run_group_tests(tests, rig_write_model, rig_remove_model);
+    return cmocka_run_group_tests(tests, rig_write_model, folder_tear_down);
 }

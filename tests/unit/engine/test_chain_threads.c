@@ -69,7 +69,7 @@ static int tear_down(void **state) {
     struct fixture *fixture = *state;
     rig_stop(fixture->sender);
     job_free(fixture->job);
-    rig_remove_model(&fixture->directory);
+    folder_tear_down(&fixture->directory);
     free(fixture);
     return 0;
 }

@@ -77,5 +77,5 @@ int main(void) {
         cmocka_unit_test(test_a_lone_job_has_every_place),
         cmocka_unit_test(test_a_later_job_starts_soon_and_no_answer_changes),
     };
-    return cmocka_run_group_tests(tests, rig_write_model, rig_remove_model);
+    return cmocka_run_group_tests(tests, rig_write_model, folder_tear_down);
 }

@@ -61,7 +61,7 @@ static int set_up(void **state) {
 static int tear_down(void **state) {
     struct fixture *fixture = *state;
     rig_stop(fixture->alone);
-    rig_remove_model(&fixture->directory);
+    folder_tear_down(&fixture->directory);
     free(fixture);
     return 0;
 }

@@ -20,7 +20,7 @@ static int start(void **state, bool overlaps_steps) {
     void *directory = NULL;
     rig_write_model(&directory);
     *state = rig_start(directory, (struct rig_settings){.overlaps_steps = overlaps_steps});
-    return rig_remove_model(&directory);
+    return folder_tear_down(&directory);
 }
 
 static int start_in_order(void **state) {

@@ -142,5 +142,5 @@ int main(void) {
         cmocka_unit_test(test_stopping_drops_jobs_in_every_state),
         cmocka_unit_test(test_a_failed_device_is_reported_and_given_no_more_steps),
     };
-    return cmocka_run_group_tests(tests, rig_write_model, rig_remove_model);
+    return cmocka_run_group_tests(tests, rig_write_model, folder_tear_down);
 }

@@ -10,7 +10,6 @@
 #include "base/memory.h"
 #include "kernels/scalar_math.h"
 #include "tests/support/cpu_subject.h"
-#include "tests/support/family_checks.h"
 #include "tests/support/trial.h"
 
 /* Each path gets its own number of threads, so the hash pins that too. */

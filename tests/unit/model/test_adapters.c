@@ -13,7 +13,6 @@
 #include "model/families/family.h"
 #include "tests/support/refusal.h"
 #include "tests/support/tensor_file.h"
-#include "tests/support/tiny_model.h"
 
 enum {
     OUTPUTS = 16,
@@ -28,16 +27,6 @@ static const struct linear LAYER = {"layers.0.x", {OUTPUTS, INPUTS}};
 static const struct written_tensor NO_MORE = {0};
 static const struct written_tensor SCORE = {"base_model.model.score.weight", STORED_F32, {1, INPUTS}};
 
-static int make_folder(void **state) {
-    *state = tensor_file_folder();
-    return 0;
-}
-
-static int remove_folder(void **state) {
-    tiny_model_remove(*state);
-    return 0;
-}
-
 static void write_adapter(const char *folder, const char *name, int seed, const char *settings,
                           struct written_tensor extra) {
     float values[RANK * (INPUTS + OUTPUTS)];
@@ -49,7 +38,7 @@ static void write_adapter(const char *folder, const char *name, int seed, const 
     char *config =
         memory_format("{'peft_type': 'LORA', 'use_dora': false, 'arrow_config': null, %s}", settings);
     mkdir(directory, 0700);
-    tensor_file_write_json(directory, "adapter_config.json", config);
+    folder_put_json(directory, "adapter_config.json", config);
     tensor_file_write(directory, "adapter_model.safetensors",
                       (struct written_tensor[]){
                           {MODULE ".lora_A.weight", STORED_F32, {RANK, INPUTS}, values},
@@ -194,8 +183,6 @@ static void test_the_svd_rounds_away_its_noise(void **state) {
         assert_true(have_one_digest(forward, open_merged(*state, COMBINATION_SVD, NULL)));
     }
 }
-
-#define IN_A_FOLDER(test) cmocka_unit_test_setup_teardown(test, make_folder, remove_folder)
 
 int main(void) {
     log_set_level(LOG_LEVEL_ERROR);

@@ -10,6 +10,8 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "tests/support/model_runner.h"
+#include "tests/support/refusal.h"
+#include "tests/support/tensor_file.h"
 #include "tests/support/tiny_model.h"
 
 #define WEIGHTS "model.safetensors"
@@ -35,9 +37,7 @@ static bool load(struct model_facts *facts, const char *directory, const struct 
 static struct model_facts facts_of(const char *directory) {
     struct model_facts facts = {0};
     struct error error;
-    if (!load(&facts, directory, &SETTINGS, &error)) {
-        fail_msg("%s", error.message);
-    }
+    assert_outcome(load(&facts, directory, &SETTINGS, &error), &error, NULL);
     return facts;
 }
 
@@ -49,10 +49,7 @@ static void assert_refused_with(const char *directory, const struct model_settin
                                 const char *words) {
     struct model_facts facts;
     struct error error;
-    assert_false(load(&facts, directory, settings, &error));
-    if (!strstr(error.message, words)) {
-        fail_msg("expected \"%s\": %s", words, error.message);
-    }
+    assert_outcome(load(&facts, directory, settings, &error), &error, words);
 }
 
 static void assert_refused(const char *directory, const char *words) {
@@ -76,19 +73,6 @@ static size_t data_start(const struct buffer *file) {
     return sizeof length + length;
 }
 
-/* `header` spells JSON's quotes as apostrophes. The tensors are zeros. */
-static void put_safetensors(const char *directory, const char *name, const char *header, size_t data_size) {
-    uint64_t length = strlen(header);
-    struct buffer file = {0};
-    buffer_append(&file, &length, sizeof length);
-    for (const char *at = header; *at; at++) {
-        buffer_append(&file, *at == '\'' ? "\"" : at, 1);
-    }
-    memset(buffer_extend(&file, data_size), 0, data_size);
-    tiny_model_put_file(directory, name, file.data, file.length);
-    buffer_free(&file);
-}
-
 static char *write_small(int shards, bool tied_embeddings) {
     struct tiny_model tiny = SMALL;
     tiny.shards = shards;
@@ -98,18 +82,18 @@ static char *write_small(int shards, bool tied_embeddings) {
 
 static void put_extra_shard(const char *directory, const char *tensor) {
     char *header = memory_format("{'%s': {'dtype': 'F32', 'shape': [8], 'data_offsets': [0, 32]}}", tensor);
-    put_safetensors(directory, "extra", header, 32);
+    tensor_file_put(directory, "extra", header, NULL, 32);
     free(header);
-    tiny_model_update_json(directory, INDEX,
-                           "{\"weight_map\": {\"a\": \"" FIRST_SHARD "\", \"b\": \"" SECOND_SHARD
-                           "\", \"c\": \"extra\"}}");
+    folder_update_json(directory, INDEX,
+                       "{\"weight_map\": {\"a\": \"" FIRST_SHARD "\", \"b\": \"" SECOND_SHARD
+                       "\", \"c\": \"extra\"}}");
 }
 
 static void the_fingerprint_ignores_sharding(void **state) {
     struct model_facts whole = facts_of(*state);
     char *sharded = write_small(3, false);
     assert_true(has_fingerprint(sharded, &whole));
-    tiny_model_remove(sharded);
+    folder_remove(sharded);
 }
 
 static void the_fingerprint_covers_the_ends_of_every_tensor(void **state) {
@@ -125,7 +109,7 @@ static void the_fingerprint_covers_the_ends_of_every_tensor(void **state) {
             json_int_t offset =
                 json_integer_value(json_array_get(json_object_get(entry, "data_offsets"), end));
             file.data[start + offset - end] ^= 1;
-            tiny_model_put_file(*state, WEIGHTS, file.data, file.length);
+            folder_put(*state, WEIGHTS, file.data, file.length);
             assert_false(has_fingerprint(*state, &original));
             file.data[start + offset - end] ^= 1;
         }
@@ -136,11 +120,11 @@ static void the_fingerprint_covers_the_ends_of_every_tensor(void **state) {
 
 static void the_fingerprint_covers_the_arithmetic_of_the_config(void **state) {
     struct model_facts before = facts_of(*state);
-    tiny_model_update_json(*state, "config.json", "{\"transformers_version\": \"5\"}");
+    folder_update_json(*state, "config.json", "{\"transformers_version\": \"5\"}");
     assert_true(has_fingerprint(*state, &before));
     static const char *const changes[] = {"{\"rope_theta\": 500}", "{\"rms_norm_eps\": 0.01}"};
     for (size_t i = 0; i < COUNT_OF(changes); i++) {
-        tiny_model_update_json(*state, "config.json", changes[i]);
+        folder_update_json(*state, "config.json", changes[i]);
         assert_false(has_fingerprint(*state, &before));
         before = facts_of(*state);
     }
@@ -150,7 +134,7 @@ static void tied_embeddings_are_stored_once(void **state) {
     char *tied = write_small(1, true);
     size_t head_bytes = sizeof(uint16_t) * SMALL.vocabulary_size * SMALL.hidden_size;
     assert_int_equal(facts_of(tied).weight_bytes + head_bytes, facts_of(*state).weight_bytes);
-    tiny_model_remove(tied);
+    folder_remove(tied);
 }
 
 static void the_estimate_is_a_little_below_the_weights(void **state) {
@@ -165,7 +149,7 @@ static void the_estimate_is_a_little_below_the_weights(void **state) {
         assert_in_range(model_device_bytes(&facts.config, &settings), facts.weight_bytes * 7 / 8,
                         facts.weight_bytes);
     }
-    tiny_model_remove(directory);
+    folder_remove(directory);
 }
 
 static void tensors_must_match_the_config(void **state) {
@@ -179,8 +163,8 @@ static void tensors_must_match_the_config(void **state) {
     };
     struct buffer config = take_file(*state, "config.json");
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        tiny_model_put_file(*state, "config.json", config.data, config.length);
-        tiny_model_update_json(*state, "config.json", cases[i][0]);
+        folder_put(*state, "config.json", config.data, config.length);
+        folder_update_json(*state, "config.json", cases[i][0]);
         assert_refused(*state, cases[i][1]);
     }
     buffer_free(&config);
@@ -195,7 +179,7 @@ static void only_known_buffers_may_be_left_over(void **state) {
     assert_refused(sharded, "q_norm.weight has no place");
     put_extra_shard(sharded, "model.norm.weight");
     assert_refused(sharded, "is in another shard too");
-    tiny_model_remove(sharded);
+    folder_remove(sharded);
 }
 
 static void settings_are_checked_and_the_pool_is_whole_blocks(void **state) {
@@ -211,28 +195,23 @@ static void settings_are_checked_and_the_pool_is_whole_blocks(void **state) {
     assert_int_equal(facts.kv_bytes, 4096);
 }
 
-static int make_folder(void **state) {
+static int write_model(void **state) {
     *state = write_small(1, false);
     return 0;
 }
 
-static int remove_folder(void **state) {
-    tiny_model_remove(*state);
-    return 0;
-}
-
-#define IN_FRESH_FOLDER(test) cmocka_unit_test_setup_teardown(test, make_folder, remove_folder)
+#define WITH_A_MODEL(test) cmocka_unit_test_setup_teardown(test, write_model, folder_tear_down)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        IN_FRESH_FOLDER(the_fingerprint_ignores_sharding),
-        IN_FRESH_FOLDER(the_fingerprint_covers_the_ends_of_every_tensor),
-        IN_FRESH_FOLDER(the_fingerprint_covers_the_arithmetic_of_the_config),
-        IN_FRESH_FOLDER(tied_embeddings_are_stored_once),
-        IN_FRESH_FOLDER(the_estimate_is_a_little_below_the_weights),
-        IN_FRESH_FOLDER(tensors_must_match_the_config),
-        IN_FRESH_FOLDER(only_known_buffers_may_be_left_over),
-        IN_FRESH_FOLDER(settings_are_checked_and_the_pool_is_whole_blocks),
+        WITH_A_MODEL(the_fingerprint_ignores_sharding),
+        WITH_A_MODEL(the_fingerprint_covers_the_ends_of_every_tensor),
+        WITH_A_MODEL(the_fingerprint_covers_the_arithmetic_of_the_config),
+        WITH_A_MODEL(tied_embeddings_are_stored_once),
+        WITH_A_MODEL(the_estimate_is_a_little_below_the_weights),
+        WITH_A_MODEL(tensors_must_match_the_config),
+        WITH_A_MODEL(only_known_buffers_may_be_left_over),
+        WITH_A_MODEL(settings_are_checked_and_the_pool_is_whole_blocks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,14 +2,14 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <stdio.h>
 #include <string.h>
 
 #include <cmocka.h>
 
 #include "base/memory.h"
 #include "model/config.h"
-#include "tests/support/tiny_model.h"
+#include "tests/support/folder.h"
+#include "tests/support/job_text.h"
 
 static const char SMALLEST[] =
     "{\"model_type\": \"llama\", \"vocab_size\": 100, \"hidden_size\": 128,"
@@ -18,12 +18,9 @@ static const char SMALLEST[] =
 /* `changes` spells JSON's quotes as apostrophes. */
 static bool read_changed(struct model_config *config, const char *directory, const char *changes,
                          struct error *error) {
-    char *json = memory_copy_text(changes);
-    for (char *quote = strchr(json, '\''); quote; quote = strchr(quote, '\'')) {
-        *quote = '"';
-    }
-    tiny_model_put_file(directory, "config.json", SMALLEST, strlen(SMALLEST));
-    tiny_model_update_json(directory, "config.json", json);
+    char *json = job_text(changes);
+    folder_put_text(directory, "config.json", SMALLEST);
+    folder_update_json(directory, "config.json", json);
     free(json);
     return model_config_read(config, directory, error);
 }
@@ -37,11 +34,9 @@ static struct model_config read_valid(const char *directory, const char *changes
     return config;
 }
 
-static void assert_says(const struct error *error, const char *words) {
-    assert_int_equal(error->code, ERROR_SETUP);
-    if (!strstr(error->message, words) || strchr(error->message, '\n')) {
-        fail_msg("expected one line with \"%s\": %s", words, error->message);
-    }
+static void assert_one_line_says(const struct error *error, const char *words) {
+    job_text_assert_error(error, ERROR_SETUP, words);
+    assert_null(strchr(error->message, '\n'));
 }
 
 static void absent_and_null_settings_take_the_defaults_of_transformers(void **state) {
@@ -154,8 +149,8 @@ static void what_cannot_run_is_refused_by_name(void **state) {
         if (read_changed(&config, *state, cases[i][0], &error)) {
             fail_msg("accepted %s", cases[i][0]);
         }
-        assert_says(&error, "config.json: ");
-        assert_says(&error, cases[i][1]);
+        assert_one_line_says(&error, "config.json: ");
+        assert_one_line_says(&error, cases[i][1]);
     }
 }
 
@@ -211,7 +206,7 @@ static void a_scaling_sets_the_contexts(void **state) {
 
 static void a_byte_order_mark_is_skipped(void **state) {
     char *text = memory_format("\xEF\xBB\xBF%s\r\n", SMALLEST);
-    tiny_model_put_file(*state, "config.json", text, strlen(text));
+    folder_put_text(*state, "config.json", text);
     free(text);
     struct model_config config;
     struct error error;
@@ -220,38 +215,25 @@ static void a_byte_order_mark_is_skipped(void **state) {
 }
 
 static void a_folder_without_a_config_is_told_what_it_holds(void **state) {
-    char *path = memory_format("%s/config.json", (char *)*state);
-    assert_int_equal(remove(path), 0);
-    free(path);
     struct model_config config;
     struct error error;
     assert_false(model_config_read(&config, *state, &error));
-    assert_says(&error, "has no config.json: give --model");
-    tiny_model_put_file(*state, "model-q4.gguf", "GGUF", 4);
+    assert_one_line_says(&error, "has no config.json: give --model");
+    folder_put(*state, "model-q4.gguf", "GGUF", 4);
     assert_false(model_config_read(&config, *state, &error));
-    assert_says(&error, "GGUF files are not supported");
-}
-
-static int make_folder(void **state) {
-    *state = tiny_model_write(&(struct tiny_model){0});
-    return 0;
-}
-
-static int remove_folder(void **state) {
-    tiny_model_remove(*state);
-    return 0;
+    assert_one_line_says(&error, "GGUF files are not supported");
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(absent_and_null_settings_take_the_defaults_of_transformers),
-        cmocka_unit_test(both_spellings_give_the_same_config),
-        cmocka_unit_test(what_cannot_run_is_refused_by_name),
-        cmocka_unit_test(a_family_ignores_the_settings_of_others),
-        cmocka_unit_test(the_pad_token_is_that_of_transformers),
-        cmocka_unit_test(a_scaling_sets_the_contexts),
-        cmocka_unit_test(a_byte_order_mark_is_skipped),
-        cmocka_unit_test(a_folder_without_a_config_is_told_what_it_holds),
+        IN_A_FOLDER(absent_and_null_settings_take_the_defaults_of_transformers),
+        IN_A_FOLDER(both_spellings_give_the_same_config),
+        IN_A_FOLDER(what_cannot_run_is_refused_by_name),
+        IN_A_FOLDER(a_family_ignores_the_settings_of_others),
+        IN_A_FOLDER(the_pad_token_is_that_of_transformers),
+        IN_A_FOLDER(a_scaling_sets_the_contexts),
+        IN_A_FOLDER(a_byte_order_mark_is_skipped),
+        IN_A_FOLDER(a_folder_without_a_config_is_told_what_it_holds),
     };
-    return cmocka_run_group_tests(tests, make_folder, remove_folder);
+    return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -12,7 +12,6 @@
 #include "model/quantized/linear.h"
 #include "tests/support/refusal.h"
 #include "tests/support/tensor_file.h"
-#include "tests/support/tiny_model.h"
 
 enum {
     OUTPUTS = 24,
@@ -32,7 +31,7 @@ struct outcome {
 
 static void read_layer(struct outcome *outcome, const struct written_tensor *tensors,
                        struct quantization_scheme scheme, const char *refusal) {
-    char *directory = tensor_file_folder();
+    char *directory = folder_new();
     tensor_file_write(directory, "model.safetensors", tensors);
     struct error error;
     struct shards *shards = shards_open(directory, &error);
@@ -54,7 +53,7 @@ static void read_layer(struct outcome *outcome, const struct written_tensor *ten
     }
     host_matrix_free(&matrix);
     shards_close(shards);
-    tiny_model_remove(directory);
+    folder_remove(directory);
     assert_outcome(read, &error, refusal);
 }
 

@@ -8,9 +8,8 @@
 
 #include "base/memory.h"
 #include "model/quantized/scheme.h"
+#include "tests/support/folder.h"
 #include "tests/support/refusal.h"
-#include "tests/support/tensor_file.h"
-#include "tests/support/tiny_model.h"
 
 #define CONFIG(settings) "{'quantization_config': {" settings "}}"
 #define COMPRESSED(weights)                                                                                  \
@@ -19,13 +18,13 @@
 
 static struct quantization_scheme read_from(const char *file, const char *text,
                                             enum quantization_method wanted, const char *refusal) {
-    char *directory = tensor_file_folder();
-    tensor_file_write_json(directory, "config.json", "{'quantization_config': null}");
-    tensor_file_write_json(directory, file, text);
+    char *directory = folder_new();
+    folder_put_json(directory, "config.json", "{'quantization_config': null}");
+    folder_put_json(directory, file, text);
     struct quantization_scheme scheme;
     struct error error;
     bool read = quantization_scheme_read(&scheme, directory, wanted, &error);
-    tiny_model_remove(directory);
+    folder_remove(directory);
     assert_outcome(read, &error, refusal);
     return scheme;
 }

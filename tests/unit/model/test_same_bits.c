@@ -114,7 +114,7 @@ static int make_fixture(void **state) {
 
 static int remove_fixture(void **state) {
     struct fixture *fixture = *state;
-    tiny_model_remove(fixture->directory);
+    folder_remove(fixture->directory);
     free(fixture);
     return 0;
 }

@@ -12,7 +12,8 @@
 #include "base/memory.h"
 #include "model/files/safetensors.h"
 #include "model/shards.h"
-#include "tests/support/tiny_model.h"
+#include "tests/support/refusal.h"
+#include "tests/support/tensor_file.h"
 
 #define WEIGHTS "model.safetensors"
 #define INDEX "model.safetensors.index.json"
@@ -27,30 +28,9 @@ enum {
     SAMPLE_BYTES = 16
 };
 
-/* `header` spells JSON's quotes as apostrophes. The tensors are zeros. */
-static struct buffer make_safetensors(const char *header, size_t data_size) {
-    uint64_t length = strlen(header);
-    struct buffer file = {0};
-    buffer_append(&file, &length, sizeof length);
-    for (const char *at = header; *at; at++) {
-        buffer_append(&file, *at == '\'' ? "\"" : at, 1);
-    }
-    memset(buffer_extend(&file, data_size), 0, data_size);
-    return file;
-}
-
-static void put_safetensors(const char *directory, const char *name, const char *header, size_t data_size) {
-    struct buffer file = make_safetensors(header, data_size);
-    tiny_model_put_file(directory, name, file.data, file.length);
-    buffer_free(&file);
-}
-
 static void assert_refused(const char *directory, const char *words) {
     struct error error;
-    assert_null(shards_open(directory, &error));
-    if (!strstr(error.message, words)) {
-        fail_msg("expected \"%s\": %s", words, error.message);
-    }
+    assert_outcome(shards_open(directory, &error), &error, words);
 }
 
 static void one_file_opens_by_its_stem(void **state) {
@@ -59,9 +39,9 @@ static void one_file_opens_by_its_stem(void **state) {
     assert_null(shards_open_stem(*state, "head", &error));
     assert_non_null(strstr(error.message, "has no head.safetensors or head.bin"));
 
-    tiny_model_put_file(*state, "head.bin", "not preferred", 13);
+    folder_put(*state, "head.bin", "not preferred", 13);
     assert_true(shards_has_stem(*state, "head"));
-    put_safetensors(*state, "head.safetensors", SAMPLE, SAMPLE_BYTES);
+    tensor_file_put(*state, "head.safetensors", SAMPLE, NULL, SAMPLE_BYTES);
     struct shards *shards = shards_open_stem(*state, "head", &error);
     enum dtype dtype;
     assert_true(stored_float_dtype(&dtype, shards_take(shards, "matrix"), &error));
@@ -83,15 +63,15 @@ static void an_index_names_only_files_of_its_folder(void **state) {
         {"{\"weight_map\": {\"a\": \"absent\"}}", "absent: No such file or directory"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        tiny_model_put_file(*state, INDEX, cases[i][0], strlen(cases[i][0]));
+        folder_put_text(*state, INDEX, cases[i][0]);
         assert_refused(*state, cases[i][1]);
     }
 }
 
 static void a_file_that_is_not_the_weights_is_named_for_what_it_is(void **state) {
-    struct buffer file = make_safetensors(SAMPLE, SAMPLE_BYTES);
+    struct buffer file = tensor_file_bytes(SAMPLE, NULL, SAMPLE_BYTES);
     assert_refused(*state, "has no model.safetensors or");
-    tiny_model_put_file(*state, "tiny.gguf", "GGUF", 4);
+    folder_put(*state, "tiny.gguf", "GGUF", 4);
     assert_refused(*state, "GGUF files are not supported");
 
     char *path = memory_format("%s/" WEIGHTS, (char *)*state);
@@ -105,13 +85,13 @@ static void a_file_that_is_not_the_weights_is_named_for_what_it_is(void **state)
         {"<!DOCTYPE html>", "does not start with a safetensors header"},
     };
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
-        tiny_model_put_file(*state, WEIGHTS, texts[i][0], strlen(texts[i][0]));
+        folder_put_text(*state, WEIGHTS, texts[i][0]);
         assert_refused(*state, texts[i][1]);
     }
     const size_t cuts[] = {
         0, 7, 8, file.length - SAMPLE_BYTES - 1, file.length - SAMPLE_BYTES, file.length - 1};
     for (size_t i = 0; i < COUNT_OF(cuts); i++) {
-        tiny_model_put_file(*state, WEIGHTS, file.data, cuts[i]);
+        folder_put(*state, WEIGHTS, file.data, cuts[i]);
         assert_refused(*state, "it is truncated");
     }
     buffer_free(&file);
@@ -136,7 +116,7 @@ static void every_part_of_a_header_is_checked(void **state) {
         {"{'a': " ENTRY("F32", "[1]", "[0, 4]") "}", "4 bytes follow its last tensor"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        put_safetensors(*state, WEIGHTS, cases[i][0], 8);
+        tensor_file_put(*state, WEIGHTS, cases[i][0], NULL, 8);
         assert_refused(*state, cases[i][1]);
     }
 }
@@ -160,7 +140,7 @@ static bool reads_within_bounds(const char *bytes, size_t size) {
 static void mutated_headers_are_refused_or_sound(void **state) {
     (void)state;
     static const char replacements[] = "0123456789-.e,:[]{}\" \\\xFF";
-    struct buffer file = make_safetensors(SAMPLE, SAMPLE_BYTES);
+    struct buffer file = tensor_file_bytes(SAMPLE, NULL, SAMPLE_BYTES);
     unsigned short random[3] = {7};
     int sound = 0;
     for (int round = 0; round < 10000; round++) {
@@ -176,27 +156,12 @@ static void mutated_headers_are_refused_or_sound(void **state) {
     buffer_free(&file);
 }
 
-static int make_folder(void **state) {
-    *state = tiny_model_write(&(struct tiny_model){.layers = 1});
-    char *path = memory_format("%s/" WEIGHTS, (char *)*state);
-    int status = remove(path);
-    free(path);
-    return status;
-}
-
-static int remove_folder(void **state) {
-    tiny_model_remove(*state);
-    return 0;
-}
-
-#define WITHOUT_WEIGHTS(test) cmocka_unit_test_setup_teardown(test, make_folder, remove_folder)
-
 int main(void) {
     const struct CMUnitTest tests[] = {
-        WITHOUT_WEIGHTS(one_file_opens_by_its_stem),
-        WITHOUT_WEIGHTS(an_index_names_only_files_of_its_folder),
-        WITHOUT_WEIGHTS(a_file_that_is_not_the_weights_is_named_for_what_it_is),
-        WITHOUT_WEIGHTS(every_part_of_a_header_is_checked),
+        IN_A_FOLDER(one_file_opens_by_its_stem),
+        IN_A_FOLDER(an_index_names_only_files_of_its_folder),
+        IN_A_FOLDER(a_file_that_is_not_the_weights_is_named_for_what_it_is),
+        IN_A_FOLDER(every_part_of_a_header_is_checked),
         cmocka_unit_test(mutated_headers_are_refused_or_sound),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -30,7 +30,7 @@ static struct error configure(struct bench *bench, const char *file, const char 
     char *override_text = job_text(override);
     struct service_settings settings = bench->served.settings;
     settings.generation_override = override_text;
-    tiny_model_put_file(settings.directory, "generation_config.json", file_text, strlen(file_text));
+    folder_put_text(settings.directory, "generation_config.json", file_text);
     struct error error = {0};
     defaults_free(&bench->preparer.defaults);
     bool valid = defaults_load(&bench->preparer.defaults, &settings, &error);
@@ -148,7 +148,7 @@ static void bad_defaults_are_set_up_errors_that_name_their_source(void **state) 
 
 static void end_tokens_come_from_the_files_the_tokenizer_and_the_job(void **state) {
     struct bench *bench = *state;
-    tiny_model_update_json(bench->served.directory, "config.json", "{\"eos_token_id\": 9}");
+    folder_update_json(bench->served.directory, "config.json", "{\"eos_token_id\": 9}");
     configure(bench, "{}", "{}");
     const struct tokens *ends = &accepted(bench, "{'prompt': 'x'}")->stopping.end_tokens;
     assert_true(ends->count == 2 && count_of(ends, 9) && count_of(ends, TINY_TURN_END));
@@ -255,7 +255,7 @@ static void only_a_plain_prompt_gets_the_tokenizers_start_token(void **state) {
         job_text("{'post_processor': {'type': 'TemplateProcessing', 'pair': [], 'single': ["
                  "{'SpecialToken': {'id': 's', 'type_id': 0}}, {'Sequence': {'id': 'A', 'type_id': 0}}],"
                  "'special_tokens': {'s': {'id': 's', 'ids': [0], 'tokens': ['<|endoftext|>']}}}}");
-    tiny_model_update_json(directory, "tokenizer.json", changes);
+    folder_update_json(directory, "tokenizer.json", changes);
     free(changes);
     close_bench(*state);
     open_bench(*state, directory);

@@ -9,21 +9,7 @@
 
 #include "base/memory.h"
 #include "template/chat.h"
-#include "tests/support/tiny_model.h"
-
-static int make_folder(void **state) {
-    *state = mkdtemp(memory_copy_text("/tmp/sluice-chat-XXXXXX"));
-    return *state ? 0 : -1;
-}
-
-static int remove_folder(void **state) {
-    tiny_model_remove(*state);
-    return 0;
-}
-
-static void put(const char *directory, const char *name, const char *text) {
-    tiny_model_put_file(directory, name, text, strlen(text));
-}
+#include "tests/support/folder.h"
 
 /* Checks the prompt, or else the error, for one message that says "hi". */
 static void expect(const char *directory, const char *override, const char *variables, const char *expected) {
@@ -54,15 +40,17 @@ static void expect_no_load(const char *directory, const char *override, const ch
 }
 
 static void an_override_beats_the_file_which_beats_the_config(void **state) {
-    put(*state, "tokenizer_config.json", "{\"chat_template\": \"config {{ messages[0].content }}\"}");
+    folder_put_text(*state, "tokenizer_config.json",
+                    "{\"chat_template\": \"config {{ messages[0].content }}\"}");
     expect(*state, NULL, NULL, "config hi");
-    put(*state, "chat_template.jinja", "file\n");
+    folder_put_text(*state, "chat_template.jinja", "file\n");
     expect(*state, NULL, NULL, "file");
     expect(*state, "{{ 'override' }}", NULL, "override");
 }
 
 static void tools_choose_among_named_templates(void **state) {
-    put(*state, "tokenizer_config.json",
+    folder_put_text(
+        *state, "tokenizer_config.json",
         "{\"chat_template\": [{\"name\": \"tool_use\", \"template\": \"tools\"},"
         "{\"name\": \"default\", \"template\": \"usual\"}, {\"name\": \"rag\", \"template\": \"{%\"}]}");
     expect(*state, NULL, NULL, "usual");
@@ -71,7 +59,8 @@ static void tools_choose_among_named_templates(void **state) {
 }
 
 static void a_byte_order_mark_and_crlf_change_nothing(void **state) {
-    put(*state, "mine.jinja", "\xEF\xBB\xBF  {% if true %}\r\na\r\n{{ 'b\r\nc' }}{% endif %}\r\nd\r\n");
+    folder_put_text(*state, "mine.jinja",
+                    "\xEF\xBB\xBF  {% if true %}\r\na\r\n{{ 'b\r\nc' }}{% endif %}\r\nd\r\n");
     char *path = memory_format("%s/mine.jinja", (char *)*state);
     expect(*state, path, NULL, "a\nb\ncd");
     free(path);
@@ -80,12 +69,13 @@ static void a_byte_order_mark_and_crlf_change_nothing(void **state) {
 static void special_tokens_come_from_either_file(void **state) {
     const char *template =
         "{{ bos_token }} {{ eos_token }} {{ pad_token is defined }} {{ add_bos_token is defined }}";
-    put(*state, "tokenizer_config.json",
+    folder_put_text(
+        *state, "tokenizer_config.json",
         "{\"added_tokens_decoder\": {}, \"eos_token\": {\"content\": \"E\"}, \"pad_token\": null, "
         "\"add_bos_token\": true}");
-    put(*state, "special_tokens_map.json", "{\"bos_token\": \"B\", \"eos_token\": \"M\"}");
+    folder_put_text(*state, "special_tokens_map.json", "{\"bos_token\": \"B\", \"eos_token\": \"M\"}");
     expect(*state, template, NULL, "B E False False");
-    put(*state, "tokenizer_config.json", "{\"eos_token\": \"E\"}");
+    folder_put_text(*state, "tokenizer_config.json", "{\"eos_token\": \"E\"}");
     expect(*state, template, NULL, "B M False False");
 
     struct error error;
@@ -97,7 +87,7 @@ static void special_tokens_come_from_either_file(void **state) {
 static void a_checkpoint_without_a_usable_template_loads_but_does_not_render(void **state) {
     expect(*state, NULL, NULL,
            "the model has no chat template: send a prompt, or start the worker with --chat-template");
-    put(*state, "chat_template.jinja", "a\n{% include 'b' %}");
+    folder_put_text(*state, "chat_template.jinja", "a\n{% include 'b' %}");
     expect(*state, NULL, NULL,
            "the model's chat template cannot be used: line 2: the tag 'include' is not supported");
 }
@@ -107,7 +97,7 @@ static void a_bad_override_or_config_fails_to_load(void **state) {
     expect_no_load(*state, *state, "cannot read");
     expect_no_load(*state, "\n{{ 1 | wordwrap }}", "line 2: the filter 'wordwrap' is not supported");
     expect_no_load(*state, "{{ 1 }}\xFF", "not valid UTF-8");
-    put(*state, "tokenizer_config.json", "{");
+    folder_put_text(*state, "tokenizer_config.json", "{");
     expect_no_load(*state, NULL, "tokenizer_config.json is not valid JSON");
 }
 
@@ -119,8 +109,6 @@ static void a_template_may_refuse_a_conversation(void **state) {
     expect(*state, "a\n{{ raise_exception('no ' + messages[0].role) }}", NULL,
            "chat template: line 2: no user");
 }
-
-#define IN_A_FOLDER(test) cmocka_unit_test_setup_teardown(test, make_folder, remove_folder)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
