@@ -1,9 +1,9 @@
 /* The reductions of kernels/sampling.h. A row is cut into slices, with a block for each:
  *
  *     survey            the raw logits' top, mass and likeliest; then masks and adjustments, in place
- *     count, narrow     four times for top_k, and four for top_p: each finds 8 more bits of the lowest logit
- * kept draw              each slice's best score plus noise conclude          the best of the slices, and
- * log-probabilities
+ *     count, narrow     four times for top_k, and four for top_p: each finds 8 bits of the lowest logit kept
+ *     draw              each slice's best score plus noise
+ *     conclude          the best of the slices, and log-probabilities
  *
  * A greedy row needs only the first and the last. */
 #pragma once

@@ -4,8 +4,7 @@
  *
  *     jobs:COUNT:INPUT:OUTPUT          random prompts, all queued at once, through the engine
  *     shared:STREAMS:PREFIX:OWN        decode steps of streams that have one prefix
- *     unshared:STREAMS:PREFIX:OWN      the same, with each stream's blocks in another order, so that none is
- * shared
+ *     unshared:STREAMS:PREFIX:OWN      the same, but each has the prefix's blocks in an order of its own
  *
  * The last two attend to whatever earlier workloads left in the pool. */
 #include <stdio.h>

@@ -1,9 +1,9 @@
 /* tokenize DIRECTORY: answers each line of JSON on standard input with a line of JSON.
  *
- *   {"parts": [TEXT, USER_TEXT, TEXT, ...], "add_special_tokens": B, "max_tokens": N}  ->  {"ids", "us"} or
- * {"error"}
- *   {"ids": [...], "prompt": [...], "skip_special_tokens": B}  ->  {"pieces"}: one for each id, one for the
- * end
+ *   {"parts": [TEXT, USER_TEXT, TEXT, ...], "add_special_tokens": B, "max_tokens": N}
+ *       ->  {"ids", "us"} or {"error"}
+ *   {"ids": [...], "prompt": [...], "skip_special_tokens": B}
+ *       ->  {"pieces"}: one for each id, and one for the end
  *   {}  ->  {"size", "fingerprint", "us"}, with the time that loading took
  */
 #include <jansson.h>

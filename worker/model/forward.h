@@ -37,9 +37,9 @@ struct forward {
     struct latent_state latent;
     struct row_state all_rows;
     struct row_state output_rows;
-    struct activation *logits; /* [weights->head_size], for output rows */
-    struct host_layer
-        routed[MAX_LAYERS]; /* a sparse layer's experts; without a host, they are on the device */
+    struct activation *logits; /* [weights->head_outputs], for output rows */
+    /* Each sparse layer's experts. Without a host, they are on the device. */
+    struct host_layer routed[MAX_LAYERS];
 };
 
 /* Makes the activations and the experts, on a back end that has reserved its limits. The caller then sets

@@ -90,7 +90,7 @@ static bool make_experts(struct forward *forward, struct backend *backend, struc
 bool forward_prepare(struct forward *forward, struct backend *backend, const struct model_config *config,
                      const struct weights *weights, struct host_experts *host, struct error *error) {
     *forward = (struct forward){.ops = backend->ops, .config = config, .weights = weights};
-    const struct wanted logits = {&forward->logits, weights->head_size, PRECISION_F32};
+    const struct wanted logits = {&forward->logits, weights->head_outputs, PRECISION_F32};
     /* Experts come first: a new activation makes a GPU prepare every other matrix that could fill it. */
     return make_experts(forward, host ? host_experts_backend(host) : backend, host, error) &&
            make_attention_state(forward, backend, error) &&

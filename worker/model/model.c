@@ -125,7 +125,7 @@ static bool load_weights(struct model *model, const char *directory, const struc
     if (done) {
         weights->head.weight = plan.ties_head ? weights->embeddings : weights->head.weight;
         model->adapters = *adapters_list(plan.adapters);
-        facts->score_count = plan.scores ? weights->head_size : 0;
+        facts->score_count = plan.scores ? weights->head_outputs : 0;
         facts->score_pad_token = plan.scores && !plan.value_head ? facts->config.pad_token : -1;
         facts->weight_bytes = loaded.bytes + model->adapters.bytes;
         facts->fingerprint = fingerprint_model(facts, &loaded.digest, backend->operand, cpu != NULL);

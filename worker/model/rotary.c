@@ -98,12 +98,26 @@ static bool read_for_each_layer_type(struct model_config *config, const json_t *
                           error);
 }
 
+/* Model cards say to add a rope_scaling for a longer context. It takes the place of all of rope_parameters,
+ * so transformers then runs a config that its version 5 saved with the family's default theta. */
+static bool check_theta_is_kept(const json_t *settings, struct error *error) {
+    const json_t *hidden = setting_get(setting_get(settings, "rope_parameters"), "rope_theta");
+    const json_t *own = setting_get(setting_get(settings, "rope_scaling"), "rope_theta");
+    return !hidden || own ||
+           json_number_value(hidden) == json_number_value(setting_get(settings, "rope_theta")) ||
+           error_set(error, ERROR_SETUP,
+                     "rope_scaling hides rope_parameters and its rope_theta; move the scaling into "
+                     "rope_parameters");
+}
+
 bool rotary_read(struct model_config *config, const json_t *settings, struct error *error) {
     if (config->family->has_local_rotation) {
         return read_for_each_layer_type(config, settings, error);
     }
-    const char *key = setting_get(settings, "rope_scaling") ? "rope_scaling" : "rope_parameters";
+    json_t *scaling = setting_get(settings, "rope_scaling");
+    bool has_scaling = json_is_object(scaling) ? json_object_size(scaling) > 0 : scaling != NULL;
+    const char *key = has_scaling ? "rope_scaling" : "rope_parameters";
     json_t *parameters = setting_get(settings, key);
-    return check_flat(key, parameters, error) &&
+    return check_flat(key, parameters, error) && (!has_scaling || check_theta_is_kept(settings, error)) &&
            read_rotary(config, ROTARY_GLOBAL, settings, parameters, NULL, error);
 }

@@ -22,14 +22,14 @@ static bool add_matrix(struct weight_plan *plan, struct weights *weights, const 
                        const char *name, const struct stored_tensor *tensor, struct error *error) {
     plan->scores = true;
     struct recipe recipe = {&weights->head.weight, WEIGHT_MATRIX, ROLE_SCORE_HEAD, config->hidden_size};
-    return add_tensor(plan, recipe, name, weights->head_size, tensor, error);
+    return add_tensor(plan, recipe, name, weights->head_outputs, tensor, error);
 }
 
 static bool add_value_head(struct weight_plan *plan, struct weights *weights,
                            const struct model_config *config, const char *directory, struct error *error) {
     struct shards *file = plan->value_head = shards_open_stem(directory, VALUE_HEAD, error);
     struct recipe bias = {&weights->head.bias, WEIGHT_VECTOR, ROLE_BIAS, 1};
-    weights->head_size = 1;
+    weights->head_outputs = 1;
     if (!file || !add_matrix(plan, weights, config, VALUE_WEIGHT, shards_take(file, VALUE_WEIGHT), error) ||
         !add_tensor(plan, bias, VALUE_BIAS, 1, shards_take(file, VALUE_BIAS), error)) {
         return error_prefix(error, "the value head");
@@ -57,14 +57,14 @@ bool score_head_plan(struct weight_plan *plan, struct weights *weights, const ch
                          "give each reward adapter workers of its own");
     }
     if (adapted) {
-        weights->head_size = adapted->rank == 2 ? MIN(MAX(adapted->shape[0], 1), MAX_SCORES) : 1;
+        weights->head_outputs = adapted->rank == 2 ? MIN(MAX(adapted->shape[0], 1), MAX_SCORES) : 1;
         return add_matrix(plan, weights, config, CLASSIFIER_WEIGHT, adapted, error);
     }
     if (has_adapted_value) {
         return add_value_head(plan, weights, config, last_adapter, error);
     }
     if (config->labels > 0) {
-        weights->head_size = config->labels;
+        weights->head_outputs = config->labels;
         return add_matrix(plan, weights, config, CLASSIFIER_WEIGHT, own, error);
     }
     if (shards_has_stem(directory, VALUE_HEAD)) {

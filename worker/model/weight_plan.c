@@ -88,8 +88,11 @@ static bool slice_stack(const struct planner *planner, struct planned_weight *it
     bool is_last = recipe->expert == shape[0] - 1;
     const struct stored_tensor *stack =
         is_last ? shards_take(planner->plan->shards, name) : shards_peek(planner->plan->shards, name);
-    if (!stack || !stored_tensor_check_shape(stack, shape, COUNT_OF(shape), error)) {
-        return !stack && stored_report_missing(name, error);
+    if (!stack) {
+        return stored_report_missing(name, error);
+    }
+    if (!stored_tensor_check_shape(stack, shape, COUNT_OF(shape), error)) {
+        return false;
     }
     size_t size = stack->size / shape[0];
     const struct stored_tensor slice = {

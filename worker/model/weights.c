@@ -5,7 +5,7 @@
 
 void weights_init(struct weights *weights, const struct model_config *config) {
     *weights = (struct weights){
-        .head_size = config->vocabulary_size,
+        .head_outputs = config->vocabulary_size,
         .layers = memory_new(config->layers, sizeof *weights->layers),
         .layer_count = config->layers,
     };

@@ -45,7 +45,7 @@ struct weights {
     struct weight *positions;
     struct affine final_norm;
     struct affine head; /* the embeddings, when they are tied */
-    int head_size;      /* its outputs: the vocabulary, or the scores */
+    int head_outputs;   /* the vocabulary, or the scores */
     struct weight *frequencies[ROTARY_USE_COUNT];
     struct layer *layers;
     int layer_count;

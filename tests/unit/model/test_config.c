@@ -65,6 +65,17 @@ static void both_spellings_give_the_same_config(void **state) {
                         sizeof old.rotaries->frequencies);
 }
 
+static void a_config_with_both_spellings_keeps_its_theta(void **state) {
+    static const char *const cases[] = {
+        "{'rope_parameters': {'rope_theta': 256}, 'rope_scaling': {}}",
+        "{'rope_parameters': {'rope_theta': 256}, 'rope_scaling': {'rope_theta': 256.0}}",
+        "{'rope_parameters': {'rope_theta': 256}, 'rope_scaling': {'type': 'default'}, 'rope_theta': 256}",
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        assert_true(read_valid(*state, cases[i]).rotaries->frequencies[8] == 1.0F / 16);
+    }
+}
+
 static void what_cannot_run_is_refused_by_name(void **state) {
     static const char *const cases[][2] = {
         {"{'model_type': 'bert'}",
@@ -78,6 +89,8 @@ static void what_cannot_run_is_refused_by_name(void **state) {
         {"{'rope_scaling': {'type': 'dynamic', 'factor': 2}}", "rope_type \"dynamic\""},
         {"{'rope_parameters': {'rope_type': 'longrope'}}", "rope_type \"longrope\""},
         {"{'rope_parameters': {'full_attention': {}}}", "rope_parameters {\"full_attention\""},
+        {"{'rope_parameters': {'rope_theta': 1e6}, 'rope_scaling': {'type': 'yarn', 'factor': 4}}",
+         "rope_scaling hides rope_parameters and its rope_theta"},
         {"{'rope_scaling': 2}", "rope_scaling 2"},
         {"{'rope_scaling': {'type': 'linear'}}", "linear rotary scaling: factor must be"},
         {"{'rope_scaling': {'rope_type': 'llama3', 'factor': 8}}", "low_freq_factor must be"},
@@ -228,6 +241,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         IN_A_FOLDER(absent_and_null_settings_take_the_defaults_of_transformers),
         IN_A_FOLDER(both_spellings_give_the_same_config),
+        IN_A_FOLDER(a_config_with_both_spellings_keeps_its_theta),
         IN_A_FOLDER(what_cannot_run_is_refused_by_name),
         IN_A_FOLDER(a_family_ignores_the_settings_of_others),
         IN_A_FOLDER(the_pad_token_is_that_of_transformers),

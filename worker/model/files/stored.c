@@ -114,7 +114,7 @@ void stored_list_free(struct stored_list *list) {
 }
 
 bool stored_add_axis(struct stored_tensor *tensor, int64_t length) {
-    if (tensor->rank == MAX_RANK || length < 0 || length > INT_MAX) {
+    if (tensor->rank == MAX_AXES || length < 0 || length > INT_MAX) {
         return false;
     }
     tensor->shape[tensor->rank++] = (int)length;

@@ -9,7 +9,7 @@
 #define USE_MATCHING_FILES "; use the config.json and the weights of one checkpoint"
 
 enum {
-    MAX_RANK = 8
+    MAX_AXES = 8
 };
 
 enum stored_type {
@@ -32,7 +32,7 @@ struct stored_tensor {
     char *name;
     enum stored_type type;
     int rank; /* 0 for a lone number */
-    int shape[MAX_RANK];
+    int shape[MAX_AXES];
     size_t size; /* in bytes */
     const char *data;
     char *copy; /* what `data` points to when the file does not have these bytes in one run; else NULL */

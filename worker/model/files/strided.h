@@ -7,7 +7,7 @@ struct strided {
     const char *bytes;
     size_t size;
     int64_t offset;            /* in elements; not checked yet */
-    int64_t strides[MAX_RANK]; /* likewise */
+    int64_t strides[MAX_AXES]; /* likewise */
 };
 
 /* Gives its data to a tensor that has its type and shape. A copy is taken out of `copy_budget`, in bytes: a
