@@ -1,9 +1,8 @@
 /* Decides what each step runs: continuous batching, by priority, and within one in the order of queue.h. One
  * thread at a time.
  *
- * Prompts take the rows that decoding leaves, and batch sequences what interactive ones leave. When blocks or
- * spans run out, the newest sequences of the lowest priority go back to wait, and later compute again what
- * the cache has not kept.
+ * Prompts take the rows that decoding leaves, and batch sequences what interactive ones leave. places.h
+ * decides which sequences run at all.
  *
  * The scheduler counts on two promises of a back end. A step stores all its keys and values before it
  * attends, so a block is cached, and may be shared, from the moment that the step which fills it is planned.
@@ -12,26 +11,15 @@
 #pragma once
 
 #include "scheduler/drafts.h"
+#include "scheduler/places.h"
 
 enum {
-    INTERACTIVE_WINDOW = 32,
-    BATCH_WINDOW = 256,
-
-    /* Beside interactive sequences, batch ones get only this fraction of the rows, which keeps steps short.
-     */
+    /* Beside interactive sequences, batch ones get only this fraction of the rows, to keep steps short. */
     BATCH_ROWS_DIVISOR = 8,
 
     /* When interactive starts outnumber batch draws by this many, the oldest batch sequence becomes
      * interactive, unless the last that did is still there. */
     STARTS_PER_PROMOTION = 16
-};
-
-/* Cached blocks that are held for no sequence. The scheduler releases them for a more urgent sequence, and
- * for any other rather than preempt one of that one's priority, or run nothing. */
-struct hold {
-    struct block_table table;
-    enum priority priority;
-    TAILQ_ENTRY(hold) link;
 };
 
 struct scheduler_counts {
@@ -60,8 +48,7 @@ void scheduler_free(struct scheduler *scheduler);
  * one job, which are at most the spans, never make this false. */
 bool scheduler_wants(const struct scheduler *scheduler, enum priority priority);
 
-/* The sequence has at least one token and room for another. At its longest it fits the pool and the limits.
- */
+/* The sequence has a token, and room for another. At its longest it fits the pool and the limits. */
 void scheduler_add(struct scheduler *scheduler, struct sequence *sequence);
 
 struct demand scheduler_demand(const struct scheduler *scheduler, enum priority priority);
@@ -72,8 +59,7 @@ void scheduler_suspend(struct scheduler *scheduler, struct sequence *sequence);
 /* Ends a sequence, in whatever state, and frees its table. */
 void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence);
 
-/* A hold's owner may add blocks to it once the latest plan has been submitted. Removing it frees its table.
- */
+/* A hold's owner may add blocks once the latest plan has been submitted. Removing it frees its table. */
 void scheduler_add_hold(struct scheduler *scheduler, struct hold *hold);
 void scheduler_remove_hold(struct scheduler *scheduler, struct hold *hold);
 

@@ -19,7 +19,7 @@ enum sequence_state {
     SEQUENCE_RUNNING,
 };
 
-/* Limits the draws in a plan of the running sequences that share it. Those left out keep their blocks. */
+/* Limits the draws in a plan of the sequences that share it. Those left out keep their blocks. */
 struct ration {
     bool is_limited;
     int left;

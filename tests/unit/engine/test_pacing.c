@@ -104,10 +104,27 @@ static void usual_masks_are_free_and_a_pardoned_job_goes_on_in_short_steps(void 
     finish(&trial);
 }
 
+static void choices_that_were_preempted_keep_to_their_ration(void **state) {
+    (void)state;
+    struct trial trial;
+    start(&trial, 1, false);
+    struct scheduler *scheduler = trial.simulation->scheduler;
+    step(&trial, SLOW_MASK_US);
+    for (int i = 0; i < CHOICES; i++) {
+        scheduler_suspend(scheduler, &trial.choices[i]->sequence);
+        scheduler_add(scheduler, &trial.choices[i]->sequence);
+    }
+    const struct simulated_sequence *behind = simulation_add_unique(trial.simulation, 2, 1);
+    assert_int_equal(step(&trial, SLOW_MASK_US), 0);
+    assert_false(behind->live);
+    finish(&trial);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(slow_jobs_together_take_a_twentieth_of_the_time),
         cmocka_unit_test(usual_masks_are_free_and_a_pardoned_job_goes_on_in_short_steps),
+        cmocka_unit_test(choices_that_were_preempted_keep_to_their_ration),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,53 @@
+/* Which sequences run and which wait. One that runs has a place, and KV blocks for all its tokens so far.
+ *
+ * When places or blocks run out, the newest sequences of the lowest priority go back to wait, and later
+ * compute again what the cache has not kept. So while a plan is made, sequences must join it by priority, and
+ * then in the order of `running`: one that is in it may have cached blocks that are not filled yet. */
+#pragma once
+
+#include "scheduler/queue.h"
+
+enum {
+    INTERACTIVE_WINDOW = 32,
+    BATCH_WINDOW = 256,
+};
+
+/* Cached blocks that are held for no sequence. They are released for a more urgent sequence, and for any
+ * other rather than preempt one of that one's priority, or run nothing. */
+struct hold {
+    struct block_table table;
+    enum priority priority;
+    TAILQ_ENTRY(hold) link;
+};
+
+struct places {
+    struct block_pool *pool;
+    int count;
+    bool prefix_caching;
+
+    struct sequence_list running[PRIORITY_COUNT]; /* in the order in which they started */
+    struct queue waiting[PRIORITY_COUNT];
+    TAILQ_HEAD(, hold) holds; /* the newest first */
+    int running_count;
+    int64_t preemptions;
+};
+
+void places_init(struct places *places, struct block_pool *pool, int count, bool prefix_caching);
+
+/* The sequence waits. */
+void places_add(struct places *places, struct sequence *sequence);
+
+/* It neither waits nor runs, and has no blocks. */
+void places_remove(struct places *places, struct sequence *sequence);
+
+/* Makes a batch sequence, waiting or running, the newest interactive one. */
+void places_promote(struct places *places, struct sequence *sequence);
+
+/* Lets a waiting sequence run. False, with no change, if others cannot give up enough for it. */
+bool places_start(struct places *places, struct sequence *sequence);
+
+/* Finds a running sequence the blocks for its new tokens. False if it had to go back to wait. */
+bool places_grow(struct places *places, struct sequence *sequence);
+
+/* Caches the whole blocks that the sequence has computed, or will have by the planned steps. */
+void places_publish(struct places *places, struct sequence *sequence);
