@@ -33,8 +33,7 @@ struct block_pool {
 
     struct host_tier *host; /* NULL without one, as are the next two */
     struct block_copier copier;
-    int32_t
-        *tokens; /* [block_count][block_size] of cached blocks, for the event that stores one on the host */
+    int32_t *tokens; /* [block_count][block_size] of cached blocks, for the host tier's events */
 };
 
 struct block_pool *block_pool_new(int block_count, int block_size, cache_listener *listener, void *context) {
@@ -249,8 +248,7 @@ static const char *block_fault(const struct block_pool *pool, const struct block
     return NULL;
 }
 
-/* The length of a list of blocks that none holds, or -1 if one does not belong there or follows its parent.
- */
+/* The length of a list of blocks that none holds; -1 if one does not belong, or follows its parent. */
 static int count_list(const struct block_pool *pool, const struct block_list *list, bool cached) {
     bool *seen = memory_new(pool->block_count, sizeof *seen);
     int count = 0;

@@ -27,6 +27,5 @@ struct cache_event {
     bool has_parent;
     struct digest parent;
     const int32_t *tokens; /* [block size] borrowed from whoever hands the event over */
-    const char
-        *adapter; /* the name of the one that it was computed with, or NULL; it lasts as the model does */
+    const char *adapter;   /* the name of the one that computed it, or NULL; borrowed from the model */
 };

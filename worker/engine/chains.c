@@ -100,7 +100,7 @@ void chains_call(struct chains *chains, struct chain_call *call) {
         STAILQ_INSERT_TAIL(&chains->copies, call, link);
         return;
     }
-    report_add_reply(chains->store->draft, &reply);
+    report_add_reply(chains->store->news, &reply);
     free_call(call);
 }
 
@@ -166,7 +166,7 @@ static enum chain_status serve_copy(struct chains *chains, struct chain_call *ca
                            : import_piece(chains, chain, call, failure);
         reply.cached_blocks = count_cached(chains, chain);
     }
-    report_add_reply(chains->store->draft, &reply);
+    report_add_reply(chains->store->news, &reply);
     free_call(call);
     return reply.status;
 }

@@ -23,7 +23,7 @@ struct chain_call {
 
 struct chains;
 
-/* Replies go to the store's draft. The store and the scheduler outlive the chains. */
+/* Replies go to the store's `news`. The store and the scheduler outlive the chains. */
 struct chains *chains_new(struct kv_store *store, struct scheduler *scheduler, bool prefix_caching);
 void chains_free(struct chains *chains);
 

@@ -80,8 +80,7 @@ struct choice *choice_new(const struct choice_rules *rules, int index) {
     choice->index = index;
     choice->rules = rules;
     adjustments_share(&choice->adjustments, &rules->first_adjustments);
-    /* After a prompt of only skipped tokens the answer would lose a first space, which a grammar may demand.
-     */
+    /* After a prompt of only skipped tokens the answer loses a first space, which a grammar may demand. */
     bool skips = job->skip_special_tokens && !(job->shape.grammar && job->shape.thinking == THINKING_NONE);
     choice->detokenizer = detokenizer_new(rules->tokenizer, &job->prompt, skips);
     choice->guide = job->shape.grammar ? guide_new(job, rules->tokenizer, rules->vocabulary_size) : NULL;

@@ -1,12 +1,12 @@
 #include "engine/engine.h"
 
-#include <math.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "engine/draft_price.h"
 #include "engine/named_adapters.h"
 #include "engine/roster.h"
 #include "engine/speed.h"
@@ -44,11 +44,13 @@ struct engine {
     float *scores;                 /* [spans][labels], or NULL for a model that generates */
     struct plan *in_flight;        /* sampled, and not yet waited for */
     int64_t in_flight_since_us;
+    int64_t step_finished_us;
     struct speed speed;
+    struct draft_price draft_price;
     int speculative_tokens;
     int64_t drafted_tokens;
     int64_t kept_tokens;
-    struct report_draft draft;
+    struct report_builder news;
     struct engine_stats reported_stats;
     struct error failure;
     bool stopping;
@@ -111,6 +113,17 @@ static void follow_drafts(struct engine *engine, struct plan *plan) {
     }
 }
 
+/* A step that was submitted early began only when the one before it ended. */
+static void time_step(struct engine *engine, const struct plan *plan, int64_t submitted_us) {
+    int64_t began_us = MAX(submitted_us, engine->step_finished_us);
+    engine->step_finished_us = clock_monotonic_us();
+    double step_s = (double)(engine->step_finished_us - began_us) / 1e6;
+    if (step_s > 0) {
+        speed_note_step(&engine->speed, plan->batch.row_count, step_s);
+        draft_price_note_step(&engine->draft_price, plan->batch.row_count, plan->drafted_rows, step_s);
+    }
+}
+
 static void finish_step_in_flight(struct engine *engine) {
     struct plan *plan = engine->in_flight;
     if (!plan || !wait_for_draws(engine)) {
@@ -120,15 +133,14 @@ static void finish_step_in_flight(struct engine *engine) {
     if (plan->drafted_rows > 0) {
         follow_drafts(engine, plan);
     }
-    speed_note_step(&engine->speed, plan->batch.row_count, plan->drafted_rows, engine->in_flight_since_us,
-                    clock_monotonic_us());
+    time_step(engine, plan, engine->in_flight_since_us);
 }
 
 static void report_news(struct engine *engine, bool idle) {
-    struct engine_report *report = &engine->draft.report;
+    struct engine_report *report = &engine->news.report;
     report->stats = roster_stats(engine->roster);
     report->stats.active_blocks = block_pool_active(engine->store.pool);
-    report->stats.rows_per_s = (int)ceil(engine->speed.rows_per_s);
+    report->stats.rows_per_s = speed_rows_per_s(&engine->speed);
     report->stats.drafted_tokens = engine->drafted_tokens;
     report->stats.kept_tokens = engine->kept_tokens;
     bool stats_changed = memcmp(&report->stats, &engine->reported_stats, sizeof report->stats) != 0;
@@ -136,7 +148,7 @@ static void report_news(struct engine *engine, bool idle) {
         report->reply_count > 0) {
         engine->reported_stats = report->stats;
         report->failure = engine->failure;
-        mailbox_post(engine->reports, &report_finish(&engine->draft)->letter);
+        mailbox_post(engine->reports, &report_finish(&engine->news)->letter);
     }
 }
 
@@ -154,7 +166,7 @@ static void finish_scoring_step(struct engine *engine, const struct plan *plan, 
     if (!wait_for_draws(engine)) {
         return;
     }
-    speed_note_step(&engine->speed, plan->batch.row_count, 0, submitted_us, clock_monotonic_us());
+    time_step(engine, plan, submitted_us);
     if (plan->draw_count > 0) {
         backend->ops->read(backend, engine->scores, scores, plan->batch.output_count);
         roster_accept_scores(engine->roster, plan, engine->scores);
@@ -164,7 +176,8 @@ static void finish_scoring_step(struct engine *engine, const struct plan *plan, 
 /* Both orders of kernels/backend.h. Returns whether it started a step. */
 static bool run_step(struct engine *engine) {
     int unstarted_jobs = count_unstarted(engine);
-    struct speculation speculation = {engine->speculative_tokens, speed_free_rows(&engine->speed)};
+    struct speculation speculation = {engine->speculative_tokens,
+                                      draft_price_free_rows(&engine->draft_price)};
     struct plan *plan = roster_plan(engine->roster, &speculation);
     if (count_unstarted(engine) != unstarted_jobs) {
         report_news(engine, false); /* or a job in a long first step would seem to wait, and be moved */
@@ -196,7 +209,7 @@ static bool work(struct engine *engine) {
         engine->in_flight = NULL;
         return false;
     }
-    if (engine->draft.report.reply_count > 0) {
+    if (engine->news.report.reply_count > 0) {
         report_news(engine, false); /* the caller can prepare its next piece during the step */
     }
     return run_step(engine) || (copied && !has_failed(engine));
@@ -221,7 +234,7 @@ struct engine *engine_start(struct model *model, const struct tokenizer *tokeniz
                             struct error *error) {
     const struct model_facts *facts = model_facts(model);
     struct engine *engine = memory_new(1, sizeof *engine);
-    if (!kv_store_open(&engine->store, model, settings, &engine->draft, error)) {
+    if (!kv_store_open(&engine->store, model, settings, &engine->news, error)) {
         free(engine);
         return NULL;
     }
@@ -231,7 +244,7 @@ struct engine *engine_start(struct model *model, const struct tokenizer *tokeniz
     engine->backend = model_backend(model);
     engine->scheduler = scheduler_new(engine->store.pool, &facts->limits, settings->prefix_caching);
     engine->chains = chains_new(&engine->store, engine->scheduler, settings->prefix_caching);
-    engine->roster = roster_new(facts, tokenizer, engine->scheduler, engine->chains, &engine->draft);
+    engine->roster = roster_new(facts, tokenizer, engine->scheduler, engine->chains, &engine->news);
     engine->speed = speed_unknown(&facts->limits, &engine->backend->suggested);
     engine->speculative_tokens = settings->speculative_tokens;
     engine->rows = memory_new(facts->limits.spans, sizeof *engine->rows);
@@ -256,7 +269,7 @@ void engine_stop(struct engine *engine) {
     chains_free(engine->chains);
     scheduler_free(engine->scheduler);
     kv_store_close(&engine->store);
-    engine_report_free(report_finish(&engine->draft));
+    engine_report_free(report_finish(&engine->news));
     mailbox_free(engine->commands);
     free(engine->rows);
     free(engine->results);

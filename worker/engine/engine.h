@@ -87,8 +87,7 @@ struct engine *engine_start(struct model *model, const struct tokenizer *tokeniz
 /* Drops every job, and waits for the step in progress. */
 void engine_stop(struct engine *engine);
 
-/* Fills the `hashes` of the job and its texts, unless it has them, on the calling thread, which may be any.
- */
+/* Fills the `hashes` of the job and its texts, unless it has them. Any thread may call. */
 void engine_hash_prompt(const struct engine *engine, struct job *job);
 
 /* Hashes the job's prompt, and takes the job over. `ticket` names it in reports, and is never used twice.
@@ -105,9 +104,9 @@ int64_t engine_step_age_ms(const struct engine *engine);
 
 /* Moving cached blocks between workers whose model fingerprint, block size and medium are equal.
  *
- * A chain is the first whole blocks of a job's prompt. Each call below
- * gets one chain_reply under its ticket, unless the device has failed. Exports and imports are served in
- * order, and at most one that succeeds between two steps. */
+ * A chain is the first whole blocks of a job's prompt. Each call below gets one chain_reply under its ticket,
+ * unless the device has failed. Exports and imports are served in order, and at most one that succeeds
+ * between two steps. */
 
 /* The size of a block, and the most blocks in one export or import: at least 1, and about 16 MiB. */
 size_t engine_block_bytes(const struct engine *engine);

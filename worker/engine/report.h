@@ -1,23 +1,23 @@
-/* Gathers the engine's news into its next report. Each call copies what it is given. A zeroed draft is empty.
- */
+/* Gathers the engine's news into its next report. Each call copies what it is given. */
 #pragma once
 
 #include "engine/engine.h"
 
-struct report_draft {
+/* A zeroed one is empty. */
+struct report_builder {
     struct engine_report report;
     size_t output_capacity;
     size_t event_capacity;
     size_t reply_capacity;
 };
 
-void report_add_output(struct report_draft *draft, uint64_t ticket, const struct output *output);
-void report_add_error(struct report_draft *draft, uint64_t ticket, const struct error *error);
-void report_add_scored_text(struct report_draft *draft, uint64_t ticket, int token_count);
-void report_add_event(struct report_draft *draft, const struct cache_event *event, int block_size);
+void report_add_output(struct report_builder *news, uint64_t ticket, const struct output *output);
+void report_add_error(struct report_builder *news, uint64_t ticket, const struct error *error);
+void report_add_scored_text(struct report_builder *news, uint64_t ticket, int token_count);
+void report_add_event(struct report_builder *news, const struct cache_event *event, int block_size);
 
 /* Takes the reply's bytes over. */
-void report_add_reply(struct report_draft *draft, const struct chain_reply *reply);
+void report_add_reply(struct report_builder *news, const struct chain_reply *reply);
 
-/* Hands over what was gathered, and leaves the draft empty. */
-struct engine_report *report_finish(struct report_draft *draft);
+/* Hands over what was gathered, and leaves the builder empty. */
+struct engine_report *report_finish(struct report_builder *news);

@@ -8,8 +8,7 @@
 #include "engine/pacing.h"
 #include "engine/scorecard.h"
 
-/* A job is opened, which gives it choices, only when its turn is near. Until then it costs next to nothing.
- */
+/* A job is opened, which gives it choices, only when its turn is near. Until then it costs little. */
 struct entry {
     uint64_t ticket;
     struct job *job;
@@ -30,7 +29,7 @@ TAILQ_HEAD(entry_list, entry);
 struct roster {
     const struct model_facts *model;
     const struct tokenizer *tokenizer;
-    struct report_draft *draft;
+    struct report_builder *news;
     struct scheduler *scheduler;
     struct chains *chains;
     struct pacing pacing;
@@ -42,11 +41,11 @@ struct roster {
 };
 
 struct roster *roster_new(const struct model_facts *model, const struct tokenizer *tokenizer,
-                          struct scheduler *scheduler, struct chains *chains, struct report_draft *draft) {
+                          struct scheduler *scheduler, struct chains *chains, struct report_builder *news) {
     struct roster *roster = memory_new(1, sizeof *roster);
     roster->model = model;
     roster->tokenizer = tokenizer;
-    roster->draft = draft;
+    roster->news = news;
     roster->scheduler = scheduler;
     roster->chains = chains;
     for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
@@ -119,7 +118,7 @@ void roster_withdraw(struct roster *roster, uint64_t ticket) {
 }
 
 static void fail(struct roster *roster, const struct entry *entry, const struct error *error) {
-    report_add_error(roster->draft, entry->ticket, error);
+    report_add_error(roster->news, entry->ticket, error);
     roster_withdraw(roster, entry->ticket);
 }
 
@@ -220,7 +219,7 @@ static void report_output(struct roster *roster, const struct entry *entry, stru
     output->last = entry->unfinished_count == 0;
     output->cached_tokens = entry->cached_tokens;
     output->started_ms = entry->started_ms;
-    report_add_output(roster->draft, entry->ticket, output);
+    report_add_output(roster->news, entry->ticket, output);
 }
 
 static void accept_draw(struct roster *roster, struct sequence *sequence,
@@ -269,7 +268,7 @@ static void accept_scores(struct roster *roster, struct sequence *sequence, cons
     count_prompt(roster, entry, sequence, token_count);
     lineup_end_choice(entry->lineup, choice_of(sequence)->index);
     if (--entry->unfinished_count > 0) {
-        report_add_scored_text(roster->draft, entry->ticket, token_count);
+        report_add_scored_text(roster->news, entry->ticket, token_count);
         return;
     }
     struct output output = scorecard_output(&entry->scorecard, entry->job, label_count);

@@ -6,9 +6,9 @@
 
 struct roster;
 
-/* Outputs go to `draft`. All that it is given outlives it. */
+/* Outputs go to `news`. All that it is given outlives it. */
 struct roster *roster_new(const struct model_facts *model, const struct tokenizer *tokenizer,
-                          struct scheduler *scheduler, struct chains *chains, struct report_draft *draft);
+                          struct scheduler *scheduler, struct chains *chains, struct report_builder *news);
 void roster_free(struct roster *roster);
 
 void roster_add(struct roster *roster, uint64_t ticket, struct job *job);

@@ -10,7 +10,7 @@ enum {
 
 static void note_event(void *context, const struct cache_event *event) {
     struct kv_store *store = context;
-    report_add_event(store->draft, event, block_pool_block_size(store->pool));
+    report_add_event(store->news, event, block_pool_block_size(store->pool));
 }
 
 /* The host never touches the tier's memory, so it need not wait for these two. */
@@ -50,7 +50,7 @@ static bool add_host_tier(struct kv_store *store, const struct engine_settings *
 }
 
 bool kv_store_open(struct kv_store *store, const struct model *model, const struct engine_settings *settings,
-                   struct report_draft *draft, struct error *error) {
+                   struct report_builder *news, struct error *error) {
     const struct model_facts *facts = model_facts(model);
     struct backend *backend = model_backend(model);
     size_t block_bytes = facts->kv_bytes / facts->block_count;
@@ -60,7 +60,7 @@ bool kv_store_open(struct kv_store *store, const struct model *model, const stru
         .device_blocks = model_kv_pool(model),
         .piece_blocks = (int)MAX(1, PIECE_BYTES / block_bytes),
         .block_bytes = block_bytes,
-        .draft = draft,
+        .news = news,
     };
     store->piece = backend->ops->new_host_memory(backend, store->piece_blocks * block_bytes, error);
     if (!store->piece || (settings->swap_bytes > 0 && !add_host_tier(store, settings, error))) {

@@ -13,12 +13,12 @@ struct kv_store {
     char *piece;       /* [piece_blocks] on their way to or from another worker */
     int piece_blocks;
     size_t block_bytes;
-    struct report_draft *draft;
+    struct report_builder *news;
 };
 
-/* Cache events go to `draft`. A store must not move. If this fails, there is nothing to close. */
+/* Cache events go to `news`. A store must not move. If this fails, there is nothing to close. */
 bool kv_store_open(struct kv_store *store, const struct model *model, const struct engine_settings *settings,
-                   struct report_draft *draft, struct error *error);
+                   struct report_builder *news, struct error *error);
 void kv_store_close(struct kv_store *store);
 
 /* Both copy `count` blocks, a piece at most, and wait for the device. False means that it has failed. */
