@@ -2,7 +2,7 @@
 
 #include <sys/param.h>
 
-#include "engine/smoothing.h"
+#include "engine/timing.h"
 
 enum {
     FEW_ROWS = 16,
@@ -12,12 +12,12 @@ enum {
 void draft_price_note_step(struct draft_price *price, int row_count, int drafted_rows, double step_s) {
     double row_s = step_s / row_count;
     if (row_count > FEW_ROWS || row_s < price->cheapest_row_s || price->cheapest_row_s == 0) {
-        smoothing_add(&price->cheapest_row_s, row_s);
+        timing_smooth(&price->cheapest_row_s, row_s);
     }
     if (drafted_rows == 0 && row_count <= FEW_ROWS) {
         price->plain_s = row_count == price->plain_rows ? price->plain_s : 0;
         price->plain_rows = row_count;
-        smoothing_add(&price->plain_s, step_s);
+        timing_smooth(&price->plain_s, step_s);
     } else if (row_count - drafted_rows == price->plain_rows) {
         /* A step that was held up for some other reason counts for no more than a step for each row. */
         double added_s = MIN(step_s - price->plain_s, drafted_rows * price->plain_s);

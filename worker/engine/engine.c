@@ -10,6 +10,7 @@
 #include "engine/named_adapters.h"
 #include "engine/roster.h"
 #include "engine/speed.h"
+#include "engine/timing.h"
 
 enum command_kind {
     COMMAND_SUBMIT,
@@ -113,11 +114,8 @@ static void follow_drafts(struct engine *engine, struct plan *plan) {
     }
 }
 
-/* A step that was submitted early began only when the one before it ended. */
 static void time_step(struct engine *engine, const struct plan *plan, int64_t submitted_us) {
-    int64_t began_us = MAX(submitted_us, engine->step_finished_us);
-    engine->step_finished_us = clock_monotonic_us();
-    double step_s = (double)(engine->step_finished_us - began_us) / 1e6;
+    double step_s = timing_step_s(&engine->step_finished_us, submitted_us, clock_monotonic_us());
     if (step_s > 0) {
         speed_note_step(&engine->speed, plan->batch.row_count, step_s);
         draft_price_note_step(&engine->draft_price, plan->batch.row_count, plan->drafted_rows, step_s);

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <sys/param.h>
 
-#include "engine/smoothing.h"
+#include "engine/timing.h"
 
 enum {
     FEWEST_STEPS = 3 /* the first may be several times slower, as it touches fresh memory */
@@ -15,7 +15,7 @@ struct speed speed_unknown(const struct step_limits *limits, const struct step_l
 
 void speed_note_step(struct speed *speed, int row_count, double step_s) {
     if (row_count >= speed->least_rows) {
-        smoothing_add(&speed->row_s, step_s / row_count);
+        timing_smooth(&speed->row_s, step_s / row_count);
         speed->steps++;
     }
 }

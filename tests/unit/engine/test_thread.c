@@ -8,6 +8,7 @@
 
 #include "base/memory.h"
 #include "engine/speed.h"
+#include "engine/timing.h"
 #include "tests/support/engine_rig.h"
 
 static void test_jobs_come_and_go_while_steps_run(void **state) {
@@ -78,14 +79,16 @@ static void test_speed_does_not_count_the_wait_behind_the_last_step(void **state
     (void)state;
     struct step_limits limits = {.rows = 400};
     struct speed speed = speed_unknown(&limits, &limits);
+    int64_t finished_us = 0;
     for (int64_t second = 1; second < 5; second++) {
-        speed_note_step(&speed, 400, 0, MAX(0, second - 2) * 1000000, second * 1000000);
+        speed_note_step(&speed, 400,
+                        timing_step_s(&finished_us, MAX(0, second - 2) * 1000000, second * 1000000));
     }
-    assert_float_equal(speed.rows_per_s, 400, 0.01);
-    speed_note_step(&speed, 400, 0, 10000000, 12000000);
-    assert_in_range(speed.rows_per_s, 300, 399);
-    speed_note_step(&speed, 400, 0, 20000000, 20500000);
-    assert_float_equal(speed.rows_per_s, 800, 0.01);
+    assert_int_equal(speed_rows_per_s(&speed), 400);
+    speed_note_step(&speed, 400, timing_step_s(&finished_us, 10000000, 12000000));
+    assert_in_range(speed_rows_per_s(&speed), 300, 399);
+    speed_note_step(&speed, 400, timing_step_s(&finished_us, 20000000, 20500000));
+    assert_int_equal(speed_rows_per_s(&speed), 800);
 }
 
 static void test_a_stuck_step_ages_and_an_idle_engine_does_not(void **state) {
