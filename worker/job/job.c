@@ -1,7 +1,6 @@
 #include "job/job.h"
 
-#include <stdlib.h>
-
+#include "base/memory.h"
 #include "grammar/grammar.h"
 
 const struct sampling PLAIN_SAMPLING = {.top_p = 1, .repetition_penalty = 1, .top_logprobs = NO_LOGPROBS};
@@ -27,6 +26,23 @@ bool stopping_is_hidden(const struct stopping *stopping, int32_t token) {
     return contains(&stopping->hidden_tokens, token);
 }
 
+struct choice_progress *choice_progress_copy(const struct choice_progress *progress, int count,
+                                             int capacity) {
+    struct choice_progress *copy = memory_new(capacity, sizeof *copy);
+    for (int i = 0; i < count; i++) {
+        tokens_append(&copy[i].tokens, progress[i].tokens.ids, progress[i].tokens.count);
+        copy[i].finished = progress[i].finished;
+    }
+    return copy;
+}
+
+void choice_progress_free(struct choice_progress *progress, int count) {
+    for (int i = 0; progress && i < count; i++) {
+        tokens_free(&progress[i].tokens);
+    }
+    free(progress);
+}
+
 int job_input_tokens(const struct job *job) {
     size_t count = job->prompt.count;
     for (int i = 0; job->texts && i < job->choice_count; i++) {
@@ -41,9 +57,6 @@ void job_free(struct job *job) {
     }
     for (size_t i = 0; i < job->stopping.string_count; i++) {
         buffer_free(&job->stopping.strings[i]);
-    }
-    for (int i = 0; job->progress && i < job->choice_count; i++) {
-        tokens_free(&job->progress[i].tokens);
     }
     for (int i = 0; job->texts && i < job->choice_count; i++) {
         tokens_free(&job->texts[i].tokens);
@@ -60,6 +73,6 @@ void job_free(struct job *job) {
     free(job->hashes.items);
     free(job->stopping.strings);
     free(job->biases);
-    free(job->progress);
+    choice_progress_free(job->progress, job->choice_count);
     free(job);
 }

@@ -45,6 +45,12 @@ struct choice_progress {
     bool finished;
 };
 
+/* A deep copy of `count` choices, followed by new ones up to `capacity`. */
+struct choice_progress *choice_progress_copy(const struct choice_progress *progress, int count, int capacity);
+
+/* Frees `progress` [count] itself too. Takes NULL. */
+void choice_progress_free(struct choice_progress *progress, int count);
+
 struct scored_text {
     struct tokens tokens; /* never empty; they fit the context and the KV pool */
     struct block_hashes hashes;

@@ -66,10 +66,7 @@ struct pausable *pausable_start(struct service *service, const struct buffer *bo
 
 void pausable_free(struct pausable *job) {
     service_withdraw(job->service, job->ticket);
-    for (int i = 0; i < job->submission.progress_count; i++) {
-        tokens_free(&job->progress[i].tokens);
-    }
-    free(job->progress);
+    choice_progress_free(job->progress, job->submission.progress_count);
     free(job->body);
     free(job);
 }

@@ -92,6 +92,10 @@ static int64_t pool_tokens(const struct model_facts *facts) {
     return (int64_t)facts->block_count * facts->block_size;
 }
 
+int prepare_max_length(const struct model_facts *facts) {
+    return (int)MIN(facts->limits.positions, pool_tokens(facts));
+}
+
 /* Fails unless the prompt and `wanted` more tokens fit; `field` is what asks for them. */
 static bool check_room(const struct request *request, const struct model_facts *facts, enum field_id field,
                        int wanted, struct error *error) {
@@ -132,7 +136,7 @@ static bool settle_length(struct request *request, const struct preparer *prepar
         stopping->max_tokens = left_by_length;
     }
     if (stopping->max_tokens == 0) {
-        int room = (int)MIN(facts->limits.positions, pool_tokens(facts)) - prompt;
+        int room = prepare_max_length(facts) - prompt;
         int usual = preparer->defaults.max_tokens > 0 ? MIN(preparer->defaults.max_tokens, room) : room;
         field = FIELD_MIN_TOKENS;
         stopping->max_tokens = MAX(usual, stopping->min_tokens);
@@ -191,7 +195,7 @@ static bool settle_progress(struct job *job, const struct submission *submission
             "the stream cannot be continued: it has %d choices, %d of them finished, and n is %d",
             submission->progress_count, finished_count, job->choice_count);
     }
-    job->progress = progress_copy(submission->progress, submission->progress_count, job->choice_count);
+    job->progress = choice_progress_copy(submission->progress, submission->progress_count, job->choice_count);
     return true;
 }
 
@@ -234,13 +238,4 @@ bool prepare_job(struct request *request, const struct preparer *preparer,
            settle_length(request, preparer, error) && settle_stop_tokens(request, preparer, error) &&
            shaping_settle_answer(request, preparer, error) &&
            settle_progress(request->job, submission, error);
-}
-
-struct choice_progress *progress_copy(const struct choice_progress *progress, int count, int capacity) {
-    struct choice_progress *copy = memory_new(capacity, sizeof *copy);
-    for (int i = 0; i < count; i++) {
-        tokens_append(&copy[i].tokens, progress[i].tokens.ids, progress[i].tokens.count);
-        copy[i].finished = progress[i].finished;
-    }
-    return copy;
 }

@@ -24,9 +24,9 @@ bool prepare_job(struct request *request, const struct preparer *preparer,
 bool prepare_prompt(struct request *request, const struct preparer *preparer,
                     const struct submission *submission, struct error *error);
 
+/* The most tokens that a sequence may have: it must fit both the context and the KV pool. */
+int prepare_max_length(const struct model_facts *facts);
+
 /* Whether the tokens of `field` are all in the vocabulary. */
 bool prepare_check_tokens(const struct tokens *tokens, const char *field, int vocabulary_size,
                           struct error *error);
-
-/* A deep copy of `count` choices, followed by new ones up to `capacity`. */
-struct choice_progress *progress_copy(const struct choice_progress *progress, int count, int capacity);

@@ -22,7 +22,7 @@ bool scoring_check_task(const struct request *request, const struct model_facts 
 static bool encode(struct tokens *out, const struct buffer *text, const struct request *request,
                    const struct preparer *preparer, struct error *error) {
     const struct model_facts *facts = &preparer->facts;
-    int room = (int)MIN(facts->limits.positions, (int64_t)facts->block_count * facts->block_size);
+    int room = prepare_max_length(facts);
     bool is_cut = request->max_length > 0 && request->max_length <= room;
     const struct encoding encoding = {
         .text = text->data,

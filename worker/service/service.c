@@ -1,13 +1,8 @@
 #include "service/service.h"
 
-#include <stdatomic.h>
-
-#include "base/background.h"
 #include "base/map.h"
 #include "base/memory.h"
-#include "grammar/grammar.h"
-#include "service/prepare.h"
-#include "service/shaping.h"
+#include "service/prepare_queue.h"
 #include "service/watchdog.h"
 
 enum {
@@ -17,9 +12,7 @@ enum {
 struct service {
     struct service_settings settings;
     struct preparer preparer;
-    struct background *background;
-    struct background *compiling; /* apart, so that a slow grammar holds up only other new grammars */
-    struct grammar_cache *grammars;
+    struct prepare_queue *prepare_queue;
     struct engine *engine;
     struct mailbox *reports;
     struct watch *report_watch;
@@ -40,25 +33,11 @@ struct subscriber {
     struct job_listener listener;
     void *context;
     struct preparation *preparation; /* NULL once that has finished */
-    struct job *held_back;           /* or NULL */
+    enum priority priority;
+    struct job *held_back; /* or NULL */
     int fetched_tokens;
     bool has_output;
     struct job_meter meter;
-};
-
-/* A job on its way through the background threads. */
-struct preparation {
-    struct service *service;
-    uint64_t ticket;
-    atomic_bool withdrawn;
-    struct submission submission; /* points to the two copies below */
-    char *body;
-    struct choice_progress *progress;
-
-    bool prepared;
-    struct request request;
-    struct digest *block_hashes; /* a copy, since the engine has the job before the listener hears of it */
-    struct error error;
 };
 
 static struct subscriber *find_subscriber(const struct service *service, uint64_t ticket) {
@@ -86,91 +65,49 @@ static void fail_service(struct service *service, const struct error *error) {
     }
 }
 
-static void run_preparation(void *task) {
-    struct preparation *preparation = task;
-    preparation->prepared =
-        !preparation->withdrawn && prepare_job(&preparation->request, &preparation->service->preparer,
-                                               &preparation->submission, &preparation->error);
-    if (preparation->prepared) {
-        struct job *job = preparation->request.job;
-        engine_hash_prompt(preparation->service->engine, job);
-        preparation->block_hashes =
-            memory_copy(job->hashes.items, job->hashes.count * sizeof *job->hashes.items);
-        const json_t *source = preparation->request.format.source;
-        job->shape.grammar = source ? grammar_find(preparation->service->grammars, source) : NULL;
-    }
-}
-
-static void compile_grammar(void *task) {
-    struct preparation *preparation = task;
-    if (preparation->withdrawn) {
-        return;
-    }
-    struct service *service = preparation->service;
-    preparation->prepared = shaping_compile_grammar(&preparation->request, &service->preparer,
-                                                    service->grammars, &preparation->error);
-}
-
-static bool lacks_grammar(const struct preparation *preparation) {
-    const struct request *request = &preparation->request;
-    return preparation->prepared && request->format.source && !request->job->shape.grammar;
-}
-
 static void hand_to_engine(struct service *service, uint64_t ticket, struct job *job) {
     service->unreceived_jobs[job->priority]++;
     engine_submit(service->engine, ticket, job);
 }
 
-static void accept_job(struct service *service, struct subscriber *subscriber,
-                       struct preparation *preparation) {
-    struct request *request = &preparation->request;
+static void end_preparation(struct service *service, struct subscriber *subscriber) {
+    subscriber->preparation = NULL;
+    service->unreceived_jobs[subscriber->priority]--;
+}
+
+static void on_refused(void *context, uint64_t ticket, const struct error *error) {
+    struct service *service = context;
+    end_preparation(service, find_subscriber(service, ticket));
+    fail_job(service, ticket, error);
+}
+
+static void on_prepared(void *context, uint64_t ticket, struct request *request) {
+    struct service *service = context;
+    struct subscriber *subscriber = find_subscriber(service, ticket);
+    struct job *job = request->job;
+    request->job = NULL;
+    /* A copy, since the engine has the job before the listener hears of it. */
+    struct digest *block_hashes = memory_copy(job->hashes.items, job->hashes.count * sizeof *block_hashes);
     const struct job_terms terms = {
-        .prompt_tokens = job_input_tokens(request->job),
-        .choice_count = request->scores ? 1 : request->job->choice_count,
-        .seed = (int64_t)request->job->sampling.seed,
+        .prompt_tokens = job_input_tokens(job),
+        .choice_count = request->scores ? 1 : job->choice_count,
+        .seed = (int64_t)job->sampling.seed,
         .stream = request->stream,
         .warnings = request->warnings.lines,
         .warning_count = request->warnings.count,
-        .block_hashes = preparation->block_hashes,
-        .block_count = request->job->hashes.count,
+        .block_hashes = block_hashes,
+        .block_count = job->hashes.count,
     };
-    job_meter_accept(&subscriber->meter, request->job);
+    end_preparation(service, subscriber);
+    job_meter_accept(&subscriber->meter, job);
     const struct service_partner *partner = &service->partner;
-    if (partner->hold_back && partner->hold_back(partner->context, preparation->ticket, request->job)) {
-        subscriber->held_back = request->job;
+    if (partner->hold_back && partner->hold_back(partner->context, ticket, job)) {
+        subscriber->held_back = job;
     } else {
-        hand_to_engine(service, preparation->ticket, request->job);
+        hand_to_engine(service, ticket, job);
     }
-    request->job = NULL;
     subscriber->listener.on_accepted(subscriber->context, &terms);
-}
-
-static void finish_preparation(void *task, bool abandoned) {
-    struct preparation *preparation = task;
-    struct service *service = preparation->service;
-    bool is_wanted = !abandoned && !preparation->withdrawn;
-    if (is_wanted && lacks_grammar(preparation)) {
-        background_submit(service->compiling, compile_grammar, finish_preparation, preparation);
-        return;
-    }
-    if (is_wanted) {
-        struct subscriber *subscriber = find_subscriber(service, preparation->ticket);
-        subscriber->preparation = NULL;
-        service->unreceived_jobs[preparation->submission.priority]--;
-        if (preparation->prepared) {
-            accept_job(service, subscriber, preparation);
-        } else {
-            fail_job(service, preparation->ticket, &preparation->error);
-        }
-    }
-    for (int i = 0; i < preparation->submission.progress_count; i++) {
-        tokens_free(&preparation->progress[i].tokens);
-    }
-    request_free(&preparation->request);
-    free(preparation->progress);
-    free(preparation->block_hashes);
-    free(preparation->body);
-    free(preparation);
+    free(block_hashes);
 }
 
 static void deliver(struct service *service, const struct engine_output *news) {
@@ -258,13 +195,16 @@ struct service *service_new(struct event_base *loop, const struct service_settin
     }
     struct service *service = memory_new(1, sizeof *service);
     service->settings = *settings;
-    service->preparer =
-        (struct preparer){*model_facts(settings->model), settings->tokenizer,  settings->chat, defaults,
-                          tool_use_of(settings->chat),   settings->force_think};
-    service->background = background_new(loop, "prepare");
-    service->compiling = background_new(loop, "grammars");
-    service->grammars =
-        grammar_cache_new(settings->tokenizer, service->preparer.facts.config.vocabulary_size);
+    service->preparer = (struct preparer){
+        .facts = *model_facts(settings->model),
+        .tokenizer = settings->tokenizer,
+        .chat = settings->chat,
+        .defaults = defaults,
+        .tool_use = tool_use_of(settings->chat),
+        .force_think = settings->force_think,
+    };
+    service->prepare_queue = prepare_queue_new(
+        loop, &(struct prepare_queue_settings){&service->preparer, engine, service, on_prepared, on_refused});
     service->reports = reports;
     service->report_watch = watch_readable(loop, mailbox_descriptor(service->reports), on_reports, service);
     service->engine = engine;
@@ -286,8 +226,7 @@ void service_free(struct service *service) {
     }
     watch_free(service->watchdog_watch);
     watch_free(service->report_watch);
-    background_free(service->background);
-    background_free(service->compiling);
+    prepare_queue_stop(service->prepare_queue);
     engine_stop(service->engine);
     struct letter *letter;
     while ((letter = mailbox_take(service->reports))) {
@@ -295,34 +234,27 @@ void service_free(struct service *service) {
     }
     mailbox_free(service->reports);
     map_free(&service->subscribers, free_subscriber);
-    grammar_cache_free(service->grammars);
+    prepare_queue_free(service->prepare_queue);
     defaults_free(&service->preparer.defaults);
     free(service);
 }
 
-static uint64_t subscribe(struct service *service, struct subscriber subscriber) {
-    uint64_t ticket = service_new_ticket(service);
-    map_put(&service->subscribers, &ticket, sizeof ticket, memory_copy(&subscriber, sizeof subscriber));
-    return ticket;
+static void subscribe(struct service *service, uint64_t ticket, const struct subscriber *subscriber) {
+    map_put(&service->subscribers, &ticket, sizeof ticket, memory_copy(subscriber, sizeof *subscriber));
 }
 
 uint64_t service_submit(struct service *service, const struct submission *submission,
                         const struct job_listener *listener, void *context) {
-    struct preparation *preparation = memory_new(1, sizeof *preparation);
-    struct job_meter meter = {&service->totals, submission->published_ms};
-    uint64_t ticket =
-        subscribe(service, (struct subscriber){*listener, context, preparation, .meter = meter});
-    preparation->service = service;
-    preparation->ticket = ticket;
-    preparation->body = memory_copy(submission->body, submission->length);
-    preparation->progress =
-        progress_copy(submission->progress, submission->progress_count, submission->progress_count);
-    preparation->submission = *submission;
-    preparation->submission.body = preparation->body;
-    preparation->submission.progress = preparation->progress;
-
+    uint64_t ticket = service_new_ticket(service);
+    const struct subscriber subscriber = {
+        .listener = *listener,
+        .context = context,
+        .preparation = prepare_queue_add(service->prepare_queue, ticket, submission),
+        .priority = submission->priority,
+        .meter = {&service->totals, submission->published_ms},
+    };
+    subscribe(service, ticket, &subscriber);
     service->unreceived_jobs[submission->priority]++;
-    background_submit(service->background, run_preparation, finish_preparation, preparation);
     return ticket;
 }
 
@@ -332,8 +264,8 @@ void service_withdraw(struct service *service, uint64_t ticket) {
     }
     struct subscriber ended = end_ticket(service, ticket);
     if (ended.preparation) {
-        ended.preparation->withdrawn = true;
-        service->unreceived_jobs[ended.preparation->submission.priority]--;
+        preparation_withdraw(ended.preparation);
+        end_preparation(service, &ended);
         return;
     }
     if (ended.held_back) {
@@ -381,7 +313,8 @@ void service_release(struct service *service, uint64_t ticket, int fetched_token
 
 uint64_t service_submit_job(struct service *service, struct job *job, const struct job_listener *listener,
                             void *context) {
-    uint64_t ticket = subscribe(service, (struct subscriber){*listener, context});
+    uint64_t ticket = service_new_ticket(service);
+    subscribe(service, ticket, &(struct subscriber){*listener, context});
     hand_to_engine(service, ticket, job);
     return ticket;
 }

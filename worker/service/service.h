@@ -1,6 +1,5 @@
 /* The one way in, for every transport: a job's JSON goes in, and its outputs come back.
- * Every call and callback is on the loop's thread. Parsing, tokenizing and compiling grammars happen off it.
- */
+ * Every call and callback is on the loop's thread. Jobs are prepared off it. */
 #pragma once
 
 #include "base/loop.h"

@@ -8,7 +8,7 @@
 #include <cmocka.h>
 
 #include "base/memory.h"
-#include "service/watchdog.h"
+#include "grammar/grammar.h"
 #include "tests/support/job_text.h"
 #include "tests/support/served_model.h"
 
@@ -340,18 +340,57 @@ static void a_stuck_step_is_a_failure_and_the_jobs_behind_it_are_counted(void **
     job_text_assert_error(&rig->failure, ERROR_INTERNAL, "one step for more than 1 s");
 }
 
-static void the_watchdog_counts_only_time_that_it_saw(void **state) {
-    (void)state;
-    const int64_t stopped_ms = 3600000;
-    struct watchdog watchdog = {.limit_ms = 4 * WATCHDOG_TICK_MS};
-    assert_false(watchdog_tick(&watchdog, stopped_ms));
-    for (int tick = 0; tick < 100; tick++) {
-        assert_false(watchdog_tick(&watchdog, 10));
+static sem_t compile_begun;
+static sem_t compile_release;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker puts the wrapper in the place of grammar_compile. */
+__typeof__(grammar_compile) __real_grammar_compile, __wrap_grammar_compile;
+
+struct grammar *__wrap_grammar_compile(struct grammar_cache *cache, const json_t *source,
+                                       struct error *error) {
+    sem_post(&compile_begun);
+    sem_wait(&compile_release);
+    return __real_grammar_compile(cache, source, error);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+static void nothing(void *context) {
+    (void)context;
+}
+
+static void a_grammar_that_is_being_compiled_holds_up_no_other_job(void **state) {
+    static const char known_job[] = "{'prompt': 'x', 'structured_outputs': {'regex': 'a{3}'}}";
+    struct rig *rig = *state;
+    sem_init(&compile_begun, 0, 0);
+    sem_init(&compile_release, 0, 1);
+    struct reader first = {0};
+    submit(rig, &first, known_job);
+    wait_for(&first);
+    assert_int_equal(sem_trywait(&compile_begun), 0);
+
+    struct reader slow = {0};
+    submit(rig, &slow, "{'prompt': 'x', 'structured_outputs': {'regex': 'b{3}'}}");
+    struct watch *tick = watch_interval(rig->loop, 1, nothing, NULL);
+    while (sem_trywait(&compile_begun) != 0) {
+        turn(rig);
     }
-    for (int tick = 0; tick < 3; tick++) {
-        assert_false(watchdog_tick(&watchdog, stopped_ms));
+    watch_free(tick);
+
+    struct reader plain = {0};
+    struct reader known = {0};
+    submit(rig, &plain, SAMPLED_JOB);
+    submit(rig, &known, known_job);
+    wait_for(&plain);
+    wait_for(&known);
+    sem_post(&compile_release);
+    wait_for(&slow);
+
+    struct reader *in_order[] = {&first, &plain, &known, &slow};
+    for (size_t i = 0; i < COUNT_OF(in_order); i++) {
+        assert_int_equal(in_order[i]->accepted_place, i + 1);
+        assert_int_equal(in_order[i]->error.code, ERROR_NONE);
+        reader_free(in_order[i]);
     }
-    assert_true(watchdog_tick(&watchdog, stopped_ms));
 }
 
 int main(void) {
@@ -367,7 +406,8 @@ int main(void) {
         cmocka_unit_test_setup_teardown(a_failed_device_is_reported, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_stuck_step_is_a_failure_and_the_jobs_behind_it_are_counted, set_up,
                                         tear_down),
-        cmocka_unit_test_setup_teardown(the_watchdog_counts_only_time_that_it_saw, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_grammar_that_is_being_compiled_holds_up_no_other_job, set_up,
+                                        tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

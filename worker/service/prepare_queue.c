@@ -1,0 +1,120 @@
+#include "service/prepare_queue.h"
+
+#include <stdatomic.h>
+
+#include "base/background.h"
+#include "base/memory.h"
+#include "service/shaping.h"
+
+struct prepare_queue {
+    struct prepare_queue_settings settings;
+    struct background *preparing;
+    struct background *compiling;
+    struct grammar_cache *grammars;
+};
+
+struct preparation {
+    const struct prepare_queue *queue;
+    uint64_t ticket;
+    atomic_bool withdrawn;
+    struct submission submission; /* points to the two copies below */
+    char *body;
+    struct choice_progress *progress;
+
+    bool prepared;
+    struct request request;
+    struct error error;
+};
+
+struct prepare_queue *prepare_queue_new(struct event_base *loop,
+                                        const struct prepare_queue_settings *settings) {
+    const struct preparer *preparer = settings->preparer;
+    struct prepare_queue *queue = memory_new(1, sizeof *queue);
+    queue->settings = *settings;
+    queue->preparing = background_new(loop, "prepare");
+    queue->compiling = background_new(loop, "grammars");
+    queue->grammars = grammar_cache_new(preparer->tokenizer, preparer->facts.config.vocabulary_size);
+    return queue;
+}
+
+void prepare_queue_stop(struct prepare_queue *queue) {
+    background_free(queue->preparing);
+    background_free(queue->compiling);
+}
+
+void prepare_queue_free(struct prepare_queue *queue) {
+    grammar_cache_free(queue->grammars);
+    free(queue);
+}
+
+static void prepare(void *task) {
+    struct preparation *preparation = task;
+    const struct prepare_queue *queue = preparation->queue;
+    struct request *request = &preparation->request;
+    if (preparation->withdrawn) {
+        return;
+    }
+    preparation->prepared =
+        prepare_job(request, queue->settings.preparer, &preparation->submission, &preparation->error);
+    if (preparation->prepared) {
+        engine_hash_prompt(queue->settings.engine, request->job);
+        const json_t *source = request->format.source;
+        request->job->shape.grammar = source ? grammar_find(queue->grammars, source) : NULL;
+    }
+}
+
+static void compile_grammar(void *task) {
+    struct preparation *preparation = task;
+    const struct prepare_queue *queue = preparation->queue;
+    if (!preparation->withdrawn) {
+        preparation->prepared = shaping_compile_grammar(&preparation->request, queue->settings.preparer,
+                                                        queue->grammars, &preparation->error);
+    }
+}
+
+static bool lacks_grammar(const struct preparation *preparation) {
+    const struct request *request = &preparation->request;
+    return preparation->prepared && request->format.source && !request->job->shape.grammar;
+}
+
+static void free_preparation(struct preparation *preparation) {
+    request_free(&preparation->request);
+    choice_progress_free(preparation->progress, preparation->submission.progress_count);
+    free(preparation->body);
+    free(preparation);
+}
+
+static void finish(void *task, bool abandoned) {
+    struct preparation *preparation = task;
+    const struct prepare_queue_settings *settings = &preparation->queue->settings;
+    if (abandoned || preparation->withdrawn) {
+        free_preparation(preparation);
+    } else if (lacks_grammar(preparation)) {
+        background_submit(preparation->queue->compiling, compile_grammar, finish, preparation);
+    } else if (preparation->prepared) {
+        settings->on_prepared(settings->context, preparation->ticket, &preparation->request);
+        free_preparation(preparation);
+    } else {
+        settings->on_refused(settings->context, preparation->ticket, &preparation->error);
+        free_preparation(preparation);
+    }
+}
+
+struct preparation *prepare_queue_add(struct prepare_queue *queue, uint64_t ticket,
+                                      const struct submission *submission) {
+    int choice_count = submission->progress_count;
+    struct preparation *preparation = memory_new(1, sizeof *preparation);
+    preparation->queue = queue;
+    preparation->ticket = ticket;
+    preparation->body = memory_copy(submission->body, submission->length);
+    preparation->progress = choice_progress_copy(submission->progress, choice_count, choice_count);
+    preparation->submission = *submission;
+    preparation->submission.body = preparation->body;
+    preparation->submission.progress = preparation->progress;
+    background_submit(queue->preparing, prepare, finish, preparation);
+    return preparation;
+}
+
+void preparation_withdraw(struct preparation *preparation) {
+    preparation->withdrawn = true;
+}
