@@ -68,8 +68,12 @@ def test_unfinished_uploads_give_way_and_unread_answers_cannot_fill_memory(serve
     assert status == 400 and "more than 8388608 bytes" in body["error"]["message"]
     request = request_bytes("/detokenize", {"tokens": [token] * count})
     with ExitStack() as opened:
-        deaf = (opened.enter_context(site.connect(request, receive_bytes=4096)) for _ in range(33))
-        assert any(connection.recv(12) == b"HTTP/1.1 429" for connection in deaf)
+        for share in (1, 6, 24):
+            unread = request_bytes("/detokenize", {"tokens": [token] * (count // share)})
+            deaf = (opened.enter_context(site.connect(unread, receive_bytes=4096)) for _ in range(33))
+            assert any(connection.recv(12) == b"HTTP/1.1 429" for connection in deaf)
+        status, body = site.post("/v1/completions", endless(n=16, logprobs=20))
+        assert status == 429 and "256 MiB" in body["error"]["message"]
         assert site.post("/generate", forced(504, 1))[0] == 200
     wait_until(lambda: site.send(request)[0] == 200, "the memory to be free")
 

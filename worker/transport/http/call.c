@@ -159,6 +159,8 @@ static void judge_reader(void *context) {
 static void keep_within_limits(struct call *call) {
     if (call->gathered_bytes > MAX_GATHERED_BYTES) {
         fail(call, ERROR_INVALID_REQUEST, "the answer is larger than 64 MiB; ask for less, or for a stream");
+    } else if (!exchange_hold_answer(call->exchange, call->gathered_bytes)) {
+        refuse(call, STATUS_BUSY, "server_busy", EXCHANGE_NO_ROOM);
     } else if (!call->grace && is_behind(call)) {
         call->grace = watch_timer(call->calls->loop, judge_reader, call);
         watch_schedule(call->grace, can_pause(call) ? PAUSE_GRACE_MS : CUT_OFF_GRACE_MS);

@@ -14,10 +14,7 @@ enum {
 
 struct connection;
 
-/* Why a request is refused when there is no room for it, or for its answer. */
-extern const char NO_ROOM[];
-
-/* Counts a whole answer among the server's bytes until it has been sent. False if there is no room. */
+/* As exchange_hold_answer. */
 bool connection_hold_answer(struct connection *connection, size_t bytes);
 
 struct exchange {

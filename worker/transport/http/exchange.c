@@ -86,10 +86,14 @@ static void add_last_headers(struct exchange *exchange, const char *content_type
     }
 }
 
+bool exchange_hold_answer(struct exchange *exchange, size_t bytes) {
+    return connection_hold_answer(exchange->connection, bytes);
+}
+
 void exchange_reply(struct exchange *exchange, int status, const char *content_type, struct buffer *body) {
-    if (!connection_hold_answer(exchange->connection, body->length)) {
+    if (!exchange_hold_answer(exchange, body->length)) {
         buffer_free(body);
-        exchange_refuse(exchange, STATUS_BUSY, "server_busy", "%s", NO_ROOM);
+        exchange_refuse(exchange, STATUS_BUSY, "server_busy", "%s", EXCHANGE_NO_ROOM);
         return;
     }
     add_last_headers(exchange, content_type);

@@ -49,6 +49,11 @@ const char *exchange_id(const struct exchange *exchange);
 
 void exchange_add_header(struct exchange *exchange, const char *name, const char *value);
 
+/* Counts an answer among the server's bytes until it has been sent, in place of what was counted of it
+ * before. False if there is no room; EXCHANGE_NO_ROOM says so to the client. */
+bool exchange_hold_answer(struct exchange *exchange, size_t bytes);
+extern const char EXCHANGE_NO_ROOM[];
+
 /* These two free `body`. One that is large gives way to a 429 when the server has no room for it. */
 void exchange_reply(struct exchange *exchange, int status, const char *content_type, struct buffer *body);
 void exchange_reply_json(struct exchange *exchange, int status, struct buffer *body);

@@ -36,8 +36,7 @@ struct runner_ops {
     void (*list_models)(void *self, json_t *names);
 
     /* The model or adapter that takes a job with this `model`, which may be NULL. The result lasts as the
-     * runner does.
-     */
+     * runner does. */
     const char *(*resolve_model)(void *self, const char *name, struct error *error);
 
     /* Copies the order, and returns the job. */

@@ -24,7 +24,7 @@ enum {
     OTHER_DESCRIPTORS = 256,
 };
 
-const char NO_ROOM[] = "the open requests and their answers hold 256 MiB; try again later";
+const char EXCHANGE_NO_ROOM[] = "the open requests and their answers hold 256 MiB; try again later";
 
 enum phase {
     PHASE_READING,
@@ -40,8 +40,9 @@ struct connection {
     struct evbuffer_cb_entry *counter;
     struct watch *timer;
     enum phase phase;
-    size_t held_bytes; /* of its present request, a whole answer to that, and what is pipelined behind */
-    int64_t began_ms;  /* when that request began to arrive */
+    size_t held_bytes;   /* of its present request, the answer to that, and what is pipelined behind */
+    size_t answer_bytes; /* among those */
+    int64_t began_ms;    /* when that request began to arrive */
     struct exchange exchange;
 };
 
@@ -155,16 +156,16 @@ static bool clear_room(struct http_server *server, size_t bytes) {
         if (!oldest) {
             return false;
         }
-        turn_away(oldest, STATUS_BUSY, "server_busy", NO_ROOM);
+        turn_away(oldest, STATUS_BUSY, "server_busy", EXCHANGE_NO_ROOM);
     }
     return true;
 }
 
 bool connection_hold_answer(struct connection *connection, size_t bytes) {
+    hold_bytes(connection, connection->held_bytes - connection->answer_bytes);
     bool fits = bytes <= SMALL_BYTES || clear_room(connection->server, bytes);
-    if (fits) {
-        hold_bytes(connection, connection->held_bytes + bytes);
-    }
+    connection->answer_bytes = fits ? bytes : 0;
+    hold_bytes(connection, connection->held_bytes + connection->answer_bytes);
     return fits;
 }
 
@@ -196,6 +197,7 @@ static void on_answered(struct evhttp_request *request, void *context) {
     (void)request;
     struct connection *connection = context;
     connection->phase = PHASE_READING;
+    connection->answer_bytes = 0;
     hold_bytes(connection, evbuffer_get_length(bufferevent_get_input(connection->socket)));
     await_client(connection);
 }
