@@ -1,4 +1,4 @@
-"""Just enough HTTP/2 to be a gRPC client that misbehaves, as no library will."""
+"""Just enough HTTP/2 to be a gRPC client that misbehaves, as no library will, or that costs very little."""
 
 import socket
 import struct
@@ -6,7 +6,7 @@ import struct
 from support.waiting import PATIENCE_S
 
 DATA, HEADERS, RST_STREAM, SETTINGS, WINDOW_UPDATE = 0, 1, 3, 4, 8
-END_STREAM, END_HEADERS = 1, 4
+END_STREAM, ACK, END_HEADERS = 1, 1, 4
 INITIAL_WINDOW_SIZE = 4
 CANCEL = 8
 
@@ -22,6 +22,23 @@ def split_messages(body):
         body = body[end:]
 
 
+def frame(kind, flags, stream, payload):
+    return len(payload).to_bytes(3) + struct.pack(">BBI", kind, flags, stream) + payload
+
+
+def greeting(window):
+    """The server may send `window` bytes on each stream."""
+    settings = struct.pack(">HI", INITIAL_WINDOW_SIZE, window)
+    return b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(SETTINGS, 0, 0, settings)
+
+
+def header_block(method, **more_headers):
+    headers = {":method": "POST", ":scheme": "http", ":authority": "worker"}
+    headers |= {":path": f"/backend.Backend/{method}", "content-type": "application/grpc"}
+    headers |= {name.replace("_", "-"): value for name, value in more_headers.items()}
+    return "".join(f"\0{len(name):c}{name}{len(value):c}{value}" for name, value in headers.items()).encode()
+
+
 class Connection:
     """The server may send `window` bytes on each stream."""
 
@@ -29,8 +46,7 @@ class Connection:
         host, port = address.rsplit(":", 1)
         self.socket = socket.create_connection((host, int(port)), PATIENCE_S)
         self._reader = self.socket.makefile("rb")
-        self.socket.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
-        self._send(SETTINGS, 0, 0, struct.pack(">HI", INITIAL_WINDOW_SIZE, window))
+        self.socket.sendall(greeting(window))
 
     def __enter__(self):
         return self
@@ -44,11 +60,7 @@ class Connection:
         self._send(DATA, END_STREAM, 1, body)
 
     def begin_call(self, stream, method, **more_headers):
-        headers = {":method": "POST", ":scheme": "http", ":authority": "worker"}
-        headers |= {":path": f"/backend.Backend/{method}", "content-type": "application/grpc"}
-        headers |= {name.replace("_", "-"): value for name, value in more_headers.items()}
-        block = "".join(f"\0{len(name):c}{name}{len(value):c}{value}" for name, value in headers.items())
-        self._send(HEADERS, END_HEADERS, stream, block.encode())
+        self._send(HEADERS, END_HEADERS, stream, header_block(method, **more_headers))
 
     def open_window(self):
         for stream in (0, 1):
@@ -75,7 +87,7 @@ class Connection:
         return kind, flags, self._reader.read(int.from_bytes(length))
 
     def _send(self, kind, flags, stream, payload):
-        self.socket.sendall(len(payload).to_bytes(3) + struct.pack(">BBI", kind, flags, stream) + payload)
+        self.socket.sendall(frame(kind, flags, stream, payload))
 
 
 def _first_status(block):
