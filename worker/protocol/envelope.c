@@ -80,13 +80,9 @@ static bool read_priority(void *out, const struct field *field, const struct exc
     if (excerpt_type(value) != JSON_STRING) {
         return true;
     }
-    struct buffer name = {0};
-    excerpt_append_string(&name, value);
-    bool batch = name.length == strlen("batch") && strcmp(name.data, "batch") == 0;
-    bool known = batch || (name.length == strlen("interactive") && strcmp(name.data, "interactive") == 0);
-    buffer_free(&name);
+    bool batch = excerpt_is_word(value, "batch");
     *(enum priority *)out = batch ? PRIORITY_BATCH : PRIORITY_INTERACTIVE;
-    return known ||
+    return batch || excerpt_is_word(value, "interactive") ||
            error_set(error, ERROR_INVALID_REQUEST, "%s must be \"interactive\" or \"batch\"", field->name);
 }
 

@@ -171,8 +171,8 @@ static void shorten_id(json_t *object, const char *key) {
     }
 }
 
-/* Arguments that a model got wrong stay text, so that it can be told so. So do those beyond `*room` values.
- */
+/* Arguments that a model got wrong stay text, so that it can be told so. So do those past `*room`
+ * values. */
 static void parse_arguments(json_t *function, size_t *room) {
     const json_t *text = json_object_get(function, "arguments");
     struct excerpt object;
