@@ -17,6 +17,7 @@ CORPUS_CHARACTERS = 12_000_000
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
 WORDS = "the keeper opens the upper gate and the water rises slowly until the boat is level with the canal"
 AMBIGUOUS = {"anyOf": [{"type": "array", "items": {"$ref": "#"}, "maxItems": n} for n in range(5, 9)]}
+WIDE = {"anyOf": [{"type": "object", "properties": {f"key {n}": {} for n in range(80)}}] * 50}
 
 # name: (source, text)
 HOSTILE = {
@@ -35,6 +36,7 @@ HOSTILE = {
         {"schema": {"anyOf": [string(maxLength=200 + n) for n in range(128)]}},
         f'"{PROSE[10:40]}',
     ),
+    "many keys": ({"schema": WIDE}, '{"key 79": 1}'),
     "ambiguous recursion": ({"schema": AMBIGUOUS}, "[ " * 30 + "] " * 30),
 }
 

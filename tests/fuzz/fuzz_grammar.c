@@ -31,7 +31,7 @@ static void walk(struct grammar *grammar, struct tokens *taken, unsigned seed) {
     uint32_t mask[MAX_TOKENS / MASK_BITS];
     for (int step = 0; step < WALK_STEPS; step++) {
         if (!grammar_matcher_fill(matcher, mask)) {
-            assert(grammar_matcher_may_end(matcher));
+            assert(grammar_matcher_may_end(matcher) || grammar_matcher_has_overflowed(matcher));
             break;
         }
         assert(!grammar_matcher_must_end(matcher));

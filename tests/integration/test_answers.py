@@ -108,6 +108,19 @@ def test_a_thousand_hot_answers_fit_their_schemas(fleet, tokenizer):
     assert sum(map(len, stopped.values())) >= 700
 
 
+def test_a_schema_too_ambiguous_to_follow_fails_its_job_alone(fleet, never_thinks):
+    def lists_of(digits):
+        lists = [
+            {"type": "array", "minItems": 1, "items": {"type": "string", "pattern": f"^{d}$"}} for d in digits
+        ]
+        return chat("JSON", 300, response_format=schema_format({"anyOf": lists}), **never_thinks)
+
+    ten, nine = fleet.client.run_all([lists_of(range(10)), lists_of(range(9))])
+    assert ten.error["code"] == "invalid_request"
+    assert "too ambiguous" in ten.error["message"]
+    assert nine.error is None
+
+
 def test_the_real_model_chooses_and_extracts(client):
     city = {"properties": {"city": {"type": "string"}}, "required": ["city"], "additionalProperties": False}
     chosen, matched, extracted = client.run_all(
@@ -253,6 +266,10 @@ def test_the_command_shows_reasoning_and_calls(fleet, build, thinks, tmp_path):
         tail.wait_for_out("<tool_calls>")
         assert "<think>dog</think><call weather>{" in tail.out
         assert "must be a JSON array" in sluice.run("send", "--tools", "{}", "a").err
+        assert (
+            "line 2, column 1: JSON allows no comma"
+            in sluice.run("send", "--tools", "\ufeff[{},\r\n]", "a").err
+        )
         assert sluice.run("batch", tmp_path / "in.jsonl", "-o", tmp_path / "out.jsonl").status == 0
     row = json.loads((tmp_path / "out.jsonl").read_text())
     assert (row["reasoning_content"], row["tool_calls"], row["finish_reason"]) == (

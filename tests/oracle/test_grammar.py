@@ -297,6 +297,23 @@ def test_no_branch_is_lost_among_many_that_begin_alike(small):
     assert all(small.walk([{"schema": {"anyOf": branches[:12]}}], 1, audit=True))
 
 
+def test_no_branch_is_lost_in_a_deep_tree_whose_tags_come_last(small):
+    operators = ["and", "or", "xor", "implies"]
+    nodes = [closed(left={"$ref": "#"}, right={"$ref": "#"}, op={"const": name}) for name in operators]
+    schema = {"anyOf": [{"type": "integer"}, *nodes]}
+    generator = random.Random(0)
+    trees = [1] * 10
+    for _ in range(12):
+        trees = [{"left": tree, "right": 2, "op": generator.choice(operators)} for tree in trees]
+    assert small.read([({"schema": schema}, [*map(json.dumps, trees), '{"left": 1}'])]) == [
+        [True] * 10 + [False]
+    ]
+    texts = small.walk([{"schema": schema}], 2, audit=True)[0]
+    assert texts
+    for text in texts:
+        validate(text, schema)
+
+
 def test_the_dialect_of_openapi_is_understood(small):
     texts = ["null", "0", "1", "2", '"a"']
     cases = [

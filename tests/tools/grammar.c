@@ -73,6 +73,7 @@ static bool fill(struct run *run, struct grammar_matcher *matcher, const struct 
     bool allows_any = grammar_matcher_fill(matcher, run->allowed);
     bool may_end = grammar_matcher_may_end(matcher);
     *spent_ns = now_ns() - start_ns;
+    require(!grammar_matcher_has_overflowed(matcher), "the readings are too many", -1);
     require(allows_any || may_end, "a dead end", -1);
     require(!grammar_matcher_must_end(matcher) || !allows_any, "it must end, and yet goes on", -1);
     if (run->audits) {

@@ -136,6 +136,9 @@ static enum guide_verdict judge(struct guide *guide, enum thinking_phase phase, 
     if (!grammar_matcher_accept(guide->matcher, token)) {
         return GUIDE_REFUSED;
     }
+    if (grammar_matcher_has_overflowed(guide->matcher)) {
+        return GUIDE_OVERFLOWED;
+    }
     return grammar_matcher_must_end(guide->matcher) ? GUIDE_LAST_TEXT : GUIDE_TEXT;
 }
 

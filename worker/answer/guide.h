@@ -26,6 +26,7 @@ enum guide_verdict {
     GUIDE_LAST_TEXT,
     GUIDE_END, /* it is an end or stop token, and no part of the text */
     GUIDE_REFUSED,
+    GUIDE_OVERFLOWED, /* the mask had it, but the answer cannot go on: see grammar_explain_overflow */
 };
 
 enum guide_verdict guide_accept(struct guide *guide, enum thinking_phase phase, int32_t token);

@@ -141,10 +141,15 @@ static bool check_token(const struct choice *choice, struct output *output) {
     return true;
 }
 
-/* The same under a grammar. Only a token that is replayed can be refused, and that ends the replay. */
+/* The same under a grammar. Only a token that is replayed can be refused, and that ends the replay; so a
+ * drawn one that ends in an error has overflowed the grammar. */
 static bool check_guided_token(struct choice *choice, struct output *output) {
     static const enum finish_reason finishes[] = {
-        [GUIDE_LAST_TEXT] = FINISH_STOP, [GUIDE_END] = FINISH_STOP, [GUIDE_REFUSED] = FINISH_ERROR};
+        [GUIDE_LAST_TEXT] = FINISH_STOP,
+        [GUIDE_END] = FINISH_STOP,
+        [GUIDE_REFUSED] = FINISH_ERROR,
+        [GUIDE_OVERFLOWED] = FINISH_ERROR,
+    };
     const struct stopping *stopping = &choice->rules->job->stopping;
     int32_t token = output->token.token;
     enum thinking_phase *phase = &choice->parts.thinking.phase;

@@ -7,6 +7,7 @@
 #include "engine/lineup.h"
 #include "engine/pacing.h"
 #include "engine/scorecard.h"
+#include "grammar/grammar.h"
 
 /* A job is opened, which gives it choices, only when its turn is near. Until then it costs little. */
 struct entry {
@@ -225,8 +226,8 @@ static void report_output(struct roster *roster, const struct entry *entry, stru
 static void accept_draw(struct roster *roster, struct sequence *sequence,
                         const struct sample_result *result) {
     struct entry *entry = sequence->owner;
+    struct error error;
     if (result->drawn.token < 0) {
-        struct error error;
         error_set(
             &error, ERROR_INTERNAL,
             "no token could be drawn: the model's logits are not numbers, or the job forbids every token");
@@ -236,6 +237,11 @@ static void accept_draw(struct roster *roster, struct sequence *sequence,
     int64_t started_us = start_timing(entry);
     struct output output = choice_accept(choice_of(sequence), result);
     charge(roster, entry, started_us);
+    if (output.finish == FINISH_ERROR) {
+        grammar_explain_overflow(&error);
+        fail(roster, entry, &error);
+        return;
+    }
     bool finished = output.finish != FINISH_NONE;
     entry->unfinished_count -= finished;
     report_output(roster, entry, &output);

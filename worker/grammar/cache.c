@@ -156,7 +156,9 @@ struct grammar *grammar_compile(struct grammar_cache *cache, const json_t *sourc
     pthread_mutex_init(&fresh->lock, NULL);
     if (source_compile(&fresh->rules, source, cache->logit_count, error)) {
         masks_init(&fresh->masks, index_of(cache), &fresh->rules);
-        grammar = find_or_add(cache, &digest, fresh);
+        if (states_start(&fresh->masks.states) != OVERFLOWED_STATE || grammar_explain_overflow(error)) {
+            grammar = find_or_add(cache, &digest, fresh);
+        }
     }
     if (grammar != fresh) {
         grammar_release(fresh);

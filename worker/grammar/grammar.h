@@ -60,3 +60,8 @@ bool grammar_matcher_accept(struct grammar_matcher *matcher, int32_t token);
 /* Whether the text so far is complete; and whether, besides, nothing can follow it. */
 bool grammar_matcher_may_end(struct grammar_matcher *matcher);
 bool grammar_matcher_must_end(struct grammar_matcher *matcher);
+
+/* Whether the last token left more ways to read the text than can be followed. Nothing is allowed after that,
+ * so the answer has to fail, with the error that the second fills; it returns false. */
+bool grammar_matcher_has_overflowed(const struct grammar_matcher *matcher);
+bool grammar_explain_overflow(struct error *error);

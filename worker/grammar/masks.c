@@ -45,7 +45,8 @@ static void split(struct masks *masks, int32_t state) {
     masks->frames.count = 0;
     for (size_t i = 0; i < view.count; i++) {
         struct frame frame = states_frame(states, view.frames[i]);
-        tokens_push(states_weigh(states, &frame) > WEIGHT_OF_WORDS ? parts : &masks->frames, view.frames[i]);
+        tokens_push(frame_weigh(states->rules, &frame) > WEIGHT_OF_WORDS ? parts : &masks->frames,
+                    view.frames[i]);
     }
     for (size_t i = 0; i < parts->count; i++) {
         parts->ids[i] = states_of_frames(states, &parts->ids[i], 1);
@@ -63,7 +64,7 @@ static bool settle(const struct masks *masks, struct mask *mask, const struct fr
         return false;
     }
     int reach = terminal_reach(terminal, &frame->cursor, slice->alphabet, slice->longest);
-    if (reach < 0 || (reach < slice->longest && !states_reads_alone(&masks->states, frame))) {
+    if (reach < 0 || (reach < slice->longest && !frame_reads_alone(masks->states.rules, frame))) {
         return false;
     }
     if (reach >= slice->shortest) {

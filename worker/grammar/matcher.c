@@ -46,8 +46,7 @@ static void forget(struct grammar *grammar) {
     struct grammar_matcher *matcher;
     LIST_FOREACH (matcher, &grammar->matchers, link) {
         kept = memory_grow(kept, &capacity, count + 1, sizeof *kept);
-        kept[count] = &matcher->state;
-        count += matcher->state != UNKNOWN_STATE;
+        kept[count++] = &matcher->state;
     }
     states_import(&grammar->masks.states, &old.states, kept, count);
     pthread_mutex_unlock(&grammar->lock);
@@ -118,5 +117,18 @@ bool grammar_matcher_may_end(struct grammar_matcher *matcher) {
 }
 
 bool grammar_matcher_must_end(struct grammar_matcher *matcher) {
-    return view_of(matcher).count == 0;
+    struct state_view view = view_of(matcher);
+    return view.may_end && view.count == 0;
+}
+
+bool grammar_matcher_has_overflowed(const struct grammar_matcher *matcher) {
+    return matcher->state == OVERFLOWED_STATE;
+}
+
+bool grammar_explain_overflow(struct error *error) {
+    return error_set(error, ERROR_INVALID_REQUEST,
+                     "the schema is too ambiguous: at one place of the answer it leaves open more than %d "
+                     "patterns, %d kinds of string or number, or %d keys; begin each branch of its unions "
+                     "with a required property that has a const of its own",
+                     MAX_TOTAL_WEIGHT / WEIGHT_OF_PATTERN, MAX_TOTAL_WEIGHT / WEIGHT_OF_VALUE, MAX_READINGS);
 }

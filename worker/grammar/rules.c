@@ -62,7 +62,7 @@ int32_t rules_token(struct rules *rules, int32_t token) {
 }
 
 int32_t rules_declare(struct rules *rules) {
-    return add(rules, (struct rule){RULE_CHOICE}, &(int32_t){NO_TEXT}, 1);
+    return add(rules, (struct rule){RULE_CHOICE, .is_declared = true}, &(int32_t){NO_TEXT}, 1);
 }
 
 void rules_define(struct rules *rules, int32_t declared, int32_t definition) {

@@ -37,6 +37,7 @@ struct rule {
     int32_t max;
     int32_t token;
     enum rule_weight weight;
+    bool is_declared; /* a choice of one child: its definition */
     struct terminal *terminal;
 };
 

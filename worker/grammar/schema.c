@@ -72,7 +72,7 @@ static int32_t define_union(struct schema_compiler *compiler, struct terms conte
     return made->rule;
 }
 
-/* A matcher would drop the later strings of such a union at their opening quote. */
+/* Such a union would overflow a matcher at the opening quote. */
 static void refuse_heavy_unions(struct schema_compiler *compiler) {
     for (; compiler->unions && !compiler->compilation->failed; compiler->unions = compiler->unions->next) {
         if (rules_weigh_strings(compiler->rules, compiler->unions->rule) > MAX_TOTAL_WEIGHT) {

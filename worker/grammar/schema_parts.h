@@ -76,8 +76,8 @@ struct schema_compiler {
     struct map scalars;        /* rules, by a description */
     struct interner met;       /* lists of terms */
     struct tokens met_rules;   /* and the rule of each */
-    struct union_rule *unions; /* that are yet to be weighed */
     int32_t defined;           /* how many of those are defined */
+    struct union_rule *unions; /* that are yet to be weighed */
     json_t *made;              /* keeps the JSON that compiling makes */
     struct automaton any_text;
     int32_t comma; /* with whitespace after it */

@@ -68,7 +68,7 @@ void walk_trie(struct tokens *found, struct states *states, const struct trie *t
     struct state_view view = states_view(states, state);
     struct frame frame = states_frame(states, view.frames[0]);
     int32_t max_states = INT32_MAX;
-    if (view.count == 1 && states_reads_alone(states, &frame)) {
+    if (view.count == 1 && frame_reads_alone(states->rules, &frame)) {
         max_states = states->lists.count + FREE_NEW_STATES + trie->count / NODES_PER_NEW_STATE;
     }
     if (!walk_table(found, states, trie, state, max_states)) {

@@ -169,6 +169,7 @@ static void what_is_too_deep_or_too_long_is_refused(void **state) {
          "]}, 'b': {'allOf': [" FOUR_OF("a") "]}, 'c': {'allOf': [" FOUR_OF(
              "b") "]}, 'd': {'allOf': [" FOUR_OF("c") "]}, 'e': {'allOf': [" FOUR_OF("d") "]}}}",
          20000, "too complex"},
+        {"{'any_of': [", "{'regex': 'a+'},", "{'regex': 'b'}", "", "]}", 10, "too ambiguous"},
         {"{'text': '", "0123456789", "", "", "'}", 110000, "too long"},
         {"{'schema': {'allOf': [", "{'anyOf': [{'minItems': 1}, {'maxItems': 9}]},", "{}", "", "]}}", 40,
          "too complex"},
@@ -187,15 +188,47 @@ static void what_is_too_deep_or_too_long_is_refused(void **state) {
     }
 }
 
-static void too_many_readings_still_leave_a_way_to_end(void **state) {
+/* Which branch an array took shows only at its last item. */
+static void ambiguous_recursion_loses_no_branch_however_deep(void **state) {
     (void)state;
-    struct grammar_matcher *matcher = start("{'schema': {'anyOf': [{'items': {'$ref': '#'}, 'maxItems': 2},"
-                                            "{'items': {'$ref': '#'}, 'maxItems': 3}]}}");
-    for (int i = 0; i < 60; i++) {
-        assert_true(accept_text(matcher, i < 30 ? "[" : "]"));
+    struct grammar_matcher *matcher =
+        start("{'schema': {'anyOf': [{'type': 'array', 'items': {'$ref': '#'}, 'maxItems': 2},"
+              "{'type': 'array', 'items': {'$ref': '#'}, 'maxItems': 3}]}}");
+    for (int i = 0; i < 1000; i++) {
+        assert_true(accept_text(matcher, "[[], "));
+    }
+    for (int i = 0; i < 1000; i++) {
+        assert_true(accept_text(matcher, i == 0 ? "[], []" : ", []"));
+        assert_false(allows(matcher, ','));
+        assert_true(accept_text(matcher, "]"));
     }
     assert_true(grammar_matcher_must_end(matcher));
     grammar_matcher_free(matcher);
+}
+
+static struct grammar_matcher *start_among_patterns(int count) {
+    struct buffer source = {0};
+    buffer_append_text(&source, "{'schema': {'anyOf': [false");
+    for (int i = 0; i < count; i++) {
+        buffer_format(&source, ", {'type': 'array', 'items': {'pattern': '^%d+$'}}", i);
+    }
+    buffer_append_text(&source, "]}}");
+    struct grammar_matcher *matcher = start(source.data);
+    buffer_free(&source);
+    return matcher;
+}
+
+static void too_many_readings_overflow_rather_than_lose_a_branch(void **state) {
+    (void)state;
+    struct grammar_matcher *nine = start_among_patterns(9);
+    assert_true(accept_text(nine, "['88']") && grammar_matcher_must_end(nine));
+    struct grammar_matcher *ten = start_among_patterns(10);
+    assert_true(accept_text(ten, "[") && allows(ten, '"'));
+    assert_false(grammar_matcher_has_overflowed(ten));
+    assert_true(accept_text(ten, "'") && grammar_matcher_has_overflowed(ten));
+    assert_false(allows(ten, '0') || grammar_matcher_may_end(ten) || grammar_matcher_must_end(ten));
+    grammar_matcher_free(nine);
+    grammar_matcher_free(ten);
 }
 
 static void matchers_keep_their_places_when_their_grammar_forgets(void **state) {
@@ -299,7 +332,8 @@ int main(void) {
         cmocka_unit_test(whitespace_runs_out_but_spaces_in_a_string_do_not),
         cmocka_unit_test(refusals_name_their_cause),
         cmocka_unit_test(what_is_too_deep_or_too_long_is_refused),
-        cmocka_unit_test(too_many_readings_still_leave_a_way_to_end),
+        cmocka_unit_test(ambiguous_recursion_loses_no_branch_however_deep),
+        cmocka_unit_test(too_many_readings_overflow_rather_than_lose_a_branch),
         cmocka_unit_test(matchers_keep_their_places_when_their_grammar_forgets),
         cmocka_unit_test(a_grammar_forgets_early_when_all_have_learned_too_much),
         cmocka_unit_test(damaged_sources_are_refused_or_work),

@@ -1,0 +1,45 @@
+/* Gathers the frames that could read the next byte: one for each way to understand the text so far.
+ *
+ * Readings that begin one declared rule at the same byte go through it together, and part again when it ends;
+ * so ambiguity does not multiply as an answer nests. Readings at one place in a string or a number likewise
+ * share a frame. What is gathered depends on the calls alone, never on the frames' numbers. */
+#pragma once
+
+#include "grammar/frames.h"
+
+enum {
+    MAX_READINGS = 8192
+};
+
+struct readings {
+    const struct rules *rules;
+    struct interner frames;
+    struct tokens list; /* whether the text may end, and then the frames */
+
+    struct tokens heavy;   /* where in `list` the strings and numbers are */
+    struct tokens pending; /* frames to expand */
+    struct tokens called;  /* declared rules to enter, once all their callers are known */
+    int32_t *returns;      /* by rule: where those return to */
+    uint64_t *seen;        /* by frame: the last `round` to meet it */
+    size_t seen_count;
+    size_t seen_capacity;
+    uint64_t round;
+    int weight; /* of the heavy ones */
+    int visits;
+};
+
+void readings_init(struct readings *readings, const struct rules *rules);
+void readings_free(struct readings *readings);
+size_t readings_bytes(const struct readings *readings);
+
+/* Empties the list. */
+void readings_begin(struct readings *readings, bool may_end);
+
+/* Adds a frame that reads. */
+void readings_keep(struct readings *readings, int32_t frame);
+
+/* Adds the frames that can read next, from `frame` on. */
+void readings_follow(struct readings *readings, int32_t frame);
+
+/* Completes the list. False, and the list is of no use, if the readings are too many. */
+bool readings_finish(struct readings *readings);
