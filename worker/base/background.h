@@ -8,7 +8,7 @@
 
 struct background;
 
-/* `name` shows in top; at most 15 bytes. */
+/* `name` shows in top; at most 15 bytes. Like running out of memory, a refused thread aborts. */
 struct background *background_new(struct event_base *loop, const char *name);
 
 /* Calls `run` on the thread, then `finish` on the loop. Until then `task` belongs to the thread. */
