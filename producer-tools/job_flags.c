@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/parse_json.h"
 #include "base/text.h"
 #include "protocol/tools.h"
 
@@ -62,10 +63,11 @@ static bool append_token_ids(json_t *ids, const char *text) {
 }
 
 /* NULL unless each of `texts` is ids with commas between them. */
-static json_t *read_token_ids(const json_t *texts) {
+static json_t *read_token_ids(const json_t *texts, struct error *error) {
     json_t *ids = json_array();
     for (size_t i = 0; i < json_array_size(texts); i++) {
         if (!append_token_ids(ids, json_string_value(json_array_get(texts, i)))) {
+            error_set(error, ERROR_SETUP, "must be token ids, as in 2,17");
             json_decref(ids);
             return NULL;
         }
@@ -82,9 +84,12 @@ static bool is_utf8(const json_t *value) {
     return !json_is_string(value) || text_is_valid(json_string_value(value), json_string_length(value));
 }
 
-static json_t *read_array(const json_t *text) {
-    json_t *array = json_loads(json_string_value(text), 0, NULL);
-    if (!json_is_array(array)) {
+static json_t *read_array(const json_t *text, struct error *error) {
+    json_t *array = parse_json(json_string_value(text), json_string_length(text), JSON_DECODE_ANY, error);
+    if (!array) {
+        error_prefix(error, "must be a JSON array");
+    } else if (!json_is_array(array)) {
+        error_set(error, ERROR_SETUP, "must be a JSON array");
         json_decref(array);
         return NULL;
     }
@@ -101,15 +106,15 @@ static json_t *read_tool_choice(json_t *text) {
     return object ? object : json_pack("{sss{sO}}", "type", "function", "function", "name", text);
 }
 
-/* NULL if the flag's text is not in the field's form. */
-static json_t *read_value(const struct field *field, json_t *given) {
+/* An error's message lacks its subject: "must be ...". */
+static json_t *read_value(const struct field *field, json_t *given, struct error *error) {
     if (field == &JOB_FIELDS[FIELD_TOOL_CHOICE]) {
         return read_tool_choice(given);
     }
     if (field->kind == KIND_ARRAY) {
-        return read_array(given);
+        return read_array(given, error);
     }
-    return field->kind == KIND_INTEGERS ? read_token_ids(given) : json_incref(given);
+    return field->kind == KIND_INTEGERS ? read_token_ids(given, error) : json_incref(given);
 }
 
 bool job_flags_apply(json_t *job, const struct options *options, struct error *error) {
@@ -123,10 +128,9 @@ bool job_flags_apply(json_t *job, const struct options *options, struct error *e
         if (!is_utf8(given)) {
             return error_set(error, ERROR_SETUP, "--%s must be UTF-8 text", name);
         }
-        json_t *value = read_value(field, given);
+        json_t *value = read_value(field, given, error);
         if (!value) {
-            return error_set(error, ERROR_SETUP, "--%s must be %s", name,
-                             field->kind == KIND_ARRAY ? "a JSON array" : "token ids, as in 2,17");
+            return error_set(error, ERROR_SETUP, "--%s %s", name, error->message);
         }
         json_object_set_new(job, field->name, value);
     }

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/parse_json.h"
 #include "base/text.h"
 
 enum {
@@ -14,6 +15,23 @@ enum {
 
 bool file_exists(const char *path) {
     return access(path, F_OK) == 0;
+}
+
+static bool begins_with(const char *bytes, size_t size, const char *start) {
+    return size >= strlen(start) && memcmp(bytes, start, strlen(start)) == 0;
+}
+
+bool file_check_downloaded(const char *bytes, size_t size, struct error *error) {
+    return !begins_with(bytes, size, "version https://git-lfs") ||
+           error_set(error, ERROR_SETUP, "it is a Git LFS pointer; run `git lfs pull` in its folder");
+}
+
+/* Windows PowerShell's > writes UTF-16. */
+static bool check_text(const char *bytes, size_t size, struct error *error) {
+    if (begins_with(bytes, size, "\xFF\xFE") || begins_with(bytes, size, "\xFE\xFF")) {
+        return error_set(error, ERROR_SETUP, "it is UTF-16; save it as UTF-8");
+    }
+    return file_check_downloaded(bytes, size, error);
 }
 
 static bool read_to_end(struct buffer *out, FILE *file, struct error *error) {
@@ -35,13 +53,13 @@ bool file_read_text(struct buffer *out, const char *path, struct error *error) {
         return error_set(error, ERROR_SETUP, "cannot read %s: %s", path, strerror(errno));
     }
     size_t start = out->length;
-    bool complete = read_to_end(out, file, error);
+    bool usable = read_to_end(out, file, error) && check_text(out->data + start, out->length - start, error);
     fclose(file);
-    if (!complete) {
+    if (!usable) {
         return error_prefix(error, "cannot read %s", path);
     }
-    size_t mark = strlen(BYTE_ORDER_MARK);
-    if (strncmp(out->data + start, BYTE_ORDER_MARK, mark) == 0) {
+    size_t mark = text_mark_length(out->data + start, out->length - start);
+    if (mark > 0) {
         memmove(out->data + start, out->data + start + mark, out->length - start - mark);
         buffer_truncate(out, out->length - mark);
     }
@@ -56,11 +74,9 @@ json_t *file_read_json_with(const char *path, size_t flags, struct error *error)
     struct buffer text = {0};
     json_t *root = NULL;
     if (file_read_text(&text, path, error)) {
-        json_error_t problem;
-        root = json_loadb(text.data, text.length, flags | JSON_ALLOW_NUL, &problem);
+        root = parse_json(text.data, text.length, flags | JSON_ALLOW_NUL, error);
         if (!root) {
-            error_set(error, ERROR_SETUP, "%s is not valid JSON: line %d: %s", path, problem.line,
-                      problem.text);
+            error_prefix(error, "%s is not valid JSON", path);
         } else if (!json_is_object(root)) {
             error_set(error, ERROR_SETUP, "%s must hold a JSON object", path);
             json_decref(root);

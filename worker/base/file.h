@@ -9,7 +9,12 @@
 
 bool file_exists(const char *path);
 
-/* Appends a text file to `out`, less any byte-order mark. One of more than 256 MiB is refused. */
+/* Fails if these bytes are the stub that a clone without Git LFS leaves. This error does not name the path.
+ */
+bool file_check_downloaded(const char *bytes, size_t size, struct error *error);
+
+/* Appends a text file to `out`, less any byte-order mark. Such a stub is refused, as are UTF-16 and more than
+ * 256 MiB. */
 bool file_read_text(struct buffer *out, const char *path, struct error *error);
 
 /* Reads a file that holds a JSON object. */

@@ -112,13 +112,8 @@ static bool read_file(struct options *options, struct sources *sources, const st
     if (!sources->path) {
         return true;
     }
-    json_t *file = file_read_json(sources->path, error);
+    json_t *file = file_read_json_with(sources->path, JSON_REJECT_DUPLICATES, error);
     if (!file) {
-        /* The parser quotes the text at fault, which may be a password. */
-        char *quotation = strstr(error->message, " near '");
-        if (quotation) {
-            *quotation = '\0';
-        }
         return false;
     }
     sources->file = json_object();

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "base/options_parts.h"
+#include "base/parse_json.h"
 
 static json_t *refuse(struct error *error, const char *reason) {
     error_set(error, ERROR_SETUP, "%s", reason);
@@ -117,10 +118,13 @@ static json_t *parse_list(const struct option_spec *spec, const char *text, stru
 
 static json_t *parse_object(const struct option_spec *spec, const char *text, struct error *error) {
     (void)spec;
-    json_t *object = json_loads(text, 0, NULL);
-    if (!json_is_object(object)) {
+    static const char expected[] = "must be a JSON object, as in {\"key\": \"value\"}";
+    json_t *object = parse_json(text, strlen(text), JSON_DECODE_ANY, error);
+    if (!object) {
+        error_prefix(error, "%s", expected);
+    } else if (!json_is_object(object)) {
         json_decref(object);
-        return refuse(error, "must be a JSON object, as in {\"key\": \"value\"}");
+        return refuse(error, expected);
     }
     return object;
 }

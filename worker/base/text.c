@@ -1,5 +1,7 @@
 #include "base/text.h"
 
+#include <float.h>
+#include <stdio.h>
 #include <string.h>
 #include <utf8proc.h>
 
@@ -8,8 +10,6 @@
 enum {
     NOT_A_CHARACTER = -1
 };
-
-static const char REPLACEMENT[] = "\xEF\xBF\xBD";
 
 /* Reads the character at `bytes` and returns its size; a stray byte has size 1. */
 static size_t read_character(int32_t *character, const char *bytes, size_t length) {
@@ -29,12 +29,17 @@ bool text_is_valid(const char *text, size_t length) {
     return character != NOT_A_CHARACTER;
 }
 
+size_t text_mark_length(const char *text, size_t length) {
+    size_t mark = strlen(BYTE_ORDER_MARK);
+    return length >= mark && memcmp(text, BYTE_ORDER_MARK, mark) == 0 ? mark : 0;
+}
+
 void text_append_valid(struct buffer *out, const char *bytes, size_t length) {
     for (size_t at = 0; at < length;) {
         int32_t character;
         size_t size = read_character(&character, bytes + at, length - at);
         if (character == NOT_A_CHARACTER) {
-            buffer_append_text(out, REPLACEMENT);
+            buffer_append_text(out, REPLACEMENT_CHARACTER);
         } else {
             buffer_append(out, bytes + at, size);
         }
@@ -48,7 +53,7 @@ void text_append_printable(struct buffer *out, const char *bytes, size_t length,
         size_t size = read_character(&character, bytes + at, length - at);
         bool kept = keep_lines && (character == '\n' || character == '\t');
         if (character == NOT_A_CHARACTER) {
-            buffer_append_text(out, REPLACEMENT);
+            buffer_append_text(out, REPLACEMENT_CHARACTER);
         } else if (utf8proc_category(character) == UTF8PROC_CATEGORY_CC && !kept) {
             buffer_format(out, "\\x%02x", (unsigned)character);
         } else {
@@ -84,6 +89,27 @@ void text_hex(char *out, const void *bytes, size_t size) {
         out[2 * i + 1] = digits[in[i] & 15];
     }
     out[2 * size] = '\0';
+}
+
+/* Returns how many digits follow the point. */
+static int spell_shortest(char out[TEXT_REAL_SIZE], double real) {
+    int decimals = -1;
+    do {
+        snprintf(out, TEXT_REAL_SIZE, "%.*e", ++decimals, real);
+    } while (decimals + 1 < DBL_DECIMAL_DIG && strtod(out, NULL) != real);
+    return decimals;
+}
+
+void text_scientific(char out[TEXT_REAL_SIZE], double real) {
+    spell_shortest(out, real);
+}
+
+void text_real(char out[TEXT_REAL_SIZE], double real) {
+    int decimals = spell_shortest(out, real);
+    int exponent = (int)strtol(strchr(out, 'e') + 1, NULL, 10);
+    if (exponent >= -4 && exponent < 16) {
+        snprintf(out, TEXT_REAL_SIZE, "%.*f", MAX(decimals - exponent, 1), real);
+    }
 }
 
 size_t text_edit_distance(const char *left, const char *right) {

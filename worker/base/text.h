@@ -7,11 +7,19 @@
 #include "base/buffer.h"
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+#define REPLACEMENT_CHARACTER "\xEF\xBF\xBD"
 
 /* Those that Kafka allows in a topic's name. */
 #define TOPIC_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 
+enum {
+    TEXT_REAL_SIZE = 32
+};
+
 bool text_is_valid(const char *text, size_t length);
+
+/* The length of the byte-order mark that `text` begins with, or 0. */
+size_t text_mark_length(const char *text, size_t length);
 
 /* Appends `bytes` with U+FFFD for each byte that is not part of a character. */
 void text_append_valid(struct buffer *out, const char *bytes, size_t length);
@@ -28,6 +36,11 @@ size_t text_cut(const char *text, size_t length, size_t limit);
 
 /* Writes 2 * `size` lower-case digits and a NUL. */
 void text_hex(char *out, const void *bytes, size_t size);
+
+/* Spells a finite number as Python does: in the fewest digits that read back as it. The first always has an
+ * exponent; the second only outside 1e-4 to 1e16. */
+void text_scientific(char out[TEXT_REAL_SIZE], double real);
+void text_real(char out[TEXT_REAL_SIZE], double real);
 
 /* The fewest single-byte edits that turn one name into the other: for "did you mean". */
 size_t text_edit_distance(const char *left, const char *right);

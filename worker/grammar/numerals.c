@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/text.h"
 #include "grammar/regex.h"
 
 enum {
@@ -28,13 +29,11 @@ struct decimal {
 };
 
 static struct decimal shortest_decimal(double magnitude) {
-    char text[32];
-    int precision = 0;
-    do {
-        snprintf(text, sizeof text, "%.*e", precision++, magnitude);
-    } while (strtod(text, NULL) != magnitude);
+    char text[TEXT_REAL_SIZE];
+    text_scientific(text, magnitude);
     struct decimal decimal = {{text[0]}, strtol(strchr(text, 'e') + 1, NULL, 10)};
-    memcpy(decimal.digits + 1, text + 2, precision - 1);
+    const char *fraction = text + 1 + (text[1] == '.');
+    memcpy(decimal.digits + 1, fraction, strcspn(fraction, "e"));
     return decimal;
 }
 
@@ -242,14 +241,4 @@ bool numerals_include(const struct numerals *numerals, long double value) {
            (high.is_exclusive ? value < high.value : value <= high.value) &&
            (!numerals->only_integers || value == floorl(value)) &&
            (numerals->multiple_of == 0 || fmodl(value, numerals->multiple_of) == 0);
-}
-
-void numerals_format(struct buffer *out, double value) {
-    struct decimal decimal = shortest_decimal(fabs(value));
-    int precision = strlen(decimal.digits) - 1;
-    if (decimal.exponent < -4 || decimal.exponent >= 16) {
-        buffer_format(out, "%.*e", precision, value);
-    } else {
-        buffer_format(out, "%.*f", MAX(precision - decimal.exponent, 1), value);
-    }
 }

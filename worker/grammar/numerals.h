@@ -24,6 +24,3 @@ struct numerals {
 struct language numerals_language(struct compilation *compilation, const struct numerals *numerals);
 
 bool numerals_include(const struct numerals *numerals, long double value);
-
-/* Appends the shortest spelling that reads back as `value`, in the form that Python prints. */
-void numerals_format(struct buffer *out, double value);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/text.h"
 #include "grammar/formats.h"
 #include "grammar/schema_parts.h"
 
@@ -144,7 +145,9 @@ static size_t spell_number(struct compilation *compilation, struct word *words, 
         buffer_format(&spellings[count++], "%.0Lf", value);
     }
     if (!numerals->only_integers && (double)value == value) {
-        numerals_format(&spellings[count++], value);
+        char real[TEXT_REAL_SIZE];
+        text_real(real, value);
+        buffer_append_text(&spellings[count++], real);
     }
     for (size_t i = 0; i < count; i++) {
         words[i] = (struct word){compilation_own(compilation, spellings[i].data), spellings[i].length};

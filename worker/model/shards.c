@@ -8,13 +8,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/map.h"
 #include "base/memory.h"
 #include "hub/layout.h"
 #include "model/files/pytorch.h"
 #include "model/files/safetensors.h"
-
-static const char LFS_POINTER_START[] = "version https://git-lfs";
 
 static const char *const STEM_ENDINGS[] = {".safetensors", ".bin"};
 
@@ -59,10 +58,8 @@ static bool map_file(struct shard *file, const char *path, struct error *error) 
 }
 
 static bool read_tensors(struct shard *file, const char *name, struct error *error) {
-    size_t pointer_length = strlen(LFS_POINTER_START);
-    if (file->size >= pointer_length && memcmp(file->mapping, LFS_POINTER_START, pointer_length) == 0) {
-        return error_set(error, ERROR_SETUP,
-                         "it is a Git LFS pointer, not the weights; run `git lfs pull` in its folder");
+    if (!file_check_downloaded(file->mapping, file->size, error)) {
+        return false;
     }
     return fnmatch("*.bin", name, 0) == 0 ? pytorch_read(&file->list, file->mapping, file->size, error)
                                           : safetensors_read(&file->list, file->mapping, file->size, error);

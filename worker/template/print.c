@@ -6,9 +6,10 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#include "base/text.h"
+
 enum {
-    SPELLING_BYTES = 40,
-    MAX_FLOAT_DIGITS = 17,
+    SPELLING_BYTES = TEXT_REAL_SIZE /* the longest of all */
 };
 
 struct printer {
@@ -27,21 +28,6 @@ static void put(struct printer *printer, const char *text, bool from_user) {
     string_append_text(printer->sandbox, &printer->out, text, from_user);
 }
 
-/* The fewest digits that read back as the same number, with an exponent only outside 1e-4 to 1e16. */
-static void spell_finite(char *spelling, double real) {
-    int decimals = 0;
-    for (; decimals < MAX_FLOAT_DIGITS; decimals++) {
-        snprintf(spelling, SPELLING_BYTES, "%.*e", decimals, real);
-        if (strtod(spelling, NULL) == real) {
-            break;
-        }
-    }
-    int exponent = (int)strtol(strchr(spelling, 'e') + 1, NULL, 10);
-    if (exponent >= -4 && exponent < 16) {
-        snprintf(spelling, SPELLING_BYTES, "%.*f", MAX(decimals - exponent, 1), real);
-    }
-}
-
 static void print_number(struct printer *printer, struct value value) {
     bool is_json = printer->style->is_json;
     char spelling[SPELLING_BYTES];
@@ -54,7 +40,7 @@ static void print_number(struct printer *printer, struct value value) {
         snprintf(spelling, sizeof spelling, "%s%s", value.real < 0 ? "-" : "", is_json ? "Infinity" : "inf");
     } else {
         sandbox_spend(printer->sandbox, 200);
-        spell_finite(spelling, value.real);
+        text_real(spelling, value.real);
     }
     put(printer, spelling, value.from_user);
 }

@@ -62,11 +62,33 @@ static bool read_own_templates(struct template_source *source, json_t *config, c
     return true;
 }
 
+static bool has_tags(const char *text) {
+    return strstr(text, "{{") || strstr(text, "{%");
+}
+
+/* A template that is still inside its JSON parses too, and would put quotes and backslashes in each prompt.
+ */
+static bool check_override_file(const json_t *template, const char *path, struct error *error) {
+    const char *text = json_string_value(template);
+    json_t *json = json_loads(text, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, NULL);
+    bool is_json = json != NULL;
+    json_decref(json);
+    if (is_json) {
+        return error_set(error, ERROR_SETUP,
+                         "--chat-template: %s holds JSON; give the template's own text, as "
+                         "`jq -r .chat_template tokenizer_config.json` prints it",
+                         path);
+    }
+    return has_tags(text) ||
+           error_set(error, ERROR_SETUP, "--chat-template: %s is not a Jinja template", path);
+}
+
 static bool read_override(struct template_source *source, const char *override, struct error *error) {
     if (file_exists(override)) {
-        return read_text(&source->usual, override, error);
+        return read_text(&source->usual, override, error) &&
+               check_override_file(source->usual, override, error);
     }
-    if (!strstr(override, "{{") && !strstr(override, "{%")) {
+    if (!has_tags(override)) {
         return error_set(error, ERROR_SETUP,
                          "--chat-template: '%s' names no file, and is not a Jinja template", override);
     }

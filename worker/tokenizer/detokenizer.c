@@ -6,8 +6,6 @@
 #include "base/text.h"
 #include "tokenizer/parts.h"
 
-static const char REPLACEMENT[] = "\xEF\xBF\xBD";
-
 /* The well-formed characters of UTF-8. Every byte after the second is from 0x80 to 0xBF. */
 static const struct form {
     uint8_t first_low;
@@ -98,7 +96,7 @@ static void settle_characters(struct detokenizer *detokenizer, struct buffer *ou
             buffer_truncate(held, count);
             return;
         } else {
-            emit(detokenizer, out, REPLACEMENT, strlen(REPLACEMENT));
+            emit(detokenizer, out, REPLACEMENT_CHARACTER, strlen(REPLACEMENT_CHARACTER));
         }
         at += count;
     }
@@ -112,7 +110,7 @@ static void settle_byte_run(struct detokenizer *detokenizer, struct buffer *out)
         emit(detokenizer, out, held->data, held->length);
     } else {
         for (size_t i = 0; i < held->length; i++) {
-            emit(detokenizer, out, REPLACEMENT, strlen(REPLACEMENT));
+            emit(detokenizer, out, REPLACEMENT_CHARACTER, strlen(REPLACEMENT_CHARACTER));
         }
     }
     buffer_truncate(held, 0);

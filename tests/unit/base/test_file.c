@@ -84,12 +84,32 @@ static void errors_name_the_path_and_the_cause(void **state) {
     assert_refused(*state, "No such file");
 }
 
+static void the_slips_of_editors_and_other_formats_are_named(void **state) {
+    static const char *const cases[][2] = {
+        {"{\n\"a\": 1,\n}", "line 3, column 1: JSON allows no comma before a closing brace"},
+        {"{\"a\": [1,]}", "no comma before a closing bracket"},
+        {"// settings\n{}", "no comments"},
+        {"{\"a\": 1 # one\n}", "no comments"},
+        {"{'a': 1}", "double quotes"},
+        {"{\"a\": NaN}", "no NaN"},
+        {"{\"a\": Infinity}", "no Infinity"},
+        {"{\"a\": \"caf\xE9\"}", "not UTF-8"},
+        {"\xFF\xFE{", "it is UTF-16; save it as UTF-8"},
+        {"version https://git-lfs.github.com/spec/v1\n", "run `git lfs pull`"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        put(*state, cases[i][0]);
+        assert_refused(*state, cases[i][1]);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(text_is_appended_without_its_byte_order_mark, set_up, tear_down),
         cmocka_unit_test_setup_teardown(sizes_around_a_chunk_are_read_whole, set_up, tear_down),
         cmocka_unit_test_setup_teardown(json_may_be_saved_on_windows, set_up, tear_down),
         cmocka_unit_test_setup_teardown(errors_name_the_path_and_the_cause, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(the_slips_of_editors_and_other_formats_are_named, set_up, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -222,6 +222,7 @@ static void bad_flags_name_the_option_and_its_limits(void **state) {
         {"--name", NULL, "--name needs a value"},
         {"--stop", "", "none of them empty"},
         {"--extra", "[\"hunter2\"]", "--extra must be a JSON object"},
+        {"--extra", "{\"a\": \"hunter2\",}", "line 1, column 17: JSON allows no comma"},
         {"--use-caching=hunter2", NULL, "must be true or false"},
         {"-X", "hunter2", "-X must be followed by KEY=VALUE"},
         {"-X", "=hunter2", "KEY=VALUE"},
@@ -241,6 +242,7 @@ static void bad_files_and_variables_are_named(void **state) {
         {"{\"kafka\": {\"a\": hunter2}}", "not valid JSON: line 1"},
         {"{\"kafka\": {\"a\" \"hunter2\"}}", "not valid JSON: line 1"},
         {"{\"max-length\": 1, \"max_length\": 2}", "twice"},
+        {"{\"name\": \"a\",\n\"name\": \"hunter2\"}", "line 2, column 6: duplicate object key"},
         {"{\"once\": true}", "give the flag --once"},
         {"{\"config\": \"other.json\"}", "give the flag --config"},
     };

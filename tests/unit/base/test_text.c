@@ -50,6 +50,26 @@ static void controls_are_spelt_out(void **state) {
     buffer_free(&out);
 }
 
+static void reals_are_spelt_as_python_does(void **state) {
+    (void)state;
+    static const char *const spellings[] = {"0.0",
+                                            "-0.0",
+                                            "0.1",
+                                            "100.0",
+                                            "0.0001",
+                                            "1e-05",
+                                            "0.30000000000000004",
+                                            "1000000000000000.0",
+                                            "1e+16",
+                                            "5e-324",
+                                            "-1.7976931348623157e+308"};
+    for (size_t i = 0; i < COUNT_OF(spellings); i++) {
+        char text[TEXT_REAL_SIZE];
+        text_real(text, strtod(spellings[i], NULL));
+        assert_string_equal(text, spellings[i]);
+    }
+}
+
 static void any_bytes_become_valid_text(void **state) {
     (void)state;
     unsigned seed = 1;
@@ -98,6 +118,7 @@ int main(void) {
         cmocka_unit_test(only_well_formed_utf8_is_valid),
         cmocka_unit_test(each_stray_byte_is_replaced),
         cmocka_unit_test(controls_are_spelt_out),
+        cmocka_unit_test(reals_are_spelt_as_python_does),
         cmocka_unit_test(any_bytes_become_valid_text),
         cmocka_unit_test(a_cut_never_splits_a_character),
         cmocka_unit_test(hex_is_lower_case),

@@ -101,6 +101,22 @@ static void a_bad_override_or_config_fails_to_load(void **state) {
     expect_no_load(*state, NULL, "tokenizer_config.json is not valid JSON");
 }
 
+static void a_file_that_is_not_the_template_itself_is_refused(void **state) {
+    static const char *const cases[][2] = {
+        {"{\"chat_template\": \"{{ bos_token }}\\n\", \"model_max_length\": 1000000000000000019884624838656}",
+         "holds JSON"},
+        {"\"{{ bos_token }}\\n\"\n", "holds JSON"},
+        {"<|user|>{prompt}", "mine.jinja is not a Jinja template"},
+        {"", "mine.jinja is not a Jinja template"},
+    };
+    char *path = memory_format("%s/mine.jinja", (char *)*state);
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        folder_put_text(*state, "mine.jinja", cases[i][0]);
+        expect_no_load(*state, path, cases[i][1]);
+    }
+    free(path);
+}
+
 static void variables_cannot_replace_the_messages(void **state) {
     expect(*state, "{{ messages }}", "{\"messages\": []}", "chat_template_kwargs cannot replace messages");
 }
@@ -118,6 +134,7 @@ int main(void) {
         IN_A_FOLDER(special_tokens_come_from_either_file),
         IN_A_FOLDER(a_checkpoint_without_a_usable_template_loads_but_does_not_render),
         IN_A_FOLDER(a_bad_override_or_config_fails_to_load),
+        IN_A_FOLDER(a_file_that_is_not_the_template_itself_is_refused),
         IN_A_FOLDER(variables_cannot_replace_the_messages),
         IN_A_FOLDER(a_template_may_refuse_a_conversation),
     };

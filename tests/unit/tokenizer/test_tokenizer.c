@@ -181,7 +181,8 @@ static const struct {
     const char *complaint;
 } UNUSABLE[] = {
     {"", "line 1: the file is cut short"},
-    {"version https://git-lfs.github.com/spec/v1", "line 1: expected '{'"},
+    {"version https://git-lfs.github.com/spec/v1", "run `git lfs pull`"},
+    {"[]", "line 1: expected '{'"},
     {"{" MODEL "}\n}", "line 2: expected the end"},
     {"{'decoder':\n nul}", "line 2: invalid JSON"},
     {"{}", "model: \"merges\" is missing"},
