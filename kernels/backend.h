@@ -69,9 +69,9 @@ enum weight_kind {
     WEIGHT_VECTOR, /* the parts' elements end to end, kept as f32 */
     WEIGHT_MATRIX, /* [outputs, inputs]: the parts' rows one after another, rounded to the operand type */
     WEIGHT_GATED,  /* two matrices of one shape, gate then up, for the gated epilogues */
-    WEIGHT_HEADS,  /* unquantized matrices of one shape, with a multiple of 16 rows and columns. Part h makes
-                      the  h-th run of outputs from the h-th run of inputs, for EPILOGUE_STORE without a bias
-                    */
+    /* Unquantized matrices of one shape, with a multiple of 16 rows and columns. Part h makes the h-th run of
+     * outputs from the h-th run of inputs, for EPILOGUE_STORE without a bias. */
+    WEIGHT_HEADS,
 };
 
 /* What an adapter adds to some outputs of a product: operand(in * transposed a) * transposed b. */
@@ -218,6 +218,13 @@ struct backend_ops {
 
     struct weight *(*load_weight)(struct backend *backend, enum weight_kind kind, const struct tensor *parts,
                                   int part_count, struct error *error);
+    /* Like load_weight, for an unquantized matrix, but it copies nothing yet: steps read the parts' data
+     * where it lies, more slowly and to the same bits. NULL in a back end that cannot. */
+    struct weight *(*borrow_weight)(struct backend *backend, enum weight_kind kind,
+                                    const struct tensor *parts, int part_count, struct error *error);
+    /* Between steps: copies a few megabytes more of a borrowed matrix. True once it needs its parts no more.
+     * It is quickest with matrices in the order that they were borrowed in. */
+    bool (*pack_borrowed)(struct backend *backend, struct weight *matrix);
     /* Before `reserve`: from now on, products with `matrix` add these terms for the rows of `adapter`, which
      * is from 1 to MAX_ADAPTERS. Their outputs do not overlap. Not for WEIGHT_HEADS or an expert. */
     bool (*load_adapter)(struct backend *backend, struct weight *matrix, int adapter,

@@ -3,7 +3,7 @@
 CPU_OBJECTS = $(BUILD)/objects/kernels/cpu
 
 # The kernels run with traps off. Saying so changes no result, and lets loops with comparisons be vectorised.
-$(CPU_OBJECTS)/path_avx%.o $(CPU_OBJECTS)/weights.o $(CPU_OBJECTS)/weights_quantized.o \
+$(CPU_OBJECTS)/path_avx%.o $(CPU_OBJECTS)/packing.o $(CPU_OBJECTS)/weights_quantized.o \
 	$(CPU_OBJECTS)/experts.o: COMPILE += $(if $(SANITIZE),,-O3 -fno-trapping-math)
 # Its wide vectors pass only between static functions, so no calling convention is at stake.
 $(CPU_OBJECTS)/path_portable.o: COMPILE += -Wno-psabi

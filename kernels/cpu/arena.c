@@ -4,9 +4,9 @@
 #include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "base/memory.h"
+#include "kernels/cpu/pages.h"
 
 enum {
     ALIGNMENT = 128,
@@ -15,12 +15,15 @@ enum {
 
 struct mapping {
     struct mapping *next;
-    void *start;
+    char *start;
     size_t bytes;
+    char *touched_end;
+    char *usable_end;
 };
 
-/* A mapping's end may have been filled ahead of a weight that then does not fit. */
+/* A mapping's end may have been touched ahead of a weight that then does not fit. */
 static void release_spare(struct arena *arena) {
+    arena->mappings->usable_end = arena->spare;
     size_t bytes = arena->spare_bytes - arena->spare_bytes % HUGE_PAGE_BYTES;
     if (bytes > 0) {
         madvise(arena->spare + arena->spare_bytes - bytes, bytes, MADV_DONTNEED);
@@ -37,12 +40,13 @@ static bool map_more(struct arena *arena, size_t needed, struct error *error) {
                          strerror(errno));
     }
     madvise(start, bytes, MADV_HUGEPAGE);
-    release_spare(arena);
-    struct mapping *mapping = memory_new(1, sizeof *mapping);
-    *mapping = (struct mapping){.next = arena->mappings, .start = start, .bytes = bytes};
-    arena->mappings = mapping;
+    if (arena->mappings) {
+        release_spare(arena);
+    }
     arena->spare = start + -(uintptr_t)start % HUGE_PAGE_BYTES;
     arena->spare_bytes = usable;
+    struct mapping mapping = {arena->mappings, start, bytes, arena->spare, arena->spare + usable};
+    arena->mappings = memory_copy(&mapping, sizeof mapping);
     return true;
 }
 
@@ -58,12 +62,18 @@ void *arena_take(struct arena *arena, size_t bytes, struct error *error) {
     return taken;
 }
 
-void arena_touch(void *byte) {
-    madvise((char *)byte - (uintptr_t)byte % (size_t)getpagesize(), 1, MADV_POPULATE_WRITE);
+void arena_touch(struct arena *arena, struct threads *threads, char *start, size_t bytes) {
+    struct mapping *mapping = arena->mappings;
+    while ((uintptr_t)start - (uintptr_t)mapping->start >= mapping->bytes) {
+        mapping = mapping->next;
+    }
+    if (start + bytes > mapping->touched_end) {
+        mapping->touched_end =
+            pages_take(threads, MAX(start, mapping->touched_end), start + bytes, mapping->usable_end);
+    }
 }
 
 void arena_free(struct arena *arena) {
-    pages_free(&arena->pages);
     while (arena->mappings) {
         struct mapping *mapping = arena->mappings;
         arena->mappings = mapping->next;

@@ -5,19 +5,19 @@
 #include <stddef.h>
 
 #include "base/error.h"
-#include "kernels/cpu/pages.h"
+#include "kernels/cpu/threads.h"
 
 struct arena {
     struct mapping *mappings;
     char *spare;
     size_t spare_bytes;
     size_t taken_bytes;
-    struct pages pages;
 };
 
 /* Aligned to a cache line. */
 void *arena_take(struct arena *arena, size_t bytes, struct error *error);
 void arena_free(struct arena *arena);
 
-/* Takes a byte's page from the system now, if the system can do that. Other threads may be using it. */
-void arena_touch(void *byte);
+/* Has the threads take the pages of memory from arena_take now, as pages.h describes. It is for memory that
+ * is written in the order it was taken in: what lies before the end of an earlier call is skipped. */
+void arena_touch(struct arena *arena, struct threads *threads, char *start, size_t bytes);

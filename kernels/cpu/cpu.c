@@ -21,6 +21,7 @@ struct cpu {
     struct backend_ops ops;
     const struct path *path;
     struct arena arena;
+    struct arena late_arena; /* for borrowed matrices: none of its pages is touched before they are packed */
     struct step_limits limits;
     struct step step;
     struct multiplier multiplier;
@@ -45,6 +46,7 @@ static void destroy(struct backend *backend) {
     mixer_free(&cpu->mixer);
     threads_free(cpu->step.threads);
     arena_free(&cpu->arena);
+    arena_free(&cpu->late_arena);
     free(cpu->step.rows);
     free(cpu->step.by_prefix);
     free(cpu->step.teams);
@@ -59,6 +61,17 @@ static struct weight *load_weight(struct backend *backend, enum weight_kind kind
     return weight_pack(&cpu->arena, cpu->step.threads, kind, parts, part_count, error);
 }
 
+static struct weight *borrow_weight(struct backend *backend, enum weight_kind kind,
+                                    const struct tensor *parts, int part_count, struct error *error) {
+    struct cpu *cpu = cpu_of(backend);
+    return weight_borrow(&cpu->arena, &cpu->late_arena, kind, parts, part_count, error);
+}
+
+static bool pack_borrowed(struct backend *backend, struct weight *matrix) {
+    struct cpu *cpu = cpu_of(backend);
+    return weight_pack_more(matrix, &cpu->late_arena, cpu->step.threads);
+}
+
 static bool load_adapter(struct backend *backend, struct weight *matrix, int adapter,
                          const struct low_rank *terms, int term_count, struct error *error) {
     struct cpu *cpu = cpu_of(backend);
@@ -68,7 +81,6 @@ static bool load_adapter(struct backend *backend, struct weight *matrix, int ada
 static bool reserve(struct backend *backend, const struct step_limits *limits, struct error *error) {
     (void)error;
     struct cpu *cpu = cpu_of(backend);
-    pages_settle(&cpu->arena.pages);
     cpu->limits = *limits;
     cpu->step.rows = memory_new(limits->rows, sizeof *cpu->step.rows);
     cpu->step.by_prefix = memory_new(limits->rows, sizeof *cpu->step.by_prefix);
@@ -99,8 +111,9 @@ static struct experts *new_experts(struct backend *backend, const struct expert_
 /* The prefix cache fills whatever it is given in the end, so half of what is left, and no more than a CPU
  * can usefully attend to. */
 static size_t kv_budget_bytes(struct backend *backend) {
+    const struct cpu *cpu = cpu_of(backend);
     size_t memory = machine_memory_bytes("");
-    size_t left = memory - MIN(memory, cpu_of(backend)->arena.taken_bytes);
+    size_t left = memory - MIN(memory, cpu->arena.taken_bytes + cpu->late_arena.taken_bytes);
     return MIN(left / 2, (size_t)MOST_KV_MIB << 20);
 }
 
@@ -179,6 +192,8 @@ static struct backend_ops ops_of(const struct path *path) {
     return (struct backend_ops){
         .destroy = destroy,
         .load_weight = load_weight,
+        .borrow_weight = borrow_weight,
+        .pack_borrowed = pack_borrowed,
         .load_adapter = load_adapter,
         .reserve = reserve,
         .new_activation = new_activation,

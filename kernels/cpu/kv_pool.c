@@ -1,7 +1,8 @@
 #include "kernels/cpu/kv_pool.h"
 
+#include "kernels/cpu/pages.h"
+
 enum {
-    MOST_PAGES_AT_ONCE = 8, /* bounds what is touched before it is needed, only to keep threads busy */
     MOST_READIED_BYTES = 512 << 20
 };
 
@@ -12,13 +13,13 @@ static size_t shelf_bytes(const struct kv_shape *shape, size_t block_count) {
 
 static bool ready_page(void *context) {
     struct kv_pool *pool = context;
-    size_t used = pool->touched_bytes;
-    size_t next = MAX(pool->readied_bytes, used);
-    if (next >= MIN(used + MIN(used, MOST_READIED_BYTES), pool->bytes)) {
+    char *touched_end = pool->touched_end;
+    char *next = MAX(pool->readied_end, touched_end);
+    ptrdiff_t used = touched_end - (char *)pool->shelves;
+    if (next >= pool->end || next - touched_end >= MIN(used, MOST_READIED_BYTES)) {
         return false;
     }
-    arena_touch((char *)pool->shelves + next);
-    pool->readied_bytes = next + HUGE_PAGE_BYTES;
+    pool->readied_end = pages_take_one(next);
     return true;
 }
 
@@ -31,20 +32,19 @@ struct kv_pool *kv_pool_new(struct arena *arena, const struct step *step, const 
     pool->shape = *shape;
     pool->block_shift = __builtin_ctz(shape->block_size);
     pool->page_kinds = shape->latent_size > 0 ? 1 : 2;
-    pool->bytes = shelf_bytes(shape, block_count);
+    size_t bytes = shelf_bytes(shape, block_count);
     size_t queries =
         (size_t)step_wanted_items(step) * MIN(shape->query_heads / shape->kv_heads, TEAM_QUERIES);
     pool->partials =
         arena_take(arena, queries * divide_up(positions, SPLIT_POSITIONS) * sizeof(struct partial), error);
-    pool->shelves = pool->partials ? arena_take(arena, pool->bytes, error) : NULL;
+    pool->shelves = pool->partials ? arena_take(arena, bytes, error) : NULL;
+    if (!pool->shelves) {
+        return NULL;
+    }
+    pool->end = (char *)pool->shelves + bytes;
+    pool->touched_end = pool->readied_end = (char *)pool->shelves;
     pool->chore = (struct chore){ready_page, pool};
-    return pool->shelves ? pool : NULL;
-}
-
-static void touch_page(const void *task, int item, int thread) {
-    (void)thread;
-    const struct kv_pool *pool = task;
-    arena_touch((char *)pool->shelves + pool->touched_bytes + (size_t)item * HUGE_PAGE_BYTES);
+    return pool;
 }
 
 void kv_pool_touch(struct kv_pool *pool, const struct step *step) {
@@ -52,14 +52,9 @@ void kv_pool_touch(struct kv_pool *pool, const struct step *step) {
     for (const struct row *row = step->rows; row < step->rows + step->batch->row_count; row++) {
         last_block = MAX(last_block, row->blocks[row->position >> pool->block_shift]);
     }
-    size_t needed = shelf_bytes(&pool->shape, (size_t)last_block + 1);
-    if (needed <= pool->touched_bytes) {
-        return;
+    const char *needed_end = (char *)pool->shelves + shelf_bytes(&pool->shape, (size_t)last_block + 1);
+    if (needed_end > pool->touched_end) {
+        pool->touched_end = pages_take(step->threads, pool->touched_end, needed_end, pool->end);
+        threads_set_chore(step->threads, &pool->chore);
     }
-    size_t pages = howmany(needed - pool->touched_bytes, HUGE_PAGE_BYTES);
-    size_t pages_left = howmany(pool->bytes - pool->touched_bytes, HUGE_PAGE_BYTES);
-    pages = MIN(roundup(pages, (size_t)MIN(threads_count(step->threads), MOST_PAGES_AT_ONCE)), pages_left);
-    threads_run(step->threads, touch_page, pool, (int)pages);
-    pool->touched_bytes += pages * HUGE_PAGE_BYTES;
-    threads_set_chore(step->threads, &pool->chore);
 }

@@ -8,7 +8,6 @@
 struct kv_pool *kv_pool_new(struct arena *arena, const struct step *step, const struct kv_shape *shape,
                             int block_count, int positions, struct error *error);
 
-/* Takes from the system what the step's rows will store to, and all below it. A fresh huge page can take a
- * virtual machine milliseconds, so the threads each fault in their own instead of all waiting for one.
- * Once they are idle, one of them takes as much again, up to 512 MiB, so that later steps need not wait. */
+/* Has the threads take the pages that the step's rows will store to, and all below them. Once they are idle,
+ * one of them takes as much again, up to 512 MiB, so that later steps need not wait. */
 void kv_pool_touch(struct kv_pool *pool, const struct step *step);

@@ -44,9 +44,9 @@ struct kv_pool {
     int block_shift; /* log2 of the block size */
     int page_kinds;  /* 2, or 1 if there are only keys */
     bf16_pair *shelves;
-    size_t bytes;
-    _Atomic size_t touched_bytes; /* for the steps so far */
-    size_t readied_bytes;         /* for later ones, by the chore */
+    char *end;
+    char *_Atomic touched_end; /* for the steps so far */
+    char *readied_end;         /* for later ones, by the chore */
     struct chore chore;
     struct partial *partials; /* room for every split of every head, in a step with under step_wanted_items */
 };

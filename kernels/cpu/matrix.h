@@ -45,6 +45,9 @@ struct weight {
     int group_runs;
     size_t panel_bytes;
     char *panels;
+    int packed_panels; /* the rest are still to be made from the parts, whose data is borrowed until then */
+    int part_count;
+    const struct tensor *parts;
     const int32_t *order;     /* [inputs] or NULL: the `columns` of struct quantization */
     struct adapter *adapters; /* [1 + MAX_ADAPTERS] or NULL */
     float *values;            /* a vector's, with zeros up to a multiple of PANEL_WIDTH */
@@ -81,8 +84,16 @@ static inline size_t matrix_group_bytes(const struct weight *matrix) {
     return matrix_header_bytes(matrix->dtype) + matrix->group_runs * matrix_run_bytes(matrix->dtype);
 }
 
+/* Makes an unquantized panel from the matrix's parts, in `out`, which has panel_bytes. Returns `out`. */
+char *matrix_pack_panel(void *out, const struct weight *matrix, int panel);
+
+float matrix_unpacked_element(const struct weight *matrix, int row, int column);
+
 /* Of an unquantized WEIGHT_MATRIX. */
 static inline float matrix_element(const struct weight *matrix, int row, int column) {
+    if (row / PANEL_WIDTH >= matrix->packed_panels) {
+        return matrix_unpacked_element(matrix, row, column);
+    }
     const bf16_pair *pairs = (const bf16_pair *)matrix_panel(matrix, row / PANEL_WIDTH) + row % PANEL_WIDTH;
     bf16_pair both = pairs[column / 2 * matrix_panel_width(matrix, row / PANEL_WIDTH)];
     return math_from_bf16((uint16_t)(both >> column % 2 * 16));

@@ -34,7 +34,7 @@ struct bench {
     void *rows;          /* in the copy, if one is needed */
     uint64_t loop;       /* the loop, and the first item of the block, that `rows` are for */
     int first_item;
-    struct scratch widened; /* a panel */
+    struct scratch widened; /* a panel: of FP8, or one that is not packed yet */
     struct scratch terms;   /* what adapters add to an item */
     char gap[2 * LINE_BYTES];
 };

@@ -1,13 +1,10 @@
-/* Takes the weights' memory from the system just before they are packed, each thread a page of its own:
- * threads that meet on a fresh huge page would each have one zeroed.
+/* Takes an arena's memory from the system just before it is written. A fresh huge page can take a virtual
+ * machine milliseconds, and threads that meet on one would each have one zeroed, so each takes its own.
  *
- * A virtual machine may give its free huge pages back to its host, which makes them many times slower to get
- * than the small pages that it has kept. Then the weights go into small pages, and move to huge ones in the
- * background. Their addresses and contents never change. */
+ * Contents never change, and other threads may be using them. Where the system cannot do this, the first
+ * write takes the page. */
 #pragma once
 
-#include <pthread.h>
-#include <semaphore.h>
 #include <stddef.h>
 #include <sys/mman.h>
 
@@ -16,38 +13,17 @@
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23 /* since Linux 5.14 */
 #endif
-#ifndef MADV_COLLAPSE
-#define MADV_COLLAPSE 25 /* since Linux 6.1 */
-#endif
 
 enum {
     HUGE_PAGE_BYTES = 2 << 20
 };
 
-enum page_choice {
-    PAGES_HUGE_WHILE_QUICK,
-    PAGES_SMALL_WHILE_QUICK,
-    PAGES_HUGE,
-};
+/* Takes the huge page that holds `byte`, or its worth of small ones. Returns its end. */
+char *pages_take_one(char *byte);
 
-/* A zeroed one is new. */
-struct pages {
-    enum page_choice choice;
-    char *filled_end; /* of the latest pages */
-    char **small;     /* the huge pages' worth of small ones */
-    size_t small_count;
-    size_t small_capacity;
-    bool has_mover;
-    pthread_t mover;
-    sem_t stop;
-};
+/* How much the threads take at once. */
+size_t pages_round_bytes(const struct threads *threads);
 
-/* `start` is in memory with MADV_HUGEPAGE. It may go on past `bytes` into the `spare_bytes` that follow,
- * which end with a huge page. */
-void pages_fill(struct pages *pages, struct threads *threads, char *start, size_t bytes, size_t spare_bytes);
-
-/* For when the weights are loaded. Later fills use huge pages. */
-void pages_settle(struct pages *pages);
-
-/* Call it before the memory is unmapped. */
-void pages_free(struct pages *pages);
+/* Takes the pages from `first` up to `end`, and to keep the threads busy perhaps more, up to `limit`.
+ * Returns the end of the last. */
+char *pages_take(struct threads *threads, char *first, const char *end, const char *limit);

@@ -173,15 +173,16 @@ void threads_run(struct threads *threads, item_function *function, const void *t
     wait_for_workers(threads, item_count - work(threads, 0));
 }
 
-int threads_start_one(pthread_t *thread, const char *name, void *(*run)(void *), void *argument) {
+/* With every signal blocked. Returns what pthread_create does. */
+static int start_worker(struct member *member) {
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = pthread_create(thread, NULL, run, argument);
+    int failure = pthread_create(&member->thread, NULL, run_worker, member);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (!failure) {
-        pthread_setname_np(*thread, name);
+        pthread_setname_np(member->thread, "compute");
     }
     return failure;
 }
@@ -193,7 +194,7 @@ struct threads *threads_new(int count, struct error *error) {
     for (threads->count = 1; threads->count < count; threads->count++) {
         struct member *member = &threads->members[threads->count];
         member->threads = threads;
-        int failure = threads_start_one(&member->thread, "compute", run_worker, member);
+        int failure = start_worker(member);
         if (failure) {
             error_set(error, ERROR_SETUP, "cannot start %d threads: %s; lower --threads", count,
                       strerror(failure));

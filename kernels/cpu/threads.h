@@ -5,8 +5,6 @@
  * by, so a thread that has lost its core holds up at most the item that it is in. */
 #pragma once
 
-#include <pthread.h>
-
 #include "base/error.h"
 
 struct threads;
@@ -23,9 +21,6 @@ struct chore {
 /* `count` includes the caller. The others run with float_mode_enter, and with every signal blocked. */
 struct threads *threads_new(int count, struct error *error);
 void threads_free(struct threads *threads);
-
-/* A thread outside any pool, with every signal blocked. Returns what pthread_create does. */
-int threads_start_one(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
 
 int threads_count(const struct threads *threads);
 

@@ -59,13 +59,10 @@ static size_t offset_from_header(const struct weight *matrix, int run) {
     return matrix_header_bytes(matrix->dtype) + run % matrix->group_runs * matrix_run_bytes(matrix->dtype);
 }
 
-void packing_quantized_panel(const void *task, int panel, int thread) {
-    (void)thread;
-    const struct packing *packing = task;
-    const struct weight *matrix = packing->matrix;
+void packing_quantized_panel(const struct weight *matrix, int panel) {
     struct source sources[PANEL_WIDTH];
     for (int column = 0; column < PANEL_WIDTH; column++) {
-        sources[column] = packing_source(packing, panel, column);
+        sources[column] = packing_source(matrix, panel, column);
     }
     for (int run = 0; run < matrix_runs(matrix); run++) {
         char *header = header_of_run(matrix, panel, run);

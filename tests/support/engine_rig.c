@@ -34,6 +34,7 @@ static struct model *load_model(struct backend *backend, const char *directory,
         .limits.positions = or_default(settings.positions, RIG_CONTEXT_LENGTH),
         .block_size = RIG_BLOCK_SIZE,
         .kv_bytes = or_default(settings.block_count, 256) * kv_block_bytes(&shape),
+        .packs_later = settings.packs_later,
     };
     struct model *model = model_load(backend, directory, &config, &model_settings, &error);
     if (!model) {

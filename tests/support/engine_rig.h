@@ -26,6 +26,7 @@ struct rig_settings {
     int host_blocks;         /* none */
     int speculative_tokens;  /* none */
     bool overlaps_steps;
+    bool packs_later;
     bool no_prefix_caching;
     bool gated;       /* a step ends only when the test lets it */
     int failing_step; /* the device fails in this one, counting from 1 */

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#include "base/file.h"
 #include "base/memory.h"
 #include "tests/support/tensor_file.h"
 
@@ -231,4 +232,15 @@ char *tiny_model_write(const struct tiny_model *tiny) {
                        SPECIAL_TOKENS[TINY_TURN_START], "eos_token", SPECIAL_TOKENS[TINY_TURN_END]));
     put_weights(directory, &full);
     return directory;
+}
+
+bool tiny_model_is_mapped(const char *directory) {
+    struct buffer maps = {0};
+    struct error error;
+    if (!file_read_text(&maps, "/proc/self/maps", &error)) {
+        abort();
+    }
+    bool is_mapped = strstr(maps.data, strrchr(directory, '/'));
+    buffer_free(&maps);
+    return is_mapped;
 }

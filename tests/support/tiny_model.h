@@ -37,3 +37,6 @@ struct tiny_model {
 
 /* Returns a new folder, for folder_remove. */
 char *tiny_model_write(const struct tiny_model *tiny);
+
+/* Whether this process has a file of the folder mapped. */
+bool tiny_model_is_mapped(const char *directory);

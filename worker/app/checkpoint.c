@@ -1,7 +1,7 @@
 #include "app/checkpoint.h"
 
 #include <inttypes.h>
-#include <string.h>
+#include <pthread.h>
 
 #include "app/device.h"
 #include "base/clock.h"
@@ -61,6 +61,7 @@ static bool load_model(struct checkpoint *checkpoint, const struct settings *set
                      .module_count = settings->lora_modules.count,
                      .directory = settings->adapters_directory,
                      .combination = settings->combination},
+        .packs_later = true,
     };
     if (!open_devices(checkpoint, &wanted, settings, config, error)) {
         return false;
@@ -89,43 +90,50 @@ static void log_loaded(const struct model_facts *facts, int64_t elapsed_ms) {
     }
 }
 
-/* Redis and the metrics list adapters with commas between. */
-static bool check_adapter_names(const struct settings *settings, struct error *error) {
-    const char *model = settings->served_model_name;
-    for (size_t i = 0; i < settings->lora_modules.count; i++) {
-        const char *module = settings->lora_modules.items[i];
-        size_t length = strcspn(module, "=");
-        if (length == strlen(model) && strncmp(module, model, length) == 0) {
-            return error_set(error, ERROR_SETUP,
-                             "--lora-modules: %s is the served model's own name; give the adapter another, "
-                             "or apply it to that name with --adapters-dir",
-                             model);
-        }
-        if (memchr(module, ',', length)) {
-            return error_set(error, ERROR_SETUP, "--lora-modules: a name cannot have a comma");
-        }
+struct text_loading {
+    struct checkpoint *checkpoint;
+    const struct settings *settings;
+    struct error error;
+};
+
+/* Sets the checkpoint's `tokenizer`, and then its `chat`. */
+static void *load_text_parts(void *context) {
+    struct text_loading *loading = context;
+    struct checkpoint *checkpoint = loading->checkpoint;
+    checkpoint->tokenizer = tokenizer_load(checkpoint->directory, &loading->error);
+    if (checkpoint->tokenizer) {
+        checkpoint->chat =
+            chat_template_load(checkpoint->directory, loading->settings->chat_template, &loading->error);
     }
-    return true;
+    return NULL;
+}
+
+/* A large tokenizer takes as long to load as a small model, so they load side by side. */
+static bool load_parts(struct checkpoint *checkpoint, const struct settings *settings,
+                       const struct model_config *config, struct error *error) {
+    struct text_loading text = {checkpoint, settings};
+    pthread_t thread;
+    bool has_thread = pthread_create(&thread, NULL, load_text_parts, &text) == 0;
+    bool loaded = load_model(checkpoint, settings, config, error);
+    if (has_thread) {
+        pthread_join(thread, NULL);
+    } else {
+        load_text_parts(&text);
+    }
+    if (!checkpoint->chat) {
+        *error = text.error;
+    }
+    return loaded && checkpoint->chat;
 }
 
 bool checkpoint_load(struct checkpoint *checkpoint, const struct settings *settings, struct error *error) {
-    if (!check_adapter_names(settings, error)) {
-        return false;
-    }
     struct hub_request hub = settings->hub;
     hub.check_config = model_config_check;
     checkpoint->directory = hub_resolve(&hub, error);
     int64_t started_ms = clock_monotonic_ms();
     struct model_config config;
-    if (!checkpoint->directory || !model_config_read(&config, checkpoint->directory, error)) {
-        return false;
-    }
-    checkpoint->tokenizer = tokenizer_load(checkpoint->directory, error);
-    if (!checkpoint->tokenizer) {
-        return false;
-    }
-    checkpoint->chat = chat_template_load(checkpoint->directory, settings->chat_template, error);
-    if (!checkpoint->chat || !load_model(checkpoint, settings, &config, error)) {
+    if (!checkpoint->directory || !model_config_read(&config, checkpoint->directory, error) ||
+        !load_parts(checkpoint, settings, &config, error)) {
         return false;
     }
     log_loaded(model_facts(checkpoint->model), clock_monotonic_ms() - started_ms);
@@ -133,9 +141,7 @@ bool checkpoint_load(struct checkpoint *checkpoint, const struct settings *setti
 }
 
 void checkpoint_free(struct checkpoint *checkpoint) {
-    if (checkpoint->model) {
-        model_free(checkpoint->model);
-    }
+    model_free(checkpoint->model);
     if (checkpoint->backend) {
         checkpoint->backend->ops->destroy(checkpoint->backend);
     }
@@ -145,9 +151,7 @@ void checkpoint_free(struct checkpoint *checkpoint) {
     if (checkpoint->chat) {
         chat_template_free(checkpoint->chat);
     }
-    if (checkpoint->tokenizer) {
-        tokenizer_free(checkpoint->tokenizer);
-    }
+    tokenizer_free(checkpoint->tokenizer);
     free(checkpoint->directory);
 }
 

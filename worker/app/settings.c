@@ -248,6 +248,25 @@ static bool check_name(const char *flag, const char *name, struct error *error) 
     return true;
 }
 
+/* Redis and the metrics list adapters with commas between. */
+static bool check_adapter_names(const struct settings *settings, struct error *error) {
+    const char *model = settings->served_model_name;
+    for (size_t i = 0; i < settings->lora_modules.count; i++) {
+        const char *module = settings->lora_modules.items[i];
+        size_t length = strcspn(module, "=");
+        if (model && length == strlen(model) && strncmp(module, model, length) == 0) {
+            return error_set(error, ERROR_SETUP,
+                             "--lora-modules: %s is the served model's own name; give the adapter another, "
+                             "or apply it to that name with --adapters-dir",
+                             model);
+        }
+        if (memchr(module, ',', length)) {
+            return error_set(error, ERROR_SETUP, "--lora-modules: a name cannot have a comma");
+        }
+    }
+    return true;
+}
+
 static bool settle_names(struct settings *settings, struct error *error) {
     if (!settings->served_model_name) {
         settings->served_model_name = settings->hub.model;
@@ -258,7 +277,7 @@ static bool settle_names(struct settings *settings, struct error *error) {
     }
     return (!settings->served_model_name ||
             check_name("--served-model-name", settings->served_model_name, error)) &&
-           check_name("--name", settings->name, error);
+           check_name("--name", settings->name, error) && check_adapter_names(settings, error);
 }
 
 static bool check_reply_prefixes(const struct option_list *prefixes, struct error *error) {

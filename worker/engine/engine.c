@@ -1,5 +1,6 @@
 #include "engine/engine.h"
 
+#include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -11,6 +12,11 @@
 #include "engine/roster.h"
 #include "engine/speed.h"
 #include "engine/timing.h"
+
+enum {
+    /* Time for a job that waited for the start to come in, or for its answer to go out. */
+    IDLE_BEFORE_PACKING_MS = 50
+};
 
 enum command_kind {
     COMMAND_SUBMIT,
@@ -180,6 +186,9 @@ static bool run_step(struct engine *engine) {
     if (count_unstarted(engine) != unstarted_jobs) {
         report_news(engine, false); /* or a job in a long first step would seem to wait, and be moved */
     }
+    if (plan && !model_pack_for_step(engine->model, &engine->failure)) {
+        return false;
+    }
     int64_t submitted_us = clock_monotonic_us();
     if (plan) {
         model_submit_forward(engine->model, &plan->batch);
@@ -213,14 +222,30 @@ static bool work(struct engine *engine) {
     return run_step(engine) || (copied && !has_failed(engine));
 }
 
+/* Returns once the weights are packed, or a command has come. */
+static void pack_while_idle(struct engine *engine) {
+    struct pollfd commands = {mailbox_descriptor(engine->commands), POLLIN};
+    int wait_ms = IDLE_BEFORE_PACKING_MS;
+    while (!model_is_packed(engine->model) && !has_failed(engine) && poll(&commands, 1, wait_ms) <= 0) {
+        wait_ms = 0;
+        if (!model_pack_piece(engine->model, &engine->failure)) {
+            report_news(engine, true);
+        }
+    }
+}
+
 static void *run(void *context) {
     struct engine *engine = context;
+    pack_while_idle(engine);
     obey_commands(engine, true);
     while (!engine->stopping) {
         engine->step_started_ms = clock_monotonic_ms();
         bool idle = !work(engine);
         engine->step_started_ms = 0;
         report_news(engine, idle);
+        if (idle) {
+            pack_while_idle(engine);
+        }
         obey_commands(engine, idle);
     }
     finish_step_in_flight(engine);

@@ -1,13 +1,13 @@
 #include "model/loader.h"
 
 #include "base/memory.h"
+#include "model/quantized/spread.h"
 
 struct loader {
     const struct weight_plan *plan;
     const struct model_config *config;
-    struct backend *backend;
-    struct backend *expert_backend;
-    struct digester *digester;
+    struct placement placement;
+    struct digest *digests; /* [plan->count] */
     size_t bytes;
     enum dtype expert_type; /* in the layer at hand; DTYPE_F32 stands for every unquantized type */
 };
@@ -31,7 +31,6 @@ static bool read_vector(const struct loader *loader, struct host_matrix *vector,
 
 static bool read_source(const struct loader *loader, struct host_matrix *matrix, const struct recipe *recipe,
                         const struct linear *source, struct error *error) {
-    linear_digest(loader->digester, source);
     if (recipe->kind == WEIGHT_VECTOR) {
         return read_vector(loader, matrix, source, recipe->role, error);
     }
@@ -66,14 +65,30 @@ static bool attach_adapters(const struct loader *loader, const struct planned_we
         struct recipe_part part = recipe_part(recipe, i);
         rows[i] = (struct adapted_rows){&item->sources[part.source], part.first_row, part.rows};
     }
-    bool attached =
-        adapters_attach(loader->plan->adapters, loader->backend, *recipe->destination, rows, count, error);
+    bool attached = adapters_attach(loader->plan->adapters, loader->placement.backend, *recipe->destination,
+                                    rows, count, error);
     free(rows);
     return attached;
 }
 
-static bool load_parts(struct loader *loader, const struct recipe *recipe, const struct host_matrix *sources,
-                       struct error *error) {
+static struct backend *backend_for(const struct loader *loader, const struct recipe *recipe) {
+    return ROLE_TRAITS[recipe->role].with_experts ? loader->placement.expert_backend
+                                                  : loader->placement.backend;
+}
+
+static bool can_lend(const struct loader *loader, const struct recipe *recipe,
+                     const struct host_matrix *sources) {
+    bool can = loader->placement.lends && loader->placement.backend->ops->borrow_weight &&
+               backend_for(loader, recipe) == loader->placement.backend && recipe->kind != WEIGHT_VECTOR;
+    for (int i = 0; i < recipe->source_count; i++) {
+        can = can && !sources[i].elements && tensor_groups(&sources[i].tensor) == 0;
+    }
+    return can;
+}
+
+static bool load_parts(struct loader *loader, const struct planned_weight *item,
+                       const struct host_matrix *sources, struct error *error) {
+    const struct recipe *recipe = &item->recipe;
     int count = recipe_part_count(recipe);
     struct tensor *parts = memory_new(count, sizeof *parts);
     void **transposed = memory_new(count, sizeof *transposed);
@@ -88,9 +103,10 @@ static bool load_parts(struct loader *loader, const struct recipe *recipe, const
         }
         loader->bytes += is_vector ? part.rows * sizeof(float) : tensor_device_bytes(&parts[i]);
     }
-    struct backend *backend =
-        ROLE_TRAITS[recipe->role].with_experts ? loader->expert_backend : loader->backend;
-    *recipe->destination = backend->ops->load_weight(backend, recipe->kind, parts, count, error);
+    struct backend *backend = backend_for(loader, recipe);
+    const struct backend_ops *ops = backend->ops;
+    *recipe->destination =
+        (item->is_lent ? ops->borrow_weight : ops->load_weight)(backend, recipe->kind, parts, count, error);
     for (int i = 0; i < count; i++) {
         free(transposed[i]);
     }
@@ -99,7 +115,7 @@ static bool load_parts(struct loader *loader, const struct recipe *recipe, const
     return *recipe->destination != NULL;
 }
 
-static bool load_item(struct loader *loader, const struct planned_weight *item, struct error *error) {
+static bool load_item(struct loader *loader, struct planned_weight *item, struct error *error) {
     const struct recipe *recipe = &item->recipe;
     struct host_matrix sources[MAX_SOURCES] = {0};
     bool loaded = true;
@@ -108,31 +124,84 @@ static bool load_item(struct loader *loader, const struct planned_weight *item, 
     }
     if (loaded) {
         host_matrices_reconcile(sources, recipe->source_count);
+        item->is_lent = can_lend(loader, recipe, sources);
     }
     bool adaptable =
         ROLE_TRAITS[recipe->role].adaptable || (recipe->role == ROLE_EMBEDDINGS && loader->plan->ties_head);
     loaded = loaded &&
              (recipe->role != ROLE_EXPERT || check_expert_type(loader, recipe, &sources[0].tensor, error)) &&
-             load_parts(loader, recipe, sources, error) &&
-             (!adaptable || attach_adapters(loader, item, error));
+             load_parts(loader, item, sources, error) && (!adaptable || attach_adapters(loader, item, error));
     for (int i = 0; i < recipe->source_count; i++) {
         host_matrix_free(&sources[i]);
-        linear_release(&item->sources[i]);
     }
     return loaded;
 }
 
-/* A weight is in memory twice while it is packed. The largest go first, so the peak is near the end result.
- */
-bool loader_run(struct loaded_weights *loaded, const struct weight_plan *plan,
-                const struct model_config *config, struct backend *backend, struct backend *expert_backend,
-                struct error *error) {
-    struct loader loader = {plan, config, backend, expert_backend, digester_new()};
+static void digest_item(const struct loader *loader, size_t index) {
+    const struct planned_weight *item = &loader->plan->items[index];
+    struct digester *digester = digester_new();
+    for (int i = 0; i < item->recipe.source_count; i++) {
+        linear_digest(digester, &item->sources[i]);
+    }
+    loader->digests[index] = digester_finish(digester);
+    digester_free(digester);
+}
+
+static size_t lent_elements(const struct planned_weight *item) {
+    size_t elements = 0;
+    for (int i = 0; item->is_lent && i < item->recipe.source_count; i++) {
+        elements += (size_t)item->sources[i].shape.outputs * item->sources[i].shape.inputs;
+    }
+    return elements;
+}
+
+/* With the lent items' elements end to end, it takes those items that start from `first` up to `end`. */
+static bool digest_lent_share(const void *task, size_t first, size_t end) {
+    const struct loader *loader = task;
+    const struct planned_weight *items = loader->plan->items;
+    for (size_t i = 0, start = 0; start < end; start += lent_elements(&items[i++])) {
+        if (items[i].is_lent && start >= first) {
+            digest_item(loader, i);
+        }
+    }
+    return true;
+}
+
+/* This is the first reading of what was lent, and most of the time that loading takes. */
+static struct digest finish_digest(const struct loader *loader) {
+    size_t elements = 0;
+    for (size_t i = 0; i < loader->plan->count; i++) {
+        elements += lent_elements(&loader->plan->items[i]);
+    }
+    spread_rows(digest_lent_share, loader, elements, 1);
+    struct digester *digester = digester_new();
+    digester_add(digester, loader->digests, loader->plan->count * sizeof *loader->digests);
+    struct digest digest = digester_finish(digester);
+    digester_free(digester);
+    return digest;
+}
+
+void loader_release(const struct planned_weight *item) {
+    for (int i = 0; i < item->recipe.source_count; i++) {
+        linear_release(&item->sources[i]);
+    }
+}
+
+/* A weight is in memory twice while it is copied. The largest go first, so the peak is near the end. */
+bool loader_run(struct loaded_weights *loaded, struct weight_plan *plan, const struct model_config *config,
+                const struct placement *placement, struct error *error) {
+    struct loader loader = {plan, config, *placement, memory_new(plan->count, sizeof *loader.digests)};
     bool done = true;
     for (size_t i = 0; done && i < plan->count; i++) {
         done = load_item(&loader, &plan->items[i], error);
+        if (done && !plan->items[i].is_lent) {
+            digest_item(&loader, i);
+            loader_release(&plan->items[i]);
+        }
     }
-    *loaded = (struct loaded_weights){loader.bytes, digester_finish(loader.digester)};
-    digester_free(loader.digester);
+    if (done) {
+        *loaded = (struct loaded_weights){loader.bytes, finish_digest(&loader)};
+    }
+    free(loader.digests);
     return done;
 }

@@ -8,7 +8,15 @@ struct loaded_weights {
     struct digest digest; /* of every tensor's type, shape and bytes, however the files hold them */
 };
 
-/* `expert_backend` takes the routed experts, and may be `backend`. */
-bool loader_run(struct loaded_weights *loaded, const struct weight_plan *plan,
-                const struct model_config *config, struct backend *backend, struct backend *expert_backend,
-                struct error *error);
+struct placement {
+    struct backend *backend;
+    struct backend *expert_backend; /* takes the routed experts, and may be `backend` */
+    bool lends; /* lets `backend` borrow the matrices that it can use as the files hold them */
+};
+
+/* Marks the items that it has lent. */
+bool loader_run(struct loaded_weights *loaded, struct weight_plan *plan, const struct model_config *config,
+                const struct placement *placement, struct error *error);
+
+/* Lets the pages that hold an item's sources leave the process. */
+void loader_release(const struct planned_weight *item);

@@ -1,14 +1,17 @@
 #include "model/model.h"
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "model/fingerprint.h"
 #include "model/forward.h"
 #include "model/loader.h"
+#include "model/loans.h"
 
 enum {
     MIN_BLOCK_SIZE = 16,
     MAX_BLOCK_SIZE = 256,
     MIB = 1 << 20,
+    PIECE_US = 1000,
 };
 
 struct model {
@@ -18,6 +21,8 @@ struct model {
     struct forward forward;
     struct adapter_list adapters;
     struct host_experts *host_experts;
+    struct loans loans;
+    int64_t owed_us; /* to packing */
 };
 
 static bool check_settings(const struct model_settings *settings, const struct model_config *config,
@@ -117,9 +122,10 @@ static bool load_weights(struct model *model, const char *directory, const struc
     struct weights *weights = &model->weights;
     struct weight_plan plan = {0};
     struct loaded_weights loaded;
+    const struct placement placement = {backend, cpu ? cpu : backend, settings->packs_later};
     weights_init(weights, &facts->config);
     bool done = weight_plan_make(&plan, weights, directory, &facts->config, settings, error) &&
-                (loader_run(&loaded, &plan, &facts->config, backend, cpu ? cpu : backend, error) ||
+                (loader_run(&loaded, &plan, &facts->config, &placement, error) ||
                  error_prefix(error, "%s", directory)) &&
                 weights_load_frequencies(weights, backend, &facts->config, error);
     if (done) {
@@ -129,6 +135,7 @@ static bool load_weights(struct model *model, const char *directory, const struc
         facts->score_pad_token = plan.scores && !plan.value_head ? facts->config.pad_token : -1;
         facts->weight_bytes = loaded.bytes + model->adapters.bytes;
         facts->fingerprint = fingerprint_model(facts, &loaded.digest, backend->operand, cpu != NULL);
+        loans_open(&model->loans, &plan, backend);
     }
     weight_plan_free(&plan);
     return done;
@@ -172,6 +179,7 @@ void model_free(struct model *model) {
         model->backend->ops->finish_copies(model->backend, &ignored);
         host_experts_free(model->host_experts);
     }
+    loans_close(&model->loans);
     weights_free(&model->weights);
     free(model);
 }
@@ -188,8 +196,27 @@ struct kv_pool *model_kv_pool(const struct model *model) {
     return model->forward.pool;
 }
 
+bool model_is_packed(const struct model *model) {
+    return !loans_remain(&model->loans);
+}
+
+bool model_pack_piece(struct model *model, struct error *error) {
+    model->owed_us = 0;
+    return loans_pack(&model->loans, PIECE_US, error);
+}
+
+bool model_pack_for_step(struct model *model, struct error *error) {
+    int64_t owed_us = model->owed_us;
+    model->owed_us = 0;
+    return loans_pack(&model->loans, owed_us, error);
+}
+
 void model_submit_forward(struct model *model, const struct batch *batch) {
+    int64_t started_us = clock_monotonic_us();
     model->backend->ops->submit_forward(model->backend, batch, forward_run, &model->forward);
+    if (batch->output_count > 0) {
+        model->owed_us += clock_monotonic_us() - started_us;
+    }
 }
 
 struct activation *model_logits(const struct model *model) {

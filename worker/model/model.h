@@ -22,6 +22,9 @@ struct model_settings {
     struct adapter_settings adapters;
     /* A fresh CPU back end, to hold and run the routed experts of a model on a GPU. It outlives the model. */
     struct backend *experts_on_cpu;
+    /* Steps may read matrices from the checkpoint's files, more slowly, until the model_pack calls have
+     * copied them. */
+    bool packs_later;
 };
 
 /* What the rest of the worker may know of a loaded model. What it points to lives as long as the model. */
@@ -57,6 +60,13 @@ void model_free(struct model *model);
 const struct model_facts *model_facts(const struct model *model);
 struct backend *model_backend(const struct model *model);
 struct kv_pool *model_kv_pool(const struct model *model);
+
+/* For `packs_later`, between steps. The two that pack fail if a file has been written to: then no more steps
+ * may run. model_pack_for_step is for a busy model. It packs for as long as steps have taken since it was
+ * last called, but counts only those with output rows, so the first token never waits for it. */
+bool model_is_packed(const struct model *model);
+bool model_pack_piece(struct model *model, struct error *error);
+bool model_pack_for_step(struct model *model, struct error *error);
 
 /* Submits the forward pass, which leaves the logits or scores of the batch's output rows in model_logits. */
 void model_submit_forward(struct model *model, const struct batch *batch);

@@ -19,6 +19,8 @@ static const char *const STEM_ENDINGS[] = {".safetensors", ".bin"};
 
 struct shard {
     struct stored_list list;
+    char *path;
+    struct stat status; /* when it was opened */
     char *mapping;
     size_t size;
     size_t taken_count; /* its tensors before this one are all taken */
@@ -44,11 +46,12 @@ static bool map_descriptor(struct shard *file, int descriptor, struct error *err
     }
     file->mapping = mapping;
     file->size = status.st_size;
+    file->status = status;
     return true;
 }
 
-static bool map_file(struct shard *file, const char *path, struct error *error) {
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+static bool map_file(struct shard *file, struct error *error) {
+    int descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0) {
         return error_set(error, ERROR_SETUP, "%s" FETCH_AGAIN, strerror(errno));
     }
@@ -79,14 +82,10 @@ static bool index_tensors(struct shards *shards, const struct stored_list *list,
 
 static bool add_file(struct shards *shards, const char *directory, const char *name, struct error *error) {
     struct shard *file = &shards->files[shards->file_count++];
-    char *path = memory_format("%s/%s", directory, name);
-    bool added = map_file(file, path, error) && read_tensors(file, name, error) &&
-                 index_tensors(shards, &file->list, error);
-    if (!added) {
-        error_prefix(error, "%s", path);
-    }
-    free(path);
-    return added;
+    file->path = memory_format("%s/%s", directory, name);
+    return (map_file(file, error) && read_tensors(file, name, error) &&
+            index_tensors(shards, &file->list, error)) ||
+           error_prefix(error, "%s", file->path);
 }
 
 /* Takes `names`, whose keys are the files. */
@@ -141,6 +140,7 @@ void shards_close(struct shards *shards) {
     for (size_t i = 0; i < shards->file_count; i++) {
         struct shard *file = &shards->files[i];
         stored_list_free(&file->list);
+        free(file->path);
         if (file->mapping) {
             munmap(file->mapping, file->size);
         }
@@ -148,6 +148,26 @@ void shards_close(struct shards *shards) {
     map_free(&shards->untaken, NULL);
     free(shards->files);
     free(shards);
+}
+
+static bool was_written_to(const struct shard *file) {
+    const struct stat *then = &file->status;
+    struct stat now;
+    bool is_same_file =
+        stat(file->path, &now) == 0 && now.st_dev == then->st_dev && now.st_ino == then->st_ino;
+    return is_same_file && (now.st_size != then->st_size || now.st_mtim.tv_sec != then->st_mtim.tv_sec ||
+                            now.st_mtim.tv_nsec != then->st_mtim.tv_nsec);
+}
+
+bool shards_check_unchanged(const struct shards *shards, struct error *error) {
+    for (const struct shard *file = shards->files; file < shards->files + shards->file_count; file++) {
+        if (was_written_to(file)) {
+            return error_set(error, ERROR_SETUP,
+                             "%s was written to while the worker read it; start the worker again",
+                             file->path);
+        }
+    }
+    return true;
 }
 
 const struct stored_tensor *shards_take(struct shards *shards, const char *name) {

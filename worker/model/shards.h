@@ -14,6 +14,9 @@ bool shards_has_stem(const char *directory, const char *stem);
 
 void shards_close(struct shards *shards);
 
+/* Fails if a file has been written to since it was opened. Deleting or replacing one does no harm. */
+bool shards_check_unchanged(const struct shards *shards, struct error *error);
+
 /* NULL when there is no such tensor, or it has been taken. A tensor lives until shards_close. */
 const struct stored_tensor *shards_take(struct shards *shards, const char *name);
 

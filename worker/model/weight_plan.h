@@ -9,6 +9,7 @@ struct planned_weight {
     /* One for each source. Those of a vector have only their LINEAR_WEIGHT. */
     struct linear sources[MAX_SOURCES];
     struct stored_tensor *slice; /* of a stack of experts, or NULL */
+    bool is_lent;                /* set by the loader: the back end reads it from the files */
 };
 
 struct weight_plan {

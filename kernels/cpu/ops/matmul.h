@@ -116,6 +116,9 @@ static struct panel_work begin_panel(const struct row_block *block, struct bench
                               .weight = weight,
                               .panel = matrix_panel(weight, panel),
                               .ahead_bytes = roundup(divide_up(LINE_BYTES, block->tiles), 2)};
+    if (panel >= weight->packed_panels) {
+        work.panel = matrix_pack_panel(scratch_take(&bench->widened, weight->panel_bytes), weight, panel);
+    }
     /* One tile prefetches just ahead of itself. Several share out the next panel, to read at an even pace. */
     work.ahead = work.panel + (block->tiles == 1 ? STREAM_AHEAD_BYTES : weight->panel_bytes);
     if (weight->dtype == DTYPE_FP8 && block->tiles >= FEWEST_WIDENED_TILES) {

@@ -2,13 +2,14 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <cmocka.h>
 
-#include "kernels/cpu/arena.h"
+#include "kernels/cpu/pages.h"
+#include "kernels/cpu/weights.h"
 
 enum {
     THREADS = 3,
@@ -22,54 +23,68 @@ static bool is_present(char *byte) {
     return state & 1;
 }
 
-static void take_pieces(char **pieces, struct arena *arena) {
+static void check_touching(void) {
     struct error error;
     struct threads *threads = threads_new(THREADS, &error);
+    struct arena arena = {0};
     for (int i = 0; i < PIECES; i++) {
-        pieces[i] = arena_take(arena, PIECE_BYTES, &error);
-        pages_fill(&arena->pages, threads, pieces[i], PIECE_BYTES, arena->spare_bytes);
+        char *piece = arena_take(&arena, PIECE_BYTES, &error);
+        arena_touch(&arena, threads, piece, PIECE_BYTES);
+        assert_true(is_present(piece) && is_present(piece + PIECE_BYTES - 1));
     }
+    assert_false(is_present(arena.spare + THREADS * HUGE_PAGE_BYTES));
+    arena_free(&arena);
     threads_free(threads);
 }
 
-static void test_a_fill_takes_its_pages_and_few_more(void **state) {
+static void a_touch_takes_its_pages_and_few_more_with_or_without_huge_pages(void **state) {
     (void)state;
     if (madvise(NULL, 0, MADV_POPULATE_WRITE) != 0) {
         skip();
     }
-    struct arena arena = {0};
-    char *pieces[PIECES];
-    take_pieces(pieces, &arena);
-    for (int i = 0; i < PIECES; i++) {
-        assert_true(is_present(pieces[i]) && is_present(pieces[i] + PIECE_BYTES - 1));
-    }
-    assert_false(is_present(arena.spare + THREADS * HUGE_PAGE_BYTES));
-    arena_free(&arena);
+    check_touching();
+    assert_int_equal(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0), 0);
+    check_touching();
+    prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0);
 }
 
-static void test_small_pages_keep_their_contents_when_they_move(void **state) {
+static void a_borrowed_matrix_takes_memory_as_it_is_packed_and_reads_the_same_throughout(void **state) {
     (void)state;
-    struct arena arena = {.pages.choice = PAGES_SMALL_WHILE_QUICK};
-    char *pieces[PIECES];
-    take_pieces(pieces, &arena);
-    for (int i = 0; i < PIECES; i++) {
-        memset(pieces[i], i + 1, PIECE_BYTES);
+    enum {
+        ROWS = 5003,
+        COLUMNS = 520
+    };
+    uint16_t *elements = memory_new((size_t)ROWS * COLUMNS, sizeof *elements);
+    for (int i = 0; i < ROWS * COLUMNS; i++) {
+        elements[i] = i % 32003;
     }
-    pages_settle(&arena.pages);
-    assert_true(arena.pages.has_mover);
-    pthread_join(arena.pages.mover, NULL);
-    arena.pages.has_mover = false;
-    for (int i = 0; i < PIECES; i++) {
-        assert_int_equal(pieces[i][0], i + 1);
-        assert_memory_equal(pieces[i], pieces[i] + 1, PIECE_BYTES - 1);
+    struct error error;
+    struct threads *threads = threads_new(1, &error);
+    struct arena arena = {0};
+    struct arena panel_arena = {0};
+    const struct tensor tensor = {elements, DTYPE_BF16, ROWS, COLUMNS, COLUMNS};
+    struct weight *matrix = weight_borrow(&arena, &panel_arena, WEIGHT_MATRIX, &tensor, 1, &error);
+    char *last_panel = matrix_panel(matrix, matrix->panel_count - 1);
+    assert_false(is_present(matrix->panels));
+    int rounds = 0;
+    for (bool packed = false; !packed; rounds++) {
+        assert_false(is_present(last_panel));
+        packed = weight_pack_more(matrix, &panel_arena, threads);
+        for (int i = 0; i < ROWS * COLUMNS; i += 97) {
+            assert_true(matrix_element(matrix, i / COLUMNS, i % COLUMNS) == math_from_bf16(elements[i]));
+        }
     }
+    assert_int_equal(rounds, 3);
     arena_free(&arena);
+    arena_free(&panel_arena);
+    threads_free(threads);
+    free(elements);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_a_fill_takes_its_pages_and_few_more),
-        cmocka_unit_test(test_small_pages_keep_their_contents_when_they_move),
+        cmocka_unit_test(a_touch_takes_its_pages_and_few_more_with_or_without_huge_pages),
+        cmocka_unit_test(a_borrowed_matrix_takes_memory_as_it_is_packed_and_reads_the_same_throughout),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -70,31 +70,26 @@ bool stored_tensor_check_shape(const struct stored_tensor *tensor, const int *sh
     return false;
 }
 
+/* The same hash with the widest vectors that the processor has, where the library was built to offer it. */
+XXH128_hash_t XXH3_128bits_dispatch(const void *input, size_t length) __attribute__((weak));
+
 /* SHA-256 of the bytes would take longer than the rest of loading. Weights come from the operator, not from
  * jobs, so 128 bits of a fast hash tell them apart. */
 void stored_tensor_digest(struct digester *digester, const struct stored_tensor *tensor) {
-    stored_prefetch(tensor);
-    XXH128_hash_t hash = XXH3_128bits(tensor->data, tensor->size);
+    XXH128_hash_t hash =
+        (XXH3_128bits_dispatch ? XXH3_128bits_dispatch : XXH3_128bits)(tensor->data, tensor->size);
     const uint64_t identity[] = {tensor->type, hash.low64, hash.high64};
     digester_add_field(digester, "shape", tensor->shape, tensor->rank * sizeof *tensor->shape);
     digester_add_field(digester, "tensor", identity, sizeof identity);
 }
 
 /* A page shared with a neighbour is simply read again. */
-static void advise(const struct stored_tensor *tensor, int advice) {
+void stored_release(const struct stored_tensor *tensor) {
     if (tensor->copy || tensor->size == 0) {
         return;
     }
     size_t into_page = (uintptr_t)tensor->data % sysconf(_SC_PAGESIZE);
-    madvise((void *)(tensor->data - into_page), into_page + tensor->size, advice);
-}
-
-void stored_prefetch(const struct stored_tensor *tensor) {
-    advise(tensor, MADV_POPULATE_READ);
-}
-
-void stored_release(const struct stored_tensor *tensor) {
-    advise(tensor, MADV_DONTNEED);
+    madvise((void *)(tensor->data - into_page), into_page + tensor->size, MADV_DONTNEED);
 }
 
 struct stored_tensor *stored_list_add(struct stored_list *list, const char *name, size_t name_length,

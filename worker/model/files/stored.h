@@ -62,9 +62,7 @@ bool stored_tensor_check_shape(const struct stored_tensor *tensor, const int *sh
 /* Adds its type, shape and bytes. */
 void stored_tensor_digest(struct digester *digester, const struct stored_tensor *tensor);
 
-/* For tensors of mapped files. Hints that one is about to be read, and that it has been: its pages then leave
- * the process, and come back if it is read again. */
-void stored_prefetch(const struct stored_tensor *tensor);
+/* For a tensor of a mapped file: its pages leave the process, and come back if it is read again. */
 void stored_release(const struct stored_tensor *tensor);
 
 /* A new tensor of rank 0, valid until the next is added. */

@@ -2,7 +2,7 @@
  *
  * Planning takes every layer, which reads no weights. Loading then converts them one at a time:
  *
- *     linear_digest, linear_convert, the back end's load_weight, host_matrix_free, linear_release
+ *     linear_convert, the back end's load_weight, host_matrix_free, linear_digest, linear_release
  */
 #pragma once
 

@@ -1,0 +1,127 @@
+/* A model that runs from its files until it is packed. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+#include "base/memory.h"
+#include "tests/support/folder.h"
+#include "tests/support/model_runner.h"
+#include "tests/support/tiny_model.h"
+
+enum {
+    LENGTH = 3,
+    VOCABULARY = 40000 /* its table takes several pieces */
+};
+
+static const int32_t TOKENS[LENGTH] = {1, VOCABULARY - 1, VOCABULARY / 2};
+
+static int write_model(void **state) {
+    *state = tiny_model_write(&(struct tiny_model){.vocabulary_size = VOCABULARY, .tied_embeddings = true});
+    return 0;
+}
+
+static struct model *open_model(const char *directory, bool packs_later, enum quantization_method method) {
+    const struct model_settings settings = {
+        {8, 8, 32}, 16, 1 << 16, .quantization = method, .packs_later = packs_later};
+    struct error error;
+    struct model *model =
+        model_runner_open(directory, &(struct cpu_settings){.threads = 1}, &settings, &error);
+    assert_non_null(model);
+    return model;
+}
+
+static float *run(struct model *model) {
+    float *logits = memory_new((size_t)LENGTH * VOCABULARY, sizeof *logits);
+    model_runner_run(model, &(struct scripted_sequence){TOKENS, LENGTH, LENGTH, 1, logits}, 1);
+    return logits;
+}
+
+static void assert_logits(struct model *model, const float *expected) {
+    float *actual = run(model);
+    assert_int_equal(memcmp((void *)actual, (void *)expected, sizeof *actual * LENGTH * VOCABULARY), 0);
+    free(actual);
+}
+
+static void the_logits_and_the_fingerprint_are_the_same_at_every_stage(void **state) {
+    struct model *eager = open_model(*state, false, QUANTIZATION_NONE);
+    struct model *model = open_model(*state, true, QUANTIZATION_NONE);
+    assert_true(model_is_packed(eager) && !model_is_packed(model));
+    assert_memory_equal(&model_facts(model)->fingerprint, &model_facts(eager)->fingerprint, DIGEST_BYTES);
+    float *expected = run(eager);
+    model_runner_close(eager);
+    struct error error;
+    while (!model_is_packed(model)) {
+        assert_logits(model, expected);
+        assert_true(model_pack_piece(model, &error));
+    }
+    assert_false(tiny_model_is_mapped(*state));
+    assert_logits(model, expected);
+    free(expected);
+    model_runner_close(model);
+}
+
+static void only_steps_with_outputs_earn_time_for_packing(void **state) {
+    struct model *model = open_model(*state, true, QUANTIZATION_NONE);
+    struct error error;
+    const int32_t zero = 0;
+    struct batch batch = {&zero, 1, &(struct span){.row_count = 1}, 1, &zero, 1, &zero};
+    for (; batch.output_count <= 1; batch.output_count++) {
+        for (int step = 0; step < 20; step++) {
+            model_submit_forward(model, &batch);
+            assert_true(model_pack_for_step(model, &error));
+        }
+        assert_int_equal(model_is_packed(model), batch.output_count);
+    }
+    model_runner_close(model);
+}
+
+static void matrices_that_are_quantized_at_load_need_no_files(void **state) {
+    struct model *model = open_model(*state, true, QUANTIZATION_INT8);
+    assert_true(model_is_packed(model));
+    assert_false(tiny_model_is_mapped(*state));
+    model_runner_close(model);
+}
+
+static void a_truncated_file_is_an_error_before_it_is_read(void **state) {
+    struct model *model = open_model(*state, true, QUANTIZATION_NONE);
+    folder_put_text(*state, "model.safetensors", "");
+    struct error error;
+    assert_false(model_pack_for_step(model, &error));
+    assert_false(model_pack_piece(model, &error));
+    assert_non_null(strstr(error.message, "model.safetensors was written to"));
+    model_runner_close(model);
+}
+
+static void a_replaced_file_does_no_harm(void **state) {
+    struct model *model = open_model(*state, true, QUANTIZATION_NONE);
+    float *expected = run(model);
+    char *path = memory_format("%s/model.safetensors", (char *)*state);
+    assert_int_equal(unlink(path), 0);
+    folder_put_text(*state, "model.safetensors", "another");
+    struct error error;
+    while (!model_is_packed(model)) {
+        assert_true(model_pack_piece(model, &error));
+    }
+    assert_logits(model, expected);
+    free(expected);
+    free(path);
+    model_runner_close(model);
+}
+
+#define WITH_A_MODEL(test) cmocka_unit_test_setup_teardown(test, write_model, folder_tear_down)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        WITH_A_MODEL(the_logits_and_the_fingerprint_are_the_same_at_every_stage),
+        WITH_A_MODEL(only_steps_with_outputs_earn_time_for_packing),
+        WITH_A_MODEL(matrices_that_are_quantized_at_load_need_no_files),
+        WITH_A_MODEL(a_truncated_file_is_an_error_before_it_is_read),
+        WITH_A_MODEL(a_replaced_file_does_no_harm),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
