@@ -35,8 +35,8 @@ size_t readings_bytes(const struct readings *readings);
 /* Empties the list. */
 void readings_begin(struct readings *readings, bool may_end);
 
-/* Adds a frame that reads. */
-void readings_keep(struct readings *readings, int32_t frame);
+/* Adds the frame with this number, which is one that reads. */
+void readings_keep(struct readings *readings, int32_t number);
 
 /* Adds the frames that can read next, from `frame` on. */
 void readings_follow(struct readings *readings, int32_t frame);
