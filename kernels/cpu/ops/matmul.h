@@ -11,7 +11,7 @@
 enum {
     ROW_BLOCK_BYTES = 256 << 10, /* about half of a core's own cache */
     FEWEST_BLOCK_ROWS = 48,      /* enough arithmetic to hide the reading of a panel */
-    BEST_TILE_ROWS = 8,          /* with more, the registers for their addresses run out */
+    BEST_TILE_ROWS = 8,          /* fewer leave the dot products waiting for each other; more gain nothing */
     STREAM_AHEAD_BYTES = 8192,
     FEWEST_WIDENED_TILES = 3 /* that repay the widening of an FP8 panel in memory */
 };
@@ -180,7 +180,7 @@ static int count_tiles(const struct weight *weight, int rows) {
     if (matrix_is_whole(weight)) {
         return divide_up(rows, BYTE_TILE_ROWS);
     }
-    return rows <= TILE_ROWS ? 1 : divide_up(rows, MIN(TILE_ROWS, BEST_TILE_ROWS));
+    return MAX(rows / BEST_TILE_ROWS, divide_up(rows, TILE_ROWS));
 }
 
 static void multiply_item(const void *task, int item, int thread) {
