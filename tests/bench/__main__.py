@@ -5,14 +5,15 @@ import shlex
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 from redis import Redis
 
-from bench.ceilings import Rates, Shape, ceiling
+from bench.ceilings import Shape, Yardstick
 from bench.footprint import core_share, peak_memory_bytes
-from bench.tools import json_lines, read_checkpoint_file, sluice_bench, whole_words
+from bench.tools import rate_of, read_checkpoint_file, sluice_command, whole_words
 from bench.workloads import BROKER_WARM_UP, WORKLOADS
 from support.services import Service
 from support.stack import MODEL_NAME, Stack
@@ -30,39 +31,26 @@ def read_arguments():
     parser.add_argument("--model", required=True, help="a folder or a hub id")
     parser.add_argument("--runs", type=int, default=3, choices=range(1, 100), metavar="N", help="of each (3)")
     parser.add_argument("--workloads", nargs="+", choices=names, default=names)
+    parser.add_argument("--cpu-path", help="of the worker and of the ceilings (the fastest)")
     parser.add_argument("--worker", type=shlex.split, default=[], help="more options for the worker")
     return parser.parse_args()
 
 
 def run(build, stack, workload, words):
-    """Returns tokens a second, from the first request sent to the last answer."""
-    jobs = workload.jobs(words)
-    with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:
-        Path(file.name).write_text(json_lines(jobs))
-        figures = sluice_bench(build, stack, file.name, workload.in_flight)
-    if figures["output_tokens"] != sum(job["max_tokens"] for job in jobs):
-        sys.exit(f"a job of {workload.name} ended early: {figures}")
-    return workload.counted_tokens / figures["seconds"]
+    return rate_of(workload, workload.jobs(words), sluice_command(build, stack, "bench"))
 
 
 def measure_throughput(arguments, stack, shape, words):
-    """A run is held to the higher of the ceilings measured just before and just after it."""
     workloads = [workload for workload in WORKLOADS if workload.name in arguments.workloads]
     results = {workload.name: [] for workload in workloads}
-    rates = [Rates.measure(arguments.build, shape)]
+    yardstick = Yardstick(arguments.build, shape, arguments.cpu_path)
     for number in range(arguments.runs):
         for workload in workloads:
-            figure = run(arguments.build, stack, workload, words)
-            rates.append(Rates.measure(arguments.build, shape))
-            limit = max(ceiling(workload, shape, each) for each in rates[-2:])
+            figure, limit = yardstick.hold(workload, partial(run, arguments.build, stack, workload, words))
             results[workload.name].append((figure, limit, figure / limit))
             print(f"run {number + 1}: {workload.name} {figure:.0f} of {limit:.0f}", file=sys.stderr)
 
-    print(
-        f"\n{arguments.model}: {rates[0].path}, {rates[0].threads} threads, "
-        f"{median(each.bandwidth_gb_s for each in rates):.0f} GB/s, "
-        f"{median(each.gflops for each in rates):.0f} GFLOP/s; medians of {arguments.runs} runs\n"
-    )
+    print(f"\n{arguments.model}: {yardstick}; medians of {arguments.runs} runs\n")
     print(f"{'workload':<10}{'tokens':<8}{'per second':>10}{'range':>14}{'ceiling':>9}{'share':>7}")
     for workload in workloads:
         figures, limits, shares = zip(*results[workload.name], strict=True)
@@ -85,7 +73,9 @@ def touched_kv_bytes(stack, shape):
 def measure(arguments, stack):
     def start_worker():
         start = time.monotonic()
-        worker = stack.launch_worker("--speculative-tokens", "0", *arguments.worker, partitions=None)
+        worker = stack.launch_worker(
+            "--speculative-tokens", "0", *arguments.worker, partitions=None, cpu_path=arguments.cpu_path
+        )
         worker.wait_for_log("ready", RUN_TIMEOUT_S)
         return worker, time.monotonic() - start
 

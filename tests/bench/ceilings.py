@@ -3,6 +3,7 @@
 import json
 import subprocess
 from dataclasses import dataclass
+from statistics import median
 
 BYTES_PER_VALUE = 2
 
@@ -13,11 +14,6 @@ class Rates:
     threads: int
     bandwidth_gb_s: float
     gflops: float
-
-    @classmethod
-    def measure(cls, build, shape):
-        command = [build / "tests/tools/ceilings", str(shape.streamed_bytes)]
-        return cls(**json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout))
 
 
 class Shape:
@@ -62,3 +58,31 @@ def ceiling(workload, shape, rates):
             flops += shape.flops(prompt, prompt + steps) + steps * shape.flops_per_logit_row
     seconds = (flops / rates.gflops + streamed_bytes / rates.bandwidth_gb_s) / 1e9
     return workload.counted_tokens / seconds
+
+
+class Yardstick:
+    """Holds each run to the higher of the ceilings measured just before and just after it."""
+
+    def __init__(self, build, shape, cpu_path=None):
+        self.shape = shape
+        self.command = [build / "tests/tools/ceilings", str(shape.streamed_bytes), *filter(None, [cpu_path])]
+        self.history = []
+
+    def _measure(self):
+        printed = subprocess.run(self.command, check=True, stdout=subprocess.PIPE).stdout
+        self.history.append(Rates(**json.loads(printed)))
+
+    def hold(self, workload, run):
+        """Returns what `run` does, in tokens a second, and its ceiling."""
+        self._measure()
+        figure = run()
+        self._measure()
+        return figure, max(ceiling(workload, self.shape, rates) for rates in self.history[-2:])
+
+    def __str__(self):
+        bandwidths = [rates.bandwidth_gb_s for rates in self.history]
+        return (
+            f"{self.history[0].path}, {self.history[0].threads} threads, "
+            f"{median(bandwidths):.0f} GB/s ({min(bandwidths):.0f} to {max(bandwidths):.0f}), "
+            f"{median(rates.gflops for rates in self.history):.0f} GFLOP/s"
+        )

@@ -45,13 +45,13 @@ class Entrances:
         return json.loads(self._engine.stdout.readline())
 
     def kafka(self, path, in_flight):
-        return sluice_bench(self._build, self._stack, path, in_flight)
+        return sluice_bench(sluice_command(self._build, self._stack, "bench"), path, in_flight)
 
     def http(self, path, in_flight, door="http"):
         with path.open() as file:
             if json.loads(file.readline()).get("task") == "score":
                 return self._score(path)
-        return sluice_bench(self._build, self._stack, path, in_flight, "--url", self._url(door))
+        return sluice_bench([self._build / "sluice", "bench", "--url", self._url(door)], path, in_flight)
 
     def gateway(self, path, in_flight):
         return self.http(path, in_flight, "gateway")

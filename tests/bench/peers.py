@@ -6,13 +6,15 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 from bench import servers
-from bench.ceilings import Rates, Shape, ceiling
+from bench.ceilings import Shape, Yardstick
 from bench.chart import write_chart
-from bench.tools import checkpoint_folder, figures_of, json_lines, read_checkpoint_file, whole_words
+from bench.tools import checkpoint_folder, rate_of, read_checkpoint_file, whole_words
 from bench.workloads import SERVER_WARM_UP, WORKLOADS
 
 PEERS = ["llama.cpp", "vLLM"]
@@ -29,92 +31,83 @@ def read_arguments():
     parser.add_argument("--workloads", nargs="+", choices=names, default=names)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--worker", type=shlex.split, default=[], help="more options for the worker")
+    parser.add_argument("--avx2", action="store_true", help="holds every server to that instruction set")
     parser.add_argument("--chart", type=Path, help="writes an SVG file")
     return parser.parse_args()
 
 
 def lineup(arguments, model, workloads):
     """Each server to start, with the workloads that it is given."""
-    yield servers.sluice(arguments.build, model, *arguments.worker), workloads
-    yield servers.sluice(arguments.build, model, *arguments.worker, "--quantization", "int8"), workloads
+    options = [*arguments.worker, *(["--cpu-path", "avx2"] if arguments.avx2 else [])]
+    yield servers.sluice(arguments.build, model, *options), workloads
+    yield servers.sluice(arguments.build, model, *options, "--quantization", "int8"), workloads
     if "vLLM" in arguments.peers:
-        yield servers.vllm(arguments.installed, model), workloads
+        yield servers.vllm(arguments.installed, model, arguments.avx2), workloads
     if "llama.cpp" in arguments.peers:
         for workload in workloads:
-            yield servers.llama_cpp(arguments.installed, model, workload), [workload]
+            yield servers.llama_cpp(arguments.installed, model, arguments.avx2, workload), [workload]
 
 
 class Contest:
     def __init__(self, arguments, model, folder):
         self.build = arguments.build
         self.folder = folder
-        self.shape = Shape(read_checkpoint_file(model, "config.json"))
+        self.runs = arguments.runs
+        shape = Shape(read_checkpoint_file(model, "config.json"))
+        self.yardstick = Yardstick(self.build, shape, "avx2" if arguments.avx2 else None)
         words = list(whole_words(model).values())
         self.warm_up = SERVER_WARM_UP.jobs(words)
         self.jobs = {each.name: [each.jobs(words) for _ in range(arguments.runs)] for each in WORKLOADS}
         self.figures = defaultdict(lambda: defaultdict(list))  # by workload, then by server
-        self.shares = defaultdict(list)  # Sluice's, by workload
+        self.shares = defaultdict(lambda: defaultdict(list))  # likewise
         self.starts = defaultdict(list)
-        self.rates = []
 
-    def send(self, url, workload, jobs):
-        """Returns tokens a second, from the first request sent to the last answer."""
-        path = self.folder / "jobs.jsonl"
-        path.write_text(json_lines(jobs))
-        options = ["--url", url, "--model", servers.MODEL_NAME, "--concurrency", str(workload.in_flight)]
-        figures = figures_of([self.build / "sluice", "bench", "--json", "--jobs", path, *options])
-        if figures["output_tokens"] != sum(job["max_tokens"] for job in jobs):
-            sys.exit(f"a job of {workload.name} ended early: {figures}")
-        return workload.counted_tokens / figures["seconds"]
-
-    def send_between_ceilings(self, url, workload, jobs):
-        """A run is held to the higher of the ceilings measured just before and just after it."""
-        self.rates.append(Rates.measure(self.build, self.shape))
-        figure = self.send(url, workload, jobs)
-        self.rates.append(Rates.measure(self.build, self.shape))
-        limit = max(ceiling(workload, self.shape, rates) for rates in self.rates[-2:])
-        self.shares[workload.name].append(figure / limit)
-        return figure
-
-    def measure(self, server, workloads):
-        send = self.send_between_ceilings if server.name == "Sluice" else self.send
+    @contextmanager
+    def started(self, server):
         time.sleep(IDLE_BEFORE_START_S)
         with servers.running(server, self.folder / "server.log") as (url, start_s):
             self.starts[server.name].append(start_s)
-            self.send(url, SERVER_WARM_UP, self.warm_up)
+            yield url
+
+    def measure(self, server, workloads):
+        """Also times a start for each run, unless that takes minutes."""
+        while server.name != "vLLM" and len(self.starts[server.name]) < self.runs - 1:
+            with self.started(server):
+                pass
+        with self.started(server) as url:
+            command = [self.build / "sluice", "bench", "--url", url, "--model", servers.MODEL_NAME]
+            rate_of(SERVER_WARM_UP, self.warm_up, command)
             for workload in workloads:
                 for jobs in self.jobs[workload.name]:
-                    figure = send(url, workload, jobs)
+                    figure, limit = self.yardstick.hold(workload, partial(rate_of, workload, jobs, command))
                     self.figures[workload.name][server.name].append(figure)
-                    print(f"{server.name}: {workload.name} {figure:.0f}", file=sys.stderr)
+                    self.shares[workload.name][server.name].append(figure / limit)
+                    print(f"{server.name}: {workload.name} {figure:.0f} of {limit:.0f}", file=sys.stderr)
 
 
-def print_row(title, figures, ratios, share=""):
-    cells = [f"{figure:>13,.{0 if figure >= 20 else 2}f}" for figure in figures]
-    cells += [f"{ratio:>11.2f}x" if ratio else " " * 12 for ratio in ratios]
-    print(f"{title:<9}{''.join(cells)}{share:>9}")
+def print_row(title, cells, ratios):
+    print(f"{title:<9}{''.join(f'{cell:>14}' for cell in [*cells, *ratios])}")
+
+
+def times_best_peer(figures):
+    """Sluice's two come first."""
+    ours, peers = figures[:2], figures[2:]
+    return [f"{figure / max(peers):.2f}x" for figure in ours] if peers else []
 
 
 def report(contest, arguments):
-    rates = contest.rates
-    print(
-        f"\n{arguments.model}: {rates[0].path}, {rates[0].threads} threads, "
-        f"{median(each.bandwidth_gb_s for each in rates):.0f} GB/s, "
-        f"{median(each.gflops for each in rates):.0f} GFLOP/s; medians of {arguments.runs} runs\n"
-    )
+    print(f"\n{arguments.model}: {contest.yardstick}")
+    print(f"Tokens a second, and the share of bfloat16's ceiling; medians of {arguments.runs} runs\n")
     names = ["Sluice", "Sluice int8", *arguments.peers]
-    print(
-        f"{'':<9}{''.join(f'{name:>13}' for name in names)}{'bf16/best':>12}{'int8/best':>12}{'ceiling':>9}"
-    )
+    print_row("", names, ["bf16/best", "int8/best"])
     table = {}
     for workload, by_server in contest.figures.items():
-        figures = [median(by_server[name]) for name in names]
-        ratios = [figure / max(figures[2:]) if arguments.peers else None for figure in figures[:2]]
-        print_row(workload, figures, ratios, f"{median(contest.shares[workload]):.0%}")
-        table[workload] = dict(zip(names, figures, strict=True))
+        figures = table[workload] = {name: median(by_server[name]) for name in names}
+        cells = [f"{figures[name]:,.0f} ({median(contest.shares[workload][name]):.0%})" for name in names]
+        print_row(workload, cells, times_best_peer(list(figures.values())))
     starts = [median(contest.starts[name]) for name in names]
     print_row(
-        "start, s", starts, [min(starts[2:]) / start if arguments.peers else None for start in starts[:2]]
+        "start, s", [f"{start:.2f}" for start in starts], times_best_peer([1 / start for start in starts])
     )
     if arguments.chart:
         write_chart(arguments.chart, table)

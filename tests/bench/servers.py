@@ -9,6 +9,7 @@ import urllib.error
 import urllib.request
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from support.worker import Worker
 
@@ -16,6 +17,12 @@ MODEL_NAME = "m"
 START_TIMEOUT_S = 1200
 POLL_S = 0.002
 CONTEXT = 4096
+TORCH_ON_AVX2 = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "PYTHONPATH": str(Path(__file__).with_name("avx2_only")),
+}
 LOOPBACK = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -57,7 +64,7 @@ def gguf_of(peers, model):
     return path
 
 
-def llama_cpp(peers, model, workload):
+def llama_cpp(peers, model, avx2, workload):
     """A slot holds one prefix, so the workloads with long prompts do best with two."""
     slots = {"single": 1, "chat": 32}.get(workload.name, 2)
     context = max(workload.prompt_tokens(each) + each.output_tokens for each in workload.requests) + 64
@@ -65,10 +72,11 @@ def llama_cpp(peers, model, workload):
     return Server(
         "llama.cpp",
         (peers / "llama.cpp/build/bin/llama-server", "-m", gguf_of(peers, model), *options.split()),
+        {"LD_LIBRARY_PATH": str(peers / "llama.cpp/avx2/bin")} if avx2 else {},
     )
 
 
-def vllm(peers, model):
+def vllm(peers, model, avx2):
     options = f"--served-model-name {MODEL_NAME} --dtype bfloat16 --max-model-len {CONTEXT} --host 127.0.0.1"
     variables = {
         "VLLM_TARGET_DEVICE": "cpu",
@@ -79,7 +87,7 @@ def vllm(peers, model):
         "HF_HUB_OFFLINE": "1",
         "OMP_NUM_THREADS": str(len(cores())),
         "LD_PRELOAD": f"libtcmalloc_minimal.so.4:{peers}/venv/lib/libiomp5.so",
-    }
+    } | (TORCH_ON_AVX2 if avx2 else {})
     return Server("vLLM", (peers / "venv/bin/vllm", "serve", model, *options.split(), "--port"), variables)
 
 

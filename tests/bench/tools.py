@@ -4,6 +4,8 @@ import json
 import re
 import shutil
 import subprocess
+import sys
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -55,7 +57,16 @@ def figures_of(command):
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE, env=environment()).stdout)
 
 
-def sluice_bench(build, stack, path, in_flight, *arguments):
-    """Sends the file's jobs, and returns the figures."""
-    options = ["--json", "--jobs", path, "--concurrency", in_flight, *arguments]
-    return figures_of(sluice_command(build, stack, "bench", *options))
+def sluice_bench(command, path, in_flight):
+    """Sends the file's jobs to where `command` says, and returns the figures."""
+    return figures_of([*command, "--json", "--jobs", path, "--concurrency", str(in_flight)])
+
+
+def rate_of(workload, jobs, command):
+    """Tokens a second, from the first request sent to the last answer."""
+    with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:
+        Path(file.name).write_text(json_lines(jobs))
+        figures = sluice_bench(command, file.name, workload.in_flight)
+    if figures["output_tokens"] != sum(job["max_tokens"] for job in jobs):
+        sys.exit(f"a job of {workload.name} ended early: {figures}")
+    return workload.counted_tokens / figures["seconds"]
