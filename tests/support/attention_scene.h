@@ -27,7 +27,8 @@ struct attention_case {
     struct kv_shape shape; /* it also runs with blocks of 16 */
     const struct cast *cast;
     int window;
-    int unturned; /* elements of each head that is not latent */
+    int unturned;  /* elements of each head that is not latent */
+    int steepened; /* how many times the usual scale is doubled */
     bool norms_queries;
     bool norms_keys;
 };
@@ -64,7 +65,7 @@ struct scene {
 };
 
 static inline float scene_scale(const struct scene *scene) {
-    return 2 / sqrtf((float)scene->shape.head_size);
+    return (float)(2 << scene->options->steepened) / sqrtf((float)scene->shape.head_size);
 }
 
 static inline const float *scene_row(const struct scene *scene, int sequence, int position) {

@@ -35,6 +35,9 @@ static const struct attention_case VARIANT_CASES[] = {
     {{2, 2, 2, 80, 32}, &SMALL, .unturned = 56},
     {{2, 3, 1, 96, 64}, &SMALL, .unturned = 24},
     {{2, 2, 1, 256, 32}, &SMALL, .window = 21, .norms_queries = true, .norms_keys = true},
+    /* Weights that leave the range of f32, in some splits or in nearly all, and at either end. */
+    {{2, 3, 1, 32, 64}, &USUAL, .unturned = 32, .steepened = 4},
+    {{2, 2, 1, 16, 32}, &SMALL, .window = 3, .unturned = 16, .steepened = 6},
 };
 
 static const struct attention_case LATENT_CASES[] = {

@@ -4,6 +4,7 @@
 
 #include <float.h>
 
+#include "kernels/cpu/ops/softmax.h"
 #include "kernels/cpu/ops/tile.h"
 
 enum {
@@ -28,12 +29,6 @@ struct split {
     const bf16_pair *const *keys;   /* by page */
     const bf16_pair *const *values; /* follow the keys */
     int lookahead;                  /* how far along that list to prefetch */
-};
-
-/* Heads; or positions, or pairs of them, counted from a split's `first_position`. */
-struct stretch {
-    int first;
-    int end;
 };
 
 struct split_scratch {
@@ -127,33 +122,6 @@ ALWAYS_INLINE void blend_alone(float *sums, const operand *weights, const struct
     }
 }
 
-/* Masks the first and last vectors of scores, and returns the largest. */
-ALWAYS_INLINE float top_score(float *scores, struct stretch seen) {
-    int first = seen.first & -LANES;
-    int last = (seen.end - 1) / LANES * LANES;
-    if (seen.first > first) {
-        vec_store(scores + first,
-                  vec_select(first_lanes(seen.first - first), vec_all(-INFINITY), vec_load(scores + first)));
-    }
-    vec top = vec_select(first_lanes(seen.end - last), vec_load(scores + last), vec_all(-INFINITY));
-    vec_store(scores + last, top);
-    for (int i = first; i < last; i += LANES) {
-        top = vec_max(top, vec_load(scores + i));
-    }
-    return vec_largest(top);
-}
-
-/* Returns the weights' mass, by lane. */
-ALWAYS_INLINE vec weigh(operand *weights, const float *scores, struct stretch seen, float scale, float top) {
-    vec mass = vec_all(0);
-    for (int i = seen.first & -LANES; i < seen.end; i += LANES) {
-        vec weight = vec_exp2(vec_fma(vec_load(scores + i), vec_all(scale), vec_all(-top)));
-        mass = vec_add(mass, weight);
-        vec_store_operands(weights + i, weight);
-    }
-    return mass;
-}
-
 ALWAYS_INLINE void clear_partial(struct partial *partial, int value_size) {
     partial->top = -FLT_MAX;
     vec_store(partial->mass, vec_all(0));
@@ -212,16 +180,12 @@ static void attend_split(struct query *queries, const operand *operands, int cou
         most = MAX(most, seen[i].end);
     }
     score(&scratch, split, operands, most, count);
-    float tops[TILE_ROWS];
-    vec masses[TILE_ROWS];
+    struct weighing weighings[TILE_ROWS];
     for (int i = 0; i < count; i++) {
-        tops[i] = top_score(scratch.scores[i], seen[i]) * split->scale;
-    }
-    for (int i = 0; i < count; i++) {
-        masses[i] = weigh(scratch.weights[i], scratch.scores[i], seen[i], split->scale, tops[i]);
+        weighings[i] = weigh(scratch.weights[i], scratch.scores[i], seen[i], split->scale);
     }
     blend_all(&scratch, split, seen, count);
     for (int i = 0; i < count; i++) {
-        fold(&queries[i].result, scratch.sums[i], masses[i], tops[i], split->value_size);
+        fold(&queries[i].result, scratch.sums[i], weighings[i].mass, weighings[i].top, split->value_size);
     }
 }

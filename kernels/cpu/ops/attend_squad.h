@@ -70,16 +70,19 @@ ALWAYS_INLINE void attend_tiles(struct squad *squad, struct run run, struct spli
     }
 }
 
-/* `values` is the split's list of them, which is made to point at copies. */
-NEVER_INLINE void attend_latent_tiles(struct squad *squad, struct run run, struct split *split,
-                                      const bf16_pair **values, int pages) {
+/* The values are copies, made from the keys. */
+NEVER_INLINE void attend_latent_tiles(struct squad *squad, struct run run, struct split split, int pages) {
+    const bf16_pair *halves[2 * SPLIT_HALVES];
+    memcpy(halves, split.keys, sizeof halves);
     _Alignas(LINE_BYTES) bf16_pair copies[SPLIT_PAGES * MAX_HEAD_SIZE * PAGE_STEPS];
     for (int page = 0; page < pages; page++) {
-        bf16_pair *copy = copies + page * split->head_size * PAGE_STEPS;
-        values_from_keys(copy, split->keys[page], split->value_size);
-        values[page] = copy;
+        bf16_pair *copy = copies + page * split.head_size * PAGE_STEPS;
+        values_from_keys(copy, halves[page], split.value_size);
+        halves[pages + page] = copy;
     }
-    attend_tiles(squad, run, split, pages);
+    split.keys = halves;
+    split.values = halves + pages;
+    attend_tiles(squad, run, &split, pages);
 }
 
 static void attend_run(struct squad *squad, struct run run, struct place place, struct place next) {
@@ -98,7 +101,7 @@ static void attend_run(struct squad *squad, struct run run, struct place place, 
                           .keys = halves,
                           .values = halves + pages};
     if (shape->latent_size > 0) {
-        attend_latent_tiles(squad, run, &split, halves + pages, pages);
+        attend_latent_tiles(squad, run, split, pages);
     } else {
         attend_tiles(squad, run, &split, pages);
     }

@@ -56,7 +56,7 @@ static void row_operations_have_the_pinned_bits(void **state) {
 
 static void attention_has_the_pinned_bits(void **state) {
     (void)state;
-    check_every_path(check_attention, 0xB1BE2EB5C8274A86);
+    check_every_path(check_attention, 0x3D56CFB980126222);
 }
 
 static void row_variants_have_the_pinned_bits(void **state) {
@@ -66,12 +66,12 @@ static void row_variants_have_the_pinned_bits(void **state) {
 
 static void attention_variants_have_the_pinned_bits(void **state) {
     (void)state;
-    check_every_path(check_attention_variants, 0x41305F825588B00C);
+    check_every_path(check_attention_variants, 0x3976FB9F41AB4AC2);
 }
 
 static void latent_attention_has_the_pinned_bits(void **state) {
     (void)state;
-    check_every_path(check_latent_attention, 0xA51403C24035508F);
+    check_every_path(check_latent_attention, 0xCE5E0773C67F9910);
 }
 
 static void the_sampler_has_the_pinned_bits(void **state) {
