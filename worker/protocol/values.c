@@ -69,7 +69,8 @@ static void describe(struct buffer *out, const struct field *field, enum field_k
     }
 }
 
-bool field_refuse(const struct field *field, const struct excerpt *value, struct error *error) {
+/* Fails with what the field must be, and the start of what it is. */
+static bool refuse(const struct field *field, const struct excerpt *value, struct error *error) {
     struct buffer wanted = {0};
     describe(&wanted, field, field->kind);
     if (field->other_kind != KIND_NONE) {
@@ -85,7 +86,7 @@ bool field_refuse(const struct field *field, const struct excerpt *value, struct
 
 bool field_check(const struct field *field, const struct excerpt *value, struct error *error) {
     return fits(field, field->kind, value) || fits(field, field->other_kind, value) ||
-           field_refuse(field, value, error);
+           refuse(field, value, error);
 }
 
 bool field_read_boolean(void *out, const struct field *field, const struct excerpt *value,
@@ -126,7 +127,7 @@ bool field_read_text(void *out, const struct field *field, const struct excerpt 
         return error_set(error, ERROR_INVALID_REQUEST,
                          "%s has half of a surrogate pair, which is no Unicode character", field->name);
     }
-    return in_range(field, text->length) || field_refuse(field, value, error);
+    return in_range(field, text->length) || refuse(field, value, error);
 }
 
 bool field_read_tokens(void *out, const struct field *field, const struct excerpt *value,
@@ -136,7 +137,7 @@ bool field_read_tokens(void *out, const struct field *field, const struct excerp
     while (excerpt_next(&cursor)) {
         long double id = excerpt_type(&cursor.value) == JSON_REAL ? excerpt_number(&cursor.value) : -1;
         if (!is_whole_in_range(&token, id)) {
-            field_refuse(&token, &cursor.value, error);
+            refuse(&token, &cursor.value, error);
             return error_prefix(error, "%s[%zu]", field->name, cursor.count - 1);
         }
         tokens_push(out, (int32_t)id);

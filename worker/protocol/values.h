@@ -13,9 +13,6 @@ enum {
 /* Checks the kind and the range; a string's length is checked by field_read_text. */
 bool field_check(const struct field *field, const struct excerpt *value, struct error *error);
 
-/* Fails with what the field must be, and the start of what it is. */
-bool field_refuse(const struct field *field, const struct excerpt *value, struct error *error);
-
 /* Stores a value that has passed field_check. */
 typedef bool field_reader(void *out, const struct field *field, const struct excerpt *value,
                           struct error *error);
