@@ -23,11 +23,12 @@ port_is_taken() {
 }
 
 # free_port [PREFERRED]: the others lie below the range that Linux gives to outgoing connections, so that
-# a service finds its port still free when it restarts.
+# a service finds its port still free when it restarts. A port is not taken until its service has started, so
+# callers that run at the same time keep apart by each having a PORT_LANE, from 0 to 7.
 free_port() {
     local port=${1:-}
     while [[ -z $port ]] || port_is_taken "$port"; do
-        port=$((20000 + SRANDOM % 12000))
+        port=$((20000 + SRANDOM % 1500 * 8 + ${PORT_LANE:-$SRANDOM} % 8))
     done
     echo "$port"
 }

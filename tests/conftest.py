@@ -9,6 +9,9 @@ from huggingface_hub import snapshot_download
 ROOT = Path(__file__).resolve().parent.parent
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["PORT_LANE"] = os.environ["PYTEST_XDIST_WORKER"].removeprefix("gw")  # see scripts/common.sh
+
 
 @pytest.fixture(scope="session")
 def build():

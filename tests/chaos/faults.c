@@ -1,6 +1,8 @@
 /* Linked into a copy of the worker with --wrap, to make it fail at exact points, or to make it wrong.
- * The variable FAULT names what happens, and FAULT_AFTER how many chances pass first. */
+ * The variable FAULT names what happens, and FAULT_AFTER how many chances pass first.
+ * After CRAWL_AFTER steps, and until a SIGCONT, each step is slow on any machine. */
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -19,6 +21,29 @@ WRAPPED(address_send);
 WRAPPED(ledger_inherit);
 WRAPPED(ledger_is_repeat);
 WRAPPED(frame_header_of);
+
+enum {
+    CRAWL_STEP_US = 200000
+};
+
+static atomic_bool woken;
+
+static void wake(int number) {
+    (void)number;
+    woken = true;
+}
+
+__attribute__((constructor)) static void watch_for_waking(void) {
+    signal(SIGCONT, wake);
+}
+
+static void crawl(void) {
+    static long steps;
+    const char *after = getenv("CRAWL_AFTER");
+    if (after && !woken && steps++ >= strtol(after, NULL, 10)) {
+        usleep(CRAWL_STEP_US);
+    }
+}
 
 static bool strikes(const char *fault) {
     static long chances;
@@ -59,6 +84,7 @@ void __wrap_model_submit_forward(struct model *model, const struct batch *batch)
     if (strikes("stick-in-a-step")) {
         hang();
     }
+    crawl();
     __real_model_submit_forward(model, batch);
 }
 

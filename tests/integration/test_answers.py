@@ -262,7 +262,7 @@ def test_the_command_shows_reasoning_and_calls(fleet, build, thinks, tmp_path):
         tail = sluice.start("tail")
         tail.wait_for_err("following")
         sent = sluice.run("send", *given, QUESTION["content"])
-        assert (sent.status, sent.records, sent.err) == (0, [call], "dog\n")
+        assert (sent.status, sent.records, sent.remarks) == (0, [call], "dog\n")
         tail.wait_for_out("<tool_calls>")
         assert "<think>dog</think><call weather>{" in tail.out
         assert "must be a JSON array" in sluice.run("send", "--tools", "{}", "a").err

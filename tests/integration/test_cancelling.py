@@ -22,7 +22,7 @@ def test_a_running_job_is_cancelled_and_keeps_what_it_wrote(client):
     stream = client.answer(origin)
     assert (stream.finish_reason, stream.error) == ("cancelled", None)
     assert stream.usage["completion_tokens"] == len(stream.token_ids)
-    assert stream.token_ids == client.run(greedy(len(stream.token_ids))).token_ids
+    assert stream.token_ids == client.run(endless(max_tokens=len(stream.token_ids))).token_ids
 
 
 def test_a_cancel_ends_every_choice(client):

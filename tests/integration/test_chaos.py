@@ -29,13 +29,14 @@ def test_every_kind_of_fault_leaves_every_answer_as_it_would_have_been(build, mo
 )
 def test_the_checker_catches_a_worker_that_takes_over_wrongly(stack, client, fault, problem):
     stack.client.streams = defaultdict(CountingStream)
-    first = stack.start_worker(partitions=1, threads=1, cpu_path="portable")
+    first = stack.start_worker(partitions=1, crawl_after=0)
     job = sampled(40)
     origin = stack.client.publish(job)
     stack.client.wait_for_tokens(origin)
     first.stop()
     stack.start_worker(fault=fault)
-    stack.client.run(greedy(80))
+    # A job that is lost has no end to wait for, so a longer one stands in for it.
+    stack.client.answer(origin if fault == "replay-wrongly" else stack.client.publish(sampled(80)))
     assert check(stack.client, {origin: job}, client) == {problem: 1}
 
 

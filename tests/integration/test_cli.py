@@ -99,7 +99,7 @@ def test_flags_become_the_fields_of_one_chat_job(sluice, worker):
     lists = "--stop x,y --stop z --stop-token-ids 2,17 --stop-token-ids 5"
     arguments = [*flags.split(), *lists.split(), "--system", "", "--metadata", '{"k": [1]}', "Hi\r\n"]
     job, send = exchange(sluice, worker, [last(0, "Hello")], *arguments)
-    assert (send.status, send.out, send.err) == (0, "Hello", "")
+    assert (send.status, send.out, send.remarks) == (0, "Hello", "")
     assert job == {
         "id": "a",
         "messages": [{"role": "user", "content": "Hi\r\n"}],
@@ -140,7 +140,7 @@ def test_only_its_own_fresh_records_count(sluice, worker):
     worker.write(name, None, b"", b"\xff{", b"[]", b"{}", {"text": 7}, piece(0, "x", index=-1))
     worker.write(name, *counted[:2], counted[1], counted[2], last(1, "stale", attempt=1))
     worker.write(name, *counted[3:], last(3, "late", attempt=4))
-    assert (send.finish().status, send.err) == (0, "")
+    assert (send.finish().status, send.remarks) == (0, "")
     assert send.records == [whole(name, record) for record in counted]
 
 
@@ -173,7 +173,7 @@ def test_choices_are_shown_one_after_another(sluice, worker):
         last(4, "B", index=1, warnings=["unknown field"]),
     ]
     _, send = exchange(sluice, worker, records, "-n", "3", "Hi")
-    assert (send.status, send.err) == (0, "sluice: warning: unknown field\n")
+    assert (send.status, send.remarks) == (0, "sluice: warning: unknown field\n")
     assert send.out == "aA\n--- choice 1 ---\nbB\n--- choice 2 ---\nc"
 
 

@@ -6,6 +6,7 @@ import yaml
 from confluent_kafka import Consumer, TopicPartition
 
 from support.installation import ROOT, output_of
+from support.jobs import endless
 from support.metrics import fetch_metrics
 from support.waiting import wait_until
 from support.web import read_answer, start_gateway
@@ -36,9 +37,8 @@ def test_the_triggers_wake_a_worker_for_any_job_and_then_rest(build, stack, tmp_
         return {each["name"] for each in TRIGGERS if each["type"] == "kafka" and lag_for_keda(stack, each)}
 
     worker = stack.start_worker()
-    endless = {"prompt": "Once", "max_tokens": 4000, "ignore_eos": True}
     for priority in ["interactive", "batch"]:
-        stack.client.wait_for_tokens(stack.client.publish(endless | {"id": priority, "priority": priority}))
+        stack.client.wait_for_tokens(stack.client.publish(endless(id=priority, priority=priority)))
     assert worker.stop() == 0
     assert active() == {"unfinished-jobs", "unfinished-batch-jobs"}
 

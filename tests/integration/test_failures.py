@@ -34,7 +34,7 @@ def test_a_broker_that_is_away_stalls_decoding_and_drops_nothing(
     build, model_dir, redis, redis_client, client, tmp_path
 ):
     with Service("kafka", tmp_path) as kafka, Stack(build, model_dir, kafka, redis, tmp_path) as stack:
-        worker = stack.start_worker()
+        worker = stack.start_worker(crawl_after=10)
         origin = stack.client.publish(endless(id="patient"))
         stream = stack.client.wait_for_tokens(origin, 3)
         (key,) = redis_client.keys(f"{stack.namespace}:worker:w0-????????")
@@ -47,7 +47,7 @@ def test_a_broker_that_is_away_stalls_decoding_and_drops_nothing(
         stack.client.wait_until(lambda: stream.resumed and stream.last["token_ids"], "the stream to go on")
         stack.client.cancel("patient")
         stack.client.answer(origin)
-        assert stream.token_ids == client.run(greedy(len(stream.token_ids))).token_ids
+        assert stream.token_ids == client.run(endless(max_tokens=len(stream.token_ids))).token_ids
 
 
 def test_a_full_producer_queue_drops_nothing(stack, client):
@@ -88,7 +88,7 @@ def test_a_job_that_keeps_killing_workers_is_given_up_and_its_neighbours_finish(
     stack.client.wait_until(keep_a_worker_running, "every job to end")
     assert streams.pop(2).error["code"] == "too_many_attempts"
     assert len(stack.workers) == 5
-    (letter,) = stack.client.messages("dead-letters")
+    (letter,) = wait_until(lambda: stack.client.messages("dead-letters"), "the dead letter")
     assert json.loads(letter.value()) == jobs.pop(2)
     assert b"died" in dict(letter.headers())["sluice-error"]
     assert list(map(answer_of, streams)) == list(map(answer_of, client.run_all(jobs)))

@@ -24,9 +24,8 @@ def test_a_stream_goes_on_through_the_death_of_its_worker_and_of_the_broker(buil
         Service("kafka", tmp_path, ALLOW_SHORT_SESSIONS) as kafka,
         Stack(build, model_dir, kafka, None, tmp_path) as stack,
     ):
-        first = stack.start_worker(*SHORT_SESSION)
+        first = stack.start_worker(*SHORT_SESSION, crawl_after=4)
         gateway = start_gateway(build, stack, tmp_path)
-        expected = stack.client.run(job).token_ids
         with gateway.begin(job) as connection:
             chunks = events(read_answer(connection))
             seen = [next(chunks), next(chunks)]
@@ -34,7 +33,8 @@ def test_a_stream_goes_on_through_the_death_of_its_worker_and_of_the_broker(buil
             kafka.restart()
             assert gateway.gauge("sluice_http_jobs") == 1
             stack.launch_worker(*SHORT_SESSION)
-            assert streamed_tokens([*seen, *chunks]) == expected
+            seen += chunks
+        assert streamed_tokens(seen) == stack.client.run(job).token_ids
 
 
 def test_gateways_read_their_own_partitions_and_leave_no_topic(build, stack, tmp_path):
@@ -46,7 +46,7 @@ def test_gateways_read_their_own_partitions_and_leave_no_topic(build, stack, tmp
     second = start_gateway(build, stack, tmp_path, api_key="hunter2", shutdown_timeout_s=0)
     assert partition_of(first) != partition_of(second)
     assert stack.client.topics() == topics
-    assert first.get("/ready")[0] == 200
+    wait_until(lambda: first.get("/ready")[0] == 200, "the gateway to know of the worker")
     assert second.post("/generate", forced(504))[0] == 401
 
     with Sluice(build, tmp_path, stack.kafka.address, stack.namespace) as sluice:

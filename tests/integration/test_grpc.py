@@ -17,7 +17,7 @@ from support.waiting import PATIENCE_S, wait_until
 from support.worker import Worker, flags
 
 Code = grpc.StatusCode
-ENDLESS = {"Prompt": STORY, "Tokens": 8000, "IgnoreEOS": True}
+ENDLESS = {"Prompt": STORY, "Tokens": 8000, "IgnoreEOS": True, "FrequencyPenalty": 2}
 
 
 @pytest.fixture(scope="module")
@@ -233,7 +233,7 @@ def test_calls_past_the_limit_are_refused_until_others_end(backend):
             return error.details()
 
     with ExitStack() as connections:
-        for _ in range(4):
+        for _ in range(5):  # four would do, but a call of health() may have one of them refused
             connection = connections.enter_context(http2.Connection(backend.address))
             for stream in range(1, 2048, 2):
                 connection.begin_call(stream, "Predict")

@@ -44,13 +44,13 @@ def test_the_key_guards_all_but_the_probes(serve):
 def test_jobs_and_connections_past_their_limits_get_429(serve):
     site = serve(http_max_jobs=2, http_max_connections=4)
     with site.begin(endless()) as first, read_answer(first):
-        status, body = site.post("/v1/completions", {"prompt": ["a", "b"]})
-        assert status == 429 and "--http-max-jobs" in body["error"]["message"]
-        assert site.post("/generate", forced(504, 1)) == (200, {"text": "The"})
         with site.connect(), site.connect(), site.connect():
             status, body = site.get("/health")
             assert status == 429 and "--http-max-connections" in body["error"]["message"]
-    wait_until(lambda: site.get("/health")[0] == 200, "room for a connection")
+        wait_until(lambda: site.get("/health")[0] == 200, "room for a connection")
+        status, body = site.post("/v1/completions", {"prompt": ["a", "b"]})
+        assert status == 429 and "--http-max-jobs" in body["error"]["message"]
+        assert site.post("/generate", forced(504, 1)) == (200, {"text": "The"})
 
 
 def test_unfinished_uploads_give_way_and_unread_answers_cannot_fill_memory(serve, tokenizer):
@@ -103,7 +103,7 @@ def test_idle_slow_and_deaf_clients_are_dropped_but_not_one_that_waits(serve):
 
 
 def test_sigterm_lets_answers_finish(serve):
-    site = serve(shutdown_timeout_s=1000)
+    site = serve("tests/chaos/faulty-worker", {"CRAWL_AFTER": "1"}, shutdown_timeout_s=1000)
     with site.connect() as idle, site.begin(forced(504, 30)) as connection:
         answer = read_answer(connection)
         site.program.signal(signal.SIGTERM)
@@ -127,7 +127,8 @@ def test_sigterm_ends_what_takes_too_long_with_an_error(serve):
 
 
 def test_health_fails_while_a_step_is_stuck(serve):
-    site = serve("tests/chaos/faulty-worker", {"FAULT": "stick-in-a-step", "FAULT_AFTER": "8"}, watchdog_s=2)
+    """It does so for the second half of --watchdog-s, and then the worker ends."""
+    site = serve("tests/chaos/faulty-worker", {"FAULT": "stick-in-a-step", "FAULT_AFTER": "8"}, watchdog_s=6)
     site.program.may_exit = True
     assert site.get("/health")[0] == 200
     with site.begin(endless()):

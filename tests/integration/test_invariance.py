@@ -69,8 +69,11 @@ def test_jobs_that_outgrow_the_pool_together_get_the_same_answers(stack, client)
         for seed in range(6)
     ]
     stack.start_worker(kv_cache_mib=4)
-    assert outcomes(stack.client.run_all(jobs)) == outcomes(client.run_all(jobs))
+    assert outcomes(stack.client.run_all(jobs, partition=0)) == outcomes(client.run_all(jobs))
 
-    events = [event for record in stack.client.kv_events() for event in record["events"]]
-    stored = [block for event in events if event["type"] == "BlockStored" for block in event["block_hashes"]]
-    assert len(set(stored)) < len(stored), "no block was computed twice, so no job was preempted"
+    def has_repeat():
+        events = [event for record in stack.client.kv_events() for event in record["events"]]
+        stored = [block for each in events if each["type"] == "BlockStored" for block in each["block_hashes"]]
+        return len(set(stored)) < len(stored)
+
+    stack.client.wait_until(has_repeat, "a block that was computed twice, as after a preemption")

@@ -190,7 +190,7 @@ def test_grpc_holds_only_so_many_bytes_of_requests(capped):
     with backend_of(capped.workers[0]) as backend, ExitStack() as at_the_end:
         at_the_end.callback(finished.set)
         begin = backend.channel.stream_unary("/backend.Backend/Predict").future
-        calls = [begin(never_ending_request()) for _ in range(33)]
+        calls = [begin(never_ending_request(), wait_for_ready=True) for _ in range(33)]
         refused = wait_until(lambda: [call for call in calls if call.done()], "a refusal")
         assert "at most 256 MiB" in refused[0].details()
 

@@ -19,10 +19,10 @@ class Fleet:
         self.sluice = sluice
         self.redis = redis_client
 
-    def start(self, *models, **options):
+    def start(self, *models, arguments=(), **options):
         """Starts a worker for each name, and waits for them all."""
         options = {"threads": 1, "kv_cache_mib": 256} | options
-        workers = [self.stack.launch_worker(*SHORT_SESSION, served_model_name=m, **options) for m in models]
+        workers = [self.stack.launch_worker(*arguments, served_model_name=m, **options) for m in models]
         return [worker.wait_until_ready() for worker in workers]
 
     def command(self, *words, redis=None):
@@ -34,7 +34,7 @@ class Fleet:
 
     def refusal(self, *words):
         result = self.command(*words)
-        assert (result.status, result.out, result.err.count("\n")) == (1, "", 1), result.err
+        assert (result.status, result.out, result.remarks.count("\n")) == (1, "", 1), result.err
         return result.err
 
     def listing(self, **options):
@@ -104,7 +104,13 @@ def test_names_lead_where_the_operator_says_and_outlive_workers_and_redis(fleet)
     fleet.start("v1", "v2")
     assert [fleet.answer(model) for model in [None, "chat", "v1", "v2"]] == ["v1"] * 4
     fleet.wait_for_depths(v1=0, v2=0)
-    fleet.client.wait_until(lambda: fleet.listing()["models"]["v1"]["queued_jobs"] == 0, "the last commit")
+
+    def is_settled():
+        return {(each["queued_jobs"], each["workers"]) for each in fleet.listing()["models"].values()} == {
+            (0, 1)
+        }
+
+    fleet.client.wait_until(is_settled, "the last commit, and the count of workers")
     listing = fleet.listing()
     weights = [fleet.read("model:v1")["fingerprints"]]
     usual = {"state": "served", "queued_jobs": 0, "workers": 1, "weights": weights, "adapters": {}}
@@ -211,7 +217,7 @@ def test_retiring_answers_queued_jobs_with_live_workers_and_with_none(fleet):
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
 def test_a_model_that_follows_another_gets_the_jobs_that_name_none(fleet, ending):
-    [first] = fleet.start("first")
+    [first] = fleet.start("first", arguments=SHORT_SESSION)
     first.signal(ending)
     first.wait()
     origins = fleet.client.publish_all([greedy(1)] * 8)

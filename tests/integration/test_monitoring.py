@@ -121,22 +121,24 @@ def test_redis_follows_the_jobs(stack, redis_client, key):
     stack.start_worker(max_num_seqs=1, kv_cache_mib=200)
     (worker_id,) = redis_client.zrange(key("workers"), 0, -1)
 
-    def wait_for_state(queue_depth, **fields):
+    def wait_for_state(queue_depth, positive=(), **fields):
         def reached():
-            values = redis_client.hmget(key("worker", worker_id), list(fields))
-            depth = redis_client.hget(key("queue-depth"), MODEL_NAME)
-            return [depth, *values] == [str(value) for value in (queue_depth, *fields.values())]
+            state = redis_client.hgetall(key("worker", worker_id))
+            return (
+                redis_client.hget(key("queue-depth"), MODEL_NAME) == str(queue_depth)
+                and all(state.get(name) == str(value) for name, value in fields.items())
+                and all(float(state[name]) > 0 for name in positive)
+                and state
+            )
 
-        wait_until(reached, f"a queue of {queue_depth} and {fields}", timeout_s=30)
-        return redis_client.hgetall(key("worker", worker_id))
+        return wait_until(reached, f"a queue of {queue_depth}, {fields}, and some of {positive}")
 
     client.run(greedy(9000))
     client.run(greedy(1, PROMPT))
     client.wait_for_tokens(client.publish(endless(id="hog", prompt=PROMPT)))
     queued = client.publish_all([greedy(1)] * 200)
-    state = wait_for_state(200, state="ready", jobs_done=1, jobs_failed=1, request_active_slots=1)
-    for field in ("output_tokens_per_s", "kv_active_blocks", "num_requests_waiting"):
-        assert float(state[field]) > 0, field
+    busy = ("output_tokens_per_s", "kv_active_blocks", "num_requests_waiting")
+    state = wait_for_state(200, busy, state="ready", jobs_done=1, jobs_failed=1, request_active_slots=1)
     usage = int(state["kv_active_blocks"]) / int(state["kv_total_blocks"])
     assert float(state["gpu_cache_usage_perc"]) == pytest.approx(usage, abs=0.001)
     assert 0 < float(state["gpu_prefix_cache_hit_rate"]) < 1

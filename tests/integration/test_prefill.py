@@ -160,7 +160,8 @@ class TestWithAPrefillWorker:
             return int(decoder.redis.hget(key, "remote_blocks"))
 
         earlier = blocks_sent()
-        batch = job_of(random_tokens(120 * BLOCK, seed=30), id="long-batch", priority="batch")
+        # Redis shows it up to a second late, so it must take much longer than that.
+        batch = job_of(random_tokens(500 * BLOCK, seed=30), id="long-batch", priority="batch")
         origin = decoder.client.publish(batch)
         decoder.client.wait_until(lambda: blocks_sent() > earlier, "the batch prefill to begin")
         assert decoder.run(greedy(1, random_tokens(49, seed=31)))[1] == [3]
@@ -267,7 +268,7 @@ def test_the_queue_is_bounded_and_holds_up_no_other_job(decoder, assert_plain):
 def test_a_transfer_that_fails_midway_is_finished_locally(stack, redis_client, assert_plain, fault, reason):
     timeout_s = 4 if fault.startswith("freeze") else PATIENCE_S
     decoder = Decoder(stack, redis_client, remote_prefill_timeout_ms=1000 * timeout_s)
-    decoder.start_prefill_worker(fault=fault, fault_after=1)
+    decoder.start_prefill_worker(fault=fault, fault_after=1, crawl_after=1)
     job = job_of(random_tokens(8 * BLOCK + 1, seed=20))
     streams, brought = decoder.run(job)
     ((arrived, computed, why),) = decoder.logged(GAVE_UP)
@@ -298,9 +299,9 @@ def test_a_worker_that_does_not_belong_is_refused(
 
 
 def test_a_job_that_is_taken_over_has_its_prompt_sent_again(stack, redis_client, assert_plain):
-    first = Decoder(stack, redis_client, partitions=1)
+    first = Decoder(stack, redis_client, partitions=1, crawl_after=4)
     first.start_prefill_worker()
-    job = sampled(200, random_tokens(4 * BLOCK + 1, seed=40), seed=1)
+    job = sampled(60, random_tokens(4 * BLOCK + 1, seed=40), seed=1)
     origin = stack.client.publish(job)
     stack.client.wait_for_tokens(origin)
     first.worker.signal(signal.SIGTERM)
@@ -319,6 +320,7 @@ def test_jobs_outlive_redis_and_the_roles_find_each_other_again(build, model_dir
         redis.signal(signal.SIGSTOP)
         (stream,), brought = decoder.run(greedy(1, random_tokens(49, seed=50)))
         assert (stream.error, brought) == (None, [])
+        decoder.wait_for_prefill_workers(0)
         redis.kill()
         redis.start()
         decoder.wait_for_prefill_workers(1)

@@ -1,9 +1,8 @@
-"""Topics, backlogs, several workers, and orderly stops."""
+"""Topics, backlogs, several models, and orderly stops."""
 
 import time
-from collections import Counter
 
-from support.jobs import endless, greedy, random_tokens
+from support.jobs import endless, greedy
 from support.services import Service
 from support.stack import Stack
 
@@ -49,16 +48,6 @@ def test_a_backlog_far_above_the_batch_is_run_once_each(stack):
     assert_each_ran_once(stack.client, origins)
 
 
-def test_two_workers_share_the_load(stack):
-    for _ in range(2):
-        stack.start_worker(threads=1, partitions=8)
-    origins = stack.client.publish_all([greedy(4, random_tokens(20, seed)) for seed in range(48)])
-    shares = Counter(stream.last["worker"] for stream in stack.client.answers(origins))
-    assert len(shares) == 2
-    assert min(shares.values()) >= 12
-    assert_each_ran_once(stack.client, origins)
-
-
 def test_a_job_reaches_the_model_that_it_names(stack):
     for name in ("first", "org/second"):
         stack.start_worker(served_model_name=name, threads=1)
@@ -88,7 +77,7 @@ def test_neither_a_long_job_nor_idleness_costs_a_worker_its_place(stack, build, 
     """One worker runs a job for longer than max.poll.interval.ms, while one of another namespace idles."""
     with Stack(build, model_dir, stack.kafka, None, tmp_path) as idle:
         idle.start_worker(*SHORT_POLL_INTERVAL)
-        stack.start_worker(*SHORT_POLL_INTERVAL, threads=1)
+        stack.start_worker(*SHORT_POLL_INTERVAL, crawl_after=0)
         members = [each.client.group_members() for each in (stack, idle)]
         assert all(members)
 
@@ -97,10 +86,8 @@ def test_neither_a_long_job_nor_idleness_costs_a_worker_its_place(stack, build, 
         stack.client.wait_until(lambda: time.monotonic() > end, "the poll interval to pass")
         stack.client.cancel("long")
         stream = stack.client.answer(origin)
-        assert (stream.finish_reason, len({record["attempt"] for record in stream.records})) == (
-            "cancelled",
-            1,
-        )
+        assert stream.finish_reason == "cancelled"
+        assert len({record["attempt"] for record in stream.records}) == 1
         assert_each_ran_once(stack.client, [origin])
         assert idle.client.run(greedy()).finish_reason == "length"
         assert [each.client.group_members() for each in (stack, idle)] == members

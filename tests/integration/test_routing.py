@@ -1,5 +1,6 @@
 """Where jobs go in a fleet, and in which order."""
 
+import itertools
 import json
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from chaos.checker import answer_of
 from support.jobs import endless, greedy, random_tokens
 from support.load import jobs_by_worker, run_in_flight
+from support.metrics import metric
 from support.services import Service
 from support.stack import MODEL_NAME, SHORT_SESSION, Stack
 from support.waiting import wait_until
@@ -32,36 +34,70 @@ def about(topic, question):
     return {"system": system, "messages": [{"role": "user", "content": question}], "max_tokens": 1}
 
 
-def loads(redis_client, stack):
-    cards = redis_client.hvals(f"{stack.namespace}:cards:{MODEL_NAME}")
-    return [int(card.split()[2]) for card in cards] + redis_client.hvals(
-        f"{stack.namespace}:charges:{MODEL_NAME}"
-    )
+def read_cards(redis_client, stack, field):
+    """One number of each worker's card."""
+    place = {"speed": 1, "load": 2, "partitions": 4}[field]
+    return [int(card.split()[place]) for card in redis_client.hvals(f"{stack.namespace}:cards:{MODEL_NAME}")]
+
+
+def wait_until_idle(redis_client, stack, count):
+    """Until routers see no load, and no prefix that was only promised to a worker."""
+
+    def is_idle():
+        pending = [f"{stack.namespace}:charges:*", f"{stack.namespace}:worker:*:promised"]
+        return (
+            not any(map(redis_client.keys, pending))
+            and read_cards(redis_client, stack, "load") == [0] * count
+        )
+
+    wait_until(is_idle, "the cards to show an idle fleet")
 
 
 def wait_for_cards(redis_client, stack, count):
     """Until the cards, between them, have each of the eight partitions once."""
 
     def settled():
-        cards = redis_client.hvals(f"{stack.namespace}:cards:{MODEL_NAME}")
-        counts = [int(card.split()[4]) for card in cards]
+        counts = read_cards(redis_client, stack, "partitions")
         return len(counts) == count and all(counts) and sum(counts) == 8
 
     wait_until(settled, "the workers' cards")
 
 
-@pytest.mark.parametrize("with_redis", [True, False])
-def test_a_prefix_sticks_to_its_worker(stack, redis_client, with_redis):
-    start_fleet(stack, 3, **{} if with_redis else {"redis": None})
-    if with_redis:
-        wait_for_cards(redis_client, stack, 3)
+def test_two_workers_share_the_load(stack, redis_client):
+    start_fleet(stack, 2)
+    wait_for_cards(redis_client, stack, 2)
+    streams = stack.client.run_all([greedy(4, random_tokens(20, seed)) for seed in range(48)])
+    shares = jobs_by_worker(streams)
+    assert min(shares["w0"], shares["w1"]) >= 12
+    stack.client.messages("tokens")
+    assert len(stack.client.streams) == 48 and not any(stream.stale for stream in streams)
+
+
+def test_a_prefix_sticks_to_its_worker(stack, redis_client):
+    workers = start_fleet(stack, 3, http=0)
+    wait_for_cards(redis_client, stack, 3)
     first = stack.client.run_all([about(topic, "Why?") for topic in range(9)], partition=0)
-    if with_redis:
-        wait_until(lambda: not any(loads(redis_client, stack)), "the cards to show an idle fleet")
+    assert len(jobs_by_worker(first)) > 1
+
+    def count(name, label=""):
+        return sum(metric(worker, name, label) for worker in workers)
+
+    for topic in reversed(range(9)):
+        wait_until_idle(redis_client, stack, 3)
+        moves = count("sluice_moved_jobs_total")
+        stream = stack.client.run(about(topic, "How so?"), partition=0)
+        # A job that a starved worker is slow to start is right to leave it.
+        assert stream.usage["cached_tokens"] > 100 or count("sluice_moved_jobs_total") > moves
+    assert count("sluice_routed_jobs_total", '"cache"') == 9
+
+
+def test_without_redis_a_prefix_sticks_by_its_hash(stack):
+    start_fleet(stack, 3, redis=None)
+    first = stack.client.run_all([about(topic, "Why?") for topic in range(9)], partition=0)
     again = [stack.client.run(about(topic, "How so?"), partition=0) for topic in reversed(range(9))]
     assert len(jobs_by_worker(first)) > 1
-    # Without Redis the bound on a worker's share may turn a job away from its prefix.
-    assert sum(stream.usage["cached_tokens"] > 100 for stream in again) >= (9 if with_redis else 7)
+    # The bound on a worker's share may turn a job away from its prefix.
+    assert sum(stream.usage["cached_tokens"] > 100 for stream in again) >= 7
 
 
 def test_round_robin_ignores_prefixes(stack):
@@ -83,15 +119,18 @@ def test_a_faster_worker_gets_more_of_a_burst(stack, redis_client):
     stack.start_worker(**FLEET, cpu_path="portable", max_num_batched_tokens=64)
     stack.start_worker(**FLEET, max_num_batched_tokens=64)
     wait_for_cards(redis_client, stack, 2)
-    stack.client.run_all([greedy(1, random_tokens(192, -seed)) for seed in range(1, 3)])
+    seeds = itertools.count()
 
-    def speeds():
-        return [int(card.split()[1]) for card in redis_client.hvals(f"{stack.namespace}:cards:{MODEL_NAME}")]
+    def burst(count, length):
+        return stack.client.run_all([greedy(1, random_tokens(length, next(seeds))) for _ in range(count)])
 
-    wait_until(lambda: all(speeds()), "both workers' speeds")
-    counts = jobs_by_worker(
-        stack.client.run_all([greedy(1, random_tokens(32, 9 + seed)) for seed in range(24)])
-    )
+    def both_are_timed():
+        burst(2, 192)  # one for each, unless one of them moves
+        wait_until_idle(redis_client, stack, 2)
+        return all(read_cards(redis_client, stack, "speed"))
+
+    wait_until(both_are_timed, "both workers' speeds")
+    counts = jobs_by_worker(burst(24, 32))
     assert counts["w1"] > 2 * counts["w0"]
 
 
@@ -130,13 +169,13 @@ def test_after_a_flush_prefixes_lead_to_their_workers_again(build, model_dir, ka
         )
 
 
-def queue_behind_a_long_job(stack, redis_client, **options):
+def queue_behind_a_long_job(stack, redis_client, *arguments, **options):
     """Sends a job to the worker that has its prefix, whose one slot is taken, while another is idle."""
     prefix = random_tokens(256, 0)
     for _ in range(2):
-        stack.start_worker(*SHORT_SESSION, max_num_seqs=1, **FLEET, **options)
+        stack.start_worker(*arguments, max_num_seqs=1, crawl_after=6, **FLEET, **options)
     wait_for_cards(redis_client, stack, 2)
-    stack.client.wait_for_tokens(stack.client.publish(greedy(7000, prefix, id="long")))
+    stack.client.wait_for_tokens(stack.client.publish(greedy(1000, prefix, id="long")))
     wait_until(lambda: redis_client.keys(f"{stack.namespace}:worker:*:prefixes"), "the prefix")
     job = greedy(6, prefix + [100])
     return job, stack.client.publish(job)
@@ -157,7 +196,7 @@ def test_a_job_that_waits_behind_its_prefix_moves_to_an_idle_worker(stack, redis
 
 
 def test_a_move_that_a_crash_repeats_starts_no_second_stream(stack, redis_client):
-    _, origin = queue_behind_a_long_job(stack, redis_client, fault="hang-after-a-move")
+    _, origin = queue_behind_a_long_job(stack, redis_client, *SHORT_SESSION, fault="hang-after-a-move")
     stream = stack.client.answer(origin)
     for worker in stack.workers:
         worker.kill()
@@ -180,6 +219,6 @@ def test_an_interactive_job_overtakes_a_backlog_of_batch_jobs_that_stays_in_kafk
 
 def test_a_batch_job_finishes_while_interactive_jobs_keep_the_engine_full(stack):
     stack.start_worker(max_num_seqs=2)
-    interactive = stack.client.publish_all([greedy(2, [100])] * 3000, validate=False)
+    interactive = stack.client.publish_all([greedy(2, [100])] * 3000, validate=False, partition=0)
     assert stack.client.run(greedy(2, priority="batch")).finish_reason == "length"
     assert not stack.client.streams[interactive[-1]].done

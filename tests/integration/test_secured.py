@@ -137,7 +137,7 @@ def worker(tenant, guarded_redis, tmp_path_factory):
     config.write_text(json.dumps({"kafka": properties}))
     variables = {"HF_TOKEN": SECRETS["hub"], "SLUICE_REDIS": guarded_redis.url("sluice")}
     options = {"config": config, "api_key": SECRETS["api"], "http": 0, "log_level": "debug"}
-    options |= {"role": "decode", "max_local_prefill_length": 40}
+    options |= {"role": "decode", "max_local_prefill_length": 40, "remote_prefill_timeout_ms": 60_000}
     worker = tenant.launch("-X", "debug=conf,security", variables=variables, **options)
     worker.wait_for_log(r"ready.* http://")
     return worker

@@ -11,7 +11,7 @@ import zmq
 from transformers import AutoModelForCausalLM
 
 from support.command import Sluice
-from support.jobs import STORY, chat, greedy, random_tokens
+from support.jobs import STORY, chat, endless, greedy, random_tokens
 from support.local_ai import backend_of
 from support.stack import MODEL_NAME, Stack
 from support.tiny_served import save_random_adapter, save_servable
@@ -22,7 +22,7 @@ from support.worker import environment, flags
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 
 PROMPT = random_tokens(50, seed=1)
-ENDLESS = 30000
+ENDLESS = endless(model="sql", max_tokens=30000)
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +103,7 @@ def test_a_worker_and_a_gateway_serve_them_over_http(build, served, files, tmp_p
     site = Site(served.workers[0])
     assert site.post("/tokenize", {"model": "sql", "prompt": "Hi"})[0] == 200
     labels = 'max_lora="2",running_lora_adapters="{}",waiting_lora_adapters=""'
-    with site.begin(greedy(ENDLESS, model="sql")):
+    with site.begin(ENDLESS):
         wait_until(lambda: labels.format("sql") in site.get("/metrics")[1], "sql to run")
     wait_until(lambda: labels.format("") in site.get("/metrics")[1], "sql to end")
     assert "no head to score with" in site.post("/v1/score/evaluation", {"input": "a"})[1]["error"]["message"]
@@ -136,7 +136,7 @@ def test_names_outlast_workers_but_streams_do_not_outlast_their_adapter(build, s
         assert 'the alias "query"' in sluice.run("models", "retire", MODEL_NAME).err
         assert f"adapter of {MODEL_NAME}" in sluice.run("models").out
         before = client.run(asking("sql"))
-        begun = client.publish(greedy(ENDLESS, model="sql"))
+        begun = client.publish(ENDLESS)
         client.wait_for_tokens(begun)
         assert first.stop() == 0
         listed = json.loads(sluice.run("models", "--json").out)["models"][MODEL_NAME]["adapters"]
@@ -151,14 +151,15 @@ def test_names_outlast_workers_but_streams_do_not_outlast_their_adapter(build, s
     assert author_of(before, files) == "sql"
     assert [(stream.last["model"], author_of(stream, files)) for stream in changed] == [("sql", "legal")] * 2
 
-    hashes = {}
-    for record in client.kv_events():
-        for event in record["events"]:
-            hashes.setdefault(record["worker"], set()).update(event.get("block_hashes", []))
-    old, new = hashes.values()
-    assert old
-    assert new
-    assert old.isdisjoint(new)
+    def hashes_of(stream):
+        records = [record for record in client.kv_events() if record["worker"] == stream.last["worker"]]
+        return {
+            block for each in records for event in each["events"] for block in event.get("block_hashes", [])
+        }
+
+    new = wait_until(lambda: hashes_of(changed[0]), "the second worker's blocks")
+    old = hashes_of(before)
+    assert old and old.isdisjoint(new)
 
 
 def test_remote_prefill_goes_by_the_content_of_an_adapter(stack, files):

@@ -20,6 +20,7 @@ JOBS = [
     sampled(150, stream=False, n=2),
     chat("Tell a long story.", 150, ignore_eos=True),
 ]
+UNHURRIED = {"crawl_after": 20}  # so that no job ends before its worker does
 
 
 def start_jobs(stack):
@@ -39,7 +40,7 @@ def assert_undisturbed(stack, origins, reference):
 
 
 def test_after_kill_9_another_worker_continues_with_default_settings_and_no_redis(stack, client):
-    first = stack.start_worker(redis=None)
+    first = stack.start_worker(redis=None, **UNHURRIED)
     origins = start_jobs(stack)
     first.kill()
     stack.start_worker(redis=None, threads=1, block_size=32)
@@ -48,7 +49,7 @@ def test_after_kill_9_another_worker_continues_with_default_settings_and_no_redi
 
 
 def test_the_last_worker_to_stop_leaves_its_jobs_for_the_next(stack, client):
-    first = stack.start_worker()
+    first = stack.start_worker(**UNHURRIED)
     origins = start_jobs(stack)
     assert first.stop() == 0
     assert stack.client.group_members() == set()  # so the next waits for no timeout
@@ -57,7 +58,7 @@ def test_the_last_worker_to_stop_leaves_its_jobs_for_the_next(stack, client):
 
 
 def test_a_second_signal_stops_at_once_and_as_safely(stack, client):
-    first = stack.start_worker(*SHORT_SESSION)
+    first = stack.start_worker(*SHORT_SESSION, **UNHURRIED)
     origins = start_jobs(stack)
     first.signal(signal.SIGSTOP)
     first.signal(signal.SIGTERM)
@@ -70,7 +71,7 @@ def test_a_second_signal_stops_at_once_and_as_safely(stack, client):
 
 
 def test_a_worker_that_wakes_after_its_jobs_were_taken_changes_no_answer(stack, client):
-    zombie = stack.start_worker(*SHORT_SESSION, threads=1)
+    zombie = stack.start_worker(*SHORT_SESSION, threads=1, **UNHURRIED)
     origins = start_jobs(stack)
     zombie.signal(signal.SIGSTOP)
     stack.start_worker(threads=1)
@@ -110,10 +111,10 @@ def test_a_forward_that_a_crash_repeats_starts_no_second_stream(stack):
     hung = stack.launch_worker(*SHORT_SESSION, fault="hang-forwarding", fault_after=4)
     stack.client.wait_until(lambda: len(stack.client.work_records()) == 4, "four forwards")
     hung.kill()
-    stack.start_worker()
+    stack.start_worker(redis=None)  # or it might move a job, which is one more record
     streams = stack.client.answers(origins)
     stack.client.run_all([greedy(8)] * 4)
-    assert len(stack.client.work_records()) == 4 + 6 + 4
+    assert len(stack.client.messages(stack.client.work_topic())) == 4 + 6 + 4
     assert not any(stream.stale for stream in streams)
 
 
@@ -164,7 +165,7 @@ def test_cancels_and_deadlines_hold_across_a_takeover(stack):
 
 
 def test_the_reader_in_the_docs_prints_a_resumed_answer_exactly(stack, tmp_path):
-    first = stack.start_worker()
+    first = stack.start_worker(**UNHURRIED)
     origin = stack.client.publish(greedy(150, id="documented"))
     stream = stack.client.wait_for_tokens(origin, 3)
     first.stop()

@@ -1,6 +1,7 @@
 """Runs the sluice command."""
 
 import json
+import re
 import subprocess
 
 from support.waiting import PATIENCE_S, wait_until
@@ -25,6 +26,11 @@ class Command:
     @property
     def err(self):
         return self._err.read_bytes().decode(errors="replace")
+
+    @property
+    def remarks(self):
+        """`err`, less the notes that a slow machine brings."""
+        return re.sub(r"sluice: waiting for .*\n", "", self.err)
 
     @property
     def records(self):

@@ -56,8 +56,11 @@ class Connection:
         self.socket.close()
 
     def call(self, method, body, **more_headers):
+        """In one packet, so that no timeout can pass between the headers and the body."""
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
         self.begin_call(1, method, **more_headers)
         self._send(DATA, END_STREAM, 1, body)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 0)
 
     def begin_call(self, stream, method, **more_headers):
         self._send(HEADERS, END_HEADERS, stream, header_block(method, **more_headers))

@@ -20,8 +20,8 @@ def forced(token, max_tokens=8, **fields):
 
 
 def endless(**fields):
-    """Runs for longer than a test does."""
-    return greedy(8000, **fields)
+    """Runs for longer than a test does. The penalty keeps it from loops, through which speculation races."""
+    return greedy(8000, frequency_penalty=2) | fields
 
 
 def chat(content, max_tokens=24, **fields):

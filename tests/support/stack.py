@@ -41,14 +41,19 @@ class Stack:
             worker.kill()
         self.client.close()
 
-    def launch_worker(self, *arguments, variables=None, fault=None, fault_after=0, **options):
+    def launch_worker(
+        self, *arguments, variables=None, fault=None, fault_after=0, crawl_after=None, **options
+    ):
         """Starts a worker named w0, w1 and so on, and does not wait. `options` override the usual ones,
         as `flags` spells them; `variables` are added to its environment. `fault` names one of
-        tests/chaos/faults.c."""
+        tests/chaos/faults.c. After `crawl_after` steps it makes five a second, until it gets SIGCONT: so a
+        short job is still unfinished when the test acts, and a long one costs no CPU."""
         name = f"w{len(self.workers)}"
-        program = self._build / ("tests/chaos/faulty-worker" if fault else "sluice-worker")
-        if fault:
-            variables = (variables or {}) | {"FAULT": fault, "FAULT_AFTER": str(fault_after)}
+        faults = {"FAULT": fault, "FAULT_AFTER": str(fault_after)} if fault else {}
+        if crawl_after is not None:
+            faults["CRAWL_AFTER"] = str(crawl_after)
+        program = self._build / ("tests/chaos/faulty-worker" if faults else "sluice-worker")
+        variables = (variables or {}) | faults
         command = [program, *flags(**self._options | {"name": name} | options), *arguments]
         self.workers.append(Worker(command, self._folder / f"{self.namespace}-{name}.log", variables))
         self.workers[-1].may_exit = bool(fault)
