@@ -13,4 +13,5 @@ clean: ## Remove what was built
 	rm -rf $(BUILD)
 
 help: ## List the targets
-	@grep -h '^[a-z-]*:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/' | expand -t 14
+	@grep -h '^[a-z-]*:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/' | sort | expand -t 20
+	@printf '\nA benchmark lists its own options when given BENCH=--help.\n'

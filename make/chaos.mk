@@ -7,13 +7,8 @@ $(FAULTY_WORKER): $(BUILD)/objects/tests/chaos/faults.o $(call objects_of,worker
 	@mkdir -p $(@D)
 	@$(LINK) $(WRAPPED:%=-Wl,--wrap=%) -o $@ $^ $(LIBRARIES)
 
-.PHONY: chaos bench-takeover
+.PHONY: chaos
 chaos: ## 2,000 jobs through 54 faults, checked against an undisturbed run; CHAOS=--help lists the options
 	@$(SETUP) build client kafka redis model
 	@$(PARALLEL_MAKE) all $(FAULTY_WORKER)
 	@PYTHONPATH=tests $(PYTHON) -m chaos --build $(BUILD) --model $(MODEL) $(CHAOS)
-
-bench-takeover: ## Measure how long streams stall when a worker dies, stops or joins
-	@$(SETUP) build client kafka model
-	@$(PARALLEL_MAKE) all
-	@PYTHONPATH=tests $(PYTHON) -m chaos.stalls --build $(BUILD) --model $(MODEL)

@@ -1,4 +1,4 @@
-# Tests that need more than CI has: three brokers, or another librdkafka.
+# Tests that need more than CI has: twenty minutes, three brokers, another librdkafka, or Go.
 
 LIBRDKAFKA_BUILD = $(BUILD)/librdkafka
 LIBRDKAFKA_PREFIX = $(realpath $(patsubst ~/%,$(HOME)/%,$(LIBRDKAFKA)))
@@ -17,3 +17,17 @@ test-librdkafka: ## The Kafka tests, built with the librdkafka under LIBRDKAFKA=
 	@PKG_CONFIG_PATH=$(LIBRDKAFKA_PREFIX)/lib/pkgconfig $(PARALLEL_MAKE) BUILD=$(LIBRDKAFKA_BUILD) \
 		LDFLAGS=-Wl,-rpath,$(LIBRDKAFKA_PREFIX)/lib all $(FAULTY_WORKER:$(BUILD)/%=$(LIBRDKAFKA_BUILD)/%)
 	@BUILD=$(LIBRDKAFKA_BUILD) $(PYTHON) -m pytest $(or $(PYTEST),$(KAFKA_TESTS))
+
+.PHONY: soak
+soak: ## 20 minutes of mixed load: memory and descriptors must stay flat; SOAK=--help lists the options
+	@$(SETUP) build python kafka redis model
+	@$(PARALLEL_MAKE) all $(FAULTY_WORKER)
+	@PYTHONPATH=tests $(PYTHON) -m soak --build $(BUILD) --model $(MODEL) $(SOAK)
+
+# `make test` runs the examples in Python and Java. Go's client takes too long to compile.
+.PHONY: test-go-example
+test-go-example: ## Build the Go example, and run it against a real broker; needs Go
+	@$(SETUP) build python kafka redis model
+	@$(PARALLEL_MAKE) all
+	@go build -C docs/examples/go -o $(abspath $(BUILD))/go-example
+	@BUILD=$(BUILD) EXAMPLES=go $(PYTHON) -m pytest tests/integration/test_examples.py
