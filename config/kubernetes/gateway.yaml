@@ -40,7 +40,7 @@ spec:
                 secretKeyRef: {name: sluice, key: api-key}
             - name: SLUICE_KAFKA
               valueFrom:
-                secretKeyRef: {name: sluice, key: kafka, optional: true}
+                secretKeyRef: {name: sluice, key: gateway-kafka, optional: true}
             - name: SLUICE_REDIS
               valueFrom:
                 secretKeyRef: {name: sluice, key: redis, optional: true}
