@@ -111,7 +111,7 @@ static void conclude(struct answer *answer, const struct stream_record *record) 
 }
 
 void answer_add(struct answer *answer, const struct stream_record *record) {
-    if (!stream_accept(&answer->rule, record, &answer->console)) {
+    if (!stream_record_accept(&answer->rule, record, &answer->console)) {
         return;
     }
     if (answer->as_json) {

@@ -75,7 +75,7 @@ static void update_gauges(struct dashboard *dashboard) {
         [GAUGE_QUEUED] = sum(models, "interactive") + sum(models, "batch"),
     };
     for (int gauge = 0; gauge < GAUGE_COUNT; gauge++) {
-        history_add(&dashboard->gauges[gauge], dashboard->snapshot ? values[gauge] : NAN);
+        sparkline_add(&dashboard->gauges[gauge], dashboard->snapshot ? values[gauge] : NAN);
     }
 }
 
@@ -91,26 +91,26 @@ void dashboard_update(struct dashboard *dashboard, json_t *snapshot, const struc
     const char *id;
     json_t *worker;
     json_object_foreach (section(dashboard, "workers"), id, worker) {
-        struct history *history = map_remove(&dashboard->outputs, id, strlen(id));
-        history = history ? history : memory_new(1, sizeof *history);
-        history_add(history, snapshot_number(worker, "output_tokens_per_s"));
-        map_put(&outputs, id, strlen(id), history);
+        struct sparkline *sparkline = map_remove(&dashboard->outputs, id, strlen(id));
+        sparkline = sparkline ? sparkline : memory_new(1, sizeof *sparkline);
+        sparkline_add(sparkline, snapshot_number(worker, "output_tokens_per_s"));
+        map_put(&outputs, id, strlen(id), sparkline);
     }
     map_free(&dashboard->outputs, free);
     dashboard->outputs = outputs;
 }
 
 static void draw_gauge(const struct dashboard *dashboard, struct buffer *out, enum gauge gauge, int width) {
-    const struct history *history = &dashboard->gauges[gauge];
-    double latest = history->values[history->count - 1];
+    const struct sparkline *sparkline = &dashboard->gauges[gauge];
+    double latest = sparkline->values[sparkline->count - 1];
     char value[32] = "-";
     if (!isnan(latest)) {
         snprintf(value, sizeof value, "%.0f%s", latest, GAUGES[gauge].is_percentage ? "%" : "");
     }
     struct buffer graph = {0};
     if (dashboard->is_live) {
-        history_draw(&graph, history, MIN(width - GAUGE_TEXT_WIDTH, history->count),
-                     GAUGES[gauge].is_percentage ? 100 : 0);
+        sparkline_draw(&graph, sparkline, MIN(width - GAUGE_TEXT_WIDTH, sparkline->count),
+                       GAUGES[gauge].is_percentage ? 100 : 0);
     }
     table_line(out, width, "%-16s %8s  %s", GAUGES[gauge].title, value, buffer_text(&graph));
     buffer_free(&graph);
@@ -151,7 +151,7 @@ static void add_worker(struct table *table, const struct dashboard *dashboard, c
     table_add(table, "%.0f", snapshot_number(worker, "output_tokens_per_s"));
     if (dashboard->is_live) {
         struct buffer graph = {0};
-        history_draw(&graph, map_get(&dashboard->outputs, id, strlen(id)), WORKER_GRAPH_WIDTH, 0);
+        sparkline_draw(&graph, map_get(&dashboard->outputs, id, strlen(id)), WORKER_GRAPH_WIDTH, 0);
         table_add(table, "%s", buffer_text(&graph));
         buffer_free(&graph);
     }

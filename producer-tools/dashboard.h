@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/map.h"
-#include "producer-tools/history.h"
+#include "producer-tools/sparkline.h"
 
 enum gauge {
     GAUGE_OUTPUT,
@@ -24,8 +24,8 @@ struct dashboard {
 
     json_t *snapshot; /* NULL while Redis is away */
     struct error problem;
-    struct history gauges[GAUGE_COUNT];
-    struct map outputs; /* each worker's history of output tokens a second */
+    struct sparkline gauges[GAUGE_COUNT];
+    struct map outputs; /* each worker's sparkline of output tokens a second */
 };
 
 /* Takes the snapshot over. If it is NULL, `problem` says why. */

@@ -18,7 +18,7 @@ static void take_record(struct follower *follower, const struct stream_record *r
 }
 
 static void note_silence(struct follower *follower) {
-    const char *topic = reader_topic(follower->reader, USUAL_DESTINATION);
+    const char *topic = reader_topic(follower->reader, USUAL_ADDRESS);
     console_make_way(&follower->answer.console);
     if (!reader_is_connected(follower->reader)) {
         console_note("waiting for Kafka at %s, which does not answer", follower->brokers);

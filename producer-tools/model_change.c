@@ -175,7 +175,7 @@ static bool restore(struct model_change *change, const struct registry *registry
     if (name && registry_is_adapter(name) && (name->adapter_retired || !name->is_model)) {
         const struct registry_name *model = name->adapter_of;
         return settle(change, registry_record_adapter_retired(name->text, false),
-                      model->retired
+                      model->model_retired
                           ? memory_format("the adapter %s takes jobs once the model %s is restored",
                                           name->text, model->text)
                           : memory_format("the adapter %s takes jobs", name->text));

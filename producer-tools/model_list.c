@@ -57,8 +57,8 @@ static json_t *describe(const struct registry *registry, const struct registry_n
     /* With no worker, a job that had begun waits like any other. */
     json_int_t queued = backlog_total(backlog) - (is_served ? backlog->begun : 0);
     bool has_name = !registry_is_adapter(model);
-    return json_pack("{ss sI so sb so}", "state", model->retired ? "retired" : state, "queued_jobs", queued,
-                     "aliases", has_name ? aliases_of(registry, model) : json_array(), "default",
+    return json_pack("{ss sI so sb so}", "state", model->model_retired ? "retired" : state, "queued_jobs",
+                     queued, "aliases", has_name ? aliases_of(registry, model) : json_array(), "default",
                      has_name && registry_follow(registry->default_name) == model, "adapters",
                      adapters_of(registry, model));
 }

@@ -85,17 +85,17 @@ void reader_free(struct reader *reader) {
     free(reader);
 }
 
-const char *reader_topic(const struct reader *reader, struct destination destination) {
-    return destination.topic ? destination.topic : reader->tokens_topic;
+const char *reader_topic(const struct reader *reader, struct reply_address address) {
+    return address.topic ? address.topic : reader->tokens_topic;
 }
 
 bool reader_is_connected(struct reader *reader) {
     return topic_partition_count(reader->client, reader->tokens_topic, PROBE_MS) != TOPIC_UNREACHABLE;
 }
 
-bool reader_can_follow(struct reader *reader, struct destination destination) {
-    int count = topic_partition_count(reader->client, reader_topic(reader, destination), PROBE_MS);
-    return count > MAX(destination.partition, 0);
+bool reader_can_follow(struct reader *reader, struct reply_address address) {
+    int count = topic_partition_count(reader->client, reader_topic(reader, address), PROBE_MS);
+    return count > MAX(address.partition, 0);
 }
 
 /* Tries again, since a topic that another program has just created has no leader for a moment. */
@@ -123,9 +123,9 @@ static bool is_followed(const struct reader *reader, const char *topic, int32_t 
     return false;
 }
 
-void reader_follow_from(struct reader *reader, struct destination destination, int64_t offset) {
-    rd_kafka_topic_t *topic = rd_kafka_topic_new(reader->client, reader_topic(reader, destination), NULL);
-    struct source source = {topic, destination.partition, offset};
+void reader_follow_from(struct reader *reader, struct reply_address address, int64_t offset) {
+    rd_kafka_topic_t *topic = rd_kafka_topic_new(reader->client, reader_topic(reader, address), NULL);
+    struct source source = {topic, address.partition, offset};
     reader->sources =
         memory_grow(reader->sources, &reader->source_capacity, reader->source_count + 1, sizeof source);
     reader->sources[reader->source_count++] = source;
@@ -161,13 +161,13 @@ static bool follow_partition(struct reader *reader, const char *topic, int32_t p
         !reader_find_span(reader, &(int64_t){0}, &offset, topic, partition, error)) {
         return false;
     }
-    reader_follow_from(reader, (struct destination){topic, partition}, offset);
+    reader_follow_from(reader, (struct reply_address){topic, partition}, offset);
     return true;
 }
 
-bool reader_follow(struct reader *reader, struct destination destination, enum reader_start start,
+bool reader_follow(struct reader *reader, struct reply_address address, enum reader_start start,
                    struct error *error) {
-    const char *topic = reader_topic(reader, destination);
+    const char *topic = reader_topic(reader, address);
     int count = topic_partition_count(reader->client, topic, REQUEST_MS);
     if (count == TOPIC_UNREACHABLE) {
         return error_set(error, ERROR_SETUP, "Kafka does not answer about the topic %s", topic);
@@ -175,10 +175,10 @@ bool reader_follow(struct reader *reader, struct destination destination, enum r
     if (count == TOPIC_MISSING) {
         return error_set(error, ERROR_SETUP, "the topic %s is missing, or not ours to read", topic);
     }
-    if (destination.partition >= count) {
+    if (address.partition >= count) {
         return error_set(error, ERROR_SETUP, "the partitions of %s are 0 to %d", topic, count - 1);
     }
-    int32_t chosen = destination.partition;
+    int32_t chosen = address.partition;
     if (chosen < 0 && reader->id) {
         chosen = topic_partition_of(reader->id, strlen(reader->id), count);
     }

@@ -5,12 +5,12 @@
 #include "transport/kafka/client.h"
 
 /* Where streams go. */
-struct destination {
+struct reply_address {
     const char *topic; /* NULL: the tokens topic */
     int32_t partition; /* -1: the one that the reader's id belongs on; without an id, all */
 };
 
-static const struct destination USUAL_DESTINATION = {.partition = -1};
+static const struct reply_address USUAL_ADDRESS = {.partition = -1};
 
 enum reader_start {
     READER_FROM_START,
@@ -32,15 +32,15 @@ struct reader *reader_new(const struct kafka_settings *settings, const char *id,
 /* Takes NULL. */
 void reader_free(struct reader *reader);
 
-const char *reader_topic(const struct reader *reader, struct destination destination);
+const char *reader_topic(const struct reader *reader, struct reply_address address);
 
 /* Each blocks for up to a second. */
 bool reader_is_connected(struct reader *reader);
-bool reader_can_follow(struct reader *reader, struct destination destination);
+bool reader_can_follow(struct reader *reader, struct reply_address address);
 
 /* Adds the partitions that are not being read yet. From now, it blocks until their offsets are fixed, so
  * that no record written after it returns is missed. */
-bool reader_follow(struct reader *reader, struct destination destination, enum reader_start start,
+bool reader_follow(struct reader *reader, struct reply_address address, enum reader_start start,
                    struct error *error);
 
 /* Blocks. The offsets of a partition's oldest record and of its next. */
@@ -48,7 +48,7 @@ bool reader_find_span(struct reader *reader, int64_t *start, int64_t *end, const
                       int32_t partition, struct error *error);
 
 /* Adds one partition of a topic that exists, from `offset`. */
-void reader_follow_from(struct reader *reader, struct destination destination, int64_t offset);
+void reader_follow_from(struct reader *reader, struct reply_address address, int64_t offset);
 
 /* From now, only the records whose key begins with `prefix` are read. It outlives the reader. */
 void reader_select(struct reader *reader, const char *prefix);

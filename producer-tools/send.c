@@ -63,7 +63,7 @@ static bool compose(struct sending *sending, const struct options *options, stru
 
 /* Whether the job's own destination is usable is the worker's decision, so its absence is no failure. */
 static bool follow_reply(struct sending *sending, enum reader_start start, struct error *error) {
-    struct destination reply = {sending->envelope.reply_topic, sending->envelope.reply_partition};
+    struct reply_address reply = {sending->envelope.reply_topic, sending->envelope.reply_partition};
     if (!reader_can_follow(sending->follower.reader, reply)) {
         sending->look_again_ms = clock_monotonic_ms() + LOOK_AGAIN_MS;
         return true;
@@ -82,7 +82,7 @@ static bool prepare(struct sending *sending, const struct kafka_settings *kafka,
     follower->id = sending->envelope.id;
     follower->reader = reader_new(kafka, follower->id, error);
     /* The usual place is always read: a job whose destination is unusable gets its error there. */
-    return follower->reader && reader_follow(follower->reader, USUAL_DESTINATION, READER_FROM_NOW, error) &&
+    return follower->reader && reader_follow(follower->reader, USUAL_ADDRESS, READER_FROM_NOW, error) &&
            follow_reply(sending, READER_FROM_NOW, error);
 }
 

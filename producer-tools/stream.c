@@ -50,7 +50,8 @@ bool stream_record_describe_error(struct buffer *out, const struct stream_record
     return true;
 }
 
-bool stream_accept(struct reader_rule *rule, const struct stream_record *record, struct console *console) {
+bool stream_record_accept(struct reader_rule *rule, const struct stream_record *record,
+                          struct console *console) {
     int64_t due = rule->next_seq;
     if (!reader_rule_accept(rule, record->attempt, record->seq, record->done)) {
         return false;

@@ -37,7 +37,8 @@ void stream_record_free(struct stream_record *record);
 bool stream_record_describe_error(struct buffer *out, const struct stream_record *record);
 
 /* Whether the record counts, under the exact reader's rule. Warns of a gap. */
-bool stream_accept(struct reader_rule *rule, const struct stream_record *record, struct console *console);
+bool stream_record_accept(struct reader_rule *rule, const struct stream_record *record,
+                          struct console *console);
 
 /* Checks a job's id, and its origin unless that is NULL, as a user gave them. */
 bool stream_check_name(const char *id, const char *origin, struct error *error);

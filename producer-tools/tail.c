@@ -20,7 +20,7 @@ static const struct option_spec SPECS[] = {
 struct tailing {
     struct reader *reader;
     const char *brokers;
-    struct destination destination;
+    struct reply_address address;
     const char *id;     /* or NULL */
     const char *origin; /* or NULL */
     bool as_json;
@@ -35,7 +35,7 @@ static bool show_streams(const struct tailing *tailing, struct error *error) {
         struct stream_record record;
         result = reader_next(tailing->reader, &record, error);
         if (result == READER_RECORD) {
-            bool counts = stream_accept(places_find(&places, &record), &record, &console);
+            bool counts = stream_record_accept(places_find(&places, &record), &record, &console);
             if (counts && tailing->as_json) {
                 console_write_json(&console, record.bytes, record.size);
             } else if (counts) {
@@ -52,10 +52,10 @@ static bool show_streams(const struct tailing *tailing, struct error *error) {
 }
 
 static bool tail_all(const struct tailing *tailing, struct error *error) {
-    if (!reader_follow(tailing->reader, tailing->destination, READER_FROM_NOW, error)) {
+    if (!reader_follow(tailing->reader, tailing->address, READER_FROM_NOW, error)) {
         return false;
     }
-    console_note("following %s from now on", reader_topic(tailing->reader, tailing->destination));
+    console_note("following %s from now on", reader_topic(tailing->reader, tailing->address));
     return show_streams(tailing, error);
 }
 
@@ -94,7 +94,7 @@ static bool tail_one(const struct tailing *tailing, struct error *error) {
         .id = tailing->id,
         .answer = {.console = console_open(), .as_json = tailing->as_json},
     };
-    bool working = reader_follow(tailing->reader, tailing->destination, READER_FROM_START, error);
+    bool working = reader_follow(tailing->reader, tailing->address, READER_FROM_START, error);
     if (tailing->origin) {
         snprintf(follower.origin, sizeof follower.origin, "%s", tailing->origin);
     } else {
@@ -113,8 +113,8 @@ static bool run(const struct invocation *invocation, struct error *error) {
     json_t *partition = options_value(options, "reply-partition");
     struct tailing tailing = {
         .brokers = invocation->common.kafka.brokers,
-        .destination.topic = json_string_value(options_value(options, "reply-topic")),
-        .destination.partition = partition ? (int32_t)json_integer_value(partition) : -1,
+        .address.topic = json_string_value(options_value(options, "reply-topic")),
+        .address.partition = partition ? (int32_t)json_integer_value(partition) : -1,
         .id = options->arguments.count ? options->arguments.items[0] : NULL,
         .origin = json_string_value(options_value(options, "origin")),
         .as_json = json_is_true(options_value(options, "json")),

@@ -8,14 +8,14 @@
 #include "producer-tools/batch/columns.h"
 #include "producer-tools/batch/sheet.h"
 #include "producer-tools/batch/template.h"
-#include "producer-tools/exchange.h"
+#include "producer-tools/courier.h"
 #include "producer-tools/job_line.h"
 #include "protocol/envelope.h"
 #include "protocol/json_text.h"
 #include "service/job_json.h"
 
 enum {
-    ADDRESS_BYTES = 1024 /* room for what exchange_publish adds */
+    ADDRESS_BYTES = 1024 /* room for what courier_publish adds */
 };
 
 struct input {
@@ -275,7 +275,7 @@ struct input *input_open(const struct batch_settings *settings, struct error *er
     input->overrides = json_pack("{s:s, s:b, s:n}", "priority", "batch", "stream", false, "stream_options");
     json_object_update(input->overrides, settings->fields);
     json_object_set_new(input->overrides, "metadata", json_null());
-    exchange_reserve_fields(input->overrides);
+    courier_reserve_fields(input->overrides);
     if ((settings->template && !prompt_template_read(&input->template, settings->template, error)) ||
         !lines_open(&input->lines, settings->input, error) || !survey(input, error)) {
         input_close(input);

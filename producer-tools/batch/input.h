@@ -35,7 +35,7 @@ void input_rewind(struct input *input);
 /* Moves to the next job, and returns its line; 0 after the last. */
 int64_t input_next(struct input *input);
 
-/* Appends that job's members, as exchange_publish takes them. The label is filled for a bad line too. */
+/* Appends that job's members, as courier_publish takes them. The label is filled for a bad line too. */
 bool input_compose(struct input *input, struct buffer *members, struct label *label, struct error *error);
 
 /* Fails if the file has been written to since it was opened, or could not be read. */

@@ -20,7 +20,7 @@ enum {
 
 struct pass {
     struct batch *batch;
-    struct exchange *exchange;
+    struct courier *courier;
     struct window window;
     struct map recalled; /* the lines not reached yet whose jobs an earlier run published */
     bool publishes;
@@ -55,7 +55,7 @@ static bool take_line(struct pass *pass, int64_t line, struct error *error) {
     if (!usable) {
         return window_refuse(&pass->window, flight, &cause, error);
     }
-    return recalled || exchange_publish(pass->exchange, line, &pass->members, error);
+    return recalled || courier_publish(pass->courier, line, &pass->members, error);
 }
 
 static bool has_failed_trial(const struct pass *pass) {
@@ -66,7 +66,7 @@ static bool has_failed_trial(const struct pass *pass) {
 static bool wants_line(const struct pass *pass) {
     int64_t size = pass->batch->settings->window;
     bool has_room = pass->publishes && (int64_t)pass->window.unanswered.count < size &&
-                    pass->window.count < HELD_WINDOWS * size && exchange_has_room(pass->exchange);
+                    pass->window.count < HELD_WINDOWS * size && courier_has_room(pass->courier);
     return !pass->input_ended && (pass->recalled.count > 0 || has_room);
 }
 
@@ -84,7 +84,7 @@ static bool take_lines(struct pass *pass, struct error *error) {
 static enum reader_result take_record(struct pass *pass, struct error *error) {
     int64_t line;
     struct stream_record record;
-    enum reader_result result = exchange_next(pass->exchange, &line, &record, error);
+    enum reader_result result = courier_next(pass->courier, &line, &record, error);
     if (result != READER_RECORD) {
         return result;
     }
@@ -116,7 +116,7 @@ static bool attend_to_time(struct pass *pass, struct error *error) {
     if (pass->heard_ms && now_ms - pass->heard_ms > (has_begun ? LONG_SILENCE_MS : SILENCE_MS)) {
         pass->heard_ms = 0;
         meter_clear(&pass->meter);
-        exchange_note_silence(pass->exchange);
+        courier_note_silence(pass->courier);
         console_note(
             "to publish the unanswered jobs anew: Ctrl-C, the same command with --cancel, then without");
     }
@@ -125,7 +125,7 @@ static bool attend_to_time(struct pass *pass, struct error *error) {
 }
 
 struct cancelling {
-    struct exchange *exchange;
+    struct courier *courier;
     struct error *error;
     bool succeeded;
 };
@@ -136,7 +136,7 @@ static void cancel_line(void *context, const void *key, size_t size, void *value
     int64_t line;
     memcpy(&line, key, size);
     cancelling->succeeded =
-        cancelling->succeeded && exchange_cancel(cancelling->exchange, line, cancelling->error);
+        cancelling->succeeded && courier_cancel(cancelling->courier, line, cancelling->error);
 }
 
 /* The intent is saved first, so that a later run does not take the cancelled jobs' last records for answers.
@@ -152,9 +152,9 @@ static bool cancel_unanswered(struct pass *pass, struct error *error) {
     TAILQ_FOREACH (flight, &pass->window.flights, link) {
         map_put(&pass->recalled, &flight->label.line, sizeof flight->label.line, pass);
     }
-    struct cancelling cancelling = {pass->exchange, error, true};
+    struct cancelling cancelling = {pass->courier, error, true};
     map_each(&pass->recalled, cancel_line, &cancelling);
-    return cancelling.succeeded && exchange_flush(pass->exchange, REQUEST_MS, error) &&
+    return cancelling.succeeded && courier_flush(pass->courier, REQUEST_MS, error) &&
            state_renew(&batch->state, error);
 }
 
@@ -168,7 +168,7 @@ static bool stop_after_trial(struct pass *pass, struct error *error) {
 
 static bool leave_running(struct pass *pass, struct error *error) {
     meter_clear(&pass->meter);
-    exchange_flush(pass->exchange, SILENCE_MS, error);
+    courier_flush(pass->courier, SILENCE_MS, error);
     console_note("interrupted with %" PRId64 " of %" PRId64 " rows written; %zu jobs stay queued or running",
                  pass->batch->output.row_count, pass->meter.total, pass->window.unanswered.count);
     console_note("the same command collects their answers and goes on; with --cancel it stops them");
@@ -204,13 +204,13 @@ static bool begin(struct pass *pass, struct batch *batch, struct error *error) {
                                    batch->settings->ordered};
     window_start(&pass->window);
     input_rewind(batch->input);
-    pass->exchange = exchange_new(batch->settings->kafka, batch->state.name, "5", error);
-    return pass->exchange && (!batch->state.since_ms ||
-                              exchange_recall(pass->exchange, batch->state.since_ms, adopt, pass, error));
+    pass->courier = courier_new(batch->settings->kafka, batch->state.name, "5", error);
+    return pass->courier && (!batch->state.since_ms ||
+                             courier_recall(pass->courier, batch->state.since_ms, adopt, pass, error));
 }
 
 static void finish(struct pass *pass) {
-    exchange_free(pass->exchange);
+    courier_free(pass->courier);
     window_free(&pass->window);
     map_free(&pass->recalled, NULL);
     buffer_free(&pass->members);

@@ -101,7 +101,7 @@ bool state_save(const struct batch_state *state, struct error *error) {
 }
 
 bool state_renew(struct batch_state *state, struct error *error) {
-    exchange_draw_name(state->name, "batch");
+    courier_draw_name(state->name, "batch");
     state->since_ms = 0;
     state->is_cancelling = false;
     return state_save(state, error);

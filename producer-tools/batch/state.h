@@ -3,13 +3,13 @@
 
 #include "producer-tools/batch/input.h"
 #include "producer-tools/batch/output.h"
-#include "producer-tools/exchange.h"
+#include "producer-tools/courier.h"
 
 struct batch_state {
     char *path;
     char input[DIGEST_TEXT_SIZE];
     char options[DIGEST_TEXT_SIZE]; /* those that shape the rows */
-    char name[EXCHANGE_NAME_SIZE];
+    char name[COURIER_NAME_SIZE];
     int64_t since_ms;   /* no job without a row was published before this Unix time; 0 if none was at all */
     bool is_cancelling; /* the jobs without a row may have been cancelled, so their answers do not count */
 };

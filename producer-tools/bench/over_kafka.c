@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "producer-tools/bench/load.h"
 #include "producer-tools/connection.h"
-#include "producer-tools/exchange.h"
+#include "producer-tools/courier.h"
 #include "producer-tools/interrupts.h"
 
 struct job_in_flight {
@@ -14,7 +14,7 @@ struct job_in_flight {
 
 struct kafka_load {
     struct load *load;
-    struct exchange *exchange;
+    struct courier *courier;
     struct job_in_flight *jobs; /* by number */
 };
 
@@ -39,17 +39,17 @@ static void take_record(struct kafka_load *run, int64_t number, const struct str
 
 static bool step(struct kafka_load *run, struct error *error) {
     struct load *load = run->load;
-    while (load_may_send(load) && exchange_has_room(run->exchange)) {
+    while (load_may_send(load) && courier_has_room(run->courier)) {
         size_t number = load->tally.sent_count;
         run->jobs[number].watch = tally_send(&load->tally);
-        if (!exchange_publish(run->exchange, (int64_t)number, &load->workload.requests[number].members,
-                              error)) {
+        if (!courier_publish(run->courier, (int64_t)number, &load->workload.requests[number].members,
+                             error)) {
             return false;
         }
     }
     int64_t number;
     struct stream_record record;
-    enum reader_result result = exchange_next(run->exchange, &number, &record, error);
+    enum reader_result result = courier_next(run->courier, &number, &record, error);
     if (result == READER_RECORD) {
         take_record(run, number, &record);
         stream_record_free(&record);
@@ -59,20 +59,20 @@ static bool step(struct kafka_load *run, struct error *error) {
 
 static bool abandon(struct kafka_load *run, struct error *error) {
     for (size_t number = 0; number < run->load->tally.sent_count; number++) {
-        if (!run->jobs[number].rule.done && !exchange_cancel(run->exchange, (int64_t)number, error)) {
+        if (!run->jobs[number].rule.done && !courier_cancel(run->courier, (int64_t)number, error)) {
             return false;
         }
     }
-    return exchange_flush(run->exchange, SILENCE_MS, error) &&
+    return courier_flush(run->courier, SILENCE_MS, error) &&
            error_set(error, ERROR_SETUP, "interrupted; the jobs in flight are cancelled");
 }
 
 /* The reader's first fetch takes a moment, which is no part of any job's time. */
-static bool await_reader(struct exchange *exchange, struct error *error) {
+static bool await_reader(struct courier *courier, struct error *error) {
     int64_t deadline_ms = clock_monotonic_ms() + REQUEST_MS;
     enum reader_result result = READER_NOTHING;
     while (result == READER_NOTHING && clock_monotonic_ms() < deadline_ms) {
-        result = exchange_next(exchange, &(int64_t){0}, &(struct stream_record){0}, error);
+        result = courier_next(courier, &(int64_t){0}, &(struct stream_record){0}, error);
     }
     return result != READER_FAILED;
 }
@@ -90,7 +90,7 @@ static bool drive(struct kafka_load *run, struct error *error) {
         }
         heard = heard || tally->ended_count > 0 || tally->latencies[LATENCY_FIRST_TOKEN].count > 0;
         if (!heard && clock_monotonic_us() - tally->started_us > REQUEST_MS * 1000L) {
-            exchange_note_silence(run->exchange);
+            courier_note_silence(run->courier);
             heard = true;
         }
     }
@@ -98,12 +98,12 @@ static bool drive(struct kafka_load *run, struct error *error) {
 }
 
 bool load_run_kafka(struct load *load, const struct kafka_settings *settings, struct error *error) {
-    char name[EXCHANGE_NAME_SIZE];
-    exchange_draw_name(name, "bench");
-    struct kafka_load run = {load, exchange_new(settings, name, "0", error),
+    char name[COURIER_NAME_SIZE];
+    courier_draw_name(name, "bench");
+    struct kafka_load run = {load, courier_new(settings, name, "0", error),
                              memory_new(load->workload.count, sizeof *run.jobs)};
-    bool ran = run.exchange && await_reader(run.exchange, error) && drive(&run, error);
-    exchange_free(run.exchange);
+    bool ran = run.courier && await_reader(run.courier, error) && drive(&run, error);
+    courier_free(run.courier);
     free(run.jobs);
     return ran;
 }

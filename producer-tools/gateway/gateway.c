@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "producer-tools/command.h"
-#include "producer-tools/gateway/queue.h"
+#include "producer-tools/gateway/relay.h"
 #include "transport/http/api.h"
 
 enum {
@@ -17,7 +17,7 @@ static const int STOP_SIGNALS[] = {SIGTERM, SIGINT};
 struct gateway {
     struct event_base *loop;
     struct http_settings http;
-    struct queue queue;
+    struct relay relay;
     struct api *api;
     struct watch *check; /* of what it waits for: the broker's first answers, or its last */
     struct event *signals[COUNT_OF(STOP_SIGNALS)];
@@ -33,18 +33,18 @@ static void await(struct gateway *gateway, void (*check)(void *context)) {
 
 static void check_connected(void *context) {
     struct gateway *gateway = context;
-    const struct queue *queue = &gateway->queue;
-    if (queue_is_connected(queue)) {
+    const struct relay *relay = &gateway->relay;
+    if (relay_is_connected(relay)) {
         log_info("ready: the gateway to %s is on http://%s, and reads partition %d of %s",
-                 queue->link.topics[TOPIC_REQUESTS], api_address(gateway->api),
-                 mailslot_partition(queue->mailslot), mailslot_topic(queue->mailslot));
+                 relay->link.topics[TOPIC_REQUESTS], api_address(gateway->api),
+                 mailslot_partition(relay->mailslot), mailslot_topic(relay->mailslot));
         await(gateway, NULL);
     }
 }
 
 static void check_flushed(void *context) {
     struct gateway *gateway = context;
-    if (queue_is_flushed(&gateway->queue) || clock_monotonic_ms() > gateway->flush_deadline_ms) {
+    if (relay_is_flushed(&gateway->relay) || clock_monotonic_ms() > gateway->flush_deadline_ms) {
         log_info("stopped");
         event_base_loopbreak(gateway->loop);
     }
@@ -109,16 +109,16 @@ static bool run(const struct invocation *invocation, struct error *error) {
         return error_set(error, ERROR_SETUP, "say where to listen, as in: sluice gateway --http 8000");
     }
     gateway.loop = event_base_new();
-    gateway.queue.link = (struct kafka_link){gateway.loop, &invocation->common.kafka,
+    gateway.relay.link = (struct kafka_link){gateway.loop, &invocation->common.kafka,
                                              .on_failure = on_failure, .context = &gateway};
-    const struct api_settings wanted = {&gateway.http, {&QUEUE_RUNNER_OPS, &gateway.queue}};
+    const struct api_settings wanted = {&gateway.http, {&RELAY_RUNNER_OPS, &gateway.relay}};
     gateway.api = api_new(gateway.loop, &wanted, error);
-    if (gateway.api && queue_open(&gateway.queue, error)) {
+    if (gateway.api && relay_open(&gateway.relay, error)) {
         error->code = ERROR_NONE;
         run_until_stopped(&gateway);
     }
     api_free(gateway.api);
-    queue_close(&gateway.queue);
+    relay_close(&gateway.relay);
     event_base_free(gateway.loop);
     return error->code == ERROR_NONE;
 }

@@ -78,7 +78,7 @@ static void check_forward(const char *header) {
 static void check_name(const struct registry *registry, const char *name) {
     const struct registry_name *model = registry_resolve(registry, name, NOW_MS);
     if (model) {
-        assert(registry_base(model)->is_model && !registry_base(model)->retired &&
+        assert(registry_base(model)->is_model && !registry_base(model)->model_retired &&
                !registry_is_retired(model));
     } else {
         struct error error;

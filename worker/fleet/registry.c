@@ -58,8 +58,8 @@ static void take_fleet_key(struct registry *registry, const char *hex) {
 
 /* By the records' contents alone, since compaction can change which of two keys comes first. */
 static bool precedes(const struct registry_claim *one, const struct registry_claim *other) {
-    if (one->model->retired != other->model->retired) {
-        return other->model->retired;
+    if (one->model->model_retired != other->model->model_retired) {
+        return other->model->model_retired;
     }
     return one->made_ms != other->made_ms ? one->made_ms < other->made_ms
                                           : strcmp(one->model->text, other->model->text) < 0;
@@ -108,7 +108,7 @@ enum stored_status registry_apply(struct registry *registry, const char *value, 
         take_claim(registry, text_of(record, "adapter"), text_of(record, "of"), timestamp_ms);
     } else if (text_of(record, "retirement")) {
         struct registry_name *name = find_or_add(registry, text_of(record, "retirement"));
-        name->retired = json_is_true(json_object_get(record, "retired"));
+        name->model_retired = json_is_true(json_object_get(record, "retired"));
         for (size_t i = 0; i < registry->count; i++) {
             settle_claims(registry->names[i]);
         }
@@ -130,7 +130,7 @@ bool registry_is_served(const struct registry_name *name, int64_t now_ms) {
 }
 
 bool registry_is_adapter(const struct registry_name *name) {
-    return name->adapter_of && (!name->is_model || name->retired);
+    return name->adapter_of && (!name->is_model || name->model_retired);
 }
 
 const struct registry_name *registry_base(const struct registry_name *name) {
@@ -139,7 +139,8 @@ const struct registry_name *registry_base(const struct registry_name *name) {
 }
 
 bool registry_is_retired(const struct registry_name *name) {
-    return registry_is_adapter(name) ? name->adapter_retired || name->adapter_of->retired : name->retired;
+    return registry_is_adapter(name) ? name->adapter_retired || name->adapter_of->model_retired
+                                     : name->model_retired;
 }
 
 const struct registry_name *registry_follow(const struct registry_name *name) {
@@ -153,7 +154,7 @@ static size_t count_served(const struct registry *registry, const struct registr
     size_t count = 0;
     for (size_t i = 0; i < registry->count; i++) {
         const struct registry_name *name = registry->names[i];
-        if (registry_follow(name) == name && !name->retired && registry_is_served(name, now_ms)) {
+        if (registry_follow(name) == name && !name->model_retired && registry_is_served(name, now_ms)) {
             *last = name;
             count++;
         }

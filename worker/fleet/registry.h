@@ -33,8 +33,8 @@ struct registry_name {
     bool adapter_retired;
 
     bool is_model;
-    bool retired;
-    bool in_doubt; /* its workers, if it has any, are to speak up */
+    bool model_retired; /* registry_is_retired tells of the name as a whole */
+    bool in_doubt;      /* its workers, if it has any, are to speak up */
     int64_t heard_ms;
 };
 

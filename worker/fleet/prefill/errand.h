@@ -4,8 +4,8 @@
 #include <sys/queue.h>
 
 #include "base/map.h"
-#include "fleet/prefill/door.h"
 #include "fleet/prefill/offers.h"
+#include "fleet/prefill/reception.h"
 
 enum errand_state {
     ERRAND_COUNTING,  /* the engine looks up what is cached */
@@ -42,7 +42,7 @@ struct requester {
     struct engine *engine;
     int timeout_ms;
     struct offers *offers;
-    struct door *door;
+    struct reception *reception;
     TAILQ_HEAD(, errand) errands;
     struct map by_ticket;
     struct map queued; /* by name */

@@ -146,7 +146,7 @@ struct requester *requester_new(struct prefill_pool *pool, const struct endpoint
         free(requester);
         return NULL;
     }
-    requester->door = door_new(pool->loop, endpoint, &pool->credentials, on_entered, requester);
+    requester->reception = reception_new(pool->loop, endpoint, &pool->credentials, on_entered, requester);
     service_set_partner(pool->service,
                         &(struct service_partner){requester, on_chain_reply, hold_back, on_withdrawn});
     return requester;
@@ -160,7 +160,7 @@ void requester_free(struct requester *requester) {
         next = TAILQ_NEXT(errand, in_requester);
         errand_free(errand);
     }
-    door_free(requester->door);
+    reception_free(requester->reception);
     offers_free(requester->offers);
     map_free(&requester->by_ticket, NULL);
     map_free(&requester->queued, NULL);

@@ -74,8 +74,8 @@ static void start_drain(struct ward *ward) {
 }
 
 static void tend_drain(struct ward *ward) {
-    bool wanted =
-        ward->model->retired && backlog_total(&ward->backlog) > 0 && !is_served(ward) && leads(ward->steward);
+    bool wanted = ward->model->model_retired && backlog_total(&ward->backlog) > 0 && !is_served(ward) &&
+                  leads(ward->steward);
     if (!ward->drain) {
         if (wanted) {
             start_drain(ward);
@@ -101,7 +101,7 @@ static void gather_queues(struct steward *steward) {
     queues->count = 0;
     const struct ward *ward;
     LIST_FOREACH (ward, &steward->wards, in_steward) {
-        if (ward->model->retired || ward->measured_ms == 0) {
+        if (ward->model->model_retired || ward->measured_ms == 0) {
             continue;
         }
         queues->items =
@@ -157,10 +157,10 @@ static void add_wards(struct steward *steward) {
 }
 
 static void measure_if_due(struct ward *ward) {
-    bool is_awaited = ward->model->retired ? ward->drain != NULL : !is_served(ward);
+    bool is_awaited = ward->model->model_retired ? ward->drain != NULL : !is_served(ward);
     if (is_awaited || ward->measured_ms == 0 || clock_monotonic_ms() - ward->measured_ms >= SLOW_ROUND_MS) {
         /* The first jobs are counted before they are dated, which is slower. */
-        ward->dated = is_awaited && !ward->model->retired && backlog_total(&ward->backlog) > 0;
+        ward->dated = is_awaited && !ward->model->model_retired && backlog_total(&ward->backlog) > 0;
         ward->steward->measuring++;
         background_submit(ward->steward->background, measure, store_measurement, ward);
     }

@@ -52,7 +52,7 @@ static void on_registry_change(void *context) {
         return;
     }
     const char *model = transport->link.model;
-    bool retired = registry_find(catalog_registry(transport->catalog), model)->retired;
+    bool retired = registry_find(catalog_registry(transport->catalog), model)->model_retired;
     if (retired && !transport->retired) {
         log_warning("the model %s is retired, so its jobs are refused; sluice models restore undoes that",
                     model);

@@ -53,7 +53,7 @@ static bool can_claim(const struct catalog *catalog, int adapter) {
     const struct registry_name *own = own_model(catalog);
     const struct registry_name *name =
         registry_find(&catalog->registry, named_adapter_name(catalog->facts, adapter));
-    return !(own && own->retired) && (!name || !name->adapter_of || name->adapter_of->retired);
+    return !(own && own->model_retired) && (!name || !name->adapter_of || name->adapter_of->model_retired);
 }
 
 static bool has_claims(const struct catalog *catalog) {
@@ -79,7 +79,7 @@ static void warn_of_taken_names(struct catalog *catalog) {
         const struct registry_name *name =
             registry_find(&catalog->registry, named_adapter_name(catalog->facts, adapter));
         const struct registry_name *base = registry_base(name);
-        if (!base || base == own_model(catalog) || base->retired) {
+        if (!base || base == own_model(catalog) || base->model_retired) {
             continue;
         }
         taken |= named_adapter_bit(adapter);

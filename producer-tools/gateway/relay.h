@@ -7,7 +7,7 @@
 #include "transport/kafka/feed.h"
 
 /* Set the link's loop, settings, on_failure and context, and zero the rest. */
-struct queue {
+struct relay {
     struct kafka_link link;
     struct mailslot *mailslot;
     struct feed *models;
@@ -15,16 +15,16 @@ struct queue {
     struct map jobs; /* by id */
 };
 
-extern const struct runner_ops QUEUE_RUNNER_OPS;
+extern const struct runner_ops RELAY_RUNNER_OPS;
 
-/* Blocks until the broker answers and the topics exist. Call queue_close whatever the result. */
-bool queue_open(struct queue *queue, struct error *error);
+/* Blocks until the broker answers and the topics exist. Call relay_close whatever the result. */
+bool relay_open(struct relay *relay, struct error *error);
 
 /* Whether it knows the models, and replies reach it. */
-bool queue_is_connected(const struct queue *queue);
+bool relay_is_connected(const struct relay *relay);
 
 /* Whether the broker has all that was sent, cancels too. */
-bool queue_is_flushed(const struct queue *queue);
+bool relay_is_flushed(const struct relay *relay);
 
 /* After every job has been released. */
-void queue_close(struct queue *queue);
+void relay_close(struct relay *relay);

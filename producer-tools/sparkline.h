@@ -4,17 +4,17 @@
 #include "base/buffer.h"
 
 enum {
-    HISTORY_LENGTH = 120
+    SPARKLINE_LENGTH = 120
 };
 
-struct history {
-    float values[HISTORY_LENGTH]; /* the latest last */
+struct sparkline {
+    float values[SPARKLINE_LENGTH]; /* the latest last */
     int count;
 };
 
 /* NAN stands for a value that is not known. */
-void history_add(struct history *history, double value);
+void sparkline_add(struct sparkline *sparkline, double value);
 
 /* Appends `width` cells, the latest last. A full cell is `top`, or the highest value shown if that is more.
  */
-void history_draw(struct buffer *out, const struct history *history, int width, double top);
+void sparkline_draw(struct buffer *out, const struct sparkline *sparkline, int width, double top);
