@@ -102,7 +102,7 @@ static void conclude(struct answer *answer, const struct stream_record *record) 
         error_set(&answer->failure, ERROR_INTERNAL, "%s", problem.data);
     } else if (record->finish_reason && strcmp(record->finish_reason, "cancelled") == 0) {
         error_set(&answer->failure, ERROR_INTERNAL, "job %s was cancelled", record->id);
-    } else if (answer->rule.has_gap) {
+    } else if (answer->rule.gap_count > 0) {
         error_set(&answer->failure, ERROR_INTERNAL, "the answer of job %s may not be whole", record->id);
     } else if (answer->console.is_terminal && isatty(STDERR_FILENO)) {
         note_summary(record);

@@ -50,13 +50,6 @@ void courier_draw_name(char name[COURIER_NAME_SIZE], const char *kind) {
     free(ending);
 }
 
-static rd_kafka_topic_t *open_topic(struct courier *courier, enum topic_kind kind) {
-    char *name = topic_name(courier->settings->namespace, kind);
-    rd_kafka_topic_t *topic = rd_kafka_topic_new(courier->producer, name, NULL);
-    free(name);
-    return topic;
-}
-
 static bool prepare_topics(struct courier *courier, struct error *error) {
     rd_kafka_t *producer = courier->producer;
     if (!connection_prepare(producer, courier->settings, TOPIC_REQUESTS, error) ||
@@ -90,8 +83,10 @@ struct courier *courier_new(const struct kafka_settings *settings, const char *n
     courier->prefix = memory_format("%s-", name);
     courier->producer = producer;
     courier->events = rd_kafka_queue_get_main(producer);
-    courier->requests = open_topic(courier, TOPIC_REQUESTS);
-    courier->control = open_topic(courier, TOPIC_CONTROL);
+    courier->requests = connection_open_requests(producer, settings->namespace);
+    char *control = topic_name(settings->namespace, TOPIC_CONTROL);
+    courier->control = rd_kafka_topic_new(producer, control, NULL);
+    free(control);
     courier->reply_topic = memory_format("%s.tokens.batch", settings->namespace);
     if (!prepare_topics(courier, error)) {
         courier_free(courier);

@@ -4,19 +4,18 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/text.h"
 #include "protocol/envelope.h"
 
-static const char UTF8_MARK[] = "\xef\xbb\xbf";
-
 static bool begins_with(struct lines *lines, const char *mark) {
-    char start[sizeof UTF8_MARK] = "";
+    char start[sizeof BYTE_ORDER_MARK] = "";
     return fseek(lines->file, 0, SEEK_SET) == 0 && fread(start, strlen(mark), 1, lines->file) == 1 &&
            strcmp(start, mark) == 0;
 }
 
 void lines_rewind(struct lines *lines) {
     lines->number = 0;
-    if (!begins_with(lines, UTF8_MARK)) {
+    if (!begins_with(lines, BYTE_ORDER_MARK)) {
         fseek(lines->file, 0, SEEK_SET);
     }
 }

@@ -44,32 +44,25 @@ void lookout_free(struct lookout *lookout) {
     }
 }
 
-/* Overwrites the position of each partition that has a record as late as `when`, a time or the end. */
-static bool find_offsets(const struct lookout *lookout, int64_t *positions, int count, int64_t when) {
-    rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(count);
-    for (int i = 0; i < count; i++) {
-        rd_kafka_topic_partition_list_add(list, lookout->name, i)->offset = when;
-    }
-    bool found = !rd_kafka_offsets_for_times(lookout->client, list, LOOKUP_MS);
-    for (int i = 0; found && i < count; i++) {
-        found = !list->elems[i].err;
-        if (list->elems[i].offset >= 0) {
-            positions[list->elems[i].partition] = list->elems[i].offset;
-        }
-    }
-    rd_kafka_topic_partition_list_destroy(list);
-    return found;
+static bool find_offsets(int64_t *offsets, const struct lookout *lookout, int count, int64_t when) {
+    return !topic_find_offsets(offsets, lookout->client, lookout->name, 0, count, when, LOOKUP_MS);
 }
 
 /* The ends first: a record that comes between the two lookups is then not passed over. */
-static bool find_positions(struct lookout *lookout) {
+bool lookout_find_start(struct lookout *lookout) {
     int count = topic_partition_count(lookout->client, lookout->name, LOOKUP_MS);
     if (count <= 0) {
         return false;
     }
+    int64_t *ends = memory_new(count, sizeof *ends);
     int64_t *positions = memory_new(count, sizeof *positions);
-    if (!find_offsets(lookout, positions, count, RD_KAFKA_OFFSET_END) ||
-        !find_offsets(lookout, positions, count, lookout->since_ms)) {
+    bool found = find_offsets(ends, lookout, count, RD_KAFKA_OFFSET_END) &&
+                 find_offsets(positions, lookout, count, lookout->since_ms);
+    for (int i = 0; i < count; i++) {
+        positions[i] = positions[i] < 0 ? ends[i] : positions[i];
+    }
+    free(ends);
+    if (!found) {
         free(positions);
         return false;
     }
@@ -79,7 +72,7 @@ static bool find_positions(struct lookout *lookout) {
 }
 
 rd_kafka_message_t *lookout_next(struct lookout *lookout) {
-    if (lookout->is_denied || (!lookout->positions && !find_positions(lookout))) {
+    if (lookout->is_denied || (!lookout->positions && !lookout_find_start(lookout))) {
         return NULL;
     }
     for (int i = 0; !lookout->is_fetching && i < lookout->partition_count; i++) {

@@ -1,6 +1,5 @@
 #include "producer-tools/publisher.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -48,7 +47,7 @@ static rd_kafka_resp_err_t await_delivery(struct publisher *publisher, char orig
     }
     const rd_kafka_message_t *report = rd_kafka_event_message_next(event);
     rd_kafka_resp_err_t code = report->err;
-    snprintf(origin, ORIGIN_SIZE, "%" PRId32 ":%" PRId64, report->partition, report->offset);
+    kafka_record_origin(origin, report->partition, report->offset);
     rd_kafka_event_destroy(event);
     return code;
 }

@@ -1,7 +1,6 @@
 #include "producer-tools/reader.h"
 
 #include <string.h>
-#include <threads.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -11,8 +10,7 @@
 
 enum {
     WAIT_MS = 100,
-    PROBE_MS = 1000,
-    RETRY_MS = 10
+    PROBE_MS = 1000
 };
 
 struct source {
@@ -98,19 +96,9 @@ bool reader_can_follow(struct reader *reader, struct reply_address address) {
     return count > MAX(address.partition, 0);
 }
 
-/* Tries again, since a topic that another program has just created has no leader for a moment. */
 bool reader_find_span(struct reader *reader, int64_t *start, int64_t *end, const char *topic,
                       int32_t partition, struct error *error) {
-    int64_t deadline_ms = clock_monotonic_ms() + REQUEST_MS;
-    rd_kafka_resp_err_t code;
-    while (
-        (code = rd_kafka_query_watermark_offsets(reader->client, topic, partition, start, end, REQUEST_MS))) {
-        if (clock_monotonic_ms() > deadline_ms || code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED) {
-            return error_set(error, ERROR_SETUP, "cannot read %s: %s", topic, rd_kafka_err2str(code));
-        }
-        thrd_sleep(&(struct timespec){.tv_nsec = RETRY_MS * 1000000}, NULL);
-    }
-    return true;
+    return connection_find_span(start, end, reader->client, topic, partition, error);
 }
 
 static bool is_followed(const struct reader *reader, const char *topic, int32_t partition) {

@@ -43,7 +43,7 @@ bool reader_can_follow(struct reader *reader, struct reply_address address);
 bool reader_follow(struct reader *reader, struct reply_address address, enum reader_start start,
                    struct error *error);
 
-/* Blocks. The offsets of a partition's oldest record and of its next. */
+/* As connection_find_span. */
 bool reader_find_span(struct reader *reader, int64_t *start, int64_t *end, const char *topic,
                       int32_t partition, struct error *error);
 

@@ -1,5 +1,6 @@
 #include "producer-tools/request_scan.h"
 
+#include "base/memory.h"
 #include "producer-tools/connection.h"
 
 struct scan {
@@ -37,22 +38,19 @@ static rd_kafka_resp_err_t read_since(const struct scan *scan, int64_t since_ms)
     if (count <= 0) {
         return RD_KAFKA_RESP_ERR__TIMED_OUT;
     }
-    rd_kafka_topic_partition_list_t *starts = rd_kafka_topic_partition_list_new(count);
-    for (int i = 0; i < count; i++) {
-        rd_kafka_topic_partition_list_add(starts, name, i)->offset = since_ms;
-    }
-    rd_kafka_resp_err_t code = rd_kafka_offsets_for_times(scan->client, starts, REQUEST_MS);
+    int64_t *starts = memory_new(count, sizeof *starts);
+    rd_kafka_resp_err_t code = topic_find_offsets(starts, scan->client, name, 0, count, since_ms, REQUEST_MS);
     int started = 0;
-    while (!code && started < count) {
-        const rd_kafka_topic_partition_t *start = &starts->elems[started++];
-        bool failed = rd_kafka_consume_start_queue(scan->topic, start->partition, start->offset, scan->queue);
-        code = failed ? rd_kafka_last_error() : start->err;
+    for (; !code && started < count; started++) {
+        if (rd_kafka_consume_start_queue(scan->topic, started, starts[started], scan->queue)) {
+            code = rd_kafka_last_error();
+        }
     }
     code = code ? code : read_to_ends(scan, count);
     for (int i = 0; code && i < started; i++) {
-        rd_kafka_consume_stop(scan->topic, starts->elems[i].partition);
+        rd_kafka_consume_stop(scan->topic, i);
     }
-    rd_kafka_topic_partition_list_destroy(starts);
+    free(starts);
     return code;
 }
 

@@ -1,7 +1,6 @@
 #include "producer-tools/stream.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -52,15 +51,15 @@ bool stream_record_describe_error(struct buffer *out, const struct stream_record
 
 bool stream_record_accept(struct reader_rule *rule, const struct stream_record *record,
                           struct console *console) {
-    int64_t due = rule->next_seq;
+    const struct reader_rule before = *rule;
     if (!reader_rule_accept(rule, record->attempt, record->seq, record->done)) {
         return false;
     }
-    if (record->seq != SEQ_NONE && due != SEQ_NONE && record->seq != due) {
+    if (rule->gap_count > before.gap_count) {
         console_make_way(console);
         console_note("warning: a gap in the stream of job %s (%s): seq %" PRId64 " came where %" PRId64
                      " was due",
-                     record->id, record->origin, record->seq, due);
+                     record->id, record->origin, record->seq, before.next_seq);
     }
     return true;
 }
@@ -71,7 +70,7 @@ static bool is_origin(const char *text) {
     long long partition = strtoll(text, &end, 10);
     long long offset = *end == ':' ? strtoll(end + 1, NULL, 10) : -1;
     char spelt[ORIGIN_SIZE];
-    snprintf(spelt, sizeof spelt, "%lld:%lld", partition, offset);
+    kafka_record_origin(spelt, (int32_t)partition, offset);
     return partition >= 0 && offset >= 0 && strcmp(spelt, text) == 0;
 }
 

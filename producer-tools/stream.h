@@ -7,10 +7,7 @@
 #include "base/error.h"
 #include "producer-tools/console.h"
 #include "protocol/reader_rule.h"
-
-enum {
-    ORIGIN_SIZE = 32 /* for PARTITION:OFFSET */
-};
+#include "transport/kafka/kafka_record.h"
 
 struct stream_record {
     json_t *root; /* owns the strings, but for `bytes` */

@@ -18,6 +18,9 @@ enum {
     LINES_AT_A_TIME = 1024,
 };
 
+/* Enough to gather the jobs that replace a step's answers, for which an engine may be waiting. */
+static const char LINGER_MS[] = "1";
+
 struct pass {
     struct batch *batch;
     struct courier *courier;
@@ -204,7 +207,7 @@ static bool begin(struct pass *pass, struct batch *batch, struct error *error) {
                                    batch->settings->ordered};
     window_start(&pass->window);
     input_rewind(batch->input);
-    pass->courier = courier_new(batch->settings->kafka, batch->state.name, "5", error);
+    pass->courier = courier_new(batch->settings->kafka, batch->state.name, LINGER_MS, error);
     return pass->courier && (!batch->state.since_ms ||
                              courier_recall(pass->courier, batch->state.since_ms, adopt, pass, error));
 }

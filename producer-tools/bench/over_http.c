@@ -1,7 +1,7 @@
 #include <curl/curl.h>
 #include <string.h>
-#include <sys/resource.h>
 
+#include "base/loop.h"
 #include "base/memory.h"
 #include "producer-tools/bench/load.h"
 
@@ -132,21 +132,12 @@ static char *base_of(const char *url) {
     return memory_format("%.*s%s", (int)length, url, has_version ? "" : "/v1");
 }
 
-/* Each request in flight takes a socket. */
-static void allow_many_files(void) {
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
-}
-
 bool load_run_http(struct load *load, const char *url, const char *api_key, struct error *error) {
     if (strncmp(url, "http://", strlen("http://")) != 0 &&
         strncmp(url, "https://", strlen("https://")) != 0) {
         return error_set(error, ERROR_SETUP, "--url must begin with http:// or https://");
     }
-    allow_many_files();
+    loop_raise_descriptor_limit(); /* each request in flight takes a socket */
     curl_global_init(CURL_GLOBAL_DEFAULT);
     struct http_load run = {load, curl_multi_init(), NULL, base_of(url)};
     run.headers = curl_slist_append(curl_slist_append(NULL, "Content-Type: application/json"), "Expect:");

@@ -1,7 +1,6 @@
 #include "producer-tools/gateway/mailslot.h"
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/memory.h"
 #include "producer-tools/connection.h"
 #include "transport/kafka/producer.h"
@@ -31,7 +30,10 @@ struct mailslot {
 
 static void take_message(struct mailslot *mailslot, const rd_kafka_message_t *message) {
     if (message->err) {
-        log_warning("Kafka: %s", rd_kafka_message_errstr(message));
+        struct error error;
+        if (!kafka_client_note_fetch_error(message, &error)) {
+            kafka_link_fail(mailslot->link, &error);
+        }
     } else if (message->len == 0) {
         mailslot->marked_until_ms = clock_monotonic_ms() + MARK_LIFE_MS;
     } else {
@@ -70,36 +72,34 @@ static void mark(void *context) {
 
 /* The first of those without a recent record, from a random one on; or that one. */
 static int32_t choose_partition(const struct mailslot *mailslot, int count) {
-    rd_kafka_topic_partition_list_t *recent = rd_kafka_topic_partition_list_new(count);
-    for (int i = 0; i < count; i++) {
-        rd_kafka_topic_partition_list_add(recent, mailslot->name, i)->offset = clock_unix_ms() - MARK_LIFE_MS;
-    }
-    rd_kafka_offsets_for_times(mailslot->client, recent, REQUEST_MS);
+    int64_t *recent = memory_new(count, sizeof *recent);
+    topic_find_offsets(recent, mailslot->client, mailslot->name, 0, count, clock_unix_ms() - MARK_LIFE_MS,
+                       REQUEST_MS);
     uint16_t first;
     evutil_secure_rng_get_bytes(&first, sizeof first);
     int step = 0;
-    while (step < count && recent->elems[(first + step) % count].offset >= 0) {
+    while (step < count && recent[(first + step) % count] >= 0) {
         step++;
     }
-    rd_kafka_topic_partition_list_destroy(recent);
+    free(recent);
     return (first + step) % count;
 }
 
 static bool start_reading(struct mailslot *mailslot, struct error *error) {
     rd_kafka_topic_t *topic = rd_kafka_topic_new(mailslot->client, mailslot->name, NULL);
     int count = topic_partition_count(mailslot->client, mailslot->name, REQUEST_MS);
-    rd_kafka_resp_err_t code = RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
-    int64_t start;
     int64_t end;
+    bool found = false;
     if (count > 0) {
         mailslot->partition = choose_partition(mailslot, count);
-        code = rd_kafka_query_watermark_offsets(mailslot->client, mailslot->name, mailslot->partition, &start,
-                                                &end, REQUEST_MS);
+        found = connection_find_span(&(int64_t){0}, &end, mailslot->client, mailslot->name,
+                                     mailslot->partition, error);
+    } else {
+        error_set(error, ERROR_SETUP, "Kafka does not answer about %s", mailslot->name);
     }
-    if (code) {
+    if (!found) {
         rd_kafka_topic_destroy(topic);
-        return error_set(error, ERROR_SETUP, "cannot read %s (%s): check the broker and our rights to it",
-                         mailslot->name, rd_kafka_err2str(code));
+        return false;
     }
     mailslot->topic = topic;
     rd_kafka_consume_start_queue(topic, mailslot->partition, end, mailslot->queue);

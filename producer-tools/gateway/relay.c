@@ -23,9 +23,16 @@ struct relayed_job {
     void *context;
 };
 
+/* The worker blames the job's reply topic, which the client did not choose. */
+static void blame_setup(struct error *error) {
+    error->code = ERROR_INTERNAL;
+    error_prefix(error,
+                 "workers cannot answer this gateway, and need the rights to Read and Write its topic");
+    log_error("%s", error->message);
+}
+
 /* A job's id is random and published once, so it has one origin and its key alone names its stream. */
-static void on_reply(void *context, const rd_kafka_message_t *message) {
-    struct relay *relay = context;
+static void take_record(struct relay *relay, const rd_kafka_message_t *message, bool is_stray) {
     struct relayed_job *job = message->key ? map_get(&relay->jobs, message->key, message->key_len) : NULL;
     json_t *record = job ? json_loadb(message->payload, message->len, JSON_ALLOW_NUL, NULL) : NULL;
     if (!record) {
@@ -35,11 +42,22 @@ static void on_reply(void *context, const rd_kafka_message_t *message) {
     struct job_news news = {0};
     news.delta = reading_add(&job->reading, record, &news.choice, &delta) ? &delta : NULL;
     news.outcome = job->reading.rule.done ? &job->reading.outcome : NULL;
+    if (is_stray && job->reading.outcome.error.code != ERROR_NONE) {
+        blame_setup(&job->reading.outcome.error);
+    }
     if (news.delta || news.outcome) {
         job->on_news(job->context, &news);
     }
     delta_free(&delta);
     json_decref(record);
+}
+
+static void on_reply(void *relay, const rd_kafka_message_t *message) {
+    take_record(relay, message, false);
+}
+
+static void on_stray(void *relay, const rd_kafka_message_t *message) {
+    take_record(relay, message, true);
 }
 
 static void on_published(void *context, rd_kafka_resp_err_t refusal, int64_t offset) {
@@ -162,20 +180,20 @@ static void on_model_record(void *context, const char *value, size_t length, int
 }
 
 bool relay_open(struct relay *relay, struct error *error) {
-    static const enum topic_kind others[] = {TOPIC_CONTROL, TOPIC_MODELS};
+    static const enum topic_kind others[] = {TOPIC_CONTROL, TOPIC_MODELS, TOPIC_TOKENS};
     struct kafka_link *link = &relay->link;
-    for (int kind = 0; kind < TOPIC_KIND_COUNT; kind++) {
-        link->topics[kind] = topic_name(link->settings->namespace, kind);
+    if (!kafka_link_open(link, error)) {
+        return false;
     }
-    link->producer = producer_new(link, error);
-    if (!link->producer ||
-        !connection_prepare(producer_client(link->producer), link->settings, TOPIC_REQUESTS, error) ||
-        !topics_ensure(producer_client(link->producer), link->settings->namespace, others, COUNT_OF(others),
-                       error)) {
+    rd_kafka_t *client = producer_client(link->producer);
+    relay->requests = connection_open_requests(client, link->settings->namespace);
+    if (!connection_prepare(client, link->settings, TOPIC_REQUESTS, error) ||
+        !topics_ensure(client, link->settings->namespace, others, COUNT_OF(others), error)) {
         return false;
     }
     relay->mailslot = mailslot_new(link, on_reply, relay, error);
-    if (relay->mailslot) {
+    relay->strays = relay->mailslot ? strays_new(link, on_stray, relay, error) : NULL;
+    if (relay->strays) {
         const struct feed_source source = {link->topics[TOPIC_MODELS], on_model_record, relay};
         relay->models = feed_new(link, &source, 1, error);
     }
@@ -195,12 +213,11 @@ void relay_close(struct relay *relay) {
         feed_free(relay->models);
     }
     mailslot_free(relay->mailslot);
-    if (relay->link.producer) {
-        producer_free(relay->link.producer);
+    strays_free(relay->strays);
+    if (relay->requests) {
+        rd_kafka_topic_destroy(relay->requests);
     }
-    for (int kind = 0; kind < TOPIC_KIND_COUNT; kind++) {
-        free(relay->link.topics[kind]);
-    }
+    kafka_link_close(&relay->link);
     registry_free(&relay->registry);
     map_free(&relay->jobs, NULL);
 }

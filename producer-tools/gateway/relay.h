@@ -3,13 +3,16 @@
 
 #include "fleet/registry.h"
 #include "producer-tools/gateway/mailslot.h"
+#include "producer-tools/gateway/strays.h"
 #include "transport/http/runner.h"
 #include "transport/kafka/feed.h"
 
 /* Set the link's loop, settings, on_failure and context, and zero the rest. */
 struct relay {
     struct kafka_link link;
+    rd_kafka_topic_t *requests;
     struct mailslot *mailslot;
+    struct strays *strays;
     struct feed *models;
     struct registry registry;
     struct map jobs; /* by id */

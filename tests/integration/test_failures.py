@@ -149,6 +149,19 @@ def test_a_reply_topic_that_was_deleted_meanwhile_is_an_error_on_the_tokens_topi
     assert topic in stack.client.answer(origin).error["message"]
 
 
+def test_a_refusal_after_a_takeover_has_the_attempt_that_readers_expect(stack):
+    first = stack.start_worker(partitions=1)
+    stack.client.create_topic("tokens.narrow", config={"max.message.bytes": "20000"})
+    job = endless(id="wide", reply_topic=stack.client.topic("tokens.narrow"), metadata={"a": "a" * 30000})
+    origin, later = stack.client.publish_all([job, greedy(1)], partition=0)
+    stack.client.answer(later)
+    first.stop()
+    stack.client.cancel("wide")
+    stack.start_worker()
+    stream = stack.client.answer(origin)
+    assert "too large" in stream.error["message"] and stream.last["attempt"] > 0
+
+
 def test_a_commit_from_a_later_version_stops_the_worker_and_stays_as_it_is(stack, interrupted):
     committed = stack.client.work_commit()
     stack.client.commit_work(TopicPartition(committed.topic, 0, committed.offset, '{"v":2}'))

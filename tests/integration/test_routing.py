@@ -177,7 +177,7 @@ def queue_behind_a_long_job(stack, redis_client, *arguments, **options):
     wait_for_cards(redis_client, stack, 2)
     stack.client.wait_for_tokens(stack.client.publish(greedy(1000, prefix, id="long")))
     wait_until(lambda: redis_client.keys(f"{stack.namespace}:worker:*:prefixes"), "the prefix")
-    job = greedy(6, prefix + [100])
+    job = greedy(6, prefix + random_tokens(48, 1))
     return job, stack.client.publish(job)
 
 
@@ -191,6 +191,8 @@ def test_a_job_that_waits_behind_its_prefix_moves_to_an_idle_worker(stack, redis
     job, origin = queue_behind_a_long_job(stack, redis_client)
     stream = stack.client.answer(origin)
     assert stream.usage["cached_tokens"] == 0 and not stream.resumed
+    (left,) = set(redis_client.hkeys(f"{stack.namespace}:cards:{MODEL_NAME}")) - {stream.last["worker"]}
+    assert redis_client.zcard(f"{stack.namespace}:worker:{left}:promised") == 0
     stack.client.wait_until(lambda: forwards_of(stack, origin) == [0, 1], "both of its records")
     assert answer_of(stream) == answer_of(client.run(job))
 

@@ -226,7 +226,7 @@ def test_a_command_names_the_right_that_it_lacks(tenant, broker):
         assert (command.finish().status, words in command.err) == (1, True), command.err
 
 
-def test_batch_ends_when_workers_may_not_write_its_replies(tenant, broker, worker, tmp_path):
+def test_batch_and_a_gateway_end_jobs_whose_replies_workers_may_not_write(tenant, broker, worker, tmp_path):
     replies = tenant.right("Write", "topic", "tokens.*")
     broker.revoke("worker", replies)
     batch = write_jobs(tmp_path / "jobs.jsonl", 3)
@@ -239,7 +239,14 @@ def test_batch_ends_when_workers_may_not_write_its_replies(tenant, broker, worke
     assert tenant.run("batch", *batch).status == patient.finish().status != 0
     messages = [row["error"]["message"] for row in rows_of(batch) + rows_of(other)]
     assert ["authorization failed" in message for message in messages] == [True] * 6
+    gateway = Site(tenant.launch_gateway())
+    status, answer = gateway.post("/v1/completions", forced(504, 1))
+    assert status == 500
+    assert re.search("cannot answer this gateway.*gateways.*authorization failed", answer["error"]["message"])
+    assert "cannot answer this gateway" in gateway.program.log
     broker.grant("worker", replies)
+    assert gateway.post("/v1/completions", forced(504, 1))[0] == 200
+    assert gateway.program.stop() == 0
     retried = tenant.run("batch", *batch, "--retry-failed")
     assert retried.status == 0, retried.err
 

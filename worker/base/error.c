@@ -53,3 +53,11 @@ const char *error_code_name(enum error_code code) {
     };
     return names[code];
 }
+
+enum error_code error_code_named(const char *name) {
+    enum error_code code = ERROR_INVALID_REQUEST;
+    while (code < ERROR_INTERNAL && strcmp(name, error_code_name(code)) != 0) {
+        code++;
+    }
+    return code;
+}

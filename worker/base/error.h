@@ -29,3 +29,6 @@ bool error_prefix(struct error *error, const char *format, ...) __attribute__((f
 
 /* The code as records spell it, such as "invalid_request". */
 const char *error_code_name(enum error_code code);
+
+/* ERROR_INTERNAL for a name that is not known. */
+enum error_code error_code_named(const char *name);

@@ -26,7 +26,7 @@ static bool differs(const json_t *fingerprints, const char *name, const char *ou
 static void add_tokens(struct history *history, const json_t *record, int64_t timestamp_ms) {
     json_int_t index = json_integer_value(json_object_get(record, "index"));
     if (index < 0 || index >= MAX_CHOICES) {
-        history->rule.has_gap = true;
+        history->has_bad_choice = true;
         return;
     }
     struct choice_progress *choice = history_choice(history, index);

@@ -17,7 +17,8 @@ struct history {
     int takeovers;
     int runs_alone;
 
-    bool other_weights; /* some of its tokens were made by weights other than the reader's */
+    bool has_bad_choice; /* a record named a choice that no job can have */
+    bool other_weights;  /* some of its tokens were made by weights other than the reader's */
     bool other_tokenizer;
 
     bool has_fingerprints;

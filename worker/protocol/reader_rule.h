@@ -16,7 +16,7 @@ struct reader_rule {
     int64_t attempt;
     int64_t next_seq; /* set it to SEQ_NONE for a stream that is joined on its way */
     bool done;
-    bool has_gap; /* a record that counts had another `seq` than was expected */
+    int64_t gap_count; /* records that count, and had another `seq` than was expected */
 };
 
 /* Whether the stream's next record counts. `seq` is SEQ_NONE for one that has none. */
@@ -32,7 +32,7 @@ static inline bool reader_rule_accept(struct reader_rule *rule, int64_t attempt,
     if (seq < rule->next_seq && !done) {
         return false;
     }
-    rule->has_gap |= rule->next_seq != SEQ_NONE && seq != rule->next_seq;
+    rule->gap_count += rule->next_seq != SEQ_NONE && seq != rule->next_seq;
     if (seq >= rule->next_seq) {
         rule->next_seq = (seq < INT32_MAX ? seq : INT32_MAX) + 1; /* so that a writer can count on */
     }

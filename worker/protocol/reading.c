@@ -62,11 +62,7 @@ static void read_delta(struct delta *delta, const json_t *record) {
 }
 
 static void read_error(struct error *error, const json_t *given) {
-    enum error_code code = ERROR_INVALID_REQUEST;
-    while (code < ERROR_INTERNAL && strcmp(text_of(given, "code"), error_code_name(code)) != 0) {
-        code++;
-    }
-    error_set(error, code, "%s", text_of(given, "message"));
+    error_set(error, error_code_named(text_of(given, "code")), "%s", text_of(given, "message"));
 }
 
 static void read_summary(struct reading *reading, const json_t *record) {
@@ -92,7 +88,7 @@ bool reading_add(struct reading *reading, const json_t *record, size_t *choice, 
         read_summary(reading, record);
     }
     *choice = (size_t)integer_of(record, "index");
-    if (reading->rule.has_gap || *choice >= MAX_CHOICES) {
+    if (reading->rule.gap_count > 0 || *choice >= MAX_CHOICES) {
         reading->rule.done = true;
         if (reading->outcome.error.code == ERROR_NONE) {
             error_set(&reading->outcome.error, ERROR_INTERNAL, "a record of the job's stream is missing");

@@ -90,6 +90,12 @@ static const char CHARGE_SCRIPT[] =
              "end\n"
              "redis.call('EXPIRE', charges, card_s)\n";
 
+/* Then the worker, and a job's keys. */
+static const char RETRACT_SCRIPT[] =
+    PREAMBLE "for at = 1, #ARGV[4], 16 do\n"
+             "  redis.call('ZREM', workers .. ARGV[3] .. ':promised', ARGV[4]:sub(at, at + 15))\n"
+             "end\n";
+
 enum {
     REPLY_ID,
     REPLY_CARD,
@@ -172,4 +178,11 @@ void board_add_charge(struct redis_command *command, const struct query *query,
     redis_command_format(command, "%d", (int)query->priority);
     redis_command_format(command, "%" PRId64, policy_load(query, candidate));
     board_add_keys(command, query->keys, candidate->depths[query->index]);
+}
+
+void board_retract_promise(struct redis_command *command, struct board board, const char *worker,
+                           const struct prefix_keys *keys) {
+    begin_script(command, RETRACT_SCRIPT, board);
+    redis_command_add(command, worker);
+    board_add_keys(command, keys, 0);
 }

@@ -29,3 +29,7 @@ void board_free_candidates(struct candidate *candidates, int count);
 void board_begin_charges(struct redis_command *command, struct board board);
 void board_add_charge(struct redis_command *command, const struct query *query,
                       const struct candidate *candidate);
+
+/* For a job that leaves the worker before it has started, so that its prefix draws no others there. */
+void board_retract_promise(struct redis_command *command, struct board board, const char *worker,
+                           const struct prefix_keys *keys);

@@ -5,8 +5,8 @@
 #include "base/memory.h"
 
 enum {
-    KEYS_PER_BLOCK = 8
-}; /* the largest block is eight of the shortest steps between keys */
+    KEYS_PER_BLOCK = 8 /* the largest block is eight of the shortest steps between keys */
+};
 
 struct anchor {
     uint64_t keys[KEYS_PER_BLOCK];

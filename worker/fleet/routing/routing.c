@@ -8,15 +8,15 @@
 
 enum {
     MAX_LOOKUP_JOBS = 32,
-    MAX_LOOKUP_PROBES = 512, /* jobs times workers: Redis serves no one else while a script runs */
-    /* A worker's jobs in a row that share a partition, and so a request to the broker when they come at once.
-     */
-    PARTITION_TURN_JOBS = 16,
+    MAX_LOOKUP_PROBES = 512,  /* jobs times workers: Redis serves no one else while a script runs */
+    PARTITION_TURN_JOBS = 16, /* the fewest, for each worker, before its next partition is used */
 };
 
 struct model_routes {
     struct policy policy;
     int workers; /* in the last lookup */
+    size_t partition_turn;
+    size_t jobs_in_turn;
 };
 
 /* One lookup is in flight at a time, so each sees the charges of the one before. */
@@ -110,40 +110,58 @@ static void charge(const struct lookup *lookup, const struct query *query, struc
     }
 }
 
+static void relieve(struct routing *routing, const struct query *query, struct candidate *holder) {
+    card_charge(&holder->card, query->priority, -policy_load(query, holder));
+    struct redis_command command = {0};
+    struct board board = {routing->settings.namespace, routing->lookup.model};
+    board_retract_promise(&command, board, holder->id, query->keys);
+    redis_send(routing->redis, &command, NULL, NULL);
+}
+
 static void place(struct routing *routing, struct redis_command *charges, size_t index,
                   struct candidate *candidates, int count) {
     struct placement *placement = routing->lookup.placements[index];
-    struct policy *policy = &routes_of(routing, placement->model)->policy;
+    struct model_routes *routes = routes_of(routing, placement->model);
     struct query query = {&placement->keys, placement->priority, index, NO_WORKER, placement->waited_ms};
     if (placement->moving) {
         query.holder = find_self(routing, candidates, count);
     }
     bool placeable = !placement->moving || query.holder != NO_WORKER;
-    int chosen = placeable ? policy_choose(policy, &query, candidates, count) : NO_WORKER;
+    int chosen = placeable ? policy_choose(&routes->policy, &query, candidates, count) : NO_WORKER;
     if (chosen == NO_WORKER || chosen == query.holder) {
         answer_blindly(routing, placement);
         return;
     }
     const struct card_lane *lane = &candidates[chosen].card.lanes[query.priority];
-    int32_t partition = lane->partitions[policy->turn / count / PARTITION_TURN_JOBS % lane->partition_count];
+    int32_t partition = lane->partitions[routes->partition_turn % lane->partition_count];
     int64_t load = policy_load(&query, &candidates[chosen]);
     routing->routed[candidates[chosen].depths[index] > 0 ? ROUTED_BY_CACHE : ROUTED_BY_LOAD] +=
         !placement->moving;
     board_add_charge(charges, &query, &candidates[chosen]);
     charge(&routing->lookup, &query, &candidates[chosen]);
     if (placement->moving) {
-        card_charge(&candidates[query.holder].card, query.priority,
-                    -policy_load(&query, &candidates[query.holder]));
+        relieve(routing, &query, &candidates[query.holder]);
     }
     /* A card can be older, or newer, than what is known of the topic. */
     answer(routing, placement, partition % placement->partition_count, load);
+}
+
+/* The turn changes only between lookups, so that a worker's jobs which came together cost one request to the
+ * broker, one fetch and one commit. */
+static void count_turn(struct model_routes *routes, size_t jobs) {
+    routes->jobs_in_turn += jobs;
+    if (routes->jobs_in_turn >= (size_t)routes->workers * PARTITION_TURN_JOBS) {
+        routes->jobs_in_turn = 0;
+        routes->partition_turn++;
+    }
 }
 
 static void place_all(struct routing *routing, const redisReply *reply) {
     struct lookup *lookup = &routing->lookup;
     int count;
     struct candidate *candidates = board_read_lookup(&count, reply, lookup->count);
-    routes_of(routing, lookup->model)->workers = count;
+    struct model_routes *routes = routes_of(routing, lookup->model);
+    routes->workers = count;
     struct redis_command charges = {0};
     board_begin_charges(&charges, (struct board){routing->settings.namespace, lookup->model});
     for (size_t i = 0; i < lookup->count; i++) {
@@ -151,6 +169,7 @@ static void place_all(struct routing *routing, const redisReply *reply) {
             place(routing, &charges, i, candidates, count);
         }
     }
+    count_turn(routes, lookup->count);
     redis_send(routing->redis, &charges, NULL, NULL);
     board_free_candidates(candidates, count);
 }

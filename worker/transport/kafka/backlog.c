@@ -193,7 +193,7 @@ bool backlog_of_model(struct backlog *backlog, rd_kafka_t *client, const char *n
 }
 
 bool backlog_of_requests(int64_t *count, rd_kafka_t *client, const char *namespace, struct error *error) {
-    char *group = memory_format("%s.intake", namespace);
+    char *group = topics_intake_group(namespace);
     char *topic = topic_name(namespace, TOPIC_REQUESTS);
     struct backlog backlog = {0};
     bool measured = measure(&backlog, &(struct inquiry){client, group, &topic, 1}, false, error);

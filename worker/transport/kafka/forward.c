@@ -1,7 +1,6 @@
 #include "transport/kafka/forward.h"
 
 #include <endian.h>
-#include <inttypes.h>
 #include <string.h>
 
 #include "base/digest.h"
@@ -10,7 +9,7 @@
 static const char HEADER[] = "sluice-forward";
 
 void forward_origin(char origin[ORIGIN_SIZE], const struct forward *forward) {
-    snprintf(origin, ORIGIN_SIZE, "%" PRId32 ":%" PRId64, forward->source, forward->offset);
+    kafka_record_origin(origin, forward->source, forward->offset);
 }
 
 uint64_t forward_default_seed(const struct forward *forward) {
@@ -64,14 +63,6 @@ void forward_send(const struct forward *forward, const struct kafka_record *requ
     rd_kafka_headers_destroy(record.headers);
 }
 
-static enum error_code code_named(const char *name) {
-    enum error_code code = ERROR_INVALID_REQUEST;
-    while (code < ERROR_INTERNAL && strcmp(name, error_code_name(code)) != 0) {
-        code++;
-    }
-    return code;
-}
-
 static bool unpack(struct forward *forward, json_t *object) {
     struct forward read = {0};
     const char *code = NULL;
@@ -105,7 +96,7 @@ static bool unpack(struct forward *forward, json_t *object) {
     forward->metadata = memory_copy_text(read.metadata);
     forward->reply_topic = memory_copy_text(read.reply_topic);
     forward->reason = memory_copy_text(read.reason);
-    forward->rejection = code ? code_named(code) : ERROR_NONE;
+    forward->rejection = code ? error_code_named(code) : ERROR_NONE;
     forward->dead_letter = dead_letter;
     return true;
 }

@@ -7,7 +7,6 @@
 #include "transport/kafka/producer.h"
 
 enum {
-    ORIGIN_SIZE = 36,
     FIRST_MOVE_SENDER = 1000000
 };
 

@@ -11,8 +11,8 @@
 #include "transport/kafka/link.h"
 
 enum {
-    MAX_COMMIT_METADATA_BYTES = 4000
-}; /* brokers allow 4,096 by default */
+    MAX_COMMIT_METADATA_BYTES = 4000 /* brokers allow 4,096 by default */
+};
 
 struct group;
 struct group_partition;

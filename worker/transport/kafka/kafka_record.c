@@ -1,5 +1,6 @@
 #include "transport/kafka/kafka_record.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -49,4 +50,8 @@ rd_kafka_headers_t *kafka_record_headers_with(const struct kafka_record *record,
         record->headers ? rd_kafka_headers_copy(record->headers) : rd_kafka_headers_new(1);
     rd_kafka_header_add(headers, name, -1, value, -1);
     return headers;
+}
+
+void kafka_record_origin(char origin[ORIGIN_SIZE], int32_t partition, int64_t offset) {
+    snprintf(origin, ORIGIN_SIZE, "%" PRId32 ":%" PRId64, partition, offset);
 }

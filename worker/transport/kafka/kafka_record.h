@@ -1,7 +1,11 @@
-/* A Kafka record, apart from where it is. */
+/* A Kafka record, and how its place is spelt. */
 #pragma once
 
 #include <librdkafka/rdkafka.h>
+
+enum {
+    ORIGIN_SIZE = 36
+};
 
 /* Any pointer may be NULL, which Kafka tells apart from empty. */
 struct kafka_record {
@@ -25,3 +29,6 @@ void kafka_record_free(struct kafka_record *copy);
 /* The record's headers and one more, for the caller to destroy. */
 rd_kafka_headers_t *kafka_record_headers_with(const struct kafka_record *record, const char *name,
                                               const char *value);
+
+/* PARTITION:OFFSET, which names the job of a request at that place. */
+void kafka_record_origin(char origin[ORIGIN_SIZE], int32_t partition, int64_t offset);

@@ -18,21 +18,12 @@ struct kafka_link {
     void *context;
 };
 
-static inline void kafka_link_fail(const struct kafka_link *link, const struct error *error) {
-    link->on_failure(link->context, error);
-}
+/* Names the topics and makes the producer. Call kafka_link_close whatever the result. */
+bool kafka_link_open(struct kafka_link *link, struct error *error);
+void kafka_link_close(struct kafka_link *link);
 
-static inline void kafka_link_fail_write(const struct kafka_link *link, const char *topic,
-                                         rd_kafka_resp_err_t refusal) {
-    struct error error;
-    error_set(&error, ERROR_SETUP, "cannot write to %s (%s): check that it exists, and our rights to it",
-              topic, rd_kafka_err2str(refusal));
-    kafka_link_fail(link, &error);
-}
+void kafka_link_fail(const struct kafka_link *link, const struct error *error);
+void kafka_link_fail_write(const struct kafka_link *link, const char *topic, rd_kafka_resp_err_t refusal);
 
 /* `what` names stored data whose version is above ours. */
-static inline void kafka_link_fail_newer(const struct kafka_link *link, const char *what) {
-    struct error error;
-    error_set(&error, ERROR_SETUP, "%s was written by a later version of Sluice: upgrade this worker", what);
-    kafka_link_fail(link, &error);
-}
+void kafka_link_fail_newer(const struct kafka_link *link, const char *what);

@@ -112,14 +112,17 @@ static void finish_lookup(void *argument, bool abandoned) {
     wakeup_ring(producer->wakeup);
 }
 
+/* The partition, or our right to it, may be newer than the client's metadata. */
+static bool may_be_outdated(rd_kafka_resp_err_t refusal) {
+    return refusal == RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION || refusal == RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC ||
+           refusal == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
+}
+
 static void send_held(struct producer *producer) {
     struct held_record *held;
     while (!producer->looking_up && (held = STAILQ_FIRST(&producer->held))) {
         rd_kafka_resp_err_t refusal = produce(held->outbox, held->topic, held->partition, &held->record);
-        /* The partition may be newer than the client's metadata. */
-        if ((refusal == RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION ||
-             refusal == RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC) &&
-            !held->looked_up) {
+        if (may_be_outdated(refusal) && !held->looked_up) {
             producer->looking_up = held;
             background_submit(producer->background, look_up, finish_lookup, producer);
             return;

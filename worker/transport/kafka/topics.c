@@ -43,6 +43,10 @@ char *topic_name(const char *namespace, enum topic_kind kind) {
     return memory_format("%s.%s", namespace, PLANS[kind].name);
 }
 
+char *topics_intake_group(const char *namespace) {
+    return memory_format("%s.intake", namespace);
+}
+
 /* The end of the model's name is for people; the digest tells models apart. */
 struct work_topics work_topics_of(const char *namespace, const char *model) {
     size_t length = strlen(model);

@@ -25,6 +25,9 @@ bool topics_check_namespace(const char *namespace, struct error *error);
 /* For the caller to free. */
 char *topic_name(const char *namespace, enum topic_kind kind);
 
+/* The consumer group that reads the requests, for the caller to free. */
+char *topics_intake_group(const char *namespace);
+
 /* A model has a work topic for each priority. Its workers' group is named as the interactive one. */
 struct work_topics {
     char *names[PRIORITY_COUNT];
@@ -42,6 +45,11 @@ bool topic_is_reserved(const char *namespace, const char *topic);
 
 /* Blocks. The number of partitions, TOPIC_MISSING (also when we may not use it) or TOPIC_UNREACHABLE. */
 int topic_partition_count(rd_kafka_t *client, const char *topic, int timeout_ms);
+
+/* Blocks. For `count` partitions from `first` on, the offset of the first record as late as `when`, or
+ * RD_KAFKA_OFFSET_END if none is. `when` is a Unix time, or RD_KAFKA_OFFSET_END for the ends of the logs. */
+rd_kafka_resp_err_t topic_find_offsets(int64_t *offsets, rd_kafka_t *client, const char *topic, int32_t first,
+                                       int count, int64_t when, int timeout_ms);
 
 /* Block until the topics exist and have leaders, creating those that are missing. If that is refused, they
  * log a command that creates each. */

@@ -44,6 +44,21 @@ int topic_partition_count(rd_kafka_t *client, const char *topic, int timeout_ms)
     return describe(client, topic, timeout_ms).partition_count;
 }
 
+rd_kafka_resp_err_t topic_find_offsets(int64_t *offsets, rd_kafka_t *client, const char *topic, int32_t first,
+                                       int count, int64_t when, int timeout_ms) {
+    rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(count);
+    for (int i = 0; i < count; i++) {
+        rd_kafka_topic_partition_list_add(list, topic, first + i)->offset = when;
+    }
+    rd_kafka_resp_err_t code = rd_kafka_offsets_for_times(client, list, timeout_ms);
+    for (int i = 0; i < count && !code; i++) {
+        code = list->elems[i].err;
+        offsets[list->elems[i].partition - first] = list->elems[i].offset;
+    }
+    rd_kafka_topic_partition_list_destroy(list);
+    return code;
+}
+
 static void log_command(const struct topic_plan *plan) {
     struct buffer flags = {0};
     for (const char *const *pair = plan->config; pair && *pair; pair += 2) {
@@ -114,15 +129,9 @@ static bool is_served(rd_kafka_t *client, const char *topic) {
     if (count <= 0) {
         return false;
     }
-    rd_kafka_topic_partition_list_t *ends = rd_kafka_topic_partition_list_new(count);
-    for (int i = 0; i < count; i++) {
-        rd_kafka_topic_partition_list_add(ends, topic, i)->offset = RD_KAFKA_OFFSET_END;
-    }
-    bool served = !rd_kafka_offsets_for_times(client, ends, REQUEST_MS);
-    for (int i = 0; i < count; i++) {
-        served = served && !ends->elems[i].err;
-    }
-    rd_kafka_topic_partition_list_destroy(ends);
+    int64_t *ends = memory_new(count, sizeof *ends);
+    bool served = !topic_find_offsets(ends, client, topic, 0, count, RD_KAFKA_OFFSET_END, REQUEST_MS);
+    free(ends);
     return served;
 }
 

@@ -179,11 +179,7 @@ struct kafka_transport *kafka_transport_new(struct event_base *loop,
         .on_failure = settings->on_failure,
         .context = settings->context,
     };
-    for (int kind = 0; kind < TOPIC_KIND_COUNT; kind++) {
-        link->topics[kind] = topic_name(settings->kafka->namespace, kind);
-    }
-    link->producer = producer_new(link, error);
-    if (!link->producer || !prepare_topics(transport, error)) {
+    if (!kafka_link_open(link, error) || !prepare_topics(transport, error)) {
         kafka_transport_free(transport);
         return NULL;
     }
@@ -304,12 +300,7 @@ void kafka_transport_free(struct kafka_transport *transport) {
     if (transport->catalog) {
         catalog_free(transport->catalog);
     }
-    if (transport->link.producer) {
-        producer_free(transport->link.producer);
-    }
-    for (int kind = 0; kind < TOPIC_KIND_COUNT; kind++) {
-        free(transport->link.topics[kind]);
-    }
+    kafka_link_close(&transport->link);
     work_topics_free(&transport->link.work_topics);
     watch_free(transport->timer);
     free(transport);

@@ -21,7 +21,7 @@ struct intake *intake_new(const struct kafka_link *link, const struct catalog *c
                           struct routing *routing, const struct reply_policy *policy, struct error *error) {
     struct intake *intake = memory_new(1, sizeof *intake);
     struct sources *sources = &intake->sources;
-    char *name = memory_format("%s.intake", link->settings->namespace);
+    char *name = topics_intake_group(link->settings->namespace);
     struct group_settings settings = {name,   &link->topics[TOPIC_REQUESTS], 1, QUEUE_SIZES, &SOURCE_HANDLER,
                                       sources};
     intake->group = group_new(link, &settings, error);

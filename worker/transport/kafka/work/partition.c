@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "transport/kafka/work/dead_letter.h"
 
 enum {
     MAX_QUEUED_JOBS = 64,

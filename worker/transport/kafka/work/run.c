@@ -5,11 +5,11 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "transport/kafka/work/dead_letter.h"
 
 enum {
     TAKEOVERS_BEFORE_TRIAL = 2,
     MAX_FAILED_TRIALS = 2,
-    MAX_SHORT_TRIALS = 2,
     MAX_MOVES = 2
 };
 
@@ -92,7 +92,7 @@ static void open_stream(struct run *run, struct history *history, int64_t attemp
     run->state = RUN_WAITING;
 }
 
-static void end(struct run *run) {
+void run_end(struct run *run) {
     run->state = RUN_ENDED;
     run->ticket = 0;
     watch_schedule(run->shared->advance_timer, 0);
@@ -136,7 +136,7 @@ static void send_move(struct run *run) {
     run->copy = outbox_new(run->shared->streams.link->producer, on_move_delivery, run);
     forward_send(&run->job, &run->request, run->copy, run->shared->topics.names[run->priority],
                  run->move.partition);
-    end(run);
+    run_end(run);
 }
 
 void run_open(struct run *run, int64_t epoch) {
@@ -158,7 +158,8 @@ void run_open(struct run *run, int64_t epoch) {
     run->state = RUN_RECOVERING;
 }
 
-/* The job's own topic is of no use, so it is told so on the tokens topic, in a stream of its own. */
+/* The job's own topic is of no use, so it is told so on the tokens topic, in a stream of its own. That keeps
+ * the attempt, or a reader of both topics would drop it. */
 static void redirect(struct run *run, rd_kafka_resp_err_t refusal, const char *cause, int64_t attempt) {
     const struct kafka_link *link = run->shared->streams.link;
     if (!run->job.reply_topic || strcmp(run->job.reply_topic, link->topics[TOPIC_TOKENS]) == 0) {
@@ -174,7 +175,7 @@ static void redirect(struct run *run, rd_kafka_resp_err_t refusal, const char *c
     run->begun = false;
     open_stream(run, &(struct history){0}, attempt);
     stream_abort(run->stream, &error);
-    end(run);
+    run_end(run);
 }
 
 static void judge_history(struct run *run, const struct scanned_stream *scanned) {
@@ -184,6 +185,8 @@ static void judge_history(struct run *run, const struct scanned_stream *scanned)
                   run->recovery->address.origin, run->recovery->address.topic);
         reject(run, ERROR_INTERNAL,
                "the job cannot be continued, because retention removed its earlier tokens");
+    } else if (history->has_bad_choice) {
+        reject(run, ERROR_INTERNAL, "the job cannot be continued, because its stream has a damaged record");
     } else if (history->other_tokenizer) {
         reject(run, ERROR_MODEL_CHANGED,
                "the job cannot be continued, because the model's tokenizer has changed");
@@ -200,7 +203,7 @@ static void finish_recovery(struct run *run) {
     struct recovery *recovery = run->recovery;
     struct history *history = &recovery->stream.history;
     if (history->rule.done) {
-        end(run);
+        run_end(run);
     } else if (recovery->state == RECOVERY_IMPOSSIBLE) {
         redirect(run, RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART,
                  "it is gone, or the worker that took the job over may not both Read and Write it",
@@ -214,14 +217,6 @@ static void finish_recovery(struct run *run) {
     }
     recovery_free(recovery);
     run->recovery = NULL;
-}
-
-void dead_letter_send(const struct kafka_link *link, struct outbox *outbox,
-                      const struct kafka_record *request, const char *reason) {
-    struct kafka_record letter = *request;
-    letter.headers = kafka_record_headers_with(request, "sluice-error", reason);
-    outbox_send(outbox, link->topics[TOPIC_DEAD_LETTERS], RD_KAFKA_PARTITION_UA, &letter);
-    rd_kafka_headers_destroy(letter.headers);
 }
 
 static void on_dead_letter_delivery(void *context, rd_kafka_resp_err_t refusal, int64_t offset) {
@@ -247,21 +242,12 @@ static void carry_out_doom(struct run *run) {
             error_set(&error, run->job.rejection, "%s", run->job.reason);
         }
         stream_abort(run->stream, run->job.rejection ? &error : NULL);
-        end(run);
+        run_end(run);
     }
-}
-
-static void note_prompt(struct run *run) {
-    routing_note_prompt(run->shared->routing, run->request.value, run->request.value_length, run->job.adapter,
-                        run->block_hashes, run->block_count);
-    free(run->block_hashes);
-    run->block_hashes = NULL;
 }
 
 void run_advance(struct run *run) {
-    if (run->block_hashes && run->has_run) {
-        note_prompt(run);
-    }
+    run_note_prompt(run);
     if (run->state == RUN_RECOVERING && run->recovery->state != RECOVERY_PENDING) {
         finish_recovery(run);
     }
@@ -269,79 +255,10 @@ void run_advance(struct run *run) {
         return;
     }
     if (stream_refusal(run->stream)) {
-        redirect(run, stream_refusal(run->stream), rd_kafka_err2str(stream_refusal(run->stream)), 0);
+        redirect(run, stream_refusal(run->stream), rd_kafka_err2str(stream_refusal(run->stream)),
+                 stream_attempt(run->stream));
     } else if (run->state != RUN_ENDED && run_is_doomed(run)) {
         carry_out_doom(run);
-    }
-}
-
-static void on_accepted(void *context, const struct job_terms *terms) {
-    struct run *run = context;
-    stream_accept(run->stream, terms);
-    free(run->block_hashes);
-    run->block_hashes = memory_copy(terms->block_hashes, terms->block_count * sizeof *terms->block_hashes);
-    run->block_count = terms->block_count;
-}
-
-static void on_output(void *context, const struct output *output) {
-    struct run *run = context;
-    stream_add(run->stream, output);
-    bool first = !run->has_run;
-    run->has_run = true;
-    if (output->last) {
-        end(run);
-    } else if (first && run->inherited) {
-        stream_checkpoint(run->stream);
-        run->trial = run->trial == TRIAL_RUNNING ? TRIAL_PASSED : TRIAL_NONE;
-    } else if (stream_is_stalled(run->stream) || streams_are_backed_up(&run->shared->streams)) {
-        run_withdraw(run);
-    }
-}
-
-/* A job that scores starts again from its first text, so one text says little of the rest. It passes the
- * job's first trials, which spares the other jobs a long wait; later ones take the whole job, so that a fatal
- * text is found in the end. */
-static void on_text_scored(void *context) {
-    struct run *run = context;
-    run->has_run = true;
-    if (run->trial == TRIAL_RUNNING && stream_history(run->stream)->trials < MAX_SHORT_TRIALS) {
-        stream_checkpoint(run->stream);
-        run->trial = TRIAL_PASSED;
-    }
-}
-
-static void on_error(void *context, const struct error *error) {
-    struct run *run = context;
-    stream_abort(run->stream, error);
-    end(run);
-}
-
-void run_submit(struct run *run) {
-    static const struct job_listener listener = {on_accepted, on_output, on_error, on_text_scored};
-    const struct history *history = stream_history(run->stream);
-    struct submission submission = {
-        .body = run->request.value,
-        .length = run->request.value_length,
-        .published_ms = run->job.published_ms,
-        .default_seed = forward_default_seed(&run->job),
-        .priority = run->priority,
-        .progress = history->choices,
-        .progress_count = (int)history->choice_count,
-    };
-    struct error error;
-    if (!stream_find_adapter(run->stream, &submission.adapter, &error)) {
-        on_error(run, &error);
-        return;
-    }
-    run->ticket = service_submit(run->shared->service, &submission, &listener, run);
-    run->state = RUN_ACTIVE;
-}
-
-void run_withdraw(struct run *run) {
-    if (run->state == RUN_ACTIVE) {
-        service_withdraw(run->shared->service, run->ticket);
-        run->ticket = 0;
-        run->state = RUN_WAITING;
     }
 }
 

@@ -102,10 +102,8 @@ void run_open(struct run *run, int64_t epoch);
 /* Acts on whatever has happened: a finished takeover, a cancel, a refused record. */
 void run_advance(struct run *run);
 
-void run_submit(struct run *run);
-
-/* Takes an active job out of the service, to go on later by replay. */
-void run_withdraw(struct run *run);
+/* Its `done`, or its move, has been sent. */
+void run_end(struct run *run);
 
 /* Stops the job for the partition's next owner. Call it again, in place of run_advance, until it is idle. */
 void run_hand_over(struct run *run);
@@ -113,6 +111,12 @@ void run_hand_over(struct run *run);
 bool run_is_idle(const struct run *run); /* it awaits nothing from Kafka */
 bool run_is_finished(const struct run *run);
 
-/* The request, byte for byte, with the reason in a header. */
-void dead_letter_send(const struct kafka_link *link, struct outbox *outbox,
-                      const struct kafka_record *request, const char *reason);
+/* In the service (run_service.c). */
+
+void run_submit(struct run *run);
+
+/* Takes an active job out of the service, to go on later by replay. */
+void run_withdraw(struct run *run);
+
+/* Tells the routing of the prompt, once it has been computed. */
+void run_note_prompt(struct run *run);

@@ -27,18 +27,11 @@ rd_kafka_t *scan_client_new(const struct kafka_settings *settings, struct error 
 
 bool scanned_stream_is_cut(const struct scanned_stream *stream) {
     return !stream->history.rule.done &&
-           (stream->history.rule.has_gap || (stream->begun && stream->history.rule.next_seq == 0));
+           (stream->history.rule.gap_count > 0 || (stream->begun && stream->history.rule.next_seq == 0));
 }
 
-/* `when` is a Unix time, or RD_KAFKA_OFFSET_END. The offset is negative when no record is that late. */
 static bool find_offset(int64_t *offset, const struct scan *scan, rd_kafka_t *client, int64_t when) {
-    rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(1);
-    rd_kafka_topic_partition_t *entry = rd_kafka_topic_partition_list_add(list, scan->topic, scan->partition);
-    entry->offset = when;
-    bool found = !rd_kafka_offsets_for_times(client, list, LOOKUP_MS) && !entry->err;
-    *offset = entry->offset;
-    rd_kafka_topic_partition_list_destroy(list);
-    return found;
+    return !topic_find_offsets(offset, client, scan->topic, scan->partition, 1, when, LOOKUP_MS);
 }
 
 /* The end first: a record that comes between the two lookups is then not passed over. */

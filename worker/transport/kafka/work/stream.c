@@ -269,6 +269,10 @@ const struct history *stream_history(const struct stream *stream) {
     return &stream->history;
 }
 
+int64_t stream_attempt(const struct stream *stream) {
+    return stream->attempt;
+}
+
 bool stream_has_begun(const struct stream *stream) {
     return stream->begun;
 }

@@ -40,6 +40,8 @@ void stream_free(struct stream *stream);
 /* The history with all that has been added since, sent or not. */
 const struct history *stream_history(const struct stream *stream);
 
+int64_t stream_attempt(const struct stream *stream);
+
 /* Finds the job's adapter among this worker's. Fails if it is not there, or is not what the stream began
  * with. */
 bool stream_find_adapter(struct stream *stream, int *adapter, struct error *error);
