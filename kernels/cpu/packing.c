@@ -118,7 +118,7 @@ static void pack_lanes(bf16_pair *out, const struct weight *matrix, int panel, i
         ahead = first == 0 ? rows[LANES - 1] + pair_count * sizeof(bf16_pair) : ahead;
         for (int lane = 0; lane < LANES; lane += QUAD) {
             for (size_t pair = 0; pair < count; pair += QUAD, ahead += LINE_BYTES) {
-                __builtin_prefetch(ahead, 0, 2);
+                __builtin_prefetch(ahead);
                 transpose_quads(out + first * width + first_column + lane, width, rows + lane, pair);
             }
         }

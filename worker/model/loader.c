@@ -1,5 +1,7 @@
 #include "model/loader.h"
 
+#include <stdatomic.h>
+
 #include "base/memory.h"
 #include "model/quantized/spread.h"
 
@@ -9,6 +11,7 @@ struct loader {
     struct placement placement;
     struct digest *digests; /* [plan->count] */
     size_t bytes;
+    size_t lent_bytes;
     enum dtype expert_type; /* in the layer at hand; DTYPE_F32 stands for every unquantized type */
 };
 
@@ -101,7 +104,9 @@ static bool load_parts(struct loader *loader, const struct planned_weight *item,
             transposed[i] = elements_transpose(parts[i].data, part.rows, recipe->columns, sizeof(float));
             parts[i] = tensor_dense(transposed[i], DTYPE_F32, recipe->columns, part.rows);
         }
-        loader->bytes += is_vector ? part.rows * sizeof(float) : tensor_device_bytes(&parts[i]);
+        size_t bytes = is_vector ? part.rows * sizeof(float) : tensor_device_bytes(&parts[i]);
+        loader->bytes += bytes;
+        loader->lent_bytes += item->is_lent ? bytes : 0;
     }
     struct backend *backend = backend_for(loader, recipe);
     const struct backend_ops *ops = backend->ops;
@@ -147,21 +152,20 @@ static void digest_item(const struct loader *loader, size_t index) {
     digester_free(digester);
 }
 
-static size_t lent_elements(const struct planned_weight *item) {
-    size_t elements = 0;
-    for (int i = 0; item->is_lent && i < item->recipe.source_count; i++) {
-        elements += (size_t)item->sources[i].shape.outputs * item->sources[i].shape.inputs;
-    }
-    return elements;
-}
+struct digest_queue {
+    const struct loader *loader;
+    atomic_size_t *next;
+};
 
-/* With the lent items' elements end to end, it takes those items that start from `first` up to `end`. */
-static bool digest_lent_share(const void *task, size_t first, size_t end) {
-    const struct loader *loader = task;
-    const struct planned_weight *items = loader->plan->items;
-    for (size_t i = 0, start = 0; start < end; start += lent_elements(&items[i++])) {
-        if (items[i].is_lent && start >= first) {
-            digest_item(loader, i);
+/* Items differ in size, and the tokenizer may have a core, so a thread takes the next item, not a share. */
+static bool digest_lent_items(const void *task, size_t first, size_t end) {
+    (void)first;
+    (void)end;
+    const struct digest_queue *queue = task;
+    const struct weight_plan *plan = queue->loader->plan;
+    for (size_t i = (*queue->next)++; i < plan->count; i = (*queue->next)++) {
+        if (plan->items[i].is_lent) {
+            digest_item(queue->loader, i);
         }
     }
     return true;
@@ -169,11 +173,8 @@ static bool digest_lent_share(const void *task, size_t first, size_t end) {
 
 /* This is the first reading of what was lent, and most of the time that loading takes. */
 static struct digest finish_digest(const struct loader *loader) {
-    size_t elements = 0;
-    for (size_t i = 0; i < loader->plan->count; i++) {
-        elements += lent_elements(&loader->plan->items[i]);
-    }
-    spread_rows(digest_lent_share, loader, elements, 1);
+    atomic_size_t next = 0;
+    spread_rows(digest_lent_items, &(struct digest_queue){loader, &next}, loader->lent_bytes, 1);
     struct digester *digester = digester_new();
     digester_add(digester, loader->digests, loader->plan->count * sizeof *loader->digests);
     struct digest digest = digester_finish(digester);

@@ -33,6 +33,8 @@ static void grow_slots(struct vocabulary *vocabulary) {
     size_t old_count = vocabulary->slot_count;
     vocabulary->slot_count = MAX(16, 2 * old_count);
     vocabulary->slots = memory_new(vocabulary->slot_count, sizeof *old);
+    /* A fresh page that is read before it is written faults twice, and interrupts the other threads. */
+    memset(vocabulary->slots, 0, vocabulary->slot_count * sizeof *old);
     for (size_t i = 0; i < old_count; i++) {
         if (old[i].hash != 0) {
             *find_slot(vocabulary, vocabulary->spellings.data + old[i].offset, old[i].length, old[i].hash) =
