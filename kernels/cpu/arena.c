@@ -39,7 +39,7 @@ static bool map_more(struct arena *arena, size_t needed, struct error *error) {
         return error_set(error, ERROR_SETUP, "cannot get %zu MiB of memory: %s", usable >> 20,
                          strerror(errno));
     }
-    madvise(start, bytes, MADV_HUGEPAGE);
+    madvise(start, bytes, arena->starts_small ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
     if (arena->mappings) {
         release_spare(arena);
     }
@@ -60,6 +60,15 @@ void *arena_take(struct arena *arena, size_t bytes, struct error *error) {
     arena->spare_bytes -= padded;
     arena->taken_bytes += padded;
     return taken;
+}
+
+/* What cannot be moved now is left to the kernel's own, slower, mover. */
+void arena_use_huge_pages(struct arena *arena) {
+    for (struct mapping *mapping = arena->mappings; arena->starts_small && mapping; mapping = mapping->next) {
+        madvise(mapping->start, mapping->bytes, MADV_HUGEPAGE);
+        madvise(mapping->start, mapping->bytes, MADV_COLLAPSE);
+    }
+    arena->starts_small = false;
 }
 
 void arena_touch(struct arena *arena, struct threads *threads, char *start, size_t bytes) {

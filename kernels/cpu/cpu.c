@@ -20,8 +20,9 @@ struct cpu {
     struct backend backend;
     struct backend_ops ops;
     const struct path *path;
-    struct arena arena;
-    struct arena late_arena; /* for borrowed matrices: none of its pages is touched before they are packed */
+    struct arena weight_arena;
+    struct arena late_arena; /* the panels of borrowed matrices, untouched until they are packed */
+    struct arena step_arena; /* all that is made after `reserve` */
     struct step_limits limits;
     struct step step;
     struct multiplier multiplier;
@@ -45,8 +46,9 @@ static void destroy(struct backend *backend) {
     multiplier_free(&cpu->multiplier);
     mixer_free(&cpu->mixer);
     threads_free(cpu->step.threads);
-    arena_free(&cpu->arena);
+    arena_free(&cpu->weight_arena);
     arena_free(&cpu->late_arena);
+    arena_free(&cpu->step_arena);
     free(cpu->step.rows);
     free(cpu->step.by_prefix);
     free(cpu->step.teams);
@@ -58,29 +60,32 @@ static void destroy(struct backend *backend) {
 static struct weight *load_weight(struct backend *backend, enum weight_kind kind, const struct tensor *parts,
                                   int part_count, struct error *error) {
     struct cpu *cpu = cpu_of(backend);
-    return weight_pack(&cpu->arena, cpu->step.threads, kind, parts, part_count, error);
+    return weight_pack(&cpu->weight_arena, cpu->step.threads, kind, parts, part_count, error);
 }
 
 static struct weight *borrow_weight(struct backend *backend, enum weight_kind kind,
                                     const struct tensor *parts, int part_count, struct error *error) {
     struct cpu *cpu = cpu_of(backend);
-    return weight_borrow(&cpu->arena, &cpu->late_arena, kind, parts, part_count, error);
+    return weight_borrow(&cpu->weight_arena, &cpu->late_arena, kind, parts, part_count, error);
 }
 
 static bool pack_borrowed(struct backend *backend, struct weight *matrix) {
     struct cpu *cpu = cpu_of(backend);
+    arena_use_huge_pages(&cpu->step_arena);
     return weight_pack_more(matrix, &cpu->late_arena, cpu->step.threads);
 }
 
 static bool load_adapter(struct backend *backend, struct weight *matrix, int adapter,
                          const struct low_rank *terms, int term_count, struct error *error) {
     struct cpu *cpu = cpu_of(backend);
-    return weight_add_adapter(matrix, &cpu->arena, cpu->step.threads, adapter, terms, term_count, error);
+    return weight_add_adapter(matrix, &cpu->weight_arena, cpu->step.threads, adapter, terms, term_count,
+                              error);
 }
 
 static bool reserve(struct backend *backend, const struct step_limits *limits, struct error *error) {
     (void)error;
     struct cpu *cpu = cpu_of(backend);
+    cpu->step_arena.starts_small = cpu->late_arena.taken_bytes > 0;
     cpu->limits = *limits;
     cpu->step.rows = memory_new(limits->rows, sizeof *cpu->step.rows);
     cpu->step.by_prefix = memory_new(limits->rows, sizeof *cpu->step.by_prefix);
@@ -93,19 +98,20 @@ static struct activation *new_activation(struct backend *backend, enum extent ex
                                          enum precision precision, struct error *error) {
     struct cpu *cpu = cpu_of(backend);
     int rows = extent == EXTENT_ROWS ? cpu->limits.rows : cpu->limits.spans;
-    struct activation *activation = arena_take(&cpu->arena, sizeof *activation, error);
+    struct activation *activation = arena_take(&cpu->step_arena, sizeof *activation, error);
     if (!activation) {
         return NULL;
     }
     *activation = activation_shaped(cpu->path, width, precision);
     activation->extent = extent;
-    activation->data = arena_take(&cpu->arena, rows * activation->stride * activation->element_bytes, error);
+    activation->data =
+        arena_take(&cpu->step_arena, rows * activation->stride * activation->element_bytes, error);
     return activation->data ? activation : NULL;
 }
 
 static struct experts *new_experts(struct backend *backend, const struct expert_weights *weights,
                                    struct error *error) {
-    return experts_new(&cpu_of(backend)->arena, weights, error);
+    return experts_new(&cpu_of(backend)->step_arena, weights, error);
 }
 
 /* The prefix cache fills whatever it is given in the end, so half of what is left, and no more than a CPU
@@ -113,18 +119,19 @@ static struct experts *new_experts(struct backend *backend, const struct expert_
 static size_t kv_budget_bytes(struct backend *backend) {
     const struct cpu *cpu = cpu_of(backend);
     size_t memory = machine_memory_bytes("");
-    size_t left = memory - MIN(memory, cpu->arena.taken_bytes + cpu->late_arena.taken_bytes);
+    size_t taken = cpu->weight_arena.taken_bytes + cpu->late_arena.taken_bytes + cpu->step_arena.taken_bytes;
+    size_t left = memory - MIN(memory, taken);
     return MIN(left / 2, (size_t)MOST_KV_MIB << 20);
 }
 
 static struct kv_pool *new_kv_pool(struct backend *backend, const struct kv_shape *shape, int block_count,
                                    struct error *error) {
     struct cpu *cpu = cpu_of(backend);
-    return kv_pool_new(&cpu->arena, &cpu->step, shape, block_count, cpu->limits.positions, error);
+    return kv_pool_new(&cpu->step_arena, &cpu->step, shape, block_count, cpu->limits.positions, error);
 }
 
 static void *new_host_memory(struct backend *backend, size_t bytes, struct error *error) {
-    return arena_take(&cpu_of(backend)->arena, bytes, error);
+    return arena_take(&cpu_of(backend)->step_arena, bytes, error);
 }
 
 static void submit_forward(struct backend *backend, const struct batch *batch, forward_pass *pass,

@@ -3,7 +3,6 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <cmocka.h>
@@ -23,15 +22,18 @@ static bool is_present(char *byte) {
     return state & 1;
 }
 
-static void check_touching(void) {
+static void check_touching(bool starts_small) {
     struct error error;
     struct threads *threads = threads_new(THREADS, &error);
-    struct arena arena = {0};
+    struct arena arena = {.starts_small = starts_small};
     for (int i = 0; i < PIECES; i++) {
         char *piece = arena_take(&arena, PIECE_BYTES, &error);
         arena_touch(&arena, threads, piece, PIECE_BYTES);
         assert_true(is_present(piece) && is_present(piece + PIECE_BYTES - 1));
     }
+    arena.spare[-1] = 1;
+    arena_use_huge_pages(&arena);
+    assert_int_equal(arena.spare[-1], 1);
     assert_false(is_present(arena.spare + THREADS * HUGE_PAGE_BYTES));
     arena_free(&arena);
     threads_free(threads);
@@ -42,10 +44,8 @@ static void a_touch_takes_its_pages_and_few_more_with_or_without_huge_pages(void
     if (madvise(NULL, 0, MADV_POPULATE_WRITE) != 0) {
         skip();
     }
-    check_touching();
-    assert_int_equal(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0), 0);
-    check_touching();
-    prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0);
+    check_touching(false);
+    check_touching(true);
 }
 
 static void a_borrowed_matrix_takes_memory_as_it_is_packed_and_reads_the_same_throughout(void **state) {
