@@ -39,7 +39,7 @@ $(VERSION_SOURCES:%.c=$(BUILD)/objects/%.o) $(VERSION_SOURCES:%=tidy/%): $(BUILD
 
 WORKER_PARTS = $(call objects_of,worker/app) $(LIBRARY)
 COMMAND_PARTS = $(call objects_of,$(shell find producer-tools -type d)) \
-	$(patsubst %,$(BUILD)/objects/worker/app/%.o,settings version) $(LIBRARY)
+	$(patsubst %,$(BUILD)/objects/worker/app/%.o,settings settings_tables version) $(LIBRARY)
 
 $(BUILD)/sluice-worker: $(WORKER_PARTS)
 $(BUILD)/sluice: $(COMMAND_PARTS)

@@ -1,8 +1,49 @@
 #include "model/fingerprint.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
 #include "model/families/family.h"
+#include "model/quantized/spread.h"
+
+struct queue {
+    struct weight_plan *plan;
+    atomic_size_t *next;
+};
+
+void fingerprint_item(struct planned_weight *item) {
+    struct digester *digester = digester_new();
+    for (int i = 0; i < item->recipe.source_count; i++) {
+        linear_digest(digester, &item->sources[i]);
+    }
+    item->digest = digester_finish(digester);
+    digester_free(digester);
+}
+
+/* Items differ in size, and the tokenizer may have a core, so a thread takes the next item, not a share. */
+static bool digest_lent_items(const void *task, size_t first, size_t end) {
+    (void)first;
+    (void)end;
+    const struct queue *queue = task;
+    for (size_t i = (*queue->next)++; i < queue->plan->count; i = (*queue->next)++) {
+        if (queue->plan->items[i].is_lent) {
+            fingerprint_item(&queue->plan->items[i]);
+        }
+    }
+    return true;
+}
+
+struct digest fingerprint_weights(struct weight_plan *plan, size_t lent_bytes) {
+    atomic_size_t next = 0;
+    spread_rows(digest_lent_items, &(struct queue){plan, &next}, lent_bytes, 1);
+    struct digester *digester = digester_new();
+    for (size_t i = 0; i < plan->count; i++) {
+        digester_add(digester, &plan->items[i].digest, sizeof(struct digest));
+    }
+    struct digest digest = digester_finish(digester);
+    digester_free(digester);
+    return digest;
+}
 
 /* The family implies its traits, and the tensors' shapes imply the other sizes. */
 static void add_config(struct digester *digester, const struct model_config *config) {

@@ -1,15 +1,12 @@
 #include "model/loader.h"
 
-#include <stdatomic.h>
-
 #include "base/memory.h"
-#include "model/quantized/spread.h"
+#include "model/fingerprint.h"
 
 struct loader {
     const struct weight_plan *plan;
     const struct model_config *config;
     struct placement placement;
-    struct digest *digests; /* [plan->count] */
     size_t bytes;
     size_t lent_bytes;
     enum dtype expert_type; /* in the layer at hand; DTYPE_F32 stands for every unquantized type */
@@ -142,46 +139,6 @@ static bool load_item(struct loader *loader, struct planned_weight *item, struct
     return loaded;
 }
 
-static void digest_item(const struct loader *loader, size_t index) {
-    const struct planned_weight *item = &loader->plan->items[index];
-    struct digester *digester = digester_new();
-    for (int i = 0; i < item->recipe.source_count; i++) {
-        linear_digest(digester, &item->sources[i]);
-    }
-    loader->digests[index] = digester_finish(digester);
-    digester_free(digester);
-}
-
-struct digest_queue {
-    const struct loader *loader;
-    atomic_size_t *next;
-};
-
-/* Items differ in size, and the tokenizer may have a core, so a thread takes the next item, not a share. */
-static bool digest_lent_items(const void *task, size_t first, size_t end) {
-    (void)first;
-    (void)end;
-    const struct digest_queue *queue = task;
-    const struct weight_plan *plan = queue->loader->plan;
-    for (size_t i = (*queue->next)++; i < plan->count; i = (*queue->next)++) {
-        if (plan->items[i].is_lent) {
-            digest_item(queue->loader, i);
-        }
-    }
-    return true;
-}
-
-/* This is the first reading of what was lent, and most of the time that loading takes. */
-static struct digest finish_digest(const struct loader *loader) {
-    atomic_size_t next = 0;
-    spread_rows(digest_lent_items, &(struct digest_queue){loader, &next}, loader->lent_bytes, 1);
-    struct digester *digester = digester_new();
-    digester_add(digester, loader->digests, loader->plan->count * sizeof *loader->digests);
-    struct digest digest = digester_finish(digester);
-    digester_free(digester);
-    return digest;
-}
-
 void loader_release(const struct planned_weight *item) {
     for (int i = 0; i < item->recipe.source_count; i++) {
         linear_release(&item->sources[i]);
@@ -191,18 +148,17 @@ void loader_release(const struct planned_weight *item) {
 /* A weight is in memory twice while it is copied. The largest go first, so the peak is near the end. */
 bool loader_run(struct loaded_weights *loaded, struct weight_plan *plan, const struct model_config *config,
                 const struct placement *placement, struct error *error) {
-    struct loader loader = {plan, config, *placement, memory_new(plan->count, sizeof *loader.digests)};
+    struct loader loader = {plan, config, *placement};
     bool done = true;
     for (size_t i = 0; done && i < plan->count; i++) {
         done = load_item(&loader, &plan->items[i], error);
         if (done && !plan->items[i].is_lent) {
-            digest_item(&loader, i);
+            fingerprint_item(&plan->items[i]);
             loader_release(&plan->items[i]);
         }
     }
     if (done) {
-        *loaded = (struct loaded_weights){loader.bytes, finish_digest(&loader)};
+        *loaded = (struct loaded_weights){loader.bytes, fingerprint_weights(plan, loader.lent_bytes)};
     }
-    free(loader.digests);
     return done;
 }

@@ -9,7 +9,9 @@ struct planned_weight {
     /* One for each source. Those of a vector have only their LINEAR_WEIGHT. */
     struct linear sources[MAX_SOURCES];
     struct stored_tensor *slice; /* of a stack of experts, or NULL */
-    bool is_lent;                /* set by the loader: the back end reads it from the files */
+    /* Set by the loader: */
+    bool is_lent;         /* the back end reads it from the files */
+    struct digest digest; /* of its sources' types, shapes and bytes */
 };
 
 struct weight_plan {
