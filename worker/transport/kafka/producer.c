@@ -7,8 +7,13 @@
 #include "transport/kafka/wakeup.h"
 
 enum {
-    LOOKUP_MS = 1000
+    LOOKUP_MS = 1000,
+    PUSH_MS = 2
 };
+
+/* Without a linger, librdkafka sends the first few of a step's records one to a request, and the broker's
+ * work goes by requests. So they linger while the loop writes them, and are pushed out when its turn ends. */
+static const char *const LINGER[] = {"linger.ms", "2", NULL};
 
 struct outbox {
     LIST_ENTRY(outbox) in_producer;
@@ -34,6 +39,9 @@ struct producer {
     rd_kafka_queue_t *queue;
     struct wakeup *wakeup;
     struct background *background;
+    struct watch *push_timer;
+    bool pushing;
+    bool has_unpushed;
     struct held_record *looking_up; /* the first held, or NULL */
     struct unacknowledged unacknowledged;
     STAILQ_HEAD(, held_record) held;
@@ -70,6 +78,30 @@ static void check_right(const struct producer *producer, rd_kafka_resp_err_t ref
     }
 }
 
+/* A flush is the only way to end a linger, and it must last until librdkafka's threads have seen it. */
+static void push(void *argument) {
+    const struct producer *producer = argument;
+    rd_kafka_flush(producer->client, PUSH_MS);
+}
+
+static void finish_push(void *argument, bool abandoned) {
+    (void)abandoned;
+    struct producer *producer = argument;
+    producer->pushing = false;
+    if (producer->has_unpushed) {
+        watch_schedule(producer->push_timer, 0);
+    }
+}
+
+static void start_push(void *argument) {
+    struct producer *producer = argument;
+    if (!producer->pushing) {
+        producer->pushing = true;
+        producer->has_unpushed = false;
+        background_submit(producer->background, push, finish_push, producer);
+    }
+}
+
 static rd_kafka_resp_err_t produce(struct outbox *outbox, const char *topic, int32_t partition,
                                    const struct kafka_record *record) {
     rd_kafka_t *client = outbox->producer->client;
@@ -88,6 +120,8 @@ static rd_kafka_resp_err_t produce(struct outbox *outbox, const char *topic, int
         rd_kafka_headers_destroy(headers);
     }
     rd_kafka_topic_destroy(handle);
+    outbox->producer->has_unpushed = true;
+    watch_schedule(outbox->producer->push_timer, 0);
     return refusal;
 }
 
@@ -161,7 +195,8 @@ static void serve(void *argument) {
 }
 
 struct producer *producer_new(const struct kafka_link *link, struct error *error) {
-    rd_kafka_t *client = kafka_client_new(link->settings, RD_KAFKA_PRODUCER, NULL, RD_KAFKA_EVENT_DR, error);
+    rd_kafka_t *client =
+        kafka_client_new(link->settings, RD_KAFKA_PRODUCER, LINGER, RD_KAFKA_EVENT_DR, error);
     if (!client) {
         return NULL;
     }
@@ -171,6 +206,7 @@ struct producer *producer_new(const struct kafka_link *link, struct error *error
     producer->queue = rd_kafka_queue_get_main(client);
     producer->wakeup = wakeup_new(link->loop, serve, producer);
     producer->background = background_new(link->loop, "kafka-producer");
+    producer->push_timer = watch_timer(link->loop, start_push, producer);
     STAILQ_INIT(&producer->held);
     wakeup_watch(producer->wakeup, producer->queue);
     return producer;
@@ -178,6 +214,7 @@ struct producer *producer_new(const struct kafka_link *link, struct error *error
 
 void producer_free(struct producer *producer) {
     background_free(producer->background);
+    watch_free(producer->push_timer);
     wakeup_release(producer->queue);
     wakeup_free(producer->wakeup);
     rd_kafka_destroy(producer->client);
