@@ -7,7 +7,7 @@ KAFKA_TESTS = $(patsubst %,tests/integration/test_%.py,streams takeover failures
 .PHONY: test-cluster test-librdkafka
 test-cluster: ## Kill a leader and a coordinator of three brokers under load
 	@$(SETUP) build python kafka model
-	@$(PARALLEL_MAKE) all
+	@$(PARALLEL_MAKE) all $(FAULTY_WORKER)
 	@BUILD=$(BUILD) $(PYTHON) -m pytest -s tests/cluster/failover.py
 
 test-librdkafka: ## The Kafka tests, built with the librdkafka under LIBRDKAFKA=PREFIX

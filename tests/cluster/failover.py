@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -73,8 +74,8 @@ class Fleet(Stack):
 @pytest.fixture(scope="module")
 def fleet(build, model_dir, brokers, tmp_path_factory):
     with Fleet(build, model_dir, brokers, tmp_path_factory.mktemp("fleet")) as stack:
-        stack.start_worker(threads=1)
-        stack.start_worker(threads=1)
+        for _ in range(2):
+            stack.start_worker(threads=1, crawl_after=0)
         stack.client.wait_for_members(2)
         yield stack
 
@@ -116,10 +117,11 @@ def test_the_death_of_a_broker_changes_no_answer(fleet, brokers, undisturbed, ch
     origins = client.publish_all(JOBS)
     client.wait_for_tokens(origins[0], 2)
     victim.kill()
-    assert not all(client.streams[origin].done for origin in origins)
+    died_ms = 1000 * time.time()
     origins += client.publish_all(JOBS)
     streams = client.answers(origins)
     victim.start()
+    assert streams[0].messages[-1].timestamp()[1] > died_ms, "the stream had ended already"
     assert list(map(answer_of, streams)) == undisturbed * 2
     client.messages("tokens")
     assert not any(map(ran_again, streams))
