@@ -1,7 +1,8 @@
 # sluice-worker and the sluice command. `--target gpu` adds the CUDA back end and cuBLASLt.
 # Both images install the Debian package, which knows the libraries that it needs.
 
-ARG BASE=debian:12-slim
+# Debian 12's librdkafka is too old for SCRAM, and for several brokers: see docs/security.md.
+ARG BASE=debian:13-slim
 
 FROM $BASE AS tools
 WORKDIR /source
