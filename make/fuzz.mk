@@ -9,7 +9,7 @@ RUN_FUZZERS = $(FIXED_ADDRESSES) python3 tests/fuzz/run.py --build $(BUILD)/fuzz
 # Instrumented code is slow to compile, so this is no more than the targets call.
 FUZZED_SOURCES = $(wildcard $(addprefix worker/, \
 	answer/*.c grammar/*.c job/*.c template/*.c tokenizer/*.c model/families/*.c model/files/*.c \
-	$(patsubst %,base/%.c,bearer buffer clock digest error file log loop map memory text tokens) \
+	$(patsubst %,base/%.c,bearer buffer clock digest error file log loop map memory parse_json text tokens) \
 	$(patsubst %,model/%.c,config* rotary* setting adapters/lora_config quantized/scheme) \
 	$(patsubst %,fleet/%.c,registry prefill/frame prefill/handshake prefill/order) \
 	$(patsubst %,transport/grpc/%.c,call connection translate wire) \
