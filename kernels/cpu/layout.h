@@ -12,7 +12,7 @@ enum {
     PAGE_POSITIONS = LANES,
     PAGE_STEPS = PAGE_POSITIONS / 2,
     SHELF_POSITIONS = 256,
-    MAX_HEAD_SIZE = 576
+    MAX_KEY_SIZE = 576 /* a latent one; other heads are smaller */
 };
 
 /* Rows are padded to a multiple of PANEL_WIDTH. Any operation may write to the padding. */
@@ -29,7 +29,7 @@ struct activation {
 struct partial {
     float mass[LANES];
     float top;
-    _Alignas(LINE_BYTES) float sums[MAX_HEAD_SIZE];
+    _Alignas(LINE_BYTES) float sums[MAX_KEY_SIZE];
 };
 
 /* The pool is shelves [layers][kv_heads][keys, values][SHELF_POSITIONS / PAGE_POSITIONS] of pages:

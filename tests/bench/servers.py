@@ -31,6 +31,7 @@ class Server:
     name: str
     command: tuple  # the port is appended
     variables: dict = field(default_factory=dict)
+    settled: str = ""  # in its log once it has reached its full speed
 
 
 def sluice(build, model, *options):
@@ -43,8 +44,10 @@ def sluice(build, model, *options):
         "--device",
         "cpu",
     ]
-    name = "Sluice int8" if "int8" in options else "Sluice"
-    return Server(name, (*command, "--speculative-tokens", "0", *options, "--http"))
+    command = (*command, "--speculative-tokens", "0", *options, "--http")
+    if "int8" in options:
+        return Server("Sluice int8", command)
+    return Server("Sluice", command, settled="packed the weights")
 
 
 def cores():
@@ -121,6 +124,8 @@ def running(server, log_path):
             waited_s = time.monotonic() - started
             assert waited_s < START_TIMEOUT_S, f"{server.name} does not answer:\n{process.log}"
             time.sleep(max(POLL_S, waited_s / 100))
-        yield url, time.monotonic() - started
+        start_s = time.monotonic() - started
+        process.wait_for_log(server.settled, START_TIMEOUT_S)
+        yield url, start_s
     finally:
         process.stop()

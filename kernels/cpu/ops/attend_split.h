@@ -34,7 +34,7 @@ struct split {
 struct split_scratch {
     _Alignas(LINE_BYTES) float scores[TILE_ROWS][SPLIT_POSITIONS];
     operand weights[TILE_ROWS][SPLIT_POSITIONS];
-    float sums[TILE_ROWS][MAX_HEAD_SIZE];
+    float sums[TILE_ROWS][MAX_KEY_SIZE];
 };
 
 /* Where a wide tile has only one vector left, it takes that one twice. */
@@ -49,7 +49,7 @@ ALWAYS_INLINE void score_tile(struct split_scratch *scratch, const struct split 
             {split->keys[page], split->keys[second]}, LANES, {ahead[page], ahead[second]}, LANES};
         struct tile tile;
         tile_clear(&tile, rows);
-        tile_accumulate(&tile, queries, MAX_HEAD_SIZE, &keys, split->head_size / 2, rows);
+        tile_accumulate(&tile, queries, MAX_KEY_SIZE, &keys, split->head_size / 2, rows);
         tile_store(&scratch->scores[0][page * PAGE_POSITIONS], SPLIT_POSITIONS, &tile, rows);
     }
 }
@@ -86,7 +86,7 @@ ALWAYS_INLINE void blend_tile(struct split_scratch *scratch, const struct split 
             tile_accumulate(&tile, &scratch->weights[0][page * PAGE_POSITIONS], SPLIT_POSITIONS, &values,
                             MIN(PAGE_STEPS, steps.end - page * PAGE_STEPS), rows);
         }
-        tile_store(&scratch->sums[0][element], MAX_HEAD_SIZE, &tile, rows);
+        tile_store(&scratch->sums[0][element], MAX_KEY_SIZE, &tile, rows);
     }
 }
 
@@ -168,7 +168,7 @@ ALWAYS_INLINE void blend_all(struct split_scratch *scratch, const struct split *
     }
 }
 
-/* `operands` are the queries' own, MAX_HEAD_SIZE apart. Each query sees at least one of the positions. */
+/* `operands` are the queries' own, MAX_KEY_SIZE apart. Each query sees at least one of the positions. */
 static void attend_split(struct query *queries, const operand *operands, int count,
                          const struct split *split) {
     struct split_scratch scratch;

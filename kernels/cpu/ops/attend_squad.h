@@ -12,7 +12,7 @@ enum {
 /* The queries that a thread is working on. */
 struct squad {
     struct query queries[TEAM_QUERIES];
-    operand operands[TEAM_QUERIES][MAX_HEAD_SIZE];
+    operand operands[TEAM_QUERIES][MAX_KEY_SIZE];
     int count;
     const struct kv_pool *pool;
     int layer;
@@ -74,7 +74,7 @@ ALWAYS_INLINE void attend_tiles(struct squad *squad, struct run run, struct spli
 NEVER_INLINE void attend_latent_tiles(struct squad *squad, struct run run, struct split split, int pages) {
     const bf16_pair *halves[2 * SPLIT_HALVES];
     memcpy(halves, split.keys, sizeof halves);
-    _Alignas(LINE_BYTES) bf16_pair copies[SPLIT_PAGES * MAX_HEAD_SIZE * PAGE_STEPS];
+    _Alignas(LINE_BYTES) bf16_pair copies[SPLIT_PAGES * MAX_KEY_SIZE * PAGE_STEPS];
     for (int page = 0; page < pages; page++) {
         bf16_pair *copy = copies + page * split.head_size * PAGE_STEPS;
         values_from_keys(copy, halves[page], split.value_size);

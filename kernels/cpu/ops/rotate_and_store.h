@@ -36,7 +36,7 @@ ALWAYS_INLINE void store_operands(operand *out, const float *in, int count) {
 }
 
 ALWAYS_INLINE void store_key(bf16_pair *page, int slot, const float *key, int head_size) {
-    _Alignas(LINE_BYTES) uint16_t rounded[MAX_HEAD_SIZE];
+    _Alignas(LINE_BYTES) uint16_t rounded[MAX_KEY_SIZE];
     round_head(rounded, key, head_size);
     for (int i = 0; i < head_size; i += 2) {
         memcpy(&page[i / 2 * PAGE_POSITIONS + slot], &rounded[i], sizeof *page);
@@ -44,7 +44,7 @@ ALWAYS_INLINE void store_key(bf16_pair *page, int slot, const float *key, int he
 }
 
 ALWAYS_INLINE void store_value(bf16_pair *page, int slot, const float *value, int head_size) {
-    _Alignas(LINE_BYTES) uint16_t rounded[MAX_HEAD_SIZE];
+    _Alignas(LINE_BYTES) uint16_t rounded[MAX_KEY_SIZE];
     /* Half a pair at a time: another thread may be storing the neighbouring position. */
     uint16_t *halves = (uint16_t *)(page + slot / 2 * LANES) + slot % 2;
     round_head(rounded, value, head_size);
@@ -59,7 +59,7 @@ ALWAYS_INLINE void store_value(bf16_pair *page, int slot, const float *value, in
 ALWAYS_INLINE void prepare_head(float *restrict out, const float *in, const struct norm *norm,
                                 const struct rotating *rotating, int index) {
     int head_size = rotating->pool->shape.head_size;
-    _Alignas(LINE_BYTES) float normed[MAX_HEAD_SIZE];
+    _Alignas(LINE_BYTES) float normed[MAX_KEY_SIZE];
     if (norm->scale) {
         normalise_head(normed, in, head_size, norm);
         in = normed;
@@ -96,7 +96,7 @@ static void rotate_row(const void *task, int index) {
     prefetch_span(in, rotating->qkv->width * sizeof *in);
     prefetch_slots(pool, row, rotating->layer);
     prefetch_for_writing(queries, rotating->queries->width * sizeof *queries);
-    _Alignas(LINE_BYTES) float prepared[MAX_HEAD_SIZE];
+    _Alignas(LINE_BYTES) float prepared[MAX_KEY_SIZE];
     for (int head = 0; head < pool->shape.query_heads; head++) {
         prepare_head(prepared, in + head * head_size, &rotating->rotation->query_norm, rotating, index);
         store_operands(queries + head * head_size, prepared, head_size);

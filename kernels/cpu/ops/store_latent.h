@@ -29,7 +29,7 @@ static void store_latent_row(const void *task, int index) {
     const float *absorbed = activation_row(latent->absorbed, index);
     const float *rotary = activation_row(latent->rotary_queries, index);
     operand *query = activation_row(storing->queries, index);
-    _Alignas(LINE_BYTES) float key[MAX_HEAD_SIZE];
+    _Alignas(LINE_BYTES) float key[MAX_KEY_SIZE];
     for (int head = 0; head < shape->query_heads; head++, query += shape->head_size) {
         store_operands(query, absorbed + head * size, size);
         rotate_neighbours(key, rotary + head * rotary_size, angles, rotary_size / 2);
