@@ -116,8 +116,8 @@ def test_one_system_prompt_for_all_jobs_keeps_four_workers_busy(stack, redis_cli
 
 
 def test_a_faster_worker_gets_more_of_a_burst(stack, redis_client):
-    stack.start_worker(**FLEET, cpu_path="portable", max_num_batched_tokens=64)
-    stack.start_worker(**FLEET, max_num_batched_tokens=64)
+    stack.start_worker(**FLEET, cpu_path="portable", max_num_batched_tokens=16)
+    stack.start_worker(**FLEET, max_num_batched_tokens=16)
     wait_for_cards(redis_client, stack, 2)
     seeds = itertools.count()
 
@@ -125,7 +125,7 @@ def test_a_faster_worker_gets_more_of_a_burst(stack, redis_client):
         return stack.client.run_all([greedy(1, random_tokens(length, next(seeds))) for _ in range(count)])
 
     def both_are_timed():
-        burst(2, 192)  # one for each, unless one of them moves
+        burst(2, 48)  # three steps for each, unless one of them moves
         wait_until_idle(redis_client, stack, 2)
         return all(read_cards(redis_client, stack, "speed"))
 

@@ -78,9 +78,10 @@ def test_a_router_that_listens_gets_what_kafka_gets_and_can_replay_it(stack, new
     def is_ready():
         """A socket that listens sends its subscription only while it is polled."""
         worker.check()
+        ready = "ready" in worker.log
         if router.poll(10):
             live.append(router.recv_multipart())
-        return "ready" in worker.log
+        return ready
 
     wait_until(is_ready, "the worker")
     for prompt in PROMPTS:
