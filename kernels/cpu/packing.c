@@ -12,6 +12,13 @@ enum {
 /* Four pairs: a register of any processor. */
 typedef uint32_t quad __attribute__((vector_size(QUAD * sizeof(bf16_pair))));
 
+/* Picks four of the eight pairs of two quads. */
+#ifdef __clang__
+#define SHUFFLE __builtin_shufflevector
+#else
+#define SHUFFLE(left, right, ...) __builtin_shuffle(left, right, (quad){__VA_ARGS__})
+#endif
+
 ALWAYS_INLINE float element_at(const void *data, enum dtype dtype, size_t index) {
     if (dtype == DTYPE_F32) {
         float value;
@@ -82,15 +89,15 @@ ALWAYS_INLINE void transpose_quads(bf16_pair *out, size_t width, const char *con
     for (int row = 0; row < QUAD; row++) {
         memcpy(&in[row], rows[row] + pair * sizeof(bf16_pair), sizeof(quad));
     }
-    quad low_01 = __builtin_shufflevector(in[0], in[1], 0, 4, 1, 5);
-    quad low_23 = __builtin_shufflevector(in[2], in[3], 0, 4, 1, 5);
-    quad high_01 = __builtin_shufflevector(in[0], in[1], 2, 6, 3, 7);
-    quad high_23 = __builtin_shufflevector(in[2], in[3], 2, 6, 3, 7);
+    quad low_01 = SHUFFLE(in[0], in[1], 0, 4, 1, 5);
+    quad low_23 = SHUFFLE(in[2], in[3], 0, 4, 1, 5);
+    quad high_01 = SHUFFLE(in[0], in[1], 2, 6, 3, 7);
+    quad high_23 = SHUFFLE(in[2], in[3], 2, 6, 3, 7);
     const quad steps[QUAD] = {
-        __builtin_shufflevector(low_01, low_23, 0, 1, 4, 5),
-        __builtin_shufflevector(low_01, low_23, 2, 3, 6, 7),
-        __builtin_shufflevector(high_01, high_23, 0, 1, 4, 5),
-        __builtin_shufflevector(high_01, high_23, 2, 3, 6, 7),
+        SHUFFLE(low_01, low_23, 0, 1, 4, 5),
+        SHUFFLE(low_01, low_23, 2, 3, 6, 7),
+        SHUFFLE(high_01, high_23, 0, 1, 4, 5),
+        SHUFFLE(high_01, high_23, 2, 3, 6, 7),
     };
     UNROLLED
     for (int step = 0; step < QUAD; step++) {

@@ -1,15 +1,14 @@
 #include "kernels/cpu/threads.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/thread.h"
 #include "kernels/cpu/float_mode.h"
 
 enum {
@@ -173,20 +172,6 @@ void threads_run(struct threads *threads, item_function *function, const void *t
     wait_for_workers(threads, item_count - work(threads, 0));
 }
 
-/* With every signal blocked. Returns what pthread_create does. */
-static int start_worker(struct member *member) {
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = pthread_create(&member->thread, NULL, run_worker, member);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (!failure) {
-        pthread_setname_np(member->thread, "compute");
-    }
-    return failure;
-}
-
 struct threads *threads_new(int count, struct error *error) {
     struct threads *threads = memory_new(1, sizeof *threads);
     threads->members = memory_new(count, sizeof *threads->members);
@@ -194,7 +179,7 @@ struct threads *threads_new(int count, struct error *error) {
     for (threads->count = 1; threads->count < count; threads->count++) {
         struct member *member = &threads->members[threads->count];
         member->threads = threads;
-        int failure = start_worker(member);
+        int failure = thread_try_start(&member->thread, "compute", run_worker, member);
         if (failure) {
             error_set(error, ERROR_SETUP, "cannot start %d threads: %s; lower --threads", count,
                       strerror(failure));

@@ -18,7 +18,7 @@ struct chore {
     void *context;
 };
 
-/* `count` includes the caller. The others run with float_mode_enter, and with every signal blocked. */
+/* `count` includes the caller. The others run with float_mode_enter. */
 struct threads *threads_new(int count, struct error *error);
 void threads_free(struct threads *threads);
 

@@ -34,6 +34,7 @@ def test_a_prompt_is_answered_on_standard_output_as_through_kafka(run_worker, cl
     result = run_worker(prompt=question, override_generation_config='{"temperature": 0}')
     assert result.returncode == 0, result.stderr
     assert result.stdout == client.run(chat(question, 100)).text + "\n"
+    assert "loaded in" in result.stderr.splitlines()[-1]
 
 
 def test_the_example_config_works_and_variables_and_flags_override_it(stack):

@@ -1,12 +1,12 @@
 #include "app/checkpoint.h"
 
 #include <inttypes.h>
-#include <pthread.h>
 
 #include "app/device.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/thread.h"
 
 enum {
     MIB_SHIFT = 20,
@@ -113,13 +113,9 @@ static bool load_parts(struct checkpoint *checkpoint, const struct settings *set
                        const struct model_config *config, struct error *error) {
     struct text_loading text = {checkpoint, settings};
     pthread_t thread;
-    bool has_thread = pthread_create(&thread, NULL, load_text_parts, &text) == 0;
+    thread_start(&thread, "load", load_text_parts, &text);
     bool loaded = load_model(checkpoint, settings, config, error);
-    if (has_thread) {
-        pthread_join(thread, NULL);
-    } else {
-        load_text_parts(&text);
-    }
+    pthread_join(thread, NULL);
     if (!checkpoint->chat) {
         *error = text.error;
     }

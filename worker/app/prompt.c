@@ -6,6 +6,7 @@
 #include "app/checkpoint.h"
 #include "app/modes.h"
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "protocol/json_text.h"
 
@@ -104,6 +105,9 @@ bool mode_answer_prompt(struct event_base *loop, const struct settings *settings
         answer.service = service_new(loop, &wanted, error);
     }
     if (answer.service) {
+        if (settings->common.log_level == LOG_LEVEL_INFO) {
+            log_set_level(LOG_LEVEL_WARNING); /* or a terminal would show news in the middle of the answer */
+        }
         ask(&answer, settings->prompt, (int)settings->lora_modules.count);
         service_free(answer.service);
     }

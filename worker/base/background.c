@@ -1,12 +1,10 @@
 #include "base/background.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
-#include <string.h>
 
-#include "base/log.h"
 #include "base/mailbox.h"
 #include "base/memory.h"
+#include "base/thread.h"
 
 struct errand {
     struct letter letter;
@@ -52,12 +50,7 @@ struct background *background_new(struct event_base *loop, const char *name) {
     background->finished = mailbox_new();
     background->watch =
         watch_readable(loop, mailbox_descriptor(background->finished), finish_errands, background);
-    int failure = pthread_create(&background->thread, NULL, run_errands, background);
-    if (failure != 0) {
-        log_error("cannot start the thread %s: %s; raise the limit on processes", name, strerror(failure));
-        abort();
-    }
-    pthread_setname_np(background->thread, name);
+    thread_start(&background->thread, name, run_errands, background);
     return background;
 }
 

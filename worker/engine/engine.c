@@ -1,12 +1,12 @@
 #include "engine/engine.h"
 
 #include <poll.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/thread.h"
 #include "engine/draft_price.h"
 #include "engine/named_adapters.h"
 #include "engine/roster.h"
@@ -103,7 +103,8 @@ static void submit_sample(struct engine *engine, struct plan *plan) {
 
 static bool wait_for_draws(struct engine *engine) {
     engine->in_flight = NULL;
-    return engine->backend->ops->wait(engine->backend, engine->results, &engine->failure);
+    return engine->backend->ops->wait(engine->backend, engine->results, &engine->failure) &&
+           model_check_files(engine->model, &engine->failure);
 }
 
 /* Drafted rows are sampled one after another, each once the token before it has been accepted. So penalties
@@ -276,8 +277,7 @@ struct engine *engine_start(struct model *model, const struct tokenizer *tokeniz
         engine->scores = memory_new(facts->limits.spans, facts->score_count * sizeof *engine->scores);
         engine->speculative_tokens = 0;
     }
-    pthread_create(&engine->thread, NULL, run, engine);
-    pthread_setname_np(engine->thread, "engine");
+    thread_start(&engine->thread, "engine", run, engine);
     return engine;
 }
 

@@ -30,8 +30,9 @@ void loans_close(struct loans *loans) {
     *loans = (struct loans){0};
 }
 
-static bool check_files(const struct weight_plan *plan, struct error *error) {
-    return shards_check_unchanged(plan->shards, error) &&
+bool loans_check_files(const struct loans *loans, struct error *error) {
+    const struct weight_plan *plan = &loans->plan;
+    return (!plan->shards || shards_check_unchanged(plan->shards, error)) &&
            (!plan->value_head || shards_check_unchanged(plan->value_head, error));
 }
 
@@ -50,7 +51,7 @@ bool loans_pack(struct loans *loans, int64_t duration_us, struct error *error) {
     if (!loans_remain(loans)) {
         return true;
     }
-    if (!check_files(&loans->plan, error)) {
+    if (!loans_check_files(loans, error)) {
         return false;
     }
     int64_t end_us = clock_monotonic_us() + duration_us;
@@ -58,7 +59,7 @@ bool loans_pack(struct loans *loans, int64_t duration_us, struct error *error) {
         pack_piece(loans);
         has_time = clock_monotonic_us() < end_us;
     }
-    if (!check_files(&loans->plan, error)) {
+    if (!loans_check_files(loans, error)) {
         return false;
     }
     if (!loans_remain(loans)) {

@@ -17,6 +17,9 @@ void loans_close(struct loans *loans);
 
 bool loans_remain(const struct loans *loans);
 
+/* Fails if a file that is still open has been written to. */
+bool loans_check_files(const struct loans *loans, struct error *error);
+
 /* Has the back end pack for `duration_us`, and a piece longer. After the last piece it closes the files.
- * Fails if one has been written to. */
+ * Fails as loans_check_files does. */
 bool loans_pack(struct loans *loans, int64_t duration_us, struct error *error);

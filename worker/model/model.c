@@ -211,6 +211,10 @@ bool model_pack_for_step(struct model *model, struct error *error) {
     return loans_pack(&model->loans, owed_us, error);
 }
 
+bool model_check_files(const struct model *model, struct error *error) {
+    return loans_check_files(&model->loans, error);
+}
+
 void model_submit_forward(struct model *model, const struct batch *batch) {
     int64_t started_us = clock_monotonic_us();
     model->backend->ops->submit_forward(model->backend, batch, forward_run, &model->forward);

@@ -68,6 +68,9 @@ bool model_is_packed(const struct model *model);
 bool model_pack_piece(struct model *model, struct error *error);
 bool model_pack_for_step(struct model *model, struct error *error);
 
+/* After a step: fails if a file that it may have read has been written to, so that its results are void. */
+bool model_check_files(const struct model *model, struct error *error);
+
 /* Submits the forward pass, which leaves the logits or scores of the batch's output rows in model_logits. */
 void model_submit_forward(struct model *model, const struct batch *batch);
 struct activation *model_logits(const struct model *model);

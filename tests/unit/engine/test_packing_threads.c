@@ -48,25 +48,50 @@ static void an_engine_that_is_never_idle_packs_and_answers_the_same(void **state
 }
 
 static char *weights_path;
+static const struct backend_ops *real_ops;
 
-static bool change_the_file(struct backend *backend, struct weight *matrix) {
+static void change_the_file(void) {
+    static time_t second;
+    second++;
+    utimensat(AT_FDCWD, weights_path, (struct timespec[]){{second}, {second}}, 0);
+}
+
+static bool never_finish(struct backend *backend, struct weight *matrix) {
     (void)backend;
     (void)matrix;
-    utimensat(AT_FDCWD, weights_path, (struct timespec[]){{.tv_sec = 1}, {.tv_sec = 1}}, 0);
     return false;
 }
 
-static void a_file_that_is_written_to_fails_the_engine(void **state) {
+static bool change_while_packing(struct backend *backend, struct weight *matrix) {
+    change_the_file();
+    return never_finish(backend, matrix);
+}
+
+static void change_in_a_step(struct backend *backend, const struct batch *batch, forward_pass *pass,
+                             void *model) {
+    change_the_file();
+    real_ops->submit_forward(backend, batch, pass, model);
+}
+
+static void a_file_that_is_written_to_fails_the_engine_before_a_token_leaves(void **state) {
     weights_path = memory_format("%s/model.safetensors", (char *)*state);
-    struct error error;
-    struct backend *backend = cpu_backend_new(&(struct cpu_settings){.threads = 1}, &error);
-    struct backend_ops ops = *backend->ops;
-    ops.pack_borrowed = change_the_file;
-    backend->ops = &ops;
-    struct rig *rig = rig_start(*state, (struct rig_settings){.backend = backend, .packs_later = true});
-    rig_read_report(rig);
-    assert_non_null(strstr(rig->failure.message, "was written to"));
-    rig_stop(rig);
+    for (int has_job = 0; has_job <= 1; has_job++) {
+        struct error error;
+        struct backend *backend = cpu_backend_new(&(struct cpu_settings){.threads = 1}, &error);
+        real_ops = backend->ops;
+        struct backend_ops ops = *real_ops;
+        ops.pack_borrowed = has_job ? never_finish : change_while_packing;
+        ops.submit_forward = change_in_a_step;
+        backend->ops = &ops;
+        struct rig *rig = rig_start(*state, (struct rig_settings){.backend = backend, .packs_later = true});
+        const struct outcome *outcome = has_job ? rig_submit(rig, rig_job(1, 20, STEPS)) : NULL;
+        while (rig->failure.code == ERROR_NONE) {
+            rig_read_report(rig);
+        }
+        assert_non_null(strstr(rig->failure.message, "was written to"));
+        assert_true(!outcome || outcome->answers[0].tokens.count == 0);
+        rig_stop(rig);
+    }
     free(weights_path);
 }
 
@@ -74,7 +99,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_idle_engine_packs),
         cmocka_unit_test(an_engine_that_is_never_idle_packs_and_answers_the_same),
-        cmocka_unit_test(a_file_that_is_written_to_fails_the_engine),
+        cmocka_unit_test(a_file_that_is_written_to_fails_the_engine_before_a_token_leaves),
     };
     return cmocka_run_group_tests(tests, rig_write_model, folder_tear_down);
 }

@@ -1,8 +1,7 @@
 #include "model/quantized/spread.h"
 
-#include <pthread.h>
-
 #include "base/memory.h"
+#include "base/thread.h"
 #include "kernels/cpu/machine.h"
 
 enum {
@@ -35,7 +34,8 @@ bool spread_rows(spread_function *function, const void *task, size_t rows, size_
     struct share *shares = memory_new(count, sizeof *shares);
     for (size_t i = 0; i < count; i++) {
         shares[i] = (struct share){function, task, rows * i / count, rows * (i + 1) / count};
-        shares[i].has_thread = i > 0 && pthread_create(&shares[i].thread, NULL, run_share, &shares[i]) == 0;
+        shares[i].has_thread =
+            i > 0 && thread_try_start(&shares[i].thread, "load", run_share, &shares[i]) == 0;
     }
     bool succeeded = true;
     for (struct share *share = shares; share < shares + count; share++) {
