@@ -70,14 +70,10 @@ bool stored_tensor_check_shape(const struct stored_tensor *tensor, const int *sh
     return false;
 }
 
-/* The same hash with the widest vectors that the processor has, where the library was built to offer it. */
-XXH128_hash_t XXH3_128bits_dispatch(const void *input, size_t length) __attribute__((weak));
-
 /* SHA-256 of the bytes would take longer than the rest of loading. Weights come from the operator, not from
  * jobs, so 128 bits of a fast hash tell them apart. */
 void stored_tensor_digest(struct digester *digester, const struct stored_tensor *tensor) {
-    XXH128_hash_t hash =
-        (XXH3_128bits_dispatch ? XXH3_128bits_dispatch : XXH3_128bits)(tensor->data, tensor->size);
+    XXH128_hash_t hash = XXH3_128bits(tensor->data, tensor->size);
     const uint64_t identity[] = {tensor->type, hash.low64, hash.high64};
     digester_add_field(digester, "shape", tensor->shape, tensor->rank * sizeof *tensor->shape);
     digester_add_field(digester, "tensor", identity, sizeof identity);
