@@ -117,7 +117,7 @@ static void draw_gauge(const struct dashboard *dashboard, struct buffer *out, en
 }
 
 static void draw_models(const struct dashboard *dashboard, struct buffer *out, int width, int rows) {
-    struct table table = table_new(MODEL_COLUMNS, COUNT_OF(MODEL_COLUMNS));
+    struct table table = table_begin(MODEL_COLUMNS, COUNT_OF(MODEL_COLUMNS));
     int left = rows;
     const char *name;
     json_t *model;
@@ -173,7 +173,7 @@ static void draw_workers(struct dashboard *dashboard, struct buffer *out, int wi
             columns[column_count++] = WORKER_COLUMNS[i];
         }
     }
-    struct table table = table_new(columns, column_count);
+    struct table table = table_begin(columns, column_count);
     int count = (int)json_object_size(section(dashboard, "workers"));
     int first = dashboard->first_worker = MAX(MIN(dashboard->first_worker, count - rows), 0);
     int index = 0;

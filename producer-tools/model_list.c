@@ -112,7 +112,7 @@ static void add_adapter_rows(struct table *table, json_t *adapters, const char *
 }
 
 static void print_table(struct console *console, json_t *models) {
-    struct table table = table_new(COLUMNS, COUNT_OF(COLUMNS));
+    struct table table = table_begin(COLUMNS, COUNT_OF(COLUMNS));
     const char *name;
     json_t *model;
     json_object_foreach (models, name, model) {

@@ -39,7 +39,7 @@ static int width_of(const char *text) {
     return width;
 }
 
-struct table table_new(const struct column *columns, size_t column_count) {
+struct table table_begin(const struct column *columns, size_t column_count) {
     struct table table = {columns, column_count};
     for (size_t i = 0; i < column_count; i++) {
         table_add(&table, "%s", columns[i].title);

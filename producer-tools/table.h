@@ -22,7 +22,7 @@ struct table {
     size_t capacity;
 };
 
-struct table table_new(const struct column *columns, size_t column_count);
+struct table table_begin(const struct column *columns, size_t column_count);
 
 /* Adds the next cell. */
 void table_add(struct table *table, const char *format, ...) __attribute__((format(printf, 2, 3)));
