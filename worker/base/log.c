@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 
-static enum log_level least_level = LOG_LEVEL_INFO;
+static _Atomic enum log_level least_level = LOG_LEVEL_INFO;
 static enum log_format line_format = LOG_FORMAT_TEXT;
 
 void log_set_level(enum log_level level) {

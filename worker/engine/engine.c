@@ -121,9 +121,10 @@ static void follow_drafts(struct engine *engine, struct plan *plan) {
     }
 }
 
+/* Steps on weights that are not packed yet say nothing of later ones. */
 static void time_step(struct engine *engine, const struct plan *plan, int64_t submitted_us) {
     double step_s = timing_step_s(&engine->step_finished_us, submitted_us, clock_monotonic_us());
-    if (step_s > 0) {
+    if (step_s > 0 && model_is_packed(engine->model)) {
         speed_note_step(&engine->speed, plan->batch.row_count, step_s);
         draft_price_note_step(&engine->draft_price, plan->batch.row_count, plan->drafted_rows, step_s);
     }
@@ -191,6 +192,7 @@ static bool run_step(struct engine *engine) {
         return false;
     }
     int64_t submitted_us = clock_monotonic_us();
+    engine->step_started_ms = submitted_us / 1000; /* the watchdog judges packing and the step apart */
     if (plan) {
         model_submit_forward(engine->model, &plan->batch);
     }
@@ -229,9 +231,11 @@ static void pack_while_idle(struct engine *engine) {
     int wait_ms = IDLE_BEFORE_PACKING_MS;
     while (!model_is_packed(engine->model) && !has_failed(engine) && poll(&commands, 1, wait_ms) <= 0) {
         wait_ms = 0;
+        engine->step_started_ms = clock_monotonic_ms();
         if (!model_pack_piece(engine->model, &engine->failure)) {
             report_news(engine, true);
         }
+        engine->step_started_ms = 0;
     }
 }
 

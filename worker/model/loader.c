@@ -76,10 +76,12 @@ static struct backend *backend_for(const struct loader *loader, const struct rec
                                                   : loader->placement.backend;
 }
 
+/* A score head may come from a file beside the checkpoint's, which nothing watches for changes. */
 static bool can_lend(const struct loader *loader, const struct recipe *recipe,
                      const struct host_matrix *sources) {
     bool can = loader->placement.lends && loader->placement.backend->ops->borrow_weight &&
-               backend_for(loader, recipe) == loader->placement.backend && recipe->kind != WEIGHT_VECTOR;
+               backend_for(loader, recipe) == loader->placement.backend && recipe->kind != WEIGHT_VECTOR &&
+               recipe->role != ROLE_SCORE_HEAD;
     for (int i = 0; i < recipe->source_count; i++) {
         can = can && !sources[i].elements && tensor_groups(&sources[i].tensor) == 0;
     }

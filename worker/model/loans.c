@@ -31,9 +31,7 @@ void loans_close(struct loans *loans) {
 }
 
 bool loans_check_files(const struct loans *loans, struct error *error) {
-    const struct weight_plan *plan = &loans->plan;
-    return (!plan->shards || shards_check_unchanged(plan->shards, error)) &&
-           (!plan->value_head || shards_check_unchanged(plan->value_head, error));
+    return !loans->plan.shards || shards_check_unchanged(loans->plan.shards, error);
 }
 
 /* Releasing after every piece keeps a large matrix from being in memory twice. */
