@@ -1,11 +1,13 @@
 #include "producer-tools/lookout.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "transport/kafka/topics.h"
 
 enum {
-    LOOKUP_MS = 1000
+    LOOKUP_MS = 1000,
+    RECOUNT_MS = 5000
 };
 
 struct lookout {
@@ -14,8 +16,9 @@ struct lookout {
     int64_t since_ms;
     rd_kafka_topic_t *topic;
     rd_kafka_queue_t *queue;
-    int64_t *positions; /* [partition_count] NULL until they are known */
+    int64_t *positions; /* [partition_count] */
     int partition_count;
+    int64_t counted_ms;
     bool is_fetching;
     bool is_denied;
 };
@@ -25,6 +28,10 @@ struct lookout *lookout_new(rd_kafka_t *client, const char *topic, int64_t since
     *lookout = (struct lookout){client, topic, since_ms, rd_kafka_topic_new(client, topic, NULL),
                                 rd_kafka_queue_new(client)};
     return lookout;
+}
+
+void lookout_skip_to(struct lookout *lookout, int64_t since_ms) {
+    lookout->since_ms = since_ms;
 }
 
 void lookout_rest(struct lookout *lookout) {
@@ -49,11 +56,7 @@ static bool find_offsets(int64_t *offsets, const struct lookout *lookout, int co
 }
 
 /* The ends first: a record that comes between the two lookups is then not passed over. */
-bool lookout_find_start(struct lookout *lookout) {
-    int count = topic_partition_count(lookout->client, lookout->name, LOOKUP_MS);
-    if (count <= 0) {
-        return false;
-    }
+static bool find_positions(struct lookout *lookout, int count) {
     int64_t *ends = memory_new(count, sizeof *ends);
     int64_t *positions = memory_new(count, sizeof *positions);
     bool found = find_offsets(ends, lookout, count, RD_KAFKA_OFFSET_END) &&
@@ -66,21 +69,37 @@ bool lookout_find_start(struct lookout *lookout) {
         free(positions);
         return false;
     }
+    for (int i = 0; i < MIN(count, lookout->partition_count); i++) {
+        positions[i] = MAX(positions[i], lookout->positions[i]);
+    }
+    free(lookout->positions);
     lookout->positions = positions;
     lookout->partition_count = count;
     return true;
 }
 
-rd_kafka_message_t *lookout_next(struct lookout *lookout) {
-    if (lookout->is_denied || (!lookout->positions && !lookout_find_start(lookout))) {
-        return NULL;
+static void fetch_every_partition(struct lookout *lookout) {
+    int count = topic_partition_count(lookout->client, lookout->name, LOOKUP_MS);
+    lookout->counted_ms = clock_monotonic_ms();
+    if (count <= (lookout->is_fetching ? lookout->partition_count : 0)) {
+        return;
     }
-    for (int i = 0; !lookout->is_fetching && i < lookout->partition_count; i++) {
+    lookout_rest(lookout);
+    lookout->is_fetching = find_positions(lookout, count);
+    for (int i = 0; lookout->is_fetching && i < count; i++) {
         rd_kafka_consume_start_queue(lookout->topic, i, lookout->positions[i], lookout->queue);
     }
-    lookout->is_fetching = true;
+}
+
+rd_kafka_message_t *lookout_next(struct lookout *lookout) {
+    if (lookout->is_denied) {
+        return NULL;
+    }
+    if (!lookout->is_fetching || clock_monotonic_ms() - lookout->counted_ms > RECOUNT_MS) {
+        fetch_every_partition(lookout);
+    }
     rd_kafka_message_t *message;
-    while (!lookout->is_denied && (message = rd_kafka_consume_queue(lookout->queue, 0))) {
+    while (lookout->is_fetching && (message = rd_kafka_consume_queue(lookout->queue, 0))) {
         if (!message->err) {
             lookout->positions[message->partition] = message->offset + 1;
             return message;

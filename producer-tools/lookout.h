@@ -12,12 +12,13 @@ struct lookout *lookout_new(rd_kafka_t *client, const char *topic, int64_t since
 /* Takes NULL. */
 void lookout_free(struct lookout *lookout);
 
-/* Blocks for up to a few seconds. False if Kafka does not say where that time is. */
-bool lookout_find_start(struct lookout *lookout);
+/* From now on, records before that time may be passed over. */
+void lookout_skip_to(struct lookout *lookout, int64_t since_ms);
 
-/* The next record since that time, for the caller to destroy, or NULL if none has come yet. It first finds
- * the start, unless that has been done. Without the right to read, it warns once and has no records. */
+/* The next record since that time, for the caller to destroy, or NULL if none has come yet. It may block for
+ * a few seconds, to find its place or partitions that were added. Without the right to read, it warns once
+ * and has no records. */
 rd_kafka_message_t *lookout_next(struct lookout *lookout);
 
-/* Fetches no more until the next call of lookout_next, which goes on from the same place. */
+/* Fetches no more until the next call of lookout_next, which repeats no record. */
 void lookout_rest(struct lookout *lookout);

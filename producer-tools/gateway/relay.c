@@ -19,6 +19,7 @@ struct relayed_job {
     char *id;
     struct outbox *outbox;
     struct reading reading;
+    int64_t heard_ms; /* when it began, or last had a record */
     void (*on_news)(void *context, const struct job_news *news);
     void *context;
 };
@@ -26,8 +27,7 @@ struct relayed_job {
 /* The worker blames the job's reply topic, which the client did not choose. */
 static void blame_setup(struct error *error) {
     error->code = ERROR_INTERNAL;
-    error_prefix(error,
-                 "workers cannot answer this gateway, and need the rights to Read and Write its topic");
+    error_prefix(error, "a worker cannot answer this gateway");
     log_error("%s", error->message);
 }
 
@@ -38,6 +38,7 @@ static void take_record(struct relay *relay, const rd_kafka_message_t *message, 
     if (!record) {
         return;
     }
+    job->heard_ms = clock_monotonic_ms();
     struct delta delta = {0};
     struct job_news news = {0};
     news.delta = reading_add(&job->reading, record, &news.choice, &delta) ? &delta : NULL;
@@ -60,6 +61,23 @@ static void on_stray(void *relay, const rd_kafka_message_t *message) {
     take_record(relay, message, true);
 }
 
+static void note_heard(void *earliest_ms, const void *key, size_t size, void *value) {
+    (void)key;
+    (void)size;
+    const struct relayed_job *job = value;
+    if (!job->reading.rule.done) {
+        *(int64_t *)earliest_ms = MIN(*(int64_t *)earliest_ms, job->heard_ms);
+    }
+}
+
+static int64_t longest_silence_ms(void *context) {
+    const struct relay *relay = context;
+    int64_t now_ms = clock_monotonic_ms();
+    int64_t earliest_ms = now_ms;
+    map_each(&relay->jobs, note_heard, &earliest_ms);
+    return now_ms - earliest_ms;
+}
+
 static void on_published(void *context, rd_kafka_resp_err_t refusal, int64_t offset) {
     (void)offset;
     struct relayed_job *job = context;
@@ -78,6 +96,7 @@ static void *start(void *self, const struct job_order *order) {
     struct relayed_job *job = memory_new(1, sizeof *job);
     *job = (struct relayed_job){relay, memory_copy_text(order->id), .on_news = order->on_news,
                                 .context = order->context};
+    job->heard_ms = clock_monotonic_ms();
     job->outbox = outbox_new(relay->link.producer, on_published, job);
     map_put(&relay->jobs, job->id, strlen(job->id), job);
 
@@ -192,7 +211,7 @@ bool relay_open(struct relay *relay, struct error *error) {
         return false;
     }
     relay->mailslot = mailslot_new(link, on_reply, relay, error);
-    relay->strays = relay->mailslot ? strays_new(link, on_stray, relay, error) : NULL;
+    relay->strays = relay->mailslot ? strays_new(link, longest_silence_ms, on_stray, relay, error) : NULL;
     if (relay->strays) {
         const struct feed_source source = {link->topics[TOPIC_MODELS], on_model_record, relay};
         relay->models = feed_new(link, &source, 1, error);

@@ -1,5 +1,6 @@
 #include "producer-tools/gateway/strays.h"
 
+#include "base/background.h"
 #include "base/clock.h"
 #include "base/memory.h"
 #include "producer-tools/connection.h"
@@ -7,55 +8,74 @@
 
 enum {
     LOOK_MS = 250,
+    CLOCK_MARGIN_MS = 10000, /* for workers whose clocks are behind ours, and news that reached us late */
     RECORDS_PER_TURN = 1024
 };
 
 struct strays {
+    strays_silence_ms *silence_ms;
     mailslot_handler *on_record;
     void *context;
     rd_kafka_t *client;
     struct lookout *lookout;
+    struct background *background; /* since the lookout may block */
     struct watch *timer;
+    rd_kafka_message_t *found[RECORDS_PER_TURN];
+    int found_count;
 };
 
 static void look(void *argument) {
     struct strays *strays = argument;
-    kafka_client_discard_errors(strays->client);
-    int count = 0;
     rd_kafka_message_t *message;
-    while (count < RECORDS_PER_TURN && (message = lookout_next(strays->lookout))) {
-        strays->on_record(strays->context, message);
-        rd_kafka_message_destroy(message);
-        count++;
+    while (strays->found_count < RECORDS_PER_TURN && (message = lookout_next(strays->lookout))) {
+        strays->found[strays->found_count++] = message;
     }
-    watch_schedule(strays->timer, count == RECORDS_PER_TURN ? 0 : LOOK_MS);
 }
 
-struct strays *strays_new(const struct kafka_link *link, mailslot_handler *on_record, void *context,
-                          struct error *error) {
+static void finish_look(void *argument, bool abandoned) {
+    struct strays *strays = argument;
+    for (int i = 0; i < strays->found_count; i++) {
+        if (!abandoned) {
+            strays->on_record(strays->context, strays->found[i]);
+        }
+        rd_kafka_message_destroy(strays->found[i]);
+    }
+    watch_schedule(strays->timer, strays->found_count == RECORDS_PER_TURN ? 0 : LOOK_MS);
+    strays->found_count = 0;
+}
+
+static void look_if_silent(void *argument) {
+    struct strays *strays = argument;
+    kafka_client_discard_errors(strays->client);
+    int64_t silence_ms = strays->silence_ms(strays->context);
+    if (silence_ms > SILENCE_MS) {
+        lookout_skip_to(strays->lookout, clock_unix_ms() - silence_ms - CLOCK_MARGIN_MS);
+        background_submit(strays->background, look, finish_look, strays);
+    } else {
+        lookout_rest(strays->lookout);
+        watch_schedule(strays->timer, LOOK_MS);
+    }
+}
+
+struct strays *strays_new(const struct kafka_link *link, strays_silence_ms *silence_ms,
+                          mailslot_handler *on_record, void *context, struct error *error) {
     static const char *const lazily[] = {"fetch.min.bytes", "524288", "fetch.wait.max.ms", "500", NULL};
     rd_kafka_t *client = kafka_client_new(link->settings, RD_KAFKA_CONSUMER, lazily, 0, error);
     if (!client) {
         return NULL;
     }
-    const char *topic = link->topics[TOPIC_TOKENS];
     struct strays *strays = memory_new(1, sizeof *strays);
-    *strays = (struct strays){on_record, context, client, lookout_new(client, topic, clock_unix_ms())};
-    strays->timer = watch_timer(link->loop, look, strays);
-    int64_t deadline_ms = clock_monotonic_ms() + REQUEST_MS;
-    while (!lookout_find_start(strays->lookout)) {
-        if (!connection_may_retry(deadline_ms)) {
-            error_set(error, ERROR_SETUP, "cannot read %s: check the broker and our rights to it", topic);
-            strays_free(strays);
-            return NULL;
-        }
-    }
-    watch_schedule(strays->timer, 0);
+    *strays = (struct strays){silence_ms, on_record, context, client};
+    strays->lookout = lookout_new(client, link->topics[TOPIC_TOKENS], clock_unix_ms());
+    strays->background = background_new(link->loop, "strays");
+    strays->timer = watch_timer(link->loop, look_if_silent, strays);
+    watch_schedule(strays->timer, LOOK_MS);
     return strays;
 }
 
 void strays_free(struct strays *strays) {
     if (strays) {
+        background_free(strays->background);
         watch_free(strays->timer);
         lookout_free(strays->lookout);
         rd_kafka_destroy(strays->client);

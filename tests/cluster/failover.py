@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import re
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -25,7 +26,7 @@ REPLICATED = (
     "broker.heartbeat.interval.ms=2000",
     "broker.session.timeout.ms=9000",
 )
-JOBS = [sampled(40, seed=seed) for seed in range(8)]
+JOBS = [sampled(80, seed=seed) for seed in range(8)]
 
 
 @pytest.fixture(scope="module")
@@ -71,9 +72,9 @@ class Fleet(Stack):
         super()._check_workers()
 
 
-@pytest.fixture(scope="module")
-def fleet(build, model_dir, brokers, tmp_path_factory):
-    with Fleet(build, model_dir, brokers, tmp_path_factory.mktemp("fleet")) as stack:
+@pytest.fixture
+def fleet(build, model_dir, brokers, tmp_path):
+    with Fleet(build, model_dir, brokers, tmp_path) as stack:
         for _ in range(2):
             stack.start_worker(threads=1, crawl_after=0)
         stack.client.wait_for_members(2)
@@ -81,8 +82,10 @@ def fleet(build, model_dir, brokers, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def undisturbed(fleet):
-    return list(map(answer_of, fleet.client.run_all(JOBS)))
+def undisturbed(build, model_dir, brokers, tmp_path_factory):
+    with Fleet(build, model_dir, brokers, tmp_path_factory.mktemp("undisturbed")) as stack:
+        stack.start_worker(threads=1)
+        return list(map(answer_of, stack.client.run_all(JOBS)))
 
 
 def partitions_of(client):
@@ -115,7 +118,11 @@ def test_the_death_of_a_broker_changes_no_answer(fleet, brokers, undisturbed, ch
     wait_until(lambda: all(len(each.isrs) == 3 for each in partitions_of(client).values()), "three replicas")
     victim = brokers[choose(client)]
     origins = client.publish_all(JOBS)
-    client.wait_for_tokens(origins[0], 2)
+    for origin in origins:
+        client.wait_for_tokens(origin)
+    for worker in fleet.workers:
+        worker.signal(signal.SIGCONT)  # full speed, now that the test has caught up with every stream
+    client.wait_for_tokens(origins[0], len(client.streams[origins[0]].token_ids) + 5)
     victim.kill()
     died_ms = 1000 * time.time()
     origins += client.publish_all(JOBS)
@@ -127,4 +134,4 @@ def test_the_death_of_a_broker_changes_no_answer(fleet, brokers, undisturbed, ch
     assert not any(map(ran_again, streams))
     resumed = sum(stream.resumed for stream in streams)
     print(f"\n{choose.__name__}: paused for {longest_pause_s(streams):.1f} s, {resumed} streams resumed")
-    print(f"{len(fleet.workers) - 2} workers replaced so far")
+    print(f"{len(fleet.workers) - 2} workers replaced")

@@ -5,6 +5,7 @@ import re
 
 import pytest
 from confluent_kafka import Producer
+from confluent_kafka.admin import NewPartitions
 
 from support.command import Sluice
 from support.jobs import endless, forced, sampled
@@ -71,6 +72,9 @@ class Script:
         self.stack = stack
         self.gateway = gateway
         self.producer = Producer({"bootstrap.servers": stack.kafka.address, "enable.idempotence": True})
+        self.producer.produce(f"{stack.namespace}.models", json.dumps({"v": 1, "model": "m"}), "model:m")
+        self.producer.flush()
+        wait_until(lambda: gateway.openai.models.list().data, "the model")
 
     def play(self, *records):
         """Returns the socket of a stream that has been answered with these."""
@@ -91,11 +95,7 @@ def script(build, model_dir, kafka, tmp_path_factory):
     folder = tmp_path_factory.mktemp("script")
     with Stack(build, model_dir, kafka, None, folder) as stack:
         stack.client.create_topic("tokens", 1)
-        script = Script(stack, start_gateway(build, stack, folder))
-        script.producer.produce(f"{stack.namespace}.models", json.dumps({"v": 1, "model": "m"}), "model:m")
-        script.producer.flush()
-        wait_until(lambda: script.gateway.openai.models.list().data, "the model")
-        yield script
+        yield Script(stack, start_gateway(build, stack, folder))
 
 
 def test_stale_records_never_reach_the_client(script):
@@ -121,3 +121,30 @@ def test_a_client_that_falls_far_behind_is_cut_off(script):
     with script.play(*({"seq": i, "token_ids": [1], "text": "a" * 500_000} for i in range(12))) as connection:
         script.gateway.wait_for_gauge("sluice_http_jobs", 0)
         assert list(events(read_answer(connection)))[-1]["error"]["code"] == "slow_reader"
+
+
+def test_all_of_the_tokens_topic_is_read_but_only_while_a_job_is_silent(build, stack, tmp_path):
+    client = stack.client
+    topic = client.topic("tokens")
+    client.create_topic("tokens", 1)
+    gateway = start_gateway(build, stack, tmp_path, log_level="debug", kafka="debug=topic")
+    started, stopped = (rf"{verb} consuming {topic} \[0\]" for verb in ("Start", "Stop"))
+    script = Script(stack, gateway)
+    assert not re.search(started, gateway.program.log)
+    with script.play({"seq": 0, "token_ids": [1]}) as connection:
+        gateway.program.wait_for_log(started)
+        client.admin.create_partitions([NewPartitions(topic, 2)])[topic].result()
+        wait_until(lambda: len(script.producer.list_topics(topic).topics[topic].partitions) == 2, "two")
+        job_id = client.messages("requests")[0].key().decode()
+        error = {"code": "invalid_request", "message": "too large"}
+        stray = {"id": job_id, "origin": "0:0", "attempt": 0, "seq": 0, "token_ids": [], "text": ""}
+        script.producer.produce(topic, json.dumps(stray | {"done": True, "error": error}), job_id, 1)
+        script.producer.flush()
+        *_, last = events(read_answer(connection))
+    assert last["error"]["message"] == "a worker cannot answer this gateway: too large"
+
+    def is_resting():
+        log = gateway.program.log
+        return len(re.findall(started, log)) == len(re.findall(stopped, log))
+
+    wait_until(is_resting, "the gateway to stop reading")

@@ -1,5 +1,6 @@
 #include "transport/kafka/producer.h"
 
+#include <string.h>
 #include <sys/queue.h>
 
 #include "base/background.h"
@@ -43,6 +44,8 @@ struct producer {
     bool pushing;
     bool has_unpushed;
     struct held_record *looking_up; /* the first held, or NULL */
+    size_t held_count;
+    size_t held_before_lookup;
     struct unacknowledged unacknowledged;
     STAILQ_HEAD(, held_record) held;
     LIST_HEAD(, outbox) outboxes;
@@ -128,6 +131,7 @@ static rd_kafka_resp_err_t produce(struct outbox *outbox, const char *topic, int
 static void free_first_held(struct producer *producer) {
     struct held_record *held = STAILQ_FIRST(&producer->held);
     STAILQ_REMOVE_HEAD(&producer->held, in_producer);
+    producer->held_count--;
     kafka_record_free(&held->record);
     free(held->topic);
     free(held);
@@ -139,9 +143,16 @@ static void look_up(void *argument) {
     held->looked_up = topic_partition_count(producer->client, held->topic, LOOKUP_MS) != TOPIC_UNREACHABLE;
 }
 
+/* One lookup serves all of its topic's records that were held when it began. */
 static void finish_lookup(void *argument, bool abandoned) {
     (void)abandoned;
     struct producer *producer = argument;
+    const struct held_record *first = producer->looking_up;
+    struct held_record *held = producer->looking_up;
+    for (size_t i = 1; first->looked_up && i < producer->held_before_lookup; i++) {
+        held = STAILQ_NEXT(held, in_producer);
+        held->looked_up |= strcmp(held->topic, first->topic) == 0;
+    }
     producer->looking_up = NULL;
     wakeup_ring(producer->wakeup);
 }
@@ -158,6 +169,7 @@ static void send_held(struct producer *producer) {
         rd_kafka_resp_err_t refusal = produce(held->outbox, held->topic, held->partition, &held->record);
         if (may_be_outdated(refusal) && !held->looked_up) {
             producer->looking_up = held;
+            producer->held_before_lookup = producer->held_count;
             background_submit(producer->background, look_up, finish_lookup, producer);
             return;
         }
@@ -261,6 +273,7 @@ void outbox_send(struct outbox *outbox, const char *topic, int32_t partition,
     held->partition = partition;
     held->record = kafka_record_copy(record);
     STAILQ_INSERT_TAIL(&producer->held, held, in_producer);
+    producer->held_count++;
     wakeup_ring(producer->wakeup);
 }
 
