@@ -2,10 +2,12 @@
 
 import json
 import subprocess
+import time
 from dataclasses import dataclass
 from statistics import median
 
 BYTES_PER_VALUE = 2
+FRESH_S = 0.1  # The rates after one run also serve before the next.
 
 
 @dataclass(frozen=True)
@@ -67,14 +69,17 @@ class Yardstick:
         self.shape = shape
         self.command = [build / "tests/tools/ceilings", str(shape.streamed_bytes), *filter(None, [cpu_path])]
         self.history = []
+        self._fresh_until = 0
 
     def _measure(self):
         printed = subprocess.run(self.command, check=True, stdout=subprocess.PIPE).stdout
         self.history.append(Rates(**json.loads(printed)))
+        self._fresh_until = time.monotonic() + FRESH_S
 
     def hold(self, workload, run):
         """Returns what `run` does, in tokens a second, and its ceiling."""
-        self._measure()
+        if time.monotonic() > self._fresh_until:
+            self._measure()
         figure = run()
         self._measure()
         return figure, max(ceiling(workload, self.shape, rates) for rates in self.history[-2:])

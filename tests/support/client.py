@@ -4,6 +4,7 @@ import json
 import signal
 import time
 from collections import defaultdict
+from functools import partial
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
@@ -35,6 +36,14 @@ CONSUMER = {
     "fetch.wait.max.ms": 50,
     "fetch.error.backoff.ms": 50,
     "fetch.queue.backoff.ms": 20,
+}
+WHILE_A_BROKER_STARTS = {
+    KafkaError._UNKNOWN_PARTITION,
+    KafkaError._TRANSPORT,
+    KafkaError._ALL_BROKERS_DOWN,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
 }
 
 
@@ -176,10 +185,17 @@ class Client:
         """All that the topic holds now."""
         received = self.follow(name)
         partitions = [entry for entry in self._consumer.assignment() if entry.topic == self.topic(name)]
-        marks = [self._consumer.get_watermark_offsets(entry, timeout=PATIENCE_S) for entry in partitions]
+        marks = [wait_until(partial(self._watermarks, entry), f"a leader of {name}") for entry in partitions]
         total = sum(high - low for low, high in marks)
         self.wait_until(lambda: len(received) >= total, f"the end of {name}")
         return list(received)
+
+    def _watermarks(self, partition):
+        try:
+            return self._consumer.get_watermark_offsets(partition, timeout=PATIENCE_S)
+        except KafkaException as error:
+            if error.args[0].code() not in WHILE_A_BROKER_STARTS:
+                raise
 
     def kv_events(self):
         return [self._validated("kv-events", json.loads(each.value())) for each in self.messages("kv-events")]
