@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,6 @@ import pytest
 
 from chaos.checker import answer_of, ran_again
 from support.jobs import sampled
-from support.librdkafka import librdkafka_version
 from support.services import SHORT_LIVED, Service, free_ports
 from support.stack import Stack
 from support.waiting import PATIENCE_S, wait_until
@@ -54,27 +52,14 @@ def brokers(tmp_path_factory):
         yield services
 
 
-class Fleet(Stack):
-    """Before 2.3, librdkafka's producer may fail for good when a leader dies. A worker that exits for that
-    reason alone is replaced, as its supervisor would do."""
-
-    def __init__(self, build, model, brokers, folder):
-        cluster = SimpleNamespace(address=",".join(broker.address for broker in brokers.values()))
-        super().__init__(build, model, cluster, None, folder)
-        self._producer_may_fail = librdkafka_version(build) < (2, 3)
-
-    def _check_workers(self):
-        for worker in list(self.workers):
-            has_failed = not worker.may_exit and worker.process.poll() == 1
-            if has_failed and self._producer_may_fail and re.search("has failed.* sequence", worker.log):
-                worker.may_exit = True
-                self.launch_worker(threads=1)
-        super()._check_workers()
+def stack_on(brokers, build, model, folder):
+    cluster = SimpleNamespace(address=",".join(broker.address for broker in brokers.values()))
+    return Stack(build, model, cluster, None, folder)
 
 
 @pytest.fixture
 def fleet(build, model_dir, brokers, tmp_path):
-    with Fleet(build, model_dir, brokers, tmp_path) as stack:
+    with stack_on(brokers, build, model_dir, tmp_path) as stack:
         for _ in range(2):
             stack.start_worker(threads=1, crawl_after=0)
         stack.client.wait_for_members(2)
@@ -83,7 +68,7 @@ def fleet(build, model_dir, brokers, tmp_path):
 
 @pytest.fixture(scope="module")
 def undisturbed(build, model_dir, brokers, tmp_path_factory):
-    with Fleet(build, model_dir, brokers, tmp_path_factory.mktemp("undisturbed")) as stack:
+    with stack_on(brokers, build, model_dir, tmp_path_factory.mktemp("undisturbed")) as stack:
         stack.start_worker(threads=1)
         return list(map(answer_of, stack.client.run_all(JOBS)))
 
