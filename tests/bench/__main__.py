@@ -5,7 +5,6 @@ import shlex
 import sys
 import tempfile
 import time
-from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -46,7 +45,9 @@ def measure_throughput(arguments, stack, shape, words):
     yardstick = Yardstick(arguments.build, shape, arguments.cpu_path)
     for number in range(arguments.runs):
         for workload in workloads:
-            figure, limit = yardstick.hold(workload, partial(run, arguments.build, stack, workload, words))
+            figure, limit = yardstick.hold(
+                workload, lambda _, each=workload: run(arguments.build, stack, each, words)
+            )
             results[workload.name].append((figure, limit, figure / limit))
             print(f"run {number + 1}: {workload.name} {figure:.0f} of {limit:.0f}", file=sys.stderr)
 

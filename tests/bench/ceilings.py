@@ -8,6 +8,11 @@ from statistics import median
 
 BYTES_PER_VALUE = 2
 FRESH_S = 0.1  # The rates after one run also serve before the next.
+FIRST_LOOKS = 6
+IDLE_S = 1
+PATIENCE_S = 45
+LEAST_SHARE_OF_BEST = 0.75
+TRIES = 2
 
 
 @dataclass(frozen=True)
@@ -63,31 +68,55 @@ def ceiling(workload, shape, rates):
 
 
 class Yardstick:
-    """Holds each run to the higher of the ceilings measured just before and just after it."""
+    """Holds each run to the higher of the ceilings measured just before and just after it.
+
+    A virtual machine's bandwidth can halve when its host moves an idle core. Runs on either side of that
+    cannot be compared, so a run waits for nearly the best bandwidth seen, and is repeated if it lost that."""
 
     def __init__(self, build, shape, cpu_path=None):
         self.shape = shape
         self.command = [build / "tests/tools/ceilings", str(shape.streamed_bytes), *filter(None, [cpu_path])]
-        self.history = []
-        self._fresh_until = 0
+        self.counted = []  # the rates around the runs that count
+        self.repeated = 0
+        self._best_gb_s = 0
+        for _ in range(FIRST_LOOKS):
+            self._measure(after_s=IDLE_S)
 
-    def _measure(self):
+    def _measure(self, after_s=0):
+        time.sleep(after_s)
         printed = subprocess.run(self.command, check=True, stdout=subprocess.PIPE).stdout
-        self.history.append(Rates(**json.loads(printed)))
+        self._latest = Rates(**json.loads(printed))
         self._fresh_until = time.monotonic() + FRESH_S
+        self._best_gb_s = max(self._best_gb_s, self._latest.bandwidth_gb_s)
+        return self._latest
 
-    def hold(self, workload, run):
-        """Returns what `run` does, in tokens a second, and its ceiling."""
+    def _is_slow(self):
+        return self._latest.bandwidth_gb_s < LEAST_SHARE_OF_BEST * self._best_gb_s
+
+    def _wait_for_bandwidth(self):
+        deadline = time.monotonic() + PATIENCE_S
         if time.monotonic() > self._fresh_until:
             self._measure()
-        figure = run()
-        self._measure()
-        return figure, max(ceiling(workload, self.shape, rates) for rates in self.history[-2:])
+        while self._is_slow() and time.monotonic() < deadline:
+            self._measure(after_s=IDLE_S)
+        return self._latest
+
+    def hold(self, workload, run):
+        """`run` takes the number of the try, and returns tokens a second. Returns that, and its ceiling."""
+        for number in range(TRIES):
+            before = self._wait_for_bandwidth()
+            figure = run(number)
+            around = [before, self._measure()]
+            if not self._is_slow():
+                break
+        self.repeated += number
+        self.counted += around
+        return figure, max(ceiling(workload, self.shape, rates) for rates in around)
 
     def __str__(self):
-        bandwidths = [rates.bandwidth_gb_s for rates in self.history]
+        bandwidths = [rates.bandwidth_gb_s for rates in self.counted]
         return (
-            f"{self.history[0].path}, {self.history[0].threads} threads, "
+            f"{self._latest.path}, {self._latest.threads} threads, "
             f"{median(bandwidths):.0f} GB/s ({min(bandwidths):.0f} to {max(bandwidths):.0f}), "
-            f"{median(rates.gflops for rates in self.history):.0f} GFLOP/s"
+            f"{median(rates.gflops for rates in self.counted):.0f} GFLOP/s, {self.repeated} runs repeated"
         )

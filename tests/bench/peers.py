@@ -7,12 +7,11 @@ import tempfile
 import time
 from collections import defaultdict
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from statistics import median
 
 from bench import servers
-from bench.ceilings import Shape, Yardstick
+from bench.ceilings import TRIES, Shape, Yardstick
 from bench.chart import write_chart
 from bench.tools import checkpoint_folder, rate_of, read_checkpoint_file, whole_words
 from bench.workloads import SERVER_WARM_UP, WORKLOADS
@@ -57,7 +56,10 @@ class Contest:
         self.yardstick = Yardstick(self.build, shape, "avx2" if arguments.avx2 else None)
         words = list(whole_words(model).values())
         self.warm_up = SERVER_WARM_UP.jobs(words)
-        self.jobs = {each.name: [each.jobs(words) for _ in range(arguments.runs)] for each in WORKLOADS}
+        self.jobs = {  # by workload, run and try
+            each.name: [[each.jobs(words) for _ in range(TRIES)] for _ in range(arguments.runs)]
+            for each in WORKLOADS
+        }
         self.figures = defaultdict(lambda: defaultdict(list))  # by workload, then by server
         self.shares = defaultdict(lambda: defaultdict(list))  # likewise
         self.starts = defaultdict(list)
@@ -78,11 +80,16 @@ class Contest:
             command = [self.build / "sluice", "bench", "--url", url, "--model", servers.MODEL_NAME]
             rate_of(SERVER_WARM_UP, self.warm_up, command)
             for workload in workloads:
-                for jobs in self.jobs[workload.name]:
-                    figure, limit = self.yardstick.hold(workload, partial(rate_of, workload, jobs, command))
-                    self.figures[workload.name][server.name].append(figure)
-                    self.shares[workload.name][server.name].append(figure / limit)
-                    print(f"{server.name}: {workload.name} {figure:.0f} of {limit:.0f}", file=sys.stderr)
+                for tries in self.jobs[workload.name]:
+                    self.run(server.name, command, workload, tries)
+
+    def run(self, name, command, workload, tries):
+        figure, limit = self.yardstick.hold(
+            workload, lambda number: rate_of(workload, tries[number], command)
+        )
+        self.figures[workload.name][name].append(figure)
+        self.shares[workload.name][name].append(figure / limit)
+        print(f"{name}: {workload.name} {figure:.0f} of {limit:.0f}", file=sys.stderr)
 
 
 def print_row(title, cells, ratios):

@@ -23,6 +23,7 @@ CHAPTERS = ["objects", "types", "execmodel", "import", "specialnames", "formatst
 CHAPTER_TOKENS = 512
 GROUP = 64
 ADAPTERS = 4
+ROUNDS = 3
 RANK = 16
 MIB = 1 << 20
 
@@ -79,11 +80,19 @@ def time_steps(build, folder, options, steps):
     return figures
 
 
+def time_in_turns(build, variants, steps):
+    """Each variant's best rates, since the machine's bandwidth may change from one to the next."""
+    rounds = [{name: time_steps(build, *variants[name], steps) for name in variants} for _ in range(ROUNDS)]
+    return {
+        name: rounds[0][name] | {step: max(each[name][step] for each in rounds) for step in steps}
+        for name in variants
+    }
+
+
 def report_speed(build, variants):
     print("       weights MiB  peak MiB  load ms   single tokens/s  prefill tokens/s")
-    figures = {}
-    for name, (folder, options) in variants.items():
-        row = figures[name] = time_steps(build, folder, options, ["single", "prefill"])
+    figures = time_in_turns(build, variants, ["single", "prefill"])
+    for name, row in figures.items():
         rates = "".join(
             f"{row[step]:11.0f} {row[step] / figures['bf16'][step]:5.2f}x" for step in ("single", "prefill")
         )
@@ -106,11 +115,12 @@ def report_adapters(build, model, scratch):
     steps = {"few": "8 streams", "chat": "32 streams"}
     weights = load_file(model / "model.safetensors")
     options = [f"--lora-modules=adapter{i}={scratch / 'adapter'}" for i in range(ADAPTERS)]
-    base = time_steps(build, model, [], steps)
     print(f"A decode step's extra time with {ADAPTERS} adapters of rank {RANK}")
     for name, modules in {"q_proj and v_proj": ("q_proj", "v_proj"), "every projection": "_proj"}.items():
         write_adapter(scratch / "adapter", weights, modules)
-        adapted = time_steps(build, model, options, steps)
+        base, adapted = time_in_turns(
+            build, {"base": (model, []), "adapted": (model, options)}, steps
+        ).values()
         costs = (f"{base[step] / adapted[step] - 1:+7.1%} for {label}" for step, label in steps.items())
         print(f"{name:18}", *costs, flush=True)
 
