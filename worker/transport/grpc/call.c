@@ -12,6 +12,7 @@ enum {
     MAX_HELD_MIB = 256,
     MAX_REQUEST_TIME_MS = 60000,
     STALLED_ANSWER_MS = 60000,
+    LAST_CHANCE_MS = 100,
     MIB = 1 << 20,
 };
 
@@ -148,7 +149,9 @@ static void refuse_past_limit(struct grpc_call *call, const char *what, int limi
 static void on_deadline(void *context) {
     struct grpc_call *call = context;
     if (call->finished) {
-        reset_stream(call);
+        /* A reset at once would overtake an answer that has just ended, and read as a cancel. */
+        call->stalled_bytes = 0;
+        watch_schedule(call->stall_timer, LAST_CHANCE_MS);
     } else {
         abandon(call);
         grpc_call_finish(call, GRPC_DEADLINE_EXCEEDED, "the call was not finished by its deadline");
