@@ -80,7 +80,9 @@ def llama_cpp(peers, model, avx2, workload):
 
 
 def vllm(peers, model, avx2):
-    options = f"--served-model-name {MODEL_NAME} --dtype bfloat16 --max-model-len {CONTEXT} --host 127.0.0.1"
+    """Without instructions for bfloat16, its products are faster in float32."""
+    dtype = "float32" if avx2 else "bfloat16"
+    options = f"--served-model-name {MODEL_NAME} --dtype {dtype} --max-model-len {CONTEXT} --host 127.0.0.1"
     variables = {
         "VLLM_TARGET_DEVICE": "cpu",
         "VLLM_CPU_KVCACHE_SPACE": "4",
