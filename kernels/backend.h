@@ -97,6 +97,7 @@ enum extent {
 enum precision {
     PRECISION_F32,
     PRECISION_OPERAND, /* rounded to the operand type, and laid out as the back end's products like it */
+    PRECISION_EITHER,  /* one of those two, as the back end likes: only from matmul to rotate_and_store */
 };
 
 enum epilogue {
@@ -126,6 +127,8 @@ struct kv_shape {
     /* Unless 0, attention is latent: there is one KV head, of a size up to 576, and a value is the first
      * `latent_size` elements of its key, a multiple of 16. The pool holds only the keys. */
     int latent_size;
+    /* Keys and values are rounded once more, to e4m3 with no scale, saturating at FP8_LARGEST. */
+    bool fp8;
 };
 
 /* Consecutive rows of a batch that are consecutive positions of one sequence. */
@@ -238,7 +241,7 @@ struct backend_ops {
                                    struct error *error);
     /* How large the KV pool should be when the user has not said. Ask after all else is made. */
     size_t (*kv_budget_bytes)(struct backend *backend);
-    /* Keys and values have the operand type. A block's unwritten slots may hold anything. */
+    /* A block's unwritten slots may hold anything. */
     struct kv_pool *(*new_kv_pool)(struct backend *backend, const struct kv_shape *shape, int block_count,
                                    struct error *error);
 
@@ -279,8 +282,8 @@ struct backend_ops {
      * gated weight has none. A quantized weight may be multiplied by a quantized copy of each row. */
     void (*matmul)(struct step *step, struct activation *out, const struct activation *in,
                    const struct weight *weight, const struct weight *bias, enum epilogue epilogue);
-    /* `qkv` is [rows, (query_heads + 2 kv_heads) * head_size]. Queries go to operand `queries`, and keys and
-     * values to the pool. */
+    /* `qkv` is [rows, (query_heads + 2 kv_heads) * head_size], f32 or of PRECISION_EITHER. Queries go to
+     * operand `queries`, and keys and values to the pool. */
     void (*rotate_and_store)(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
                              const struct activation *qkv, const struct rotation *rotation);
     /* The same, for latent attention. */
@@ -324,5 +327,6 @@ static inline int kv_value_size(const struct kv_shape *shape) {
 
 static inline size_t kv_block_bytes(const struct kv_shape *shape) {
     size_t slot_elements = shape->latent_size > 0 ? shape->head_size : 2 * shape->head_size;
-    return slot_elements * shape->layers * shape->kv_heads * shape->block_size * sizeof(uint16_t);
+    size_t element_bytes = shape->fp8 ? sizeof(uint8_t) : sizeof(uint16_t);
+    return slot_elements * shape->layers * shape->kv_heads * shape->block_size * element_bytes;
 }

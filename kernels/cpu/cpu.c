@@ -102,7 +102,8 @@ static struct activation *new_activation(struct backend *backend, enum extent ex
     if (!activation) {
         return NULL;
     }
-    *activation = activation_shaped(cpu->path, width, precision);
+    *activation =
+        activation_shaped(cpu->path, width, precision == PRECISION_EITHER ? PRECISION_F32 : precision);
     activation->extent = extent;
     activation->data =
         arena_take(&cpu->step_arena, rows * activation->stride * activation->element_bytes, error);

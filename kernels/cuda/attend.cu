@@ -1,6 +1,7 @@
 /* Paged attention on tensor cores. One kernel does the tasks of attention_plan.cuh, for prefill and decode
  * alike, and another folds the partial sums. */
 #include "kernels/cuda/attention.cuh"
+#include "kernels/cuda/deferred.cuh"
 #include "kernels/cuda/operations.cuh"
 
 constexpr int WIDEST_VALUES = 128; /* that a warp has registers for: a wider head is done in parts */
@@ -145,6 +146,7 @@ template <dtype OPERAND> static void launch_tasks(gpu *gpu, int blocks, const at
 
 void cuda_attend(step *step, activation *out, const activation *queries, const kv_pool *pool, int layer,
                  float scale, int window) {
+    deferred_flush(step);
     const kv_shape *shape = &pool->shape;
     attention arguments = {.out = (uint16_t *)out->data,
                            .queries = (const uint16_t *)queries->data,

@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "kernels/cuda/attention_plan.cuh"
+#include "kernels/cuda/deferred.cuh"
 #include "kernels/cuda/experts.cuh"
 #include "kernels/cuda/operations.cuh"
 #include "kernels/cuda/passes.cuh"
@@ -211,6 +212,12 @@ static void read_activation(backend *backend, float *values, const activation *i
     free(copy);
 }
 
+/* For an operation that takes over no deferred work. */
+template <auto OPERATION, class... Arguments> static void flush_before(step *step, Arguments... arguments) {
+    deferred_flush(step);
+    OPERATION(step, arguments...);
+}
+
 static const backend_ops OPS = {
     .destroy = destroy,
     .load_weight = load_weight,
@@ -227,16 +234,16 @@ static const backend_ops OPS = {
     .export_block = export_block,
     .import_block = import_block,
     .finish_copies = finish_copies,
-    .embed = cuda_embed,
-    .angles = cuda_angles,
-    .norm = cuda_norm,
-    .matmul = cuda_matmul,
-    .rotate_and_store = cuda_rotate_and_store,
-    .store_latent = cuda_store_latent,
+    .embed = flush_before<cuda_embed>,
+    .angles = flush_before<cuda_angles>,
+    .norm = flush_before<cuda_norm>,
+    .matmul = flush_before<cuda_matmul>,
+    .rotate_and_store = flush_before<cuda_rotate_and_store>,
+    .store_latent = flush_before<cuda_store_latent>,
     .attend = cuda_attend,
-    .mix_experts = cuda_mix_experts,
-    .add_from_host = cuda_add_from_host,
-    .gather = cuda_gather,
+    .mix_experts = flush_before<cuda_mix_experts>,
+    .add_from_host = flush_before<cuda_add_from_host>,
+    .gather = flush_before<cuda_gather>,
     .write = write_activation,
     .read = read_activation,
 };

@@ -10,7 +10,9 @@ struct cuda_settings {
     double memory_share; /* of the GPU's memory, for weights, scratch and the KV pool together */
     size_t weight_bytes; /* that will be loaded: a model that cannot fit is refused before it is read */
     bool eager;          /* no graphs */
-    bool quiet;          /* it does not log which products are slow */
+    /* On compute capability 9.x, each kernel of a pass may start before the one ahead of it has ended. */
+    bool dependent_launch;
+    bool quiet; /* it does not log which products are slow */
 };
 
 /* How many GPUs there are. With none, or none that is recent enough, it returns 0 and says why. */

@@ -7,7 +7,9 @@ constexpr int OLDEST_CAPABILITY = 8;
 /* 1 part in this is left for graphs, loaded kernels and attention's partial sums. */
 constexpr int MARGIN_SHARE = 128;
 
-constexpr int FIRST_FP8_CAPABILITY = 89; /* ten times major, plus minor */
+constexpr int FIRST_FP8_CAPABILITY = 89;
+/* Later GPUs run the PTX for 8.0, which has no instruction to wait with. */
+constexpr int DEPENDENT_LAUNCH_MAJOR = 9;
 
 /* An allocation is slow, and a large one is rounded up to 2 MiB, so a model of many matrices cuts them from
  * slabs. A slab is a small share of the weights so far, and holds several, so that little is left over. */
@@ -130,7 +132,10 @@ bool gpu_open(gpu *gpu, const cuda_settings *settings, char *name, size_t name_s
         return false;
     }
     gpu->processors = properties.multiProcessorCount;
-    gpu->multiplies_fp8 = 10 * properties.major + properties.minor >= FIRST_FP8_CAPABILITY;
+    gpu->capability = 10 * properties.major + properties.minor;
+    gpu->shared_bytes = properties.sharedMemPerBlockOptin;
+    gpu->multiplies_fp8 = gpu->capability >= FIRST_FP8_CAPABILITY;
+    gpu->dependent_launch = settings->dependent_launch && properties.major == DEPENDENT_LAUNCH_MAJOR;
     gpu->allowed_bytes = (size_t)(settings->memory_share * (double)properties.totalGlobalMem);
     snprintf(name, name_size, "%.64s, %zu MiB, %s", properties.name, properties.totalGlobalMem / MIB,
              gpu->operand == DTYPE_BF16 ? "bfloat16" : "float16");

@@ -17,7 +17,10 @@ extern "C" {
 struct gpu {
     int index;
     int processors;
+    int capability;      /* ten times major, plus minor */
+    size_t shared_bytes; /* the most that a block may have */
     bool multiplies_fp8;
+    bool dependent_launch;
     dtype operand;
     cudaStream_t stream; /* everything runs on this one, in order */
     size_t total_bytes;
@@ -27,6 +30,7 @@ struct gpu {
     struct allocation *allocations;
     char *slab; /* what is left of the allocation that small weights are being cut from */
     size_t slab_bytes;
+    bool in_pass;    /* no kernel writes weights, so a dependent launch may read them early */
     bool rehearsing; /* a pass is being issued only for it to allocate, and nothing is launched */
     error failure;   /* unless ERROR_NONE, nothing more can run */
 };
@@ -79,18 +83,23 @@ size_t gpu_spare_bytes(gpu *gpu);
 void gpu_finish(gpu *gpu);
 bool gpu_read(gpu *gpu, void *to, const void *from, size_t bytes);
 
-/* A kernel is a struct of its arguments, with THREADS, run(), and a type `shared` if it has shared memory. */
-template <class Kernel> void launch(gpu *gpu, dim3 grid, const Kernel &kernel) {
+/* A kernel is a struct of its arguments, with THREADS, run(), and a type `shared` if it has shared memory;
+ * `extra_shared_bytes` follow that. One with WAITS_ITSELF calls await_earlier_kernels in every thread, and
+ * touches nothing but weights before. */
+template <class Kernel>
+void launch(gpu *gpu, dim3 grid, const Kernel &kernel, size_t extra_shared_bytes = 0) {
     constexpr size_t UNASKED_SHARED_BYTES = 48 << 10;
     size_t shared_bytes = 0;
     if constexpr (requires { sizeof(typename Kernel::shared); }) {
-        shared_bytes = sizeof(typename Kernel::shared);
+        shared_bytes = sizeof(typename Kernel::shared) + extra_shared_bytes;
     }
     if (grid.x == 0 || gpu->rehearsing || gpu->failure.code != ERROR_NONE) {
         return;
     }
     if (shared_bytes > UNASKED_SHARED_BYTES) {
-        gpu_check(gpu, kernel_allow_shared<Kernel>(shared_bytes), "asking for shared memory");
+        /* The limit is the kernel's, not the launch's, and graphs may hold larger launches of it. */
+        gpu_check(gpu, kernel_allow_shared<Kernel>(gpu->shared_bytes), "asking for shared memory");
     }
-    gpu_check(gpu, kernel_launch(kernel, grid, shared_bytes, gpu->stream), "launching a kernel");
+    bool dependent = gpu->dependent_launch && gpu->in_pass;
+    gpu_check(gpu, kernel_launch(kernel, grid, shared_bytes, dependent, gpu->stream), "launching a kernel");
 }

@@ -12,8 +12,27 @@ DEVICE_FUNCTION float sum_of_lanes(float value, int lanes) {
     return value;
 }
 
+/* Pairs of elements, f32 or operands, read as f32. */
+struct pair_reader {
+    const void *data;
+    dtype type;
+
+    DEVICE_FUNCTION float2 operator[](size_t pair) const {
+        if (type == DTYPE_F32) {
+            return ((const float2 *)data)[pair];
+        }
+        uint32_t bits = ((const uint32_t *)data)[pair];
+        return {widen(type, (uint16_t)bits), widen(type, bits >> 16)};
+    }
+
+    DEVICE_FUNCTION pair_reader operator+(size_t pairs) const {
+        return {(const char *)data + 2 * pairs * dtype_bytes(type), type};
+    }
+};
+
 /* The whole warp calls it. */
-DEVICE_FUNCTION float inverse_root_mean_square(const float2 *head, int pairs, float epsilon, int lanes) {
+template <class Pairs>
+DEVICE_FUNCTION float inverse_root_mean_square(Pairs head, int pairs, float epsilon, int lanes) {
     float squares = 0;
     for (int pair = threadIdx.x & (lanes - 1); pair < pairs; pair += lanes) {
         float2 value = head[pair];

@@ -55,6 +55,7 @@ struct bucket {
 struct step {
     struct gpu *gpu;
     struct products *products;
+    struct deferred *deferred;
     const device_batch *batch;
     const sample_result *draws;
     bucket buckets[2];   /* by extent */

@@ -1,6 +1,7 @@
 #include "kernels/cuda/passes.cuh"
 
 #include "kernels/cuda/attention_plan.cuh"
+#include "kernels/cuda/deferred.cuh"
 #include "kernels/cuda/products.cuh"
 
 constexpr int SMALLEST_BLOCK_SIZE = 16;
@@ -43,13 +44,22 @@ void passes_reserve(passes *passes) {
     passes->common.batch = (const device_batch *)passes->batches.on_device;
 }
 
+static void issue(step step, bool adapted, forward_pass *pass, void *model) {
+    deferred deferred = {};
+    step.deferred = &deferred;
+    step.gpu->in_pass = true;
+    adapters_begin_pass(&step.products->adapters, adapted);
+    pass(model, &step);
+    deferred_flush(&step);
+    step.gpu->in_pass = false;
+}
+
 static void issue_for_decode(passes *passes, bucket bucket, bool adapted, forward_pass *pass, void *model) {
     step step = passes->common;
     step.buckets[EXTENT_ROWS] = bucket;
     step.buckets[EXTENT_OUTPUTS] = bucket;
     step.attention_tasks = TASKS_PER_DECODE_ROW * bucket.rows;
-    adapters_begin_pass(&step.products->adapters, adapted);
-    pass(model, &step);
+    issue(step, adapted, pass, model);
 }
 
 /* A recording may not allocate, and only the pass knows whether it calls the host. */
@@ -154,7 +164,6 @@ void passes_submit(passes *passes, const batch *batch, forward_pass *pass, void 
     if (!passes->eager && suits_graph) {
         gpu_check(gpu, cudaGraphLaunch(passes->graphs[bucket][adapted], gpu->stream), "launching a graph");
     } else {
-        adapters_begin_pass(&step.products->adapters, adapted);
-        pass(model, &step);
+        issue(step, adapted, pass, model);
     }
 }

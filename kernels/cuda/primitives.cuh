@@ -108,8 +108,30 @@ template <class Value> DEVICE_FUNCTION Value exchange(Value value, int mask) {
     return __shfl_xor_sync(0xFFFFFFFF, value, mask);
 }
 
+/* After a dependent launch, waits until the kernels ahead have ended and their writes can be seen. After any
+ * other, that is so already. */
+DEVICE_FUNCTION void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/* Once every block has said so, a dependent launch behind this kernel may take what room there is. */
+DEVICE_FUNCTION void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 template <class Kernel>
-__global__ __launch_bounds__(Kernel::THREADS, 1) void kernel_entry(const __grid_constant__ Kernel kernel) {
+__global__ __launch_bounds__(Kernel::THREADS, 1) void kernel_entry(const __grid_constant__ Kernel kernel,
+                                                                   bool dependent) {
+    if (dependent) {
+        admit_next_kernel();
+        if constexpr (!requires { Kernel::WAITS_ITSELF; }) {
+            await_earlier_kernels();
+        }
+    }
     kernel.run();
 }
 
@@ -118,9 +140,13 @@ template <class Kernel> cudaError_t kernel_allow_shared(size_t bytes) {
 }
 
 template <class Kernel>
-cudaError_t kernel_launch(Kernel kernel, dim3 grid, size_t shared_bytes, cudaStream_t stream) {
-    void *arguments[] = {&kernel};
-    return cudaLaunchKernel(kernel_entry<Kernel>, grid, Kernel::THREADS, arguments, shared_bytes, stream);
+cudaError_t kernel_launch(Kernel kernel, dim3 grid, size_t shared_bytes, bool dependent,
+                          cudaStream_t stream) {
+    cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
+    early.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t config = {grid, Kernel::THREADS, shared_bytes, stream, &early, dependent ? 1U : 0U};
+    void *arguments[] = {&kernel, &dependent};
+    return cudaLaunchKernelExC(&config, (const void *)kernel_entry<Kernel>, arguments);
 }
 
 #endif

@@ -1,3 +1,4 @@
+#include "kernels/cuda/deferred.cuh"
 #include "kernels/cuda/head.cuh"
 #include "kernels/cuda/operations.cuh"
 
@@ -13,7 +14,7 @@ struct rotate_kernel {
 
     uint32_t *queries;
     uint32_t *layer;
-    const float2 *qkv;
+    pair_reader qkv;
     const float2 *angles;
     const device_batch *batch;
     head_norm query_norm;
@@ -29,7 +30,7 @@ struct rotate_kernel {
 
     /* Attention multiplies a masked value by zero, which must give zero. So a value that is not finite is
      * stored as zero, and its key as NaN: the rows that do see it still fail. */
-    DEVICE_FUNCTION void store(int head, int pair, float2 prepared, const float2 *from) const {
+    DEVICE_FUNCTION void store(int head, int pair, float2 prepared, pair_reader from) const {
         size_t row = blockIdx.x;
         uint32_t rounded = round_pair(operand, prepared.x, prepared.y);
         if (head < query_heads) {
@@ -61,7 +62,7 @@ struct rotate_kernel {
         /* Lanes past the last head stay for their warp's sums. */
         int head = (blockIdx.y * THREADS + threadIdx.x) / lanes;
         int heads = query_heads + kv_heads;
-        const float2 *from = qkv + (row * (heads + kv_heads) + MIN(head, heads - 1)) * head_pairs;
+        pair_reader from = qkv + (row * (heads + kv_heads) + MIN(head, heads - 1)) * head_pairs;
         head_norm norm = head < query_heads ? query_norm : key_norm;
         bool any_norm = query_norm.scale || key_norm.scale;
         float inverse = any_norm ? inverse_root_mean_square(from, head_pairs, norm.epsilon, lanes) : 1;
@@ -89,8 +90,9 @@ static head_norm head_norm_of(const struct norm *norm) {
 }
 
 /* Head sizes are multiples of COLUMN_MULTIPLE, so of these activations only the angles have padding. */
-void cuda_rotate_and_store(step *step, activation *queries, kv_pool *pool, int layer, const activation *qkv,
-                           const rotation *rotation) {
+void rotation_launch(step *step, const deferred_rotation *deferred) {
+    const auto &[queries, pool, layer, qkv, options] = *deferred;
+    const rotation *rotation = &options;
     const activation *angles = rotation->angles;
     const kv_shape *shape = &pool->shape;
     int lanes = WARP;
@@ -101,7 +103,7 @@ void cuda_rotate_and_store(step *step, activation *queries, kv_pool *pool, int l
     launch(step->gpu, dim3(step_rows(step, qkv), howmany(threads, rotate_kernel::THREADS)),
            rotate_kernel{.queries = (uint32_t *)queries->data,
                          .layer = (uint32_t *)pool_layer(pool, layer),
-                         .qkv = (const float2 *)qkv->data,
+                         .qkv = {qkv->data, qkv->type},
                          .angles = angles ? (const float2 *)angles->data : NULL,
                          .batch = step->batch,
                          .query_norm = head_norm_of(&rotation->query_norm),
@@ -114,4 +116,9 @@ void cuda_rotate_and_store(step *step, activation *queries, kv_pool *pool, int l
                          .angle_pairs = angles ? angles->width / 4 : 0,
                          .angle_stride = angles ? angles->stride / 2 : 0,
                          .slots = pool->slots});
+}
+
+void cuda_rotate_and_store(step *step, activation *queries, kv_pool *pool, int layer, const activation *qkv,
+                           const rotation *rotation) {
+    step->deferred->rotation = {queries, pool, layer, qkv, *rotation};
 }

@@ -14,9 +14,12 @@ extern "C" {
 constexpr uint32_t SUBNORMALS = 0x807F807F;
 constexpr uint32_t LARGE_POWERS = 0x78007800;
 
+constexpr int LAST_MODELLED_CAPABILITY = 10;
+
 struct lane_data {
     uint4 chunk;
     twin::product_fragments fragments;
+    twin::product_fragments inexact;
     float pair[2];
     float power;
 
@@ -59,6 +62,7 @@ template <dtype OPERAND> struct primitives_kernel {
         load_matrices_transposed(mine.loaded[1], &tiles.rows[row_named_by(lane)]);
         multiply_add<OPERAND>(mine.fragments.sums, mine.fragments.a, mine.fragments.b[0],
                               mine.fragments.b[1]);
+        multiply_add<OPERAND>(mine.inexact.sums, mine.inexact.a, mine.inexact.b[0], mine.inexact.b[1]);
         mine.rounded = round_pair(OPERAND, mine.pair[0], mine.pair[1]);
         const uint32_t *numbers = mine.fragments.a;
         mine.fused[0] = multiply_add_pairs<OPERAND>(numbers[0], numbers[1], numbers[2]);
@@ -75,6 +79,17 @@ static uint32_t small_pair(dtype operand, uint32_t *counter) {
     return twin::round_pair(operand, (int)(bits % 15) - 7, (int)(bits / 15 % 15) - 7);
 }
 
+/* Of many sizes, so that sums lose bits. */
+static float inexact_value(uint32_t *counter) {
+    float fraction = sampling_uniform(2, ++*counter) - 0.5F;
+    return ldexpf(fraction, (int)(sampling_mix_32(*counter) % 12) - 6);
+}
+
+static uint32_t inexact_pair(dtype operand, uint32_t *counter) {
+    float low = inexact_value(counter);
+    return twin::round_pair(operand, low, inexact_value(counter));
+}
+
 static void fill(lane_data (&lanes)[WARP], dtype operand) {
     const float edges[] = {0,     -0.0F, 1 + 0x1p-8F, 1 + 0x3p-8F, 1 + 0x1p-11F, 1 + 0x3p-11F,
                            65519, 65520, 0x3p-25F};
@@ -88,6 +103,9 @@ static void fill(lane_data (&lanes)[WARP], dtype operand) {
             data.fragments.a[i] = small_pair(operand, &counter);
             data.fragments.b[i / 2] = small_pair(operand, &counter);
             data.fragments.sums[i] = (float)(counter % 100);
+            data.inexact.a[i] = inexact_pair(operand, &counter);
+            data.inexact.b[i / 2] = inexact_pair(operand, &counter);
+            data.inexact.sums[i] = inexact_value(&counter);
         }
         data.pair[0] = edges[lane % COUNT_OF(edges)];
         data.pair[1] = -100 * sampling_uniform(1, lane);
@@ -95,7 +113,8 @@ static void fill(lane_data (&lanes)[WARP], dtype operand) {
     }
 }
 
-template <dtype OPERAND> static void run_on_device(lane_data (&lanes)[WARP]) {
+/* Returns the major compute capability. */
+template <dtype OPERAND> static int run_on_device(lane_data (&lanes)[WARP]) {
     gpu gpu = {};
     cuda_settings settings = {0, OPERAND, 0.9};
     char name[128];
@@ -110,23 +129,27 @@ template <dtype OPERAND> static void run_on_device(lane_data (&lanes)[WARP]) {
     }
     assert_string_equal(gpu.failure.message, "");
     gpu_close(&gpu);
+    return gpu.capability / 10;
 }
 
 template <dtype OPERAND> static void primitives_match_their_twins(void **) {
     lane_data lanes[WARP] = {};
     fill(lanes, OPERAND);
     twin::product_fragments products[WARP];
+    twin::product_fragments inexact[WARP];
     const void *rows[WARP];
     for (int lane = 0; lane < WARP; lane++) {
         products[lane] = lanes[lane].fragments;
+        inexact[lane] = lanes[lane].inexact;
         rows[lane] = &lanes[row_named_by(lane)].chunk;
     }
     uint32_t loaded[2][WARP][4];
     twin::load_matrices(loaded[0], rows, false);
     twin::load_matrices(loaded[1], rows, true);
-    twin::multiply_add(OPERAND, products);
 
-    run_on_device<OPERAND>(lanes);
+    int capability = run_on_device<OPERAND>(lanes);
+    twin::multiply_add(capability, OPERAND, products);
+    twin::multiply_add(capability, OPERAND, inexact);
     for (int lane = 0; lane < WARP; lane++) {
         const lane_data &data = lanes[lane];
         uint4 copied = lane % 2 ? data.chunk : uint4{};
@@ -134,6 +157,9 @@ template <dtype OPERAND> static void primitives_match_their_twins(void **) {
         assert_memory_equal(data.loaded[0], loaded[0][lane], sizeof data.loaded[0]);
         assert_memory_equal(data.loaded[1], loaded[1][lane], sizeof data.loaded[1]);
         assert_memory_equal(data.fragments.sums, products[lane].sums, sizeof data.fragments.sums);
+        if (capability <= LAST_MODELLED_CAPABILITY) {
+            assert_memory_equal(data.inexact.sums, inexact[lane].sums, sizeof data.inexact.sums);
+        }
         assert_int_equal(data.rounded, twin::round_pair(OPERAND, data.pair[0], data.pair[1]));
         const uint32_t *numbers = data.fragments.a;
         assert_int_equal(data.fused[0],

@@ -56,7 +56,7 @@ static bool make_attention_state(struct forward *forward, struct backend *backen
         {&forward->angles[ROTARY_GLOBAL], 2 * config->rotaries[ROTARY_GLOBAL].count, PRECISION_F32},
         {&forward->angles[ROTARY_LOCAL], 2 * config->rotaries[ROTARY_LOCAL].count, PRECISION_F32},
         {&forward->qkv, sizes->rank > 0 ? 0 : (heads + 2 * config->kv_heads) * config->head_size,
-         PRECISION_F32},
+         PRECISION_EITHER},
         {&forward->queries, heads * config->head_size, PRECISION_OPERAND},
         {&latent->query_down, sizes->query_rank, PRECISION_F32},
         {&latent->query_normed, sizes->query_rank, PRECISION_OPERAND},

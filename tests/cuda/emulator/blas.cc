@@ -3,6 +3,7 @@
  * bytes. */
 #include <cublasLt.h>
 #include <dlfcn.h>
+#include <sys/param.h>
 #include <vector>
 
 #include "tests/cuda/emulator/parts.h"
@@ -56,9 +57,20 @@ size_t element_bytes(const matrix &matrix) {
     return matrix.type == CUDA_R_32F ? 4 : (matrix.type == CUDA_R_8F_E4M3 ? 1 : 2);
 }
 
+dtype type_of(const matrix &matrix) {
+    switch (matrix.type) {
+    case CUDA_R_32F:
+        return DTYPE_F32;
+    case CUDA_R_8F_E4M3:
+        return DTYPE_FP8;
+    default:
+        return matrix.type == CUDA_R_16BF ? DTYPE_BF16 : DTYPE_F16;
+    }
+}
+
 float element(const uint32_t *data, const matrix &matrix, size_t index) {
     if (matrix.type != CUDA_R_8F_E4M3) {
-        return twin::element(matrix.type == CUDA_R_16BF ? DTYPE_BF16 : DTYPE_F16, data, index);
+        return twin::element(type_of(matrix), data, index);
     }
     uint8_t bits = ((const uint8_t *)data)[index];
     return (bits & 0x7F) == 0x7F ? NAN : math_from_fp8(bits);
@@ -103,25 +115,50 @@ size_t first_term(uint64_t algorithm, size_t columns, size_t column) {
     }
 }
 
-void multiply(float *out, const uint32_t *a_data, matrix a, const uint32_t *b_data, matrix b, matrix c,
-              bool add, uint64_t algorithm) {
-    size_t terms = a.rows;
-    std::vector<float> factors(terms * c.rows);
-    for (size_t row = 0; row < c.rows; row++) {
-        for (size_t k = 0; k < terms; k++) {
-            factors[k * c.rows + row] = element(a_data, a, row * a.stride + k);
+/* With fast accumulation off, FP8's short sums are moved to f32 every so many terms. */
+constexpr size_t FP8_PROMOTED_TERMS = 128;
+
+/* sums [a's columns] = the products of one column of b, in `terms`, with each of a's. */
+void sum_column(float *sums, const twin::tensor_core &core, const std::vector<twin::factors> &a,
+                const std::vector<twin::factor> &terms, size_t run) {
+    for (size_t first = 0; first < a.size(); first += terms.size(), sums += twin::SUMS) {
+        std::fill_n(sums, twin::SUMS, 0);
+        for (size_t start = 0; start < terms.size(); start += run) {
+            float partial[twin::SUMS] = {};
+            for (size_t k = start; k < std::min(start + run, terms.size()); k += core.block_terms) {
+                twin::add_block(core, partial, &terms[k], &a[first + k]);
+            }
+            std::transform(partial, partial + twin::SUMS, sums, sums, std::plus());
         }
     }
-    for (size_t column = 0; column < c.columns; column++) {
-        std::vector<float> sums(c.rows);
+}
+
+void multiply(float *out, const uint32_t *a_data, matrix a, const uint32_t *b_data, matrix b, matrix c,
+              bool add, uint64_t algorithm) {
+    const twin::tensor_core core = twin::tensor_core_of(emulated.capability, type_of(a));
+    size_t count = a.rows - (emulated.blas == BLAS_WRONG);
+    std::vector<twin::factor> terms(roundup(a.rows, core.block_terms));
+    std::vector<twin::factors> factors(terms.size() * howmany(c.rows, twin::SUMS));
+    std::vector<float> sums(roundup(c.rows, twin::SUMS));
+    size_t column_bytes = b.stride * element_bytes(b);
+    for (size_t column = 0, previous = SIZE_MAX; column < c.columns; column++) {
         size_t first = first_term(algorithm, c.columns, column);
-        for (size_t i = 0; i < terms - (emulated.blas == BLAS_WRONG); i++) {
-            size_t k = (first + i) % terms;
-            float value = element(b_data, b, column * b.stride + k);
-            for (size_t row = 0; row < c.rows; row++) {
-                sums[row] += factors[k * c.rows + row] * value;
+        for (size_t row = 0; first != previous && row < c.rows; row++) {
+            for (size_t k = 0; k < count; k++) {
+                float value = element(a_data, a, row * a.stride + (first + k) % a.rows);
+                factors[row / twin::SUMS * terms.size() + k].set(row % twin::SUMS, factor_of(core, value));
             }
         }
+        /* A probe's columns are all alike, and so are a batch's unused ones. */
+        const char *bytes = (const char *)b_data + column * column_bytes;
+        if (first != previous || memcmp(bytes, bytes - column_bytes, b.rows * element_bytes(b)) != 0) {
+            for (size_t k = 0; k < count; k++) {
+                terms[k] = factor_of(core, element(b_data, b, column * b.stride + (first + k) % a.rows));
+            }
+            sum_column(sums.data(), core, factors, terms,
+                       type_of(a) == DTYPE_FP8 ? FP8_PROMOTED_TERMS : terms.size());
+        }
+        previous = first;
         float *to = out + column * c.stride;
         for (size_t row = 0; row < c.rows; row++) {
             to[row] = add ? sums[row] + to[row] : sums[row];

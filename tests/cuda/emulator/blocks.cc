@@ -40,6 +40,7 @@ struct fiber {
     int stop;
     std::vector<pending_copy> copies;
     int committed_groups;
+    bool has_waited;
 };
 
 /* The arguments and results of the running warp's collective. */
@@ -83,7 +84,9 @@ void yield(int stop) {
 void fiber_main() {
     for (;;) {
         yield(FINISHED);
+        fibers[threadIdx.x].has_waited = !running->must_wait;
         running->run(running->arguments);
+        require(fibers[threadIdx.x].has_waited, "a thread waits for the kernels ahead before it ends");
         require(fibers[threadIdx.x].copies.empty(), "a thread waits for its copies before it ends");
     }
 }
@@ -105,9 +108,9 @@ void complete(int stop) {
     if (stop == EXCHANGE) {
         std::copy_n(warp.given, LANES, warp.exchanged);
     } else if (stop == MULTIPLY_BF16) {
-        twin::multiply_add(DTYPE_BF16, warp.fragments);
+        twin::multiply_add(emulated.capability, DTYPE_BF16, warp.fragments);
     } else if (stop == MULTIPLY_F16) {
-        twin::multiply_add(DTYPE_F16, warp.fragments);
+        twin::multiply_add(emulated.capability, DTYPE_F16, warp.fragments);
     } else {
         twin::load_matrices(warp.loaded, warp.rows, stop == LOAD_TRANSPOSED);
     }
@@ -221,6 +224,10 @@ void copy_start(uint4 *to, const void *from, bool present) {
     fiber &self = fibers[threadIdx.x];
     self.copies.push_back({to, present ? *(const uint4 *)from : uint4{}, self.committed_groups});
     memset(to, NAN_BYTE, sizeof *to);
+}
+
+void await_earlier_kernels() {
+    fibers[threadIdx.x].has_waited = true;
 }
 
 void copy_commit() {

@@ -5,7 +5,8 @@
  * its wait. A stream does nothing until the host waits for it. Breaking a rule of CUDA aborts, with a
  * message.
  *
- * It cannot show speed, memory ordering, or the bits that tensor cores and cuBLASLt give. */
+ * Sums are truncated as tensor cores do. It cannot show speed, memory ordering, the overlap of dependent
+ * launches, or the order in which cuBLASLt sums. */
 #pragma once
 
 #include <stdbool.h>
@@ -37,6 +38,7 @@ struct emulated_machine {
     /* Counted since the start: */
     long launches; /* kernels run, in graphs too */
     long graph_launches;
+    long dependent_launches; /* as they are issued */
     long library_products;
     long fp8_products; /* among those */
     long allocations;  /* of memory, events and graphs */

@@ -2,11 +2,7 @@
  * defines them. The emulator runs these, and test_primitives compares a GPU with them. */
 #pragma once
 
-#include <algorithm>
-#include <cmath>
-
-#include "kernels/cuda/cuda.h"
-#include "kernels/scalar_math.h"
+#include "tests/cuda/emulator/tensor_core.h"
 
 namespace twin {
 
@@ -23,28 +19,28 @@ inline float element(dtype operand, const uint32_t *registers, int index) {
     return operand == DTYPE_BF16 ? math_from_bf16(bits) : math_from_f16(bits);
 }
 
-inline void multiply_add(dtype operand, product_fragments (&lanes)[LANES]) {
-    float a[16][16];
-    float b[16][8];
+inline void multiply_add(int capability, dtype operand, product_fragments (&lanes)[LANES]) {
+    const tensor_core core = tensor_core_of(capability, operand);
+    factor a[16][16];
+    factors b[16];
     float sums[16][8];
     for (int lane = 0; lane < LANES; lane++) {
         int group = lane >> 2;
         int pair = lane % 4 * 2;
         for (int i = 0; i < 8; i++) {
             bool upper = i < 2 || (i >= 4 && i < 6);
-            a[upper ? group : group + 8][pair + (i & 1) + (i < 4 ? 0 : 8)] =
-                element(operand, lanes[lane].a, i);
+            float value = element(operand, lanes[lane].a, i);
+            a[upper ? group : group + 8][pair + (i & 1) + (i < 4 ? 0 : 8)] = factor_of(core, value);
         }
         for (int i = 0; i < 4; i++) {
-            b[pair + (i & 1) + (i < 2 ? 0 : 8)][group] = element(operand, lanes[lane].b, i);
+            b[pair + (i & 1) + (i < 2 ? 0 : 8)].set(group,
+                                                    factor_of(core, element(operand, lanes[lane].b, i)));
             sums[i < 2 ? group : group + 8][pair + (i & 1)] = lanes[lane].sums[i];
         }
     }
-    for (int k = 0; k < 16; k++) {
-        for (int row = 0; row < 16; row++) {
-            for (int column = 0; column < 8; column++) {
-                sums[row][column] += a[row][k] * b[k][column];
-            }
+    for (int row = 0; row < 16; row++) {
+        for (int k = 0; k < 16; k += core.block_terms) {
+            add_block(core, sums[row], &a[row][k], &b[k]);
         }
     }
     for (int lane = 0; lane < LANES; lane++) {

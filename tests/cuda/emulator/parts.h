@@ -5,10 +5,6 @@
 
 #include "tests/cuda/emulator/primitives.h"
 
-extern "C" {
-#include "tests/cuda/emulator/emulator.h"
-}
-
 #include "tests/cuda/emulator/fragments.h"
 
 namespace emulator {

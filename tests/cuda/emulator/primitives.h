@@ -6,6 +6,7 @@
 
 extern "C" {
 #include "kernels/backend.h"
+#include "tests/cuda/emulator/emulator.h"
 }
 
 #define DEVICE_FUNCTION inline
@@ -23,6 +24,7 @@ struct kernel {
     const void *arguments;
     size_t argument_bytes;
     int threads;
+    bool must_wait; /* each thread calls await_earlier_kernels */
 };
 
 cudaError_t allow_shared(void (*run)(const void *), size_t bytes);
@@ -43,6 +45,7 @@ uint32_t multiply_add_pairs(dtype operand, uint32_t a, uint32_t b, uint32_t c);
 void __syncthreads(int line = __builtin_LINE());
 void copy_start(uint4 *to, const void *from, bool present);
 void copy_commit();
+void await_earlier_kernels();
 void load_matrices(uint32_t (&out)[4], const uint4 *row);
 void load_matrices_transposed(uint32_t (&out)[4], const uint4 *row);
 uint32_t round_pair(dtype operand, float low, float high);
@@ -85,7 +88,13 @@ template <class Kernel> cudaError_t kernel_allow_shared(size_t bytes) {
 }
 
 template <class Kernel>
-cudaError_t kernel_launch(Kernel kernel, dim3 grid, size_t shared_bytes, cudaStream_t stream) {
-    return emulator::launch({emulator::run_kernel<Kernel>, &kernel, sizeof kernel, Kernel::THREADS}, grid,
-                            shared_bytes, stream);
+cudaError_t kernel_launch(Kernel kernel, dim3 grid, size_t shared_bytes, bool dependent,
+                          cudaStream_t stream) {
+    constexpr bool WAITS_ITSELF = requires {
+        Kernel::WAITS_ITSELF;
+    };
+    emulated.dependent_launches += dependent;
+    return emulator::launch(
+        {emulator::run_kernel<Kernel>, &kernel, sizeof kernel, Kernel::THREADS, WAITS_ITSELF}, grid,
+        shared_bytes, stream);
 }

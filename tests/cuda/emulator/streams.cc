@@ -127,7 +127,8 @@ cudaError_t launch(const kernel &kernel, dim3 grid, size_t shared_bytes, cudaStr
     std::vector<char> frozen(bytes, bytes + kernel.argument_bytes);
     return enqueue(stream, [=] {
         emulated.launches++;
-        run_grid({kernel.run, frozen.data(), frozen.size(), kernel.threads}, grid, shared_bytes);
+        run_grid({kernel.run, frozen.data(), frozen.size(), kernel.threads, kernel.must_wait}, grid,
+                 shared_bytes);
     });
 }
 
@@ -180,6 +181,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int) {
     properties->major = emulated.capability;
     properties->minor = emulated.minor_capability;
     properties->totalGlobalMem = emulated.memory_bytes;
+    properties->sharedMemPerBlockOptin = MOST_SHARED_BYTES;
     properties->multiProcessorCount = emulated.processors;
     return cudaSuccess;
 }

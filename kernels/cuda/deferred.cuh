@@ -1,0 +1,24 @@
+/* Kernel fusion. An operation that the next one may be able to do inside its own kernel launches nothing, and
+ * leaves its arguments here. The next operation takes them over or flushes them, and so does the end of the
+ * pass. Either way, every activation ends up with the same bits. */
+#pragma once
+
+#include "kernels/cuda/layout.cuh"
+
+struct deferred_rotation {
+    activation *queries; /* NULL if there is none */
+    kv_pool *pool;
+    int layer;
+    const activation *qkv;
+    struct rotation rotation;
+};
+
+/* Starts zeroed. */
+struct deferred {
+    deferred_rotation rotation;
+};
+
+void rotation_launch(step *step, const deferred_rotation *rotation);
+
+/* Launches all that has been deferred. */
+void deferred_flush(step *step);
