@@ -10,6 +10,7 @@ struct model_options {
     struct option_list lora_modules;
     const char *adapters_dir;
     int combination;
+    int kv_cache_dtype;
 };
 
 struct option_table model_options_table(struct model_options *target);

@@ -97,7 +97,7 @@ static bool run_model(const struct request *request, const struct model_config *
     }
     settings.limits.positions = MAX(request->max_model_len, length);
     settings.block_size = BLOCK_SIZE;
-    const struct kv_shape shape = model_config_kv_shape(config, BLOCK_SIZE);
+    const struct kv_shape shape = model_kv_shape(config, &settings);
     settings.kv_bytes = kv_block_bytes(&shape) * count * howmany(length, BLOCK_SIZE);
     settings.experts_on_cpu = cpu;
 

@@ -95,7 +95,7 @@ static void report(const struct model_facts *facts, const struct scene *scene, d
     double operations = 2 * products + 4 * rows * seen * query_width * config->layers;
     double positions = scene->sequences * (scene->context + scene->rows - scene->shared) + 2 * scene->shared;
     double bytes = (double)facts->weight_bytes - (config->tied_embeddings ? 0 : 2 * in_head) +
-                   4 * positions * key_width * config->layers;
+                   positions * (double)kv_block_bytes(&facts->kv_shape) / BLOCK_SIZE;
     printf("%-8s %9.3f ms %8.1f tokens/s %6.1f GB/s %7.1f GFLOP/s\n", scene->name, seconds * 1e3,
            rows / seconds, bytes / seconds * 1e-9, operations / seconds * 1e-9);
 }
@@ -119,10 +119,10 @@ static struct model *load(struct backend *backend, const char *folder, const str
     if (!model_config_read(&config, folder, error)) {
         return NULL;
     }
-    struct kv_shape shape = model_config_kv_shape(&config, BLOCK_SIZE);
     struct model_settings settings = model_options_settings(options);
     settings.limits = (struct step_limits){backend->suggested.rows, MAX_SEQUENCES, MAX_POSITIONS};
     settings.block_size = BLOCK_SIZE;
+    struct kv_shape shape = model_kv_shape(&config, &settings);
     settings.kv_bytes = kv_block_bytes(&shape) * MAX_SEQUENCES * TABLE_BLOCKS;
     int64_t start_ms = clock_monotonic_ms();
     struct model *model = model_load(backend, folder, &config, &settings, error);

@@ -55,6 +55,7 @@ static bool load_model(struct checkpoint *checkpoint, const struct settings *set
     struct model_settings wanted = {
         .block_size = settings->block_size,
         .kv_bytes = (size_t)settings->kv_cache_mib << MIB_SHIFT,
+        .kv_fp8 = settings->kv_cache_dtype == KV_DTYPE_CHOICE_FP8,
         .task = settings->task,
         .quantization = settings->quantization,
         .adapters = {.modules = settings->lora_modules.items,

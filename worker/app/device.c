@@ -80,6 +80,7 @@ static struct backend *open_gpu(const struct settings *settings, const struct mo
         .memory_share = settings->gpu_memory_utilization,
         .weight_bytes = model_device_bytes(config, model),
         .eager = settings->enforce_eager,
+        .dependent_launch = settings->dependent_launch,
     };
     const char *reason = choose_gpu(&wanted.index, settings, count, error);
     if (!reason || !test_gpu(wanted, settings, config, model, error)) {

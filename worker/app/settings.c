@@ -63,7 +63,8 @@ static bool check_engine(struct settings *settings, struct error *error) {
     if (settings->cpu_path && strcmp(settings->cpu_path, "auto") == 0) {
         settings->cpu_path = NULL;
     }
-    settings->dtype = MIN(settings->dtype, DTYPE_CHOICE_FLOAT16); /* "half" follows it */
+    settings->dtype = MIN(settings->dtype, DTYPE_CHOICE_FLOAT16);                  /* "half" follows it */
+    settings->kv_cache_dtype = MIN(settings->kv_cache_dtype, KV_DTYPE_CHOICE_FP8); /* as does "fp8_e4m3" */
     if (!powerof2(settings->block_size)) {
         return error_set(error, ERROR_SETUP, "--block-size must be 16, 32, 64, 128 or 256");
     }

@@ -27,6 +27,11 @@ enum dtype_choice {
     DTYPE_CHOICE_FLOAT16,
 };
 
+enum kv_dtype_choice {
+    KV_DTYPE_CHOICE_AUTO,
+    KV_DTYPE_CHOICE_FP8,
+};
+
 enum role_choice {
     ROLE_BOTH,
     ROLE_PREFILL,
@@ -80,6 +85,7 @@ struct settings {
     int dtype;        /* enum dtype_choice */
     int threads;
     const char *cpu_path; /* NULL for auto */
+    int kv_cache_dtype;   /* enum kv_dtype_choice */
     int kv_cache_mib;
     double gpu_memory_utilization;
     int max_model_len;
@@ -89,6 +95,7 @@ struct settings {
     bool prefix_caching;
     int speculative_tokens;
     bool enforce_eager;
+    bool dependent_launch;
     bool experts_on_cpu;
     int watchdog_s;
     double swap_space_gib;

@@ -14,6 +14,7 @@ enum {
 static const char *const LOG_LEVELS[] = {"debug", "info", "warning", "error", NULL};
 static const char *const LOG_FORMATS[] = {"text", "json", NULL};
 static const char *const DTYPES[] = {"auto", "bfloat16", "float16", "half", NULL};
+static const char *const KV_DTYPES[] = {"auto", "fp8", "fp8_e4m3", NULL};
 static const char *const TASKS[] = {"auto", "generate", "score", NULL};
 static const char *const ROUTERS[] = {"kv", "round-robin", NULL};
 const char *const ROLE_NAMES[] = {"both", "prefill", "decode", NULL};
@@ -114,6 +115,8 @@ static const struct option_spec ENGINE_SPECS[] = {
      "avx512, avx2, neon or portable; auto is the fastest that the processor runs", "auto"},
     {"dtype", OPTION_CHOICE, WORKER(dtype), NULL, "The type of weights and KV; half is float16", "auto",
      .choices = DTYPES},
+    {"kv-cache-dtype", OPTION_CHOICE, WORKER(kv_cache_dtype), NULL,
+     "fp8 holds twice the tokens, less exactly; auto follows --dtype", "auto", .choices = KV_DTYPES},
     {"kv-cache-mib", OPTION_INTEGER, WORKER(kv_cache_mib), "MIB",
      "Size of the KV pool; 0 is a bounded share of the device's memory", "0", 0, 1 << 24},
     {"gpu-memory-utilization", OPTION_REAL, WORKER(gpu_memory_utilization), "SHARE",
@@ -132,6 +135,8 @@ static const struct option_spec ENGINE_SPECS[] = {
      "The most tokens that are guessed ahead in a step, from the prompt and the answer; 0 is none", "15", 0,
      64},
     {"enforce-eager", OPTION_SWITCH, WORKER(enforce_eager), NULL, "Use no CUDA graphs"},
+    {"dependent-launch", OPTION_SWITCH, WORKER(dependent_launch), NULL,
+     "Use CUDA's programmatic dependent launch on compute capability 9.x; it changes no answer"},
     {"experts-on-cpu", OPTION_SWITCH, WORKER(experts_on_cpu), NULL,
      "Beside a GPU, keep routed experts in host memory and run them on the CPU"},
     {"watchdog-s", OPTION_INTEGER, WORKER(watchdog_s), "SECONDS", "Exit when one step takes longer than this",

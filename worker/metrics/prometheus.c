@@ -79,9 +79,10 @@ static void append_adapters_label(struct buffer *out, const char *name, const st
 static void write_engine(struct page *page, const struct metrics_source *source) {
     const struct model_facts *facts = model_facts(source->model);
     struct engine_stats stats = service_stats(source->service);
-    char *cache =
-        memory_format("block_size=\"%d\",num_gpu_blocks=\"%d\",enable_prefix_caching=\"%s\"",
-                      facts->block_size, facts->block_count, source->prefix_caching ? "True" : "False");
+    char *cache = memory_format(
+        "block_size=\"%d\",cache_dtype=\"%s\",num_gpu_blocks=\"%d\",enable_prefix_caching=\"%s\"",
+        facts->block_size, facts->kv_shape.fp8 ? "fp8" : "auto", facts->block_count,
+        source->prefix_caching ? "True" : "False");
     struct buffer adapters = {0};
     buffer_format(&adapters, "max_lora=\"%d\"", named_adapter_count(facts));
     append_adapters_label(&adapters, "running_lora_adapters", facts, stats.running_adapters);

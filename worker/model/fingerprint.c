@@ -71,6 +71,9 @@ struct digest fingerprint_model(const struct model_facts *facts, const struct di
     add_config(digester, &facts->config);
     digester_add_field(digester, "device", device, sizeof device);
     digester_add_field(digester, "weights", weights, sizeof *weights);
+    if (facts->kv_shape.fp8) {
+        digester_add_field(digester, "kv", "e4m3", strlen("e4m3"));
+    }
     if (facts->adapters->merged > 0) {
         const struct digest *merged = &facts->adapters->items[facts->adapters->merged - 1].digest;
         digester_add_field(digester, "adapter", merged, sizeof *merged);

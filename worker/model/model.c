@@ -96,6 +96,12 @@ size_t model_device_bytes(const struct model_config *config, const struct model_
     return estimate.bits / NBBY;
 }
 
+struct kv_shape model_kv_shape(const struct model_config *config, const struct model_settings *settings) {
+    struct kv_shape shape = model_config_kv_shape(config, settings->block_size);
+    shape.fp8 = settings->kv_fp8;
+    return shape;
+}
+
 /* Fits the model's copy of the config to the settings. */
 static bool settle_facts(struct model_facts *facts, const char *directory,
                          const struct model_settings *settings, struct error *error) {
@@ -109,7 +115,7 @@ static bool settle_facts(struct model_facts *facts, const char *directory,
     }
     facts->limits = settings->limits;
     facts->block_size = settings->block_size;
-    facts->kv_shape = model_config_kv_shape(config, settings->block_size);
+    facts->kv_shape = model_kv_shape(config, settings);
     facts->quantization = model_config_quantization(config);
     return true;
 }

@@ -25,6 +25,7 @@ struct model_settings {
     /* Steps may read matrices from the checkpoint's files, more slowly, until the model_pack calls have
      * copied them. */
     bool packs_later;
+    bool kv_fp8; /* --kv-cache-dtype fp8 */
 };
 
 /* What the rest of the worker may know of a loaded model. What it points to lives as long as the model. */
@@ -51,6 +52,9 @@ struct model;
 /* About what the weights will take on the device, or a little less. Of the settings, only `quantization`
  * and whether there is an `experts_on_cpu` count. */
 size_t model_device_bytes(const struct model_config *config, const struct model_settings *settings);
+
+/* Of the settings, only `block_size` and `kv_fp8` count. */
+struct kv_shape model_kv_shape(const struct model_config *config, const struct model_settings *settings);
 
 /* The back end outlives the model. */
 struct model *model_load(struct backend *backend, const char *directory, const struct model_config *config,
