@@ -5,6 +5,7 @@
 
 #define FP8_LARGEST 448.0F
 #define FP8_SMALLEST_NORMAL 0x1p-6F
+#define FP8_NAN 0x7F
 
 /* To the nearest, ties to even, for a value that rounds to no more than FP8_LARGEST. */
 SHARED_FUNCTION uint8_t fp8_round(float value) {
@@ -18,4 +19,10 @@ SHARED_FUNCTION uint8_t fp8_round(float value) {
     uint32_t subnormal = math_bits(magnitude + 0x1p14F);
     uint32_t sign = math_bits(value) >> 24 & 0x80;
     return (uint8_t)(sign | (magnitude < FP8_SMALLEST_NORMAL ? subnormal : normal));
+}
+
+/* As a KV pool rounds: a larger magnitude gives FP8_LARGEST, and what is not finite gives FP8_NAN. */
+SHARED_FUNCTION uint8_t fp8_round_saturating(float value) {
+    uint8_t finite = fp8_round(math_clamp(value, -FP8_LARGEST, FP8_LARGEST));
+    return fabsf(value) < INFINITY ? finite : (uint8_t)FP8_NAN;
 }

@@ -5,14 +5,14 @@
 /* On the host, a block is parts [layers][kv_heads][page_kinds], each of which is one run of its shelf. */
 
 static size_t part_bytes(const struct kv_pool *pool) {
-    return (size_t)pool->shape.block_size * pool->shape.head_size * sizeof(uint16_t);
+    return (size_t)pool->shape.block_size * pool->head_bytes;
 }
 
 static size_t part_count(const struct kv_pool *pool) {
     return kv_block_bytes(&pool->shape) / part_bytes(pool);
 }
 
-static bf16_pair *part_at(const struct kv_pool *pool, int32_t block, size_t part) {
+static char *part_at(const struct kv_pool *pool, int32_t block, size_t part) {
     return keys_at(pool, &block, 0, 0, 0) + part * values_offset(pool);
 }
 

@@ -15,7 +15,7 @@ static bool ready_page(void *context) {
     struct kv_pool *pool = context;
     char *touched_end = pool->touched_end;
     char *next = MAX(pool->readied_end, touched_end);
-    ptrdiff_t used = touched_end - (char *)pool->shelves;
+    ptrdiff_t used = touched_end - pool->shelves;
     if (next >= pool->end || next - touched_end >= MIN(used, MOST_READIED_BYTES)) {
         return false;
     }
@@ -32,6 +32,7 @@ struct kv_pool *kv_pool_new(struct arena *arena, const struct step *step, const 
     pool->shape = *shape;
     pool->block_shift = __builtin_ctz(shape->block_size);
     pool->page_kinds = shape->latent_size > 0 ? 1 : 2;
+    pool->head_bytes = shape->head_size / 2 * pair_bytes(shape->fp8);
     size_t bytes = shelf_bytes(shape, block_count);
     size_t queries =
         (size_t)step_wanted_items(step) * MIN(shape->query_heads / shape->kv_heads, TEAM_QUERIES);
@@ -41,8 +42,8 @@ struct kv_pool *kv_pool_new(struct arena *arena, const struct step *step, const 
     if (!pool->shelves) {
         return NULL;
     }
-    pool->end = (char *)pool->shelves + bytes;
-    pool->touched_end = pool->readied_end = (char *)pool->shelves;
+    pool->end = pool->shelves + bytes;
+    pool->touched_end = pool->readied_end = pool->shelves;
     pool->chore = (struct chore){ready_page, pool};
     return pool;
 }
@@ -52,7 +53,7 @@ void kv_pool_touch(struct kv_pool *pool, const struct step *step) {
     for (const struct row *row = step->rows; row < step->rows + step->batch->row_count; row++) {
         last_block = MAX(last_block, row->blocks[row->position >> pool->block_shift]);
     }
-    const char *needed_end = (char *)pool->shelves + shelf_bytes(&pool->shape, (size_t)last_block + 1);
+    const char *needed_end = pool->shelves + shelf_bytes(&pool->shape, (size_t)last_block + 1);
     if (needed_end > pool->touched_end) {
         pool->touched_end = pages_take(step->threads, pool->touched_end, needed_end, pool->end);
         threads_set_chore(step->threads, &pool->chore);

@@ -38,12 +38,16 @@ struct partial {
  *     values [head_size / LANES][PAGE_STEPS][LANES]         pairs of positions
  *
  * A shelf holds consecutive blocks. So a head's keys are one stream where a sequence has consecutive blocks,
- * and yet low block numbers touch only the start of the pool. A latent pool has no pages of values. */
+ * and yet low block numbers touch only the start of the pool. A latent pool has no pages of values.
+ *
+ * Elements are bf16 or e4m3. Widening e4m3 is quicker if it need not look for NaN, so a position with any
+ * element that is not finite says so in one place: the first element of its key is FP8_NAN. */
 struct kv_pool {
     struct kv_shape shape;
     int block_shift; /* log2 of the block size */
     int page_kinds;  /* 2, or 1 if there are only keys */
-    bf16_pair *shelves;
+    int head_bytes;  /* of one position's key, or value */
+    char *shelves;
     char *end;
     char *_Atomic touched_end; /* for the steps so far */
     char *readied_end;         /* for later ones, by the chore */
@@ -59,18 +63,22 @@ static inline void *activation_row(const struct activation *activation, int row)
     return activation->data + row * activation->stride * activation->element_bytes;
 }
 
-/* How many pairs a page of values is past its page of keys. */
+static inline int pair_bytes(bool fp8) {
+    return fp8 ? 2 * sizeof(uint8_t) : sizeof(bf16_pair);
+}
+
+/* How many bytes a page of values is past its page of keys. */
 static inline size_t values_offset(const struct kv_pool *pool) {
-    return (size_t)pool->shape.head_size / 2 * SHELF_POSITIONS;
+    return (size_t)pool->head_bytes * SHELF_POSITIONS;
 }
 
 /* The page of keys that holds a position of the sequence whose table is `blocks`. */
-static inline bf16_pair *keys_at(const struct kv_pool *pool, const int32_t *blocks, int layer, int kv_head,
-                                 int position) {
+static inline char *keys_at(const struct kv_pool *pool, const int32_t *blocks, int layer, int kv_head,
+                            int position) {
     const struct kv_shape *shape = &pool->shape;
     size_t block = blocks[position >> pool->block_shift];
     size_t slot = (block << pool->block_shift) + (position & (shape->block_size - PAGE_POSITIONS));
     size_t head = (slot / SHELF_POSITIONS * shape->layers + layer) * shape->kv_heads + kv_head;
     return pool->shelves +
-           (pool->page_kinds * head * SHELF_POSITIONS + slot % SHELF_POSITIONS) * (shape->head_size / 2);
+           (pool->page_kinds * head * SHELF_POSITIONS + slot % SHELF_POSITIONS) * pool->head_bytes;
 }

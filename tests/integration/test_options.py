@@ -73,6 +73,7 @@ def test_both_programs_have_one_version(run):
         (f"{SERVING} --max-num-seqs 4097", "from 0 to 4096"),
         (f"{SERVING} --block-size 48", "16, 32, 64, 128 or 256"),
         (f"{SERVING} --device cuda:", "--device must be"),
+        (f"{SERVING} --kv-cache-dtype fp8_e5m2", "--kv-cache-dtype must be one of: auto, fp8, fp8_e4m3"),
         (f"{SERVING} --namespace a/b", "--namespace must be"),
         (f"{SERVING} --served-model-name a\x1b", "without control characters"),
         (f"{SERVING} --name {'a' * 257}", "--name at most 256 bytes"),

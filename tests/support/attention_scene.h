@@ -8,7 +8,8 @@
 enum {
     SEQUENCE_COUNT = 7,
     TABLE_BLOCKS = 96,
-    MOST_INPUTS = 3
+    MOST_INPUTS = 3,
+    LARGEST_HEAD = 576
 };
 
 /* A sequence has the first one's rows up to `shared`. Its rows from `first` to `end` attend. */
@@ -29,8 +30,10 @@ struct attention_case {
     int window;
     int unturned;  /* elements of each head that is not latent */
     int steepened; /* how many times the usual scale is doubled */
+    int enlarged;  /* how many times keys and values are doubled, and the scale halved */
     bool norms_queries;
     bool norms_keys;
+    bool either_qkv; /* its precision is PRECISION_EITHER, and its values fit both */
 };
 
 enum plan {
@@ -57,6 +60,7 @@ struct scene {
     struct kv_pool *pool;
     struct norm query_norm;
     struct norm key_norm;
+    float key_scales[LARGEST_HEAD];
     struct activation *inputs[MOST_INPUTS];
     struct activation *angles;
     struct activation *queries;
@@ -65,7 +69,8 @@ struct scene {
 };
 
 static inline float scene_scale(const struct scene *scene) {
-    return (float)(2 << scene->options->steepened) / sqrtf((float)scene->shape.head_size);
+    return ldexpf(2, scene->options->steepened - scene->options->enlarged) /
+           sqrtf((float)scene->shape.head_size);
 }
 
 static inline const float *scene_row(const struct scene *scene, int sequence, int position) {
@@ -83,10 +88,6 @@ static inline const float *scene_query_scales(const struct scene *scene) {
     return scene_angles(scene, 1);
 }
 
-static inline const float *scene_key_scales(const struct scene *scene) {
-    return scene_angles(scene, 100);
-}
-
 static inline float *scene_result(const struct scene *scene, int sequence, int position) {
     return scene->results + (size_t)(sequence * scene->positions + position) * scene->out_width;
 }
@@ -94,5 +95,12 @@ static inline float *scene_result(const struct scene *scene, int sequence, int p
 /* Plays a case by each plan, and returns the hash of its results. */
 uint64_t scene_check_case(const struct subject *subject, const struct attention_case *options);
 
+/* What an FP8 pool keeps of a finite operand. */
+float scene_round_to_fp8(float operand);
+
 /* Holds the results of a scene that has been played to a reference in f64. */
 void scene_compare(const struct scene *scene);
+
+/* Every finite operand comes back from an FP8 pool as its nearest e4m3 number, and one element that is not
+ * finite fails the heads that see it and no others. */
+uint64_t check_fp8_elements(const struct subject *subject);

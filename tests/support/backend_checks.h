@@ -42,6 +42,10 @@ uint64_t check_attention_variants(const struct subject *subject);
 /* As check_attention: store_latent, and attend over a latent pool. */
 uint64_t check_latent_attention(const struct subject *subject);
 
+/* As the three checks of attention, over FP8 pools: with every rounding, saturation, and what is not finite.
+ */
+uint64_t check_fp8_attention(const struct subject *subject);
+
 /* The sampler, on cases worked by hand and against one that sorts. */
 uint64_t check_sampler(const struct subject *subject);
 
@@ -53,3 +57,6 @@ uint64_t check_step_orders(const struct subject *subject);
 
 /* Blocks that go to the host and come back elsewhere attend alike, with no wait between copies and steps. */
 uint64_t check_block_copies(const struct subject *subject);
+
+/* The same over FP8 pools. It is a part of check_fp8_attention. */
+uint64_t check_fp8_block_copies(const struct subject *subject);

@@ -47,6 +47,22 @@ static const struct attention_case LATENT_CASES[] = {
     {{2, 5, 1, 576, 128, 512}, &SMALL, .norms_keys = true},
 };
 
+static const struct attention_case FP8_CASES[] = {
+    {{2, 4, 1, 128, 64, .fp8 = true}, &USUAL},
+    {{2, 6, 2, 64, 16, .fp8 = true}, &USUAL, .either_qkv = true},
+    {{2, 50, 1, 16, 256, .fp8 = true}, &SMALL},
+    {{2, 2, 2, 80, 32, .fp8 = true}, &SMALL, .unturned = 56},
+    {{2, 2, 1, 256, 32, .fp8 = true}, &SMALL, .window = 21, .norms_queries = true, .norms_keys = true},
+    {{2, 2, 1, 16, 64, .fp8 = true}, &LONG, .window = 515},
+    {{2, 3, 1, 32, 64, .fp8 = true}, &SMALL, .unturned = 32, .steepened = 4},
+    {{2, 14, 1, 48, 64, 32, .fp8 = true}, &USUAL, .norms_keys = true},
+    {{2, 5, 1, 576, 128, 512, .fp8 = true}, &SMALL, .norms_keys = true},
+    /* Many elements saturate, and then nearly all are subnormal. */
+    {{2, 3, 1, 48, 128, .fp8 = true}, &SMALL, .window = 6, .enlarged = 9, .either_qkv = true},
+    {{2, 2, 1, 64, 32, 48, .fp8 = true}, &SMALL, .window = 37, .enlarged = 10, .norms_keys = true},
+    {{2, 7, 1, 96, 32, .fp8 = true}, &SMALL, .enlarged = -7},
+};
+
 static uint64_t check_cases(const struct subject *subject, const struct attention_case *cases, size_t count) {
     uint64_t hash = 0;
     for (size_t i = 0; i < count; i++) {
@@ -65,4 +81,9 @@ uint64_t check_attention_variants(const struct subject *subject) {
 
 uint64_t check_latent_attention(const struct subject *subject) {
     return check_cases(subject, LATENT_CASES, COUNT_OF(LATENT_CASES));
+}
+
+uint64_t check_fp8_attention(const struct subject *subject) {
+    return check_fp8_elements(subject) + check_fp8_block_copies(subject) +
+           check_cases(subject, FP8_CASES, COUNT_OF(FP8_CASES));
 }

@@ -3,9 +3,12 @@
 #include "base/memory.h"
 #include "tests/support/attention_scene.h"
 
-enum {
-    LARGEST_HEAD = 576
-};
+float scene_round_to_fp8(float operand) {
+    int exponent;
+    frexpf(operand, &exponent);
+    double spacing = ldexp(0x1p-4, MAX(exponent, -5));
+    return (float)fmax(-448, fmin(rint(operand / spacing) * spacing, 448));
+}
 
 static void widen(double *out, const float *in, int count) {
     for (int i = 0; i < count; i++) {
@@ -56,7 +59,7 @@ static void prepare_head(const struct scene *scene, double *head, const float *r
         normalise(head, size, scene_query_scales(scene), scene->query_norm.epsilon);
     }
     if (!is_query && scene->options->norms_keys) {
-        normalise(head, kv_value_size(shape), scene_key_scales(scene), scene->key_norm.epsilon);
+        normalise(head, kv_value_size(shape), scene->key_scales, scene->key_norm.epsilon);
     }
     turn(scene, head, position);
 }
@@ -72,9 +75,11 @@ static float *expected_operands(const struct scene *scene, int sequence) {
         for (int index = first_head; index < scene->row_width / size; index++) {
             double head[LARGEST_HEAD] = {0};
             prepare_head(scene, head, scene_row(scene, sequence, position), index, position);
+            bool is_fp8 = scene->shape.fp8 && index >= scene->shape.query_heads;
             for (int i = 0; i < size; i++) {
+                float operand = trial_round(&scene->trial, head[i]);
                 operands[position * scene->row_width + index * size + i] =
-                    trial_round(&scene->trial, head[i]);
+                    is_fp8 ? scene_round_to_fp8(operand) : operand;
             }
         }
     }
@@ -104,9 +109,10 @@ static void compare_head(const struct scene *scene, const float *operands, const
             sums[i] += weight * value[i];
         }
     }
-    /* The weights are rounded once and the result once, and no value is as large as 1.5. */
+    /* The weights are rounded once and the result once, and no value is over 1.5 unless it is enlarged. */
+    double tolerance = ldexp(3 * trial_operand_error(&scene->trial), scene->options->enlarged);
     for (int i = 0; i < value_size; i++) {
-        assert_near(result[head * value_size + i], sums[i] / mass, 3 * trial_operand_error(&scene->trial));
+        assert_near(result[head * value_size + i], sums[i] / mass, tolerance);
     }
 }
 

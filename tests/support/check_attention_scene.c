@@ -180,8 +180,8 @@ static int plan_step(struct scene *scene, struct span *spans, int *next) {
 }
 
 /* NULL for a width of 0. */
-static struct activation *new_input(struct scene *scene, int width) {
-    return width > 0 ? trial_activation(&scene->trial, EXTENT_ROWS, width, PRECISION_F32) : NULL;
+static struct activation *new_input(struct scene *scene, int width, enum precision precision) {
+    return width > 0 ? trial_activation(&scene->trial, EXTENT_ROWS, width, precision) : NULL;
 }
 
 static void set_up(struct scene *scene) {
@@ -192,14 +192,19 @@ static void set_up(struct scene *scene) {
             (struct norm){trial_vector(trial, scene_query_scales(scene), size), NULL, QUERY_EPSILON};
     }
     if (scene->options->norms_keys) {
-        scene->key_norm =
-            (struct norm){trial_vector(trial, scene_key_scales(scene), size), NULL, KEY_EPSILON};
+        int enlarged = scene->options->enlarged;
+        for (int i = 0; i < size; i++) {
+            scene->key_scales[i] = ldexpf(scene_angles(scene, 100)[i], enlarged);
+        }
+        scene->key_norm = (struct norm){trial_vector(trial, scene->key_scales, size), NULL,
+                                        ldexpf(KEY_EPSILON, 2 * enlarged)};
     }
     trial_reserve(trial, MOST_ROWS, SEQUENCE_COUNT, scene->positions);
     for (int i = 0; i < MOST_INPUTS; i++) {
-        scene->inputs[i] = new_input(scene, scene->input_widths[i]);
+        scene->inputs[i] = new_input(scene, scene->input_widths[i],
+                                     scene->options->either_qkv ? PRECISION_EITHER : PRECISION_F32);
     }
-    scene->angles = new_input(scene, scene->angle_width);
+    scene->angles = new_input(scene, scene->angle_width, PRECISION_F32);
     scene->queries = trial_activation(trial, EXTENT_ROWS, scene->query_width, PRECISION_OPERAND);
     scene->out = trial_activation(trial, EXTENT_ROWS, scene->out_width, PRECISION_OPERAND);
     scene->results = memory_new((size_t)SEQUENCE_COUNT * scene->positions * scene->out_width, sizeof(float));
@@ -258,18 +263,30 @@ static void compare_bits(const struct scene *scene, const struct scene *alone, i
     }
 }
 
+static float *random_values(struct scene *scene) {
+    float *values = trial_random_values(
+        &scene->trial, scene->positions * (scene->row_width + 1) + scene->shape.head_size, 1.4F);
+    for (float *row = values; row < values + scene->positions * scene->row_width; row += scene->row_width) {
+        for (int i = 0; i < scene->row_width; i++) {
+            row[i] = ldexpf(row[i], i < scene->query_width ? 0 : scene->options->enlarged);
+            row[i] = scene->options->either_qkv ? trial_round(&scene->trial, row[i]) : row[i];
+        }
+    }
+    return values;
+}
+
 uint64_t scene_check_case(const struct subject *subject, const struct attention_case *options) {
     struct kv_shape shape = options->shape;
     struct scene alone = new_scene(options);
     alone.trial = trial_open(subject, shape.query_heads);
     alone.shape.block_size = 16;
-    float *values =
-        trial_random_values(&alone.trial, alone.positions * (alone.row_width + 1) + shape.head_size, 1.4F);
+    float *values = random_values(&alone);
     alone.values = values;
     play(&alone);
     scene_compare(&alone);
     uint64_t hash = trial_close(&alone.trial);
-    enum plan last_plan = options->window > 0 || shape.latent_size > 0 ? PLAN_SPOILT : PLAN_CHUNKS;
+    enum plan last_plan =
+        options->window > 0 || shape.latent_size > 0 || shape.fp8 ? PLAN_SPOILT : PLAN_CHUNKS;
     for (enum plan plan = PLAN_DECODE; plan <= last_plan; plan++) {
         struct scene together = new_scene(options);
         together.trial = trial_open(subject, shape.query_heads);

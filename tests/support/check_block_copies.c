@@ -9,6 +9,8 @@ enum {
 
 /* The second has blocks large enough for a back end to pad. */
 static const struct kv_shape SHAPES[] = {{LAYERS, 4, 2, 16, 16}, {LAYERS, 2, 2, 128, MOST_ROWS}};
+static const struct kv_shape FP8_SHAPES[] = {{LAYERS, 4, 2, 16, 16, .fp8 = true},
+                                             {LAYERS, 2, 2, 128, MOST_ROWS, .fp8 = true}};
 
 /* One sequence that fills one block. */
 struct scene {
@@ -117,9 +119,9 @@ static uint64_t check_shape(const struct subject *subject, const struct kv_shape
 }
 
 uint64_t check_block_copies(const struct subject *subject) {
-    uint64_t hash = 0;
-    for (size_t i = 0; i < COUNT_OF(SHAPES); i++) {
-        hash += check_shape(subject, &SHAPES[i]);
-    }
-    return hash;
+    return check_shape(subject, &SHAPES[0]) + check_shape(subject, &SHAPES[1]);
+}
+
+uint64_t check_fp8_block_copies(const struct subject *subject) {
+    return check_shape(subject, &FP8_SHAPES[0]) + check_shape(subject, &FP8_SHAPES[1]);
 }

@@ -47,7 +47,7 @@ static void enlist(struct squad *squad, const struct attention *attention, const
 static void write_result(const struct attention *attention, const struct query *query) {
     int value_size = kv_value_size(&attention->pool->shape);
     operand *out = (operand *)activation_row(attention->out, query->row->index) + query->head * value_size;
-    vec inverse = vec_all(1 / vec_sum(vec_load(query->result.mass)));
+    vec inverse = vec_all(kv_unit(attention->pool) / vec_sum(vec_load(query->result.mass)));
     for (int i = 0; i < value_size; i += LANES) {
         /* Adding zero drops the sign of a zero, which splits that were apart have lost already. */
         vec_store_operands(out + i, vec_fma(vec_load(query->result.sums + i), inverse, vec_all(0)));

@@ -4,8 +4,8 @@
 
 #include <float.h>
 
+#include "kernels/cpu/ops/fp8_pages.h"
 #include "kernels/cpu/ops/softmax.h"
-#include "kernels/cpu/ops/tile.h"
 
 enum {
     SPLIT_PAGES = SPLIT_POSITIONS / PAGE_POSITIONS,
@@ -25,10 +25,11 @@ struct split {
     int end_position;
     int head_size;
     int value_size;
-    float scale;                    /* from a product to a power of two */
-    const bf16_pair *const *keys;   /* by page */
-    const bf16_pair *const *values; /* follow the keys */
-    int lookahead;                  /* how far along that list to prefetch */
+    float scale;               /* from a product to a power of two */
+    const void *const *keys;   /* by page */
+    const void *const *values; /* follow the keys */
+    int lookahead;             /* how far along that list to prefetch */
+    bool fp8;                  /* the pages are e4m3 */
 };
 
 struct split_scratch {
@@ -40,13 +41,13 @@ struct split_scratch {
 /* Where a wide tile has only one vector left, it takes that one twice. */
 
 ALWAYS_INLINE void score_tile(struct split_scratch *scratch, const struct split *split,
-                              const operand *queries, int positions, int rows) {
-    const bf16_pair *const *ahead = split->keys + split->lookahead;
+                              const operand *queries, int positions, bool fp8, int rows) {
+    const void *const *ahead = split->keys + split->lookahead;
     int pages = divide_up(positions, PAGE_POSITIONS);
     for (int page = 0; page < pages; page += tile_vectors(rows)) {
         int second = MIN(page + 1, pages - 1);
         struct columns keys = {
-            {split->keys[page], split->keys[second]}, LANES, {ahead[page], ahead[second]}, LANES};
+            {split->keys[page], split->keys[second]}, LANES, {ahead[page], ahead[second]}, LANES, fp8};
         struct tile tile;
         tile_clear(&tile, rows);
         tile_accumulate(&tile, queries, MAX_KEY_SIZE, &keys, split->head_size / 2, rows);
@@ -68,10 +69,10 @@ ALWAYS_INLINE void resume_tile(struct tile *tile, const struct split_scratch *sc
 /* Sums the values of pairs of positions from the start of a page: on top of the sums so far, unless they are
  * the first. */
 ALWAYS_INLINE void blend_tile(struct split_scratch *scratch, const struct split *split, struct stretch steps,
-                              int rows) {
+                              bool fp8, int rows) {
     for (int element = 0; element < split->value_size; element += tile_vectors(rows) * LANES) {
-        size_t first = element * PAGE_STEPS;
-        size_t second = MIN(element + LANES, split->value_size - LANES) * PAGE_STEPS;
+        size_t first = element * PAGE_STEPS * pair_bytes(fp8);
+        size_t second = MIN(element + LANES, split->value_size - LANES) * PAGE_STEPS * pair_bytes(fp8);
         struct tile tile;
         if (steps.first == 0) {
             tile_clear(&tile, rows);
@@ -79,10 +80,10 @@ ALWAYS_INLINE void blend_tile(struct split_scratch *scratch, const struct split 
             resume_tile(&tile, scratch, element, rows);
         }
         for (int page = steps.first / PAGE_STEPS; page * PAGE_STEPS < steps.end; page++) {
-            const bf16_pair *own = split->values[page];
-            const bf16_pair *ahead = split->values[page + split->lookahead];
+            const char *own = split->values[page];
+            const char *ahead = split->values[page + split->lookahead];
             struct columns values = {
-                {own + first, own + second}, LANES, {ahead + first, ahead + second}, LANES};
+                {own + first, own + second}, LANES, {ahead + first, ahead + second}, LANES, fp8};
             tile_accumulate(&tile, &scratch->weights[0][page * PAGE_POSITIONS], SPLIT_POSITIONS, &values,
                             MIN(PAGE_STEPS, steps.end - page * PAGE_STEPS), rows);
         }
@@ -91,25 +92,45 @@ ALWAYS_INLINE void blend_tile(struct split_scratch *scratch, const struct split 
 }
 
 NEVER_INLINE void score(struct split_scratch *scratch, const struct split *split, const operand *queries,
-                        int positions,
-                        int rows){WITH_CONSTANT_ROWS(rows, score_tile, scratch, split, queries, positions)}
+                        int positions, int rows) {
+    if (!split->fp8) {
+        WITH_CONSTANT_ROWS(rows, score_tile, scratch, split, queries, positions, false)
+        return;
+    }
+    WITH_CONSTANT_ROWS(rows, score_tile, scratch, split, queries, positions, true)
+    for (int first = 0; first < positions; first += PAGE_POSITIONS) {
+        spoil_scores(&scratch->scores[0][first], SPLIT_POSITIONS, split->keys[first / PAGE_POSITIONS], rows);
+    }
+}
 
 NEVER_INLINE void blend(struct split_scratch *scratch, const struct split *split, struct stretch steps,
-                        int rows){WITH_CONSTANT_ROWS(rows, blend_tile, scratch, split, steps)}
+                        int rows) {
+    if (split->fp8) {
+        WITH_CONSTANT_ROWS(rows, blend_tile, scratch, split, steps, true)
+    } else {
+        WITH_CONSTANT_ROWS(rows, blend_tile, scratch, split, steps, false)
+    }
+}
 
 /* Adds positions that one query sees and others of its tile do not. What lies outside them is never
  * multiplied, not even by a weight of zero, for it may be NaN. */
 ALWAYS_INLINE void blend_alone(float *sums, const operand *weights, const struct split *split,
                                struct stretch positions) {
     for (int step = positions.first / 2; 2 * step < positions.end; step++) {
-        const bf16_pair *values = split->values[step / PAGE_STEPS] + step % PAGE_STEPS * LANES;
+        const void *page = split->values[step / PAGE_STEPS];
         bf16_pair seen =
             (2 * step >= positions.first ? 0xFFFF : 0) | (2 * step + 1 < positions.end ? 0xFFFF0000 : 0);
         for (int first = 0; first < split->value_size; first += LANES) {
+            const void *stored = pairs_from(page, first * PAGE_STEPS + step % PAGE_STEPS * LANES, split->fp8);
+            bf16_pair widened[LANES];
+            if (split->fp8) {
+                widen_fp8_pairs(widened, stored);
+            }
+            const bf16_pair *values = split->fp8 ? widened : stored;
             bf16_pair pairs[LANES];
             VECTORISED
             for (int i = 0; i < LANES; i++) {
-                pairs[i] = values[first * PAGE_STEPS + i] & seen;
+                pairs[i] = values[i] & seen;
             }
             vec sum = vec_load(sums + first);
             UNROLLED

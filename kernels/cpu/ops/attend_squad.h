@@ -45,15 +45,16 @@ ALWAYS_INLINE int page_start(int position) {
 
 /* Lists the halves of a place's pages in the order that they are read: keys, then values. Returns how many.
  */
-ALWAYS_INLINE int list_halves(const bf16_pair **halves, const struct squad *squad, struct place place) {
+ALWAYS_INLINE int list_halves(const void **halves, const struct squad *squad, struct place place) {
     const struct kv_pool *pool = squad->pool;
     int end = MIN(place.row->position + 1, split_start(place.first_position) + SPLIT_POSITIONS);
     int pages = divide_up(MAX(end - place.first_position, 0), PAGE_POSITIONS);
     size_t to_values = (pool->page_kinds - 1) * values_offset(pool);
     for (int page = 0; page < pages; page++) {
         int position = place.first_position + page * PAGE_POSITIONS;
-        halves[page] = keys_at(pool, place.row->blocks, squad->layer, place.kv_head, position);
-        halves[pages + page] = halves[page] + to_values;
+        const char *keys = keys_at(pool, place.row->blocks, squad->layer, place.kv_head, position);
+        halves[page] = keys;
+        halves[pages + page] = keys + to_values;
     }
     return 2 * pages;
 }
@@ -70,24 +71,35 @@ ALWAYS_INLINE void attend_tiles(struct squad *squad, struct run run, struct spli
     }
 }
 
-/* The values are copies, made from the keys. */
-NEVER_INLINE void attend_latent_tiles(struct squad *squad, struct run run, struct split split, int pages) {
-    const bf16_pair *halves[2 * SPLIT_HALVES];
+/* Attends over copies of the pages: e4m3 is widened, and a latent pool's values are made from its keys. */
+NEVER_INLINE void attend_copied_tiles(struct squad *squad, struct run run, struct split split, int pages) {
+    const void *halves[2 * SPLIT_HALVES];
     memcpy(halves, split.keys, sizeof halves);
-    _Alignas(LINE_BYTES) bf16_pair copies[SPLIT_PAGES * MAX_KEY_SIZE * PAGE_STEPS];
+    _Alignas(LINE_BYTES) bf16_pair copies[SPLIT_HALVES * MAX_KEY_SIZE * PAGE_STEPS];
+    size_t page_pairs = (size_t)split.head_size * PAGE_STEPS;
     for (int page = 0; page < pages; page++) {
-        bf16_pair *copy = copies + page * split.head_size * PAGE_STEPS;
-        values_from_keys(copy, halves[page], split.value_size);
-        halves[pages + page] = copy;
+        bf16_pair *values = copies + page * page_pairs;
+        if (split.fp8) {
+            bf16_pair *keys = values + pages * page_pairs;
+            widen_keys(keys, halves[page], split.head_size);
+            halves[page] = keys;
+        }
+        if (squad->pool->shape.latent_size > 0) {
+            values_from_keys(values, halves[page], split.value_size);
+        } else {
+            widen_page(values, halves[pages + page], split.head_size);
+        }
+        halves[pages + page] = values;
     }
     split.keys = halves;
     split.values = halves + pages;
+    split.fp8 = false;
     attend_tiles(squad, run, &split, pages);
 }
 
 static void attend_run(struct squad *squad, struct run run, struct place place, struct place next) {
     const struct kv_shape *shape = &squad->pool->shape;
-    const bf16_pair *halves[2 * SPLIT_HALVES];
+    const void *halves[2 * SPLIT_HALVES];
     int own = list_halves(halves, squad, place);
     for (int i = own + list_halves(halves + own, squad, next); i < 2 * SPLIT_HALVES; i++) {
         halves[i] = halves[0];
@@ -97,11 +109,13 @@ static void attend_run(struct squad *squad, struct run run, struct place place, 
                           .end_position = run.position + SPLIT_POSITIONS,
                           .head_size = shape->head_size,
                           .value_size = kv_value_size(shape),
-                          .scale = squad->scale * MATH_LOG2_E,
+                          .scale = squad->scale * MATH_LOG2_E * kv_unit(squad->pool),
                           .keys = halves,
-                          .values = halves + pages};
-    if (shape->latent_size > 0) {
-        attend_latent_tiles(squad, run, split, pages);
+                          .values = halves + pages,
+                          .fp8 = shape->fp8};
+    /* One tile widens e4m3 in registers. Several would each do so again. */
+    if (shape->latent_size > 0 || (shape->fp8 && run.end - run.first > TILE_ROWS)) {
+        attend_copied_tiles(squad, run, split, pages);
     } else {
         attend_tiles(squad, run, &split, pages);
     }

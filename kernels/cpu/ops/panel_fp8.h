@@ -15,12 +15,7 @@ static const bf16_pair *widen_fp8_panel(struct scratch *scratch, const struct we
         const uint8_t *elements = (const uint8_t *)panel + matrix_header_bytes(DTYPE_FP8);
         int count = MIN(group_inputs, weight->inputs - input) * PANEL_WIDTH;
         for (int i = 0; i < count; i += 2 * LANES, out += LANES) {
-            factor phases[DOT_PHASES];
-            UNROLLED
-            for (int phase = 0; phase < DOT_PHASES; phase++) {
-                phases[phase] = factor_of_fp8(elements + i, phase);
-            }
-            factor_store_pairs(out, phases);
+            widen_fp8_pairs(out, elements + i);
         }
     }
     return widened;

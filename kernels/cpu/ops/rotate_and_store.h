@@ -2,7 +2,7 @@
 
 #include "kernels/cpu/kv_pool.h"
 #include "kernels/cpu/ops/norm.h"
-#include "kernels/cpu/ops/prefetch.h"
+#include "kernels/cpu/ops/store_kv.h"
 
 struct rotating {
     const struct row *rows;
@@ -23,35 +23,9 @@ ALWAYS_INLINE void rotate_head(float *restrict out, const float *in, const float
     }
 }
 
-ALWAYS_INLINE void round_head(uint16_t *restrict out, const float *in, int head_size) {
-    for (int i = 0; i < head_size; i++) {
-        out[i] = math_to_bf16(in[i]);
-    }
-}
-
 ALWAYS_INLINE void store_operands(operand *out, const float *in, int count) {
     for (int i = 0; i < count; i += LANES) {
         vec_store_operands(out + i, vec_load(in + i));
-    }
-}
-
-ALWAYS_INLINE void store_key(bf16_pair *page, int slot, const float *key, int head_size) {
-    _Alignas(LINE_BYTES) uint16_t rounded[MAX_KEY_SIZE];
-    round_head(rounded, key, head_size);
-    for (int i = 0; i < head_size; i += 2) {
-        memcpy(&page[i / 2 * PAGE_POSITIONS + slot], &rounded[i], sizeof *page);
-    }
-}
-
-ALWAYS_INLINE void store_value(bf16_pair *page, int slot, const float *value, int head_size) {
-    _Alignas(LINE_BYTES) uint16_t rounded[MAX_KEY_SIZE];
-    /* Half a pair at a time: another thread may be storing the neighbouring position. */
-    uint16_t *halves = (uint16_t *)(page + slot / 2 * LANES) + slot % 2;
-    round_head(rounded, value, head_size);
-    for (int first = 0; first < head_size; first += LANES) {
-        for (int i = 0; i < LANES; i++) {
-            halves[2 * (first * PAGE_STEPS + i)] = rounded[first + i];
-        }
     }
 }
 
@@ -74,18 +48,6 @@ ALWAYS_INLINE void prepare_head(float *restrict out, const float *in, const stru
     }
 }
 
-/* A position has a part in every cache line of its page of keys, and in one line of each vector of values. */
-ALWAYS_INLINE void prefetch_slots(const struct kv_pool *pool, const struct row *row, int layer) {
-    for (int head = 0; head < pool->shape.kv_heads; head++) {
-        const bf16_pair *page = keys_at(pool, row->blocks, layer, head, row->position);
-        prefetch_for_writing(page, (size_t)pool->shape.head_size / 2 * LINE_BYTES);
-        const bf16_pair *values = page + values_offset(pool) + row->position % PAGE_POSITIONS / 2 * LANES;
-        for (int first = 0; first < pool->shape.head_size; first += LANES) {
-            prefetch_for_writing(values + first * PAGE_STEPS, LINE_BYTES);
-        }
-    }
-}
-
 static void rotate_row(const void *task, int index) {
     const struct rotating *rotating = task;
     const struct kv_pool *pool = rotating->pool;
@@ -103,12 +65,9 @@ static void rotate_row(const void *task, int index) {
     }
     const float *keys = in + pool->shape.query_heads * head_size;
     const float *values = keys + pool->shape.kv_heads * head_size;
-    int slot = row->position % PAGE_POSITIONS;
     for (int head = 0; head < pool->shape.kv_heads; head++) {
         prepare_head(prepared, keys + head * head_size, &rotating->rotation->key_norm, rotating, index);
-        bf16_pair *page = keys_at(pool, row->blocks, rotating->layer, head, row->position);
-        store_key(page, slot, prepared, head_size);
-        store_value(page + values_offset(pool), slot, values + head * head_size, head_size);
+        store_kv(pool, row, rotating->layer, head, prepared, values + head * head_size);
     }
 }
 

@@ -38,9 +38,7 @@ static void store_latent_row(const void *task, int index) {
     const float *compressed = activation_row(latent->compressed, index);
     normalise_head(key, compressed, size, &latent->norm);
     rotate_neighbours(key + size, compressed + size, angles, rotary_size / 2);
-    const struct row *row = &storing->rows[index];
-    bf16_pair *page = keys_at(storing->pool, row->blocks, storing->layer, 0, row->position);
-    store_key(page, row->position % PAGE_POSITIONS, key, shape->head_size);
+    store_kv(storing->pool, &storing->rows[index], storing->layer, 0, key, NULL);
 }
 
 static void store_latent(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,

@@ -16,10 +16,11 @@ struct tile {
 
 /* The right-hand side of a product, and what to prefetch at each of its steps. */
 struct columns {
-    const bf16_pair *pairs[MAX_TILE_VECTORS];
+    const void *pairs[MAX_TILE_VECTORS];
     size_t stride; /* in pairs, from one step to the next */
-    const bf16_pair *ahead[MAX_TILE_VECTORS];
+    const void *ahead[MAX_TILE_VECTORS];
     size_t ahead_stride;
+    bool fp8; /* a constant: the pairs are e4m3, and count as factor_of_fp8 gives them */
 };
 
 #define ROWS_CASE(count, function, ...)                                                                      \
@@ -55,6 +56,20 @@ ALWAYS_INLINE int part_start(int count, int parts, int index) {
     return count * index / parts;
 }
 
+ALWAYS_INLINE const void *pairs_from(const void *pairs, size_t first, bool fp8) {
+    return (const char *)pairs + first * pair_bytes(fp8);
+}
+
+/* Widens LANES pairs of e4m3, each divided by FP8_SHRINK. */
+ALWAYS_INLINE void widen_fp8_pairs(bf16_pair *out, const uint8_t *pairs) {
+    factor phases[DOT_PHASES];
+    UNROLLED
+    for (int phase = 0; phase < DOT_PHASES; phase++) {
+        phases[phase] = factor_of_fp8(pairs, phase);
+    }
+    factor_store_pairs(out, phases);
+}
+
 ALWAYS_INLINE void tile_clear(struct tile *tile, int rows) {
     UNROLLED
     for (int row = 0; row < rows; row++) {
@@ -84,14 +99,15 @@ ALWAYS_INLINE void tile_accumulate(struct tile *tile, const operand *left, size_
     for (size_t step = 0; step < steps; step++) {
         UNROLLED
         for (int vector = 0; vector < tile_vectors(rows); vector++) {
-            prefetch_line(right->ahead[vector] + step * right->ahead_stride);
+            prefetch_line(pairs_from(right->ahead[vector], step * right->ahead_stride, right->fp8));
         }
         UNROLLED
         for (int phase = 0; phase < DOT_PHASES; phase++) {
             factor columns[MAX_TILE_VECTORS];
             UNROLLED
             for (int vector = 0; vector < tile_vectors(rows); vector++) {
-                columns[vector] = factor_of_pairs(right->pairs[vector] + step * right->stride, phase);
+                const void *pairs = pairs_from(right->pairs[vector], step * right->stride, right->fp8);
+                columns[vector] = right->fp8 ? factor_of_fp8(pairs, phase) : factor_of_pairs(pairs, phase);
             }
             tile_add_phase(tile, left + 2 * step, stride, columns, phase, rows);
         }

@@ -74,6 +74,11 @@ static void latent_attention_has_the_pinned_bits(void **state) {
     check_every_path(check_latent_attention, 0xCE5E0773C67F9910);
 }
 
+static void fp8_attention_has_the_pinned_bits(void **state) {
+    (void)state;
+    check_every_path(check_fp8_attention, 0x5A23F17E163E1E0F);
+}
+
 static void the_sampler_has_the_pinned_bits(void **state) {
     (void)state;
     check_every_path(check_sampler, 0x1C00D64CABCE810B);
@@ -176,6 +181,7 @@ int main(void) {
         cmocka_unit_test(row_variants_have_the_pinned_bits),
         cmocka_unit_test(attention_variants_have_the_pinned_bits),
         cmocka_unit_test(latent_attention_has_the_pinned_bits),
+        cmocka_unit_test(fp8_attention_has_the_pinned_bits),
         cmocka_unit_test(the_sampler_has_the_pinned_bits),
         cmocka_unit_test(draws_follow_the_distribution),
         cmocka_unit_test(steps_run_in_either_order),

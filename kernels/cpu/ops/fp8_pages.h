@@ -1,0 +1,59 @@
+/* Reading the pages of an FP8 pool. Their elements widen exactly, but FP8_SHRINK times too small, which
+ * attention makes up for in its scale and in its result. */
+#pragma once
+
+#include "kernels/cpu/ops/tile.h"
+#include "kernels/fp8.h"
+
+ALWAYS_INLINE float kv_unit(const struct kv_pool *pool) {
+    return pool->shape.fp8 ? FP8_SHRINK : 1;
+}
+
+/* Whether a position of a page of keys has an element that is not finite. See struct kv_pool. */
+ALWAYS_INLINE bool is_spoilt(const uint8_t *keys, int slot) {
+    return keys[2 * slot] == FP8_NAN;
+}
+
+/* Four positions at a time: adding 1 carries into the top bit only from seven ones. Unwritten slots may
+ * raise a false alarm. */
+ALWAYS_INLINE bool may_be_spoilt(const uint8_t *keys) {
+    const uint64_t ones = 0x0001000100010001;
+    uint64_t carries = 0;
+    UNROLLED
+    for (size_t i = 0; i < 2 * (size_t)PAGE_POSITIONS; i += sizeof carries) {
+        uint64_t pairs;
+        memcpy(&pairs, keys + i, sizeof pairs);
+        carries |= (pairs & FP8_NAN * ones) + ones;
+    }
+    return (carries & (FP8_NAN + 1) * ones) != 0;
+}
+
+/* For scores that came straight from a page of keys. */
+ALWAYS_INLINE void spoil_scores(float *scores, size_t stride, const uint8_t *keys, int rows) {
+    if (!may_be_spoilt(keys)) {
+        return;
+    }
+    for (int slot = 0; slot < PAGE_POSITIONS; slot++) {
+        for (int row = 0; row < rows && is_spoilt(keys, slot); row++) {
+            scores[row * stride + slot] = NAN;
+        }
+    }
+}
+
+ALWAYS_INLINE void widen_page(bf16_pair *out, const uint8_t *page, int head_size) {
+    for (int i = 0; i < head_size * PAGE_STEPS; i += LANES) {
+        widen_fp8_pairs(out + i, page + 2 * i);
+    }
+}
+
+ALWAYS_INLINE void widen_keys(bf16_pair *out, const uint8_t *keys, int head_size) {
+    widen_page(out, keys, head_size);
+    if (!may_be_spoilt(keys)) {
+        return;
+    }
+    for (int slot = 0; slot < PAGE_POSITIONS; slot++) {
+        if (is_spoilt(keys, slot)) {
+            out[slot] = math_to_bf16(NAN);
+        }
+    }
+}
