@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from support.checkpoints import FAMILIES, change_config, random_tokens, save_tiny
+from support.checkpoints import FAMILIES, MIXTURES, SHALLOW, change_config, random_tokens, save_tiny
 from support.logits import DEVICES, our_batch, our_logits, run_tool, their_logits
 
 # More than one of attention's splits on the CPU, and several windows under the slower emulator.
@@ -16,9 +16,6 @@ LLAMA3 = SHORT | {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, 
 YARN = SHORT | {"rope_type": "yarn", "factor": 8.0}
 WINDOW = {"use_sliding_window": True, "sliding_window": 17}
 LOCAL = {"rope_type": "default", "rope_theta": 100.0}
-
-# In a deeper mixture, an early token that rounding sends elsewhere disturbs many of the later ones.
-SHALLOW = {"num_hidden_layers": 2}
 
 FEATURES = {
     "mixtral": SHALLOW,
@@ -67,7 +64,6 @@ FEATURES = {
 }
 CASES = {family: {} for family in FAMILIES} | FEATURES
 EMULATED_CASES = [*FAMILIES, "phi3-partial-window", "deepseek_v2-lite", "deepseek_v3-yarn-biases"]
-MIXTURES = ["mixtral", "qwen3_moe", "deepseek_v2", "deepseek_v3"]
 
 
 @pytest.fixture(scope="module")

@@ -38,6 +38,9 @@ FAMILIES = {
     "deepseek_v2": LATENT,
     "deepseek_v3": LATENT | {"n_group": 4, "topk_group": 2},
 }
+MIXTURES = ["mixtral", "qwen3_moe", "deepseek_v2", "deepseek_v3"]
+# In a deeper mixture, an early token that rounding sends elsewhere disturbs many of the later ones.
+SHALLOW = {"num_hidden_layers": 2}
 
 
 def random_tokens(count):
