@@ -279,7 +279,9 @@ struct backend_ops {
     void (*norm)(struct step *step, struct activation *out, const struct activation *in,
                  const struct norm *norm);
     /* product = operand in * transposed weight + the row's adapter's terms + bias. `bias` may be NULL; a
-     * gated weight has none. A quantized weight may be multiplied by a quantized copy of each row. */
+     * gated weight has none. A quantized weight may be multiplied by a quantized copy of each row, or be
+     * rounded to the operand type, as may its scales. Unless `out` is f32, the sums may be rounded so too,
+     * before the adapter's terms and before the bias. */
     void (*matmul)(struct step *step, struct activation *out, const struct activation *in,
                    const struct weight *weight, const struct weight *bias, enum epilogue epilogue);
     /* `qkv` is [rows, (query_heads + 2 kv_heads) * head_size], f32 or of PRECISION_EITHER. Queries go to

@@ -5,7 +5,7 @@
 
 constexpr int PIECES = 8;
 /* Below this, one block is likely to finish before a further kernel could start. */
-constexpr int FEWEST_SPLIT_INPUTS = 4096;
+constexpr int FEWEST_SPLIT_INPUTS = 2048;
 
 /* It follows from the inputs alone, so that neither the batch nor other adapters change a row's bits. */
 static int count_pieces(const weight *matrix) {
@@ -146,7 +146,7 @@ void adapters_begin_pass(adapters *adapters, bool wanted) {
 /* A pass groups its rows once for each size of tile that it uses. */
 static void multiply(step *step, adapters *adapters, extent extent, tiled_product product) {
     product.rows = step->buckets[extent].rows;
-    product.tile_rows = tiled_suited_rows(&product.matrix, product.rows, adapters->count);
+    product.tile_rows = tiled_suited_rows(product.rows, adapters->count);
     int size = (product.tile_rows > FEW_TILE_ROWS) + (product.tile_rows > SOME_TILE_ROWS);
     product.matrix_count = adapters->count;
     product.grouping = adapters->groupings[extent][size];
@@ -178,12 +178,13 @@ static void reduce(step *step, adapters *adapters, const activation *in, const w
     }
 }
 
-void adapters_add(step *step, adapters *adapters, float *sums, const activation *in, const weight *matrix) {
+void adapters_add(step *step, adapters *adapters, const destination &sums, const activation *in,
+                  const weight *matrix) {
     int rank = matrix->most_rank;
     int columns = matrix->view.rows;
     reduce(step, adapters, in, matrix);
     multiply(step, adapters, in->extent,
-             {.out = {sums, DTYPE_F32, columns, EPILOGUE_ADD},
+             {.out = {sums.data, sums.type, columns, EPILOGUE_ADD},
               .in = (const uint16_t *)adapters->between.data,
               .in_stride = rank,
               .matrix = {.type = in->type, .heads = 1, .rows = columns, .inputs = rank},

@@ -33,4 +33,5 @@ bool adapters_are_used(const adapters *adapters, const batch *batch);
 void adapters_begin_pass(adapters *adapters, bool wanted);
 
 /* sums [rows, matrix->view.rows] += each row's terms. A row with no adapter is not touched. */
-void adapters_add(step *step, adapters *adapters, float *sums, const activation *in, const weight *matrix);
+void adapters_add(step *step, adapters *adapters, const destination &sums, const activation *in,
+                  const weight *matrix);

@@ -31,6 +31,7 @@ static_assert(sizeof(blas_algorithm) == sizeof(cublasLtMatmulAlgo_t));
  */
 struct blas_problem {
     blas_problem *next;
+    blas_shape shape;
     cublasLtMatrixLayout_t weight;
     cublasLtMatrixLayout_t in;
     cublasLtMatrixLayout_t out;
@@ -116,28 +117,36 @@ void blas_close(blas *blas) {
 }
 
 static cudaDataType library_type(dtype type) {
+    if (type == DTYPE_F32) {
+        return CUDA_R_32F;
+    }
     return type == DTYPE_FP8 ? CUDA_R_8F_E4M3 : (type == DTYPE_BF16 ? CUDA_R_16BF : CUDA_R_16F);
 }
 
 blas_problem *blas_describe(blas *blas, blas_shape shape) {
     blas_problem *problem = (blas_problem *)memory_new(1, sizeof *problem);
     problem->next = blas->problems;
+    problem->shape = shape;
     blas->problems = problem;
     cudaDataType operand = library_type(shape.type);
     check(blas,
           blas->MatrixLayoutCreate(&problem->weight, operand, shape.inputs, shape.outputs, shape.inputs));
     check(blas, blas->MatrixLayoutCreate(&problem->in, operand, shape.inputs, shape.rows, shape.in_stride));
-    check(blas,
-          blas->MatrixLayoutCreate(&problem->out, CUDA_R_32F, shape.outputs, shape.rows, shape.outputs));
+    check(blas, blas->MatrixLayoutCreate(&problem->out, library_type(shape.out_type), shape.outputs,
+                                         shape.rows, shape.outputs));
     return problem;
 }
 
-int blas_suggest(blas *blas, blas_algorithm *algorithms, const blas_problem *problem) {
+blas_shape blas_shape_of(const blas_problem *problem) {
+    return problem->shape;
+}
+
+int blas_suggest(blas *blas, blas_algorithm *algorithms, int most, const blas_problem *problem) {
     cublasLtMatmulHeuristicResult_t results[BLAS_MOST_ALGORITHMS];
     int count = 0;
-    cublasStatus_t status = blas->MatmulAlgoGetHeuristic(
-        blas->handle, blas->operation, problem->weight, problem->in, problem->out, problem->out,
-        blas->preference, BLAS_MOST_ALGORITHMS, results, &count);
+    cublasStatus_t status =
+        blas->MatmulAlgoGetHeuristic(blas->handle, blas->operation, problem->weight, problem->in,
+                                     problem->out, problem->out, blas->preference, most, results, &count);
     if (status == CUBLAS_STATUS_NOT_SUPPORTED || !check(blas, status)) {
         return 0;
     }
@@ -158,7 +167,7 @@ bool blas_accepts(blas *blas, const blas_problem *problem, const blas_algorithm 
     return status == CUBLAS_STATUS_SUCCESS && result.workspaceSize <= WORKSPACE_BYTES;
 }
 
-bool blas_multiply(blas *blas, float *out, const void *in, const void *weight, bool add,
+bool blas_multiply(blas *blas, void *out, const void *in, const void *weight, bool add,
                    const blas_problem *problem, const blas_algorithm *algorithm) {
     const float one = 1;
     const float kept = add ? 1 : 0;
@@ -166,5 +175,5 @@ bool blas_multiply(blas *blas, float *out, const void *in, const void *weight, b
         blas->Matmul(blas->handle, blas->operation, &one, weight, problem->weight, in, problem->in, &kept,
                      out, problem->out, out, problem->out, (const cublasLtMatmulAlgo_t *)algorithm,
                      blas->workspace, WORKSPACE_BYTES, blas->gpu->stream);
-    return status != CUBLAS_STATUS_NOT_SUPPORTED && check(blas, status);
+    return status == CUBLAS_STATUS_SUCCESS;
 }

@@ -67,9 +67,6 @@ static weight *load_weight(backend *backend, weight_kind kind, const tensor *par
     weight *loaded = add_to_list(&cuda->weights);
     gpu_enter(&cuda->gpu);
     upload_weight(&cuda->gpu, &cuda->uploads, loaded, kind, parts, part_count);
-    if (kind != WEIGHT_VECTOR) {
-        products_add(&cuda->products, loaded);
-    }
     return gpu_report(&cuda->gpu, error) ? loaded : NULL;
 }
 
@@ -104,6 +101,7 @@ static activation *new_activation(backend *backend, extent extent, int width, pr
     }
     activation *made = add_to_list(&cuda->activations);
     made->extent = extent;
+    made->precision = precision;
     made->type = precision == PRECISION_F32 ? DTYPE_F32 : backend->operand;
     made->width = width;
     made->stride = padded_width(width);
@@ -236,8 +234,8 @@ static const backend_ops OPS = {
     .finish_copies = finish_copies,
     .embed = flush_before<cuda_embed>,
     .angles = flush_before<cuda_angles>,
-    .norm = flush_before<cuda_norm>,
-    .matmul = flush_before<cuda_matmul>,
+    .norm = cuda_norm,
+    .matmul = cuda_matmul,
     .rotate_and_store = flush_before<cuda_rotate_and_store>,
     .store_latent = flush_before<cuda_store_latent>,
     .attend = cuda_attend,

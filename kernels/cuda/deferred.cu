@@ -2,8 +2,18 @@
 
 void deferred_flush(step *step) {
     deferred *deferred = step->deferred;
+    row_work_launch(step, &deferred->rows);
     if (deferred->rotation.queries) {
         rotation_launch(step, &deferred->rotation);
     }
     *deferred = {};
+}
+
+row_work *deferred_row_work(step *step, extent extent) {
+    deferred *deferred = step->deferred;
+    if (deferred->rotation.queries || deferred->rows.extent != extent) {
+        deferred_flush(step);
+    }
+    deferred->rows.extent = extent;
+    return &deferred->rows;
 }

@@ -3,7 +3,7 @@
  * pass. Either way, every activation ends up with the same bits. */
 #pragma once
 
-#include "kernels/cuda/layout.cuh"
+#include "kernels/cuda/row_work.cuh"
 
 struct deferred_rotation {
     activation *queries; /* NULL if there is none */
@@ -13,12 +13,16 @@ struct deferred_rotation {
     struct rotation rotation;
 };
 
-/* Starts zeroed. */
+/* Starts zeroed, and holds one of the two at most. */
 struct deferred {
+    row_work rows;
     deferred_rotation rotation;
 };
 
 void rotation_launch(step *step, const deferred_rotation *rotation);
+
+/* The row work, for an operation to add itself to. Whatever else had been deferred is launched. */
+row_work *deferred_row_work(step *step, extent extent);
 
 /* Launches all that has been deferred. */
 void deferred_flush(step *step);

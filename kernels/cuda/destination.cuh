@@ -41,24 +41,44 @@ DEVICE_FUNCTION float epilogue_activate(epilogue epilogue, float sum, float up) 
     }
 }
 
-/* Only a gated epilogue looks at `ups`. */
+/* From element `index` of f32 or of operands. */
+template <int COUNT>
+DEVICE_FUNCTION neighbours<float, COUNT> load_neighbours(const void *data, dtype type, size_t index) {
+    if (type == DTYPE_F32) {
+        return ((const neighbours<float, COUNT> *)data)[index / COUNT];
+    }
+    neighbours<uint16_t, COUNT> given = ((const neighbours<uint16_t, COUNT> *)data)[index / COUNT];
+    neighbours<float, COUNT> values;
+    UNROLLED
+    for (int i = 0; i < COUNT; i++) {
+        values.items[i] = widen(type, given.items[i]);
+    }
+    return values;
+}
+
+DEVICE_FUNCTION float rounded_to(dtype type, float value) {
+    return type == DTYPE_F32 ? value : widen(type, (uint16_t)round_pair(type, value, 0));
+}
+
+/* Sums are rounded to the destination's type first, since they may have come through memory of that type.
+ * Only a gated epilogue looks at `ups`. */
 template <int COUNT>
 DEVICE_FUNCTION void destination_put(const destination &to, size_t row, int column,
                                      neighbours<float, COUNT> sums, neighbours<float, COUNT> ups) {
-    size_t place = (row * to.stride + column) / COUNT;
-    neighbours<float, COUNT> *floats = (neighbours<float, COUNT> *)to.data;
-    neighbours<float, COUNT> before = to.epilogue == EPILOGUE_ADD ? floats[place] : sums;
+    size_t index = row * to.stride + column;
+    bool adds = to.epilogue == EPILOGUE_ADD;
+    neighbours<float, COUNT> before = adds ? load_neighbours<COUNT>(to.data, to.type, index) : sums;
     neighbours<uint16_t, COUNT> rounded;
     UNROLLED
     for (int i = 0; i < COUNT; i++) {
-        float sum = to.epilogue == EPILOGUE_ADD ? sums.items[i] + before.items[i] : sums.items[i];
+        float sum = rounded_to(to.type, adds ? sums.items[i] + before.items[i] : sums.items[i]);
         sum = to.bias ? sum + to.bias[column + i] : sum;
-        sums.items[i] = epilogue_activate(to.epilogue, sum, ups.items[i]);
+        sums.items[i] = epilogue_activate(to.epilogue, sum, rounded_to(to.type, ups.items[i]));
         rounded.items[i] = (uint16_t)round_pair(to.type, sums.items[i], 0);
     }
     if (to.type == DTYPE_F32) {
-        floats[place] = sums;
+        ((neighbours<float, COUNT> *)to.data)[index / COUNT] = sums;
     } else {
-        ((neighbours<uint16_t, COUNT> *)to.data)[place] = rounded;
+        ((neighbours<uint16_t, COUNT> *)to.data)[index / COUNT] = rounded;
     }
 }

@@ -1,3 +1,5 @@
+#include "kernels/cuda/dequantize.cuh"
+#include "kernels/cuda/destination.cuh"
 #include "kernels/cuda/operations.cuh"
 
 /* A thread for each pair of columns. */
@@ -9,12 +11,23 @@ struct embed_kernel {
     matrix_view positions; /* its data may be NULL */
     const device_batch *batch;
     const sample_result *draws;
+    dtype operand;
     int pairs;
     int stride;
     float scale;
 
-    static DEVICE_FUNCTION float2 pair_of(const matrix_view &matrix, int row, int pair) {
-        return {matrix_element(matrix, row, 2 * pair), matrix_element(matrix, row, 2 * pair + 1)};
+    /* Of any type but DTYPE_U4. */
+    DEVICE_FUNCTION float2 pair_of(const matrix_view &matrix, int row, int pair) const {
+        if (!matrix.scales) {
+            auto values = load_neighbours<2>(matrix.data, operand, (size_t)row * matrix.inputs + 2 * pair);
+            return {values.items[0], values.items[1]};
+        }
+        packed_place place = matrix_pair_place(matrix, matrix.type, row, 2 * pair);
+        uint32_t packed = *place.word >> place.shift;
+        uint32_t bits = matrix.type == DTYPE_I8 ? unscaled_pair<DTYPE_BF16, DTYPE_I8>(packed, 0)
+                                                : unscaled_pair<DTYPE_BF16, DTYPE_FP8>(packed, 0);
+        float factor = widen(operand, matrix.scales[matrix_group_place(matrix, row, 2 * pair)]);
+        return {math_from_bf16(bits) * factor, math_from_bf16(bits >> 16) * factor};
     }
 
     DEVICE_FUNCTION void run() const {
@@ -41,6 +54,6 @@ void cuda_embed(step *step, activation *out, const embedding *embedding) {
     matrix_view positions = embedding->positions ? embedding->positions->view : matrix_view{};
     int pairs = table->inputs / 2;
     launch(step->gpu, dim3(step_rows(step, out), howmany(pairs, embed_kernel::THREADS)),
-           embed_kernel{(float *)out->data, table->view, positions, step->batch, step->draws, pairs,
-                        out->stride, embedding->scale});
+           embed_kernel{(float *)out->data, table->view, positions, step->batch, step->draws,
+                        step->gpu->operand, pairs, out->stride, embedding->scale});
 }

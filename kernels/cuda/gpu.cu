@@ -134,6 +134,7 @@ bool gpu_open(gpu *gpu, const cuda_settings *settings, char *name, size_t name_s
     gpu->processors = properties.multiProcessorCount;
     gpu->capability = 10 * properties.major + properties.minor;
     gpu->shared_bytes = properties.sharedMemPerBlockOptin;
+    gpu->cache_bytes = properties.l2CacheSize;
     gpu->multiplies_fp8 = gpu->capability >= FIRST_FP8_CAPABILITY;
     gpu->dependent_launch = settings->dependent_launch && properties.major == DEPENDENT_LAUNCH_MAJOR;
     gpu->allowed_bytes = (size_t)(settings->memory_share * (double)properties.totalGlobalMem);

@@ -19,6 +19,7 @@ struct gpu {
     int processors;
     int capability;      /* ten times major, plus minor */
     size_t shared_bytes; /* the most that a block may have */
+    size_t cache_bytes;  /* L2 */
     bool multiplies_fp8;
     bool dependent_launch;
     dtype operand;

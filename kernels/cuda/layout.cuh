@@ -10,6 +10,7 @@ constexpr int ROW_MULTIPLE = 128;   /* of an activation's rows */
 struct activation {
     activation *next;
     enum extent extent;
+    enum precision precision;
     dtype type;
     int width;
     int stride;

@@ -1,162 +1,93 @@
-#include <float.h>
-
-#include "kernels/cuda/block.cuh"
+#include "kernels/cuda/deferred.cuh"
 #include "kernels/cuda/operations.cuh"
 #include "kernels/cuda/products.cuh"
-#include "kernels/fp8.h"
-
-/* Takes sums from memory through the epilogue. A thread for each four outputs. */
-struct finish_kernel {
-    static constexpr int THREADS = 128;
-
-    destination out;
-    const quad *sums;
-    const float *row_scales; /* NULL unless the sums are of FP8 by FP8 */
-    const quad *column_scales;
-
-    DEVICE_FUNCTION quad sums_at(size_t row, int columns, int column) const {
-        quad found = sums[(row * columns + column) / 4];
-        if (row_scales) {
-            quad scales = column_scales[column / 4];
-            UNROLLED
-            for (int i = 0; i < 4; i++) {
-                found.items[i] = found.items[i] * row_scales[row] * scales.items[i];
-            }
-        }
-        return found;
-    }
-
-    DEVICE_FUNCTION void run() const {
-        size_t row = blockIdx.x;
-        int column = 4 * (blockIdx.y * THREADS + threadIdx.x);
-        if (column >= out.stride) {
-            return;
-        }
-        bool gated = epilogue_is_gated(out.epilogue);
-        int columns = gated ? 2 * out.stride : out.stride;
-        quad first = sums_at(row, columns, gated ? matrix_gate_row(column) : column);
-        quad ups = gated ? sums_at(row, columns, matrix_gate_row(column) + GATED_RUN) : first;
-        destination_put(out, row, column, first, ups);
-    }
-};
-
-/* A block makes an FP8 copy of a row, with a scale of its own and zeros for padding. */
-struct quantize_kernel {
-    static constexpr int THREADS = 256;
-    using shared = reducer<THREADS>;
-    using operands = neighbours<uint16_t, CHUNK>;
-    using bytes = neighbours<uint8_t, CHUNK>;
-
-    bytes *out;
-    float *scales;
-    activation in;
-    int out_chunks; /* in a row */
-
-    DEVICE_FUNCTION void run() const {
-        size_t row = blockIdx.x;
-        const operands *from = (const operands *)in.data + row * in.stride / CHUNK;
-        int chunks = in.width / CHUNK;
-        /* As integers, magnitudes keep their order and NaN is the largest, so it reaches the scale. */
-        uint32_t largest = 0;
-        for (int chunk = threadIdx.x; chunk < chunks; chunk += THREADS) {
-            operands given = from[chunk];
-            UNROLLED
-            for (int i = 0; i < CHUNK; i++) {
-                largest = MAX(largest, given.items[i] & 0x7FFFU);
-            }
-        }
-        float scale = widen(in.type, (uint16_t)shared_memory<shared>().largest(largest)) / FP8_LARGEST;
-        scale = scale < FLT_MIN ? FLT_MIN : scale;
-        float factor = 1 / scale;
-        for (int chunk = threadIdx.x; chunk < out_chunks; chunk += THREADS) {
-            operands given = chunk < chunks ? from[chunk] : operands{};
-            bytes rounded;
-            UNROLLED
-            for (int i = 0; i < CHUNK; i++) {
-                rounded.items[i] = fp8_round(widen(in.type, given.items[i]) * factor);
-            }
-            out[row * out_chunks + chunk] = rounded;
-        }
-        if (threadIdx.x == 0) {
-            scales[row] = scale;
-        }
-    }
-};
 
 /* One product of one step. */
 struct multiplication {
-    struct products *products;
+    struct step *step;
     const activation *in;
     const weight *matrix;
     int rows;
-    const struct method *method; /* NULL for the tiled product */
+    struct method method;
+    bool short_sums;
 };
 
-/* The part of a product that can be done in f32 memory, with its bias and activation still to come. */
+/* Where a product's sums can wait for its bias and activation. */
 static destination sums_for(const multiplication *job, const destination &out) {
-    if (out.type == DTYPE_F32) {
-        return {out.data, DTYPE_F32, out.stride, out.epilogue};
+    dtype type = job->short_sums ? out.type : DTYPE_F32;
+    if (type == out.type && !epilogue_is_gated(out.epilogue)) {
+        return {out.data, type, out.stride, out.epilogue};
     }
-    return {job->products->sums.data, DTYPE_F32, job->matrix->view.rows, EPILOGUE_STORE};
+    return {job->step->products->sums.data, type, job->matrix->view.rows, EPILOGUE_STORE};
 }
 
-static void launch_finish(const multiplication *job, const finish_kernel &kernel) {
-    launch(job->products->gpu, dim3(job->rows, howmany(kernel.out.stride / 4, finish_kernel::THREADS)),
-           kernel);
+static void defer_epilogue(const multiplication *job, const epilogue_arguments &epilogue) {
+    deferred_row_work(job->step, job->in->extent)->epilogue = epilogue;
 }
 
 /* The rest, after sums_for. */
 static void finish(const multiplication *job, destination out, const destination &sums) {
-    if (out.type != DTYPE_F32 || out.bias) {
+    if (out.data != sums.data || out.bias) {
         out.epilogue = out.epilogue == EPILOGUE_ADD ? EPILOGUE_STORE : out.epilogue;
-        launch_finish(job, {out, (const quad *)sums.data});
+        defer_epilogue(job, {out, sums.data, sums.type});
     }
 }
 
-static void call_library(const multiplication *job, void *sums, const void *in, bool add) {
-    if (!multiply_by_library(job->products, (float *)sums, in, job->matrix, add, job->method, job->rows)) {
-        gpu_check(job->products->gpu, cudaErrorNotSupported, "multiplying");
+static void run_method(const multiplication *job, const destination &out, const void *in) {
+    deferred_flush(job->step);
+    if (!products_multiply(job->step->products, &job->method, out, in, &job->matrix->view, job->rows)) {
+        gpu_check(job->step->gpu, cudaErrorNotSupported, "multiplying with cuBLASLt");
     }
 }
 
-/* The library's own scales are for a whole matrix on some GPUs, so it gets none, and they are applied after.
- */
-static void multiply_in_fp8(const multiplication *job, const destination &out) {
-    products *products = job->products;
+/* The rows are rounded by the kernel that makes them. The library's own scales are for a whole matrix on some
+ * GPUs, so it gets none, and they are applied after. */
+static void multiply_in_fp8(const multiplication *job, const destination &out, dtype sums_type) {
+    products *products = job->step->products;
     const matrix_view *view = &job->matrix->view;
     float *row_scales = (float *)products->row_scales.data;
-    launch(products->gpu, job->rows,
-           quantize_kernel{(quantize_kernel::bytes *)products->inputs.data, row_scales, *job->in,
-                           view->row_bytes / CHUNK});
-    call_library(job, products->sums.data, products->inputs.data, false);
-    launch_finish(job, {out, (const quad *)products->sums.data, row_scales, (const quad *)view->scales});
+    deferred_row_work(job->step, job->in->extent)->quantize = {(uint32_t *)products->inputs.data, row_scales,
+                                                               *job->in};
+    run_method(job, {products->sums.data, sums_type, view->rows, EPILOGUE_STORE}, products->inputs.data);
+    defer_epilogue(job, {out, products->sums.data, sums_type, row_scales, (const quad *)view->row_scales});
 }
 
-static void multiply_by_tiles(const multiplication *job, const destination &out) {
-    tiled_product product = {.out = out,
-                             .in = (const uint16_t *)job->in->data,
-                             .in_stride = job->in->stride,
-                             .matrix = job->matrix->view,
-                             .rows = job->rows,
-                             .tile_rows = tiled_suited_rows(&job->matrix->view, job->rows, 1),
-                             .matrix_count = 1,
-                             .entries_per_input = 1};
+/* Every block reads all that the norm does, so the product may not write there. */
+static bool can_take_norm(const multiplication *job, const destination &out) {
+    const norm_arguments *norm = &job->step->deferred->rows.norm;
+    const matrix_view *view = &job->matrix->view;
+    return job->method.kind == METHOD_FEW_ROWS && norm->out.data == job->in->data && out.data != norm->in &&
+           !view->columns && few_rows_can_norm(job->step->gpu, view, job->rows);
+}
+
+static void multiply_with_norm(const multiplication *job, const destination &out) {
+    norm_arguments *norm = &job->step->deferred->rows.norm;
+    few_rows_product product = {out, (const uint16_t *)job->in->data, job->matrix->view, job->rows, *norm};
+    *norm = {};
+    deferred_flush(job->step);
+    few_rows_multiply(job->step->gpu, &product);
+}
+
+static const void *reordered_inputs(const multiplication *job) {
+    tiled_product product =
+        tiled_dense_product({}, job->in->data, &job->matrix->view, job->rows, FEW_TILE_ROWS);
     if (product.matrix.columns) {
-        tiled_reorder_inputs(job->products->gpu, &product, (uint16_t *)job->products->inputs.data);
+        deferred_flush(job->step);
+        tiled_reorder_inputs(job->step->gpu, &product, (uint16_t *)job->step->products->inputs.data);
     }
-    tiled_multiply(job->products->gpu, &product);
+    return product.in;
 }
 
 static void multiply(const multiplication *job, const destination &out) {
-    if (!job->method) {
-        multiply_by_tiles(job, out);
-    } else if (!job->method->problem) {
-        multiply_few_rows(job->products->gpu, out, job->in->data, &job->matrix->view, job->rows);
-    } else if (job->matrix->view.type == DTYPE_FP8) {
-        multiply_in_fp8(job, out);
+    if (can_take_norm(job, out)) {
+        multiply_with_norm(job, out);
+    } else if (job->method.kind != METHOD_LIBRARY) {
+        run_method(job, out, reordered_inputs(job));
+    } else if (blas_shape shape = blas_shape_of(job->method.problem); shape.type == DTYPE_FP8) {
+        multiply_in_fp8(job, out, shape.out_type);
     } else {
         destination sums = sums_for(job, out);
-        call_library(job, sums.data, job->in->data, sums.epilogue == EPILOGUE_ADD);
+        run_method(job, sums, reordered_inputs(job));
         finish(job, out, sums);
     }
 }
@@ -168,7 +99,8 @@ void cuda_matmul(step *step, activation *out, const activation *in, const weight
         return;
     }
     assert(out->width == matrix->outputs && in->width == matrix->inputs * matrix->view.heads);
-    multiplication job = {step->products, in, matrix, bucket.rows, products_method(matrix, bucket)};
+    multiplication job = {
+        step, in, matrix, bucket.rows, products_method(matrix, out, bucket), has_short_sums(matrix, out)};
     destination to = {out->data, out->type, out->stride, epilogue, bias ? (const float *)bias->data : NULL};
     if (!matrix->low_ranks || !step->products->adapters.wanted) {
         multiply(&job, to);
@@ -176,6 +108,7 @@ void cuda_matmul(step *step, activation *out, const activation *in, const weight
     }
     destination sums = sums_for(&job, to);
     multiply(&job, sums);
-    adapters_add(step, &step->products->adapters, (float *)sums.data, in, matrix);
+    deferred_flush(step);
+    adapters_add(step, &step->products->adapters, sums, in, matrix);
     finish(&job, to, sums);
 }

@@ -1,110 +1,200 @@
-/* A product whose time is all in reading the weights. A block has only 16 rows of the matrix, so that even a
- * narrow one fills the GPU, and keeps 40 KB of them on the way. One warp sums the inputs in order, as the
- * library's tensor-core kernels do when they do not split the sum; the other four only copy. */
-#include "kernels/cuda/block.cuh"
-#include "kernels/cuda/products.cuh"
+/* Its time is all in reading the weights. A block takes few rows of the matrix at a time, so that even a
+ * narrow one fills the GPU, and keeps 40 KB of them on the way. Of its first four warps, one for each 16
+ * outputs sums. Two more only copy the inputs, and the last two the weights.
+ *
+ * The grid is persistent, so that a block norms the inputs once, while its first weights are on their way. */
+#include "kernels/cuda/matmul_few_rows.cuh"
 
-constexpr int BLOCK_OUTPUTS = 16;
-constexpr int STAGE_INPUTS = 256;
+#include "kernels/cuda/weight_tile.cuh"
+
+constexpr int STAGE_INPUTS = WARP * CHUNK;
 constexpr int STAGES = 6;
-constexpr int COPIERS = 4 * WARP;
+constexpr int COPIERS = 2 * WARP; /* of each kind */
+constexpr int FIRST_WEIGHT_COPIER = ROW_THREADS - COPIERS;
+constexpr int FIRST_INPUT_COPIER = FIRST_WEIGHT_COPIER - COPIERS;
+constexpr int BLOCKS_PER_PROCESSOR = 2; /* which leaves room for a dependent launch */
 
-template <dtype OPERAND> struct few_rows_kernel {
-    static constexpr int THREADS = WARP + COPIERS;
+template <dtype OPERAND, dtype TYPE> struct few_rows_kernel : few_rows_product {
+    static constexpr int THREADS = ROW_THREADS;
+    static constexpr int BLOCKS = BLOCKS_PER_PROCESSOR + 1;
+    static constexpr bool WAITS_ITSELF = true;
+    static constexpr int OUTPUTS = MMA_OUTPUTS * 16 / element_bits(TYPE); /* a stage has 8 KB of any type */
+    static constexpr int SEGMENTS = STAGE_INPUTS / SEGMENT;
 
-    struct stage {
-        tile<BLOCK_OUTPUTS, STAGE_INPUTS> weights;
-        tile<FEW_ROWS, STAGE_INPUTS> in; /* past `rows` it holds anything, and those sums are dropped */
-    };
+    /* The inputs follow, [stages, rows, STAGE_INPUTS]: a ring like the weights', or all of them if normed. */
     struct shared {
-        stage stages[STAGES];
+        weight_tile<OPERAND, TYPE, OUTPUTS, SEGMENTS> weights[STAGES];
+        norm_scratch norms[FEW_ROWS];
     };
 
-    destination out;
-    const uint16_t *in;
-    const uint16_t *weights;
-    int rows;
-    int inputs;
-    int in_stride;
-
-    DEVICE_FUNCTION void fetch(int index) const {
-        if (threadIdx.x >= WARP && index * STAGE_INPUTS < inputs) {
-            stage &to = shared_memory<shared>().stages[index % STAGES];
-            int chunk = threadIdx.x % WARP;
-            int column = index * STAGE_INPUTS + chunk * CHUNK;
-            bool present = column < inputs;
-            column = present ? column : 0;
-            for (int row = threadIdx.x / WARP - 1; row < BLOCK_OUTPUTS; row += COPIERS / WARP) {
-                copy_start(to.weights.at(row, chunk),
-                           weights + ((size_t)blockIdx.x * BLOCK_OUTPUTS + row) * inputs + column, present);
-                if (row < rows) {
-                    copy_start(to.in.at(row, chunk), in + row * in_stride + column, present);
-                }
-            }
-        }
-        copy_commit();
+    static size_t input_bytes(int inputs, int rows, bool normed) {
+        return sizeof(uint16_t) * rows * STAGE_INPUTS * (normed ? howmany(inputs, STAGE_INPUTS) : STAGES);
     }
 
-    DEVICE_FUNCTION void accumulate(float (&sums)[4], stage &from) const {
-        int lane = threadIdx.x;
-        UNROLLED
-        for (int chunk = 0; chunk < STAGE_INPUTS / CHUNK; chunk += 4) {
-            uint32_t values[4];
-            load_matrices(values, from.in.at(lane % 8, chunk + lane / 8));
-            UNROLLED
-            for (int half = 0; half < 4; half += 2) {
-                uint32_t factors[4];
-                load_matrices(factors, from.weights.at(lane % 16, chunk + half + lane / 16));
-                multiply_add<OPERAND>(sums, factors, values[half], values[half + 1]);
+    /* A stage of this block's work. */
+    struct cursor {
+        int output;
+        int column;
+        int slot;
+    };
+
+    DEVICE_FUNCTION void advance(cursor &at) const {
+        at.slot = at.slot + 1 < STAGES ? at.slot + 1 : 0;
+        at.column += STAGE_INPUTS;
+        if (at.column >= matrix.inputs) {
+            at = {at.output + (int)gridDim.x * OUTPUTS, 0, at.slot};
+        }
+    }
+
+    /* Chunks are permuted as in `tile`. */
+    DEVICE_FUNCTION uint4 *input_at(int stage, int row, int segment, int chunk) const {
+        return (uint4 *)(&shared_memory<shared>() + 1) + (stage * rows + row) * WARP + (chunk ^ row) +
+               segment * SEGMENT_CHUNKS;
+    }
+
+    DEVICE_FUNCTION void fetch_inputs(const cursor &at) const {
+        int chunk = threadIdx.x % WARP;
+        int column = at.column + chunk * CHUNK;
+        bool present = column < matrix.inputs;
+        for (int row = threadIdx.x % COPIERS / WARP; row < rows; row += COPIERS / WARP) {
+            copy_start(input_at(at.slot, row, chunk / SEGMENT_CHUNKS, chunk % SEGMENT_CHUNKS),
+                       in + row * roundup(matrix.inputs, COLUMN_MULTIPLE) + (present ? column : 0), present);
+        }
+    }
+
+    DEVICE_FUNCTION void fetch(cursor &at) const {
+        if (at.output < matrix.rows && threadIdx.x >= FIRST_WEIGHT_COPIER) {
+            auto &to = shared_memory<shared>().weights[at.slot];
+            to.template fetch<COPIERS>(matrix, at.output, matrix.rows - at.output, at.column);
+        } else if (at.output < matrix.rows) {
+            fetch_inputs(at);
+        }
+        copy_commit();
+        advance(at);
+    }
+
+    DEVICE_FUNCTION void fill_ring(cursor &at) const {
+        UNROLLED_BY(1)
+        for (int i = 0; i < STAGES - 1; i++) {
+            fetch(at);
+        }
+    }
+
+    DEVICE_FUNCTION uint2 &normed_at(int row, unsigned column) const {
+        uint4 *chunk =
+            input_at(column / STAGE_INPUTS, row, column / SEGMENT % SEGMENTS, column % SEGMENT / CHUNK);
+        return ((uint2 *)chunk)[column / 4 % 2];
+    }
+
+    /* One block also leaves the result where the norm's own kernel would have. */
+    template <int ROWS> DEVICE_FUNCTION void normalize_rows(size_t first) const {
+        row_norm<ROWS> some = {norm, shared_memory<shared>().norms + first, first};
+        some.apply([&](int row, int column, quad values) {
+            const float *x = values.items;
+            uint2 rounded = {round_pair(OPERAND, x[0], x[1]), round_pair(OPERAND, x[2], x[3])};
+            normed_at(row, column) = rounded;
+            if (blockIdx.x == 0) {
+                ((uint2 *)norm.out.data)[(row * norm.out.stride + column) / 4] = rounded;
             }
+        });
+    }
+
+    /* Buckets this small are powers of two. */
+    DEVICE_FUNCTION void normalize() const {
+        if (rows == 1) {
+            normalize_rows<1>(0);
+        } else if (rows == 2) {
+            normalize_rows<2>(0);
+        }
+        UNROLLED_BY(1)
+        for (int first = 0; first + 4 <= rows; first += 4) {
+            normalize_rows<4>(first);
+        }
+        int padding = matrix.inputs + 4 * threadIdx.x;
+        for (int row = 0; row < rows && padding < roundup(matrix.inputs, STAGE_INPUTS); row++) {
+            normed_at(row, padding) = {0, 0};
+        }
+    }
+
+    /* The places past the last row repeat it, and their sums are dropped. */
+    DEVICE_FUNCTION void accumulate(float (&sums)[4], const cursor &at, int warp_output) const {
+        int stage = norm.out.data ? at.column / STAGE_INPUTS : at.slot;
+        int row = MIN((int)threadIdx.x % 8, rows - 1);
+        UNROLLED
+        for (int segment = 0; segment < SEGMENTS; segment++) {
+            multiply_segment<OPERAND>(
+                sums, shared_memory<shared>().weights[at.slot].load(warp_output, segment),
+                input_fragments([&](int chunk) { return input_at(stage, row, segment, chunk); }));
         }
     }
 
     /* A thread has the sums of two rows of the matrix, 8 apart: in a gated one, an output's gate and up. */
-    DEVICE_FUNCTION void finish(int row, float upper_sum, float lower_sum) const {
-        int output = threadIdx.x / 4;
+    DEVICE_FUNCTION void finish(int row, int first_output, float upper_sum, float lower_sum) const {
+        int output = threadIdx.x % WARP / 4;
         if (row >= rows) {
             return;
         }
         if (epilogue_is_gated(out.epilogue)) {
-            destination_put<1>(out, row, blockIdx.x * GATED_RUN + output, {upper_sum}, {lower_sum});
+            destination_put<1>(out, row, first_output / 2 + output, {upper_sum}, {lower_sum});
         } else {
-            destination_put<1>(out, row, blockIdx.x * BLOCK_OUTPUTS + output, {upper_sum}, {});
-            destination_put<1>(out, row, blockIdx.x * BLOCK_OUTPUTS + output + 8, {lower_sum}, {});
+            destination_put<1>(out, row, first_output + output, {upper_sum}, {});
+            destination_put<1>(out, row, first_output + output + 8, {lower_sum}, {});
         }
     }
 
     DEVICE_FUNCTION void run() const {
-        for (int index = 0; index < STAGES - 1; index++) {
-            fetch(index);
+        cursor at = {(int)blockIdx.x * OUTPUTS};
+        cursor ahead = at;
+        if (threadIdx.x >= FIRST_WEIGHT_COPIER) {
+            fill_ring(ahead);
         }
-        float sums[4] = {};
-        for (int index = 0; index * STAGE_INPUTS < inputs; index++) {
-            copy_wait<STAGES - 2>();
-            __syncthreads();
-            fetch(index + STAGES - 1);
-            if (threadIdx.x < WARP) {
-                accumulate(sums, shared_memory<shared>().stages[index % STAGES]);
+        await_earlier_kernels();
+        if (norm.out.data) {
+            normalize();
+        } else if (threadIdx.x >= FIRST_INPUT_COPIER && threadIdx.x < FIRST_WEIGHT_COPIER) {
+            fill_ring(ahead);
+        }
+        bool copies = (int)threadIdx.x >= (norm.out.data ? FIRST_WEIGHT_COPIER : FIRST_INPUT_COPIER);
+        int warp_output = threadIdx.x / WARP * MMA_OUTPUTS;
+        while (at.output < matrix.rows) {
+            int first_output = at.output + warp_output;
+            bool has_outputs = warp_output < OUTPUTS && first_output < matrix.rows;
+            float sums[4] = {};
+            do {
+                copy_wait<STAGES - 2>();
+                __syncthreads();
+                if (has_outputs) {
+                    accumulate(sums, at, warp_output);
+                } else if (copies) {
+                    fetch(ahead);
+                }
+                advance(at);
+            } while (at.column > 0);
+            if (has_outputs) {
+                finish(threadIdx.x % 4 * 2, first_output, sums[0], sums[2]);
+                finish(threadIdx.x % 4 * 2 + 1, first_output, sums[1], sums[3]);
             }
-        }
-        if (threadIdx.x < WARP) {
-            finish(threadIdx.x % 4 * 2, sums[0], sums[2]);
-            finish(threadIdx.x % 4 * 2 + 1, sums[1], sums[3]);
         }
     }
 };
 
-template <dtype OPERAND>
-static void launch_few_rows(gpu *gpu, const destination &out, const void *in, const matrix_view *matrix,
-                            int rows) {
-    static_assert(STAGE_INPUTS == WARP * CHUNK, "a warp copies one row of a stage");
-    launch(gpu, matrix->rows / BLOCK_OUTPUTS,
-           few_rows_kernel<OPERAND>{out, (const uint16_t *)in, (const uint16_t *)matrix->data, rows,
-                                    matrix->inputs, padded_width(matrix->inputs)});
+bool few_rows_can_norm(const gpu *gpu, const matrix_view *matrix, int rows) {
+    size_t bytes = 0;
+    with_types(gpu, matrix->type, [&]<dtype OPERAND, dtype TYPE>() {
+        using kernel = few_rows_kernel<OPERAND, TYPE>;
+        bytes = sizeof(typename kernel::shared) + kernel::input_bytes(matrix->inputs, rows, true);
+    });
+    return bytes <= gpu->shared_bytes;
 }
 
-void multiply_few_rows(gpu *gpu, const destination &out, const void *in, const matrix_view *matrix,
-                       int rows) {
-    auto launcher = gpu->operand == DTYPE_BF16 ? launch_few_rows<DTYPE_BF16> : launch_few_rows<DTYPE_F16>;
-    launcher(gpu, out, in, matrix, rows);
+void few_rows_multiply(gpu *gpu, const few_rows_product *product) {
+    with_types(gpu, product->matrix.type, [&]<dtype OPERAND, dtype TYPE>() {
+        using kernel = few_rows_kernel<OPERAND, TYPE>;
+        size_t input_bytes =
+            kernel::input_bytes(product->matrix.inputs, product->rows, product->norm.out.data);
+        int fitting = gpu->shared_bytes / (sizeof(typename kernel::shared) + input_bytes);
+        int tiles = howmany(product->matrix.rows, kernel::OUTPUTS);
+        int rounds = howmany(tiles, MIN(fitting, BLOCKS_PER_PROCESSOR) * gpu->processors);
+        launch(gpu, howmany(tiles, rounds), kernel{*product}, input_bytes);
+    });
 }

@@ -143,7 +143,7 @@ static expert_matrices list_matrices(gpu *gpu, staging *staging, weight *const *
     expert_matrices listed = {weights[0]->view, on_device};
     matrix_view views[MAX_EXPERTS];
     for (int i = 0; i < count; i++) {
-        weights[i]->product = NULL; /* so that nothing is planned for it */
+        weights[i]->is_expert = true;
         views[i] = weights[i]->view;
         listed.reordered = listed.reordered || views[i].columns;
     }
@@ -199,7 +199,7 @@ void cuda_mix_experts(step *step, activation *out, const activation *in, const a
 
     expert_entries entries = {shares, step->batch, in->extent, gating->chosen};
     int entry_count = rows * gating->chosen;
-    tile_rows tile_rows = tiled_suited_rows(&experts->gate_up.example, entry_count, gating->experts);
+    tile_rows tile_rows = tiled_suited_rows(entry_count, gating->experts);
     launch(gpu, 1, grouping_kernel<expert_entries>{scratch->grouping, entries, gating->experts, tile_rows});
 
     int hidden_stride = padded_width(experts->down.example.inputs);

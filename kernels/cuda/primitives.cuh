@@ -36,6 +36,11 @@ template <int NEWEST> DEVICE_FUNCTION void copy_wait() {
     asm volatile("cp.async.wait_group %0;" ::"n"(NEWEST) : "memory");
 }
 
+/* Starts bringing device memory into the L2 cache. */
+DEVICE_FUNCTION void prefetch(const void *from) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(from)));
+}
+
 /* Loads four 8 x 8 matrices of 16-bit values. Lane l names row l % 8 of matrix l / 8, and gets columns
  * 2 (l % 4) and 2 (l % 4) + 1 of row l / 4 of each. */
 DEVICE_FUNCTION void load_matrices(uint32_t (&out)[4], const uint4 *row) {
@@ -123,9 +128,20 @@ DEVICE_FUNCTION void admit_next_kernel() {
 #endif
 }
 
+/* A kernel with BLOCKS gets so few registers that that many of its blocks fit on a processor. */
+template <class Kernel> constexpr int resident_blocks() {
+    if constexpr (requires { Kernel::BLOCKS; }) {
+        return Kernel::BLOCKS;
+    } else {
+        return 1;
+    }
+}
+template <class Kernel> constexpr int RESIDENT_BLOCKS = resident_blocks<Kernel>();
+
 template <class Kernel>
-__global__ __launch_bounds__(Kernel::THREADS, 1) void kernel_entry(const __grid_constant__ Kernel kernel,
-                                                                   bool dependent) {
+__global__ __launch_bounds__(Kernel::THREADS,
+                             RESIDENT_BLOCKS<Kernel>) void kernel_entry(const __grid_constant__ Kernel kernel,
+                                                                        bool dependent) {
     if (dependent) {
         admit_next_kernel();
         if constexpr (!requires { Kernel::WAITS_ITSELF; }) {

@@ -1,30 +1,40 @@
-/* How each shape of matrix is multiplied, for each bucket.
+/* How each shape of matrix is multiplied, for each bucket: by a kernel of ours or by cuBLASLt.
  *
- * cuBLASLt promises nothing about bits from one number of rows to another. So one algorithm at ROW_MULTIPLE
- * rows, the anchor, defines a shape's bits. A bucket gets a faster method only if a probe row comes out of it
- * with those bits in every place of the batch. Otherwise the anchor itself runs, ROW_MULTIPLE rows at a time.
+ * Our kernels all give the same bits. cuBLASLt promises nothing about bits from one number of rows to
+ * another. So one of its algorithms at ROW_MULTIPLE rows, the anchor, defines a shape's bits: one that agrees
+ * with our kernels, if any does. A bucket gets the fastest method from which a probe row comes out with those
+ * bits in every place of the batch. With none, the anchor itself runs, ROW_MULTIPLE rows at a time. Timing
+ * never picks the anchor, so it changes no answer.
  *
- * A shape with no anchor takes the product of tiled.cuh in every bucket, as do the matrices that the library
- * cannot read. */
+ * A shape with no anchor takes our kernels in every bucket. */
 #pragma once
 
 #include "kernels/cuda/adapters.cuh"
 #include "kernels/cuda/blas.cuh"
 #include "kernels/cuda/host_calls.cuh"
+#include "kernels/cuda/matmul_few_rows.cuh"
 
-constexpr int FEW_ROWS = 8;
+enum method_kind {
+    METHOD_FEW_ROWS,
+    METHOD_TILES,
+    METHOD_LIBRARY,
+};
 
 struct method {
-    const blas_problem *problem; /* NULL for multiply_few_rows */
+    method_kind kind;
+    int rows; /* of a tile, or of one call of the library */
+    const blas_problem *problem;
     blas_algorithm algorithm;
-    int rows; /* of one call */
 };
 
 struct product {
     product *next;
     const weight *example;
-    method anchor;
-    method *methods; /* by bucket; NULL if there is no anchor */
+    /* The library takes FP8 with one scale a row as it is. Any other quantized matrix is dequantized first.
+     */
+    dtype library_type;
+    dtype sums_type;
+    method *methods; /* by bucket */
     size_t method_capacity;
     bucket planned; /* the largest that has been planned for */
 };
@@ -35,9 +45,10 @@ struct products {
     product *shapes;
     bool quiet;
 
-    scratch sums;       /* between a product and its epilogue */
-    scratch inputs;     /* reordered, or as FP8 */
-    scratch row_scales; /* of FP8 inputs */
+    scratch sums;        /* between a product and its epilogue */
+    scratch inputs;      /* reordered, or as FP8 */
+    scratch row_scales;  /* of FP8 inputs */
+    scratch dequantized; /* one matrix */
     struct adapters adapters;
     struct host_calls host_calls;
 };
@@ -45,19 +56,21 @@ struct products {
 void products_open(products *products, gpu *gpu);
 void products_close(products *products);
 
-/* Sets a matrix's `product`. */
-void products_add(products *products, weight *matrix);
-
 /* Prepares for each of `weights`, a list, that could fill `rows` rows of this activation. */
-void products_plan(products *products, const weight *weights, const activation *out, int rows);
+void products_plan(products *products, weight *weights, const activation *out, int rows);
 
-/* NULL for the tiled product. */
-const method *products_method(const weight *matrix, bucket bucket);
+/* Whether a product's sums go to memory in 16 bits, where they do. */
+static inline bool has_short_sums(const weight *matrix, const activation *out) {
+    return matrix->kind == WEIGHT_GATED || out->precision == PRECISION_EITHER;
+}
 
-/* sums [rows, matrix->view.rows] = or += in * transposed matrix, where `in` has the matrix's type, and
- * neither has scales. It may read and write on, to a multiple of ROW_MULTIPLE rows. */
-bool multiply_by_library(products *products, float *sums, const void *in, const weight *matrix, bool add,
-                         const method *method, int rows);
+method products_method(const weight *matrix, const activation *out, bucket bucket);
 
-/* The whole of matmul, in one kernel that sums as the library does. The matrix is not quantized. */
-void multiply_few_rows(gpu *gpu, const destination &out, const void *in, const matrix_view *matrix, int rows);
+/* What the library is asked for. */
+blas_shape products_library_shape(const product *shape, int rows);
+
+/* out = in * transposed matrix, whose `columns` are ignored. For the library, `in` has the shape's
+ * library_type, `out` has its sums_type and is only stored or added to, and both may be used on to a multiple
+ * of ROW_MULTIPLE rows. False if the library refuses. */
+bool products_multiply(products *products, const method *method, const destination &out, const void *in,
+                       const matrix_view *matrix, int rows);

@@ -1,8 +1,5 @@
 #include "kernels/cuda/tiled_kernel.cuh"
 
-/* From this many outputs, a matrix of few inputs has too little work for a block of few outputs. */
-constexpr int WIDE_OUTPUTS = 1024;
-
 /* A block for each entry of each tile. */
 struct reorder_kernel {
     static constexpr int THREADS = 256;
@@ -37,10 +34,9 @@ void tiled_reorder_inputs(gpu *gpu, tiled_product *product, uint16_t *copy) {
     product->entries_per_input = 1;
 }
 
-tile_rows tiled_suited_rows(const matrix_view *matrix, int rows, int matrix_count) {
-    bool is_flat = matrix->inputs <= PART_MULTIPLE && matrix->heads * matrix->rows >= WIDE_OUTPUTS;
+tile_rows tiled_suited_rows(int rows, int matrix_count) {
     int rows_each = howmany(rows, matrix_count);
-    if (is_flat || rows_each > 3 * SOME_TILE_ROWS) {
+    if (rows_each > 3 * SOME_TILE_ROWS) {
         return MANY_TILE_ROWS;
     }
     return rows_each > FEW_TILE_ROWS ? SOME_TILE_ROWS : FEW_TILE_ROWS;
@@ -54,30 +50,15 @@ static void launch_tiles(gpu *gpu, const tiled_product *product) {
            tiled_kernel<OPERAND, TYPE, ROWS>{*product});
 }
 
-template <dtype OPERAND, dtype TYPE> static void launch_type(gpu *gpu, const tiled_product *product) {
-    switch (product->tile_rows) {
-    case FEW_TILE_ROWS:
-        return launch_tiles<OPERAND, TYPE, FEW_TILE_ROWS>(gpu, product);
-    case SOME_TILE_ROWS:
-        return launch_tiles<OPERAND, TYPE, SOME_TILE_ROWS>(gpu, product);
-    case MANY_TILE_ROWS:
-        return launch_tiles<OPERAND, TYPE, MANY_TILE_ROWS>(gpu, product);
-    }
-}
-
-template <dtype OPERAND> static void launch_operand(gpu *gpu, const tiled_product *product) {
-    switch (product->matrix.type) {
-    case DTYPE_I8:
-        return launch_type<OPERAND, DTYPE_I8>(gpu, product);
-    case DTYPE_FP8:
-        return launch_type<OPERAND, DTYPE_FP8>(gpu, product);
-    case DTYPE_U4:
-        return launch_type<OPERAND, DTYPE_U4>(gpu, product);
-    default:
-        return launch_type<OPERAND, OPERAND>(gpu, product);
-    }
-}
-
 void tiled_multiply(gpu *gpu, const tiled_product *product) {
-    (gpu->operand == DTYPE_BF16 ? launch_operand<DTYPE_BF16> : launch_operand<DTYPE_F16>)(gpu, product);
+    with_types(gpu, product->matrix.type, [&]<dtype OPERAND, dtype TYPE>() {
+        switch (product->tile_rows) {
+        case FEW_TILE_ROWS:
+            return launch_tiles<OPERAND, TYPE, FEW_TILE_ROWS>(gpu, product);
+        case SOME_TILE_ROWS:
+            return launch_tiles<OPERAND, TYPE, SOME_TILE_ROWS>(gpu, product);
+        case MANY_TILE_ROWS:
+            return launch_tiles<OPERAND, TYPE, MANY_TILE_ROWS>(gpu, product);
+        }
+    });
 }

@@ -1,8 +1,5 @@
 /* Our own product, for any type of matrix and any number of rows, which may each have a matrix of their own.
- *
- * A row's bits depend on the matrix's shape alone. Its inputs are cut into four parts, each part is summed
- * from left to right, and the four sums are added in order. A quantized weight is made an operand exactly,
- * and its scale multiplies the f32 sum of each slice. */
+ * It sums as weight_tile.cuh says, whatever the size of its tiles. */
 #pragma once
 
 #include "kernels/cuda/destination.cuh"
@@ -48,8 +45,21 @@ SHARED_FUNCTION int tiles_at_most(int rows, int tile_rows, int matrix_count) {
     return MIN(rows, (rows - 1) / tile_rows + matrix_count);
 }
 
-/* What suits `rows` rows that are spread over matrices like this one. */
-tile_rows tiled_suited_rows(const matrix_view *matrix, int rows, int matrix_count);
+/* Every row takes `matrix`, and `in` is an activation's data. */
+static inline tiled_product tiled_dense_product(const destination &out, const void *in,
+                                                const matrix_view *matrix, int rows, tile_rows tile_rows) {
+    return {.out = out,
+            .in = (const uint16_t *)in,
+            .in_stride = padded_width(matrix->heads * matrix->inputs),
+            .matrix = *matrix,
+            .rows = rows,
+            .tile_rows = tile_rows,
+            .matrix_count = 1,
+            .entries_per_input = 1};
+}
+
+/* What suits `rows` rows that are spread over so many matrices. */
+tile_rows tiled_suited_rows(int rows, int matrix_count);
 
 /* It ignores the matrices' `columns`. */
 void tiled_multiply(gpu *gpu, const tiled_product *product);

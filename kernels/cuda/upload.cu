@@ -1,6 +1,6 @@
 #include "kernels/cuda/upload.cuh"
 
-constexpr int WORD_NIBBLES = 8;
+constexpr int ITEM_COLUMNS = 8;
 
 /* Items in host memory. */
 struct source {
@@ -24,9 +24,10 @@ struct target {
 struct as_numbers {
     dtype to_type;
     dtype piece_type;
+    float factor = 1;
 
     DEVICE_FUNCTION void operator()(void *to, size_t place, const void *piece, int index) const {
-        float value = element_at(piece, piece_type, index);
+        float value = element_at(piece, piece_type, index) * factor;
         if (to_type == DTYPE_F32) {
             ((float *)to)[place] = value;
         } else {
@@ -41,15 +42,21 @@ template <class Item> struct as_it_is {
     }
 };
 
-struct as_nibbles {
-    DEVICE_FUNCTION void operator()(void *to, size_t place, const void *piece, int index) const {
-        uint32_t word = ((const uint32_t *)piece)[index];
-        uint32_t dealt = 0;
-        UNROLLED
-        for (int column = 0; column < WORD_NIBBLES; column++) {
-            dealt |= (word >> 4 * column & 0xF) << (column % 2 * 16 + column / 2 * 4);
+/* An item is 8 columns, and a row has `row_items`. Words are shared between items, and start as zeros. */
+struct as_packed {
+    matrix_view matrix;
+    int row_items;
+
+    DEVICE_FUNCTION void operator()(void *, size_t place, const void *piece, int index) const {
+        int bits = element_bits(matrix.type);
+        uint64_t elements = bits == 4 ? ((const uint32_t *)piece)[index] : ((const uint64_t *)piece)[index];
+        uint32_t mask = (1 << bits) - 1;
+        for (int column = 0; column < ITEM_COLUMNS; column += 2, elements >>= 2 * bits) {
+            packed_place to = matrix_pair_place(matrix, matrix.type, place / row_items,
+                                                place % row_items * ITEM_COLUMNS + column);
+            uint32_t pair = (elements & mask) | (elements >> bits & mask) << 16;
+            atomicAdd(const_cast<uint32_t *>(to.word), pair << to.shift);
         }
-        ((uint32_t *)to)[place] = dealt;
     }
 };
 
@@ -123,31 +130,32 @@ void upload_rows(gpu *gpu, staging *staging, const matrix_view *to, row_place pl
                    to->type, from);
 }
 
-template <class Item>
-static void upload_by_group(gpu *gpu, staging *staging, const matrix_view *matrix, const Item *to,
-                            row_place place, const Item *from, int rows) {
+template <class Item, class Convert>
+static void upload_by_group(gpu *gpu, staging *staging, const matrix_view *matrix, const void *to,
+                            row_place place, const Item *from, int rows, Convert convert) {
     int groups = howmany(matrix->inputs, matrix->group);
-    upload(gpu, staging, {to, 1, (size_t)matrix->rows, place},
-           {from, sizeof(Item), rows, groups, groups * sizeof(Item)}, as_it_is<Item>{});
+    if (to) {
+        upload(gpu, staging, {to, 1, (size_t)matrix->rows, place},
+               {from, sizeof(Item), rows, groups, groups * sizeof(Item)}, convert);
+    }
 }
 
 static void upload_quantized(gpu *gpu, staging *staging, const matrix_view *to, row_place place,
                              const tensor *from) {
-    constexpr size_t WORD = sizeof(uint32_t);
-    target words = {to->data, to->row_bytes / WORD, 1, place};
-    source given = {from->data, WORD, from->rows, (int)(matrix_bytes(to->type, from->columns) / WORD),
-                    matrix_bytes(to->type, from->row_stride)};
-    if (to->type == DTYPE_U4) {
-        upload(gpu, staging, words, given, as_nibbles{});
-        upload_by_group(gpu, staging, to, to->zeros, place, from->quantization.zeros, from->rows);
-    } else {
-        upload(gpu, staging, words, given, as_it_is<uint32_t>{});
-    }
-    upload_by_group(gpu, staging, to, to->scales, place, from->quantization.scales, from->rows);
+    int row_items = from->columns / ITEM_COLUMNS;
+    upload(gpu, staging, {to->data, (size_t)row_items, 1, place},
+           {from->data, matrix_bytes(to->type, ITEM_COLUMNS), from->rows, row_items,
+            matrix_bytes(to->type, from->row_stride)},
+           as_packed{*to, row_items});
+    const quantization *given = &from->quantization;
+    upload_by_group(gpu, staging, to, to->scales, place, given->scales, from->rows,
+                    as_numbers{gpu->operand, DTYPE_F32, to->type == DTYPE_FP8 ? FP8_SCALE_FACTOR : 1});
+    upload_by_group(gpu, staging, to, to->row_scales, place, given->scales, from->rows, as_it_is<float>{});
+    upload_by_group(gpu, staging, to, to->zeros, place, given->zeros, from->rows, as_it_is<uint8_t>{});
 }
 
 matrix_view matrix_new(gpu *gpu, dtype type, int rows, int inputs) {
-    int row_bytes = matrix_bytes(type, dtype_is_quantized(type) ? roundup(inputs, SLICE) : inputs);
+    int row_bytes = matrix_bytes(type, dtype_is_quantized(type) ? roundup(inputs, SEGMENT) : inputs);
     return {.data = (const uint8_t *)gpu_take_zeros(gpu, (size_t)rows * row_bytes),
             .type = type,
             .heads = 1,
@@ -159,7 +167,10 @@ matrix_view matrix_new(gpu *gpu, dtype type, int rows, int inputs) {
 static void add_quantization(gpu *gpu, staging *staging, matrix_view *matrix, const quantization *given) {
     size_t count = (size_t)howmany(matrix->inputs, given->group) * matrix->rows;
     matrix->group = given->group;
-    matrix->scales = (const float *)gpu_take_zeros(gpu, count * sizeof(float));
+    matrix->scales = (const uint16_t *)gpu_take_zeros(gpu, count * sizeof(uint16_t));
+    if (matrix->type == DTYPE_FP8 && given->group >= matrix->inputs) {
+        matrix->row_scales = (const float *)gpu_take_zeros(gpu, count * sizeof(float));
+    }
     if (matrix->type == DTYPE_U4) {
         matrix->zeros = (const uint8_t *)gpu_take_zeros(gpu, count);
     }

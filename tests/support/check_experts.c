@@ -161,9 +161,10 @@ static void add_answer(struct estimate *sums, const struct layer *layer, int row
     float *hidden = memory_new(count, sizeof *hidden);
     double squares = 0;
     for (int i = 0; i < count; i++) {
-        struct estimate gate =
-            estimate_activated(trial_matrix_dot(&layer->gate_up[expert], i, in), EPILOGUE_SILU_GATE);
-        struct estimate up = trial_matrix_dot(&layer->gate_up[expert], count + i, in);
+        const struct trial_matrix *matrix = &layer->gate_up[expert];
+        struct estimate gate = estimate_activated(
+            estimate_as_short_sum(&layer->trial, trial_matrix_dot(matrix, i, in)), EPILOGUE_SILU_GATE);
+        struct estimate up = estimate_as_short_sum(&layer->trial, trial_matrix_dot(matrix, count + i, in));
         struct estimate value = estimate_as_operand(&layer->trial, estimate_product(gate, up));
         hidden[i] = (float)value.value;
         squares += value.error * value.error;

@@ -43,6 +43,13 @@ static bool makes_operands(const struct product_shape *shape) {
     return shape->stores_operands || (shape->epilogue != EPILOGUE_STORE && shape->epilogue != EPILOGUE_ADD);
 }
 
+static enum precision out_precision(const struct product_shape *shape) {
+    if (shape->stores_either) {
+        return PRECISION_EITHER;
+    }
+    return makes_operands(shape) ? PRECISION_OPERAND : PRECISION_F32;
+}
+
 static bool has_adapters(const struct product_shape *shape) {
     return shape->terms[0].adapter > 0;
 }
@@ -100,8 +107,7 @@ static void set_up(struct product *product) {
     int spans = has_adapters(shape) ? shape->rows : 1;
     trial_reserve(trial, shape->extent == EXTENT_ROWS ? shape->rows : 2 * shape->rows, spans, shape->rows);
     product->in = trial_activation(trial, shape->extent, in_width, PRECISION_OPERAND);
-    product->out = trial_activation(trial, shape->extent, out_width,
-                                    makes_operands(shape) ? PRECISION_OPERAND : PRECISION_F32);
+    product->out = trial_activation(trial, shape->extent, out_width, out_precision(shape));
 }
 
 /* A span for each row of the product. For EXTENT_OUTPUTS it has two rows, of which the last is an output. */
@@ -139,13 +145,18 @@ static float *run(struct product *product, int rows) {
     return trial_read(trial, product->out, rows, product->out_width);
 }
 
+static struct estimate as_stored(const struct product *product, struct estimate sum) {
+    return out_precision(&product->shape) == PRECISION_F32 ? sum
+                                                           : estimate_as_short_sum(&product->trial, sum);
+}
+
 /* sums [the matrix's rows] = a row's products, before the bias. */
 static void estimate_sums(struct estimate *sums, const struct product *product, int row) {
     const struct product_shape *shape = &product->shape;
     const float *in = product->inputs.values + row * product->inputs.tensor.columns;
     for (int i = 0; i < product->matrix.tensor.rows; i++) {
         int head = shape->heads > 0 ? i / shape->outputs : 0;
-        sums[i] = trial_matrix_dot(&product->matrix, i, in + head * shape->inputs);
+        sums[i] = as_stored(product, trial_matrix_dot(&product->matrix, i, in + head * shape->inputs));
     }
     for (int index = 0; shape->terms[index].adapter > 0; index++) {
         struct case_term term = shape->terms[index];
@@ -159,6 +170,9 @@ static void estimate_sums(struct estimate *sums, const struct product *product, 
             }
         }
     }
+    for (int i = 0; adapter_of_row(shape, row) > 0 && i < product->matrix.tensor.rows; i++) {
+        sums[i] = as_stored(product, sums[i]);
+    }
 }
 
 static void compare_row(const struct product *product, const float *actual, int row) {
@@ -171,6 +185,7 @@ static void compare_row(const struct product *product, const float *actual, int 
         struct estimate expected = estimate_activated(sums[i], shape->epilogue);
         expected = is_gated(shape) ? estimate_product(expected, sums[shape->outputs + i]) : expected;
         expected = makes_operands(shape) ? estimate_as_operand(&product->trial, expected) : expected;
+        expected = shape->stores_either && shape->has_bias ? as_stored(product, expected) : expected;
         assert_near(actual[i], expected.value, expected.error);
     }
     free(sums);

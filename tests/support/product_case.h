@@ -25,6 +25,7 @@ struct product_shape {
     int heads;
     enum extent extent;
     struct case_term terms[MOST_CASE_TERMS + 1];
+    bool stores_either; /* into PRECISION_EITHER */
 };
 
 /* Returns a hash of all their results. */

@@ -15,6 +15,10 @@ enum {
  * matrix with one scale a row. */
 #define FP8_INPUT_ERROR 0.16
 
+static bool is_gpu(const struct trial *trial) {
+    return strcmp(trial->backend->medium, "GPU") == 0;
+}
+
 static int group_count(const struct tensor *tensor) {
     return howmany(tensor->columns, tensor->quantization.group);
 }
@@ -86,7 +90,7 @@ struct trial_matrix trial_matrix_new(struct trial *trial, struct matrix_type typ
                                      float size) {
     if (type.dtype != DTYPE_F32) {
         struct trial_matrix matrix = draw_quantized(trial, type, rows, columns, size);
-        matrix.is_on_gpu = strcmp(trial->backend->medium, "GPU") == 0;
+        matrix.is_on_gpu = is_gpu(trial);
         return matrix;
     }
     size_t count = (size_t)rows * columns;
@@ -177,4 +181,8 @@ struct estimate estimate_product(struct estimate left, struct estimate right) {
 
 struct estimate estimate_as_operand(const struct trial *trial, struct estimate in) {
     return (struct estimate){in.value, in.error + (fabs(in.value) + in.error) * trial_operand_error(trial)};
+}
+
+struct estimate estimate_as_short_sum(const struct trial *trial, struct estimate in) {
+    return is_gpu(trial) ? estimate_as_operand(trial, in) : in;
 }

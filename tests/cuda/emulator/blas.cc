@@ -80,9 +80,10 @@ void require_valid(cublasLtMatmulDesc_t description, matrix a, matrix b, matrix 
     require(contents<operation>(description).first_operation == CUBLAS_OP_T,
             "the first matrix is transposed");
     bool is_fp8 = a.type == CUDA_R_8F_E4M3;
-    require((a.type == CUDA_R_16BF || a.type == CUDA_R_16F || is_fp8) && b.type == a.type &&
-                c.type == CUDA_R_32F && d.type == c.type,
-            "the operands have one type, of 16 bits or e4m3, and the sums are f32");
+    require((a.type == CUDA_R_16BF || a.type == CUDA_R_16F || is_fp8) && b.type == a.type,
+            "the operands have one type, of 16 bits or e4m3");
+    require((c.type == CUDA_R_32F || c.type == (is_fp8 ? CUDA_R_16BF : a.type)) && d.type == c.type,
+            "the results are f32, or of the operands' type, or bfloat16 from e4m3");
     require(!is_fp8 || 10 * emulated.capability + emulated.minor_capability >= 89,
             "FP8 needs compute capability 8.9");
     require(a.rows == b.rows && c.rows == a.columns && c.columns == b.columns && d.rows == c.rows &&
@@ -101,11 +102,19 @@ void require_stored(const void *data, const matrix &matrix) {
             "a matrix is in device memory, with the 256-byte alignment that heuristics assume");
 }
 
+/* Its place among the suggestions that it came from. */
+int rank_of(const cublasLtMatmulAlgo_t &algorithm) {
+    return (int)algorithm.data[1];
+}
+
 /* The term that a sum starts at. */
-size_t first_term(uint64_t algorithm, size_t columns, size_t column) {
+size_t first_term(const cublasLtMatmulAlgo_t &algorithm, size_t columns, size_t column) {
+    if (rank_of(algorithm) + 1 == emulated.dissenting_algorithm) {
+        return 1;
+    }
     switch (emulated.blas) {
     case BLAS_BY_ALGORITHM:
-        return algorithm;
+        return algorithm.data[0];
     case BLAS_BY_ROW_COUNT:
         return columns / 16;
     case BLAS_BY_ROW:
@@ -133,8 +142,8 @@ void sum_column(float *sums, const twin::tensor_core &core, const std::vector<tw
     }
 }
 
-void multiply(float *out, const uint32_t *a_data, matrix a, const uint32_t *b_data, matrix b, matrix c,
-              bool add, uint64_t algorithm) {
+void multiply(void *out, const uint32_t *a_data, matrix a, const uint32_t *b_data, matrix b, matrix c,
+              bool add, const cublasLtMatmulAlgo_t &algorithm) {
     const twin::tensor_core core = twin::tensor_core_of(emulated.capability, type_of(a));
     size_t count = a.rows - (emulated.blas == BLAS_WRONG);
     std::vector<twin::factor> terms(roundup(a.rows, core.block_terms));
@@ -159,9 +168,12 @@ void multiply(float *out, const uint32_t *a_data, matrix a, const uint32_t *b_da
                        type_of(a) == DTYPE_FP8 ? FP8_PROMOTED_TERMS : terms.size());
         }
         previous = first;
-        float *to = out + column * c.stride;
-        for (size_t row = 0; row < c.rows; row++) {
-            to[row] = add ? sums[row] + to[row] : sums[row];
+        for (size_t row = 0, index = column * c.stride; row < c.rows; row++, index++) {
+            if (c.type == CUDA_R_32F) {
+                ((float *)out)[index] = add ? sums[row] + ((float *)out)[index] : sums[row];
+            } else {
+                ((uint16_t *)out)[index] = twin::round_pair(type_of(c), sums[row], 0);
+            }
         }
     }
 }
@@ -244,11 +256,13 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDe
     require_valid(description, contents<matrix>(a), contents<matrix>(b), contents<matrix>(c),
                   contents<matrix>(d));
     require(contents<preference>(wanted).reductions == CUBLASLT_REDUCTION_SCHEME_NONE, "no sum is split");
-    *count = std::min(most, 3);
+    *count = std::min(most, emulated.algorithms);
     for (int i = 0; i < *count; i++) {
-        results[i] = {.algo = {{contents<matrix>(b).columns / 8 + i + 1}}};
+        results[i] = {.algo = {{contents<matrix>(b).columns / 8 + i + 1, (uint64_t)i}}};
     }
-    results[*count - 1] = {.algo = {{NO_ALGORITHM}}, .state = CUBLAS_STATUS_NOT_SUPPORTED};
+    if (*count == emulated.algorithms) {
+        results[*count - 1] = {.algo = {{NO_ALGORITHM}}, .state = CUBLAS_STATUS_NOT_SUPPORTED};
+    }
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -263,7 +277,7 @@ cublasStatus_t cublasLtMatmulAlgoCheck(cublasLtHandle_t, cublasLtMatmulDesc_t de
     require(algorithm->data[0] != NO_ALGORITHM, "a suggestion is used only if its state is success");
     *result = {};
     size_t columns = contents<matrix>(b).columns;
-    bool was_suggested = algorithm->data[0] - columns / 8 <= 2;
+    bool was_suggested = algorithm->data[0] - columns / 8 < (size_t)emulated.algorithms;
     return was_suggested || columns % 32 == 0 ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
@@ -280,6 +294,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     if (status != CUBLAS_STATUS_SUCCESS || contents<matrix>(b_layout).columns == 32) {
         return CUBLAS_STATUS_NOT_SUPPORTED;
     }
+    if (rank_of(*algorithm) + 1 == emulated.failing_algorithm) {
+        return CUBLAS_STATUS_EXECUTION_FAILED;
+    }
     matrix a = contents<matrix>(a_layout);
     matrix b = contents<matrix>(b_layout);
     matrix c = contents<matrix>(c_layout);
@@ -289,12 +306,15 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     require((uintptr_t)workspace % 256 == 0 && is_on_device(workspace, workspace_bytes),
             "the workspace is aligned");
     float kept = contents<float>(beta);
-    require(contents<float>(alpha) == 1 && (kept == 0 || kept == 1) && c_data == d_data,
-            "a product is stored or added, in place");
-    cudaError_t queued = enqueue(stream, [=, id = algorithm->data[0]] {
+    require(contents<float>(alpha) == 1 && (kept == 0 || (kept == 1 && c.type == CUDA_R_32F)) &&
+                c_data == d_data,
+            "a product is stored, or added to f32 in place");
+    cudaError_t queued = enqueue(stream, [=, chosen = *algorithm] {
+        clock_us += 200 + abs(rank_of(chosen) - emulated.fastest_algorithm);
+        emulated.latest_algorithm = rank_of(chosen);
         emulated.library_products++;
         emulated.fp8_products += a.type == CUDA_R_8F_E4M3;
-        multiply((float *)d_data, (const uint32_t *)a_data, a, (const uint32_t *)b_data, b, c, kept == 1, id);
+        multiply(d_data, (const uint32_t *)a_data, a, (const uint32_t *)b_data, b, c, kept == 1, chosen);
     });
     return queued == cudaSuccess ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
 }

@@ -226,6 +226,10 @@ void copy_start(uint4 *to, const void *from, bool present) {
     memset(to, NAN_BYTE, sizeof *to);
 }
 
+void prefetch(const void *from) {
+    require(is_on_device(from, 1), "what is prefetched is in device memory");
+}
+
 void await_earlier_kernels() {
     fibers[threadIdx.x].has_waited = true;
 }

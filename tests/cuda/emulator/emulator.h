@@ -31,8 +31,12 @@ struct emulated_machine {
     int processors;
     size_t memory_bytes;
     enum emulated_blas blas;
-    long failing_launch; /* if not 0, the device fails when `launches` reaches this */
-    long failing_graph;  /* or when `graph_launches` reaches this */
+    int algorithms;           /* that it has for a shape. The last is never usable */
+    int fastest_algorithm;    /* among them, from 0 */
+    int failing_algorithm;    /* from 1: it cannot be launched */
+    int dissenting_algorithm; /* from 1: it alone has another order */
+    long failing_launch;      /* if not 0, the device fails when `launches` reaches this */
+    long failing_graph;       /* or when `graph_launches` reaches this */
     bool no_room_for_graphs;
 
     /* Counted since the start: */
@@ -40,8 +44,9 @@ struct emulated_machine {
     long graph_launches;
     long dependent_launches; /* as they are issued */
     long library_products;
-    long fp8_products; /* among those */
-    long allocations;  /* of memory, events and graphs */
+    long fp8_products;    /* among those */
+    int latest_algorithm; /* from 0 */
+    long allocations;     /* of memory, events and graphs */
     long stream_waits;
     long live_resources;
 };

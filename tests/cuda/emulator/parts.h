@@ -28,6 +28,7 @@ void run_grid(const kernel &kernel, dim3 grid, size_t shared_bytes);
 bool is_on_device(const void *pointer, size_t bytes);
 
 /* streams.cc */
+extern double clock_us; /* made up: each kernel and product adds to it */
 cudaError_t device_status();
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
 void require_no_capture();

@@ -45,6 +45,7 @@ uint32_t multiply_add_pairs(dtype operand, uint32_t a, uint32_t b, uint32_t c);
 void __syncthreads(int line = __builtin_LINE());
 void copy_start(uint4 *to, const void *from, bool present);
 void copy_commit();
+void prefetch(const void *from);
 void await_earlier_kernels();
 void load_matrices(uint32_t (&out)[4], const uint4 *row);
 void load_matrices_transposed(uint32_t (&out)[4], const uint4 *row);

@@ -12,7 +12,8 @@ emulated_machine emulated = {.devices = 2,
                              .driver_version = CUDART_VERSION,
                              .capability = 9,
                              .processors = 6,
-                             .memory_bytes = 128 << 20};
+                             .memory_bytes = 128 << 20,
+                             .algorithms = 3};
 
 struct CUgraph_st {
     std::vector<std::function<void()>> nodes;
@@ -30,9 +31,14 @@ struct CUstream_st {
 struct CUevent_st {
     CUstream_st *stream;
     long position;
+    bool is_timed;
+    double time_us;
 };
 
 namespace emulator {
+
+double clock_us;
+
 namespace {
 
 thread_local int device;
@@ -127,6 +133,8 @@ cudaError_t launch(const kernel &kernel, dim3 grid, size_t shared_bytes, cudaStr
     std::vector<char> frozen(bytes, bytes + kernel.argument_bytes);
     return enqueue(stream, [=] {
         emulated.launches++;
+        /* So the tiled product beats the library while it has one tile of rows. */
+        clock_us += shared_bytes > 0 ? 150.0 * grid.x : 1;
         run_grid({kernel.run, frozen.data(), frozen.size(), kernel.threads, kernel.must_wait}, grid,
                  shared_bytes);
     });
@@ -182,6 +190,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int) {
     properties->minor = emulated.minor_capability;
     properties->totalGlobalMem = emulated.memory_bytes;
     properties->sharedMemPerBlockOptin = MOST_SHARED_BYTES;
+    properties->l2CacheSize = 1024;
     properties->multiProcessorCount = emulated.processors;
     return cudaSuccess;
 }
@@ -213,8 +222,8 @@ cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void 
     });
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned) {
-    return create(event, {});
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
+    return create(event, {.is_timed = !(flags & cudaEventDisableTiming)});
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
@@ -224,7 +233,20 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     require(!stream->capture && stream->device == device,
             "an event is recorded on its device, and in no graph");
-    *event = {stream, end_of(stream)};
+    if (event->is_timed) {
+        enqueue(stream, [=] { event->time_us = clock_us; });
+    }
+    event->stream = stream;
+    event->position = end_of(stream);
+    return device_status();
+}
+
+cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end) {
+    for (cudaEvent_t event : {start, end}) {
+        require(event->is_timed && event->stream && event->stream->done >= event->position,
+                "an event's time is asked for once it has happened");
+    }
+    *ms = (float)((end->time_us - start->time_us) / 1000);
     return device_status();
 }
 

@@ -1,0 +1,243 @@
+#include "kernels/cuda/product_tuning.cuh"
+
+#include <stdio.h>
+
+#include "kernels/cuda/product_probe.cuh"
+
+constexpr int FEWEST_LIBRARY_ROWS = 16; /* under this, cuBLASLt takes its matrix-vector kernels */
+/* A router or a value head. The library is reported to change its bits with the batch for narrow outputs. */
+constexpr int WIDEST_NARROW_MATRIX = 32;
+/* A dequantized matrix may take 1 part in this of the GPU's memory. */
+constexpr int DEQUANTIZED_SHARE = 64;
+constexpr int MOST_ROWS_IN_SMALL_TILES = 512;
+
+/* Timing every suggestion in each of the many large buckets would add seconds to a start. So past this many
+ * rows only its multiples do. The others try the first few, and the previous bucket's winner. */
+constexpr int FULL_SEARCH_ROWS = 1024;
+constexpr int FEW_SUGGESTIONS = 3;
+
+struct candidate {
+    struct method method;
+    char name[64];
+    float time_us;
+};
+
+struct candidates {
+    candidate items[BLAS_MOST_ALGORITHMS + 4]; /* with two earlier algorithms, and two sizes of tile */
+    int count;
+};
+
+struct tuning {
+    struct products *products;
+    product *shape;
+    product_probe probe;
+    char name[64];
+    method anchor; /* its problem is NULL if there is none */
+    bool own_kernels_agree;
+};
+
+static const char *type_name(dtype type) {
+    static const char *const NAMES[] = {"float32", "float16", "bfloat16", "int8", "fp8", "int4"};
+    static_assert(COUNT_OF(NAMES) == DTYPE_U4 + 1);
+    return NAMES[type];
+}
+
+static bool needs_dequantizing(const product *shape) {
+    return shape->example->view.type != shape->library_type;
+}
+
+static size_t dequantized_bytes(const product *shape) {
+    const matrix_view *matrix = &shape->example->view;
+    return needs_dequantizing(shape) ? sizeof(uint16_t) * matrix->rows * matrix->inputs : 0;
+}
+
+static void add(candidates *list, method method, const char *format, int number) {
+    candidate *added = &list->items[list->count++];
+    added->method = method;
+    snprintf(added->name, sizeof added->name, format, number);
+}
+
+/* Unless the list has it already. */
+static void add_earlier(const tuning *tuning, candidates *list, method wanted, const method *earlier,
+                        const char *format) {
+    wanted.algorithm = earlier->algorithm;
+    for (int i = 0; i < list->count; i++) {
+        if (memcmp(&list->items[i].method.algorithm, &wanted.algorithm, sizeof wanted.algorithm) == 0) {
+            return;
+        }
+    }
+    if (earlier->problem && blas_accepts(tuning->products->blas, wanted.problem, &wanted.algorithm)) {
+        add(list, wanted, format, earlier->rows);
+    }
+}
+
+static void add_library(const tuning *tuning, candidates *list, int rows, const method *previous) {
+    blas *blas = tuning->products->blas;
+    method wanted = {METHOD_LIBRARY, rows, blas_describe(blas, products_library_shape(tuning->shape, rows))};
+    bool is_full = rows <= FULL_SEARCH_ROWS || rows % FULL_SEARCH_ROWS == 0;
+    blas_algorithm algorithms[BLAS_MOST_ALGORITHMS];
+    int count =
+        blas_suggest(blas, algorithms, is_full ? BLAS_MOST_ALGORITHMS : FEW_SUGGESTIONS, wanted.problem);
+    for (int i = 0; i < count; i++) {
+        wanted.algorithm = algorithms[i];
+        add(list, wanted, "cuBLASLt algorithm %d", i + 1);
+    }
+    add_earlier(tuning, list, wanted, previous, "cuBLASLt's best for %d rows");
+    if (is_full) {
+        add_earlier(tuning, list, wanted, &tuning->anchor, "cuBLASLt's anchor for %d rows");
+    }
+}
+
+/* The first suggestion that passes. */
+template <class Test> static bool find_anchor(tuning *tuning, const candidates *list, Test passes) {
+    for (int i = 0; i < list->count; i++) {
+        if (passes(&tuning->probe, &list->items[i].method, ROW_MULTIPLE)) {
+            tuning->anchor = list->items[i].method;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Dequantizing pays only for many rows, so a quantized matrix must have our kernels' bits. Those take no FP8
+ * inputs. */
+static void choose_anchor(tuning *tuning) {
+    const method own = {METHOD_FEW_ROWS};
+    candidates list = {};
+    add_library(tuning, &list, ROW_MULTIPLE, &own);
+    if (tuning->shape->library_type != DTYPE_FP8 && product_probe_expect(&tuning->probe, &own, 1) &&
+        find_anchor(tuning, &list, product_probe_agrees)) {
+        return;
+    }
+    if (!needs_dequantizing(tuning->shape) && find_anchor(tuning, &list, product_probe_expect)) {
+        tuning->own_kernels_agree = false;
+    }
+}
+
+/* At few rows ours is taken untried, since it also does the norm and the epilogue. The tiles are tried only
+ * until the library has overtaken them. */
+static candidates list_candidates(const tuning *tuning, int rows, const method *previous) {
+    candidates list = {};
+    if (tuning->own_kernels_agree && rows <= FEW_ROWS) {
+        add(&list, {METHOD_FEW_ROWS}, "our kernel for up to %d rows", FEW_ROWS);
+        return list;
+    }
+    if (tuning->anchor.problem) {
+        add_library(tuning, &list, MAX(rows, FEWEST_LIBRARY_ROWS), previous);
+    }
+    if (!tuning->anchor.problem || (needs_dequantizing(tuning->shape) && previous->kind != METHOD_LIBRARY)) {
+        if (rows <= MOST_ROWS_IN_SMALL_TILES) {
+            add(&list, {METHOD_TILES, SOME_TILE_ROWS}, "our tiles of %d rows", SOME_TILE_ROWS);
+        }
+        if (rows > 2 * SOME_TILE_ROWS) {
+            add(&list, {METHOD_TILES, MANY_TILE_ROWS}, "our tiles of %d rows", MANY_TILE_ROWS);
+        }
+    }
+    return list;
+}
+
+static int compare_times(const void *left, const void *right) {
+    float left_us = ((const candidate *)left)->time_us;
+    float right_us = ((const candidate *)right)->time_us;
+    return (left_us > right_us) - (left_us < right_us);
+}
+
+static candidate choose_method(const tuning *tuning, int rows, const method *previous) {
+    const product_probe *probe = &tuning->probe;
+    candidates list = list_candidates(tuning, rows, previous);
+    for (int i = 0; i < list.count; i++) {
+        list.items[i].time_us = product_probe_time(probe, &list.items[i].method, rows);
+    }
+    qsort(list.items, list.count, sizeof *list.items, compare_times);
+    for (int i = 0; i < list.count; i++) {
+        const candidate *next = &list.items[i];
+        if (next->method.kind != METHOD_LIBRARY ||
+            (next->time_us < INFINITY && product_probe_agrees(probe, &next->method, rows))) {
+            return *next;
+        }
+    }
+    return {tuning->anchor, "cuBLASLt's anchor as a fallback",
+            product_probe_time(probe, &tuning->anchor, rows)};
+}
+
+/* One line for all of a shape's buckets that found no method of their own. */
+static void log_slow_buckets(const tuning *tuning, bucket before) {
+    int count = 0;
+    int fewest_rows = 0;
+    int most_rows = 0;
+    const product *shape = tuning->shape;
+    for (bucket bucket = before; bucket.rows < shape->planned.rows;) {
+        bucket = bucket_after(bucket);
+        if (shape->methods[bucket.index].problem == tuning->anchor.problem) {
+            fewest_rows = count == 0 ? bucket.rows : fewest_rows;
+            most_rows = bucket.rows;
+            count++;
+        }
+    }
+    if (count > 0) {
+        log_info(
+            "to keep its bits, a %s matrix takes a slower product at %d of %d batch sizes, from %d to %d "
+            "rows",
+            tuning->name, count, shape->planned.index - before.index, fewest_rows, most_rows);
+    }
+}
+
+static void log_fallbacks(const tuning *tuning, bucket before, bool fits) {
+    if (!fits) {
+        log_info("a %s matrix is too large to dequantize for cuBLASLt, and takes a slower product in large "
+                 "batches",
+                 tuning->name);
+    } else if (!tuning->anchor.problem) {
+        log_info("no algorithm of cuBLASLt keeps the bits of a %s matrix, which takes a slower product in "
+                 "large batches",
+                 tuning->name);
+    } else {
+        log_slow_buckets(tuning, before);
+    }
+    if (!tuning->own_kernels_agree && tuning->shape->library_type != DTYPE_FP8) {
+        log_info("cuBLASLt does not sum a %s matrix as our kernels do, so it takes a slower product at up to "
+                 "%d rows",
+                 tuning->name, FEW_ROWS);
+    }
+}
+
+static void plan_buckets(tuning *tuning, int rows) {
+    product *shape = tuning->shape;
+    const error *failure = &tuning->products->gpu->failure;
+    shape->methods = (method *)memory_grow(shape->methods, &shape->method_capacity,
+                                           bucket_for(rows).index + 1, sizeof(method));
+    shape->methods[0] = {};
+    while (shape->planned.rows < rows && failure->code == ERROR_NONE) {
+        bucket next = bucket_after(shape->planned);
+        candidate chosen = choose_method(tuning, next.rows, &shape->methods[shape->planned.index]);
+        shape->methods[next.index] = chosen.method;
+        shape->planned = next;
+        if (!tuning->products->quiet) {
+            log_debug("matmul %s to %s, %d rows: %s, %.1f us", tuning->name, type_name(shape->sums_type),
+                      next.rows, chosen.name, chosen.time_us);
+        }
+    }
+}
+
+void product_tune(products *products, product *shape, int rows) {
+    gpu *gpu = products->gpu;
+    const matrix_view *matrix = &shape->example->view;
+    bool is_wide = matrix->rows > WIDEST_NARROW_MATRIX;
+    bool fits = dequantized_bytes(shape) <= gpu->total_bytes / DEQUANTIZED_SHARE;
+    tuning tuning = {products, shape, product_probe_open(products, shape, rows, is_wide && fits)};
+    tuning.own_kernels_agree = true;
+    snprintf(tuning.name, sizeof tuning.name, "%d x %d %s", matrix->rows, matrix->inputs,
+             type_name(matrix->type));
+    if (is_wide && fits && gpu->failure.code == ERROR_NONE) {
+        choose_anchor(&tuning);
+    }
+    if (tuning.anchor.problem) {
+        scratch_grow(gpu, &products->dequantized, dequantized_bytes(shape));
+    }
+    bucket before = shape->planned;
+    plan_buckets(&tuning, rows);
+    if (is_wide && !products->quiet && gpu->failure.code == ERROR_NONE) {
+        log_fallbacks(&tuning, before, fits);
+    }
+    product_probe_close(&tuning.probe);
+}

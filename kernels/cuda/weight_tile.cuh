@@ -1,0 +1,138 @@
+/* Part of a matrix of any type in shared memory, on its way to the tensor cores. */
+#pragma once
+
+#include "kernels/cuda/block.cuh"
+#include "kernels/cuda/dequantize.cuh"
+#include "kernels/cuda/destination.cuh"
+
+constexpr int SEGMENT_STEPS = SEGMENT / 16;
+constexpr int SEGMENT_CHUNKS = SEGMENT / CHUNK; /* of operands */
+
+/* One segment of 16 outputs, as multiply_add takes it. */
+struct weight_fragments {
+    uint32_t steps[SEGMENT_STEPS][4];
+};
+
+/* One segment of 8 rows of inputs, likewise. */
+struct input_fragments {
+    uint32_t slices[SEGMENT / SLICE][4];
+
+    /* `chunk_at` finds a chunk of the segment in this lane's row, which is lane % 8. */
+    template <class ChunkAt> explicit DEVICE_FUNCTION input_fragments(ChunkAt chunk_at) {
+        UNROLLED
+        for (int i = 0; i < SEGMENT / SLICE; i++) {
+            load_matrices(slices[i], chunk_at(i * SLICE / CHUNK + threadIdx.x % WARP / 8));
+        }
+    }
+};
+
+/* All of our products sum so: 16 inputs at a time, from left to right, in one accumulator. So do cuBLASLt's
+ * tensor-core kernels when they do not split the sum. */
+template <dtype OPERAND>
+DEVICE_FUNCTION void multiply_segment(float (&sums)[4], const weight_fragments &weights,
+                                      const input_fragments &in) {
+    UNROLLED
+    for (int step = 0; step < SEGMENT_STEPS; step++) {
+        const uint32_t *values = in.slices[step / 2] + step % 2 * 2;
+        multiply_add<OPERAND>(sums, weights.steps[step], values[0], values[1]);
+    }
+}
+
+template <int SLICES, int OUTPUTS, bool QUANTIZED> struct tile_scales {};
+
+template <int SLICES, int OUTPUTS> struct tile_scales<SLICES, OUTPUTS, true> {
+    alignas(uint4) uint16_t scales[SLICES][OUTPUTS];
+    alignas(uint4) uint8_t zeros[SLICES][OUTPUTS];
+};
+
+template <dtype OPERAND, dtype TYPE, int OUTPUTS, int SEGMENTS>
+struct alignas(128) weight_tile : tile_scales<SEGMENTS * SEGMENT / SLICE, OUTPUTS, TYPE != OPERAND> {
+    static constexpr bool QUANTIZED = TYPE != OPERAND;
+    static constexpr int SLICES = SEGMENTS * SEGMENT / SLICE;
+    static constexpr int CHUNKS = matrix_bytes(TYPE, SEGMENT) / sizeof(uint4);
+
+    alignas(128) uint4 chunks[OUTPUTS / MMA_OUTPUTS][SEGMENTS][MMA_OUTPUTS][CHUNKS];
+
+    /* Operands are permuted as in `tile`. Packed rows are read end to end, which has no conflict. */
+    DEVICE_FUNCTION uint4 *at(int output, int segment, int chunk) {
+        return &chunks[output / MMA_OUTPUTS][segment][output % MMA_OUTPUTS]
+                      [QUANTIZED ? chunk : chunk ^ (output & 7)];
+    }
+
+    template <int THREADS, class Item>
+    static DEVICE_FUNCTION void fetch_groups(Item (&to)[SLICES][OUTPUTS], const Item *from,
+                                             const matrix_view &matrix, int first_output, int outputs,
+                                             int first_column) {
+        constexpr int ITEMS = sizeof(uint4) / sizeof(Item);
+        static_assert(SLICES * OUTPUTS / ITEMS <= THREADS);
+        int output = threadIdx.x % (OUTPUTS / ITEMS) * ITEMS;
+        int slice = threadIdx.x % THREADS / (OUTPUTS / ITEMS);
+        int column = first_column + slice * SLICE;
+        bool present = column < matrix.inputs;
+        if (slice < SLICES && output < outputs) {
+            copy_start((uint4 *)&to[slice][output],
+                       from + matrix_group_place(matrix, first_output + output, present ? column : 0),
+                       present);
+        }
+    }
+
+    /* THREADS neighbours start the copies. Columns past the matrix's become zeros. Outputs past `outputs`, a
+     * multiple of 16, are left as they were. */
+    template <int THREADS>
+    DEVICE_FUNCTION void fetch(const matrix_view &matrix, int first_output, int outputs, int first_column) {
+        constexpr int COUNT = sizeof chunks / sizeof(uint4);
+        static_assert(COUNT % THREADS == 0);
+        UNROLLED
+        for (int round = 0; round < COUNT / THREADS; round++) {
+            unsigned index = round * THREADS + threadIdx.x % THREADS;
+            int chunk = index % CHUNKS;
+            int segment = index / (CHUNKS * MMA_OUTPUTS) % SEGMENTS;
+            int output =
+                index / (CHUNKS * MMA_OUTPUTS * SEGMENTS) * MMA_OUTPUTS + index / CHUNKS % MMA_OUTPUTS;
+            bool present = first_column + segment * SEGMENT + (QUANTIZED ? 0 : chunk * CHUNK) < matrix.inputs;
+            const uint4 *from = (const uint4 *)matrix_segment(matrix, TYPE, first_output + output,
+                                                              (unsigned)first_column / SEGMENT + segment);
+            if (output < outputs) {
+                copy_start(at(output, segment, chunk), present ? (const void *)(from + chunk) : matrix.data,
+                           present);
+            }
+        }
+        if constexpr (QUANTIZED) {
+            fetch_groups<THREADS>(this->scales, matrix.scales, matrix, first_output, outputs, first_column);
+        }
+        if constexpr (TYPE == DTYPE_U4) {
+            fetch_groups<THREADS>(this->zeros, matrix.zeros, matrix, first_output, outputs, first_column);
+        }
+    }
+
+    /* The half of the fragments that belongs to one of this lane's two outputs. */
+    DEVICE_FUNCTION void unpack(weight_fragments &to, int half, int output, int segment) {
+        constexpr int PAIRS = SEGMENT / 8;
+        constexpr int WORD_PAIRS = 16 / element_bits(TYPE);
+        auto words = ((const neighbours<uint32_t, CHUNKS> *)at(output, segment, 0))[threadIdx.x % 4];
+        UNROLLED
+        for (int pair = 0; pair < PAIRS; pair++) {
+            int slice = (segment * SEGMENT + pair * 8) / SLICE;
+            to.steps[pair / 2][pair % 2 * 2 + half] = dequantize_pair<OPERAND, TYPE>(
+                words.items[pair / WORD_PAIRS] >> pair % WORD_PAIRS * element_bits(TYPE),
+                TYPE == DTYPE_U4 ? this->zeros[slice][output] : 0, this->scales[slice][output]);
+        }
+    }
+
+    /* The whole warp calls it. */
+    DEVICE_FUNCTION weight_fragments load(int first_output, int segment) {
+        int lane = threadIdx.x % WARP;
+        weight_fragments loaded;
+        if constexpr (QUANTIZED) {
+            unpack(loaded, 0, first_output + lane / 4, segment);
+            unpack(loaded, 1, first_output + lane / 4 + 8, segment);
+        } else {
+            UNROLLED
+            for (int step = 0; step < SEGMENT_STEPS; step++) {
+                load_matrices(loaded.steps[step],
+                              at(first_output + lane % 16, segment, 2 * step + lane / 16));
+            }
+        }
+        return loaded;
+    }
+};

@@ -1,0 +1,104 @@
+/* The operations from one attention to the next, on random weights: norm, gate, down, norm and QKV. */
+#pragma once
+
+#include "base/memory.h"
+#include "tests/cuda/subjects.h"
+#include "tests/support/trial_matrix.h"
+
+enum {
+    MLP_ROWS = 40,
+    MLP_QKV = 48,
+    MLP_OPERATIONS = 5
+};
+
+/* A graph would replay the same operations for any range of them. */
+static const struct subject EAGER_F16 = {
+    make_cuda, &(struct cuda_settings){0, DTYPE_F16, TEST_MEMORY_SHARE, .eager = true, .quiet = true}};
+
+struct mlp_shape {
+    int hidden;
+    int intermediate;
+    struct matrix_type type;
+    bool has_biases; /* the norm, down and QKV */
+};
+
+struct mlp {
+    struct trial trial;
+    struct mlp_shape shape;
+    float *start; /* of the residual */
+    struct norm norm;
+    struct weight *gate_up;
+    struct weight *down;
+    struct weight *to_qkv;
+    struct weight *qkv_bias;
+    struct activation *residual;
+    struct activation *normed;
+    struct activation *activated;
+    struct activation *qkv;
+    int first_operation;
+    int end_operation;
+};
+
+static inline size_t mlp_total_width(const struct mlp *mlp) {
+    return 2 * mlp->shape.hidden + mlp->shape.intermediate + MLP_QKV;
+}
+
+static inline struct weight *mlp_matrix(struct mlp *mlp, enum weight_kind kind, int rows, int columns) {
+    struct trial_matrix matrix = trial_matrix_new(&mlp->trial, mlp->shape.type, rows, columns, 0.125F);
+    struct weight *weight = trial_matrix_load(&mlp->trial, &matrix, kind, 2);
+    trial_matrix_free(&matrix);
+    return weight;
+}
+
+static inline struct mlp mlp_open(const struct subject *subject, struct mlp_shape shape) {
+    struct mlp mlp = {trial_open(subject, shape.hidden), shape};
+    struct trial *trial = &mlp.trial;
+    mlp.start = trial_random_values(trial, (size_t)MLP_ROWS * shape.hidden, 1);
+    mlp.norm =
+        (struct norm){trial_vector(trial, mlp.start + 1, shape.hidden),
+                      shape.has_biases ? trial_vector(trial, mlp.start + 2, shape.hidden) : NULL, 1e-5F};
+    mlp.gate_up = mlp_matrix(&mlp, WEIGHT_GATED, 2 * shape.intermediate, shape.hidden);
+    mlp.down = mlp_matrix(&mlp, WEIGHT_MATRIX, shape.hidden, shape.intermediate);
+    mlp.to_qkv = mlp_matrix(&mlp, WEIGHT_MATRIX, MLP_QKV, shape.hidden);
+    mlp.qkv_bias = shape.has_biases ? trial_vector(trial, mlp.start + 3, MLP_QKV) : NULL;
+    trial_reserve(trial, MLP_ROWS, 1, MLP_ROWS);
+    mlp.residual = trial_activation(trial, EXTENT_ROWS, shape.hidden, PRECISION_F32);
+    mlp.normed = trial_activation(trial, EXTENT_ROWS, shape.hidden, PRECISION_OPERAND);
+    mlp.activated = trial_activation(trial, EXTENT_ROWS, shape.intermediate, PRECISION_OPERAND);
+    mlp.qkv = trial_activation(trial, EXTENT_ROWS, MLP_QKV, PRECISION_EITHER);
+    return mlp;
+}
+
+/* Returns the trial's hash. */
+static inline uint64_t mlp_close(struct mlp *mlp) {
+    free(mlp->start);
+    return trial_close(&mlp->trial);
+}
+
+static inline void mlp_pass(void *context, struct step *step) {
+    const struct mlp *mlp = context;
+    const struct backend_ops *ops = mlp->trial.ops;
+    for (int operation = mlp->first_operation; operation < mlp->end_operation; operation++) {
+        if (operation == 0 || operation == 3) {
+            ops->norm(step, mlp->normed, mlp->residual, &mlp->norm);
+        } else if (operation == 1) {
+            ops->matmul(step, mlp->activated, mlp->normed, mlp->gate_up, NULL, EPILOGUE_SILU_GATE);
+        } else if (operation == 2) {
+            ops->matmul(step, mlp->residual, mlp->activated, mlp->down, mlp->norm.bias, EPILOGUE_ADD);
+        } else {
+            ops->matmul(step, mlp->qkv, mlp->normed, mlp->to_qkv, mlp->qkv_bias, EPILOGUE_STORE);
+        }
+    }
+}
+
+/* One pass of some operations, on a back end without graphs. The first one starts from the same residual each
+ * time. */
+static inline void mlp_run(struct mlp *mlp, int rows, int first_operation, int end_operation) {
+    struct backend *backend = mlp->trial.backend;
+    if (first_operation == 0) {
+        backend->ops->write(backend, mlp->residual, mlp->start, rows);
+    }
+    mlp->first_operation = first_operation;
+    mlp->end_operation = end_operation;
+    trial_run_rows(&mlp->trial, rows, mlp_pass, mlp);
+}
