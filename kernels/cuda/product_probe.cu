@@ -2,7 +2,7 @@
 
 #include "kernels/fp8.h"
 
-constexpr int TIMED_RUNS = 2; /* the first may load the kernel */
+constexpr int MOST_TIMED_RUNS = 3;
 
 /* Rounding to 16 bits would hide most differences in the order of a sum. So the second half of an input row
  * is minus its first, and every other row of the matrix repeats itself: those sums are all rounding error. A
@@ -183,17 +183,28 @@ bool product_probe_agrees(const product_probe *probe, const method *method, int 
     return run_for_bits(probe, method, rows) && rows_are_as_expected(probe, rows);
 }
 
+/* "Not ready" stays as the thread's last error, where the library would take it for its own. */
+static bool has_happened(cudaEvent_t event) {
+    cudaError_t status = cudaEventQuery(event);
+    cudaGetLastError();
+    return status != cudaErrorNotReady;
+}
+
+/* One run is enough if all of it was queued before it began. Otherwise the time includes the host's, which
+ * may have been loading the kernel. */
 float product_probe_time(const product_probe *probe, const method *method, int rows) {
     gpu *gpu = probe->products->gpu;
     const auto &[start, end] = probe->events;
     float best_ms = INFINITY;
-    for (int run = 0; run < TIMED_RUNS; run++) {
+    bool host_was_late = true;
+    for (int run = 0; host_was_late && run < MOST_TIMED_RUNS; run++) {
         launch(gpu, evicting_blocks(gpu), evict_kernel{probe->filler});
+        bool queued = gpu_check(gpu, cudaEventRecord(start, gpu->stream), "recording an event") &&
+                      multiply(probe, method, &probe->shape->example->view, rows, EPILOGUE_STORE) &&
+                      gpu_check(gpu, cudaEventRecord(end, gpu->stream), "recording an event");
+        host_was_late = has_happened(start);
         float ms = 0;
-        if (!gpu_check(gpu, cudaEventRecord(start, gpu->stream), "recording an event") ||
-            !multiply(probe, method, &probe->shape->example->view, rows, EPILOGUE_STORE) ||
-            !gpu_check(gpu, cudaEventRecord(end, gpu->stream), "recording an event") ||
-            !gpu_check(gpu, cudaEventSynchronize(end), "timing a product") ||
+        if (!queued || !gpu_check(gpu, cudaEventSynchronize(end), "timing a product") ||
             !gpu_check(gpu, cudaEventElapsedTime(&ms, start, end), "timing a product")) {
             return INFINITY;
         }

@@ -99,6 +99,7 @@ static void the_fastest_algorithm_that_runs_and_keeps_the_bits_is_taken(void **s
     uint64_t hash = run_mlp(&EAGER, PLAIN, MLP_ROWS).hash;
     emulated.algorithms = 17;
     emulated.fastest_algorithm = 15;
+    emulated.loads_slowly = true;
     const int faults[][3] = {{0, 0, 15}, {16, 0, 14}, {0, 16, 14}, {15, 16, 13}, {1, 2, 15}, {2, 1, 15}};
     for (size_t i = 0; i < COUNT_OF(faults); i++) {
         emulated.failing_algorithm = faults[i][0];

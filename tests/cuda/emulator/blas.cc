@@ -297,6 +297,12 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     if (rank_of(*algorithm) + 1 == emulated.failing_algorithm) {
         return CUBLAS_STATUS_EXECUTION_FAILED;
     }
+    static int previous_rank;
+    int rank = rank_of(*algorithm);
+    if (emulated.loads_slowly && rank == emulated.fastest_algorithm && rank != previous_rank) {
+        stall_host(stream, 1000);
+    }
+    previous_rank = rank;
     matrix a = contents<matrix>(a_layout);
     matrix b = contents<matrix>(b_layout);
     matrix c = contents<matrix>(c_layout);

@@ -35,6 +35,7 @@ struct emulated_machine {
     int fastest_algorithm;    /* among them, from 0 */
     int failing_algorithm;    /* from 1: it cannot be launched */
     int dissenting_algorithm; /* from 1: it alone has another order */
+    bool loads_slowly;        /* the fastest stalls the host when it follows another */
     long failing_launch;      /* if not 0, the device fails when `launches` reaches this */
     long failing_graph;       /* or when `graph_launches` reaches this */
     bool no_room_for_graphs;

@@ -31,6 +31,7 @@ bool is_on_device(const void *pointer, size_t bytes);
 extern double clock_us; /* made up: each kernel and product adds to it */
 cudaError_t device_status();
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
+void stall_host(cudaStream_t stream, double us); /* the stream runs dry meanwhile */
 void require_no_capture();
 void require_idle_streams();
 

@@ -99,6 +99,11 @@ void require_no_capture() {
     }
 }
 
+void stall_host(cudaStream_t stream, double us) {
+    run_until(stream, end_of(stream));
+    clock_us += us;
+}
+
 void require_idle_streams() {
     for (const CUstream_st *stream : streams) {
         require(stream->queue.empty(), "memory is freed only when no work can use it");
@@ -238,6 +243,14 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     }
     event->stream = stream;
     event->position = end_of(stream);
+    return device_status();
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+    return event->stream && event->stream->done < event->position ? cudaErrorNotReady : device_status();
+}
+
+cudaError_t cudaGetLastError() {
     return device_status();
 }
 
