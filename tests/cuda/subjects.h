@@ -41,17 +41,23 @@ static inline struct model_config small_config(int query_heads, int kv_heads, in
 }
 
 /* The message of the worker's own test at start, which is empty if it passed. */
-static inline struct error run_self_test_with(const struct subject *subject, struct model_config config,
-                                              const struct model_settings *settings) {
+static inline struct error measure_self_test(struct self_test *test, const struct subject *subject,
+                                             struct model_config config,
+                                             const struct model_settings *settings) {
     struct error error = {0};
     struct trial trial = trial_open(subject, 0);
     struct backend *cpu = cpu_backend_new(&(struct cpu_settings){.threads = 1}, &error);
     assert_non_null(cpu);
-    bool passed = self_test_run(trial.backend, cpu, &config, settings, &error);
+    bool passed = self_test_measure(test, trial.backend, cpu, &config, settings, &error);
     assert_int_equal(passed, error.code == ERROR_NONE);
     cpu->ops->destroy(cpu);
     trial_close(&trial);
     return error;
+}
+
+static inline struct error run_self_test_with(const struct subject *subject, struct model_config config,
+                                              const struct model_settings *settings) {
+    return measure_self_test(&(struct self_test){0}, subject, config, settings);
 }
 
 static inline struct error run_self_test(const struct subject *subject, struct model_config config) {

@@ -25,6 +25,17 @@ struct latent_state {
     struct activation *attended;       /* [query_heads * rank] */
 };
 
+struct activation_shape {
+    struct activation *activation;
+    enum extent extent;
+    int width;
+    enum precision precision;
+};
+
+enum {
+    MOST_ACTIVATIONS = 32
+};
+
 /* Activations that the model has no use for are NULL. */
 struct forward {
     const struct backend_ops *ops;
@@ -40,12 +51,18 @@ struct forward {
     struct activation *logits; /* [weights->head_outputs], for output rows */
     /* Each sparse layer's experts. Without a host, they are on the device. */
     struct host_layer routed[MAX_LAYERS];
+    struct activation_shape shapes[MOST_ACTIVATIONS]; /* of all the activations above */
+    int shape_count;
 };
 
 /* Makes the activations and the experts, on a back end that has reserved its limits. The caller then sets
  * `pool`. `host` is NULL unless the experts' weights are there. */
 bool forward_prepare(struct forward *forward, struct backend *backend, const struct model_config *config,
                      const struct weights *weights, struct host_experts *host, struct error *error);
+
+/* For one of the pass's own activations. */
+const struct activation_shape *forward_shape_of(const struct forward *forward,
+                                                const struct activation *activation);
 
 /* A forward_pass over a `struct forward`. */
 void forward_run(void *context, struct step *step);

@@ -1,3 +1,5 @@
+#include <assert.h>
+
 #include "base/memory.h"
 #include "model/families/family.h"
 #include "model/forward.h"
@@ -9,8 +11,8 @@ struct wanted {
     enum precision precision;
 };
 
-static bool make_all(struct backend *backend, enum extent extent, const struct wanted *list, size_t count,
-                     struct error *error) {
+static bool make_all(struct forward *forward, struct backend *backend, enum extent extent,
+                     const struct wanted *list, size_t count, struct error *error) {
     for (const struct wanted *wanted = list; wanted < list + count; wanted++) {
         if (wanted->width == 0) {
             continue;
@@ -20,6 +22,9 @@ static bool make_all(struct backend *backend, enum extent extent, const struct w
         if (!*wanted->destination) {
             return false;
         }
+        assert(forward->shape_count < MOST_ACTIVATIONS);
+        forward->shapes[forward->shape_count++] =
+            (struct activation_shape){*wanted->destination, extent, wanted->width, wanted->precision};
     }
     return true;
 }
@@ -33,8 +38,10 @@ static bool has_dense_layer(const struct model_config *config) {
     return false;
 }
 
-static bool make_row_state(struct row_state *rows, struct backend *backend, const struct model_config *config,
-                           enum extent extent, struct error *error) {
+static bool make_row_state(struct forward *forward, struct backend *backend, enum extent extent,
+                           struct error *error) {
+    const struct model_config *config = forward->config;
+    struct row_state *rows = extent == EXTENT_ROWS ? &forward->all_rows : &forward->output_rows;
     const struct wanted list[] = {
         {&rows->residual, config->hidden_size, PRECISION_F32},
         {&rows->attended, model_config_attended_size(config), PRECISION_OPERAND},
@@ -44,7 +51,7 @@ static bool make_row_state(struct row_state *rows, struct backend *backend, cons
         {&rows->shared, config->shared_expert_size, PRECISION_OPERAND},
         {&rows->scores, config->gating.experts, PRECISION_F32},
     };
-    return make_all(backend, extent, list, COUNT_OF(list), error);
+    return make_all(forward, backend, extent, list, COUNT_OF(list), error);
 }
 
 static bool make_attention_state(struct forward *forward, struct backend *backend, struct error *error) {
@@ -66,7 +73,7 @@ static bool make_attention_state(struct forward *forward, struct backend *backen
         {&latent->compressed, sizes->rank + sizes->rotary, PRECISION_F32},
         {&latent->attended, heads * sizes->rank, PRECISION_OPERAND},
     };
-    return make_all(backend, EXTENT_ROWS, list, COUNT_OF(list), error);
+    return make_all(forward, backend, EXTENT_ROWS, list, COUNT_OF(list), error);
 }
 
 static bool make_experts(struct forward *forward, struct backend *backend, struct host_experts *host,
@@ -94,7 +101,17 @@ bool forward_prepare(struct forward *forward, struct backend *backend, const str
     /* Experts come first: a new activation makes a GPU prepare every other matrix that could fill it. */
     return make_experts(forward, host ? host_experts_backend(host) : backend, host, error) &&
            make_attention_state(forward, backend, error) &&
-           make_row_state(&forward->all_rows, backend, config, EXTENT_ROWS, error) &&
-           make_row_state(&forward->output_rows, backend, config, EXTENT_OUTPUTS, error) &&
-           make_all(backend, EXTENT_OUTPUTS, &logits, 1, error);
+           make_row_state(forward, backend, EXTENT_ROWS, error) &&
+           make_row_state(forward, backend, EXTENT_OUTPUTS, error) &&
+           make_all(forward, backend, EXTENT_OUTPUTS, &logits, 1, error);
+}
+
+const struct activation_shape *forward_shape_of(const struct forward *forward,
+                                                const struct activation *activation) {
+    const struct activation_shape *shape = forward->shapes;
+    while (shape->activation != activation) {
+        shape++;
+        assert(shape < forward->shapes + forward->shape_count);
+    }
+    return shape;
 }

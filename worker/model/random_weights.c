@@ -25,7 +25,7 @@ static const struct element_type {
 struct maker {
     const struct random_placement *placement;
     const struct model_config *config;
-    uint64_t count; /* of the weights made so far */
+    uint64_t count; /* of the weights made so far, with the seed in its upper half */
 };
 
 /* From -1 to 1. */
@@ -61,7 +61,10 @@ static void fill_quantized(const struct maker *maker, struct host_matrix *matrix
         matrix->scales[i] = math_from_bf16(math_to_bf16(scale * (float)(6 + i % 5) / 8));
     }
     if (type->dtype == DTYPE_U4) {
-        matrix->zeros = memset(memory_new(scale_count, 1), type->zero, scale_count);
+        matrix->zeros = memory_new(scale_count, 1);
+        for (size_t i = 0; i < scale_count; i++) {
+            matrix->zeros[i] = (uint8_t)(type->zero - 1 + i % 3);
+        }
     }
     if (maker->config->scheme.reordered) {
         matrix->columns = memory_new(tensor->columns, sizeof *matrix->columns);
@@ -129,9 +132,6 @@ static bool adapt(struct maker *maker, const struct recipe *recipe, int outputs,
 
 static bool make_weight(void *context, const struct recipe *recipe, struct error *error) {
     struct maker *maker = context;
-    if (recipe->role == ROLE_CHOICE_BIAS) {
-        return true;
-    }
     if (recipe->expert >= DISTINCT_EXPERTS) {
         *recipe->destination = recipe->destination[-DISTINCT_EXPERTS];
         return true;
@@ -161,32 +161,14 @@ static bool make_weight(void *context, const struct recipe *recipe, struct error
            (placement->adapter == 0 || !traits->adaptable || adapt(maker, recipe, outputs, error));
 }
 
-/* Two sound devices may part on a near tie between experts. Biases that are further apart than any two
- * affinities leave no ties. */
-static bool settle_choices(struct weights *weights, struct backend *backend, int experts,
-                           struct error *error) {
-    float biases[MAX_EXPERTS];
-    for (int i = 0; i < experts; i++) {
-        biases[i] = 2 * (float)i;
-    }
-    const struct tensor vector = tensor_dense(biases, DTYPE_F32, 1, experts);
-    struct weight *bias = backend->ops->load_weight(backend, WEIGHT_VECTOR, &vector, 1, error);
-    for (int i = 0; i < weights->layer_count; i++) {
-        weights->layers[i].choice_bias = bias;
-    }
-    return bias != NULL;
-}
-
 bool random_weights_load(struct weights *weights, const struct random_placement *placement,
-                         const struct model_config *config, struct error *error) {
-    struct maker maker = {placement, config};
+                         const struct model_config *config, uint32_t seed, struct error *error) {
+    struct maker maker = {placement, config, (uint64_t)seed << 32};
     weights_init(weights, config);
     if (!recipes_visit(weights, config, &(struct naming){"", NULL, config->family->experts}, make_weight,
                        &maker, error)) {
         return false;
     }
     weights->head.weight = weights->embeddings;
-    return weights_load_frequencies(weights, placement->backend, config, error) &&
-           (config->gating.experts == 0 ||
-            settle_choices(weights, placement->expert_backend, config->gating.experts, error));
+    return weights_load_frequencies(weights, placement->backend, config, error);
 }

@@ -10,6 +10,6 @@ struct random_placement {
 };
 
 /* Initializes and fills `weights`, which the caller frees, on failure too. Matrices have the type that the
- * config's scheme gives. The head is tied, and every row goes to the same experts. */
+ * config's scheme gives. The head is tied. */
 bool random_weights_load(struct weights *weights, const struct random_placement *placement,
-                         const struct model_config *config, struct error *error);
+                         const struct model_config *config, uint32_t seed, struct error *error);

@@ -1,0 +1,106 @@
+#include "model/tolerance.h"
+
+#include "base/memory.h"
+#include "kernels/fp8.h"
+
+/* Errors are independent, so their variances add. The unit is one rounding to bf16, the coarser of the
+ * operand types. */
+static const double ROUNDING_RMS = 0.0017;
+static const double MARGIN = 4;
+
+enum {
+    INT8_INPUT_ROUNDINGS = 32, /* the CPU rounds the inputs of integer weights to 8 bits */
+    FP8_SUM_ROUNDINGS = 4,     /* tensor cores keep about 14 bits of an FP8 sum */
+    /* Where two operands lie on either side of a tie, their e4m3 numbers are a whole step apart. That is rare
+     * but large, so it stands out in single elements. */
+    FP8_KV_ROUNDINGS = 64,
+    FP8_KV_TAIL = 8,
+    ROW_SHARE = 3, /* a row as a whole may be off by a third as much as an element */
+};
+
+struct error_model {
+    const char *name;
+    double roundings; /* on both back ends together, those of the inputs included */
+    double products;  /* how much the errors of a quantized product weigh */
+    double tail;      /* the largest error, in units of the root mean square */
+};
+
+static const struct error_model MODELS[] = {
+    [OPERATION_EMBED] = {"embedding", 2, 0, 2},
+    [OPERATION_ANGLES] = {"rotary angles", 0.1, 0, 2},
+    [OPERATION_NORM] = {"norm", 2, 0, 2},
+    [OPERATION_MATMUL] = {"matrix product", 5, 1, 3},
+    [OPERATION_ROTATE_AND_STORE] = {"rotation", 2, 0, 2},
+    [OPERATION_STORE_LATENT] = {"rotation", 2, 0, 2},
+    [OPERATION_ATTEND] = {"attention", 14, 0, 3},
+    [OPERATION_MIX_EXPERTS] = {"experts", 14, 4, 3},
+    [OPERATION_ADD_FROM_HOST] = {"experts", 14, 4, 3},
+    [OPERATION_GATHER] = {"output rows", 2, 0, 2},
+};
+
+/* A gate multiplies one sum's error by the other sum, which may be several times the typical result. */
+static const struct error_model ACTIVATION_MODEL = {"activation", 8, 2.5, 5};
+
+static int roundings_of_product(enum quantization_method method) {
+    if (method == QUANTIZATION_NONE) {
+        return 0;
+    }
+    return method == QUANTIZATION_FP8 ? FP8_SUM_ROUNDINGS : INT8_INPUT_ROUNDINGS;
+}
+
+struct tolerance tolerance_of(const struct operation *operation, enum quantization_method method,
+                              bool kv_fp8) {
+    bool activates = operation->epilogue != EPILOGUE_STORE && operation->epilogue != EPILOGUE_ADD;
+    struct error_model model = activates ? ACTIVATION_MODEL : MODELS[operation->kind];
+    model.roundings += model.products * roundings_of_product(method);
+    if (kv_fp8 && operation->kind == OPERATION_ATTEND) {
+        model.roundings += FP8_KV_ROUNDINGS;
+        model.tail = FP8_KV_TAIL;
+    }
+    double overall = MARGIN * ROUNDING_RMS * sqrt(model.roundings);
+    return (struct tolerance){model.name, overall, overall * model.tail};
+}
+
+static double mean_square(const float *values, size_t count) {
+    double squares = 0;
+    for (size_t i = 0; i < count; i++) {
+        squares += (double)values[i] * values[i];
+    }
+    return squares / (double)count;
+}
+
+double tolerance_used(const struct tolerance *tolerance, const float *actual, const float *expected, int rows,
+                      int width) {
+    /* A narrow row, such as a router's, may be small by chance while its errors are not. */
+    double least_typical = sqrt(mean_square(expected, (size_t)rows * width));
+    double row_bound = fmax(tolerance->overall, tolerance->element / ROW_SHARE);
+    double used = 0;
+    double all_squares = 0;
+    for (int row = 0; row < rows; row++, actual += width, expected += width) {
+        double typical = fmax(sqrt(mean_square(expected, width)), least_typical);
+        double squares = 0;
+        for (int i = 0; i < width; i++) {
+            double difference = fabsf(actual[i] - expected[i]) / typical;
+            used = MAX(used, difference / (1 + fabsf(expected[i]) / typical) / tolerance->element);
+            squares += difference * difference / width;
+        }
+        used = MAX(used, sqrt(squares) / row_bound);
+        all_squares += squares / rows;
+    }
+    return isnan(all_squares) ? NAN : fmax(used, sqrt(all_squares) / tolerance->overall);
+}
+
+void tolerance_fit_to_fp8(float *row, int width) {
+    int top = 0;
+    for (int i = 0; i < width; i++) {
+        top = fabsf(row[i]) > fabsf(row[top]) ? i : top;
+    }
+    /* Three bits of scale times the four of e4m3 fit in bf16. */
+    int exponent;
+    float fraction = frexpf(fabsf(row[top]) / FP8_LARGEST, &exponent);
+    float scale = ldexpf(ceilf(8 * fraction) / 8, exponent);
+    row[top] = copysignf(FP8_LARGEST * scale, row[top]);
+    for (int i = 0; i < width; i++) {
+        row[i] = math_from_fp8(fp8_round_saturating(row[i] / scale)) * scale;
+    }
+}
