@@ -1,171 +1,205 @@
-/* Paged attention on tensor cores. One kernel does the tasks of attention_plan.cuh, for prefill and decode
- * alike, and another folds the partial sums. */
-#include "kernels/cuda/attention.cuh"
-#include "kernels/cuda/deferred.cuh"
+/* Paged attention on tensor cores, for prefill and decode alike: the tasks of attention_plan.cuh. */
+#include <type_traits>
+
+#include "kernels/cuda/kv_ring.cuh"
 #include "kernels/cuda/operations.cuh"
+#include "kernels/cuda/rotate_and_store.cuh"
 
-constexpr int WIDEST_VALUES = 128; /* that a warp has registers for: a wider head is done in parts */
+/* Heads are padded with zeros to HEAD.
+ *
+ * Each 16 of a task's queries belong to SHARERS warps. These take a page of the tile each for the scores,
+ * pass them round, and then take turns at 16 columns of the values. A task of many queries has as few sharers
+ * as registers allow, and one of up to 16, as in decode, has all the warps. Either way a score or a sum has
+ * the same terms in the same order. */
+template <dtype OPERAND, bool FP8, int HEAD> struct attend_kernel : attention {
+    static constexpr int FEWEST_SHARERS = howmany(HEAD, WIDEST_VALUES);
+    static constexpr int POSITIONS = ATTENTION_WARPS * PAGE_POSITIONS / FEWEST_SHARERS;
+    static constexpr int PAGES = POSITIONS / PAGE_POSITIONS;
 
-/* Heads are padded with zeros to HEAD. Each warp has 16 of a task's queries. */
-template <dtype OPERAND, int HEAD> struct attend_kernel : attention {
-    static constexpr int THREADS = TASK_QUERIES / 16 * WARP;
-    static constexpr int VALUES = MIN(HEAD, WIDEST_VALUES);
-    static constexpr int PARTS = HEAD / VALUES;
-    static constexpr int POSITIONS = 64 / PARTS; /* so that shared memory stays within 80 KB */
+    using pool_tile = kv_tile<OPERAND, FP8, POSITIONS, HEAD>;
+    using wide_tile = kv_tile<OPERAND, false, POSITIONS, HEAD>;
+    using page_scores = score_exchange<ATTENTION_WARPS, PAGE_POSITIONS / 8>;
+
+    /* A warp with WIDEST_VALUES columns runs out of registers. Each lane then keeps most of its queries in
+     * shared memory; or if they are too wide for that, its section's sums in local memory. */
+    static constexpr int STASHED_STEPS = HEAD == WIDEST_VALUES ? 6 : 0;
+    using query_stash = query_fragment[MAX(STASHED_STEPS, 1)][THREADS];
+    template <int SHARERS>
+    using section_number =
+        std::conditional_t<SHARERS != 1 && SHARERS == FEWEST_SHARERS, volatile float, float>;
+
+    static constexpr bool WIDENS = FP8 && FEWEST_SHARERS == 1;
+    static constexpr int SLOTS =
+        ring_slots<pool_tile>(sizeof(page_scores) + sizeof(query_stash) + WIDENS * sizeof(wide_tile));
+    using ring = kv_ring<pool_tile, 2, SLOTS>;
 
     struct shared {
-        tile<TASK_QUERIES, HEAD> queries;
-        tile<POSITIONS, HEAD> keys[2];
-        tile<POSITIONS, VALUES> values[2];
+        pool_tile slots[SLOTS];
+        page_scores scores;
+        query_stash stash;
+        std::conditional_t<WIDENS, wide_tile, uint4> widened;
     };
 
-    struct work : attention_work {
-        int first_value;
-    };
+    head_rotation rotation; /* unless its `qkv` is NULL, the batch's own rows are yet to be stored */
 
-    DEVICE_FUNCTION void fetch_queries(const work &work) const {
-        constexpr int CHUNKS = HEAD / CHUNK;
-        int places = roundup(work.query_count, 16);
-        for (int i = threadIdx.x; i < places * CHUNKS; i += THREADS) {
-            int column = i % CHUNKS * CHUNK;
-            bool present = column < head_size;
-            copy_start(shared_memory<shared>().queries.at(i / CHUNKS, i % CHUNKS),
-                       query_at(work, i / CHUNKS) + (present ? column : 0), present);
-        }
-    }
-
-    /* A page's keys or values. What lies past `positions` or `columns` is not read, and becomes zeros. */
-    template <int WIDTH>
-    DEVICE_FUNCTION void fetch_page(tile<POSITIONS, WIDTH> &to, int first_row, const uint16_t *from,
-                                    int positions, int columns) const {
-        constexpr int CHUNKS = WIDTH / CHUNK;
-        UNROLLED
-        for (int round = 0; round < PAGE_POSITIONS * CHUNKS / THREADS; round++) {
-            int row = round * (THREADS / CHUNKS) + threadIdx.x / CHUNKS;
-            int chunk = threadIdx.x % CHUNKS;
-            bool present = row < positions && chunk * CHUNK < columns;
-            copy_start(to.at(first_row + row, chunk),
-                       from + (present ? row * 2 * head_size + chunk * CHUNK : 0), present);
-        }
-    }
-
-    DEVICE_FUNCTION void fetch_tile(const work &work, int first_position) const {
-        shared &tiles = shared_memory<shared>();
-        int turn = first_position / POSITIONS % 2;
-        UNROLLED
-        for (int row = 0; row < POSITIONS; row += PAGE_POSITIONS) {
-            int positions = work.end_position - first_position - row;
-            const uint16_t *page = layer + slot_at(work, first_position + row) * 2 * head_size;
-            fetch_page(tiles.keys[turn], row, page, positions, head_size);
-            fetch_page(tiles.values[turn], row, page + head_size + work.first_value, positions,
-                       head_size - work.first_value);
-        }
-        copy_commit();
-    }
-
-    static DEVICE_FUNCTION int place_of(int side) {
-        return threadIdx.x / WARP * 16 + side * 8 + threadIdx.x % WARP / 4;
-    }
-
-    DEVICE_FUNCTION void attend(const work &work) const {
-        shared &tiles = shared_memory<shared>();
-        int start = first_tile(work, POSITIONS);
-        if (start < work.end_position) {
-            fetch_queries(work);
-            fetch_tile(work, start);
-        }
-        int positions[] = {position_at(work, place_of(0)), position_at(work, place_of(1))};
-        bool has_queries = (int)(threadIdx.x / WARP * 16) < work.query_count;
-        running_sums<VALUES, 16> sums;
-        for (int first = start; first < work.end_position; first += POSITIONS) {
-            copy_wait<0>();
+    /* Where every warp reads all of an FP8 tile, they widen it once, together. Sharers widen as they read. */
+    template <int SHARERS> static DEVICE_FUNCTION auto &take_tile(ring &ring) {
+        pool_tile &taken = ring.take();
+        if constexpr (FP8 && SHARERS == 1) {
+            wide_tile &widened = shared_memory<shared>().widened;
+            taken.template widen_into<THREADS>(widened);
             __syncthreads();
-            if (first + POSITIONS < work.end_position) {
-                fetch_tile(work, first + POSITIONS);
+            return widened;
+        } else {
+            return taken;
+        }
+    }
+
+    template <int SHARERS> DEVICE_FUNCTION void attend(const attention_task &task, ring &ring) const {
+        constexpr int STEPS = HEAD / 16 / SHARERS;
+        page_scores &passed = shared_memory<shared>().scores;
+        query_stash &stash = shared_memory<shared>().stash;
+        int warp = warp_index();
+        int share = warp % SHARERS;
+        int first_place = warp / SHARERS * WARP_QUERIES;
+        bool has_queries = SHARERS == ATTENTION_WARPS || first_place < task.query_count;
+        query_fragment fragments[HEAD / 16];
+        lane_queries own = load_queries<1>(fragments, task, first_place, 0);
+        UNROLLED
+        for (int step = 0; SHARERS == 1 && step < STASHED_STEPS; step++) {
+            stash[step][threadIdx.x] = fragments[step];
+        }
+        weighted_sums<STEPS> sums;
+        sum_tiles<POSITIONS, section_number<SHARERS>>(sums, task, [&](int first) {
+            float scores[POSITIONS / 8][4] = {};
+            auto &keys = take_tile<SHARERS>(ring);
+            if (has_queries && SHARERS == 1) {
+                UNROLLED
+                for (int step = 0; step < STASHED_STEPS; step++) {
+                    fragments[step] = stash[step][threadIdx.x];
+                }
+                add_scores<OPERAND, 1>(scores, fragments, keys, 0, 0);
+            } else if (has_queries && share < PAGES) {
+                float page[PAGE_POSITIONS / 8][4] = {};
+                add_scores<OPERAND, 1>(page, fragments, keys, share * PAGE_POSITIONS, 0);
+                passed.write(page);
             }
+            auto &values = take_tile<SHARERS>(ring);
             if (has_queries) {
-                int turn = first / POSITIONS % 2;
-                float scores[POSITIONS / 8][4] = {};
-                add_scores<OPERAND>(scores, tiles.queries, tiles.keys[turn]);
-                add_tile<OPERAND>(sums, scores, tiles.values[turn], 0, positions, first, work);
+                UNROLLED
+                for (int i = 0; SHARERS > 1 && i < POSITIONS / 8; i++) {
+                    passed.read(scores[i], warp - share + i / 2, i % 2);
+                }
+                weigh_values<OPERAND, SHARERS>(sums, scores, values, share, own, first);
             }
+        });
+        store<OPERAND, SHARERS>(task, sums, own, share);
+    }
+
+    /* A block prepares all that it will read of the batch's own rows, so it waits for no other block. Several
+     * may write the same bytes to one place. Each round's inputs are loaded during the round before. */
+    DEVICE_FUNCTION void rotate_inputs(const queue_inputs &inputs) const {
+        int query_count = inputs.query_rows.count * group;
+        int count = query_count + inputs.key_rows.count;
+        auto load = [&](int first) {
+            int index = first + (threadIdx.x >> rotation.lane_shift);
+            int valid = MIN(index, count - 1);
+            bool is_query = valid < query_count;
+            int row = is_query ? row_list_at(inputs.query_rows, valid / group)
+                               : row_list_at(inputs.key_rows, valid - query_count);
+            return rotation.load(row, is_query ? head_of(valid) : query_heads + blockIdx.x, index < count);
+        };
+        int round = THREADS >> rotation.lane_shift;
+        head_inputs head = load(0);
+        for (int first = round; first < count + round; first += round) {
+            head_inputs next = first < count ? load(first) : head;
+            rotation.finish(head);
+            head = next;
         }
-        store<OPERAND>(work, sums.total, 0, place_of(0), work.first_value);
-        store<OPERAND>(work, sums.total, 1, place_of(1), work.first_value);
     }
 
     DEVICE_FUNCTION void run() const {
-        for (int index = blockIdx.x; index < batch->task_count * kv_heads * PARTS; index += gridDim.x) {
-            attention_task task = batch->tasks[index / PARTS / kv_heads];
-            if (!precedes_windows(task)) {
-                attend({{task, index / PARTS % kv_heads, query_heads / kv_heads}, index % PARTS * VALUES});
-                __syncthreads();
-            }
-        }
-    }
-};
-
-/* A thread for each pair of a member's results. */
-struct fold_kernel : attention {
-    static constexpr int THREADS = 128;
-
-    dtype operand;
-
-    DEVICE_FUNCTION void run() const {
-        int width = query_heads * value_size;
-        int column = 2 * (blockIdx.y * THREADS + threadIdx.x);
-        if ((int)blockIdx.x >= batch->row_count || column >= width) {
+        queue_inputs inputs = tasks[blockIdx.y].inputs;
+        attention_task task = task_from(blockIdx.y, POSITIONS);
+        if (task.query_count == 0) {
             return;
         }
-        attention_member member = batch->members[blockIdx.x];
-        float2 total_scale = {NO_SCORE, 0};
-        float2 total = {0, 0};
-        int first_split = first_seen_from(member.position) / SPLIT_POSITIONS;
-        for (int i = MAX(first_split - member.lead + 1, 0); i < member.partial_count; i++) {
-            size_t partial = member.first_partial + i;
-            float2 split = *(const float2 *)&partial_sums[partial * width + column];
-            fold folding(total_scale, partial_scales[partial * query_heads + column / value_size]);
-            total = {folding.apply(total.x, split.x), folding.apply(total.y, split.y)};
+        ring ring(*this, shared_memory<shared>().slots, task);
+        int early_tiles = 0;
+        if (rotation.qkv) {
+            int old_positions = MIN(inputs.first_new_position, task.end_position) - task.first_position;
+            early_tiles = MIN(MAX(old_positions, 0) / POSITIONS * 2, ring.AHEAD);
+            ring.start(early_tiles);
+            rotate_inputs(inputs);
+            __syncthreads();
         }
-        if (member.partial_count > 0) {
-            *(uint32_t *)&out[(size_t)member.row * width + column] =
-                normalised_pair(operand, total.x, total.y, total_scale.y);
+        ring.start(ring.AHEAD - early_tiles);
+        for (; task.query_count > 0; task = task_from(task.next, POSITIONS)) {
+            if (task.query_count <= WARP_QUERIES) {
+                attend<ATTENTION_WARPS>(task, ring);
+            } else {
+                attend<FEWEST_SHARERS>(task, ring);
+            }
         }
     }
 };
 
-template <dtype OPERAND> static void launch_tasks(gpu *gpu, int blocks, const attention &arguments) {
+template <dtype OPERAND, bool FP8>
+static void launch_tasks(gpu *gpu, dim3 grid, const attention &arguments, const head_rotation &rotation) {
     if (arguments.head_size <= 64) {
-        launch(gpu, blocks, attend_kernel<OPERAND, 64>{arguments});
+        launch(gpu, grid, attend_kernel<OPERAND, FP8, 64>{arguments, rotation});
     } else if (arguments.head_size <= 128) {
-        launch(gpu, blocks, attend_kernel<OPERAND, 128>{arguments});
+        launch(gpu, grid, attend_kernel<OPERAND, FP8, 128>{arguments, rotation});
     } else {
-        launch(gpu, blocks, attend_kernel<OPERAND, 256>{arguments});
+        launch(gpu, grid, attend_kernel<OPERAND, FP8, 256>{arguments, rotation});
     }
+}
+
+/* Returns one with no `qkv` if there is none to take. */
+static head_rotation take_over_rotation(step *step, const activation *queries, const kv_pool *pool,
+                                        int layer) {
+    deferred_rotation *deferred = &step->deferred->rotation;
+    head_rotation taken = {};
+    if (deferred->queries == queries && deferred->pool == pool && deferred->layer == layer &&
+        step_rows(step, queries) <= FUSED_ROPE_ROWS) {
+        taken = head_rotation_of(step, deferred);
+        *deferred = {};
+    }
+    deferred_flush(step);
+    return taken;
 }
 
 void cuda_attend(step *step, activation *out, const activation *queries, const kv_pool *pool, int layer,
                  float scale, int window) {
-    deferred_flush(step);
+    head_rotation rotation = take_over_rotation(step, queries, pool, layer);
     const kv_shape *shape = &pool->shape;
     attention arguments = {.out = (uint16_t *)out->data,
                            .queries = (const uint16_t *)queries->data,
-                           .layer = pool_layer(pool, layer),
+                           .layer = (const uint4 *)pool_layer(pool, layer),
                            .partial_sums = pool->plan->partial_sums,
                            .partial_scales = pool->plan->partial_scales,
                            .batch = step->batch,
+                           .members = step->attention_members,
+                           .tasks = step->attention_tasks,
                            .slots = pool->slots,
                            .query_heads = shape->query_heads,
-                           .kv_heads = shape->kv_heads,
+                           .group = attention_group(shape),
                            .head_size = shape->head_size,
+                           .head_chunks = (int)(head_bytes(shape) / sizeof(uint4)),
                            .value_size = kv_value_size(shape),
                            .block_shift = __builtin_ctz(shape->block_size),
                            .scale = scale * MATH_LOG2_E,
                            .window = window > 0 ? window : INT32_MAX};
-    /* Two blocks fit on a processor. */
-    int blocks = MAX(step->attention_tasks * shape->kv_heads, 2 * step->gpu->processors);
-    auto launcher = out->type == DTYPE_BF16 ? launch_tasks<DTYPE_BF16> : launch_tasks<DTYPE_F16>;
-    (shape->latent_size > 0 ? attention_launch_latent : launcher)(step->gpu, blocks, arguments);
-    launch(step->gpu, dim3(step_rows(step, out), howmany(out->width / 2, fold_kernel::THREADS)),
-           fold_kernel{arguments, out->type});
+    dim3 grid(shape->kv_heads, attention_plan_queues(pool->plan, step->buckets[EXTENT_ROWS]));
+    if (shape->latent_size > 0) {
+        attention_launch_latent(step->gpu, grid, arguments, shape->fp8);
+    } else {
+        static const decltype(&launch_tasks<DTYPE_F16, false>) LAUNCHERS[2][2] = {
+            {launch_tasks<DTYPE_F16, false>, launch_tasks<DTYPE_F16, true>},
+            {launch_tasks<DTYPE_BF16, false>, launch_tasks<DTYPE_BF16, true>}};
+        LAUNCHERS[out->type == DTYPE_BF16][shape->fp8](step->gpu, grid, arguments, rotation);
+    }
+    if (step->attention_folds) {
+        attention_launch_fold(step->gpu, step_rows(step, out), arguments);
+    }
 }

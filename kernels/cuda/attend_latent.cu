@@ -1,130 +1,83 @@
-/* Attention over a latent pool. A head is too wide for one warp's registers, so a task has only 16 queries,
- * and each warp has a slice of the columns: its share of every score, and then those columns of the values.
+/* Attention over a latent pool (MLA). A head is too wide for one warp's registers, so a task has only 16
+ * queries, and the warps take turns at 16 columns: for their share of every score, and then for the values.
  * Keys are fetched once, and serve as both. */
-#include "kernels/cuda/attention.cuh"
+#include "kernels/cuda/kv_ring.cuh"
 
 /* Heads are padded with zeros to HEAD. */
-template <dtype OPERAND, int HEAD> struct attend_latent_kernel : attention {
-    static constexpr int WARPS = 4;
-    static constexpr int THREADS = WARPS * WARP;
-    static constexpr int SLICE = HEAD / WARPS;
-    static constexpr int PITCH = 16 * WARPS; /* the warps take turns at 16 columns */
-    static constexpr int POSITIONS = 32;     /* so that shared memory stays within 80 KB */
+template <dtype OPERAND, bool FP8, int HEAD> struct attend_latent_kernel : attention {
+    static constexpr int STEPS = HEAD / 16 / ATTENTION_WARPS;
+    static constexpr int POSITIONS = 32;
+
+    using pool_tile = kv_tile<OPERAND, FP8, POSITIONS, HEAD>;
+    using score_shares = score_exchange<ATTENTION_WARPS, POSITIONS / 8>;
+
+    static constexpr int SLOTS = ring_slots<pool_tile>(sizeof(score_shares));
+    using ring = kv_ring<pool_tile, 1, SLOTS>;
 
     struct shared {
-        tile<POSITIONS, HEAD> keys[2];
-        float4 shares[WARPS][POSITIONS / 8][WARP];
+        pool_tile slots[SLOTS];
+        score_shares shares;
     };
 
-    using query_slices = uint32_t[SLICE / 16][4];
-
-    static DEVICE_FUNCTION int first_column() {
-        return threadIdx.x / WARP * 16;
-    }
-
-    static DEVICE_FUNCTION int place_of(int side) {
-        return side * 8 + threadIdx.x % WARP / 4;
-    }
-
-    /* As multiply_add takes them. */
-    DEVICE_FUNCTION void load_queries(query_slices &slices, const attention_work &work) const {
-        const uint16_t *sides[] = {query_at(work, place_of(0)), query_at(work, place_of(1))};
-        UNROLLED
-        for (int i = 0; i < SLICE / 4; i++) {
-            int column = first_column() + i / 4 * PITCH + i / 2 % 2 * CHUNK + threadIdx.x % 4 * 2;
-            slices[i / 4][i % 4] = column < head_size ? *(const uint32_t *)&sides[i % 2][column] : 0;
-        }
-    }
-
-    /* Eight threads have each position. What lies past the task's end is not read, and becomes zeros. */
-    DEVICE_FUNCTION void fetch_tile(const attention_work &work, int first_position) const {
-        constexpr int LANES = THREADS / PAGE_POSITIONS;
-        tile<POSITIONS, HEAD> &to = shared_memory<shared>().keys[first_position / POSITIONS % 2];
-        UNROLLED
-        for (int page = 0; page < POSITIONS; page += PAGE_POSITIONS) {
-            int row = page + threadIdx.x / LANES;
-            const uint16_t *from = layer + slot_at(work, first_position + row) * head_size;
-            UNROLLED
-            for (int round = 0; round < HEAD / CHUNK / LANES; round++) {
-                int chunk = round * LANES + threadIdx.x % LANES;
-                bool present = first_position + row < work.end_position && chunk * CHUNK < head_size;
-                copy_start(to.at(row, threadIdx.x % LANES, round * LANES),
-                           from + (present ? chunk * CHUNK : 0), present);
-            }
-        }
-        copy_commit();
-    }
-
     /* Every warp ends with the same scores. */
-    DEVICE_FUNCTION void score(float (&scores)[POSITIONS / 8][4], const query_slices &slices,
-                               tile<POSITIONS, HEAD> &keys) const {
-        auto &shares = shared_memory<shared>().shares;
-        int lane = threadIdx.x % WARP;
+    static DEVICE_FUNCTION void score(float (&scores)[POSITIONS / 8][4],
+                                      const query_fragment (&fragments)[STEPS], pool_tile &keys) {
+        score_shares &shares = shared_memory<shared>().shares;
         float own[POSITIONS / 8][4] = {};
-        UNROLLED
-        for (int i = 0; i < SLICE / 16; i++) {
-            add_score_step<OPERAND>(own, slices[i], keys, first_column() / CHUNK, i * PITCH / CHUNK);
-        }
-        UNROLLED
-        for (int i = 0; i < POSITIONS / 8; i++) {
-            shares[threadIdx.x / WARP][i][lane] = {own[i][0], own[i][1], own[i][2], own[i][3]};
-        }
+        add_scores<OPERAND, ATTENTION_WARPS>(own, fragments, keys, 0, threadIdx.x / WARP);
+        shares.write(own);
         __syncthreads();
         UNROLLED
-        for (int i = 0; i < POSITIONS / 8; i++) {
+        for (int group = 0; group < POSITIONS / 8; group++) {
+            shares.read(scores[group], 0, group);
             UNROLLED
-            for (int warp = 0; warp < WARPS; warp++) {
-                float4 share = shares[warp][i][lane];
-                scores[i][0] += share.x;
-                scores[i][1] += share.y;
-                scores[i][2] += share.z;
-                scores[i][3] += share.w;
+            for (int warp = 1; warp < ATTENTION_WARPS; warp++) {
+                float share[4];
+                shares.read(share, warp, group);
+                UNROLLED
+                for (int i = 0; i < 4; i++) {
+                    scores[group][i] += share[i];
+                }
             }
         }
     }
 
-    DEVICE_FUNCTION void attend(const attention_work &work) const {
-        int start = first_tile(work, POSITIONS);
-        if (start < work.end_position) {
-            fetch_tile(work, start);
-        }
-        query_slices slices;
-        load_queries(slices, work);
-        int positions[] = {position_at(work, place_of(0)), position_at(work, place_of(1))};
-        running_sums<SLICE, PITCH> sums;
-        for (int first = start; first < work.end_position; first += POSITIONS) {
-            copy_wait<0>();
-            __syncthreads();
-            if (first + POSITIONS < work.end_position) {
-                fetch_tile(work, first + POSITIONS);
-            }
-            tile<POSITIONS, HEAD> &keys = shared_memory<shared>().keys[first / POSITIONS % 2];
-            float scores[POSITIONS / 8][4] = {};
-            score(scores, slices, keys);
-            add_tile<OPERAND>(sums, scores, keys, first_column(), positions, first, work);
-        }
-        store<OPERAND>(work, sums.total, 0, place_of(0), first_column());
-        store<OPERAND>(work, sums.total, 1, place_of(1), first_column());
+    DEVICE_FUNCTION void attend(const attention_task &task, ring &ring) const {
+        int warp = threadIdx.x / WARP;
+        query_fragment fragments[STEPS];
+        lane_queries own = load_queries<ATTENTION_WARPS>(fragments, task, 0, warp);
+        weighted_sums<STEPS> sums;
+        /* There are no registers for a section's sums. */
+        sum_tiles<POSITIONS, volatile float>(sums, task, [&](int first) {
+            pool_tile &keys = ring.take();
+            float scores[POSITIONS / 8][4];
+            score(scores, fragments, keys);
+            weigh_values<OPERAND, ATTENTION_WARPS>(sums, scores, keys, warp, own, first);
+        });
+        store<OPERAND, ATTENTION_WARPS>(task, sums, own, warp);
     }
 
     DEVICE_FUNCTION void run() const {
-        for (int index = blockIdx.x; index < batch->task_count; index += gridDim.x) {
-            if (!precedes_windows(batch->tasks[index])) {
-                attend({batch->tasks[index], 0, query_heads});
-                __syncthreads();
-            }
+        attention_task task = task_from(blockIdx.y, POSITIONS);
+        ring ring(*this, shared_memory<shared>().slots, task);
+        ring.start(ring.AHEAD);
+        for (; task.query_count > 0; task = task_from(task.next, POSITIONS)) {
+            attend(task, ring);
         }
     }
 };
 
-template <dtype OPERAND> static void launch_tasks(gpu *gpu, int blocks, const attention &arguments) {
+template <dtype OPERAND, bool FP8> static void launch_tasks(gpu *gpu, dim3 grid, const attention &arguments) {
     if (arguments.head_size <= 64) {
-        launch(gpu, blocks, attend_latent_kernel<OPERAND, 64>{arguments});
+        launch(gpu, grid, attend_latent_kernel<OPERAND, FP8, 64>{arguments});
     } else {
-        launch(gpu, blocks, attend_latent_kernel<OPERAND, 576>{arguments});
+        launch(gpu, grid, attend_latent_kernel<OPERAND, FP8, 576>{arguments});
     }
 }
 
-void attention_launch_latent(gpu *gpu, int blocks, const attention &arguments) {
-    (gpu->operand == DTYPE_BF16 ? launch_tasks<DTYPE_BF16> : launch_tasks<DTYPE_F16>)(gpu, blocks, arguments);
+void attention_launch_latent(gpu *gpu, dim3 grid, const attention &arguments, bool fp8) {
+    static const decltype(&launch_tasks<DTYPE_F16, false>) LAUNCHERS[2][2] = {
+        {launch_tasks<DTYPE_F16, false>, launch_tasks<DTYPE_F16, true>},
+        {launch_tasks<DTYPE_BF16, false>, launch_tasks<DTYPE_BF16, true>}};
+    LAUNCHERS[gpu->operand == DTYPE_BF16][fp8](gpu, grid, arguments);
 }

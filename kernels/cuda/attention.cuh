@@ -1,37 +1,39 @@
-/* What the kernels of attention share: their arguments, and where a task's inputs and results lie. */
+/* What the kernels of attention share: their arguments, and where a task's inputs and results lie. In a grid
+ * of tasks, x is the KV head and y the queue. */
 #pragma once
 
 #include "kernels/cuda/attention_plan.cuh"
 #include "kernels/cuda/softmax.cuh"
 
-constexpr int PAGE_POSITIONS = 16; /* the smallest block */
+constexpr size_t ATTENTION_SHARED_BYTES = 80 << 10; /* so that two blocks fit on an A100's processor too */
 
-/* A task, for one KV head. */
-struct attention_work : attention_task {
-    int kv_head;
-    int group;
+/* A lane's two queries of its warp's 16. The places past a task's last query repeat it. */
+struct lane_queries {
+    int first_place;
+    bool has_second_side; /* in any lane */
+    int positions[2];
 
-    /* The places past the last query repeat it. */
-    DEVICE_FUNCTION int query_at(int place) const {
-        return first_query + MIN(place, query_count - 1);
-    }
-
-    DEVICE_FUNCTION int head_of(int query) const {
-        return kv_head * group + query % group;
+    DEVICE_FUNCTION int place(int side) const {
+        return first_place + side * 8 + threadIdx.x % WARP / 4;
     }
 };
 
 struct attention {
+    static constexpr int THREADS = ATTENTION_WARPS * WARP;
+
     uint16_t *out;
     const uint16_t *queries;
-    const uint16_t *layer;
+    const uint4 *layer;
     float *partial_sums;
     float2 *partial_scales;
     const device_batch *batch;
+    const attention_member *members;
+    const attention_task *tasks;
     size_t slots;
     int query_heads;
-    int kv_heads;
+    int group;
     int head_size;
+    int head_chunks; /* of 16 bytes, in the pool */
     int value_size;
     int block_shift;
     float scale;
@@ -41,70 +43,125 @@ struct attention {
         return MAX(position + 1 - window, 0);
     }
 
-    /* Such a task is skipped, and the fold does not read its partial sums. */
-    DEVICE_FUNCTION bool precedes_windows(const attention_task &task) const {
-        return task.end_position <= first_seen_from(task.earliest_query);
+    /* The queue's first task from `index` on that does not precede its windows, less the tiles that do. At
+     * the queue's end it has no queries. The fold does not read what a skipped task would have left. */
+    DEVICE_FUNCTION attention_task task_from(int index, int tile_positions) const {
+        while (index != NO_TASK) {
+            attention_task task = tasks[index];
+            int first_seen = first_seen_from(task.earliest_query);
+            if (first_seen < task.end_position) {
+                task.first_position = MAX(task.first_position, first_seen & -tile_positions);
+                return task;
+            }
+            index = task.next;
+        }
+        return {};
     }
 
-    /* Where the first tile starts that any of a task's queries sees. */
-    DEVICE_FUNCTION int first_tile(const attention_task &task, int tile_positions) const {
-        return MAX(task.first_position, first_seen_from(task.earliest_query) & -tile_positions);
+    DEVICE_FUNCTION int head_of(int query) const {
+        return blockIdx.x * group + query % group;
     }
 
-    DEVICE_FUNCTION int position_at(const attention_work &work, int place) const {
-        return batch->members[work.query_at(place) / work.group].position;
+    /* STEPS runs of 16 columns, PITCH steps apart. */
+    template <int PITCH, int STEPS>
+    DEVICE_FUNCTION lane_queries load_queries(query_fragment (&fragments)[STEPS], const attention_task &task,
+                                              int first_place, int first_step) const {
+        lane_queries own = {first_place, first_place + 8 < task.query_count};
+        UNROLLED
+        for (int side = 0; side < 2; side++) {
+            int query = task.first_query + MIN(own.place(side), task.query_count - 1);
+            const attention_member &member = members[query / group];
+            own.positions[side] = member.position;
+            const uint16_t *head = queries + ((size_t)member.row * query_heads + head_of(query)) * head_size;
+            const uint32_t *pairs = (const uint32_t *)(head + first_step * 16) + threadIdx.x % 4;
+            UNROLLED
+            for (int step = 0; step < STEPS; step++) {
+                bool present = (first_step + step * PITCH) * 16 < head_size;
+                fragments[step].items[side] = present ? pairs[step * PITCH * 8] : 0;
+                fragments[step].items[2 + side] = present ? pairs[step * PITCH * 8 + 4] : 0;
+            }
+        }
+        return own;
     }
 
-    DEVICE_FUNCTION const uint16_t *query_at(const attention_work &work, int place) const {
-        int query = work.query_at(place);
-        size_t head = (size_t)batch->members[query / work.group].row * query_heads + work.head_of(query);
-        return queries + head * head_size;
+    /* Calls add_tile(first position) for each of a task's tiles, which adds to `sums`. It folds them in the
+     * order of attention_plan.cuh, and leaves the task's total there. Folding into nothing changes nothing,
+     * so most tasks, which are within one section, never touch the total of sections. */
+    template <int POSITIONS, class SectionNumber, int STEPS, class AddTile>
+    static DEVICE_FUNCTION void sum_tiles(weighted_sums<STEPS> &sums, const attention_task &task,
+                                          AddTile add_tile) {
+        weighted_sums<STEPS, SectionNumber> section;
+        weighted_sums<STEPS, volatile float> total;
+        bool has_sections = (task.first_position ^ (task.end_position - 1)) >= SECTION_POSITIONS;
+        if (has_sections) {
+            total.clear();
+        }
+        section.clear();
+        int position = task.first_position;
+        do {
+            sums.clear();
+            do {
+                add_tile(position);
+                position += POSITIONS;
+            } while (position % SPLIT_POSITIONS != 0 && position < task.end_position);
+            sums.add_up_masses();
+            section.fold_in(sums);
+            if (has_sections && (position % SECTION_POSITIONS == 0 || position >= task.end_position)) {
+                total.fold_in(section);
+                section.clear();
+            }
+        } while (position < task.end_position);
+        if (has_sections) {
+            section.copy(total);
+        }
+        sums.copy(section);
     }
 
-    /* Counted from the layer's start. Past the task's end, it is some slot that exists. */
-    DEVICE_FUNCTION size_t slot_at(const attention_work &work, int position) const {
-        position = position < work.end_position ? position : 0;
-        int block = batch->blocks[work.first_block + (position >> block_shift)];
-        return work.kv_head * slots + ((block << block_shift) + (position & ((1 << block_shift) - 1)));
+    /* For the tile that starts at `first`. */
+    template <dtype OPERAND, int PITCH, int STEPS, class Tile>
+    DEVICE_FUNCTION void weigh_values(weighted_sums<STEPS> &sums, float (&scores)[Tile::POSITIONS / 8][4],
+                                      Tile &values, int first_step, const lane_queries &own,
+                                      int first) const {
+        sums.weigh(scores, 0, own.positions[0] - first, window, scale);
+        if (own.has_second_side) {
+            sums.weigh(scores, 1, own.positions[1] - first, window, scale);
+        }
+        sums.template add_values<OPERAND, PITCH>(scores, values, first_step);
     }
 
-    /* Adds the tile that starts at `first`, for this lane's queries, which are at `positions`. */
-    template <dtype OPERAND, int VALUES, int PITCH, int POSITIONS, int COLUMNS>
-    DEVICE_FUNCTION void add_tile(running_sums<VALUES, PITCH> &sums, float (&scores)[POSITIONS / 8][4],
-                                  tile<POSITIONS, COLUMNS> &values, int first_column,
-                                  const int (&positions)[2], int first, const attention_task &task) const {
-        sums.split.weigh(scores, 0, positions[0] - first, window, scale);
-        sums.split.weigh(scores, 1, positions[1] - first, window, scale);
-        sums.split.template add_values<OPERAND>(scores, values, first_column / CHUNK);
-        int next = first + POSITIONS;
-        if (next % SPLIT_POSITIONS == 0 || next >= task.end_position) {
-            sums.total.fold_in(sums.split);
+    /* A task's result or partial sum, for the steps from `first_step` on. */
+    template <dtype OPERAND, int PITCH, int STEPS>
+    DEVICE_FUNCTION void store(const attention_task &task, const weighted_sums<STEPS> &total,
+                               const lane_queries &own, int first_step) const {
+        UNROLLED
+        for (int side = 0; side < 2; side++) {
+            if (own.place(side) < task.query_count) {
+                store_side<OPERAND, PITCH>(task, total, side, task.first_query + own.place(side), first_step);
+            }
         }
     }
 
-    /* One side of `total` is the sums of the query at `place`, for the columns from `first_value` on. */
-    template <dtype OPERAND, int VALUES, int PITCH>
-    DEVICE_FUNCTION void store(const attention_work &work, const weighted_sums<VALUES, PITCH> &total,
-                               int side, int place, int first_value) const {
-        if (place >= work.query_count) {
+    template <dtype OPERAND, int PITCH, int STEPS>
+    DEVICE_FUNCTION void store_side(const attention_task &task, const weighted_sums<STEPS> &total, int side,
+                                    int query, int first_step) const {
+        attention_member member = members[query / group];
+        bool is_result = member.partial_count == 0;
+        if (member.position < task.first_position) {
             return;
         }
-        int query = work.first_query + place;
-        attention_member member = batch->members[query / work.group];
-        bool is_result = work.partial == NO_PARTIAL;
-        size_t head = (size_t)(is_result ? member.row : member.first_partial + work.partial) * query_heads +
-                      work.head_of(query);
-        int first_column = first_value + threadIdx.x % 4 * 2;
+        size_t head = (size_t)(is_result ? member.row : member.first_partial + task.piece) * query_heads +
+                      head_of(query);
+        int first_column = first_step * 16 + threadIdx.x % 4 * 2;
         if (!is_result && first_column == 0) {
-            partial_scales[head] = total.scales[side];
+            partial_scales[head] = {total.tops[side], total.masses[side]};
         }
+        float inverse = 1 / total.masses[side];
         UNROLLED
-        for (int chunk = 0; chunk < VALUES / CHUNK; chunk++) {
-            int column = first_column + total.chunk_offset(chunk) * CHUNK;
-            float2 pair = {total.sums[chunk][2 * side], total.sums[chunk][2 * side + 1]};
+        for (int i = 0; i < 2 * STEPS; i++) {
+            int column = first_column + i / 2 * PITCH * 16 + i % 2 * 8;
+            float2 pair = {total.sums[i][2 * side], total.sums[i][2 * side + 1]};
             if (column < value_size && is_result) {
-                *(uint32_t *)&out[head * value_size + column] =
-                    normalised_pair(OPERAND, pair.x, pair.y, total.scales[side].y);
+                *(uint32_t *)&out[head * value_size + column] = normalised_pair(OPERAND, pair, inverse);
             } else if (column < value_size) {
                 *(float2 *)&partial_sums[head * value_size + column] = pair;
             }
@@ -112,5 +169,5 @@ struct attention {
     }
 };
 
-/* Does the tasks of a latent pool. */
-void attention_launch_latent(gpu *gpu, int blocks, const attention &arguments);
+void attention_launch_latent(gpu *gpu, dim3 grid, const attention &arguments, bool fp8);
+void attention_launch_fold(gpu *gpu, int rows, const attention &arguments);

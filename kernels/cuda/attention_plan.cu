@@ -1,209 +1,250 @@
-#include "kernels/cuda/attention_plan.cuh"
+#include <algorithm>
 
-constexpr int TASKS_PER_PROCESSOR = 4; /* enough to even out their lengths */
+#include "kernels/cuda/attention_cut.cuh"
+
+constexpr int BLOCKS_PER_PROCESSOR = 2;
+/* With more queues than run at once, the GPU evens out what the prices below miss, such as windows. */
+constexpr int MOST_WAVES = 3;
+constexpr int QUEUES_PER_ROW = 2;
+
+/* Room for partial sums. The finest cut that is of use has about this many tasks, unless a context has more
+ * sections than that. */
+constexpr int CUT_TASKS_PER_PROCESSOR = 32;
 constexpr int SPARE_PARTIALS_PER_SPAN = 4;
 
-struct ordered_span {
-    span rows;
-    const int32_t *blocks;
-    int block_size;
-    int first_member;
-    int shared_splits; /* with the span before it */
+/* Estimates, in the time that a block takes for one position. */
+constexpr int TASK_PRICE = 64;
+constexpr int FOLD_PRICE = 256;
+constexpr int PARTIAL_PRICE = 2; /* for each query: it is written and read, and as large as a position */
+
+constexpr int FINEST_SHARE = 4;    /* pieces are tried down to 1 part in this of a worker's load */
+constexpr int TOLERATED_SHARE = 8; /* a plan within 1 part in this of an even load is good enough */
+
+struct attention_worker {
+    int64_t load;
+    int64_t queue_load; /* of its latest queue */
+    int last_task;
 };
 
-static int end_of(const ordered_span *span) {
-    return span->rows.first_position + span->rows.row_count;
+static int task_queries_of(const kv_shape *shape) {
+    if (shape->latent_size > 0) {
+        return WARP_QUERIES;
+    }
+    return ATTENTION_WARPS * WARP_QUERIES / howmany(shape->head_size, WIDEST_VALUES);
 }
 
-static int splits_of(const ordered_span *span) {
-    return howmany(end_of(span), SPLIT_POSITIONS);
-}
-
-static int group_of(const attention_plan *plan) {
-    return plan->shape.query_heads / plan->shape.kv_heads;
+static int partial_capacity_of(const gpu *gpu, const kv_pool *pool, const step_limits *limits,
+                               int row_tasks) {
+    const kv_shape *shape = &pool->shape;
+    int64_t tasks = MAX(CUT_TASKS_PER_PROCESSOR, howmany(limits->positions, SECTION_POSITIONS));
+    int64_t to_fill_gpu = tasks * gpu->processors * task_queries_of(shape) / shape->query_heads;
+    /* After a shared prefix, every split of the pool may be some row's own piece. */
+    int64_t to_share =
+        pool->slots / SPLIT_POSITIONS + howmany(SPARE_PARTIALS_PER_SPAN * limits->spans, row_tasks);
+    int64_t possible = (int64_t)limits->rows * howmany(limits->positions, SPLIT_POSITIONS);
+    size_t partial_bytes = shape->query_heads * (kv_value_size(shape) * sizeof(float) + sizeof(float2));
+    int64_t affordable = gpu_margin_bytes(gpu) / 2 / partial_bytes;
+    return (int)std::max<int64_t>(1, std::min({std::max(to_fill_gpu, to_share), possible, affordable}));
 }
 
 attention_plan *attention_plan_new(gpu *gpu, const kv_pool *pool, const step_limits *limits) {
     attention_plan *plan = (attention_plan *)memory_new(1, sizeof *plan);
     plan->shape = pool->shape;
-    plan->processors = gpu->processors;
-    plan->task_queries = pool->shape.latent_size > 0 ? LATENT_TASK_QUERIES : TASK_QUERIES;
-    /* Enough for every split of the pool to be some row's own. A row of several tasks fills the GPU with
-     * fewer to spare, and its partial sums are large. */
-    int row_tasks = howmany(group_of(plan), plan->task_queries);
-    plan->partial_capacity =
-        pool->slots / SPLIT_POSITIONS + howmany(SPARE_PARTIALS_PER_SPAN * limits->spans, row_tasks);
-    plan->task_capacity = (limits->rows + plan->partial_capacity) * row_tasks;
+    plan->workers = MAX(1, BLOCKS_PER_PROCESSOR * gpu->processors / plan->shape.kv_heads);
+    plan->task_queries = task_queries_of(&plan->shape);
+    int row_tasks = howmany(attention_group(&plan->shape), plan->task_queries);
+    plan->partial_capacity = partial_capacity_of(gpu, pool, limits, row_tasks);
+    plan->task_capacity = (limits->rows + plan->partial_capacity) * row_tasks + MOST_WAVES * plan->workers;
     size_t partial_heads = (size_t)plan->partial_capacity * plan->shape.query_heads;
     plan->partial_sums = gpu_new<float>(gpu, partial_heads * kv_value_size(&plan->shape), MEMORY_POOL);
     plan->partial_scales = gpu_new<float2>(gpu, partial_heads, MEMORY_POOL);
-    plan->spans = (ordered_span *)memory_new(limits->spans, sizeof *plan->spans);
+    plan->cutter = attention_cutter_new(limits, plan->task_capacity);
+    plan->schedule = (attention_worker *)memory_new(plan->workers, sizeof *plan->schedule);
     plan->members = (attention_member *)memory_new(limits->rows, sizeof *plan->members);
+    plan->piece_starts = (int32_t *)memory_new(plan->partial_capacity, sizeof *plan->piece_starts);
     plan->tasks = (attention_task *)memory_new(plan->task_capacity, sizeof *plan->tasks);
     return plan;
 }
 
 void attention_plan_free(attention_plan *plan) {
     if (plan) {
-        free(plan->spans);
+        attention_cutter_free(plan->cutter);
+        free(plan->schedule);
         free(plan->members);
+        free(plan->piece_starts);
         free(plan->tasks);
         free(plan);
     }
 }
 
-/* The leading splits that both see whole, in the same blocks. */
-static int count_shared_splits(const ordered_span *left, const ordered_span *right) {
-    int most = MIN(end_of(left), end_of(right)) / SPLIT_POSITIONS;
-    int blocks = SPLIT_POSITIONS / left->block_size;
-    int split = 0;
-    while (split < most && memcmp(left->blocks + split * blocks, right->blocks + split * blocks,
-                                  blocks * sizeof(int32_t)) == 0) {
-        split++;
-    }
-    return split;
+int attention_plan_queues(const attention_plan *plan, bucket bucket) {
+    return plan->workers * std::clamp(howmany(QUEUES_PER_ROW * bucket.rows, plan->workers), 1, MOST_WAVES);
 }
 
-/* By the last block of each whole split, as a dictionary orders words by their letters. */
-static int compare_prefixes(const void *left_span, const void *right_span) {
-    const ordered_span *left = (const ordered_span *)left_span;
-    const ordered_span *right = (const ordered_span *)right_span;
-    for (int end = SPLIT_POSITIONS; end <= MIN(end_of(left), end_of(right)); end += SPLIT_POSITIONS) {
-        int last = end / left->block_size - 1;
-        if (left->blocks[last] != right->blocks[last]) {
-            return left->blocks[last] - right->blocks[last];
+static int price_of(const attention_task &task) {
+    return TASK_PRICE + task.end_position - task.first_position;
+}
+
+/* Gives each of the cutter's tasks, longest first, to the worker that is free first, and returns when the
+ * last is done. A worker's tasks make one queue or a few. Queues are numbered in the order that they start
+ * in, which is how the GPU takes them. */
+static int64_t deal(attention_plan *plan, int queues, int64_t total_price) {
+    attention_task *tasks = plan->cutter->tasks;
+    attention_task *end = tasks + plan->cutter->task_count;
+    std::sort(tasks, end,
+              [](const auto &left, const auto &right) { return price_of(left) > price_of(right); });
+    std::fill_n(plan->tasks, queues, attention_task{.next = NO_TASK});
+    attention_worker *workers = plan->schedule;
+    attention_worker *worker = workers + plan->workers - 1;
+    std::fill_n(workers, plan->workers, attention_worker{.last_task = NO_TASK});
+    auto is_busier = [](const auto &left, const auto &right) { return left.load > right.load; };
+    int spare_queues = queues - plan->workers;
+    int opened = 0;
+    int64_t makespan = 0;
+    plan->task_count = queues;
+    for (const attention_task *task = tasks; task < end; task++) {
+        std::pop_heap(workers, worker + 1, is_busier);
+        if (worker->last_task == NO_TASK || worker->queue_load * spare_queues >= total_price) {
+            assert(opened < queues);
+            worker->last_task = opened++;
+            worker->queue_load = 0;
+        } else {
+            plan->tasks[worker->last_task].next = plan->task_count;
+            worker->last_task = plan->task_count++;
         }
+        plan->tasks[worker->last_task] = *task;
+        worker->queue_load += price_of(*task);
+        worker->load += price_of(*task);
+        makespan = MAX(makespan, worker->load);
+        std::push_heap(workers, worker + 1, is_busier);
     }
-    return end_of(left) - end_of(right);
+    return makespan;
 }
 
-static int compare_longest_first(const void *left_task, const void *right_task) {
-    const attention_task *left = (const attention_task *)left_task;
-    const attention_task *right = (const attention_task *)right_task;
-    return (right->end_position - right->first_position) - (left->end_position - left->first_position);
+struct search {
+    attention_plan *plan;
+    int queues;
+    attention_cut best;
+    int64_t best_price;
+    bool holds_best; /* the plan was last filled in from it */
+};
+
+/* Fills in the plan, and returns what each worker would have if the load were even. */
+static int64_t try_cut(search *search, attention_cut cut) {
+    attention_plan *plan = search->plan;
+    attention_cut_tasks(plan, cut);
+    int64_t total = 0;
+    for (int i = 0; i < plan->cutter->task_count; i++) {
+        total += price_of(plan->cutter->tasks[i]);
+    }
+    int64_t price = deal(plan, search->queues, total);
+    if (plan->partial_count > 0) {
+        int64_t queries = (int64_t)plan->partial_count * attention_group(&plan->shape);
+        price += FOLD_PRICE + PARTIAL_PRICE * queries / plan->workers;
+    }
+    search->holds_best = price < search->best_price;
+    if (search->holds_best) {
+        search->best = cut;
+        search->best_price = price;
+    }
+    return total / plan->workers;
 }
 
-/* Only decode rows join other spans: a longer span fills tasks by itself. */
-static void order_spans(attention_plan *plan, const batch *batch) {
-    int decode_count = 0;
-    for (int i = 0; i < batch->span_count; i++) {
-        const span *rows = &batch->spans[i];
-        plan->spans[i] = {*rows, batch->blocks + rows->first_block, plan->shape.block_size};
-        decode_count += decode_count == i && rows->row_count == 1;
+static bool has_room(attention_plan *plan, attention_cut cut) {
+    return attention_cut_partials(plan, cut) <= plan->partial_capacity;
+}
+
+/* Lengthens the pieces until they have room, which the longest have. */
+static attention_cut coarsen(attention_plan *plan, attention_cut cut) {
+    int roomy = plan->cutter->most_splits;
+    for (int cramped = cut.longest_piece; cramped + 1 < roomy;) {
+        int middle = (cramped + roomy) / 2;
+        (has_room(plan, {middle, cut.least_shared}) ? roomy : cramped) = middle;
     }
-    qsort(plan->spans, decode_count, sizeof *plan->spans, compare_prefixes);
-    int member = 0;
-    for (int i = 0; i < batch->span_count; i++) {
-        ordered_span *span = &plan->spans[i];
-        span->first_member = member;
-        span->shared_splits = i > 0 && i < decode_count ? count_shared_splits(span - 1, span) : 0;
-        for (int row = 0; row < span->rows.row_count; row++) {
-            plan->members[member++] = {span->rows.first_row + row, span->rows.first_position + row};
+    return {roomy, cut.least_shared};
+}
+
+/* Tries ever shorter pieces, for teams whose longest have been tried. Returns false if room ran short. */
+static bool try_lengths(search *search, int least_shared, int64_t even_load) {
+    attention_plan *plan = search->plan;
+    int64_t good_price = FOLD_PRICE + even_load + even_load / TOLERATED_SHARE;
+    int tried = plan->cutter->most_splits;
+    for (int share = 1; share <= FINEST_SHARE && search->best_price > good_price; share *= 2) {
+        int64_t length = MAX(1, even_load / share / SPLIT_POSITIONS);
+        if (length >= tried) {
+            continue;
         }
-    }
-}
-
-/* The end of the run of spans that share this split with `first`. */
-static const ordered_span *team_end(const ordered_span *first, const ordered_span *end, int split) {
-    const ordered_span *span = first + 1;
-    while (span < end && span->shared_splits > split) {
-        span++;
-    }
-    return span;
-}
-
-static int lowest_position(const attention_member *first, const attention_member *last) {
-    int lowest = last->position;
-    for (const attention_member *member = first; member < last; member++) {
-        lowest = MIN(lowest, member->position);
-    }
-    return lowest;
-}
-
-static void add_tasks(attention_plan *plan, const ordered_span *first, const ordered_span *end,
-                      int first_split, int end_split, int partial) {
-    int group = group_of(plan);
-    int end_query = (end[-1].first_member + end[-1].rows.row_count) * group;
-    for (int query = first->first_member * group; query < end_query; query += plan->task_queries) {
-        int count = MIN(plan->task_queries, end_query - query);
-        /* A span's last row sees furthest, and the spans of a team all see these splits whole. */
-        const attention_member *last = &plan->members[(query + count - 1) / group];
-        assert(plan->task_count < plan->task_capacity);
-        plan->tasks[plan->task_count++] = {query,
-                                           count,
-                                           first_split * SPLIT_POSITIONS,
-                                           MIN(end_split * SPLIT_POSITIONS, last->position + 1),
-                                           first->rows.first_block,
-                                           partial,
-                                           lowest_position(&plan->members[query / group], last)};
-    }
-}
-
-/* One task folds the first `lead` splits. Returns false if there is no room for the others' partial sums. */
-static bool add_in_parts(attention_plan *plan, const ordered_span *first, const ordered_span *end, int lead) {
-    int64_t needed = 0;
-    int most_splits = 0;
-    for (const ordered_span *span = first; span < end; span++) {
-        needed += (int64_t)span->rows.row_count * (splits_of(span) - lead + 1);
-        most_splits = MAX(most_splits, splits_of(span));
-    }
-    if (most_splits == lead) {
-        add_tasks(plan, first, end, 0, lead, NO_PARTIAL);
-        return true;
-    }
-    if (plan->partial_count + needed > plan->partial_capacity) {
-        return false;
-    }
-    for (const ordered_span *span = first; span < end; span++) {
-        for (int row = 0; row < span->rows.row_count; row++) {
-            attention_member *member = &plan->members[span->first_member + row];
-            member->first_partial = plan->partial_count;
-            member->partial_count = splits_of(span) - lead + 1;
-            member->lead = lead;
-            plan->partial_count += member->partial_count;
+        attention_cut cut = {(int)length, least_shared};
+        if (!has_room(plan, cut)) {
+            try_cut(search, coarsen(plan, cut));
+            return false;
         }
-    }
-    add_tasks(plan, first, end, 0, lead, 0);
-    for (int split = lead; split < most_splits; split++) {
-        for (const ordered_span *team = first, *next; team < end; team = next) {
-            next = team_end(team, end, split);
-            if (split < splits_of(team)) {
-                add_tasks(plan, team, next, split, split + 1, split - lead + 1);
-            }
-        }
+        try_cut(search, cut);
+        tried = cut.longest_piece;
     }
     return true;
 }
 
-/* When room is short, first the lead grows, and then the team parts where its members do. */
-static void add_team(attention_plan *plan, const ordered_span *first, const ordered_span *end,
-                     int even_lead) {
-    int common = splits_of(first);
-    for (const ordered_span *span = first + 1; span < end; span++) {
-        common = MIN(common, span->shared_splits);
+/* Starts from whole contexts, which need no fold. Teams that share little cost the most room for what they
+ * save, so when room is short they are the first to part. */
+static void choose_cut(attention_plan *plan, int queues) {
+    search search = {.plan = plan, .queues = queues, .best_price = INT64_MAX};
+    int64_t unshared_load = try_cut(&search, {NO_LIMIT, NO_LIMIT});
+    int least_shared = attention_shortest_shared(plan, 1);
+    for (; least_shared != NO_LIMIT; least_shared = attention_shortest_shared(plan, 2 * least_shared)) {
+        attention_cut coarsest = {NO_LIMIT, least_shared};
+        if (has_room(plan, coarsest) && try_lengths(&search, least_shared, try_cut(&search, coarsest))) {
+            break;
+        }
     }
-    if (add_in_parts(plan, first, end, MIN(common, even_lead)) || add_in_parts(plan, first, end, common)) {
-        return;
+    if (least_shared == NO_LIMIT) {
+        try_lengths(&search, NO_LIMIT, unshared_load);
     }
-    for (const ordered_span *team = first, *next; team < end; team = next) {
-        next = team_end(team, end, common);
-        add_team(plan, team, next, even_lead);
+    if (!search.holds_best) {
+        try_cut(&search, search.best);
+    }
+}
+
+static void add_row(row_list *list, int row) {
+    for (int i = 0; i < (int)list->count; i++) {
+        if (row_list_at(*list, i) == row) {
+            return;
+        }
+    }
+    list->rows |= row << list->count++ * row_list::ROW_BITS;
+}
+
+/* A task may read a block that another span of the batch fills. */
+static void add_inputs(queue_inputs *inputs, const attention_plan *plan, const batch *batch,
+                       const attention_task *task) {
+    int group = attention_group(&plan->shape);
+    for (int i = task->first_query / group; i <= (task->first_query + task->query_count - 1) / group; i++) {
+        add_row(&inputs->query_rows, plan->members[i].row);
+    }
+    for (const span *span = batch->spans; span < batch->spans + batch->span_count; span++) {
+        int end = MIN(span->first_position + span->row_count, task->end_position);
+        for (int position = MAX(span->first_position, task->first_position); position < end; position++) {
+            const int32_t *blocks = batch->blocks + position / plan->shape.block_size;
+            if (blocks[span->first_block] == blocks[task->first_block]) {
+                add_row(&inputs->key_rows, span->first_row + position - span->first_position);
+                inputs->first_new_position = MIN(inputs->first_new_position, position);
+            }
+        }
     }
 }
 
 void attention_plan_batch(attention_plan *plan, const batch *batch) {
-    order_spans(plan, batch);
-    const ordered_span *end = plan->spans + batch->span_count;
-    int64_t work = 0;
-    for (const ordered_span *span = plan->spans; span < end; span++) {
-        work += (int64_t)howmany(span->rows.row_count * group_of(plan), plan->task_queries) * splits_of(span);
+    int queues = attention_plan_queues(plan, bucket_for(batch->row_count));
+    attention_cutter_begin(plan, batch);
+    choose_cut(plan, queues);
+    if (batch->row_count > FUSED_ROPE_ROWS) {
+        return;
     }
-    int even_lead = MAX(1, work * plan->shape.kv_heads / (TASKS_PER_PROCESSOR * plan->processors));
-    plan->task_count = 0;
-    plan->partial_count = 0;
-    for (const ordered_span *team = plan->spans, *next; team < end; team = next) {
-        next = team_end(team, end, 0);
-        add_team(plan, team, next, even_lead);
+    for (int queue = 0; queue < queues && plan->tasks[queue].query_count > 0; queue++) {
+        queue_inputs *inputs = &plan->tasks[queue].inputs;
+        inputs->first_new_position = INT32_MAX;
+        for (int index = queue; index != NO_TASK; index = plan->tasks[index].next) {
+            add_inputs(inputs, plan, batch, &plan->tasks[index]);
+        }
     }
-    qsort(plan->tasks, plan->task_count, sizeof *plan->tasks, compare_longest_first);
 }

@@ -1,9 +1,15 @@
-/* Cuts a batch's attention into tasks, on the host.
+/* Plans a batch's attention, on the host.
  *
- * A query's result is the fold, from left to right, of its sums over each split of 256 absolute positions. A
- * task may fold the leading splits itself, and every later split is a task that leaves a partial sum for
- * the fold. So any cut gives the same bits, and the plan is free to go for speed: rows that see the same
- * blocks form a team, whose tasks read those blocks once; and a long context is spread over the GPU.
+ * A query's sums are folded in an order that absolute positions fix. Splits of 256 positions are folded from
+ * left to right into sections of 4,096, and sections from left to right into the result. So a context may be
+ * cut into pieces of these kinds, and any such cut gives the same bits:
+ *
+ *     the whole context      the first few sections      the first few splits of a section      one split
+ *
+ * A task is one piece, for a tile of queries. A row of several pieces gets a partial sum from each, and a
+ * second kernel folds those. The plan is free to go for speed: rows that see the same blocks form a team,
+ * whose tasks read those blocks once; a long context is spread over the GPU; and nothing is cut unless that
+ * pays for the fold. Tasks are then dealt to queues, and a queue has one thread block for each KV head.
  *
  * One plan serves all layers, whatever their windows: the kernels skip what precedes a window. */
 #pragma once
@@ -11,9 +17,13 @@
 #include "kernels/cuda/layout.cuh"
 
 constexpr int SPLIT_POSITIONS = 256;
-constexpr int TASK_QUERIES = 64;
-constexpr int LATENT_TASK_QUERIES = 16;
-constexpr int NO_PARTIAL = -1;
+constexpr int SECTION_SPLITS = 16;
+constexpr int SECTION_POSITIONS = SECTION_SPLITS * SPLIT_POSITIONS;
+constexpr int WARP_QUERIES = 16;
+constexpr int ATTENTION_WARPS = 4;
+constexpr int WIDEST_VALUES = 128; /* that one warp has registers for */
+constexpr int FUSED_ROPE_ROWS = 8; /* up to this many rows, attention can do their RoPE and KV store too */
+constexpr int NO_TASK = -1;
 
 /* A row, in an order that puts each team together. */
 struct attention_member {
@@ -21,33 +31,57 @@ struct attention_member {
     int32_t position;
     int32_t first_partial;
     int32_t partial_count; /* 0 if one task gives its result */
-    int32_t lead;          /* how many splits its first partial sum has */
+    int32_t first_piece;   /* in piece_starts */
 };
 
-/* Done once for each KV head. Query q is head q % group of that head's group, of member q / group. */
-struct attention_task {
+/* Rows of a batch of up to FUSED_ROPE_ROWS. */
+struct row_list {
+    static constexpr int ROW_BITS = 3;
+
+    uint32_t rows : FUSED_ROPE_ROWS *ROW_BITS;
+    uint32_t count : 8;
+};
+
+SHARED_FUNCTION int row_list_at(row_list list, int index) {
+    return list.rows >> index * row_list::ROW_BITS & (FUSED_ROPE_ROWS - 1);
+}
+
+/* What a queue's tasks read of the batch's own rows. */
+struct queue_inputs {
+    row_list query_rows;
+    row_list key_rows;
+    int32_t first_new_position; /* the lowest of any of key_rows */
+};
+
+/* Query q is head q % group of the block's KV head, of member q / group. */
+struct alignas(16) attention_task {
     int32_t first_query;
     int32_t query_count;
     int32_t first_position; /* the start of a split */
     int32_t end_position;
     int32_t first_block;
-    int32_t partial;        /* which of each member's partial sums it leaves, or NO_PARTIAL */
+    int32_t piece;          /* counted in each member's context */
     int32_t earliest_query; /* the lowest position of any */
+    int32_t next;           /* in its queue, or NO_TASK */
+    queue_inputs inputs;    /* only in a queue's first task, and up to FUSED_ROPE_ROWS */
 };
 
 struct attention_plan {
     kv_shape shape;
-    int processors;
+    int workers; /* how many queues the GPU runs at once */
     int task_queries;
     int partial_capacity;
     int task_capacity;
     float *partial_sums;    /* [partial_capacity, query_heads, kv_value_size], on the device */
     float2 *partial_scales; /* [partial_capacity, query_heads]: the top score, and the mass */
+    struct attention_cutter *cutter;
+    struct attention_worker *schedule; /* [workers] */
 
     /* Of the latest batch: */
-    struct ordered_span *spans;
     attention_member *members;
-    attention_task *tasks;
+    int32_t *piece_starts; /* the first position of each piece, of each span that has several */
+    attention_task *tasks; /* queue q starts with task q, which is empty if the queue is */
+    int piece_count;
     int task_count;
     int partial_count;
 };
@@ -56,4 +90,11 @@ attention_plan *attention_plan_new(gpu *gpu, const kv_pool *pool, const step_lim
 /* Takes NULL. */
 void attention_plan_free(attention_plan *plan);
 
+/* How many queues every batch of a bucket has. */
+int attention_plan_queues(const attention_plan *plan, bucket bucket);
+
 void attention_plan_batch(attention_plan *plan, const batch *batch);
+
+static inline int attention_group(const kv_shape *shape) {
+    return shape->query_heads / shape->kv_heads;
+}

@@ -10,18 +10,19 @@ constexpr int CHUNK = 8; /* operands in 16 bytes */
  * load_matrices reads lie in different banks. */
 template <int ROWS, int COLUMNS> struct tile {
     static constexpr int CHUNKS = COLUMNS / CHUNK;
-    static_assert(CHUNKS % 8 == 0);
+    static constexpr int PERMUTED_CHUNKS = CHUNKS % 8 == 0 ? 8 : 4; /* with 4, rows alternate between banks */
+    static_assert(CHUNKS % PERMUTED_CHUNKS == 0);
 
     uint4 chunks[ROWS][CHUNKS];
 
     DEVICE_FUNCTION uint4 *at(int row, int chunk) {
-        return &chunks[row][chunk ^ (row & 7)];
+        return &chunks[row][chunk ^ ((row & 7) * PERMUTED_CHUNKS >> 3)];
     }
 
     /* The place of chunk + offset, for a sum that does not carry out of the permuted bits. A constant offset
      * then costs no register. */
     DEVICE_FUNCTION uint4 *at(int row, int chunk, int offset) {
-        return at(row, chunk + offset % 8) + offset / 8 * 8;
+        return at(row, chunk + offset % PERMUTED_CHUNKS) + offset / PERMUTED_CHUNKS * PERMUTED_CHUNKS;
     }
 };
 

@@ -21,7 +21,7 @@ struct copy_block_kernel {
 void cuda_copy_block(gpu *gpu, const kv_pool *pool, int block, void *host, cudaMemcpyKind direction) {
     assert((uintptr_t)host % sizeof(uint4) == 0);
     const kv_shape *shape = &pool->shape;
-    size_t slot_chunks = slot_elements(shape) * sizeof(uint16_t) / sizeof(uint4);
+    size_t slot_chunks = slot_bytes(shape) / sizeof(uint4);
     size_t piece = shape->block_size * slot_chunks;
     size_t pool_stride = pool->slots * slot_chunks;
     uint4 *in_pool = (uint4 *)pool->data + block * piece;

@@ -137,7 +137,7 @@ static kv_pool *new_kv_pool(backend *backend, const kv_shape *shape, int block_c
     pool->plan = attention_plan_new(&cuda->gpu, pool, &cuda->passes.limits);
     cuda->passes.pool = pool;
     passes_reserve(&cuda->passes);
-    pool->data = (uint16_t *)gpu_take(&cuda->gpu, block_count * kv_block_bytes(shape), MEMORY_POOL);
+    pool->data = (uint8_t *)gpu_take(&cuda->gpu, block_count * kv_block_bytes(shape), MEMORY_POOL);
     return gpu_report(&cuda->gpu, error) ? pool : NULL;
 }
 

@@ -115,11 +115,15 @@ static bool run_out(gpu *gpu, size_t bytes, memory_use use) {
                      gpu->total_bytes / MIB, unused / MIB, gpu->allowed_bytes / MIB, ADVICE[use][1]);
 }
 
+size_t gpu_margin_bytes(const gpu *gpu) {
+    return gpu->total_bytes / MARGIN_SHARE;
+}
+
 size_t gpu_spare_bytes(gpu *gpu) {
     size_t unused = free_bytes(gpu);
     size_t allowed = gpu->allowed_bytes - MIN(gpu->allowed_bytes, gpu->taken_bytes);
     size_t room = MIN(allowed, unused);
-    return room - MIN(room, gpu->total_bytes / MARGIN_SHARE);
+    return room - MIN(room, gpu_margin_bytes(gpu));
 }
 
 bool gpu_open(gpu *gpu, const cuda_settings *settings, char *name, size_t name_size) {

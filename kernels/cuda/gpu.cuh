@@ -77,6 +77,8 @@ struct scratch {
 /* It may move, and lose what it held. */
 void scratch_grow(gpu *gpu, scratch *scratch, size_t bytes, memory_use use = MEMORY_SCRATCH);
 
+/* What is kept from the KV pool, for graphs, loaded kernels and attention's partial sums. */
+size_t gpu_margin_bytes(const gpu *gpu);
 /* What the allowed share leaves for the KV pool. */
 size_t gpu_spare_bytes(gpu *gpu);
 

@@ -1,8 +1,12 @@
-/* Preparing a head for the pool. A head belongs to `lanes` neighbouring lanes: a power of two, up to WARP. */
+/* Preparing a head for the pool. A head belongs to `lanes` neighbouring lanes: a power of two, up to WARP.
+ *
+ * Attention multiplies a masked value by zero, which must give zero. So a position with anything that is not
+ * finite is spoilt: its value is stored as finite and its key as NaN, and only the rows that see it fail. */
 #pragma once
 
 #include "kernels/cuda/block.cuh"
-#include "kernels/cuda/layout.cuh"
+#include "kernels/cuda/destination.cuh"
+#include "kernels/fp8.h"
 
 /* The whole warp calls it. */
 DEVICE_FUNCTION float sum_of_lanes(float value, int lanes) {
@@ -12,39 +16,27 @@ DEVICE_FUNCTION float sum_of_lanes(float value, int lanes) {
     return value;
 }
 
-/* Pairs of elements, f32 or operands, read as f32. */
-struct pair_reader {
-    const void *data;
-    dtype type;
-
-    DEVICE_FUNCTION float2 operator[](size_t pair) const {
-        if (type == DTYPE_F32) {
-            return ((const float2 *)data)[pair];
-        }
-        uint32_t bits = ((const uint32_t *)data)[pair];
-        return {widen(type, (uint16_t)bits), widen(type, bits >> 16)};
-    }
-
-    DEVICE_FUNCTION pair_reader operator+(size_t pairs) const {
-        return {(const char *)data + 2 * pairs * dtype_bytes(type), type};
-    }
-};
-
-/* The whole warp calls it. */
-template <class Pairs>
-DEVICE_FUNCTION float inverse_root_mean_square(Pairs head, int pairs, float epsilon, int lanes) {
-    float squares = 0;
-    for (int pair = threadIdx.x & (lanes - 1); pair < pairs; pair += lanes) {
-        float2 value = head[pair];
-        squares += value.x * value.x + value.y * value.y;
-    }
-    return 1 / sqrtf(sum_of_lanes(squares, lanes) / (float)(2 * pairs) + epsilon);
-}
-
-DEVICE_FUNCTION float2 normed_pair(float2 value, float inverse, float2 scale) {
-    return {value.x * inverse * scale.x, value.y * inverse * scale.y};
+/* The whole warp calls it, each lane with the sum of its own squares. */
+DEVICE_FUNCTION float inverse_root_mean_square(float squares, int size, float epsilon, int lanes) {
+    return 1 / sqrtf(sum_of_lanes(squares, lanes) / (float)size + epsilon);
 }
 
 DEVICE_FUNCTION bool pair_is_finite(dtype operand, uint32_t pair) {
-    return fabsf(widen(operand, (uint16_t)pair)) < INFINITY && fabsf(widen(operand, pair >> 16)) < INFINITY;
+    uint32_t exponent = operand == DTYPE_BF16 ? 0x7F80 : 0x7C00;
+    return (pair & exponent) != exponent && (pair >> 16 & exponent) != exponent;
+}
+
+/* Stores operands in a head of the pool. `column` is a multiple of their number. */
+template <int PAIRS>
+DEVICE_FUNCTION void store_in_pool(uint8_t *head, int column, neighbours<uint32_t, PAIRS> pairs,
+                                   dtype operand, bool fp8) {
+    if (!fp8) {
+        *(decltype(pairs) *)&head[column * sizeof(uint16_t)] = pairs;
+        return;
+    }
+    UNROLLED
+    for (int i = 0; i < 2 * PAIRS; i++) {
+        float element = widen(operand, (uint16_t)(pairs.items[i / 2] >> i % 2 * 16));
+        head[fp8_pool_byte(column + i)] = fp8_round_saturating(element);
+    }
 }

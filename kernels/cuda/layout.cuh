@@ -18,11 +18,11 @@ struct activation {
 };
 
 /* [layers, kv_heads, slots, key then value], or only the key if it is latent. Position p is in slot block *
- * block_size + p % block_size. */
+ * block_size + p % block_size. Elements are operands in order, or FP8 in the order of fp8_pool_byte. */
 struct kv_pool {
     kv_shape shape;
     size_t slots;
-    uint16_t *data;
+    uint8_t *data;
     struct attention_plan *plan;
 };
 
@@ -38,12 +38,10 @@ struct device_row {
 struct device_batch {
     int32_t row_count;
     int32_t output_count;
-    int32_t task_count;
     const device_row *rows;
     const int32_t *output_rows;
     const int32_t *blocks;
-    const struct attention_member *members; /* [row_count] */
-    const struct attention_task *tasks;
+    const int32_t *piece_starts; /* as in attention_plan.cuh */
 };
 
 /* A batch is padded to one of a few sizes, each of which has its algorithms and its graph. */
@@ -59,8 +57,10 @@ struct step {
     struct deferred *deferred;
     const device_batch *batch;
     const sample_result *draws;
-    bucket buckets[2];   /* by extent */
-    int attention_tasks; /* a guess serves: it only sizes a grid */
+    bucket buckets[2];                                /* by extent */
+    const struct attention_member *attention_members; /* one for each row of the bucket */
+    const struct attention_task *attention_tasks;
+    bool attention_folds;
 };
 
 static inline bucket bucket_after(bucket previous) {
@@ -98,10 +98,23 @@ SHARED_FUNCTION float element_at(const void *data, dtype type, size_t index) {
     return type == DTYPE_F32 ? ((const float *)data)[index] : widen(type, ((const uint16_t *)data)[index]);
 }
 
-static inline int slot_elements(const kv_shape *shape) {
-    return (shape->latent_size > 0 ? 1 : 2) * shape->head_size;
+constexpr uint32_t NAN_PAIR = 0x7FFF7FFF; /* in both operand types */
+
+/* Of each 16 columns, the first 8 are the even bytes and the last 8 the odd ones. Then a 16-bit matrix load
+ * gives each lane the elements that the tensor cores want from it, of keys and of values alike. */
+SHARED_FUNCTION int fp8_pool_byte(int column) {
+    return (column & ~15) + (column & 7) * 2 + (column >> 3 & 1);
 }
 
-static inline uint16_t *pool_layer(const kv_pool *pool, int layer) {
-    return pool->data + (size_t)layer * pool->shape.kv_heads * pool->slots * slot_elements(&pool->shape);
+/* Of a key or a value. */
+static inline int head_bytes(const kv_shape *shape) {
+    return shape->head_size * (shape->fp8 ? sizeof(uint8_t) : sizeof(uint16_t));
+}
+
+static inline int slot_bytes(const kv_shape *shape) {
+    return (shape->latent_size > 0 ? 1 : 2) * head_bytes(shape);
+}
+
+static inline uint8_t *pool_layer(const kv_pool *pool, int layer) {
+    return pool->data + (size_t)layer * pool->shape.kv_heads * pool->slots * slot_bytes(&pool->shape);
 }

@@ -5,7 +5,12 @@
 #include "kernels/cuda/products.cuh"
 
 constexpr int SMALLEST_BLOCK_SIZE = 16;
-constexpr int TASKS_PER_DECODE_ROW = 2;
+
+/* Besides the buckets, what the kernels of a pass depend on. */
+struct variant {
+    bool adapted;
+    bool folds;
+};
 
 static int largest_decode_batch(const passes *passes) {
     return MIN(passes->limits.spans, passes->limits.rows);
@@ -13,9 +18,11 @@ static int largest_decode_batch(const passes *passes) {
 
 static void drop_graphs(passes *passes) {
     for (int i = 0; passes->graphs && i <= bucket_for(largest_decode_batch(passes)).index; i++) {
-        for (cudaGraphExec_t graph : passes->graphs[i]) {
-            if (graph) {
-                cudaGraphExecDestroy(graph);
+        for (auto &by_folds : passes->graphs[i]) {
+            for (cudaGraphExec_t graph : by_folds) {
+                if (graph) {
+                    cudaGraphExecDestroy(graph);
+                }
             }
         }
     }
@@ -35,48 +42,53 @@ void passes_reserve(passes *passes) {
     size_t bytes = staging_bytes<device_batch>(1) + staging_bytes<device_row>(limits->rows) +
                    staging_bytes<int32_t>(limits->spans);
     if (passes->pool) {
+        const attention_plan *plan = passes->pool->plan;
         bytes +=
             staging_bytes<int32_t>((size_t)limits->spans * howmany(limits->positions, SMALLEST_BLOCK_SIZE)) +
-            staging_bytes<attention_member>(limits->rows) +
-            staging_bytes<attention_task>(passes->pool->plan->task_capacity);
+            staging_bytes<attention_member>(bucket_for(limits->rows).rows) +
+            staging_bytes<attention_task>(plan->task_capacity) +
+            staging_bytes<int32_t>(plan->partial_capacity);
     }
     staging_open(passes->common.gpu, &passes->batches, bytes);
     passes->common.batch = (const device_batch *)passes->batches.on_device;
 }
 
-static void issue(step step, bool adapted, forward_pass *pass, void *model) {
+static void issue(const passes *passes, bucket rows, bucket outputs, variant variant, forward_pass *pass,
+                  void *model) {
     deferred deferred = {};
+    step step = passes->common;
     step.deferred = &deferred;
+    step.buckets[EXTENT_ROWS] = rows;
+    step.buckets[EXTENT_OUTPUTS] = outputs;
+    /* Where send_plan puts them. A kernel that knows this starts with one load less. */
+    const char *members = passes->batches.on_device + staging_bytes<device_batch>(1);
+    step.attention_members = (const attention_member *)members;
+    step.attention_tasks = (const attention_task *)(members + staging_bytes<attention_member>(rows.rows));
+    step.attention_folds = variant.folds;
     step.gpu->in_pass = true;
-    adapters_begin_pass(&step.products->adapters, adapted);
+    adapters_begin_pass(&step.products->adapters, variant.adapted);
     pass(model, &step);
     deferred_flush(&step);
     step.gpu->in_pass = false;
 }
 
-static void issue_for_decode(passes *passes, bucket bucket, bool adapted, forward_pass *pass, void *model) {
-    step step = passes->common;
-    step.buckets[EXTENT_ROWS] = bucket;
-    step.buckets[EXTENT_OUTPUTS] = bucket;
-    step.attention_tasks = TASKS_PER_DECODE_ROW * bucket.rows;
-    issue(step, adapted, pass, model);
-}
-
 /* A recording may not allocate, and only the pass knows whether it calls the host. */
 static void rehearse(passes *passes, forward_pass *pass, void *model) {
     passes->common.gpu->rehearsing = true;
-    issue_for_decode(passes, bucket_for(1), true, pass, model);
+    issue(passes, bucket_for(1), bucket_for(1), {.adapted = true}, pass, model);
     passes->common.gpu->rehearsing = false;
 }
 
-static void record_graph(passes *passes, bucket bucket, bool adapted, forward_pass *pass, void *model) {
+static void record_graph(passes *passes, bucket bucket, variant variant, forward_pass *pass, void *model) {
     gpu *gpu = passes->common.gpu;
-    if (!gpu_check(gpu, cudaStreamBeginCapture(gpu->stream, cudaStreamCaptureModeThreadLocal),
+    /* After a failure a capture would begin, and nothing would end it. */
+    if (gpu->failure.code != ERROR_NONE ||
+        !gpu_check(gpu, cudaStreamBeginCapture(gpu->stream, cudaStreamCaptureModeThreadLocal),
                    "recording a graph")) {
         return;
     }
-    issue_for_decode(passes, bucket, adapted, pass, model);
-    cudaGraphExec_t *recorded = &passes->graphs[bucket.index][adapted];
+    issue(passes, bucket, bucket, variant, pass, model);
+    cudaGraphExec_t *recorded = &passes->graphs[bucket.index][variant.adapted][variant.folds];
     cudaGraph_t graph = NULL;
     if (gpu_check(gpu, cudaStreamEndCapture(gpu->stream, &graph), "recording a graph") &&
         gpu_check(gpu, cudaGraphInstantiate(recorded, graph, 0),
@@ -96,13 +108,14 @@ static void record_graphs(passes *passes, forward_pass *pass, void *model) {
     passes->recorded_pass = pass;
     passes->recorded_model = model;
     rehearse(passes, pass, model);
-    /* After a failure a capture would begin, and nothing would end it. */
-    const error *failure = &passes->common.gpu->failure;
-    for (bucket bucket = {}; bucket.rows < most_rows && failure->code == ERROR_NONE;) {
+    bool may_adapt = passes->common.products->adapters.count > 0;
+    bool may_fold = passes->pool && passes->limits.positions > SPLIT_POSITIONS;
+    for (bucket bucket = {}; bucket.rows < most_rows;) {
         bucket = bucket_after(bucket);
-        record_graph(passes, bucket, false, pass, model);
-        if (passes->common.products->adapters.count > 0 && failure->code == ERROR_NONE) {
-            record_graph(passes, bucket, true, pass, model);
+        for (int adapted = 0; adapted <= may_adapt; adapted++) {
+            for (int folds = 0; folds <= may_fold; folds++) {
+                record_graph(passes, bucket, {adapted == 1, folds == 1}, pass, model);
+            }
         }
     }
 }
@@ -123,27 +136,32 @@ static void describe_rows(device_row *rows, const batch *batch, const kv_pool *p
     }
 }
 
-/* Returns how many tasks attention has. */
-static int send_batch(passes *passes, const batch *batch) {
+/* Right after the header. The members that pad the bucket have nothing to fold. */
+static void send_plan(staging *staging, device_batch *header, const attention_plan *plan,
+                      const batch *batch) {
+    int padded = bucket_for(batch->row_count).rows;
+    attention_member *members = staging_take<attention_member>(staging, padded);
+    memcpy(members, plan->members, batch->row_count * sizeof *members);
+    memset(members + batch->row_count, 0, (padded - batch->row_count) * sizeof *members);
+    staging_add(staging, plan->tasks, plan->task_count);
+    header->piece_starts = staging_add(staging, plan->piece_starts, plan->piece_count);
+    header->blocks = staging_add(staging, batch->blocks, batch->block_count);
+}
+
+static void send_batch(passes *passes, const batch *batch) {
     staging *staging = &passes->batches;
     staging_begin(passes->common.gpu, staging);
     device_batch *header = staging_take<device_batch>(staging, 1);
+    *header = {.row_count = batch->row_count, .output_count = batch->output_count};
+    if (passes->pool) {
+        attention_plan_batch(passes->pool->plan, batch);
+        send_plan(staging, header, passes->pool->plan, batch);
+    }
     device_row *rows = staging_take<device_row>(staging, batch->row_count);
     describe_rows(rows, batch, passes->pool);
-    *header = {.row_count = batch->row_count,
-               .output_count = batch->output_count,
-               .rows = staging_destination(staging, rows),
-               .output_rows = staging_add(staging, batch->output_rows, batch->output_count)};
-    if (passes->pool) {
-        attention_plan *plan = passes->pool->plan;
-        attention_plan_batch(plan, batch);
-        header->task_count = plan->task_count;
-        header->blocks = staging_add(staging, batch->blocks, batch->block_count);
-        header->members = staging_add(staging, plan->members, batch->row_count);
-        header->tasks = staging_add(staging, plan->tasks, plan->task_count);
-    }
+    header->rows = staging_destination(staging, rows);
+    header->output_rows = staging_add(staging, batch->output_rows, batch->output_count);
     staging_send(passes->common.gpu, staging);
-    return header->task_count;
 }
 
 void passes_submit(passes *passes, const batch *batch, forward_pass *pass, void *model) {
@@ -151,19 +169,19 @@ void passes_submit(passes *passes, const batch *batch, forward_pass *pass, void 
     if (!passes->eager && (pass != passes->recorded_pass || model != passes->recorded_model)) {
         record_graphs(passes, pass, model);
     }
-    step step = passes->common;
-    step.attention_tasks = send_batch(passes, batch);
-    step.buckets[EXTENT_ROWS] = bucket_for(batch->row_count);
-    step.buckets[EXTENT_OUTPUTS] = bucket_for(batch->output_count);
+    send_batch(passes, batch);
     if (gpu->failure.code != ERROR_NONE) {
         return;
     }
-    int bucket = step.buckets[EXTENT_ROWS].index;
-    bool suits_graph = batch->row_count == batch->span_count || bucket == step.buckets[EXTENT_OUTPUTS].index;
-    bool adapted = adapters_are_used(&step.products->adapters, batch);
-    if (!passes->eager && suits_graph) {
-        gpu_check(gpu, cudaGraphLaunch(passes->graphs[bucket][adapted], gpu->stream), "launching a graph");
+    bucket rows = bucket_for(batch->row_count);
+    bucket outputs = bucket_for(batch->output_count);
+    variant variant = {.adapted = adapters_are_used(&passes->common.products->adapters, batch),
+                       .folds = passes->pool && passes->pool->plan->partial_count > 0};
+    if (!passes->eager && (batch->row_count == batch->span_count || rows.index == outputs.index)) {
+        gpu_check(gpu,
+                  cudaGraphLaunch(passes->graphs[rows.index][variant.adapted][variant.folds], gpu->stream),
+                  "launching a graph");
     } else {
-        issue(step, adapted, pass, model);
+        issue(passes, rows, outputs, variant, pass, model);
     }
 }

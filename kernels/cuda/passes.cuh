@@ -14,7 +14,8 @@ struct passes {
 
     forward_pass *recorded_pass;
     void *recorded_model;
-    cudaGraphExec_t (*graphs)[2]; /* by bucket, up to limits.spans, and by whether any row has an adapter */
+    /* By bucket, up to limits.spans; by whether any row has an adapter; and by whether attention folds. */
+    cudaGraphExec_t (*graphs)[2][2];
 };
 
 /* Makes room for batches. Called again when `pool` is set. */

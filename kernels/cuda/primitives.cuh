@@ -57,6 +57,21 @@ DEVICE_FUNCTION void load_matrices_transposed(uint32_t (&out)[4], const uint4 *r
                  : "memory");
 }
 
+/* The same for two matrices, which the first 16 lanes name. */
+DEVICE_FUNCTION void load_matrices(uint32_t (&out)[2], const uint4 *row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(out[0]), "=r"(out[1])
+                 : "r"(shared_address(row))
+                 : "memory");
+}
+
+DEVICE_FUNCTION void load_matrices_transposed(uint32_t (&out)[2], const uint4 *row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(out[0]), "=r"(out[1])
+                 : "r"(shared_address(row))
+                 : "memory");
+}
+
 /* sums [16, 8] += a [16, 16] * b [16, 8]. Lane l has columns 2 (l % 4) and the next, of row l / 4 in sums 0
  * and 1, and of the row 8 below in sums 2 and 3. */
 template <dtype OPERAND>
@@ -111,6 +126,12 @@ DEVICE_FUNCTION float quick_exp2(float power) {
 /* The value of the lane whose number differs by the bits of `mask`. The whole warp calls it. */
 template <class Value> DEVICE_FUNCTION Value exchange(Value value, int mask) {
     return __shfl_xor_sync(0xFFFFFFFF, value, mask);
+}
+
+/* In the block. The compiler can tell that a shuffle's result is the same in every lane, so branches on it
+ * need no code for divergence. The whole warp calls it. */
+DEVICE_FUNCTION int warp_index() {
+    return __shfl_sync(0xFFFFFFFF, threadIdx.x / 32, 0);
 }
 
 /* After a dependent launch, waits until the kernels ahead have ended and their writes can be seen. After any

@@ -1,91 +1,135 @@
-/* The arithmetic of attention, for the 16 queries of one warp. A query's numbers never meet another's, so
- * they are the same in any place of any task. Scores are in powers of two. */
+/* The arithmetic of attention, for the 16 queries of one warp. A query's numbers never meet another's, nor a
+ * value column's another's, so they are the same in any place of any task. Scores are in powers of two. */
 #pragma once
 
-#include "kernels/cuda/block.cuh"
+#include "kernels/cuda/destination.cuh"
+#include "kernels/cuda/kv_tile.cuh"
 
 /* The top score before there is any. It is finite, so that folding in nothing multiplies by exactly 1. */
 #define NO_SCORE (-1e30F)
 
-/* Folds one split into the splits before it. */
+/* Folds some positions into those before them. */
 struct fold {
     float kept;
     float added;
 
     /* Updates the total's top score and mass. */
-    DEVICE_FUNCTION fold(float2 &total, float2 split) {
-        float top = fmaxf(total.x, split.x);
+    DEVICE_FUNCTION fold(float2 &total, float2 part) {
+        float top = fmaxf(total.x, part.x);
         kept = quick_exp2(total.x - top);
-        added = quick_exp2(split.x - top);
-        total = {top, apply(total.y, split.y)};
+        added = quick_exp2(part.x - top);
+        total = {top, apply(total.y, part.y)};
     }
 
-    DEVICE_FUNCTION float apply(float total, float split) const {
-        return fmaf(split, added, total * kept);
+    DEVICE_FUNCTION float apply(float total, float part) const {
+        return fmaf(part, added, total * kept);
     }
 };
 
 /* Adding zero leaves one sign for a sum of zero. */
-DEVICE_FUNCTION uint32_t normalised_pair(dtype operand, float first, float second, float mass) {
-    float inverse = 1 / mass;
-    return round_pair(operand, fmaf(first, inverse, 0), fmaf(second, inverse, 0));
+DEVICE_FUNCTION uint32_t normalised_pair(dtype operand, float2 sums, float inverse_mass) {
+    return round_pair(operand, fmaf(sums.x, inverse_mass, 0), fmaf(sums.y, inverse_mass, 0));
 }
 
 /* Weighted sums of values, laid out as multiply_add leaves them. A lane has two queries, its `side`s. The
- * columns are in runs of 16, which start PITCH apart. */
-template <int WIDTH, int PITCH> struct weighted_sums {
-    float sums[WIDTH / 8][4];
-    float2 scales[2]; /* the top score, and the mass: of this lane's positions alone, until it is folded */
-
-    /* How many chunks of the head it is from the first of `sums` to the given one. */
-    static DEVICE_FUNCTION int chunk_offset(int index) {
-        return index / 2 * (PITCH / CHUNK) + index % 2;
-    }
+ * columns are STEPS runs of 16. A Number that is volatile keeps them in local memory, not in registers. */
+template <int STEPS, class Number = float> struct weighted_sums {
+    Number sums[2 * STEPS][4];
+    Number tops[2];   /* the top score */
+    Number masses[2]; /* in a split, of this lane's positions alone until they are added up */
 
     DEVICE_FUNCTION void clear() {
         UNROLLED
-        for (int i = 0; i < WIDTH / 2; i++) {
+        for (int i = 0; i < 8 * STEPS; i++) {
             sums[i / 4][i % 4] = 0;
         }
-        scales[0] = scales[1] = {NO_SCORE, 0};
+        UNROLLED
+        for (int side = 0; side < 2; side++) {
+            tops[side] = NO_SCORE;
+            masses[side] = 0;
+        }
+    }
+
+    template <class Other> DEVICE_FUNCTION void copy(const weighted_sums<STEPS, Other> &other) {
+        UNROLLED
+        for (int i = 0; i < 8 * STEPS; i++) {
+            sums[i / 4][i % 4] = other.sums[i / 4][i % 4];
+        }
+        UNROLLED
+        for (int side = 0; side < 2; side++) {
+            tops[side] = other.tops[side];
+            masses[side] = other.masses[side];
+        }
+    }
+
+    template <class Other> DEVICE_FUNCTION void fold_in(const weighted_sums<STEPS, Other> &later) {
+        float2 scales[] = {{tops[0], masses[0]}, {tops[1], masses[1]}};
+        fold folds[] = {{scales[0], {later.tops[0], later.masses[0]}},
+                        {scales[1], {later.tops[1], later.masses[1]}}};
+        UNROLLED
+        for (int side = 0; side < 2; side++) {
+            tops[side] = scales[side].x;
+            masses[side] = scales[side].y;
+        }
+        UNROLLED
+        for (int run = 0; run < 2 * STEPS; run++) {
+            float folded[4];
+            UNROLLED
+            for (int i = 0; i < 4; i++) {
+                folded[i] = folds[i / 2].apply(sums[run][i], later.sums[run][i]);
+            }
+            UNROLLED
+            for (int i = 0; i < 4; i++) {
+                sums[run][i] = folded[i];
+            }
+        }
     }
 
     /* Turns one side's scores into weights. All get 0 but the `window` that end with `last_seen`, which is
      * counted from the tile's start. */
     template <int COUNT>
     DEVICE_FUNCTION void weigh(float (&scores)[COUNT][4], int side, int last_seen, int window, float scale) {
-        int last_own = last_seen - (int)threadIdx.x % 4 * 2;
-        float top = scales[side].x;
+        auto score = [&](int i) -> float & { return scores[i / 2][2 * side + i % 2]; };
         UNROLLED
         for (int i = 0; i < 2 * COUNT; i++) {
-            float &score = scores[i / 2][2 * side + i % 2];
-            unsigned age = last_own - (i / 2 * 8 + i % 2);
-            score = age < (unsigned)window ? score * scale : -INFINITY;
-            top = fmaxf(top, score);
+            score(i) *= scale;
+        }
+        if (last_seen < 8 * COUNT - 1 || last_seen >= window) {
+            int last_own = last_seen - (int)threadIdx.x % 4 * 2;
+            UNROLLED
+            for (int i = 0; i < 2 * COUNT; i++) {
+                unsigned age = last_own - (i / 2 * 8 + i % 2);
+                score(i) = age < (unsigned)window ? score(i) : -INFINITY;
+            }
+        }
+        float top = tops[side];
+        UNROLLED
+        for (int i = 0; i < 2 * COUNT; i++) {
+            top = fmaxf(top, score(i));
         }
         top = fmaxf(top, exchange(top, 1));
         top = fmaxf(top, exchange(top, 2));
-        float kept = quick_exp2(scales[side].x - top);
-        float mass = scales[side].y * kept;
+        float kept = quick_exp2(tops[side] - top);
+        float mass = masses[side] * kept;
         UNROLLED
         for (int i = 0; i < 2 * COUNT; i++) {
-            float &score = scores[i / 2][2 * side + i % 2];
-            score = quick_exp2(score - top);
-            mass += score;
+            score(i) = quick_exp2(score(i) - top);
+            mass += score(i);
         }
-        scales[side] = {top, mass};
+        tops[side] = top;
+        masses[side] = mass;
         UNROLLED
-        for (int i = 0; i < WIDTH / 4; i++) {
+        for (int i = 0; i < 4 * STEPS; i++) {
             sums[i / 2][2 * side + i % 2] *= kept;
         }
     }
 
-    template <dtype OPERAND, int POSITIONS, int COLUMNS>
-    DEVICE_FUNCTION void add_values(const float (&weights)[POSITIONS / 8][4],
-                                    tile<POSITIONS, COLUMNS> &values, int first_chunk) {
-        int lane = threadIdx.x % WARP;
+    /* The columns are the tile's steps from `first_step` on, PITCH apart. */
+    template <dtype OPERAND, int PITCH, class Tile>
+    DEVICE_FUNCTION void add_values(const float (&weights)[Tile::POSITIONS / 8][4], Tile &values,
+                                    int first_step) {
         UNROLLED
-        for (int group = 0; group < POSITIONS / 8; group += 2) {
+        for (int group = 0; group < Tile::POSITIONS / 8; group += 2) {
             uint32_t rounded[4];
             UNROLLED
             for (int i = 0; i < 4; i++) {
@@ -93,68 +137,60 @@ template <int WIDTH, int PITCH> struct weighted_sums {
                 rounded[i] = round_pair(OPERAND, from[i % 2 * 2], from[i % 2 * 2 + 1]);
             }
             UNROLLED
-            for (int chunk = 0; chunk < WIDTH / CHUNK; chunk += 2) {
+            for (int step = 0; step < STEPS; step++) {
                 uint32_t loaded[4];
-                load_matrices_transposed(
-                    loaded, values.at(8 * group + lane % 16, first_chunk + lane / 16, chunk_offset(chunk)));
-                multiply_add<OPERAND>(sums[chunk], rounded, loaded[0], loaded[1]);
-                multiply_add<OPERAND>(sums[chunk + 1], rounded, loaded[2], loaded[3]);
+                values.load_values(loaded, 8 * group, first_step, step * PITCH);
+                multiply_add<OPERAND>(sums[2 * step], rounded, loaded[0], loaded[1]);
+                multiply_add<OPERAND>(sums[2 * step + 1], rounded, loaded[2], loaded[3]);
             }
         }
     }
 
-    /* Leaves `split` clear. */
-    DEVICE_FUNCTION void fold_in(weighted_sums &split) {
+    DEVICE_FUNCTION void add_up_masses() {
         UNROLLED
         for (int side = 0; side < 2; side++) {
-            float2 scale = split.scales[side];
-            scale.y += exchange(scale.y, 1);
-            scale.y += exchange(scale.y, 2);
-            fold folding(scales[side], scale);
-            UNROLLED
-            for (int i = 0; i < WIDTH / 4; i++) {
-                float &sum = sums[i / 2][2 * side + i % 2];
-                sum = folding.apply(sum, split.sums[i / 2][2 * side + i % 2]);
-            }
+            masses[side] += exchange(masses[side], 1);
+            masses[side] += exchange(masses[side], 2);
         }
-        split.clear();
     }
 };
 
-template <int WIDTH, int PITCH> struct running_sums {
-    weighted_sums<WIDTH, PITCH> total; /* of the splits that have ended */
-    weighted_sums<WIDTH, PITCH> split;
+/* A lane's part of 16 columns of its warp's queries, as multiply_add takes it. */
+using query_fragment = neighbours<uint32_t, 4>;
 
-    DEVICE_FUNCTION running_sums() {
-        total.clear();
-        split.clear();
+/* scores [16, 8 * GROUPS] += a warp's queries . the keys from `first_row` on, over the queries' steps. */
+template <dtype OPERAND, int PITCH, int GROUPS, int STEPS, class Tile>
+DEVICE_FUNCTION void add_scores(float (&scores)[GROUPS][4], const query_fragment (&queries)[STEPS],
+                                Tile &keys, int first_row, int first_step) {
+    UNROLLED
+    for (int step = 0; step < STEPS; step++) {
+        UNROLLED
+        for (int group = 0; group < GROUPS; group += 2) {
+            uint32_t loaded[4];
+            keys.load_keys(loaded, first_row + 8 * group, first_step, step * PITCH);
+            multiply_add<OPERAND>(scores[group], queries[step].items, loaded[0], loaded[1]);
+            multiply_add<OPERAND>(scores[group + 1], queries[step].items, loaded[2], loaded[3]);
+        }
+    }
+}
+
+/* Scores on their way from one warp to others, GROUPS of 8 positions from each. A lane reads what the same
+ * lane wrote. */
+template <int WARPS, int GROUPS> struct score_exchange {
+    float4 scores[WARPS][GROUPS][WARP];
+
+    DEVICE_FUNCTION void write(const float (&own)[GROUPS][4]) {
+        UNROLLED
+        for (int i = 0; i < GROUPS; i++) {
+            scores[threadIdx.x / WARP][i][threadIdx.x % WARP] = {own[i][0], own[i][1], own[i][2], own[i][3]};
+        }
+    }
+
+    DEVICE_FUNCTION void read(float (&out)[4], int warp, int group) const {
+        float4 given = scores[warp][group][threadIdx.x % WARP];
+        out[0] = given.x;
+        out[1] = given.y;
+        out[2] = given.z;
+        out[3] = given.w;
     }
 };
-
-/* scores [16, POSITIONS] += 16 columns of a warp's queries . those of the keys that start at chunk + offset
- */
-template <dtype OPERAND, int POSITIONS, int WIDTH>
-DEVICE_FUNCTION void add_score_step(float (&scores)[POSITIONS / 8][4], const uint32_t (&queries)[4],
-                                    tile<POSITIONS, WIDTH> &keys, int chunk, int offset) {
-    int lane = threadIdx.x % WARP;
-    UNROLLED
-    for (int group = 0; group < POSITIONS / 8; group += 2) {
-        uint32_t key[4];
-        load_matrices(key, keys.at(8 * (group + lane / 16) + lane % 8, chunk + lane / 8 % 2, offset));
-        multiply_add<OPERAND>(scores[group], queries, key[0], key[1]);
-        multiply_add<OPERAND>(scores[group + 1], queries, key[2], key[3]);
-    }
-}
-
-/* scores [16, POSITIONS] += this warp's queries . keys */
-template <dtype OPERAND, int QUERIES, int POSITIONS, int WIDTH>
-DEVICE_FUNCTION void add_scores(float (&scores)[POSITIONS / 8][4], tile<QUERIES, WIDTH> &queries,
-                                tile<POSITIONS, WIDTH> &keys) {
-    int lane = threadIdx.x % WARP;
-    UNROLLED
-    for (int chunk = 0; chunk < WIDTH / CHUNK; chunk += 2) {
-        uint32_t query[4];
-        load_matrices(query, queries.at(threadIdx.x / WARP * 16 + lane % 16, chunk + lane / 16));
-        add_score_step<OPERAND>(scores, query, keys, 0, chunk);
-    }
-}

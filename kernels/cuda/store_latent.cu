@@ -6,7 +6,7 @@ struct store_latent_kernel {
     static constexpr int THREADS = 128;
 
     uint32_t *queries;
-    uint32_t *layer;
+    uint8_t *layer;
     const float2 *absorbed;
     const float2 *rotary_queries;
     const float2 *compressed;
@@ -14,7 +14,9 @@ struct store_latent_kernel {
     const float *angles;
     const device_batch *batch;
     dtype operand;
+    bool fp8;
     float epsilon;
+    int slot_bytes;
     int query_heads;
     int latent_pairs;
     int rotary_pairs;
@@ -38,24 +40,34 @@ struct store_latent_kernel {
         }
     }
 
-    /* Attention multiplies a masked value by zero, which must give zero. So a value that is not finite is
-     * stored as zero, and the rest of its key as NaN: the rows that do see it still fail. */
+    /* Returns whether the pair is finite, and stores zeros if not. */
+    DEVICE_FUNCTION bool store_pair(uint8_t *key, int pair, uint32_t rounded) const {
+        bool finite = pair_is_finite(operand, rounded);
+        store_in_pool<1>(key, 2 * pair, {finite ? rounded : 0}, operand, fp8);
+        return finite;
+    }
+
     DEVICE_FUNCTION void store_key(size_t row) const {
         const float2 *from = compressed + row * (latent_pairs + rotary_pairs);
-        uint32_t *to = layer + (size_t)batch->rows[row].slot * (latent_pairs + rotary_pairs);
-        float inverse = inverse_root_mean_square(from, latent_pairs, epsilon, WARP);
-        float faults = 0;
-        for (int pair = threadIdx.x % WARP; pair < latent_pairs; pair += WARP) {
-            float2 value = normed_pair(from[pair], inverse, scale[pair]);
-            uint32_t rounded = round_pair(operand, value.x, value.y);
-            bool finite = pair_is_finite(operand, rounded);
-            to[pair] = finite ? rounded : 0;
-            faults += finite ? 0 : 1;
+        uint8_t *key = layer + (size_t)batch->rows[row].slot * slot_bytes;
+        int lane = threadIdx.x % WARP;
+        float squares = 0;
+        for (int pair = lane; pair < latent_pairs; pair += WARP) {
+            squares += from[pair].x * from[pair].x + from[pair].y * from[pair].y;
         }
-        bool spoilt = sum_of_lanes(faults, WARP) > 0;
-        for (int pair = threadIdx.x % WARP; pair < rotary_pairs; pair += WARP) {
-            to[latent_pairs + pair] =
-                spoilt ? round_pair(operand, NAN, NAN) : turned(from + latent_pairs, pair);
+        float inverse = inverse_root_mean_square(squares, 2 * latent_pairs, epsilon, WARP);
+        bool finite = true;
+        for (int pair = lane; pair < latent_pairs; pair += WARP) {
+            finite &= store_pair(key, pair,
+                                 round_pair(operand, from[pair].x * inverse * scale[pair].x,
+                                            from[pair].y * inverse * scale[pair].y));
+        }
+        for (int pair = lane; pair < rotary_pairs; pair += WARP) {
+            finite &= store_pair(key, latent_pairs + pair, turned(from + latent_pairs, pair));
+        }
+        /* The NaN must be in the key and not in the value. In FP8, only a key's first byte is read as one. */
+        if (sum_of_lanes(!finite, WARP) > 0 && lane == 0) {
+            store_in_pool<1>(key, fp8 ? 0 : 2 * latent_pairs, {NAN_PAIR}, operand, fp8);
         }
     }
 
@@ -79,7 +91,7 @@ void cuda_store_latent(step *step, activation *queries, kv_pool *pool, int layer
     int threads = (shape->query_heads + 1) * WARP;
     launch(step->gpu, dim3(step_rows(step, queries), howmany(threads, store_latent_kernel::THREADS)),
            store_latent_kernel{.queries = (uint32_t *)queries->data,
-                               .layer = (uint32_t *)pool_layer(pool, layer),
+                               .layer = pool_layer(pool, layer),
                                .absorbed = (const float2 *)latent->absorbed->data,
                                .rotary_queries = (const float2 *)latent->rotary_queries->data,
                                .compressed = (const float2 *)latent->compressed->data,
@@ -87,7 +99,9 @@ void cuda_store_latent(step *step, activation *queries, kv_pool *pool, int layer
                                .angles = (const float *)latent->angles->data,
                                .batch = step->batch,
                                .operand = queries->type,
+                               .fp8 = shape->fp8,
                                .epsilon = latent->norm.epsilon,
+                               .slot_bytes = slot_bytes(shape),
                                .query_heads = shape->query_heads,
                                .latent_pairs = shape->latent_size / 2,
                                .rotary_pairs = (shape->head_size - shape->latent_size) / 2});

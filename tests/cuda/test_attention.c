@@ -156,6 +156,11 @@ static void latent_attention_is_right_and_the_same_in_any_batch(void **state) {
     check_latent_attention(&BF16);
 }
 
+static void fp8_attention_is_right_and_the_same_in_any_batch(void **state) {
+    (void)state;
+    check_fp8_attention(&BF16);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_value_that_overflows_spoils_only_the_rows_that_see_it),
@@ -164,6 +169,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(rows_take_positions_biases_and_sums),
         cmocka_unit_test(windows_and_head_norms_are_right_and_the_same_in_any_batch),
         cmocka_unit_test(latent_attention_is_right_and_the_same_in_any_batch),
+        cmocka_unit_test(fp8_attention_is_right_and_the_same_in_any_batch),
     };
     cmocka_set_test_filter(argc > 1 ? argv[1] : NULL);
     return cmocka_run_group_tests(tests, NULL, NULL);

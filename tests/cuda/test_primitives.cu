@@ -25,9 +25,11 @@ struct lane_data {
 
     uint4 copied;
     uint32_t loaded[2][4]; /* plain, then transposed */
+    uint32_t loaded_two[2][2];
     uint32_t rounded;
     uint32_t fused[2]; /* of whole numbers, then of subnormals */
     uint32_t spread;
+    int warp;
     uint64_t exchanged;
     float exponential;
 };
@@ -60,6 +62,8 @@ template <dtype OPERAND> struct primitives_kernel {
         mine.copied = tiles.zeroed[lane];
         load_matrices(mine.loaded[0], &tiles.rows[row_named_by(lane)]);
         load_matrices_transposed(mine.loaded[1], &tiles.rows[row_named_by(lane)]);
+        load_matrices(mine.loaded_two[0], &tiles.rows[row_named_by(lane)]);
+        load_matrices_transposed(mine.loaded_two[1], &tiles.rows[row_named_by(lane)]);
         multiply_add<OPERAND>(mine.fragments.sums, mine.fragments.a, mine.fragments.b[0],
                               mine.fragments.b[1]);
         multiply_add<OPERAND>(mine.inexact.sums, mine.inexact.a, mine.inexact.b[0], mine.inexact.b[1]);
@@ -69,6 +73,7 @@ template <dtype OPERAND> struct primitives_kernel {
         mine.fused[1] = multiply_add_pairs<OPERAND>(mine.chunk.x & SUBNORMALS, LARGE_POWERS, 0);
         mine.spread = spread_bytes(mine.chunk.y, lane % 2);
         mine.exchanged = exchange((uint64_t)mine.chunk.x << 32 | mine.chunk.y, 6);
+        mine.warp = warp_index() + 1;
         mine.exponential = quick_exp2(mine.power);
     }
 };
@@ -154,8 +159,11 @@ template <dtype OPERAND> static void primitives_match_their_twins(void **) {
         const lane_data &data = lanes[lane];
         uint4 copied = lane % 2 ? data.chunk : uint4{};
         assert_memory_equal(&data.copied, &copied, sizeof copied);
-        assert_memory_equal(data.loaded[0], loaded[0][lane], sizeof data.loaded[0]);
-        assert_memory_equal(data.loaded[1], loaded[1][lane], sizeof data.loaded[1]);
+        for (int transposed = 0; transposed < 2; transposed++) {
+            assert_memory_equal(data.loaded[transposed], loaded[transposed][lane], sizeof data.loaded[0]);
+            assert_memory_equal(data.loaded_two[transposed], loaded[transposed][lane],
+                                sizeof data.loaded_two[0]);
+        }
         assert_memory_equal(data.fragments.sums, products[lane].sums, sizeof data.fragments.sums);
         if (capability <= LAST_MODELLED_CAPABILITY) {
             assert_memory_equal(data.inexact.sums, inexact[lane].sums, sizeof data.inexact.sums);
@@ -168,6 +176,7 @@ template <dtype OPERAND> static void primitives_match_their_twins(void **) {
                          twin::multiply_add_pairs(OPERAND, data.chunk.x & SUBNORMALS, LARGE_POWERS, 0));
         assert_int_equal(data.spread, twin::spread_bytes(data.chunk.y, lane % 2));
         assert_int_equal(data.exchanged, (uint64_t)lanes[lane ^ 6].chunk.x << 32 | lanes[lane ^ 6].chunk.y);
+        assert_int_equal(data.warp, 1);
         float expected = twin::quick_exp2(data.power);
         assert_true(fabsf(data.exponential - expected) <= (data.power == 0 ? 0 : 0x1p-21F * expected));
     }

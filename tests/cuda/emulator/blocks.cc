@@ -150,13 +150,6 @@ void require_shared(const uint4 *chunk) {
     require(offset < shared_size && offset % sizeof *chunk == 0, "a chunk is aligned, and in shared memory");
 }
 
-void load(uint32_t (&out)[4], const uint4 *row, int stop) {
-    require_shared(row);
-    warp.rows[lane()] = row;
-    yield(stop);
-    memcpy(out, warp.loaded[lane()], sizeof out);
-}
-
 } // namespace
 
 void run_grid(const kernel &kernel, dim3 grid, size_t shared_bytes) {
@@ -191,6 +184,13 @@ void copy_wait(int newest) {
         *copy->to = copy->bytes;
     }
     self.copies.erase(self.copies.begin(), copy);
+}
+
+void load_matrices(uint32_t *out, int count, const uint4 *row, bool transposed) {
+    require_shared(row);
+    warp.rows[lane()] = row;
+    yield(transposed ? LOAD_TRANSPOSED : LOAD);
+    std::copy_n(warp.loaded[lane()], count, out);
 }
 
 uint64_t exchange(uint64_t bits, int mask) {
@@ -236,14 +236,6 @@ void await_earlier_kernels() {
 
 void copy_commit() {
     fibers[threadIdx.x].committed_groups++;
-}
-
-void load_matrices(uint32_t (&out)[4], const uint4 *row) {
-    load(out, row, LOAD);
-}
-
-void load_matrices_transposed(uint32_t (&out)[4], const uint4 *row) {
-    load(out, row, LOAD_TRANSPOSED);
 }
 
 uint32_t round_pair(dtype operand, float low, float high) {

@@ -36,6 +36,7 @@ template <class Kernel> void run_kernel(const void *arguments) {
 
 void *shared_memory(size_t bytes);
 void copy_wait(int newest);
+void load_matrices(uint32_t *out, int count, const uint4 *row, bool transposed);
 uint64_t exchange(uint64_t bits, int mask);
 void multiply_add(dtype operand, float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
 uint32_t multiply_add_pairs(dtype operand, uint32_t a, uint32_t b, uint32_t c);
@@ -47,11 +48,13 @@ void copy_start(uint4 *to, const void *from, bool present);
 void copy_commit();
 void prefetch(const void *from);
 void await_earlier_kernels();
-void load_matrices(uint32_t (&out)[4], const uint4 *row);
-void load_matrices_transposed(uint32_t (&out)[4], const uint4 *row);
 uint32_t round_pair(dtype operand, float low, float high);
 uint32_t spread_bytes(uint32_t word, int half);
 float quick_exp2(float power);
+
+inline int warp_index() {
+    return threadIdx.x / 32;
+}
 
 template <class Layout> Layout &shared_memory() {
     return *static_cast<Layout *>(emulator::shared_memory(sizeof(Layout)));
@@ -59,6 +62,14 @@ template <class Layout> Layout &shared_memory() {
 
 template <int NEWEST> void copy_wait() {
     emulator::copy_wait(NEWEST);
+}
+
+template <int COUNT> void load_matrices(uint32_t (&out)[COUNT], const uint4 *row) {
+    emulator::load_matrices(out, COUNT, row, false);
+}
+
+template <int COUNT> void load_matrices_transposed(uint32_t (&out)[COUNT], const uint4 *row) {
+    emulator::load_matrices(out, COUNT, row, true);
 }
 
 template <dtype OPERAND>
