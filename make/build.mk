@@ -2,7 +2,7 @@
 
 PACKAGES = rdkafka hiredis jansson libevent libpcre2-8 libutf8proc libcurl libcrypto libxxhash \
 	libnghttp2 libprotobuf-c libzmq
-FOLDERS ?= kernels kernels/cpu $(filter-out worker/app,$(shell find worker -mindepth 1 -type d))
+FOLDERS = kernels kernels/cpu $(filter-out worker/app,$(shell find worker -mindepth 1 -type d))
 
 GENERATED = $(BUILD)/generated
 
@@ -48,7 +48,7 @@ $(BUILD)/sluice-worker $(BUILD)/sluice:
 	@$(LINK) -o $@ $^ $(LIBRARIES)
 
 # tests/unit/FOLDER/test_NAME.c and tests/tools/NAME.c are each a program, with tests/support/ to draw on.
-TEST_SUPPORT ?= $(wildcard tests/support/*.c)
+TEST_SUPPORT = $(wildcard tests/support/*.c)
 
 $(BUILD)/libsupport.a: $(TEST_SUPPORT:%.c=$(BUILD)/objects/%.o)
 	@rm -f $@

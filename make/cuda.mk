@@ -45,8 +45,10 @@ EMULATED = $(BUILD)/cuda/emulated
 EMULATED_OBJECTS = $(patsubst %,$(BUILD)/objects/%.emulated.o,$(CUDA_SOURCES) $(wildcard tests/cuda/emulator/*.cc))
 EMULATED_COMPILE = $(CXX) -std=c++20 -O2 -ffp-contract=off -fno-strict-aliasing -I. -Iworker \
 	-isystem $(TOOLKIT)/include $(CXX_WARNINGS) -Werror -MMD -MP -c -o $@
-# The model needs this one file of the hub, which gpu-check otherwise leaves out.
-CHECK_LIBRARIES = $(BUILD)/objects/worker/hub/layout.o $(BUILD)/libsupport.a $(LIBRARY)
+CHECK_LIBRARIES = $(BUILD)/libsupport.a $(LIBRARY)
+# In the GPU kit, their libraries are beside them. Unlike a RUNPATH, an RPATH serves those libraries' own needs
+# too, so no other program need meet them in LD_LIBRARY_PATH. cuBLASLt is left to that variable.
+KIT_RUN_PATH = -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib'
 
 # A GPU faults on a misaligned access.
 $(BUILD)/objects/%.cu.emulated.o: %.cu
@@ -60,12 +62,13 @@ $(BUILD)/objects/%.cc.emulated.o: %.cc
 
 define link_for_gpu
 @mkdir -p $(@D)
-@$(LINK) -o $@ $^ $(LIBRARIES) $(CUDA_LIBRARIES) -lcmocka
+@$(LINK) $(KIT_RUN_PATH) -o $@ $^ $(filter-out $(RUN_PATHS),$(LIBRARIES) $(CUDA_LIBRARIES)) -lcmocka
 endef
 
 define link_emulated
 @mkdir -p $(@D)
-@$(LINK) -rdynamic -Wl,--wrap=dlopen -o $@ $^ $(filter-out -lcudart_static,$(LIBRARIES)) -lstdc++ -lcmocka
+@$(LINK) $(KIT_RUN_PATH) -rdynamic -Wl,--wrap=dlopen -o $@ $^ \
+	$(filter-out -lcudart_static $(RUN_PATHS),$(LIBRARIES)) -lstdc++ -lcmocka
 endef
 
 $(ON_GPU)/%: $(BUILD)/objects/tests/cuda/%.o $(CUDA_OBJECTS) $(CHECK_LIBRARIES)
@@ -86,12 +89,15 @@ $(EMULATED)/logits: $(BUILD)/objects/tests/tools/logits.o $(EMULATED_OBJECTS) $(
 	$(link_emulated)
 
 CUDA_TESTS = $(notdir $(basename $(wildcard tests/cuda/test_*.c tests/cuda/test_*.cu)))
-GPU_PROGRAMS = $(addprefix $(ON_GPU)/,test_primitives test_operations test_products test_attention \
-	test_engine workload)
+# A test runs on a GPU unless it steers the emulator, or launches nothing.
+EMULATOR_TESTS = $(notdir $(basename $(shell grep -l emulator/emulator.h tests/cuda/test_*.c*))) test_attention_plan
+GPU_PROGRAMS = $(addprefix $(ON_GPU)/,sluice-worker workload $(filter-out $(EMULATOR_TESTS),$(CUDA_TESTS)))
+# For the kit's --toy. The other tests take minutes under the emulator.
+TOY_PROGRAMS = $(addprefix $(EMULATED)/,sluice-worker workload test_primitives test_grammar)
 # For the Python tests.
-CUDA_TEST_TOOLS = $(ON_GPU)/sluice-worker $(addprefix $(EMULATED)/,sluice-worker test_primitives workload logits)
+CUDA_TEST_TOOLS = $(GPU_PROGRAMS) $(TOY_PROGRAMS) $(EMULATED)/logits
 
-.PHONY: cuda-check cuda-mutations gpu-check gpu-programs
+.PHONY: cuda-check cuda-mutations gpu-kit gpu-check
 cuda-check: ## Compile the CUDA back end, fetching the toolkit if need be, and test it under the emulator
 	@$(SETUP) build unit cuda
 	@$(PARALLEL_MAKE) $(CUDA_TESTS:%=run/cuda/emulated/%) $(GPU_PROGRAMS)
@@ -100,17 +106,12 @@ cuda-mutations: ## Take out each barrier and wait of the CUDA back end in turn: 
 	@$(SETUP) build unit cuda
 	@python3 tests/cuda/mutations.py $(BUILD)/cuda/mutations
 
-# Without the folders that need Kafka, Redis or libcurl.
-GPU_TEST_SUPPORT = $(wildcard $(patsubst %,tests/support/%.c,check_* trial* product_case sorting_sampler \
-	folder job_text tiny_model tensor_file model_runner engine_rig cache_mirror))
-GPU_FOLDERS = kernels/cpu $(shell find $(wildcard $(addprefix worker/,base job model cache scheduler engine \
-	tokenizer grammar answer)) -type d)
-gpu-programs: ## Build what gpu-check runs
-	@test -x $(TOOLKIT)/bin/nvcc || { echo "No nvcc: set CUDA_HOME, or run $(SETUP) cuda" >&2; exit 1; }
-	@$(PARALLEL_MAKE) BUILD=$(BUILD)/gpu-check FOLDERS="$(GPU_FOLDERS)" TEST_SUPPORT="$(GPU_TEST_SUPPORT)" \
-		PACKAGES="jansson libpcre2-8 libutf8proc libcrypto libxxhash" \
-		$(GPU_PROGRAMS:$(BUILD)/%=$(BUILD)/gpu-check/%)
+GPU_KIT = .gpu-kit
+gpu-kit: ## Write .gpu-kit/, whose `run` checks and measures a GPU on a machine with nothing else of ours
+	@$(SETUP) build unit $(if $(NVCC),,cuda)
+	@$(PARALLEL_MAKE) $(GPU_PROGRAMS) $(TOY_PROGRAMS)
+	@scripts/gpu_kit.sh $(GPU_KIT) $(GPU_PROGRAMS) $(TOY_PROGRAMS)
 
-gpu-check: gpu-programs ## On a GPU, offline: every check, then the workloads beside ceilings and PyTorch
-	@PYTHONPATH=tests $(firstword $(wildcard $(PYTHON)) python3) -m gpu_check \
-		--programs $(BUILD)/gpu-check/cuda/gpu --toolkit $(TOOLKIT) $(GPU_CHECK)
+gpu-check: gpu-kit ## Run the kit on this machine's GPU; GPU_CHECK=--help lists its options
+	@CUDA_HOME=$(TOOLKIT) OUT=$${OUT:-$(BUILD)/gpu-check} $(firstword $(wildcard $(PYTHON)) python3) \
+		$(GPU_KIT)/run $(GPU_CHECK)

@@ -11,4 +11,4 @@ $(MESSAGES).o: $(MESSAGES).c
 	@$(COMPILE) -c -o $@ $<
 
 $(GRPC_SOURCES:%.c=$(BUILD)/objects/%.o) $(GRPC_SOURCES:%=tidy/%): $(MESSAGES).h
-$(LIBRARY): $(if $(filter worker/transport/grpc,$(FOLDERS)),$(MESSAGES).o)
+$(LIBRARY): $(MESSAGES).o

@@ -1,29 +1,38 @@
-/* workload FOLDER QUANTIZATION WORKLOAD...
- *
- * Times a checkpoint on GPU 0, and prints a line of JSON for each workload:
+/* Times a checkpoint on GPU 0, and prints a line of JSON for each workload:
  *
  *     jobs:COUNT:INPUT:OUTPUT          random prompts, all queued at once, through the engine
- *     shared:STREAMS:PREFIX:OWN        decode steps of streams that have one prefix
- *     unshared:STREAMS:PREFIX:OWN      the same, but each has the prefix's blocks in an order of its own
+ *     steps:STREAMS:SHARED:OWN:ROWS    one step, again and again. Each stream has SHARED tokens in the blocks
+ *                                      of all, then OWN in blocks of its own; its last ROWS are computed
  *
- * The last two attend to whatever earlier workloads left in the pool. */
+ * `answers` is a hash of the tokens drawn, which depends only on the model and on the workload. */
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "engine/engine.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/cuda.h"
 #include "kernels/sampling.h"
 #include "model/self_test.h"
+#include "tests/support/model_options.h"
 
 enum {
     BLOCK_SIZE = 16,
-    TIMED_STEPS = 20
+    COMPUTED_BLOCKS = 2,
+    COMPUTED_ROWS = COMPUTED_BLOCKS * BLOCK_SIZE,
+    TIMED_STEPS = 20,
+    MOST_WORKLOADS = 64
 };
 
 struct bench {
+    bool self_test;
+    bool dependent_launch;
+    int threads;
+    int rows;
+    struct model_options options;
     int64_t started_us;
     struct model *model;
     struct tokenizer *tokenizer;
@@ -31,11 +40,20 @@ struct bench {
     struct error error;
 };
 
+#define AT(field) offsetof(struct bench, field)
+
+static const struct option_spec SPECS[] = {
+    {"self-test", OPTION_SWITCH, AT(self_test), NULL, "Begin with the worker's, which needs only the config"},
+    {"dependent-launch", OPTION_SWITCH, AT(dependent_launch), NULL, "As for the worker"},
+    {"threads", OPTION_INTEGER, AT(threads), "N", "For the self-test's reference", "0", 0, 1024},
+    {"rows", OPTION_INTEGER, AT(rows), "N", "The most in a step", NULL, COMPUTED_ROWS, 1 << 16},
+};
+
 static const struct sampling GREEDY = {.top_p = 1, .repetition_penalty = 1, .top_logprobs = NO_LOGPROBS};
 
 static void require(struct bench *bench, bool done) {
     if (!done) {
-        fprintf(stderr, "workload: %s\n", bench->error.message);
+        log_error("%s", bench->error.message);
         exit(EXIT_FAILURE);
     }
 }
@@ -44,36 +62,43 @@ static int32_t random_token(struct bench *bench) {
     return (int32_t)(sampling_mix_32(bench->random++) % model_facts(bench->model)->config.vocabulary_size);
 }
 
-static enum quantization_method find_quantization(struct bench *bench, const char *name) {
-    int index = 0;
-    while (QUANTIZATION_NAMES[index] && strcmp(QUANTIZATION_NAMES[index], name) != 0) {
-        index++;
-    }
-    require(bench, QUANTIZATION_NAMES[index] ||
-                       error_set(&bench->error, ERROR_SETUP, "%s is no quantization", name));
-    return index;
+static struct backend *new_gpu(struct bench *bench, bool quiet) {
+    const struct cuda_settings settings = {.operand = DTYPE_BF16,
+                                           .memory_share = 0.9,
+                                           .dependent_launch = bench->dependent_launch,
+                                           .quiet = quiet};
+    require(bench, cuda_count_devices(&bench->error) > 0);
+    struct backend *gpu = cuda_backend_new(&settings, &bench->error);
+    require(bench, gpu);
+    return gpu;
 }
 
-/* As the worker starts, with its default settings. */
-static void load(struct bench *bench, const char *directory, enum quantization_method quantization) {
-    struct model_settings settings = {.block_size = BLOCK_SIZE, .quantization = quantization};
-    const struct cuda_settings cuda = {.operand = DTYPE_BF16, .memory_share = 0.9};
-    struct error *error = &bench->error;
-    struct model_config config;
-    require(bench, cuda_count_devices(error) > 0 && model_config_read(&config, directory, error));
-    struct backend *gpu = cuda_backend_new(&cuda, error);
-    struct backend *cpu = gpu ? cpu_backend_new(&(struct cpu_settings){0}, error) : NULL;
-    require(bench, cpu && self_test_run(gpu, cpu, &config, &settings, error));
+static void run_self_test(struct bench *bench, const struct model_config *config) {
+    const struct model_settings settings = model_options_settings(&bench->options);
+    struct backend *gpu = new_gpu(bench, true);
+    struct backend *cpu = cpu_backend_new(&(struct cpu_settings){.threads = bench->threads}, &bench->error);
+    require(bench, cpu && self_test_run(gpu, cpu, config, &settings, &bench->error));
     cpu->ops->destroy(cpu);
     gpu->ops->destroy(gpu);
-    gpu = cuda_backend_new(&cuda, error);
-    require(bench, gpu);
-    settings.limits = gpu->suggested;
-    settings.limits.positions = config.context_length;
-    bench->model = model_load(gpu, directory, &config, &settings, error);
-    require(bench, bench->model && self_test_first_step(bench->model, error));
-    bench->tokenizer = tokenizer_load(directory, error);
+}
+
+/* With the worker's default settings. The debug lines give each product's method and time. */
+static void load(struct bench *bench, const char *directory, const struct model_config *config) {
+    struct backend *gpu = new_gpu(bench, false);
+    struct model_settings settings = model_options_settings(&bench->options);
+    settings.block_size = BLOCK_SIZE;
+    settings.limits.rows = bench->rows > 0 ? bench->rows : gpu->suggested.rows;
+    settings.limits.spans = MIN(gpu->suggested.spans, settings.limits.rows);
+    settings.limits.positions = config->context_length;
+    log_set_level(LOG_LEVEL_DEBUG);
+    bench->model = model_load(gpu, directory, config, &settings, &bench->error);
+    log_set_level(LOG_LEVEL_INFO);
+    require(bench, bench->model && self_test_first_step(bench->model, &bench->error));
+    bench->tokenizer = tokenizer_load(directory, &bench->error);
     require(bench, bench->tokenizer);
+    log_info("loaded in %" PRId64 " ms, with KV for %d tokens",
+             (clock_monotonic_us() - bench->started_us) / 1000,
+             model_facts(bench->model)->block_count * BLOCK_SIZE);
 }
 
 static struct job *random_job(struct bench *bench, int input, int output) {
@@ -85,112 +110,190 @@ static struct job *random_job(struct bench *bench, int input, int output) {
     return job;
 }
 
+/* The terms of `answers` are summed, since jobs may interleave in any way. */
+static uint64_t hash_token(uint64_t stream, int position, int32_t token) {
+    return sampling_mix_64(sampling_key(stream, token, position));
+}
+
 static void time_jobs(struct bench *bench, int count, int input, int output) {
     struct mailbox *reports = mailbox_new();
     struct engine *engine =
         engine_start(bench->model, bench->tokenizer, &(struct engine_settings){.prefix_caching = true},
                      reports, &bench->error);
     require(bench, engine);
+    int *lengths = memory_new(count, sizeof *lengths);
     int64_t queued_us = clock_monotonic_us();
     for (int ticket = 0; ticket < count; ticket++) {
         engine_submit(engine, ticket, random_job(bench, input, output));
     }
     int64_t first_us = 0;
     int64_t tokens = 0;
+    uint64_t answers = 0;
     while (tokens < (int64_t)count * output) {
         struct engine_report *report = (struct engine_report *)mailbox_wait(reports);
         bench->error = report->failure;
         for (size_t i = 0; i < report->output_count; i++, tokens++) {
+            const struct engine_output *made = &report->outputs[i];
             first_us = tokens == 0 ? clock_monotonic_us() : first_us;
-            bench->error = report->outputs[i].error ? *report->outputs[i].error : bench->error;
+            bench->error = made->error ? *made->error : bench->error;
+            answers += hash_token(made->ticket, lengths[made->ticket]++, made->output.token.token);
         }
         require(bench, bench->error.code == ERROR_NONE);
         engine_report_free(report);
     }
     int64_t last_us = clock_monotonic_us();
-    printf("{\"tokens_per_s\": %g, \"step_ms\": %g, \"start_s\": %g}\n",
-           1e6 * (double)tokens / (double)(last_us - queued_us),
-           (double)(last_us - first_us) / 1e3 / MAX(output - 1, 1),
-           (double)(first_us - bench->started_us) / 1e6);
+    double total_s = (double)(last_us - queued_us) / 1e6;
+    printf(
+        "{\"total_s\": %g, \"tokens_per_s\": %g, \"step_ms\": %g, \"start_s\": %g, \"answers\": \"%016" PRIx64
+        "\"}\n",
+        total_s, (double)tokens / total_s, (double)(last_us - first_us) / 1e3 / MAX(output - 1, 1),
+        (double)(first_us - bench->started_us) / 1e6, answers);
     engine_stop(engine);
     for (struct letter *letter; (letter = mailbox_take(reports));) {
         engine_report_free((struct engine_report *)letter);
     }
     mailbox_free(reports);
+    free(lengths);
 }
 
-/* Returns the milliseconds of a step, in the overlapped order. */
-static double repeat_step(struct bench *bench, const struct batch *batch) {
+/* Computes a short prompt, and copies its keys and values into the first `count` blocks: a prefill of them
+ * all would take longer than the workload, and fresh memory would be timed on zeros or NaN. */
+static void fill_blocks(struct bench *bench, int count) {
     struct backend *backend = model_backend(bench->model);
-    struct sample_row *rows = memory_new(batch->row_count, sizeof *rows);
-    struct sample_result *results = memory_new(batch->row_count, sizeof *results);
-    for (int i = 0; i < batch->row_count; i++) {
+    struct kv_pool *pool = model_kv_pool(bench->model);
+    int32_t tokens[COMPUTED_ROWS];
+    for (size_t i = 0; i < COUNT_OF(tokens); i++) {
+        tokens[i] = random_token(bench);
+    }
+    const int32_t blocks[COMPUTED_BLOCKS] = {0, 1};
+    const struct span span = {.row_count = COMPUTED_ROWS};
+    model_submit_forward(bench->model,
+                         &(struct batch){tokens, span.row_count, &span, 1, blocks, COMPUTED_BLOCKS});
+    size_t bytes = kv_block_bytes(&model_facts(bench->model)->kv_shape);
+    char *host = backend->ops->new_host_memory(backend, COMPUTED_BLOCKS * bytes, &bench->error);
+    require(bench, host);
+    for (int block = 0; block < count; block++) {
+        if (block < COMPUTED_BLOCKS) {
+            backend->ops->export_block(backend, host + block * bytes, pool, block);
+        } else {
+            backend->ops->import_block(backend, pool, block, host + block % COMPUTED_BLOCKS * bytes);
+        }
+    }
+    require(bench, backend->ops->finish_copies(backend, &bench->error));
+}
+
+/* In the overlapped order. The first step is not timed. */
+static void repeat_step(struct bench *bench, const struct batch *batch) {
+    struct backend *backend = model_backend(bench->model);
+    struct sample_row *rows = memory_new(batch->output_count, sizeof *rows);
+    struct sample_result *results = memory_new(batch->output_count, sizeof *results);
+    for (int i = 0; i < batch->output_count; i++) {
         rows[i].sampling = GREEDY;
     }
     int64_t first_us = 0;
+    uint64_t answers = 0;
     model_submit_forward(bench->model, batch);
     for (int step = 0; step <= TIMED_STEPS; step++) {
-        backend->ops->submit_sample(backend, model_logits(bench->model), rows, batch->row_count);
+        backend->ops->submit_sample(backend, model_logits(bench->model), rows, batch->output_count);
         if (step < TIMED_STEPS) {
             model_submit_forward(bench->model, batch);
         }
         require(bench, backend->ops->wait(backend, results, &bench->error));
         first_us = step == 0 ? clock_monotonic_us() : first_us;
+        for (int i = 0; i < batch->output_count; i++) {
+            require(bench, results[i].drawn.token >= 0 ||
+                               error_set(&bench->error, ERROR_INTERNAL, "a logit is not a number"));
+            answers += hash_token(i, step, results[i].drawn.token);
+        }
     }
+    printf("{\"step_ms\": %g, \"answers\": \"%016" PRIx64 "\"}\n",
+           (double)(clock_monotonic_us() - first_us) / 1e3 / TIMED_STEPS, answers);
     free(rows);
     free(results);
-    return (double)(clock_monotonic_us() - first_us) / 1e3 / TIMED_STEPS;
 }
 
-static void time_streams(struct bench *bench, int streams, int prefix, int own, bool shared) {
+static void time_steps(struct bench *bench, int streams, int shared, int own, int rows) {
     const struct model_facts *facts = model_facts(bench->model);
-    int prefix_blocks = prefix / BLOCK_SIZE;
+    int shared_blocks = shared / BLOCK_SIZE;
     int own_blocks = howmany(own, BLOCK_SIZE);
-    require(bench,
-            (streams <= facts->limits.spans && prefix_blocks + streams * own_blocks <= facts->block_count) ||
-                error_set(&bench->error, ERROR_SETUP, "this GPU has no room for %d streams", streams));
-    int32_t *tokens = memory_new(streams, sizeof *tokens);
-    int32_t *in_order = memory_new(streams, sizeof *in_order);
+    int64_t block_count = shared_blocks + (int64_t)streams * own_blocks;
+    require(bench, (shared % BLOCK_SIZE == 0 && rows <= own) ||
+                       error_set(&bench->error, ERROR_SETUP, "SHARED is whole blocks, and ROWS at most OWN"));
+    require(bench, (streams <= facts->limits.spans && (int64_t)streams * rows <= facts->limits.rows &&
+                    shared + own <= facts->limits.positions && block_count <= facts->block_count) ||
+                       error_set(&bench->error, ERROR_SETUP, "there is no room for %d streams of %d tokens",
+                                 streams, shared + own));
+    fill_blocks(bench, (int)block_count);
     struct span *spans = memory_new(streams, sizeof *spans);
+    struct tokens tokens = {0};
     struct tokens blocks = {0};
+    struct tokens last_rows = {0};
     for (int stream = 0; stream < streams; stream++) {
-        tokens[stream] = random_token(bench);
-        in_order[stream] = stream;
-        spans[stream] = (struct span){stream, 1, prefix_blocks * BLOCK_SIZE + own - 1, (int32_t)blocks.count};
-        for (int i = 0; i < prefix_blocks; i++) {
-            tokens_push(&blocks, shared ? i : (i + stream) % prefix_blocks);
+        spans[stream] = (struct span){stream * rows, rows, shared + own - rows, (int32_t)blocks.count};
+        for (int i = 0; i < rows; i++) {
+            tokens_push(&tokens, random_token(bench));
         }
-        for (int i = 0; i < own_blocks; i++) {
-            tokens_push(&blocks, prefix_blocks + stream * own_blocks + i);
+        for (int i = 0; i < shared_blocks + own_blocks; i++) {
+            tokens_push(&blocks, i < shared_blocks ? i : i + stream * own_blocks);
         }
+        tokens_push(&last_rows, (int32_t)tokens.count - 1);
     }
-    struct batch batch = {tokens, streams, spans, streams, blocks.ids, (int)blocks.count, in_order, streams};
-    printf("{\"step_ms\": %g}\n", repeat_step(bench, &batch));
-    free(tokens);
-    free(in_order);
+    repeat_step(bench, &(struct batch){tokens.ids, streams * rows, spans, streams, blocks.ids,
+                                       (int)blocks.count, last_rows.ids, streams});
     free(spans);
+    tokens_free(&tokens);
     tokens_free(&blocks);
+    tokens_free(&last_rows);
+}
+
+static void run_workload(struct bench *bench, char *words) {
+    const char *kind = strsep(&words, ":");
+    int sizes[4] = {0};
+    for (size_t i = 0; words && i < COUNT_OF(sizes); i++) {
+        sizes[i] = (int)strtol(strsep(&words, ":"), NULL, 10);
+    }
+    bench->random = 0;
+    if (strcmp(kind, "jobs") == 0 && sizes[0] > 0 && sizes[1] > 0 && sizes[2] > 0) {
+        time_jobs(bench, sizes[0], sizes[1], sizes[2]);
+    } else if (strcmp(kind, "steps") == 0 && sizes[0] > 0 && sizes[1] >= 0 && sizes[3] > 0) {
+        time_steps(bench, sizes[0], sizes[1], sizes[2], sizes[3]);
+    } else {
+        require(bench, error_set(&bench->error, ERROR_SETUP, "%s with these sizes is no workload", kind));
+    }
 }
 
 int main(int argc, char **argv) {
+    (void)argc;
     struct bench bench = {.started_us = clock_monotonic_us()};
-    require(&bench, argc > 3 || error_set(&bench.error, ERROR_SETUP,
-                                          "give a checkpoint's folder, a quantization and workloads"));
+    const struct option_table tables[] = {{"Run", SPECS, COUNT_OF(SPECS), &bench},
+                                          model_options_table(&bench.options)};
+    const struct program program = {
+        .name = "workload",
+        .usage = "[OPTIONS] FOLDER [jobs:COUNT:INPUT:OUTPUT | steps:STREAMS:SHARED:OWN:ROWS]...",
+        .summary = "Times a checkpoint on GPU 0.",
+        .tables = tables,
+        .table_count = COUNT_OF(tables),
+        .max_arguments = 1 + MOST_WORKLOADS,
+    };
+    struct options options = {0};
+    enum options_result result = options_read(&options, &program, argv + 1, &bench.error);
+    require(&bench, result != OPTIONS_FAILED);
+    if (result != OPTIONS_RUN) {
+        return EXIT_SUCCESS;
+    }
     setlinebuf(stdout);
-    load(&bench, argv[1], find_quantization(&bench, argv[2]));
-    for (int i = 3; i < argc; i++) {
-        const char *kind = strsep(&argv[i], ":");
-        int sizes[3];
-        for (size_t j = 0; j < COUNT_OF(sizes); j++) {
-            sizes[j] = argv[i] ? (int)strtol(strsep(&argv[i], ":"), NULL, 10) : 0;
-            require(&bench,
-                    sizes[j] > 0 || error_set(&bench.error, ERROR_SETUP, "%s needs three sizes", kind));
-        }
-        if (strcmp(kind, "jobs") == 0) {
-            time_jobs(&bench, sizes[0], sizes[1], sizes[2]);
-        } else {
-            time_streams(&bench, sizes[0], sizes[1], sizes[2], strcmp(kind, "shared") == 0);
-        }
+    const struct option_list *arguments = &options.arguments;
+    const char *directory = arguments->count > 0 ? arguments->items[0] : ".";
+    struct model_config config;
+    require(&bench, model_config_read(&config, directory, &bench.error));
+    if (bench.self_test) {
+        run_self_test(&bench, &config);
+    }
+    if (arguments->count > 1) {
+        load(&bench, directory, &config);
+    }
+    for (size_t i = 1; i < arguments->count; i++) {
+        run_workload(&bench, arguments->items[i]);
     }
     return EXIT_SUCCESS;
 }

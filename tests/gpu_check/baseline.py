@@ -1,18 +1,29 @@
 """The ceilings, and a plain PyTorch server to compare with: SDPA, and a CUDA graph of the decode step.
 
 It runs equal jobs in fixed batches over a contiguous KV cache, and a decode step attends, under a mask, to
-all of that cache. On the CPU, for tests, it records no graph.
+all of that cache. On the CPU, for tests, it records no graph, and the workloads are the toy ones.
+
+    python -m gpu_check.baseline DEVICE WORKLOAD_NAME...
+
+prints a line of JSON for the ceilings, and then one for each workload.
 """
 
+import gc
+import itertools
+import json
 import math
+import sys
 import time
 
 import torch
 from torch.nn import functional
 
+from gpu_check.workloads import workloads_for
+
 DTYPE = torch.bfloat16
 MOST_STREAMS = 1024
 PREFILL_ROWS = 8192
+TIMED_STEPS = 20
 
 
 def seconds(device, action, repeats=1):
@@ -31,7 +42,7 @@ def ceilings(device):
     target = torch.empty_like(source)
     copy_s = min(seconds(device, lambda: target.copy_(source), 10) for _ in range(5))
     product_s = min(seconds(device, lambda: source[:side] @ source[-side:].T, 10) for _ in range(5))
-    return 2 * source.nbytes / copy_s, 2 * side**3 / product_s
+    return {"bytes_per_s": 2 * source.nbytes / copy_s, "operations_per_s": 2 * side**3 / product_s}
 
 
 class Llama:
@@ -117,42 +128,74 @@ class Batch:
         self.tokens.copy_(self.llama.logits(self.tokens, self.position, self.cache).argmax(-1, keepdim=True))
         self.position += 1
 
-    def prefill(self, length):
+    def prefill_seconds(self, length):
+        """Of all its streams. They go in groups that take equally long, so one group is timed."""
         llama = self.llama
         positions = torch.arange(length, device=llama.device)
-        most = max(1, PREFILL_ROWS // length)
-        for tokens, cache in zip(self.tokens.split(most), self.cache.split(most, 2), strict=True):
-            prompts = torch.randint(llama.model.vocabulary, (len(tokens), length), device=llama.device)
-            tokens.copy_(llama.logits(prompts, positions, cache).argmax(-1, keepdim=True))
-        self.position.fill_(length)
+        group = max(1, min(len(self.tokens), PREFILL_ROWS // length))
+        prompts = torch.randint(llama.model.vocabulary, (group, length), device=llama.device)
+
+        def prefill():
+            self.tokens[:group] = llama.logits(prompts, positions, self.cache[:, :, :group]).argmax(-1, True)
+
+        prefill()
+        return seconds(llama.device, prefill) * len(self.tokens) / group
+
+    def step_seconds(self):
+        """At the end of the cache. Under the mask, a step takes as long at any position."""
+        length = self.cache.shape[-2]
+        steps = min(TIMED_STEPS, length - 1)
+        self.position.fill_(length - steps - 1)
+        self.step()
+        return seconds(self.llama.device, self.step, steps)
 
 
 def streams_that_fit(llama, length):
     if llama.device != "cuda":
         return MOST_STREAMS
-    torch.cuda.empty_cache()
     stream_bytes = math.prod(llama.cache_shape(1, length)) * DTYPE.itemsize
     return max(1, min(MOST_STREAMS, int(0.8 * torch.cuda.mem_get_info()[0]) // stream_bytes))
 
 
-@torch.inference_mode()
 def measure(llama, workload):
-    """The workload's figure, or None if the baseline has nothing like it."""
-    count, first, second = workload.sizes
-    if workload.kind == "shared" or workload.figure == "start_s" or workload.quantization != "none":
-        return None
-    if workload.kind == "unshared":
-        batch = Batch(llama, count, llama.new_cache(1, first + second))
-        batch.position.fill_(first)
-        return 1e3 * seconds(llama.device, batch.step, min(second, 20))
+    if workload.kind == "steps":
+        streams, shared, own, _ = workload.sizes
+        # Streams on one prefix read one copy of it, but each for itself.
+        return (
+            1e3
+            * Batch(llama, streams, llama.new_cache(1 if shared else streams, shared + own)).step_seconds()
+        )
+    count, prompt, output = workload.sizes
     # Every batch would take as long, so one is timed.
-    streams = count // math.ceil(count / streams_that_fit(llama, first + second))
-    batch = Batch(llama, streams, llama.new_cache(streams, first + second))
-    batch.prefill(first)
-    prefill_s = seconds(llama.device, lambda: batch.prefill(first))
-    step_s = seconds(llama.device, batch.step, second - 1)
-    return (
-        1e3 * step_s
-        if workload.figure == "step_ms"
-        else streams * second / (prefill_s + (second - 1) * step_s)
-    )
+    streams = count // math.ceil(count / streams_that_fit(llama, prompt + output))
+    batch = Batch(llama, streams, llama.new_cache(streams, prompt + output))
+    step_s = batch.step_seconds()
+    total_s = (batch.prefill_seconds(prompt) + (output - 1) * step_s) * count / streams
+    figures = {"step_ms": 1e3 * step_s, "tokens_per_s": count * output / total_s, "total_s": total_s}
+    return figures[workload.figure]
+
+
+def release_memory(device):
+    # A Batch refers to itself, through its `step`.
+    gc.collect()
+    if device == "cuda":
+        torch.cuda.empty_cache()
+
+
+@torch.inference_mode()
+def main(device, *names):
+    print(json.dumps(ceilings(device)), flush=True)
+    workloads = [workload for workload in workloads_for(toy=device == "cpu") if workload.name in names]
+    for model, group in itertools.groupby(workloads, lambda workload: workload.setup.model):
+        llama = Llama(model, device)
+        for workload in group:
+            release_memory(device)
+            try:
+                result = {"figure": measure(llama, workload)}
+            except RuntimeError as error:
+                result = {"error": str(error)}
+            print(json.dumps(result), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
