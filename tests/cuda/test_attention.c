@@ -11,6 +11,7 @@ enum {
     QKV = 3 * HEAD,
     SPLIT = 256,
     MOST_SPLITS = 12,
+    LONG_SPLITS = 40, /* two sections and a half */
     STREAMS = 24,
     POOL_BLOCKS = 1 + 2 * MOST_SPLITS
 };
@@ -23,6 +24,7 @@ struct scene {
     struct activation *angles;
     struct activation *queries;
     struct activation *out;
+    int window;
 };
 
 static void store(void *model, struct step *step) {
@@ -33,13 +35,13 @@ static void store(void *model, struct step *step) {
 
 static void attend(void *model, struct step *step) {
     struct scene *scene = model;
-    scene->trial.ops->attend(step, scene->out, scene->queries, scene->pool, 0, 1, 0);
+    scene->trial.ops->attend(step, scene->out, scene->queries, scene->pool, 0, 1, scene->window);
 }
 
 static struct scene open_scene(const struct subject *subject) {
     struct scene scene = {trial_open(subject, 3)};
     struct trial *trial = &scene.trial;
-    trial_reserve(trial, SPLIT, STREAMS, MOST_SPLITS * SPLIT);
+    trial_reserve(trial, SPLIT, STREAMS, LONG_SPLITS * SPLIT);
     scene.qkv = trial_activation(trial, EXTENT_ROWS, QKV, PRECISION_F32);
     scene.angles = trial_activation(trial, EXTENT_ROWS, HEAD, PRECISION_F32);
     scene.queries = trial_activation(trial, EXTENT_ROWS, HEAD, PRECISION_OPERAND);
@@ -96,8 +98,7 @@ static float *decode(struct scene *scene, const float *queries, const struct spa
     return trial_read(&scene->trial, scene->out, count, HEAD);
 }
 
-/* All streams share one split, and then each half of them many more, with ends of every kind. Their partial
- * sums would be more than the pool has splits, so the planner must part the team. */
+/* All streams share one split, and then each half of them many more, with ends of every kind. */
 static void a_tree_of_prefixes_gives_each_row_its_own_bits(void **state) {
     (void)state;
     struct scene scene = open_scene(&BF16);
@@ -126,6 +127,96 @@ static void a_tree_of_prefixes_gives_each_row_its_own_bits(void **state) {
     }
     free(queries);
     free(together);
+    trial_close(&scene.trial);
+}
+
+/* A long context goes round a few blocks, and then round their twins, whose odd value columns are negated.
+ * There the true result is zero, and what is left is rounding, which any other order of sums would change. */
+enum {
+    ROUND = 5
+};
+
+static float *fill_twins(struct scene *scene) {
+    float angles[SPLIT * HEAD];
+    for (int i = 0; i < SPLIT * HEAD; i++) {
+        angles[i] = i % HEAD < HEAD / 2 ? 1 : 0;
+    }
+    scene->trial.ops->write(scene->trial.backend, scene->angles, angles, SPLIT);
+    float *qkv = trial_random_values(&scene->trial, 2 * ROUND * SPLIT * QKV, 1);
+    for (int i = 0; i < ROUND * SPLIT * QKV; i++) {
+        qkv[i] = trial_round(&scene->trial, qkv[i]);
+        qkv[ROUND * SPLIT * QKV + i] = i % QKV >= 2 * HEAD && i % 2 == 1 ? -qkv[i] : qkv[i];
+    }
+    for (int block = 0; block < 2 * ROUND; block++) {
+        fill_block(scene, block, qkv + block * SPLIT * QKV);
+    }
+    return qkv;
+}
+
+/* Each stream is the context's last `rows` rows, and every row's query is the first of `qkv`. Returns the
+ * last. */
+static float *attend_long_context(struct scene *scene, const float *qkv, int streams, int rows) {
+    int32_t blocks[LONG_SPLITS];
+    for (int split = 0; split < LONG_SPLITS; split++) {
+        blocks[split] = split % (2 * ROUND);
+    }
+    struct span spans[STREAMS];
+    for (int stream = 0; stream < streams; stream++) {
+        spans[stream] = (struct span){stream * rows, rows, LONG_SPLITS * SPLIT - rows};
+    }
+    float queries[SPLIT * HEAD];
+    int count = streams * rows;
+    for (int i = 0; i < count * HEAD; i++) {
+        queries[i] = qkv[i % HEAD];
+    }
+    scene->trial.ops->write(scene->trial.backend, scene->queries, queries, count);
+    trial_run(&scene->trial, &(struct batch){TOKENS, count, spans, streams, blocks, LONG_SPLITS}, attend,
+              scene);
+    float *out = trial_read(&scene->trial, scene->out, count, HEAD);
+    return memmove(out, out + (count - 1) * HEAD, HEAD * sizeof *out);
+}
+
+static double attend_in_f64(const float *qkv, int window, int column) {
+    double sum = 0;
+    double mass = 0;
+    for (int position = window > 0 ? LONG_SPLITS * SPLIT - window : 0; position < LONG_SPLITS * SPLIT;
+         position++) {
+        const float *row = qkv + position % (2 * ROUND * SPLIT) * QKV;
+        double score = 0;
+        for (int i = 0; i < HEAD; i++) {
+            score += (double)qkv[i] * row[HEAD + i];
+        }
+        sum += exp(score) * row[2 * HEAD + column];
+        mass += exp(score);
+    }
+    return sum / mass;
+}
+
+/* On the emulator's 6 processors these batches are cut into splits, into sections, after two sections, and
+ * not at all; the last two have tasks for more than one warp's queries, and the very last is a team. */
+static void every_cut_of_several_sections_gives_the_same_bits(void **state) {
+    (void)state;
+    static const int BATCHES[][2] = {{2, 2}, {5, 2}, {10, 2}, {12, 2}, {6, 17}, {STREAMS, 1}};
+    static const int WINDOWS[] = {0, 4 * ROUND * SPLIT, 4500};
+    struct scene scene = open_scene(&EAGER); /* a graph would keep its first window */
+    float *qkv = fill_twins(&scene);
+    for (size_t i = 0; i < COUNT_OF(WINDOWS); i++) {
+        scene.window = WINDOWS[i];
+        float *alone = attend_long_context(&scene, qkv, 1, 1);
+        int rounded_columns = 0;
+        for (int column = 0; column < HEAD; column++) {
+            assert_near(alone[column], attend_in_f64(qkv, scene.window, column), 5e-4);
+            rounded_columns += alone[column] != 0 && fabsf(alone[column]) < 1e-7F;
+        }
+        assert_true(rounded_columns > 0 || scene.window % SPLIT != 0);
+        for (size_t j = 0; j < COUNT_OF(BATCHES); j++) {
+            float *together = attend_long_context(&scene, qkv, BATCHES[j][0], BATCHES[j][1]);
+            assert_memory_equal(together, alone, HEAD * sizeof *alone);
+            free(together);
+        }
+        free(alone);
+    }
+    free(qkv);
     trial_close(&scene.trial);
 }
 
@@ -159,12 +250,14 @@ static void latent_attention_is_right_and_the_same_in_any_batch(void **state) {
 static void fp8_attention_is_right_and_the_same_in_any_batch(void **state) {
     (void)state;
     check_fp8_attention(&BF16);
+    check_fp8_attention(&F16);
 }
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_value_that_overflows_spoils_only_the_rows_that_see_it),
         cmocka_unit_test(a_tree_of_prefixes_gives_each_row_its_own_bits),
+        cmocka_unit_test(every_cut_of_several_sections_gives_the_same_bits),
         cmocka_unit_test(a_layer_agrees_with_the_cpu_at_each_head_size_and_group),
         cmocka_unit_test(rows_take_positions_biases_and_sums),
         cmocka_unit_test(windows_and_head_norms_are_right_and_the_same_in_any_batch),

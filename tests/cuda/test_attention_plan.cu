@@ -103,9 +103,9 @@ static cost cost_of(const scene &scene) {
 }
 
 /* The slack is for the prices of a fold and of tasks, and for a split's rounding. */
-static void assert_even(const scene &scene, double factor) {
+static void assert_even(const scene &scene) {
     cost cost = cost_of(scene);
-    int64_t limit = (int64_t)(factor * cost.read / scene.plan->workers) + 3 * SPLIT_POSITIONS;
+    int64_t limit = (int64_t)(1.3 * cost.read / scene.plan->workers) + 3 * SPLIT_POSITIONS;
     assert_in_range(cost.longest_task, 1, limit);
     assert_in_range(cost.makespan, 1, limit);
 }
@@ -179,7 +179,8 @@ static void a_long_context_is_read_once_by_many_blocks(void **) {
     scene.add(32768, 1);
     scene.run();
     assert_int_equal(cost_of(scene).read, 32768);
-    assert_even(scene, 1);
+    assert_even(scene);
+    assert_true(cost_of(scene).longest_task <= 32768 / scene.plan->workers);
 }
 
 static void any_chunk_after_any_prefix_fills_the_gpu(void **) {
@@ -190,7 +191,7 @@ static void any_chunk_after_any_prefix_fills_the_gpu(void **) {
             scene.add(context, rows);
             scene.run();
             assert_legal(scene);
-            assert_even(scene, 1.3);
+            assert_even(scene);
         }
     }
 }
@@ -258,25 +259,25 @@ static void add_random_spans(scene &scene, std::mt19937 &random) {
     }
 }
 
-static void plan_random_batches(scene &&scene, int batches, double factor) {
+static void plan_random_batches(scene &&scene, int batches, bool has_room) {
     std::mt19937 random(scene.plan->partial_capacity);
     for (int i = 0; i < batches; i++) {
         scene.clear();
         add_random_spans(scene, random);
         scene.run();
         assert_legal(scene);
-        if (factor > 0) {
-            assert_even(scene, factor);
+        if (has_room) {
+            assert_even(scene);
         }
     }
 }
 
 static void random_batches_are_covered_once_and_evenly(void **) {
-    plan_random_batches(scene(LLAMA_8B), 300, 1.5);
-    plan_random_batches(scene({32, 32, 32, 96, BLOCK_SIZE}), 100, 1.5);
-    plan_random_batches(scene({28, 28, 4, 128, BLOCK_SIZE}), 100, 1.5);
-    plan_random_batches(scene({26, 4, 1, 256, BLOCK_SIZE}), 100, 1.5);
-    plan_random_batches(scene({27, 16, 1, 576, BLOCK_SIZE, 512}), 100, 1.5);
+    plan_random_batches(scene(LLAMA_8B), 300, true);
+    plan_random_batches(scene({32, 32, 32, 96, BLOCK_SIZE}), 100, true);
+    plan_random_batches(scene({28, 28, 4, 128, BLOCK_SIZE}), 100, true);
+    plan_random_batches(scene({26, 4, 1, 256, BLOCK_SIZE}), 100, true);
+    plan_random_batches(scene({27, 16, 1, 576, BLOCK_SIZE, 512}), 100, true);
 }
 
 static void partial_sums_keep_within_half_of_the_margin(void **) {
@@ -284,7 +285,7 @@ static void partial_sums_keep_within_half_of_the_margin(void **) {
         scene small(LLAMA_8B, mib << 20);
         size_t partial_bytes = LLAMA_8B.query_heads * (LLAMA_8B.head_size + 2) * sizeof(float);
         assert_true((small.plan->partial_capacity - 1) * partial_bytes <= gpu_margin_bytes(&small.gpu) / 2);
-        plan_random_batches(std::move(small), 40, 0);
+        plan_random_batches(std::move(small), 40, false);
     }
 }
 

@@ -1,0 +1,175 @@
+/* Which kernels attention launches, and that fusing them changes nothing. Only the emulator can count them.
+ * An argument is a pattern of the tests to run. */
+#include "base/memory.h"
+#include "tests/cuda/emulator/emulator.h"
+#include "tests/cuda/subjects.h"
+
+enum {
+    QUERY_HEADS = 6,
+    KV_HEADS = 2,
+    HEAD = 96,
+    QUERIES = QUERY_HEADS * HEAD,
+    QKV = QUERIES + 2 * KV_HEADS * HEAD,
+    ANGLES = 64,
+    BLOCK = 256,
+    BLOCKS = 6,
+    MOST_ROWS = 16
+};
+
+static const int32_t IN_ORDER[MOST_ROWS] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+
+struct scene {
+    struct trial trial;
+    struct kv_shape shape;
+    struct rotation rotation;
+    struct kv_pool *pool;
+    struct activation *qkv;
+    struct activation *queries;
+    struct activation *out;
+    char *host; /* for every block of the pool */
+    int attended_layer;
+    int window;
+};
+
+static void write_random(struct scene *scene, struct activation *out, int width) {
+    float *values = trial_random_values(&scene->trial, MOST_ROWS * width, 1);
+    scene->trial.ops->write(scene->trial.backend, out, values, MOST_ROWS);
+    free(values);
+}
+
+static void finish(struct scene *scene) {
+    struct error error;
+    assert_true(scene->trial.ops->finish_copies(scene->trial.backend, &error));
+}
+
+/* The pool starts as bytes that are small numbers in any type. */
+static struct scene open_scene(const struct subject *subject, bool fp8) {
+    struct scene scene = {trial_open(subject, 5), {2, QUERY_HEADS, KV_HEADS, HEAD, BLOCK, .fp8 = fp8}};
+    struct trial *trial = &scene.trial;
+    float *scales = trial_random_values(trial, 2 * HEAD, 1);
+    scene.rotation.query_norm = (struct norm){trial_vector(trial, scales, HEAD), NULL, 0.1F};
+    scene.rotation.key_norm = (struct norm){trial_vector(trial, scales + HEAD, HEAD), NULL, 0.2F};
+    free(scales);
+    trial_reserve(trial, MOST_ROWS, MOST_ROWS, BLOCKS * BLOCK);
+    struct activation *angles = trial_activation(trial, EXTENT_ROWS, ANGLES, PRECISION_F32);
+    scene.rotation.angles = angles;
+    scene.qkv = trial_activation(trial, EXTENT_ROWS, QKV, PRECISION_EITHER);
+    scene.queries = trial_activation(trial, EXTENT_ROWS, QUERIES, PRECISION_OPERAND);
+    scene.out = trial_activation(trial, EXTENT_ROWS, QUERIES, PRECISION_OPERAND);
+    write_random(&scene, angles, ANGLES);
+    write_random(&scene, scene.qkv, QKV);
+    struct error error;
+    size_t bytes = kv_block_bytes(&scene.shape);
+    scene.pool = trial->ops->new_kv_pool(trial->backend, &scene.shape, BLOCKS, &error);
+    scene.host = trial->ops->new_host_memory(trial->backend, BLOCKS * bytes, &error);
+    assert_true(scene.pool && scene.host);
+    for (size_t i = 0; i < BLOCKS * bytes; i++) {
+        scene.host[i] = (char)(0x38 + trial_random_below(trial, 4));
+    }
+    for (int block = 0; block < BLOCKS; block++) {
+        trial->ops->import_block(trial->backend, scene.pool, block, scene.host + block * bytes);
+    }
+    finish(&scene);
+    return scene;
+}
+
+static void store(void *model, struct step *step) {
+    struct scene *scene = model;
+    scene->trial.ops->rotate_and_store(step, scene->queries, scene->pool, 0, scene->qkv, &scene->rotation);
+}
+
+static void attend(void *model, struct step *step) {
+    struct scene *scene = model;
+    scene->trial.ops->attend(step, scene->out, scene->queries, scene->pool, scene->attended_layer, 0.3F,
+                             scene->window);
+}
+
+static void store_and_attend(void *model, struct step *step) {
+    store(model, step);
+    attend(model, step);
+}
+
+static long count_launches(struct scene *scene, const struct batch *batch, forward_pass *pass) {
+    long before = emulated.launches;
+    trial_run(&scene->trial, batch, pass, scene);
+    finish(scene);
+    return emulated.launches - before;
+}
+
+/* Every row has logits, as drafts do, so the batch replays a graph. */
+static long launches_for(struct scene *scene, int rows, int context) {
+    struct span span = {0, rows, context - rows};
+    return count_launches(scene, &(struct batch){IN_ORDER, rows, &span, 1, IN_ORDER, BLOCKS, IN_ORDER, rows},
+                          store_and_attend);
+}
+
+static void few_rows_take_one_kernel_and_a_fold_only_if_they_are_cut(void **state) {
+    (void)state;
+    for (int eager = 0; eager < 2; eager++) {
+        struct scene scene = open_scene(eager ? &EAGER : &BF16, false);
+        long graphs = emulated.graph_launches;
+        assert_int_equal(launches_for(&scene, 1, 300), 1);
+        assert_int_equal(launches_for(&scene, 1, BLOCKS * BLOCK), 2);
+        assert_int_equal(launches_for(&scene, 1, 40), 1);
+        assert_int_equal(launches_for(&scene, 8, 40), 1);
+        assert_int_equal(launches_for(&scene, 9, 40), 2);
+        assert_int_equal(launches_for(&scene, 9, BLOCKS * BLOCK), 3);
+        assert_int_equal(emulated.graph_launches - graphs, eager ? 0 : 6);
+        trial_close(&scene.trial);
+    }
+}
+
+static void attention_leaves_another_layers_store_to_its_own_kernel(void **state) {
+    (void)state;
+    struct scene scene = open_scene(&BF16, false);
+    scene.attended_layer = 1;
+    assert_int_equal(launches_for(&scene, 1, 40), 2);
+    trial_close(&scene.trial);
+}
+
+/* Of the queries, the results and the whole pool. */
+static uint64_t hash_after(const struct batch *batch, bool fp8, int window, bool fused) {
+    struct scene scene = open_scene(&BF16, fp8);
+    scene.window = window;
+    long launches = fused ? 0 : count_launches(&scene, batch, store);
+    launches += count_launches(&scene, batch, fused ? store_and_attend : attend);
+    assert_int_equal(launches, fused ? 2 : 3);
+    float *out = trial_read(&scene.trial, scene.out, batch->row_count, QUERIES);
+    for (int i = 0; i < batch->row_count * QUERIES; i++) {
+        assert_true(isfinite(out[i]));
+    }
+    free(out);
+    free(trial_read(&scene.trial, scene.queries, batch->row_count, QUERIES));
+    size_t bytes = kv_block_bytes(&scene.shape);
+    for (int block = 0; block < BLOCKS; block++) {
+        scene.trial.ops->export_block(scene.trial.backend, scene.host + block * bytes, scene.pool, block);
+    }
+    finish(&scene);
+    uint64_t pool_hash = trial_mix(0, scene.host, BLOCKS * bytes);
+    return pool_hash + trial_close(&scene.trial);
+}
+
+/* The last span ends one block and starts another. The others go on from the block that it ends, one of them
+ * in a split that starts with new rows. */
+static void fused_rope_leaves_what_its_own_kernel_would(void **state) {
+    (void)state;
+    static const int32_t TABLES[] = {0, 1, 2, 3, 0, 1, 2, 4, 0, 1, 2, 5};
+    static const struct span SPANS[] = {
+        {0, 1, 3 * BLOCK + 200, 4}, {1, 2, 3 * BLOCK, 8}, {3, 5, 3 * BLOCK - 3, 0}};
+    struct batch batch = {IN_ORDER, 8, SPANS, COUNT_OF(SPANS), TABLES, COUNT_OF(TABLES)};
+    for (int fp8 = 0; fp8 < 2; fp8++) {
+        for (int window = 0; window < 100; window += 70) {
+            assert_int_equal(hash_after(&batch, fp8, window, true), hash_after(&batch, fp8, window, false));
+        }
+    }
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(few_rows_take_one_kernel_and_a_fold_only_if_they_are_cut),
+        cmocka_unit_test(attention_leaves_another_layers_store_to_its_own_kernel),
+        cmocka_unit_test(fused_rope_leaves_what_its_own_kernel_would),
+    };
+    cmocka_set_test_filter(argc > 1 ? argv[1] : NULL);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
