@@ -100,11 +100,6 @@ template <dtype OPERAND> DEVICE_FUNCTION uint32_t multiply_add_pairs(uint32_t a,
     return pair;
 }
 
-/* The two bytes of the low or the high half of a word, each widened to 16 bits with zeros. */
-DEVICE_FUNCTION uint32_t spread_bytes(uint32_t word, int half) {
-    return __byte_perm(word, 0, half ? 0x4342 : 0x4140);
-}
-
 /* To the nearest, ties to even. */
 DEVICE_FUNCTION uint32_t round_pair(dtype operand, float low, float high) {
     uint32_t pair;

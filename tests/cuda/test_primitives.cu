@@ -28,7 +28,6 @@ struct lane_data {
     uint32_t loaded_two[2][2];
     uint32_t rounded;
     uint32_t fused[2]; /* of whole numbers, then of subnormals */
-    uint32_t spread;
     int warp;
     uint64_t exchanged;
     float exponential;
@@ -71,7 +70,6 @@ template <dtype OPERAND> struct primitives_kernel {
         const uint32_t *numbers = mine.fragments.a;
         mine.fused[0] = multiply_add_pairs<OPERAND>(numbers[0], numbers[1], numbers[2]);
         mine.fused[1] = multiply_add_pairs<OPERAND>(mine.chunk.x & SUBNORMALS, LARGE_POWERS, 0);
-        mine.spread = spread_bytes(mine.chunk.y, lane % 2);
         mine.exchanged = exchange((uint64_t)mine.chunk.x << 32 | mine.chunk.y, 6);
         mine.warp = warp_index() + 1;
         mine.exponential = quick_exp2(mine.power);
@@ -174,7 +172,6 @@ template <dtype OPERAND> static void primitives_match_their_twins(void **) {
                          twin::multiply_add_pairs(OPERAND, numbers[0], numbers[1], numbers[2]));
         assert_int_equal(data.fused[1],
                          twin::multiply_add_pairs(OPERAND, data.chunk.x & SUBNORMALS, LARGE_POWERS, 0));
-        assert_int_equal(data.spread, twin::spread_bytes(data.chunk.y, lane % 2));
         assert_int_equal(data.exchanged, (uint64_t)lanes[lane ^ 6].chunk.x << 32 | lanes[lane ^ 6].chunk.y);
         assert_int_equal(data.warp, 1);
         float expected = twin::quick_exp2(data.power);

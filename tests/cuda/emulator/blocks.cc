@@ -242,10 +242,6 @@ uint32_t round_pair(dtype operand, float low, float high) {
     return twin::round_pair(operand, low, high);
 }
 
-uint32_t spread_bytes(uint32_t word, int half) {
-    return twin::spread_bytes(word, half);
-}
-
 float quick_exp2(float power) {
     return twin::quick_exp2(power);
 }

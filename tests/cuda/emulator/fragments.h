@@ -92,11 +92,6 @@ inline uint32_t multiply_add_pairs(dtype operand, uint32_t a, uint32_t b, uint32
     return twin::round_pair(operand, half(0), half(1));
 }
 
-inline uint32_t spread_bytes(uint32_t word, int half) {
-    uint32_t both = word >> 16 * half;
-    return (both & 0xFF) | (both & 0xFF00) << 8;
-}
-
 inline float quick_exp2(float power) {
     return power < -126 ? 0 : exp2f(power);
 }

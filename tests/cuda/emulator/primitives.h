@@ -49,7 +49,6 @@ void copy_commit();
 void prefetch(const void *from);
 void await_earlier_kernels();
 uint32_t round_pair(dtype operand, float low, float high);
-uint32_t spread_bytes(uint32_t word, int half);
 float quick_exp2(float power);
 
 inline int warp_index() {
