@@ -2,7 +2,7 @@
 #include "kernels/cuda/attention.cuh"
 
 /* Few rows cannot fill the GPU, so their threads take fewer columns, and load further ahead. */
-constexpr int FEW_ROWS = 16;
+constexpr int FEW_FOLDED_ROWS = 16;
 
 template <int COLUMNS> struct partial_sum {
     float2 scale = {NO_SCORE, 0};
@@ -89,5 +89,5 @@ template <int COLUMNS, int AHEAD> static void launch_fold(gpu *gpu, int rows, co
 }
 
 void attention_launch_fold(gpu *gpu, int rows, const attention &arguments) {
-    (rows <= FEW_ROWS ? launch_fold<2, 16> : launch_fold<4, 4>)(gpu, rows, arguments);
+    (rows <= FEW_FOLDED_ROWS ? launch_fold<2, 16> : launch_fold<4, 4>)(gpu, rows, arguments);
 }

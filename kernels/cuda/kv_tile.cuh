@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/cuda/block.cuh"
+#include "kernels/cuda/dequantize.cuh"
 #include "kernels/cuda/layout.cuh"
 #include "kernels/fp8.h"
 
@@ -10,9 +11,8 @@ constexpr int PAGE_POSITIONS = 16; /* the smallest block */
 
 /* Bytes 1 and 3 of a word. Each step is exact, and takes no instruction that compute capability 8.0 lacks. */
 template <dtype OPERAND> DEVICE_FUNCTION uint32_t widen_odd_bytes(uint32_t word) {
-    constexpr int SHIFT = OPERAND == DTYPE_BF16 ? 4 : 1;
     constexpr uint32_t BIAS_FACTORS = OPERAND == DTYPE_BF16 ? 0x7B807B80 : 0x5C005C00; /* 2^120, 2^8 */
-    return multiply_add_pairs<OPERAND>((word & 0x80008000) | (word & 0x7F007F00) >> SHIFT, BIAS_FACTORS, 0);
+    return multiply_add_pairs<OPERAND>(fp8_as_operand_bits<OPERAND>(word), BIAS_FACTORS, 0);
 }
 
 template <dtype OPERAND> DEVICE_FUNCTION uint32_t widen_even_bytes(uint32_t word) {

@@ -11,5 +11,6 @@ static long number_in(const char *variable, long otherwise) {
 __attribute__((constructor)) static void read_machine(void) {
     emulated.devices = (int)number_in("EMULATED_DEVICES", emulated.devices);
     emulated.blas = getenv("EMULATED_WRONG_PRODUCTS") ? BLAS_WRONG : emulated.blas;
+    emulated.blas = getenv("EMULATED_OTHER_ORDER") ? BLAS_BY_ALGORITHM : emulated.blas;
     emulated.failing_graph = number_in("EMULATED_FAILING_GRAPH", 0);
 }

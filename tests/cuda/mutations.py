@@ -9,9 +9,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 SYNCHRONISING = re.compile(
     r" +(__syncthreads\(\)|copy_wait<.*>\(\)|copy_commit\(\)|gpu_finish\(gpu\)"
+    r"|await_earlier_kernels\(\)"
     r"|gpu_check\(.*cuda(Event|Stream)Synchronize.*\));\n"
 )
-TESTS = [f"build/cuda/emulated/test_{name}" for name in ["products", "machine", "operations", "attention"]]
+NAMES = ["products", "fusion", "machine_attention", "machine", "operations", "attention"]
+TESTS = [f"build/cuda/emulated/test_{name}" for name in NAMES]
 
 
 def failing_test(copy):
@@ -39,7 +41,9 @@ def main():
         sys.exit(f"{test} fails with nothing taken out")
     outcomes = []
     for path, lines in sources.items():
-        for index in (index for index, line in enumerate(lines) if SYNCHRONISING.fullmatch(line)):
+        # The emulator has twins of what is in primitives.cuh.
+        removable = [] if path.name == "primitives.cuh" else lines
+        for index in (index for index, line in enumerate(removable) if SYNCHRONISING.fullmatch(line)):
             path.write_text("".join([*lines[:index], "\n", *lines[index + 1 :]]))
             outcomes.append(failing_test(copy))
             path.write_text("".join(lines))

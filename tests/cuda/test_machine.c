@@ -184,6 +184,30 @@ static void few_rows_take_our_own_product(void **state) {
     }
 }
 
+/* Of one step of `rows` rows that end a context of `positions`. */
+static long count_kernels(void **state, int layers, int rows, int positions) {
+    struct fixture *fixture = *state;
+    folder_remove(fixture->directory);
+    fixture->directory = tiny_model_write(&(struct tiny_model){.layers = layers, .context_length = 2048});
+    struct error error;
+    struct model *model = load(state, BF16.settings, (struct model_settings){{8, 8, 2048}, 256, MIB}, &error);
+    assert_true(model && self_test_first_step(model, &error));
+    const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7};
+    long before = emulated.launches + emulated.library_products;
+    model_submit_forward(model, &(struct batch){numbers, rows, &(struct span){0, rows, positions - rows}, 1,
+                                                numbers, COUNT_OF(numbers), numbers, rows});
+    assert_true(model_backend(model)->ops->finish_copies(model_backend(model), &error));
+    model_runner_close(model);
+    return emulated.launches + emulated.library_products - before;
+}
+
+static void a_layer_of_few_rows_is_five_kernels_or_six_with_a_fold(void **state) {
+    for (int rows = 1; rows <= 8; rows += 7) {
+        assert_int_equal(count_kernels(state, 2, rows, 20) - count_kernels(state, 1, rows, 20), 5);
+        assert_int_equal(count_kernels(state, 2, rows, 2048) - count_kernels(state, 1, rows, 2048), 6);
+    }
+}
+
 static void a_fault_in_a_step_is_reported_and_final(void **state) {
     struct error error;
     struct model *model = load(state, BF16.settings, SMALL, &error);
@@ -384,6 +408,7 @@ int main(void) {
         TEST(only_a_batch_with_an_adapter_pays_for_it),
         TEST(experts_are_not_planned_for_the_library),
         TEST(few_rows_take_our_own_product),
+        TEST(a_layer_of_few_rows_is_five_kernels_or_six_with_a_fold),
         TEST(a_fault_in_a_step_is_reported_and_final),
         TEST(a_fault_anywhere_in_starting_is_reported),
         TEST(the_pool_takes_what_the_share_leaves),

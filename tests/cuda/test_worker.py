@@ -85,9 +85,21 @@ def test_a_gpu_that_cannot_serve_is_an_error(answer, arguments, variables, messa
 
 def test_the_log_names_the_slow_products(answer):
     """The emulated library refuses every algorithm at 32 rows."""
-    slow = re.findall(r"a \d+ x \d+ matrix takes a slower product (.*)", answer("emulated").stderr)
+    slow = re.findall(r"a \d+ x \d+ bfloat16 matrix takes a slower product (.*)", answer("emulated").stderr)
     assert set(slow) == {"at 1 of 6 batch sizes, from 32 to 32 rows"}
     assert "slower product" not in answer("emulated", "--max-num-batched-tokens", "16").stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "logged"),
+    [
+        ([], "does not sum a 64 x 64 bfloat16 matrix as our kernels do"),
+        (["--quantization", "int8"], "no algorithm of cuBLASLt keeps the bits of a 64 x 64 int8 matrix"),
+    ],
+)
+def test_the_log_says_when_the_library_sums_in_another_order(answer, arguments, logged):
+    assert logged in answer("emulated", *arguments, EMULATED_OTHER_ORDER="1").stderr
+    assert logged not in answer("emulated", *arguments).stderr
 
 
 def test_after_a_device_error_another_worker_finishes_the_stream(build, toy_model, tmp_path):
