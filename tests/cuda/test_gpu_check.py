@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from gpu_check import sanitizers
 from gpu_check.workloads import REAL
 from support.installation import make
 from support.waiting import wait_until
@@ -109,6 +110,12 @@ def test_the_programs_bring_all_their_libraries_but_the_systems(built):
     outside = {name for name, path in found if not path.startswith(str(programs))}
     assert outside <= {"libc", "libm", "libdl", "librt", "libpthread", "libresolv", "libstdc++", "libgcc_s"}
     assert {"libc", "libstdc++"} <= outside
+
+
+def test_the_sanitizers_filters_name_kernels_that_exist(built):
+    program = (built / "programs/gpu/test_engine").read_bytes()
+    names = re.findall(r"kernel_substring=(\w+)", " ".join(sanitizers.OPTIONS))
+    assert names and all(f"{len(name)}{name}".encode() in program for name in names)
 
 
 def test_a_kit_that_is_too_large_fails_the_build(build, tmp_path):

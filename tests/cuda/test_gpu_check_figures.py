@@ -31,6 +31,7 @@ def test_the_baseline_decodes_what_it_would_prefill():
         ("Llama-3.1-8B, one stream", WEIGHT_BYTES),
         ("Llama-3.1-8B fp8, one stream", WEIGHT_BYTES / 2),
         ("Llama-3.1-8B, 64 streams of 4,352, not shared", WEIGHT_BYTES + 64 * 4352 * TOKEN_KV_BYTES),
+        ("Llama-3.1-8B fp8 KV, 12 tokens after 131,060", WEIGHT_BYTES + 131072 * TOKEN_KV_BYTES / 2),
     ],
 )
 def test_a_small_step_is_limited_by_what_it_reads(name, bytes_read):

@@ -180,16 +180,14 @@ static void compare_attention(struct pool_case *test, int rows) {
 
 /* With so few layers and heads, even the offsets within one head pass 32 bits. */
 static void the_lowest_and_highest_blocks_give_the_same_bits(void **state) {
-    const struct kv_shape shapes[] = {
-        {.layers = 2, .query_heads = 8, .kv_heads = 2, .head_size = 128, .block_size = POOL_BLOCK_SIZE},
-        {.layers = 2,
-         .query_heads = 2,
-         .kv_heads = 1,
-         .head_size = 512 + LATENT_ROTARY,
-         .block_size = POOL_BLOCK_SIZE,
-         .latent_size = 512},
+    struct kv_shape shapes[] = {
+        {.query_heads = 8, .kv_heads = 2, .head_size = 128},
+        {.query_heads = 8, .kv_heads = 2, .head_size = 128, .fp8 = true},
+        {.query_heads = 2, .kv_heads = 1, .head_size = 512 + LATENT_ROTARY, .latent_size = 512},
     };
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+        shapes[i].layers = 2;
+        shapes[i].block_size = POOL_BLOCK_SIZE;
         struct pool_case test = open_pool(shapes[i], *state);
         write_random_inputs(&test);
         run_rows(&test, 0, CONTEXT, CONTEXT, store_pass);

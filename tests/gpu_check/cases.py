@@ -99,13 +99,13 @@ class Case:
         spread = exact.std(1).mean()
         our_errors = row_errors(ours, tokens, exact) / spread
         their_errors = row_errors(rounded.gather(1, tokens), tokens, exact) / spread
-        astray = 1 - (our_errors <= ASTRAY * self._limit).float().mean()
+        astray = len(steps) - int((our_errors <= ASTRAY * self._limit).sum())
         detail = (
             f"off by {our_errors.median():.4f} where bf16 transformers is by {their_errors.median():.4f}, "
-            f"with {astray:.0%} of {len(steps)} rows astray"
+            f"with {astray} of {len(steps)} rows astray"
         )
         is_close = our_errors.median() <= self._limit * their_errors.median()
-        if not is_close or astray > (ASTRAY_IN_MIXTURES if family in MIXTURES else 0):
+        if not is_close or astray > (ASTRAY_IN_MIXTURES * len(steps) if family in MIXTURES else 0):
             raise Failed(detail)
         return detail
 

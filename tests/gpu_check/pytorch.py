@@ -22,7 +22,8 @@ class PyTorch:
         compared = [each for each in self.workloads if each.has_baseline]
         device = "cpu" if self.kit.options.toy else "cuda"
         command = [sys.executable, "-B", "-m", "gpu_check.baseline", device]
-        with self.kit.start(*command, *(each.name for each in compared)) as program:
+        names = [each.name for each in compared]
+        with self.kit.start(*command, *names, OMP_NUM_THREADS="1") as program:
             # Its import alone can take a minute from a cold disk.
             program.patience_s = math.inf
             self.record_ceilings(self.result(program, 0))

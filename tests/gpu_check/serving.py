@@ -18,8 +18,8 @@ AT_ONCE = min(CORES, 8)  # cases, whose workers take turns on the GPU
 STYLES = {
     "greedy": {"temperature": 0},
     "sampled": {"temperature": 1, "seed": 1, "top_k": 50, "top_p": 0.95, "repetition_penalty": 1.1},
-    # With two tokens to draw from, there is always an earlier match to draft from, and it is often wrong.
-    "repetitive": {"temperature": 3, "seed": 2, "logit_bias": {"7": 100, "8": 94}},
+    # With two tokens to draw from, there is always an earlier match to draft from, and it is sometimes wrong.
+    "repetitive": {"temperature": 3, "seed": 2, "logit_bias": {"7": 100, "8": 91}},
 }
 VARIED = ["greedy", "sampled"]
 

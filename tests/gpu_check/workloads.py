@@ -90,6 +90,9 @@ PLAN = {
     Setup(LLAMA_1B, dependent_launch=True): {ONE_STREAM: 1.05, SMALL_BATCH: None},
     Setup(AWQ_8B): dict.fromkeys([ONE_STREAM, SMALL_BATCH, PREFILL]),
     Setup(LLAMA_8B, "int8"): dict.fromkeys([ONE_STREAM, SMALL_BATCH, PREFILL]),
+    Setup(LLAMA_8B, kv_fp8=True): dict.fromkeys(
+        [ONE_STREAM, ONE_PREFIX, SHORTER_UNSHARED, FOLLOW_UP, PREFILL, LONG_PROMPT]
+    ),
     Setup(LLAMA_8B, dependent_launch=True): {ONE_STREAM: 5.5, ONE_PREFIX: 13}
     | dict.fromkeys([SMALL_BATCH, PREFILL]),
 }
