@@ -1,4 +1,5 @@
-"""Measures each quantization's perplexity, memory and speed on the CPU, and what adapters cost a batch."""
+"""Measures each quantization's perplexity, memory and speed on the CPU, the KV cache's included, and what
+adapters cost a batch."""
 
 import argparse
 import json
@@ -26,13 +27,14 @@ ADAPTERS = 4
 ROUNDS = 3
 RANK = 16
 MIB = 1 << 20
+KV_FP8 = ["--kv-cache-dtype=fp8"]
 
 
 def read_arguments():
     parser = argparse.ArgumentParser(prog="make bench-quantization", description=__doc__)
     parser.add_argument("--build", type=Path, required=True)
     parser.add_argument("--model", required=True, help="a plain checkpoint in one safetensors file")
-    parser.add_argument("--only", choices=["perplexity", "speed"])
+    parser.add_argument("--only", choices=["perplexity", "speed", "kv-speed"])
     return parser.parse_args()
 
 
@@ -99,6 +101,16 @@ def report_speed(build, variants):
         print(f"{name:6} {row['weights']:11.0f} {row['peak']:9.0f} {row['load_ms']:8}{rates}", flush=True)
 
 
+def report_kv_speed(build, model):
+    steps = ["single", "long", "chat", "prefix", "prefill"]
+    usual, fp8 = time_in_turns(build, {"auto": (model, []), "fp8": (model, KV_FP8)}, steps).values()
+    print(
+        "Speed with an FP8 KV cache:",
+        *(f"{step} {fp8[step] / usual[step]:.2f}x" for step in steps),
+        flush=True,
+    )
+
+
 def write_adapter(folder, weights, modules):
     tensors = {}
     for name, weight in weights.items():
@@ -130,13 +142,17 @@ def main():
     model = Path(arguments.model)
     if not model.is_dir():
         model = Path(snapshot_download(arguments.model, allow_patterns=["*.json", "model.safetensors"]))
+    if arguments.only == "kv-speed":
+        report_kv_speed(arguments.build, model)
+        return
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         variants = make_variants(model, scratch)
         if arguments.only != "speed":
-            report_perplexity(arguments.build, model, variants)
+            report_perplexity(arguments.build, model, variants | {"kv fp8": (model, KV_FP8)})
         if arguments.only != "perplexity":
             report_speed(arguments.build, variants)
+            report_kv_speed(arguments.build, model)
             report_adapters(arguments.build, model, scratch)
 
 

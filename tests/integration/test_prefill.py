@@ -278,7 +278,7 @@ def test_a_transfer_that_fails_midway_is_finished_locally(stack, redis_client, a
     assert_plain([job], streams)
 
 
-@pytest.mark.parametrize("stranger", ["other weights", "another fleet"])
+@pytest.mark.parametrize("stranger", ["other weights", "another KV type", "another fleet"])
 def test_a_worker_that_does_not_belong_is_refused(
     stack, redis_client, shared_stack, model_dir, altered_checkpoint, stranger
 ):
@@ -287,6 +287,8 @@ def test_a_worker_that_does_not_belong_is_refused(
         config = json.loads((model_dir / "config.json").read_text()) | {"rms_norm_eps": 2e-5}
         other = altered_checkpoint("config.json", json.dumps(config).encode())
         home, options, reason = stack, {"model": other}, "the peer has other weights"
+    elif stranger == "another KV type":
+        home, options, reason = stack, {"kv_cache_dtype": "fp8"}, "the peer has other weights"
     else:
         home, options, reason = shared_stack, {}, "did not prove that it has the fleet key"
     worker = home.start_worker(role="prefill", **options)
@@ -296,6 +298,16 @@ def test_a_worker_that_does_not_belong_is_refused(
     assert decoder.run(greedy(1, random_tokens(49, seed=30)))[1] == []
     assert not re.search("prefill workers:|remote prefill", decoder.worker.log)
     assert worker.stop() == 0
+
+
+def test_fp8_blocks_give_the_answer_of_a_local_prefill(stack, redis_client):
+    decoder = Decoder(stack, redis_client, kv_cache_dtype="fp8")
+    prompt = random_tokens(5 * BLOCK + 1, seed=35)
+    (local,), brought = decoder.run(job_of(prompt, cache_salt="local"))
+    assert brought == []
+    decoder.start_prefill_worker(kv_cache_dtype="fp8")
+    (remote,), brought = decoder.run(job_of(prompt))
+    assert (answer_of(remote), brought) == (answer_of(local), [5])
 
 
 def test_a_job_that_is_taken_over_has_its_prompt_sent_again(stack, redis_client, assert_plain):

@@ -144,8 +144,9 @@ static const struct summary *summarise(struct stream *stream, bool failed) {
     }
     summary->queue_ms = summary->queue_ms < 0 ? started_ms : MIN(summary->queue_ms, started_ms);
     if (history->other_weights) {
-        json_array_append_new(stream->warnings,
-                              json_string("the answer was continued with other weights than it began with"));
+        json_array_append_new(
+            stream->warnings,
+            json_string("the answer was continued with other weights or arithmetic than it began with"));
     }
     stream->shared->jobs_done += !failed;
     stream->shared->jobs_failed += failed;
