@@ -91,42 +91,44 @@ ALWAYS_INLINE void blend_tile(struct split_scratch *scratch, const struct split 
     }
 }
 
-NEVER_INLINE void score(struct split_scratch *scratch, const struct split *split, const operand *queries,
-                        int positions, int rows) {
-    if (!split->fp8) {
-        WITH_CONSTANT_ROWS(rows, score_tile, scratch, split, queries, positions, false)
-        return;
-    }
-    WITH_CONSTANT_ROWS(rows, score_tile, scratch, split, queries, positions, true)
+NEVER_INLINE void score_bf16(struct split_scratch *scratch, const struct split *split, const operand *queries,
+                             int positions, int rows) {
+    WITH_CONSTANT_ROWS(rows, score_tile, scratch, split, queries, positions, false);
+}
+
+NEVER_INLINE void score_fp8(struct split_scratch *scratch, const struct split *split, const operand *queries,
+                            int positions, int rows) {
+    WITH_CONSTANT_ROWS(rows, score_tile, scratch, split, queries, positions, true);
     for (int first = 0; first < positions; first += PAGE_POSITIONS) {
         spoil_scores(&scratch->scores[0][first], SPLIT_POSITIONS, split->keys[first / PAGE_POSITIONS], rows);
     }
 }
 
-NEVER_INLINE void blend(struct split_scratch *scratch, const struct split *split, struct stretch steps,
-                        int rows) {
-    if (split->fp8) {
-        WITH_CONSTANT_ROWS(rows, blend_tile, scratch, split, steps, true)
-    } else {
-        WITH_CONSTANT_ROWS(rows, blend_tile, scratch, split, steps, false)
-    }
+NEVER_INLINE void blend_bf16(struct split_scratch *scratch, const struct split *split, struct stretch steps,
+                             int rows) {
+    WITH_CONSTANT_ROWS(rows, blend_tile, scratch, split, steps, false);
+}
+
+NEVER_INLINE void blend_fp8(struct split_scratch *scratch, const struct split *split, struct stretch steps,
+                            int rows) {
+    WITH_CONSTANT_ROWS(rows, blend_tile, scratch, split, steps, true);
 }
 
 /* Adds positions that one query sees and others of its tile do not. What lies outside them is never
  * multiplied, not even by a weight of zero, for it may be NaN. */
 ALWAYS_INLINE void blend_alone(float *sums, const operand *weights, const struct split *split,
-                               struct stretch positions) {
+                               struct stretch positions, bool fp8) {
     for (int step = positions.first / 2; 2 * step < positions.end; step++) {
         const void *page = split->values[step / PAGE_STEPS];
         bf16_pair seen =
             (2 * step >= positions.first ? 0xFFFF : 0) | (2 * step + 1 < positions.end ? 0xFFFF0000 : 0);
         for (int first = 0; first < split->value_size; first += LANES) {
-            const void *stored = pairs_from(page, first * PAGE_STEPS + step % PAGE_STEPS * LANES, split->fp8);
+            const void *stored = pairs_from(page, first * PAGE_STEPS + step % PAGE_STEPS * LANES, fp8);
             bf16_pair widened[LANES];
-            if (split->fp8) {
+            if (fp8) {
                 widen_fp8_pairs(widened, stored);
             }
-            const bf16_pair *values = split->fp8 ? widened : stored;
+            const bf16_pair *values = fp8 ? widened : stored;
             bf16_pair pairs[LANES];
             VECTORISED
             for (int i = 0; i < LANES; i++) {
@@ -168,7 +170,7 @@ ALWAYS_INLINE void fold(struct partial *into, const float *sums, vec mass, float
 /* Each query's sum is one chain from its first position to its last. The tile does the pairs of positions
  * that all of them see, from a page's start, and each query does what comes before and after alone. */
 ALWAYS_INLINE void blend_all(struct split_scratch *scratch, const struct split *split,
-                             const struct stretch *seen, int count) {
+                             const struct stretch *seen, int count, bool fp8) {
     struct stretch steps = {0, SPLIT_POSITIONS / 2};
     for (int i = 0; i < count; i++) {
         steps.first = MAX(steps.first, roundup(seen[i].first, PAGE_POSITIONS) / 2);
@@ -179,13 +181,13 @@ ALWAYS_INLINE void blend_all(struct split_scratch *scratch, const struct split *
         for (int i = 0; i < count; i++) {
             memset(scratch->sums[i], 0, roundup(split->value_size, MAX_TILE_VECTORS * LANES) * sizeof(float));
             struct stretch before = {seen[i].first, MIN(seen[i].end, 2 * steps.first)};
-            blend_alone(scratch->sums[i], scratch->weights[i], split, before);
+            blend_alone(scratch->sums[i], scratch->weights[i], split, before, fp8);
         }
     }
-    blend(scratch, split, steps, count);
+    (fp8 ? blend_fp8 : blend_bf16)(scratch, split, steps, count);
     for (int i = 0; i < count; i++) {
         blend_alone(scratch->sums[i], scratch->weights[i], split,
-                    (struct stretch){2 * steps.end, seen[i].end});
+                    (struct stretch){2 * steps.end, seen[i].end}, fp8);
     }
 }
 
@@ -200,12 +202,16 @@ static void attend_split(struct query *queries, const operand *operands, int cou
         seen[i].end = MIN(queries[i].row->position + 1, split->end_position) - split->first_position;
         most = MAX(most, seen[i].end);
     }
-    score(&scratch, split, operands, most, count);
+    (split->fp8 ? score_fp8 : score_bf16)(&scratch, split, operands, most, count);
     struct weighing weighings[TILE_ROWS];
     for (int i = 0; i < count; i++) {
         weighings[i] = weigh(scratch.weights[i], scratch.scores[i], seen[i], split->scale);
     }
-    blend_all(&scratch, split, seen, count);
+    if (split->fp8) {
+        blend_all(&scratch, split, seen, count, true);
+    } else {
+        blend_all(&scratch, split, seen, count, false);
+    }
     for (int i = 0; i < count; i++) {
         fold(&queries[i].result, scratch.sums[i], weighings[i].mass, weighings[i].top, split->value_size);
     }

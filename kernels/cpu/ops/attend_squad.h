@@ -62,9 +62,10 @@ ALWAYS_INLINE int list_halves(const void **halves, const struct squad *squad, st
 ALWAYS_INLINE void attend_tiles(struct squad *squad, struct run run, struct split *split, int pages) {
     int count = run.end - run.first;
     int tiles = divide_up(count, TILE_ROWS);
+    int near = split->fp8 ? 2 * LOOKAHEAD_HALVES : LOOKAHEAD_HALVES; /* as many bytes either way */
     for (int tile = 0; tile < tiles; tile++) {
         /* The first tile brings the split in, which leaves the others free to fetch the next. */
-        split->lookahead = tile == 0 ? LOOKAHEAD_HALVES : 2 * pages;
+        split->lookahead = tile == 0 ? near : 2 * pages;
         int start = run.first + part_start(count, tiles, tile);
         int end = run.first + part_start(count, tiles, tile + 1);
         attend_split(&squad->queries[start], squad->operands[start], end - start, split);
