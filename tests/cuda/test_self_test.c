@@ -4,54 +4,11 @@
 
 #include "base/memory.h"
 #include "model/forward.h"
-#include "tests/cuda/subjects.h"
+#include "tests/cuda/self_test_configs.h"
 #include "tests/support/refusal.h"
 
 static const double MOST_USED = 0.5;
 static const struct model_settings FP8 = {.quantization = QUANTIZATION_FP8};
-
-static struct model_config dense_config(int hidden_size, int intermediate_size) {
-    struct model_config config = small_config(2, 1, 32);
-    config.hidden_size = hidden_size;
-    config.intermediate_size = intermediate_size;
-    return config;
-}
-
-static struct model_config family_config(const char *family) {
-    struct model_config config = small_config(3, 1, 16);
-    config.family = family_find(family);
-    config.attention_bias = config.family->has_layer_norms;
-    return config;
-}
-
-static struct model_config sparse_config(const char *family) {
-    struct model_config config = family_config(family);
-    config.layer_kinds[0].sparse = true;
-    config.gating = (struct gating){.experts = 4,
-                                    .chosen = 2,
-                                    .groups = 1,
-                                    .chosen_groups = 1,
-                                    .group_leaders = 1,
-                                    .normalize = true,
-                                    .scale = 1};
-    config.expert_size = 64;
-    return config;
-}
-
-static struct model_config latent_config(void) {
-    struct model_config config = sparse_config("deepseek_v3");
-    config.gating.sigmoid = true;
-    config.shared_expert_size = 64;
-    config.latent =
-        (struct latent_sizes){.rank = 48, .query_rank = 40, .plain = 32, .rotary = 16, .value = 16};
-    config.head_size = config.latent.rank + config.latent.rotary;
-    return config;
-}
-
-static struct model_config published(struct model_config config, struct quantization_scheme scheme) {
-    config.scheme = scheme;
-    return config;
-}
 
 /* SELF_TEST_SEEDS asks for more weights than the one set that each case gets otherwise. */
 static void assert_far_within(const char *label, const struct subject *subject, struct model_config config,
@@ -114,6 +71,14 @@ static void sound_runs_stay_far_within_the_tolerances_at_real_widths(void **stat
     assert_far_within("hidden 4096", &BF16, dense_config(4096, 64), &FP8);
     assert_far_within("intermediate 14336", &BF16, dense_config(64, 14336), &FP8);
     assert_far_within("32 heads of 128", &F16, small_config(32, 8, 128), &FP8);
+}
+
+static void sound_runs_stay_far_within_the_tolerances_over_an_fp8_pool(void **state) {
+    (void)state;
+    const struct model_settings settings = {.kv_fp8 = true};
+    assert_both_far_within("heads of 16", small_config(1, 1, 16), &settings);
+    assert_both_far_within("heads of 128", small_config(4, 2, 128), &settings);
+    assert_both_far_within("latent", latent_config(), &settings);
 }
 
 /* A faulty back end is the real one with some of its operations replaced. */
@@ -298,6 +263,31 @@ static void layers_that_a_quantized_checkpoint_may_leave_plain_are_tried(void **
     assert_caught(plant_in_plain_gates, config, &(struct model_settings){0}, "on the activation");
 }
 
+static bool pool_is_fp8;
+
+static struct kv_pool *new_noted_pool(struct backend *backend, const struct kv_shape *shape, int block_count,
+                                      struct error *error) {
+    pool_is_fp8 = shape->fp8;
+    return faulty.sound->new_kv_pool(backend, shape, block_count, error);
+}
+
+static void attend_too_sharply_in_fp8(struct step *step, struct activation *out,
+                                      const struct activation *queries, const struct kv_pool *pool, int layer,
+                                      float scale, int window) {
+    faulty.sound->attend(step, out, queries, pool, layer, pool_is_fp8 ? 1.1F * scale : scale, window);
+}
+
+static void plant_in_fp8_pools(struct backend_ops *ops) {
+    ops->new_kv_pool = new_noted_pool;
+    ops->attend = attend_too_sharply_in_fp8;
+}
+
+static void the_pool_has_the_type_that_the_worker_will_use(void **state) {
+    (void)state;
+    assert_caught(plant_in_fp8_pools, small_config(2, 1, 32), &(struct model_settings){.kv_fp8 = true},
+                  "on the attention");
+}
+
 static bool in_whole_pass;
 
 static void submit_noted(struct backend *backend, const struct batch *batch, forward_pass *pass,
@@ -328,10 +318,12 @@ int main(int argc, char **argv) {
         cmocka_unit_test(sound_runs_stay_far_within_the_tolerances_for_each_type_of_weight),
         cmocka_unit_test(sound_runs_stay_far_within_the_tolerances_for_each_kind_of_layer),
         cmocka_unit_test(sound_runs_stay_far_within_the_tolerances_at_real_widths),
+        cmocka_unit_test(sound_runs_stay_far_within_the_tolerances_over_an_fp8_pool),
         cmocka_unit_test(damage_to_an_fp8_matrix_is_caught_at_its_own_operation),
         cmocka_unit_test(sixteen_inputs_that_are_dropped_of_thousands_are_caught),
         cmocka_unit_test(the_last_of_four_kinds_of_layer_is_tried),
         cmocka_unit_test(layers_that_a_quantized_checkpoint_may_leave_plain_are_tried),
+        cmocka_unit_test(the_pool_has_the_type_that_the_worker_will_use),
         cmocka_unit_test(a_fault_that_only_a_whole_pass_has_is_caught),
     };
     cmocka_set_test_filter(argc > 1 ? argv[1] : NULL);

@@ -25,7 +25,7 @@ struct comparison {
     struct self_test *test;
     struct test_layer *subject;
     struct test_layer *reference;
-    bool kv_fp8;
+    struct arithmetic arithmetic;
     struct error *error;
 };
 
@@ -77,16 +77,12 @@ static void write_rows(const struct test_layer *layer, const struct activation *
     layer->backend->ops->write(layer->backend, shape->activation, values, prefill_rows(shape));
 }
 
-static bool has_fp8_weights(const struct test_layer *layer) {
-    return model_config_quantization(&layer->config) == QUANTIZATION_FP8;
-}
-
-static void fit_inputs_to_fp8(const struct comparison *comparison, const struct operation *ours,
-                              const struct operation *theirs) {
+static void fit_inputs(const struct comparison *comparison, const struct operation *ours,
+                       const struct operation *theirs) {
     const struct activation_shape *shape = forward_shape_of(&comparison->subject->forward, ours->in);
     float *inputs = read_rows(comparison->subject, ours->in, prefill_rows(shape));
     for (size_t row = 0; row < (size_t)prefill_rows(shape); row++) {
-        tolerance_fit_to_fp8(inputs + row * shape->width, shape->width);
+        tolerance_fit_inputs(inputs + row * shape->width, shape->width);
     }
     write_rows(comparison->subject, ours->in, inputs);
     write_rows(comparison->reference, theirs->in, inputs);
@@ -101,8 +97,7 @@ static bool adds_to_result(const struct operation *operation, const struct activ
 
 static bool judge(const struct comparison *comparison, const struct operation *operation, const float *actual,
                   const float *expected, const struct activation_shape *shape) {
-    const struct tolerance tolerance =
-        tolerance_of(operation, model_config_quantization(&comparison->subject->config), comparison->kv_fp8);
+    const struct tolerance tolerance = tolerance_of(operation, &comparison->arithmetic);
     double used = tolerance_used(&tolerance, actual, expected, prefill_rows(shape), shape->width);
     log_debug("self-test: the %s, %d wide, uses %.2f of its tolerance", tolerance.name, shape->width, used);
     if (used > comparison->test->used) {
@@ -121,8 +116,8 @@ static bool compare_operation(const struct comparison *comparison, struct operat
     const struct test_layer *reference = comparison->reference;
     const struct activation_shape *shape = forward_shape_of(&subject->forward, ours->out);
     int rows = prefill_rows(shape);
-    if (ours->kind == OPERATION_MATMUL && has_fp8_weights(subject)) {
-        fit_inputs_to_fp8(comparison, ours, theirs);
+    if (tolerance_needs_fitted_inputs(ours, &comparison->arithmetic)) {
+        fit_inputs(comparison, ours, theirs);
     }
     float *before = adds_to_result(ours, shape) ? read_rows(reference, theirs->out, rows) : NULL;
     bool ran = run(subject, PREFILL, trace_run_operation, ours, comparison->error) &&
@@ -146,11 +141,13 @@ static bool compare_operations(const struct comparison *comparison) {
     struct trace ours = trace_record(&comparison->subject->forward);
     struct trace theirs = trace_record(&comparison->reference->forward);
     bool passed = true;
+    bool changed_inputs = false;
     for (size_t i = 0; passed && i < ours.count; i++) {
+        changed_inputs |= tolerance_needs_fitted_inputs(&ours.operations[i], &comparison->arithmetic);
         passed = compare_operation(comparison, &ours.operations[i], &theirs.operations[i]);
     }
     /* Once more, without the changes to inputs. */
-    for (size_t i = 0; passed && has_fp8_weights(comparison->subject) && i < ours.count; i++) {
+    for (size_t i = 0; passed && changed_inputs && i < ours.count; i++) {
         passed =
             run(comparison->subject, PREFILL, trace_run_operation, &ours.operations[i], comparison->error);
     }
@@ -238,8 +235,10 @@ bool self_test_measure(struct self_test *test, struct backend *subject, struct b
     }
     bool passed = true;
     for (int i = 0; passed && i < layers->count; i++) {
-        passed = compare_layers(&(struct comparison){test, &layers->subjects[i], &layers->references[i],
-                                                     settings->kv_fp8, error});
+        struct test_layer *layer = &layers->subjects[i];
+        const struct arithmetic arithmetic = {subject->operand, model_config_quantization(&layer->config),
+                                              settings->kv_fp8, config->head_size};
+        passed = compare_layers(&(struct comparison){test, layer, &layers->references[i], arithmetic, error});
     }
     test_layers_free(layers);
     return passed;

@@ -11,11 +11,8 @@ static const double MARGIN = 4;
 enum {
     INT8_INPUT_ROUNDINGS = 32, /* the CPU rounds the inputs of integer weights to 8 bits */
     FP8_SUM_ROUNDINGS = 4,     /* tensor cores keep about 14 bits of an FP8 sum */
-    /* Where two operands lie on either side of a tie, their e4m3 numbers are a whole step apart. That is rare
-     * but large, so it stands out in single elements. */
-    FP8_KV_ROUNDINGS = 64,
-    FP8_KV_TAIL = 8,
-    ROW_SHARE = 3, /* a row as a whole may be off by a third as much as an element */
+    FP8_KEY_ROUNDINGS = 64, /* by way of f16 and of bf16, 3% of keys' elements round a step of e4m3 apart */
+    ROW_SHARE = 3,          /* a row as a whole may be off by a third as much as an element */
 };
 
 struct error_model {
@@ -48,17 +45,23 @@ static int roundings_of_product(enum quantization_method method) {
     return method == QUANTIZATION_FP8 ? FP8_SUM_ROUNDINGS : INT8_INPUT_ROUNDINGS;
 }
 
-struct tolerance tolerance_of(const struct operation *operation, enum quantization_method method,
-                              bool kv_fp8) {
+/* Keys that differ in their last bit may be a step of e4m3 apart. That is rare, but it moves a score by the
+ * step times an element of the query, over the root of the head size. Latent values are keys, and move by the
+ * step. */
+static double fp8_pool_element(int head_size) {
+    return fmax(8 / sqrt(head_size), 0.5);
+}
+
+struct tolerance tolerance_of(const struct operation *operation, const struct arithmetic *arithmetic) {
     bool activates = operation->epilogue != EPILOGUE_STORE && operation->epilogue != EPILOGUE_ADD;
-    struct error_model model = activates ? ACTIVATION_MODEL : MODELS[operation->kind];
-    model.roundings += model.products * roundings_of_product(method);
-    if (kv_fp8 && operation->kind == OPERATION_ATTEND) {
-        model.roundings += FP8_KV_ROUNDINGS;
-        model.tail = FP8_KV_TAIL;
-    }
-    double overall = MARGIN * ROUNDING_RMS * sqrt(model.roundings);
-    return (struct tolerance){model.name, overall, overall * model.tail};
+    bool reads_fp8_pool = arithmetic->kv_fp8 && operation->kind == OPERATION_ATTEND;
+    const struct error_model *model = activates ? &ACTIVATION_MODEL : &MODELS[operation->kind];
+    double roundings = model->roundings + model->products * roundings_of_product(arithmetic->weights) +
+                       (reads_fp8_pool && arithmetic->operand != DTYPE_BF16 ? FP8_KEY_ROUNDINGS : 0);
+    double overall = MARGIN * ROUNDING_RMS * sqrt(roundings);
+    return (struct tolerance){model->name, overall,
+                              reads_fp8_pool ? fp8_pool_element(arithmetic->head_size)
+                                             : overall * model->tail};
 }
 
 static double mean_square(const float *values, size_t count) {
@@ -90,7 +93,20 @@ double tolerance_used(const struct tolerance *tolerance, const float *actual, co
     return isnan(all_squares) ? NAN : fmax(used, sqrt(all_squares) / tolerance->overall);
 }
 
-void tolerance_fit_to_fp8(float *row, int width) {
+bool tolerance_needs_fitted_inputs(const struct operation *operation, const struct arithmetic *arithmetic) {
+    switch (operation->kind) {
+    case OPERATION_MATMUL: /* a GPU may round them to e4m3 */
+        return arithmetic->weights == QUANTIZATION_FP8;
+    case OPERATION_ROTATE_AND_STORE: /* values reach e4m3 by way of either operand type */
+        return arithmetic->kv_fp8;
+    case OPERATION_ATTEND: /* softmax magnifies what queries lose as bf16 */
+        return arithmetic->operand != DTYPE_BF16;
+    default:
+        return false;
+    }
+}
+
+void tolerance_fit_inputs(float *row, int width) {
     int top = 0;
     for (int i = 0; i < width; i++) {
         top = fabsf(row[i]) > fabsf(row[top]) ? i : top;

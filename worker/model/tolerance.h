@@ -11,14 +11,23 @@ struct tolerance {
     double element; /* for one difference, as a share of the value's size plus the typical size */
 };
 
-struct tolerance tolerance_of(const struct operation *operation, enum quantization_method method,
-                              bool kv_fp8);
+/* That of the back end under test. The reference's operands are bf16. */
+struct arithmetic {
+    enum dtype operand;
+    enum quantization_method weights;
+    bool kv_fp8;
+    int head_size;
+};
+
+struct tolerance tolerance_of(const struct operation *operation, const struct arithmetic *arithmetic);
 
 /* How much of the tolerance [rows, width] values use: over 1, or NaN, if they break it. */
 double tolerance_used(const struct tolerance *tolerance, const float *actual, const float *expected, int rows,
                       int width);
 
-/* A GPU may round the inputs of an FP8 product to e4m3 with a scale a row, which would hide any fault of less
- * than several percent. This moves a row to nearby values that such rounding leaves as they are, and that
- * both operand types hold. */
-void tolerance_fit_to_fp8(float *row, int width);
+/* Whether the back ends may round the operation's `in` apart, by enough to hide a fault of several percent.
+ */
+bool tolerance_needs_fitted_inputs(const struct operation *operation, const struct arithmetic *arithmetic);
+
+/* Moves a row to nearby values that both operand types hold, as does e4m3 with a scale a row. */
+void tolerance_fit_inputs(float *row, int width);
