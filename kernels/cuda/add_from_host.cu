@@ -1,4 +1,6 @@
 /* The kernels reach pinned memory themselves, so that only the batch's true rows cross the bus. */
+#include <utility>
+
 #include "kernels/cuda/operations.cuh"
 #include "kernels/cuda/products.cuh"
 
@@ -116,6 +118,9 @@ void cuda_add_from_host(step *step, activation *out, const activation *in, const
     launch(gpu, dim3(rows, howmany(MAX(in->width, scores->width), send_kernel::THREADS)),
            send_kernel{host, *in, *scores, step->batch});
     gpu_check(gpu, cudaLaunchHostFunc(gpu->stream, run_on_host, call), "calling the host");
+    /* Only a kernel can be overlapped. */
+    bool dependent_launch = std::exchange(gpu->dependent_launch, false);
     launch(gpu, dim3(rows, howmany(out->width, receive_kernel::THREADS)),
            receive_kernel{*out, host.out, step->batch});
+    gpu->dependent_launch = dependent_launch;
 }

@@ -2,6 +2,10 @@
  * narrow one fills the GPU, and keeps 40 KB of them on the way. Of its first four warps, one for each 16
  * outputs sums. Two more only copy the inputs, and the last two the weights.
  *
+ * A sum is one chain of tensor-core steps, which reads 4-bit weights at an estimated 7 GB/s. So a 4-bit
+ * matrix of under about 7,000 outputs cannot use all of an H100's bandwidth. That is the price of cuBLASLt's
+ * bits.
+ *
  * The grid is persistent, so that a block norms the inputs once, while its first weights are on their way. */
 #include "kernels/cuda/matmul_few_rows.cuh"
 
@@ -12,7 +16,8 @@ constexpr int STAGES = 6;
 constexpr int COPIERS = 2 * WARP; /* of each kind */
 constexpr int FIRST_WEIGHT_COPIER = ROW_THREADS - COPIERS;
 constexpr int FIRST_INPUT_COPIER = FIRST_WEIGHT_COPIER - COPIERS;
-constexpr int BLOCKS_PER_PROCESSOR = 2; /* which leaves room for a dependent launch */
+constexpr int BLOCKS_PER_PROCESSOR = 2;     /* which leaves room for a dependent launch */
+constexpr int RESERVED_SHARED_BYTES = 1024; /* by the driver, for each block */
 
 template <dtype OPERAND, dtype TYPE> struct few_rows_kernel : few_rows_product {
     static constexpr int THREADS = ROW_THREADS;
@@ -192,7 +197,8 @@ void few_rows_multiply(gpu *gpu, const few_rows_product *product) {
         using kernel = few_rows_kernel<OPERAND, TYPE>;
         size_t input_bytes =
             kernel::input_bytes(product->matrix.inputs, product->rows, product->norm.out.data);
-        int fitting = gpu->shared_bytes / (sizeof(typename kernel::shared) + input_bytes);
+        int fitting = (gpu->shared_bytes + RESERVED_SHARED_BYTES) /
+                      (sizeof(typename kernel::shared) + input_bytes + RESERVED_SHARED_BYTES);
         int tiles = howmany(product->matrix.rows, kernel::OUTPUTS);
         int rounds = howmany(tiles, MIN(fitting, BLOCKS_PER_PROCESSOR) * gpu->processors);
         launch(gpu, howmany(tiles, rounds), kernel{*product}, input_bytes);

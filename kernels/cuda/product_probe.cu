@@ -102,8 +102,9 @@ product_probe product_probe_open(products *products, const product *shape, int r
     gpu *gpu = products->gpu;
     blas_shape sizes = products_library_shape(shape, roundup(rows, ROW_MULTIPLE));
     product_probe probe = {products, shape, shape->example->view};
-    /* f32 sums show their order with any weights, and the largest matrix, the head, has those. */
-    if (for_bits && (shape->sums_type != DTYPE_F32 || probe.matrix.type != sizes.type)) {
+    /* A layer's own weights may hide the order of a sum: some checkpoints have layers of zeros. Only a head
+     * too large to copy is probed as it is, and its sums are f32. */
+    if (for_bits && (shape->sums_type != DTYPE_F32 || products_can_copy(products, shape))) {
         probe.own_matrix = new_random_rows(gpu, sizes.type, sizes.outputs, sizes.inputs, sizes.inputs, true);
         probe.matrix = {.data = (const uint8_t *)probe.own_matrix,
                         .type = sizes.type,

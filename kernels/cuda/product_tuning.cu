@@ -7,12 +7,12 @@
 constexpr int FEWEST_LIBRARY_ROWS = 16; /* under this, cuBLASLt takes its matrix-vector kernels */
 /* A router or a value head. The library is reported to change its bits with the batch for narrow outputs. */
 constexpr int WIDEST_NARROW_MATRIX = 32;
-/* A dequantized matrix may take 1 part in this of the GPU's memory. */
-constexpr int DEQUANTIZED_SHARE = 64;
+constexpr float SLOW_RATIO = 1.15F; /* to the fastest method, whatever its bits */
 constexpr int MOST_ROWS_IN_SMALL_TILES = 512;
 
 /* Timing every suggestion in each of the many large buckets would add seconds to a start. So past this many
- * rows only its multiples do. The others try the first few, and the previous bucket's winner. */
+ * rows only its multiples do. The others try the first few, and the previous bucket's winner, and go on only
+ * if the result is slow. */
 constexpr int FULL_SEARCH_ROWS = 1024;
 constexpr int FEW_SUGGESTIONS = 3;
 
@@ -20,6 +20,7 @@ struct candidate {
     struct method method;
     char name[64];
     float time_us;
+    bool is_slow;
 };
 
 struct candidates {
@@ -34,6 +35,9 @@ struct tuning {
     char name[64];
     method anchor; /* its problem is NULL if there is none */
     bool own_kernels_agree;
+    int slow_buckets;
+    int fewest_slow_rows;
+    int most_slow_rows;
 };
 
 static const char *type_name(dtype type) {
@@ -44,11 +48,6 @@ static const char *type_name(dtype type) {
 
 static bool needs_dequantizing(const product *shape) {
     return shape->example->view.type != shape->library_type;
-}
-
-static size_t dequantized_bytes(const product *shape) {
-    const matrix_view *matrix = &shape->example->view;
-    return needs_dequantizing(shape) ? sizeof(uint16_t) * matrix->rows * matrix->inputs : 0;
 }
 
 static void add(candidates *list, method method, const char *format, int number) {
@@ -71,10 +70,10 @@ static void add_earlier(const tuning *tuning, candidates *list, method wanted, c
     }
 }
 
-static void add_library(const tuning *tuning, candidates *list, int rows, const method *previous) {
+static void add_library(const tuning *tuning, candidates *list, int rows, const method *previous,
+                        bool is_full) {
     blas *blas = tuning->products->blas;
     method wanted = {METHOD_LIBRARY, rows, blas_describe(blas, products_library_shape(tuning->shape, rows))};
-    bool is_full = rows <= FULL_SEARCH_ROWS || rows % FULL_SEARCH_ROWS == 0;
     blas_algorithm algorithms[BLAS_MOST_ALGORITHMS];
     int count =
         blas_suggest(blas, algorithms, is_full ? BLAS_MOST_ALGORITHMS : FEW_SUGGESTIONS, wanted.problem);
@@ -104,7 +103,7 @@ template <class Test> static bool find_anchor(tuning *tuning, const candidates *
 static void choose_anchor(tuning *tuning) {
     const method own = {METHOD_FEW_ROWS};
     candidates list = {};
-    add_library(tuning, &list, ROW_MULTIPLE, &own);
+    add_library(tuning, &list, ROW_MULTIPLE, &own, true);
     if (tuning->shape->library_type != DTYPE_FP8 && product_probe_expect(&tuning->probe, &own, 1) &&
         find_anchor(tuning, &list, product_probe_agrees)) {
         return;
@@ -116,14 +115,14 @@ static void choose_anchor(tuning *tuning) {
 
 /* At few rows ours is taken untried, since it also does the norm and the epilogue. The tiles are tried only
  * until the library has overtaken them. */
-static candidates list_candidates(const tuning *tuning, int rows, const method *previous) {
+static candidates list_candidates(const tuning *tuning, int rows, const method *previous, bool is_full) {
     candidates list = {};
     if (tuning->own_kernels_agree && rows <= FEW_ROWS) {
         add(&list, {METHOD_FEW_ROWS}, "our kernel for up to %d rows", FEW_ROWS);
         return list;
     }
     if (tuning->anchor.problem) {
-        add_library(tuning, &list, MAX(rows, FEWEST_LIBRARY_ROWS), previous);
+        add_library(tuning, &list, MAX(rows, FEWEST_LIBRARY_ROWS), previous, is_full);
     }
     if (!tuning->anchor.problem || (needs_dequantizing(tuning->shape) && previous->kind != METHOD_LIBRARY)) {
         if (rows <= MOST_ROWS_IN_SMALL_TILES) {
@@ -142,44 +141,23 @@ static int compare_times(const void *left, const void *right) {
     return (left_us > right_us) - (left_us < right_us);
 }
 
-static candidate choose_method(const tuning *tuning, int rows, const method *previous) {
+static candidate choose_method(const tuning *tuning, int rows, const method *previous, bool is_full) {
     const product_probe *probe = &tuning->probe;
-    candidates list = list_candidates(tuning, rows, previous);
+    candidates list = list_candidates(tuning, rows, previous, is_full);
     for (int i = 0; i < list.count; i++) {
         list.items[i].time_us = product_probe_time(probe, &list.items[i].method, rows);
     }
     qsort(list.items, list.count, sizeof *list.items, compare_times);
     for (int i = 0; i < list.count; i++) {
-        const candidate *next = &list.items[i];
+        candidate *next = &list.items[i];
         if (next->method.kind != METHOD_LIBRARY ||
             (next->time_us < INFINITY && product_probe_agrees(probe, &next->method, rows))) {
+            next->is_slow = next->time_us > SLOW_RATIO * list.items[0].time_us;
             return *next;
         }
     }
     return {tuning->anchor, "cuBLASLt's anchor as a fallback",
-            product_probe_time(probe, &tuning->anchor, rows)};
-}
-
-/* One line for all of a shape's buckets that found no method of their own. */
-static void log_slow_buckets(const tuning *tuning, bucket before) {
-    int count = 0;
-    int fewest_rows = 0;
-    int most_rows = 0;
-    const product *shape = tuning->shape;
-    for (bucket bucket = before; bucket.rows < shape->planned.rows;) {
-        bucket = bucket_after(bucket);
-        if (shape->methods[bucket.index].problem == tuning->anchor.problem) {
-            fewest_rows = count == 0 ? bucket.rows : fewest_rows;
-            most_rows = bucket.rows;
-            count++;
-        }
-    }
-    if (count > 0) {
-        log_info(
-            "to keep its bits, a %s matrix takes a slower product at %d of %d batch sizes, from %d to %d "
-            "rows",
-            tuning->name, count, shape->planned.index - before.index, fewest_rows, most_rows);
-    }
+            product_probe_time(probe, &tuning->anchor, rows), true};
 }
 
 static void log_fallbacks(const tuning *tuning, bucket before, bool fits) {
@@ -191,8 +169,12 @@ static void log_fallbacks(const tuning *tuning, bucket before, bool fits) {
         log_info("no algorithm of cuBLASLt keeps the bits of a %s matrix, which takes a slower product in "
                  "large batches",
                  tuning->name);
-    } else {
-        log_slow_buckets(tuning, before);
+    } else if (tuning->slow_buckets > 0) {
+        log_info(
+            "to keep its bits, a %s matrix takes a slower product at %d of %d batch sizes, from %d to %d "
+            "rows",
+            tuning->name, tuning->slow_buckets, tuning->shape->planned.index - before.index,
+            tuning->fewest_slow_rows, tuning->most_slow_rows);
     }
     if (!tuning->own_kernels_agree && tuning->shape->library_type != DTYPE_FP8) {
         log_info("cuBLASLt does not sum a %s matrix as our kernels do, so it takes a slower product at up to "
@@ -209,12 +191,22 @@ static void plan_buckets(tuning *tuning, int rows) {
     shape->methods[0] = {};
     while (shape->planned.rows < rows && failure->code == ERROR_NONE) {
         bucket next = bucket_after(shape->planned);
-        candidate chosen = choose_method(tuning, next.rows, &shape->methods[shape->planned.index]);
+        const method *previous = &shape->methods[shape->planned.index];
+        bool is_full = next.rows <= FULL_SEARCH_ROWS || next.rows % FULL_SEARCH_ROWS == 0;
+        candidate chosen = choose_method(tuning, next.rows, previous, is_full);
+        if (chosen.is_slow && !is_full) {
+            chosen = choose_method(tuning, next.rows, previous, true);
+        }
+        if (chosen.is_slow) {
+            tuning->fewest_slow_rows = tuning->slow_buckets++ == 0 ? next.rows : tuning->fewest_slow_rows;
+            tuning->most_slow_rows = next.rows;
+        }
         shape->methods[next.index] = chosen.method;
         shape->planned = next;
         if (!tuning->products->quiet) {
-            log_debug("matmul %s to %s, %d rows: %s, %.1f us", tuning->name, type_name(shape->sums_type),
-                      next.rows, chosen.name, chosen.time_us);
+            log_debug("matmul %s to %s, %d rows: %s%s, %.1f us", tuning->name, type_name(shape->sums_type),
+                      next.rows, chosen.name, chosen.is_slow ? " (slow, to keep its bits)" : "",
+                      chosen.time_us);
         }
     }
 }
@@ -223,7 +215,7 @@ void product_tune(products *products, product *shape, int rows) {
     gpu *gpu = products->gpu;
     const matrix_view *matrix = &shape->example->view;
     bool is_wide = matrix->rows > WIDEST_NARROW_MATRIX;
-    bool fits = dequantized_bytes(shape) <= gpu->total_bytes / DEQUANTIZED_SHARE;
+    bool fits = !needs_dequantizing(shape) || products_can_copy(products, shape);
     tuning tuning = {products, shape, product_probe_open(products, shape, rows, is_wide && fits)};
     tuning.own_kernels_agree = true;
     snprintf(tuning.name, sizeof tuning.name, "%d x %d %s", matrix->rows, matrix->inputs,
@@ -231,11 +223,16 @@ void product_tune(products *products, product *shape, int rows) {
     if (is_wide && fits && gpu->failure.code == ERROR_NONE) {
         choose_anchor(&tuning);
     }
-    if (tuning.anchor.problem) {
-        scratch_grow(gpu, &products->dequantized, dequantized_bytes(shape));
+    /* Memory for good is taken only if a bucket turns out to need it. */
+    scratch kept = products->dequantized;
+    products->dequantized = {};
+    if (tuning.anchor.problem && needs_dequantizing(shape)) {
+        scratch_grow(gpu, &products->dequantized, products_copy_bytes(shape));
     }
     bucket before = shape->planned;
     plan_buckets(&tuning, rows);
+    gpu_release(gpu, products->dequantized.data);
+    products->dequantized = kept;
     if (is_wide && !products->quiet && gpu->failure.code == ERROR_NONE) {
         log_fallbacks(&tuning, before, fits);
     }

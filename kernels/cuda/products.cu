@@ -3,6 +3,9 @@
 #include "kernels/cuda/dequantize.cuh"
 #include "kernels/cuda/product_tuning.cuh"
 
+/* A copy of a matrix may take 1 part in this of the GPU's memory. */
+constexpr int COPY_SHARE = 64;
+
 void products_open(products *products, gpu *gpu) {
     products->gpu = gpu;
     products->blas = blas_open(gpu);
@@ -61,6 +64,9 @@ static void make_scratch(products *products, const weight *matrix, const product
         scratch_grow(gpu, &products->inputs, rows * view->row_bytes);
         scratch_grow(gpu, &products->row_scales, rows * sizeof(float));
     }
+    if (by_library && shape->library_type != view->type) {
+        scratch_grow(gpu, &products->dequantized, products_copy_bytes(shape));
+    }
     if (view->columns) {
         scratch_grow(gpu, &products->inputs, rows * padded_width(view->inputs) * sizeof(uint16_t));
     }
@@ -106,6 +112,15 @@ blas_shape products_library_shape(const product *shape, int rows) {
             .outputs = matrix->rows,
             .inputs = in_fp8 ? matrix->row_bytes : matrix->inputs,
             .in_stride = in_fp8 ? matrix->row_bytes : padded_width(matrix->inputs)};
+}
+
+size_t products_copy_bytes(const product *shape) {
+    blas_shape sizes = products_library_shape(shape, 1);
+    return matrix_bytes(sizes.type, (size_t)sizes.outputs * sizes.inputs);
+}
+
+bool products_can_copy(const products *products, const product *shape) {
+    return products_copy_bytes(shape) <= products->gpu->total_bytes / COPY_SHARE;
 }
 
 static bool multiply_by_library(products *products, const method *method, const destination &out,

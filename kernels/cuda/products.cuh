@@ -4,7 +4,7 @@
  * another. So one of its algorithms at ROW_MULTIPLE rows, the anchor, defines a shape's bits: one that agrees
  * with our kernels, if any does. A bucket gets the fastest method from which a probe row comes out with those
  * bits in every place of the batch. With none, the anchor itself runs, ROW_MULTIPLE rows at a time. Timing
- * never picks the anchor, so it changes no answer.
+ * never decides which algorithm is the anchor, so it changes no answer.
  *
  * A shape with no anchor takes our kernels in every bucket. */
 #pragma once
@@ -65,6 +65,10 @@ static inline bool has_short_sums(const weight *matrix, const activation *out) {
 }
 
 method products_method(const weight *matrix, const activation *out, bucket bucket);
+
+/* Of a matrix of the shape in its library_type, and whether the GPU can afford a second one. */
+size_t products_copy_bytes(const product *shape);
+bool products_can_copy(const products *products, const product *shape);
 
 /* What the library is asked for. */
 blas_shape products_library_shape(const product *shape, int rows);

@@ -6,6 +6,9 @@
 #include "kernels/cuda/operations.cuh"
 #include "kernels/fp8.h"
 
+/* For a long row that has a processor to itself. Only a norm's bits depend on the number of threads. */
+constexpr int WIDE_ROW_THREADS = 1024;
+
 static DEVICE_FUNCTION quad sums_at(const epilogue_arguments &from, size_t row, int columns, int column) {
     quad sums = load_neighbours<4>(from.sums, from.sums_type, row * columns + column);
     if (from.row_scales) {
@@ -39,8 +42,8 @@ struct epilogue_kernel : epilogue_arguments {
 };
 
 /* A block for each row. Until a barrier, a thread reads only those quads that it wrote itself. */
-struct row_kernel : row_work {
-    static constexpr int THREADS = ROW_THREADS;
+template <int THREADS_> struct row_kernel : row_work {
+    static constexpr int THREADS = THREADS_;
     struct shared {
         norm_scratch norm;
         reducer<THREADS> across;
@@ -90,7 +93,7 @@ struct row_kernel : row_work {
         for (int column = 4 * threadIdx.x; column < epilogue.out.stride; column += 4 * THREADS) {
             finish_quad(epilogue, row, column);
         }
-        if (norm.out.data) {
+        if (THREADS == ROW_THREADS && norm.out.data) {
             row_norm<1>{norm, &shared_memory<shared>().norm, row}.apply([&](size_t, int column, quad values) {
                 destination_put(norm.out, row, column, values, values);
             });
@@ -103,8 +106,10 @@ struct row_kernel : row_work {
 
 void row_work_launch(step *step, row_work *work) {
     int rows = step->buckets[work->extent].rows;
-    if (work->norm.out.data || work->quantize.out) {
-        launch(step->gpu, rows, row_kernel{*work});
+    if (work->quantize.out && !work->norm.out.data && rows <= step->gpu->processors) {
+        launch(step->gpu, rows, row_kernel<WIDE_ROW_THREADS>{*work});
+    } else if (work->norm.out.data || work->quantize.out) {
+        launch(step->gpu, rows, row_kernel<ROW_THREADS>{*work});
     } else if (work->epilogue.out.data) {
         launch(step->gpu, dim3(rows, howmany(work->epilogue.out.stride / 4, epilogue_kernel::THREADS)),
                epilogue_kernel{work->epilogue});

@@ -6,7 +6,7 @@
 
 constexpr int FEWEST_STAGES = 3;
 constexpr int MOST_STAGES = 6;
-constexpr int STAGE_ROOM = 73 << 10; /* lets three blocks share a processor of an H100 */
+constexpr int STAGE_ROOM = 73 << 10; /* three blocks of the smaller tiles share a processor of an H100 */
 
 /* How a block's warps share its work. */
 template <int TILE_ROWS> struct tiling {

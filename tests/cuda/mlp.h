@@ -50,7 +50,7 @@ static inline struct weight *mlp_matrix(struct mlp *mlp, enum weight_kind kind, 
     return weight;
 }
 
-static inline struct mlp mlp_open(const struct subject *subject, struct mlp_shape shape) {
+static inline struct mlp mlp_load(const struct subject *subject, struct mlp_shape shape) {
     struct mlp mlp = {trial_open(subject, shape.hidden), shape};
     struct trial *trial = &mlp.trial;
     mlp.start = trial_random_values(trial, (size_t)MLP_ROWS * shape.hidden, 1);
@@ -61,11 +61,21 @@ static inline struct mlp mlp_open(const struct subject *subject, struct mlp_shap
     mlp.down = mlp_matrix(&mlp, WEIGHT_MATRIX, shape.hidden, shape.intermediate);
     mlp.to_qkv = mlp_matrix(&mlp, WEIGHT_MATRIX, MLP_QKV, shape.hidden);
     mlp.qkv_bias = shape.has_biases ? trial_vector(trial, mlp.start + 3, MLP_QKV) : NULL;
+    return mlp;
+}
+
+static inline void mlp_prepare(struct mlp *mlp) {
+    struct trial *trial = &mlp->trial;
     trial_reserve(trial, MLP_ROWS, 1, MLP_ROWS);
-    mlp.residual = trial_activation(trial, EXTENT_ROWS, shape.hidden, PRECISION_F32);
-    mlp.normed = trial_activation(trial, EXTENT_ROWS, shape.hidden, PRECISION_OPERAND);
-    mlp.activated = trial_activation(trial, EXTENT_ROWS, shape.intermediate, PRECISION_OPERAND);
-    mlp.qkv = trial_activation(trial, EXTENT_ROWS, MLP_QKV, PRECISION_EITHER);
+    mlp->residual = trial_activation(trial, EXTENT_ROWS, mlp->shape.hidden, PRECISION_F32);
+    mlp->normed = trial_activation(trial, EXTENT_ROWS, mlp->shape.hidden, PRECISION_OPERAND);
+    mlp->activated = trial_activation(trial, EXTENT_ROWS, mlp->shape.intermediate, PRECISION_OPERAND);
+    mlp->qkv = trial_activation(trial, EXTENT_ROWS, MLP_QKV, PRECISION_EITHER);
+}
+
+static inline struct mlp mlp_open(const struct subject *subject, struct mlp_shape shape) {
+    struct mlp mlp = mlp_load(subject, shape);
+    mlp_prepare(&mlp);
     return mlp;
 }
 

@@ -124,6 +124,21 @@ static void another_order_is_noticed_in_short_sums(void **state) {
     }
 }
 
+/* The last matrix of a shape is the one that is timed. */
+static void a_layer_of_zeros_hides_no_other_order(void **state) {
+    (void)state;
+    emulated.dissenting_algorithm = 1;
+    struct mlp mlp = mlp_load(&EAGER, (struct mlp_shape){256, 128, PLAIN});
+    float *zeros = memory_new(256 * 128, sizeof *zeros);
+    trial_weight(&mlp.trial, WEIGHT_MATRIX, &(struct tensor){zeros, DTYPE_F32, 256, 128, 128}, 1);
+    mlp_prepare(&mlp);
+    mlp_run(&mlp, MLP_ROWS, 0, 3);
+    free(trial_read(&mlp.trial, mlp.residual, 1, 256));
+    assert_int_equal(emulated.latest_algorithm, 1);
+    free(zeros);
+    mlp_close(&mlp);
+}
+
 static void launches_are_dependent_only_when_asked_in_a_pass_and_on_hopper(void **state) {
     (void)state;
     const struct subject asking = {make_cuda,
@@ -146,6 +161,7 @@ int main(void) {
         TEST(the_largest_tiles_serve_a_matrix_that_the_library_cannot),
         TEST(the_fastest_algorithm_that_runs_and_keeps_the_bits_is_taken),
         TEST(another_order_is_noticed_in_short_sums),
+        TEST(a_layer_of_zeros_hides_no_other_order),
         TEST(launches_are_dependent_only_when_asked_in_a_pass_and_on_hopper),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -102,6 +102,11 @@ def test_the_log_says_when_the_library_sums_in_another_order(answer, arguments, 
     assert logged not in answer("emulated", *arguments).stderr
 
 
+def test_the_log_says_when_a_faster_algorithm_has_other_bits(answer):
+    result = answer("emulated", "--max-num-batched-tokens", "16", EMULATED_DISSENTING_ALGORITHM="1")
+    assert "takes a slower product at 1 of 5 batch sizes, from 16 to 16 rows" in result.stderr
+
+
 def test_after_a_device_error_another_worker_finishes_the_stream(build, toy_model, tmp_path):
     job = {"prompt": [1, 2, 3], "max_tokens": 50, "temperature": 1, "seed": 1, "ignore_eos": True}
     with (

@@ -75,6 +75,8 @@ ONE_PREFIX = Workload("256 streams on one prefix", "steps", (256, 4096, 256, 1),
 # With nothing shared, those 256 streams of 4,352 would need 146 GB. These two have 37 and 43 GB of KV.
 FEWER_UNSHARED = Workload("64 streams of 4,352, not shared", "steps", (64, 0, 4352, 1), "step_ms")
 SHORTER_UNSHARED = Workload("256 streams of 1,280, not shared", "steps", (256, 0, 1280, 1), "step_ms")
+# The most rows that take the fused kernels, and the fewest that do not.
+FUSED_BATCH = Workload("8 streams of 512", "steps", (8, 0, 512, 1), "step_ms")
 SMALL_BATCH = Workload("16 streams of 512", "steps", (16, 0, 512, 1), "step_ms")
 FOLLOW_UP = Workload("12 tokens after 131,060", "steps", (1, 0, 131072, 12), "step_ms")
 
@@ -83,9 +85,9 @@ AWQ_8B = replace(LLAMA_8B, name=f"{LLAMA_8B.name} awq", awq=True)
 # Each workload has its target, or None. The order is that of importance, in case time runs out.
 PLAN = {
     Setup(SMALL): {START: 2},
-    Setup(LLAMA_1B): {ONE_STREAM: 1.05, SMALL_BATCH: None},
+    Setup(LLAMA_1B): {ONE_STREAM: 1.05, FUSED_BATCH: None, SMALL_BATCH: None},
     Setup(LLAMA_8B): {ONE_STREAM: 5.5, SHORT_JOBS: 18000, LONG_JOBS: 2200, ONE_PREFIX: 13, LONG_PROMPT: 1.3}
-    | dict.fromkeys([PREFILL, SMALL_BATCH, FEWER_UNSHARED, SHORTER_UNSHARED, FOLLOW_UP]),
+    | dict.fromkeys([PREFILL, FUSED_BATCH, SMALL_BATCH, FEWER_UNSHARED, SHORTER_UNSHARED, FOLLOW_UP]),
     Setup(LLAMA_8B, "fp8"): {SHORT_JOBS: 30000} | dict.fromkeys([ONE_STREAM, SMALL_BATCH, PREFILL]),
     Setup(LLAMA_1B, dependent_launch=True): {ONE_STREAM: 1.05, SMALL_BATCH: None},
     Setup(AWQ_8B): dict.fromkeys([ONE_STREAM, SMALL_BATCH, PREFILL]),

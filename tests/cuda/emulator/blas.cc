@@ -316,7 +316,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
                 c_data == d_data,
             "a product is stored, or added to f32 in place");
     cudaError_t queued = enqueue(stream, [=, chosen = *algorithm] {
-        clock_us += 200 + abs(rank_of(chosen) - emulated.fastest_algorithm);
+        clock_us += 200 + (rank_of(chosen) == emulated.fastest_algorithm
+                               ? 0
+                               : 50 + abs(rank_of(chosen) - emulated.fastest_algorithm));
         emulated.latest_algorithm = rank_of(chosen);
         emulated.library_products++;
         emulated.fp8_products += a.type == CUDA_R_8F_E4M3;
