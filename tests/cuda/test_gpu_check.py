@@ -170,9 +170,10 @@ def test_wrong_or_unequal_answers_fail_the_run(kit):
     esac"""
     kit.replace(**{"sluice-worker": worker})
     assert kit.run("--toy", "--parts", "serving", "--only", "^(llama|qwen2|gpt2)$") == 1
-    compared = ["alone", "with drafts", "in a crowd", "after a replay", "dependent launch"]
+    compared = ["alone", "with drafts", "in a crowd", "after a replay"]
     assert kit.failed == {
         *(f"serving: {case}, {row}" for case in ("llama", "gpt2") for row in compared),
+        "serving: llama, dependent launch",
         "serving: llama, against transformers",
         "serving: qwen2, with drafts",
     }
@@ -220,6 +221,27 @@ def test_what_a_sanitizer_says_is_its_verdict(kit, racecheck, status, row):
     assert kit.run("--toy", "--parts", "sanitizers", "--deadline", deadline) == status
     assert kit.rows["sanitizers: racecheck, test_one"] == row
     assert kit.rows["sanitizers: synccheck, test_one"] == "passed 1 test(s)"
+
+
+def test_sanitizers_that_run_out_of_time_after_other_parts_leave_the_verdict(kit):
+    write_script(kit.root / "bin/compute-sanitizer", HANG)
+    kit.replace(test_one=PASSING_TEST)
+    assert kit.run("--toy", "--parts", "checks", "sanitizers", "--only", "^test_", "--deadline", "10") == 0
+    assert kit.rows["sanitizers: memcheck, test_one"].startswith("unfinished")
+    assert "as far as the sanitizers got" in kit.printed
+
+
+def test_bfloat16_does_not_pass_for_float16(kit):
+    only = ["--toy", "--parts", "serving", "--only", "float16"]
+    assert kit.run(*only) == 0
+    kit.replace(**{"sluice-worker": 'exec "$real" "$@" --dtype=bfloat16'})
+    assert kit.run(*only) == 1
+    assert kit.failed == {"serving: llama-float16, against transformers"}
+
+
+@pytest.mark.parametrize("option", [("--only", "("), ("--scratch", "/dev/null/folder")])
+def test_a_bad_option_is_refused(kit, option):
+    assert kit.run("--toy", *option) == 2
 
 
 def test_rows_are_saved_as_they_come_and_a_signal_ends_the_run_cleanly(kit):

@@ -139,11 +139,9 @@ template <dtype OPERAND> static void primitives_match_their_twins(void **) {
     lane_data lanes[WARP] = {};
     fill(lanes, OPERAND);
     twin::product_fragments products[WARP];
-    twin::product_fragments inexact[WARP];
     const void *rows[WARP];
     for (int lane = 0; lane < WARP; lane++) {
         products[lane] = lanes[lane].fragments;
-        inexact[lane] = lanes[lane].inexact;
         rows[lane] = &lanes[row_named_by(lane)].chunk;
     }
     uint32_t loaded[2][WARP][4];
@@ -152,7 +150,6 @@ template <dtype OPERAND> static void primitives_match_their_twins(void **) {
 
     int capability = run_on_device<OPERAND>(lanes);
     twin::multiply_add(capability, OPERAND, products);
-    twin::multiply_add(capability, OPERAND, inexact);
     for (int lane = 0; lane < WARP; lane++) {
         const lane_data &data = lanes[lane];
         uint4 copied = lane % 2 ? data.chunk : uint4{};
@@ -163,9 +160,6 @@ template <dtype OPERAND> static void primitives_match_their_twins(void **) {
                                 sizeof data.loaded_two[0]);
         }
         assert_memory_equal(data.fragments.sums, products[lane].sums, sizeof data.fragments.sums);
-        if (capability <= LAST_MODELLED_CAPABILITY) {
-            assert_memory_equal(data.inexact.sums, inexact[lane].sums, sizeof data.inexact.sums);
-        }
         assert_int_equal(data.rounded, twin::round_pair(OPERAND, data.pair[0], data.pair[1]));
         const uint32_t *numbers = data.fragments.a;
         assert_int_equal(data.fused[0],
@@ -179,10 +173,36 @@ template <dtype OPERAND> static void primitives_match_their_twins(void **) {
     }
 }
 
+/* A failure here is the emulator's, not the back end's. */
+template <dtype OPERAND> static void sums_are_truncated_as_in_the_emulator(void **) {
+    lane_data lanes[WARP] = {};
+    fill(lanes, OPERAND);
+    twin::product_fragments expected[WARP];
+    for (int lane = 0; lane < WARP; lane++) {
+        expected[lane] = lanes[lane].inexact;
+    }
+    int capability = run_on_device<OPERAND>(lanes);
+    if (capability > LAST_MODELLED_CAPABILITY) {
+        skip();
+    }
+    twin::multiply_add(capability, OPERAND, expected);
+    int differing = 0;
+    for (int i = 0; i < 4 * WARP; i++) {
+        float sum = lanes[i / 4].inexact.sums[i % 4];
+        if (math_bits(sum) != math_bits(expected[i / 4].sums[i % 4])) {
+            print_message("lane %d, sum %d: %a, not %a\n", i / 4, i % 4, sum, expected[i / 4].sums[i % 4]);
+            differing++;
+        }
+    }
+    assert_int_equal(differing, 0);
+}
+
 int main() {
     const CMUnitTest tests[] = {
         cmocka_unit_test(primitives_match_their_twins<DTYPE_BF16>),
         cmocka_unit_test(primitives_match_their_twins<DTYPE_F16>),
+        cmocka_unit_test(sums_are_truncated_as_in_the_emulator<DTYPE_BF16>),
+        cmocka_unit_test(sums_are_truncated_as_in_the_emulator<DTYPE_F16>),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -17,6 +17,7 @@ import time
 
 import torch
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from gpu_check.workloads import workloads_for
 
@@ -88,7 +89,9 @@ class Llama:
         grouped = queries.reshape(streams, self.model.kv_heads, -1, size)
         keys, values = cache.expand(-1, streams, -1, -1, -1)
         seen = torch.arange(keys.shape[2], device=self.device).view(1, 1, 1, -1) <= positions
-        return functional.scaled_dot_product_attention(grouped, keys, values, seen).reshape(queries.shape)
+        # Keys that all streams share have a stride of 0, which cuDNN may refuse.
+        with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+            return functional.scaled_dot_product_attention(grouped, keys, values, seen).reshape(queries.shape)
 
     def logits(self, tokens, positions, cache):
         """Of the last position."""

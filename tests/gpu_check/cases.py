@@ -24,6 +24,8 @@ SAMPLING_MARGIN = 1.5
 ASTRAY = 0.05
 # Rounding sends an odd token to another expert, here as in transformers.
 ASTRAY_IN_MIXTURES = 0.15
+# float16 has three more bits than bfloat16, which must not pass for it.
+FLOAT16_LIMIT = 0.25
 # Wide enough for the kernels and the cuBLASLt algorithms that real models get.
 WIDE = {"hidden_size": 1024, "intermediate_size": 2816, "num_attention_heads": 8, "head_dim": 128}
 
@@ -59,7 +61,7 @@ CASES = (
     | {method: at_load(method) for method in AT_LOAD}
     | {case: published(case) for case in ("awq", "gptq-reordered-experts", "fp8-blocks")}
     | {
-        "llama-float16": plain("llama", dtype=torch.float16, attention_bias=True),
+        "llama-float16": plain("llama", limit=FLOAT16_LIMIT, dtype=torch.float16, attention_bias=True),
         "experts-on-cpu": plain("deepseek_v3", "--experts-on-cpu"),
         "fp8-kv": plain("qwen3", "--kv-cache-dtype=fp8", limit=FP8_INPUTS),
     }

@@ -40,7 +40,8 @@ def judge_tests(program):
         raise Failed(f"{len(failed)} tests, the first {failed[0]}: {' '.join(reasons[:2])}")
     if program.status or not passed:
         raise program.failure()
-    return f"{len(passed)} test(s)"
+    pools = dict.fromkeys(line for line in program.lines if line.startswith("a pool of"))
+    return "; ".join([f"{len(passed)} test(s)", *pools])
 
 
 class Checks:

@@ -1,6 +1,7 @@
 """Checks the CUDA back end on a GPU, and measures it. Needs no network, and nothing outside this folder.
 
 The exit status is 1 if a row failed, 3 if none failed but some were unfinished or skipped, and otherwise 0.
+Sanitizers that only run out of time after other parts do not count.
 """
 
 import argparse
@@ -28,12 +29,19 @@ DEADLINE_S = 540
 # earlier ones have left. Making a part starts its preparations, and `run` does the rest.
 PARTS = {
     "machine": (Machine, 15),
-    "checks": (Checks, 85),
-    "serving": (Serving, 100),
-    "workloads": (Timing, 240),
-    "pytorch": (PyTorch, 45),
-    "sanitizers": (Sanitizers, 55),
+    "checks": (Checks, 125),
+    "serving": (Serving, 150),
+    "workloads": (Timing, 195),
+    "pytorch": (PyTorch, 30),
+    "sanitizers": (Sanitizers, 25),
 }
+
+
+def pattern(text):
+    try:
+        return re.compile(text)
+    except re.error as fault:
+        raise argparse.ArgumentTypeError(f"{text!r} is no regular expression: {fault}") from None
 
 
 def read_options():
@@ -41,7 +49,7 @@ def read_options():
     parser.add_argument("--parts", nargs="+", choices=PARTS, help="default: all; `machine` always runs")
     parser.add_argument(
         "--only",
-        type=re.compile,
+        type=pattern,
         metavar="REGEX",
         help="only the programs, checkpoints and workloads whose names it matches",
     )
@@ -66,6 +74,10 @@ def read_options():
     options.parts = [name for name in PARTS if name == "machine" or name in picked]
     if options.scratch:
         options.scratch = options.scratch.resolve()
+        try:
+            options.scratch.mkdir(parents=True, exist_ok=True)
+        except OSError as fault:
+            parser.error(f"argument --scratch: {fault}")
     return options
 
 

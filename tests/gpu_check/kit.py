@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gpu_check.program import Program
-from gpu_check.verdicts import Unfinished
+from gpu_check.verdicts import OUT_OF_TIME, Unfinished
 from support.worker import environment
 
 CORES = len(os.sched_getaffinity(0))
@@ -26,7 +26,6 @@ class Kit:
         self._interrupted = False
         self._programs = []
         self.scratch = options.scratch or self.temporary_folder()
-        self.scratch.mkdir(parents=True, exist_ok=True)
         self.programs = self.scratch / ("emulated" if options.toy else "gpu")
         self.temporary = self.temporary_folder()
         cleanup.callback(self.stop_programs)
@@ -48,7 +47,7 @@ class Kit:
         if self._interrupted:
             raise Unfinished("interrupted")
         if time.monotonic() > self.deadline:
-            raise Unfinished("out of time")
+            raise Unfinished(OUT_OF_TIME)
 
     @contextlib.contextmanager
     def keeping(self, share):

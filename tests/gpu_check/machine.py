@@ -6,6 +6,7 @@ import platform
 import re
 import shutil
 import sys
+import time
 from pathlib import Path
 
 from gpu_check.kit import CORES
@@ -47,6 +48,8 @@ class Machine:
         self.kit = kit
 
     def run(self):
+        # Every later part needs these, however slowly a cold machine answers.
+        self.kit.deadline = max(self.kit.deadline, time.monotonic() + self.kit.options.patience)
         facts = {"host": self.describe_host, "build": self.describe_build}
         if self.kit.options.toy:
             facts["GPU"] = lambda: "none: the emulator at toy sizes, so no figure means anything"
@@ -85,9 +88,9 @@ class Machine:
         tool = shutil.which("nvidia-smi") or shutil.which("nvidia-smi", path="/usr/local/nvidia/bin")
         if not tool:
             raise Failed("there is no nvidia-smi, so probably no driver; --toy needs none")
-        gpus = self.kit.start(tool, f"--query-gpu={GPU_FACTS}", "--format=csv,noheader").output()
         # For the log, until the run ends. Without persistence mode, this also keeps the driver from shutting
         # the GPU down between programs, which would add seconds to the start of each.
         self.kit.start(tool, f"--query-gpu={GPU_STATE}", "--format=csv", "--loop=2")
+        gpus = self.kit.start(tool, f"--query-gpu={GPU_FACTS}", "--format=csv,noheader").output()
         facts = ", ".join(map(" ".join, zip(GPU_FACTS.split(","), gpus[0].split(", "), strict=False)))
         return facts + (f"; the first of {len(gpus)}" if len(gpus) > 1 else "")

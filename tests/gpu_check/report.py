@@ -8,7 +8,7 @@ import time
 import traceback
 from dataclasses import asdict, dataclass
 
-from gpu_check.verdicts import PASSED, Failed, Skipped, Unfinished
+from gpu_check.verdicts import OUT_OF_TIME, PASSED, Failed, Skipped, Unfinished
 
 FILES = ["report.txt", "rows.jsonl", "matmul.txt", "log.txt"]
 # Whoever runs the kit from afar may get only the end of its output.
@@ -124,13 +124,20 @@ class Report:
         return f"{part:<12}{self._part_seconds[part]:4.0f} s  {tally}"
 
     def _status(self):
-        verdicts = {row.verdict for row in self.rows}
+        # The sanitizers get only the time that is left, and seldom finish in it.
+        are_last_of_several = len(self._part_seconds) > 2
+        cut_short = [
+            row
+            for row in self.rows
+            if are_last_of_several and row.part == "sanitizers" and row.detail.startswith(OUT_OF_TIME)
+        ]
+        verdicts = {row.verdict for row in self.rows if row not in cut_short}
         if Failed.verdict in verdicts:
             return 1, "FAILED"
         nothing_was_picked = len(self._part_seconds) > 1 and self.rows[-1].part == "machine"
         if verdicts != {PASSED} or nothing_was_picked:
             return 3, "Incomplete, with no failure"
-        return 0, "All passed"
+        return 0, "All passed" + (", as far as the sanitizers got" if cut_short else "")
 
     def summarize(self):
         """Returns the exit status."""

@@ -21,6 +21,8 @@ STYLES = {
     # With two tokens to draw from, there is always an earlier match to draft from, and it is sometimes wrong.
     "repetitive": {"temperature": 3, "seed": 2, "logit_bias": {"7": 100, "8": 91}},
 }
+# These go last and together, so that a hang costs no other verdict.
+DEPENDENT_LAUNCH_CASES = {"llama", "llama-wide", "mixtral", "awq", "fp8", "fp8-kv", "experts-on-cpu"}
 VARIED = ["greedy", "sampled"]
 
 
@@ -83,6 +85,7 @@ class Serving:
     def __init__(self, kit):
         self.kit = kit
         self.jobs = Jobs(kit.options.toy)
+        self.for_dependent_launch = []
         self.missing = [name for name in ("torch", "transformers") if not importlib.util.find_spec(name)]
         # PyTorch's seed and transformers' loading are global, so one thread does all their work. Importing
         # them can take a minute from a cold disk, which the earlier parts hide.
@@ -101,6 +104,7 @@ class Serving:
             raise Skipped(f"{' and '.join(self.missing)} must be installed")
         try:
             in_parallel(lambda pair: self.check_case(*pair), self.kit.result_of(self.prepared), AT_ONCE)
+            in_parallel(lambda pair: self.check_dependent_launch(*pair), self.for_dependent_launch, AT_ONCE)
         finally:
             self.torch_thread.shutdown(wait=False, cancel_futures=True)
 
@@ -128,10 +132,17 @@ class Serving:
                 each.detail = require_equal(jobs.crowded(server), expected)
             with row("after a replay") as each:
                 each.detail = require_equal(jobs.replayed(server, expected), expected)
-        with row("dependent launch") as each, Server(kit, case, "--dependent-launch") as server:
-            each.detail = require_equal([*jobs.alone(server).items(), *jobs.crowded(server)], expected)
         with row("against transformers") as each:
             each.detail = kit.result_of(judged)
+        if case.name in DEPENDENT_LAUNCH_CASES:
+            self.for_dependent_launch.append((case, expected))
+
+    def check_dependent_launch(self, case, expected):
+        name = f"{case.name}, dependent launch"
+        with self.kit.report.row(name) as row, Server(self.kit, case, "--dependent-launch") as server:
+            row.detail = require_equal(
+                [*self.jobs.alone(server).items(), *self.jobs.crowded(server)], expected
+            )
 
     def check_drafts(self, server, expected):
         detail = require_equal(self.jobs.alone(server, ["repetitive"]).items(), expected)

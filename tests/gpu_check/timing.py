@@ -55,6 +55,8 @@ class Timing:
 
     def run(self):
         """Those that a failure has left over go last: they may all hang in turn."""
+        for written in self.checkpoints.values():
+            self.kit.wait_until(written.done)  # a writer would disturb the timings
         groups = itertools.groupby(self.workloads, lambda workload: workload.setup)
         queue = collections.deque(list(group) for _, group in groups)
         while queue:

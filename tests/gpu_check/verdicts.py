@@ -1,6 +1,7 @@
 """How a row ends. Code inside `Report.row` raises these, and any other exception is a failure too."""
 
 PASSED = "passed"
+OUT_OF_TIME = "out of time"
 
 
 class Failed(Exception):
