@@ -89,6 +89,7 @@ plan_python() {
 plan_lint() {
     need_program clang-format clang-format
     need_program clang-tidy clang-tidy
+    need_packages libclang-rt-dev # The fuzzers include its headers.
     need_program shellcheck shellcheck
     need_python 'ruff|mypy'
 }
