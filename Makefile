@@ -10,7 +10,7 @@ include $(sort $(wildcard make/*.mk))
 
 .PHONY: clean help
 clean: ## Remove what was built
-	rm -rf $(BUILD)
+	rm -rf $(BUILD) $(GPU_KIT)
 
 help: ## List the targets
 	@grep -h '^[a-z-]*:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/' | sort | expand -t 20

@@ -29,7 +29,7 @@ def failing_test(copy):
 def main():
     copy = Path(sys.argv[1]).resolve()
     shutil.rmtree(copy / "kernels", ignore_errors=True)
-    for folder in ["kernels", "make", "scripts", "tests", "worker"]:
+    for folder in ["kernels", "make", "producer-tools", "schemas", "scripts", "tests", "worker"]:
         shutil.copytree(ROOT / folder, copy / folder, dirs_exist_ok=True)
     shutil.copy(ROOT / "Makefile", copy)
     sources = {
@@ -48,7 +48,7 @@ def main():
             outcomes.append(failing_test(copy))
             path.write_text("".join(lines))
             print(
-                f"{outcomes[-1] or 'NOT CAUGHT':<16}{path.name}:{index + 1}: {lines[index].strip()}",
+                f"{outcomes[-1] or 'NOT CAUGHT':<24}{path.name}:{index + 1}: {lines[index].strip()}",
                 flush=True,
             )
     print(f"{sum(map(bool, outcomes))} of {len(outcomes)} removals were caught.")
