@@ -26,6 +26,14 @@ template <int ROWS, int COLUMNS> struct tile {
     }
 };
 
+/* Over each `lanes` neighbouring lanes, a power of two. The whole warp calls it. */
+DEVICE_FUNCTION float sum_of_lanes(float value, int lanes) {
+    for (int mask = lanes / 2; mask > 0; mask /= 2) {
+        value += exchange(value, mask);
+    }
+    return value;
+}
+
 /* Combines a value from every thread, in a fixed order, and gives each thread the result. It is also a
  * barrier. */
 template <int THREADS> struct reducer {

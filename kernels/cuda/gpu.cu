@@ -7,7 +7,6 @@ constexpr int OLDEST_CAPABILITY = 8;
 /* 1 part in this is left for graphs, loaded kernels and attention's partial sums. */
 constexpr int MARGIN_SHARE = 128;
 
-constexpr int FIRST_FP8_CAPABILITY = 89;
 /* Later GPUs run the PTX for 8.0, which has no instruction to wait with. */
 constexpr int DEPENDENT_LAUNCH_MAJOR = 9;
 
@@ -139,7 +138,6 @@ bool gpu_open(gpu *gpu, const cuda_settings *settings, char *name, size_t name_s
     gpu->capability = 10 * properties.major + properties.minor;
     gpu->shared_bytes = properties.sharedMemPerBlockOptin;
     gpu->cache_bytes = properties.l2CacheSize;
-    gpu->multiplies_fp8 = gpu->capability >= FIRST_FP8_CAPABILITY;
     gpu->dependent_launch = settings->dependent_launch && properties.major == DEPENDENT_LAUNCH_MAJOR;
     gpu->allowed_bytes = (size_t)(settings->memory_share * (double)properties.totalGlobalMem);
     snprintf(name, name_size, "%.64s, %zu MiB, %s", properties.name, properties.totalGlobalMem / MIB,

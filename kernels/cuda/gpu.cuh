@@ -20,7 +20,6 @@ struct gpu {
     int capability;      /* ten times major, plus minor */
     size_t shared_bytes; /* the most that a block may have */
     size_t cache_bytes;  /* L2 */
-    bool multiplies_fp8;
     bool dependent_launch;
     dtype operand;
     cudaStream_t stream; /* everything runs on this one, in order */

@@ -8,14 +8,6 @@
 #include "kernels/cuda/destination.cuh"
 #include "kernels/fp8.h"
 
-/* The whole warp calls it. */
-DEVICE_FUNCTION float sum_of_lanes(float value, int lanes) {
-    for (int mask = lanes / 2; mask > 0; mask /= 2) {
-        value += exchange(value, mask);
-    }
-    return value;
-}
-
 /* The whole warp calls it, each lane with the sum of its own squares. */
 DEVICE_FUNCTION float inverse_root_mean_square(float squares, int size, float epsilon, int lanes) {
     return 1 / sqrtf(sum_of_lanes(squares, lanes) / (float)size + epsilon);

@@ -38,10 +38,7 @@ template <int ROWS> struct row_norm {
     DEVICE_FUNCTION void reduce(float (&sums)[ROWS], int turn) const {
         UNROLLED
         for (int row = 0; row < ROWS; row++) {
-            UNROLLED
-            for (int mask = WARP / 2; mask > 0; mask /= 2) {
-                sums[row] += exchange(sums[row], mask);
-            }
+            sums[row] = sum_of_lanes(sums[row], WARP);
             if (threadIdx.x % WARP == 0) {
                 scratch[row].sums[turn][threadIdx.x / WARP] = sums[row];
             }

@@ -3,6 +3,7 @@
 #include "kernels/cuda/dequantize.cuh"
 #include "kernels/cuda/product_tuning.cuh"
 
+constexpr int FIRST_FP8_CAPABILITY = 89;
 /* A copy of a matrix may take 1 part in this of the GPU's memory. */
 constexpr int COPY_SHARE = 64;
 
@@ -24,7 +25,7 @@ void products_close(products *products) {
 /* Unscaled sums of FP8 would overflow float16. */
 static product *find_shape(products *products, const weight *matrix, bool short_sums) {
     const gpu *gpu = products->gpu;
-    bool in_fp8 = matrix->view.row_scales && gpu->multiplies_fp8;
+    bool in_fp8 = matrix->view.row_scales && gpu->capability >= FIRST_FP8_CAPABILITY;
     product wanted = {.next = products->shapes,
                       .example = matrix,
                       .library_type = in_fp8 ? DTYPE_FP8 : gpu->operand,

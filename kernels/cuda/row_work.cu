@@ -104,7 +104,7 @@ template <int THREADS_> struct row_kernel : row_work {
     }
 };
 
-void row_work_launch(step *step, row_work *work) {
+void row_work_launch(step *step, const row_work *work) {
     int rows = step->buckets[work->extent].rows;
     if (work->quantize.out && !work->norm.out.data && rows <= step->gpu->processors) {
         launch(step->gpu, rows, row_kernel<WIDE_ROW_THREADS>{*work});
@@ -114,7 +114,6 @@ void row_work_launch(step *step, row_work *work) {
         launch(step->gpu, dim3(rows, howmany(work->epilogue.out.stride / 4, epilogue_kernel::THREADS)),
                epilogue_kernel{work->epilogue});
     }
-    *work = {};
 }
 
 void cuda_norm(step *step, activation *out, const activation *in, const struct norm *norm) {

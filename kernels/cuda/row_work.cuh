@@ -28,5 +28,5 @@ struct row_work {
     quantize_arguments quantize;
 };
 
-/* Launches whatever it holds, and leaves it zeroed. */
-void row_work_launch(step *step, row_work *work);
+/* Launches whatever it holds. */
+void row_work_launch(step *step, const row_work *work);
