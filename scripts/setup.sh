@@ -47,7 +47,7 @@ plan_build() {
     need_packages build-essential librdkafka-dev libhiredis-dev libjansson-dev libevent-dev libpcre2-dev \
         libutf8proc-dev libxxhash-dev libcsv-dev libssl-dev ca-certificates
     need_packages libnghttp2-dev libprotobuf-c-dev protobuf-c-compiler libzmq3-dev libmsgpack-dev
-    need_packages liblapacke-dev
+    need_packages liblapacke-dev zlib1g-dev libzstd-dev
     need_program pkg-config pkg-config
     pkg-config --exists libcurl 2>/dev/null || apt_packages+=(libcurl4-openssl-dev)
 }

@@ -7,6 +7,7 @@ import pytest
 from redis import Redis
 from tokenizers import Tokenizer
 
+from support.outside import go_offline
 from support.services import Service
 from support.stack import ALLOW_SHORT_SESSIONS, Stack
 
@@ -53,6 +54,12 @@ def shared_stack(build, model_dir, kafka, redis, tmp_path_factory):
 @pytest.fixture(scope="session")
 def client(shared_stack):
     return shared_stack.client
+
+
+@pytest.fixture
+def offline(monkeypatch, tmp_path):
+    """For a test that uses LiteLLM, LangChain or the like. Import those inside it: they take seconds."""
+    go_offline(monkeypatch, tmp_path)
 
 
 @pytest.fixture

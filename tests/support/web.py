@@ -43,8 +43,9 @@ class Site:
     def __init__(self, program, api_key="none"):
         self.program = program
         self.port = int(program.wait_for_log(r"ready.* http://127\.0\.0\.1:(\d+)")[1])
+        self.url = f"http://127.0.0.1:{self.port}"
         self.openai = openai.OpenAI(
-            base_url=f"http://127.0.0.1:{self.port}/v1",
+            base_url=f"{self.url}/v1",
             api_key=api_key,
             max_retries=0,
             timeout=PATIENCE_S,
