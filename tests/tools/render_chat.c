@@ -3,7 +3,9 @@
  * "from_user", the latter as a 0 or a 1 for each byte. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/wide_json.h"
 #include "template/chat.h"
 
 static json_t *answer(json_t *request) {
@@ -38,7 +40,7 @@ int main(void) {
     char *line = NULL;
     size_t capacity = 0;
     while (getline(&line, &capacity, stdin) > 0) {
-        json_t *request = json_loads(line, JSON_ALLOW_NUL, NULL);
+        json_t *request = wide_json_load(line, strlen(line), JSON_ALLOW_NUL, NULL);
         json_t *reply = answer(request);
         json_dumpf(reply, stdout, JSON_COMPACT);
         putchar('\n');

@@ -175,6 +175,7 @@ enum options_result settings_read(struct settings *settings, char *const *words,
                  check_role(settings, error) && check_replay(settings, error) &&
                  check_reply_prefixes(&settings->reply_topic_prefixes, error) &&
                  check_something_to_serve(settings, error) && settle_names(settings, error);
+    options_warn_of_repeats(&settings->options);
     return valid ? OPTIONS_RUN : OPTIONS_FAILED;
 }
 

@@ -1,7 +1,13 @@
+/* API keys, as clients present them. */
 #pragma once
 
-#include <stdbool.h>
+#include "base/options.h"
 
-/* Whether the value of an Authorization header, or NULL for none, is "Bearer KEY". The time that it takes
- * tells neither the key's bytes nor its length. */
+/* The KEY of an Authorization header's value "Bearer KEY". NULL for another value, and for NULL. */
+const char *bearer_token(const char *authorization);
+
+/* Whether `given`, which may be NULL, is one of the keys. The time that it takes tells neither a key's bytes
+ * nor its length. */
+bool bearer_is_among(const char *given, const struct option_list *keys);
+
 bool bearer_matches(const char *authorization, const char *key);

@@ -4,8 +4,10 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "base/options_parts.h"
+#include "base/wide_json.h"
 
 /* Where values come from, besides the environment. */
 struct sources {
@@ -160,9 +162,12 @@ static void store(struct options *options, void *place, enum option_kind kind, j
     case OPTION_TEXT:
         *(const char **)place = json_string_value(value);
         break;
-    case OPTION_JSON:
-        *(const char **)place = own(options, json_dumps(value, JSON_COMPACT));
+    case OPTION_JSON: {
+        struct buffer text = {0};
+        wide_json_dump(&text, value, JSON_COMPACT);
+        *(const char **)place = own(options, text.data);
         break;
+    }
     case OPTION_LIST:
     case OPTION_PAIRS:
         *(struct option_list *)place = make_list(options, value);
@@ -170,17 +175,44 @@ static void store(struct options *options, void *place, enum option_kind kind, j
     }
 }
 
+void options_store(struct options *owner, const struct options *options, const struct option_table *table) {
+    for (const struct option_spec *spec = table->specs; spec < table->specs + table->count; spec++) {
+        json_t *value = options_value(options, spec->name);
+        if (value) {
+            store(owner, (char *)table->target + spec->offset, spec->kind, value);
+        }
+    }
+}
+
+static void note_repeats(struct options *options, const struct option_spec *spec, const json_t *texts) {
+    if (spec->kind == OPTION_LIST || spec->kind == OPTION_PAIRS) {
+        return;
+    }
+    for (size_t i = 1; i < json_array_size(texts); i++) {
+        if (!json_equal(json_array_get(texts, 0), json_array_get(texts, i))) {
+            options->overridden.items[options->overridden.count++] = (char *)spec->name;
+            return;
+        }
+    }
+}
+
+void options_warn_of_repeats(const struct options *options) {
+    for (size_t i = 0; i < options->overridden.count; i++) {
+        log_warning("--%s takes one value, and was given several; only the last counts",
+                    options->overridden.items[i]);
+    }
+}
+
 static bool fill_table(struct options *options, const struct option_table *table,
                        const struct sources *sources, struct error *error) {
-    for (size_t i = 0; i < table->count; i++) {
-        const struct option_spec *spec = &table->specs[i];
+    for (const struct option_spec *spec = table->specs; spec < table->specs + table->count; spec++) {
         if (!resolve(options, spec, sources, error)) {
             return false;
         }
-        json_t *value = options_value(options, spec->name);
-        if (value && table->target) {
-            store(options, (char *)table->target + spec->offset, spec->kind, value);
-        }
+        note_repeats(options, spec, json_object_get(sources->flags, spec->name));
+    }
+    if (table->target) {
+        options_store(options, options, table);
     }
     return true;
 }
@@ -239,6 +271,7 @@ enum options_result options_read(struct options *options, const struct program *
     }
     *options = (struct options){.values = json_object()};
     options->arguments.items = own(options, memory_new(word_count, sizeof(char *)));
+    options->overridden.items = own(options, memory_new(word_count, sizeof(char *)));
     struct sources sources = {.flags = json_object()};
     enum options_result result = read_sources(options, &sources, program, words, error);
     json_decref(sources.flags);

@@ -40,7 +40,9 @@ struct option_spec {
     const char *const *choices; /* ends in NULL */
     char short_name;
     bool may_be_empty; /* for text */
-    bool flag_only;    /* the variable and the key of this name are another program's, or make no sense */
+    bool
+        keeps_commas; /* for a list: a variable's or the file's text is one item, unless it is a JSON array */
+    bool flag_only;   /* the variable and the key of this name are another program's, or make no sense */
 };
 
 struct option_table {
@@ -65,7 +67,8 @@ struct program {
 /* Owns every string and list that was stored in a target. A zeroed one is empty. */
 struct options {
     json_t *values;
-    struct option_list arguments; /* what was no flag */
+    struct option_list arguments;  /* what was no flag */
+    struct option_list overridden; /* the names of the flags that take one value, and got several */
     struct option_list owned;
     size_t owned_capacity;
 };
@@ -89,6 +92,12 @@ bool options_amend(struct options *options, const struct options *base, const st
 
 /* An option's value as JSON of its kind, a choice as its index; NULL when it has none. Borrowed. */
 json_t *options_value(const struct options *options, const char *name);
+
+/* Stores the values of a table that was read without a target. `owner` gets the lists that this makes. */
+void options_store(struct options *owner, const struct options *options, const struct option_table *table);
+
+/* Logs a warning for each flag whose earlier values were dropped. */
+void options_warn_of_repeats(const struct options *options);
 
 /* Logs a warning for each SLUICE_* variable that is no program's option. */
 void options_warn_of_unknown_variables(const struct program *program);

@@ -109,8 +109,12 @@ static json_t *split_at_commas(const char *text) {
 }
 
 static json_t *parse_list(const struct option_spec *spec, const char *text, struct error *error) {
-    (void)spec;
-    json_t *items = *text == '[' ? json_loads(text, 0, NULL) : split_at_commas(text);
+    json_t *items = *text == '[' ? json_loads(text, 0, NULL) : NULL;
+    if (!items && spec->keeps_commas) {
+        items = json_pack("[o]", json_string_nocheck(text));
+    } else if (*text != '[') {
+        items = split_at_commas(text);
+    }
     json_t *list = check_list(items, error);
     json_decref(items);
     return list;

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "base/wide_json.h"
 
 /* What other formats allow, by the shell pattern of jansson's complaint. */
 static const struct {
@@ -36,7 +37,7 @@ static const char *name_cause(json_error_t *problem) {
 json_t *parse_json(const char *text, size_t length, size_t flags, struct error *error) {
     size_t start = text_mark_length(text, length);
     json_error_t problem;
-    json_t *root = json_loadb(text + start, length - start, flags, &problem);
+    json_t *root = wide_json_load(text + start, length - start, flags, &problem);
     if (!root) {
         error_set(error, ERROR_SETUP, "line %d, column %d: %s", problem.line, problem.column,
                   name_cause(&problem));

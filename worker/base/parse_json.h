@@ -5,6 +5,6 @@
 
 #include "base/error.h"
 
-/* `flags` are jansson's. A byte-order mark is skipped. The error is an ERROR_SETUP with the place and the
+/* As wide_json_load, but a byte-order mark is skipped. The error is an ERROR_SETUP with the place and the
  * cause; it never quotes the text, which may hold a password. */
 json_t *parse_json(const char *text, size_t length, size_t flags, struct error *error);

@@ -13,7 +13,11 @@ static bool read_name(void *out, const struct field *field, const struct excerpt
                       struct error *error) {
     char **name = out;
     struct buffer text = {0};
-    bool usable = field_read_text(&text, field, value, error);
+    bool usable = excerpt_append_string(&text, value) ||
+                  error_set(error, ERROR_INVALID_REQUEST,
+                            "%s has half of a surrogate pair, which is no Unicode character", field->name);
+    buffer_truncate(&text, 0);
+    usable = usable && field_read_text(&text, field, value, error);
     if (usable && strlen(buffer_text(&text)) != text.length) {
         usable = error_set(error, ERROR_INVALID_REQUEST, "%s must not contain a NUL character", field->name);
     }

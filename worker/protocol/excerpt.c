@@ -5,10 +5,12 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "base/wide_json.h"
 
 struct scanner {
     const char *at;
     const char *end;
+    bool is_lenient; /* takes Python's words for numbers that are not finite */
 };
 
 /* NUL at the end of the text; JSON has no raw NUL. */
@@ -103,7 +105,9 @@ static bool scan_scalar(struct scanner *scanner) {
     case 'n':
         return take_word(scanner, "null");
     default:
-        return scan_number(scanner);
+        return (scanner->is_lenient && (take_word(scanner, "NaN") || take_word(scanner, "Infinity") ||
+                                        take_word(scanner, "-Infinity"))) ||
+               scan_number(scanner);
     }
 }
 
@@ -175,11 +179,12 @@ static bool scan_value(struct scanner *scanner, struct excerpt *excerpt) {
     return valid;
 }
 
-bool excerpt_scan_object(struct excerpt *object, const char *text, size_t length, struct error *error) {
+static bool scan_object(struct excerpt *object, const char *text, size_t length, bool is_lenient,
+                        struct error *error) {
     if (length == 0) {
         return error_set(error, ERROR_INVALID_REQUEST, "it is empty");
     }
-    struct scanner scanner = {text, text + length};
+    struct scanner scanner = {text, text + length, is_lenient};
     take_word(&scanner, BYTE_ORDER_MARK);
     skip_space(&scanner);
     if (peek(&scanner) != '{') {
@@ -196,6 +201,14 @@ bool excerpt_scan_object(struct excerpt *object, const char *text, size_t length
         return error_set(error, ERROR_INVALID_REQUEST, "it ends too soon");
     }
     return text_is_valid(text, length) || error_set(error, ERROR_INVALID_REQUEST, "it is not valid UTF-8");
+}
+
+bool excerpt_scan_object(struct excerpt *object, const char *text, size_t length, struct error *error) {
+    return scan_object(object, text, length, false, error);
+}
+
+bool excerpt_scan_lenient(struct excerpt *object, const char *text, size_t length, struct error *error) {
+    return scan_object(object, text, length, true, error);
 }
 
 json_type excerpt_type(const struct excerpt *excerpt) {
@@ -222,18 +235,28 @@ long double excerpt_number(const struct excerpt *number) {
     return strtold(number->text, NULL);
 }
 
-bool excerpt_append_string(struct buffer *out, const struct excerpt *string) {
+typedef json_t *loader(const char *text, size_t length, size_t flags, json_error_t *problem);
+
+static bool append_decoded(struct buffer *out, const struct excerpt *string, loader *load) {
     if (!memchr(string->text, '\\', string->length)) {
         buffer_append(out, string->text + 1, string->length - 2);
         return true;
     }
-    json_t *decoded = json_loadb(string->text, string->length, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+    json_t *decoded = load(string->text, string->length, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
     if (!decoded) {
         return false;
     }
     buffer_append(out, json_string_value(decoded), json_string_length(decoded));
     json_decref(decoded);
     return true;
+}
+
+void excerpt_append_text(struct buffer *out, const struct excerpt *string) {
+    append_decoded(out, string, wide_json_load);
+}
+
+bool excerpt_append_string(struct buffer *out, const struct excerpt *string) {
+    return append_decoded(out, string, json_loadb);
 }
 
 void excerpt_append_compact(struct buffer *out, const struct excerpt *excerpt) {
@@ -253,7 +276,7 @@ bool excerpt_next(struct excerpt_cursor *cursor) {
     if (cursor->count == container->entries) {
         return false;
     }
-    struct scanner scanner = {container->text + 1, container->text + container->length};
+    struct scanner scanner = {container->text + 1, container->text + container->length, .is_lenient = true};
     if (cursor->count++ > 0) {
         scanner.at = cursor->value.text + cursor->value.length;
         skip_space(&scanner);

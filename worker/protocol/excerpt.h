@@ -20,12 +20,18 @@ struct excerpt {
 /* Checks that `text` is one JSON object in UTF-8, after any byte-order mark. */
 bool excerpt_scan_object(struct excerpt *object, const char *text, size_t length, struct error *error);
 
+/* The same for a user's file, where NaN, Infinity and -Infinity, as Python writes them, count as numbers. */
+bool excerpt_scan_lenient(struct excerpt *object, const char *text, size_t length, struct error *error);
+
 /* Every number is a JSON_REAL here. */
 json_type excerpt_type(const struct excerpt *excerpt);
 
 long double excerpt_number(const struct excerpt *number);
 
-/* Appends a string's text. Fails when it has half of a surrogate pair. */
+/* Appends a string's text, with U+FFFD for half of a surrogate pair. */
+void excerpt_append_text(struct buffer *out, const struct excerpt *string);
+
+/* The same for a name, which must not be altered: fails when it has half of a surrogate pair. */
 bool excerpt_append_string(struct buffer *out, const struct excerpt *string);
 
 /* Whether it is a string that spells `word`, however that is escaped. */

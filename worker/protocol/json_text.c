@@ -2,13 +2,10 @@
 
 #include <string.h>
 
-static int append_piece(const char *piece, size_t length, void *out) {
-    buffer_append(out, piece, length);
-    return 0;
-}
+#include "base/wide_json.h"
 
 void json_text_append(struct buffer *out, const json_t *value) {
-    json_dump_callback(value, append_piece, out, JSON_COMPACT | JSON_ENCODE_ANY);
+    wide_json_dump(out, value, JSON_COMPACT);
 }
 
 void json_text_append_string(struct buffer *out, const char *text, size_t length) {

@@ -129,9 +129,11 @@ static struct value to_number(const struct call *call) {
         return call->given[0] ? *call->given[0] : wants_float ? value_float(0) : value_integer(0);
     }
     double real = value_as_real(sandbox, source);
-    struct value number = {.kind = call->variant, .from_user = source.from_user};
+    struct value number = {.kind = call->variant, .from_user = source.from_user, .digits = NULL};
     if (wants_float) {
         number.real = real;
+    } else if (value_is_wide_integer(source)) {
+        number = source;
     } else if (value_is_whole(source)) {
         number.integer = source.integer;
     } else if (fabs(real) < 0x1p63) {

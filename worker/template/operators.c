@@ -101,6 +101,10 @@ static double calculate_reals(enum operation operation, double left, double righ
     return operation == OPERATION_MODULO ? copysign(remainder, right) : round((left - remainder) / right);
 }
 
+static bool is_integer(struct value value) {
+    return value_is_whole(value) || value_is_wide_integer(value);
+}
+
 static struct value calculate(struct sandbox *sandbox, enum operation operation, struct value left,
                               struct value right) {
     double first = value_as_real(sandbox, left);
@@ -114,9 +118,10 @@ static struct value calculate(struct sandbox *sandbox, enum operation operation,
         sandbox_fail(sandbox, "complex numbers are not supported");
     }
     struct value result = value_integer(0);
-    if (!value_is_whole(left) || !value_is_whole(right) || operation == OPERATION_DIVIDE || inverts) {
+    bool is_wide = value_is_wide_integer(left) || value_is_wide_integer(right);
+    if (!is_integer(left) || !is_integer(right) || operation == OPERATION_DIVIDE || inverts) {
         result = value_float(calculate_reals(operation, first, second));
-    } else if (integers_overflow(operation, left.integer, right.integer, &result.integer)) {
+    } else if (is_wide || integers_overflow(operation, left.integer, right.integer, &result.integer)) {
         sandbox_fail(sandbox, "integers of more than 64 bits are not supported");
     }
     result.from_user = left.from_user || right.from_user;

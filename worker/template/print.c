@@ -31,6 +31,10 @@ static void put(struct printer *printer, const char *text, bool from_user) {
 static void print_number(struct printer *printer, struct value value) {
     bool is_json = printer->style->is_json;
     char spelling[SPELLING_BYTES];
+    if (value_is_wide_integer(value)) {
+        put(printer, value.digits, value.from_user);
+        return;
+    }
     if (value.kind == VALUE_INTEGER) {
         sandbox_spend(printer->sandbox, 4);
         snprintf(spelling, sizeof spelling, "%" PRId64, value.integer);

@@ -9,7 +9,8 @@ enum {
 };
 
 static struct value is_of_kind(const struct call *call) {
-    return value_boolean(call->variant & (1 << call->subject.kind));
+    enum value_kind kind = value_is_wide_integer(call->subject) ? VALUE_INTEGER : call->subject.kind;
+    return value_boolean(call->variant & (1 << kind));
 }
 
 static struct value is_boolean(const struct call *call) {

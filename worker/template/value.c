@@ -1,5 +1,9 @@
 #include "template/value.h"
 
+#include <string.h>
+
+#include "base/wide_json.h"
+
 struct value value_generator(struct sandbox *sandbox, struct list items) {
     return (struct value){.kind = VALUE_GENERATOR, .unread = sandbox_copy(sandbox, &items, sizeof items)};
 }
@@ -29,12 +33,20 @@ static struct value dict_from_json(struct sandbox *sandbox, json_t *object, bool
     return (struct value){.kind = VALUE_DICT, .table = table};
 }
 
+/* Python reads a real that is too large as infinity. */
+static struct value from_wide_number(const char *spelling) {
+    return (struct value){.kind = VALUE_FLOAT,
+                          .real = strtod(spelling, NULL),
+                          .digits = strpbrk(spelling, ".eE") ? NULL : spelling};
+}
+
 struct value value_from_json(struct sandbox *sandbox, json_t *json, bool from_user) {
     sandbox_enter(sandbox);
     struct value value = value_none();
+    const char *wide = wide_json_number(json);
     switch (json_typeof(json)) {
     case JSON_OBJECT:
-        value = dict_from_json(sandbox, json, from_user);
+        value = wide ? from_wide_number(wide) : dict_from_json(sandbox, json, from_user);
         break;
     case JSON_ARRAY:
         value = list_from_json(sandbox, json, from_user);

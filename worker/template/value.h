@@ -39,7 +39,11 @@ struct value {
     bool is_markup; /* a string from `safe` or `escape`, which escapes what is added to it */
     union {
         int64_t integer; /* booleans too */
-        double real;
+        struct {
+            double real;
+            const char
+                *digits; /* of an integer past 64 bits, which is a float that prints exactly; or NULL */
+        };
         struct string string; /* for an undefined value, the name that was missing */
         struct list list;     /* lists, tuples, ranges and views */
         struct list *unread;  /* generators */
@@ -110,6 +114,10 @@ static inline struct value value_list(enum value_kind kind, struct list list) {
 
 static inline bool value_is_whole(struct value value) {
     return value.kind == VALUE_BOOLEAN || value.kind == VALUE_INTEGER;
+}
+
+static inline bool value_is_wide_integer(struct value value) {
+    return value.kind == VALUE_FLOAT && value.digits;
 }
 
 static inline bool value_is_number(struct value value) {

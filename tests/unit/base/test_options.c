@@ -27,6 +27,7 @@ struct values {
     const char *extra;
     struct option_list kafka;
     const char *model;
+    struct option_list keys;
 };
 
 static const char *const COLOURS[] = {"red", "green", NULL};
@@ -41,6 +42,7 @@ static const struct option_spec FIRST[] = {
 
 static const struct option_spec SECOND[] = {
     {"stop", OPTION_LIST, AT(stops), "TEXT", "Stops"},
+    {"key", OPTION_LIST, AT(keys), "KEY", "Opens", .keeps_commas = true},
     {"extra", OPTION_JSON, AT(extra), "JSON", "Adds"},
     {"kafka", OPTION_PAIRS, AT(kafka), "KEY=VALUE", "Sets", .short_name = 'X'},
     {"model", OPTION_TEXT, AT(model), "NAME", "Asks", .flag_only = true},
@@ -290,6 +292,24 @@ static void unknown_variables_warn_without_their_values(void **state) {
     }
 }
 
+static void a_list_that_keeps_commas_is_split_only_as_json(void **state) {
+    struct fixture *fixture = *state;
+    static const char *const cases[][2] = {{"a,b", "a,b"}, {"[a", "[a"}, {"[\"a\", \"b\"]", "b"}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        setenv("SLUICE_KEY", cases[i][0], true);
+        struct option_list keys = accepted(fixture, NO_WORDS)->keys;
+        assert_string_equal(keys.items[keys.count - 1], cases[i][1]);
+    }
+}
+
+static void a_dropped_value_is_noted(void **state) {
+    struct fixture *fixture = *state;
+    accepted(fixture, WORDS("--name=a", "--name=b", "--name=c", "-l1", "-l1", "--stop=a", "--stop=b", "-Xa=1",
+                            "-Xb=2"));
+    assert_int_equal(fixture->options.overridden.count, 1);
+    assert_string_equal(fixture->options.overridden.items[0], "name");
+}
+
 static void help_shows_each_usable_option_with_its_default(void **state) {
     const struct fixture *fixture = *state;
     struct buffer help = {0};
@@ -322,6 +342,8 @@ int main(void) {
         cmocka_unit_test_setup_teardown(another_programs_keys_and_variables_are_passed_over, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(unknown_variables_warn_without_their_values, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_list_that_keeps_commas_is_split_only_as_json, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_dropped_value_is_noted, set_up, tear_down),
         cmocka_unit_test_setup_teardown(help_shows_each_usable_option_with_its_default, set_up, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
