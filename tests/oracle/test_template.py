@@ -137,6 +137,53 @@ def test_floats_are_spelt_as_in_python(render):
     assert text_of(render("{{ x | tojson }}", variables={"x": floats})) == json.dumps(floats)
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "x | tojson",
+        "x",
+        "x[0] ~ ''",
+        "x[0] | int",
+        "x[0] | float",
+        "x[0] / 2",
+        "x[0] > 5",
+        "x | select('integer') | list",
+    ],
+)
+def test_integers_past_64_bits_are_pythons(render, expression):
+    numbers = [2**64 - 1, -(2**63) - 1, 10**400, 2**63 - 1, {"maximum": 2**63}, 1.5]
+    template = "{{ " + expression + " }}"
+    assert text_of(render(template, variables={"x": numbers})) == reference(template, x=numbers)
+
+
+def test_arithmetic_on_them_is_refused_and_not_rounded(render):
+    assert "64 bits" in render("{{ x + 1 }}", variables={"x": 2**64})["error"]
+
+
+SHOW = "{{ m.role }}:{{ m.content }};"
+SEVERAL = [turn("system", "a"), turn("system", "b"), turn("user", "q")]
+LATER = [turn("system", "a"), turn("user", "q"), turn("system", "b")]
+
+
+@pytest.mark.parametrize(
+    ("body", "messages", "expected"),
+    [
+        (SHOW, SEVERAL, "system:«a»;system:«b»;user:«q»;"),
+        (SHOW, LATER, "system:«a»;user:«q»;system:«b»;"),
+        *[
+            (body, messages, "system:«a\n\nb»;user:«q»;")
+            for messages in (SEVERAL, LATER)
+            for body in (
+                "{% if m.role == 'system' and not loop.first %}{{ raise_exception('No') }}{% endif %}" + SHOW,
+                "{% if m.role != 'system' or loop.first %}" + SHOW + "{% endif %}",
+            )
+        ],
+    ],
+)
+def test_system_messages_are_joined_only_for_a_template_that_takes_one(render, body, messages, expected):
+    assert marked(render("{% for m in messages %}" + body + "{% endfor %}", messages)) == expected
+
+
 def test_slices_follow_python(render):
     template = """{% set bounds = [none, -9, -4, -2, -1, 0, 1, 3, 4, 9] %}
         {% for a in bounds %}{% for b in bounds %}{% for c in [none, 1, 2, 9, -1, -2, -9] %}

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/wide_json.h"
 #include "job/tool_calls.h"
 #include "protocol/tools.h"
 #include "protocol/tree.h"
@@ -12,11 +13,8 @@ static const struct {
     const char *templated;
 } ROLES[] = {
     {"system", "system"},       {"developer", "system"}, {"user", "user"},
-    {"assistant", "assistant"}, {"tool", "tool"},
+    {"assistant", "assistant"}, {"tool", "tool"},        {"function", "tool"},
 };
-
-/* A template that does not know these would drop them without a word. */
-static const char *const UNSUPPORTED_KEYS[] = {"function_call", "audio"};
 
 static bool settle_role(json_t *message, struct error *error) {
     json_t *role = json_object_get(message, "role");
@@ -26,35 +24,39 @@ static bool settle_role(json_t *message, struct error *error) {
             return true;
         }
     }
-    return error_set(error, ERROR_INVALID_REQUEST, "role must be system, developer, user, assistant or tool");
+    return error_set(error, ERROR_INVALID_REQUEST,
+                     "role must be system, developer, user, assistant, tool or function");
 }
 
-static bool check_supported(const json_t *message, struct error *error) {
-    for (size_t i = 0; i < COUNT_OF(UNSUPPORTED_KEYS); i++) {
-        const json_t *value = json_object_get(message, UNSUPPORTED_KEYS[i]);
-        if (value && !(json_is_array(value) && json_array_size(value) == 0)) {
-            return error_set(error, ERROR_INVALID_REQUEST, "%s is not supported", UNSUPPORTED_KEYS[i]);
-        }
-    }
-    return true;
+/* Some clients send an empty list where they mean nothing. */
+static json_t *given_member(const json_t *message, const char *name) {
+    json_t *value = json_object_get(message, name);
+    return json_is_array(value) && json_array_size(value) == 0 ? NULL : value;
 }
 
 /* With a newline between parts, as vLLM does. */
+static void append_part(struct buffer *out, const json_t *text, bool is_first) {
+    buffer_append_text(out, is_first ? "" : "\n");
+    buffer_append(out, json_string_value(text), json_string_length(text));
+}
+
 static bool join_parts(struct buffer *out, const json_t *parts, struct error *error) {
     for (size_t i = 0; i < json_array_size(parts); i++) {
-        const json_t *type = json_object_get(json_array_get(parts, i), "type");
-        const json_t *text = json_object_get(json_array_get(parts, i), "text");
-        if (json_is_string(type) && !tree_is_word(type, "text")) {
+        const json_t *part = json_array_get(parts, i);
+        const json_t *type = json_object_get(part, "type");
+        if (json_is_string(type) && !tree_is_word(type, "text") && !tree_is_word(type, "refusal")) {
             return error_set(error, ERROR_INVALID_REQUEST,
-                             "content[%zu] has the type \"%.40s\", which is not supported; only \"text\" is",
+                             "content[%zu] has the type \"%.40s\", which is not supported; only \"text\" and "
+                             "\"refusal\" are",
                              i, json_string_value(type));
         }
+        const char *name = json_is_string(type) ? json_string_value(type) : "text";
+        const json_t *text = json_object_get(part, name);
         if (!json_is_string(type) || !json_is_string(text)) {
             return error_set(error, ERROR_INVALID_REQUEST,
-                             "content[%zu] must be {\"type\": \"text\", \"text\": STRING}", i);
+                             "content[%zu] must be {\"type\": \"%s\", \"%s\": STRING}", i, name, name);
         }
-        buffer_append_text(out, i > 0 ? "\n" : "");
-        buffer_append(out, json_string_value(text), json_string_length(text));
+        append_part(out, text, i == 0);
     }
     return true;
 }
@@ -65,16 +67,25 @@ static void set_content(json_t *message, const struct buffer *text) {
 
 static bool settle_content(json_t *message, struct error *error) {
     const json_t *content = json_object_get(message, "content");
-    if (json_is_string(content)) {
+    const json_t *refusal = json_object_get(message, "refusal");
+    if (json_is_string(content) && json_string_length(refusal) == 0) {
         return true;
     }
     const json_t *role = json_object_get(message, "role");
     bool may_be_empty = tree_is_word(role, "assistant") || tree_is_word(role, "tool");
-    if (content ? !json_is_array(content) : !may_be_empty) {
+    if (content ? !json_is_array(content) && !json_is_string(content) : !may_be_empty) {
         return error_set(error, ERROR_INVALID_REQUEST, "content must be a string or an array of text parts");
     }
     struct buffer text = {0};
     bool joined = join_parts(&text, content, error);
+    if (json_is_string(content)) {
+        append_part(&text, content, true);
+    }
+    /* It is what the assistant said, and no template knows the key. */
+    if (json_string_length(refusal) > 0) {
+        append_part(&text, refusal, text.length == 0);
+        json_object_del(message, "refusal");
+    }
     set_content(message, &text);
     buffer_free(&text);
     return joined;
@@ -82,9 +93,10 @@ static bool settle_content(json_t *message, struct error *error) {
 
 static json_t *arguments_text(json_t *arguments) {
     if (json_is_object(arguments)) {
-        char *text = json_dumps(arguments, 0);
-        json_t *string = json_string(text);
-        free(text);
+        struct buffer text = {0};
+        wide_json_dump(&text, arguments, 0);
+        json_t *string = json_stringn_nocheck(text.data, text.length);
+        buffer_free(&text);
         return string;
     }
     if (!arguments || tree_is_word(arguments, "")) {
@@ -93,9 +105,20 @@ static json_t *arguments_text(json_t *arguments) {
     return json_is_string(arguments) ? json_incref(arguments) : NULL;
 }
 
+/* Templates know only functions, so a custom tool's text becomes a function's one argument. */
+static void recast_custom_call(json_t *call) {
+    const json_t *custom = tree_member(call, "custom");
+    if (tree_is_word(tree_member(call, "type"), "custom") && custom) {
+        json_object_set_new(call, "function",
+                            json_pack("{sO*s{sO*}}", "name", tree_member(custom, "name"), "arguments",
+                                      "input", tree_member(custom, "input")));
+    }
+}
+
 /* It is made anew, since clients add keys of their own and some templates print a call whole. */
 static bool settle_call(json_t *calls, size_t index, struct error *error) {
-    const json_t *call = json_array_get(calls, index);
+    json_t *call = json_array_get(calls, index);
+    recast_custom_call(call);
     const json_t *function = tree_member(call, "function");
     json_t *name = tree_member(function, "name");
     json_t *id = tree_member(call, "id");
@@ -116,8 +139,8 @@ static bool settle_call(json_t *calls, size_t index, struct error *error) {
 }
 
 static bool settle_calls(json_t *message, struct error *error) {
-    json_t *calls = json_object_get(message, "tool_calls");
-    if (!calls || (json_is_array(calls) && json_array_size(calls) == 0)) {
+    json_t *calls = given_member(message, "tool_calls");
+    if (!calls) {
         /* Some templates ask only whether the key is there. */
         json_object_del(message, "tool_calls");
         return true;
@@ -134,13 +157,33 @@ static bool settle_calls(json_t *message, struct error *error) {
     return true;
 }
 
-static bool settle_message(json_t *message, struct error *error) {
+/* OpenAI's older form has one call a message, and no ids. `id` is that of the latest such call. */
+static bool recast_function_call(json_t *message, size_t index, char id[CALL_ID_LENGTH + 1],
+                                 struct error *error) {
+    json_t *function = given_member(message, "function_call");
+    if (function && given_member(message, "tool_calls")) {
+        return error_set(error, ERROR_INVALID_REQUEST, "give function_call or tool_calls, not both");
+    }
+    if (function) {
+        tool_calls_make_id(id, &index, sizeof index);
+        json_object_set_new(message, "tool_calls", json_pack("[{sssO}]", "id", id, "function", function));
+        json_object_del(message, "function_call");
+    } else if (*id && tree_is_word(json_object_get(message, "role"), "function")) {
+        json_object_set_new(message, "tool_call_id", json_string(id));
+    }
+    return true;
+}
+
+static bool settle_message(json_t *message, size_t index, char *function_id, struct error *error) {
     if (!json_is_object(message)) {
         return error_set(error, ERROR_INVALID_REQUEST, "a message must be an object with role and content");
     }
     tree_drop_nulls(message);
-    return settle_role(message, error) && check_supported(message, error) && settle_calls(message, error) &&
-           settle_content(message, error);
+    if (given_member(message, "audio")) {
+        return error_set(error, ERROR_INVALID_REQUEST, "audio is not supported");
+    }
+    return recast_function_call(message, index, function_id, error) && settle_role(message, error) &&
+           settle_calls(message, error) && settle_content(message, error);
 }
 
 bool messages_read(void *out, const struct field *field, const struct excerpt *value, struct error *error) {
@@ -148,8 +191,9 @@ bool messages_read(void *out, const struct field *field, const struct excerpt *v
     if (!field_read_tree(messages, field, value, error)) {
         return false;
     }
+    char function_id[CALL_ID_LENGTH + 1] = "";
     for (size_t i = 0; i < json_array_size(*messages); i++) {
-        if (!settle_message(json_array_get(*messages, i), error)) {
+        if (!settle_message(json_array_get(*messages, i), i, function_id, error)) {
             return error_prefix(error, "%s[%zu]", field->name, i);
         }
     }

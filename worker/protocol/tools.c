@@ -36,12 +36,23 @@ static bool check_function(const json_t *function, struct error *error) {
     return toolbox_check_name(tree_member(function, "name"), error);
 }
 
+/* Of a tool, or of a reference to one. */
+static bool check_type(const json_t *tool, struct error *error) {
+    const json_t *type = tree_member(tool, "type");
+    return !type || tree_is_word(type, "function") ||
+           error_set(error, ERROR_INVALID_REQUEST,
+                     "the type \"%.40s\" is not supported; only \"function\" is",
+                     json_is_string(type) ? json_string_value(type) : "");
+}
+
 static bool add_tool(struct toolbox *toolbox, json_t *tool, struct error *error) {
     json_t *function = tree_member(tool, "function");
-    if (!tree_is_word(tree_member(tool, "type"), "function") || !json_is_object(function)) {
+    if (!check_type(tool, error)) {
+        return false;
+    }
+    if (!tree_member(tool, "type") || !json_is_object(function)) {
         return error_set(error, ERROR_INVALID_REQUEST,
-                         "a tool must be {\"type\": \"function\", \"function\": {\"name\": ...}}; "
-                         "no other type is supported");
+                         "a tool must be {\"type\": \"function\", \"function\": {\"name\": ...}}");
     }
     if (!check_function(function, error)) {
         return false;
@@ -79,22 +90,75 @@ bool toolbox_choice_of_word(enum tool_choice *choice, const json_t *value) {
     return false;
 }
 
+/* The name of the tool that {"type": "function", "function": {"name": NAME}} refers to, or NULL. */
+static const char *find_named(const struct toolbox *toolbox, const json_t *reference, struct error *error) {
+    const json_t *name = tree_member(tree_member(reference, "function"), "name");
+    if (!check_type(reference, error)) {
+        error_prefix(error, "tool_choice");
+    } else if (!tree_member(reference, "type") || !toolbox_check_name(name, error)) {
+        error_set(error, ERROR_INVALID_REQUEST,
+                  "tool_choice must be \"auto\", \"none\", \"required\" or "
+                  "{\"type\": \"function\", \"function\": {\"name\": NAME}}");
+    } else if (!json_object_get(toolbox->functions, json_string_value(name))) {
+        error_set(error, ERROR_INVALID_REQUEST, "tool_choice names \"%s\", which is none of the tools",
+                  json_string_value(name));
+    } else {
+        return json_string_value(name);
+    }
+    return NULL;
+}
+
+/* A model that is not shown the other tools has no cause to call them. */
+static void keep_only(struct toolbox *toolbox, const json_t *names) {
+    for (size_t i = json_array_size(toolbox->tools); i-- > 0;) {
+        const json_t *function = json_object_get(json_array_get(toolbox->tools, i), "function");
+        const char *name = json_string_value(json_object_get(function, "name"));
+        if (!json_object_get(names, name)) {
+            json_object_del(toolbox->functions, name);
+            json_array_remove(toolbox->tools, i);
+        }
+    }
+    if (json_array_size(toolbox->tools) == 0) {
+        json_decref(toolbox->tools);
+        toolbox->tools = NULL;
+    }
+}
+
+static bool settle_allowed(struct toolbox *toolbox, const json_t *allowed, struct error *error) {
+    const json_t *references = tree_member(allowed, "tools");
+    if (!json_is_array(references) ||
+        !toolbox_choice_of_word(&toolbox->choice, tree_member(allowed, "mode"))) {
+        return error_set(
+            error, ERROR_INVALID_REQUEST,
+            "tool_choice.allowed_tools must be {\"mode\": \"auto\" or \"required\", \"tools\": [...]}");
+    }
+    json_t *names = json_object();
+    bool all_found = true;
+    for (size_t i = 0; all_found && i < json_array_size(references); i++) {
+        const char *name = find_named(toolbox, json_array_get(references, i), error);
+        all_found = name && json_object_set_new(names, name, json_true()) == 0;
+    }
+    keep_only(toolbox, names);
+    json_decref(names);
+    return all_found;
+}
+
+static bool settle_named(struct toolbox *toolbox, const json_t *choice, struct error *error) {
+    const char *name = find_named(toolbox, choice, error);
+    if (name) {
+        toolbox->choice = TOOLS_NAMED;
+        buffer_append_text(&toolbox->chosen, name);
+    }
+    return name;
+}
+
 static bool settle_choice(struct toolbox *toolbox, const json_t *choice, struct error *error) {
-    if (toolbox_choice_of_word(&toolbox->choice, choice)) {
-        return toolbox->choice != TOOLS_REQUIRED || toolbox->tools ||
-               error_set(error, ERROR_INVALID_REQUEST, "tool_choice \"required\" needs tools");
-    }
-    const json_t *name = tree_member(tree_member(choice, "function"), "name");
-    if (!tree_is_word(tree_member(choice, "type"), "function") || !toolbox_check_name(name, error)) {
-        return error_set(error, ERROR_INVALID_REQUEST,
-                         "tool_choice must be \"auto\", \"none\", \"required\" or "
-                         "{\"type\": \"function\", \"function\": {\"name\": NAME}}");
-    }
-    toolbox->choice = TOOLS_NAMED;
-    buffer_append_text(&toolbox->chosen, json_string_value(name));
-    return json_object_get(toolbox->functions, toolbox->chosen.data) ||
-           error_set(error, ERROR_INVALID_REQUEST, "tool_choice names \"%s\", which is none of the tools",
-                     toolbox->chosen.data);
+    bool settled =
+        tree_is_word(tree_member(choice, "type"), "allowed_tools")
+            ? settle_allowed(toolbox, tree_member(choice, "allowed_tools"), error)
+            : toolbox_choice_of_word(&toolbox->choice, choice) || settle_named(toolbox, choice, error);
+    return settled && (toolbox->choice != TOOLS_REQUIRED || toolbox->tools ||
+                       error_set(error, ERROR_INVALID_REQUEST, "tool_choice \"required\" needs tools"));
 }
 
 static bool read_choice(void *out, const struct field *field, const struct excerpt *value,

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "template/interpreter.h"
 #include "template/source.h"
+#include "template/system_messages.h"
 
 struct program {
     json_t *text;
@@ -202,8 +203,8 @@ static void render(struct sandbox *sandbox, void *context) {
     rendering->prompt = evaluate(sandbox, scope, rendering->root).string;
 }
 
-bool chat_template_render(const struct chat_template *chat, struct rendered_prompt *out,
-                          const struct conversation *conversation, struct error *error) {
+static bool render_as_given(const struct chat_template *chat, struct rendered_prompt *out,
+                            const struct conversation *conversation, struct error *error) {
     if (json_object_get(conversation->variables, "messages")) {
         return error_set(error, ERROR_INVALID_REQUEST, "chat_template_kwargs cannot replace messages");
     }
@@ -225,5 +226,31 @@ bool chat_template_render(const struct chat_template *chat, struct rendered_prom
         memset(buffer_extend(&out->from_user, prompt.length), 0, prompt.length);
     }
     sandbox_free(&sandbox);
+    return rendered;
+}
+
+/* A template that takes one system message refuses a second, or leaves it out without a word. */
+static bool keeps_system_messages(const struct chat_template *chat, const struct conversation *conversation) {
+    const struct conversation trial = {
+        .messages = system_messages_trial(conversation->messages),
+        .variables = conversation->variables,
+        .add_generation_prompt = true,
+    };
+    struct rendered_prompt prompt = {0};
+    bool keeps = !trial.messages || (render_as_given(chat, &prompt, &trial, &(struct error){0}) &&
+                                     system_messages_are_shown(trial.messages, buffer_text(&prompt.text)));
+    json_decref(trial.messages);
+    buffer_free(&prompt.text);
+    buffer_free(&prompt.from_user);
+    return keeps;
+}
+
+bool chat_template_render(const struct chat_template *chat, struct rendered_prompt *out,
+                          const struct conversation *conversation, struct error *error) {
+    struct conversation taken = *conversation;
+    taken.messages = keeps_system_messages(chat, conversation) ? json_incref(conversation->messages)
+                                                               : system_messages_join(conversation->messages);
+    bool rendered = render_as_given(chat, out, &taken, error);
+    json_decref(taken.messages);
     return rendered;
 }
