@@ -225,6 +225,17 @@ def test_a_mistake_gets_its_status_even_in_a_stream(site, stream):
         assert words in answer["error"]["message"]
 
 
+def test_an_unknown_route_blames_the_base_url_only_where_that_is_wrong(site):
+    for path, advice in [
+        ("/v1/audio/speech", ""),
+        ("/nowhere", ""),
+        ("/models", "; an OpenAI client's base URL ends in /v1"),
+        ("/v1/v1/completions", "; leave /v1 out of this client's base URL"),
+    ]:
+        status, body = site.post(path, {})
+        assert (status, body["error"]["message"]) == (404, f"this server has no route {path}{advice}")
+
+
 def test_what_is_no_json_object_or_too_large_is_refused(site):
     for body in (b"", b"[]", b'{"prompt": "\xff"}', b'{"prompt": ' + b"[" * 100_000):
         assert site.post("/v1/completions", body)[0] == 400

@@ -51,6 +51,8 @@ def test_jobs_and_connections_past_their_limits_get_429(serve):
         wait_until(lambda: site.get("/health")[0] == 200, "room for a connection")
         status, body = site.post("/v1/completions", {"prompt": ["a", "b"]})
         assert status == 429 and "--http-max-jobs" in body["error"]["message"]
+        status, body = site.post("/v1/completions", {"prompt": ["a", "b", "c"]})  # no wait would help
+        assert status == 400 and "3 prompts, and this server takes 2" in body["error"]["message"]
         assert site.post("/generate", forced(504, 1)) == (200, {"text": "The"})
 
 

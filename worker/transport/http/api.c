@@ -6,7 +6,6 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "protocol/json_text.h"
-#include "protocol/score_request.h"
 #include "transport/http/call_request.h"
 #include "transport/http/server.h"
 
@@ -126,11 +125,6 @@ static void serve_detokenize(struct api *api, struct exchange *exchange) {
 }
 
 static const struct route ROUTES[] = {
-    {"/v1/chat/completions", .is_post = true, .dialect = &DIALECT_CHAT},
-    {"/v1/completions", .is_post = true, .dialect = &DIALECT_COMPLETION},
-    {"/v1/responses", .is_post = true, .dialect = &DIALECT_RESPONSE},
-    {SCORE_ROUTE, .is_post = true, .dialect = &DIALECT_SCORE},
-    {"/generate", .is_post = true, .dialect = &DIALECT_GENERATE},
     {"/tokenize", .is_post = true, .serve = serve_tokenize},
     {"/detokenize", .is_post = true, .serve = serve_detokenize},
     {"/v1/models", .serve = serve_models},
@@ -140,14 +134,42 @@ static const struct route ROUTES[] = {
     {"/metrics", .is_open = true, .serve = serve_metrics},
 };
 
-static const struct route *find_route(const char *path) {
+/* Its path is NULL when there is none. */
+static struct route find_route(const char *path) {
+    const struct dialect *dialect = dialect_find(path);
+    if (dialect) {
+        return (struct route){dialect->path, .is_post = true, .dialect = dialect};
+    }
     for (size_t i = 0; i < COUNT_OF(ROUTES); i++) {
         size_t length = strlen(ROUTES[i].path);
         if (strncmp(path, ROUTES[i].path, length) == 0 && (path[length] == '\0' || path[length - 1] == '/')) {
-            return &ROUTES[i];
+            return ROUTES[i];
         }
     }
-    return NULL;
+    return (struct route){0};
+}
+
+/* Speaks of the base URL only where that is the mistake. */
+static void refuse_unknown(struct exchange *exchange, const char *path) {
+    static const char VERSION_PATH[] = "/v1";
+    char *longer = memory_format("%s%s", VERSION_PATH, path);
+    const char *advice = "";
+    if (find_route(longer).path) {
+        advice = "; an OpenAI client's base URL ends in /v1";
+    } else if (strncmp(path, VERSION_PATH, strlen(VERSION_PATH)) == 0 &&
+               find_route(path + strlen(VERSION_PATH)).path) {
+        advice = "; leave /v1 out of this client's base URL";
+    }
+    exchange_refuse(exchange, STATUS_NOT_FOUND, "unknown_url", "this server has no route %.200s%s", path,
+                    advice);
+    free(longer);
+}
+
+static void answer_in_dialect(struct exchange *exchange, const struct dialect *dialect) {
+    exchange_set_refusal_writer(exchange, dialect->write_refusal);
+    if (dialect->id_header) {
+        exchange_add_header(exchange, dialect->id_header, exchange_id(exchange));
+    }
 }
 
 static void serve_post(struct api *api, const struct route *route, struct exchange *exchange) {
@@ -168,7 +190,11 @@ static void serve_post(struct api *api, const struct route *route, struct exchan
 static void on_request(void *context, struct exchange *exchange) {
     struct api *api = context;
     char *path = exchange_path(exchange);
-    const struct route *route = find_route(path);
+    const struct route found = find_route(path);
+    const struct route *route = found.path ? &found : NULL;
+    if (found.dialect) {
+        answer_in_dialect(exchange, found.dialect);
+    }
     const char *key = api->settings.http->api_key;
     if (key && !(route && route->is_open) &&
         !bearer_matches(exchange_header(exchange, "Authorization"), key)) {
@@ -176,8 +202,7 @@ static void on_request(void *context, struct exchange *exchange) {
         exchange_refuse(exchange, STATUS_UNAUTHORIZED, "invalid_api_key",
                         "the API key is missing or wrong; send it as \"Authorization: Bearer KEY\"");
     } else if (!route) {
-        exchange_refuse(exchange, STATUS_NOT_FOUND, "unknown_url",
-                        "there is no route %.200s; an OpenAI client's base URL ends in /v1", path);
+        refuse_unknown(exchange, path);
     } else if (route->is_post && exchange_is_post(exchange)) {
         serve_post(api, route, exchange);
     } else if (!route->is_post && exchange_is_get(exchange)) {

@@ -22,8 +22,6 @@ struct call {
     struct calls *calls;
     const struct dialect *dialect;
     struct exchange *exchange;
-    char *id;
-    struct buffer echoed;
     struct rendering rendering;
     size_t gathered_bytes;
     size_t choices_per_job;
@@ -53,11 +51,7 @@ static void free_call(void *context) {
     call->calls->paused_count -= call->paused;
     watch_free(call->deadline);
     watch_free(call->grace);
-    reply_free(&call->rendering.reply);
-    response_free(&call->rendering.response);
-    json_decref(call->rendering.outcome.warnings);
-    buffer_free(&call->echoed);
-    free(call->id);
+    rendering_free(&call->rendering);
     free(call);
 }
 
@@ -118,16 +112,6 @@ static void take_delta(struct call *call, size_t choice, const struct delta *del
     }
 }
 
-static void add_outcome(struct outcome *sum, const struct outcome *outcome) {
-    sum->usage.prompt_tokens += outcome->usage.prompt_tokens;
-    sum->usage.completion_tokens += outcome->usage.completion_tokens;
-    sum->usage.cached_tokens += outcome->usage.cached_tokens;
-    if (json_array_size(outcome->warnings) > json_array_size(sum->warnings)) {
-        json_decref(sum->warnings);
-        sum->warnings = json_incref(outcome->warnings);
-    }
-}
-
 static bool can_pause(const struct call *call) {
     return call->calls->runner.ops->set_paused;
 }
@@ -185,7 +169,7 @@ static void on_news(void *context, const struct job_news *news) {
         return;
     }
     if (news->outcome) {
-        add_outcome(&call->rendering.outcome, news->outcome);
+        rendering_add_outcome(&call->rendering, news->outcome);
         release_job(slot);
     }
     if (call->running_count == 0) {
@@ -232,17 +216,11 @@ void call_begin(struct calls *calls, struct exchange *exchange, struct call_requ
     static const struct exchange_listener listener = {free_call, on_drained, on_overdue};
     struct inquiry *inquiry = &request->inquiry;
     struct call *call = memory_new(1, sizeof *call + inquiry->job_count * sizeof(struct slot));
-    *call = (struct call){calls, request->dialect, exchange, memory_copy_text(request->id)};
+    *call = (struct call){calls, request->dialect, exchange};
     call->choices_per_job = inquiry->choice_count;
     call->stream = inquiry->stream;
     call->slot_count = inquiry->job_count;
-    call->echoed = inquiry->echoed;
-    inquiry->echoed = (struct buffer){0};
-    call->rendering = (struct rendering){
-        .head = {call->dialect->kind, call->id, clock_unix_ms() / 1000, model, inquiry->with_token_ids},
-        .response = {&call->rendering.head, buffer_text(&call->echoed)},
-        .include_usage = inquiry->include_usage,
-    };
+    rendering_begin(&call->rendering, call->dialect, inquiry, request->id, clock_unix_ms() / 1000, model);
     if (inquiry->envelope.deadline_ms > 0) {
         call->deadline = watch_timer(calls->loop, on_deadline, call);
         watch_schedule(call->deadline, MAX(inquiry->envelope.deadline_ms - runner_now_ms(&calls->runner), 0));

@@ -31,6 +31,6 @@ struct call_request {
 
 extern const char CALL_SERVER_STOPPING[];
 
-/* Starts the jobs, and answers the exchange later. Takes the inquiry's `echoed` over. */
+/* Starts the jobs, and answers the exchange later. Takes parts of the inquiry over. */
 void call_begin(struct calls *calls, struct exchange *exchange, struct call_request *request,
                 const char *model);

@@ -67,6 +67,11 @@ static void admit(struct task *task) {
     }
     if (!model) {
         refuse(task->exchange, &task->error);
+    } else if (inquiry->job_count > calls->max_jobs) {
+        exchange_refuse(task->exchange, STATUS_BAD_REQUEST, error_code_name(ERROR_INVALID_REQUEST),
+                        "prompt lists %zu prompts, and this server takes %zu jobs at once (--http-max-jobs); "
+                        "send fewer in each request",
+                        inquiry->job_count, calls->max_jobs);
     } else if (calls->job_count + inquiry->job_count > calls->max_jobs) {
         exchange_refuse(
             task->exchange, STATUS_BUSY, "server_busy",

@@ -61,6 +61,7 @@ struct exchange {
     struct evhttp_request *request; /* NULL once the exchange has ended */
     struct connection *connection;
     struct bufferevent *socket;
+    refusal_writer *write_refusal;
     const struct exchange_listener *listener;
     void *context;
     bool is_streaming;

@@ -1,6 +1,10 @@
 #include "transport/http/dialect.h"
 
+#include <string.h>
+
+#include "base/memory.h"
 #include "protocol/json_text.h"
+#include "protocol/score_request.h"
 
 static void write_reply(struct buffer *out, struct rendering *rendering) {
     reply_write(out, &rendering->reply, &rendering->head, &rendering->outcome);
@@ -77,28 +81,23 @@ static void write_scores(struct buffer *out, struct rendering *rendering) {
     write_reply(out, rendering);
 }
 
-const struct dialect DIALECT_CHAT = {
-    "chatcmpl-", REPLY_CHAT,        inquiry_read_chat, write_reply,
-    write_chunk, write_last_chunks, write_error_chunk,
+static const struct dialect DIALECTS[] = {
+    {"/v1/chat/completions", "chatcmpl-", inquiry_read_chat, write_reply, reply_write_error, REPLY_CHAT,
+     .write_delta = write_chunk, .write_end = write_last_chunks, .write_error = write_error_chunk},
+    {"/v1/completions", "cmpl-", inquiry_read_completion, write_reply, reply_write_error, REPLY_COMPLETION,
+     .write_delta = write_chunk, .write_end = write_last_chunks, .write_error = write_error_chunk},
+    {"/v1/responses", "resp_", inquiry_read_response, write_response, reply_write_error,
+     .write_delta = write_response_delta, .write_end = write_response_end,
+     .write_error = write_response_error, .end_repeats_answer = true},
+    {SCORE_ROUTE, "scoreval-", inquiry_read_score, write_scores, reply_write_error},
+    {"/generate", "gen-", inquiry_read_generate, write_text, reply_write_error},
 };
 
-const struct dialect DIALECT_COMPLETION = {
-    "cmpl-",     REPLY_COMPLETION,  inquiry_read_completion, write_reply,
-    write_chunk, write_last_chunks, write_error_chunk,
-};
-
-const struct dialect DIALECT_RESPONSE = {
-    .id_prefix = "resp_",
-    .read = inquiry_read_response,
-    .write_whole = write_response,
-    .write_delta = write_response_delta,
-    .write_end = write_response_end,
-    .write_error = write_response_error,
-    .end_repeats_answer = true,
-};
-
-const struct dialect DIALECT_GENERATE = {
-    .id_prefix = "gen-", .read = inquiry_read_generate, .write_whole = write_text};
-
-const struct dialect DIALECT_SCORE = {
-    .id_prefix = "scoreval-", .read = inquiry_read_score, .write_whole = write_scores};
+const struct dialect *dialect_find(const char *path) {
+    for (size_t i = 0; i < COUNT_OF(DIALECTS); i++) {
+        if (strcmp(path, DIALECTS[i].path) == 0) {
+            return &DIALECTS[i];
+        }
+    }
+    return NULL;
+}

@@ -1,24 +1,18 @@
-/* How each route that runs jobs is asked, and how it answers. */
+/* The one table of the routes that run jobs: how each is asked, and how it answers. It needs no server, so
+ * `sluice batch` uses it too. */
 #pragma once
 
-#include "protocol/response.h"
-#include "transport/http/inquiry.h"
-
-/* One request's answer so far. */
-struct rendering {
-    struct reply_head head;
-    struct reply reply;
-    struct response response;
-    struct outcome outcome; /* summed over the jobs that have ended */
-    bool include_usage;
-    bool has_said_inexact; /* in a chunk */
-};
+#include "transport/http/exchange.h"
+#include "transport/http/rendering.h"
 
 struct dialect {
+    const char *path;
     const char *id_prefix;
-    enum reply_kind kind;
     inquiry_reader *read;
     void (*write_whole)(struct buffer *out, struct rendering *rendering);
+    refusal_writer *write_refusal;
+    enum reply_kind kind;
+    const char *id_header; /* where its clients look for the request's id, if not in x-request-id */
 
     /* Server-sent events; NULL where `read` allows no stream. */
     void (*write_delta)(struct buffer *out, struct rendering *rendering, size_t choice,
@@ -29,8 +23,5 @@ struct dialect {
     bool end_repeats_answer;
 };
 
-extern const struct dialect DIALECT_CHAT;
-extern const struct dialect DIALECT_COMPLETION;
-extern const struct dialect DIALECT_RESPONSE;
-extern const struct dialect DIALECT_GENERATE;
-extern const struct dialect DIALECT_SCORE;
+/* NULL when no such route runs jobs. */
+const struct dialect *dialect_find(const char *path);

@@ -22,6 +22,7 @@ static bool is_usable_id(const char *id) {
 void exchange_begin(struct exchange *exchange, struct connection *connection, struct evhttp_request *request,
                     struct bufferevent *socket) {
     *exchange = (struct exchange){.request = request, .connection = connection, .socket = socket};
+    exchange->write_refusal = reply_write_error;
     const char *given = exchange_header(exchange, "x-request-id");
     char *id = is_usable_id(given) ? memory_copy_text(given) : random_id_new("req_", HTTP_ID_BYTES);
     memcpy(exchange->id, id, strlen(id) + 1);
@@ -119,6 +120,10 @@ void exchange_reply_json(struct exchange *exchange, int status, struct buffer *b
     exchange_reply(exchange, status, "application/json", body);
 }
 
+void exchange_set_refusal_writer(struct exchange *exchange, refusal_writer *write) {
+    exchange->write_refusal = write;
+}
+
 void exchange_refuse(struct exchange *exchange, int status, const char *code, const char *format, ...) {
     struct buffer message = {0};
     va_list arguments;
@@ -130,7 +135,7 @@ void exchange_refuse(struct exchange *exchange, int status, const char *code, co
     buffer_free(&message);
 
     struct buffer body = {0};
-    reply_write_error(&body, status, code, valid.message);
+    exchange->write_refusal(&body, status, code, valid.message);
     if (status == STATUS_BUSY || status == STATUS_UNAVAILABLE) {
         exchange_add_header(exchange, "Retry-After", "1");
     } else {

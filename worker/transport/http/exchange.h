@@ -62,7 +62,10 @@ extern const char EXCHANGE_NO_ROOM[];
 void exchange_reply(struct exchange *exchange, int status, const char *content_type, struct buffer *body);
 void exchange_reply_json(struct exchange *exchange, int status, struct buffer *body);
 
-/* With OpenAI's error body. */
+typedef void refusal_writer(struct buffer *out, int status, const char *code, const char *message);
+void exchange_set_refusal_writer(struct exchange *exchange, refusal_writer *write);
+
+/* With OpenAI's error body, unless another writer was set. */
 void exchange_refuse(struct exchange *exchange, int status, const char *code, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
 void exchange_fail(struct exchange *exchange, const struct error *error);

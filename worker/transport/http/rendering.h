@@ -1,0 +1,31 @@
+/* One request's answer so far, in the state that its dialect writes it from. */
+#pragma once
+
+#include "protocol/response.h"
+#include "transport/http/inquiry.h"
+
+struct dialect;
+
+/* It points into itself, so it is not moved or copied once begun. */
+struct rendering {
+    struct reply_head head;
+    struct reply reply;
+    struct response response;
+    struct outcome outcome; /* summed over the jobs that have ended */
+    bool include_usage;
+    bool has_said_inexact; /* in a chunk */
+
+    char *id;
+    char *model;
+    struct buffer echoed;
+};
+
+/* Copies `id` and `model`, and takes over what it needs of the inquiry, which may then be freed with its
+ * body. */
+void rendering_begin(struct rendering *rendering, const struct dialect *dialect, struct inquiry *inquiry,
+                     const char *id, int64_t created_s, const char *model);
+
+/* For each job that ends well. */
+void rendering_add_outcome(struct rendering *rendering, const struct outcome *outcome);
+
+void rendering_free(struct rendering *rendering);
