@@ -79,17 +79,6 @@ static void on_failure(void *context, const struct error *error) {
     event_base_loopexit(gateway->loop, NULL);
 }
 
-static struct http_settings read_http_settings(const struct options *options) {
-    return (struct http_settings){
-        .address = json_string_value(options_value(options, "http")),
-        .api_key = json_string_value(options_value(options, "api-key")),
-        .max_jobs = (int)json_integer_value(options_value(options, "http-max-jobs")),
-        .max_connections = (int)json_integer_value(options_value(options, "http-max-connections")),
-        .timeout_s = (int)json_integer_value(options_value(options, "http-timeout-s")),
-        .shutdown_timeout_s = (int)json_integer_value(options_value(options, "shutdown-timeout-s")),
-    };
-}
-
 static void run_until_stopped(struct gateway *gateway) {
     for (size_t i = 0; i < COUNT_OF(STOP_SIGNALS); i++) {
         gateway->signals[i] = evsignal_new(gateway->loop, STOP_SIGNALS[i], on_stop_signal, gateway);
@@ -104,11 +93,14 @@ static void run_until_stopped(struct gateway *gateway) {
 }
 
 static bool run(const struct invocation *invocation, struct error *error) {
-    struct gateway gateway = {.http = read_http_settings(&invocation->options), .error = error};
-    if (!gateway.http.address) {
+    if (!options_value(&invocation->options, "http")) {
         return error_set(error, ERROR_SETUP, "say where to listen, as in: sluice gateway --http 8000");
     }
-    gateway.loop = event_base_new();
+    struct gateway gateway = {.loop = event_base_new(), .error = error};
+    struct options lists = {0};
+    options_store(
+        &lists, &invocation->options,
+        &(struct option_table){.specs = HTTP_SPECS, .count = HTTP_SPEC_COUNT, .target = &gateway.http});
     gateway.relay.link = (struct kafka_link){gateway.loop, &invocation->common.kafka,
                                              .on_failure = on_failure, .context = &gateway};
     const struct api_settings wanted = {&gateway.http, {&RELAY_RUNNER_OPS, &gateway.relay}};
@@ -120,6 +112,7 @@ static bool run(const struct invocation *invocation, struct error *error) {
     api_free(gateway.api);
     relay_close(&gateway.relay);
     event_base_free(gateway.loop);
+    options_free(&lists);
     return error->code == ERROR_NONE;
 }
 

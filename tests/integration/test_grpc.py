@@ -24,9 +24,9 @@ ENDLESS = {"Prompt": STORY, "Tokens": 8000, "IgnoreEOS": True, "FrequencyPenalty
 def launch(build, tmp_path_factory):
     workers = []
 
-    def launch(**options):
+    def launch(*words, **options):
         log = tmp_path_factory.mktemp("grpc") / "worker.log"
-        workers.append(Worker([build / "sluice-worker", *flags(**options)], log))
+        workers.append(Worker([build / "sluice-worker", *words, *flags(**options)], log))
         return workers[-1]
 
     yield launch
@@ -84,6 +84,46 @@ SAME_REQUESTS = [
 ]
 
 
+# What LocalAI sends for a response_format of json_object.
+JSON_MODE = r"""root   ::= object
+value  ::= object | array | string | number | ("true" | "false" | "null") ws
+object ::= "{" ws ( string ":" ws value ("," ws string ":" ws value)* )? "}" ws
+array  ::= "[" ws ( value ("," ws value)* )? "]" ws
+string ::= "\"" (
+    [^"\\] |
+    "\\" (["\\/bfnrt] | "u" [0-9a-fA-F] [0-9a-fA-F] [0-9a-fA-F] [0-9a-fA-F]) # escapes
+  )* "\"" ws
+number ::= ("-"? ([0-9] | [1-9] [0-9]*)) ("." [0-9]+)? ([eE] [-+]? [0-9]+)? ws
+ws ::= ([ \t\n] ws)?"""
+SAME_REQUESTS += [
+    (
+        {"prompt": STORY, "max_tokens": 6, "temperature": 0, "response_format": {"type": "json_object"}},
+        {"Prompt": STORY, "Tokens": 6, "Grammar": JSON_MODE},
+    ),
+    (
+        {"prompt": STORY, "temperature": 0, "structured_outputs": {"json": {"const": [1, 2]}}},
+        {"Prompt": STORY, "Tokens": -1, "Grammar": '{"const": [1, 2]}'},
+    ),
+    (
+        greedy(2),
+        {"Prompt": STORY, "Tokens": 2, "IgnoreEOS": True, "ToolChoice": "auto"}
+        | {"Tools": '[{"type": "function", "function": {"name": "f"}}]'}
+        | {
+            "Metadata": [
+                {"key": "chat_template_kwargs", "value": '{"a": 1}'},
+                {"key": "reasoning_effort", "value": "low"},
+            ]
+        },
+    ),
+]
+
+
+def test_a_negative_count_of_tokens_sets_no_limit(backend):
+    call = backend.stream(Prompt="Hi", Tokens=-1, LogitBias='{"504": 100}')
+    assert any(reply.tokens > 200 for reply in call)
+    call.cancel()
+
+
 def test_a_job_gets_the_same_answer_as_through_kafka_whole_and_streamed(backend, client):
     expected = client.run_all([job for job, _ in SAME_REQUESTS])
     with ThreadPoolExecutor(2 * len(SAME_REQUESTS)) as pool:
@@ -104,6 +144,7 @@ def test_a_job_gets_the_same_answer_as_through_kafka_whole_and_streamed(backend,
         ({"TopP": float("nan")}, "TopP must be a finite number"),
         ({"Tokens": 9000}, "8192"),
         ({"Grammar": 'root ::= "a"'}, "Grammar is not supported"),
+        ({"Grammar": JSON_MODE.replace("::= object", "::= array")}, "Grammar is not supported"),
         ({"Images": ["AAAA"]}, "Images is not supported"),
         ({"TypicalP": 0.5}, "TypicalP is not supported"),
         ({"LogitBias": "504+1"}, "LogitBias must hold JSON"),
@@ -250,13 +291,14 @@ def test_calls_past_the_limit_are_refused_until_others_end(backend):
 
 
 def test_the_api_key_guards_all_but_health(launch):
-    worker = launch(grpc=0, api_key="hunter2")
+    worker = launch("--api-key", "other,key", grpc=0, api_key="hunter2")
     for metadata in [(), [("authorization", "Bearer hunter3")], [("authorization", "Bearer hunter")]]:
         with backend_of(worker, metadata) as backend:
             assert backend.health().message == b"OK"
             assert refusal(backend.load, Model="/missing")[0] == Code.UNAUTHENTICATED
-    with backend_of(worker, [("authorization", "Bearer hunter2")]) as backend:
-        assert refusal(backend.predict, Prompt="Hi")[0] == Code.FAILED_PRECONDITION
+    for key in ["hunter2", "other,key"]:
+        with backend_of(worker, [("authorization", f"Bearer {key}")]) as backend:
+            assert refusal(backend.predict, Prompt="Hi")[0] == Code.FAILED_PRECONDITION
     assert worker.stop() == 0
 
 

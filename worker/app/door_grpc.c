@@ -116,7 +116,7 @@ static void *open_door(struct worker *worker, struct error *error) {
     struct grpc_door *door = memory_new(1, sizeof *door);
     *door = (struct grpc_door){worker, worker->settings, endpoint, {.context = door, .load = load}};
     struct grpc_server_settings wanted = local_ai_server_settings(&door->back_end);
-    wanted.api_key = worker->settings->http.api_key;
+    wanted.api_keys = worker->settings->http.api_keys;
     door->server = grpc_server_new(worker->loop, endpoint.descriptor, &wanted);
     door->loader = background_new(worker->loop, "load");
     if (!worker->settings->hub.model) {

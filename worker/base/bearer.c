@@ -28,7 +28,3 @@ bool bearer_is_among(const char *given, const struct option_list *keys) {
     digester_free(digester);
     return found;
 }
-
-bool bearer_matches(const char *authorization, const char *key) {
-    return bearer_is_among(bearer_token(authorization), &(struct option_list){(char **)&key, 1});
-}

@@ -9,5 +9,3 @@ const char *bearer_token(const char *authorization);
 /* Whether `given`, which may be NULL, is one of the keys. The time that it takes tells neither a key's bytes
  * nor its length. */
 bool bearer_is_among(const char *given, const struct option_list *keys);
-
-bool bearer_matches(const char *authorization, const char *key);

@@ -177,7 +177,7 @@ struct grpc_call *grpc_call_new(struct grpc_connection *connection, int32_t stre
     struct grpc_call *call = memory_new(1, sizeof *call);
     call->connection = connection;
     call->stream_id = stream_id;
-    call->has_key = !server->settings.api_key;
+    call->has_key = server->settings.api_keys.count == 0;
     call->deadline_timer = watch_timer(server->loop, on_deadline, call);
     call->request_timer = watch_timer(server->loop, on_slow_request, call);
     call->stall_timer = watch_timer(server->loop, check_reader, call);
@@ -202,8 +202,8 @@ void grpc_call_take_header(struct grpc_call *call, const char *name, const char 
     } else if (strcmp(name, "content-type") == 0) {
         call->is_grpc =
             strcmp(value, "application/grpc") == 0 || strcmp(value, "application/grpc+proto") == 0;
-    } else if (strcmp(name, "authorization") == 0 && settings->api_key) {
-        call->has_key = bearer_matches(value, settings->api_key);
+    } else if (strcmp(name, "authorization") == 0 && settings->api_keys.count > 0) {
+        call->has_key = bearer_is_among(bearer_token(value), &settings->api_keys);
     } else if (strcmp(name, "grpc-timeout") == 0) {
         int64_t timeout_ms = grpc_timeout_ms(value);
         call->has_bad_timeout = timeout_ms < 0;

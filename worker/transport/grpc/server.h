@@ -6,6 +6,7 @@
 
 #include "base/background.h"
 #include "base/error.h"
+#include "base/options.h"
 
 enum grpc_status {
     GRPC_OK = 0,
@@ -34,7 +35,7 @@ struct grpc_server_settings {
     const struct grpc_method *methods;
     size_t method_count;
     void *context;
-    const char *api_key; /* or NULL */
+    struct option_list api_keys; /* with none, no call needs one */
 };
 
 struct grpc_server;

@@ -8,6 +8,7 @@
 #include "protocol/tree.h"
 #include "protocol/values.h"
 #include "schemas/backend.pb-c.h"
+#include "transport/grpc/json_mode.h"
 
 const char TRANSLATE_ADAPTER_NAME[] = "LoraAdapter";
 
@@ -46,7 +47,6 @@ static const struct rule PREDICTION_RULES[] = {
     {"TailFreeSamplingZ", REFUSE_UNLESS_ZERO_OR_ONE},
     {"TypicalP", REFUSE_UNLESS_ZERO_OR_ONE},
     {"Mirostat", REFUSE_UNLESS_ZERO},
-    {"Grammar", REFUSE_UNLESS_ZERO},
     {"NegativePrompt", REFUSE_UNLESS_ZERO},
     {"Images", REFUSE_UNLESS_ZERO},
     {"Videos", REFUSE_UNLESS_ZERO},
@@ -239,13 +239,53 @@ static bool add_metadata(json_t *job, const Backend__PredictOptions *options, st
     return added || error_prefix(error, "Metadata");
 }
 
+/* LocalAI's vLLM back end takes a schema here too. */
+static bool add_grammar(json_t *job, const ProtobufCBinaryData *grammar, struct error *error) {
+    static const struct rule schema_rule = {"Grammar", PARSE_UNLESS_ZERO, "json"};
+    if (grammar->len == 0) {
+        return true;
+    }
+    if (json_mode_is_grammar((const char *)grammar->data, grammar->len)) {
+        json_object_set_new(job, "response_format", json_pack("{ss}", "type", "json_object"));
+        return true;
+    }
+    json_t *text = text_json(grammar);
+    json_t *outputs = json_object();
+    json_object_set_new(job, "structured_outputs", outputs);
+    bool added =
+        text && json_string_value(text)[0] == '{'
+            ? parse_into(outputs, &schema_rule, text, error)
+            : error_set(error, ERROR_INVALID_REQUEST,
+                        "Grammar is not supported, except as LocalAI's for JSON mode, or as a JSON Schema");
+    json_decref(text);
+    return added;
+}
+
+/* LocalAI sends what its template used beside the prompt that it rendered, and finds calls in the answer
+ * itself. A call that is demanded stays, to be refused. */
+static void drop_template_inputs(json_t *job) {
+    json_object_del(job, "chat_template_kwargs");
+    json_object_del(job, "reasoning_effort");
+    const json_t *choice = json_object_get(job, "tool_choice");
+    if (!choice || tree_is_word(choice, "auto") || tree_is_word(choice, "none")) {
+        json_object_del(job, "tools");
+    }
+}
+
 json_t *translate_prediction(const ProtobufCMessage *options, struct error *error) {
     const Backend__PredictOptions *prediction = (const Backend__PredictOptions *)options;
     json_t *job = json_pack("{s:i, s:f}", "max_tokens", 200, "top_p", 0.9);
     if (!apply(job, options, PREDICTION_RULES, COUNT_OF(PREDICTION_RULES), error) ||
-        !add_messages(job, prediction, error) || !add_metadata(job, prediction, error)) {
+        !add_messages(job, prediction, error) || !add_grammar(job, &prediction->grammar, error) ||
+        !add_metadata(job, prediction, error)) {
         json_decref(job);
         return NULL;
+    }
+    if (prediction->tokens < 0) { /* no limit, to llama.cpp and Ollama */
+        json_object_del(job, "max_tokens");
+    }
+    if (prediction->prompt.len > 0) {
+        drop_template_inputs(job);
     }
     return job;
 }

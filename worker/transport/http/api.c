@@ -187,6 +187,14 @@ static void serve_post(struct api *api, const struct route *route, struct exchan
     }
 }
 
+/* Anthropic's clients send theirs in a header of its own. */
+static bool has_key(const struct api *api, struct exchange *exchange) {
+    const struct option_list *keys = &api->settings.http->api_keys;
+    return keys->count == 0 ||
+           bearer_is_among(bearer_token(exchange_header(exchange, "Authorization")), keys) ||
+           bearer_is_among(exchange_header(exchange, "x-api-key"), keys);
+}
+
 static void on_request(void *context, struct exchange *exchange) {
     struct api *api = context;
     char *path = exchange_path(exchange);
@@ -195,9 +203,7 @@ static void on_request(void *context, struct exchange *exchange) {
     if (found.dialect) {
         answer_in_dialect(exchange, found.dialect);
     }
-    const char *key = api->settings.http->api_key;
-    if (key && !(route && route->is_open) &&
-        !bearer_matches(exchange_header(exchange, "Authorization"), key)) {
+    if (!(route && route->is_open) && !has_key(api, exchange)) {
         exchange_add_header(exchange, "WWW-Authenticate", "Bearer");
         exchange_refuse(exchange, STATUS_UNAUTHORIZED, "invalid_api_key",
                         "the API key is missing or wrong; send it as \"Authorization: Bearer KEY\"");

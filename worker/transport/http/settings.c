@@ -5,8 +5,9 @@
 const struct option_spec HTTP_SPECS[HTTP_SPEC_COUNT] = {
     {"http", OPTION_TEXT, HTTP(address), "[HOST:]PORT",
      "Serve the OpenAI API here: loopback unless a host is given; port 0 picks one"},
-    {"api-key", OPTION_TEXT, HTTP(api_key), "KEY",
-     "The bearer token that HTTP requests need, except /health, /ready and /metrics"},
+    {"api-key", OPTION_LIST, HTTP(api_keys), "KEY",
+     "A key that lets in HTTP requests, which need one except for /health, /ready and /metrics; repeatable",
+     .keeps_commas = true},
     {"http-max-jobs", OPTION_INTEGER, HTTP(max_jobs), "N",
      "The most HTTP jobs, running or queued; more get 429", "2048", 1, 1 << 20},
     {"http-max-connections", OPTION_INTEGER, HTTP(max_connections), "N",

@@ -4,8 +4,8 @@
 #include "base/options.h"
 
 struct http_settings {
-    const char *address; /* [HOST:]PORT, or NULL */
-    const char *api_key; /* or NULL */
+    const char *address;         /* [HOST:]PORT, or NULL */
+    struct option_list api_keys; /* with none, no request needs one */
     int max_jobs;
     int max_connections;
     int timeout_s;
