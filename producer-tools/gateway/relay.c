@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/wide_json.h"
 #include "producer-tools/cancel_record.h"
 #include "producer-tools/connection.h"
 #include "transport/kafka/producer.h"
@@ -47,7 +48,7 @@ static bool is_of_first_stream(struct relayed_job *job, const json_t *record) {
 
 static void take_record(struct relay *relay, const rd_kafka_message_t *message, bool is_stray) {
     struct relayed_job *job = message->key ? map_get(&relay->jobs, message->key, message->key_len) : NULL;
-    json_t *record = job ? json_loadb(message->payload, message->len, JSON_ALLOW_NUL, NULL) : NULL;
+    json_t *record = job ? wide_json_load(message->payload, message->len, JSON_ALLOW_NUL, NULL) : NULL;
     if (!record || !is_of_first_stream(job, record)) {
         json_decref(record);
         return;

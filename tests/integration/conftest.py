@@ -10,6 +10,8 @@ from tokenizers import Tokenizer
 from support.outside import go_offline
 from support.services import Service
 from support.stack import ALLOW_SHORT_SESSIONS, Stack
+from support.toy import CONTEXT, TEMPLATE, in_turn, toy_tokenizer_of, write_toy
+from support.web import Site, start_gateway
 
 
 @pytest.fixture(scope="session")
@@ -80,3 +82,38 @@ def altered_checkpoint(model_dir, tmp_path):
 @pytest.fixture(scope="session")
 def tokenizer(model_dir):
     return Tokenizer.from_file(str(model_dir / "tokenizer.json"))
+
+
+@pytest.fixture(scope="session")
+def toy_tokenizer(model_dir):
+    return toy_tokenizer_of(model_dir)
+
+
+@pytest.fixture(scope="session")
+def toy(model_dir, toy_tokenizer, tmp_path_factory):
+    return write_toy(model_dir, toy_tokenizer, tmp_path_factory.mktemp("toy"))
+
+
+@pytest.fixture(scope="session")
+def thinks(toy_tokenizer):
+    """Fields under which the toy reasons "dog" and no more."""
+    return {"force_think": True} | in_turn(toy_tokenizer, "dog", "</think>")
+
+
+@pytest.fixture(scope="session")
+def toy_fleet(build, toy, kafka, tmp_path_factory):
+    """A stack whose `worker` and `gateway` are the sites of a toy with tools and a short context."""
+    folder = tmp_path_factory.mktemp("toy-fleet")
+    with Stack(build, toy, kafka, None, folder) as stack:
+        stack.worker = Site(
+            stack.start_worker(http=0, threads=1, chat_template=TEMPLATE, max_model_len=CONTEXT)
+        )
+        stack.gateway = start_gateway(build, stack, folder)
+        yield stack
+        for site in (stack.gateway, stack.worker):
+            assert site.program.stop() == 0, site.program.log
+
+
+@pytest.fixture(params=["worker", "gateway"])
+def toy_site(toy_fleet, request):
+    return getattr(toy_fleet, request.param)

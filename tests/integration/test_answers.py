@@ -3,29 +3,24 @@ random weights and the real tokenizer: it is quick, and knows no JSON that could
 
 import json
 import re
-import shutil
 import signal
 import subprocess
-from dataclasses import replace
-from pathlib import Path
 from typing import Literal
 
 import openai
 import pydantic
 import pytest
-from tokenizers import Tokenizer
 
 from chaos.checker import answer_of
-from gpu_check.models import TOY, write_checkpoint
 from support.command import Sluice
 from support.grammar_schemas import SCHEMAS, validate
 from support.jobs import chat
 from support.local_ai import backend_of
 from support.stack import MODEL_NAME, SHORT_SESSION, Stack
+from support.toy import CALL, TEMPLATE
 from support.web import Site, start_gateway
 from support.worker import environment, flags
 
-TEMPLATE = Path(__file__).resolve().parents[2] / "config/hermes-tools.jinja"
 QUESTION = {"role": "user", "content": "What is the weather in Paris?"}
 ASKED = {"model": MODEL_NAME, "temperature": 0}
 
@@ -37,27 +32,10 @@ class Weather(pydantic.BaseModel):
 
 WEATHER = openai.pydantic_function_tool(Weather, name="weather")
 CALLING = chat(QUESTION["content"], 200, tools=[WEATHER], tool_choice="required", parallel_tool_calls=False)
-CALL = '<tool_call>\n{"name": "weather", "arguments": {"city": "Paris", "days": 2}}\n</tool_call>'
 
 
 def schema_format(schema):
     return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
-
-
-@pytest.fixture(scope="module")
-def toy_tokenizer(model_dir):
-    tokenizer = Tokenizer.from_file(str(model_dir / "tokenizer.json"))
-    tokenizer.add_tokens(["<think>", "</think>", CALL])
-    return tokenizer
-
-
-@pytest.fixture(scope="module")
-def toy(model_dir, toy_tokenizer, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("toy")
-    write_checkpoint(replace(TOY, vocabulary=toy_tokenizer.get_vocab_size(), tied=True), folder)
-    toy_tokenizer.save(str(folder / "tokenizer.json"))
-    shutil.copy(model_dir / "tokenizer_config.json", folder)
-    return folder
 
 
 @pytest.fixture(scope="module")
@@ -73,13 +51,6 @@ def fleet(build, toy, kafka, tmp_path_factory):
 @pytest.fixture(params=["worker", "gateway"])
 def api(fleet, request):
     return getattr(fleet, request.param).openai
-
-
-@pytest.fixture(scope="module")
-def thinks(toy_tokenizer):
-    """Fields under which the toy reasons "dog" and no more. Each token is favoured until it is used."""
-    bias = {str(toy_tokenizer.token_to_id("dog")): 60, str(toy_tokenizer.token_to_id("</think>")): 30}
-    return {"force_think": True, "logit_bias": bias, "repetition_penalty": 100}
 
 
 @pytest.fixture(scope="module")
@@ -211,8 +182,6 @@ def test_a_model_may_call_of_its_own_accord(api, toy_tokenizer, strict):
     asked |= {"input": [QUESTION], "tools": [{"type": "function", **function}], "max_output_tokens": 4}
     [item] = api.responses.create(**asked).output
     assert (item.name, item.arguments) == ("weather", call.function.arguments)
-    with pytest.raises(openai.BadRequestError, match="max_tool_calls is not supported"):
-        api.responses.create(max_tool_calls=1, **asked)
 
 
 def test_a_slow_grammar_gives_the_same_answers_beside_other_jobs(fleet):

@@ -137,17 +137,22 @@ REQUESTS = {
     "/v1/chat/completions": {"messages": [{"role": "user", "content": "Hi"}]},
     "/v1/completions": {"prompt": "Hi"},
     "/v1/responses": {"input": "Hi"},
+    "/v1/messages": {"messages": [{"role": "user", "content": "Hi"}]},
     "/generate": {"prompt": "Hi"},
     "/v1/score/evaluation": {"input": ["Hi"]},
 }
-ROUTES = [(path, False) for path in REQUESTS] + [(path, True) for path in list(REQUESTS)[:3]]
+ROUTES = [(path, False) for path in REQUESTS] + [(path, True) for path in list(REQUESTS)[:4]]
 FIRST = {"seq": 0, "token_ids": [1], "text": "a"}
 
 
 def last_object(script, path, stream, *records):
     with script.play(*records, path=path, body=REQUESTS[path] | {"stream": stream}) as connection:
         answer = read_answer(connection)
-        last = list(events(answer))[-1] if stream else json.load(answer)
+        last = (
+            [e for e in events(answer) if e.get("type") != "message_stop"][-1]
+            if stream
+            else json.load(answer)
+        )
     return answer.status, last.get("response", last)
 
 

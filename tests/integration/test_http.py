@@ -132,11 +132,11 @@ def test_the_responses_stream_helper_runs_to_the_end(site, river, stop, status):
     extra = {"stop_token_ids": river.token_ids[-1:]} if stop else {}
     with site.openai.responses.stream(**RESPONSE, max_output_tokens=6, extra_body=extra) as stream:
         seen = list(stream)
-        final = stream.get_final_response()
+        final = stream.get_final_response() if stop else seen[-1].response
     assert [event.sequence_number for event in seen] == list(range(len(seen)))
     assert list(dict.fromkeys(event.type.removeprefix("response.") for event in seen)) == [
         *("created", "in_progress", "output_item.added", "content_part.added", "output_text.delta"),
-        *("output_text.done", "content_part.done", "output_item.done", "completed"),
+        *("output_text.done", "content_part.done", "output_item.done", status),
     ]
     assert all(event.output_index == 0 for event in seen[2:-1])
     assert all(event.content_index == 0 for event in seen[3:-2])

@@ -19,9 +19,9 @@ from support.worker import Worker, flags
 def serve(build, model_dir, tmp_path):
     workers = []
 
-    def serve(program="sluice-worker", variables=None, **options):
+    def serve(program="sluice-worker", variables=None, arguments=(), **options):
         command = [build / program, *flags(model=model_dir, served_model_name="smol", http=0, **options)]
-        workers.append(Worker(command, tmp_path / "worker.log", variables))
+        workers.append(Worker([*command, *arguments], tmp_path / "worker.log", variables))
         return Site(workers[-1], options.get("api_key", "none"))
 
     yield serve
@@ -40,6 +40,16 @@ def test_the_key_guards_all_but_the_probes(serve):
         assert site.post(path, forced(504))[0] == 401
     assert [site.get(path)[0] for path in ("/health", "/ready", "/metrics")] == [200] * 3
     assert "hunter2" not in site.program.log
+
+
+def test_each_of_several_keys_works_in_either_header(serve):
+    site = serve(arguments=["--api-key", "one,1", "--api-key", "two"])
+    body = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
+    for key, status in (("one,1", 200), ("two", 200), ("one", 401)):
+        assert site.post("/v1/messages", body, Authorization=f"Bearer {key}")[0] == status
+        assert site.post("/v1/messages", body, **{"x-api-key": key})[0] == status
+    _, refusal = site.post("/v1/messages", body)
+    assert (refusal["type"], refusal["error"]["type"]) == ("error", "authentication_error")
 
 
 def test_jobs_and_connections_past_their_limits_get_429(serve):

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "protocol/json_text.h"
+#include "protocol/pieces.h"
 
 static const char *status_of(enum finish_reason finish) {
     static const char *const names[] = {
@@ -88,50 +89,16 @@ static void begin_content_event(struct buffer *out, struct response *response, c
     snprintf(type, sizeof type, "response.%s.%s", subject, step);
     begin_event(out, response, type);
     buffer_format(out, ",\"item_id\":\"%s\",\"output_index\":%zu%s", item->id, response->item_count - 1,
-                  item->kind == ITEM_CALL ? "" : ",\"content_index\":0");
+                  item->name ? "" : ",\"content_index\":0");
 }
 
 static void write_part_event(struct buffer *out, struct response *response, const char *step) {
-    if (!is_writing(response, ITEM_CALL)) {
+    if (!last_item(response)->name) {
         begin_content_event(out, response, "content_part", step);
         buffer_append_text(out, ",\"part\":");
         response_item_write_part(out, last_item(response));
         end_event(out);
     }
-}
-
-static void close_item(struct buffer *out, struct response *response, enum finish_reason finish) {
-    struct response_item *item = last_item(response);
-    item->status = status_of(finish);
-    begin_content_event(out, response, response_item_text_name(item->kind), "done");
-    response_item_write_text(out, item->kind, item->name ? "arguments" : "text", &item->text,
-                             &item->logprobs);
-    if (item->name) {
-        json_text_append_member(out, "name", item->name);
-    }
-    end_event(out);
-    write_part_event(out, response, "done");
-    write_item_event(out, response, "response.output_item.done");
-}
-
-/* `call` is NULL for the other kinds. */
-static void open_item(struct buffer *out, struct response *response, enum item_kind kind,
-                      const struct tool_call *call) {
-    static const char *const prefixes[] = {
-        [ITEM_REASONING] = "rs", [ITEM_MESSAGE] = "msg", [ITEM_CALL] = "fc"};
-    size_t index = response->item_count;
-    if (index > 0) {
-        close_item(out, response, FINISH_STOP);
-    }
-    response->items = memory_grow(response->items, &response->capacity, index + 1, sizeof *response->items);
-    response->items[response->item_count++] = (struct response_item){
-        .kind = kind,
-        .id = memory_format("%s_%s_%zu", prefixes[kind], response->head->id, index),
-        .call_id = call ? memory_copy_text(call->id) : NULL,
-        .name = call ? memory_copy_text(buffer_text(&call->name)) : NULL,
-    };
-    write_item_event(out, response, "response.output_item.added");
-    write_part_event(out, response, "added");
 }
 
 static void extend_item(struct buffer *out, struct response *response, const struct buffer *text) {
@@ -146,22 +113,57 @@ static void extend_item(struct buffer *out, struct response *response, const str
     }
 }
 
-static void add_text(struct buffer *out, struct response *response, enum item_kind kind,
-                     const struct buffer *text) {
-    if (text->length > 0 && !is_writing(response, kind)) {
-        open_item(out, response, kind, NULL);
+static void close_item(struct buffer *out, struct response *response, enum finish_reason finish) {
+    struct response_item *item = last_item(response);
+    if (item->kind == ITEM_CUSTOM_CALL) {
+        struct buffer input = {0};
+        response_item_take_input(&input, item);
+        extend_item(out, response, &input);
+        buffer_free(&input);
     }
-    if (text->length > 0) {
-        extend_item(out, response, text);
+    item->status = status_of(finish);
+    begin_content_event(out, response, response_item_text_name(item->kind), "done");
+    response_item_write_text(out, item->kind, response_item_member_name(item->kind), &item->text,
+                             &item->logprobs);
+    if (item->kind == ITEM_CALL) {
+        json_text_append_member(out, "name", item->name);
     }
+    end_event(out);
+    write_part_event(out, response, "done");
+    write_item_event(out, response, "response.output_item.done");
 }
 
-static void add_call(struct buffer *out, struct response *response, const struct tool_call *call) {
-    if (call->id[0]) {
-        open_item(out, response, ITEM_CALL, call);
+/* `call` is NULL for the other kinds. */
+static void open_item(struct buffer *out, struct response *response, enum item_kind kind,
+                      const struct tool_call *call) {
+    static const char *const prefixes[] = {
+        [ITEM_REASONING] = "rs", [ITEM_MESSAGE] = "msg", [ITEM_CALL] = "fc", [ITEM_CUSTOM_CALL] = "ctc"};
+    size_t index = response->item_count;
+    if (index > 0) {
+        close_item(out, response, FINISH_STOP);
     }
-    if (call->arguments.length > 0 && is_writing(response, ITEM_CALL)) {
-        extend_item(out, response, &call->arguments);
+    struct response_item item = {kind};
+    if (call) {
+        response_item_set_call(&item, call, response->respelt_tools);
+    }
+    item.id = memory_format("%s_%s_%zu", prefixes[item.kind], response->head->id, index);
+    response->items = memory_grow(response->items, &response->capacity, index + 1, sizeof *response->items);
+    response->items[response->item_count++] = item;
+    write_item_event(out, response, "response.output_item.added");
+    write_part_event(out, response, "added");
+}
+
+static void add_piece(struct buffer *out, struct response *response, const struct piece_cursor *piece) {
+    static const enum item_kind kinds[] = {
+        [PIECE_REASONING] = ITEM_REASONING, [PIECE_TEXT] = ITEM_MESSAGE, [PIECE_CALL] = ITEM_CALL};
+    enum item_kind kind = kinds[piece->kind];
+    if (piece->new_call || (kind != ITEM_CALL && !is_writing(response, kind))) {
+        open_item(out, response, kind, piece->new_call);
+    }
+    if (is_writing(response, ITEM_CUSTOM_CALL)) { /* its text is known once its arguments are whole */
+        buffer_append(&last_item(response)->text, buffer_text(piece->text), piece->text->length);
+    } else if (is_writing(response, kind) && piece->text->length > 0) {
+        extend_item(out, response, piece->text);
     }
 }
 
@@ -172,17 +174,9 @@ void response_write_delta(struct buffer *out, struct response *response, const s
     }
     json_text_join(&response->logprobs, &delta->logprobs);
     response->reasoning_tokens += delta->reasoning_tokens;
-    add_text(out, response, ITEM_REASONING, &delta->reasoning);
-
-    /* A call that was in progress ends before any text. */
-    const struct tool_calls *calls = &delta->calls;
-    size_t next = 0;
-    if (calls->count > 0 && !calls->items[0].id[0]) {
-        add_call(out, response, &calls->items[next++]);
-    }
-    add_text(out, response, ITEM_MESSAGE, &delta->text);
-    while (next < calls->count) {
-        add_call(out, response, &calls->items[next++]);
+    struct piece_cursor piece = {delta};
+    while (pieces_next(&piece)) {
+        add_piece(out, response, &piece);
     }
     response->finish = delta->finish != FINISH_NONE ? delta->finish : response->finish;
 }
@@ -198,11 +192,10 @@ static void close_output(struct buffer *out, struct response *response) {
     close_item(out, response, response->finish);
 }
 
-/* An answer that was cut short ends in response.completed too, since the stream helper of OpenAI's own
- * package gives a final response for no other event. */
 void response_write_end(struct buffer *out, struct response *response, const struct outcome *outcome) {
     close_output(out, response);
-    write_response_event(out, response, "response.completed", outcome);
+    bool is_whole = response->finish == FINISH_STOP || response->finish == FINISH_TOOL_CALLS;
+    write_response_event(out, response, is_whole ? "response.completed" : "response.incomplete", outcome);
 }
 
 void response_write(struct buffer *out, struct response *response, const struct delta *answer,

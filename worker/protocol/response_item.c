@@ -2,16 +2,52 @@
 
 #include <stdlib.h>
 
+#include "base/memory.h"
+#include "base/wide_json.h"
 #include "protocol/json_text.h"
 
 static const struct {
     const char *text_name;
+    const char *member_name;
     const char *members; /* that every such item has */
 } KINDS[] = {
-    [ITEM_REASONING] = {"reasoning_text", "\"type\":\"reasoning\",\"summary\":[]"},
-    [ITEM_MESSAGE] = {"output_text", "\"type\":\"message\",\"role\":\"assistant\""},
-    [ITEM_CALL] = {"function_call_arguments", "\"type\":\"function_call\""},
+    [ITEM_REASONING] = {"reasoning_text", "text", "\"type\":\"reasoning\",\"summary\":[]"},
+    [ITEM_MESSAGE] = {"output_text", "text", "\"type\":\"message\",\"role\":\"assistant\""},
+    [ITEM_CALL] = {"function_call_arguments", "arguments", "\"type\":\"function_call\""},
+    [ITEM_CUSTOM_CALL] = {"custom_tool_call_input", "input", "\"type\":\"custom_tool_call\""},
 };
+
+void response_note_tool(json_t **tools, const char *function, size_t namespace_length, bool is_custom) {
+    *tools = *tools ? *tools : json_object();
+    json_object_set_new(*tools, function, json_pack("[ib]", (int)namespace_length, is_custom));
+}
+
+void response_item_set_call(struct response_item *item, const struct tool_call *call, const json_t *tools) {
+    const char *function = buffer_text(&call->name);
+    int namespace_length = 0;
+    int is_custom = false;
+    json_unpack(json_object_get(tools, function), "[ib]", &namespace_length, &is_custom);
+    item->kind = is_custom ? ITEM_CUSTOM_CALL : ITEM_CALL;
+    item->call_id = memory_copy_text(call->id);
+    item->name = memory_copy_text(namespace_length > 0 ? function + namespace_length + 1 : function);
+    item->namespace = namespace_length > 0 ? memory_format("%.*s", namespace_length, function) : NULL;
+}
+
+void response_item_take_input(struct buffer *input, struct response_item *item) {
+    json_t *arguments = wide_json_load(buffer_text(&item->text), item->text.length, JSON_ALLOW_NUL, NULL);
+    const json_t *text = json_object_get(arguments, "input");
+    if (json_is_string(text)) {
+        buffer_append(input, json_string_value(text), json_string_length(text));
+    } else {
+        buffer_append(input, buffer_text(&item->text), item->text.length);
+    }
+    buffer_free(&item->text);
+    json_decref(arguments);
+}
+
+const char *response_item_member_name(enum item_kind kind) {
+    return KINDS[kind].member_name;
+}
 
 const char *response_item_text_name(enum item_kind kind) {
     return KINDS[kind].text_name;
@@ -36,10 +72,13 @@ void response_item_write_part(struct buffer *out, const struct response_item *it
 void response_item_write(struct buffer *out, const struct response_item *item) {
     buffer_format(out, "{\"id\":\"%s\",%s,\"status\":\"%s\"", item->id, KINDS[item->kind].members,
                   item->status ? item->status : "in_progress");
-    if (item->kind == ITEM_CALL) {
+    if (item->name) {
         json_text_append_member(out, "call_id", item->call_id);
         json_text_append_member(out, "name", item->name);
-        response_item_write_text(out, item->kind, "arguments", &item->text, NULL);
+        if (item->namespace) {
+            json_text_append_member(out, "namespace", item->namespace);
+        }
+        response_item_write_text(out, item->kind, KINDS[item->kind].member_name, &item->text, NULL);
     } else {
         buffer_append_text(out, ",\"content\":[");
         if (item->status) {
@@ -56,4 +95,5 @@ void response_item_free(struct response_item *item) {
     free(item->id);
     free(item->call_id);
     free(item->name);
+    free(item->namespace);
 }

@@ -63,6 +63,28 @@ static void write_response_error(struct buffer *out, struct rendering *rendering
     response_write_error(out, &rendering->response, code, message);
 }
 
+static void write_message(struct buffer *out, struct rendering *rendering) {
+    anthropic_write(out, &rendering->message, only_answer(rendering), &rendering->outcome);
+}
+
+static void write_message_delta(struct buffer *out, struct rendering *rendering, size_t choice,
+                                const struct delta *delta) {
+    (void)choice;
+    anthropic_write_delta(out, &rendering->message, delta);
+}
+
+static void write_message_end(struct buffer *out, struct rendering *rendering) {
+    anthropic_write_end(out, &rendering->message, &rendering->outcome);
+}
+
+static void write_message_error(struct buffer *out, struct rendering *rendering, int status, const char *code,
+                                const char *message) {
+    (void)rendering;
+    buffer_append_text(out, "event: error\ndata: ");
+    anthropic_write_error(out, status, code, message);
+    buffer_append_text(out, "\n\n");
+}
+
 static void write_text(struct buffer *out, struct rendering *rendering) {
     const struct buffer *text = &only_answer(rendering)->text;
     buffer_append_text(out, "{\"text\":");
@@ -89,6 +111,9 @@ static const struct dialect DIALECTS[] = {
     {"/v1/responses", "resp_", inquiry_read_response, write_response, reply_write_error,
      .write_delta = write_response_delta, .write_end = write_response_end,
      .write_error = write_response_error, .end_repeats_answer = true},
+    {"/v1/messages", "msg_", inquiry_read_anthropic, write_message, anthropic_write_error,
+     .id_header = "request-id", .write_delta = write_message_delta, .write_end = write_message_end,
+     .write_error = write_message_error},
     {SCORE_ROUTE, "scoreval-", inquiry_read_score, write_scores, reply_write_error},
     {"/generate", "gen-", inquiry_read_generate, write_text, reply_write_error},
 };

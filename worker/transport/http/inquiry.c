@@ -136,6 +136,8 @@ void inquiry_free(struct inquiry *inquiry) {
     envelope_free(&inquiry->envelope);
     buffer_free(&inquiry->shared);
     buffer_free(&inquiry->echoed);
+    json_decref(inquiry->respelt_tools);
+    json_decref(inquiry->warnings);
 }
 
 void inquiry_write_job(struct buffer *out, const struct inquiry *inquiry, const char *id,

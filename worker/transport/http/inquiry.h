@@ -21,7 +21,12 @@ struct inquiry {
     bool stream;
     bool include_usage;
     bool with_token_ids;
-    struct buffer echoed; /* members that a Responses object repeats */
+
+    /* For the answer: */
+    struct buffer echoed;  /* members that a Responses object repeats */
+    json_t *respelt_tools; /* as response_note_tool makes it, or NULL */
+    json_t *warnings;      /* an array, or NULL */
+    double max_tokens;     /* of a message in Anthropic's API */
 };
 
 /* What one route makes of a body: it fills `shared`, and perhaps more. */
@@ -30,6 +35,7 @@ typedef bool inquiry_reader(struct inquiry *inquiry, struct error *error);
 inquiry_reader inquiry_read_chat;
 inquiry_reader inquiry_read_completion;
 inquiry_reader inquiry_read_response;
+inquiry_reader inquiry_read_anthropic;
 inquiry_reader inquiry_read_generate;
 inquiry_reader inquiry_read_score;
 

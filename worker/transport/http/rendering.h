@@ -1,6 +1,7 @@
 /* One request's answer so far, in the state that its dialect writes it from. */
 #pragma once
 
+#include "protocol/anthropic.h"
 #include "protocol/response.h"
 #include "transport/http/inquiry.h"
 
@@ -11,6 +12,7 @@ struct rendering {
     struct reply_head head;
     struct reply reply;
     struct response response;
+    struct anthropic_message message;
     struct outcome outcome; /* summed over the jobs that have ended */
     bool include_usage;
     bool has_said_inexact; /* in a chunk */
@@ -18,6 +20,8 @@ struct rendering {
     char *id;
     char *model;
     struct buffer echoed;
+    json_t *respelt_tools;
+    size_t own_warning_count; /* the request's, which come before the jobs' */
 };
 
 /* Copies `id` and `model`, and takes over what it needs of the inquiry, which may then be freed with its

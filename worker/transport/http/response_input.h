@@ -2,7 +2,6 @@
  * another are items there, and one assistant's message here. */
 #pragma once
 
-#include "protocol/excerpt.h"
+#include "transport/http/chat_writer.h"
 
-/* Appends `,"messages":[...]`. */
-bool response_input_append(struct buffer *out, const struct excerpt *input, struct error *error);
+bool response_input_read(struct chat_writer *writer, const struct excerpt *input, struct error *error);

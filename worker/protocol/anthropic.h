@@ -1,0 +1,31 @@
+/* An answer in the shape of Anthropic's Messages API: whole, or as server-sent events. */
+#pragma once
+
+#include "protocol/pieces.h"
+#include "protocol/reply.h"
+
+/* Zeroed but for `head` and `max_tokens`. */
+struct anthropic_message {
+    const struct reply_head *head;
+    double max_tokens; /* as the request has it, or 0 */
+    bool has_begun;
+    size_t block_count;
+    enum piece_kind open_kind; /* of the last block */
+    int64_t reasoning_tokens;
+    enum finish_reason finish;
+    struct buffer stop_reason; /* as in a delta */
+};
+
+/* `answer` is all of the one choice. It may add to the outcome's warnings, which are an array. */
+void anthropic_write(struct buffer *out, struct anthropic_message *message, const struct delta *answer,
+                     struct outcome *outcome);
+
+/* In place of that. The first delta also writes the event that opens the stream. */
+void anthropic_write_delta(struct buffer *out, struct anthropic_message *message, const struct delta *delta);
+void anthropic_write_end(struct buffer *out, struct anthropic_message *message,
+                         const struct outcome *outcome);
+
+/* {"type": "error", "error": {"type", "message", "code"}} */
+void anthropic_write_error(struct buffer *out, int status, const char *code, const char *message);
+
+void anthropic_free(struct anthropic_message *message);
