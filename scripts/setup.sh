@@ -81,6 +81,7 @@ plan_python() {
     need_program kcat kcat
     need_program openssl openssl
     need_program zsh zsh
+    need_program zstd zstd
     need_program fish fish
     PATH=$PATH:$CACHE/bin command -v promtool >/dev/null || promtool_is_missing=true
     need_python '[A-Za-z0-9_-]+'
