@@ -1,7 +1,7 @@
 # Compiling. Everything but the programs' own folders goes into one library, which the tests link too.
 
 PACKAGES = rdkafka hiredis jansson libevent libevent_openssl libssl libpcre2-8 libutf8proc libcurl libcrypto libxxhash \
-	libnghttp2 libprotobuf-c libzmq
+	libnghttp2 libprotobuf-c libzmq zlib libzstd
 FOLDERS = kernels kernels/cpu $(filter-out worker/app,$(shell find worker -mindepth 1 -type d))
 
 GENERATED = $(BUILD)/generated

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "producer-tools/job_format.h"
 #include "protocol/call_json.h"
 
 static void show_reasoning(struct answer *answer, struct shown_choice *choice) {
@@ -107,6 +108,8 @@ static void conclude(struct answer *answer, const struct stream_record *record) 
         error_set(&answer->failure, ERROR_INTERNAL, "job %s was cancelled", record->id);
     } else if (answer->rule.gap_count > 0) {
         error_set(&answer->failure, ERROR_INTERNAL, "the answer of job %s may not be whole", record->id);
+    } else if (answer->is_cut_off) {
+        error_set(&answer->failure, ERROR_INTERNAL, "cut_off: %s", JOB_FORMAT_CUT_OFF);
     } else if (answer->console.is_terminal && isatty(STDERR_FILENO)) {
         note_summary(record);
     }
@@ -117,6 +120,8 @@ void answer_add(struct answer *answer, const struct stream_record *record) {
     if (!stream_record_accept(&answer->rule, record, &answer->console)) {
         return;
     }
+    answer->is_cut_off |=
+        answer->has_format && record->finish_reason && strcmp(record->finish_reason, "length") == 0;
     if (answer->as_json) {
         console_write_json(&answer->console, record->bytes, record->size);
     } else {

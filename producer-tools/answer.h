@@ -16,10 +16,12 @@ struct shown_choice {
     bool finished;
 };
 
-/* Zeroed but for `console` and `as_json`. */
+/* Zeroed but for `console`, `as_json` and `has_format`. */
 struct answer {
     struct console console;
     bool as_json;
+    bool has_format; /* the job holds its answer to a grammar */
+    bool is_cut_off; /* so a choice that ends in `length` is of no use */
     struct reader_rule rule;
     int shown_choice; /* the one being written; later ones are held until it has finished */
     bool in_reasoning_line;

@@ -7,6 +7,8 @@
 
 #include "base/parse_json.h"
 #include "base/text.h"
+#include "base/wide_json.h"
+#include "producer-tools/job_format.h"
 #include "protocol/tools.h"
 
 static const struct {
@@ -46,6 +48,8 @@ struct option_table job_flags_table(struct job_flags *flags) {
             .flag_only = true,
         };
     }
+    flags->specs[count++] = (struct option_spec){
+        "schema", OPTION_TEXT, 0, "FILE", "Answer in JSON that fits this JSON Schema", .flag_only = true};
     return (struct option_table){"Job fields (flags only)", flags->specs, count};
 }
 
@@ -102,7 +106,7 @@ static json_t *read_tool_choice(json_t *text) {
     if (toolbox_choice_of_word(&choice, text)) {
         return json_incref(text);
     }
-    json_t *object = json_loads(json_string_value(text), 0, NULL);
+    json_t *object = wide_json_load(json_string_value(text), json_string_length(text), 0, NULL);
     return object ? object : json_pack("{sss{sO}}", "type", "function", "function", "name", text);
 }
 
@@ -134,5 +138,6 @@ bool job_flags_apply(json_t *job, const struct options *options, struct error *e
         }
         json_object_set_new(job, field->name, value);
     }
-    return true;
+    const char *schema = json_string_value(options_value(options, "schema"));
+    return !schema || job_format_set_schema(job, schema, error);
 }

@@ -9,7 +9,7 @@ enum {
 };
 
 struct job_flags {
-    struct option_spec specs[FIELD_COUNT];
+    struct option_spec specs[FIELD_COUNT + 1]; /* and --schema */
     char names[FIELD_COUNT][JOB_FLAG_NAME_SIZE];
 };
 

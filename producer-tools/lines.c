@@ -5,17 +5,14 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
+#include "producer-tools/file_format.h"
 #include "protocol/envelope.h"
 
-static bool begins_with(struct lines *lines, const char *mark) {
-    char start[sizeof BYTE_ORDER_MARK] = "";
-    return fseek(lines->file, 0, SEEK_SET) == 0 && fread(start, strlen(mark), 1, lines->file) == 1 &&
-           strcmp(start, mark) == 0;
-}
-
 void lines_rewind(struct lines *lines) {
+    char start[sizeof BYTE_ORDER_MARK - 1];
     lines->number = 0;
-    if (!begins_with(lines, BYTE_ORDER_MARK)) {
+    fseek(lines->file, 0, SEEK_SET);
+    if (text_mark_length(start, fread(start, 1, sizeof start, lines->file)) == 0) {
         fseek(lines->file, 0, SEEK_SET);
     }
 }
@@ -30,8 +27,8 @@ bool lines_open(struct lines *lines, const char *path, struct error *error) {
     if (!lines->file) {
         return error_set(error, ERROR_SETUP, "cannot read %s: %s", path, strerror(errno));
     }
-    if (begins_with(lines, "\xff\xfe") || begins_with(lines, "\xfe\xff")) {
-        return error_set(error, ERROR_SETUP, "%s is UTF-16: save it as UTF-8", path);
+    if (!file_format_check_text(lines->file, error)) {
+        return error_prefix(error, "%s", path);
     }
     lines_rewind(lines);
     return true;

@@ -7,6 +7,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+/* Zeroed but for `file`, which it takes over, it is ready for lines_rewind. */
 struct lines {
     FILE *file;
     struct buffer text; /* the latest line, less its end */

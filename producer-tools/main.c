@@ -50,6 +50,7 @@ static int read_options_and_run(const struct command *command, const struct prog
     if (result == OPTIONS_FAILED || !settings_apply_common(&invocation->common, program, error)) {
         return command->partial_failure ? EXIT_FAILURE : EXIT_USAGE;
     }
+    options_warn_of_repeats(&invocation->options);
     if (command->run(invocation, error)) {
         return EXIT_SUCCESS;
     }

@@ -6,6 +6,7 @@
 #include "producer-tools/cancel_record.h"
 #include "producer-tools/connection.h"
 #include "producer-tools/loss_watch.h"
+#include "protocol/json_text.h"
 
 enum {
     MAX_TRIES = 3
@@ -107,16 +108,17 @@ static bool try_write(struct publisher *publisher, struct receipt *receipt, rd_k
 
 bool publisher_write(struct publisher *publisher, struct receipt *receipt, enum topic_kind kind,
                      const char *key, const json_t *value, struct error *error) {
-    char *text = json_dumps(value, JSON_COMPACT);
+    struct buffer text = {0};
+    json_text_append(&text, value);
     rd_kafka_resp_err_t refusal;
     struct error failure;
-    bool written = try_write(publisher, receipt, &refusal, kind, key, text, &failure);
+    bool written = try_write(publisher, receipt, &refusal, kind, key, text.data, &failure);
     for (int tries = 1;
          !written && tries < MAX_TRIES && connection_may_start_again(publisher->client, refusal); tries++) {
         written = renew_client(publisher, &failure) &&
-                  try_write(publisher, receipt, &refusal, kind, key, text, &failure);
+                  try_write(publisher, receipt, &refusal, kind, key, text.data, &failure);
     }
-    free(text);
+    buffer_free(&text);
     if (!written) {
         *error = failure;
     }

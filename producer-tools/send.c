@@ -9,11 +9,14 @@
 #include "producer-tools/follower.h"
 #include "producer-tools/interrupts.h"
 #include "producer-tools/job_flags.h"
+#include "producer-tools/job_format.h"
+#include "producer-tools/job_line.h"
 #include "producer-tools/loss_watch.h"
 #include "producer-tools/namespace.h"
 #include "producer-tools/prompt.h"
 #include "producer-tools/publisher.h"
 #include "protocol/envelope.h"
+#include "protocol/json_text.h"
 
 enum {
     ID_RANDOM_BYTES = 6,
@@ -54,13 +57,14 @@ static bool add_prompt(json_t *job, const struct options *options, struct error 
 /* The envelope is read as a worker will read it, so that both agree on where the stream goes and when it
  * expires. `now_ms` is Unix time. */
 static bool read_envelope(struct sending *sending, int64_t now_ms, struct error *error) {
-    char *body = json_dumps(sending->job, JSON_COMPACT);
+    struct buffer body = {0};
+    json_text_append(&body, sending->job);
     envelope_free(&sending->envelope);
-    bool valid = envelope_read(&sending->envelope, body, strlen(body), now_ms, error);
+    bool valid = envelope_read(&sending->envelope, body.data, body.length, now_ms, error);
     int64_t deadline_ms = sending->envelope.deadline_ms;
     sending->deadline_ms =
         deadline_ms ? MAX(clock_monotonic_ms() + (deadline_ms - now_ms) + SILENCE_MS, 1) : 0;
-    free(body);
+    buffer_free(&body);
     return valid;
 }
 
@@ -68,8 +72,14 @@ static bool compose(struct sending *sending, const struct options *options, stru
     char *id = random_id_new("send-", ID_RANDOM_BYTES);
     sending->job = json_pack("{s:s}", "id", id);
     free(id);
-    return job_flags_apply(sending->job, options, error) && add_prompt(sending->job, options, error) &&
-           read_envelope(sending, clock_unix_ms(), error);
+    if (!job_flags_apply(sending->job, options, error)) {
+        return false;
+    }
+    struct buffer members = {0};
+    job_line_append_members(&members, &(struct excerpt){0}, sending->job);
+    sending->follower.answer.has_format = job_format_is_given(&members);
+    buffer_free(&members);
+    return add_prompt(sending->job, options, error) && read_envelope(sending, clock_unix_ms(), error);
 }
 
 /* Whether the job's own destination is usable is the worker's decision, so its absence is no failure. */

@@ -6,11 +6,12 @@
 
 #include "base/buffer.h"
 #include "base/text.h"
+#include "base/wide_json.h"
 #include "job/job.h"
 #include "protocol/envelope.h"
 
 bool stream_record_read(struct stream_record *record, const char *bytes, size_t size) {
-    json_t *root = json_loadb(bytes, size, JSON_ALLOW_NUL, NULL);
+    json_t *root = wide_json_load(bytes, size, JSON_ALLOW_NUL, NULL);
     *record = (struct stream_record){.root = root, .bytes = bytes, .size = size};
     json_int_t attempt = 0;
     json_int_t seq = SEQ_NONE;

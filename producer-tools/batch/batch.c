@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "producer-tools/batch/pass.h"
 #include "producer-tools/command.h"
+#include "producer-tools/file_format.h"
 #include "producer-tools/job_flags.h"
 
 enum {
@@ -13,13 +14,16 @@ enum {
 };
 
 static const struct option_spec SPECS[] = {
-    {"output", OPTION_TEXT, 0, "FILE", "Where the rows go, as JSON lines", .short_name = 'o',
-     .flag_only = true},
+    {"output", OPTION_TEXT, 0, "FILE", "Where the rows go: JSON lines, or by its name CSV or TSV",
+     .short_name = 'o', .flag_only = true},
     {"template", OPTION_TEXT, 0, "TEXT", "Makes a prompt of each CSV or JSONL row: 'Classify: {review}'",
      .flag_only = true},
     {"raw", OPTION_SWITCH, 0, NULL, "Continue that prompt as it is, without the chat template",
      .flag_only = true},
     {"id-column", OPTION_TEXT, 0, "NAME", "The column that gives each row's id", .flag_only = true},
+    {"keep", OPTION_LIST, 0, "NAME", "A column to copy into the output", .flag_only = true},
+    {"keep-all", OPTION_SWITCH, 0, NULL, "Copy all of the input's columns into the output",
+     .flag_only = true},
     {"limit", OPTION_INTEGER, 0, "N", "Run only the first N jobs", NULL, 1, INT32_MAX, .flag_only = true},
     {"ordered", OPTION_SWITCH, 0, NULL, "Write the rows in the input's order", .flag_only = true},
     {"window", OPTION_INTEGER, 0, "N", "The most jobs in flight", "1024", 1, MAX_WINDOW, .flag_only = true},
@@ -29,17 +33,58 @@ static const struct option_spec SPECS[] = {
 
 static const char *const OWN_FIELDS[] = {"id", "reply-topic", "reply-partition", "stream"};
 
+static char delimiter_of(const char *output) {
+    if (file_format_is_named(output, ".tsv")) {
+        return '\t';
+    }
+    return file_format_is_named(output, ".csv") ? ',' : '\0';
+}
+
+static bool check_columns(const struct batch_settings *settings, struct error *error) {
+    if (settings->id_column && !text_is_valid(settings->id_column, strlen(settings->id_column))) {
+        return error_set(error, ERROR_SETUP, "--id-column must be UTF-8 text");
+    }
+    for (size_t i = 0; i < json_array_size(settings->keep); i++) {
+        const json_t *name = json_array_get(settings->keep, i);
+        if (!text_is_valid(json_string_value(name), json_string_length(name))) {
+            return error_set(error, ERROR_SETUP, "--keep must be UTF-8 text");
+        }
+    }
+    return !(settings->keep && settings->keep_all) ||
+           error_set(error, ERROR_SETUP, "give --keep or --keep-all, not both");
+}
+
+static bool check_output(const struct batch_settings *settings, struct error *error) {
+    const char *output = settings->output;
+    if (file_exists(output)) {
+        return true;
+    }
+    if (settings->cancel) {
+        return error_set(error, ERROR_SETUP, "there is no run to cancel: %s does not exist", output);
+    }
+    const char *format = file_format_of_name(output);
+    return !format || error_set(error, ERROR_SETUP,
+                                "%s names %s, which cannot be written: end the name in .jsonl, .csv or .tsv",
+                                output, format);
+}
+
 static bool read_settings(struct batch_settings *settings, const struct invocation *invocation,
                           struct error *error) {
     const struct options *options = &invocation->options;
     json_t *limit = options_value(options, "limit");
+    const char *input = options->arguments.count ? options->arguments.items[0] : "-";
+    bool is_piped = strcmp(input, "-") == 0;
     *settings = (struct batch_settings){
         .kafka = &invocation->common.kafka,
-        .input = options->arguments.count ? options->arguments.items[0] : NULL,
+        .input = is_piped ? NULL : input,
+        .input_name = is_piped ? "standard input" : input,
         .output = json_string_value(options_value(options, "output")),
         .template = json_string_value(options_value(options, "template")),
         .id_column = json_string_value(options_value(options, "id-column")),
         .fields = json_object(),
+        .keep = options_value(options, "keep"),
+        .keep_all = json_is_true(options_value(options, "keep-all")),
+        .has_schema = options_value(options, "schema") != NULL,
         .limit = limit ? json_integer_value(limit) : INT64_MAX,
         .window = json_integer_value(options_value(options, "window")),
         .raw = json_is_true(options_value(options, "raw")),
@@ -47,14 +92,12 @@ static bool read_settings(struct batch_settings *settings, const struct invocati
         .retry_failed = json_is_true(options_value(options, "retry-failed")),
         .cancel = json_is_true(options_value(options, "cancel")),
     };
-    if (!settings->input || !settings->output) {
-        return error_set(error, ERROR_SETUP, "name both files: sluice batch INPUT -o OUTPUT.jsonl");
+    if (!settings->output) {
+        return error_set(error, ERROR_SETUP, "name the output: sluice batch INPUT -o OUTPUT.jsonl");
     }
+    settings->delimiter = delimiter_of(settings->output);
     if (settings->raw && !settings->template) {
         return error_set(error, ERROR_SETUP, "--raw goes with --template");
-    }
-    if (settings->id_column && !text_is_valid(settings->id_column, strlen(settings->id_column))) {
-        return error_set(error, ERROR_SETUP, "--id-column must be UTF-8 text");
     }
     for (size_t i = 0; i < COUNT_OF(OWN_FIELDS); i++) {
         if (options_value(options, OWN_FIELDS[i])) {
@@ -62,11 +105,8 @@ static bool read_settings(struct batch_settings *settings, const struct invocati
                              OWN_FIELDS[i]);
         }
     }
-    if (settings->cancel && !file_exists(settings->output)) {
-        return error_set(error, ERROR_SETUP, "there is no run to cancel: %s does not exist",
-                         settings->output);
-    }
-    return job_flags_apply(settings->fields, options, error);
+    return check_columns(settings, error) && check_output(settings, error) &&
+           job_flags_apply(settings->fields, options, error);
 }
 
 static bool complete(struct batch *batch, struct error *error) {
@@ -108,10 +148,17 @@ static bool run_to_end(struct batch *batch, struct error *error) {
 static bool run_on_input(struct batch *batch, struct error *error) {
     const struct batch_settings *settings = batch->settings;
     const struct input_survey *survey = input_survey(batch->input);
+    struct csv_rows csv = {0};
     bool succeeded = output_open(&batch->output, settings->output, survey->line_count, error) &&
-                     state_open(&batch->state, settings, survey, &batch->output, error) &&
-                     output_load(&batch->output, error) &&
-                     (settings->cancel ? pass_cancel : run_to_end)(batch, error);
+                     state_open(&batch->state, settings, survey, &batch->output, error);
+    if (succeeded && batch->state.is_csv) {
+        csv_rows_start(&csv, settings->delimiter, !settings->template || settings->id_column,
+                       survey->kept_names);
+        batch->output.csv = &csv;
+    }
+    succeeded = succeeded && output_load(&batch->output, error) &&
+                (settings->cancel ? pass_cancel : run_to_end)(batch, error);
+    csv_rows_free(&csv);
     state_free(&batch->state);
     output_close(&batch->output);
     return succeeded;
@@ -131,8 +178,8 @@ static bool run(const struct invocation *invocation, struct error *error) {
 
 const struct command COMMAND_BATCH = {
     .name = "batch",
-    .usage = "[options] INPUT -o OUTPUT.jsonl",
-    .summary = "Runs a file of jobs. The same command again continues an interrupted run.",
+    .usage = "[options] [INPUT] -o OUTPUT",
+    .summary = "Runs a file of jobs, or standard input. The same command again continues an interrupted run.",
     .max_arguments = 1,
     .table = {"Options (flags only)", SPECS, COUNT_OF(SPECS)},
     .takes_job_fields = true,

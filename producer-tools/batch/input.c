@@ -4,11 +4,14 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "producer-tools/batch/columns.h"
-#include "producer-tools/batch/sheet.h"
+#include "base/wide_json.h"
+#include "producer-tools/batch/input_file.h"
+#include "producer-tools/batch/kept.h"
+#include "producer-tools/batch/route.h"
 #include "producer-tools/batch/template.h"
-#include "producer-tools/batch/unchanged_file.h"
 #include "producer-tools/courier.h"
+#include "producer-tools/file_format.h"
+#include "producer-tools/job_format.h"
 #include "producer-tools/job_line.h"
 #include "protocol/envelope.h"
 #include "protocol/json_text.h"
@@ -22,102 +25,59 @@ struct input {
     const struct batch_settings *settings;
     struct prompt_template template;
     json_t *overrides;
+    struct input_file file;
     struct lines lines;
-    struct unchanged_file *file; /* behind `lines` */
-    bool is_csv;
-    struct sheet sheet;    /* of a CSV file */
-    struct excerpt object; /* else the latest line */
+    struct sheet sheet;     /* of a CSV file */
+    struct cells cells;     /* of the latest row */
+    struct buffer salvaged; /* what they borrow, if that is no valid JSON */
+    struct kept kept;
     int64_t taken_count;
     struct input_survey survey;
 };
 
 static int64_t present_line(const struct input *input) {
-    return input->is_csv ? input->sheet.line : input->lines.number;
+    return input->cells.sheet ? input->sheet.line : input->lines.number;
 }
 
 static bool advance(struct input *input) {
-    return input->is_csv ? sheet_next(&input->sheet) : lines_next_filled(&input->lines);
-}
-
-static bool explain_failure(const struct input *input, struct error *error) {
-    const char *path = input->settings->input;
-    return unchanged_file_has_failed(input->file)
-               ? error_set(error, ERROR_SETUP,
-                           "%s has changed during the run: put it back, and the same command goes on", path)
-               : error_set(error, ERROR_SETUP, "cannot read %s", path);
+    return input->cells.sheet ? sheet_next(&input->sheet) : lines_next_filled(&input->lines);
 }
 
 bool input_next(struct input *input, int64_t *line, struct error *error) {
     bool has_next = input->taken_count < input->survey.job_count && advance(input);
     input->taken_count += has_next;
     *line = has_next ? present_line(input) : 0;
-    return !ferror(input->lines.file) || explain_failure(input, error);
+    return input_file_check_reads(&input->file, error);
 }
 
 void input_rewind(struct input *input) {
     input->taken_count = 0;
-    if (input->is_csv) {
+    if (input->cells.sheet) {
         sheet_rewind(&input->sheet);
     } else {
         lines_rewind(&input->lines);
     }
 }
 
-static bool report_missing_member(const struct excerpt *object, const char *column, struct error *error) {
-    json_t *names = json_array();
-    struct buffer name = {0};
-    for (struct excerpt_cursor cursor = {.container = object}; excerpt_next(&cursor);) {
-        buffer_truncate(&name, 0);
-        excerpt_append_string(&name, &cursor.key);
-        json_array_append_new(names, json_string_nocheck(buffer_text(&name)));
+/* Of a row that is malformed, `cells` has what can still be read. */
+static bool read_cells(struct input *input, struct error *error) {
+    if (input->cells.sheet) {
+        return sheet_check_width(&input->sheet, error);
     }
-    columns_report_missing(column, names, error);
-    buffer_free(&name);
-    json_decref(names);
-    return false;
-}
-
-static bool append_cell(struct buffer *out, const struct input *input, const char *column,
-                        struct error *error) {
-    if (input->is_csv) {
-        return sheet_append_cell(out, &input->sheet, column, error);
+    bool is_valid = job_line_scan(&input->cells.object, &input->lines, error);
+    if (!is_valid) {
+        job_line_salvage(&input->cells.object, &input->salvaged, &input->lines);
     }
-    struct excerpt value = job_json_member(&input->object, column);
-    if (!value.text) {
-        return report_missing_member(&input->object, column, error);
-    }
-    if (excerpt_type(&value) != JSON_STRING) {
-        excerpt_append_compact(out, &value);
-        return true;
-    }
-    return excerpt_append_string(out, &value) ||
-           error_set(error, ERROR_INVALID_REQUEST, "\"%s\" has half of a surrogate pair", column);
+    return is_valid;
 }
 
 static char *copy_member(const struct excerpt *object, const char *name) {
     struct excerpt value = job_json_member(object, name);
     struct buffer text = {0};
-    if (value.text) {
-        excerpt_append_compact(&text, &value);
+    if (value.text && !job_line_is_nan(&value)) {
+        job_line_append_value(&text, &value);
     }
     return text.data;
-}
-
-static bool read_id_column(struct label *label, const struct input *input, struct error *error) {
-    const char *column = input->settings->id_column;
-    if (!input->is_csv) {
-        label->id = copy_member(&input->object, column);
-        return label->id || report_missing_member(&input->object, column, error);
-    }
-    struct buffer cell = {0};
-    struct buffer id = {0};
-    bool found = sheet_append_cell(&cell, &input->sheet, column, error);
-    if (found) {
-        json_text_append_string(&id, buffer_text(&cell), cell.length);
-    }
-    label->id = id.data;
-    buffer_free(&cell);
-    return found;
 }
 
 static bool compose_from_template(const struct input *input, struct buffer *members, struct error *error) {
@@ -128,7 +88,7 @@ static bool compose_from_template(const struct input *input, struct buffer *memb
         const struct prompt_part *part = &input->template.parts[i];
         buffer_append(&prompt, buffer_text(&part->text), part->text.length);
         fixed_length += part->text.length;
-        filled = !part->column || append_cell(&prompt, input, part->column, error);
+        filled = !part->column || cells_append_text(&prompt, &input->cells, part->column, error);
     }
     if (filled && prompt.length == fixed_length) {
         filled = error_set(error, ERROR_INVALID_REQUEST, "the template's columns are empty in this row");
@@ -145,7 +105,7 @@ static bool compose_from_template(const struct input *input, struct buffer *memb
 }
 
 static void label_job_line(struct label *label, const struct input *input) {
-    const struct excerpt *object = &input->object;
+    const struct excerpt *object = &input->cells.object;
     if (!label->id && !input->survey.is_openai) {
         label->id = copy_member(object, "id");
     }
@@ -155,36 +115,81 @@ static void label_job_line(struct label *label, const struct input *input) {
     if (!label->metadata) {
         label->metadata = copy_member(object, "metadata");
     }
-    label->is_chat = job_line_is_chat(object);
 }
 
-bool input_compose(struct input *input, struct buffer *members, struct label *label, struct error *error) {
+/* Fills in all that it can, whatever the result. */
+static bool read_label(struct label *label, const struct input *input, struct error *error) {
     const struct batch_settings *settings = input->settings;
-    *label = (struct label){.line = present_line(input), .is_chat = !settings->raw};
+    struct buffer id = {0};
+    struct buffer kept = {0};
+    bool is_whole = kept_append(&kept, &input->kept, &input->cells, error);
+    is_whole &= !settings->id_column || cells_append_json(&id, &input->cells, settings->id_column, error);
     json_t *metadata = json_object_get(settings->fields, "metadata");
-    label->metadata = metadata ? json_dumps(metadata, JSON_COMPACT | JSON_REAL_PRECISION(15)) : NULL;
-    if ((!input->is_csv && !job_line_scan(&input->object, &input->lines, error)) ||
-        (settings->id_column && !read_id_column(label, input, error))) {
-        return false;
+    struct buffer given = {0};
+    if (metadata) {
+        wide_json_dump(&given, metadata, JSON_COMPACT | JSON_REAL_PRECISION(15));
     }
+    *label = (struct label){
+        .line = present_line(input),
+        .id = id.data,
+        .metadata = given.data,
+        .kept = kept.data,
+    };
     if (!settings->template) {
         label_job_line(label, input);
-        job_line_append_members(members, &input->object, input->overrides);
-    } else if (!compose_from_template(input, members, error)) {
-        return false;
     }
-    return members->length <= MAX_JOB_BYTES - ADDRESS_BYTES ||
-           error_set(error, ERROR_INVALID_REQUEST, "the job is larger than %d bytes", MAX_JOB_BYTES);
+    return is_whole;
 }
 
-void label_free(struct label *label) {
-    free(label->id);
-    free(label->metadata);
+static bool compose_jobs(struct input *input, struct line_jobs *jobs, struct label *label,
+                         const char *run_name, struct error *error) {
+    const struct excerpt *object = &input->cells.object;
+    if (input->settings->template) {
+        return compose_from_template(input, line_jobs_add(jobs), error);
+    }
+    if (job_json_member(object, "url").text) {
+        return route_compose(jobs, label, object, input->overrides, run_name, error);
+    }
+    label->is_chat = job_line_is_chat(object);
+    job_line_append_members(line_jobs_add(jobs), object, input->overrides);
+    return true;
+}
+
+static bool read_row(struct input *input, struct label *label, struct error *error) {
+    struct error later;
+    bool is_valid = read_cells(input, error);
+    return read_label(label, input, is_valid ? error : &later) && is_valid;
+}
+
+bool input_compose(struct input *input, struct line_jobs *jobs, struct label *label, const char *run_name,
+                   struct error *error) {
+    if (!read_row(input, label, error) || !compose_jobs(input, jobs, label, run_name, error)) {
+        return false;
+    }
+    label->has_format = job_format_is_given(&jobs->members[0]);
+    for (size_t i = 0; i < jobs->count; i++) {
+        if (jobs->members[i].length > MAX_JOB_BYTES - ADDRESS_BYTES) {
+            return error_set(error, ERROR_INVALID_REQUEST, "the job is larger than %d bytes", MAX_JOB_BYTES);
+        }
+    }
+    return true;
 }
 
 bool input_check(struct input *input, struct error *error) {
-    return (!ferror(input->lines.file) && unchanged_file_verify(input->file)) ||
-           explain_failure(input, error);
+    return input_file_check(&input->file, error);
+}
+
+/* Such as .jsonl, .ndjson or .json.gz. */
+static bool is_named_json(const struct input *input) {
+    char *name = memory_copy_text(basename(input->settings->input_name));
+    char *extension = strrchr(name, '.');
+    if (extension && input->file.decompressor && !strcasestr(extension, "json")) {
+        *extension = '\0';
+        extension = strrchr(name, '.');
+    }
+    bool is_json = extension && strcasestr(extension, "json");
+    free(name);
+    return is_json;
 }
 
 static bool choose_format(struct input *input, struct error *error) {
@@ -193,12 +198,18 @@ static bool choose_format(struct input *input, struct error *error) {
         return error_set(error, ERROR_SETUP, "it is empty");
     }
     const char *start = input->lines.text.data + strspn(input->lines.text.data, " \t");
-    const char *extension = strrchr(settings->input, '.');
-    input->is_csv = settings->template && *start != '{' && !(extension && strcasestr(extension, "json"));
-    if (!input->is_csv) {
+    char second = start[*start ? 1 + strspn(start + 1, " \t") : 0];
+    bool opens_array = *start == '[' && (second == '{' || !second);
+    bool is_json = opens_array || *start == '{' || !settings->template || is_named_json(input);
+    /* An array that ends on its line, with more lines after it, is only a bad line. */
+    if (opens_array && (start[strlen(start) - 1] != ']' || !lines_next_filled(&input->lines))) {
+        return error_set(error, ERROR_SETUP, "it is a JSON array: make JSON lines of it with jq -c '.[]'");
+    }
+    if (is_json) {
         lines_rewind(&input->lines);
         return true;
     }
+    input->cells.sheet = &input->sheet;
     json_t *wanted = json_array();
     for (size_t i = 0; i + 1 < input->template.count; i++) {
         json_array_append_new(wanted, json_string(input->template.parts[i].column));
@@ -206,6 +217,7 @@ static bool choose_format(struct input *input, struct error *error) {
     if (settings->id_column) {
         json_array_append_new(wanted, json_string_nocheck(settings->id_column));
     }
+    json_array_extend(wanted, settings->keep);
     bool opened = sheet_open(&input->sheet, &input->lines, wanted, error);
     json_decref(wanted);
     return opened;
@@ -215,10 +227,11 @@ static bool choose_format(struct input *input, struct error *error) {
 static bool try_line(struct input *input, struct error *error) {
     struct buffer members = {0};
     struct label label;
-    bool usable = input_compose(input, &members, &label, error);
+    bool usable = read_row(input, &label, error) &&
+                  (!input->settings->template || compose_from_template(input, &members, error));
     input->survey.is_openai = usable && !input->settings->template &&
-                              job_json_member(&input->object, "custom_id").text &&
-                              job_json_member(&input->object, "body").text;
+                              job_json_member(&input->cells.object, "custom_id").text &&
+                              job_json_member(&input->cells.object, "body").text;
     label_free(&label);
     buffer_free(&members);
     return usable || error_prefix(error, "line %" PRId64, present_line(input));
@@ -230,6 +243,10 @@ static bool count_jobs(struct input *input, struct error *error) {
     struct error later;
     error_set(error, ERROR_SETUP, "it has no rows under its header");
     while (advance(input)) {
+        if (kept_wants_rows(&input->kept)) {
+            read_cells(input, &later);
+            kept_survey(&input->kept, &input->cells);
+        }
         usable = usable || try_line(input, count == 0 ? error : &later);
         if (++count <= input->settings->limit) {
             input->survey.last_job_line = present_line(input);
@@ -242,45 +259,48 @@ static bool count_jobs(struct input *input, struct error *error) {
         *error = input->sheet.fault;
         return false;
     }
-    if (!usable && !input->is_csv) {
+    if (!usable && !input->cells.sheet) {
         error_prefix(error, "no line can be used as a JSON object on a line of its own%s",
                      input->settings->template ? "" : " (a CSV file needs --template)");
     }
-    return usable;
-}
-
-static struct digest digest_file(FILE *file) {
-    struct digester *digester = digester_new();
-    char piece[1 << 16];
-    fseek(file, 0, SEEK_SET);
-    while (!feof(file) && !ferror(file)) {
-        digester_add(digester, piece, fread(piece, 1, sizeof piece, file));
-    }
-    struct digest digest = digester_finish(digester);
-    digester_free(digester);
-    return digest;
+    return usable && kept_check(&input->kept, error);
 }
 
 static bool survey(struct input *input, struct error *error) {
-    input->file = unchanged_file_wrap(&input->lines.file);
     lines_rewind(&input->lines);
-    if (!choose_format(input, error) || !count_jobs(input, error)) {
-        error->code = ERROR_SETUP;
-        return error_prefix(error, "%s", input->settings->input);
+    bool is_usable = choose_format(input, error) && count_jobs(input, error);
+    /* Damage to an archive may show only in the checksum at its end. */
+    if (is_usable || input->file.decompressor) {
+        input->survey.digest = input_file_digest(&input->file);
     }
-    input->survey.digest = digest_file(input->lines.file);
-    return input_check(input, error);
+    if (!input_check(input, error)) {
+        return false;
+    }
+    if (!is_usable && file_format_looks_binary(input->lines.file)) {
+        error_set(error, ERROR_SETUP,
+                  "it is not UTF-8 text; CSV and JSON lines are read, also in gzip or zstd");
+    }
+    error->code = is_usable ? ERROR_NONE : ERROR_SETUP;
+    return is_usable || error_prefix(error, "%s", input->file.name);
+}
+
+static bool open_file(struct input *input, struct error *error) {
+    bool opened = input_file_open(&input->file, input->settings, error);
+    input->lines.file = input->file.text;
+    return opened;
 }
 
 struct input *input_open(const struct batch_settings *settings, struct error *error) {
     struct input *input = memory_new(1, sizeof *input);
     input->settings = settings;
+    input->kept = kept_start(settings);
+    input->survey.kept_names = input->kept.names;
     input->overrides = json_pack("{s:s, s:b, s:n}", "priority", "batch", "stream", false, "stream_options");
     json_object_update(input->overrides, settings->fields);
     json_object_set_new(input->overrides, "metadata", json_null());
     courier_reserve_fields(input->overrides);
     if ((settings->template && !prompt_template_read(&input->template, settings->template, error)) ||
-        !lines_open(&input->lines, settings->input, error) || !survey(input, error)) {
+        !open_file(input, error) || !survey(input, error)) {
         input_close(input);
         return NULL;
     }
@@ -296,5 +316,7 @@ void input_close(struct input *input) {
     lines_close(&input->lines);
     prompt_template_free(&input->template);
     json_decref(input->overrides);
+    json_decref(input->kept.names);
+    buffer_free(&input->salvaged);
     free(input);
 }

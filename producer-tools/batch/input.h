@@ -2,19 +2,12 @@
 #pragma once
 
 #include "base/digest.h"
+#include "producer-tools/batch/label.h"
 #include "producer-tools/batch/settings.h"
-#include "protocol/excerpt.h"
-
-/* What a line's row needs besides the answer. */
-struct label {
-    int64_t line;
-    char *id;       /* as JSON, or NULL */
-    char *metadata; /* as JSON, or NULL */
-    bool is_chat;
-};
 
 struct input_survey {
-    struct digest digest; /* of the file's bytes */
+    struct digest digest; /* of the file's text */
+    json_t *kept_names;   /* an object's keys */
     int64_t record_count;
     int64_t job_count;     /* the same, up to the limit */
     int64_t last_job_line; /* where the last of those begins */
@@ -36,10 +29,9 @@ void input_rewind(struct input *input);
  * since the file was opened. */
 bool input_next(struct input *input, int64_t *line, struct error *error);
 
-/* Appends that job's members, as courier_publish takes them. The label is filled for a bad line too. */
-bool input_compose(struct input *input, struct buffer *members, struct label *label, struct error *error);
+/* Adds that line's jobs to an empty list. The label is filled for a bad line too. */
+bool input_compose(struct input *input, struct line_jobs *jobs, struct label *label, const char *run_name,
+                   struct error *error);
 
 /* Fails if the file has other bytes than when it was opened, or could not be read. */
 bool input_check(struct input *input, struct error *error);
-
-void label_free(struct label *label);

@@ -11,57 +11,19 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "service/job_json.h"
-
-static const char ROW_START[] = "{\"line\":";
-
-/* A place in the file. */
-struct row_cursor {
-    FILE *file;
-    char *text;
-    size_t capacity;
-    ssize_t length; /* of the present row; not above 0 after the last */
-    off_t offset;   /* where it begins */
-    int64_t line;   /* that it is for; 0 if it does not say */
-};
+#include "producer-tools/batch/row_cursor.h"
 
 static bool cannot(const char *verb, const struct output_file *output, struct error *error) {
     return error_set(error, ERROR_SETUP, "cannot %s %s: %s", verb, output->path, strerror(errno));
 }
 
-static void cursor_step(struct row_cursor *cursor) {
-    cursor->offset += cursor->length;
-    cursor->length = getline(&cursor->text, &cursor->capacity, cursor->file);
-    bool says = cursor->length > 0 && strncmp(cursor->text, ROW_START, strlen(ROW_START)) == 0;
-    cursor->line = says ? strtoll(cursor->text + strlen(ROW_START), NULL, 10) : 0;
+static const struct buffer *header_of(const struct output_file *output) {
+    static const struct buffer none = {0};
+    return output->csv ? &output->csv->header : &none;
 }
 
-static struct row_cursor cursor_open(const struct output_file *output, off_t offset) {
-    struct row_cursor cursor = {.file = fopen(output->path, "re"), .offset = offset};
-    if (cursor.file && fseeko(cursor.file, offset, SEEK_SET) == 0) {
-        cursor_step(&cursor);
-    }
-    return cursor;
-}
-
-/* Whether all could be read. */
-static bool cursor_close(struct row_cursor *cursor) {
-    bool read = cursor->file && !ferror(cursor->file);
-    if (cursor->file) {
-        fclose(cursor->file);
-    }
-    free(cursor->text);
-    return read;
-}
-
-/* False when it is no row. */
-static bool judge_row(bool *failed, const struct row_cursor *cursor) {
-    struct excerpt row;
-    if (!excerpt_scan_object(&row, cursor->text, (size_t)cursor->length, &(struct error){0})) {
-        return false;
-    }
-    *failed = job_json_member(&row, "error").text;
-    return true;
+static struct row_cursor first_row(const struct output_file *output) {
+    return row_cursor_open(output->path, output->csv, (off_t)header_of(output)->length);
 }
 
 bool output_open(struct output_file *output, const char *path, int64_t line_count, struct error *error) {
@@ -110,42 +72,61 @@ static void count_row(struct output_file *output, int64_t line, bool failed) {
     output->failed_count += failed;
 }
 
-bool output_load(struct output_file *output, struct error *error) {
-    memset(output->done, 0, (size_t)output->line_count / CHAR_BIT + 1);
-    output->row_count = 0;
-    output->failed_count = 0;
-    struct row_cursor cursor = cursor_open(output, 0);
-    bool failed;
-    while (output_lacks(output, cursor.line) && cursor.text[cursor.length - 1] == '\n' &&
-           judge_row(&failed, &cursor)) {
-        count_row(output, cursor.line, failed);
-        cursor_step(&cursor);
-    }
-    /* A loss of power can leave zeros where the last row was to be. */
-    bool ours = cursor.length <= 0 ||
-                (cursor.text[cursor.length - 1] != '\n' &&
-                 strncmp(cursor.text, ROW_START, MIN(strlen(cursor.text), strlen(ROW_START))) == 0);
-    bool torn = cursor.length > 0;
-    if (!cursor_close(&cursor)) {
-        return cannot("read", output, error);
-    }
-    if (!ours) {
-        return error_set(error, ERROR_SETUP,
-                         "line %" PRId64
-                         " of %s is no row of this run: remove that line, or choose another -o",
-                         output->row_count + 1, output->path);
-    }
-    return !torn || ftruncate(output->descriptor, cursor.offset) == 0 || cannot("write", output, error);
-}
-
-bool output_write(struct output_file *output, int64_t line, const struct buffer *row, bool failed,
-                  struct error *error) {
-    for (size_t written = 0; written < row->length;) {
-        ssize_t count = write(output->descriptor, row->data + written, row->length - written);
+static bool append(struct output_file *output, const char *bytes, size_t length, struct error *error) {
+    for (size_t written = 0; written < length;) {
+        ssize_t count = write(output->descriptor, bytes + written, length - written);
         if (count < 0) {
             return cannot("write", output, error);
         }
         written += (size_t)count;
+    }
+    return true;
+}
+
+static bool complete_header(struct output_file *output, struct error *error) {
+    const struct buffer *header = header_of(output);
+    char *start = memory_new(header->length + 1, 1);
+    ssize_t count = pread(output->descriptor, start, header->length, 0);
+    bool is_ours = count >= 0 && memcmp(start, buffer_text(header), count) == 0;
+    free(start);
+    if (!is_ours) {
+        return error_set(error, ERROR_SETUP,
+                         "%s does not begin with this run's header: remove it, or choose another -o",
+                         output->path);
+    }
+    return append(output, buffer_text(header) + count, header->length - count, error);
+}
+
+bool output_load(struct output_file *output, struct error *error) {
+    memset(output->done, 0, (size_t)output->line_count / CHAR_BIT + 1);
+    output->row_count = 0;
+    output->failed_count = 0;
+    if (!complete_header(output, error)) {
+        return false;
+    }
+    struct row_cursor cursor = first_row(output);
+    for (bool failed; output_lacks(output, cursor.line) && row_cursor_judge(&cursor, &failed);) {
+        count_row(output, cursor.line, failed);
+        row_cursor_step(&cursor);
+    }
+    bool is_torn = cursor.text.length > 0 && row_cursor_is_torn(&cursor);
+    bool is_ours = cursor.text.length == 0 || is_torn;
+    if (!row_cursor_close(&cursor)) {
+        return cannot("read", output, error);
+    }
+    if (!is_ours) {
+        return error_set(error, ERROR_SETUP,
+                         "line %" PRId64
+                         " of %s is no row of this run: remove that line, or choose another -o",
+                         cursor.lines_passed + 1 + (output->csv != NULL), output->path);
+    }
+    return !is_torn || ftruncate(output->descriptor, cursor.offset) == 0 || cannot("write", output, error);
+}
+
+bool output_write(struct output_file *output, int64_t line, const struct buffer *row, bool failed,
+                  struct error *error) {
+    if (!append(output, row->data, row->length, error)) {
+        return false;
     }
     count_row(output, line, failed);
     return true;
@@ -156,34 +137,34 @@ bool output_sync(const struct output_file *output, struct error *error) {
 }
 
 static void copy_row(FILE *out, struct row_cursor *cursor) {
-    fwrite(cursor->text, 1, (size_t)cursor->length, out);
-    cursor_step(cursor);
+    fwrite(cursor->text.data, 1, cursor->text.length, out);
+    row_cursor_step(cursor);
 }
 
 static bool copy_answered(FILE *out, const struct output_file *output, int64_t last_line) {
-    struct row_cursor cursor = cursor_open(output, 0);
-    for (bool failed; cursor.length > 0;) {
-        if (cursor.line <= last_line && judge_row(&failed, &cursor) && failed) {
-            cursor_step(&cursor);
+    struct row_cursor cursor = first_row(output);
+    for (bool failed; cursor.text.length > 0;) {
+        if (cursor.line <= last_line && row_cursor_judge(&cursor, &failed) && failed) {
+            row_cursor_step(&cursor);
         } else {
             copy_row(out, &cursor);
         }
     }
-    return cursor_close(&cursor);
+    return row_cursor_close(&cursor);
 }
 
 /* The rows before `middle` are in order. Merging makes the run in order longer. */
 static bool copy_merged(FILE *out, const struct output_file *output, int64_t middle) {
-    struct row_cursor early = cursor_open(output, 0);
-    struct row_cursor late = cursor_open(output, middle);
-    while (early.length > 0 && early.offset < middle) {
-        copy_row(out, late.length > 0 && late.line < early.line ? &late : &early);
+    struct row_cursor early = first_row(output);
+    struct row_cursor late = row_cursor_open(output->path, output->csv, middle);
+    while (early.text.length > 0 && early.offset < middle) {
+        copy_row(out, late.text.length > 0 && late.line < early.line ? &late : &early);
     }
-    while (late.length > 0) {
+    while (late.text.length > 0) {
         copy_row(out, &late);
     }
-    bool read = cursor_close(&early);
-    return cursor_close(&late) && read;
+    bool read = row_cursor_close(&early);
+    return row_cursor_close(&late) && read;
 }
 
 static bool replace(struct output_file *output, bool (*copy)(FILE *, const struct output_file *, int64_t),
@@ -193,9 +174,12 @@ static bool replace(struct output_file *output, bool (*copy)(FILE *, const struc
     int descriptor = target ? mkostemp(draft, O_APPEND | O_CLOEXEC) : -1;
     FILE *out = descriptor >= 0 ? fopen(draft, "we") : NULL;
     struct stat old;
+    const struct buffer *header = header_of(output);
     bool replaced = out && fstat(output->descriptor, &old) == 0 && fchmod(descriptor, old.st_mode) == 0 &&
-                    flock(descriptor, LOCK_EX) == 0 && copy(out, output, bound) && fflush(out) == 0 &&
-                    !ferror(out) && fdatasync(descriptor) == 0 && rename(draft, target) == 0;
+                    flock(descriptor, LOCK_EX) == 0 &&
+                    fwrite(buffer_text(header), 1, header->length, out) == header->length &&
+                    copy(out, output, bound) && fflush(out) == 0 && !ferror(out) &&
+                    fdatasync(descriptor) == 0 && rename(draft, target) == 0;
     if (replaced) {
         close(output->descriptor);
         output->descriptor = descriptor;
@@ -221,12 +205,12 @@ bool output_drop_failed(struct output_file *output, int64_t last_line, struct er
 /* Each retry adds one run of rows that are in order among themselves, so few merges are needed. */
 bool output_sort(struct output_file *output, struct error *error) {
     for (;;) {
-        struct row_cursor cursor = cursor_open(output, 0);
-        for (int64_t previous = 0; cursor.line > previous; cursor_step(&cursor)) {
+        struct row_cursor cursor = first_row(output);
+        for (int64_t previous = 0; cursor.line > previous; row_cursor_step(&cursor)) {
             previous = cursor.line;
         }
         bool sorted = cursor.line == 0;
-        if (!cursor_close(&cursor)) {
+        if (!row_cursor_close(&cursor)) {
             return cannot("read", output, error);
         }
         if (sorted || !replace(output, copy_merged, cursor.offset, error)) {

@@ -5,9 +5,11 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "producer-tools/batch/csv_rows.h"
 
 struct output_file {
     const char *path;
+    const struct csv_rows *csv; /* NULL for JSON lines; set before output_load */
     int descriptor;
     bool is_new;
     int64_t line_count; /* of the input */
@@ -22,13 +24,13 @@ void output_close(struct output_file *output);
 
 int64_t output_size(const struct output_file *output);
 
-/* Reads the rows, and cuts off a last one that was not written whole. */
+/* Reads the rows, and cuts off a last one that was not written whole. An empty CSV file gets its header. */
 bool output_load(struct output_file *output, struct error *error);
 
 /* False for a line that the input does not have. */
 bool output_lacks(const struct output_file *output, int64_t line);
 
-/* `row` begins with `{"line":N,` and ends in a newline. */
+/* `row` begins with `{"line":N,`, or in CSV with N, and ends in a newline. */
 bool output_write(struct output_file *output, int64_t line, const struct buffer *row, bool failed,
                   struct error *error);
 

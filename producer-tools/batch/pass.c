@@ -25,11 +25,10 @@ struct pass {
     struct batch *batch;
     struct courier *courier;
     struct window window;
-    struct map recalled; /* the lines not reached yet whose jobs an earlier run published */
+    struct map recalled; /* by number, the jobs of lines not reached yet that an earlier run published */
     bool publishes;
     bool input_ended;
     int64_t taken_line; /* the furthest so far; the input is read again for jobs that are lost */
-    struct buffer members;
     struct meter meter;
     int64_t checkpoint_ms;
     bool is_dated;        /* that checkpoint knew the brokers' time */
@@ -37,51 +36,70 @@ struct pass {
     int64_t heard_ms;     /* when the latest record came; 0 once the silence since has been noted */
 };
 
-static bool adopt(void *context, int64_t line) {
+static bool adopt(void *context, int64_t number) {
     struct pass *pass = context;
-    bool lacking = output_lacks(&pass->batch->output, line);
+    bool lacking = output_lacks(&pass->batch->output, job_number_line(number));
     if (lacking) {
-        map_put(&pass->recalled, &line, sizeof line, pass);
+        map_put(&pass->recalled, &number, sizeof number, pass);
     }
     return lacking;
+}
+
+static void start_jobs(struct pass *pass, int64_t line, const struct line_jobs *jobs) {
+    for (size_t place = 0; place < jobs->count; place++) {
+        int64_t number = job_number(line, place);
+        if (map_remove(&pass->recalled, &number, sizeof number)) {
+            continue;
+        }
+        if (line <= pass->batch->state.sent_line) {
+            courier_presume(pass->courier, number);
+        } else if (pass->publishes) {
+            courier_publish(pass->courier, number, &jobs->members[place]);
+        }
+    }
 }
 
 static bool take_line(struct pass *pass, int64_t line, struct error *error) {
     struct batch *batch = pass->batch;
     pass->taken_line = line;
-    bool is_recalled = map_remove(&pass->recalled, &line, sizeof line);
-    bool was_sent = is_recalled || line <= batch->state.sent_line;
+    bool was_sent = map_get(&pass->recalled, &line, sizeof line) || line <= batch->state.sent_line;
     if (!output_lacks(&batch->output, line) || (!was_sent && !pass->publishes)) {
         return true;
     }
+    struct line_jobs jobs = {0};
     struct label label;
     struct error cause;
-    buffer_truncate(&pass->members, 0);
-    bool usable = input_compose(batch->input, &pass->members, &label, &cause);
-    int64_t since_ms = was_sent ? batch->state.since_ms : courier_since_ms(pass->courier);
-    struct flight *flight = window_add(&pass->window, label, since_ms);
-    if (!usable) {
+    bool usable = input_compose(batch->input, &jobs, &label, batch->state.name, &cause);
+    /* Of several jobs, a later one may have been sent though the first was not. */
+    int64_t since_ms =
+        was_sent || pass->recalled.count > 0 ? batch->state.since_ms : courier_since_ms(pass->courier);
+    struct flight *flight = window_add(&pass->window, label, usable ? jobs.count : 0, since_ms);
+    if (usable) {
+        start_jobs(pass, line, &jobs);
+    } else {
+        map_remove(&pass->recalled, &line, sizeof line);
         courier_forget(pass->courier, line);
-        return window_refuse(&pass->window, flight, &cause, error);
     }
-    if (!was_sent) {
-        courier_publish(pass->courier, line, &pass->members);
-    } else if (!is_recalled) {
-        courier_presume(pass->courier, line);
-    }
-    return true;
+    line_jobs_free(&jobs);
+    return usable || window_refuse(&pass->window, flight, &cause, error);
 }
 
 static void publish_if_lost(struct pass *pass, int64_t line) {
-    struct flight *flight = window_find(&pass->window, line);
-    if (flight && flight->is_lost) {
-        struct label label;
-        buffer_truncate(&pass->members, 0);
-        input_compose(pass->batch->input, &pass->members, &label, &(struct error){0});
-        label_free(&label);
-        courier_publish(pass->courier, line, &pass->members);
-        window_set_lost(&pass->window, flight, false);
+    struct flight *flight = map_get(&pass->window.unanswered, &line, sizeof line);
+    struct line_jobs jobs = {0};
+    for (size_t place = 0; flight && place < flight->job_count; place++) {
+        if (!flight->jobs[place].is_lost) {
+            continue;
+        }
+        if (jobs.count == 0) {
+            struct label label;
+            input_compose(pass->batch->input, &jobs, &label, pass->batch->state.name, &(struct error){0});
+            label_free(&label);
+        }
+        courier_publish(pass->courier, job_number(line, place), &jobs.members[place]);
+        window_set_lost(&pass->window, job_number(line, place), false);
     }
+    line_jobs_free(&jobs);
 }
 
 static bool has_failed_trial(const struct pass *pass) {
@@ -95,7 +113,7 @@ static bool wants_line(const struct pass *pass) {
     if (pass->publishes && pass->window.lost_count > 0) {
         return may_publish;
     }
-    bool has_room = (int64_t)pass->window.unanswered.count < size && pass->window.count < HELD_WINDOWS * size;
+    bool has_room = pass->window.running_count < size && pass->window.count < HELD_WINDOWS * size;
     bool has_sent = pass->recalled.count > 0 || pass->taken_line < pass->batch->state.sent_line;
     return !pass->input_ended && (has_sent || (may_publish && has_room));
 }
@@ -124,10 +142,9 @@ static bool take_lines(struct pass *pass, struct error *error) {
 
 static void take_losses(struct pass *pass) {
     int64_t count = 0;
-    for (int64_t line; courier_take_lost(pass->courier, &line);) {
-        struct flight *flight = window_find(&pass->window, line);
-        if (flight) {
-            window_set_lost(&pass->window, flight, true);
+    for (int64_t number; courier_take_lost(pass->courier, &number);) {
+        if (window_find(&pass->window, number)) {
+            window_set_lost(&pass->window, number, true);
             count++;
         }
     }
@@ -139,15 +156,15 @@ static void take_losses(struct pass *pass) {
 }
 
 static enum reader_result take_record(struct pass *pass, struct error *error) {
-    int64_t line;
+    int64_t number;
     struct stream_record record;
-    enum reader_result result = courier_next(pass->courier, &line, &record, error);
+    enum reader_result result = courier_next(pass->courier, &number, &record, error);
     if (result == READER_RECORD) {
         pass->heard_ms = clock_monotonic_ms();
-        result = window_take_record(&pass->window, line, &record, error) ? READER_RECORD : READER_FAILED;
+        result = window_take_record(&pass->window, number, &record, error) ? READER_RECORD : READER_FAILED;
         stream_record_free(&record);
-        if (!window_find(&pass->window, line)) {
-            courier_forget(pass->courier, line);
+        if (!window_find(&pass->window, number)) {
+            courier_forget(pass->courier, number);
         }
     }
     take_losses(pass);
@@ -192,11 +209,11 @@ static bool attend_to_time(struct pass *pass, struct error *error) {
     return (now_ms - pass->checkpoint_ms < CHECKPOINT_MS && !can_be_dated) || checkpoint(pass, error);
 }
 
-static void cancel_line(void *courier, const void *key, size_t size, void *value) {
+static void cancel_job(void *courier, const void *key, size_t size, void *value) {
     (void)value;
-    int64_t line;
-    memcpy(&line, key, size);
-    courier_cancel(courier, line);
+    int64_t number;
+    memcpy(&number, key, size);
+    courier_cancel(courier, number);
 }
 
 /* The intent is saved first, so that a later run does not take the cancelled jobs' last records for answers.
@@ -210,9 +227,11 @@ static bool cancel_unanswered(struct pass *pass, struct error *error) {
     }
     struct flight *flight;
     TAILQ_FOREACH (flight, &pass->window.flights, link) {
-        map_put(&pass->recalled, &flight->label.line, sizeof flight->label.line, pass);
+        for (size_t place = 0; place < flight->job_count; place++) {
+            adopt(pass, job_number(flight->label.line, place));
+        }
     }
-    map_each(&pass->recalled, cancel_line, pass->courier);
+    map_each(&pass->recalled, cancel_job, pass->courier);
     return courier_flush(pass->courier, REQUEST_MS, error) && state_renew(&batch->state, error);
 }
 
@@ -228,8 +247,9 @@ static bool leave_running(struct pass *pass, struct error *error) {
     meter_clear(&pass->meter);
     courier_flush(pass->courier, SILENCE_MS, error);
     checkpoint(pass, error);
-    console_note("interrupted with %" PRId64 " of %" PRId64 " rows written; %zu jobs stay queued or running",
-                 pass->batch->output.row_count, pass->meter.total, pass->window.unanswered.count);
+    console_note("interrupted with %" PRId64 " of %" PRId64 " rows written; %" PRId64
+                 " jobs stay queued or running",
+                 pass->batch->output.row_count, pass->meter.total, pass->window.running_count);
     console_note("the same command collects their answers and goes on; with --cancel it stops them");
     return error_set(error, ERROR_NONE, "interrupted");
 }
@@ -259,8 +279,13 @@ static bool work(struct pass *pass, const sigset_t *interrupts, struct error *er
 
 static bool begin(struct pass *pass, struct batch *batch, struct error *error) {
     pass->batch = batch;
-    pass->window = (struct window){&batch->output, batch->state.name, input_survey(batch->input)->is_openai,
-                                   batch->settings->ordered};
+    const struct row_style style = {
+        .run_name = batch->state.name,
+        .csv = batch->output.csv,
+        .is_openai = input_survey(batch->input)->is_openai,
+        .has_schema = batch->settings->has_schema,
+    };
+    pass->window = (struct window){&batch->output, style, batch->settings->ordered};
     window_start(&pass->window);
     input_rewind(batch->input);
     pass->courier = courier_new(batch->settings->kafka, batch->state.name, LINGER_MS,
@@ -273,7 +298,6 @@ static void finish(struct pass *pass) {
     courier_free(pass->courier);
     window_free(&pass->window);
     map_free(&pass->recalled, NULL);
-    buffer_free(&pass->members);
 }
 
 bool pass_run(struct batch *batch, struct error *error) {

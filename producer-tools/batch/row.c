@@ -4,25 +4,32 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "producer-tools/job_format.h"
 #include "protocol/json_text.h"
 
-/* Its code is NULL when the line has its answer. */
 struct failure {
+    enum row_kind kind;
     const char *code;
     const char *message;
+    const struct delta *partial; /* the choice that was cut off */
 };
 
-static struct failure failure_of(const struct result *result) {
-    const struct error *error = &result->reading.outcome.error;
+static struct failure failure_of(const struct label *label, struct rendering *answer) {
+    const struct error *error = &answer->outcome.error;
     if (error->code != ERROR_NONE) {
-        return (struct failure){error_code_name(error->code), error->message};
+        return (struct failure){ROW_ERROR, error_code_name(error->code), error->message};
     }
-    bool whole = result->reply.choice_count > 0;
-    for (size_t i = 0; i < result->reply.choice_count; i++) {
-        enum finish_reason finish = result->reply.choices[i].gathered.finish;
-        whole = whole && finish != FINISH_CANCELLED && finish != FINISH_NONE;
+    struct failure failure = {ROW_ANSWER};
+    for (size_t i = 0; i < answer->reply.choice_count; i++) {
+        const struct delta *choice = &answer->reply.choices[i].gathered;
+        if (choice->finish == FINISH_CANCELLED || choice->finish == FINISH_NONE) {
+            return (struct failure){ROW_ERROR, "cancelled", "the job was cancelled"};
+        }
+        if (choice->finish == FINISH_LENGTH && (label->has_format || choice->calls.count > 0)) {
+            failure = (struct failure){ROW_CUT_OFF, "cut_off", JOB_FORMAT_CUT_OFF, choice};
+        }
     }
-    return whole ? (struct failure){0} : (struct failure){"cancelled", "the job was cancelled"};
+    return failure;
 }
 
 static const char *or_null(const char *json) {
@@ -36,12 +43,37 @@ static void write_error(struct buffer *out, struct failure failure) {
     }
     buffer_format(out, ",\"error\":{\"code\":\"%s\"", failure.code);
     json_text_append_member(out, "message", failure.message);
+    if (failure.partial) {
+        buffer_append_text(out, ",\"partial\":{\"text\":");
+        json_text_append_string(out, buffer_text(&failure.partial->text), failure.partial->text.length);
+        delta_write_parts(out, failure.partial, false);
+        buffer_append_text(out, "}");
+    }
     buffer_append_text(out, "}");
 }
 
-static void write_choice(struct buffer *out, const struct delta *choice) {
+/* Fails for text that is no JSON, as that of an answer with calls. */
+static bool write_as_json(struct buffer *out, const struct buffer *text) {
+    struct buffer wrapped = {0};
+    buffer_append_text(&wrapped, "{\"text\":");
+    buffer_append(&wrapped, buffer_text(text), text->length);
+    buffer_append_text(&wrapped, "}");
+    struct excerpt object;
+    struct excerpt_cursor member = {.container = &object};
+    bool is_json = excerpt_scan_object(&object, wrapped.data, wrapped.length, &(struct error){0}) &&
+                   object.entries == 1 && excerpt_next(&member);
+    if (is_json) {
+        excerpt_append_compact(out, &member.value);
+    }
+    buffer_free(&wrapped);
+    return is_json;
+}
+
+static void write_choice(struct buffer *out, const struct row_style *style, const struct delta *choice) {
     buffer_append_text(out, "\"text\":");
-    json_text_append_string(out, buffer_text(&choice->text), choice->text.length);
+    if (!style->has_schema || !write_as_json(out, &choice->text)) {
+        json_text_append_string(out, buffer_text(&choice->text), choice->text.length);
+    }
     delta_write_parts(out, choice, false);
     json_text_append_member(out, "finish_reason", finish_reason_name(choice->finish));
     if (choice->logprobs.length > 0) {
@@ -49,66 +81,106 @@ static void write_choice(struct buffer *out, const struct delta *choice) {
     }
 }
 
-static void write_answer(struct buffer *out, const struct result *result) {
-    const struct reply *reply = &result->reply;
-    write_choice(out, &reply->choices[0].gathered);
+static void write_answer(struct buffer *out, const struct row_style *style, struct rendering *answer) {
+    const struct reply *reply = &answer->reply;
+    write_choice(out, style, &reply->choices[0].gathered);
     if (reply->choice_count > 1) {
         for (size_t i = 0; i < reply->choice_count; i++) {
             buffer_append_text(out, i == 0 ? ",\"choices\":[{" : "},{");
-            write_choice(out, &reply->choices[i].gathered);
+            write_choice(out, style, &reply->choices[i].gathered);
         }
         buffer_append_text(out, "}]");
     }
-    const struct usage *usage = &result->reading.outcome.usage;
+    const struct usage *usage = &answer->outcome.usage;
     buffer_format(out,
                   ",\"usage\":{\"prompt_tokens\":%" PRId64 ",\"completion_tokens\":%" PRId64
                   ",\"cached_tokens\":%" PRId64 "}",
                   usage->prompt_tokens, usage->completion_tokens, usage->cached_tokens);
-    reply_write_remarks(out, &result->reading.outcome);
+    reply_write_remarks(out, &answer->outcome);
 }
 
-static void write_plain(struct buffer *out, const struct label *label, const struct result *result,
-                        struct failure failure) {
+static void write_plain(struct buffer *out, const struct row_style *style, const struct label *label,
+                        struct rendering *answer, struct failure failure) {
     buffer_format(out, "\"id\":%s,", or_null(label->id));
     if (failure.code) {
         buffer_append_text(out, "\"text\":null,\"finish_reason\":\"error\",\"usage\":null");
     } else {
-        write_answer(out, result);
+        write_answer(out, style, answer);
     }
     write_error(out, failure);
     buffer_format(out, ",\"metadata\":%s", or_null(label->metadata));
 }
 
-static void write_openai(struct buffer *out, const struct label *label, const struct result *result,
-                         struct failure failure, const char *run_name) {
-    char *id = memory_format("%s-%" PRId64, run_name, label->line);
-    buffer_format(out, "\"id\":\"%s\",\"custom_id\":%s,\"response\":", id, or_null(label->id));
-    if (failure.code) {
-        buffer_append_text(out, "null");
+static void write_response(struct buffer *out, const char *id, const struct label *label,
+                           struct rendering *answer) {
+    buffer_format(out, ",\"response\":{\"status_code\":200,\"request_id\":\"%s\",\"body\":", id);
+    if (label->dialect) {
+        label->dialect->write_whole(out, answer);
     } else {
-        struct reply_head head = {
-            .kind = label->is_chat ? REPLY_CHAT : REPLY_COMPLETION,
-            .id = id,
-            .created_s = clock_unix_ms() / 1000,
-            .model = result->reading.model ? result->reading.model : "",
-        };
-        buffer_format(out, "{\"status_code\":200,\"request_id\":\"%s\",\"body\":", id);
-        reply_write(out, &result->reply, &head, &result->reading.outcome);
-        buffer_append_text(out, "}");
+        struct reply_head head = {label->is_chat ? REPLY_CHAT : REPLY_COMPLETION, id, clock_unix_ms() / 1000,
+                                  answer->head.model};
+        reply_write(out, &answer->reply, &head, &answer->outcome);
     }
-    write_error(out, failure);
+    buffer_append_text(out, "}");
+}
+
+static void write_json(struct buffer *out, const struct row_style *style, const struct label *label,
+                       struct rendering *answer, struct failure failure) {
+    char *id = style->is_openai ? memory_format("%s-%" PRId64, style->run_name, label->line) : NULL;
+    bool is_plain = !style->is_openai || style->csv;
+    buffer_format(out, "{\"line\":%" PRId64 ",", label->line);
+    if (is_plain) {
+        write_plain(out, style, label, answer, failure);
+    } else {
+        buffer_format(out, "\"id\":\"%s\",\"custom_id\":%s", id, or_null(label->id));
+    }
+    if (style->is_openai && failure.code) {
+        buffer_append_text(out, ",\"response\":null");
+    } else if (style->is_openai) {
+        write_response(out, id, label, answer);
+    }
+    if (!is_plain) {
+        write_error(out, failure);
+    }
+    if (label->kept) {
+        buffer_format(out, ",\"input\":%s", label->kept);
+    }
+    buffer_append_text(out, "}\n");
     free(id);
 }
 
-bool row_write(struct buffer *out, const struct label *label, const struct result *result, bool is_openai,
-               const char *run_name) {
-    struct failure failure = failure_of(result);
-    buffer_format(out, "{\"line\":%" PRId64 ",", label->line);
-    if (is_openai) {
-        write_openai(out, label, result, failure, run_name);
-    } else {
-        write_plain(out, label, result, failure);
+/* The answer borrows the name of the model. */
+static void gather(struct rendering *answer, const struct result *results, size_t count) {
+    answer->head.model = results[0].reading.model ? results[0].reading.model : "";
+    for (size_t place = 0; place < count && !answer->outcome.error.code; place++) {
+        const struct result *result = &results[place];
+        size_t first = answer->reply.choice_count;
+        for (size_t i = 0; i < result->reply.choice_count; i++) {
+            reply_add(&answer->reply, first + i, &result->reply.choices[i].gathered);
+        }
+        if (result->reply.choice_count == 0) {
+            reply_add(&answer->reply, first, &(struct delta){.finish = FINISH_CANCELLED});
+        }
+        rendering_add_outcome(answer, &result->reading.outcome);
+        answer->outcome.error = result->reading.outcome.error;
+        if (answer->outcome.error.code && count > 1) {
+            error_prefix(&answer->outcome.error, "prompt[%zu]", place);
+        }
     }
-    buffer_append_text(out, "}\n");
-    return failure.code;
+}
+
+enum row_kind row_write(struct buffer *out, const struct row_style *style, const struct label *label,
+                        const struct result *results, size_t count) {
+    struct rendering plain = {0};
+    struct rendering *answer = label->rendering ? label->rendering : &plain;
+    gather(answer, results, count);
+    struct failure failure = failure_of(label, answer);
+    struct buffer json = {0};
+    write_json(style->csv ? &json : out, style, label, answer, failure);
+    if (style->csv) {
+        csv_rows_write(out, style->csv, &json);
+    }
+    buffer_free(&json);
+    rendering_free(&plain);
+    return failure.kind;
 }

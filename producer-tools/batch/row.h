@@ -1,15 +1,30 @@
 /* The rows of the output. */
 #pragma once
 
+#include "producer-tools/batch/csv_rows.h"
 #include "producer-tools/batch/input.h"
 #include "protocol/reply.h"
 
-/* A line's answer, as far as it has come. */
+/* A job's answer, as far as it has come. */
 struct result {
     struct reading reading;
     struct reply reply;
 };
 
-/* Appends the row and its newline, and returns whether it is an error's. `run_name` is in OpenAI's ids. */
-bool row_write(struct buffer *out, const struct label *label, const struct result *result, bool is_openai,
-               const char *run_name);
+/* What all rows of a run have in common. */
+struct row_style {
+    const char *run_name;       /* it is in OpenAI's ids */
+    const struct csv_rows *csv; /* NULL for JSON lines */
+    bool is_openai;
+    bool has_schema; /* an answer is written as JSON, not as a string */
+};
+
+enum row_kind {
+    ROW_ANSWER,
+    ROW_CUT_OFF, /* an error too, though its job ran well */
+    ROW_ERROR,
+};
+
+/* Appends the row and its newline, from the results of the line's jobs. Once for a label. */
+enum row_kind row_write(struct buffer *out, const struct row_style *style, const struct label *label,
+                        const struct result *results, size_t count);

@@ -181,25 +181,44 @@ bool sheet_open(struct sheet *sheet, struct lines *lines, const json_t *wanted, 
     return check_header(sheet, wanted, error);
 }
 
-bool sheet_append_cell(struct buffer *out, const struct sheet *sheet, const char *column,
-                       struct error *error) {
-    size_t width = width_of(sheet->cells);
-    if (width > json_array_size(sheet->header)) {
-        return error_set(
-            error, ERROR_INVALID_REQUEST,
-            "the row has %zu cells and the header %zu: put quotes around text with the delimiter", width,
-            json_array_size(sheet->header));
-    }
+size_t sheet_width(const struct sheet *sheet) {
+    return MIN(MAX(width_of(sheet->header), width_of(sheet->cells)), json_array_size(sheet->header));
+}
+
+size_t sheet_find_column(const struct sheet *sheet, const char *column) {
     size_t index = 0;
     find_column(&index, sheet->header, column);
+    return index;
+}
+
+bool sheet_check_width(const struct sheet *sheet, struct error *error) {
+    size_t width = width_of(sheet->cells);
+    return width <= json_array_size(sheet->header) ||
+           error_set(error, ERROR_INVALID_REQUEST,
+                     "the row has %zu cells and the header %zu: put quotes around text with the delimiter",
+                     width, json_array_size(sheet->header));
+}
+
+bool sheet_check_cell(const struct sheet *sheet, size_t index, struct error *error) {
+    const char *column = json_string_value(json_array_get(sheet->header, index));
     const json_t *cell = json_array_get(sheet->cells, index);
+    if (index > 0 && !sheet_check_width(sheet, error)) {
+        return false;
+    }
     if (!cell) {
         return error_set(error, ERROR_INVALID_REQUEST, "the row ends before the column \"%s\"", column);
     }
-    if (!text_is_valid(json_string_value(cell), json_string_length(cell))) {
-        return error_set(error, ERROR_INVALID_REQUEST, "\"%s\" is not UTF-8: save the file as CSV UTF-8",
-                         column);
+    return text_is_valid(json_string_value(cell), json_string_length(cell)) ||
+           error_set(error, ERROR_INVALID_REQUEST, "\"%s\" is not UTF-8: save the file as CSV UTF-8", column);
+}
+
+bool sheet_append_cell(struct buffer *out, const struct sheet *sheet, const char *column,
+                       struct error *error) {
+    size_t index = sheet_find_column(sheet, column);
+    if (!sheet_check_cell(sheet, index, error)) {
+        return false;
     }
+    const json_t *cell = json_array_get(sheet->cells, index);
     buffer_append(out, json_string_value(cell), json_string_length(cell));
     return true;
 }

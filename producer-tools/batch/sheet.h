@@ -28,6 +28,19 @@ void sheet_rewind(struct sheet *sheet);
 /* Reads the next row that has any text. False at the end, or with a `fault`. */
 bool sheet_next(struct sheet *sheet);
 
+/* How many of the header's columns have a name, or a value in the latest row, or come before one that has. */
+size_t sheet_width(const struct sheet *sheet);
+
+/* The index of one of the wanted columns. */
+size_t sheet_find_column(const struct sheet *sheet, const char *column);
+
+/* Fails if the latest row has more cells than the header. */
+bool sheet_check_width(const struct sheet *sheet, struct error *error);
+
+/* Fails unless the latest row has text in this column. In a row with too many cells, only the first is known
+ * to be in its place. */
+bool sheet_check_cell(const struct sheet *sheet, size_t index, struct error *error);
+
 /* Appends the latest row's cell in one of the wanted columns. */
 bool sheet_append_cell(struct buffer *out, const struct sheet *sheet, const char *column,
                        struct error *error);

@@ -13,9 +13,21 @@ enum {
 
 static const char NAME_CHARACTERS[] = "abcdefghijklmnopqrstuvwxyz0123456789-";
 
-static void digest_options(char out[DIGEST_TEXT_SIZE], const struct batch_settings *settings) {
-    json_t *options = json_pack("[s?, s?, b, b, O]", settings->template, settings->id_column, settings->raw,
-                                settings->ordered, settings->fields);
+/* `max_tokens` stands in for the flag's value; 0 is none. */
+static void digest_options(char out[DIGEST_TEXT_SIZE], const struct batch_settings *settings,
+                           int64_t max_tokens) {
+    json_t *fields = json_copy(settings->fields);
+    json_object_del(fields, "max_tokens");
+    if (max_tokens > 0) {
+        json_object_set_new(fields, "max_tokens", json_integer(max_tokens));
+    }
+    json_t *options = json_pack("[s?, s?, b, b, o]", settings->template, settings->id_column, settings->raw,
+                                settings->ordered, fields);
+    /* Without these, the digest is the first release's. */
+    if (settings->keep || settings->keep_all || settings->has_schema) {
+        json_array_append_new(
+            options, json_pack("[O?, b, b]", settings->keep, settings->keep_all, settings->has_schema));
+    }
     char *text = json_dumps(options, JSON_COMPACT | JSON_SORT_KEYS);
     struct digester *digester = digester_new();
     digester_add(digester, text, strlen(text));
@@ -42,12 +54,16 @@ static bool continue_from(struct batch_state *state, json_t *saved, const struct
     }
     if (strcmp(input, state->input) != 0) {
         return error_set(error, ERROR_SETUP, "%s has changed, or is not the input that %s was begun with",
-                         settings->input, settings->output);
+                         settings->input_name, settings->output);
     }
-    if (strcmp(options, state->options) != 0) {
-        return error_set(error, ERROR_SETUP,
-                         "%s was begun with other job fields, --template, --id-column, --raw or --ordered",
-                         settings->output);
+    /* The remedy for answers that were cut off is a retry with more tokens. */
+    char retried[DIGEST_TEXT_SIZE];
+    digest_options(retried, settings, json_integer_value(json_object_get(saved, "max_tokens")));
+    if (strcmp(options, state->options) != 0 && !(settings->retry_failed && strcmp(options, retried) == 0)) {
+        return error_set(
+            error, ERROR_SETUP,
+            "%s was begun with other job fields, --template, --id-column, --keep, --raw or --ordered",
+            settings->output);
     }
     snprintf(state->name, sizeof state->name, "%s", name);
     state->since_ms = since_ms;
@@ -55,15 +71,20 @@ static bool continue_from(struct batch_state *state, json_t *saved, const struct
     const json_t *partition = json_object_get(saved, "reply_partition");
     state->reply_partition = json_is_integer(partition) ? (int32_t)json_integer_value(partition) : -1;
     state->sent_line = json_integer_value(json_object_get(saved, "sent_line"));
+    state->is_csv &= json_is_true(json_object_get(saved, "csv"));
     state->is_cancelling = json_is_true(json_object_get(saved, "cancelling"));
     return true;
 }
 
 bool state_open(struct batch_state *state, const struct batch_settings *settings,
                 const struct input_survey *survey, const struct output_file *output, struct error *error) {
-    *state = (struct batch_state){.path = memory_format("%s.progress", settings->output)};
+    *state = (struct batch_state){
+        .path = memory_format("%s.progress", settings->output),
+        .max_tokens = json_integer_value(json_object_get(settings->fields, "max_tokens")),
+        .is_csv = settings->delimiter != 0,
+    };
     digest_format(state->input, &survey->digest);
-    digest_options(state->options, settings);
+    digest_options(state->options, settings, state->max_tokens);
     bool has_state = file_exists(state->path);
     if (output->is_new || (!has_state && output_size(output) == 0)) {
         return state_renew(state, error);
@@ -86,10 +107,11 @@ bool state_open(struct batch_state *state, const struct batch_settings *settings
 }
 
 bool state_save(const struct batch_state *state, struct error *error) {
-    json_t *saved = json_pack("{s:i, s:s, s:s, s:s, s:I, s:I, s:i, s:b}", "version", STATE_VERSION, "input",
-                              state->input, "options", state->options, "name", state->name, "since_ms",
-                              (json_int_t)state->since_ms, "sent_line", (json_int_t)state->sent_line,
-                              "reply_partition", state->reply_partition, "cancelling", state->is_cancelling);
+    json_t *saved = json_pack(
+        "{s:i, s:s, s:s, s:s, s:I, s:I, s:i, s:b, s:I, s:b}", "version", STATE_VERSION, "input", state->input,
+        "options", state->options, "name", state->name, "since_ms", (json_int_t)state->since_ms, "sent_line",
+        (json_int_t)state->sent_line, "reply_partition", state->reply_partition, "cancelling",
+        state->is_cancelling, "max_tokens", (json_int_t)state->max_tokens, "csv", state->is_csv);
     char *draft = memory_format("%s.new", state->path);
     FILE *file = fopen(draft, "we");
     bool written = file && json_dumpf(saved, file, 0) == 0 && fflush(file) == 0 &&

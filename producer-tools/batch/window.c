@@ -10,19 +10,23 @@ void window_start(struct window *window) {
     window->trials_left = has_answers ? 0 : TRIAL_LINES;
 }
 
-static void drop_result(struct flight *flight) {
-    if (flight->result) {
-        reply_free(&flight->result->reply);
-        reading_free(&flight->result->reading);
-        free(flight->result);
-        flight->result = NULL;
+static void clear_result(struct result *result) {
+    reply_free(&result->reply);
+    reading_free(&result->reading);
+}
+
+static void drop_results(struct flight *flight) {
+    for (size_t i = 0; flight->results && i < flight->job_count; i++) {
+        clear_result(&flight->results[i]);
     }
+    free(flight->results);
+    flight->results = NULL;
 }
 
 static void drop(struct window *window, struct flight *flight) {
     TAILQ_REMOVE(&window->flights, flight, link);
     window->count--;
-    drop_result(flight);
+    drop_results(flight);
     label_free(&flight->label);
     buffer_free(&flight->row);
     free(flight);
@@ -37,8 +41,10 @@ void window_free(struct window *window) {
     buffer_free(&window->first_failure);
 }
 
-struct flight *window_add(struct window *window, struct label label, int64_t since_ms) {
-    struct flight *flight = memory_new(1, sizeof *flight);
+struct flight *window_add(struct window *window, struct label label, size_t job_count, int64_t since_ms) {
+    struct flight *flight = memory_new(1, sizeof *flight + job_count * sizeof *flight->jobs);
+    flight->job_count = flight->running_count = job_count;
+    window->running_count += (int64_t)job_count;
     flight->label = label;
     flight->since_ms = since_ms;
     flight->on_trial = window->trials_left > 0;
@@ -49,15 +55,27 @@ struct flight *window_add(struct window *window, struct label label, int64_t sin
     return flight;
 }
 
-struct flight *window_find(const struct window *window, int64_t line) {
+static struct flight *find_flight(const struct window *window, int64_t number) {
+    int64_t line = job_number_line(number);
     return map_get(&window->unanswered, &line, sizeof line);
 }
 
-void window_set_lost(struct window *window, struct flight *flight, bool is_lost) {
-    window->lost_count += is_lost - flight->is_lost;
-    flight->is_lost = is_lost;
-    if (is_lost) {
-        drop_result(flight);
+struct flight_job *window_find(const struct window *window, int64_t number) {
+    struct flight *flight = find_flight(window, number);
+    size_t place = job_number_place(number);
+    return flight && place < flight->job_count && !flight->jobs[place].has_ended ? &flight->jobs[place]
+                                                                                 : NULL;
+}
+
+void window_set_lost(struct window *window, int64_t number, bool is_lost) {
+    struct flight *flight = find_flight(window, number);
+    size_t place = job_number_place(number);
+    struct flight_job *job = &flight->jobs[place];
+    window->lost_count += is_lost - job->is_lost;
+    job->is_lost = is_lost;
+    if (is_lost && flight->results) {
+        clear_result(&flight->results[place]);
+        job->origin[0] = '\0';
     }
 }
 
@@ -85,13 +103,13 @@ bool window_write_ended(struct window *window, struct error *error) {
     return write_from_first(window, true, error);
 }
 
-static bool end(struct window *window, struct flight *flight, const struct result *result,
+static bool end(struct window *window, struct flight *flight, const struct result *results, size_t count,
                 struct error *error) {
-    flight->failed = row_write(&flight->row, &flight->label, result, window->is_openai, window->run_name);
-    drop_result(flight);
-    window_set_lost(window, flight, false);
+    enum row_kind kind = row_write(&flight->row, &window->style, &flight->label, results, count);
+    flight->failed = kind != ROW_ANSWER;
+    drop_results(flight);
     map_remove(&window->unanswered, &flight->label.line, sizeof flight->label.line);
-    if (flight->on_trial && flight->failed && window->failed_trials++ == 0) {
+    if (flight->on_trial && kind == ROW_ERROR && window->failed_trials++ == 0) {
         buffer_append(&window->first_failure, flight->row.data, flight->row.length - 1);
     }
     return window->ordered ? write_from_first(window, false, error) : write_and_drop(window, flight, error);
@@ -99,27 +117,35 @@ static bool end(struct window *window, struct flight *flight, const struct resul
 
 bool window_refuse(struct window *window, struct flight *flight, const struct error *cause,
                    struct error *error) {
-    return end(window, flight, &(struct result){.reading.outcome.error = *cause}, error);
+    return end(window, flight, &(struct result){.reading.outcome.error = *cause}, 1, error);
 }
 
-bool window_take_record(struct window *window, int64_t line, const struct stream_record *record,
+bool window_take_record(struct window *window, int64_t number, const struct stream_record *record,
                         struct error *error) {
-    struct flight *flight = window_find(window, line);
-    if (!flight || (flight->broken_origin[0] && strcmp(record->origin, flight->broken_origin) == 0)) {
+    struct flight_job *job = window_find(window, number);
+    if (!job || (job->broken_origin[0] && strcmp(record->origin, job->broken_origin) == 0)) {
         return true;
     }
-    if (!flight->result) {
-        flight->result = memory_new(1, sizeof *flight->result);
-        snprintf(flight->origin, sizeof flight->origin, "%s", record->origin);
+    struct flight *flight = find_flight(window, number);
+    if (!flight->results) {
+        flight->results = memory_new(flight->job_count, sizeof *flight->results);
     }
-    struct result *result = flight->result;
-    bool ended = strcmp(record->origin, flight->origin) == 0 &&
-                 reply_add_record(&result->reply, &result->reading, record->root);
+    if (!job->origin[0]) {
+        snprintf(job->origin, sizeof job->origin, "%s", record->origin);
+    }
+    struct result *result = &flight->results[job_number_place(number)];
+    if (strcmp(record->origin, job->origin) != 0 ||
+        !reply_add_record(&result->reply, &result->reading, record->root)) {
+        return true;
+    }
     /* The first part of an answer may have gone with its topic, so such a job gets one more run. */
-    if (ended && result->reading.rule.gap_count > 0 && !flight->broken_origin[0]) {
-        memcpy(flight->broken_origin, flight->origin, ORIGIN_SIZE);
-        window_set_lost(window, flight, true);
+    if (result->reading.rule.gap_count > 0 && !job->broken_origin[0]) {
+        memcpy(job->broken_origin, job->origin, ORIGIN_SIZE);
+        window_set_lost(window, number, true);
         return true;
     }
-    return !ended || end(window, flight, result, error);
+    window_set_lost(window, number, false);
+    job->has_ended = true;
+    window->running_count--;
+    return --flight->running_count > 0 || end(window, flight, flight->results, flight->job_count, error);
 }

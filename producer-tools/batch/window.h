@@ -11,28 +11,35 @@ enum {
     TRIAL_LINES = 100 /* a run whose first so many lines all fail is stopped */
 };
 
+struct flight_job {
+    bool has_ended;
+    bool is_lost;                    /* it is to be published again */
+    char broken_origin[ORIGIN_SIZE]; /* of a stream that had a gap */
+    char origin[ORIGIN_SIZE];        /* of the stream that is taken, should a job have been published twice */
+};
+
 struct flight {
     TAILQ_ENTRY(flight) link;
     struct label label;
     int64_t since_ms; /* its timestamp in Kafka is not before this; 0 while the brokers' time is unknown */
     bool on_trial;
-    bool is_lost;                    /* it is to be published again */
-    char broken_origin[ORIGIN_SIZE]; /* of a stream that had a gap */
-    char origin[ORIGIN_SIZE];        /* of the stream that is taken, should a job have been published twice */
-    struct result *result;           /* NULL before its first record and after its last */
-    struct buffer row;               /* once it has ended */
+    struct buffer row; /* once it has ended */
     bool failed;
+    struct result *results; /* [job_count]; NULL before its first record and after its last */
+    size_t running_count;
+    size_t job_count;
+    struct flight_job jobs[];
 };
 
 struct window {
     struct output_file *output;
-    const char *run_name;
-    bool is_openai;
+    struct row_style style;
     bool ordered;
 
     TAILQ_HEAD(, flight) flights; /* in the input's order */
     struct map unanswered;        /* by line */
     int64_t count;
+    int64_t running_count; /* of jobs, as is the next */
     int64_t lost_count;
     int trials_left;
     int failed_trials;
@@ -44,18 +51,19 @@ void window_start(struct window *window);
 void window_free(struct window *window);
 
 /* Takes the label over. */
-struct flight *window_add(struct window *window, struct label label, int64_t since_ms);
+struct flight *window_add(struct window *window, struct label label, size_t job_count, int64_t since_ms);
 
-/* NULL unless the line waits for its answer. */
-struct flight *window_find(const struct window *window, int64_t line);
+/* NULL unless the job of this number waits for its answer. */
+struct flight_job *window_find(const struct window *window, int64_t number);
 
-/* A lost flight drops what has come of its stream. */
-void window_set_lost(struct window *window, struct flight *flight, bool is_lost);
+/* For such a job. A lost one drops what has come of its stream. */
+void window_set_lost(struct window *window, int64_t number, bool is_lost);
 
-/* Each writes the rows that are then due, and fails only if that does. */
+/* Each writes the rows that are then due, and fails only if that does. The first is for a flight of no jobs.
+ */
 bool window_refuse(struct window *window, struct flight *flight, const struct error *cause,
                    struct error *error);
-bool window_take_record(struct window *window, int64_t line, const struct stream_record *record,
+bool window_take_record(struct window *window, int64_t number, const struct stream_record *record,
                         struct error *error);
 
 /* Writes the rows that wait for an earlier one. */
