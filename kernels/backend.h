@@ -229,7 +229,7 @@ struct backend_ops {
      * It is quickest with matrices in the order that they were borrowed in. */
     bool (*pack_borrowed)(struct backend *backend, struct weight *matrix);
     /* Before `reserve`: from now on, products with `matrix` add these terms for the rows of `adapter`, which
-     * is from 1 to MAX_ADAPTERS. Their outputs do not overlap. Not for WEIGHT_HEADS or an expert. */
+     * is from 1 to MAX_ADAPTERS. Their outputs may overlap. Not for WEIGHT_HEADS or an expert. */
     bool (*load_adapter)(struct backend *backend, struct weight *matrix, int adapter,
                          const struct low_rank *terms, int term_count, struct error *error);
     /* Called once, before any activation or pool is made. */

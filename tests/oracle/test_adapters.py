@@ -20,6 +20,7 @@ PATTERNS = {
     "rank_pattern": {r"layers\.[01]\.self_attn\.v_proj": 12, "v_proj": 2, "proj": 5},
     "alpha_pattern": {"q_proj": 3, "^model.layers.2.mlp.up_proj": 12.5},
 }
+SAVED = {"target_modules": ["q_proj"], "modules_to_save": ["embed_tokens", "lm_head"]}
 HEAD = {"r": 2, "lora_alpha": 4, "target_modules": ["lm_head"]}
 
 
@@ -28,14 +29,16 @@ def load_base(folder, kind=AutoModelForCausalLM, **settings):
 
 
 @torch.no_grad()
-def save_adapter(base, folder, settings, safe=True):
+def save_adapter(base, folder, settings, safe=True, **options):
     """With terms about half as large as the weights."""
     torch.manual_seed(sum(folder.name.encode()))
     model = get_peft_model(base, LoraConfig(**settings))
     for name, values in model.named_parameters():
         if "lora_B" in name:
             values.normal_(0, 0.3 / values.shape[1] ** 0.5)
-    model.save_pretrained(folder, safe_serialization=safe)
+        elif "modules_to_save" in name:
+            values += torch.randn_like(values) * (values.std() / 2 + (0.2 if values.dim() == 1 else 0))
+    model.save_pretrained(folder, safe_serialization=safe, **options)
 
 
 def load_adapters(base, folders):
@@ -132,6 +135,74 @@ def test_merging(build, tmp_path, monkeypatch, combination, adapters):
     assert run_tool(build, base, "--action=fingerprint", *options, tokens=TOKENS) != fingerprint
 
 
+def expectation_of(base, folder):
+    return expectations(load_adapters(base, [folder]), [folder.name])[0]
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "lists"),
+    [
+        ("llama", {"hidden_size": 552, "num_hidden_layers": 1}, [["embed_tokens", "lm_head", "up_proj"]]),
+        ("gemma3_text", {}, [["embed_tokens"], ["lm_head"], ["embed_tokens", "lm_head"]]),
+    ],
+)
+def test_named_adapters_bring_whole_modules(build, tmp_path, family, settings, lists):
+    """One model is wider than a term's largest rank. The other ties its head and scales its embeddings."""
+    base = tmp_path / "base"
+    save_tiny(base, family, **settings)
+    folders = [tmp_path / f"adapter{i}" for i in range(len(lists))]
+    for folder, modules in zip(folders, lists, strict=True):
+        save_adapter(
+            load_base(base),
+            folder,
+            SAVED | {"modules_to_save": modules},
+            save_embedding_layers=len(modules) == 1,
+        )
+    expected = [expectation_of(base, folder) for folder in folders]
+    options = [f"--lora-modules={folder.name}={folder}" for folder in folders]
+    for device in DEVICES:
+        numbers = range(len(folders) + 1)
+        without, *adapted = our_batch(
+            build, base, TOKENS, *options, adapters=numbers, chunks=[24, 7], device=device
+        )
+        for ours, expectation in zip(adapted, expected, strict=True):
+            assert_matches(ours, expectation, without)
+        assert torch.equal(our_logits(build, base, TOKENS, device=device), without)
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        (
+            "gpt2",
+            {
+                "target_modules": ["c_attn"],
+                "modules_to_save": ["wte", "c_fc", "ln_1", "ln_f"],
+                "fan_in_fan_out": True,
+            },
+        ),
+        ("gemma3_text", SAVED | {"modules_to_save": ["embed_tokens", "norm"], "ensure_weight_tying": True}),
+    ],
+)
+def test_a_merged_adapter_brings_norms_and_biases_too(build, tmp_path, family, settings):
+    base, adapter = tmp_path / "base", tmp_path / "adapters/only"
+    save_tiny(base, family)
+    save_adapter(load_base(base), adapter, settings)
+    ours = our_logits(build, base, TOKENS, f"--adapters-dir={adapter.parent}")
+    assert_matches(ours, expectation_of(base, adapter), our_logits(build, base, TOKENS))
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_unchanged_embeddings_change_nothing(build, tmp_path, tied):
+    base = tmp_path / "base"
+    save_tiny(base, tie_word_embeddings=tied)
+    logits = []
+    for saved in (False, True):
+        save_adapter(load_base(base), tmp_path / "adapter", EVERYTHING, save_embedding_layers=saved)
+        logits += our_batch(build, base, TOKENS, f"--lora-modules=a={tmp_path / 'adapter'}", adapters=[1])
+    assert torch.equal(*logits)
+
+
 def test_an_adapter_on_a_quantized_model(build, tmp_path):
     plain, packed, adapter = (tmp_path / name for name in ("plain", "packed", "adapter"))
     save_tiny(plain)
@@ -164,12 +235,19 @@ def test_a_reward_adapter_brings_its_score_head(build, tmp_path):
 def test_what_peft_saves_and_cannot_be_applied(build, tmp_path):
     base, adapter = tmp_path / "base", tmp_path / "adapter"
     save_tiny(base, attention_bias=True)
+    resized = load_base(base)
+    resized.resize_token_embeddings(resized.config.vocab_size + 8, mean_resizing=False)
     retrained = load_base(base)
     retrained.lm_head.weight.data[5, 5] += 0.01
     for model, settings, words in [
         (load_base(base), EVERYTHING | {"use_dora": True}, "use_dora true"),
         (load_base(base), EVERYTHING | {"bias": "lora_only"}, "a trained bias"),
-        (load_base(base), EVERYTHING | {"modules_to_save": ["lm_head"]}, "modules_to_save"),
+        (
+            load_base(base),
+            SAVED | {"modules_to_save": ["norm"]},
+            "norm.weight is a trained norm.*--adapters-dir",
+        ),
+        (resized, SAVED, "lm_head.weight does not have the shape of the model's, as after adding tokens"),
         (load_base(base), {"target_modules": ["embed_tokens"]}, "embed_tokens"),
         (retrained, HEAD, "differs from the model's"),
         (load_base(base, num_hidden_layers=4), EVERYTHING, "it changes layers.3"),

@@ -117,12 +117,25 @@ static void finish_layer(struct forward *forward, struct step *step, int index,
     }
 }
 
+static void add_embedding_change(const struct forward *forward, struct step *step,
+                                 const struct embedding_change *change, float scale) {
+    const struct backend_ops *ops = forward->ops;
+    const struct row_state *rows = &forward->all_rows;
+    ops->embed(step, rows->branch, &(struct embedding){change->table, scale});
+    ops->norm(step, rows->normed, rows->branch,
+              &(struct norm){change->scale, NULL, EMBEDDING_CHANGE_EPSILON});
+    ops->matmul(step, rows->residual, rows->normed, change->mask, NULL, EPILOGUE_ADD);
+}
+
 static void begin(const struct forward *forward, struct step *step) {
     const struct model_config *config = forward->config;
     const struct weights *weights = forward->weights;
     float scale = config->family->scales_embeddings ? sqrtf((float)config->hidden_size) : 1;
     forward->ops->embed(step, forward->all_rows.residual,
                         &(struct embedding){weights->embeddings, scale, weights->positions});
+    for (int i = 0; i < weights->embedding_changes.count; i++) {
+        add_embedding_change(forward, step, &weights->embedding_changes.items[i], scale);
+    }
     for (int use = 0; use < ROTARY_USE_COUNT && forward->angles[use]; use++) {
         forward->ops->angles(step, forward->angles[use], weights->frequencies[use],
                              config->rotaries[use].magnitude);

@@ -42,11 +42,12 @@ static bool make_row_state(struct forward *forward, struct backend *backend, enu
                            struct error *error) {
     const struct model_config *config = forward->config;
     struct row_state *rows = extent == EXTENT_ROWS ? &forward->all_rows : &forward->output_rows;
+    bool has_branch = config->family->names->after_mlp_norm || forward->weights->embedding_changes.count > 0;
     const struct wanted list[] = {
         {&rows->residual, config->hidden_size, PRECISION_F32},
         {&rows->attended, model_config_attended_size(config), PRECISION_OPERAND},
         {&rows->normed, config->hidden_size, PRECISION_OPERAND},
-        {&rows->branch, config->family->names->after_mlp_norm ? config->hidden_size : 0, PRECISION_F32},
+        {&rows->branch, has_branch ? config->hidden_size : 0, PRECISION_F32},
         {&rows->activated, has_dense_layer(config) ? config->intermediate_size : 0, PRECISION_OPERAND},
         {&rows->shared, config->shared_expert_size, PRECISION_OPERAND},
         {&rows->scores, config->gating.experts, PRECISION_F32},

@@ -16,7 +16,8 @@ static bool read_vector(const struct loader *loader, struct host_matrix *vector,
                         enum weight_role role, struct error *error) {
     const struct stored_tensor *stored = source->tensors[LINEAR_WEIGHT];
     vector->tensor = tensor_dense(stored->data, DTYPE_F32, 1, source->shape.outputs);
-    if (!stored_float_dtype(&vector->tensor.dtype, stored, error)) {
+    if (!stored_float_dtype(&vector->tensor.dtype, stored, error) ||
+        !adapters_change_vector(loader->plan->adapters, vector, source, error)) {
         return false;
     }
     if (role == ROLE_NORM_SCALE && loader->config->family->norms_add_one) {
@@ -69,6 +70,13 @@ static bool attach_adapters(const struct loader *loader, const struct planned_we
                                     rows, count, error);
     free(rows);
     return attached;
+}
+
+static bool attach_embeddings(const struct loader *loader, const struct planned_weight *item,
+                              struct error *error) {
+    const struct linear table = weight_plan_embeddings(item);
+    return adapters_attach_embeddings(loader->plan->adapters, loader->placement.backend,
+                                      loader->plan->embedding_changes, &table, error);
 }
 
 static struct backend *backend_for(const struct loader *loader, const struct recipe *recipe) {
@@ -134,7 +142,9 @@ static bool load_item(struct loader *loader, struct planned_weight *item, struct
         ROLE_TRAITS[recipe->role].adaptable || (recipe->role == ROLE_EMBEDDINGS && loader->plan->ties_head);
     loaded = loaded &&
              (recipe->role != ROLE_EXPERT || check_expert_type(loader, recipe, &sources[0].tensor, error)) &&
-             load_parts(loader, item, sources, error) && (!adaptable || attach_adapters(loader, item, error));
+             load_parts(loader, item, sources, error) &&
+             (!adaptable || attach_adapters(loader, item, error)) &&
+             (recipe->role != ROLE_EMBEDDINGS || attach_embeddings(loader, item, error));
     for (int i = 0; i < recipe->source_count; i++) {
         host_matrix_free(&sources[i]);
     }

@@ -143,7 +143,8 @@ static bool take_source(const struct planner *planner, struct planned_weight *it
     const struct recipe *recipe = &item->recipe;
     const struct source *source = &recipe->sources[index];
     if (recipe->kind == WEIGHT_VECTOR) {
-        return weight_plan_use(item, index, shards_take(plan->shards, source->name), error);
+        return weight_plan_use(item, index, shards_take(plan->shards, source->name), error) &&
+               adapters_claim_saved(plan->adapters, &item->sources[index], error);
     }
     if (item > plan->items && strcmp(item[-1].recipe.sources[0].name, source->name) == 0) {
         item->sources[index] = item[-1].sources[0];
@@ -156,11 +157,26 @@ static bool take_source(const struct planner *planner, struct planned_weight *it
             adapters_claim(plan->adapters, &item->sources[index], error));
 }
 
+struct linear weight_plan_embeddings(const struct planned_weight *item) {
+    struct linear table = item->sources[0];
+    memcpy(table.name, item->recipe.sources[0].name, sizeof table.name);
+    return table;
+}
+
+static bool take_embeddings(const struct planner *planner, struct planned_weight *item, struct error *error) {
+    if (!(planner->config->tied_embeddings ? take_tied(planner, item, error)
+                                           : take_source(planner, item, 0, error))) {
+        return false;
+    }
+    const struct linear table = weight_plan_embeddings(item);
+    return adapters_claim_saved(planner->plan->adapters, &table, error);
+}
+
 static bool plan_recipe(void *context, const struct recipe *recipe, struct error *error) {
     const struct planner *planner = context;
     struct planned_weight *item = weight_plan_add(planner->plan, recipe);
-    if (recipe->role == ROLE_EMBEDDINGS && planner->config->tied_embeddings) {
-        return take_tied(planner, item, error);
+    if (recipe->role == ROLE_EMBEDDINGS) {
+        return take_embeddings(planner, item, error);
     }
     if (recipe->role == ROLE_EXPERT && planner->naming.experts->stacked) {
         return slice_stack(planner, item, error);
@@ -211,6 +227,10 @@ bool weight_plan_make(struct weight_plan *plan, struct weights *weights, const c
     if (!score_head_plan(plan, weights, directory, config, settings->task, error)) {
         return error_prefix(error, "%s", directory);
     }
+    if (plan->scores) {
+        adapters_pass_over(plan->adapters, HEAD);
+    }
+    plan->embedding_changes = &weights->embedding_changes;
     struct planner planner = {plan, config};
     find_names(&planner);
     if (!recipes_visit(weights, config, &planner.naming, plan_recipe, &planner, error) ||

@@ -20,6 +20,9 @@ struct planned_weight {
     struct weight_digests digests;
 };
 
+/* The item's table of embeddings under its own name, even where it is the head too. */
+struct linear weight_plan_embeddings(const struct planned_weight *item);
+
 struct weight_plan {
     struct planned_weight *items; /* the largest come first */
     size_t count;
@@ -29,6 +32,7 @@ struct weight_plan {
     struct shards *shards;
     struct shards *value_head; /* or NULL */
     struct adapters *adapters;
+    struct embedding_changes *embedding_changes; /* their destination */
 };
 
 /* Fails if a tensor is missing, misshapen or left over, or if an adapter does not fit. Fills a zeroed `plan`

@@ -40,8 +40,26 @@ struct layer {
     struct weight **expert_downs;
 };
 
+/* So large that a norm only divides by its root. */
+#define EMBEDDING_CHANGE_EPSILON 0x1p40F
+
+/* An adapter's trained embeddings. Only products tell the rows of adapters apart, so every row looks its
+ * token up in `table`, a norm that changes nothing makes that an operand, and a product keeps the adapter's
+ * rows. */
+struct embedding_change {
+    struct weight *table; /* [vocabulary, hidden] what they differ by from the model's */
+    struct weight *scale; /* the root of EMBEDDING_CHANGE_EPSILON */
+    struct weight *mask;  /* [hidden, hidden] zeros, to which the adapter adds the identity */
+};
+
+struct embedding_changes {
+    struct embedding_change items[MAX_ADAPTERS];
+    int count;
+};
+
 struct weights {
     struct weight *embeddings;
+    struct embedding_changes embedding_changes;
     struct weight *positions;
     struct affine final_norm;
     struct affine head; /* the embeddings, when they are tied */

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "model/quantized/linear.h"
+#include "model/weights.h"
 
 enum combination {
     COMBINATION_SVD,
@@ -59,6 +60,13 @@ const struct adapter_list *adapters_list(const struct adapters *adapters);
  */
 bool adapters_claim(struct adapters *adapters, const struct linear *linear, struct error *error);
 
+/* The same for what an adapter can change only by saving it whole: the embeddings, or a vector, which has one
+ * input and its tensor's name. */
+bool adapters_claim_saved(struct adapters *adapters, const struct linear *linear, struct error *error);
+
+/* Lets adapters save a module that the model has no use for. */
+void adapters_pass_over(struct adapters *adapters, const char *module);
+
 /* Fails if an adapter changes a layer that was not claimed. */
 bool adapters_check_claimed(const struct adapters *adapters, struct error *error);
 
@@ -72,6 +80,14 @@ struct adapted_rows {
 /* Gives `weight`, whose rows are `parts` one after another, every adapter's terms for them. */
 bool adapters_attach(const struct adapters *adapters, struct backend *backend, struct weight *weight,
                      const struct adapted_rows *parts, int part_count, struct error *error);
+
+bool adapters_attach_embeddings(const struct adapters *adapters, struct backend *backend,
+                                struct embedding_changes *changes, const struct linear *table,
+                                struct error *error);
+
+/* Gives a claimed vector the merged adapter's values. */
+bool adapters_change_vector(const struct adapters *adapters, struct host_matrix *vector,
+                            const struct linear *linear, struct error *error);
 
 /* The folder of the last adapter that was merged, where a value head may be; or NULL. */
 const char *adapters_last_directory(const struct adapters *adapters);

@@ -16,37 +16,13 @@ static const struct lora *saved_adapter(const struct adapters *adapters, int ind
     return index - named < adapters->source_count ? &adapters->sources[index - named] : NULL;
 }
 
-/* Training may have held the model in bf16 or f16, whatever its files have. */
-static bool are_equal_in_16_bits(const struct tensor *left, const struct tensor *right) {
-    int columns = left->columns;
-    float *left_row = memory_new(2 * (size_t)columns, sizeof *left_row);
-    float *right_row = left_row + columns;
-    bool equal = true;
-    for (int row = 0; equal && row < left->rows; row++) {
-        tensor_read_row(left_row, left, row);
-        tensor_read_row(right_row, right, row);
-        for (int i = 0; i < columns; i++) {
-            equal = equal && fabsf(left_row[i] - right_row[i]) <= fabsf(left_row[i]) * 0x1p-8F + 0x1p-24F;
-        }
-    }
-    free(left_row);
-    return equal;
-}
-
-static bool check_base_copy(const struct stored_tensor *saved, const struct linear *linear,
+static bool check_base_copy(const struct stored_tensor *tensor, const struct linear *linear,
                             struct error *error) {
-    const int shape[] = {linear->shape.outputs, linear->shape.inputs};
-    struct tensor copy = tensor_dense(saved->data, DTYPE_F32, shape[0], shape[1]);
-    struct host_matrix base = {0};
-    bool is_copy =
-        stored_tensor_check_shape(saved, shape, 2, error) && stored_float_dtype(&copy.dtype, saved, error) &&
-        linear_convert(&base, linear, LINEAR_PLAIN, error) &&
-        (are_equal_in_16_bits(&base.tensor, &copy) ||
-         error_set(error, ERROR_SETUP, "tensor %.200s differs from the model's" USE_ITS_BASE, saved->name));
-    host_matrix_free(&base);
-    stored_release(saved);
-    linear_release(linear);
-    return is_copy;
+    struct saved_tensor copy = {.tensor = tensor};
+    return saved_compare(NULL, &copy, linear, error) &&
+           (!copy.is_changed ||
+            error_set(error, ERROR_SETUP, "tensor %.200s differs from the model's" USE_ITS_BASE,
+                      tensor->name));
 }
 
 static bool claim_layer(struct lora_layer *layer, const struct linear *linear, struct error *error) {
@@ -67,7 +43,13 @@ bool adapters_claim(struct adapters *adapters, const struct linear *linear, stru
             return error_prefix(error, "the adapter %s does not fit", lora->directory);
         }
     }
-    return true;
+    return adapters_claim_saved(adapters, linear, error);
+}
+
+static bool refuse_unclaimed(const char *directory, const char *key, struct error *error) {
+    return error_set(error, ERROR_SETUP,
+                     "the adapter %s does not fit: it changes %.200s, which this model lacks or cannot adapt",
+                     directory, key);
 }
 
 bool adapters_check_claimed(const struct adapters *adapters, struct error *error) {
@@ -75,36 +57,99 @@ bool adapters_check_claimed(const struct adapters *adapters, struct error *error
     for (int i = 0; (lora = saved_adapter(adapters, i)); i++) {
         for (size_t j = 0; j < lora->layer_count; j++) {
             if (!lora->layers[j].is_claimed) {
-                return error_set(error, ERROR_SETUP,
-                                 "the adapter %s does not fit: it changes %.200s, which this model lacks or "
-                                 "cannot adapt",
-                                 lora->directory, lora->layers[j].key);
+                return refuse_unclaimed(lora->directory, lora->layers[j].key, error);
+            }
+        }
+    }
+    for (lora = adapters->served; lora < adapters->served + adapters->list.count; lora++) {
+        for (size_t j = 0; j < lora->saved_count; j++) {
+            if (!lora->saved[j].is_claimed) {
+                return refuse_unclaimed(lora->saved[j].directory, lora->saved[j].key, error);
             }
         }
     }
     return true;
 }
 
-/* The term owns its factors. They are padded with ranks of zeros, and `b` has the scale in it. */
-static struct low_rank make_term(const struct lora_layer *layer, const struct adapted_rows *rows,
-                                 int first_output) {
+/* One adapter's terms for one weight, and the memory that they point into. A zeroed one is empty. */
+struct terms {
+    struct low_rank *items;
+    size_t count;
+    size_t capacity;
+    float **owned;
+    size_t owned_count;
+    size_t owned_capacity;
+};
+
+static float *own(struct terms *terms, float *values) {
+    terms->owned = memory_grow(terms->owned, &terms->owned_capacity, terms->owned_count + 1, sizeof values);
+    return terms->owned[terms->owned_count++] = values;
+}
+
+static void add_term(struct terms *terms, struct low_rank term) {
+    terms->items = memory_grow(terms->items, &terms->capacity, terms->count + 1, sizeof term);
+    terms->items[terms->count++] = term;
+}
+
+static void terms_free(struct terms *terms) {
+    while (terms->owned_count > 0) {
+        free(terms->owned[--terms->owned_count]);
+    }
+    free(terms->owned);
+    free(terms->items);
+}
+
+/* The factors are padded with ranks of zeros, and `b` has the scale in it. */
+static void add_factors(struct terms *terms, const struct lora_layer *layer, const struct adapted_rows *rows,
+                        int first_output) {
     int rank = roundup(layer->rank, TERM_UNIT);
-    float *a = memory_new((size_t)rank * layer->inputs, sizeof *a);
-    float *b = memory_new((size_t)rows->row_count * rank, sizeof *b);
+    float *a = own(terms, memory_new((size_t)rank * layer->inputs, sizeof *a));
+    float *b = own(terms, memory_new((size_t)rows->row_count * rank, sizeof *b));
     memcpy(a, layer->a, sizeof *a * layer->rank * layer->inputs);
     for (size_t row = 0; row < (size_t)rows->row_count; row++) {
         for (int r = 0; r < layer->rank; r++) {
             b[row * rank + r] = (float)(layer->scale * layer->b[(rows->first_row + row) * layer->rank + r]);
         }
     }
-    return (struct low_rank){first_output, tensor_dense(a, DTYPE_F32, rank, layer->inputs),
-                             tensor_dense(b, DTYPE_F32, rows->row_count, rank)};
+    add_term(terms, (struct low_rank){first_output, tensor_dense(a, DTYPE_F32, rank, layer->inputs),
+                                      tensor_dense(b, DTYPE_F32, rows->row_count, rank)});
 }
 
-/* `terms` has room for one for each part. Returns how many it made. */
-static int make_terms(struct low_rank *terms, const struct lora *lora, const struct adapted_rows *parts,
-                      int part_count) {
-    int term_count = 0;
+static struct tensor make_identity(struct terms *terms, int size) {
+    float *values = own(terms, memory_new((size_t)size * size, sizeof *values));
+    for (size_t i = 0; i < (size_t)size; i++) {
+        values[i * size + i] = 1;
+    }
+    return tensor_dense(values, DTYPE_F32, size, size);
+}
+
+/* Any f32 matrix is a sum of terms, each of which picks some of the inputs. */
+static void add_matrix(struct terms *terms, struct tensor matrix, int first_output) {
+    const struct tensor identity = make_identity(terms, matrix.columns);
+    for (int first = 0; first < matrix.columns; first += MAX_RANK_OF_ADAPTER) {
+        struct tensor b = matrix;
+        b.data = (const float *)matrix.data + first;
+        b.columns = MIN(matrix.columns - first, MAX_RANK_OF_ADAPTER);
+        add_term(terms, (struct low_rank){first_output, tensor_slice_rows(&identity, first, b.columns), b});
+    }
+}
+
+static bool add_difference(struct terms *terms, const struct lora *lora, const struct adapted_rows *rows,
+                           int first_output, struct error *error) {
+    float *difference = NULL;
+    bool found = saved_difference(&difference, lora, rows->linear, error);
+    if (own(terms, difference)) {
+        size_t inputs = rows->linear->shape.inputs;
+        add_matrix(
+            terms,
+            tensor_dense(difference + rows->first_row * inputs, DTYPE_F32, rows->row_count, (int)inputs),
+            first_output);
+    }
+    return found;
+}
+
+static bool make_terms(struct terms *terms, const struct lora *lora, const struct adapted_rows *parts,
+                       int part_count, struct error *error) {
     int first_output = 0;
     for (int i = 0; i < part_count;) {
         /* Neighbouring rows of a fused module make one term, so that `a` is multiplied once. */
@@ -115,25 +160,68 @@ static int make_terms(struct low_rank *terms, const struct lora *lora, const str
         }
         const struct lora_layer *layer = lora_find(lora, rows.linear->name);
         if (layer) {
-            terms[term_count++] = make_term(layer, &rows, first_output);
+            add_factors(terms, layer, &rows, first_output);
+        }
+        if (!add_difference(terms, lora, &rows, first_output, error)) {
+            return false;
         }
         first_output += rows.row_count;
     }
-    return term_count;
+    return true;
+}
+
+static bool load_terms(struct backend *backend, struct weight *weight, int adapter, const struct terms *terms,
+                       struct error *error) {
+    return terms->count == 0 ||
+           backend->ops->load_adapter(backend, weight, adapter, terms->items, (int)terms->count, error);
 }
 
 bool adapters_attach(const struct adapters *adapters, struct backend *backend, struct weight *weight,
                      const struct adapted_rows *parts, int part_count, struct error *error) {
-    struct low_rank *terms = memory_new(part_count, sizeof *terms);
     bool attached = true;
     for (int i = 0; attached && i < adapters->list.count; i++) {
-        int count = make_terms(terms, &adapters->served[i], parts, part_count);
-        attached = count == 0 || backend->ops->load_adapter(backend, weight, i + 1, terms, count, error);
-        for (int j = 0; j < count; j++) {
-            free((void *)terms[j].a.data);
-            free((void *)terms[j].b.data);
-        }
+        struct terms terms = {0};
+        attached = make_terms(&terms, &adapters->served[i], parts, part_count, error) &&
+                   load_terms(backend, weight, i + 1, &terms, error);
+        terms_free(&terms);
     }
-    free(terms);
+    return attached;
+}
+
+static struct weight *load_floats(struct backend *backend, enum weight_kind kind, const float *values,
+                                  int rows, int columns, struct error *error) {
+    const struct tensor tensor = tensor_dense(values, DTYPE_F32, rows, columns);
+    return backend->ops->load_weight(backend, kind, &tensor, 1, error);
+}
+
+static bool load_embedding_change(struct embedding_change *change, struct backend *backend, int adapter,
+                                  const float *difference, struct linear_shape shape, struct error *error) {
+    int width = shape.inputs;
+    struct terms terms = {0};
+    const float *zeros = own(&terms, memory_new((size_t)width * width, sizeof *zeros));
+    float *scales = own(&terms, memory_new(width, sizeof *scales));
+    for (int i = 0; i < width; i++) {
+        scales[i] = sqrtf(EMBEDDING_CHANGE_EPSILON);
+    }
+    add_matrix(&terms, make_identity(&terms, width), 0);
+    change->table = load_floats(backend, WEIGHT_MATRIX, difference, shape.outputs, width, error);
+    change->scale = change->table ? load_floats(backend, WEIGHT_VECTOR, scales, 1, width, error) : NULL;
+    change->mask = change->scale ? load_floats(backend, WEIGHT_MATRIX, zeros, width, width, error) : NULL;
+    bool loaded = change->mask && load_terms(backend, change->mask, adapter, &terms, error);
+    terms_free(&terms);
+    return loaded;
+}
+
+bool adapters_attach_embeddings(const struct adapters *adapters, struct backend *backend,
+                                struct embedding_changes *changes, const struct linear *table,
+                                struct error *error) {
+    bool attached = true;
+    for (int i = 0; attached && i < adapters->list.count; i++) {
+        float *difference = NULL;
+        attached = saved_difference(&difference, &adapters->served[i], table, error) &&
+                   (!difference || load_embedding_change(&changes->items[changes->count++], backend, i + 1,
+                                                         difference, table->shape, error));
+        free(difference);
+    }
     return attached;
 }

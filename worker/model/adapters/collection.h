@@ -3,6 +3,7 @@
 
 #include "model/adapters/adapters.h"
 #include "model/adapters/lora.h"
+#include "model/adapters/lora_config.h"
 
 enum {
     TERM_UNIT = 8 /* a low_rank's rank is a multiple of it */
@@ -16,3 +17,12 @@ struct adapters {
     double weights[MAX_ADAPTERS];      /* of the sources */
     int source_count;
 };
+
+/* Sets `saved->is_changed`, by the model's layer or vector. Unless `sums` is NULL, adds to it [outputs,
+ * inputs] what the tensor differs by, times its weight. */
+bool saved_compare(float *sums, struct saved_tensor *saved, const struct linear *linear, struct error *error);
+
+/* What an adapter's saved tensors add to a claimed layer or vector: [outputs, inputs], or NULL for nothing.
+ * The caller frees it, on failure too. */
+bool saved_difference(float **difference, const struct lora *lora, const struct linear *linear,
+                      struct error *error);

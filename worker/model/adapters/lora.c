@@ -46,6 +46,11 @@ void lora_sort(struct lora *lora) {
     qsort(lora->layers, lora->layer_count, sizeof *lora->layers, compare_layers);
 }
 
+void lora_add_saved(struct lora *lora, struct saved_tensor saved) {
+    lora->saved = memory_grow(lora->saved, &lora->saved_capacity, lora->saved_count + 1, sizeof saved);
+    lora->saved[lora->saved_count++] = saved;
+}
+
 struct digest lora_digest(const struct lora *lora) {
     struct digester *digester = digester_new();
     for (size_t i = 0; i < lora->layer_count; i++) {
@@ -54,6 +59,11 @@ struct digest lora_digest(const struct lora *lora) {
         digester_add_field(digester, "scale", &layer->scale, sizeof layer->scale);
         digester_add_field(digester, "a", layer->a, sizeof *layer->a * layer->rank * layer->inputs);
         digester_add_field(digester, "b", layer->b, sizeof *layer->b * layer->outputs * layer->rank);
+    }
+    for (const struct saved_tensor *saved = lora->saved; saved < lora->saved + lora->saved_count; saved++) {
+        digester_add_field(digester, "saved", saved->key, strlen(saved->key));
+        digester_add_field(digester, "weight", &saved->weight, sizeof saved->weight);
+        stored_tensor_digest(digester, NULL, saved->tensor);
     }
     if (lora->score_head) {
         stored_tensor_digest(digester, NULL, lora->score_head);
@@ -70,6 +80,7 @@ void lora_free(struct lora *lora) {
         free(lora->layers[i].b);
     }
     free(lora->layers);
+    free(lora->saved);
     free(lora->directory);
     if (lora->shards) {
         shards_close(lora->shards);

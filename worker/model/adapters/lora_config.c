@@ -10,8 +10,6 @@
 #include "kernels/backend.h"
 #include "model/setting.h"
 
-#define MERGE_IT "merge this adapter into the model with PEFT, and serve the result"
-
 enum {
     PEFT_DEFAULT = 8 /* for both r and lora_alpha */
 };
@@ -42,6 +40,7 @@ static const char *const UNDERSTOOD_KEYS[] = {
     "base_model_name_or_path",
     "bias",
     "corda_config",
+    "ensure_weight_tying",
     "eva_config",
     "exclude_modules",
     "fan_in_fan_out",
@@ -72,9 +71,6 @@ static const char *const UNDERSTOOD_KEYS[] = {
 /* The others, such as PiSSA, change the base model's weights. */
 static const char *const PLAIN_INITIALIZATIONS[] = {"gaussian", "eva", "orthogonal", NULL};
 
-/* PEFT lists all of them for every adapter that classifies. */
-static const char *const HEADS[] = {"score", "classifier", "pre_classifier", NULL};
-
 /* `list` has shell patterns. */
 static bool is_among(const char *text, const char *const *list) {
     while (text && *list && fnmatch(*list, text, 0) != 0) {
@@ -87,14 +83,6 @@ static bool is_switched_off(const json_t *value) {
     bool is_container = json_is_array(value) || json_is_object(value);
     return json_is_null(value) || json_is_false(value) ||
            (is_container && json_array_size(value) + json_object_size(value) == 0);
-}
-
-static bool check_saved_modules(const json_t *modules, struct error *error) {
-    bool only_heads = !modules || json_is_array(modules);
-    for (size_t i = 0; i < json_array_size(modules); i++) {
-        only_heads = only_heads && is_among(json_string_value(json_array_get(modules, i)), HEADS);
-    }
-    return only_heads || setting_refuse("modules_to_save", modules, MERGE_IT, error);
 }
 
 static bool check_variant(json_t *settings, struct error *error) {
@@ -114,7 +102,7 @@ static bool check_variant(json_t *settings, struct error *error) {
             return setting_refuse(key, value, MERGE_IT, error);
         }
     }
-    return check_saved_modules(setting_get(settings, "modules_to_save"), error);
+    return true;
 }
 
 /* Each leaves `*out` as it is when the key is absent. */

@@ -6,6 +6,7 @@
 #include "base/error.h"
 
 #define LORA_CONFIG_FILE "adapter_config.json"
+#define MERGE_IT "merge this adapter into the model with PEFT, and serve the result"
 
 struct lora_config;
 

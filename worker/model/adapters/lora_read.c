@@ -18,7 +18,7 @@ static const struct {
     {".lora_embedding_", "an adapter on the embeddings"},
     {".experts.", "an adapter on the experts"},
     {".lora_magnitude_vector", "a part of DoRA"},
-    {".bias", "a trained bias"},
+    {".bias", "a trained bias"}, /* unless its whole module is saved */
 };
 
 static bool check_supported(const char *name, struct error *error) {
@@ -31,17 +31,22 @@ static bool check_supported(const char *name, struct error *error) {
     return true;
 }
 
-/* The module that a tensor belongs to, for the caller to free; NULL if it is no part of a layer. */
-static char *module_of(const char *name) {
-    static const char *const members[] = {".lora_A.weight", ".lora_B.weight", ".base_layer.weight"};
+/* What follows a module's name, where it has factors and where it is saved whole. With save_embedding_layers,
+ * PEFT repeats the latter under the names that its wrapper has for it and for the model's own. */
+static const char *const LAYER_MEMBERS[] = {"lora_A.weight", "lora_B.weight", "base_layer.weight", NULL};
+static const char *const SAVED_MEMBERS[] = {"modules_to_save.weight", "original_module.weight", "weight",
+                                            "bias", NULL};
+
+/* The module that a tensor is one of the members of, for the caller to free; or NULL. */
+static char *module_of(const char *name, const char *const *members) {
     if (strncmp(name, PEFT_PREFIX, strlen(PEFT_PREFIX)) != 0) {
         return NULL;
     }
     const char *module = name + strlen(PEFT_PREFIX);
-    for (size_t i = 0; i < COUNT_OF(members); i++) {
-        const char *member = strstr(module, members[i]);
-        if (member && strcmp(member, members[i]) == 0) {
-            return memory_copy(module, member - module);
+    for (; *members; members++) {
+        ptrdiff_t length = (ptrdiff_t)strlen(module) - (ptrdiff_t)strlen(*members) - 1;
+        if (length > 0 && module[length] == '.' && strcmp(module + length + 1, *members) == 0) {
+            return memory_copy(module, length);
         }
     }
     return NULL;
@@ -91,6 +96,30 @@ static bool read_layer(struct lora *lora, const struct lora_config *config, cons
     return read_factor(layer->a, a, error) && read_factor(layer->b, b, error);
 }
 
+static void add_saved(struct lora *lora, const struct stored_tensor *tensor) {
+    if (tensor) {
+        const char *key = lora_key(tensor->name + strlen(PEFT_PREFIX));
+        lora_add_saved(lora, (struct saved_tensor){
+                                 .key = key, .tensor = tensor, .directory = lora->directory, .weight = 1});
+    }
+}
+
+/* False unless the tensor is part of a module that is saved whole. */
+static bool take_saved_module(struct lora *lora, const char *name) {
+    bool is_wrapped = strstr(name, ".lora_") || strstr(name, ".base_layer.");
+    char *module = is_wrapped ? NULL : module_of(name, SAVED_MEMBERS);
+    const struct stored_tensor *weight = module ? take_member(lora, module, "weight") : NULL;
+    if (weight) {
+        add_saved(lora, weight);
+        add_saved(lora, take_member(lora, module, "bias"));
+        for (const char *const *member = SAVED_MEMBERS; *member; member++) {
+            take_member(lora, module, *member);
+        }
+    }
+    free(module);
+    return weight;
+}
+
 static bool read_layers(struct lora *lora, const struct lora_config *config, const struct family *family,
                         struct error *error) {
     lora->score_head = take_member(lora, "score", "weight");
@@ -100,10 +129,13 @@ static bool read_layers(struct lora *lora, const struct lora_config *config, con
             shards_take(lora->shards, name);
             continue;
         }
+        if (take_saved_module(lora, name)) {
+            continue;
+        }
         if (!check_supported(name, error)) {
             return false;
         }
-        char *module = module_of(name);
+        char *module = module_of(name, LAYER_MEMBERS);
         read = module ? read_layer(lora, config, module, error)
                       : error_set(error, ERROR_SETUP, "tensor %.200s has no place in a LoRA adapter", name);
         free(module);

@@ -139,6 +139,11 @@ bool lora_merge(struct lora *merged, const struct lora *sources, const double *w
         }
         merged->score_head = merged->score_head ? merged->score_head : sources[i].score_head;
         merged->largest_rank = MAX(merged->largest_rank, sources[i].largest_rank);
+        for (size_t j = 0; j < sources[i].saved_count; j++) {
+            struct saved_tensor saved = sources[i].saved[j];
+            saved.weight = weights[i];
+            lora_add_saved(merged, saved);
+        }
     }
     struct merger merger = {merged, sources, weights, count};
     bool is_merged = true;
