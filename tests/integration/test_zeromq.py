@@ -12,6 +12,7 @@ from support.worker import Worker, flags
 
 PROMPTS = [random_tokens(130, seed) for seed in range(2)]
 TOPIC = "kv@pod@smol"
+SALT = "sel de Guérande\0"
 
 
 class Event(msgspec.Struct, tag=True, forbid_unknown_fields=True):
@@ -26,6 +27,7 @@ class BlockStored(Event):
     lora_id: int | None
     medium: str
     lora_name: str | None
+    extra_keys: list[tuple[str] | None] | None = None
 
 
 class BlockRemoved(Event):
@@ -84,8 +86,8 @@ def test_a_router_that_listens_gets_what_kafka_gets_and_can_replay_it(stack, new
         return ready
 
     wait_until(is_ready, "the worker")
-    for prompt in PROMPTS:
-        stack.client.run(greedy(1, prompt))
+    stack.client.run(greedy(1, PROMPTS[0], cache_salt=SALT))
+    stack.client.run(greedy(1, PROMPTS[1]))
 
     dealer = new_socket(zmq.DEALER)
     dealer.connect(worker.wait_for_log(r"--kv-events-replay is at (tcp://127.0.0.1:\d+)")[1])
@@ -104,6 +106,8 @@ def test_a_router_that_listens_gets_what_kafka_gets_and_can_replay_it(stack, new
     stored = [event for event in events if isinstance(event, BlockStored)]
     assert [token for event in stored for token in event.token_ids] == PROMPTS[0][:128] + PROMPTS[1][:128]
     assert {(event.block_size, event.medium) for event in stored} == {(16, "CPU")}
+    assert stored[0].extra_keys == [(SALT,)] + [None] * (len(stored[0].block_hashes) - 1)
+    assert not any(event.extra_keys for event in stored[1:])
     assert any(isinstance(event, BlockRemoved) for event in events)
 
     assert worker.stop() == 0
@@ -112,6 +116,7 @@ def test_a_router_that_listens_gets_what_kafka_gets_and_can_replay_it(stack, new
     assert live[-len(batches) : -1] == batches[1:]
     assert events_of(live[-1:]) == [AllBlocksCleared()]
 
+    assert "sel de" not in str(stack.client.kv_events())
     in_kafka = changes(event for record in stack.client.kv_events() for event in record["events"])
     assert changes(msgspec.to_builtins(events)) == [(kind, int(hash, 16)) for kind, hash in in_kafka]
 

@@ -39,6 +39,14 @@ void buffer_format(struct buffer *buffer, const char *format, ...) {
     va_end(arguments);
 }
 
+struct buffer buffer_copy(const struct buffer *buffer) {
+    struct buffer copy = {0};
+    if (buffer->length > 0) {
+        buffer_append(&copy, buffer->data, buffer->length);
+    }
+    return copy;
+}
+
 void buffer_truncate(struct buffer *buffer, size_t length) {
     if (length < buffer->length) {
         buffer->length = length;

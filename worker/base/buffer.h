@@ -16,6 +16,9 @@ void buffer_format(struct buffer *buffer, const char *format, ...) __attribute__
 void buffer_vformat(struct buffer *buffer, const char *format, va_list arguments)
     __attribute__((format(printf, 2, 0)));
 
+/* That of an empty buffer takes no memory. */
+struct buffer buffer_copy(const struct buffer *buffer);
+
 /* Adds `length` bytes for the caller to fill, and returns where they are. */
 char *buffer_extend(struct buffer *buffer, size_t length);
 

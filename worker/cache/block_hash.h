@@ -18,6 +18,7 @@ struct block_hashes {
     struct digest *items; /* [count] to be freed; never NULL once computed */
     int count;
     const char *adapter; /* its name, for events; borrowed from the model, or NULL */
+    struct buffer salt;  /* for events too; borrowed from the job */
 };
 
 struct block_hashes block_hashes_compute(const struct digest *root, const char *adapter,

@@ -15,6 +15,7 @@ struct block {
     struct digest hash;         /* if cached */
     const struct block *parent; /* if cached; NULL for the first of a chain */
     const char *adapter;        /* if cached */
+    struct buffer salt;         /* if cached, and the first of a chain */
 };
 
 TAILQ_HEAD(block_list, block);
@@ -49,6 +50,9 @@ struct block_pool *block_pool_new(int block_count, int block_size, cache_listene
 }
 
 void block_pool_free(struct block_pool *pool) {
+    for (int i = 0; i < pool->used_count; i++) {
+        buffer_free(&pool->blocks[i].salt);
+    }
     map_free(&pool->index, NULL);
     host_tier_free(pool->host);
     free(pool->tokens);
@@ -111,7 +115,8 @@ static void announce_stored(const struct block_pool *pool, enum cache_tier tier,
                                 .tier = tier,
                                 .hash = block->hash,
                                 .tokens = tokens,
-                                .adapter = block->adapter};
+                                .adapter = block->adapter,
+                                .salt = block->salt};
     if (block->parent) {
         event.has_parent = true;
         event.parent = block->parent->hash;
@@ -147,6 +152,7 @@ static struct block *evict(struct block_pool *pool) {
     TAILQ_REMOVE(&pool->evictable, block, link);
     map_remove(&pool->index, &block->hash, sizeof block->hash);
     block->cached = false;
+    buffer_free(&block->salt);
     announce_removed(pool, CACHE_TIER_DEVICE, &block->hash);
     return block;
 }
@@ -194,14 +200,17 @@ void block_pool_release(struct block_pool *pool, int32_t block) {
 }
 
 bool block_pool_publish(struct block_pool *pool, int32_t block, int32_t parent, const struct digest *hash,
-                        const int32_t *tokens, const char *adapter) {
+                        const int32_t *tokens, const struct chain_names *names) {
     if (find_cached(pool, hash)) {
         return false;
     }
     struct block *published = &pool->blocks[block];
     published->cached = true;
     published->hash = *hash;
-    published->adapter = adapter;
+    published->adapter = names->adapter;
+    if (parent == NO_BLOCK) {
+        published->salt = buffer_copy(&names->salt);
+    }
     published->parent = parent == NO_BLOCK ? NULL : &pool->blocks[parent];
     map_put(&pool->index, hash, sizeof *hash, published);
     if (pool->host) {
@@ -218,7 +227,7 @@ bool block_pool_publish(struct block_pool *pool, int32_t block, int32_t parent, 
 }
 
 int32_t block_pool_restore(struct block_pool *pool, int32_t parent, const struct digest *hash,
-                           const int32_t *tokens, const char *adapter) {
+                           const int32_t *tokens, const struct chain_names *names) {
     int slot = find_slot(pool, hash);
     if (slot == NO_SLOT || block_pool_available(pool) == 0) {
         return NO_BLOCK;
@@ -231,7 +240,7 @@ int32_t block_pool_restore(struct block_pool *pool, int32_t parent, const struct
         return NO_BLOCK;
     }
     pool->copier.to_device(pool->copier.context, slot, block);
-    block_pool_publish(pool, block, parent, hash, tokens, adapter);
+    block_pool_publish(pool, block, parent, hash, tokens, names);
     return block;
 }
 

@@ -34,6 +34,12 @@ enum residence {
     RESIDENCE_COUNT
 };
 
+/* What events say of a sequence's blocks, besides their tokens. */
+struct chain_names {
+    const char *adapter; /* borrowed from the model, or NULL */
+    struct buffer salt;
+};
+
 struct block_pool;
 
 /* `listener` hears of each change to the cached set as it happens. */
@@ -66,14 +72,14 @@ int32_t block_pool_share(struct block_pool *pool, const struct digest *hash);
 /* Brings a block that only the host tier has back to the device, and holds it. The other arguments are as for
  * block_pool_publish. NO_BLOCK if the tier lacks it, or no block is available. */
 int32_t block_pool_restore(struct block_pool *pool, int32_t parent, const struct digest *hash,
-                           const int32_t *tokens, const char *adapter);
+                           const int32_t *tokens, const struct chain_names *names);
 
 void block_pool_release(struct block_pool *pool, int32_t block);
 
 /* Caches a block that was taken and filled, as a child of the cached block `parent`, or of NO_BLOCK.
- * False, with no change, if another block has that hash. `tokens` and `adapter` are for its events. */
+ * False, with no change, if another block has that hash. `tokens` and `names` are for its events. */
 bool block_pool_publish(struct block_pool *pool, int32_t block, int32_t parent, const struct digest *hash,
-                        const int32_t *tokens, const char *adapter);
+                        const int32_t *tokens, const struct chain_names *names);
 
 /* Checks every invariant, given how many hold each block: `holders` is [block count]. */
 bool block_pool_check(const struct block_pool *pool, const int *holders, struct error *error);

@@ -7,7 +7,7 @@
 struct block_table block_table_for(const struct block_hashes *hashes) {
     return (struct block_table){
         .root = hashes->root,
-        .adapter = hashes->adapter,
+        .names = {.adapter = hashes->adapter, .salt = buffer_copy(&hashes->salt)},
         .hashes = memory_copy(hashes->items, hashes->count * sizeof *hashes->items),
         .hash_count = hashes->count,
         .hash_capacity = hashes->count,
@@ -59,7 +59,7 @@ int block_table_adopt(struct block_table *table, struct block_pool *pool, const 
         int32_t block = block_pool_share(pool, hash);
         if (block == NO_BLOCK) {
             block = block_pool_restore(pool, parent_of(table, index), hash, tokens + index * block_size,
-                                       table->adapter);
+                                       &table->names);
         }
         if (block == NO_BLOCK) {
             break;
@@ -94,7 +94,7 @@ void block_table_publish(struct block_table *table, struct block_pool *pool, con
         int32_t parent = parent_of(table, index);
         const struct digest *hash = hash_at(table, index, tokens, block_size);
         if (!block_pool_publish(pool, table->blocks[index], parent, hash, tokens + index * block_size,
-                                table->adapter)) {
+                                &table->names)) {
             break;
         }
         table->cached_count++;
@@ -112,4 +112,5 @@ void block_table_free(struct block_table *table) {
     assert(table->count == 0);
     free(table->blocks);
     free(table->hashes);
+    buffer_free(&table->names.salt);
 }

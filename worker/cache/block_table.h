@@ -12,9 +12,9 @@
 #include "cache/block_pool.h"
 
 struct block_table {
-    struct digest root;  /* from block_hash_root */
-    const char *adapter; /* as in struct block_hashes */
-    int32_t *blocks;     /* [count] */
+    struct digest root;       /* from block_hash_root */
+    struct chain_names names; /* it owns the salt */
+    int32_t *blocks;          /* [count] */
     int count;
     int cached_count;
     size_t capacity;

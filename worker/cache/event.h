@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/buffer.h"
 #include "base/digest.h"
 
 enum cache_event_kind {
@@ -28,4 +29,5 @@ struct cache_event {
     struct digest parent;
     const int32_t *tokens; /* [block size] borrowed from whoever hands the event over */
     const char *adapter;   /* the name of the one that computed it, or NULL; borrowed from the model */
+    struct buffer salt;    /* the cache_salt of a chain's first block, or empty; borrowed like the tokens */
 };

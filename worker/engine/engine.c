@@ -313,8 +313,10 @@ void engine_hash_prompt(const struct engine *engine, struct job *job) {
     struct digest root =
         block_hash_root(&facts->fingerprint, named_adapter_digest(facts, job->adapter), &job->cache_salt);
     job->hashes = block_hashes_compute(&root, adapter, &job->prompt, facts->block_size);
+    job->hashes.salt = job->cache_salt;
     for (int i = 0; job->texts && i < job->choice_count; i++) {
         job->texts[i].hashes = block_hashes_compute(&root, adapter, &job->texts[i].tokens, facts->block_size);
+        job->texts[i].hashes.salt = job->cache_salt;
     }
 }
 

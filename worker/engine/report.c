@@ -44,6 +44,7 @@ void report_add_scored_text(struct report_builder *news, uint64_t ticket, int to
 void report_add_event(struct report_builder *news, const struct cache_event *event, int block_size) {
     struct engine_report *report = &news->report;
     struct cache_event copy = *event;
+    copy.salt = buffer_copy(&event->salt);
     if (event->tokens) {
         copy.tokens = memory_copy(event->tokens, block_size * sizeof *event->tokens);
     }
@@ -77,6 +78,7 @@ void engine_report_free(struct engine_report *report) {
     }
     for (size_t i = 0; i < report->event_count; i++) {
         free((void *)report->events[i].tokens);
+        buffer_free(&report->events[i].salt);
     }
     for (size_t i = 0; i < report->reply_count; i++) {
         buffer_free(&report->replies[i].bytes);

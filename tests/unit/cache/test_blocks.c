@@ -135,8 +135,9 @@ static void test_the_check_finds_a_leak_and_a_parent_released_before_its_child(v
     struct error error;
     int32_t parent = block_pool_take(fixture->pool);
     int32_t child = block_pool_take(fixture->pool);
-    block_pool_publish(fixture->pool, parent, NO_BLOCK, &(struct digest){{1}}, FIRST, NULL);
-    block_pool_publish(fixture->pool, child, parent, &(struct digest){{2}}, SECOND, NULL);
+    block_pool_publish(fixture->pool, parent, NO_BLOCK, &(struct digest){{1}}, FIRST,
+                       &(struct chain_names){0});
+    block_pool_publish(fixture->pool, child, parent, &(struct digest){{2}}, SECOND, &(struct chain_names){0});
     assert_true(block_pool_check(fixture->pool, (int[BLOCKS]){1, 1}, &error));
     assert_false(block_pool_check(fixture->pool, (int[BLOCKS]){1, 0}, &error));
 

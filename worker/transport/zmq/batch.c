@@ -54,6 +54,18 @@ static void pack_stored_members(msgpack_packer *packer, const struct cache_event
     }
 }
 
+/* As vLLM's: an entry for each block, with the salt in the first of a chain. vLLM lists an adapter's name
+ * too, but llm-d looks prompts up without it, and would then match none of the adapter's blocks. */
+static void pack_extra_keys(msgpack_packer *packer, const struct buffer *salt, size_t count) {
+    pack_text(packer, "extra_keys");
+    msgpack_pack_array(packer, count);
+    msgpack_pack_array(packer, 1);
+    msgpack_pack_str_with_body(packer, salt->data, salt->length);
+    for (size_t i = 1; i < count; i++) {
+        msgpack_pack_nil(packer);
+    }
+}
+
 static void begin_event(msgpack_packer *packer, const char *type, size_t members) {
     msgpack_pack_map(packer, members);
     pack_text(packer, "type");
@@ -63,7 +75,8 @@ static void begin_event(msgpack_packer *packer, const char *type, size_t members
 static void pack_run(msgpack_packer *packer, const struct kv_event_source *source,
                      const struct cache_event *run, size_t count) {
     bool stored = run->kind == CACHE_BLOCK_STORED;
-    begin_event(packer, kv_events_type(run), COMMON_MEMBERS + (stored ? STORED_MEMBERS : 0));
+    bool salted = run->salt.length > 0;
+    begin_event(packer, kv_events_type(run), COMMON_MEMBERS + (stored ? STORED_MEMBERS : 0) + salted);
     pack_text(packer, "block_hashes");
     msgpack_pack_array(packer, count);
     for (size_t i = 0; i < count; i++) {
@@ -71,6 +84,9 @@ static void pack_run(msgpack_packer *packer, const struct kv_event_source *sourc
     }
     if (stored) {
         pack_stored_members(packer, run, count, source->block_size);
+    }
+    if (salted) {
+        pack_extra_keys(packer, &run->salt, count);
     }
     pack_text(packer, "medium");
     pack_text(packer, kv_events_medium(source, run->tier));
