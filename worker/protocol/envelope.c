@@ -8,6 +8,10 @@
 #include "protocol/members.h"
 #include "protocol/values.h"
 
+enum {
+    FRAME_BYTES = 5
+};
+
 /* Into a `char *`, which it replaces. */
 static bool read_name(void *out, const struct field *field, const struct excerpt *value,
                       struct error *error) {
@@ -136,6 +140,10 @@ bool envelope_read(struct envelope *envelope, const char *body, size_t length, i
     struct members members = {.field_count = ENVELOPE_FIELD_COUNT};
     bool found = members_find(&members, &job, error);
     return read_fields(envelope, members.values, published_ms, error) && found;
+}
+
+size_t envelope_frame_length(const char *body, size_t length) {
+    return length > FRAME_BYTES && body[0] == '\0' ? FRAME_BYTES : 0;
 }
 
 bool envelope_is_unstreamed(const char *body, size_t length) {

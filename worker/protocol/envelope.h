@@ -30,5 +30,8 @@ bool envelope_read(struct envelope *envelope, const char *body, size_t length, i
                    struct error *error);
 void envelope_free(struct envelope *envelope);
 
+/* The length of what Confluent's serializers put before a record's JSON: a zero, and a schema's id. Or 0. */
+size_t envelope_frame_length(const char *body, size_t length);
+
 /* Whether the job says `"stream": false`. */
 bool envelope_is_unstreamed(const char *body, size_t length);

@@ -24,8 +24,10 @@ bool members_scan_job(struct excerpt *job, const char *body, size_t length, stru
         return error_set(error, ERROR_INVALID_REQUEST, "the job has %zu bytes; the limit is %d", length,
                          MAX_JOB_BYTES);
     }
-    return excerpt_scan_object(job, body, length, error) ||
-           error_prefix(error, "the job is not a JSON object");
+    size_t frame = envelope_frame_length(body, length);
+    return excerpt_scan_object(job, body + frame, length - frame, error) ||
+           error_prefix(error, "the job is not a JSON object%s",
+                        frame > 0 ? " after Schema Registry's five bytes" : "");
 }
 
 bool members_is_group(const char *name) {

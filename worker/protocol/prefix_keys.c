@@ -34,7 +34,7 @@ int prefix_keys_tokens(int depth) {
 static void flatten(struct buffer *out, const struct excerpt *value, int depth, size_t limit) {
     json_type type = excerpt_type(value);
     if (type == JSON_STRING) {
-        excerpt_append_string(out, value);
+        excerpt_append_text(out, value);
     } else if (type == JSON_REAL) {
         uint32_t token = htole32((uint32_t)strtoul(value->text, NULL, 10));
         buffer_append(out, &token, sizeof token);

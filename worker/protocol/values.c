@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "base/tokens.h"
+#include "base/wide_json.h"
 #include "protocol/envelope.h"
 
 enum {
@@ -123,10 +124,7 @@ bool field_read_float(void *out, const struct field *field, const struct excerpt
 
 bool field_read_text(void *out, const struct field *field, const struct excerpt *value, struct error *error) {
     struct buffer *text = out;
-    if (!excerpt_append_string(text, value)) {
-        return error_set(error, ERROR_INVALID_REQUEST,
-                         "%s has half of a surrogate pair, which is no Unicode character", field->name);
-    }
+    excerpt_append_text(text, value);
     return in_range(field, text->length) || refuse(field, value, error);
 }
 
@@ -155,7 +153,7 @@ bool field_read_tree(void *out, const struct field *field, const struct excerpt 
                          field->name, value->values, MAX_TREE_VALUES);
     }
     json_error_t problem;
-    json_t *tree = json_loadb(value->text, value->length, JSON_ALLOW_NUL | JSON_DECODE_ANY, &problem);
+    json_t *tree = wide_json_load(value->text, value->length, JSON_ALLOW_NUL | JSON_DECODE_ANY, &problem);
     *(json_t **)out = tree;
     return tree ||
            error_set(error, ERROR_INVALID_REQUEST, "%s cannot be read: %s", field->name, problem.text);

@@ -110,7 +110,6 @@ static void errors_name_the_field(void **state) {
     assert_refused("{'id': '\\ud800'}", true, "id has half of a surrogate pair");
     assert_refused("{'id': 'a', 'id': 'b'}", true, "id is given twice");
     assert_refused("{'reply_topic': 'a/b'}", true, "reply_topic must be a Kafka topic name");
-    assert_refused("{'metadata': {'a': 18446744073709551616}}", true, "metadata cannot be read: too big");
 }
 
 static void what_is_no_object_says_why(void **state) {

@@ -5,6 +5,7 @@
 #include "base/digest.h"
 #include "base/map.h"
 #include "base/memory.h"
+#include "base/wide_json.h"
 
 enum {
     MAX_CANCEL_BYTES = 16 << 10
@@ -54,7 +55,7 @@ static void remember(struct cancels *cancels, const struct digest *key, int64_t 
 }
 
 bool cancels_add(struct cancels *cancels, const char *value, size_t length, int64_t timestamp_ms) {
-    json_t *record = length <= MAX_CANCEL_BYTES ? json_loadb(value, length, 0, NULL) : NULL;
+    json_t *record = length <= MAX_CANCEL_BYTES ? wide_json_load(value, length, 0, NULL) : NULL;
     const char *id = json_string_value(json_object_get(record, "cancel"));
     const json_t *origin = json_object_get(record, "origin");
     bool usable = id && (!origin || json_is_null(origin) || json_is_string(origin));

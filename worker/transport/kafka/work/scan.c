@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/wide_json.h"
 #include "protocol/delta_read.h"
 
 bool scanned_stream_is_cut(const struct scanned_stream *stream) {
@@ -44,7 +45,7 @@ static void add_record(void *context, const struct kafka_message *message) {
     if (!read->key || !read->value || !map_get(&scan->ids, read->key, read->key_length)) {
         return;
     }
-    json_t *record = json_loadb(read->value, read->value_length, JSON_ALLOW_NUL, NULL);
+    json_t *record = wide_json_load(read->value, read->value_length, JSON_ALLOW_NUL, NULL);
     const char *origin = json_string_value(json_object_get(record, "origin"));
     char *name = memory_format("%s %.*s", origin ? origin : "", (int)read->key_length, read->key);
     struct scanned_stream *stream = map_get(&scan->streams, name, strlen(name));
