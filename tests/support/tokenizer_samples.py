@@ -55,10 +55,7 @@ CASED_WORDS = (
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 
-# The library and the C libraries know different versions of Unicode; all of them know these characters.
-CHARACTERS = [
-    chr(c) for c in range(0x20400) if unicodedata.ucd_3_2_0.category(chr(c)) not in ("Cn", "Cs", "Co")
-]
+CHARACTERS = [chr(c) for c in range(0x20400) if unicodedata.category(chr(c)) not in ("Cs", "Co")]
 MARKS = [c for c in CHARACTERS if unicodedata.combining(c)]
 FRAGMENTS = [
     *(token.content for token in ADDED_TOKENS),

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "tokenizer/component.h"
+#include "tokenizer/unicode.h"
 
 /* Templates mark turns, reasoning and tools with tokens of these shapes, which Qwen, DeepSeek and many
  * fine-tunes do not call special. */
@@ -135,16 +136,13 @@ bool added_read(struct added_tokens *added, struct vocabulary *vocabulary,
 }
 
 static bool is_space(int32_t character) {
-    utf8proc_category_t category = utf8proc_category(character);
+    utf8proc_category_t category = unicode_traits(character) & UNICODE_CATEGORY;
     return (character >= '\t' && character <= '\r') || character == 0x85 ||
            (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
 }
 
-/* Letters, marks, digits, connectors such as the underscore, and the two joiners. */
 static bool is_word_character(int32_t character) {
-    utf8proc_category_t category = utf8proc_category(character);
-    return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
-           category == UTF8PROC_CATEGORY_PC || character == 0x200C || character == 0x200D;
+    return unicode_traits(character) & UNICODE_IN_WORDS;
 }
 
 static bool stands_alone(struct piece piece, size_t start, size_t end) {

@@ -1,11 +1,10 @@
 #include "tokenizer/compose.h"
 
 #include "base/memory.h"
+#include "tokenizer/unicode.h"
 
 enum {
-    LONGEST_DECOMPOSITION = 18,
-    /* utf8proc takes this vowel for an empty final consonant, and drops it after a Hangul syllable. */
-    HANGUL_VOWEL_O_YAE = 0x11A7
+    LONGEST_DECOMPOSITION = 18
 };
 
 struct characters {
@@ -14,12 +13,18 @@ struct characters {
     size_t capacity;
 };
 
+/* Unicode never changes the normal forms of what it has assigned, so for these any utf8proc will do. */
+static bool is_normalized(int32_t character) {
+    return character < 0x80 || unicode_traits(character) & UNICODE_NORMALIZED;
+}
+
+/* A stretch has only characters that normal forms leave alone, or none of them. */
 size_t compose_stretch_length(struct piece piece) {
     size_t length = 0;
-    piece_next(piece, &length);
+    bool normalizes = is_normalized(piece_next(piece, &length));
     for (size_t at = length; at < piece.length; length = at) {
         int32_t character = piece_next(piece, &at);
-        if (character < 0x80 || character == HANGUL_VOWEL_O_YAE) {
+        if (character < 0x80 || is_normalized(character) != normalizes) {
             break;
         }
     }
@@ -59,8 +64,8 @@ static void order_marks(struct characters *characters) {
 }
 
 void compose_stretch(struct buffer *out, struct piece stretch, bool compatibility) {
-    if (stretch.length == 1) {
-        buffer_append(out, stretch.text, 1);
+    if (stretch.length == 1 || !is_normalized(piece_next(stretch, &(size_t){0}))) {
+        buffer_append(out, stretch.text, stretch.length);
         return;
     }
     utf8proc_option_t options = UTF8PROC_STABLE | UTF8PROC_COMPOSE | (compatibility ? UTF8PROC_COMPAT : 0);

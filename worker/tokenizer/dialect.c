@@ -4,78 +4,175 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "tokenizer/piece.h"
+#include "tokenizer/unicode.h"
 
-/* Unicode's White_Space. PCRE2's own \s has U+180E as well. */
-#define SPACES "\\x09-\\x0d\\x{85}\\p{Z}"
+#define CATEGORY(name) (1U << UTF8PROC_CATEGORY_##name)
+#define SEPARATORS (CATEGORY(ZS) | CATEGORY(ZL) | CATEGORY(ZP))
 
-struct rewrite {
-    char escape;
-    const char *outside_class;
-    const char *inside_class;
+enum {
+    MAX_CLASSES = 4096,
+    NO_CHARACTER = -1,
 };
 
-static const struct rewrite REWRITES[] = {
-    {'s', "[" SPACES "]", SPACES},
-    {'S', "[^" SPACES "]", "\\S\\x{180e}"},
-    {'v', "\\x0b", "\\x0b"},
+/* In the order of utf8proc_category_t. */
+static const char CATEGORY_NAMES[] = "CnLuLlLtLmLoMnMcMeNdNlNoPcPdPsPePiPfPoSmScSkSoZsZlZpCcCfCsCo";
+
+static const struct {
+    char letter;
+    uint32_t categories;
+    struct character_range ranges[4]; /* up to an empty one */
+} CLASS_ESCAPES[] = {
+    {'d', CATEGORY(ND)},
+    {'D', ~CATEGORY(ND)},
+    {'s', SEPARATORS, {{'\t', '\r'}, {0x85, 0x85}}},
+    {'S', ~(SEPARATORS | CATEGORY(CC)), {{0, '\b'}, {0x0E, 0x1F}, {0x7F, 0x84}, {0x86, 0x9F}}},
 };
 
-static const char SHARED_ESCAPES[] = "dDfnrtxAzZ";
-static const char *const SHARED_GROUPS[] = {"(?:", "(?i:", "(?=", "(?!", "(?<=", "(?<!", "(?>"};
+static const char CONTROL_LETTERS[] = "fnrtv";
+static const char CONTROLS[] = "\f\n\r\t\v";
+
+/* What means the same to both. A group's opening comes before the plain one. */
+static const char *const SHARED_SYNTAX[] = {"(?:", "(?i:", "(?=", "(?!", "(?<=", "(?<!", "(?>", "(",   ")",
+                                            "|",   "*",    "+",   "?",   "^",    "$",    "\\A", "\\z", "\\Z"};
 
 struct translation {
-    struct buffer *out;
     const char *at;
-    int class_depth;
+    struct buffer syntax; /* with a NUL in the place of each class */
+    struct character_class *classes;
+    size_t class_count;
+    size_t class_capacity;
+    int depth;
+    int caseless_depth; /* of the outermost (?i: that is open, or 0 */
 };
 
 static bool starts_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;
 }
 
-static bool copy(struct translation *translation, size_t length) {
-    buffer_append(translation->out, translation->at, length);
-    translation->at += length;
-    return true;
+static bool take(struct translation *translation, const char *text) {
+    bool found = starts_with(translation->at, text);
+    translation->at += found ? strlen(text) : 0;
+    return found;
 }
 
-static bool translate_escape(struct translation *translation) {
+/* Cases beyond ASCII would need a table of their own, and no known tokenizer asks for them. */
+static bool add_range(struct character_class *class, int32_t first, int32_t last) {
+    class->ranges =
+        memory_grow(class->ranges, &class->range_capacity, class->range_count + 1, sizeof *class->ranges);
+    class->ranges[class->range_count++] = (struct character_range){first, last};
+    uint32_t cased = CATEGORY(LU) | CATEGORY(LL) | CATEGORY(LT);
+    for (int32_t character = MAX(first, 0x80); class->ignores_case && character <= last; character++) {
+        if (cased >> (unicode_traits(character) & UNICODE_CATEGORY) & 1) {
+            return false;
+        }
+    }
+    return first != NO_CHARACTER && first <= last;
+}
+
+static int32_t read_hex(struct translation *translation, size_t least, size_t most, const char *closing) {
+    char digits[sizeof "0010FFFF"] = "";
+    size_t count = MIN(strspn(translation->at, "0123456789abcdefABCDEF"), most);
+    memcpy(digits, translation->at, count);
+    translation->at += count;
+    long code = strtol(digits, NULL, 16);
+    return count >= least && code < UNICODE_END && take(translation, closing) ? (int32_t)code : NO_CHARACTER;
+}
+
+/* A literal character, escaped or not. */
+static int32_t read_character(struct translation *translation) {
+    if (take(translation, "\\x{")) {
+        return read_hex(translation, 1, 8, "}");
+    }
+    if (take(translation, "\\x")) {
+        return read_hex(translation, 1, 2, "");
+    }
+    if (take(translation, "\\u")) {
+        return read_hex(translation, 4, 4, "");
+    }
+    bool is_escaped = take(translation, "\\");
     const char *at = translation->at;
-    for (const struct rewrite *rewrite = REWRITES; rewrite < REWRITES + COUNT_OF(REWRITES); rewrite++) {
-        if (at[1] == rewrite->escape) {
-            buffer_append_text(translation->out,
-                               translation->class_depth > 0 ? rewrite->inside_class : rewrite->outside_class);
-            translation->at += 2;
+    const char *letter = is_escaped ? strchr(CONTROL_LETTERS, *at) : NULL;
+    if (!*at || (is_escaped && !letter && isalnum((unsigned char)*at))) {
+        return NO_CHARACTER;
+    }
+    size_t length = 0;
+    int32_t character = piece_next((struct piece){at, strnlen(at, sizeof character)}, &length);
+    translation->at += length;
+    return letter ? CONTROLS[letter - CONTROL_LETTERS] : character;
+}
+
+/* General categories only, and no scripts. */
+static bool read_property(struct translation *translation, struct character_class *class, bool is_negated) {
+    is_negated ^= take(translation, "^");
+    const char *name = translation->at;
+    size_t length = strcspn(name, "}");
+    uint32_t categories = 0;
+    for (size_t i = 0; length > 0 && length <= 2 && CATEGORY_NAMES[2 * i]; i++) {
+        categories |= (uint32_t)(strncasecmp(name, &CATEGORY_NAMES[2 * i], length) == 0) << i;
+    }
+    class->categories |= is_negated ? ~categories : categories;
+    translation->at += length;
+    return categories != 0 && !class->ignores_case && take(translation, "}");
+}
+
+/* Adds an escape or a character to a class; in brackets, perhaps a range. */
+static bool read_member(struct translation *translation, struct character_class *class, bool in_brackets) {
+    const char *at = translation->at;
+    if (take(translation, "\\p{") || take(translation, "\\P{")) {
+        return read_property(translation, class, at[1] == 'P');
+    }
+    for (size_t i = 0; i < COUNT_OF(CLASS_ESCAPES); i++) {
+        if (take(translation, (char[]){'\\', CLASS_ESCAPES[i].letter, '\0'})) {
+            const struct character_range *ranges = CLASS_ESCAPES[i].ranges;
+            class->categories |= CLASS_ESCAPES[i].categories;
+            for (size_t j = 0; j < COUNT_OF(CLASS_ESCAPES[i].ranges) && ranges[j].last > 0; j++) {
+                add_range(class, ranges[j].first, ranges[j].last);
+            }
             return true;
         }
     }
-    if (at[1] == 'u' && strspn(at + 2, "0123456789abcdefABCDEF") >= 4) {
-        buffer_format(translation->out, "\\x{%.4s}", at + 2);
-        translation->at += strlen("\\u0000");
-        return true;
-    }
-    if (at[1] == 'p' || at[1] == 'P' || starts_with(at, "\\x{")) {
-        /* General categories only: by a script's name PCRE2 also means characters that it shares. */
-        size_t length = strcspn(at, "}");
-        bool shared = at[1] == 'x' || length <= strlen("\\p{Lu");
-        return shared && at[length] == '}' && copy(translation, length + 1);
-    }
-    bool shared = !isalnum((unsigned char)at[1]) || strchr(SHARED_ESCAPES, at[1]);
-    return at[1] != '\0' && shared && copy(translation, 2);
+    int32_t first = read_character(translation);
+    bool is_range = in_brackets && !starts_with(translation->at, "-]") && take(translation, "-");
+    return add_range(class, first, is_range ? read_character(translation) : first);
 }
 
-/* A class within a class adds its members to the outer one, where PCRE2 would see a plain bracket. */
-static bool translate_in_class(struct translation *translation) {
-    const char *at = translation->at;
-    if (starts_with(at, "&&") || starts_with(at, "[^") || starts_with(at, "[:")) {
-        return false;
+/* After the opening bracket. A class within a class adds its members to the outer one. On failure, `at` is
+ * where the fault begins. */
+static bool read_brackets(struct translation *translation, struct character_class *class) {
+    class->is_negated = take(translation, "^");
+    const char *first = translation->at;
+    for (int depth = 1; depth > 0;) {
+        const char *at = translation->at;
+        if (starts_with(at, "&&") || starts_with(at, "[^") || starts_with(at, "[:")) {
+            return false;
+        }
+        if (take(translation, "[")) {
+            depth++;
+        } else if (at > first && take(translation, "]")) {
+            depth--;
+        } else if (!read_member(translation, class, true)) {
+            translation->at = at;
+            return false;
+        }
     }
-    translation->class_depth += (*at == '[') - (*at == ']');
-    if (*at == '[' || (*at == ']' && translation->class_depth > 0)) {
-        translation->at++;
-        return true;
+    return true;
+}
+
+static bool translate_class(struct translation *translation) {
+    translation->classes = memory_grow(translation->classes, &translation->class_capacity,
+                                       translation->class_count + 1, sizeof *translation->classes);
+    struct character_class *class = &translation->classes[translation->class_count++];
+    *class = (struct character_class){.ignores_case = translation->caseless_depth > 0};
+    buffer_append(&translation->syntax, "", 1);
+    const char *start = translation->at;
+    if (take(translation, "[")) {
+        return read_brackets(translation, class);
     }
-    return copy(translation, 1);
+    class->is_negated = take(translation, ".");
+    bool is_read = class->is_negated ? add_range(class, '\n', '\n') : read_member(translation, class, false);
+    translation->at = is_read ? translation->at : start;
+    return is_read;
 }
 
 /* To Oniguruma {,n} is a count, and {n,m}+ and {n}? each repeat a repetition. */
@@ -86,37 +183,66 @@ static bool count_is_shared(const char *brace) {
            !(exact && starts_with(brace + length, "}?"));
 }
 
-static bool group_is_shared(const char *group) {
-    for (size_t i = 0; i < COUNT_OF(SHARED_GROUPS); i++) {
-        if (starts_with(group, SHARED_GROUPS[i])) {
-            return true;
-        }
+/* The length of a count such as {1,3}, or 0. */
+static size_t count_length(const char *at) {
+    size_t length = *at == '{' ? 1 + strspn(at + 1, "0123456789,") : 0;
+    return length > 1 && at[length] == '}' ? length + 1 : 0;
+}
+
+static void note_group(struct translation *translation, const char *syntax) {
+    if (*syntax == ')' && translation->depth-- == translation->caseless_depth) {
+        translation->caseless_depth = 0;
     }
-    return group[1] != '?';
+    translation->depth += *syntax == '(';
+    if (strcmp(syntax, "(?i:") == 0 && translation->caseless_depth == 0) {
+        translation->caseless_depth = translation->depth;
+    }
 }
 
 static bool translate_next(struct translation *translation) {
     const char *at = translation->at;
-    if (*at == '\\') {
-        return translate_escape(translation);
-    }
-    if (translation->class_depth > 0) {
-        return translate_in_class(translation);
-    }
-    if ((*at == '{' && !count_is_shared(at)) || (*at == '(' && !group_is_shared(at))) {
+    size_t length = count_length(at);
+    if (length > 0 && !count_is_shared(at)) {
         return false;
     }
-    translation->class_depth = *at == '[';
-    return copy(translation, 1);
-}
-
-bool dialect_translate(struct buffer *out, const char *expression, struct error *error) {
-    struct translation translation = {.out = out, .at = expression};
-    while (*translation.at) {
-        if (!translate_next(&translation)) {
-            return error_set(error, ERROR_SETUP, "the pattern's syntax at \"%.12s\" is not supported",
-                             translation.at);
+    for (size_t i = 0; length == 0 && i < COUNT_OF(SHARED_SYNTAX); i++) {
+        if (starts_with(at, SHARED_SYNTAX[i])) {
+            length = strlen(SHARED_SYNTAX[i]);
+            note_group(translation, SHARED_SYNTAX[i]);
         }
     }
+    if (length == 0) {
+        return translation->class_count < MAX_CLASSES && translate_class(translation);
+    }
+    if (length == 1 && (starts_with(at, "(?") || starts_with(at, "(*"))) {
+        return false;
+    }
+    buffer_append(&translation->syntax, at, length);
+    translation->at += length;
     return true;
+}
+
+bool dialect_translate(struct buffer *out, struct alphabet *alphabet, const char *expression,
+                       struct error *error) {
+    struct translation translation = {.at = expression};
+    bool translated = true;
+    while (translated && *translation.at) {
+        translated = translate_next(&translation) ||
+                     error_set(error, ERROR_SETUP, "the pattern's syntax at \"%.12s\" is not supported",
+                               translation.at);
+    }
+    translated = translated && alphabet_make(alphabet, translation.classes, translation.class_count, error);
+    const char *syntax = buffer_text(&translation.syntax);
+    for (size_t i = 0; i < translation.class_count; i++) {
+        if (translated) {
+            buffer_append_text(out, syntax);
+            alphabet_spell(out, alphabet, &translation.classes[i]);
+        }
+        syntax += strlen(syntax) + 1;
+        free(translation.classes[i].ranges);
+    }
+    buffer_append_text(out, syntax);
+    buffer_free(&translation.syntax);
+    free(translation.classes);
+    return translated;
 }

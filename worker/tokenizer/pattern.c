@@ -10,11 +10,13 @@ enum {
     FIRST_STACK_BYTES = 1 << 16,
     MAX_STACK_BYTES = 1 << 29, /* address space, touched as used */
     MAX_SEARCH_STEPS = 1 << 28,
-    MESSAGE_SIZE = 128
+    MESSAGE_SIZE = 128,
+    SHORT_PIECE_BYTES = 256
 };
 
 struct pattern {
     pcre2_code *code;
+    uint8_t *symbols; /* of an expression's alphabet; NULL for a string, which is found by its bytes */
 };
 
 struct matcher {
@@ -33,7 +35,7 @@ static bool fail(struct error *error, enum error_code code, const char *what, in
 static struct pattern *compile(const char *source, size_t length, uint32_t options, struct error *error) {
     int status;
     PCRE2_SIZE offset;
-    pcre2_code *code = pcre2_compile((PCRE2_SPTR)source, length, PCRE2_UTF | options, &status, &offset, NULL);
+    pcre2_code *code = pcre2_compile((PCRE2_SPTR)source, length, options, &status, &offset, NULL);
     if (!code) {
         fail(error, ERROR_SETUP, "the pattern is invalid", status);
         return NULL;
@@ -51,8 +53,14 @@ struct pattern *pattern_from_string(const char *string, size_t length, struct er
 struct pattern *pattern_from_expression(const char *expression, struct error *error) {
     struct buffer source = {0};
     struct pattern *pattern = NULL;
-    if (dialect_translate(&source, expression, error)) {
-        pattern = compile(buffer_text(&source), source.length, PCRE2_UCP | PCRE2_MULTILINE, error);
+    struct alphabet alphabet = {0};
+    if (dialect_translate(&source, &alphabet, expression, error)) {
+        pattern = compile(buffer_text(&source), source.length, PCRE2_MULTILINE, error);
+    }
+    if (pattern) {
+        pattern->symbols = alphabet.symbols;
+    } else {
+        free(alphabet.symbols);
     }
     buffer_free(&source);
     return pattern;
@@ -75,6 +83,7 @@ struct pattern *pattern_read(json_t *component, struct error *error) {
 void pattern_free(struct pattern *pattern) {
     if (pattern) {
         pcre2_code_free(pattern->code);
+        free(pattern->symbols);
         free(pattern);
     }
 }
@@ -96,8 +105,8 @@ void matcher_free(struct matcher *matcher) {
 }
 
 static int search(const struct pattern *pattern, struct matcher *matcher, struct piece piece, size_t from) {
-    int status = pcre2_match(pattern->code, (PCRE2_SPTR)piece.text, piece.length, from, PCRE2_NO_UTF_CHECK,
-                             matcher->match, matcher->limits);
+    int status = pcre2_match(pattern->code, (PCRE2_SPTR)piece.text, piece.length, from, 0, matcher->match,
+                             matcher->limits);
     /* A repeated group takes stack for each repetition, so a very long word needs a stack of its own. */
     if (status == PCRE2_ERROR_JIT_STACKLIMIT && !matcher->stack) {
         matcher->stack = pcre2_jit_stack_create(FIRST_STACK_BYTES, MAX_STACK_BYTES, NULL);
@@ -107,15 +116,41 @@ static int search(const struct pattern *pattern, struct matcher *matcher, struct
     return status;
 }
 
-bool pattern_scan(const struct pattern *pattern, struct matcher *matcher, struct piece piece,
-                  bool (*visit)(void *context, struct piece part, bool is_match), void *context) {
+/* A piece, and what is searched in its place: itself, or a symbol for each of its characters. */
+struct subject {
+    struct piece piece;
+    struct piece searched;
+    size_t symbol; /* the latest that was located */
+    size_t byte;   /* where its character begins */
+};
+
+/* The place in the piece of one in what is searched. They are asked for in order. */
+static size_t locate(struct subject *subject, size_t place) {
+    if (subject->searched.text == subject->piece.text) {
+        return place;
+    }
+    for (; subject->symbol < place; subject->symbol++) {
+        uint8_t first = subject->piece.text[subject->byte];
+        subject->byte += 1 + (first >= 0xC0) + (first >= 0xE0) + (first >= 0xF0);
+    }
+    return subject->byte;
+}
+
+static struct piece part_of(struct subject *subject, size_t start, size_t end) {
+    size_t first_byte = locate(subject, start);
+    return piece_slice(subject->piece, first_byte, locate(subject, end));
+}
+
+static bool scan(const struct pattern *pattern, struct matcher *matcher, struct subject *subject,
+                 pattern_visitor *visit, void *context) {
     const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(matcher->match);
+    const struct piece searched = subject->searched;
     size_t done = 0;
     bool has_matched = false;
-    for (size_t from = 0; done < piece.length;) {
-        int status = search(pattern, matcher, piece, from);
+    for (size_t from = 0; done < searched.length;) {
+        int status = search(pattern, matcher, searched, from);
         if (status == PCRE2_ERROR_NOMATCH) {
-            return visit(context, piece_slice(piece, done, piece.length), false);
+            return visit(context, part_of(subject, done, searched.length), false);
         }
         if (status < 0) {
             return fail(matcher->error, ERROR_INVALID_REQUEST, "the tokenizer cannot split this text",
@@ -125,11 +160,15 @@ bool pattern_scan(const struct pattern *pattern, struct matcher *matcher, struct
         size_t end = bounds[1];
         if (has_matched && end == done) {
             /* An empty match right after another match does not count. */
-            piece_next(piece, &from);
+            if (pattern->symbols) {
+                from++;
+            } else {
+                piece_next(searched, &from);
+            }
             continue;
         }
-        if ((start > done && !visit(context, piece_slice(piece, done, start), false)) ||
-            !visit(context, piece_slice(piece, start, end), true)) {
+        if ((start > done && !visit(context, part_of(subject, done, start), false)) ||
+            !visit(context, part_of(subject, start, end), true)) {
             return false;
         }
         has_matched = true;
@@ -137,4 +176,29 @@ bool pattern_scan(const struct pattern *pattern, struct matcher *matcher, struct
         from = end;
     }
     return true;
+}
+
+static bool is_ascii(struct piece piece) {
+    size_t length = 0;
+    while (length < piece.length && (uint8_t)piece.text[length] < 0x80) {
+        length++;
+    }
+    return length == piece.length;
+}
+
+bool pattern_scan(const struct pattern *pattern, struct matcher *matcher, struct piece piece,
+                  pattern_visitor *visit, void *context) {
+    if (!pattern->symbols || is_ascii(piece)) {
+        return scan(pattern, matcher, &(struct subject){piece, piece}, visit, context);
+    }
+    char few[SHORT_PIECE_BYTES];
+    char *many = piece.length > sizeof few ? memory_new(piece.length, 1) : NULL;
+    char *symbols = many ? many : few;
+    size_t count = 0;
+    for (size_t at = 0; at < piece.length;) {
+        symbols[count++] = (char)pattern->symbols[piece_next(piece, &at)];
+    }
+    bool scanned = scan(pattern, matcher, &(struct subject){piece, {symbols, count}}, visit, context);
+    free(many);
+    return scanned;
 }

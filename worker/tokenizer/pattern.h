@@ -25,7 +25,9 @@ struct matcher;
 struct matcher *matcher_new(struct error *error);
 void matcher_free(struct matcher *matcher);
 
+typedef bool pattern_visitor(void *context, struct piece part, bool is_match);
+
 /* Covers `piece`, in order, with the matches and the stretches between them. Only a match may be empty.
  * `visit` may use the matcher too, and returns false to stop. */
 bool pattern_scan(const struct pattern *pattern, struct matcher *matcher, struct piece piece,
-                  bool (*visit)(void *context, struct piece part, bool is_match), void *context);
+                  pattern_visitor *visit, void *context);

@@ -11,6 +11,9 @@
 static const char BYTE_LEVEL_WORDS[] =
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
 
+/* The library's Digits step has Unicode 17, and so some numbers that its patterns lack. */
+static const char DIGITS[] = "[\\p{N}\\x{11de0}-\\x{11de9}\\x{16ff4}-\\x{16ff6}]";
+
 /* What a split does with its pattern's matches. */
 struct behavior {
     const char *name;
@@ -153,7 +156,7 @@ static bool read_split(void *pretokenizer, json_t *component, struct error *erro
 static bool read_digits(void *pretokenizer, json_t *component, struct error *error) {
     int individual;
     return component_unpack(component, error, "{s:b}", "individual_digits", &individual) &&
-           add_split(pretokenizer, pattern_from_expression("\\p{N}", error),
+           add_split(pretokenizer, pattern_from_expression(DIGITS, error),
                      individual ? "Isolated" : "Contiguous", false, error);
 }
 
