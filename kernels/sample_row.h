@@ -36,6 +36,8 @@ struct sample_row {
     const struct token_adjustment *adjustments; /* each token at most once, in any order */
     int32_t adjustment_count;
     int32_t logits_shift; /* row i of a sample draws from row i + logits_shift of the logits */
+    /* Only with log-probabilities, no mask, and no adjustment but of the token that is drawn. 0 or 1. */
+    int32_t wants_rank;
 };
 
 struct token_logprob {
@@ -47,4 +49,5 @@ struct token_logprob {
 struct sample_result {
     struct token_logprob drawn; /* the token is -1 if a logit is NaN or +inf, or all are masked */
     struct token_logprob top[MAX_TOP_LOGPROBS]; /* likeliest first; ties go to the lower id */
+    int32_t rank; /* if it is wanted: 1, and 1 more for each raw logit above the drawn token's */
 };

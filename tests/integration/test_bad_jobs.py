@@ -30,7 +30,7 @@ BAD_JOBS = {
     "metadata that is no object": (greedy(metadata=[1]), INVALID, ["metadata"]),
     "unknown model": (greedy(model="absent"), "model_not_found", ["absent", MODEL_NAME]),
     "long prompt": (greedy(prompt=[100] * 9000), "context_length_exceeded", ["9000", "8192"]),
-    "long answer": (greedy(8190), "context_length_exceeded", ["max_tokens", "8192"]),
+    "long answer": (greedy(9000, min_tokens=8190), "context_length_exceeded", ["min_tokens", "8192"]),
     "two megabytes of prompt": (greedy(prompt="a " * 10**6), "context_length_exceeded", ["8192"]),
     "past deadline": (greedy(deadline=1_000_000_000), "deadline_exceeded", ["deadline"]),
 }

@@ -179,7 +179,7 @@ NESTED = json.loads("[" * 70 + "]" * 70)
 MISTAKES = [
     ("/v1/chat/completions", CHAT | {"top_p": 2}, 400, "invalid_request", "top_p must be"),
     ("/v1/chat/completions", CHAT | {"model": "other"}, 404, "model_not_found", MODEL_NAME),
-    ("/v1/chat/completions", CHAT | {"max_tokens": 9000}, 400, "context_length_exceeded", "8192"),
+    ("/v1/chat/completions", CHAT | {"min_tokens": 9000}, 400, "context_length_exceeded", "8192"),
     ("/v1/chat/completions", CHAT | {"metadata": {"a": NESTED}}, 400, "invalid_request", "64"),
     ("/v1/chat/completions", COMPLETION, 400, "invalid_request", "messages is required"),
     ("/v1/completions", CHAT, 400, "invalid_request", "prompt is required"),

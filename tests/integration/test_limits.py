@@ -28,7 +28,9 @@ def test_a_prompt_may_fill_the_context_but_for_one_token(stack):
 
 def test_a_job_that_the_whole_pool_cannot_hold_is_refused(stack):
     stack.start_worker(kv_cache_mib=4)
-    *refused, small = stack.client.run_all([greedy(1, random_tokens(500, 1)), greedy(500), greedy()])
+    *refused, small = stack.client.run_all(
+        [greedy(1, random_tokens(500, 1)), greedy(500, min_tokens=500), greedy()]
+    )
     assert [(stream.error["code"], stream.token_ids) for stream in refused] == [
         ("context_length_exceeded", [])
     ] * 2

@@ -99,7 +99,7 @@ def values_at_the_limits(name, limits, rule):
         return [low - 1, low, high, high + 1]
     sizes = [int(high), int(high) + 1]
     if "maxItems" in rule:
-        item = {"messages": MESSAGE, "stop": "a"}.get(name, 1)
+        item = {"messages": MESSAGE, "stop": "a", "bad_words": "a"}.get(name, 1)
         return [[item] * size for size in sizes]
     if "maxProperties" in rule:
         return [dict.fromkeys(map(str, range(size)), 1) for size in sizes]
@@ -111,7 +111,9 @@ def job_with(name, value):
         return {name: value}
     if value in ("score", "/v1/score/evaluation"):
         return {"input": "a", name: value}
-    return {**CHAT, name: value}
+    if name == "tokens" or value == "detokenize":
+        return {"task": "detokenize", "tokens": [], name: value}
+    return {**CHAT, "n": 128, name: value}
 
 
 @pytest.mark.parametrize("name", ["job", "stream-record", "kv-events", "control"])

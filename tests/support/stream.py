@@ -66,6 +66,14 @@ class Stream:
             entry for record in self.records for entry in record.get("logprobs", {"content": []})["content"]
         ]
 
+    def joined(self, name):
+        """A list that comes in pieces, such as prompt_logprobs."""
+        return [entry for record in self.records for entry in record.get(name, [])]
+
+    @property
+    def prompt_text(self):
+        return "".join(record.get("prompt_text", "") for record in self.records)
+
     @property
     def finish_reason(self):
         return self.last["finish_reason"]

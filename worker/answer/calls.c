@@ -310,6 +310,10 @@ bool call_parser_finish(struct call_parser *parser) {
     if (parser->call_count == 0 || !holds_only_space(parser)) {
         release(parser);
     }
+    return call_parser_has_whole_calls(parser);
+}
+
+bool call_parser_has_whole_calls(const struct call_parser *parser) {
     return parser->call_count > 0 && parser->state != CALLS_IN_ARGUMENTS;
 }
 

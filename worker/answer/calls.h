@@ -49,7 +49,10 @@ struct call_parser {
 /* `piece` is whole characters of UTF-8. With `at_token`, it begins where the first marker's token does. */
 void call_parser_feed(struct call_parser *parser, const char *piece, size_t length, bool at_token);
 
-/* At the end of the text. Returns whether there are calls, and none was cut off in its arguments. */
+/* Whether there are calls, and none is cut off in its arguments. */
+bool call_parser_has_whole_calls(const struct call_parser *parser);
+
+/* At the end of the text. Returns the same. */
 bool call_parser_finish(struct call_parser *parser);
 
 void call_parser_free(struct call_parser *parser);

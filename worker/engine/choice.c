@@ -5,24 +5,6 @@
 #include "base/memory.h"
 #include "engine/named_adapters.h"
 
-static void forbid(uint32_t *allowed, const struct tokens *tokens, int vocabulary_size) {
-    for (size_t i = 0; i < tokens->count; i++) {
-        uint32_t token = tokens->ids[i];
-        if (token < (uint32_t)vocabulary_size) {
-            allowed[token / 32] &= ~(1U << token % 32);
-        }
-    }
-}
-
-static uint32_t *allow_all_but_stops(const struct stopping *stopping, int vocabulary_size) {
-    size_t words = howmany(vocabulary_size, 32);
-    uint32_t *allowed = memory_new(words, sizeof *allowed);
-    memset(allowed, 0xFF, words * sizeof *allowed);
-    forbid(allowed, &stopping->end_tokens, vocabulary_size);
-    forbid(allowed, &stopping->stop_tokens, vocabulary_size);
-    return allowed;
-}
-
 static void add_marker(struct choice_rules *rules, const char *spelling, bool opens_calls) {
     int32_t token = tokenizer_find(rules->tokenizer, spelling);
     if (token >= 0) {
@@ -48,12 +30,12 @@ struct choice_rules *choice_rules_new(const struct job *job, const struct model_
     rules->tokenizer = tokenizer;
     rules->vocabulary_size = model->config.vocabulary_size;
     rules->adapter = named_adapter_applied(model, job->adapter);
-    stop_strings_init(&rules->stop_strings, &job->stopping);
+    const struct stopping *stopping = &job->stopping;
+    stop_strings_init(&rules->raw_stops, stopping, 0, stopping->raw_string_count);
+    stop_strings_init(&rules->content_stops, stopping, stopping->raw_string_count, stopping->string_count);
     adjustments_init(&rules->first_adjustments, job);
     find_markers(rules);
-    if (job->stopping.min_tokens > 0) {
-        rules->allowed_early = allow_all_but_stops(&job->stopping, rules->vocabulary_size);
-    }
+    token_masks_init(&rules->masks, job, rules->vocabulary_size);
     return rules;
 }
 
@@ -61,9 +43,10 @@ void choice_rules_free(struct choice_rules *rules) {
     if (!rules) {
         return;
     }
-    stop_strings_free(&rules->stop_strings);
+    stop_strings_free(&rules->raw_stops);
+    stop_strings_free(&rules->content_stops);
     adjustments_free(&rules->first_adjustments);
-    free(rules->allowed_early);
+    token_masks_free(&rules->masks);
     free(rules);
 }
 
@@ -72,11 +55,16 @@ struct choice *choice_new(const struct choice_rules *rules, int index) {
     struct choice *choice = memory_new(1, sizeof *choice);
     const struct tokens *prompt = job->texts ? &job->texts[index].tokens : &job->prompt;
     tokens_append(&choice->sequence.tokens, prompt->ids, prompt->count);
-    choice->sequence.max_length = prompt->count + job->stopping.max_tokens;
+    choice->sequence.max_length = prompt->count + MAX(job->stopping.max_tokens, 1);
     choice->sequence.table = block_table_for(job->texts ? &job->texts[index].hashes : &job->hashes);
     choice->sequence.adapter = rules->adapter;
     choice->sequence.priority = job->priority;
     choice->sequence.ration = rules->ration;
+    if (job_scores_prompt(job)) {
+        /* The first token has no log-probability, and is not the engine's to report. */
+        choice->sequence.scored = job->progress ? MAX((int)job->progress[index].prompt_tokens - 1, 0) : 0;
+        choice->sequence.score_end = (int)prompt->count - 1;
+    }
     choice->index = index;
     choice->rules = rules;
     adjustments_share(&choice->adjustments, &rules->first_adjustments);
@@ -85,7 +73,8 @@ struct choice *choice_new(const struct choice_rules *rules, int index) {
     choice->detokenizer = detokenizer_new(rules->tokenizer, &job->prompt, skips);
     choice->guide = job->shape.grammar ? guide_new(job, rules->tokenizer, rules->vocabulary_size) : NULL;
     answer_parts_init(&choice->parts, &job->shape, index);
-    stop_search_init(&choice->stop_search, &rules->stop_strings);
+    stop_search_init(&choice->raw_search, &rules->raw_stops);
+    stop_search_init(&choice->content_search, &rules->content_stops);
     return choice;
 }
 
@@ -93,11 +82,15 @@ void choice_free(struct choice *choice) {
     tokens_free(&choice->sequence.tokens);
     adjustments_free(&choice->adjustments);
     detokenizer_free(choice->detokenizer);
-    stop_search_free(&choice->stop_search);
+    free(choice->mask);
+    stop_search_free(&choice->raw_search);
+    stop_search_free(&choice->content_search);
     guide_free(choice->guide);
     answer_parts_free(&choice->parts);
     buffer_free(&choice->decoded);
+    buffer_free(&choice->is_skipped);
     buffer_free(&choice->text);
+    buffer_free(&choice->content);
     free(choice);
 }
 
@@ -105,15 +98,22 @@ static int answer_length(const struct choice *choice) {
     return choice->sequence.tokens.count - choice->rules->job->prompt.count;
 }
 
-static const uint32_t *allowed_tokens(const struct choice *choice) {
+static const uint32_t *allowed_tokens(struct choice *choice) {
+    const struct token_masks *masks = &choice->rules->masks;
+    const uint32_t *allowed = NULL;
     if (choice->guide) {
-        return guide_allowed(choice->guide, choice->parts.thinking.phase);
+        allowed = guide_allowed(choice->guide, choice->parts.thinking.phase);
+    } else if (answer_length(choice) < choice->rules->job->stopping.min_tokens) {
+        allowed = masks->early;
     }
-    return answer_length(choice) < choice->rules->job->stopping.min_tokens ? choice->rules->allowed_early
-                                                                           : NULL;
+    return token_masks_apply_bans(masks, &choice->mask, allowed, &choice->sequence.tokens);
 }
 
-struct sample_row choice_sample_row(const struct choice *choice) {
+bool choice_has_no_token_left(struct choice *choice) {
+    return token_masks_is_empty(&choice->rules->masks, allowed_tokens(choice));
+}
+
+struct sample_row choice_sample_row(struct choice *choice) {
     const struct job *job = choice->rules->job;
     return (struct sample_row){
         .sampling = job->sampling,
@@ -167,7 +167,8 @@ static bool check_guided_token(struct choice *choice, struct output *output) {
     return verdict != GUIDE_END;
 }
 
-static void decode(struct choice *choice, int32_t token) {
+/* Returns how many bytes at the end of `decoded` are of a special token that the text skips. */
+static size_t decode(struct choice *choice, int32_t token) {
     const struct choice_rules *rules = choice->rules;
     for (int i = 0; i < rules->marker_count; i++) {
         if (rules->markers[i].token == token) {
@@ -176,33 +177,87 @@ static void decode(struct choice *choice, int32_t token) {
                 answer_parts_note_token(&choice->parts, choice->decoded_length + choice->decoded.length);
             }
             buffer_append_text(&choice->decoded, rules->markers[i].spelling);
-            return;
+            return 0;
         }
     }
-    detokenizer_push(choice->detokenizer, &choice->decoded, token);
+    if (!rules->job->skip_special_tokens || !stopping_names(&rules->job->stopping, token)) {
+        detokenizer_push(choice->detokenizer, &choice->decoded, token);
+        return 0;
+    }
+    detokenizer_finish(choice->detokenizer, &choice->decoded);
+    size_t shown = choice->decoded.length;
+    tokenizer_token_bytes(rules->tokenizer, &choice->decoded, token);
+    return choice->decoded.length - shown;
 }
 
-/* Turns what was decoded into the output's text, reasoning and calls. A stop string overrides any other
- * finish. */
-static void check_text(struct choice *choice, struct output *output) {
+/* Fills `out` with what `piece` settles. A stop string overrides any other finish. Returns the match. */
+static const struct buffer *search(struct choice *choice, struct stop_search *search, struct buffer *out,
+                                   const struct buffer *piece, struct output *output) {
     bool armed = answer_length(choice) > choice->rules->job->stopping.min_tokens;
-    choice->decoded_length += choice->decoded.length;
-    buffer_truncate(&choice->text, 0);
-    const struct buffer *match =
-        stop_search_feed(&choice->stop_search, &choice->text, &choice->decoded, armed);
+    buffer_truncate(out, 0);
+    const struct buffer *match = stop_search_feed(search, out, piece, armed);
     if (match) {
         output->finish = FINISH_STOP;
         output->stop_token = -1;
         output->stop_string = match->data;
         output->stop_string_length = match->length;
-    } else if (output->finish != FINISH_NONE) {
-        stop_search_finish(&choice->stop_search, &choice->text);
+    } else if (output->finish != FINISH_NONE || output->calls.count > 0) {
+        stop_search_finish(search, out);
     }
+    return match;
+}
+
+/* Takes skipped tokens out of `text` again, but for its last `kept` bytes. */
+static void drop_skipped(struct choice *choice, size_t kept) {
+    struct buffer *text = &choice->text;
+    struct buffer *flags = &choice->is_skipped;
+    size_t length = 0;
+    for (size_t i = 0; i < text->length; i++) {
+        if (!flags->data[i] || i + kept >= text->length) {
+            text->data[length++] = text->data[i];
+        }
+    }
+    memmove(flags->data, flags->data + text->length, flags->length - text->length);
+    buffer_truncate(flags, flags->length - text->length);
+    buffer_truncate(text, length);
+}
+
+static void search_raw_text(struct choice *choice, struct output *output, size_t skipped) {
+    const struct stopping *stopping = &choice->rules->job->stopping;
+    size_t shown = choice->decoded.length - skipped;
+    choice->decoded_length += shown;
+    const struct buffer *match = search(choice, &choice->raw_search, &choice->text, &choice->decoded, output);
+    if (stopping->named_tokens.count > 0) {
+        memset(buffer_extend(&choice->is_skipped, shown), false, shown);
+        memset(buffer_extend(&choice->is_skipped, skipped), true, skipped);
+        drop_skipped(choice, match && stopping->include_string ? match->length : 0);
+    }
+}
+
+static void search_content(struct choice *choice, struct output *output) {
+    const struct buffer piece = {.data = (char *)output->text, .length = output->text_length};
+    if (search(choice, &choice->content_search, &choice->content, &piece, output) &&
+        call_parser_has_whole_calls(&choice->parts.parser)) {
+        output->finish = FINISH_TOOL_CALLS;
+    }
+    output->text = buffer_text(&choice->content);
+    output->text_length = choice->content.length;
+}
+
+/* Turns what was decoded into the output's text, reasoning and calls. */
+static void check_text(struct choice *choice, struct output *output, size_t skipped) {
+    search_raw_text(choice, output, skipped);
     bool is_reasoning = choice->guide && choice->parts.thinking.phase != THINKING_NONE;
     answer_parts_feed(&choice->parts, output, &choice->text, is_reasoning);
+    search_content(choice, output);
 }
 
 struct output choice_accept(struct choice *choice, const struct sample_result *result) {
+    if (choice->rules->job->stopping.max_tokens == 0) {
+        struct output end = output_without_token(choice->index);
+        end.finish = FINISH_LENGTH;
+        return end;
+    }
     int32_t token = result->drawn.token;
     tokens_push(&choice->sequence.tokens, token);
     adjustments_count_output(&choice->adjustments, token);
@@ -215,16 +270,15 @@ struct output choice_accept(struct choice *choice, const struct sample_result *r
         .stop_token = -1,
     };
     buffer_truncate(&choice->decoded, 0);
-    if (choice->guide ? check_guided_token(choice, &output) : check_token(choice, &output)) {
-        decode(choice, token);
-    }
+    bool is_text = choice->guide ? check_guided_token(choice, &output) : check_token(choice, &output);
+    size_t skipped = is_text ? decode(choice, token) : 0;
     if (output.finish == FINISH_NONE && answer_length(choice) == choice->rules->job->stopping.max_tokens) {
         output.finish = FINISH_LENGTH;
     }
     if (output.finish != FINISH_NONE) {
         detokenizer_finish(choice->detokenizer, &choice->decoded);
     }
-    check_text(choice, &output);
+    check_text(choice, &output, skipped);
     return output;
 }
 

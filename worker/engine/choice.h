@@ -7,6 +7,7 @@
 #include "answer/parts.h"
 #include "engine/adjustments.h"
 #include "engine/stop_strings.h"
+#include "engine/token_mask.h"
 #include "job/output.h"
 #include "model/model.h"
 #include "scheduler/sequence.h"
@@ -24,10 +25,11 @@ struct choice_rules {
     const struct job *job;
     const struct tokenizer *tokenizer;
     int vocabulary_size;
-    int adapter; /* that its spans name */
-    struct stop_strings stop_strings;
+    int adapter;                   /* that its spans name */
+    struct stop_strings raw_stops; /* as struct stopping divides them */
+    struct stop_strings content_stops;
     struct adjustments first_adjustments;
-    uint32_t *allowed_early; /* below min_tokens: every token that would not end the answer */
+    struct token_masks masks;
     struct marker_token markers[MAX_FORM_MARKERS + 2]; /* the form's, and the two of reasoning */
     int marker_count;
     struct ration *ration; /* for the job's sequences; NULL unless the caller sets it */
@@ -44,12 +46,19 @@ struct choice {
     const struct choice_rules *rules;
     struct adjustments adjustments;
     struct detokenizer *detokenizer;
-    struct stop_search stop_search;
+    uint32_t *mask; /* scratch for the rules' masks */
+    struct stop_search raw_search;
+    struct stop_search content_search;
     struct guide *guide; /* NULL without a grammar */
     struct answer_parts parts;
-    size_t decoded_length; /* before the latest token */
-    struct buffer decoded; /* of the latest token */
-    struct buffer text;    /* what the latest token settled of the text up to a stop string */
+
+    /* The latest token's text goes from `decoded` through raw_search to `text`, and through the parts and
+     * content_search to `content`. */
+    size_t decoded_length; /* of what was shown before the latest token */
+    struct buffer decoded;
+    struct buffer is_skipped; /* for each byte that raw_search has yet to give back: only it may see that */
+    struct buffer text;
+    struct buffer content;
 };
 
 /* In a job that scores, it is the text at `index`, and accepts no token. */
@@ -61,10 +70,14 @@ static inline struct choice *choice_of(struct sequence *sequence) {
 }
 
 /* How to draw the next token. Valid until the choice changes. */
-struct sample_row choice_sample_row(const struct choice *choice);
+struct sample_row choice_sample_row(struct choice *choice);
 
-/* Adds a token to an unfinished choice. Fills all of the output but its last three fields, which are the
- * job's. The output borrows from `result`, and from the choice until that changes. */
+/* Whether that row masks every token. */
+bool choice_has_no_token_left(struct choice *choice);
+
+/* Adds a token to an unfinished choice, or ends one that may have none. Fills all of the output but its last
+ * three fields, which are the job's. The output borrows from `result`, and from the choice until that
+ * changes. */
 struct output choice_accept(struct choice *choice, const struct sample_result *result);
 
 /* Accepts tokens that were sent before. Fails if the choice could not go on from them. */

@@ -28,7 +28,8 @@ void fair_share_note_planned(const struct fair_share *share, struct contender *c
 }
 
 static int size_of(const struct contender *contender) {
-    return contender->job->choice_count * MIN(contender->job->stopping.max_tokens, LONG_ANSWER_TOKENS);
+    return contender->job->choice_count *
+           MIN(MAX(contender->job->stopping.max_tokens, 1), LONG_ANSWER_TOKENS);
 }
 
 /* Only a job that is getting on makes way, so that endless small jobs starve none. A text that is scored

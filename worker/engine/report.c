@@ -22,6 +22,10 @@ void report_add_output(struct report_builder *news, uint64_t ticket, const struc
         size_t count = (size_t)output->scores.text_count * output->scores.label_count;
         copy.scores.values = memory_copy(output->scores.values, count * sizeof *output->scores.values);
     }
+    if (output->prompt.logprobs) {
+        copy.prompt.logprobs = memory_copy(output->prompt.logprobs, sizeof *output->prompt.logprobs);
+        copy.prompt.tokens = &copy.prompt.logprobs->drawn.token;
+    }
     if (output->stop_string) {
         copy.stop_string = memory_copy(output->stop_string, output->stop_string_length);
     }
@@ -74,6 +78,7 @@ void engine_report_free(struct engine_report *report) {
         free((void *)entry->output.top);
         free((void *)entry->output.stop_string);
         free((void *)entry->output.scores.values);
+        free((void *)entry->output.prompt.logprobs);
         free((void *)entry->error);
     }
     for (size_t i = 0; i < report->event_count; i++) {

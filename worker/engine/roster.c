@@ -6,6 +6,7 @@
 #include "engine/fair_share.h"
 #include "engine/headcount.h"
 #include "engine/pacing.h"
+#include "engine/prompt_logprobs.h"
 #include "engine/scorecard.h"
 #include "grammar/grammar.h"
 
@@ -38,9 +39,10 @@ struct roster {
     struct fair_share fair_share;
     struct map entries; /* by ticket */
     struct entry_list unopened[PRIORITY_COUNT];
-    struct entry_list balanced; /* those whose lineups need it before each plan */
-    int outside_choices;        /* unfinished, and not in the scheduler */
-    struct headcount headcount; /* its figures lack only what the scheduler counts */
+    struct entry_list balanced;            /* those whose lineups need it before each plan */
+    int outside_choices;                   /* unfinished, and not in the scheduler */
+    struct headcount headcount;            /* its figures lack only what the scheduler counts */
+    struct token_adjustment *given_biases; /* [spans] for the rows that score a prompt */
 };
 
 static bool open_entry(void *context, struct contender *contender);
@@ -53,6 +55,7 @@ struct roster *roster_new(const struct model_facts *model, const struct tokenize
     roster->news = news;
     roster->scheduler = scheduler;
     roster->chains = chains;
+    roster->given_biases = memory_new(model->limits.spans, sizeof *roster->given_biases);
     for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
         TAILQ_INIT(&roster->unopened[priority]);
     }
@@ -118,6 +121,7 @@ static void free_visited_entry(void *roster, const void *key, size_t size, void 
 void roster_free(struct roster *roster) {
     map_each(&roster->entries, free_visited_entry, roster);
     map_free(&roster->entries, NULL);
+    free(roster->given_biases);
     free(roster);
 }
 
@@ -227,7 +231,13 @@ void roster_sample_rows(struct roster *roster, const struct plan *plan, struct s
     const struct sample_row unwanted = {.sampling = PLAIN_SAMPLING};
     for (int i = 0; i < plan->draw_count; i++) {
         const struct draw *draw = &plan->draws[i];
-        rows[i] = draw->sequence ? sample_row_of(roster, draw->sequence) : unwanted;
+        if (!draw->sequence) {
+            rows[i] = unwanted;
+        } else if (draw->given > 0) {
+            rows[i] = prompt_logprobs_row(choice_of(draw->sequence), draw->given, &roster->given_biases[i]);
+        } else {
+            rows[i] = sample_row_of(roster, draw->sequence);
+        }
         rows[i].logits_shift = draw->output - i;
     }
 }
@@ -239,17 +249,28 @@ static void report_output(struct roster *roster, const struct entry *entry, stru
     report_add_output(roster->news, entry->ticket, output);
 }
 
+static void fail_draw(struct roster *roster, const struct draw *draw) {
+    struct error error;
+    if (draw->given == 0 && choice_has_no_token_left(choice_of(draw->sequence))) {
+        error_set(
+            &error, ERROR_INVALID_REQUEST,
+            "no token could be drawn: allowed_token_ids, bad_words, min_tokens, the answer's format and "
+            "the model's generation_config.json together forbid every token");
+    } else {
+        error_set(&error, ERROR_INTERNAL, "no token could be drawn: the model's logits are not numbers");
+    }
+    fail(roster, draw->sequence->owner, &error);
+}
+
+static void accept_given(struct roster *roster, struct sequence *sequence, struct sample_result result) {
+    struct output output = prompt_logprobs_accept(choice_of(sequence), &result);
+    report_output(roster, sequence->owner, &output);
+}
+
 static void accept_draw(struct roster *roster, struct sequence *sequence,
                         const struct sample_result *result) {
     struct entry *entry = sequence->owner;
     struct error error;
-    if (result->drawn.token < 0) {
-        error_set(
-            &error, ERROR_INTERNAL,
-            "no token could be drawn: the model's logits are not numbers, or the job forbids every token");
-        fail(roster, entry, &error);
-        return;
-    }
     int64_t started_us = start_timing(entry);
     struct output output = choice_accept(choice_of(sequence), result);
     charge(roster, entry, started_us);
@@ -269,7 +290,7 @@ static void accept_draw(struct roster *roster, struct sequence *sequence,
     bool finished = output.finish != FINISH_NONE;
     entry->unfinished_count -= finished;
     report_output(roster, entry, &output);
-    roster->headcount.stats.output_tokens++;
+    roster->headcount.stats.output_tokens += output_has_token(&output);
 
     if (output.last) {
         roster_withdraw(roster, entry->ticket);
@@ -280,8 +301,16 @@ static void accept_draw(struct roster *roster, struct sequence *sequence,
 
 void roster_accept(struct roster *roster, const struct plan *plan, const struct sample_result *results) {
     for (int i = 0; i < plan->draw_count; i++) {
-        if (plan->draws[i].sequence) {
-            accept_draw(roster, plan->draws[i].sequence, &results[i]);
+        const struct draw *draw = &plan->draws[i];
+        if (!draw->sequence) {
+            continue;
+        }
+        if (results[i].drawn.token < 0) {
+            fail_draw(roster, draw);
+        } else if (draw->given > 0) {
+            accept_given(roster, draw->sequence, results[i]);
+        } else {
+            accept_draw(roster, draw->sequence, &results[i]);
         }
     }
 }

@@ -22,11 +22,8 @@ bool scorecard_add(struct scorecard *card, const struct choice *choice, const fl
 }
 
 struct output scorecard_output(const struct scorecard *card, const struct job *job, int label_count) {
-    return (struct output){
-        .text = "",
-        .top_count = NO_LOGPROBS,
-        .finish = FINISH_STOP,
-        .stop_token = -1,
-        .scores = {card->values, job->choice_count, label_count},
-    };
+    struct output output = output_without_token(0);
+    output.finish = FINISH_STOP;
+    output.scores = (struct scores){card->values, job->choice_count, label_count};
+    return output;
 }

@@ -1,6 +1,7 @@
 #include "engine/stop_strings.h"
 
 #include <assert.h>
+#include <string.h>
 
 #include "base/memory.h"
 
@@ -12,11 +13,16 @@ static size_t advance(const struct buffer *string, const uint16_t *borders, size
     return string->data[matched] == byte ? matched + 1 : 0;
 }
 
-void stop_strings_init(struct stop_strings *strings, const struct stopping *stopping) {
-    strings->stopping = stopping;
-    strings->borders = memory_new(stopping->string_count, sizeof *strings->borders);
-    for (size_t i = 0; i < stopping->string_count; i++) {
-        const struct buffer *string = &stopping->strings[i];
+void stop_strings_init(struct stop_strings *strings, const struct stopping *stopping, size_t first,
+                       size_t end) {
+    *strings = (struct stop_strings){
+        .items = first < end ? &stopping->strings[first] : NULL,
+        .count = end - first,
+        .include_string = stopping->include_string,
+        .borders = memory_new(end - first, sizeof *strings->borders),
+    };
+    for (size_t i = 0; i < strings->count; i++) {
+        const struct buffer *string = &strings->items[i];
         assert(string->length <= UINT16_MAX);
         uint16_t *borders = memory_new(string->length + 1, sizeof *borders);
         for (size_t at = 1; at < string->length; at++) {
@@ -27,7 +33,7 @@ void stop_strings_init(struct stop_strings *strings, const struct stopping *stop
 }
 
 void stop_strings_free(struct stop_strings *strings) {
-    for (size_t i = 0; i < strings->stopping->string_count; i++) {
+    for (size_t i = 0; i < strings->count; i++) {
         free(strings->borders[i]);
     }
     free(strings->borders);
@@ -36,7 +42,7 @@ void stop_strings_free(struct stop_strings *strings) {
 void stop_search_init(struct stop_search *search, const struct stop_strings *strings) {
     *search = (struct stop_search){
         .strings = strings,
-        .matched = memory_new(strings->stopping->string_count, sizeof *search->matched),
+        .matched = memory_new(strings->count, sizeof *search->matched),
         .held = "",
     };
 }
@@ -47,11 +53,11 @@ void stop_search_free(struct stop_search *search) {
 
 /* Returns the longest string that `byte` completes, or NULL. */
 static const struct buffer *feed_byte(struct stop_search *search, char byte) {
-    const struct stopping *stopping = search->strings->stopping;
+    const struct stop_strings *strings = search->strings;
     const struct buffer *match = NULL;
-    for (size_t i = 0; i < stopping->string_count; i++) {
-        const struct buffer *string = &stopping->strings[i];
-        const uint16_t *borders = search->strings->borders[i];
+    for (size_t i = 0; i < strings->count; i++) {
+        const struct buffer *string = &strings->items[i];
+        const uint16_t *borders = strings->borders[i];
         search->matched[i] = advance(string, borders, search->matched[i], byte);
         if (search->matched[i] == string->length) {
             search->matched[i] = borders[string->length];
@@ -64,11 +70,11 @@ static const struct buffer *feed_byte(struct stop_search *search, char byte) {
 }
 
 static void hold_longest_partial_match(struct stop_search *search) {
-    const struct stopping *stopping = search->strings->stopping;
+    const struct stop_strings *strings = search->strings;
     search->held_length = 0;
-    for (size_t i = 0; i < stopping->string_count; i++) {
+    for (size_t i = 0; i < strings->count; i++) {
         if (search->matched[i] > search->held_length) {
-            search->held = stopping->strings[i].data;
+            search->held = strings->items[i].data;
             search->held_length = search->matched[i];
         }
     }
@@ -82,7 +88,7 @@ const struct buffer *stop_search_feed(struct stop_search *search, struct buffer 
         const struct buffer *completed = feed_byte(search, piece->data[used++]);
         match = armed ? completed : NULL;
     }
-    if (search->strings->stopping->include_string) {
+    if (search->strings->include_string) {
         /* A match would be sent anyway, so there is nothing to hold back. */
         buffer_append(out, buffer_text(piece), used);
         return match;
@@ -98,6 +104,8 @@ const struct buffer *stop_search_feed(struct stop_search *search, struct buffer 
     return match;
 }
 
-void stop_search_finish(const struct stop_search *search, struct buffer *out) {
+void stop_search_finish(struct stop_search *search, struct buffer *out) {
     buffer_append(out, search->held, search->held_length);
+    search->held_length = 0;
+    memset(search->matched, 0, search->strings->count * sizeof *search->matched);
 }

@@ -6,12 +6,16 @@
 
 /* What the choices of a job share. It borrows `stopping`. */
 struct stop_strings {
-    const struct stopping *stopping;
+    const struct buffer *items; /* [count] */
+    size_t count;
+    bool include_string;
     /* For each string, [length + 1]: the longest proper suffix of its first i bytes that also begins it. */
     uint16_t **borders;
 };
 
-void stop_strings_init(struct stop_strings *strings, const struct stopping *stopping);
+/* Takes its strings from `first` up to `end`. */
+void stop_strings_init(struct stop_strings *strings, const struct stopping *stopping, size_t first,
+                       size_t end);
 void stop_strings_free(struct stop_strings *strings);
 
 /* How far one text has come. What is held back always begins some string, so it needs no copy. */
@@ -31,5 +35,5 @@ void stop_search_free(struct stop_search *search);
 const struct buffer *stop_search_feed(struct stop_search *search, struct buffer *out,
                                       const struct buffer *piece, bool armed);
 
-/* At the end of a text with no match: appends what was held back. */
-void stop_search_finish(const struct stop_search *search, struct buffer *out);
+/* At the end of a text with no match: appends what was held back. Another text may follow. */
+void stop_search_finish(struct stop_search *search, struct buffer *out);

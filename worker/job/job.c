@@ -29,12 +29,47 @@ bool stopping_is_hidden(const struct stopping *stopping, int32_t token) {
     return contains(&stopping->hidden_tokens, token);
 }
 
+bool stopping_names(const struct stopping *stopping, int32_t token) {
+    return contains(&stopping->named_tokens, token);
+}
+
+void bans_add_run(struct bans *bans, const int32_t *ids, size_t count, bool may_begin_in_prompt) {
+    bans->runs = memory_grow(bans->runs, &bans->run_capacity, bans->run_count + 1, sizeof *bans->runs);
+    struct banned_run *run = &bans->runs[bans->run_count++];
+    *run = (struct banned_run){.may_begin_in_prompt = may_begin_in_prompt};
+    tokens_append(&run->tokens, ids, count);
+}
+
+void bans_free(struct bans *bans) {
+    for (size_t i = 0; i < bans->run_count; i++) {
+        tokens_free(&bans->runs[i].tokens);
+    }
+    free(bans->runs);
+    tokens_free(&bans->allowed);
+    tokens_free(&bans->at_start);
+    *bans = (struct bans){0};
+}
+
+void choice_progress_add(struct choice_progress *progress, const struct output *output) {
+    if (output_has_token(output)) {
+        tokens_push(&progress->tokens, output->token.token);
+    }
+    progress->prompt_bytes += output->prompt.text_length;
+    progress->prompt_tokens += output->prompt.token_count;
+    progress->finished = output->finish != FINISH_NONE;
+}
+
+size_t choice_progress_size(const struct choice_progress *progress) {
+    return progress->prompt_bytes + progress->prompt_tokens + progress->tokens.count;
+}
+
 struct choice_progress *choice_progress_copy(const struct choice_progress *progress, int count,
                                              int capacity) {
     struct choice_progress *copy = memory_new(capacity, sizeof *copy);
     for (int i = 0; i < count; i++) {
+        copy[i] = progress[i];
+        copy[i].tokens = (struct tokens){0};
         tokens_append(&copy[i].tokens, progress[i].tokens.ids, progress[i].tokens.count);
-        copy[i].finished = progress[i].finished;
     }
     return copy;
 }
@@ -44,6 +79,10 @@ void choice_progress_free(struct choice_progress *progress, int count) {
         tokens_free(&progress[i].tokens);
     }
     free(progress);
+}
+
+bool job_scores_prompt(const struct job *job) {
+    return job->report.views.by_id.is_wanted || job->report.views.echoed.is_wanted;
 }
 
 int job_input_tokens(const struct job *job) {
@@ -82,6 +121,10 @@ void job_free(struct job *job) {
     tokens_free(&job->stopping.end_tokens);
     tokens_free(&job->stopping.stop_tokens);
     tokens_free(&job->stopping.hidden_tokens);
+    tokens_free(&job->stopping.named_tokens);
+    bans_free(&job->bans);
+    buffer_free(&job->report.text);
+    buffer_free(&job->report.settings);
     grammar_release(job->shape.grammar);
     map_free(&job->shape.tool_names, NULL);
     buffer_free(&job->cache_salt);

@@ -22,12 +22,30 @@ struct scores {
     int label_count;
 };
 
+/* The two forms in which a job may ask for its prompt's log-probabilities. Zeroed, it asks for neither. */
+struct prompt_views {
+    struct prompt_view {
+        bool is_wanted;
+        int top_count;
+    } by_id, echoed; /* prompt_logprobs; and echo with logprobs */
+};
+
+/* What an output tells of the prompt. A zeroed piece is empty. */
+struct prompt_piece {
+    const char *text; /* whole characters */
+    size_t text_length;
+    const int32_t *tokens; /* [token_count] */
+    size_t token_count;
+    struct prompt_views views;            /* with either, there is one token */
+    const struct sample_result *logprobs; /* of that token; NULL for the prompt's first */
+};
+
 /* What a choice's first N outputs say depends on its first N tokens alone, so a stream can be cut after
  * any output and continued by replay. Pointers are borrowed from whoever hands the output over. */
 struct output {
     int choice;
-    struct token_logprob token;
-    const char *text; /* valid UTF-8, perhaps empty */
+    struct token_logprob token; /* -1 for none */
+    const char *text;           /* valid UTF-8, perhaps empty */
     size_t text_length;
     const char *reasoning; /* likewise, but may be NULL when empty */
     size_t reasoning_length;
@@ -41,9 +59,25 @@ struct output {
     const char *stop_string;   /* the stop string that ended it, or NULL */
     size_t stop_string_length;
 
-    struct scores scores; /* a job that scores has one output, with these and no token */
+    struct scores scores;       /* a job that scores has one output, with these and no token */
+    struct prompt_piece prompt; /* an output with this has nothing else, and comes before any token */
+    const char *settings;       /* JSON, in the last output of a job that never runs; or NULL */
 
     bool last;          /* every choice of the job has now finished */
     int cached_tokens;  /* of the job's prompt, found in the cache when it first ran */
     int64_t started_ms; /* Unix time of the job's first step */
 };
+
+static inline bool output_has_token(const struct output *output) {
+    return output->token.token >= 0;
+}
+
+static inline bool output_is_of_prompt(const struct output *output) {
+    return output->prompt.text_length > 0 || output->prompt.token_count > 0;
+}
+
+/* One that says nothing yet. */
+static inline struct output output_without_token(int choice) {
+    return (struct output){
+        .choice = choice, .token.token = -1, .text = "", .top_count = NO_LOGPROBS, .stop_token = -1};
+}

@@ -12,7 +12,7 @@ enum {
 
 #define TOOL_NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.:/-"
 
-/* Where an answer is with its reasoning. It starts in one of the first three. */
+/* Where an answer is with its reasoning. It starts in any but the last. */
 enum thinking_phase {
     THINKING_NONE,     /* all that follows is the answer proper */
     THINKING_POSSIBLE, /* it may yet begin with <think> */

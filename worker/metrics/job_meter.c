@@ -12,7 +12,7 @@ static bool has_tokens(const struct job *job) {
 }
 
 void job_meter_accept(struct job_meter *meter, const struct job *job) {
-    meter->prompt_tokens = has_tokens(job) ? 0 : job_input_tokens(job);
+    meter->prompt_tokens = has_tokens(job) || job->report.settings.length > 0 ? 0 : job_input_tokens(job);
     for (int i = 0; job->texts && job->progress && i < job->choice_count; i++) {
         meter->prompt_tokens -= job->progress[i].finished ? (int)job->texts[i].tokens.count : 0;
     }
@@ -33,10 +33,10 @@ static void count_start(struct job_meter *meter, const struct output *output) {
 
 void job_meter_add(struct job_meter *meter, const struct output *output) {
     struct job_totals *totals = meter->totals;
-    if (!totals) {
+    if (!totals || output_is_of_prompt(output)) {
         return;
     }
-    totals->output_tokens += !output->scores.values;
+    totals->output_tokens += output_has_token(output);
     if (meter->prompt_tokens > 0) {
         count_start(meter, output);
     }

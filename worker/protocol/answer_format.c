@@ -73,8 +73,10 @@ static bool take(struct answer_format *format, enum field_id field, json_t *sour
 
 static bool settle_response_format(struct answer_format *format, json_t *given, struct error *error) {
     const json_t *type = tree_member(given, "type");
-    json_t *schema = tree_member(tree_member(given, "json_schema"), "schema");
-    if (tree_is_word(type, "json_object")) {
+    const json_t *described = tree_member(given, "json_schema");
+    json_t *schema = tree_member(described, "schema");
+    bool is_only_named = tree_is_word(type, "json_schema") && !schema && tree_member(described, "name");
+    if (tree_is_word(type, "json_object") || is_only_named) {
         return take(format, FIELD_RESPONSE_FORMAT, any_object(), error);
     }
     if (tree_is_word(type, "json_schema")) {

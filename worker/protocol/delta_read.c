@@ -16,6 +16,18 @@ static void append_entry(struct buffer *list, const json_t *value) {
     free(text);
 }
 
+static void read_entries(struct buffer *list, const json_t *array) {
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        append_entry(list, json_array_get(array, i));
+    }
+}
+
+static void read_tokens(struct tokens *tokens, const json_t *ids) {
+    for (size_t i = 0; i < json_array_size(ids); i++) {
+        tokens_push(tokens, (int32_t)json_integer_value(json_array_get(ids, i)));
+    }
+}
+
 static void read_text(struct buffer *out, const json_t *record, const char *name) {
     const json_t *text = json_object_get(record, name);
     buffer_append(out, json_is_string(text) ? json_string_value(text) : "", json_string_length(text));
@@ -33,20 +45,29 @@ static void read_finish(struct delta *delta, const json_t *record) {
     }
 }
 
+static void read_prompt(struct delta *delta, const json_t *record) {
+    struct prompt_delta *prompt = &delta->prompt;
+    if (json_object_get(record, "prompt_text")) {
+        read_text(&prompt->text, record, "prompt_text");
+    }
+    read_tokens(&prompt->tokens, json_object_get(record, "prompt_token_ids"));
+    read_entries(&prompt->logprobs, json_object_get(record, "prompt_logprobs"));
+    read_entries(&prompt->echo_logprobs, json_object_get(record, "echo_logprobs"));
+    if (json_is_object(json_object_get(record, "settings"))) {
+        append_entry(&delta->settings, json_object_get(record, "settings"));
+    }
+}
+
 void delta_read(struct delta *delta, const json_t *record) {
     const json_t *ids = json_object_get(record, "token_ids");
-    for (size_t i = 0; i < json_array_size(ids); i++) {
-        tokens_push(&delta->tokens, (int32_t)json_integer_value(json_array_get(ids, i)));
-    }
+    read_prompt(delta, record);
+    read_tokens(&delta->tokens, ids);
     read_text(&delta->text, record, "text");
     read_text(&delta->reasoning, record, "reasoning_content");
     size_t reasoning_tokens = (size_t)json_integer_value(json_object_get(record, "reasoning_tokens"));
     delta->reasoning_tokens += (int64_t)MIN(reasoning_tokens, json_array_size(ids));
     call_json_read(&delta->calls, record);
-    const json_t *logprobs = json_object_get(json_object_get(record, "logprobs"), "content");
-    for (size_t i = 0; i < json_array_size(logprobs); i++) {
-        append_entry(&delta->logprobs, json_array_get(logprobs, i));
-    }
+    read_entries(&delta->logprobs, json_object_get(json_object_get(record, "logprobs"), "content"));
     if (json_is_array(json_object_get(record, "scores"))) {
         append_entry(&delta->scores, json_object_get(record, "scores"));
     }

@@ -3,6 +3,10 @@
 
 #include <stddef.h>
 
+enum {
+    MAX_LISTED_TOKENS = 1 << 20 /* in a job that only tokenizes or detokenizes, whatever the context */
+};
+
 enum field_id {
     /* The envelope's: */
     FIELD_ID,
@@ -23,6 +27,8 @@ enum field_id {
     FIELD_CHAT_TEMPLATE_KWARGS,
     FIELD_ADD_GENERATION_PROMPT,
     FIELD_ADD_SPECIAL_TOKENS,
+    FIELD_CONTINUE_FINAL_MESSAGE,
+    FIELD_TRUNCATE_PROMPT_TOKENS,
     FIELD_MAX_TOKENS,
     FIELD_MAX_COMPLETION_TOKENS,
     FIELD_MAX_NEW_TOKENS,
@@ -36,8 +42,11 @@ enum field_id {
     FIELD_PRESENCE_PENALTY,
     FIELD_FREQUENCY_PENALTY,
     FIELD_LOGIT_BIAS,
+    FIELD_BAD_WORDS,
+    FIELD_ALLOWED_TOKEN_IDS,
     FIELD_SEED,
     FIELD_N,
+    FIELD_BEST_OF,
     FIELD_STOP,
     FIELD_STOP_TOKEN_IDS,
     FIELD_STOP_TOKEN_IDS_HIDDEN,
@@ -47,6 +56,8 @@ enum field_id {
     FIELD_SKIP_SPECIAL_TOKENS,
     FIELD_LOGPROBS,
     FIELD_TOP_LOGPROBS,
+    FIELD_ECHO,
+    FIELD_PROMPT_LOGPROBS,
     FIELD_CACHE_SALT,
     FIELD_STREAM,
     FIELD_TOOLS,
@@ -58,6 +69,7 @@ enum field_id {
     FIELD_REASONING_EFFORT,
     FIELD_TASK,
     FIELD_INPUT,
+    FIELD_TOKENS,
 
     FIELD_COUNT,
     ENVELOPE_FIELD_COUNT = FIELD_MESSAGES,
@@ -85,6 +97,7 @@ struct field {
     long double minimum;
     long double maximum;
     enum field_kind other_kind; /* a second form that the field may take */
+    const char *wanted;         /* what it must be, where its kinds and range would not say that; or NULL */
 };
 
 extern const struct field JOB_FIELDS[FIELD_COUNT];

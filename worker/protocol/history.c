@@ -26,6 +26,8 @@ static void add_tokens(struct history *history, const json_t *record, int64_t ti
     for (size_t i = 0; i < json_array_size(ids); i++) {
         tokens_push(&choice->tokens, (int32_t)json_integer_value(json_array_get(ids, i)));
     }
+    choice->prompt_bytes += json_string_length(json_object_get(record, "prompt_text"));
+    choice->prompt_tokens += json_array_size(json_object_get(record, "prompt_token_ids"));
     if (json_object_get(record, "finish_reason")) {
         choice->finished = true;
     }
@@ -115,7 +117,7 @@ void history_restart(struct history *history) {
 bool history_has_output(const struct history *history) {
     bool has_output = false;
     for (size_t i = 0; i < history->choice_count; i++) {
-        has_output |= history->choices[i].tokens.count > 0 || history->choices[i].finished;
+        has_output |= choice_progress_size(&history->choices[i]) > 0 || history->choices[i].finished;
     }
     return has_output;
 }

@@ -3,12 +3,14 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/text.h"
 #include "protocol/excerpt.h"
+#include "protocol/logprobs.h"
 
 /* Borrowed from the entry's text, so that numbers keep their spelling. */
 struct entry {
-    struct excerpt token;
-    struct excerpt logprob;
+    struct excerpt bytes;
+    struct excerpt logprob; /* null for a prompt's first token */
     struct excerpt top;
 };
 
@@ -24,14 +26,13 @@ static bool is_spelt(const struct excerpt *excerpt, const char *text, size_t len
 }
 
 static struct entry read_entry(const struct excerpt *object) {
-    static const struct excerpt empty = {"\"\"", 2};
-    struct entry entry = {.token = empty, .logprob = {"0", 1}};
+    struct entry entry = {.bytes = {"[]", 2}, .logprob = {"null", 4}};
     const struct {
         const char *key;
         json_type type;
         struct excerpt *value;
     } members[] = {
-        {"\"token\"", JSON_STRING, &entry.token},
+        {"\"bytes\"", JSON_ARRAY, &entry.bytes},
         {"\"logprob\"", JSON_REAL, &entry.logprob},
         {"\"top_logprobs\"", JSON_ARRAY, &entry.top},
     };
@@ -52,34 +53,83 @@ static void append_excerpt(struct buffer *out, const struct excerpt *excerpt, co
     buffer_append_text(out, ending);
 }
 
+static void read_bytes(struct buffer *bytes, const struct entry *entry) {
+    buffer_truncate(bytes, 0);
+    struct excerpt_cursor cursor = {.container = &entry->bytes};
+    while (excerpt_next(&cursor)) {
+        long double number = excerpt_type(&cursor.value) == JSON_REAL ? excerpt_number(&cursor.value) : 0;
+        *(unsigned char *)buffer_extend(bytes, 1) = (unsigned char)MIN(MAX(number, 0), UINT8_MAX);
+    }
+}
+
+static bool are_equal(const struct excerpt *left, const struct excerpt *right) {
+    return is_spelt(left, right->text, right->length);
+}
+
+/* A vocabulary may have several tokens for the same bytes, and an object cannot have a key twice. The one
+ * that was drawn, or else the likeliest, has the text. The next is spelt as bytes, and any more are left out.
+ */
+static void append_alternative(struct buffer *out, const struct entry *entry, int earlier_twins) {
+    struct buffer bytes = {0};
+    read_bytes(&bytes, entry);
+    if (earlier_twins < (text_is_valid(buffer_text(&bytes), bytes.length) ? 2 : 1)) {
+        logprobs_append_spelling(out, &bytes, earlier_twins > 0);
+        buffer_append_text(out, ":");
+        append_excerpt(out, &entry->logprob, ",");
+    }
+    buffer_free(&bytes);
+}
+
 /* The token that was drawn is always among them. */
 static void append_alternatives(struct buffer *out, const struct entry *drawn) {
+    struct entry others[MAX_TOP_LOGPROBS];
+    int count = 0;
     bool has_drawn = false;
     buffer_append_text(out, "{");
     struct excerpt_cursor cursor = {.container = &drawn->top};
-    while (drawn->top.text && excerpt_next(&cursor)) {
-        struct entry other = read_entry(&cursor.value);
-        has_drawn |= is_spelt(&other.token, drawn->token.text, drawn->token.length);
-        append_excerpt(out, &other.token, ":");
-        append_excerpt(out, &other.logprob, ",");
+    while (drawn->top.text && count < MAX_TOP_LOGPROBS && excerpt_next(&cursor)) {
+        struct entry entry = read_entry(&cursor.value);
+        int twins = are_equal(&entry.bytes, &drawn->bytes);
+        if (twins > 0 && !has_drawn && are_equal(&entry.logprob, &drawn->logprob)) {
+            has_drawn = true;
+            append_alternative(out, drawn, 0);
+            continue;
+        }
+        for (int i = 0; i < count; i++) {
+            twins += are_equal(&entry.bytes, &others[i].bytes);
+        }
+        others[count++] = entry;
+        append_alternative(out, &entry, twins);
     }
     if (!has_drawn) {
-        append_excerpt(out, &drawn->token, ":");
-        append_excerpt(out, &drawn->logprob, ",");
+        append_alternative(out, drawn, 0);
     }
     buffer_truncate(out, out->length - 1);
     buffer_append_text(out, "},");
 }
 
-static size_t count_characters(const struct excerpt *string) {
-    struct buffer text = {0};
-    excerpt_append_string(&text, string);
-    size_t count = 0;
-    for (size_t i = 0; i < text.length; i++) {
-        count += (text.data[i] & 0xC0) != 0x80;
+static bool continues_character(char byte) {
+    return (byte & 0xC0) == 0x80;
+}
+
+/* `text_offset` counts the characters that have begun. A token's offset is that of its first byte's. */
+static void append_token(struct lists *lists, const struct entry *entry, size_t *text_offset) {
+    struct buffer bytes = {0};
+    read_bytes(&bytes, entry);
+    logprobs_append_spelling(&lists->tokens, &bytes, false);
+    buffer_append_text(&lists->tokens, ",");
+    append_excerpt(&lists->logprobs, &entry->logprob, ",");
+    if (excerpt_type(&entry->logprob) == JSON_NULL) {
+        buffer_append_text(&lists->tops, "null,");
+    } else {
+        append_alternatives(&lists->tops, entry);
     }
-    buffer_free(&text);
-    return count;
+    bool continues = *text_offset > 0 && continues_character(buffer_text(&bytes)[0]);
+    buffer_format(&lists->offsets, "%zu,", *text_offset - continues);
+    for (size_t i = 0; i < bytes.length; i++) {
+        *text_offset += !continues_character(bytes.data[i]);
+    }
+    buffer_free(&bytes);
 }
 
 /* Frees `items`, each of which ends in a comma. */
@@ -99,11 +149,7 @@ void legacy_logprobs_write(struct buffer *out, const struct buffer *entries, siz
         struct excerpt_cursor cursor = {.container = &all};
         while (excerpt_next(&cursor)) {
             struct entry entry = read_entry(&cursor.value);
-            append_excerpt(&lists.tokens, &entry.token, ",");
-            append_excerpt(&lists.logprobs, &entry.logprob, ",");
-            append_alternatives(&lists.tops, &entry);
-            buffer_format(&lists.offsets, "%zu,", *text_offset);
-            *text_offset += count_characters(&entry.token);
+            append_token(&lists, &entry, text_offset);
         }
     }
     write_list(out, "{\"tokens\":", &lists.tokens);

@@ -1,49 +1,16 @@
 #include "protocol/record.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 
-#include "base/text.h"
 #include "protocol/call_json.h"
 #include "protocol/json_text.h"
+#include "protocol/logprobs.h"
 
 enum {
     TOKEN_ID_SIZE = 8,
-    REASONING_COUNT_SIZE = 32
+    REASONING_COUNT_SIZE = 32,
 };
-
-/* JSON has no infinity; OpenAI's API writes this for it. */
-static const float LEAST_LOGPROB = -9999.0F;
-
-/* Leaves the object open. */
-static void begin_logprob(struct buffer *out, struct token_logprob entry, const struct tokenizer *tokenizer) {
-    struct buffer bytes = {0};
-    struct buffer text = {0};
-    tokenizer_token_bytes(tokenizer, &bytes, entry.token);
-    text_append_valid(&text, bytes.data, bytes.length);
-    buffer_append_text(out, "{\"token\":");
-    json_text_append_string(out, buffer_text(&text), text.length);
-    buffer_format(out, ",\"logprob\":%.9g,\"bytes\":[", fmaxf(entry.logprob, LEAST_LOGPROB));
-    for (size_t i = 0; i < bytes.length; i++) {
-        buffer_format(out, i == 0 ? "%d" : ",%d", (unsigned char)bytes.data[i]);
-    }
-    buffer_append_text(out, "]");
-    buffer_free(&bytes);
-    buffer_free(&text);
-}
-
-static void add_logprobs(struct buffer *out, const struct output *output, const struct tokenizer *tokenizer) {
-    buffer_append_text(out, out->length > 0 ? "," : "");
-    begin_logprob(out, output->token, tokenizer);
-    buffer_append_text(out, ",\"top_logprobs\":[");
-    for (int i = 0; i < output->top_count; i++) {
-        buffer_append_text(out, i > 0 ? "," : "");
-        begin_logprob(out, output->top[i], tokenizer);
-        buffer_append_text(out, "}");
-    }
-    buffer_append_text(out, "]}");
-}
 
 /* A number for each text, or with several labels a list. */
 static void add_scores(struct buffer *out, const struct scores *scores) {
@@ -59,10 +26,30 @@ static void add_scores(struct buffer *out, const struct scores *scores) {
     buffer_append_text(out, "]");
 }
 
+static void add_prompt(struct prompt_delta *prompt, const struct prompt_piece *piece,
+                       const struct tokenizer *tokenizer) {
+    if (piece->text_length > 0) {
+        buffer_append(&prompt->text, piece->text, piece->text_length);
+    }
+    tokens_append(&prompt->tokens, piece->tokens, piece->token_count);
+    if (piece->views.by_id.is_wanted) {
+        logprobs_append_by_id(&prompt->logprobs, piece, tokenizer);
+    }
+    if (piece->views.echoed.is_wanted) {
+        logprobs_append_echoed(&prompt->echo_logprobs, piece, tokenizer);
+    }
+}
+
 void delta_add(struct delta *delta, const struct output *output, const struct tokenizer *tokenizer) {
     delta->finish = output->finish;
     if (output->scores.values) {
         add_scores(&delta->scores, &output->scores);
+    } else if (output->settings) {
+        buffer_append_text(&delta->settings, output->settings);
+    } else if (output_is_of_prompt(output)) {
+        add_prompt(&delta->prompt, &output->prompt, tokenizer);
+    }
+    if (!output_has_token(output)) {
         return;
     }
     tokens_push(&delta->tokens, output->token.token);
@@ -73,7 +60,7 @@ void delta_add(struct delta *delta, const struct output *output, const struct to
     }
     tool_calls_append(&delta->calls, &output->calls);
     if (output->top_count != NO_LOGPROBS) {
-        add_logprobs(&delta->logprobs, output, tokenizer);
+        logprobs_append_entry(&delta->logprobs, output->token, output->top, output->top_count, tokenizer);
     }
     if (output->stop_string) {
         json_text_append_string(&delta->stop_reason, output->stop_string, output->stop_string_length);
@@ -82,7 +69,18 @@ void delta_add(struct delta *delta, const struct output *output, const struct to
     }
 }
 
+static void append_prompt(struct prompt_delta *prompt, const struct prompt_delta *later) {
+    if (later->text.length > 0) {
+        buffer_append(&prompt->text, later->text.data, later->text.length);
+    }
+    tokens_append(&prompt->tokens, later->tokens.ids, later->tokens.count);
+    json_text_join(&prompt->logprobs, &later->logprobs);
+    json_text_join(&prompt->echo_logprobs, &later->echo_logprobs);
+}
+
 void delta_append(struct delta *delta, const struct delta *later) {
+    append_prompt(&delta->prompt, &later->prompt);
+    json_text_join(&delta->settings, &later->settings);
     tokens_append(&delta->tokens, later->tokens.ids, later->tokens.count);
     delta->reasoning_tokens += later->reasoning_tokens;
     buffer_append(&delta->text, buffer_text(&later->text), later->text.length);
@@ -107,11 +105,46 @@ void delta_write_parts(struct buffer *out, const struct delta *delta, bool is_pi
     }
 }
 
+void delta_write_list(struct buffer *out, const char *name, const struct buffer *entries) {
+    if (entries->length > 0) {
+        buffer_format(out, ",\"%s\":[", name);
+        buffer_append(out, entries->data, entries->length);
+        buffer_append_text(out, "]");
+    }
+}
+
+void delta_write_prompt(struct buffer *out, const struct delta *delta) {
+    const struct prompt_delta *prompt = &delta->prompt;
+    if (prompt->text.length > 0) {
+        buffer_append_text(out, ",\"prompt_text\":");
+        json_text_append_string(out, prompt->text.data, prompt->text.length);
+    }
+    if (prompt->tokens.count > 0) {
+        buffer_append_text(out, ",\"prompt_token_ids\":");
+        json_text_append_tokens(out, prompt->tokens.ids, prompt->tokens.count);
+    }
+    delta_write_list(out, "prompt_logprobs", &prompt->logprobs);
+    delta_write_list(out, "echo_logprobs", &prompt->echo_logprobs);
+    if (delta->settings.length > 0) {
+        buffer_format(out, ",\"settings\":%s", delta->settings.data);
+    }
+}
+
+size_t delta_prompt_bytes(const struct delta *delta) {
+    const struct prompt_delta *prompt = &delta->prompt;
+    return prompt->text.length * JSON_ESCAPED_BYTE_SIZE + prompt->tokens.count * TOKEN_ID_SIZE +
+           prompt->logprobs.length + prompt->echo_logprobs.length + delta->settings.length;
+}
+
+size_t delta_progress(const struct delta *delta) {
+    return delta->prompt.text.length + delta->prompt.tokens.count + delta->tokens.count;
+}
+
 size_t delta_record_bytes(const struct delta *delta) {
     return delta->tokens.count * TOKEN_ID_SIZE + (delta->reasoning_tokens > 0 ? REASONING_COUNT_SIZE : 0) +
            (delta->text.length + delta->reasoning.length) * JSON_ESCAPED_BYTE_SIZE +
            call_json_bytes(&delta->calls) + delta->logprobs.length + delta->stop_reason.length +
-           delta->scores.length;
+           delta->scores.length + delta_prompt_bytes(delta);
 }
 
 void delta_free(struct delta *delta) {
@@ -122,6 +155,11 @@ void delta_free(struct delta *delta) {
     buffer_free(&delta->logprobs);
     buffer_free(&delta->stop_reason);
     buffer_free(&delta->scores);
+    buffer_free(&delta->settings);
+    buffer_free(&delta->prompt.text);
+    tokens_free(&delta->prompt.tokens);
+    buffer_free(&delta->prompt.logprobs);
+    buffer_free(&delta->prompt.echo_logprobs);
     delta->reasoning_tokens = 0;
     delta->finish = FINISH_NONE;
 }
@@ -139,6 +177,7 @@ static void write_delta(struct buffer *out, const struct delta *delta) {
     json_text_append_tokens(out, delta->tokens.ids, delta->tokens.count);
     buffer_append_text(out, ",\"text\":");
     json_text_append_string(out, buffer_text(&delta->text), delta->text.length);
+    delta_write_prompt(out, delta);
     delta_write_parts(out, delta, true);
     if (delta->reasoning_tokens > 0) {
         buffer_format(out, ",\"reasoning_tokens\":%" PRId64, delta->reasoning_tokens);

@@ -53,15 +53,40 @@ static void write_head(struct buffer *out, const struct reply_head *head, const 
     buffer_append_text(out, ",\"choices\":[");
 }
 
-static void write_logprobs(struct buffer *out, enum reply_kind kind, const struct buffer *entries,
+static void write_logprobs(struct buffer *out, enum reply_kind kind, const struct delta *delta,
                            size_t *text_offset) {
+    struct buffer entries = {0};
+    json_text_join(&entries, &delta->prompt.echo_logprobs);
+    json_text_join(&entries, &delta->logprobs);
     buffer_append_text(out, ",\"logprobs\":");
-    if (entries->length == 0) {
+    if (entries.length == 0) {
         buffer_append_text(out, "null");
     } else if (kind == REPLY_CHAT) {
-        buffer_format(out, "{\"content\":[%s]}", entries->data);
+        buffer_format(out, "{\"content\":[%s]}", entries.data);
     } else {
-        legacy_logprobs_write(out, entries, text_offset);
+        legacy_logprobs_write(out, &entries, text_offset);
+    }
+    buffer_free(&entries);
+}
+
+/* What is echoed of the prompt comes first. */
+static void write_text(struct buffer *out, const struct delta *delta) {
+    if (delta->prompt.text.length == 0) {
+        json_text_append_string(out, buffer_text(&delta->text), delta->text.length);
+        return;
+    }
+    struct buffer text = {0};
+    buffer_append(&text, delta->prompt.text.data, delta->prompt.text.length);
+    buffer_append(&text, buffer_text(&delta->text), delta->text.length);
+    json_text_append_string(out, text.data, text.length);
+    buffer_free(&text);
+}
+
+/* As in vLLM, a chat has them once, beside its choices, and a completion in each choice. */
+static void close_choices(struct buffer *out, const struct reply_head *head, const struct delta *first) {
+    buffer_append_text(out, "]");
+    if (head->kind == REPLY_CHAT && first) {
+        delta_write_list(out, "prompt_logprobs", &first->prompt.logprobs);
     }
 }
 
@@ -82,14 +107,17 @@ static void write_choice(struct buffer *out, const struct reply_head *head, size
                          const struct delta *delta, enum choice_form form, size_t *text_offset) {
     bool is_chat = head->kind == REPLY_CHAT;
     buffer_format(out, "{\"index\":%zu,%s", index, is_chat ? CHAT_OPENINGS[form] : "\"text\":");
-    if (is_chat && delta->text.length == 0 && delta->calls.count > 0) {
+    if (is_chat && delta->prompt.text.length + delta->text.length == 0 && delta->calls.count > 0) {
         buffer_append_text(out, "null");
     } else {
-        json_text_append_string(out, buffer_text(&delta->text), delta->text.length);
+        write_text(out, delta);
     }
     delta_write_parts(out, delta, form != CHOICE_WHOLE);
     buffer_append_text(out, is_chat ? "}" : "");
-    write_logprobs(out, head->kind, &delta->logprobs, text_offset);
+    write_logprobs(out, head->kind, delta, text_offset);
+    if (!is_chat) {
+        delta_write_list(out, "prompt_logprobs", &delta->prompt.logprobs);
+    }
     if (delta->finish == FINISH_NONE) {
         buffer_append_text(out, ",\"finish_reason\":null");
     } else {
@@ -128,12 +156,6 @@ static void close_object(struct buffer *out, const struct outcome *outcome) {
     buffer_append_text(out, "}");
 }
 
-/* Closes what write_head left open. */
-static void write_tail(struct buffer *out, const struct outcome *outcome) {
-    buffer_append_text(out, "]");
-    close_object(out, outcome);
-}
-
 void reply_write(struct buffer *out, const struct reply *reply, const struct reply_head *head,
                  const struct outcome *outcome) {
     const struct error *error = &outcome->error;
@@ -147,13 +169,21 @@ void reply_write(struct buffer *out, const struct reply *reply, const struct rep
         close_object(out, outcome);
         return;
     }
+    const struct delta *first = reply->choice_count > 0 ? &reply->choices[0].gathered : NULL;
+    if (first && first->settings.length > 0) {
+        open_object(out, head, "prompt");
+        delta_write_prompt(out, first);
+        close_object(out, outcome);
+        return;
+    }
     write_head(out, head, "chat.completion");
     for (size_t i = 0; i < reply->choice_count; i++) {
         size_t text_offset = 0;
         buffer_append_text(out, i > 0 ? "," : "");
         write_choice(out, head, i, &reply->choices[i].gathered, CHOICE_WHOLE, &text_offset);
     }
-    write_tail(out, outcome);
+    close_choices(out, head, first);
+    close_object(out, outcome);
 }
 
 void reply_write_chunk(struct buffer *out, struct reply *reply, const struct reply_head *head, size_t choice,
@@ -163,7 +193,7 @@ void reply_write_chunk(struct buffer *out, struct reply *reply, const struct rep
     state->begun = true;
     write_head(out, head, "chat.completion.chunk");
     write_choice(out, head, choice, delta, form, &state->text_offset);
-    buffer_append_text(out, "]");
+    close_choices(out, head, choice == 0 ? delta : NULL);
     write_exactness(out, so_far);
     buffer_append_text(out, "}");
 }
@@ -171,7 +201,8 @@ void reply_write_chunk(struct buffer *out, struct reply *reply, const struct rep
 void reply_write_usage_chunk(struct buffer *out, const struct reply_head *head,
                              const struct outcome *outcome) {
     write_head(out, head, "chat.completion.chunk");
-    write_tail(out, outcome);
+    close_choices(out, head, NULL);
+    close_object(out, outcome);
 }
 
 int reply_status(enum error_code code) {

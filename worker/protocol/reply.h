@@ -39,8 +39,8 @@ bool reply_has_scores(const struct reply *reply);
 
 void reply_free(struct reply *reply);
 
-/* All that was added, as a chat.completion, a text_completion or, if it has scores, a score.evaluation; or
- * the error's body, if there is one. */
+/* All that was added, as a chat.completion or a text_completion; with scores, as a score.evaluation; with
+ * settings, as a prompt. Or the error's body, if there is one. */
 void reply_write(struct buffer *out, const struct reply *reply, const struct reply_head *head,
                  const struct outcome *outcome);
 

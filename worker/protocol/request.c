@@ -51,23 +51,30 @@ static bool read_logprobs(int32_t *top_count, const struct excerpt *values, stru
            error_set(error, ERROR_INVALID_REQUEST, "top_logprobs needs logprobs to be true");
 }
 
-static bool read_stop_string(struct stopping *stopping, const struct excerpt *value, struct error *error) {
-    static const struct field string = {"each stop", KIND_TEXT, NULL, 1, MAX_STOP_BYTES};
+/* Where a field of KIND_TEXTS goes. */
+struct text_list {
+    const char *each;
+    struct buffer **items;
+    size_t *count;
+};
+
+static bool read_list_item(const struct text_list *list, const struct excerpt *value, struct error *error) {
+    const struct field string = {list->each, KIND_TEXT, NULL, 1, MAX_STOP_BYTES};
     return field_check(&string, value, error) &&
-           field_read_text(&stopping->strings[stopping->string_count++], &string, value, error);
+           field_read_text(&(*list->items)[(*list->count)++], &string, value, error);
 }
 
-static bool read_stop(void *out, const struct field *field, const struct excerpt *value,
+static bool read_list(void *out, const struct field *field, const struct excerpt *value,
                       struct error *error) {
     (void)field;
-    struct stopping *stopping = out;
-    stopping->strings = memory_new(value->entries + 1, sizeof *stopping->strings);
+    const struct text_list *list = out;
+    *list->items = memory_new(value->entries + 1, sizeof **list->items);
     if (excerpt_type(value) == JSON_STRING) {
-        return read_stop_string(stopping, value, error);
+        return read_list_item(list, value, error);
     }
     struct excerpt_cursor cursor = {.container = value};
     while (excerpt_next(&cursor)) {
-        if (!read_stop_string(stopping, &cursor.value, error)) {
+        if (!read_list_item(list, &cursor.value, error)) {
             return false;
         }
     }
@@ -118,12 +125,13 @@ static bool read_max_tokens(void *out, const struct field *field, const struct e
     struct request *request = out;
     int *max_tokens = &request->job->stopping.max_tokens;
     int given = (int)excerpt_number(value);
-    if (*max_tokens != 0 && *max_tokens != given) {
+    if (request->has_max_tokens && *max_tokens != given) {
         return error_set(error, ERROR_INVALID_REQUEST,
                          "%s and %s mean the same, and differ; give one of them",
                          JOB_FIELDS[request->max_tokens_field].name, field->name);
     }
     *max_tokens = given;
+    request->has_max_tokens = true;
     request->max_tokens_field = (enum field_id)(field - JOB_FIELDS);
     return true;
 }
@@ -154,10 +162,25 @@ static bool read_effort(void *out, const struct field *field, const struct excer
     return is_read;
 }
 
+/* A client that has rendered its own prompt may send the template's settings all the same. */
+static bool check_chat_fields(struct request *request, const struct excerpt *values, struct error *error) {
+    static const enum field_id for_template[] = {FIELD_CHAT_TEMPLATE_KWARGS, FIELD_REASONING_EFFORT};
+    const char *source = JOB_FIELDS[request->prompt_field].name;
+    if (request->prompt_field == FIELD_MESSAGES) {
+        return true;
+    }
+    for (size_t i = 0; i < COUNT_OF(for_template); i++) {
+        if (values[for_template[i]].text) {
+            warnings_add(&request->warnings, memory_format("%s was not applied, since %s is used as it is",
+                                                           JOB_FIELDS[for_template[i]].name, source));
+        }
+    }
+    return !values[FIELD_SYSTEM].text ||
+           error_set(error, ERROR_INVALID_REQUEST, "system goes with messages; %s is used as it is", source);
+}
+
 static bool choose_prompt_field(struct request *request, const struct excerpt *values, struct error *error) {
     static const enum field_id sources[] = {FIELD_MESSAGES, FIELD_PROMPT, FIELD_TOKEN_IDS};
-    static const enum field_id chat_only[] = {FIELD_SYSTEM, FIELD_CHAT_TEMPLATE_KWARGS,
-                                              FIELD_REASONING_EFFORT};
     bool chosen = false;
     for (size_t i = 0; i < COUNT_OF(sources); i++) {
         if (!values[sources[i]].text) {
@@ -175,18 +198,14 @@ static bool choose_prompt_field(struct request *request, const struct excerpt *v
                          request->warnings.count > 0 ? "; " : "",
                          request->warnings.count > 0 ? request->warnings.lines[0] : "");
     }
-    for (size_t i = 0; i < COUNT_OF(chat_only); i++) {
-        if (values[chat_only[i]].text && request->prompt_field != FIELD_MESSAGES) {
-            return error_set(error, ERROR_INVALID_REQUEST, "%s goes with messages; %s is used as it is",
-                             JOB_FIELDS[chat_only[i]].name, JOB_FIELDS[request->prompt_field].name);
-        }
-    }
-    return true;
+    return check_chat_fields(request, values, error);
 }
 
 static bool read_fields(struct request *request, const struct excerpt *values, struct error *error) {
     struct job *job = request->job;
     struct buffer system = {0};
+    struct text_list stop = {"each stop", &job->stopping.strings, &job->stopping.string_count};
+    struct text_list bad_words = {"each of bad_words", &request->bad_words, &request->bad_word_count};
     const struct binding bindings[] = {
         {FIELD_MESSAGES, messages_read, &request->messages},
         {FIELD_PROMPT, read_prompt, request},
@@ -195,20 +214,26 @@ static bool read_fields(struct request *request, const struct excerpt *values, s
         {FIELD_CHAT_TEMPLATE_KWARGS, field_read_tree, &request->variables},
         {FIELD_ADD_GENERATION_PROMPT, field_read_boolean, &request->add_generation_prompt},
         {FIELD_ADD_SPECIAL_TOKENS, field_read_boolean, &request->add_special_tokens},
+        {FIELD_CONTINUE_FINAL_MESSAGE, field_read_boolean, &request->continue_final_message},
+        {FIELD_TRUNCATE_PROMPT_TOKENS, field_read_int32, &request->kept_tokens},
         {FIELD_MAX_TOKENS, read_max_tokens, request},
         {FIELD_MAX_COMPLETION_TOKENS, read_max_tokens, request},
         {FIELD_MAX_NEW_TOKENS, read_max_tokens, request},
         {FIELD_MAX_LENGTH, field_read_int32, &request->max_length},
         {FIELD_MIN_TOKENS, field_read_int32, &job->stopping.min_tokens},
         {FIELD_LOGIT_BIAS, read_biases, job},
+        {FIELD_BAD_WORDS, read_list, &bad_words},
+        {FIELD_ALLOWED_TOKEN_IDS, field_read_tokens, &job->bans.allowed},
         {FIELD_N, field_read_int32, &job->choice_count},
-        {FIELD_STOP, read_stop, &job->stopping},
+        {FIELD_STOP, read_list, &stop},
         {FIELD_STOP_TOKEN_IDS, field_read_tokens, &job->stopping.stop_tokens},
         {FIELD_STOP_TOKEN_IDS_HIDDEN, field_read_tokens, &request->hidden_stop_tokens},
         {FIELD_EOS_TOKEN_IDS, field_read_tokens, &job->stopping.end_tokens},
         {FIELD_IGNORE_EOS, field_read_boolean, &request->ignore_eos},
         {FIELD_INCLUDE_STOP_STR_IN_OUTPUT, field_read_boolean, &job->stopping.include_string},
         {FIELD_SKIP_SPECIAL_TOKENS, field_read_boolean, &job->skip_special_tokens},
+        {FIELD_ECHO, field_read_boolean, &request->echo},
+        {FIELD_PROMPT_LOGPROBS, field_read_int32, &job->report.views.by_id.top_count},
         {FIELD_CACHE_SALT, field_read_text, &job->cache_salt},
         {FIELD_STREAM, field_read_boolean, &request->stream},
         {FIELD_FORCE_THINK, field_read_boolean, &request->force_think},
@@ -216,6 +241,8 @@ static bool read_fields(struct request *request, const struct excerpt *values, s
     };
 
     request->has_force_think = values[FIELD_FORCE_THINK].text != NULL;
+    request->has_min_tokens = values[FIELD_MIN_TOKENS].text != NULL;
+    request->has_stop = values[FIELD_STOP].text != NULL;
     /* A template writes the start token itself. */
     request->add_special_tokens = request->prompt_field != FIELD_MESSAGES;
     bool all_read = field_read_all(bindings, COUNT_OF(bindings), values, error);
@@ -248,10 +275,88 @@ static bool read_shape(struct request *request, const struct excerpt *values, st
 static bool judge_other(void *context, const char *name, const struct excerpt *value, struct error *error) {
     struct request *request = context;
     if (score_request_is_route(name, value)) {
-        request->scores = true;
+        request->task = TASK_SCORE;
         return true;
     }
     return extras_judge(&request->warnings, name, value, error);
+}
+
+static bool settle_continuation(struct request *request, const struct excerpt *values, struct error *error) {
+    request->continue_final_message &= request->messages != NULL; /* a prompt is continued anyway */
+    request->add_generation_prompt &= !request->continue_final_message;
+    return !request->continue_final_message ||
+           excerpt_type(&values[FIELD_ADD_GENERATION_PROMPT]) != JSON_TRUE ||
+           error_set(error, ERROR_INVALID_REQUEST,
+                     "continue_final_message and add_generation_prompt cannot both be true");
+}
+
+/* With no more candidates than answers, there is nothing to choose. */
+static bool check_best_of(const struct job *job, const struct excerpt *values, struct error *error) {
+    int32_t candidates = 1;
+    const struct binding binding = {FIELD_BEST_OF, field_read_int32, &candidates};
+    return field_read_all(&binding, 1, values, error) &&
+           (candidates <= job->choice_count ||
+            error_set(error, ERROR_INVALID_REQUEST, "best_of is not supported, except as 1 or as n"));
+}
+
+/* A chat's echo is a message, and not the prompt's tokens. */
+static bool settle_report(struct request *request, const struct excerpt *values, struct error *error) {
+    struct job *job = request->job;
+    struct prompt_views *views = &job->report.views;
+    views->by_id.is_wanted = values[FIELD_PROMPT_LOGPROBS].text != NULL;
+    if (request->echo && !request->messages && job->sampling.top_logprobs != NO_LOGPROBS) {
+        views->echoed = (struct prompt_view){true, job->sampling.top_logprobs};
+    }
+    if (values[FIELD_TRUNCATE_PROMPT_TOKENS].text && request->kept_tokens == 0) {
+        return error_set(error, ERROR_INVALID_REQUEST,
+                         "truncate_prompt_tokens must be at least 1, or -1 for what fits; it is 0");
+    }
+    return !request->has_max_tokens || job->stopping.max_tokens > 0 || request->echo ||
+           views->by_id.is_wanted ||
+           error_set(error, ERROR_INVALID_REQUEST,
+                     "max_tokens must be at least 1, unless the job has echo or prompt_logprobs; it is 0");
+}
+
+enum job_task request_task_named(const struct excerpt *name) {
+    static const char *const names[] = {
+        [TASK_GENERATE] = "generate",     [TASK_SCORE] = "score",   [TASK_TOKENIZE] = "tokenize",
+        [TASK_DETOKENIZE] = "detokenize", [TASK_RENDER] = "render",
+    };
+    enum job_task task = 0;
+    while (task < TASK_COUNT && !excerpt_is_word(name, names[task])) {
+        task++;
+    }
+    return task;
+}
+
+/* The `url` of a batch line may have set it before. */
+static bool read_task(struct request *request, const struct excerpt *values, struct error *error) {
+    enum job_task task = values[FIELD_TASK].text ? request_task_named(&values[FIELD_TASK]) : request->task;
+    if (request->task == TASK_SCORE && task != TASK_SCORE) {
+        return error_set(error, ERROR_INVALID_REQUEST, "task must be \"score\" with this url");
+    }
+    if (task == TASK_COUNT) {
+        return error_set(error, ERROR_INVALID_REQUEST,
+                         "task must be \"generate\", \"score\", \"tokenize\", \"detokenize\" or \"render\"");
+    }
+    request->task = task;
+    if (values[FIELD_TOKENS].text && task != TASK_DETOKENIZE) {
+        warnings_add(&request->warnings,
+                     memory_copy_text("tokens was ignored, since it goes with \"task\": \"detokenize\""));
+    }
+    return task == TASK_SCORE || !values[FIELD_INPUT].text ||
+           error_set(error, ERROR_INVALID_REQUEST,
+                     "input goes with \"task\": \"score\"; to generate, give messages or prompt");
+}
+
+static bool read_tokens_to_spell(struct request *request, const struct excerpt *values, struct error *error) {
+    const struct binding bindings[] = {
+        {FIELD_TOKENS, field_read_tokens, &request->job->prompt},
+        {FIELD_STREAM, field_read_boolean, &request->stream},
+    };
+    request->prompt_field = FIELD_TOKENS;
+    return (values[FIELD_TOKENS].text || error_set(error, ERROR_INVALID_REQUEST, "tokens is required")) &&
+           field_read_all(bindings, COUNT_OF(bindings), values, error);
 }
 
 bool request_read(struct request *request, const char *body, size_t length, const struct sampling *defaults,
@@ -263,16 +368,21 @@ bool request_read(struct request *request, const char *body, size_t length, cons
     struct excerpt object;
     struct members members = {.field_count = FIELD_COUNT, .on_other = judge_other, .context = request};
     if (!members_scan_job(&object, body, length, error) || !members_find(&members, &object, error) ||
-        !score_request_read_task(request, members.values, error)) {
+        !read_task(request, members.values, error)) {
         return false;
     }
-    if (request->scores) {
+    if (request->task == TASK_SCORE) {
         return score_request_read(request, members.values, error);
+    }
+    if (request->task == TASK_DETOKENIZE) {
+        return read_tokens_to_spell(request, members.values, error);
     }
     return choose_prompt_field(request, members.values, error) &&
            read_fields(request, members.values, error) && read_shape(request, members.values, error) &&
            read_sampling(&job->sampling, members.values, error) &&
-           read_logprobs(&job->sampling.top_logprobs, members.values, error);
+           read_logprobs(&job->sampling.top_logprobs, members.values, error) &&
+           settle_continuation(request, members.values, error) && check_best_of(job, members.values, error) &&
+           settle_report(request, members.values, error);
 }
 
 void request_free(struct request *request) {
@@ -280,6 +390,10 @@ void request_free(struct request *request) {
         buffer_free(&request->texts[i]);
     }
     free(request->texts);
+    for (size_t i = 0; i < request->bad_word_count; i++) {
+        buffer_free(&request->bad_words[i]);
+    }
+    free(request->bad_words);
     job_free(request->job);
     json_decref(request->messages);
     json_decref(request->variables);

@@ -18,19 +18,6 @@ bool score_request_is_route(const char *name, const struct excerpt *value) {
     return strcmp(name, "url") == 0 && excerpt_is_word(value, SCORE_ROUTE);
 }
 
-bool score_request_read_task(struct request *request, const struct excerpt *values, struct error *error) {
-    const struct excerpt *task = &values[FIELD_TASK];
-    if (excerpt_is_word(task, "score")) {
-        request->scores = true;
-    } else if (task->text && (request->scores || !excerpt_is_word(task, "generate"))) {
-        return error_set(error, ERROR_INVALID_REQUEST, "task must be %s",
-                         request->scores ? "\"score\" with this url" : "\"generate\" or \"score\"");
-    }
-    return request->scores || !values[FIELD_INPUT].text ||
-           error_set(error, ERROR_INVALID_REQUEST,
-                     "input goes with \"task\": \"score\"; to generate, give messages or prompt");
-}
-
 static bool read_text(struct request *request, const struct excerpt *value, struct error *error) {
     static const struct field text = {"each text of a scoring task", KIND_TEXT, NULL, 1, MAX_JOB_BYTES};
     size_t index = request->text_count++;

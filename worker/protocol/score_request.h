@@ -5,10 +5,6 @@
 
 extern const char SCORE_ROUTE[];
 
-/* Sets `request->scores` if `task` asks for that; the `url` of a batch line may have set it before.
- * `values` is [FIELD_COUNT]. */
-bool score_request_read_task(struct request *request, const struct excerpt *values, struct error *error);
-
 /* Whether a member that is none of JOB_FIELDS is a `url` that names SCORE_ROUTE. */
 bool score_request_is_route(const char *name, const struct excerpt *value);
 

@@ -73,8 +73,12 @@ static void describe(struct buffer *out, const struct field *field, enum field_k
 /* Fails with what the field must be, and the start of what it is. */
 static bool refuse(const struct field *field, const struct excerpt *value, struct error *error) {
     struct buffer wanted = {0};
-    describe(&wanted, field, field->kind);
-    if (field->other_kind != KIND_NONE) {
+    if (field->wanted) {
+        buffer_append_text(&wanted, field->wanted);
+    } else {
+        describe(&wanted, field, field->kind);
+    }
+    if (!field->wanted && field->other_kind != KIND_NONE) {
         buffer_append_text(&wanted, ", or ");
         describe(&wanted, field, field->other_kind);
     }

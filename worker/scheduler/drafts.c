@@ -29,9 +29,10 @@ static struct bargain bargain_without_drafts(const struct plan *plan, const stru
     for (int i = 0; i < plan->chunk_count; i++) {
         rows += plan->chunks[i].row_count;
     }
-    return (struct bargain){.gain = (float)rows,
-                            .cost = (float)rows + speculation->free_rows,
-                            .room = MIN(limits->rows - rows, limits->spans - plan->chunk_count)};
+    return (struct bargain){
+        .gain = (float)rows,
+        .cost = (float)rows + speculation->free_rows,
+        .room = MIN(limits->rows - rows, limits->spans - plan->chunk_count - plan->scored_rows)};
 }
 
 /* A draft takes no block that a running sequence might need next. */

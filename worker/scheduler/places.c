@@ -21,12 +21,12 @@ void places_add(struct places *places, struct sequence *sequence) {
     queue_add(&places->waiting[sequence->priority], sequence);
 }
 
-/* Skips what the cache has, but never the last token: its logits are needed, and its row must store into a
- * block that nobody shares. */
+/* Skips what the cache has, but no row whose logits are needed. That row must store into a block that
+ * nobody shares. */
 static void adopt_cached(struct places *places, struct sequence *sequence) {
     if (places->prefix_caching) {
-        int cached =
-            block_table_adopt(&sequence->table, places->pool, sequence->tokens.ids, sequence->length - 1);
+        int cached = block_table_adopt(&sequence->table, places->pool, sequence->tokens.ids,
+                                       sequence_first_output(sequence));
         sequence->computed = MAX(sequence->computed, cached);
     }
 }

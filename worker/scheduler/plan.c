@@ -28,14 +28,20 @@ void plan_clear(struct plan *plan) {
     plan->chunk_count = 0;
     plan->draw_count = 0;
     plan->drafted_rows = 0;
+    plan->scored_rows = 0;
     plan->is_awaited = false;
     plan->batch =
         (struct batch){.tokens = plan->tokens, .spans = plan->spans, .output_rows = plan->output_rows};
 }
 
-void plan_add(struct plan *plan, struct sequence *sequence, int row_count) {
-    plan->chunks[plan->chunk_count++] = (struct chunk){sequence, sequence->computed, row_count};
-    sequence->computed += row_count;
+int plan_add(struct plan *plan, struct sequence *sequence, int row_count) {
+    int end = sequence->computed + row_count;
+    int scored = MAX(MIN(end, sequence->score_end) - sequence->next_to_score, 0);
+    plan->chunks[plan->chunk_count++] = (struct chunk){sequence, sequence->computed, row_count, scored};
+    plan->scored_rows += scored;
+    sequence->next_to_score += scored;
+    sequence->computed = end;
+    return scored + (end == sequence->length);
 }
 
 static void lay_out_blocks(struct plan *plan, const struct block_table *table, int count) {
@@ -53,7 +59,19 @@ static void add_draw(struct plan *plan, struct draw draw) {
     plan->draws[plan->draw_count++] = draw;
 }
 
-/* The chunk's own rows are the last of the batch so far. */
+/* In both of these, the chunk's own rows are the last of the batch so far. */
+
+static void lay_out_scored(struct plan *plan, const struct chunk *chunk) {
+    struct batch *batch = &plan->batch;
+    int end = chunk->sequence->next_to_score;
+    int first_row = batch->row_count - chunk->row_count;
+    for (int position = end - chunk->scored; position < end; position++) {
+        plan->draws[plan->draw_count++] =
+            (struct draw){.sequence = chunk->sequence, .output = batch->output_count, .given = position + 1};
+        plan->output_rows[batch->output_count++] = first_row + position - chunk->first_position;
+    }
+}
+
 static void lay_out_outputs(struct plan *plan, const struct chunk *chunk) {
     struct batch *batch = &plan->batch;
     struct sequence *sequence = chunk->sequence;
@@ -85,6 +103,7 @@ static void lay_out_chunk(struct plan *plan, const struct plan *previous, const 
         plan->tokens[batch->row_count++] = is_known ? sequence->tokens.ids[position]
                                                     : batch_drawn_token(sequence->draw_index[previous->slot]);
     }
+    lay_out_scored(plan, chunk);
     if (end == sequence->length) {
         lay_out_outputs(plan, chunk);
     }
@@ -125,5 +144,10 @@ void plan_forget(struct plan *plan, const struct sequence *sequence) {
     struct draw *draw = &plan->draws[sequence->draw_index[plan->slot]];
     if (draw->sequence == sequence) {
         draw->sequence = NULL;
+    }
+    for (int i = 0; plan->scored_rows > 0 && i < plan->draw_count; i++) {
+        if (plan->draws[i].sequence == sequence) {
+            plan->draws[i].sequence = NULL;
+        }
     }
 }

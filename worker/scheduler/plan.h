@@ -9,6 +9,7 @@ struct chunk {
     struct sequence *sequence;
     int first_position;
     int row_count;
+    int scored;         /* how many of those rows give the log-probability of the token after them */
     int drafted;        /* rows after those, for the tokens that the sequence's guesser expects */
     float draft_chance; /* that all of them are right; 0 if it may have none */
 };
@@ -18,6 +19,7 @@ struct draw {
     struct sequence *sequence; /* NULL once it is removed */
     int output;                /* which of the batch's output rows it is drawn from */
     int drafted;               /* how many of the output rows after that one are the sequence's too */
+    int given; /* unless 0, it adds no token, and tells how likely the one at this position is */
 };
 
 struct plan {
@@ -27,6 +29,7 @@ struct plan {
     struct chunk *chunks; /* [chunk_count] valid until one is removed */
     int chunk_count;
     int drafted_rows;
+    int scored_rows;
     bool is_awaited; /* its draws are to be pushed before the next plan is made */
 
     int slot; /* which of a sequence's `draw_index` is this plan's */
@@ -42,8 +45,9 @@ void plan_free(struct plan *plan);
 
 void plan_clear(struct plan *plan);
 
-/* Adds the sequence's next `row_count` positions, which then count as computed. */
-void plan_add(struct plan *plan, struct sequence *sequence, int row_count);
+/* Adds the sequence's next `row_count` positions, which then count as computed. Returns how many output
+ * rows they take. */
+int plan_add(struct plan *plan, struct sequence *sequence, int row_count);
 
 /* Fills `batch` and `draws`. A chunk that reaches its sequence's end draws, which adds to the sequence's
  * length. A token that has not come back is named by its draw in `previous`. */

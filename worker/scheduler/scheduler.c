@@ -16,6 +16,7 @@ struct scheduler {
     struct plan *latest;
     struct plan *next;
     int rows_left;     /* in `next` */
+    int outputs_left;  /* likewise */
     bool has_decoding; /* likewise */
 };
 
@@ -69,6 +70,7 @@ void scheduler_add(struct scheduler *scheduler, struct sequence *sequence) {
     const struct block_pool *pool = scheduler->places.pool;
     int positions = sequence->max_length - 1; /* the last token is drawn, and never run */
     sequence->length = sequence->tokens.count;
+    sequence->next_to_score = sequence->scored;
     assert(sequence->length > 0 && sequence->length <= positions && positions <= scheduler->limits.positions);
     assert(howmany(positions, block_pool_block_size(pool)) <=
            block_pool_active(pool) + block_pool_available(pool));
@@ -179,8 +181,11 @@ static void plan_sequence(struct scheduler *scheduler, struct sequence *sequence
     }
     scheduler->has_decoding |= decodes;
     int row_count = MIN(sequence->length - sequence->computed, scheduler->rows_left);
-    scheduler->rows_left -= row_count;
-    plan_add(scheduler->next, sequence, row_count);
+    /* Only a sequence that scores its prompt takes several output rows, which bound the logits' memory. */
+    row_count =
+        MIN(row_count, sequence_first_output(sequence) - sequence->computed + scheduler->outputs_left);
+    scheduler->outputs_left -= plan_add(scheduler->next, sequence, row_count);
+    scheduler->rows_left = scheduler->outputs_left > 0 ? scheduler->rows_left - row_count : 0;
     places_publish(&scheduler->places, sequence);
     if (sequence->priority == PRIORITY_BATCH && sequence->computed == sequence->length) {
         scheduler->batch_credit = MAX(0, scheduler->batch_credit - 1);
@@ -231,6 +236,7 @@ struct plan *scheduler_plan(struct scheduler *scheduler, const struct speculatio
     struct plan *plan = scheduler->next;
     plan_clear(plan);
     scheduler->rows_left = scheduler->limits.rows;
+    scheduler->outputs_left = scheduler->limits.spans;
     scheduler->has_decoding = false;
     for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
         retire_complete(scheduler, priority);

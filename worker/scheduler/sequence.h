@@ -1,5 +1,5 @@
-/* One run of tokens that grows by a draw at a time. Its owner sets the first eight fields of a zeroed one,
- * and pushes each drawn token; the scheduler writes the rest. */
+/* One run of tokens that grows by a draw at a time. Its owner sets the fields before `state` of a zeroed
+ * one, and pushes each drawn token; the scheduler writes the rest. */
 #pragma once
 
 #include <sys/queue.h>
@@ -34,10 +34,16 @@ struct sequence {
     int adapter;
     struct ration *ration; /* or NULL */
     bool is_resumed;       /* it drew some of its tokens elsewhere */
+    /* The logits of the positions from `scored` up to `score_end`, which is before its last token, are wanted
+     * too, for the log-probabilities of the tokens that follow them. The owner counts those that come back.
+     */
+    int scored;
+    int score_end;
 
     enum sequence_state state;
     int length;        /* `tokens`, and the draws that are planned but not yet back */
     int computed;      /* positions whose keys and values are stored, or will be by the planned steps */
+    int next_to_score; /* `scored`, and those that are planned but not yet back */
     int cached_tokens; /* positions that it found in the cache when it last began to run */
     int draw_index[PLANS_IN_FLIGHT]; /* where each of the plans has its draw, if it has one */
     int patience;                    /* how many more times it may be overtaken while it waits */
@@ -58,8 +64,18 @@ static inline bool sequence_is_complete(const struct sequence *sequence) {
     return sequence->length == sequence->max_length;
 }
 
-/* How many blocks it would find at least that near if it started now. The last token is never among them. */
+static inline bool sequence_is_scoring(const struct sequence *sequence) {
+    return sequence->next_to_score < sequence->score_end;
+}
+
+/* The first position whose logits are still needed. The cache cannot stand in for it, or for any later. */
+static inline int sequence_first_output(const struct sequence *sequence) {
+    return sequence_is_scoring(sequence) ? sequence->next_to_score : sequence->length - 1;
+}
+
+/* How many blocks it would find at least that near if it started now. */
 static inline int sequence_cached_blocks(struct sequence *sequence, const struct block_pool *pool,
                                          enum residence residence) {
-    return block_table_count(&sequence->table, pool, sequence->tokens.ids, sequence->length - 1, residence);
+    return block_table_count(&sequence->table, pool, sequence->tokens.ids, sequence_first_output(sequence),
+                             residence);
 }

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "protocol/request.h"
+#include "service/generation_keys.h"
 
 static const char *const KEYS[] = {
     "temperature",        "top_p",          "top_k",     "min_p",
@@ -20,6 +21,7 @@ struct layers {
     struct defaults *defaults;
     int vocabulary_size;
     bool greedy;
+    bool scores; /* the model draws no tokens */
 };
 
 static bool is_given(const json_t *value) {
@@ -68,17 +70,19 @@ static bool lay_over(struct layers *layers, const json_t *source, struct error *
     } else if (is_given(json_object_get(source, "temperature"))) {
         layers->greedy = false;
     }
-    return read_numbers(layers->defaults, source, error) && read_end_tokens(layers, source, error);
+    return read_numbers(layers->defaults, source, error) && read_end_tokens(layers, source, error) &&
+           (layers->scores || generation_keys_read(layers->defaults, source, error));
 }
 
 static bool check_override_key(const char *key, struct error *error) {
     struct buffer known = {0};
-    bool found = false;
+    bool found = generation_keys_has(key);
     for (size_t i = 0; i < COUNT_OF(KEYS); i++) {
         found |= strcmp(key, KEYS[i]) == 0;
         buffer_format(&known, "%s%s", i > 0 ? ", " : "", KEYS[i]);
     }
     if (!found) {
+        generation_keys_list_applied(&known);
         error_set(error, ERROR_SETUP, "\"%s\" is none of %s", key, known.data);
     }
     buffer_free(&known);
@@ -115,10 +119,8 @@ static bool lay_checkpoint(struct layers *layers, const char *directory, json_t 
         !json_object_get(override, "eos_token_id")) {
         valid = read_end_tokens(layers, config, error) || error_prefix(error, "%s/config.json", directory);
     }
-    for (size_t i = 0; i < COUNT_OF(KEYS); i++) {
-        if (json_object_get(override, KEYS[i])) {
-            json_object_del(generation, KEYS[i]);
-        }
+    for (void *entry = json_object_iter(override); entry; entry = json_object_iter_next(override, entry)) {
+        json_object_del(generation, json_object_iter_key(entry));
     }
     if (valid && !lay_over(layers, generation, error)) {
         valid = error_prefix(
@@ -141,7 +143,8 @@ static void add_tokenizer_end(struct layers *layers, const struct service_settin
 bool defaults_load(struct defaults *defaults, const struct service_settings *settings, struct error *error) {
     static const char option[] = "--override-generation-config";
     *defaults = NEUTRAL;
-    struct layers layers = {defaults, model_facts(settings->model)->config.vocabulary_size, false};
+    const struct model_facts *facts = model_facts(settings->model);
+    struct layers layers = {defaults, facts->config.vocabulary_size, .scores = facts->score_count > 0};
 
     const char *text = settings->generation_override;
     json_t *override = text ? json_loads(text, 0, NULL) : json_object();
@@ -172,17 +175,24 @@ static double shortest(float value) {
     return strtod(text, NULL);
 }
 
+json_t *defaults_list_tokens(const struct tokens *tokens) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < tokens->count; i++) {
+        json_array_append_new(list, json_integer(tokens->ids[i]));
+    }
+    return list;
+}
+
 json_t *defaults_export(const struct defaults *defaults) {
     const struct sampling *sampling = &defaults->sampling;
-    json_t *ends = json_array();
-    for (size_t i = 0; i < defaults->end_tokens.count; i++) {
-        json_array_append_new(ends, json_integer(defaults->end_tokens.ids[i]));
-    }
-    return json_pack("{sf sf si sf sf so* so}", "temperature", shortest(sampling->temperature), "top_p",
-                     shortest(sampling->top_p), "top_k", sampling->top_k, "min_p", shortest(sampling->min_p),
-                     "repetition_penalty", shortest(sampling->repetition_penalty), "max_new_tokens",
-                     defaults->max_tokens > 0 ? json_integer(defaults->max_tokens) : NULL, "eos_token_id",
-                     ends);
+    json_t *exported =
+        json_pack("{sf sf si sf sf so* so}", "temperature", shortest(sampling->temperature), "top_p",
+                  shortest(sampling->top_p), "top_k", sampling->top_k, "min_p", shortest(sampling->min_p),
+                  "repetition_penalty", shortest(sampling->repetition_penalty), "max_new_tokens",
+                  defaults->max_tokens > 0 ? json_integer(defaults->max_tokens) : NULL, "eos_token_id",
+                  defaults_list_tokens(&defaults->end_tokens));
+    generation_keys_write(exported, defaults);
+    return exported;
 }
 
 bool defaults_import(struct defaults *defaults, const json_t *exported, int vocabulary_size,
@@ -193,4 +203,7 @@ bool defaults_import(struct defaults *defaults, const json_t *exported, int voca
 
 void defaults_free(struct defaults *defaults) {
     tokens_free(&defaults->end_tokens);
+    bans_free(&defaults->bans);
+    json_decref(defaults->stop_strings);
+    defaults->stop_strings = NULL;
 }

@@ -6,7 +6,11 @@
 struct defaults {
     struct sampling sampling;
     int32_t max_tokens; /* 0 for the rest of the context */
+    int32_t min_tokens;
+    int32_t min_length; /* counts the prompt; only without min_tokens */
     struct tokens end_tokens;
+    struct bans bans;     /* they hold for every job */
+    json_t *stop_strings; /* an array, or NULL */
 };
 
 /* Fails with ERROR_SETUP. Call defaults_free afterwards, on failure too. */
@@ -19,5 +23,8 @@ json_t *defaults_export(const struct defaults *defaults);
 /* Makes equal defaults of that. Call defaults_free afterwards, on failure too. */
 bool defaults_import(struct defaults *defaults, const json_t *exported, int vocabulary_size,
                      struct error *error);
+
+/* A new array. */
+json_t *defaults_list_tokens(const struct tokens *tokens);
 
 void defaults_free(struct defaults *defaults);

@@ -27,8 +27,7 @@ static void on_accepted(void *context, const struct job_terms *terms) {
 
 static void on_output(void *context, const struct output *output) {
     struct pausable *job = context;
-    tokens_push(&job->progress[output->choice].tokens, output->token.token);
-    job->progress[output->choice].finished = output->finish != FINISH_NONE;
+    choice_progress_add(&job->progress[output->choice], output);
     job->listener.on_output(job->context, output);
 }
 

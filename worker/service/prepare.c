@@ -1,51 +1,11 @@
 #include "service/prepare.h"
 
 #include "base/memory.h"
+#include "service/prompt.h"
+#include "service/prompt_report.h"
 #include "service/scoring.h"
 #include "service/shaping.h"
-
-static bool encode(struct request *request, const struct preparer *preparer, const struct buffer *text,
-                   const char *from_user, struct error *error) {
-    int context = preparer->facts.limits.positions;
-    const struct encoding encoding = {
-        .text = buffer_text(text),
-        .length = text->length,
-        .from_user = from_user,
-        .add_special_tokens = request->add_special_tokens,
-        .max_tokens = context,
-    };
-    if (tokenizer_encode(preparer->tokenizer, &request->job->prompt, &encoding, error)) {
-        return true;
-    }
-    if (error->code == ERROR_CONTEXT_LENGTH_EXCEEDED) {
-        error_set(error, error->code, "the prompt is longer than the context of %d tokens", context);
-    }
-    return error_prefix(error, "%s", JOB_FIELDS[request->prompt_field].name);
-}
-
-static bool tokenize_prompt(struct request *request, const struct preparer *preparer, int64_t published_ms,
-                            struct error *error) {
-    if (!request->messages) {
-        return request->text.length == 0 ||
-               (shaping_settle_thinking(request, preparer, &request->text, NULL, error) &&
-                encode(request, preparer, &request->text, NULL, error));
-    }
-    shaping_prepare_messages(request, preparer);
-    const struct conversation conversation = {
-        .messages = request->messages,
-        .variables = request->variables,
-        .add_generation_prompt = request->add_generation_prompt,
-        .unix_ms = published_ms,
-    };
-    struct rendered_prompt rendered = {0};
-    bool tokenized = chat_template_render(preparer->chat, &rendered, &conversation, error) &&
-                     shaping_settle_thinking(request, preparer, &rendered.text, &rendered.from_user, error) &&
-                     encode(request, preparer, &rendered.text, rendered.from_user.data, error) &&
-                     shaping_check_prompt(request, preparer, &rendered.text, error);
-    buffer_free(&rendered.text);
-    buffer_free(&rendered.from_user);
-    return tokenized;
-}
+#include "service/token_rules.h"
 
 static bool check_token(int32_t token, const char *field, int vocabulary_size, struct error *error) {
     return token < vocabulary_size ||
@@ -74,6 +34,7 @@ static bool check_vocabulary(const struct request *request, int vocabulary_size,
         {FIELD_STOP_TOKEN_IDS, &job->stopping.stop_tokens},
         {FIELD_STOP_TOKEN_IDS_HIDDEN, &request->hidden_stop_tokens},
         {FIELD_EOS_TOKEN_IDS, &job->stopping.end_tokens},
+        {FIELD_ALLOWED_TOKEN_IDS, &job->bans.allowed},
     };
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         if (!prepare_check_tokens(lists[i].tokens, JOB_FIELDS[lists[i].field].name, vocabulary_size, error)) {
@@ -96,65 +57,88 @@ int prepare_max_length(const struct model_facts *facts) {
     return (int)MIN(facts->limits.positions, pool_tokens(facts));
 }
 
+/* Clients know this error by its words: LiteLLM by the first sentence, and LangChain by the second's two
+ * halves. */
+bool prepare_refuse_length(struct error *error, const struct model_facts *facts, int limit,
+                           const char *format, ...) {
+    struct buffer detail = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    buffer_vformat(&detail, format, arguments);
+    va_end(arguments);
+    error_set(error, ERROR_CONTEXT_LENGTH_EXCEEDED,
+              "This model's maximum context length is %d tokens%s. The prompt is too long, and "
+              "exceeds the context window: %s",
+              limit, limit < facts->limits.positions ? ", the worker's whole KV pool (--kv-cache-mib)" : "",
+              detail.data);
+    buffer_free(&detail);
+    return false;
+}
+
 /* Fails unless the prompt and `wanted` more tokens fit; `field` is what asks for them. */
 static bool check_room(const struct request *request, const struct model_facts *facts, enum field_id field,
                        int wanted, struct error *error) {
     int64_t prompt = (int64_t)request->job->prompt.count;
-    int64_t pool = pool_tokens(facts);
-    if (prompt + wanted > facts->limits.positions) {
-        error_set(error, ERROR_CONTEXT_LENGTH_EXCEEDED,
-                  "%ld tokens of prompt and %d of answer are more than the context of %d tokens", prompt,
-                  wanted, facts->limits.positions);
-    } else if (prompt + wanted > pool) {
-        error_set(
-            error, ERROR_CONTEXT_LENGTH_EXCEEDED,
-            "%ld tokens of prompt and %d of answer are more than the worker's whole KV pool of %ld tokens "
-            "(--kv-cache-mib)",
-            prompt, wanted, pool);
-    } else {
+    if (prompt + wanted <= prepare_max_length(facts)) {
         return true;
     }
+    int limit =
+        prompt + wanted > facts->limits.positions ? facts->limits.positions : prepare_max_length(facts);
+    prepare_refuse_length(error, facts, limit, "it needs %ld tokens of prompt and %d of answer", prompt,
+                          wanted);
     return error_prefix(error, "%s", JOB_FIELDS[field].name);
 }
 
-/* A pinned job may have had more room than it has here. Most answers end long before that matters. */
-static void settle_default_length(struct stopping *stopping, const struct preparer *preparer, int prompt) {
-    int room = prepare_max_length(&preparer->facts) - prompt;
-    int usual = preparer->pinned_max_length > 0 ? MAX(preparer->pinned_max_length - prompt, 1) : room;
-    if (preparer->defaults.max_tokens > 0) {
-        usual = MIN(usual, preparer->defaults.max_tokens);
+/* The most tokens that the job allows, and by which field; without any, the model's default. */
+static int find_cap(const struct request *request, const struct defaults *defaults, enum field_id *field) {
+    int cap = request->has_max_tokens ? request->job->stopping.max_tokens : INT32_MAX;
+    int left_by_length = MAX(request->max_length - (int)request->job->prompt.count, 1);
+    *field = request->has_max_tokens ? request->max_tokens_field : FIELD_COUNT;
+    if (request->max_length > 0 && left_by_length < cap) {
+        *field = FIELD_MAX_LENGTH;
+        return left_by_length;
     }
-    stopping->max_tokens = MAX(MIN(usual, room), stopping->min_tokens);
-    stopping->lacks_room = usual > room;
+    bool has_default = *field == FIELD_COUNT && defaults->max_tokens > 0;
+    return has_default ? MAX(defaults->max_tokens, request->job->stopping.min_tokens) : cap;
 }
 
+/* A pinned job may have had more room than it has here. Most answers end long before that matters. */
 static bool settle_length(struct request *request, const struct preparer *preparer, struct error *error) {
     const struct model_facts *facts = &preparer->facts;
+    const struct defaults *defaults = &preparer->defaults;
     struct stopping *stopping = &request->job->stopping;
     int prompt = (int)request->job->prompt.count;
     if (prompt == 0) {
         return error_set(error, ERROR_INVALID_REQUEST, "%s gives a prompt with no tokens",
                          JOB_FIELDS[request->prompt_field].name);
     }
-    if (!check_room(request, facts, request->prompt_field, 1, error)) {
+    enum field_id field;
+    int cap = find_cap(request, defaults, &field);
+    if (!check_room(request, facts, request->prompt_field, MIN(cap, 1), error)) {
         return false;
     }
-
-    enum field_id field = request->max_tokens_field;
-    int left_by_length = MAX(request->max_length - prompt, 1);
-    if (request->max_length > 0 && (stopping->max_tokens == 0 || left_by_length < stopping->max_tokens)) {
-        field = FIELD_MAX_LENGTH;
-        stopping->max_tokens = left_by_length;
-    }
-    if (stopping->max_tokens == 0) {
-        field = FIELD_MIN_TOKENS;
-        settle_default_length(stopping, preparer, prompt);
-    }
-    if (stopping->min_tokens > stopping->max_tokens) {
+    if (stopping->min_tokens > cap) {
         return error_set(error, ERROR_INVALID_REQUEST, "min_tokens is %d, but %s allows only %d",
-                         stopping->min_tokens, JOB_FIELDS[field].name, stopping->max_tokens);
+                         stopping->min_tokens, JOB_FIELDS[field].name, cap);
     }
-    return check_room(request, facts, field, stopping->max_tokens, error);
+    int room = prepare_max_length(facts) - prompt;
+    int pinned_room = preparer->pinned_max_length > 0 ? MAX(preparer->pinned_max_length - prompt, 1) : room;
+    stopping->max_tokens = MIN(MIN(cap, pinned_room), room);
+    stopping->lacks_room = MIN(cap, pinned_room) > room;
+    if (!request->has_min_tokens) {
+        int usual = defaults->min_tokens > 0 ? defaults->min_tokens : MAX(defaults->min_length - prompt, 0);
+        stopping->min_tokens = MIN(usual, stopping->max_tokens);
+    }
+    return check_room(request, facts, FIELD_MIN_TOKENS, stopping->min_tokens, error);
+}
+
+static void copy_default_stop_strings(struct stopping *stopping, const json_t *strings) {
+    stopping->strings = memory_new(json_array_size(strings), sizeof *stopping->strings);
+    for (size_t i = 0; i < json_array_size(strings); i++) {
+        const json_t *string = json_array_get(strings, i);
+        buffer_append(&stopping->strings[stopping->string_count++], json_string_value(string),
+                      json_string_length(string));
+    }
 }
 
 /* Returns how many of the tokens were not marked before. */
@@ -176,6 +160,9 @@ static bool settle_stop_tokens(struct request *request, const struct preparer *p
                   request->hidden_stop_tokens.count);
     tokens_append(&stopping->end_tokens, model_ends->ids, model_ends->count);
     stopping->ignore_end_tokens = request->ignore_eos;
+    if (!request->has_stop && preparer->defaults.stop_strings) {
+        copy_default_stop_strings(stopping, preparer->defaults.stop_strings);
+    }
     if (stopping->min_tokens == 0) {
         return true;
     }
@@ -222,29 +209,54 @@ static bool read_request(struct request *request, const struct preparer *prepare
 
 static bool settle_prompt(struct request *request, const struct preparer *preparer, int64_t published_ms,
                           struct error *error) {
-    return tokenize_prompt(request, preparer, published_ms, error) &&
+    return prompt_tokenize(request, preparer, published_ms, error) &&
            check_vocabulary(request, preparer->facts.config.vocabulary_size, error);
 }
 
 bool prepare_prompt(struct request *request, const struct preparer *preparer,
                     const struct submission *submission, struct error *error) {
     return read_request(request, preparer, submission, error) &&
-           (!request->scores ||
+           (request->task == TASK_GENERATE ||
             error_set(error, ERROR_INVALID_REQUEST, "give messages or prompt, and no task")) &&
-           settle_prompt(request, preparer, submission->published_ms, error);
+           (request->task = TASK_TOKENIZE, settle_prompt(request, preparer, submission->published_ms, error));
+}
+
+static bool settle_generation(struct request *request, const struct preparer *preparer, int64_t published_ms,
+                              struct error *error) {
+    return scoring_check_task(request, &preparer->facts, error) &&
+           settle_prompt(request, preparer, published_ms, error) && settle_length(request, preparer, error) &&
+           settle_stop_tokens(request, preparer, error) &&
+           token_rules_settle_bans(request, preparer, error) &&
+           shaping_settle_answer(request, preparer, error) &&
+           token_rules_sort_stop_strings(request->job, preparer->tokenizer, error);
+}
+
+static bool settle_task(struct request *request, const struct preparer *preparer, int64_t published_ms,
+                        struct error *error) {
+    if (request->task == TASK_TOKENIZE) {
+        return settle_prompt(request, preparer, published_ms, error);
+    }
+    if (request->task == TASK_DETOKENIZE) {
+        return check_vocabulary(request, preparer->facts.config.vocabulary_size, error) &&
+               prompt_detokenize(request, preparer, error);
+    }
+    return settle_generation(request, preparer, published_ms, error);
 }
 
 bool prepare_job(struct request *request, const struct preparer *preparer,
                  const struct submission *submission, struct error *error) {
-    if (!read_request(request, preparer, submission, error) ||
-        !scoring_check_task(request, &preparer->facts, error)) {
+    if (!read_request(request, preparer, submission, error)) {
         return false;
     }
-    if (request->scores) {
-        return scoring_prepare(request, preparer, submission->scores, error);
+    if (request->task == TASK_SCORE) {
+        return scoring_check_task(request, &preparer->facts, error) &&
+               scoring_prepare(request, preparer, submission->scores, error);
     }
-    return settle_prompt(request, preparer, submission->published_ms, error) &&
-           settle_length(request, preparer, error) && settle_stop_tokens(request, preparer, error) &&
-           shaping_settle_answer(request, preparer, error) &&
-           settle_progress(request->job, submission, error);
+    if (!settle_task(request, preparer, submission->published_ms, error)) {
+        return false;
+    }
+    if (request->task != TASK_GENERATE) {
+        prompt_report_replace_answer(request, preparer);
+    }
+    return settle_progress(request->job, submission, error);
 }

@@ -29,6 +29,11 @@ bool prepare_prompt(struct request *request, const struct preparer *preparer,
 /* The most tokens that a sequence may have: it must fit both the context and the KV pool. */
 int prepare_max_length(const struct model_facts *facts);
 
+/* Fails with ERROR_CONTEXT_LENGTH_EXCEEDED. `limit` is the context or prepare_max_length, and the rest says
+ * what the input has. */
+bool prepare_refuse_length(struct error *error, const struct model_facts *facts, int limit,
+                           const char *format, ...) __attribute__((format(printf, 4, 5)));
+
 /* Whether the tokens of `field` are all in the vocabulary. */
 bool prepare_check_tokens(const struct tokens *tokens, const char *field, int vocabulary_size,
                           struct error *error);

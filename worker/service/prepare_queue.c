@@ -73,7 +73,9 @@ static void prepare(void *task) {
         preparation->preparer &&
         prepare_job(request, preparation->preparer, &preparation->submission, &preparation->error);
     if (preparation->prepared) {
-        engine_hash_prompt(queue->settings.engine, request->job);
+        if (request->job->report.settings.length == 0) {
+            engine_hash_prompt(queue->settings.engine, request->job);
+        }
         const json_t *source = request->format.source;
         request->job->shape.grammar = source ? grammar_find(queue->grammars, source) : NULL;
     }
@@ -90,7 +92,8 @@ static void compile_grammar(void *task) {
 
 static bool lacks_grammar(const struct preparation *preparation) {
     const struct request *request = &preparation->request;
-    return preparation->prepared && request->format.source && !request->job->shape.grammar;
+    return preparation->prepared && request->task != TASK_TOKENIZE && request->format.source &&
+           !request->job->shape.grammar;
 }
 
 static void free_preparation(struct preparation *preparation) {

@@ -8,11 +8,12 @@ enum {
 };
 
 bool scoring_check_task(const struct request *request, const struct model_facts *model, struct error *error) {
-    if (request->scores == (model->score_count > 0)) {
+    bool scores = request->task == TASK_SCORE;
+    if (scores == (model->score_count > 0)) {
         return true;
     }
     return error_set(error, ERROR_INVALID_REQUEST, "%s",
-                     request->scores
+                     scores
                          ? "task is \"score\", but this model generates text and has no head to score with"
                          : "this model scores texts and cannot generate: give \"task\": \"score\" and input, "
                            "or use /v1/score/evaluation");
@@ -32,10 +33,7 @@ static bool encode(struct tokens *out, const struct buffer *text, const struct r
     };
     bool encoded = tokenizer_encode(preparer->tokenizer, out, &encoding, error);
     if (!encoded && error->code == ERROR_CONTEXT_LENGTH_EXCEEDED) {
-        error_set(error, error->code,
-                  "the text is longer than the %s of %d tokens; a max_length up to that cuts it",
-                  room < facts->limits.positions ? "worker's whole KV pool (--kv-cache-mib)" : "context",
-                  room);
+        prepare_refuse_length(error, facts, room, "the text is longer; a max_length up to that cuts it");
     }
     if (is_cut) {
         out->count = MIN(out->count, (size_t)request->max_length);

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "service/job_profile.h"
 #include "service/prepare_queue.h"
+#include "service/prompt_report.h"
 #include "service/watchdog.h"
 
 enum {
@@ -12,6 +13,7 @@ enum {
 };
 
 struct service {
+    struct event_base *loop;
     struct service_settings settings;
     struct preparer preparer;
     char *profile;
@@ -32,12 +34,21 @@ struct service {
     int64_t false_hits; /* tokens that the engine found cached only because they were fetched */
 };
 
+/* A job that is telling of its prompt, a piece in each turn of the loop, and is not in the engine yet. */
+struct reporter {
+    struct service *service;
+    uint64_t ticket;
+    struct job *job;
+    struct watch *timer;
+};
+
 struct subscriber {
     struct job_listener listener;
     void *context;
     struct preparation *preparation; /* NULL once that has finished */
     enum priority priority;
-    struct job *held_back; /* or NULL */
+    struct reporter *reporter; /* or NULL */
+    struct job *held_back;     /* or NULL */
     int fetched_tokens;
     bool has_output;
     struct job_meter meter;
@@ -84,6 +95,60 @@ static void on_refused(void *context, uint64_t ticket, const struct error *error
     fail_job(service, ticket, error);
 }
 
+/* A partner's blocks are of no use to a job that needs the logits of its whole prompt. */
+static void start_job(struct service *service, uint64_t ticket, struct job *job) {
+    const struct service_partner *partner = &service->partner;
+    if (partner->hold_back && !job_scores_prompt(job) && partner->hold_back(partner->context, ticket, job)) {
+        find_subscriber(service, ticket)->held_back = job;
+    } else {
+        hand_to_engine(service, ticket, job);
+    }
+}
+
+static void give_output(struct service *service, uint64_t ticket, const struct output *output) {
+    struct subscriber *subscriber = find_subscriber(service, ticket);
+    job_meter_add(&subscriber->meter, output);
+    struct subscriber receiver = output->last ? end_ticket(service, ticket) : *subscriber;
+    receiver.listener.on_output(receiver.context, output);
+}
+
+static void free_reporter(struct reporter *reporter) {
+    if (reporter) {
+        watch_free(reporter->timer);
+        job_free(reporter->job);
+        free(reporter);
+    }
+}
+
+/* The output borrows from the job, so the listener's withdrawal must not free that. */
+static void report_piece(void *context) {
+    struct reporter *reporter = context;
+    struct service *service = reporter->service;
+    find_subscriber(service, reporter->ticket)->reporter = NULL;
+    struct output output;
+    if (!prompt_report_next(reporter->job, &output)) {
+        start_job(service, reporter->ticket, reporter->job);
+        reporter->job = NULL;
+        free_reporter(reporter);
+        return;
+    }
+    give_output(service, reporter->ticket, &output);
+    struct subscriber *subscriber = find_subscriber(service, reporter->ticket);
+    if (subscriber) {
+        subscriber->reporter = reporter;
+        watch_schedule(reporter->timer, 0);
+    } else {
+        free_reporter(reporter);
+    }
+}
+
+static struct reporter *start_reporter(struct service *service, uint64_t ticket, struct job *job) {
+    struct reporter *reporter = memory_new(1, sizeof *reporter);
+    *reporter = (struct reporter){service, ticket, job, watch_timer(service->loop, report_piece, reporter)};
+    watch_schedule(reporter->timer, 0);
+    return reporter;
+}
+
 static void on_prepared(void *context, uint64_t ticket, struct request *request) {
     struct service *service = context;
     struct subscriber *subscriber = find_subscriber(service, ticket);
@@ -94,7 +159,7 @@ static void on_prepared(void *context, uint64_t ticket, struct request *request)
     const struct job_terms terms = {
         .prompt_tokens = job_input_tokens(job),
         .prompt = job_input_digest(job),
-        .choice_count = request->scores ? 1 : job->choice_count,
+        .choice_count = request->task == TASK_SCORE ? 1 : job->choice_count,
         .seed = (int64_t)job->sampling.seed,
         .stream = request->stream,
         .warnings = request->warnings.lines,
@@ -104,11 +169,10 @@ static void on_prepared(void *context, uint64_t ticket, struct request *request)
     };
     end_preparation(service, subscriber);
     job_meter_accept(&subscriber->meter, job);
-    const struct service_partner *partner = &service->partner;
-    if (partner->hold_back && partner->hold_back(partner->context, ticket, job)) {
-        subscriber->held_back = job;
+    if (prompt_report_is_wanted(job)) {
+        subscriber->reporter = start_reporter(service, ticket, job);
     } else {
-        hand_to_engine(service, ticket, job);
+        start_job(service, ticket, job);
     }
     subscriber->listener.on_accepted(subscriber->context, &terms);
     free(block_hashes);
@@ -136,9 +200,7 @@ static void deliver(struct service *service, const struct engine_output *news) {
     output.cached_tokens -= false_hits;
     service->false_hits += subscriber->has_output ? 0 : false_hits;
     subscriber->has_output = true;
-    job_meter_add(&subscriber->meter, &output);
-    struct subscriber receiver = output.last ? end_ticket(service, news->ticket) : *subscriber;
-    receiver.listener.on_output(receiver.context, &output);
+    give_output(service, news->ticket, &output);
 }
 
 static void take_stats(struct service *service, const struct engine_stats *stats) {
@@ -199,6 +261,7 @@ struct service *service_new(struct event_base *loop, const struct service_settin
         return NULL;
     }
     struct service *service = memory_new(1, sizeof *service);
+    service->loop = loop;
     service->settings = *settings;
     service->preparer = (struct preparer){
         .facts = *model_facts(settings->model),
@@ -228,6 +291,7 @@ struct service *service_new(struct event_base *loop, const struct service_settin
 }
 
 static void free_subscriber(void *subscriber) {
+    free_reporter(((struct subscriber *)subscriber)->reporter);
     job_free(((struct subscriber *)subscriber)->held_back);
     free(subscriber);
 }
@@ -281,6 +345,7 @@ void service_withdraw(struct service *service, uint64_t ticket) {
         end_preparation(service, &ended);
         return;
     }
+    free_reporter(ended.reporter);
     if (ended.held_back) {
         service->partner.on_withdrawn(service->partner.context, ticket);
         job_free(ended.held_back);

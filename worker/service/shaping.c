@@ -7,6 +7,7 @@
 #include "answer/call_grammar.h"
 #include "answer/thinking.h"
 #include "base/memory.h"
+#include "protocol/tree.h"
 
 enum {
     MAX_SORTING_STEPS = 100 * 1000 * 1000 /* for finding the tools that cannot be enforced */
@@ -39,6 +40,24 @@ static bool ends_with(const struct buffer *prompt, const struct buffer *from_use
            !(from_user && from_user->data[end - 1]);
 }
 
+static bool is_in_reasoning(const json_t *message) {
+    const json_t *content = json_object_get(message, "content");
+    const char *text = json_string_value(content);
+    size_t length = json_string_length(content);
+    return text && tree_is_word(json_object_get(message, "role"), "assistant") &&
+           memmem(text, length, THINK_OPEN, strlen(THINK_OPEN)) &&
+           !memmem(text, length, THINK_CLOSE, strlen(THINK_CLOSE));
+}
+
+/* That of an answer which goes on with the last message. */
+static enum thinking_phase continued_phase(const json_t *messages) {
+    const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
+    if (is_in_reasoning(last)) {
+        return THINKING_ON;
+    }
+    return json_string_length(json_object_get(last, "content")) > 0 ? THINKING_NONE : THINKING_POSSIBLE;
+}
+
 bool shaping_settle_thinking(struct request *request, const struct preparer *preparer, struct buffer *prompt,
                              struct buffer *from_user, struct error *error) {
     static const char opening[] = THINK_OPEN "\n";
@@ -61,7 +80,8 @@ bool shaping_settle_thinking(struct request *request, const struct preparer *pre
     if (forced || (from_user && is_open)) {
         request->job->shape.thinking = THINKING_OPENED;
     } else if (from_user && !is_closed) {
-        request->job->shape.thinking = THINKING_POSSIBLE;
+        request->job->shape.thinking =
+            request->continue_final_message ? continued_phase(request->messages) : THINKING_POSSIBLE;
     }
     return true;
 }
@@ -164,7 +184,7 @@ static bool settle_calls(struct request *request, const struct preparer *prepare
 
 static void drop_stop_strings(struct request *request) {
     struct stopping *stopping = &request->job->stopping;
-    if (stopping->string_count > 0) {
+    if (request->has_stop && stopping->string_count > 0) {
         warnings_add(
             &request->warnings,
             memory_format("stop was not applied, since it could cut short an answer that must fit %s",

@@ -263,4 +263,7 @@ static void sample(struct sample_result *result, float *values, float *scratch, 
     if (row->sampling.top_logprobs != NO_LOGPROBS) {
         report_logprobs(result, &raw, row->sampling.top_logprobs);
     }
+    if (row->wants_rank) {
+        result->rank = 1 + count_above(&raw, values[result->drawn.token]);
+    }
 }

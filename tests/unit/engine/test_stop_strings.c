@@ -27,7 +27,7 @@ static void search_start(struct search *search, const char *const *texts, bool i
     for (; *texts; texts++) {
         buffer_append_text(&search->texts[search->stopping.string_count++], *texts);
     }
-    stop_strings_init(&search->strings, &search->stopping);
+    stop_strings_init(&search->strings, &search->stopping, 0, search->stopping.string_count);
     stop_search_init(&search->search, &search->strings);
 }
 

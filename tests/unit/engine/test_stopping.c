@@ -174,7 +174,7 @@ static void test_a_job_that_can_draw_nothing_fails_alone(void **state) {
     for (int32_t token = 0; token < TINY_TOKENIZER_SIZE; token++) {
         tokens_push(&job->stopping.stop_tokens, token);
     }
-    assert_int_equal(rig_run(*state, job)->error.code, ERROR_INTERNAL);
+    assert_int_equal(rig_run(*state, job)->error.code, ERROR_INVALID_REQUEST);
     rig_await(*state, neighbour);
     assert_same_answers(neighbour, rig_run(*state, rig_job(2, 20, 40)));
     rig_await_idle(*state);

@@ -8,6 +8,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "base/wide_json.h"
 #include "protocol/envelope.h"
 #include "protocol/request.h"
 #include "tests/support/job_text.h"
@@ -70,7 +71,8 @@ static void check_against_jansson(const struct envelope *envelope, const struct 
         fail_msg("jansson disagrees about %s", job->data);
     }
     if (envelope->metadata) {
-        json_t *metadata = json_loads(envelope->metadata, JSON_ALLOW_NUL, NULL);
+        json_t *metadata =
+            wide_json_load(envelope->metadata, strlen(envelope->metadata), JSON_ALLOW_NUL, NULL);
         assert_true(json_is_object(metadata));
         json_decref(metadata);
     }

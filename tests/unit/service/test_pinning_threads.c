@@ -93,9 +93,9 @@ static void a_default_length_is_that_of_the_first_workers_context(void **state) 
         run(*state, endless_job, smaller),
         run(*state, "{'prompt': [5], 'logit_bias': {'2': 100}}", larger),
         run(*state, endless_job, larger),
-        run(*state, "{'prompt': [5], 'max_tokens': 500}", larger),
+        run(*state, "{'prompt': [5], 'max_tokens': 500, 'ignore_eos': true}", larger),
     };
-    const int counts[] = {20, 1, SERVED_CONTEXT - 2, 0};
+    const int counts[] = {20, 1, SERVED_CONTEXT - 2, SERVED_CONTEXT - 2};
     for (size_t i = 0; i < COUNT_OF(readers); i++) {
         assert_int_equal(readers[i].output_count, counts[i]);
         assert_int_equal(readers[i].error.code, i < 2 ? ERROR_NONE : ERROR_MODEL_CHANGED);

@@ -188,23 +188,26 @@ static void the_context_holds_prompt_and_answer(void **state) {
     snprintf(job, sizeof job, "{'prompt': '%0*d'}", SERVED_CONTEXT - 1, 0);
     assert_int_equal(max_tokens_of(*state, job), 1);
     snprintf(job, sizeof job, "{'prompt': '%0*d'}", SERVED_CONTEXT, 0);
-    assert_refused(*state, job, code, "prompt: 128 tokens of prompt and 1 of answer");
+    assert_refused(*state, job, code, "it needs 128 tokens of prompt and 1 of answer");
     snprintf(job, sizeof job, "{'messages': [{'role': 'user', 'content': '%0900d'}]}", 0);
-    assert_refused(*state, job, code, "messages: the prompt is longer than the context of 128");
+    assert_refused(*state, job, code, "messages: This model's maximum context length is 128 tokens.");
 
     assert_int_equal(max_tokens_of(*state, "{'prompt': 'x', 'max_tokens': 127}"), 127);
-    assert_refused(*state, "{'prompt': 'x', 'max_new_tokens': 128}", code, "max_new_tokens: ");
-    assert_refused(*state, "{'prompt': 'x', 'max_tokens': 2147483647}", code, "context of 128");
-    assert_refused(*state, "{'prompt': 'x', 'max_length': 129}", code, "max_length: ");
+    assert_int_equal(max_tokens_of(*state, "{'prompt': 'x', 'max_new_tokens': 128}"), 127);
+    assert_int_equal(max_tokens_of(*state, "{'prompt': 'x', 'max_tokens': 2147483647}"), 127);
+    assert_int_equal(max_tokens_of(*state, "{'prompt': 'x', 'max_length': 129}"), 127);
+    snprintf(job, sizeof job, "{'prompt': '%0*d', 'echo': true, 'max_tokens': 0}", SERVED_CONTEXT, 0);
+    assert_int_equal(max_tokens_of(*state, job), 0);
     assert_refused(*state, "{'prompt': 'x', 'min_tokens': 128}", code, "min_tokens: ");
 }
 
-static void a_small_pool_shortens_only_jobs_that_gave_no_length(void **state) {
+static void a_small_pool_shortens_an_answer_as_the_context_does(void **state) {
     struct bench *bench = *state;
     bench->preparer.facts.block_count = 2;
     assert_int_equal(max_tokens_of(bench, "{'prompt': 'xx'}"), 30);
-    assert_refused(bench, "{'prompt': 'xx', 'max_tokens': 31}", ERROR_CONTEXT_LENGTH_EXCEEDED,
-                   "whole KV pool of 32 tokens");
+    assert_int_equal(max_tokens_of(bench, "{'prompt': 'xx', 'max_tokens': 31}"), 30);
+    assert_refused(bench, "{'prompt': 'xx', 'min_tokens': 31}", ERROR_CONTEXT_LENGTH_EXCEEDED,
+                   "32 tokens, the worker's whole KV pool (--kv-cache-mib)");
 }
 
 static void every_token_id_is_checked_against_the_vocabulary(void **state) {
@@ -214,6 +217,8 @@ static void every_token_id_is_checked_against_the_vocabulary(void **state) {
         {"{'prompt': 'x', 'stop_token_ids': [267]}", "stop_token_ids has"},
         {"{'prompt': 'x', 'stop_token_ids_hidden': [267]}", "stop_token_ids_hidden has"},
         {"{'prompt': 'x', 'eos_token_ids': [267]}", "eos_token_ids has"},
+        {"{'prompt': 'x', 'allowed_token_ids': [267]}", "allowed_token_ids has"},
+        {"{'task': 'detokenize', 'tokens': [267]}", "tokens has"},
         {"{'prompt': 'x', 'logit_bias': {'267': 1}}", "logit_bias has"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -302,7 +307,7 @@ int main(void) {
         cmocka_unit_test_setup_teardown(the_files_length_is_a_default_and_no_ceiling, set_up, tear_down),
         cmocka_unit_test_setup_teardown(max_length_counts_the_prompt_and_leaves_a_token, set_up, tear_down),
         cmocka_unit_test_setup_teardown(the_context_holds_prompt_and_answer, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(a_small_pool_shortens_only_jobs_that_gave_no_length, set_up,
+        cmocka_unit_test_setup_teardown(a_small_pool_shortens_an_answer_as_the_context_does, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(every_token_id_is_checked_against_the_vocabulary, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_mask_must_leave_a_token, set_up, tear_down),

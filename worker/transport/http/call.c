@@ -101,7 +101,8 @@ static void set_paused(struct call *call, bool paused) {
 static void take_delta(struct call *call, size_t choice, const struct delta *delta) {
     if (!call->stream || call->dialect->end_repeats_answer) {
         call->gathered_bytes += delta->tokens.count * sizeof(int32_t) + delta->text.length +
-                                delta->reasoning.length + delta->calls.text_bytes + delta->logprobs.length;
+                                delta->reasoning.length + delta->calls.text_bytes + delta->logprobs.length +
+                                delta_prompt_bytes(delta);
     }
     if (call->stream) {
         struct buffer events = {0};

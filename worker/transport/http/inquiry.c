@@ -80,6 +80,10 @@ bool inquiry_read_generate(struct inquiry *inquiry, struct error *error) {
         return error_set(error, ERROR_INVALID_REQUEST,
                          "/generate gives one whole text; for stream or n, use /v1/completions");
     }
+    if (excerpt_type(&values[FIELD_ECHO]) == JSON_TRUE || values[FIELD_PROMPT_LOGPROBS].text) {
+        return error_set(error, ERROR_INVALID_REQUEST,
+                         "/generate gives only the answer; for echo or prompt_logprobs, use /v1/completions");
+    }
     inquiry_share_members(inquiry, NOTHING);
     if (!values[FIELD_TEMPERATURE].text) {
         buffer_append_text(&inquiry->shared, ",\"temperature\":0.7");
@@ -99,8 +103,12 @@ bool inquiry_read_score(struct inquiry *inquiry, struct error *error) {
 
 static bool check_route(const struct inquiry *inquiry, inquiry_reader *read, struct error *error) {
     struct excerpt url = job_json_member(&inquiry->body, "url");
-    bool scores =
-        excerpt_is_word(&inquiry->members.values[FIELD_TASK], "score") || excerpt_is_word(&url, SCORE_ROUTE);
+    enum job_task task = request_task_named(&inquiry->members.values[FIELD_TASK]);
+    if (task == TASK_TOKENIZE || task == TASK_DETOKENIZE || task == TASK_RENDER) {
+        return error_set(error, ERROR_INVALID_REQUEST,
+                         "leave task out: the routes /tokenize, /detokenize and .../render say it");
+    }
+    bool scores = task == TASK_SCORE || excerpt_is_word(&url, SCORE_ROUTE);
     return !scores || read == inquiry_read_score ||
            error_set(error, ERROR_INVALID_REQUEST,
                      "this route generates text; for the task \"score\", use %s", SCORE_ROUTE);

@@ -31,7 +31,7 @@ static void on_output(void *context, const struct output *output) {
     if (job->outcome.usage.completion_tokens == 0) {
         job->outcome.usage.cached_tokens = output->cached_tokens;
     }
-    job->outcome.usage.completion_tokens += !output->scores.values;
+    job->outcome.usage.completion_tokens += output_has_token(output);
     struct delta delta = {0};
     delta_add(&delta, output, service_preparer(job->service)->tokenizer);
     job->on_news(job->context,

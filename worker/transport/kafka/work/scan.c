@@ -30,7 +30,7 @@ static void keep_part(struct scanned_stream *stream, json_t *record, size_t byte
     struct delta part = {0};
     delta_read(&part, record);
     size_t choice = (size_t)json_integer_value(json_object_get(record, "index"));
-    if (choice < stream->history.choice_count && (part.tokens.count > 0 || part.finish != FINISH_NONE)) {
+    if (choice < stream->history.choice_count && (delta_progress(&part) > 0 || part.finish != FINISH_NONE)) {
         saved_parts_add(&stream->parts, choice, &part, bytes);
     }
     delta_free(&part);

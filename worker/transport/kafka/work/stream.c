@@ -91,7 +91,7 @@ void stream_note_wait(struct stream *stream) {
 
 size_t stream_send(struct stream *stream, struct record *record) {
     stream_note_wait(stream);
-    if (record->delta->tokens.count > 0 && !stream->has_sent_fingerprints) {
+    if (delta_progress(record->delta) > 0 && !stream->has_sent_fingerprints) {
         record->fingerprints = &stream->fingerprints;
         stream->has_sent_fingerprints = true;
     }
@@ -121,7 +121,7 @@ static void send_note(struct stream *stream, size_t choice, enum record_note not
 
 static void flush(struct stream *stream) {
     for (size_t i = 0; i < stream->delta_count; i++) {
-        if (stream->deltas[i].tokens.count > 0) {
+        if (delta_progress(&stream->deltas[i]) > 0) {
             send_delta(stream, i, &stream->deltas[i], NULL);
         }
     }
@@ -258,31 +258,37 @@ bool stream_restart(struct stream *stream) {
 
 static void note_first_output(struct stream *stream, const struct output *output) {
     stream->first_output_ms = clock_monotonic_ms();
+    history_add_fingerprints(&stream->history, &stream->fingerprints);
+    bool is_large =
+        stream->delta_count > 1 || output->top_count != NO_LOGPROBS || output_is_of_prompt(output);
+    stream->is_unproven = stream->phase != DELIVERY_NONE && is_large && stream->history.takeovers > 0;
+}
+
+/* What a choice tells of the prompt comes before this. */
+static void note_first_answer(struct stream *stream, const struct output *output) {
     stream->summary.queue_ms = MAX(age_ms(stream) - (clock_unix_ms() - output->started_ms), 0);
     stream->summary.cached_tokens = output->cached_tokens;
-    if (stream->history.first_token_ms == 0) {
+    if (stream->history.first_token_ms == 0 && (output_has_token(output) || output->scores.values)) {
         stream->history.first_token_ms = producer_now_ms(stream->shared->link->producer);
     }
-    history_add_fingerprints(&stream->history, &stream->fingerprints);
-    bool is_large = stream->delta_count > 1 || (!output->scores.values && output->top_count != NO_LOGPROBS);
-    stream->is_unproven = stream->phase != DELIVERY_NONE && is_large && stream->history.takeovers > 0;
 }
 
 void stream_add(struct stream *stream, const struct output *output) {
     if (stream->first_output_ms == 0) {
         note_first_output(stream, output);
     }
-    struct choice_progress *progress = &stream->history.choices[output->choice];
-    if (!output->scores.values) {
-        tokens_push(&progress->tokens, output->token.token);
+    if (stream->summary.queue_ms < 0 && !output_is_of_prompt(output)) {
+        note_first_answer(stream, output);
     }
-    progress->finished = output->finish != FINISH_NONE;
+    struct choice_progress *progress = &stream->history.choices[output->choice];
+    choice_progress_add(progress, output);
     struct delta *delta = &stream->deltas[output->choice];
     delta_add(delta, output, stream->shared->tokenizer);
 
     struct streams *shared = stream->shared;
     bool is_streamed = stream->phase == DELIVERY_NONE && !stream->is_coarse;
-    bool urgent = is_streamed && (progress->tokens.count == 1 || shared->interval_ms == 0);
+    bool urgent =
+        is_streamed && output_has_token(output) && (progress->tokens.count == 1 || shared->interval_ms == 0);
     if (output->last) {
         end_stream(stream, output->choice, delta);
     } else if (urgent || progress->finished || delta_record_bytes(delta) >= FULL_RECORD_BYTES) {

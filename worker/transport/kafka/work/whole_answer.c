@@ -46,11 +46,11 @@ bool saved_parts_skip(struct saved_parts *parts, const struct history *delivered
     for (size_t i = 0; matches && i < delivered->choice_count; i++) {
         struct choice_parts *list = &parts->choices[i];
         const struct choice_progress *progress = &delivered->choices[i];
-        size_t tokens = 0;
-        while (list->sent < list->count && (progress->finished || tokens < progress->tokens.count)) {
-            tokens += list->parts[list->sent++].tokens.count;
+        size_t size = 0;
+        while (list->sent < list->count && (progress->finished || size < choice_progress_size(progress))) {
+            size += delta_progress(&list->parts[list->sent++]);
         }
-        matches = tokens == progress->tokens.count;
+        matches = size == choice_progress_size(progress);
     }
     return matches;
 }
