@@ -13,7 +13,8 @@ bool job_line_scan(struct excerpt *object, const struct lines *lines, struct err
     if (lines->too_long) {
         return error_set(error, ERROR_INVALID_REQUEST, "the line is longer than %d bytes", MAX_JOB_BYTES);
     }
-    return excerpt_scan_lenient(object, buffer_text(&lines->text), lines->text.length, error);
+    return excerpt_scan_lenient(object, buffer_text(&lines->text), lines->text.length, error) ||
+           error_prefix(error, "the line is not a JSON object");
 }
 
 /* `at` is at a quote. Returns where the closing one is, or `end`. */

@@ -47,8 +47,10 @@ bool lines_next(struct lines *lines) {
             *buffer_extend(&lines->text, 1) = (char)byte;
         }
     }
+    lines->end = byte == '\r' ? "\r\n" : "\n";
     if (byte == '\r' && (byte = getc_unlocked(lines->file)) != '\n') {
         ungetc(byte, lines->file);
+        lines->end = "\r";
     }
     lines->number++;
     return !ferror(lines->file);

@@ -11,6 +11,7 @@
 struct lines {
     FILE *file;
     struct buffer text; /* the latest line, less its end */
+    const char *end;    /* "\n", "\r\n" or "\r"; the first if it had none */
     int64_t number;     /* from 1 */
     bool too_long;      /* it has more than MAX_JOB_BYTES, and `text` only its start */
 };

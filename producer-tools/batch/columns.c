@@ -26,7 +26,8 @@ bool columns_report_missing(const char *wanted, const json_t *names, struct erro
     if (least == 0) {
         return error_set(error, ERROR_INVALID_REQUEST, "there is no value for \"%s\"", wanted);
     }
-    if (!nearest || least > strlen(wanted) / 2 + 1) {
+    const char *last_step = strrchr(wanted, '.') ? strrchr(wanted, '.') + 1 : wanted;
+    if (!nearest || least > strlen(last_step) / 2 + 1) {
         return error_set(error, ERROR_INVALID_REQUEST, "there is no column \"%s\", nor one like it", wanted);
     }
     return error_set(error, ERROR_INVALID_REQUEST, "there is no column \"%s\"; did you mean \"%s\"?", wanted,

@@ -96,8 +96,9 @@ bool kept_check(const struct kept *kept, struct error *error) {
 }
 
 /* A row may end before a column, which is then null. */
-static bool append_cell(struct buffer *out, const struct sheet *sheet, size_t index, struct error *error) {
-    const json_t *cell = json_array_get(sheet->cells, index);
+static bool append_cell(struct buffer *out, const struct sheet *sheet, const json_t *exact, size_t index,
+                        struct error *error) {
+    const json_t *cell = json_array_get(exact, index);
     bool is_sound = !cell || sheet_check_cell(sheet, index, error);
     json_text_append(out, cell && is_sound ? cell : json_null());
     return is_sound;
@@ -109,6 +110,10 @@ bool kept_append(struct buffer *out, const struct kept *kept, const struct cells
         job_line_append_value(out, &cells->object);
         return true;
     }
+    if (json_object_size(kept->names) == 0) {
+        return true;
+    }
+    json_t *exact = cells->sheet ? sheet_exact_cells(cells->sheet) : NULL;
     bool is_sound = true;
     size_t count = 0;
     const char *name;
@@ -119,15 +124,14 @@ bool kept_append(struct buffer *out, const struct kept *kept, const struct cells
         buffer_append_text(out, ":");
         if (cells->sheet) {
             size_t index = kept->settings->keep_all ? count : sheet_find_column(cells->sheet, name);
-            is_sound &= append_cell(out, cells->sheet, index, error);
+            is_sound &= append_cell(out, cells->sheet, exact, index, error);
         } else {
             struct excerpt value = cells_find(cells, name);
             job_line_append_value(out, &value);
         }
         count++;
     }
-    if (count > 0) {
-        buffer_append_text(out, "}");
-    }
+    buffer_append_text(out, "}");
+    json_decref(exact);
     return is_sound;
 }

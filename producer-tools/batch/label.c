@@ -1,8 +1,23 @@
 #include "producer-tools/batch/label.h"
 
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/clock.h"
 #include "base/memory.h"
 
 static const int64_t NUMBERS_PER_PLACE = 1000000000000;
+
+void label_begin_rendering(struct rendering *rendering, const struct label *label,
+                           const struct dialect *dialect, struct inquiry *inquiry, const char *run_name) {
+    char *id = memory_format("%s-%" PRId64, run_name, label->line);
+    rendering_begin(rendering, dialect, inquiry, id, clock_unix_ms() / 1000, NULL);
+    free(id);
+}
+
+size_t label_bytes(const struct label *label) {
+    return (label->kept ? strlen(label->kept) : 0) + (label->rendering ? label->rendering->echoed.length : 0);
+}
 
 void label_free(struct label *label) {
     free(label->id);

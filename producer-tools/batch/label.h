@@ -16,6 +16,13 @@ struct label {
     struct rendering *rendering;
 };
 
+/* As rendering_begin. The response's id is `run_name` and the label's line. */
+void label_begin_rendering(struct rendering *rendering, const struct label *label,
+                           const struct dialect *dialect, struct inquiry *inquiry, const char *run_name);
+
+/* What it holds of its line, which may be much. */
+size_t label_bytes(const struct label *label);
+
 void label_free(struct label *label);
 
 /* A line has one job, or one for each of a list of prompts. A zeroed list is empty. */

@@ -16,6 +16,7 @@ enum {
     SINCE_EVER = 1,   /* as a state's `since_ms` */
     HELD_WINDOWS = 4, /* with --ordered, how far answers may run ahead of the oldest line */
     LINES_AT_A_TIME = 1024,
+    MAX_LABEL_BYTES = 128 << 20,
 };
 
 /* Enough to gather the jobs that replace a step's answers, for which an engine may be waiting. */
@@ -113,7 +114,8 @@ static bool wants_line(const struct pass *pass) {
     if (pass->publishes && pass->window.lost_count > 0) {
         return may_publish;
     }
-    bool has_room = pass->window.running_count < size && pass->window.count < HELD_WINDOWS * size;
+    bool has_room = pass->window.running_count < size && pass->window.count < HELD_WINDOWS * size &&
+                    pass->window.label_bytes < MAX_LABEL_BYTES;
     bool has_sent = pass->recalled.count > 0 || pass->taken_line < pass->batch->state.sent_line;
     return !pass->input_ended && (has_sent || (may_publish && has_room));
 }

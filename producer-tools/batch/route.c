@@ -1,6 +1,5 @@
 #include "producer-tools/batch/route.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -89,16 +88,13 @@ bool route_compose(struct line_jobs *jobs, struct label *label, const struct exc
     }
     struct buffer body = {0};
     struct inquiry inquiry;
-    int64_t now_ms = clock_unix_ms();
     write_body(&body, line, overrides);
-    bool is_valid = inquiry_read(&inquiry, dialect->read, body.data, body.length, now_ms, error) &&
+    bool is_valid = inquiry_read(&inquiry, dialect->read, body.data, body.length, clock_unix_ms(), error) &&
                     add_jobs(jobs, &inquiry, overrides, error);
     if (is_valid) {
-        char *id = memory_format("%s-%" PRId64, run_name, label->line);
         label->dialect = dialect;
         label->rendering = memory_new(1, sizeof *label->rendering);
-        rendering_begin(label->rendering, dialect, &inquiry, id, now_ms / 1000, NULL);
-        free(id);
+        label_begin_rendering(label->rendering, label, dialect, &inquiry, run_name);
     }
     inquiry_free(&inquiry);
     buffer_free(&body);

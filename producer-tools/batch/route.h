@@ -4,6 +4,6 @@
 #include "producer-tools/batch/label.h"
 
 /* Adds the line's jobs, with `overrides` as job_line_append_members takes them, and gives the label its
- * dialect and rendering. The response's id is `run_name` and the label's line. */
+ * dialect and rendering. */
 bool route_compose(struct line_jobs *jobs, struct label *label, const struct excerpt *line, json_t *overrides,
                    const char *run_name, struct error *error);

@@ -2,8 +2,6 @@
 
 #include <inttypes.h>
 
-#include "base/clock.h"
-#include "base/memory.h"
 #include "producer-tools/job_format.h"
 #include "protocol/json_text.h"
 
@@ -111,33 +109,26 @@ static void write_plain(struct buffer *out, const struct row_style *style, const
     buffer_format(out, ",\"metadata\":%s", or_null(label->metadata));
 }
 
-static void write_response(struct buffer *out, const char *id, const struct label *label,
-                           struct rendering *answer) {
-    buffer_format(out, ",\"response\":{\"status_code\":200,\"request_id\":\"%s\",\"body\":", id);
-    if (label->dialect) {
-        label->dialect->write_whole(out, answer);
-    } else {
-        struct reply_head head = {label->is_chat ? REPLY_CHAT : REPLY_COMPLETION, id, clock_unix_ms() / 1000,
-                                  answer->head.model};
-        reply_write(out, &answer->reply, &head, &answer->outcome);
-    }
-    buffer_append_text(out, "}");
+static const struct dialect *dialect_of(const struct label *label) {
+    return label->dialect ? label->dialect
+                          : dialect_find(label->is_chat ? "/v1/chat/completions" : "/v1/completions");
 }
 
 static void write_json(struct buffer *out, const struct row_style *style, const struct label *label,
                        struct rendering *answer, struct failure failure) {
-    char *id = style->is_openai ? memory_format("%s-%" PRId64, style->run_name, label->line) : NULL;
     bool is_plain = !style->is_openai || style->csv;
     buffer_format(out, "{\"line\":%" PRId64 ",", label->line);
     if (is_plain) {
         write_plain(out, style, label, answer, failure);
     } else {
-        buffer_format(out, "\"id\":\"%s\",\"custom_id\":%s", id, or_null(label->id));
+        buffer_format(out, "\"id\":\"%s\",\"custom_id\":%s", answer->id, or_null(label->id));
     }
     if (style->is_openai && failure.code) {
         buffer_append_text(out, ",\"response\":null");
     } else if (style->is_openai) {
-        write_response(out, id, label, answer);
+        buffer_format(out, ",\"response\":{\"status_code\":200,\"request_id\":\"%s\",\"body\":", answer->id);
+        dialect_of(label)->write_whole(out, answer);
+        buffer_append_text(out, "}");
     }
     if (!is_plain) {
         write_error(out, failure);
@@ -146,7 +137,6 @@ static void write_json(struct buffer *out, const struct row_style *style, const 
         buffer_format(out, ",\"input\":%s", label->kept);
     }
     buffer_append_text(out, "}\n");
-    free(id);
 }
 
 /* The answer borrows the name of the model. */
@@ -173,6 +163,9 @@ enum row_kind row_write(struct buffer *out, const struct row_style *style, const
                         const struct result *results, size_t count) {
     struct rendering plain = {0};
     struct rendering *answer = label->rendering ? label->rendering : &plain;
+    if (!label->rendering) {
+        label_begin_rendering(&plain, label, dialect_of(label), &(struct inquiry){0}, style->run_name);
+    }
     gather(answer, results, count);
     struct failure failure = failure_of(label, answer);
     struct buffer json = {0};

@@ -16,11 +16,14 @@ enum {
 
 static const char DELIMITERS[] = ",;\t|";
 
-static void add_cell(void *text, size_t length, void *context) {
-    struct sheet *sheet = context;
-    if (json_array_size(sheet->cells) <= MAX_CELLS) {
-        json_array_append_new(sheet->cells, json_stringn_nocheck(text ? text : "", length));
+static void add_text(void *text, size_t length, void *cells) {
+    if (json_array_size(cells) <= MAX_CELLS) {
+        json_array_append_new(cells, json_stringn_nocheck(text ? text : "", length));
     }
+}
+
+static void add_cell(void *text, size_t length, void *context) {
+    add_text(text, length, ((struct sheet *)context)->cells);
 }
 
 static void end_row(int terminator, void *context) {
@@ -52,12 +55,15 @@ static bool read_row(struct sheet *sheet) {
     sheet->line = lines->number + 1;
     sheet->row_ended = false;
     csv_set_opts(&sheet->parser, CSV_REPALL_NL);
+    buffer_truncate(&sheet->text, 0);
     size_t size = 0;
     while (!sheet->row_ended && lines_next(lines)) {
         size += lines->text.length + 1;
         if (size > MAX_JOB_BYTES) {
             return fail(sheet, "is longer than 8 MiB: is a quote not closed?");
         }
+        buffer_append(&sheet->text, buffer_text(&lines->text), lines->text.length);
+        buffer_append_text(&sheet->text, lines->end);
         if (!feed(sheet, buffer_text(&lines->text), lines->text.length) || !feed(sheet, "\n", 1)) {
             break;
         }
@@ -223,7 +229,44 @@ bool sheet_append_cell(struct buffer *out, const struct sheet *sheet, const char
     return true;
 }
 
+static int is_never_space(unsigned char byte) {
+    (void)byte;
+    return false;
+}
+
+static bool differ_only_in_space(const json_t *left, const json_t *right) {
+    const char *one = json_string_value(left);
+    const char *other = json_string_value(right);
+    for (;; one++, other++) {
+        one += strspn(one, " \t\r\n");
+        other += strspn(other, " \t\r\n");
+        if (!*one || *one != *other) {
+            return *one == *other;
+        }
+    }
+}
+
+/* Read so, a row with a space outside a cell's quotes has other cells, and then those of `sheet` count. */
+json_t *sheet_exact_cells(const struct sheet *sheet) {
+    json_t *cells = json_array();
+    struct csv_parser parser;
+    csv_init(&parser, 0);
+    csv_set_delim(&parser, sheet->parser.delim_char);
+    csv_set_space_func(&parser, is_never_space);
+    csv_parse(&parser, sheet->text.data, sheet->text.length, add_text, NULL, cells);
+    csv_free(&parser);
+    bool agree = json_array_size(cells) == json_array_size(sheet->cells);
+    for (size_t i = 0; agree && i < json_array_size(cells); i++) {
+        agree = differ_only_in_space(json_array_get(cells, i), json_array_get(sheet->cells, i));
+    }
+    if (!agree) {
+        json_decref(cells);
+    }
+    return agree ? cells : json_incref(sheet->cells);
+}
+
 void sheet_close(struct sheet *sheet) {
+    buffer_free(&sheet->text);
     csv_free(&sheet->parser);
     json_decref(sheet->header);
     json_decref(sheet->cells);

@@ -13,8 +13,9 @@ struct sheet {
     json_t *header; /* the columns' names */
     int64_t header_line;
 
-    json_t *cells; /* of the latest row, as strings that may not be UTF-8 */
-    int64_t line;  /* where it begins */
+    json_t *cells;      /* of the latest row, as strings that may not be UTF-8 */
+    struct buffer text; /* of that row, as the file has it */
+    int64_t line;       /* where it begins */
     bool row_ended;
     struct error fault; /* unless ERROR_NONE, why the rest of the file cannot be read */
 };
@@ -44,5 +45,8 @@ bool sheet_check_cell(const struct sheet *sheet, size_t index, struct error *err
 /* Appends the latest row's cell in one of the wanted columns. */
 bool sheet_append_cell(struct buffer *out, const struct sheet *sheet, const char *column,
                        struct error *error);
+
+/* A new reference to the latest row's cells, with the spaces around them and their line ends as written. */
+json_t *sheet_exact_cells(const struct sheet *sheet);
 
 void sheet_close(struct sheet *sheet);

@@ -26,6 +26,7 @@ static void drop_results(struct flight *flight) {
 static void drop(struct window *window, struct flight *flight) {
     TAILQ_REMOVE(&window->flights, flight, link);
     window->count--;
+    window->label_bytes -= label_bytes(&flight->label);
     drop_results(flight);
     label_free(&flight->label);
     buffer_free(&flight->row);
@@ -51,6 +52,7 @@ struct flight *window_add(struct window *window, struct label label, size_t job_
     window->trials_left -= flight->on_trial;
     TAILQ_INSERT_TAIL(&window->flights, flight, link);
     window->count++;
+    window->label_bytes += label_bytes(&label);
     map_put(&window->unanswered, &label.line, sizeof label.line, flight);
     return flight;
 }

@@ -39,6 +39,7 @@ struct window {
     TAILQ_HEAD(, flight) flights; /* in the input's order */
     struct map unanswered;        /* by line */
     int64_t count;
+    size_t label_bytes;
     int64_t running_count; /* of jobs, as is the next */
     int64_t lost_count;
     int trials_left;

@@ -21,6 +21,7 @@ from support.stand_in import StandIn
 from support.waiting import wait_until
 
 SHEET = b"id,review\n" + b"".join(b"%d,r%d\n" % (line, line * line) for line in range(2, 6))
+HI = [{"role": "user", "content": "Hi"}]
 BY_REVIEW = ("--template", "{review}", "--id-column", "id")
 
 
@@ -199,6 +200,20 @@ def test_nested_fields_and_kept_columns_keep_their_values(sluice, stand_in, tmp_
     assert rows[2]["error"].startswith('invalid_request: there is no column "ticket.body"')
 
 
+def test_kept_cells_have_the_spaces_and_line_ends_that_a_prompt_loses(sluice, stand_in, tmp_path):
+    files = Files(tmp_path, suffix=".csv")
+    files.input.write_bytes(b'id;review;note\r\n1; a ;"b\r\nc"\r\n2; "d;e" ;f\r\n3;g\r\n4;h;caf\xe9')
+    command = sluice.start(*files.command("--template", "{review}", "--keep-all", "--ordered"))
+    stand_in.answer(stand_in.jobs(3))
+    assert command.finish().status == 2, command.err
+    assert [(row["text"], *row["input"].values()) for row in files.rows] == [
+        ("a", "1", " a ", "b\r\nc"),
+        ("d;e", "2", "d;e", "f"),
+        ("g", "3", "g", None),
+        (None, "4", "h", None),
+    ]
+
+
 def test_a_cell_that_a_spreadsheet_would_run_stays_text(sluice, stand_in, tmp_path):
     formulas = [
         "=1+1",
@@ -359,17 +374,20 @@ def test_a_line_may_use_any_route(served, tmp_path):
         request("/completions", prompt=prompts, n=2, **greedy),
         request("/v1/responses", input="Hi", max_output_tokens=99, metadata={"a": "b"}, **greedy),
         request("/generate", prompt=prompts[0], **greedy),
+        request("/v1/messages", system=[{"type": "text", "text": "Be brief."}], messages=HI, **greedy),
     ]
     files = Files(tmp_path).holding(lines)
     assert served.run(*files.command("--ordered", "--max-tokens", "1")).status == 2
     for row, cause in zip(files.rows, ["/v1/embeddings", "POST", "prompt[1]"], strict=False):
         assert (row["response"], cause in row["error"]["message"]) == (None, True)
-    completion, response, generated = (row["response"]["body"] for row in files.rows[3:])
+    completion, response, generated, message = (row["response"]["body"] for row in files.rows[3:])
     assert [choice.text for choice in Completion(**completion).choices] == [" Paris"] * 2 + [" four"] * 2
     assert (completion["model"], completion["usage"]["completion_tokens"]) == ("smol", 4)
     response = Response(**response)
     assert (response.status, response.metadata, response.usage.output_tokens) == ("incomplete", {"a": "b"}, 1)
     assert generated == {"text": " Paris"}
+    assert (message["type"], message["stop_reason"], message["model"]) == ("message", "max_tokens", "smol")
+    assert message["content"][0]["type"] == "text"
 
 
 def test_a_line_with_several_prompts_survives_a_kill_between_its_answers(sluice, stand_in, tmp_path):
