@@ -13,8 +13,9 @@ FUZZED_SOURCES = $(wildcard $(addprefix worker/, \
 	$(patsubst %,model/%.c,config* rotary* setting adapters/lora_config quantized/scheme) \
 	$(patsubst %,fleet/%.c,registry prefill/frame prefill/handshake prefill/order) \
 	$(patsubst %,transport/grpc/%.c,call connection translate wire) \
+	$(patsubst %,transport/http/%.c,*_input api_fields chat_writer dialect inquiry* prompt_answers rendering response_tools) \
 	$(patsubst %,transport/kafka/%.c,forward kafka_record group/stored_commit intake/routes work/ledger) \
-	protocol/*.c service/prepare.c service/scoring.c service/shaping.c cache/block_hash.c \
+	protocol/*.c service/job_json.c service/prepare.c service/scoring.c service/shaping.c cache/block_hash.c \
 	engine/named_adapters.c hub/layout.c))
 
 .PHONY: fuzz test-fuzz fuzzers

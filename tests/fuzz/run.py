@@ -33,6 +33,7 @@ TARGETS = {
     ),
     "grammar": Target("grammar/*.c", 500, needs_checkpoint=True),
     "grpc": Target("transport/grpc/call.c transport/grpc/translate.c", 3000),
+    "http": Target("transport/http/in*.c transport/http/*_input.c transport/http/*_tools.c", 3000),
     "jobs": Target("protocol/*.c", 3000, needs_checkpoint=True),
     "stored": Target("transport/kafka/forward.c fleet/registry.c protocol/history.c base/error.c", 3000),
     "template": Target("template/*.c", 3000),

@@ -107,9 +107,9 @@ def test_each_way_to_end_has_its_reason(api, toy_tokenizer):
     )
     ended = both_ways(api, **ASKED | {"extra_body": saying("Sunny"), "max_tokens": 20})
     assert (ended.content[0].text, ended.stop_reason, ended.stop_sequence) == ("Sunny", "end_turn", None)
-    # JOBS long = [{"role": "user", "content": "dog" * (CONTEXT - 20)}]
-    # JOBS full = both_ways(api, **ASKED | {"extra_body": dogs, "max_tokens": 32000, "messages": long})
-    # JOBS assert full.stop_reason == "model_context_window_exceeded"
+    long = [{"role": "user", "content": "dog" * (CONTEXT - 20)}]
+    full = both_ways(api, **ASKED | {"extra_body": dogs, "max_tokens": 32000, "messages": long})
+    assert full.stop_reason == "model_context_window_exceeded"
 
 
 @pytest.mark.parametrize("choice", [{"type": "any"}, {"type": "tool", "name": "weather"}])
@@ -152,6 +152,29 @@ def test_a_call_that_is_cut_off_has_no_input_and_says_so(api):
     message = api.messages.create(**ASKED | {"max_tokens": 60}, tools=[tool], tool_choice={"type": "any"})
     assert (message.stop_reason, message.content[0].input) == ("max_tokens", {})
     assert "is no JSON object: {" in message.warnings[0]
+
+
+def test_a_last_turn_of_the_assistant_is_continued(api, toy_site):
+    begun = [QUESTION, {"role": "assistant", "content": [text("It is")]}]
+    message = both_ways(api, **ASKED | {"messages": begun})
+    prompt = f"<|im_start|>user\n{QUESTION['content']}<|im_end|>\n<|im_start|>assistant\nIt is"
+    _, completion = toy_site.post("/v1/completions", {"prompt": prompt, "max_tokens": 6} | GREEDY)
+    assert message.content[0].text == completion["choices"][0]["text"]
+    empty = api.messages.create(**ASKED | {"messages": [QUESTION, {"role": "assistant", "content": ""}]})
+    assert empty.content == api.messages.create(**ASKED).content != message.content
+
+
+def test_tokens_are_counted_and_cached_without_an_answer(anthropic, api, toy_site):
+    asked = {"model": MODEL_NAME, "messages": [QUESTION], "system": str(toy_site.port), "tools": [WEATHER]}
+    count = api.messages.count_tokens(**asked).input_tokens
+    warming = both_ways(api, **asked, max_tokens=0)
+    assert (warming.content, warming.stop_reason, warming.usage.output_tokens) == ([], "max_tokens", 0)
+    usage = api.messages.create(**asked, max_tokens=1).usage
+    assert usage.input_tokens + usage.cache_read_input_tokens == count > 4 * usage.input_tokens
+    too_long = [{"role": "user", "content": "dog" * 2 * CONTEXT}]
+    assert api.beta.messages.count_tokens(**asked | {"messages": too_long}).input_tokens > 2 * CONTEXT
+    with pytest.raises(anthropic.BadRequestError, match="role must be"):
+        api.messages.count_tokens(**asked | {"messages": [{"role": "robot", "content": "a"}]})
 
 
 def test_a_format_is_enforced(api):

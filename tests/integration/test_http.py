@@ -161,18 +161,39 @@ def test_models_and_health(site):
     assert site.get("/health") == site.get("/ready?full") == (200, {"status": "ok"})
 
 
-def test_a_worker_tokenizes_and_a_gateway_says_where_to(fleet, tokenizer, river):
+def test_tokenizing_goes_past_the_context_and_back(site, tokenizer, river):
     text = "naïve 🦊 <|im_end|> " * 2000
     ids = tokenizer.encode(text).ids
     assert len(ids) > 8192
     counted = {"count": len(ids), "max_model_len": 8192, "tokens": ids}
-    assert fleet.worker.post("/tokenize", {"prompt": text}) == (200, counted)
-    assert fleet.worker.post("/detokenize", {"tokens": ids}) == (200, {"prompt": text})
-    assert fleet.worker.post("/tokenize", CHAT)[1]["count"] == river.usage["prompt_tokens"]
-    assert "0 to 49151" in fleet.worker.post("/detokenize", {"tokens": [49152]})[1]["error"]["message"]
-    assert fleet.worker.post("/tokenize", {"prompt": "a", "model": "other"})[0] == 404
-    status, body = fleet.gateway.post("/tokenize", {"prompt": "a"})
-    assert status == 501 and "ask a worker" in body["error"]["message"]
+    assert site.post("/tokenize", {"prompt": text}) == (200, counted)
+    assert site.post("/detokenize", {"tokens": ids}) == (200, {"prompt": text})
+    assert site.post("/detokenize", {"tokens": []}) == (200, {"prompt": ""})
+    assert site.post("/tokenize", CHAT | {"stream": True, "n": 2})[1]["count"] == river.usage["prompt_tokens"]
+    assert "0 to 49151" in site.post("/detokenize", {"tokens": [49152]})[1]["error"]["message"]
+    assert site.post("/tokenize", {"prompt": "a", "model": "other"})[0] == 404
+
+
+def test_a_rendered_request_gives_the_same_answer(site, tokenizer):
+    body = CHAT | {"temperature": 1, "top_k": 5, "seed": 3, "n": 2, "max_tokens": 4, "stop": "z"}
+    status, rendered = site.post("/v1/chat/completions/render", body | {"stream": True, "cache_salt": "a"})
+    assert (status, rendered["model"], rendered["stream"], rendered["cache_salt"]) == (
+        200,
+        MODEL_NAME,
+        True,
+        "a",
+    )
+    _, direct = site.post("/v1/chat/completions", body)
+    _, again = site.post("/v1/completions", {"prompt": rendered["token_ids"]} | rendered["sampling_params"])
+    assert [c["text"] for c in again["choices"]] == [c["message"]["content"] for c in direct["choices"]]
+
+    for prompts in (STORY, [STORY, "1, 2, 3,"]):
+        _, listed = site.post("/v1/completions/render", COMPLETION | {"prompt": prompts, "n": 2})
+        expected = [tokenizer.encode(each).ids for each in ([prompts] if prompts is STORY else prompts)]
+        assert [each["token_ids"] for each in listed] == expected
+        assert len({each["request_id"] for each in listed}) == len(expected)
+    assert site.post("/v1/chat/completions/render", CHAT | {"top_p": 2})[0] == 400
+    assert site.post("/v1/completions/render", {"prompt": [504] * 9000})[0] == 400
 
 
 NESTED = json.loads("[" * 70 + "]" * 70)

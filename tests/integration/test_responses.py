@@ -147,6 +147,12 @@ def test_instructions_a_developers_message_and_a_refusal_all_reach_the_model(toy
     assert response.usage.input_tokens == chat["usage"]["prompt_tokens"]
 
 
+def test_a_prompt_that_is_too_long_is_cut_if_the_request_says_so(toy_site):
+    items = [{"role": "user", "content": "dog" * CONTEXT}, QUESTION]
+    response = toy_site.openai.responses.create(**ASKED | {"input": items}, truncation="auto")
+    assert (response.usage.output_tokens, response.usage.total_tokens) == (4, CONTEXT)
+
+
 def test_each_field_of_the_package_is_applied_harmless_warned_of_or_refused(toy_fleet):
     applied = {"input", "instructions", "max_output_tokens", "model", "parallel_tool_calls", "temperature"}
     applied |= {"tool_choice", "tools", "top_logprobs", "top_p"}
@@ -167,8 +173,8 @@ def test_each_field_of_the_package_is_applied_harmless_warned_of_or_refused(toy_
         "storage_routing": {"routing_key": "a"},
         "store": True,
         "stream_options": {"include_obfuscation": False},
-        "text": {"format": {"type": "text"}, "verbosity": "medium"},  # JOBS low
-        "truncation": "disabled",  # JOBS auto
+        "text": {"format": {"type": "text"}, "verbosity": "low"},
+        "truncation": "auto",
         "user": "a",
     }
     warned = {"context_management": [{"type": "compaction"}]}

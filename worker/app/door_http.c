@@ -45,7 +45,6 @@ static bool start(void *self, struct error *error) {
     struct http_door *door = self;
     door->runner.service = door->worker->service;
     door->runner.model = door->worker->settings->served_model_name;
-    door->runner.tokenizing = background_new(door->worker->loop, "tokenize");
     char *where = memory_format("on http://%s", api_address(door->api));
     worker_door_started(door->worker, where);
     free(where);
@@ -64,9 +63,6 @@ static void stop(void *self) {
 static void free_door(void *self) {
     struct http_door *door = self;
     api_free(door->api);
-    if (door->runner.tokenizing) {
-        background_free(door->runner.tokenizing);
-    }
     free(door);
 }
 

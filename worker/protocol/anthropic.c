@@ -218,15 +218,11 @@ static const char *error_type(int status) {
     return "invalid_request_error";
 }
 
-/* Claude Code and LiteLLM know an overflow by these words. */
 void anthropic_write_error(struct buffer *out, int status, const char *code, const char *message) {
-    bool overflows = error_code_named(code) == ERROR_CONTEXT_LENGTH_EXCEEDED;
-    char *worded = memory_format("%s%s", overflows ? "prompt is too long: " : "", message);
     buffer_format(out, "{\"type\":\"error\",\"error\":{\"type\":\"%s\"", error_type(status));
-    json_text_append_member(out, "message", worded);
+    json_text_append_member(out, "message", message);
     json_text_append_member(out, "code", code);
     buffer_append_text(out, "}}");
-    free(worded);
 }
 
 void anthropic_free(struct anthropic_message *message) {

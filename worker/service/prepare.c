@@ -213,14 +213,6 @@ static bool settle_prompt(struct request *request, const struct preparer *prepar
            check_vocabulary(request, preparer->facts.config.vocabulary_size, error);
 }
 
-bool prepare_prompt(struct request *request, const struct preparer *preparer,
-                    const struct submission *submission, struct error *error) {
-    return read_request(request, preparer, submission, error) &&
-           (request->task == TASK_GENERATE ||
-            error_set(error, ERROR_INVALID_REQUEST, "give messages or prompt, and no task")) &&
-           (request->task = TASK_TOKENIZE, settle_prompt(request, preparer, submission->published_ms, error));
-}
-
 static bool settle_generation(struct request *request, const struct preparer *preparer, int64_t published_ms,
                               struct error *error) {
     return scoring_check_task(request, &preparer->facts, error) &&

@@ -22,10 +22,6 @@ struct preparer {
 bool prepare_job(struct request *request, const struct preparer *preparer,
                  const struct submission *submission, struct error *error);
 
-/* The first half of that: the job is read, and its prompt is tokens. */
-bool prepare_prompt(struct request *request, const struct preparer *preparer,
-                    const struct submission *submission, struct error *error);
-
 /* The most tokens that a sequence may have: it must fit both the context and the KV pool. */
 int prepare_max_length(const struct model_facts *facts);
 

@@ -22,11 +22,10 @@ struct api {
     int64_t started_s;
 };
 
-/* A GET needs `serve`; a POST has that or a dialect. */
+/* A GET has `serve`, and a POST a dialect. */
 struct route {
     const char *path; /* with a slash at its end, anything may follow */
-    bool is_post;
-    bool is_open; /* to those without the key */
+    bool is_open;     /* to those without the key */
     void (*serve)(struct api *api, struct exchange *exchange);
     const struct dialect *dialect;
 };
@@ -106,27 +105,7 @@ static void serve_model(struct api *api, struct exchange *exchange) {
     free(path);
 }
 
-static void use_tokenizer(struct api *api, struct exchange *exchange,
-                          void (*use)(void *, struct exchange *)) {
-    if (use) {
-        use(api->calls.runner.self, exchange);
-    } else {
-        exchange_refuse(exchange, STATUS_NOT_IMPLEMENTED, "not_implemented",
-                        "a gateway has no tokenizer; ask a worker that was started with --http");
-    }
-}
-
-static void serve_tokenize(struct api *api, struct exchange *exchange) {
-    use_tokenizer(api, exchange, api->calls.runner.ops->tokenize);
-}
-
-static void serve_detokenize(struct api *api, struct exchange *exchange) {
-    use_tokenizer(api, exchange, api->calls.runner.ops->detokenize);
-}
-
 static const struct route ROUTES[] = {
-    {"/tokenize", .is_post = true, .serve = serve_tokenize},
-    {"/detokenize", .is_post = true, .serve = serve_detokenize},
     {"/v1/models", .serve = serve_models},
     {MODEL_PATH, .serve = serve_model},
     {"/health", .is_open = true, .serve = serve_health},
@@ -138,7 +117,7 @@ static const struct route ROUTES[] = {
 static struct route find_route(const char *path) {
     const struct dialect *dialect = dialect_find(path);
     if (dialect) {
-        return (struct route){dialect->path, .is_post = true, .dialect = dialect};
+        return (struct route){dialect->path, .dialect = dialect};
     }
     for (size_t i = 0; i < COUNT_OF(ROUTES); i++) {
         size_t length = strlen(ROUTES[i].path);
@@ -180,10 +159,8 @@ static void serve_post(struct api *api, const struct route *route, struct exchan
                         "the body has %zu bytes; the limit is %d", length, MAX_BODY_BYTES);
     } else if (trouble) {
         exchange_refuse(exchange, STATUS_UNAVAILABLE, "server_unavailable", "%s", trouble);
-    } else if (route->dialect) {
-        call_request_read(&api->calls, route->dialect, exchange);
     } else {
-        route->serve(api, exchange);
+        call_request_read(&api->calls, route->dialect, exchange);
     }
 }
 
@@ -209,12 +186,12 @@ static void on_request(void *context, struct exchange *exchange) {
                         "the API key is missing or wrong; send it as \"Authorization: Bearer KEY\"");
     } else if (!route) {
         refuse_unknown(exchange, path);
-    } else if (route->is_post && exchange_is_post(exchange)) {
+    } else if (route->dialect && exchange_is_post(exchange)) {
         serve_post(api, route, exchange);
-    } else if (!route->is_post && exchange_is_get(exchange)) {
+    } else if (route->serve && exchange_is_get(exchange)) {
         route->serve(api, exchange);
     } else {
-        const char *method = route->is_post ? "POST" : "GET";
+        const char *method = route->dialect ? "POST" : "GET";
         exchange_add_header(exchange, "Allow", method);
         exchange_refuse(exchange, STATUS_BAD_METHOD, "method_not_allowed", "%s takes %s", route->path,
                         method);

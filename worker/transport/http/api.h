@@ -1,8 +1,8 @@
-/* The OpenAI API and its neighbours, over any runner.
+/* OpenAI's and Anthropic's APIs and their neighbours, over any runner.
  *
  *     server -> exchange -> api (routes, key) -> call_request -> inquiry
  *                                                  `--> call <-> runner
- *                                                         `--> dialect
+ *                                                         `--> dialect <- rendering
  */
 #pragma once
 

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "protocol/json_text.h"
 #include "protocol/score_request.h"
+#include "transport/http/prompt_answers.h"
 
 static void write_reply(struct buffer *out, struct rendering *rendering) {
     reply_write(out, &rendering->reply, &rendering->head, &rendering->outcome);
@@ -38,13 +39,8 @@ static void write_error_chunk(struct buffer *out, struct rendering *rendering, i
     buffer_append_text(out, "\n\ndata: [DONE]\n\n");
 }
 
-static const struct delta *only_answer(const struct rendering *rendering) {
-    static const struct delta none = {.finish = FINISH_CANCELLED};
-    return rendering->reply.choice_count > 0 ? &rendering->reply.choices[0].gathered : &none;
-}
-
 static void write_response(struct buffer *out, struct rendering *rendering) {
-    response_write(out, &rendering->response, only_answer(rendering), &rendering->outcome);
+    response_write(out, &rendering->response, rendering_answer(rendering, 0), &rendering->outcome);
 }
 
 static void write_response_delta(struct buffer *out, struct rendering *rendering, size_t choice,
@@ -64,7 +60,7 @@ static void write_response_error(struct buffer *out, struct rendering *rendering
 }
 
 static void write_message(struct buffer *out, struct rendering *rendering) {
-    anthropic_write(out, &rendering->message, only_answer(rendering), &rendering->outcome);
+    anthropic_write(out, &rendering->message, rendering_answer(rendering, 0), &rendering->outcome);
 }
 
 static void write_message_delta(struct buffer *out, struct rendering *rendering, size_t choice,
@@ -86,10 +82,10 @@ static void write_message_error(struct buffer *out, struct rendering *rendering,
 }
 
 static void write_text(struct buffer *out, struct rendering *rendering) {
-    const struct buffer *text = &only_answer(rendering)->text;
+    const struct buffer *text = &rendering_answer(rendering, 0)->text;
     buffer_append_text(out, "{\"text\":");
     json_text_append_string(out, buffer_text(text), text->length);
-    delta_write_parts(out, only_answer(rendering), false);
+    delta_write_parts(out, rendering_answer(rendering, 0), false);
     reply_write_remarks(out, &rendering->outcome);
     buffer_append_text(out, "}");
 }
@@ -116,6 +112,14 @@ static const struct dialect DIALECTS[] = {
      .write_error = write_message_error},
     {SCORE_ROUTE, "scoreval-", inquiry_read_score, write_scores, reply_write_error},
     {"/generate", "gen-", inquiry_read_generate, write_text, reply_write_error},
+    {"/tokenize", "tokn-", inquiry_read_tokenize, prompt_answers_write_tokens, reply_write_error},
+    {"/detokenize", "tokn-", inquiry_read_detokenize, prompt_answers_write_text, reply_write_error},
+    {"/v1/messages/count_tokens", "tokn-", inquiry_read_count_tokens, prompt_answers_write_count,
+     anthropic_write_error, .id_header = "request-id"},
+    {"/v1/chat/completions/render", "chatcmpl-", inquiry_read_chat_render, prompt_answers_write_render,
+     reply_write_error},
+    {"/v1/completions/render", "cmpl-", inquiry_read_completion_render, prompt_answers_write_renders,
+     reply_write_error},
 };
 
 const struct dialect *dialect_find(const char *path) {

@@ -23,7 +23,7 @@ struct inquiry {
     bool with_token_ids;
 
     /* For the answer: */
-    struct buffer echoed;  /* members that a Responses object repeats */
+    struct buffer echoed;  /* members that the answer repeats */
     json_t *respelt_tools; /* as response_note_tool makes it, or NULL */
     json_t *warnings;      /* an array, or NULL */
     double max_tokens;     /* of a message in Anthropic's API */
@@ -38,6 +38,11 @@ inquiry_reader inquiry_read_response;
 inquiry_reader inquiry_read_anthropic;
 inquiry_reader inquiry_read_generate;
 inquiry_reader inquiry_read_score;
+inquiry_reader inquiry_read_tokenize;
+inquiry_reader inquiry_read_detokenize;
+inquiry_reader inquiry_read_count_tokens;
+inquiry_reader inquiry_read_chat_render;
+inquiry_reader inquiry_read_completion_render;
 
 /* The whole message of the error that /generate gives in a form of its own. */
 extern const char PROMPT_IS_REQUIRED[];

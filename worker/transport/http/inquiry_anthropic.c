@@ -114,6 +114,9 @@ static bool read_settings(struct inquiry *inquiry, const struct excerpt *values,
     struct excerpt effort = job_json_member(&values[OUTPUT_CONFIG], "effort");
     const struct excerpt *max_tokens = &inquiry->members.values[FIELD_MAX_TOKENS];
     inquiry->max_tokens = excerpt_type(max_tokens) == JSON_REAL ? (double)excerpt_number(max_tokens) : 0;
+    if (max_tokens->text && inquiry->max_tokens == 0) { /* only fills the cache; the echo is not shown */
+        buffer_append_text(&inquiry->shared, ",\"echo\":true");
+    }
     api_fields_set_format(inquiry, format.text ? &format : &values[OUTPUT_FORMAT]);
     check_context_edits(inquiry, &values[CONTEXT_MANAGEMENT]);
     if (job_json_member(&values[OUTPUT_CONFIG], "task_budget").text) {

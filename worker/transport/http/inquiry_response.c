@@ -121,8 +121,8 @@ static bool read_settings(struct inquiry *inquiry, const struct excerpt *values,
            response_tools_choose(inquiry, &values[TOOL_CHOICE], error) &&
            api_fields_rename(inquiry, FIELD_REASONING_EFFORT, "reasoning.effort", &effort, error) &&
            api_fields_rename(inquiry, FIELD_SYSTEM, "instructions", &values[INSTRUCTIONS], error) &&
-           api_fields_rename(inquiry, FIELD_MAX_TOKENS, "max_output_tokens", &values[MAX_OUTPUT_TOKENS],
-                             error);
+           api_fields_rename(inquiry, FIELD_MAX_COMPLETION_TOKENS, "max_output_tokens",
+                             &values[MAX_OUTPUT_TOKENS], error);
 }
 
 bool inquiry_read_response(struct inquiry *inquiry, struct error *error) {

@@ -111,7 +111,7 @@ static void explain_missing(const struct local_runner *runner, const char *name,
     buffer_free(&adapters);
 }
 
-const char *local_resolve_model(void *self, const char *name, struct error *error) {
+static const char *resolve_model(void *self, const char *name, struct error *error) {
     const struct local_runner *runner = self;
     if (!runner->model) {
         error_set(error, ERROR_MODEL_NOT_FOUND, "%s", NO_MODEL);
@@ -130,10 +130,8 @@ const struct runner_ops LOCAL_RUNNER_OPS = {
     .check_open = check_open,
     .check_served = check_served,
     .list_models = list_models,
-    .resolve_model = local_resolve_model,
+    .resolve_model = resolve_model,
     .start = start,
     .release = release,
     .set_paused = set_paused,
-    .tokenize = local_tokenize,
-    .detokenize = local_detokenize,
 };

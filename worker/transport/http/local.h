@@ -1,7 +1,6 @@
 /* The runner of a worker: jobs go to its own service. */
 #pragma once
 
-#include "base/background.h"
 #include "service/service.h"
 #include "transport/http/runner.h"
 
@@ -15,12 +14,6 @@ struct local_runner {
     /* NULL until a model is loaded: */
     struct service *service;
     const char *model;
-    struct background *tokenizing; /* apart from the service's, so that counting tokens delays no job */
 };
 
 extern const struct runner_ops LOCAL_RUNNER_OPS;
-
-/* Parts of those operations. */
-const char *local_resolve_model(void *self, const char *name, struct error *error);
-void local_tokenize(void *self, struct exchange *exchange);
-void local_detokenize(void *self, struct exchange *exchange);

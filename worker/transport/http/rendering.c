@@ -38,6 +38,11 @@ void rendering_add_outcome(struct rendering *rendering, const struct outcome *ou
     }
 }
 
+const struct delta *rendering_answer(const struct rendering *rendering, size_t choice) {
+    static const struct delta none = {.finish = FINISH_CANCELLED};
+    return choice < rendering->reply.choice_count ? &rendering->reply.choices[choice].gathered : &none;
+}
+
 void rendering_free(struct rendering *rendering) {
     reply_free(&rendering->reply);
     response_free(&rendering->response);

@@ -32,4 +32,7 @@ void rendering_begin(struct rendering *rendering, const struct dialect *dialect,
 /* For each job that ends well. */
 void rendering_add_outcome(struct rendering *rendering, const struct outcome *outcome);
 
+/* All that has been added to the reply for this choice. One that has got nothing counts as cancelled. */
+const struct delta *rendering_answer(const struct rendering *rendering, size_t choice);
+
 void rendering_free(struct rendering *rendering);

@@ -5,7 +5,6 @@
 #include "base/clock.h"
 #include "job/priority.h"
 #include "protocol/reading.h"
-#include "transport/http/exchange.h"
 
 /* What a job has made. Valid during the callback, and until the job is released. */
 struct job_news {
@@ -49,8 +48,6 @@ struct runner_ops {
     /* The rest may be NULL. */
     int64_t (*now_ms)(void *self); /* Unix time by the clock that dates its jobs, if that is not ours */
     void (*set_paused)(void *job, bool paused);
-    void (*tokenize)(void *self, struct exchange *exchange);
-    void (*detokenize)(void *self, struct exchange *exchange);
 };
 
 struct runner {
