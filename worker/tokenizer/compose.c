@@ -1,5 +1,8 @@
 #include "tokenizer/compose.h"
 
+#include <limits.h>
+#include <sys/param.h>
+
 #include "base/memory.h"
 #include "tokenizer/unicode.h"
 
@@ -14,17 +17,28 @@ struct characters {
 };
 
 /* Unicode never changes the normal forms of what it has assigned, so for these any utf8proc will do. */
-static bool is_normalized(int32_t character) {
-    return character < 0x80 || unicode_traits(character) & UNICODE_NORMALIZED;
+uint8_t *compose_new_bitmap(void) {
+    uint8_t *bitmap = memory_new(UNICODE_END / CHAR_BIT, 1);
+    for (size_t run = 0; run < UNICODE_RUN_COUNT; run++) {
+        for (int32_t character = unicode_run_start(run);
+             UNICODE_RUNS[run] & UNICODE_NORMALIZED && character < unicode_run_end(run); character++) {
+            setbit(bitmap, character);
+        }
+    }
+    return bitmap;
+}
+
+static bool is_normalized(const uint8_t *bitmap, int32_t character) {
+    return isset(bitmap, character);
 }
 
 /* A stretch has only characters that normal forms leave alone, or none of them. */
-size_t compose_stretch_length(struct piece piece) {
+size_t compose_stretch_length(const uint8_t *bitmap, struct piece piece) {
     size_t length = 0;
-    bool normalizes = is_normalized(piece_next(piece, &length));
+    bool normalizes = is_normalized(bitmap, piece_next(piece, &length));
     for (size_t at = length; at < piece.length; length = at) {
         int32_t character = piece_next(piece, &at);
-        if (character < 0x80 || is_normalized(character) != normalizes) {
+        if (character < 0x80 || is_normalized(bitmap, character) != normalizes) {
             break;
         }
     }
@@ -63,8 +77,8 @@ static void order_marks(struct characters *characters) {
     }
 }
 
-void compose_stretch(struct buffer *out, struct piece stretch, bool compatibility) {
-    if (stretch.length == 1 || !is_normalized(piece_next(stretch, &(size_t){0}))) {
+void compose_stretch(struct buffer *out, const uint8_t *bitmap, struct piece stretch, bool compatibility) {
+    if (stretch.length == 1 || !is_normalized(bitmap, piece_next(stretch, &(size_t){0}))) {
         buffer_append(out, stretch.text, stretch.length);
         return;
     }

@@ -18,6 +18,7 @@ struct normalizer_step {
     bool (*apply)(struct rewriting *rewriting, struct piece piece);
     struct pattern *pattern;
     struct piece content;
+    uint8_t *bitmap; /* from compose_new_bitmap */
     bool compatibility;
 };
 
@@ -59,8 +60,8 @@ static bool apply_replace(struct rewriting *rewriting, struct piece piece) {
 
 static bool apply_compose(struct rewriting *rewriting, struct piece piece) {
     while (piece.length > 0) {
-        struct piece stretch = piece_slice(piece, 0, compose_stretch_length(piece));
-        compose_stretch(&rewriting->text, stretch, rewriting->step->compatibility);
+        struct piece stretch = piece_slice(piece, 0, compose_stretch_length(rewriting->step->bitmap, piece));
+        compose_stretch(&rewriting->text, rewriting->step->bitmap, stretch, rewriting->step->compatibility);
         carry_marks(rewriting, stretch);
         piece = piece_slice(piece, stretch.length, piece.length);
     }
@@ -93,8 +94,9 @@ static bool read_replace(void *normalizer, json_t *component, struct error *erro
 static bool read_compose(void *normalizer, json_t *component, struct error *error) {
     (void)error;
     bool compatibility = strcmp(json_string_value(json_object_get(component, "type")), "NFKC") == 0;
-    return add_step(normalizer,
-                    (struct normalizer_step){.apply = apply_compose, .compatibility = compatibility});
+    return add_step(normalizer, (struct normalizer_step){.apply = apply_compose,
+                                                         .bitmap = compose_new_bitmap(),
+                                                         .compatibility = compatibility});
 }
 
 static const struct component_type TYPES[] = {
@@ -134,6 +136,7 @@ bool normalizer_run(const struct normalizer *normalizer, struct matcher *matcher
 void normalizer_free(struct normalizer *normalizer) {
     for (size_t i = 0; i < normalizer->count; i++) {
         pattern_free(normalizer->steps[i].pattern);
+        free(normalizer->steps[i].bitmap);
     }
     free(normalizer->steps);
 }

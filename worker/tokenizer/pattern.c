@@ -16,6 +16,7 @@ enum {
 
 struct pattern {
     pcre2_code *code;
+    bool is_compiled; /* to machine code, which a system may forbid */
     uint8_t *symbols; /* of an expression's alphabet; NULL for a string, which is found by its bytes */
 };
 
@@ -40,9 +41,9 @@ static struct pattern *compile(const char *source, size_t length, uint32_t optio
         fail(error, ERROR_SETUP, "the pattern is invalid", status);
         return NULL;
     }
-    pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);
     struct pattern *pattern = memory_new(1, sizeof *pattern);
     pattern->code = code;
+    pattern->is_compiled = pcre2_jit_compile(code, PCRE2_JIT_COMPLETE) == 0;
     return pattern;
 }
 
@@ -105,8 +106,8 @@ void matcher_free(struct matcher *matcher) {
 }
 
 static int search(const struct pattern *pattern, struct matcher *matcher, struct piece piece, size_t from) {
-    int status = pcre2_match(pattern->code, (PCRE2_SPTR)piece.text, piece.length, from, 0, matcher->match,
-                             matcher->limits);
+    int status = (pattern->is_compiled ? pcre2_jit_match : pcre2_match)(
+        pattern->code, (PCRE2_SPTR)piece.text, piece.length, from, 0, matcher->match, matcher->limits);
     /* A repeated group takes stack for each repetition, so a very long word needs a stack of its own. */
     if (status == PCRE2_ERROR_JIT_STACKLIMIT && !matcher->stack) {
         matcher->stack = pcre2_jit_stack_create(FIRST_STACK_BYTES, MAX_STACK_BYTES, NULL);
@@ -126,12 +127,14 @@ struct subject {
 
 /* The place in the piece of one in what is searched. They are asked for in order. */
 static size_t locate(struct subject *subject, size_t place) {
-    if (subject->searched.text == subject->piece.text) {
+    if (subject->searched.length == subject->piece.length) {
         return place;
     }
+    if (place == subject->searched.length) {
+        return subject->piece.length;
+    }
     for (; subject->symbol < place; subject->symbol++) {
-        uint8_t first = subject->piece.text[subject->byte];
-        subject->byte += 1 + (first >= 0xC0) + (first >= 0xE0) + (first >= 0xF0);
+        subject->byte += piece_character_width(subject->piece, subject->byte);
     }
     return subject->byte;
 }
@@ -160,11 +163,7 @@ static bool scan(const struct pattern *pattern, struct matcher *matcher, struct 
         size_t end = bounds[1];
         if (has_matched && end == done) {
             /* An empty match right after another match does not count. */
-            if (pattern->symbols) {
-                from++;
-            } else {
-                piece_next(searched, &from);
-            }
+            from += pattern->symbols ? 1 : piece_character_width(searched, from);
             continue;
         }
         if ((start > done && !visit(context, part_of(subject, done, start), false)) ||

@@ -37,11 +37,20 @@ static inline bool piece_has_user_text(struct piece piece) {
     return false;
 }
 
+static inline size_t piece_character_width(struct piece piece, size_t at) {
+    uint8_t first = piece.text[at];
+    return first < 0x80 ? 1 : first < 0xE0 ? 2 : first < 0xF0 ? 3 : 4;
+}
+
 /* Returns the character at `*at`, and moves past it. */
 static inline int32_t piece_next(struct piece piece, size_t *at) {
     const uint8_t *bytes = (const uint8_t *)piece.text + *at;
-    int32_t character = bytes[0];
-    *at += character < 0x80 ? 1 : utf8proc_iterate(bytes, piece.length - *at, &character);
+    size_t width = piece_character_width(piece, *at);
+    int32_t character = width == 1 ? bytes[0] : bytes[0] & (0x7F >> width);
+    for (size_t i = 1; i < width; i++) {
+        character = character << 6 | (bytes[i] & 0x3F);
+    }
+    *at += width;
     return character;
 }
 

@@ -24,6 +24,10 @@ static inline int32_t unicode_run_start(size_t run) {
     return (int32_t)(UNICODE_RUNS[run] >> 8);
 }
 
+static inline int32_t unicode_run_end(size_t run) {
+    return run + 1 < UNICODE_RUN_COUNT ? unicode_run_start(run + 1) : UNICODE_END;
+}
+
 static inline uint8_t unicode_traits(int32_t character) {
     size_t run = 0;
     for (size_t count = UNICODE_RUN_COUNT; count > 1; count -= count / 2) {
