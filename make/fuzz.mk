@@ -9,10 +9,10 @@ RUN_FUZZERS = $(FIXED_ADDRESSES) python3 tests/fuzz/run.py --build $(BUILD)/fuzz
 # Instrumented code is slow to compile, so this is no more than the targets call.
 FUZZED_SOURCES = $(wildcard $(addprefix worker/, \
 	answer/*.c grammar/*.c job/*.c template/*.c tokenizer/*.c model/families/*.c model/files/*.c \
-	$(patsubst %,base/%.c,bearer buffer clock digest error file log loop map memory parse_json text tokens) \
+	$(patsubst %,base/%.c,bearer buffer clock digest error file log loop map memory parse_json text tokens wide_json) \
 	$(patsubst %,model/%.c,config* rotary* setting adapters/lora_config quantized/scheme) \
 	$(patsubst %,fleet/%.c,registry prefill/frame prefill/handshake prefill/order) \
-	$(patsubst %,transport/grpc/%.c,call connection translate wire) \
+	$(patsubst %,transport/grpc/%.c,call connection json_mode translate wire) \
 	$(patsubst %,transport/http/%.c,*_input api_fields chat_writer dialect inquiry* prompt_answers rendering response_tools) \
 	$(patsubst %,transport/kafka/%.c,forward kafka_record group/stored_commit intake/routes work/ledger) \
 	protocol/*.c service/job_json.c service/prepare.c service/scoring.c service/shaping.c cache/block_hash.c \

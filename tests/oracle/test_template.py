@@ -184,6 +184,14 @@ def test_system_messages_are_joined_only_for_a_template_that_takes_one(render, b
     assert marked(render("{% for m in messages %}" + body + "{% endfor %}", messages)) == expected
 
 
+def test_a_users_messages_are_joined_for_a_template_whose_roles_alternate(render):
+    guard = "{% if (m.role == 'user') != loop.index is odd %}{{ raise_exception('Alternate') }}{% endif %}"
+    template = "{% for m in messages %}" + guard + SHOW + "{% endfor %}"
+    messages = [turn("user", "a"), turn("user", "b"), turn("assistant", "c"), turn("user", "d")]
+    assert marked(render(template, messages)) == "user:«a\n\nb»;assistant:«c»;user:«d»;"
+    assert "Alternate" in render(template, messages[2:] + messages)["error"]
+
+
 def test_slices_follow_python(render):
     template = """{% set bounds = [none, -9, -4, -2, -1, 0, 1, 3, 4, 9] %}
         {% for a in bounds %}{% for b in bounds %}{% for c in [none, 1, 2, 9, -1, -2, -9] %}

@@ -4,8 +4,8 @@
 
 #include "base/log.h"
 #include "template/interpreter.h"
+#include "template/joining.h"
 #include "template/source.h"
-#include "template/system_messages.h"
 
 struct program {
     json_t *text;
@@ -232,25 +232,41 @@ static bool render_as_given(const struct chat_template *chat, struct rendered_pr
 /* A template that takes one system message refuses a second, or leaves it out without a word. */
 static bool keeps_system_messages(const struct chat_template *chat, const struct conversation *conversation) {
     const struct conversation trial = {
-        .messages = system_messages_trial(conversation->messages),
+        .messages = joining_trial(conversation->messages),
         .variables = conversation->variables,
         .add_generation_prompt = true,
     };
     struct rendered_prompt prompt = {0};
     bool keeps = !trial.messages || (render_as_given(chat, &prompt, &trial, &(struct error){0}) &&
-                                     system_messages_are_shown(trial.messages, buffer_text(&prompt.text)));
+                                     joining_is_needless(trial.messages, buffer_text(&prompt.text)));
     json_decref(trial.messages);
     buffer_free(&prompt.text);
     buffer_free(&prompt.from_user);
     return keeps;
 }
 
+/* Many templates refuse a role twice in a row. If that was not the trouble, the first error is the better. */
+static bool render_alternating(const struct chat_template *chat, struct rendered_prompt *out,
+                               struct conversation conversation) {
+    size_t count = json_array_size(conversation.messages);
+    conversation.messages = joining_user_messages(conversation.messages);
+    bool rendered = json_array_size(conversation.messages) < count &&
+                    render_as_given(chat, out, &conversation, &(struct error){0});
+    json_decref(conversation.messages);
+    return rendered;
+}
+
 bool chat_template_render(const struct chat_template *chat, struct rendered_prompt *out,
                           const struct conversation *conversation, struct error *error) {
     struct conversation taken = *conversation;
-    taken.messages = keeps_system_messages(chat, conversation) ? json_incref(conversation->messages)
-                                                               : system_messages_join(conversation->messages);
-    bool rendered = render_as_given(chat, out, &taken, error);
+    taken.messages = keeps_system_messages(chat, conversation)
+                         ? json_incref(conversation->messages)
+                         : joining_system_messages(conversation->messages);
+    struct error refusal;
+    bool rendered = render_as_given(chat, out, &taken, &refusal) || render_alternating(chat, out, taken);
+    if (!rendered) {
+        *error = refusal;
+    }
     json_decref(taken.messages);
     return rendered;
 }

@@ -261,11 +261,9 @@ static bool add_grammar(json_t *job, const ProtobufCBinaryData *grammar, struct 
     return added;
 }
 
-/* LocalAI sends what its template used beside the prompt that it rendered, and finds calls in the answer
- * itself. A call that is demanded stays, to be refused. */
-static void drop_template_inputs(json_t *job) {
-    json_object_del(job, "chat_template_kwargs");
-    json_object_del(job, "reasoning_effort");
+/* LocalAI sends the tools beside a prompt that it has put them in, and finds calls in the answer itself.
+ * A call that is demanded stays, to be refused. */
+static void drop_rendered_tools(json_t *job) {
     const json_t *choice = json_object_get(job, "tool_choice");
     if (!choice || tree_is_word(choice, "auto") || tree_is_word(choice, "none")) {
         json_object_del(job, "tools");
@@ -285,7 +283,7 @@ json_t *translate_prediction(const ProtobufCMessage *options, struct error *erro
         json_object_del(job, "max_tokens");
     }
     if (prediction->prompt.len > 0) {
-        drop_template_inputs(job);
+        drop_rendered_tools(job);
     }
     return job;
 }
