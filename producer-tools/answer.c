@@ -64,6 +64,8 @@ static void show_text(struct answer *answer, const struct stream_record *record)
     if (record->reasoning) {
         buffer_append(&choice->reasoning, record->reasoning, record->reasoning_length);
     }
+    const json_t *echo = json_object_get(record->root, "prompt_text");
+    buffer_append(&choice->text, json_string_value(echo), json_string_length(echo));
     buffer_append(&choice->text, record->text, record->text_length);
     call_json_read(&choice->calls, record->root);
     choice->begun = true;

@@ -62,6 +62,9 @@ static bool check_output(const struct batch_settings *settings, struct error *er
     if (settings->cancel) {
         return error_set(error, ERROR_SETUP, "there is no run to cancel: %s does not exist", output);
     }
+    if (strcmp(output, "-") == 0) {
+        return error_set(error, ERROR_SETUP, "-o must name a file, so that a run can continue");
+    }
     const char *format = file_format_of_name(output);
     return !format || error_set(error, ERROR_SETUP,
                                 "%s names %s, which cannot be written: end the name in .jsonl, .csv or .tsv",

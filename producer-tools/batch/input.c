@@ -260,7 +260,7 @@ static bool count_jobs(struct input *input, struct error *error) {
         return false;
     }
     if (!usable && !input->cells.sheet) {
-        error_prefix(error, "no line can be used as a JSON object on a line of its own%s",
+        error_prefix(error, "no line can be used%s",
                      input->settings->template ? "" : " (a CSV file needs --template)");
     }
     return usable && kept_check(&input->kept, error);

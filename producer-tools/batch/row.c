@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/memory.h"
 #include "producer-tools/job_format.h"
 #include "protocol/json_text.h"
 
@@ -73,6 +74,7 @@ static void write_choice(struct buffer *out, const struct row_style *style, cons
         json_text_append_string(out, buffer_text(&choice->text), choice->text.length);
     }
     delta_write_parts(out, choice, false);
+    delta_write_prompt(out, choice);
     json_text_append_member(out, "finish_reason", finish_reason_name(choice->finish));
     if (choice->logprobs.length > 0) {
         buffer_format(out, ",\"logprobs\":{\"content\":[%s]}", choice->logprobs.data);
@@ -139,9 +141,11 @@ static void write_json(struct buffer *out, const struct row_style *style, const 
     buffer_append_text(out, "}\n");
 }
 
-/* The answer borrows the name of the model. */
 static void gather(struct rendering *answer, const struct result *results, size_t count) {
-    answer->head.model = results[0].reading.model ? results[0].reading.model : "";
+    if (results[0].reading.model) {
+        free(answer->model);
+        answer->head.model = answer->model = memory_copy_text(results[0].reading.model);
+    }
     for (size_t place = 0; place < count && !answer->outcome.error.code; place++) {
         const struct result *result = &results[place];
         size_t first = answer->reply.choice_count;

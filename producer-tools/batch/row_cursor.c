@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "producer-tools/batch/sheet.h"
 #include "service/job_json.h"
 
 static const char JSON_START[] = "{\"line\":";
@@ -53,6 +54,7 @@ void row_cursor_step(struct row_cursor *cursor) {
 struct row_cursor row_cursor_open(const char *path, const struct csv_rows *csv, off_t offset) {
     struct row_cursor cursor = {.offset = offset, .file = fopen(path, "re"), .csv = csv};
     csv_init(&cursor.parser, CSV_STRICT | CSV_REPALL_NL);
+    csv_set_blk_size(&cursor.parser, CELL_GROWTH_BYTES);
     csv_set_delim(&cursor.parser, csv ? csv->delimiter : ',');
     if (cursor.file && fseeko(cursor.file, offset, SEEK_SET) == 0) {
         row_cursor_step(&cursor);

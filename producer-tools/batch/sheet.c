@@ -88,6 +88,7 @@ static void restart(struct sheet *sheet, unsigned char delimiter) {
     csv_free(&sheet->parser);
     csv_init(&sheet->parser, 0);
     csv_set_delim(&sheet->parser, delimiter);
+    csv_set_blk_size(&sheet->parser, CELL_GROWTH_BYTES);
     sheet->fault.code = ERROR_NONE;
     lines_rewind(sheet->lines);
 }
@@ -252,6 +253,7 @@ json_t *sheet_exact_cells(const struct sheet *sheet) {
     struct csv_parser parser;
     csv_init(&parser, 0);
     csv_set_delim(&parser, sheet->parser.delim_char);
+    csv_set_blk_size(&parser, sheet->text.length + 1);
     csv_set_space_func(&parser, is_never_space);
     csv_parse(&parser, sheet->text.data, sheet->text.length, add_text, NULL, cells);
     csv_free(&parser);

@@ -7,6 +7,10 @@
 
 #include "producer-tools/lines.h"
 
+enum {
+    CELL_GROWTH_BYTES = 256 << 10 /* libcsv's own step is 128 */
+};
+
 struct sheet {
     struct lines *lines;
     struct csv_parser parser;

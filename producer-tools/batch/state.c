@@ -13,13 +13,13 @@ enum {
 
 static const char NAME_CHARACTERS[] = "abcdefghijklmnopqrstuvwxyz0123456789-";
 
-/* `max_tokens` stands in for the flag's value; 0 is none. */
+/* `max_tokens` stands in for the flag's value; NULL or null is none. */
 static void digest_options(char out[DIGEST_TEXT_SIZE], const struct batch_settings *settings,
-                           int64_t max_tokens) {
+                           json_t *max_tokens) {
     json_t *fields = json_copy(settings->fields);
     json_object_del(fields, "max_tokens");
-    if (max_tokens > 0) {
-        json_object_set_new(fields, "max_tokens", json_integer(max_tokens));
+    if (json_is_integer(max_tokens)) {
+        json_object_set(fields, "max_tokens", max_tokens);
     }
     json_t *options = json_pack("[s?, s?, b, b, o]", settings->template, settings->id_column, settings->raw,
                                 settings->ordered, fields);
@@ -58,7 +58,7 @@ static bool continue_from(struct batch_state *state, json_t *saved, const struct
     }
     /* The remedy for answers that were cut off is a retry with more tokens. */
     char retried[DIGEST_TEXT_SIZE];
-    digest_options(retried, settings, json_integer_value(json_object_get(saved, "max_tokens")));
+    digest_options(retried, settings, json_object_get(saved, "max_tokens"));
     if (strcmp(options, state->options) != 0 && !(settings->retry_failed && strcmp(options, retried) == 0)) {
         return error_set(
             error, ERROR_SETUP,
@@ -80,7 +80,7 @@ bool state_open(struct batch_state *state, const struct batch_settings *settings
                 const struct input_survey *survey, const struct output_file *output, struct error *error) {
     *state = (struct batch_state){
         .path = memory_format("%s.progress", settings->output),
-        .max_tokens = json_integer_value(json_object_get(settings->fields, "max_tokens")),
+        .max_tokens = json_object_get(settings->fields, "max_tokens"),
         .is_csv = settings->delimiter != 0,
     };
     digest_format(state->input, &survey->digest);
@@ -108,10 +108,10 @@ bool state_open(struct batch_state *state, const struct batch_settings *settings
 
 bool state_save(const struct batch_state *state, struct error *error) {
     json_t *saved = json_pack(
-        "{s:i, s:s, s:s, s:s, s:I, s:I, s:i, s:b, s:I, s:b}", "version", STATE_VERSION, "input", state->input,
-        "options", state->options, "name", state->name, "since_ms", (json_int_t)state->since_ms, "sent_line",
-        (json_int_t)state->sent_line, "reply_partition", state->reply_partition, "cancelling",
-        state->is_cancelling, "max_tokens", (json_int_t)state->max_tokens, "csv", state->is_csv);
+        "{s:i, s:s, s:s, s:s, s:I, s:I, s:i, s:b, s:O?, s:b}", "version", STATE_VERSION, "input",
+        state->input, "options", state->options, "name", state->name, "since_ms", (json_int_t)state->since_ms,
+        "sent_line", (json_int_t)state->sent_line, "reply_partition", state->reply_partition, "cancelling",
+        state->is_cancelling, "max_tokens", state->max_tokens, "csv", state->is_csv);
     char *draft = memory_format("%s.new", state->path);
     FILE *file = fopen(draft, "we");
     bool written = file && json_dumpf(saved, file, 0) == 0 && fflush(file) == 0 &&

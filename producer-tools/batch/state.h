@@ -9,7 +9,7 @@ struct batch_state {
     char *path;
     char input[DIGEST_TEXT_SIZE];
     char options[DIGEST_TEXT_SIZE]; /* those that shape the rows */
-    int64_t max_tokens;             /* among them; 0 if it was not given */
+    json_t *max_tokens;             /* among them, borrowed from the settings; or NULL */
     bool is_csv;                    /* not if the first release began the output, whatever its name */
     char name[COURIER_NAME_SIZE];
     int64_t since_ms;  /* no job without a row has an earlier timestamp in Kafka; 0 if none was published */

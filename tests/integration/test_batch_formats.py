@@ -375,12 +375,17 @@ def test_a_line_may_use_any_route(served, tmp_path):
         request("/v1/responses", input="Hi", max_output_tokens=99, metadata={"a": "b"}, **greedy),
         request("/generate", prompt=prompts[0], **greedy),
         request("/v1/messages", system=[{"type": "text", "text": "Be brief."}], messages=HI, **greedy),
+        request("/tokenize", prompt="The capital"),
+        request("/detokenize", tokens=[504, 3575]),
+        request("/v1/messages/count_tokens", messages=HI),
+        request("/v1/chat/completions/render", messages=HI),
     ]
     files = Files(tmp_path).holding(lines)
     assert served.run(*files.command("--ordered", "--max-tokens", "1")).status == 2
     for row, cause in zip(files.rows, ["/v1/embeddings", "POST", "prompt[1]"], strict=False):
         assert (row["response"], cause in row["error"]["message"]) == (None, True)
-    completion, response, generated, message = (row["response"]["body"] for row in files.rows[3:])
+    bodies = [row["response"]["body"] for row in files.rows[3:]]
+    completion, response, generated, message, tokenized, spelt, counted, rendered = bodies
     assert [choice.text for choice in Completion(**completion).choices] == [" Paris"] * 2 + [" four"] * 2
     assert (completion["model"], completion["usage"]["completion_tokens"]) == ("smol", 4)
     response = Response(**response)
@@ -388,6 +393,31 @@ def test_a_line_may_use_any_route(served, tmp_path):
     assert generated == {"text": " Paris"}
     assert (message["type"], message["stop_reason"], message["model"]) == ("message", "max_tokens", "smol")
     assert message["content"][0]["type"] == "text"
+    assert (tokenized["tokens"], spelt) == ([504, 3575], {"prompt": "The capital"})
+    assert (len(rendered["token_ids"]), rendered["model"]) == (counted["input_tokens"], "smol")
+
+
+def test_send_and_batch_take_the_fields_about_the_prompt_and_its_tokens(served, tokenizer, tmp_path):
+    prompt = "The capital of France is"
+    paris, london = (tokenizer.encode(word).ids[0] for word in (" Paris", " London"))
+    flags = {
+        "echo": ["--echo"],
+        "banned": ["--allowed-token-ids", f"{paris},{london}", "--bad-words", "Paris", "--bad-words", "a"],
+        "cut": ["--json", "--truncate-prompt-tokens", "2", "--prompt-logprobs", "0"],
+    }
+    short = ["--max-tokens", "1", "--temperature", "0"]
+    sent = {name: served.start("send", "--raw", prompt, *short, *more) for name, more in flags.items()}
+    sent["open"] = served.start("send", prompt, *short, "--continue-final-message")
+    files = Files(tmp_path).holding([{"prompt": prompt}])
+    batch = served.run(*files.command("--echo", "--prompt-logprobs", "0", "--max-tokens", "0"))
+    assert [each.finish().status for each in (*sent.values(), batch)] == [0] * 5
+    assert [sent[name].out for name in ("echo", "banned", "open")] == [f"{prompt} Paris", " London", " Paris"]
+    ids = tokenizer.encode(prompt).ids
+    assert [token for record in sent["cut"].records for token in record.get("prompt_token_ids", [])] == ids[
+        -2:
+    ]
+    (row,) = files.rows
+    assert (row["prompt_text"], row["text"], len(row["prompt_logprobs"])) == (prompt, "", len(ids))
 
 
 def test_a_line_with_several_prompts_survives_a_kill_between_its_answers(sluice, stand_in, tmp_path):
