@@ -110,7 +110,7 @@ def test_the_real_model_chooses_and_extracts(client):
 
 
 def test_what_cannot_be_enforced_or_shown_is_refused(client):
-    unique = {"type": "array", "items": {"type": "string"}, "uniqueItems": True}
+    unique = {"type": "array", "items": {"type": "object"}, "uniqueItems": True}
     schema, tools = client.run_all([chat("a", response_format=schema_format(unique)), CALLING])
     assert re.match("response_format: .*uniqueItems", schema.error["message"])
     assert "--chat-template" in tools.error["message"]

@@ -7,20 +7,12 @@ import math
 import random
 import re
 
-import jsonschema
 import pytest
 from pydantic import TypeAdapter
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from support.grammar_schemas import CASES, SCHEMAS, closed, validate
-from support.grammar_tool import GrammarTool, spellings
+from support.grammar_tool import GrammarTool, compare, compare_schemas, small_tool, spellings, tool_for
 from support.tokenizer_samples import STYLES
-
-
-def tool_for(tokenizer, build, tmp_path_factory):
-    directory = tmp_path_factory.mktemp("tokenizer")
-    tokenizer.save(str(directory / "tokenizer.json"))
-    return GrammarTool(build, directory)
 
 
 @pytest.fixture(scope="module", params=["real", "llama3", "llama2"])
@@ -32,50 +24,7 @@ def tool(request, build, model_dir, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def small(build, tmp_path_factory):
-    """Every byte, and tokens that reach across the parts of JSON."""
-    spell = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    longer = [
-        '{"',
-        '":',
-        '": "',
-        '",',
-        '"}',
-        '"]}',
-        ", ",
-        "  ",
-        "\n  ",
-        "\\u",
-        "\\ud83d",
-        "\\ud83d\\udea4x",
-        "\\n\\n",
-        '\\u00e9a"',
-        "00",
-        "123",
-        "1,",
-        ".5",
-    ]
-    longer += [
-        "e-",
-        "ab",
-        "abab",
-        "cat",
-        " the",
-        " The",
-        "Lock",
-        "a@b",
-        "a" * 40,
-        "水闸",
-        " é",
-        "🚤",
-        "true}",
-        "\u2028",
-    ]
-    pieces = [*sorted(spell.alphabet()), *(spell.pre_tokenize_str(text)[0][0] for text in longer)]
-    tokenizer = Tokenizer(models.BPE({piece: id for id, piece in enumerate(pieces)}, []))
-    tokenizer.pre_tokenizer = spell
-    tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens(["<end>"])
-    return tool_for(tokenizer, build, tmp_path_factory)
+    return small_tool(build, tmp_path_factory)
 
 
 def test_random_walks_validate(tool):
@@ -145,18 +94,6 @@ def random_regex(generator, depth=0):
     return "|".join(sequence() for _ in range(generator.choice([1, 1, 2])))
 
 
-def compare(small, cases, texts):
-    """Each case is a source and its oracle. A source that is refused must have no text."""
-    ids = small.encode(texts)
-    replies = small.ask({"source": source, "read": ids} for source, _ in cases)
-    for (source, oracle), reply in zip(cases, replies, strict=True):
-        assert reply.get("error") in (None, "no answer can satisfy it"), source
-        allowed = reply.get("read", [False] * len(texts))
-        assert [text for text, ok in zip(texts, allowed, strict=True) if ok != bool(oracle(text))] == [], (
-            source
-        )
-
-
 SHORT_TEXTS = [
     "".join(letters) for length in range(4) for letters in itertools.product("abé1\n", repeat=length)
 ]
@@ -169,14 +106,6 @@ def test_regexes_match_what_re_does(small):
     for regex, texts in zip(REGEXES, small.walk([{"regex": regex} for regex in REGEXES], 50), strict=True):
         assert len(texts) == 50
         assert all(re.fullmatch(regex, text) and re.fullmatch(regex, text, re.ASCII) for text in texts), regex
-
-
-def compare_schemas(small, schemas, texts):
-    def oracle(schema):
-        validator = jsonschema.Draft202012Validator(schema)
-        return lambda text: validator.is_valid(json.loads(text))
-
-    compare(small, [({"schema": schema}, oracle(schema)) for schema in schemas], texts)
 
 
 def test_patterns_search_together_with_lengths(small):
@@ -221,52 +150,6 @@ def test_number_ranges_are_exact(small):
     ):
         for ids in reply.get("walks", []):
             validate(small.decode(ids), schema)
-
-
-def random_schema(generator, depth=0):
-    def inner():
-        return random_schema(generator, depth + 1)
-
-    keywords = {
-        "type": lambda: generator.sample(
-            ["null", "integer", "string", "array", "object"], generator.randint(1, 3)
-        ),
-        "enum": lambda: generator.sample([None, 0, 1, "", "a", [], [0], {}, {"a": 1}], 4),
-        "minimum": lambda: 1,
-        "maxLength": lambda: 0,
-        "minItems": lambda: generator.randrange(3),
-        "maxItems": lambda: generator.randrange(3),
-        "required": lambda: ["a"],
-    }
-    if depth < 2:
-        keywords |= {
-            "properties": lambda: {"a": inner()},
-            "patternProperties": lambda: {generator.choice(["a", "^b", "."]): inner()},
-            "additionalProperties": inner,
-            "propertyNames": lambda: {"pattern": generator.choice("ab")},
-            "items": inner,
-            "prefixItems": lambda: [inner()],
-            "allOf": lambda: [inner(), inner()],
-            "anyOf": lambda: [inner(), inner()],
-            "oneOf": lambda: [inner(), inner()],
-        }
-    if depth > 0 and generator.random() < 0.15:
-        return generator.random() < 0.5
-    return {name: keywords[name]() for name in generator.sample(list(keywords), generator.randint(1, 3))}
-
-
-def test_random_schemas_allow_exactly_the_valid_documents(small):
-    generator = random.Random(4)
-    schemas = [random_schema(generator) for _ in range(400)]
-    errors = [reply.get("error", "") for reply in small.ask({"source": {"schema": s}} for s in schemas)]
-    schemas = [
-        schema for schema, error in zip(schemas, errors, strict=True) if not error.startswith('"oneOf"')
-    ]
-    assert sum("oneOf" in schema for schema in schemas) >= 5
-    leaves = [None, 0, 1, "", "a", [], {}]
-    documents = [*leaves, [0, "a"], [1, 1, 1], {"a": 1, "b": None}, {"a": "", "ba": 0}]
-    documents += [wrapped for leaf in leaves for wrapped in ([leaf], {"a": leaf}, {"b": leaf})]
-    compare_schemas(small, schemas, [json.dumps(document) for document in documents])
 
 
 def test_what_json_or_the_schema_forbids_is_masked(small):

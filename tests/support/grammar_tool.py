@@ -5,7 +5,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokenizers import Tokenizer
+import jsonschema
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 
 def spellings(document):
@@ -55,3 +56,77 @@ class GrammarTool:
         )
         assert [reply["error"] for reply in replies if "error" in reply] == []
         return [[self.decode(ids) for ids in reply["walks"] if ids is not None] for reply in replies]
+
+
+def tool_for(tokenizer, build, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("tokenizer")
+    tokenizer.save(str(directory / "tokenizer.json"))
+    return GrammarTool(build, directory)
+
+
+def small_tool(build, tmp_path_factory):
+    """Every byte, and tokens that reach across the parts of JSON."""
+    spell = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    longer = [
+        '{"',
+        '":',
+        '": "',
+        '",',
+        '"}',
+        '"]}',
+        ", ",
+        "  ",
+        "\n  ",
+        "\\u",
+        "\\ud83d",
+        "\\ud83d\\udea4x",
+        "\\n\\n",
+        '\\u00e9a"',
+        "00",
+        "123",
+        "1,",
+        ".5",
+    ]
+    longer += [
+        "e-",
+        "ab",
+        "abab",
+        "cat",
+        " the",
+        " The",
+        "Lock",
+        "a@b",
+        "a" * 40,
+        "水闸",
+        " é",
+        "🚤",
+        "true}",
+        "\u2028",
+    ]
+    longer += ['","', '"a"', 'a","a', '["",""]', "[1,1", ",1", "0]"]
+    pieces = [*sorted(spell.alphabet()), *(spell.pre_tokenize_str(text)[0][0] for text in longer)]
+    tokenizer = Tokenizer(models.BPE({piece: id for id, piece in enumerate(pieces)}, []))
+    tokenizer.pre_tokenizer = spell
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<end>"])
+    return tool_for(tokenizer, build, tmp_path_factory)
+
+
+def compare(small, cases, texts):
+    """Each case is a source and its oracle. A source that is refused must have no text."""
+    ids = small.encode(texts)
+    replies = small.ask({"source": source, "read": ids} for source, _ in cases)
+    for (source, oracle), reply in zip(cases, replies, strict=True):
+        assert reply.get("error") in (None, "no answer can satisfy it"), source
+        allowed = reply.get("read", [False] * len(texts))
+        assert [text for text, ok in zip(texts, allowed, strict=True) if ok != bool(oracle(text))] == [], (
+            source
+        )
+
+
+def compare_schemas(small, schemas, texts):
+    def oracle(schema):
+        validator = jsonschema.validators.validator_for(schema)(schema)
+        return lambda text: validator.is_valid(json.loads(text))
+
+    compare(small, [({"schema": schema}, oracle(schema)) for schema in schemas], texts)

@@ -12,6 +12,7 @@
 #include <time.h>
 
 #include "base/memory.h"
+#include "base/wide_json.h"
 #include "grammar/grammar.h"
 
 enum {
@@ -207,16 +208,19 @@ int main(int count, char **arguments) {
     run.allowed = memory_new((run.logit_count + 31) / 32, sizeof *run.allowed);
     sort_tokens(&run);
     struct grammar_cache *cache = grammar_cache_new(tokenizer, run.logit_count);
-    json_t *request;
-    json_error_t complaint;
-    while ((request = json_loadf(stdin, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, &complaint))) {
+    char *line = NULL;
+    size_t capacity = 0;
+    for (ssize_t length; (length = getline(&line, &capacity, stdin)) > 0;) {
+        json_error_t complaint;
+        json_t *request = wide_json_load(line, length, JSON_ALLOW_NUL, &complaint);
+        require(request, complaint.text, -1);
         json_t *reply = answer(&run, cache, request);
         json_dumpf(reply, stdout, JSON_COMPACT);
         putchar('\n');
         json_decref(reply);
         json_decref(request);
     }
-    require(feof(stdin), complaint.text, -1);
+    free(line);
     grammar_cache_free(cache);
     tokens_free(&run.closers);
     tokens_free(&run.bytes);

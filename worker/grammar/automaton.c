@@ -131,16 +131,19 @@ struct automaton automaton_explore(struct compilation *compilation, automaton_ex
     return automaton;
 }
 
-static bool expand_any_text(struct exploration *exploration, void *context, const void *key, size_t size) {
-    (void)context;
-    for (size_t i = 0; i < CHARSET_ALL.count; i++) {
-        automaton_add_edge(exploration, CHARSET_ALL.ranges[i], key, size);
+static bool expand_length(struct exploration *exploration, void *context, const void *key, size_t size) {
+    const struct char_range *lengths = context;
+    int32_t length = *(const int32_t *)key;
+    int32_t next = length + (length < lengths->first || lengths->last != UNLIMITED);
+    for (size_t i = 0; i < CHARSET_ALL.count && next <= lengths->last; i++) {
+        automaton_add_edge(exploration, CHARSET_ALL.ranges[i], &next, size);
     }
-    return true;
+    return length >= lengths->first && length <= lengths->last;
 }
 
-struct automaton automaton_of_any_text(struct compilation *compilation) {
-    return automaton_explore(compilation, expand_any_text, NULL, "", 0);
+struct automaton automaton_of_lengths(struct compilation *compilation, int32_t min, int32_t max) {
+    return automaton_explore(compilation, expand_length, &(struct char_range){min, max}, &(int32_t){0},
+                             sizeof(int32_t));
 }
 
 /* The sorted words from `first` up to `end`, which share `depth` bytes. */

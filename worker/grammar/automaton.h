@@ -40,7 +40,7 @@ enum combination {
     IN_FIRST_ONLY
 };
 
-struct automaton automaton_of_any_text(struct compilation *compilation);
+struct automaton automaton_of_lengths(struct compilation *compilation, int32_t min, int32_t max);
 
 /* Sorts `words`. */
 struct automaton automaton_of_words(struct compilation *compilation, struct word *words, size_t count);

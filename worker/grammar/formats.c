@@ -37,6 +37,7 @@
 /* Two hyphens there mark Punycode, which we cannot check. */
 #define NO_PUNYCODE "(?!(.*\\.)?[^.]{2}--)"
 #define LABEL "[a-zA-Z0-9]([-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?"
+#define HOSTNAME NO_PUNYCODE LABEL "(\\." LABEL ")*"
 #define ATOM "[-a-zA-Z0-9!#$%&'*+/=?^_`{|}~]+"
 #define EMAIL ATOM "(\\." ATOM ")*@(" LABEL "\\.)+[a-zA-Z]([-a-zA-Z0-9]{0,61}[a-zA-Z])"
 
@@ -47,6 +48,18 @@
 #define QUERY "(\\?" URI_CHARACTER(":@/?") "*)?(#" URI_CHARACTER(":@/?") "*)?"
 #define URI "[a-zA-Z][-a-zA-Z0-9+.]*:(//" AUTHORITY PATH "|(///|/)?" SEGMENT PATH ")" QUERY
 #define RELATIVE_URI "(//" AUTHORITY PATH "|/(" SEGMENT PATH ")?|" URI_CHARACTER("@") "+" PATH ")?" QUERY
+#define VARIABLE "\\w+(\\.\\w+)*(\\*|:[1-9]\\d{0,3})?"
+#define URI_TEMPLATE                                                                                         \
+    "([-\\w.~!$&()*+,;=:@/?#\\[\\]]|%" HEX HEX "|\\{[+#./;?&]?" VARIABLE "(," VARIABLE ")*\\})*"
+
+/* A part of what JavaScript and Python both compile, with groups up to three deep. */
+#define ESCAPE "\\\\[dDwWsSnrt^$\\\\.*+?()\\[\\]{}|/]"
+#define CLASS_MEMBER "(a-[a-z]|A-[A-Z]|0-\\d|1-[1-9]|[^-\\\\\\[\\]^]|\\\\-|" ESCAPE ")"
+#define CLASS "\\[\\^?(-|-?" CLASS_MEMBER "+-?)\\]"
+#define QUANTIFIER "([*+?]|\\{(\\d{1,3},?|[01],[1-9]\\d{0,2}|\\d,[1-9]\\d{1,2})\\})\\??"
+#define PIECES(group) "([|^$]|\\\\b|([^\\\\^$*+?()\\[\\]{}|]|" ESCAPE "|" CLASS group ")(" QUANTIFIER ")?)*"
+#define OR_GROUP(inside) "|\\((\\?:)?" inside "\\)"
+#define REGEX PIECES(OR_GROUP(PIECES(OR_GROUP(PIECES(OR_GROUP(PIECES("")))))))
 
 #define UUID(version, variant) HEX "{8}-" HEX "{4}-" version HEX "{3}-" variant HEX "{3}-" HEX "{12}"
 #define BASE64(others) "([a-zA-Z0-9" others "]{4})*([a-zA-Z0-9" others "]{2}(==|[a-zA-Z0-9" others "]=))?"
@@ -58,7 +71,9 @@ static const struct string_format FORMATS[] = {
     {"date-time", DATE "T" TIME},
     {"duration", DURATION},
     {"email", EMAIL, 254},
-    {"hostname", NO_PUNYCODE LABEL "(\\." LABEL ")*", 253},
+    {"idn-email", EMAIL, 254},
+    {"hostname", HOSTNAME, 253},
+    {"idn-hostname", HOSTNAME, 253},
     {"ipv4", IPV4},
     {"ipv6", IPV6},
     {"ipvanyaddress", IPV4 "|" IPV6},
@@ -67,26 +82,27 @@ static const struct string_format FORMATS[] = {
     {"uri", URI},
     {"url", URI},
     {"uri-reference", URI "|" RELATIVE_URI},
+    {"iri", URI},
+    {"iri-reference", URI "|" RELATIVE_URI},
+    {"uri-template", URI_TEMPLATE},
+    {"regex", REGEX},
     {"uuid", UUID(HEX, HEX)},
     {"uuid1", UUID("1", "[89abAB]")},
     {"uuid3", UUID("3", "[89abAB]")},
     {"uuid4", UUID("4", "[89abAB]")},
     {"uuid5", UUID("5", "[89abAB]")},
+    {"uuid6", UUID("6", "[89abAB]")},
     {"uuid7", UUID("7", "[89abAB]")},
+    {"uuid8", UUID("8", "[89abAB]")},
     {"json-pointer", POINTER},
     {"relative-json-pointer", "(0|[1-9]\\d*)(#|" POINTER ")"},
     {"base64", BASE64("+/")},
     {"byte", BASE64("+/")},
     {"base64url", BASE64("_\\-")},
-    {"binary"},
-    {"password"},
-    {"path"},
-    {"file-path"},
-    {"directory-path"},
 };
 
 const struct string_format *string_format_find(const char *name) {
-    for (size_t i = 0; i < COUNT_OF(FORMATS); i++) {
+    for (size_t i = 0; name && i < COUNT_OF(FORMATS); i++) {
         if (strcmp(FORMATS[i].name, name) == 0) {
             return &FORMATS[i];
         }

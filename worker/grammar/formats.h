@@ -5,9 +5,9 @@
 
 struct string_format {
     const char *name;
-    const char *pattern; /* for the whole string; NULL if the format says nothing of the text */
+    const char *pattern; /* for the whole string */
     int32_t max_length;  /* or 0 */
 };
 
-/* NULL if we do not know it. */
+/* NULL for one that is only an annotation, and for NULL. */
 const struct string_format *string_format_find(const char *name);

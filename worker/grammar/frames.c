@@ -30,7 +30,7 @@ int32_t frames_import(struct interner *frames, const struct interner *from, int3
 enum rule_weight frame_weigh(const struct rules *rules, const struct frame *frame) {
     const struct rule *rule = &rules->all[frame->rule];
     bool awaits_quote = rule->terminal && !terminal_has_begun(rule->terminal, &frame->cursor);
-    return awaits_quote ? WEIGHT_OF_WORDS : rule->weight;
+    return awaits_quote ? WEIGHT_OF_WORDS : rule_weigh(rule, &frame->cursor);
 }
 
 bool frame_reads_alone(const struct rules *rules, const struct frame *frame) {

@@ -1,4 +1,5 @@
 #include "base/memory.h"
+#include "grammar/distinct.h"
 #include "grammar/parts.h"
 
 enum {
@@ -12,6 +13,7 @@ struct grammar_matcher {
     int32_t state; /* UNKNOWN_STATE until first used */
     int space_bytes;
     int space_lines;
+    struct distinct distinct;
     LIST_ENTRY(grammar_matcher) link;
 };
 
@@ -32,6 +34,7 @@ void grammar_matcher_free(struct grammar_matcher *matcher) {
     LIST_REMOVE(matcher, link);
     pthread_mutex_unlock(&matcher->grammar->lock);
     grammar_release(matcher->grammar);
+    distinct_free(&matcher->distinct);
     free(matcher);
 }
 
@@ -75,7 +78,9 @@ static struct masks *prepare(struct grammar_matcher *matcher) {
 
 bool grammar_matcher_fill(struct grammar_matcher *matcher, uint32_t *allowed) {
     struct masks *masks = prepare(matcher);
-    return masks_fill(masks, matcher->state, allowed);
+    return masks_fill(masks, matcher->state, allowed) &&
+           (!matcher->grammar->rules.has_distinct ||
+            distinct_filter(&matcher->distinct, &masks->states, matcher->state, masks->index, allowed));
 }
 
 /* The run is counted here, by whole tokens, because a count in the frames would multiply the states. */
@@ -99,7 +104,9 @@ bool grammar_matcher_accept(struct grammar_matcher *matcher, int32_t token) {
     struct masks *masks = prepare(matcher);
     bool is_token = token >= 0 && token < masks->index->token_count;
     int32_t next = is_token ? masks_advance(masks, matcher->state, token) : DEAD_STATE;
-    if (next == DEAD_STATE) {
+    if (next == DEAD_STATE ||
+        (matcher->grammar->rules.has_distinct &&
+         !distinct_accept(&matcher->distinct, &masks->states, matcher->state, masks->index, token))) {
         return false;
     }
     matcher->state = next;

@@ -11,7 +11,7 @@
 #include "grammar/regex.h"
 
 enum {
-    MAX_NUMERAL_LENGTH = 64
+    MAX_DIVISOR = 10000 /* with its point left out */
 };
 
 #define WHOLE "(0|[1-9]\\d*)"
@@ -21,6 +21,8 @@ enum {
 /* And these are short enough for a double to hold a multiple exactly. */
 #define EXACT_WHOLE "(0|[1-9]\\d{0,13})"
 #define EXACT_FRACTIONAL EXACT_WHOLE "\\.\\d+"
+/* With 15 digits or fewer, different numbers stay different as doubles. */
+#define SHORT_FRACTIONAL "(?=.{3,16}$)" EXACT_FRACTIONAL
 
 /* d.ddd times ten to the exponent. */
 struct decimal {
@@ -128,7 +130,7 @@ static struct automaton above(struct side side, long double value, bool or_equal
 
 /* Moves a lower bound up to a whole number, or to the lowest double that it lets in. */
 static struct bound tightened(struct bound bound, bool is_whole) {
-    long double value = MAX(bound.value, -DBL_MAX);
+    long double value = MAX(bound.is_rounded ? nextafterl(bound.value, INFINITY) : bound.value, -DBL_MAX);
     long double nearest = is_whole ? ceill(value) : (double)value;
     bool is_outside = nearest < value || (nearest == value && bound.is_exclusive);
     if (is_whole) {
@@ -138,7 +140,7 @@ static struct bound tightened(struct bound bound, bool is_whole) {
 }
 
 static struct bound negated(struct bound bound) {
-    return (struct bound){-bound.value, bound.is_exclusive};
+    return (struct bound){-bound.value, bound.is_exclusive, bound.is_rounded};
 }
 
 static struct automaton magnitudes_between(struct side side, const char *syntax, struct bound low,
@@ -197,48 +199,98 @@ static bool expand_remainder(struct exploration *exploration, void *context, con
     }
     int64_t scaled = remainder->value;
     for (int32_t place = MAX(remainder->places, 0); place < division->places; place++) {
-        scaled *= 10;
+        scaled = scaled * 10 % division->divisor;
     }
     return scaled % division->divisor == 0;
 }
 
 static struct automaton multiples(struct compilation *compilation, long double divisor) {
-    struct division division = {1, 0};
-    for (; divisor != floorl(divisor); division.places++) {
-        divisor *= 10;
+    struct decimal decimal = shortest_decimal(MIN(divisor, MAX_DIVISOR + 1));
+    struct division division = {0, MAX((int)strlen(decimal.digits) - 1 - decimal.exponent, 0)};
+    for (int place = decimal.exponent; place >= -division.places; place--) {
+        division.divisor = division.divisor * 10 + digit_at(&decimal, place) - '0';
     }
-    if (divisor > MAX_DIVISOR) {
-        compilation_fail(compilation, "it has too many digits to enforce");
-    } else {
-        division.divisor = divisor;
+    if (division.divisor == 0 || division.divisor > MAX_DIVISOR || division.places > MAX_NUMERAL_LENGTH) {
+        compilation->keyword = "multipleOf";
+        compilation_fail(compilation,
+                         "it has too many digits to enforce; without its point, it may be up to %d",
+                         MAX_DIVISOR);
+        division = (struct division){1, 0};
     }
     return automaton_explore(compilation, expand_remainder, &division, &(struct remainder){0, -1},
                              sizeof(struct remainder));
 }
 
-struct language numerals_language(struct compilation *compilation, const struct numerals *numerals) {
-    bool has_divisor = numerals->multiple_of > 0;
-    /* A validator turns a whole number into a double to divide it by a fraction. */
-    bool has_fraction = numerals->multiple_of != floorl(numerals->multiple_of);
-    struct automaton all = between(compilation, numerals, has_fraction ? EXACT_WHOLE : WHOLE, true);
-    if (!numerals->only_integers) {
-        all = automaton_combine(
-            compilation, all, IN_EITHER,
-            between(compilation, numerals, has_divisor ? EXACT_FRACTIONAL : FRACTIONAL, false));
+/* The spellings of one number that have no exponent. */
+static struct automaton spellings(struct compilation *compilation, long double value) {
+    long double magnitude = MIN(fabsl(value), DBL_MAX);
+    struct decimal decimal =
+        magnitude == floorl(magnitude) ? exact_decimal(magnitude) : shortest_decimal(magnitude);
+    int last = MIN(decimal.exponent + 1 - (int)strlen(decimal.digits), 0);
+    struct buffer pattern = {0};
+    buffer_append_text(&pattern, value == 0 ? "-?" : value < 0 ? "-" : "");
+    for (int place = MAX(decimal.exponent, 0); place >= last; place--) {
+        buffer_format(&pattern, place == -1 ? "\\.%c" : "%c", digit_at(&decimal, place));
     }
-    if (has_divisor) {
-        all = automaton_combine(compilation, all, IN_BOTH, multiples(compilation, numerals->multiple_of));
-    } else if (!numerals->only_integers && isinf(numerals->low.value) && isinf(numerals->high.value)) {
+    buffer_append_text(&pattern, last < 0 ? "0*" : "(\\.0+)?");
+    return regex_compile_text(compilation, compilation_own(compilation, pattern.data));
+}
+
+struct language numerals_language(struct compilation *compilation, const struct numerals *numerals) {
+    const char *whole = WHOLE;
+    const char *fractional = numerals->conditions ? EXACT_FRACTIONAL : FRACTIONAL;
+    for (const struct numeral_condition *at = numerals->conditions; at; at = at->next) {
+        /* A validator turns a whole number into a double to divide it by a fraction. */
+        whole = at->test != OTHER_THAN && at->value != floorl(at->value) ? EXACT_WHOLE : whole;
+        fractional = at->test != MULTIPLE_OF ? SHORT_FRACTIONAL : fractional;
+    }
+    struct automaton all = between(compilation, numerals, whole, true);
+    if (!numerals->only_integers) {
+        all =
+            automaton_combine(compilation, all, IN_EITHER, between(compilation, numerals, fractional, false));
+    }
+    for (const struct numeral_condition *at = numerals->conditions; at && !compilation->failed;
+         at = at->next) {
+        all = automaton_combine(compilation, all, at->test == MULTIPLE_OF ? IN_BOTH : IN_FIRST_ONLY,
+                                (at->test == OTHER_THAN ? spellings : multiples)(compilation, at->value));
+    }
+    if (!numerals->conditions && !numerals->only_integers && isinf(numerals->low.value) &&
+        numerals->low.value < 0 && isinf(numerals->high.value) && numerals->high.value > 0) {
         all = automaton_combine(compilation, all, IN_EITHER, regex_compile_text(compilation, ANY_SMALL));
     }
     return (struct language){all, 0, MAX_NUMERAL_LENGTH};
 }
 
-bool numerals_include(const struct numerals *numerals, long double value) {
-    struct bound low = numerals->low;
-    struct bound high = numerals->high;
-    return (low.is_exclusive ? value > low.value : value >= low.value) &&
-           (high.is_exclusive ? value < high.value : value <= high.value) &&
-           (!numerals->only_integers || value == floorl(value)) &&
-           (numerals->multiple_of == 0 || fmodl(value, numerals->multiple_of) == 0);
+/* Long division of the shortest decimals that spell them. */
+static bool is_multiple(long double value, long double divisor) {
+    if (value == floorl(value) && divisor == floorl(divisor)) {
+        return fmodl(value, divisor) == 0;
+    }
+    struct decimal number =
+        value == floorl(value) ? exact_decimal(fabsl(value)) : shortest_decimal(fabsl(value));
+    struct decimal unit = shortest_decimal(MIN(divisor, DBL_MAX));
+    int last = unit.exponent + 1 - (int)strlen(unit.digits);
+    int64_t modulus = strtoll(unit.digits, NULL, 10);
+    int64_t remainder = 0;
+    for (int place = number.exponent; place >= last; place--) {
+        remainder = (remainder * 10 + digit_at(&number, place) - '0') % modulus;
+    }
+    const char *rest = number.digits + MIN(MAX(number.exponent + 1 - last, 0), (int)strlen(number.digits));
+    return remainder == 0 && strspn(rest, "0") == strlen(rest);
+}
+
+static bool is_within(struct bound low, long double value) {
+    return low.is_exclusive || low.is_rounded ? value > low.value : value >= low.value;
+}
+
+bool numerals_include(struct compilation *compilation, const struct numerals *numerals, long double value) {
+    for (const struct numeral_condition *at = numerals->conditions; at && compilation_spend(compilation, 500);
+         at = at->next) {
+        if ((at->test == OTHER_THAN ? value == at->value : is_multiple(value, at->value)) !=
+            (at->test == MULTIPLE_OF)) {
+            return false;
+        }
+    }
+    return is_within(numerals->low, value) && is_within(negated(numerals->high), -value) &&
+           (!numerals->only_integers || value == floorl(value));
 }

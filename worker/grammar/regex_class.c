@@ -27,9 +27,14 @@ static struct char_class negate(struct regex_parser *parser, struct char_class c
                                charset_complement(parser->compilation, class.sure)};
 }
 
+static struct char_class of_set(struct regex_parser *parser, struct charset set) {
+    struct char_class class = {set, set};
+    return parser->flags & IGNORES_CASE ? regex_ignore_case(parser, class) : class;
+}
+
 static struct char_class of_range(struct regex_parser *parser, int32_t first, int32_t last) {
     struct charset set = charset_range(parser->compilation, first, last);
-    return (struct char_class){set, set};
+    return of_set(parser, set);
 }
 
 /* Listing a category takes a millisecond, so it is left undone where only the ASCII set can matter. */
@@ -59,7 +64,8 @@ static struct char_class parse_property(struct regex_parser *parser) {
         compilation_fail(parser->compilation,
                          "\\p is supported only with a general category, such as \\p{Lu}");
     }
-    return (struct char_class){set, set};
+    /* Engines differ on whether a category takes the other cases. */
+    return (struct char_class){set, of_set(parser, set).possible};
 }
 
 static int32_t parse_hex(struct regex_parser *parser, ptrdiff_t digit_count) {
@@ -179,7 +185,7 @@ static struct char_class parse_brackets(struct regex_parser *parser) {
 
 struct char_class regex_parse_class(struct regex_parser *parser) {
     if (regex_take(parser, ".")) {
-        return negate(parser, LINE_ENDS);
+        return negate(parser, parser->flags & DOT_TAKES_ALL ? (struct char_class){0} : LINE_ENDS);
     }
     if (regex_take(parser, "[")) {
         return parse_brackets(parser);

@@ -93,7 +93,34 @@ static void skip_group_name(struct regex_parser *parser) {
     }
 }
 
+/* The letters after "(?", as in "is" or "-i". Unicode is always on. */
+static void parse_flags(struct regex_parser *parser) {
+    for (bool is_on = true;;) {
+        enum regex_flag flag = regex_take(parser, "i")   ? IGNORES_CASE
+                               : regex_take(parser, "s") ? DOT_TAKES_ALL
+                                                         : 0;
+        if (flag) {
+            parser->flags = is_on ? parser->flags | flag : parser->flags & ~flag;
+        } else if (is_on && regex_take(parser, "-")) {
+            is_on = false;
+        } else if (!is_on || !regex_take(parser, "u")) {
+            return;
+        }
+    }
+}
+
+/* Flags without a group of their own, as in "(?i)", which may come only at the start. */
+static void parse_leading_flags(struct regex_parser *parser) {
+    for (struct regex_parser ahead = *parser; regex_take(&ahead, "(?"); *parser = ahead) {
+        parse_flags(&ahead);
+        if (!regex_take(&ahead, ")")) {
+            return;
+        }
+    }
+}
+
 static struct regex_node *parse_group(struct regex_parser *parser) {
+    enum regex_flag outer_flags = parser->flags;
     enum regex_kind kind = REGEX_SEQUENCE;
     if (regex_take(parser, "?=")) {
         kind = REGEX_AHEAD;
@@ -103,8 +130,13 @@ static struct regex_node *parse_group(struct regex_parser *parser) {
         compilation_fail(parser->compilation, "the regex has a lookbehind, which is not supported");
     } else if (regex_take(parser, "?<") || regex_take(parser, "?P<")) {
         skip_group_name(parser);
-    } else if (!regex_take(parser, "?:") && regex_take(parser, "?")) {
-        compilation_fail(parser->compilation, "the regex has flags or a kind of group that is not supported");
+    } else if (regex_take(parser, "?")) {
+        parse_flags(parser);
+        if (!regex_take(parser, ":")) {
+            compilation_fail(parser->compilation,
+                             "the regex has flags or a kind of group that is not supported; "
+                             "the flags i and s may come at its start, or as in (?i:a)");
+        }
     }
     if (++parser->depth > MAX_GROUP_DEPTH) {
         compilation_fail(parser->compilation, "the regex has groups more than %d deep", MAX_GROUP_DEPTH);
@@ -113,6 +145,7 @@ static struct regex_node *parse_group(struct regex_parser *parser) {
     parser->needs_possible |= kind == REGEX_NOT_AHEAD;
     struct regex_node *group = new_node(parser, kind, parse_choice(parser));
     parser->needs_possible = needed_possible;
+    parser->flags = outer_flags;
     parser->depth--;
     if (!regex_take(parser, ")")) {
         compilation_fail(parser->compilation, "the regex has a ( that is never closed");
@@ -171,6 +204,7 @@ struct regex_node *regex_parse(struct compilation *compilation, struct word patt
     if (pattern.length > MAX_PATTERN_BYTES) {
         compilation_fail(compilation, "the regex is longer than %d bytes", MAX_PATTERN_BYTES);
     }
+    parse_leading_flags(&parser);
     struct regex_node *tree = parse_choice(&parser);
     if (parser.at < parser.end) {
         compilation_fail(compilation, "the regex has a ) that was never opened");

@@ -28,13 +28,21 @@ struct regex_node {
     struct regex_node *previous;
 };
 
+enum regex_flag {
+    IGNORES_CASE = 1,
+    DOT_TAKES_ALL = 2
+};
+
 struct regex_parser {
     struct compilation *compilation;
     const char *at;
     const char *end;
     int depth;
+    enum regex_flag flags;
     struct charset unicode_digits; /* made when first needed */
     struct charset unicode_words;
+    struct regex_fold *folds;
+    size_t fold_count;
     bool needs_possible; /* whether a class's `possible` can come to matter */
 };
 
@@ -43,5 +51,8 @@ bool regex_take(struct regex_parser *parser, const char *text);
 
 /* One character, a dot, an escape or a class in brackets. */
 struct char_class regex_parse_class(struct regex_parser *parser);
+
+/* Adds the other cases of its letters. */
+struct char_class regex_ignore_case(struct regex_parser *parser, struct char_class class);
 
 struct regex_node *regex_parse(struct compilation *compilation, struct word pattern, enum regex_mode mode);

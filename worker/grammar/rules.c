@@ -61,6 +61,14 @@ int32_t rules_token(struct rules *rules, int32_t token) {
     return add(rules, (struct rule){RULE_TOKEN, .token = token, .weight = WEIGHT_OF_WORDS}, NULL, 0);
 }
 
+int32_t rules_give_role(struct rules *rules, int32_t terminal, enum rule_role role) {
+    if (terminal != NO_TEXT) {
+        rules->all[terminal].role = role;
+        rules->has_distinct |= role == DISTINCT;
+    }
+    return terminal;
+}
+
 int32_t rules_declare(struct rules *rules) {
     return add(rules, (struct rule){RULE_CHOICE, .is_declared = true}, &(int32_t){NO_TEXT}, 1);
 }
@@ -82,6 +90,12 @@ int rules_weigh_strings(const struct rules *rules, int32_t choice) {
     }
     interner_free(&met);
     return weight;
+}
+
+enum rule_weight rule_weigh(const struct rule *rule, const struct terminal_cursor *cursor) {
+    bool is_narrow = rule->weight == WEIGHT_OF_PATTERN && rule->terminal->is_quoted &&
+                     terminal_is_narrow(rule->terminal, cursor);
+    return is_narrow ? WEIGHT_OF_VALUE : rule->weight;
 }
 
 /* How many of its children must be able to end, for a rule to. */

@@ -29,6 +29,13 @@ enum rule_weight {
     MAX_TOTAL_WEIGHT = 2048
 };
 
+/* What a terminal is to grammar/distinct.h. */
+enum rule_role {
+    ORDINARY,
+    BEFORE_DISTINCT, /* an opening bracket */
+    DISTINCT         /* a string or an integer whose text must not come twice between those brackets */
+};
+
 struct rule {
     enum rule_kind kind;
     int32_t first_child; /* in `children` */
@@ -37,6 +44,7 @@ struct rule {
     int32_t max;
     int32_t token;
     enum rule_weight weight;
+    enum rule_role role;
     bool is_declared; /* a choice of one child: its definition */
     struct terminal *terminal;
 };
@@ -48,6 +56,7 @@ struct rules {
     size_t capacity;
     struct tokens children;
     int32_t root;
+    bool has_distinct;
     size_t bytes;
 };
 
@@ -62,6 +71,9 @@ int32_t rules_words(struct rules *rules, struct word *words, size_t count, bool 
 int32_t rules_text(struct rules *rules, const char *text);
 int32_t rules_token(struct rules *rules, int32_t token);
 
+/* Returns `terminal`, which may be NO_TEXT. */
+int32_t rules_give_role(struct rules *rules, int32_t terminal, enum rule_role role);
+
 #define RULES_GROUP(rules, kind, ...)                                                                        \
     rules_group(rules, kind, (int32_t[]){__VA_ARGS__}, sizeof((int32_t[]){__VA_ARGS__}) / sizeof(int32_t))
 #define RULES_SEQUENCE(rules, ...) RULES_GROUP(rules, RULE_SEQUENCE, __VA_ARGS__)
@@ -73,6 +85,9 @@ void rules_define(struct rules *rules, int32_t declared, int32_t definition);
 
 /* The weight of the different strings that a rule chooses among. */
 int rules_weigh_strings(const struct rules *rules, int32_t choice);
+
+/* The weight of a rule that reads, once it has begun. */
+enum rule_weight rule_weigh(const struct rule *rule, const struct terminal_cursor *cursor);
 
 /* Removes what cannot end. Returns whether any text is left. */
 bool rules_finish(struct rules *rules, int32_t root);

@@ -6,7 +6,8 @@ struct schema_compiler *schema_compiler_new(struct rules *rules) {
     compiler->compilation = rules->compilation;
     compiler->rules = rules;
     compiler->made = json_array();
-    compiler->any_text = automaton_of_any_text(rules->compilation);
+    compiler->any_string = schema_keep(compiler, json_pack("{s:s}", "type", "string"));
+    compiler->any_text = automaton_of_lengths(rules->compilation, 0, UNLIMITED);
     compiler->comma = RULES_SEQUENCE(rules, rules_text(rules, ","), WHITESPACE);
     compiler->colon = RULES_SEQUENCE(rules, WHITESPACE, rules_text(rules, ":"), WHITESPACE);
     compiler->brackets[0] = rules_text(rules, "[");
@@ -36,17 +37,23 @@ struct schema_place *schema_place(const struct schema_compiler *compiler, const 
     return map_get(&compiler->places, &schema, sizeof schema);
 }
 
+struct schema_place *schema_add_place(struct schema_compiler *compiler, json_t *schema, const char *path) {
+    struct schema_place *place = compilation_new(compiler->compilation, 1, sizeof *place);
+    compilation_spend(compiler->compilation, 35);
+    *place = (struct schema_place){schema, path};
+    map_put(&compiler->places, &schema, sizeof schema, place);
+    return place;
+}
+
 void schema_blame(struct schema_compiler *compiler, const json_t *schema, const char *keyword) {
     const struct schema_place *place = schema_place(compiler, schema);
     compiler->compilation->place = place ? place->path : NULL;
-    compiler->compilation->keyword = keyword;
+    compiler->compilation->keyword = place && place->keyword ? place->keyword : keyword;
 }
 
 int32_t schema_rule(struct schema_compiler *compiler, struct terms terms) {
-    for (size_t i = 0; i < terms.count; i++) {
-        if (json_is_false(terms.items[i])) {
-            return NO_TEXT;
-        }
+    if (terms_are_false(terms)) {
+        return NO_TEXT;
     }
     compilation_spend(compiler->compilation, 10 + 2 * terms.count);
     int32_t number = interner_add(&compiler->met, terms.items, terms.count * sizeof *terms.items);
@@ -56,17 +63,14 @@ int32_t schema_rule(struct schema_compiler *compiler, struct terms terms) {
     return compiler->met_rules.ids[number];
 }
 
-static int32_t define_union(struct schema_compiler *compiler, struct terms context, json_t *branches) {
-    if (schema_place(compiler, branches)->is_one_of) {
-        schema_require_exclusion(compiler, context, branches);
-    }
-    size_t count = json_array_size(branches);
-    int32_t *choices = compilation_new(compiler->compilation, count, sizeof *choices);
-    for (size_t i = 0; i < count; i++) {
-        choices[i] = schema_rule(compiler, terms_with(compiler, context, json_array_get(branches, i)));
+static int32_t define_union(struct schema_compiler *compiler, struct cases cases,
+                            const struct schema_place *place) {
+    int32_t *choices = compilation_new(compiler->compilation, cases.count, sizeof *choices);
+    for (size_t i = 0; i < cases.count; i++) {
+        choices[i] = schema_rule(compiler, cases.all[i]);
     }
     struct union_rule *made = compilation_new(compiler->compilation, 1, sizeof *made);
-    *made = (struct union_rule){rules_group(compiler->rules, RULE_CHOICE, choices, count), branches,
+    *made = (struct union_rule){rules_group(compiler->rules, RULE_CHOICE, choices, cases.count), place,
                                 compiler->unions};
     compiler->unions = made;
     return made->rule;
@@ -76,8 +80,7 @@ static int32_t define_union(struct schema_compiler *compiler, struct terms conte
 static void refuse_heavy_unions(struct schema_compiler *compiler) {
     for (; compiler->unions && !compiler->compilation->failed; compiler->unions = compiler->unions->next) {
         if (rules_weigh_strings(compiler->rules, compiler->unions->rule) > MAX_TOTAL_WEIGHT) {
-            json_t *branches = compiler->unions->branches;
-            schema_blame(compiler, branches, schema_place(compiler, branches)->is_one_of ? "oneOf" : "anyOf");
+            schema_blame(compiler, compiler->unions->place->schema, NULL);
             compilation_fail(
                 compiler->compilation,
                 "has too many kinds of string; up to %d patterns and formats can be followed at once",
@@ -86,49 +89,34 @@ static void refuse_heavy_unions(struct schema_compiler *compiler) {
     }
 }
 
-/* A schema for just this array or object, so that the other terms apply to its parts as usual. */
-static json_t *describe(struct schema_compiler *compiler, json_t *value) {
-    compilation_spend(compiler->compilation, 150 * (json_array_size(value) + json_object_size(value)));
-    json_t *part;
-    if (json_is_array(value)) {
-        json_t *items = json_array();
-        size_t index;
-        json_array_foreach (value, index, part) {
-            json_array_append_new(items, json_pack("{s:O}", "const", part));
-        }
-        return json_pack("{s:o, s:b, s:I}", "prefixItems", items, "items", false, "minItems",
-                         (json_int_t)index);
-    }
-    json_t *properties = json_object();
-    json_t *required = json_array();
-    const char *key;
-    size_t length;
-    json_object_keylen_foreach (value, key, length, part) {
-        json_object_setn_new(properties, key, length, json_pack("{s:O}", "const", part));
-        json_array_append_new(required, json_stringn(key, length));
-    }
-    return json_pack("{s:o, s:o, s:b}", "properties", properties, "required", required,
-                     "additionalProperties", false);
-}
-
+/* The other terms apply to its parts as usual. */
 static int32_t define_listed_container(struct schema_compiler *compiler, struct terms terms,
                                        struct summary summary, json_t *value) {
-    terms = terms_with(compiler, terms, schema_keep(compiler, describe(compiler, value)));
+    if (json_is_array(value) && !schema_uniqueness_fits(compiler, terms, value)) {
+        return NO_TEXT;
+    }
+    terms = terms_with(compiler, terms, schema_describe(compiler, value));
     summary.items.min = MAX(summary.items.min, (int32_t)json_array_size(value));
     return (json_is_array(value) ? schema_array : schema_object)(compiler, terms, &summary);
 }
 
 static int32_t define(struct schema_compiler *compiler, struct terms terms) {
-    json_t *branches = terms_take_branches(compiler, &terms);
+    struct terms context = terms;
+    const struct schema_place *branches = terms_take_branches(compiler, &context, NEGATION);
+    if (branches && branches->branching <= ONE_OF) {
+        struct cases cases = {schema_branches(compiler, context, branches),
+                              json_array_size(branches->schema)};
+        return define_union(compiler, cases, branches);
+    }
     if (branches) {
-        return define_union(compiler, terms, branches);
+        return define_union(compiler, schema_cases(compiler, terms), branches);
     }
     struct summary summary = terms_summarize(compiler, terms);
     struct tokens choices = {0};
     tokens_push(&choices, schema_scalars(compiler, terms, &summary));
     for (size_t i = 0; i < summary.values.count && !compiler->compilation->failed; i++) {
         json_t *value = summary.values.items[i];
-        if (json_is_array(value) || json_is_object(value)) {
+        if (schema_type_of(value) & (TYPE_ARRAY | TYPE_OBJECT)) {
             tokens_push(&choices, define_listed_container(compiler, terms, summary, value));
         }
     }
@@ -159,4 +147,12 @@ int32_t schema_compile(struct schema_compiler *compiler, json_t *schema) {
     refuse_heavy_unions(compiler);
     schema_blame(compiler, NULL, NULL);
     return root;
+}
+
+void schema_explain_emptiness(struct schema_compiler *compiler) {
+    if (compiler->narrowed) {
+        schema_blame(compiler, compiler->narrowed, NULL);
+        compilation_fail(compiler->compilation, "cannot be enforced, since no answer fits unless it takes "
+                                                "several undeclared properties to do so");
+    }
 }

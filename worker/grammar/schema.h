@@ -13,6 +13,9 @@ void schema_compiler_free(struct schema_compiler *compiler);
 /* The rule for a value that fits `schema`, with no whitespace around it. `schema` is not changed. */
 int32_t schema_compile(struct schema_compiler *compiler, json_t *schema);
 
+/* For a grammar that has no text. Fails, if that may be the compiler's doing and not the schema's. */
+void schema_explain_emptiness(struct schema_compiler *compiler);
+
 static inline struct word schema_word(const json_t *string) {
     return (struct word){json_string_value(string), json_string_length(string)};
 }

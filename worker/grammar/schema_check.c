@@ -1,6 +1,5 @@
 /* Reads a schema as it is written: finds every part that can apply, and refuses what is malformed or
  * cannot be enforced. Keywords that are not listed here are annotations. */
-#include <math.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -24,11 +23,12 @@ enum shape {
     STRINGS,
     TYPES,
     ARRAY,
-    TRIVIAL_SCHEMA,
+    NAME_LISTS,
     SCHEMA,
     SCHEMA_OR_LIST,
     SCHEMA_LIST,
     SCHEMA_MAP,
+    DEPENDENCIES,
     /* These only bring in other schemas. */
     PARTS,
     BRANCHES,
@@ -47,9 +47,10 @@ static const char *const COMPLAINTS[REFERENCE + 1] = {
     [STRINGS] = "must be an array of strings",
     [TYPES] = "must be null, boolean, integer, number, string, array or object, or an array of those",
     [ARRAY] = "must be an array",
-    [TRIVIAL_SCHEMA] = "cannot be enforced",
+    [NAME_LISTS] = "must be an object of arrays of strings",
     [SCHEMA_LIST] = "must be an array of schemas",
     [SCHEMA_MAP] = "must be an object of schemas",
+    [DEPENDENCIES] = "must be an object of schemas, or of arrays of strings",
     [PARTS] = "must be an array of schemas",
     [BRANCHES] = "must be an array of 1 to 1000 schemas",
     [REFERENCE] = "must be a string",
@@ -58,6 +59,8 @@ static const char *const COMPLAINTS[REFERENCE + 1] = {
 static const struct keyword {
     const char *name;
     enum shape shape;
+    const char *needs; /* the keyword that it means nothing without */
+    bool is_condition;
 } KEYWORDS[] = {
     {"type", TYPES},
     {"enum", ARRAY},
@@ -66,7 +69,10 @@ static const struct keyword {
     {"allOf", PARTS},
     {"anyOf", BRANCHES},
     {"oneOf", BRANCHES},
-    {"not", TRIVIAL_SCHEMA},
+    {"not", SCHEMA, .is_condition = true},
+    {"if", SCHEMA, .is_condition = true},
+    {"then", SCHEMA, "if"},
+    {"else", SCHEMA, "if"},
     {"minimum", NUMBER},
     {"maximum", NUMBER},
     {"exclusiveMinimum", NUMBER_OR_FLAG},
@@ -82,6 +88,9 @@ static const struct keyword {
     {"minItems", LOWEST_COUNT},
     {"maxItems", COUNT},
     {"uniqueItems", BOOLEAN},
+    {"contains", SCHEMA},
+    {"minContains", LOWEST_COUNT, "contains"},
+    {"maxContains", COUNT, "contains"},
     {"properties", SCHEMA_MAP},
     {"patternProperties", SCHEMA_MAP},
     {"additionalProperties", SCHEMA},
@@ -89,11 +98,9 @@ static const struct keyword {
     {"required", STRINGS},
     {"minProperties", LOWEST_COUNT},
     {"maxProperties", COUNT},
-    {"if"},
-    {"contains"},
-    {"dependencies"},
-    {"dependentRequired"},
-    {"dependentSchemas"},
+    {"dependencies", DEPENDENCIES, .is_condition = true},
+    {"dependentRequired", NAME_LISTS, .is_condition = true},
+    {"dependentSchemas", SCHEMA_MAP, .is_condition = true},
     {"unevaluatedItems"},
     {"unevaluatedProperties"},
     {"$dynamicRef"},
@@ -103,6 +110,7 @@ static const struct keyword {
 struct check {
     struct schema_compiler *compiler;
     struct schema_place **tail; /* of the queue of places to read */
+    bool is_before_2019;
 };
 
 static bool has_shape(json_t *value, enum shape shape);
@@ -118,23 +126,33 @@ static bool all_have_shape(json_t *array, enum shape shape) {
     return json_is_array(array);
 }
 
+static bool lists_only_names(json_t *map, bool may_have_schemas) {
+    const char *key;
+    json_t *value;
+    json_object_foreach (map, key, value) {
+        if (!has_shape(value, STRINGS) && (json_is_array(value) || !may_have_schemas)) {
+            return false;
+        }
+    }
+    return json_is_object(map);
+}
+
 static bool has_shape(json_t *value, enum shape shape) {
-    double number = json_number_value(value);
     switch (shape) {
     case UNSUPPORTED:
         return false;
     case BOOLEAN:
         return json_is_boolean(value);
     case NUMBER:
-        return json_is_number(value);
+        return schema_is_number(value);
     case NUMBER_OR_FLAG:
-        return json_is_number(value) || json_is_boolean(value);
+        return schema_is_number(value) || json_is_boolean(value);
     case POSITIVE:
-        return number > 0;
+        return schema_number(value) > 0;
     case COUNT:
-        return json_is_number(value) && number >= 0 && number == floor(number);
+        return schema_type_of(value) == TYPE_INTEGER && schema_number(value) >= 0;
     case LOWEST_COUNT:
-        return has_shape(value, COUNT) && number <= MAX_MINIMUM;
+        return has_shape(value, COUNT) && schema_number(value) <= MAX_MINIMUM;
     case STRING:
     case REFERENCE:
         return json_is_string(value);
@@ -148,8 +166,9 @@ static bool has_shape(json_t *value, enum shape shape) {
         return json_is_array(value);
     case BRANCHES:
         return json_array_size(value) > 0 && json_array_size(value) <= MAX_ALTERNATIVES;
-    case TRIVIAL_SCHEMA:
-        return json_is_boolean(value) || (json_is_object(value) && json_object_size(value) == 0);
+    case NAME_LISTS:
+    case DEPENDENCIES:
+        return lists_only_names(value, shape == DEPENDENCIES);
     case SCHEMA_MAP:
         return json_is_object(value);
     default:
@@ -158,23 +177,15 @@ static bool has_shape(json_t *value, enum shape shape) {
 }
 
 /* Takes `path`. */
-static struct schema_place *add_place(struct schema_compiler *compiler, json_t *schema, char *path) {
-    struct schema_place *place = compilation_new(compiler->compilation, 1, sizeof *place);
-    compilation_spend(compiler->compilation, 50 + strlen(path) / 4);
-    *place = (struct schema_place){schema, compilation_own(compiler->compilation, path)};
-    map_put(&compiler->places, &schema, sizeof schema, place);
-    return place;
-}
-
-/* Takes `path`. */
 static void enqueue(struct check *check, json_t *schema, json_t *resource, char *path) {
     struct schema_compiler *compiler = check->compiler;
-    if (json_is_boolean(schema) || !compilation_spend(compiler->compilation, 20) ||
+    if (json_is_boolean(schema) || !compilation_spend(compiler->compilation, 20 + strlen(path) / 4) ||
         (json_is_object(schema) && schema_place(compiler, schema))) {
         free(path);
         return;
     }
-    struct schema_place *place = add_place(compiler, schema, path);
+    struct schema_place *place =
+        schema_add_place(compiler, schema, compilation_own(compiler->compilation, path));
     place->resource = schema_resource(schema, resource);
     *check->tail = place;
     check->tail = &place->next;
@@ -194,11 +205,15 @@ static void enqueue_children(struct check *check, struct schema_place *place, co
     }
     const char *key;
     json_object_foreach (value, key, child) {
-        enqueue(check, child, place->resource, memory_format("%s/%.*s", path, MAX_PATH_BYTES, key));
+        if (keyword->shape != DEPENDENCIES || !json_is_array(child)) {
+            enqueue(check, child, place->resource, memory_format("%s/%.*s", path, MAX_PATH_BYTES, key));
+        }
     }
     free(path);
     if (keyword->shape == BRANCHES) {
-        add_place(check->compiler, value, memory_copy_text(place->path))->is_one_of = keyword->name[0] == 'o';
+        struct schema_place *branches = schema_add_place(check->compiler, value, place->path);
+        branches->keyword = keyword->name;
+        branches->branching = keyword->name[0] == 'o' ? ONE_OF : ANY_OF;
     }
 }
 
@@ -225,21 +240,31 @@ static void read_nullable(struct check *check, struct schema_place *place) {
     compilation_spend(compiler->compilation, 30 * json_object_size(plain));
     json_object_del(plain, "nullable");
     place->or_null = schema_keep(compiler, json_pack("[o{ss}]", plain, "type", "null"));
-    add_place(compiler, place->or_null, memory_copy_text(place->path));
+    schema_add_place(compiler, place->or_null, place->path)->keyword = "nullable";
     enqueue(check, plain, place->resource, memory_copy_text(place->path));
 }
 
 static void read_schema(struct check *check, struct schema_place *place) {
     struct schema_compiler *compiler = check->compiler;
     schema_blame(compiler, place->schema, NULL);
-    if (!json_is_object(place->schema)) {
+    if (schema_type_of(place->schema) != TYPE_OBJECT) {
         compilation_fail(compiler->compilation, "a schema must be an object, true or false");
     }
+    place->only_refers = check->is_before_2019 && json_object_get(place->schema, "$ref");
+    bool has_conditions = false;
     for (size_t i = 0; i < COUNT_OF(KEYWORDS) && compilation_spend(compiler->compilation, 3); i++) {
-        json_t *value = json_object_get(place->schema, KEYWORDS[i].name);
-        if (value) {
-            read_keyword(check, place, &KEYWORDS[i], value);
+        const struct keyword *keyword = &KEYWORDS[i];
+        if (place->only_refers && keyword->shape != REFERENCE) {
+            continue;
         }
+        json_t *value = json_object_get(place->schema, keyword->name);
+        if (value && (!keyword->needs || json_object_get(place->schema, keyword->needs))) {
+            read_keyword(check, place, keyword, value);
+            has_conditions |= keyword->is_condition;
+        }
+    }
+    if (has_conditions && !compiler->compilation->failed) {
+        place->conditions = schema_conditions(compiler, place);
     }
     if (json_object_get(place->schema, "prefixItems") &&
         json_is_array(json_object_get(place->schema, "items"))) {
@@ -256,12 +281,41 @@ static void read_schema(struct check *check, struct schema_place *place) {
     }
 }
 
-static int measure_height(struct schema_compiler *compiler, json_t *schema, int depth) {
+static int measure_height(struct schema_compiler *compiler, json_t *schema, int depth);
+
+/* Of the schemas that apply to the same value. */
+static int measure_tallest(struct schema_compiler *compiler, const struct schema_place *place, int depth) {
     static const char *const LISTS[] = {"allOf", "anyOf", "oneOf"};
-    if (!json_is_object(schema) || compiler->compilation->failed) {
+    static const char *const SINGLES[] = {"not", "if", "then", "else"};
+    static const char *const MAPS[] = {"dependencies", "dependentSchemas"};
+    int tallest = measure_height(compiler, place->target, depth);
+    json_t *child;
+    for (size_t i = 0; i < COUNT_OF(LISTS) && !place->only_refers; i++) {
+        size_t index;
+        json_array_foreach (json_object_get(place->schema, LISTS[i]), index, child) {
+            int height = measure_height(compiler, child, depth);
+            tallest = MAX(tallest, height);
+        }
+    }
+    for (size_t i = 0; i < COUNT_OF(SINGLES) && place->conditions; i++) {
+        int height = measure_height(compiler, json_object_get(place->schema, SINGLES[i]), depth);
+        tallest = MAX(tallest, height);
+    }
+    for (size_t i = 0; i < COUNT_OF(MAPS) && place->conditions; i++) {
+        const char *key;
+        json_object_foreach (json_object_get(place->schema, MAPS[i]), key, child) {
+            int height = measure_height(compiler, child, depth);
+            tallest = MAX(tallest, height);
+        }
+    }
+    return tallest;
+}
+
+static int measure_height(struct schema_compiler *compiler, json_t *schema, int depth) {
+    struct schema_place *place = json_is_object(schema) ? schema_place(compiler, schema) : NULL;
+    if (!place || compiler->compilation->failed) {
         return 0;
     }
-    struct schema_place *place = schema_place(compiler, schema);
     if (place->height < 0) {
         schema_blame(compiler, schema, "$ref");
         return compilation_fail(compiler->compilation, "it leads back to itself for the same value");
@@ -269,28 +323,24 @@ static int measure_height(struct schema_compiler *compiler, json_t *schema, int 
     if (depth + place->height > MAX_HEIGHT) {
         schema_blame(compiler, schema, NULL);
         return compilation_fail(compiler->compilation,
-                                "$ref, allOf, anyOf and oneOf go more than %d deep for one value",
+                                "$ref, allOf, anyOf, oneOf, not and if go more than %d deep for one value",
                                 MAX_HEIGHT);
     }
     if (place->height == 0) {
         place->height = -1;
-        int tallest = measure_height(compiler, place->target, depth + 1);
-        for (size_t list = 0; list < COUNT_OF(LISTS); list++) {
-            size_t index;
-            json_t *child;
-            json_array_foreach (json_object_get(schema, LISTS[list]), index, child) {
-                int height = measure_height(compiler, child, depth + 1);
-                tallest = MAX(tallest, height);
-            }
-        }
-        place->height = tallest + 1;
+        place->height = measure_tallest(compiler, place, depth + 1) + 1;
     }
     return place->height;
 }
 
+static bool is_before_2019(const json_t *root) {
+    const char *draft = json_string_value(json_object_get(root, "$schema"));
+    return draft && strstr(draft, "json-schema.org/draft-0");
+}
+
 void schema_check(struct schema_compiler *compiler, json_t *root) {
     struct schema_place *first = NULL;
-    struct check check = {compiler, &first};
+    struct check check = {compiler, &first, is_before_2019(root)};
     enqueue(&check, root, root, memory_copy_text("#"));
     for (struct schema_place *place = first; place && !compiler->compilation->failed; place = place->next) {
         read_schema(&check, place);

@@ -1,12 +1,22 @@
-/* oneOf is anyOf where no value fits two branches. This looks for a proof of that, and may miss one. */
+/* Quick proofs that no value fits some terms. They save negating the other branches of most oneOfs, and
+ * prune the cases of a negation. */
 #include "base/memory.h"
 #include "grammar/schema_parts.h"
 
-enum {
-    MAX_PROOF_DEPTH = 4
+struct proof {
+    int depth; /* how far to look inside the value */
+    bool reads_patterns;
 };
 
-static bool is_impossible(struct schema_compiler *compiler, struct terms terms, int depth);
+static const struct proof QUICK = {1, false};
+static const struct proof THOROUGH = {4, true};
+
+static bool is_impossible(struct schema_compiler *compiler, struct terms terms, struct proof proof);
+
+static struct proof inside(struct proof proof) {
+    proof.depth--;
+    return proof;
+}
 
 static struct terms terms_of_property(struct schema_compiler *compiler, struct terms terms,
                                       struct word name) {
@@ -23,12 +33,14 @@ static struct terms terms_of_property(struct schema_compiler *compiler, struct t
     return value;
 }
 
-static bool has_impossible_property(struct schema_compiler *compiler, struct terms terms, int depth) {
-    for (size_t i = 0; i < terms.count && depth > 0 && !compiler->compilation->failed; i++) {
+static bool has_impossible_property(struct schema_compiler *compiler, struct terms terms,
+                                    struct proof proof) {
+    for (size_t i = 0; i < terms.count && proof.depth > 0 && !compiler->compilation->failed; i++) {
         size_t index;
         json_t *name;
         json_array_foreach (json_object_get(terms.items[i], "required"), index, name) {
-            if (is_impossible(compiler, terms_of_property(compiler, terms, schema_word(name)), depth - 1)) {
+            if (is_impossible(compiler, terms_of_property(compiler, terms, schema_word(name)),
+                              inside(proof))) {
                 return true;
             }
         }
@@ -37,65 +49,79 @@ static bool has_impossible_property(struct schema_compiler *compiler, struct ter
 }
 
 static bool has_impossible_item(struct schema_compiler *compiler, struct terms terms, size_t count,
-                                int depth) {
+                                struct proof proof) {
     count = MIN(count, terms_prefix_length(terms) + 1);
-    for (size_t i = 0; i < count && depth > 0; i++) {
-        if (is_impossible(compiler, terms_of_item(compiler, terms, i), depth - 1)) {
+    for (size_t i = 0; i < count && proof.depth > 0; i++) {
+        if (is_impossible(compiler, terms_of_item(compiler, terms, i), inside(proof))) {
             return true;
         }
     }
     return false;
 }
 
-static bool is_plainly_impossible(struct schema_compiler *compiler, struct terms terms, int depth) {
+/* Whether no string fits all the patterns, and the list if there is one. */
+static bool have_no_match(struct schema_compiler *compiler, struct terms terms,
+                          const struct summary *summary) {
+    struct language language = {compiler->any_text, summary->length.min, summary->length.max};
+    for (size_t i = 0; i < terms.count; i++) {
+        json_t *pattern = json_object_get(terms.items[i], "pattern");
+        if (pattern) {
+            schema_restrict(compiler, &language, IN_BOTH,
+                            schema_pattern(compiler, schema_word(pattern), REGEX_SEARCH_EITHER));
+        }
+    }
+    for (size_t i = 0; i < summary->values.count; i++) {
+        json_t *value = summary->values.items[i];
+        if (!json_is_string(value) || schema_language_has(compiler, language, schema_word(value))) {
+            return false;
+        }
+    }
+    return summary->lists_values || automaton_is_empty(language.automaton);
+}
+
+static bool is_plainly_impossible(struct schema_compiler *compiler, struct terms terms, struct proof proof) {
     struct summary summary = terms_summarize(compiler, terms);
-    struct bound low = summary.numerals.low;
-    struct bound high = summary.numerals.high;
-    if (low.value > high.value || (low.value == high.value && (low.is_exclusive || high.is_exclusive))) {
+    struct bound low = summary.low;
+    struct bound high = summary.high;
+    bool is_open = (low.is_exclusive || high.is_exclusive) && !low.is_rounded && !high.is_rounded;
+    if (low.value > high.value || (low.value == high.value && is_open)) {
         summary.types &= ~TYPE_NUMBER;
     }
     if (summary.length.min > summary.length.max) {
         summary.types &= ~TYPE_STRING;
     }
-    if (summary.lists_values && summary.values.count == 0) {
+    bool reads_patterns = proof.reads_patterns && (summary.types == TYPE_STRING || summary.lists_values);
+    if ((summary.lists_values && summary.values.count == 0) ||
+        (reads_patterns && have_no_match(compiler, terms, &summary))) {
         return true;
     }
     return !(summary.types & ~(TYPE_ARRAY | TYPE_OBJECT)) &&
            (!(summary.types & TYPE_ARRAY) || summary.items.min > summary.items.max ||
-            has_impossible_item(compiler, terms, summary.items.min, depth)) &&
-           (!(summary.types & TYPE_OBJECT) || has_impossible_property(compiler, terms, depth));
+            has_impossible_item(compiler, terms, summary.items.min, proof)) &&
+           (!(summary.types & TYPE_OBJECT) || has_impossible_property(compiler, terms, proof));
 }
 
-/* `depth` is how far to look inside the value. After a failure, everything is impossible. */
-static bool is_impossible(struct schema_compiler *compiler, struct terms terms, int depth) {
-    if (compiler->compilation->failed || is_plainly_impossible(compiler, terms, depth)) {
+/* After a failure, everything is impossible. */
+static bool is_impossible(struct schema_compiler *compiler, struct terms terms, struct proof proof) {
+    if (compiler->compilation->failed || is_plainly_impossible(compiler, terms, proof)) {
         return true;
     }
-    json_t *branches = terms_take_branches(compiler, &terms);
+    const struct schema_place *branches = terms_take_branches(compiler, &terms, ONE_OF);
     size_t index;
     json_t *branch;
-    json_array_foreach (branches, index, branch) {
-        if (!is_impossible(compiler, terms_with(compiler, terms, branch), depth)) {
+    json_array_foreach (branches ? branches->schema : NULL, index, branch) {
+        if (!is_impossible(compiler, terms_with(compiler, terms, branch), proof)) {
             return false;
         }
     }
     return branches != NULL;
 }
 
-void schema_require_exclusion(struct schema_compiler *compiler, struct terms context, json_t *branches) {
-    struct compilation *compilation = compiler->compilation;
-    schema_blame(compiler, branches, "oneOf");
-    for (size_t i = 0; i < json_array_size(branches) && !compilation->failed; i++) {
-        struct terms one = terms_with(compiler, context, json_array_get(branches, i));
-        for (size_t j = 0; j < i; j++) {
-            struct terms both = terms_with(compiler, one, json_array_get(branches, j));
-            if (!is_impossible(compiler, both, 1) && !is_impossible(compiler, both, MAX_PROOF_DEPTH)) {
-                compilation_fail(
-                    compilation,
-                    "cannot be enforced, since a value might fit both branch %zu and branch %zu; "
-                    "use anyOf, or give each a required property with a const of its own",
-                    j, i);
-            }
-        }
-    }
+bool schema_is_impossible(struct schema_compiler *compiler, struct terms terms) {
+    return is_plainly_impossible(compiler, terms, QUICK);
+}
+
+bool schema_is_excluded(struct schema_compiler *compiler, struct terms terms, json_t *schema) {
+    struct terms both = terms_with(compiler, terms, schema);
+    return is_impossible(compiler, both, QUICK) || is_impossible(compiler, both, THOROUGH);
 }

@@ -7,16 +7,10 @@
 struct language schema_keys(struct schema_compiler *compiler, struct terms terms) {
     struct terms names = {0};
     for (size_t i = 0; i < terms.count; i++) {
-        json_t *schema = json_object_get(terms.items[i], "propertyNames");
-        names = terms_with(compiler, names, schema);
-        if (schema && terms_take_branches(compiler, &names)) {
-            schema_blame(compiler, terms.items[i], "propertyNames");
-            compilation_fail(compiler->compilation, "cannot be enforced with anyOf or oneOf in it");
-        }
+        names = terms_with(compiler, names, json_object_get(terms.items[i], "propertyNames"));
     }
-    struct summary summary = terms_summarize(compiler, names);
-    summary.lists_values |= !(summary.types & TYPE_STRING);
-    return schema_strings(compiler, names, &summary);
+    return names.count > 0 ? schema_all_strings(compiler, names)
+                           : (struct language){compiler->any_text, 0, UNLIMITED};
 }
 
 static struct automaton key_pattern(struct schema_compiler *compiler, json_t *term, void *entry,
@@ -26,12 +20,13 @@ static struct automaton key_pattern(struct schema_compiler *compiler, json_t *te
     return schema_pattern(compiler, pattern, mode);
 }
 
-static int32_t make_member(struct schema_compiler *compiler, int32_t key, int32_t value) {
+int32_t schema_member(struct schema_compiler *compiler, int32_t key, struct terms value) {
     compiler->compilation->keyword = NULL;
-    return RULES_SEQUENCE(compiler->rules, key, compiler->colon, value);
+    int32_t rule = schema_rule(compiler, value);
+    return rule == NO_TEXT ? NO_TEXT : RULES_SEQUENCE(compiler->rules, key, compiler->colon, rule);
 }
 
-int32_t schema_declared_member(struct schema_compiler *compiler, struct terms terms, struct word name) {
+struct terms schema_declared_value(struct schema_compiler *compiler, struct terms terms, struct word name) {
     struct compilation *compilation = compiler->compilation;
     struct terms value = {0};
     for (size_t i = 0; i < terms.count && compilation_spend(compilation, 15 + name.length / 8); i++) {
@@ -51,7 +46,7 @@ int32_t schema_declared_member(struct schema_compiler *compiler, struct terms te
         value =
             terms_with(compiler, value, is_additional ? json_object_get(term, "additionalProperties") : NULL);
     }
-    return make_member(compiler, rules_words(compiler->rules, &name, 1, true), schema_rule(compiler, value));
+    return value;
 }
 
 /* Keys that the patterns so far have all treated alike. */
@@ -91,7 +86,7 @@ static struct automaton without_names(struct compilation *compilation, struct au
 }
 
 int32_t schema_other_member(struct schema_compiler *compiler, struct terms terms, struct language keys,
-                            json_t *declared) {
+                            struct other_keys *others) {
     struct key_class all = {keys.automaton};
     struct key_class *classes = &all;
     for (size_t i = 0; i < terms.count && !compiler->compilation->failed; i++) {
@@ -109,13 +104,96 @@ int32_t schema_other_member(struct schema_compiler *compiler, struct terms terms
         }
     }
     int32_t members = NO_TEXT;
+    int weight = 0;
     for (struct key_class *class = classes; class && !compiler->compilation->failed; class = class->next) {
-        int32_t value = schema_rule(compiler, class->value);
-        if (value != NO_TEXT) {
-            keys.automaton = without_names(compiler->compilation, class->keys, declared);
-            int32_t key = rules_terminal(compiler->rules, keys, true, WEIGHT_OF_PATTERN);
-            members = RULES_CHOICE(compiler->rules, members, make_member(compiler, key, value));
+        if (terms_are_false(class->value)) {
+            continue;
+        }
+        keys.automaton = without_names(compiler->compilation, class->keys, others->declared);
+        int32_t key = schema_key_rule(compiler, keys, others->role);
+        if (key != NO_TEXT && others->role == DISTINCT) {
+            int32_t count = language_count(compiler->compilation, &keys);
+            others->fewest = MIN(others->fewest, count);
+            others->kind_count++;
+        }
+        if (key != NO_TEXT) {
+            members = RULES_CHOICE(compiler->rules, members, schema_member(compiler, key, class->value));
+            weight += rule_weigh(&compiler->rules->all[key], &(struct terminal_cursor){0});
         }
     }
+    if (weight > MAX_TOTAL_WEIGHT) {
+        compiler->compilation->keyword = "patternProperties";
+        compilation_fail(compiler->compilation,
+                         "makes too many kinds of key; up to %d can be followed at once",
+                         MAX_TOTAL_WEIGHT / WEIGHT_OF_PATTERN);
+    }
     return members;
+}
+
+static void add_wrong_keys(struct schema_compiler *compiler, struct schema_place *violation,
+                           struct automaton keys, json_t *schema) {
+    json_t *negation = schema_negation(compiler, schema, violation);
+    if (json_is_false(negation) || automaton_is_empty(keys)) {
+        return;
+    }
+    struct wrong_keys *added = compilation_new(compiler->compilation, 1, sizeof *added);
+    *added =
+        (struct wrong_keys){keys, schema_keep(compiler, json_pack("{s:O}", "additionalProperties", negation)),
+                            violation->wrong_member->by_pattern};
+    violation->wrong_member->by_pattern = added;
+}
+
+const struct wrong_keys *schema_wrong_keys(struct schema_compiler *compiler, struct schema_place *violation) {
+    struct compilation *compilation = compiler->compilation;
+    if (violation->wrong_member) {
+        return violation->wrong_member->by_pattern;
+    }
+    violation->wrong_member = compilation_new(compilation, 1, sizeof *violation->wrong_member);
+    violation->wrong_member->by_name = schema_keep(compiler, json_object());
+    json_t *schema = violation->negated;
+    json_t *additional = json_object_get(schema, "additionalProperties");
+    struct automaton others = compiler->any_text;
+    json_t *patterns = json_object_get(schema, "patternProperties");
+    for (void *entry = json_object_iter(patterns); entry && !compilation->failed;
+         entry = json_object_iter_next(patterns, entry)) {
+        add_wrong_keys(compiler, violation, key_pattern(compiler, schema, entry, REGEX_SEARCH),
+                       json_object_iter_value(entry));
+        if (additional) {
+            others = automaton_combine(compilation, others, IN_FIRST_ONLY,
+                                       key_pattern(compiler, schema, entry, REGEX_SEARCH_EITHER));
+        }
+    }
+    if (additional) {
+        add_wrong_keys(compiler, violation,
+                       without_names(compilation, others, json_object_get(schema, "properties")), additional);
+    }
+    json_t *names = json_object_get(schema, "propertyNames");
+    if (names) {
+        struct terms wrong =
+            terms_with(compiler, (struct terms){0}, schema_negation(compiler, names, violation));
+        add_wrong_keys(compiler, violation, schema_automaton(compiler, schema_all_strings(compiler, wrong)),
+                       json_false());
+    }
+    return violation->wrong_member->by_pattern;
+}
+
+/* The term is made once, so that a schema that refers to itself comes back to the same terms. */
+json_t *schema_wrong_value(struct schema_compiler *compiler, struct schema_place *violation,
+                           struct word name) {
+    const struct wrong_keys *by_pattern = schema_wrong_keys(compiler, violation);
+    json_t *term = json_object_getn(violation->wrong_member->by_name, name.text, name.length);
+    if (term || !compilation_spend(compiler->compilation, 20 + name.length / 4)) {
+        return term ? term : json_false();
+    }
+    json_t *own = json_object_getn(json_object_get(violation->negated, "properties"), name.text, name.length);
+    term = schema_negation(compiler, own, violation);
+    for (; by_pattern && compilation_spend(compiler->compilation, name.length);
+         by_pattern = by_pattern->next) {
+        if (automaton_measure(by_pattern->keys, name) >= 0) {
+            json_t *negation = json_object_get(by_pattern->term, "additionalProperties");
+            term = json_is_false(term) ? negation : schema_either(compiler, term, negation, violation);
+        }
+    }
+    json_object_setn_nocheck(violation->wrong_member->by_name, name.text, name.length, term);
+    return term;
 }

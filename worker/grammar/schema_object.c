@@ -1,111 +1,294 @@
-/* An object has its declared properties in the schema's order, and then any others. */
+/* An object has its declared properties in the schema's order, and then any others. Its state is the next
+ * declared property, the number of members if that matters, and a mark for each violation that is still to be
+ * committed. */
+#include <string.h>
+
 #include "base/memory.h"
 #include "grammar/schema_parts.h"
 
-struct property {
+enum {
+    MAX_VIOLATIONS = 64
+};
+
+/* A member whose value commits the marked violations. */
+struct variant {
     int32_t member;
+    uint64_t marks;
+    struct variant *next;
+};
+
+struct property {
+    struct variant *variants;
     bool is_required;
+    uint64_t by_absence;  /* the violations that it commits by being left out */
+    uint64_t by_presence; /* and by being there, with any value */
+    /* Of this property and all after it: */
+    bool has_required;
+    uint64_t by_closing;
+    uint64_t possible;
 };
 
 struct layout {
-    struct property *properties;
+    struct schema_compiler *compiler;
+    struct terms terms;
+    struct schema_place *violations[MAX_VIOLATIONS];
+    int violation_count;
+    json_t *names; /* from each declared one to whether it is required */
+    struct language keys;
+    struct property *properties; /* [count + 1]; the last stands for the others */
     int32_t count;
-    int32_t required_count;
-    int32_t other_member; /* or NO_TEXT */
+    struct other_keys others;
+    int32_t other_member;     /* or NO_TEXT */
+    struct count_range total; /* without the limits that hold anyway */
 };
 
-/* An object from each name to whether it is required. */
-static json_t *list_names(struct schema_compiler *compiler, struct terms terms) {
-    json_t *names = schema_keep(compiler, json_object());
-    json_t *value;
-    size_t at;
-    for (size_t i = 0; i < terms.count && !compiler->compilation->failed; i++) {
-        const char *name;
-        json_object_keylen_foreach (json_object_get(terms.items[i], "properties"), name, at, value) {
-            compilation_spend(compiler->compilation, 30 + at / 4);
-            json_object_setn_nocheck(names, name, at, json_false());
+static void add_names(struct layout *layout, const json_t *schema, const char *keyword, bool is_required) {
+    json_t *listed = json_object_get(schema, keyword);
+    void *entry = json_object_iter(listed);
+    for (size_t i = 0; entry || i < json_array_size(listed);
+         i++, entry = json_object_iter_next(listed, entry)) {
+        struct word name = entry ? (struct word){json_object_iter_key(entry), json_object_iter_key_len(entry)}
+                                 : schema_word(json_array_get(listed, i));
+        if (!compilation_spend(layout->compiler->compilation, 30 + name.length / 4)) {
+            return;
+        }
+        if (is_required || !json_object_getn(layout->names, name.text, name.length)) {
+            json_object_setn_nocheck(layout->names, name.text, name.length, json_boolean(is_required));
         }
     }
-    for (size_t i = 0; i < terms.count && !compiler->compilation->failed; i++) {
-        json_array_foreach (json_object_get(terms.items[i], "required"), at, value) {
-            compilation_spend(compiler->compilation, 30 + json_string_length(value) / 4);
-            json_object_setn_nocheck(names, json_string_value(value), json_string_length(value), json_true());
-        }
-    }
-    return names;
 }
 
-static struct layout lay_out(struct schema_compiler *compiler, struct terms terms) {
-    json_t *names = list_names(compiler, terms);
-    struct language keys = schema_keys(compiler, terms);
-    struct layout layout = {
-        compilation_new(compiler->compilation, json_object_size(names), sizeof(struct property))};
+static void list_names(struct layout *layout) {
+    struct schema_compiler *compiler = layout->compiler;
+    struct terms terms = layout->terms;
+    layout->names = schema_keep(compiler, json_object());
+    for (size_t i = 0; i < terms.count; i++) {
+        add_names(layout, terms.items[i], "properties", false);
+    }
+    for (size_t i = 0; i < terms.count; i++) {
+        add_names(layout, terms.items[i], "required", true);
+    }
+    for (size_t i = 0; i < terms.count; i++) {
+        struct schema_place *violation = term_violation(compiler, terms.items[i], WRONG_MEMBER);
+        if (violation && layout->violation_count == MAX_VIOLATIONS) {
+            schema_blame(compiler, terms.items[i], NULL);
+            compilation_fail(compiler->compilation, "too complex: an object has more than %d conditions",
+                             MAX_VIOLATIONS);
+        } else if (violation) {
+            layout->violations[layout->violation_count++] = violation;
+            add_names(layout, violation->negated, "required", false);
+            add_names(layout, violation->negated, "properties", false);
+        }
+    }
+}
+
+static bool is_required_by(struct compilation *compilation, const json_t *schema, struct word name) {
+    json_t *required = json_object_get(schema, "required");
+    for (size_t i = 0; i < json_array_size(required) && compilation_spend(compilation, 2); i++) {
+        struct word word = schema_word(json_array_get(required, i));
+        if (word.length == name.length && memcmp(word.text, name.text, name.length) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* What the variants of one property are made from. */
+struct wrong_values {
+    int32_t key;
+    json_t
+        *terms[MAX_VIOLATIONS]; /* for a value that commits each violation; NULL if the value cannot matter */
+};
+
+/* Adds a variant for each choice of the violations, from `number` on, that the value can commit. */
+static void add_variants(struct layout *layout, struct property *property, const struct wrong_values *wrong,
+                         struct terms value, uint64_t marks, int number) {
+    struct schema_compiler *compiler = layout->compiler;
+    for (; number < layout->violation_count && !compiler->compilation->failed; number++) {
+        struct terms narrower = terms_with(compiler, value, wrong->terms[number]);
+        if (wrong->terms[number] && schema_cases(compiler, narrower).count > 0) {
+            add_variants(layout, property, wrong, narrower, marks | 1ULL << number, number + 1);
+        }
+    }
+    struct variant *variant = compilation_new(compiler->compilation, 1, sizeof *variant);
+    *variant = (struct variant){schema_member(compiler, wrong->key, value), marks, property->variants};
+    property->variants = variant;
+    property->possible |= marks;
+}
+
+static struct property read_property(struct layout *layout, struct word name, bool is_required) {
+    struct schema_compiler *compiler = layout->compiler;
+    struct property property = {.is_required = is_required};
+    for (int i = 0; i < layout->violation_count && !is_required; i++) {
+        property.by_absence |=
+            (uint64_t)is_required_by(compiler->compilation, layout->violations[i]->negated, name) << i;
+    }
+    if (!schema_language_has(compiler, layout->keys, name)) {
+        return property;
+    }
+    struct terms value = schema_declared_value(compiler, layout->terms, name);
+    if (terms_are_false(value)) {
+        return property;
+    }
+    struct wrong_values wrong = {0};
+    for (int i = 0; i < layout->violation_count && !compiler->compilation->failed; i++) {
+        json_t *term = schema_wrong_value(compiler, layout->violations[i], name);
+        const struct schema_place *negation = json_is_array(term) ? schema_place(compiler, term) : NULL;
+        if (json_is_true(term) ||
+            (negation && negation->negated && schema_is_excluded(compiler, value, negation->negated))) {
+            property.by_presence |= 1ULL << i;
+        } else if (negation) {
+            wrong.terms[i] = term;
+        }
+    }
+    wrong.key = rules_words(compiler->rules, &name, 1, true);
+    add_variants(layout, &property, &wrong, value, 0, 0);
+    return property;
+}
+
+static void read_properties(struct layout *layout) {
+    struct compilation *compilation = layout->compiler->compilation;
+    layout->properties =
+        compilation_new(compilation, json_object_size(layout->names) + 1, sizeof *layout->properties);
     int optional_run = 0;
     const char *text;
     size_t length;
     json_t *is_required;
-    json_object_keylen_foreach (names, text, length, is_required) {
-        struct word name = {text, length};
-        bool is_allowed = schema_language_has(compiler, keys, name);
-        layout.properties[layout.count++] = (struct property){
-            is_allowed ? schema_declared_member(compiler, terms, name) : NO_TEXT, json_is_true(is_required)};
-        layout.required_count += json_is_true(is_required);
+    json_object_keylen_foreach (layout->names, text, length, is_required) {
+        layout->properties[layout->count++] =
+            read_property(layout, (struct word){text, length}, json_is_true(is_required));
         optional_run = json_is_true(is_required) ? 0 : optional_run + 1;
         if (optional_run > MAX_ALTERNATIVES) {
-            schema_blame(compiler, terms.items[0], "properties");
-            compilation_fail(compiler->compilation, "more than %d in a row are optional", MAX_ALTERNATIVES);
+            schema_blame(layout->compiler, layout->terms.items[0], "properties");
+            compilation_fail(compilation, "more than %d in a row are optional", MAX_ALTERNATIVES);
         }
     }
-    layout.other_member = schema_other_member(compiler, terms, keys, names);
-    return layout;
+    layout->other_member =
+        schema_other_member(layout->compiler, layout->terms, layout->keys, &layout->others);
+    struct property *at = layout->properties + layout->count;
+    for (int i = 0; i < layout->violation_count && layout->other_member != NO_TEXT; i++) {
+        at->possible |= (uint64_t)(schema_wrong_keys(layout->compiler, layout->violations[i]) != NULL) << i;
+    }
+    while (at > layout->properties) {
+        at--;
+        at->has_required = at->is_required || at[1].has_required;
+        at->by_closing = at->by_absence | at[1].by_closing;
+        at->possible |= at->by_absence | at->by_presence | at[1].possible;
+    }
 }
 
-static void refuse_count(struct schema_compiler *compiler, struct terms terms, const char *keyword,
-                         const char *why) {
-    for (size_t i = 0; i < terms.count; i++) {
-        if (json_object_get(terms.items[i], keyword)) {
-            schema_blame(compiler, terms.items[i], keyword);
-            compilation_fail(compiler->compilation, "cannot be enforced %s", why);
+/* An undeclared member that commits all the marked violations. */
+static int32_t wrong_other_member(struct layout *layout, struct terms terms, struct language keys,
+                                  uint64_t marks) {
+    struct schema_compiler *compiler = layout->compiler;
+    if (marks == 0) {
+        return schema_other_member(compiler, terms, keys, &layout->others);
+    }
+    int32_t members = NO_TEXT;
+    const struct wrong_keys *wrong = schema_wrong_keys(compiler, layout->violations[__builtin_ctzll(marks)]);
+    for (; wrong && !compiler->compilation->failed; wrong = wrong->next) {
+        struct language fewer = keys;
+        fewer.automaton = automaton_combine(compiler->compilation, keys.automaton, IN_BOTH, wrong->keys);
+        if (!automaton_is_empty(fewer.automaton)) {
+            members = RULES_CHOICE(compiler->rules, members,
+                                   wrong_other_member(layout, terms_with(compiler, terms, wrong->term), fewer,
+                                                      marks & (marks - 1)));
+        }
+    }
+    return members;
+}
+
+/* The member that commits the violations comes last, where no repeat of its key can undo that. */
+static void add_others(struct list *list, struct layout *layout, struct list_state state) {
+    struct schema_compiler *compiler = layout->compiler;
+    struct count_range count = {layout->total.min - state.count,
+                                layout->total.max == UNLIMITED ? UNLIMITED : layout->total.max - state.count};
+    count.max = MIN(count.max, layout->others.fewest);
+    if (state.marks == 0) {
+        list_add_rest(list, layout->other_member, count);
+    } else if (count.max > 0) {
+        if (state.marks & (state.marks - 1) && count.max > 1) {
+            compiler->narrowed = layout->violations[__builtin_ctzll(state.marks)]->schema;
+        }
+        int32_t before =
+            rules_repeat(compiler->rules,
+                         RULES_SEQUENCE(compiler->rules, layout->other_member, WHITESPACE, compiler->comma),
+                         MAX(count.min - 1, 0), count.max - (count.max != UNLIMITED));
+        int32_t last = wrong_other_member(layout, layout->terms, layout->keys, state.marks);
+        list_add_rest(list, RULES_SEQUENCE(compiler->rules, before, last), (struct count_range){1, 1});
+    }
+}
+
+static void add_way(struct list *list, const struct layout *layout, int32_t member, struct list_state next) {
+    if (!(next.marks & ~layout->properties[next.index].possible)) {
+        list_add(list, member, next);
+    }
+}
+
+static bool expand(struct list *list, void *context, struct list_state state) {
+    struct layout *layout = context;
+    const struct property *property = &layout->properties[state.index];
+    struct count_range total = layout->total;
+    if (state.index == layout->count) {
+        add_others(list, layout, state);
+    } else {
+        int32_t count = state.count + (total.max != UNLIMITED || state.count < total.min);
+        for (const struct variant *at = property->variants;
+             at && count <= total.max && compilation_spend(layout->compiler->compilation, 1); at = at->next) {
+            if (!(at->marks & ~state.marks)) {
+                add_way(list, layout, at->member,
+                        (struct list_state){state.index + 1, count,
+                                            state.marks & ~at->marks & ~property->by_presence});
+            }
+        }
+        if (!property->is_required) {
+            add_way(list, layout, EMPTY_TEXT,
+                    (struct list_state){state.index + 1, state.count, state.marks & ~property->by_absence});
+        }
+    }
+    return !property->has_required && !(state.marks & ~property->by_closing) && state.count >= total.min;
+}
+
+/* With one kind of distinct key, the object closes before they run out. With more, it cannot tell when. */
+static void refuse_scarce_keys(const struct layout *layout) {
+    for (size_t i = 0;
+         i < layout->terms.count && layout->others.kind_count > 1 && layout->others.fewest != UNLIMITED;
+         i++) {
+        if (json_object_get(layout->terms.items[i], "minProperties")) {
+            schema_blame(layout->compiler, layout->terms.items[i], "minProperties");
+            compilation_fail(layout->compiler->compilation,
+                             "cannot be enforced for several kinds of key, if one has only so many");
         }
     }
 }
 
-/* How many other properties there may be. A key that comes twice counts once, so no more than one of them
- * can be demanded. */
-static struct count_range count_others(struct schema_compiler *compiler, struct terms terms,
-                                       const struct layout *layout, struct count_range total) {
-    int32_t lacking = total.min - layout->required_count;
-    bool has_optional = layout->count > layout->required_count;
-    bool has_others = layout->other_member != NO_TEXT;
-    if (has_optional ? lacking > 0 && total.min > 1 : lacking > 1 && has_others) {
-        refuse_count(compiler, terms, "minProperties", "this far above the number of required properties");
-    }
-    if (has_optional && total.max != UNLIMITED && (has_others || total.max < layout->count)) {
-        refuse_count(compiler, terms, "maxProperties", "beside optional properties");
-    }
-    return (struct count_range){has_optional ? 0 : lacking,
-                                total.max == UNLIMITED ? UNLIMITED : total.max - layout->count};
-}
-
-/* Built from the end. `onward` reads a property from some index on, and all that follows it. */
 int32_t schema_object(struct schema_compiler *compiler, struct terms terms, const struct summary *summary) {
-    struct rules *rules = compiler->rules;
-    struct layout layout = lay_out(compiler, terms);
-    if (MAX(summary->properties.min, layout.required_count) > summary->properties.max) {
+    struct count_range total = summary->properties;
+    if (total.min > total.max) {
         return NO_TEXT;
     }
-    struct count_range others = count_others(compiler, terms, &layout, summary->properties);
-    int32_t close = compiler->braces[1];
-    int32_t onward = RULES_SEQUENCE(rules, schema_list(compiler, layout.other_member, others), close);
-    bool may_close = others.min <= 0;
-    for (int32_t i = layout.count - 1; i >= 0 && !compiler->compilation->failed; i--) {
-        struct property property = layout.properties[i];
-        int32_t more = RULES_SEQUENCE(rules, compiler->comma, onward);
-        int32_t after = may_close ? RULES_CHOICE(rules, close, more) : more;
-        int32_t from_here = RULES_SEQUENCE(rules, property.member, WHITESPACE, after);
-        onward = property.is_required ? from_here : RULES_CHOICE(rules, from_here, onward);
-        may_close &= !property.is_required;
+    struct layout layout = {compiler, terms, .keys = schema_keys(compiler, terms)};
+    list_names(&layout);
+    int32_t lacking = total.min;
+    for (void *entry = json_object_iter(layout.names); entry && lacking > 0;
+         entry = json_object_iter_next(layout.names, entry)) {
+        lacking -= json_is_true(json_object_iter_value(entry));
     }
-    int32_t inside = may_close && summary->properties.min == 0 ? RULES_CHOICE(rules, close, onward) : onward;
-    return RULES_SEQUENCE(rules, compiler->braces[0], WHITESPACE, inside);
+    /* A key that comes twice counts once. */
+    layout.others = (struct other_keys){layout.names, lacking > 1 ? DISTINCT : ORDINARY, .fewest = UNLIMITED};
+    read_properties(&layout);
+    layout.total.min = lacking > 0 ? total.min : 0;
+    layout.total.max = layout.other_member != NO_TEXT || total.max < layout.count ? total.max : UNLIMITED;
+    struct list_state start = {0};
+    if (layout.violation_count > 0) {
+        start.marks = UINT64_MAX >> (MAX_VIOLATIONS - layout.violation_count);
+        schema_blame(compiler, layout.violations[0]->schema, NULL);
+    }
+    int32_t braces[] = {
+        lacking > 1 ? rules_give_role(compiler->rules, rules_text(compiler->rules, "{"), BEFORE_DISTINCT)
+                    : compiler->braces[0],
+        compiler->braces[1]};
+    int32_t rule = schema_list(compiler, braces, expand, &layout, start);
+    refuse_scarce_keys(&layout);
+    return rule;
 }

@@ -4,85 +4,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "grammar/formats.h"
 #include "grammar/schema_parts.h"
-
-struct automaton schema_pattern(struct schema_compiler *compiler, struct word pattern, enum regex_mode mode) {
-    struct buffer key = {0};
-    *buffer_extend(&key, 1) = mode;
-    buffer_append(&key, pattern.text, pattern.length);
-    compilation_spend(compiler->compilation, 10 + key.length / 4);
-    struct automaton *automaton = map_get(&compiler->automata, key.data, key.length);
-    if (!automaton) {
-        automaton = compilation_new(compiler->compilation, 1, sizeof *automaton);
-        *automaton = regex_compile(compiler->compilation, pattern, mode);
-        map_put(&compiler->automata, key.data, key.length, automaton);
-    }
-    buffer_free(&key);
-    return *automaton;
-}
-
-static void restrict_language(struct schema_compiler *compiler, struct language *language,
-                              struct automaton automaton) {
-    bool is_first = language->automaton.states == compiler->any_text.states;
-    language->automaton =
-        is_first ? automaton
-                 : automaton_combine(compiler->compilation, language->automaton, IN_BOTH, automaton);
-}
-
-static void restrict_to_format(struct schema_compiler *compiler, struct language *language, json_t *term) {
-    const char *name = json_string_value(json_object_get(term, "format"));
-    if (!name) {
-        return;
-    }
-    schema_blame(compiler, term, "format");
-    const struct string_format *format = string_format_find(name);
-    if (format && format->pattern) {
-        struct word pattern = {format->pattern, strlen(format->pattern)};
-        restrict_language(compiler, language, schema_pattern(compiler, pattern, REGEX_WHOLE));
-        language->max_length = MIN(language->max_length, format->max_length ? format->max_length : UNLIMITED);
-    }
-    /* zod gives formats of its own names, and a pattern that says what they mean. */
-    if (!format && !json_object_get(term, "pattern")) {
-        compilation_fail(compiler->compilation, "%.100s cannot be enforced; a \"pattern\" beside it can",
-                         name);
-    }
-}
-
-struct language schema_strings(struct schema_compiler *compiler, struct terms terms,
-                               const struct summary *summary) {
-    struct language language = {compiler->any_text, summary->length.min, summary->length.max};
-    for (size_t i = 0; i < terms.count; i++) {
-        json_t *pattern = json_object_get(terms.items[i], "pattern");
-        if (pattern) {
-            schema_blame(compiler, terms.items[i], "pattern");
-            restrict_language(compiler, &language,
-                              schema_pattern(compiler, schema_word(pattern), REGEX_SEARCH));
-        }
-        restrict_to_format(compiler, &language, terms.items[i]);
-    }
-    compiler->compilation->keyword = NULL;
-    if (!summary->lists_values) {
-        return language;
-    }
-    struct word *words = compilation_new(compiler->compilation, summary->values.count, sizeof *words);
-    size_t count = 0;
-    for (size_t i = 0; i < summary->values.count; i++) {
-        json_t *value = summary->values.items[i];
-        if (json_is_string(value) && schema_language_has(compiler, language, schema_word(value))) {
-            words[count++] = schema_word(value);
-        }
-    }
-    return (struct language){automaton_of_words(compiler->compilation, words, count), 0, UNLIMITED};
-}
-
-bool schema_language_has(struct schema_compiler *compiler, struct language language, struct word word) {
-    if (!compilation_spend(compiler->compilation, word.length)) {
-        return false;
-    }
-    int32_t length = automaton_measure(language.automaton, word);
-    return length >= language.min_length && length <= language.max_length;
-}
 
 /* Takes `description`. The rule there is NO_TEXT until it is made. */
 static int32_t *remember(struct schema_compiler *compiler, struct buffer *description) {
@@ -94,6 +16,22 @@ static int32_t *remember(struct schema_compiler *compiler, struct buffer *descri
     }
     buffer_free(description);
     return rule;
+}
+
+int32_t schema_key_rule(struct schema_compiler *compiler, struct language keys, enum rule_role role) {
+    struct automaton automaton = keys.automaton;
+    struct buffer description = {0};
+    buffer_format(&description, "key %d %d %d %d ", role, keys.min_length, keys.max_length,
+                  automaton.state_count);
+    buffer_append(&description, automaton.states, automaton.state_count * sizeof *automaton.states);
+    buffer_append(&description, automaton.edges,
+                  automaton.states[automaton.state_count].first_edge * sizeof *automaton.edges);
+    int32_t *rule = remember(compiler, &description);
+    if (*rule == NO_TEXT) {
+        *rule = rules_give_role(compiler->rules,
+                                rules_terminal(compiler->rules, keys, true, WEIGHT_OF_PATTERN), role);
+    }
+    return *rule;
 }
 
 static int32_t define_string(struct schema_compiler *compiler, struct terms terms,
@@ -108,6 +46,11 @@ static int32_t define_string(struct schema_compiler *compiler, struct terms term
             buffer_append(&description, json_string_value(text), json_string_length(text));
         }
     }
+    for (size_t i = 0; i < terms.count; i++) {
+        if (json_object_size(terms.items[i]) == 0 && !term_violation(compiler, terms.items[i], OTHER_TYPE)) {
+            buffer_format(&description, " violation %p", (void *)terms.items[i]);
+        }
+    }
     int32_t *rule = remember(compiler, &description);
     if (*rule == NO_TEXT) {
         *rule = rules_terminal(compiler->rules, schema_strings(compiler, terms, summary), true,
@@ -116,17 +59,64 @@ static int32_t define_string(struct schema_compiler *compiler, struct terms term
     return *rule;
 }
 
+/* For a number that must be met exactly. */
+static long double exact_number(struct compilation *compilation, const json_t *number) {
+    if (schema_number_is_rounded(number)) {
+        compilation_fail(compilation, "a number in \"enum\" or \"const\" has too many digits to enforce");
+        return 0;
+    }
+    return schema_number(number);
+}
+
+static void add_condition(struct compilation *compilation, struct numerals *numerals, enum numeral_test test,
+                          long double value) {
+    struct numeral_condition *condition = compilation_new(compilation, 1, sizeof *condition);
+    *condition = (struct numeral_condition){test, value, numerals->conditions};
+    numerals->conditions = condition;
+}
+
+static struct numerals gather_numerals(struct schema_compiler *compiler, struct terms terms,
+                                       const struct summary *summary) {
+    struct compilation *compilation = compiler->compilation;
+    struct numerals numerals = {summary->low, summary->high,
+                                .only_integers = !(summary->types & TYPE_FRACTION)};
+    if (!(summary->types & TYPE_INTEGER)) {
+        add_condition(compilation, &numerals, NO_MULTIPLE_OF, 1);
+    }
+    for (size_t i = 0; i < terms.count; i++) {
+        const struct schema_place *violation = term_violation(compiler, terms.items[i], NO_MULTIPLE);
+        json_t *term = violation ? violation->negated : terms.items[i];
+        if (json_object_get(term, "multipleOf")) {
+            schema_blame(compiler, term, "multipleOf");
+            add_condition(compilation, &numerals, violation ? NO_MULTIPLE_OF : MULTIPLE_OF,
+                          schema_number(json_object_get(term, "multipleOf")));
+        }
+        violation = summary->lists_values ? NULL : term_violation(compiler, terms.items[i], OTHER_SCALAR);
+        size_t index;
+        json_t *value;
+        json_array_foreach (violation ? json_object_get(violation->negated, "enum") : NULL, index, value) {
+            if (compilation_spend(compilation, 1) && schema_is_number(value)) {
+                add_condition(compilation, &numerals, OTHER_THAN, exact_number(compilation, value));
+            }
+        }
+    }
+    return numerals;
+}
+
 static int32_t define_number(struct schema_compiler *compiler, const struct numerals *numerals) {
+    struct bound low = numerals->low;
+    struct bound high = numerals->high;
     struct buffer description = {0};
-    buffer_format(&description, "number %La %d %La %d %La %d", numerals->low.value,
-                  numerals->low.is_exclusive, numerals->high.value, numerals->high.is_exclusive,
-                  numerals->multiple_of, numerals->only_integers);
+    buffer_format(&description, "number %La %d%d %La %d%d %d", low.value, low.is_exclusive, low.is_rounded,
+                  high.value, high.is_exclusive, high.is_rounded, numerals->only_integers);
+    for (const struct numeral_condition *at = numerals->conditions;
+         at && compilation_spend(compiler->compilation, 50); at = at->next) {
+        buffer_format(&description, " %d %La", at->test, at->value);
+    }
     int32_t *rule = remember(compiler, &description);
     if (*rule == NO_TEXT) {
-        compiler->compilation->keyword = numerals->multiple_of > 0 ? "multipleOf" : NULL;
         struct language language = numerals_language(compiler->compilation, numerals);
         *rule = rules_terminal(compiler->rules, language, false, WEIGHT_OF_VALUE);
-        compiler->compilation->keyword = NULL;
     }
     return *rule;
 }
@@ -134,15 +124,15 @@ static int32_t define_number(struct schema_compiler *compiler, const struct nume
 /* A whole number is spelt both as an integer and, where that is no other value, as a real. */
 static size_t spell_number(struct compilation *compilation, struct word *words, const json_t *number,
                            const struct numerals *numerals) {
-    long double value = schema_number(number);
+    long double value = exact_number(compilation, number);
     struct buffer spellings[2] = {0};
     size_t count = 0;
-    if (!numerals_include(numerals, value) ||
+    if (!numerals_include(compilation, numerals, value) ||
         !compilation_spend(compilation, json_is_real(number) ? 1000 : 100)) {
         return 0;
     }
     if (value == floorl(value)) {
-        buffer_format(&spellings[count++], "%.0Lf", value);
+        buffer_format(&spellings[count++], "%.0Lf", value == 0 ? 0 : value);
     }
     if (!numerals->only_integers && (double)value == value) {
         char real[TEXT_REAL_SIZE];
@@ -156,7 +146,8 @@ static size_t spell_number(struct compilation *compilation, struct word *words, 
 }
 
 /* All that is spelt without quotes and can be listed. */
-static int32_t define_bare_words(struct schema_compiler *compiler, const struct summary *summary) {
+static int32_t define_bare_words(struct schema_compiler *compiler, struct terms terms,
+                                 const struct summary *summary, const struct numerals *numerals) {
     static const char *const NAMES[] = {[JSON_TRUE] = "true", [JSON_FALSE] = "false", [JSON_NULL] = "null"};
     json_t *constants[] = {summary->types & TYPE_NULL ? json_null() : NULL,
                            summary->types & TYPE_BOOLEAN ? json_true() : NULL,
@@ -167,27 +158,46 @@ static int32_t define_bare_words(struct schema_compiler *compiler, const struct 
     size_t count = 0;
     for (size_t i = 0; i < values.count; i++) {
         json_t *value = values.items[i];
-        if (json_is_number(value)) {
-            count += spell_number(compiler->compilation, words + count, value, &summary->numerals);
-        } else if (json_is_boolean(value) || json_is_null(value)) {
+        if (schema_is_number(value)) {
+            count += spell_number(compiler->compilation, words + count, value, numerals);
+        } else if ((json_is_boolean(value) || json_is_null(value)) &&
+                   !terms_exclude(compiler, terms, value)) {
             words[count++] = (struct word){NAMES[json_typeof(value)], strlen(NAMES[json_typeof(value)])};
         }
     }
     return count > 0 ? rules_words(compiler->rules, words, count, false) : NO_TEXT;
 }
 
+struct language schema_integers(struct schema_compiler *compiler, struct terms terms,
+                                const struct summary *summary) {
+    struct compilation *compilation = compiler->compilation;
+    struct numerals numerals = gather_numerals(compiler, terms, summary);
+    numerals.only_integers = true;
+    struct language language = {.max_length = UNLIMITED};
+    if (summary->lists_values) {
+        struct word *words = compilation_new(compilation, summary->values.count, sizeof *words);
+        size_t count = 0;
+        for (size_t i = 0; i < summary->values.count; i++) {
+            count += spell_number(compilation, words + count, summary->values.items[i], &numerals);
+        }
+        language.automaton = automaton_of_words(compilation, words, count);
+    } else {
+        language = numerals_language(compilation, &numerals);
+    }
+    language.automaton = automaton_combine(compilation, language.automaton, IN_FIRST_ONLY,
+                                           automaton_of_words(compilation, &(struct word){"-0", 2}, 1));
+    return language;
+}
+
 int32_t schema_scalars(struct schema_compiler *compiler, struct terms terms, const struct summary *summary) {
-    if (summary->types & TYPE_NUMBER && summary->odd_multiple) {
-        schema_blame(compiler, summary->odd_multiple, "multipleOf");
-        compilation_fail(compiler->compilation,
-                         "can be enforced only for whole numbers up to %d, and for halves, "
-                         "quarters, eighths and sixteenths",
-                         MAX_DIVISOR);
-    }
+    struct numerals numerals = {0};
     int32_t number = NO_TEXT;
-    if (summary->types & TYPE_NUMBER && !summary->lists_values) {
-        number = define_number(compiler, &summary->numerals);
+    if (summary->types & TYPE_NUMBER) {
+        numerals = gather_numerals(compiler, terms, summary);
+        number = summary->lists_values ? NO_TEXT : define_number(compiler, &numerals);
+        compiler->compilation->keyword = NULL;
     }
+    int32_t bare_words = define_bare_words(compiler, terms, summary, &numerals);
     int32_t string = NO_TEXT;
     if (summary->types & TYPE_STRING) {
         string = summary->lists_values
@@ -195,5 +205,5 @@ int32_t schema_scalars(struct schema_compiler *compiler, struct terms terms, con
                                       WEIGHT_OF_WORDS)
                      : define_string(compiler, terms, summary);
     }
-    return RULES_CHOICE(compiler->rules, define_bare_words(compiler, summary), number, string);
+    return RULES_CHOICE(compiler->rules, bare_words, number, string);
 }

@@ -1,5 +1,4 @@
 #include <math.h>
-#include <string.h>
 
 #include "base/memory.h"
 #include "grammar/schema_parts.h"
@@ -24,19 +23,24 @@ struct terms terms_with(struct schema_compiler *compiler, struct terms terms, js
     if (!schema || !compilation_spend(compiler->compilation, STEPS_PER_TERM / 3) || json_is_true(schema)) {
         return terms;
     }
+    if (!json_is_object(schema)) {
+        return with_term(compiler, terms, schema);
+    }
     const struct schema_place *place = schema_place(compiler, schema);
     if (place && place->or_null) {
         return with_term(compiler, terms, place->or_null);
     }
-    json_t *negated = json_object_get(schema, "not");
-    if (json_is_false(schema) || (negated && !json_is_false(negated))) {
-        return with_term(compiler, terms, json_false());
+    if (place && place->only_refers) {
+        return terms_with(compiler, terms, place->target);
     }
     if (!place || place->constrains) {
         terms = with_term(compiler, terms, schema);
     }
     if (place) {
         terms = terms_with(compiler, terms_with(compiler, terms, place->target), place->tag);
+        for (size_t i = 0; i < json_array_size(place->conditions); i++) {
+            terms = terms_with(compiler, terms, json_array_get(place->conditions, i));
+        }
     }
     size_t index;
     json_t *part;
@@ -50,30 +54,60 @@ struct terms terms_with(struct schema_compiler *compiler, struct terms terms, js
     return terms;
 }
 
-json_t *terms_take_branches(struct schema_compiler *compiler, struct terms *terms) {
-    json_t *branches = NULL;
+bool terms_are_false(struct terms terms) {
+    for (size_t i = 0; i < terms.count; i++) {
+        if (json_is_false(terms.items[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+struct schema_place *terms_take_branches(struct schema_compiler *compiler, struct terms *terms,
+                                         enum branching last) {
+    struct schema_place *next = NULL;
+    for (size_t i = 0; i < terms->count && !(next && next->branching <= ONE_OF); i++) {
+        struct schema_place *place =
+            json_is_array(terms->items[i]) ? schema_place(compiler, terms->items[i]) : NULL;
+        if (place && place->branching <= last && (!next || place->branching < next->branching)) {
+            next = place;
+        }
+    }
+    if (!next) {
+        return NULL;
+    }
     struct terms rest = {compilation_new(compiler->compilation, terms->count, sizeof *rest.items)};
     for (size_t i = 0; i < terms->count; i++) {
-        if (!branches && json_is_array(terms->items[i])) {
-            branches = terms->items[i];
-        } else {
+        if (terms->items[i] != next->schema) {
             rest.items[rest.count++] = terms->items[i];
         }
     }
     *terms = rest;
-    return branches;
+    return next;
+}
+
+struct schema_place *term_violation(const struct schema_compiler *compiler, const json_t *term,
+                                    enum violation violation) {
+    struct schema_place *place =
+        json_is_object(term) && json_object_size(term) == 0 ? schema_place(compiler, term) : NULL;
+    return place && place->violation == violation ? place : NULL;
 }
 
 /* Before draft 2020-12, an array in "items" was the prefix. */
-static json_t *prefix_of(json_t *term) {
+json_t *term_prefix(const json_t *term) {
     json_t *items = json_object_get(term, "items");
     return json_is_array(items) ? items : json_object_get(term, "prefixItems");
+}
+
+json_t *term_other_items(const json_t *term) {
+    json_t *items = json_object_get(term, "items");
+    return json_is_array(items) ? json_object_get(term, "additionalItems") : items;
 }
 
 size_t terms_prefix_length(struct terms terms) {
     size_t length = 0;
     for (size_t i = 0; i < terms.count; i++) {
-        length = MAX(length, json_array_size(prefix_of(terms.items[i])));
+        length = MAX(length, json_array_size(term_prefix(terms.items[i])));
     }
     return length;
 }
@@ -81,72 +115,10 @@ size_t terms_prefix_length(struct terms terms) {
 struct terms terms_of_item(struct schema_compiler *compiler, struct terms terms, size_t index) {
     struct terms item = {0};
     for (size_t i = 0; i < terms.count && compilation_spend(compiler->compilation, 10); i++) {
-        json_t *rest = json_object_get(terms.items[i], "items");
-        rest = json_is_array(rest) ? json_object_get(terms.items[i], "additionalItems") : rest;
-        json_t *own = json_array_get(prefix_of(terms.items[i]), index);
-        item = terms_with(compiler, item, own ? own : rest);
+        json_t *own = json_array_get(term_prefix(terms.items[i]), index);
+        item = terms_with(compiler, item, own ? own : term_other_items(terms.items[i]));
     }
     return item;
-}
-
-enum value_type schema_type_named(const json_t *name) {
-    static const struct {
-        const char *name;
-        enum value_type type;
-    } NAMES[] = {{"null", TYPE_NULL},     {"boolean", TYPE_BOOLEAN}, {"integer", TYPE_INTEGER},
-                 {"number", TYPE_NUMBER}, {"string", TYPE_STRING},   {"array", TYPE_ARRAY},
-                 {"object", TYPE_OBJECT}};
-    for (size_t i = 0; i < COUNT_OF(NAMES) && json_is_string(name); i++) {
-        if (strcmp(NAMES[i].name, json_string_value(name)) == 0) {
-            return NAMES[i].type;
-        }
-    }
-    return 0;
-}
-
-long double schema_number(const json_t *number) {
-    return json_is_integer(number) ? (long double)json_integer_value(number) : json_real_value(number);
-}
-
-/* 0 for NULL. */
-static enum value_type type_of(const json_t *value) {
-    static const enum value_type TYPES[] = {
-        [JSON_OBJECT] = TYPE_OBJECT,   [JSON_ARRAY] = TYPE_ARRAY,  [JSON_STRING] = TYPE_STRING,
-        [JSON_INTEGER] = TYPE_INTEGER, [JSON_REAL] = TYPE_INTEGER, [JSON_TRUE] = TYPE_BOOLEAN,
-        [JSON_FALSE] = TYPE_BOOLEAN,   [JSON_NULL] = TYPE_NULL,
-    };
-    if (!value) {
-        return 0;
-    }
-    return json_real_value(value) == floor(json_real_value(value)) ? TYPES[json_typeof(value)]
-                                                                   : TYPE_FRACTION;
-}
-
-/* Unlike for json_equal, 1 is 1.0. */
-static bool are_equal(struct compilation *compilation, json_t *left, json_t *right) {
-    if (!compilation_spend(compilation, 2 + json_string_length(left) / 64) ||
-        type_of(left) != type_of(right) || json_array_size(left) != json_array_size(right) ||
-        json_object_size(left) != json_object_size(right)) {
-        return false;
-    }
-    const char *key;
-    size_t at;
-    json_t *part;
-    json_array_foreach (left, at, part) {
-        if (!are_equal(compilation, part, json_array_get(right, at))) {
-            return false;
-        }
-    }
-    json_object_keylen_foreach (left, key, at, part) {
-        if (!compilation_spend(compilation, at / 8) ||
-            !are_equal(compilation, part, json_object_getn(right, key, at))) {
-            return false;
-        }
-    }
-    if (json_is_number(left)) {
-        return schema_number(left) == schema_number(right);
-    }
-    return json_is_array(left) || json_is_object(left) || json_equal(left, right);
 }
 
 /* The values are those of `array`, or else just `single`. */
@@ -158,9 +130,9 @@ static void restrict_values(struct compilation *compilation, struct summary *sum
         json_t *value = array ? json_array_get(array, i) : single;
         bool is_kept = !summary->lists_values;
         for (size_t j = 0; j < summary->values.count && !is_kept; j++) {
-            is_kept = are_equal(compilation, summary->values.items[j], value);
+            is_kept = schema_are_equal(compilation, summary->values.items[j], value);
         }
-        if (is_kept && type_of(value) & summary->types) {
+        if (is_kept && schema_type_of(value) & summary->types) {
             kept.items[kept.count++] = value;
         }
     }
@@ -169,42 +141,30 @@ static void restrict_values(struct compilation *compilation, struct summary *sum
 }
 
 static void restrict_count(struct count_range *range, const json_t *term, const char *min, const char *max) {
+    json_t *lowest = json_object_get(term, min);
     json_t *highest = json_object_get(term, max);
-    range->min = MAX(range->min, json_number_value(json_object_get(term, min)));
-    range->max = highest ? MIN(range->max, json_number_value(highest)) : range->max;
+    range->min = lowest ? MAX(range->min, schema_number(lowest)) : range->min;
+    range->max = highest ? MIN(range->max, schema_number(highest)) : range->max;
 }
 
 /* `sign` is 1 for a lower bound and -1 for an upper one. */
 static void restrict_bound(struct bound *bound, const json_t *number, int sign, bool is_exclusive) {
+    if (!number || json_is_boolean(number)) {
+        return;
+    }
     long double value = schema_number(number);
-    if (json_is_number(number) &&
-        (value * sign > bound->value * sign || (value == bound->value && is_exclusive))) {
-        *bound = (struct bound){value, is_exclusive};
+    if (value * sign > bound->value * sign) {
+        *bound = (struct bound){value};
+    }
+    if (value == bound->value) {
+        bound->is_exclusive |= is_exclusive;
+        bound->is_rounded |= schema_number_is_rounded(number);
     }
 }
 
 static void restrict_side(struct bound *bound, const json_t *inclusive, const json_t *exclusive, int sign) {
     restrict_bound(bound, inclusive, sign, json_is_true(exclusive));
     restrict_bound(bound, exclusive, sign, true);
-}
-
-static void restrict_multiple(struct summary *summary, json_t *term) {
-    long double divisor = schema_number(json_object_get(term, "multipleOf"));
-    if (divisor == 0) {
-        return;
-    }
-    long double other = summary->numerals.multiple_of > 0 ? summary->numerals.multiple_of : divisor;
-    if (fmodl(divisor, MULTIPLE_UNIT) != 0 || MAX(divisor, other) > MAX_DIVISOR) {
-        summary->odd_multiple = term;
-        return;
-    }
-    long double common = divisor;
-    for (long double rest = other; rest != 0;) {
-        long double remainder = fmodl(common, rest);
-        common = rest;
-        rest = remainder;
-    }
-    summary->numerals.multiple_of = divisor / common * other;
 }
 
 static enum value_type types_of_term(json_t *term) {
@@ -218,15 +178,29 @@ static enum value_type types_of_term(json_t *term) {
     return types;
 }
 
+bool terms_exclude(struct schema_compiler *compiler, struct terms terms, json_t *value) {
+    for (size_t i = 0; i < terms.count && compilation_spend(compiler->compilation, 1); i++) {
+        const struct schema_place *violation = term_violation(compiler, terms.items[i], OTHER_SCALAR);
+        size_t index;
+        json_t *excluded;
+        json_array_foreach (violation ? json_object_get(violation->negated, "enum") : NULL, index, excluded) {
+            if (schema_are_equal(compiler->compilation, excluded, value)) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
 struct summary terms_summarize(struct schema_compiler *compiler, struct terms terms) {
     struct compilation *compilation = compiler->compilation;
     struct count_range any = {0, UNLIMITED};
-    struct summary summary = {TYPE_ANY, .numerals = {{-INFINITY}, {INFINITY}}, .length = any, any, any};
+    struct summary summary = {TYPE_ANY, .low = {-INFINITY}, {INFINITY}, .length = any, any, any};
     for (size_t i = 0; i < terms.count && !compilation->failed; i++) {
         compilation_spend(compilation, 4 * json_array_size(json_object_get(terms.items[i], "type")));
-        summary.types &= types_of_term(terms.items[i]);
+        const struct schema_place *violation = term_violation(compiler, terms.items[i], OTHER_TYPE);
+        summary.types &= violation ? ~types_of_term(violation->negated) : types_of_term(terms.items[i]);
     }
-    summary.numerals.only_integers = !(summary.types & TYPE_FRACTION);
     for (size_t i = 0; i < terms.count && compilation_spend(compilation, STEPS_PER_TERM); i++) {
         json_t *term = terms.items[i];
         if (json_object_get(term, "enum")) {
@@ -238,11 +212,16 @@ struct summary terms_summarize(struct schema_compiler *compiler, struct terms te
         restrict_count(&summary.length, term, "minLength", "maxLength");
         restrict_count(&summary.items, term, "minItems", "maxItems");
         restrict_count(&summary.properties, term, "minProperties", "maxProperties");
-        restrict_side(&summary.numerals.low, json_object_get(term, "minimum"),
+        restrict_side(&summary.low, json_object_get(term, "minimum"),
                       json_object_get(term, "exclusiveMinimum"), 1);
-        restrict_side(&summary.numerals.high, json_object_get(term, "maximum"),
+        restrict_side(&summary.high, json_object_get(term, "maximum"),
                       json_object_get(term, "exclusiveMaximum"), -1);
-        restrict_multiple(&summary, term);
     }
+    size_t kept = 0;
+    for (size_t i = 0; i < summary.values.count; i++) {
+        summary.values.items[kept] = summary.values.items[i];
+        kept += !terms_exclude(compiler, terms, summary.values.items[i]);
+    }
+    summary.values.count = kept;
     return summary;
 }

@@ -131,6 +131,7 @@ static bool compile(struct rules *rules, const json_t *source, int token_count, 
     rules_start(rules, &compilation);
     struct builder builder = {&compilation, rules, schema_compiler_new(rules), token_count};
     if (!rules_finish(rules, build(&builder, source))) {
+        schema_explain_emptiness(builder.schemas);
         compilation_fail(&compilation, "no answer can satisfy it");
     }
     schema_compiler_free(builder.schemas);

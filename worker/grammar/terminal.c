@@ -5,6 +5,47 @@
 
 #include "base/memory.h"
 
+bool language_has(const struct language *language, struct word word) {
+    int32_t length = automaton_measure(language->automaton, word);
+    return length >= language->min_length && length <= language->max_length;
+}
+
+/* Length by length. A text with more characters than there are states has been round a circle. */
+int32_t language_count(struct compilation *compilation, const struct language *language) {
+    const struct automaton *automaton = &language->automaton;
+    int32_t width = automaton->state_count;
+    int64_t *counts = compilation_new(compilation, width, sizeof *counts);
+    int64_t *next = compilation_new(compilation, width, sizeof *next);
+    int64_t total = 0;
+    counts[0] = 1;
+    bool goes_on = true;
+    for (int32_t length = 0;
+         goes_on && length <= language->max_length && compilation_spend(compilation, width / 2 + 1);
+         length++) {
+        goes_on = false;
+        for (int32_t state = 0; state < width; state++) {
+            total +=
+                length >= language->min_length && automaton->states[state].shortest == 0 ? counts[state] : 0;
+            for (int32_t i = automaton->states[state].first_edge, first = 0;
+                 counts[state] > 0 && first <= LAST_EDGE_END; i++) {
+                struct automaton_edge edge = automaton->edges[i];
+                if (edge.target != NO_STATE && compilation_spend(compilation, 2)) {
+                    next[edge.target] =
+                        MIN(next[edge.target] + counts[state] * (edge.last - first + 1), UNLIMITED);
+                    goes_on = true;
+                }
+                first = edge.last + 1;
+            }
+        }
+        if (total >= UNLIMITED || (length == width && language->max_length == UNLIMITED)) {
+            return UNLIMITED;
+        }
+        memcpy(counts, next, width * sizeof *counts);
+        memset(next, 0, width * sizeof *next);
+    }
+    return total;
+}
+
 static void tabulate_excess(struct compilation *compilation, struct terminal *terminal) {
     const struct automaton *automaton = &terminal->language.automaton;
     size_t width = automaton->state_count;
@@ -50,6 +91,17 @@ static bool is_open(const struct automaton *automaton) {
     return true;
 }
 
+static bool is_endless(const struct language *language) {
+    const struct automaton *automaton = &language->automaton;
+    for (int32_t state = 0; state < automaton->state_count && language->max_length == UNLIMITED; state++) {
+        if (automaton->states[state].shortest == 0 &&
+            automaton->edges[automaton->states[state].first_edge].last == LAST_EDGE_END) {
+            return false;
+        }
+    }
+    return language->max_length == UNLIMITED;
+}
+
 struct terminal *terminal_new(struct compilation *compilation, struct language language, bool is_quoted) {
     struct automaton *automaton = &language.automaton;
     size_t state_bytes = (automaton->state_count + 1) * sizeof *automaton->states;
@@ -60,7 +112,7 @@ struct terminal *terminal_new(struct compilation *compilation, struct language l
     automaton->states = memory_copy(automaton->states, state_bytes);
     automaton->edges = memory_copy(automaton->edges, edge_bytes);
     struct terminal *terminal = memory_new(1, sizeof *terminal);
-    *terminal = (struct terminal){language, is_quoted, is_open(automaton),
+    *terminal = (struct terminal){language, is_quoted, is_open(automaton), is_endless(&language),
                                   .bytes = sizeof *terminal + state_bytes + edge_bytes};
     tabulate_excess(compilation, terminal);
     if (!terminal_can_finish(terminal, 0, 0)) {
@@ -103,6 +155,27 @@ bool terminal_takes_any(const struct terminal *terminal, const struct terminal_c
         }
     }
     return true;
+}
+
+int32_t terminal_count_ways(const struct terminal *terminal, int32_t state, int32_t length) {
+    const struct automaton *automaton = &terminal->language.automaton;
+    int32_t count = automaton->states[state].shortest == 0 && length >= terminal->language.min_length;
+    for (int32_t i = automaton->states[state].first_edge, first = 0; first <= LAST_EDGE_END; i++) {
+        struct automaton_edge edge = automaton->edges[i];
+        count += terminal_can_finish(terminal, edge.target, length + 1) ? edge.last - first + 1 : 0;
+        first = edge.last + 1;
+    }
+    return count;
+}
+
+bool terminal_is_narrow(const struct terminal *terminal, const struct terminal_cursor *cursor) {
+    enum {
+        FEW = 4
+    };
+    const struct automaton_state *state = &terminal->language.automaton.states[cursor->state];
+    return state[1].first_edge - state->first_edge <= 2 * FEW + 1 &&
+           terminal_count_ways(terminal, cursor->state, cursor->length) <= FEW &&
+           !terminal_takes_any(terminal, cursor, ' ', ' ');
 }
 
 bool terminal_has_begun(const struct terminal *terminal, const struct terminal_cursor *cursor) {

@@ -10,10 +10,16 @@ struct language {
     int32_t max_length; /* or UNLIMITED */
 };
 
+bool language_has(const struct language *language, struct word word);
+
+/* How many texts it has, or UNLIMITED if that many. */
+int32_t language_count(struct compilation *compilation, const struct language *language);
+
 struct terminal {
     struct language language;
     bool is_quoted;
-    bool is_open; /* any character may come anywhere, the length permitting */
+    bool is_open;    /* any character may come anywhere, the length permitting */
+    bool is_endless; /* every text can go on */
     /* [excess_rows][states] By how much the shortest ending of at least `row` characters is longer than
      * that. The last row stands for all later ones. */
     int32_t *excess;
@@ -60,6 +66,12 @@ bool terminal_may_end(const struct terminal *terminal, const struct terminal_cur
  * if the terminal reads all those of up to n characters and no others, and -1 if it is not so simple. */
 int terminal_reach(const struct terminal *terminal, const struct terminal_cursor *cursor,
                    struct charset alphabet, int limit);
+
+/* How many characters can come next, and one more if the text can end. */
+int32_t terminal_count_ways(const struct terminal *terminal, int32_t state, int32_t length);
+
+/* Whether few tokens can begin here: only a few characters can come next, and no space. */
+bool terminal_is_narrow(const struct terminal *terminal, const struct terminal_cursor *cursor);
 
 /* For terminal_read.c. */
 enum terminal_position {

@@ -148,6 +148,9 @@ static size_t deal_tokens(struct token_index *index, struct entry *entries) {
         if (entry.size == 0) {
             continue;
         }
+        if (memchr(entry.bytes, '"', entry.size) || memchr(entry.bytes, ',', entry.size)) {
+            token_mask_set(index->punctuated, token);
+        }
         int length = 0;
         entry.slice = classify(&entry, &length);
         if (entry.slice < PLAIN_SLICES) {
@@ -163,6 +166,7 @@ struct token_index *token_index_new(const struct tokenizer *tokenizer, int token
     struct token_index *index = memory_new(1, sizeof *index);
     index->token_count = token_count;
     index->word_count = (token_count + 31) / 32;
+    index->punctuated = memory_new(index->word_count, sizeof *index->punctuated);
     read_tokens(index, tokenizer);
     for (int slice = 0; slice < PLAIN_SLICES; slice++) {
         index->slices[slice] = new_slice(index, ALPHABETS[slice]);
@@ -195,5 +199,6 @@ void token_index_free(struct token_index *index) {
     buffer_free(&index->bytes);
     free(index->starts);
     free(index->fitting);
+    free(index->punctuated);
     free(index);
 }

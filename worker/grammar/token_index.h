@@ -45,6 +45,7 @@ struct token_index {
     /* [longest_in_string + 1][word_count] the tokens that add at most 0, 1... characters to a JSON string */
     uint32_t *fitting;
     int longest_in_string;
+    uint32_t *punctuated; /* [word_count] the tokens that have a quote or a comma */
 };
 
 struct token_index *token_index_new(const struct tokenizer *tokenizer, int token_count);

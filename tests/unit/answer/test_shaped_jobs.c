@@ -269,15 +269,16 @@ static void deepseek_has_a_template_with_tools(void **state) {
 static void a_tool_that_cannot_be_enforced_is_named(void **state) {
 #define DEMAND(more)                                                                                         \
     "{" ASK ", 'tool_choice': 'required', 'tools': [" TOOL("'name': 'f', 'parameters': " SCHEMA) ", " TOOL(  \
-        "'name': 'g', 'parameters': {'if': {}}" more) "]}"
+        "'name': 'g', 'parameters': {'$dynamicRef': '#'}" more) "]}"
     struct rehearsal *rehearsal = *state;
     rehearsal_expect_refusal(rehearsal, DEMAND(", 'strict': true"),
-                             "tools: the parameters of \"g\": \"if\" at #");
+                             "tools: the parameters of \"g\": \"$dynamicRef\" at #");
     rehearsal_expect_answer(rehearsal, DEMAND(""),
                             "<tool_call>\n{'name': 'g', 'arguments': {'b': 1}}\n</tool_call>"
                             "\n<tool_call>\n{'name': 'f', 'arguments': {'b",
                             "||g({'b': 1})f({')|masked");
-    assert_non_null(strstr(rehearsal->request.warnings.lines[0], "\"g\" may be any object: \"if\" at #"));
+    assert_non_null(
+        strstr(rehearsal->request.warnings.lines[0], "\"g\" may be any object: \"$dynamicRef\" at #"));
 }
 
 static void tools_and_a_format_give_one_or_the_other(void **state) {

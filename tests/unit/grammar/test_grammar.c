@@ -103,14 +103,26 @@ static void whitespace_runs_out_but_spaces_in_a_string_do_not(void **state) {
 }
 
 static const char *const REFUSALS[][2] = {
-    {"{'schema': {'properties': {'a': {'if': {}}}}}", "\"if\" at #/properties/a: cannot be enforced"},
-    {"{'schema': {'items': {'uniqueItems': true}}}", "\"uniqueItems\" at #/items: cannot be enforced"},
-    {"{'schema': {'not': {'type': 'null'}}}", "\"not\" at #: cannot be enforced"},
-    {"{'schema': {'oneOf': [{'type': 'integer'}, {'minimum': 2}]}}", "both branch 0 and branch 1"},
-    {"{'schema': {'multipleOf': 0.01}}", "\"multipleOf\" at #: can be enforced only"},
-    {"{'schema': {'format': 'isbn'}}", "\"format\" at #: isbn cannot be enforced"},
-    {"{'schema': {'minProperties': 2}}", "\"minProperties\" at #: cannot be enforced"},
-    {"{'schema': {'properties': {'a': {}}, 'maxProperties': 2}}", "\"maxProperties\" at #: cannot"},
+    {"{'schema': {'properties': {'a': {'unevaluatedItems': false}}}}",
+     "\"unevaluatedItems\" at #/properties/a: cannot be enforced"},
+    {"{'schema': {'items': {'uniqueItems': true}}}", "\"uniqueItems\" at #/items: can be enforced only if"},
+    {"{'schema': {'uniqueItems': true, 'prefixItems': [{}]}}", "cannot be enforced beside"},
+    {"{'schema': {'not': {'uniqueItems': true}}}", "\"not\" at #: cannot be enforced"},
+    {"{'schema': {'oneOf': [{'format': 'date'}, {'format': 'time'}]}}", "\"oneOf\" at #: cannot be enforced"},
+    {"{'schema': {'multipleOf': 1.0001}}", "\"multipleOf\" at #: it has too many digits"},
+    {"{'schema': {'minProperties': 2, 'patternProperties': {'^a$': {}}}}", "\"minProperties\" at #: cannot"},
+    {"{'schema': {'contains': {}, 'minContains': 256}}", "\"contains\" at #: an array can count up to"},
+    {"{'schema': {'dependentRequired': {'a': {}}}}", "must be an object of arrays of strings"},
+    {"{'schema': {'type': 'object', 'allOf': [{'not': {'propertyNames': {'pattern': '^a'}}},"
+     "{'not': {'propertyNames': {'pattern': '^([^a]|$)'}}}]}}",
+     "several undeclared properties"},
+    {"{'schema': {'patternProperties': {'^\\\\w*a': {}, '^\\\\w*b': {}, '^\\\\w*c': {}, '^\\\\w*d': {}}}}",
+     "too many kinds of key"},
+    {"{'schema': {'not': {'$ref': '#'}}}", "leads back to itself"},
+    {"{'schema': {'if': {}, 'else': {'$ref': '#'}}}", "leads back to itself"},
+    {"{'schema': {'dependencies': {'a': {'$ref': '#'}}}}", "leads back to itself"},
+    {"{'schema': {'type': 'array', 'items': {'enum': [1, 2]}, 'uniqueItems': true, 'minItems': 3}}",
+     "no answer"},
     {"{'schema': {'$ref': '#/$defs/a', '$defs': {'a': {'type': 'text'}}}}", "\"type\" at #/$defs/a: must be"},
     {"{'schema': {'$ref': '#/$defs/b'}}", "there is nothing at #/$defs/b"},
     {"{'schema': {'$ref': 'other.json'}}", "other.json is not a pointer into this schema"},
@@ -126,7 +138,8 @@ static const char *const REFUSALS[][2] = {
      "{'format': 'duration'}]}}",
      "\"anyOf\" at #: has too many kinds of string"},
     {"{'regex': '(a)\\\\1'}", "\\1, which is not supported"},
-    {"{'regex': '(?i)a'}", "flags"},
+    {"{'regex': 'a(?i)a'}", "flags"},
+    {"{'regex': '(?m)a'}", "flags"},
     {"{'regex': '((?=a).)*'}", "lookahead under"},
     {"{'regex': '[b-a]'}", "bad range"},
     {"{'regex': 'a**'}", "nothing to repeat"},
@@ -173,6 +186,9 @@ static void what_is_too_deep_or_too_long_is_refused(void **state) {
         {"{'text': '", "0123456789", "", "", "'}", 110000, "too long"},
         {"{'schema': {'allOf': [", "{'anyOf': [{'minItems': 1}, {'maxItems': 9}]},", "{}", "", "]}}", 40,
          "too complex"},
+        {"{'schema': {'allOf': [",
+         "{'if': {'minItems': 1}, 'then': {'maxItems': 9}, 'else': {'anyOf': [{}, {}]}},", "{}", "", "]}}",
+         40, "too complex"},
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         struct buffer text = {0};
@@ -210,7 +226,7 @@ static struct grammar_matcher *start_among_patterns(int count) {
     struct buffer source = {0};
     buffer_append_text(&source, "{'schema': {'anyOf': [false");
     for (int i = 0; i < count; i++) {
-        buffer_format(&source, ", {'type': 'array', 'items': {'pattern': '^%d+$'}}", i);
+        buffer_format(&source, ", {'type': 'array', 'items': {'pattern': '^[a-z%d]+$'}}", i);
     }
     buffer_append_text(&source, "]}}");
     struct grammar_matcher *matcher = start(source.data);
@@ -303,6 +319,10 @@ static void damaged_sources_are_refused_or_work(void **state) {
         "2e10},"
         "'enum': [[1], [2, {'a': 3}], 'x', 0.5]}}",
         "{'schema': {'type': 'object', 'patternProperties': {'^a+$': {'$ref': '#'}}, 'required': ['aa']}}",
+        "{'schema': {'if': {'required': ['a']}, 'then': {'minProperties': 3}, 'dependencies': {'b': ['a']},"
+        "'not': {'items': {'multipleOf': 0.2}, 'additionalProperties': {'enum': [1, 'a', [2]]}}}}",
+        "{'schema': {'type': 'array', 'uniqueItems': true, 'minItems': 2, 'items': {'type': 'string', "
+        "'pattern': '(?i)^[aé]{0,2}$'}}}",
     };
     static const char DAMAGE[] = "()[]{}|*+?^$.,-\\0129aeu#/~%";
     unsigned short random[3] = {1, 2, 3};

@@ -1,0 +1,268 @@
+#include "grammar/distinct.h"
+
+#include <ctype.h>
+#include <jansson.h>
+#include <string.h>
+
+#include "base/memory.h"
+
+struct distinct_scope {
+    int32_t outer;
+    size_t first_item;
+};
+
+struct distinct_item {
+    int32_t scope;
+    size_t start; /* in `texts` */
+    size_t length;
+};
+
+static void spell(struct distinct *distinct, char byte) {
+    buffer_truncate(&distinct->spelling, distinct->at.spelling_length++);
+    buffer_append(&distinct->spelling, &byte, 1);
+}
+
+/* The item so far, which is between characters. It is left after the finished ones in `texts`. */
+static struct word decode(struct distinct *distinct) {
+    const struct distinct_place *at = &distinct->at;
+    struct buffer *texts = &distinct->texts;
+    struct word spelt = {buffer_text(&distinct->spelling) + at->item_start,
+                         at->spelling_length - at->item_start};
+    buffer_truncate(texts, at->texts_length);
+    if (memchr(spelt.text, '\\', spelt.length)) {
+        buffer_format(texts, "\"%.*s\"", (int)spelt.length, spelt.text);
+        json_t *string = json_loads(texts->data + at->texts_length, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+        buffer_truncate(texts, at->texts_length);
+        buffer_append(texts, string ? json_string_value(string) : "", json_string_length(string));
+        json_decref(string);
+    } else {
+        buffer_append(texts, spelt.text, spelt.length);
+    }
+    return (struct word){buffer_text(texts) + at->texts_length, texts->length - at->texts_length};
+}
+
+/* Steps `number` on to the next finished item of this scope that begins with `start`. */
+static bool find_item(const struct distinct *distinct, size_t *number, struct word start,
+                      struct word *found) {
+    for (*number = MAX(*number, distinct->scopes[distinct->at.scope].first_item);
+         *number < distinct->at.item_count; ++*number) {
+        const struct distinct_item *item = &distinct->items[*number];
+        *found = (struct word){buffer_text(&distinct->texts) + item->start, item->length};
+        if (item->scope == distinct->at.scope && item->length >= start.length &&
+            memcmp(found->text, start.text, start.length) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* False if it is a repeat. */
+static bool finish_item(struct distinct *distinct) {
+    struct distinct_place *at = &distinct->at;
+    struct word text = decode(distinct);
+    struct word other;
+    for (size_t i = 0; find_item(distinct, &i, text, &other); i++) {
+        if (other.length == text.length) {
+            return false;
+        }
+    }
+    distinct->items =
+        memory_grow(distinct->items, &distinct->item_capacity, at->item_count + 1, sizeof *distinct->items);
+    distinct->items[at->item_count++] = (struct distinct_item){at->scope, at->texts_length, text.length};
+    at->texts_length += text.length;
+    at->in_item = false;
+    return true;
+}
+
+static size_t shared_length(struct word left, struct word right) {
+    size_t length = 0;
+    while (length < MIN(left.length, right.length) && left.text[length] == right.text[length]) {
+        length++;
+    }
+    return length;
+}
+
+/* The finished items that begin with the text so far form a trie. Each of its nodes adds as many endings as
+ * it has ways on, less one. If that makes more endings than there are items, one is new. */
+static bool has_new_ending(struct distinct *distinct, const struct terminal *terminal,
+                           struct terminal_cursor cursor) {
+    struct word start = decode(distinct);
+    int64_t spare = 1;
+    struct word item;
+    for (size_t i = 0; spare <= (int64_t)distinct->at.item_count && find_item(distinct, &i, start, &item);
+         i++) {
+        if (!language_has(&terminal->language, item)) {
+            continue;
+        }
+        size_t first_new = start.length;
+        struct word earlier;
+        for (size_t j = 0; find_item(distinct, &j, start, &earlier) && j < i; j++) {
+            size_t shared = shared_length(item, earlier);
+            first_new =
+                shared >= first_new && language_has(&terminal->language, earlier) ? shared + 1 : first_new;
+        }
+        int32_t state = cursor.state;
+        for (int32_t length = cursor.length, at = start.length;; length++) {
+            spare += (size_t)at >= first_new ? terminal_count_ways(terminal, state, length) - 1 : 0;
+            if ((size_t)at == item.length) {
+                break;
+            }
+            const char *next = item.text + at;
+            state = automaton_find_edge(&terminal->language.automaton, state, charset_read(&next))->target;
+            at = next - item.text;
+        }
+        spare--;
+    }
+    return spare > 0;
+}
+
+/* In the middle of a character, it tries the ways to finish that. */
+static bool can_be_new(struct distinct *distinct, const struct terminal *terminal,
+                       struct terminal_cursor cursor) {
+    if (terminal_is_between_characters(terminal, &cursor)) {
+        return has_new_ending(distinct, terminal, cursor);
+    }
+    bool can = false;
+    for (int byte = 0; byte <= UINT8_MAX && !can; byte++) {
+        struct terminal_cursor next = cursor;
+        if (terminal_read(terminal, &next, byte, &(struct char_range){0, UINT8_MAX}) == TERMINAL_GOES_ON) {
+            spell(distinct, byte);
+            can = can_be_new(distinct, terminal, next);
+            distinct->at.spelling_length--;
+        }
+    }
+    return can;
+}
+
+/* False if the DISTINCT terminals that take the byte are left with repeats only. */
+static bool read_in_item(struct distinct *distinct, const struct states *states, int32_t state,
+                         uint8_t byte) {
+    struct distinct_place *at = &distinct->at;
+    if (!at->in_item) {
+        at->item_start = at->spelling_length + (byte == '"');
+        at->has_room = false;
+    }
+    spell(distinct, byte);
+    at->in_item = false;
+    bool has_way = at->has_room;
+    bool are_endless = true;
+    bool is_between = false;
+    struct state_view view = states_view(states, state);
+    for (size_t i = 0; i < view.count; i++) {
+        struct frame frame = states_frame(states, view.frames[i]);
+        const struct rule *rule = &states->rules->all[frame.rule];
+        if (rule->role == DISTINCT && terminal_read(rule->terminal, &frame.cursor, byte,
+                                                    &(struct char_range){0, UINT8_MAX}) == TERMINAL_GOES_ON) {
+            at->in_item = true;
+            are_endless &= rule->terminal->is_endless;
+            is_between = terminal_is_between_characters(rule->terminal, &frame.cursor);
+            has_way =
+                has_way || rule->terminal->is_endless || can_be_new(distinct, rule->terminal, frame.cursor);
+        }
+    }
+    if (!at->in_item) {
+        at->spelling_length--;
+        return true;
+    }
+    at->has_room = at->has_room || are_endless ||
+                   (is_between && !find_item(distinct, &(size_t){0}, decode(distinct), &(struct word){0}));
+    return has_way;
+}
+
+static bool opens_distinct(const struct states *states, int32_t state) {
+    struct state_view view = states_view(states, state);
+    for (size_t i = 0; i < view.count; i++) {
+        if (states->rules->all[states_frame(states, view.frames[i]).rule].role == BEFORE_DISTINCT) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void read_syntax(struct distinct *distinct, uint8_t byte) {
+    struct distinct_place *at = &distinct->at;
+    if (at->in_string) {
+        at->in_string = at->is_escaped || byte != '"';
+        at->is_escaped = !at->is_escaped && byte == '\\';
+    } else if (byte == '[' || byte == '{') {
+        distinct->scopes = memory_grow(distinct->scopes, &distinct->scope_capacity, ++at->scope_count + 1,
+                                       sizeof *distinct->scopes);
+        distinct->scopes[at->scope_count] = (struct distinct_scope){at->scope, at->item_count};
+        at->scope = at->scope_count;
+    } else if (byte == ']' || byte == '}') {
+        at->scope = distinct->scopes[at->scope].outer;
+    } else {
+        at->in_string = byte == '"';
+    }
+}
+
+/* `state` is the one before the byte. */
+static bool read_byte(struct distinct *distinct, const struct states *states, int32_t state, uint8_t byte) {
+    const struct distinct_place *at = &distinct->at;
+    if (at->scope == 0 && ((byte != '[' && byte != '{') || !opens_distinct(states, state))) {
+        return true;
+    }
+    bool ends_item = at->in_item && (at->in_string ? byte == '"' && !at->is_escaped : !isdigit(byte));
+    bool may_be_in_item = at->in_item || (!at->in_string && (byte == '"' || byte == '-' || isdigit(byte)));
+    bool is_taken =
+        ends_item ? finish_item(distinct) : !may_be_in_item || read_in_item(distinct, states, state, byte);
+    read_syntax(distinct, byte);
+    return is_taken && state != OVERFLOWED_STATE;
+}
+
+static bool read_token(struct distinct *distinct, struct states *states, int32_t state,
+                       const struct token_index *index, int32_t token) {
+    for (uint32_t at = index->starts[token]; at < index->starts[token + 1]; at++) {
+        if (!read_byte(distinct, states, state, index->bytes.data[at])) {
+            return false;
+        }
+        state = states_after_byte(states, state, index->bytes.data[at]);
+    }
+    return true;
+}
+
+bool distinct_accept(struct distinct *distinct, struct states *states, int32_t state,
+                     const struct token_index *index, int32_t token) {
+    struct distinct_place before = distinct->at;
+    bool is_taken = read_token(distinct, states, state, index, token);
+    distinct->at = is_taken ? distinct->at : before;
+    return is_taken;
+}
+
+/* Whether only a token with a quote or a comma can be refused. */
+static bool is_calm(const struct distinct_place *at) {
+    return at->scope == 0 || (at->in_string && (!at->in_item || at->has_room));
+}
+
+bool distinct_filter(struct distinct *distinct, struct states *states, int32_t state,
+                     const struct token_index *index, uint32_t *allowed) {
+    struct distinct_place before = distinct->at;
+    bool calms[UINT8_MAX + 1];
+    for (int byte = 0; byte <= UINT8_MAX && !is_calm(&before); byte++) {
+        calms[byte] = before.in_string && states_after_byte(states, state, byte) != DEAD_STATE &&
+                      read_byte(distinct, states, state, byte) && is_calm(&distinct->at);
+        distinct->at = before;
+    }
+    uint32_t any = 0;
+    for (size_t word = 0; word < index->word_count; word++) {
+        for (uint32_t left = allowed[word] & (is_calm(&before) ? index->punctuated[word] : UINT32_MAX); left;
+             left &= left - 1) {
+            int32_t token = word * 32 + __builtin_ctz(left);
+            uint32_t bit = 1U << token % 32;
+            if ((index->punctuated[word] & bit || !calms[(uint8_t)index->bytes.data[index->starts[token]]]) &&
+                !read_token(distinct, states, state, index, token)) {
+                allowed[word] &= ~bit;
+            }
+            distinct->at = before;
+        }
+        any |= allowed[word];
+    }
+    return any != 0;
+}
+
+void distinct_free(struct distinct *distinct) {
+    buffer_free(&distinct->spelling);
+    buffer_free(&distinct->texts);
+    free(distinct->scopes);
+    free(distinct->items);
+}
