@@ -61,7 +61,9 @@ def client(shared_stack):
 @pytest.fixture
 def offline(monkeypatch, tmp_path):
     """For a test that uses LiteLLM, LangChain or the like. Import those inside it: they take seconds."""
-    go_offline(monkeypatch, tmp_path)
+    refused = go_offline(monkeypatch, tmp_path)
+    yield
+    assert refused == []
 
 
 @pytest.fixture

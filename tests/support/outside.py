@@ -21,16 +21,21 @@ ACCOUNTS = ("OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_", "LITELLM_")
 
 def go_offline(monkeypatch, folder):
     """For this process, before it imports them, and for those that it starts. Proxies and the settings of
-    whoever runs the tests are hidden. In this process, no name but 127.0.0.1 resolves."""
+    whoever runs the tests are hidden. In this process, no name but 127.0.0.1 resolves. Returns the list of
+    the others that are asked for, since a library may hide its failure."""
     for name in list(os.environ):
         if name.startswith(ACCOUNTS) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     for name, value in (OFFLINE | {"HF_DATASETS_CACHE": str(folder / "datasets")}).items():
         monkeypatch.setenv(name, value)
     resolve = socket.getaddrinfo
+    refused = []
 
     def resolve_loopback(host, *arguments, **options):
-        assert host in ("127.0.0.1", b"127.0.0.1"), f"a client tried to reach {host}"
+        if host not in ("127.0.0.1", b"127.0.0.1"):
+            refused.append(host)
+            raise socket.gaierror(f"this test may not reach {host}")
         return resolve(host, *arguments, **options)
 
     monkeypatch.setattr(socket, "getaddrinfo", resolve_loopback)
+    return refused
