@@ -3,6 +3,7 @@
 import pytest
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
+from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
 
 from support.checkpoints import change_tensors, random_tokens, save_tiny
@@ -67,6 +68,22 @@ def assert_matches(ours, expectation, without, limit=1):
     assert distance(without, exact)[1] > 5 * their_error, "the adapter does too little to be checked"
 
 
+def check_named(build, base, folders, expected):
+    """Each is right in one batch with the others and the base model, whose bits none of them changes."""
+    options = [f"--lora-modules={folder.name}={folder}" for folder in folders]
+    for device in DEVICES:
+        numbers = range(len(folders) + 1)
+        without, *adapted = our_batch(
+            build, base, TOKENS, *options, adapters=numbers, chunks=[24, 7], device=device
+        )
+        for ours, expectation in zip(adapted, expected, strict=True):
+            assert_matches(ours, expectation, without)
+        assert torch.equal(our_logits(build, base, TOKENS, device=device), without)
+        assert torch.equal(
+            our_batch(build, base, TOKENS, options[0], adapters=[1], device=device)[0], adapted[0]
+        )
+
+
 @pytest.mark.parametrize(
     ("family", "settings", "adapters"),
     [
@@ -90,18 +107,7 @@ def test_named_adapters_in_one_batch(build, tmp_path, family, settings, adapters
     for folder, adapter in zip(folders, adapters, strict=True):
         save_adapter(load_base(base), folder, adapter, safe=adapter is not ODD_RANK)
     expected = expectations(load_adapters(base, folders), [folder.name for folder in folders])
-    options = [f"--lora-modules={folder.name}={folder}" for folder in folders]
-    for device in DEVICES:
-        numbers = range(len(folders) + 1)
-        without, *adapted = our_batch(
-            build, base, TOKENS, *options, adapters=numbers, chunks=[24, 7], device=device
-        )
-        for ours, expectation in zip(adapted, expected, strict=True):
-            assert_matches(ours, expectation, without)
-        assert torch.equal(our_logits(build, base, TOKENS, device=device), without)
-        assert torch.equal(
-            our_batch(build, base, TOKENS, options[0], adapters=[1], device=device)[0], adapted[0]
-        )
+    check_named(build, base, folders, expected)
 
 
 @pytest.mark.parametrize(
@@ -159,15 +165,7 @@ def test_named_adapters_bring_whole_modules(build, tmp_path, family, settings, l
             save_embedding_layers=len(modules) == 1,
         )
     expected = [expectation_of(base, folder) for folder in folders]
-    options = [f"--lora-modules={folder.name}={folder}" for folder in folders]
-    for device in DEVICES:
-        numbers = range(len(folders) + 1)
-        without, *adapted = our_batch(
-            build, base, TOKENS, *options, adapters=numbers, chunks=[24, 7], device=device
-        )
-        for ours, expectation in zip(adapted, expected, strict=True):
-            assert_matches(ours, expectation, without)
-        assert torch.equal(our_logits(build, base, TOKENS, device=device), without)
+    check_named(build, base, folders, expected)
 
 
 @pytest.mark.parametrize(
@@ -184,12 +182,15 @@ def test_named_adapters_bring_whole_modules(build, tmp_path, family, settings, l
         ("gemma3_text", SAVED | {"modules_to_save": ["embed_tokens", "norm"], "ensure_weight_tying": True}),
     ],
 )
-def test_a_merged_adapter_brings_norms_and_biases_too(build, tmp_path, family, settings):
+def test_a_merged_adapter_brings_norms_and_biases_too(build, tmp_path, monkeypatch, family, settings):
     base, adapter = tmp_path / "base", tmp_path / "adapters/only"
     save_tiny(base, family)
     save_adapter(load_base(base), adapter, settings)
-    ours = our_logits(build, base, TOKENS, f"--adapters-dir={adapter.parent}")
-    assert_matches(ours, expectation_of(base, adapter), our_logits(build, base, TOKENS))
+    option = f"--adapters-dir={adapter.parent}"
+    without = our_logits(build, base, TOKENS)
+    assert_matches(our_logits(build, base, TOKENS, option), expectation_of(base, adapter), without)
+    monkeypatch.setenv("only", "0")
+    assert torch.equal(our_logits(build, base, TOKENS, option), without)
 
 
 @pytest.mark.parametrize("tied", [False, True])
@@ -230,6 +231,19 @@ def test_a_reward_adapter_brings_its_score_head(build, tmp_path):
     for device in DEVICES:
         ours = our_logits(build, base, TOKENS, f"--adapters-dir={adapter.parent}", device=device)[-1]
         torch.testing.assert_close(ours, exact, rtol=0, atol=0.01)
+
+
+def test_a_value_heads_adapter_may_save_the_head_that_is_not_used(build, tmp_path):
+    base, adapter = tmp_path / "base", tmp_path / "adapters/reward"
+    save_tiny(base)
+    width = load_base(base).config.hidden_size
+    scores = []
+    for saved in (False, True):
+        save_adapter(load_base(base), adapter, EVERYTHING, save_embedding_layers=saved)
+        head = {"v_head.summary.weight": torch.ones(1, width), "v_head.summary.bias": torch.ones(1)}
+        save_file(head, adapter / "value_head.safetensors")
+        scores.append(our_logits(build, base, TOKENS, f"--adapters-dir={adapter.parent}"))
+    assert torch.equal(*scores)
 
 
 def test_what_peft_saves_and_cannot_be_applied(build, tmp_path):

@@ -298,7 +298,7 @@ static void a_list_that_keeps_commas_is_split_only_as_json(void **state) {
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         setenv("SLUICE_KEY", cases[i][0], true);
         struct option_list keys = accepted(fixture, NO_WORDS)->keys;
-        assert_string_equal(keys.items[keys.count - 1], cases[i][1]);
+        assert_string_equal(keys.count > 0 ? keys.items[keys.count - 1] : "", cases[i][1]);
     }
 }
 
@@ -306,8 +306,8 @@ static void a_dropped_value_is_noted(void **state) {
     struct fixture *fixture = *state;
     accepted(fixture, WORDS("--name=a", "--name=b", "--name=c", "-l1", "-l1", "--stop=a", "--stop=b", "-Xa=1",
                             "-Xb=2"));
-    assert_int_equal(fixture->options.overridden.count, 1);
-    assert_string_equal(fixture->options.overridden.items[0], "name");
+    const struct option_list *names = &fixture->options.overridden;
+    assert_string_equal(names->count == 1 ? names->items[0] : "", "name");
 }
 
 static void help_shows_each_usable_option_with_its_default(void **state) {
