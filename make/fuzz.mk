@@ -15,7 +15,8 @@ FUZZED_SOURCES = $(wildcard $(addprefix worker/, \
 	$(patsubst %,transport/grpc/%.c,call connection json_mode translate wire) \
 	$(patsubst %,transport/http/%.c,*_input api_fields chat_writer dialect inquiry* prompt_answers rendering response_tools) \
 	$(patsubst %,transport/kafka/%.c,forward kafka_record group/stored_commit intake/routes work/ledger) \
-	protocol/*.c service/job_json.c service/prepare.c service/scoring.c service/shaping.c cache/block_hash.c \
+	$(patsubst %,service/%.c,defaults generation_keys job_json prepare prompt* scoring shaping token_rules) \
+	protocol/*.c cache/block_hash.c \
 	engine/named_adapters.c hub/layout.c))
 
 .PHONY: fuzz test-fuzz fuzzers
@@ -40,4 +41,6 @@ $(BUILD)/fuzz_%: $(addprefix $(BUILD)/objects/tests/fuzz/,fuzz_%.o harness.o mut
 # Reading a forward header needs no producer.
 $(BUILD)/fuzz_stored: LDFLAGS += -Wl,--defsym=outbox_send=0
 $(BUILD)/fuzz_template: LDFLAGS += -Wl,--wrap=sandbox_allocate,--wrap=sandbox_copy
+# Nor does preparing a job need a model.
+$(BUILD)/fuzz_jobs $(BUILD)/fuzz_http: LDFLAGS += -Wl,--defsym=model_facts=0
 $(BUILD)/objects/tests/fuzz/fuzz_grpc.o tidy/tests/fuzz/fuzz_grpc.c: $(GENERATED)/schemas/backend.pb-c.h

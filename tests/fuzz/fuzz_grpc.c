@@ -53,7 +53,7 @@ static const struct grpc_method METHODS[] = {
 
 static void check_connection(struct event_base *loop, const uint8_t *data, size_t size) {
     int open_calls = 0;
-    struct grpc_server server = {{METHODS, COUNT_OF(METHODS), &open_calls, "key"}, loop};
+    struct grpc_server server = {{METHODS, COUNT_OF(METHODS), &open_calls, {(char *[]){"key"}, 1}}, loop};
     int ends[2];
     int failed = socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends);
     assert(!failed);

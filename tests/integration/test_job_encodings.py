@@ -43,6 +43,13 @@ def test_wide_numbers_and_halves_of_pairs_run_on_every_way_in(build, stack, mode
     assert reply.prompt_tokens == len(expected)
 
 
+def test_a_schemas_integer_past_64_bits_is_enforced_exactly(client):
+    schema = {"type": "integer", "minimum": 2**64 - 1, "maximum": 2**64 - 1}
+    assert (
+        json.loads(client.run(chat("A number?", 40, structured_outputs={"json": schema})).text) == 2**64 - 1
+    )
+
+
 def test_half_a_pair_in_a_prompt_is_the_replacement_character(client):
     half, whole = client.run_all([greedy(2, "Hi \ud83d"), greedy(2, "Hi \ufffd")], validate=False)
     assert (half.error, half.token_ids) == (None, whole.token_ids)
