@@ -190,7 +190,12 @@ void cuda_attend(step *step, activation *out, const activation *queries, const k
                            .block_shift = __builtin_ctz(shape->block_size),
                            .scale = scale * MATH_LOG2_E,
                            .window = window > 0 ? window : INT32_MAX};
-    dim3 grid(shape->kv_heads, attention_plan_queues(pool->plan, step->buckets[EXTENT_ROWS]));
+    bucket bucket = step->buckets[EXTENT_ROWS];
+    dim3 grid(shape->kv_heads, attention_plan_queues(pool->plan, bucket, NARROW_TASK));
+    int wide_queues = step->attention_is_wide ? attention_plan_queues(pool->plan, bucket, WIDE_TASK) : 0;
+    if (wide_queues > 0) {
+        attention_launch_wide(step->gpu, dim3(grid.x, wide_queues), arguments, grid.y, shape->fp8);
+    }
     if (shape->latent_size > 0) {
         attention_launch_latent(step->gpu, grid, arguments, shape->fp8);
     } else {

@@ -122,9 +122,10 @@ struct attention {
     DEVICE_FUNCTION void weigh_values(weighted_sums<STEPS> &sums, float (&scores)[Tile::POSITIONS / 8][4],
                                       Tile &values, int first_step, const lane_queries &own,
                                       int first) const {
-        sums.weigh(scores, 0, own.positions[0] - first, window, scale);
         if (own.has_second_side) {
-            sums.weigh(scores, 1, own.positions[1] - first, window, scale);
+            sums.template weigh<2>(scores, own.positions, first, window, scale);
+        } else {
+            sums.template weigh<1>(scores, own.positions, first, window, scale);
         }
         sums.template add_values<OPERAND, PITCH>(scores, values, first_step);
     }
@@ -170,4 +171,5 @@ struct attention {
 };
 
 void attention_launch_latent(gpu *gpu, dim3 grid, const attention &arguments, bool fp8);
+void attention_launch_wide(gpu *gpu, dim3 grid, const attention &arguments, int first_queue, bool fp8);
 void attention_launch_fold(gpu *gpu, int rows, const attention &arguments);

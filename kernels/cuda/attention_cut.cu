@@ -94,6 +94,14 @@ struct team {
     const ordered_span *end;
 };
 
+static int end_member(team team) {
+    return team.end[-1].first_member + team.end[-1].rows.row_count;
+}
+
+static task_kind kind_of(const attention_plan *plan, team team) {
+    return attention_task_kind(plan, end_member(team) - team.first->first_member);
+}
+
 /* One walk over the tree of prefixes. */
 struct walk {
     attention_plan *plan;
@@ -113,10 +121,11 @@ static int lowest_position(const attention_member *first, const attention_member
 static void add_tasks(attention_plan *plan, team team, int first_split, int end_split, int piece) {
     attention_cutter *cutter = plan->cutter;
     int group = attention_group(&plan->shape);
-    int end_query = (team.end[-1].first_member + team.end[-1].rows.row_count) * group;
+    int end_query = end_member(team) * group;
+    task_kind kind = kind_of(plan, team);
     cutter->path[piece] = first_split * SPLIT_POSITIONS;
-    for (int query = team.first->first_member * group; query < end_query; query += plan->task_queries) {
-        int count = MIN(plan->task_queries, end_query - query);
+    for (int query = team.first->first_member * group; query < end_query; query += plan->task_queries[kind]) {
+        int count = MIN(plan->task_queries[kind], end_query - query);
         /* A span's last row sees furthest, and the spans of a team all see these splits whole. */
         const attention_member *last = &plan->members[(query + count - 1) / group];
         if (last->position >= cutter->path[piece]) {
@@ -129,7 +138,8 @@ static void add_tasks(attention_plan *plan, team team, int first_split, int end_
                 .first_block = team.first->rows.first_block,
                 .piece = piece,
                 .earliest_query = lowest_position(&plan->members[query / group], last),
-                .next = NO_TASK};
+                .next = NO_TASK,
+                .kind = kind};
         }
     }
 }
@@ -187,7 +197,7 @@ static void cut_team(walk *walk, team team, int split, int piece) {
         common = MIN(common, span->shared_splits);
     }
     for (int end; split < common; split = end, piece++) {
-        end = piece_end(split, common, alone, walk->cut.longest_piece);
+        end = piece_end(split, common, alone, walk->cut.longest_piece[kind_of(walk->plan, team)]);
         if (!walk->only_counts) {
             add_tasks(walk->plan, team, split, end, piece);
         }

@@ -5,7 +5,7 @@
 
 /* In splits. */
 struct attention_cut {
-    int longest_piece;
+    int longest_piece[TASK_KINDS];
     int least_shared; /* spans with a shorter common prefix are not a team */
 };
 

@@ -1,10 +1,11 @@
 #include <algorithm>
+#include <array>
 
 #include "kernels/cuda/attention_cut.cuh"
 
 constexpr int BLOCKS_PER_PROCESSOR = 2;
 /* With more queues than run at once, the GPU evens out what the prices below miss, such as windows. */
-constexpr int MOST_WAVES = 3;
+constexpr int MOST_WAVES[TASK_KINDS] = {3, 8};
 constexpr int QUEUES_PER_ROW = 2;
 
 /* Room for partial sums. The finest cut that is of use has about this many tasks, unless a context has more
@@ -12,7 +13,8 @@ constexpr int QUEUES_PER_ROW = 2;
 constexpr int CUT_TASKS_PER_PROCESSOR = 32;
 constexpr int SPARE_PARTIALS_PER_SPAN = 4;
 
-/* Estimates, in the time that a block takes for one position. */
+/* Estimates, in the time that a narrow task takes for one position. */
+constexpr int POSITIONS_PER_PRICE[TASK_KINDS] = {1, 4};
 constexpr int TASK_PRICE = 64;
 constexpr int FOLD_PRICE = 256;
 constexpr int PARTIAL_PRICE = 2; /* for each query: it is written and read, and as large as a position */
@@ -50,16 +52,23 @@ static int partial_capacity_of(const gpu *gpu, const kv_pool *pool, const step_l
 attention_plan *attention_plan_new(gpu *gpu, const kv_pool *pool, const step_limits *limits) {
     attention_plan *plan = (attention_plan *)memory_new(1, sizeof *plan);
     plan->shape = pool->shape;
-    plan->workers = MAX(1, BLOCKS_PER_PROCESSOR * gpu->processors / plan->shape.kv_heads);
-    plan->task_queries = task_queries_of(&plan->shape);
-    int row_tasks = howmany(attention_group(&plan->shape), plan->task_queries);
+    plan->workers[NARROW_TASK] = MAX(1, BLOCKS_PER_PROCESSOR * gpu->processors / plan->shape.kv_heads);
+    plan->task_queries[NARROW_TASK] = task_queries_of(&plan->shape);
+    if (gpu->wgmma && plan->shape.latent_size == 0 && plan->shape.head_size <= WIDEST_VALUES) {
+        plan->workers[WIDE_TASK] = MAX(1, gpu->processors / plan->shape.kv_heads);
+        plan->task_queries[WIDE_TASK] = WIDE_QUERIES;
+    }
+    int row_tasks = howmany(attention_group(&plan->shape), plan->task_queries[NARROW_TASK]);
     plan->partial_capacity = partial_capacity_of(gpu, pool, limits, row_tasks);
-    plan->task_capacity = (limits->rows + plan->partial_capacity) * row_tasks + MOST_WAVES * plan->workers;
+    plan->task_capacity = (limits->rows + plan->partial_capacity) * row_tasks;
+    for (task_kind kind : {NARROW_TASK, WIDE_TASK}) {
+        plan->task_capacity += MOST_WAVES[kind] * plan->workers[kind];
+    }
     size_t partial_heads = (size_t)plan->partial_capacity * plan->shape.query_heads;
     plan->partial_sums = gpu_new<float>(gpu, partial_heads * kv_value_size(&plan->shape), MEMORY_POOL);
     plan->partial_scales = gpu_new<float2>(gpu, partial_heads, MEMORY_POOL);
     plan->cutter = attention_cutter_new(limits, plan->task_capacity);
-    plan->schedule = (attention_worker *)memory_new(plan->workers, sizeof *plan->schedule);
+    plan->schedule = (attention_worker *)memory_new(plan->workers[NARROW_TASK], sizeof *plan->schedule);
     plan->members = (attention_member *)memory_new(limits->rows, sizeof *plan->members);
     plan->piece_starts = (int32_t *)memory_new(plan->partial_capacity, sizeof *plan->piece_starts);
     plan->tasks = (attention_task *)memory_new(plan->task_capacity, sizeof *plan->tasks);
@@ -77,36 +86,46 @@ void attention_plan_free(attention_plan *plan) {
     }
 }
 
-int attention_plan_queues(const attention_plan *plan, bucket bucket) {
-    return plan->workers * std::clamp(howmany(QUEUES_PER_ROW * bucket.rows, plan->workers), 1, MOST_WAVES);
+int attention_plan_queues(const attention_plan *plan, bucket bucket, task_kind kind) {
+    if (kind == WIDE_TASK && attention_task_kind(plan, bucket.rows) != WIDE_TASK) {
+        return 0;
+    }
+    int wanted = kind == WIDE_TASK ? howmany(bucket.rows * attention_group(&plan->shape), WIDE_QUERIES)
+                                   : QUEUES_PER_ROW * bucket.rows;
+    return plan->workers[kind] * std::clamp(howmany(wanted, plan->workers[kind]), 1, MOST_WAVES[kind]);
 }
 
 static int price_of(const attention_task &task) {
-    return TASK_PRICE + task.end_position - task.first_position;
+    return TASK_PRICE + (task.end_position - task.first_position) / POSITIONS_PER_PRICE[task.kind];
 }
 
-/* Gives each of the cutter's tasks, longest first, to the worker that is free first, and returns when the
- * last is done. A worker's tasks make one queue or a few. Queues are numbered in the order that they start
- * in, which is how the GPU takes them. */
-static int64_t deal(attention_plan *plan, int queues, int64_t total_price) {
-    attention_task *tasks = plan->cutter->tasks;
-    attention_task *end = tasks + plan->cutter->task_count;
-    std::sort(tasks, end,
-              [](const auto &left, const auto &right) { return price_of(left) > price_of(right); });
-    std::fill_n(plan->tasks, queues, attention_task{.next = NO_TASK});
+/* One kernel's queues and tasks. */
+struct dealing {
+    int workers;
+    int first_queue;
+    int queues;
+    const attention_task *first_task;
+    const attention_task *end_task;
+    int64_t total_price;
+};
+
+/* Gives each task in turn to the worker that is free first, and returns when the last is done. A worker's
+ * tasks make one queue or a few. Queues are numbered in the order that they start in, which is how the GPU
+ * takes them. */
+static int64_t deal(attention_plan *plan, const dealing &dealing) {
+    std::fill_n(plan->tasks + dealing.first_queue, dealing.queues, attention_task{.next = NO_TASK});
     attention_worker *workers = plan->schedule;
-    attention_worker *worker = workers + plan->workers - 1;
-    std::fill_n(workers, plan->workers, attention_worker{.last_task = NO_TASK});
+    attention_worker *end = std::fill_n(workers, dealing.workers, attention_worker{.last_task = NO_TASK});
     auto is_busier = [](const auto &left, const auto &right) { return left.load > right.load; };
-    int spare_queues = queues - plan->workers;
+    int spare_queues = dealing.queues - dealing.workers;
     int opened = 0;
     int64_t makespan = 0;
-    plan->task_count = queues;
-    for (const attention_task *task = tasks; task < end; task++) {
-        std::pop_heap(workers, worker + 1, is_busier);
-        if (worker->last_task == NO_TASK || worker->queue_load * spare_queues >= total_price) {
-            assert(opened < queues);
-            worker->last_task = opened++;
+    for (const attention_task *task = dealing.first_task; task < dealing.end_task; task++) {
+        std::pop_heap(workers, end, is_busier);
+        attention_worker *worker = end - 1;
+        if (worker->last_task == NO_TASK || worker->queue_load * spare_queues >= dealing.total_price) {
+            assert(opened < dealing.queues);
+            worker->last_task = dealing.first_queue + opened++;
             worker->queue_load = 0;
         } else {
             plan->tasks[worker->last_task].next = plan->task_count;
@@ -116,89 +135,126 @@ static int64_t deal(attention_plan *plan, int queues, int64_t total_price) {
         worker->queue_load += price_of(*task);
         worker->load += price_of(*task);
         makespan = MAX(makespan, worker->load);
-        std::push_heap(workers, worker + 1, is_busier);
+        std::push_heap(workers, end, is_busier);
     }
     return makespan;
 }
 
+/* What each worker of a kind would have if the load were even. */
+using even_loads = std::array<int64_t, TASK_KINDS>;
+
+/* Deals the cutter's tasks, longest first. Returns the price of both kernels, one after the other. */
+static int64_t deal_all(attention_plan *plan, bucket bucket, even_loads *loads) {
+    attention_task *tasks = plan->cutter->tasks;
+    attention_task *end = tasks + plan->cutter->task_count;
+    std::sort(tasks, end, [](const auto &left, const auto &right) {
+        return left.kind != right.kind ? left.kind < right.kind : price_of(left) > price_of(right);
+    });
+    plan->has_wide_tasks = end > tasks && end[-1].kind == WIDE_TASK;
+    plan->task_count =
+        attention_plan_queues(plan, bucket, NARROW_TASK) + attention_plan_queues(plan, bucket, WIDE_TASK);
+    dealing own = {.end_task = tasks};
+    int64_t price = 0;
+    for (task_kind kind : {NARROW_TASK, WIDE_TASK}) {
+        own = {plan->workers[kind], own.queues, attention_plan_queues(plan, bucket, kind), own.end_task,
+               own.end_task};
+        for (; own.end_task < end && own.end_task->kind == kind; own.end_task++) {
+            own.total_price += price_of(*own.end_task);
+        }
+        price += deal(plan, own);
+        (*loads)[kind] = own.total_price / MAX(own.workers, 1);
+    }
+    return price;
+}
+
 struct search {
     attention_plan *plan;
-    int queues;
+    struct bucket bucket;
     attention_cut best;
     int64_t best_price;
     bool holds_best; /* the plan was last filled in from it */
 };
 
-/* Fills in the plan, and returns what each worker would have if the load were even. */
-static int64_t try_cut(search *search, attention_cut cut) {
+/* Fills in the plan. */
+static even_loads try_cut(search *search, attention_cut cut) {
     attention_plan *plan = search->plan;
     attention_cut_tasks(plan, cut);
-    int64_t total = 0;
-    for (int i = 0; i < plan->cutter->task_count; i++) {
-        total += price_of(plan->cutter->tasks[i]);
-    }
-    int64_t price = deal(plan, search->queues, total);
+    even_loads loads;
+    int64_t price = deal_all(plan, search->bucket, &loads);
     if (plan->partial_count > 0) {
         int64_t queries = (int64_t)plan->partial_count * attention_group(&plan->shape);
-        price += FOLD_PRICE + PARTIAL_PRICE * queries / plan->workers;
+        price += FOLD_PRICE + PARTIAL_PRICE * queries / plan->workers[NARROW_TASK];
     }
     search->holds_best = price < search->best_price;
     if (search->holds_best) {
         search->best = cut;
         search->best_price = price;
     }
-    return total / plan->workers;
+    return loads;
 }
 
 static bool has_room(attention_plan *plan, attention_cut cut) {
     return attention_cut_partials(plan, cut) <= plan->partial_capacity;
 }
 
+static attention_cut lengthened(attention_cut cut, int splits) {
+    for (int &longest : cut.longest_piece) {
+        longest = MAX(longest, splits);
+    }
+    return cut;
+}
+
 /* Lengthens the pieces until they have room, which the longest have. */
 static attention_cut coarsen(attention_plan *plan, attention_cut cut) {
     int roomy = plan->cutter->most_splits;
-    for (int cramped = cut.longest_piece; cramped + 1 < roomy;) {
+    for (int cramped = std::ranges::min(cut.longest_piece); cramped + 1 < roomy;) {
         int middle = (cramped + roomy) / 2;
-        (has_room(plan, {middle, cut.least_shared}) ? roomy : cramped) = middle;
+        (has_room(plan, lengthened(cut, middle)) ? roomy : cramped) = middle;
     }
-    return {roomy, cut.least_shared};
+    return lengthened(cut, roomy);
 }
 
 /* Tries ever shorter pieces, for teams whose longest have been tried. Returns false if room ran short. */
-static bool try_lengths(search *search, int least_shared, int64_t even_load) {
+static bool try_lengths(search *search, int least_shared, even_loads loads) {
     attention_plan *plan = search->plan;
-    int64_t good_price = FOLD_PRICE + even_load + even_load / TOLERATED_SHARE;
-    int tried = plan->cutter->most_splits;
+    int64_t even_price = loads[NARROW_TASK] + loads[WIDE_TASK];
+    int64_t good_price = FOLD_PRICE + even_price + even_price / TOLERATED_SHARE;
+    attention_cut cut = lengthened({.least_shared = least_shared}, plan->cutter->most_splits);
     for (int share = 1; share <= FINEST_SHARE && search->best_price > good_price; share *= 2) {
-        int64_t length = MAX(1, even_load / share / SPLIT_POSITIONS);
-        if (length >= tried) {
+        bool is_finer = false;
+        for (task_kind kind : {NARROW_TASK, WIDE_TASK}) {
+            int64_t length = MAX(1, loads[kind] * POSITIONS_PER_PRICE[kind] / share / SPLIT_POSITIONS);
+            if (loads[kind] > 0 && length < cut.longest_piece[kind]) {
+                cut.longest_piece[kind] = (int)length;
+                is_finer = true;
+            }
+        }
+        if (!is_finer) {
             continue;
         }
-        attention_cut cut = {(int)length, least_shared};
         if (!has_room(plan, cut)) {
             try_cut(search, coarsen(plan, cut));
             return false;
         }
         try_cut(search, cut);
-        tried = cut.longest_piece;
     }
     return true;
 }
 
 /* Starts from whole contexts, which need no fold. Teams that share little cost the most room for what they
  * save, so when room is short they are the first to part. */
-static void choose_cut(attention_plan *plan, int queues) {
-    search search = {.plan = plan, .queues = queues, .best_price = INT64_MAX};
-    int64_t unshared_load = try_cut(&search, {NO_LIMIT, NO_LIMIT});
+static void choose_cut(attention_plan *plan, bucket bucket) {
+    search search = {.plan = plan, .bucket = bucket, .best_price = INT64_MAX};
+    even_loads unshared_loads = try_cut(&search, {{NO_LIMIT, NO_LIMIT}, NO_LIMIT});
     int least_shared = attention_shortest_shared(plan, 1);
     for (; least_shared != NO_LIMIT; least_shared = attention_shortest_shared(plan, 2 * least_shared)) {
-        attention_cut coarsest = {NO_LIMIT, least_shared};
+        attention_cut coarsest = {{NO_LIMIT, NO_LIMIT}, least_shared};
         if (has_room(plan, coarsest) && try_lengths(&search, least_shared, try_cut(&search, coarsest))) {
             break;
         }
     }
     if (least_shared == NO_LIMIT) {
-        try_lengths(&search, NO_LIMIT, unshared_load);
+        try_lengths(&search, NO_LIMIT, unshared_loads);
     }
     if (!search.holds_best) {
         try_cut(&search, search.best);
@@ -234,12 +290,13 @@ static void add_inputs(queue_inputs *inputs, const attention_plan *plan, const b
 }
 
 void attention_plan_batch(attention_plan *plan, const batch *batch) {
-    int queues = attention_plan_queues(plan, bucket_for(batch->row_count));
+    bucket bucket = bucket_for(batch->row_count);
     attention_cutter_begin(plan, batch);
-    choose_cut(plan, queues);
+    choose_cut(plan, bucket);
     if (batch->row_count > FUSED_ROPE_ROWS) {
         return;
     }
+    int queues = attention_plan_queues(plan, bucket, NARROW_TASK);
     for (int queue = 0; queue < queues && plan->tasks[queue].query_count > 0; queue++) {
         queue_inputs *inputs = &plan->tasks[queue].inputs;
         inputs->first_new_position = INT32_MAX;

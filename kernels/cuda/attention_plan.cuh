@@ -11,6 +11,8 @@
  * whose tasks read those blocks once; a long context is spread over the GPU; and nothing is cut unless that
  * pays for the fold. Tasks are then dealt to queues, and a queue has one thread block for each KV head.
  *
+ * With wgmma, a team of many queries has wide tasks, which a kernel of their own takes from its own queues.
+ *
  * One plan serves all layers, whatever their windows: the kernels skip what precedes a window. */
 #pragma once
 
@@ -23,7 +25,14 @@ constexpr int WARP_QUERIES = 16;
 constexpr int ATTENTION_WARPS = 4;
 constexpr int WIDEST_VALUES = 128; /* that one warp has registers for */
 constexpr int FUSED_ROPE_ROWS = 8; /* up to this many rows, attention can do their RoPE and KV store too */
+constexpr int WIDE_QUERIES = 128;
 constexpr int NO_TASK = -1;
+
+enum task_kind {
+    NARROW_TASK,
+    WIDE_TASK,
+    TASK_KINDS
+};
 
 /* A row, in an order that puts each team together. */
 struct attention_member {
@@ -64,26 +73,28 @@ struct alignas(16) attention_task {
     int32_t earliest_query; /* the lowest position of any */
     int32_t next;           /* in its queue, or NO_TASK */
     queue_inputs inputs;    /* only in a queue's first task, and up to FUSED_ROPE_ROWS */
+    task_kind kind;
 };
 
 struct attention_plan {
     kv_shape shape;
-    int workers; /* how many queues the GPU runs at once */
-    int task_queries;
+    int workers[TASK_KINDS]; /* how many queues the GPU runs at once; 0 if it lacks that kernel */
+    int task_queries[TASK_KINDS];
     int partial_capacity;
     int task_capacity;
     float *partial_sums;    /* [partial_capacity, query_heads, kv_value_size], on the device */
     float2 *partial_scales; /* [partial_capacity, query_heads]: the top score, and the mass */
     struct attention_cutter *cutter;
-    struct attention_worker *schedule; /* [workers] */
+    struct attention_worker *schedule; /* one for each worker */
 
     /* Of the latest batch: */
     attention_member *members;
     int32_t *piece_starts; /* the first position of each piece, of each span that has several */
-    attention_task *tasks; /* queue q starts with task q, which is empty if the queue is */
+    attention_task *tasks; /* queue q starts with task q, which is empty if the queue is. Narrow first */
     int piece_count;
     int task_count;
     int partial_count;
+    bool has_wide_tasks;
 };
 
 attention_plan *attention_plan_new(gpu *gpu, const kv_pool *pool, const step_limits *limits);
@@ -91,10 +102,17 @@ attention_plan *attention_plan_new(gpu *gpu, const kv_pool *pool, const step_lim
 void attention_plan_free(attention_plan *plan);
 
 /* How many queues every batch of a bucket has. */
-int attention_plan_queues(const attention_plan *plan, bucket bucket);
+int attention_plan_queues(const attention_plan *plan, bucket bucket, task_kind kind);
 
 void attention_plan_batch(attention_plan *plan, const batch *batch);
 
 static inline int attention_group(const kv_shape *shape) {
     return shape->query_heads / shape->kv_heads;
+}
+
+/* Of a team of this many rows. */
+static inline task_kind attention_task_kind(const attention_plan *plan, int rows) {
+    bool has_many =
+        rows > FUSED_ROPE_ROWS && rows * attention_group(&plan->shape) > plan->task_queries[NARROW_TASK];
+    return has_many && plan->workers[WIDE_TASK] > 0 ? WIDE_TASK : NARROW_TASK;
 }

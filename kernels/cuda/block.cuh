@@ -6,23 +6,23 @@
 constexpr int WARP = 32;
 constexpr int CHUNK = 8; /* operands in 16 bytes */
 
-/* Operands in shared memory. Each row's chunks are permuted, so that the 8 rows of a matrix that
- * load_matrices reads lie in different banks. */
+/* Operands in shared memory, in panels that are 128 bytes wide, or 64. Each row's chunks are permuted, so
+ * that the 8 rows of a matrix that load_matrices reads lie in different banks. It is also wgmma's swizzle. */
 template <int ROWS, int COLUMNS> struct tile {
     static constexpr int CHUNKS = COLUMNS / CHUNK;
-    static constexpr int PERMUTED_CHUNKS = CHUNKS % 8 == 0 ? 8 : 4; /* with 4, rows alternate between banks */
-    static_assert(CHUNKS % PERMUTED_CHUNKS == 0);
+    static constexpr int PANEL_CHUNKS = CHUNKS % 8 == 0 ? 8 : 4; /* with 4, rows alternate between banks */
+    static_assert(CHUNKS % PANEL_CHUNKS == 0);
 
-    uint4 chunks[ROWS][CHUNKS];
+    uint4 panels[CHUNKS / PANEL_CHUNKS][ROWS][PANEL_CHUNKS];
 
-    DEVICE_FUNCTION uint4 *at(int row, int chunk) {
-        return &chunks[row][chunk ^ ((row & 7) * PERMUTED_CHUNKS >> 3)];
+    DEVICE_FUNCTION uint4 *at(int row, unsigned chunk) {
+        return &panels[chunk / PANEL_CHUNKS][row][chunk % PANEL_CHUNKS ^ ((row & 7) * PANEL_CHUNKS >> 3)];
     }
 
     /* The place of chunk + offset, for a sum that does not carry out of the permuted bits. A constant offset
      * then costs no register. */
     DEVICE_FUNCTION uint4 *at(int row, int chunk, int offset) {
-        return at(row, chunk + offset % PERMUTED_CHUNKS) + offset / PERMUTED_CHUNKS * PERMUTED_CHUNKS;
+        return at(row, chunk + offset % PANEL_CHUNKS) + offset / PANEL_CHUNKS * ROWS * PANEL_CHUNKS;
     }
 };
 

@@ -12,6 +12,7 @@ struct cuda_settings {
     bool eager;          /* no graphs */
     /* On compute capability 9.x, each kernel of a pass may start before the one ahead of it has ended. */
     bool dependent_launch;
+    bool wgmma; /* on compute capability 9.0, attention of many queries uses it */
     bool quiet; /* it does not log which products are slow */
 };
 

@@ -4,8 +4,10 @@
 
 #include "kernels/cuda/layout.cuh"
 
-/* Neighbours that move as one access. */
-template <class Item, int COUNT> struct alignas(COUNT * sizeof(Item)) neighbours { Item items[COUNT]; };
+/* Neighbours that move as one access, or as several of 16 bytes. */
+template <class Item, int COUNT> struct alignas(MIN(COUNT * sizeof(Item), sizeof(uint4))) neighbours {
+    Item items[COUNT];
+};
 
 using quad = neighbours<float, 4>;
 

@@ -7,8 +7,8 @@ constexpr int OLDEST_CAPABILITY = 8;
 /* 1 part in this is left for graphs, loaded kernels and attention's partial sums. */
 constexpr int MARGIN_SHARE = 128;
 
-/* Later GPUs run the PTX for 8.0, which has no instruction to wait with. */
-constexpr int DEPENDENT_LAUNCH_MAJOR = 9;
+/* Later GPUs run the PTX for 8.0, which has neither wgmma nor an instruction to wait for a launch with. */
+constexpr int HOPPER = 90;
 
 /* An allocation is slow, and a large one is rounded up to 2 MiB, so a model of many matrices cuts them from
  * slabs. A slab is a small share of the weights so far, and holds several, so that little is left over. */
@@ -139,7 +139,8 @@ bool gpu_open(gpu *gpu, const cuda_settings *settings, char *name, size_t name_s
     gpu->capability = 10 * properties.major + properties.minor;
     gpu->shared_bytes = properties.sharedMemPerBlockOptin;
     gpu->cache_bytes = properties.l2CacheSize;
-    gpu->dependent_launch = settings->dependent_launch && properties.major == DEPENDENT_LAUNCH_MAJOR;
+    gpu->dependent_launch = settings->dependent_launch && gpu->capability == HOPPER;
+    gpu->wgmma = settings->wgmma && gpu->capability == HOPPER;
     gpu->allowed_bytes = (size_t)(settings->memory_share * (double)properties.totalGlobalMem);
     snprintf(name, name_size, "%.64s, %zu MiB, %s", properties.name, properties.totalGlobalMem / MIB,
              gpu->operand == DTYPE_BF16 ? "bfloat16" : "float16");

@@ -22,6 +22,7 @@ struct gpu {
     size_t shared_bytes; /* the most that a block may have */
     size_t cache_bytes;  /* L2 */
     bool dependent_launch;
+    bool wgmma;
     dtype operand;
     cudaStream_t stream; /* everything runs on this one, in order */
     size_t total_bytes;

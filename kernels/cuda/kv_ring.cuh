@@ -1,9 +1,8 @@
-/* A ring of tiles in shared memory, which the pool's keys and values pass through. It follows the block's
- * queue by itself, SLOTS - 1 tiles ahead of the arithmetic, so copies stay under way from one task into the
- * next. */
+/* A ring of tiles in shared memory, which the pool's keys and values pass through. Copies run SLOTS - 1 tiles
+ * ahead of the arithmetic. */
 #pragma once
 
-#include "kernels/cuda/attention.cuh"
+#include "kernels/cuda/kv_reader.cuh"
 
 constexpr int MOST_RING_SLOTS = 8;
 
@@ -11,29 +10,18 @@ template <class Tile> constexpr int ring_slots(size_t other_shared_bytes) {
     return MIN(MOST_RING_SLOTS, (ATTENTION_SHARED_BYTES - other_shared_bytes) / sizeof(Tile));
 }
 
-/* Each run of positions makes PARTS tiles: its keys, and then its values unless the pool is latent. The whole
- * block calls every method. */
+/* Each run of positions makes PARTS tiles, as for kv_reader. The whole block calls every method. */
 template <class Tile, int PARTS, int SLOTS> struct kv_ring {
     static_assert(SLOTS >= 2);
     static constexpr int AHEAD = SLOTS - 1;
-    static constexpr int PAGE_THREADS = attention::THREADS * PAGE_POSITIONS / Tile::POSITIONS;
 
-    const attention &arguments;
+    kv_reader<Tile, PARTS> reader;
     Tile (&slots)[SLOTS];
     int free_slot = 0;
-
-    /* Where the next copy is from: */
-    int part = 0;
-    int position;
-    int end_position;
-    int first_block;
-    int next_task;
-    int block; /* of this thread's page: loaded one copy early, so that no copy waits for it */
+    int part = 0; /* of the next copy */
 
     DEVICE_FUNCTION kv_ring(const attention &arguments, Tile (&slots)[SLOTS], const attention_task &first)
-        : arguments(arguments), slots(slots) {
-        enter(first);
-        look_up_block();
+        : reader(arguments, first), slots(slots) {
     }
 
     /* The first AHEAD tiles are started with this, and the others by `take`. */
@@ -53,60 +41,17 @@ template <class Tile, int PARTS, int SLOTS> struct kv_ring {
     }
 
   private:
-    static DEVICE_FUNCTION int page_row() {
-        return threadIdx.x / PAGE_THREADS * PAGE_POSITIONS;
-    }
-
-    DEVICE_FUNCTION void enter(const attention_task &task) {
-        position = task.first_position;
-        end_position = task.end_position;
-        first_block = task.first_block;
-        next_task = task.next;
-    }
-
-    DEVICE_FUNCTION void look_up_block() {
-        int page = position + page_row();
-        block =
-            page < end_position ? arguments.batch->blocks[first_block + (page >> arguments.block_shift)] : 0;
-    }
-
-    /* What lies past the task's end or the head's is not read, and becomes zeros. */
-    DEVICE_FUNCTION void copy_page() {
-        constexpr int LANES = Tile::PERMUTED_CHUNKS; /* to a row: together they cover every bank once */
-        int first_row = page_row() + threadIdx.x % PAGE_THREADS / LANES;
-        int first_chunk = threadIdx.x % LANES;
-        int slot_chunks = PARTS * arguments.head_chunks;
-        int in_block = (position + first_row) & ((1 << arguments.block_shift) - 1);
-        size_t slot = blockIdx.x * arguments.slots + ((block << arguments.block_shift) + in_block);
-        const uint4 *from = arguments.layer + slot * slot_chunks + part * arguments.head_chunks;
-        int rows_left = end_position - position - first_row;
-        UNROLLED
-        for (int row = 0; row < PAGE_POSITIONS; row += PAGE_THREADS / LANES) {
-            UNROLLED
-            for (int chunk = 0; chunk < Tile::CHUNKS; chunk += LANES) {
-                bool in_head = first_chunk + chunk < arguments.head_chunks;
-                unsigned offset = row * slot_chunks + (in_head ? first_chunk + chunk : 0);
-                copy_start(slots[free_slot].place(row, first_row, first_chunk, chunk), from + offset,
-                           in_head && row < rows_left);
-            }
-        }
-    }
-
     /* After the queue's last tile it commits empty groups, so that every wait counts alike. */
     DEVICE_FUNCTION void start_next() {
-        bool has_tile = position < end_position;
+        bool has_tile = reader.has_tile();
         if (has_tile) {
-            copy_page();
+            reader.copy(slots[free_slot], part);
         }
         copy_commit();
         free_slot = free_slot == SLOTS - 1 ? 0 : free_slot + 1;
         if (has_tile && ++part == PARTS) {
             part = 0;
-            position += Tile::POSITIONS;
-            if (position >= end_position) {
-                enter(arguments.task_from(next_task, Tile::POSITIONS));
-            }
-            look_up_block();
+            reader.advance();
         }
     }
 };

@@ -5,6 +5,7 @@
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/dequantize.cuh"
 #include "kernels/cuda/layout.cuh"
+#include "kernels/cuda/wgmma.cuh"
 #include "kernels/fp8.h"
 
 constexpr int PAGE_POSITIONS = 16; /* the smallest block */
@@ -30,7 +31,13 @@ struct kv_tile : tile<POSITIONS_, FP8 ? COLUMNS / 2 : COLUMNS> {
 
     /* The permutation repeats every 8 rows, so a constant `first_row` costs no register either. */
     DEVICE_FUNCTION uint4 *place(int first_row, int row, int chunk, int offset) {
-        return this->at(row + first_row % 8, chunk, offset) + first_row / 8 * 8 * this->CHUNKS;
+        return this->at(row + first_row % 8, chunk, offset) + first_row / 8 * 8 * this->PANEL_CHUNKS;
+    }
+
+    /* What wgmma_start takes, of a tile of operands. */
+    DEVICE_FUNCTION uint64_t descriptor(int first_row, int first_chunk) {
+        uint64_t start = wgmma_descriptor(this->at(0, 0), sizeof this->panels[0]);
+        return start + (this->at(first_row, first_chunk) - this->at(0, 0));
     }
 
     /* What multiply_add takes for 8 positions from `first_row`, then for the next 8, at step first_step +
@@ -69,11 +76,11 @@ struct kv_tile : tile<POSITIONS_, FP8 ? COLUMNS / 2 : COLUMNS> {
         }
     }
 
-    /* The whole block calls it. Neighbouring lanes have neighbouring rows, which lie in different banks. */
+    /* THREADS neighbours call it. Neighbouring lanes have neighbouring rows, which lie in different banks. */
     template <int THREADS>
     DEVICE_FUNCTION void widen_into(kv_tile<OPERAND, false, POSITIONS, COLUMNS> &wide) {
         int row = threadIdx.x % POSITIONS;
-        int first_step = threadIdx.x / POSITIONS;
+        int first_step = threadIdx.x % THREADS / POSITIONS;
         UNROLLED
         for (int offset = 0; offset < COLUMNS / 16; offset += THREADS / POSITIONS) {
             uint4 bytes = *this->at(row, first_step, offset);

@@ -61,6 +61,7 @@ struct step {
     const struct attention_member *attention_members; /* one for each row of the bucket */
     const struct attention_task *attention_tasks;
     bool attention_folds;
+    bool attention_is_wide; /* in part */
 };
 
 static inline bucket bucket_after(bucket previous) {

@@ -61,6 +61,7 @@ template <dtype OPERAND, dtype TYPE> struct few_rows_kernel : few_rows_product {
         int chunk = threadIdx.x % WARP;
         int column = at.column + chunk * CHUNK;
         bool present = column < matrix.inputs;
+        UNROLLED_BY(1)
         for (int row = threadIdx.x % COPIERS / WARP; row < rows; row += COPIERS / WARP) {
             copy_start(input_at(at.slot, row, chunk / SEGMENT_CHUNKS, chunk % SEGMENT_CHUNKS),
                        in + row * roundup(matrix.inputs, COLUMN_MULTIPLE) + (present ? column : 0), present);
@@ -147,6 +148,23 @@ template <dtype OPERAND, dtype TYPE> struct few_rows_kernel : few_rows_product {
         }
     }
 
+    /* A loop of its own, since each instruction in it lengthens the chain. */
+    DEVICE_FUNCTION void sum_stages(cursor at, int warp_output) const {
+        while (at.output < matrix.rows) {
+            int first_output = at.output + warp_output;
+            float sums[4] = {};
+            do {
+                barrier_from_anywhere<THREADS>();
+                accumulate(sums, at, warp_output);
+                advance(at);
+            } while (at.column > 0);
+            UNROLLED_BY(1)
+            for (int i = 0; i < 2 && first_output < matrix.rows; i++) {
+                finish(threadIdx.x % 4 * 2 + i, first_output, i ? sums[1] : sums[0], i ? sums[3] : sums[2]);
+            }
+        }
+    }
+
     DEVICE_FUNCTION void run() const {
         cursor at = {(int)blockIdx.x * OUTPUTS};
         cursor ahead = at;
@@ -159,25 +177,17 @@ template <dtype OPERAND, dtype TYPE> struct few_rows_kernel : few_rows_product {
         } else if (threadIdx.x >= FIRST_INPUT_COPIER && threadIdx.x < FIRST_WEIGHT_COPIER) {
             fill_ring(ahead);
         }
+        int warp_output = warp_index() * MMA_OUTPUTS;
+        if (warp_output < OUTPUTS) {
+            sum_stages(at, warp_output);
+            return;
+        }
         bool copies = (int)threadIdx.x >= (norm.out.data ? FIRST_WEIGHT_COPIER : FIRST_INPUT_COPIER);
-        int warp_output = threadIdx.x / WARP * MMA_OUTPUTS;
-        while (at.output < matrix.rows) {
-            int first_output = at.output + warp_output;
-            bool has_outputs = warp_output < OUTPUTS && first_output < matrix.rows;
-            float sums[4] = {};
-            do {
-                copy_wait<STAGES - 2>();
-                __syncthreads();
-                if (has_outputs) {
-                    accumulate(sums, at, warp_output);
-                } else if (copies) {
-                    fetch(ahead);
-                }
-                advance(at);
-            } while (at.column > 0);
-            if (has_outputs) {
-                finish(threadIdx.x % 4 * 2, first_output, sums[0], sums[2]);
-                finish(threadIdx.x % 4 * 2 + 1, first_output, sums[1], sums[3]);
+        for (; at.output < matrix.rows; advance(at)) {
+            copy_wait<STAGES - 2>();
+            barrier_from_anywhere<THREADS>();
+            if (copies) {
+                fetch(ahead);
             }
         }
     }

@@ -10,6 +10,7 @@ constexpr int SMALLEST_BLOCK_SIZE = 16;
 struct variant {
     bool adapted;
     bool folds;
+    bool wide;
 };
 
 static int largest_decode_batch(const passes *passes) {
@@ -65,6 +66,7 @@ static void issue(const passes *passes, bucket rows, bucket outputs, variant var
     step.attention_members = (const attention_member *)members;
     step.attention_tasks = (const attention_task *)(members + staging_bytes<attention_member>(rows.rows));
     step.attention_folds = variant.folds;
+    step.attention_is_wide = variant.wide;
     step.gpu->in_pass = true;
     adapters_begin_pass(&step.products->adapters, variant.adapted);
     pass(model, &step);
@@ -100,6 +102,7 @@ static void record_graph(passes *passes, bucket bucket, variant variant, forward
     }
 }
 
+/* Decode rows have wide tasks only on a shared prefix, which is folded. So one graph serves both. */
 static void record_graphs(passes *passes, forward_pass *pass, void *model) {
     drop_graphs(passes);
     int most_rows = largest_decode_batch(passes);
@@ -114,7 +117,7 @@ static void record_graphs(passes *passes, forward_pass *pass, void *model) {
         bucket = bucket_after(bucket);
         for (int adapted = 0; adapted <= may_adapt; adapted++) {
             for (int folds = 0; folds <= may_fold; folds++) {
-                record_graph(passes, bucket, {adapted == 1, folds == 1}, pass, model);
+                record_graph(passes, bucket, {adapted == 1, folds == 1, folds == 1}, pass, model);
             }
         }
     }
@@ -176,8 +179,10 @@ void passes_submit(passes *passes, const batch *batch, forward_pass *pass, void 
     bucket rows = bucket_for(batch->row_count);
     bucket outputs = bucket_for(batch->output_count);
     variant variant = {.adapted = adapters_are_used(&passes->common.products->adapters, batch),
-                       .folds = passes->pool && passes->pool->plan->partial_count > 0};
-    if (!passes->eager && (batch->row_count == batch->span_count || rows.index == outputs.index)) {
+                       .folds = passes->pool && passes->pool->plan->partial_count > 0,
+                       .wide = passes->pool && passes->pool->plan->has_wide_tasks};
+    bool is_decode = batch->row_count == batch->span_count || rows.index == outputs.index;
+    if (!passes->eager && is_decode && (variant.folds || !variant.wide)) {
         gpu_check(gpu,
                   cudaGraphLaunch(passes->graphs[rows.index][variant.adapted][variant.folds], gpu->stream),
                   "launching a graph");

@@ -2,6 +2,8 @@
  * each, and the layouts are those of the PTX manual's "Matrix Fragments for mma.m16n8k16". */
 #pragma once
 
+#include "kernels/fp8.h"
+
 #ifdef __CUDACC__
 
 #define DEVICE_FUNCTION __device__ __forceinline__
@@ -10,12 +12,17 @@
 #define UNROLLED_BY(count) PRAGMA(unroll(count))
 
 template <class Layout> DEVICE_FUNCTION Layout &shared_memory() {
-    extern __shared__ __align__(128) unsigned char shared_bytes[];
+    extern __shared__ __align__(1024) unsigned char shared_bytes[];
     return *reinterpret_cast<Layout *>(shared_bytes);
 }
 
 DEVICE_FUNCTION uint32_t shared_address(const void *pointer) {
     return (uint32_t)__cvta_generic_to_shared(pointer);
+}
+
+/* Like __syncthreads, but warps may come to it from different places in the code. */
+template <int THREADS> DEVICE_FUNCTION void barrier_from_anywhere() {
+    asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
 }
 
 /* Starts copying 16 aligned bytes to shared memory; or, unless `present`, zeros. `from` is valid either way.
@@ -109,6 +116,17 @@ DEVICE_FUNCTION uint32_t round_pair(dtype operand, float low, float high) {
         asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     }
     return pair;
+}
+
+/* fp8_round of each, in the two low bytes. */
+DEVICE_FUNCTION uint32_t round_pair_to_fp8(float low, float high) {
+#if __CUDA_ARCH__ >= 890
+    uint16_t pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    return pair;
+#else
+    return fp8_round(low) | fp8_round(high) << 8;
+#endif
 }
 
 /* Within 2 units in the last place; exactly 1 at 0, and 0 from -127 down. */

@@ -9,39 +9,72 @@
 /* For a long row that has a processor to itself. Only a norm's bits depend on the number of threads. */
 constexpr int WIDE_ROW_THREADS = 1024;
 
-static DEVICE_FUNCTION quad sums_at(const epilogue_arguments &from, size_t row, int columns, int column) {
-    quad sums = load_neighbours<4>(from.sums, from.sums_type, row * columns + column);
+/* Outputs that a thread takes at a time: 16 bytes of operands. */
+constexpr int RUN = 8;
+static_assert(RUN == GATED_RUN);
+
+template <int COUNT>
+static DEVICE_FUNCTION neighbours<float, COUNT> sums_at(const epilogue_arguments &from, size_t row,
+                                                        int columns, int column) {
+    auto sums = load_neighbours<COUNT>(from.sums, from.sums_type, row * columns + column);
     if (from.row_scales) {
-        quad scales = from.column_scales[column / 4];
+        auto scales = load_neighbours<COUNT>(from.column_scales, DTYPE_F32, column);
+        float row_scale = from.row_scales[row];
         UNROLLED
-        for (int i = 0; i < 4; i++) {
-            sums.items[i] = sums.items[i] * from.row_scales[row] * scales.items[i];
+        for (int i = 0; i < COUNT; i++) {
+            sums.items[i] = sums.items[i] * row_scale * scales.items[i];
         }
     }
     return sums;
 }
 
-static DEVICE_FUNCTION void finish_quad(const epilogue_arguments &from, size_t row, int column) {
+/* The runs of a row from `first` on, `step` runs apart. */
+template <int COUNT>
+static DEVICE_FUNCTION void finish_runs(const epilogue_arguments &from, size_t row, int first, int step) {
     bool gated = epilogue_is_gated(from.out.epilogue);
     int columns = gated ? 2 * from.out.stride : from.out.stride;
-    quad first = sums_at(from, row, columns, gated ? matrix_gate_row(column) : column);
-    quad ups = gated ? sums_at(from, row, columns, matrix_gate_row(column) + GATED_RUN) : first;
-    destination_put(from.out, row, column, first, ups);
+    UNROLLED_BY(1)
+    for (int column = COUNT * first; column < from.out.stride; column += COUNT * step) {
+        auto sums = sums_at<COUNT>(from, row, columns, gated ? matrix_gate_row(column) : column);
+        auto ups = gated ? sums_at<COUNT>(from, row, columns, matrix_gate_row(column) + GATED_RUN) : sums;
+        destination_put(from.out, row, column, sums, ups);
+    }
 }
 
-/* An epilogue alone needs no whole row, so it has a thread for each four outputs. */
+/* The same, in code that is compiled for one type and epilogue. False if they are not these. */
+template <int COUNT, dtype TYPE, epilogue EPILOGUE>
+static DEVICE_FUNCTION bool finish_runs_as(const epilogue_arguments &from, size_t row, int first, int step) {
+    if (from.sums_type != TYPE || from.out.type != TYPE || from.out.epilogue != EPILOGUE || from.out.bias) {
+        return false;
+    }
+    finish_runs<COUNT>({{from.out.data, TYPE, from.out.stride, EPILOGUE},
+                        from.sums,
+                        TYPE,
+                        from.row_scales,
+                        from.column_scales},
+                       row, first, step);
+    return true;
+}
+
+/* Testing types for each element takes longer than moving it, so the commonest cases have their own code. */
+static DEVICE_FUNCTION void finish_row(const epilogue_arguments &from, size_t row, int first, int step) {
+    if (!finish_runs_as<RUN, DTYPE_BF16, EPILOGUE_SILU_GATE>(from, row, first, step) &&
+        !finish_runs_as<RUN, DTYPE_BF16, EPILOGUE_STORE>(from, row, first, step) &&
+        !finish_runs_as<4, DTYPE_F32, EPILOGUE_ADD>(from, row, first, step)) {
+        finish_runs<4>(from, row, first, step);
+    }
+}
+
+/* An epilogue alone needs no whole row, so it has a thread for each run. */
 struct epilogue_kernel : epilogue_arguments {
-    static constexpr int THREADS = 128;
+    static constexpr int THREADS = 256;
 
     DEVICE_FUNCTION void run() const {
-        int column = 4 * (blockIdx.y * THREADS + threadIdx.x);
-        if (column < out.stride) {
-            finish_quad(*this, blockIdx.x, column);
-        }
+        finish_row(*this, blockIdx.x, blockIdx.y * THREADS + threadIdx.x, gridDim.y * THREADS);
     }
 };
 
-/* A block for each row. Until a barrier, a thread reads only those quads that it wrote itself. */
+/* A block for each row. */
 template <int THREADS_> struct row_kernel : row_work {
     static constexpr int THREADS = THREADS_;
     struct shared {
@@ -52,6 +85,7 @@ template <int THREADS_> struct row_kernel : row_work {
     /* As integers, magnitudes keep their order and NaN is the largest, so it reaches the scale. */
     DEVICE_FUNCTION float find_scale(const uint16_t *row) const {
         uint32_t largest = 0;
+        UNROLLED_BY(4)
         for (int index = threadIdx.x; index < quantize.in.width / 4; index += THREADS) {
             auto given = ((const neighbours<uint16_t, 4> *)row)[index];
             UNROLLED
@@ -64,24 +98,24 @@ template <int THREADS_> struct row_kernel : row_work {
         return scale < FLT_MIN ? FLT_MIN : scale;
     }
 
-    DEVICE_FUNCTION uint32_t packed_pair(const uint16_t *row, int column, float factor) const {
-        if (column >= quantize.in.width) {
-            return 0;
-        }
-        auto pair = load_neighbours<2>(row, quantize.in.type, column);
-        return fp8_round(pair.items[0] * factor) | (uint32_t)fp8_round(pair.items[1] * factor) << 16;
+    DEVICE_FUNCTION uint32_t rounded_pair(const uint16_t *row, dtype type, int column, float factor) const {
+        auto pair = load_neighbours<2>(row, type, column);
+        return round_pair_to_fp8(pair.items[0] * factor, pair.items[1] * factor);
     }
 
-    DEVICE_FUNCTION void quantize_row(size_t index) const {
+    template <dtype TYPE> DEVICE_FUNCTION void quantize_row(size_t index) const {
         constexpr int SEGMENT_WORDS = SEGMENT / 4;
         const uint16_t *row = (const uint16_t *)quantize.in.data + index * quantize.in.stride;
         float scale = find_scale(row);
         float factor = 1 / scale;
         int words = howmany(quantize.in.width, SEGMENT) * SEGMENT_WORDS;
-        for (int word = threadIdx.x; word < words; word += THREADS) {
+        UNROLLED_BY(2)
+        for (unsigned word = threadIdx.x; word < (unsigned)words; word += THREADS) {
             int column = word / SEGMENT_WORDS * SEGMENT + word % 4 * 16 + word / 4 % 4 * 2;
+            uint32_t low = column < quantize.in.width ? rounded_pair(row, TYPE, column, factor) : 0;
+            uint32_t high = column + 8 < quantize.in.width ? rounded_pair(row, TYPE, column + 8, factor) : 0;
             quantize.out[index * words + word] =
-                packed_pair(row, column, factor) | packed_pair(row, column + 8, factor) << 8;
+                (low & 0xFF) | low >> 8 << 16 | (high & 0xFF) << 8 | high >> 8 << 24;
         }
         if (threadIdx.x == 0) {
             quantize.scales[index] = scale;
@@ -90,16 +124,25 @@ template <int THREADS_> struct row_kernel : row_work {
 
     DEVICE_FUNCTION void run() const {
         size_t row = blockIdx.x;
-        for (int column = 4 * threadIdx.x; column < epilogue.out.stride; column += 4 * THREADS) {
-            finish_quad(epilogue, row, column);
+        if (epilogue.out.data) {
+            finish_row(epilogue, row, threadIdx.x, THREADS);
+            __syncthreads();
         }
+        /* find_scale reads only those quads that its thread has written here. */
         if (THREADS == ROW_THREADS && norm.out.data) {
             row_norm<1>{norm, &shared_memory<shared>().norm, row}.apply([&](size_t, int column, quad values) {
-                destination_put(norm.out, row, column, values, values);
+                if (norm.out.type == DTYPE_BF16) {
+                    destination_put({norm.out.data, DTYPE_BF16, norm.out.stride, EPILOGUE_STORE}, row, column,
+                                    values, values);
+                } else {
+                    destination_put(norm.out, row, column, values, values);
+                }
             });
         }
-        if (quantize.out) {
-            quantize_row(row);
+        if (quantize.out && quantize.in.type == DTYPE_BF16) {
+            quantize_row<DTYPE_BF16>(row);
+        } else if (quantize.out) {
+            quantize_row<DTYPE_F16>(row);
         }
     }
 };
@@ -111,7 +154,7 @@ void row_work_launch(step *step, const row_work *work) {
     } else if (work->norm.out.data || work->quantize.out) {
         launch(step->gpu, rows, row_kernel<ROW_THREADS>{*work});
     } else if (work->epilogue.out.data) {
-        launch(step->gpu, dim3(rows, howmany(work->epilogue.out.stride / 4, epilogue_kernel::THREADS)),
+        launch(step->gpu, dim3(rows, howmany(work->epilogue.out.stride / RUN, epilogue_kernel::THREADS)),
                epilogue_kernel{work->epilogue});
     }
 }

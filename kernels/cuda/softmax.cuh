@@ -31,6 +31,16 @@ DEVICE_FUNCTION uint32_t normalised_pair(dtype operand, float2 sums, float inver
     return round_pair(operand, fmaf(sums.x, inverse_mass, 0), fmaf(sums.y, inverse_mass, 0));
 }
 
+/* The weights of 16 positions, from run `first_run` of 8, as the tensor cores take them. */
+template <dtype OPERAND, int COUNT>
+DEVICE_FUNCTION void round_weights(uint32_t (&out)[4], const float (&weights)[COUNT][4], int first_run) {
+    UNROLLED
+    for (int i = 0; i < 4; i++) {
+        const float(&from)[4] = weights[first_run + i / 2];
+        out[i] = round_pair(OPERAND, from[i % 2 * 2], from[i % 2 * 2 + 1]);
+    }
+}
+
 /* Weighted sums of values, laid out as multiply_add leaves them. A lane has two queries, its `side`s. The
  * columns are STEPS runs of 16. A Number that is volatile keeps them in local memory, not in registers. */
 template <int STEPS, class Number = float> struct weighted_sums {
@@ -85,42 +95,49 @@ template <int STEPS, class Number = float> struct weighted_sums {
         }
     }
 
-    /* Turns one side's scores into weights. All get 0 but the `window` that end with `last_seen`, which is
-     * counted from the tile's start. */
-    template <int COUNT>
-    DEVICE_FUNCTION void weigh(float (&scores)[COUNT][4], int side, int last_seen, int window, float scale) {
-        auto score = [&](int i) -> float & { return scores[i / 2][2 * side + i % 2]; };
-        UNROLLED
-        for (int i = 0; i < 2 * COUNT; i++) {
-            score(i) *= scale;
-        }
-        if (last_seen < 8 * COUNT - 1 || last_seen >= window) {
-            int last_own = last_seen - (int)threadIdx.x % 4 * 2;
+    /* Turns the scores of the first SIDES into weights, for the tile that starts at `first`. All get 0 but
+     * the `window` that end at the query's position. The sides go together, to hide each other's latency. */
+    template <int SIDES, int COUNT>
+    DEVICE_FUNCTION void weigh(float (&scores)[COUNT][4], const int (&positions)[2], int first, int window,
+                               float scale) {
+        auto each_score = [&](auto action) {
             UNROLLED
-            for (int i = 0; i < 2 * COUNT; i++) {
-                unsigned age = last_own - (i / 2 * 8 + i % 2);
-                score(i) = age < (unsigned)window ? score(i) : -INFINITY;
+            for (int i = 0; i < 2 * SIDES * COUNT; i++) {
+                int run = i / (2 * SIDES);
+                int place = i % (2 * SIDES);
+                action(scores[run][place], place / 2, 8 * run + place % 2);
             }
+        };
+        each_score([&](float &score, int, int) { score *= scale; });
+        if (MIN(positions[0], positions[SIDES - 1]) - first < 8 * COUNT - 1 ||
+            MAX(positions[0], positions[SIDES - 1]) - first >= window) {
+            int first_own = first + threadIdx.x % 4 * 2;
+            each_score([&](float &score, int side, int column) {
+                unsigned age = positions[side] - first_own - column;
+                score = age < (unsigned)window ? score : -INFINITY;
+            });
         }
-        float top = tops[side];
+        float highest[2][2] = {{tops[0], tops[0]}, {tops[1], tops[1]}};
+        each_score([&](float score, int side, int column) {
+            highest[side][column % 2] = fmaxf(highest[side][column % 2], score);
+        });
+        float kept[SIDES];
         UNROLLED
-        for (int i = 0; i < 2 * COUNT; i++) {
-            top = fmaxf(top, score(i));
+        for (int side = 0; side < SIDES; side++) {
+            float top = fmaxf(highest[side][0], highest[side][1]);
+            top = fmaxf(top, exchange(top, 1));
+            top = fmaxf(top, exchange(top, 2));
+            kept[side] = quick_exp2(tops[side] - top);
+            tops[side] = top;
+            masses[side] *= kept[side];
         }
-        top = fmaxf(top, exchange(top, 1));
-        top = fmaxf(top, exchange(top, 2));
-        float kept = quick_exp2(tops[side] - top);
-        float mass = masses[side] * kept;
+        each_score([&](float &score, int side, int) {
+            score = quick_exp2(score - tops[side]);
+            masses[side] += score;
+        });
         UNROLLED
-        for (int i = 0; i < 2 * COUNT; i++) {
-            score(i) = quick_exp2(score(i) - top);
-            mass += score(i);
-        }
-        tops[side] = top;
-        masses[side] = mass;
-        UNROLLED
-        for (int i = 0; i < 4 * STEPS; i++) {
-            sums[i / 2][2 * side + i % 2] *= kept;
+        for (int i = 0; i < 4 * SIDES * STEPS; i++) {
+            sums[i / (2 * SIDES)][i % (2 * SIDES)] *= kept[i % (2 * SIDES) / 2];
         }
     }
 
@@ -131,11 +148,7 @@ template <int STEPS, class Number = float> struct weighted_sums {
         UNROLLED
         for (int group = 0; group < Tile::POSITIONS / 8; group += 2) {
             uint32_t rounded[4];
-            UNROLLED
-            for (int i = 0; i < 4; i++) {
-                const float(&from)[4] = weights[group + i / 2];
-                rounded[i] = round_pair(OPERAND, from[i % 2 * 2], from[i % 2 * 2 + 1]);
-            }
+            round_weights<OPERAND>(rounded, weights, group);
             UNROLLED
             for (int step = 0; step < STEPS; step++) {
                 uint32_t loaded[4];

@@ -76,26 +76,49 @@ struct alignas(128) weight_tile : tile_scales<SEGMENTS * SEGMENT / SLICE, OUTPUT
         }
     }
 
-    /* THREADS neighbours start the copies. Columns past the matrix's become zeros. Outputs past `outputs`, a
-     * multiple of 16, are left as they were. */
+    /* Of chunk `index`, counted in the order of `chunks`. Each field takes its own bits of the index. */
+    struct chunk_place {
+        int chunk;
+        int segment;
+        int output;
+
+        DEVICE_FUNCTION explicit chunk_place(unsigned index)
+            : chunk(index % CHUNKS), segment(index / (CHUNKS * MMA_OUTPUTS) % SEGMENTS),
+              output(index / (CHUNKS * MMA_OUTPUTS * SEGMENTS) * MMA_OUTPUTS + index / CHUNKS % MMA_OUTPUTS) {
+        }
+    };
+
+    /* A thread's addresses differ by the same steps in every thread, so each copy costs one addition. */
+    template <int THREADS, bool WHOLE>
+    DEVICE_FUNCTION void fetch_chunks(const matrix_view &matrix, int first_output, int outputs,
+                                      int first_column) {
+        constexpr int COUNT = sizeof chunks / sizeof(uint4);
+        static_assert(COUNT % THREADS == 0 && THREADS >= 8 * CHUNKS && (THREADS & (THREADS - 1)) == 0);
+        chunk_place own(threadIdx.x % THREADS);
+        uint4 *to = at(own.output, own.segment, own.chunk);
+        const uint8_t *from = matrix_segment(matrix, TYPE, first_output + own.output,
+                                             (unsigned)first_column / SEGMENT + own.segment) +
+                              own.chunk * sizeof(uint4);
+        int columns_left =
+            matrix.inputs - first_column - own.segment * SEGMENT - (QUANTIZED ? 0 : own.chunk * CHUNK);
+        UNROLLED
+        for (int index = 0; index < COUNT; index += THREADS) {
+            chunk_place step(index);
+            bool present =
+                WHOLE || (step.segment * SEGMENT < columns_left && own.output + step.output < outputs);
+            size_t offset = matrix_segment(matrix, TYPE, step.output, step.segment) - matrix.data;
+            copy_start(to + index, present ? from + offset : matrix.data, present);
+        }
+    }
+
+    /* THREADS neighbours start the copies. Columns past the matrix's become zeros, and so do outputs past
+     * `outputs`, a multiple of 16. */
     template <int THREADS>
     DEVICE_FUNCTION void fetch(const matrix_view &matrix, int first_output, int outputs, int first_column) {
-        constexpr int COUNT = sizeof chunks / sizeof(uint4);
-        static_assert(COUNT % THREADS == 0);
-        UNROLLED
-        for (int round = 0; round < COUNT / THREADS; round++) {
-            unsigned index = round * THREADS + threadIdx.x % THREADS;
-            int chunk = index % CHUNKS;
-            int segment = index / (CHUNKS * MMA_OUTPUTS) % SEGMENTS;
-            int output =
-                index / (CHUNKS * MMA_OUTPUTS * SEGMENTS) * MMA_OUTPUTS + index / CHUNKS % MMA_OUTPUTS;
-            bool present = first_column + segment * SEGMENT + (QUANTIZED ? 0 : chunk * CHUNK) < matrix.inputs;
-            const uint4 *from = (const uint4 *)matrix_segment(matrix, TYPE, first_output + output,
-                                                              (unsigned)first_column / SEGMENT + segment);
-            if (output < outputs) {
-                copy_start(at(output, segment, chunk), present ? (const void *)(from + chunk) : matrix.data,
-                           present);
-            }
+        if (outputs >= OUTPUTS && first_column + SEGMENTS * SEGMENT <= matrix.inputs) {
+            fetch_chunks<THREADS, true>(matrix, first_output, outputs, first_column);
+        } else {
+            fetch_chunks<THREADS, false>(matrix, first_output, outputs, first_column);
         }
         if constexpr (QUANTIZED) {
             fetch_groups<THREADS>(this->scales, matrix.scales, matrix, first_output, outputs, first_column);

@@ -22,6 +22,16 @@ static const struct subject F16 = {make_cuda,
 static const struct subject EAGER = {
     make_cuda, &(struct cuda_settings){0, DTYPE_BF16, TEST_MEMORY_SHARE, .eager = true, .quiet = true}};
 
+#define WITH_WGMMA(operand, is_eager)                                                                        \
+    {                                                                                                        \
+        make_cuda, &(struct cuda_settings) {                                                                 \
+            0, operand, TEST_MEMORY_SHARE, .eager = (is_eager), .wgmma = true, .quiet = true                 \
+        }                                                                                                    \
+    }
+static const struct subject WGMMA_BF16 = WITH_WGMMA(DTYPE_BF16, false);
+static const struct subject WGMMA_F16 = WITH_WGMMA(DTYPE_F16, false);
+static const struct subject WGMMA_EAGER = WITH_WGMMA(DTYPE_BF16, true);
+
 static inline struct model_config small_config(int query_heads, int kv_heads, int head_size) {
     struct model_config config = {.family = family_find("llama"),
                                   .vocabulary_size = 301,

@@ -70,12 +70,11 @@ static float *attend_first_block(struct scene *scene, const float *qkv) {
     return trial_read(&scene->trial, scene->out, SPLIT, HEAD);
 }
 
-static void a_value_that_overflows_spoils_only_the_rows_that_see_it(void **state) {
-    (void)state;
+static void check_overflow(const struct subject *subject) {
     enum {
         SPOILT = 70
     };
-    struct scene scene = open_scene(&F16);
+    struct scene scene = open_scene(subject);
     float *qkv = trial_random_values(&scene.trial, SPLIT * QKV, 1);
     float *clean = attend_first_block(&scene, qkv);
     qkv[SPOILT * QKV + 2 * HEAD + 5] = 1e6F;
@@ -88,6 +87,11 @@ static void a_value_that_overflows_spoils_only_the_rows_that_see_it(void **state
     free(clean);
     free(spoilt);
     trial_close(&scene.trial);
+}
+
+static void a_value_that_overflows_spoils_only_the_rows_that_see_it(void **state) {
+    (void)state;
+    check_overflow(&F16);
 }
 
 static float *decode(struct scene *scene, const float *queries, const struct span *spans, int count,
@@ -192,13 +196,10 @@ static double attend_in_f64(const float *qkv, int window, int column) {
     return sum / mass;
 }
 
-/* On the emulator's 6 processors these batches are cut into splits, into sections, after two sections, and
- * not at all; the last two have tasks for more than one warp's queries, and the very last is a team. */
-static void every_cut_of_several_sections_gives_the_same_bits(void **state) {
-    (void)state;
-    static const int BATCHES[][2] = {{2, 2}, {5, 2}, {10, 2}, {12, 2}, {6, 17}, {STREAMS, 1}};
+/* A batch is a count of streams, and of the rows of each. */
+static void check_cuts(const struct subject *eager, const int (*batches)[2], size_t batch_count) {
     static const int WINDOWS[] = {0, 4 * ROUND * SPLIT, 4500};
-    struct scene scene = open_scene(&EAGER); /* a graph would keep its first window */
+    struct scene scene = open_scene(eager); /* a graph would keep its first window */
     float *qkv = fill_twins(&scene);
     for (size_t i = 0; i < COUNT_OF(WINDOWS); i++) {
         scene.window = WINDOWS[i];
@@ -209,8 +210,8 @@ static void every_cut_of_several_sections_gives_the_same_bits(void **state) {
             rounded_columns += alone[column] != 0 && fabsf(alone[column]) < 1e-7F;
         }
         assert_true(rounded_columns > 0 || scene.window % SPLIT != 0);
-        for (size_t j = 0; j < COUNT_OF(BATCHES); j++) {
-            float *together = attend_long_context(&scene, qkv, BATCHES[j][0], BATCHES[j][1]);
+        for (size_t j = 0; j < batch_count; j++) {
+            float *together = attend_long_context(&scene, qkv, batches[j][0], batches[j][1]);
             assert_memory_equal(together, alone, HEAD * sizeof *alone);
             free(together);
         }
@@ -218,6 +219,14 @@ static void every_cut_of_several_sections_gives_the_same_bits(void **state) {
     }
     free(qkv);
     trial_close(&scene.trial);
+}
+
+/* On the emulator's 6 processors these batches are cut into splits, into sections, after two sections, and
+ * not at all; the last two have tasks for more than one warp's queries, and the very last is a team. */
+static void every_cut_of_several_sections_gives_the_same_bits(void **state) {
+    (void)state;
+    static const int BATCHES[][2] = {{2, 2}, {5, 2}, {10, 2}, {12, 2}, {6, 17}, {STREAMS, 1}};
+    check_cuts(&EAGER, BATCHES, COUNT_OF(BATCHES));
 }
 
 static void a_layer_agrees_with_the_cpu_at_each_head_size_and_group(void **state) {
@@ -253,6 +262,27 @@ static void fp8_attention_is_right_and_the_same_in_any_batch(void **state) {
     check_fp8_attention(&F16);
 }
 
+/* The self-test holds a prefill, whose tasks are wide, to the bits of decode rows, whose tasks are not. */
+static void wgmma_keeps_the_bits_at_each_head_size_and_type(void **state) {
+    (void)state;
+    for (int fp8 = 0; fp8 < 2; fp8++) {
+        const struct model_settings settings = {.kv_fp8 = fp8};
+        const struct subject *subjects[] = {&WGMMA_BF16, &WGMMA_F16};
+        assert_string_equal(run_self_test_with(subjects[fp8], small_config(4, 1, 128), &settings).message,
+                            "");
+        assert_string_equal(run_self_test_with(subjects[!fp8], small_config(6, 2, 48), &settings).message,
+                            "");
+    }
+    check_overflow(&WGMMA_F16);
+}
+
+static void wgmma_keeps_the_bits_of_long_contexts_and_windows(void **state) {
+    (void)state;
+    static const int BATCHES[][2] = {{1, 70}};
+    check_cuts(&WGMMA_EAGER, BATCHES, COUNT_OF(BATCHES));
+    check_attention_variants(&WGMMA_BF16);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_value_that_overflows_spoils_only_the_rows_that_see_it),
@@ -263,6 +293,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(windows_and_head_norms_are_right_and_the_same_in_any_batch),
         cmocka_unit_test(latent_attention_is_right_and_the_same_in_any_batch),
         cmocka_unit_test(fp8_attention_is_right_and_the_same_in_any_batch),
+        cmocka_unit_test(wgmma_keeps_the_bits_at_each_head_size_and_type),
+        cmocka_unit_test(wgmma_keeps_the_bits_of_long_contexts_and_windows),
     };
     cmocka_set_test_filter(argc > 1 ? argv[1] : NULL);
     return cmocka_run_group_tests(tests, NULL, NULL);

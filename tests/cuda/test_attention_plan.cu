@@ -17,6 +17,8 @@ constexpr step_limits LIMITS = {8192, 1024, 131072};
 constexpr kv_shape LLAMA_8B = {32, 32, 8, 128, BLOCK_SIZE};
 constexpr size_t POOL_SLOTS = 400000;
 
+static bool with_wgmma; /* every test runs both ways */
+
 /* A planner and its batch. */
 struct scene {
     struct gpu gpu = {};
@@ -27,6 +29,7 @@ struct scene {
 
     explicit scene(kv_shape shape = LLAMA_8B, size_t gpu_bytes = (size_t)80 << 30) {
         cuda_settings settings = {0, DTYPE_BF16, 0.9};
+        settings.wgmma = with_wgmma;
         char name[128];
         assert_true(gpu_open(&gpu, &settings, name, sizeof name));
         gpu.processors = 132;
@@ -69,15 +72,20 @@ struct scene {
 
 /* In positions, for one KV head. */
 struct cost {
-    int tasks;
     int64_t read;
+    int64_t even_load;
     int longest_task;
     int64_t makespan; /* when queues start in order, each as soon as there is room for it */
 };
 
-template <class Visit> static void for_each_task(const scene &scene, Visit visit) {
-    for (int queue = 0; queue < attention_plan_queues(scene.plan, bucket_for(scene.rows)); queue++) {
-        for (int index = queue; index != NO_TASK; index = scene.plan->tasks[index].next) {
+static int queues_of(const scene &scene, task_kind kind) {
+    return attention_plan_queues(scene.plan, bucket_for(scene.rows), kind);
+}
+
+template <class Visit> static void for_each_task(const scene &scene, task_kind kind, Visit visit) {
+    int first_queue = kind == WIDE_TASK ? queues_of(scene, NARROW_TASK) : 0;
+    for (int queue = 0; queue < queues_of(scene, kind); queue++) {
+        for (int index = first_queue + queue; index != NO_TASK; index = scene.plan->tasks[index].next) {
             assert_true(index < scene.plan->task_count);
             if (scene.plan->tasks[index].query_count > 0) {
                 visit(queue, scene.plan->tasks[index]);
@@ -86,28 +94,32 @@ template <class Visit> static void for_each_task(const scene &scene, Visit visit
     }
 }
 
-static cost cost_of(const scene &scene) {
+static cost cost_of(const scene &scene, task_kind kind) {
     cost total = {};
-    std::vector<int64_t> queues(attention_plan_queues(scene.plan, bucket_for(scene.rows)));
-    for_each_task(scene, [&](int queue, const attention_task &task) {
+    std::vector<int64_t> queues(queues_of(scene, kind));
+    for_each_task(scene, kind, [&](int queue, const attention_task &task) {
         int length = task.end_position - task.first_position;
         queues[queue] += length;
-        total = {total.tasks + 1, total.read + length, MAX(total.longest_task, length)};
+        total.read += length;
+        total.longest_task = MAX(total.longest_task, length);
     });
-    std::vector<int64_t> workers(scene.plan->workers);
+    std::vector<int64_t> workers(MAX(scene.plan->workers[kind], 1));
     for (int64_t length : queues) {
         *std::min_element(workers.begin(), workers.end()) += length;
     }
     total.makespan = *std::max_element(workers.begin(), workers.end());
+    total.even_load = total.read / workers.size();
     return total;
 }
 
 /* The slack is for the prices of a fold and of tasks, and for a split's rounding. */
 static void assert_even(const scene &scene) {
-    cost cost = cost_of(scene);
-    int64_t limit = (int64_t)(1.3 * cost.read / scene.plan->workers) + 3 * SPLIT_POSITIONS;
-    assert_in_range(cost.longest_task, 1, limit);
-    assert_in_range(cost.makespan, 1, limit);
+    constexpr int WIDE_SPEED = 4;
+    cost narrow = cost_of(scene, NARROW_TASK);
+    cost wide = cost_of(scene, WIDE_TASK);
+    int64_t limit = (int64_t)(1.3 * (narrow.even_load + wide.even_load / WIDE_SPEED)) + 3 * SPLIT_POSITIONS;
+    assert_in_range(MAX(narrow.longest_task, wide.longest_task / WIDE_SPEED), 1, limit);
+    assert_in_range(narrow.makespan + wide.makespan / WIDE_SPEED, 1, limit);
 }
 
 static bool is_legal_piece(int start, int end, int context) {
@@ -154,8 +166,7 @@ static void assert_legal(const scene &scene) {
     assert_true(partials == plan->partial_count && partials <= plan->partial_capacity);
     assert_true(plan->task_count <= plan->task_capacity);
     std::vector<int> writes((size_t)(scene.rows + partials) * group);
-    for_each_task(scene, [&](int, const attention_task &task) {
-        assert_true(task.query_count <= plan->task_queries);
+    auto count_writes = [&](const attention_task &task) {
         for (int query = task.first_query; query < task.first_query + task.query_count; query++) {
             const attention_member &member = plan->members[query / group];
             if (member.position < task.first_position) {
@@ -168,7 +179,14 @@ static void assert_legal(const scene &scene) {
                 member.partial_count > 0 ? scene.rows + member.first_partial + task.piece : query / group;
             assert_int_equal(writes[(size_t)place * group + query % group]++, 0);
         }
-    });
+    };
+    for (task_kind kind : {NARROW_TASK, WIDE_TASK}) {
+        for_each_task(scene, kind, [&](int, const attention_task &task) {
+            assert_true(task.query_count <= plan->task_queries[kind]);
+            assert_true(kind == NARROW_TASK || plan->has_wide_tasks);
+            count_writes(task);
+        });
+    }
     auto has_result = [](const attention_member &member) { return member.partial_count == 0; };
     int64_t results = std::count_if(plan->members, plan->members + scene.rows, has_result);
     assert_int_equal(std::count(writes.begin(), writes.end(), 1), (results + partials) * group);
@@ -178,9 +196,9 @@ static void a_long_context_is_read_once_by_many_blocks(void **) {
     scene scene;
     scene.add(32768, 1);
     scene.run();
-    assert_int_equal(cost_of(scene).read, 32768);
+    assert_int_equal(cost_of(scene, NARROW_TASK).read, 32768);
     assert_even(scene);
-    assert_true(cost_of(scene).longest_task <= 32768 / scene.plan->workers);
+    assert_true(cost_of(scene, NARROW_TASK).longest_task <= 32768 / scene.plan->workers[NARROW_TASK]);
 }
 
 static void any_chunk_after_any_prefix_fills_the_gpu(void **) {
@@ -196,13 +214,20 @@ static void any_chunk_after_any_prefix_fills_the_gpu(void **) {
     }
 }
 
+/* For teams of `streams` decode rows in all. */
+static void assert_reads(const scene &scene, int streams, int shared, int own) {
+    int shared_reads = streams * 4 / (with_wgmma ? WIDE_QUERIES : 64) * shared;
+    assert_int_equal(cost_of(scene, WIDE_TASK).read, with_wgmma ? shared_reads : 0);
+    assert_int_equal(cost_of(scene, NARROW_TASK).read, streams * own + (with_wgmma ? 0 : shared_reads));
+}
+
 static void a_shared_prefix_is_read_once_for_each_task_of_queries(void **) {
     scene scene;
     for (int stream = 0; stream < 256; stream++) {
         scene.add(4096 + 256, 1, stream < 2 ? 0 : 4096, stream % 2);
     }
     scene.run();
-    assert_int_equal(cost_of(scene).read, 256 * 4 / scene.plan->task_queries * 4096 + 256 * 256);
+    assert_reads(scene, 256, 4096, 256);
     assert_int_equal(scene.plan->partial_count, 2 * 256);
 }
 
@@ -214,7 +239,7 @@ static void without_room_for_every_team_the_long_prefixes_stay_shared(void **) {
     }
     scene.run();
     assert_legal(scene);
-    assert_int_equal(cost_of(scene).read, 1024 * 4 / scene.plan->task_queries * 3840 + 1024 * 16);
+    assert_reads(scene, 1024, 3840, 16);
 }
 
 static int partials_of(int streams, int context, int rows, int shared = 0) {
@@ -300,5 +325,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(partial_sums_keep_within_half_of_the_margin),
     };
     cmocka_set_test_filter(argc > 1 ? argv[1] : NULL);
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    with_wgmma = true;
+    return failed + cmocka_run_group_tests(tests, NULL, NULL);
 }

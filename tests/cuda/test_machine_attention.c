@@ -13,7 +13,7 @@ enum {
     ANGLES = 64,
     BLOCK = 256,
     BLOCKS = 6,
-    MOST_ROWS = 16
+    MOST_ROWS = 48
 };
 
 static const int32_t IN_ORDER[MOST_ROWS] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
@@ -119,6 +119,40 @@ static void few_rows_take_one_kernel_and_a_fold_only_if_they_are_cut(void **stat
     }
 }
 
+/* Decode rows that share all but the last block of their contexts. */
+static float *attend_shared_prefix(const struct subject *subject, long *launches) {
+    struct scene scene = open_scene(subject, false);
+    write_random(&scene, scene.queries, QUERIES);
+    finish(&scene);
+    struct span spans[MOST_ROWS];
+    for (int row = 0; row < MOST_ROWS; row++) {
+        spans[row] = (struct span){row, 1, (BLOCKS - 1) * BLOCK + row};
+    }
+    long graphs = emulated.graph_launches;
+    *launches = count_launches(
+        &scene, &(struct batch){IN_ORDER, MOST_ROWS, spans, MOST_ROWS, IN_ORDER, BLOCKS}, attend);
+    assert_int_equal(emulated.graph_launches, graphs + 1);
+    float *out = trial_read(&scene.trial, scene.out, MOST_ROWS, QUERIES);
+    trial_close(&scene.trial);
+    return out;
+}
+
+static void a_graph_reads_a_shared_prefix_with_wgmma_only_on_hopper(void **state) {
+    (void)state;
+    for (int capability = 8; capability <= 9; capability++) {
+        emulated.capability = capability;
+        long launches[2];
+        float *plain = attend_shared_prefix(&BF16, &launches[0]);
+        float *asked = attend_shared_prefix(&WGMMA_BF16, &launches[1]);
+        assert_int_equal(launches[0], 2);
+        assert_int_equal(launches[1], capability == 9 ? 3 : 2);
+        assert_true(isfinite(plain[0]));
+        assert_memory_equal(asked, plain, sizeof *plain * MOST_ROWS * QUERIES);
+        free(plain);
+        free(asked);
+    }
+}
+
 static void attention_leaves_another_layers_store_to_its_own_kernel(void **state) {
     (void)state;
     struct scene scene = open_scene(&BF16, false);
@@ -167,6 +201,7 @@ static void fused_rope_leaves_what_its_own_kernel_would(void **state) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(few_rows_take_one_kernel_and_a_fold_only_if_they_are_cut),
+        cmocka_unit_test(a_graph_reads_a_shared_prefix_with_wgmma_only_on_hopper),
         cmocka_unit_test(attention_leaves_another_layers_store_to_its_own_kernel),
         cmocka_unit_test(fused_rope_leaves_what_its_own_kernel_would),
     };

@@ -30,6 +30,7 @@ enum {
 struct bench {
     bool self_test;
     bool dependent_launch;
+    bool wgmma;
     int threads;
     int rows;
     struct model_options options;
@@ -45,6 +46,7 @@ struct bench {
 static const struct option_spec SPECS[] = {
     {"self-test", OPTION_SWITCH, AT(self_test), NULL, "Begin with the worker's, which needs only the config"},
     {"dependent-launch", OPTION_SWITCH, AT(dependent_launch), NULL, "As for the worker"},
+    {"wgmma", OPTION_SWITCH, AT(wgmma), NULL, "As for the worker"},
     {"threads", OPTION_INTEGER, AT(threads), "N", "For the self-test's reference", "0", 0, 1024},
     {"rows", OPTION_INTEGER, AT(rows), "N", "The most in a step", NULL, COMPUTED_ROWS, 1 << 16},
 };
@@ -66,6 +68,7 @@ static struct backend *new_gpu(struct bench *bench, bool quiet) {
     const struct cuda_settings settings = {.operand = DTYPE_BF16,
                                            .memory_share = 0.9,
                                            .dependent_launch = bench->dependent_launch,
+                                           .wgmma = bench->wgmma,
                                            .quiet = quiet};
     require(bench, cuda_count_devices(&bench->error) > 0);
     struct backend *gpu = cuda_backend_new(&settings, &bench->error);

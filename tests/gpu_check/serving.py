@@ -21,8 +21,12 @@ STYLES = {
     # With two tokens to draw from, there is always an earlier match to draft from, and it is sometimes wrong.
     "repetitive": {"temperature": 3, "seed": 2, "logit_bias": {"7": 100, "8": 91}},
 }
-# These go last and together, so that a hang costs no other verdict.
-DEPENDENT_LAUNCH_CASES = {"llama", "llama-wide", "mixtral", "awq", "fp8", "fp8-kv", "experts-on-cpu"}
+# Options that should change no answer, and the cases that try them. They go last and together, so that a hang
+# costs no other verdict.
+SWITCHES = {
+    "dependent-launch": {"llama", "llama-wide", "mixtral", "awq", "fp8", "fp8-kv", "experts-on-cpu"},
+    "wgmma": {"llama-wide", "fp8-kv"},
+}
 VARIED = ["greedy", "sampled"]
 
 
@@ -85,7 +89,7 @@ class Serving:
     def __init__(self, kit):
         self.kit = kit
         self.jobs = Jobs(kit.options.toy)
-        self.for_dependent_launch = []
+        self.switched = []
         self.missing = [name for name in ("torch", "transformers") if not importlib.util.find_spec(name)]
         # PyTorch's seed and transformers' loading are global, so one thread does all their work. Importing
         # them can take a minute from a cold disk, which the earlier parts hide.
@@ -104,7 +108,7 @@ class Serving:
             raise Skipped(f"{' and '.join(self.missing)} must be installed")
         try:
             in_parallel(lambda pair: self.check_case(*pair), self.kit.result_of(self.prepared), AT_ONCE)
-            in_parallel(lambda pair: self.check_dependent_launch(*pair), self.for_dependent_launch, AT_ONCE)
+            in_parallel(lambda trial: self.check_switch(*trial), self.switched, AT_ONCE)
         finally:
             self.torch_thread.shutdown(wait=False, cancel_futures=True)
 
@@ -134,12 +138,13 @@ class Serving:
                 each.detail = require_equal(jobs.replayed(server, expected), expected)
         with row("against transformers") as each:
             each.detail = kit.result_of(judged)
-        if case.name in DEPENDENT_LAUNCH_CASES:
-            self.for_dependent_launch.append((case, expected))
+        self.switched += [
+            (case, switch, expected) for switch, names in SWITCHES.items() if case.name in names
+        ]
 
-    def check_dependent_launch(self, case, expected):
-        name = f"{case.name}, dependent launch"
-        with self.kit.report.row(name) as row, Server(self.kit, case, "--dependent-launch") as server:
+    def check_switch(self, case, switch, expected):
+        name = f"{case.name}, {switch.replace('-', ' ')}"
+        with self.kit.report.row(name) as row, Server(self.kit, case, f"--{switch}") as server:
             row.detail = require_equal(
                 [*self.jobs.alone(server).items(), *self.jobs.crowded(server)], expected
             )

@@ -112,11 +112,11 @@ class Timing:
         row.figure = result[workload.figure]
         row.detail = f"{shown(row.figure)} {UNITS[workload.figure]}"
         self.kit.report.figures[workload.heading] |= {"Sluice": row.figure, "H100 target": workload.target}
-        if workload.setup.dependent_launch:
-            self.compare_with_plain_launch(row, workload, result)
+        if workload.setup.switch:
+            self.compare_without_switch(row, workload, result)
 
-    def compare_with_plain_launch(self, row, workload, result):
-        plain = self.results.get(replace(workload, setup=replace(workload.setup, dependent_launch=False)))
+    def compare_without_switch(self, row, workload, result):
+        plain = self.results.get(replace(workload, setup=replace(workload.setup, switch="")))
         if not plain:
             row.detail += ", with no run without it to compare"
         elif plain["answers"] != result["answers"]:

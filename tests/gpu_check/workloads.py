@@ -17,22 +17,20 @@ class Setup:
     model: Model
     quantization: str = "none"
     kv_fp8: bool = False
-    dependent_launch: bool = False
+    switch: str = ""  # a worker's option that should change only the speed
 
     @property
     def name(self):
         words = {
             self.quantization: self.quantization != "none",
             "fp8 KV": self.kv_fp8,
-            "dependent launch": self.dependent_launch,
+            self.switch.replace("-", " "): self.switch,
         }
         return " ".join([self.model.name, *(word for word, applies in words.items() if applies)])
 
     def options(self):
         options = [] if self.quantization == "none" else [f"--quantization={self.quantization}"]
-        return (
-            options + ["--kv-cache-dtype=fp8"] * self.kv_fp8 + ["--dependent-launch"] * self.dependent_launch
-        )
+        return options + ["--kv-cache-dtype=fp8"] * self.kv_fp8 + [f"--{self.switch}"] * bool(self.switch)
 
 
 @dataclass(frozen=True)
@@ -89,14 +87,15 @@ PLAN = {
     Setup(LLAMA_8B): {ONE_STREAM: 5.5, SHORT_JOBS: 18000, LONG_JOBS: 2200, ONE_PREFIX: 13, LONG_PROMPT: 1.3}
     | dict.fromkeys([PREFILL, FUSED_BATCH, SMALL_BATCH, FEWER_UNSHARED, SHORTER_UNSHARED, FOLLOW_UP]),
     Setup(LLAMA_8B, "fp8"): {SHORT_JOBS: 30000} | dict.fromkeys([ONE_STREAM, SMALL_BATCH, PREFILL]),
-    Setup(LLAMA_1B, dependent_launch=True): {ONE_STREAM: 1.05, SMALL_BATCH: None},
+    Setup(LLAMA_1B, switch="dependent-launch"): {ONE_STREAM: 1.05, SMALL_BATCH: None},
     Setup(AWQ_8B): dict.fromkeys([ONE_STREAM, SMALL_BATCH, PREFILL]),
     Setup(LLAMA_8B, "int8"): dict.fromkeys([ONE_STREAM, SMALL_BATCH, PREFILL]),
     Setup(LLAMA_8B, kv_fp8=True): dict.fromkeys(
         [ONE_STREAM, ONE_PREFIX, SHORTER_UNSHARED, FOLLOW_UP, PREFILL, LONG_PROMPT]
     ),
-    Setup(LLAMA_8B, dependent_launch=True): {ONE_STREAM: 5.5, ONE_PREFIX: 13}
+    Setup(LLAMA_8B, switch="dependent-launch"): {ONE_STREAM: 5.5, ONE_PREFIX: 13}
     | dict.fromkeys([SMALL_BATCH, PREFILL]),
+    Setup(LLAMA_8B, switch="wgmma"): {LONG_PROMPT: 1.3, LONG_JOBS: 2200, ONE_PREFIX: 13, PREFILL: None},
 }
 REAL = [
     replace(workload, setup=setup, target=target)

@@ -56,7 +56,7 @@ fiber fibers[MOST_THREADS];
 void *scheduler_context[5];
 collective warp;
 const kernel *running;
-alignas(128) unsigned char shared[MOST_SHARED_BYTES];
+alignas(1024) unsigned char shared[HOPPER_SHARED_BYTES];
 size_t shared_size;
 std::minstd_rand order;
 
@@ -88,6 +88,7 @@ void fiber_main() {
         running->run(running->arguments);
         require(fibers[threadIdx.x].has_waited, "a thread waits for the kernels ahead before it ends");
         require(fibers[threadIdx.x].copies.empty(), "a thread waits for its copies before it ends");
+        require(!has_unfinished_wgmma(), "a thread waits for its wgmma before it ends");
     }
 }
 

@@ -10,7 +10,8 @@
 namespace emulator {
 
 constexpr int MOST_THREADS = 1024;
-constexpr size_t MOST_SHARED_BYTES = 99 << 10; /* the least that a supported GPU has */
+constexpr size_t HOPPER_SHARED_BYTES = 227 << 10;
+constexpr size_t LEAST_SHARED_BYTES = 99 << 10; /* of any supported GPU */
 constexpr int NAN_BYTE = 0xFF;
 
 [[noreturn]] void reject(const char *rule);
@@ -21,8 +22,15 @@ inline void require(bool kept, const char *rule) {
     }
 }
 
+inline size_t most_shared_bytes() {
+    return emulated.capability == 9 ? HOPPER_SHARED_BYTES : LEAST_SHARED_BYTES;
+}
+
 /* blocks.cc */
 void run_grid(const kernel &kernel, dim3 grid, size_t shared_bytes);
+
+/* wgmma.cc */
+bool has_unfinished_wgmma();
 
 /* memory.cc */
 bool is_on_device(const void *pointer, size_t bytes);

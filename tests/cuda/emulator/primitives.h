@@ -4,6 +4,8 @@
 #include <cuda_runtime_api.h>
 #include <math.h>
 
+#include "kernels/fp8.h"
+
 extern "C" {
 #include "kernels/backend.h"
 #include "tests/cuda/emulator/emulator.h"
@@ -41,6 +43,19 @@ uint64_t exchange(uint64_t bits, int mask);
 void multiply_add(dtype operand, float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
 uint32_t multiply_add_pairs(dtype operand, uint32_t a, uint32_t b, uint32_t c);
 
+struct wgmma_operands {
+    dtype operand;
+    bool adds;
+    bool transposed;
+    int groups;
+    float (*sums)[4];
+    uint32_t a[4];
+    uint64_t b;
+};
+
+void wgmma_start(const wgmma_operands &operands);
+void wgmma_wait(int newest);
+
 } // namespace emulator
 
 void __syncthreads(int line = __builtin_LINE());
@@ -50,6 +65,32 @@ void prefetch(const void *from);
 void await_earlier_kernels();
 uint32_t round_pair(dtype operand, float low, float high);
 float quick_exp2(float power);
+uint32_t shared_address(const void *pointer);
+void wgmma_begin();
+void wgmma_commit();
+
+inline uint32_t round_pair_to_fp8(float low, float high) {
+    return fp8_round(low) | fp8_round(high) << 8;
+}
+
+inline void wgmma_publish() {
+}
+
+template <int GROUPS> void wgmma_pin(float (&)[GROUPS][4]) {
+}
+
+template <dtype OPERAND, bool ADDS, bool TRANSPOSED, int GROUPS>
+void wgmma_start(float (&sums)[GROUPS][4], const uint32_t (&a)[4], uint64_t b) {
+    emulator::wgmma_start({OPERAND, ADDS, TRANSPOSED, GROUPS, sums, {a[0], a[1], a[2], a[3]}, b});
+}
+
+template <int NEWEST> void wgmma_wait() {
+    emulator::wgmma_wait(NEWEST);
+}
+
+template <int THREADS> void barrier_from_anywhere() {
+    __syncthreads(0);
+}
 
 inline int warp_index() {
     return threadIdx.x / 32;

@@ -122,7 +122,7 @@ cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
 }
 
 cudaError_t allow_shared(void (*run)(const void *), size_t bytes) {
-    require(bytes <= MOST_SHARED_BYTES, "a block's shared memory fits every supported GPU");
+    require(bytes <= most_shared_bytes(), "a block's shared memory fits the GPU");
     allowed_shared_bytes[run] = bytes;
     return cudaSuccess;
 }
@@ -194,7 +194,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int) {
     properties->major = emulated.capability;
     properties->minor = emulated.minor_capability;
     properties->totalGlobalMem = emulated.memory_bytes;
-    properties->sharedMemPerBlockOptin = MOST_SHARED_BYTES;
+    properties->sharedMemPerBlockOptin = most_shared_bytes();
     properties->l2CacheSize = 1024;
     properties->multiProcessorCount = emulated.processors;
     return cudaSuccess;

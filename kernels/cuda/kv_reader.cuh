@@ -1,0 +1,77 @@
+/* Copies the pool's keys and values to tiles in shared memory. It follows the block's queue by itself, ahead
+ * of the arithmetic, so copies stay under way from one task into the next. */
+#pragma once
+
+#include "kernels/cuda/attention.cuh"
+
+/* A slot of the pool has PARTS heads: a key, and then a value unless the pool is latent. Four warps call
+ * every method together. */
+template <class Tile, int PARTS> struct kv_reader {
+    static constexpr int THREADS = ATTENTION_WARPS * WARP;
+    static constexpr int PAGE_THREADS = THREADS * PAGE_POSITIONS / Tile::POSITIONS;
+
+    const attention &arguments;
+    int position;
+    int end_position;
+    int first_block;
+    int next_task;
+    int block; /* of this thread's page: loaded one copy early, so that no copy waits for it */
+
+    DEVICE_FUNCTION kv_reader(const attention &arguments, const attention_task &first)
+        : arguments(arguments) {
+        enter(first);
+        look_up_block();
+    }
+
+    DEVICE_FUNCTION bool has_tile() const {
+        return position < end_position;
+    }
+
+    /* Starts the copies. What lies past the task's end or the head's is not read, and becomes zeros. */
+    DEVICE_FUNCTION void copy(Tile &to, int part) const {
+        constexpr int LANES = Tile::PANEL_CHUNKS; /* to a row: together they cover every bank once */
+        int first_row = page_row() + threadIdx.x % PAGE_THREADS / LANES;
+        int first_chunk = threadIdx.x % LANES;
+        int slot_chunks = PARTS * arguments.head_chunks;
+        int in_block = (position + first_row) & ((1 << arguments.block_shift) - 1);
+        size_t slot = blockIdx.x * arguments.slots + ((block << arguments.block_shift) + in_block);
+        const uint4 *from = arguments.layer + slot * slot_chunks + part * arguments.head_chunks;
+        int rows_left = end_position - position - first_row;
+        UNROLLED
+        for (int row = 0; row < PAGE_POSITIONS; row += PAGE_THREADS / LANES) {
+            UNROLLED
+            for (int chunk = 0; chunk < Tile::CHUNKS; chunk += LANES) {
+                bool in_head = first_chunk + chunk < arguments.head_chunks;
+                unsigned offset = row * slot_chunks + (in_head ? first_chunk + chunk : 0);
+                copy_start(to.place(row, first_row, first_chunk, chunk), from + offset,
+                           in_head && row < rows_left);
+            }
+        }
+    }
+
+    DEVICE_FUNCTION void advance() {
+        position += Tile::POSITIONS;
+        if (position >= end_position) {
+            enter(arguments.task_from(next_task, Tile::POSITIONS));
+        }
+        look_up_block();
+    }
+
+  private:
+    static DEVICE_FUNCTION int page_row() {
+        return threadIdx.x % THREADS / PAGE_THREADS * PAGE_POSITIONS;
+    }
+
+    DEVICE_FUNCTION void enter(const attention_task &task) {
+        position = task.first_position;
+        end_position = task.end_position;
+        first_block = task.first_block;
+        next_task = task.next;
+    }
+
+    DEVICE_FUNCTION void look_up_block() {
+        int page = position + page_row();
+        block =
+            page < end_position ? arguments.batch->blocks[first_block + (page >> arguments.block_shift)] : 0;
+    }
+};
