@@ -81,6 +81,7 @@ static struct backend *open_gpu(const struct settings *settings, const struct mo
         .weight_bytes = model_device_bytes(config, model),
         .eager = settings->enforce_eager,
         .dependent_launch = settings->dependent_launch,
+        .wgmma = settings->wgmma,
     };
     const char *reason = choose_gpu(&wanted.index, settings, count, error);
     if (!reason || !test_gpu(wanted, settings, config, model, error)) {

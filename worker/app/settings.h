@@ -98,6 +98,7 @@ struct settings {
     int speculative_tokens;
     bool enforce_eager;
     bool dependent_launch;
+    bool wgmma;
     bool experts_on_cpu;
     int watchdog_s;
     double swap_space_gib;

@@ -141,6 +141,8 @@ static const struct option_spec ENGINE_SPECS[] = {
     {"enforce-eager", OPTION_SWITCH, WORKER(enforce_eager), NULL, "Use no CUDA graphs"},
     {"dependent-launch", OPTION_SWITCH, WORKER(dependent_launch), NULL,
      "Use CUDA's programmatic dependent launch on compute capability 9.x; it changes no answer"},
+    {"wgmma", OPTION_SWITCH, WORKER(wgmma), NULL,
+     "Use wgmma for attention in prefill on compute capability 9.0; it changes no answer"},
     {"experts-on-cpu", OPTION_SWITCH, WORKER(experts_on_cpu), NULL,
      "Beside a GPU, keep routed experts in host memory and run them on the CPU"},
     {"watchdog-s", OPTION_INTEGER, WORKER(watchdog_s), "SECONDS", "Exit when one step takes longer than this",
