@@ -1,4 +1,4 @@
-"""echo and prompt_logprobs. tests/unit/engine/test_prompt_logprobs.c has chunks and preemption."""
+"""echo and prompt_logprobs. tests/unit/engine/test_same_answers.c has chunks and preemption."""
 
 import pytest
 import torch

@@ -54,12 +54,12 @@ def test_a_checkpoints_bans_are_applied_as_in_transformers(stack, model_dir, tok
     # Each key changes the answer that those before it leave.
     answer = generate()
     for key, choose in [
-        ("begin_suppress_tokens", lambda: answer[:1]),
-        ("bad_words_ids", lambda: [[prompt[-1], answer[0]]]),
-        ("suppress_tokens", lambda: [answer[2]]),
-        ("no_repeat_ngram_size", lambda: 1),
+        ("begin_suppress_tokens", lambda answer: answer[:1]),
+        ("bad_words_ids", lambda answer: [[prompt[-1], answer[0]]]),
+        ("suppress_tokens", lambda answer: [answer[2]]),
+        ("no_repeat_ngram_size", lambda _: 1),
     ]:
-        config[key] = choose()
+        config[key] = choose(answer)
         before, answer = answer, generate()
         assert answer != before, key
 

@@ -185,12 +185,27 @@ static void transcribe(struct buffer *transcript, const struct output *output) {
     buffer_append_text(transcript, "\n");
 }
 
+static void transcribe_prompt(struct buffer *transcript, const struct prompt_piece *piece) {
+    const struct sample_result *result = piece->logprobs;
+    buffer_format(transcript, "prompt %d at %a, rank %d", result->drawn.token, result->drawn.logprob,
+                  result->rank);
+    for (int i = 0; i < piece->views.by_id.top_count; i++) {
+        buffer_format(transcript, ", %d at %a", result->top[i].token, result->top[i].logprob);
+    }
+    buffer_append_text(transcript, "\n");
+}
+
 static void record_output(struct outcome *outcome, const struct output *output) {
     assert_in_range(output->choice, 0, MAX_RIG_CHOICES - 1);
     struct answer *answer = &outcome->answers[output->choice];
     assert_int_equal(answer->finish, FINISH_NONE);
     assert_true(text_is_valid(output->text, output->text_length));
     assert_true(output->started_ms > 0);
+    if (output_is_of_prompt(output)) {
+        assert_int_equal(answer->tokens.count, 0);
+        transcribe_prompt(&answer->transcript, &output->prompt);
+        return;
+    }
 
     tokens_push(&answer->tokens, output->token.token);
     buffer_append(&answer->text, output->text, output->text_length);

@@ -14,11 +14,16 @@ enum {
     JOB_COUNT = 8
 };
 
-/* Two prompts at many lengths; greedy and sampled; one choice and several; every way to end. */
+/* Two prompts at many lengths; greedy and sampled; one choice and several; every way to end; with the
+ * prompt's log-probabilities, and with bans. */
 static struct job *varied_job(int number) {
     static const int prompt_lengths[JOB_COUNT] = {48, 1, 70, 33, 48, 64, 17, 47};
     struct job *job = rig_job(number % 2, prompt_lengths[number], 24 + 3 * number);
     job->choice_count = number % 4 == 3 ? 3 : 1;
+    if (number >= 5) {
+        job->report.views.by_id = (struct prompt_view){true, 2};
+    }
+    job->bans.ngram_size = number == 0 ? 2 : 0;
     if (number >= 2) {
         job->sampling.repetition_penalty = 1.3F;
         job->sampling.presence_penalty = 0.4F;
@@ -188,21 +193,24 @@ static void test_preempted_by_an_interactive_job(void **state) {
 /* What is left of the transcript after its first `count` outputs. */
 static const char *transcript_after(const struct answer *answer, size_t count) {
     const char *rest = buffer_text(&answer->transcript);
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count && *rest; i++) {
         rest = strchr(rest, '\n') + 1;
     }
     return rest;
 }
 
-/* Continues a job of which each choice has sent up to `cut` tokens. False if that leaves nothing to do. */
+/* Continues a job of which each choice has sent up to `cut` outputs. False if that leaves nothing to do. */
 static bool assert_continues(struct rig *rig, int number, const struct outcome *whole, size_t cut) {
     struct job *job = varied_job(number);
     job->progress = memory_new(job->choice_count, sizeof *job->progress);
+    size_t scored = job_scores_prompt(job) ? job->prompt.count - 1 : 0;
+    size_t drawn = cut - MIN(cut, scored);
     bool unfinished = false;
     for (int i = 0; i < job->choice_count; i++) {
         const struct tokens *tokens = &whole->answers[i].tokens;
-        tokens_append(&job->progress[i].tokens, tokens->ids, MIN(cut, tokens->count));
-        job->progress[i].finished = cut >= tokens->count;
+        tokens_append(&job->progress[i].tokens, tokens->ids, MIN(drawn, tokens->count));
+        job->progress[i].prompt_tokens = 1 + MIN(cut, scored);
+        job->progress[i].finished = drawn >= tokens->count;
         unfinished |= !job->progress[i].finished;
     }
     if (!unfinished) {
@@ -212,8 +220,7 @@ static bool assert_continues(struct rig *rig, int number, const struct outcome *
     const struct outcome *continued = rig_run(rig, job);
     for (int i = 0; i < MAX_RIG_CHOICES; i++) {
         const struct answer *answer = &whole->answers[i];
-        assert_string_equal(buffer_text(&continued->answers[i].transcript),
-                            transcript_after(answer, MIN(cut, answer->tokens.count)));
+        assert_string_equal(buffer_text(&continued->answers[i].transcript), transcript_after(answer, cut));
     }
     return true;
 }
@@ -255,6 +262,24 @@ static void test_beside_a_job_that_is_withdrawn_in_mid_step(void **state) {
     }
 }
 
+static void test_beside_a_job_that_is_withdrawn_while_it_scores_its_prompt(void **state) {
+    const struct fixture *fixture = *state;
+    struct rig_settings settings = {.spans = 8, .overlaps_steps = true, .gated = true};
+    struct rig *rig = rig_start(fixture->directory, settings);
+    struct outcome *withdrawn = rig_submit(rig, varied_job(5));
+    rig_allow_steps(rig, 2);
+    while (withdrawn->answers[0].transcript.length == 0) {
+        rig_read_report(rig);
+    }
+    engine_withdraw(rig->engine, withdrawn->ticket);
+    struct outcome *kept = rig_submit(rig, varied_job(7));
+    rig_open_gate(rig);
+    assert_same_answers(rig_await(rig, kept), fixture->alone->outcomes[7]);
+    rig_await_idle(rig);
+    assert_int_equal(withdrawn->answers[0].tokens.count, 0);
+    rig_stop(rig);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_the_jobs_end_in_every_way_and_choices_differ),
@@ -268,6 +293,7 @@ int main(void) {
         cmocka_unit_test(test_preempted_by_an_interactive_job),
         cmocka_unit_test(test_replayed_from_every_cut),
         cmocka_unit_test(test_beside_a_job_that_is_withdrawn_in_mid_step),
+        cmocka_unit_test(test_beside_a_job_that_is_withdrawn_while_it_scores_its_prompt),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }

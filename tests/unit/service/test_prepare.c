@@ -135,6 +135,9 @@ static void bad_defaults_are_set_up_errors_that_name_their_source(void **state) 
         {"{", "{}", "generation_config.json is not valid JSON"},
         {"{'top_p': 1.1}", "{}", "values): top_p must be a number from 0 to 1; it is 1.1"},
         {"{'eos_token_id': [2, 267]}", "{}", "eos_token_id must be a token id from 0 to 266"},
+        {"{'suppress_tokens': 5}", "{}", "suppress_tokens must be an array of token ids"},
+        {"{'bad_words_ids': [[]]}", "{}", "bad_words_ids must be an array of arrays"},
+        {"{'stop_strings': ['']}", "{}", "stop_strings must be"},
         {"{'do_sample': 'no'}", "{}", "do_sample must be true or false"},
         {"{}", "{'max_new_tokens': 0}", "--override-generation-config: max_new_tokens must be"},
         {"{}", "{'temprature': 1}", "--override-generation-config: \"temprature\" is none of temperature"},
@@ -171,6 +174,57 @@ static void the_files_length_is_a_default_and_no_ceiling(void **state) {
     assert_int_equal(max_tokens_of(*state, "{'prompt': 'x', 'min_tokens': 50}"), 50);
     configure(*state, "{'max_new_tokens': 2048}", "{}");
     assert_int_equal(max_tokens_of(*state, "{'prompt': 'x'}"), SERVED_CONTEXT - 1);
+}
+
+static void the_files_minimum_and_stop_strings_are_defaults(void **state) {
+    configure(*state, "{'min_length': 9, 'stop_strings': 'ab'}", "{}");
+    const struct stopping *stopping = &accepted(*state, "{'prompt': 'xx'}")->stopping;
+    assert_int_equal(stopping->min_tokens, 7);
+    assert_string_equal(stopping->strings[0].data, "ab");
+    stopping = &accepted(*state, "{'prompt': 'xx', 'min_tokens': 0, 'stop': []}")->stopping;
+    assert_true(stopping->min_tokens == 0 && stopping->string_count == 0);
+
+    configure(*state, "{'min_length': 9}", "{'min_new_tokens': 20}");
+    assert_int_equal(accepted(*state, "{'prompt': 'xx'}")->stopping.min_tokens, 20);
+    assert_int_equal(accepted(*state, "{'prompt': 'xx', 'max_tokens': 3}")->stopping.min_tokens, 3);
+}
+
+static void another_worker_gets_all_of_the_files_rules(void **state) {
+    struct bench *bench = *state;
+    static const char rules[] =
+        "{'min_new_tokens': 2, 'min_length': 3, 'no_repeat_ngram_size': 4, 'suppress_tokens': [5, 999],"
+        " 'begin_suppress_tokens': [6], 'bad_words_ids': [[7, 8]], 'stop_strings': ['a']}";
+    configure(bench, rules, "{}");
+    json_t *exported = defaults_export(&bench->preparer.defaults);
+    struct defaults imported;
+    struct error error;
+    assert_true(defaults_import(&imported, exported, TINY_TOKENIZER_SIZE, &error));
+    json_t *again = defaults_export(&imported);
+    char *text = job_text(rules);
+    json_object_update_new(exported, json_loads(text, 0, NULL));
+    assert_true(json_equal(again, exported));
+    free(text);
+    json_decref(again);
+    json_decref(exported);
+    defaults_free(&imported);
+}
+
+static void a_continued_message_may_be_in_its_reasoning(void **state) {
+    static const struct {
+        const char *content;
+        enum thinking_phase phase;
+    } cases[] = {{"", THINKING_POSSIBLE},
+                 {"a", THINKING_NONE},
+                 {"<think>", THINKING_OPENED},
+                 {"<think>a", THINKING_ON},
+                 {"<think>a</think>b", THINKING_NONE}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        char *job = memory_format(
+            "{'continue_final_message': true, 'messages': [{'role': 'assistant', 'content': '%s'}]}",
+            cases[i].content);
+        assert_int_equal(accepted(*state, job)->shape.thinking, cases[i].phase);
+        free(job);
+    }
 }
 
 static void max_length_counts_the_prompt_and_leaves_a_token(void **state) {
@@ -305,6 +359,9 @@ int main(void) {
         cmocka_unit_test_setup_teardown(end_tokens_come_from_the_files_the_tokenizer_and_the_job, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(the_files_length_is_a_default_and_no_ceiling, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(the_files_minimum_and_stop_strings_are_defaults, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(another_worker_gets_all_of_the_files_rules, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_continued_message_may_be_in_its_reasoning, set_up, tear_down),
         cmocka_unit_test_setup_teardown(max_length_counts_the_prompt_and_leaves_a_token, set_up, tear_down),
         cmocka_unit_test_setup_teardown(the_context_holds_prompt_and_answer, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_small_pool_shortens_an_answer_as_the_context_does, set_up,
