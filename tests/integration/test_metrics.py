@@ -29,7 +29,12 @@ def worker(build, model_dir, kafka, redis, tmp_path_factory):
         worker = stack.start_worker(
             http=0, served_model_name=AWKWARD_NAME, log_format="json", log_level="debug", log_interval_s=1
         )
-        jobs = [greedy(5, PROMPT), greedy(3, PROMPT, n=2), greedy(1, SECRET), greedy(9000, SECRET)]
+        jobs = [
+            greedy(5, PROMPT),
+            greedy(3, PROMPT, n=2),
+            greedy(1, SECRET),
+            greedy(9000, SECRET, min_tokens=9000),
+        ]
         worker.streams = [stack.client.run(job) for job in jobs]
         yield worker
 

@@ -133,7 +133,7 @@ def test_redis_follows_the_jobs(stack, redis_client, key):
 
         return wait_until(reached, f"a queue of {queue_depth}, {fields}, and some of {positive}")
 
-    client.run(greedy(9000))
+    client.run(greedy(9000, min_tokens=9000))
     client.run(greedy(1, PROMPT))
     client.wait_for_tokens(client.publish(endless(id="hog", prompt=PROMPT)))
     queued = client.publish_all([greedy(1)] * 200)

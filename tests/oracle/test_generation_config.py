@@ -11,8 +11,9 @@ from transformers import GenerationConfig
 from support.toy import toy_tokenizer_of, write_toy
 from support.worker import environment
 
-APPLIED = """temperature top_p top_k min_p repetition_penalty max_new_tokens do_sample eos_token_id min_new_tokens
-    min_length no_repeat_ngram_size suppress_tokens begin_suppress_tokens bad_words_ids stop_strings""".split()
+DEFAULTS = "temperature top_p top_k min_p repetition_penalty max_new_tokens do_sample eos_token_id"
+RULES = "min_new_tokens min_length no_repeat_ngram_size suppress_tokens begin_suppress_tokens bad_words_ids"
+APPLIED = f"{DEFAULTS} {RULES} stop_strings".split()
 
 REFUSED = {
     "num_beams": 4,
@@ -42,8 +43,8 @@ HARMLESS = {
     "the same tokens": "renormalize_logits remove_invalid_values",
     "what else to return": """output_attentions output_hidden_states output_scores output_logits
         return_dict_in_generate""",
-    "how to compute": """use_cache cache_implementation cache_config max_cache_len compile_config disable_compile
-        continuous_batching_config prefill_chunk_size""",
+    "how to compute": """use_cache cache_implementation cache_config max_cache_len compile_config
+        disable_compile continuous_batching_config prefill_chunk_size""",
     "speculation": """use_mtp is_assistant num_assistant_tokens num_assistant_tokens_schedule speculation_type
         assistant_confidence_threshold prompt_lookup_num_tokens max_matching_ngram_size assistant_early_exit
         assistant_lookbehind target_lookbehind assistant_ensemble_weight""",

@@ -1,4 +1,4 @@
-"""Every field of the `openai` package's requests has been decided on: applied, harmless, or refused by name."""
+"""Every field of the `openai` package's requests is applied, harmless, or refused by name."""
 
 import json
 import subprocess

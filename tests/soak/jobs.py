@@ -65,7 +65,7 @@ VARIANTS = [
 MISTAKES = [
     {"top_p": 7},
     {"model": "never-served"},
-    {"max_tokens": 100_000},
+    {"min_tokens": 100_000},
     {"logit_bias": {"999999": 1}},
     {"structured_outputs": {"regex": "(unclosed"}},
     {"structured_outputs": {"json": {"type": "array", "uniqueItems": True}}},
