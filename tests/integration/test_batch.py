@@ -8,9 +8,10 @@ import pytest
 from openai.types import Completion
 from openai.types.chat import ChatCompletion
 
+from support import batch_fixtures
 from support.batch_files import Files, numbered
-from support.command import Sluice
-from support.stand_in import StandIn
+
+served, unserved, stand_in = batch_fixtures.served, batch_fixtures.unserved, batch_fixtures.stand_in
 
 SHORT = ("--max-tokens", "1", "--temperature", "0")
 
@@ -22,24 +23,6 @@ def openai_line(url, **body):
 @pytest.fixture
 def files(tmp_path):
     return Files(tmp_path)
-
-
-@pytest.fixture
-def served(build, shared_stack, tmp_path):
-    with Sluice(build, tmp_path, shared_stack.kafka.address, shared_stack.namespace) as sluice:
-        yield sluice
-
-
-@pytest.fixture
-def unserved(build, stack, tmp_path):
-    with Sluice(build, tmp_path, stack.kafka.address, stack.namespace) as sluice:
-        yield sluice
-
-
-@pytest.fixture
-def stand_in(stack):
-    stack.client.create_topic("requests", 2)
-    return StandIn(stack.client, stack.kafka.address)
 
 
 def test_one_line_in_a_thousand_is_too_long_for_the_context(served, client, files):

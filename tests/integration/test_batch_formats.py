@@ -15,10 +15,11 @@ import pytest
 from openai.types import Completion
 from openai.types.responses import Response
 
+from support import batch_fixtures
 from support.batch_files import Files, numbered
-from support.command import Sluice
-from support.stand_in import StandIn
 from support.waiting import wait_until
+
+served, unserved, stand_in = batch_fixtures.served, batch_fixtures.unserved, batch_fixtures.stand_in
 
 SHEET = b"id,review\n" + b"".join(b"%d,r%d\n" % (line, line * line) for line in range(2, 6))
 HI = [{"role": "user", "content": "Hi"}]
@@ -62,36 +63,18 @@ def request(url, **body):
 
 
 @pytest.fixture
-def served(build, shared_stack, tmp_path):
-    with Sluice(build, tmp_path, shared_stack.kafka.address, shared_stack.namespace) as sluice:
-        yield sluice
-
-
-@pytest.fixture
-def sluice(build, stack, tmp_path):
-    with Sluice(build, tmp_path, stack.kafka.address, stack.namespace) as sluice:
-        yield sluice
-
-
-@pytest.fixture
-def stand_in(stack):
-    stack.client.create_topic("requests", 2)
-    return StandIn(stack.client, stack.kafka.address)
-
-
-@pytest.fixture
-def start_piped(sluice, build):
+def start_piped(unserved, build):
     """Starts a batch whose standard input is a pipe."""
 
     def start(files, *options):
         script = 'exec "$@" < <(cat "$0")'
         words = [files.input, build / "sluice", "batch", "-", "-o", files.output, *options]
-        return sluice.start("-c", script, *words, program="/bin/bash")
+        return unserved.start("-c", script, *words, program="/bin/bash")
 
     return start
 
 
-def test_archives_and_pipes_give_the_same_rows(sluice, start_piped, stand_in, tmp_path):
+def test_archives_and_pipes_give_the_same_rows(unserved, start_piped, stand_in, tmp_path):
     skippable_frame = b"\x50\x2a\x4d\x18\x01\0\0\0x"
     contents = [
         SHEET,
@@ -102,9 +85,9 @@ def test_archives_and_pipes_give_the_same_rows(sluice, start_piped, stand_in, tm
     runs = [Files(tmp_path, str(index), "") for index in range(2 * len(contents) + 1)]
     for files, content in zip(runs, contents * 2, strict=False):
         files.input.write_bytes(content)
-    commands = [sluice.start(*files.command(*BY_REVIEW)) for files in runs[:4]]
+    commands = [unserved.start(*files.command(*BY_REVIEW)) for files in runs[:4]]
     commands += [start_piped(files, *BY_REVIEW) for files in runs[4:8]]
-    commands.append(sluice.start("batch", "-o", runs[8].output, *BY_REVIEW, stdin=zstd(SHEET)))
+    commands.append(unserved.start("batch", "-o", runs[8].output, *BY_REVIEW, stdin=zstd(SHEET)))
     stand_in.answer(stand_in.jobs(4 * len(runs)))
     for files, command in zip(runs, commands, strict=True):
         assert command.finish().status == 0, command.err
@@ -112,7 +95,7 @@ def test_archives_and_pipes_give_the_same_rows(sluice, start_piped, stand_in, tm
     assert {path.suffix for path in tmp_path.glob("*-out.jsonl*")} == {".jsonl", ".progress"}
 
 
-def test_a_damaged_or_unsupported_file_is_named_before_anything_is_written(sluice, tmp_path):
+def test_a_damaged_or_unsupported_file_is_named_before_anything_is_written(unserved, tmp_path):
     long = SHEET + b"".join(b"%d,%x\n" % (line, line**7) for line in range(50_000))
     packed = gzip.compress(long)
     complaints = {
@@ -141,7 +124,7 @@ def test_a_damaged_or_unsupported_file_is_named_before_anything_is_written(sluic
     files = Files(tmp_path, suffix=".data")
     for content, complaint in complaints.items():
         files.input.write_bytes(content)
-        command = sluice.run(*files.command(*BY_REVIEW))
+        command = unserved.run(*files.command(*BY_REVIEW))
         assert (command.status, complaint in command.err, files.output.exists()) == (1, True, False), (
             command.err
         )
@@ -153,14 +136,14 @@ def test_a_damaged_or_unsupported_file_is_named_before_anything_is_written(sluic
         (["--schema", tmp_path / "absent.json"], "cannot read"),
         (["--schema", files.input, "--response-format", "{}"], "only one of"),
     ]:
-        command = sluice.run(*files.command(*options))
+        command = unserved.run(*files.command(*options))
         assert (command.status, complaint in command.err, files.output.exists()) == (1, True, False), (
             command.err
         )
-    assert "names a Parquet file" in sluice.run(*to_csv(files, ".parquet").command()).err
+    assert "names a Parquet file" in unserved.run(*to_csv(files, ".parquet").command()).err
 
 
-def test_nested_fields_and_kept_columns_keep_their_values(sluice, stand_in, tmp_path):
+def test_nested_fields_and_kept_columns_keep_their_values(unserved, stand_in, tmp_path):
     lines = [
         '{"ticket": {"id": 123456789012345678901234567890, "body": "a", "tags": ["x", "y"]}, "cost": 1.10}',
         '{"ticket.body": "flat", "ticket": {"id":2, "body":"b", "tags": [0, {"k": 1e2}]}, "text": "\\u00e9"}',
@@ -170,9 +153,9 @@ def test_nested_fields_and_kept_columns_keep_their_values(sluice, stand_in, tmp_
     every, some = (Files(tmp_path, name).holding(lines) for name in ("every", "some"))
     tabbed = to_csv(Files(tmp_path, "tabbed").holding(lines), ".tsv")
     commands = [
-        sluice.start(*every.command(*options, "--keep-all")),
-        sluice.start(*some.command(*options, "--keep", "text", "--keep", "ticket.id")),
-        sluice.start(*tabbed.command(*options, "--keep-all")),
+        unserved.start(*every.command(*options, "--keep-all")),
+        unserved.start(*some.command(*options, "--keep", "text", "--keep", "ticket.id")),
+        unserved.start(*tabbed.command(*options, "--keep-all")),
     ]
     stand_in.answer(stand_in.jobs(6))
     assert [command.finish().status for command in commands] == [2, 2, 2]
@@ -200,10 +183,10 @@ def test_nested_fields_and_kept_columns_keep_their_values(sluice, stand_in, tmp_
     assert rows[2]["error"].startswith('invalid_request: there is no column "ticket.body"')
 
 
-def test_kept_cells_have_the_spaces_and_line_ends_that_a_prompt_loses(sluice, stand_in, tmp_path):
+def test_kept_cells_have_the_spaces_and_line_ends_that_a_prompt_loses(unserved, stand_in, tmp_path):
     files = Files(tmp_path, suffix=".csv")
     files.input.write_bytes(b'id;review;note\r\n1; a ;"b\r\nc"\r\n2; "d;e" ;f\r\n3;g\r\n4;h;caf\xe9')
-    command = sluice.start(*files.command("--template", "{review}", "--keep-all", "--ordered"))
+    command = unserved.start(*files.command("--template", "{review}", "--keep-all", "--ordered"))
     stand_in.answer(stand_in.jobs(3))
     assert command.finish().status == 2, command.err
     assert [(row["text"], *row["input"].values()) for row in files.rows] == [
@@ -214,7 +197,7 @@ def test_kept_cells_have_the_spaces_and_line_ends_that_a_prompt_loses(sluice, st
     ]
 
 
-def test_a_cell_that_a_spreadsheet_would_run_stays_text(sluice, stand_in, tmp_path):
+def test_a_cell_that_a_spreadsheet_would_run_stays_text(unserved, stand_in, tmp_path):
     formulas = [
         "=1+1",
         "+A1",
@@ -233,7 +216,7 @@ def test_a_cell_that_a_spreadsheet_would_run_stays_text(sluice, stand_in, tmp_pa
         csv.writer(file, quoting=csv.QUOTE_ALL).writerows(
             [header, *([each] * 4 for each in formulas + harmless)]
         )
-    command = sluice.start(*files.command("--template", "{review}", "--keep-all", "--ordered"))
+    command = unserved.start(*files.command("--template", "{review}", "--keep-all", "--ordered"))
     stand_in.answer(stand_in.jobs(len(formulas + harmless)), warnings=["w"])
     assert command.finish().status == 0, command.err
     rows = table(files)
@@ -279,7 +262,7 @@ def test_a_killed_run_from_a_piped_archive_continues_its_csv(start_piped, stand_
 
 
 def test_an_output_that_the_first_release_began_stays_json_lines_whatever_its_name(
-    sluice, stand_in, tmp_path
+    unserved, stand_in, tmp_path
 ):
     files = to_csv(Files(tmp_path).holding(numbered(2)))
     files.output.write_text('{"line":1,"id":null,"text":"p1","error":null}\n')
@@ -287,7 +270,7 @@ def test_an_output_that_the_first_release_began_stays_json_lines_whatever_its_na
         '{"version": 1, "input": "a6848895b1fa6d1d", "options": "e20e8e1ad6ca5ab5", '
         '"name": "batch-a82a4f3bf0925775", "since_ms": 0}'
     )
-    command = sluice.start(*files.command("--max-tokens", "5"))
+    command = unserved.start(*files.command("--max-tokens", "5"))
     stand_in.answer(stand_in.jobs(1))
     assert command.finish().status == 0, command.err
     assert [row["text"] for row in files.rows] == ["p1", "p2"]
@@ -329,7 +312,7 @@ def test_nan_matters_only_where_it_is_used_and_an_error_row_keeps_its_id(served,
     assert outcomes(sheet) == {"1": True, "2": False}
 
 
-def test_every_answer_that_is_cut_off_in_a_format_is_an_error_row(sluice, stand_in, tmp_path):
+def test_every_answer_that_is_cut_off_in_a_format_is_an_error_row(unserved, stand_in, tmp_path):
     as_json = {"response_format": {"type": "json_object"}}
     formats = [as_json] * 110 + [
         {"structured_outputs": {"regex": "[0-9]{9}"}},
@@ -337,7 +320,7 @@ def test_every_answer_that_is_cut_off_in_a_format_is_an_error_row(sluice, stand_
         {"response_format": {"type": "text"}, "structured_outputs": {"json_object": False}},
     ]
     files = Files(tmp_path).holding([each if "url" in each else {"prompt": '{"a'} | each for each in formats])
-    command = sluice.start(*files.command("--ordered"))
+    command = unserved.start(*files.command("--ordered"))
     stand_in.answer(stand_in.jobs(len(formats)))
     assert command.finish().status == 2, command.err
     assert [row["error"] and row["error"]["code"] for row in files.rows] == ["cut_off"] * 112 + [None]
@@ -420,14 +403,14 @@ def test_send_and_batch_take_the_fields_about_the_prompt_and_its_tokens(served, 
     assert (row["prompt_text"], row["text"], len(row["prompt_logprobs"])) == (prompt, "", len(ids))
 
 
-def test_a_line_with_several_prompts_survives_a_kill_between_its_answers(sluice, stand_in, tmp_path):
+def test_a_line_with_several_prompts_survives_a_kill_between_its_answers(unserved, stand_in, tmp_path):
     files = Files(tmp_path).holding([request("/v1/completions", prompt=["a", "b", "c"])])
-    command = sluice.start(*files.command())
+    command = unserved.start(*files.command())
     jobs = stand_in.jobs(3)
     stand_in.answer(jobs[1:2])
     command.process.kill()
     command.finish()
-    command = sluice.start(*files.command())
+    command = unserved.start(*files.command())
     stand_in.answer(jobs[2::-2])
     assert command.finish().status == 0, command.err
     assert [choice["text"] for choice in files.rows[0]["response"]["body"]["choices"]] == ["a", "b", "c"]
