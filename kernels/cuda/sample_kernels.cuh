@@ -34,6 +34,7 @@ struct request {
     int adjustment_count;
     int logits_shift;
     bool filters[2];
+    bool wants_rank;
 };
 
 struct slice {
@@ -347,6 +348,15 @@ struct conclude_kernel : sampling_rows {
         return shared_memory<shared>().largest(best);
     }
 
+    /* No other logit of the row was masked or adjusted. A float counts exactly up to 2^24. */
+    DEVICE_FUNCTION int rank_of(int token, float raw) const {
+        float above = 0;
+        for (int other = threadIdx.x; other < vocabulary; other += THREADS) {
+            above += other != token && logits()[other] > raw;
+        }
+        return 1 + (int)shared_memory<shared>().sum(above);
+    }
+
     DEVICE_FUNCTION void report_logprobs(const request &row, int token, float raw_top) const {
         sample_result &result = results[blockIdx.x];
         float mass = 0;
@@ -354,9 +364,11 @@ struct conclude_kernel : sampling_rows {
             mass += slices()[i].raw_mass * math_exp(value_of(slices()[i].raw_top) - raw_top);
         }
         mass = shared_memory<shared>().sum(mass);
-        float logprob = sampling_logprob(raw_logit(row, token), raw_top, mass);
+        float raw = raw_logit(row, token);
+        int rank = row.wants_rank ? rank_of(token, raw) : 0;
         if (threadIdx.x == 0) {
-            result.drawn.logprob = logprob;
+            result.drawn.logprob = sampling_logprob(raw, raw_top, mass);
+            result.rank = rank;
         }
         candidate next = UINT64_MAX;
         for (int place = 0; place < row.sampling.top_logprobs; place++) {

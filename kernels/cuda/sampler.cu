@@ -67,6 +67,7 @@ static request stage_request(staging *staging, const sample_row *row, int vocabu
         .logits_shift = row->logits_shift,
         .filters = {is_random && sampling->top_k > 0 && sampling->top_k < vocabulary,
                     is_random && sampling->top_p < 1},
+        .wants_rank = row->wants_rank != 0,
     };
 }
 

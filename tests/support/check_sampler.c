@@ -157,6 +157,29 @@ static void compare_logprob(struct trial *trial, struct token_logprob actual, st
     trial->hash = trial_mix(trial->hash, &actual, sizeof actual);
 }
 
+/* As for a prompt's tokens. It adds nothing to the hash, since ranks decide no answer. */
+static void check_ranks(struct sampler *sampler, const float *logits, int row_count) {
+    struct sample_row rows[ROWS];
+    struct token_adjustment biases[ROWS];
+    for (int row = 0; row < row_count; row++) {
+        biases[row] = (struct token_adjustment){.token = row * 997 % sampler->vocabulary, .bias = FLT_MAX};
+        rows[row] = (struct sample_row){
+            .sampling = {.top_p = 1}, .adjustments = &biases[row], .adjustment_count = 1, .wants_rank = 1};
+    }
+    struct sample_result results[ROWS];
+    uint64_t hash = sampler->trial.hash;
+    sample(sampler, results, logits, rows, row_count);
+    sampler->trial.hash = hash;
+    for (int row = 0; row < row_count; row++) {
+        int rank = 1;
+        for (int token = 0; token < sampler->vocabulary; token++) {
+            rank += logits[token] > logits[biases[row].token];
+        }
+        assert_int_equal(results[row].drawn.token, biases[row].token);
+        assert_int_equal(results[row].rank, rank);
+    }
+}
+
 /* Logits are multiples of `spacing`: a wide one makes many ties. */
 static uint64_t check_against_sorting(const struct subject *subject, int vocabulary, float spacing,
                                       int row_count) {
@@ -185,6 +208,7 @@ static uint64_t check_against_sorting(const struct subject *subject, int vocabul
             compare_logprob(trial, results[row].top[i], expected.top[i]);
         }
     }
+    check_ranks(&sampler, logits, row_count);
     free(logits);
     free(allowed);
     return trial_close(trial);
