@@ -63,6 +63,12 @@ bench-grammar: ## Measure what a grammar's masks cost
 	@$(PARALLEL_MAKE) $(BUILD)/tests/tools/grammar
 	@PYTHONPATH=tests $(PYTHON) -m bench.grammar --build $(BUILD) $(BENCH)
 
+.PHONY: bench-schemas
+bench-schemas: ## Count the MaskBench schemas that pass; BENCH=FOLDER names its maskbench/data
+	@$(SETUP) build unit python model
+	@$(PARALLEL_MAKE) $(BUILD)/tests/tools/grammar
+	@PYTHONPATH=tests $(PYTHON) -m bench.schemas --build $(BUILD) --model $(MODEL) $(BENCH)
+
 .PHONY: bench-takeover
 bench-takeover: ## Measure how long streams stall when a worker dies, stops or joins
 	@$(SETUP) build client kafka model

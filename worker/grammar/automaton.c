@@ -183,9 +183,13 @@ static int compare_words(const void *left_word, const void *right_word) {
     return order ? order : (left->length > right->length) - (left->length < right->length);
 }
 
+void words_sort(struct word *words, size_t count) {
+    qsort(words, count, sizeof *words, compare_words);
+}
+
 struct automaton automaton_of_words(struct compilation *compilation, struct word *words, size_t count) {
     if (count > 1 && compilation_spend(compilation, count * STEPS_PER_EDGE)) {
-        qsort(words, count, sizeof *words, compare_words);
+        words_sort(words, count);
     }
     return automaton_explore(compilation, expand_words, words, &(struct branch){0, count, 0},
                              sizeof(struct branch));

@@ -42,6 +42,8 @@ enum combination {
 
 struct automaton automaton_of_lengths(struct compilation *compilation, int32_t min, int32_t max);
 
+void words_sort(struct word *words, size_t count);
+
 /* Sorts `words`. */
 struct automaton automaton_of_words(struct compilation *compilation, struct word *words, size_t count);
 struct automaton automaton_combine(struct compilation *compilation, struct automaton first,

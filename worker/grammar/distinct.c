@@ -13,6 +13,7 @@ struct distinct_scope {
 
 struct distinct_item {
     int32_t scope;
+    bool is_longest;
     size_t start; /* in `texts` */
     size_t length;
 };
@@ -68,7 +69,8 @@ static bool finish_item(struct distinct *distinct) {
     }
     distinct->items =
         memory_grow(distinct->items, &distinct->item_capacity, at->item_count + 1, sizeof *distinct->items);
-    distinct->items[at->item_count++] = (struct distinct_item){at->scope, at->texts_length, text.length};
+    distinct->items[at->item_count++] =
+        (struct distinct_item){at->scope, at->is_longest, at->texts_length, text.length};
     at->texts_length += text.length;
     at->in_item = false;
     return true;
@@ -82,38 +84,48 @@ static size_t shared_length(struct word left, struct word right) {
     return length;
 }
 
+/* Endings can run out only where a finished item could not have been longer. */
+static bool has_room(const struct distinct *distinct, struct word start) {
+    struct word item;
+    for (size_t i = 0; find_item(distinct, &i, start, &item); i++) {
+        if (distinct->items[i].is_longest) {
+            return false;
+        }
+    }
+    return true;
+}
+
 /* The finished items that begin with the text so far form a trie. Each of its nodes adds as many endings as
  * it has ways on, less one. If that makes more endings than there are items, one is new. */
 static bool has_new_ending(struct distinct *distinct, const struct terminal *terminal,
                            struct terminal_cursor cursor) {
     struct word start = decode(distinct);
-    int64_t spare = 1;
-    struct word item;
-    for (size_t i = 0; spare <= (int64_t)distinct->at.item_count && find_item(distinct, &i, start, &item);
-         i++) {
-        if (!language_has(&terminal->language, item)) {
-            continue;
-        }
-        size_t first_new = start.length;
-        struct word earlier;
-        for (size_t j = 0; find_item(distinct, &j, start, &earlier) && j < i; j++) {
-            size_t shared = shared_length(item, earlier);
-            first_new =
-                shared >= first_new && language_has(&terminal->language, earlier) ? shared + 1 : first_new;
-        }
-        int32_t state = cursor.state;
-        for (int32_t length = cursor.length, at = start.length;; length++) {
-            spare += (size_t)at >= first_new ? terminal_count_ways(terminal, state, length) - 1 : 0;
-            if ((size_t)at == item.length) {
+    if (has_room(distinct, start)) {
+        return true;
+    }
+    distinct->alike =
+        memory_grow(distinct->alike, &distinct->alike_capacity, distinct->at.item_count, sizeof start);
+    struct word *items = distinct->alike;
+    size_t count = 0;
+    struct word found;
+    for (size_t i = 0; find_item(distinct, &i, start, &found); i++) {
+        items[count] = found;
+        count += language_has(&terminal->language, found);
+    }
+    words_sort(items, count);
+    size_t endings = 1;
+    for (size_t i = 0; i < count && endings <= count; i++) {
+        const char *first_new = items[i].text + (i > 0 ? shared_length(items[i], items[i - 1]) + 1 : 0);
+        const char *at = items[i].text + start.length;
+        for (int32_t state = cursor.state, length = cursor.length;; length++) {
+            endings += at >= first_new ? terminal_count_ways(terminal, state, length) - 1 : 0;
+            if (at == items[i].text + items[i].length) {
                 break;
             }
-            const char *next = item.text + at;
-            state = automaton_find_edge(&terminal->language.automaton, state, charset_read(&next))->target;
-            at = next - item.text;
+            state = automaton_find_edge(&terminal->language.automaton, state, charset_read(&at))->target;
         }
-        spare--;
     }
-    return spare > 0;
+    return endings > count;
 }
 
 /* In the middle of a character, it tries the ways to finish that. */
@@ -143,7 +155,7 @@ static bool read_in_item(struct distinct *distinct, const struct states *states,
         at->has_room = false;
     }
     spell(distinct, byte);
-    at->in_item = false;
+    at->in_item = at->is_longest = false;
     bool has_way = at->has_room;
     bool are_endless = true;
     bool is_between = false;
@@ -156,6 +168,8 @@ static bool read_in_item(struct distinct *distinct, const struct states *states,
             at->in_item = true;
             are_endless &= rule->terminal->is_endless;
             is_between = terminal_is_between_characters(rule->terminal, &frame.cursor);
+            at->is_longest |= is_between && !rule->terminal->is_endless &&
+                              !terminal_takes_any(rule->terminal, &frame.cursor, 0, LAST_CODE_POINT);
             has_way =
                 has_way || rule->terminal->is_endless || can_be_new(distinct, rule->terminal, frame.cursor);
         }
@@ -164,8 +178,7 @@ static bool read_in_item(struct distinct *distinct, const struct states *states,
         at->spelling_length--;
         return true;
     }
-    at->has_room = at->has_room || are_endless ||
-                   (is_between && !find_item(distinct, &(size_t){0}, decode(distinct), &(struct word){0}));
+    at->has_room = at->has_room || are_endless || (is_between && has_room(distinct, decode(distinct)));
     return has_way;
 }
 
@@ -265,4 +278,5 @@ void distinct_free(struct distinct *distinct) {
     buffer_free(&distinct->texts);
     free(distinct->scopes);
     free(distinct->items);
+    free(distinct->alike);
 }

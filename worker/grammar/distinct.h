@@ -14,6 +14,7 @@ struct distinct {
         bool in_string;
         bool is_escaped;
         bool in_item;
+        bool is_longest;   /* the item cannot go on */
         bool has_room;     /* however the item goes on, it can still end as a new one */
         size_t item_start; /* in `spelling` */
         size_t spelling_length;
@@ -27,6 +28,8 @@ struct distinct {
     size_t scope_capacity;
     struct distinct_item *items;
     size_t item_capacity;
+    struct word *alike; /* scratch */
+    size_t alike_capacity;
 };
 
 /* `token` is one that `state` takes. False, and nothing changes, if it is refused. */

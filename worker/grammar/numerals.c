@@ -162,10 +162,16 @@ static struct automaton magnitudes_between(struct side side, const char *syntax,
 
 static struct automaton between(struct compilation *compilation, const struct numerals *numerals,
                                 const char *syntax, bool is_whole) {
+    struct bound low = numerals->low;
+    struct bound high = numerals->high;
+    if (low.value == -high.value && low.is_exclusive == high.is_exclusive &&
+        low.is_rounded == high.is_rounded) {
+        return magnitudes_between((struct side){compilation, "-?", is_whole}, syntax, low, high);
+    }
     struct automaton positive =
-        magnitudes_between((struct side){compilation, "", is_whole}, syntax, numerals->low, numerals->high);
-    struct automaton negative = magnitudes_between((struct side){compilation, "-", is_whole}, syntax,
-                                                   negated(numerals->high), negated(numerals->low));
+        magnitudes_between((struct side){compilation, "", is_whole}, syntax, low, high);
+    struct automaton negative =
+        magnitudes_between((struct side){compilation, "-", is_whole}, syntax, negated(high), negated(low));
     return automaton_combine(compilation, positive, IN_EITHER, negative);
 }
 
