@@ -54,9 +54,8 @@ def main():
             compile_us.append(reply["compile_us"])
     for outcome, count in outcomes.most_common():
         print(f"{count:6} {count / len(paths):6.1%}  {outcome}")
-    print(
-        f"compiling: median {statistics.median(compile_us) / 1000:.2f} ms, slowest {max(compile_us) / 1000:.0f} ms"
-    )
+    median_ms = statistics.median(compile_us) / 1000
+    print(f"compiling: median {median_ms:.2f} ms, slowest {max(compile_us) / 1000:.0f} ms")
 
 
 if __name__ == "__main__":
