@@ -325,7 +325,7 @@ def test_a_worker_started_as_localai_does_loads_its_model_after_any_failures(lau
         assert backend.load(**options).success
         assert "ready" in worker.log
         assert backend.predict(Prompt="Hi", Tokens=2).tokens == 2
-        assert "256" in refusal(backend.predict, Prompt="Hi", Tokens=300)[1]
+        assert "256" in refusal(backend.predict, Prompt="Hi " * 300)[1]
 
         assert backend.load(**options).success
         assert "another --max-model-len" in backend.load(**options | {"MaxModelLen": 128}).message

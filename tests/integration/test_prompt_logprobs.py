@@ -18,6 +18,7 @@ def test_a_prompts_logprobs_and_ranks_are_transformers_also_when_it_is_cached(cl
     assert plain.usage["cached_tokens"] > 0
     assert (stream.joined("prompt_token_ids"), stream.token_ids) == (prompt, plain.token_ids)
 
+    torch.set_num_threads(1)
     model = AutoModelForCausalLM.from_pretrained(model_dir, dtype=torch.float32)
     with torch.no_grad():
         rows = model(torch.tensor([prompt])).logits[0].log_softmax(-1)
@@ -100,6 +101,19 @@ def test_completions_echo_in_openais_shape_whole_and_streamed(toy_site, toy_toke
             assert [
                 value for piece in own if piece["logprobs"] for value in piece["logprobs"][name]
             ] == values
+
+
+def test_a_slow_reader_pauses_its_job_in_mid_prompt_and_loses_nothing(toy_fleet):
+    site = toy_fleet.worker
+    job = greedy(2, random_tokens(1000, 2), prompt_logprobs=20, n=2)
+    with site.begin(job, receive_bytes=4096) as connection:
+        site.wait_for_gauge("sluice_http_paused_streams", 1)
+        pieces = [choice for chunk in events(read_answer(connection)) for choice in chunk["choices"]]
+    for choice in site.post("/v1/completions", job)[1]["choices"]:
+        own = [piece for piece in pieces if piece["index"] == choice["index"]]
+        assert [entry for piece in own for entry in piece.get("prompt_logprobs", [])] == choice[
+            "prompt_logprobs"
+        ]
 
 
 def test_a_chat_has_its_prompts_logprobs_beside_its_choices(toy_site):

@@ -44,6 +44,7 @@ def test_bans_hold_within_a_format(toy_client):
 
 def test_a_checkpoints_bans_are_applied_as_in_transformers(stack, model_dir, tokenizer, altered_checkpoint):
     prompt = tokenizer.encode(STORY).ids
+    torch.set_num_threads(1)
     model = AutoModelForCausalLM.from_pretrained(model_dir, dtype=torch.float32)
     config = {"eos_token_id": [2, tokenizer.token_to_id(".")], "max_new_tokens": 16}
 
