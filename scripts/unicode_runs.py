@@ -57,7 +57,8 @@ def read_traits() -> list[int]:
 
 def main() -> None:
     runs = [next(run) for _, run in groupby(enumerate(read_traits()), key=lambda pair: pair[1])]
-    print(f"/* Written by scripts/unicode_runs.py, from tokenizers {tokenizers.__version__}. */")
+    print(f"/* Written by scripts/unicode_runs.py, from the answers of tokenizers {tokenizers.__version__}.")
+    print(" * The data is the Unicode Character Database's: copyright Unicode, Inc., Unicode License v3. */")
     print('#include "tokenizer/unicode.h"\n\n/* clang-format off */\nconst uint32_t UNICODE_RUNS[] = {')
     for start in range(0, len(runs), RUNS_IN_A_LINE):
         print("   ", *(f"0x{code:06x}{traits:02x}," for code, traits in runs[start : start + RUNS_IN_A_LINE]))

@@ -53,6 +53,8 @@ def check(build, folder, texts, split=None, normalizer=None, added=()):
         *[("{}", removing(by_bit(bit))) for bit in range(5)],
         ("{}", removing(r"[\s\d]|(?i:[k-s])|\P{^S}")),
         ("{}", removing(r"[^\S]|[^\D]|[一-龥぀-ゟ]|\p{L}")),
+        ("{}", removing(r"(?i:\p{Lu}|[à-ÿµıςЀ-Џ\p{Mn}])")),
+        ("{}", removing(r"(?i:[^\r\n\p{L}\p{N}])")),
         ("{}", {"split": pre.Digits(individual_digits=True)}),
         ("{}ab ", {"added": [AddedToken("ab", single_word=True, lstrip=True)]}),
         ("{}", {"normalizer": normalizers.NFKC()}),
@@ -75,9 +77,18 @@ def test_pairs_that_later_versions_compose_stay_apart(build, tmp_path):
         r" ?[\p{P}\p{S}]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+",
         r"(?i:'S|(?:i)T)|t|[]é-]+|(?<=é).|a{|\x21\u00e9",
         "é*",
+        r"[x[]é]]+|\p{LC}{2}",
     ],
 )
 def test_syntax_round_characters_beyond_ascii(build, tmp_path, expression):
     check(
         build, tmp_path, ["I love it 🩷!", "IT'ſ T]é-ééx a{ !é\né\n", "🩷" * 100 + "é"], isolate(expression)
     )
+
+
+def test_a_pattern_may_tell_128_kinds_of_characters_apart(build, tmp_path):
+    """All that it does not name are one more kind."""
+    named = [chr(0x4E00 + i) for i in range(128)]
+    check(build, tmp_path, ["é".join(named)], isolate("|".join(named[:-1])))
+    with pytest.raises(RuntimeError, match="more than 128 kinds"):
+        check(build, tmp_path, ["a"], isolate("|".join(named)))

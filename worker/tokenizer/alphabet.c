@@ -8,35 +8,59 @@
 
 enum {
     ASCII_END = 0x80,
-    CASE_BIT = 0x20,
-    /* The only other characters that are a case of an ASCII letter. */
-    LONG_S = 0x17F,
-    KELVIN_SIGN = 0x212A,
+    CASED_END = 0x20000,
+    /* Only Turkish pairs these with i and I. */
+    DOTTED_CAPITAL_I = 0x130,
+    DOTLESS_I = 0x131,
 };
 
-static bool lists(const struct character_class *class, int32_t character) {
+void character_class_add(struct character_class *class, int32_t first, int32_t last) {
+    class->ranges =
+        memory_grow(class->ranges, &class->range_capacity, class->range_count + 1, sizeof *class->ranges);
+    class->ranges[class->range_count++] = (struct character_range){first, last};
+}
+
+/* Before any negation. */
+static bool lists(const struct character_class *class, int32_t character, uint8_t traits) {
     for (size_t i = 0; i < class->range_count; i++) {
         if (character >= class->ranges[i].first && character <= class->ranges[i].last) {
             return true;
         }
     }
-    return false;
-}
-
-static bool lists_other_case(const struct character_class *class, int32_t character) {
-    int32_t lower = character == LONG_S ? 's' : character == KELVIN_SIGN ? 'k' : character | CASE_BIT;
-    return lower >= 'a' && lower <= 'z' && (lists(class, lower) || lists(class, lower & ~CASE_BIT));
+    return class->categories >> (traits & UNICODE_CATEGORY) & 1;
 }
 
 static bool has(const struct character_class *class, int32_t character, uint8_t traits) {
-    bool is_member = class->categories >> (traits & UNICODE_CATEGORY) & 1 || lists(class, character) ||
-                     (class->ignores_case && lists_other_case(class, character));
-    return is_member != class->is_negated;
+    return lists(class, character, traits) != class->is_negated;
 }
 
-static void mark_range(uint8_t *starts, struct character_range range) {
-    starts[range.first] = true;
-    starts[range.last + 1] = true;
+/* One character stands for all its cases. These pairs are the system's: Unicode never changes one. */
+static int32_t fold(int32_t character) {
+    bool is_turkish = character == DOTTED_CAPITAL_I || character == DOTLESS_I;
+    return is_turkish ? character : utf8proc_tolower(utf8proc_toupper(character));
+}
+
+static void add_case(struct character_class *classes, size_t count, int32_t listed, int32_t other) {
+    uint8_t listed_traits = unicode_traits(listed);
+    uint8_t other_traits = unicode_traits(other);
+    for (struct character_class *class = classes; class < classes + count; class ++) {
+        if (class->ignores_case && lists(class, listed, listed_traits) &&
+            !lists(class, other, other_traits)) {
+            character_class_add(class, other, other);
+        }
+    }
+}
+
+/* First what the members fold to, and then all that folds to a member. */
+static void add_cases(struct character_class *classes, size_t count) {
+    for (int pass = 0; pass < 2; pass++) {
+        for (int32_t character = 0; character < CASED_END; character++) {
+            int32_t folded = fold(character);
+            if (folded != character) {
+                add_case(classes, count, pass == 0 ? character : folded, pass == 0 ? folded : character);
+            }
+        }
+    }
 }
 
 /* Marks each code point at which some class may begin or end. */
@@ -44,12 +68,11 @@ static void mark_starts(uint8_t *starts, const struct character_class *classes, 
     for (size_t run = 0; run < UNICODE_RUN_COUNT; run++) {
         starts[unicode_run_start(run)] = true;
     }
-    mark_range(starts, (struct character_range){LONG_S, LONG_S});
-    mark_range(starts, (struct character_range){KELVIN_SIGN, KELVIN_SIGN});
     starts[UNICODE_END] = true;
     for (const struct character_class *class = classes; class < classes + count; class ++) {
         for (size_t i = 0; i < class->range_count; i++) {
-            mark_range(starts, class->ranges[i]);
+            starts[class->ranges[i].first] = true;
+            starts[class->ranges[i].last + 1] = true;
         }
     }
 }
@@ -66,8 +89,9 @@ static int find_symbol(struct alphabet *alphabet, struct map *known, const bool 
     return example ? (int)(example - alphabet->examples) : -1;
 }
 
-bool alphabet_make(struct alphabet *alphabet, const struct character_class *classes, size_t count,
+bool alphabet_make(struct alphabet *alphabet, struct character_class *classes, size_t count,
                    struct error *error) {
+    add_cases(classes, count);
     /* The symbols overwrite the marks. */
     uint8_t *symbols = memory_new(UNICODE_END + 1, sizeof *symbols);
     mark_starts(symbols, classes, count);

@@ -18,9 +18,11 @@ struct character_class {
     struct character_range *ranges;
     size_t range_count;
     size_t range_capacity;
-    bool ignores_case; /* of ASCII letters */
+    bool ignores_case;
     bool is_negated;
 };
+
+void character_class_add(struct character_class *class, int32_t first, int32_t last);
 
 enum {
     SYMBOL_COUNT = 256
@@ -32,8 +34,9 @@ struct alphabet {
     int count;
 };
 
-/* Fails if the classes tell more kinds of characters apart than there are symbols. */
-bool alphabet_make(struct alphabet *alphabet, const struct character_class *classes, size_t count,
+/* Adds its members' other cases to each class that ignores case. Fails if the classes tell more kinds of
+ * characters apart than there are symbols. */
+bool alphabet_make(struct alphabet *alphabet, struct character_class *classes, size_t count,
                    struct error *error);
 
 /* Appends one of those classes as PCRE2's class of its symbols. */

@@ -9,6 +9,7 @@
 
 #define CATEGORY(name) (1U << UTF8PROC_CATEGORY_##name)
 #define SEPARATORS (CATEGORY(ZS) | CATEGORY(ZL) | CATEGORY(ZP))
+#define CASED_LETTERS (CATEGORY(LU) | CATEGORY(LL) | CATEGORY(LT))
 
 enum {
     MAX_CLASSES = 4096,
@@ -56,20 +57,6 @@ static bool take(struct translation *translation, const char *text) {
     return found;
 }
 
-/* Cases beyond ASCII would need a table of their own, and no known tokenizer asks for them. */
-static bool add_range(struct character_class *class, int32_t first, int32_t last) {
-    class->ranges =
-        memory_grow(class->ranges, &class->range_capacity, class->range_count + 1, sizeof *class->ranges);
-    class->ranges[class->range_count++] = (struct character_range){first, last};
-    uint32_t cased = CATEGORY(LU) | CATEGORY(LL) | CATEGORY(LT);
-    for (int32_t character = MAX(first, 0x80); class->ignores_case && character <= last; character++) {
-        if (cased >> (unicode_traits(character) & UNICODE_CATEGORY) & 1) {
-            return false;
-        }
-    }
-    return first != NO_CHARACTER && first <= last;
-}
-
 static int32_t read_hex(struct translation *translation, size_t least, size_t most, const char *closing) {
     char digits[sizeof "0010FFFF"] = "";
     size_t count = MIN(strspn(translation->at, "0123456789abcdefABCDEF"), most);
@@ -85,7 +72,9 @@ static int32_t read_character(struct translation *translation) {
         return read_hex(translation, 1, 8, "}");
     }
     if (take(translation, "\\x")) {
-        return read_hex(translation, 1, 2, "");
+        /* Beyond ASCII, Oniguruma reads a byte of UTF-8. */
+        int32_t byte = read_hex(translation, 1, 2, "");
+        return isascii(byte) ? byte : NO_CHARACTER;
     }
     if (take(translation, "\\u")) {
         return read_hex(translation, 4, 4, "");
@@ -107,19 +96,20 @@ static bool read_property(struct translation *translation, struct character_clas
     is_negated ^= take(translation, "^");
     const char *name = translation->at;
     size_t length = strcspn(name, "}");
-    uint32_t categories = 0;
+    uint32_t categories = strncasecmp(name, "LC}", strlen("LC}")) == 0 ? CASED_LETTERS : 0;
     for (size_t i = 0; length > 0 && length <= 2 && CATEGORY_NAMES[2 * i]; i++) {
         categories |= (uint32_t)(strncasecmp(name, &CATEGORY_NAMES[2 * i], length) == 0) << i;
     }
     class->categories |= is_negated ? ~categories : categories;
     translation->at += length;
-    return categories != 0 && !class->ignores_case && take(translation, "}");
+    return categories != 0 && take(translation, "}");
 }
 
 /* Adds an escape or a character to a class; in brackets, perhaps a range. */
 static bool read_member(struct translation *translation, struct character_class *class, bool in_brackets) {
     const char *at = translation->at;
     if (take(translation, "\\p{") || take(translation, "\\P{")) {
+        class->ignores_case &= in_brackets; /* Oniguruma takes a property that stands alone as it is */
         return read_property(translation, class, at[1] == 'P');
     }
     for (size_t i = 0; i < COUNT_OF(CLASS_ESCAPES); i++) {
@@ -127,14 +117,16 @@ static bool read_member(struct translation *translation, struct character_class 
             const struct character_range *ranges = CLASS_ESCAPES[i].ranges;
             class->categories |= CLASS_ESCAPES[i].categories;
             for (size_t j = 0; j < COUNT_OF(CLASS_ESCAPES[i].ranges) && ranges[j].last > 0; j++) {
-                add_range(class, ranges[j].first, ranges[j].last);
+                character_class_add(class, ranges[j].first, ranges[j].last);
             }
             return true;
         }
     }
     int32_t first = read_character(translation);
     bool is_range = in_brackets && !starts_with(translation->at, "-]") && take(translation, "-");
-    return add_range(class, first, is_range ? read_character(translation) : first);
+    int32_t last = is_range ? read_character(translation) : first;
+    character_class_add(class, first, last);
+    return first != NO_CHARACTER && first <= last;
 }
 
 /* After the opening bracket. A class within a class adds its members to the outer one. On failure, `at` is
@@ -149,6 +141,7 @@ static bool read_brackets(struct translation *translation, struct character_clas
         }
         if (take(translation, "[")) {
             depth++;
+            first = translation->at;
         } else if (at > first && take(translation, "]")) {
             depth--;
         } else if (!read_member(translation, class, true)) {
@@ -169,8 +162,12 @@ static bool translate_class(struct translation *translation) {
     if (take(translation, "[")) {
         return read_brackets(translation, class);
     }
-    class->is_negated = take(translation, ".");
-    bool is_read = class->is_negated ? add_range(class, '\n', '\n') : read_member(translation, class, false);
+    if (take(translation, ".")) {
+        class->is_negated = true;
+        character_class_add(class, '\n', '\n');
+        return true;
+    }
+    bool is_read = read_member(translation, class, false);
     translation->at = is_read ? translation->at : start;
     return is_read;
 }
@@ -217,7 +214,11 @@ static bool translate_next(struct translation *translation) {
     if (length == 1 && (starts_with(at, "(?") || starts_with(at, "(*"))) {
         return false;
     }
-    buffer_append(&translation->syntax, at, length);
+    if (starts_with(at, "(?i:")) {
+        buffer_append_text(&translation->syntax, "(?:"); /* the classes list every case */
+    } else {
+        buffer_append(&translation->syntax, at, length);
+    }
     translation->at += length;
     return true;
 }

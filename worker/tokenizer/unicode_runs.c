@@ -1,4 +1,5 @@
-/* Written by scripts/unicode_runs.py, from tokenizers 0.23.3. */
+/* Written by scripts/unicode_runs.py, from the answers of tokenizers 0.23.3.
+ * The data is the Unicode Character Database's: copyright Unicode, Inc., Unicode License v3. */
 #include "tokenizer/unicode.h"
 
 /* clang-format off */
