@@ -184,9 +184,32 @@ def test_system_messages_are_joined_only_for_a_template_that_takes_one(render, b
     assert marked(render("{% for m in messages %}" + body + "{% endfor %}", messages)) == expected
 
 
+ALTERNATE = "{% if (m.role == 'user') != loop.index is odd %}{{ raise_exception('Alternate') }}{% endif %}"
+
+
+@pytest.mark.parametrize(
+    ("body", "messages", "expected"),
+    [
+        (
+            "{% if m.role != 'system' or loop.index < 3 %}" + SHOW + "{% endif %}",
+            [turn("system", "c"), *SEVERAL],
+            "system:«c\n\na\n\nb»;user:«q»;",
+        ),
+        (
+            "{% if m.role == 'system' and loop.last %}{{ raise_exception('No') }}{% endif %}" + SHOW,
+            LATER,
+            "system:«a\n\nb»;user:«q»;",
+        ),
+        (ALTERNATE + SHOW, LATER[1:], "user:«q»;system:«b»;"),
+        (ALTERNATE + SHOW, [turn("user", "p"), *LATER[1:]], "user:«p\n\nq»;system:«b»;"),
+    ],
+)
+def test_it_goes_by_the_very_places_of_the_system_messages(render, body, messages, expected):
+    assert marked(render("{% for m in messages %}" + body + "{% endfor %}", messages)) == expected
+
+
 def test_a_users_messages_are_joined_for_a_template_whose_roles_alternate(render):
-    guard = "{% if (m.role == 'user') != loop.index is odd %}{{ raise_exception('Alternate') }}{% endif %}"
-    template = "{% for m in messages %}" + guard + SHOW + "{% endfor %}"
+    template = "{% for m in messages %}" + ALTERNATE + SHOW + "{% endfor %}"
     messages = [turn("user", "a"), turn("user", "b"), turn("assistant", "c"), turn("user", "d")]
     assert marked(render(template, messages)) == "user:«a\n\nb»;assistant:«c»;user:«d»;"
     assert "Alternate" in render(template, messages[2:] + messages)["error"]

@@ -229,25 +229,12 @@ static bool render_as_given(const struct chat_template *chat, struct rendered_pr
     return rendered;
 }
 
-/* A template that takes one system message refuses a second, or leaves it out without a word. */
-static bool keeps_system_messages(const struct chat_template *chat, const struct conversation *conversation) {
-    const struct conversation trial = {
-        .messages = joining_trial(conversation->messages),
-        .variables = conversation->variables,
-        .add_generation_prompt = true,
-    };
-    struct rendered_prompt prompt = {0};
-    bool keeps = !trial.messages || (render_as_given(chat, &prompt, &trial, &(struct error){0}) &&
-                                     joining_is_needless(trial.messages, buffer_text(&prompt.text)));
-    json_decref(trial.messages);
-    buffer_free(&prompt.text);
-    buffer_free(&prompt.from_user);
-    return keeps;
-}
-
 /* Many templates refuse a role twice in a row. If that was not the trouble, the first error is the better. */
 static bool render_alternating(const struct chat_template *chat, struct rendered_prompt *out,
-                               struct conversation conversation) {
+                               struct conversation conversation, struct error *error) {
+    if (render_as_given(chat, out, &conversation, error)) {
+        return true;
+    }
     size_t count = json_array_size(conversation.messages);
     conversation.messages = joining_user_messages(conversation.messages);
     bool rendered = json_array_size(conversation.messages) < count &&
@@ -256,14 +243,26 @@ static bool render_alternating(const struct chat_template *chat, struct rendered
     return rendered;
 }
 
+/* A template may refuse a system message for its place, or leave it out without a word. */
+static bool keeps_system_messages(const struct chat_template *chat, struct conversation conversation) {
+    conversation.messages = joining_mark_system_messages(conversation.messages);
+    struct rendered_prompt prompt = {0};
+    bool keeps =
+        !conversation.messages || (render_alternating(chat, &prompt, conversation, &(struct error){0}) &&
+                                   joining_has_every_mark(&prompt.text, conversation.messages));
+    json_decref(conversation.messages);
+    buffer_free(&prompt.text);
+    buffer_free(&prompt.from_user);
+    return keeps;
+}
+
 bool chat_template_render(const struct chat_template *chat, struct rendered_prompt *out,
                           const struct conversation *conversation, struct error *error) {
     struct conversation taken = *conversation;
-    taken.messages = keeps_system_messages(chat, conversation)
-                         ? json_incref(conversation->messages)
-                         : joining_system_messages(conversation->messages);
+    taken.messages = keeps_system_messages(chat, taken) ? json_incref(taken.messages)
+                                                        : joining_system_messages(taken.messages);
     struct error refusal;
-    bool rendered = render_as_given(chat, out, &taken, &refusal) || render_alternating(chat, out, taken);
+    bool rendered = render_alternating(chat, out, taken, &refusal);
     if (!rendered) {
         *error = refusal;
     }

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "base/buffer.h"
+static const char MARK[] = "sluice_system_message";
 
 static bool has_role(const json_t *message, const char *wanted) {
     const char *role = json_string_value(json_object_get(message, "role"));
@@ -13,44 +13,36 @@ static bool is_system(const json_t *message) {
     return has_role(message, "system");
 }
 
-static void add_turn(json_t *trial, const char *role) {
-    json_t *content = json_sprintf("trial_turn_%zu", json_array_size(trial));
-    json_array_append_new(trial, json_pack("{ssso}", "role", role, "content", content));
+static size_t count_system_messages(const json_t *messages) {
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        count += is_system(json_array_get(messages, i));
+    }
+    return count;
 }
 
-json_t *joining_trial(const json_t *messages) {
-    size_t leading = 0;
-    while (is_system(json_array_get(messages, leading))) {
-        leading++;
-    }
-    bool has_later = false;
-    for (size_t i = leading; i < json_array_size(messages); i++) {
-        has_later |= is_system(json_array_get(messages, i));
-    }
-    if (leading < 2 && !has_later) {
+json_t *joining_mark_system_messages(const json_t *messages) {
+    if (count_system_messages(messages) == (size_t)is_system(json_array_get(messages, 0))) {
         return NULL;
     }
-    json_t *trial = json_array();
-    for (size_t i = 0; i < leading && i < 2; i++) {
-        add_turn(trial, "system");
+    json_t *marked = json_array();
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        json_t *message = json_copy(json_array_get(messages, i));
+        if (is_system(message)) {
+            json_object_set_new(message, "content", json_string(MARK));
+        }
+        json_array_append_new(marked, message);
     }
-    if (has_later) {
-        add_turn(trial, "user");
-        add_turn(trial, "assistant");
-        add_turn(trial, "system");
-    }
-    add_turn(trial, "user");
-    return trial;
+    return marked;
 }
 
-bool joining_is_needless(const json_t *trial, const char *prompt) {
-    for (size_t i = 0; i < json_array_size(trial); i++) {
-        const json_t *message = json_array_get(trial, i);
-        if (is_system(message) && !strstr(prompt, json_string_value(json_object_get(message, "content")))) {
-            return false;
-        }
+bool joining_has_every_mark(const struct buffer *prompt, const json_t *marked) {
+    const char *end = buffer_text(prompt) + prompt->length;
+    size_t count = 0;
+    for (const char *at = buffer_text(prompt); (at = memmem(at, end - at, MARK, strlen(MARK))); at++) {
+        count++;
     }
-    return true;
+    return count >= count_system_messages(marked);
 }
 
 static void append_content(struct buffer *text, const json_t *message) {

@@ -5,11 +5,13 @@
 #include <jansson.h>
 #include <stdbool.h>
 
-/* A short conversation with system messages in the same kinds of places. NULL if only the first is one. */
-json_t *joining_trial(const json_t *messages);
+#include "base/buffer.h"
 
-/* Whether a prompt has the text of each system message of the trial. */
-bool joining_is_needless(const json_t *trial, const char *prompt);
+/* The messages with a mark for each system message's text. NULL if none but the first is one. */
+json_t *joining_mark_system_messages(const json_t *messages);
+
+/* Whether the prompt that was made of those has kept every mark. */
+bool joining_has_every_mark(const struct buffer *prompt, const json_t *marked);
 
 /* One system message with the text of all, and then the others. There must be one at least. */
 json_t *joining_system_messages(const json_t *messages);

@@ -41,8 +41,7 @@ struct value {
         int64_t integer; /* booleans too */
         struct {
             double real;
-            const char
-                *digits; /* of an integer past 64 bits, which is a float that prints exactly; or NULL */
+            const char *digits; /* or NULL. An integer past 64 bits is a float that prints as these */
         };
         struct string string; /* for an undefined value, the name that was missing */
         struct list list;     /* lists, tuples, ranges and views */
