@@ -40,9 +40,8 @@ struct option_spec {
     const char *const *choices; /* ends in NULL */
     char short_name;
     bool may_be_empty; /* for text */
-    bool
-        keeps_commas; /* for a list: a variable's or the file's text is one item, unless it is a JSON array */
-    bool flag_only;   /* the variable and the key of this name are another program's, or make no sense */
+    bool lists_keys;   /* for a list: it is not split at commas, and cannot be empty */
+    bool flag_only;    /* the variable and the key of this name are another program's, or make no sense */
 };
 
 struct option_table {

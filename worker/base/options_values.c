@@ -89,7 +89,10 @@ static char *spell_scalar(const json_t *value) {
     return memory_copy_text(plain_string(value));
 }
 
-static json_t *check_list(json_t *items, struct error *error) {
+static json_t *check_list(const struct option_spec *spec, json_t *items, struct error *error) {
+    if (spec->lists_keys && json_is_array(items) && json_array_size(items) == 0) {
+        return refuse(error, "has no key; leave it out to let everyone in");
+    }
     bool valid = json_is_array(items);
     for (size_t i = 0; valid && i < json_array_size(items); i++) {
         const char *item = plain_string(json_array_get(items, i));
@@ -110,12 +113,12 @@ static json_t *split_at_commas(const char *text) {
 
 static json_t *parse_list(const struct option_spec *spec, const char *text, struct error *error) {
     json_t *items = *text == '[' ? json_loads(text, 0, NULL) : NULL;
-    if (!items && spec->keeps_commas) {
+    if (!items && spec->lists_keys) {
         items = json_pack("[o]", json_string_nocheck(text));
     } else if (*text != '[') {
         items = split_at_commas(text);
     }
-    json_t *list = check_list(items, error);
+    json_t *list = check_list(spec, items, error);
     json_decref(items);
     return list;
 }
@@ -183,7 +186,7 @@ json_t *option_from_text(const struct option_spec *spec, const char *text, struc
 
 json_t *option_from_flags(const struct option_spec *spec, json_t *texts, struct error *error) {
     if (spec->kind == OPTION_LIST) {
-        return check_list(texts, error);
+        return check_list(spec, texts, error);
     }
     if (spec->kind == OPTION_PAIRS) {
         return pairs_from_flags(texts, error);
@@ -197,7 +200,7 @@ json_t *option_from_file(const struct option_spec *spec, json_t *value, struct e
         return refuse(error, "must be a string");
     }
     if (spec->kind == OPTION_LIST && !plain_string(value)) {
-        return check_list(value, error);
+        return check_list(spec, value, error);
     }
     bool is_scalar = plain_string(value) || json_is_real(value);
     char *text = is_scalar ? spell_scalar(value) : json_dumps(value, JSON_ENCODE_ANY);

@@ -42,7 +42,7 @@ static const struct option_spec FIRST[] = {
 
 static const struct option_spec SECOND[] = {
     {"stop", OPTION_LIST, AT(stops), "TEXT", "Stops"},
-    {"key", OPTION_LIST, AT(keys), "KEY", "Opens", .keeps_commas = true},
+    {"key", OPTION_LIST, AT(keys), "KEY", "Opens", .lists_keys = true},
     {"extra", OPTION_JSON, AT(extra), "JSON", "Adds"},
     {"kafka", OPTION_PAIRS, AT(kafka), "KEY=VALUE", "Sets", .short_name = 'X'},
     {"model", OPTION_TEXT, AT(model), "NAME", "Asks", .flag_only = true},
@@ -240,6 +240,8 @@ static void bad_files_and_variables_are_named(void **state) {
         {"{\"name\": \"a\\u0000b\"}", "must be a string"},
         {"{\"max-length\": 1.5}", "whole number"},
         {"{\"stop\": [1]}", "list of strings"},
+        {"{\"key\": []}", "has no key"},
+        {"{\"key\": \"[]\"}", "has no key"},
         {"{\"kafka\": {\"a\": [\"hunter2\"]}}", "for \"a\""},
         {"{\"kafka\": {\"a\": hunter2}}", "not valid JSON: line 1"},
         {"{\"kafka\": {\"a\" \"hunter2\"}}", "not valid JSON: line 1"},
@@ -292,7 +294,7 @@ static void unknown_variables_warn_without_their_values(void **state) {
     }
 }
 
-static void a_list_that_keeps_commas_is_split_only_as_json(void **state) {
+static void keys_are_split_only_as_json(void **state) {
     struct fixture *fixture = *state;
     static const char *const cases[][2] = {{"a,b", "a,b"}, {"[a", "[a"}, {"[\"a\", \"b\"]", "b"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -342,7 +344,7 @@ int main(void) {
         cmocka_unit_test_setup_teardown(another_programs_keys_and_variables_are_passed_over, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(unknown_variables_warn_without_their_values, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(a_list_that_keeps_commas_is_split_only_as_json, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(keys_are_split_only_as_json, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_dropped_value_is_noted, set_up, tear_down),
         cmocka_unit_test_setup_teardown(help_shows_each_usable_option_with_its_default, set_up, tear_down),
     };

@@ -7,7 +7,7 @@ const struct option_spec HTTP_SPECS[HTTP_SPEC_COUNT] = {
      "Serve the OpenAI API here: loopback unless a host is given; port 0 picks one"},
     {"api-key", OPTION_LIST, HTTP(api_keys), "KEY",
      "A key that lets in HTTP requests, which need one except for /health, /ready and /metrics; repeatable",
-     .keeps_commas = true},
+     .lists_keys = true},
     {"http-max-jobs", OPTION_INTEGER, HTTP(max_jobs), "N",
      "The most HTTP jobs, running or queued; more get 429", "2048", 1, 1 << 20},
     {"http-max-connections", OPTION_INTEGER, HTTP(max_connections), "N",
