@@ -193,6 +193,20 @@ def test_a_merged_adapter_brings_norms_and_biases_too(build, tmp_path, monkeypat
     assert torch.equal(our_logits(build, base, TOKENS, option), without)
 
 
+def test_a_merge_adds_one_adapters_terms_to_what_another_saved(build, tmp_path):
+    """Their terms have the same outputs, in a fused matrix and in a gated one."""
+    base, saving, adding = tmp_path / "base", tmp_path / "adapters/saving", tmp_path / "adapters/adding"
+    save_tiny(base, num_hidden_layers=1)
+    save_adapter(load_base(base), saving, SAVED | {"modules_to_save": ["k_proj", "up_proj"]})
+    save_adapter(load_base(base), adding, {"target_modules": ["k_proj", "gate_proj", "up_proj"]})
+    both = PeftModel.from_pretrained(load_adapters(base, [saving]).merge_and_unload(), adding, "adding")
+    [expected] = expectations(both.eval(), ["adding"])
+    options = [f"--adapters-dir={saving.parent}", "--combination-type=cat"]
+    without = our_logits(build, base, TOKENS)
+    for device in DEVICES:
+        assert_matches(our_logits(build, base, TOKENS, *options, device=device), expected, without)
+
+
 @pytest.mark.parametrize("tied", [False, True])
 def test_unchanged_embeddings_change_nothing(build, tmp_path, tied):
     base = tmp_path / "base"
