@@ -82,7 +82,8 @@ def test_a_thousand_hot_answers_fit_their_schemas(fleet, tokenizer):
 def test_a_schema_too_ambiguous_to_follow_fails_its_job_alone(fleet, never_thinks):
     def lists_of(digits):
         lists = [
-            {"type": "array", "minItems": 1, "items": {"type": "string", "pattern": f"^{d}$"}} for d in digits
+            {"type": "array", "minItems": 1, "items": {"type": "string", "pattern": f"^[a-z{d}]$"}}
+            for d in digits
         ]
         return chat("JSON", 300, response_format=schema_format({"anyOf": lists}), **never_thinks)
 
