@@ -55,7 +55,7 @@ static void take_record(struct relay *relay, const rd_kafka_message_t *message, 
     }
     job->watched.heard_ms = clock_monotonic_ms();
     struct delta delta = {0};
-    struct job_news news = {0};
+    struct job_news news = {.usage = &job->reading.outcome.usage};
     news.delta = reading_add(&job->reading, record, &news.choice, &delta) ? &delta : NULL;
     news.outcome = job->reading.rule.done ? &job->reading.outcome : NULL;
     if (is_stray && job->reading.outcome.error.code != ERROR_NONE) {

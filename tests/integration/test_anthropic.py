@@ -19,6 +19,7 @@ SCHEMA = {
 }
 WEATHER = {"name": "weather", "description": "Today's weather", "input_schema": SCHEMA}
 FUNCTION = {"name": "weather", "description": "Today's weather", "parameters": SCHEMA}
+FORMAT = {"output_config": {"format": {"type": "json_schema", "schema": SCHEMA}}}
 CACHED = {"cache_control": {"type": "ephemeral"}}
 
 
@@ -40,16 +41,23 @@ def api(anthropic, toy_site):
         yield client
 
 
+def prompt_tokens(message):
+    return message.usage.input_tokens + message.usage.cache_read_input_tokens
+
+
 def both_ways(api, **asked):
     """The whole message, once its stream has been seen to add up to the same."""
     whole = api.messages.create(**asked)
     with api.messages.stream(**asked) as stream:
+        opening = next(stream).message.usage.model_copy()
         streamed = stream.get_final_message()
+    assert opening.input_tokens + opening.cache_read_input_tokens == prompt_tokens(whole)
+    if whole.content:
+        assert opening.cache_read_input_tokens == streamed.usage.cache_read_input_tokens
 
     def said(message):
         blocks = [block.model_dump(exclude_none=True, exclude={"parsed_output"}) for block in message.content]
-        usage = message.usage
-        counts = (usage.input_tokens + usage.cache_read_input_tokens, usage.output_tokens)
+        counts = (prompt_tokens(message), message.usage.output_tokens)
         return blocks, message.stop_reason, message.stop_sequence, counts
 
     assert said(streamed) == said(whole)
@@ -60,9 +68,7 @@ def assert_is_chat(message, site, messages, **fields):
     body = {"messages": messages, "max_tokens": 6} | GREEDY | fields
     _, chat = site.post("/v1/chat/completions", body)
     assert message.content[0].text == chat["choices"][0]["message"]["content"]
-    assert (
-        message.usage.input_tokens + message.usage.cache_read_input_tokens == chat["usage"]["prompt_tokens"]
-    )
+    assert prompt_tokens(message) == chat["usage"]["prompt_tokens"]
 
 
 def test_a_message_is_the_chat_that_it_stands_for(api, toy_site):
@@ -138,6 +144,16 @@ def test_a_round_trip_with_thinking_and_a_tool(api, toy_site, thinks, choice):
     assert_is_chat(second, toy_site, messages, tools=tools, tool_choice="none")
 
 
+@pytest.mark.parametrize("display, shown", [("omitted", ""), ("summarized", "dog")])
+def test_thinking_comes_back_once_whether_it_was_shown_or_not(api, toy_fleet, thinks, display, shown):
+    asked = ASKED | {"extra_body": GREEDY | thinks}
+    first = both_ways(api, **asked, thinking={"type": "adaptive", "display": display})
+    assert (first.content[0].thinking, first.usage.output_tokens_details.thinking_tokens) == (shown, 2)
+    turns = [QUESTION, first.model_dump(include={"role", "content"}), QUESTION]
+    _, second = toy_fleet.gateway.post("/v1/messages", {"messages": turns, "max_tokens": 1})
+    assert job_of(toy_fleet, second["id"])["messages"][1]["reasoning_content"] == "dog"
+
+
 def test_text_and_calls_are_blocks_of_their_own(api, toy_tokenizer):
     says = GREEDY | in_turn(toy_tokenizer, "dog", CALL, OTHER_CALLS["close"])
     asked = ASKED | {"tools": [WEATHER, WEATHER | {"name": "close"}], "max_tokens": 3}
@@ -177,9 +193,18 @@ def test_tokens_are_counted_and_cached_without_an_answer(anthropic, api, toy_sit
         api.messages.count_tokens(**asked | {"messages": [{"role": "robot", "content": "a"}]})
 
 
+def test_a_count_of_tokens_is_no_answer_in_the_metrics(api, toy_fleet):
+    def answers():
+        return toy_fleet.worker.gauge("vllm:e2e_request_latency_seconds_count")
+
+    before = answers()
+    api.messages.count_tokens(model=MODEL_NAME, messages=[QUESTION])
+    api.messages.create(**ASKED)
+    assert answers() == before + 1
+
+
 def test_a_format_is_enforced(api):
-    config = {"format": {"type": "json_schema", "schema": SCHEMA}}
-    message = api.messages.create(**ASKED | {"max_tokens": 100}, output_config=config)
+    message = api.messages.create(**ASKED | FORMAT | {"max_tokens": 100})
     assert json.loads(message.content[0].text)["city"] in ("Paris", "Zürich")
 
 
@@ -188,6 +213,7 @@ def test_a_format_is_enforced(api):
     [
         ({}, {"enable_thinking": False}, None),
         ({"thinking": {"type": "disabled"}}, {"enable_thinking": False}, False),
+        ({"force_think": True}, {"enable_thinking": True}, True),
         ({"chat_template_kwargs": {"enable_thinking": True}}, {"enable_thinking": True}, None),
         (
             {"thinking": {"type": "adaptive"}, "chat_template_kwargs": {"a": 1}},
@@ -306,7 +332,18 @@ def user_says(*blocks):
     return {"messages": [{"role": "user", "content": list(blocks)}]}
 
 
+def assistant_says(*blocks):
+    return {"system": "a", "messages": [QUESTION, {"role": "assistant", "content": list(blocks)}]}
+
+
+USE = {"type": "tool_use", "id": "a", "name": "weather", "input": {}}
 MISTAKES = [
+    (user_says(), "messages[0]: a user's content needs"),
+    (user_says({"type": "tool_result", "tool_use_id": 7}), "content[0]: tool_use_id must be a string"),
+    (assistant_says(USE | {"id": 7}), "messages[1]: content[0]: id must be a string"),
+    (assistant_says(USE | {"input": []}), "messages[1]: content[0]: input must be an object"),
+    (assistant_says(text("{")) | FORMAT, "cannot be prefilled"),
+    ({"tools": [FUNCTION]}, "tools[0]: input_schema must be an object"),
     ({"messages": []}, "messages is required"),
     ({"messages": "Hi"}, "messages must be an array"),
     ({"messages": [{"role": "tool", "content": "a"}]}, "messages[0]: role must be"),
@@ -320,6 +357,7 @@ MISTAKES = [
     ({"thinking": {"type": "deep"}}, "thinking.type must be"),
     ({"tools": [WEATHER | {"name": 'a"b'}]}, "tools[0]: function.name must be"),
     ({"tools": [WEATHER, WEATHER | {"description": "a"}]}, "tools[1]: an earlier tool"),
+    ({"tools": [{"type": "function", "function": FUNCTION}]}, 'tools[0]: the type "function" is OpenAI'),
     ({"tool_choice": {"type": "tool"}}, "tool_choice.type must be"),
     ({"tools": [WEATHER], "tool_choice": {"type": "tool", "name": "other"}}, "none of the tools"),
     ({"extra_body": {"n": 2}}, "n must be 1"),

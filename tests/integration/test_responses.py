@@ -147,10 +147,36 @@ def test_instructions_a_developers_message_and_a_refusal_all_reach_the_model(toy
     assert response.usage.input_tokens == chat["usage"]["prompt_tokens"]
 
 
-def test_a_prompt_that_is_too_long_is_cut_if_the_request_says_so(toy_site):
-    items = [{"role": "user", "content": "dog" * CONTEXT}, QUESTION]
-    response = toy_site.openai.responses.create(**ASKED | {"input": items}, truncation="auto")
-    assert (response.usage.output_tokens, response.usage.total_tokens) == (4, CONTEXT)
+def said(role, name, tokens=0):
+    return {"role": role, "content": f"{name} " + "dog" * tokens}
+
+
+def tool_round(id, tokens):
+    call = {"type": "function_call", "call_id": id, "name": "close", "arguments": f'{{"id": "{id}"}}'}
+    return [call, {"type": "function_call_output", "call_id": id, "output": "dog" * tokens}]
+
+
+TURNS = [said(role, i, 100) for i in range(20) for role in ("user", "assistant")]
+ROUNDS = [item for id in "abcdef" for item in tool_round(id, 250)]
+RULE = message("developer", "Be brief.")
+
+
+@pytest.mark.parametrize(
+    "items, kept, dropped",
+    [
+        ([*TURNS[:3], RULE, *TURNS[3:], QUESTION], [RULE, *TURNS[-8:], QUESTION], 32),
+        ([*TURNS[:2], QUESTION, *ROUNDS], [QUESTION, *ROUNDS[-6:]], 8),
+        ([said("user", "old", CONTEXT), QUESTION], [QUESTION], 1),
+    ],
+)
+def test_truncation_drops_the_oldest_items_and_keeps_instructions_and_tools(toy_site, items, kept, dropped):
+    def ask(items, **fields):
+        asked = ASKED | {"input": items, "instructions": "Be kind.", "tools": [function("close")]}
+        return toy_site.openai.responses.create(**asked, **fields)
+
+    cut, short = ask(items, truncation="auto"), ask(kept)
+    assert (cut.output_text, cut.usage.input_tokens) == (short.output_text, short.usage.input_tokens)
+    assert cut.warnings == [f"truncation left out {dropped} of the oldest messages"]
 
 
 def test_each_field_of_the_package_is_applied_harmless_warned_of_or_refused(toy_fleet):
@@ -204,6 +230,7 @@ MISTAKES = [
     ),
     ({"input": [{"type": "web_search_call"}]}, 'input[0]: the type "web_search_call"'),
     ({"input": [{"type": "function_call"}]}, "input[0]: name must be a string"),
+    ({"input": [{"type": "function_call", "name": "a", "call_id": 7}]}, "input[0]: call_id must be a string"),
     ({"tools": [AGENTS | {"tools": 7}]}, "tools[0]: a namespace needs"),
     ({"tools": [AGENTS | {"tools": [function("a b")]}]}, "tools[0]: tools[0]: function.name"),
     ({"tools": [function("agents.close"), AGENTS]}, 'also named "agents.close"'),
@@ -212,6 +239,7 @@ MISTAKES = [
     ({"text": "a"}, "text must be"),
     ({"reasoning": {"effort": 7}}, "reasoning.effort must be"),
     ({"input": "dog" * CONTEXT}, "context"),
+    ({"input": [QUESTION, said("user", "last", CONTEXT)], "truncation": "auto"}, "maximum context length"),
 ]
 
 

@@ -33,7 +33,7 @@ static void count_start(struct job_meter *meter, const struct output *output) {
 
 void job_meter_add(struct job_meter *meter, const struct output *output) {
     struct job_totals *totals = meter->totals;
-    if (!totals || output_is_of_prompt(output)) {
+    if (!totals || output_is_of_prompt(output) || output->settings) {
         return;
     }
     totals->output_tokens += output_has_token(output);

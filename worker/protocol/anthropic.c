@@ -16,22 +16,44 @@ static const struct {
     [PIECE_CALL] = {"tool_use", "input_json_delta", "partial_json"},
 };
 
-/* Clients keep only thinking that is signed. Nothing checks this when it comes back. */
-static const char SIGNATURE[] = "\"signature\":\"sluice\"";
+/* Clients keep only thinking that is signed, and send the signature back, so it carries what was not shown.
+ */
+static void write_signature(struct buffer *out, struct anthropic_message *message) {
+    struct buffer signature = {0};
+    buffer_append_text(&signature, ANTHROPIC_SIGNATURE);
+    buffer_append(&signature, buffer_text(&message->omitted), message->omitted.length);
+    buffer_append_text(out, ",\"signature\":");
+    json_text_append_string(out, signature.data, signature.length);
+    buffer_free(&signature);
+    buffer_free(&message->omitted);
+}
 
-/* `text` is a call's input, as JSON. */
-static void write_block(struct buffer *out, const struct piece_cursor *piece, const struct buffer *text) {
+/* Appends `,"name":text`. Thinking that is omitted is kept for the signature instead. */
+static void write_text(struct buffer *out, struct anthropic_message *message, const char *name,
+                       enum piece_kind kind, const struct buffer *text) {
+    bool is_omitted = kind == PIECE_REASONING && message->omits_thinking;
+    if (is_omitted) {
+        buffer_append(&message->omitted, buffer_text(text), text->length);
+    }
+    buffer_format(out, ",\"%s\":", name);
+    json_text_append_string(out, buffer_text(text), is_omitted ? 0 : text->length);
+}
+
+/* A call's text is its input, as JSON. The block that opens a stream's has no text. */
+static void write_block(struct buffer *out, struct anthropic_message *message,
+                        const struct piece_cursor *piece, const struct buffer *text) {
     buffer_format(out, "{\"type\":\"%s\"", BLOCKS[piece->kind].type);
     if (piece->new_call) {
         json_text_append_member(out, "id", piece->new_call->id);
         json_text_append_member(out, "name", buffer_text(&piece->new_call->name));
-        buffer_format(out, ",\"input\":%s}", text->length > 0 ? text->data : "{}");
-        return;
+        buffer_format(out, ",\"input\":%s", text->length > 0 ? text->data : "{}");
+    } else {
+        write_text(out, message, BLOCKS[piece->kind].type, piece->kind, text);
     }
-    buffer_format(out, ",\"%s\":", BLOCKS[piece->kind].type);
-    json_text_append_string(out, buffer_text(text), text->length);
-    if (piece->kind == PIECE_REASONING) {
-        buffer_format(out, ",%s", text->length > 0 ? SIGNATURE : "\"signature\":\"\"");
+    if (piece->kind == PIECE_REASONING && text->length > 0) {
+        write_signature(out, message);
+    } else if (piece->kind == PIECE_REASONING) {
+        buffer_append_text(out, ",\"signature\":\"\"");
     }
     buffer_append_text(out, "}");
 }
@@ -91,7 +113,8 @@ static void note_delta(struct anthropic_message *message, const struct delta *de
 }
 
 /* `input` must be an object, so arguments that are cut off or wrong have a place only in a warning. */
-static void write_whole_call(struct buffer *out, const struct piece_cursor *piece, struct outcome *outcome) {
+static void write_whole_call(struct buffer *out, struct anthropic_message *message,
+                             const struct piece_cursor *piece, struct outcome *outcome) {
     struct excerpt object;
     struct error error;
     struct buffer input = {0};
@@ -102,7 +125,7 @@ static void write_whole_call(struct buffer *out, const struct piece_cursor *piec
                               json_sprintf("the input of the call %s is no JSON object: %s",
                                            piece->new_call->id, buffer_text(piece->text)));
     }
-    write_block(out, piece, &input);
+    write_block(out, message, piece, &input);
     buffer_free(&input);
 }
 
@@ -114,9 +137,9 @@ void anthropic_write(struct buffer *out, struct anthropic_message *message, cons
     while (pieces_next(&piece)) {
         buffer_append_text(out, message->block_count++ > 0 ? "," : "");
         if (piece.new_call) {
-            write_whole_call(out, &piece, outcome);
+            write_whole_call(out, message, &piece, outcome);
         } else {
-            write_block(out, &piece, piece.text);
+            write_block(out, message, &piece, piece.text);
         }
     }
     write_tail(out, message, outcome);
@@ -135,13 +158,15 @@ static void end_event(struct buffer *out) {
     buffer_append_text(out, "}\n\n");
 }
 
-static void close_block(struct buffer *out, const struct anthropic_message *message) {
+static void close_block(struct buffer *out, struct anthropic_message *message) {
     if (message->block_count == 0) {
         return;
     }
     if (message->open_kind == PIECE_REASONING) {
         begin_block_event(out, message, "content_block_delta");
-        buffer_format(out, ",\"delta\":{\"type\":\"signature_delta\",%s}", SIGNATURE);
+        buffer_append_text(out, ",\"delta\":{\"type\":\"signature_delta\"");
+        write_signature(out, message);
+        buffer_append_text(out, "}");
         end_event(out);
     }
     begin_block_event(out, message, "content_block_stop");
@@ -158,26 +183,28 @@ static void write_piece(struct buffer *out, struct anthropic_message *message,
         is_open = true;
         begin_block_event(out, message, "content_block_start");
         buffer_append_text(out, ",\"content_block\":");
-        write_block(out, piece, &(struct buffer){0});
+        write_block(out, message, piece, &(struct buffer){0});
         end_event(out);
     }
     if (is_open && piece->text->length > 0) {
         begin_block_event(out, message, "content_block_delta");
-        buffer_format(out, ",\"delta\":{\"type\":\"%s\",\"%s\":", BLOCKS[piece->kind].delta_type,
-                      BLOCKS[piece->kind].delta_name);
-        json_text_append_string(out, piece->text->data, piece->text->length);
+        buffer_format(out, ",\"delta\":{\"type\":\"%s\"", BLOCKS[piece->kind].delta_type);
+        write_text(out, message, BLOCKS[piece->kind].delta_name, piece->kind, piece->text);
         buffer_append_text(out, "}");
         end_event(out);
     }
 }
 
-void anthropic_write_delta(struct buffer *out, struct anthropic_message *message, const struct delta *delta) {
-    if (!message->has_begun) { /* only a stream's last record has the usage */
+void anthropic_write_delta(struct buffer *out, struct anthropic_message *message, const struct delta *delta,
+                           const struct usage *usage) {
+    if (!message->has_begun) {
         message->has_begun = true;
         begin_event(out, "message_start");
         buffer_append_text(out, ",\"message\":");
         write_head(out, message);
-        write_tail(out, message, &(struct outcome){0});
+        write_tail(out, message,
+                   &(struct outcome){.usage = {.prompt_tokens = usage->prompt_tokens,
+                                               .cached_tokens = usage->cached_tokens}});
         end_event(out);
     }
     note_delta(message, delta);
@@ -189,7 +216,7 @@ void anthropic_write_delta(struct buffer *out, struct anthropic_message *message
 
 void anthropic_write_end(struct buffer *out, struct anthropic_message *message,
                          const struct outcome *outcome) {
-    anthropic_write_delta(out, message, &(struct delta){0});
+    anthropic_write_delta(out, message, &(struct delta){0}, &outcome->usage);
     close_block(out, message);
     begin_event(out, "message_delta");
     buffer_append_text(out, ",\"delta\":{");
@@ -227,4 +254,5 @@ void anthropic_write_error(struct buffer *out, int status, const char *code, con
 
 void anthropic_free(struct anthropic_message *message) {
     buffer_free(&message->stop_reason);
+    buffer_free(&message->omitted);
 }

@@ -4,10 +4,15 @@
 #include "protocol/pieces.h"
 #include "protocol/reply.h"
 
-/* Zeroed but for `head` and `max_tokens`. */
+/* How each signature of thinking begins. The rest of it is the thinking that was omitted, if any. */
+#define ANTHROPIC_SIGNATURE "sluice:"
+
+/* Zeroed but for the first three. */
 struct anthropic_message {
     const struct reply_head *head;
     double max_tokens; /* as the request has it, or 0 */
+    bool omits_thinking;
+    struct buffer omitted; /* of the open block */
     bool has_begun;
     size_t block_count;
     enum piece_kind open_kind; /* of the last block */
@@ -20,8 +25,10 @@ struct anthropic_message {
 void anthropic_write(struct buffer *out, struct anthropic_message *message, const struct delta *answer,
                      struct outcome *outcome);
 
-/* In place of that. The first delta also writes the event that opens the stream. */
-void anthropic_write_delta(struct buffer *out, struct anthropic_message *message, const struct delta *delta);
+/* In place of that. The first delta also writes the event that opens the stream, which has the prompt's
+ * part of `usage`. */
+void anthropic_write_delta(struct buffer *out, struct anthropic_message *message, const struct delta *delta,
+                           const struct usage *usage);
 void anthropic_write_end(struct buffer *out, struct anthropic_message *message,
                          const struct outcome *outcome);
 

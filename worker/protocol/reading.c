@@ -17,13 +17,16 @@ static void read_error(struct error *error, const json_t *given) {
     error_set(error, error_code_named(text_of(given, "code")), "%s", text_of(given, "message"));
 }
 
-static void read_summary(struct reading *reading, const json_t *record) {
-    const json_t *usage = json_object_get(record, "usage");
-    reading->outcome.usage = (struct usage){
+static struct usage read_usage(const json_t *usage) {
+    return (struct usage){
         .prompt_tokens = integer_of(usage, "prompt_tokens"),
         .completion_tokens = integer_of(usage, "completion_tokens"),
         .cached_tokens = integer_of(usage, "cached_tokens"),
     };
+}
+
+static void read_summary(struct reading *reading, const json_t *record) {
+    reading->outcome.usage = read_usage(json_object_get(record, "usage"));
     reading->outcome.warnings = json_incref(json_object_get(record, "warnings"));
     reading->outcome.is_inexact = json_is_false(json_object_get(record, "exact"));
     reading->model = memory_copy_text(json_string_value(json_object_get(record, "model")));
@@ -39,6 +42,8 @@ bool reading_add(struct reading *reading, const json_t *record, size_t *choice, 
     }
     if (reading->rule.done) {
         read_summary(reading, record);
+    } else if (json_object_get(record, "prompt_usage")) {
+        reading->outcome.usage = read_usage(json_object_get(record, "prompt_usage"));
     }
     *choice = (size_t)integer_of(record, "index");
     if (reading->rule.gap_count > 0 || *choice >= MAX_CHOICES) {

@@ -262,6 +262,10 @@ void record_write(struct buffer *out, const struct record *record) {
         json_text_append_member(out, "message", record->error->message);
         buffer_append_text(out, "}");
     }
+    if (record->prompt_usage) {
+        buffer_format(out, ",\"prompt_usage\":{\"prompt_tokens\":%d,\"cached_tokens\":%d}",
+                      record->prompt_usage->prompt_tokens, record->prompt_usage->cached_tokens);
+    }
     if (record->summary) {
         write_summary(out, record->summary);
     }

@@ -106,6 +106,7 @@ struct record {
     const struct fingerprints *fingerprints; /* each of these may be NULL */
     const struct saved_scores *saved_scores; /* which also have `fingerprints` */
     const struct error *error;
+    const struct summary *prompt_usage; /* only its counts of the prompt */
     const struct summary *summary;
 };
 

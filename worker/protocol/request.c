@@ -162,9 +162,17 @@ static bool read_effort(void *out, const struct field *field, const struct excer
     return is_read;
 }
 
+static bool read_truncation(void *out, const struct field *field, const struct excerpt *value,
+                            struct error *error) {
+    *(bool *)out = excerpt_is_word(value, "auto");
+    return *(bool *)out || excerpt_is_word(value, "disabled") ||
+           error_set(error, ERROR_INVALID_REQUEST, "%s must be %s", field->name, field->wanted);
+}
+
 /* A client that has rendered its own prompt may send the template's settings all the same. */
 static bool check_chat_fields(struct request *request, const struct excerpt *values, struct error *error) {
-    static const enum field_id for_template[] = {FIELD_CHAT_TEMPLATE_KWARGS, FIELD_REASONING_EFFORT};
+    static const enum field_id for_template[] = {FIELD_CHAT_TEMPLATE_KWARGS, FIELD_REASONING_EFFORT,
+                                                 FIELD_TRUNCATION};
     const char *source = JOB_FIELDS[request->prompt_field].name;
     if (request->prompt_field == FIELD_MESSAGES) {
         return true;
@@ -216,6 +224,7 @@ static bool read_fields(struct request *request, const struct excerpt *values, s
         {FIELD_ADD_SPECIAL_TOKENS, field_read_boolean, &request->add_special_tokens},
         {FIELD_CONTINUE_FINAL_MESSAGE, field_read_boolean, &request->continue_final_message},
         {FIELD_TRUNCATE_PROMPT_TOKENS, field_read_int32, &request->kept_tokens},
+        {FIELD_TRUNCATION, read_truncation, &request->may_drop_messages},
         {FIELD_MAX_TOKENS, read_max_tokens, request},
         {FIELD_MAX_COMPLETION_TOKENS, read_max_tokens, request},
         {FIELD_MAX_NEW_TOKENS, read_max_tokens, request},
@@ -236,6 +245,7 @@ static bool read_fields(struct request *request, const struct excerpt *values, s
         {FIELD_PROMPT_LOGPROBS, field_read_int32, &job->report.views.by_id.top_count},
         {FIELD_CACHE_SALT, field_read_text, &job->cache_salt},
         {FIELD_STREAM, field_read_boolean, &request->stream},
+        {FIELD_PROMPT_USAGE, field_read_boolean, &request->tells_prompt_usage},
         {FIELD_FORCE_THINK, field_read_boolean, &request->force_think},
         {FIELD_REASONING_EFFORT, read_effort, request},
     };

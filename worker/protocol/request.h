@@ -37,6 +37,7 @@ struct request {
     bool continue_final_message;
     bool add_special_tokens;
     int32_t kept_tokens; /* truncate_prompt_tokens; 0 when absent */
+    bool may_drop_messages;
     bool echo;
 
     /* A job that scores has these instead, from `prompt_field`. */
@@ -58,6 +59,7 @@ struct request {
     int32_t max_length;             /* 0 when absent */
     bool ignore_eos;
     bool stream;
+    bool tells_prompt_usage;
     struct warnings warnings;
 };
 

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "protocol/envelope.h"
 #include "protocol/tree.h"
+#include "protocol/truncation.h"
 #include "service/shaping.h"
 #include "tokenizer/detokenizer.h"
 
@@ -69,7 +70,8 @@ static bool render(struct rendered_prompt *prompt, const struct request *request
 static bool encode(struct request *request, const struct preparer *preparer, const struct buffer *text,
                    const char *from_user, struct error *error) {
     int context = preparer->facts.limits.positions;
-    bool may_be_longer = request->task == TASK_TOKENIZE || request->kept_tokens != 0;
+    bool may_be_longer =
+        request->task == TASK_TOKENIZE || request->kept_tokens != 0 || request->may_drop_messages;
     const struct encoding encoding = {
         .text = buffer_text(text),
         .length = text->length,
@@ -87,15 +89,8 @@ static bool encode(struct request *request, const struct preparer *preparer, con
     return error_prefix(error, "%s", JOB_FIELDS[request->prompt_field].name);
 }
 
-static bool encode_chat(struct request *request, const struct preparer *preparer, int64_t published_ms,
-                        struct error *error) {
-    const json_t *last = final_message(request);
-    /* As in vLLM, it is repeated if the answer is of the same role. */
-    if (request->echo &&
-        (!request->add_generation_prompt || tree_is_word(tree_member(last, "role"), "assistant"))) {
-        append_content(&request->job->report.text, last);
-    }
-    shaping_prepare_messages(request, preparer);
+static bool encode_messages(struct request *request, const struct preparer *preparer, int64_t published_ms,
+                            struct error *error) {
     struct rendered_prompt rendered = {0};
     bool tokenized = render(&rendered, request, preparer, published_ms, error) &&
                      shaping_settle_thinking(request, preparer, &rendered.text, &rendered.from_user, error) &&
@@ -106,15 +101,8 @@ static bool encode_chat(struct request *request, const struct preparer *preparer
     return tokenized;
 }
 
-static bool encode_text(struct request *request, const struct preparer *preparer, struct error *error) {
-    if (request->echo) {
-        buffer_append(&request->job->report.text, request->text.data, request->text.length);
-    }
-    return shaping_settle_thinking(request, preparer, &request->text, NULL, error) &&
-           encode(request, preparer, &request->text, NULL, error);
-}
-
-/* For truncate_prompt_tokens of -1. A max_tokens of more than half the room is taken for a mere cap. */
+/* How many tokens a prompt that is cut to fit may keep. A max_tokens of more than half the room is taken for
+ * a mere cap. */
 static size_t count_fitting(const struct request *request, const struct preparer *preparer) {
     const struct job *job = request->job;
     size_t room =
@@ -123,6 +111,65 @@ static size_t count_fitting(const struct request *request, const struct preparer
         return room - job->stopping.max_tokens;
     }
     return job->prompt.count < room ? room : room - room / 4;
+}
+
+static bool encode_from(struct request *request, const json_t *all, size_t first,
+                        const struct preparer *preparer, int64_t published_ms, struct error *error) {
+    json_decref(request->messages);
+    request->messages = truncation_keep_from(all, first);
+    tokens_free(&request->job->prompt);
+    return encode_messages(request, preparer, published_ms, error);
+}
+
+/* Bisects for the earliest message from which the prompt fits. If none does, the shortest prompt stands. */
+static bool drop_oldest_messages(struct request *request, const struct preparer *preparer,
+                                 int64_t published_ms, struct error *error) {
+    size_t limit = count_fitting(request, preparer);
+    if (!request->may_drop_messages || request->job->prompt.count <= limit) {
+        return true;
+    }
+    json_t *all = json_incref(request->messages);
+    size_t too_early = 0;
+    size_t first = json_array_size(all) - 1;
+    bool encoded = true;
+    while (encoded && too_early + 1 < first) {
+        size_t middle = (too_early + first) / 2;
+        encoded = encode_from(request, all, middle, preparer, published_ms, error);
+        if (request->job->prompt.count <= limit) {
+            first = middle;
+        } else {
+            too_early = middle;
+        }
+    }
+    encoded = encoded && encode_from(request, all, first, preparer, published_ms, error);
+    size_t dropped = json_array_size(all) - json_array_size(request->messages);
+    if (dropped > 0) {
+        warnings_add(&request->warnings,
+                     memory_format("truncation left out %zu of the oldest messages", dropped));
+    }
+    json_decref(all);
+    return encoded;
+}
+
+static bool encode_chat(struct request *request, const struct preparer *preparer, int64_t published_ms,
+                        struct error *error) {
+    const json_t *last = final_message(request);
+    /* As in vLLM, it is repeated if the answer is of the same role. */
+    if (request->echo &&
+        (!request->add_generation_prompt || tree_is_word(tree_member(last, "role"), "assistant"))) {
+        append_content(&request->job->report.text, last);
+    }
+    shaping_prepare_messages(request, preparer);
+    return encode_messages(request, preparer, published_ms, error) &&
+           drop_oldest_messages(request, preparer, published_ms, error);
+}
+
+static bool encode_text(struct request *request, const struct preparer *preparer, struct error *error) {
+    if (request->echo) {
+        buffer_append(&request->job->report.text, request->text.data, request->text.length);
+    }
+    return shaping_settle_thinking(request, preparer, &request->text, NULL, error) &&
+           encode(request, preparer, &request->text, NULL, error);
 }
 
 /* Returns whether any token was dropped. */

@@ -162,6 +162,7 @@ static void on_prepared(void *context, uint64_t ticket, struct request *request)
         .choice_count = request->task == TASK_SCORE ? 1 : job->choice_count,
         .seed = (int64_t)job->sampling.seed,
         .stream = request->stream,
+        .tells_prompt_usage = request->tells_prompt_usage,
         .warnings = request->warnings.lines,
         .warning_count = request->warnings.count,
         .block_hashes = block_hashes,

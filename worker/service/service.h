@@ -49,6 +49,7 @@ struct job_terms {
     int choice_count;     /* 1 for a job that scores */
     int64_t seed;
     bool stream;
+    bool tells_prompt_usage;
     char **warnings; /* [warning_count] */
     size_t warning_count;
     const struct digest *block_hashes; /* [block_count] of the prompt's whole blocks */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "protocol/anthropic.h"
 #include "service/job_json.h"
 #include "transport/http/api_fields.h"
 
@@ -10,6 +11,16 @@
 static const char BILLING_NOTE[] = "\"x-anthropic-billing-header:";
 
 static const struct entry_kind TEXT_BLOCKS[] = {{"text", chat_writer_read_text}, {NULL}};
+
+static bool begins_with(const struct excerpt *value, const char *opening) {
+    return value->length > strlen(opening) && memcmp(value->text, opening, strlen(opening)) == 0;
+}
+
+static bool require_object(const struct excerpt *parent, const char *name, struct error *error) {
+    struct excerpt value = job_json_member(parent, name);
+    return excerpt_type(&value) == JSON_OBJECT ||
+           error_set(error, ERROR_INVALID_REQUEST, "%s must be an object", name);
+}
 
 static bool read_content(struct chat_writer *writer, const struct excerpt *object,
                          const struct entry_kind *kinds, struct error *error) {
@@ -30,14 +41,24 @@ static bool read_tool(struct chat_writer *writer, const struct excerpt *tool, st
         struct excerpt value = job_json_member(tool, names[i][0]);
         inquiry_append_member(&members, names[i][1], &value);
     }
-    bool is_added =
-        chat_writer_read_name(&name, tool, error) && chat_writer_add_tool(writer, name.data, &members, error);
+    bool is_added = chat_writer_read_name(&name, tool, error) &&
+                    require_object(tool, "input_schema", error) &&
+                    chat_writer_add_tool(writer, name.data, &members, error);
     buffer_free(&name);
     buffer_free(&members);
     return is_added;
 }
 
-static const struct entry_kind TOOLS[] = {{"custom", read_tool}, {NULL, chat_writer_drop_tool}};
+/* It is no built-in tool, so to drop it as one would hide the mistake. */
+static bool refuse_function(struct chat_writer *writer, const struct excerpt *tool, struct error *error) {
+    (void)writer;
+    (void)tool;
+    return error_set(error, ERROR_INVALID_REQUEST,
+                     "the type \"function\" is OpenAI's; here a tool has name, description and input_schema");
+}
+
+static const struct entry_kind TOOLS[] = {
+    {"custom", read_tool}, {"function", refuse_function}, {NULL, chat_writer_drop_tool}};
 
 bool anthropic_input_read_tools(struct chat_writer *writer, const struct excerpt *tools,
                                 struct error *error) {
@@ -72,9 +93,7 @@ static bool read_tool_addition(struct chat_writer *writer, const struct excerpt 
 
 static bool read_system_text(struct chat_writer *writer, const struct excerpt *block, struct error *error) {
     struct excerpt text = job_json_member(block, "text");
-    bool is_note = text.length > strlen(BILLING_NOTE) &&
-                   strncmp(text.text, BILLING_NOTE, strlen(BILLING_NOTE)) == 0 &&
-                   !memmem(text.text, text.length, "\\n", strlen("\\n"));
+    bool is_note = begins_with(&text, BILLING_NOTE) && !memmem(text.text, text.length, "\\n", strlen("\\n"));
     return is_note || chat_writer_read_text(writer, block, error);
 }
 
@@ -129,9 +148,10 @@ static bool read_result(struct chat_writer *writer, const struct excerpt *block,
         {"tool_reference", read_tool_reference},
         {NULL},
     };
-    struct excerpt id = job_json_member(block, "tool_use_id");
     struct excerpt is_error = job_json_member(block, "is_error");
-    chat_writer_begin_result(writer, &id);
+    if (!chat_writer_begin_result(writer, block, "tool_use_id", error)) {
+        return false;
+    }
     if (excerpt_type(&is_error) == JSON_TRUE) {
         chat_writer_add_line(writer, "Error:");
     }
@@ -149,19 +169,21 @@ static const struct entry_kind USER_BLOCKS[] = {
 };
 
 static bool read_thinking(struct chat_writer *writer, const struct excerpt *block, struct error *error) {
+    static const char ours[] = "\"" ANTHROPIC_SIGNATURE;
+    struct excerpt signature = job_json_member(block, "signature");
+    if (begins_with(&signature, ours)) {
+        buffer_append(&writer->reasoning, signature.text + strlen(ours), signature.length - strlen(ours) - 1);
+    }
     return chat_writer_add_reasoning(writer, block, "thinking", error);
 }
 
 static bool read_call(struct chat_writer *writer, const struct excerpt *block, struct error *error) {
-    struct excerpt id = job_json_member(block, "id");
     struct excerpt input = job_json_member(block, "input");
     struct buffer name = {0};
-    bool is_named = chat_writer_read_name(&name, block, error);
-    if (is_named) {
-        chat_writer_add_call(writer, &id, name.data, &input);
-    }
+    bool is_added = chat_writer_read_name(&name, block, error) && require_object(block, "input", error) &&
+                    chat_writer_add_call(writer, block, "id", name.data, &input, error);
     buffer_free(&name);
-    return is_named;
+    return is_added;
 }
 
 static const struct entry_kind ASSISTANT_BLOCKS[] = {
@@ -184,6 +206,9 @@ static bool read_message(struct chat_writer *writer, const struct excerpt *messa
         api_fields_warn(writer->inquiry, "a message's output_config was ignored: give it for the request");
     } else if (!content.text) {
         return error_set(error, ERROR_INVALID_REQUEST, "a message needs a role and content");
+    }
+    if (excerpt_is_word(&role, "user") && excerpt_type(&content) == JSON_ARRAY && content.entries == 0) {
+        return error_set(error, ERROR_INVALID_REQUEST, "a user's content needs at least one block");
     }
     for (size_t i = 0; i < COUNT_OF(ROLES); i++) {
         if (excerpt_is_word(&role, ROLES[i].name)) {

@@ -159,6 +159,7 @@ static void on_news(void *context, const struct job_news *news) {
         call->rendering.outcome.is_inexact |= news->outcome->is_inexact;
     }
     if (news->delta) {
+        call->rendering.known_usage = *news->usage;
         take_delta(call, place * call->choices_per_job + news->choice, news->delta);
     }
     if (news->outcome && news->outcome->error.code != ERROR_NONE) {

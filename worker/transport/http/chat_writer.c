@@ -39,10 +39,24 @@ void chat_writer_set_role(struct chat_writer *writer, const char *role) {
     writer->role = role;
 }
 
-void chat_writer_begin_result(struct chat_writer *writer, const struct excerpt *call_id) {
+static bool find_string(struct excerpt *string, const struct excerpt *object, const char *name,
+                        struct error *error) {
+    *string = job_json_member(object, name);
+    return excerpt_type(string) == JSON_STRING ||
+           error_set(error, ERROR_INVALID_REQUEST, "%s must be a string", name);
+}
+
+/* The job would refuse another type too, but under its own names and places. */
+static bool find_optional_string(struct excerpt *string, const struct excerpt *object, const char *name,
+                                 struct error *error) {
+    return !job_json_member(object, name).text || find_string(string, object, name, error);
+}
+
+bool chat_writer_begin_result(struct chat_writer *writer, const struct excerpt *result, const char *id_name,
+                              struct error *error) {
     chat_writer_end_message(writer);
     writer->role = "tool";
-    writer->call_id = *call_id;
+    return find_optional_string(&writer->call_id, result, id_name, error);
 }
 
 void chat_writer_finish(struct chat_writer *writer) {
@@ -78,13 +92,6 @@ void chat_writer_add_line(struct chat_writer *writer, const char *text) {
 static void add_string(struct chat_writer *writer, const struct excerpt *string) {
     chat_writer_add_line(writer, "");
     append_inside(&writer->text, string);
-}
-
-static bool find_string(struct excerpt *string, const struct excerpt *object, const char *name,
-                        struct error *error) {
-    *string = job_json_member(object, name);
-    return excerpt_type(string) == JSON_STRING ||
-           error_set(error, ERROR_INVALID_REQUEST, "%s must be a string", name);
 }
 
 bool chat_writer_add_text(struct chat_writer *writer, const struct excerpt *object, const char *name,
@@ -125,15 +132,20 @@ bool chat_writer_read_name(struct buffer *out, const struct excerpt *object, str
     return is_valid;
 }
 
-void chat_writer_add_call(struct chat_writer *writer, const struct excerpt *id, const char *name,
-                          const struct excerpt *arguments) {
+bool chat_writer_add_call(struct chat_writer *writer, const struct excerpt *call, const char *id_name,
+                          const char *name, const struct excerpt *arguments, struct error *error) {
+    struct excerpt id = {0};
+    if (!find_optional_string(&id, call, id_name, error)) {
+        return false;
+    }
     chat_writer_set_role(writer, "assistant");
     struct buffer *out = &writer->calls;
     buffer_format(out, "%s{\"function\":{\"name\":\"%s\"", out->length > 0 ? "," : "", name);
     inquiry_append_member(out, "arguments", arguments);
     buffer_append_text(out, "}");
-    inquiry_append_member(out, "id", id);
+    inquiry_append_member(out, "id", &id);
     buffer_append_text(out, "}");
+    return true;
 }
 
 void chat_writer_set_offered(struct chat_writer *writer, const char *name, bool is_offered) {

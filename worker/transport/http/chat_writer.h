@@ -45,11 +45,12 @@ void chat_writer_add_line(struct chat_writer *writer, const char *text);
 bool chat_writer_read_name(struct buffer *out, const struct excerpt *object, struct error *error);
 
 /* Adds to an assistant's message. `arguments` is a JSON object, a string that holds one, or absent. */
-void chat_writer_add_call(struct chat_writer *writer, const struct excerpt *id, const char *name,
-                          const struct excerpt *arguments);
+bool chat_writer_add_call(struct chat_writer *writer, const struct excerpt *call, const char *id_name,
+                          const char *name, const struct excerpt *arguments, struct error *error);
 
-/* What follows is this call's result, until the role is set. */
-void chat_writer_begin_result(struct chat_writer *writer, const struct excerpt *call_id);
+/* What follows is a call's result, until the role is set. `id_name` is the member that has the call's id. */
+bool chat_writer_begin_result(struct chat_writer *writer, const struct excerpt *result, const char *id_name,
+                              struct error *error);
 
 /* `members` are the function's, except its name, each after a comma. Only a tool that has been withdrawn can
  * be defined otherwise than before. */

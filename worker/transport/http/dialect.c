@@ -66,7 +66,7 @@ static void write_message(struct buffer *out, struct rendering *rendering) {
 static void write_message_delta(struct buffer *out, struct rendering *rendering, size_t choice,
                                 const struct delta *delta) {
     (void)choice;
-    anthropic_write_delta(out, &rendering->message, delta);
+    anthropic_write_delta(out, &rendering->message, delta, &rendering->known_usage);
 }
 
 static void write_message_end(struct buffer *out, struct rendering *rendering) {

@@ -27,6 +27,7 @@ struct inquiry {
     json_t *respelt_tools; /* as response_note_tool makes it, or NULL */
     json_t *warnings;      /* an array, or NULL */
     double max_tokens;     /* of a message in Anthropic's API */
+    bool omits_thinking;   /* likewise */
 };
 
 /* What one route makes of a body: it fills `shared`, and perhaps more. */

@@ -77,6 +77,9 @@ static bool read_tool_choice(struct inquiry *inquiry, const struct excerpt *choi
 /* It is off unless asked for, since clients that do not ask take the first block to be text. */
 static bool read_thinking(struct inquiry *inquiry, const struct excerpt *values, struct error *error) {
     struct excerpt type = job_json_member(&values[THINKING], "type");
+    struct excerpt display = job_json_member(&values[THINKING], "display");
+    inquiry->omits_thinking = excerpt_is_word(&display, "omitted");
+    bool is_forced = excerpt_type(&inquiry->members.values[FIELD_FORCE_THINK]) == JSON_TRUE;
     bool is_disabled = excerpt_is_word(&type, "disabled");
     bool thinks = excerpt_is_word(&type, "enabled") || excerpt_is_word(&type, "adaptive") ||
                   excerpt_is_word(&type, "between_tools");
@@ -85,7 +88,8 @@ static bool read_thinking(struct inquiry *inquiry, const struct excerpt *values,
     if (job_json_member(variables, "enable_thinking").text) {
         inquiry_append_member(out, "chat_template_kwargs", variables);
     } else {
-        buffer_format(out, ",\"chat_template_kwargs\":{\"enable_thinking\":%s", thinks ? "true" : "false");
+        buffer_format(out, ",\"chat_template_kwargs\":{\"enable_thinking\":%s",
+                      thinks || is_forced ? "true" : "false");
         if (variables->entries > 0) {
             buffer_append_text(out, ",");
             buffer_append(out, variables->text + 1, variables->length - 2);
@@ -109,15 +113,21 @@ static void check_context_edits(struct inquiry *inquiry, const struct excerpt *m
     }
 }
 
-static bool read_settings(struct inquiry *inquiry, const struct excerpt *values, struct error *error) {
+static struct excerpt find_format(const struct excerpt *values) {
     struct excerpt format = job_json_member(&values[OUTPUT_CONFIG], "format");
+    return format.text ? format : values[OUTPUT_FORMAT];
+}
+
+static bool read_settings(struct inquiry *inquiry, const struct excerpt *values, struct error *error) {
+    struct excerpt format = find_format(values);
     struct excerpt effort = job_json_member(&values[OUTPUT_CONFIG], "effort");
     const struct excerpt *max_tokens = &inquiry->members.values[FIELD_MAX_TOKENS];
     inquiry->max_tokens = excerpt_type(max_tokens) == JSON_REAL ? (double)excerpt_number(max_tokens) : 0;
     if (max_tokens->text && inquiry->max_tokens == 0) { /* only fills the cache; the echo is not shown */
         buffer_append_text(&inquiry->shared, ",\"echo\":true");
     }
-    api_fields_set_format(inquiry, format.text ? &format : &values[OUTPUT_FORMAT]);
+    buffer_append_text(&inquiry->shared, inquiry->stream ? ",\"prompt_usage\":true" : "");
+    api_fields_set_format(inquiry, &format);
     check_context_edits(inquiry, &values[CONTEXT_MANAGEMENT]);
     if (job_json_member(&values[OUTPUT_CONFIG], "task_budget").text) {
         api_fields_warn(inquiry, "output_config.task_budget was ignored: only max_tokens limits an answer");
@@ -127,18 +137,23 @@ static bool read_settings(struct inquiry *inquiry, const struct excerpt *values,
            api_fields_rename(inquiry, FIELD_STOP, "stop_sequences", &values[STOP_SEQUENCES], error);
 }
 
-/* The answer goes on from the text of a last message that is the assistant's. */
-static void settle_prefill(struct chat_writer *writer) {
+/* The answer goes on from the text of a last message that is the assistant's. A format would begin anew after
+ * that text, and the two together would not fit it. */
+static bool settle_prefill(struct chat_writer *writer, const struct excerpt *values, struct error *error) {
     if (strcmp(writer->role, "assistant") != 0 || writer->calls.length > 0) {
-        return;
+        return true;
     }
-    if (writer->text.length > 0) {
-        buffer_append_text(&writer->inquiry->shared,
-                           ",\"continue_final_message\":true,\"add_generation_prompt\":false");
-    } else {
+    if (writer->text.length == 0) {
         writer->text_count = 0;
         buffer_free(&writer->reasoning);
+        return true;
     }
+    buffer_append_text(&writer->inquiry->shared,
+                       ",\"continue_final_message\":true,\"add_generation_prompt\":false");
+    return !find_format(values).text ||
+           error_set(
+               error, ERROR_INVALID_REQUEST,
+               "an answer with an output format cannot be prefilled; end messages with the user's turn");
 }
 
 bool inquiry_read_anthropic(struct inquiry *inquiry, struct error *error) {
@@ -148,10 +163,8 @@ bool inquiry_read_anthropic(struct inquiry *inquiry, struct error *error) {
                  read_settings(inquiry, values, error) &&
                  anthropic_input_read_tools(&writer, &values[TOOLS], error) &&
                  anthropic_input_read_system(&writer, &values[SYSTEM], error) &&
-                 anthropic_input_read_messages(&writer, &values[MESSAGES], error);
-    if (valid) {
-        settle_prefill(&writer);
-    }
+                 anthropic_input_read_messages(&writer, &values[MESSAGES], error) &&
+                 settle_prefill(&writer, values, error);
     chat_writer_finish(&writer);
     return valid;
 }

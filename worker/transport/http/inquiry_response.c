@@ -15,7 +15,6 @@ enum {
     TEXT,
     INCLUDE,
     REASONING,
-    TRUNCATION,
     TOOLS,
     TOOL_CHOICE,
     PROMPT_CACHE_OPTIONS,
@@ -28,7 +27,6 @@ static const struct api_field FIELDS[] = {
     [TEXT] = {"text", KIND_OBJECT},
     [INCLUDE] = {"include", KIND_ARRAY},
     [REASONING] = {"reasoning", KIND_OBJECT},
-    [TRUNCATION] = {"truncation", KIND_TEXT},
     [TOOLS] = {"tools", KIND_ARRAY},
     [TOOL_CHOICE] = {"tool_choice", KIND_TEXT, KIND_OBJECT},
     [PROMPT_CACHE_OPTIONS] = {"prompt_cache_options", KIND_OBJECT},
@@ -96,15 +94,6 @@ static bool includes_logprobs(const struct excerpt *include) {
     return false;
 }
 
-static bool read_truncation(struct inquiry *inquiry, const struct excerpt *truncation, struct error *error) {
-    if (excerpt_is_word(truncation, "auto")) {
-        buffer_append_text(&inquiry->shared, ",\"truncate_prompt_tokens\":-1");
-        return true;
-    }
-    return !truncation->text || excerpt_is_word(truncation, "disabled") ||
-           error_set(error, ERROR_INVALID_REQUEST, "truncation must be \"auto\" or \"disabled\"");
-}
-
 static bool read_settings(struct inquiry *inquiry, const struct excerpt *values, struct error *error) {
     struct excerpt format = job_json_member(&values[TEXT], "format");
     struct excerpt verbosity = job_json_member(&values[TEXT], "verbosity");
@@ -117,8 +106,7 @@ static bool read_settings(struct inquiry *inquiry, const struct excerpt *values,
     api_fields_set_format(inquiry, &format);
     inquiry_append_member(&inquiry->shared, "verbosity", &verbosity);
     buffer_append_text(&inquiry->shared, includes_logprobs(&values[INCLUDE]) ? ",\"logprobs\":true" : "");
-    return read_truncation(inquiry, &values[TRUNCATION], error) &&
-           response_tools_choose(inquiry, &values[TOOL_CHOICE], error) &&
+    return response_tools_choose(inquiry, &values[TOOL_CHOICE], error) &&
            api_fields_rename(inquiry, FIELD_REASONING_EFFORT, "reasoning.effort", &effort, error) &&
            api_fields_rename(inquiry, FIELD_SYSTEM, "instructions", &values[INSTRUCTIONS], error) &&
            api_fields_rename(inquiry, FIELD_MAX_COMPLETION_TOKENS, "max_output_tokens",

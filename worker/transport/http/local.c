@@ -34,8 +34,8 @@ static void on_output(void *context, const struct output *output) {
     job->outcome.usage.completion_tokens += output_has_token(output);
     struct delta delta = {0};
     delta_add(&delta, output, service_preparer(job->service)->tokenizer);
-    job->on_news(job->context,
-                 &(struct job_news){output->choice, &delta, output->last ? &job->outcome : NULL});
+    job->on_news(job->context, &(struct job_news){output->choice, &delta, output->last ? &job->outcome : NULL,
+                                                  &job->outcome.usage});
     delta_free(&delta);
 }
 

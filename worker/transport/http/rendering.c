@@ -19,7 +19,8 @@ void rendering_begin(struct rendering *rendering, const struct dialect *dialect,
                                           inquiry->with_token_ids};
     rendering->response =
         (struct response){&rendering->head, buffer_text(&rendering->echoed), rendering->respelt_tools};
-    rendering->message = (struct anthropic_message){&rendering->head, inquiry->max_tokens};
+    rendering->message =
+        (struct anthropic_message){&rendering->head, inquiry->max_tokens, inquiry->omits_thinking};
 }
 
 void rendering_add_outcome(struct rendering *rendering, const struct outcome *outcome) {

@@ -13,7 +13,8 @@ struct rendering {
     struct reply reply;
     struct response response;
     struct anthropic_message message;
-    struct outcome outcome; /* summed over the jobs that have ended */
+    struct outcome outcome;   /* summed over the jobs that have ended */
+    struct usage known_usage; /* of the job that the latest delta is of */
     bool include_usage;
     bool has_said_inexact; /* in a chunk */
 

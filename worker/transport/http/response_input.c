@@ -58,14 +58,11 @@ static bool read_reasoning(struct chat_writer *writer, const struct excerpt *ite
 
 static bool add_call(struct chat_writer *writer, const struct excerpt *item, const struct excerpt *arguments,
                      struct error *error) {
-    struct excerpt id = job_json_member(item, "call_id");
     struct buffer name = {0};
-    bool is_named = response_tools_read_name(&name, item, error);
-    if (is_named) {
-        chat_writer_add_call(writer, &id, name.data, arguments);
-    }
+    bool is_added = response_tools_read_name(&name, item, error) &&
+                    chat_writer_add_call(writer, item, "call_id", name.data, arguments, error);
     buffer_free(&name);
-    return is_named;
+    return is_added;
 }
 
 static bool read_call(struct chat_writer *writer, const struct excerpt *item, struct error *error) {
@@ -86,9 +83,8 @@ static bool read_custom_call(struct chat_writer *writer, const struct excerpt *i
 }
 
 static bool read_result(struct chat_writer *writer, const struct excerpt *item, struct error *error) {
-    struct excerpt id = job_json_member(item, "call_id");
-    chat_writer_begin_result(writer, &id);
-    return read_required_content(writer, item, "output", error);
+    return chat_writer_begin_result(writer, item, "call_id", error) &&
+           read_required_content(writer, item, "output", error);
 }
 
 static bool read_more_tools(struct chat_writer *writer, const struct excerpt *item, struct error *error) {

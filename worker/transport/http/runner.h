@@ -11,6 +11,7 @@ struct job_news {
     size_t choice;
     const struct delta *delta;     /* or NULL */
     const struct outcome *outcome; /* NULL until the job's last news */
+    const struct usage *usage;     /* with a delta: as far as it is known */
 };
 
 struct job_order {

@@ -93,6 +93,7 @@ size_t stream_send(struct stream *stream, struct record *record) {
     stream_note_wait(stream);
     if (delta_progress(record->delta) > 0 && !stream->has_sent_fingerprints) {
         record->fingerprints = &stream->fingerprints;
+        record->prompt_usage = stream->tells_prompt_usage ? &stream->summary : NULL;
         stream->has_sent_fingerprints = true;
     }
     if (record->note == NOTE_NONE && stream->is_unproven) {
@@ -236,6 +237,7 @@ bool stream_accept(struct stream *stream, const struct job_terms *terms, struct 
     stream->summary.prompt_tokens = terms->prompt_tokens;
     stream->summary.seed = terms->seed;
     stream->is_coarse = !terms->stream;
+    stream->tells_prompt_usage = terms->tells_prompt_usage;
     for (size_t i = 0; i < terms->warning_count; i++) {
         json_array_append_new(stream->warnings, json_string(terms->warnings[i]));
     }

@@ -23,6 +23,7 @@ struct stream {
     size_t delta_count;
     struct fingerprints fingerprints;
     bool has_sent_fingerprints;
+    bool tells_prompt_usage;
     int64_t first_output_ms; /* in this attempt, on the monotonic clock; 0 for none */
     bool is_unproven;
     bool is_coarse; /* the job is unstreamed, so its reader gets as few records as may be */
