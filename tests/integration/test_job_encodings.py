@@ -38,6 +38,7 @@ def test_wide_numbers_and_halves_of_pairs_run_on_every_way_in(build, stack, mode
     wait_until(lambda: sites[1].get("/ready")[0] == 200, "the gateway to know of the worker")
     for site in sites:
         assert site.post("/v1/chat/completions", job)[1]["usage"]["prompt_tokens"] == len(expected)
+        assert "zero byte" in site.post("/v1/chat/completions", FRAME + job)[1]["error"]["message"]
     with backend_of(worker) as backend:
         reply = backend.predict(Messages=mended(MESSAGES), UseTokenizerTemplate=True, Tools=TOOLS, Tokens=1)
     assert reply.prompt_tokens == len(expected)

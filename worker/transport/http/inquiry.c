@@ -128,6 +128,10 @@ bool inquiry_read(struct inquiry *inquiry, inquiry_reader *read, const char *bod
         {FIELD_STREAM, field_read_boolean, &inquiry->stream},
         {FIELD_N, field_read_int32, &inquiry->choice_count},
     };
+    if (envelope_frame_length(body, length) > 0) {
+        return error_set(error, ERROR_INVALID_REQUEST,
+                         "the body is not JSON in UTF-8: it begins with a zero byte");
+    }
     if (!envelope_read(&inquiry->envelope, body, length, arrived_ms, error) ||
         !members_scan_job(&inquiry->body, body, length, error) ||
         !members_find(&inquiry->members, &inquiry->body, error)) {
