@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BATCH = [sampled(3, seed=line) for line in range(8)]
 RUNNING = [
     sampled(60, repetition_penalty=1.2),
-    chat("Tell a story.", 60, temperature=0.8, ignore_eos=True, logprobs=True, top_logprobs=2),
+    chat("Tell a café story.", 60, temperature=0.8, ignore_eos=True, logprobs=True, top_logprobs=2),
     sampled(60, n=2, model="small"),
     sampled(60, stream=False),
     sampled(60, stream=False, n=3, seed=5, stop=[" a"]),  # its choices end far apart
@@ -88,6 +88,7 @@ def test_the_released_builds_work_is_finished_exactly(build, released, stack, cl
     assert [row["text"] for row in files.rows] == [each.text for each in client.run_all(BATCH)]
     assert len(batch_ids(ours)) == len(BATCH)
     assert [ours.streams[origin].error for origin in jobs] == [None] * len(jobs)
+    assert [origin for origin in jobs if "earlier version" in str(ours.streams[origin].last)] == [running[1]]
     # Its reader has a part of the answer and the journal has none, so it goes on as a stream does.
     jobs[running[-1]] = RUNNING[-1] | {"stream": True}
     assert check(ours, {origin: job | {"model": MODEL_NAME} for origin, job in jobs.items()}, client) == {}

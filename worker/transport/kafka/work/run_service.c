@@ -24,7 +24,7 @@ static void on_error(void *context, const struct error *error) {
 static void on_accepted(void *context, const struct job_terms *terms) {
     struct run *run = context;
     struct error error;
-    if (!stream_accept(run->stream, terms, &error)) {
+    if (!stream_accept(run->stream, terms, &run->request, &error)) {
         on_error(run, &error);
         return;
     }

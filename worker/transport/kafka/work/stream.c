@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "engine/named_adapters.h"
+#include "service/upgrade.h"
 #include "transport/kafka/work/stream_state.h"
 
 enum {
@@ -218,7 +219,8 @@ void stream_note_inexact(struct stream *stream) {
 }
 
 /* A job is accepted again each time that it returns to the engine. */
-bool stream_accept(struct stream *stream, const struct job_terms *terms, struct error *error) {
+bool stream_accept(struct stream *stream, const struct job_terms *terms, const struct kafka_record *request,
+                   struct error *error) {
     if (stream->deltas) {
         return true;
     }
@@ -227,6 +229,12 @@ bool stream_accept(struct stream *stream, const struct job_terms *terms, struct 
     if (*pinned->prompt && strcmp(pinned->prompt, stream->fingerprints.prompt) != 0) {
         return error_set(error, ERROR_MODEL_CHANGED,
                          "the job cannot be continued, because this worker makes another prompt of it");
+    }
+    if (stream->history.has_fingerprints && !*pinned->prompt &&
+        upgrade_may_change_prompt(request->value, request->value_length)) {
+        json_array_append_new(
+            stream->warnings,
+            json_string("an earlier version began the answer, and may have had other tokens for its prompt"));
     }
     if (*pinned->profile) {
         memcpy(stream->fingerprints.profile, pinned->profile, sizeof pinned->profile);
