@@ -122,6 +122,7 @@ void answer_add(struct answer *answer, const struct stream_record *record) {
     if (!stream_record_accept(&answer->rule, record, &answer->console)) {
         return;
     }
+    answer->has_format |= json_array_size(json_object_get(record->root, "tool_calls")) > 0;
     answer->is_cut_off |=
         answer->has_format && record->finish_reason && strcmp(record->finish_reason, "length") == 0;
     if (answer->as_json) {

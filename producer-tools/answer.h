@@ -20,7 +20,7 @@ struct shown_choice {
 struct answer {
     struct console console;
     bool as_json;
-    bool has_format; /* the job holds its answer to a grammar */
+    bool has_format; /* the job holds its answer to a grammar, or it has a call */
     bool is_cut_off; /* so a choice that ends in `length` is of no use */
     struct reader_rule rule;
     int shown_choice; /* the one being written; later ones are held until it has finished */
