@@ -98,7 +98,7 @@ bool file_format_check_text(FILE *file, struct error *error) {
 bool file_format_looks_binary(FILE *file) {
     struct head head;
     read_head(&head, file);
-    return is_binary(&head);
+    return memchr(head.bytes, '\0', head.length);
 }
 
 bool file_format_is_named(const char *path, const char *extension) {

@@ -9,7 +9,7 @@
  * It reads from the start of the file, as does the next. */
 bool file_format_check_text(FILE *file, struct error *error);
 
-/* Whether the file begins with bytes that text seldom has. */
+/* Whether the file has a NUL near its start. */
 bool file_format_looks_binary(FILE *file);
 
 /* Whether the name ends in `extension`, in any case. */

@@ -99,10 +99,14 @@ static const char *read_key(struct buffer *key, const struct excerpt_cursor *cur
     return buffer_text(key);
 }
 
-bool job_line_is_chat(const struct excerpt *object) {
+struct excerpt job_line_body(const struct excerpt *object) {
     struct excerpt body = job_json_member(object, "body");
-    bool has_body = body.text && excerpt_type(&body) == JSON_OBJECT;
-    return job_json_member(has_body ? &body : object, "messages").text;
+    return excerpt_type(&body) == JSON_OBJECT ? body : *object;
+}
+
+bool job_line_is_chat(const struct excerpt *object) {
+    struct excerpt body = job_line_body(object);
+    return job_json_member(&body, "messages").text;
 }
 
 static bool is_overridden(const char *name, const json_t *overrides) {

@@ -16,6 +16,9 @@ bool job_line_is_nan(const struct excerpt *value);
 /* Appends a line's value as compact, valid JSON: null for NaN or an absent value, and 1e999 for Infinity. */
 void job_line_append_value(struct buffer *out, const struct excerpt *value);
 
+/* The line's `body`, or the line itself if it has none. */
+struct excerpt job_line_body(const struct excerpt *object);
+
 bool job_line_is_chat(const struct excerpt *object);
 
 /* Appends `,"name":value` for each of the line's members and those of its `body`, and then for each of

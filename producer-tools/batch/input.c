@@ -143,16 +143,10 @@ static bool read_label(struct label *label, const struct input *input, struct er
 
 static bool compose_jobs(struct input *input, struct line_jobs *jobs, struct label *label,
                          const char *run_name, struct error *error) {
-    const struct excerpt *object = &input->cells.object;
     if (input->settings->template) {
         return compose_from_template(input, line_jobs_add(jobs), error);
     }
-    if (job_json_member(object, "url").text) {
-        return route_compose(jobs, label, object, input->overrides, run_name, error);
-    }
-    label->is_chat = job_line_is_chat(object);
-    job_line_append_members(line_jobs_add(jobs), object, input->overrides);
-    return true;
+    return route_compose(jobs, label, &input->cells.object, input->overrides, run_name, error);
 }
 
 static bool read_row(struct input *input, struct label *label, struct error *error) {

@@ -11,7 +11,7 @@ struct label {
     bool is_chat;
     bool has_format; /* the answer is held to a grammar */
 
-    /* Both are NULL unless the line has a `url`. */
+    /* Both are NULL for a line that is published as it is. */
     const struct dialect *dialect;
     struct rendering *rendering;
 };

@@ -241,8 +241,8 @@ static bool stop_after_trial(struct pass *pass, struct error *error) {
     return cancel_unanswered(pass, error) &&
            error_set(error, ERROR_SETUP,
                      "stopped, since the first %d lines all failed; the same command goes on with the rest. "
-                     "For example: %s",
-                     TRIAL_LINES, pass->window.first_failure.data);
+                     "For example, %s",
+                     TRIAL_LINES, pass->window.first_failure.message);
 }
 
 static bool leave_running(struct pass *pass, struct error *error) {

@@ -10,39 +10,38 @@
 /* Azure's batch files leave this out. */
 static const char VERSION_PREFIX[] = "/v1";
 
-static const char *const NOT_FOR_THE_ROUTE[] = {"url",         "method",         "custom_id",      "metadata",
-                                                "priority",    "stream",         "stream_options", "id",
-                                                "reply_topic", "reply_partition"};
+/* A route may require or limit these, so it is shown the flags' values. */
+static const char *const FLAGS_FOR_THE_ROUTE[] = {"model", "max_tokens", "n"};
 
-/* A route may require these, and a flag give them. */
-static const char *const FLAGS_FOR_THE_ROUTE[] = {"model", "max_tokens"};
-
-static const struct dialect *find_dialect(const struct excerpt *line, struct error *error) {
+static const struct dialect *find_dialect(const struct excerpt *line, const struct excerpt *url,
+                                          struct error *error) {
     struct excerpt method = job_json_member(line, "method");
-    struct excerpt url = job_json_member(line, "url");
     if (method.text && !excerpt_is_word(&method, "POST")) {
         error_set(error, ERROR_INVALID_REQUEST, "method must be \"POST\"");
         return NULL;
     }
     struct buffer path = {0};
     buffer_append_text(&path, VERSION_PREFIX);
-    if (excerpt_type(&url) == JSON_STRING) {
-        excerpt_append_text(&path, &url);
+    if (excerpt_type(url) == JSON_STRING) {
+        excerpt_append_text(&path, url);
     }
     const struct dialect *dialect = dialect_find(path.data + strlen(VERSION_PREFIX));
     dialect = dialect ? dialect : dialect_find(path.data);
     if (!dialect) {
         error_set(error, ERROR_INVALID_REQUEST, "the url %.*s is no route that runs jobs",
-                  (int)MIN(url.length, 200), url.text);
+                  (int)MIN(url->length, 200), url->text);
     }
     buffer_free(&path);
     return dialect;
 }
 
-static void write_body(struct buffer *out, const struct excerpt *line, const json_t *overrides) {
-    json_t *changes = json_object();
-    for (size_t i = 0; i < COUNT_OF(NOT_FOR_THE_ROUTE); i++) {
-        json_object_set_new_nocheck(changes, NOT_FOR_THE_ROUTE[i], json_null());
+/* Less what is overridden, which a route might make into another field. */
+static void write_body(struct buffer *out, const struct excerpt *line, json_t *overrides) {
+    json_t *changes = json_pack("{s:n, s:n}", "url", "method");
+    const char *name;
+    json_t *value;
+    json_object_foreach (overrides, name, value) {
+        json_object_set_new_nocheck(changes, name, json_null());
     }
     for (size_t i = 0; i < COUNT_OF(FLAGS_FOR_THE_ROUTE); i++) {
         json_object_set(changes, FLAGS_FOR_THE_ROUTE[i], json_object_get(overrides, FLAGS_FOR_THE_ROUTE[i]));
@@ -80,11 +79,28 @@ static bool add_jobs(struct line_jobs *jobs, const struct inquiry *inquiry, json
     return is_valid;
 }
 
+/* A worker takes such a line as it is, whichever of the two routes it names, and that saves reading it here.
+ */
+static bool is_one_job(const struct dialect *dialect, const struct excerpt *line) {
+    if (dialect->read != inquiry_read_chat && dialect->read != inquiry_read_completion) {
+        return false;
+    }
+    struct excerpt body = job_line_body(line);
+    struct excerpt prompt = job_json_member(&body, "prompt");
+    return excerpt_type(&prompt) != JSON_ARRAY && !job_json_member(&body, "return_token_ids").text;
+}
+
 bool route_compose(struct line_jobs *jobs, struct label *label, const struct excerpt *line, json_t *overrides,
                    const char *run_name, struct error *error) {
-    const struct dialect *dialect = find_dialect(line, error);
-    if (!dialect) {
+    struct excerpt url = job_json_member(line, "url");
+    const struct dialect *dialect = url.text ? find_dialect(line, &url, error) : NULL;
+    if (url.text && !dialect) {
         return false;
+    }
+    if (!dialect || is_one_job(dialect, line)) {
+        label->is_chat = job_line_is_chat(line);
+        job_line_append_members(line_jobs_add(jobs), line, overrides);
+        return true;
     }
     struct buffer body = {0};
     struct inquiry inquiry;

@@ -163,8 +163,8 @@ static void gather(struct rendering *answer, const struct result *results, size_
     }
 }
 
-enum row_kind row_write(struct buffer *out, const struct row_style *style, const struct label *label,
-                        const struct result *results, size_t count) {
+enum row_kind row_write(struct buffer *out, struct error *cause, const struct row_style *style,
+                        const struct label *label, const struct result *results, size_t count) {
     struct rendering plain = {0};
     struct rendering *answer = label->rendering ? label->rendering : &plain;
     if (!label->rendering) {
@@ -172,6 +172,9 @@ enum row_kind row_write(struct buffer *out, const struct row_style *style, const
     }
     gather(answer, results, count);
     struct failure failure = failure_of(label, answer);
+    if (failure.code) {
+        error_set(cause, ERROR_SETUP, "line %" PRId64 ": %s: %s", label->line, failure.code, failure.message);
+    }
     struct buffer json = {0};
     write_json(style->csv ? &json : out, style, label, answer, failure);
     if (style->csv) {

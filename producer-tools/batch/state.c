@@ -59,11 +59,17 @@ static bool continue_from(struct batch_state *state, json_t *saved, const struct
     /* The remedy for answers that were cut off is a retry with more tokens. */
     char retried[DIGEST_TEXT_SIZE];
     digest_options(retried, settings, json_object_get(saved, "max_tokens"));
-    if (strcmp(options, state->options) != 0 && !(settings->retry_failed && strcmp(options, retried) == 0)) {
+    bool is_same = strcmp(options, state->options) == 0;
+    if (!is_same && strcmp(options, retried) != 0) {
         return error_set(
             error, ERROR_SETUP,
             "%s was begun with other job fields, --template, --id-column, --keep, --raw or --ordered",
             settings->output);
+    }
+    if (!is_same && !settings->retry_failed) {
+        return error_set(error, ERROR_SETUP,
+                         "%s was begun with another --max-tokens: add --retry-failed to go on with this one",
+                         settings->output);
     }
     snprintf(state->name, sizeof state->name, "%s", name);
     state->since_ms = since_ms;

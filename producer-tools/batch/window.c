@@ -39,7 +39,6 @@ void window_free(struct window *window) {
         drop(window, flight);
     }
     map_free(&window->unanswered, NULL);
-    buffer_free(&window->first_failure);
 }
 
 struct flight *window_add(struct window *window, struct label label, size_t job_count, int64_t since_ms) {
@@ -107,12 +106,13 @@ bool window_write_ended(struct window *window, struct error *error) {
 
 static bool end(struct window *window, struct flight *flight, const struct result *results, size_t count,
                 struct error *error) {
-    enum row_kind kind = row_write(&flight->row, &window->style, &flight->label, results, count);
+    struct error cause;
+    enum row_kind kind = row_write(&flight->row, &cause, &window->style, &flight->label, results, count);
     flight->failed = kind != ROW_ANSWER;
     drop_results(flight);
     map_remove(&window->unanswered, &flight->label.line, sizeof flight->label.line);
     if (flight->on_trial && kind == ROW_ERROR && window->failed_trials++ == 0) {
-        buffer_append(&window->first_failure, flight->row.data, flight->row.length - 1);
+        window->first_failure = cause;
     }
     return window->ordered ? write_from_first(window, false, error) : write_and_drop(window, flight, error);
 }

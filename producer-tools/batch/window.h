@@ -44,7 +44,7 @@ struct window {
     int64_t lost_count;
     int trials_left;
     int failed_trials;
-    struct buffer first_failure; /* its row */
+    struct error first_failure;
 };
 
 /* The first group of members is set, and the rest zeroed. */

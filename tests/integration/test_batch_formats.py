@@ -17,6 +17,8 @@ from openai.types.responses import Response
 
 from support import batch_fixtures
 from support.batch_files import Files, numbered
+from support.command import Sluice
+from support.toy import CALL
 from support.waiting import wait_until
 
 served, unserved, stand_in = batch_fixtures.served, batch_fixtures.unserved, batch_fixtures.stand_in
@@ -120,6 +122,7 @@ def test_a_damaged_or_unsupported_file_is_named_before_anything_is_written(unser
         b'[\n{"id": 1, "review": "a"}\n]': "JSON array",
         b"version https://git-lfs.github.com/spec/v1\n": "Git LFS pointer",
         b"PAR1,id\n1,2\n": 'no column "review"',
+        b"id,reviews\n1,a\x08\n": 'did you mean "reviews"?',
     }
     files = Files(tmp_path, suffix=".data")
     for content, complaint in complaints.items():
@@ -336,7 +339,8 @@ def test_a_schema_gives_json_and_a_retry_may_have_more_tokens(served, tmp_path):
     files = Files(tmp_path).holding([{"prompt": "JSON:", "response_format": {"type": "json_object"}}])
     options = ["--schema", path, "--temperature", "0", "--max-tokens"]
     assert served.run(*files.command(*options, "2")).status == 2
-    assert "other job fields" in served.run(*files.command(*options, "200")).err
+    assert "add --retry-failed" in served.run(*files.command(*options, "200")).err
+    assert "other job fields" in served.run(*files.command(*options, "200", "--retry-failed", "-n", "2")).err
     assert served.run(*files.command(*options, "200", "--retry-failed")).status == 0
     (row,) = files.rows
     assert (row["text"]["n"], list(row["text"])) == (big, ["n", "ok"])
@@ -345,6 +349,19 @@ def test_a_schema_gives_json_and_a_retry_may_have_more_tokens(served, tmp_path):
     whole, cut = (served.run("send", "--raw", "JSON:", *options, limit) for limit in (just_enough, "2"))
     assert (whole.status, json.loads(whole.out)) == (0, row["text"])
     assert (cut.status, "cut_off" in cut.err) == (1, True)
+
+
+def test_an_answer_with_a_call_that_is_cut_off_is_a_failure(build, toy_fleet, toy_tokenizer, tmp_path):
+    tools = [{"type": "function", "function": {"name": "weather"}}]
+    bias = {toy_tokenizer.token_to_id(CALL): 100}
+    calling = ["--tools", json.dumps(tools), "--logit-bias", json.dumps(bias), "--max-tokens", "1"]
+    files = Files(tmp_path).holding([{"messages": HI}])
+    with Sluice(build, tmp_path, toy_fleet.kafka.address, toy_fleet.namespace) as sluice:
+        sent = sluice.run("send", "Hi", *calling)
+        assert (sent.status, "cut_off" in sent.err, "weather" in sent.out) == (1, True, True)
+        assert sluice.run(*files.command(*calling)).status == 2
+    error = files.rows[0]["error"]
+    assert (error["code"], error["partial"]["tool_calls"][0]["function"]["name"]) == ("cut_off", "weather")
 
 
 def test_a_line_may_use_any_route(served, tmp_path):
@@ -378,6 +395,47 @@ def test_a_line_may_use_any_route(served, tmp_path):
     assert message["content"][0]["type"] == "text"
     assert (tokenized["tokens"], spelt) == ([504, 3575], {"prompt": "The capital"})
     assert (len(rendered["token_ids"]), rendered["model"]) == (counted["input_tokens"], "smol")
+
+
+def test_a_chat_or_completion_runs_as_its_body_says(served, tmp_path):
+    lines = [
+        request("/v1/completions", messages=HI),
+        request("/v1/chat/completions", prompt="Hi"),
+        request("/chat/completions", messages=HI, metadata={"note": "a" * 100_000}),
+        request("/v1/chat/completions", messages=HI, return_token_ids=True),
+        request("/v1/completions", prompt=None),
+    ]
+    files = Files(tmp_path).holding(lines)
+    assert served.run(*files.command("--ordered", "--max-tokens", "1")).status == 2
+    assert [row["error"] for row in files.rows[:-1]] == [None] * 4
+    bodies = [row["response"]["body"] for row in files.rows[:-1]]
+    assert [body["object"] for body in bodies[:2]] == ["chat.completion", "text_completion"]
+    assert len(bodies[3]["choices"][0]["token_ids"]) == 1
+    assert "needs messages or prompt" in files.rows[-1]["error"]["message"]
+
+
+def test_a_flag_takes_the_place_of_a_routes_own_field(served, tmp_path):
+    files = Files(tmp_path).holding(
+        [
+            request("/v1/messages/count_tokens", messages=HI, system="A long text that the flag replaces."),
+            request("/v1/messages/count_tokens", messages=HI),
+        ]
+    )
+    assert served.run(*files.command("--system", "Be brief.")).status == 0
+    replaced, given = files.rows
+    assert replaced["response"]["body"] == given["response"]["body"]
+
+    files = Files(tmp_path, "choices").holding([request("/v1/responses", input="Hi")])
+    assert served.run(*files.command("-n", "2", "--max-tokens", "1")).status == 2
+    assert "n must be 1" in files.rows[0]["error"]["message"]
+
+
+def test_a_run_that_stops_gives_the_error_however_long_its_rows_are(served, tmp_path):
+    lines = [{"note": "a" * 1000}] * 100 + [{"review": "b"}]
+    files = to_csv(Files(tmp_path).holding(lines))
+    command = served.run(*files.command("--template", "{review}", "--keep-all"))
+    assert command.status == 1
+    assert 'For example, line 1: invalid_request: there is no column "review"' in command.err
 
 
 def test_send_and_batch_take_the_fields_about_the_prompt_and_its_tokens(served, tokenizer, tmp_path):
