@@ -27,9 +27,11 @@ void fair_share_note_planned(const struct fair_share *share, struct contender *c
     contender->latest_plan = share->plan_count;
 }
 
+/* Choices share the work of their prompt, unless each scores it. */
 static int size_of(const struct contender *contender) {
-    return contender->job->choice_count *
-           MIN(MAX(contender->job->stopping.max_tokens, 1), LONG_ANSWER_TOKENS);
+    const struct job *job = contender->job;
+    int tokens = job->stopping.max_tokens + (job_scores_prompt(job) ? (int)job->prompt.count : 0);
+    return job->choice_count * MIN(MAX(tokens, 1), LONG_ANSWER_TOKENS);
 }
 
 /* Only a job that is getting on makes way, so that endless small jobs starve none. A text that is scored
