@@ -81,8 +81,21 @@ def test_harmless_keys_and_transformers_own_defaults_change_nothing(run):
     assert run(usual | dict.fromkeys(HARMLESS_KEYS, 3)).stdout == plain.stdout
 
 
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"do_sample": False, "top_k": 50, "typical_p": 0.9, "epsilon_cutoff": 1e-5, "eta_cutoff": 6e-4},
+        {"do_sample": True, "top_k": 1, "penalty_alpha": 0.6},
+        {"min_length": -1, "num_beams": 1, "chat_format": "chatml", "generation_kwargs": {}, "top_h": None},
+    ],
+)
+def test_keys_that_transformers_would_not_use_change_nothing(run, config):
+    result = run(config)
+    assert (result.returncode, result.stdout) == (0, run({}).stdout), result.stderr
+
+
 def test_a_key_that_cannot_be_applied_is_refused_by_name_until_it_is_overridden(run):
     for key, value in REFUSED.items():
-        result = run({key: value})
+        result = run({key: value, "do_sample": key != "penalty_alpha"})
         assert (result.returncode != 0, f"{key} is not supported" in result.stderr) == (True, True), key
     assert run(REFUSED, "--override-generation-config", json.dumps(dict.fromkeys(REFUSED))).returncode == 0

@@ -20,9 +20,10 @@ static bool read_ids(struct tokens *out, const json_t *ids) {
     return valid;
 }
 
+/* As in transformers, a negative one is off. TRL's examples have a min_length of -1. */
 static bool read_count(int32_t *out, const json_t *value) {
-    *out = (int32_t)json_integer_value(value);
-    return is_count(value);
+    *out = (int32_t)MIN(MAX(json_integer_value(value), 0), INT32_MAX);
+    return json_is_integer(value);
 }
 
 static bool read_min_new_tokens(struct defaults *defaults, json_t *value) {
@@ -82,30 +83,38 @@ static const struct {
     bool (*read)(struct defaults *defaults, json_t *value);
     const char *wanted;
 } APPLIED[] = {
-    {"min_new_tokens", read_min_new_tokens, "a whole number of 0 or more"},
-    {"min_length", read_min_length, "a whole number of 0 or more"},
-    {"no_repeat_ngram_size", read_ngram_size, "a whole number of 0 or more"},
+    {"min_new_tokens", read_min_new_tokens, "a whole number"},
+    {"min_length", read_min_length, "a whole number"},
+    {"no_repeat_ngram_size", read_ngram_size, "a whole number"},
     {"suppress_tokens", read_suppressed, "an array of token ids"},
     {"begin_suppress_tokens", read_suppressed_at_start, "an array of token ids"},
     {"bad_words_ids", read_bad_words, "an array of arrays of token ids, none of them empty"},
     {"stop_strings", read_stop_strings, "what a job's stop may be"},
 };
 
+/* The do_sample under which transformers does not look at a key. */
+enum unused {
+    NEVER_UNUSED,
+    UNUSED_IF_GREEDY,
+    UNUSED_IF_SAMPLING,
+};
+
 /* Besides null, false, and an empty array or object, each may be this number, which asks for nothing. */
 static const struct {
     const char *name;
     double neutral; /* negative for none */
+    enum unused unused;
 } REFUSED[] = {
     {"num_beams", 1},
-    {"penalty_alpha", 0},
+    {"penalty_alpha", 0, UNUSED_IF_SAMPLING},
     {"dola_layers", -1},
     {"constraints", -1},
     {"force_words_ids", -1},
     {"guidance_scale", 1},
-    {"typical_p", 1},
-    {"epsilon_cutoff", 0},
-    {"eta_cutoff", 0},
-    {"top_h", -1},
+    {"typical_p", 1, UNUSED_IF_GREEDY},
+    {"epsilon_cutoff", 0, UNUSED_IF_GREEDY},
+    {"eta_cutoff", 0, UNUSED_IF_GREEDY},
+    {"top_h", -1, UNUSED_IF_GREEDY},
     {"encoder_repetition_penalty", 1},
     {"encoder_no_repeat_ngram_size", 0},
     {"exponential_decay_length_penalty", -1},
@@ -123,10 +132,16 @@ static bool asks_for_nothing(const json_t *value, double neutral) {
            (json_is_number(value) && json_number_value(value) == neutral);
 }
 
+static bool is_unused(enum unused unused, const json_t *do_sample) {
+    return (unused == UNUSED_IF_GREEDY && json_is_false(do_sample)) ||
+           (unused == UNUSED_IF_SAMPLING && json_is_true(do_sample));
+}
+
 bool generation_keys_read(struct defaults *defaults, const json_t *source, struct error *error) {
     for (size_t i = 0; i < COUNT_OF(REFUSED); i++) {
         const char *name = REFUSED[i].name;
-        if (!asks_for_nothing(tree_member(source, name), REFUSED[i].neutral)) {
+        if (!asks_for_nothing(tree_member(source, name), REFUSED[i].neutral) &&
+            !is_unused(REFUSED[i].unused, tree_member(source, "do_sample"))) {
             return error_set(error, ERROR_SETUP,
                              "%s is not supported; to serve without it, give --override-generation-config "
                              "'{\"%s\": null}'",
