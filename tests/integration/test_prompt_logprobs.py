@@ -1,11 +1,15 @@
 """echo and prompt_logprobs. tests/unit/engine/test_same_answers.c has chunks and preemption."""
 
+from itertools import pairwise
+
 import pytest
 import torch
+from tokenizers import pre_tokenizers, processors
 from transformers import AutoModelForCausalLM
 
-from support.jobs import STORY, greedy, random_tokens
+from support.jobs import STORY, forced, greedy, random_tokens
 from support.stack import MODEL_NAME, SHORT_SESSION
+from support.toy import toy_tokenizer_of, write_toy
 from support.web import Site, events, read_answer
 
 TEXT = "The capital of France is Paris, and 今日は天気 is Japanese."
@@ -15,7 +19,7 @@ def test_a_prompts_logprobs_and_ranks_are_transformers_also_when_it_is_cached(cl
     prompt = tokenizer.encode(TEXT * 2).ids
     client.run(greedy(1, prompt))
     stream, plain = client.run_all([greedy(3, prompt, prompt_logprobs=2), greedy(3, prompt)])
-    assert plain.usage["cached_tokens"] > 0
+    assert plain.usage["cached_tokens"] > stream.usage["cached_tokens"] == 0
     assert (stream.joined("prompt_token_ids"), stream.token_ids) == (prompt, plain.token_ids)
 
     torch.set_num_threads(1)
@@ -33,10 +37,12 @@ def test_a_prompts_logprobs_and_ranks_are_transformers_also_when_it_is_cached(cl
 
 
 def test_an_answer_that_is_sent_back_as_a_prompt_has_the_same_logprobs(client, tokenizer):
-    answer = client.run(greedy(12, temperature=1, logprobs=3))
+    answer = client.run(greedy(12, temperature=1, seed=1, logprobs=3))
     prompt = tokenizer.encode(STORY).ids + answer.token_ids
     echoed = client.run(greedy(0, prompt, echo=True, logprobs=3))
-    assert echoed.joined("echo_logprobs")[-12:] == answer.logprobs
+    entries = echoed.joined("echo_logprobs")[-12:]
+    offsets = [entry.pop("text_offset") for entry in entries]
+    assert (entries, offsets[0]) == (answer.logprobs, len(STORY))
     assert (echoed.prompt_text, echoed.text) == (STORY + answer.text, "")
     assert (echoed.finish_reason, echoed.usage["completion_tokens"]) == ("length", 0)
 
@@ -101,6 +107,20 @@ def test_completions_echo_in_openais_shape_whole_and_streamed(toy_site, toy_toke
             assert [
                 value for piece in own if piece["logprobs"] for value in piece["logprobs"][name]
             ] == values
+
+
+def test_text_offsets_slice_the_echoed_text_whatever_the_tokenizer_adds(stack, model_dir, tmp_path):
+    tokenizer = toy_tokenizer_of(model_dir)
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    (tmp_path / "toy").mkdir()
+    site = Site(stack.start_worker(model=write_toy(model_dir, tokenizer, tmp_path / "toy"), http=0))
+    pieces = ["", "Once", " café", "<|im_end|>", "upon", " a"]
+    job = forced(tokenizer.token_to_id("dog"), 2) | {"prompt": "".join(pieces), "echo": True, "logprobs": 0}
+    [choice] = site.post("/v1/completions", job)[1]["choices"]
+    assert choice["logprobs"]["tokens"][:2] == ["<|im_start|>", " Once"]
+    offsets = choice["logprobs"]["text_offset"]
+    assert [choice["text"][start:end] for start, end in pairwise([*offsets, None])] == [*pieces, "dog", "dog"]
 
 
 def test_a_slow_reader_pauses_its_job_in_mid_prompt_and_loses_nothing(toy_fleet):

@@ -31,6 +31,12 @@ def test_a_text_far_past_the_context_goes_to_tokens_and_back(client, tokenizer, 
     assert client.run({"task": "detokenize", "tokens": []}).finish_reason == "stop"
 
 
+def test_an_empty_text_can_be_counted_but_not_continued(toy_site):
+    status, answer = toy_site.post("/tokenize", {"prompt": ""})
+    assert (status, answer["count"], answer["tokens"]) == (200, 0, [])
+    assert toy_site.post("/v1/completions", {"prompt": ""})[0] == 400
+
+
 def test_render_gives_the_prompt_and_the_settings_that_a_job_would_have(client, reference):
     job = chat(QUESTION["content"], 65535, n=3, top_p=0.9, stop=["x"], seed=5)
     prompt = reference.apply_chat_template([QUESTION], add_generation_prompt=True, return_dict=False)
@@ -49,6 +55,14 @@ def test_continue_final_message_leaves_the_last_turn_open(client, reference, beg
     wanted = reference.apply_chat_template(messages, continue_final_message=True, tokenize=False)
     assert reference.decode(tokens) == wanted
     assert tokens.count(reference.convert_tokens_to_ids("<|im_end|>")) == 2
+
+
+def test_force_think_opens_no_second_reasoning_in_a_message_that_is_continued(toy_fleet):
+    messages = [QUESTION, {"role": "assistant", "content": "<think>It is"}]
+    job = {"messages": messages, "continue_final_message": True, "max_tokens": 1, "temperature": 0}
+    forced = job | {"force_think": True}
+    assert tokens_of(toy_fleet.client, forced) == tokens_of(toy_fleet.client, job)
+    assert toy_fleet.client.run(forced).reasoning
 
 
 def test_a_chat_echoes_the_message_that_it_continues(client):

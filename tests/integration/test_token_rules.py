@@ -6,7 +6,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from support.jobs import STORY, chat, greedy, sampled
+from support.jobs import STORY, chat, forced, greedy, sampled
 from support.toy import CALL, CONTEXT, in_turn
 
 CAPITAL = "The capital of France is"
@@ -35,6 +35,17 @@ def test_a_bad_word_is_stopped_at_its_last_token(client):
     assert "Paris" not in word.text
     assert (phrase.token_ids[0], "Paris." in phrase.text) == (plain.token_ids[0], False)
     assert of_prompt.token_ids == plain.token_ids
+
+
+def test_a_bad_word_of_white_space_is_banned_as_it_is_written(toy_client, toy_tokenizer):
+    job = forced(toy_tokenizer.token_to_id("Ċ"), 1, bad_words=["\n\n", "\n\n\n"])
+    assert toy_client.run(job).text == "\n"
+
+
+def test_empty_strings_ask_for_nothing(toy_client):
+    fields = [{}, {"stop": "", "bad_words": [""], "best_of": 0}, {"stop": ["", "dog"], "bad_words": ""}]
+    plain, *others = toy_client.run_all([greedy(4, **some) for some in fields])
+    assert [other.token_ids for other in others] == [plain.token_ids] * 2
 
 
 def test_bans_hold_within_a_format(toy_client):

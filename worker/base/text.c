@@ -71,14 +71,26 @@ bool text_is_printable(const char *text) {
     return unchanged;
 }
 
+static bool continues_character(char byte) {
+    return (byte & 0xC0) == 0x80;
+}
+
 size_t text_cut(const char *text, size_t length, size_t limit) {
     if (length <= limit) {
         return length;
     }
-    while (limit > 0 && (text[limit] & 0xC0) == 0x80) {
+    while (limit > 0 && continues_character(text[limit])) {
         limit--;
     }
     return limit;
+}
+
+size_t text_advance(size_t *count, const char *bytes, size_t length) {
+    size_t index = *count - (*count > 0 && length > 0 && continues_character(bytes[0]));
+    for (size_t i = 0; i < length; i++) {
+        *count += !continues_character(bytes[i]);
+    }
+    return index;
 }
 
 void text_hex(char *out, const void *bytes, size_t size) {

@@ -34,6 +34,10 @@ bool text_is_printable(const char *text);
 /* The length of the longest start of valid `text` that has whole characters and at most `limit` bytes. */
 size_t text_cut(const char *text, size_t length, size_t limit);
 
+/* Adds the characters that begin in `bytes` to `*count`, which is of those that began before. Returns the
+ * index of the character that the first byte belongs to. */
+size_t text_advance(size_t *count, const char *bytes, size_t length);
+
 /* Writes 2 * `size` lower-case digits and a NUL. */
 void text_hex(char *out, const void *bytes, size_t size);
 

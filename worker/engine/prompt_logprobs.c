@@ -25,12 +25,14 @@ struct output prompt_logprobs_accept(struct choice *choice, struct sample_result
         result->drawn = (struct token_logprob){token, -INFINITY};
         result->rank = choice->rules->vocabulary_size;
     }
+    const struct prompt_report *report = &choice->rules->job->report;
     struct output output = output_without_token(choice->index);
     output.prompt = (struct prompt_piece){
         .tokens = &result->drawn.token,
         .token_count = 1,
-        .views = choice->rules->job->report.views,
+        .views = report->views,
         .logprobs = result,
+        .text_offset = report->text_offsets ? report->text_offsets[choice->sequence.scored] : 0,
     };
     return output;
 }

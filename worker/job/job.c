@@ -124,6 +124,7 @@ void job_free(struct job *job) {
     tokens_free(&job->stopping.named_tokens);
     bans_free(&job->bans);
     buffer_free(&job->report.text);
+    free(job->report.text_offsets);
     buffer_free(&job->report.settings);
     grammar_release(job->shape.grammar);
     map_free(&job->shape.tool_names, NULL);

@@ -67,6 +67,7 @@ struct prompt_report {
     struct buffer text;
     struct prompt_views views; /* with either, the tokens come with their log-probabilities */
     bool lists_tokens;         /* they come without */
+    int32_t *text_offsets;     /* [prompt.count] in characters of `text`; NULL without `views.echoed` */
     struct buffer settings;    /* JSON. Unless it is empty, the job ends with it and never runs */
 };
 

@@ -38,6 +38,7 @@ struct prompt_piece {
     size_t token_count;
     struct prompt_views views;            /* with either, there is one token */
     const struct sample_result *logprobs; /* of that token; NULL for the prompt's first */
+    int32_t text_offset;                  /* of that token, with `views.echoed` */
 };
 
 /* What a choice's first N outputs say depends on its first N tokens alone, so a stream can be cut after

@@ -72,7 +72,7 @@ const struct field JOB_FIELDS[FIELD_COUNT] = {
                                  MAX_LISTED_TOKENS},
     [FIELD_SEED] = {"seed", KIND_INTEGER, "Makes sampling repeatable", INT64_MIN, INT64_MAX},
     [FIELD_N] = {"n", KIND_INTEGER, "How many answers to generate", 1, MAX_CHOICES},
-    [FIELD_BEST_OF] = {"best_of", KIND_INTEGER, NULL, 1, MAX_CHOICES},
+    [FIELD_BEST_OF] = {"best_of", KIND_INTEGER, NULL, 0, MAX_CHOICES},
     [FIELD_STOP] = {"stop", KIND_TEXTS, "Stop at this text", 0, MAX_STOP_STRINGS},
     [FIELD_STOP_TOKEN_IDS] = {"stop_token_ids", KIND_INTEGERS, "Stop at these tokens", 0, MAX_STOP_TOKENS},
     [FIELD_STOP_TOKEN_IDS_HIDDEN] = {"stop_token_ids_hidden", KIND_INTEGERS, NULL, 0, MAX_STOP_TOKENS},

@@ -12,6 +12,7 @@ struct entry {
     struct excerpt bytes;
     struct excerpt logprob; /* null for a prompt's first token */
     struct excerpt top;
+    struct excerpt offset; /* only a prompt's token has its own */
 };
 
 struct lists {
@@ -35,6 +36,7 @@ static struct entry read_entry(const struct excerpt *object) {
         {"\"bytes\"", JSON_ARRAY, &entry.bytes},
         {"\"logprob\"", JSON_REAL, &entry.logprob},
         {"\"top_logprobs\"", JSON_ARRAY, &entry.top},
+        {"\"text_offset\"", JSON_REAL, &entry.offset},
     };
     struct excerpt_cursor cursor = {.container = object};
     while (excerpt_type(object) == JSON_OBJECT && excerpt_next(&cursor)) {
@@ -108,11 +110,6 @@ static void append_alternatives(struct buffer *out, const struct entry *drawn) {
     buffer_append_text(out, "},");
 }
 
-static bool continues_character(char byte) {
-    return (byte & 0xC0) == 0x80;
-}
-
-/* `text_offset` counts the characters that have begun. A token's offset is that of its first byte's. */
 static void append_token(struct lists *lists, const struct entry *entry, size_t *text_offset) {
     struct buffer bytes = {0};
     read_bytes(&bytes, entry);
@@ -124,10 +121,10 @@ static void append_token(struct lists *lists, const struct entry *entry, size_t 
     } else {
         append_alternatives(&lists->tops, entry);
     }
-    bool continues = *text_offset > 0 && continues_character(buffer_text(&bytes)[0]);
-    buffer_format(&lists->offsets, "%zu,", *text_offset - continues);
-    for (size_t i = 0; i < bytes.length; i++) {
-        *text_offset += !continues_character(bytes.data[i]);
+    if (entry->offset.text) {
+        append_excerpt(&lists->offsets, &entry->offset, ",");
+    } else {
+        buffer_format(&lists->offsets, "%zu,", text_advance(text_offset, buffer_text(&bytes), bytes.length));
     }
     buffer_free(&bytes);
 }

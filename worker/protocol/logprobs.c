@@ -36,29 +36,36 @@ static void begin_token(struct buffer *out, int32_t token, const float *logprob,
     buffer_free(&text);
 }
 
-void logprobs_append_entry(struct buffer *list, struct token_logprob token, const struct token_logprob *top,
-                           int top_count, const struct tokenizer *tokenizer) {
+/* Leaves the object open. */
+static void begin_entry(struct buffer *list, int32_t token, const float *logprob,
+                        const struct token_logprob *top, int top_count, const struct tokenizer *tokenizer) {
     buffer_append_text(list, list->length > 0 ? "," : "");
-    begin_token(list, token.token, &token.logprob, tokenizer);
+    begin_token(list, token, logprob, tokenizer);
     buffer_append_text(list, ",\"top_logprobs\":[");
     for (int i = 0; i < top_count; i++) {
         buffer_append_text(list, i > 0 ? "," : "");
         begin_token(list, top[i].token, &top[i].logprob, tokenizer);
         buffer_append_text(list, "}");
     }
-    buffer_append_text(list, "]}");
+    buffer_append_text(list, "]");
+}
+
+void logprobs_append_entry(struct buffer *list, struct token_logprob token, const struct token_logprob *top,
+                           int top_count, const struct tokenizer *tokenizer) {
+    begin_entry(list, token.token, &token.logprob, top, top_count, tokenizer);
+    buffer_append_text(list, "}");
 }
 
 void logprobs_append_echoed(struct buffer *list, const struct prompt_piece *piece,
                             const struct tokenizer *tokenizer) {
     const struct sample_result *result = piece->logprobs;
     if (result) {
-        logprobs_append_entry(list, result->drawn, result->top, piece->views.echoed.top_count, tokenizer);
-        return;
+        begin_entry(list, piece->tokens[0], &result->drawn.logprob, result->top,
+                    piece->views.echoed.top_count, tokenizer);
+    } else {
+        begin_entry(list, piece->tokens[0], NULL, NULL, 0, tokenizer);
     }
-    buffer_append_text(list, list->length > 0 ? "," : "");
-    begin_token(list, piece->tokens[0], NULL, tokenizer);
-    buffer_append_text(list, ",\"top_logprobs\":[]}");
+    buffer_format(list, ",\"text_offset\":%d}", piece->text_offset);
 }
 
 static void append_ranked(struct buffer *out, struct token_logprob entry, int rank,

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/text.h"
 #include "protocol/json_text.h"
 #include "protocol/legacy_logprobs.h"
 
@@ -55,6 +56,7 @@ static void write_head(struct buffer *out, const struct reply_head *head, const 
 
 static void write_logprobs(struct buffer *out, enum reply_kind kind, const struct delta *delta,
                            size_t *text_offset) {
+    text_advance(text_offset, delta->prompt.text.data, delta->prompt.text.length);
     struct buffer entries = {0};
     json_text_join(&entries, &delta->prompt.echo_logprobs);
     json_text_join(&entries, &delta->logprobs);

@@ -58,10 +58,12 @@ struct text_list {
     size_t *count;
 };
 
+/* An empty one asks for nothing. */
 static bool read_list_item(const struct text_list *list, const struct excerpt *value, struct error *error) {
-    const struct field string = {list->each, KIND_TEXT, NULL, 1, MAX_STOP_BYTES};
-    return field_check(&string, value, error) &&
-           field_read_text(&(*list->items)[(*list->count)++], &string, value, error);
+    const struct field string = {list->each, KIND_TEXT, NULL, 0, MAX_STOP_BYTES};
+    return excerpt_is_word(value, "") ||
+           (field_check(&string, value, error) &&
+            field_read_text(&(*list->items)[(*list->count)++], &string, value, error));
 }
 
 static bool read_list(void *out, const struct field *field, const struct excerpt *value,
@@ -387,8 +389,14 @@ bool request_read(struct request *request, const char *body, size_t length, cons
     if (request->task == TASK_DETOKENIZE) {
         return read_tokens_to_spell(request, members.values, error);
     }
-    return choose_prompt_field(request, members.values, error) &&
-           read_fields(request, members.values, error) && read_shape(request, members.values, error) &&
+    if (!choose_prompt_field(request, members.values, error)) {
+        return false;
+    }
+    /* An empty text can be counted, though not continued. */
+    if (request->task == TASK_TOKENIZE && excerpt_is_word(&members.values[FIELD_PROMPT], "")) {
+        members.values[FIELD_PROMPT] = (struct excerpt){0};
+    }
+    return read_fields(request, members.values, error) && read_shape(request, members.values, error) &&
            read_sampling(&job->sampling, members.values, error) &&
            read_logprobs(&job->sampling.top_logprobs, members.values, error) &&
            settle_continuation(request, members.values, error) && check_best_of(job, members.values, error) &&

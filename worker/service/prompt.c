@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/text.h"
 #include "protocol/envelope.h"
 #include "protocol/tree.h"
 #include "protocol/truncation.h"
@@ -186,16 +187,49 @@ static bool keep_last_tokens(struct request *request, const struct preparer *pre
     return true;
 }
 
+/* How many bytes at the start of `rest` the token stands for. A tokenizer may add a special token, or a space
+ * before a word, that the text lacks. */
+static size_t measure_token(const struct buffer *bytes, bool is_special, const char *rest, size_t left) {
+    if (is_special && (bytes->length > left || memcmp(bytes->data, rest, bytes->length) != 0)) {
+        return 0;
+    }
+    bool adds_space = buffer_text(bytes)[0] == ' ' && rest[0] != ' ';
+    return MIN(bytes->length - adds_space, left);
+}
+
+static void find_text_offsets(struct job *job, const struct tokenizer *tokenizer) {
+    const char *rest = buffer_text(&job->report.text);
+    const char *end = rest + job->report.text.length;
+    size_t characters = 0;
+    struct buffer bytes = {0};
+    job->report.text_offsets = memory_new(job->prompt.count, sizeof *job->report.text_offsets);
+    for (size_t i = 0; i < job->prompt.count; i++) {
+        int32_t token = job->prompt.ids[i];
+        buffer_truncate(&bytes, 0);
+        tokenizer_token_bytes(tokenizer, &bytes, token);
+        size_t length = measure_token(&bytes, tokenizer_is_special(tokenizer, token), rest, end - rest);
+        job->report.text_offsets[i] = (int32_t)text_advance(&characters, rest, length);
+        rest += length;
+    }
+    buffer_free(&bytes);
+}
+
 bool prompt_tokenize(struct request *request, const struct preparer *preparer, int64_t published_ms,
                      struct error *error) {
-    bool is_text = request->text.length > 0;
+    bool is_text = !request->messages && request->job->prompt.count == 0;
     if ((request->messages && !encode_chat(request, preparer, published_ms, error)) ||
         (is_text && !encode_text(request, preparer, error))) {
         return false;
     }
     bool is_cut = keep_last_tokens(request, preparer);
     bool echoes_tokens = request->echo && !request->messages && (is_cut || !is_text);
-    return !echoes_tokens || prompt_detokenize(request, preparer, error);
+    if (echoes_tokens && !prompt_detokenize(request, preparer, error)) {
+        return false;
+    }
+    if (request->job->report.views.echoed.is_wanted) {
+        find_text_offsets(request->job, preparer->tokenizer);
+    }
+    return true;
 }
 
 bool prompt_detokenize(struct request *request, const struct preparer *preparer, struct error *error) {

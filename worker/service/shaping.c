@@ -71,6 +71,8 @@ bool shaping_settle_thinking(struct request *request, const struct preparer *pre
                          "force_think cannot be met: the prompt ends with " THINK_CLOSE
                          ", as when chat_template_kwargs turn thinking off");
     }
+    bool is_reasoning = request->continue_final_message && continued_phase(request->messages) == THINKING_ON;
+    forced &= !is_reasoning;
     if (forced && !is_open) {
         buffer_append_text(prompt, opening);
         if (from_user) {

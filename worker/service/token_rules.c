@@ -1,6 +1,5 @@
 #include "service/token_rules.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "answer/forms.h"
@@ -15,10 +14,8 @@ static bool encode(struct tokens *out, const char *text, size_t length, const st
 /* As it is tokenized at the start of a text, and after a space. */
 static bool ban_word(struct bans *bans, const struct buffer *word, const struct tokenizer *tokenizer,
                      struct error *error) {
-    size_t start = 0;
-    while (start + 1 < word->length && isspace((unsigned char)word->data[start])) {
-        start++;
-    }
+    size_t spaces = strspn(word->data, " ");
+    size_t start = spaces < word->length ? spaces : 0;
     struct buffer spaced = {0};
     buffer_append_text(&spaced, " ");
     buffer_append(&spaced, word->data + start, word->length - start);

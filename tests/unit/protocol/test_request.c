@@ -193,7 +193,7 @@ static void errors_name_the_field_and_the_limit(void **state) {
         {"'prompt': 'a', 'n': 1, 'body': {'n': 2}", "n is given twice"},
         {"'prompt': 'a', 'logprobs': false, 'top_logprobs': 2", "top_logprobs needs logprobs"},
         {"'prompt': 'a', 'logprobs': 21", "true or false, or a whole number from 0 to 20"},
-        {"'prompt': 'a', 'stop': ['b', '']", "each stop must be a string of 1 to 1024 bytes"},
+        {"'prompt': 'a', 'stop': ['b', 5]", "each stop must be a string of 0 to 1024 bytes"},
         {"'prompt': 'a', 'logit_bias': {'7': 1, '07': 2}", "logit_bias has the token 7 twice"},
         {"'prompt': 'a', 'logit_bias': {'4294967296': 1}", "each key of logit_bias must be a token id"},
         {"'prompt': 'a', 'functions': [{}]", "functions is not supported, except as []"},
