@@ -18,7 +18,9 @@ def judge(case, reply):
     if "error" in reply:
         keyword = re.match(r'"\S+"', reply["error"])
         return f"refused: {keyword[0] if keyword else reply['error'].rpartition(': ')[2]}"
-    verdicts = {(test["valid"], ok) for test, ok in zip(case.get("tests", []), reply["read"], strict=True)}
+    if not case.get("tests"):
+        return "passed by compiling: it has no instances"
+    verdicts = {(test["valid"], ok) for test, ok in zip(case["tests"], reply["read"], strict=True)}
     if (False, True) in verdicts:
         return "an invalid instance is allowed"
     return "a valid instance is masked" if (True, False) in verdicts else "passed"

@@ -136,6 +136,21 @@ def test_negations_may_refer_to_themselves(small):
     )
 
 
+def test_a_value_without_its_discriminator_still_fits_the_union(small):
+    tagged = {"oneOf": [{"required": ["a"]}, {"required": ["b"]}], "discriminator": {"propertyName": "kind"}}
+    untagged = closed([], a={})
+    schemas = [{**untagged, "not": tagged}, {"oneOf": [untagged, tagged]}, {"oneOf": [tagged, untagged]}]
+    compare_schemas(small, schemas, ["{}", '{"a": 1}', '{"kind": 2, "a": 1}'])
+
+
+def test_earlier_keys_do_not_strand_the_one_that_must_break_a_schema(small):
+    schema = {"type": "object", "minProperties": 2, "maxProperties": 2}
+    schema |= {"propertyNames": {"pattern": "^(a|b+)c*$"}, "not": {"patternProperties": {"^(a|b+)$": False}}}
+    compare_schemas(small, [schema], ['{"a": 1, "a": 2}', '{"a": 1, "b": 2}', '{"ac": 1, "a": 2}'])
+    for text in small.walk([{"schema": schema}], 30)[0]:
+        validate(text, schema)
+
+
 def test_many_dependencies_do_not_multiply(small):
     names = [f"p{n}" for n in range(60)]
     schema = closed([], **dict.fromkeys(names, {}))
@@ -147,6 +162,11 @@ def test_many_dependencies_do_not_multiply(small):
 def test_many_key_patterns_with_fixed_starts_are_not_ambiguous(small):
     schema = {"patternProperties": {f"^name{n}:[a-z]+$": {"const": n} for n in range(30)}}
     compare_schemas(small, [schema], ['{"name29:en": 29, "name2:nl": 2}', '{"name29:en": 2}'])
+
+
+def test_too_many_key_patterns_leave_the_rest_of_a_schema_usable(small):
+    ambiguous = {"patternProperties": {rf"^\w*{letter}": {"type": "integer"} for letter in "abcd"}}
+    compare_schemas(small, [closed([], a=ambiguous, b=string())], ['{"a": {}, "b": ""}', '{"b": 1}'])
 
 
 def test_before_2019_the_keywords_beside_a_reference_are_ignored(small):
@@ -166,6 +186,7 @@ SETS = [
     array({"anyOf": [{"const": "a"}, string(pattern="^[bé]$")]}, minItems=2),
     array(string(), minItems=2),
     array(string(maxLength=1), maxItems=3),
+    array(string(pattern='^[a\n"]{4}$'), minItems=20),
     array(string(pattern="^[aé]*$", minLength=1, maxLength=2), minItems=6),
     array({"type": "integer"}),
     array({"type": "integer", "minimum": -1, "maximum": 11}, minItems=13),
@@ -233,7 +254,15 @@ def test_flags_match_what_re_does(small):
     regexes = ["(?i)ab?", "(?i)[^a-k]é", "(?is)[R-T].", "a(?i:b|É)a?", "(?i)a(?-i:b)", "(?i)(?!k).", "(?s).b"]
     texts = ["".join(letters) for n in (1, 2) for letters in itertools.product("aAbBéÉkKs\n", repeat=n)]
     compare(small, [({"regex": regex}, re.compile(regex).fullmatch) for regex in regexes], texts)
-    assert small.read([({"regex": "(?i)[^k]"}, ["\N{KELVIN SIGN}"])]) == [[False]]
+    compare(small, [({"regex": "(?:(?i)a|k)b"}, re.compile("(?i:a|k)b").fullmatch)], texts)
+    for letter, third_form in ["k\u212a", "\u0390\u1fd3", "\u1fe3\u03b0", "\ufb05\ufb06"]:
+        regex = f"(?i)[^{letter}]"
+        compare(small, [({"regex": regex}, re.compile(regex).fullmatch)], [third_form, "x"])
+
+
+def test_a_schema_may_have_many_patterns_that_ignore_case(small):
+    schema = {"properties": {f"p{n}": string(pattern=f"(?i)^id{n}$") for n in range(300)}}
+    compare_schemas(small, [schema], ['{"p299": "iD299"}', '{"p299": "iD29"}'])
 
 
 Colour = enum.Enum(

@@ -23,12 +23,12 @@ static void spell(struct distinct *distinct, char byte) {
     buffer_append(&distinct->spelling, &byte, 1);
 }
 
-/* The item so far, which is between characters. It is left after the finished ones in `texts`. */
+/* The item so far, which is between characters. Only what is new of it is decoded. */
 static struct word decode(struct distinct *distinct) {
-    const struct distinct_place *at = &distinct->at;
+    struct distinct_place *at = &distinct->at;
     struct buffer *texts = &distinct->texts;
-    struct word spelt = {buffer_text(&distinct->spelling) + at->item_start,
-                         at->spelling_length - at->item_start};
+    struct word spelt = {buffer_text(&distinct->spelling) + at->decoded_length,
+                         at->spelling_length - at->decoded_length};
     buffer_truncate(texts, at->texts_length);
     if (memchr(spelt.text, '\\', spelt.length)) {
         buffer_format(texts, "\"%.*s\"", (int)spelt.length, spelt.text);
@@ -39,7 +39,9 @@ static struct word decode(struct distinct *distinct) {
     } else {
         buffer_append(texts, spelt.text, spelt.length);
     }
-    return (struct word){buffer_text(texts) + at->texts_length, texts->length - at->texts_length};
+    at->decoded_length = at->spelling_length;
+    at->texts_length = texts->length;
+    return (struct word){buffer_text(texts) + at->item_start, texts->length - at->item_start};
 }
 
 /* Steps `number` on to the next finished item of this scope that begins with `start`. */
@@ -70,8 +72,7 @@ static bool finish_item(struct distinct *distinct) {
     distinct->items =
         memory_grow(distinct->items, &distinct->item_capacity, at->item_count + 1, sizeof *distinct->items);
     distinct->items[at->item_count++] =
-        (struct distinct_item){at->scope, at->is_longest, at->texts_length, text.length};
-    at->texts_length += text.length;
+        (struct distinct_item){at->scope, at->is_longest, at->item_start, text.length};
     at->in_item = false;
     return true;
 }
@@ -100,7 +101,8 @@ static bool has_room(const struct distinct *distinct, struct word start) {
 static bool has_new_ending(struct distinct *distinct, const struct terminal *terminal,
                            struct terminal_cursor cursor) {
     struct word start = decode(distinct);
-    if (has_room(distinct, start)) {
+    if ((size_t)terminal_count_ways(terminal, cursor.state, cursor.length) > distinct->at.item_count ||
+        has_room(distinct, start)) {
         return true;
     }
     distinct->alike =
@@ -134,13 +136,14 @@ static bool can_be_new(struct distinct *distinct, const struct terminal *termina
     if (terminal_is_between_characters(terminal, &cursor)) {
         return has_new_ending(distinct, terminal, cursor);
     }
+    struct distinct_place before = distinct->at;
     bool can = false;
     for (int byte = 0; byte <= UINT8_MAX && !can; byte++) {
         struct terminal_cursor next = cursor;
         if (terminal_read(terminal, &next, byte, &(struct char_range){0, UINT8_MAX}) == TERMINAL_GOES_ON) {
             spell(distinct, byte);
             can = can_be_new(distinct, terminal, next);
-            distinct->at.spelling_length--;
+            distinct->at = before;
         }
     }
     return can;
@@ -151,7 +154,8 @@ static bool read_in_item(struct distinct *distinct, const struct states *states,
                          uint8_t byte) {
     struct distinct_place *at = &distinct->at;
     if (!at->in_item) {
-        at->item_start = at->spelling_length + (byte == '"');
+        at->item_start = at->texts_length;
+        at->decoded_length = at->spelling_length + (byte == '"');
         at->has_room = false;
     }
     spell(distinct, byte);
@@ -178,7 +182,11 @@ static bool read_in_item(struct distinct *distinct, const struct states *states,
         at->spelling_length--;
         return true;
     }
-    at->has_room = at->has_room || are_endless || (is_between && has_room(distinct, decode(distinct)));
+    at->has_room |= are_endless;
+    if (is_between) {
+        struct word start = decode(distinct);
+        at->has_room = at->has_room || has_room(distinct, start);
+    }
     return has_way;
 }
 
@@ -223,21 +231,25 @@ static bool read_byte(struct distinct *distinct, const struct states *states, in
     return is_taken && state != OVERFLOWED_STATE;
 }
 
-static bool read_token(struct distinct *distinct, struct states *states, int32_t state,
-                       const struct token_index *index, int32_t token) {
-    for (uint32_t at = index->starts[token]; at < index->starts[token + 1]; at++) {
-        if (!read_byte(distinct, states, state, index->bytes.data[at])) {
+static bool read_bytes(struct distinct *distinct, struct states *states, int32_t state, struct word bytes) {
+    for (size_t i = 0; i < bytes.length; i++) {
+        if (!read_byte(distinct, states, state, bytes.text[i])) {
             return false;
         }
-        state = states_after_byte(states, state, index->bytes.data[at]);
+        state = states_after_byte(states, state, bytes.text[i]);
     }
     return true;
+}
+
+static struct word bytes_of(const struct token_index *index, int32_t token) {
+    return (struct word){index->bytes.data + index->starts[token],
+                         index->starts[token + 1] - index->starts[token]};
 }
 
 bool distinct_accept(struct distinct *distinct, struct states *states, int32_t state,
                      const struct token_index *index, int32_t token) {
     struct distinct_place before = distinct->at;
-    bool is_taken = read_token(distinct, states, state, index, token);
+    bool is_taken = read_bytes(distinct, states, state, bytes_of(index, token));
     distinct->at = is_taken ? distinct->at : before;
     return is_taken;
 }
@@ -247,26 +259,46 @@ static bool is_calm(const struct distinct_place *at) {
     return at->scope == 0 || (at->in_string && (!at->in_item || at->has_room));
 }
 
+/* By the first two bytes of a token. */
+struct openings {
+    uint32_t tried[(UINT16_MAX + 1) / 32];
+    uint32_t calming[(UINT16_MAX + 1) / 32];
+};
+
+/* Most tokens part from every finished item at once, and need not be read to their end. */
+static bool calms(struct distinct *distinct, struct states *states, int32_t state, struct word bytes,
+                  struct openings *openings) {
+    if (!distinct->at.in_string || bytes.length < 2) {
+        return false;
+    }
+    int opening = (uint8_t)bytes.text[0] << 8 | (uint8_t)bytes.text[1];
+    uint32_t bit = 1U << opening % 32;
+    if (!(openings->tried[opening / 32] & bit)) {
+        struct distinct_place before = distinct->at;
+        openings->tried[opening / 32] |= bit;
+        if (read_bytes(distinct, states, state, (struct word){bytes.text, 2}) && is_calm(&distinct->at)) {
+            openings->calming[opening / 32] |= bit;
+        }
+        distinct->at = before;
+    }
+    return openings->calming[opening / 32] & bit;
+}
+
 bool distinct_filter(struct distinct *distinct, struct states *states, int32_t state,
                      const struct token_index *index, uint32_t *allowed) {
     struct distinct_place before = distinct->at;
-    bool calms[UINT8_MAX + 1];
-    for (int byte = 0; byte <= UINT8_MAX && !is_calm(&before); byte++) {
-        calms[byte] = before.in_string && states_after_byte(states, state, byte) != DEAD_STATE &&
-                      read_byte(distinct, states, state, byte) && is_calm(&distinct->at);
-        distinct->at = before;
-    }
+    struct openings openings = {0};
     uint32_t any = 0;
     for (size_t word = 0; word < index->word_count; word++) {
         for (uint32_t left = allowed[word] & (is_calm(&before) ? index->punctuated[word] : UINT32_MAX); left;
              left &= left - 1) {
             int32_t token = word * 32 + __builtin_ctz(left);
             uint32_t bit = 1U << token % 32;
-            if ((index->punctuated[word] & bit || !calms[(uint8_t)index->bytes.data[index->starts[token]]]) &&
-                !read_token(distinct, states, state, index, token)) {
-                allowed[word] &= ~bit;
+            struct word bytes = bytes_of(index, token);
+            if (index->punctuated[word] & bit || !calms(distinct, states, state, bytes, &openings)) {
+                allowed[word] &= read_bytes(distinct, states, state, bytes) ? UINT32_MAX : ~bit;
+                distinct->at = before;
             }
-            distinct->at = before;
         }
         any |= allowed[word];
     }

@@ -14,16 +14,17 @@ struct distinct {
         bool in_string;
         bool is_escaped;
         bool in_item;
-        bool is_longest;   /* the item cannot go on */
-        bool has_room;     /* however the item goes on, it can still end as a new one */
-        size_t item_start; /* in `spelling` */
+        bool is_longest;       /* the item cannot go on */
+        bool has_room;         /* however the item goes on, it can still end as a new one */
+        size_t item_start;     /* in `texts` */
+        size_t decoded_length; /* of `spelling` */
         size_t spelling_length;
         size_t texts_length;
         size_t scope_count;
         size_t item_count;
     } at;
     struct buffer spelling; /* of the items, as in JSON but without quotes */
-    struct buffer texts;    /* of the finished items, without escapes */
+    struct buffer texts;    /* of the items, without escapes */
     struct distinct_scope *scopes;
     size_t scope_capacity;
     struct distinct_item *items;

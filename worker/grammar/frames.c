@@ -30,7 +30,12 @@ int32_t frames_import(struct interner *frames, const struct interner *from, int3
 enum rule_weight frame_weigh(const struct rules *rules, const struct frame *frame) {
     const struct rule *rule = &rules->all[frame->rule];
     bool awaits_quote = rule->terminal && !terminal_has_begun(rule->terminal, &frame->cursor);
-    return awaits_quote ? WEIGHT_OF_WORDS : rule_weigh(rule, &frame->cursor);
+    if (awaits_quote) {
+        return WEIGHT_OF_WORDS;
+    }
+    bool is_narrow = rule->weight == WEIGHT_OF_PATTERN && rule->terminal && rule->terminal->is_quoted &&
+                     terminal_is_narrow(rule->terminal, &frame->cursor);
+    return is_narrow ? WEIGHT_OF_VALUE : rule->weight;
 }
 
 bool frame_reads_alone(const struct rules *rules, const struct frame *frame) {

@@ -29,12 +29,11 @@ static struct char_class negate(struct regex_parser *parser, struct char_class c
 
 static struct char_class of_set(struct regex_parser *parser, struct charset set) {
     struct char_class class = {set, set};
-    return parser->flags & IGNORES_CASE ? regex_ignore_case(parser, class) : class;
+    return parser->flags & IGNORES_CASE ? regex_ignore_case(parser->compilation, class) : class;
 }
 
 static struct char_class of_range(struct regex_parser *parser, int32_t first, int32_t last) {
-    struct charset set = charset_range(parser->compilation, first, last);
-    return of_set(parser, set);
+    return of_set(parser, charset_range(parser->compilation, first, last));
 }
 
 /* Listing a category takes a millisecond, so it is left undone where only the ASCII set can matter. */

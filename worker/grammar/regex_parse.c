@@ -109,7 +109,8 @@ static void parse_flags(struct regex_parser *parser) {
     }
 }
 
-/* Flags without a group of their own, as in "(?i)", which may come only at the start. */
+/* Flags without a group of their own, as in "(?i)", which may come only at the start of the regex or of a
+ * group. */
 static void parse_leading_flags(struct regex_parser *parser) {
     for (struct regex_parser ahead = *parser; regex_take(&ahead, "(?"); *parser = ahead) {
         parse_flags(&ahead);
@@ -141,6 +142,7 @@ static struct regex_node *parse_group(struct regex_parser *parser) {
     if (++parser->depth > MAX_GROUP_DEPTH) {
         compilation_fail(parser->compilation, "the regex has groups more than %d deep", MAX_GROUP_DEPTH);
     }
+    parse_leading_flags(parser);
     bool needed_possible = parser->needs_possible;
     parser->needs_possible |= kind == REGEX_NOT_AHEAD;
     struct regex_node *group = new_node(parser, kind, parse_choice(parser));

@@ -41,8 +41,6 @@ struct regex_parser {
     enum regex_flag flags;
     struct charset unicode_digits; /* made when first needed */
     struct charset unicode_words;
-    struct regex_fold *folds;
-    size_t fold_count;
     bool needs_possible; /* whether a class's `possible` can come to matter */
 };
 
@@ -53,6 +51,6 @@ bool regex_take(struct regex_parser *parser, const char *text);
 struct char_class regex_parse_class(struct regex_parser *parser);
 
 /* Adds the other cases of its letters. */
-struct char_class regex_ignore_case(struct regex_parser *parser, struct char_class class);
+struct char_class regex_ignore_case(struct compilation *compilation, struct char_class class);
 
 struct regex_node *regex_parse(struct compilation *compilation, struct word pattern, enum regex_mode mode);

@@ -92,12 +92,6 @@ int rules_weigh_strings(const struct rules *rules, int32_t choice) {
     return weight;
 }
 
-enum rule_weight rule_weigh(const struct rule *rule, const struct terminal_cursor *cursor) {
-    bool is_narrow = rule->weight == WEIGHT_OF_PATTERN && rule->terminal->is_quoted &&
-                     terminal_is_narrow(rule->terminal, cursor);
-    return is_narrow ? WEIGHT_OF_VALUE : rule->weight;
-}
-
 /* How many of its children must be able to end, for a rule to. */
 static int32_t children_needed(const struct rule *rule) {
     if (rule->kind == RULE_CHOICE) {

@@ -86,9 +86,6 @@ void rules_define(struct rules *rules, int32_t declared, int32_t definition);
 /* The weight of the different strings that a rule chooses among. */
 int rules_weigh_strings(const struct rules *rules, int32_t choice);
 
-/* The weight of a rule that reads, once it has begun. */
-enum rule_weight rule_weigh(const struct rule *rule, const struct terminal_cursor *cursor);
-
 /* Removes what cannot end. Returns whether any text is left. */
 bool rules_finish(struct rules *rules, int32_t root);
 

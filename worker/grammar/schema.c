@@ -23,6 +23,10 @@ void schema_compiler_free(struct schema_compiler *compiler) {
     map_free(&compiler->scalars, NULL);
     interner_free(&compiler->met);
     tokens_free(&compiler->met_rules);
+    /* Negations may hold each other in a circle, which counting references would never free. */
+    for (size_t i = 0; i < json_array_size(compiler->made); i++) {
+        json_array_clear(json_array_get(compiler->made, i));
+    }
     json_decref(compiler->made);
     free(compiler);
 }

@@ -6,13 +6,15 @@ enum {
     MAX_CASES = 256
 };
 
-/* A branch of oneOf must not fit the others. */
+/* A branch of oneOf must not fit the others. The discriminator is required no sooner than here: a validator
+ * does not require it, so no proof that a value fails the oneOf may rest on it. */
 struct terms *schema_branches(struct schema_compiler *compiler, struct terms context,
                               const struct schema_place *branches) {
     struct compilation *compilation = compiler->compilation;
     size_t count = json_array_size(branches->schema);
     struct terms *all = compilation_new(compilation, count, sizeof *all);
     schema_blame(compiler, branches->schema, NULL);
+    context = terms_with(compiler, context, branches->tag);
     for (size_t i = 0; i < count && !compilation->failed; i++) {
         json_t *branch = json_array_get(branches->schema, i);
         struct terms own = terms_with(compiler, context, branch);

@@ -276,8 +276,10 @@ static void read_schema(struct check *check, struct schema_place *place) {
     }
     /* pydantic leaves a tag that has a default out of "required", and yet needs it to pick the branch. */
     json_t *tag = json_object_get(json_object_get(place->schema, "discriminator"), "propertyName");
-    if (json_is_string(tag) && json_object_get(place->schema, "oneOf")) {
-        place->tag = schema_keep(compiler, json_pack("{s:[O]}", "required", tag));
+    json_t *one_of = json_object_get(place->schema, "oneOf");
+    struct schema_place *branches = json_is_array(one_of) ? schema_place(compiler, one_of) : NULL;
+    if (json_is_string(tag) && branches) {
+        branches->tag = schema_keep(compiler, json_pack("{s:[O]}", "required", tag));
     }
 }
 

@@ -104,7 +104,6 @@ int32_t schema_other_member(struct schema_compiler *compiler, struct terms terms
         }
     }
     int32_t members = NO_TEXT;
-    int weight = 0;
     for (struct key_class *class = classes; class && !compiler->compilation->failed; class = class->next) {
         if (terms_are_false(class->value)) {
             continue;
@@ -118,14 +117,7 @@ int32_t schema_other_member(struct schema_compiler *compiler, struct terms terms
         }
         if (key != NO_TEXT) {
             members = RULES_CHOICE(compiler->rules, members, schema_member(compiler, key, class->value));
-            weight += rule_weigh(&compiler->rules->all[key], &(struct terminal_cursor){0});
         }
-    }
-    if (weight > MAX_TOTAL_WEIGHT) {
-        compiler->compilation->keyword = "patternProperties";
-        compilation_fail(compiler->compilation,
-                         "makes too many kinds of key; up to %d can be followed at once",
-                         MAX_TOTAL_WEIGHT / WEIGHT_OF_PATTERN);
     }
     return members;
 }

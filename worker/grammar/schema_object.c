@@ -210,11 +210,13 @@ static void add_others(struct list *list, struct layout *layout, struct list_sta
         if (state.marks & (state.marks - 1) && count.max > 1) {
             compiler->narrowed = layout->violations[__builtin_ctzll(state.marks)]->schema;
         }
-        int32_t before =
-            rules_repeat(compiler->rules,
-                         RULES_SEQUENCE(compiler->rules, layout->other_member, WHITESPACE, compiler->comma),
-                         MAX(count.min - 1, 0), count.max - (count.max != UNLIMITED));
         int32_t last = wrong_other_member(layout, layout->terms, layout->keys, state.marks);
+        /* This adds no text. A matcher must see which of the last member's keys the earlier ones use up. */
+        int32_t earlier = RULES_CHOICE(compiler->rules, layout->other_member,
+                                       layout->others.role == DISTINCT ? last : NO_TEXT);
+        int32_t before = rules_repeat(compiler->rules,
+                                      RULES_SEQUENCE(compiler->rules, earlier, WHITESPACE, compiler->comma),
+                                      MAX(count.min - 1, 0), count.max - (count.max != UNLIMITED));
         list_add_rest(list, RULES_SEQUENCE(compiler->rules, before, last), (struct count_range){1, 1});
     }
 }

@@ -48,7 +48,7 @@ struct schema_place {
     const char *keyword; /* that branches or a violation come from */
     json_t *resource;    /* what "#" means here */
     json_t *target;      /* of its $ref */
-    json_t *tag;         /* a schema that requires its discriminator */
+    json_t *tag;         /* of the branches of a oneOf: a schema that requires its discriminator */
     json_t *or_null;     /* if it is "nullable": the branches that stand for it */
     bool constrains;     /* by its own keywords */
     bool only_refers;    /* its draft ignores the keywords beside $ref */

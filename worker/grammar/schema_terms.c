@@ -37,7 +37,7 @@ struct terms terms_with(struct schema_compiler *compiler, struct terms terms, js
         terms = with_term(compiler, terms, schema);
     }
     if (place) {
-        terms = terms_with(compiler, terms_with(compiler, terms, place->target), place->tag);
+        terms = terms_with(compiler, terms, place->target);
         for (size_t i = 0; i < json_array_size(place->conditions); i++) {
             terms = terms_with(compiler, terms, json_array_get(place->conditions, i));
         }

@@ -116,8 +116,6 @@ static const char *const REFUSALS[][2] = {
     {"{'schema': {'type': 'object', 'allOf': [{'not': {'propertyNames': {'pattern': '^a'}}},"
      "{'not': {'propertyNames': {'pattern': '^([^a]|$)'}}}]}}",
      "several undeclared properties"},
-    {"{'schema': {'patternProperties': {'^\\\\w*a': {}, '^\\\\w*b': {}, '^\\\\w*c': {}, '^\\\\w*d': {}}}}",
-     "too many kinds of key"},
     {"{'schema': {'not': {'$ref': '#'}}}", "leads back to itself"},
     {"{'schema': {'if': {}, 'else': {'$ref': '#'}}}", "leads back to itself"},
     {"{'schema': {'dependencies': {'a': {'$ref': '#'}}}}", "leads back to itself"},
@@ -309,6 +307,19 @@ static void walk_without_dead_ends(struct grammar *grammar, unsigned short *rand
     grammar_matcher_free(matcher);
 }
 
+static void a_negation_of_itself_keeps_no_part_of_the_schema(void **state) {
+    (void)state;
+    json_t *kept = json_integer(5);
+    json_t *source = json_pack("{s:{s:{s:O, s:[{s:s}, {s:s}]}}}", "schema", "not", "minimum", kept,
+                               "prefixItems", "$ref", "#/not", "$ref", "#/not");
+    struct grammar *grammar = grammar_compile(cache, source, &error);
+    assert_non_null(grammar);
+    grammar_release(grammar);
+    json_decref(source);
+    assert_int_equal(kept->refcount, 1);
+    json_decref(kept);
+}
+
 static void damaged_sources_are_refused_or_work(void **state) {
     (void)state;
     static const char *const SOURCES[] = {
@@ -356,6 +367,7 @@ int main(void) {
         cmocka_unit_test(too_many_readings_overflow_rather_than_lose_a_branch),
         cmocka_unit_test(matchers_keep_their_places_when_their_grammar_forgets),
         cmocka_unit_test(a_grammar_forgets_early_when_all_have_learned_too_much),
+        cmocka_unit_test(a_negation_of_itself_keeps_no_part_of_the_schema),
         cmocka_unit_test(damaged_sources_are_refused_or_work),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
