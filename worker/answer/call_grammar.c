@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "protocol/tree.h"
 
 struct writer {
     const struct call_form *form;
@@ -184,18 +185,14 @@ json_t *call_grammar_unlike_calls(const struct call_form *form, json_t *schemas,
     if (json_object_get(format, "regex")) {
         return regex_unlike_calls(form, schemas, format);
     }
-    json_t *given = json_object_get(format, "schema");
-    json_t *parts = json_object_get(given, "allOf");
-    if (!form->bare_after || !(json_is_object(given) || json_is_true(given)) ||
-        (parts && !json_is_array(parts))) {
+    json_t *schema = form->bare_after ? tree_copy_schema(json_object_get(format, "schema")) : NULL;
+    if (!schema) {
         return format;
     }
     char *names = regex_of_names(schemas);
-    json_t *schema = json_is_object(given) ? json_copy(given) : json_object();
-    parts = parts ? json_copy(parts) : json_array();
-    json_array_append_new(parts, json_pack("{s{s{so}}}", "patternProperties", "^name$", "pattern",
-                                           json_sprintf("^(?!%s$)", names)));
-    json_object_set_new(schema, "allOf", parts);
+    json_array_append_new(
+        json_object_get(schema, "allOf"),
+        json_pack("{s{s{so}}}", "patternProperties", "^name$", "pattern", json_sprintf("^(?!%s$)", names)));
     free(names);
     json_decref(format);
     return json_pack("{so}", "schema", schema);

@@ -207,7 +207,10 @@ bool toolbox_tool_is_strict(const struct toolbox *toolbox, const char *name) {
 
 static json_t *schema_of(const json_t *function, bool enforced) {
     json_t *parameters = json_object_get(function, "parameters");
-    json_t *schema = enforced && parameters ? json_copy(parameters) : json_object();
+    json_t *schema = tree_copy_schema(enforced && parameters ? parameters : json_true());
+    if (!schema) {
+        return json_incref(parameters); /* the compiler names its fault */
+    }
     json_object_set_new(schema, "type", json_string("object"));
     json_object_del(schema, "nullable");
     if (enforced && !parameters) {

@@ -22,3 +22,18 @@ void tree_drop_nulls(json_t *object) {
         }
     }
 }
+
+json_t *tree_copy_schema(json_t *schema) {
+    json_t *given_parts = json_object_get(schema, "allOf");
+    if (!(json_is_object(schema) || json_is_true(schema)) || (given_parts && !json_is_array(given_parts))) {
+        return NULL;
+    }
+    json_t *copy = json_is_object(schema) ? json_copy(schema) : json_object();
+    json_t *parts = json_array();
+    if (json_object_del(copy, "$ref") == 0) {
+        json_array_append_new(parts, json_pack("{sO}", "$ref", json_object_get(schema, "$ref")));
+    }
+    json_array_extend(parts, given_parts);
+    json_object_set_new(copy, "allOf", parts);
+    return copy;
+}

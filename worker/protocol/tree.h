@@ -11,3 +11,7 @@ json_t *tree_member(const json_t *object, const char *name);
 bool tree_is_word(const json_t *value, const char *word);
 
 void tree_drop_nulls(json_t *object);
+
+/* A copy of a JSON Schema that keywords can be added to. It has an "allOf" of its own, and a "$ref" moves
+ * into that, since draft 7 ignores all that is beside one. NULL for what is no such schema. */
+json_t *tree_copy_schema(json_t *schema);

@@ -290,6 +290,19 @@ static void tools_and_a_format_give_one_or_the_other(void **state) {
     rehearsal_expect_answer(*state, job, "a", "|||masked");
 }
 
+/* That draft ignores the keywords beside a $ref, and both of these rules are keywords added at the root. */
+static void a_root_reference_of_draft_7_leaves_calls_and_formats_apart(void **state) {
+#define REFERRING                                                                                            \
+    "{'$schema': 'http://json-schema.org/draft-07/schema#', '$ref': '#/definitions/a', 'definitions': "      \
+    "{'a': {}}}"
+    static const char demand[] =
+        "{" ASK ", 'tool_choice': 'required', 'tools': [" TOOL("'name': 'f', 'parameters': " REFERRING) "]}";
+    static const char format[] = "{" ASK ", " STRICT_TOOLS ", 'structured_outputs': {'json': " REFERRING "}}";
+    rehearsal_expect_answer(*state, demand, "<tool_call>\n{'name': 'f', 'arguments': 1", "|||masked");
+    rehearsal_use_template(*state, TEMPLATES[FORM_LLAMA_3]);
+    rehearsal_expect_answer(*state, format, "{'name': 'f', 'parameters': {'b': 1}}", "||f({')|masked");
+}
+
 static void assert_fits_its_tool(const struct tool_call *call) {
     json_t *arguments = json_loads(call->arguments.data, 0, NULL);
     assert_true(json_is_object(arguments));
@@ -347,6 +360,7 @@ int main(void) {
         REHEARSED(a_marker_that_has_a_token_opens_nothing_when_spelt),
         REHEARSED(a_call_that_the_template_drops_is_an_error),
         REHEARSED(deepseek_has_a_template_with_tools),
+        REHEARSED(a_root_reference_of_draft_7_leaves_calls_and_formats_apart),
         REHEARSED(a_tool_that_cannot_be_enforced_is_named),
         REHEARSED(tools_and_a_format_give_one_or_the_other),
         REHEARSED(whatever_is_drawn_a_demanded_call_is_parsed),
