@@ -73,19 +73,25 @@ def test_only_the_streams_of_partitions_that_change_hands_are_disturbed(stack):
     client = stack.client
     options = {"crawl_after": 1, "router": "round-robin", "threads": 1, "partitions": 6}
 
-    def disturbed_by(change):
-        """How many streams are taken over. New jobs on every partition show that all have their owners."""
+    def assert_disturbs(change, expected):
+        """A partition's old owner answers until it lets go, so only the streams show that the moves are made.
+        New jobs on every partition then give any further move its time."""
         before = [stream.last["attempt"] for stream in streams]
+
+        def taken_over():
+            return sum(stream.last["attempt"] > was for stream, was in zip(streams, before, strict=True))
+
         change()
+        client.wait_until(lambda: taken_over() >= expected, f"{expected} takeovers")
         client.run_all([greedy(1)] * 18)
         for origin in origins:
             client.wait_for_tokens(origin, len(client.streams[origin].token_ids) + 2)
-        return sum(stream.last["attempt"] > was for stream, was in zip(streams, before, strict=True))
+        assert taken_over() == expected
 
     stack.start_worker(**options)
     origins = client.publish_all([endless()] * 6)
     streams = [client.wait_for_tokens(origin) for origin in origins]
-    assert disturbed_by(lambda: stack.start_worker(**options)) == 3
-    assert disturbed_by(lambda: stack.start_worker(**options)) == 2
-    assert disturbed_by(stack.workers[2].stop) == 2
+    assert_disturbs(lambda: stack.start_worker(**options), 3)
+    assert_disturbs(lambda: stack.start_worker(**options), 2)
+    assert_disturbs(stack.workers[2].stop, 2)
     assert not any(stream.stale for stream in streams)

@@ -43,7 +43,7 @@ def test_the_example_config_works_and_variables_and_flags_override_it(stack):
     worker = stack.start_worker(
         config=EXAMPLE_CONFIG, model=None, offline=True, served_model_name=None, variables=variables
     )
-    answered, too_long = stack.client.run_all([greedy(), greedy(400)])
+    answered, too_long = stack.client.run_all([greedy(), greedy(400, min_tokens=400)])
     assert (answered.finish_reason, answered.last["model"]) == ("length", config["served-model-name"])
     assert answered.last["worker"].startswith("w0-")
     assert "300" in too_long.error["message"]
