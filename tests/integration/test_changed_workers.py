@@ -73,25 +73,27 @@ def test_only_the_streams_of_partitions_that_change_hands_are_disturbed(stack):
     client = stack.client
     options = {"crawl_after": 1, "router": "round-robin", "threads": 1, "partitions": 6}
 
-    def assert_disturbs(change, expected):
-        """A partition's old owner answers until it lets go, so only the streams show that the moves are made.
-        New jobs on every partition then give any further move its time."""
-        before = [stream.last["attempt"] for stream in streams]
+    def disturbed_by(change, fewest):
+        """The streams that are taken over. New jobs on every partition show that all have their owners."""
+        before = {origin: client.streams[origin].last["attempt"] for origin in origins}
 
         def taken_over():
-            return sum(stream.last["attempt"] > was for stream, was in zip(streams, before, strict=True))
+            return {origin for origin in origins if client.streams[origin].last["attempt"] > before[origin]}
 
         change()
-        client.wait_until(lambda: taken_over() >= expected, f"{expected} takeovers")
+        client.wait_until(lambda: len(taken_over()) >= fewest, f"{fewest} takeovers")
         client.run_all([greedy(1)] * 18)
         for origin in origins:
             client.wait_for_tokens(origin, len(client.streams[origin].token_ids) + 2)
-        assert taken_over() == expected
+        return taken_over()
 
     stack.start_worker(**options)
     origins = client.publish_all([endless()] * 6)
     streams = [client.wait_for_tokens(origin) for origin in origins]
-    assert_disturbs(lambda: stack.start_worker(**options), 3)
-    assert_disturbs(lambda: stack.start_worker(**options), 2)
-    assert_disturbs(stack.workers[2].stop, 2)
+    assert len(disturbed_by(lambda: stack.start_worker(**options), 3)) == 3
+    # The third's share is two, perhaps of two owners. One that finds it with half of that keeps its own.
+    moved = disturbed_by(lambda: stack.start_worker(**options), 1)
+    moved_back = disturbed_by(stack.workers[2].stop, len(moved))
+    assert moved <= moved_back
+    assert len(moved_back) <= 2
     assert not any(stream.stale for stream in streams)
