@@ -31,6 +31,14 @@ void text_append_printable(struct buffer *out, const char *bytes, size_t length,
 /* Whether text_append_printable would leave `text` as it is. */
 bool text_is_printable(const char *text);
 
+static inline bool text_is_ascii(const char *text, size_t length) {
+    size_t at = 0;
+    while (at < length && (unsigned char)text[at] < 0x80) {
+        at++;
+    }
+    return at == length;
+}
+
 /* The length of the longest start of valid `text` that has whole characters and at most `limit` bytes. */
 size_t text_cut(const char *text, size_t length, size_t limit);
 

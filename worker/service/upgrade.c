@@ -1,17 +1,13 @@
 #include "service/upgrade.h"
 
-#include <ctype.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "protocol/members.h"
 #include "service/job_json.h"
 
-static bool is_ascii(const char *body, size_t length) {
-    size_t at = 0;
-    while (at < length && isascii(body[at])) {
-        at++;
-    }
-    return at == length && !memmem(body, length, "\\u", strlen("\\u"));
+static bool may_go_beyond_ascii(const char *body, size_t length) {
+    return !text_is_ascii(body, length) || memmem(body, length, "\\u", strlen("\\u"));
 }
 
 static bool may_change_messages(const struct excerpt *values) {
@@ -31,6 +27,6 @@ bool upgrade_may_change_prompt(const char *body, size_t length) {
     struct excerpt job;
     struct members members = {.field_count = FIELD_COUNT};
     struct error error;
-    return !is_ascii(body, length) || !members_scan_job(&job, body, length, &error) ||
+    return may_go_beyond_ascii(body, length) || !members_scan_job(&job, body, length, &error) ||
            !members_find(&members, &job, &error) || may_change_messages(members.values);
 }

@@ -4,6 +4,7 @@
 #include <pcre2.h>
 
 #include "base/memory.h"
+#include "base/text.h"
 #include "tokenizer/dialect.h"
 
 enum {
@@ -177,17 +178,9 @@ static bool scan(const struct pattern *pattern, struct matcher *matcher, struct 
     return true;
 }
 
-static bool is_ascii(struct piece piece) {
-    size_t length = 0;
-    while (length < piece.length && (uint8_t)piece.text[length] < 0x80) {
-        length++;
-    }
-    return length == piece.length;
-}
-
 bool pattern_scan(const struct pattern *pattern, struct matcher *matcher, struct piece piece,
                   pattern_visitor *visit, void *context) {
-    if (!pattern->symbols || is_ascii(piece)) {
+    if (!pattern->symbols || text_is_ascii(piece.text, piece.length)) {
         return scan(pattern, matcher, &(struct subject){piece, piece}, visit, context);
     }
     char few[SHORT_PIECE_BYTES];
