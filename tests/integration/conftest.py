@@ -7,11 +7,12 @@ import pytest
 from redis import Redis
 from tokenizers import Tokenizer
 
+from support.command import Sluice
 from support.outside import go_offline
 from support.services import Service
 from support.stack import ALLOW_SHORT_SESSIONS, Stack
 from support.toy import CONTEXT, TEMPLATE, in_turn, toy_tokenizer_of, write_toy
-from support.web import Site, start_gateway
+from support.web import worker_and_gateway
 
 
 @pytest.fixture(scope="session")
@@ -106,16 +107,17 @@ def thinks(toy_tokenizer):
 def toy_fleet(build, toy, kafka, tmp_path_factory):
     """A stack whose `worker` and `gateway` are the sites of a toy with tools and a short context."""
     folder = tmp_path_factory.mktemp("toy-fleet")
-    with Stack(build, toy, kafka, None, folder) as stack:
-        stack.worker = Site(
-            stack.start_worker(http=0, threads=1, chat_template=TEMPLATE, max_model_len=CONTEXT)
-        )
-        stack.gateway = start_gateway(build, stack, folder)
+    options = {"threads": 1, "chat_template": TEMPLATE, "max_model_len": CONTEXT}
+    with worker_and_gateway(build, toy, kafka, folder, **options) as stack:
         yield stack
-        for site in (stack.gateway, stack.worker):
-            assert site.program.stop() == 0, site.program.log
 
 
 @pytest.fixture(params=["worker", "gateway"])
 def toy_site(toy_fleet, request):
     return getattr(toy_fleet, request.param)
+
+
+@pytest.fixture
+def sluice(build, stack, tmp_path):
+    with Sluice(build, tmp_path, stack.kafka.address, stack.namespace) as command:
+        yield command

@@ -71,12 +71,6 @@ def resumed(attempt):
 
 
 @pytest.fixture
-def sluice(build, stack, tmp_path):
-    with Sluice(build, tmp_path, stack.kafka.address, stack.namespace) as command:
-        yield command
-
-
-@pytest.fixture
 def worker(stack):
     stand_in = StandIn(stack)
     yield stand_in

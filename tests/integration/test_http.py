@@ -8,8 +8,14 @@ import openai
 import pytest
 
 from support.jobs import STORY, chat, endless, forced, greedy, sampled
-from support.stack import MODEL_NAME, Stack
-from support.web import Site, events, read_answer, request_bytes, start_gateway, streamed_tokens
+from support.stack import MODEL_NAME
+from support.web import (
+    events,
+    read_answer,
+    request_bytes,
+    streamed_tokens,
+    worker_and_gateway,
+)
 
 # The package marks its completions API as deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
@@ -24,12 +30,8 @@ RESPONSE = {"model": MODEL_NAME, "input": RIVER, "temperature": 0}
 @pytest.fixture(scope="module")
 def fleet(build, model_dir, kafka, tmp_path_factory):
     folder = tmp_path_factory.mktemp("http")
-    with Stack(build, model_dir, kafka, None, folder) as stack:
-        stack.worker = Site(stack.start_worker(http=0, max_num_seqs=SEQUENCES))
-        stack.gateway = start_gateway(build, stack, folder)
+    with worker_and_gateway(build, model_dir, kafka, folder, max_num_seqs=SEQUENCES) as stack:
         yield stack
-        for site in (stack.gateway, stack.worker):
-            assert site.program.stop() == 0, site.program.log
 
 
 @pytest.fixture(params=["worker", "gateway"])

@@ -22,12 +22,6 @@ FAULTY = "tests/chaos/faulty-sluice"
 
 
 @pytest.fixture
-def sluice(build, stack, tmp_path):
-    with Sluice(build, tmp_path, stack.kafka.address, stack.namespace) as command:
-        yield command
-
-
-@pytest.fixture
 def stand_in(stack):
     stack.client.create_topic("requests", 1, {"message.timestamp.type": "LogAppendTime"})
     return StandIn(stack.client, stack.kafka.address)

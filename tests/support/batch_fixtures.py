@@ -13,9 +13,8 @@ def served(build, shared_stack, tmp_path):
 
 
 @pytest.fixture
-def unserved(build, stack, tmp_path):
-    with Sluice(build, tmp_path, stack.kafka.address, stack.namespace) as sluice:
-        yield sluice
+def unserved(sluice):
+    return sluice
 
 
 @pytest.fixture

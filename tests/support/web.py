@@ -1,5 +1,6 @@
 """The HTTP API, through OpenAI's package and through plain sockets."""
 
+import contextlib
 import http.client
 import json
 import re
@@ -7,6 +8,7 @@ import socket
 
 import openai
 
+from support.stack import Stack
 from support.waiting import PATIENCE_S, wait_until
 from support.worker import Worker, flags
 
@@ -92,3 +94,14 @@ def start_gateway(build, stack, folder, program="sluice", variables=None, **opti
     log_path = folder / f"{stack.namespace}-gateway-{len(stack.workers)}.log"
     stack.workers.append(Worker([build / program, "gateway", *flags(**options)], log_path, variables))
     return Site(stack.workers[-1], options.get("api_key", "none"))
+
+
+@contextlib.contextmanager
+def worker_and_gateway(build, model, kafka, folder, **options):
+    """A stack with the sites `worker` and `gateway`, which must both stop cleanly."""
+    with Stack(build, model, kafka, None, folder) as stack:
+        stack.worker = Site(stack.start_worker(http=0, **options))
+        stack.gateway = start_gateway(build, stack, folder)
+        yield stack
+        for site in (stack.gateway, stack.worker):
+            assert site.program.stop() == 0, site.program.log
