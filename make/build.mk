@@ -2,13 +2,13 @@
 
 PACKAGES = rdkafka hiredis jansson libevent libevent_openssl libssl libpcre2-8 libutf8proc libcurl libcrypto libxxhash \
 	libnghttp2 libprotobuf-c libzmq zlib libzstd
-FOLDERS = kernels kernels/cpu $(filter-out worker/app,$(shell find worker -mindepth 1 -type d))
+FOLDERS = kernels kernels/cpu $(filter-out worker/app,$(shell find common worker -mindepth 1 -type d))
 
 GENERATED = $(BUILD)/generated
 
 CFLAGS ?= -O2 -g
 WARNINGS = -Wall -Wextra -Wshadow -Wformat=2 -Wno-format-truncation -Wno-missing-field-initializers
-PREPROCESS = -I. -Iworker -isystem $(GENERATED) -D_GNU_SOURCE -DSLUICE_VERSION='"$(VERSION)"' \
+PREPROCESS = -I. -Icommon -Iworker -isystem $(GENERATED) -D_GNU_SOURCE -DSLUICE_VERSION='"$(VERSION)"' \
 	$(shell pkg-config --silence-errors --cflags $(PACKAGES))
 # A fused multiply-add that the compiler chose would give each instruction set its own bits.
 COMPILE = $(CC) -std=c11 -pthread -ffp-contract=off $(PREPROCESS) $(WARNINGS) $(CFLAGS) $(SANITIZE) -MMD -MP
@@ -31,7 +31,7 @@ $(LIBRARY): $(call objects_of,$(FOLDERS))
 	@$(AR) qcs $@ $^
 
 BUILD_FACTS = $(GENERATED)/build_facts.h
-VERSION_SOURCES = worker/app/version.c worker/app/version_worker.c
+VERSION_SOURCES = common/base/version.c worker/app/version_worker.c
 
 $(BUILD_FACTS): always
 	@scripts/build_facts.sh $@ $(if $(NVCC),$(NVCC) $(CUDA_TARGETS:%='%'))
@@ -39,7 +39,7 @@ $(VERSION_SOURCES:%.c=$(BUILD)/objects/%.o) $(VERSION_SOURCES:%=tidy/%): $(BUILD
 
 WORKER_PARTS = $(call objects_of,worker/app) $(LIBRARY)
 COMMAND_PARTS = $(call objects_of,$(shell find producer-tools -type d)) \
-	$(patsubst %,$(BUILD)/objects/worker/app/%.o,settings settings_tables version) $(LIBRARY)
+	$(patsubst %,$(BUILD)/objects/worker/app/%.o,settings settings_tables) $(LIBRARY)
 
 $(BUILD)/sluice-worker: $(WORKER_PARTS)
 $(BUILD)/sluice: $(COMMAND_PARTS)

@@ -27,7 +27,7 @@ NVCC_WARNINGS = -Xptxas=--warn-on-spills $(addprefix -Xcompiler=,$(CXX_WARNINGS)
 $(BUILD)/objects/%.cu.o: %.cu $(TOOLKIT_NOTE)
 	@mkdir -p $(@D)
 	@echo "  nvcc  $<"
-	@$(TOOLKIT)/bin/nvcc -std=c++20 -O2 -lineinfo --fmad=false $(CUDA_TARGETS) -I. -Iworker \
+	@$(TOOLKIT)/bin/nvcc -std=c++20 -O2 -lineinfo --fmad=false $(CUDA_TARGETS) -I. -Icommon -Iworker \
 		-Xcompiler=-ffp-contract=off $(NVCC_WARNINGS) -MMD -MP -c -o $@ $<
 
 ifdef NVCC
@@ -43,7 +43,7 @@ endif
 ON_GPU = $(BUILD)/cuda/gpu
 EMULATED = $(BUILD)/cuda/emulated
 EMULATED_OBJECTS = $(patsubst %,$(BUILD)/objects/%.emulated.o,$(CUDA_SOURCES) $(wildcard tests/cuda/emulator/*.cc))
-EMULATED_COMPILE = $(CXX) -std=c++20 -O2 -ffp-contract=off -fno-strict-aliasing -I. -Iworker \
+EMULATED_COMPILE = $(CXX) -std=c++20 -O2 -ffp-contract=off -fno-strict-aliasing -I. -Icommon -Iworker \
 	-isystem $(TOOLKIT)/include $(CXX_WARNINGS) -Werror -MMD -MP -c -o $@
 CHECK_LIBRARIES = $(BUILD)/libsupport.a $(LIBRARY)
 # In the GPU kit, their libraries are beside them. Unlike a RUNPATH, an RPATH serves those libraries' own needs

@@ -7,16 +7,16 @@ FUZZ_SANITIZER = -fsanitize=fuzzer $(ADDRESS_SANITIZER)
 RUN_FUZZERS = $(FIXED_ADDRESSES) python3 tests/fuzz/run.py --build $(BUILD)/fuzz --jobs $(JOBS)
 
 # Instrumented code is slow to compile, so this is no more than the targets call.
-FUZZED_SOURCES = $(wildcard $(addprefix worker/, \
+FUZZED_SOURCES = $(wildcard $(addprefix */, \
 	answer/*.c grammar/*.c job/*.c template/*.c tokenizer/*.c model/families/*.c model/files/*.c \
 	$(patsubst %,base/%.c,bearer buffer clock digest error file log loop map memory parse_json text tokens wide_json) \
 	$(patsubst %,model/%.c,config* rotary* setting adapters/lora_config quantized/scheme) \
-	$(patsubst %,fleet/%.c,registry prefill/frame prefill/handshake prefill/order) \
+	$(patsubst %,fleet/%.c,prefill/frame prefill/handshake prefill/order) \
 	$(patsubst %,transport/grpc/%.c,call connection json_mode translate wire) \
-	$(patsubst %,transport/http/%.c,*_input api_fields chat_writer dialect inquiry* prompt_answers rendering response_tools) \
-	$(patsubst %,transport/kafka/%.c,forward kafka_record group/stored_commit intake/routes work/ledger) \
-	$(patsubst %,service/%.c,defaults generation_keys job_json prepare prompt* scoring shaping token_rules) \
-	protocol/*.c cache/block_hash.c \
+	$(patsubst %,http/%.c,*_input api_fields chat_writer dialect inquiry* prompt_answers rendering response_tools) \
+	$(patsubst %,kafka/%.c,forward kafka_record stored_commit ledger) transport/kafka/intake/routes.c \
+	$(patsubst %,service/%.c,defaults generation_keys prepare prompt* scoring shaping token_rules) \
+	protocol/*.c registry/registry.c cache/block_hash.c \
 	engine/named_adapters.c hub/layout.c))
 
 .PHONY: fuzz test-fuzz fuzzers

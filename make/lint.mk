@@ -1,6 +1,6 @@
 # Formatting and static checks.
 
-LINTED_FOLDERS = docs kernels producer-tools scripts tests worker
+LINTED_FOLDERS = common docs kernels producer-tools scripts tests worker
 files_named = $(sort $(shell find $(LINTED_FOLDERS) -false $(1:%=-o -name '%')))
 C_SOURCES = $(call files_named,*.c)
 FORMATTED_SOURCES = $(call files_named,*.c *.h *.cc *.cpp *.cu *.cuh)

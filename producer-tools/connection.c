@@ -5,9 +5,9 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "kafka/producer_clients.h"
 #include "producer-tools/console.h"
 #include "producer-tools/namespace.h"
-#include "transport/kafka/producer_clients.h"
 
 enum {
     RETRY_MS = 10,

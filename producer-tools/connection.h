@@ -1,7 +1,7 @@
 /* A tool's first steps with Kafka. */
 #pragma once
 
-#include "transport/kafka/producer.h"
+#include "kafka/producer.h"
 
 enum {
     SILENCE_MS = 3000,      /* after this a tool says what it waits for */

@@ -11,8 +11,8 @@
 #include "producer-tools/in_flight.h"
 #include "producer-tools/job_writer.h"
 #include "producer-tools/request_scan.h"
+#include "protocol/job_json.h"
 #include "protocol/json_text.h"
-#include "service/job_json.h"
 
 enum {
     NAME_RANDOM_BYTES = 8,

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "protocol/envelope.h"
+#include "protocol/job_json.h"
 #include "protocol/json_text.h"
-#include "service/job_json.h"
 
 /* Valid JSON, which Python and JavaScript read as infinity, and which no field of a job takes. */
 static const char HUGE_NUMBER[] = "1e999";

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "transport/kafka/topics.h"
+#include "kafka/topics.h"
 
 /* What the broker has said of a job. */
 struct delivery {

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "transport/kafka/topics.h"
+#include "kafka/topics.h"
 
 enum {
     LOOKUP_MS = 1000,

@@ -2,7 +2,7 @@
  * reply topic says so there. That topic may be busy, so it is read only while it is asked for. */
 #pragma once
 
-#include "transport/kafka/client.h"
+#include "kafka/client.h"
 
 struct lookout;
 

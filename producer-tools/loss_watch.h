@@ -5,7 +5,7 @@
 
 #include <sys/queue.h>
 
-#include "transport/kafka/client.h"
+#include "kafka/client.h"
 
 /* Zeroed before its first use. */
 struct watched_job {

@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "app/version.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "base/version.h"
 #include "producer-tools/command.h"
 #include "producer-tools/console.h"
 #include "producer-tools/job_flags.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/options.h"
-#include "fleet/registry.h"
+#include "registry/registry.h"
 
 struct model_change {
     const struct verb *verb;

@@ -4,11 +4,11 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "kafka/backlog.h"
 #include "producer-tools/connection.h"
 #include "producer-tools/console.h"
 #include "producer-tools/snapshot.h"
 #include "producer-tools/table.h"
-#include "transport/kafka/backlog.h"
 
 static const struct column COLUMNS[] = {
     {"MODEL"}, {"STATE"}, {"WORKERS", true}, {"QUEUED", true}, {"WEIGHTS"}, {"ALIASES"}, {"DEFAULT"},

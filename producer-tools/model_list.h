@@ -4,7 +4,7 @@
 #include <librdkafka/rdkafka.h>
 
 #include "app/settings.h"
-#include "fleet/registry.h"
+#include "registry/registry.h"
 
 /* Counts the queues in Kafka, and the workers in Redis if it answers. */
 bool model_list_print(const struct registry *registry, rd_kafka_t *client,

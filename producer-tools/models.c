@@ -1,11 +1,11 @@
 #include "base/memory.h"
+#include "kafka/feed.h"
 #include "producer-tools/command.h"
 #include "producer-tools/connection.h"
 #include "producer-tools/model_change.h"
 #include "producer-tools/model_list.h"
 #include "producer-tools/namespace.h"
 #include "producer-tools/publisher.h"
-#include "transport/kafka/feed.h"
 
 static const struct option_spec SPECS[] = {
     {"json", OPTION_SWITCH, 0, NULL, "Print the list as data", .flag_only = true},

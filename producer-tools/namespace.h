@@ -3,7 +3,7 @@
  * The calls block, and need a client that has connected. */
 #pragma once
 
-#include "transport/kafka/client.h"
+#include "kafka/client.h"
 
 /* False only when Kafka says that none of its main topics exists. */
 bool namespace_exists(rd_kafka_t *client, const char *namespace);

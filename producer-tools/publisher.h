@@ -3,8 +3,8 @@
 
 #include <jansson.h>
 
+#include "kafka/topics.h"
 #include "producer-tools/stream.h"
-#include "transport/kafka/topics.h"
 
 struct publisher;
 

@@ -1,9 +1,9 @@
 #include "producer-tools/queue_offsets.h"
 
 #include "base/memory.h"
+#include "kafka/ledger.h"
+#include "kafka/stored_commit.h"
 #include "producer-tools/connection.h"
-#include "transport/kafka/group/stored_commit.h"
-#include "transport/kafka/work/ledger.h"
 
 /* A worker finishes the jobs that it holds, also when retention or a deletion has taken their records. */
 static int64_t first_unfinished(const rd_kafka_topic_partition_t *commit, int64_t start, int64_t end) {

@@ -1,7 +1,7 @@
 /* Which records of a topic its consumer group has yet to finish. The calls block. */
 #pragma once
 
-#include "transport/kafka/group_readers.h"
+#include "kafka/group_readers.h"
 
 /* A zeroed one has no partitions. */
 struct queue_offsets {

@@ -5,7 +5,7 @@
  * It reads only offsets, for which it needs the right to Describe the groups and the work topics. */
 #pragma once
 
-#include "transport/kafka/client.h"
+#include "kafka/client.h"
 
 enum sweep_state {
     SWEEP_RUNNING,

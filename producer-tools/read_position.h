@@ -1,7 +1,7 @@
 /* How far a partition has been read, for a client that takes over from a stale one. */
 #pragma once
 
-#include "transport/kafka/client.h"
+#include "kafka/client.h"
 
 struct read_position {
     int64_t offset;    /* the next to read, or RD_KAFKA_OFFSET_BEGINNING */

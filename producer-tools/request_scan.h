@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "transport/kafka/client.h"
+#include "kafka/client.h"
 
 /* Blocks, and visits every record from the Unix time `since_ms` up to the topic's present end. */
 bool request_scan(const struct kafka_settings *settings, const char *topic, int64_t since_ms,

@@ -8,7 +8,7 @@
 #include <jansson.h>
 
 #include "app/settings.h"
-#include "fleet/redis_blocking.h"
+#include "redis/redis_blocking.h"
 
 struct snapshot_source {
     struct redis_blocking *redis;

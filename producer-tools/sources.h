@@ -2,7 +2,7 @@
  * Whatever appears later is read from its beginning. */
 #pragma once
 
-#include "transport/kafka/client.h"
+#include "kafka/client.h"
 
 /* Zeroed but for `client` and `queue`. */
 struct sources {

@@ -5,9 +5,9 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "kafka/kafka_record.h"
 #include "producer-tools/console.h"
 #include "protocol/reader_rule.h"
-#include "transport/kafka/kafka_record.h"
 
 struct stream_record {
     json_t *root; /* owns the strings, but for `bytes` */

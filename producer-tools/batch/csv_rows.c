@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "service/job_json.h"
+#include "protocol/job_json.h"
 
 enum {
     USAGE_COLUMNS = 3 /* in the order of the members of `usage` */

@@ -14,8 +14,8 @@
 #include "producer-tools/job_format.h"
 #include "producer-tools/job_line.h"
 #include "protocol/envelope.h"
+#include "protocol/job_json.h"
 #include "protocol/json_text.h"
-#include "service/job_json.h"
 
 enum {
     ADDRESS_BYTES = 1024 /* room for what courier_publish adds */

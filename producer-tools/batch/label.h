@@ -1,7 +1,7 @@
 /* What a line of the input becomes: its jobs, and what its row needs besides their answers. */
 #pragma once
 
-#include "transport/http/dialect.h"
+#include "http/dialect.h"
 
 struct label {
     int64_t line;

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "producer-tools/job_line.h"
-#include "service/job_json.h"
+#include "protocol/job_json.h"
 
 /* Azure's batch files leave this out. */
 static const char VERSION_PREFIX[] = "/v1";

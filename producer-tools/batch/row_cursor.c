@@ -5,7 +5,7 @@
 
 #include "base/memory.h"
 #include "producer-tools/batch/sheet.h"
-#include "service/job_json.h"
+#include "protocol/job_json.h"
 
 static const char JSON_START[] = "{\"line\":";
 

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "transport/kafka/client.h"
+#include "kafka/client.h"
 
 struct batch_settings {
     const struct kafka_settings *kafka;

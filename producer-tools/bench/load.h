@@ -1,9 +1,9 @@
 /* Sends a workload, with a fixed number of requests in flight. A request that fails is only counted. */
 #pragma once
 
+#include "kafka/client.h"
 #include "producer-tools/bench/tally.h"
 #include "producer-tools/bench/workload.h"
-#include "transport/kafka/client.h"
 
 struct load {
     struct workload workload;

@@ -3,9 +3,9 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "http/api.h"
 #include "producer-tools/command.h"
 #include "producer-tools/gateway/relay.h"
-#include "transport/http/api.h"
 
 enum {
     CHECK_MS = 10,

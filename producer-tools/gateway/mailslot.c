@@ -4,10 +4,10 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "kafka/producer.h"
+#include "kafka/wakeup.h"
 #include "producer-tools/connection.h"
 #include "producer-tools/read_position.h"
-#include "transport/kafka/producer.h"
-#include "transport/kafka/wakeup.h"
 
 enum {
     PARTITIONS = 32,

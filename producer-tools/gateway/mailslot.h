@@ -3,7 +3,7 @@
  * partition without a recent mark. Two that end up with the same one tell their records apart by key. */
 #pragma once
 
-#include "transport/kafka/link.h"
+#include "kafka/link.h"
 
 struct mailslot;
 

@@ -6,9 +6,9 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/wide_json.h"
+#include "kafka/producer.h"
 #include "producer-tools/cancel_record.h"
 #include "producer-tools/connection.h"
-#include "transport/kafka/producer.h"
 
 enum {
     LOSS_POLL_MS = 250,

@@ -1,12 +1,12 @@
 /* The gateway's runner: jobs go to the requests topic, and their streams come back to a mailslot. */
 #pragma once
 
-#include "fleet/registry.h"
+#include "http/runner.h"
+#include "kafka/feed.h"
 #include "producer-tools/gateway/mailslot.h"
 #include "producer-tools/gateway/strays.h"
 #include "producer-tools/loss_watch.h"
-#include "transport/http/runner.h"
-#include "transport/kafka/feed.h"
+#include "registry/registry.h"
 
 /* Set the link's loop, settings, on_failure and context, and zero the rest. */
 struct relay {

@@ -2,9 +2,9 @@
 
 #include "base/background.h"
 #include "base/memory.h"
+#include "kafka/producer.h"
 #include "producer-tools/connection.h"
 #include "producer-tools/lookout.h"
-#include "transport/kafka/producer.h"
 
 enum {
     LOOK_MS = 250,

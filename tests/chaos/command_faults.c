@@ -3,7 +3,7 @@
  * refused although the broker has it. */
 #include <stdlib.h>
 
-#include "transport/kafka/client.h"
+#include "kafka/client.h"
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker fixes these names. */
 #define WRAPPED(function) __typeof__(function) __real_##function, __wrap_##function

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "fleet/prefill/frame.h"
-#include "transport/kafka/work/ledger.h"
+#include "kafka/ledger.h"
 #include "transport/kafka/work/stream.h"
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker fixes these names. */

@@ -29,7 +29,7 @@ def failing_test(copy):
 def main():
     copy = Path(sys.argv[1]).resolve()
     shutil.rmtree(copy / "kernels", ignore_errors=True)
-    for folder in ["kernels", "make", "producer-tools", "schemas", "scripts", "tests", "worker"]:
+    for folder in ["common", "kernels", "make", "producer-tools", "schemas", "scripts", "tests", "worker"]:
         shutil.copytree(ROOT / folder, copy / folder, dirs_exist_ok=True)
     shutil.copy(ROOT / "Makefile", copy)
     sources = {

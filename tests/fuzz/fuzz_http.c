@@ -1,6 +1,6 @@
 /* A request's body, on each route that respells it: its jobs and its answer are JSON, whatever it holds. */
+#include "http/dialect.h"
 #include "tests/fuzz/harness.h"
-#include "transport/http/dialect.h"
 
 static const char *const PATHS[] = {"/v1/responses", "/v1/messages", "/v1/completions", "/generate"};
 

@@ -1,12 +1,12 @@
 /* What workers leave in Kafka: commit metadata, forward headers, and the records of the registry and of
  * streams. Each part is one record. What is read and written again must read the same. */
-#include "fleet/registry.h"
+#include "kafka/forward.h"
+#include "kafka/ledger.h"
+#include "kafka/stored_commit.h"
 #include "protocol/history.h"
+#include "registry/registry.h"
 #include "tests/fuzz/harness.h"
-#include "transport/kafka/forward.h"
-#include "transport/kafka/group/stored_commit.h"
 #include "transport/kafka/intake/routes.h"
-#include "transport/kafka/work/ledger.h"
 
 enum {
     OFFSET = 7,

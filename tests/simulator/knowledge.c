@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "transport/kafka/group/stored_commit.h"
-#include "transport/kafka/work/ledger.h"
+#include "kafka/ledger.h"
+#include "kafka/stored_commit.h"
 
 /* Zeroed if there is none. */
 static struct stored_commit latest_copy(const struct log *log) {

@@ -1,8 +1,8 @@
 /* --http: the OpenAI API, on this worker's own service. */
 #include "app/door.h"
 #include "base/memory.h"
+#include "http/api.h"
 #include "metrics/metrics.h"
-#include "transport/http/api.h"
 #include "transport/http/local.h"
 #include "transport/kafka/transport.h"
 

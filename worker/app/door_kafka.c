@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "fleet/presence.h"
-#include "fleet/redis_tls.h"
+#include "redis/redis_tls.h"
 #include "transport/kafka/transport.h"
 
 enum state {

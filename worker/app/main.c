@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "app/modes.h"
-#include "app/version.h"
 #include "base/log.h"
+#include "base/version.h"
 
 void main_fail(void *context, const struct error *error) {
     (void)context;

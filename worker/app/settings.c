@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "transport/kafka/topics.h"
+#include "kafka/topics.h"
 
 enum {
     MAX_NAME_BYTES = 256,

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "base/options.h"
+#include "http/settings.h"
 #include "hub/hub.h"
-#include "transport/http/settings.h"
-#include "transport/kafka/client.h"
+#include "kafka/client.h"
 
 /* Text that was not given, and has no default, is NULL. */
 struct common_settings {

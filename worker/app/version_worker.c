@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <zmq.h>
 
-#include "app/version.h"
+#include "base/version.h"
 #include "kernels/cpu/cpu.h"
 
 #ifdef __x86_64__

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cache/event.h"
-#include "fleet/redis.h"
+#include "redis/redis.h"
 
 struct block_index;
 

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#include "fleet/redis_command.h"
+#include "redis/redis_command.h"
 
 enum {
     ROSTER_LIFETIME_S = 6 /* of every key, from its last writing */

@@ -1,4 +1,4 @@
-#include "transport/kafka/feed.h"
+#include "kafka/feed.h"
 
 #include "base/memory.h"
 #include "tests/simulator/world/cluster.h"

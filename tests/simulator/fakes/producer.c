@@ -1,6 +1,6 @@
 /* Each partition has one batch on its way at a time. A batch that has left arrives whatever becomes of its
  * process; one that has not waits while the process is frozen. */
-#include "transport/kafka/producer.h"
+#include "kafka/producer.h"
 
 #include "base/clock.h"
 #include "base/memory.h"

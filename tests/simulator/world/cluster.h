@@ -3,9 +3,9 @@
 
 #include <sys/queue.h>
 
+#include "kafka/topics.h"
 #include "tests/simulator/world/timeline.h"
 #include "transport/kafka/port/message.h"
-#include "transport/kafka/topics.h"
 
 #define NAMESPACE "llm"
 #define MODEL_NAME "m"

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "fleet/redis_url.h"
+#include "redis/redis_url.h"
 
 static const struct {
     const char *text;

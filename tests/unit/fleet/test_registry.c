@@ -8,7 +8,7 @@
 #include <cmocka.h>
 
 #include "base/memory.h"
-#include "fleet/registry.h"
+#include "registry/registry.h"
 
 enum {
     NOW_MS = 1000000

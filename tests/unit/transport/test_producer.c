@@ -11,8 +11,8 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "transport/kafka/producer.h"
-#include "transport/kafka/producer_clock.h"
+#include "kafka/producer.h"
+#include "kafka/producer_clock.h"
 
 enum {
     PRODUCE_REQUEST = 0,

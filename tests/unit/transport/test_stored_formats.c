@@ -10,12 +10,12 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "fleet/registry.h"
+#include "kafka/forward.h"
+#include "kafka/ledger.h"
+#include "kafka/stored_commit.h"
 #include "protocol/json_text.h"
-#include "transport/kafka/forward.h"
-#include "transport/kafka/group/stored_commit.h"
+#include "registry/registry.h"
 #include "transport/kafka/intake/routes.h"
-#include "transport/kafka/work/ledger.h"
 
 static const char LEDGER_V1[] =
     "{\"offset\":10,\"epoch\":3,\"next\":20,\"since_ms\":1700000000000,"

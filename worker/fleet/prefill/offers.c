@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "base/map.h"
 #include "base/memory.h"
-#include "fleet/redis.h"
+#include "redis/redis.h"
 
 enum {
     POLL_MS = 500

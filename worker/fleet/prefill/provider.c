@@ -3,7 +3,7 @@
 #include "base/map.h"
 #include "base/memory.h"
 #include "fleet/prefill/delivery.h"
-#include "fleet/redis.h"
+#include "redis/redis.h"
 
 enum {
     HEARTBEAT_MS = 500,

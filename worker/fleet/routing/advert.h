@@ -1,9 +1,9 @@
 /* Keeps this worker's card and held prefixes in Redis. */
 #pragma once
 
-#include "fleet/redis.h"
 #include "fleet/routing/held_prefixes.h"
 #include "fleet/routing/routing.h"
+#include "redis/redis.h"
 
 struct advert {
     const struct routing_settings *settings;

@@ -1,8 +1,8 @@
 /* The routing state in Redis, as commands and replies. docs/redis.md describes the keys. */
 #pragma once
 
-#include "fleet/redis.h"
 #include "fleet/routing/policy.h"
+#include "redis/redis.h"
 
 /* Where one model's state is. */
 struct board {

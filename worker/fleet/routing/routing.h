@@ -9,9 +9,9 @@
 #include "base/error.h"
 #include "base/loop.h"
 #include "cache/event.h"
-#include "fleet/registry.h"
 #include "fleet/routing/card.h"
 #include "protocol/prefix_keys.h"
+#include "registry/registry.h"
 
 enum routing_mode {
     ROUTING_KV,

@@ -1,8 +1,8 @@
 /* The runner of a worker: jobs go to its own service. */
 #pragma once
 
+#include "http/runner.h"
 #include "service/service.h"
-#include "transport/http/runner.h"
 
 /* What it points to outlives the API. */
 struct local_runner {

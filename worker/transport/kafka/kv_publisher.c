@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "transport/kafka/producer.h"
+#include "kafka/producer.h"
 
 /* Together these keep a record under the brokers' default limit of 1 MB. */
 enum {

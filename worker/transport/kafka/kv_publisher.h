@@ -1,8 +1,8 @@
 /* Publishes a worker's KV events, gathered for a moment. Its first and last records clear all blocks. */
 #pragma once
 
+#include "kafka/link.h"
 #include "protocol/kv_events.h"
-#include "transport/kafka/link.h"
 
 struct kv_publisher;
 

@@ -6,8 +6,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "transport/kafka/backlog.h"
-#include "transport/kafka/producer.h"
+#include "kafka/backlog.h"
+#include "kafka/producer.h"
 
 enum {
     ROUND_MS = 500,

@@ -5,9 +5,9 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "kafka/producer.h"
 #include "transport/kafka/intake/intake.h"
 #include "transport/kafka/kv_publisher.h"
-#include "transport/kafka/producer.h"
 #include "transport/kafka/steward.h"
 
 enum {

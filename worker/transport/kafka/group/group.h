@@ -9,7 +9,7 @@
 
 #include <jansson.h>
 
-#include "transport/kafka/link.h"
+#include "kafka/link.h"
 #include "transport/kafka/port/fetcher.h"
 
 struct group;

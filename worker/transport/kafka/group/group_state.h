@@ -6,11 +6,11 @@
 
 #include "base/background.h"
 #include "base/map.h"
+#include "kafka/producer.h"
+#include "kafka/stored_commit.h"
 #include "transport/kafka/group/group.h"
-#include "transport/kafka/group/stored_commit.h"
 #include "transport/kafka/port/log_reader.h"
 #include "transport/kafka/port/member.h"
-#include "transport/kafka/producer.h"
 
 enum tenure {
     TENURE_ACQUIRING, /* until the broker has taken the commit that names this owner */

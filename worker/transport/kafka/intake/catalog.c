@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "engine/named_adapters.h"
-#include "transport/kafka/producer.h"
+#include "kafka/producer.h"
 
 enum {
     REPEAT_MS = 3000,

@@ -3,10 +3,10 @@
  */
 #pragma once
 
-#include "fleet/registry.h"
 #include "fleet/routing/card.h"
+#include "kafka/feed.h"
 #include "model/model.h"
-#include "transport/kafka/feed.h"
+#include "registry/registry.h"
 
 struct catalog;
 

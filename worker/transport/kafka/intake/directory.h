@@ -1,7 +1,7 @@
 /* How many partitions each topic has, looked up off the loop and remembered. */
 #pragma once
 
-#include "transport/kafka/link.h"
+#include "kafka/link.h"
 
 enum {
     DIRECTORY_PENDING = -1

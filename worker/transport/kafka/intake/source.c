@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
-#include "transport/kafka/producer.h"
+#include "kafka/producer.h"
 
 enum {
     FULL_PLAN_BYTES = 2 << 20,

@@ -3,7 +3,7 @@
 #include <sys/queue.h>
 
 #include "base/memory.h"
-#include "transport/kafka/wakeup.h"
+#include "kafka/wakeup.h"
 
 enum {
     SEEK_MS = 1000

@@ -2,7 +2,7 @@
  * full: taking no records is all the back-pressure that is needed. Every call is on the loop's thread. */
 #pragma once
 
-#include "transport/kafka/link.h"
+#include "kafka/link.h"
 #include "transport/kafka/port/message.h"
 
 struct fetcher;

@@ -2,7 +2,7 @@
  * background thread. */
 #pragma once
 
-#include "transport/kafka/link.h"
+#include "kafka/link.h"
 #include "transport/kafka/port/message.h"
 
 enum read_status {

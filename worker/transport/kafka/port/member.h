@@ -3,7 +3,7 @@
  * This folder and producer.h are all that intake and work know of Kafka, so a simulator can stand in. */
 #pragma once
 
-#include "transport/kafka/link.h"
+#include "kafka/link.h"
 
 struct commit {
     size_t topic; /* an index into the member's topics */

@@ -1,8 +1,8 @@
 /* The inside of a member, shared by its part on the loop (member.c) and its lookups (member_lookups.c). */
 #pragma once
 
+#include "kafka/wakeup.h"
 #include "transport/kafka/port/member.h"
-#include "transport/kafka/wakeup.h"
 
 /* A member's client id ends with this and its tag. */
 #define MEMBER_TAG_MARK ".tag-"

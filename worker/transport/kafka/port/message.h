@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "transport/kafka/kafka_record.h"
+#include "kafka/kafka_record.h"
 
 struct kafka_message {
     int32_t partition;

@@ -1,9 +1,9 @@
 /* Where a job's stream goes, and what each of its records carries there. */
 #pragma once
 
+#include "kafka/forward.h"
+#include "kafka/producer.h"
 #include "protocol/record.h"
-#include "transport/kafka/forward.h"
-#include "transport/kafka/producer.h"
 
 /* Owns all that it points to. */
 struct address {

@@ -1,8 +1,8 @@
 /* One partition of a work topic: the jobs that are read ahead, those that are claimed, and its ledger. */
 #pragma once
 
+#include "kafka/ledger.h"
 #include "transport/kafka/group/group.h"
-#include "transport/kafka/work/ledger.h"
 #include "transport/kafka/work/run.h"
 
 enum {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "fleet/routing/routing.h"
+#include "kafka/ledger.h"
 #include "transport/kafka/work/cancels.h"
-#include "transport/kafka/work/ledger.h"
 #include "transport/kafka/work/stream.h"
 #include "transport/kafka/work/takeover.h"
 

@@ -6,7 +6,7 @@
 
 #include <sys/queue.h>
 
-#include "fleet/registry.h"
+#include "registry/registry.h"
 #include "service/service.h"
 #include "transport/kafka/work/scan.h"
 

@@ -1,8 +1,8 @@
 /* Runs the jobs of this worker's partitions of a model's work topics. */
 #pragma once
 
-#include "fleet/registry.h"
 #include "fleet/routing/routing.h"
+#include "registry/registry.h"
 #include "service/service.h"
 #include "transport/kafka/group/group.h"
 #include "transport/kafka/work/cancels.h"

@@ -1,0 +1,12 @@
+/* The conversation and the tools of Anthropic's Messages API, respelt as a chat's. Turns of one role that
+ * follow one another are one message, and each tool_result is a message of its own. */
+#pragma once
+
+#include "http/chat_writer.h"
+
+/* In this order. The first two may be absent. */
+bool anthropic_input_read_tools(struct chat_writer *writer, const struct excerpt *tools, struct error *error);
+bool anthropic_input_read_system(struct chat_writer *writer, const struct excerpt *system,
+                                 struct error *error);
+bool anthropic_input_read_messages(struct chat_writer *writer, const struct excerpt *messages,
+                                   struct error *error);

@@ -1,0 +1,28 @@
+/* A connection to Redis that never blocks the loop, and mends itself. A refused command, or silence for a few
+ * seconds, counts as an outage: it is logged once, and the connection is made anew until commands succeed.
+ * Every call is on the loop's thread. */
+#pragma once
+
+#include <hiredis/hiredis.h>
+
+#include "base/error.h"
+#include "base/loop.h"
+#include "redis/redis_command.h"
+
+struct redis;
+
+/* `reply` is never an error, and is valid during the call. NULL: the command may or may not have run. */
+typedef void redis_reply_handler(void *context, const redisReply *reply);
+
+/* Calls `on_change` after each try to connect, and when a connection is lost. No callback may free the
+ * connection. Fails only for a URL that it cannot use. From here on the process ignores SIGPIPE. */
+struct redis *redis_new(struct event_base *loop, const char *url,
+                        void (*on_change)(void *context, bool is_up), void *context, struct error *error);
+
+/* Empties `command`. Returns false, and calls nothing, while Redis is down or too much is unanswered.
+ * Otherwise `on_reply`, unless NULL, is called once, later. Commands run in order. */
+bool redis_send(struct redis *redis, struct redis_command *command, redis_reply_handler *on_reply,
+                void *context);
+
+/* Calls no more callbacks. Waits for a name lookup, if one is in progress. */
+void redis_free(struct redis *redis);
