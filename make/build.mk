@@ -8,7 +8,8 @@ GENERATED = $(BUILD)/generated
 
 CFLAGS ?= -O2 -g
 WARNINGS = -Wall -Wextra -Wshadow -Wformat=2 -Wno-format-truncation -Wno-missing-field-initializers
-PREPROCESS = -I. -Icommon -Iworker -isystem $(GENERATED) -D_GNU_SOURCE -DSLUICE_VERSION='"$(VERSION)"' \
+INCLUDES = -I. -Icommon -Iworker
+PREPROCESS := $(INCLUDES) -isystem $(GENERATED) -D_GNU_SOURCE -DSLUICE_VERSION='"$(VERSION)"' \
 	$(shell pkg-config --silence-errors --cflags $(PACKAGES))
 # A fused multiply-add that the compiler chose would give each instruction set its own bits.
 COMPILE = $(CC) -std=c11 -pthread -ffp-contract=off $(PREPROCESS) $(WARNINGS) $(CFLAGS) $(SANITIZE) -MMD -MP
@@ -21,10 +22,21 @@ LIBRARY = $(BUILD)/libsluice.a
 .PHONY: all
 all: $(BUILD)/sluice-worker $(BUILD)/sluice ## Build sluice-worker and sluice
 
-$(BUILD)/objects/%.o: %.c
-	@mkdir -p $(@D)
-	@echo "  cc    $<"
-	@$(COMPILE) -c -o $@ $<
+# An object is rebuilt when its command changes, which is kept beside it. -Werror changes no object.
+.SECONDEXPANSION:
+.PHONY: always
+command_of = $(filter-out -Werror,$($(1)))
+differ = $(subst $(1),,$(2))$(subst $(2),,$(1))
+if_changed = $(if $(call differ,$(call command_of,$(1)),$(strip $(file <$@.command))),always)
+define compile
+@mkdir -p $(@D)
+@echo "  cc    $<"
+@$($(1)) -c -o $@ $<
+@echo '$(subst ','\'',$(call command_of,$(1)))' >$@.command
+endef
+
+$(BUILD)/objects/%.o: %.c $$(call if_changed,COMPILE)
+	$(call compile,COMPILE)
 
 $(LIBRARY): $(call objects_of,$(FOLDERS))
 	@rm -f $@

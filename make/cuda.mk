@@ -16,7 +16,6 @@ CXX_WARNINGS = -Wall -Wextra -Wno-missing-field-initializers
 
 # Changes when the toolkit does, so that nothing stale is linked.
 TOOLKIT_NOTE = $(BUILD)/objects/toolkit.txt
-.PHONY: always
 $(TOOLKIT_NOTE): always
 	@mkdir -p $(@D)
 	@echo '$(NVCC)' | cmp -s - $@ || echo '$(NVCC)' >$@
@@ -24,11 +23,10 @@ $(TOOLKIT_NOTE): always
 # With the toolkit that the checks fetch, any warning is an error, a kernel's spilled registers included.
 NVCC_WARNINGS = -Xptxas=--warn-on-spills $(addprefix -Xcompiler=,$(CXX_WARNINGS)) \
 	$(if $(NVCC),,--Werror=all-warnings -Xptxas=--warning-as-error -Xcompiler=-Werror)
-$(BUILD)/objects/%.cu.o: %.cu $(TOOLKIT_NOTE)
-	@mkdir -p $(@D)
-	@echo "  nvcc  $<"
-	@$(TOOLKIT)/bin/nvcc -std=c++20 -O2 -lineinfo --fmad=false $(CUDA_TARGETS) -I. -Icommon -Iworker \
-		-Xcompiler=-ffp-contract=off $(NVCC_WARNINGS) -MMD -MP -c -o $@ $<
+CUDA_COMPILE = $(TOOLKIT)/bin/nvcc -std=c++20 -O2 -lineinfo --fmad=false $(CUDA_TARGETS) $(INCLUDES) \
+	-Xcompiler=-ffp-contract=off $(NVCC_WARNINGS) -MMD -MP
+$(BUILD)/objects/%.cu.o: %.cu $(TOOLKIT_NOTE) $$(call if_changed,CUDA_COMPILE)
+	$(call compile,CUDA_COMPILE)
 
 ifdef NVCC
 $(LIBRARY): $(CUDA_OBJECTS)
@@ -43,22 +41,22 @@ endif
 ON_GPU = $(BUILD)/cuda/gpu
 EMULATED = $(BUILD)/cuda/emulated
 EMULATED_OBJECTS = $(patsubst %,$(BUILD)/objects/%.emulated.o,$(CUDA_SOURCES) $(wildcard tests/cuda/emulator/*.cc))
-EMULATED_COMPILE = $(CXX) -std=c++20 -O2 -ffp-contract=off -fno-strict-aliasing -I. -Icommon -Iworker \
-	-isystem $(TOOLKIT)/include $(CXX_WARNINGS) -Werror -MMD -MP -c -o $@
+EMULATED_COMPILE = $(CXX) -std=c++20 -O2 -ffp-contract=off -fno-strict-aliasing $(INCLUDES) \
+	-isystem $(TOOLKIT)/include $(CXX_WARNINGS) -Werror -MMD -MP
 CHECK_LIBRARIES = $(BUILD)/libsupport.a $(LIBRARY)
 # In the GPU kit, their libraries are beside them. Unlike a RUNPATH, an RPATH serves those libraries' own needs
 # too, so no other program need meet them in LD_LIBRARY_PATH. cuBLASLt is left to that variable.
 KIT_RUN_PATH = -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib'
 
 # A GPU faults on a misaligned access.
-$(BUILD)/objects/%.cu.emulated.o: %.cu
-	@mkdir -p $(@D)
-	@$(EMULATED_COMPILE) -fsanitize=alignment,bounds,shift-exponent,signed-integer-overflow \
-		-fsanitize-undefined-trap-on-error -include tests/cuda/emulator/primitives.h -x c++ $<
+EMULATED_KERNEL_COMPILE = $(EMULATED_COMPILE) -fsanitize=alignment,bounds,shift-exponent,signed-integer-overflow \
+	-fsanitize-undefined-trap-on-error -include tests/cuda/emulator/primitives.h -x c++
+$(BUILD)/objects/%.cu.emulated.o: %.cu $$(call if_changed,EMULATED_KERNEL_COMPILE)
+	$(call compile,EMULATED_KERNEL_COMPILE)
 
-$(BUILD)/objects/%.cc.emulated.o: %.cc
-	@mkdir -p $(@D)
-	@$(EMULATED_COMPILE) -O3 $<
+EMULATOR_COMPILE = $(EMULATED_COMPILE) -O3
+$(BUILD)/objects/%.cc.emulated.o: %.cc $$(call if_changed,EMULATOR_COMPILE)
+	$(call compile,EMULATOR_COMPILE)
 
 define link_for_gpu
 @mkdir -p $(@D)

@@ -7,8 +7,8 @@ $(GENERATED)/%.pb-c.c $(GENERATED)/%.pb-c.h: %.proto
 	@mkdir -p $(GENERATED)
 	@protoc-c --c_out=$(GENERATED) $<
 
-$(MESSAGES).o: $(MESSAGES).c
-	@$(COMPILE) -c -o $@ $<
+$(MESSAGES).o: $(MESSAGES).c $$(call if_changed,COMPILE)
+	$(call compile,COMPILE)
 
 $(GRPC_SOURCES:%.c=$(BUILD)/objects/%.o) $(GRPC_SOURCES:%=tidy/%): $(MESSAGES).h
 $(LIBRARY): $(MESSAGES).o

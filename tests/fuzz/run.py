@@ -15,7 +15,7 @@ from pathlib import Path
 from binary_seeds import BINARY_SEEDS
 
 HERE = Path(__file__).parent
-WORKER = HERE.parent.parent / "worker"
+ROOT = HERE.parent.parent
 ORACLE_TEMPLATES = HERE.parent / "oracle" / "templates"
 
 
@@ -56,7 +56,7 @@ def seeds_of(name):
 
 
 def words_of(target):
-    paths = [path for pattern in target.sources.split() for path in WORKER.glob(pattern)]
+    paths = [path for pattern in target.sources.split() for path in ROOT.glob(f"*/{pattern}")]
     code = re.sub(r"#include.*|'\\?\"'", "", "".join(path.read_text() for path in paths))
     literals = re.findall(r'"((?:[^"\\\n]|\\.)*)"', code)
     return sorted(
