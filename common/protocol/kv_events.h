@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "cache/event.h"
+#include "cache/cache_event.h"
 
 struct kv_event_source {
     const char *worker;

@@ -1,7 +1,7 @@
 /* What workers send each other for a remote prefill. An input is tried as a frame, and as each payload. */
 #include "fleet/prefill/frame.h"
 #include "fleet/prefill/handshake.h"
-#include "fleet/prefill/order.h"
+#include "fleet/prefill/prefill_request.h"
 #include "tests/fuzz/harness.h"
 
 static const struct model_facts FACTS = {
@@ -9,7 +9,7 @@ static const struct model_facts FACTS = {
 
 /* Gives the reader at most `step` bytes at a time. */
 static enum frame_result read_frame(struct buffer *payload, const struct buffer *bytes, size_t step) {
-    struct frame_reader reader = {FRAME_ORDER, order_max_bytes(&FACTS)};
+    struct frame_reader reader = {FRAME_REQUEST, prefill_request_max_bytes(&FACTS)};
     enum frame_result result = FRAME_INCOMPLETE;
     struct error error;
     while (result == FRAME_INCOMPLETE && reader.received < bytes->length) {
@@ -40,7 +40,7 @@ static void check_as_frame(const struct buffer *bytes) {
 }
 
 static void check_framed(const struct buffer *bytes) {
-    struct frame_header header = frame_header_of(FRAME_ORDER, bytes);
+    struct frame_header header = frame_header_of(FRAME_REQUEST, bytes);
     struct buffer frame = {0};
     struct buffer payload = {0};
     buffer_append(&frame, &header, sizeof header);
@@ -48,31 +48,32 @@ static void check_framed(const struct buffer *bytes) {
     if (read_frame(&payload, &frame, FRAME_HEADER_BYTES - 1) == FRAME_COMPLETE) {
         harness_check_same(&payload, bytes);
     } else {
-        assert(bytes->length > order_max_bytes(&FACTS));
+        assert(bytes->length > prefill_request_max_bytes(&FACTS));
     }
     buffer_free(&frame);
     buffer_free(&payload);
 }
 
-static void check_order(const struct buffer *bytes) {
-    struct order order = {0};
+static void check_prefill_request(const struct buffer *bytes) {
+    struct prefill_request prefill_request = {0};
     struct error error;
-    if (order_read(&order, bytes, &FACTS, &error)) {
-        assert(bytes->length <= order_max_bytes(&FACTS) && order.tokens.count % FACTS.block_size == 0);
-        assert((size_t)order.first_block < order.tokens.count / FACTS.block_size);
+    if (prefill_request_read(&prefill_request, bytes, &FACTS, &error)) {
+        assert(bytes->length <= prefill_request_max_bytes(&FACTS) &&
+               prefill_request.tokens.count % FACTS.block_size == 0);
+        assert((size_t)prefill_request.first_block < prefill_request.tokens.count / FACTS.block_size);
         struct buffer written = {0};
-        order_write(&written, &order);
+        prefill_request_write(&written, &prefill_request);
         harness_check_same(&written, bytes);
         buffer_free(&written);
     } else {
         harness_check_error(&error, ERROR_INTERNAL);
     }
-    order_free(&order);
+    prefill_request_free(&prefill_request);
 }
 
 /* No input can hold a proof, since the nonces are new each time. */
 static void check_handshake(const struct buffer *bytes) {
-    static const char name[ERRAND_NAME_LENGTH] = "errand";
+    static const char name[PREFILL_NAME_LENGTH] = "errand";
     const struct credentials credentials = {0};
     struct handshake decoder = {&credentials, "worker:1"};
     struct handshake prefiller = decoder;
@@ -90,7 +91,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const struct buffer bytes = {(char *)data, size};
     check_as_frame(&bytes);
     check_framed(&bytes);
-    check_order(&bytes);
+    check_prefill_request(&bytes);
     check_handshake(&bytes);
     return 0;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/map.h"
-#include "cache/event.h"
+#include "cache/cache_event.h"
 
 struct cache_mirror {
     struct map blocks; /* by hash: those in any tier */

@@ -254,11 +254,11 @@ struct outcome *rig_run(struct rig *rig, struct job *job) {
     return rig_await(rig, rig_submit(rig, job));
 }
 
-struct chain_reply rig_take_reply(struct rig *rig) {
+struct prefix_reply rig_take_reply(struct rig *rig) {
     while (rig->reply_count == 0) {
         rig_read_report(rig);
     }
-    struct chain_reply reply = rig->replies[0];
+    struct prefix_reply reply = rig->replies[0];
     rig->reply_count--;
     memmove(rig->replies, rig->replies + 1, rig->reply_count * sizeof reply);
     return reply;

@@ -75,7 +75,7 @@ struct rig {
     struct engine_stats stats;
     struct error failure;
     struct cache_mirror mirror;
-    struct chain_reply replies[MAX_RIG_REPLIES]; /* read, and not yet taken */
+    struct prefix_reply replies[MAX_RIG_REPLIES]; /* read, and not yet taken */
     int reply_count;
 };
 
@@ -107,7 +107,7 @@ struct outcome *rig_await(struct rig *rig, struct outcome *outcome);
 struct outcome *rig_run(struct rig *rig, struct job *job);
 
 /* Reads reports until there is a reply. The caller frees its bytes. */
-struct chain_reply rig_take_reply(struct rig *rig);
+struct prefix_reply rig_take_reply(struct rig *rig);
 
 /* Reads reports until no job is left, and checks that no block is held. */
 void rig_await_idle(struct rig *rig);

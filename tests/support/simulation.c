@@ -71,9 +71,9 @@ static void assert_cached(void *context, const void *hash, size_t size, void *va
     (void)value;
     struct simulation *simulation = context;
     if (cache_mirror_stored_at(&simulation->mirror, CACHE_TIER_DEVICE, hash) < 0) {
-        assert_int_equal(block_pool_locate(simulation->pool, hash), RESIDENCE_HOST);
+        assert_int_equal(block_pool_locate(simulation->pool, hash), RESIDENCY_HOST);
     } else {
-        assert_int_not_equal(block_pool_share(simulation->pool, hash), NO_BLOCK);
+        assert_int_not_equal(block_pool_acquire_cached(simulation->pool, hash), NO_BLOCK);
     }
 }
 
@@ -87,7 +87,7 @@ void simulation_free(struct simulation *simulation) {
     /* With all that the mirror knows held, taking the rest would evict any block that it does not know. */
     map_each(&simulation->mirror.blocks, assert_cached, simulation);
     while (block_pool_available(simulation->pool) > 0) {
-        block_pool_take(simulation->pool);
+        block_pool_allocate(simulation->pool);
     }
 
     for (int i = 0; i < simulation->sequence_count; i++) {
@@ -139,7 +139,7 @@ void simulation_hold(struct simulation *simulation, struct hold *hold, const str
     scheduler_remove_hold(simulation->scheduler, hold);
     *hold = (struct hold){.priority = simulation->priority};
     scheduler_add_hold(simulation->scheduler, hold);
-    block_table_adopt(&hold->table, simulation->pool, tokens->ids, tokens->count);
+    block_table_reuse_cached(&hold->table, simulation->pool, tokens->ids, tokens->count);
 }
 
 static uint64_t mix(uint64_t hash, uint64_t value) {

@@ -85,9 +85,9 @@ static void start_worker(struct simulation *simulation, int index, struct routin
 /* Returns how many tokens were cached. */
 static int compute(struct worker *worker, const int32_t *prompt, const struct buffer *body) {
     struct block_table table = {0};
-    int cached = block_table_adopt(&table, worker->pool, prompt, PROMPT_TOKENS);
-    block_table_reserve(&table, worker->pool, PROMPT_TOKENS, 0);
-    block_table_publish(&table, worker->pool, prompt, PROMPT_TOKENS);
+    int cached = block_table_reuse_cached(&table, worker->pool, prompt, PROMPT_TOKENS);
+    block_table_allocate(&table, worker->pool, PROMPT_TOKENS, 0);
+    block_table_cache_full_blocks(&table, worker->pool, prompt, PROMPT_TOKENS);
     routing_note_prompt(worker->routing, body->data, body->length, NULL, table.hashes, table.hash_count);
     block_table_release(&table, worker->pool);
     block_table_free(&table);

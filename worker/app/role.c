@@ -18,7 +18,7 @@ bool role_listen(struct role *role, struct error *error) {
 
 static bool start_requester(struct role *role, void (*on_started)(void *context), void *context,
                             struct error *error) {
-    const struct offer_settings wanted = {
+    const struct prefill_queue_settings wanted = {
         .max_local_length = role->settings->max_local_prefill_length,
         .max_queue_size = role->settings->max_prefill_queue_size,
         .timeout_ms = role->settings->remote_prefill_timeout_ms,

@@ -1,7 +1,7 @@
 /* Every option: its name, its help, its default and its range. */
 #include "app/settings.h"
 #include "base/memory.h"
-#include "fleet/prefill/offers.h"
+#include "fleet/prefill/prefill_queue.h"
 #include "model/model.h"
 
 #define COMMON(member) offsetof(struct common_settings, member)

@@ -10,12 +10,12 @@
 
 struct block {
     TAILQ_ENTRY(block) link; /* in `freed` or `evictable`, while none holds it */
-    int references;
+    int ref_count;
     bool cached;
     struct digest hash;         /* if cached */
-    const struct block *parent; /* if cached; NULL for the first of a chain */
+    const struct block *parent; /* if cached; NULL for the first of a prefix */
     const char *adapter;        /* if cached */
-    struct buffer salt;         /* if cached, and the first of a chain */
+    struct buffer salt;         /* if cached, and the first of a prefix */
 };
 
 TAILQ_HEAD(block_list, block);
@@ -26,9 +26,9 @@ struct block_pool {
     int block_size;
     int used_count;
     int active_count;
-    struct block_list freed;     /* not cached; the latest first */
-    struct block_list evictable; /* cached; the latest last */
-    struct map index;            /* hash to cached block */
+    struct block_list freed; /* not cached; the latest first */
+    struct block_list lru;   /* cached; the latest last */
+    struct map index;        /* hash to cached block */
     cache_listener *listener;
     void *context;
 
@@ -45,7 +45,7 @@ struct block_pool *block_pool_new(int block_count, int block_size, cache_listene
     pool->listener = listener;
     pool->context = context;
     TAILQ_INIT(&pool->freed);
-    TAILQ_INIT(&pool->evictable);
+    TAILQ_INIT(&pool->lru);
     return pool;
 }
 
@@ -60,14 +60,15 @@ void block_pool_free(struct block_pool *pool) {
     free(pool);
 }
 
-void block_pool_add_host_tier(struct block_pool *pool, int slot_count, const struct block_copier *copier) {
-    pool->host = host_tier_new(slot_count);
+void block_pool_add_host_tier(struct block_pool *pool, int host_block_count,
+                              const struct block_copier *copier) {
+    pool->host = host_tier_new(host_block_count);
     pool->copier = *copier;
     pool->tokens = memory_new(pool->block_count, pool->block_size * sizeof *pool->tokens);
 }
 
-int block_pool_holders(const struct block_pool *pool, int32_t block) {
-    return pool->blocks[block].references;
+int block_pool_ref_count(const struct block_pool *pool, int32_t block) {
+    return pool->blocks[block].ref_count;
 }
 
 int block_pool_block_size(const struct block_pool *pool) {
@@ -91,26 +92,27 @@ int32_t block_pool_find(const struct block_pool *pool, const struct digest *hash
     return block ? (int32_t)(block - pool->blocks) : NO_BLOCK;
 }
 
-static int find_slot(const struct block_pool *pool, const struct digest *hash) {
-    return pool->host ? host_tier_find(pool->host, hash) : NO_SLOT;
+static int find_host_block(const struct block_pool *pool, const struct digest *hash) {
+    return pool->host ? host_tier_find(pool->host, hash) : NO_HOST_BLOCK;
 }
 
-enum residence block_pool_locate(const struct block_pool *pool, const struct digest *hash) {
+enum residency block_pool_locate(const struct block_pool *pool, const struct digest *hash) {
     const struct block *block = find_cached(pool, hash);
     if (block) {
-        return block->references > 0 ? RESIDENCE_HELD : RESIDENCE_DEVICE;
+        return block->ref_count > 0 ? RESIDENCY_HELD : RESIDENCY_DEVICE;
     }
-    return find_slot(pool, hash) == NO_SLOT ? RESIDENCE_NONE : RESIDENCE_HOST;
+    return find_host_block(pool, hash) == NO_HOST_BLOCK ? RESIDENCY_NONE : RESIDENCY_HOST;
 }
 
-static void announce(const struct block_pool *pool, struct cache_event *event) {
-    event->changes_union = event->tier == CACHE_TIER_DEVICE ? find_slot(pool, &event->hash) == NO_SLOT
-                                                            : !find_cached(pool, &event->hash);
+static void emit(const struct block_pool *pool, struct cache_event *event) {
+    event->changes_union = event->tier == CACHE_TIER_DEVICE
+                               ? find_host_block(pool, &event->hash) == NO_HOST_BLOCK
+                               : !find_cached(pool, &event->hash);
     pool->listener(pool->context, event);
 }
 
-static void announce_stored(const struct block_pool *pool, enum cache_tier tier, const struct block *block,
-                            const int32_t *tokens) {
+static void emit_stored(const struct block_pool *pool, enum cache_tier tier, const struct block *block,
+                        const int32_t *tokens) {
     struct cache_event event = {.kind = CACHE_BLOCK_STORED,
                                 .tier = tier,
                                 .hash = block->hash,
@@ -121,43 +123,43 @@ static void announce_stored(const struct block_pool *pool, enum cache_tier tier,
         event.has_parent = true;
         event.parent = block->parent->hash;
     }
-    announce(pool, &event);
+    emit(pool, &event);
 }
 
-static void announce_removed(const struct block_pool *pool, enum cache_tier tier, const struct digest *hash) {
-    announce(pool, &(struct cache_event){.kind = CACHE_BLOCK_REMOVED, .tier = tier, .hash = *hash});
+static void emit_removed(const struct block_pool *pool, enum cache_tier tier, const struct digest *hash) {
+    emit(pool, &(struct cache_event){.kind = CACHE_BLOCK_REMOVED, .tier = tier, .hash = *hash});
 }
 
-static void save_on_host(struct block_pool *pool, const struct block *block) {
-    int slot = find_slot(pool, &block->hash);
-    if (slot != NO_SLOT) {
-        host_tier_keep(pool->host, slot);
+static void swap_out(struct block_pool *pool, const struct block *block) {
+    int host_block = find_host_block(pool, &block->hash);
+    if (host_block != NO_HOST_BLOCK) {
+        host_tier_touch(pool->host, host_block);
         return;
     }
     const struct digest *victim = host_tier_victim(pool->host);
     if (victim) {
-        announce_removed(pool, CACHE_TIER_HOST, victim);
+        emit_removed(pool, CACHE_TIER_HOST, victim);
     }
     int32_t number = block - pool->blocks;
     pool->copier.to_host(pool->copier.context, host_tier_add(pool->host, &block->hash), number);
-    announce_stored(pool, CACHE_TIER_HOST, block, pool->tokens + number * pool->block_size);
+    emit_stored(pool, CACHE_TIER_HOST, block, pool->tokens + number * pool->block_size);
 }
 
 static struct block *evict(struct block_pool *pool) {
-    struct block *block = TAILQ_FIRST(&pool->evictable);
+    struct block *block = TAILQ_FIRST(&pool->lru);
     assert(block);
     if (pool->host) {
-        save_on_host(pool, block);
+        swap_out(pool, block);
     }
-    TAILQ_REMOVE(&pool->evictable, block, link);
+    TAILQ_REMOVE(&pool->lru, block, link);
     map_remove(&pool->index, &block->hash, sizeof block->hash);
     block->cached = false;
     buffer_free(&block->salt);
-    announce_removed(pool, CACHE_TIER_DEVICE, &block->hash);
+    emit_removed(pool, CACHE_TIER_DEVICE, &block->hash);
     return block;
 }
 
-int32_t block_pool_take(struct block_pool *pool) {
+int32_t block_pool_allocate(struct block_pool *pool) {
     struct block *block = TAILQ_FIRST(&pool->freed);
     if (block) {
         TAILQ_REMOVE(&pool->freed, block, link);
@@ -166,87 +168,87 @@ int32_t block_pool_take(struct block_pool *pool) {
     } else {
         block = evict(pool);
     }
-    block->references = 1;
+    block->ref_count = 1;
     pool->active_count++;
     return block - pool->blocks;
 }
 
-int32_t block_pool_share(struct block_pool *pool, const struct digest *hash) {
+int32_t block_pool_acquire_cached(struct block_pool *pool, const struct digest *hash) {
     struct block *block = find_cached(pool, hash);
     if (!block) {
         return NO_BLOCK;
     }
-    if (block->references == 0) {
-        TAILQ_REMOVE(&pool->evictable, block, link);
+    if (block->ref_count == 0) {
+        TAILQ_REMOVE(&pool->lru, block, link);
         pool->active_count++;
     }
-    block->references++;
+    block->ref_count++;
     return block - pool->blocks;
 }
 
 void block_pool_release(struct block_pool *pool, int32_t block) {
     struct block *released = &pool->blocks[block];
-    assert(released->references > 0);
-    released->references--;
-    if (released->references > 0) {
+    assert(released->ref_count > 0);
+    released->ref_count--;
+    if (released->ref_count > 0) {
         return;
     }
     pool->active_count--;
     if (released->cached) {
-        TAILQ_INSERT_TAIL(&pool->evictable, released, link);
+        TAILQ_INSERT_TAIL(&pool->lru, released, link);
     } else {
         TAILQ_INSERT_HEAD(&pool->freed, released, link);
     }
 }
 
-bool block_pool_publish(struct block_pool *pool, int32_t block, int32_t parent, const struct digest *hash,
-                        const int32_t *tokens, const struct chain_names *names) {
+bool block_pool_cache(struct block_pool *pool, int32_t block, int32_t parent, const struct digest *hash,
+                      const int32_t *tokens, const struct prefix_labels *labels) {
     if (find_cached(pool, hash)) {
         return false;
     }
-    struct block *published = &pool->blocks[block];
-    published->cached = true;
-    published->hash = *hash;
-    published->adapter = names->adapter;
+    struct block *cached = &pool->blocks[block];
+    cached->cached = true;
+    cached->hash = *hash;
+    cached->adapter = labels->adapter;
     if (parent == NO_BLOCK) {
-        published->salt = buffer_copy(&names->salt);
+        cached->salt = buffer_copy(&labels->salt);
     }
-    published->parent = parent == NO_BLOCK ? NULL : &pool->blocks[parent];
-    map_put(&pool->index, hash, sizeof *hash, published);
+    cached->parent = parent == NO_BLOCK ? NULL : &pool->blocks[parent];
+    map_put(&pool->index, hash, sizeof *hash, cached);
     if (pool->host) {
         memcpy(pool->tokens + block * pool->block_size, tokens, pool->block_size * sizeof *tokens);
     }
     /* The host's copy saves another when the block is evicted again, but is now the one that it can best
      * spare. */
-    int slot = find_slot(pool, hash);
-    if (slot != NO_SLOT) {
-        host_tier_offer(pool->host, slot);
+    int host_block = find_host_block(pool, hash);
+    if (host_block != NO_HOST_BLOCK) {
+        host_tier_demote(pool->host, host_block);
     }
-    announce_stored(pool, CACHE_TIER_DEVICE, published, tokens);
+    emit_stored(pool, CACHE_TIER_DEVICE, cached, tokens);
     return true;
 }
 
-int32_t block_pool_restore(struct block_pool *pool, int32_t parent, const struct digest *hash,
-                           const int32_t *tokens, const struct chain_names *names) {
-    int slot = find_slot(pool, hash);
-    if (slot == NO_SLOT || block_pool_available(pool) == 0) {
+int32_t block_pool_swap_in(struct block_pool *pool, int32_t parent, const struct digest *hash,
+                           const int32_t *tokens, const struct prefix_labels *labels) {
+    int host_block = find_host_block(pool, hash);
+    if (host_block == NO_HOST_BLOCK || block_pool_available(pool) == 0) {
         return NO_BLOCK;
     }
     /* Taking a block may push another to the host. That takes this slot only if there is no other. */
-    host_tier_keep(pool->host, slot);
-    int32_t block = block_pool_take(pool);
-    if (find_slot(pool, hash) == NO_SLOT) {
+    host_tier_touch(pool->host, host_block);
+    int32_t block = block_pool_allocate(pool);
+    if (find_host_block(pool, hash) == NO_HOST_BLOCK) {
         block_pool_release(pool, block);
         return NO_BLOCK;
     }
-    pool->copier.to_device(pool->copier.context, slot, block);
-    block_pool_publish(pool, block, parent, hash, tokens, names);
+    pool->copier.to_device(pool->copier.context, host_block, block);
+    block_pool_cache(pool, block, parent, hash, tokens, labels);
     return block;
 }
 
 /* What is wrong with one block, or NULL. */
 static const char *block_fault(const struct block_pool *pool, const struct block *block, int holders) {
-    if (block->references != holders) {
+    if (block->ref_count != holders) {
         return "its references are not its holders";
     }
     if (!block->cached) {
@@ -255,7 +257,7 @@ static const char *block_fault(const struct block_pool *pool, const struct block
     if (find_cached(pool, &block->hash) != block) {
         return "its hash does not lead to it";
     }
-    if (block->parent && (!block->parent->cached || block->parent->references < holders)) {
+    if (block->parent && (!block->parent->cached || block->parent->ref_count < holders)) {
         return "it could outlast its parent";
     }
     return NULL;
@@ -268,7 +270,7 @@ static int count_list(const struct block_pool *pool, const struct block_list *li
     const struct block *block;
     TAILQ_FOREACH (block, list, link) {
         bool follows_parent = block->cached && block->parent && seen[block->parent - pool->blocks];
-        if (block->references != 0 || block->cached != cached || follows_parent) {
+        if (block->ref_count != 0 || block->cached != cached || follows_parent) {
             count = -1;
             break;
         }
@@ -291,15 +293,15 @@ bool block_pool_check(const struct block_pool *pool, const int *holders, struct 
         cached += pool->blocks[i].cached;
     }
     int freed = count_list(pool, &pool->freed, false);
-    int evictable = count_list(pool, &pool->evictable, true);
-    if (pool->host && !host_tier_is_sound(pool->host)) {
+    int lru = count_list(pool, &pool->lru, true);
+    if (pool->host && !host_tier_is_consistent(pool->host)) {
         return error_set(error, ERROR_INTERNAL, "the host tier's index does not match its slots");
     }
-    if (freed < 0 || evictable < 0) {
+    if (freed < 0 || lru < 0) {
         return error_set(error, ERROR_INTERNAL, "a KV block is out of place in the lists of available ones");
     }
     if (active != pool->active_count || cached != pool->index.count ||
-        active + freed + evictable != pool->used_count) {
+        active + freed + lru != pool->used_count) {
         return error_set(error, ERROR_INTERNAL, "the counts of KV blocks do not add up");
     }
     return true;

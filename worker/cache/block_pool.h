@@ -1,16 +1,16 @@
 /* Who holds which KV blocks, and which blocks are cached under which hash. Only numbers: the keys and values
  * are the back end's. One thread at a time.
  *
- * Whoever holds a cached block also holds its parent, and releases the child first. So eviction takes a chain
- * from its deepest block up, and a cached block's parent is always cached.
+ * Whoever holds a cached block also holds its parent, and releases the child first. So eviction takes a
+ * prefix from its deepest block up, and a cached block's parent is always cached.
  *
  * With a host tier, an evicted block is copied there, and the tier forgets first those that have been away
- * from the device longest. So that, too, takes a chain from its end, and every parent is in one tier or the
+ * from the device longest. So that, too, takes a prefix from its end, and every parent is in one tier or the
  * other. */
 #pragma once
 
 #include "base/error.h"
-#include "cache/event.h"
+#include "cache/cache_event.h"
 
 enum {
     NO_BLOCK = -1
@@ -20,22 +20,22 @@ typedef void cache_listener(void *context, const struct cache_event *event);
 
 /* Copies between a block and a slot of the host tier, in order with each other and with the steps. */
 struct block_copier {
-    void (*to_host)(void *context, int slot, int32_t block);
-    void (*to_device)(void *context, int slot, int32_t block);
+    void (*to_host)(void *context, int host_block, int32_t block);
+    void (*to_device)(void *context, int host_block, int32_t block);
     void *context;
 };
 
 /* How near to hand a hash's block is. A parent is never further than its child. */
-enum residence {
-    RESIDENCE_NONE,
-    RESIDENCE_HOST,
-    RESIDENCE_DEVICE,
-    RESIDENCE_HELD,
-    RESIDENCE_COUNT
+enum residency {
+    RESIDENCY_NONE,
+    RESIDENCY_HOST,
+    RESIDENCY_DEVICE,
+    RESIDENCY_HELD,
+    RESIDENCY_COUNT
 };
 
 /* What events say of a sequence's blocks, besides their tokens. */
-struct chain_names {
+struct prefix_labels {
     const char *adapter; /* borrowed from the model, or NULL */
     struct buffer salt;
 };
@@ -47,14 +47,15 @@ struct block_pool *block_pool_new(int block_count, int block_size, cache_listene
 void block_pool_free(struct block_pool *pool);
 
 /* Called at most once, before any block is cached. */
-void block_pool_add_host_tier(struct block_pool *pool, int slot_count, const struct block_copier *copier);
+void block_pool_add_host_tier(struct block_pool *pool, int host_block_count,
+                              const struct block_copier *copier);
 
-enum residence block_pool_locate(const struct block_pool *pool, const struct digest *hash);
+enum residency block_pool_locate(const struct block_pool *pool, const struct digest *hash);
 
 /* The block that is cached under `hash` on the device, or NO_BLOCK. */
 int32_t block_pool_find(const struct block_pool *pool, const struct digest *hash);
 
-int block_pool_holders(const struct block_pool *pool, int32_t block);
+int block_pool_ref_count(const struct block_pool *pool, int32_t block);
 
 int block_pool_block_size(const struct block_pool *pool);
 
@@ -64,22 +65,22 @@ int block_pool_available(const struct block_pool *pool);
 
 /* Holds an available block to write into. To touch as little memory as it can, it prefers a freed block, then
  * the lowest never used; failing those it evicts the cached block that was released longest ago. */
-int32_t block_pool_take(struct block_pool *pool);
+int32_t block_pool_allocate(struct block_pool *pool);
 
 /* Holds the block that is cached under `hash`, to read from; NO_BLOCK if there is none. */
-int32_t block_pool_share(struct block_pool *pool, const struct digest *hash);
+int32_t block_pool_acquire_cached(struct block_pool *pool, const struct digest *hash);
 
 /* Brings a block that only the host tier has back to the device, and holds it. The other arguments are as for
- * block_pool_publish. NO_BLOCK if the tier lacks it, or no block is available. */
-int32_t block_pool_restore(struct block_pool *pool, int32_t parent, const struct digest *hash,
-                           const int32_t *tokens, const struct chain_names *names);
+ * block_pool_cache. NO_BLOCK if the tier lacks it, or no block is available. */
+int32_t block_pool_swap_in(struct block_pool *pool, int32_t parent, const struct digest *hash,
+                           const int32_t *tokens, const struct prefix_labels *labels);
 
 void block_pool_release(struct block_pool *pool, int32_t block);
 
 /* Caches a block that was taken and filled, as a child of the cached block `parent`, or of NO_BLOCK.
  * False, with no change, if another block has that hash. `tokens` and `names` are for its events. */
-bool block_pool_publish(struct block_pool *pool, int32_t block, int32_t parent, const struct digest *hash,
-                        const int32_t *tokens, const struct chain_names *names);
+bool block_pool_cache(struct block_pool *pool, int32_t block, int32_t parent, const struct digest *hash,
+                      const int32_t *tokens, const struct prefix_labels *labels);
 
 /* Checks every invariant, given how many hold each block: `holders` is [block count]. */
 bool block_pool_check(const struct block_pool *pool, const int *holders, struct error *error);

@@ -12,9 +12,9 @@
 #include "cache/block_pool.h"
 
 struct block_table {
-    struct digest root;       /* from block_hash_root */
-    struct chain_names names; /* it owns the salt */
-    int32_t *blocks;          /* [count] */
+    struct digest root;          /* from block_hash_root */
+    struct prefix_labels labels; /* it owns the salt */
+    int32_t *blocks;             /* [count] */
     int count;
     int cached_count;
     size_t capacity;
@@ -23,7 +23,7 @@ struct block_table {
     struct digest *hashes; /* [hash_count] */
     int hash_count;
     size_t hash_capacity;
-    int last_counts[RESIDENCE_COUNT]; /* where block_table_count starts to look */
+    int last_counts[RESIDENCY_COUNT]; /* where block_table_count starts to look */
 };
 
 /* An empty table for tokens whose first blocks have these hashes, which it copies. */
@@ -32,20 +32,21 @@ struct block_table block_table_for(const struct block_hashes *hashes);
 /* How many leading whole blocks of `tokens` [token_count] are at least as near as `residence`. Asking again
  * costs only as much as the answer has changed. */
 int block_table_count(struct block_table *table, const struct block_pool *pool, const int32_t *tokens,
-                      int token_count, enum residence residence);
+                      int token_count, enum residency residency);
 
 /* Takes from the cache, in either tier, what it has of the whole blocks in `tokens` [token_count], in place
  * of any that the table had there. Returns how many positions cached blocks now cover. */
-int block_table_adopt(struct block_table *table, struct block_pool *pool, const int32_t *tokens,
-                      int token_count);
+int block_table_reuse_cached(struct block_table *table, struct block_pool *pool, const int32_t *tokens,
+                             int token_count);
 
 /* Makes room for `positions`. False, with no change, if that would leave fewer than `spare` available. */
-bool block_table_reserve(struct block_table *table, struct block_pool *pool, int positions, int spare);
+bool block_table_allocate(struct block_table *table, struct block_pool *pool, int positions, int spare);
 
 /* Caches the whole blocks in `tokens` [token_count], whose keys and values must be stored before anyone reads
- * them. It stops at a block that the cache has a twin of, which block_table_adopt can swap in later. */
-void block_table_publish(struct block_table *table, struct block_pool *pool, const int32_t *tokens,
-                         int token_count);
+ * them. It stops at a block that the cache has a twin of, which block_table_reuse_cached can swap in later.
+ */
+void block_table_cache_full_blocks(struct block_table *table, struct block_pool *pool, const int32_t *tokens,
+                                   int token_count);
 
 /* Gives every block back. */
 void block_table_release(struct block_table *table, struct block_pool *pool);

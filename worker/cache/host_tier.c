@@ -5,73 +5,73 @@
 #include "base/map.h"
 #include "base/memory.h"
 
-struct slot {
-    TAILQ_ENTRY(slot) link;
+struct host_block {
+    TAILQ_ENTRY(host_block) link;
     struct digest hash;
 };
 
 struct host_tier {
-    struct slot *slots; /* [slot_count] untouched from `used_count` on */
-    int slot_count;
+    struct host_block *host_blocks; /* [host_block_count] untouched from `used_count` on */
+    int host_block_count;
     int used_count;
-    TAILQ_HEAD(, slot) line; /* every used slot, the next to be replaced first */
-    struct map index;        /* hash to slot */
+    TAILQ_HEAD(, host_block) lru; /* every used slot, the next to be replaced first */
+    struct map index;             /* hash to slot */
 };
 
-struct host_tier *host_tier_new(int slot_count) {
+struct host_tier *host_tier_new(int host_block_count) {
     struct host_tier *tier = memory_new(1, sizeof *tier);
-    tier->slots = memory_new(slot_count, sizeof *tier->slots);
-    tier->slot_count = slot_count;
-    TAILQ_INIT(&tier->line);
+    tier->host_blocks = memory_new(host_block_count, sizeof *tier->host_blocks);
+    tier->host_block_count = host_block_count;
+    TAILQ_INIT(&tier->lru);
     return tier;
 }
 
 void host_tier_free(struct host_tier *tier) {
     if (tier) {
         map_free(&tier->index, NULL);
-        free(tier->slots);
+        free(tier->host_blocks);
         free(tier);
     }
 }
 
 int host_tier_find(const struct host_tier *tier, const struct digest *hash) {
-    const struct slot *slot = map_get(&tier->index, hash, sizeof *hash);
-    return slot ? (int)(slot - tier->slots) : NO_SLOT;
+    const struct host_block *host_block = map_get(&tier->index, hash, sizeof *hash);
+    return host_block ? (int)(host_block - tier->host_blocks) : NO_HOST_BLOCK;
 }
 
-void host_tier_keep(struct host_tier *tier, int slot) {
-    TAILQ_REMOVE(&tier->line, &tier->slots[slot], link);
-    TAILQ_INSERT_TAIL(&tier->line, &tier->slots[slot], link);
+void host_tier_touch(struct host_tier *tier, int host_block) {
+    TAILQ_REMOVE(&tier->lru, &tier->host_blocks[host_block], link);
+    TAILQ_INSERT_TAIL(&tier->lru, &tier->host_blocks[host_block], link);
 }
 
-void host_tier_offer(struct host_tier *tier, int slot) {
-    TAILQ_REMOVE(&tier->line, &tier->slots[slot], link);
-    TAILQ_INSERT_HEAD(&tier->line, &tier->slots[slot], link);
+void host_tier_demote(struct host_tier *tier, int host_block) {
+    TAILQ_REMOVE(&tier->lru, &tier->host_blocks[host_block], link);
+    TAILQ_INSERT_HEAD(&tier->lru, &tier->host_blocks[host_block], link);
 }
 
 const struct digest *host_tier_victim(const struct host_tier *tier) {
-    return tier->used_count < tier->slot_count ? NULL : &TAILQ_FIRST(&tier->line)->hash;
+    return tier->used_count < tier->host_block_count ? NULL : &TAILQ_FIRST(&tier->lru)->hash;
 }
 
 int host_tier_add(struct host_tier *tier, const struct digest *hash) {
-    struct slot *slot = TAILQ_FIRST(&tier->line);
-    if (tier->used_count < tier->slot_count) {
-        slot = &tier->slots[tier->used_count++];
+    struct host_block *host_block = TAILQ_FIRST(&tier->lru);
+    if (tier->used_count < tier->host_block_count) {
+        host_block = &tier->host_blocks[tier->used_count++];
     } else {
-        TAILQ_REMOVE(&tier->line, slot, link);
-        map_remove(&tier->index, &slot->hash, sizeof slot->hash);
+        TAILQ_REMOVE(&tier->lru, host_block, link);
+        map_remove(&tier->index, &host_block->hash, sizeof host_block->hash);
     }
-    slot->hash = *hash;
-    map_put(&tier->index, hash, sizeof *hash, slot);
-    TAILQ_INSERT_TAIL(&tier->line, slot, link);
-    return (int)(slot - tier->slots);
+    host_block->hash = *hash;
+    map_put(&tier->index, hash, sizeof *hash, host_block);
+    TAILQ_INSERT_TAIL(&tier->lru, host_block, link);
+    return (int)(host_block - tier->host_blocks);
 }
 
-bool host_tier_is_sound(const struct host_tier *tier) {
+bool host_tier_is_consistent(const struct host_tier *tier) {
     int count = 0;
-    const struct slot *slot;
-    TAILQ_FOREACH (slot, &tier->line, link) {
-        if (host_tier_find(tier, &slot->hash) != slot - tier->slots) {
+    const struct host_block *host_block;
+    TAILQ_FOREACH (host_block, &tier->lru, link) {
+        if (host_tier_find(tier, &host_block->hash) != host_block - tier->host_blocks) {
             return false;
         }
         count++;

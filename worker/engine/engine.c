@@ -21,7 +21,7 @@ enum {
 enum command_kind {
     COMMAND_SUBMIT,
     COMMAND_WITHDRAW,
-    COMMAND_CHAIN,
+    COMMAND_PREFIX,
     COMMAND_STOP,
 };
 
@@ -30,7 +30,7 @@ struct command {
     enum command_kind kind;
     uint64_t ticket;
     struct job *job;
-    struct chain_call *call;
+    struct prefix_call *call;
 };
 
 struct engine {
@@ -42,9 +42,9 @@ struct engine {
     /* The thread's own: */
     struct model *model;
     struct backend *backend;
-    struct kv_store store; /* its sizes never change, and any thread may read them */
+    struct kv_cache_manager kv_cache; /* its sizes never change, and any thread may read them */
     struct scheduler *scheduler;
-    struct chains *chains;
+    struct prefixes *prefixes;
     struct roster *roster;
     struct sample_row *rows;       /* [spans] */
     struct sample_result *results; /* [spans] */
@@ -70,10 +70,10 @@ static void obey(struct engine *engine, struct command *command) {
         break;
     case COMMAND_WITHDRAW:
         roster_withdraw(engine->roster, command->ticket);
-        chains_release(engine->chains, command->ticket);
+        prefixes_release(engine->prefixes, command->ticket);
         break;
-    case COMMAND_CHAIN:
-        chains_call(engine->chains, command->call);
+    case COMMAND_PREFIX:
+        prefixes_call(engine->prefixes, command->call);
         break;
     case COMMAND_STOP:
         engine->stopping = true;
@@ -145,7 +145,7 @@ static void finish_step_in_flight(struct engine *engine) {
 static void report_news(struct engine *engine, bool idle) {
     struct engine_report *report = &engine->news.report;
     report->stats = roster_stats(engine->roster);
-    report->stats.active_blocks = block_pool_active(engine->store.pool);
+    report->stats.active_blocks = block_pool_active(engine->kv_cache.pool);
     report->stats.rows_per_s = speed_rows_per_s(&engine->speed);
     report->stats.drafted_tokens = engine->drafted_tokens;
     report->stats.kept_tokens = engine->kept_tokens;
@@ -214,7 +214,7 @@ static bool run_step(struct engine *engine) {
 
 /* Returns whether there may be more to do. */
 static bool work(struct engine *engine) {
-    bool copied = !has_failed(engine) && chains_copy_piece(engine->chains, &engine->failure);
+    bool copied = !has_failed(engine) && prefixes_copy_piece(engine->prefixes, &engine->failure);
     if (has_failed(engine)) {
         engine->in_flight = NULL;
         return false;
@@ -262,7 +262,7 @@ struct engine *engine_start(struct model *model, const struct tokenizer *tokeniz
                             struct error *error) {
     const struct model_facts *facts = model_facts(model);
     struct engine *engine = memory_new(1, sizeof *engine);
-    if (!kv_store_open(&engine->store, model, settings, &engine->news, error)) {
+    if (!kv_cache_manager_open(&engine->kv_cache, model, settings, &engine->news, error)) {
         free(engine);
         return NULL;
     }
@@ -270,9 +270,9 @@ struct engine *engine_start(struct model *model, const struct tokenizer *tokeniz
     engine->reports = reports;
     engine->model = model;
     engine->backend = model_backend(model);
-    engine->scheduler = scheduler_new(engine->store.pool, &facts->limits, settings->prefix_caching);
-    engine->chains = chains_new(&engine->store, engine->scheduler, settings->prefix_caching);
-    engine->roster = roster_new(facts, tokenizer, engine->scheduler, engine->chains, &engine->news);
+    engine->scheduler = scheduler_new(engine->kv_cache.pool, &facts->limits, settings->prefix_caching);
+    engine->prefixes = prefixes_new(&engine->kv_cache, engine->scheduler, settings->prefix_caching);
+    engine->roster = roster_new(facts, tokenizer, engine->scheduler, engine->prefixes, &engine->news);
     engine->speed = speed_unknown(&facts->limits, &engine->backend->suggested);
     engine->speculative_tokens = settings->speculative_tokens;
     engine->rows = memory_new(facts->limits.spans, sizeof *engine->rows);
@@ -293,9 +293,9 @@ void engine_stop(struct engine *engine) {
     post(engine, (struct command){.kind = COMMAND_STOP});
     pthread_join(engine->thread, NULL);
     roster_free(engine->roster);
-    chains_free(engine->chains);
+    prefixes_free(engine->prefixes);
     scheduler_free(engine->scheduler);
-    kv_store_close(&engine->store);
+    kv_cache_manager_close(&engine->kv_cache);
     engine_report_free(report_finish(&engine->news));
     mailbox_free(engine->commands);
     free(engine->rows);
@@ -335,20 +335,20 @@ int64_t engine_step_age_ms(const struct engine *engine) {
 }
 
 size_t engine_block_bytes(const struct engine *engine) {
-    return engine->store.block_bytes;
+    return engine->kv_cache.block_bytes;
 }
 
 int engine_piece_blocks(const struct engine *engine) {
-    return engine->store.piece_blocks;
+    return engine->kv_cache.piece_blocks;
 }
 
-static void post_call(struct engine *engine, struct chain_call call) {
-    post(engine, (struct command){.kind = COMMAND_CHAIN, .call = memory_copy(&call, sizeof call)});
+static void post_call(struct engine *engine, struct prefix_call call) {
+    post(engine, (struct command){.kind = COMMAND_PREFIX, .call = memory_copy(&call, sizeof call)});
 }
 
-void engine_hold_chain(struct engine *engine, uint64_t ticket, const struct job *job, int block_count) {
-    struct chain_call call = {
-        .kind = CHAIN_CALL_HOLD,
+void engine_hold_prefix(struct engine *engine, uint64_t ticket, const struct job *job, int block_count) {
+    struct prefix_call call = {
+        .kind = PREFIX_CALL_HOLD,
         .ticket = ticket,
         .hold = {.table = block_table_for(&job->hashes), .priority = job->priority},
     };
@@ -358,12 +358,12 @@ void engine_hold_chain(struct engine *engine, uint64_t ticket, const struct job 
 }
 
 void engine_export_blocks(struct engine *engine, uint64_t ticket, int first, int count) {
-    post_call(engine, (struct chain_call){
-                          .kind = CHAIN_CALL_EXPORT, .ticket = ticket, .first = first, .count = count});
+    post_call(engine, (struct prefix_call){
+                          .kind = PREFIX_CALL_EXPORT, .ticket = ticket, .first = first, .count = count});
 }
 
 void engine_import_blocks(struct engine *engine, uint64_t ticket, int first, struct buffer *bytes) {
-    post_call(engine, (struct chain_call){
-                          .kind = CHAIN_CALL_IMPORT, .ticket = ticket, .first = first, .bytes = *bytes});
+    post_call(engine, (struct prefix_call){
+                          .kind = PREFIX_CALL_IMPORT, .ticket = ticket, .first = first, .bytes = *bytes});
     *bytes = (struct buffer){0};
 }

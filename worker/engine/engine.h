@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/mailbox.h"
-#include "cache/event.h"
+#include "cache/cache_event.h"
 #include "job/job.h"
 #include "job/output.h"
 #include "model/model.h"
@@ -20,8 +20,8 @@ struct engine_stats {
     int running_sequences;
     int waiting_sequences;
     int unstarted_jobs[PRIORITY_COUNT]; /* submitted, and in no step yet */
-    int active_blocks;         /* held by sequences or chains; cached blocks that none holds are not active */
-    int rows_per_s;            /* the device's speed in large steps, smoothed; 0 until there has been one */
+    int active_blocks; /* held by sequences or prefixes; cached blocks that none holds are not active */
+    int rows_per_s;    /* the device's speed in large steps, smoothed; 0 until there has been one */
     uint64_t waiting_adapters; /* those of the unstarted jobs, as a set of engine/named_adapters.h */
     uint64_t running_adapters; /* those of the others */
 
@@ -47,18 +47,18 @@ struct engine_output {
     int scored_tokens;
 };
 
-enum chain_status {
-    CHAIN_OK,
-    CHAIN_MISSING, /* a block that the call needs is not cached, or no such chain is held */
-    CHAIN_NO_ROOM, /* running sequences need the pool */
-    CHAIN_REFUSED, /* the range is no piece of the chain, its size is wrong, or prefix caching is off */
+enum prefix_status {
+    PREFIX_OK,
+    PREFIX_MISSING, /* a block that the call needs is not cached, or no such prefix is held */
+    PREFIX_NO_ROOM, /* running sequences need the pool */
+    PREFIX_REFUSED, /* the range is no piece of the prefix, its size is wrong, or prefix caching is off */
 };
 
-/* The answer to one call about a chain. */
-struct chain_reply {
+/* The answer to one call about a prefix. */
+struct prefix_reply {
     uint64_t ticket;
-    enum chain_status status;
-    int cached_blocks;   /* how many of the chain's leading blocks are now cached, in any tier */
+    enum prefix_status status;
+    int cached_blocks;   /* how many of the prefix's leading blocks are now cached, in any tier */
     struct buffer bytes; /* what an export asked for; the reader may take it and leave it zeroed */
 };
 
@@ -69,7 +69,7 @@ struct engine_report {
     size_t output_count;
     struct cache_event *events;
     size_t event_count;
-    struct chain_reply *replies;
+    struct prefix_reply *replies;
     size_t reply_count;
     struct engine_stats stats;
     struct error failure; /* unless ERROR_NONE, the device has failed and the engine runs no more steps */
@@ -96,7 +96,7 @@ void engine_hash_prompt(const struct engine *engine, struct job *job);
  * `progress` are replayed without being reported. */
 void engine_submit(struct engine *engine, uint64_t ticket, struct job *job);
 
-/* Drops the job and the chain of this ticket, if they are still there. Outputs that were reported before the
+/* Drops the job and the prefix of this ticket, if they are still there. Outputs that were reported before the
  * engine saw this still arrive. */
 void engine_withdraw(struct engine *engine, uint64_t ticket);
 
@@ -105,23 +105,23 @@ int64_t engine_step_age_ms(const struct engine *engine);
 
 /* Moving cached blocks between workers whose model fingerprint, block size and medium are equal.
  *
- * A chain is the first whole blocks of a job's prompt. Each call below gets one chain_reply under its ticket,
- * unless the device has failed. Exports and imports are served in order, and at most one that succeeds
- * between two steps. */
+ * A prefix is the first whole blocks of a job's prompt. Each call below gets one prefix_reply under its
+ * ticket, unless the device has failed. Exports and imports are served in order, and at most one that
+ * succeeds between two steps. */
 
 /* The size of a block, and the most blocks in one export or import: at least 1, and about 16 MiB. */
 size_t engine_block_bytes(const struct engine *engine);
 int engine_piece_blocks(const struct engine *engine);
 
-/* Asks how much of a chain is cached, and names it by `ticket`, in place of any that had it. Copies what it
+/* Asks how much of a prefix is cached, and names it by `ticket`, in place of any that had it. Copies what it
  * needs of the job, which has its hashes. The cached blocks, and those that are imported, are kept from
  * eviction until a job with the same ticket starts, or until engine_withdraw. They are let go sooner only for
  * a more urgent job, if a running sequence would be preempted for them, or if nothing else could run. */
-void engine_hold_chain(struct engine *engine, uint64_t ticket, const struct job *job, int block_count);
+void engine_hold_prefix(struct engine *engine, uint64_t ticket, const struct job *job, int block_count);
 
-/* Asks for the bytes of `count` blocks of a held chain, from block `first` on. */
+/* Asks for the bytes of `count` blocks of a held prefix, from block `first` on. */
 void engine_export_blocks(struct engine *engine, uint64_t ticket, int first, int count);
 
-/* Caches blocks of a held chain, from block `first` on: all that it lacks of them, or none. Takes over
+/* Caches blocks of a held prefix, from block `first` on: all that it lacks of them, or none. Takes over
  * `bytes`, which an export gave, and leaves it empty. */
 void engine_import_blocks(struct engine *engine, uint64_t ticket, int first, struct buffer *bytes);

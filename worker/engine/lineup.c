@@ -137,7 +137,7 @@ static int suspend(struct lineup *lineup, enum sequence_state state, int most) {
 /* A running choice loses work when it goes, so only as many go as must: one for each place that is lacking,
  * and one a step while blocks are. */
 static void make_way(struct lineup *lineup, const struct demand *demand) {
-    int lacking = MAX(-demand->free_places, demand->stalled ? 1 : 0);
+    int lacking = MAX(-demand->free_slots, demand->stalled ? 1 : 0);
     lacking -= suspend(lineup, SEQUENCE_WAITING, lineup->member_count);
     suspend(lineup, SEQUENCE_RUNNING, lacking);
 }
@@ -150,7 +150,7 @@ int lineup_balance(struct lineup *lineup) {
         if (demand.waiting > lineup_count(lineup, SEQUENCE_WAITING)) {
             make_way(lineup, &demand);
         } else {
-            admit(lineup, demand.free_places);
+            admit(lineup, demand.free_slots);
         }
     }
     return lineup->counts[STANDING_SCHEDULED] - earlier_count;

@@ -56,7 +56,7 @@ void report_add_event(struct report_builder *news, const struct cache_event *eve
     report->events[report->event_count++] = copy;
 }
 
-void report_add_reply(struct report_builder *news, const struct chain_reply *reply) {
+void report_add_reply(struct report_builder *news, const struct prefix_reply *reply) {
     struct engine_report *report = &news->report;
     report->replies =
         memory_grow(report->replies, &news->reply_capacity, report->reply_count + 1, sizeof *reply);

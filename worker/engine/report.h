@@ -18,7 +18,7 @@ void report_add_scored_text(struct report_builder *news, uint64_t ticket, int to
 void report_add_event(struct report_builder *news, const struct cache_event *event, int block_size);
 
 /* Takes the reply's bytes over. */
-void report_add_reply(struct report_builder *news, const struct chain_reply *reply);
+void report_add_reply(struct report_builder *news, const struct prefix_reply *reply);
 
 /* Hands over what was gathered, and leaves the builder empty. */
 struct engine_report *report_finish(struct report_builder *news);

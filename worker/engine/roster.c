@@ -34,7 +34,7 @@ struct roster {
     const struct tokenizer *tokenizer;
     struct report_builder *news;
     struct scheduler *scheduler;
-    struct chains *chains;
+    struct prefixes *prefixes;
     struct pacing pacing;
     struct fair_share fair_share;
     struct map entries; /* by ticket */
@@ -48,13 +48,14 @@ struct roster {
 static bool open_entry(void *context, struct contender *contender);
 
 struct roster *roster_new(const struct model_facts *model, const struct tokenizer *tokenizer,
-                          struct scheduler *scheduler, struct chains *chains, struct report_builder *news) {
+                          struct scheduler *scheduler, struct prefixes *prefixes,
+                          struct report_builder *news) {
     struct roster *roster = memory_new(1, sizeof *roster);
     roster->model = model;
     roster->tokenizer = tokenizer;
     roster->news = news;
     roster->scheduler = scheduler;
-    roster->chains = chains;
+    roster->prefixes = prefixes;
     roster->given_biases = memory_new(model->limits.spans, sizeof *roster->given_biases);
     for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
         TAILQ_INIT(&roster->unopened[priority]);
@@ -102,7 +103,7 @@ static void free_entry(struct roster *roster, struct entry *entry) {
     roster->outside_choices -= entry->lineup ? lineup_outside_count(entry->lineup) : entry->unfinished_count;
     headcount_leave(&roster->headcount, entry->job, entry->started);
     if (!entry->started) {
-        chains_release(roster->chains, entry->ticket);
+        prefixes_release(roster->prefixes, entry->ticket);
     }
     free(entry->scorecard.values);
     lineup_free(entry->lineup);
@@ -185,7 +186,7 @@ static void note_start(struct roster *roster, const struct sequence *sequence) {
     entry->started = true;
     entry->started_ms = clock_unix_ms();
     headcount_start(&roster->headcount, entry->job);
-    chains_release(roster->chains, entry->ticket);
+    prefixes_release(roster->prefixes, entry->ticket);
     count_prompt(roster, entry, sequence, (int)entry->job->prompt.count);
 }
 

@@ -2,13 +2,14 @@
  * It belongs to the engine's thread. */
 #pragma once
 
-#include "engine/chains.h"
+#include "engine/prefixes.h"
 
 struct roster;
 
 /* Outputs go to `news`. All that it is given outlives it. */
 struct roster *roster_new(const struct model_facts *model, const struct tokenizer *tokenizer,
-                          struct scheduler *scheduler, struct chains *chains, struct report_builder *news);
+                          struct scheduler *scheduler, struct prefixes *prefixes,
+                          struct report_builder *news);
 void roster_free(struct roster *roster);
 
 void roster_add(struct roster *roster, uint64_t ticket, struct job *job);

@@ -2,7 +2,7 @@
  * a time, so a slow Redis costs freshness, not memory. Every call is on the loop's thread. */
 #pragma once
 
-#include "cache/event.h"
+#include "cache/cache_event.h"
 #include "redis/redis.h"
 
 struct block_index;

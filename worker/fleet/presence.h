@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/loop.h"
-#include "cache/event.h"
+#include "cache/cache_event.h"
 #include "engine/engine.h"
 #include "fleet/roster.h"
 
@@ -14,7 +14,7 @@ struct worker_status {
     struct engine_stats engine;
     int64_t jobs_done;
     int64_t jobs_failed;
-    int64_t remote_prefills; /* these three as in fleet/prefill/pool.h */
+    int64_t remote_prefills; /* these three as in fleet/prefill/prefill_pool.h */
     int64_t remote_prefills_failed;
     int64_t remote_blocks;
     int64_t queued_jobs;       /* not started, that this worker is to run; those still in Kafka too */

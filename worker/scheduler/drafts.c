@@ -40,7 +40,7 @@ static bool has_room(struct sequence *sequence, int drafted, const struct plan *
                      struct block_pool *pool) {
     int positions = sequence->length + drafted;
     return positions < sequence->max_length &&
-           block_table_reserve(&sequence->table, pool, positions, plan->chunk_count);
+           block_table_allocate(&sequence->table, pool, positions, plan->chunk_count);
 }
 
 /* Returns whether the chunk's draft grew by a token. */

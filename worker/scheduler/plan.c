@@ -4,11 +4,11 @@
 
 #include "base/memory.h"
 
-void plan_init(struct plan *plan, const struct step_limits *limits, int slot) {
+void plan_init(struct plan *plan, const struct step_limits *limits, int index) {
     *plan = (struct plan){
         .draws = memory_new(limits->spans, sizeof *plan->draws),
         .chunks = memory_new(limits->spans, sizeof *plan->chunks),
-        .slot = slot,
+        .index = index,
         .tokens = memory_new(limits->rows, sizeof *plan->tokens),
         .spans = memory_new(limits->spans, sizeof *plan->spans),
         .output_rows = memory_new(limits->spans, sizeof *plan->output_rows),
@@ -55,7 +55,7 @@ static void lay_out_blocks(struct plan *plan, const struct block_table *table, i
 
 static void add_draw(struct plan *plan, struct draw draw) {
     draw.sequence->length++;
-    draw.sequence->draw_index[plan->slot] = plan->draw_count;
+    draw.sequence->draw_index[plan->index] = plan->draw_count;
     plan->draws[plan->draw_count++] = draw;
 }
 
@@ -100,8 +100,9 @@ static void lay_out_chunk(struct plan *plan, const struct plan *previous, const 
     lay_out_blocks(plan, &sequence->table, howmany(end + chunk->drafted, block_size));
     for (int position = chunk->first_position; position < end; position++) {
         bool is_known = position < (int)sequence->tokens.count;
-        plan->tokens[batch->row_count++] = is_known ? sequence->tokens.ids[position]
-                                                    : batch_drawn_token(sequence->draw_index[previous->slot]);
+        plan->tokens[batch->row_count++] = is_known
+                                               ? sequence->tokens.ids[position]
+                                               : batch_drawn_token(sequence->draw_index[previous->index]);
     }
     lay_out_scored(plan, chunk);
     if (end == sequence->length) {
@@ -141,7 +142,7 @@ void plan_follow_drafts(struct plan *plan) {
 }
 
 void plan_forget(struct plan *plan, const struct sequence *sequence) {
-    struct draw *draw = &plan->draws[sequence->draw_index[plan->slot]];
+    struct draw *draw = &plan->draws[sequence->draw_index[plan->index]];
     if (draw->sequence == sequence) {
         draw->sequence = NULL;
     }

@@ -32,7 +32,7 @@ struct plan {
     int scored_rows;
     bool is_awaited; /* its draws are to be pushed before the next plan is made */
 
-    int slot; /* which of a sequence's `draw_index` is this plan's */
+    int index; /* which of a sequence's `draw_index` is this plan's */
     int32_t *tokens;
     struct span *spans;
     int32_t *output_rows;
@@ -40,7 +40,7 @@ struct plan {
     size_t block_capacity;
 };
 
-void plan_init(struct plan *plan, const struct step_limits *limits, int slot);
+void plan_init(struct plan *plan, const struct step_limits *limits, int index);
 void plan_free(struct plan *plan);
 
 void plan_clear(struct plan *plan);

@@ -1,19 +1,19 @@
 #include "scheduler/queue.h"
 
-void queue_init(struct queue *queue, int window) {
+void queue_init(struct queue *queue, int lookahead) {
     TAILQ_INIT(&queue->sequences);
     queue->count = 0;
-    queue->window = window;
+    queue->lookahead = lookahead;
 }
 
 void queue_add(struct queue *queue, struct sequence *sequence) {
-    sequence->patience = 2 * queue->window;
+    sequence->overtakes_left = 2 * queue->lookahead;
     TAILQ_INSERT_TAIL(&queue->sequences, sequence, link);
     queue->count++;
 }
 
 void queue_add_preempted(struct queue *queue, struct sequence *sequence) {
-    sequence->patience = 0;
+    sequence->overtakes_left = 0;
     TAILQ_INSERT_HEAD(&queue->sequences, sequence, link);
     queue->count++;
 }
@@ -24,24 +24,24 @@ void queue_remove(struct queue *queue, struct sequence *sequence) {
 }
 
 /* A block on the host counts for half: it needs a copy, and room. */
-static int warmth(struct sequence *sequence, const struct block_pool *pool) {
-    return sequence_cached_blocks(sequence, pool, RESIDENCE_HOST) +
-           sequence_cached_blocks(sequence, pool, RESIDENCE_DEVICE);
+static int cache_score(struct sequence *sequence, const struct block_pool *pool) {
+    return sequence_cached_blocks(sequence, pool, RESIDENCY_HOST) +
+           sequence_cached_blocks(sequence, pool, RESIDENCY_DEVICE);
 }
 
 struct sequence *queue_choose(struct queue *queue, const struct block_pool *pool) {
     /* Whoever overtakes a sequence also overtakes those ahead of it, so the first has the least patience. */
     struct sequence *sequence = TAILQ_FIRST(&queue->sequences);
-    if (!sequence || sequence->patience == 0) {
+    if (!sequence || sequence->overtakes_left == 0) {
         return sequence;
     }
     struct sequence *chosen = NULL;
-    int most_warmth = -1;
-    for (int i = 0; sequence && i < queue->window; i++) {
-        int its_warmth = warmth(sequence, pool);
-        if (its_warmth > most_warmth) {
+    int most_cache_score = -1;
+    for (int i = 0; sequence && i < queue->lookahead; i++) {
+        int its_cache_score = cache_score(sequence, pool);
+        if (its_cache_score > most_cache_score) {
             chosen = sequence;
-            most_warmth = its_warmth;
+            most_cache_score = its_cache_score;
         }
         sequence = TAILQ_NEXT(sequence, link);
     }
@@ -50,6 +50,6 @@ struct sequence *queue_choose(struct queue *queue, const struct block_pool *pool
 
 void queue_overtake(struct sequence *sequence) {
     while ((sequence = TAILQ_PREV(sequence, sequence_list, link))) {
-        sequence->patience--;
+        sequence->overtakes_left--;
     }
 }

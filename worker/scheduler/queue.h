@@ -1,8 +1,8 @@
 /* The waiting sequences of one priority, and which of them should start next.
  *
- * Among the first `window`, the one with the most blocks cached goes first, and the oldest of equals. So the
- * sequences that share a prefix start together, while it is there. None is overtaken more than twice `window`
- * times, and one that was preempted never is. */
+ * Among the first `lookahead`, the one with the most blocks cached goes first, and the oldest of equals. So
+ * the sequences that share a prefix start together, while it is there. None is overtaken more than twice
+ * `lookahead` times, and one that was preempted never is. */
 #pragma once
 
 #include "scheduler/sequence.h"
@@ -10,10 +10,10 @@
 struct queue {
     struct sequence_list sequences;
     int count;
-    int window;
+    int lookahead;
 };
 
-void queue_init(struct queue *queue, int window);
+void queue_init(struct queue *queue, int lookahead);
 
 void queue_add(struct queue *queue, struct sequence *sequence);
 void queue_add_preempted(struct queue *queue, struct sequence *sequence);

@@ -6,7 +6,7 @@
 
 struct scheduler {
     struct step_limits limits;
-    struct places places;
+    struct slots slots;
     bool stalled[PRIORITY_COUNT];
 
     int64_t batch_credit; /* interactive starts, less batch draws */
@@ -24,9 +24,9 @@ struct scheduler *scheduler_new(struct block_pool *pool, const struct step_limit
                                 bool prefix_caching) {
     struct scheduler *scheduler = memory_new(1, sizeof *scheduler);
     scheduler->limits = *limits;
-    places_init(&scheduler->places, pool, limits->spans, prefix_caching);
-    for (int slot = 0; slot < PLANS_IN_FLIGHT; slot++) {
-        plan_init(&scheduler->plans[slot], limits, slot);
+    slots_init(&scheduler->slots, pool, limits->spans, prefix_caching);
+    for (int index = 0; index < PLANS_IN_FLIGHT; index++) {
+        plan_init(&scheduler->plans[index], limits, index);
     }
     scheduler->latest = &scheduler->plans[0];
     scheduler->next = &scheduler->plans[1];
@@ -34,40 +34,40 @@ struct scheduler *scheduler_new(struct block_pool *pool, const struct step_limit
 }
 
 void scheduler_free(struct scheduler *scheduler) {
-    assert(scheduler->places.running_count == 0 && scheduler_counts(scheduler).waiting == 0);
-    for (int slot = 0; slot < PLANS_IN_FLIGHT; slot++) {
-        plan_free(&scheduler->plans[slot]);
+    assert(scheduler->slots.running_count == 0 && scheduler_counts(scheduler).waiting == 0);
+    for (int index = 0; index < PLANS_IN_FLIGHT; index++) {
+        plan_free(&scheduler->plans[index]);
     }
     free(scheduler);
 }
 
 struct scheduler_counts scheduler_counts(const struct scheduler *scheduler) {
-    struct scheduler_counts counts = {.running = scheduler->places.running_count,
-                                      .preemptions = scheduler->places.preemptions};
+    struct scheduler_counts counts = {.running = scheduler->slots.running_count,
+                                      .preemptions = scheduler->slots.preemptions};
     for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
-        counts.waiting += scheduler->places.waiting[priority].count;
+        counts.waiting += scheduler->slots.waiting[priority].count;
     }
     return counts;
 }
 
 bool scheduler_wants(const struct scheduler *scheduler, enum priority priority) {
-    const struct queue *queue = &scheduler->places.waiting[priority];
-    return queue->count <= MAX(queue->window, scheduler->limits.spans);
+    const struct queue *queue = &scheduler->slots.waiting[priority];
+    return queue->count <= MAX(queue->lookahead, scheduler->limits.spans);
 }
 
 struct demand scheduler_demand(const struct scheduler *scheduler, enum priority priority) {
-    struct demand demand = {.waiting = scheduler->places.waiting[priority].count,
+    struct demand demand = {.waiting = scheduler->slots.waiting[priority].count,
                             .stalled = scheduler->stalled[priority]};
-    demand.free_places = scheduler->limits.spans - demand.waiting;
+    demand.free_slots = scheduler->limits.spans - demand.waiting;
     const struct sequence *sequence;
-    TAILQ_FOREACH (sequence, &scheduler->places.running[priority], link) {
-        demand.free_places -= !sequence_is_complete(sequence);
+    TAILQ_FOREACH (sequence, &scheduler->slots.running[priority], link) {
+        demand.free_slots -= !sequence_is_complete(sequence);
     }
     return demand;
 }
 
 void scheduler_add(struct scheduler *scheduler, struct sequence *sequence) {
-    const struct block_pool *pool = scheduler->places.pool;
+    const struct block_pool *pool = scheduler->slots.pool;
     int positions = sequence->max_length - 1; /* the last token is drawn, and never run */
     sequence->length = sequence->tokens.count;
     sequence->next_to_score = sequence->scored;
@@ -75,21 +75,21 @@ void scheduler_add(struct scheduler *scheduler, struct sequence *sequence) {
     assert(howmany(positions, block_pool_block_size(pool)) <=
            block_pool_active(pool) + block_pool_available(pool));
 
-    places_add(&scheduler->places, sequence);
+    slots_add(&scheduler->slots, sequence);
 }
 
 static void take_out(struct scheduler *scheduler, struct sequence *sequence) {
-    places_remove(&scheduler->places, sequence);
+    slots_remove(&scheduler->slots, sequence);
     if (sequence == scheduler->promoted) {
         scheduler->promoted = NULL;
     }
-    for (int slot = 0; slot < PLANS_IN_FLIGHT; slot++) {
-        plan_forget(&scheduler->plans[slot], sequence);
+    for (int index = 0; index < PLANS_IN_FLIGHT; index++) {
+        plan_forget(&scheduler->plans[index], sequence);
     }
 }
 
 void scheduler_suspend(struct scheduler *scheduler, struct sequence *sequence) {
-    scheduler->places.preemptions += sequence->state == SEQUENCE_RUNNING;
+    scheduler->slots.preemptions += sequence->state == SEQUENCE_RUNNING;
     take_out(scheduler, sequence);
 }
 
@@ -100,22 +100,22 @@ void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence) {
 }
 
 void scheduler_add_hold(struct scheduler *scheduler, struct hold *hold) {
-    TAILQ_INSERT_HEAD(&scheduler->places.holds, hold, link);
+    TAILQ_INSERT_HEAD(&scheduler->slots.holds, hold, link);
 }
 
 void scheduler_remove_hold(struct scheduler *scheduler, struct hold *hold) {
-    TAILQ_REMOVE(&scheduler->places.holds, hold, link);
-    block_table_release(&hold->table, scheduler->places.pool);
+    TAILQ_REMOVE(&scheduler->slots.holds, hold, link);
+    block_table_release(&hold->table, scheduler->slots.pool);
     block_table_free(&hold->table);
 }
 
 /* A sequence whose last draw is in flight makes way without waiting for it. */
 static void retire_complete(struct scheduler *scheduler, enum priority priority) {
-    struct sequence *sequence = TAILQ_FIRST(&scheduler->places.running[priority]);
+    struct sequence *sequence = TAILQ_FIRST(&scheduler->slots.running[priority]);
     while (sequence) {
         struct sequence *next = TAILQ_NEXT(sequence, link);
         if (sequence_is_complete(sequence)) {
-            places_remove(&scheduler->places, sequence);
+            slots_remove(&scheduler->slots, sequence);
         }
         sequence = next;
     }
@@ -124,51 +124,51 @@ static void retire_complete(struct scheduler *scheduler, enum priority priority)
 bool scheduler_has_rows(const struct scheduler *scheduler, enum priority priority) {
     int64_t prompt_rows = 0;
     const struct sequence *sequence;
-    TAILQ_FOREACH (sequence, &scheduler->places.running[priority], link) {
+    TAILQ_FOREACH (sequence, &scheduler->slots.running[priority], link) {
         prompt_rows += MAX(sequence->length - sequence->computed - 1, 0);
     }
     return prompt_rows < scheduler->limits.rows &&
-           (priority == PRIORITY_INTERACTIVE || scheduler->places.waiting[PRIORITY_INTERACTIVE].count == 0);
+           (priority == PRIORITY_INTERACTIVE || scheduler->slots.waiting[PRIORITY_INTERACTIVE].count == 0);
 }
 
 bool scheduler_start_early(struct scheduler *scheduler, struct sequence *sequence) {
     for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
         retire_complete(scheduler, priority);
     }
-    bool starts = places_start_early(&scheduler->places, sequence);
+    bool starts = slots_start_early(&scheduler->slots, sequence);
     scheduler->batch_credit += starts && sequence->priority == PRIORITY_INTERACTIVE;
     return starts;
 }
 
 int scheduler_lacking_blocks(const struct scheduler *scheduler, struct sequence *sequence) {
-    return places_lacking_blocks(&scheduler->places, sequence);
+    return slots_lacking_blocks(&scheduler->slots, sequence);
 }
 
 /* Those that it shares come first in its table. One more is kept spare for it. */
 int scheduler_freeable_blocks(const struct scheduler *scheduler, const struct sequence *sequence) {
     const struct block_table *table = &sequence->table;
     int shared = table->count;
-    while (shared > 0 && block_pool_holders(scheduler->places.pool, table->blocks[shared - 1]) == 1) {
+    while (shared > 0 && block_pool_ref_count(scheduler->slots.pool, table->blocks[shared - 1]) == 1) {
         shared--;
     }
     return table->count - shared + 1;
 }
 
 void scheduler_preempt(struct scheduler *scheduler, struct sequence *sequence) {
-    places_preempt(&scheduler->places, sequence);
+    slots_preempt(&scheduler->slots, sequence);
 }
 
 static void promote_if_starved(struct scheduler *scheduler) {
-    struct sequence *running = TAILQ_FIRST(&scheduler->places.running[PRIORITY_BATCH]);
+    struct sequence *running = TAILQ_FIRST(&scheduler->slots.running[PRIORITY_BATCH]);
     struct sequence *oldest =
-        running ? running : TAILQ_FIRST(&scheduler->places.waiting[PRIORITY_BATCH].sequences);
+        running ? running : TAILQ_FIRST(&scheduler->slots.waiting[PRIORITY_BATCH].sequences);
     if (!oldest) {
         scheduler->batch_credit = 0;
     }
     if (!oldest || scheduler->batch_credit < STARTS_PER_PROMOTION || scheduler->promoted) {
         return;
     }
-    places_promote(&scheduler->places, oldest);
+    slots_promote(&scheduler->slots, oldest);
     scheduler->promoted = oldest;
     scheduler->batch_credit = 0;
 }
@@ -186,7 +186,7 @@ static void plan_sequence(struct scheduler *scheduler, struct sequence *sequence
         MIN(row_count, sequence_first_output(sequence) - sequence->computed + scheduler->outputs_left);
     scheduler->outputs_left -= plan_add(scheduler->next, sequence, row_count);
     scheduler->rows_left = scheduler->outputs_left > 0 ? scheduler->rows_left - row_count : 0;
-    places_publish(&scheduler->places, sequence);
+    slots_cache_full_blocks(&scheduler->slots, sequence);
     if (sequence->priority == PRIORITY_BATCH && sequence->computed == sequence->length) {
         scheduler->batch_credit = MAX(0, scheduler->batch_credit - 1);
     }
@@ -194,12 +194,12 @@ static void plan_sequence(struct scheduler *scheduler, struct sequence *sequence
 
 /* A sequence starts only on rows that those of its priority left over, so those that decode come first. */
 static void plan_running(struct scheduler *scheduler, enum priority priority) {
-    struct sequence *sequence = TAILQ_FIRST(&scheduler->places.running[priority]);
+    struct sequence *sequence = TAILQ_FIRST(&scheduler->slots.running[priority]);
     for (; sequence && scheduler->rows_left > 0; sequence = TAILQ_NEXT(sequence, link)) {
         if (!sequence_take_ration(sequence)) {
             continue;
         }
-        if (!places_grow(&scheduler->places, sequence)) {
+        if (!slots_allocate_blocks(&scheduler->slots, sequence)) {
             return;
         }
         plan_sequence(scheduler, sequence);
@@ -208,9 +208,8 @@ static void plan_running(struct scheduler *scheduler, enum priority priority) {
 
 static void plan_waiting(struct scheduler *scheduler, enum priority priority) {
     while (scheduler->rows_left > 0 && scheduler->next->chunk_count < scheduler->limits.spans) {
-        struct sequence *sequence =
-            queue_choose(&scheduler->places.waiting[priority], scheduler->places.pool);
-        if (!sequence || !places_start(&scheduler->places, sequence)) {
+        struct sequence *sequence = queue_choose(&scheduler->slots.waiting[priority], scheduler->slots.pool);
+        if (!sequence || !slots_start(&scheduler->slots, sequence)) {
             scheduler->stalled[priority] = sequence != NULL;
             return;
         }
@@ -227,7 +226,7 @@ static void plan_batch_sequences(struct scheduler *scheduler) {
         scheduler->rows_left = MIN(scheduler->rows_left, howmany(scheduler->limits.rows, BATCH_ROWS_DIVISOR));
     }
     plan_running(scheduler, PRIORITY_BATCH);
-    if (scheduler->places.waiting[PRIORITY_INTERACTIVE].count == 0) {
+    if (scheduler->slots.waiting[PRIORITY_INTERACTIVE].count == 0) {
         plan_waiting(scheduler, PRIORITY_BATCH);
     }
 }
@@ -249,8 +248,8 @@ struct plan *scheduler_plan(struct scheduler *scheduler, const struct speculatio
     if (plan->chunk_count == 0) {
         return NULL;
     }
-    drafts_add(plan, speculation, &scheduler->limits, scheduler->places.pool);
-    plan_lay_out(plan, scheduler->latest, block_pool_block_size(scheduler->places.pool));
+    drafts_add(plan, speculation, &scheduler->limits, scheduler->slots.pool);
+    plan_lay_out(plan, scheduler->latest, block_pool_block_size(scheduler->slots.pool));
     scheduler->next = scheduler->latest;
     scheduler->latest = plan;
     return plan;

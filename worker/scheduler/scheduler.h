@@ -1,7 +1,7 @@
 /* Decides what each step runs: continuous batching, by priority, and within one in the order of queue.h. One
  * thread at a time.
  *
- * Prompts take the rows that decoding leaves, and batch sequences what interactive ones leave. places.h
+ * Prompts take the rows that decoding leaves, and batch sequences what interactive ones leave. slots.h
  * decides which sequences run at all.
  *
  * The scheduler counts on two promises of a back end. A step stores all its keys and values before it
@@ -11,7 +11,7 @@
 #pragma once
 
 #include "scheduler/drafts.h"
-#include "scheduler/places.h"
+#include "scheduler/slots.h"
 
 enum {
     /* Beside interactive sequences, batch ones get only this fraction of the rows, to keep steps short. */
@@ -34,8 +34,8 @@ struct scheduler_counts {
 /* What the sequences of one priority ask for. */
 struct demand {
     int waiting;
-    int free_places; /* the spans, less those that wait or will run on; may be negative */
-    bool stalled;    /* the latest plan had rows for one that did not fit */
+    int free_slots; /* the spans, less those that wait or will run on; may be negative */
+    bool stalled;   /* the latest plan had rows for one that did not fit */
 };
 
 struct scheduler;

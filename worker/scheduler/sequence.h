@@ -46,7 +46,7 @@ struct sequence {
     int next_to_score; /* `scored`, and those that are planned but not yet back */
     int cached_tokens; /* positions that it found in the cache when it last began to run */
     int draw_index[PLANS_IN_FLIGHT]; /* where each of the plans has its draw, if it has one */
-    int patience;                    /* how many more times it may be overtaken while it waits */
+    int overtakes_left;              /* how many more times it may be overtaken while it waits */
     struct guesser guesser;
     TAILQ_ENTRY(sequence) link;
 };
@@ -75,7 +75,7 @@ static inline int sequence_first_output(const struct sequence *sequence) {
 
 /* How many blocks it would find at least that near if it started now. */
 static inline int sequence_cached_blocks(struct sequence *sequence, const struct block_pool *pool,
-                                         enum residence residence) {
+                                         enum residency residency) {
     return block_table_count(&sequence->table, pool, sequence->tokens.ids, sequence_first_output(sequence),
-                             residence);
+                             residency);
 }

@@ -224,7 +224,7 @@ static void on_reports(void *context) {
             deliver(service, &report->outputs[i]);
         }
         for (size_t i = 0; i < report->reply_count; i++) {
-            service->partner.on_chain_reply(service->partner.context, &report->replies[i]);
+            service->partner.on_prefix_reply(service->partner.context, &report->replies[i]);
         }
         if (report->event_count > 0 && settings->on_cache_events) {
             settings->on_cache_events(settings->context, report->events, report->event_count);

@@ -101,7 +101,7 @@ const struct preparer *service_preparer(const struct service *service);
 
 struct service_partner {
     void *context;
-    void (*on_chain_reply)(void *context, struct chain_reply *reply);
+    void (*on_prefix_reply)(void *context, struct prefix_reply *reply);
     /* May be NULL. Sees each job that is about to go to the engine, with its hashes. With true, the job
      * waits, and stays valid, until service_release or `on_withdrawn`. */
     bool (*hold_back)(void *context, uint64_t ticket, const struct job *job);
@@ -110,7 +110,7 @@ struct service_partner {
 
 void service_set_partner(struct service *service, const struct service_partner *partner);
 
-/* For the partner's calls about chains, under the ticket of a job that it holds back or under a new one. */
+/* For the partner's calls about prefixes, under the ticket of a job that it holds back or under a new one. */
 struct engine *service_engine(const struct service *service);
 uint64_t service_new_ticket(struct service *service);
 

@@ -45,8 +45,8 @@ static int tear_down(void **state) {
 }
 
 static void fill(struct block_table *table, struct block_pool *pool, const int32_t *tokens, int count) {
-    assert_true(block_table_reserve(table, pool, count, 0));
-    block_table_publish(table, pool, tokens, count);
+    assert_true(block_table_allocate(table, pool, count, 0));
+    block_table_cache_full_blocks(table, pool, tokens, count);
 }
 
 static bool same(struct digest left, struct digest right) {
@@ -79,20 +79,20 @@ static void test_a_hash_depends_on_the_model_the_salt_and_every_token_so_far(voi
 
 static void test_freed_blocks_are_taken_first_then_unused_ones_in_order_then_cached_ones(void **state) {
     struct fixture *fixture = *state;
-    assert_true(block_table_reserve(&fixture->tables[0], fixture->pool, 3 * BLOCK_SIZE, 0));
-    block_table_publish(&fixture->tables[0], fixture->pool, FIRST, BLOCK_SIZE + 1);
+    assert_true(block_table_allocate(&fixture->tables[0], fixture->pool, 3 * BLOCK_SIZE, 0));
+    block_table_cache_full_blocks(&fixture->tables[0], fixture->pool, FIRST, BLOCK_SIZE + 1);
     block_table_release(&fixture->tables[0], fixture->pool);
 
     static const int32_t expected[BLOCKS] = {1, 2, 3, 4, 5, 0};
     for (int i = 0; i < BLOCKS; i++) {
         assert_int_equal(fixture->mirror.blocks.count, 1);
-        assert_int_equal(block_pool_take(fixture->pool), expected[i]);
+        assert_int_equal(block_pool_allocate(fixture->pool), expected[i]);
     }
     assert_int_equal(fixture->mirror.blocks.count, 0);
     assert_int_equal(block_pool_available(fixture->pool), 0);
 }
 
-static void test_eviction_takes_the_least_recently_used_chain_from_its_end(void **state) {
+static void test_eviction_takes_the_least_recently_used_prefix_from_its_end(void **state) {
     struct fixture *fixture = *state;
     struct block_table *first = &fixture->tables[0];
     struct block_table *second = &fixture->tables[1];
@@ -100,12 +100,12 @@ static void test_eviction_takes_the_least_recently_used_chain_from_its_end(void 
     block_table_release(first, fixture->pool);
     fill(second, fixture->pool, SECOND, 6);
     block_table_release(second, fixture->pool);
-    assert_int_equal(block_table_adopt(first, fixture->pool, FIRST, 6), 6);
+    assert_int_equal(block_table_reuse_cached(first, fixture->pool, FIRST, 6), 6);
     block_table_release(first, fixture->pool);
 
-    assert_true(block_table_reserve(&fixture->tables[2], fixture->pool, 2 * BLOCK_SIZE, 0));
-    assert_int_equal(block_table_adopt(first, fixture->pool, FIRST, 6), 6);
-    assert_int_equal(block_table_adopt(second, fixture->pool, SECOND, 6), 2);
+    assert_true(block_table_allocate(&fixture->tables[2], fixture->pool, 2 * BLOCK_SIZE, 0));
+    assert_int_equal(block_table_reuse_cached(first, fixture->pool, FIRST, 6), 6);
+    assert_int_equal(block_table_reuse_cached(second, fixture->pool, SECOND, 6), 2);
 }
 
 static void test_a_twin_of_a_cached_block_is_swapped_for_it(void **state) {
@@ -115,29 +115,29 @@ static void test_a_twin_of_a_cached_block_is_swapped_for_it(void **state) {
     assert_int_equal(fixture->mirror.event_count, 1);
     assert_int_equal(block_pool_active(fixture->pool), 3);
 
-    assert_int_equal(block_table_adopt(&fixture->tables[1], fixture->pool, FIRST, 4), 2);
+    assert_int_equal(block_table_reuse_cached(&fixture->tables[1], fixture->pool, FIRST, 4), 2);
     assert_int_equal(fixture->tables[1].blocks[0], fixture->tables[0].blocks[0]);
     assert_int_equal(block_pool_active(fixture->pool), 2);
-    block_table_publish(&fixture->tables[1], fixture->pool, FIRST, 4);
+    block_table_cache_full_blocks(&fixture->tables[1], fixture->pool, FIRST, 4);
     assert_int_equal(fixture->mirror.event_count, 2);
 }
 
 static void test_a_reservation_that_does_not_fit_takes_nothing(void **state) {
     struct fixture *fixture = *state;
-    assert_false(block_table_reserve(&fixture->tables[0], fixture->pool, BLOCKS * BLOCK_SIZE + 1, 0));
-    assert_false(block_table_reserve(&fixture->tables[0], fixture->pool, BLOCKS * BLOCK_SIZE, 1));
+    assert_false(block_table_allocate(&fixture->tables[0], fixture->pool, BLOCKS * BLOCK_SIZE + 1, 0));
+    assert_false(block_table_allocate(&fixture->tables[0], fixture->pool, BLOCKS * BLOCK_SIZE, 1));
     assert_int_equal(block_pool_active(fixture->pool), 0);
-    assert_true(block_table_reserve(&fixture->tables[0], fixture->pool, BLOCKS * BLOCK_SIZE, 0));
+    assert_true(block_table_allocate(&fixture->tables[0], fixture->pool, BLOCKS * BLOCK_SIZE, 0));
 }
 
 static void test_the_check_finds_a_leak_and_a_parent_released_before_its_child(void **state) {
     struct fixture *fixture = *state;
     struct error error;
-    int32_t parent = block_pool_take(fixture->pool);
-    int32_t child = block_pool_take(fixture->pool);
-    block_pool_publish(fixture->pool, parent, NO_BLOCK, &(struct digest){{1}}, FIRST,
-                       &(struct chain_names){0});
-    block_pool_publish(fixture->pool, child, parent, &(struct digest){{2}}, SECOND, &(struct chain_names){0});
+    int32_t parent = block_pool_allocate(fixture->pool);
+    int32_t child = block_pool_allocate(fixture->pool);
+    block_pool_cache(fixture->pool, parent, NO_BLOCK, &(struct digest){{1}}, FIRST,
+                     &(struct prefix_labels){0});
+    block_pool_cache(fixture->pool, child, parent, &(struct digest){{2}}, SECOND, &(struct prefix_labels){0});
     assert_true(block_pool_check(fixture->pool, (int[BLOCKS]){1, 1}, &error));
     assert_false(block_pool_check(fixture->pool, (int[BLOCKS]){1, 0}, &error));
 
@@ -153,7 +153,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_hash_depends_on_the_model_the_salt_and_every_token_so_far),
         POOL_TEST(test_freed_blocks_are_taken_first_then_unused_ones_in_order_then_cached_ones),
-        POOL_TEST(test_eviction_takes_the_least_recently_used_chain_from_its_end),
+        POOL_TEST(test_eviction_takes_the_least_recently_used_prefix_from_its_end),
         POOL_TEST(test_a_twin_of_a_cached_block_is_swapped_for_it),
         POOL_TEST(test_a_reservation_that_does_not_fit_takes_nothing),
         POOL_TEST(test_the_check_finds_a_leak_and_a_parent_released_before_its_child),

@@ -50,7 +50,7 @@ static void workers_of_one_pool_accept_each_other(void **state) {
     meet(&meeting, &OURS, ADDRESS);
     assert_true(welcomes(&meeting, &meeting.hello));
     assert_true(finishes(&meeting, &meeting.welcome));
-    assert_memory_equal(meeting.decode.introduction.name, NAME, ERRAND_NAME_LENGTH);
+    assert_memory_equal(meeting.decode.introduction.name, NAME, PREFILL_NAME_LENGTH);
     assert_true(meeting.hello.length <= HANDSHAKE_MAX_BYTES);
     part(&meeting);
 }

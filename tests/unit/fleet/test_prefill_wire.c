@@ -8,7 +8,7 @@
 
 #include "base/memory.h"
 #include "fleet/prefill/frame.h"
-#include "fleet/prefill/order.h"
+#include "fleet/prefill/prefill_request.h"
 
 enum {
     ROUNDS = 20000,
@@ -86,9 +86,9 @@ static void no_damaged_frame_is_accepted_or_makes_the_reader_grow(void **state) 
     (void)state;
     unsigned seed = 2;
     for (int round = 0; round < ROUNDS; round++) {
-        struct buffer bytes = random_frame(&seed, FRAME_ORDER, draw(&seed, MAX_PAYLOAD));
+        struct buffer bytes = random_frame(&seed, FRAME_REQUEST, draw(&seed, MAX_PAYLOAD));
         mutate(&bytes, &seed);
-        struct frame_reader reader = {FRAME_ORDER, MAX_PAYLOAD};
+        struct frame_reader reader = {FRAME_REQUEST, MAX_PAYLOAD};
         struct error error;
         assert_int_not_equal(feed(&reader, &bytes, &seed, &error), FRAME_COMPLETE);
         assert_true(reader.payload.length <= MAX_PAYLOAD);
@@ -120,20 +120,21 @@ static void a_bad_header_is_refused_before_anything_is_allocated(void **state) {
     }
 }
 
-static struct buffer written_order(int block_count, int32_t last_token) {
-    struct order order = {.first_block = 1, .piece_blocks = 2, .priority = PRIORITY_BATCH};
-    buffer_append_text(&order.cache_salt, "odd");
+static struct buffer written_prefill_request(int block_count, int32_t last_token) {
+    struct prefill_request prefill_request = {
+        .first_block = 1, .piece_blocks = 2, .priority = PRIORITY_BATCH};
+    buffer_append_text(&prefill_request.cache_salt, "odd");
     for (int i = 1; i < block_count * BLOCK_SIZE; i++) {
-        tokens_push(&order.tokens, i);
+        tokens_push(&prefill_request.tokens, i);
     }
-    tokens_push(&order.tokens, last_token);
+    tokens_push(&prefill_request.tokens, last_token);
     struct buffer bytes = {0};
-    order_write(&bytes, &order);
-    order_free(&order);
+    prefill_request_write(&bytes, &prefill_request);
+    prefill_request_free(&prefill_request);
     return bytes;
 }
 
-static void an_order_is_read_only_if_the_engine_can_run_it(void **state) {
+static void an_prefill_request_is_read_only_if_the_engine_can_run_it(void **state) {
     (void)state;
     static const struct {
         int block_count;
@@ -143,46 +144,46 @@ static void an_order_is_read_only_if_the_engine_can_run_it(void **state) {
         {4, 99, NULL}, {5, 99, "does not fit"}, {1, 99, "malformed"}, {4, 100, "id 100"}, {4, -1, "id -1"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct buffer bytes = written_order(cases[i].block_count, cases[i].last_token);
-        struct order order = {0};
+        struct buffer bytes = written_prefill_request(cases[i].block_count, cases[i].last_token);
+        struct prefill_request prefill_request = {0};
         struct error error;
-        assert_int_equal(order_read(&order, &bytes, &FACTS, &error), !cases[i].complaint);
+        assert_int_equal(prefill_request_read(&prefill_request, &bytes, &FACTS, &error), !cases[i].complaint);
         assert_true(!cases[i].complaint || strstr(error.message, cases[i].complaint));
-        order_free(&order);
+        prefill_request_free(&prefill_request);
         buffer_free(&bytes);
     }
 }
 
-static void assert_runnable(const struct order *order) {
-    assert_int_equal(order->tokens.count % BLOCK_SIZE, 0);
-    assert_in_range(order->tokens.count, BLOCK_SIZE, FACTS.limits.positions);
-    assert_in_range(order->first_block, 0, order->tokens.count / BLOCK_SIZE - 1);
-    assert_in_range(order->priority, 0, PRIORITY_COUNT - 1);
-    assert_true(order->piece_blocks > 0);
-    for (size_t i = 0; i < order->tokens.count; i++) {
-        assert_in_range(order->tokens.ids[i], 0, FACTS.config.vocabulary_size - 1);
+static void assert_runnable(const struct prefill_request *prefill_request) {
+    assert_int_equal(prefill_request->tokens.count % BLOCK_SIZE, 0);
+    assert_in_range(prefill_request->tokens.count, BLOCK_SIZE, FACTS.limits.positions);
+    assert_in_range(prefill_request->first_block, 0, prefill_request->tokens.count / BLOCK_SIZE - 1);
+    assert_in_range(prefill_request->priority, 0, PRIORITY_COUNT - 1);
+    assert_true(prefill_request->piece_blocks > 0);
+    for (size_t i = 0; i < prefill_request->tokens.count; i++) {
+        assert_in_range(prefill_request->tokens.ids[i], 0, FACTS.config.vocabulary_size - 1);
     }
 }
 
-static void a_damaged_order_is_refused_or_means_what_it_says(void **state) {
+static void a_damaged_prefill_request_is_refused_or_means_what_it_says(void **state) {
     (void)state;
     unsigned seed = 3;
     int accepted = 0;
     for (int round = 0; round < ROUNDS; round++) {
-        struct buffer bytes = written_order(3, 0);
+        struct buffer bytes = written_prefill_request(3, 0);
         mutate(&bytes, &seed);
         struct buffer exact = {memory_copy(bytes.data, bytes.length), bytes.length}; /* for ASan */
-        struct order order = {0};
+        struct prefill_request prefill_request = {0};
         struct error error;
-        if (order_read(&order, &exact, &FACTS, &error)) {
+        if (prefill_request_read(&prefill_request, &exact, &FACTS, &error)) {
             accepted++;
-            assert_runnable(&order);
+            assert_runnable(&prefill_request);
             buffer_truncate(&bytes, 0);
-            order_write(&bytes, &order);
+            prefill_request_write(&bytes, &prefill_request);
             assert_int_equal(bytes.length, exact.length);
             assert_memory_equal(bytes.data, exact.data, exact.length);
         }
-        order_free(&order);
+        prefill_request_free(&prefill_request);
         buffer_free(&exact);
         buffer_free(&bytes);
     }
@@ -194,8 +195,8 @@ int main(void) {
         cmocka_unit_test(a_frame_is_read_however_it_is_cut_and_no_further),
         cmocka_unit_test(no_damaged_frame_is_accepted_or_makes_the_reader_grow),
         cmocka_unit_test(a_bad_header_is_refused_before_anything_is_allocated),
-        cmocka_unit_test(an_order_is_read_only_if_the_engine_can_run_it),
-        cmocka_unit_test(a_damaged_order_is_refused_or_means_what_it_says),
+        cmocka_unit_test(an_prefill_request_is_read_only_if_the_engine_can_run_it),
+        cmocka_unit_test(a_damaged_prefill_request_is_refused_or_means_what_it_says),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -132,14 +132,14 @@ static void test_a_cold_job_is_overtaken_only_so_often(void **state) {
     while (cold->live) {
         simulation_step(simulation);
     }
-    assert_int_equal(simulation->step_count, 1 + 2 * INTERACTIVE_WINDOW + 1);
+    assert_int_equal(simulation->step_count, 1 + 2 * INTERACTIVE_LOOKAHEAD + 1);
     finish(simulation);
 }
 
 static void test_a_warm_job_beyond_the_window_waits(void **state) {
     (void)state;
     struct simulation *simulation = simulate(64, 64, 1, 0);
-    for (int i = 0; i <= INTERACTIVE_WINDOW; i++) {
+    for (int i = 0; i <= INTERACTIVE_LOOKAHEAD; i++) {
         add_with_prefix(simulation, i);
     }
     const struct simulated_sequence *warm = add_with_prefix(simulation, 0);

@@ -20,7 +20,7 @@ enum frame_type {
     FRAME_CHALLENGE, /* from the decode worker */
     FRAME_HELLO,     /* from the prefill worker */
     FRAME_WELCOME,   /* from the decode worker */
-    FRAME_ORDER,     /* from the decode worker */
+    FRAME_REQUEST,   /* from the decode worker */
     FRAME_BLOCKS,    /* from the prefill worker: the next whole blocks of the order */
 };
 

@@ -46,7 +46,7 @@ void handshake_challenge(struct handshake *handshake, struct buffer *out) {
 }
 
 bool handshake_hello(struct handshake *handshake, struct buffer *out, const struct buffer *challenge,
-                     const char name[ERRAND_NAME_LENGTH], struct error *error) {
+                     const char name[PREFILL_NAME_LENGTH], struct error *error) {
     struct introduction *introduction = &handshake->introduction;
     if (!check_size(challenge, sizeof handshake->challenge, error)) {
         return false;

@@ -1,7 +1,7 @@
 /* How two workers prove to each other that they hold the fleet key and can share blocks.
  *
  *     challenge   the decode worker's nonce
- *     hello       the prefill worker's nonce | its pool | the errand's name | its proof
+ *     hello       the prefill worker's nonce | its pool | the receiver's name | its proof
  *     welcome     the decode worker's proof
  *
  * A proof is an HMAC of all this, of who speaks, and of the address that was dialled: so it cannot be
@@ -16,7 +16,7 @@ enum {
     HANDSHAKE_NONCE_BYTES = 32,
     HANDSHAKE_MAX_BYTES = 128, /* of any of the three */
     HANDSHAKE_TIMEOUT_MS = 3000,
-    ERRAND_NAME_LENGTH = 32
+    PREFILL_NAME_LENGTH = 32
 };
 
 struct credentials {
@@ -32,14 +32,14 @@ struct handshake {
     struct introduction {
         uint8_t nonce[HANDSHAKE_NONCE_BYTES];
         struct digest pool;
-        char name[ERRAND_NAME_LENGTH]; /* with no NUL */
+        char name[PREFILL_NAME_LENGTH]; /* with no NUL */
     } introduction;
 };
 
 /* The four steps, in order. The decode worker takes the first and the third. Each appends to `out`. */
 void handshake_challenge(struct handshake *handshake, struct buffer *out);
 bool handshake_hello(struct handshake *handshake, struct buffer *out, const struct buffer *challenge,
-                     const char name[ERRAND_NAME_LENGTH], struct error *error);
+                     const char name[PREFILL_NAME_LENGTH], struct error *error);
 bool handshake_welcome(struct handshake *handshake, struct buffer *out, const struct buffer *hello,
                        struct error *error);
 bool handshake_finish(const struct handshake *handshake, const struct buffer *welcome, struct error *error);

@@ -2,14 +2,14 @@
 
 #include "base/map.h"
 #include "base/memory.h"
-#include "fleet/prefill/delivery.h"
+#include "fleet/prefill/sender.h"
 #include "redis/redis.h"
 
 enum {
     HEARTBEAT_MS = 500,
     LIFETIME_MS = 3000,
     STOP_TIMEOUT_MS = 800,
-    MAX_DELIVERIES = 32 /* each may have a piece in memory */
+    MAX_SENDERS = 32 /* each may have a piece in memory */
 };
 
 /* Short, since heartbeats and the departure wait behind it. */
@@ -28,18 +28,18 @@ struct provider {
     struct watch *heartbeat;
     struct watch *stop_timer;
     bool popping;
-    struct map deliveries; /* by ticket */
+    struct map senders; /* by ticket */
 };
 
 static void on_popped(void *context, const redisReply *reply);
 static void on_polled(void *context, const redisReply *reply);
 
 /* `loads` has, for each priority, the tokens that a new prefill of it would wait behind. */
-static void add_load(void *loads, const void *key, size_t size, void *delivery) {
+static void add_load(void *loads, const void *key, size_t size, void *sender) {
     (void)key;
     (void)size;
-    for (enum priority priority = delivery_priority(delivery); priority < PRIORITY_COUNT; priority++) {
-        ((int64_t *)loads)[priority] += delivery_load(delivery);
+    for (enum priority priority = sender_priority(sender); priority < PRIORITY_COUNT; priority++) {
+        ((int64_t *)loads)[priority] += sender_load(sender);
     }
 }
 
@@ -47,9 +47,8 @@ static void add_load(void *loads, const void *key, size_t size, void *delivery) 
  * decode workers can see how much waits. */
 static bool has_room(const struct provider *provider, enum priority priority) {
     int64_t loads[PRIORITY_COUNT] = {0};
-    map_each(&provider->deliveries, add_load, loads);
-    return loads[priority] < provider->pool->facts->limits.rows &&
-           provider->deliveries.count < MAX_DELIVERIES;
+    map_each(&provider->senders, add_load, loads);
+    return loads[priority] < provider->pool->facts->limits.rows && provider->senders.count < MAX_SENDERS;
 }
 
 static void wait_for_any(struct provider *provider) {
@@ -82,18 +81,18 @@ static void pop(void *context) {
     }
 }
 
-static void on_delivery_ended(void *context, uint64_t ticket) {
+static void on_sender_ended(void *context, uint64_t ticket) {
     struct provider *provider = context;
-    delivery_free(map_remove(&provider->deliveries, &ticket, sizeof ticket));
+    sender_free(map_remove(&provider->senders, &ticket, sizeof ticket));
     pop(provider);
 }
 
-static void start_delivery(struct provider *provider, const char *entry) {
-    static const struct delivery_listener listener = {pop, on_delivery_ended};
+static void start_sender(struct provider *provider, const char *entry) {
+    static const struct sender_listener listener = {pop, on_sender_ended};
     uint64_t ticket = service_new_ticket(provider->pool->service);
-    struct delivery *delivery = delivery_new(provider->pool, entry, ticket, &listener, provider);
-    if (delivery) {
-        map_put(&provider->deliveries, &ticket, sizeof ticket, delivery);
+    struct sender *sender = sender_new(provider->pool, entry, ticket, &listener, provider);
+    if (sender) {
+        map_put(&provider->senders, &ticket, sizeof ticket, sender);
     }
 }
 
@@ -102,7 +101,7 @@ static bool take_popped(struct provider *provider, const redisReply *reply) {
     provider->popping = false;
     const char *entry = reply && reply->elements > 1 ? reply->element[reply->elements - 2]->str : NULL;
     if (entry && !provider->on_stopped) {
-        start_delivery(provider, entry);
+        start_sender(provider, entry);
     }
     return entry != NULL;
 }
@@ -118,11 +117,11 @@ static void on_polled(void *context, const redisReply *reply) {
     }
 }
 
-static void on_chain_reply(void *context, struct chain_reply *reply) {
+static void on_prefix_reply(void *context, struct prefix_reply *reply) {
     struct provider *provider = context;
-    struct delivery *delivery = map_get(&provider->deliveries, &reply->ticket, sizeof reply->ticket);
-    if (delivery) {
-        delivery_take_reply(delivery, reply);
+    struct sender *sender = map_get(&provider->senders, &reply->ticket, sizeof reply->ticket);
+    if (sender) {
+        sender_take_reply(sender, reply);
     }
 }
 
@@ -167,12 +166,12 @@ struct provider *provider_new(struct prefill_pool *pool, void (*on_settled)(void
         return NULL;
     }
     provider->heartbeat = watch_interval(pool->loop, HEARTBEAT_MS, beat, provider);
-    service_set_partner(pool->service, &(struct service_partner){provider, on_chain_reply});
+    service_set_partner(pool->service, &(struct service_partner){provider, on_prefix_reply});
     return provider;
 }
 
-static void drop_delivery(void *delivery) {
-    delivery_free(delivery);
+static void drop_sender(void *sender) {
+    sender_free(sender);
 }
 
 static void announce_stopped(void *context) {
@@ -192,7 +191,7 @@ static void on_departed(void *context, const redisReply *reply) {
 
 void provider_stop(struct provider *provider, void (*on_stopped)(void *context)) {
     provider->on_stopped = on_stopped;
-    map_free(&provider->deliveries, drop_delivery);
+    map_free(&provider->senders, drop_sender);
     struct redis_command command = {0};
     prefill_pool_begin_script(&command, provider->pool, DEPARTURE_SCRIPT);
     redis_command_add(&command, provider->pool->worker);
@@ -205,7 +204,7 @@ void provider_free(struct provider *provider) {
     if (!provider) {
         return;
     }
-    map_free(&provider->deliveries, drop_delivery);
+    map_free(&provider->senders, drop_sender);
     redis_free(provider->redis);
     watch_free(provider->heartbeat);
     watch_free(provider->stop_timer);

@@ -1,7 +1,7 @@
 /* The prefill role. It shows itself in Redis, and takes prefills from the queue as it has room for them. */
 #pragma once
 
-#include "fleet/prefill/pool.h"
+#include "fleet/prefill/prefill_pool.h"
 
 struct provider;
 

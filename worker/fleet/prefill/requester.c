@@ -5,60 +5,62 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/random_id.h"
-#include "fleet/prefill/errand.h"
+#include "fleet/prefill/receiver.h"
 
-static struct errand *find_errand(const struct requester *requester, uint64_t ticket) {
+static struct receiver *find_receiver(const struct requester *requester, uint64_t ticket) {
     return map_get(&requester->by_ticket, &ticket, sizeof ticket);
 }
 
-static struct errand *find_queued(const struct requester *requester, const char *name) {
-    return map_get(&requester->queued, name, ERRAND_NAME_LENGTH);
+static struct receiver *find_queued(const struct requester *requester, const char *name) {
+    return map_get(&requester->queued, name, PREFILL_NAME_LENGTH);
 }
 
-/* Starts to follow an errand that fetches this one's next block, unless that is less urgent. */
-static bool follow(struct errand *errand) {
-    struct errand *leader;
-    TAILQ_FOREACH (leader, &errand->requester->errands, in_requester) {
-        if (leader->state < ERRAND_QUEUED || leader->job->priority > errand->job->priority) {
+/* Starts to follow an receiver that fetches this one's next block, unless that is less urgent. */
+static bool follow(struct receiver *receiver) {
+    struct receiver *leader;
+    TAILQ_FOREACH (leader, &receiver->requester->receivers, in_requester) {
+        if (leader->state < RECEIVER_QUEUED || leader->job->priority > receiver->job->priority) {
             continue;
         }
-        int first = MAX(errand->cached_blocks, leader->cached_blocks);
+        int first = MAX(receiver->cached_blocks, leader->cached_blocks);
         int end = first;
-        while (end < MIN(errand->block_count, leader->block_count) &&
-               memcmp(&errand->job->hashes.items[end], &leader->job->hashes.items[end], DIGEST_BYTES) == 0) {
+        while (end < MIN(receiver->block_count, leader->block_count) &&
+               memcmp(&receiver->job->hashes.items[end], &leader->job->hashes.items[end], DIGEST_BYTES) ==
+                   0) {
             end++;
         }
         if (end > first) {
-            errand->state = ERRAND_FOLLOWING;
-            errand->leader = leader;
-            errand->shared_blocks = end;
+            receiver->state = RECEIVER_FOLLOWING;
+            receiver->leader = leader;
+            receiver->shared_blocks = end;
             return true;
         }
     }
     return false;
 }
 
-static bool offer(struct errand *errand) {
-    char *name = random_id_new("", ERRAND_NAME_LENGTH / 2);
-    memcpy(errand->name, name, ERRAND_NAME_LENGTH + 1);
+static bool enqueue(struct receiver *receiver) {
+    char *name = random_id_new("", PREFILL_NAME_LENGTH / 2);
+    memcpy(receiver->name, name, PREFILL_NAME_LENGTH + 1);
     free(name);
-    if (!offers_add(errand->requester->offers, errand->name, errand->job->priority)) {
+    if (!prefill_queue_add(receiver->requester->prefill_queue, receiver->name, receiver->job->priority)) {
         return false;
     }
-    map_put(&errand->requester->queued, errand->name, ERRAND_NAME_LENGTH, errand);
-    errand->queued_ms = clock_monotonic_ms();
-    errand_start_waiting(errand, ERRAND_QUEUED);
+    map_put(&receiver->requester->queued, receiver->name, PREFILL_NAME_LENGTH, receiver);
+    receiver->queued_ms = clock_monotonic_ms();
+    receiver_start_waiting(receiver, RECEIVER_QUEUED);
     return true;
 }
 
-static void decide(struct errand *errand, int cached_blocks) {
-    const struct requester *requester = errand->requester;
-    int uncached_tokens = (int)errand->job->prompt.count - cached_blocks * requester->pool->facts->block_size;
-    errand->cached_blocks = cached_blocks;
-    bool is_long =
-        cached_blocks < errand->block_count && offers_would_take(requester->offers, uncached_tokens);
-    if (!is_long || !(follow(errand) || offer(errand))) {
-        errand_release(errand);
+static void decide(struct receiver *receiver, int cached_blocks) {
+    const struct requester *requester = receiver->requester;
+    int uncached_tokens =
+        (int)receiver->job->prompt.count - cached_blocks * requester->pool->facts->block_size;
+    receiver->cached_blocks = cached_blocks;
+    bool is_long = cached_blocks < receiver->block_count &&
+                   prefill_queue_would_take(requester->prefill_queue, uncached_tokens);
+    if (!is_long || !(follow(receiver) || enqueue(receiver))) {
+        receiver_release(receiver);
     }
 }
 
@@ -66,89 +68,90 @@ static bool hold_back(void *context, uint64_t ticket, const struct job *job) {
     struct requester *requester = context;
     size_t block_size = requester->pool->facts->block_size;
     size_t block_count = job->texts ? 0 : (job->prompt.count - 1) / block_size;
-    if (block_count == 0 || !offers_would_take(requester->offers, (int)job->prompt.count)) {
+    if (block_count == 0 || !prefill_queue_would_take(requester->prefill_queue, (int)job->prompt.count)) {
         return false;
     }
-    struct errand *errand = memory_new(1, sizeof *errand);
-    errand->requester = requester;
-    errand->ticket = ticket;
-    errand->job = job;
-    errand->chain = (struct tokens){.ids = job->prompt.ids, .count = block_count * block_size};
-    errand->block_count = (int)block_count;
-    TAILQ_INSERT_TAIL(&requester->errands, errand, in_requester);
-    map_put(&requester->by_ticket, &ticket, sizeof ticket, errand);
-    errand_count_cached(errand);
+    struct receiver *receiver = memory_new(1, sizeof *receiver);
+    receiver->requester = requester;
+    receiver->ticket = ticket;
+    receiver->job = job;
+    receiver->prefix = (struct tokens){.ids = job->prompt.ids, .count = block_count * block_size};
+    receiver->block_count = (int)block_count;
+    TAILQ_INSERT_TAIL(&requester->receivers, receiver, in_requester);
+    map_put(&requester->by_ticket, &ticket, sizeof ticket, receiver);
+    receiver_count_cached(receiver);
     return true;
 }
 
 static void on_withdrawn(void *requester, uint64_t ticket) {
-    struct errand *errand = find_errand(requester, ticket);
-    errand_wake_followers(errand, errand->block_count);
-    errand_free(errand);
+    struct receiver *receiver = find_receiver(requester, ticket);
+    receiver_wake_followers(receiver, receiver->block_count);
+    receiver_free(receiver);
 }
 
 static void on_declined(void *requester, const char *name) {
-    struct errand *errand = find_queued(requester, name);
-    if (errand) {
-        errand_run_here(errand);
+    struct receiver *receiver = find_queued(requester, name);
+    if (receiver) {
+        receiver_run_here(receiver);
     }
 }
 
 static void on_gone(void *requester, const char *name) {
-    struct errand *errand = find_queued(requester, name);
-    if (errand) {
-        watch_schedule(errand->timeout, HANDSHAKE_TIMEOUT_MS);
+    struct receiver *receiver = find_queued(requester, name);
+    if (receiver) {
+        watch_schedule(receiver->timeout, HANDSHAKE_TIMEOUT_MS);
     }
 }
 
-static struct errand *first_queued(const struct requester *requester) {
-    struct errand *errand = TAILQ_FIRST(&requester->errands);
-    while (errand && errand->state != ERRAND_QUEUED) {
-        errand = TAILQ_NEXT(errand, in_requester);
+static struct receiver *first_queued(const struct requester *requester) {
+    struct receiver *receiver = TAILQ_FIRST(&requester->receivers);
+    while (receiver && receiver->state != RECEIVER_QUEUED) {
+        receiver = TAILQ_NEXT(receiver, in_requester);
     }
-    return errand;
+    return receiver;
 }
 
-static void on_deserted(void *requester, const char *reason) {
-    struct errand *errand;
-    while ((errand = first_queued(requester))) {
-        errand_give_up(errand, reason);
+static void on_no_workers(void *requester, const char *reason) {
+    struct receiver *receiver;
+    while ((receiver = first_queued(requester))) {
+        receiver_give_up(receiver, reason);
     }
 }
 
-static void on_entered(void *context, struct link *link, const char *name) {
+static void on_authenticated(void *context, struct kv_link *kv_link, const char *name) {
     struct requester *requester = context;
-    struct errand *errand = find_queued(requester, name);
-    if (errand) {
-        errand_receive(errand, link);
+    struct receiver *receiver = find_queued(requester, name);
+    if (receiver) {
+        receiver_receive(receiver, kv_link);
     } else {
-        link_free(link);
+        kv_link_free(kv_link);
     }
 }
 
-static void on_chain_reply(void *requester, struct chain_reply *reply) {
-    struct errand *errand = find_errand(requester, reply->ticket);
-    if (errand && errand->state == ERRAND_COUNTING) {
-        decide(errand, reply->cached_blocks);
-    } else if (errand) {
-        errand_take_import(errand, reply);
+static void on_prefix_reply(void *requester, struct prefix_reply *reply) {
+    struct receiver *receiver = find_receiver(requester, reply->ticket);
+    if (receiver && receiver->state == RECEIVER_COUNTING) {
+        decide(receiver, reply->cached_blocks);
+    } else if (receiver) {
+        receiver_take_import(receiver, reply);
     }
 }
 
 struct requester *requester_new(struct prefill_pool *pool, const struct endpoint *endpoint,
-                                const struct offer_settings *settings, struct error *error) {
-    static const struct offer_listener listener = {on_declined, on_gone, on_deserted};
+                                const struct prefill_queue_settings *settings, struct error *error) {
+    static const struct prefill_queue_listener listener = {on_declined, on_gone, on_no_workers};
     struct requester *requester = memory_new(1, sizeof *requester);
     *requester = (struct requester){pool, service_engine(pool->service), settings->timeout_ms};
-    TAILQ_INIT(&requester->errands);
-    requester->offers = offers_new(pool, settings, &listener, requester, error);
-    if (!requester->offers) {
+    TAILQ_INIT(&requester->receivers);
+    requester->prefill_queue = prefill_queue_new(pool, settings, &listener, requester, error);
+    if (!requester->prefill_queue) {
         free(requester);
         return NULL;
     }
-    requester->reception = reception_new(pool->loop, endpoint, &pool->credentials, on_entered, requester);
+    requester->kv_listener =
+        kv_listener_new(pool->loop, endpoint, &pool->credentials, on_authenticated, requester);
     service_set_partner(pool->service,
-                        &(struct service_partner){requester, on_chain_reply, hold_back, on_withdrawn});
+                        &(struct service_partner){requester, on_prefix_reply, hold_back, on_withdrawn});
     return requester;
 }
 
@@ -156,12 +159,12 @@ void requester_free(struct requester *requester) {
     if (!requester) {
         return;
     }
-    for (struct errand *errand = TAILQ_FIRST(&requester->errands), *next; errand; errand = next) {
-        next = TAILQ_NEXT(errand, in_requester);
-        errand_free(errand);
+    for (struct receiver *receiver = TAILQ_FIRST(&requester->receivers), *next; receiver; receiver = next) {
+        next = TAILQ_NEXT(receiver, in_requester);
+        receiver_free(receiver);
     }
-    reception_free(requester->reception);
-    offers_free(requester->offers);
+    kv_listener_free(requester->kv_listener);
+    prefill_queue_free(requester->prefill_queue);
     map_free(&requester->by_ticket, NULL);
     map_free(&requester->queued, NULL);
     free(requester);

@@ -3,13 +3,13 @@
 #pragma once
 
 #include "base/endpoint.h"
-#include "fleet/prefill/offers.h"
+#include "fleet/prefill/prefill_queue.h"
 
 struct requester;
 
 /* Becomes the service's partner. The pool and the endpoint outlive it. */
 struct requester *requester_new(struct prefill_pool *pool, const struct endpoint *endpoint,
-                                const struct offer_settings *settings, struct error *error);
+                                const struct prefill_queue_settings *settings, struct error *error);
 
 /* Just before the service is freed. Takes NULL. */
 void requester_free(struct requester *requester);

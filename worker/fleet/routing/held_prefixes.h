@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/map.h"
-#include "cache/event.h"
+#include "cache/cache_event.h"
 #include "protocol/prefix_keys.h"
 
 /* Zero it, then set the listener. It is told of keys as of blocks: the key begins the event's hash. */

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "base/loop.h"
-#include "cache/event.h"
+#include "cache/cache_event.h"
 #include "fleet/routing/card.h"
 #include "protocol/prefix_keys.h"
 #include "registry/registry.h"

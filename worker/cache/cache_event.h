@@ -29,5 +29,5 @@ struct cache_event {
     struct digest parent;
     const int32_t *tokens; /* [block size] borrowed from whoever hands the event over */
     const char *adapter;   /* the name of the one that computed it, or NULL; borrowed from the model */
-    struct buffer salt;    /* the cache_salt of a chain's first block, or empty; borrowed like the tokens */
+    struct buffer salt;    /* the cache_salt of a prefix's first block, or empty; borrowed like the tokens */
 };

@@ -1,6 +1,6 @@
 /* Which sequences run and which wait. One that runs has a place, and KV blocks for all its tokens so far.
  *
- * When places or blocks run out, the newest sequences of the lowest priority go back to wait, and later
+ * When slots or blocks run out, the newest sequences of the lowest priority go back to wait, and later
  * compute again what the cache has not kept. So while a plan is made, sequences must join it by priority, and
  * then in the order of `running`: one that is in it may have cached blocks that are not filled yet. */
 #pragma once
@@ -8,8 +8,8 @@
 #include "scheduler/queue.h"
 
 enum {
-    INTERACTIVE_WINDOW = 32,
-    BATCH_WINDOW = 256,
+    INTERACTIVE_LOOKAHEAD = 32,
+    BATCH_LOOKAHEAD = 256,
 };
 
 /* Cached blocks that are held for no sequence. They are released for a more urgent sequence, and for any
@@ -20,7 +20,7 @@ struct hold {
     TAILQ_ENTRY(hold) link;
 };
 
-struct places {
+struct slots {
     struct block_pool *pool;
     int count;
     bool prefix_caching;
@@ -32,31 +32,31 @@ struct places {
     int64_t preemptions;
 };
 
-void places_init(struct places *places, struct block_pool *pool, int count, bool prefix_caching);
+void slots_init(struct slots *slots, struct block_pool *pool, int count, bool prefix_caching);
 
 /* The sequence waits. */
-void places_add(struct places *places, struct sequence *sequence);
+void slots_add(struct slots *slots, struct sequence *sequence);
 
 /* It neither waits nor runs, and has no blocks. */
-void places_remove(struct places *places, struct sequence *sequence);
+void slots_remove(struct slots *slots, struct sequence *sequence);
 
 /* Makes a batch sequence, waiting or running, the newest interactive one. */
-void places_promote(struct places *places, struct sequence *sequence);
+void slots_promote(struct slots *slots, struct sequence *sequence);
 
 /* Lets a waiting sequence run. False, with no change, if others cannot give up enough for it. */
-bool places_start(struct places *places, struct sequence *sequence);
+bool slots_start(struct slots *slots, struct sequence *sequence);
 
 /* The same, before all that wait, and at no cost to their patience. */
-bool places_start_early(struct places *places, struct sequence *sequence);
+bool slots_start_early(struct slots *slots, struct sequence *sequence);
 
 /* How many more blocks must be available for a waiting sequence to start; none if it is 0 or less. */
-int places_lacking_blocks(const struct places *places, struct sequence *sequence);
+int slots_lacking_blocks(const struct slots *slots, struct sequence *sequence);
 
 /* Sends a running sequence back to the front of its queue. */
-void places_preempt(struct places *places, struct sequence *sequence);
+void slots_preempt(struct slots *slots, struct sequence *sequence);
 
 /* Finds a running sequence the blocks for its new tokens. False if it had to go back to wait. */
-bool places_grow(struct places *places, struct sequence *sequence);
+bool slots_allocate_blocks(struct slots *slots, struct sequence *sequence);
 
 /* Caches the whole blocks that the sequence has computed, or will have by the planned steps. */
-void places_publish(struct places *places, struct sequence *sequence);
+void slots_cache_full_blocks(struct slots *slots, struct sequence *sequence);

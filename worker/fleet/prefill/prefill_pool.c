@@ -1,4 +1,4 @@
-#include "fleet/prefill/pool.h"
+#include "fleet/prefill/prefill_pool.h"
 
 #include <string.h>
 

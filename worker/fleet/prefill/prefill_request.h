@@ -8,7 +8,7 @@
 #include "job/job.h"
 #include "model/model.h"
 
-struct order {
+struct prefill_request {
     int first_block;
     int piece_blocks; /* the most in one frame */
     enum priority priority;
@@ -18,16 +18,16 @@ struct order {
     int adapter;                  /* this worker's number for it, once read */
 };
 
-void order_write(struct buffer *out, const struct order *order);
+void prefill_request_write(struct buffer *out, const struct prefill_request *prefill_request);
 
 /* The size of the longest order that this worker can run. */
-size_t order_max_bytes(const struct model_facts *facts);
+size_t prefill_request_max_bytes(const struct model_facts *facts);
 
 /* Fills a zeroed order, which then owns its salt and tokens, and is one that this worker can run. */
-bool order_read(struct order *order, const struct buffer *bytes, const struct model_facts *facts,
-                struct error *error);
+bool prefill_request_read(struct prefill_request *prefill_request, const struct buffer *bytes,
+                          const struct model_facts *facts, struct error *error);
 
 /* A job whose prompt is the order's tokens, and which ends at its first token. */
-struct job *order_job(const struct order *order);
+struct job *prefill_request_job(const struct prefill_request *prefill_request);
 
-void order_free(struct order *order);
+void prefill_request_free(struct prefill_request *prefill_request);

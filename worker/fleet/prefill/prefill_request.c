@@ -1,4 +1,4 @@
-#include "fleet/prefill/order.h"
+#include "fleet/prefill/prefill_request.h"
 
 #include <string.h>
 
@@ -6,7 +6,7 @@
 #include "engine/named_adapters.h"
 #include "protocol/fields.h"
 
-struct order_head {
+struct prefill_request_head {
     int32_t first_block;
     int32_t piece_blocks;
     uint32_t priority;
@@ -14,12 +14,14 @@ struct order_head {
     struct digest adapter;
 };
 
-void order_write(struct buffer *out, const struct order *order) {
-    struct order_head head = {order->first_block, order->piece_blocks, order->priority,
-                              order->cache_salt.length, order->adapter_digest};
+void prefill_request_write(struct buffer *out, const struct prefill_request *prefill_request) {
+    struct prefill_request_head head = {prefill_request->first_block, prefill_request->piece_blocks,
+                                        prefill_request->priority, prefill_request->cache_salt.length,
+                                        prefill_request->adapter_digest};
     buffer_append(out, &head, sizeof head);
-    buffer_append(out, buffer_text(&order->cache_salt), order->cache_salt.length);
-    buffer_append(out, order->tokens.ids, order->tokens.count * sizeof *order->tokens.ids);
+    buffer_append(out, buffer_text(&prefill_request->cache_salt), prefill_request->cache_salt.length);
+    buffer_append(out, prefill_request->tokens.ids,
+                  prefill_request->tokens.count * sizeof *prefill_request->tokens.ids);
 }
 
 static size_t max_salt_bytes(void) {
@@ -30,8 +32,8 @@ static size_t max_blocks(const struct model_facts *facts) {
     return MIN(facts->limits.positions / facts->block_size, facts->block_count);
 }
 
-size_t order_max_bytes(const struct model_facts *facts) {
-    return sizeof(struct order_head) + max_salt_bytes() +
+size_t prefill_request_max_bytes(const struct model_facts *facts) {
+    return sizeof(struct prefill_request_head) + max_salt_bytes() +
            max_blocks(facts) * facts->block_size * sizeof(int32_t);
 }
 
@@ -53,9 +55,9 @@ static bool refuse_malformed(struct error *error) {
     return error_set(error, ERROR_INTERNAL, "the order is malformed");
 }
 
-bool order_read(struct order *order, const struct buffer *bytes, const struct model_facts *facts,
-                struct error *error) {
-    struct order_head head;
+bool prefill_request_read(struct prefill_request *prefill_request, const struct buffer *bytes,
+                          const struct model_facts *facts, struct error *error) {
+    struct prefill_request_head head;
     if (bytes->length < sizeof head) {
         return refuse_malformed(error);
     }
@@ -83,25 +85,26 @@ bool order_read(struct order *order, const struct buffer *bytes, const struct mo
                          "this worker lacks the job's adapter, or has other files for it (--lora-modules)");
     }
     const char *salt = bytes->data + sizeof head;
-    *order = (struct order){head.first_block, head.piece_blocks, head.priority,
-                            .adapter_digest = head.adapter, .adapter = adapter};
-    buffer_append(&order->cache_salt, salt, head.salt_length);
-    return read_tokens(&order->tokens, salt + head.salt_length, token_bytes, facts, error);
+    *prefill_request = (struct prefill_request){head.first_block, head.piece_blocks, head.priority,
+                                                .adapter_digest = head.adapter, .adapter = adapter};
+    buffer_append(&prefill_request->cache_salt, salt, head.salt_length);
+    return read_tokens(&prefill_request->tokens, salt + head.salt_length, token_bytes, facts, error);
 }
 
-struct job *order_job(const struct order *order) {
+struct job *prefill_request_job(const struct prefill_request *prefill_request) {
     struct job *job = memory_new(1, sizeof *job);
     job->choice_count = 1;
-    job->priority = order->priority;
-    job->adapter = order->adapter;
+    job->priority = prefill_request->priority;
+    job->adapter = prefill_request->adapter;
     job->sampling = PLAIN_SAMPLING;
     job->stopping.max_tokens = 1;
-    tokens_append(&job->prompt, order->tokens.ids, order->tokens.count);
-    buffer_append(&job->cache_salt, buffer_text(&order->cache_salt), order->cache_salt.length);
+    tokens_append(&job->prompt, prefill_request->tokens.ids, prefill_request->tokens.count);
+    buffer_append(&job->cache_salt, buffer_text(&prefill_request->cache_salt),
+                  prefill_request->cache_salt.length);
     return job;
 }
 
-void order_free(struct order *order) {
-    buffer_free(&order->cache_salt);
-    tokens_free(&order->tokens);
+void prefill_request_free(struct prefill_request *prefill_request) {
+    buffer_free(&prefill_request->cache_salt);
+    tokens_free(&prefill_request->tokens);
 }

@@ -5,7 +5,7 @@
 #include "fleet/prefill/frame.h"
 
 /* Each may free the link. */
-struct link_listener {
+struct kv_link_listener {
     /* May take the payload, and leave it zeroed. */
     void (*on_frame)(void *context, struct buffer *payload);
     /* The kernel has all that was sent. May be NULL. */
@@ -14,20 +14,20 @@ struct link_listener {
     void (*on_broken)(void *context, const char *reason);
 };
 
-struct link;
+struct kv_link;
 
 /* Takes over a non-blocking socket, which may still be connecting. */
-struct link *link_new(struct event_base *loop, int descriptor, const struct link_listener *listener,
-                      void *context);
+struct kv_link *kv_link_new(struct event_base *loop, int descriptor, const struct kv_link_listener *listener,
+                            void *context);
 
 /* Gives the link another owner. The listener outlives the link. */
-void link_hand_over(struct link *link, const struct link_listener *listener, void *context);
+void kv_link_hand_over(struct kv_link *kv_link, const struct kv_link_listener *listener, void *context);
 
 /* Reads one frame. Anything else breaks the link. */
-void link_expect(struct link *link, enum frame_type type, size_t max_length);
+void kv_link_expect(struct kv_link *kv_link, enum frame_type type, size_t max_length);
 
 /* Takes the payload, and leaves it empty. A peer that reads nothing for several seconds breaks the link. */
-void link_send(struct link *link, enum frame_type type, struct buffer *payload);
+void kv_link_send(struct kv_link *kv_link, enum frame_type type, struct buffer *payload);
 
 /* Takes NULL. */
-void link_free(struct link *link);
+void kv_link_free(struct kv_link *kv_link);

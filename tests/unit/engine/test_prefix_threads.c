@@ -11,12 +11,12 @@
 enum {
     BLOCKS = 6,
     PROMPT = BLOCKS * RIG_BLOCK_SIZE + 4,
-    CHAIN = 1000 /* a ticket that no job has */
+    PREFIX = 1000 /* a ticket that no job has */
 };
 
 struct fixture {
     void *directory;
-    struct rig *sender; /* has run the job, and holds its chain */
+    struct rig *sender; /* has run the job, and holds its prefix */
     struct job *job;
 };
 
@@ -26,23 +26,23 @@ static struct job *the_job(void) {
     return job;
 }
 
-static void assert_reply(struct rig *rig, enum chain_status status, int cached_blocks) {
-    struct chain_reply reply = rig_take_reply(rig);
+static void assert_reply(struct rig *rig, enum prefix_status status, int cached_blocks) {
+    struct prefix_reply reply = rig_take_reply(rig);
     assert_int_equal(reply.status, status);
     assert_int_equal(reply.cached_blocks, cached_blocks);
     assert_int_equal(reply.bytes.length, 0);
 }
 
 static void hold(const struct fixture *fixture, struct rig *rig, uint64_t ticket, int cached_blocks) {
-    engine_hold_chain(rig->engine, ticket, fixture->job, BLOCKS);
-    assert_reply(rig, CHAIN_OK, cached_blocks);
+    engine_hold_prefix(rig->engine, ticket, fixture->job, BLOCKS);
+    assert_reply(rig, PREFIX_OK, cached_blocks);
 }
 
 static struct buffer export_blocks(struct rig *rig, int first, int count) {
-    engine_export_blocks(rig->engine, CHAIN, first, count);
-    struct chain_reply reply = rig_take_reply(rig);
-    assert_int_equal(reply.ticket, CHAIN);
-    assert_int_equal(reply.status, CHAIN_OK);
+    engine_export_blocks(rig->engine, PREFIX, first, count);
+    struct prefix_reply reply = rig_take_reply(rig);
+    assert_int_equal(reply.ticket, PREFIX);
+    assert_int_equal(reply.status, PREFIX_OK);
     assert_int_equal(reply.bytes.length, count * engine_block_bytes(rig->engine));
     return reply.bytes;
 }
@@ -60,7 +60,7 @@ static int set_up(void **state) {
     fixture->sender = rig_start(fixture->directory, (struct rig_settings){0});
     engine_hash_prompt(fixture->sender->engine, fixture->job);
     rig_run(fixture->sender, the_job());
-    hold(fixture, fixture->sender, CHAIN, BLOCKS);
+    hold(fixture, fixture->sender, PREFIX, BLOCKS);
     *state = fixture;
     return 0;
 }
@@ -84,7 +84,7 @@ static void test_imported_blocks_outlast_other_traffic_and_give_the_same_answer(
         for (int first = 0; first < BLOCKS; first += 2) {
             rig_submit(rig, rig_job(10 + first, 30, 30));
             send_blocks(fixture, rig, ticket, first, 2);
-            assert_reply(rig, CHAIN_OK, first + 2);
+            assert_reply(rig, PREFIX_OK, first + 2);
             rig_run(rig, rig_job(11 + first, 90, 4));
         }
         const struct outcome *outcome = rig_run(rig, the_job());
@@ -98,17 +98,17 @@ static void test_imported_blocks_outlast_other_traffic_and_give_the_same_answer(
 static void test_blocks_that_are_present_are_skipped(void **state) {
     const struct fixture *fixture = *state;
     struct rig *rig = rig_start(fixture->directory, (struct rig_settings){0});
-    hold(fixture, rig, CHAIN, 0);
-    send_blocks(fixture, rig, CHAIN, 0, 3);
-    send_blocks(fixture, rig, CHAIN, 1, 1);
-    send_blocks(fixture, rig, CHAIN, 1, 5);
-    assert_reply(rig, CHAIN_OK, 3);
-    assert_reply(rig, CHAIN_OK, 3);
-    assert_reply(rig, CHAIN_OK, BLOCKS);
+    hold(fixture, rig, PREFIX, 0);
+    send_blocks(fixture, rig, PREFIX, 0, 3);
+    send_blocks(fixture, rig, PREFIX, 1, 1);
+    send_blocks(fixture, rig, PREFIX, 1, 5);
+    assert_reply(rig, PREFIX_OK, 3);
+    assert_reply(rig, PREFIX_OK, 3);
+    assert_reply(rig, PREFIX_OK, BLOCKS);
     assert_int_equal(rig->mirror.event_count, BLOCKS);
     assert_same_answers(rig_run(rig, the_job()), fixture->sender->outcomes[0]);
-    hold(fixture, rig, CHAIN, BLOCKS);
-    engine_withdraw(rig->engine, CHAIN);
+    hold(fixture, rig, PREFIX, BLOCKS);
+    engine_withdraw(rig->engine, PREFIX);
     while (rig->stats.active_blocks > 0) {
         rig_read_report(rig);
     }
@@ -118,36 +118,36 @@ static void test_blocks_that_are_present_are_skipped(void **state) {
 static void test_a_piece_that_cannot_be_served_changes_nothing(void **state) {
     const struct fixture *fixture = *state;
     struct rig *rig = rig_start(fixture->directory, (struct rig_settings){.block_count = 4});
-    send_blocks(fixture, rig, CHAIN, 0, 1);
-    assert_reply(rig, CHAIN_MISSING, 0);
-    hold(fixture, rig, CHAIN, 0);
-    send_blocks(fixture, rig, CHAIN, 1, 1);
-    assert_reply(rig, CHAIN_MISSING, 0);
-    send_blocks(fixture, rig, CHAIN, 0, 5);
-    assert_reply(rig, CHAIN_NO_ROOM, 0);
-    engine_export_blocks(rig->engine, CHAIN, 0, 1);
-    assert_reply(rig, CHAIN_MISSING, 0);
+    send_blocks(fixture, rig, PREFIX, 0, 1);
+    assert_reply(rig, PREFIX_MISSING, 0);
+    hold(fixture, rig, PREFIX, 0);
+    send_blocks(fixture, rig, PREFIX, 1, 1);
+    assert_reply(rig, PREFIX_MISSING, 0);
+    send_blocks(fixture, rig, PREFIX, 0, 5);
+    assert_reply(rig, PREFIX_NO_ROOM, 0);
+    engine_export_blocks(rig->engine, PREFIX, 0, 1);
+    assert_reply(rig, PREFIX_MISSING, 0);
 
     static const int ranges[][2] = {{-1, 1}, {0, 0}, {BLOCKS, 1}, {INT32_MAX, 1}, {0, INT32_MAX}};
     for (size_t i = 0; i < COUNT_OF(ranges); i++) {
-        engine_export_blocks(rig->engine, CHAIN, ranges[i][0], ranges[i][1]);
-        assert_reply(rig, CHAIN_REFUSED, 0);
+        engine_export_blocks(rig->engine, PREFIX, ranges[i][0], ranges[i][1]);
+        assert_reply(rig, PREFIX_REFUSED, 0);
     }
     struct buffer bytes = export_blocks(fixture->sender, 0, 2);
     buffer_truncate(&bytes, bytes.length - 1);
-    engine_import_blocks(rig->engine, CHAIN, 0, &bytes);
-    assert_reply(rig, CHAIN_REFUSED, 0);
+    engine_import_blocks(rig->engine, PREFIX, 0, &bytes);
+    assert_reply(rig, PREFIX_REFUSED, 0);
     assert_int_equal(rig->mirror.event_count, 0);
     rig_await_idle(rig);
     rig_stop(rig);
 }
 
-static void test_a_chain_gives_way_to_a_job_and_is_exported_from_the_host(void **state) {
+static void test_a_prefix_gives_way_to_a_job_and_is_exported_from_the_host(void **state) {
     const struct fixture *fixture = *state;
     struct rig *rig =
         rig_start(fixture->directory, (struct rig_settings){.block_count = 7, .host_blocks = 20});
     rig_run(rig, the_job());
-    hold(fixture, rig, CHAIN, BLOCKS);
+    hold(fixture, rig, PREFIX, BLOCKS);
     rig_run(rig, rig_job(2, 7 * RIG_BLOCK_SIZE - 1, 1));
     assert_int_equal(rig->mirror.tier_counts[CACHE_TIER_HOST], BLOCKS);
 
@@ -163,23 +163,23 @@ static void test_another_salt_finds_nothing_and_no_cache_refuses(void **state) {
     const struct fixture *fixture = *state;
     struct job *unsalted = rig_job(1, PROMPT, 8);
     engine_hash_prompt(fixture->sender->engine, unsalted);
-    engine_hold_chain(fixture->sender->engine, 1, unsalted, BLOCKS);
+    engine_hold_prefix(fixture->sender->engine, 1, unsalted, BLOCKS);
     job_free(unsalted);
-    assert_reply(fixture->sender, CHAIN_OK, 0);
+    assert_reply(fixture->sender, PREFIX_OK, 0);
 
     struct rig *rig = rig_start(fixture->directory, (struct rig_settings){.no_prefix_caching = true});
-    engine_hold_chain(rig->engine, CHAIN, fixture->job, BLOCKS);
-    assert_reply(rig, CHAIN_REFUSED, 0);
+    engine_hold_prefix(rig->engine, PREFIX, fixture->job, BLOCKS);
+    assert_reply(rig, PREFIX_REFUSED, 0);
     rig_stop(rig);
 }
 
 static void test_stopping_drops_pieces_that_wait(void **state) {
     const struct fixture *fixture = *state;
     struct rig *rig = rig_start(fixture->directory, (struct rig_settings){.gated = true});
-    hold(fixture, rig, CHAIN, 0);
+    hold(fixture, rig, PREFIX, 0);
     rig_submit(rig, rig_job(2, 5, 1000));
     for (int first = 0; first < BLOCKS; first++) {
-        send_blocks(fixture, rig, CHAIN, first, 1);
+        send_blocks(fixture, rig, PREFIX, first, 1);
     }
     rig_stop(rig);
 }
@@ -187,18 +187,18 @@ static void test_stopping_drops_pieces_that_wait(void **state) {
 static void test_polls_that_copy_nothing_do_not_wait_for_a_turn_each(void **state) {
     const struct fixture *fixture = *state;
     struct rig *rig = rig_start(fixture->directory, (struct rig_settings){.gated = true});
-    hold(fixture, rig, CHAIN, 0);
+    hold(fixture, rig, PREFIX, 0);
     rig_submit(rig, rig_job(2, 5, 100));
     while (rig->stats.running_sequences == 0) {
         rig_read_report(rig);
     }
     for (int i = 0; i < 3; i++) {
-        engine_export_blocks(rig->engine, CHAIN, 0, 1);
+        engine_export_blocks(rig->engine, PREFIX, 0, 1);
     }
-    send_blocks(fixture, rig, CHAIN, 0, 1);
-    send_blocks(fixture, rig, CHAIN, 1, 1);
+    send_blocks(fixture, rig, PREFIX, 0, 1);
+    send_blocks(fixture, rig, PREFIX, 1, 1);
     rig_allow_steps(rig, 1);
-    assert_reply(rig, CHAIN_MISSING, 0);
+    assert_reply(rig, PREFIX_MISSING, 0);
     assert_int_equal(rig->reply_count, 3); /* in the same report: two more polls, and one import */
     rig_stop(rig);
 }
@@ -208,7 +208,7 @@ int main(void) {
         cmocka_unit_test(test_imported_blocks_outlast_other_traffic_and_give_the_same_answer),
         cmocka_unit_test(test_blocks_that_are_present_are_skipped),
         cmocka_unit_test(test_a_piece_that_cannot_be_served_changes_nothing),
-        cmocka_unit_test(test_a_chain_gives_way_to_a_job_and_is_exported_from_the_host),
+        cmocka_unit_test(test_a_prefix_gives_way_to_a_job_and_is_exported_from_the_host),
         cmocka_unit_test(test_another_salt_finds_nothing_and_no_cache_refuses),
         cmocka_unit_test(test_stopping_drops_pieces_that_wait),
         cmocka_unit_test(test_polls_that_copy_nothing_do_not_wait_for_a_turn_each),

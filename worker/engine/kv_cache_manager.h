@@ -5,7 +5,7 @@
 #include "cache/block_pool.h"
 #include "engine/report.h"
 
-struct kv_store {
+struct kv_cache_manager {
     struct block_pool *pool;
     struct backend *backend;
     struct kv_pool *device_blocks;
@@ -17,12 +17,13 @@ struct kv_store {
 };
 
 /* Cache events go to `news`. A store must not move. If this fails, there is nothing to close. */
-bool kv_store_open(struct kv_store *store, const struct model *model, const struct engine_settings *settings,
-                   struct report_builder *news, struct error *error);
-void kv_store_close(struct kv_store *store);
+bool kv_cache_manager_open(struct kv_cache_manager *manager, const struct model *model,
+                           const struct engine_settings *settings, struct report_builder *news,
+                           struct error *error);
+void kv_cache_manager_close(struct kv_cache_manager *manager);
 
 /* Both copy `count` blocks, a piece at most, and wait for the device. False means that it has failed. */
-bool kv_store_read(struct kv_store *store, struct buffer *out, const int32_t *blocks, int count,
-                   struct error *error);
-bool kv_store_write(struct kv_store *store, const int32_t *blocks, int count, const char *bytes,
-                    struct error *error);
+bool kv_cache_manager_read(struct kv_cache_manager *manager, struct buffer *out, const int32_t *blocks,
+                           int count, struct error *error);
+bool kv_cache_manager_write(struct kv_cache_manager *manager, const int32_t *blocks, int count,
+                            const char *bytes, struct error *error);

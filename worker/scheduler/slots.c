@@ -1,0 +1,218 @@
+#include "scheduler/slots.h"
+
+#include <assert.h>
+
+#include "base/memory.h"
+
+static const int LOOKAHEADS[PRIORITY_COUNT] = {
+    [PRIORITY_INTERACTIVE] = INTERACTIVE_LOOKAHEAD, [PRIORITY_BATCH] = BATCH_LOOKAHEAD};
+
+void slots_init(struct slots *slots, struct block_pool *pool, int count, bool prefix_caching) {
+    *slots = (struct slots){.pool = pool, .count = count, .prefix_caching = prefix_caching};
+    for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
+        TAILQ_INIT(&slots->running[priority]);
+        queue_init(&slots->waiting[priority], prefix_caching ? LOOKAHEADS[priority] : 1);
+    }
+    TAILQ_INIT(&slots->holds);
+}
+
+void slots_add(struct slots *slots, struct sequence *sequence) {
+    sequence->state = SEQUENCE_WAITING;
+    queue_add(&slots->waiting[sequence->priority], sequence);
+}
+
+/* Skips what the cache has, but no row whose logits are needed. That row must store into a block that
+ * nobody shares. */
+static void reuse_cached(struct slots *slots, struct sequence *sequence) {
+    if (slots->prefix_caching) {
+        int cached = block_table_reuse_cached(&sequence->table, slots->pool, sequence->tokens.ids,
+                                              sequence_first_output(sequence));
+        sequence->computed = MAX(sequence->computed, cached);
+    }
+}
+
+/* A block that ends in a token still being drawn has no hash yet, and waits for the next call. */
+void slots_cache_full_blocks(struct slots *slots, struct sequence *sequence) {
+    if (slots->prefix_caching) {
+        int known = MIN(sequence->computed, (int)sequence->tokens.count);
+        block_table_cache_full_blocks(&sequence->table, slots->pool, sequence->tokens.ids, known);
+    }
+}
+
+void slots_remove(struct slots *slots, struct sequence *sequence) {
+    if (sequence->state == SEQUENCE_RUNNING) {
+        slots_cache_full_blocks(slots, sequence);
+        block_table_release(&sequence->table, slots->pool);
+        sequence->computed = 0;
+        TAILQ_REMOVE(&slots->running[sequence->priority], sequence, link);
+        slots->running_count--;
+    } else if (sequence->state == SEQUENCE_WAITING) {
+        queue_remove(&slots->waiting[sequence->priority], sequence);
+    }
+    sequence->state = SEQUENCE_UNSCHEDULED;
+}
+
+void slots_promote(struct slots *slots, struct sequence *sequence) {
+    if (sequence->state == SEQUENCE_RUNNING) {
+        TAILQ_REMOVE(&slots->running[PRIORITY_BATCH], sequence, link);
+        TAILQ_INSERT_TAIL(&slots->running[PRIORITY_INTERACTIVE], sequence, link);
+    } else {
+        queue_remove(&slots->waiting[PRIORITY_BATCH], sequence);
+        queue_add(&slots->waiting[PRIORITY_INTERACTIVE], sequence);
+    }
+    sequence->priority = PRIORITY_INTERACTIVE;
+}
+
+void slots_preempt(struct slots *slots, struct sequence *sequence) {
+    slots_remove(slots, sequence);
+    sequence->state = SEQUENCE_WAITING;
+    queue_add_preempted(&slots->waiting[sequence->priority], sequence);
+    slots->preemptions++;
+}
+
+static void preempt_newest(struct slots *slots, enum priority priority) {
+    slots_preempt(slots, TAILQ_LAST(&slots->running[priority], sequence_list));
+}
+
+/* False if no hold of this priority has a block. */
+static bool release_hold_of(struct slots *slots, enum priority priority) {
+    struct hold *hold;
+    TAILQ_FOREACH (hold, &slots->holds, link) {
+        if (hold->priority == priority && hold->table.count > 0) {
+            block_table_release(&hold->table, slots->pool);
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool release_a_hold(struct slots *slots) {
+    return release_hold_of(slots, PRIORITY_BATCH) || release_hold_of(slots, PRIORITY_INTERACTIVE);
+}
+
+/* False if a lower priority has nothing to give up. */
+static bool take_blocks_from_below(struct slots *slots, enum priority priority) {
+    if (priority == PRIORITY_BATCH) {
+        return false;
+    }
+    if (release_hold_of(slots, PRIORITY_BATCH)) {
+        return true;
+    }
+    if (TAILQ_EMPTY(&slots->running[PRIORITY_BATCH])) {
+        return false;
+    }
+    preempt_newest(slots, PRIORITY_BATCH);
+    return true;
+}
+
+bool slots_allocate_blocks(struct slots *slots, struct sequence *sequence) {
+    reuse_cached(slots, sequence);
+    while (sequence->state == SEQUENCE_RUNNING &&
+           !block_table_allocate(&sequence->table, slots->pool, sequence->length, 0)) {
+        if (!take_blocks_from_below(slots, sequence->priority) && !release_a_hold(slots)) {
+            preempt_newest(slots, sequence->priority);
+        }
+    }
+    return sequence->state == SEQUENCE_RUNNING;
+}
+
+/* A sequence starts only with blocks for all that it has so far, and a block to spare for each that runs.
+ * So one that was preempted stays out until another ends, and is not preempted again at once. */
+int slots_lacking_blocks(const struct slots *slots, struct sequence *sequence) {
+    const struct block_pool *pool = slots->pool;
+    int needed = howmany(sequence->length, block_pool_block_size(pool)) -
+                 sequence_cached_blocks(sequence, pool, RESIDENCY_HELD);
+    return needed + slots->running_count - block_pool_available(pool);
+}
+
+static bool fits(const struct slots *slots, struct sequence *sequence) {
+    return slots->running_count < slots->count && slots_lacking_blocks(slots, sequence) <= 0;
+}
+
+/* Returns how many of the table's blocks were not marked before. */
+static int mark_blocks(bool *marked, const struct block_table *table) {
+    int count = 0;
+    for (int i = 0; i < table->count; i++) {
+        count += !marked[table->blocks[i]];
+        marked[table->blocks[i]] = true;
+    }
+    return count;
+}
+
+/* What `fits` would say if no batch sequence or hold had anything. */
+static bool fits_without_batch(const struct slots *slots, struct sequence *sequence) {
+    const struct block_pool *pool = slots->pool;
+    int running = 0;
+    int available = block_pool_active(pool) + block_pool_available(pool);
+    bool *kept = memory_new(available, sizeof *kept);
+    const struct sequence *other;
+    TAILQ_FOREACH (other, &slots->running[PRIORITY_INTERACTIVE], link) {
+        available -= mark_blocks(kept, &other->table);
+        running++;
+    }
+    const struct hold *hold;
+    TAILQ_FOREACH (hold, &slots->holds, link) {
+        available -= hold->priority == PRIORITY_INTERACTIVE ? mark_blocks(kept, &hold->table) : 0;
+    }
+    int shared = sequence_cached_blocks(sequence, pool, RESIDENCY_HELD);
+    while (shared > 0 && !kept[block_pool_find(pool, &sequence->table.hashes[shared - 1])]) {
+        shared--;
+    }
+    free(kept);
+    int needed = howmany(sequence->length, block_pool_block_size(pool)) - shared;
+    return running < slots->count && needed + running <= available;
+}
+
+/* Whether others can give up enough for the sequence to fit. With nothing running, every hold would. */
+static bool can_make_room(const struct slots *slots, struct sequence *sequence) {
+    if (sequence->priority == PRIORITY_BATCH) {
+        return slots->running_count == 0;
+    }
+    if (TAILQ_EMPTY(&slots->running[PRIORITY_INTERACTIVE])) {
+        return true;
+    }
+    bool has_donor = !TAILQ_EMPTY(&slots->running[PRIORITY_BATCH]) || !TAILQ_EMPTY(&slots->holds);
+    return has_donor && fits_without_batch(slots, sequence);
+}
+
+/* False, with no change, if it cannot. */
+static bool make_room(struct slots *slots, struct sequence *sequence) {
+    if (!fits(slots, sequence) && !can_make_room(slots, sequence)) {
+        return false;
+    }
+    if (slots->running_count == slots->count) {
+        preempt_newest(slots, PRIORITY_BATCH);
+    }
+    while (!fits(slots, sequence)) {
+        bool released = take_blocks_from_below(slots, sequence->priority) || release_a_hold(slots);
+        assert(released);
+    }
+    return true;
+}
+
+static void start(struct slots *slots, struct sequence *sequence) {
+    slots_remove(slots, sequence);
+    reuse_cached(slots, sequence);
+    block_table_allocate(&sequence->table, slots->pool, sequence->length, 0);
+    sequence->state = SEQUENCE_RUNNING;
+    sequence->cached_tokens = sequence->computed;
+    TAILQ_INSERT_TAIL(&slots->running[sequence->priority], sequence, link);
+    slots->running_count++;
+}
+
+bool slots_start(struct slots *slots, struct sequence *sequence) {
+    bool starts = make_room(slots, sequence);
+    if (starts) {
+        queue_overtake(sequence);
+        start(slots, sequence);
+    }
+    return starts;
+}
+
+bool slots_start_early(struct slots *slots, struct sequence *sequence) {
+    bool starts = make_room(slots, sequence);
+    if (starts) {
+        start(slots, sequence);
+    }
+    return starts;
+}
