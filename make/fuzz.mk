@@ -17,7 +17,7 @@ FUZZED_SOURCES = $(wildcard $(addprefix */, \
 	$(patsubst %,kafka/%.c,forward kafka_record stored_commit ledger) transport/kafka/intake/routes.c \
 	$(patsubst %,service/%.c,defaults generation_keys prepare prompt* scoring shaping token_rules) \
 	protocol/*.c registry/registry.c cache/block_hash.c \
-	engine/named_adapters.c hub/layout.c))
+	engine/named_adapters.c hub/model_files.c))
 
 .PHONY: fuzz test-fuzz fuzzers
 fuzz: fuzzers ## Fuzz each parser for FUZZ_SECONDS; FUZZ="NAME..." picks some
@@ -42,5 +42,5 @@ $(BUILD)/fuzz_%: $(addprefix $(BUILD)/objects/tests/fuzz/,fuzz_%.o harness.o mut
 $(BUILD)/fuzz_stored: LDFLAGS += -Wl,--defsym=outbox_send=0
 $(BUILD)/fuzz_template: LDFLAGS += -Wl,--wrap=sandbox_allocate,--wrap=sandbox_copy
 # Nor does preparing a job need a model.
-$(BUILD)/fuzz_jobs $(BUILD)/fuzz_http: LDFLAGS += -Wl,--defsym=model_facts=0
+$(BUILD)/fuzz_jobs $(BUILD)/fuzz_http: LDFLAGS += -Wl,--defsym=model_info=0
 $(BUILD)/objects/tests/fuzz/fuzz_grpc.o tidy/tests/fuzz/fuzz_grpc.c: $(GENERATED)/schemas/backend.pb-c.h

@@ -24,21 +24,21 @@ static struct topic_facts describe(rd_kafka_t *client, const char *topic, int ti
     if (!handle) {
         return (struct topic_facts){TOPIC_MISSING};
     }
-    struct topic_facts facts = {TOPIC_UNREACHABLE};
+    struct topic_facts info = {TOPIC_UNREACHABLE};
     const rd_kafka_metadata_t *metadata;
     if (!rd_kafka_metadata(client, 0, handle, &metadata, timeout_ms)) {
         const rd_kafka_metadata_topic_t *found = metadata->topics;
         if (metadata->topic_cnt == 1 && found->err != RD_KAFKA_RESP_ERR_LEADER_NOT_AVAILABLE) {
-            facts.partition_count = found->err ? TOPIC_MISSING : found->partition_cnt;
-            facts.broker_count = metadata->broker_cnt;
-            facts.is_denied = found->err == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
-            facts.lacks_replicas = facts.partition_count > 0 && metadata->broker_cnt > 1 &&
-                                   found->partitions[0].replica_cnt == 1;
+            info.partition_count = found->err ? TOPIC_MISSING : found->partition_cnt;
+            info.broker_count = metadata->broker_cnt;
+            info.is_denied = found->err == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
+            info.lacks_replicas =
+                info.partition_count > 0 && metadata->broker_cnt > 1 && found->partitions[0].replica_cnt == 1;
         }
         rd_kafka_metadata_destroy(metadata);
     }
     rd_kafka_topic_destroy(handle);
-    return facts;
+    return info;
 }
 
 int topic_partition_count(rd_kafka_t *client, const char *topic, int timeout_ms) {
@@ -90,12 +90,12 @@ static bool await_leaders(rd_kafka_t *client, const char *topic, int64_t deadlin
 
 static struct topic_facts describe_patiently(rd_kafka_t *client, const char *topic) {
     int64_t deadline_ms = clock_monotonic_ms() + LEADERS_MS;
-    struct topic_facts facts = describe(client, topic, TOPIC_REQUEST_MS);
-    while (facts.partition_count == TOPIC_UNREACHABLE && clock_monotonic_ms() < deadline_ms) {
+    struct topic_facts info = describe(client, topic, TOPIC_REQUEST_MS);
+    while (info.partition_count == TOPIC_UNREACHABLE && clock_monotonic_ms() < deadline_ms) {
         pause_briefly();
-        facts = describe(client, topic, TOPIC_REQUEST_MS);
+        info = describe(client, topic, TOPIC_REQUEST_MS);
     }
-    return facts;
+    return info;
 }
 
 struct survey {
@@ -108,19 +108,19 @@ static bool find_missing(struct survey *survey, rd_kafka_t *client, const struct
                          size_t count, struct error *error) {
     *survey = (struct survey){0};
     for (size_t i = 0; i < count; i++) {
-        struct topic_facts facts = describe_patiently(client, plans[i].name);
-        if (facts.partition_count == TOPIC_UNREACHABLE) {
+        struct topic_facts info = describe_patiently(client, plans[i].name);
+        if (info.partition_count == TOPIC_UNREACHABLE) {
             return error_set(error, ERROR_SETUP,
                              "Kafka has not described the topic %s in %d s: check the brokers", plans[i].name,
                              LEADERS_MS / 1000);
         }
-        if (facts.is_denied) {
+        if (info.is_denied) {
             return kafka_client_lacks_right(error, "Read or Write", "topic", plans[i].name);
         }
-        if (facts.partition_count == TOPIC_MISSING) {
+        if (info.partition_count == TOPIC_MISSING) {
             survey->missing[survey->missing_count++] = plans[i];
         }
-        survey->broker_count = facts.broker_count;
+        survey->broker_count = info.broker_count;
     }
     return true;
 }

@@ -1,4 +1,4 @@
-/* Workers tell by model_facts whether they compute alike, so all that changes a bit must change those. */
+/* Workers tell by model_info whether they compute alike, so all that changes a bit must change those. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -78,8 +78,8 @@ static void the_cuda_kernels_version_is_the_hash_of_their_results(void **state) 
     assert_version(&BF16, checks, COUNT_OF(checks), "kernels/cuda/cuda.cu");
 }
 
-static struct model_facts facts_on(const struct subject *subject, const char *directory,
-                                   struct model_settings settings) {
+static struct model_info facts_on(const struct subject *subject, const char *directory,
+                                  struct model_settings settings) {
     struct error error = {0};
     struct model_config config;
     struct trial trial = trial_open(subject, 0);
@@ -89,10 +89,10 @@ static struct model_facts facts_on(const struct subject *subject, const char *di
     assert_true(model_config_read(&config, directory, &error));
     struct model *model = model_load(trial.backend, directory, &config, &settings, &error);
     assert_string_equal(error.message, "");
-    struct model_facts facts = *model_facts(model);
+    struct model_info info = *model_info(model);
     model_free(model);
     trial_close(&trial);
-    return facts;
+    return info;
 }
 
 static void devices_and_types_change_the_arithmetic_and_not_the_checkpoint(void **state) {
@@ -100,7 +100,7 @@ static void devices_and_types_change_the_arithmetic_and_not_the_checkpoint(void 
     char *directory = tiny_model_write(&(struct tiny_model){.tied_embeddings = true});
     const struct subject cpu = cpu_subject(&ONE_THREAD);
     const struct model_settings plain = {0};
-    struct model_facts all[] = {
+    struct model_info all[] = {
         facts_on(&BF16, directory, plain),
         facts_on(&F16, directory, plain),
         facts_on(&cpu, directory, plain),

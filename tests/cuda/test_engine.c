@@ -23,7 +23,7 @@ static void assert_greedy_for_the_cpu(const char *directory, const struct tokens
     struct model *model =
         model_runner_open(directory, &(struct cpu_settings){.threads = 1}, &settings, &error);
     assert_non_null(model);
-    size_t width = model_facts(model)->config.vocabulary_size;
+    size_t width = model_info(model)->config.vocabulary_size;
     float *logits = memory_new(text->count * width, sizeof *logits);
     model_runner_run(model, &(struct scripted_sequence){text->ids, (int)text->count, 1, 1, logits}, 1);
     for (size_t position = prompt_length; position < text->count; position++) {

@@ -239,7 +239,7 @@ static void the_pool_takes_what_the_share_leaves(void **state) {
         struct model *model = load(state, &cuda, (struct model_settings){SMALL.limits, 16}, &error);
         assert_non_null(model);
         assert_string_equal(model_backend(model)->device, "cuda:1");
-        bytes[i] = model_facts(model)->kv_bytes;
+        bytes[i] = model_info(model)->kv_bytes;
         model_runner_close(model);
     }
     assert_in_range(bytes[0], MIB, emulated.memory_bytes / 2);

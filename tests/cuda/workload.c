@@ -61,7 +61,7 @@ static void require(struct bench *bench, bool done) {
 }
 
 static int32_t random_token(struct bench *bench) {
-    return (int32_t)(sampling_mix_32(bench->random++) % model_facts(bench->model)->config.vocabulary_size);
+    return (int32_t)(sampling_mix_32(bench->random++) % model_info(bench->model)->config.vocabulary_size);
 }
 
 static struct backend *new_gpu(struct bench *bench, bool quiet) {
@@ -101,7 +101,7 @@ static void load(struct bench *bench, const char *directory, const struct model_
     require(bench, bench->tokenizer);
     log_info("loaded in %" PRId64 " ms, with KV for %d tokens",
              (clock_monotonic_us() - bench->started_us) / 1000,
-             model_facts(bench->model)->block_count * BLOCK_SIZE);
+             model_info(bench->model)->block_count * BLOCK_SIZE);
 }
 
 static struct job *random_job(struct bench *bench, int input, int output) {
@@ -172,7 +172,7 @@ static void fill_blocks(struct bench *bench, int count) {
     const struct span span = {.row_count = COMPUTED_ROWS};
     model_submit_forward(bench->model,
                          &(struct batch){tokens, span.row_count, &span, 1, blocks, COMPUTED_BLOCKS});
-    size_t bytes = kv_block_bytes(&model_facts(bench->model)->kv_shape);
+    size_t bytes = kv_block_bytes(&model_info(bench->model)->kv_shape);
     char *host = backend->ops->new_host_memory(backend, COMPUTED_BLOCKS * bytes, &bench->error);
     require(bench, host);
     for (int block = 0; block < count; block++) {
@@ -216,14 +216,14 @@ static void repeat_step(struct bench *bench, const struct batch *batch) {
 }
 
 static void time_steps(struct bench *bench, int streams, int shared, int own, int rows) {
-    const struct model_facts *facts = model_facts(bench->model);
+    const struct model_info *info = model_info(bench->model);
     int shared_blocks = shared / BLOCK_SIZE;
     int own_blocks = howmany(own, BLOCK_SIZE);
     int64_t block_count = shared_blocks + (int64_t)streams * own_blocks;
     require(bench, (shared % BLOCK_SIZE == 0 && rows <= own) ||
                        error_set(&bench->error, ERROR_SETUP, "SHARED is whole blocks, and ROWS at most OWN"));
-    require(bench, (streams <= facts->limits.spans && (int64_t)streams * rows <= facts->limits.rows &&
-                    shared + own <= facts->limits.positions && block_count <= facts->block_count) ||
+    require(bench, (streams <= info->limits.spans && (int64_t)streams * rows <= info->limits.rows &&
+                    shared + own <= info->limits.positions && block_count <= info->block_count) ||
                        error_set(&bench->error, ERROR_SETUP, "there is no room for %d streams of %d tokens",
                                  streams, shared + own));
     fill_blocks(bench, (int)block_count);

@@ -19,7 +19,7 @@ static void set_up(void) {
     preparer.chat = chat_template_load(harness_folder(), NULL, &error);
     assert(preparer.chat);
     preparer.tool_use = tool_use_of(preparer.chat);
-    preparer.facts = (struct model_facts){
+    preparer.info = (struct model_info){
         .config.vocabulary_size = tokenizer_size(preparer.tokenizer),
         .limits.positions = CONTEXT,
         .block_size = BLOCK_SIZE,
@@ -62,7 +62,7 @@ static void check_envelope(const char *body, size_t length) {
 
 static void check_tokens(const struct tokens *tokens) {
     for (size_t i = 0; i < tokens->count; i++) {
-        assert(tokens->ids[i] >= 0 && tokens->ids[i] < preparer.facts.config.vocabulary_size);
+        assert(tokens->ids[i] >= 0 && tokens->ids[i] < preparer.info.config.vocabulary_size);
     }
 }
 

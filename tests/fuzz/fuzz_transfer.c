@@ -4,7 +4,7 @@
 #include "fleet/prefill/prefill_request.h"
 #include "tests/fuzz/harness.h"
 
-static const struct model_facts FACTS = {
+static const struct model_info FACTS = {
     .config.vocabulary_size = 1000, .limits.positions = 64, .block_size = 2, .block_count = 16};
 
 /* Gives the reader at most `step` bytes at a time. */

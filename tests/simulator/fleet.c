@@ -16,7 +16,7 @@ struct worker {
     struct process process; /* first, so that a process is its worker */
     struct worker *next;
     int variant;
-    struct model_facts facts;
+    struct model_info info;
     struct service *service;
     struct kafka_transport *transport;
     bool stopping;
@@ -104,7 +104,7 @@ static void start_transport(void *argument) {
     struct work_settings work = {
         .stream_interval_ms = scenario.stream_interval_ms,
         .service = worker->service,
-        .facts = &worker->facts,
+        .info = &worker->info,
     };
     struct error error;
     worker->transport = kafka_transport_new(NULL, &settings, &error);
@@ -125,7 +125,7 @@ static void start_worker(void) {
     worker->variant = is_replacement || scenario_strikes(FAULT_OTHER_WEIGHTS, 2) ? OTHER_WEIGHTS : 0;
     worker->variant |= scenario_strikes(FAULT_OTHER_ARITHMETIC, 2) ? OTHER_ARITHMETIC : 0;
     worker->variant |= scenario_strikes(FAULT_OTHER_PROFILE, 2) ? OTHER_PROFILE : 0;
-    worker->facts = (struct model_facts){
+    worker->info = (struct model_info){
         .limits = {.spans = scenario.slots},
         .adapters = &no_adapters,
         .checkpoint = {{1, worker->variant & OTHER_WEIGHTS}},

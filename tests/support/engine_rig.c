@@ -87,10 +87,10 @@ struct rig *rig_start(const char *directory, struct rig_settings settings) {
     rig->tokenizer = tokenizer_load(directory, &error);
     assert_non_null(rig->tokenizer);
     rig->reports = mailbox_new();
-    const struct model_facts *facts = model_facts(rig->model);
+    const struct model_info *info = model_info(rig->model);
     struct engine_settings engine_settings = {
         .prefix_caching = !settings.no_prefix_caching,
-        .swap_bytes = settings.host_blocks * (facts->kv_bytes / facts->block_count),
+        .swap_bytes = settings.host_blocks * (info->kv_bytes / info->block_count),
         .speculative_tokens = settings.speculative_tokens,
     };
     rig->engine = engine_start(rig->model, rig->tokenizer, &engine_settings, rig->reports, &error);

@@ -25,13 +25,13 @@ void model_runner_close(struct model *model) {
 }
 
 int model_runner_width(const struct model *model) {
-    const struct model_facts *facts = model_facts(model);
-    return facts->score_count > 0 ? facts->score_count : facts->config.vocabulary_size;
+    const struct model_info *info = model_info(model);
+    return info->score_count > 0 ? info->score_count : info->config.vocabulary_size;
 }
 
 struct runner {
     struct model *model;
-    const struct model_facts *facts;
+    const struct model_info *info;
     int blocks_each;
     struct batch batch;
     int32_t *tokens;
@@ -44,12 +44,12 @@ struct runner {
 static void add_span(struct runner *runner, const struct scripted_sequence *sequence, int index, int start,
                      int rows) {
     struct batch *batch = &runner->batch;
-    assert(batch->row_count + rows <= runner->facts->limits.rows);
+    assert(batch->row_count + rows <= runner->info->limits.rows);
     runner->spans[batch->span_count++] =
         (struct span){batch->row_count, rows, start, index * runner->blocks_each, sequence->adapter};
     for (int position = start; position < start + rows; position++) {
         if (position % sequence->stride == 0) {
-            assert(batch->output_count < runner->facts->limits.spans);
+            assert(batch->output_count < runner->info->limits.spans);
             size_t slot = position / sequence->stride;
             runner->destinations[batch->output_count] =
                 sequence->logits + slot * model_runner_width(runner->model);
@@ -95,23 +95,23 @@ static void run_batch(struct runner *runner) {
 }
 
 void model_runner_run(struct model *model, const struct scripted_sequence *sequences, int count) {
-    const struct model_facts *facts = model_facts(model);
+    const struct model_info *info = model_info(model);
     int longest = 0;
     for (int i = 0; i < count; i++) {
         longest = MAX(longest, sequences[i].length);
     }
     struct runner runner = {
         .model = model,
-        .facts = facts,
-        .blocks_each = howmany(longest, facts->block_size),
-        .tokens = memory_new(facts->limits.rows, sizeof *runner.tokens),
+        .info = info,
+        .blocks_each = howmany(longest, info->block_size),
+        .tokens = memory_new(info->limits.rows, sizeof *runner.tokens),
         .spans = memory_new(count, sizeof *runner.spans),
-        .output_rows = memory_new(facts->limits.spans, sizeof *runner.output_rows),
-        .destinations = memory_new(facts->limits.spans, sizeof *runner.destinations),
-        .logits = memory_new(facts->limits.spans, model_runner_width(model) * sizeof(float)),
+        .output_rows = memory_new(info->limits.spans, sizeof *runner.output_rows),
+        .destinations = memory_new(info->limits.spans, sizeof *runner.destinations),
+        .logits = memory_new(info->limits.spans, model_runner_width(model) * sizeof(float)),
     };
     int block_count = count * runner.blocks_each;
-    assert(block_count <= facts->block_count);
+    assert(block_count <= info->block_count);
     int32_t *blocks = memory_new(block_count, sizeof *blocks);
     for (int i = 0; i < block_count; i++) {
         blocks[i] = i % runner.blocks_each * count + i / runner.blocks_each;

@@ -50,10 +50,10 @@ int rehearsal_set_up(void **state) {
     char *directory = tiny_model_write(&(struct tiny_model){.vocabulary_size = VOCABULARY_SIZE});
     add_special_tokens(directory);
     served_model_open(served, directory, 1);
-    rehearsal->preparer = (struct preparer){*model_facts(served->settings.model), served->tokenizer};
+    rehearsal->preparer = (struct preparer){*model_info(served->settings.model), served->tokenizer};
     /* No model runs, so any length fits. */
-    rehearsal->preparer.facts.limits.positions = 4096;
-    rehearsal->preparer.facts.block_count = 4096;
+    rehearsal->preparer.info.limits.positions = 4096;
+    rehearsal->preparer.info.block_count = 4096;
     assert_true(defaults_load(&rehearsal->preparer.defaults, &served->settings, &(struct error){0}));
     rehearsal->grammars = grammar_cache_new(served->tokenizer, VOCABULARY_SIZE);
     *state = rehearsal;
@@ -131,7 +131,7 @@ static void free_unscheduled(struct choice *choice) {
 void rehearsal_run(struct rehearsal *rehearsal, const struct tokens *script, unsigned seed, size_t cut) {
     struct delta *answer = &rehearsal->answer;
     struct choice_rules *rules =
-        choice_rules_new(rehearsal->request.job, &rehearsal->preparer.facts, rehearsal->served.tokenizer);
+        choice_rules_new(rehearsal->request.job, &rehearsal->preparer.info, rehearsal->served.tokenizer);
     struct choice *choice = choice_new(rules, 0);
     delta_free(answer);
     while (answer->finish == FINISH_NONE) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "model/files/stored.h"
+#include "model/files/stored_tensor.h"
 #include "tests/support/folder.h"
 
 struct written_tensor {

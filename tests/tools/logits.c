@@ -69,12 +69,12 @@ static int number_at(const struct option_list *list, size_t index, int otherwise
 }
 
 static void write_logits(struct model *model, struct scripted_sequence *sequences, int count) {
-    const struct model_facts *facts = model_facts(model);
+    const struct model_info *info = model_info(model);
     size_t size = (size_t)howmany(sequences->length, sequences->stride) * model_runner_width(model);
     float *logits = memory_new(count * size, sizeof *logits);
     for (int i = 0; i < count; i++) {
         sequences[i].logits = logits + i * size;
-        sequences[i].adapter = sequences[i].adapter > 0 ? sequences[i].adapter : facts->adapters->merged;
+        sequences[i].adapter = sequences[i].adapter > 0 ? sequences[i].adapter : info->adapters->merged;
     }
     model_runner_run(model, sequences, count);
     fwrite(logits, sizeof *logits, count * size, stdout);
@@ -103,7 +103,7 @@ static bool run_model(const struct request *request, const struct model_config *
 
     struct model *model = model_load(backend, request->directory, config, &settings, error);
     if (model && request->action == ACTION_FINGERPRINT) {
-        fwrite(&model_facts(model)->fingerprint, sizeof(struct digest), 1, stdout);
+        fwrite(&model_info(model)->fingerprint, sizeof(struct digest), 1, stdout);
     } else if (model) {
         write_logits(model, sequences, count);
     }

@@ -109,7 +109,7 @@ int main(int count, char **arguments) {
         .input = evbuffer_new(),
         .status = json_pack("{s:s}", "state", "starting"),
     };
-    struct model_facts facts = {
+    struct model_info info = {
         .limits = {.spans = 64, .positions = 8192},
         .block_size = 16,
         .block_count = 1000,
@@ -122,7 +122,7 @@ int main(int count, char **arguments) {
         .model = arguments[3],
         .device = "cpu",
         .role = arguments[5],
-        .facts = &facts,
+        .info = &info,
         .context = &driver,
         .read_status = read_status,
         .on_settled = on_settled,

@@ -44,8 +44,8 @@ struct stage {
 /* Computes positions `first` to `end` of `count` sequences, in as few steps as fit. */
 static void compute(struct stage *stage, int first_sequence, int count, int first, int end) {
     struct backend *backend = model_backend(stage->model);
-    int chunk = model_facts(stage->model)->limits.rows / count;
-    int adapters = model_facts(stage->model)->adapters->count;
+    int chunk = model_info(stage->model)->limits.rows / count;
+    int adapters = model_info(stage->model)->adapters->count;
     for (int position = first; position < end; position += chunk) {
         int rows = MIN(chunk, end - position);
         struct span spans[MAX_SEQUENCES];
@@ -80,8 +80,8 @@ static void set_scene(struct stage *stage, const struct scene *scene) {
     }
 }
 
-static void report(const struct model_facts *facts, const struct scene *scene, double seconds) {
-    const struct model_config *config = &facts->config;
+static void report(const struct model_info *info, const struct scene *scene, double seconds) {
+    const struct model_config *config = &info->config;
     double query_width = config->query_heads * config->head_size;
     double key_width = config->kv_heads * config->head_size;
     double in_layers = (double)config->layers * config->hidden_size *
@@ -94,8 +94,8 @@ static void report(const struct model_facts *facts, const struct scene *scene, d
     double products = rows * (in_layers - in_tail) + scene->sequences * (in_tail + in_head);
     double operations = 2 * products + 4 * rows * seen * query_width * config->layers;
     double positions = scene->sequences * (scene->context + scene->rows - scene->shared) + 2 * scene->shared;
-    double bytes = (double)facts->weight_bytes - (config->tied_embeddings ? 0 : 2 * in_head) +
-                   positions * (double)kv_block_bytes(&facts->kv_shape) / BLOCK_SIZE;
+    double bytes = (double)info->weight_bytes - (config->tied_embeddings ? 0 : 2 * in_head) +
+                   positions * (double)kv_block_bytes(&info->kv_shape) / BLOCK_SIZE;
     printf("%-8s %9.3f ms %8.1f tokens/s %6.1f GB/s %7.1f GFLOP/s\n", scene->name, seconds * 1e3,
            rows / seconds, bytes / seconds * 1e-9, operations / seconds * 1e-9);
 }
@@ -110,7 +110,7 @@ static void time_scene(struct stage *stage, const struct scene *scene) {
         int64_t took_us = clock_monotonic_us() - start_us;
         best_us = MIN(best_us, took_us);
     }
-    report(model_facts(stage->model), scene, (double)best_us * 1e-6);
+    report(model_info(stage->model), scene, (double)best_us * 1e-6);
 }
 
 static struct model *load(struct backend *backend, const char *folder, const struct model_options *options,
@@ -127,7 +127,7 @@ static struct model *load(struct backend *backend, const char *folder, const str
     int64_t start_ms = clock_monotonic_ms();
     struct model *model = model_load(backend, folder, &config, &settings, error);
     if (model) {
-        printf("%s: loaded %zu bytes in %d ms\n", backend->description, model_facts(model)->weight_bytes,
+        printf("%s: loaded %zu bytes in %d ms\n", backend->description, model_info(model)->weight_bytes,
                (int)(clock_monotonic_ms() - start_ms));
         fflush(stdout);
     }
@@ -155,7 +155,7 @@ static bool time_scenes(const struct option_list *arguments, const struct model_
         return false;
     }
     for (int i = 0; i < MAX_POSITIONS; i++) {
-        stage.tokens[i] = i * 7919 % model_facts(stage.model)->config.vocabulary_size;
+        stage.tokens[i] = i * 7919 % model_info(stage.model)->config.vocabulary_size;
     }
     for (size_t i = 0; i < COUNT_OF(SCENES); i++) {
         if (is_wanted(&SCENES[i], arguments)) {

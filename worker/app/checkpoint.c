@@ -78,14 +78,14 @@ static bool load_model(struct checkpoint *checkpoint, const struct settings *set
     return checkpoint->model && device_warm_up(checkpoint->model, error);
 }
 
-static void log_loaded(const struct model_facts *facts, int64_t elapsed_ms) {
-    int64_t pool_tokens = (int64_t)facts->block_count * facts->block_size;
+static void log_loaded(const struct model_info *info, int64_t elapsed_ms) {
+    int64_t pool_tokens = (int64_t)info->block_count * info->block_size;
     log_info("loaded in %" PRId64
              " ms: %zu MiB of weights, a context of %d tokens, %d sequences at once, and up "
              "to %zu MiB of KV cache (%" PRId64 " tokens)",
-             elapsed_ms, facts->weight_bytes >> MIB_SHIFT, facts->limits.positions, facts->limits.spans,
-             facts->kv_bytes >> MIB_SHIFT, pool_tokens);
-    if (pool_tokens < facts->limits.positions) {
+             elapsed_ms, info->weight_bytes >> MIB_SHIFT, info->limits.positions, info->limits.spans,
+             info->kv_bytes >> MIB_SHIFT, pool_tokens);
+    if (pool_tokens < info->limits.positions) {
         log_warning(
             "the KV cache is smaller than the context, so longer jobs are refused: see --kv-cache-mib");
     }
@@ -133,7 +133,7 @@ bool checkpoint_load(struct checkpoint *checkpoint, const struct settings *setti
         !load_parts(checkpoint, settings, &config, error)) {
         return false;
     }
-    log_loaded(model_facts(checkpoint->model), clock_monotonic_ms() - started_ms);
+    log_loaded(model_info(checkpoint->model), clock_monotonic_ms() - started_ms);
     return true;
 }
 

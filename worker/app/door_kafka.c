@@ -66,18 +66,18 @@ static void start_kafka(void *self) {
     }
     const struct worker *worker = door->worker;
     const struct settings *settings = worker->settings;
-    const struct model_facts *facts = model_facts(worker->checkpoint.model);
+    const struct model_info *info = model_info(worker->checkpoint.model);
     struct work_settings work = {
         .service = worker->service,
         .tokenizer = worker->checkpoint.tokenizer,
-        .facts = facts,
+        .info = info,
         .stream_interval_ms = settings->stream_interval_ms,
     };
     struct kv_event_source events = {
         .worker = worker->id,
         .model = settings->served_model_name,
         .medium = worker->checkpoint.backend->medium,
-        .block_size = facts->block_size,
+        .block_size = info->block_size,
         .with_token_ids = settings->kv_events_token_ids,
     };
     struct error error;
@@ -108,7 +108,7 @@ static void start_role(void *self) {
     const struct prefill_pool pool = {
         .loop = worker->loop,
         .service = worker->service,
-        .facts = model_facts(worker->checkpoint.model),
+        .info = model_info(worker->checkpoint.model),
         .medium = worker->checkpoint.backend->medium,
         .redis = settings->common.redis,
         .namespace = settings->common.kafka.namespace,
@@ -169,7 +169,7 @@ static bool start(void *self, struct error *error) {
         .model = settings->served_model_name,
         .device = worker->checkpoint.backend->device,
         .role = ROLE_NAMES[settings->role],
-        .facts = model_facts(worker->checkpoint.model),
+        .info = model_info(worker->checkpoint.model),
         .context = door,
         .read_status = read_status,
         .on_settled = start_kafka,

@@ -26,7 +26,7 @@ static bool start(void *self, struct error *error) {
     struct zmq_door *door = self;
     const struct checkpoint *checkpoint = &door->worker->checkpoint;
     door->source.medium = checkpoint->backend->medium;
-    door->source.block_size = model_facts(checkpoint->model)->block_size;
+    door->source.block_size = model_info(checkpoint->model)->block_size;
     zmq_publisher_add_cleared(door->publisher);
     worker_door_started(door->worker, NULL);
     return true;

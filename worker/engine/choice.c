@@ -23,7 +23,7 @@ static void find_markers(struct choice_rules *rules) {
     }
 }
 
-struct choice_rules *choice_rules_new(const struct job *job, const struct model_facts *model,
+struct choice_rules *choice_rules_new(const struct job *job, const struct model_info *model,
                                       const struct tokenizer *tokenizer) {
     struct choice_rules *rules = memory_new(1, sizeof *rules);
     rules->job = job;

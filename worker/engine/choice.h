@@ -35,7 +35,7 @@ struct choice_rules {
     struct ration *ration; /* for the job's sequences; NULL unless the caller sets it */
 };
 
-struct choice_rules *choice_rules_new(const struct job *job, const struct model_facts *model,
+struct choice_rules *choice_rules_new(const struct job *job, const struct model_info *model,
                                       const struct tokenizer *tokenizer);
 /* Takes NULL. */
 void choice_rules_free(struct choice_rules *rules);

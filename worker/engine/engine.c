@@ -260,7 +260,7 @@ static void *run(void *context) {
 struct engine *engine_start(struct model *model, const struct tokenizer *tokenizer,
                             const struct engine_settings *settings, struct mailbox *reports,
                             struct error *error) {
-    const struct model_facts *facts = model_facts(model);
+    const struct model_info *info = model_info(model);
     struct engine *engine = memory_new(1, sizeof *engine);
     if (!kv_cache_manager_open(&engine->kv_cache, model, settings, &engine->news, error)) {
         free(engine);
@@ -270,15 +270,15 @@ struct engine *engine_start(struct model *model, const struct tokenizer *tokeniz
     engine->reports = reports;
     engine->model = model;
     engine->backend = model_backend(model);
-    engine->scheduler = scheduler_new(engine->kv_cache.pool, &facts->limits, settings->prefix_caching);
+    engine->scheduler = scheduler_new(engine->kv_cache.pool, &info->limits, settings->prefix_caching);
     engine->prefixes = prefixes_new(&engine->kv_cache, engine->scheduler, settings->prefix_caching);
-    engine->roster = roster_new(facts, tokenizer, engine->scheduler, engine->prefixes, &engine->news);
-    engine->speed = speed_unknown(&facts->limits, &engine->backend->suggested);
+    engine->roster = roster_new(info, tokenizer, engine->scheduler, engine->prefixes, &engine->news);
+    engine->speed = speed_unknown(&info->limits, &engine->backend->suggested);
     engine->speculative_tokens = settings->speculative_tokens;
-    engine->rows = memory_new(facts->limits.spans, sizeof *engine->rows);
-    engine->results = memory_new(facts->limits.spans, sizeof *engine->results);
-    if (facts->score_count > 0) {
-        engine->scores = memory_new(facts->limits.spans, facts->score_count * sizeof *engine->scores);
+    engine->rows = memory_new(info->limits.spans, sizeof *engine->rows);
+    engine->results = memory_new(info->limits.spans, sizeof *engine->results);
+    if (info->score_count > 0) {
+        engine->scores = memory_new(info->limits.spans, info->score_count * sizeof *engine->scores);
         engine->speculative_tokens = 0;
     }
     thread_start(&engine->thread, "engine", run, engine);
@@ -305,17 +305,17 @@ void engine_stop(struct engine *engine) {
 }
 
 void engine_hash_prompt(const struct engine *engine, struct job *job) {
-    const struct model_facts *facts = model_facts(engine->model);
+    const struct model_info *info = model_info(engine->model);
     if (job->hashes.items) {
         return;
     }
-    const char *adapter = named_adapter_name(facts, job->adapter);
+    const char *adapter = named_adapter_name(info, job->adapter);
     struct digest root =
-        block_hash_root(&facts->fingerprint, named_adapter_digest(facts, job->adapter), &job->cache_salt);
-    job->hashes = block_hashes_compute(&root, adapter, &job->prompt, facts->block_size);
+        block_hash_root(&info->fingerprint, named_adapter_digest(info, job->adapter), &job->cache_salt);
+    job->hashes = block_hashes_compute(&root, adapter, &job->prompt, info->block_size);
     job->hashes.salt = job->cache_salt;
     for (int i = 0; job->texts && i < job->choice_count; i++) {
-        job->texts[i].hashes = block_hashes_compute(&root, adapter, &job->texts[i].tokens, facts->block_size);
+        job->texts[i].hashes = block_hashes_compute(&root, adapter, &job->texts[i].tokens, info->block_size);
         job->texts[i].hashes.salt = job->cache_salt;
     }
 }
@@ -352,8 +352,7 @@ void engine_hold_prefix(struct engine *engine, uint64_t ticket, const struct job
         .ticket = ticket,
         .hold = {.table = block_table_for(&job->hashes), .priority = job->priority},
     };
-    tokens_append(&call.tokens, job->prompt.ids,
-                  (size_t)block_count * model_facts(engine->model)->block_size);
+    tokens_append(&call.tokens, job->prompt.ids, (size_t)block_count * model_info(engine->model)->block_size);
     post_call(engine, call);
 }
 

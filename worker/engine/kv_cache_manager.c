@@ -53,11 +53,11 @@ static bool add_host_tier(struct kv_cache_manager *manager, const struct engine_
 bool kv_cache_manager_open(struct kv_cache_manager *manager, const struct model *model,
                            const struct engine_settings *settings, struct report_builder *news,
                            struct error *error) {
-    const struct model_facts *facts = model_facts(model);
+    const struct model_info *info = model_info(model);
     struct backend *backend = model_backend(model);
-    size_t block_bytes = facts->kv_bytes / facts->block_count;
+    size_t block_bytes = info->kv_bytes / info->block_count;
     *manager = (struct kv_cache_manager){
-        .pool = block_pool_new(facts->block_count, facts->block_size, note_event, manager),
+        .pool = block_pool_new(info->block_count, info->block_size, note_event, manager),
         .backend = backend,
         .device_blocks = model_kv_pool(model),
         .piece_blocks = (int)MAX(1, PIECE_BYTES / block_bytes),

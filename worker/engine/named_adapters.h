@@ -5,18 +5,18 @@
 #include "base/buffer.h"
 #include "model/model.h"
 
-int named_adapter_count(const struct model_facts *model);
+int named_adapter_count(const struct model_info *model);
 
 /* Both are NULL for 0. */
-const char *named_adapter_name(const struct model_facts *model, int adapter);
-const struct digest *named_adapter_digest(const struct model_facts *model, int adapter);
+const char *named_adapter_name(const struct model_info *model, int adapter);
+const struct digest *named_adapter_digest(const struct model_info *model, int adapter);
 
 /* Both are 0 if there is none. */
-int named_adapter_find(const struct model_facts *model, const char *name);
-int named_adapter_find_digest(const struct model_facts *model, const struct digest *digest);
+int named_adapter_find(const struct model_info *model, const char *name);
+int named_adapter_find_digest(const struct model_info *model, const struct digest *digest);
 
 /* The adapter that such a job's spans name: for 0 the merged one, if there is one. */
-int named_adapter_applied(const struct model_facts *model, int adapter);
+int named_adapter_applied(const struct model_info *model, int adapter);
 
 /* A set of adapters is the union of their bits. */
 static inline uint64_t named_adapter_bit(int adapter) {
@@ -24,4 +24,4 @@ static inline uint64_t named_adapter_bit(int adapter) {
 }
 
 /* Appends the names in a set, with commas between. */
-void named_adapters_join(struct buffer *out, const struct model_facts *model, uint64_t set);
+void named_adapters_join(struct buffer *out, const struct model_info *model, uint64_t set);

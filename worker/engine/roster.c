@@ -30,7 +30,7 @@ struct entry {
 TAILQ_HEAD(entry_list, entry);
 
 struct roster {
-    const struct model_facts *model;
+    const struct model_info *model;
     const struct tokenizer *tokenizer;
     struct report_builder *news;
     struct scheduler *scheduler;
@@ -47,7 +47,7 @@ struct roster {
 
 static bool open_entry(void *context, struct contender *contender);
 
-struct roster *roster_new(const struct model_facts *model, const struct tokenizer *tokenizer,
+struct roster *roster_new(const struct model_info *model, const struct tokenizer *tokenizer,
                           struct scheduler *scheduler, struct prefixes *prefixes,
                           struct report_builder *news) {
     struct roster *roster = memory_new(1, sizeof *roster);

@@ -7,7 +7,7 @@
 struct roster;
 
 /* Outputs go to `news`. All that it is given outlives it. */
-struct roster *roster_new(const struct model_facts *model, const struct tokenizer *tokenizer,
+struct roster *roster_new(const struct model_info *model, const struct tokenizer *tokenizer,
                           struct scheduler *scheduler, struct prefixes *prefixes,
                           struct report_builder *news);
 void roster_free(struct roster *roster);

@@ -52,23 +52,23 @@ static void add_quotient(struct redis_command *command, const char *field, doubl
 }
 
 static void add_fixed_fields(struct redis_command *command, const struct presence *presence) {
-    const struct model_facts *facts = presence->settings.facts;
+    const struct model_info *info = presence->settings.info;
     char weights[DIGEST_TEXT_SIZE];
-    digest_format(weights, &facts->fingerprint);
+    digest_format(weights, &info->fingerprint);
     add_text(command, "model", presence->settings.model);
     add_text(command, "weights", weights);
     struct buffer adapters = {0};
-    named_adapters_join(&adapters, facts, UINT64_MAX);
+    named_adapters_join(&adapters, info, UINT64_MAX);
     add_text(command, "adapters", buffer_text(&adapters));
     buffer_free(&adapters);
     add_text(command, "version", SLUICE_VERSION);
     add_text(command, "device", presence->settings.device);
     add_text(command, "role", presence->settings.role);
     add_integer(command, "started_at", presence->started_at_s);
-    add_integer(command, "context_length", facts->limits.positions);
-    add_integer(command, "block_size", facts->block_size);
-    add_integer(command, "request_total_slots", facts->limits.spans);
-    add_integer(command, "kv_total_blocks", facts->block_count);
+    add_integer(command, "context_length", info->limits.positions);
+    add_integer(command, "block_size", info->block_size);
+    add_integer(command, "request_total_slots", info->limits.spans);
+    add_integer(command, "kv_total_blocks", info->block_count);
 }
 
 static void add_status_fields(struct redis_command *command, const struct presence *presence,
@@ -91,7 +91,7 @@ static void add_status_fields(struct redis_command *command, const struct presen
     add_integer(command, "num_requests_waiting", engine->waiting_sequences);
     add_integer(command, "kv_active_blocks", engine->active_blocks);
     add_quotient(command, "gpu_cache_usage_perc", engine->active_blocks,
-                 presence->settings.facts->block_count);
+                 presence->settings.info->block_count);
     add_quotient(command, "gpu_prefix_cache_hit_rate", engine->cached_tokens, engine->prompt_tokens);
     add_integer(command, "queued_jobs", status->queued_jobs);
     add_integer(command, "queued_batch_jobs", status->queued_batch_jobs);

@@ -31,7 +31,7 @@ struct presence_settings {
     const char *model;
     const char *device;
     const char *role; /* "both", "decode", or "prefill", which counts for no queue */
-    const struct model_facts *facts;
+    const struct model_info *info;
 
     void *context;
     void (*read_status)(void *context, struct worker_status *status);

@@ -6,8 +6,8 @@
 
 #include "base/memory.h"
 #include "hub/environment.h"
-#include "hub/layout.h"
-#include "hub/snapshot.h"
+#include "hub/model_files.h"
+#include "hub/snapshot_download.h"
 
 enum {
     MAX_NAME_BYTES = 200,
@@ -44,14 +44,15 @@ static char *resolve_id(struct hub_request request, struct error *error) {
         error_set(error, ERROR_SETUP, "--revision must be a branch, a tag or a commit");
         return NULL;
     }
-    char *cache = request.download_dir ? memory_copy_text(request.download_dir) : environment_cache(error);
-    if (!cache) {
+    char *cache_root =
+        request.download_dir ? memory_copy_text(request.download_dir) : environment_cache(error);
+    if (!cache_root) {
         return NULL;
     }
-    struct store store = store_new(cache, request.model);
-    char *directory = snapshot_obtain(&store, &request, error);
-    store_free(&store);
-    free(cache);
+    struct hub_cache hub_cache = hub_cache_new(cache_root, request.model);
+    char *directory = snapshot_download(&hub_cache, &request, error);
+    hub_cache_free(&hub_cache);
+    free(cache_root);
     return directory;
 }
 
@@ -62,7 +63,7 @@ static char *resolve(const struct hub_request *request, struct error *error) {
         return memory_copy_text(request->model);
     }
     if (exists) {
-        const char *advice = layout_advice(basename(request->model));
+        const char *advice = model_files_advice(basename(request->model));
         error_set(error, ERROR_SETUP, "%s", advice ? advice : "it is a file; give the checkpoint's folder");
         return NULL;
     }

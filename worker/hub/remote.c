@@ -129,7 +129,7 @@ static bool is_described(const struct exchange *exchange) {
 }
 
 /* Drops blanks, and an entity tag's quotes and weak mark. */
-static void store_value(char out[VALUE_SIZE], const char *value) {
+static void hub_cache_value(char out[VALUE_SIZE], const char *value) {
     value += strspn(value, " \t");
     if (strncmp(value, "W/", 2) == 0) {
         value += 2;
@@ -144,7 +144,7 @@ static size_t receive_header(char *data, size_t size, size_t count, void *contex
     for (int i = 0; i < HEADER_COUNT; i++) {
         size_t length = strlen(HEADER_NAMES[i]);
         if (strncasecmp(line, HEADER_NAMES[i], length) == 0) {
-            store_value(exchange->headers[i], line + length);
+            hub_cache_value(exchange->headers[i], line + length);
         }
     }
     int64_t wait_s = rate_limit_read_header(line);

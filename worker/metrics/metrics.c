@@ -41,7 +41,7 @@ static void log_summary(void *context) {
              "KV cache %.1f%% in use",
              prompt_tokens / seconds, 100 * cached_tokens / MAX(prompt_tokens, 1), output_tokens / seconds,
              stats.running_sequences, stats.waiting_sequences,
-             100.0 * stats.active_blocks / model_facts(metrics->source.model)->block_count);
+             100.0 * stats.active_blocks / model_info(metrics->source.model)->block_count);
 }
 
 struct metrics *metrics_new(struct event_base *loop) {

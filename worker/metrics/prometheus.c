@@ -68,31 +68,31 @@ static void write_histogram(struct page *page, const char *name, const char *hel
     write_sample(page, name, "_count", NULL, count);
 }
 
-static void append_adapters_label(struct buffer *out, const char *name, const struct model_facts *facts,
+static void append_adapters_label(struct buffer *out, const char *name, const struct model_info *info,
                                   uint64_t set) {
     struct buffer names = {0};
-    named_adapters_join(&names, facts, set);
+    named_adapters_join(&names, info, set);
     append_label(out, name, buffer_text(&names));
     buffer_free(&names);
 }
 
 static void write_engine(struct page *page, const struct metrics_source *source) {
-    const struct model_facts *facts = model_facts(source->model);
+    const struct model_info *info = model_info(source->model);
     struct engine_stats stats = service_stats(source->service);
     char *cache = memory_format(
         "block_size=\"%d\",cache_dtype=\"%s\",num_gpu_blocks=\"%d\",enable_prefix_caching=\"%s\"",
-        facts->block_size, facts->kv_shape.fp8 ? "fp8" : "auto", facts->block_count,
+        info->block_size, info->kv_shape.fp8 ? "fp8" : "auto", info->block_count,
         source->prefix_caching ? "True" : "False");
     struct buffer adapters = {0};
-    buffer_format(&adapters, "max_lora=\"%d\"", named_adapter_count(facts));
-    append_adapters_label(&adapters, "running_lora_adapters", facts, stats.running_adapters);
-    append_adapters_label(&adapters, "waiting_lora_adapters", facts, stats.waiting_adapters);
+    buffer_format(&adapters, "max_lora=\"%d\"", named_adapter_count(info));
+    append_adapters_label(&adapters, "running_lora_adapters", info, stats.running_adapters);
+    append_adapters_label(&adapters, "waiting_lora_adapters", info, stats.waiting_adapters);
     const struct row rows[] = {
         {"vllm:num_requests_running", "Sequences that the engine is running.", stats.running_sequences},
         {"vllm:num_requests_waiting", "Sequences that wait for room in the engine.",
          MAX(stats.waiting_sequences, engine_stats_unstarted(&stats))},
         {"vllm:kv_cache_usage_perc", "The share of the KV pool that sequences hold, from 0 to 1.",
-         (double)stats.active_blocks / facts->block_count},
+         (double)stats.active_blocks / info->block_count},
         {"vllm:cache_config_info", "The shape of the KV pool.", 1, cache},
         {"vllm:lora_requests_info", "The adapters in use, as of this Unix time.",
          (double)clock_unix_ms() / 1000, adapters.data},

@@ -2,10 +2,10 @@
 
 #include "base/file.h"
 #include "base/memory.h"
-#include "hub/layout.h"
+#include "hub/model_files.h"
 #include "model/config_layers.h"
 #include "model/families/family.h"
-#include "model/rotary.h"
+#include "model/rope.h"
 #include "model/setting.h"
 
 enum {
@@ -99,10 +99,10 @@ static bool read_settings(struct model_config *config, const json_t *root, struc
 
 bool model_config_read(struct model_config *config, const char *directory, struct error *error) {
     *config = (struct model_config){0};
-    if (!layout_has(directory, LAYOUT_CONFIG)) {
-        return layout_report_missing(directory, LAYOUT_CONFIG, error);
+    if (!model_files_has(directory, FILE_CONFIG)) {
+        return model_files_report_missing(directory, FILE_CONFIG, error);
     }
-    char *path = memory_format("%s/" LAYOUT_CONFIG, directory);
+    char *path = memory_format("%s/" FILE_CONFIG, directory);
     json_t *root = file_read_json(path, error);
     bool valid = root && (read_settings(config, root, error) || error_prefix(error, "%s", path));
     json_decref(root);

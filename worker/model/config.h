@@ -66,7 +66,7 @@ struct model_config {
     struct gating gating; /* of sparse layers; zero without any */
     int expert_size;
     int shared_expert_size; /* 0 without shared experts */
-    int draft_layers;       /* after the last one, for speculation; they are not loaded */
+    int mtp_layers;         /* after the last one, for speculation; they are not loaded */
     int labels;             /* 0 unless the checkpoint is a classifier */
     int pad_token;          /* -1 if it has none */
     enum dtype dtype;       /* that the checkpoint was saved in */

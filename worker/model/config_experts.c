@@ -87,7 +87,7 @@ bool config_read_experts(struct model_config *config, const json_t *settings, st
         return true;
     }
     if (!read_sparse_layers(config, settings, error) ||
-        !setting_read_count(&config->draft_layers, settings, "num_nextn_predict_layers", MAX_LAYERS, error)) {
+        !setting_read_count(&config->mtp_layers, settings, "num_nextn_predict_layers", MAX_LAYERS, error)) {
         return false;
     }
     bool any = false;

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "model/families/family.h"
-#include "model/quantized/spread.h"
+#include "model/quantized/parallel_rows.h"
 
 struct queue {
     struct weight_plan *plan;
@@ -22,28 +22,28 @@ static struct weight_digests finish_both(struct digester *loaded, struct digeste
 void fingerprint_item(struct planned_weight *item) {
     struct digester *loaded = digester_new();
     struct digester *published = digester_new();
-    for (int i = 0; i < item->recipe.source_count; i++) {
-        linear_digest(loaded, published, &item->sources[i]);
+    for (int i = 0; i < item->mapping.module_count; i++) {
+        linear_digest(loaded, published, &item->modules[i]);
     }
     item->digests = finish_both(loaded, published);
 }
 
 /* Items differ in size, and the tokenizer may have a core, so a thread takes the next item, not a share. */
-static bool digest_lent_items(const void *task, size_t first, size_t end) {
+static bool digest_mapped_items(const void *task, size_t first, size_t end) {
     (void)first;
     (void)end;
     const struct queue *queue = task;
     for (size_t i = (*queue->next)++; i < queue->plan->count; i = (*queue->next)++) {
-        if (queue->plan->items[i].is_lent) {
+        if (queue->plan->items[i].is_mapped) {
             fingerprint_item(&queue->plan->items[i]);
         }
     }
     return true;
 }
 
-struct weight_digests fingerprint_weights(struct weight_plan *plan, size_t lent_bytes) {
+struct weight_digests fingerprint_weights(struct weight_plan *plan, size_t mapped_bytes) {
     atomic_size_t next = 0;
-    spread_rows(digest_lent_items, &(struct queue){plan, &next}, lent_bytes, 1);
+    parallel_rows(digest_mapped_items, &(struct queue){plan, &next}, mapped_bytes, 1);
     struct digester *loaded = digester_new();
     struct digester *published = digester_new();
     for (size_t i = 0; i < plan->count; i++) {
@@ -83,16 +83,16 @@ static void add_merged_adapter(struct digester *digester, const struct adapter_l
 }
 
 /* Streams and KV events in Kafka name this digest, so what it covers cannot change. */
-static void add_fingerprint(struct digester *digester, const struct model_facts *facts,
+static void add_fingerprint(struct digester *digester, const struct model_info *info,
                             const struct digest *weights, enum dtype operand, bool experts_on_cpu) {
     const int32_t device[] = {operand, experts_on_cpu};
-    add_config(digester, &facts->config);
+    add_config(digester, &info->config);
     digester_add_field(digester, "device", device, sizeof device);
     digester_add_field(digester, "weights", weights, sizeof *weights);
-    if (facts->kv_shape.fp8) {
+    if (info->kv_shape.fp8) {
         digester_add_field(digester, "kv", "e4m3", strlen("e4m3"));
     }
-    add_merged_adapter(digester, facts->adapters);
+    add_merged_adapter(digester, info->adapters);
 }
 
 static void add_backend(struct digester *digester, const char *tag, const struct backend *backend) {
@@ -101,12 +101,12 @@ static void add_backend(struct digester *digester, const char *tag, const struct
     digester_add_field(digester, "operand", &operand, sizeof operand);
 }
 
-static void add_arithmetic(struct digester *digester, const struct model_facts *facts,
+static void add_arithmetic(struct digester *digester, const struct model_info *info,
                            const struct backend *backend, const struct backend *experts) {
     const int32_t settings[] = {
-        facts->config.scheme.at_load,
-        facts->kv_shape.fp8,
-        model_config_uses_long_rotary(&facts->config, facts->limits.positions),
+        info->config.scheme.at_load,
+        info->kv_shape.fp8,
+        model_config_uses_long_rotary(&info->config, info->limits.positions),
     };
     digester_add_field(digester, "settings", settings, sizeof settings);
     add_backend(digester, "device", backend);
@@ -115,20 +115,20 @@ static void add_arithmetic(struct digester *digester, const struct model_facts *
     }
 }
 
-void fingerprint_model(struct model_facts *facts, const struct model_config *published,
+void fingerprint_model(struct model_info *info, const struct model_config *published,
                        const struct weight_digests *weights, const struct backend *backend,
                        const struct backend *experts) {
     struct digester *digester = digester_new();
-    add_fingerprint(digester, facts, &weights->loaded, backend->operand, experts != NULL);
-    facts->fingerprint = digester_finish(digester);
+    add_fingerprint(digester, info, &weights->loaded, backend->operand, experts != NULL);
+    info->fingerprint = digester_finish(digester);
 
     add_config(digester, published);
     add_rotary(digester, &published->long_rotary);
     digester_add_field(digester, "weights", &weights->published, sizeof weights->published);
-    add_merged_adapter(digester, facts->adapters);
-    facts->checkpoint = digester_finish(digester);
+    add_merged_adapter(digester, info->adapters);
+    info->checkpoint = digester_finish(digester);
 
-    add_arithmetic(digester, facts, backend, experts);
-    facts->arithmetic = digester_finish(digester);
+    add_arithmetic(digester, info, backend, experts);
+    info->arithmetic = digester_finish(digester);
     digester_free(digester);
 }

@@ -7,11 +7,11 @@
 void fingerprint_item(struct planned_weight *item);
 
 /* Of all the plan's items. Only those that are lent may lack their digests, which it makes on every core:
- * that is the first reading of their `lent_bytes`, and most of the time that loading takes. */
-struct weight_digests fingerprint_weights(struct weight_plan *plan, size_t lent_bytes);
+ * that is the first reading of their `mapped_bytes`, and most of the time that loading takes. */
+struct weight_digests fingerprint_weights(struct weight_plan *plan, size_t mapped_bytes);
 
 /* Sets `fingerprint`, `checkpoint` and `arithmetic`, which are all that `facts` lacks. `published` is the
  * config before it was fitted to the settings. `experts` is NULL unless it runs them for `backend`. */
-void fingerprint_model(struct model_facts *facts, const struct model_config *published,
+void fingerprint_model(struct model_info *info, const struct model_config *published,
                        const struct weight_digests *weights, const struct backend *backend,
                        const struct backend *experts);

@@ -7,18 +7,19 @@
 /* The norms inside latent attention do not follow rms_norm_eps. */
 static const float LATENT_EPSILON = 1e-6F;
 
-static struct norm norm_of(const struct forward *forward, const struct affine *weights) {
+static struct norm norm_of(const struct forward *forward, const struct module_weights *weights) {
     return (struct norm){weights->weight, weights->bias, forward->config->norm_epsilon};
 }
 
 static void normalize(const struct forward *forward, struct step *step, struct activation *out,
-                      const struct activation *in, const struct affine *weights) {
+                      const struct activation *in, const struct module_weights *weights) {
     const struct norm norm = norm_of(forward, weights);
     forward->ops->norm(step, out, in, &norm);
 }
 
 static void multiply(const struct forward *forward, struct step *step, struct activation *out,
-                     const struct activation *in, const struct affine *weights, enum epilogue epilogue) {
+                     const struct activation *in, const struct module_weights *weights,
+                     enum epilogue epilogue) {
     forward->ops->matmul(step, out, in, weights->weight, weights->bias, epilogue);
 }
 
@@ -81,7 +82,8 @@ static void attend(const struct forward *forward, struct step *step, int index) 
 
 /* Adds a product to the residual, through `norm` if the layer has it. */
 static void add_branch(const struct forward *forward, struct step *step, const struct row_state *rows,
-                       const struct activation *in, const struct affine *product, const struct affine *norm) {
+                       const struct activation *in, const struct module_weights *product,
+                       const struct module_weights *norm) {
     if (norm->weight) {
         multiply(forward, step, rows->branch, in, product, EPILOGUE_STORE);
         normalize(forward, step, rows->residual, rows->branch, norm);
@@ -117,13 +119,12 @@ static void finish_layer(struct forward *forward, struct step *step, int index,
     }
 }
 
-static void add_embedding_change(const struct forward *forward, struct step *step,
-                                 const struct embedding_change *change, float scale) {
+static void add_embedding_delta(const struct forward *forward, struct step *step,
+                                const struct embedding_delta *change, float scale) {
     const struct backend_ops *ops = forward->ops;
     const struct row_state *rows = &forward->all_rows;
     ops->embed(step, rows->branch, &(struct embedding){change->table, scale});
-    ops->norm(step, rows->normed, rows->branch,
-              &(struct norm){change->scale, NULL, EMBEDDING_CHANGE_EPSILON});
+    ops->norm(step, rows->normed, rows->branch, &(struct norm){change->scale, NULL, EMBEDDING_DELTA_EPSILON});
     ops->matmul(step, rows->residual, rows->normed, change->mask, NULL, EPILOGUE_ADD);
 }
 
@@ -133,8 +134,8 @@ static void begin(const struct forward *forward, struct step *step) {
     float scale = config->family->scales_embeddings ? sqrtf((float)config->hidden_size) : 1;
     forward->ops->embed(step, forward->all_rows.residual,
                         &(struct embedding){weights->embeddings, scale, weights->positions});
-    for (int i = 0; i < weights->embedding_changes.count; i++) {
-        add_embedding_change(forward, step, &weights->embedding_changes.items[i], scale);
+    for (int i = 0; i < weights->embedding_deltas.count; i++) {
+        add_embedding_delta(forward, step, &weights->embedding_deltas.items[i], scale);
     }
     for (int use = 0; use < ROTARY_USE_COUNT && forward->angles[use]; use++) {
         forward->ops->angles(step, forward->angles[use], weights->frequencies[use],

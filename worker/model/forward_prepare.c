@@ -42,7 +42,7 @@ static bool make_row_state(struct forward *forward, struct backend *backend, enu
                            struct error *error) {
     const struct model_config *config = forward->config;
     struct row_state *rows = extent == EXTENT_ROWS ? &forward->all_rows : &forward->output_rows;
-    bool has_branch = config->family->names->after_mlp_norm || forward->weights->embedding_changes.count > 0;
+    bool has_branch = config->family->names->after_mlp_norm || forward->weights->embedding_deltas.count > 0;
     const struct wanted list[] = {
         {&rows->residual, config->hidden_size, PRECISION_F32},
         {&rows->attended, model_config_attended_size(config), PRECISION_OPERAND},

@@ -11,7 +11,7 @@ struct loaded_weights {
 struct placement {
     struct backend *backend;
     struct backend *expert_backend; /* takes the routed experts, and may be `backend` */
-    bool lends; /* lets `backend` borrow the matrices that it can use as the files hold them */
+    bool keeps_mapped; /* lets `backend` borrow the matrices that it can use as the files hold them */
 };
 
 /* Marks the items that it has lent. */

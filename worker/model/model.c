@@ -5,7 +5,7 @@
 #include "model/fingerprint.h"
 #include "model/forward.h"
 #include "model/loader.h"
-#include "model/loans.h"
+#include "model/mapped_weights.h"
 
 enum {
     MIN_BLOCK_SIZE = 16,
@@ -16,12 +16,12 @@ enum {
 
 struct model {
     struct backend *backend;
-    struct model_facts facts;
+    struct model_info info;
     struct weights weights;
     struct forward forward;
     struct adapter_list adapters;
     struct host_experts *host_experts;
-    struct loans loans;
+    struct mapped_weights mapped_weights;
     int64_t owed_us; /* to packing */
 };
 
@@ -45,8 +45,8 @@ static bool check_settings(const struct model_settings *settings, const struct m
 
 static bool make_pool(struct model *model, size_t wanted_bytes, struct error *error) {
     struct backend *backend = model->backend;
-    struct model_facts *facts = &model->facts;
-    size_t block_bytes = kv_block_bytes(&facts->kv_shape);
+    struct model_info *info = &model->info;
+    size_t block_bytes = kv_block_bytes(&info->kv_shape);
     size_t bytes = wanted_bytes > 0 ? wanted_bytes : backend->ops->kv_budget_bytes(backend);
     if (bytes < block_bytes) {
         return error_set(error, ERROR_SETUP,
@@ -54,9 +54,9 @@ static bool make_pool(struct model *model, size_t wanted_bytes, struct error *er
                          howmany(block_bytes, MIB));
     }
     /* Token counts are ints everywhere. */
-    facts->block_count = (int)MIN(bytes / block_bytes, (size_t)(INT32_MAX / facts->block_size));
-    facts->kv_bytes = facts->block_count * block_bytes;
-    model->forward.pool = backend->ops->new_kv_pool(backend, &facts->kv_shape, facts->block_count, error);
+    info->block_count = (int)MIN(bytes / block_bytes, (size_t)(INT32_MAX / info->block_size));
+    info->kv_bytes = info->block_count * block_bytes;
+    model->forward.pool = backend->ops->new_kv_pool(backend, &info->kv_shape, info->block_count, error);
     return model->forward.pool != NULL;
 }
 
@@ -66,19 +66,19 @@ struct estimate {
     size_t bits;
 };
 
-static bool add_to_estimate(void *context, const struct recipe *recipe, struct error *error) {
+static bool add_to_estimate(void *context, const struct mapping *mapping, struct error *error) {
     static const int BITS[] = {
         [QUANTIZATION_NONE] = 16, [QUANTIZATION_INT8] = 8, [QUANTIZATION_FP8] = 8,
         [QUANTIZATION_AWQ] = 4,   [QUANTIZATION_GPTQ] = 4,
     };
     (void)error;
     struct estimate *estimate = context;
-    const struct role_traits *traits = &ROLE_TRAITS[recipe->role];
+    const struct role_traits *traits = &ROLE_TRAITS[mapping->role];
     if (!traits->with_experts || !estimate->experts_on_cpu) {
         size_t row_bits =
-            (size_t)recipe->columns * BITS[traits->compact ? estimate->method : QUANTIZATION_NONE];
-        for (int i = 0; i < recipe_part_count(recipe); i++) {
-            estimate->bits += row_bits * recipe_part(recipe, i).rows;
+            (size_t)mapping->columns * BITS[traits->quantizable ? estimate->method : QUANTIZATION_NONE];
+        for (int i = 0; i < mapping_part_count(mapping); i++) {
+            estimate->bits += row_bits * mapping_part(mapping, i).rows;
         }
     }
     return true;
@@ -91,7 +91,7 @@ size_t model_device_bytes(const struct model_config *config, const struct model_
     const struct naming naming = {"", has_head ? "" : NULL, config->family->experts};
     struct weights weights;
     weights_init(&weights, config);
-    recipes_visit(&weights, config, &naming, add_to_estimate, &estimate, NULL);
+    weight_mappings_visit(&weights, config, &naming, add_to_estimate, &estimate, NULL);
     weights_free(&weights);
     return estimate.bits / NBBY;
 }
@@ -103,9 +103,9 @@ struct kv_shape model_kv_shape(const struct model_config *config, const struct m
 }
 
 /* Fits the model's copy of the config to the settings. */
-static bool settle_facts(struct model_facts *facts, const char *directory,
-                         const struct model_settings *settings, struct error *error) {
-    struct model_config *config = &facts->config;
+static bool fill_info(struct model_info *info, const char *directory, const struct model_settings *settings,
+                      struct error *error) {
+    struct model_config *config = &info->config;
     if (!check_settings(settings, config, error) ||
         !quantization_scheme_read(&config->scheme, directory, settings->quantization, error)) {
         return false;
@@ -113,10 +113,10 @@ static bool settle_facts(struct model_facts *facts, const char *directory,
     if (model_config_uses_long_rotary(config, settings->limits.positions)) {
         config->rotaries[ROTARY_GLOBAL] = config->long_rotary;
     }
-    facts->limits = settings->limits;
-    facts->block_size = settings->block_size;
-    facts->kv_shape = model_kv_shape(config, settings);
-    facts->quantization = model_config_quantization(config);
+    info->limits = settings->limits;
+    info->block_size = settings->block_size;
+    info->kv_shape = model_kv_shape(config, settings);
+    info->quantization = model_config_quantization(config);
     return true;
 }
 
@@ -124,24 +124,24 @@ static bool settle_facts(struct model_facts *facts, const char *directory,
 static bool load_weights(struct model *model, const char *directory, const struct model_config *published,
                          const struct model_settings *settings, struct backend *cpu, struct error *error) {
     struct backend *backend = model->backend;
-    struct model_facts *facts = &model->facts;
+    struct model_info *info = &model->info;
     struct weights *weights = &model->weights;
     struct weight_plan plan = {0};
     struct loaded_weights loaded;
     const struct placement placement = {backend, cpu ? cpu : backend, settings->packs_later};
-    weights_init(weights, &facts->config);
-    bool done = weight_plan_make(&plan, weights, directory, &facts->config, settings, error) &&
-                (loader_run(&loaded, &plan, &facts->config, &placement, error) ||
+    weights_init(weights, &info->config);
+    bool done = weight_plan_make(&plan, weights, directory, &info->config, settings, error) &&
+                (loader_run(&loaded, &plan, &info->config, &placement, error) ||
                  error_prefix(error, "%s", directory)) &&
-                weights_load_frequencies(weights, backend, &facts->config, error);
+                weights_load_frequencies(weights, backend, &info->config, error);
     if (done) {
         weights->head.weight = plan.ties_head ? weights->embeddings : weights->head.weight;
         model->adapters = *adapters_list(plan.adapters);
-        facts->score_count = plan.scores ? weights->head_outputs : 0;
-        facts->score_pad_token = plan.scores && !plan.value_head ? facts->config.pad_token : -1;
-        facts->weight_bytes = loaded.bytes + model->adapters.bytes;
-        fingerprint_model(facts, published, &loaded.digests, backend, cpu);
-        loans_open(&model->loans, &plan, backend);
+        info->score_count = plan.scores ? weights->head_outputs : 0;
+        info->score_pad_token = plan.scores && !plan.value_head ? info->config.pad_token : -1;
+        info->weight_bytes = loaded.bytes + model->adapters.bytes;
+        fingerprint_model(info, published, &loaded.digests, backend, cpu);
+        mapped_weights_open(&model->mapped_weights, &plan, backend);
     }
     weight_plan_free(&plan);
     return done;
@@ -149,13 +149,13 @@ static bool load_weights(struct model *model, const char *directory, const struc
 
 static bool prepare_steps(struct model *model, struct backend *cpu, struct error *error) {
     struct backend *backend = model->backend;
-    const struct model_facts *facts = &model->facts;
-    int rows = facts->limits.rows;
+    const struct model_info *info = &model->info;
+    int rows = info->limits.rows;
     if (cpu && cpu->ops->reserve(cpu, &(struct step_limits){rows, 1, rows}, error)) {
-        model->host_experts = host_experts_new(cpu, &facts->config, rows, error);
+        model->host_experts = host_experts_new(cpu, &info->config, rows, error);
     }
-    return (!cpu || model->host_experts) && backend->ops->reserve(backend, &facts->limits, error) &&
-           forward_prepare(&model->forward, backend, &facts->config, &model->weights, model->host_experts,
+    return (!cpu || model->host_experts) && backend->ops->reserve(backend, &info->limits, error) &&
+           forward_prepare(&model->forward, backend, &info->config, &model->weights, model->host_experts,
                            error);
 }
 
@@ -163,10 +163,10 @@ struct model *model_load(struct backend *backend, const char *directory, const s
                          const struct model_settings *settings, struct error *error) {
     struct model *model = memory_new(1, sizeof *model);
     model->backend = backend;
-    model->facts.config = *config;
-    model->facts.adapters = &model->adapters;
+    model->info.config = *config;
+    model->info.adapters = &model->adapters;
     struct backend *cpu = host_experts_can_serve(backend, config) ? settings->experts_on_cpu : NULL;
-    if (!settle_facts(&model->facts, directory, settings, error) ||
+    if (!fill_info(&model->info, directory, settings, error) ||
         !load_weights(model, directory, config, settings, cpu, error) || !prepare_steps(model, cpu, error) ||
         !make_pool(model, settings->kv_bytes, error)) {
         model_free(model);
@@ -185,13 +185,13 @@ void model_free(struct model *model) {
         model->backend->ops->finish_copies(model->backend, &ignored);
         host_experts_free(model->host_experts);
     }
-    loans_close(&model->loans);
+    mapped_weights_close(&model->mapped_weights);
     weights_free(&model->weights);
     free(model);
 }
 
-const struct model_facts *model_facts(const struct model *model) {
-    return &model->facts;
+const struct model_info *model_info(const struct model *model) {
+    return &model->info;
 }
 
 struct backend *model_backend(const struct model *model) {
@@ -203,22 +203,22 @@ struct kv_pool *model_kv_pool(const struct model *model) {
 }
 
 bool model_is_packed(const struct model *model) {
-    return !loans_remain(&model->loans);
+    return !mapped_weights_remain(&model->mapped_weights);
 }
 
 bool model_pack_piece(struct model *model, struct error *error) {
     model->owed_us = 0;
-    return loans_pack(&model->loans, PIECE_US, error);
+    return mapped_weights_pack(&model->mapped_weights, PIECE_US, error);
 }
 
 bool model_pack_for_step(struct model *model, struct error *error) {
     int64_t owed_us = model->owed_us;
     model->owed_us = 0;
-    return loans_pack(&model->loans, owed_us, error);
+    return mapped_weights_pack(&model->mapped_weights, owed_us, error);
 }
 
 bool model_check_files(const struct model *model, struct error *error) {
-    return loans_check_files(&model->loans, error);
+    return mapped_weights_check_files(&model->mapped_weights, error);
 }
 
 void model_submit_forward(struct model *model, const struct batch *batch) {

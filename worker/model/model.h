@@ -29,7 +29,7 @@ struct model_settings {
 };
 
 /* What the rest of the worker may know of a loaded model. What it points to lives as long as the model. */
-struct model_facts {
+struct model_info {
     struct model_config config;
     struct step_limits limits; /* its positions are the context that is served */
     int block_size;
@@ -67,7 +67,7 @@ struct model *model_load(struct backend *backend, const char *directory, const s
                          const struct model_settings *settings, struct error *error);
 void model_free(struct model *model);
 
-const struct model_facts *model_facts(const struct model *model);
+const struct model_info *model_info(const struct model *model);
 struct backend *model_backend(const struct model *model);
 struct kv_pool *model_kv_pool(const struct model *model);
 

@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 #include "kernels/sampling.h"
-#include "model/recipes.h"
+#include "model/weight_mapping.h"
 
 enum {
     DISTINCT_EXPERTS = 3, /* the others repeat these */
@@ -100,15 +100,15 @@ static float neutral_spread(int columns) {
     return sqrtf(3.0F / (float)columns);
 }
 
-static struct host_matrix random_matrix(const struct maker *maker, const struct recipe *recipe, int rows,
+static struct host_matrix random_matrix(const struct maker *maker, const struct mapping *mapping, int rows,
                                         int columns) {
     const struct quantization_scheme *scheme = &maker->config->scheme;
     enum quantization_method method = model_config_quantization(maker->config);
-    bool is_plain = method == QUANTIZATION_NONE || !ROLE_TRAITS[recipe->role].compact ||
-                    (recipe->role == ROLE_EMBEDDINGS && scheme->published);
+    bool is_plain = method == QUANTIZATION_NONE || !ROLE_TRAITS[mapping->role].quantizable ||
+                    (mapping->role == ROLE_EMBEDDINGS && scheme->published);
     if (is_plain) {
-        return plain_matrix(maker, rows, columns, recipe->role == ROLE_NORM_SCALE ? 1 : 0,
-                            recipe->kind == WEIGHT_VECTOR ? 0.5F : neutral_spread(columns));
+        return plain_matrix(maker, rows, columns, mapping->role == ROLE_NORM_SCALE ? 1 : 0,
+                            mapping->kind == WEIGHT_VECTOR ? 0.5F : neutral_spread(columns));
     }
     struct host_matrix matrix = empty_matrix(ELEMENT_TYPES[method].dtype, rows, columns);
     fill_quantized(maker, &matrix, &ELEMENT_TYPES[method], count_elements(rows, columns));
@@ -116,57 +116,57 @@ static struct host_matrix random_matrix(const struct maker *maker, const struct 
 }
 
 /* One term on all outputs, half as large as the matrix's own product. */
-static bool adapt(struct maker *maker, const struct recipe *recipe, int outputs, struct error *error) {
+static bool adapt(struct maker *maker, const struct mapping *mapping, int outputs, struct error *error) {
     struct backend *backend = maker->placement->backend;
     struct host_matrix a =
-        plain_matrix(maker, ADAPTER_RANK, recipe->columns, 0, neutral_spread(recipe->columns));
+        plain_matrix(maker, ADAPTER_RANK, mapping->columns, 0, neutral_spread(mapping->columns));
     maker->count++;
     struct host_matrix b = plain_matrix(maker, outputs, ADAPTER_RANK, 0, neutral_spread(ADAPTER_RANK) / 2);
     maker->count++;
-    bool loaded = backend->ops->load_adapter(backend, *recipe->destination, maker->placement->adapter,
+    bool loaded = backend->ops->load_adapter(backend, *mapping->destination, maker->placement->adapter,
                                              &(struct low_rank){0, a.tensor, b.tensor}, 1, error);
     host_matrix_free(&a);
     host_matrix_free(&b);
     return loaded;
 }
 
-static bool make_weight(void *context, const struct recipe *recipe, struct error *error) {
+static bool make_weight(void *context, const struct mapping *mapping, struct error *error) {
     struct maker *maker = context;
-    if (recipe->expert >= DISTINCT_EXPERTS) {
-        *recipe->destination = recipe->destination[-DISTINCT_EXPERTS];
+    if (mapping->expert >= DISTINCT_EXPERTS) {
+        *mapping->destination = mapping->destination[-DISTINCT_EXPERTS];
         return true;
     }
-    int count = recipe_part_count(recipe);
+    int count = mapping_part_count(mapping);
     struct host_matrix *matrices = memory_new(count, sizeof *matrices);
     struct tensor *parts = memory_new(count, sizeof *parts);
     int outputs = 0;
     for (int i = 0; i < count; i++, maker->count++) {
-        int rows = recipe_part(recipe, i).rows;
+        int rows = mapping_part(mapping, i).rows;
         outputs += rows;
-        bool lies_across = recipe->kind == WEIGHT_VECTOR || recipe->role == ROLE_KEY_HEADS;
-        matrices[i] = lies_across ? random_matrix(maker, recipe, recipe->columns, rows)
-                                  : random_matrix(maker, recipe, rows, recipe->columns);
+        bool lies_across = mapping->kind == WEIGHT_VECTOR || mapping->role == ROLE_KEY_HEADS;
+        matrices[i] = lies_across ? random_matrix(maker, mapping, mapping->columns, rows)
+                                  : random_matrix(maker, mapping, rows, mapping->columns);
         parts[i] = matrices[i].tensor;
     }
-    const struct role_traits *traits = &ROLE_TRAITS[recipe->role];
+    const struct role_traits *traits = &ROLE_TRAITS[mapping->role];
     const struct random_placement *placement = maker->placement;
     struct backend *backend = traits->with_experts ? placement->expert_backend : placement->backend;
-    *recipe->destination = backend->ops->load_weight(backend, recipe->kind, parts, count, error);
+    *mapping->destination = backend->ops->load_weight(backend, mapping->kind, parts, count, error);
     for (int i = 0; i < count; i++) {
         host_matrix_free(&matrices[i]);
     }
     free(matrices);
     free(parts);
-    return *recipe->destination &&
-           (placement->adapter == 0 || !traits->adaptable || adapt(maker, recipe, outputs, error));
+    return *mapping->destination &&
+           (placement->adapter == 0 || !traits->adaptable || adapt(maker, mapping, outputs, error));
 }
 
 bool random_weights_load(struct weights *weights, const struct random_placement *placement,
                          const struct model_config *config, uint32_t seed, struct error *error) {
     struct maker maker = {placement, config, (uint64_t)seed << 32};
     weights_init(weights, config);
-    if (!recipes_visit(weights, config, &(struct naming){"", NULL, config->family->experts}, make_weight,
-                       &maker, error)) {
+    if (!weight_mappings_visit(weights, config, &(struct naming){"", NULL, config->family->experts},
+                               make_weight, &maker, error)) {
         return false;
     }
     weights->head.weight = weights->embeddings;

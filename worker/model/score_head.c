@@ -10,25 +10,25 @@ static const char CLASSIFIER_WEIGHT[] = "score.weight";
 static const char VALUE_WEIGHT[] = "v_head.summary.weight";
 static const char VALUE_BIAS[] = "v_head.summary.bias";
 
-static bool add_tensor(struct weight_plan *plan, struct recipe recipe, const char *name, int rows,
+static bool add_tensor(struct weight_plan *plan, struct mapping mapping, const char *name, int rows,
                        const struct stored_tensor *tensor, struct error *error) {
-    recipe.source_count = 1;
-    recipe.sources[0].rows = rows;
-    snprintf(recipe.sources[0].name, sizeof recipe.sources[0].name, "%s", name);
-    return weight_plan_use(weight_plan_add(plan, &recipe), 0, tensor, error);
+    mapping.module_count = 1;
+    mapping.modules[0].rows = rows;
+    snprintf(mapping.modules[0].name, sizeof mapping.modules[0].name, "%s", name);
+    return weight_plan_use(weight_plan_add(plan, &mapping), 0, tensor, error);
 }
 
 static bool add_matrix(struct weight_plan *plan, struct weights *weights, const struct model_config *config,
                        const char *name, const struct stored_tensor *tensor, struct error *error) {
     plan->scores = true;
-    struct recipe recipe = {&weights->head.weight, WEIGHT_MATRIX, ROLE_SCORE_HEAD, config->hidden_size};
-    return add_tensor(plan, recipe, name, weights->head_outputs, tensor, error);
+    struct mapping mapping = {&weights->head.weight, WEIGHT_MATRIX, ROLE_SCORE_HEAD, config->hidden_size};
+    return add_tensor(plan, mapping, name, weights->head_outputs, tensor, error);
 }
 
 static bool add_value_head(struct weight_plan *plan, struct weights *weights,
                            const struct model_config *config, const char *directory, struct error *error) {
     struct shards *file = plan->value_head = shards_open_stem(directory, VALUE_HEAD, error);
-    struct recipe bias = {&weights->head.bias, WEIGHT_VECTOR, ROLE_BIAS, 1};
+    struct mapping bias = {&weights->head.bias, WEIGHT_VECTOR, ROLE_BIAS, 1};
     weights->head_outputs = 1;
     if (!file || !add_matrix(plan, weights, config, VALUE_WEIGHT, shards_take(file, VALUE_WEIGHT), error) ||
         !add_tensor(plan, bias, VALUE_BIAS, 1, shards_take(file, VALUE_BIAS), error)) {

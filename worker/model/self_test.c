@@ -97,8 +97,9 @@ static bool adds_to_result(const struct operation *operation, const struct activ
            (operation->kind == OPERATION_NORM && result->precision == PRECISION_F32);
 }
 
-static bool judge(const struct comparison *comparison, const struct operation *operation, const float *actual,
-                  const float *expected, const struct activation_shape *shape) {
+static bool check_tolerance(const struct comparison *comparison, const struct operation *operation,
+                            const float *actual, const float *expected,
+                            const struct activation_shape *shape) {
     const struct tolerance tolerance = tolerance_of(operation, &comparison->arithmetic);
     double used = tolerance_used(&tolerance, actual, expected, prefill_rows(shape), shape->width);
     log_debug("self-test: the %s, %d wide, uses %.2f of its tolerance", tolerance.name, shape->width, used);
@@ -131,7 +132,7 @@ static bool compare_operation(const struct comparison *comparison, struct operat
         actual[i] -= before[i];
         expected[i] -= before[i];
     }
-    bool agrees = ran && judge(comparison, ours, actual, expected, shape);
+    bool agrees = ran && check_tolerance(comparison, ours, actual, expected, shape);
     free(before);
     free(actual);
     free(expected);

@@ -11,7 +11,7 @@
 #include "base/file.h"
 #include "base/map.h"
 #include "base/memory.h"
-#include "hub/layout.h"
+#include "hub/model_files.h"
 #include "model/files/pytorch.h"
 #include "model/files/safetensors.h"
 
@@ -106,7 +106,7 @@ static struct shards *open_files(const char *directory, json_t *names, struct er
 }
 
 struct shards *shards_open(const char *directory, struct error *error) {
-    json_t *names = layout_weight_files(directory, error);
+    json_t *names = model_files_of_weights(directory, error);
     return names ? open_files(directory, names, error) : NULL;
 }
 
@@ -114,7 +114,7 @@ static json_t *find_stem(const char *directory, const char *stem) {
     json_t *names = NULL;
     for (size_t i = 0; !names && i < COUNT_OF(STEM_ENDINGS); i++) {
         char *name = memory_format("%s%s", stem, STEM_ENDINGS[i]);
-        names = layout_has(directory, name) ? json_pack("{sb}", name, true) : NULL;
+        names = model_files_has(directory, name) ? json_pack("{sb}", name, true) : NULL;
         free(name);
     }
     return names;

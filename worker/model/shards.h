@@ -1,7 +1,7 @@
 /* A folder's tensors by name, whatever their files' format and however they are sharded. */
 #pragma once
 
-#include "model/files/stored.h"
+#include "model/files/stored_tensor.h"
 
 struct shards;
 

@@ -17,7 +17,7 @@ struct planner {
     struct weight_plan *plan;
     const struct model_config *config;
     struct naming naming;
-    const char *head; /* its name, whether or not it has a recipe */
+    const char *head; /* its name, whether or not it has a mapping */
 };
 
 /* Frees `name`. */
@@ -61,31 +61,31 @@ static void find_names(struct planner *planner) {
     planner->naming.head = has_own_head ? planner->head : NULL;
 }
 
-struct planned_weight *weight_plan_add(struct weight_plan *plan, const struct recipe *recipe) {
+struct planned_weight *weight_plan_add(struct weight_plan *plan, const struct mapping *mapping) {
     plan->items = memory_grow(plan->items, &plan->capacity, plan->count + 1, sizeof *plan->items);
-    plan->items[plan->count] = (struct planned_weight){*recipe};
+    plan->items[plan->count] = (struct planned_weight){*mapping};
     return &plan->items[plan->count++];
 }
 
 bool weight_plan_use(struct planned_weight *item, int index, const struct stored_tensor *tensor,
                      struct error *error) {
-    const struct source *source = &item->recipe.sources[index];
+    const struct module *module = &item->mapping.modules[index];
     if (!tensor) {
-        return stored_report_missing(source->name, error);
+        return stored_report_missing(module->name, error);
     }
-    const int shape[] = {source->rows, item->recipe.columns};
-    item->sources[index] = (struct linear){.shape = {shape[0], shape[1]}, .tensors[LINEAR_WEIGHT] = tensor};
-    memcpy(item->sources[index].name, source->name, sizeof source->name);
+    const int shape[] = {module->rows, item->mapping.columns};
+    item->modules[index] = (struct linear){.shape = {shape[0], shape[1]}, .tensors[LINEAR_WEIGHT] = tensor};
+    memcpy(item->modules[index].name, module->name, sizeof module->name);
     enum dtype unused;
     return stored_float_dtype(&unused, tensor, error) &&
-           stored_tensor_check_shape(tensor, shape, item->recipe.kind == WEIGHT_VECTOR ? 1 : 2, error);
+           stored_tensor_check_shape(tensor, shape, item->mapping.kind == WEIGHT_VECTOR ? 1 : 2, error);
 }
 
 static bool slice_stack(const struct planner *planner, struct planned_weight *item, struct error *error) {
-    const struct recipe *recipe = &item->recipe;
-    const char *name = recipe->sources[0].name;
-    const int shape[] = {planner->config->gating.experts, recipe->sources[0].rows, recipe->columns};
-    bool is_last = recipe->expert == shape[0] - 1;
+    const struct mapping *mapping = &item->mapping;
+    const char *name = mapping->modules[0].name;
+    const int shape[] = {planner->config->gating.experts, mapping->modules[0].rows, mapping->columns};
+    bool is_last = mapping->expert == shape[0] - 1;
     const struct stored_tensor *stack =
         is_last ? shards_take(planner->plan->shards, name) : shards_peek(planner->plan->shards, name);
     if (!stack) {
@@ -96,12 +96,12 @@ static bool slice_stack(const struct planner *planner, struct planned_weight *it
     }
     size_t size = stack->size / shape[0];
     const struct stored_tensor slice = {
-        stack->name, stack->type, 2, {shape[1], shape[2]}, size, stack->data + recipe->expert * size,
+        stack->name, stack->type, 2, {shape[1], shape[2]}, size, stack->data + mapping->expert * size,
         stack->copy,
     };
     item->slice = memory_copy(&slice, sizeof slice);
     bool fits = weight_plan_use(item, 0, item->slice, error);
-    item->sources[0].scheme.at_load = planner->config->scheme.at_load;
+    item->modules[0].scheme.at_load = planner->config->scheme.at_load;
     return fits;
 }
 
@@ -116,12 +116,13 @@ static bool are_copies(const struct stored_tensor *left, const struct stored_ten
 /* A tied matrix is published under either of its names, or under both. */
 static bool take_tied(const struct planner *planner, struct planned_weight *item, struct error *error) {
     struct weight_plan *plan = planner->plan;
-    const struct recipe *recipe = &item->recipe;
-    const struct stored_tensor *table = peek_at(planner, memory_format("%s.weight", recipe->sources[0].name));
+    const struct mapping *mapping = &item->mapping;
+    const struct stored_tensor *table =
+        peek_at(planner, memory_format("%s.weight", mapping->modules[0].name));
     const struct stored_tensor *head = peek_at(planner, memory_format("%s.weight", planner->head));
-    if (!linear_take(&item->sources[0], plan->shards, &planner->config->scheme,
-                     head && !table ? planner->head : recipe->sources[0].name,
-                     (struct linear_shape){recipe->sources[0].rows, recipe->columns}, error)) {
+    if (!linear_take(&item->modules[0], plan->shards, &planner->config->scheme,
+                     head && !table ? planner->head : mapping->modules[0].name,
+                     (struct linear_shape){mapping->modules[0].rows, mapping->columns}, error)) {
         return false;
     }
     if (table && head && !are_copies(table, shards_take(plan->shards, head->name))) {
@@ -133,65 +134,65 @@ static bool take_tied(const struct planner *planner, struct planned_weight *item
         return true;
     }
     plan->ties_head = true;
-    snprintf(item->sources[0].name, sizeof item->sources[0].name, "%s", HEAD);
-    return adapters_claim(plan->adapters, &item->sources[0], error);
+    snprintf(item->modules[0].name, sizeof item->modules[0].name, "%s", HEAD);
+    return adapters_claim(plan->adapters, &item->modules[0], error);
 }
 
-static bool take_source(const struct planner *planner, struct planned_weight *item, int index,
+static bool take_module(const struct planner *planner, struct planned_weight *item, int index,
                         struct error *error) {
     struct weight_plan *plan = planner->plan;
-    const struct recipe *recipe = &item->recipe;
-    const struct source *source = &recipe->sources[index];
-    if (recipe->kind == WEIGHT_VECTOR) {
-        return weight_plan_use(item, index, shards_take(plan->shards, source->name), error) &&
-               adapters_claim_saved(plan->adapters, &item->sources[index], error);
+    const struct mapping *mapping = &item->mapping;
+    const struct module *module = &mapping->modules[index];
+    if (mapping->kind == WEIGHT_VECTOR) {
+        return weight_plan_use(item, index, shards_take(plan->shards, module->name), error) &&
+               adapters_claim_saved(plan->adapters, &item->modules[index], error);
     }
-    if (item > plan->items && strcmp(item[-1].recipe.sources[0].name, source->name) == 0) {
-        item->sources[index] = item[-1].sources[0];
+    if (item > plan->items && strcmp(item[-1].mapping.modules[0].name, module->name) == 0) {
+        item->modules[index] = item[-1].modules[0];
         return true;
     }
-    bool transposed = recipe->role == ROLE_PRODUCT && planner->config->family->transposes_layers;
-    return linear_take(&item->sources[index], plan->shards, &planner->config->scheme, source->name,
-                       (struct linear_shape){source->rows, recipe->columns, transposed}, error) &&
-           (!ROLE_TRAITS[recipe->role].adaptable ||
-            adapters_claim(plan->adapters, &item->sources[index], error));
+    bool transposed = mapping->role == ROLE_PRODUCT && planner->config->family->transposes_layers;
+    return linear_take(&item->modules[index], plan->shards, &planner->config->scheme, module->name,
+                       (struct linear_shape){module->rows, mapping->columns, transposed}, error) &&
+           (!ROLE_TRAITS[mapping->role].adaptable ||
+            adapters_claim(plan->adapters, &item->modules[index], error));
 }
 
 struct linear weight_plan_embeddings(const struct planned_weight *item) {
-    struct linear table = item->sources[0];
-    memcpy(table.name, item->recipe.sources[0].name, sizeof table.name);
+    struct linear table = item->modules[0];
+    memcpy(table.name, item->mapping.modules[0].name, sizeof table.name);
     return table;
 }
 
 static bool take_embeddings(const struct planner *planner, struct planned_weight *item, struct error *error) {
     if (!(planner->config->tied_embeddings ? take_tied(planner, item, error)
-                                           : take_source(planner, item, 0, error))) {
+                                           : take_module(planner, item, 0, error))) {
         return false;
     }
     const struct linear table = weight_plan_embeddings(item);
     return adapters_claim_saved(planner->plan->adapters, &table, error);
 }
 
-static bool plan_recipe(void *context, const struct recipe *recipe, struct error *error) {
+static bool plan_mapping(void *context, const struct mapping *mapping, struct error *error) {
     const struct planner *planner = context;
-    struct planned_weight *item = weight_plan_add(planner->plan, recipe);
-    if (recipe->role == ROLE_EMBEDDINGS) {
+    struct planned_weight *item = weight_plan_add(planner->plan, mapping);
+    if (mapping->role == ROLE_EMBEDDINGS) {
         return take_embeddings(planner, item, error);
     }
-    if (recipe->role == ROLE_EXPERT && planner->naming.experts->stacked) {
+    if (mapping->role == ROLE_EXPERT && planner->naming.experts->stacked) {
         return slice_stack(planner, item, error);
     }
-    for (int i = 0; i < recipe->source_count; i++) {
-        if (!take_source(planner, item, i, error)) {
+    for (int i = 0; i < mapping->module_count; i++) {
+        if (!take_module(planner, item, i, error)) {
             return false;
         }
     }
     return true;
 }
 
-static bool is_in_draft_layer(const struct planner *planner, const char *name) {
+static bool is_in_mtp_layer(const struct planner *planner, const char *name) {
     const struct model_config *config = planner->config;
-    for (int layer = config->layers; layer < config->layers + config->draft_layers; layer++) {
+    for (int layer = config->layers; layer < config->layers + config->mtp_layers; layer++) {
         char prefix[LINEAR_NAME_SIZE];
         snprintf(prefix, sizeof prefix, "%s%s.%d.", planner->naming.prefix, config->family->names->layers,
                  layer);
@@ -207,7 +208,7 @@ static bool check_left_over(const struct planner *planner, struct error *error) 
     struct shards *shards = planner->plan->shards;
     for (const char *name = NULL; (name = linear_left_over(shards, &config->scheme));) {
         bool is_unused_head = planner->plan->scores && starts_with(name, planner->head);
-        if (!is_unused_head && !family_ignores(config->family, name) && !is_in_draft_layer(planner, name)) {
+        if (!is_unused_head && !family_ignores(config->family, name) && !is_in_mtp_layer(planner, name)) {
             return error_set(error, ERROR_SETUP,
                              "tensor %.200s has no place in this model" USE_MATCHING_FILES, name);
         }
@@ -230,10 +231,10 @@ bool weight_plan_make(struct weight_plan *plan, struct weights *weights, const c
     if (plan->scores) {
         adapters_pass_over(plan->adapters, HEAD);
     }
-    plan->embedding_changes = &weights->embedding_changes;
+    plan->embedding_deltas = &weights->embedding_deltas;
     struct planner planner = {plan, config};
     find_names(&planner);
-    if (!recipes_visit(weights, config, &planner.naming, plan_recipe, &planner, error) ||
+    if (!weight_mappings_visit(weights, config, &planner.naming, plan_mapping, &planner, error) ||
         !check_left_over(&planner, error)) {
         return error_prefix(error, "%s", directory);
     }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "model/model.h"
-#include "model/recipes.h"
+#include "model/weight_mapping.h"
 
 /* Of tensors' types, shapes and bytes, however the files hold them. */
 struct weight_digests {
@@ -11,12 +11,12 @@ struct weight_digests {
 };
 
 struct planned_weight {
-    struct recipe recipe;
+    struct mapping mapping;
     /* One for each source. Those of a vector have only their LINEAR_WEIGHT. */
-    struct linear sources[MAX_SOURCES];
+    struct linear modules[MAX_MODULES];
     struct stored_tensor *slice; /* of a stack of experts, or NULL */
     /* Set by the loader: */
-    bool is_lent; /* the back end reads it from the files */
+    bool is_mapped; /* the back end reads it from the files */
     struct weight_digests digests;
 };
 
@@ -32,7 +32,7 @@ struct weight_plan {
     struct shards *shards;
     struct shards *value_head; /* or NULL */
     struct adapters *adapters;
-    struct embedding_changes *embedding_changes; /* their destination */
+    struct embedding_deltas *embedding_deltas; /* their destination */
 };
 
 /* Fails if a tensor is missing, misshapen or left over, or if an adapter does not fit. Fills a zeroed `plan`
@@ -43,9 +43,9 @@ bool weight_plan_make(struct weight_plan *plan, struct weights *weights, const c
 void weight_plan_free(struct weight_plan *plan);
 
 /* Appends an item whose sources are yet to be found. It is valid until the next is added. */
-struct planned_weight *weight_plan_add(struct weight_plan *plan, const struct recipe *recipe);
+struct planned_weight *weight_plan_add(struct weight_plan *plan, const struct mapping *mapping);
 
-/* Makes the unquantized `tensor` the item's source `index`. Fails if it is NULL, or does not fit the recipe.
+/* Makes the unquantized `tensor` the item's source `index`. Fails if it is NULL, or does not fit the mapping.
  */
 bool weight_plan_use(struct planned_weight *item, int index, const struct stored_tensor *tensor,
                      struct error *error);

@@ -1,7 +1,7 @@
 #include "model/weights.h"
 
 #include "base/memory.h"
-#include "model/quantized/matrix.h"
+#include "model/quantized/host_matrix.h"
 
 void weights_init(struct weights *weights, const struct model_config *config) {
     *weights = (struct weights){

@@ -4,35 +4,36 @@
 #include "model/config.h"
 
 /* A matrix or a norm's scale, and its bias. */
-struct affine {
+struct module_weights {
     struct weight *weight;
     struct weight *bias;
 };
 
 /* Keys and values are never expanded: a query is carried into the compressed space, and its result out. */
 struct latent_weights {
-    struct affine query_down;
-    struct affine query_norm;
+    struct module_weights query_down;
+    struct module_weights query_norm;
     struct weight *plain_queries;
     struct weight *rotary_queries;
-    struct affine compress;
-    struct affine norm;
+    struct module_weights compress;
+    struct module_weights norm;
     struct weight *key_heads;   /* each from a query's plain part to the compressed space */
     struct weight *value_heads; /* each from the compressed space to a value */
 };
 
 struct layer {
-    struct affine attention_norm;
-    struct affine qkv;
-    struct affine query_norm;
-    struct affine key_norm;
+    struct module_weights attention_norm;
+    struct module_weights qkv;
+    struct module_weights query_norm;
+    struct module_weights key_norm;
     struct latent_weights latent;
-    struct affine output;
-    struct affine after_attention_norm;
-    struct affine mlp_norm;
-    struct affine up; /* with its gate, if it has one. In a sparse layer, these two are the shared experts */
-    struct affine down;
-    struct affine after_mlp_norm;
+    struct module_weights output;
+    struct module_weights after_attention_norm;
+    struct module_weights mlp_norm;
+    struct module_weights
+        up; /* with its gate, if it has one. In a sparse layer, these two are the shared experts */
+    struct module_weights down;
+    struct module_weights after_mlp_norm;
     struct weight *router;
     /* On the back end that runs the experts: */
     struct weight *choice_bias;
@@ -41,29 +42,29 @@ struct layer {
 };
 
 /* So large that a norm only divides by its root. */
-#define EMBEDDING_CHANGE_EPSILON 0x1p40F
+#define EMBEDDING_DELTA_EPSILON 0x1p40F
 
 /* An adapter's trained embeddings. Only products tell the rows of adapters apart, so every row looks its
  * token up in `table`, a norm that changes nothing makes that an operand, and a product keeps the adapter's
  * rows. */
-struct embedding_change {
+struct embedding_delta {
     struct weight *table; /* [vocabulary, hidden] what they differ by from the model's */
-    struct weight *scale; /* the root of EMBEDDING_CHANGE_EPSILON */
+    struct weight *scale; /* the root of EMBEDDING_DELTA_EPSILON */
     struct weight *mask;  /* [hidden, hidden] zeros, to which the adapter adds the identity */
 };
 
-struct embedding_changes {
-    struct embedding_change items[MAX_ADAPTERS];
+struct embedding_deltas {
+    struct embedding_delta items[MAX_ADAPTERS];
     int count;
 };
 
 struct weights {
     struct weight *embeddings;
-    struct embedding_changes embedding_changes;
+    struct embedding_deltas embedding_deltas;
     struct weight *positions;
-    struct affine final_norm;
-    struct affine head; /* the embeddings, when they are tied */
-    int head_outputs;   /* the vocabulary, or the scores */
+    struct module_weights final_norm;
+    struct module_weights head; /* the embeddings, when they are tied */
+    int head_outputs;           /* the vocabulary, or the scores */
     struct weight *frequencies[ROTARY_USE_COUNT];
     struct layer *layers;
     int layer_count;

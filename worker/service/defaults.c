@@ -143,8 +143,8 @@ static void add_tokenizer_end(struct layers *layers, const struct service_settin
 bool defaults_load(struct defaults *defaults, const struct service_settings *settings, struct error *error) {
     static const char option[] = "--override-generation-config";
     *defaults = NEUTRAL;
-    const struct model_facts *facts = model_facts(settings->model);
-    struct layers layers = {defaults, facts->config.vocabulary_size, .scores = facts->score_count > 0};
+    const struct model_info *info = model_info(settings->model);
+    struct layers layers = {defaults, info->config.vocabulary_size, .scores = info->score_count > 0};
 
     const char *text = settings->generation_override;
     json_t *override = text ? json_loads(text, 0, NULL) : json_object();

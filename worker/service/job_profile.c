@@ -31,7 +31,7 @@ struct profile_cache {
 char *job_profile_write(const struct preparer *preparer) {
     json_t *profile = json_pack("{so so sb si}", "chat_template", chat_template_export(preparer->chat),
                                 "defaults", defaults_export(&preparer->defaults), "force_think",
-                                preparer->force_think, "max_length", prepare_max_length(&preparer->facts));
+                                preparer->force_think, "max_length", prepare_max_length(&preparer->info));
     char *text = json_dumps(profile, JSON_COMPACT | JSON_SORT_KEYS | DEFAULTS_JSON_FLAGS);
     json_decref(profile);
     return text;
@@ -50,7 +50,7 @@ static bool unpack(struct cached_profile *profile, json_t *root) {
                          "they are damaged, or a later version of Sluice wrote them");
     }
     preparer->force_think = force_think;
-    if (defaults_import(&preparer->defaults, defaults, preparer->facts.config.vocabulary_size,
+    if (defaults_import(&preparer->defaults, defaults, preparer->info.config.vocabulary_size,
                         &profile->error)) {
         profile->chat = chat_template_import(template, &profile->error);
     }
@@ -114,7 +114,7 @@ struct cached_profile *profile_cache_acquire(struct profile_cache *cache, const 
     profile = memory_new(1, sizeof *profile);
     profile->text = memory_copy_text(text);
     profile->users = 1;
-    profile->preparer.facts = cache->own->facts;
+    profile->preparer.info = cache->own->info;
     profile->preparer.tokenizer = cache->own->tokenizer;
     pthread_mutex_init(&profile->lock, NULL);
     TAILQ_INSERT_TAIL(&cache->profiles, profile, link);

@@ -49,18 +49,18 @@ static bool check_vocabulary(const struct request *request, int vocabulary_size,
     return true;
 }
 
-static int64_t pool_tokens(const struct model_facts *facts) {
-    return (int64_t)facts->block_count * facts->block_size;
+static int64_t pool_tokens(const struct model_info *info) {
+    return (int64_t)info->block_count * info->block_size;
 }
 
-int prepare_max_length(const struct model_facts *facts) {
-    return (int)MIN(facts->limits.positions, pool_tokens(facts));
+int prepare_max_length(const struct model_info *info) {
+    return (int)MIN(info->limits.positions, pool_tokens(info));
 }
 
 /* Clients know this error by its words: LiteLLM by the first sentence, and LangChain by the second's two
  * halves. */
-bool prepare_refuse_length(struct error *error, const struct model_facts *facts, int limit,
-                           const char *format, ...) {
+bool prepare_refuse_length(struct error *error, const struct model_info *info, int limit, const char *format,
+                           ...) {
     struct buffer detail = {0};
     va_list arguments;
     va_start(arguments, format);
@@ -69,22 +69,21 @@ bool prepare_refuse_length(struct error *error, const struct model_facts *facts,
     error_set(error, ERROR_CONTEXT_LENGTH_EXCEEDED,
               "This model's maximum context length is %d tokens%s. The prompt is too long, and "
               "exceeds the context window: %s",
-              limit, limit < facts->limits.positions ? ", the worker's whole KV pool (--kv-cache-mib)" : "",
+              limit, limit < info->limits.positions ? ", the worker's whole KV pool (--kv-cache-mib)" : "",
               detail.data);
     buffer_free(&detail);
     return false;
 }
 
 /* Fails unless the prompt and `wanted` more tokens fit; `field` is what asks for them. */
-static bool check_room(const struct request *request, const struct model_facts *facts, enum field_id field,
+static bool check_room(const struct request *request, const struct model_info *info, enum field_id field,
                        int wanted, struct error *error) {
     int64_t prompt = (int64_t)request->job->prompt.count;
-    if (prompt + wanted <= prepare_max_length(facts)) {
+    if (prompt + wanted <= prepare_max_length(info)) {
         return true;
     }
-    int limit =
-        prompt + wanted > facts->limits.positions ? facts->limits.positions : prepare_max_length(facts);
-    prepare_refuse_length(error, facts, limit, "it needs %ld tokens of prompt and %d of answer", prompt,
+    int limit = prompt + wanted > info->limits.positions ? info->limits.positions : prepare_max_length(info);
+    prepare_refuse_length(error, info, limit, "it needs %ld tokens of prompt and %d of answer", prompt,
                           wanted);
     return error_prefix(error, "%s", JOB_FIELDS[field].name);
 }
@@ -104,7 +103,7 @@ static int find_cap(const struct request *request, const struct defaults *defaul
 
 /* A pinned job may have had more room than it has here. Most answers end long before that matters. */
 static bool settle_length(struct request *request, const struct preparer *preparer, struct error *error) {
-    const struct model_facts *facts = &preparer->facts;
+    const struct model_info *info = &preparer->info;
     const struct defaults *defaults = &preparer->defaults;
     struct stopping *stopping = &request->job->stopping;
     int prompt = (int)request->job->prompt.count;
@@ -114,14 +113,14 @@ static bool settle_length(struct request *request, const struct preparer *prepar
     }
     enum field_id field;
     int cap = find_cap(request, defaults, &field);
-    if (!check_room(request, facts, request->prompt_field, MIN(cap, 1), error)) {
+    if (!check_room(request, info, request->prompt_field, MIN(cap, 1), error)) {
         return false;
     }
     if (stopping->min_tokens > cap) {
         return error_set(error, ERROR_INVALID_REQUEST, "min_tokens is %d, but %s allows only %d",
                          stopping->min_tokens, JOB_FIELDS[field].name, cap);
     }
-    int room = prepare_max_length(facts) - prompt;
+    int room = prepare_max_length(info) - prompt;
     int pinned_room = preparer->pinned_max_length > 0 ? MAX(preparer->pinned_max_length - prompt, 1) : room;
     stopping->max_tokens = MIN(MIN(cap, pinned_room), room);
     stopping->lacks_room = MIN(cap, pinned_room) > room;
@@ -129,7 +128,7 @@ static bool settle_length(struct request *request, const struct preparer *prepar
         int usual = defaults->min_tokens > 0 ? defaults->min_tokens : MAX(defaults->min_length - prompt, 0);
         stopping->min_tokens = MIN(usual, stopping->max_tokens);
     }
-    return check_room(request, facts, FIELD_MIN_TOKENS, stopping->min_tokens, error);
+    return check_room(request, info, FIELD_MIN_TOKENS, stopping->min_tokens, error);
 }
 
 static void copy_default_stop_strings(struct stopping *stopping, const json_t *strings) {
@@ -166,7 +165,7 @@ static bool settle_stop_tokens(struct request *request, const struct preparer *p
     if (stopping->min_tokens == 0) {
         return true;
     }
-    int vocabulary_size = preparer->facts.config.vocabulary_size;
+    int vocabulary_size = preparer->info.config.vocabulary_size;
     bool *masked = memory_new(vocabulary_size, sizeof *masked);
     int masked_count = mark(masked, &stopping->stop_tokens);
     masked_count += mark(masked, &stopping->end_tokens);
@@ -210,12 +209,12 @@ static bool read_request(struct request *request, const struct preparer *prepare
 static bool settle_prompt(struct request *request, const struct preparer *preparer, int64_t published_ms,
                           struct error *error) {
     return prompt_tokenize(request, preparer, published_ms, error) &&
-           check_vocabulary(request, preparer->facts.config.vocabulary_size, error);
+           check_vocabulary(request, preparer->info.config.vocabulary_size, error);
 }
 
 static bool settle_generation(struct request *request, const struct preparer *preparer, int64_t published_ms,
                               struct error *error) {
-    return scoring_check_task(request, &preparer->facts, error) &&
+    return scoring_check_task(request, &preparer->info, error) &&
            settle_prompt(request, preparer, published_ms, error) && settle_length(request, preparer, error) &&
            settle_stop_tokens(request, preparer, error) &&
            token_rules_settle_bans(request, preparer, error) &&
@@ -229,7 +228,7 @@ static bool settle_task(struct request *request, const struct preparer *preparer
         return settle_prompt(request, preparer, published_ms, error);
     }
     if (request->task == TASK_DETOKENIZE) {
-        return check_vocabulary(request, preparer->facts.config.vocabulary_size, error) &&
+        return check_vocabulary(request, preparer->info.config.vocabulary_size, error) &&
                prompt_detokenize(request, preparer, error);
     }
     return settle_generation(request, preparer, published_ms, error);
@@ -241,7 +240,7 @@ bool prepare_job(struct request *request, const struct preparer *preparer,
         return false;
     }
     if (request->task == TASK_SCORE) {
-        return scoring_check_task(request, &preparer->facts, error) &&
+        return scoring_check_task(request, &preparer->info, error) &&
                scoring_prepare(request, preparer, submission->scores, error);
     }
     if (!settle_task(request, preparer, submission->published_ms, error)) {

@@ -42,7 +42,7 @@ struct prepare_queue *prepare_queue_new(struct event_base *loop,
         queue->compiling[priority] = background_new(loop, "grammars");
     }
     queue->profiles = profile_cache_new(preparer);
-    queue->grammars = grammar_cache_new(preparer->tokenizer, preparer->facts.config.vocabulary_size);
+    queue->grammars = grammar_cache_new(preparer->tokenizer, preparer->info.config.vocabulary_size);
     return queue;
 }
 

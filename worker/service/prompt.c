@@ -70,7 +70,7 @@ static bool render(struct rendered_prompt *prompt, const struct request *request
 
 static bool encode(struct request *request, const struct preparer *preparer, const struct buffer *text,
                    const char *from_user, struct error *error) {
-    int context = preparer->facts.limits.positions;
+    int context = preparer->info.limits.positions;
     bool may_be_longer =
         request->task == TASK_TOKENIZE || request->kept_tokens != 0 || request->may_drop_messages;
     const struct encoding encoding = {
@@ -84,7 +84,7 @@ static bool encode(struct request *request, const struct preparer *preparer, con
         return true;
     }
     if (error->code == ERROR_CONTEXT_LENGTH_EXCEEDED) {
-        prepare_refuse_length(error, &preparer->facts, context, "it has more than %zu tokens",
+        prepare_refuse_length(error, &preparer->info, context, "it has more than %zu tokens",
                               encoding.max_tokens);
     }
     return error_prefix(error, "%s", JOB_FIELDS[request->prompt_field].name);
@@ -107,7 +107,7 @@ static bool encode_messages(struct request *request, const struct preparer *prep
 static size_t count_fitting(const struct request *request, const struct preparer *preparer) {
     const struct job *job = request->job;
     size_t room =
-        preparer->pinned_max_length > 0 ? preparer->pinned_max_length : prepare_max_length(&preparer->facts);
+        preparer->pinned_max_length > 0 ? preparer->pinned_max_length : prepare_max_length(&preparer->info);
     if (request->has_max_tokens && (size_t)job->stopping.max_tokens <= room / 2) {
         return room - job->stopping.max_tokens;
     }

@@ -44,7 +44,7 @@ static json_t *describe_sampling(const struct job *job) {
 void prompt_report_replace_answer(struct request *request, const struct preparer *preparer) {
     struct job *job = request->job;
     json_t *settings =
-        json_pack("{si so*}", "max_model_len", preparer->facts.limits.positions, "sampling_params",
+        json_pack("{si so*}", "max_model_len", preparer->info.limits.positions, "sampling_params",
                   request->task == TASK_RENDER ? describe_sampling(job) : NULL);
     char *text = json_dumps(settings, JSON_COMPACT | JSON_REAL_PRECISION(FLT_DIG));
     buffer_append_text(&job->report.settings, text);

@@ -7,7 +7,7 @@ enum {
     MAX_JOB_TOKENS = 1000000 /* all are held at once */
 };
 
-bool scoring_check_task(const struct request *request, const struct model_facts *model, struct error *error) {
+bool scoring_check_task(const struct request *request, const struct model_info *model, struct error *error) {
     bool scores = request->task == TASK_SCORE;
     if (scores == (model->score_count > 0)) {
         return true;
@@ -22,8 +22,8 @@ bool scoring_check_task(const struct request *request, const struct model_facts 
 /* A text that is to be cut is tokenized whole, since what follows can change its last tokens. */
 static bool encode(struct tokens *out, const struct buffer *text, const struct request *request,
                    const struct preparer *preparer, struct error *error) {
-    const struct model_facts *facts = &preparer->facts;
-    int room = prepare_max_length(facts);
+    const struct model_info *info = &preparer->info;
+    int room = prepare_max_length(info);
     bool is_cut = request->max_length > 0 && request->max_length <= room;
     const struct encoding encoding = {
         .text = text->data,
@@ -33,16 +33,16 @@ static bool encode(struct tokens *out, const struct buffer *text, const struct r
     };
     bool encoded = tokenizer_encode(preparer->tokenizer, out, &encoding, error);
     if (!encoded && error->code == ERROR_CONTEXT_LENGTH_EXCEEDED) {
-        prepare_refuse_length(error, facts, room, "the text is longer; a max_length up to that cuts it");
+        prepare_refuse_length(error, info, room, "the text is longer; a max_length up to that cuts it");
     }
     if (is_cut) {
         out->count = MIN(out->count, (size_t)request->max_length);
     }
-    while (out->count > 1 && out->ids[out->count - 1] == facts->score_pad_token) {
+    while (out->count > 1 && out->ids[out->count - 1] == info->score_pad_token) {
         out->count--;
     }
     return encoded && (out->count > 0 || error_set(error, ERROR_INVALID_REQUEST, "the text has no tokens")) &&
-           prepare_check_tokens(out, "the text", facts->config.vocabulary_size, error);
+           prepare_check_tokens(out, "the text", info->config.vocabulary_size, error);
 }
 
 /* One text is always left to run, since a job ends with the output of its last. */
@@ -63,7 +63,7 @@ static void restore_scores(struct job *job, const struct saved_scores *saved, in
 bool scoring_prepare(struct request *request, const struct preparer *preparer,
                      const struct saved_scores *saved, struct error *error) {
     const char *field = JOB_FIELDS[request->prompt_field].name;
-    int label_count = preparer->facts.score_count;
+    int label_count = preparer->info.score_count;
     if (request->text_count * label_count > MAX_JOB_SCORES) {
         return error_set(error, ERROR_INVALID_REQUEST,
                          "%s has %zu texts; with this model's %d labels the limit is %d", field,

@@ -4,7 +4,7 @@
 #include "service/prepare.h"
 
 /* Fails unless the request asks for what the model does. */
-bool scoring_check_task(const struct request *request, const struct model_facts *model, struct error *error);
+bool scoring_check_task(const struct request *request, const struct model_info *model, struct error *error);
 
 /* Gives the job its texts, as tokens. Those in `saved`, which may be NULL, are finished. */
 bool scoring_prepare(struct request *request, const struct preparer *preparer,

@@ -265,7 +265,7 @@ struct service *service_new(struct event_base *loop, const struct service_settin
     service->loop = loop;
     service->settings = *settings;
     service->preparer = (struct preparer){
-        .facts = *model_facts(settings->model),
+        .info = *model_info(settings->model),
         .tokenizer = settings->tokenizer,
         .chat = settings->chat,
         .defaults = defaults,

@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
-#include "hub/layout.h"
+#include "hub/model_files.h"
 
 enum {
     MAX_DEFAULTS = 5
@@ -122,7 +122,7 @@ bool profile_read(struct profile *profile, const char *directory, struct error *
     if (!profile->config || !merge_token_map(profile->config, directory, error)) {
         return false;
     }
-    json_t *model_config = profile_read_file(directory, LAYOUT_CONFIG, error);
+    json_t *model_config = profile_read_file(directory, FILE_CONFIG, error);
     if (!model_config) {
         return false;
     }

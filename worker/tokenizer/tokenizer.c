@@ -4,7 +4,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
-#include "hub/layout.h"
+#include "hub/model_files.h"
 #include "tokenizer/amend.h"
 #include "tokenizer/parts.h"
 
@@ -36,18 +36,18 @@ static bool read_file(struct loading *loading, const char *name, document_reader
 }
 
 static bool read_document(struct loading *loading) {
-    if (!layout_has_tokenizer(loading->directory)) {
-        bool has_pieces = layout_has(loading->directory, LAYOUT_SENTENCEPIECE);
-        return error_set(
-            loading->error, ERROR_SETUP, "%s has no " LAYOUT_TOKENIZER ": %s", loading->directory,
-            has_pieces ? LAYOUT_SENTENCEPIECE_ADVICE
-                       : "copy the model's own into it, or its " LAYOUT_VOCABULARY " and " LAYOUT_MERGES);
+    if (!model_files_has_tokenizer(loading->directory)) {
+        bool has_pieces = model_files_has(loading->directory, FILE_SENTENCEPIECE);
+        return error_set(loading->error, ERROR_SETUP, "%s has no " FILE_TOKENIZER ": %s", loading->directory,
+                         has_pieces ? FILE_SENTENCEPIECE_ADVICE
+                                    : "copy the model's own into it, or its " FILE_VOCABULARY
+                                      " and " FILE_MERGES);
     }
     if (loading->has_pipeline) {
-        return read_file(loading, LAYOUT_TOKENIZER, document_read);
+        return read_file(loading, FILE_TOKENIZER, document_read);
     }
-    return read_file(loading, LAYOUT_VOCABULARY, document_read_vocabulary) &&
-           read_file(loading, LAYOUT_MERGES, document_read_merges);
+    return read_file(loading, FILE_VOCABULARY, document_read_vocabulary) &&
+           read_file(loading, FILE_MERGES, document_read_merges);
 }
 
 static bool read_parts(struct loading *loading) {
@@ -73,10 +73,11 @@ static bool read_parts(struct loading *loading) {
 
 struct tokenizer *tokenizer_load(const char *directory, struct error *error) {
     struct tokenizer *tokenizer = memory_new(1, sizeof *tokenizer);
-    struct loading loading = {tokenizer, directory, layout_has(directory, LAYOUT_TOKENIZER), .error = error};
-    bool ok = read_document(&loading) && profile_read(&loading.profile, directory, error) &&
-              (read_parts(&loading) ||
-               blame(&loading, loading.has_pipeline ? LAYOUT_TOKENIZER : LAYOUT_VOCABULARY));
+    struct loading loading = {tokenizer, directory, model_files_has(directory, FILE_TOKENIZER),
+                              .error = error};
+    bool ok =
+        read_document(&loading) && profile_read(&loading.profile, directory, error) &&
+        (read_parts(&loading) || blame(&loading, loading.has_pipeline ? FILE_TOKENIZER : FILE_VOCABULARY));
     document_free(&loading.document);
     profile_free(&loading.profile);
     if (!ok) {

@@ -16,7 +16,7 @@ enum {
     BLOCK_SIZE = 16
 };
 
-static const struct model_facts FACTS = {
+static const struct model_info FACTS = {
     .config = {.vocabulary_size = 100},
     .limits = {.positions = 4 * BLOCK_SIZE},
     .block_size = BLOCK_SIZE,

@@ -23,38 +23,38 @@ static const struct tiny_model SMALL = {
     .vocabulary_size = 8, .hidden_size = 8, .intermediate_size = 8, .query_heads = 1, .kv_heads = 1};
 static const struct model_settings SETTINGS = {{.rows = 8, .spans = 2, .positions = 32}, 16, 1 << 16};
 
-static bool load(struct model_facts *facts, const char *directory, const struct model_settings *settings,
+static bool load(struct model_info *info, const char *directory, const struct model_settings *settings,
                  struct error *error) {
     struct model *model = model_runner_open(directory, &(struct cpu_settings){.threads = 1}, settings, error);
     if (!model) {
         return false;
     }
-    *facts = *model_facts(model);
+    *info = *model_info(model);
     model_runner_close(model);
     return true;
 }
 
-static struct model_facts facts_of(const char *directory) {
-    struct model_facts facts = {0};
+static struct model_info info_of(const char *directory) {
+    struct model_info info = {0};
     struct error error;
-    assert_outcome(load(&facts, directory, &SETTINGS, &error), &error, NULL);
-    return facts;
+    assert_outcome(load(&info, directory, &SETTINGS, &error), &error, NULL);
+    return info;
 }
 
 /* With equal settings, the checkpoint changes when the fingerprint does. */
-static bool has_fingerprint(const char *directory, const struct model_facts *facts) {
-    struct model_facts found = facts_of(directory);
-    bool has = memcmp(&found.fingerprint, &facts->fingerprint, DIGEST_BYTES) == 0;
-    assert_int_equal(memcmp(&found.checkpoint, &facts->checkpoint, DIGEST_BYTES) == 0, has);
-    assert_memory_equal(&found.arithmetic, &facts->arithmetic, DIGEST_BYTES);
+static bool has_fingerprint(const char *directory, const struct model_info *info) {
+    struct model_info found = info_of(directory);
+    bool has = memcmp(&found.fingerprint, &info->fingerprint, DIGEST_BYTES) == 0;
+    assert_int_equal(memcmp(&found.checkpoint, &info->checkpoint, DIGEST_BYTES) == 0, has);
+    assert_memory_equal(&found.arithmetic, &info->arithmetic, DIGEST_BYTES);
     return has;
 }
 
 static void assert_refused_with(const char *directory, const struct model_settings *settings,
                                 const char *words) {
-    struct model_facts facts;
+    struct model_info info;
     struct error error;
-    assert_outcome(load(&facts, directory, settings, &error), &error, words);
+    assert_outcome(load(&info, directory, settings, &error), &error, words);
 }
 
 static void assert_refused(const char *directory, const char *words) {
@@ -95,14 +95,14 @@ static void put_extra_shard(const char *directory, const char *tensor) {
 }
 
 static void the_fingerprint_ignores_sharding(void **state) {
-    struct model_facts whole = facts_of(*state);
+    struct model_info whole = info_of(*state);
     char *sharded = write_small(3, false);
     assert_true(has_fingerprint(sharded, &whole));
     folder_remove(sharded);
 }
 
 static void the_fingerprint_covers_the_ends_of_every_tensor(void **state) {
-    struct model_facts original = facts_of(*state);
+    struct model_info original = info_of(*state);
     struct buffer file = take_file(*state, WEIGHTS);
     size_t start = data_start(&file);
     json_t *header = json_loadb(file.data + sizeof(uint64_t), start - sizeof(uint64_t), 0, NULL);
@@ -124,14 +124,14 @@ static void the_fingerprint_covers_the_ends_of_every_tensor(void **state) {
 }
 
 static void the_fingerprint_covers_the_arithmetic_of_the_config(void **state) {
-    struct model_facts before = facts_of(*state);
+    struct model_info before = info_of(*state);
     folder_update_json(*state, "config.json", "{\"transformers_version\": \"5\"}");
     assert_true(has_fingerprint(*state, &before));
     static const char *const changes[] = {"{\"rope_theta\": 500}", "{\"rms_norm_eps\": 0.01}"};
     for (size_t i = 0; i < COUNT_OF(changes); i++) {
         folder_update_json(*state, "config.json", changes[i]);
         assert_false(has_fingerprint(*state, &before));
-        before = facts_of(*state);
+        before = info_of(*state);
     }
 }
 
@@ -139,7 +139,7 @@ static void the_fingerprint_covers_the_arithmetic_of_the_config(void **state) {
 static void the_fingerprint_and_the_checkpoint_are_those_of_earlier_builds(void **state) {
     struct model_settings settings = SETTINGS;
     settings.quantization = QUANTIZATION_FP8;
-    struct model_facts quantized = {0};
+    struct model_info quantized = {0};
     assert_true(load(&quantized, *state, &settings, &(struct error){0}));
     char text[DIGEST_TEXT_SIZE];
     digest_format(text, &quantized.fingerprint);
@@ -148,7 +148,7 @@ static void the_fingerprint_and_the_checkpoint_are_those_of_earlier_builds(void 
     assert_string_equal(text, "ea5d313f47122717");
 }
 
-static struct model_facts facts_with_long_rope(const char *directory, int positions) {
+static struct model_info info_with_long_rope(const char *directory, int positions) {
     struct error error;
     struct model_config config;
     assert_true(model_config_read(&config, directory, &error));
@@ -159,15 +159,15 @@ static struct model_facts facts_with_long_rope(const char *directory, int positi
     settings.limits.positions = positions;
     struct backend *backend = cpu_backend_new(&(struct cpu_settings){.threads = 1}, &error);
     struct model *model = model_load(backend, directory, &config, &settings, &error);
-    struct model_facts facts = *model_facts(model);
+    struct model_info info = *model_info(model);
     model_runner_close(model);
-    return facts;
+    return info;
 }
 
 static void long_rope_factors_are_arithmetic_and_a_context_alone_is_not(void **state) {
-    struct model_facts first = facts_with_long_rope(*state, 32);
-    struct model_facts longer = facts_with_long_rope(*state, 64);
-    struct model_facts scaled = facts_with_long_rope(*state, 65);
+    struct model_info first = info_with_long_rope(*state, 32);
+    struct model_info longer = info_with_long_rope(*state, 64);
+    struct model_info scaled = info_with_long_rope(*state, 65);
     assert_memory_equal(&longer.checkpoint, &first.checkpoint, DIGEST_BYTES);
     assert_memory_equal(&scaled.checkpoint, &first.checkpoint, DIGEST_BYTES);
     assert_memory_equal(&longer.arithmetic, &first.arithmetic, DIGEST_BYTES);
@@ -177,7 +177,7 @@ static void long_rope_factors_are_arithmetic_and_a_context_alone_is_not(void **s
 static void tied_embeddings_are_stored_once(void **state) {
     char *tied = write_small(1, true);
     size_t head_bytes = sizeof(uint16_t) * SMALL.vocabulary_size * SMALL.hidden_size;
-    assert_int_equal(facts_of(tied).weight_bytes + head_bytes, facts_of(*state).weight_bytes);
+    assert_int_equal(info_of(tied).weight_bytes + head_bytes, info_of(*state).weight_bytes);
     folder_remove(tied);
 }
 
@@ -186,12 +186,12 @@ static void the_estimate_is_a_little_below_the_weights(void **state) {
     char *directory = tiny_model_write(&(struct tiny_model){0});
     struct model_settings settings = SETTINGS;
     for (; settings.quantization <= QUANTIZATION_FP8; settings.quantization++) {
-        struct model_facts facts = {0};
+        struct model_info info = {0};
         struct error error;
-        assert_true(load(&facts, directory, &settings, &error));
-        assert_int_equal(facts.quantization, settings.quantization);
-        assert_in_range(model_device_bytes(&facts.config, &settings), facts.weight_bytes * 7 / 8,
-                        facts.weight_bytes);
+        assert_true(load(&info, directory, &settings, &error));
+        assert_int_equal(info.quantization, settings.quantization);
+        assert_in_range(model_device_bytes(&info.config, &settings), info.weight_bytes * 7 / 8,
+                        info.weight_bytes);
     }
     folder_remove(directory);
 }
@@ -215,7 +215,7 @@ static void tensors_must_match_the_config(void **state) {
 }
 
 static void only_known_buffers_may_be_left_over(void **state) {
-    struct model_facts plain = facts_of(*state);
+    struct model_info plain = info_of(*state);
     char *sharded = write_small(2, false);
     put_extra_shard(sharded, "model.layers.1.self_attn.rotary_emb.inv_freq");
     assert_true(has_fingerprint(sharded, &plain));
@@ -232,11 +232,11 @@ static void settings_are_checked_and_the_pool_is_whole_blocks(void **state) {
     assert_refused_with(*state, &(struct model_settings){{8, 2, 1025}, 16}, "must be from 1 to 1024");
     assert_refused_with(*state, &(struct model_settings){SETTINGS.limits, 16, 2047},
                         "--kv-cache-mib at least 1");
-    struct model_facts facts = {0};
+    struct model_info info = {0};
     struct error error;
-    assert_true(load(&facts, *state, &(struct model_settings){SETTINGS.limits, 16, 5000}, &error));
-    assert_int_equal(facts.block_count, 2);
-    assert_int_equal(facts.kv_bytes, 4096);
+    assert_true(load(&info, *state, &(struct model_settings){SETTINGS.limits, 16, 5000}, &error));
+    assert_int_equal(info.block_count, 2);
+    assert_int_equal(info.kv_bytes, 4096);
 }
 
 static int write_model(void **state) {

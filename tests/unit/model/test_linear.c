@@ -38,7 +38,7 @@ static void read_layer(struct outcome *outcome, const struct written_tensor *ten
     struct linear linear;
     struct host_matrix matrix = {0};
     bool read = linear_take(&linear, shards, &scheme, "x", (struct linear_shape){OUTPUTS, INPUTS}, &error) &&
-                linear_convert(&matrix, &linear, LINEAR_COMPACT, &error);
+                linear_convert(&matrix, &linear, LINEAR_QUANTIZABLE, &error);
     const char *left_over = linear_left_over(shards, &scheme);
     read = read && (!left_over || error_set(&error, ERROR_SETUP, "left over: %s", left_over));
     if (read && outcome) {

@@ -43,8 +43,7 @@ static struct error configure(struct bench *bench, const char *file, const char 
 static void open_bench(struct bench *bench, char *directory) {
     struct served_model *served = &bench->served;
     served_model_open(served, directory, ROOMY_POOL_BLOCKS);
-    bench->preparer =
-        (struct preparer){*model_facts(served->settings.model), served->tokenizer, served->chat};
+    bench->preparer = (struct preparer){*model_info(served->settings.model), served->tokenizer, served->chat};
     bench->submission.default_seed = DEFAULT_SEED;
     struct error error;
     assert_true(defaults_load(&bench->preparer.defaults, &served->settings, &error));
@@ -257,7 +256,7 @@ static void the_context_holds_prompt_and_answer(void **state) {
 
 static void a_small_pool_shortens_an_answer_as_the_context_does(void **state) {
     struct bench *bench = *state;
-    bench->preparer.facts.block_count = 2;
+    bench->preparer.info.block_count = 2;
     assert_int_equal(max_tokens_of(bench, "{'prompt': 'xx'}"), 30);
     assert_int_equal(max_tokens_of(bench, "{'prompt': 'xx', 'max_tokens': 31}"), 30);
     assert_refused(bench, "{'prompt': 'xx', 'min_tokens': 31}", ERROR_CONTEXT_LENGTH_EXCEEDED,
@@ -281,7 +280,7 @@ static void every_token_id_is_checked_against_the_vocabulary(void **state) {
     accepted(*state, "{'prompt': [266], 'stop_token_ids': [266], 'logit_bias': {'266': 1}}");
 
     struct bench *bench = *state;
-    bench->preparer.facts.config.vocabulary_size = TINY_FIRST_MERGE;
+    bench->preparer.info.config.vocabulary_size = TINY_FIRST_MERGE;
     assert_refused(bench, "{'prompt': 'water'}", ERROR_INVALID_REQUEST, "prompt has the token id");
 }
 

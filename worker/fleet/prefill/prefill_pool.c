@@ -21,14 +21,14 @@ static void add_text(struct digester *digester, const char *tag, const char *tex
 
 /* The version is there because a back end may change how it lays a block out. */
 void prefill_pool_join(struct prefill_pool *pool, const struct digest *fleet_key) {
-    const int64_t sizes[] = {FRAME_VERSION, pool->facts->block_size,
+    const int64_t sizes[] = {FRAME_VERSION, pool->info->block_size,
                              (int64_t)engine_block_bytes(service_engine(pool->service))};
     struct digester *digester = digester_new();
     add_text(digester, "model", pool->model);
     add_text(digester, "medium", pool->medium);
     add_text(digester, "version", SLUICE_VERSION);
-    digester_add_field(digester, "weights", &pool->facts->fingerprint, sizeof pool->facts->fingerprint);
-    digester_add_field(digester, "arithmetic", &pool->facts->arithmetic, sizeof pool->facts->arithmetic);
+    digester_add_field(digester, "weights", &pool->info->fingerprint, sizeof pool->info->fingerprint);
+    digester_add_field(digester, "arithmetic", &pool->info->arithmetic, sizeof pool->info->arithmetic);
     digester_add_field(digester, "sizes", sizes, sizeof sizes);
     pool->credentials.pool = digester_finish(digester);
 

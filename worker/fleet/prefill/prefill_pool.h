@@ -10,7 +10,7 @@
 struct prefill_pool {
     struct event_base *loop;
     struct service *service;
-    const struct model_facts *facts;
+    const struct model_info *info;
     const char *medium;
     const char *redis;
     const char *namespace;

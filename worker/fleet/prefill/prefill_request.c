@@ -28,21 +28,21 @@ static size_t max_salt_bytes(void) {
     return (size_t)JOB_FIELDS[FIELD_CACHE_SALT].maximum;
 }
 
-static size_t max_blocks(const struct model_facts *facts) {
-    return MIN(facts->limits.positions / facts->block_size, facts->block_count);
+static size_t max_blocks(const struct model_info *info) {
+    return MIN(info->limits.positions / info->block_size, info->block_count);
 }
 
-size_t prefill_request_max_bytes(const struct model_facts *facts) {
+size_t prefill_request_max_bytes(const struct model_info *info) {
     return sizeof(struct prefill_request_head) + max_salt_bytes() +
-           max_blocks(facts) * facts->block_size * sizeof(int32_t);
+           max_blocks(info) * info->block_size * sizeof(int32_t);
 }
 
 static bool read_tokens(struct tokens *tokens, const char *bytes, size_t length,
-                        const struct model_facts *facts, struct error *error) {
+                        const struct model_info *info, struct error *error) {
     for (size_t at = 0; at < length; at += sizeof(int32_t)) {
         int32_t id;
         memcpy(&id, bytes + at, sizeof id);
-        if (id < 0 || id >= facts->config.vocabulary_size) {
+        if (id < 0 || id >= info->config.vocabulary_size) {
             return error_set(error, ERROR_INTERNAL, "the order has the token id %d, which the model lacks",
                              id);
         }
@@ -56,7 +56,7 @@ static bool refuse_malformed(struct error *error) {
 }
 
 bool prefill_request_read(struct prefill_request *prefill_request, const struct buffer *bytes,
-                          const struct model_facts *facts, struct error *error) {
+                          const struct model_info *info, struct error *error) {
     struct prefill_request_head head;
     if (bytes->length < sizeof head) {
         return refuse_malformed(error);
@@ -68,18 +68,18 @@ bool prefill_request_read(struct prefill_request *prefill_request, const struct 
         return refuse_malformed(error);
     }
     size_t token_bytes = rest - head.salt_length;
-    size_t bytes_per_block = facts->block_size * sizeof(int32_t);
+    size_t bytes_per_block = info->block_size * sizeof(int32_t);
     size_t block_count = token_bytes / bytes_per_block;
     if (token_bytes % bytes_per_block != 0 || head.first_block < 0 ||
         (size_t)head.first_block >= block_count) {
         return refuse_malformed(error);
     }
-    if (block_count > max_blocks(facts)) {
+    if (block_count > max_blocks(info)) {
         return error_set(error, ERROR_INTERNAL,
                          "a prompt of %zu tokens does not fit (--max-model-len, --kv-cache-mib)",
-                         block_count * facts->block_size);
+                         block_count * info->block_size);
     }
-    int adapter = named_adapter_find_digest(facts, &head.adapter);
+    int adapter = named_adapter_find_digest(info, &head.adapter);
     if (adapter == 0 && memcmp(&head.adapter, &(struct digest){0}, sizeof head.adapter) != 0) {
         return error_set(error, ERROR_INTERNAL,
                          "this worker lacks the job's adapter, or has other files for it (--lora-modules)");
@@ -88,7 +88,7 @@ bool prefill_request_read(struct prefill_request *prefill_request, const struct 
     *prefill_request = (struct prefill_request){head.first_block, head.piece_blocks, head.priority,
                                                 .adapter_digest = head.adapter, .adapter = adapter};
     buffer_append(&prefill_request->cache_salt, salt, head.salt_length);
-    return read_tokens(&prefill_request->tokens, salt + head.salt_length, token_bytes, facts, error);
+    return read_tokens(&prefill_request->tokens, salt + head.salt_length, token_bytes, info, error);
 }
 
 struct job *prefill_request_job(const struct prefill_request *prefill_request) {

@@ -48,7 +48,7 @@ static void add_load(void *loads, const void *key, size_t size, void *sender) {
 static bool has_room(const struct provider *provider, enum priority priority) {
     int64_t loads[PRIORITY_COUNT] = {0};
     map_each(&provider->senders, add_load, loads);
-    return loads[priority] < provider->pool->facts->limits.rows && provider->senders.count < MAX_SENDERS;
+    return loads[priority] < provider->pool->info->limits.rows && provider->senders.count < MAX_SENDERS;
 }
 
 static void wait_for_any(struct provider *provider) {

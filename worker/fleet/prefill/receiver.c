@@ -44,7 +44,7 @@ void receiver_wake_followers(const struct receiver *leader, int blocks) {
 void receiver_release(struct receiver *receiver) {
     const struct prefill_pool *pool = receiver->requester->pool;
     uint64_t ticket = receiver->ticket;
-    int fetched_tokens = receiver->fetched_blocks * pool->facts->block_size;
+    int fetched_tokens = receiver->fetched_blocks * pool->info->block_size;
     receiver_free(receiver);
     service_release(pool->service, ticket, fetched_tokens);
 }
@@ -111,7 +111,7 @@ void receiver_receive(struct receiver *receiver, struct kv_link *kv_link) {
         receiver->job->cache_salt, receiver->prefix};
     if (receiver->job->adapter > 0) {
         prefill_request.adapter_digest =
-            *named_adapter_digest(receiver->requester->pool->facts, receiver->job->adapter);
+            *named_adapter_digest(receiver->requester->pool->info, receiver->job->adapter);
     }
     struct buffer bytes = {0};
     prefill_request_write(&bytes, &prefill_request);

@@ -55,7 +55,7 @@ static bool enqueue(struct receiver *receiver) {
 static void decide(struct receiver *receiver, int cached_blocks) {
     const struct requester *requester = receiver->requester;
     int uncached_tokens =
-        (int)receiver->job->prompt.count - cached_blocks * requester->pool->facts->block_size;
+        (int)receiver->job->prompt.count - cached_blocks * requester->pool->info->block_size;
     receiver->cached_blocks = cached_blocks;
     bool is_long = cached_blocks < receiver->block_count &&
                    prefill_queue_would_take(requester->prefill_queue, uncached_tokens);
@@ -66,7 +66,7 @@ static void decide(struct receiver *receiver, int cached_blocks) {
 
 static bool hold_back(void *context, uint64_t ticket, const struct job *job) {
     struct requester *requester = context;
-    size_t block_size = requester->pool->facts->block_size;
+    size_t block_size = requester->pool->info->block_size;
     size_t block_count = job->texts ? 0 : (job->prompt.count - 1) / block_size;
     if (block_count == 0 || !prefill_queue_would_take(requester->prefill_queue, (int)job->prompt.count)) {
         return false;

@@ -136,16 +136,16 @@ static bool take_challenge(struct sender *sender, const struct buffer *challenge
 }
 
 static bool take_welcome(struct sender *sender, const struct buffer *welcome, struct error *error) {
-    kv_link_expect(sender->kv_link, FRAME_REQUEST, prefill_request_max_bytes(sender->pool->facts));
+    kv_link_expect(sender->kv_link, FRAME_REQUEST, prefill_request_max_bytes(sender->pool->info));
     return handshake_finish(&sender->handshake, welcome, error);
 }
 
 static bool take_request(struct sender *sender, const struct buffer *bytes, struct error *error) {
     struct prefill_request *prefill_request = &sender->prefill_request;
-    if (!prefill_request_read(prefill_request, bytes, sender->pool->facts, error)) {
+    if (!prefill_request_read(prefill_request, bytes, sender->pool->info, error)) {
         return false;
     }
-    sender->block_count = (int)prefill_request->tokens.count / sender->pool->facts->block_size;
+    sender->block_count = (int)prefill_request->tokens.count / sender->pool->info->block_size;
     sender->next_block = prefill_request->first_block;
     watch_free(sender->timer);
     sender->timer = watch_timer(sender->pool->loop, on_timer, sender);
@@ -213,10 +213,10 @@ enum priority sender_priority(const struct sender *sender) {
 }
 
 int sender_load(const struct sender *sender) {
-    const struct model_facts *facts = sender->pool->facts;
+    const struct model_info *info = sender->pool->info;
     if (sender->state < SENDER_COUNTING) {
-        return MAX(facts->limits.rows / ASSUMED_REQUESTS_PER_STEP, 1);
+        return MAX(info->limits.rows / ASSUMED_REQUESTS_PER_STEP, 1);
     }
     bool is_computed = sender->state == SENDER_SENDING && sender->job == 0;
-    return is_computed ? 0 : (sender->block_count - sender->computed_blocks) * facts->block_size;
+    return is_computed ? 0 : (sender->block_count - sender->computed_blocks) * info->block_size;
 }

@@ -9,7 +9,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "model/adapters/collection.h"
+#include "model/adapters/adapters_internal.h"
 #include "model/adapters/lora_config.h"
 #include "model/adapters/merge.h"
 

@@ -82,7 +82,7 @@ bool adapters_attach(const struct adapters *adapters, struct backend *backend, s
                      const struct adapted_rows *parts, int part_count, struct error *error);
 
 bool adapters_attach_embeddings(const struct adapters *adapters, struct backend *backend,
-                                struct embedding_changes *changes, const struct linear *table,
+                                struct embedding_deltas *changes, const struct linear *table,
                                 struct error *error);
 
 /* Gives a claimed vector the merged adapter's values. */

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "model/adapters/collection.h"
+#include "model/adapters/adapters_internal.h"
 
 #define USE_ITS_BASE "; serve it on the model that it was trained on"
 
@@ -194,14 +194,14 @@ static struct weight *load_floats(struct backend *backend, enum weight_kind kind
     return backend->ops->load_weight(backend, kind, &tensor, 1, error);
 }
 
-static bool load_embedding_change(struct embedding_change *change, struct backend *backend, int adapter,
-                                  const float *difference, struct linear_shape shape, struct error *error) {
+static bool load_embedding_delta(struct embedding_delta *change, struct backend *backend, int adapter,
+                                 const float *difference, struct linear_shape shape, struct error *error) {
     int width = shape.inputs;
     struct terms terms = {0};
     const float *zeros = own(&terms, memory_new((size_t)width * width, sizeof *zeros));
     float *scales = own(&terms, memory_new(width, sizeof *scales));
     for (int i = 0; i < width; i++) {
-        scales[i] = sqrtf(EMBEDDING_CHANGE_EPSILON);
+        scales[i] = sqrtf(EMBEDDING_DELTA_EPSILON);
     }
     add_matrix(&terms, make_identity(&terms, width), 0);
     change->table = load_floats(backend, WEIGHT_MATRIX, difference, shape.outputs, width, error);
@@ -213,14 +213,14 @@ static bool load_embedding_change(struct embedding_change *change, struct backen
 }
 
 bool adapters_attach_embeddings(const struct adapters *adapters, struct backend *backend,
-                                struct embedding_changes *changes, const struct linear *table,
+                                struct embedding_deltas *changes, const struct linear *table,
                                 struct error *error) {
     bool attached = true;
     for (int i = 0; attached && i < adapters->list.count; i++) {
         float *difference = NULL;
         attached = saved_difference(&difference, &adapters->served[i], table, error) &&
-                   (!difference || load_embedding_change(&changes->items[changes->count++], backend, i + 1,
-                                                         difference, table->shape, error));
+                   (!difference || load_embedding_delta(&changes->items[changes->count++], backend, i + 1,
+                                                        difference, table->shape, error));
         free(difference);
     }
     return attached;

@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "model/adapters/lora.h"
 #include "model/adapters/lora_config.h"
-#include "model/quantized/matrix.h"
+#include "model/quantized/host_matrix.h"
 
 #define PEFT_PREFIX "base_model.model."
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "model/adapters/collection.h"
+#include "model/adapters/adapters_internal.h"
 
 /* Training may have held the model in bf16 or f16, whatever its files have. */
 static bool is_same_in_16_bits(float base, float saved) {
@@ -15,7 +15,7 @@ static bool is_same_in_16_bits(float base, float saved) {
 /* A vector has one input, and is read as one row. */
 static bool convert(struct host_matrix *out, const struct linear *linear, struct error *error) {
     if (linear->shape.inputs > 1) {
-        return linear_convert(out, linear, LINEAR_PLAIN, error);
+        return linear_convert(out, linear, LINEAR_UNQUANTIZED, error);
     }
     const struct stored_tensor *stored = linear->tensors[LINEAR_WEIGHT];
     out->tensor = tensor_dense(stored->data, DTYPE_F32, 1, linear->shape.outputs);
@@ -146,7 +146,7 @@ bool adapters_change_vector(const struct adapters *adapters, struct host_matrix 
     float *difference = NULL;
     bool changed = saved_difference(&difference, &adapters->served[0], linear, error);
     if (difference) {
-        host_matrix_widen(vector);
+        host_matrix_to_f32(vector);
         for (int i = 0; i < vector->tensor.columns; i++) {
             ((float *)vector->elements)[i] += difference[i];
         }

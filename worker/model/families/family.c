@@ -78,8 +78,8 @@ static bool refuse_type(const json_t *type, struct error *error) {
 static void add_settings(json_t *settings, const struct family_setting *list, const json_t *given) {
     for (const struct family_setting *setting = list; setting && setting->key; setting++) {
         json_t *value = json_object_get(given, setting->key);
-        if (!value && setting->spelling) {
-            value = json_object_get(given, setting->spelling);
+        if (!value && setting->alias) {
+            value = json_object_get(given, setting->alias);
         }
         json_object_set_new(settings, setting->key,
                             value ? json_incref(value) : setting_parse(setting->value));

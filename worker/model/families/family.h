@@ -12,7 +12,7 @@
 struct family_setting {
     const char *key;
     const char *value;
-    const char *spelling; /* the family's own name for the key, if it has one */
+    const char *alias; /* the family's own name for the key, if it has one */
 };
 
 struct expert_names {

@@ -1,7 +1,7 @@
 #include "model/files/archive.h"
 
 #include "base/memory.h"
-#include "model/files/stored.h"
+#include "model/files/stored_tensor.h"
 
 static const char LOCAL_HEADER[] = "PK\3\4";
 static const char DIRECTORY_ENTRY[] = "PK\1\2";

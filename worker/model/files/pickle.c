@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 #include "model/files/pickle_opcodes.h"
-#include "model/files/stored.h"
+#include "model/files/stored_tensor.h"
 
 enum {
     MAX_OPCODES = 1 << 21, /* a tensor takes about 30 */

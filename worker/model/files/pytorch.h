@@ -2,7 +2,7 @@
  * older form, five pickles and then the storages. Safe on any bytes. */
 #pragma once
 
-#include "model/files/stored.h"
+#include "model/files/stored_tensor.h"
 
 /* Fills a zeroed `list`, which the caller frees, on failure too. Its tensors point into `bytes`, and may
  * overlap; one whose strides are not row-major is copied. */

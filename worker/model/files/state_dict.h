@@ -3,7 +3,7 @@
 
 #include "base/map.h"
 #include "model/files/pickle.h"
-#include "model/files/stored.h"
+#include "model/files/stored_tensor.h"
 
 struct storage {
     enum stored_type type;

@@ -1,7 +1,7 @@
 /* A tensor as PyTorch keeps it: anywhere in a run of bytes, with any step along each axis. */
 #pragma once
 
-#include "model/files/stored.h"
+#include "model/files/stored_tensor.h"
 
 struct strided {
     const char *bytes;

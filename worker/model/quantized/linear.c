@@ -4,14 +4,14 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "model/quantized/formats.h"
+#include "model/quantized/linear_formats.h"
 #include "model/quantized/quantize.h"
 
 static bool plain_take(struct linear *linear, struct shards *shards, struct error *error) {
     const struct linear_shape *shape = &linear->shape;
-    const struct member upright = {"weight", STORED_F32, 2, {shape->outputs, shape->inputs}};
-    const struct member transposed = {"weight", STORED_F32, 2, {shape->inputs, shape->outputs}};
-    return member_take(linear, LINEAR_WEIGHT, shards, shape->transposed ? transposed : upright, error);
+    const struct linear_member upright = {"weight", STORED_F32, 2, {shape->outputs, shape->inputs}};
+    const struct linear_member transposed = {"weight", STORED_F32, 2, {shape->inputs, shape->outputs}};
+    return linear_member_take(linear, LINEAR_WEIGHT, shards, shape->transposed ? transposed : upright, error);
 }
 
 static bool plain_convert(struct host_matrix *matrix, const struct linear *linear, struct error *error) {
@@ -31,14 +31,14 @@ static const struct {
     bool (*convert)(struct host_matrix *matrix, const struct linear *linear, struct error *error);
 } FORMATS[] = {
     [QUANTIZATION_NONE] = {plain_take, plain_convert},
-    [QUANTIZATION_FP8] = {fp8_take, fp8_convert},
-    [QUANTIZATION_AWQ] = {four_bit_take, four_bit_convert},
-    [QUANTIZATION_GPTQ] = {four_bit_take, four_bit_convert},
+    [QUANTIZATION_FP8] = {fp8_linear_take, fp8_linear_convert},
+    [QUANTIZATION_AWQ] = {int4_linear_take, int4_linear_convert},
+    [QUANTIZATION_GPTQ] = {int4_linear_take, int4_linear_convert},
 };
 
 /* The tensors say so more surely than the config's lists of names and patterns. */
 static bool was_left_plain(const struct linear *linear, const struct shards *shards) {
-    const struct stored_tensor *weight = member_peek(linear, shards, "weight");
+    const struct stored_tensor *weight = linear_member_peek(linear, shards, "weight");
     return weight && weight->type != STORED_F8_E4M3;
 }
 
@@ -104,10 +104,10 @@ bool linear_convert(struct host_matrix *matrix, const struct linear *linear, enu
     if (!FORMATS[linear->scheme.published].convert(matrix, linear, error)) {
         return false;
     }
-    if (form == LINEAR_PLAIN && linear->scheme.published != QUANTIZATION_NONE) {
-        host_matrix_widen(matrix);
+    if (form == LINEAR_UNQUANTIZED && linear->scheme.published != QUANTIZATION_NONE) {
+        host_matrix_to_f32(matrix);
     }
-    if (form == LINEAR_PLAIN || linear->scheme.at_load == QUANTIZATION_NONE) {
+    if (form == LINEAR_UNQUANTIZED || linear->scheme.at_load == QUANTIZATION_NONE) {
         return true;
     }
     enum dtype dtype = linear->scheme.at_load == QUANTIZATION_INT8 ? DTYPE_I8 : DTYPE_FP8;

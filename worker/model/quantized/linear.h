@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/digest.h"
-#include "model/quantized/matrix.h"
+#include "model/quantized/host_matrix.h"
 #include "model/quantized/scheme.h"
 #include "model/shards.h"
 
@@ -48,8 +48,8 @@ bool linear_take(struct linear *linear, struct shards *shards, const struct quan
 const char *linear_left_over(struct shards *shards, const struct quantization_scheme *scheme);
 
 enum linear_form {
-    LINEAR_COMPACT, /* quantized, if it was published so or the scheme does that at load */
-    LINEAR_PLAIN,   /* never quantized: for routers, score heads, positions, and WEIGHT_HEADS */
+    LINEAR_QUANTIZABLE, /* quantized, if it was published so or the scheme does that at load */
+    LINEAR_UNQUANTIZED, /* never quantized: for routers, score heads, positions, and WEIGHT_HEADS */
 };
 
 /* Fills a zeroed `matrix` with [outputs, inputs]; the caller frees it, on failure too. Fails on scales or

@@ -3,7 +3,7 @@
 
 #include "base/memory.h"
 #include "kernels/fp8.h"
-#include "model/quantized/spread.h"
+#include "model/quantized/parallel_rows.h"
 
 #define INT8_LARGEST 127.0F
 /* A group with nothing larger is stored as zeros, since the inverse of its scale would overflow. */
@@ -86,7 +86,7 @@ bool host_matrix_quantize(struct host_matrix *matrix, enum dtype dtype, struct e
     struct host_matrix quantized = {tensor_dense(elements, dtype, rows, columns), elements, scales};
     quantized.tensor.quantization = (struct quantization){group, scales};
     bool finite =
-        spread_rows(quantize_rows, &(struct conversion){&quantized, &matrix->tensor}, rows, columns);
+        parallel_rows(quantize_rows, &(struct conversion){&quantized, &matrix->tensor}, rows, columns);
     host_matrix_free(matrix);
     *matrix = quantized;
     return finite || error_set(error, ERROR_SETUP, "a weight is not a finite number");

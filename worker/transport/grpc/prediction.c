@@ -134,7 +134,7 @@ static void start_job(const struct translation *task) {
     struct prediction *prediction = memory_new(1, sizeof *prediction);
     *prediction = (struct prediction){task->call, task->streamed, .tokenizer = preparer->tokenizer,
                                       .in_parts = task->has_tools};
-    int adapter = named_adapter_find(&preparer->facts, TRANSLATE_ADAPTER_NAME);
+    int adapter = named_adapter_find(&preparer->info, TRANSLATE_ADAPTER_NAME);
     prediction->job =
         pausable_start(task->service, &task->body, PRIORITY_INTERACTIVE, adapter, &listener, prediction);
     grpc_call_listen(task->call, &(struct grpc_call_listener){release, on_drained}, prediction);

@@ -50,8 +50,8 @@ static void set_paused(void *handle, bool paused) {
     pausable_set_paused(job->run, paused);
 }
 
-static const struct model_facts *facts_of(const struct local_runner *runner) {
-    return &service_preparer(runner->service)->facts;
+static const struct model_info *facts_of(const struct local_runner *runner) {
+    return &service_preparer(runner->service)->info;
 }
 
 static void *start(void *self, const struct job_order *order) {

@@ -131,7 +131,7 @@ static void continue_starting(struct kafka_transport *transport) {
     bool takes_jobs = !transport->settings.takes_no_jobs;
     if (transport->phase == PHASE_CATCHING_UP && feed_has_caught_up(transport->feed)) {
         transport->phase = PHASE_REGISTERING;
-        catalog_enter(transport->catalog, takes_jobs ? transport->work_settings.facts : NULL,
+        catalog_enter(transport->catalog, takes_jobs ? transport->work_settings.info : NULL,
                       takes_jobs ? service_profile(transport->work_settings.service) : NULL);
     }
     if (transport->phase == PHASE_REGISTERING && catalog_has_entered(transport->catalog)) {

@@ -22,7 +22,7 @@ struct catalog {
     struct registry registry;
     struct outbox *outbox;
     struct watch *timer;
-    const struct model_facts *facts;
+    const struct model_info *info;
     const char *profile;
     char profile_digest[DIGEST_TEXT_SIZE];
     struct buffer adapters; /* their names, with commas between them */
@@ -105,22 +105,22 @@ static bool is_sending(const struct catalog *catalog) {
 static bool can_claim(const struct catalog *catalog, int adapter) {
     const struct registry_name *own = own_model(catalog);
     const struct registry_name *name =
-        registry_find(&catalog->registry, named_adapter_name(catalog->facts, adapter));
+        registry_find(&catalog->registry, named_adapter_name(catalog->info, adapter));
     return !(own && own->model_retired) && (!name || !name->adapter_of || name->adapter_of->model_retired);
 }
 
 static bool has_claims(const struct catalog *catalog) {
     bool has = false;
-    for (int adapter = 1; adapter <= named_adapter_count(catalog->facts); adapter++) {
+    for (int adapter = 1; adapter <= named_adapter_count(catalog->info); adapter++) {
         has |= can_claim(catalog, adapter);
     }
     return has;
 }
 
 static void claim_adapters(struct catalog *catalog) {
-    for (int adapter = 1; adapter <= named_adapter_count(catalog->facts); adapter++) {
+    for (int adapter = 1; adapter <= named_adapter_count(catalog->info); adapter++) {
         if (can_claim(catalog, adapter)) {
-            send_record(catalog, registry_record_adapter(named_adapter_name(catalog->facts, adapter),
+            send_record(catalog, registry_record_adapter(named_adapter_name(catalog->info, adapter),
                                                          catalog->link->model));
         }
     }
@@ -128,9 +128,9 @@ static void claim_adapters(struct catalog *catalog) {
 
 static void warn_of_taken_names(struct catalog *catalog) {
     uint64_t taken = 0;
-    for (int adapter = 1; adapter <= named_adapter_count(catalog->facts); adapter++) {
+    for (int adapter = 1; adapter <= named_adapter_count(catalog->info); adapter++) {
         const struct registry_name *name =
-            registry_find(&catalog->registry, named_adapter_name(catalog->facts, adapter));
+            registry_find(&catalog->registry, named_adapter_name(catalog->info, adapter));
         const struct registry_name *base = registry_base(name);
         if (!base || base == own_model(catalog) || base->model_retired) {
             continue;
@@ -259,9 +259,9 @@ struct feed_source catalog_source(struct catalog *catalog) {
     return (struct feed_source){catalog->link->topics[TOPIC_MODELS], on_record, catalog, on_replaced};
 }
 
-void catalog_enter(struct catalog *catalog, const struct model_facts *facts, const char *profile) {
-    bool takes_jobs = facts != NULL;
-    catalog->facts = facts;
+void catalog_enter(struct catalog *catalog, const struct model_info *info, const char *profile) {
+    bool takes_jobs = info != NULL;
+    catalog->info = info;
     if (!catalog->registry.has_fleet_key) {
         struct digest key;
         evutil_secure_rng_get_bytes(key.bytes, sizeof key.bytes);
@@ -272,9 +272,9 @@ void catalog_enter(struct catalog *catalog, const struct model_facts *facts, con
     if (takes_jobs) {
         warn_of_taken_names(catalog);
         claim_adapters(catalog);
-        for (int adapter = 1; adapter <= named_adapter_count(facts); adapter++) {
+        for (int adapter = 1; adapter <= named_adapter_count(info); adapter++) {
             buffer_format(&catalog->adapters, "%s%s", adapter > 1 ? "," : "",
-                          named_adapter_name(facts, adapter));
+                          named_adapter_name(info, adapter));
         }
         catalog->profile = profile;
         registry_profile_digest(catalog->profile_digest, profile);

@@ -19,7 +19,7 @@ struct feed_source catalog_source(struct catalog *catalog);
 /* Once the topic has been read: proposes a fleet key if there is none and registers the model, its
  * adapters and the worker's profile. `facts` and `profile` outlive the catalog, and are NULL for a worker
  * that takes no jobs. */
-void catalog_enter(struct catalog *catalog, const struct model_facts *facts, const char *profile);
+void catalog_enter(struct catalog *catalog, const struct model_info *info, const char *profile);
 
 /* Whether all that has been read back, and it is known which other models are served. */
 bool catalog_has_entered(const struct catalog *catalog);

@@ -187,19 +187,19 @@ static void end_stream(struct stream *stream, size_t choice, struct delta *delta
 }
 
 bool stream_match_model(struct stream *stream, int *adapter, struct error *error) {
-    const struct model_facts *facts = stream->shared->facts;
+    const struct model_info *info = stream->shared->info;
     const struct history *history = &stream->history;
     const char *name = stream->job->adapter;
-    *adapter = name ? named_adapter_find(facts, name) : 0;
+    *adapter = name ? named_adapter_find(info, name) : 0;
     if (name && *adapter == 0) {
         return error_set(
             error, history->has_fingerprints ? ERROR_MODEL_CHANGED : ERROR_MODEL_NOT_FOUND,
             "this worker of model \"%.200s\" lacks the adapter \"%.200s\": each needs it in --lora-modules",
             stream->shared->model, name);
     }
-    int applied = named_adapter_applied(facts, *adapter);
+    int applied = named_adapter_applied(info, *adapter);
     if (applied > 0) {
-        digest_format(stream->fingerprints.adapter, &facts->adapters->items[applied - 1].digest);
+        digest_format(stream->fingerprints.adapter, &info->adapters->items[applied - 1].digest);
     }
     history_set_scorer(&stream->history, &stream->fingerprints);
     const char *other = history->has_fingerprints

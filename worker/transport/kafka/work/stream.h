@@ -15,7 +15,7 @@ struct streams {
     const struct kafka_link *link;
     const char *model;
     const struct tokenizer *tokenizer;
-    const struct model_facts *facts;
+    const struct model_info *info;
     const struct registry *registry;
     struct fingerprints fingerprints; /* but for the adapter and the prompt */
     int interval_ms;

@@ -176,7 +176,7 @@ static void set_up_runs(struct work *work, const struct kafka_link *link,
         .link = link,
         .model = settings->model,
         .tokenizer = settings->tokenizer,
-        .facts = settings->facts,
+        .info = settings->info,
         .registry = settings->registry,
         .interval_ms = settings->stream_interval_ms,
         .on_delivery = runs->advance_timer,
@@ -186,24 +186,24 @@ static void set_up_runs(struct work *work, const struct kafka_link *link,
         struct fingerprints *fingerprints = &runs->streams.fingerprints;
         struct digest tokenizer = tokenizer_fingerprint(settings->tokenizer);
         digest_format(fingerprints->tokenizer, &tokenizer);
-        digest_format(fingerprints->weights, &settings->facts->fingerprint);
-        digest_format(fingerprints->checkpoint, &settings->facts->checkpoint);
-        digest_format(fingerprints->arithmetic, &settings->facts->arithmetic);
+        digest_format(fingerprints->weights, &settings->info->fingerprint);
+        digest_format(fingerprints->checkpoint, &settings->info->checkpoint);
+        digest_format(fingerprints->arithmetic, &settings->info->arithmetic);
         registry_profile_digest(fingerprints->profile, service_profile(settings->service));
-        work->slots = settings->facts->limits.spans;
+        work->slots = settings->info->limits.spans;
     }
 }
 
 /* Equal among workers that can continue each other's streams. Empty for one that has no model. */
 static char *model_tag(const struct streams *streams) {
-    if (!streams->facts) {
+    if (!streams->info) {
         return memory_copy_text("");
     }
     struct digester *digester = digester_new();
     digester_add_field(digester, "checkpoint", streams->fingerprints.checkpoint, DIGEST_TEXT_SIZE);
     digester_add_field(digester, "tokenizer", streams->fingerprints.tokenizer, DIGEST_TEXT_SIZE);
-    for (int adapter = 1; adapter <= named_adapter_count(streams->facts); adapter++) {
-        digester_add_field(digester, "adapter", named_adapter_digest(streams->facts, adapter), DIGEST_BYTES);
+    for (int adapter = 1; adapter <= named_adapter_count(streams->info); adapter++) {
+        digester_add_field(digester, "adapter", named_adapter_digest(streams->info, adapter), DIGEST_BYTES);
     }
     struct digest digest = digester_finish(digester);
     digester_free(digester);

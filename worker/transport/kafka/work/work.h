@@ -18,7 +18,7 @@ struct work_settings {
     struct service *service;
     struct routing *routing;
     const struct tokenizer *tokenizer;
-    const struct model_facts *facts;
+    const struct model_info *info;
 };
 
 struct work_status {

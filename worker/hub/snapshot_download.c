@@ -1,10 +1,10 @@
-#include "hub/snapshot.h"
+#include "hub/snapshot_download.h"
 
 #include <string.h>
 
 #include "base/log.h"
 #include "base/memory.h"
-#include "hub/layout.h"
+#include "hub/model_files.h"
 
 static const char *const OPTIONAL_FILES[] = {
     "generation_config.json",
@@ -20,7 +20,7 @@ static const char *const OPTIONAL_FILES[] = {
 };
 
 struct snapshot {
-    const struct store *store;
+    const struct hub_cache *hub_cache;
     const struct hub_request *request;
     struct remote *remote;
     char commit[COMMIT_DIGITS + 1];
@@ -29,12 +29,13 @@ struct snapshot {
 
 static bool has_required_files(const char *directory) {
     struct error incomplete;
-    json_t *weights = layout_weight_files(directory, &incomplete);
-    bool complete = weights && layout_has(directory, LAYOUT_CONFIG) && layout_has_tokenizer(directory);
+    json_t *weights = model_files_of_weights(directory, &incomplete);
+    bool complete =
+        weights && model_files_has(directory, FILE_CONFIG) && model_files_has_tokenizer(directory);
     const char *name = NULL;
     json_t *unused = NULL;
     json_object_foreach (weights, name, unused) {
-        complete = complete && layout_has(directory, name);
+        complete = complete && model_files_has(directory, name);
     }
     json_decref(weights);
     return complete;
@@ -50,14 +51,14 @@ static bool connect_once(struct snapshot *snapshot, bool patient, struct error *
 /* Afterwards the snapshot has the file if the commit does. */
 static bool fetch(struct snapshot *snapshot, const char *name, struct error *error) {
     struct remote_file file = {.name = name};
-    return layout_has(snapshot->directory, name) ||
+    return model_files_has(snapshot->directory, name) ||
            (remote_describe(snapshot->remote, &file, snapshot->commit, error) &&
-            store_add(snapshot->store, snapshot->remote, &file, snapshot->commit, error));
+            hub_cache_add(snapshot->hub_cache, snapshot->remote, &file, snapshot->commit, error));
 }
 
 static bool fetch_required(struct snapshot *snapshot, const char *name, struct error *error) {
     return fetch(snapshot, name, error) &&
-           (layout_has(snapshot->directory, name) ||
+           (model_files_has(snapshot->directory, name) ||
             error_set(error, ERROR_SETUP, "it has no %s on the hub; use a checkpoint that has", name));
 }
 
@@ -71,7 +72,7 @@ static bool fetch_optional_files(struct snapshot *snapshot, struct error *error)
 }
 
 static bool fetch_shards(struct snapshot *snapshot, struct error *error) {
-    json_t *shards = layout_weight_files(snapshot->directory, error);
+    json_t *shards = model_files_of_weights(snapshot->directory, error);
     bool fetched = shards != NULL;
     const char *name = NULL;
     json_t *unused = NULL;
@@ -83,11 +84,11 @@ static bool fetch_shards(struct snapshot *snapshot, struct error *error) {
 }
 
 static bool fetch_weights(struct snapshot *snapshot, struct error *error) {
-    for (const char *const *name = LAYOUT_WEIGHTS; *name; name++) {
+    for (const char *const *name = FILE_WEIGHTS; *name; name++) {
         if (!fetch(snapshot, *name, error)) {
             return false;
         }
-        if (layout_has(snapshot->directory, *name)) {
+        if (model_files_has(snapshot->directory, *name)) {
             return fetch_shards(snapshot, error);
         }
     }
@@ -97,35 +98,35 @@ static bool fetch_weights(struct snapshot *snapshot, struct error *error) {
 }
 
 static bool fetch_tokenizer(struct snapshot *snapshot, struct error *error) {
-    if (!fetch(snapshot, LAYOUT_TOKENIZER, error)) {
+    if (!fetch(snapshot, FILE_TOKENIZER, error)) {
         return false;
     }
-    if (!layout_has(snapshot->directory, LAYOUT_TOKENIZER) &&
-        !(fetch(snapshot, LAYOUT_VOCABULARY, error) && fetch(snapshot, LAYOUT_MERGES, error))) {
+    if (!model_files_has(snapshot->directory, FILE_TOKENIZER) &&
+        !(fetch(snapshot, FILE_VOCABULARY, error) && fetch(snapshot, FILE_MERGES, error))) {
         return false;
     }
-    return layout_has_tokenizer(snapshot->directory) ||
+    return model_files_has_tokenizer(snapshot->directory) ||
            error_set(error, ERROR_SETUP,
-                     "it has no " LAYOUT_TOKENIZER " on the hub, nor " LAYOUT_VOCABULARY " and " LAYOUT_MERGES
-                     ", and " LAYOUT_SENTENCEPIECE_ADVICE);
+                     "it has no " FILE_TOKENIZER " on the hub, nor " FILE_VOCABULARY " and " FILE_MERGES
+                     ", and " FILE_SENTENCEPIECE_ADVICE);
 }
 
 /* Every later file is asked for at the commit of the first, so a push in between cannot mix two versions. */
 static bool pin_commit(struct snapshot *snapshot, struct error *error) {
-    struct remote_file config = {.name = LAYOUT_CONFIG};
+    struct remote_file config = {.name = FILE_CONFIG};
     if (!remote_describe(snapshot->remote, &config, snapshot->request->revision, error)) {
         return false;
     }
     if (!config.exists) {
         return error_set(error, ERROR_SETUP,
-                         "it is neither a folder nor a model with a " LAYOUT_CONFIG " on the hub; check the "
+                         "it is neither a folder nor a model with a " FILE_CONFIG " on the hub; check the "
                          "spelling (GGUF files and lone adapters are not supported)");
     }
     memcpy(snapshot->commit, config.commit, sizeof snapshot->commit);
     free(snapshot->directory);
-    snapshot->directory = store_snapshot(snapshot->store, snapshot->commit);
+    snapshot->directory = hub_cache_snapshot(snapshot->hub_cache, snapshot->commit);
     log_info("downloading %s to %s", snapshot->request->model, snapshot->directory);
-    return store_add(snapshot->store, snapshot->remote, &config, snapshot->commit, error);
+    return hub_cache_add(snapshot->hub_cache, snapshot->remote, &config, snapshot->commit, error);
 }
 
 static bool download(struct snapshot *snapshot, struct error *error) {
@@ -134,20 +135,20 @@ static bool download(struct snapshot *snapshot, struct error *error) {
         return error_set(error, ERROR_SETUP,
                          "it is neither a folder nor complete in %s; check the spelling, or run once without "
                          "--offline and HF_HUB_OFFLINE",
-                         snapshot->store->folder);
+                         snapshot->hub_cache->folder);
     }
     return connect_once(snapshot, true, error) && pin_commit(snapshot, error) &&
            (!request->check_config || request->check_config(snapshot->directory, error)) &&
            fetch_tokenizer(snapshot, error) && fetch_optional_files(snapshot, error) &&
            fetch_weights(snapshot, error) &&
-           store_save_commit(snapshot->store, request->revision, snapshot->commit, error);
+           hub_cache_save_commit(snapshot->hub_cache, request->revision, snapshot->commit, error);
 }
 
 /* Another client may have fetched only some of the small files. */
 static void complete_cached(struct snapshot *snapshot) {
     for (size_t i = 0; i < COUNT_OF(OPTIONAL_FILES); i++) {
         struct error error;
-        if (!store_knows(snapshot->store, snapshot->commit, OPTIONAL_FILES[i]) &&
+        if (!hub_cache_knows(snapshot->hub_cache, snapshot->commit, OPTIONAL_FILES[i]) &&
             !(connect_once(snapshot, false, &error) && fetch(snapshot, OPTIONAL_FILES[i], &error))) {
             log_warning("using the cached %s without %s, which it may not have: %s", snapshot->request->model,
                         OPTIONAL_FILES[i], error.message);
@@ -158,10 +159,11 @@ static void complete_cached(struct snapshot *snapshot) {
 
 /* A cached revision is not looked up again: a restart is then quick, needs no hub, and keeps the weights that
  * its unfinished streams were begun with. */
-char *snapshot_obtain(const struct store *store, const struct hub_request *request, struct error *error) {
-    struct snapshot snapshot = {.store = store, .request = request};
-    if (store_find_commit(store, snapshot.commit, request->revision)) {
-        snapshot.directory = store_snapshot(store, snapshot.commit);
+char *snapshot_download(const struct hub_cache *hub_cache, const struct hub_request *request,
+                        struct error *error) {
+    struct snapshot snapshot = {.hub_cache = hub_cache, .request = request};
+    if (hub_cache_find_commit(hub_cache, snapshot.commit, request->revision)) {
+        snapshot.directory = hub_cache_snapshot(hub_cache, snapshot.commit);
     }
     bool cached = snapshot.directory && has_required_files(snapshot.directory);
     if (cached && !request->offline) {

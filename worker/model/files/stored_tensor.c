@@ -1,4 +1,4 @@
-#include "model/files/stored.h"
+#include "model/files/stored_tensor.h"
 
 #include <limits.h>
 #include <string.h>

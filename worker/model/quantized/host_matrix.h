@@ -15,7 +15,7 @@ struct host_matrix {
 void host_matrix_free(struct host_matrix *matrix);
 
 /* Replaces the matrix with the f32 values that it stands for, dense and in the inputs' order. */
-void host_matrix_widen(struct host_matrix *matrix);
+void host_matrix_to_f32(struct host_matrix *matrix);
 
 /* Makes `matrices` fit to be the parts of one weight: if they are quantized in different ways, all are
  * widened. */

@@ -6,7 +6,7 @@
 #include "model/weights.h"
 
 enum {
-    MAX_SOURCES = 3
+    MAX_MODULES = 3
 };
 
 enum weight_role {
@@ -26,7 +26,7 @@ enum weight_role {
 };
 
 struct role_traits {
-    bool compact;      /* it may be quantized */
+    bool quantizable;  /* it may be quantized */
     bool adaptable;    /* an adapter may change it */
     bool with_experts; /* it goes where the experts run */
 };
@@ -34,50 +34,51 @@ struct role_traits {
 extern const struct role_traits ROLE_TRAITS[ROLE_COUNT];
 
 /* A module with `rows` outputs; for a vector, a tensor of that length. */
-struct source {
+struct module {
     char name[LINEAR_NAME_SIZE];
     int rows;
 };
 
 /* The parts that a source gives: `count` runs of `rows` rows, `stride` apart. A zeroed cut is all of it. */
-struct cut {
+struct slices {
     int first_row;
     int rows;
     int count;
     int stride;
 };
 
-struct recipe {
+struct mapping {
     struct weight **destination;
     enum weight_kind kind;
     enum weight_role role;
     int columns; /* 1 for a vector */
-    struct source sources[MAX_SOURCES];
-    int source_count;
-    struct cut cut;
+    struct module modules[MAX_MODULES];
+    int module_count;
+    struct slices slices;
     int expert; /* its number, for ROLE_EXPERT */
 };
 
 /* The names that one checkpoint uses, where a family allows several. */
 struct naming {
     const char *prefix;
-    const char *head; /* NULL: no recipe for a head */
+    const char *head; /* NULL: no mapping for a head */
     const struct expert_names *experts;
 };
 
-typedef bool recipe_visitor(void *context, const struct recipe *recipe, struct error *error);
+typedef bool weight_mapping_visitor(void *context, const struct mapping *mapping, struct error *error);
 
-/* Visits the largest weights first, and stops at a failure. Recipes that cut the same source are neighbours.
+/* Visits the largest weights first, and stops at a failure. Mappings that cut the same source are neighbours.
  * Destinations are in `weights`, which weights_init has prepared. */
-bool recipes_visit(struct weights *weights, const struct model_config *config, const struct naming *naming,
-                   recipe_visitor *visit, void *context, struct error *error);
+bool weight_mappings_visit(struct weights *weights, const struct model_config *config,
+                           const struct naming *naming, weight_mapping_visitor *visit, void *context,
+                           struct error *error);
 
 /* Part `index` of a weight is some rows of one of its sources. */
-struct recipe_part {
-    int source;
+struct mapping_part {
+    int module;
     int first_row;
     int rows;
 };
 
-int recipe_part_count(const struct recipe *recipe);
-struct recipe_part recipe_part(const struct recipe *recipe, int index);
+int mapping_part_count(const struct mapping *mapping);
+struct mapping_part mapping_part(const struct mapping *mapping, int index);

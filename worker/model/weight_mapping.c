@@ -1,4 +1,4 @@
-#include "model/recipes.h"
+#include "model/weight_mapping.h"
 
 #include <stdio.h>
 
@@ -6,10 +6,10 @@
 
 const struct role_traits ROLE_TRAITS[ROLE_COUNT] = {
     [ROLE_CHOICE_BIAS] = {.with_experts = true},
-    [ROLE_EMBEDDINGS] = {.compact = true},
-    [ROLE_HEAD] = {.compact = true, .adaptable = true},
-    [ROLE_PRODUCT] = {.compact = true, .adaptable = true},
-    [ROLE_EXPERT] = {.compact = true, .with_experts = true},
+    [ROLE_EMBEDDINGS] = {.quantizable = true},
+    [ROLE_HEAD] = {.quantizable = true, .adaptable = true},
+    [ROLE_PRODUCT] = {.quantizable = true, .adaptable = true},
+    [ROLE_EXPERT] = {.quantizable = true, .with_experts = true},
 };
 
 /* After a failure, nothing more is visited. */
@@ -17,36 +17,37 @@ struct walk {
     const struct model_config *config;
     const struct family_names *names;
     const struct expert_names *experts;
-    recipe_visitor *visit;
+    weight_mapping_visitor *visit;
     void *context;
     struct error *error;
     bool failed;
     char prefix[LINEAR_NAME_SIZE / 2]; /* of the modules at hand */
 };
 
-/* A module, by its name after the walk's prefix. A list of them ends at MAX_SOURCES, or at a NULL name. */
-struct module {
+/* A module, by its name after the walk's prefix. A list of them ends at MAX_MODULES, or at a NULL name. */
+struct module_name {
     const char *name;
     int rows;
 };
 
-#define MODULES(...) ((const struct module[MAX_SOURCES]){__VA_ARGS__})
+#define MODULES(...) ((const struct module_name[MAX_MODULES]){__VA_ARGS__})
 
-static void add(struct walk *walk, struct recipe recipe, const struct module *modules, const char *ending) {
-    for (int i = 0; i < MAX_SOURCES && modules[i].name; i++) {
-        struct source *source = &recipe.sources[recipe.source_count++];
-        snprintf(source->name, sizeof source->name, "%s%s%s", walk->prefix, modules[i].name, ending);
-        source->rows = modules[i].rows;
+static void add(struct walk *walk, struct mapping mapping, const struct module_name *modules,
+                const char *ending) {
+    for (int i = 0; i < MAX_MODULES && modules[i].name; i++) {
+        struct module *module = &mapping.modules[mapping.module_count++];
+        snprintf(module->name, sizeof module->name, "%s%s%s", walk->prefix, modules[i].name, ending);
+        module->rows = modules[i].rows;
     }
-    walk->failed = walk->failed || !walk->visit(walk->context, &recipe, walk->error);
+    walk->failed = walk->failed || !walk->visit(walk->context, &mapping, walk->error);
 }
 
 static void add_vector(struct walk *walk, struct weight **destination, enum weight_role role,
-                       const struct module *modules, const char *ending) {
-    add(walk, (struct recipe){destination, WEIGHT_VECTOR, role, 1}, modules, ending);
+                       const struct module_name *modules, const char *ending) {
+    add(walk, (struct mapping){destination, WEIGHT_VECTOR, role, 1}, modules, ending);
 }
 
-static void add_norm(struct walk *walk, struct affine *norm, const char *name, int width) {
+static void add_norm(struct walk *walk, struct module_weights *norm, const char *name, int width) {
     if (name) {
         add_vector(walk, &norm->weight, ROLE_NORM_SCALE, MODULES({name, width}), ".weight");
     }
@@ -55,22 +56,22 @@ static void add_norm(struct walk *walk, struct affine *norm, const char *name, i
     }
 }
 
-static void add_product(struct walk *walk, struct affine *product, const struct module *modules, int columns,
-                        bool has_bias) {
-    add(walk, (struct recipe){&product->weight, WEIGHT_MATRIX, ROLE_PRODUCT, columns}, modules, "");
+static void add_product(struct walk *walk, struct module_weights *product, const struct module_name *modules,
+                        int columns, bool has_bias) {
+    add(walk, (struct mapping){&product->weight, WEIGHT_MATRIX, ROLE_PRODUCT, columns}, modules, "");
     if (has_bias) {
         add_vector(walk, &product->bias, ROLE_BIAS, modules, ".bias");
     }
 }
 
-static void add_gated(struct walk *walk, struct recipe recipe, const char *const names[2], int width) {
-    recipe.kind = WEIGHT_GATED;
-    recipe.columns = walk->config->hidden_size;
+static void add_gated(struct walk *walk, struct mapping mapping, const char *const names[2], int width) {
+    mapping.kind = WEIGHT_GATED;
+    mapping.columns = walk->config->hidden_size;
     if (names[1]) {
-        add(walk, recipe, MODULES({names[0], width}, {names[1], width}), "");
+        add(walk, mapping, MODULES({names[0], width}, {names[1], width}), "");
     } else {
-        recipe.cut = (struct cut){.rows = width, .count = 2, .stride = width};
-        add(walk, recipe, MODULES({names[0], 2 * width}), "");
+        mapping.slices = (struct slices){.rows = width, .count = 2, .stride = width};
+        add(walk, mapping, MODULES({names[0], 2 * width}), "");
     }
 }
 
@@ -79,20 +80,20 @@ static void add_plain_attention(struct walk *walk, struct layer *layer) {
     const char *const *qkv = walk->names->qkv;
     int queries = config->query_heads * config->head_size;
     int keys = config->kv_heads * config->head_size;
-    const struct module *modules = qkv[1] ? MODULES({qkv[0], queries}, {qkv[1], keys}, {qkv[2], keys})
-                                          : MODULES({qkv[0], queries + 2 * keys});
+    const struct module_name *modules = qkv[1] ? MODULES({qkv[0], queries}, {qkv[1], keys}, {qkv[2], keys})
+                                               : MODULES({qkv[0], queries + 2 * keys});
     add_product(walk, &layer->qkv, modules, config->hidden_size, config->attention_bias);
     add_norm(walk, &layer->query_norm, walk->names->query_norm, config->head_size);
     add_norm(walk, &layer->key_norm, walk->names->key_norm, config->head_size);
 }
 
 /* Two weights from a module whose every head has `first_rows` for the one and then `second_rows`. */
-static void add_split_heads(struct walk *walk, struct recipe first, int first_rows, struct recipe second,
+static void add_split_heads(struct walk *walk, struct mapping first, int first_rows, struct mapping second,
                             int second_rows, const char *name) {
     int heads = walk->config->query_heads;
     int stride = first_rows + second_rows;
-    first.cut = (struct cut){0, first_rows, heads, stride};
-    second.cut = (struct cut){first_rows, second_rows, heads, stride};
+    first.slices = (struct slices){0, first_rows, heads, stride};
+    second.slices = (struct slices){first_rows, second_rows, heads, stride};
     add(walk, first, MODULES({name, heads * stride}), "");
     add(walk, second, MODULES({name, heads * stride}), "");
 }
@@ -107,16 +108,16 @@ static void add_latent_attention(struct walk *walk, struct latent_weights *laten
                     config->hidden_size, config->attention_bias);
         add_norm(walk, &latent->query_norm, "self_attn.q_a_layernorm", query_inputs);
     }
-    add_split_heads(walk, (struct recipe){&latent->plain_queries, WEIGHT_MATRIX, ROLE_PRODUCT, query_inputs},
+    add_split_heads(walk, (struct mapping){&latent->plain_queries, WEIGHT_MATRIX, ROLE_PRODUCT, query_inputs},
                     sizes->plain,
-                    (struct recipe){&latent->rotary_queries, WEIGHT_MATRIX, ROLE_PRODUCT, query_inputs},
+                    (struct mapping){&latent->rotary_queries, WEIGHT_MATRIX, ROLE_PRODUCT, query_inputs},
                     sizes->rotary, sizes->query_rank > 0 ? "self_attn.q_b_proj" : "self_attn.q_proj");
     add_product(walk, &latent->compress, MODULES({"self_attn.kv_a_proj_with_mqa", config->head_size}),
                 config->hidden_size, config->attention_bias);
     add_norm(walk, &latent->norm, "self_attn.kv_a_layernorm", sizes->rank);
-    add_split_heads(walk, (struct recipe){&latent->key_heads, WEIGHT_HEADS, ROLE_KEY_HEADS, sizes->rank},
+    add_split_heads(walk, (struct mapping){&latent->key_heads, WEIGHT_HEADS, ROLE_KEY_HEADS, sizes->rank},
                     sizes->plain,
-                    (struct recipe){&latent->value_heads, WEIGHT_HEADS, ROLE_VALUE_HEADS, sizes->rank},
+                    (struct mapping){&latent->value_heads, WEIGHT_HEADS, ROLE_VALUE_HEADS, sizes->rank},
                     sizes->value, "self_attn.kv_b_proj");
 }
 
@@ -125,7 +126,7 @@ static void add_mlp(struct walk *walk, struct layer *layer, const char *const up
     const struct model_config *config = walk->config;
     bool gated = family_is_gated(config->family);
     if (gated) {
-        add_gated(walk, (struct recipe){&layer->up.weight, .role = ROLE_PRODUCT}, up, width);
+        add_gated(walk, (struct mapping){&layer->up.weight, .role = ROLE_PRODUCT}, up, width);
     } else {
         add_product(walk, &layer->up, MODULES({up[0], width}), config->hidden_size, config->attention_bias);
     }
@@ -141,18 +142,18 @@ static void add_expert(const struct walk *layer_walk, struct walk *walk, struct 
         snprintf(walk->prefix, sizeof walk->prefix, "%s%s.%d.", layer_walk->prefix, names->experts, expert);
     }
     int width = walk->config->expert_size;
-    add_gated(walk, (struct recipe){&layer->expert_ups[expert], .role = ROLE_EXPERT, .expert = expert},
+    add_gated(walk, (struct mapping){&layer->expert_ups[expert], .role = ROLE_EXPERT, .expert = expert},
               names->gate_up, width);
     add(walk,
-        (struct recipe){&layer->expert_downs[expert], WEIGHT_MATRIX, ROLE_EXPERT, width, .expert = expert},
+        (struct mapping){&layer->expert_downs[expert], WEIGHT_MATRIX, ROLE_EXPERT, width, .expert = expert},
         MODULES({names->down, walk->config->hidden_size}), "");
 }
 
 static void add_experts(struct walk *walk, struct layer *layer) {
     static const char *const SHARED_UP[] = {"mlp.shared_experts.gate_proj", "mlp.shared_experts.up_proj"};
     const struct model_config *config = walk->config;
-    const struct module *router = MODULES({walk->experts->router, config->gating.experts});
-    add(walk, (struct recipe){&layer->router, WEIGHT_MATRIX, ROLE_ROUTER, config->hidden_size}, router, "");
+    const struct module_name *router = MODULES({walk->experts->router, config->gating.experts});
+    add(walk, (struct mapping){&layer->router, WEIGHT_MATRIX, ROLE_ROUTER, config->hidden_size}, router, "");
     if (config->gating.sigmoid) {
         add_vector(walk, &layer->choice_bias, ROLE_CHOICE_BIAS, router, ".e_score_correction_bias");
     }
@@ -191,21 +192,23 @@ static void add_layer(struct walk *walk, struct layer *layer, bool sparse) {
     add_norm(walk, &layer->after_mlp_norm, names->after_mlp_norm, hidden);
 }
 
-bool recipes_visit(struct weights *weights, const struct model_config *config, const struct naming *naming,
-                   recipe_visitor *visit, void *context, struct error *error) {
+bool weight_mappings_visit(struct weights *weights, const struct model_config *config,
+                           const struct naming *naming, weight_mapping_visitor *visit, void *context,
+                           struct error *error) {
     const struct family_names *names = config->family->names;
     struct walk walk = {config, names, naming->experts, visit, context, error};
     int hidden = config->hidden_size;
     if (naming->head) {
-        add(&walk, (struct recipe){&weights->head.weight, WEIGHT_MATRIX, ROLE_HEAD, hidden},
+        add(&walk, (struct mapping){&weights->head.weight, WEIGHT_MATRIX, ROLE_HEAD, hidden},
             MODULES({naming->head, config->vocabulary_size}), "");
     }
     snprintf(walk.prefix, sizeof walk.prefix, "%s", naming->prefix);
-    add(&walk, (struct recipe){&weights->embeddings, WEIGHT_MATRIX, ROLE_EMBEDDINGS, hidden},
+    add(&walk, (struct mapping){&weights->embeddings, WEIGHT_MATRIX, ROLE_EMBEDDINGS, hidden},
         MODULES({names->embeddings, config->vocabulary_size}), "");
     if (names->positions) {
-        struct cut used = {config->family->position_offset, config->position_count, .count = 1};
-        add(&walk, (struct recipe){&weights->positions, WEIGHT_MATRIX, ROLE_POSITIONS, hidden, .cut = used},
+        struct slices used = {config->family->position_offset, config->position_count, .count = 1};
+        add(&walk,
+            (struct mapping){&weights->positions, WEIGHT_MATRIX, ROLE_POSITIONS, hidden, .slices = used},
             MODULES({names->positions, used.first_row + used.rows}), "");
     }
     add_norm(&walk, &weights->final_norm, names->final_norm, hidden);
@@ -216,12 +219,13 @@ bool recipes_visit(struct weights *weights, const struct model_config *config, c
     return !walk.failed;
 }
 
-int recipe_part_count(const struct recipe *recipe) {
-    return MAX(recipe->source_count, recipe->cut.count);
+int mapping_part_count(const struct mapping *mapping) {
+    return MAX(mapping->module_count, mapping->slices.count);
 }
 
-struct recipe_part recipe_part(const struct recipe *recipe, int index) {
-    const struct cut *cut = &recipe->cut;
-    return cut->count > 0 ? (struct recipe_part){0, cut->first_row + index * cut->stride, cut->rows}
-                          : (struct recipe_part){index, 0, recipe->sources[index].rows};
+struct mapping_part mapping_part(const struct mapping *mapping, int index) {
+    const struct slices *slices = &mapping->slices;
+    return slices->count > 0
+               ? (struct mapping_part){0, slices->first_row + index * slices->stride, slices->rows}
+               : (struct mapping_part){index, 0, mapping->modules[index].rows};
 }

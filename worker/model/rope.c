@@ -1,10 +1,10 @@
-#include "model/rotary.h"
+#include "model/rope.h"
 
 #include <math.h>
 #include <string.h>
 
 #include "model/families/family.h"
-#include "model/rotary_scaling.h"
+#include "model/rope_scaling.h"
 #include "model/setting.h"
 
 enum {

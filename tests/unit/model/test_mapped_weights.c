@@ -51,7 +51,7 @@ static void the_logits_and_the_fingerprint_are_the_same_at_every_stage(void **st
     struct model *eager = open_model(*state, false, QUANTIZATION_NONE);
     struct model *model = open_model(*state, true, QUANTIZATION_NONE);
     assert_true(model_is_packed(eager) && !model_is_packed(model));
-    assert_memory_equal(&model_facts(model)->fingerprint, &model_facts(eager)->fingerprint, DIGEST_BYTES);
+    assert_memory_equal(&model_info(model)->fingerprint, &model_info(eager)->fingerprint, DIGEST_BYTES);
     float *expected = run(eager);
     model_runner_close(eager);
     struct error error;

@@ -1,4 +1,4 @@
-#include "hub/store.h"
+#include "hub/hub_cache.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,22 +16,24 @@
 #define SNAPSHOTS "snapshots"
 #define ABSENCES ".no_exist"
 
-struct store store_new(const char *cache, const char *model) {
+struct hub_cache hub_cache_new(const char *cache_root, const char *model) {
     const char *slash = strchr(model, '/');
     char *name = slash ? memory_format("models--%.*s--%s", (int)(slash - model), model, slash + 1)
                        : memory_format("models--%s", model);
-    struct store store = {memory_format("%s/%s", cache, name), memory_format("%s/.locks/%s", cache, name)};
+    struct hub_cache hub_cache = {memory_format("%s/%s", cache_root, name),
+                                  memory_format("%s/.locks/%s", cache_root, name)};
     free(name);
-    return store;
+    return hub_cache;
 }
 
-void store_free(struct store *store) {
-    free(store->folder);
-    free(store->locks);
+void hub_cache_free(struct hub_cache *hub_cache) {
+    free(hub_cache->folder);
+    free(hub_cache->locks);
 }
 
-static char *entry_path(const struct store *store, const char *kind, const char *commit, const char *name) {
-    return memory_format("%s/%s/%s/%s", store->folder, kind, commit, name);
+static char *entry_path(const struct hub_cache *hub_cache, const char *kind, const char *commit,
+                        const char *name) {
+    return memory_format("%s/%s/%s/%s", hub_cache->folder, kind, commit, name);
 }
 
 static bool make_parents(const char *path, struct error *error) {
@@ -65,8 +67,9 @@ static bool wait_for_lock(int descriptor, const char *subject) {
 }
 
 /* Returns a descriptor that holds the lock until it is closed, or -1. */
-static int take_lock(const struct store *store, const char *key, const char *subject, struct error *error) {
-    char *path = memory_format("%s/%s.lock", store->locks, key);
+static int take_lock(const struct hub_cache *hub_cache, const char *key, const char *subject,
+                     struct error *error) {
+    char *path = memory_format("%s/%s.lock", hub_cache->locks, key);
     int descriptor = -1;
     if (make_parents(path, error)) {
         descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
@@ -82,8 +85,9 @@ static int take_lock(const struct store *store, const char *key, const char *sub
     return descriptor;
 }
 
-bool store_find_commit(const struct store *store, char commit[COMMIT_DIGITS + 1], const char *revision) {
-    char *path = memory_format("%s/refs/%s", store->folder, revision);
+bool hub_cache_find_commit(const struct hub_cache *hub_cache, char commit[COMMIT_DIGITS + 1],
+                           const char *revision) {
+    char *path = memory_format("%s/refs/%s", hub_cache->folder, revision);
     struct buffer saved = {0};
     struct error unknown;
     const char *found = revision;
@@ -98,17 +102,17 @@ bool store_find_commit(const struct store *store, char commit[COMMIT_DIGITS + 1]
     return known;
 }
 
-bool store_save_commit(const struct store *store, const char *revision, const char *commit,
-                       struct error *error) {
+bool hub_cache_save_commit(const struct hub_cache *hub_cache, const char *revision, const char *commit,
+                           struct error *error) {
     if (strcmp(revision, commit) == 0) {
         return true;
     }
-    int lock = take_lock(store, "refs", revision, error);
+    int lock = take_lock(hub_cache, "refs", revision, error);
     if (lock < 0) {
         return false;
     }
-    char *draft = memory_format("%s/ref.incomplete", store->folder);
-    char *path = memory_format("%s/refs/%s", store->folder, revision);
+    char *draft = memory_format("%s/ref.incomplete", hub_cache->folder);
+    char *path = memory_format("%s/refs/%s", hub_cache->folder, revision);
     bool saved = write_text(draft, commit, error) && make_parents(path, error) &&
                  (rename(draft, path) == 0 || download_report_unwritable(path, error));
     free(path);
@@ -117,13 +121,13 @@ bool store_save_commit(const struct store *store, const char *revision, const ch
     return saved;
 }
 
-char *store_snapshot(const struct store *store, const char *commit) {
-    return memory_format("%s/" SNAPSHOTS "/%s", store->folder, commit);
+char *hub_cache_snapshot(const struct hub_cache *hub_cache, const char *commit) {
+    return memory_format("%s/" SNAPSHOTS "/%s", hub_cache->folder, commit);
 }
 
-bool store_knows(const struct store *store, const char *commit, const char *name) {
-    char *link = entry_path(store, SNAPSHOTS, commit, name);
-    char *absence = entry_path(store, ABSENCES, commit, name);
+bool hub_cache_knows(const struct hub_cache *hub_cache, const char *commit, const char *name) {
+    char *link = entry_path(hub_cache, SNAPSHOTS, commit, name);
+    char *absence = entry_path(hub_cache, ABSENCES, commit, name);
     bool known = file_exists(link) || file_exists(absence);
     free(absence);
     free(link);
@@ -143,13 +147,13 @@ static bool link_blob(const char *link, const struct remote_file *file, struct e
     return linked;
 }
 
-static bool add_existing(const struct store *store, struct remote *remote, const struct remote_file *file,
-                         const char *link, struct error *error) {
-    int lock = take_lock(store, file->hash, file->name, error);
+static bool add_existing(const struct hub_cache *hub_cache, struct remote *remote,
+                         const struct remote_file *file, const char *link, struct error *error) {
+    int lock = take_lock(hub_cache, file->hash, file->name, error);
     if (lock < 0) {
         return false;
     }
-    char *blob = memory_format("%s/blobs/%s", store->folder, file->hash);
+    char *blob = memory_format("%s/blobs/%s", hub_cache->folder, file->hash);
     bool present =
         file_exists(blob) || (make_parents(blob, error) && download_file(remote, file, blob, error));
     bool added = present && link_blob(link, file, error);
@@ -158,10 +162,11 @@ static bool add_existing(const struct store *store, struct remote *remote, const
     return added;
 }
 
-bool store_add(const struct store *store, struct remote *remote, const struct remote_file *file,
-               const char *commit, struct error *error) {
-    char *path = entry_path(store, file->exists ? SNAPSHOTS : ABSENCES, commit, file->name);
-    bool added = file->exists ? add_existing(store, remote, file, path, error) : write_text(path, "", error);
+bool hub_cache_add(const struct hub_cache *hub_cache, struct remote *remote, const struct remote_file *file,
+                   const char *commit, struct error *error) {
+    char *path = entry_path(hub_cache, file->exists ? SNAPSHOTS : ABSENCES, commit, file->name);
+    bool added =
+        file->exists ? add_existing(hub_cache, remote, file, path, error) : write_text(path, "", error);
     free(path);
     return added;
 }

@@ -1,5 +1,5 @@
 /* A position multiplies any error in a frequency, so each step here rounds to f32 where transformers does. */
-#include "model/rotary_scaling.h"
+#include "model/rope_scaling.h"
 
 #include <float.h>
 #include <math.h>
@@ -11,7 +11,7 @@
 typedef bool scaler(const struct rotary_scaling *scaling, struct error *error);
 
 /* The positions for each radian of angle i. Rounding a double gives the same f32 under every C library. */
-static float slowness(const struct rotary_scaling *scaling, int i) {
+static float base_period(const struct rotary_scaling *scaling, int i) {
     float exponent = (float)i / (float)scaling->rotary->count;
     return (float)pow((double)(float)scaling->theta, (double)exponent);
 }
@@ -129,7 +129,7 @@ static void blend_yarn(const struct yarn *yarn, const struct rotary_scaling *sca
     float length = (float)(high == low ? 0.001 : high - low);
     for (int i = 0; i < rotary->count; i++) {
         float kept = 1 - fminf(fmaxf(((float)i - (float)low) / length, 0), 1);
-        float slowed = 1 / ((float)yarn->factor * slowness(scaling, i));
+        float slowed = 1 / ((float)yarn->factor * base_period(scaling, i));
         rotary->frequencies[i] = slowed * (1 - kept) + rotary->frequencies[i] * kept;
     }
 }
@@ -163,7 +163,7 @@ static bool divide_by_list(struct rotary *rotary, const struct rotary_scaling *s
     for (int i = 0; valid && i < rotary->count; i++) {
         double factor = json_number_value(json_array_get(factors, i));
         valid = factor >= FLT_MIN && factor <= FLT_MAX;
-        rotary->frequencies[i] = valid ? 1 / ((float)factor * slowness(scaling, i)) : 0;
+        rotary->frequencies[i] = valid ? 1 / ((float)factor * base_period(scaling, i)) : 0;
     }
     return valid ||
            error_set(error, ERROR_SETUP, "%s must be a list of %d numbers above 0", key, rotary->count);
@@ -204,7 +204,7 @@ static const struct {
 bool rotary_scale(const struct rotary_scaling *scaling, struct error *error) {
     scaling->rotary->magnitude = 1;
     for (int i = 0; i < scaling->rotary->count; i++) {
-        scaling->rotary->frequencies[i] = 1 / slowness(scaling, i);
+        scaling->rotary->frequencies[i] = 1 / base_period(scaling, i);
     }
     const json_t *type = setting_get(scaling->parameters, "rope_type");
     if (!type) {

@@ -1,4 +1,4 @@
-#include "hub/layout.h"
+#include "hub/model_files.h"
 
 #include <dirent.h>
 #include <fnmatch.h>
@@ -7,7 +7,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 
-const char *const LAYOUT_WEIGHTS[] = {
+const char *const FILE_WEIGHTS[] = {
     "model.safetensors",
     "model.safetensors.index.json",
     "pytorch_model.bin",
@@ -24,19 +24,19 @@ static const struct {
     {"consolidated*", "weights in their maker's own format are not supported; use the transformers edition"},
 };
 
-bool layout_has(const char *directory, const char *name) {
+bool model_files_has(const char *directory, const char *name) {
     char *path = memory_format("%s/%s", directory, name);
     bool exists = file_exists(path);
     free(path);
     return exists;
 }
 
-bool layout_has_tokenizer(const char *directory) {
-    return layout_has(directory, LAYOUT_TOKENIZER) ||
-           (layout_has(directory, LAYOUT_VOCABULARY) && layout_has(directory, LAYOUT_MERGES));
+bool model_files_has_tokenizer(const char *directory) {
+    return model_files_has(directory, FILE_TOKENIZER) ||
+           (model_files_has(directory, FILE_VOCABULARY) && model_files_has(directory, FILE_MERGES));
 }
 
-bool layout_is_plain_name(const char *name) {
+bool model_files_is_plain_name(const char *name) {
     for (const char *at = name; *at; at++) {
         if (*at == '/' || *at < ' ' || *at > '~') {
             return false;
@@ -45,7 +45,7 @@ bool layout_is_plain_name(const char *name) {
     return name[0] != '\0' && name[0] != '.';
 }
 
-const char *layout_advice(const char *name) {
+const char *model_files_advice(const char *name) {
     for (size_t i = 0; i < COUNT_OF(FOREIGN_FORMATS); i++) {
         if (fnmatch(FOREIGN_FORMATS[i].pattern, name, 0) == 0) {
             return FOREIGN_FORMATS[i].advice;
@@ -54,12 +54,12 @@ const char *layout_advice(const char *name) {
     return NULL;
 }
 
-bool layout_report_missing(const char *directory, const char *name, struct error *error) {
+bool model_files_report_missing(const char *directory, const char *name, struct error *error) {
     const char *advice = NULL;
     DIR *folder = opendir(directory);
     if (folder) {
         for (struct dirent *entry = readdir(folder); entry && !advice; entry = readdir(folder)) {
-            advice = layout_advice(entry->d_name);
+            advice = model_files_advice(entry->d_name);
         }
         closedir(folder);
     }
@@ -74,7 +74,7 @@ static bool add_shards(json_t *files, json_t *weight_map, struct error *error) {
     const char *tensor = NULL;
     json_t *file = NULL;
     json_object_foreach (weight_map, tensor, file) {
-        if (!json_is_string(file) || !layout_is_plain_name(json_string_value(file))) {
+        if (!json_is_string(file) || !model_files_is_plain_name(json_string_value(file))) {
             return error_set(error, ERROR_SETUP, "the file of %s must be a plain name in the same folder",
                              tensor);
         }
@@ -98,13 +98,14 @@ static json_t *read_shard_names(const char *index_path, struct error *error) {
     return files;
 }
 
-json_t *layout_weight_files(const char *directory, struct error *error) {
-    const char *const *name = LAYOUT_WEIGHTS;
-    while (*name && !layout_has(directory, *name)) {
+json_t *model_files_of_weights(const char *directory, struct error *error) {
+    const char *const *name = FILE_WEIGHTS;
+    while (*name && !model_files_has(directory, *name)) {
         name++;
     }
     if (!*name) {
-        layout_report_missing(directory, "model.safetensors or pytorch_model.bin, whole or in shards", error);
+        model_files_report_missing(directory, "model.safetensors or pytorch_model.bin, whole or in shards",
+                                   error);
         return NULL;
     }
     if (fnmatch("*.index.json", *name, 0) != 0) {

@@ -1,11 +1,11 @@
 #include <float.h>
 
 #include "base/memory.h"
-#include "model/quantized/formats.h"
+#include "model/quantized/linear_formats.h"
 
-const struct stored_tensor *member_peek(const struct linear *linear, const struct shards *shards,
-                                        const char *member) {
-    char *name = memory_format("%s.%s", linear->name, member);
+const struct stored_tensor *linear_member_peek(const struct linear *linear, const struct shards *shards,
+                                               const char *linear_member) {
+    char *name = memory_format("%s.%s", linear->name, linear_member);
     const struct stored_tensor *tensor = shards_peek(shards, name);
     free(name);
     return tensor;
@@ -21,21 +21,21 @@ static bool check_type(const struct stored_tensor *tensor, enum stored_type type
                      stored_type_name(tensor->type), stored_type_name(type));
 }
 
-bool member_take(struct linear *linear, enum linear_tensor role, struct shards *shards, struct member member,
-                 struct error *error) {
-    const struct stored_tensor *tensor = member_peek(linear, shards, member.name);
+bool linear_member_take(struct linear *linear, enum linear_tensor role, struct shards *shards,
+                        struct linear_member linear_member, struct error *error) {
+    const struct stored_tensor *tensor = linear_member_peek(linear, shards, linear_member.name);
     if (!tensor) {
-        char *name = memory_format("%s.%s", linear->name, member.name);
+        char *name = memory_format("%s.%s", linear->name, linear_member.name);
         stored_report_missing(name, error);
         free(name);
         return false;
     }
     linear->tensors[role] = shards_take(shards, tensor->name);
-    return check_type(tensor, member.type, error) &&
-           stored_tensor_check_shape(tensor, member.shape, member.rank, error);
+    return check_type(tensor, linear_member.type, error) &&
+           stored_tensor_check_shape(tensor, linear_member.shape, linear_member.rank, error);
 }
 
-float *member_read_scales(const struct stored_tensor *scales, float lowest, struct error *error) {
+float *linear_member_read_scales(const struct stored_tensor *scales, float lowest, struct error *error) {
     enum dtype dtype;
     if (!stored_float_dtype(&dtype, scales, error)) {
         return NULL;

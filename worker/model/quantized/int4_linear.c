@@ -10,8 +10,8 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "model/quantized/formats.h"
-#include "model/quantized/spread.h"
+#include "model/quantized/linear_formats.h"
+#include "model/quantized/parallel_rows.h"
 
 enum {
     PER_WORD = 8
@@ -28,7 +28,7 @@ static int group_count(const struct linear *linear) {
     return howmany(linear->shape.inputs, group_size(linear));
 }
 
-bool four_bit_take(struct linear *linear, struct shards *shards, struct error *error) {
+bool int4_linear_take(struct linear *linear, struct shards *shards, struct error *error) {
     int outputs = linear->shape.outputs;
     int inputs = linear->shape.inputs;
     if (outputs % PER_WORD != 0 || inputs % PER_WORD != 0) {
@@ -36,16 +36,17 @@ bool four_bit_take(struct linear *linear, struct shards *shards, struct error *e
                          linear->name, PER_WORD);
     }
     bool is_awq = linear->scheme.published == QUANTIZATION_AWQ;
-    const struct member awq_weight = {"qweight", STORED_I32, 2, {inputs, outputs / PER_WORD}};
-    const struct member gptq_weight = {"qweight", STORED_I32, 2, {inputs / PER_WORD, outputs}};
-    const struct member zeros = {"qzeros", STORED_I32, 2, {group_count(linear), outputs / PER_WORD}};
-    const struct member scales = {"scales", STORED_F32, 2, {group_count(linear), outputs}};
-    const struct member groups = {"g_idx", STORED_I32, 1, {inputs}};
-    bool has_groups = !is_awq && (linear->scheme.reordered || member_peek(linear, shards, groups.name));
-    return member_take(linear, LINEAR_WEIGHT, shards, is_awq ? awq_weight : gptq_weight, error) &&
-           member_take(linear, LINEAR_ZEROS, shards, zeros, error) &&
-           member_take(linear, LINEAR_SCALES, shards, scales, error) &&
-           (!has_groups || member_take(linear, LINEAR_GROUPS, shards, groups, error));
+    const struct linear_member awq_weight = {"qweight", STORED_I32, 2, {inputs, outputs / PER_WORD}};
+    const struct linear_member gptq_weight = {"qweight", STORED_I32, 2, {inputs / PER_WORD, outputs}};
+    const struct linear_member zeros = {"qzeros", STORED_I32, 2, {group_count(linear), outputs / PER_WORD}};
+    const struct linear_member scales = {"scales", STORED_F32, 2, {group_count(linear), outputs}};
+    const struct linear_member groups = {"g_idx", STORED_I32, 1, {inputs}};
+    bool has_groups =
+        !is_awq && (linear->scheme.reordered || linear_member_peek(linear, shards, groups.name));
+    return linear_member_take(linear, LINEAR_WEIGHT, shards, is_awq ? awq_weight : gptq_weight, error) &&
+           linear_member_take(linear, LINEAR_ZEROS, shards, zeros, error) &&
+           linear_member_take(linear, LINEAR_SCALES, shards, scales, error) &&
+           (!has_groups || linear_member_take(linear, LINEAR_GROUPS, shards, groups, error));
 }
 
 static uint32_t word_at(const struct stored_tensor *tensor, size_t index) {
@@ -71,21 +72,22 @@ struct repacking {
 };
 
 /* A band is 8 inputs. */
-static bool repack_bands(const void *task, size_t first, size_t end) {
+static bool repack_word_rows(const void *task, size_t first, size_t end) {
     const struct repacking *repacking = task;
     const struct linear *linear = repacking->linear;
     size_t row_words = linear->shape.outputs / PER_WORD;
-    for (size_t band = first; band < end; band++) {
+    for (size_t word_row = first; word_row < end; word_row++) {
         for (size_t word = 0; word < row_words; word++) {
             uint32_t square[PER_WORD];
             for (int i = 0; i < PER_WORD; i++) {
-                square[i] = word_at(linear->tensors[LINEAR_WEIGHT], (band * PER_WORD + i) * row_words + word);
+                square[i] =
+                    word_at(linear->tensors[LINEAR_WEIGHT], (word_row * PER_WORD + i) * row_words + word);
             }
             exchange_blocks(square, 4, 0x0000FFFF);
             exchange_blocks(square, 2, 0x00FF00FF);
             exchange_blocks(square, 1, 0x0F0F0F0F);
             for (int i = 0; i < PER_WORD; i++) {
-                repacking->packed[(band * row_words + word) * PER_WORD + i] = square[AWQ_PLACES[i]];
+                repacking->packed[(word_row * row_words + word) * PER_WORD + i] = square[AWQ_PLACES[i]];
             }
         }
     }
@@ -94,9 +96,9 @@ static bool repack_bands(const void *task, size_t first, size_t end) {
 
 /* Transposes each square of 8 inputs and 8 outputs, which gives GPTQ's qweight. The caller frees it. */
 static uint32_t *repack_awq(const struct linear *linear) {
-    size_t bands = linear->shape.inputs / PER_WORD;
-    uint32_t *packed = memory_new(bands * linear->shape.outputs, sizeof *packed);
-    spread_rows(repack_bands, &(struct repacking){packed, linear}, bands, linear->shape.outputs);
+    size_t word_rows = linear->shape.inputs / PER_WORD;
+    uint32_t *packed = memory_new(word_rows * linear->shape.outputs, sizeof *packed);
+    parallel_rows(repack_word_rows, &(struct repacking){packed, linear}, word_rows, linear->shape.outputs);
     return packed;
 }
 
@@ -180,15 +182,15 @@ static bool gather_groups(struct host_matrix *matrix, const struct linear *linea
         return false;
     }
     if (!is_in_order(matrix->columns, linear->shape.inputs)) {
-        spread_rows(reorder_columns, matrix, linear->shape.outputs, linear->shape.inputs);
+        parallel_rows(reorder_columns, matrix, linear->shape.outputs, linear->shape.inputs);
         matrix->tensor.quantization.columns = matrix->columns;
     }
     return true;
 }
 
-bool four_bit_convert(struct host_matrix *matrix, const struct linear *linear, struct error *error) {
+bool int4_linear_convert(struct host_matrix *matrix, const struct linear *linear, struct error *error) {
     /* Some quantizers give a scale the sign that makes the most of the range. */
-    float *scales = member_read_scales(linear->tensors[LINEAR_SCALES], -FLT_MAX, error);
+    float *scales = linear_member_read_scales(linear->tensors[LINEAR_SCALES], -FLT_MAX, error);
     if (!scales) {
         return false;
     }

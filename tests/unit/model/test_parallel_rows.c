@@ -8,7 +8,7 @@
 #include <cmocka.h>
 
 #include "base/memory.h"
-#include "model/quantized/formats.h"
+#include "model/quantized/linear_formats.h"
 #include "model/quantized/quantize.h"
 
 enum {
@@ -68,7 +68,7 @@ static void test_every_awq_value_reaches_its_place(void **state) {
         "x", {AWQ_OUTPUTS, AWQ_INPUTS}, {QUANTIZATION_AWQ}, {&weight, &zeros, &zeros}};
     struct host_matrix matrix = {0};
     struct error error;
-    assert_true(four_bit_convert(&matrix, &linear, &error));
+    assert_true(int4_linear_convert(&matrix, &linear, &error));
     const uint8_t *pairs = matrix.elements;
     int wrong = 0;
     for (int output = 0; output < AWQ_OUTPUTS; output++) {

@@ -1,4 +1,4 @@
-#include "model/quantized/spread.h"
+#include "model/quantized/parallel_rows.h"
 
 #include "base/memory.h"
 #include "base/thread.h"
@@ -9,7 +9,7 @@ enum {
 };
 
 struct share {
-    spread_function *function;
+    parallel_rows_function *function;
     const void *task;
     size_t first;
     size_t end;
@@ -24,7 +24,7 @@ static void *run_share(void *argument) {
     return NULL;
 }
 
-bool spread_rows(spread_function *function, const void *task, size_t rows, size_t row_elements) {
+bool parallel_rows(parallel_rows_function *function, const void *task, size_t rows, size_t row_elements) {
     size_t worthwhile = MIN(rows, rows * row_elements / FEWEST_ELEMENTS);
     if (worthwhile < 2) {
         return function(task, 0, rows);

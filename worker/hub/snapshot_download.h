@@ -2,7 +2,8 @@
 #pragma once
 
 #include "hub/hub.h"
-#include "hub/store.h"
+#include "hub/hub_cache.h"
 
 /* Returns a folder that has them, for the caller to free. The request has a checked id and revision. */
-char *snapshot_obtain(const struct store *store, const struct hub_request *request, struct error *error);
+char *snapshot_download(const struct hub_cache *hub_cache, const struct hub_request *request,
+                        struct error *error);

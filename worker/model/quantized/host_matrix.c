@@ -1,10 +1,10 @@
-#include "model/quantized/matrix.h"
+#include "model/quantized/host_matrix.h"
 
 #include <string.h>
 
 #include "base/memory.h"
 #include "kernels/scalar_math.h"
-#include "model/quantized/spread.h"
+#include "model/quantized/parallel_rows.h"
 
 enum {
     TRANSPOSE_TILE = 16
@@ -127,8 +127,8 @@ static bool transpose_columns(const void *task, size_t first, size_t end) {
 
 void *elements_transpose(const void *elements, int rows, int columns, size_t element_bytes) {
     char *out = memory_new((size_t)rows * columns, element_bytes);
-    spread_rows(transpose_columns, &(struct transposition){out, elements, rows, columns, element_bytes},
-                columns, rows);
+    parallel_rows(transpose_columns, &(struct transposition){out, elements, rows, columns, element_bytes},
+                  columns, rows);
     return out;
 }
 
@@ -140,7 +140,7 @@ void host_matrix_free(struct host_matrix *matrix) {
     *matrix = (struct host_matrix){0};
 }
 
-void host_matrix_widen(struct host_matrix *matrix) {
+void host_matrix_to_f32(struct host_matrix *matrix) {
     int rows = matrix->tensor.rows;
     int columns = matrix->tensor.columns;
     float *values = memory_new((size_t)rows * columns, sizeof *values);
@@ -173,6 +173,6 @@ void host_matrices_reconcile(struct host_matrix *matrices, int count) {
         alike = alike && can_share_weight(&matrices[0].tensor, &matrices[i].tensor);
     }
     for (int i = 0; !alike && i < count; i++) {
-        host_matrix_widen(&matrices[i]);
+        host_matrix_to_f32(&matrices[i]);
     }
 }

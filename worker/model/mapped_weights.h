@@ -4,7 +4,7 @@
 #include "model/weight_plan.h"
 
 /* A zeroed one has none. */
-struct loans {
+struct mapped_weights {
     struct backend *backend;
     struct weight_plan plan; /* zeroed once all are returned */
     size_t next;             /* the first of its items that is still lent */
@@ -12,14 +12,15 @@ struct loans {
 };
 
 /* Takes over a plan that the loader has carried out, leaving it zeroed. */
-void loans_open(struct loans *loans, struct weight_plan *plan, struct backend *backend);
-void loans_close(struct loans *loans);
+void mapped_weights_open(struct mapped_weights *mapped_weights, struct weight_plan *plan,
+                         struct backend *backend);
+void mapped_weights_close(struct mapped_weights *mapped_weights);
 
-bool loans_remain(const struct loans *loans);
+bool mapped_weights_remain(const struct mapped_weights *mapped_weights);
 
 /* Fails if a file that is still open has been written to. */
-bool loans_check_files(const struct loans *loans, struct error *error);
+bool mapped_weights_check_files(const struct mapped_weights *mapped_weights, struct error *error);
 
 /* Has the back end pack for `duration_us`, and a piece longer. After the last piece it closes the files.
- * Fails as loans_check_files does. */
-bool loans_pack(struct loans *loans, int64_t duration_us, struct error *error);
+ * Fails as mapped_weights_check_files does. */
+bool mapped_weights_pack(struct mapped_weights *mapped_weights, int64_t duration_us, struct error *error);

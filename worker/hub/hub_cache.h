@@ -12,26 +12,27 @@
 
 #include "hub/remote.h"
 
-struct store {
+struct hub_cache {
     char *folder;
     char *locks;
 };
 
-struct store store_new(const char *cache, const char *model);
-void store_free(struct store *store);
+struct hub_cache hub_cache_new(const char *cache_root, const char *model);
+void hub_cache_free(struct hub_cache *hub_cache);
 
 /* The commit that `revision` is, or last stood for. False when the cache does not know. */
-bool store_find_commit(const struct store *store, char commit[COMMIT_DIGITS + 1], const char *revision);
-bool store_save_commit(const struct store *store, const char *revision, const char *commit,
-                       struct error *error);
+bool hub_cache_find_commit(const struct hub_cache *hub_cache, char commit[COMMIT_DIGITS + 1],
+                           const char *revision);
+bool hub_cache_save_commit(const struct hub_cache *hub_cache, const char *revision, const char *commit,
+                           struct error *error);
 
 /* The commit's folder, for the caller to free. It may not exist. */
-char *store_snapshot(const struct store *store, const char *commit);
+char *hub_cache_snapshot(const struct hub_cache *hub_cache, const char *commit);
 
 /* Whether the snapshot has the file, or the commit is known to lack it. */
-bool store_knows(const struct store *store, const char *commit, const char *name);
+bool hub_cache_knows(const struct hub_cache *hub_cache, const char *commit, const char *name);
 
 /* Puts the file in the snapshot, downloading it unless its blob is there; or notes that it does not exist.
  * Waits for any other process that is downloading it. */
-bool store_add(const struct store *store, struct remote *remote, const struct remote_file *file,
-               const char *commit, struct error *error);
+bool hub_cache_add(const struct hub_cache *hub_cache, struct remote *remote, const struct remote_file *file,
+                   const char *commit, struct error *error);

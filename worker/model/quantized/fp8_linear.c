@@ -1,15 +1,15 @@
 /* NAME.weight is e4m3 [outputs, inputs], and is multiplied by NAME.weight_scale: one for all of it, one for
  * each row, or one for each block. DeepSeek's name for the same thing is weight_scale_inv. */
 #include "base/memory.h"
-#include "model/quantized/formats.h"
+#include "model/quantized/linear_formats.h"
 
 enum {
     FP8_MAGNITUDE = 0x7F /* with all of these bits set, it is NaN */
 };
 
 /* Sets the scheme's block to what each of these scales covers, and returns the shape that they then need. */
-static struct member describe_scales(struct linear *linear, const char *name,
-                                     const struct stored_tensor *scales) {
+static struct linear_member describe_scales(struct linear *linear, const char *name,
+                                            const struct stored_tensor *scales) {
     struct quantization_scheme *scheme = &linear->scheme;
     const struct linear_shape *shape = &linear->shape;
     bool is_single = scales && scales->rank <= 2 && scales->size == stored_type_bytes(scales->type);
@@ -21,19 +21,23 @@ static struct member describe_scales(struct linear *linear, const char *name,
     int row_blocks = howmany(shape->outputs, scheme->block_rows);
     int column_blocks = howmany(shape->inputs, scheme->block_columns);
     bool may_drop_axes = is_single || (scales && scales->rank == 1 && column_blocks == 1);
-    return (struct member){name, STORED_F32, may_drop_axes ? scales->rank : 2, {row_blocks, column_blocks}};
+    return (struct linear_member){
+        name, STORED_F32, may_drop_axes ? scales->rank : 2, {row_blocks, column_blocks}};
 }
 
-bool fp8_take(struct linear *linear, struct shards *shards, struct error *error) {
+bool fp8_linear_take(struct linear *linear, struct shards *shards, struct error *error) {
     if (linear->shape.transposed) {
         return error_set(error, ERROR_SETUP, "%s is FP8 and transposed, which is not supported",
                          linear->name);
     }
-    const struct member weight = {"weight", STORED_F8_E4M3, 2, {linear->shape.outputs, linear->shape.inputs}};
-    const char *name = member_peek(linear, shards, "weight_scale_inv") ? "weight_scale_inv" : "weight_scale";
-    const struct member scales = describe_scales(linear, name, member_peek(linear, shards, name));
-    return member_take(linear, LINEAR_WEIGHT, shards, weight, error) &&
-           member_take(linear, LINEAR_SCALES, shards, scales, error);
+    const struct linear_member weight = {
+        "weight", STORED_F8_E4M3, 2, {linear->shape.outputs, linear->shape.inputs}};
+    const char *name =
+        linear_member_peek(linear, shards, "weight_scale_inv") ? "weight_scale_inv" : "weight_scale";
+    const struct linear_member scales =
+        describe_scales(linear, name, linear_member_peek(linear, shards, name));
+    return linear_member_take(linear, LINEAR_WEIGHT, shards, weight, error) &&
+           linear_member_take(linear, LINEAR_SCALES, shards, scales, error);
 }
 
 static bool has_nan(const uint8_t *elements, size_t count) {
@@ -45,12 +49,12 @@ static bool has_nan(const uint8_t *elements, size_t count) {
     return largest == FP8_MAGNITUDE;
 }
 
-bool fp8_convert(struct host_matrix *matrix, const struct linear *linear, struct error *error) {
+bool fp8_linear_convert(struct host_matrix *matrix, const struct linear *linear, struct error *error) {
     const struct stored_tensor *weight = linear->tensors[LINEAR_WEIGHT];
     if (has_nan((const uint8_t *)weight->data, weight->size)) {
         return error_set(error, ERROR_SETUP, "tensor %s has a NaN" FETCH_AGAIN, weight->name);
     }
-    float *block_scales = member_read_scales(linear->tensors[LINEAR_SCALES], 0, error);
+    float *block_scales = linear_member_read_scales(linear->tensors[LINEAR_SCALES], 0, error);
     if (!block_scales) {
         return false;
     }

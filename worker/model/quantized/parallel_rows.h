@@ -6,7 +6,7 @@
 #include <stddef.h>
 
 /* Does the rows from `first` up to `end`, while other threads do others. */
-typedef bool spread_function(const void *task, size_t first, size_t end);
+typedef bool parallel_rows_function(const void *task, size_t first, size_t end);
 
 /* Returns when all are done: true if every call returned true. `row_elements` says how much work a row is. */
-bool spread_rows(spread_function *function, const void *task, size_t rows, size_t row_elements);
+bool parallel_rows(parallel_rows_function *function, const void *task, size_t rows, size_t row_elements);
