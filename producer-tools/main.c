@@ -7,8 +7,8 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "producer-tools/command.h"
-#include "producer-tools/console.h"
-#include "producer-tools/job_flags.h"
+#include "producer-tools/shared/console.h"
+#include "producer-tools/shared/job_flags.h"
 
 enum {
     EXIT_USAGE = 2,

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "kafka/forward.h"
+#include "kafka/forward_header.h"
 
 enum {
     FIRST_VERSION_1_SENDER = 1000000 /* to which the partition is added */

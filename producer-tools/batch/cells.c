@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "producer-tools/batch/columns.h"
-#include "producer-tools/job_line.h"
+#include "producer-tools/shared/job_line.h"
 #include "protocol/json_text.h"
 
 enum {
@@ -78,8 +78,8 @@ bool cells_report_missing(const struct cells *cells, const char *column, struct 
 
 bool cells_append_text(struct buffer *out, const struct cells *cells, const char *column,
                        struct error *error) {
-    if (cells->sheet) {
-        return sheet_append_cell(out, cells->sheet, column, error);
+    if (cells->csv_reader) {
+        return csv_reader_append_cell(out, cells->csv_reader, column, error);
     }
     struct excerpt value = cells_find(cells, column);
     if (!has_value(&value)) {
@@ -91,7 +91,7 @@ bool cells_append_text(struct buffer *out, const struct cells *cells, const char
 
 bool cells_append_json(struct buffer *out, const struct cells *cells, const char *column,
                        struct error *error) {
-    if (!cells->sheet) {
+    if (!cells->csv_reader) {
         struct excerpt value = cells_find(cells, column);
         if (!has_value(&value)) {
             return cells_report_missing(cells, column, error);
@@ -100,7 +100,7 @@ bool cells_append_json(struct buffer *out, const struct cells *cells, const char
         return true;
     }
     struct buffer text = {0};
-    bool found = sheet_append_cell(&text, cells->sheet, column, error);
+    bool found = csv_reader_append_cell(&text, cells->csv_reader, column, error);
     if (found) {
         json_text_append_string(out, buffer_text(&text), text.length);
     }

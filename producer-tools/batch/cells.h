@@ -2,12 +2,12 @@
  * else the member `b` of `a`; `a.0` is the first item of an array. */
 #pragma once
 
-#include "producer-tools/batch/sheet.h"
+#include "producer-tools/batch/csv_reader.h"
 #include "protocol/excerpt.h"
 
 struct cells {
-    const struct sheet *sheet; /* at the row; NULL for JSON lines */
-    struct excerpt object;     /* of those */
+    const struct csv_reader *csv_reader; /* at the row; NULL for JSON lines */
+    struct excerpt object;               /* of those */
 };
 
 /* Of JSON lines. Absent if the row lacks the column. */

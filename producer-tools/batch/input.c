@@ -6,19 +6,19 @@
 #include "base/memory.h"
 #include "base/wide_json.h"
 #include "producer-tools/batch/input_file.h"
-#include "producer-tools/batch/kept.h"
-#include "producer-tools/batch/route.h"
-#include "producer-tools/batch/template.h"
-#include "producer-tools/courier.h"
-#include "producer-tools/file_format.h"
-#include "producer-tools/job_format.h"
-#include "producer-tools/job_line.h"
+#include "producer-tools/batch/kept_columns.h"
+#include "producer-tools/batch/line_request.h"
+#include "producer-tools/batch/prompt_template.h"
+#include "producer-tools/shared/file_format.h"
+#include "producer-tools/shared/job_client.h"
+#include "producer-tools/shared/job_format.h"
+#include "producer-tools/shared/job_line.h"
 #include "protocol/envelope.h"
 #include "protocol/job_json.h"
 #include "protocol/json_text.h"
 
 enum {
-    ADDRESS_BYTES = 1024 /* room for what courier_publish adds */
+    ADDRESS_BYTES = 1024 /* room for what job_client_publish adds */
 };
 
 struct input {
@@ -27,20 +27,20 @@ struct input {
     json_t *overrides;
     struct input_file file;
     struct lines lines;
-    struct sheet sheet;     /* of a CSV file */
-    struct cells cells;     /* of the latest row */
-    struct buffer salvaged; /* what they borrow, if that is no valid JSON */
+    struct csv_reader csv_reader; /* of a CSV file */
+    struct cells cells;           /* of the latest row */
+    struct buffer salvaged;       /* what they borrow, if that is no valid JSON */
     struct kept kept;
     int64_t taken_count;
     struct input_survey survey;
 };
 
 static int64_t present_line(const struct input *input) {
-    return input->cells.sheet ? input->sheet.line : input->lines.number;
+    return input->cells.csv_reader ? input->csv_reader.line : input->lines.number;
 }
 
 static bool advance(struct input *input) {
-    return input->cells.sheet ? sheet_next(&input->sheet) : lines_next_filled(&input->lines);
+    return input->cells.csv_reader ? csv_reader_next(&input->csv_reader) : lines_next_filled(&input->lines);
 }
 
 bool input_next(struct input *input, int64_t *line, struct error *error) {
@@ -52,8 +52,8 @@ bool input_next(struct input *input, int64_t *line, struct error *error) {
 
 void input_rewind(struct input *input) {
     input->taken_count = 0;
-    if (input->cells.sheet) {
-        sheet_rewind(&input->sheet);
+    if (input->cells.csv_reader) {
+        csv_reader_rewind(&input->csv_reader);
     } else {
         lines_rewind(&input->lines);
     }
@@ -61,8 +61,8 @@ void input_rewind(struct input *input) {
 
 /* Of a row that is malformed, `cells` has what can still be read. */
 static bool read_cells(struct input *input, struct error *error) {
-    if (input->cells.sheet) {
-        return sheet_check_width(&input->sheet, error);
+    if (input->cells.csv_reader) {
+        return csv_reader_check_width(&input->csv_reader, error);
     }
     bool is_valid = job_line_scan(&input->cells.object, &input->lines, error);
     if (!is_valid) {
@@ -104,63 +104,63 @@ static bool compose_from_template(const struct input *input, struct buffer *memb
     return filled;
 }
 
-static void label_job_line(struct label *label, const struct input *input) {
+static void line_info_job_line(struct line_info *line_info, const struct input *input) {
     const struct excerpt *object = &input->cells.object;
-    if (!label->id && !input->survey.is_openai) {
-        label->id = copy_member(object, "id");
+    if (!line_info->id && !input->survey.is_openai) {
+        line_info->id = copy_member(object, "id");
     }
-    if (!label->id) {
-        label->id = copy_member(object, "custom_id");
+    if (!line_info->id) {
+        line_info->id = copy_member(object, "custom_id");
     }
-    if (!label->metadata) {
-        label->metadata = copy_member(object, "metadata");
+    if (!line_info->metadata) {
+        line_info->metadata = copy_member(object, "metadata");
     }
 }
 
 /* Fills in all that it can, whatever the result. */
-static bool read_label(struct label *label, const struct input *input, struct error *error) {
+static bool read_line_info(struct line_info *line_info, const struct input *input, struct error *error) {
     const struct batch_settings *settings = input->settings;
     struct buffer id = {0};
     struct buffer kept = {0};
-    bool is_whole = kept_append(&kept, &input->kept, &input->cells, error);
+    bool is_whole = kept_columns_append(&kept, &input->kept, &input->cells, error);
     is_whole &= !settings->id_column || cells_append_json(&id, &input->cells, settings->id_column, error);
     json_t *metadata = json_object_get(settings->fields, "metadata");
     struct buffer given = {0};
     if (metadata) {
         wide_json_dump(&given, metadata, JSON_COMPACT | JSON_REAL_PRECISION(15));
     }
-    *label = (struct label){
+    *line_info = (struct line_info){
         .line = present_line(input),
         .id = id.data,
         .metadata = given.data,
         .kept = kept.data,
     };
     if (!settings->template) {
-        label_job_line(label, input);
+        line_info_job_line(line_info, input);
     }
     return is_whole;
 }
 
-static bool compose_jobs(struct input *input, struct line_jobs *jobs, struct label *label,
+static bool compose_jobs(struct input *input, struct line_jobs *jobs, struct line_info *line_info,
                          const char *run_name, struct error *error) {
     if (input->settings->template) {
         return compose_from_template(input, line_jobs_add(jobs), error);
     }
-    return route_compose(jobs, label, &input->cells.object, input->overrides, run_name, error);
+    return line_request_compose(jobs, line_info, &input->cells.object, input->overrides, run_name, error);
 }
 
-static bool read_row(struct input *input, struct label *label, struct error *error) {
+static bool read_row(struct input *input, struct line_info *line_info, struct error *error) {
     struct error later;
     bool is_valid = read_cells(input, error);
-    return read_label(label, input, is_valid ? error : &later) && is_valid;
+    return read_line_info(line_info, input, is_valid ? error : &later) && is_valid;
 }
 
-bool input_compose(struct input *input, struct line_jobs *jobs, struct label *label, const char *run_name,
-                   struct error *error) {
-    if (!read_row(input, label, error) || !compose_jobs(input, jobs, label, run_name, error)) {
+bool input_compose(struct input *input, struct line_jobs *jobs, struct line_info *line_info,
+                   const char *run_name, struct error *error) {
+    if (!read_row(input, line_info, error) || !compose_jobs(input, jobs, line_info, run_name, error)) {
         return false;
     }
-    label->has_format = job_format_is_given(&jobs->members[0]);
+    line_info->has_format = job_format_is_given(&jobs->members[0]);
     for (size_t i = 0; i < jobs->count; i++) {
         if (jobs->members[i].length > MAX_JOB_BYTES - ADDRESS_BYTES) {
             return error_set(error, ERROR_INVALID_REQUEST, "the job is larger than %d bytes", MAX_JOB_BYTES);
@@ -203,7 +203,7 @@ static bool choose_format(struct input *input, struct error *error) {
         lines_rewind(&input->lines);
         return true;
     }
-    input->cells.sheet = &input->sheet;
+    input->cells.csv_reader = &input->csv_reader;
     json_t *wanted = json_array();
     for (size_t i = 0; i + 1 < input->template.count; i++) {
         json_array_append_new(wanted, json_string(input->template.parts[i].column));
@@ -212,7 +212,7 @@ static bool choose_format(struct input *input, struct error *error) {
         json_array_append_new(wanted, json_string_nocheck(settings->id_column));
     }
     json_array_extend(wanted, settings->keep);
-    bool opened = sheet_open(&input->sheet, &input->lines, wanted, error);
+    bool opened = csv_reader_open(&input->csv_reader, &input->lines, wanted, error);
     json_decref(wanted);
     return opened;
 }
@@ -220,13 +220,13 @@ static bool choose_format(struct input *input, struct error *error) {
 /* The first line that can be a job says whether the file is OpenAI's. */
 static bool try_line(struct input *input, struct error *error) {
     struct buffer members = {0};
-    struct label label;
-    bool usable = read_row(input, &label, error) &&
+    struct line_info line_info;
+    bool usable = read_row(input, &line_info, error) &&
                   (!input->settings->template || compose_from_template(input, &members, error));
     input->survey.is_openai = usable && !input->settings->template &&
                               job_json_member(&input->cells.object, "custom_id").text &&
                               job_json_member(&input->cells.object, "body").text;
-    label_free(&label);
+    line_info_free(&line_info);
     buffer_free(&members);
     return usable || error_prefix(error, "line %" PRId64, present_line(input));
 }
@@ -237,9 +237,9 @@ static bool count_jobs(struct input *input, struct error *error) {
     struct error later;
     error_set(error, ERROR_SETUP, "it has no rows under its header");
     while (advance(input)) {
-        if (kept_wants_rows(&input->kept)) {
+        if (kept_columns_want_rows(&input->kept)) {
             read_cells(input, &later);
-            kept_survey(&input->kept, &input->cells);
+            kept_columns_scan(&input->kept, &input->cells);
         }
         usable = usable || try_line(input, count == 0 ? error : &later);
         if (++count <= input->settings->limit) {
@@ -249,15 +249,15 @@ static bool count_jobs(struct input *input, struct error *error) {
     input->survey.record_count = count;
     input->survey.job_count = MIN(count, input->settings->limit);
     input->survey.line_count = input->lines.number;
-    if (input->sheet.fault.code) {
-        *error = input->sheet.fault;
+    if (input->csv_reader.fault.code) {
+        *error = input->csv_reader.fault;
         return false;
     }
-    if (!usable && !input->cells.sheet) {
+    if (!usable && !input->cells.csv_reader) {
         error_prefix(error, "no line can be used%s",
                      input->settings->template ? "" : " (a CSV file needs --template)");
     }
-    return usable && kept_check(&input->kept, error);
+    return usable && kept_columns_check(&input->kept, error);
 }
 
 static bool survey(struct input *input, struct error *error) {
@@ -287,12 +287,12 @@ static bool open_file(struct input *input, struct error *error) {
 struct input *input_open(const struct batch_settings *settings, struct error *error) {
     struct input *input = memory_new(1, sizeof *input);
     input->settings = settings;
-    input->kept = kept_start(settings);
+    input->kept = kept_columns_start(settings);
     input->survey.kept_names = input->kept.names;
     input->overrides = json_pack("{s:s, s:b, s:n}", "priority", "batch", "stream", false, "stream_options");
     json_object_update(input->overrides, settings->fields);
     json_object_set_new(input->overrides, "metadata", json_null());
-    courier_reserve_fields(input->overrides);
+    job_client_reserve_fields(input->overrides);
     if ((settings->template && !prompt_template_read(&input->template, settings->template, error)) ||
         !open_file(input, error) || !survey(input, error)) {
         input_close(input);
@@ -306,7 +306,7 @@ const struct input_survey *input_survey(const struct input *input) {
 }
 
 void input_close(struct input *input) {
-    sheet_close(&input->sheet);
+    csv_reader_close(&input->csv_reader);
     lines_close(&input->lines);
     prompt_template_free(&input->template);
     json_decref(input->overrides);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/digest.h"
-#include "producer-tools/batch/label.h"
-#include "producer-tools/batch/settings.h"
+#include "producer-tools/batch/batch_settings.h"
+#include "producer-tools/batch/line_info.h"
 
 struct input_survey {
     struct digest digest; /* of the file's text */
@@ -30,8 +30,8 @@ void input_rewind(struct input *input);
 bool input_next(struct input *input, int64_t *line, struct error *error);
 
 /* Adds that line's jobs to an empty list. The label is filled for a bad line too. */
-bool input_compose(struct input *input, struct line_jobs *jobs, struct label *label, const char *run_name,
-                   struct error *error);
+bool input_compose(struct input *input, struct line_jobs *jobs, struct line_info *line_info,
+                   const char *run_name, struct error *error);
 
 /* Fails if the file has other bytes than when it was opened, or could not be read. */
 bool input_check(struct input *input, struct error *error);

@@ -9,7 +9,7 @@
 #include "base/memory.h"
 #include "producer-tools/batch/decompressor.h"
 #include "producer-tools/batch/unchanged_file.h"
-#include "producer-tools/file_format.h"
+#include "producer-tools/shared/file_format.h"
 
 enum {
     PIECE_BYTES = 64 << 10

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "base/digest.h"
-#include "producer-tools/batch/settings.h"
+#include "producer-tools/batch/batch_settings.h"
 
 struct input_file {
     const char *name;

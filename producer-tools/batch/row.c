@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/memory.h"
-#include "producer-tools/job_format.h"
+#include "producer-tools/shared/job_format.h"
 #include "protocol/json_text.h"
 
 struct failure {
@@ -13,7 +13,7 @@ struct failure {
     const struct delta *partial; /* the choice that was cut off */
 };
 
-static struct failure failure_of(const struct label *label, struct rendering *answer) {
+static struct failure failure_of(const struct line_info *line_info, struct rendering *answer) {
     const struct error *error = &answer->outcome.error;
     if (error->code != ERROR_NONE) {
         return (struct failure){ROW_ERROR, error_code_name(error->code), error->message};
@@ -24,7 +24,7 @@ static struct failure failure_of(const struct label *label, struct rendering *an
         if (choice->finish == FINISH_CANCELLED || choice->finish == FINISH_NONE) {
             return (struct failure){ROW_ERROR, "cancelled", "the job was cancelled"};
         }
-        if (choice->finish == FINISH_LENGTH && (label->has_format || choice->calls.count > 0)) {
+        if (choice->finish == FINISH_LENGTH && (line_info->has_format || choice->calls.count > 0)) {
             failure = (struct failure){ROW_CUT_OFF, "cut_off", JOB_FORMAT_CUT_OFF, choice};
         }
     }
@@ -99,44 +99,44 @@ static void write_answer(struct buffer *out, const struct row_style *style, stru
     reply_write_remarks(out, &answer->outcome);
 }
 
-static void write_plain(struct buffer *out, const struct row_style *style, const struct label *label,
+static void write_plain(struct buffer *out, const struct row_style *style, const struct line_info *line_info,
                         struct rendering *answer, struct failure failure) {
-    buffer_format(out, "\"id\":%s,", or_null(label->id));
+    buffer_format(out, "\"id\":%s,", or_null(line_info->id));
     if (failure.code) {
         buffer_append_text(out, "\"text\":null,\"finish_reason\":\"error\",\"usage\":null");
     } else {
         write_answer(out, style, answer);
     }
     write_error(out, failure);
-    buffer_format(out, ",\"metadata\":%s", or_null(label->metadata));
+    buffer_format(out, ",\"metadata\":%s", or_null(line_info->metadata));
 }
 
-static const struct dialect *dialect_of(const struct label *label) {
-    return label->dialect ? label->dialect
-                          : dialect_find(label->is_chat ? "/v1/chat/completions" : "/v1/completions");
+static const struct dialect *dialect_of(const struct line_info *line_info) {
+    return line_info->dialect ? line_info->dialect
+                              : dialect_find(line_info->is_chat ? "/v1/chat/completions" : "/v1/completions");
 }
 
-static void write_json(struct buffer *out, const struct row_style *style, const struct label *label,
+static void write_json(struct buffer *out, const struct row_style *style, const struct line_info *line_info,
                        struct rendering *answer, struct failure failure) {
     bool is_plain = !style->is_openai || style->csv;
-    buffer_format(out, "{\"line\":%" PRId64 ",", label->line);
+    buffer_format(out, "{\"line\":%" PRId64 ",", line_info->line);
     if (is_plain) {
-        write_plain(out, style, label, answer, failure);
+        write_plain(out, style, line_info, answer, failure);
     } else {
-        buffer_format(out, "\"id\":\"%s\",\"custom_id\":%s", answer->id, or_null(label->id));
+        buffer_format(out, "\"id\":\"%s\",\"custom_id\":%s", answer->id, or_null(line_info->id));
     }
     if (style->is_openai && failure.code) {
         buffer_append_text(out, ",\"response\":null");
     } else if (style->is_openai) {
         buffer_format(out, ",\"response\":{\"status_code\":200,\"request_id\":\"%s\",\"body\":", answer->id);
-        dialect_of(label)->write_whole(out, answer);
+        dialect_of(line_info)->write_whole(out, answer);
         buffer_append_text(out, "}");
     }
     if (!is_plain) {
         write_error(out, failure);
     }
-    if (label->kept) {
-        buffer_format(out, ",\"input\":%s", label->kept);
+    if (line_info->kept) {
+        buffer_format(out, ",\"input\":%s", line_info->kept);
     }
     buffer_append_text(out, "}\n");
 }
@@ -164,19 +164,21 @@ static void gather(struct rendering *answer, const struct result *results, size_
 }
 
 enum row_kind row_write(struct buffer *out, struct error *cause, const struct row_style *style,
-                        const struct label *label, const struct result *results, size_t count) {
+                        const struct line_info *line_info, const struct result *results, size_t count) {
     struct rendering plain = {0};
-    struct rendering *answer = label->rendering ? label->rendering : &plain;
-    if (!label->rendering) {
-        label_begin_rendering(&plain, label, dialect_of(label), &(struct inquiry){0}, style->run_name);
+    struct rendering *answer = line_info->rendering ? line_info->rendering : &plain;
+    if (!line_info->rendering) {
+        line_info_begin_rendering(&plain, line_info, dialect_of(line_info), &(struct inquiry){0},
+                                  style->run_name);
     }
     gather(answer, results, count);
-    struct failure failure = failure_of(label, answer);
+    struct failure failure = failure_of(line_info, answer);
     if (failure.code) {
-        error_set(cause, ERROR_SETUP, "line %" PRId64 ": %s: %s", label->line, failure.code, failure.message);
+        error_set(cause, ERROR_SETUP, "line %" PRId64 ": %s: %s", line_info->line, failure.code,
+                  failure.message);
     }
     struct buffer json = {0};
-    write_json(style->csv ? &json : out, style, label, answer, failure);
+    write_json(style->csv ? &json : out, style, line_info, answer, failure);
     if (style->csv) {
         csv_rows_write(out, style->csv, &json);
     }

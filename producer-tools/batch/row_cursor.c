@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "producer-tools/batch/sheet.h"
+#include "producer-tools/batch/csv_reader.h"
 #include "protocol/job_json.h"
 
 static const char JSON_START[] = "{\"line\":";

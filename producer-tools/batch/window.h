@@ -4,31 +4,31 @@
 #include <sys/queue.h>
 
 #include "base/map.h"
+#include "producer-tools/batch/batch_state.h"
 #include "producer-tools/batch/row.h"
-#include "producer-tools/batch/state.h"
 
 enum {
-    TRIAL_LINES = 100 /* a run whose first so many lines all fail is stopped */
+    PROBE_LINES = 100 /* a run whose first so many lines all fail is stopped */
 };
 
-struct flight_job {
+struct pending_job {
     bool has_ended;
     bool is_lost;                    /* it is to be published again */
     char broken_origin[ORIGIN_SIZE]; /* of a stream that had a gap */
     char origin[ORIGIN_SIZE];        /* of the stream that is taken, should a job have been published twice */
 };
 
-struct flight {
-    TAILQ_ENTRY(flight) link;
-    struct label label;
+struct pending_line {
+    TAILQ_ENTRY(pending_line) link;
+    struct line_info line_info;
     int64_t since_ms; /* its timestamp in Kafka is not before this; 0 while the brokers' time is unknown */
-    bool on_trial;
+    bool is_probe;
     struct buffer row; /* once it has ended */
     bool failed;
     struct result *results; /* [job_count]; NULL before its first record and after its last */
     size_t running_count;
     size_t job_count;
-    struct flight_job jobs[];
+    struct pending_job jobs[];
 };
 
 struct window {
@@ -36,14 +36,14 @@ struct window {
     struct row_style style;
     bool ordered;
 
-    TAILQ_HEAD(, flight) flights; /* in the input's order */
-    struct map unanswered;        /* by line */
+    TAILQ_HEAD(, pending_line) pending_lines; /* in the input's order */
+    struct map unanswered;                    /* by line */
     int64_t count;
-    size_t label_bytes;
+    size_t line_info_bytes;
     int64_t running_count; /* of jobs, as is the next */
     int64_t lost_count;
-    int trials_left;
-    int failed_trials;
+    int probes_left;
+    int failed_probes;
     struct error first_failure;
 };
 
@@ -52,17 +52,18 @@ void window_start(struct window *window);
 void window_free(struct window *window);
 
 /* Takes the label over. */
-struct flight *window_add(struct window *window, struct label label, size_t job_count, int64_t since_ms);
+struct pending_line *window_add(struct window *window, struct line_info line_info, size_t job_count,
+                                int64_t since_ms);
 
 /* NULL unless the job of this number waits for its answer. */
-struct flight_job *window_find(const struct window *window, int64_t number);
+struct pending_job *window_find(const struct window *window, int64_t number);
 
 /* For such a job. A lost one drops what has come of its stream. */
 void window_set_lost(struct window *window, int64_t number, bool is_lost);
 
 /* Each writes the rows that are then due, and fails only if that does. The first is for a flight of no jobs.
  */
-bool window_refuse(struct window *window, struct flight *flight, const struct error *cause,
+bool window_refuse(struct window *window, struct pending_line *pending_line, const struct error *cause,
                    struct error *error);
 bool window_take_record(struct window *window, int64_t number, const struct stream_record *record,
                         struct error *error);

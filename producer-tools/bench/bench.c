@@ -1,7 +1,7 @@
 #include "base/memory.h"
 #include "producer-tools/bench/load.h"
 #include "producer-tools/command.h"
-#include "producer-tools/courier.h"
+#include "producer-tools/shared/job_client.h"
 
 static const struct option_spec SPECS[] = {
     {"url", OPTION_TEXT, 0, "URL", "An OpenAI-compatible server to measure, in place of Kafka",
@@ -29,26 +29,27 @@ static json_t *overrides_of(const struct options *options) {
     json_t *overrides =
         json_pack("{s:b, s:{s:b}, s:n, s:n, s:O*}", "stream", true, "stream_options", "include_usage", true,
                   "url", "method", "model", options_value(options, "model"));
-    courier_reserve_fields(overrides);
+    job_client_reserve_fields(overrides);
     return overrides;
 }
 
-static bool report(struct tally *tally, bool as_json, struct error *error) {
+static bool report(struct bench_stats *bench_stats, bool as_json, struct error *error) {
     struct console console = console_open();
-    json_t *summary = tally_summarize(tally);
+    json_t *summary = bench_stats_summarize(bench_stats);
     if (as_json) {
         console_write_value(&console, summary);
     } else {
         struct buffer table = {0};
-        tally_describe(&table, summary);
+        bench_stats_describe(&table, summary);
         console_write(&console, table.data, table.length);
         buffer_free(&table);
     }
     json_decref(summary);
     return console_flush(&console, error) &&
-           (tally->failed_count == 0 ||
-            error_set(error, ERROR_SETUP, "%zu of %zu requests failed; the first: %s", tally->failed_count,
-                      tally->ended_count, tally->first_failure.message));
+           (bench_stats->failed_count == 0 ||
+            error_set(error, ERROR_SETUP, "%zu of %zu requests failed; the first: %s",
+                      bench_stats->failed_count, bench_stats->ended_count,
+                      bench_stats->first_failure.message));
 }
 
 static bool run(const struct invocation *invocation, struct error *error) {
@@ -62,9 +63,9 @@ static bool run(const struct invocation *invocation, struct error *error) {
     bool succeeded = workload_fill(&load.workload, options, error) &&
                      (url ? load_run_http(&load, url, api_key, error)
                           : load_run_kafka(&load, &invocation->common.kafka, error)) &&
-                     report(&load.tally, json_is_true(options_value(options, "json")), error);
+                     report(&load.bench_stats, json_is_true(options_value(options, "json")), error);
     workload_free(&load.workload);
-    tally_free(&load.tally);
+    bench_stats_free(&load.bench_stats);
     return succeeded;
 }
 

@@ -2,23 +2,23 @@
 #pragma once
 
 #include "kafka/client.h"
-#include "producer-tools/bench/tally.h"
+#include "producer-tools/bench/bench_stats.h"
 #include "producer-tools/bench/workload.h"
 
 struct load {
     struct workload workload;
     size_t concurrency;
-    struct tally tally;
+    struct bench_stats bench_stats;
 };
 
 static inline bool load_may_send(const struct load *load) {
-    const struct tally *tally = &load->tally;
-    return tally->sent_count < load->workload.count &&
-           tally->sent_count - tally->ended_count < load->concurrency;
+    const struct bench_stats *bench_stats = &load->bench_stats;
+    return bench_stats->sent_count < load->workload.count &&
+           bench_stats->sent_count - bench_stats->ended_count < load->concurrency;
 }
 
 static inline bool load_is_done(const struct load *load) {
-    return load->tally.ended_count == load->workload.count;
+    return load->bench_stats.ended_count == load->workload.count;
 }
 
 bool load_run_kafka(struct load *load, const struct kafka_settings *settings, struct error *error);

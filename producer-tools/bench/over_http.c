@@ -13,7 +13,7 @@ enum {
 };
 
 struct call {
-    struct tally *tally;
+    struct bench_stats *bench_stats;
     struct stopwatch watch;
     struct buffer line;   /* not ended yet */
     struct buffer quoted; /* the start of the reply, for an error's message */
@@ -44,7 +44,7 @@ static void take_line(struct call *call) {
     }
     json_t *chunk = json_loads(call->line.data + strlen(field), JSON_ALLOW_NUL, NULL);
     if (has_tokens(chunk)) {
-        tally_chunk(call->tally, &call->watch);
+        bench_stats_chunk(call->bench_stats, &call->watch);
     }
     bool is_last =
         json_is_object(json_object_get(chunk, "usage")) || json_is_object(json_object_get(chunk, "error"));
@@ -70,7 +70,7 @@ static size_t take_bytes(char *bytes, size_t size, size_t count, void *context) 
 
 static void start_call(struct http_load *run) {
     struct load *load = run->load;
-    const struct request *request = &load->workload.requests[load->tally.sent_count];
+    const struct request *request = &load->workload.requests[load->bench_stats.sent_count];
     char *url = memory_format("%s%s/completions", run->base, request->is_chat ? "/chat" : "");
     char *body = memory_format("{%s}", request->members.data + 1);
     struct call *call = memory_new(1, sizeof *call);
@@ -83,8 +83,8 @@ static void start_call(struct http_load *run) {
     curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, take_bytes);
     curl_easy_setopt(handle, CURLOPT_WRITEDATA, call);
     curl_easy_setopt(handle, CURLOPT_PRIVATE, call);
-    call->tally = &load->tally;
-    call->watch = tally_send(&load->tally);
+    call->bench_stats = &load->bench_stats;
+    call->watch = bench_stats_send(&load->bench_stats);
     curl_multi_add_handle(run->calls, handle);
     free(body);
     free(url);
@@ -96,13 +96,13 @@ static void end_call(struct http_load *run, CURL *handle, CURLcode code) {
     curl_easy_getinfo(handle, CURLINFO_PRIVATE, &call);
     curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &status);
     if (code != CURLE_OK) {
-        tally_fail(call->tally, curl_easy_strerror(code));
+        bench_stats_fail(call->bench_stats, curl_easy_strerror(code));
     } else if (status != 200) {
         char *cause = memory_format("HTTP %ld: %s", status, buffer_text(&call->quoted));
-        tally_fail(call->tally, cause);
+        bench_stats_fail(call->bench_stats, cause);
         free(cause);
     } else {
-        tally_end(call->tally, &call->watch, call->last);
+        bench_stats_end(call->bench_stats, &call->watch, call->last);
     }
     curl_multi_remove_handle(run->calls, handle);
     curl_easy_cleanup(handle);

@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/tokens.h"
-#include "producer-tools/job_line.h"
+#include "producer-tools/shared/job_line.h"
 #include "protocol/json_text.h"
 
 enum {
@@ -21,7 +21,7 @@ struct range {
     long high;
 };
 
-struct recipe {
+struct generator {
     unsigned short random[3];
     struct range prompt;
     struct range output;
@@ -68,14 +68,15 @@ static bool read_pool(struct tokens *pool, const char *text, struct error *error
     return true;
 }
 
-static long draw(struct recipe *recipe, struct range range) {
-    return range.low + (long)(erand48(recipe->random) * (double)(range.high - range.low + 1));
+static long sample(struct generator *generator, struct range range) {
+    return range.low + (long)(erand48(generator->random) * (double)(range.high - range.low + 1));
 }
 
-static void draw_tokens(struct tokens *out, struct recipe *recipe, long count) {
-    assert(recipe->pool.ids);
+static void sample_tokens(struct tokens *out, struct generator *generator, long count) {
+    assert(generator->pool.ids);
     for (long i = 0; i < count; i++) {
-        tokens_push(out, recipe->pool.ids[draw(recipe, (struct range){0, (long)recipe->pool.count - 1})]);
+        tokens_push(
+            out, generator->pool.ids[sample(generator, (struct range){0, (long)generator->pool.count - 1})]);
     }
 }
 
@@ -86,46 +87,46 @@ static struct request *add_request(struct workload *workload) {
     return &workload->requests[workload->count++];
 }
 
-static void add_drawn_request(struct workload *workload, struct recipe *recipe) {
+static void add_sampled_request(struct workload *workload, struct generator *generator) {
     struct tokens prompt = {0};
-    if (recipe->prefixes.ids) {
-        long start = (long)workload->count % recipe->prefix_count * recipe->prefix_length;
-        tokens_append(&prompt, recipe->prefixes.ids + start, (size_t)recipe->prefix_length);
+    if (generator->prefixes.ids) {
+        long start = (long)workload->count % generator->prefix_count * generator->prefix_length;
+        tokens_append(&prompt, generator->prefixes.ids + start, (size_t)generator->prefix_length);
     }
-    draw_tokens(&prompt, recipe, draw(recipe, recipe->prompt));
+    sample_tokens(&prompt, generator, sample(generator, generator->prompt));
     struct buffer *members = &add_request(workload)->members;
     buffer_append_text(members, ",\"prompt\":");
     json_text_append_tokens(members, prompt.ids, prompt.count);
     buffer_format(members, ",\"max_tokens\":%ld,\"temperature\":0,\"ignore_eos\":true",
-                  draw(recipe, recipe->output));
+                  sample(generator, generator->output));
     job_line_append_members(members, &(struct excerpt){0}, workload->overrides);
     tokens_free(&prompt);
 }
 
-static bool draw_requests(struct workload *workload, const struct options *options, long count,
-                          struct error *error) {
+static bool sample_requests(struct workload *workload, const struct options *options, long count,
+                            struct error *error) {
     long seed = options_value(options, "seed") ? integer_option(options, "seed") : clock_unix_us();
-    struct recipe recipe = {
+    struct generator generator = {
         .random = {1, (unsigned short)seed, (unsigned short)(seed >> 16)},
         .prefix_count = MIN(integer_option(options, "prefixes"), count),
         .prefix_length = integer_option(options, "prefix-tokens"),
     };
-    bool usable = read_lengths(&recipe.prompt, options, "prompt-tokens", error) &&
-                  read_lengths(&recipe.output, options, "output-tokens", error) &&
-                  read_pool(&recipe.pool, json_string_value(options_value(options, "token-ids")), error);
-    if (usable && count * (recipe.prompt.high + recipe.prefix_length) > MAX_WORKLOAD_TOKENS) {
+    bool usable = read_lengths(&generator.prompt, options, "prompt-tokens", error) &&
+                  read_lengths(&generator.output, options, "output-tokens", error) &&
+                  read_pool(&generator.pool, json_string_value(options_value(options, "token-ids")), error);
+    if (usable && count * (generator.prompt.high + generator.prefix_length) > MAX_WORKLOAD_TOKENS) {
         usable =
             error_set(error, ERROR_SETUP, "the prompts may have at most %d tokens in all: lower --requests",
                       MAX_WORKLOAD_TOKENS);
     }
     if (usable) {
-        draw_tokens(&recipe.prefixes, &recipe, recipe.prefix_count * recipe.prefix_length);
+        sample_tokens(&generator.prefixes, &generator, generator.prefix_count * generator.prefix_length);
         for (long i = 0; i < count; i++) {
-            add_drawn_request(workload, &recipe);
+            add_sampled_request(workload, &generator);
         }
     }
-    tokens_free(&recipe.pool);
-    tokens_free(&recipe.prefixes);
+    tokens_free(&generator.pool);
+    tokens_free(&generator.prefixes);
     return usable;
 }
 
@@ -150,7 +151,7 @@ bool workload_fill(struct workload *workload, const struct options *options, str
     const char *path = json_string_value(options_value(options, "jobs"));
     long count = integer_option(options, "requests");
     return path ? read_requests(workload, path, count ? (size_t)count : SIZE_MAX, error)
-                : draw_requests(workload, options, count ? count : DEFAULT_REQUESTS, error);
+                : sample_requests(workload, options, count ? count : DEFAULT_REQUESTS, error);
 }
 
 void workload_free(struct workload *workload) {

@@ -7,8 +7,8 @@
 #include "base/memory.h"
 #include "base/wide_json.h"
 #include "kafka/producer.h"
-#include "producer-tools/cancel_record.h"
-#include "producer-tools/connection.h"
+#include "producer-tools/shared/bootstrap.h"
+#include "producer-tools/shared/cancel_record.h"
 
 enum {
     LOSS_POLL_MS = 250,
@@ -46,7 +46,7 @@ static bool is_of_first_stream(struct relayed_job *job, const json_t *record) {
     return is_first;
 }
 
-static void take_record(struct relay *relay, const rd_kafka_message_t *message, bool is_stray) {
+static void take_record(struct relay *relay, const rd_kafka_message_t *message, bool is_fallback) {
     struct relayed_job *job = message->key ? map_get(&relay->jobs, message->key, message->key_len) : NULL;
     json_t *record = job ? wide_json_load(message->payload, message->len, JSON_ALLOW_NUL, NULL) : NULL;
     if (!record || !is_of_first_stream(job, record)) {
@@ -58,7 +58,7 @@ static void take_record(struct relay *relay, const rd_kafka_message_t *message, 
     struct job_news news = {.usage = &job->reading.outcome.usage};
     news.delta = reading_add(&job->reading, record, &news.choice, &delta) ? &delta : NULL;
     news.outcome = job->reading.rule.done ? &job->reading.outcome : NULL;
-    if (is_stray && job->reading.outcome.error.code != ERROR_NONE) {
+    if (is_fallback && job->reading.outcome.error.code != ERROR_NONE) {
         blame_setup(&job->reading.outcome.error);
     }
     if (news.delta || news.outcome) {
@@ -72,7 +72,7 @@ static void on_reply(void *relay, const rd_kafka_message_t *message) {
     take_record(relay, message, false);
 }
 
-static void on_stray(void *relay, const rd_kafka_message_t *message) {
+static void on_fallback(void *relay, const rd_kafka_message_t *message) {
     take_record(relay, message, true);
 }
 
@@ -115,7 +115,7 @@ static void on_published(void *context, rd_kafka_resp_err_t refusal, int64_t off
 
 static bool has_read_until(void *context, int64_t when_ms) {
     struct relay *relay = context;
-    return mailslot_has_read_until(relay->mailslot, when_ms);
+    return reply_consumer_has_read_until(relay->reply_consumer, when_ms);
 }
 
 static void on_lost(void *context, struct watched_job *watched) {
@@ -148,8 +148,9 @@ static void *start(void *self, const struct job_order *order) {
     map_put(&relay->jobs, job->id, strlen(job->id), job);
 
     struct buffer body = {0};
-    buffer_format(&body, "{\"reply_topic\":\"%s\",\"reply_partition\":%d,", mailslot_topic(relay->mailslot),
-                  mailslot_partition(relay->mailslot));
+    buffer_format(&body, "{\"reply_topic\":\"%s\",\"reply_partition\":%d,",
+                  reply_consumer_topic(relay->reply_consumer),
+                  reply_consumer_partition(relay->reply_consumer));
     buffer_append(&body, order->body->data + 1, order->body->length - 1);
     struct kafka_record record = {job->id, strlen(job->id), body.data, body.length, rd_kafka_headers_new(2)};
     rd_kafka_header_add(record.headers, "x-request-id", -1, order->request_id, -1);
@@ -192,7 +193,7 @@ static const char *check_open(void *self) {
     if (unsent.bytes > MAX_UNSENT_BYTES || unsent.records > MAX_UNSENT_RECORDS) {
         return "Kafka is not taking the gateway's jobs";
     }
-    if (mailslot_is_absent(relay->mailslot)) {
+    if (reply_consumer_is_absent(relay->reply_consumer)) {
         return "the gateway's reply topic has been deleted";
     }
     return feed_has_caught_up(relay->models) ? NULL : "the gateway is starting";
@@ -265,9 +266,11 @@ bool relay_open(struct relay *relay, struct error *error) {
     }
     relay->losses = loss_watch_new(link->settings, &handler, relay);
     relay->loss_timer = watch_interval(link->loop, LOSS_POLL_MS, poll_losses, relay);
-    relay->mailslot = mailslot_new(link, on_reply, relay, error);
-    relay->strays = relay->mailslot ? strays_new(link, longest_silence_ms, on_stray, relay, error) : NULL;
-    if (relay->strays) {
+    relay->reply_consumer = reply_consumer_new(link, on_reply, relay, error);
+    relay->fallback_poller = relay->reply_consumer
+                                 ? fallback_poller_new(link, longest_silence_ms, on_fallback, relay, error)
+                                 : NULL;
+    if (relay->fallback_poller) {
         const struct feed_source source = {link->topics[TOPIC_MODELS], on_model_record, relay};
         relay->models = feed_new(link, &source, 1, error);
     }
@@ -275,7 +278,7 @@ bool relay_open(struct relay *relay, struct error *error) {
 }
 
 bool relay_is_connected(const struct relay *relay) {
-    return feed_has_caught_up(relay->models) && mailslot_is_working(relay->mailslot);
+    return feed_has_caught_up(relay->models) && reply_consumer_is_working(relay->reply_consumer);
 }
 
 bool relay_is_flushed(const struct relay *relay) {
@@ -288,8 +291,8 @@ void relay_close(struct relay *relay) {
     }
     watch_free(relay->loss_timer);
     loss_watch_free(relay->losses);
-    mailslot_free(relay->mailslot);
-    strays_free(relay->strays);
+    reply_consumer_free(relay->reply_consumer);
+    fallback_poller_free(relay->fallback_poller);
     if (relay->requests) {
         rd_kafka_topic_destroy(relay->requests);
     }

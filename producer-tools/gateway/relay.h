@@ -1,19 +1,19 @@
-/* The gateway's runner: jobs go to the requests topic, and their streams come back to a mailslot. */
+/* The gateway's runner: jobs go to the requests topic, and their streams come back to a reply consumer. */
 #pragma once
 
 #include "http/runner.h"
 #include "kafka/feed.h"
-#include "producer-tools/gateway/mailslot.h"
-#include "producer-tools/gateway/strays.h"
-#include "producer-tools/loss_watch.h"
+#include "producer-tools/gateway/fallback_poller.h"
+#include "producer-tools/gateway/reply_consumer.h"
+#include "producer-tools/shared/loss_watch.h"
 #include "registry/registry.h"
 
 /* Set the link's loop, settings, on_failure and context, and zero the rest. */
 struct relay {
     struct kafka_link link;
     rd_kafka_topic_t *requests;
-    struct mailslot *mailslot;
-    struct strays *strays;
+    struct reply_consumer *reply_consumer;
+    struct fallback_poller *fallback_poller;
     struct loss_watch *losses;
     struct watch *loss_timer;
     struct feed *models;

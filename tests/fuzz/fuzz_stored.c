@@ -1,6 +1,6 @@
 /* What workers leave in Kafka: commit metadata, forward headers, and the records of the registry and of
  * streams. Each part is one record. What is read and written again must read the same. */
-#include "kafka/forward.h"
+#include "kafka/forward_header.h"
 #include "kafka/ledger.h"
 #include "kafka/stored_commit.h"
 #include "protocol/history.h"

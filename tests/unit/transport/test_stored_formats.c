@@ -10,7 +10,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "kafka/forward.h"
+#include "kafka/forward_header.h"
 #include "kafka/ledger.h"
 #include "kafka/stored_commit.h"
 #include "protocol/json_text.h"

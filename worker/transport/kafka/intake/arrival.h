@@ -1,7 +1,7 @@
 /* One record of the requests topic on its way through intake: what it asks, and where its stream will go. */
 #pragma once
 
-#include "kafka/forward.h"
+#include "kafka/forward_header.h"
 #include "transport/kafka/intake/catalog.h"
 #include "transport/kafka/intake/directory.h"
 #include "transport/kafka/port/fetcher.h"

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "kafka/forward.h"
+#include "kafka/forward_header.h"
 
 /* The stored form has one number for each offset: -1 for none, and otherwise
  * (partition * topics + topic) * 2 + unknown_model. A topic is its name, or [name, adapter]. */

@@ -1,7 +1,7 @@
 /* Where a job's stream goes, and what each of its records carries there. */
 #pragma once
 
-#include "kafka/forward.h"
+#include "kafka/forward_header.h"
 #include "kafka/producer.h"
 #include "protocol/record.h"
 

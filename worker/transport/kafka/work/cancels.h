@@ -1,7 +1,7 @@
 /* The cancels on the control topic, remembered so that they hold for jobs that are still queued in Kafka. */
 #pragma once
 
-#include "kafka/forward.h"
+#include "kafka/forward_header.h"
 
 /* At least this many of the latest are remembered. */
 enum {

@@ -1,0 +1,78 @@
+#include "producer-tools/shared/job_format.h"
+
+#include <string.h>
+
+#include "base/file.h"
+#include "base/parse_json.h"
+#include "protocol/job_json.h"
+#include "protocol/members.h"
+
+const char JOB_FORMAT_CUT_OFF[] =
+    "the answer reached max_tokens or the end of the context before it was complete";
+
+/* A file may have the schema as OpenAI's response_format wraps it, which as a schema would allow anything. */
+static struct excerpt unwrap(struct excerpt schema) {
+    struct excerpt inner = job_json_member(&schema, "json_schema");
+    schema = excerpt_type(&inner) == JSON_OBJECT ? inner : schema;
+    inner = job_json_member(&schema, "schema");
+    return excerpt_type(&inner) == JSON_OBJECT && !job_json_member(&schema, "properties").text ? inner
+                                                                                               : schema;
+}
+
+/* As text, so that its numbers stay as they were written. */
+static bool read_schema(struct buffer *out, const char *path, struct error *error) {
+    struct buffer text = {0};
+    struct excerpt schema;
+    bool is_valid = file_read_text(&text, path, error);
+    if (is_valid && excerpt_scan_object(&schema, buffer_text(&text), text.length, error)) {
+        schema = unwrap(schema);
+        excerpt_append_compact(out, &schema);
+    } else if (is_valid) {
+        json_decref(parse_json(buffer_text(&text), text.length, 0, error)); /* it says more of a slip */
+        error->code = ERROR_SETUP;
+        is_valid = error_prefix(error, "%s is not a JSON object", path);
+    }
+    buffer_free(&text);
+    return is_valid;
+}
+
+bool job_format_set_schema(json_t *job, const char *path, struct error *error) {
+    if (json_object_get(job, "response_format") || json_object_get(job, "structured_outputs")) {
+        return error_set(error, ERROR_SETUP,
+                         "give only one of --schema, --response-format and --structured-outputs");
+    }
+    struct buffer schema = {0};
+    bool is_valid = read_schema(&schema, path, error) || error_prefix(error, "--schema");
+    if (is_valid) {
+        json_object_set_new(job, "structured_outputs", json_pack("{s:s}", "json", schema.data));
+        json_object_set_new(job, "response_format", json_null());
+    }
+    buffer_free(&schema);
+    return is_valid;
+}
+
+static bool asks_for_format(const struct excerpt *values) {
+    struct excerpt type = job_json_member(&values[FIELD_RESPONSE_FORMAT], "type");
+    bool asks = type.text && !excerpt_is_word(&type, "text");
+    struct excerpt_cursor member = {.container = &values[FIELD_STRUCTURED_OUTPUTS]};
+    while (!asks && excerpt_next(&member)) {
+        asks = excerpt_type(&member.value) != JSON_NULL && excerpt_type(&member.value) != JSON_FALSE;
+    }
+    return asks;
+}
+
+bool job_format_is_given(const struct buffer *members) {
+    if (!strstr(buffer_text(members), JOB_FIELDS[FIELD_RESPONSE_FORMAT].name) &&
+        !strstr(buffer_text(members), JOB_FIELDS[FIELD_STRUCTURED_OUTPUTS].name)) {
+        return false;
+    }
+    struct buffer text = {0};
+    buffer_format(&text, "{%s}", members->data + 1);
+    struct excerpt job;
+    struct members found = {.field_count = FIELD_COUNT};
+    struct error error;
+    bool is_given = excerpt_scan_object(&job, text.data, text.length, &error) &&
+                    members_find(&found, &job, &error) && asks_for_format(found.values);
+    buffer_free(&text);
+    return is_given;
+}
