@@ -7,7 +7,7 @@
 #include "base/thread.h"
 
 struct errand {
-    struct letter letter;
+    struct message message;
     void (*run)(void *task); /* NULL ends the thread */
     void (*finish)(void *task, bool abandoned);
     void *task;
@@ -31,7 +31,7 @@ static void *run_errands(void *argument) {
         if (!background->closing) {
             errand->run(errand->task);
         }
-        mailbox_post(background->finished, &errand->letter);
+        mailbox_post(background->finished, &errand->message);
     }
 }
 
@@ -58,13 +58,13 @@ void background_submit(struct background *background, void (*run)(void *task),
                        void (*finish)(void *task, bool abandoned), void *task) {
     struct errand *errand = memory_new(1, sizeof *errand);
     *errand = (struct errand){.run = run, .finish = finish, .task = task};
-    mailbox_post(background->waiting, &errand->letter);
+    mailbox_post(background->waiting, &errand->message);
 }
 
 void background_free(struct background *background) {
     struct errand last = {0};
     background->closing = true;
-    mailbox_post(background->waiting, &last.letter);
+    mailbox_post(background->waiting, &last.message);
     pthread_join(background->thread, NULL);
     finish_errands(background);
     watch_free(background->watch);

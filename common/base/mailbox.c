@@ -10,8 +10,8 @@
 
 struct mailbox {
     pthread_mutex_t lock;
-    struct letter *first;
-    struct letter *last;
+    struct message *first;
+    struct message *last;
     int descriptor;
 };
 
@@ -30,40 +30,40 @@ void mailbox_free(struct mailbox *mailbox) {
     free(mailbox);
 }
 
-void mailbox_post(struct mailbox *mailbox, struct letter *letter) {
-    letter->next = NULL;
+void mailbox_post(struct mailbox *mailbox, struct message *message) {
+    message->next = NULL;
     pthread_mutex_lock(&mailbox->lock);
     if (mailbox->first) {
-        mailbox->last->next = letter;
+        mailbox->last->next = message;
     } else {
-        mailbox->first = letter;
+        mailbox->first = message;
         eventfd_write(mailbox->descriptor, 1);
     }
-    mailbox->last = letter;
+    mailbox->last = message;
     pthread_mutex_unlock(&mailbox->lock);
 }
 
-struct letter *mailbox_take(struct mailbox *mailbox) {
+struct message *mailbox_take(struct mailbox *mailbox) {
     pthread_mutex_lock(&mailbox->lock);
-    struct letter *letter = mailbox->first;
-    if (letter) {
-        mailbox->first = letter->next;
+    struct message *message = mailbox->first;
+    if (message) {
+        mailbox->first = message->next;
         if (!mailbox->first) {
             eventfd_t count;
             eventfd_read(mailbox->descriptor, &count);
         }
     }
     pthread_mutex_unlock(&mailbox->lock);
-    return letter;
+    return message;
 }
 
-struct letter *mailbox_wait(struct mailbox *mailbox) {
-    struct letter *letter = mailbox_take(mailbox);
-    while (!letter) {
+struct message *mailbox_wait(struct mailbox *mailbox) {
+    struct message *message = mailbox_take(mailbox);
+    while (!message) {
         poll(&(struct pollfd){.fd = mailbox->descriptor, .events = POLLIN}, 1, -1);
-        letter = mailbox_take(mailbox);
+        message = mailbox_take(mailbox);
     }
-    return letter;
+    return message;
 }
 
 int mailbox_descriptor(const struct mailbox *mailbox) {

@@ -2,8 +2,8 @@
  * A message is a struct that begins with a `struct letter`; posting it gives it away. */
 #pragma once
 
-struct letter {
-    struct letter *next;
+struct message {
+    struct message *next;
 };
 
 struct mailbox;
@@ -13,13 +13,13 @@ struct mailbox *mailbox_new(void);
 /* The mailbox must be empty. */
 void mailbox_free(struct mailbox *mailbox);
 
-void mailbox_post(struct mailbox *mailbox, struct letter *letter);
+void mailbox_post(struct mailbox *mailbox, struct message *message);
 
 /* The oldest message, or NULL. */
-struct letter *mailbox_take(struct mailbox *mailbox);
+struct message *mailbox_take(struct mailbox *mailbox);
 
 /* The oldest message; sleeps until there is one. */
-struct letter *mailbox_wait(struct mailbox *mailbox);
+struct message *mailbox_wait(struct mailbox *mailbox);
 
 /* Readable exactly while there are messages: for an event loop. */
 int mailbox_descriptor(const struct mailbox *mailbox);

@@ -151,27 +151,27 @@ static void keep_within_limits(struct call *call) {
     }
 }
 
-static void on_news(void *context, const struct job_news *news) {
+static void on_event(void *context, const struct job_event *event) {
     struct slot *slot = context;
     struct call *call = slot->call;
     size_t place = slot - call->slots;
-    if (news->outcome) { /* first, so that the job's last chunk can say so */
-        call->rendering.outcome.is_inexact |= news->outcome->is_inexact;
+    if (event->outcome) { /* first, so that the job's last chunk can say so */
+        call->rendering.outcome.is_inexact |= event->outcome->is_inexact;
     }
-    if (news->delta) {
-        call->rendering.known_usage = *news->usage;
-        take_delta(call, place * call->choices_per_job + news->choice, news->delta);
+    if (event->delta) {
+        call->rendering.known_usage = *event->usage;
+        take_delta(call, place * call->choices_per_job + event->choice, event->delta);
     }
-    if (news->outcome && news->outcome->error.code != ERROR_NONE) {
-        struct error error = news->outcome->error;
+    if (event->outcome && event->outcome->error.code != ERROR_NONE) {
+        struct error error = event->outcome->error;
         if (call->slot_count > 1) {
             error_prefix(&error, "prompt[%zu]", place);
         }
         fail(call, error.code, error.message);
         return;
     }
-    if (news->outcome) {
-        rendering_add_outcome(&call->rendering, news->outcome);
+    if (event->outcome) {
+        rendering_add_outcome(&call->rendering, event->outcome);
         release_job(slot);
     }
     if (call->running_count == 0) {
@@ -204,7 +204,7 @@ static void start_jobs(struct call *call, const struct call_request *request) {
             .priority = request->inquiry.envelope.priority,
             .request_id = exchange_id(call->exchange),
             .traceparent = exchange_header(call->exchange, "traceparent"),
-            .on_news = on_news,
+            .on_event = on_event,
             .context = &call->slots[i],
         };
         call->slots[i] = (struct slot){call, runner->ops->start(runner->self, &job)};

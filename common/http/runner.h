@@ -7,7 +7,7 @@
 #include "protocol/reading.h"
 
 /* What a job has made. Valid during the callback, and until the job is released. */
-struct job_news {
+struct job_event {
     size_t choice;
     const struct delta *delta;     /* or NULL */
     const struct outcome *outcome; /* NULL until the job's last news */
@@ -23,7 +23,7 @@ struct job_order {
     const char *traceparent; /* or NULL */
 
     /* Never called before `start` returns. It may release or pause any job. */
-    void (*on_news)(void *context, const struct job_news *news);
+    void (*on_event)(void *context, const struct job_event *event);
     void *context;
 };
 

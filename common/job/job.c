@@ -126,8 +126,8 @@ void job_free(struct job *job) {
     buffer_free(&job->report.text);
     free(job->report.text_offsets);
     buffer_free(&job->report.settings);
-    grammar_release(job->shape.grammar);
-    map_free(&job->shape.tool_names, NULL);
+    grammar_release(job->constraints.grammar);
+    map_free(&job->constraints.tool_names, NULL);
     buffer_free(&job->cache_salt);
     free(job->hashes.items);
     free(job->stopping.strings);

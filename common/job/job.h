@@ -6,9 +6,9 @@
 #include "base/buffer.h"
 #include "base/tokens.h"
 #include "cache/block_hash.h"
+#include "job/constraints.h"
 #include "job/output.h"
 #include "job/priority.h"
-#include "job/shape.h"
 #include "kernels/sample_row.h"
 
 enum {
@@ -108,7 +108,7 @@ struct job {
     struct bans bans;
     struct stopping stopping;
     struct prompt_report report;
-    struct shape shape;
+    struct constraints constraints;
     bool skip_special_tokens;
     int adapter; /* which of the model's named ones, from 1; or 0 for the model's own name */
     struct buffer cache_salt;

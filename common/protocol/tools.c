@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "job/shape.h"
+#include "job/constraints.h"
 #include "protocol/tree.h"
 
 static const char *const CHOICE_NAMES[] = {

@@ -24,7 +24,7 @@ struct relayed_job {
     char origin[ORIGIN_SIZE]; /* of its first record */
     bool has_twin;
     struct watched_job watched;
-    void (*on_news)(void *context, const struct job_news *news);
+    void (*on_event)(void *context, const struct job_event *event);
     void *context;
 };
 
@@ -55,14 +55,14 @@ static void take_record(struct relay *relay, const rd_kafka_message_t *message, 
     }
     job->watched.heard_ms = clock_monotonic_ms();
     struct delta delta = {0};
-    struct job_news news = {.usage = &job->reading.outcome.usage};
-    news.delta = reading_add(&job->reading, record, &news.choice, &delta) ? &delta : NULL;
-    news.outcome = job->reading.rule.done ? &job->reading.outcome : NULL;
+    struct job_event event = {.usage = &job->reading.outcome.usage};
+    event.delta = reading_add(&job->reading, record, &event.choice, &delta) ? &delta : NULL;
+    event.outcome = job->reading.rule.done ? &job->reading.outcome : NULL;
     if (is_fallback && job->reading.outcome.error.code != ERROR_NONE) {
         blame_setup(&job->reading.outcome.error);
     }
-    if (news.delta || news.outcome) {
-        job->on_news(job->context, &news);
+    if (event.delta || event.outcome) {
+        job->on_event(job->context, &event);
     }
     delta_free(&delta);
     json_decref(record);
@@ -106,7 +106,7 @@ static void on_published(void *context, rd_kafka_resp_err_t refusal, int64_t off
                   refusal == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE ? ERROR_INVALID_REQUEST : ERROR_INTERNAL,
                   "Kafka refused the job for %s: %s", job->relay->link.topics[TOPIC_REQUESTS],
                   rd_kafka_err2str(refusal));
-        job->on_news(job->context, &(struct job_news){.outcome = &outcome});
+        job->on_event(job->context, &(struct job_event){.outcome = &outcome});
         return;
     }
     job->watched.offset = offset;
@@ -124,7 +124,7 @@ static void on_lost(void *context, struct watched_job *watched) {
     struct outcome outcome = {0};
     error_set(&outcome.error, ERROR_INTERNAL, "%s: send the request again", JOB_WAS_LOST);
     log_error("job %s: %s", job->id, JOB_WAS_LOST);
-    job->on_news(job->context, &(struct job_news){.outcome = &outcome});
+    job->on_event(job->context, &(struct job_event){.outcome = &outcome});
 }
 
 static void on_blind(void *context, const char *remedy) {
@@ -140,7 +140,7 @@ static void poll_losses(void *context) {
 static void *start(void *self, const struct job_order *order) {
     struct relay *relay = self;
     struct relayed_job *job = memory_new(1, sizeof *job);
-    *job = (struct relayed_job){relay, memory_copy_text(order->id), .on_news = order->on_news,
+    *job = (struct relayed_job){relay, memory_copy_text(order->id), .on_event = order->on_event,
                                 .context = order->context};
     job->watched = (struct watched_job){
         .context = job, .partition = -1, .arrived_ms = now_ms(job->relay), .heard_ms = clock_monotonic_ms()};

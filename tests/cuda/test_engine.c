@@ -2,7 +2,7 @@
 #include "base/memory.h"
 #include "tests/cuda/subjects.h"
 #include "tests/support/engine_rig.h"
-#include "tests/support/model_runner.h"
+#include "tests/support/forward_rig.h"
 #include "tests/support/tiny_model.h"
 
 enum {
@@ -21,11 +21,11 @@ static void assert_greedy_for_the_cpu(const char *directory, const struct tokens
     struct error error;
     struct model_settings settings = {{1, 1, (int)text->count}, RIG_BLOCK_SIZE, 1 << 20};
     struct model *model =
-        model_runner_open(directory, &(struct cpu_settings){.threads = 1}, &settings, &error);
+        forward_rig_open(directory, &(struct cpu_settings){.threads = 1}, &settings, &error);
     assert_non_null(model);
     size_t width = model_info(model)->config.vocabulary_size;
     float *logits = memory_new(text->count * width, sizeof *logits);
-    model_runner_run(model, &(struct scripted_sequence){text->ids, (int)text->count, 1, 1, logits}, 1);
+    forward_rig_run(model, &(struct scripted_sequence){text->ids, (int)text->count, 1, 1, logits}, 1);
     for (size_t position = prompt_length; position < text->count; position++) {
         const float *row = logits + (position - 1) * width;
         float best = row[0];
@@ -35,7 +35,7 @@ static void assert_greedy_for_the_cpu(const char *directory, const struct tokens
         assert_near(row[text->ids[position]], best, 0.1);
     }
     free(logits);
-    model_runner_close(model);
+    forward_rig_close(model);
 }
 
 static void greedy_answers_are_the_cpus(void **state) {

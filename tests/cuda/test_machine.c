@@ -2,7 +2,7 @@
 #include "base/memory.h"
 #include "tests/cuda/emulator/emulator.h"
 #include "tests/cuda/subjects.h"
-#include "tests/support/model_runner.h"
+#include "tests/support/forward_rig.h"
 #include "tests/support/product_case.h"
 #include "tests/support/refusal.h"
 #include "tests/support/tiny_model.h"
@@ -90,7 +90,7 @@ static void decoding_neither_allocates_nor_stalls(void **state) {
         assert_int_equal(emulated.allocations, before.allocations);
         assert_int_equal(emulated.stream_waits, before.stream_waits);
         assert_int_equal(emulated.graph_launches - before.graph_launches, eager ? 0 : 7);
-        model_runner_close(model);
+        forward_rig_close(model);
     }
 }
 
@@ -107,7 +107,7 @@ static void drafted_rows_replay_a_graph_but_a_prompt_does_not(void **state) {
         assert_true(backend->ops->finish_copies(backend, &error));
         assert_int_equal(emulated.graph_launches - before, outputs > 2);
     }
-    model_runner_close(model);
+    forward_rig_close(model);
 }
 
 struct lone_product {
@@ -180,7 +180,7 @@ static void few_rows_take_our_own_product(void **state) {
         long library_products = emulated.library_products;
         assert_true(self_test_first_step(model, &error) && decode(model, 1, &error));
         assert_int_equal(emulated.library_products, library_products);
-        model_runner_close(model);
+        forward_rig_close(model);
     }
 }
 
@@ -197,7 +197,7 @@ static long count_kernels(void **state, int layers, int rows, int positions) {
     model_submit_forward(model, &(struct batch){numbers, rows, &(struct span){0, rows, positions - rows}, 1,
                                                 numbers, COUNT_OF(numbers), numbers, rows});
     assert_true(model_backend(model)->ops->finish_copies(model_backend(model), &error));
-    model_runner_close(model);
+    forward_rig_close(model);
     return emulated.launches + emulated.library_products - before;
 }
 
@@ -217,13 +217,13 @@ static void a_fault_in_a_step_is_reported_and_final(void **state) {
     assert_says(&error, "GPU 0 failed while running a step: an illegal memory access");
     emulated.failing_launch = 0;
     assert_false(decode(model, 1, &error));
-    model_runner_close(model);
+    forward_rig_close(model);
 }
 
 static void a_fault_anywhere_in_starting_is_reported(void **state) {
     struct error error;
     long before = emulated.launches;
-    model_runner_close(load(state, BF16.settings, SMALL, &error));
+    forward_rig_close(load(state, BF16.settings, SMALL, &error));
     for (long launches = emulated.launches - before; launches > 0; launches -= 7) {
         emulated.failing_launch = emulated.launches + launches;
         assert_null(load(state, BF16.settings, SMALL, &error));
@@ -240,7 +240,7 @@ static void the_pool_takes_what_the_share_leaves(void **state) {
         assert_non_null(model);
         assert_string_equal(model_backend(model)->device, "cuda:1");
         bytes[i] = model_info(model)->kv_bytes;
-        model_runner_close(model);
+        forward_rig_close(model);
     }
     assert_in_range(bytes[0], MIB, emulated.memory_bytes / 2);
     assert_int_equal(bytes[1] - bytes[0], emulated.memory_bytes / 4);
@@ -266,7 +266,7 @@ static void running_out_of_memory_for_graphs_says_what_to_change(void **state) {
     assert_false(self_test_first_step(model, &error));
     assert_says(&error, "--enforce-eager");
     assert_says(&error, "lower --gpu-memory-utilization");
-    model_runner_close(model);
+    forward_rig_close(model);
 }
 
 static void a_machine_that_cannot_serve_says_why(void **state) {

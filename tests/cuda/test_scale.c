@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "tests/cuda/subjects.h"
-#include "tests/support/model_runner.h"
+#include "tests/support/forward_rig.h"
 #include "tests/support/tiny_model.h"
 
 enum {
@@ -225,24 +225,24 @@ static struct model *open_model(const char *directory, const struct sizes *sizes
 /* Runs `count` sequences together, and then the first, the middle and the last one alone, a row at a time. */
 static void compare_with_alone(struct model *model, int count, int length, int chunk) {
     struct trial dice = {.random = count};
-    size_t width = (size_t)howmany(length, LOGITS_STRIDE) * model_runner_width(model);
+    size_t width = (size_t)howmany(length, LOGITS_STRIDE) * forward_rig_width(model);
     int32_t *tokens = memory_new((size_t)count * length, sizeof *tokens);
     float *logits = memory_new((count + 1) * width, sizeof *logits);
     struct scripted_sequence *crowd = memory_new(count, sizeof *crowd);
     for (int i = 0; i < count * length; i++) {
-        tokens[i] = trial_random_below(&dice, model_runner_width(model));
+        tokens[i] = trial_random_below(&dice, forward_rig_width(model));
     }
     for (size_t i = 0; i < (size_t)count; i++) {
         crowd[i] =
             (struct scripted_sequence){tokens + i * length, length, chunk, LOGITS_STRIDE, logits + i * width};
     }
-    model_runner_run(model, crowd, count);
+    forward_rig_run(model, crowd, count);
     const int probes[] = {0, count / 2, count - 1};
     for (size_t i = 0; i < COUNT_OF(probes); i++) {
         struct scripted_sequence alone = crowd[probes[i]];
         alone.chunk = 1;
         alone.logits = logits + count * width;
-        model_runner_run(model, &alone, 1);
+        forward_rig_run(model, &alone, 1);
         assert_equal_numbers(crowd[probes[i]].logits, alone.logits, width);
     }
     free(tokens);
@@ -260,7 +260,7 @@ static void a_row_has_the_same_bits_alone_and_in_the_largest_batches(void **stat
         int length = sizes->rows / sizes->prompts;
         compare_with_alone(model, sizes->prompts, length, length);
         compare_with_alone(model, sizes->rows / LOGITS_STRIDE, LOGITS_STRIDE + 1, 1);
-        model_runner_close(model);
+        forward_rig_close(model);
     }
     folder_remove(directory);
 }

@@ -126,8 +126,8 @@ static void time_jobs(struct bench *bench, int count, int input, int output) {
     require(bench, engine);
     int *lengths = memory_new(count, sizeof *lengths);
     int64_t queued_us = clock_monotonic_us();
-    for (int ticket = 0; ticket < count; ticket++) {
-        engine_submit(engine, ticket, random_job(bench, input, output));
+    for (int handle = 0; handle < count; handle++) {
+        engine_submit(engine, handle, random_job(bench, input, output));
     }
     int64_t first_us = 0;
     int64_t tokens = 0;
@@ -139,7 +139,7 @@ static void time_jobs(struct bench *bench, int count, int input, int output) {
             const struct engine_output *made = &report->outputs[i];
             first_us = tokens == 0 ? clock_monotonic_us() : first_us;
             bench->error = made->error ? *made->error : bench->error;
-            answers += hash_token(made->ticket, lengths[made->ticket]++, made->output.token.token);
+            answers += hash_token(made->handle, lengths[made->handle]++, made->output.token.token);
         }
         require(bench, bench->error.code == ERROR_NONE);
         engine_report_free(report);
@@ -152,8 +152,8 @@ static void time_jobs(struct bench *bench, int count, int input, int output) {
         total_s, (double)tokens / total_s, (double)(last_us - first_us) / 1e3 / MAX(output - 1, 1),
         (double)(first_us - bench->started_us) / 1e6, answers);
     engine_stop(engine);
-    for (struct letter *letter; (letter = mailbox_take(reports));) {
-        engine_report_free((struct engine_report *)letter);
+    for (struct message *message; (message = mailbox_take(reports));) {
+        engine_report_free((struct engine_report *)message);
     }
     mailbox_free(reports);
     free(lengths);

@@ -1,6 +1,6 @@
 /* A model's text, parted into reasoning, text and calls under each form. Where it is cut must not matter. */
-#include "answer/forms.h"
-#include "answer/parts.h"
+#include "answer/answer_parts.h"
+#include "answer/call_forms.h"
 #include "base/text.h"
 #include "tests/fuzz/harness.h"
 
@@ -27,10 +27,11 @@ static void add_output(struct parted *parted, const struct output *output) {
     parted->finish = output->finish;
 }
 
-static struct parted part_answer(const struct shape *shape, const struct buffer *text, size_t piece_bytes) {
+static struct parted part_answer(const struct constraints *constraints, const struct buffer *text,
+                                 size_t piece_bytes) {
     struct parted parted = {0};
     struct answer_parts parts;
-    answer_parts_init(&parts, shape, 0);
+    answer_parts_init(&parts, constraints, 0);
     for (size_t at = 0; parted.finish == FINISH_NONE;) {
         const char *rest = buffer_text(text) + at;
         const struct buffer piece = {(char *)rest, text_cut(rest, text->length - at, piece_bytes)};
@@ -49,9 +50,9 @@ static void free_parted(struct parted *parted) {
     tool_calls_free(&parted->calls);
 }
 
-static void check_shape(const struct shape *shape, const struct buffer *text) {
-    struct parted whole = part_answer(shape, text, text->length);
-    struct parted cut = part_answer(shape, text, LONGEST_CHARACTER_BYTES);
+static void check_shape(const struct constraints *constraints, const struct buffer *text) {
+    struct parted whole = part_answer(constraints, text, text->length);
+    struct parted cut = part_answer(constraints, text, LONGEST_CHARACTER_BYTES);
     harness_check_same(&whole.reasoning, &cut.reasoning);
     harness_check_same(&whole.text, &cut.text);
     assert(whole.finish == cut.finish && whole.calls.count == cut.calls.count);
@@ -71,13 +72,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct buffer text = {0};
     text_append_valid(&text, (const char *)data, size);
     /* The length picks the rest of the shape, so that a seed is plain text. */
-    struct shape shape = {.thinking = size % 3, .one_call = size % 5 == 0, .calls_or_text = size % 4 == 0};
-    map_put(&shape.tool_names, "f", 1, &shape);
+    struct constraints constraints = {
+        .thinking = size % 3, .one_call = size % 5 == 0, .calls_or_text = size % 4 == 0};
+    map_put(&constraints.tool_names, "f", 1, &constraints);
     for (int form = 0; form < FORM_COUNT; form++) {
-        shape.form = &CALL_FORMS[form];
-        check_shape(&shape, &text);
+        constraints.form = &CALL_FORMS[form];
+        check_shape(&constraints, &text);
     }
-    map_free(&shape.tool_names, NULL);
+    map_free(&constraints.tool_names, NULL);
     buffer_free(&text);
     return 0;
 }

@@ -112,8 +112,9 @@ void rig_stop(struct rig *rig) {
     rig_open_gate(rig);
     engine_stop(rig->engine);
     sem_destroy(&rig->gate.permits);
-    for (struct letter *letter = mailbox_take(rig->reports); letter; letter = mailbox_take(rig->reports)) {
-        engine_report_free((struct engine_report *)letter);
+    for (struct message *message = mailbox_take(rig->reports); message;
+         message = mailbox_take(rig->reports)) {
+        engine_report_free((struct engine_report *)message);
     }
     for (size_t i = 0; i < rig->outcome_count; i++) {
         free_outcome(rig->outcomes[i]);
@@ -163,11 +164,11 @@ void rig_add_bias(struct job *job, int32_t token, float bias) {
 
 struct outcome *rig_submit(struct rig *rig, struct job *job) {
     struct outcome *outcome = memory_new(1, sizeof *outcome);
-    outcome->ticket = rig->outcome_count++;
+    outcome->handle = rig->outcome_count++;
     rig->outcomes =
         memory_grow(rig->outcomes, &rig->outcome_capacity, rig->outcome_count, sizeof *rig->outcomes);
-    rig->outcomes[outcome->ticket] = outcome;
-    engine_submit(rig->engine, outcome->ticket, job);
+    rig->outcomes[outcome->handle] = outcome;
+    engine_submit(rig->engine, outcome->handle, job);
     return outcome;
 }
 
@@ -221,7 +222,7 @@ void rig_read_report(struct rig *rig) {
     struct engine_report *report = (struct engine_report *)mailbox_wait(rig->reports);
     for (size_t i = 0; i < report->output_count; i++) {
         const struct engine_output *entry = &report->outputs[i];
-        struct outcome *outcome = rig->outcomes[entry->ticket];
+        struct outcome *outcome = rig->outcomes[entry->handle];
         assert_false(outcome->ended);
         if (entry->error) {
             outcome->error = *entry->error;

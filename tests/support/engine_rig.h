@@ -44,7 +44,7 @@ struct answer {
 
 /* What was reported of one job. */
 struct outcome {
-    uint64_t ticket;
+    uint64_t handle;
     struct answer answers[MAX_RIG_CHOICES];
     int cached_tokens;
     struct error error;
@@ -69,7 +69,7 @@ struct rig {
     struct mailbox *reports;
     struct engine *engine;
 
-    struct outcome **outcomes; /* by ticket */
+    struct outcome **outcomes; /* by handle */
     size_t outcome_count;
     size_t outcome_capacity;
     struct engine_stats stats;

@@ -12,7 +12,7 @@
 #include "engine/choice.h"
 #include "grammar/grammar.h"
 #include "kernels/sampling.h"
-#include "service/shaping.h"
+#include "service/prepare_constraints.h"
 #include "tests/support/job_text.h"
 
 /* Hermes's markers, and some of DeepSeek's, have no tokens here. */
@@ -78,7 +78,7 @@ static struct error try_to_prepare(struct rehearsal *rehearsal, const char *job)
     request_free(request);
     if (prepare_job(request, &rehearsal->preparer, &(struct submission){text, strlen(text)}, &error) &&
         request->format.source) {
-        shaping_compile_grammar(request, &rehearsal->preparer, rehearsal->grammars, &error);
+        constraints_compile_grammar(request, &rehearsal->preparer, rehearsal->grammars, &error);
     }
     free(text);
     return error;

@@ -37,7 +37,7 @@ struct reader {
     enum priority priority;
     const char *profile;
     int64_t waited_ms;
-    uint64_t ticket;
+    uint64_t handle;
     int accepted_place; /* from 1 */
     struct job_terms terms;
     struct choice_progress choices[MAX_TEST_CHOICES];
@@ -51,7 +51,7 @@ struct reader {
 };
 
 static inline void withdraw(struct reader *reader) {
-    service_withdraw(reader->rig->service, reader->ticket);
+    service_withdraw(reader->rig->service, reader->handle);
     reader->ended = true;
 }
 
@@ -153,8 +153,8 @@ static inline void submit(struct rig *rig, struct reader *reader, const char *jo
     };
     reader->rig = rig;
     reader->ended = false;
-    reader->ticket = service_submit(rig->service, &submission, &listener, reader);
-    assert_int_not_equal(reader->ticket, 0);
+    reader->handle = service_submit(rig->service, &submission, &listener, reader);
+    assert_int_not_equal(reader->handle, 0);
     free(text);
 }
 

@@ -316,7 +316,8 @@ static void check_priorities(const struct simulation *simulation, const struct p
         const struct sequence *sequence = &simulation->sequences[i].sequence;
         running[sequence->priority] += sequence->state == SEQUENCE_RUNNING;
         waiting[sequence->priority] += sequence->state == SEQUENCE_WAITING;
-        rationed += sequence->state == SEQUENCE_RUNNING && sequence->ration && sequence->ration->is_limited;
+        rationed += sequence->state == SEQUENCE_RUNNING && sequence->token_budget &&
+                    sequence->token_budget->is_limited;
     }
     assert_true(running[PRIORITY_INTERACTIVE] + running[PRIORITY_BATCH] <= simulation->settings.spans);
     if (rows[PRIORITY_INTERACTIVE] < simulation->settings.rows) {

@@ -6,8 +6,8 @@
 #include "base/memory.h"
 #include "kernels/cuda/cuda.h"
 #include "model/self_test.h"
+#include "tests/support/forward_rig.h"
 #include "tests/support/model_options.h"
-#include "tests/support/model_runner.h"
 
 enum {
     MAX_TOKENS = 8192,
@@ -70,13 +70,13 @@ static int number_at(const struct option_list *list, size_t index, int otherwise
 
 static void write_logits(struct model *model, struct scripted_sequence *sequences, int count) {
     const struct model_info *info = model_info(model);
-    size_t size = (size_t)howmany(sequences->length, sequences->stride) * model_runner_width(model);
+    size_t size = (size_t)howmany(sequences->length, sequences->stride) * forward_rig_width(model);
     float *logits = memory_new(count * size, sizeof *logits);
     for (int i = 0; i < count; i++) {
         sequences[i].logits = logits + i * size;
         sequences[i].adapter = sequences[i].adapter > 0 ? sequences[i].adapter : info->adapters->merged;
     }
-    model_runner_run(model, sequences, count);
+    forward_rig_run(model, sequences, count);
     fwrite(logits, sizeof *logits, count * size, stdout);
     free(logits);
 }

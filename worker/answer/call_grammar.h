@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "answer/forms.h"
+#include "answer/call_forms.h"
 #include "tokenizer/tokenizer.h"
 
 /* One call or more. `schemas` has the schema of each tool's arguments, by the tool's name. */

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "job/shape.h"
+#include "job/constraints.h"
 
 #define THINK_OPEN "<think>"
 #define THINK_CLOSE "</think>"

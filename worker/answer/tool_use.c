@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "answer/calls.h"
+#include "answer/call_parser.h"
 #include "answer/thinking.h"
 #include "base/memory.h"
 #include "base/tokens.h"
@@ -76,15 +76,15 @@ static bool reads_call(const struct call_form *form, const char *turns) {
         return false;
     }
     start += form->bare_after ? strlen(form->bare_after) : 0;
-    struct shape shape = {.form = form, .one_call = true};
-    map_put(&shape.tool_names, TOOL, strlen(TOOL), &shape);
-    struct call_parser parser = {&shape};
+    struct constraints constraints = {.form = form, .one_call = true};
+    map_put(&constraints.tool_names, TOOL, strlen(TOOL), &constraints);
+    struct call_parser parser = {&constraints};
     call_parser_feed(&parser, start, strlen(start), false);
     bool is_read = parser.state == CALLS_DONE && parser.text.length == 0 &&
                    strcmp(parser.calls.items[0].name.data, TOOL) == 0 &&
                    has_trial_arguments(&parser.calls.items[0]);
     call_parser_free(&parser);
-    map_free(&shape.tool_names, NULL);
+    map_free(&constraints.tool_names, NULL);
     return is_read;
 }
 

@@ -2,7 +2,7 @@
  * conversation with a call in it, and the form whose parser reads that call back is the model's. */
 #pragma once
 
-#include "answer/forms.h"
+#include "answer/call_forms.h"
 #include "protocol/messages.h"
 #include "template/chat.h"
 

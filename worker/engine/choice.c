@@ -13,13 +13,13 @@ static void add_marker(struct choice_rules *rules, const char *spelling, bool op
 }
 
 static void find_markers(struct choice_rules *rules) {
-    const struct shape *shape = &rules->job->shape;
-    if (shape->thinking != THINKING_NONE) {
+    const struct constraints *constraints = &rules->job->constraints;
+    if (constraints->thinking != THINKING_NONE) {
         add_marker(rules, THINK_OPEN, false);
         add_marker(rules, THINK_CLOSE, false);
     }
-    for (size_t i = 0; shape->form && shape->form->markers[i]; i++) {
-        add_marker(rules, shape->form->markers[i], i == 0);
+    for (size_t i = 0; constraints->form && constraints->form->markers[i]; i++) {
+        add_marker(rules, constraints->form->markers[i], i == 0);
     }
 }
 
@@ -59,7 +59,7 @@ struct choice *choice_new(const struct choice_rules *rules, int index) {
     choice->sequence.table = block_table_for(job->texts ? &job->texts[index].hashes : &job->hashes);
     choice->sequence.adapter = rules->adapter;
     choice->sequence.priority = job->priority;
-    choice->sequence.ration = rules->ration;
+    choice->sequence.token_budget = rules->token_budget;
     if (job_scores_prompt(job)) {
         /* The first token has no log-probability, and is not the engine's to report. */
         choice->sequence.scored = job->progress ? MAX((int)job->progress[index].prompt_tokens - 1, 0) : 0;
@@ -69,10 +69,12 @@ struct choice *choice_new(const struct choice_rules *rules, int index) {
     choice->rules = rules;
     adjustments_share(&choice->adjustments, &rules->first_adjustments);
     /* After a prompt of only skipped tokens the answer loses a first space, which a grammar may demand. */
-    bool skips = job->skip_special_tokens && !(job->shape.grammar && job->shape.thinking == THINKING_NONE);
+    bool skips =
+        job->skip_special_tokens && !(job->constraints.grammar && job->constraints.thinking == THINKING_NONE);
     choice->detokenizer = detokenizer_new(rules->tokenizer, &job->prompt, skips);
-    choice->guide = job->shape.grammar ? guide_new(job, rules->tokenizer, rules->vocabulary_size) : NULL;
-    answer_parts_init(&choice->parts, &job->shape, index);
+    choice->output_matcher =
+        job->constraints.grammar ? output_matcher_new(job, rules->tokenizer, rules->vocabulary_size) : NULL;
+    answer_parts_init(&choice->parts, &job->constraints, index);
     stop_search_init(&choice->raw_search, &rules->raw_stops);
     stop_search_init(&choice->content_search, &rules->content_stops);
     return choice;
@@ -85,7 +87,7 @@ void choice_free(struct choice *choice) {
     free(choice->mask);
     stop_search_free(&choice->raw_search);
     stop_search_free(&choice->content_search);
-    guide_free(choice->guide);
+    output_matcher_free(choice->output_matcher);
     answer_parts_free(&choice->parts);
     buffer_free(&choice->decoded);
     buffer_free(&choice->is_skipped);
@@ -101,8 +103,8 @@ static int answer_length(const struct choice *choice) {
 static const uint32_t *allowed_tokens(struct choice *choice) {
     const struct token_masks *masks = &choice->rules->masks;
     const uint32_t *allowed = NULL;
-    if (choice->guide) {
-        allowed = guide_allowed(choice->guide, choice->parts.thinking.phase);
+    if (choice->output_matcher) {
+        allowed = output_matcher_allowed(choice->output_matcher, choice->parts.thinking.phase);
     } else if (answer_length(choice) < choice->rules->job->stopping.min_tokens) {
         allowed = masks->early;
     }
@@ -143,28 +145,28 @@ static bool check_token(const struct choice *choice, struct output *output) {
 
 /* The same under a grammar. Only a token that is replayed can be refused, and that ends the replay; so a
  * drawn one that ends in an error has overflowed the grammar. */
-static bool check_guided_token(struct choice *choice, struct output *output) {
+static bool check_constrained_token(struct choice *choice, struct output *output) {
     static const enum finish_reason finishes[] = {
-        [GUIDE_LAST_TEXT] = FINISH_STOP,
-        [GUIDE_END] = FINISH_STOP,
-        [GUIDE_REFUSED] = FINISH_ERROR,
-        [GUIDE_OVERFLOWED] = FINISH_ERROR,
+        [MATCH_LAST_TEXT] = FINISH_STOP,
+        [MATCH_END] = FINISH_STOP,
+        [MATCH_REFUSED] = FINISH_ERROR,
+        [MATCH_OVERFLOWED] = FINISH_ERROR,
     };
     const struct stopping *stopping = &choice->rules->job->stopping;
     int32_t token = output->token.token;
     enum thinking_phase *phase = &choice->parts.thinking.phase;
-    enum guide_verdict verdict = guide_accept(choice->guide, *phase, token);
-    if (verdict != GUIDE_REASONING && *phase != THINKING_NONE) {
+    enum match_verdict verdict = output_matcher_accept(choice->output_matcher, *phase, token);
+    if (verdict != MATCH_REASONING && *phase != THINKING_NONE) {
         /* Half a character at the end of the reasoning must not spoil the grammar's text. */
         detokenizer_finish(choice->detokenizer, &choice->decoded);
         buffer_truncate(&choice->decoded, 0);
         *phase = THINKING_NONE;
     }
-    if (verdict == GUIDE_END && !stopping_is_end(stopping, token)) {
+    if (verdict == MATCH_END && !stopping_is_end(stopping, token)) {
         output->stop_token = token;
     }
     output->finish = finishes[verdict];
-    return verdict != GUIDE_END;
+    return verdict != MATCH_END;
 }
 
 /* Returns how many bytes at the end of `decoded` are of a special token that the text skips. */
@@ -247,7 +249,7 @@ static void search_content(struct choice *choice, struct output *output) {
 /* Turns what was decoded into the output's text, reasoning and calls. */
 static void check_text(struct choice *choice, struct output *output, size_t skipped) {
     search_raw_text(choice, output, skipped);
-    bool is_reasoning = choice->guide && choice->parts.thinking.phase != THINKING_NONE;
+    bool is_reasoning = choice->output_matcher && choice->parts.thinking.phase != THINKING_NONE;
     answer_parts_feed(&choice->parts, output, &choice->text, is_reasoning);
     search_content(choice, output);
 }
@@ -270,7 +272,8 @@ struct output choice_accept(struct choice *choice, const struct sample_result *r
         .stop_token = -1,
     };
     buffer_truncate(&choice->decoded, 0);
-    bool is_text = choice->guide ? check_guided_token(choice, &output) : check_token(choice, &output);
+    bool is_text =
+        choice->output_matcher ? check_constrained_token(choice, &output) : check_token(choice, &output);
     size_t skipped = is_text ? decode(choice, token) : 0;
     if (output.finish == FINISH_NONE && answer_length(choice) == choice->rules->job->stopping.max_tokens) {
         output.finish = FINISH_LENGTH;

@@ -2,9 +2,9 @@
  * All of its state follows from its tokens, so accepting them again rebuilds it. */
 #pragma once
 
-#include "answer/forms.h"
-#include "answer/guide.h"
-#include "answer/parts.h"
+#include "answer/answer_parts.h"
+#include "answer/call_forms.h"
+#include "answer/output_matcher.h"
 #include "engine/adjustments.h"
 #include "engine/stop_strings.h"
 #include "engine/token_mask.h"
@@ -32,7 +32,7 @@ struct choice_rules {
     struct token_masks masks;
     struct marker_token markers[MAX_FORM_MARKERS + 2]; /* the form's, and the two of reasoning */
     int marker_count;
-    struct ration *ration; /* for the job's sequences; NULL unless the caller sets it */
+    struct token_budget *token_budget; /* for the job's sequences; NULL unless the caller sets it */
 };
 
 struct choice_rules *choice_rules_new(const struct job *job, const struct model_info *model,
@@ -49,7 +49,7 @@ struct choice {
     uint32_t *mask; /* scratch for the rules' masks */
     struct stop_search raw_search;
     struct stop_search content_search;
-    struct guide *guide; /* NULL without a grammar */
+    struct output_matcher *output_matcher; /* NULL without a grammar */
     struct answer_parts parts;
 
     /* The latest token's text goes from `decoded` through raw_search to `text`, and through the parts and

@@ -7,9 +7,9 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/thread.h"
-#include "engine/draft_price.h"
+#include "engine/draft_cost.h"
 #include "engine/named_adapters.h"
-#include "engine/roster.h"
+#include "engine/request_table.h"
 #include "engine/speed.h"
 #include "engine/timing.h"
 
@@ -26,9 +26,9 @@ enum command_kind {
 };
 
 struct command {
-    struct letter letter;
+    struct message message;
     enum command_kind kind;
-    uint64_t ticket;
+    uint64_t handle;
     struct job *job;
     struct prefix_call *call;
 };
@@ -45,7 +45,7 @@ struct engine {
     struct kv_cache_manager kv_cache; /* its sizes never change, and any thread may read them */
     struct scheduler *scheduler;
     struct prefixes *prefixes;
-    struct roster *roster;
+    struct request_table *request_table;
     struct sample_row *rows;       /* [spans] */
     struct sample_result *results; /* [spans] */
     float *scores;                 /* [spans][labels], or NULL for a model that generates */
@@ -53,24 +53,24 @@ struct engine {
     int64_t in_flight_since_us;
     int64_t step_finished_us;
     struct speed speed;
-    struct draft_price draft_price;
+    struct draft_cost draft_cost;
     int speculative_tokens;
     int64_t drafted_tokens;
     int64_t kept_tokens;
-    struct report_builder news;
+    struct report_builder outbox;
     struct engine_stats reported_stats;
     struct error failure;
     bool stopping;
 };
 
-static void obey(struct engine *engine, struct command *command) {
+static void run_command(struct engine *engine, struct command *command) {
     switch (command->kind) {
     case COMMAND_SUBMIT:
-        roster_add(engine->roster, command->ticket, command->job);
+        request_table_add(engine->request_table, command->handle, command->job);
         break;
     case COMMAND_WITHDRAW:
-        roster_withdraw(engine->roster, command->ticket);
-        prefixes_release(engine->prefixes, command->ticket);
+        request_table_withdraw(engine->request_table, command->handle);
+        prefixes_release(engine->prefixes, command->handle);
         break;
     case COMMAND_PREFIX:
         prefixes_call(engine->prefixes, command->call);
@@ -82,11 +82,11 @@ static void obey(struct engine *engine, struct command *command) {
     free(command);
 }
 
-static void obey_commands(struct engine *engine, bool idle) {
-    struct letter *letter = idle ? mailbox_wait(engine->commands) : mailbox_take(engine->commands);
-    while (letter) {
-        obey(engine, (struct command *)letter);
-        letter = mailbox_take(engine->commands);
+static void run_commands(struct engine *engine, bool idle) {
+    struct message *message = idle ? mailbox_wait(engine->commands) : mailbox_take(engine->commands);
+    while (message) {
+        run_command(engine, (struct command *)message);
+        message = mailbox_take(engine->commands);
     }
 }
 
@@ -95,7 +95,7 @@ static bool has_failed(const struct engine *engine) {
 }
 
 static void submit_sample(struct engine *engine, struct plan *plan) {
-    roster_sample_rows(engine->roster, plan, engine->rows);
+    request_table_sample_rows(engine->request_table, plan, engine->rows);
     engine->backend->ops->submit_sample(engine->backend, model_logits(engine->model), engine->rows,
                                         plan->draw_count);
     engine->in_flight = plan;
@@ -117,7 +117,7 @@ static void follow_drafts(struct engine *engine, struct plan *plan) {
             return;
         }
         engine->kept_tokens += plan->draw_count;
-        roster_accept(engine->roster, plan, engine->results);
+        request_table_accept(engine->request_table, plan, engine->results);
     }
 }
 
@@ -126,7 +126,7 @@ static void time_step(struct engine *engine, const struct plan *plan, int64_t su
     double step_s = timing_step_s(&engine->step_finished_us, submitted_us, clock_monotonic_us());
     if (step_s > 0 && model_is_packed(engine->model)) {
         speed_note_step(&engine->speed, plan->batch.row_count, step_s);
-        draft_price_note_step(&engine->draft_price, plan->batch.row_count, plan->drafted_rows, step_s);
+        draft_cost_note_step(&engine->draft_cost, plan->batch.row_count, plan->drafted_rows, step_s);
     }
 }
 
@@ -135,16 +135,16 @@ static void finish_step_in_flight(struct engine *engine) {
     if (!plan || !wait_for_draws(engine)) {
         return;
     }
-    roster_accept(engine->roster, plan, engine->results);
+    request_table_accept(engine->request_table, plan, engine->results);
     if (plan->drafted_rows > 0) {
         follow_drafts(engine, plan);
     }
     time_step(engine, plan, engine->in_flight_since_us);
 }
 
-static void report_news(struct engine *engine, bool idle) {
-    struct engine_report *report = &engine->news.report;
-    report->stats = roster_stats(engine->roster);
+static void post_report(struct engine *engine, bool idle) {
+    struct engine_report *report = &engine->outbox.report;
+    report->stats = request_table_stats(engine->request_table);
     report->stats.active_blocks = block_pool_active(engine->kv_cache.pool);
     report->stats.rows_per_s = speed_rows_per_s(&engine->speed);
     report->stats.drafted_tokens = engine->drafted_tokens;
@@ -154,12 +154,12 @@ static void report_news(struct engine *engine, bool idle) {
         report->reply_count > 0) {
         engine->reported_stats = report->stats;
         report->failure = engine->failure;
-        mailbox_post(engine->reports, &report_finish(&engine->news)->letter);
+        mailbox_post(engine->reports, &report_finish(&engine->outbox)->message);
     }
 }
 
 static int count_unstarted(const struct engine *engine) {
-    struct engine_stats stats = roster_stats(engine->roster);
+    struct engine_stats stats = request_table_stats(engine->request_table);
     return engine_stats_unstarted(&stats);
 }
 
@@ -175,18 +175,17 @@ static void finish_scoring_step(struct engine *engine, const struct plan *plan, 
     time_step(engine, plan, submitted_us);
     if (plan->draw_count > 0) {
         backend->ops->read(backend, engine->scores, scores, plan->batch.output_count);
-        roster_accept_scores(engine->roster, plan, engine->scores);
+        request_table_accept_scores(engine->request_table, plan, engine->scores);
     }
 }
 
 /* Both orders of kernels/backend.h. Returns whether it started a step. */
 static bool run_step(struct engine *engine) {
     int unstarted_jobs = count_unstarted(engine);
-    struct speculation speculation = {engine->speculative_tokens,
-                                      draft_price_free_rows(&engine->draft_price)};
-    struct plan *plan = roster_plan(engine->roster, &speculation);
+    struct speculation speculation = {engine->speculative_tokens, draft_cost_free_rows(&engine->draft_cost)};
+    struct plan *plan = request_table_plan(engine->request_table, &speculation);
     if (count_unstarted(engine) != unstarted_jobs) {
-        report_news(engine, false); /* or a job in a long first step would seem to wait, and be moved */
+        post_report(engine, false); /* or a job in a long first step would seem to wait, and be moved */
     }
     if (plan && !model_pack_for_step(engine->model, &engine->failure)) {
         return false;
@@ -219,8 +218,8 @@ static bool work(struct engine *engine) {
         engine->in_flight = NULL;
         return false;
     }
-    if (engine->news.report.reply_count > 0) {
-        report_news(engine, false); /* the caller can prepare its next piece during the step */
+    if (engine->outbox.report.reply_count > 0) {
+        post_report(engine, false); /* the caller can prepare its next piece during the step */
     }
     return run_step(engine) || (copied && !has_failed(engine));
 }
@@ -233,7 +232,7 @@ static void pack_while_idle(struct engine *engine) {
         wait_ms = 0;
         engine->step_started_ms = clock_monotonic_ms();
         if (!model_pack_piece(engine->model, &engine->failure)) {
-            report_news(engine, true);
+            post_report(engine, true);
         }
         engine->step_started_ms = 0;
     }
@@ -242,16 +241,16 @@ static void pack_while_idle(struct engine *engine) {
 static void *run(void *context) {
     struct engine *engine = context;
     pack_while_idle(engine);
-    obey_commands(engine, true);
+    run_commands(engine, true);
     while (!engine->stopping) {
         engine->step_started_ms = clock_monotonic_ms();
         bool idle = !work(engine);
         engine->step_started_ms = 0;
-        report_news(engine, idle);
+        post_report(engine, idle);
         if (idle) {
             pack_while_idle(engine);
         }
-        obey_commands(engine, idle);
+        run_commands(engine, idle);
     }
     finish_step_in_flight(engine);
     return NULL;
@@ -262,7 +261,7 @@ struct engine *engine_start(struct model *model, const struct tokenizer *tokeniz
                             struct error *error) {
     const struct model_info *info = model_info(model);
     struct engine *engine = memory_new(1, sizeof *engine);
-    if (!kv_cache_manager_open(&engine->kv_cache, model, settings, &engine->news, error)) {
+    if (!kv_cache_manager_open(&engine->kv_cache, model, settings, &engine->outbox, error)) {
         free(engine);
         return NULL;
     }
@@ -272,7 +271,8 @@ struct engine *engine_start(struct model *model, const struct tokenizer *tokeniz
     engine->backend = model_backend(model);
     engine->scheduler = scheduler_new(engine->kv_cache.pool, &info->limits, settings->prefix_caching);
     engine->prefixes = prefixes_new(&engine->kv_cache, engine->scheduler, settings->prefix_caching);
-    engine->roster = roster_new(info, tokenizer, engine->scheduler, engine->prefixes, &engine->news);
+    engine->request_table =
+        request_table_new(info, tokenizer, engine->scheduler, engine->prefixes, &engine->outbox);
     engine->speed = speed_unknown(&info->limits, &engine->backend->suggested);
     engine->speculative_tokens = settings->speculative_tokens;
     engine->rows = memory_new(info->limits.spans, sizeof *engine->rows);
@@ -292,11 +292,11 @@ static void post(struct engine *engine, struct command command) {
 void engine_stop(struct engine *engine) {
     post(engine, (struct command){.kind = COMMAND_STOP});
     pthread_join(engine->thread, NULL);
-    roster_free(engine->roster);
+    request_table_free(engine->request_table);
     prefixes_free(engine->prefixes);
     scheduler_free(engine->scheduler);
     kv_cache_manager_close(&engine->kv_cache);
-    engine_report_free(report_finish(&engine->news));
+    engine_report_free(report_finish(&engine->outbox));
     mailbox_free(engine->commands);
     free(engine->rows);
     free(engine->results);
@@ -320,13 +320,13 @@ void engine_hash_prompt(const struct engine *engine, struct job *job) {
     }
 }
 
-void engine_submit(struct engine *engine, uint64_t ticket, struct job *job) {
+void engine_submit(struct engine *engine, uint64_t handle, struct job *job) {
     engine_hash_prompt(engine, job);
-    post(engine, (struct command){.kind = COMMAND_SUBMIT, .ticket = ticket, .job = job});
+    post(engine, (struct command){.kind = COMMAND_SUBMIT, .handle = handle, .job = job});
 }
 
-void engine_withdraw(struct engine *engine, uint64_t ticket) {
-    post(engine, (struct command){.kind = COMMAND_WITHDRAW, .ticket = ticket});
+void engine_withdraw(struct engine *engine, uint64_t handle) {
+    post(engine, (struct command){.kind = COMMAND_WITHDRAW, .handle = handle});
 }
 
 int64_t engine_step_age_ms(const struct engine *engine) {
@@ -346,23 +346,23 @@ static void post_call(struct engine *engine, struct prefix_call call) {
     post(engine, (struct command){.kind = COMMAND_PREFIX, .call = memory_copy(&call, sizeof call)});
 }
 
-void engine_hold_prefix(struct engine *engine, uint64_t ticket, const struct job *job, int block_count) {
+void engine_hold_prefix(struct engine *engine, uint64_t handle, const struct job *job, int block_count) {
     struct prefix_call call = {
         .kind = PREFIX_CALL_HOLD,
-        .ticket = ticket,
+        .handle = handle,
         .hold = {.table = block_table_for(&job->hashes), .priority = job->priority},
     };
     tokens_append(&call.tokens, job->prompt.ids, (size_t)block_count * model_info(engine->model)->block_size);
     post_call(engine, call);
 }
 
-void engine_export_blocks(struct engine *engine, uint64_t ticket, int first, int count) {
+void engine_export_blocks(struct engine *engine, uint64_t handle, int first, int count) {
     post_call(engine, (struct prefix_call){
-                          .kind = PREFIX_CALL_EXPORT, .ticket = ticket, .first = first, .count = count});
+                          .kind = PREFIX_CALL_EXPORT, .handle = handle, .first = first, .count = count});
 }
 
-void engine_import_blocks(struct engine *engine, uint64_t ticket, int first, struct buffer *bytes) {
+void engine_import_blocks(struct engine *engine, uint64_t handle, int first, struct buffer *bytes) {
     post_call(engine, (struct prefix_call){
-                          .kind = PREFIX_CALL_IMPORT, .ticket = ticket, .first = first, .bytes = *bytes});
+                          .kind = PREFIX_CALL_IMPORT, .handle = handle, .first = first, .bytes = *bytes});
     *bytes = (struct buffer){0};
 }

@@ -40,7 +40,7 @@ static inline int engine_stats_unstarted(const struct engine_stats *stats) {
 }
 
 struct engine_output {
-    uint64_t ticket;
+    uint64_t handle;
     struct output output;
     const struct error *error; /* if set, the whole job has failed, and `output` means nothing */
     /* If above 0, a text this long is scored and others remain. `output` has only its index and scores. */
@@ -56,7 +56,7 @@ enum prefix_status {
 
 /* The answer to one call about a prefix. */
 struct prefix_reply {
-    uint64_t ticket;
+    uint64_t handle;
     enum prefix_status status;
     int cached_blocks;   /* how many of the prefix's leading blocks are now cached, in any tier */
     struct buffer bytes; /* what an export asked for; the reader may take it and leave it zeroed */
@@ -64,7 +64,7 @@ struct prefix_reply {
 
 /* Posted whenever there is news, also when the engine falls idle. Owns all that it points to. */
 struct engine_report {
-    struct letter letter;
+    struct message message;
     struct engine_output *outputs;
     size_t output_count;
     struct cache_event *events;
@@ -91,14 +91,14 @@ void engine_stop(struct engine *engine);
 /* Fills the `hashes` of the job and its texts, unless it has them. Any thread may call. */
 void engine_hash_prompt(const struct engine *engine, struct job *job);
 
-/* Hashes the job's prompt, and takes the job over. `ticket` names it in reports, and is never used twice.
+/* Hashes the job's prompt, and takes the job over. `handle` names it in reports, and is never used twice.
  * It has texts only if the model scores. Jobs of one priority start in about this order. Tokens in the job's
  * `progress` are replayed without being reported. */
-void engine_submit(struct engine *engine, uint64_t ticket, struct job *job);
+void engine_submit(struct engine *engine, uint64_t handle, struct job *job);
 
-/* Drops the job and the prefix of this ticket, if they are still there. Outputs that were reported before the
+/* Drops the job and the prefix of this handle, if they are still there. Outputs that were reported before the
  * engine saw this still arrive. */
-void engine_withdraw(struct engine *engine, uint64_t ticket);
+void engine_withdraw(struct engine *engine, uint64_t handle);
 
 /* For how long the step in progress has been running; 0 when idle. */
 int64_t engine_step_age_ms(const struct engine *engine);
@@ -106,22 +106,22 @@ int64_t engine_step_age_ms(const struct engine *engine);
 /* Moving cached blocks between workers whose model fingerprint, block size and medium are equal.
  *
  * A prefix is the first whole blocks of a job's prompt. Each call below gets one prefix_reply under its
- * ticket, unless the device has failed. Exports and imports are served in order, and at most one that
+ * handle, unless the device has failed. Exports and imports are served in order, and at most one that
  * succeeds between two steps. */
 
 /* The size of a block, and the most blocks in one export or import: at least 1, and about 16 MiB. */
 size_t engine_block_bytes(const struct engine *engine);
 int engine_piece_blocks(const struct engine *engine);
 
-/* Asks how much of a prefix is cached, and names it by `ticket`, in place of any that had it. Copies what it
+/* Asks how much of a prefix is cached, and names it by `handle`, in place of any that had it. Copies what it
  * needs of the job, which has its hashes. The cached blocks, and those that are imported, are kept from
- * eviction until a job with the same ticket starts, or until engine_withdraw. They are let go sooner only for
+ * eviction until a job with the same handle starts, or until engine_withdraw. They are let go sooner only for
  * a more urgent job, if a running sequence would be preempted for them, or if nothing else could run. */
-void engine_hold_prefix(struct engine *engine, uint64_t ticket, const struct job *job, int block_count);
+void engine_hold_prefix(struct engine *engine, uint64_t handle, const struct job *job, int block_count);
 
 /* Asks for the bytes of `count` blocks of a held prefix, from block `first` on. */
-void engine_export_blocks(struct engine *engine, uint64_t ticket, int first, int count);
+void engine_export_blocks(struct engine *engine, uint64_t handle, int first, int count);
 
 /* Caches blocks of a held prefix, from block `first` on: all that it lacks of them, or none. Takes over
  * `bytes`, which an export gave, and leaves it empty. */
-void engine_import_blocks(struct engine *engine, uint64_t ticket, int first, struct buffer *bytes);
+void engine_import_blocks(struct engine *engine, uint64_t handle, int first, struct buffer *bytes);

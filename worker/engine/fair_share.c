@@ -8,78 +8,78 @@ enum {
 
 void fair_share_init(struct fair_share *share) {
     for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
-        TAILQ_INIT(&share->contenders[priority]);
+        TAILQ_INIT(&share->entries[priority]);
     }
     share->plan_count = 1;
 }
 
-void fair_share_add(struct fair_share *share, struct contender *contender) {
-    TAILQ_INSERT_TAIL(&share->contenders[contender->job->priority], contender, link);
-    share->wide_count += contender->job->choice_count > 1;
+void fair_share_add(struct fair_share *share, struct share_entry *share_entry) {
+    TAILQ_INSERT_TAIL(&share->entries[share_entry->job->priority], share_entry, link);
+    share->wide_count += share_entry->job->choice_count > 1;
 }
 
-void fair_share_remove(struct fair_share *share, struct contender *contender) {
-    TAILQ_REMOVE(&share->contenders[contender->job->priority], contender, link);
-    share->wide_count -= contender->job->choice_count > 1;
+void fair_share_remove(struct fair_share *share, struct share_entry *share_entry) {
+    TAILQ_REMOVE(&share->entries[share_entry->job->priority], share_entry, link);
+    share->wide_count -= share_entry->job->choice_count > 1;
 }
 
-void fair_share_note_planned(const struct fair_share *share, struct contender *contender) {
-    contender->latest_plan = share->plan_count;
+void fair_share_note_planned(const struct fair_share *share, struct share_entry *share_entry) {
+    share_entry->latest_plan = share->plan_count;
 }
 
 /* Choices share the work of their prompt, unless each scores it. */
-static int size_of(const struct contender *contender) {
-    const struct job *job = contender->job;
+static int size_of(const struct share_entry *share_entry) {
+    const struct job *job = share_entry->job;
     int tokens = job->stopping.max_tokens + (job_scores_prompt(job) ? (int)job->prompt.count : 0);
     return job->choice_count * MIN(MAX(tokens, 1), LONG_ANSWER_TOKENS);
 }
 
 /* Only a job that is getting on makes way, so that endless small jobs starve none. A text that is scored
  * holds no place between steps, hence the plan. */
-static bool can_make_way(const struct fair_share *share, const struct contender *contender) {
-    return contender->job->choice_count > 1 &&
-           (contender->running > 0 || contender->latest_plan == share->plan_count);
+static bool can_make_way(const struct fair_share *share, const struct share_entry *share_entry) {
+    return share_entry->job->choice_count > 1 &&
+           (share_entry->running > 0 || share_entry->latest_plan == share->plan_count);
 }
 
-static bool makes_way_for(const struct fair_share *share, const struct contender *large,
-                          const struct contender *small) {
+static bool makes_way_for(const struct fair_share *share, const struct share_entry *large,
+                          const struct share_entry *small) {
     return can_make_way(share, large) && size_of(large) >= 2 * size_of(small);
 }
 
 /* Beside enough other work, a job with a few choices is just one of many. */
-static bool is_crowded_out(const struct fair_share *share, const struct contender *small) {
+static bool is_crowded_out(const struct fair_share *share, const struct share_entry *small) {
     int wanted = 0;
     int others = 0;
-    const struct contender *contender;
-    TAILQ_FOREACH (contender, &share->contenders[small->job->priority], link) {
-        if (makes_way_for(share, contender, small)) {
-            wanted += contender->job->choice_count;
+    const struct share_entry *share_entry;
+    TAILQ_FOREACH (share_entry, &share->entries[small->job->priority], link) {
+        if (makes_way_for(share, share_entry, small)) {
+            wanted += share_entry->job->choice_count;
         } else {
-            others += contender->running;
+            others += share_entry->running;
         }
     }
     return others < MIN(wanted, howmany(share->spans, 2));
 }
 
 /* A larger job keeps as many sequences as the small one is about to have. */
-static int count_surplus(const struct fair_share *share, const struct contender *large,
-                         const struct contender *small) {
+static int count_surplus(const struct fair_share *share, const struct share_entry *large,
+                         const struct share_entry *small) {
     return makes_way_for(share, large, small) ? large->running - (small->running + 1) : 0;
 }
 
 /* The last running choice before `*index`, which is moved to it. There is one. */
-static struct sequence *previous_running(const struct contender *contender, int *index) {
+static struct sequence *previous_running(const struct share_entry *share_entry, int *index) {
     struct sequence *sequence = NULL;
     while (!sequence) {
-        sequence = lineup_sequence(contender->lineup, --*index, SEQUENCE_RUNNING);
+        sequence = sequence_group_sequence(share_entry->sequence_group, --*index, SEQUENCE_RUNNING);
     }
     return sequence;
 }
 
-static int count_freeable_blocks(const struct fair_share *share, const struct contender *small) {
+static int count_freeable_blocks(const struct fair_share *share, const struct share_entry *small) {
     int blocks = 0;
-    const struct contender *large;
-    TAILQ_FOREACH (large, &share->contenders[small->job->priority], link) {
+    const struct share_entry *large;
+    TAILQ_FOREACH (large, &share->entries[small->job->priority], link) {
         int index = large->job->choice_count;
         for (int left = count_surplus(share, large, small); left > 0; left--) {
             blocks += scheduler_freeable_blocks(share->scheduler, previous_running(large, &index));
@@ -89,10 +89,10 @@ static int count_freeable_blocks(const struct fair_share *share, const struct co
 }
 
 /* False if no larger job has a sequence to spare. */
-static bool preempt_for(struct fair_share *share, const struct contender *small) {
-    struct contender *donor = NULL;
-    struct contender *large;
-    TAILQ_FOREACH (large, &share->contenders[small->job->priority], link) {
+static bool preempt_for(struct fair_share *share, const struct share_entry *small) {
+    struct share_entry *donor = NULL;
+    struct share_entry *large;
+    TAILQ_FOREACH (large, &share->entries[small->job->priority], link) {
         if (count_surplus(share, large, small) > 0 && (!donor || large->running >= donor->running)) {
             donor = large;
         }
@@ -106,7 +106,7 @@ static bool preempt_for(struct fair_share *share, const struct contender *small)
 }
 
 /* A preempted choice may lose its work, so none goes unless that is enough. */
-static bool start_sequence(struct fair_share *share, struct contender *small, struct sequence *sequence) {
+static bool start_sequence(struct fair_share *share, struct share_entry *small, struct sequence *sequence) {
     bool started = scheduler_start_early(share->scheduler, sequence);
     if (!started &&
         scheduler_lacking_blocks(share->scheduler, sequence) <= count_freeable_blocks(share, small)) {
@@ -118,20 +118,20 @@ static bool start_sequence(struct fair_share *share, struct contender *small, st
     return started;
 }
 
-static bool may_start(const struct fair_share *share, const struct contender *small) {
+static bool may_start(const struct fair_share *share, const struct share_entry *small) {
     return scheduler_has_rows(share->scheduler, small->job->priority) && is_crowded_out(share, small);
 }
 
 /* Returns whether none of the job's sequences is left waiting. */
-static bool start_job(struct fair_share *share, struct contender *small) {
-    if (!small->lineup && !may_start(share, small)) {
+static bool start_job(struct fair_share *share, struct share_entry *small) {
+    if (!small->sequence_group && !may_start(share, small)) {
         return false;
     }
-    if (!small->lineup && !share->open(share->context, small)) {
+    if (!small->sequence_group && !share->open(share->context, small)) {
         return true;
     }
     for (int i = 0; i < small->job->choice_count; i++) {
-        struct sequence *sequence = lineup_sequence(small->lineup, i, SEQUENCE_WAITING);
+        struct sequence *sequence = sequence_group_sequence(small->sequence_group, i, SEQUENCE_WAITING);
         if (sequence && !(may_start(share, small) && start_sequence(share, small, sequence))) {
             return false;
         }
@@ -140,18 +140,20 @@ static bool start_job(struct fair_share *share, struct contender *small) {
 }
 
 /* A job that must wait is passed in turn only by one of half its size, which also bounds the tries. */
-static void start_jobs(struct fair_share *share, struct contender_list *contenders) {
+static void start_jobs(struct fair_share *share, struct share_entry_list *entries) {
     int largest = 0;
-    struct contender *contender;
-    TAILQ_FOREACH (contender, contenders, link) {
-        contender->running = contender->lineup ? lineup_count(contender->lineup, SEQUENCE_RUNNING) : 0;
-        largest = can_make_way(share, contender) ? MAX(largest, size_of(contender)) : largest;
+    struct share_entry *share_entry;
+    TAILQ_FOREACH (share_entry, entries, link) {
+        share_entry->running = share_entry->sequence_group
+                                   ? sequence_group_count(share_entry->sequence_group, SEQUENCE_RUNNING)
+                                   : 0;
+        largest = can_make_way(share, share_entry) ? MAX(largest, size_of(share_entry)) : largest;
     }
-    struct contender *next = NULL;
-    for (contender = TAILQ_FIRST(contenders); contender; contender = next) {
-        next = TAILQ_NEXT(contender, link);
-        int size = size_of(contender);
-        if (2 * size <= largest && !start_job(share, contender)) {
+    struct share_entry *next = NULL;
+    for (share_entry = TAILQ_FIRST(entries); share_entry; share_entry = next) {
+        next = TAILQ_NEXT(share_entry, link);
+        int size = size_of(share_entry);
+        if (2 * size <= largest && !start_job(share, share_entry)) {
             largest = size;
         }
     }
@@ -159,7 +161,7 @@ static void start_jobs(struct fair_share *share, struct contender_list *contende
 
 void fair_share_start_small_jobs(struct fair_share *share) {
     for (enum priority priority = 0; priority < PRIORITY_COUNT && share->wide_count > 0; priority++) {
-        start_jobs(share, &share->contenders[priority]);
+        start_jobs(share, &share->entries[priority]);
     }
     share->plan_count++;
 }

@@ -6,38 +6,38 @@
  * choice of each would share no prompt's blocks. */
 #pragma once
 
-#include "engine/lineup.h"
+#include "engine/sequence_group.h"
 
 /* One job. Its owner sets `job` in a zeroed one, and `lineup` when it opens the job. */
-struct contender {
+struct share_entry {
     const struct job *job;
-    struct lineup *lineup;
+    struct sequence_group *sequence_group;
 
     int64_t latest_plan; /* that had a sequence of it */
     int running;         /* as last counted */
-    TAILQ_ENTRY(contender) link;
+    TAILQ_ENTRY(share_entry) link;
 };
 
 struct fair_share {
     struct scheduler *scheduler;
     int spans;
     /* Sets the contender's lineup. False if the job has failed, and has been removed. */
-    bool (*open)(void *context, struct contender *contender);
+    bool (*open)(void *context, struct share_entry *share_entry);
     void *context;
 
-    TAILQ_HEAD(contender_list, contender) contenders[PRIORITY_COUNT]; /* in the order of arrival */
-    int wide_count;                                                   /* of those with several choices */
+    TAILQ_HEAD(share_entry_list, share_entry) entries[PRIORITY_COUNT]; /* in the order of arrival */
+    int wide_count;                                                    /* of those with several choices */
     int64_t plan_count;
 };
 
 /* Once the first group of members is set. */
 void fair_share_init(struct fair_share *share);
 
-void fair_share_add(struct fair_share *share, struct contender *contender);
-void fair_share_remove(struct fair_share *share, struct contender *contender);
+void fair_share_add(struct fair_share *share, struct share_entry *share_entry);
+void fair_share_remove(struct fair_share *share, struct share_entry *share_entry);
 
 /* Before each plan. */
 void fair_share_start_small_jobs(struct fair_share *share);
 
 /* After it, for each job that the plan has a sequence of. */
-void fair_share_note_planned(const struct fair_share *share, struct contender *contender);
+void fair_share_note_planned(const struct fair_share *share, struct share_entry *share_entry);

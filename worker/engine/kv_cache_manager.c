@@ -10,7 +10,7 @@ enum {
 
 static void note_event(void *context, const struct cache_event *event) {
     struct kv_cache_manager *manager = context;
-    report_add_event(manager->news, event, block_pool_block_size(manager->pool));
+    report_add_event(manager->outbox, event, block_pool_block_size(manager->pool));
 }
 
 /* The host never touches the tier's memory, so it need not wait for these two. */
@@ -51,7 +51,7 @@ static bool add_host_tier(struct kv_cache_manager *manager, const struct engine_
 }
 
 bool kv_cache_manager_open(struct kv_cache_manager *manager, const struct model *model,
-                           const struct engine_settings *settings, struct report_builder *news,
+                           const struct engine_settings *settings, struct report_builder *outbox,
                            struct error *error) {
     const struct model_info *info = model_info(model);
     struct backend *backend = model_backend(model);
@@ -62,7 +62,7 @@ bool kv_cache_manager_open(struct kv_cache_manager *manager, const struct model 
         .device_blocks = model_kv_pool(model),
         .piece_blocks = (int)MAX(1, PIECE_BYTES / block_bytes),
         .block_bytes = block_bytes,
-        .news = news,
+        .outbox = outbox,
     };
     manager->piece = backend->ops->new_host_memory(backend, manager->piece_blocks * block_bytes, error);
     if (!manager->piece || (settings->swap_bytes > 0 && !add_host_tier(manager, settings, error))) {

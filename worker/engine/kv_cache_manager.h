@@ -13,12 +13,12 @@ struct kv_cache_manager {
     char *piece;       /* [piece_blocks] on their way to or from another worker */
     int piece_blocks;
     size_t block_bytes;
-    struct report_builder *news;
+    struct report_builder *outbox;
 };
 
 /* Cache events go to `news`. A store must not move. If this fails, there is nothing to close. */
 bool kv_cache_manager_open(struct kv_cache_manager *manager, const struct model *model,
-                           const struct engine_settings *settings, struct report_builder *news,
+                           const struct engine_settings *settings, struct report_builder *outbox,
                            struct error *error);
 void kv_cache_manager_close(struct kv_cache_manager *manager);
 

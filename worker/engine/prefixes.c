@@ -12,7 +12,7 @@ struct prefixes {
     struct kv_cache_manager *manager;
     struct scheduler *scheduler;
     bool prefix_caching;
-    struct map held; /* by ticket */
+    struct map held; /* by handle */
     STAILQ_HEAD(, prefix_call) copies;
 };
 
@@ -62,8 +62,8 @@ void prefixes_free(struct prefixes *prefixes) {
     free(prefixes);
 }
 
-void prefixes_release(struct prefixes *prefixes, uint64_t ticket) {
-    struct prefix *prefix = map_remove(&prefixes->held, &ticket, sizeof ticket);
+void prefixes_release(struct prefixes *prefixes, uint64_t handle) {
+    struct prefix *prefix = map_remove(&prefixes->held, &handle, sizeof handle);
     if (prefix) {
         free_prefix(prefixes, prefix);
     }
@@ -86,14 +86,14 @@ static int hold_prefix(struct prefixes *prefixes, struct prefix_call *call) {
     call->hold = (struct hold){0};
     call->tokens = (struct tokens){0};
     scheduler_add_hold(prefixes->scheduler, &prefix->hold);
-    prefixes_release(prefixes, call->ticket);
-    map_put(&prefixes->held, &call->ticket, sizeof call->ticket, prefix);
+    prefixes_release(prefixes, call->handle);
+    map_put(&prefixes->held, &call->handle, sizeof call->handle, prefix);
     reuse_cached(prefixes, prefix);
     return count_cached(prefixes, prefix);
 }
 
 void prefixes_call(struct prefixes *prefixes, struct prefix_call *call) {
-    struct prefix_reply reply = {.ticket = call->ticket};
+    struct prefix_reply reply = {.handle = call->handle};
     if (!prefixes->prefix_caching) {
         reply.status = PREFIX_REFUSED;
     } else if (call->kind == PREFIX_CALL_HOLD) {
@@ -102,7 +102,7 @@ void prefixes_call(struct prefixes *prefixes, struct prefix_call *call) {
         STAILQ_INSERT_TAIL(&prefixes->copies, call, link);
         return;
     }
-    report_add_reply(prefixes->manager->news, &reply);
+    report_add_reply(prefixes->manager->outbox, &reply);
     free_call(call);
 }
 
@@ -166,15 +166,15 @@ static enum prefix_status import_piece(struct prefixes *prefixes, struct prefix 
 
 static enum prefix_status serve_copy(struct prefixes *prefixes, struct prefix_call *call,
                                      struct error *failure) {
-    struct prefix_reply reply = {.ticket = call->ticket, .status = PREFIX_MISSING};
-    struct prefix *prefix = map_get(&prefixes->held, &call->ticket, sizeof call->ticket);
+    struct prefix_reply reply = {.handle = call->handle, .status = PREFIX_MISSING};
+    struct prefix *prefix = map_get(&prefixes->held, &call->handle, sizeof call->handle);
     if (prefix) {
         reply.status = call->kind == PREFIX_CALL_EXPORT
                            ? export_piece(prefixes, &reply.bytes, prefix, call, failure)
                            : import_piece(prefixes, prefix, call, failure);
         reply.cached_blocks = count_cached(prefixes, prefix);
     }
-    report_add_reply(prefixes->manager->news, &reply);
+    report_add_reply(prefixes->manager->outbox, &reply);
     free_call(call);
     return reply.status;
 }

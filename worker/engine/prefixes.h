@@ -12,7 +12,7 @@ enum prefix_call_kind {
 
 struct prefix_call {
     enum prefix_call_kind kind;
-    uint64_t ticket;
+    uint64_t handle;
     struct hold hold;     /* to hold: with no block yet */
     struct tokens tokens; /* likewise */
     int first;            /* to export or import */
@@ -35,5 +35,5 @@ void prefixes_call(struct prefixes *prefixes, struct prefix_call *call);
  * whether there was any. Sets `failure` if the device fails. */
 bool prefixes_copy_piece(struct prefixes *prefixes, struct error *failure);
 
-/* Forgets the prefix of this ticket, if there is one. */
-void prefixes_release(struct prefixes *prefixes, uint64_t ticket);
+/* Forgets the prefix of this handle, if there is one. */
+void prefixes_release(struct prefixes *prefixes, uint64_t handle);

@@ -2,14 +2,14 @@
 
 #include "base/memory.h"
 
-static void append_output(struct report_builder *news, const struct engine_output *output) {
-    struct engine_report *report = &news->report;
+static void append_output(struct report_builder *outbox, const struct engine_output *output) {
+    struct engine_report *report = &outbox->report;
     report->outputs =
-        memory_grow(report->outputs, &news->output_capacity, report->output_count + 1, sizeof *output);
+        memory_grow(report->outputs, &outbox->output_capacity, report->output_count + 1, sizeof *output);
     report->outputs[report->output_count++] = *output;
 }
 
-void report_add_output(struct report_builder *news, uint64_t ticket, const struct output *output) {
+void report_add_output(struct report_builder *outbox, uint64_t handle, const struct output *output) {
     struct output copy = *output;
     copy.text = memory_copy(output->text, output->text_length);
     copy.reasoning =
@@ -29,43 +29,44 @@ void report_add_output(struct report_builder *news, uint64_t ticket, const struc
     if (output->stop_string) {
         copy.stop_string = memory_copy(output->stop_string, output->stop_string_length);
     }
-    append_output(news, &(struct engine_output){.ticket = ticket, .output = copy});
+    append_output(outbox, &(struct engine_output){.handle = handle, .output = copy});
 }
 
-void report_add_error(struct report_builder *news, uint64_t ticket, const struct error *error) {
-    append_output(news,
-                  &(struct engine_output){.ticket = ticket, .error = memory_copy(error, sizeof *error)});
+void report_add_error(struct report_builder *outbox, uint64_t handle, const struct error *error) {
+    append_output(outbox,
+                  &(struct engine_output){.handle = handle, .error = memory_copy(error, sizeof *error)});
 }
 
-void report_add_scored_text(struct report_builder *news, uint64_t ticket, int token_count, int text,
+void report_add_scored_text(struct report_builder *outbox, uint64_t handle, int token_count, int text,
                             const struct scores *scores) {
     struct output output = {.choice = text, .scores = *scores};
     output.scores.values = memory_copy(scores->values, scores->label_count * sizeof *scores->values);
-    append_output(news,
-                  &(struct engine_output){.ticket = ticket, .output = output, .scored_tokens = token_count});
+    append_output(outbox,
+                  &(struct engine_output){.handle = handle, .output = output, .scored_tokens = token_count});
 }
 
-void report_add_event(struct report_builder *news, const struct cache_event *event, int block_size) {
-    struct engine_report *report = &news->report;
+void report_add_event(struct report_builder *outbox, const struct cache_event *event, int block_size) {
+    struct engine_report *report = &outbox->report;
     struct cache_event copy = *event;
     copy.salt = buffer_copy(&event->salt);
     if (event->tokens) {
         copy.tokens = memory_copy(event->tokens, block_size * sizeof *event->tokens);
     }
-    report->events = memory_grow(report->events, &news->event_capacity, report->event_count + 1, sizeof copy);
+    report->events =
+        memory_grow(report->events, &outbox->event_capacity, report->event_count + 1, sizeof copy);
     report->events[report->event_count++] = copy;
 }
 
-void report_add_reply(struct report_builder *news, const struct prefix_reply *reply) {
-    struct engine_report *report = &news->report;
+void report_add_reply(struct report_builder *outbox, const struct prefix_reply *reply) {
+    struct engine_report *report = &outbox->report;
     report->replies =
-        memory_grow(report->replies, &news->reply_capacity, report->reply_count + 1, sizeof *reply);
+        memory_grow(report->replies, &outbox->reply_capacity, report->reply_count + 1, sizeof *reply);
     report->replies[report->reply_count++] = *reply;
 }
 
-struct engine_report *report_finish(struct report_builder *news) {
-    struct engine_report *report = memory_copy(&news->report, sizeof *report);
-    *news = (struct report_builder){0};
+struct engine_report *report_finish(struct report_builder *outbox) {
+    struct engine_report *report = memory_copy(&outbox->report, sizeof *report);
+    *outbox = (struct report_builder){0};
     return report;
 }
 

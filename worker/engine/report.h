@@ -11,14 +11,14 @@ struct report_builder {
     size_t reply_capacity;
 };
 
-void report_add_output(struct report_builder *news, uint64_t ticket, const struct output *output);
-void report_add_error(struct report_builder *news, uint64_t ticket, const struct error *error);
-void report_add_scored_text(struct report_builder *news, uint64_t ticket, int token_count, int text,
+void report_add_output(struct report_builder *outbox, uint64_t handle, const struct output *output);
+void report_add_error(struct report_builder *outbox, uint64_t handle, const struct error *error);
+void report_add_scored_text(struct report_builder *outbox, uint64_t handle, int token_count, int text,
                             const struct scores *scores);
-void report_add_event(struct report_builder *news, const struct cache_event *event, int block_size);
+void report_add_event(struct report_builder *outbox, const struct cache_event *event, int block_size);
 
 /* Takes the reply's bytes over. */
-void report_add_reply(struct report_builder *news, const struct prefix_reply *reply);
+void report_add_reply(struct report_builder *outbox, const struct prefix_reply *reply);
 
 /* Hands over what was gathered, and leaves the builder empty. */
-struct engine_report *report_finish(struct report_builder *news);
+struct engine_report *report_finish(struct report_builder *outbox);

@@ -8,28 +8,28 @@ static const float BUSY = 8;
 static const float LEAST_CHANCE = 0.15F;
 
 /* What a step is expected to get done, and what it costs, both in rows. */
-struct bargain {
+struct estimate {
     float gain;
     float cost;
     int room; /* for more drafted rows */
 };
 
 /* Whether a row with this chance of being kept raises the ratio. Under load that ratio is near 1. */
-static bool pays(const struct bargain *bargain, float chance) {
-    return bargain->room > 0 && chance > LEAST_CHANCE && chance * bargain->cost > bargain->gain;
+static bool pays(const struct estimate *estimate, float chance) {
+    return estimate->room > 0 && chance > LEAST_CHANCE && chance * estimate->cost > estimate->gain;
 }
 
 static bool draws(const struct chunk *chunk) {
     return chunk->first_position + chunk->row_count == chunk->sequence->length;
 }
 
-static struct bargain bargain_without_drafts(const struct plan *plan, const struct speculation *speculation,
-                                             const struct step_limits *limits) {
+static struct estimate estimate_without_drafts(const struct plan *plan, const struct speculation *speculation,
+                                               const struct step_limits *limits) {
     int rows = 0;
     for (int i = 0; i < plan->chunk_count; i++) {
         rows += plan->chunks[i].row_count;
     }
-    return (struct bargain){
+    return (struct estimate){
         .gain = (float)rows,
         .cost = (float)rows + speculation->free_rows,
         .room = MIN(limits->rows - rows, limits->spans - plan->chunk_count - plan->scored_rows)};
@@ -44,46 +44,47 @@ static bool has_room(struct sequence *sequence, int drafted, const struct plan *
 }
 
 /* Returns whether the chunk's draft grew by a token. */
-static bool lengthen(struct plan *plan, struct chunk *chunk, struct bargain *bargain,
+static bool lengthen(struct plan *plan, struct chunk *chunk, struct estimate *estimate,
                      struct block_pool *pool) {
     struct sequence *sequence = chunk->sequence;
-    float chance = chunk->draft_chance * guesser_chance(&sequence->guesser, chunk->drafted);
-    if (!pays(bargain, chance) || !has_room(sequence, chunk->drafted + 1, plan, pool) ||
-        !sequence_take_ration(sequence)) {
+    float chance = chunk->draft_chance * ngram_proposer_chance(&sequence->ngram_proposer, chunk->drafted);
+    if (!pays(estimate, chance) || !has_room(sequence, chunk->drafted + 1, plan, pool) ||
+        !sequence_take_budget(sequence)) {
         return false;
     }
     chunk->drafted++;
     chunk->draft_chance = chance;
-    bargain->gain += chance;
-    bargain->cost++;
-    bargain->room--;
+    estimate->gain += chance;
+    estimate->cost++;
+    estimate->room--;
     plan->is_awaited = true;
     return true;
 }
 
 /* A guess must follow the latest token. If that is still being drawn, and the guess looks good past it, the
  * device had better wait for the host next time. */
-static void consider(struct plan *plan, struct chunk *chunk, const struct bargain *bargain) {
+static void consider(struct plan *plan, struct chunk *chunk, const struct estimate *estimate) {
     struct sequence *sequence = chunk->sequence;
-    struct guesser *guesser = &sequence->guesser;
-    guesser_update(guesser, &sequence->tokens);
+    struct ngram_proposer *ngram_proposer = &sequence->ngram_proposer;
+    ngram_proposer_update(ngram_proposer, &sequence->tokens);
     if (sequence->length == (int)sequence->tokens.count) {
         chunk->draft_chance = 1;
         return;
     }
-    float chance = guesser_chance(guesser, 0) * guesser_chance(guesser, 1) * guesser_chance(guesser, 2);
-    plan->is_awaited |= pays(bargain, chance);
+    float chance = ngram_proposer_chance(ngram_proposer, 0) * ngram_proposer_chance(ngram_proposer, 1) *
+                   ngram_proposer_chance(ngram_proposer, 2);
+    plan->is_awaited |= pays(estimate, chance);
 }
 
 void drafts_add(struct plan *plan, const struct speculation *speculation, const struct step_limits *limits,
                 struct block_pool *pool) {
-    struct bargain bargain = bargain_without_drafts(plan, speculation, limits);
-    if (speculation->most_tokens == 0 || bargain.gain > BUSY * speculation->free_rows) {
+    struct estimate estimate = estimate_without_drafts(plan, speculation, limits);
+    if (speculation->most_tokens == 0 || estimate.gain > BUSY * speculation->free_rows) {
         return;
     }
     for (int i = 0; i < plan->chunk_count; i++) {
         if (draws(&plan->chunks[i])) {
-            consider(plan, &plan->chunks[i], &bargain);
+            consider(plan, &plan->chunks[i], &estimate);
         }
     }
     /* A token for each in turn, since the first tokens of a draft are the likeliest. */
@@ -92,7 +93,7 @@ void drafts_add(struct plan *plan, const struct speculation *speculation, const 
         grew = false;
         for (int i = 0; i < plan->chunk_count; i++) {
             if (plan->chunks[i].drafted == length) {
-                grew |= lengthen(plan, &plan->chunks[i], &bargain, pool);
+                grew |= lengthen(plan, &plan->chunks[i], &estimate, pool);
             }
         }
     }

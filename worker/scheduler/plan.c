@@ -79,7 +79,8 @@ static void lay_out_outputs(struct plan *plan, const struct chunk *chunk) {
     plan->output_rows[batch->output_count++] = batch->row_count - 1;
     for (int i = 0; i < chunk->drafted; i++) {
         plan->output_rows[batch->output_count++] = batch->row_count;
-        plan->tokens[batch->row_count++] = guesser_token(&sequence->guesser, &sequence->tokens, i);
+        plan->tokens[batch->row_count++] =
+            ngram_proposer_token(&sequence->ngram_proposer, &sequence->tokens, i);
     }
     plan->drafted_rows += chunk->drafted;
 }

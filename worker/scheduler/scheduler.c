@@ -96,7 +96,7 @@ void scheduler_suspend(struct scheduler *scheduler, struct sequence *sequence) {
 void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence) {
     take_out(scheduler, sequence);
     block_table_free(&sequence->table);
-    guesser_free(&sequence->guesser);
+    ngram_proposer_free(&sequence->ngram_proposer);
 }
 
 void scheduler_add_hold(struct scheduler *scheduler, struct hold *hold) {
@@ -196,7 +196,7 @@ static void plan_sequence(struct scheduler *scheduler, struct sequence *sequence
 static void plan_running(struct scheduler *scheduler, enum priority priority) {
     struct sequence *sequence = TAILQ_FIRST(&scheduler->slots.running[priority]);
     for (; sequence && scheduler->rows_left > 0; sequence = TAILQ_NEXT(sequence, link)) {
-        if (!sequence_take_ration(sequence)) {
+        if (!sequence_take_budget(sequence)) {
             continue;
         }
         if (!slots_allocate_blocks(&scheduler->slots, sequence)) {
@@ -215,7 +215,7 @@ static void plan_waiting(struct scheduler *scheduler, enum priority priority) {
         }
         scheduler->batch_credit += priority == PRIORITY_INTERACTIVE;
         /* One that is past its ration starts all the same, or it would hold up the queue. */
-        if (sequence_take_ration(sequence)) {
+        if (sequence_take_budget(sequence)) {
             plan_sequence(scheduler, sequence);
         }
     }

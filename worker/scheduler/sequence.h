@@ -7,7 +7,7 @@
 #include "base/tokens.h"
 #include "cache/block_table.h"
 #include "job/priority.h"
-#include "scheduler/guesser.h"
+#include "scheduler/ngram_proposer.h"
 
 enum {
     PLANS_IN_FLIGHT = 2
@@ -20,7 +20,7 @@ enum sequence_state {
 };
 
 /* Limits the draws in a plan of the sequences that share it. Those left out keep their blocks. */
-struct ration {
+struct token_budget {
     bool is_limited;
     int left;
 };
@@ -32,8 +32,8 @@ struct sequence {
     struct block_table table; /* the owner sets its root */
     enum priority priority;   /* the scheduler may raise it */
     int adapter;
-    struct ration *ration; /* or NULL */
-    bool is_resumed;       /* it drew some of its tokens elsewhere */
+    struct token_budget *token_budget; /* or NULL */
+    bool is_resumed;                   /* it drew some of its tokens elsewhere */
     /* The logits of the positions from `scored` up to `score_end`, which is before its last token, are wanted
      * too, for the log-probabilities of the tokens that follow them. The owner counts those that come back.
      */
@@ -47,16 +47,16 @@ struct sequence {
     int cached_tokens; /* positions that it found in the cache when it last began to run */
     int draw_index[PLANS_IN_FLIGHT]; /* where each of the plans has its draw, if it has one */
     int overtakes_left;              /* how many more times it may be overtaken while it waits */
-    struct guesser guesser;
+    struct ngram_proposer ngram_proposer;
     TAILQ_ENTRY(sequence) link;
 };
 
 TAILQ_HEAD(sequence_list, sequence);
 
 /* Whether it may have another draw in this plan, which then counts. */
-static inline bool sequence_take_ration(struct sequence *sequence) {
-    struct ration *ration = sequence->ration;
-    return !ration || !ration->is_limited || ration->left-- > 0;
+static inline bool sequence_take_budget(struct sequence *sequence) {
+    struct token_budget *token_budget = sequence->token_budget;
+    return !token_budget || !token_budget->is_limited || token_budget->left-- > 0;
 }
 
 /* Whether its last draw has been planned. */

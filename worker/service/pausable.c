@@ -5,7 +5,7 @@
 
 struct pausable {
     struct service *service;
-    uint64_t ticket;              /* 0 while it is paused */
+    uint64_t handle;              /* 0 while it is paused */
     struct submission submission; /* points to the two below */
     char *body;
     struct choice_progress *progress;
@@ -39,11 +39,11 @@ static void on_error(void *context, const struct error *error) {
 void pausable_set_paused(struct pausable *job, bool paused) {
     static const struct job_listener listener = {on_accepted, on_output, on_error};
     if (paused) {
-        service_withdraw(job->service, job->ticket);
-        job->ticket = 0;
-    } else if (job->ticket == 0) {
+        service_withdraw(job->service, job->handle);
+        job->handle = 0;
+    } else if (job->handle == 0) {
         job->submission.waited_ms = clock_unix_ms() - job->submission.published_ms;
-        job->ticket = service_submit(job->service, &job->submission, &listener, job);
+        job->handle = service_submit(job->service, &job->submission, &listener, job);
     }
 }
 
@@ -65,7 +65,7 @@ struct pausable *pausable_start(struct service *service, const struct buffer *bo
 }
 
 void pausable_free(struct pausable *job) {
-    service_withdraw(job->service, job->ticket);
+    service_withdraw(job->service, job->handle);
     choice_progress_free(job->progress, job->submission.progress_count);
     free(job->body);
     free(job);

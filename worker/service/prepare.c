@@ -1,10 +1,10 @@
 #include "service/prepare.h"
 
 #include "base/memory.h"
+#include "service/prepare_constraints.h"
 #include "service/prompt.h"
 #include "service/prompt_report.h"
 #include "service/scoring.h"
-#include "service/shaping.h"
 #include "service/token_rules.h"
 
 static bool check_token(int32_t token, const char *field, int vocabulary_size, struct error *error) {
@@ -218,7 +218,7 @@ static bool settle_generation(struct request *request, const struct preparer *pr
            settle_prompt(request, preparer, published_ms, error) && settle_length(request, preparer, error) &&
            settle_stop_tokens(request, preparer, error) &&
            token_rules_settle_bans(request, preparer, error) &&
-           shaping_settle_answer(request, preparer, error) &&
+           constraints_settle_answer(request, preparer, error) &&
            token_rules_sort_stop_strings(request->job, preparer->tokenizer, error);
 }
 

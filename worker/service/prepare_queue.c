@@ -6,7 +6,7 @@
 #include "base/background.h"
 #include "base/memory.h"
 #include "service/job_profile.h"
-#include "service/shaping.h"
+#include "service/prepare_constraints.h"
 
 struct prepare_queue {
     struct prepare_queue_settings settings;
@@ -18,7 +18,7 @@ struct prepare_queue {
 
 struct preparation {
     const struct prepare_queue *queue;
-    uint64_t ticket;
+    uint64_t handle;
     atomic_bool withdrawn;
     struct submission submission; /* points to the copies below */
     char *body;
@@ -77,7 +77,7 @@ static void prepare(void *task) {
             engine_hash_prompt(queue->settings.engine, request->job);
         }
         const json_t *source = request->format.source;
-        request->job->shape.grammar = source ? grammar_find(queue->grammars, source) : NULL;
+        request->job->constraints.grammar = source ? grammar_find(queue->grammars, source) : NULL;
     }
 }
 
@@ -85,15 +85,15 @@ static void compile_grammar(void *task) {
     struct preparation *preparation = task;
     const struct prepare_queue *queue = preparation->queue;
     if (!preparation->withdrawn) {
-        preparation->prepared = shaping_compile_grammar(&preparation->request, preparation->preparer,
-                                                        queue->grammars, &preparation->error);
+        preparation->prepared = constraints_compile_grammar(&preparation->request, preparation->preparer,
+                                                            queue->grammars, &preparation->error);
     }
 }
 
 static bool lacks_grammar(const struct preparation *preparation) {
     const struct request *request = &preparation->request;
     return preparation->prepared && request->task != TASK_TOKENIZE && request->format.source &&
-           !request->job->shape.grammar;
+           !request->job->constraints.grammar;
 }
 
 static void free_preparation(struct preparation *preparation) {
@@ -113,7 +113,7 @@ static void refuse(struct preparation *preparation) {
         error_prefix(error, "this worker cannot run the job with the settings that it began with");
         error->code = ERROR_MODEL_CHANGED;
     }
-    settings->on_refused(settings->context, preparation->ticket, error);
+    settings->on_refused(settings->context, preparation->handle, error);
 }
 
 static void finish(void *task, bool abandoned) {
@@ -125,7 +125,7 @@ static void finish(void *task, bool abandoned) {
         background_submit(preparation->queue->compiling[preparation->submission.priority], compile_grammar,
                           finish, preparation);
     } else if (preparation->prepared) {
-        settings->on_prepared(settings->context, preparation->ticket, &preparation->request);
+        settings->on_prepared(settings->context, preparation->handle, &preparation->request);
         free_preparation(preparation);
     } else {
         refuse(preparation);
@@ -133,12 +133,12 @@ static void finish(void *task, bool abandoned) {
     }
 }
 
-struct preparation *prepare_queue_add(struct prepare_queue *queue, uint64_t ticket,
+struct preparation *prepare_queue_add(struct prepare_queue *queue, uint64_t handle,
                                       const struct submission *submission) {
     int choice_count = submission->progress_count;
     struct preparation *preparation = memory_new(1, sizeof *preparation);
     preparation->queue = queue;
-    preparation->ticket = ticket;
+    preparation->handle = handle;
     preparation->body = memory_copy(submission->body, submission->length);
     preparation->progress = choice_progress_copy(submission->progress, choice_count, choice_count);
     preparation->submission = *submission;

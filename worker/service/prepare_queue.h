@@ -13,8 +13,8 @@ struct prepare_queue_settings {
 
     void *context;
     /* The request's job has its hashes and its grammar. The callee may take it, and leave NULL. */
-    void (*on_prepared)(void *context, uint64_t ticket, struct request *request);
-    void (*on_refused)(void *context, uint64_t ticket, const struct error *error);
+    void (*on_prepared)(void *context, uint64_t handle, struct request *request);
+    void (*on_refused)(void *context, uint64_t handle, const struct error *error);
 };
 
 struct prepare_queue;
@@ -30,7 +30,7 @@ void prepare_queue_stop(struct prepare_queue *queue);
 void prepare_queue_free(struct prepare_queue *queue);
 
 /* Copies the submission. The result is valid until its callback, which never comes before this returns. */
-struct preparation *prepare_queue_add(struct prepare_queue *queue, uint64_t ticket,
+struct preparation *prepare_queue_add(struct prepare_queue *queue, uint64_t handle,
                                       const struct submission *submission);
 
 /* It gets no callback, and must not be used again. */

@@ -8,7 +8,7 @@
 #include "protocol/envelope.h"
 #include "protocol/tree.h"
 #include "protocol/truncation.h"
-#include "service/shaping.h"
+#include "service/prepare_constraints.h"
 #include "tokenizer/detokenizer.h"
 
 /* Shows where a template has put the end of the last message. Its space shows whether the template trims. */
@@ -93,10 +93,11 @@ static bool encode(struct request *request, const struct preparer *preparer, con
 static bool encode_messages(struct request *request, const struct preparer *preparer, int64_t published_ms,
                             struct error *error) {
     struct rendered_prompt rendered = {0};
-    bool tokenized = render(&rendered, request, preparer, published_ms, error) &&
-                     shaping_settle_thinking(request, preparer, &rendered.text, &rendered.from_user, error) &&
-                     encode(request, preparer, &rendered.text, rendered.from_user.data, error) &&
-                     shaping_check_prompt(request, preparer, &rendered.text, error);
+    bool tokenized =
+        render(&rendered, request, preparer, published_ms, error) &&
+        constraints_settle_thinking(request, preparer, &rendered.text, &rendered.from_user, error) &&
+        encode(request, preparer, &rendered.text, rendered.from_user.data, error) &&
+        constraints_check_prompt(request, preparer, &rendered.text, error);
     buffer_free(&rendered.text);
     buffer_free(&rendered.from_user);
     return tokenized;
@@ -160,7 +161,7 @@ static bool encode_chat(struct request *request, const struct preparer *preparer
         (!request->add_generation_prompt || tree_is_word(tree_member(last, "role"), "assistant"))) {
         append_content(&request->job->report.text, last);
     }
-    shaping_prepare_messages(request, preparer);
+    constraints_prepare_messages(request, preparer);
     return encode_messages(request, preparer, published_ms, error) &&
            drop_oldest_messages(request, preparer, published_ms, error);
 }
@@ -169,7 +170,7 @@ static bool encode_text(struct request *request, const struct preparer *preparer
     if (request->echo) {
         buffer_append(&request->job->report.text, request->text.data, request->text.length);
     }
-    return shaping_settle_thinking(request, preparer, &request->text, NULL, error) &&
+    return constraints_settle_thinking(request, preparer, &request->text, NULL, error) &&
            encode(request, preparer, &request->text, NULL, error);
 }
 

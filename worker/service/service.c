@@ -25,8 +25,8 @@ struct service {
     struct watchdog watchdog;
     bool failed;
 
-    struct map subscribers; /* by ticket, for each job that has not ended */
-    uint64_t last_ticket;
+    struct map subscribers; /* by handle, for each job that has not ended */
+    uint64_t last_handle;
     int unreceived_jobs[PRIORITY_COUNT]; /* that the engine's figures do not include yet */
     struct engine_stats stats;
     struct job_totals totals;
@@ -37,7 +37,7 @@ struct service {
 /* A job that is telling of its prompt, a piece in each turn of the loop, and is not in the engine yet. */
 struct reporter {
     struct service *service;
-    uint64_t ticket;
+    uint64_t handle;
     struct job *job;
     struct watch *timer;
 };
@@ -54,20 +54,20 @@ struct subscriber {
     struct job_meter meter;
 };
 
-static struct subscriber *find_subscriber(const struct service *service, uint64_t ticket) {
-    return map_get(&service->subscribers, &ticket, sizeof ticket);
+static struct subscriber *find_subscriber(const struct service *service, uint64_t handle) {
+    return map_get(&service->subscribers, &handle, sizeof handle);
 }
 
-/* Returns a copy, since a callback must find its ticket ended. */
-static struct subscriber end_ticket(struct service *service, uint64_t ticket) {
-    struct subscriber *subscriber = map_remove(&service->subscribers, &ticket, sizeof ticket);
+/* Returns a copy, since a callback must find its handle ended. */
+static struct subscriber end_handle(struct service *service, uint64_t handle) {
+    struct subscriber *subscriber = map_remove(&service->subscribers, &handle, sizeof handle);
     struct subscriber copy = *subscriber;
     free(subscriber);
     return copy;
 }
 
-static void fail_job(struct service *service, uint64_t ticket, const struct error *error) {
-    struct subscriber ended = end_ticket(service, ticket);
+static void fail_job(struct service *service, uint64_t handle, const struct error *error) {
+    struct subscriber ended = end_handle(service, handle);
     job_meter_fail(&ended.meter);
     ended.listener.on_error(ended.context, error);
 }
@@ -79,9 +79,9 @@ static void fail_service(struct service *service, const struct error *error) {
     }
 }
 
-static void hand_to_engine(struct service *service, uint64_t ticket, struct job *job) {
+static void hand_to_engine(struct service *service, uint64_t handle, struct job *job) {
     service->unreceived_jobs[job->priority]++;
-    engine_submit(service->engine, ticket, job);
+    engine_submit(service->engine, handle, job);
 }
 
 static void end_preparation(struct service *service, struct subscriber *subscriber) {
@@ -89,26 +89,26 @@ static void end_preparation(struct service *service, struct subscriber *subscrib
     service->unreceived_jobs[subscriber->priority]--;
 }
 
-static void on_refused(void *context, uint64_t ticket, const struct error *error) {
+static void on_refused(void *context, uint64_t handle, const struct error *error) {
     struct service *service = context;
-    end_preparation(service, find_subscriber(service, ticket));
-    fail_job(service, ticket, error);
+    end_preparation(service, find_subscriber(service, handle));
+    fail_job(service, handle, error);
 }
 
 /* A partner's blocks are of no use to a job that needs the logits of its whole prompt. */
-static void start_job(struct service *service, uint64_t ticket, struct job *job) {
+static void start_job(struct service *service, uint64_t handle, struct job *job) {
     const struct service_partner *partner = &service->partner;
-    if (partner->hold_back && !job_scores_prompt(job) && partner->hold_back(partner->context, ticket, job)) {
-        find_subscriber(service, ticket)->held_back = job;
+    if (partner->hold_back && !job_scores_prompt(job) && partner->hold_back(partner->context, handle, job)) {
+        find_subscriber(service, handle)->held_back = job;
     } else {
-        hand_to_engine(service, ticket, job);
+        hand_to_engine(service, handle, job);
     }
 }
 
-static void give_output(struct service *service, uint64_t ticket, const struct output *output) {
-    struct subscriber *subscriber = find_subscriber(service, ticket);
+static void give_output(struct service *service, uint64_t handle, const struct output *output) {
+    struct subscriber *subscriber = find_subscriber(service, handle);
     job_meter_add(&subscriber->meter, output);
-    struct subscriber receiver = output->last ? end_ticket(service, ticket) : *subscriber;
+    struct subscriber receiver = output->last ? end_handle(service, handle) : *subscriber;
     receiver.listener.on_output(receiver.context, output);
 }
 
@@ -124,16 +124,16 @@ static void free_reporter(struct reporter *reporter) {
 static void report_piece(void *context) {
     struct reporter *reporter = context;
     struct service *service = reporter->service;
-    find_subscriber(service, reporter->ticket)->reporter = NULL;
+    find_subscriber(service, reporter->handle)->reporter = NULL;
     struct output output;
     if (!prompt_report_next(reporter->job, &output)) {
-        start_job(service, reporter->ticket, reporter->job);
+        start_job(service, reporter->handle, reporter->job);
         reporter->job = NULL;
         free_reporter(reporter);
         return;
     }
-    give_output(service, reporter->ticket, &output);
-    struct subscriber *subscriber = find_subscriber(service, reporter->ticket);
+    give_output(service, reporter->handle, &output);
+    struct subscriber *subscriber = find_subscriber(service, reporter->handle);
     if (subscriber) {
         subscriber->reporter = reporter;
         watch_schedule(reporter->timer, 0);
@@ -142,16 +142,16 @@ static void report_piece(void *context) {
     }
 }
 
-static struct reporter *start_reporter(struct service *service, uint64_t ticket, struct job *job) {
+static struct reporter *start_reporter(struct service *service, uint64_t handle, struct job *job) {
     struct reporter *reporter = memory_new(1, sizeof *reporter);
-    *reporter = (struct reporter){service, ticket, job, watch_timer(service->loop, report_piece, reporter)};
+    *reporter = (struct reporter){service, handle, job, watch_timer(service->loop, report_piece, reporter)};
     watch_schedule(reporter->timer, 0);
     return reporter;
 }
 
-static void on_prepared(void *context, uint64_t ticket, struct request *request) {
+static void on_prepared(void *context, uint64_t handle, struct request *request) {
     struct service *service = context;
-    struct subscriber *subscriber = find_subscriber(service, ticket);
+    struct subscriber *subscriber = find_subscriber(service, handle);
     struct job *job = request->job;
     request->job = NULL;
     /* A copy, since the engine has the job before the listener hears of it. */
@@ -171,37 +171,37 @@ static void on_prepared(void *context, uint64_t ticket, struct request *request)
     end_preparation(service, subscriber);
     job_meter_accept(&subscriber->meter, job);
     if (prompt_report_is_wanted(job)) {
-        subscriber->reporter = start_reporter(service, ticket, job);
+        subscriber->reporter = start_reporter(service, handle, job);
     } else {
-        start_job(service, ticket, job);
+        start_job(service, handle, job);
     }
     subscriber->listener.on_accepted(subscriber->context, &terms);
     free(block_hashes);
 }
 
-static void deliver(struct service *service, const struct engine_output *news) {
-    struct subscriber *subscriber = find_subscriber(service, news->ticket);
+static void deliver(struct service *service, const struct engine_output *event) {
+    struct subscriber *subscriber = find_subscriber(service, event->handle);
     if (!subscriber) {
         return;
     }
-    if (news->error) {
-        fail_job(service, news->ticket, news->error);
+    if (event->error) {
+        fail_job(service, event->handle, event->error);
         return;
     }
-    if (news->scored_tokens > 0) {
-        job_meter_add_text(&subscriber->meter, news->scored_tokens);
+    if (event->scored_tokens > 0) {
+        job_meter_add_text(&subscriber->meter, event->scored_tokens);
         if (subscriber->listener.on_text_scored) {
-            subscriber->listener.on_text_scored(subscriber->context, news->output.choice,
-                                                &news->output.scores);
+            subscriber->listener.on_text_scored(subscriber->context, event->output.choice,
+                                                &event->output.scores);
         }
         return;
     }
-    struct output output = news->output;
+    struct output output = event->output;
     int false_hits = MIN(output.cached_tokens, subscriber->fetched_tokens);
     output.cached_tokens -= false_hits;
     service->false_hits += subscriber->has_output ? 0 : false_hits;
     subscriber->has_output = true;
-    give_output(service, news->ticket, &output);
+    give_output(service, event->handle, &output);
 }
 
 static void take_stats(struct service *service, const struct engine_stats *stats) {
@@ -305,9 +305,9 @@ void service_free(struct service *service) {
     watch_free(service->report_watch);
     prepare_queue_stop(service->prepare_queue);
     engine_stop(service->engine);
-    struct letter *letter;
-    while ((letter = mailbox_take(service->reports))) {
-        engine_report_free((struct engine_report *)letter);
+    struct message *message;
+    while ((message = mailbox_take(service->reports))) {
+        engine_report_free((struct engine_report *)message);
     }
     mailbox_free(service->reports);
     map_free(&service->subscribers, free_subscriber);
@@ -317,30 +317,30 @@ void service_free(struct service *service) {
     free(service);
 }
 
-static void subscribe(struct service *service, uint64_t ticket, const struct subscriber *subscriber) {
-    map_put(&service->subscribers, &ticket, sizeof ticket, memory_copy(subscriber, sizeof *subscriber));
+static void subscribe(struct service *service, uint64_t handle, const struct subscriber *subscriber) {
+    map_put(&service->subscribers, &handle, sizeof handle, memory_copy(subscriber, sizeof *subscriber));
 }
 
 uint64_t service_submit(struct service *service, const struct submission *submission,
                         const struct job_listener *listener, void *context) {
-    uint64_t ticket = service_new_ticket(service);
+    uint64_t handle = service_new_handle(service);
     const struct subscriber subscriber = {
         .listener = *listener,
         .context = context,
-        .preparation = prepare_queue_add(service->prepare_queue, ticket, submission),
+        .preparation = prepare_queue_add(service->prepare_queue, handle, submission),
         .priority = submission->priority,
         .meter = {&service->totals, clock_unix_ms() - MAX(submission->waited_ms, 0)},
     };
-    subscribe(service, ticket, &subscriber);
+    subscribe(service, handle, &subscriber);
     service->unreceived_jobs[submission->priority]++;
-    return ticket;
+    return handle;
 }
 
-void service_withdraw(struct service *service, uint64_t ticket) {
-    if (!find_subscriber(service, ticket)) {
+void service_withdraw(struct service *service, uint64_t handle) {
+    if (!find_subscriber(service, handle)) {
         return;
     }
-    struct subscriber ended = end_ticket(service, ticket);
+    struct subscriber ended = end_handle(service, handle);
     if (ended.preparation) {
         preparation_withdraw(ended.preparation);
         end_preparation(service, &ended);
@@ -348,10 +348,10 @@ void service_withdraw(struct service *service, uint64_t ticket) {
     }
     free_reporter(ended.reporter);
     if (ended.held_back) {
-        service->partner.on_withdrawn(service->partner.context, ticket);
+        service->partner.on_withdrawn(service->partner.context, handle);
         job_free(ended.held_back);
     }
-    engine_withdraw(service->engine, ticket);
+    engine_withdraw(service->engine, handle);
 }
 
 struct engine_stats service_stats(const struct service *service) {
@@ -383,21 +383,21 @@ struct engine *service_engine(const struct service *service) {
     return service->engine;
 }
 
-uint64_t service_new_ticket(struct service *service) {
-    return ++service->last_ticket;
+uint64_t service_new_handle(struct service *service) {
+    return ++service->last_handle;
 }
 
-void service_release(struct service *service, uint64_t ticket, int fetched_tokens) {
-    struct subscriber *subscriber = find_subscriber(service, ticket);
-    hand_to_engine(service, ticket, subscriber->held_back);
+void service_release(struct service *service, uint64_t handle, int fetched_tokens) {
+    struct subscriber *subscriber = find_subscriber(service, handle);
+    hand_to_engine(service, handle, subscriber->held_back);
     subscriber->held_back = NULL;
     subscriber->fetched_tokens = fetched_tokens;
 }
 
 uint64_t service_submit_job(struct service *service, struct job *job, const struct job_listener *listener,
                             void *context) {
-    uint64_t ticket = service_new_ticket(service);
-    subscribe(service, ticket, &(struct subscriber){*listener, context});
-    hand_to_engine(service, ticket, job);
-    return ticket;
+    uint64_t handle = service_new_handle(service);
+    subscribe(service, handle, &(struct subscriber){*listener, context});
+    hand_to_engine(service, handle, job);
+    return handle;
 }

@@ -59,9 +59,9 @@ struct job_terms {
 /* Arguments are valid during the call. A callback may submit and withdraw jobs, its own too. */
 struct job_listener {
     void (*on_accepted)(void *context, const struct job_terms *terms);
-    /* The ticket ends after the output that is `last`. */
+    /* The handle ends after the output that is `last`. */
     void (*on_output)(void *context, const struct output *output);
-    /* Before or after on_accepted. The ticket ends. */
+    /* Before or after on_accepted. The handle ends. */
     void (*on_error)(void *context, const struct error *error);
     /* May be NULL. A job that scores has finished a text other than its last. */
     void (*on_text_scored)(void *context, int text, const struct scores *scores);
@@ -75,13 +75,13 @@ struct service *service_new(struct event_base *loop, const struct service_settin
 /* Drops every job without calling its listener. */
 void service_free(struct service *service);
 
-/* Copies the submission, and returns its ticket, never 0. No callback comes before this returns. */
+/* Copies the submission, and returns its handle, never 0. No callback comes before this returns. */
 uint64_t service_submit(struct service *service, const struct submission *submission,
                         const struct job_listener *listener, void *context);
 
 /* Stops a job and its callbacks at once. Submitting it again with its progress continues it exactly.
- * A ticket that has ended, or 0, is ignored. */
-void service_withdraw(struct service *service, uint64_t ticket);
+ * A handle that has ended, or 0, is ignored. */
+void service_withdraw(struct service *service, uint64_t handle);
 
 /* As of the engine's latest report. Jobs that are still being tokenized count as unstarted; those that the
  * partner holds back do not, since another worker is at work on them. */
@@ -104,18 +104,18 @@ struct service_partner {
     void (*on_prefix_reply)(void *context, struct prefix_reply *reply);
     /* May be NULL. Sees each job that is about to go to the engine, with its hashes. With true, the job
      * waits, and stays valid, until service_release or `on_withdrawn`. */
-    bool (*hold_back)(void *context, uint64_t ticket, const struct job *job);
-    void (*on_withdrawn)(void *context, uint64_t ticket);
+    bool (*hold_back)(void *context, uint64_t handle, const struct job *job);
+    void (*on_withdrawn)(void *context, uint64_t handle);
 };
 
 void service_set_partner(struct service *service, const struct service_partner *partner);
 
-/* For the partner's calls about prefixes, under the ticket of a job that it holds back or under a new one. */
+/* For the partner's calls about prefixes, under the handle of a job that it holds back or under a new one. */
 struct engine *service_engine(const struct service *service);
-uint64_t service_new_ticket(struct service *service);
+uint64_t service_new_handle(struct service *service);
 
 /* Lets a job go on. `fetched_tokens` of its prompt were put in the cache for it, and count as no hit. */
-void service_release(struct service *service, uint64_t ticket, int fetched_tokens);
+void service_release(struct service *service, uint64_t handle, int fetched_tokens);
 
 /* As service_submit, for a job that keeps the promises of job/job.h. Takes it over. There is no
  * on_accepted. */

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "answer/forms.h"
+#include "answer/call_forms.h"
 #include "answer/thinking.h"
 
 static bool encode(struct tokens *out, const char *text, size_t length, const struct tokenizer *tokenizer,
@@ -52,11 +52,11 @@ static bool contains(const struct buffer *string, const char *marker) {
     return memmem(string->data, string->length, marker, strlen(marker)) != NULL;
 }
 
-static bool names_marker(const struct buffer *string, const struct shape *shape) {
-    bool names =
-        shape->thinking != THINKING_NONE && (contains(string, THINK_OPEN) || contains(string, THINK_CLOSE));
-    for (size_t i = 0; shape->form && shape->form->markers[i]; i++) {
-        names |= contains(string, shape->form->markers[i]);
+static bool names_marker(const struct buffer *string, const struct constraints *constraints) {
+    bool names = constraints->thinking != THINKING_NONE &&
+                 (contains(string, THINK_OPEN) || contains(string, THINK_CLOSE));
+    for (size_t i = 0; constraints->form && constraints->form->markers[i]; i++) {
+        names |= contains(string, constraints->form->markers[i]);
     }
     return names;
 }
@@ -82,7 +82,7 @@ bool token_rules_sort_stop_strings(struct job *job, const struct tokenizer *toke
     for (size_t i = 0; encoded && i < stopping->string_count; i++) {
         struct buffer string = stopping->strings[i];
         encoded = encode(&tokens, string.data, string.length, tokenizer, error);
-        if (note_special_tokens(stopping, &tokens, tokenizer) || names_marker(&string, &job->shape)) {
+        if (note_special_tokens(stopping, &tokens, tokenizer) || names_marker(&string, &job->constraints)) {
             stopping->strings[i] = stopping->strings[stopping->raw_string_count];
             stopping->strings[stopping->raw_string_count++] = string;
         }

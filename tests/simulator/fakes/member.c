@@ -16,7 +16,7 @@ static void end_generation(struct member *member, bool lost) {
 /* As librdkafka does, it forgets its id, which the coordinator may keep for a session more. */
 static void give_up_seat(struct member *member) {
     if (member->seat) {
-        member->seat->on_news = NULL;
+        member->seat->on_event = NULL;
         member->seat = NULL;
     }
 }
@@ -24,7 +24,7 @@ static void give_up_seat(struct member *member) {
 static void join(struct member *member) {
     if (!member->seat) {
         member->seat = coordinator_add(member->coordinator, member->process, member->settings.tag);
-        member->seat->on_news = &member->timer;
+        member->seat->on_event = &member->timer;
     }
     member->state = MEMBER_JOINING;
     member->seat->has_resigned = member->resigning;

@@ -14,7 +14,7 @@ static const int64_t EVICTION_US = 2500 * MS;
 static const char *const PROFILES[] = {"{\"template\":\"usual\"}", "{\"template\":\"other\"}"};
 
 struct sequence_group {
-    uint64_t ticket;
+    uint64_t handle;
     const struct client_job *job;
     struct job_listener listener;
     void *context;
@@ -31,29 +31,29 @@ struct sequence_group {
 
 struct service {
     int variant;
-    struct sequence_group **groups; /* [count] by ticket */
+    struct sequence_group **groups; /* [count] by handle */
     size_t count;
     size_t capacity;
-    uint64_t tickets;
+    uint64_t handles;
     int64_t turn;
     struct timer timer;
 };
 
-static size_t index_of(const struct service *service, uint64_t ticket) {
+static size_t index_of(const struct service *service, uint64_t handle) {
     size_t index = 0;
-    while (index < service->count && service->groups[index]->ticket != ticket) {
+    while (index < service->count && service->groups[index]->handle != handle) {
         index++;
     }
     return index;
 }
 
-static struct sequence_group *find(const struct service *service, uint64_t ticket) {
-    size_t index = index_of(service, ticket);
+static struct sequence_group *find(const struct service *service, uint64_t handle) {
+    size_t index = index_of(service, handle);
     return index < service->count ? service->groups[index] : NULL;
 }
 
-void service_withdraw(struct service *service, uint64_t ticket) {
-    size_t index = index_of(service, ticket);
+void service_withdraw(struct service *service, uint64_t handle) {
+    size_t index = index_of(service, handle);
     if (index < service->count) {
         struct sequence_group **slot = &service->groups[index];
         free(*slot);
@@ -64,7 +64,7 @@ void service_withdraw(struct service *service, uint64_t ticket) {
 static void accept_job(struct service *service, struct sequence_group *group) {
     if (group->job->kind == JOB_REFUSED) {
         struct sequence_group ended = *group;
-        service_withdraw(service, group->ticket);
+        service_withdraw(service, group->handle);
         struct error error;
         error_set(&error, ERROR_INVALID_REQUEST, "the service refuses it");
         ended.listener.on_error(ended.context, &error);
@@ -112,7 +112,7 @@ static void emit_token(struct service *service, struct sequence_group *group, in
     output.last = is_finished(group);
     struct sequence_group called = *group;
     if (output.last) {
-        service_withdraw(service, group->ticket);
+        service_withdraw(service, group->handle);
     }
     called.listener.on_output(called.context, &output);
     buffer_free(&text);
@@ -120,7 +120,7 @@ static void emit_token(struct service *service, struct sequence_group *group, in
 
 static void run_step(struct service *service, struct sequence_group *group) {
     const struct client_job *job = group->job;
-    uint64_t ticket = group->ticket;
+    uint64_t handle = group->handle;
     group->started_ms = group->started_ms ? group->started_ms : clock_unix_ms();
     group->steps++;
     if (job->kind == JOB_OVERSIZED && group->steps * scenario.step_us > OUT_OF_MEMORY_US) {
@@ -129,7 +129,7 @@ static void run_step(struct service *service, struct sequence_group *group) {
     if (job->kind == JOB_EVICTED && group->steps == EVICTION_US / scenario.step_us) {
         fleet_evict(job);
     }
-    for (int choice = 0; choice < job->choice_count && (group = find(service, ticket)); choice++) {
+    for (int choice = 0; choice < job->choice_count && (group = find(service, handle)); choice++) {
         if (group->lengths[choice] < job->max_tokens) {
             emit_token(service, group, choice);
         }
@@ -137,9 +137,9 @@ static void run_step(struct service *service, struct sequence_group *group) {
 }
 
 /* A callback may change the list, so each group is looked for afresh. */
-static struct sequence_group *next_in_turn(const struct service *service, uint64_t last_ticket,
+static struct sequence_group *next_in_turn(const struct service *service, uint64_t last_handle,
                                            bool accepted) {
-    for (size_t i = 0; i < service->count && service->groups[i]->ticket <= last_ticket; i++) {
+    for (size_t i = 0; i < service->count && service->groups[i]->handle <= last_handle; i++) {
         struct sequence_group *group = service->groups[i];
         if (group->last_turn < service->turn && group->is_accepted == accepted) {
             group->last_turn = service->turn;
@@ -151,13 +151,13 @@ static struct sequence_group *next_in_turn(const struct service *service, uint64
 
 static void take_turn(void *argument) {
     struct service *service = argument;
-    uint64_t last_ticket = service->tickets;
+    uint64_t last_handle = service->handles;
     struct sequence_group *group;
     service->turn++;
-    for (int slot = 0; slot < scenario.slots && (group = next_in_turn(service, last_ticket, true)); slot++) {
+    for (int slot = 0; slot < scenario.slots && (group = next_in_turn(service, last_handle, true)); slot++) {
         run_step(service, group);
     }
-    while ((group = next_in_turn(service, last_ticket, false))) {
+    while ((group = next_in_turn(service, last_handle, false))) {
         accept_job(service, group);
     }
     if (service->count > 0) {
@@ -224,7 +224,7 @@ uint64_t service_submit(struct service *service, const struct submission *submis
     }
     struct sequence_group *group = memory_new(1, sizeof *group);
     *group = (struct sequence_group){
-        .ticket = ++service->tickets,
+        .handle = ++service->handles,
         .job = job,
         .listener = *listener,
         .context = context,
@@ -240,7 +240,7 @@ uint64_t service_submit(struct service *service, const struct submission *submis
     }
     service->groups = memory_grow(service->groups, &service->capacity, service->count + 1, sizeof group);
     service->groups[service->count++] = group;
-    return group->ticket;
+    return group->handle;
 }
 
 struct engine_stats service_stats(const struct service *service) {

@@ -23,8 +23,8 @@ static void finish_sync(void *argument) {
     report_count(SEEN_REBALANCE, "%s has %zu members in generation %" PRId64, NAMES[coordinator->kind],
                  coordinator->seat_count, coordinator->generation);
     for (size_t i = 0; i < coordinator->seat_count; i++) {
-        if (coordinator->seats[i]->on_news) {
-            timer_set(coordinator->seats[i]->on_news, scenario_latency_us());
+        if (coordinator->seats[i]->on_event) {
+            timer_set(coordinator->seats[i]->on_event, scenario_latency_us());
         }
     }
 }

@@ -19,7 +19,7 @@ struct seat {
     char id[MEMBER_ID_SIZE];
     char *tag;
     struct process *process;
-    struct timer *on_news; /* set when a generation is ready; NULL once its member has given it up */
+    struct timer *on_event; /* set when a generation is ready; NULL once its member has given it up */
     int64_t heard_us;
     bool is_waiting; /* for the next generation */
     bool has_resigned;

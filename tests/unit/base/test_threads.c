@@ -19,7 +19,7 @@ enum {
 };
 
 struct note {
-    struct letter letter;
+    struct message message;
     int sender;
     int number;
 };
@@ -37,14 +37,14 @@ static bool is_readable(const struct mailbox *mailbox) {
 static void the_descriptor_is_readable_exactly_while_there_are_messages(void **state) {
     (void)state;
     struct mailbox *mailbox = mailbox_new();
-    struct letter letters[2];
+    struct message messages[2];
     assert_false(is_readable(mailbox));
     assert_null(mailbox_take(mailbox));
-    mailbox_post(mailbox, &letters[0]);
-    mailbox_post(mailbox, &letters[1]);
+    mailbox_post(mailbox, &messages[0]);
+    mailbox_post(mailbox, &messages[1]);
     for (int i = 0; i < 2; i++) {
         assert_true(is_readable(mailbox));
-        assert_ptr_equal(mailbox_take(mailbox), &letters[i]);
+        assert_ptr_equal(mailbox_take(mailbox), &messages[i]);
     }
     assert_false(is_readable(mailbox));
     mailbox_free(mailbox);
@@ -55,7 +55,7 @@ static void *send_notes(void *argument) {
     for (int number = 0; number < NOTE_COUNT; number++) {
         struct note *note = memory_new(1, sizeof *note);
         *note = (struct note){.sender = sender->index, .number = number};
-        mailbox_post(sender->mailbox, &note->letter);
+        mailbox_post(sender->mailbox, &note->message);
     }
     return NULL;
 }

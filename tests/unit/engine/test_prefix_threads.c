@@ -11,7 +11,7 @@
 enum {
     BLOCKS = 6,
     PROMPT = BLOCKS * RIG_BLOCK_SIZE + 4,
-    PREFIX = 1000 /* a ticket that no job has */
+    PREFIX = 1000 /* a handle that no job has */
 };
 
 struct fixture {
@@ -33,24 +33,24 @@ static void assert_reply(struct rig *rig, enum prefix_status status, int cached_
     assert_int_equal(reply.bytes.length, 0);
 }
 
-static void hold(const struct fixture *fixture, struct rig *rig, uint64_t ticket, int cached_blocks) {
-    engine_hold_prefix(rig->engine, ticket, fixture->job, BLOCKS);
+static void hold(const struct fixture *fixture, struct rig *rig, uint64_t handle, int cached_blocks) {
+    engine_hold_prefix(rig->engine, handle, fixture->job, BLOCKS);
     assert_reply(rig, PREFIX_OK, cached_blocks);
 }
 
 static struct buffer export_blocks(struct rig *rig, int first, int count) {
     engine_export_blocks(rig->engine, PREFIX, first, count);
     struct prefix_reply reply = rig_take_reply(rig);
-    assert_int_equal(reply.ticket, PREFIX);
+    assert_int_equal(reply.handle, PREFIX);
     assert_int_equal(reply.status, PREFIX_OK);
     assert_int_equal(reply.bytes.length, count * engine_block_bytes(rig->engine));
     return reply.bytes;
 }
 
-static void send_blocks(const struct fixture *fixture, struct rig *rig, uint64_t ticket, int first,
+static void send_blocks(const struct fixture *fixture, struct rig *rig, uint64_t handle, int first,
                         int count) {
     struct buffer bytes = export_blocks(fixture->sender, first, count);
-    engine_import_blocks(rig->engine, ticket, first, &bytes);
+    engine_import_blocks(rig->engine, handle, first, &bytes);
 }
 
 static int set_up(void **state) {
@@ -79,11 +79,11 @@ static void test_imported_blocks_outlast_other_traffic_and_give_the_same_answer(
     for (int overlaps = 0; overlaps <= 1; overlaps++) {
         struct rig *rig = rig_start(fixture->directory,
                                     (struct rig_settings){.block_count = 12, .overlaps_steps = overlaps});
-        const uint64_t ticket = 6; /* the job follows six others */
-        hold(fixture, rig, ticket, 0);
+        const uint64_t handle = 6; /* the job follows six others */
+        hold(fixture, rig, handle, 0);
         for (int first = 0; first < BLOCKS; first += 2) {
             rig_submit(rig, rig_job(10 + first, 30, 30));
-            send_blocks(fixture, rig, ticket, first, 2);
+            send_blocks(fixture, rig, handle, first, 2);
             assert_reply(rig, PREFIX_OK, first + 2);
             rig_run(rig, rig_job(11 + first, 90, 4));
         }

@@ -48,7 +48,7 @@ static struct job *varied_job(int number) {
 
 struct fixture {
     void *directory;
-    struct rig *alone; /* ran each job by itself with no cache, under the job's number as ticket */
+    struct rig *alone; /* ran each job by itself with no cache, under the job's number as handle */
 };
 
 static int set_up(void **state) {
@@ -250,7 +250,7 @@ static void test_beside_a_job_that_is_withdrawn_in_mid_step(void **state) {
         while (withdrawn->answers[0].tokens.count < steps) {
             rig_read_report(rig);
         }
-        engine_withdraw(rig->engine, withdrawn->ticket);
+        engine_withdraw(rig->engine, withdrawn->handle);
         rig_open_gate(rig);
         assert_same_answers(rig_await(rig, kept), fixture->alone->outcomes[steps % JOB_COUNT]);
         rig_await_idle(rig);
@@ -271,7 +271,7 @@ static void test_beside_a_job_that_is_withdrawn_while_it_scores_its_prompt(void 
     while (withdrawn->answers[0].transcript.length == 0) {
         rig_read_report(rig);
     }
-    engine_withdraw(rig->engine, withdrawn->ticket);
+    engine_withdraw(rig->engine, withdrawn->handle);
     struct outcome *kept = rig_submit(rig, varied_job(7));
     rig_open_gate(rig);
     assert_same_answers(rig_await(rig, kept), fixture->alone->outcomes[7]);

@@ -54,9 +54,9 @@ static void test_waiting_jobs_are_counted_and_can_be_withdrawn(void **state) {
     assert_int_equal(rig->stats.unstarted_jobs[PRIORITY_BATCH], JOBS / 2);
     assert_int_equal(rig->stats.running_sequences + rig->stats.waiting_sequences, 2 * JOBS);
 
-    /* Also a ticket that was never used. */
-    for (int ticket = JOBS; ticket >= 0; ticket--) {
-        engine_withdraw(rig->engine, ticket);
+    /* Also a handle that was never used. */
+    for (int handle = JOBS; handle >= 0; handle--) {
+        engine_withdraw(rig->engine, handle);
     }
     rig_open_gate(rig);
     rig_await_idle(rig);

@@ -9,7 +9,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
-#include "tests/support/model_runner.h"
+#include "tests/support/forward_rig.h"
 #include "tests/support/refusal.h"
 #include "tests/support/tensor_file.h"
 #include "tests/support/tiny_model.h"
@@ -25,12 +25,12 @@ static const struct model_settings SETTINGS = {{.rows = 8, .spans = 2, .position
 
 static bool load(struct model_info *info, const char *directory, const struct model_settings *settings,
                  struct error *error) {
-    struct model *model = model_runner_open(directory, &(struct cpu_settings){.threads = 1}, settings, error);
+    struct model *model = forward_rig_open(directory, &(struct cpu_settings){.threads = 1}, settings, error);
     if (!model) {
         return false;
     }
     *info = *model_info(model);
-    model_runner_close(model);
+    forward_rig_close(model);
     return true;
 }
 
@@ -160,7 +160,7 @@ static struct model_info info_with_long_rope(const char *directory, int position
     struct backend *backend = cpu_backend_new(&(struct cpu_settings){.threads = 1}, &error);
     struct model *model = model_load(backend, directory, &config, &settings, &error);
     struct model_info info = *model_info(model);
-    model_runner_close(model);
+    forward_rig_close(model);
     return info;
 }
 

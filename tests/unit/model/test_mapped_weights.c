@@ -10,7 +10,7 @@
 
 #include "base/memory.h"
 #include "tests/support/folder.h"
-#include "tests/support/model_runner.h"
+#include "tests/support/forward_rig.h"
 #include "tests/support/tiny_model.h"
 
 enum {
@@ -30,14 +30,14 @@ static struct model *open_model(const char *directory, bool packs_later, enum qu
         {8, 8, 32}, 16, 1 << 16, .quantization = method, .packs_later = packs_later};
     struct error error;
     struct model *model =
-        model_runner_open(directory, &(struct cpu_settings){.threads = 1}, &settings, &error);
+        forward_rig_open(directory, &(struct cpu_settings){.threads = 1}, &settings, &error);
     assert_non_null(model);
     return model;
 }
 
 static float *run(struct model *model) {
     float *logits = memory_new((size_t)LENGTH * VOCABULARY, sizeof *logits);
-    model_runner_run(model, &(struct scripted_sequence){TOKENS, LENGTH, LENGTH, 1, logits}, 1);
+    forward_rig_run(model, &(struct scripted_sequence){TOKENS, LENGTH, LENGTH, 1, logits}, 1);
     return logits;
 }
 
@@ -53,7 +53,7 @@ static void the_logits_and_the_fingerprint_are_the_same_at_every_stage(void **st
     assert_true(model_is_packed(eager) && !model_is_packed(model));
     assert_memory_equal(&model_info(model)->fingerprint, &model_info(eager)->fingerprint, DIGEST_BYTES);
     float *expected = run(eager);
-    model_runner_close(eager);
+    forward_rig_close(eager);
     struct error error;
     while (!model_is_packed(model)) {
         assert_logits(model, expected);
@@ -62,7 +62,7 @@ static void the_logits_and_the_fingerprint_are_the_same_at_every_stage(void **st
     assert_false(tiny_model_is_mapped(*state));
     assert_logits(model, expected);
     free(expected);
-    model_runner_close(model);
+    forward_rig_close(model);
 }
 
 static void only_steps_with_outputs_earn_time_for_packing(void **state) {
@@ -77,14 +77,14 @@ static void only_steps_with_outputs_earn_time_for_packing(void **state) {
         }
         assert_int_equal(model_is_packed(model), batch.output_count);
     }
-    model_runner_close(model);
+    forward_rig_close(model);
 }
 
 static void matrices_that_are_quantized_at_load_need_no_files(void **state) {
     struct model *model = open_model(*state, true, QUANTIZATION_INT8);
     assert_true(model_is_packed(model));
     assert_false(tiny_model_is_mapped(*state));
-    model_runner_close(model);
+    forward_rig_close(model);
 }
 
 static void a_truncated_file_is_an_error_before_it_is_read(void **state) {
@@ -94,7 +94,7 @@ static void a_truncated_file_is_an_error_before_it_is_read(void **state) {
     assert_false(model_pack_for_step(model, &error));
     assert_false(model_pack_piece(model, &error));
     assert_non_null(strstr(error.message, "model.safetensors was written to"));
-    model_runner_close(model);
+    forward_rig_close(model);
 }
 
 static void a_replaced_file_does_no_harm(void **state) {
@@ -110,7 +110,7 @@ static void a_replaced_file_does_no_harm(void **state) {
     assert_logits(model, expected);
     free(expected);
     free(path);
-    model_runner_close(model);
+    forward_rig_close(model);
 }
 
 #define WITH_A_MODEL(test) cmocka_unit_test_setup_teardown(test, write_model, folder_tear_down)

@@ -8,7 +8,7 @@
 #include <cmocka.h>
 
 #include "base/memory.h"
-#include "tests/support/model_runner.h"
+#include "tests/support/forward_rig.h"
 #include "tests/support/tiny_model.h"
 
 enum {
@@ -51,7 +51,7 @@ static struct digest hash_logits(const struct scripted_sequence *sequence) {
 static struct digest run(const struct fixture *fixture, const struct way *way) {
     const struct model_settings settings = {{ROWS, ROWS, LENGTH}, way->block_size, .kv_bytes = 4 << 20};
     struct error error;
-    struct model *model = model_runner_open(fixture->directory, &way->cpu, &settings, &error);
+    struct model *model = forward_rig_open(fixture->directory, &way->cpu, &settings, &error);
     assert_non_null(model);
     struct scripted_sequence sequences[] = {
         {fixture->tokens + 1, 40, .chunk = 1, .stride = 1},
@@ -64,12 +64,12 @@ static struct digest run(const struct fixture *fixture, const struct way *way) {
     for (int i = 0; i <= way->neighbours; i++) {
         sequences[i].logits = memory_new(LENGTH * TINY_TOKENIZER_SIZE, sizeof(float));
     }
-    model_runner_run(model, sequences, way->neighbours + 1);
+    forward_rig_run(model, sequences, way->neighbours + 1);
     struct digest digest = hash_logits(probe);
     for (int i = 0; i <= way->neighbours; i++) {
         free(sequences[i].logits);
     }
-    model_runner_close(model);
+    forward_rig_close(model);
     return digest;
 }
 

@@ -13,52 +13,52 @@ static void push_run(struct tokens *tokens, int32_t first, int count) {
     }
 }
 
-static void the_guess_follows_the_longest_match(void **state) {
+static void the_draft_follows_the_longest_match(void **state) {
     (void)state;
-    struct guesser guesser = {0};
+    struct ngram_proposer ngram_proposer = {0};
     struct tokens tokens = {0};
     push_run(&tokens, 100, 20);
-    guesser_update(&guesser, &tokens);
-    assert_true(guesser_chance(&guesser, 0) == 0);
+    ngram_proposer_update(&ngram_proposer, &tokens);
+    assert_true(ngram_proposer_chance(&ngram_proposer, 0) == 0);
 
     const int32_t rest[] = {7, 105, 8, 9, 103, 104, 105};
     tokens_append(&tokens, rest, sizeof rest / sizeof *rest);
-    guesser_update(&guesser, &tokens);
-    assert_int_equal(guesser_token(&guesser, &tokens, 0), 106);
-    assert_int_equal(guesser_token(&guesser, &tokens, 5), 111);
-    guesser_free(&guesser);
+    ngram_proposer_update(&ngram_proposer, &tokens);
+    assert_int_equal(ngram_proposer_token(&ngram_proposer, &tokens, 0), 106);
+    assert_int_equal(ngram_proposer_token(&ngram_proposer, &tokens, 5), 111);
+    ngram_proposer_free(&ngram_proposer);
     tokens_free(&tokens);
 }
 
-static void a_cycle_is_guessed_past_the_last_token(void **state) {
+static void a_cycle_is_drafted_past_the_last_token(void **state) {
     (void)state;
-    struct guesser guesser = {0};
+    struct ngram_proposer ngram_proposer = {0};
     struct tokens tokens = {0};
     for (int i = 0; i < 3000; i++) {
         tokens_push(&tokens, i % 3);
-        guesser_update(&guesser, &tokens);
+        ngram_proposer_update(&ngram_proposer, &tokens);
     }
     for (int i = 0; i < 10; i++) {
-        assert_int_equal(guesser_token(&guesser, &tokens, i), i % 3);
+        assert_int_equal(ngram_proposer_token(&ngram_proposer, &tokens, i), i % 3);
     }
-    assert_true(guesser_chance(&guesser, 0) > 0.95);
-    guesser_free(&guesser);
+    assert_true(ngram_proposer_chance(&ngram_proposer, 0) > 0.95);
+    ngram_proposer_free(&ngram_proposer);
     tokens_free(&tokens);
 }
 
-static void guesses_that_miss_are_trusted_less(void **state) {
+static void drafts_that_miss_are_trusted_less(void **state) {
     (void)state;
-    struct guesser guesser = {0};
+    struct ngram_proposer ngram_proposer = {0};
     struct tokens tokens = {0};
     float chances[40];
     for (int i = 0; i < 40; i++) {
         push_run(&tokens, 1, 3);
-        guesser_update(&guesser, &tokens);
-        chances[i] = guesser_chance(&guesser, 0);
+        ngram_proposer_update(&ngram_proposer, &tokens);
+        chances[i] = ngram_proposer_chance(&ngram_proposer, 0);
         tokens_push(&tokens, 100 + i);
     }
     assert_true(chances[1] > 0.4 && chances[39] < 0.1);
-    guesser_free(&guesser);
+    ngram_proposer_free(&ngram_proposer);
     tokens_free(&tokens);
 }
 
@@ -117,9 +117,9 @@ static void drafts_change_no_draw_in_a_small_pool(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_guess_follows_the_longest_match),
-        cmocka_unit_test(a_cycle_is_guessed_past_the_last_token),
-        cmocka_unit_test(guesses_that_miss_are_trusted_less),
+        cmocka_unit_test(the_draft_follows_the_longest_match),
+        cmocka_unit_test(a_cycle_is_drafted_past_the_last_token),
+        cmocka_unit_test(drafts_that_miss_are_trusted_less),
         cmocka_unit_test(drafts_back_off_under_load),
         cmocka_unit_test(drafts_change_no_draw_in_a_small_pool),
     };

@@ -221,7 +221,7 @@ static void a_continued_message_may_be_in_its_reasoning(void **state) {
         char *job = memory_format(
             "{'continue_final_message': true, 'messages': [{'role': 'assistant', 'content': '%s'}]}",
             cases[i].content);
-        assert_int_equal(accepted(*state, job)->shape.thinking, cases[i].phase);
+        assert_int_equal(accepted(*state, job)->constraints.thinking, cases[i].phase);
         free(job);
     }
 }

@@ -22,7 +22,7 @@ static void a_job_is_accepted_and_then_answered(void **state) {
     wait_until_idle(rig);
     assert_int_equal(service_stats(rig->service).prompt_tokens, reader.terms.prompt_tokens);
     assert_true(rig->event_count > 0);
-    service_withdraw(rig->service, reader.ticket);
+    service_withdraw(rig->service, reader.handle);
     service_withdraw(rig->service, 0);
     reader_free(&reader);
 }

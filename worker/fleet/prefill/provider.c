@@ -28,7 +28,7 @@ struct provider {
     struct watch *heartbeat;
     struct watch *stop_timer;
     bool popping;
-    struct map senders; /* by ticket */
+    struct map senders; /* by handle */
 };
 
 static void on_popped(void *context, const redisReply *reply);
@@ -81,18 +81,18 @@ static void pop(void *context) {
     }
 }
 
-static void on_sender_ended(void *context, uint64_t ticket) {
+static void on_sender_ended(void *context, uint64_t handle) {
     struct provider *provider = context;
-    sender_free(map_remove(&provider->senders, &ticket, sizeof ticket));
+    sender_free(map_remove(&provider->senders, &handle, sizeof handle));
     pop(provider);
 }
 
 static void start_sender(struct provider *provider, const char *entry) {
     static const struct sender_listener listener = {pop, on_sender_ended};
-    uint64_t ticket = service_new_ticket(provider->pool->service);
-    struct sender *sender = sender_new(provider->pool, entry, ticket, &listener, provider);
+    uint64_t handle = service_new_handle(provider->pool->service);
+    struct sender *sender = sender_new(provider->pool, entry, handle, &listener, provider);
     if (sender) {
-        map_put(&provider->senders, &ticket, sizeof ticket, sender);
+        map_put(&provider->senders, &handle, sizeof handle, sender);
     }
 }
 
@@ -119,7 +119,7 @@ static void on_polled(void *context, const redisReply *reply) {
 
 static void on_prefix_reply(void *context, struct prefix_reply *reply) {
     struct provider *provider = context;
-    struct sender *sender = map_get(&provider->senders, &reply->ticket, sizeof reply->ticket);
+    struct sender *sender = map_get(&provider->senders, &reply->handle, sizeof reply->handle);
     if (sender) {
         sender_take_reply(sender, reply);
     }

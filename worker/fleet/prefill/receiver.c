@@ -19,7 +19,7 @@ static void stop_timeout(struct receiver *receiver) {
 
 void receiver_free(struct receiver *receiver) {
     TAILQ_REMOVE(&receiver->requester->receivers, receiver, in_requester);
-    map_remove(&receiver->requester->by_ticket, &receiver->ticket, sizeof receiver->ticket);
+    map_remove(&receiver->requester->by_handle, &receiver->handle, sizeof receiver->handle);
     leave_queue(receiver);
     stop_timeout(receiver);
     kv_link_free(receiver->kv_link);
@@ -29,7 +29,7 @@ void receiver_free(struct receiver *receiver) {
 void receiver_count_cached(struct receiver *receiver) {
     receiver->state = RECEIVER_COUNTING;
     receiver->leader = NULL;
-    engine_hold_prefix(receiver->requester->engine, receiver->ticket, receiver->job, receiver->block_count);
+    engine_hold_prefix(receiver->requester->engine, receiver->handle, receiver->job, receiver->block_count);
 }
 
 void receiver_wake_followers(const struct receiver *leader, int blocks) {
@@ -43,10 +43,10 @@ void receiver_wake_followers(const struct receiver *leader, int blocks) {
 
 void receiver_release(struct receiver *receiver) {
     const struct prefill_pool *pool = receiver->requester->pool;
-    uint64_t ticket = receiver->ticket;
+    uint64_t handle = receiver->handle;
     int fetched_tokens = receiver->fetched_blocks * pool->info->block_size;
     receiver_free(receiver);
-    service_release(pool->service, ticket, fetched_tokens);
+    service_release(pool->service, handle, fetched_tokens);
 }
 
 void receiver_run_here(struct receiver *leader) {
@@ -96,7 +96,7 @@ static void on_piece(void *context, struct buffer *piece) {
     receiver->next_block += (int)(piece->length / engine_block_bytes(engine));
     receiver->state = RECEIVER_IMPORTING;
     stop_timeout(receiver);
-    engine_import_blocks(engine, receiver->ticket, first, piece);
+    engine_import_blocks(engine, receiver->handle, first, piece);
 }
 
 void receiver_receive(struct receiver *receiver, struct kv_link *kv_link) {

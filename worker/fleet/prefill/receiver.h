@@ -18,7 +18,7 @@ enum receiver_state {
 /* One job that is held back. */
 struct receiver {
     struct requester *requester;
-    uint64_t ticket;
+    uint64_t handle;
     enum receiver_state state;
     const struct job *job;
     struct tokens prefix; /* borrowed: the whole blocks before the prompt's last token */
@@ -44,7 +44,7 @@ struct requester {
     struct prefill_queue *prefill_queue;
     struct kv_listener *kv_listener;
     TAILQ_HEAD(, receiver) receivers;
-    struct map by_ticket;
+    struct map by_handle;
     struct map queued; /* by name */
 };
 

@@ -7,8 +7,8 @@
 #include "base/random_id.h"
 #include "fleet/prefill/receiver.h"
 
-static struct receiver *find_receiver(const struct requester *requester, uint64_t ticket) {
-    return map_get(&requester->by_ticket, &ticket, sizeof ticket);
+static struct receiver *find_receiver(const struct requester *requester, uint64_t handle) {
+    return map_get(&requester->by_handle, &handle, sizeof handle);
 }
 
 static struct receiver *find_queued(const struct requester *requester, const char *name) {
@@ -64,7 +64,7 @@ static void decide(struct receiver *receiver, int cached_blocks) {
     }
 }
 
-static bool hold_back(void *context, uint64_t ticket, const struct job *job) {
+static bool hold_back(void *context, uint64_t handle, const struct job *job) {
     struct requester *requester = context;
     size_t block_size = requester->pool->info->block_size;
     size_t block_count = job->texts ? 0 : (job->prompt.count - 1) / block_size;
@@ -73,18 +73,18 @@ static bool hold_back(void *context, uint64_t ticket, const struct job *job) {
     }
     struct receiver *receiver = memory_new(1, sizeof *receiver);
     receiver->requester = requester;
-    receiver->ticket = ticket;
+    receiver->handle = handle;
     receiver->job = job;
     receiver->prefix = (struct tokens){.ids = job->prompt.ids, .count = block_count * block_size};
     receiver->block_count = (int)block_count;
     TAILQ_INSERT_TAIL(&requester->receivers, receiver, in_requester);
-    map_put(&requester->by_ticket, &ticket, sizeof ticket, receiver);
+    map_put(&requester->by_handle, &handle, sizeof handle, receiver);
     receiver_count_cached(receiver);
     return true;
 }
 
-static void on_withdrawn(void *requester, uint64_t ticket) {
-    struct receiver *receiver = find_receiver(requester, ticket);
+static void on_withdrawn(void *requester, uint64_t handle) {
+    struct receiver *receiver = find_receiver(requester, handle);
     receiver_wake_followers(receiver, receiver->block_count);
     receiver_free(receiver);
 }
@@ -129,7 +129,7 @@ static void on_authenticated(void *context, struct kv_link *kv_link, const char 
 }
 
 static void on_prefix_reply(void *requester, struct prefix_reply *reply) {
-    struct receiver *receiver = find_receiver(requester, reply->ticket);
+    struct receiver *receiver = find_receiver(requester, reply->handle);
     if (receiver && receiver->state == RECEIVER_COUNTING) {
         decide(receiver, reply->cached_blocks);
     } else if (receiver) {
@@ -165,7 +165,7 @@ void requester_free(struct requester *requester) {
     }
     kv_listener_free(requester->kv_listener);
     prefill_queue_free(requester->prefill_queue);
-    map_free(&requester->by_ticket, NULL);
+    map_free(&requester->by_handle, NULL);
     map_free(&requester->queued, NULL);
     free(requester);
 }

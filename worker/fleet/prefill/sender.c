@@ -26,7 +26,7 @@ struct sender {
     struct engine *engine;
     const struct sender_listener *listener;
     void *context;
-    uint64_t ticket;
+    uint64_t handle;
     char *entry;
     enum sender_state state;
     struct kv_link *kv_link;
@@ -50,7 +50,7 @@ static void give_up(void *context, const char *reason) {
     struct sender *sender = context;
     warn(sender->handshake.address, reason);
     sender->pool->failed_prefills++;
-    sender->listener->on_ended(sender->context, sender->ticket);
+    sender->listener->on_ended(sender->context, sender->handle);
 }
 
 /* With nothing known to be computed it asks for one block, and the reply tells how far the job is. */
@@ -58,7 +58,7 @@ static void ask_for_piece(struct sender *sender) {
     int most = MIN(sender->prefill_request.piece_blocks, engine_piece_blocks(sender->engine));
     int count = MIN(sender->computed_blocks - sender->next_block, most);
     sender->asked_after_job = sender->job == 0;
-    engine_export_blocks(sender->engine, sender->ticket, sender->next_block, MAX(count, 1));
+    engine_export_blocks(sender->engine, sender->handle, sender->next_block, MAX(count, 1));
 }
 
 static void on_timer(void *context) {
@@ -79,7 +79,7 @@ static void on_flushed(void *context) {
         ask_for_piece(sender);
     } else {
         sender->pool->prefills++;
-        sender->listener->on_ended(sender->context, sender->ticket);
+        sender->listener->on_ended(sender->context, sender->handle);
     }
 }
 
@@ -152,7 +152,7 @@ static bool take_request(struct sender *sender, const struct buffer *bytes, stru
     kv_link_expect(sender->kv_link, FRAME_NONE, 0); /* to see it hang up */
     sender->unsubmitted_job = prefill_request_job(prefill_request);
     engine_hash_prompt(sender->engine, sender->unsubmitted_job);
-    engine_hold_prefix(sender->engine, sender->ticket, sender->unsubmitted_job, sender->block_count);
+    engine_hold_prefix(sender->engine, sender->handle, sender->unsubmitted_job, sender->block_count);
     return true;
 }
 
@@ -171,7 +171,7 @@ static void on_frame(void *context, struct buffer *payload) {
     }
 }
 
-struct sender *sender_new(struct prefill_pool *pool, const char *entry, uint64_t ticket,
+struct sender *sender_new(struct prefill_pool *pool, const char *entry, uint64_t handle,
                           const struct sender_listener *listener, void *context) {
     static const struct kv_link_listener kv_link_listener = {on_frame, on_flushed, give_up};
     const size_t address_at = PREFILL_NAME_LENGTH + 1;
@@ -187,7 +187,7 @@ struct sender *sender_new(struct prefill_pool *pool, const char *entry, uint64_t
         return NULL;
     }
     struct sender *sender = memory_new(1, sizeof *sender);
-    *sender = (struct sender){pool, service_engine(pool->service), listener, context, ticket};
+    *sender = (struct sender){pool, service_engine(pool->service), listener, context, handle};
     sender->entry = memory_copy_text(entry);
     sender->handshake = (struct handshake){&pool->credentials, sender->entry + address_at};
     sender->kv_link = kv_link_new(pool->loop, descriptor, &kv_link_listener, sender);
@@ -199,7 +199,7 @@ struct sender *sender_new(struct prefill_pool *pool, const char *entry, uint64_t
 
 void sender_free(struct sender *sender) {
     service_withdraw(sender->pool->service, sender->job);
-    engine_withdraw(sender->engine, sender->ticket);
+    engine_withdraw(sender->engine, sender->handle);
     kv_link_free(sender->kv_link);
     watch_free(sender->timer);
     job_free(sender->unsubmitted_job);

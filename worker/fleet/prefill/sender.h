@@ -8,13 +8,13 @@ struct sender_listener {
     /* sender_load has changed. */
     void (*on_progress)(void *context);
     /* Must free the sender. */
-    void (*on_ended)(void *context, uint64_t ticket);
+    void (*on_ended)(void *context, uint64_t handle);
 };
 
 struct sender;
 
-/* For an entry of the queue. `ticket` names its prefix. NULL, with a warning, if it cannot be dialled. */
-struct sender *sender_new(struct prefill_pool *pool, const char *entry, uint64_t ticket,
+/* For an entry of the queue. `handle` names its prefix. NULL, with a warning, if it cannot be dialled. */
+struct sender *sender_new(struct prefill_pool *pool, const char *entry, uint64_t handle,
                           const struct sender_listener *listener, void *context);
 void sender_free(struct sender *sender);
 

@@ -78,8 +78,8 @@ static void on_output(void *context, const struct output *output) {
     prediction->completion_tokens++;
     prediction->in_parts |= output->reasoning_length > 0;
     delta_add(&prediction->unsent, output, prediction->tokenizer);
-    bool is_news = output->text_length > 0 || output->reasoning_length > 0 || output->calls.count > 0;
-    if (output->last || (prediction->streamed && is_news)) {
+    bool has_content = output->text_length > 0 || output->reasoning_length > 0 || output->calls.count > 0;
+    if (output->last || (prediction->streamed && has_content)) {
         send_unsent(prediction);
     }
     if (output->last) {

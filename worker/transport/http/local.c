@@ -13,7 +13,7 @@ struct local_job {
     struct service *service;
     struct pausable *run;
     struct outcome outcome;
-    void (*on_news)(void *context, const struct job_news *news);
+    void (*on_event)(void *context, const struct job_event *event);
     void *context;
 };
 
@@ -34,15 +34,16 @@ static void on_output(void *context, const struct output *output) {
     job->outcome.usage.completion_tokens += output_has_token(output);
     struct delta delta = {0};
     delta_add(&delta, output, service_preparer(job->service)->tokenizer);
-    job->on_news(job->context, &(struct job_news){output->choice, &delta, output->last ? &job->outcome : NULL,
-                                                  &job->outcome.usage});
+    job->on_event(job->context,
+                  &(struct job_event){output->choice, &delta, output->last ? &job->outcome : NULL,
+                                      &job->outcome.usage});
     delta_free(&delta);
 }
 
 static void on_error(void *context, const struct error *error) {
     struct local_job *job = context;
     job->outcome.error = *error;
-    job->on_news(job->context, &(struct job_news){.outcome = &job->outcome});
+    job->on_event(job->context, &(struct job_event){.outcome = &job->outcome});
 }
 
 static void set_paused(void *handle, bool paused) {
@@ -58,8 +59,8 @@ static void *start(void *self, const struct job_order *order) {
     static const struct job_listener listener = {on_accepted, on_output, on_error};
     const struct local_runner *runner = self;
     struct local_job *job = memory_new(1, sizeof *job);
-    *job =
-        (struct local_job){.service = runner->service, .on_news = order->on_news, .context = order->context};
+    *job = (struct local_job){
+        .service = runner->service, .on_event = order->on_event, .context = order->context};
     int adapter = named_adapter_find(facts_of(runner), order->model);
     job->run = pausable_start(runner->service, order->body, order->priority, adapter, &listener, job);
     return job;

@@ -129,7 +129,7 @@ void run_open_stream(struct run *run, struct history *history, int64_t attempt) 
 
 void run_end(struct run *run) {
     run->state = RUN_ENDED;
-    run->ticket = 0;
+    run->handle = 0;
     watch_schedule(run->shared->advance_timer, 0);
 }
 

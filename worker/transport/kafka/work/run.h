@@ -85,7 +85,7 @@ struct run {
     size_t block_count;
     bool has_run; /* in this worker */
     bool has_survived;
-    uint64_t ticket;
+    uint64_t handle;
 };
 
 /* Takes `job` and `request` over. */

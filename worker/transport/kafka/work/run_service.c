@@ -94,15 +94,15 @@ void run_submit(struct run *run) {
     if (!stream_match_model(run->stream, &submission.adapter, &error)) {
         on_error(run, &error);
     } else if (!run->lacks_body && find_profile(run, &submission.profile)) {
-        run->ticket = service_submit(run->shared->service, &submission, &listener, run);
+        run->handle = service_submit(run->shared->service, &submission, &listener, run);
         run->state = RUN_ACTIVE;
     }
 }
 
 void run_withdraw(struct run *run) {
     if (run->state == RUN_ACTIVE) {
-        service_withdraw(run->shared->service, run->ticket);
-        run->ticket = 0;
+        service_withdraw(run->shared->service, run->handle);
+        run->handle = 0;
         run->state = RUN_WAITING;
     }
 }

@@ -13,7 +13,7 @@
 struct answer {
     struct event_base *loop;
     struct service *service;
-    uint64_t ticket;
+    uint64_t handle;
     struct error *error;
     bool in_reasoning;
     bool complete;
@@ -55,7 +55,7 @@ static void on_output(void *context, const struct output *output) {
     bool written = fwrite(shown.data, 1, shown.length, stdout) == shown.length && fflush(stdout) == 0;
     if (!written) {
         error_set(answer->error, ERROR_SETUP, "cannot write the answer: %s", strerror(errno));
-        service_withdraw(answer->service, answer->ticket);
+        service_withdraw(answer->service, answer->handle);
     }
     buffer_free(&shown);
     if (output->last || !written) {
@@ -83,7 +83,7 @@ static void ask(struct answer *answer, const char *prompt, int adapter) {
         .default_seed = clock_unix_us(),
         .adapter = adapter,
     };
-    answer->ticket = service_submit(answer->service, &submission, &listener, answer);
+    answer->handle = service_submit(answer->service, &submission, &listener, answer);
     buffer_free(&body);
     event_base_dispatch(answer->loop);
 }

@@ -7,8 +7,8 @@
 
 #include <cmocka.h>
 
-#include "answer/forms.h"
-#include "answer/parts.h"
+#include "answer/answer_parts.h"
+#include "answer/call_forms.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "protocol/record.h"
@@ -49,10 +49,11 @@ static size_t character_end(const char *text, size_t at) {
 }
 
 /* The first piece has about `first` bytes, and each later one `step`. */
-static struct delta parse(const struct shape *shape, const char *text, size_t first, size_t step) {
+static struct delta parse(const struct constraints *constraints, const char *text, size_t first,
+                          size_t step) {
     struct answer_parts parts;
     struct delta whole = {0};
-    answer_parts_init(&parts, shape, 0);
+    answer_parts_init(&parts, constraints, 0);
     size_t length = strlen(text);
     for (size_t at = 0, size = first; at < length; size = step) {
         size_t end = character_end(text, MIN(at + size, length));
@@ -86,25 +87,25 @@ static void assert_parsed(const char *expected, struct delta whole) {
     free(actual);
 }
 
-static void check(struct shape shape, const struct example *examples, size_t count) {
-    map_put(&shape.tool_names, "f", 1, &shape);
-    map_put(&shape.tool_names, "g", 1, &shape);
+static void check(struct constraints constraints, const struct example *examples, size_t count) {
+    map_put(&constraints.tool_names, "f", 1, &constraints);
+    map_put(&constraints.tool_names, "g", 1, &constraints);
     for (size_t i = 0; i < count; i++) {
         char *text = job_text(examples[i].written);
         char *expected =
             examples[i].expected ? job_text(examples[i].expected) : memory_format("|%s||stop", text);
         for (size_t first = 0; first <= strlen(text); first++) {
-            assert_parsed(expected, parse(&shape, text, first, 1));
-            assert_parsed(expected, parse(&shape, text, first, strlen(text)));
+            assert_parsed(expected, parse(&constraints, text, first, 1));
+            assert_parsed(expected, parse(&constraints, text, first, strlen(text)));
         }
         free(text);
         free(expected);
     }
-    map_free(&shape.tool_names, NULL);
+    map_free(&constraints.tool_names, NULL);
 }
 
-static struct shape with_form(enum call_form_id form) {
-    return (struct shape){.thinking = THINKING_POSSIBLE, .form = &CALL_FORMS[form]};
+static struct constraints with_form(enum call_form_id form) {
+    return (struct constraints){.thinking = THINKING_POSSIBLE, .form = &CALL_FORMS[form]};
 }
 
 static void reasoning_is_what_the_answer_opens_with(void **state) {
@@ -121,9 +122,9 @@ static void reasoning_is_what_the_answer_opens_with(void **state) {
     };
     static const struct example opened[] = {{"\na</think>\nb", "a|b||stop"}, {"a", "a|||stop"}};
     static const struct example none[] = {{"<think>a</think>b"}};
-    check((struct shape){THINKING_POSSIBLE}, possible, COUNT_OF(possible));
-    check((struct shape){THINKING_OPENED}, opened, COUNT_OF(opened));
-    check((struct shape){THINKING_NONE}, none, COUNT_OF(none));
+    check((struct constraints){THINKING_POSSIBLE}, possible, COUNT_OF(possible));
+    check((struct constraints){THINKING_OPENED}, opened, COUNT_OF(opened));
+    check((struct constraints){THINKING_NONE}, none, COUNT_OF(none));
 }
 
 static void hermes_calls_are_parsed(void **state) {
@@ -220,25 +221,25 @@ static void deepseek_calls_are_parsed(void **state) {
     check(with_form(FORM_DEEPSEEK_V3_1), newer, COUNT_OF(newer));
 }
 
-static void a_shape_can_allow_one_call_or_none_in_text(void **state) {
+static void constraints_can_allow_one_call_or_none_in_text(void **state) {
     (void)state;
-    struct shape shape = with_form(FORM_HERMES);
-    shape.one_call = true;
-    check(shape, &(struct example){HERMES(CALL_G) HERMES(CALL_F), "||g({})|tool_calls"}, 1);
-    check(shape, &(struct example){"<tool_call>" CALL_G HERMES(CALL_F), "||g({})|tool_calls"}, 1);
-    shape.calls_or_text = true;
-    check(shape, &(struct example){"['<tool_call>" CALL_G "']"}, 1);
+    struct constraints constraints = with_form(FORM_HERMES);
+    constraints.one_call = true;
+    check(constraints, &(struct example){HERMES(CALL_G) HERMES(CALL_F), "||g({})|tool_calls"}, 1);
+    check(constraints, &(struct example){"<tool_call>" CALL_G HERMES(CALL_F), "||g({})|tool_calls"}, 1);
+    constraints.calls_or_text = true;
+    check(constraints, &(struct example){"['<tool_call>" CALL_G "']"}, 1);
 }
 
 static void what_is_held_back_is_bounded(void **state) {
     (void)state;
-    struct shape shape = with_form(FORM_HERMES);
+    struct constraints constraints = with_form(FORM_HERMES);
     struct buffer text = {0};
     buffer_append_text(&text, "<tool_call>{\"arguments\": {\"a\": \"");
     job_text_repeat(&text, "a", MAX_CALL_HELD_BYTES);
     struct answer_parts parts;
     struct delta whole = {0};
-    answer_parts_init(&parts, &shape, 0);
+    answer_parts_init(&parts, &constraints, 0);
     feed(&parts, &whole, text.data, text.length, false);
     assert_string_equal(whole.text.data, text.data);
     answer_parts_free(&parts);
@@ -267,9 +268,9 @@ static void jumbled_fragments_are_parsed_alike_in_any_pieces(void **state) {
                                             "{\"name\":\"f\",\"parameters\":{}}"};
     unsigned seed = 1;
     for (int round = 0; round < 6000; round++) {
-        struct shape shape = with_form(round % FORM_COUNT);
-        map_put(&shape.tool_names, "f", 1, &shape);
-        const struct call_form *form = shape.form;
+        struct constraints constraints = with_form(round % FORM_COUNT);
+        map_put(&constraints.tool_names, "f", 1, &constraints);
+        const struct call_form *form = constraints.form;
         const char *own[] = {form->opening, form->infix ? form->infix : "{", form->closing, form->separator};
         struct buffer text = {0};
         for (int i = 0; i < 14; i++) {
@@ -277,14 +278,14 @@ static void jumbled_fragments_are_parsed_alike_in_any_pieces(void **state) {
             buffer_append_text(&text,
                                pick < COUNT_OF(fragments) ? fragments[pick] : own[pick % COUNT_OF(own)]);
         }
-        struct delta whole = parse(&shape, text.data, text.length, 1);
+        struct delta whole = parse(&constraints, text.data, text.length, 1);
         if (whole.calls.count == 0 && !strstr(text.data, "<think>")) {
             assert_string_equal(buffer_text(&whole.text), text.data);
         }
         char *expected = describe(whole);
-        assert_parsed(expected, parse(&shape, text.data, 1, 1 + round % 5));
+        assert_parsed(expected, parse(&constraints, text.data, 1, 1 + round % 5));
         free(expected);
-        map_free(&shape.tool_names, NULL);
+        map_free(&constraints.tool_names, NULL);
         buffer_free(&text);
     }
 }
@@ -297,7 +298,7 @@ int main(void) {
         cmocka_unit_test(a_llama_call_is_told_from_other_json),
         cmocka_unit_test(mistral_calls_are_parsed),
         cmocka_unit_test(deepseek_calls_are_parsed),
-        cmocka_unit_test(a_shape_can_allow_one_call_or_none_in_text),
+        cmocka_unit_test(constraints_can_allow_one_call_or_none_in_text),
         cmocka_unit_test(what_is_held_back_is_bounded),
         cmocka_unit_test(jumbled_fragments_are_parsed_alike_in_any_pieces),
     };

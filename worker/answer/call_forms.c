@@ -1,4 +1,4 @@
-#include "answer/forms.h"
+#include "answer/call_forms.h"
 
 #define CALLS_BEGIN "<｜tool▁calls▁begin｜>"
 #define CALLS_END "<｜tool▁calls▁end｜>"

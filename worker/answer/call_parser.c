@@ -1,9 +1,9 @@
-#include "answer/calls.h"
+#include "answer/call_parser.h"
 
 #include <ctype.h>
 #include <string.h>
 
-#include "answer/forms.h"
+#include "answer/call_forms.h"
 
 enum {
     MAX_INFIX_BYTES = 96
@@ -85,28 +85,28 @@ static void begin_call(struct call_parser *parser, bool bare) {
     call_object_free(&parser->object);
     parser->object.known_keys_only = bare;
     parser->announced = false;
-    enter(parser, parser->shape->form->key ? CALLS_IN_OBJECT : CALLS_IN_NAME);
+    enter(parser, parser->constraints->form->key ? CALLS_IN_OBJECT : CALLS_IN_NAME);
 }
 
 static void end_closing(struct call_parser *parser) {
     buffer_truncate(&parser->held, 0);
-    enter(parser, parser->shape->one_call ? CALLS_DONE : CALLS_BETWEEN);
+    enter(parser, parser->constraints->one_call ? CALLS_DONE : CALLS_BETWEEN);
 }
 
 static void end_call(struct call_parser *parser) {
     buffer_truncate(&parser->held, 0);
     enter(parser, CALLS_IN_CLOSING);
-    if (!*parser->shape->form->closing) {
+    if (!*parser->constraints->form->closing) {
         end_closing(parser);
     }
 }
 
 static bool announce(struct call_parser *parser) {
     const struct buffer *name = &parser->object.name;
-    if (parser->announced || !map_get(&parser->shape->tool_names, buffer_text(name), name->length)) {
+    if (parser->announced || !map_get(&parser->constraints->tool_names, buffer_text(name), name->length)) {
         return false;
     }
-    const uint64_t key[] = {parser->shape->call_key, parser->choice, parser->call_count};
+    const uint64_t key[] = {parser->constraints->call_key, parser->choice, parser->call_count};
     char id[CALL_ID_LENGTH + 1];
     tool_calls_make_id(id, key, sizeof key);
     tool_calls_begin(&parser->calls, parser->call_count++, id, name->data);
@@ -126,9 +126,10 @@ static bool begin_arguments(struct call_parser *parser) {
 }
 
 static bool read_text(struct call_parser *parser, struct character next) {
-    const struct shape *shape = parser->shape;
-    const struct call_form *form = shape->form;
-    bool may_call = !(shape->calls_or_text && parser->in_prose) && !(shape->one_call && parser->call_count);
+    const struct constraints *constraints = parser->constraints;
+    const struct call_form *form = constraints->form;
+    bool may_call =
+        !(constraints->calls_or_text && parser->in_prose) && !(constraints->one_call && parser->call_count);
     const char *awaited = form->markers[0] + parser->seen.length;
     bool may_mark = may_call && (parser->seen.length > 0 || next.may_begin_marker);
     if (may_mark && strncmp(awaited, next.bytes, next.length) == 0) {
@@ -156,7 +157,7 @@ static bool read_text(struct call_parser *parser, struct character next) {
 
 static bool read_opening(struct call_parser *parser, struct character next) {
     see(parser, next);
-    enum match opening = has_seen(parser, parser->shape->form->opening);
+    enum match opening = has_seen(parser, parser->constraints->form->opening);
     if (opening == MATCH_WHOLE) {
         begin_call(parser, false);
     }
@@ -219,7 +220,7 @@ static bool read_infix(struct call_parser *parser, struct character next) {
     }
     bool found = seen->length == 0;
     for (size_t at = 0; at < seen->length; at++) {
-        const char *infix = parser->shape->form->infix;
+        const char *infix = parser->constraints->form->infix;
         size_t rest = seen->length - at;
         found |= match(seen->data + at, rest, infix) == MATCH_WHOLE &&
                  match(seen->data + at, rest - 1, infix) == MATCH_PART;
@@ -234,7 +235,7 @@ static bool read_arguments(struct call_parser *parser, struct character next) {
     }
     nesting_add(&parser->arguments, *next.bytes);
     tool_calls_extend(&parser->calls, parser->call_count - 1, next.bytes, next.length);
-    if (parser->arguments.depth == 0 && parser->shape->form->key) {
+    if (parser->arguments.depth == 0 && parser->constraints->form->key) {
         enter(parser, CALLS_IN_OBJECT);
     } else if (parser->arguments.depth == 0) {
         end_call(parser);
@@ -243,7 +244,7 @@ static bool read_arguments(struct call_parser *parser, struct character next) {
 }
 
 static enum match has_seen_separator(const struct call_parser *parser) {
-    const struct call_form *form = parser->shape->form;
+    const struct call_form *form = parser->constraints->form;
     bool is_spelt = parser->seen.length > 0 && !parser->seen_is_marked;
     return is_spelt && strstr(form->separator, form->markers[0]) ? MATCH_NONE
                                                                  : has_seen(parser, form->separator);
@@ -251,7 +252,7 @@ static enum match has_seen_separator(const struct call_parser *parser) {
 
 static bool read_closing(struct call_parser *parser, struct character next) {
     see(parser, next);
-    enum match closing = has_seen(parser, parser->shape->form->closing);
+    enum match closing = has_seen(parser, parser->constraints->form->closing);
     if (closing == MATCH_WHOLE) {
         end_closing(parser);
         return true;
@@ -259,7 +260,7 @@ static bool read_closing(struct call_parser *parser, struct character next) {
     if (closing == MATCH_NONE && has_seen_separator(parser) == MATCH_PART) {
         /* The closing is missing, and the next call begins. */
         parser->state = CALLS_BETWEEN;
-        if (parser->shape->one_call) {
+        if (parser->constraints->one_call) {
             end_closing(parser);
             return true;
         }
@@ -269,7 +270,7 @@ static bool read_closing(struct call_parser *parser, struct character next) {
 }
 
 static bool read_between(struct call_parser *parser, struct character next) {
-    const struct call_form *form = parser->shape->form;
+    const struct call_form *form = parser->constraints->form;
     see(parser, next);
     enum match separator = has_seen_separator(parser);
     enum match ending = *form->ending ? has_seen(parser, form->ending) : MATCH_NONE;

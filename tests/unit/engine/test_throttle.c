@@ -7,7 +7,7 @@
 #include <cmocka.h>
 
 #include "base/memory.h"
-#include "engine/pacing.h"
+#include "engine/throttle.h"
 #include "tests/support/simulation.h"
 
 enum {
@@ -20,8 +20,8 @@ enum {
 
 struct trial {
     struct simulation *simulation;
-    struct pacing pacing;
-    struct pace paces[CHOICES];
+    struct throttle throttle;
+    struct job_throttle paces[CHOICES];
     int job_count;
     struct simulated_sequence *choices[CHOICES];
     int64_t now_us;
@@ -32,7 +32,7 @@ static void start(struct trial *trial, int job_count, bool overlaps) {
                             .job_count = job_count};
     for (int i = 0; i < CHOICES; i++) {
         trial->choices[i] = simulation_add_unique(trial->simulation, 2, SLOW_LENGTH);
-        trial->choices[i]->sequence.ration = &trial->paces[i % job_count].ration;
+        trial->choices[i]->sequence.token_budget = &trial->paces[i % job_count].token_budget;
     }
 }
 
@@ -46,20 +46,20 @@ static int step(struct trial *trial, int mask_us) {
     int drawn = 0;
     for (int i = 0; i < CHOICES; i++) {
         if (trial->choices[i]->sequence.length > lengths[i]) {
-            pacing_charge(&trial->pacing, &trial->paces[i % trial->job_count], mask_us);
+            throttle_charge(&trial->throttle, &trial->paces[i % trial->job_count], mask_us);
             drawn++;
         }
     }
     trial->now_us += STEP_US + (int64_t)drawn * mask_us;
-    pacing_ration(&trial->pacing, trial->now_us);
+    throttle_set_budgets(&trial->throttle, trial->now_us);
     return drawn;
 }
 
 static void finish(struct trial *trial) {
     for (int i = 0; i < trial->job_count; i++) {
-        pace_end(&trial->paces[i]);
+        job_throttle_end(&trial->paces[i]);
     }
-    assert_false(pacing_pardon(&trial->pacing));
+    assert_false(throttle_reset(&trial->throttle));
     simulation_finish(trial->simulation);
     simulation_free(trial->simulation);
 }
@@ -82,7 +82,7 @@ static void slow_jobs_together_take_a_twentieth_of_the_time(void **state) {
     }
 }
 
-static void usual_masks_are_free_and_a_pardoned_job_goes_on_in_short_steps(void **state) {
+static void usual_masks_are_free_and_a_reset_job_goes_on_in_short_steps(void **state) {
     (void)state;
     struct trial trial;
     start(&trial, 1, false);
@@ -90,21 +90,21 @@ static void usual_masks_are_free_and_a_pardoned_job_goes_on_in_short_steps(void 
         assert_int_equal(step(&trial, FREE_MASK_US), CHOICES);
     }
     for (int i = 0; i < 20; i++) {
-        int affordable = 1 + MAX_DEBT_US / (SLOW_MASK_US - FREE_MASK_US);
+        int affordable = 1 + MAX_EXCESS_US / (SLOW_MASK_US - FREE_MASK_US);
         assert_int_equal(step(&trial, SLOW_MASK_US), i == 0 ? CHOICES : affordable);
-        assert_int_equal(trial.paces[0].ration.left, 0);
-        assert_true(pacing_pardon(&trial.pacing));
+        assert_int_equal(trial.paces[0].token_budget.left, 0);
+        assert_true(throttle_reset(&trial.throttle));
     }
-    assert_int_equal(trial.paces[0].debt_us, 0);
+    assert_int_equal(trial.paces[0].excess_us, 0);
     for (int i = 0; i < 50; i++) {
         step(&trial, 0);
     }
-    pacing_ration(&trial.pacing, trial.now_us + (int64_t)DEBT_SHARE_DIVISOR * MAX_DEBT_US);
-    assert_int_equal(trial.pacing.debtor_count, 0);
+    throttle_set_budgets(&trial.throttle, trial.now_us + (int64_t)MASK_SHARE_DIVISOR * MAX_EXCESS_US);
+    assert_int_equal(trial.throttle.throttled_count, 0);
     finish(&trial);
 }
 
-static void choices_that_were_preempted_keep_to_their_ration(void **state) {
+static void choices_that_were_preempted_keep_to_their_token_budget(void **state) {
     (void)state;
     struct trial trial;
     start(&trial, 1, false);
@@ -123,8 +123,8 @@ static void choices_that_were_preempted_keep_to_their_ration(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(slow_jobs_together_take_a_twentieth_of_the_time),
-        cmocka_unit_test(usual_masks_are_free_and_a_pardoned_job_goes_on_in_short_steps),
-        cmocka_unit_test(choices_that_were_preempted_keep_to_their_ration),
+        cmocka_unit_test(usual_masks_are_free_and_a_reset_job_goes_on_in_short_steps),
+        cmocka_unit_test(choices_that_were_preempted_keep_to_their_token_budget),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

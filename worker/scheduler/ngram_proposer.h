@@ -11,7 +11,7 @@ enum {
 };
 
 /* A zeroed one is new. */
-struct guesser {
+struct ngram_proposer {
     int32_t *ends; /* [capacity] by the hash of a few tokens: the position after their latest occurrence */
     int capacity;
     int seen;   /* how many of the tokens */
@@ -22,12 +22,13 @@ struct guesser {
 };
 
 /* Takes in the tokens that are new. They are always the same sequence, which only grows. */
-void guesser_update(struct guesser *guesser, const struct tokens *tokens);
+void ngram_proposer_update(struct ngram_proposer *ngram_proposer, const struct tokens *tokens);
 
 /* The chance that token `index` of the guess is right, if those before it are. */
-float guesser_chance(const struct guesser *guesser, int index);
+float ngram_proposer_chance(const struct ngram_proposer *ngram_proposer, int index);
 
 /* Only if it has a chance. A guess that runs into the end of the tokens goes on by repeating itself. */
-int32_t guesser_token(const struct guesser *guesser, const struct tokens *tokens, int index);
+int32_t ngram_proposer_token(const struct ngram_proposer *ngram_proposer, const struct tokens *tokens,
+                             int index);
 
-void guesser_free(struct guesser *guesser);
+void ngram_proposer_free(struct ngram_proposer *ngram_proposer);

@@ -1,4 +1,4 @@
-#include "tests/support/model_runner.h"
+#include "tests/support/forward_rig.h"
 
 #include <assert.h>
 #include <string.h>
@@ -6,8 +6,8 @@
 #include "base/log.h"
 #include "base/memory.h"
 
-struct model *model_runner_open(const char *directory, const struct cpu_settings *cpu,
-                                const struct model_settings *settings, struct error *error) {
+struct model *forward_rig_open(const char *directory, const struct cpu_settings *cpu,
+                               const struct model_settings *settings, struct error *error) {
     struct model_config config;
     struct backend *backend =
         model_config_read(&config, directory, error) ? cpu_backend_new(cpu, error) : NULL;
@@ -18,13 +18,13 @@ struct model *model_runner_open(const char *directory, const struct cpu_settings
     return model;
 }
 
-void model_runner_close(struct model *model) {
+void forward_rig_close(struct model *model) {
     struct backend *backend = model_backend(model);
     model_free(model);
     backend->ops->destroy(backend);
 }
 
-int model_runner_width(const struct model *model) {
+int forward_rig_width(const struct model *model) {
     const struct model_info *info = model_info(model);
     return info->score_count > 0 ? info->score_count : info->config.vocabulary_size;
 }
@@ -52,7 +52,7 @@ static void add_span(struct runner *runner, const struct scripted_sequence *sequ
             assert(batch->output_count < runner->info->limits.spans);
             size_t slot = position / sequence->stride;
             runner->destinations[batch->output_count] =
-                sequence->logits + slot * model_runner_width(runner->model);
+                sequence->logits + slot * forward_rig_width(runner->model);
             runner->output_rows[batch->output_count++] = batch->row_count;
         }
         runner->tokens[batch->row_count++] = sequence->tokens[position];
@@ -80,7 +80,7 @@ static bool fill_batch(struct runner *runner, const struct scripted_sequence *se
 
 static void run_batch(struct runner *runner) {
     struct backend *backend = model_backend(runner->model);
-    size_t width = model_runner_width(runner->model);
+    size_t width = forward_rig_width(runner->model);
     model_submit_forward(runner->model, &runner->batch);
     backend->ops->submit_sample(backend, model_logits(runner->model), NULL, 0);
     struct error error;
@@ -94,7 +94,7 @@ static void run_batch(struct runner *runner) {
     }
 }
 
-void model_runner_run(struct model *model, const struct scripted_sequence *sequences, int count) {
+void forward_rig_run(struct model *model, const struct scripted_sequence *sequences, int count) {
     const struct model_info *info = model_info(model);
     int longest = 0;
     for (int i = 0; i < count; i++) {
@@ -108,7 +108,7 @@ void model_runner_run(struct model *model, const struct scripted_sequence *seque
         .spans = memory_new(count, sizeof *runner.spans),
         .output_rows = memory_new(info->limits.spans, sizeof *runner.output_rows),
         .destinations = memory_new(info->limits.spans, sizeof *runner.destinations),
-        .logits = memory_new(info->limits.spans, model_runner_width(model) * sizeof(float)),
+        .logits = memory_new(info->limits.spans, forward_rig_width(model) * sizeof(float)),
     };
     int block_count = count * runner.blocks_each;
     assert(block_count <= info->block_count);

@@ -1,12 +1,12 @@
-#include "answer/parts.h"
+#include "answer/answer_parts.h"
 
 #include <string.h>
 
 #include "base/memory.h"
 
-void answer_parts_init(struct answer_parts *parts, const struct shape *shape, int choice) {
-    *parts = (struct answer_parts){.thinking.phase = shape->thinking,
-                                   .parser = {shape, choice, shape->marker_is_token}};
+void answer_parts_init(struct answer_parts *parts, const struct constraints *constraints, int choice) {
+    *parts = (struct answer_parts){.thinking.phase = constraints->thinking,
+                                   .parser = {constraints, choice, constraints->marker_is_token}};
 }
 
 void answer_parts_free(struct answer_parts *parts) {
@@ -74,7 +74,7 @@ void answer_parts_feed(struct answer_parts *parts, struct output *output, const 
     }
 
     const struct buffer *text = &parts->answer;
-    if (parts->parser.shape->form) {
+    if (parts->parser.constraints->form) {
         find_calls(parts, output);
         text = &parts->parser.text;
     }

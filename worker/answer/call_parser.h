@@ -7,7 +7,7 @@
 #pragma once
 
 #include "answer/call_object.h"
-#include "job/shape.h"
+#include "job/constraints.h"
 #include "job/tool_calls.h"
 
 enum {
@@ -28,7 +28,7 @@ enum call_state {
 
 /* Zeroed but for the first three. The shape has a form. */
 struct call_parser {
-    const struct shape *shape;
+    const struct constraints *constraints;
     int choice;
     bool needs_token; /* the form's first marker has a token, and is mere text when others spell it */
     enum call_state state;

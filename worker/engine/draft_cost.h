@@ -2,7 +2,7 @@
 #pragma once
 
 /* Zeroed at first. */
-struct draft_price {
+struct draft_cost {
     double cheapest_row_s; /* in a step of any size */
     int plain_rows;        /* of the latest small step without drafts */
     double plain_s;        /* what such steps take */
@@ -11,7 +11,7 @@ struct draft_price {
 };
 
 /* Call it for every step, in order. `drafted_rows` are among `row_count`. */
-void draft_price_note_step(struct draft_price *price, int row_count, int drafted_rows, double step_s);
+void draft_cost_note_step(struct draft_cost *cost, int row_count, int drafted_rows, double step_s);
 
 /* The fixed cost of a step, in drafted rows. */
-float draft_price_free_rows(const struct draft_price *price);
+float draft_cost_free_rows(const struct draft_cost *cost);

@@ -1,4 +1,4 @@
-#include "service/shaping.h"
+#include "service/prepare_constraints.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -21,7 +21,7 @@ static const char *shipped_template(const struct preparer *preparer) {
                : "for ChatML models, config/hermes-tools.jinja";
 }
 
-void shaping_prepare_messages(struct request *request, const struct preparer *preparer) {
+void constraints_prepare_messages(struct request *request, const struct preparer *preparer) {
     messages_restyle_calls(request->messages, &preparer->tool_use.style);
     if (request->toolbox.tools) {
         request->variables = request->variables ? request->variables : json_object();
@@ -58,8 +58,8 @@ static enum thinking_phase continued_phase(const json_t *messages) {
     return json_string_length(json_object_get(last, "content")) > 0 ? THINKING_NONE : THINKING_POSSIBLE;
 }
 
-bool shaping_settle_thinking(struct request *request, const struct preparer *preparer, struct buffer *prompt,
-                             struct buffer *from_user, struct error *error) {
+bool constraints_settle_thinking(struct request *request, const struct preparer *preparer,
+                                 struct buffer *prompt, struct buffer *from_user, struct error *error) {
     static const char opening[] = THINK_OPEN "\n";
     bool is_open = ends_with(prompt, from_user, THINK_OPEN);
     bool is_closed = ends_with(prompt, from_user, THINK_CLOSE);
@@ -80,9 +80,9 @@ bool shaping_settle_thinking(struct request *request, const struct preparer *pre
         }
     }
     if (forced || (from_user && is_open)) {
-        request->job->shape.thinking = THINKING_OPENED;
+        request->job->constraints.thinking = THINKING_OPENED;
     } else if (from_user && !is_closed) {
-        request->job->shape.thinking =
+        request->job->constraints.thinking =
             request->continue_final_message ? continued_phase(request->messages) : THINKING_POSSIBLE;
     }
     return true;
@@ -110,8 +110,8 @@ static bool check_calls(const struct request *request, const struct preparer *pr
                dropped, shipped_template(preparer));
 }
 
-bool shaping_check_prompt(const struct request *request, const struct preparer *preparer,
-                          const struct buffer *prompt, struct error *error) {
+bool constraints_check_prompt(const struct request *request, const struct preparer *preparer,
+                              const struct buffer *prompt, struct error *error) {
     const struct tool_use *use = &preparer->tool_use;
     const char *name;
     json_t *function;
@@ -141,40 +141,42 @@ static bool refuse_form(const struct preparer *preparer, struct error *error) {
 /* Calls that are demanded replace the format of the text; others stand beside it. */
 static void constrain_calls(struct request *request, const struct preparer *preparer, json_t *schemas) {
     const struct toolbox *toolbox = &request->toolbox;
-    struct shape *shape = &request->job->shape;
+    struct constraints *constraints = &request->job->constraints;
     struct answer_format *format = &request->format;
-    json_t *calls = call_grammar_of_calls(shape->form, preparer->tokenizer, schemas, shape->one_call);
+    json_t *calls =
+        call_grammar_of_calls(constraints->form, preparer->tokenizer, schemas, constraints->one_call);
     if (toolbox->choice != TOOLS_AUTO) {
         json_decref(format->source);
         *format = (struct answer_format){calls, FIELD_TOOLS};
     } else if (format->source) {
         if (toolbox_is_strict(toolbox)) {
-            format->source = call_grammar_unlike_calls(shape->form, schemas, format->source);
+            format->source = call_grammar_unlike_calls(constraints->form, schemas, format->source);
         }
         format->source = json_pack("{s[oo]}", "any_of", calls, format->source);
-        shape->calls_or_text = true;
+        constraints->calls_or_text = true;
     } else {
-        *format = (struct answer_format){call_grammar_after_text(shape->form, schemas, calls), FIELD_TOOLS};
+        *format =
+            (struct answer_format){call_grammar_after_text(constraints->form, schemas, calls), FIELD_TOOLS};
     }
 }
 
 static bool settle_calls(struct request *request, const struct preparer *preparer, struct error *error) {
     const struct toolbox *toolbox = &request->toolbox;
     struct job *job = request->job;
-    struct shape *shape = &job->shape;
-    shape->form = preparer->tool_use.form;
-    if (!shape->form) {
+    struct constraints *constraints = &job->constraints;
+    constraints->form = preparer->tool_use.form;
+    if (!constraints->form) {
         return refuse_form(preparer, error);
     }
-    shape->marker_is_token = tokenizer_find(preparer->tokenizer, shape->form->markers[0]) >= 0;
-    shape->one_call = toolbox->one_call || shape->form->one_call;
+    constraints->marker_is_token = tokenizer_find(preparer->tokenizer, constraints->form->markers[0]) >= 0;
+    constraints->one_call = toolbox->one_call || constraints->form->one_call;
     /* With the prompt in it, the turns of a conversation get different ids under one seed. */
-    shape->call_key = XXH3_64bits_withSeed(job->prompt.ids, job->prompt.count * sizeof *job->prompt.ids,
-                                           job->sampling.seed);
+    constraints->call_key = XXH3_64bits_withSeed(job->prompt.ids, job->prompt.count * sizeof *job->prompt.ids,
+                                                 job->sampling.seed);
     const char *name;
     json_t *function;
     json_object_foreach (toolbox->functions, name, function) {
-        map_put(&shape->tool_names, name, strlen(name), shape);
+        map_put(&constraints->tool_names, name, strlen(name), constraints);
     }
     if (toolbox->choice != TOOLS_AUTO || request->format.source || toolbox_is_strict(toolbox)) {
         json_t *schemas = toolbox_schemas(toolbox);
@@ -197,7 +199,8 @@ static void drop_stop_strings(struct request *request) {
     }
 }
 
-bool shaping_settle_answer(struct request *request, const struct preparer *preparer, struct error *error) {
+bool constraints_settle_answer(struct request *request, const struct preparer *preparer,
+                               struct error *error) {
     const struct toolbox *toolbox = &request->toolbox;
     if (toolbox->tools && toolbox->choice != TOOLS_NONE && !settle_calls(request, preparer, error)) {
         return false;
@@ -206,7 +209,7 @@ bool shaping_settle_answer(struct request *request, const struct preparer *prepa
         drop_stop_strings(request);
     }
     /* A model that does not reason would never close what it opened, and so would escape the grammar. */
-    enum thinking_phase *thinking = &request->job->shape.thinking;
+    enum thinking_phase *thinking = &request->job->constraints.thinking;
     if (request->format.source && *thinking == THINKING_POSSIBLE && !preparer->tool_use.shows_reasoning) {
         *thinking = THINKING_NONE;
     }
@@ -232,18 +235,18 @@ static bool loosen_schemas(struct request *request, json_t *schemas, struct erro
     return true;
 }
 
-bool shaping_compile_grammar(struct request *request, const struct preparer *preparer,
-                             struct grammar_cache *cache, struct error *error) {
-    struct shape *shape = &request->job->shape;
+bool constraints_compile_grammar(struct request *request, const struct preparer *preparer,
+                                 struct grammar_cache *cache, struct error *error) {
+    struct constraints *constraints = &request->job->constraints;
     struct error refusal = {0};
-    shape->grammar = grammar_compile(cache, request->format.source, &refusal);
-    if (!shape->grammar && shape->form) {
+    constraints->grammar = grammar_compile(cache, request->format.source, &refusal);
+    if (!constraints->grammar && constraints->form) {
         json_t *schemas = toolbox_schemas(&request->toolbox);
         struct error tools_refusal = {0};
         bool loosened = loosen_schemas(request, schemas, &tools_refusal);
         if (loosened && tools_refusal.code != ERROR_NONE && request->toolbox.choice != TOOLS_AUTO) {
             constrain_calls(request, preparer, schemas);
-            shape->grammar = grammar_compile(cache, request->format.source, &refusal);
+            constraints->grammar = grammar_compile(cache, request->format.source, &refusal);
         }
         json_decref(schemas);
         if (!loosened) {
@@ -251,10 +254,10 @@ bool shaping_compile_grammar(struct request *request, const struct preparer *pre
             return false;
         }
     }
-    if (shape->grammar) {
+    if (constraints->grammar) {
         return true;
     }
     *error = refusal;
     return error_prefix(error, "%s%s", JOB_FIELDS[request->format.field].name,
-                        shape->calls_or_text ? " or tools" : "");
+                        constraints->calls_or_text ? " or tools" : "");
 }

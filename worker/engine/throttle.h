@@ -11,33 +11,33 @@
 
 enum {
     FREE_MASK_US = 100, /* of each charge: usual grammars owe nothing, however many choices they have */
-    MAX_DEBT_US = 20 * 1000,
-    DEBT_SHARE_DIVISOR = 20
+    MAX_EXCESS_US = 20 * 1000,
+    MASK_SHARE_DIVISOR = 20
 };
 
 /* Zeroed at first, like the next. */
-struct pacing {
-    LIST_HEAD(, pace) debtors;
-    int debtor_count;
+struct throttle {
+    LIST_HEAD(, job_throttle) throttled;
+    int throttled_count;
     int64_t planned_us;
 };
 
 /* One job's. */
-struct pace {
-    struct pacing *pacing; /* NULL unless it is among the debtors */
-    int64_t debt_us;
+struct job_throttle {
+    struct throttle *throttle; /* NULL unless it is among the debtors */
+    int64_t excess_us;
     int64_t draw_us; /* what its next draw may cost, by the latest ones */
-    struct ration ration;
-    LIST_ENTRY(pace) link;
+    struct token_budget token_budget;
+    LIST_ENTRY(job_throttle) link;
 };
 
 /* Forgives the job's debt. Call it before the pace is freed. */
-void pace_end(struct pace *pace);
+void job_throttle_end(struct job_throttle *job_throttle);
 
-void pacing_charge(struct pacing *pacing, struct pace *pace, int64_t spent_us);
+void throttle_charge(struct throttle *throttle, struct job_throttle *job_throttle, int64_t spent_us);
 
 /* Before each plan: settles how many sequences of each debtor it may have. */
-void pacing_ration(struct pacing *pacing, int64_t now_us);
+void throttle_set_budgets(struct throttle *throttle, int64_t now_us);
 
 /* For when nothing else can run: forgives every debt, for the next plan. False if there is none. */
-bool pacing_pardon(struct pacing *pacing);
+bool throttle_reset(struct throttle *throttle);

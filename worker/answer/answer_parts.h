@@ -1,7 +1,7 @@
 /* Turns an answer's text, as it arrives, into reasoning, text and calls. */
 #pragma once
 
-#include "answer/calls.h"
+#include "answer/call_parser.h"
 #include "answer/thinking.h"
 #include "job/output.h"
 
@@ -17,7 +17,7 @@ struct answer_parts {
 };
 
 /* The shape outlives the parts. */
-void answer_parts_init(struct answer_parts *parts, const struct shape *shape, int choice);
+void answer_parts_init(struct answer_parts *parts, const struct constraints *constraints, int choice);
 void answer_parts_free(struct answer_parts *parts);
 
 /* Says that the form's first marker is a token at this offset in the text, which is yet to be fed. */

@@ -22,7 +22,7 @@ enum thinking_phase {
 };
 
 /* A zeroed shape is that of plain text. */
-struct shape {
+struct constraints {
     enum thinking_phase thinking;
     struct grammar *grammar; /* of what follows the reasoning, or NULL. With it a job has no stop strings. */
 
