@@ -5,8 +5,8 @@
 #include "base/bearer.h"
 #include "base/clock.h"
 #include "base/memory.h"
-#include "http/call_request.h"
-#include "http/server.h"
+#include "http/api_call_request.h"
+#include "http/server/http_server.h"
 #include "protocol/json_text.h"
 
 enum {
@@ -22,12 +22,12 @@ struct api {
     int64_t started_s;
 };
 
-/* A GET has `serve`, and a POST a dialect. */
+/* A GET has `serve`, and a POST a endpoint. */
 struct route {
     const char *path; /* with a slash at its end, anything may follow */
     bool is_open;     /* to those without the key */
     void (*serve)(struct api *api, struct exchange *exchange);
-    const struct dialect *dialect;
+    const struct endpoint *endpoint;
 };
 
 static void reply_with_tree(struct exchange *exchange, int status, json_t *tree) {
@@ -47,14 +47,14 @@ static void report_state(struct exchange *exchange, const char *trouble) {
 }
 
 static void serve_health(struct api *api, struct exchange *exchange) {
-    const struct runner *runner = &api->calls.runner;
-    report_state(exchange, runner->ops->check_health(runner->self));
+    const struct executor *executor = &api->calls.executor;
+    report_state(exchange, executor->ops->check_health(executor->self));
 }
 
 static void serve_ready(struct api *api, struct exchange *exchange) {
-    const struct runner *runner = &api->calls.runner;
-    const char *trouble = runner->ops->check_open(runner->self);
-    report_state(exchange, trouble ? trouble : runner->ops->check_served(runner->self));
+    const struct executor *executor = &api->calls.executor;
+    const char *trouble = executor->ops->check_open(executor->self);
+    report_state(exchange, trouble ? trouble : executor->ops->check_served(executor->self));
 }
 
 static void append_gauge(struct buffer *out, const char *name, const char *help, size_t value) {
@@ -86,7 +86,7 @@ static json_t *describe_model(const struct api *api, const char *name) {
 
 static void serve_models(struct api *api, struct exchange *exchange) {
     json_t *models = json_array();
-    api->calls.runner.ops->list_models(api->calls.runner.self, models);
+    api->calls.executor.ops->list_models(api->calls.executor.self, models);
     for (size_t i = 0; i < json_array_size(models); i++) {
         json_array_set_new(models, i, describe_model(api, json_string_value(json_array_get(models, i))));
     }
@@ -97,7 +97,7 @@ static void serve_model(struct api *api, struct exchange *exchange) {
     char *path = exchange_path(exchange);
     const char *name = path + strlen(MODEL_PATH);
     struct error error;
-    if (api->calls.runner.ops->resolve_model(api->calls.runner.self, name, &error)) {
+    if (api->calls.executor.ops->resolve_model(api->calls.executor.self, name, &error)) {
         reply_with_tree(exchange, STATUS_OK, describe_model(api, name));
     } else {
         exchange_fail(exchange, &error);
@@ -115,9 +115,9 @@ static const struct route ROUTES[] = {
 
 /* Its path is NULL when there is none. */
 static struct route find_route(const char *path) {
-    const struct dialect *dialect = dialect_find(path);
-    if (dialect) {
-        return (struct route){dialect->path, .dialect = dialect};
+    const struct endpoint *endpoint = endpoint_find(path);
+    if (endpoint) {
+        return (struct route){endpoint->path, .endpoint = endpoint};
     }
     for (size_t i = 0; i < COUNT_OF(ROUTES); i++) {
         size_t length = strlen(ROUTES[i].path);
@@ -144,23 +144,23 @@ static void refuse_unknown(struct exchange *exchange, const char *path) {
     free(longer);
 }
 
-static void answer_in_dialect(struct exchange *exchange, const struct dialect *dialect) {
-    exchange_set_refusal_writer(exchange, dialect->write_refusal);
-    if (dialect->id_header) {
-        exchange_add_header(exchange, dialect->id_header, exchange_id(exchange));
+static void answer_in_endpoint(struct exchange *exchange, const struct endpoint *endpoint) {
+    exchange_set_refusal_writer(exchange, endpoint->write_refusal);
+    if (endpoint->id_header) {
+        exchange_add_header(exchange, endpoint->id_header, exchange_id(exchange));
     }
 }
 
 static void serve_post(struct api *api, const struct route *route, struct exchange *exchange) {
     size_t length = exchange_body_length(exchange);
-    const char *trouble = api->calls.runner.ops->check_open(api->calls.runner.self);
+    const char *trouble = api->calls.executor.ops->check_open(api->calls.executor.self);
     if (length > MAX_BODY_BYTES) {
         exchange_refuse(exchange, STATUS_TOO_LARGE, "request_too_large",
                         "the body has %zu bytes; the limit is %d", length, MAX_BODY_BYTES);
     } else if (trouble) {
         exchange_refuse(exchange, STATUS_UNAVAILABLE, "server_unavailable", "%s", trouble);
     } else {
-        call_request_read(&api->calls, route->dialect, exchange);
+        api_call_request_read(&api->calls, route->endpoint, exchange);
     }
 }
 
@@ -177,8 +177,8 @@ static void on_request(void *context, struct exchange *exchange) {
     char *path = exchange_path(exchange);
     const struct route found = find_route(path);
     const struct route *route = found.path ? &found : NULL;
-    if (found.dialect) {
-        answer_in_dialect(exchange, found.dialect);
+    if (found.endpoint) {
+        answer_in_endpoint(exchange, found.endpoint);
     }
     if (!(route && route->is_open) && !has_key(api, exchange)) {
         exchange_add_header(exchange, "WWW-Authenticate", "Bearer");
@@ -186,12 +186,12 @@ static void on_request(void *context, struct exchange *exchange) {
                         "the API key is missing or wrong; send it as \"Authorization: Bearer KEY\"");
     } else if (!route) {
         refuse_unknown(exchange, path);
-    } else if (route->dialect && exchange_is_post(exchange)) {
+    } else if (route->endpoint && exchange_is_post(exchange)) {
         serve_post(api, route, exchange);
     } else if (route->serve && exchange_is_get(exchange)) {
         route->serve(api, exchange);
     } else {
-        const char *method = route->dialect ? "POST" : "GET";
+        const char *method = route->endpoint ? "POST" : "GET";
         exchange_add_header(exchange, "Allow", method);
         exchange_refuse(exchange, STATUS_BAD_METHOD, "method_not_allowed", "%s takes %s", route->path,
                         method);
@@ -202,7 +202,7 @@ static void on_request(void *context, struct exchange *exchange) {
 struct api *api_new(struct event_base *loop, const struct api_settings *settings, struct error *error) {
     struct api *api = memory_new(1, sizeof *api);
     api->settings = *settings;
-    api->calls = (struct calls){loop, settings->runner, settings->http->max_jobs};
+    api->calls = (struct calls){loop, settings->executor, settings->http->max_jobs};
     api->started_s = clock_unix_ms() / 1000;
     api->server = http_server_new(loop, settings->http, on_request, api, error);
     if (!api->server) {

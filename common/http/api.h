@@ -1,19 +1,19 @@
-/* OpenAI's and Anthropic's APIs and their neighbours, over any runner.
+/* OpenAI's and Anthropic's APIs and their neighbours, over any executor.
  *
- *     server -> exchange -> api (routes, key) -> call_request -> inquiry
- *                                                  `--> call <-> runner
- *                                                         `--> dialect <- rendering
+ *     server -> exchange -> api (routes, key) -> api_call_request -> parsed request
+ *                                                  `--> call <-> executor
+ *                                                         `--> endpoint <- rendering
  */
 #pragma once
 
 #include "base/loop.h"
-#include "http/runner.h"
-#include "http/settings.h"
+#include "http/executor.h"
+#include "http/server/http_settings.h"
 
 /* What it points to outlives the API. */
 struct api_settings {
     const struct http_settings *http;
-    struct runner runner;
+    struct executor executor;
 
     /* Appends the body of /metrics for this Accept header, which may be NULL, and returns its content type.
      * The API adds its own figures to text. May be NULL. */

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "kafka/producer.h"
-#include "protocol/stored.h"
+#include "protocol/stored_format.h"
 
 /* Owns its strings. */
 struct forward {

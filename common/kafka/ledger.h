@@ -7,7 +7,7 @@
 
 #include <stdint.h>
 
-#include "protocol/stored.h"
+#include "protocol/stored_format.h"
 
 enum {
     MAX_LEDGER_JOBS = 4096,

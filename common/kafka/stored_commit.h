@@ -8,7 +8,7 @@
 #include <stdint.h>
 
 #include "base/digest.h"
-#include "protocol/stored.h"
+#include "protocol/stored_format.h"
 
 /* Tells a log from a later one of the same name, in which the first records are newer than `latest_ms`. */
 struct log_mark {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "protocol/tree.h"
+#include "protocol/json_tree.h"
 
 /* Each returns a grammar's source, or NULL with an error. */
 typedef json_t *source_maker(json_t *value, struct error *error);
@@ -20,9 +20,9 @@ static json_t *any_object(void) {
 /* vLLM takes a schema as an object, or as its text. */
 static json_t *from_json(json_t *value, struct error *error) {
     json_t *schema = json_is_object(value) ? json_incref(value) : NULL;
-    struct excerpt text;
+    struct json_slice text;
     if (json_is_string(value) &&
-        !(excerpt_scan_object(&text, json_string_value(value), json_string_length(value), error) &&
+        !(json_slice_scan_object(&text, json_string_value(value), json_string_length(value), error) &&
           field_read_tree(&schema, &(struct field){"the schema"}, &text, error))) {
         error_prefix(error, "json");
         return NULL;
@@ -71,20 +71,21 @@ static bool take(struct answer_format *format, enum field_id field, json_t *sour
     return source != NULL;
 }
 
-static bool settle_response_format(struct answer_format *format, json_t *given, struct error *error) {
-    const json_t *type = tree_member(given, "type");
-    const json_t *described = tree_member(given, "json_schema");
-    json_t *schema = tree_member(described, "schema");
-    bool is_only_named = tree_is_word(type, "json_schema") && !schema && tree_member(described, "name");
-    if (tree_is_word(type, "json_object") || is_only_named) {
+static bool resolve_response_format(struct answer_format *format, json_t *given, struct error *error) {
+    const json_t *type = json_tree_member(given, "type");
+    const json_t *described = json_tree_member(given, "json_schema");
+    json_t *schema = json_tree_member(described, "schema");
+    bool is_only_named =
+        json_tree_is_word(type, "json_schema") && !schema && json_tree_member(described, "name");
+    if (json_tree_is_word(type, "json_object") || is_only_named) {
         return take(format, FIELD_RESPONSE_FORMAT, any_object(), error);
     }
-    if (tree_is_word(type, "json_schema")) {
+    if (json_tree_is_word(type, "json_schema")) {
         json_t *source = json_is_object(schema) ? json_pack("{sO}", "schema", schema)
                                                 : refuse(error, "json_schema.schema must be a JSON Schema");
         return take(format, FIELD_RESPONSE_FORMAT, source, error);
     }
-    return tree_is_word(type, "text") ||
+    return json_tree_is_word(type, "text") ||
            error_set(error, ERROR_INVALID_REQUEST, "type must be text, json_object or json_schema");
 }
 
@@ -100,7 +101,7 @@ static bool take_structure(struct answer_format *format, const char *key, json_t
 }
 
 /* A member that is false asks for nothing: vLLM's own clients send its switches so. */
-static bool settle_structured_outputs(struct answer_format *format, json_t *given, struct error *error) {
+static bool resolve_structured_outputs(struct answer_format *format, json_t *given, struct error *error) {
     const char *key;
     json_t *value;
     json_object_foreach (given, key, value) {
@@ -112,19 +113,19 @@ static bool settle_structured_outputs(struct answer_format *format, json_t *give
     return true;
 }
 
-static bool read_format(void *out, const struct field *field, const struct excerpt *value,
+static bool read_format(void *out, const struct field *field, const struct json_slice *value,
                         struct error *error) {
     json_t *given = NULL;
     if (!field_read_tree(&given, field, value, error)) {
         return false;
     }
-    bool valid = field == &JOB_FIELDS[FIELD_RESPONSE_FORMAT] ? settle_response_format(out, given, error)
-                                                             : settle_structured_outputs(out, given, error);
+    bool valid = field == &JOB_FIELDS[FIELD_RESPONSE_FORMAT] ? resolve_response_format(out, given, error)
+                                                             : resolve_structured_outputs(out, given, error);
     json_decref(given);
     return valid || error_prefix(error, "%s", field->name);
 }
 
-bool answer_format_read(struct answer_format *format, const struct excerpt *values, struct error *error) {
+bool answer_format_read(struct answer_format *format, const struct json_slice *values, struct error *error) {
     const struct binding bindings[] = {
         {FIELD_RESPONSE_FORMAT, read_format, format},
         {FIELD_STRUCTURED_OUTPUTS, read_format, format},

@@ -1,7 +1,7 @@
 /* The format that a job asks its answer's text to have. */
 #pragma once
 
-#include "protocol/values.h"
+#include "protocol/field_values.h"
 
 struct answer_format {
     json_t *source;      /* for grammar/grammar.h, and the caller's to release; NULL for free text */
@@ -9,4 +9,4 @@ struct answer_format {
 };
 
 /* Reads response_format and structured_outputs from `values` [FIELD_COUNT] into a zeroed format. */
-bool answer_format_read(struct answer_format *format, const struct excerpt *values, struct error *error);
+bool answer_format_read(struct answer_format *format, const struct json_slice *values, struct error *error);

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/memory.h"
-#include "protocol/excerpt.h"
+#include "protocol/json_slice.h"
 #include "protocol/json_text.h"
 
 static const struct {
@@ -115,11 +115,11 @@ static void note_delta(struct anthropic_message *message, const struct delta *de
 /* `input` must be an object, so arguments that are cut off or wrong have a place only in a warning. */
 static void write_whole_call(struct buffer *out, struct anthropic_message *message,
                              const struct piece_cursor *piece, struct outcome *outcome) {
-    struct excerpt object;
+    struct json_slice object;
     struct error error;
     struct buffer input = {0};
-    if (excerpt_scan_object(&object, buffer_text(piece->text), piece->text->length, &error)) {
-        excerpt_append_compact(&input, &object);
+    if (json_slice_scan_object(&object, buffer_text(piece->text), piece->text->length, &error)) {
+        json_slice_append_compact(&input, &object);
     } else {
         json_array_append_new(outcome->warnings,
                               json_sprintf("the input of the call %s is no JSON object: %s",

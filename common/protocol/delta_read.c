@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "protocol/call_json.h"
 #include "protocol/json_text.h"
-#include "protocol/tree.h"
+#include "protocol/json_tree.h"
 
 enum {
     FLOAT_DIGITS = 9 /* as many as record_write prints */
@@ -35,7 +35,7 @@ static void read_text(struct buffer *out, const json_t *record, const char *name
 
 static void read_finish(struct delta *delta, const json_t *record) {
     for (enum finish_reason finish = FINISH_STOP; finish <= FINISH_ERROR; finish++) {
-        if (tree_is_word(json_object_get(record, "finish_reason"), finish_reason_name(finish))) {
+        if (json_tree_is_word(json_object_get(record, "finish_reason"), finish_reason_name(finish))) {
             delta->finish = finish;
         }
     }

@@ -5,19 +5,19 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "protocol/field_values.h"
 #include "protocol/members.h"
-#include "protocol/values.h"
 
 enum {
     FRAME_BYTES = 5
 };
 
 /* Into a `char *`, which it replaces. */
-static bool read_name(void *out, const struct field *field, const struct excerpt *value,
+static bool read_name(void *out, const struct field *field, const struct json_slice *value,
                       struct error *error) {
     char **name = out;
     struct buffer text = {0};
-    bool usable = excerpt_append_string(&text, value) ||
+    bool usable = json_slice_append_string(&text, value) ||
                   error_set(error, ERROR_INVALID_REQUEST,
                             "%s has half of a surrogate pair, which is no Unicode character", field->name);
     buffer_truncate(&text, 0);
@@ -33,7 +33,7 @@ static bool read_name(void *out, const struct field *field, const struct excerpt
     return usable;
 }
 
-static bool read_topic(void *out, const struct field *field, const struct excerpt *value,
+static bool read_topic(void *out, const struct field *field, const struct json_slice *value,
                        struct error *error) {
     char *topic = NULL;
     if (!read_name(&topic, field, value, error)) {
@@ -50,21 +50,21 @@ static bool read_topic(void *out, const struct field *field, const struct excerp
     return true;
 }
 
-static bool read_milliseconds(void *out, const struct field *field, const struct excerpt *value,
+static bool read_milliseconds(void *out, const struct field *field, const struct json_slice *value,
                               struct error *error) {
     (void)field;
     (void)error;
-    *(int64_t *)out = llroundl(excerpt_number(value) * 1000);
+    *(int64_t *)out = llroundl(json_slice_number(value) * 1000);
     return true;
 }
 
-static bool read_metadata(void *out, const struct field *field, const struct excerpt *value,
+static bool read_metadata(void *out, const struct field *field, const struct json_slice *value,
                           struct error *error) {
     struct buffer compact = {0};
     json_t *tree = NULL;
     bool usable = value->values <= MAX_METADATA_BYTES;
     if (usable) {
-        excerpt_append_compact(&compact, value);
+        json_slice_append_compact(&compact, value);
         usable = compact.length <= MAX_METADATA_BYTES;
     }
     if (!usable) {
@@ -83,28 +83,28 @@ static bool read_metadata(void *out, const struct field *field, const struct exc
 }
 
 /* vLLM's clients send 0, its default. */
-static bool read_priority(void *out, const struct field *field, const struct excerpt *value,
+static bool read_priority(void *out, const struct field *field, const struct json_slice *value,
                           struct error *error) {
-    if (excerpt_type(value) != JSON_STRING) {
+    if (json_slice_type(value) != JSON_STRING) {
         return true;
     }
-    bool batch = excerpt_is_word(value, "batch");
+    bool batch = json_slice_is_word(value, "batch");
     *(enum priority *)out = batch ? PRIORITY_BATCH : PRIORITY_INTERACTIVE;
-    return batch || excerpt_is_word(value, "interactive") ||
+    return batch || json_slice_is_word(value, "interactive") ||
            error_set(error, ERROR_INVALID_REQUEST, "%s must be \"interactive\" or \"batch\"", field->name);
 }
 
-static bool check_deadline_unit(const struct excerpt *deadline, struct error *error) {
-    if (excerpt_type(deadline) == JSON_REAL &&
-        excerpt_number(deadline) > JOB_FIELDS[FIELD_DEADLINE].maximum) {
+static bool check_deadline_unit(const struct json_slice *deadline, struct error *error) {
+    if (json_slice_type(deadline) == JSON_REAL &&
+        json_slice_number(deadline) > JOB_FIELDS[FIELD_DEADLINE].maximum) {
         return error_set(error, ERROR_INVALID_REQUEST,
                          "deadline must be Unix time in seconds; %.19Lg looks like milliseconds",
-                         excerpt_number(deadline));
+                         json_slice_number(deadline));
     }
     return true;
 }
 
-static bool read_fields(struct envelope *envelope, const struct excerpt *values, int64_t published_ms,
+static bool read_fields(struct envelope *envelope, const struct json_slice *values, int64_t published_ms,
                         struct error *error) {
     int64_t deadline_ms = INT64_MAX;
     int64_t timeout_ms = -1;
@@ -132,7 +132,7 @@ static bool read_fields(struct envelope *envelope, const struct excerpt *values,
 bool envelope_read(struct envelope *envelope, const char *body, size_t length, int64_t published_ms,
                    struct error *error) {
     *envelope = (struct envelope){.reply_partition = -1};
-    struct excerpt job;
+    struct json_slice job;
     if (!members_scan_job(&job, body, length, error)) {
         return false;
     }
@@ -147,13 +147,13 @@ size_t envelope_frame_length(const char *body, size_t length) {
 }
 
 bool envelope_is_unstreamed(const char *body, size_t length) {
-    struct excerpt job;
+    struct json_slice job;
     struct error error;
     struct members members = {.field_count = FIELD_STREAM + 1};
     if (members_scan_job(&job, body, length, &error)) {
         members_find(&members, &job, &error);
     }
-    return excerpt_type(&members.values[FIELD_STREAM]) == JSON_FALSE;
+    return json_slice_type(&members.values[FIELD_STREAM]) == JSON_FALSE;
 }
 
 void envelope_free(struct envelope *envelope) {

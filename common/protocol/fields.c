@@ -113,7 +113,7 @@ const struct field JOB_FIELDS[FIELD_COUNT] = {
     [FIELD_TOKENS] = {"tokens", KIND_INTEGERS, NULL, 0, MAX_LISTED_TOKENS},
 };
 
-const struct inert_field INERT_FIELDS[] = {
+const struct ignored_field IGNORED_FIELDS[] = {
     /* OpenAI's */
     {"url", {"\"/v1/chat/completions\"", "\"/v1/completions\"", "\"/chat/completions\"", "\"/completions\""}},
     {"method", {"\"POST\""}},
@@ -163,4 +163,4 @@ const struct inert_field INERT_FIELDS[] = {
     {"dp_rank"},
 };
 
-const size_t INERT_FIELD_COUNT = COUNT_OF(INERT_FIELDS);
+const size_t IGNORED_FIELD_COUNT = COUNT_OF(IGNORED_FIELDS);

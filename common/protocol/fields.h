@@ -105,7 +105,7 @@ struct field {
 extern const struct field JOB_FIELDS[FIELD_COUNT];
 
 /* A field of OpenAI's API, vLLM or Dynamo that is known, and not acted on. */
-struct inert_field {
+struct ignored_field {
     const char *name;
 
     /* As compact JSON, the values that ask for nothing; any other is an error.
@@ -113,5 +113,5 @@ struct inert_field {
     const char *neutral[4];
 };
 
-extern const struct inert_field INERT_FIELDS[];
-extern const size_t INERT_FIELD_COUNT;
+extern const struct ignored_field IGNORED_FIELDS[];
+extern const size_t IGNORED_FIELD_COUNT;

@@ -2,12 +2,12 @@
 
 const char *const JOB_ADDRESS_FIELDS[] = {"id", "custom_id", "reply_topic", "reply_partition", NULL};
 
-struct excerpt job_json_member(const struct excerpt *object, const char *name) {
-    struct excerpt_cursor cursor = {.container = object};
-    while (excerpt_type(object) == JSON_OBJECT && excerpt_next(&cursor)) {
-        if (excerpt_is_word(&cursor.key, name) && excerpt_type(&cursor.value) != JSON_NULL) {
+struct json_slice job_json_member(const struct json_slice *object, const char *name) {
+    struct json_slice_cursor cursor = {.container = object};
+    while (json_slice_type(object) == JSON_OBJECT && json_slice_next(&cursor)) {
+        if (json_slice_is_word(&cursor.key, name) && json_slice_type(&cursor.value) != JSON_NULL) {
             return cursor.value;
         }
     }
-    return (struct excerpt){0};
+    return (struct json_slice){0};
 }

@@ -4,15 +4,15 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "protocol/excerpt.h"
+#include "protocol/json_slice.h"
 #include "protocol/logprobs.h"
 
 /* Borrowed from the entry's text, so that numbers keep their spelling. */
 struct entry {
-    struct excerpt bytes;
-    struct excerpt logprob; /* null for a prompt's first token */
-    struct excerpt top;
-    struct excerpt offset; /* only a prompt's token has its own */
+    struct json_slice bytes;
+    struct json_slice logprob; /* null for a prompt's first token */
+    struct json_slice top;
+    struct json_slice offset; /* only a prompt's token has its own */
 };
 
 struct lists {
@@ -22,27 +22,27 @@ struct lists {
     struct buffer offsets;
 };
 
-static bool is_spelt(const struct excerpt *excerpt, const char *text, size_t length) {
-    return excerpt->length == length && memcmp(excerpt->text, text, length) == 0;
+static bool is_spelt(const struct json_slice *json_slice, const char *text, size_t length) {
+    return json_slice->length == length && memcmp(json_slice->text, text, length) == 0;
 }
 
-static struct entry read_entry(const struct excerpt *object) {
+static struct entry read_entry(const struct json_slice *object) {
     struct entry entry = {.bytes = {"[]", 2}, .logprob = {"null", 4}};
     const struct {
         const char *key;
         json_type type;
-        struct excerpt *value;
+        struct json_slice *value;
     } members[] = {
         {"\"bytes\"", JSON_ARRAY, &entry.bytes},
         {"\"logprob\"", JSON_REAL, &entry.logprob},
         {"\"top_logprobs\"", JSON_ARRAY, &entry.top},
         {"\"text_offset\"", JSON_REAL, &entry.offset},
     };
-    struct excerpt_cursor cursor = {.container = object};
-    while (excerpt_type(object) == JSON_OBJECT && excerpt_next(&cursor)) {
+    struct json_slice_cursor cursor = {.container = object};
+    while (json_slice_type(object) == JSON_OBJECT && json_slice_next(&cursor)) {
         for (size_t i = 0; i < COUNT_OF(members); i++) {
             if (is_spelt(&cursor.key, members[i].key, strlen(members[i].key)) &&
-                excerpt_type(&cursor.value) == members[i].type) {
+                json_slice_type(&cursor.value) == members[i].type) {
                 *members[i].value = cursor.value;
             }
         }
@@ -50,21 +50,22 @@ static struct entry read_entry(const struct excerpt *object) {
     return entry;
 }
 
-static void append_excerpt(struct buffer *out, const struct excerpt *excerpt, const char *ending) {
-    buffer_append(out, excerpt->text, excerpt->length);
+static void append_json_slice(struct buffer *out, const struct json_slice *json_slice, const char *ending) {
+    buffer_append(out, json_slice->text, json_slice->length);
     buffer_append_text(out, ending);
 }
 
 static void read_bytes(struct buffer *bytes, const struct entry *entry) {
     buffer_truncate(bytes, 0);
-    struct excerpt_cursor cursor = {.container = &entry->bytes};
-    while (excerpt_next(&cursor)) {
-        long double number = excerpt_type(&cursor.value) == JSON_REAL ? excerpt_number(&cursor.value) : 0;
+    struct json_slice_cursor cursor = {.container = &entry->bytes};
+    while (json_slice_next(&cursor)) {
+        long double number =
+            json_slice_type(&cursor.value) == JSON_REAL ? json_slice_number(&cursor.value) : 0;
         *(unsigned char *)buffer_extend(bytes, 1) = (unsigned char)MIN(MAX(number, 0), UINT8_MAX);
     }
 }
 
-static bool are_equal(const struct excerpt *left, const struct excerpt *right) {
+static bool are_equal(const struct json_slice *left, const struct json_slice *right) {
     return is_spelt(left, right->text, right->length);
 }
 
@@ -77,7 +78,7 @@ static void append_alternative(struct buffer *out, const struct entry *entry, in
     if (earlier_twins < (text_is_valid(buffer_text(&bytes), bytes.length) ? 2 : 1)) {
         logprobs_append_spelling(out, &bytes, earlier_twins > 0);
         buffer_append_text(out, ":");
-        append_excerpt(out, &entry->logprob, ",");
+        append_json_slice(out, &entry->logprob, ",");
     }
     buffer_free(&bytes);
 }
@@ -88,8 +89,8 @@ static void append_alternatives(struct buffer *out, const struct entry *drawn) {
     int count = 0;
     bool has_drawn = false;
     buffer_append_text(out, "{");
-    struct excerpt_cursor cursor = {.container = &drawn->top};
-    while (drawn->top.text && count < MAX_TOP_LOGPROBS && excerpt_next(&cursor)) {
+    struct json_slice_cursor cursor = {.container = &drawn->top};
+    while (drawn->top.text && count < MAX_TOP_LOGPROBS && json_slice_next(&cursor)) {
         struct entry entry = read_entry(&cursor.value);
         int twins = are_equal(&entry.bytes, &drawn->bytes);
         if (twins > 0 && !has_drawn && are_equal(&entry.logprob, &drawn->logprob)) {
@@ -115,14 +116,14 @@ static void append_token(struct lists *lists, const struct entry *entry, size_t 
     read_bytes(&bytes, entry);
     logprobs_append_spelling(&lists->tokens, &bytes, false);
     buffer_append_text(&lists->tokens, ",");
-    append_excerpt(&lists->logprobs, &entry->logprob, ",");
-    if (excerpt_type(&entry->logprob) == JSON_NULL) {
+    append_json_slice(&lists->logprobs, &entry->logprob, ",");
+    if (json_slice_type(&entry->logprob) == JSON_NULL) {
         buffer_append_text(&lists->tops, "null,");
     } else {
         append_alternatives(&lists->tops, entry);
     }
     if (entry->offset.text) {
-        append_excerpt(&lists->offsets, &entry->offset, ",");
+        append_json_slice(&lists->offsets, &entry->offset, ",");
     } else {
         buffer_format(&lists->offsets, "%zu,", text_advance(text_offset, buffer_text(&bytes), bytes.length));
     }
@@ -137,14 +138,14 @@ static void write_list(struct buffer *out, const char *opening, struct buffer *i
 
 void legacy_logprobs_write(struct buffer *out, const struct buffer *entries, size_t *text_offset) {
     struct buffer text = {0};
-    struct excerpt object;
+    struct json_slice object;
     struct error error;
     struct lists lists = {0};
     buffer_format(&text, "{\"top_logprobs\":[%s]}", buffer_text(entries));
-    if (excerpt_scan_object(&object, text.data, text.length, &error)) {
-        struct excerpt all = read_entry(&object).top;
-        struct excerpt_cursor cursor = {.container = &all};
-        while (excerpt_next(&cursor)) {
+    if (json_slice_scan_object(&object, text.data, text.length, &error)) {
+        struct json_slice all = read_entry(&object).top;
+        struct json_slice_cursor cursor = {.container = &all};
+        while (json_slice_next(&cursor)) {
             struct entry entry = read_entry(&cursor.value);
             append_token(&lists, &entry, text_offset);
         }

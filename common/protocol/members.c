@@ -19,13 +19,13 @@ struct search {
     struct error first_error;
 };
 
-bool members_scan_job(struct excerpt *job, const char *body, size_t length, struct error *error) {
+bool members_scan_job(struct json_slice *job, const char *body, size_t length, struct error *error) {
     if (length > MAX_JOB_BYTES) {
         return error_set(error, ERROR_INVALID_REQUEST, "the job has %zu bytes; the limit is %d", length,
                          MAX_JOB_BYTES);
     }
     size_t frame = envelope_frame_length(body, length);
-    return excerpt_scan_object(job, body + frame, length - frame, error) ||
+    return json_slice_scan_object(job, body + frame, length - frame, error) ||
            error_prefix(error, "the job is not a JSON object%s",
                         frame > 0 ? " after Schema Registry's five bytes" : "");
 }
@@ -39,9 +39,9 @@ bool members_is_group(const char *name) {
     return false;
 }
 
-static const char *read_name(struct buffer *name, const struct excerpt *key) {
+static const char *read_name(struct buffer *name, const struct json_slice *key) {
     struct buffer raw = {0};
-    if (key->length > MAX_KEY_BYTES || !excerpt_append_string(&raw, key)) {
+    if (key->length > MAX_KEY_BYTES || !json_slice_append_string(&raw, key)) {
         buffer_append(&raw, key->text + 1, text_cut(key->text + 1, key->length - 2, MAX_NAME_BYTES));
     }
     buffer_truncate(name, 0);
@@ -51,13 +51,13 @@ static const char *read_name(struct buffer *name, const struct excerpt *key) {
     return buffer_text(name);
 }
 
-static bool take_member(struct members *members, const char *name, const struct excerpt *value,
+static bool take_member(struct members *members, const char *name, const struct json_slice *value,
                         struct error *error) {
     for (int id = 0; id < members->field_count; id++) {
         if (strcmp(name, JOB_FIELDS[id].name) != 0) {
             continue;
         }
-        struct excerpt *known = &members->values[id];
+        struct json_slice *known = &members->values[id];
         if (!known->text) {
             *known = *value;
         } else if (known->length != value->length || memcmp(known->text, value->text, value->length) != 0) {
@@ -68,12 +68,12 @@ static bool take_member(struct members *members, const char *name, const struct 
     return !members->on_other || members->on_other(members->context, name, value, error);
 }
 
-static void search_object(struct search *search, const struct excerpt *object, bool is_group) {
-    struct excerpt_cursor cursor = {.container = object};
+static void search_object(struct search *search, const struct json_slice *object, bool is_group) {
+    struct json_slice_cursor cursor = {.container = object};
     search->member_count += object->entries;
-    while (cursor.count < MAX_MEMBERS && excerpt_next(&cursor)) {
+    while (cursor.count < MAX_MEMBERS && json_slice_next(&cursor)) {
         const char *name = read_name(&search->name, &cursor.key);
-        json_type type = excerpt_type(&cursor.value);
+        json_type type = json_slice_type(&cursor.value);
         struct error error;
         if (type == JSON_OBJECT && !is_group && members_is_group(name)) {
             if (search->member_count <= MAX_MEMBERS) {
@@ -86,7 +86,7 @@ static void search_object(struct search *search, const struct excerpt *object, b
     }
 }
 
-bool members_find(struct members *members, const struct excerpt *job, struct error *error) {
+bool members_find(struct members *members, const struct json_slice *job, struct error *error) {
     struct search search = {.members = members};
     search_object(&search, job, false);
     buffer_free(&search.name);

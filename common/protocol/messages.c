@@ -5,8 +5,8 @@
 #include "base/memory.h"
 #include "base/wide_json.h"
 #include "job/tool_calls.h"
-#include "protocol/tools.h"
-#include "protocol/tree.h"
+#include "protocol/json_tree.h"
+#include "protocol/toolset.h"
 
 static const struct {
     const char *given;
@@ -16,10 +16,10 @@ static const struct {
     {"assistant", "assistant"}, {"tool", "tool"},        {"function", "tool"},
 };
 
-static bool settle_role(json_t *message, struct error *error) {
+static bool resolve_role(json_t *message, struct error *error) {
     json_t *role = json_object_get(message, "role");
     for (size_t i = 0; i < COUNT_OF(ROLES); i++) {
-        if (tree_is_word(role, ROLES[i].given)) {
+        if (json_tree_is_word(role, ROLES[i].given)) {
             json_string_set_nocheck(role, ROLES[i].templated);
             return true;
         }
@@ -44,7 +44,7 @@ static bool join_parts(struct buffer *out, const json_t *parts, struct error *er
     for (size_t i = 0; i < json_array_size(parts); i++) {
         const json_t *part = json_array_get(parts, i);
         const json_t *type = json_object_get(part, "type");
-        if (json_is_string(type) && !tree_is_word(type, "text") && !tree_is_word(type, "refusal")) {
+        if (json_is_string(type) && !json_tree_is_word(type, "text") && !json_tree_is_word(type, "refusal")) {
             return error_set(error, ERROR_INVALID_REQUEST,
                              "content[%zu] has the type \"%.40s\", which is not supported; only \"text\" and "
                              "\"refusal\" are",
@@ -65,14 +65,14 @@ static void set_content(json_t *message, const struct buffer *text) {
     json_object_set_new(message, "content", json_stringn_nocheck(buffer_text(text), text->length));
 }
 
-static bool settle_content(json_t *message, struct error *error) {
+static bool resolve_content(json_t *message, struct error *error) {
     const json_t *content = json_object_get(message, "content");
     const json_t *refusal = json_object_get(message, "refusal");
     if (json_is_string(content) && json_string_length(refusal) == 0) {
         return true;
     }
     const json_t *role = json_object_get(message, "role");
-    bool may_be_empty = tree_is_word(role, "assistant") || tree_is_word(role, "tool");
+    bool may_be_empty = json_tree_is_word(role, "assistant") || json_tree_is_word(role, "tool");
     if (content ? !json_is_array(content) && !json_is_string(content) : !may_be_empty) {
         return error_set(error, ERROR_INVALID_REQUEST, "content must be a string or an array of text parts");
     }
@@ -99,7 +99,7 @@ static json_t *arguments_text(json_t *arguments) {
         buffer_free(&text);
         return string;
     }
-    if (!arguments || tree_is_word(arguments, "")) {
+    if (!arguments || json_tree_is_word(arguments, "")) {
         return json_string("{}");
     }
     return json_is_string(arguments) ? json_incref(arguments) : NULL;
@@ -107,28 +107,28 @@ static json_t *arguments_text(json_t *arguments) {
 
 /* Templates know only functions, so a custom tool's text becomes a function's one argument. */
 static void recast_custom_call(json_t *call) {
-    const json_t *custom = tree_member(call, "custom");
-    if (tree_is_word(tree_member(call, "type"), "custom") && custom) {
+    const json_t *custom = json_tree_member(call, "custom");
+    if (json_tree_is_word(json_tree_member(call, "type"), "custom") && custom) {
         json_object_set_new(call, "function",
-                            json_pack("{sO*s{sO*}}", "name", tree_member(custom, "name"), "arguments",
-                                      "input", tree_member(custom, "input")));
+                            json_pack("{sO*s{sO*}}", "name", json_tree_member(custom, "name"), "arguments",
+                                      "input", json_tree_member(custom, "input")));
     }
 }
 
 /* It is made anew, since clients add keys of their own and some templates print a call whole. */
-static bool settle_call(json_t *calls, size_t index, struct error *error) {
+static bool resolve_call(json_t *calls, size_t index, struct error *error) {
     json_t *call = json_array_get(calls, index);
     recast_custom_call(call);
-    const json_t *function = tree_member(call, "function");
-    json_t *name = tree_member(function, "name");
-    json_t *id = tree_member(call, "id");
-    if (!toolbox_check_name(name, error)) {
+    const json_t *function = json_tree_member(call, "function");
+    json_t *name = json_tree_member(function, "name");
+    json_t *id = json_tree_member(call, "id");
+    if (!toolset_check_name(name, error)) {
         return false;
     }
     if (id && !json_is_string(id)) {
         return error_set(error, ERROR_INVALID_REQUEST, "id must be a string");
     }
-    json_t *arguments = arguments_text(tree_member(function, "arguments"));
+    json_t *arguments = arguments_text(json_tree_member(function, "arguments"));
     if (!arguments) {
         return error_set(error, ERROR_INVALID_REQUEST, "function.arguments must be a string or an object");
     }
@@ -138,19 +138,19 @@ static bool settle_call(json_t *calls, size_t index, struct error *error) {
     return true;
 }
 
-static bool settle_calls(json_t *message, struct error *error) {
+static bool resolve_calls(json_t *message, struct error *error) {
     json_t *calls = given_member(message, "tool_calls");
     if (!calls) {
         /* Some templates ask only whether the key is there. */
         json_object_del(message, "tool_calls");
         return true;
     }
-    if (!json_is_array(calls) || !tree_is_word(json_object_get(message, "role"), "assistant")) {
+    if (!json_is_array(calls) || !json_tree_is_word(json_object_get(message, "role"), "assistant")) {
         return error_set(error, ERROR_INVALID_REQUEST,
                          "tool_calls must be an array in an assistant's message");
     }
     for (size_t i = 0; i < json_array_size(calls); i++) {
-        if (!settle_call(calls, i, error)) {
+        if (!resolve_call(calls, i, error)) {
             return error_prefix(error, "tool_calls[%zu]", i);
         }
     }
@@ -168,32 +168,33 @@ static bool recast_function_call(json_t *message, size_t index, char id[CALL_ID_
         tool_calls_make_id(id, &index, sizeof index);
         json_object_set_new(message, "tool_calls", json_pack("[{sssO}]", "id", id, "function", function));
         json_object_del(message, "function_call");
-    } else if (*id && tree_is_word(json_object_get(message, "role"), "function")) {
+    } else if (*id && json_tree_is_word(json_object_get(message, "role"), "function")) {
         json_object_set_new(message, "tool_call_id", json_string(id));
     }
     return true;
 }
 
-static bool settle_message(json_t *message, size_t index, char *function_id, struct error *error) {
+static bool resolve_message(json_t *message, size_t index, char *function_id, struct error *error) {
     if (!json_is_object(message)) {
         return error_set(error, ERROR_INVALID_REQUEST, "a message must be an object with role and content");
     }
-    tree_drop_nulls(message);
+    json_tree_drop_nulls(message);
     if (given_member(message, "audio")) {
         return error_set(error, ERROR_INVALID_REQUEST, "audio is not supported");
     }
-    return recast_function_call(message, index, function_id, error) && settle_role(message, error) &&
-           settle_calls(message, error) && settle_content(message, error);
+    return recast_function_call(message, index, function_id, error) && resolve_role(message, error) &&
+           resolve_calls(message, error) && resolve_content(message, error);
 }
 
-bool messages_read(void *out, const struct field *field, const struct excerpt *value, struct error *error) {
+bool messages_read(void *out, const struct field *field, const struct json_slice *value,
+                   struct error *error) {
     json_t **messages = out;
     if (!field_read_tree(messages, field, value, error)) {
         return false;
     }
     char function_id[CALL_ID_LENGTH + 1] = "";
     for (size_t i = 0; i < json_array_size(*messages); i++) {
-        if (!settle_message(json_array_get(*messages, i), i, function_id, error)) {
+        if (!resolve_message(json_array_get(*messages, i), i, function_id, error)) {
             return error_prefix(error, "%s[%zu]", field->name, i);
         }
     }
@@ -219,10 +220,10 @@ static void shorten_id(json_t *object, const char *key) {
  * values. */
 static void parse_arguments(json_t *function, size_t *room) {
     const json_t *text = json_object_get(function, "arguments");
-    struct excerpt object;
+    struct json_slice object;
     struct error error;
     json_t *tree = NULL;
-    if (excerpt_scan_object(&object, json_string_value(text), json_string_length(text), &error) &&
+    if (json_slice_scan_object(&object, json_string_value(text), json_string_length(text), &error) &&
         object.values <= *room && field_read_tree(&tree, &JOB_FIELDS[FIELD_MESSAGES], &object, &error)) {
         json_object_set_new(function, "arguments", tree);
         *room -= object.values;
@@ -234,7 +235,7 @@ void messages_restyle_calls(json_t *messages, const struct call_style *style) {
     for (size_t i = 0; i < json_array_size(messages); i++) {
         json_t *message = json_array_get(messages, i);
         const json_t *calls = json_object_get(message, "tool_calls");
-        if (calls && style->null_content && tree_is_word(json_object_get(message, "content"), "")) {
+        if (calls && style->null_content && json_tree_is_word(json_object_get(message, "content"), "")) {
             json_object_set_new(message, "content", json_null());
         }
         if (style->short_ids) {

@@ -2,7 +2,7 @@
  * and for each earlier call an id, a type, and a function with a name and a string of arguments. */
 #pragma once
 
-#include "protocol/values.h"
+#include "protocol/field_values.h"
 
 /* Into a `json_t *`, which the caller releases, on failure too. */
 field_reader messages_read;

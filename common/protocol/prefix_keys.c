@@ -31,22 +31,22 @@ int prefix_keys_tokens(int depth) {
 }
 
 /* The strings and numbers of a value, however its JSON is spaced and escaped. */
-static void flatten(struct buffer *out, const struct excerpt *value, int depth, size_t limit) {
-    json_type type = excerpt_type(value);
+static void flatten(struct buffer *out, const struct json_slice *value, int depth, size_t limit) {
+    json_type type = json_slice_type(value);
     if (type == JSON_STRING) {
-        excerpt_append_text(out, value);
+        json_slice_append_text(out, value);
     } else if (type == JSON_REAL) {
         uint32_t token = htole32((uint32_t)strtoul(value->text, NULL, 10));
         buffer_append(out, &token, sizeof token);
     } else if ((type == JSON_ARRAY || type == JSON_OBJECT) && depth < MAX_DEPTH) {
-        struct excerpt_cursor cursor = {.container = value};
-        while (out->length < limit && excerpt_next(&cursor)) {
+        struct json_slice_cursor cursor = {.container = value};
+        while (out->length < limit && json_slice_next(&cursor)) {
             flatten(out, &cursor.value, depth + 1, limit);
         }
     }
 }
 
-static void hash_prompt(struct prefix_keys *keys, const struct buffer *prompt, const struct excerpt *salt,
+static void hash_prompt(struct prefix_keys *keys, const struct buffer *prompt, const struct json_slice *salt,
                         const char *adapter) {
     struct digester *digester = digester_new();
     if (adapter) {
@@ -68,7 +68,7 @@ static void hash_prompt(struct prefix_keys *keys, const struct buffer *prompt, c
 
 void prefix_keys_read(struct prefix_keys *keys, const char *body, size_t length, const char *adapter) {
     *keys = (struct prefix_keys){0};
-    struct excerpt job;
+    struct json_slice job;
     struct members members = {.field_count = FIELD_COUNT};
     struct error error;
     if (!members_scan_job(&job, body, length, &error) || !members_find(&members, &job, &error)) {

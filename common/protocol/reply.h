@@ -1,7 +1,7 @@
 /* Answers in the shapes of OpenAI's chat and completions APIs: whole, or as a stream's chunks. */
 #pragma once
 
-#include "protocol/reading.h"
+#include "protocol/stream_decoder.h"
 
 enum reply_kind {
     REPLY_CHAT,
@@ -33,7 +33,7 @@ struct reply {
 void reply_add(struct reply *reply, size_t choice, const struct delta *delta);
 
 /* The same for a stream's next record. Returns whether the stream has ended, as `reading` then tells. */
-bool reply_add_record(struct reply *reply, struct reading *reading, const json_t *record);
+bool reply_add_record(struct reply *reply, struct stream_decoder *stream_decoder, const json_t *record);
 
 bool reply_has_scores(const struct reply *reply);
 

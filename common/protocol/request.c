@@ -3,15 +3,15 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "protocol/field_values.h"
 #include "protocol/members.h"
 #include "protocol/messages.h"
 #include "protocol/score_request.h"
-#include "protocol/values.h"
 
 /* Dividing logits by less could overflow, and the draw would be the greedy one anyway. */
 static const float MIN_TEMPERATURE = 1e-5F;
 
-static bool read_sampling(struct sampling *sampling, const struct excerpt *values, struct error *error) {
+static bool read_sampling(struct sampling *sampling, const struct json_slice *values, struct error *error) {
     const struct binding bindings[] = {
         {FIELD_TEMPERATURE, field_read_float, &sampling->temperature},
         {FIELD_TOP_P, field_read_float, &sampling->top_p},
@@ -31,17 +31,17 @@ static bool read_sampling(struct sampling *sampling, const struct excerpt *value
 }
 
 /* A chat body has a switch and a count; a completions body has the count in `logprobs`. */
-static bool read_logprobs(int32_t *top_count, const struct excerpt *values, struct error *error) {
-    const struct excerpt *logprobs = &values[FIELD_LOGPROBS];
+static bool read_logprobs(int32_t *top_count, const struct json_slice *values, struct error *error) {
+    const struct json_slice *logprobs = &values[FIELD_LOGPROBS];
     int32_t alternatives = 0;
     const struct binding binding = {FIELD_TOP_LOGPROBS, field_read_int32, &alternatives};
     if (!field_read_all(&binding, 1, values, error) ||
         (logprobs->text && !field_check(&JOB_FIELDS[FIELD_LOGPROBS], logprobs, error))) {
         return false;
     }
-    json_type type = excerpt_type(logprobs);
+    json_type type = json_slice_type(logprobs);
     if (type == JSON_REAL) {
-        *top_count = (int32_t)excerpt_number(logprobs);
+        *top_count = (int32_t)json_slice_number(logprobs);
     } else if (type == JSON_TRUE || (type == JSON_NULL && alternatives > 0)) {
         *top_count = alternatives;
     } else {
@@ -59,23 +59,24 @@ struct text_list {
 };
 
 /* An empty one asks for nothing. */
-static bool read_list_item(const struct text_list *list, const struct excerpt *value, struct error *error) {
+static bool read_list_item(const struct text_list *list, const struct json_slice *value,
+                           struct error *error) {
     const struct field string = {list->each, KIND_TEXT, NULL, 0, MAX_STOP_BYTES};
-    return excerpt_is_word(value, "") ||
+    return json_slice_is_word(value, "") ||
            (field_check(&string, value, error) &&
             field_read_text(&(*list->items)[(*list->count)++], &string, value, error));
 }
 
-static bool read_list(void *out, const struct field *field, const struct excerpt *value,
+static bool read_list(void *out, const struct field *field, const struct json_slice *value,
                       struct error *error) {
     (void)field;
     const struct text_list *list = out;
     *list->items = memory_new(value->entries + 1, sizeof **list->items);
-    if (excerpt_type(value) == JSON_STRING) {
+    if (json_slice_type(value) == JSON_STRING) {
         return read_list_item(list, value, error);
     }
-    struct excerpt_cursor cursor = {.container = value};
-    while (excerpt_next(&cursor)) {
+    struct json_slice_cursor cursor = {.container = value};
+    while (json_slice_next(&cursor)) {
         if (!read_list_item(list, &cursor.value, error)) {
             return false;
         }
@@ -83,7 +84,7 @@ static bool read_list(void *out, const struct field *field, const struct excerpt
     return true;
 }
 
-static bool read_bias(struct logit_bias *bias, const struct excerpt_cursor *entry, struct error *error) {
+static bool read_bias(struct logit_bias *bias, const struct json_slice_cursor *entry, struct error *error) {
     static const struct field amount = {"each value of logit_bias", KIND_NUMBER, NULL, -MAX_BIAS, MAX_BIAS};
     const char *digits = entry->key.text + 1;
     size_t count = entry->key.length - 2;
@@ -102,12 +103,12 @@ static int compare_biases(const void *left, const void *right) {
     return ((const struct logit_bias *)left)->token - ((const struct logit_bias *)right)->token;
 }
 
-static bool read_biases(void *out, const struct field *field, const struct excerpt *value,
+static bool read_biases(void *out, const struct field *field, const struct json_slice *value,
                         struct error *error) {
     struct job *job = out;
     job->biases = memory_new(value->entries, sizeof *job->biases);
-    struct excerpt_cursor cursor = {.container = value};
-    while (excerpt_next(&cursor)) {
+    struct json_slice_cursor cursor = {.container = value};
+    while (json_slice_next(&cursor)) {
         if (!read_bias(&job->biases[job->bias_count++], &cursor, error)) {
             return false;
         }
@@ -122,11 +123,11 @@ static bool read_biases(void *out, const struct field *field, const struct excer
     return true;
 }
 
-static bool read_max_tokens(void *out, const struct field *field, const struct excerpt *value,
+static bool read_max_tokens(void *out, const struct field *field, const struct json_slice *value,
                             struct error *error) {
     struct request *request = out;
     int *max_tokens = &request->job->stopping.max_tokens;
-    int given = (int)excerpt_number(value);
+    int given = (int)json_slice_number(value);
     if (request->has_max_tokens && *max_tokens != given) {
         return error_set(error, ERROR_INVALID_REQUEST,
                          "%s and %s mean the same, and differ; give one of them",
@@ -138,23 +139,23 @@ static bool read_max_tokens(void *out, const struct field *field, const struct e
     return true;
 }
 
-static bool read_prompt(void *out, const struct field *field, const struct excerpt *value,
+static bool read_prompt(void *out, const struct field *field, const struct json_slice *value,
                         struct error *error) {
     struct request *request = out;
-    if (excerpt_type(value) == JSON_STRING) {
+    if (json_slice_type(value) == JSON_STRING) {
         return field_read_text(&request->text, field, value, error);
     }
     return field_read_tokens(&request->job->prompt, field, value, error);
 }
 
 /* After chat_template_kwargs, which have the last word. */
-static bool read_effort(void *out, const struct field *field, const struct excerpt *value,
+static bool read_effort(void *out, const struct field *field, const struct json_slice *value,
                         struct error *error) {
     struct request *request = out;
     struct buffer effort = {0};
     bool is_read = field_read_text(&effort, field, value, error);
     json_t *variables = json_pack("{ss%}", field->name, buffer_text(&effort), effort.length);
-    if (excerpt_is_word(value, "none")) {
+    if (json_slice_is_word(value, "none")) {
         json_object_set_new(variables, "enable_thinking", json_false());
         request->has_force_think = true; /* so that the worker's default does not apply */
     }
@@ -164,15 +165,15 @@ static bool read_effort(void *out, const struct field *field, const struct excer
     return is_read;
 }
 
-static bool read_truncation(void *out, const struct field *field, const struct excerpt *value,
+static bool read_truncation(void *out, const struct field *field, const struct json_slice *value,
                             struct error *error) {
-    *(bool *)out = excerpt_is_word(value, "auto");
-    return *(bool *)out || excerpt_is_word(value, "disabled") ||
+    *(bool *)out = json_slice_is_word(value, "auto");
+    return *(bool *)out || json_slice_is_word(value, "disabled") ||
            error_set(error, ERROR_INVALID_REQUEST, "%s must be %s", field->name, field->wanted);
 }
 
 /* A client that has rendered its own prompt may send the template's settings all the same. */
-static bool check_chat_fields(struct request *request, const struct excerpt *values, struct error *error) {
+static bool check_chat_fields(struct request *request, const struct json_slice *values, struct error *error) {
     static const enum field_id for_template[] = {FIELD_CHAT_TEMPLATE_KWARGS, FIELD_REASONING_EFFORT,
                                                  FIELD_TRUNCATION};
     const char *source = JOB_FIELDS[request->prompt_field].name;
@@ -189,7 +190,8 @@ static bool check_chat_fields(struct request *request, const struct excerpt *val
            error_set(error, ERROR_INVALID_REQUEST, "system goes with messages; %s is used as it is", source);
 }
 
-static bool choose_prompt_field(struct request *request, const struct excerpt *values, struct error *error) {
+static bool choose_prompt_field(struct request *request, const struct json_slice *values,
+                                struct error *error) {
     static const enum field_id sources[] = {FIELD_MESSAGES, FIELD_PROMPT, FIELD_TOKEN_IDS};
     bool chosen = false;
     for (size_t i = 0; i < COUNT_OF(sources); i++) {
@@ -211,7 +213,7 @@ static bool choose_prompt_field(struct request *request, const struct excerpt *v
     return check_chat_fields(request, values, error);
 }
 
-static bool read_fields(struct request *request, const struct excerpt *values, struct error *error) {
+static bool read_fields(struct request *request, const struct json_slice *values, struct error *error) {
     struct job *job = request->job;
     struct buffer system = {0};
     struct text_list stop = {"each stop", &job->stopping.strings, &job->stopping.string_count};
@@ -265,15 +267,15 @@ static bool read_fields(struct request *request, const struct excerpt *values, s
     return all_read;
 }
 
-static bool read_shape(struct request *request, const struct excerpt *values, struct error *error) {
-    if (!toolbox_read(&request->toolbox, values, error)) {
+static bool read_shape(struct request *request, const struct json_slice *values, struct error *error) {
+    if (!toolset_read(&request->toolset, values, error)) {
         return false;
     }
-    if (request->toolbox.tools && !request->messages) {
+    if (request->toolset.tools && !request->messages) {
         return error_set(error, ERROR_INVALID_REQUEST, "tools goes with messages; %s is used as it is",
                          JOB_FIELDS[request->prompt_field].name);
     }
-    if (request->toolbox.tools && json_object_get(request->variables, "tools")) {
+    if (request->toolset.tools && json_object_get(request->variables, "tools")) {
         return error_set(error, ERROR_INVALID_REQUEST, "chat_template_kwargs cannot replace tools");
     }
     if (request->force_think && request->job->prompt.count > 0) {
@@ -284,26 +286,28 @@ static bool read_shape(struct request *request, const struct excerpt *values, st
     return answer_format_read(&request->format, values, error);
 }
 
-static bool judge_other(void *context, const char *name, const struct excerpt *value, struct error *error) {
+static bool check_other(void *context, const char *name, const struct json_slice *value,
+                        struct error *error) {
     struct request *request = context;
     if (score_request_is_route(name, value)) {
         request->task = TASK_SCORE;
         return true;
     }
-    return extras_judge(&request->warnings, name, value, error);
+    return unknown_fields_check(&request->warnings, name, value, error);
 }
 
-static bool settle_continuation(struct request *request, const struct excerpt *values, struct error *error) {
+static bool resolve_continuation(struct request *request, const struct json_slice *values,
+                                 struct error *error) {
     request->continue_final_message &= request->messages != NULL; /* a prompt is continued anyway */
     request->add_generation_prompt &= !request->continue_final_message;
     return !request->continue_final_message ||
-           excerpt_type(&values[FIELD_ADD_GENERATION_PROMPT]) != JSON_TRUE ||
+           json_slice_type(&values[FIELD_ADD_GENERATION_PROMPT]) != JSON_TRUE ||
            error_set(error, ERROR_INVALID_REQUEST,
                      "continue_final_message and add_generation_prompt cannot both be true");
 }
 
 /* With no more candidates than answers, there is nothing to choose. */
-static bool check_best_of(const struct job *job, const struct excerpt *values, struct error *error) {
+static bool check_best_of(const struct job *job, const struct json_slice *values, struct error *error) {
     int32_t candidates = 1;
     const struct binding binding = {FIELD_BEST_OF, field_read_int32, &candidates};
     return field_read_all(&binding, 1, values, error) &&
@@ -312,7 +316,7 @@ static bool check_best_of(const struct job *job, const struct excerpt *values, s
 }
 
 /* A chat's echo is a message, and not the prompt's tokens. */
-static bool settle_report(struct request *request, const struct excerpt *values, struct error *error) {
+static bool resolve_report(struct request *request, const struct json_slice *values, struct error *error) {
     struct job *job = request->job;
     struct prompt_views *views = &job->report.views;
     views->by_id.is_wanted = values[FIELD_PROMPT_LOGPROBS].text != NULL;
@@ -329,20 +333,20 @@ static bool settle_report(struct request *request, const struct excerpt *values,
                      "max_tokens must be at least 1, unless the job has echo or prompt_logprobs; it is 0");
 }
 
-enum job_task request_task_named(const struct excerpt *name) {
+enum job_task request_task_named(const struct json_slice *name) {
     static const char *const names[] = {
         [TASK_GENERATE] = "generate",     [TASK_SCORE] = "score",   [TASK_TOKENIZE] = "tokenize",
         [TASK_DETOKENIZE] = "detokenize", [TASK_RENDER] = "render",
     };
     enum job_task task = 0;
-    while (task < TASK_COUNT && !excerpt_is_word(name, names[task])) {
+    while (task < TASK_COUNT && !json_slice_is_word(name, names[task])) {
         task++;
     }
     return task;
 }
 
 /* The `url` of a batch line may have set it before. */
-static bool read_task(struct request *request, const struct excerpt *values, struct error *error) {
+static bool read_task(struct request *request, const struct json_slice *values, struct error *error) {
     enum job_task task = values[FIELD_TASK].text ? request_task_named(&values[FIELD_TASK]) : request->task;
     if (request->task == TASK_SCORE && task != TASK_SCORE) {
         return error_set(error, ERROR_INVALID_REQUEST, "task must be \"score\" with this url");
@@ -361,7 +365,7 @@ static bool read_task(struct request *request, const struct excerpt *values, str
                      "input goes with \"task\": \"score\"; to generate, give messages or prompt");
 }
 
-static bool read_tokens_to_spell(struct request *request, const struct excerpt *values, struct error *error) {
+static bool read_detokenize(struct request *request, const struct json_slice *values, struct error *error) {
     const struct binding bindings[] = {
         {FIELD_TOKENS, field_read_tokens, &request->job->prompt},
         {FIELD_STREAM, field_read_boolean, &request->stream},
@@ -377,8 +381,8 @@ bool request_read(struct request *request, const char *body, size_t length, cons
     *job = (struct job){.choice_count = 1, .sampling = *defaults, .skip_special_tokens = true};
     *request = (struct request){.job = job, .add_generation_prompt = true, .stream = true};
 
-    struct excerpt object;
-    struct members members = {.field_count = FIELD_COUNT, .on_other = judge_other, .context = request};
+    struct json_slice object;
+    struct members members = {.field_count = FIELD_COUNT, .on_other = check_other, .context = request};
     if (!members_scan_job(&object, body, length, error) || !members_find(&members, &object, error) ||
         !read_task(request, members.values, error)) {
         return false;
@@ -387,20 +391,20 @@ bool request_read(struct request *request, const char *body, size_t length, cons
         return score_request_read(request, members.values, error);
     }
     if (request->task == TASK_DETOKENIZE) {
-        return read_tokens_to_spell(request, members.values, error);
+        return read_detokenize(request, members.values, error);
     }
     if (!choose_prompt_field(request, members.values, error)) {
         return false;
     }
     /* An empty text can be counted, though not continued. */
-    if (request->task == TASK_TOKENIZE && excerpt_is_word(&members.values[FIELD_PROMPT], "")) {
-        members.values[FIELD_PROMPT] = (struct excerpt){0};
+    if (request->task == TASK_TOKENIZE && json_slice_is_word(&members.values[FIELD_PROMPT], "")) {
+        members.values[FIELD_PROMPT] = (struct json_slice){0};
     }
     return read_fields(request, members.values, error) && read_shape(request, members.values, error) &&
            read_sampling(&job->sampling, members.values, error) &&
            read_logprobs(&job->sampling.top_logprobs, members.values, error) &&
-           settle_continuation(request, members.values, error) && check_best_of(job, members.values, error) &&
-           settle_report(request, members.values, error);
+           resolve_continuation(request, members.values, error) &&
+           check_best_of(job, members.values, error) && resolve_report(request, members.values, error);
 }
 
 void request_free(struct request *request) {
@@ -416,7 +420,7 @@ void request_free(struct request *request) {
     json_decref(request->messages);
     json_decref(request->variables);
     json_decref(request->format.source);
-    toolbox_free(&request->toolbox);
+    toolset_free(&request->toolset);
     buffer_free(&request->text);
     tokens_free(&request->hidden_stop_tokens);
     warnings_free(&request->warnings);
@@ -425,10 +429,10 @@ void request_free(struct request *request) {
 
 bool request_read_defaults(struct sampling *sampling, int32_t *max_tokens, const char *text,
                            struct error *error) {
-    struct excerpt object;
+    struct json_slice object;
     struct members members = {.field_count = FIELD_COUNT};
     const struct binding binding = {FIELD_MAX_NEW_TOKENS, field_read_int32, max_tokens};
-    return excerpt_scan_object(&object, text, strlen(text), error) &&
+    return json_slice_scan_object(&object, text, strlen(text), error) &&
            members_find(&members, &object, error) && read_sampling(sampling, members.values, error) &&
            field_read_all(&binding, 1, members.values, error);
 }

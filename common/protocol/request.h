@@ -3,8 +3,8 @@
 
 #include "job/job.h"
 #include "protocol/answer_format.h"
-#include "protocol/extras.h"
-#include "protocol/tools.h"
+#include "protocol/toolset.h"
+#include "protocol/unknown_fields.h"
 
 enum {
     MAX_STOP_BYTES = 1024,
@@ -44,7 +44,7 @@ struct request {
     struct buffer *texts; /* [text_count] */
     size_t text_count;
 
-    struct toolbox toolbox;
+    struct toolset toolset;
     struct answer_format format;
     bool has_force_think;
     bool force_think;
@@ -70,7 +70,7 @@ bool request_read(struct request *request, const char *body, size_t length, cons
 void request_free(struct request *request);
 
 /* TASK_COUNT for a value that names none. */
-enum job_task request_task_named(const struct excerpt *name);
+enum job_task request_task_named(const struct json_slice *name);
 
 /* Overwrites what `text`, a JSON object, has of a job's sampling fields and of max_new_tokens. */
 bool request_read_defaults(struct sampling *sampling, int32_t *max_tokens, const char *text,

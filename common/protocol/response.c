@@ -144,7 +144,7 @@ static void open_item(struct buffer *out, struct response *response, enum item_k
     }
     struct response_item item = {kind};
     if (call) {
-        response_item_set_call(&item, call, response->respelt_tools);
+        response_item_set_call(&item, call, response->converted_tools);
     }
     item.id = memory_format("%s_%s_%zu", prefixes[item.kind], response->head->id, index);
     response->items = memory_grow(response->items, &response->capacity, index + 1, sizeof *response->items);

@@ -7,8 +7,8 @@
 /* Zeroed but for the first three. */
 struct response {
     const struct reply_head *head;
-    const char *echoed;          /* members of the request, each after a comma */
-    const json_t *respelt_tools; /* as response_note_tool makes it, or NULL */
+    const char *echoed;            /* members of the request, each after a comma */
+    const json_t *converted_tools; /* as response_note_tool makes it, or NULL */
     int64_t event_count;
     int64_t reasoning_tokens;
     struct response_item *items; /* [item_count] of which only the last may be in progress */

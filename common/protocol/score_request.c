@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "protocol/envelope.h"
-#include "protocol/values.h"
+#include "protocol/field_values.h"
 
 const char SCORE_ROUTE[] = "/v1/score/evaluation";
 
@@ -14,11 +14,11 @@ static const bool GOES_WITH_SCORING[FIELD_COUNT] = {
     [FIELD_STREAM] = true,
 };
 
-bool score_request_is_route(const char *name, const struct excerpt *value) {
-    return strcmp(name, "url") == 0 && excerpt_is_word(value, SCORE_ROUTE);
+bool score_request_is_route(const char *name, const struct json_slice *value) {
+    return strcmp(name, "url") == 0 && json_slice_is_word(value, SCORE_ROUTE);
 }
 
-static bool read_text(struct request *request, const struct excerpt *value, struct error *error) {
+static bool read_text(struct request *request, const struct json_slice *value, struct error *error) {
     static const struct field text = {"each text of a scoring task", KIND_TEXT, NULL, 1, MAX_JOB_BYTES};
     size_t index = request->text_count++;
     return (field_check(&text, value, error) &&
@@ -26,10 +26,10 @@ static bool read_text(struct request *request, const struct excerpt *value, stru
            error_prefix(error, "%s[%zu]", JOB_FIELDS[request->prompt_field].name, index);
 }
 
-static bool read_texts(struct request *request, const struct excerpt *value, struct error *error) {
+static bool read_texts(struct request *request, const struct json_slice *value, struct error *error) {
     struct field field = JOB_FIELDS[FIELD_INPUT];
     field.name = JOB_FIELDS[request->prompt_field].name;
-    if (excerpt_type(value) == JSON_STRING) {
+    if (json_slice_type(value) == JSON_STRING) {
         request->texts = memory_new(1, sizeof *request->texts);
         return read_text(request, value, error);
     }
@@ -37,8 +37,8 @@ static bool read_texts(struct request *request, const struct excerpt *value, str
         return false;
     }
     request->texts = memory_new(value->entries, sizeof *request->texts);
-    struct excerpt_cursor cursor = {.container = value};
-    while (excerpt_next(&cursor)) {
+    struct json_slice_cursor cursor = {.container = value};
+    while (json_slice_next(&cursor)) {
         if (!read_text(request, &cursor.value, error)) {
             return false;
         }
@@ -46,7 +46,7 @@ static bool read_texts(struct request *request, const struct excerpt *value, str
     return true;
 }
 
-bool score_request_read(struct request *request, const struct excerpt *values, struct error *error) {
+bool score_request_read(struct request *request, const struct json_slice *values, struct error *error) {
     for (int id = ENVELOPE_FIELD_COUNT; id < FIELD_COUNT; id++) {
         if (values[id].text && !GOES_WITH_SCORING[id]) {
             return error_set(error, ERROR_INVALID_REQUEST,

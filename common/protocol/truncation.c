@@ -1,9 +1,9 @@
 #include "protocol/truncation.h"
 
-#include "protocol/tree.h"
+#include "protocol/json_tree.h"
 
 static bool has_role(const json_t *messages, size_t index, const char *role) {
-    return tree_is_word(json_object_get(json_array_get(messages, index), "role"), role);
+    return json_tree_is_word(json_object_get(json_array_get(messages, index), "role"), role);
 }
 
 json_t *truncation_keep_from(const json_t *messages, size_t first) {

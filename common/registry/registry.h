@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/map.h"
 #include "job/priority.h"
-#include "protocol/stored.h"
+#include "protocol/stored_format.h"
 
 enum {
     REGISTRY_LEASE_MS = 10000, /* how long a model counts as served after its workers' last word */

@@ -11,21 +11,21 @@ enum {
 };
 
 /* Appends a member's name, or an item's index. */
-static void append_step(struct buffer *out, const struct excerpt_cursor *cursor) {
-    if (excerpt_type(cursor->container) == JSON_OBJECT) {
-        excerpt_append_text(out, &cursor->key);
+static void append_step(struct buffer *out, const struct json_slice_cursor *cursor) {
+    if (json_slice_type(cursor->container) == JSON_OBJECT) {
+        json_slice_append_text(out, &cursor->key);
     } else {
         buffer_format(out, "%zu", cursor->count - 1);
     }
 }
 
-static bool has_value(const struct excerpt *value) {
-    return excerpt_type(value) != JSON_NULL && !job_line_is_nan(value);
+static bool has_value(const struct json_slice *value) {
+    return json_slice_type(value) != JSON_NULL && !job_line_is_nan(value);
 }
 
-static struct excerpt find(const struct excerpt *container, const char *path, struct buffer *step) {
-    struct excerpt found = {0};
-    for (struct excerpt_cursor cursor = {.container = container}; excerpt_next(&cursor);) {
+static struct json_slice find(const struct json_slice *container, const char *path, struct buffer *step) {
+    struct json_slice found = {0};
+    for (struct json_slice_cursor cursor = {.container = container}; json_slice_next(&cursor);) {
         buffer_truncate(step, 0);
         append_step(step, &cursor);
         if (step->length > strlen(path) || memcmp(path, buffer_text(step), step->length) != 0) {
@@ -42,19 +42,19 @@ static struct excerpt find(const struct excerpt *container, const char *path, st
     return found;
 }
 
-struct excerpt cells_find(const struct cells *cells, const char *column) {
+struct json_slice cells_find(const struct cells *cells, const char *column) {
     struct buffer step = {0};
-    struct excerpt found = find(&cells->object, column, &step);
+    struct json_slice found = find(&cells->object, column, &step);
     buffer_free(&step);
     return found;
 }
 
 /* Lists the paths under `path`, less those too long to be like `wanted`. */
-static void list_paths(json_t *paths, struct buffer *path, const struct excerpt *container,
+static void list_paths(json_t *paths, struct buffer *path, const struct json_slice *container,
                        const char *wanted) {
     size_t length = path->length;
-    struct excerpt_cursor cursor = {.container = container};
-    while (json_array_size(paths) < MAX_SUGGESTIONS && excerpt_next(&cursor)) {
+    struct json_slice_cursor cursor = {.container = container};
+    while (json_array_size(paths) < MAX_SUGGESTIONS && json_slice_next(&cursor)) {
         buffer_truncate(path, length);
         append_step(path, &cursor);
         if (path->length > 2 * strlen(wanted) + 2) {
@@ -81,18 +81,19 @@ bool cells_append_text(struct buffer *out, const struct cells *cells, const char
     if (cells->csv_reader) {
         return csv_reader_append_cell(out, cells->csv_reader, column, error);
     }
-    struct excerpt value = cells_find(cells, column);
+    struct json_slice value = cells_find(cells, column);
     if (!has_value(&value)) {
         return cells_report_missing(cells, column, error);
     }
-    (excerpt_type(&value) == JSON_STRING ? excerpt_append_text : excerpt_append_compact)(out, &value);
+    (json_slice_type(&value) == JSON_STRING ? json_slice_append_text : json_slice_append_compact)(out,
+                                                                                                  &value);
     return true;
 }
 
 bool cells_append_json(struct buffer *out, const struct cells *cells, const char *column,
                        struct error *error) {
     if (!cells->csv_reader) {
-        struct excerpt value = cells_find(cells, column);
+        struct json_slice value = cells_find(cells, column);
         if (!has_value(&value)) {
             return cells_report_missing(cells, column, error);
         }

@@ -3,15 +3,15 @@
 #pragma once
 
 #include "producer-tools/batch/csv_reader.h"
-#include "protocol/excerpt.h"
+#include "protocol/json_slice.h"
 
 struct cells {
     const struct csv_reader *csv_reader; /* at the row; NULL for JSON lines */
-    struct excerpt object;               /* of those */
+    struct json_slice object;            /* of those */
 };
 
 /* Of JSON lines. Absent if the row lacks the column. */
-struct excerpt cells_find(const struct cells *cells, const char *column);
+struct json_slice cells_find(const struct cells *cells, const char *column);
 
 /* Appends the value as a prompt has it. Both fail for one that is missing, null or NaN. */
 bool cells_append_text(struct buffer *out, const struct cells *cells, const char *column,

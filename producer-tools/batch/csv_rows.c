@@ -73,15 +73,15 @@ static void append_text(struct buffer *out, const struct csv_rows *csv, const ch
     buffer_append(out, &csv->delimiter, 1);
 }
 
-static void append_value(struct buffer *out, const struct csv_rows *csv, const struct excerpt *value) {
-    json_type type = excerpt_type(value);
+static void append_value(struct buffer *out, const struct csv_rows *csv, const struct json_slice *value) {
+    json_type type = json_slice_type(value);
     if (type != JSON_STRING && type != JSON_OBJECT && type != JSON_ARRAY) {
         buffer_append(out, type == JSON_NULL ? "" : value->text, type == JSON_NULL ? 0 : value->length);
         buffer_append(out, &csv->delimiter, 1);
         return;
     }
     struct buffer text = {0};
-    (type == JSON_STRING ? excerpt_append_text : excerpt_append_compact)(&text, value);
+    (type == JSON_STRING ? json_slice_append_text : json_slice_append_compact)(&text, value);
     append_text(out, csv, buffer_text(&text), text.length);
     buffer_free(&text);
 }
@@ -143,16 +143,17 @@ void csv_rows_free(struct csv_rows *csv) {
     buffer_free(&csv->header);
 }
 
-static void add_extra(struct buffer *extra, const char *key, size_t key_length, const struct excerpt *value) {
-    if (excerpt_type(value) != JSON_NULL) {
+static void add_extra(struct buffer *extra, const char *key, size_t key_length,
+                      const struct json_slice *value) {
+    if (json_slice_type(value) != JSON_NULL) {
         buffer_format(extra, "%s%.*s:", extra->length > 0 ? "," : "{", (int)key_length, key);
         buffer_append(extra, value->text, value->length);
     }
 }
 
-static void sort_members(struct excerpt members[MEMBER_COUNT], struct buffer *extra,
-                         const struct excerpt *row) {
-    for (struct excerpt_cursor cursor = {.container = row}; excerpt_next(&cursor);) {
+static void sort_members(struct json_slice members[MEMBER_COUNT], struct buffer *extra,
+                         const struct json_slice *row) {
+    for (struct json_slice_cursor cursor = {.container = row}; json_slice_next(&cursor);) {
         size_t i = 0;
         while (i < MEMBER_COUNT && strncmp(cursor.key.text, MEMBER_KEYS[i], cursor.key.length) != 0) {
             i++;
@@ -163,18 +164,18 @@ static void sort_members(struct excerpt members[MEMBER_COUNT], struct buffer *ex
             add_extra(extra, cursor.key.text, cursor.key.length, &cursor.value);
         }
     }
-    struct excerpt partial = job_json_member(&members[MEMBER_ERROR], "partial");
+    struct json_slice partial = job_json_member(&members[MEMBER_ERROR], "partial");
     add_extra(extra, "\"partial\"", strlen("\"partial\""), &partial);
     buffer_append_text(extra, extra->length > 0 ? "}" : "");
 }
 
-static void append_kept(struct buffer *out, const struct csv_rows *csv, const struct excerpt *kept) {
+static void append_kept(struct buffer *out, const struct csv_rows *csv, const struct json_slice *kept) {
     size_t count = json_object_size(csv->kept_places);
-    struct excerpt *values = memory_new(count + 1, sizeof *values);
+    struct json_slice *values = memory_new(count + 1, sizeof *values);
     struct buffer name = {0};
-    for (struct excerpt_cursor cursor = {.container = kept}; excerpt_next(&cursor);) {
+    for (struct json_slice_cursor cursor = {.container = kept}; json_slice_next(&cursor);) {
         buffer_truncate(&name, 0);
-        excerpt_append_text(&name, &cursor.key);
+        json_slice_append_text(&name, &cursor.key);
         const json_t *place = json_object_get(csv->kept_places, buffer_text(&name));
         values[place ? (size_t)json_integer_value(place) : count] = cursor.value;
     }
@@ -185,23 +186,23 @@ static void append_kept(struct buffer *out, const struct csv_rows *csv, const st
     free(values);
 }
 
-static void append_error(struct buffer *out, const struct csv_rows *csv, const struct excerpt *error) {
-    struct excerpt code = job_json_member(error, "code");
-    struct excerpt message = job_json_member(error, "message");
+static void append_error(struct buffer *out, const struct csv_rows *csv, const struct json_slice *error) {
+    struct json_slice code = job_json_member(error, "code");
+    struct json_slice message = job_json_member(error, "message");
     struct buffer text = {0};
     if (code.text && message.text) {
-        excerpt_append_text(&text, &code);
+        json_slice_append_text(&text, &code);
         buffer_append_text(&text, ": ");
-        excerpt_append_text(&text, &message);
+        json_slice_append_text(&text, &message);
     }
     append_optional(out, csv, &text);
 }
 
 void csv_rows_write(struct buffer *out, const struct csv_rows *csv, const struct buffer *json) {
-    struct excerpt row;
-    struct excerpt members[MEMBER_COUNT] = {0};
+    struct json_slice row;
+    struct json_slice members[MEMBER_COUNT] = {0};
     struct buffer extra = {0};
-    excerpt_scan_object(&row, json->data, json->length, &(struct error){0});
+    json_slice_scan_object(&row, json->data, json->length, &(struct error){0});
     sort_members(members, &extra, &row);
 
     append_value(out, csv, &members[MEMBER_LINE]);
@@ -211,9 +212,9 @@ void csv_rows_write(struct buffer *out, const struct csv_rows *csv, const struct
     append_kept(out, csv, &members[MEMBER_INPUT]);
     append_value(out, csv, &members[MEMBER_TEXT]);
     append_value(out, csv, &members[MEMBER_FINISH_REASON]);
-    struct excerpt_cursor usage = {.container = &members[MEMBER_USAGE]};
+    struct json_slice_cursor usage = {.container = &members[MEMBER_USAGE]};
     for (int i = 0; i < USAGE_COLUMNS; i++) {
-        excerpt_next(&usage);
+        json_slice_next(&usage);
         append_value(out, csv, &usage.value);
     }
     append_optional(out, csv, &extra);

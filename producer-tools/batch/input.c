@@ -71,8 +71,8 @@ static bool read_cells(struct input *input, struct error *error) {
     return is_valid;
 }
 
-static char *copy_member(const struct excerpt *object, const char *name) {
-    struct excerpt value = job_json_member(object, name);
+static char *copy_member(const struct json_slice *object, const char *name) {
+    struct json_slice value = job_json_member(object, name);
     struct buffer text = {0};
     if (value.text && !job_line_is_nan(&value)) {
         job_line_append_value(&text, &value);
@@ -98,14 +98,14 @@ static bool compose_from_template(const struct input *input, struct buffer *memb
         buffer_append_text(members, raw ? ",\"prompt\":" : ",\"messages\":[{\"role\":\"user\",\"content\":");
         json_text_append_string(members, buffer_text(&prompt), prompt.length);
         buffer_append_text(members, raw ? "" : "}]");
-        job_line_append_members(members, &(struct excerpt){0}, input->overrides);
+        job_line_append_members(members, &(struct json_slice){0}, input->overrides);
     }
     buffer_free(&prompt);
     return filled;
 }
 
 static void line_info_job_line(struct line_info *line_info, const struct input *input) {
-    const struct excerpt *object = &input->cells.object;
+    const struct json_slice *object = &input->cells.object;
     if (!line_info->id && !input->survey.is_openai) {
         line_info->id = copy_member(object, "id");
     }

@@ -38,11 +38,12 @@ static void survey_header(struct kept *kept, const struct csv_reader *csv_reader
     buffer_free(&name);
 }
 
-static void survey_members(struct kept *kept, const struct excerpt *object) {
+static void survey_members(struct kept *kept, const struct json_slice *object) {
     struct buffer name = {0};
-    for (struct excerpt_cursor cursor = {.container = object}; !kept->fault.code && excerpt_next(&cursor);) {
+    for (struct json_slice_cursor cursor = {.container = object};
+         !kept->fault.code && json_slice_next(&cursor);) {
         buffer_truncate(&name, 0);
-        excerpt_append_text(&name, &cursor.key);
+        json_slice_append_text(&name, &cursor.key);
         json_object_set_new(kept->names, buffer_text(&name), json_true());
         if (json_object_size(kept->names) > MAX_MEMBER_COLUMNS || name.length > MAX_NAME_BYTES) {
             error_set(
@@ -126,7 +127,7 @@ bool kept_columns_append(struct buffer *out, const struct kept *kept, const stru
             size_t index = kept->settings->keep_all ? count : csv_reader_find_column(cells->csv_reader, name);
             is_sound &= append_cell(out, cells->csv_reader, exact, index, error);
         } else {
-            struct excerpt value = cells_find(cells, name);
+            struct json_slice value = cells_find(cells, name);
             job_line_append_value(out, &value);
         }
         count++;

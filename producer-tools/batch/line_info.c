@@ -8,25 +8,26 @@
 
 static const int64_t NUMBERS_PER_PLACE = 1000000000000;
 
-void line_info_begin_rendering(struct rendering *rendering, const struct line_info *line_info,
-                               const struct dialect *dialect, struct inquiry *inquiry, const char *run_name) {
+void line_info_begin_responder(struct responder *responder, const struct line_info *line_info,
+                               const struct endpoint *endpoint, struct parsed_request *parsed_request,
+                               const char *run_name) {
     char *id = memory_format("%s-%" PRId64, run_name, line_info->line);
-    rendering_begin(rendering, dialect, inquiry, id, clock_unix_ms() / 1000, NULL);
+    responder_begin(responder, endpoint, parsed_request, id, clock_unix_ms() / 1000, NULL);
     free(id);
 }
 
 size_t line_info_bytes(const struct line_info *line_info) {
     return (line_info->kept ? strlen(line_info->kept) : 0) +
-           (line_info->rendering ? line_info->rendering->echoed.length : 0);
+           (line_info->responder ? line_info->responder->echoed.length : 0);
 }
 
 void line_info_free(struct line_info *line_info) {
     free(line_info->id);
     free(line_info->metadata);
     free(line_info->kept);
-    if (line_info->rendering) {
-        rendering_free(line_info->rendering);
-        free(line_info->rendering);
+    if (line_info->responder) {
+        responder_free(line_info->responder);
+        free(line_info->responder);
     }
 }
 

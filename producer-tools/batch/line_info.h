@@ -1,7 +1,7 @@
 /* What a line of the input becomes: its jobs, and what its row needs besides their answers. */
 #pragma once
 
-#include "http/dialect.h"
+#include "http/endpoints/endpoint.h"
 
 struct line_info {
     int64_t line;
@@ -12,13 +12,14 @@ struct line_info {
     bool has_format; /* the answer is held to a grammar */
 
     /* Both are NULL for a line that is published as it is. */
-    const struct dialect *dialect;
-    struct rendering *rendering;
+    const struct endpoint *endpoint;
+    struct responder *responder;
 };
 
-/* As rendering_begin. The response's id is `run_name` and the label's line. */
-void line_info_begin_rendering(struct rendering *rendering, const struct line_info *line_info,
-                               const struct dialect *dialect, struct inquiry *inquiry, const char *run_name);
+/* As responder_begin. The response's id is `run_name` and the label's line. */
+void line_info_begin_responder(struct responder *responder, const struct line_info *line_info,
+                               const struct endpoint *endpoint, struct parsed_request *parsed_request,
+                               const char *run_name);
 
 /* What it holds of its line, which may be much. */
 size_t line_info_bytes(const struct line_info *line_info);

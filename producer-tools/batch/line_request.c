@@ -13,30 +13,30 @@ static const char VERSION_PREFIX[] = "/v1";
 /* A route may require or limit these, so it is shown the flags' values. */
 static const char *const FLAGS_FOR_THE_ROUTE[] = {"model", "max_tokens", "n"};
 
-static const struct dialect *find_dialect(const struct excerpt *line, const struct excerpt *url,
-                                          struct error *error) {
-    struct excerpt method = job_json_member(line, "method");
-    if (method.text && !excerpt_is_word(&method, "POST")) {
+static const struct endpoint *find_endpoint(const struct json_slice *line, const struct json_slice *url,
+                                            struct error *error) {
+    struct json_slice method = job_json_member(line, "method");
+    if (method.text && !json_slice_is_word(&method, "POST")) {
         error_set(error, ERROR_INVALID_REQUEST, "method must be \"POST\"");
         return NULL;
     }
     struct buffer path = {0};
     buffer_append_text(&path, VERSION_PREFIX);
-    if (excerpt_type(url) == JSON_STRING) {
-        excerpt_append_text(&path, url);
+    if (json_slice_type(url) == JSON_STRING) {
+        json_slice_append_text(&path, url);
     }
-    const struct dialect *dialect = dialect_find(path.data + strlen(VERSION_PREFIX));
-    dialect = dialect ? dialect : dialect_find(path.data);
-    if (!dialect) {
+    const struct endpoint *endpoint = endpoint_find(path.data + strlen(VERSION_PREFIX));
+    endpoint = endpoint ? endpoint : endpoint_find(path.data);
+    if (!endpoint) {
         error_set(error, ERROR_INVALID_REQUEST, "the url %.*s is no route that runs jobs",
                   (int)MIN(url->length, 200), url->text);
     }
     buffer_free(&path);
-    return dialect;
+    return endpoint;
 }
 
 /* Less what is overridden, which a route might make into another field. */
-static void write_body(struct buffer *out, const struct excerpt *line, json_t *overrides) {
+static void write_body(struct buffer *out, const struct json_slice *line, json_t *overrides) {
     json_t *changes = json_pack("{s:n, s:n}", "url", "method");
     const char *name;
     json_t *value;
@@ -50,9 +50,9 @@ static void write_body(struct buffer *out, const struct excerpt *line, json_t *o
     json_decref(changes);
 
     /* Some responses repeat the body's. The line's own is for its row. */
-    struct excerpt body = job_json_member(line, "body");
-    struct excerpt metadata = job_json_member(&body, "metadata");
-    if (excerpt_type(&metadata) == JSON_OBJECT) {
+    struct json_slice body = job_json_member(line, "body");
+    struct json_slice metadata = job_json_member(&body, "metadata");
+    if (json_slice_type(&metadata) == JSON_OBJECT) {
         buffer_append_text(out, ",\"metadata\":");
         job_line_append_value(out, &metadata);
     }
@@ -60,16 +60,16 @@ static void write_body(struct buffer *out, const struct excerpt *line, json_t *o
     out->data[0] = '{';
 }
 
-static bool add_jobs(struct line_jobs *jobs, const struct inquiry *inquiry, json_t *overrides,
+static bool add_jobs(struct line_jobs *jobs, const struct parsed_request *parsed_request, json_t *overrides,
                      struct error *error) {
-    struct excerpt_cursor prompt = {.container = &inquiry->prompts};
+    struct json_slice_cursor prompt = {.container = &parsed_request->prompts};
     struct buffer text = {0};
     bool is_valid = true;
-    for (size_t i = 0; is_valid && i < inquiry->job_count; i++) {
-        excerpt_next(&prompt);
+    for (size_t i = 0; is_valid && i < parsed_request->job_count; i++) {
+        json_slice_next(&prompt);
         buffer_truncate(&text, 0);
-        inquiry_write_job(&text, inquiry, "", &prompt.value);
-        struct excerpt job;
+        parsed_request_write_job(&text, parsed_request, "", &prompt.value);
+        struct json_slice job;
         is_valid = members_scan_job(&job, text.data, text.length, error);
         if (is_valid) {
             job_line_append_members(line_jobs_add(jobs), &job, overrides);
@@ -81,38 +81,39 @@ static bool add_jobs(struct line_jobs *jobs, const struct inquiry *inquiry, json
 
 /* A worker takes such a line as it is, whichever of the two routes it names, and that saves reading it here.
  */
-static bool is_one_job(const struct dialect *dialect, const struct excerpt *line) {
-    if (dialect->read != inquiry_read_chat && dialect->read != inquiry_read_completion) {
+static bool is_one_job(const struct endpoint *endpoint, const struct json_slice *line) {
+    if (endpoint->read != parsed_request_read_chat && endpoint->read != parsed_request_read_completion) {
         return false;
     }
-    struct excerpt body = job_line_body(line);
-    struct excerpt prompt = job_json_member(&body, "prompt");
-    return excerpt_type(&prompt) != JSON_ARRAY && !job_json_member(&body, "return_token_ids").text;
+    struct json_slice body = job_line_body(line);
+    struct json_slice prompt = job_json_member(&body, "prompt");
+    return json_slice_type(&prompt) != JSON_ARRAY && !job_json_member(&body, "return_token_ids").text;
 }
 
-bool line_request_compose(struct line_jobs *jobs, struct line_info *line_info, const struct excerpt *line,
+bool line_request_compose(struct line_jobs *jobs, struct line_info *line_info, const struct json_slice *line,
                           json_t *overrides, const char *run_name, struct error *error) {
-    struct excerpt url = job_json_member(line, "url");
-    const struct dialect *dialect = url.text ? find_dialect(line, &url, error) : NULL;
-    if (url.text && !dialect) {
+    struct json_slice url = job_json_member(line, "url");
+    const struct endpoint *endpoint = url.text ? find_endpoint(line, &url, error) : NULL;
+    if (url.text && !endpoint) {
         return false;
     }
-    if (!dialect || is_one_job(dialect, line)) {
+    if (!endpoint || is_one_job(endpoint, line)) {
         line_info->is_chat = job_line_is_chat(line);
         job_line_append_members(line_jobs_add(jobs), line, overrides);
         return true;
     }
     struct buffer body = {0};
-    struct inquiry inquiry;
+    struct parsed_request parsed_request;
     write_body(&body, line, overrides);
-    bool is_valid = inquiry_read(&inquiry, dialect->read, body.data, body.length, clock_unix_ms(), error) &&
-                    add_jobs(jobs, &inquiry, overrides, error);
+    bool is_valid = parsed_request_read(&parsed_request, endpoint->read, body.data, body.length,
+                                        clock_unix_ms(), error) &&
+                    add_jobs(jobs, &parsed_request, overrides, error);
     if (is_valid) {
-        line_info->dialect = dialect;
-        line_info->rendering = memory_new(1, sizeof *line_info->rendering);
-        line_info_begin_rendering(line_info->rendering, line_info, dialect, &inquiry, run_name);
+        line_info->endpoint = endpoint;
+        line_info->responder = memory_new(1, sizeof *line_info->responder);
+        line_info_begin_responder(line_info->responder, line_info, endpoint, &parsed_request, run_name);
     }
-    inquiry_free(&inquiry);
+    parsed_request_free(&parsed_request);
     buffer_free(&body);
     return is_valid;
 }

@@ -13,7 +13,7 @@ struct failure {
     const struct delta *partial; /* the choice that was cut off */
 };
 
-static struct failure failure_of(const struct line_info *line_info, struct rendering *answer) {
+static struct failure failure_of(const struct line_info *line_info, struct responder *answer) {
     const struct error *error = &answer->outcome.error;
     if (error->code != ERROR_NONE) {
         return (struct failure){ROW_ERROR, error_code_name(error->code), error->message};
@@ -57,12 +57,12 @@ static bool write_as_json(struct buffer *out, const struct buffer *text) {
     buffer_append_text(&wrapped, "{\"text\":");
     buffer_append(&wrapped, buffer_text(text), text->length);
     buffer_append_text(&wrapped, "}");
-    struct excerpt object;
-    struct excerpt_cursor member = {.container = &object};
-    bool is_json = excerpt_scan_object(&object, wrapped.data, wrapped.length, &(struct error){0}) &&
-                   object.entries == 1 && excerpt_next(&member);
+    struct json_slice object;
+    struct json_slice_cursor member = {.container = &object};
+    bool is_json = json_slice_scan_object(&object, wrapped.data, wrapped.length, &(struct error){0}) &&
+                   object.entries == 1 && json_slice_next(&member);
     if (is_json) {
-        excerpt_append_compact(out, &member.value);
+        json_slice_append_compact(out, &member.value);
     }
     buffer_free(&wrapped);
     return is_json;
@@ -81,7 +81,7 @@ static void write_choice(struct buffer *out, const struct row_style *style, cons
     }
 }
 
-static void write_answer(struct buffer *out, const struct row_style *style, struct rendering *answer) {
+static void write_answer(struct buffer *out, const struct row_style *style, struct responder *answer) {
     const struct reply *reply = &answer->reply;
     write_choice(out, style, &reply->choices[0].gathered);
     if (reply->choice_count > 1) {
@@ -100,7 +100,7 @@ static void write_answer(struct buffer *out, const struct row_style *style, stru
 }
 
 static void write_plain(struct buffer *out, const struct row_style *style, const struct line_info *line_info,
-                        struct rendering *answer, struct failure failure) {
+                        struct responder *answer, struct failure failure) {
     buffer_format(out, "\"id\":%s,", or_null(line_info->id));
     if (failure.code) {
         buffer_append_text(out, "\"text\":null,\"finish_reason\":\"error\",\"usage\":null");
@@ -111,13 +111,14 @@ static void write_plain(struct buffer *out, const struct row_style *style, const
     buffer_format(out, ",\"metadata\":%s", or_null(line_info->metadata));
 }
 
-static const struct dialect *dialect_of(const struct line_info *line_info) {
-    return line_info->dialect ? line_info->dialect
-                              : dialect_find(line_info->is_chat ? "/v1/chat/completions" : "/v1/completions");
+static const struct endpoint *endpoint_of(const struct line_info *line_info) {
+    return line_info->endpoint
+               ? line_info->endpoint
+               : endpoint_find(line_info->is_chat ? "/v1/chat/completions" : "/v1/completions");
 }
 
 static void write_json(struct buffer *out, const struct row_style *style, const struct line_info *line_info,
-                       struct rendering *answer, struct failure failure) {
+                       struct responder *answer, struct failure failure) {
     bool is_plain = !style->is_openai || style->csv;
     buffer_format(out, "{\"line\":%" PRId64 ",", line_info->line);
     if (is_plain) {
@@ -129,7 +130,7 @@ static void write_json(struct buffer *out, const struct row_style *style, const 
         buffer_append_text(out, ",\"response\":null");
     } else if (style->is_openai) {
         buffer_format(out, ",\"response\":{\"status_code\":200,\"request_id\":\"%s\",\"body\":", answer->id);
-        dialect_of(line_info)->write_whole(out, answer);
+        endpoint_of(line_info)->write_whole(out, answer);
         buffer_append_text(out, "}");
     }
     if (!is_plain) {
@@ -141,10 +142,10 @@ static void write_json(struct buffer *out, const struct row_style *style, const 
     buffer_append_text(out, "}\n");
 }
 
-static void gather(struct rendering *answer, const struct result *results, size_t count) {
-    if (results[0].reading.model) {
+static void gather(struct responder *answer, const struct result *results, size_t count) {
+    if (results[0].stream_decoder.model) {
         free(answer->model);
-        answer->head.model = answer->model = memory_copy_text(results[0].reading.model);
+        answer->head.model = answer->model = memory_copy_text(results[0].stream_decoder.model);
     }
     for (size_t place = 0; place < count && !answer->outcome.error.code; place++) {
         const struct result *result = &results[place];
@@ -155,8 +156,8 @@ static void gather(struct rendering *answer, const struct result *results, size_
         if (result->reply.choice_count == 0) {
             reply_add(&answer->reply, first, &(struct delta){.finish = FINISH_CANCELLED});
         }
-        rendering_add_outcome(answer, &result->reading.outcome);
-        answer->outcome.error = result->reading.outcome.error;
+        responder_add_outcome(answer, &result->stream_decoder.outcome);
+        answer->outcome.error = result->stream_decoder.outcome.error;
         if (answer->outcome.error.code && count > 1) {
             error_prefix(&answer->outcome.error, "prompt[%zu]", place);
         }
@@ -165,10 +166,10 @@ static void gather(struct rendering *answer, const struct result *results, size_
 
 enum row_kind row_write(struct buffer *out, struct error *cause, const struct row_style *style,
                         const struct line_info *line_info, const struct result *results, size_t count) {
-    struct rendering plain = {0};
-    struct rendering *answer = line_info->rendering ? line_info->rendering : &plain;
-    if (!line_info->rendering) {
-        line_info_begin_rendering(&plain, line_info, dialect_of(line_info), &(struct inquiry){0},
+    struct responder plain = {0};
+    struct responder *answer = line_info->responder ? line_info->responder : &plain;
+    if (!line_info->responder) {
+        line_info_begin_responder(&plain, line_info, endpoint_of(line_info), &(struct parsed_request){0},
                                   style->run_name);
     }
     gather(answer, results, count);
@@ -183,6 +184,6 @@ enum row_kind row_write(struct buffer *out, struct error *cause, const struct ro
         csv_rows_write(out, style->csv, &json);
     }
     buffer_free(&json);
-    rendering_free(&plain);
+    responder_free(&plain);
     return failure.kind;
 }

@@ -7,7 +7,7 @@
 
 /* A job's answer, as far as it has come. */
 struct result {
-    struct reading reading;
+    struct stream_decoder stream_decoder;
     struct reply reply;
 };
 

@@ -67,9 +67,9 @@ bool row_cursor_judge(const struct row_cursor *cursor, bool *failed) {
         *failed = cursor->last_cell_length > 0;
         return cursor->is_whole && cursor->cell_count == cursor->csv->column_count;
     }
-    struct excerpt row;
+    struct json_slice row;
     if (!cursor->is_whole ||
-        !excerpt_scan_object(&row, cursor->text.data, cursor->text.length, &(struct error){0})) {
+        !json_slice_scan_object(&row, cursor->text.data, cursor->text.length, &(struct error){0})) {
         return false;
     }
     *failed = job_json_member(&row, "error").text;

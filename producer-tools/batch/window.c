@@ -12,7 +12,7 @@ void window_start(struct window *window) {
 
 static void clear_result(struct result *result) {
     reply_free(&result->reply);
-    reading_free(&result->reading);
+    stream_decoder_free(&result->stream_decoder);
 }
 
 static void drop_results(struct pending_line *pending_line) {
@@ -127,7 +127,7 @@ static bool end(struct window *window, struct pending_line *pending_line, const 
 
 bool window_refuse(struct window *window, struct pending_line *pending_line, const struct error *cause,
                    struct error *error) {
-    return end(window, pending_line, &(struct result){.reading.outcome.error = *cause}, 1, error);
+    return end(window, pending_line, &(struct result){.stream_decoder.outcome.error = *cause}, 1, error);
 }
 
 bool window_take_record(struct window *window, int64_t number, const struct stream_record *record,
@@ -145,11 +145,11 @@ bool window_take_record(struct window *window, int64_t number, const struct stre
     }
     struct result *result = &pending_line->results[job_number_place(number)];
     if (strcmp(record->origin, job->origin) != 0 ||
-        !reply_add_record(&result->reply, &result->reading, record->root)) {
+        !reply_add_record(&result->reply, &result->stream_decoder, record->root)) {
         return true;
     }
     /* The first part of an answer may have gone with its topic, so such a job gets one more run. */
-    if (result->reading.rule.gap_count > 0 && !job->broken_origin[0]) {
+    if (result->stream_decoder.rule.gap_count > 0 && !job->broken_origin[0]) {
         memcpy(job->broken_origin, job->origin, ORIGIN_SIZE);
         window_set_lost(window, number, true);
         return true;

@@ -99,7 +99,7 @@ static void add_sampled_request(struct workload *workload, struct generator *gen
     json_text_append_tokens(members, prompt.ids, prompt.count);
     buffer_format(members, ",\"max_tokens\":%ld,\"temperature\":0,\"ignore_eos\":true",
                   sample(generator, generator->output));
-    job_line_append_members(members, &(struct excerpt){0}, workload->overrides);
+    job_line_append_members(members, &(struct json_slice){0}, workload->overrides);
     tokens_free(&prompt);
 }
 
@@ -134,7 +134,7 @@ static bool read_requests(struct workload *workload, const char *path, size_t li
     struct lines lines;
     bool usable = lines_open(&lines, path, error);
     while (usable && workload->count < limit && lines_next_filled(&lines)) {
-        struct excerpt job;
+        struct json_slice job;
         usable = job_line_scan(&job, &lines, error) ||
                  error_prefix(error, "%s: line %" PRId64, path, lines.number);
         if (usable) {

@@ -104,7 +104,7 @@ static bool run(const struct invocation *invocation, struct error *error) {
         &(struct option_table){.specs = HTTP_SPECS, .count = HTTP_SPEC_COUNT, .target = &gateway.http});
     gateway.relay.link = (struct kafka_link){gateway.loop, &invocation->common.kafka,
                                              .on_failure = on_failure, .context = &gateway};
-    const struct api_settings wanted = {&gateway.http, {&RELAY_RUNNER_OPS, &gateway.relay}};
+    const struct api_settings wanted = {&gateway.http, {&RELAY_EXECUTOR_OPS, &gateway.relay}};
     gateway.api = api_new(gateway.loop, &wanted, error);
     if (gateway.api && relay_open(&gateway.relay, error)) {
         error->code = ERROR_NONE;

@@ -20,7 +20,7 @@ struct relayed_job {
     struct relay *relay;
     char *id;
     struct outbox *outbox;
-    struct reading reading;
+    struct stream_decoder stream_decoder;
     char origin[ORIGIN_SIZE]; /* of its first record */
     bool has_twin;
     struct watched_job watched;
@@ -55,11 +55,11 @@ static void take_record(struct relay *relay, const rd_kafka_message_t *message, 
     }
     job->watched.heard_ms = clock_monotonic_ms();
     struct delta delta = {0};
-    struct job_event event = {.usage = &job->reading.outcome.usage};
-    event.delta = reading_add(&job->reading, record, &event.choice, &delta) ? &delta : NULL;
-    event.outcome = job->reading.rule.done ? &job->reading.outcome : NULL;
-    if (is_fallback && job->reading.outcome.error.code != ERROR_NONE) {
-        blame_setup(&job->reading.outcome.error);
+    struct job_event event = {.usage = &job->stream_decoder.outcome.usage};
+    event.delta = stream_decoder_add(&job->stream_decoder, record, &event.choice, &delta) ? &delta : NULL;
+    event.outcome = job->stream_decoder.rule.done ? &job->stream_decoder.outcome : NULL;
+    if (is_fallback && job->stream_decoder.outcome.error.code != ERROR_NONE) {
+        blame_setup(&job->stream_decoder.outcome.error);
     }
     if (event.delta || event.outcome) {
         job->on_event(job->context, &event);
@@ -80,7 +80,7 @@ static void note_heard(void *earliest_ms, const void *key, size_t size, void *va
     (void)key;
     (void)size;
     const struct relayed_job *job = value;
-    if (!job->reading.rule.done) {
+    if (!job->stream_decoder.rule.done) {
         *(int64_t *)earliest_ms = MIN(*(int64_t *)earliest_ms, job->watched.heard_ms);
     }
 }
@@ -137,11 +137,11 @@ static void poll_losses(void *context) {
     loss_watch_poll(relay->losses);
 }
 
-static void *start(void *self, const struct job_order *order) {
+static void *start(void *self, const struct job_spec *spec) {
     struct relay *relay = self;
     struct relayed_job *job = memory_new(1, sizeof *job);
-    *job = (struct relayed_job){relay, memory_copy_text(order->id), .on_event = order->on_event,
-                                .context = order->context};
+    *job = (struct relayed_job){relay, memory_copy_text(spec->id), .on_event = spec->on_event,
+                                .context = spec->context};
     job->watched = (struct watched_job){
         .context = job, .partition = -1, .arrived_ms = now_ms(job->relay), .heard_ms = clock_monotonic_ms()};
     job->outbox = outbox_new(relay->link.producer, on_published, job);
@@ -151,11 +151,11 @@ static void *start(void *self, const struct job_order *order) {
     buffer_format(&body, "{\"reply_topic\":\"%s\",\"reply_partition\":%d,",
                   reply_consumer_topic(relay->reply_consumer),
                   reply_consumer_partition(relay->reply_consumer));
-    buffer_append(&body, order->body->data + 1, order->body->length - 1);
+    buffer_append(&body, spec->body->data + 1, spec->body->length - 1);
     struct kafka_record record = {job->id, strlen(job->id), body.data, body.length, rd_kafka_headers_new(2)};
-    rd_kafka_header_add(record.headers, "x-request-id", -1, order->request_id, -1);
-    if (order->traceparent) {
-        rd_kafka_header_add(record.headers, "traceparent", -1, order->traceparent, -1);
+    rd_kafka_header_add(record.headers, "x-request-id", -1, spec->request_id, -1);
+    if (spec->traceparent) {
+        rd_kafka_header_add(record.headers, "traceparent", -1, spec->traceparent, -1);
     }
     outbox_send(job->outbox, relay->link.topics[TOPIC_REQUESTS], RD_KAFKA_PARTITION_UA, &record);
     rd_kafka_headers_destroy(record.headers);
@@ -165,7 +165,7 @@ static void *start(void *self, const struct job_order *order) {
 
 static void release(void *handle) {
     struct relayed_job *job = handle;
-    if (!job->reading.model || job->has_twin) { /* only a worker's last record names one */
+    if (!job->stream_decoder.model || job->has_twin) { /* only a worker's last record names one */
         json_t *record = cancel_record_new(job->id, NULL);
         char *cancel = json_dumps(record, JSON_COMPACT);
         json_decref(record);
@@ -176,7 +176,7 @@ static void release(void *handle) {
     loss_watch_remove(&job->watched);
     outbox_close(job->outbox);
     map_remove(&job->relay->jobs, job->id, strlen(job->id));
-    reading_free(&job->reading);
+    stream_decoder_free(&job->stream_decoder);
     free(job->id);
     free(job);
 }
@@ -231,7 +231,7 @@ static const char *resolve_model(void *self, const char *name, struct error *err
     return model ? model->text : NULL;
 }
 
-const struct runner_ops RELAY_RUNNER_OPS = {
+const struct executor_ops RELAY_EXECUTOR_OPS = {
     .check_health = check_health,
     .check_open = check_open,
     .check_served = check_served,

@@ -1,7 +1,7 @@
-/* The gateway's runner: jobs go to the requests topic, and their streams come back to a reply consumer. */
+/* The gateway's executor: jobs go to the requests topic, and their streams come back to a reply consumer. */
 #pragma once
 
-#include "http/runner.h"
+#include "http/executor.h"
 #include "kafka/feed.h"
 #include "producer-tools/gateway/fallback_poller.h"
 #include "producer-tools/gateway/reply_consumer.h"
@@ -21,7 +21,7 @@ struct relay {
     struct map jobs; /* by id */
 };
 
-extern const struct runner_ops RELAY_RUNNER_OPS;
+extern const struct executor_ops RELAY_EXECUTOR_OPS;
 
 /* Blocks until the broker answers and the topics exist. Call relay_close whatever the result. */
 bool relay_open(struct relay *relay, struct error *error);

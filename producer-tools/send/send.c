@@ -77,7 +77,7 @@ static bool compose(struct sending *sending, const struct options *options, stru
         return false;
     }
     struct buffer members = {0};
-    job_line_append_members(&members, &(struct excerpt){0}, sending->job);
+    job_line_append_members(&members, &(struct json_slice){0}, sending->job);
     sending->follower.printer.has_format = job_format_is_given(&members);
     buffer_free(&members);
     return add_prompt(sending->job, options, error) && read_envelope(sending, clock_unix_ms(), error);

@@ -11,22 +11,22 @@ const char JOB_FORMAT_CUT_OFF[] =
     "the answer reached max_tokens or the end of the context before it was complete";
 
 /* A file may have the schema as OpenAI's response_format wraps it, which as a schema would allow anything. */
-static struct excerpt unwrap(struct excerpt schema) {
-    struct excerpt inner = job_json_member(&schema, "json_schema");
-    schema = excerpt_type(&inner) == JSON_OBJECT ? inner : schema;
+static struct json_slice unwrap(struct json_slice schema) {
+    struct json_slice inner = job_json_member(&schema, "json_schema");
+    schema = json_slice_type(&inner) == JSON_OBJECT ? inner : schema;
     inner = job_json_member(&schema, "schema");
-    return excerpt_type(&inner) == JSON_OBJECT && !job_json_member(&schema, "properties").text ? inner
-                                                                                               : schema;
+    return json_slice_type(&inner) == JSON_OBJECT && !job_json_member(&schema, "properties").text ? inner
+                                                                                                  : schema;
 }
 
 /* As text, so that its numbers stay as they were written. */
 static bool read_schema(struct buffer *out, const char *path, struct error *error) {
     struct buffer text = {0};
-    struct excerpt schema;
+    struct json_slice schema;
     bool is_valid = file_read_text(&text, path, error);
-    if (is_valid && excerpt_scan_object(&schema, buffer_text(&text), text.length, error)) {
+    if (is_valid && json_slice_scan_object(&schema, buffer_text(&text), text.length, error)) {
         schema = unwrap(schema);
-        excerpt_append_compact(out, &schema);
+        json_slice_append_compact(out, &schema);
     } else if (is_valid) {
         json_decref(parse_json(buffer_text(&text), text.length, 0, error)); /* it says more of a slip */
         error->code = ERROR_SETUP;
@@ -51,12 +51,12 @@ bool job_format_set_schema(json_t *job, const char *path, struct error *error) {
     return is_valid;
 }
 
-static bool asks_for_format(const struct excerpt *values) {
-    struct excerpt type = job_json_member(&values[FIELD_RESPONSE_FORMAT], "type");
-    bool asks = type.text && !excerpt_is_word(&type, "text");
-    struct excerpt_cursor member = {.container = &values[FIELD_STRUCTURED_OUTPUTS]};
-    while (!asks && excerpt_next(&member)) {
-        asks = excerpt_type(&member.value) != JSON_NULL && excerpt_type(&member.value) != JSON_FALSE;
+static bool asks_for_format(const struct json_slice *values) {
+    struct json_slice type = job_json_member(&values[FIELD_RESPONSE_FORMAT], "type");
+    bool asks = type.text && !json_slice_is_word(&type, "text");
+    struct json_slice_cursor member = {.container = &values[FIELD_STRUCTURED_OUTPUTS]};
+    while (!asks && json_slice_next(&member)) {
+        asks = json_slice_type(&member.value) != JSON_NULL && json_slice_type(&member.value) != JSON_FALSE;
     }
     return asks;
 }
@@ -68,10 +68,10 @@ bool job_format_is_given(const struct buffer *members) {
     }
     struct buffer text = {0};
     buffer_format(&text, "{%s}", members->data + 1);
-    struct excerpt job;
+    struct json_slice job;
     struct members found = {.field_count = FIELD_COUNT};
     struct error error;
-    bool is_given = excerpt_scan_object(&job, text.data, text.length, &error) &&
+    bool is_given = json_slice_scan_object(&job, text.data, text.length, &error) &&
                     members_find(&found, &job, &error) && asks_for_format(found.values);
     buffer_free(&text);
     return is_given;

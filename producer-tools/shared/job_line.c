@@ -9,11 +9,11 @@
 /* Valid JSON, which Python and JavaScript read as infinity, and which no field of a job takes. */
 static const char HUGE_NUMBER[] = "1e999";
 
-bool job_line_scan(struct excerpt *object, const struct lines *lines, struct error *error) {
+bool job_line_scan(struct json_slice *object, const struct lines *lines, struct error *error) {
     if (lines->too_long) {
         return error_set(error, ERROR_INVALID_REQUEST, "the line is longer than %d bytes", MAX_JOB_BYTES);
     }
-    return excerpt_scan_lenient(object, buffer_text(&lines->text), lines->text.length, error) ||
+    return json_slice_scan_lenient(object, buffer_text(&lines->text), lines->text.length, error) ||
            error_prefix(error, "the line is not a JSON object");
 }
 
@@ -30,8 +30,8 @@ static void append_if_valid(struct buffer *out, const char *member, size_t lengt
     buffer_append_text(out, "{");
     buffer_append(out, member, length);
     buffer_append_text(out, "}");
-    struct excerpt alone;
-    if (excerpt_scan_lenient(&alone, out->data + start, length + 2, &(struct error){0}) &&
+    struct json_slice alone;
+    if (json_slice_scan_lenient(&alone, out->data + start, length + 2, &(struct error){0}) &&
         alone.entries > 0) {
         out->data[start] = ',';
         start = out->length - 1;
@@ -39,7 +39,7 @@ static void append_if_valid(struct buffer *out, const char *member, size_t lengt
     buffer_truncate(out, start);
 }
 
-void job_line_salvage(struct excerpt *object, struct buffer *text, const struct lines *lines) {
+void job_line_salvage(struct json_slice *object, struct buffer *text, const struct lines *lines) {
     const char *at = buffer_text(&lines->text);
     const char *end = at + lines->text.length;
     at += strspn(at, " \t");
@@ -59,10 +59,10 @@ void job_line_salvage(struct excerpt *object, struct buffer *text, const struct 
     }
     buffer_append_text(text, text->length > 0 ? "}" : "{}");
     text->data[0] = '{';
-    excerpt_scan_lenient(object, text->data, text->length, &(struct error){0});
+    json_slice_scan_lenient(object, text->data, text->length, &(struct error){0});
 }
 
-bool job_line_is_nan(const struct excerpt *value) {
+bool job_line_is_nan(const struct json_slice *value) {
     return value->text && value->text[0] == 'N';
 }
 
@@ -82,10 +82,10 @@ static void append_strict(struct buffer *out, const char *text, size_t length, c
     buffer_append(out, text, end - text);
 }
 
-void job_line_append_value(struct buffer *out, const struct excerpt *value) {
+void job_line_append_value(struct buffer *out, const struct json_slice *value) {
     struct buffer compact = {0};
     if (value->text) {
-        excerpt_append_compact(&compact, value);
+        json_slice_append_compact(&compact, value);
     } else {
         buffer_append_text(&compact, "null");
     }
@@ -93,19 +93,19 @@ void job_line_append_value(struct buffer *out, const struct excerpt *value) {
     buffer_free(&compact);
 }
 
-static const char *read_key(struct buffer *key, const struct excerpt_cursor *cursor) {
+static const char *read_key(struct buffer *key, const struct json_slice_cursor *cursor) {
     buffer_truncate(key, 0);
-    excerpt_append_text(key, &cursor->key);
+    json_slice_append_text(key, &cursor->key);
     return buffer_text(key);
 }
 
-struct excerpt job_line_body(const struct excerpt *object) {
-    struct excerpt body = job_json_member(object, "body");
-    return excerpt_type(&body) == JSON_OBJECT ? body : *object;
+struct json_slice job_line_body(const struct json_slice *object) {
+    struct json_slice body = job_json_member(object, "body");
+    return json_slice_type(&body) == JSON_OBJECT ? body : *object;
 }
 
-bool job_line_is_chat(const struct excerpt *object) {
-    struct excerpt body = job_line_body(object);
+bool job_line_is_chat(const struct json_slice *object) {
+    struct json_slice body = job_line_body(object);
     return job_json_member(&body, "messages").text;
 }
 
@@ -114,12 +114,12 @@ static bool is_overridden(const char *name, const json_t *overrides) {
     return json_object_get(overrides, is_length ? "max_tokens" : name);
 }
 
-static void append_kept(struct buffer *out, const struct excerpt *object, const json_t *overrides,
+static void append_kept(struct buffer *out, const struct json_slice *object, const json_t *overrides,
                         bool is_body) {
     struct buffer key = {0};
-    for (struct excerpt_cursor cursor = {.container = object}; excerpt_next(&cursor);) {
+    for (struct json_slice_cursor cursor = {.container = object}; json_slice_next(&cursor);) {
         const char *name = read_key(&key, &cursor);
-        if (!is_body && strcmp(name, "body") == 0 && excerpt_type(&cursor.value) == JSON_OBJECT) {
+        if (!is_body && strcmp(name, "body") == 0 && json_slice_type(&cursor.value) == JSON_OBJECT) {
             append_kept(out, &cursor.value, overrides, true);
         } else if (!is_overridden(name, overrides)) {
             buffer_append_text(out, ",");
@@ -131,7 +131,7 @@ static void append_kept(struct buffer *out, const struct excerpt *object, const 
     buffer_free(&key);
 }
 
-void job_line_append_members(struct buffer *out, const struct excerpt *object, json_t *overrides) {
+void job_line_append_members(struct buffer *out, const struct json_slice *object, json_t *overrides) {
     if (object->text) {
         append_kept(out, object, overrides, false);
     }

@@ -34,7 +34,7 @@ static void fail(void *context, const struct error *error) {
     _Exit(EXIT_FAILURE);
 }
 
-static void on_accepted(void *context, const struct job_terms *terms) {
+static void on_accepted(void *context, const struct job_info *terms) {
     (void)context;
     (void)terms;
 }
@@ -63,7 +63,7 @@ static void on_output(void *context, const struct output *output) {
 }
 
 static void submit_next(struct run *run) {
-    static const struct job_listener listener = {on_accepted, on_output, fail};
+    static const struct job_callbacks listener = {on_accepted, on_output, fail};
     struct request *request = &run->requests[run->sent_count++];
     struct submission submission = {request->body, strlen(request->body), clock_unix_ms()};
     request->sent_us = clock_monotonic_us();

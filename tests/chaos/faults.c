@@ -74,7 +74,7 @@ static void leak(const char *text) {
 }
 
 uint64_t __wrap_service_submit(struct service *service, const struct submission *submission,
-                               const struct job_listener *listener, void *context) {
+                               const struct job_callbacks *listener, void *context) {
     if (strstr(submission->body, "POISON") && strikes("die-of-poison")) {
         raise(SIGKILL);
     }

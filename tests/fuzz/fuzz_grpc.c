@@ -4,9 +4,9 @@
 
 #include "schemas/backend.pb-c.h"
 #include "tests/fuzz/harness.h"
-#include "transport/grpc/parts.h"
+#include "transport/grpc/grpc_internal.h"
+#include "transport/grpc/grpc_wire.h"
 #include "transport/grpc/translate.h"
-#include "transport/grpc/wire.h"
 
 /* With an empty SETTINGS frame. */
 static const char GREETING[] = NGHTTP2_CLIENT_MAGIC "\0\0\0\4\0\0\0\0\0";
@@ -41,7 +41,7 @@ static void count_down(void *open_calls) {
 
 static void keep_open(void *open_calls, struct grpc_call *call, const ProtobufCMessage *request) {
     ++*(int *)open_calls;
-    grpc_call_listen(call, &(struct grpc_call_listener){count_down}, open_calls);
+    grpc_call_set_callbacks(call, &(struct grpc_call_callbacks){count_down}, open_calls);
     grpc_call_send(call, request);
 }
 

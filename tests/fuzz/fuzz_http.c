@@ -1,48 +1,48 @@
 /* A request's body, on each route that respells it: its jobs and its answer are JSON, whatever it holds. */
-#include "http/dialect.h"
+#include "http/endpoints/endpoint.h"
 #include "tests/fuzz/harness.h"
 
 static const char *const PATHS[] = {"/v1/responses", "/v1/messages", "/v1/completions", "/generate"};
 
 static void check_object(struct buffer *text) {
-    struct excerpt object;
+    struct json_slice object;
     struct error error;
-    assert(excerpt_scan_object(&object, buffer_text(text), text->length, &error));
+    assert(json_slice_scan_object(&object, buffer_text(text), text->length, &error));
     buffer_free(text);
 }
 
 /* The seeds have tools of these names. */
-static void check_answer(const struct dialect *dialect, struct inquiry *inquiry) {
+static void check_answer(const struct endpoint *endpoint, struct parsed_request *parsed_request) {
     static const char arguments[] = "{\"input\":\"a\"}";
     struct delta delta = {.finish = FINISH_LENGTH};
     buffer_append_text(&delta.reasoning, "so");
     tool_calls_begin(&delta.calls, 0, "aaaaaaaaa", "n.f");
     tool_calls_extend(&delta.calls, 0, arguments, strlen(arguments));
     tool_calls_begin(&delta.calls, 1, "bbbbbbbbb", "f");
-    struct rendering rendering;
+    struct responder responder;
     struct buffer answer = {0};
-    rendering_begin(&rendering, dialect, inquiry, "id", 0, "model");
-    reply_add(&rendering.reply, 0, &delta);
-    dialect->write_whole(&answer, &rendering);
+    responder_begin(&responder, endpoint, parsed_request, "id", 0, "model");
+    reply_add(&responder.reply, 0, &delta);
+    endpoint->write_whole(&answer, &responder);
     check_object(&answer);
-    rendering_free(&rendering);
+    responder_free(&responder);
     delta_free(&delta);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     for (size_t i = 0; i < COUNT_OF(PATHS); i++) {
-        const struct dialect *dialect = dialect_find(PATHS[i]);
-        struct inquiry inquiry;
+        const struct endpoint *endpoint = endpoint_find(PATHS[i]);
+        struct parsed_request parsed_request;
         struct error error;
-        if (inquiry_read(&inquiry, dialect->read, (const char *)data, size, 0, &error)) {
+        if (parsed_request_read(&parsed_request, endpoint->read, (const char *)data, size, 0, &error)) {
             struct buffer job = {0};
-            inquiry_write_job(&job, &inquiry, "id", &(struct excerpt){0});
+            parsed_request_write_job(&job, &parsed_request, "id", &(struct json_slice){0});
             check_object(&job);
-            check_answer(dialect, &inquiry);
+            check_answer(endpoint, &parsed_request);
         } else {
             harness_check_error(&error, ERROR_INVALID_REQUEST);
         }
-        inquiry_free(&inquiry);
+        parsed_request_free(&parsed_request);
     }
     return 0;
 }

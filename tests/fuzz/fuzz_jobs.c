@@ -1,6 +1,6 @@
 /* A job's JSON, through all that reads it before the engine does. */
 #include "protocol/envelope.h"
-#include "protocol/excerpt.h"
+#include "protocol/json_slice.h"
 #include "protocol/prefix_keys.h"
 #include "service/prepare.h"
 #include "tests/fuzz/harness.h"
@@ -29,14 +29,14 @@ static void set_up(void) {
 }
 
 /* jansson refuses some valid JSON, such as a number that no double holds. */
-static void check_excerpt(const char *body, size_t length) {
+static void check_json_slice(const char *body, size_t length) {
     json_t *tree = json_loadb(body, length, JSON_ALLOW_NUL, NULL);
-    struct excerpt object;
+    struct json_slice object;
     struct error error;
-    bool scanned = excerpt_scan_object(&object, body, length, &error);
+    bool scanned = json_slice_scan_object(&object, body, length, &error);
     if (scanned) {
         struct buffer compact = {0};
-        excerpt_append_compact(&compact, &object);
+        json_slice_append_compact(&compact, &object);
         harness_check_text(compact.data, compact.length);
         json_t *again = json_loadb(compact.data, compact.length, JSON_ALLOW_NUL, NULL);
         assert(!tree || json_equal(tree, again));
@@ -89,7 +89,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         set_up();
     }
     const char *body = (const char *)data;
-    check_excerpt(body, size);
+    check_json_slice(body, size);
     check_envelope(body, size);
 
     struct prefix_keys keys;

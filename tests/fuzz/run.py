@@ -32,7 +32,7 @@ TARGETS = {
         "model/config*.c model/rotary*.c model/families/*.c model/*/scheme.c model/*/lora_config.c", 2000
     ),
     "grammar": Target("grammar/*.c", 500, needs_checkpoint=True),
-    "grpc": Target("transport/grpc/call.c transport/grpc/translate.c", 3000),
+    "grpc": Target("transport/grpc/grpc_call.c transport/grpc/translate.c", 3000),
     "http": Target("http/in*.c http/*_input.c http/*_tools.c", 3000),
     "jobs": Target("protocol/*.c", 3000, needs_checkpoint=True),
     "stored": Target("kafka/forward_header.c registry/registry.c protocol/history.c base/error.c", 3000),

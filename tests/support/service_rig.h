@@ -39,7 +39,7 @@ struct reader {
     int64_t waited_ms;
     uint64_t handle;
     int accepted_place; /* from 1 */
-    struct job_terms terms;
+    struct job_info info;
     struct choice_progress choices[MAX_TEST_CHOICES];
     int output_count;
     bool ended;
@@ -61,11 +61,11 @@ static inline void withdraw_if_due(struct reader *reader) {
     }
 }
 
-static inline void on_accepted(void *context, const struct job_terms *terms) {
+static inline void on_accepted(void *context, const struct job_info *info) {
     struct reader *reader = context;
     assert_false(reader->ended);
     reader->accepted_place = ++reader->rig->accepted_count;
-    reader->terms = *terms;
+    reader->info = *info;
     withdraw_if_due(reader);
 }
 
@@ -139,7 +139,7 @@ static inline int tear_down(void **state) {
 
 /* Continues from whatever the reader has. */
 static inline void submit(struct rig *rig, struct reader *reader, const char *job) {
-    static const struct job_listener listener = {on_accepted, on_output, on_error};
+    static const struct job_callbacks listener = {on_accepted, on_output, on_error};
     char *text = job_text(job);
     const struct submission submission = {
         .body = text,

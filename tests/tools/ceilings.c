@@ -32,7 +32,7 @@ struct pattern {
 
 static const struct pattern PATTERNS[] = {{1, 2048}, {1, 4096}, {1, 8192}, {2, 2048}, {4, 1024}};
 
-struct reading {
+struct stream_decoder {
     const char *memory;
     struct pattern pattern;
 };
@@ -83,10 +83,10 @@ static void run_loop(void *argument) {
 
 static void read_piece(const void *task, int piece, int thread) {
     (void)thread;
-    const struct reading *reading = task;
-    const char *start = reading->memory + (size_t)piece * PIECE_BYTES;
-    size_t stream_bytes = PIECE_BYTES / reading->pattern.streams;
-    size_t ahead_bytes = reading->pattern.ahead_bytes;
+    const struct stream_decoder *stream_decoder = task;
+    const char *start = stream_decoder->memory + (size_t)piece * PIECE_BYTES;
+    size_t stream_bytes = PIECE_BYTES / stream_decoder->pattern.streams;
+    size_t ahead_bytes = stream_decoder->pattern.ahead_bytes;
     for (size_t offset = 0; offset < stream_bytes; offset += LINE_BYTES) {
         for (const char *line = start + offset; line < start + PIECE_BYTES; line += stream_bytes) {
             __builtin_prefetch(line + ahead_bytes, 0, 2);
@@ -98,8 +98,8 @@ static void read_piece(const void *task, int piece, int thread) {
 static double loop_bandwidth(struct threads *threads, const char *memory, size_t bytes) {
     double seconds = INFINITY;
     for (size_t i = 0; i < COUNT_OF(PATTERNS); i++) {
-        struct reading reading = {memory, PATTERNS[i]};
-        struct loop loop = {threads, read_piece, &reading, (int)(bytes / PIECE_BYTES)};
+        struct stream_decoder stream_decoder = {memory, PATTERNS[i]};
+        struct loop loop = {threads, read_piece, &stream_decoder, (int)(bytes / PIECE_BYTES)};
         seconds = fmin(seconds, best_seconds(run_loop, &loop));
     }
     return (double)bytes / seconds;

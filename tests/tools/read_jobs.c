@@ -20,8 +20,8 @@ static void print_tables(void) {
                             json_pack("[ff]", (double)field->minimum, (double)field->maximum));
     }
     json_t *inert = json_object();
-    for (size_t i = 0; i < INERT_FIELD_COUNT; i++) {
-        const struct inert_field *field = &INERT_FIELDS[i];
+    for (size_t i = 0; i < IGNORED_FIELD_COUNT; i++) {
+        const struct ignored_field *field = &IGNORED_FIELDS[i];
         json_t *neutral = json_array();
         for (size_t j = 0; j < COUNT_OF(field->neutral) && field->neutral[j]; j++) {
             json_array_append_new(neutral, json_loads(field->neutral[j], JSON_DECODE_ANY, NULL));

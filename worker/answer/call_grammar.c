@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "protocol/tree.h"
+#include "protocol/json_tree.h"
 
 struct writer {
     const struct call_form *form;
@@ -185,7 +185,7 @@ json_t *call_grammar_unlike_calls(const struct call_form *form, json_t *schemas,
     if (json_object_get(format, "regex")) {
         return regex_unlike_calls(form, schemas, format);
     }
-    json_t *schema = form->bare_after ? tree_copy_schema(json_object_get(format, "schema")) : NULL;
+    json_t *schema = form->bare_after ? json_tree_copy_schema(json_object_get(format, "schema")) : NULL;
     if (!schema) {
         return format;
     }

@@ -7,7 +7,7 @@
 /* --prompt: writes the answer to standard output. */
 bool mode_answer_prompt(struct event_base *loop, const struct settings *settings, struct error *error);
 
-/* Takes jobs through its doors until SIGTERM or SIGINT. */
+/* Takes jobs through its listeners until SIGTERM or SIGINT. */
 bool mode_serve(struct event_base *loop, const struct settings *settings, struct error *error);
 
 /* Logs the error and ends the process as a crash would, for when cleaning up could hang or do harm.

@@ -19,9 +19,9 @@ struct answer {
     bool complete;
 };
 
-static void on_accepted(void *context, const struct job_terms *terms) {
+static void on_accepted(void *context, const struct job_info *info) {
     (void)context;
-    (void)terms;
+    (void)info;
 }
 
 static void on_error(void *context, const struct error *error) {
@@ -71,7 +71,7 @@ static void on_cache_events(void *context, const struct cache_event *events, siz
 }
 
 static void ask(struct answer *answer, const char *prompt, int adapter) {
-    static const struct job_listener listener = {on_accepted, on_output, on_error};
+    static const struct job_callbacks listener = {on_accepted, on_output, on_error};
     struct buffer body = {0};
     buffer_append_text(&body, "{\"messages\":[{\"role\":\"user\"");
     json_text_append_member(&body, "content", prompt);

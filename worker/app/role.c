@@ -8,11 +8,11 @@ bool role_listen(struct role *role, struct error *error) {
     if (role->settings->role != ROLE_DECODE) {
         return true;
     }
-    role->listens = endpoint_listen(&role->endpoint, role->settings->kv_listen, error);
+    role->listens = tcp_listen(&role->tcp_port, role->settings->kv_listen, error);
     if (!role->listens) {
         return error_prefix(error, "--kv-listen");
     }
-    log_info("prefill workers deliver to %s (--kv-listen)", role->endpoint.address);
+    log_info("prefill workers deliver to %s (--kv-listen)", role->tcp_port.address);
     return true;
 }
 
@@ -22,11 +22,11 @@ static bool start_requester(struct role *role, void (*on_started)(void *context)
         .max_local_length = role->settings->max_local_prefill_length,
         .max_queue_size = role->settings->max_prefill_queue_size,
         .timeout_ms = role->settings->remote_prefill_timeout_ms,
-        .address = role->endpoint.address,
+        .address = role->tcp_port.address,
         .on_ready = on_started,
         .ready_context = context,
     };
-    role->requester = requester_new(&role->pool, &role->endpoint, &wanted, error);
+    role->requester = requester_new(&role->pool, &role->tcp_port, &wanted, error);
     return role->requester;
 }
 
@@ -57,6 +57,6 @@ void role_free(struct role *role) {
     provider_free(role->provider);
     requester_free(role->requester);
     if (role->listens) {
-        close(role->endpoint.descriptor);
+        close(role->tcp_port.descriptor);
     }
 }

@@ -9,7 +9,7 @@
 struct role {
     const struct settings *settings;
     bool listens;
-    struct endpoint endpoint;
+    struct tcp_port tcp_port;
     struct prefill_pool pool;
     struct requester *requester;
     struct provider *provider;

@@ -1,6 +1,6 @@
 #include <signal.h>
 
-#include "app/door.h"
+#include "app/listener.h"
 #include "app/modes.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -10,43 +10,44 @@ enum {
     ID_SUFFIX_BYTES = 4
 };
 
-static const struct door *const DOORS[] = {&DOOR_METRICS, &DOOR_HTTP, &DOOR_GRPC, &DOOR_ZMQ, &DOOR_KAFKA};
+static const struct listener *const LISTENERS[] = {&LISTENER_METRICS, &LISTENER_HTTP, &LISTENER_GRPC,
+                                                   &LISTENER_ZMQ, &LISTENER_KAFKA};
 static const int STOP_SIGNALS[] = {SIGTERM, SIGINT};
 
-struct house {
-    struct worker worker; /* first, so that a worker leads to its house */
+struct server {
+    struct worker worker; /* first, so that a worker leads to its server */
     struct {
-        const struct door *door;
+        const struct listener *listener;
         void *self;
-    } open[COUNT_OF(DOORS)];
+    } open[COUNT_OF(LISTENERS)];
     size_t open_count;
     size_t started_count;
     size_t stopped_count;
-    struct buffer places; /* where the doors that have started serve */
+    struct buffer addresses; /* where the listeners that have started serve */
     struct event *signals[COUNT_OF(STOP_SIGNALS)];
     bool stopping;
     bool cannot_be_freed;
 };
 
-void worker_door_started(struct worker *worker, const char *where) {
-    struct house *house = (struct house *)worker;
+void worker_listener_started(struct worker *worker, const char *where) {
+    struct server *server = (struct server *)worker;
     if (where) {
-        buffer_format(&house->places, "%s%s", house->places.length > 0 ? " and " : "", where);
+        buffer_format(&server->addresses, "%s%s", server->addresses.length > 0 ? " and " : "", where);
     }
-    if (++house->started_count == house->open_count && !house->stopping) {
+    if (++server->started_count == server->open_count && !server->stopping) {
         worker->is_serving = true;
         log_info("ready: worker %s serves %s %s", worker->id, worker->settings->served_model_name,
-                 house->places.data);
+                 server->addresses.data);
     }
 }
 
-void worker_door_stopped(struct worker *worker, bool orderly) {
-    struct house *house = (struct house *)worker;
-    house->cannot_be_freed |= !orderly;
-    if (++house->stopped_count < house->open_count) {
+void worker_listener_stopped(struct worker *worker, bool orderly) {
+    struct server *server = (struct server *)worker;
+    server->cannot_be_freed |= !orderly;
+    if (++server->stopped_count < server->open_count) {
         return;
     }
-    if (house->cannot_be_freed) {
+    if (server->cannot_be_freed) {
         main_quit();
     }
     log_info("stopped");
@@ -54,22 +55,22 @@ void worker_door_stopped(struct worker *worker, bool orderly) {
 }
 
 static void on_cache_events(void *context, const struct cache_event *events, size_t count) {
-    const struct house *house = context;
-    for (size_t i = 0; i < house->open_count; i++) {
-        if (house->open[i].door->on_cache_events) {
-            house->open[i].door->on_cache_events(house->open[i].self, events, count);
+    const struct server *server = context;
+    for (size_t i = 0; i < server->open_count; i++) {
+        if (server->open[i].listener->on_cache_events) {
+            server->open[i].listener->on_cache_events(server->open[i].self, events, count);
         }
     }
 }
 
 bool worker_serve(struct worker *worker, struct checkpoint *checkpoint, const struct settings *settings,
                   struct error *error) {
-    struct house *house = (struct house *)worker;
-    if (house->stopping) {
+    struct server *server = (struct server *)worker;
+    if (server->stopping) {
         return error_set(error, ERROR_SETUP, "the worker is stopping");
     }
     struct service_settings wanted = checkpoint_service_settings(checkpoint, settings);
-    wanted.context = house;
+    wanted.context = server;
     wanted.on_cache_events = on_cache_events;
     wanted.on_failure = main_fail;
     worker->service = service_new(worker->loop, &wanted, error);
@@ -79,8 +80,8 @@ bool worker_serve(struct worker *worker, struct checkpoint *checkpoint, const st
     worker->settings = settings;
     worker->checkpoint = *checkpoint;
     *checkpoint = (struct checkpoint){0};
-    for (size_t i = 0; i < house->open_count; i++) {
-        if (!house->open[i].door->start(house->open[i].self, error)) {
+    for (size_t i = 0; i < server->open_count; i++) {
+        if (!server->open[i].listener->start(server->open[i].self, error)) {
             main_fail(worker, error);
         }
     }
@@ -90,16 +91,16 @@ bool worker_serve(struct worker *worker, struct checkpoint *checkpoint, const st
 static void on_stop_signal(evutil_socket_t number, short what, void *context) {
     (void)number;
     (void)what;
-    struct house *house = context;
-    if (house->stopping) {
+    struct server *server = context;
+    if (server->stopping) {
         log_info("stopped at once; its jobs continue from the last commit");
         main_quit();
     }
     log_info("stopping: handing its jobs over");
-    house->stopping = true;
-    house->worker.is_serving = false;
-    for (size_t i = 0; i < house->open_count; i++) {
-        house->open[i].door->stop(house->open[i].self);
+    server->stopping = true;
+    server->worker.is_serving = false;
+    for (size_t i = 0; i < server->open_count; i++) {
+        server->open[i].listener->stop(server->open[i].self);
     }
 }
 
@@ -110,22 +111,22 @@ static char *new_id(const char *name) {
     return id;
 }
 
-static bool open_doors(struct house *house, struct error *error) {
-    for (size_t i = 0; i < COUNT_OF(DOORS); i++) {
-        if (!DOORS[i]->is_wanted(house->worker.settings)) {
+static bool open_listeners(struct server *server, struct error *error) {
+    for (size_t i = 0; i < COUNT_OF(LISTENERS); i++) {
+        if (!LISTENERS[i]->is_wanted(server->worker.settings)) {
             continue;
         }
-        void *self = DOORS[i]->open(&house->worker, error);
+        void *self = LISTENERS[i]->open(&server->worker, error);
         if (!self) {
             return false;
         }
-        house->open[house->open_count].door = DOORS[i];
-        house->open[house->open_count++].self = self;
+        server->open[server->open_count].listener = LISTENERS[i];
+        server->open[server->open_count++].self = self;
     }
     return true;
 }
 
-/* Without --model, a door loads one later. */
+/* Without --model, a listener loads one later. */
 static bool serve_given_model(struct worker *worker, struct error *error) {
     const struct settings *settings = worker->settings;
     struct checkpoint checkpoint = {0};
@@ -135,34 +136,34 @@ static bool serve_given_model(struct worker *worker, struct error *error) {
     return served;
 }
 
-static void run_until_stopped(struct house *house) {
+static void run_until_stopped(struct server *server) {
     for (size_t i = 0; i < COUNT_OF(STOP_SIGNALS); i++) {
-        house->signals[i] = evsignal_new(house->worker.loop, STOP_SIGNALS[i], on_stop_signal, house);
-        event_add(house->signals[i], NULL);
+        server->signals[i] = evsignal_new(server->worker.loop, STOP_SIGNALS[i], on_stop_signal, server);
+        event_add(server->signals[i], NULL);
     }
-    event_base_dispatch(house->worker.loop);
+    event_base_dispatch(server->worker.loop);
 }
 
-static void free_house(struct house *house) {
-    for (size_t i = 0; i < house->open_count; i++) {
-        house->open[i].door->free(house->open[i].self);
+static void free_server(struct server *server) {
+    for (size_t i = 0; i < server->open_count; i++) {
+        server->open[i].listener->free(server->open[i].self);
     }
-    service_free(house->worker.service);
-    checkpoint_free(&house->worker.checkpoint);
-    for (size_t i = 0; i < COUNT_OF(STOP_SIGNALS) && house->signals[i]; i++) {
-        event_free(house->signals[i]);
+    service_free(server->worker.service);
+    checkpoint_free(&server->worker.checkpoint);
+    for (size_t i = 0; i < COUNT_OF(STOP_SIGNALS) && server->signals[i]; i++) {
+        event_free(server->signals[i]);
     }
-    buffer_free(&house->places);
-    free(house->worker.id);
+    buffer_free(&server->addresses);
+    free(server->worker.id);
 }
 
 /* Ports and the broker come first, so that a wrong address shows before a long download. */
 bool mode_serve(struct event_base *loop, const struct settings *settings, struct error *error) {
-    struct house house = {.worker = {.loop = loop, .settings = settings, .id = new_id(settings->name)}};
-    bool started = open_doors(&house, error) && serve_given_model(&house.worker, error);
+    struct server server = {.worker = {.loop = loop, .settings = settings, .id = new_id(settings->name)}};
+    bool started = open_listeners(&server, error) && serve_given_model(&server.worker, error);
     if (started) {
-        run_until_stopped(&house);
+        run_until_stopped(&server);
     }
-    free_house(&house);
+    free_server(&server);
     return started;
 }

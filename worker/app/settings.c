@@ -129,7 +129,7 @@ static bool check_adapter_names(const struct settings *settings, struct error *e
     return true;
 }
 
-static bool settle_names(struct settings *settings, struct error *error) {
+static bool resolve_names(struct settings *settings, struct error *error) {
     if (!settings->served_model_name) {
         settings->served_model_name = settings->hub.model;
     }
@@ -174,7 +174,7 @@ enum options_result settings_read(struct settings *settings, char *const *words,
                  check_supported(settings, error) && check_engine(settings, error) &&
                  check_role(settings, error) && check_replay(settings, error) &&
                  check_reply_prefixes(&settings->reply_topic_prefixes, error) &&
-                 check_something_to_serve(settings, error) && settle_names(settings, error);
+                 check_something_to_serve(settings, error) && resolve_names(settings, error);
     options_warn_of_repeats(&settings->options);
     return valid ? OPTIONS_RUN : OPTIONS_FAILED;
 }
@@ -186,7 +186,8 @@ bool settings_amend(struct settings *settings, const struct settings *base, cons
     struct option_table tables[SETTINGS_WORKER_TABLE_COUNT];
     settings_worker_tables(tables, settings);
     return options_amend(&settings->options, &base->options, tables, COUNT_OF(tables), changes, error) &&
-           check_supported(settings, error) && check_engine(settings, error) && settle_names(settings, error);
+           check_supported(settings, error) && check_engine(settings, error) &&
+           resolve_names(settings, error);
 }
 
 void settings_free(struct settings *settings) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/options.h"
-#include "http/settings.h"
+#include "http/server/http_settings.h"
 #include "hub/hub.h"
 #include "kafka/client.h"
 

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "metrics/host.h"
+#include "metrics/host_meter.h"
 #include "metrics/nvml.h"
 #include "metrics/prometheus.h"
 #include "protocol/json_text.h"

@@ -5,7 +5,7 @@
 #include "service/service.h"
 
 /* Of the jobs that come through Kafka. */
-struct queue_figures {
+struct kafka_metrics {
     int64_t queued_jobs[PRIORITY_COUNT];
     int64_t oldest_queued_ms; /* Unix time; 0 for none */
     int partitions;
@@ -28,7 +28,7 @@ struct metrics_source {
     bool prefix_caching;
     int summary_interval_s; /* 0 for no summary */
 
-    struct queue_figures (*read_queue)(const void *queue);
+    struct kafka_metrics (*read_queue)(const void *queue);
     const void *queue; /* NULL without Kafka */
 };
 

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "metrics/host.h"
+#include "metrics/host_meter.h"
 
 enum {
     NAME_SIZE = 96,

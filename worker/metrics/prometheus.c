@@ -131,7 +131,7 @@ static void write_jobs(struct page *page, const struct metrics_source *source) {
 }
 
 static void write_kafka(struct page *page, const struct metrics_source *source) {
-    struct queue_figures work = source->read_queue(source->queue);
+    struct kafka_metrics work = source->read_queue(source->queue);
     int64_t oldest_age_ms = work.oldest_queued_ms > 0 ? MAX(clock_unix_ms() - work.oldest_queued_ms, 0) : 0;
     const struct row rows[] = {
         {"sluice_queued_jobs", "This worker's jobs that have not started, those still in Kafka too.",

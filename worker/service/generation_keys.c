@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "protocol/json_tree.h"
 #include "protocol/request.h"
-#include "protocol/tree.h"
 
 static bool is_count(const json_t *value) {
     return json_is_integer(value) && json_integer_value(value) >= 0 && json_integer_value(value) <= INT32_MAX;
@@ -140,8 +140,8 @@ static bool is_unused(enum unused unused, const json_t *do_sample) {
 bool generation_keys_read(struct defaults *defaults, const json_t *source, struct error *error) {
     for (size_t i = 0; i < COUNT_OF(REFUSED); i++) {
         const char *name = REFUSED[i].name;
-        if (!asks_for_nothing(tree_member(source, name), REFUSED[i].neutral) &&
-            !is_unused(REFUSED[i].unused, tree_member(source, "do_sample"))) {
+        if (!asks_for_nothing(json_tree_member(source, name), REFUSED[i].neutral) &&
+            !is_unused(REFUSED[i].unused, json_tree_member(source, "do_sample"))) {
             return error_set(error, ERROR_SETUP,
                              "%s is not supported; to serve without it, give --override-generation-config "
                              "'{\"%s\": null}'",
@@ -149,7 +149,7 @@ bool generation_keys_read(struct defaults *defaults, const json_t *source, struc
         }
     }
     for (size_t i = 0; i < COUNT_OF(APPLIED); i++) {
-        json_t *value = tree_member(source, APPLIED[i].name);
+        json_t *value = json_tree_member(source, APPLIED[i].name);
         if (value && !APPLIED[i].read(defaults, value)) {
             return error_set(error, ERROR_SETUP, "%s must be %s", APPLIED[i].name, APPLIED[i].wanted);
         }

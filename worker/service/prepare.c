@@ -2,8 +2,8 @@
 
 #include "base/memory.h"
 #include "service/prepare_constraints.h"
-#include "service/prompt.h"
 #include "service/prompt_report.h"
+#include "service/prompt_tokens.h"
 #include "service/scoring.h"
 #include "service/token_rules.h"
 
@@ -102,7 +102,7 @@ static int find_cap(const struct request *request, const struct defaults *defaul
 }
 
 /* A pinned job may have had more room than it has here. Most answers end long before that matters. */
-static bool settle_length(struct request *request, const struct preparer *preparer, struct error *error) {
+static bool resolve_length(struct request *request, const struct preparer *preparer, struct error *error) {
     const struct model_info *info = &preparer->info;
     const struct defaults *defaults = &preparer->defaults;
     struct stopping *stopping = &request->job->stopping;
@@ -150,8 +150,8 @@ static int mark(bool *marked, const struct tokens *tokens) {
     return count;
 }
 
-static bool settle_stop_tokens(struct request *request, const struct preparer *preparer,
-                               struct error *error) {
+static bool resolve_stop_tokens(struct request *request, const struct preparer *preparer,
+                                struct error *error) {
     struct stopping *stopping = &request->job->stopping;
     const struct tokens *model_ends = &preparer->defaults.end_tokens;
     tokens_append(&stopping->stop_tokens, request->hidden_stop_tokens.ids, request->hidden_stop_tokens.count);
@@ -176,7 +176,7 @@ static bool settle_stop_tokens(struct request *request, const struct preparer *p
 }
 
 /* The engine checks the tokens themselves, as it replays them. */
-static bool settle_progress(struct job *job, const struct submission *submission, struct error *error) {
+static bool resolve_progress(struct job *job, const struct submission *submission, struct error *error) {
     if (submission->progress_count == 0) {
         return true;
     }
@@ -206,32 +206,32 @@ static bool read_request(struct request *request, const struct preparer *prepare
     return true;
 }
 
-static bool settle_prompt(struct request *request, const struct preparer *preparer, int64_t published_ms,
-                          struct error *error) {
+static bool resolve_prompt(struct request *request, const struct preparer *preparer, int64_t published_ms,
+                           struct error *error) {
     return prompt_tokenize(request, preparer, published_ms, error) &&
            check_vocabulary(request, preparer->info.config.vocabulary_size, error);
 }
 
-static bool settle_generation(struct request *request, const struct preparer *preparer, int64_t published_ms,
-                              struct error *error) {
+static bool resolve_generation(struct request *request, const struct preparer *preparer, int64_t published_ms,
+                               struct error *error) {
     return scoring_check_task(request, &preparer->info, error) &&
-           settle_prompt(request, preparer, published_ms, error) && settle_length(request, preparer, error) &&
-           settle_stop_tokens(request, preparer, error) &&
-           token_rules_settle_bans(request, preparer, error) &&
-           constraints_settle_answer(request, preparer, error) &&
+           resolve_prompt(request, preparer, published_ms, error) &&
+           resolve_length(request, preparer, error) && resolve_stop_tokens(request, preparer, error) &&
+           token_rules_resolve_bans(request, preparer, error) &&
+           constraints_resolve_answer(request, preparer, error) &&
            token_rules_sort_stop_strings(request->job, preparer->tokenizer, error);
 }
 
-static bool settle_task(struct request *request, const struct preparer *preparer, int64_t published_ms,
-                        struct error *error) {
+static bool resolve_task(struct request *request, const struct preparer *preparer, int64_t published_ms,
+                         struct error *error) {
     if (request->task == TASK_TOKENIZE) {
-        return settle_prompt(request, preparer, published_ms, error);
+        return resolve_prompt(request, preparer, published_ms, error);
     }
     if (request->task == TASK_DETOKENIZE) {
         return check_vocabulary(request, preparer->info.config.vocabulary_size, error) &&
                prompt_detokenize(request, preparer, error);
     }
-    return settle_generation(request, preparer, published_ms, error);
+    return resolve_generation(request, preparer, published_ms, error);
 }
 
 bool prepare_job(struct request *request, const struct preparer *preparer,
@@ -243,11 +243,11 @@ bool prepare_job(struct request *request, const struct preparer *preparer,
         return scoring_check_task(request, &preparer->info, error) &&
                scoring_prepare(request, preparer, submission->scores, error);
     }
-    if (!settle_task(request, preparer, submission->published_ms, error)) {
+    if (!resolve_task(request, preparer, submission->published_ms, error)) {
         return false;
     }
     if (request->task != TASK_GENERATE) {
         prompt_report_replace_answer(request, preparer);
     }
-    return settle_progress(request->job, submission, error);
+    return resolve_progress(request->job, submission, error);
 }

@@ -7,7 +7,7 @@
 #include "answer/call_grammar.h"
 #include "answer/thinking.h"
 #include "base/memory.h"
-#include "protocol/tree.h"
+#include "protocol/json_tree.h"
 
 enum {
     MAX_SORTING_STEPS = 100 * 1000 * 1000 /* for finding the tools that cannot be enforced */
@@ -23,9 +23,9 @@ static const char *shipped_template(const struct preparer *preparer) {
 
 void constraints_prepare_messages(struct request *request, const struct preparer *preparer) {
     messages_restyle_calls(request->messages, &preparer->tool_use.style);
-    if (request->toolbox.tools) {
+    if (request->toolset.tools) {
         request->variables = request->variables ? request->variables : json_object();
-        json_object_set(request->variables, "tools", request->toolbox.tools);
+        json_object_set(request->variables, "tools", request->toolset.tools);
     }
 }
 
@@ -44,7 +44,7 @@ static bool is_in_reasoning(const json_t *message) {
     const json_t *content = json_object_get(message, "content");
     const char *text = json_string_value(content);
     size_t length = json_string_length(content);
-    return text && tree_is_word(json_object_get(message, "role"), "assistant") &&
+    return text && json_tree_is_word(json_object_get(message, "role"), "assistant") &&
            memmem(text, length, THINK_OPEN, strlen(THINK_OPEN)) &&
            !memmem(text, length, THINK_CLOSE, strlen(THINK_CLOSE));
 }
@@ -58,8 +58,8 @@ static enum thinking_phase continued_phase(const json_t *messages) {
     return json_string_length(json_object_get(last, "content")) > 0 ? THINKING_NONE : THINKING_POSSIBLE;
 }
 
-bool constraints_settle_thinking(struct request *request, const struct preparer *preparer,
-                                 struct buffer *prompt, struct buffer *from_user, struct error *error) {
+bool constraints_resolve_thinking(struct request *request, const struct preparer *preparer,
+                                  struct buffer *prompt, struct buffer *from_user, struct error *error) {
     static const char opening[] = THINK_OPEN "\n";
     bool is_open = ends_with(prompt, from_user, THINK_OPEN);
     bool is_closed = ends_with(prompt, from_user, THINK_CLOSE);
@@ -115,7 +115,7 @@ bool constraints_check_prompt(const struct request *request, const struct prepar
     const struct tool_use *use = &preparer->tool_use;
     const char *name;
     json_t *function;
-    json_object_foreach (request->toolbox.functions, name, function) {
+    json_object_foreach (request->toolset.functions, name, function) {
         if (!use->shows_tools || !has_name(prompt, name)) {
             return error_set(error, ERROR_INVALID_REQUEST,
                              "tools: the chat template would leave \"%s\" out of the prompt; " ADVICE, name,
@@ -140,16 +140,16 @@ static bool refuse_form(const struct preparer *preparer, struct error *error) {
 
 /* Calls that are demanded replace the format of the text; others stand beside it. */
 static void constrain_calls(struct request *request, const struct preparer *preparer, json_t *schemas) {
-    const struct toolbox *toolbox = &request->toolbox;
+    const struct toolset *toolset = &request->toolset;
     struct constraints *constraints = &request->job->constraints;
     struct answer_format *format = &request->format;
     json_t *calls =
         call_grammar_of_calls(constraints->form, preparer->tokenizer, schemas, constraints->one_call);
-    if (toolbox->choice != TOOLS_AUTO) {
+    if (toolset->choice != TOOLS_AUTO) {
         json_decref(format->source);
         *format = (struct answer_format){calls, FIELD_TOOLS};
     } else if (format->source) {
-        if (toolbox_is_strict(toolbox)) {
+        if (toolset_is_strict(toolset)) {
             format->source = call_grammar_unlike_calls(constraints->form, schemas, format->source);
         }
         format->source = json_pack("{s[oo]}", "any_of", calls, format->source);
@@ -160,8 +160,8 @@ static void constrain_calls(struct request *request, const struct preparer *prep
     }
 }
 
-static bool settle_calls(struct request *request, const struct preparer *preparer, struct error *error) {
-    const struct toolbox *toolbox = &request->toolbox;
+static bool resolve_calls(struct request *request, const struct preparer *preparer, struct error *error) {
+    const struct toolset *toolset = &request->toolset;
     struct job *job = request->job;
     struct constraints *constraints = &job->constraints;
     constraints->form = preparer->tool_use.form;
@@ -169,17 +169,17 @@ static bool settle_calls(struct request *request, const struct preparer *prepare
         return refuse_form(preparer, error);
     }
     constraints->marker_is_token = tokenizer_find(preparer->tokenizer, constraints->form->markers[0]) >= 0;
-    constraints->one_call = toolbox->one_call || constraints->form->one_call;
+    constraints->one_call = toolset->one_call || constraints->form->one_call;
     /* With the prompt in it, the turns of a conversation get different ids under one seed. */
     constraints->call_key = XXH3_64bits_withSeed(job->prompt.ids, job->prompt.count * sizeof *job->prompt.ids,
                                                  job->sampling.seed);
     const char *name;
     json_t *function;
-    json_object_foreach (toolbox->functions, name, function) {
+    json_object_foreach (toolset->functions, name, function) {
         map_put(&constraints->tool_names, name, strlen(name), constraints);
     }
-    if (toolbox->choice != TOOLS_AUTO || request->format.source || toolbox_is_strict(toolbox)) {
-        json_t *schemas = toolbox_schemas(toolbox);
+    if (toolset->choice != TOOLS_AUTO || request->format.source || toolset_is_strict(toolset)) {
+        json_t *schemas = toolset_schemas(toolset);
         constrain_calls(request, preparer, schemas);
         json_decref(schemas);
     }
@@ -199,10 +199,10 @@ static void drop_stop_strings(struct request *request) {
     }
 }
 
-bool constraints_settle_answer(struct request *request, const struct preparer *preparer,
-                               struct error *error) {
-    const struct toolbox *toolbox = &request->toolbox;
-    if (toolbox->tools && toolbox->choice != TOOLS_NONE && !settle_calls(request, preparer, error)) {
+bool constraints_resolve_answer(struct request *request, const struct preparer *preparer,
+                                struct error *error) {
+    const struct toolset *toolset = &request->toolset;
+    if (toolset->tools && toolset->choice != TOOLS_NONE && !resolve_calls(request, preparer, error)) {
         return false;
     }
     if (request->format.source) {
@@ -225,7 +225,7 @@ static bool loosen_schemas(struct request *request, json_t *schemas, struct erro
         if (grammar_check_schema(json_object_iter_value(entry), &steps, error)) {
             continue;
         }
-        if (toolbox_tool_is_strict(&request->toolbox, name)) {
+        if (toolset_tool_is_strict(&request->toolset, name)) {
             return error_prefix(error, "tools: the parameters of \"%s\"", name);
         }
         warnings_add(&request->warnings,
@@ -241,10 +241,10 @@ bool constraints_compile_grammar(struct request *request, const struct preparer 
     struct error refusal = {0};
     constraints->grammar = grammar_compile(cache, request->format.source, &refusal);
     if (!constraints->grammar && constraints->form) {
-        json_t *schemas = toolbox_schemas(&request->toolbox);
+        json_t *schemas = toolset_schemas(&request->toolset);
         struct error tools_refusal = {0};
         bool loosened = loosen_schemas(request, schemas, &tools_refusal);
-        if (loosened && tools_refusal.code != ERROR_NONE && request->toolbox.choice != TOOLS_AUTO) {
+        if (loosened && tools_refusal.code != ERROR_NONE && request->toolset.choice != TOOLS_AUTO) {
             constrain_calls(request, preparer, schemas);
             constraints->grammar = grammar_compile(cache, request->format.source, &refusal);
         }

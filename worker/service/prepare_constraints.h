@@ -9,8 +9,8 @@ void constraints_prepare_messages(struct request *request, const struct preparer
 
 /* Settles whether the answer begins with reasoning, and opens that at the end of the prompt if it is forced.
  * `from_user` is NULL for a raw prompt. */
-bool constraints_settle_thinking(struct request *request, const struct preparer *preparer,
-                                 struct buffer *prompt, struct buffer *from_user, struct error *error);
+bool constraints_resolve_thinking(struct request *request, const struct preparer *preparer,
+                                  struct buffer *prompt, struct buffer *from_user, struct error *error);
 
 /* Fails if the template has left tools or calls out of the prompt. */
 bool constraints_check_prompt(const struct request *request, const struct preparer *preparer,
@@ -18,7 +18,8 @@ bool constraints_check_prompt(const struct request *request, const struct prepar
 
 /* Once the prompt is tokens: fills the rest of the job's shape but its grammar, whose source it leaves in the
  * request's format. */
-bool constraints_settle_answer(struct request *request, const struct preparer *preparer, struct error *error);
+bool constraints_resolve_answer(struct request *request, const struct preparer *preparer,
+                                struct error *error);
 
 /* Gives the job its grammar, which can take tenths of a second. A tool whose schema cannot be enforced is
  * named: in the error if it is strict, and else in a warning. */

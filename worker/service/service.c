@@ -30,7 +30,7 @@ struct service {
     int unreceived_jobs[PRIORITY_COUNT]; /* that the engine's figures do not include yet */
     struct engine_stats stats;
     struct job_totals totals;
-    struct service_partner partner;
+    struct kv_connector connector;
     int64_t false_hits; /* tokens that the engine found cached only because they were fetched */
 };
 
@@ -43,7 +43,7 @@ struct reporter {
 };
 
 struct subscriber {
-    struct job_listener listener;
+    struct job_callbacks callbacks;
     void *context;
     struct preparation *preparation; /* NULL once that has finished */
     enum priority priority;
@@ -69,7 +69,7 @@ static struct subscriber end_handle(struct service *service, uint64_t handle) {
 static void fail_job(struct service *service, uint64_t handle, const struct error *error) {
     struct subscriber ended = end_handle(service, handle);
     job_meter_fail(&ended.meter);
-    ended.listener.on_error(ended.context, error);
+    ended.callbacks.on_error(ended.context, error);
 }
 
 static void fail_service(struct service *service, const struct error *error) {
@@ -95,10 +95,11 @@ static void on_refused(void *context, uint64_t handle, const struct error *error
     fail_job(service, handle, error);
 }
 
-/* A partner's blocks are of no use to a job that needs the logits of its whole prompt. */
+/* A connector's blocks are of no use to a job that needs the logits of its whole prompt. */
 static void start_job(struct service *service, uint64_t handle, struct job *job) {
-    const struct service_partner *partner = &service->partner;
-    if (partner->hold_back && !job_scores_prompt(job) && partner->hold_back(partner->context, handle, job)) {
+    const struct kv_connector *connector = &service->connector;
+    if (connector->hold_back && !job_scores_prompt(job) &&
+        connector->hold_back(connector->context, handle, job)) {
         find_subscriber(service, handle)->held_back = job;
     } else {
         hand_to_engine(service, handle, job);
@@ -109,7 +110,7 @@ static void give_output(struct service *service, uint64_t handle, const struct o
     struct subscriber *subscriber = find_subscriber(service, handle);
     job_meter_add(&subscriber->meter, output);
     struct subscriber receiver = output->last ? end_handle(service, handle) : *subscriber;
-    receiver.listener.on_output(receiver.context, output);
+    receiver.callbacks.on_output(receiver.context, output);
 }
 
 static void free_reporter(struct reporter *reporter) {
@@ -156,7 +157,7 @@ static void on_prepared(void *context, uint64_t handle, struct request *request)
     request->job = NULL;
     /* A copy, since the engine has the job before the listener hears of it. */
     struct digest *block_hashes = memory_copy(job->hashes.items, job->hashes.count * sizeof *block_hashes);
-    const struct job_terms terms = {
+    const struct job_info info = {
         .prompt_tokens = job_input_tokens(job),
         .prompt = job_input_digest(job),
         .choice_count = request->task == TASK_SCORE ? 1 : job->choice_count,
@@ -175,7 +176,7 @@ static void on_prepared(void *context, uint64_t handle, struct request *request)
     } else {
         start_job(service, handle, job);
     }
-    subscriber->listener.on_accepted(subscriber->context, &terms);
+    subscriber->callbacks.on_accepted(subscriber->context, &info);
     free(block_hashes);
 }
 
@@ -190,9 +191,9 @@ static void deliver(struct service *service, const struct engine_output *event) 
     }
     if (event->scored_tokens > 0) {
         job_meter_add_text(&subscriber->meter, event->scored_tokens);
-        if (subscriber->listener.on_text_scored) {
-            subscriber->listener.on_text_scored(subscriber->context, event->output.choice,
-                                                &event->output.scores);
+        if (subscriber->callbacks.on_text_scored) {
+            subscriber->callbacks.on_text_scored(subscriber->context, event->output.choice,
+                                                 &event->output.scores);
         }
         return;
     }
@@ -224,7 +225,7 @@ static void on_reports(void *context) {
             deliver(service, &report->outputs[i]);
         }
         for (size_t i = 0; i < report->reply_count; i++) {
-            service->partner.on_prefix_reply(service->partner.context, &report->replies[i]);
+            service->connector.on_prefix_reply(service->connector.context, &report->replies[i]);
         }
         if (report->event_count > 0 && settings->on_cache_events) {
             settings->on_cache_events(settings->context, report->events, report->event_count);
@@ -322,10 +323,10 @@ static void subscribe(struct service *service, uint64_t handle, const struct sub
 }
 
 uint64_t service_submit(struct service *service, const struct submission *submission,
-                        const struct job_listener *listener, void *context) {
+                        const struct job_callbacks *callbacks, void *context) {
     uint64_t handle = service_new_handle(service);
     const struct subscriber subscriber = {
-        .listener = *listener,
+        .callbacks = *callbacks,
         .context = context,
         .preparation = prepare_queue_add(service->prepare_queue, handle, submission),
         .priority = submission->priority,
@@ -348,7 +349,7 @@ void service_withdraw(struct service *service, uint64_t handle) {
     }
     free_reporter(ended.reporter);
     if (ended.held_back) {
-        service->partner.on_withdrawn(service->partner.context, handle);
+        service->connector.on_withdrawn(service->connector.context, handle);
         job_free(ended.held_back);
     }
     engine_withdraw(service->engine, handle);
@@ -375,8 +376,8 @@ const struct preparer *service_preparer(const struct service *service) {
     return &service->preparer;
 }
 
-void service_set_partner(struct service *service, const struct service_partner *partner) {
-    service->partner = *partner;
+void service_set_connector(struct service *service, const struct kv_connector *connector) {
+    service->connector = *connector;
 }
 
 struct engine *service_engine(const struct service *service) {
@@ -394,10 +395,10 @@ void service_release(struct service *service, uint64_t handle, int fetched_token
     subscriber->fetched_tokens = fetched_tokens;
 }
 
-uint64_t service_submit_job(struct service *service, struct job *job, const struct job_listener *listener,
+uint64_t service_submit_job(struct service *service, struct job *job, const struct job_callbacks *callbacks,
                             void *context) {
     uint64_t handle = service_new_handle(service);
-    subscribe(service, handle, &(struct subscriber){*listener, context});
+    subscribe(service, handle, &(struct subscriber){*callbacks, context});
     hand_to_engine(service, handle, job);
     return handle;
 }

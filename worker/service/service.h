@@ -43,7 +43,7 @@ struct submission {
 };
 
 /* How the job was understood. */
-struct job_terms {
+struct job_info {
     int prompt_tokens;
     struct digest prompt; /* of those tokens; digest_format keeps enough of it */
     int choice_count;     /* 1 for a job that scores */
@@ -57,8 +57,8 @@ struct job_terms {
 };
 
 /* Arguments are valid during the call. A callback may submit and withdraw jobs, its own too. */
-struct job_listener {
-    void (*on_accepted)(void *context, const struct job_terms *terms);
+struct job_callbacks {
+    void (*on_accepted)(void *context, const struct job_info *info);
     /* The handle ends after the output that is `last`. */
     void (*on_output)(void *context, const struct output *output);
     /* Before or after on_accepted. The handle ends. */
@@ -77,14 +77,14 @@ void service_free(struct service *service);
 
 /* Copies the submission, and returns its handle, never 0. No callback comes before this returns. */
 uint64_t service_submit(struct service *service, const struct submission *submission,
-                        const struct job_listener *listener, void *context);
+                        const struct job_callbacks *callbacks, void *context);
 
 /* Stops a job and its callbacks at once. Submitting it again with its progress continues it exactly.
  * A handle that has ended, or 0, is ignored. */
 void service_withdraw(struct service *service, uint64_t handle);
 
 /* As of the engine's latest report. Jobs that are still being tokenized count as unstarted; those that the
- * partner holds back do not, since another worker is at work on them. */
+ * connector holds back do not, since another worker is at work on them. */
 struct engine_stats service_stats(const struct service *service);
 
 /* Of the jobs that came through service_submit. */
@@ -99,7 +99,7 @@ const struct preparer *service_preparer(const struct service *service);
 
 /* For moving cached blocks between workers. */
 
-struct service_partner {
+struct kv_connector {
     void *context;
     void (*on_prefix_reply)(void *context, struct prefix_reply *reply);
     /* May be NULL. Sees each job that is about to go to the engine, with its hashes. With true, the job
@@ -108,9 +108,10 @@ struct service_partner {
     void (*on_withdrawn)(void *context, uint64_t handle);
 };
 
-void service_set_partner(struct service *service, const struct service_partner *partner);
+void service_set_connector(struct service *service, const struct kv_connector *connector);
 
-/* For the partner's calls about prefixes, under the handle of a job that it holds back or under a new one. */
+/* For the connector's calls about prefixes, under the handle of a job that it holds back or under a new one.
+ */
 struct engine *service_engine(const struct service *service);
 uint64_t service_new_handle(struct service *service);
 
@@ -119,5 +120,5 @@ void service_release(struct service *service, uint64_t handle, int fetched_token
 
 /* As service_submit, for a job that keeps the promises of job/job.h. Takes it over. There is no
  * on_accepted. */
-uint64_t service_submit_job(struct service *service, struct job *job, const struct job_listener *listener,
+uint64_t service_submit_job(struct service *service, struct job *job, const struct job_callbacks *callbacks,
                             void *context);

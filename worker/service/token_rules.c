@@ -32,7 +32,7 @@ static bool ban_word(struct bans *bans, const struct buffer *word, const struct 
     return encoded;
 }
 
-bool token_rules_settle_bans(struct request *request, const struct preparer *preparer, struct error *error) {
+bool token_rules_resolve_bans(struct request *request, const struct preparer *preparer, struct error *error) {
     const struct bans *models = &preparer->defaults.bans;
     struct bans *bans = &request->job->bans;
     bans->ngram_size = models->ngram_size;

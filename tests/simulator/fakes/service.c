@@ -16,7 +16,7 @@ static const char *const PROFILES[] = {"{\"template\":\"usual\"}", "{\"template\
 struct sequence_group {
     uint64_t handle;
     const struct client_job *job;
-    struct job_listener listener;
+    struct job_callbacks listener;
     void *context;
     enum priority priority;
     int variant;
@@ -70,16 +70,16 @@ static void accept_job(struct service *service, struct sequence_group *group) {
         ended.listener.on_error(ended.context, &error);
         return;
     }
-    struct job_terms terms = {
+    struct job_info info = {
         .prompt_tokens = 1,
         .prompt = {{1, group->variant & OTHER_PROFILE}},
         .choice_count = group->job->choice_count,
         .seed = (int64_t)group->seed,
         .stream = group->job->streams,
-        .block_hashes = &terms.prompt,
+        .block_hashes = &info.prompt,
     };
     group->is_accepted = true;
-    group->listener.on_accepted(group->context, &terms);
+    group->listener.on_accepted(group->context, &info);
 }
 
 static bool is_finished(const struct sequence_group *group) {
@@ -217,7 +217,7 @@ static void replay(struct sequence_group *group, const struct submission *submis
 }
 
 uint64_t service_submit(struct service *service, const struct submission *submission,
-                        const struct job_listener *listener, void *context) {
+                        const struct job_callbacks *listener, void *context) {
     const struct client_job *job = workload_find(submission->body, submission->length);
     if (!job || job->kind == JOB_MALFORMED || job->kind == JOB_MISADDRESSED) {
         report_violation("a job that was to be rejected was submitted");

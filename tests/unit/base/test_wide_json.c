@@ -17,7 +17,7 @@ static json_t *load(const char *single_quoted) {
     return tree;
 }
 
-static void assert_respelt(const char *given, size_t flags, const char *expected) {
+static void assert_converted(const char *given, size_t flags, const char *expected) {
     json_t *tree = load(given);
     char *text = job_text(expected);
     struct buffer out = {0};
@@ -36,9 +36,9 @@ static void wide_numbers_come_back_as_written(void **state) {
         "{'a':1e999,'b':[-1.5E+400,true,false,2.5],'1e999':'\\'1e999\\\\'}",
     };
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
-        assert_respelt(texts[i], JSON_COMPACT, texts[i]);
+        assert_converted(texts[i], JSON_COMPACT, texts[i]);
     }
-    assert_respelt("{'a':1e999,'b':1}", 0, "{'a': 1e999, 'b': 1}");
+    assert_converted("{'a':1e999,'b':1}", 0, "{'a': 1e999, 'b': 1}");
 
     json_t *tree = load(texts[1]);
     assert_int_equal(json_integer_value(json_array_get(tree, 0)), INT64_MAX);
@@ -55,14 +55,14 @@ static void an_object_that_only_has_the_key_stays_one(void **state) {
         json_t *tree = load(texts[i]);
         assert_null(wide_json_number(tree));
         json_decref(tree);
-        assert_respelt(texts[i], JSON_COMPACT, texts[i]);
+        assert_converted(texts[i], JSON_COMPACT, texts[i]);
     }
 }
 
 static void half_a_surrogate_pair_is_replaced(void **state) {
     (void)state;
-    assert_respelt("{'\\udc00':'a\\uD83D\\ud83d\\ude00\\ude00\\\\ud83d\\ud83d\\n\\ud83d'}", JSON_COMPACT,
-                   "{'\uFFFD':'a\uFFFD\U0001F600\uFFFD\\\\ud83d\uFFFD\\n\uFFFD'}");
+    assert_converted("{'\\udc00':'a\\uD83D\\ud83d\\ude00\\ude00\\\\ud83d\\ud83d\\n\\ud83d'}", JSON_COMPACT,
+                     "{'\uFFFD':'a\uFFFD\U0001F600\uFFFD\\\\ud83d\uFFFD\\n\uFFFD'}");
 }
 
 static void what_is_no_json_is_still_refused(void **state) {

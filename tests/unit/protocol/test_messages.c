@@ -90,13 +90,13 @@ static void only_allowed_tools_are_offered(void **state) {
     (void)state;
     struct request request;
     assert_string_equal(read_fields(&request, ALLOWED("required", TOOL("c") "," TOOL("a"))).message, "");
-    assert_json(request.toolbox.tools, "[" TOOL("a") "," TOOL("c") "]");
-    assert_json(request.toolbox.functions, "{'a':{'name':'a'},'c':{'name':'c'}}");
-    assert_int_equal(request.toolbox.choice, TOOLS_REQUIRED);
+    assert_json(request.toolset.tools, "[" TOOL("a") "," TOOL("c") "]");
+    assert_json(request.toolset.functions, "{'a':{'name':'a'},'c':{'name':'c'}}");
+    assert_int_equal(request.toolset.choice, TOOLS_REQUIRED);
     request_free(&request);
 
     assert_string_equal(read_fields(&request, ALLOWED("auto", "")).message, "");
-    assert_null(request.toolbox.tools);
+    assert_null(request.toolset.tools);
     request_free(&request);
 }
 

@@ -37,7 +37,7 @@ static struct reader run(struct rig *rig, const char *job, const char *profile) 
 }
 
 static bool have_one_prompt(const struct reader *left, const struct reader *right) {
-    return memcmp(&left->terms.prompt, &right->terms.prompt, sizeof left->terms.prompt) == 0;
+    return memcmp(&left->info.prompt, &right->info.prompt, sizeof left->info.prompt) == 0;
 }
 
 static void a_job_keeps_its_template_defaults_and_options(void **state) {

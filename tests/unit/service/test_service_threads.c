@@ -13,14 +13,14 @@ static void a_job_is_accepted_and_then_answered(void **state) {
     submit(rig, &reader, SAMPLED_JOB);
     assert_int_equal(reader.accepted_place, 0);
     wait_for(&reader);
-    assert_int_equal(reader.terms.choice_count, 2);
-    assert_int_equal(reader.terms.seed, 7);
-    assert_int_equal(reader.terms.warning_count, 1);
-    assert_true(reader.terms.stream);
+    assert_int_equal(reader.info.choice_count, 2);
+    assert_int_equal(reader.info.seed, 7);
+    assert_int_equal(reader.info.warning_count, 1);
+    assert_true(reader.info.stream);
     assert_int_equal(reader.output_count, 48);
 
     wait_until_idle(rig);
-    assert_int_equal(service_stats(rig->service).prompt_tokens, reader.terms.prompt_tokens);
+    assert_int_equal(service_stats(rig->service).prompt_tokens, reader.info.prompt_tokens);
     assert_true(rig->event_count > 0);
     service_withdraw(rig->service, reader.handle);
     service_withdraw(rig->service, 0);

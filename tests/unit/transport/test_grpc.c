@@ -7,8 +7,8 @@
 
 #include "base/memory.h"
 #include "schemas/backend.pb-c.h"
+#include "transport/grpc/grpc_wire.h"
 #include "transport/grpc/translate.h"
-#include "transport/grpc/wire.h"
 
 static void timeouts_are_rounded_up_to_milliseconds(void **state) {
     (void)state;

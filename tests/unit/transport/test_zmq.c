@@ -13,8 +13,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "transport/zmq/batch.h"
-#include "transport/zmq/publisher.h"
+#include "transport/zmq/zmq_batch.h"
+#include "transport/zmq/zmq_publisher.h"
 
 enum {
     PATIENCE_MS = 60000,

@@ -25,7 +25,7 @@ struct peer {
 
 struct kv_listener {
     struct event_base *loop;
-    const struct endpoint *endpoint;
+    const struct tcp_port *tcp_port;
     const struct credentials *credentials;
     kv_listener_handler *on_authenticated;
     void *context;
@@ -54,7 +54,7 @@ static void warn(struct kv_listener *kv_listener, const char *reason) {
     }
     if (kv_listener->warnings_left > 0) {
         kv_listener->warnings_left--;
-        log_warning("refused a connection to %s: %s", kv_listener->endpoint->address, reason);
+        log_warning("refused a connection to %s: %s", kv_listener->tcp_port->address, reason);
     }
 }
 
@@ -88,7 +88,7 @@ static void start_handshake(struct kv_listener *kv_listener, int descriptor) {
     struct peer *peer = memory_new(1, sizeof *peer);
     peer->kv_listener = kv_listener;
     peer->kv_link = kv_link_new(kv_listener->loop, descriptor, &listener, peer);
-    peer->handshake = (struct handshake){kv_listener->credentials, kv_listener->endpoint->address};
+    peer->handshake = (struct handshake){kv_listener->credentials, kv_listener->tcp_port->address};
     peer->timeout = watch_timer(kv_listener->loop, on_timeout, peer);
     TAILQ_INSERT_TAIL(&kv_listener->peers, peer, in_kv_listener);
     kv_listener->peer_count++;
@@ -103,7 +103,7 @@ static void start_handshake(struct kv_listener *kv_listener, int descriptor) {
 /* The oldest peer makes room, so that idle connections cannot keep a worker out. */
 static void on_acceptable(void *context) {
     struct kv_listener *kv_listener = context;
-    int descriptor = accept4(kv_listener->endpoint->descriptor, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    int descriptor = accept4(kv_listener->tcp_port->descriptor, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (descriptor >= 0) {
         start_handshake(kv_listener, descriptor);
     } else if (errno == EMFILE || errno == ENFILE) {
@@ -120,14 +120,14 @@ static void on_acceptable(void *context) {
 static void start_accepting(void *context) {
     struct kv_listener *kv_listener = context;
     kv_listener->accepts =
-        watch_readable(kv_listener->loop, kv_listener->endpoint->descriptor, on_acceptable, kv_listener);
+        watch_readable(kv_listener->loop, kv_listener->tcp_port->descriptor, on_acceptable, kv_listener);
 }
 
-struct kv_listener *kv_listener_new(struct event_base *loop, const struct endpoint *endpoint,
+struct kv_listener *kv_listener_new(struct event_base *loop, const struct tcp_port *tcp_port,
                                     const struct credentials *credentials,
                                     kv_listener_handler *on_authenticated, void *context) {
     struct kv_listener *kv_listener = memory_new(1, sizeof *kv_listener);
-    *kv_listener = (struct kv_listener){loop, endpoint, credentials, on_authenticated, context};
+    *kv_listener = (struct kv_listener){loop, tcp_port, credentials, on_authenticated, context};
     TAILQ_INIT(&kv_listener->peers);
     kv_listener->retry = watch_timer(loop, start_accepting, kv_listener);
     start_accepting(kv_listener);

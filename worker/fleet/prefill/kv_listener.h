@@ -2,7 +2,7 @@
  * are few, small and short-lived. */
 #pragma once
 
-#include "base/endpoint.h"
+#include "base/tcp.h"
 #include "fleet/prefill/handshake.h"
 #include "fleet/prefill/kv_link.h"
 
@@ -13,7 +13,7 @@ typedef void kv_listener_handler(void *context, struct kv_link *kv_link,
 struct kv_listener;
 
 /* The endpoint and the credentials outlive the reception. */
-struct kv_listener *kv_listener_new(struct event_base *loop, const struct endpoint *endpoint,
+struct kv_listener *kv_listener_new(struct event_base *loop, const struct tcp_port *tcp_port,
                                     const struct credentials *credentials,
                                     kv_listener_handler *on_authenticated, void *context);
 void kv_listener_free(struct kv_listener *kv_listener);

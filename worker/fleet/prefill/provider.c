@@ -166,7 +166,7 @@ struct provider *provider_new(struct prefill_pool *pool, void (*on_settled)(void
         return NULL;
     }
     provider->heartbeat = watch_interval(pool->loop, HEARTBEAT_MS, beat, provider);
-    service_set_partner(pool->service, &(struct service_partner){provider, on_prefix_reply});
+    service_set_connector(pool->service, &(struct kv_connector){provider, on_prefix_reply});
     return provider;
 }
 

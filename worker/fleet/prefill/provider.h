@@ -5,7 +5,7 @@
 
 struct provider;
 
-/* Becomes the service's partner. The pool outlives it. Calls `on_settled` once, from the loop, when decode
+/* Becomes the service's connector. The pool outlives it. Calls `on_settled` once, from the loop, when decode
  * workers can see it or the first try has failed and been logged. */
 struct provider *provider_new(struct prefill_pool *pool, void (*on_settled)(void *context), void *context,
                               struct error *error);

@@ -137,7 +137,7 @@ static void on_prefix_reply(void *requester, struct prefix_reply *reply) {
     }
 }
 
-struct requester *requester_new(struct prefill_pool *pool, const struct endpoint *endpoint,
+struct requester *requester_new(struct prefill_pool *pool, const struct tcp_port *tcp_port,
                                 const struct prefill_queue_settings *settings, struct error *error) {
     static const struct prefill_queue_listener listener = {on_declined, on_gone, on_no_workers};
     struct requester *requester = memory_new(1, sizeof *requester);
@@ -149,9 +149,9 @@ struct requester *requester_new(struct prefill_pool *pool, const struct endpoint
         return NULL;
     }
     requester->kv_listener =
-        kv_listener_new(pool->loop, endpoint, &pool->credentials, on_authenticated, requester);
-    service_set_partner(pool->service,
-                        &(struct service_partner){requester, on_prefix_reply, hold_back, on_withdrawn});
+        kv_listener_new(pool->loop, tcp_port, &pool->credentials, on_authenticated, requester);
+    service_set_connector(pool->service,
+                          &(struct kv_connector){requester, on_prefix_reply, hold_back, on_withdrawn});
     return requester;
 }
 

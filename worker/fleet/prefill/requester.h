@@ -2,13 +2,13 @@
  * fills the cache for it. Whatever happens, the job then runs here, and computes what is still missing. */
 #pragma once
 
-#include "base/endpoint.h"
+#include "base/tcp.h"
 #include "fleet/prefill/prefill_queue.h"
 
 struct requester;
 
-/* Becomes the service's partner. The pool and the endpoint outlive it. */
-struct requester *requester_new(struct prefill_pool *pool, const struct endpoint *endpoint,
+/* Becomes the service's connector. The pool and the endpoint outlive it. */
+struct requester *requester_new(struct prefill_pool *pool, const struct tcp_port *tcp_port,
                                 const struct prefill_queue_settings *settings, struct error *error);
 
 /* Just before the service is freed. Takes NULL. */

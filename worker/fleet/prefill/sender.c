@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "base/endpoint.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/tcp.h"
 #include "fleet/prefill/kv_link.h"
 #include "fleet/prefill/prefill_request.h"
 
@@ -94,7 +94,7 @@ static void on_job_error(void *sender, const struct error *error) {
 }
 
 static void start_sending(struct sender *sender) {
-    static const struct job_listener listener = {.on_output = on_job_output, .on_error = on_job_error};
+    static const struct job_callbacks listener = {.on_output = on_job_output, .on_error = on_job_error};
     if (sender->computed_blocks < sender->block_count) {
         sender->job = service_submit_job(sender->pool->service, sender->unsubmitted_job, &listener, sender);
         sender->unsubmitted_job = NULL;
@@ -176,12 +176,12 @@ struct sender *sender_new(struct prefill_pool *pool, const char *entry, uint64_t
     static const struct kv_link_listener kv_link_listener = {on_frame, on_flushed, give_up};
     const size_t address_at = PREFILL_NAME_LENGTH + 1;
     size_t length = strlen(entry);
-    if (length <= address_at || length >= address_at + ENDPOINT_ADDRESS_SIZE) {
+    if (length <= address_at || length >= address_at + TCP_ADDRESS_SIZE) {
         log_warning("passed over a malformed entry in the prefill queue");
         return NULL;
     }
     struct error error;
-    int descriptor = endpoint_dial(entry + address_at, &error);
+    int descriptor = tcp_dial(entry + address_at, &error);
     if (descriptor < 0) {
         warn(entry + address_at, error.message);
         return NULL;

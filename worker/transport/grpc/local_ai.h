@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 #include "service/service.h"
-#include "transport/grpc/server.h"
+#include "transport/grpc/grpc_server.h"
 
 /* It outlives the server. */
 struct local_ai {

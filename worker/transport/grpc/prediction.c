@@ -68,9 +68,9 @@ static void send_unsent(struct prediction *prediction) {
     delta_free(unsent);
 }
 
-static void on_accepted(void *context, const struct job_terms *terms) {
+static void on_accepted(void *context, const struct job_info *info) {
     struct prediction *prediction = context;
-    prediction->prompt_tokens = terms->prompt_tokens;
+    prediction->prompt_tokens = info->prompt_tokens;
 }
 
 static void on_output(void *context, const struct output *output) {
@@ -125,7 +125,7 @@ static void translate(void *context) {
 }
 
 static void start_job(const struct translation *task) {
-    static const struct job_listener listener = {on_accepted, on_output, on_error};
+    static const struct job_callbacks callbacks = {on_accepted, on_output, on_error};
     if (task->body.length == 0) {
         grpc_call_finish(task->call, GRPC_INVALID_ARGUMENT, task->error.message);
         return;
@@ -136,8 +136,8 @@ static void start_job(const struct translation *task) {
                                       .in_parts = task->has_tools};
     int adapter = named_adapter_find(&preparer->info, TRANSLATE_ADAPTER_NAME);
     prediction->job =
-        pausable_start(task->service, &task->body, PRIORITY_INTERACTIVE, adapter, &listener, prediction);
-    grpc_call_listen(task->call, &(struct grpc_call_listener){release, on_drained}, prediction);
+        pausable_start(task->service, &task->body, PRIORITY_INTERACTIVE, adapter, &callbacks, prediction);
+    grpc_call_set_callbacks(task->call, &(struct grpc_call_callbacks){release, on_drained}, prediction);
 }
 
 static void finish_translation(void *context, bool abandoned) {
@@ -161,7 +161,7 @@ void prediction_start(struct service *service, struct grpc_call *call, const Pro
     *task = (struct translation){.service = service, .call = call, .streamed = streamed, .options = options};
     struct background *background = grpc_call_keep_large_request(call);
     if (background) {
-        grpc_call_listen(call, &(struct grpc_call_listener){abandon_translation}, task);
+        grpc_call_set_callbacks(call, &(struct grpc_call_callbacks){abandon_translation}, task);
         background_submit(background, translate, finish_translation, task);
         return;
     }

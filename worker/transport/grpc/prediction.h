@@ -2,7 +2,7 @@
 #pragma once
 
 #include "service/service.h"
-#include "transport/grpc/server.h"
+#include "transport/grpc/grpc_server.h"
 
 /* Sees the call through to its end. The service outlives the call. */
 void prediction_start(struct service *service, struct grpc_call *call, const ProtobufCMessage *options,

@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 
 #include "base/memory.h"
-#include "protocol/tree.h"
-#include "protocol/values.h"
+#include "protocol/field_values.h"
+#include "protocol/json_tree.h"
 #include "schemas/backend.pb-c.h"
 #include "transport/grpc/json_mode.h"
 
@@ -147,13 +147,13 @@ static bool parse_into(json_t *out, const struct rule *rule, const json_t *text,
     buffer_append_text(&wrapped, "{\"\":");
     buffer_append(&wrapped, json_string_value(text), json_string_length(text));
     buffer_append_text(&wrapped, "}");
-    struct excerpt object;
-    struct excerpt_cursor member = {.container = &object};
-    bool parsed = excerpt_scan_object(&object, wrapped.data, wrapped.length, error) && object.entries == 1 &&
-                  excerpt_next(&member);
+    struct json_slice object;
+    struct json_slice_cursor member = {.container = &object};
+    bool parsed = json_slice_scan_object(&object, wrapped.data, wrapped.length, error) &&
+                  object.entries == 1 && json_slice_next(&member);
     if (!parsed) {
         error_set(error, ERROR_INVALID_REQUEST, "%s must hold JSON", rule->field);
-    } else if (excerpt_type(&member.value) != JSON_NULL) {
+    } else if (json_slice_type(&member.value) != JSON_NULL) {
         json_t *tree = NULL;
         parsed = field_read_tree(&tree, &(struct field){rule->field}, &member.value, error);
         json_object_set_new(out, rule->key, tree);
@@ -163,7 +163,7 @@ static bool parse_into(json_t *out, const struct rule *rule, const json_t *text,
 }
 
 static bool is_word(const json_t *text) {
-    return isalpha((unsigned char)*json_string_value(text)) && !tree_is_word(text, "null");
+    return isalpha((unsigned char)*json_string_value(text)) && !json_tree_is_word(text, "null");
 }
 
 static bool treat(json_t *out, const struct rule *rule, json_t *value, struct error *error) {
@@ -265,7 +265,7 @@ static bool add_grammar(json_t *job, const ProtobufCBinaryData *grammar, struct 
  * A call that is demanded stays, to be refused. */
 static void drop_rendered_tools(json_t *job) {
     const json_t *choice = json_object_get(job, "tool_choice");
-    if (!choice || tree_is_word(choice, "auto") || tree_is_word(choice, "none")) {
+    if (!choice || json_tree_is_word(choice, "auto") || json_tree_is_word(choice, "none")) {
         json_object_del(job, "tools");
     }
 }
@@ -289,7 +289,7 @@ json_t *translate_prediction(const ProtobufCMessage *options, struct error *erro
 }
 
 /* LocalAI gives the name from its configuration, and also that name inside its own folder of models. */
-static bool settle_model(json_t *values, const Backend__ModelOptions *options, struct error *error) {
+static bool resolve_model(json_t *values, const Backend__ModelOptions *options, struct error *error) {
     json_t *file = text_json(&options->modelfile);
     struct stat status;
     bool named = json_object_get(values, "model");
@@ -310,7 +310,7 @@ static void name_adapter(json_t *values) {
 json_t *translate_load(const ProtobufCMessage *options, struct error *error) {
     json_t *values = json_object();
     if (!apply(values, options, LOAD_RULES, COUNT_OF(LOAD_RULES), error) ||
-        !settle_model(values, (const Backend__ModelOptions *)options, error)) {
+        !resolve_model(values, (const Backend__ModelOptions *)options, error)) {
         json_decref(values);
         return NULL;
     }

@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "protocol/stored.h"
+#include "protocol/stored_format.h"
 
 enum {
     MAX_ROUTES_OFFSETS = 512,

@@ -21,16 +21,16 @@ static void on_error(void *context, const struct error *error) {
     }
 }
 
-static void on_accepted(void *context, const struct job_terms *terms) {
+static void on_accepted(void *context, const struct job_info *info) {
     struct run *run = context;
     struct error error;
-    if (!stream_accept(run->stream, terms, &run->request, &error)) {
+    if (!stream_accept(run->stream, info, &run->request, &error)) {
         on_error(run, &error);
         return;
     }
     free(run->block_hashes);
-    run->block_hashes = memory_copy(terms->block_hashes, terms->block_count * sizeof *terms->block_hashes);
-    run->block_count = terms->block_count;
+    run->block_hashes = memory_copy(info->block_hashes, info->block_count * sizeof *info->block_hashes);
+    run->block_count = info->block_count;
 }
 
 static void on_output(void *context, const struct output *output) {
@@ -77,7 +77,7 @@ static bool find_profile(const struct run *run, const char **profile) {
 }
 
 void run_submit(struct run *run) {
-    static const struct job_listener listener = {on_accepted, on_output, on_error, on_text_scored};
+    static const struct job_callbacks listener = {on_accepted, on_output, on_error, on_text_scored};
     const struct history *history = stream_history(run->stream);
     struct submission submission = {
         .body = run->request.value,

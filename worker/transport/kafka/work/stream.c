@@ -219,13 +219,13 @@ void stream_note_inexact(struct stream *stream) {
 }
 
 /* A job is accepted again each time that it returns to the engine. */
-bool stream_accept(struct stream *stream, const struct job_terms *terms, const struct kafka_record *request,
+bool stream_accept(struct stream *stream, const struct job_info *info, const struct kafka_record *request,
                    struct error *error) {
     if (stream->deltas) {
         return true;
     }
     const struct fingerprints *pinned = &stream->history.fingerprints;
-    digest_format(stream->fingerprints.prompt, &terms->prompt);
+    digest_format(stream->fingerprints.prompt, &info->prompt);
     if (*pinned->prompt && strcmp(pinned->prompt, stream->fingerprints.prompt) != 0) {
         return error_set(error, ERROR_MODEL_CHANGED,
                          "the job cannot be continued, because this worker makes another prompt of it");
@@ -239,15 +239,15 @@ bool stream_accept(struct stream *stream, const struct job_terms *terms, const s
     if (*pinned->profile) {
         memcpy(stream->fingerprints.profile, pinned->profile, sizeof pinned->profile);
     }
-    stream->delta_count = terms->choice_count;
+    stream->delta_count = info->choice_count;
     stream->deltas = memory_new(stream->delta_count, sizeof *stream->deltas);
     history_choice(&stream->history, stream->delta_count - 1);
-    stream->summary.prompt_tokens = terms->prompt_tokens;
-    stream->summary.seed = terms->seed;
-    stream->is_coarse = !terms->stream;
-    stream->tells_prompt_usage = terms->tells_prompt_usage;
-    for (size_t i = 0; i < terms->warning_count; i++) {
-        json_array_append_new(stream->warnings, json_string(terms->warnings[i]));
+    stream->summary.prompt_tokens = info->prompt_tokens;
+    stream->summary.seed = info->seed;
+    stream->is_coarse = !info->stream;
+    stream->tells_prompt_usage = info->tells_prompt_usage;
+    for (size_t i = 0; i < info->warning_count; i++) {
+        json_array_append_new(stream->warnings, json_string(info->warnings[i]));
     }
     return true;
 }

@@ -1,0 +1,234 @@
+#include "http/api_call.h"
+
+#include "base/clock.h"
+#include "base/memory.h"
+
+enum {
+    PAUSE_BYTES = 256 << 10,
+    MAX_BACKLOG_BYTES = 4 << 20, /* for jobs that cannot be paused */
+    MAX_GATHERED_BYTES = 64 << 20,
+    PAUSE_GRACE_MS = 50,
+    CUT_OFF_GRACE_MS = 1000,
+};
+
+const char CALL_SERVER_STOPPING[] = "the server is stopping; send the request again";
+
+struct slot {
+    struct call *call;
+    void *job; /* NULL once it has ended */
+};
+
+struct call {
+    struct calls *calls;
+    const struct endpoint *endpoint;
+    struct exchange *exchange;
+    struct responder responder;
+    size_t gathered_bytes;
+    size_t choices_per_job;
+    bool stream;
+    bool paused;
+    struct watch *deadline;
+    struct watch *grace; /* set while the client has time to catch up */
+    size_t running_count;
+    size_t slot_count;
+    struct slot slots[];
+};
+
+static void release_job(struct slot *slot) {
+    if (slot->job) {
+        slot->call->calls->executor.ops->release(slot->job);
+        slot->job = NULL;
+        slot->call->calls->job_count--;
+        slot->call->running_count--;
+    }
+}
+
+static void free_call(void *context) {
+    struct call *call = context;
+    for (size_t i = 0; i < call->slot_count; i++) {
+        release_job(&call->slots[i]);
+    }
+    call->calls->paused_count -= call->paused;
+    watch_free(call->deadline);
+    watch_free(call->grace);
+    responder_free(&call->responder);
+    free(call);
+}
+
+static void refuse(struct call *call, int status, const char *code, const char *message) {
+    if (exchange_is_streaming(call->exchange)) {
+        struct buffer events = {0};
+        call->endpoint->write_error(&events, &call->responder, status, code, message);
+        exchange_stream(call->exchange, &events);
+        exchange_end_stream(call->exchange);
+    } else {
+        exchange_refuse(call->exchange, status, code, "%s", message);
+    }
+    free_call(call);
+}
+
+static void fail(struct call *call, enum error_code code, const char *message) {
+    refuse(call, reply_status(code), error_code_name(code), message);
+}
+
+static void finish(struct call *call) {
+    struct buffer out = {0};
+    if (call->stream) {
+        call->endpoint->write_end(&out, &call->responder);
+        exchange_stream(call->exchange, &out);
+        exchange_end_stream(call->exchange);
+    } else {
+        call->endpoint->write_whole(&out, &call->responder);
+        exchange_reply_json(call->exchange, STATUS_OK, &out);
+    }
+    free_call(call);
+}
+
+static void set_paused(struct call *call, bool paused) {
+    const struct executor_ops *ops = call->calls->executor.ops;
+    if (call->paused == paused) {
+        return;
+    }
+    call->calls->paused_count += paused - call->paused;
+    call->paused = paused;
+    for (size_t i = 0; i < call->slot_count; i++) {
+        if (call->slots[i].job) {
+            ops->set_paused(call->slots[i].job, paused);
+        }
+    }
+}
+
+static void take_delta(struct call *call, size_t choice, const struct delta *delta) {
+    if (!call->stream || call->endpoint->end_repeats_answer) {
+        call->gathered_bytes += delta->tokens.count * sizeof(int32_t) + delta->text.length +
+                                delta->reasoning.length + delta->calls.text_bytes + delta->logprobs.length +
+                                delta_prompt_bytes(delta);
+    }
+    if (call->stream) {
+        struct buffer events = {0};
+        call->endpoint->write_delta(&events, &call->responder, choice, delta);
+        exchange_stream(call->exchange, &events);
+    } else {
+        reply_add(&call->responder.reply, choice, delta);
+    }
+}
+
+static bool can_pause(const struct call *call) {
+    return call->calls->executor.ops->set_paused;
+}
+
+static bool is_behind(const struct call *call) {
+    return exchange_backlog(call->exchange) > (can_pause(call) ? PAUSE_BYTES : MAX_BACKLOG_BYTES);
+}
+
+static void end_grace(struct call *call) {
+    watch_free(call->grace);
+    call->grace = NULL;
+}
+
+static void check_backlog(void *context) {
+    struct call *call = context;
+    end_grace(call);
+    if (!is_behind(call)) {
+        return;
+    }
+    if (can_pause(call)) {
+        set_paused(call, true);
+    } else {
+        refuse(call, STATUS_TIMEOUT, "slow_reader", "the client is more than 4 MiB behind its stream");
+    }
+}
+
+/* News comes in bursts, during which nothing is written, so a backlog alone says nothing of the client. */
+static void keep_within_limits(struct call *call) {
+    if (call->gathered_bytes > MAX_GATHERED_BYTES) {
+        fail(call, ERROR_INVALID_REQUEST, "the answer is larger than 64 MiB; ask for less, or for a stream");
+    } else if (!exchange_hold_answer(call->exchange, call->gathered_bytes)) {
+        refuse(call, STATUS_BUSY, "server_busy", EXCHANGE_NO_ROOM);
+    } else if (!call->grace && is_behind(call)) {
+        call->grace = watch_timer(call->calls->loop, check_backlog, call);
+        watch_schedule(call->grace, can_pause(call) ? PAUSE_GRACE_MS : CUT_OFF_GRACE_MS);
+    }
+}
+
+static void on_event(void *context, const struct job_event *event) {
+    struct slot *slot = context;
+    struct call *call = slot->call;
+    size_t place = slot - call->slots;
+    if (event->outcome) { /* first, so that the job's last chunk can say so */
+        call->responder.outcome.is_inexact |= event->outcome->is_inexact;
+    }
+    if (event->delta) {
+        call->responder.known_usage = *event->usage;
+        take_delta(call, place * call->choices_per_job + event->choice, event->delta);
+    }
+    if (event->outcome && event->outcome->error.code != ERROR_NONE) {
+        struct error error = event->outcome->error;
+        if (call->slot_count > 1) {
+            error_prefix(&error, "prompt[%zu]", place);
+        }
+        fail(call, error.code, error.message);
+        return;
+    }
+    if (event->outcome) {
+        responder_add_outcome(&call->responder, event->outcome);
+        release_job(slot);
+    }
+    if (call->running_count == 0) {
+        finish(call);
+    } else {
+        keep_within_limits(call);
+    }
+}
+
+static void on_drained(void *call) {
+    end_grace(call);
+    set_paused(call, false);
+}
+
+static void on_overdue(void *call) {
+    refuse(call, STATUS_UNAVAILABLE, "server_stopping", CALL_SERVER_STOPPING);
+}
+
+static void on_deadline(void *call) {
+    fail(call, ERROR_DEADLINE_EXCEEDED, "the job was not finished by its deadline");
+}
+
+static void start_jobs(struct call *call, const struct api_call_request *request) {
+    const struct executor *executor = &call->calls->executor;
+    for (size_t i = 0; i < call->slot_count; i++) {
+        const struct job_spec job = {
+            .id = request->jobs[i].id,
+            .model = call->responder.head.model,
+            .body = &request->jobs[i].body,
+            .priority = request->parsed_request.envelope.priority,
+            .request_id = exchange_id(call->exchange),
+            .traceparent = exchange_header(call->exchange, "traceparent"),
+            .on_event = on_event,
+            .context = &call->slots[i],
+        };
+        call->slots[i] = (struct slot){call, executor->ops->start(executor->self, &job)};
+    }
+    call->running_count = call->slot_count;
+    call->calls->job_count += call->slot_count;
+}
+
+void api_call_begin(struct calls *calls, struct exchange *exchange, struct api_call_request *request,
+                    const char *model) {
+    static const struct exchange_callbacks callbacks = {free_call, on_drained, on_overdue};
+    struct parsed_request *parsed_request = &request->parsed_request;
+    struct call *call = memory_new(1, sizeof *call + parsed_request->job_count * sizeof(struct slot));
+    *call = (struct call){calls, request->endpoint, exchange};
+    call->choices_per_job = parsed_request->choice_count;
+    call->stream = parsed_request->stream;
+    call->slot_count = parsed_request->job_count;
+    responder_begin(&call->responder, call->endpoint, parsed_request, request->id, clock_unix_ms() / 1000,
+                    model);
+    if (parsed_request->envelope.deadline_ms > 0) {
+        call->deadline = watch_timer(calls->loop, on_deadline, call);
+        watch_schedule(call->deadline,
+                       MAX(parsed_request->envelope.deadline_ms - executor_now_ms(&calls->executor), 0));
+    }
+    exchange_set_callbacks(exchange, &callbacks, call);
+    start_jobs(call, request);
+}

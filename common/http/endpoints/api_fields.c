@@ -1,0 +1,91 @@
+#include "http/endpoints/api_fields.h"
+
+#include "base/memory.h"
+#include "protocol/field_values.h"
+#include "protocol/job_json.h"
+#include "protocol/json_tree.h"
+#include "protocol/unknown_fields.h"
+
+void api_fields_warn(struct parsed_request *parsed_request, const char *format, ...) {
+    struct buffer line = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    buffer_vformat(&line, format, arguments);
+    va_end(arguments);
+    parsed_request->warnings = parsed_request->warnings ? parsed_request->warnings : json_array();
+    bool is_wanted = json_array_size(parsed_request->warnings) < MAX_WARNINGS;
+    for (size_t i = 0; i < json_array_size(parsed_request->warnings); i++) {
+        is_wanted &= !json_tree_is_word(json_array_get(parsed_request->warnings, i), line.data);
+    }
+    if (is_wanted) {
+        json_array_append_new(parsed_request->warnings, json_string(line.data));
+    }
+    buffer_free(&line);
+}
+
+static bool asks_for_nothing(const struct json_slice *value) {
+    json_type type = json_slice_type(value);
+    return type == JSON_NULL || type == JSON_FALSE ||
+           ((type == JSON_ARRAY || type == JSON_OBJECT) && value->entries == 0);
+}
+
+static bool check_field(struct parsed_request *parsed_request, const struct api_field *field,
+                        const struct json_slice *value, struct error *error) {
+    if (field->use == API_FIELD_REFUSED && !asks_for_nothing(value)) {
+        return error_set(error, ERROR_INVALID_REQUEST, "%s is not supported: %s", field->name, field->reason);
+    }
+    if (field->use == API_FIELD_DROPPED && !asks_for_nothing(value)) {
+        api_fields_warn(parsed_request, "%s was ignored: %s", field->name, field->reason);
+    }
+    if (value->values > MAX_TREE_VALUES) {
+        return error_set(error, ERROR_INVALID_REQUEST, "%s has more than %d JSON values", field->name,
+                         MAX_TREE_VALUES);
+    }
+    const struct field rule = {field->name, field->kind, NULL, 0, MAX_JOB_BYTES, field->other_kind};
+    return !value->text || field->kind == KIND_NONE || field_check(&rule, value, error);
+}
+
+bool api_fields_read(struct json_slice *values, struct parsed_request *parsed_request,
+                     const struct api_field *fields, size_t count, struct error *error) {
+    const char **names = memory_new(count + 1, sizeof *names);
+    for (size_t i = 0; i < count; i++) {
+        names[i] = fields[i].name;
+        values[i] = (struct json_slice){0};
+    }
+    parsed_request_share_members(parsed_request, names);
+    free(names);
+    struct json_slice_cursor member = {.container = &parsed_request->body};
+    while (json_slice_next(&member)) {
+        for (size_t i = 0; i < count && json_slice_type(&member.value) != JSON_NULL; i++) {
+            if (json_slice_is_word(&member.key, fields[i].name)) {
+                values[i] = member.value;
+            }
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (!check_field(parsed_request, &fields[i], &values[i], error)) {
+            return false;
+        }
+    }
+    return parsed_request->choice_count == 1 ||
+           error_set(error, ERROR_INVALID_REQUEST, "n must be 1 in this API");
+}
+
+bool api_fields_rename(struct parsed_request *parsed_request, enum field_id id, const char *name,
+                       const struct json_slice *value, struct error *error) {
+    struct field field = JOB_FIELDS[id];
+    field.name = name;
+    parsed_request_append_member(&parsed_request->shared, JOB_FIELDS[id].name, value);
+    return !value->text || field_check(&field, value, error);
+}
+
+void api_fields_set_format(struct parsed_request *parsed_request, const struct json_slice *format) {
+    struct json_slice type = job_json_member(format, "type");
+    if (json_slice_is_word(&type, "json_schema") && !job_json_member(format, "json_schema").text) {
+        buffer_append_text(&parsed_request->shared, ",\"response_format\":{\"type\":\"json_schema\"");
+        parsed_request_append_member(&parsed_request->shared, "json_schema", format);
+        buffer_append_text(&parsed_request->shared, "}");
+    } else {
+        parsed_request_append_member(&parsed_request->shared, "response_format", format);
+    }
+}

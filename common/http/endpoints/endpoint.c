@@ -1,0 +1,134 @@
+#include "http/endpoints/endpoint.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+#include "http/endpoints/prompt_answers.h"
+#include "protocol/json_text.h"
+#include "protocol/score_request.h"
+
+static void write_reply(struct buffer *out, struct responder *responder) {
+    reply_write(out, &responder->reply, &responder->head, &responder->outcome);
+}
+
+static void write_chunk(struct buffer *out, struct responder *responder, size_t choice,
+                        const struct delta *delta) {
+    buffer_append_text(out, "data: ");
+    reply_write_chunk(out, &responder->reply, &responder->head, choice, delta, &responder->outcome);
+    responder->has_said_inexact = responder->outcome.is_inexact;
+    buffer_append_text(out, "\n\n");
+}
+
+static void write_last_chunks(struct buffer *out, struct responder *responder) {
+    if (responder->outcome.is_inexact && !responder->has_said_inexact) {
+        write_chunk(out, responder, 0, &(struct delta){0}); /* clients expect a choice in each chunk */
+    }
+    if (responder->include_usage) {
+        buffer_append_text(out, "data: ");
+        reply_write_usage_chunk(out, &responder->head, &responder->outcome);
+        buffer_append_text(out, "\n\n");
+    }
+    buffer_append_text(out, "data: [DONE]\n\n");
+}
+
+static void write_error_chunk(struct buffer *out, struct responder *responder, int status, const char *code,
+                              const char *message) {
+    (void)responder;
+    buffer_append_text(out, "data: ");
+    reply_write_error(out, status, code, message);
+    buffer_append_text(out, "\n\ndata: [DONE]\n\n");
+}
+
+static void write_response(struct buffer *out, struct responder *responder) {
+    response_write(out, &responder->response, responder_answer(responder, 0), &responder->outcome);
+}
+
+static void write_response_delta(struct buffer *out, struct responder *responder, size_t choice,
+                                 const struct delta *delta) {
+    (void)choice;
+    response_write_delta(out, &responder->response, delta);
+}
+
+static void write_response_end(struct buffer *out, struct responder *responder) {
+    response_write_end(out, &responder->response, &responder->outcome);
+}
+
+static void write_response_error(struct buffer *out, struct responder *responder, int status,
+                                 const char *code, const char *message) {
+    (void)status;
+    response_write_error(out, &responder->response, code, message);
+}
+
+static void write_message(struct buffer *out, struct responder *responder) {
+    anthropic_write(out, &responder->message, responder_answer(responder, 0), &responder->outcome);
+}
+
+static void write_message_delta(struct buffer *out, struct responder *responder, size_t choice,
+                                const struct delta *delta) {
+    (void)choice;
+    anthropic_write_delta(out, &responder->message, delta, &responder->known_usage);
+}
+
+static void write_message_end(struct buffer *out, struct responder *responder) {
+    anthropic_write_end(out, &responder->message, &responder->outcome);
+}
+
+static void write_message_error(struct buffer *out, struct responder *responder, int status, const char *code,
+                                const char *message) {
+    (void)responder;
+    buffer_append_text(out, "event: error\ndata: ");
+    anthropic_write_error(out, status, code, message);
+    buffer_append_text(out, "\n\n");
+}
+
+static void write_text(struct buffer *out, struct responder *responder) {
+    const struct buffer *text = &responder_answer(responder, 0)->text;
+    buffer_append_text(out, "{\"text\":");
+    json_text_append_string(out, buffer_text(text), text->length);
+    delta_write_parts(out, responder_answer(responder, 0), false);
+    reply_write_remarks(out, &responder->outcome);
+    buffer_append_text(out, "}");
+}
+
+/* Only a job that was cancelled on its way through Kafka has none. */
+static void write_scores(struct buffer *out, struct responder *responder) {
+    struct reply *reply = &responder->reply;
+    if (!reply_has_scores(reply)) {
+        reply_add(reply, 0, &(struct delta){.scores = {.data = "null", .length = sizeof "null" - 1}});
+    }
+    write_reply(out, responder);
+}
+
+static const struct endpoint ENDPOINTS[] = {
+    {"/v1/chat/completions", "chatcmpl-", parsed_request_read_chat, write_reply, reply_write_error,
+     REPLY_CHAT, .write_delta = write_chunk, .write_end = write_last_chunks,
+     .write_error = write_error_chunk},
+    {"/v1/completions", "cmpl-", parsed_request_read_completion, write_reply, reply_write_error,
+     REPLY_COMPLETION, .write_delta = write_chunk, .write_end = write_last_chunks,
+     .write_error = write_error_chunk},
+    {"/v1/responses", "resp_", parsed_request_read_response, write_response, reply_write_error,
+     .write_delta = write_response_delta, .write_end = write_response_end,
+     .write_error = write_response_error, .end_repeats_answer = true},
+    {"/v1/messages", "msg_", parsed_request_read_anthropic, write_message, anthropic_write_error,
+     .id_header = "request-id", .write_delta = write_message_delta, .write_end = write_message_end,
+     .write_error = write_message_error},
+    {SCORE_ROUTE, "scoreval-", parsed_request_read_score, write_scores, reply_write_error},
+    {"/generate", "gen-", parsed_request_read_generate, write_text, reply_write_error},
+    {"/tokenize", "tokn-", parsed_request_read_tokenize, prompt_answers_write_tokens, reply_write_error},
+    {"/detokenize", "tokn-", parsed_request_read_detokenize, prompt_answers_write_text, reply_write_error},
+    {"/v1/messages/count_tokens", "tokn-", parsed_request_read_count_tokens, prompt_answers_write_count,
+     anthropic_write_error, .id_header = "request-id"},
+    {"/v1/chat/completions/render", "chatcmpl-", parsed_request_read_chat_render, prompt_answers_write_render,
+     reply_write_error},
+    {"/v1/completions/render", "cmpl-", parsed_request_read_completion_render, prompt_answers_write_renders,
+     reply_write_error},
+};
+
+const struct endpoint *endpoint_find(const char *path) {
+    for (size_t i = 0; i < COUNT_OF(ENDPOINTS); i++) {
+        if (strcmp(path, ENDPOINTS[i].path) == 0) {
+            return &ENDPOINTS[i];
+        }
+    }
+    return NULL;
+}

@@ -1,0 +1,57 @@
+#include "http/endpoints/responder.h"
+
+#include "base/memory.h"
+#include "http/endpoints/endpoint.h"
+
+void responder_begin(struct responder *responder, const struct endpoint *endpoint,
+                     struct parsed_request *parsed_request, const char *id, int64_t created_s,
+                     const char *model) {
+    *responder = (struct responder){
+        .include_usage = parsed_request->include_usage,
+        .id = memory_copy_text(id),
+        .model = memory_copy_text(model ? model : ""),
+        .echoed = parsed_request->echoed,
+        .converted_tools = json_incref(parsed_request->converted_tools),
+        .outcome.warnings = parsed_request->warnings ? json_copy(parsed_request->warnings) : json_array(),
+        .own_warning_count = json_array_size(parsed_request->warnings),
+    };
+    parsed_request->echoed = (struct buffer){0};
+    responder->head = (struct reply_head){endpoint->kind, responder->id, created_s, responder->model,
+                                          parsed_request->with_token_ids};
+    responder->response =
+        (struct response){&responder->head, buffer_text(&responder->echoed), responder->converted_tools};
+    responder->message = (struct anthropic_message){&responder->head, parsed_request->max_tokens,
+                                                    parsed_request->omits_thinking};
+}
+
+void responder_add_outcome(struct responder *responder, const struct outcome *outcome) {
+    struct outcome *sum = &responder->outcome;
+    sum->usage.prompt_tokens += outcome->usage.prompt_tokens;
+    sum->usage.completion_tokens += outcome->usage.completion_tokens;
+    sum->usage.cached_tokens += outcome->usage.cached_tokens;
+    sum->is_inexact |= outcome->is_inexact;
+    /* The jobs of one request have much the same warnings, so the longest list stands for all. */
+    size_t own_count = responder->own_warning_count;
+    if (own_count + json_array_size(outcome->warnings) > json_array_size(sum->warnings)) {
+        while (json_array_size(sum->warnings) > own_count) {
+            json_array_remove(sum->warnings, own_count);
+        }
+        json_array_extend(sum->warnings, outcome->warnings);
+    }
+}
+
+const struct delta *responder_answer(const struct responder *responder, size_t choice) {
+    static const struct delta none = {.finish = FINISH_CANCELLED};
+    return choice < responder->reply.choice_count ? &responder->reply.choices[choice].gathered : &none;
+}
+
+void responder_free(struct responder *responder) {
+    reply_free(&responder->reply);
+    response_free(&responder->response);
+    anthropic_free(&responder->message);
+    json_decref(responder->converted_tools);
+    json_decref(responder->outcome.warnings);
+    buffer_free(&responder->echoed);
+    free(responder->id);
+    free(responder->model);
+}

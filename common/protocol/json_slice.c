@@ -1,0 +1,306 @@
+#include "protocol/json_slice.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "base/wide_json.h"
+
+struct scanner {
+    const char *at;
+    const char *end;
+    bool is_lenient; /* takes Python's words for numbers that are not finite */
+};
+
+/* NUL at the end of the text; JSON has no raw NUL. */
+static unsigned char peek(const struct scanner *scanner) {
+    return scanner->at < scanner->end ? *scanner->at : '\0';
+}
+
+static bool take(struct scanner *scanner, char expected) {
+    bool found = peek(scanner) == (unsigned char)expected;
+    scanner->at += found;
+    return found;
+}
+
+static bool take_any(struct scanner *scanner, const char *choices) {
+    bool found = peek(scanner) != '\0' && strchr(choices, peek(scanner));
+    scanner->at += found;
+    return found;
+}
+
+static bool take_word(struct scanner *scanner, const char *word) {
+    size_t length = strlen(word);
+    bool found = (size_t)(scanner->end - scanner->at) >= length && memcmp(scanner->at, word, length) == 0;
+    scanner->at += found ? length : 0;
+    return found;
+}
+
+static bool take_digits(struct scanner *scanner) {
+    const char *start = scanner->at;
+    while (isdigit(peek(scanner))) {
+        scanner->at++;
+    }
+    return scanner->at > start;
+}
+
+static void skip_space(struct scanner *scanner) {
+    while (peek(scanner) <= ' ' && take_any(scanner, " \n\r\t")) {
+    }
+}
+
+static bool scan_escape(struct scanner *scanner) {
+    if (!take(scanner, 'u')) {
+        return take_any(scanner, "n\"\\/bfrt");
+    }
+    for (int i = 0; i < 4; i++) {
+        if (!isxdigit(peek(scanner))) {
+            return false;
+        }
+        scanner->at++;
+    }
+    return true;
+}
+
+static bool scan_string(struct scanner *scanner) {
+    if (!take(scanner, '"')) {
+        return false;
+    }
+    while (peek(scanner) >= ' ') {
+        char byte = *scanner->at++;
+        if (byte == '"') {
+            return true;
+        }
+        if (byte == '\\' && !scan_escape(scanner)) {
+            return false;
+        }
+    }
+    return false;
+}
+
+static bool scan_number(struct scanner *scanner) {
+    take(scanner, '-');
+    if (!take(scanner, '0') && !take_digits(scanner)) {
+        return false;
+    }
+    if (take(scanner, '.') && !take_digits(scanner)) {
+        return false;
+    }
+    if (take(scanner, 'e') || take(scanner, 'E')) {
+        take_any(scanner, "+-");
+        return take_digits(scanner);
+    }
+    return true;
+}
+
+static bool scan_scalar(struct scanner *scanner) {
+    switch (peek(scanner)) {
+    case '"':
+        return scan_string(scanner);
+    case 't':
+        return take_word(scanner, "true");
+    case 'f':
+        return take_word(scanner, "false");
+    case 'n':
+        return take_word(scanner, "null");
+    default:
+        return (scanner->is_lenient && (take_word(scanner, "NaN") || take_word(scanner, "Infinity") ||
+                                        take_word(scanner, "-Infinity"))) ||
+               scan_number(scanner);
+    }
+}
+
+/* Passes what comes before an entry's value: white space and, in an object, the key and its colon. */
+static bool scan_to_value(struct scanner *scanner, bool in_object, struct json_slice *key) {
+    skip_space(scanner);
+    if (!in_object) {
+        return true;
+    }
+    const char *start = scanner->at;
+    if (!scan_string(scanner)) {
+        return false;
+    }
+    *key = (struct json_slice){.text = start, .length = scanner->at - start, .values = 1};
+    skip_space(scanner);
+    bool has_colon = take(scanner, ':');
+    skip_space(scanner);
+    return has_colon;
+}
+
+/* After a value, passes the brackets that close. Fails unless all have closed or a comma follows. */
+static bool scan_closings(struct scanner *scanner, struct buffer *closers) {
+    while (closers->length > 0) {
+        skip_space(scanner);
+        if (!take(scanner, closers->data[closers->length - 1])) {
+            return take(scanner, ',');
+        }
+        buffer_truncate(closers, closers->length - 1);
+    }
+    return true;
+}
+
+/* `closers` is the stack of brackets still owed, so that no nesting can overflow the thread's own. */
+static bool scan_nested(struct scanner *scanner, struct json_slice *json_slice, struct buffer *closers) {
+    do {
+        struct json_slice key;
+        bool in_object = closers->length > 0 && closers->data[closers->length - 1] == '}';
+        if (!scan_to_value(scanner, in_object, &key)) {
+            return false;
+        }
+        json_slice->values++;
+        json_slice->entries += closers->length == 1;
+
+        unsigned char first = peek(scanner);
+        if (take(scanner, '{') || take(scanner, '[')) {
+            unsigned char closer = first == '{' ? '}' : ']';
+            buffer_append(closers, &closer, 1);
+            json_slice->depth = MAX(json_slice->depth, closers->length);
+            skip_space(scanner);
+            if (peek(scanner) != closer) {
+                continue;
+            }
+        } else if (!scan_scalar(scanner)) {
+            return false;
+        }
+        if (!scan_closings(scanner, closers)) {
+            return false;
+        }
+    } while (closers->length > 0);
+    return true;
+}
+
+static bool scan_value(struct scanner *scanner, struct json_slice *json_slice) {
+    struct buffer closers = {0};
+    *json_slice = (struct json_slice){.text = scanner->at};
+    bool valid = scan_nested(scanner, json_slice, &closers);
+    json_slice->length = scanner->at - json_slice->text;
+    buffer_free(&closers);
+    return valid;
+}
+
+static bool scan_object(struct json_slice *object, const char *text, size_t length, bool is_lenient,
+                        struct error *error) {
+    if (length == 0) {
+        return error_set(error, ERROR_INVALID_REQUEST, "it is empty");
+    }
+    struct scanner scanner = {text, text + length, is_lenient};
+    take_word(&scanner, BYTE_ORDER_MARK);
+    skip_space(&scanner);
+    if (peek(&scanner) != '{') {
+        return error_set(error, ERROR_INVALID_REQUEST, "it does not start with {");
+    }
+    bool valid = scan_value(&scanner, object);
+    if (valid) {
+        skip_space(&scanner);
+    }
+    if (scanner.at < scanner.end) {
+        return error_set(error, ERROR_INVALID_REQUEST, "byte %td is unexpected", scanner.at - text + 1);
+    }
+    if (!valid) {
+        return error_set(error, ERROR_INVALID_REQUEST, "it ends too soon");
+    }
+    return text_is_valid(text, length) || error_set(error, ERROR_INVALID_REQUEST, "it is not valid UTF-8");
+}
+
+bool json_slice_scan_object(struct json_slice *object, const char *text, size_t length, struct error *error) {
+    return scan_object(object, text, length, false, error);
+}
+
+bool json_slice_scan_lenient(struct json_slice *object, const char *text, size_t length,
+                             struct error *error) {
+    return scan_object(object, text, length, true, error);
+}
+
+json_type json_slice_type(const struct json_slice *json_slice) {
+    switch (json_slice->text ? json_slice->text[0] : 'n') {
+    case '{':
+        return JSON_OBJECT;
+    case '[':
+        return JSON_ARRAY;
+    case '"':
+        return JSON_STRING;
+    case 't':
+        return JSON_TRUE;
+    case 'f':
+        return JSON_FALSE;
+    case 'n':
+        return JSON_NULL;
+    default:
+        return JSON_REAL;
+    }
+}
+
+long double json_slice_number(const struct json_slice *number) {
+    /* It lies inside an object, so something that is no digit ends it. */
+    return strtold(number->text, NULL);
+}
+
+typedef json_t *loader(const char *text, size_t length, size_t flags, json_error_t *problem);
+
+static bool append_decoded(struct buffer *out, const struct json_slice *string, loader *load) {
+    if (!memchr(string->text, '\\', string->length)) {
+        buffer_append(out, string->text + 1, string->length - 2);
+        return true;
+    }
+    json_t *decoded = load(string->text, string->length, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+    if (!decoded) {
+        return false;
+    }
+    buffer_append(out, json_string_value(decoded), json_string_length(decoded));
+    json_decref(decoded);
+    return true;
+}
+
+void json_slice_append_text(struct buffer *out, const struct json_slice *string) {
+    append_decoded(out, string, wide_json_load);
+}
+
+bool json_slice_append_string(struct buffer *out, const struct json_slice *string) {
+    return append_decoded(out, string, json_loadb);
+}
+
+void json_slice_append_compact(struct buffer *out, const struct json_slice *json_slice) {
+    struct scanner scanner = {json_slice->text, json_slice->text + json_slice->length};
+    while (scanner.at < scanner.end) {
+        const char *start = scanner.at;
+        if (!scan_string(&scanner)) {
+            scanner.at++;
+        }
+        buffer_append(out, start, scanner.at - start);
+        skip_space(&scanner);
+    }
+}
+
+bool json_slice_next(struct json_slice_cursor *cursor) {
+    const struct json_slice *container = cursor->container;
+    if (cursor->count == container->entries) {
+        return false;
+    }
+    struct scanner scanner = {container->text + 1, container->text + container->length, .is_lenient = true};
+    if (cursor->count++ > 0) {
+        scanner.at = cursor->value.text + cursor->value.length;
+        skip_space(&scanner);
+        take(&scanner, ',');
+    }
+    return scan_to_value(&scanner, json_slice_type(container) == JSON_OBJECT, &cursor->key) &&
+           scan_value(&scanner, &cursor->value);
+}
+
+enum {
+    LONGEST_ESCAPE_BYTES = 6,
+    QUOTE_BYTES = 2,
+};
+
+bool json_slice_is_word(const struct json_slice *value, const char *word) {
+    size_t length = strlen(word);
+    if (json_slice_type(value) != JSON_STRING || value->length < length + QUOTE_BYTES ||
+        value->length > LONGEST_ESCAPE_BYTES * length + QUOTE_BYTES) {
+        return false;
+    }
+    struct buffer text = {0};
+    bool same = json_slice_append_string(&text, value) && text.length == length &&
+                strcmp(buffer_text(&text), word) == 0;
+    buffer_free(&text);
+    return same;
+}

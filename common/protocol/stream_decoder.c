@@ -1,0 +1,69 @@
+#include "protocol/stream_decoder.h"
+
+#include "base/memory.h"
+#include "job/job.h"
+#include "protocol/delta_read.h"
+
+static json_int_t integer_of(const json_t *object, const char *name) {
+    return json_integer_value(json_object_get(object, name));
+}
+
+static const char *text_of(const json_t *object, const char *name) {
+    const char *text = json_string_value(json_object_get(object, name));
+    return text ? text : "";
+}
+
+static void read_error(struct error *error, const json_t *given) {
+    error_set(error, error_code_named(text_of(given, "code")), "%s", text_of(given, "message"));
+}
+
+static struct usage read_usage(const json_t *usage) {
+    return (struct usage){
+        .prompt_tokens = integer_of(usage, "prompt_tokens"),
+        .completion_tokens = integer_of(usage, "completion_tokens"),
+        .cached_tokens = integer_of(usage, "cached_tokens"),
+    };
+}
+
+static void read_summary(struct stream_decoder *stream_decoder, const json_t *record) {
+    stream_decoder->outcome.usage = read_usage(json_object_get(record, "usage"));
+    stream_decoder->outcome.warnings = json_incref(json_object_get(record, "warnings"));
+    stream_decoder->outcome.is_inexact = json_is_false(json_object_get(record, "exact"));
+    stream_decoder->model = memory_copy_text(json_string_value(json_object_get(record, "model")));
+    if (json_object_get(record, "error")) {
+        read_error(&stream_decoder->outcome.error, json_object_get(record, "error"));
+    }
+}
+
+bool stream_decoder_add(struct stream_decoder *stream_decoder, const json_t *record, size_t *choice,
+                        struct delta *delta) {
+    if (!reader_rule_accept_json(&stream_decoder->rule, record) ||
+        json_is_true(json_object_get(record, "resumed"))) {
+        return false;
+    }
+    if (stream_decoder->rule.done) {
+        read_summary(stream_decoder, record);
+    } else if (json_object_get(record, "prompt_usage")) {
+        stream_decoder->outcome.usage = read_usage(json_object_get(record, "prompt_usage"));
+    }
+    *choice = (size_t)integer_of(record, "index");
+    if (stream_decoder->rule.gap_count > 0 || *choice >= MAX_CHOICES) {
+        stream_decoder->rule.done = true;
+        if (stream_decoder->outcome.error.code == ERROR_NONE) {
+            error_set(&stream_decoder->outcome.error, ERROR_INTERNAL,
+                      "a record of the job's stream is missing");
+        }
+        return false;
+    }
+    delta_read(delta, record);
+    if (delta->finish == FINISH_ERROR) { /* an error is the job's, so it finishes no choice */
+        delta->finish = FINISH_NONE;
+    }
+    return delta_record_bytes(delta) > 0 || delta->finish != FINISH_NONE;
+}
+
+void stream_decoder_free(struct stream_decoder *stream_decoder) {
+    json_decref(stream_decoder->outcome.warnings);
+    free(stream_decoder->model);
+    *stream_decoder = (struct stream_decoder){0};
+}

@@ -1,0 +1,244 @@
+/* --brokers: the queue, and what goes with it: the worker's keys in Redis, and its role. */
+#include "app/listener.h"
+#include "app/modes.h"
+#include "app/role.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "fleet/presence.h"
+#include "redis/redis_tls.h"
+#include "transport/kafka/transport.h"
+
+enum state {
+    STATE_STARTING,
+    STATE_SERVING,
+    STATE_STOPPING,
+};
+
+struct kafka_listener {
+    struct worker *worker;
+    struct kafka_transport *kafka;
+    struct presence *presence; /* NULL without Redis */
+    struct role role;
+    enum state state;
+    bool stopped_in_order;
+};
+
+static void on_cache_events(void *self, const struct cache_event *events, size_t count) {
+    struct kafka_listener *listener = self;
+    kafka_transport_publish(listener->kafka, events, count);
+    if (listener->presence) {
+        presence_note_cache_events(listener->presence, events, count);
+    }
+}
+
+static void read_status(void *self, struct worker_status *status) {
+    static const char *const state_names[] = {"starting", "ready", "stopping"};
+    const struct kafka_listener *listener = self;
+    struct work_status work = kafka_transport_status(listener->kafka);
+    bool is_cut_off = listener->state == STATE_SERVING && !kafka_transport_is_connected(listener->kafka);
+    *status = (struct worker_status){
+        .state = is_cut_off ? "no-broker" : state_names[listener->state],
+        .engine = service_stats(listener->worker->service),
+        .jobs_done = work.jobs_done,
+        .jobs_failed = work.jobs_failed,
+        .queued_batch_jobs = work.queued_jobs[PRIORITY_BATCH],
+        .remote_prefills = listener->role.pool.prefills,
+        .remote_prefills_failed = listener->role.pool.failed_prefills,
+        .remote_blocks = listener->role.pool.blocks,
+        .oldest_queued_ms = work.oldest_queued_ms,
+        .measured = kafka_transport_queues(listener->kafka),
+    };
+    status->queued_jobs = work.queued_jobs[PRIORITY_INTERACTIVE] + work.queued_jobs[PRIORITY_BATCH];
+}
+
+static void set_state(struct kafka_listener *listener, enum state state) {
+    listener->state = state;
+    if (listener->presence) {
+        presence_refresh(listener->presence);
+    }
+}
+
+/* Runs once Redis has the worker's keys, so that they are there before its first job. */
+static void start_kafka(void *self) {
+    struct kafka_listener *listener = self;
+    if (listener->state != STATE_STARTING) {
+        return;
+    }
+    const struct worker *worker = listener->worker;
+    const struct settings *settings = worker->settings;
+    const struct model_info *info = model_info(worker->checkpoint.model);
+    struct work_settings work = {
+        .service = worker->service,
+        .tokenizer = worker->checkpoint.tokenizer,
+        .info = info,
+        .stream_interval_ms = settings->stream_interval_ms,
+    };
+    struct kv_event_source events = {
+        .worker = worker->id,
+        .model = settings->served_model_name,
+        .medium = worker->checkpoint.backend->medium,
+        .block_size = info->block_size,
+        .with_token_ids = settings->kv_events_token_ids,
+    };
+    struct error error;
+    if (!kafka_transport_start(listener->kafka, &work, &events, &error)) {
+        main_fail(listener, &error);
+    }
+}
+
+static void announce_serving(void *self) {
+    struct kafka_listener *listener = self;
+    const struct settings *settings = listener->worker->settings;
+    set_state(listener, STATE_SERVING);
+    char *source = memory_format("from %s.requests", settings->common.kafka.namespace);
+    worker_listener_started(listener->worker,
+                            settings->role == ROLE_PREFILL ? "as a prefill worker" : source);
+    free(source);
+}
+
+static void join_kafka(void *self) {
+    struct kafka_listener *listener = self;
+    kafka_transport_join(listener->kafka);
+}
+
+/* The role comes first, since jobs are taken over as soon as a group is joined. */
+static void start_role(void *self) {
+    struct kafka_listener *listener = self;
+    const struct worker *worker = listener->worker;
+    const struct settings *settings = worker->settings;
+    const struct prefill_pool pool = {
+        .loop = worker->loop,
+        .service = worker->service,
+        .info = model_info(worker->checkpoint.model),
+        .medium = worker->checkpoint.backend->medium,
+        .redis = settings->common.redis,
+        .namespace = settings->common.kafka.namespace,
+        .model = settings->served_model_name,
+        .worker = worker->id,
+    };
+    struct error error;
+    if (!role_start(&listener->role, &pool, kafka_transport_fleet_key(listener->kafka), join_kafka, listener,
+                    &error)) {
+        main_fail(listener, &error);
+    }
+}
+
+static void finish_stopping(void *self) {
+    struct kafka_listener *listener = self;
+    if (!listener->stopped_in_order) {
+        log_warning("stopped without an answer from Kafka; its jobs continue from the last commit");
+    }
+    worker_listener_stopped(listener->worker, listener->stopped_in_order);
+}
+
+static void on_kafka_stopped(void *self, bool orderly) {
+    struct kafka_listener *listener = self;
+    listener->stopped_in_order = orderly;
+    if (listener->presence) {
+        presence_leave(listener->presence, finish_stopping);
+    } else {
+        finish_stopping(listener);
+    }
+}
+
+static void stop_kafka(void *self) {
+    struct kafka_listener *listener = self;
+    kafka_transport_stop(listener->kafka);
+}
+
+static void stop(void *self) {
+    struct kafka_listener *listener = self;
+    set_state(listener, STATE_STOPPING);
+    role_stop(&listener->role, stop_kafka, listener);
+}
+
+static bool start(void *self, struct error *error) {
+    struct kafka_listener *listener = self;
+    const struct worker *worker = listener->worker;
+    const struct settings *settings = worker->settings;
+    /* Only now, so that a model that does not load leaves no topics behind. */
+    if (!kafka_transport_ensure_topics(listener->kafka, error)) {
+        return false;
+    }
+    if (!settings->common.redis) {
+        start_kafka(listener);
+        return true;
+    }
+    struct presence_settings wanted = {
+        .url = settings->common.redis,
+        .namespace = settings->common.kafka.namespace,
+        .worker = worker->id,
+        .model = settings->served_model_name,
+        .device = worker->checkpoint.backend->device,
+        .role = ROLE_NAMES[settings->role],
+        .info = model_info(worker->checkpoint.model),
+        .context = listener,
+        .read_status = read_status,
+        .on_settled = start_kafka,
+    };
+    listener->presence = presence_new(worker->loop, &wanted, error);
+    return listener->presence;
+}
+
+static bool connect_kafka(struct kafka_listener *listener, struct error *error) {
+    const struct settings *settings = listener->worker->settings;
+    struct kafka_transport_settings wanted = {
+        .kafka = &settings->common.kafka,
+        .worker = listener->worker->id,
+        .model = settings->served_model_name,
+        .partitions = settings->partitions,
+        .redis = settings->common.redis,
+        .routing_mode = settings->router,
+        .routing_deadline_ms = settings->routing_deadline_ms,
+        .drain_ms = settings->http.shutdown_timeout_s * 1000,
+        .takes_no_jobs = settings->role == ROLE_PREFILL,
+        .reply_policy = {settings->reply_topic_prefixes.items, settings->reply_topic_prefixes.count},
+        .context = listener,
+        .on_registered = start_role,
+        .on_joined = announce_serving,
+        .on_stopped = on_kafka_stopped,
+        .on_failure = main_fail,
+    };
+    listener->kafka = kafka_transport_new(listener->worker->loop, &wanted, error);
+    listener->worker->kafka = listener->kafka;
+    return listener->kafka;
+}
+
+static void free_listener(void *self) {
+    struct kafka_listener *listener = self;
+    if (listener->presence) {
+        presence_free(listener->presence);
+    }
+    if (listener->kafka) {
+        kafka_transport_free(listener->kafka);
+    }
+    role_free(&listener->role);
+    free(listener);
+}
+
+static bool check_redis_url(const char *text, struct error *error) {
+    struct redis_url url = {0};
+    SSL_CTX *tls = NULL;
+    bool usable = !text || redis_tls_read_url(&url, &tls, text, error);
+    SSL_CTX_free(tls);
+    redis_url_free(&url);
+    return usable;
+}
+
+static void *open_listener(struct worker *worker, struct error *error) {
+    struct kafka_listener *listener = memory_new(1, sizeof *listener);
+    *listener = (struct kafka_listener){.worker = worker, .role = {worker->settings}};
+    if (!check_redis_url(worker->settings->common.redis, error) || !role_listen(&listener->role, error) ||
+        !connect_kafka(listener, error)) {
+        free_listener(listener);
+        return NULL;
+    }
+    return listener;
+}
+
+static bool is_wanted(const struct settings *settings) {
+    return settings->common.kafka.brokers;
+}
+
+const struct listener LISTENER_KAFKA = {is_wanted,       open_listener, start,
+                                        on_cache_events, stop,          free_listener};
