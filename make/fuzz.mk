@@ -14,7 +14,7 @@ FUZZED_SOURCES = $(wildcard $(addprefix */, \
 	$(patsubst %,fleet/%.c,prefill/frame prefill/handshake prefill/order) \
 	$(patsubst %,transport/grpc/%.c,call connection json_mode translate wire) \
 	$(patsubst %,http/%.c,*_input api_fields chat_writer dialect inquiry* prompt_answers rendering response_tools) \
-	$(patsubst %,kafka/%.c,forward kafka_record stored_commit ledger) transport/kafka/intake/routes.c \
+	$(patsubst %,kafka/%.c,forward kafka_record stored_commit ledger) transport/kafka/intake/forward_plan.c \
 	$(patsubst %,service/%.c,defaults generation_keys prepare prompt* scoring shaping token_rules) \
 	protocol/*.c registry/registry.c cache/block_hash.c \
 	engine/named_adapters.c hub/model_files.c))

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "base/loop.h"
+#include "base/watch.h"
 
 struct background;
 

@@ -58,7 +58,7 @@ bool file_read_text(struct buffer *out, const char *path, struct error *error) {
     if (!usable) {
         return error_prefix(error, "cannot read %s", path);
     }
-    size_t mark = text_mark_length(out->data + start, out->length - start);
+    size_t mark = text_bom_length(out->data + start, out->length - start);
     if (mark > 0) {
         memmove(out->data + start, out->data + start + mark, out->length - start - mark);
         buffer_truncate(out, out->length - mark);

@@ -10,44 +10,44 @@
 #include "base/wide_json.h"
 
 /* Where values come from, besides the environment. */
-struct sources {
+struct inputs {
     json_t *flags;
     json_t *file; /* keyed by declared names; NULL without --config */
     const char *path;
 };
 
 /* Strongest first. */
-enum way {
-    WAY_FLAG,
-    WAY_VARIABLE,
-    WAY_FILE,
-    WAY_DEFAULT,
-    WAY_COUNT
+enum source {
+    SOURCE_FLAG,
+    SOURCE_VARIABLE,
+    SOURCE_FILE,
+    SOURCE_DEFAULT,
+    SOURCE_COUNT
 };
 
 /* Sets `value` to what one way gives, or to NULL when it gives nothing. */
-static bool read_way(json_t **value, const struct option_spec *spec, enum way way,
-                     const struct sources *sources, struct error *error) {
+static bool read_source(json_t **value, const struct option_spec *spec, enum source source,
+                        const struct inputs *inputs, struct error *error) {
     char *variable = option_variable(spec);
     const char *variable_text = spec->flag_only ? NULL : getenv(variable);
-    json_t *flag_texts = json_object_get(sources->flags, spec->name);
-    json_t *file_value = spec->flag_only ? NULL : json_object_get(sources->file, spec->name);
+    json_t *flag_texts = json_object_get(inputs->flags, spec->name);
+    json_t *file_value = spec->flag_only ? NULL : json_object_get(inputs->file, spec->name);
     struct buffer subject = {0};
     *value = NULL;
-    if (way == WAY_FLAG && flag_texts) {
+    if (source == SOURCE_FLAG && flag_texts) {
         if (spec->kind == OPTION_PAIRS && spec->short_name) {
             buffer_format(&subject, "-%c", spec->short_name);
         } else {
             buffer_format(&subject, "--%s", spec->name);
         }
         *value = option_from_flags(spec, flag_texts, error);
-    } else if (way == WAY_VARIABLE && variable_text && *variable_text) {
+    } else if (source == SOURCE_VARIABLE && variable_text && *variable_text) {
         buffer_append_text(&subject, variable);
         *value = option_from_text(spec, variable_text, error);
-    } else if (way == WAY_FILE && file_value && !json_is_null(file_value)) {
-        buffer_format(&subject, "\"%s\" in %s", spec->name, sources->path);
+    } else if (source == SOURCE_FILE && file_value && !json_is_null(file_value)) {
+        buffer_format(&subject, "\"%s\" in %s", spec->name, inputs->path);
         *value = option_from_file(spec, file_value, error);
-    } else if (way == WAY_DEFAULT && spec->fallback) {
+    } else if (source == SOURCE_DEFAULT && spec->fallback) {
         buffer_format(&subject, "the default of --%s", spec->name);
         *value = option_from_text(spec, spec->fallback, error);
     }
@@ -60,15 +60,15 @@ static bool read_way(json_t **value, const struct option_spec *spec, enum way wa
     return usable;
 }
 
-static bool resolve(struct options *options, const struct option_spec *spec, const struct sources *sources,
+static bool resolve(struct options *options, const struct option_spec *spec, const struct inputs *inputs,
                     struct error *error) {
-    for (enum way way = WAY_FLAG; way < WAY_COUNT; way++) {
+    for (enum source source = SOURCE_FLAG; source < SOURCE_COUNT; source++) {
         json_t *stronger = options_value(options, spec->name);
         if (stronger && spec->kind != OPTION_PAIRS) {
             break;
         }
         json_t *value;
-        if (!read_way(&value, spec, way, sources, error)) {
+        if (!read_source(&value, spec, source, inputs, error)) {
             return false;
         }
         if (value) {
@@ -81,7 +81,7 @@ static bool resolve(struct options *options, const struct option_spec *spec, con
     return true;
 }
 
-static bool take_file_keys(struct sources *sources, const struct program *program, json_t *file,
+static bool take_file_keys(struct inputs *inputs, const struct program *program, json_t *file,
                            struct error *error) {
     const char *key;
     json_t *value;
@@ -89,37 +89,37 @@ static bool take_file_keys(struct sources *sources, const struct program *progra
         const struct option_spec *spec = option_find(program, key);
         if (spec && (!option_is_shared(program, key) || option_is_named(spec, "config"))) {
             return error_set(error, ERROR_SETUP, "\"%s\" cannot be set in %s; give the flag --%s", key,
-                             sources->path, spec->name);
+                             inputs->path, spec->name);
         }
-        if (spec && json_object_get(sources->file, spec->name)) {
+        if (spec && json_object_get(inputs->file, spec->name)) {
             return error_set(error, ERROR_SETUP, "\"%s\" is in %s twice, once with underscores", spec->name,
-                             sources->path);
+                             inputs->path);
         }
         if (spec) {
-            json_object_set(sources->file, spec->name, value);
+            json_object_set(inputs->file, spec->name, value);
         } else if (!option_is_shared(program, key)) {
             return error_set(error, ERROR_SETUP, "unknown key \"%s\" in %s; did you mean \"%s\"?", key,
-                             sources->path, option_nearest_shared(program, key)->name);
+                             inputs->path, option_nearest_shared(program, key)->name);
         }
     }
     return true;
 }
 
-static bool read_file(struct options *options, struct sources *sources, const struct program *program,
+static bool read_file(struct options *options, struct inputs *inputs, const struct program *program,
                       struct error *error) {
-    if (!resolve(options, option_find(program, "config"), sources, error)) {
+    if (!resolve(options, option_find(program, "config"), inputs, error)) {
         return false;
     }
-    sources->path = json_string_value(options_value(options, "config"));
-    if (!sources->path) {
+    inputs->path = json_string_value(options_value(options, "config"));
+    if (!inputs->path) {
         return true;
     }
-    json_t *file = file_read_json_with(sources->path, JSON_REJECT_DUPLICATES, error);
+    json_t *file = file_read_json_with(inputs->path, JSON_REJECT_DUPLICATES, error);
     if (!file) {
         return false;
     }
-    sources->file = json_object();
-    bool known = take_file_keys(sources, program, file, error);
+    inputs->file = json_object();
+    bool known = take_file_keys(inputs, program, file, error);
     json_decref(file);
     return known;
 }
@@ -203,13 +203,13 @@ void options_warn_of_repeats(const struct options *options) {
     }
 }
 
-static bool fill_table(struct options *options, const struct option_table *table,
-                       const struct sources *sources, struct error *error) {
+static bool fill_table(struct options *options, const struct option_table *table, const struct inputs *inputs,
+                       struct error *error) {
     for (const struct option_spec *spec = table->specs; spec < table->specs + table->count; spec++) {
-        if (!resolve(options, spec, sources, error)) {
+        if (!resolve(options, spec, inputs, error)) {
             return false;
         }
-        note_repeats(options, spec, json_object_get(sources->flags, spec->name));
+        note_repeats(options, spec, json_object_get(inputs->flags, spec->name));
     }
     if (table->target) {
         options_store(options, options, table);
@@ -239,26 +239,26 @@ static void print_help(const struct program *program) {
     buffer_free(&help);
 }
 
-static enum options_result read_sources(struct options *options, struct sources *sources,
-                                        const struct program *program, char *const *words,
-                                        struct error *error) {
+static enum options_result read_inputs(struct options *options, struct inputs *inputs,
+                                       const struct program *program, char *const *words,
+                                       struct error *error) {
     if (words[0] && strcmp(words[0], OPTIONS_COMPLETE_FLAG) == 0) {
         options_complete(program, words + 1);
         return OPTIONS_ANSWERED;
     }
-    if (!option_read_flags(sources->flags, &options->arguments, program, words, error)) {
+    if (!option_read_flags(inputs->flags, &options->arguments, program, words, error)) {
         return OPTIONS_FAILED;
     }
-    if (json_object_get(sources->flags, "help")) {
+    if (json_object_get(inputs->flags, "help")) {
         print_help(program);
         return OPTIONS_ANSWERED;
     }
-    if (json_object_get(sources->flags, "version")) {
+    if (json_object_get(inputs->flags, "version")) {
         return OPTIONS_VERSION_ASKED;
     }
-    bool valid = read_file(options, sources, program, error);
+    bool valid = read_file(options, inputs, program, error);
     for (size_t i = 0; valid && i < program->table_count; i++) {
-        valid = fill_table(options, &program->tables[i], sources, error);
+        valid = fill_table(options, &program->tables[i], inputs, error);
     }
     return valid && check_argument_count(options, program, words, error) ? OPTIONS_RUN : OPTIONS_FAILED;
 }
@@ -272,10 +272,10 @@ enum options_result options_read(struct options *options, const struct program *
     *options = (struct options){.values = json_object()};
     options->arguments.items = own(options, memory_new(word_count, sizeof(char *)));
     options->overridden.items = own(options, memory_new(word_count, sizeof(char *)));
-    struct sources sources = {.flags = json_object()};
-    enum options_result result = read_sources(options, &sources, program, words, error);
-    json_decref(sources.flags);
-    json_decref(sources.file);
+    struct inputs inputs = {.flags = json_object()};
+    enum options_result result = read_inputs(options, &inputs, program, words, error);
+    json_decref(inputs.flags);
+    json_decref(inputs.file);
     return result;
 }
 

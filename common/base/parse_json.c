@@ -35,7 +35,7 @@ static const char *name_cause(json_error_t *problem) {
 }
 
 json_t *parse_json(const char *text, size_t length, size_t flags, struct error *error) {
-    size_t start = text_mark_length(text, length);
+    size_t start = text_bom_length(text, length);
     json_error_t problem;
     json_t *root = wide_json_load(text + start, length - start, flags, &problem);
     if (!root) {

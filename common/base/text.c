@@ -29,7 +29,7 @@ bool text_is_valid(const char *text, size_t length) {
     return character != NOT_A_CHARACTER;
 }
 
-size_t text_mark_length(const char *text, size_t length) {
+size_t text_bom_length(const char *text, size_t length) {
     size_t mark = strlen(BYTE_ORDER_MARK);
     return length >= mark && memcmp(text, BYTE_ORDER_MARK, mark) == 0 ? mark : 0;
 }

@@ -19,7 +19,7 @@ enum {
 bool text_is_valid(const char *text, size_t length);
 
 /* The length of the byte-order mark that `text` begins with, or 0. */
-size_t text_mark_length(const char *text, size_t length);
+size_t text_bom_length(const char *text, size_t length);
 
 /* Appends `bytes` with U+FFFD for each byte that is not part of a character. */
 void text_append_valid(struct buffer *out, const char *bytes, size_t length);

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "base/loop.h"
+#include "base/watch.h"
 #include "http/executor.h"
 #include "http/server/http_settings.h"
 

@@ -63,7 +63,7 @@ rd_kafka_headers_t *forward_attach(const struct forward *forward, const struct k
     if (forward->stamped_ms > 0) {
         json_object_set_new(object, "stamped_ms", json_integer(forward->stamped_ms));
     }
-    if (forward->is_detoured) {
+    if (forward->is_rerouted) {
         json_object_set_new(object, "detoured", json_true());
     }
     struct buffer text = {0};
@@ -117,7 +117,7 @@ static bool unpack(struct forward *forward, json_t *object) {
     forward->reason = memory_copy_text(read.reason);
     forward->rejection = code ? error_code_named(code) : ERROR_NONE;
     forward->dead_letter = dead_letter;
-    forward->is_detoured = json_is_true(json_object_get(object, "detoured"));
+    forward->is_rerouted = json_is_true(json_object_get(object, "detoured"));
     return true;
 }
 

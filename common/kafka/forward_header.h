@@ -16,7 +16,7 @@ struct forward {
      * was moved the work partition that it left. */
     int64_t sender;
     int64_t counter;
-    bool is_detoured; /* it may have arrived and begun elsewhere before, as in a partition that is gone */
+    bool is_rerouted; /* it may have arrived and begun elsewhere before, as in a partition that is gone */
     int32_t moves;
     int64_t load; /* what routing expected it to add to its worker's */
 

@@ -1,7 +1,7 @@
 /* What the parts of the Kafka transport share. It outlives them all, and they all run on its loop. */
 #pragma once
 
-#include "base/loop.h"
+#include "base/watch.h"
 #include "kafka/topics.h"
 
 struct kafka_link {

@@ -3,7 +3,7 @@
 
 #include <librdkafka/rdkafka.h>
 
-#include "base/loop.h"
+#include "base/watch.h"
 
 struct wakeup;
 

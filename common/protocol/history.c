@@ -81,7 +81,7 @@ bool history_add(struct history *history, const json_t *record, int64_t timestam
     }
     if (note == NOTE_ALONE) {
         history->runs_alone++;
-        history->trials++;
+        history->isolations++;
     } else if (note == NOTE_NONE) {
         history->takeovers = 0;
         history->runs_alone = 0;
@@ -107,7 +107,7 @@ void history_restart(struct history *history) {
     saved_scores_free(&history->scores);
     *history = (struct history){
         .rule = history->rule,
-        .trials = history->trials,
+        .isolations = history->isolations,
         .takeovers = history->takeovers,
         .runs_alone = history->runs_alone,
     };

@@ -11,7 +11,7 @@ struct history {
     struct choice_progress *choices; /* [choice_count] as far as the highest choice that has a record */
     size_t choice_count;
     int64_t first_token_ms; /* Unix time; 0 when there is no token */
-    int trials;             /* how often it was ever run alone */
+    int isolations;         /* how often it was ever run alone */
 
     /* Since the job last got anywhere, or was handed over in order: */
     int takeovers; /* from workers that died */

@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "redis/redis_link.h"
+#include "redis/redis_socket.h"
 
 enum {
     TIMEOUT_MS = 2000,
@@ -20,7 +20,7 @@ enum {
 enum redis_state {
     REDIS_STATE_WAITING, /* for the next try */
     REDIS_STATE_LOOKING_UP,
-    REDIS_STATE_GREETING,
+    REDIS_STATE_HANDSHAKE,
     REDIS_STATE_UP,
 };
 
@@ -53,7 +53,7 @@ struct redis {
     struct background *resolver;
     const struct addrinfo *untried;
 
-    struct redis_link *link; /* or NULL */
+    struct redis_socket *connection; /* or NULL */
     struct requests unanswered;
     size_t unanswered_bytes;
 };
@@ -95,13 +95,13 @@ static void drop_requests(struct requests *requests, bool tell) {
     }
 }
 
-static void hang_up(void *context, const char *reason) {
+static void disconnect(void *context, const char *reason) {
     struct redis *redis = context;
     struct requests lost = STAILQ_HEAD_INITIALIZER(lost);
     STAILQ_CONCAT(&lost, &redis->unanswered);
     redis->unanswered_bytes = 0;
-    redis_link_free(redis->link);
-    redis->link = NULL;
+    redis_socket_free(redis->connection);
+    redis->connection = NULL;
     fail(redis, reason);
     drop_requests(&lost, true);
 }
@@ -117,8 +117,8 @@ static void on_timeout(void *context) {
     } else if (redis->state == REDIS_STATE_LOOKING_UP) {
         report_outage(redis, "looking up its name takes too long");
     } else {
-        bool may_be_plain = redis->tls && redis->state == REDIS_STATE_GREETING;
-        hang_up(redis, may_be_plain ? "it does not answer, or not with TLS" : "it does not answer");
+        bool may_be_plain = redis->tls && redis->state == REDIS_STATE_HANDSHAKE;
+        disconnect(redis, may_be_plain ? "it does not answer, or not with TLS" : "it does not answer");
     }
 }
 
@@ -145,9 +145,9 @@ static void on_answer(void *context, redisReply *reply) {
     struct request *request = STAILQ_FIRST(&redis->unanswered);
     if (reply->type == REDIS_REPLY_ERROR) {
         redis->untried = NULL; /* the server is found: its refusal is the news */
-        hang_up(redis, request && request->refusal ? request->refusal : reply->str);
+        disconnect(redis, request && request->refusal ? request->refusal : reply->str);
     } else if (!request) {
-        hang_up(redis, "it answers what was not asked");
+        disconnect(redis, "it answers what was not asked");
     } else {
         STAILQ_REMOVE_HEAD(&redis->unanswered, in_order);
         take_answer(redis, request, reply);
@@ -162,7 +162,7 @@ static void submit(struct redis *redis, struct redis_command *command, struct re
     request.size = bytes.length;
     struct request *kept = memory_copy(&request, sizeof request);
     STAILQ_INSERT_TAIL(&redis->unanswered, kept, in_order);
-    redis_link_send(redis->link, bytes.data, bytes.length);
+    redis_socket_send(redis->connection, bytes.data, bytes.length);
     buffer_free(&bytes);
     if (redis->unanswered_bytes == 0) {
         expect_answer(redis);
@@ -181,7 +181,7 @@ bool redis_send(struct redis *redis, struct redis_command *command, redis_reply_
     return true;
 }
 
-static void on_greeted(void *context, const redisReply *reply) {
+static void on_handshake(void *context, const redisReply *reply) {
     struct redis *redis = context;
     if (reply) {
         redis->state = REDIS_STATE_UP;
@@ -190,7 +190,7 @@ static void on_greeted(void *context, const redisReply *reply) {
     }
 }
 
-static void greet(struct redis *redis) {
+static void handshake(struct redis *redis) {
     const struct redis_url *url = &redis->url;
     struct redis_command command = {0};
     if (url->user || url->password) {
@@ -209,18 +209,18 @@ static void greet(struct redis *redis) {
         submit(redis, &command, (struct request){0});
     }
     redis_command_add(&command, "PING");
-    submit(redis, &command, (struct request){on_greeted, redis});
+    submit(redis, &command, (struct request){on_handshake, redis});
 }
 
 static void connect_to_next_address(struct redis *redis) {
     const struct addrinfo *address = redis->untried;
     redis->untried = address->ai_next;
-    redis->state = REDIS_STATE_GREETING;
-    struct redis_link_handlers handlers = {on_answer, hang_up, redis};
+    redis->state = REDIS_STATE_HANDSHAKE;
+    struct redis_socket_handlers handlers = {on_answer, disconnect, redis};
     struct error error;
-    redis->link = redis_link_new(redis->loop, &redis->url, redis->tls, address, handlers, &error);
-    if (redis->link) {
-        greet(redis);
+    redis->connection = redis_socket_new(redis->loop, &redis->url, redis->tls, address, handlers, &error);
+    if (redis->connection) {
+        handshake(redis);
     } else {
         fail(redis, error.message);
     }
@@ -281,7 +281,7 @@ struct redis *redis_new(struct event_base *loop, const char *url,
 }
 
 void redis_free(struct redis *redis) {
-    redis_link_free(redis->link);
+    redis_socket_free(redis->connection);
     drop_requests(&redis->unanswered, false);
     background_free(redis->resolver);
     forget_addresses(redis);

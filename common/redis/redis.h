@@ -6,7 +6,7 @@
 #include <hiredis/hiredis.h>
 
 #include "base/error.h"
-#include "base/loop.h"
+#include "base/watch.h"
 #include "redis/redis_command.h"
 
 struct redis;

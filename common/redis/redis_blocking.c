@@ -4,10 +4,10 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "redis/redis_link.h"
+#include "redis/redis_socket.h"
 
 enum {
-    PATIENCE_MS = 1000
+    TIMEOUT_MS = 1000
 };
 
 struct redis_blocking {
@@ -15,8 +15,8 @@ struct redis_blocking {
     SSL_CTX *tls;
     struct event_base *loop; /* runs only during a wait */
     struct watch *alarm;
-    struct redis_link *link; /* or NULL */
-    struct error failure;    /* why it is NULL */
+    struct redis_socket *connection; /* or NULL */
+    struct error failure;            /* why it is NULL */
     bool was_refused;
 
     redisReply **replies; /* those from `taken` to `count` wait */
@@ -40,11 +40,11 @@ struct redis_blocking *redis_blocking_new(const char *url, struct error *error) 
     return redis;
 }
 
-static void hang_up(void *context, const char *reason) {
+static void disconnect(void *context, const char *reason) {
     struct redis_blocking *redis = context;
     error_set(&redis->failure, ERROR_SETUP, "%s", reason);
-    redis_link_free(redis->link);
-    redis->link = NULL;
+    redis_socket_free(redis->connection);
+    redis->connection = NULL;
 }
 
 static void drop_replies(struct redis_blocking *redis) {
@@ -55,7 +55,7 @@ static void drop_replies(struct redis_blocking *redis) {
 
 void redis_blocking_free(struct redis_blocking *redis) {
     if (redis) {
-        redis_link_free(redis->link);
+        redis_socket_free(redis->connection);
         drop_replies(redis);
         free(redis->replies);
         watch_free(redis->alarm);
@@ -80,7 +80,7 @@ static void keep_reply(void *context, redisReply *reply) {
 }
 
 void redis_blocking_send(struct redis_blocking *redis, const char *format, ...) {
-    if (!redis->link) {
+    if (!redis->connection) {
         return;
     }
     va_list arguments;
@@ -88,16 +88,16 @@ void redis_blocking_send(struct redis_blocking *redis, const char *format, ...) 
     char *bytes;
     int length = redisvFormatCommand(&bytes, format, arguments);
     va_end(arguments);
-    redis_link_send(redis->link, bytes, length);
+    redis_socket_send(redis->connection, bytes, length);
     redisFreeCommand(bytes);
 }
 
 static void await_reply(struct redis_blocking *redis) {
-    int64_t deadline_ms = clock_monotonic_ms() + PATIENCE_MS;
-    while (redis->link && redis->taken == redis->count) {
+    int64_t deadline_ms = clock_monotonic_ms() + TIMEOUT_MS;
+    while (redis->connection && redis->taken == redis->count) {
         int64_t left_ms = deadline_ms - clock_monotonic_ms();
         if (left_ms <= 0) {
-            hang_up(redis, redis->tls ? "it does not answer, or not with TLS" : "it does not answer");
+            disconnect(redis, redis->tls ? "it does not answer, or not with TLS" : "it does not answer");
             return;
         }
         watch_schedule(redis->alarm, left_ms);
@@ -114,7 +114,7 @@ static redisReply *next_reply(struct redis_blocking *redis, const char *refusal,
         return reply;
     }
     if (reply) {
-        hang_up(redis, refusal ? refusal : reply->str);
+        disconnect(redis, refusal ? refusal : reply->str);
         freeReplyObject(reply);
     }
     *error = redis->failure;
@@ -132,7 +132,7 @@ static bool is_accepted(struct redis_blocking *redis, const char *refusal, struc
     return accepted;
 }
 
-static bool greet(struct redis_blocking *redis, struct error *error) {
+static bool handshake(struct redis_blocking *redis, struct error *error) {
     const struct redis_url *url = &redis->url;
     if (url->user) {
         redis_blocking_send(redis, "AUTH %s %s", url->user, url->password ? url->password : "");
@@ -154,11 +154,11 @@ static bool greet(struct redis_blocking *redis, struct error *error) {
     redis_blocking_send(redis, "PING");
     await_reply(redis);
     drop_replies(redis);
-    return redis->link || error_set(error, ERROR_SETUP, "%s", redis->failure.message);
+    return redis->connection || error_set(error, ERROR_SETUP, "%s", redis->failure.message);
 }
 
 bool redis_blocking_connect(struct redis_blocking *redis, struct error *error) {
-    if (redis->link) {
+    if (redis->connection) {
         return true;
     }
     struct addrinfo *addresses;
@@ -167,13 +167,13 @@ bool redis_blocking_connect(struct redis_blocking *redis, struct error *error) {
     if (status != 0) {
         return error_set(error, ERROR_SETUP, "%s", gai_strerror(status));
     }
-    struct redis_link_handlers handlers = {keep_reply, hang_up, redis};
+    struct redis_socket_handlers handlers = {keep_reply, disconnect, redis};
     bool connected = false;
     redis->was_refused = false;
     for (const struct addrinfo *at = addresses; at && !connected && !redis->was_refused; at = at->ai_next) {
         drop_replies(redis);
-        redis->link = redis_link_new(redis->loop, &redis->url, redis->tls, at, handlers, error);
-        connected = redis->link && greet(redis, error);
+        redis->connection = redis_socket_new(redis->loop, &redis->url, redis->tls, at, handlers, error);
+        connected = redis->connection && handshake(redis, error);
     }
     freeaddrinfo(addresses);
     return connected;

@@ -1,8 +1,8 @@
 #include <curl/curl.h>
 #include <string.h>
 
-#include "base/loop.h"
 #include "base/memory.h"
+#include "base/watch.h"
 #include "producer-tools/bench/load.h"
 
 enum {
@@ -137,7 +137,7 @@ bool load_run_http(struct load *load, const char *url, const char *api_key, stru
         strncmp(url, "https://", strlen("https://")) != 0) {
         return error_set(error, ERROR_SETUP, "--url must begin with http:// or https://");
     }
-    loop_raise_descriptor_limit(); /* each request in flight takes a socket */
+    watch_raise_descriptor_limit(); /* each request in flight takes a socket */
     curl_global_init(CURL_GLOBAL_DEFAULT);
     struct http_load run = {load, curl_multi_init(), NULL, base_of(url)};
     run.headers = curl_slist_append(curl_slist_append(NULL, "Content-Type: application/json"), "Expect:");

@@ -12,7 +12,7 @@ void lines_rewind(struct lines *lines) {
     char start[sizeof BYTE_ORDER_MARK - 1];
     lines->number = 0;
     fseek(lines->file, 0, SEEK_SET);
-    if (text_mark_length(start, fread(start, 1, sizeof start, lines->file)) == 0) {
+    if (text_bom_length(start, fread(start, 1, sizeof start, lines->file)) == 0) {
         fseek(lines->file, 0, SEEK_SET);
     }
 }

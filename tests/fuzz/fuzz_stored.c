@@ -6,7 +6,7 @@
 #include "protocol/history.h"
 #include "registry/registry.h"
 #include "tests/fuzz/harness.h"
-#include "transport/kafka/intake/routes.h"
+#include "transport/kafka/intake/forward_plan.h"
 
 enum {
     OFFSET = 7,
@@ -38,24 +38,24 @@ static void check_ledger(const json_t *state) {
     ledger_free(&next);
 }
 
-static void check_routes(const json_t *state) {
-    struct routes routes = {0};
-    struct routes again = {0};
-    if (routes_read(&routes, state, 0, OFFSET)) {
-        json_t *written = routes_write(&routes);
-        bool is_whole = routes_read(&again, written, 0, OFFSET);
+static void check_forward_plan(const json_t *state) {
+    struct forward_plan forward_plan = {0};
+    struct forward_plan again = {0};
+    if (forward_plan_read(&forward_plan, state, 0, OFFSET)) {
+        json_t *written = forward_plan_write(&forward_plan);
+        bool is_whole = forward_plan_read(&again, written, 0, OFFSET);
         assert(is_whole);
         json_decref(written);
     }
-    assert(again.count == routes.count);
-    for (int i = 0; i < routes.count; i++) {
-        const struct destination *first = &routes.destinations[i];
+    assert(again.count == forward_plan.count);
+    for (int i = 0; i < forward_plan.count; i++) {
+        const struct destination *first = &forward_plan.destinations[i];
         const struct destination *second = &again.destinations[i];
         assert(first->partition == second->partition && first->unknown_model == second->unknown_model);
         assert(first->topic ? strcmp(first->topic, second->topic) == 0 : !second->topic);
     }
-    routes_free(&routes);
-    routes_free(&again);
+    forward_plan_free(&forward_plan);
+    forward_plan_free(&again);
 }
 
 static void check_commit(const char *metadata) {
@@ -64,7 +64,7 @@ static void check_commit(const char *metadata) {
         assert(commit.offset == OFFSET && commit.epoch >= 0 && commit.copy_offset >= 0);
     }
     check_ledger(commit.state);
-    check_routes(commit.state);
+    check_forward_plan(commit.state);
     stored_commit_free(&commit);
 }
 

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "tests/simulator/answer.h"
 #include "tests/simulator/fleet.h"
-#include "tests/simulator/knowledge.h"
+#include "tests/simulator/observed_answer.h"
+#include "tests/simulator/stored_state.h"
 #include "tests/simulator/world/scenario.h"
 
 /* An owner that hands a job over waits this long for its records, and only a fault makes one take longer. */
@@ -64,7 +64,7 @@ static void check_address(struct answer *answer, const struct client_job *job, c
         !answer->is_redirected) {
         report_count(SEEN_REDIRECTED, "%s", job->id);
         answer->is_redirected = true;
-        answer_begin_again(answer);
+        observed_answer_reset(answer);
     }
     if (log->topic->kind != (job->has_reply_topic && !answer->is_redirected ? TOPIC_REPLIES : TOPIC_TOKENS) ||
         (answer->log && answer->log != log && !answer->is_cut)) {
@@ -79,7 +79,7 @@ static void read_record(const struct client_job *job, const struct entry *entry,
     int64_t seq = json_integer_value(json_object_get(record, "seq"));
     bool is_fence = json_is_true(json_object_get(record, "resumed"));
     bool done = json_is_true(json_object_get(record, "done"));
-    if (is_fence && answer_is_whole(answer, job)) {
+    if (is_fence && observed_answer_is_whole(answer, job)) {
         report_violation("%s is unstreamed, and has a resumed record", job->id);
     }
     if (answer->done || attempt < answer->attempt) {
@@ -88,7 +88,7 @@ static void read_record(const struct client_job *job, const struct entry *entry,
     }
     /* With its stream and its work topic both gone, nothing says that it had begun. The reader can tell. */
     if (!is_fence && seq == 0 && answer->is_resuming && answer->is_cut && answer->lost_work_topic) {
-        answer_begin_again(answer);
+        observed_answer_reset(answer);
     }
     answer->is_resuming = is_fence;
     if (answer->writer && answer->writer != entry->writer && attempt == answer->attempt) {
@@ -114,13 +114,13 @@ static void read_record(const struct client_job *job, const struct entry *entry,
     } else {
         answer->next_seq++;
         answer->done = done;
-        answer_add(answer, job, record);
+        observed_answer_add(answer, job, record);
     }
 }
 
 static void on_appended(const struct log *log, int64_t offset) {
     const struct entry *entry = &log->entries[offset];
-    const struct client_job *job = workload_job_in(log, offset);
+    const struct client_job *job = clients_job_in(log, offset);
     if (topic_is_work(log->topic) && job) {
         answer_of(job)->was_forwarded = true;
     }
@@ -138,15 +138,16 @@ static void on_appended(const struct log *log, int64_t offset) {
 
 /* Of a deleted topic, workers can count only the jobs that they had begun. A job may lose a second record, if
  * a worker held it in memory and forwarded it; either removal may be the one that is told. */
-static void note_loss(struct answer *answer, const struct log *log, enum knowledge knowledge,
+static void note_loss(struct answer *answer, const struct log *log, enum stored_state stored_state,
                       bool with_topic) {
     int64_t must_tell_us = 0;
-    if (knowledge == KNOWS_EARLIER_LOG) {
+    if (stored_state == KNOWS_EARLIER_LOG) {
         must_tell_us = START_US; /* one error may be for both deletions */
-    } else if (knowledge == KNOWS_LOG || (knowledge == KNOWS_PARTITION && log->was_read && !with_topic)) {
+    } else if (stored_state == KNOWS_LOG ||
+               (stored_state == KNOWS_PARTITION && log->was_read && !with_topic)) {
         must_tell_us = now_us();
     }
-    bool must_count = !with_topic || (knowledge == KNOWS_LOG && answer->next_seq > 0);
+    bool must_count = !with_topic || (stored_state == KNOWS_LOG && answer->next_seq > 0);
     answer->must_tell_us = answer->removed_from ? MIN(answer->must_tell_us, must_tell_us) : must_tell_us;
     answer->must_count = must_count && (!answer->removed_from || answer->must_count);
     answer->removed_from = log;
@@ -166,23 +167,23 @@ static void forget_losses(const struct log *log, bool is_seen) {
 static void on_removing(const struct log *log, int64_t end, bool with_topic) {
     bool is_request = log->topic->kind == TOPIC_REQUESTS;
     bool holds_jobs = is_request || topic_is_work(log->topic);
-    enum knowledge knowledge = holds_jobs ? knowledge_of(log) : KNOWS_NOTHING;
+    enum stored_state stored_state = holds_jobs ? stored_state_of(log) : KNOWS_NOTHING;
     has_removed |= end > log->start;
     if (with_topic) {
-        forget_losses(log, knowledge >= KNOWS_LOG);
+        forget_losses(log, stored_state >= KNOWS_LOG);
     }
-    for (int number = 0; with_topic && log->topic->kind == TOPIC_TOKENS && number < workload_count();
+    for (int number = 0; with_topic && log->topic->kind == TOPIC_TOKENS && number < clients_count();
          number++) {
-        answer_of(workload_job(number))->is_cut |=
-            !workload_job(number)->has_reply_topic; /* also one on its way */
+        answer_of(clients_job(number))->is_cut |=
+            !clients_job(number)->has_reply_topic; /* also one on its way */
     }
     for (int64_t offset = log->start; offset < end; offset++) {
-        const struct client_job *job = workload_job_in(log, offset);
+        const struct client_job *job = clients_job_in(log, offset);
         struct answer *answer = job ? answer_of(job) : NULL;
         if (answer && !holds_jobs) {
             answer->is_cut = true;
         } else if (answer && !answer->done && !(is_request && answer->was_forwarded)) {
-            note_loss(answer, log, knowledge, with_topic);
+            note_loss(answer, log, stored_state, with_topic);
         }
     }
 }
@@ -191,7 +192,7 @@ static void on_removing(const struct log *log, int64_t end, bool with_topic) {
 void checker_note_fewer_partitions(const struct topic *topic) {
     bool is_seen = false;
     for (int partition = 0; partition < topic->partition_count; partition++) {
-        is_seen |= knowledge_of(topic->logs[partition]) == KNOWS_EARLIER_LOG;
+        is_seen |= stored_state_of(topic->logs[partition]) == KNOWS_EARLIER_LOG;
     }
     for (int partition = topic->partition_count; partition < topic->deleted_partition_count; partition++) {
         forget_losses(topic->logs[partition], is_seen);
@@ -227,8 +228,8 @@ bool checker_is_fenced(const struct client_job *job) {
 
 const struct client_job *checker_awaited_job(bool with_reply_topic) {
     const int64_t alarms_us[] = {fleet_last_alarm_us(false), fleet_last_alarm_us(true)};
-    for (int number = 0; number < workload_count(); number++) {
-        const struct client_job *job = workload_job(number);
+    for (int number = 0; number < clients_count(); number++) {
+        const struct client_job *job = clients_job(number);
         const struct answer *answer = answer_of(job);
         bool is_lost = answer->removed_from &&
                        (!with_reply_topic || alarms_us[answer->must_count] >= answer->must_tell_us);
@@ -266,18 +267,18 @@ char *checker_unfinished(void) {
 static bool has_dead_letter(const struct client_job *job) {
     const struct log *log = topic_log(cluster_topic(TOPIC_DEAD_LETTERS), 0);
     int64_t offset = 0;
-    while (offset < log->end && workload_job_in(log, offset) != job) {
+    while (offset < log->end && clients_job_in(log, offset) != job) {
         offset++;
     }
     return offset < log->end;
 }
 
 void checker_finish(void) {
-    for (int number = 0; number < workload_count(); number++) {
-        const struct client_job *job = workload_job(number);
+    for (int number = 0; number < clients_count(); number++) {
+        const struct client_job *job = clients_job(number);
         const struct answer *answer = answer_of(job);
         if (!answer->done && answer->must_tell_us > 0) {
-            report_count(SEEN_LOST_ALOUD, "%s", job->id);
+            report_count(SEEN_REPORTED_LOSS, "%s", job->id);
         }
         if (job->kind == JOB_MALFORMED && answer->done && !answer->removed_from && !has_dead_letter(job)) {
             report_violation("%s has no dead letter", job->id);

@@ -2,7 +2,7 @@
  * what was injected. It shares no code with the workers' own reader. Whatever is wrong ends the run. */
 #pragma once
 
-#include "tests/simulator/workload.h"
+#include "tests/simulator/clients.h"
 
 extern const struct cluster_observer CHECKER;
 

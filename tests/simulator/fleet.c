@@ -2,10 +2,10 @@
 
 #include "base/memory.h"
 #include "tests/simulator/checker.h"
-#include "tests/simulator/fakes/service.h"
-#include "tests/simulator/tokens.h"
+#include "tests/simulator/fakes/fake_service.h"
+#include "tests/simulator/toy_model.h"
 #include "tests/simulator/world/scenario.h"
-#include "transport/kafka/transport.h"
+#include "transport/kafka/kafka_transport.h"
 
 enum {
     MAX_RUNNING = 4,

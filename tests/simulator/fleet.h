@@ -1,7 +1,7 @@
 /* The workers, each the real Kafka transport in a process of its own, and whoever restarts them. */
 #pragma once
 
-#include "tests/simulator/workload.h"
+#include "tests/simulator/clients.h"
 
 void fleet_reset(void);
 

@@ -11,7 +11,7 @@
 
 #include "base/memory.h"
 #include "base/options.h"
-#include "tests/simulator/run.h"
+#include "tests/simulator/run_seed.h"
 
 enum {
     BATCH_SEEDS = 20,
@@ -32,7 +32,7 @@ struct settings {
 struct progress {
     int64_t seed;
     struct report report;
-    int64_t totals[HAPPENING_COUNT];
+    int64_t totals[SIM_EVENT_COUNT];
 };
 
 static const struct option_spec SPECS[] = {
@@ -57,7 +57,7 @@ static _Noreturn void run_batch(const struct settings *settings, struct progress
         if (progress->report.digest != digest) {
             report_violation("it ran differently the second time");
         }
-        for (int i = 0; i < HAPPENING_COUNT; i++) {
+        for (int i = 0; i < SIM_EVENT_COUNT; i++) {
             progress->totals[i] += progress->report.counts[i];
         }
     }
@@ -86,9 +86,9 @@ static int run_seeds(const struct settings *settings, struct progress *progress)
 
 static bool print_coverage(const struct settings *settings, const struct progress *progress) {
     bool covered = true;
-    for (int i = 0; i < HAPPENING_COUNT; i++) {
-        bool ends_line = i % 3 == 2 || i == HAPPENING_COUNT - 1;
-        printf("%10" PRId64 " %-*s%s", progress->totals[i], ends_line ? 0 : 24, happening_name(i),
+    for (int i = 0; i < SIM_EVENT_COUNT; i++) {
+        bool ends_line = i % 3 == 2 || i == SIM_EVENT_COUNT - 1;
+        printf("%10" PRId64 " %-*s%s", progress->totals[i], ends_line ? 0 : 24, sim_event_name(i),
                ends_line ? "\n" : "");
         covered &= progress->totals[i] > 0;
     }
@@ -102,7 +102,7 @@ static bool print_coverage(const struct settings *settings, const struct progres
 static bool find_left_out(struct settings *settings, struct error *error) {
     for (size_t i = 0; i < settings->without.count; i++) {
         int fault = 0;
-        while (fault < FAULT_COUNT && strcmp(happening_name(fault), settings->without.items[i]) != 0) {
+        while (fault < FAULT_COUNT && strcmp(sim_event_name(fault), settings->without.items[i]) != 0) {
             fault++;
         }
         if (fault == FAULT_COUNT) {

@@ -49,10 +49,10 @@ struct simulation {
     int64_t cached_tokens;
 };
 
-static int64_t read_card(void *context, struct card *card) {
+static int64_t read_load(void *context, struct load_report *load_report) {
     const struct worker *worker = context;
-    card->lanes[PRIORITY_INTERACTIVE].load = worker->running * JOB_LOAD;
-    card_add_partition(card, PRIORITY_INTERACTIVE, worker->partition);
+    load_report->priorities[PRIORITY_INTERACTIVE].load = worker->running * JOB_LOAD;
+    load_report_add_partition(load_report, PRIORITY_INTERACTIVE, worker->partition);
     return worker->activity;
 }
 
@@ -163,7 +163,7 @@ int main(int argc, char **argv) {
         .namespace = memory_format("simulation-%d", (int)getpid()),
         .model = "m",
         .deadline_ms = DEADLINE_MS,
-        .read_card = read_card,
+        .read_load = read_load,
     };
     for (int i = 0; i < simulation.count; i++) {
         start_worker(&simulation, i, settings);

@@ -4,7 +4,7 @@
 #include "http/api.h"
 #include "metrics/metrics.h"
 #include "transport/http/local_executor.h"
-#include "transport/kafka/transport.h"
+#include "transport/kafka/kafka_transport.h"
 
 struct http_listener {
     struct worker *worker;

@@ -4,9 +4,9 @@
 #include "app/role.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "fleet/presence.h"
+#include "fleet/heartbeat.h"
 #include "redis/redis_tls.h"
-#include "transport/kafka/transport.h"
+#include "transport/kafka/kafka_transport.h"
 
 enum state {
     STATE_STARTING,
@@ -17,7 +17,7 @@ enum state {
 struct kafka_listener {
     struct worker *worker;
     struct kafka_transport *kafka;
-    struct presence *presence; /* NULL without Redis */
+    struct heartbeat *heartbeat; /* NULL without Redis */
     struct role role;
     enum state state;
     bool stopped_in_order;
@@ -26,8 +26,8 @@ struct kafka_listener {
 static void on_cache_events(void *self, const struct cache_event *events, size_t count) {
     struct kafka_listener *listener = self;
     kafka_transport_publish(listener->kafka, events, count);
-    if (listener->presence) {
-        presence_note_cache_events(listener->presence, events, count);
+    if (listener->heartbeat) {
+        heartbeat_note_cache_events(listener->heartbeat, events, count);
     }
 }
 
@@ -53,8 +53,8 @@ static void read_status(void *self, struct worker_status *status) {
 
 static void set_state(struct kafka_listener *listener, enum state state) {
     listener->state = state;
-    if (listener->presence) {
-        presence_refresh(listener->presence);
+    if (listener->heartbeat) {
+        heartbeat_refresh(listener->heartbeat);
     }
 }
 
@@ -134,8 +134,8 @@ static void finish_stopping(void *self) {
 static void on_kafka_stopped(void *self, bool orderly) {
     struct kafka_listener *listener = self;
     listener->stopped_in_order = orderly;
-    if (listener->presence) {
-        presence_leave(listener->presence, finish_stopping);
+    if (listener->heartbeat) {
+        heartbeat_leave(listener->heartbeat, finish_stopping);
     } else {
         finish_stopping(listener);
     }
@@ -164,7 +164,7 @@ static bool start(void *self, struct error *error) {
         start_kafka(listener);
         return true;
     }
-    struct presence_settings wanted = {
+    struct heartbeat_settings wanted = {
         .url = settings->common.redis,
         .namespace = settings->common.kafka.namespace,
         .worker = worker->id,
@@ -174,10 +174,10 @@ static bool start(void *self, struct error *error) {
         .info = model_info(worker->checkpoint.model),
         .context = listener,
         .read_status = read_status,
-        .on_settled = start_kafka,
+        .on_first_attempt = start_kafka,
     };
-    listener->presence = presence_new(worker->loop, &wanted, error);
-    return listener->presence;
+    listener->heartbeat = heartbeat_new(worker->loop, &wanted, error);
+    return listener->heartbeat;
 }
 
 static bool connect_kafka(struct kafka_listener *listener, struct error *error) {
@@ -206,8 +206,8 @@ static bool connect_kafka(struct kafka_listener *listener, struct error *error) 
 
 static void free_listener(void *self) {
     struct kafka_listener *listener = self;
-    if (listener->presence) {
-        presence_free(listener->presence);
+    if (listener->heartbeat) {
+        heartbeat_free(listener->heartbeat);
     }
     if (listener->kafka) {
         kafka_transport_free(listener->kafka);

@@ -1,6 +1,6 @@
 /* The summary in the log, and the figures that --http serves. Its `self` is the worker. */
 #include "app/listener.h"
-#include "transport/kafka/transport.h"
+#include "transport/kafka/kafka_transport.h"
 
 static bool is_wanted(const struct settings *settings) {
     (void)settings;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "app/settings.h"
-#include "base/loop.h"
+#include "base/watch.h"
 
 /* --prompt: writes the answer to standard output. */
 bool mode_answer_prompt(struct event_base *loop, const struct settings *settings, struct error *error);

@@ -4,7 +4,7 @@
 
 #include "base/map.h"
 #include "base/memory.h"
-#include "fleet/roster.h"
+#include "fleet/heartbeat_script.h"
 
 enum {
     GATHER_MS = 20,
@@ -98,7 +98,7 @@ static void send_batch(struct block_index *index) {
     if (renames) {
         redis_command_add(&command, index->key);
     }
-    redis_command_format(&command, "%d", ROSTER_LIFETIME_S);
+    redis_command_format(&command, "%d", HEARTBEAT_TTL_S);
     for (; transfer->sent < end; transfer->sent++) {
         const struct change *change = &transfer->changes[transfer->sent];
         redis_command_format(&command, "%c%s", change->sign, change->hash);

@@ -2,7 +2,7 @@
  * Every call and callback is on the loop's thread. Jobs are prepared off it. */
 #pragma once
 
-#include "base/loop.h"
+#include "base/watch.h"
 #include "engine/engine.h"
 #include "job/saved_scores.h"
 #include "metrics/job_meter.h"

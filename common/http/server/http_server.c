@@ -10,7 +10,7 @@ enum {
 };
 
 static int make_room_for(int connections) {
-    int limit = loop_raise_descriptor_limit();
+    int limit = watch_raise_descriptor_limit();
     int room = MAX(limit - OTHER_DESCRIPTORS - LINGERING_CONNECTIONS, 1);
     if (room < connections) {
         log_warning("the limit on open files leaves room for %d HTTP connections: raise it with ulimit -n",

@@ -2,7 +2,7 @@
  * the time of clients. */
 #pragma once
 
-#include "base/loop.h"
+#include "base/watch.h"
 #include "http/server/exchange.h"
 #include "http/server/http_settings.h"
 

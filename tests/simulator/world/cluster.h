@@ -5,7 +5,7 @@
 
 #include "kafka/topics.h"
 #include "tests/simulator/world/timeline.h"
-#include "transport/kafka/port/message.h"
+#include "transport/kafka/consumer/message.h"
 
 #define NAMESPACE "llm"
 #define MODEL_NAME "m"

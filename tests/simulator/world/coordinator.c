@@ -21,10 +21,10 @@ static void finish_sync(void *argument) {
     coordinator->state = COORDINATOR_STABLE;
     coordinator->on_stable();
     report_count(SEEN_REBALANCE, "%s has %zu members in generation %" PRId64, NAMES[coordinator->kind],
-                 coordinator->seat_count, coordinator->generation);
-    for (size_t i = 0; i < coordinator->seat_count; i++) {
-        if (coordinator->seats[i]->on_event) {
-            timer_set(coordinator->seats[i]->on_event, scenario_latency_us());
+                 coordinator->membership_count, coordinator->generation);
+    for (size_t i = 0; i < coordinator->membership_count; i++) {
+        if (coordinator->memberships[i]->on_event) {
+            timer_set(coordinator->memberships[i]->on_event, scenario_latency_us());
         }
     }
 }
@@ -33,15 +33,15 @@ static void finish_sync(void *argument) {
 static void rebalance(struct coordinator *coordinator) {
     timer_cancel(&coordinator->sync_timer);
     coordinator->state = COORDINATOR_PREPARING;
-    for (size_t i = 0; i < coordinator->seat_count; i++) {
-        if (!coordinator->seats[i]->is_waiting) {
+    for (size_t i = 0; i < coordinator->membership_count; i++) {
+        if (!coordinator->memberships[i]->is_waiting) {
             return;
         }
     }
-    for (size_t i = 0; i < coordinator->seat_count; i++) {
-        coordinator->seats[i]->is_waiting = false;
-        coordinator->seats[i]->gets_partitions = !coordinator->seats[i]->has_resigned;
-        coordinator->seats[i]->heard_us = now_us();
+    for (size_t i = 0; i < coordinator->membership_count; i++) {
+        coordinator->memberships[i]->is_waiting = false;
+        coordinator->memberships[i]->gets_partitions = !coordinator->memberships[i]->has_unsubscribed;
+        coordinator->memberships[i]->heard_us = now_us();
     }
     for (size_t i = 0; i < coordinator->topic_count; i++) {
         coordinator->assigned[i] = coordinator->topics[i].partition_count;
@@ -51,52 +51,54 @@ static void rebalance(struct coordinator *coordinator) {
     timer_set(&coordinator->sync_timer, scenario_latency_us());
 }
 
-struct seat *coordinator_add(struct coordinator *coordinator, struct process *process, const char *tag) {
-    if (coordinator->seat_count == MAX_SEATS) {
+struct membership *coordinator_add(struct coordinator *coordinator, struct process *process,
+                                   const char *tag) {
+    if (coordinator->membership_count == MAX_MEMBERSHIPS) {
         report_violation("the %s group has too many members", NAMES[coordinator->kind]);
     }
-    struct seat *seat = memory_new(1, sizeof *seat);
+    struct membership *membership = memory_new(1, sizeof *membership);
     uint64_t bits = random_bits();
-    snprintf(seat->id, sizeof seat->id, "%016" PRIx64 "%016" PRIx64 "-%.8s", bits, ~bits, process->name);
-    seat->tag = memory_copy_text(tag);
-    seat->process = process;
-    size_t at = coordinator->seat_count++;
-    for (; at > 0 && strcmp(coordinator->seats[at - 1]->id, seat->id) > 0; at--) {
-        coordinator->seats[at] = coordinator->seats[at - 1];
+    snprintf(membership->id, sizeof membership->id, "%016" PRIx64 "%016" PRIx64 "-%.8s", bits, ~bits,
+             process->name);
+    membership->tag = memory_copy_text(tag);
+    membership->process = process;
+    size_t at = coordinator->membership_count++;
+    for (; at > 0 && strcmp(coordinator->memberships[at - 1]->id, membership->id) > 0; at--) {
+        coordinator->memberships[at] = coordinator->memberships[at - 1];
     }
-    coordinator->seats[at] = seat;
-    return seat;
+    coordinator->memberships[at] = membership;
+    return membership;
 }
 
-void coordinator_join(struct coordinator *coordinator, struct seat *seat) {
-    seat->is_waiting = true;
+void coordinator_join(struct coordinator *coordinator, struct membership *membership) {
+    membership->is_waiting = true;
     rebalance(coordinator);
 }
 
-void coordinator_remove(struct coordinator *coordinator, struct seat *seat) {
+void coordinator_remove(struct coordinator *coordinator, struct membership *membership) {
     size_t kept = 0;
-    for (size_t i = 0; i < coordinator->seat_count; i++) {
-        if (coordinator->seats[i] != seat) {
-            coordinator->seats[kept++] = coordinator->seats[i];
+    for (size_t i = 0; i < coordinator->membership_count; i++) {
+        if (coordinator->memberships[i] != membership) {
+            coordinator->memberships[kept++] = coordinator->memberships[i];
         }
     }
-    coordinator->seat_count = kept;
-    seat->is_gone = true;
+    coordinator->membership_count = kept;
+    membership->is_gone = true;
     rebalance(coordinator);
 }
 
 static void expel_silent(struct coordinator *coordinator) {
-    for (size_t i = coordinator->seat_count; i-- > 0;) {
-        struct seat *seat = coordinator->seats[i];
+    for (size_t i = coordinator->membership_count; i-- > 0;) {
+        struct membership *membership = coordinator->memberships[i];
         if (!broker_is_up(coordinator->broker)) {
-            seat->heard_us = now_us(); /* sessions begin again when the coordinator returns */
-        } else if (!seat->is_waiting && now_us() - seat->heard_us > scenario.session_us) {
-            report_count(SEEN_EXPULSION, "%s from %s", seat->id, NAMES[coordinator->kind]);
+            membership->heard_us = now_us(); /* sessions begin again when the coordinator returns */
+        } else if (!membership->is_waiting && now_us() - membership->heard_us > scenario.session_us) {
+            report_count(SEEN_EXPULSION, "%s from %s", membership->id, NAMES[coordinator->kind]);
             if (coordinator->kind == GROUP_WORK) {
-                seat->process->expelled_us = now_us();
-                seat->process->expulsions++;
+                membership->process->expelled_us = now_us();
+                membership->process->expulsions++;
             }
-            coordinator_remove(coordinator, seat);
+            coordinator_remove(coordinator, membership);
         }
     }
 }
@@ -140,12 +142,13 @@ static bool is_throttled(struct log *log) {
     return false;
 }
 
-static rd_kafka_resp_err_t refusal_of(const struct coordinator *coordinator, const struct seat *seat,
-                                      int64_t generation, struct log *log, const char *metadata) {
+static rd_kafka_resp_err_t refusal_of(const struct coordinator *coordinator,
+                                      const struct membership *membership, int64_t generation,
+                                      struct log *log, const char *metadata) {
     if (!log_exists(log)) {
         return RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
     }
-    if (!seat || seat->is_gone) {
+    if (!membership || membership->is_gone) {
         report_count(SEEN_ZOMBIE_COMMIT, "refused");
         return RD_KAFKA_RESP_ERR_UNKNOWN_MEMBER_ID;
     }
@@ -166,12 +169,12 @@ static rd_kafka_resp_err_t refusal_of(const struct coordinator *coordinator, con
     return RD_KAFKA_RESP_ERR_NO_ERROR;
 }
 
-rd_kafka_resp_err_t coordinator_commit(struct coordinator *coordinator, const struct seat *seat,
+rd_kafka_resp_err_t coordinator_commit(struct coordinator *coordinator, const struct membership *membership,
                                        int64_t generation, struct log *log, int64_t offset,
                                        const char *metadata) {
-    rd_kafka_resp_err_t refusal = refusal_of(coordinator, seat, generation, log, metadata);
+    rd_kafka_resp_err_t refusal = refusal_of(coordinator, membership, generation, log, metadata);
     report_trace("commit %s[%d] from %s: %" PRId64 " %.600s %s", log->topic->name, log->partition,
-                 seat ? seat->process->name : "nobody", offset, metadata,
+                 membership ? membership->process->name : "nobody", offset, metadata,
                  refusal ? rd_kafka_err2name(refusal) : "");
     if (!refusal) {
         free(log->metadata);

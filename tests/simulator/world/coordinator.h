@@ -4,7 +4,7 @@
 #include "tests/simulator/world/cluster.h"
 
 enum {
-    MAX_SEATS = 32,
+    MAX_MEMBERSHIPS = 32,
     MEMBER_ID_SIZE = 48
 };
 
@@ -15,14 +15,14 @@ enum group_kind {
 };
 
 /* A member, as the coordinator knows it. */
-struct seat {
+struct membership {
     char id[MEMBER_ID_SIZE];
     char *tag;
     struct process *process;
     struct timer *on_event; /* set when a generation is ready; NULL once its member has given it up */
     int64_t heard_us;
     bool is_waiting; /* for the next generation */
-    bool has_resigned;
+    bool has_unsubscribed;
     bool gets_partitions; /* in this generation */
     bool is_gone;
 };
@@ -38,8 +38,9 @@ struct coordinator {
     int broker;
     enum coordinator_state state;
     int64_t generation;
-    struct seat *seats[MAX_SEATS]; /* in the order of their ids, as the assignor takes them */
-    size_t seat_count;
+    struct membership
+        *memberships[MAX_MEMBERSHIPS]; /* in the order of their ids, as the assignor takes them */
+    size_t membership_count;
     struct topic *topics; /* [topic_count] */
     size_t topic_count;
     int assigned[PRIORITY_COUNT]; /* how many partitions each topic had for this generation */
@@ -53,12 +54,12 @@ void coordinators_reset(void (*on_stable)(void));
 struct coordinator *coordinator_of(enum group_kind kind);
 
 /* A seat with an id of its own, which has yet to join. */
-struct seat *coordinator_add(struct coordinator *coordinator, struct process *process, const char *tag);
+struct membership *coordinator_add(struct coordinator *coordinator, struct process *process, const char *tag);
 
-void coordinator_join(struct coordinator *coordinator, struct seat *seat);
-void coordinator_remove(struct coordinator *coordinator, struct seat *seat);
+void coordinator_join(struct coordinator *coordinator, struct membership *membership);
+void coordinator_remove(struct coordinator *coordinator, struct membership *membership);
 
 /* Like Kafka, it does not ask whose partition it is. Returns the refusal, or 0. */
-rd_kafka_resp_err_t coordinator_commit(struct coordinator *coordinator, const struct seat *seat,
+rd_kafka_resp_err_t coordinator_commit(struct coordinator *coordinator, const struct membership *membership,
                                        int64_t generation, struct log *log, int64_t offset,
                                        const char *metadata);

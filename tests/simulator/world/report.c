@@ -7,7 +7,7 @@
 #include "tests/simulator/world/random.h"
 #include "tests/simulator/world/timeline.h"
 
-static const char *const NAMES[HAPPENING_COUNT] = {
+static const char *const NAMES[SIM_EVENT_COUNT] = {
     [FAULT_CRASH] = "crash",
     [FAULT_CRASH_AT_CALL] = "crash-at-call",
     [FAULT_FREEZE] = "freeze",
@@ -70,14 +70,14 @@ static const char *const NAMES[HAPPENING_COUNT] = {
     [SEEN_TOO_MANY_ATTEMPTS] = "too-many-attempts",
     [SEEN_MODEL_CHANGED] = "model-changed",
     [SEEN_INTERNAL_ERROR] = "internal-error",
-    [SEEN_LOST_ALOUD] = "lost-aloud",
+    [SEEN_REPORTED_LOSS] = "lost-aloud",
 };
 
 static struct report *current;
 static bool is_tracing;
 
-const char *happening_name(enum happening happening) {
-    return NAMES[happening];
+const char *sim_event_name(enum sim_event sim_event) {
+    return NAMES[sim_event];
 }
 
 void report_begin(struct report *report, bool tracing) {
@@ -107,18 +107,18 @@ void report_line(const char *format, ...) {
     va_end(arguments);
 }
 
-void report_count(enum happening happening, const char *format, ...) {
-    current->counts[happening]++;
+void report_count(enum sim_event sim_event, const char *format, ...) {
+    current->counts[sim_event]++;
     if (is_tracing) {
         va_list arguments;
         va_start(arguments, format);
-        print(NAMES[happening], format, arguments);
+        print(NAMES[sim_event], format, arguments);
         va_end(arguments);
     }
 }
 
-int64_t report_count_of(enum happening happening) {
-    return current->counts[happening];
+int64_t report_count_of(enum sim_event sim_event) {
+    return current->counts[sim_event];
 }
 
 void report_digest(uint64_t value) {

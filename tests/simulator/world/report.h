@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 /* Many seeds together must meet every one of these, or the simulator has stopped testing something. */
-enum happening {
+enum sim_event {
     /* At a moment of their own (faults.c). */
     FAULT_CRASH,
     FAULT_CRASH_AT_CALL,
@@ -73,17 +73,17 @@ enum happening {
     SEEN_TOO_MANY_ATTEMPTS,
     SEEN_MODEL_CHANGED,
     SEEN_INTERNAL_ERROR,
-    SEEN_LOST_ALOUD,
-    HAPPENING_COUNT
+    SEEN_REPORTED_LOSS,
+    SIM_EVENT_COUNT
 };
 
 struct report {
-    int64_t counts[HAPPENING_COUNT];
+    int64_t counts[SIM_EVENT_COUNT];
     uint64_t digest; /* of every record and its time: equal for equal runs */
     char violation[512];
 };
 
-const char *happening_name(enum happening happening);
+const char *sim_event_name(enum sim_event sim_event);
 
 /* Empties `report`, and fills it from now on. With `tracing`, all that happens is printed. */
 void report_begin(struct report *report, bool tracing);
@@ -94,8 +94,8 @@ void report_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Its arguments are not evaluated unless it prints. */
 #define report_trace(...) (report_is_tracing() ? report_line(__VA_ARGS__) : (void)0)
 
-void report_count(enum happening happening, const char *format, ...) __attribute__((format(printf, 2, 3)));
-int64_t report_count_of(enum happening happening);
+void report_count(enum sim_event sim_event, const char *format, ...) __attribute__((format(printf, 2, 3)));
+int64_t report_count_of(enum sim_event sim_event);
 
 void report_digest(uint64_t value);
 

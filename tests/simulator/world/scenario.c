@@ -108,7 +108,7 @@ void scenario_draw(const bool left_out[FAULT_COUNT]) {
                  scenario.request_partitions, scenario.work_partitions);
 }
 
-bool scenario_strikes(enum happening fault, int one_in) {
+bool scenario_strikes(enum sim_event fault, int one_in) {
     bool strikes = scenario.has_fault[fault] && now_us() < scenario.calm_us && random_one_in(one_in);
     if (strikes) {
         report_count(fault, "now");

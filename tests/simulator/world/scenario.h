@@ -60,7 +60,7 @@ void scenario_draw(const bool left_out[FAULT_COUNT]);
 bool scenario_is_crowded(void);
 
 /* Whether this run has the fault, the faults have not stopped, and chance wills it. If so, it is counted. */
-bool scenario_strikes(enum happening fault, int one_in);
+bool scenario_strikes(enum sim_event fault, int one_in);
 
 /* Whether a topic has been deleted in this run, the reply topic aside. */
 bool scenario_has_deleted(void);

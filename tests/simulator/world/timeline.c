@@ -126,7 +126,7 @@ void process_exit(void) {
 }
 
 /* A frozen process finishes its callback, which comes to the same: what it sends leaves when it wakes. */
-void process_enter_port(void) {
+void process_fault_point(void) {
     struct process *process = timeline.running;
     if (process->calls_left == 0 || --process->calls_left > 0) {
         return;

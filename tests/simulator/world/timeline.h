@@ -64,4 +64,4 @@ struct process *process_running(void);
 _Noreturn void process_exit(void);
 
 /* Every fake calls this before it acts for a worker, so that a fault can fall between any two calls. */
-void process_enter_port(void);
+void process_fault_point(void);

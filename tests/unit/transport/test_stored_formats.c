@@ -15,12 +15,12 @@
 #include "kafka/stored_commit.h"
 #include "protocol/json_text.h"
 #include "registry/registry.h"
-#include "transport/kafka/intake/routes.h"
+#include "transport/kafka/intake/forward_plan.h"
 
 static const char LEDGER_V1[] =
     "{\"offset\":10,\"epoch\":3,\"next\":20,\"since_ms\":1700000000000,"
     "\"counter\":70,\"jobs\":[1,8],\"moves\":[[4,9,1]],\"marks\":[2,5000,0,-1000],\"v\":1}";
-static const char ROUTES_V1[] =
+static const char FORWARD_PLAN_V1[] =
     "{\"offset\":7,\"counter\":900,\"topics\":[\"a\",\"b\"],\"to\":[12,-1,3],\"v\":1}";
 static const char FORWARD_V1[] =
     "{\"source\":3,\"offset\":17,\"sender\":3,\"counter\":900,\"moves\":0,\"load\":128,\"published_ms\":"
@@ -42,10 +42,10 @@ static bool read_ledger(struct ledger *ledger, const char *text, int64_t offset)
     return is_whole;
 }
 
-static bool read_routes(struct routes *routes, const char *text, int64_t offset) {
+static bool read_forward_plan(struct forward_plan *forward_plan, const char *text, int64_t offset) {
     struct stored_commit commit;
     stored_commit_read(&commit, text, strlen(text), offset);
-    bool is_whole = routes_read(routes, commit.state, 5, offset);
+    bool is_whole = forward_plan_read(forward_plan, commit.state, 5, offset);
     stored_commit_free(&commit);
     return is_whole;
 }
@@ -136,61 +136,62 @@ static void the_fullest_ledger_keeps_all_its_jobs_and_marks_in_one_record(void *
     ledger_free(&read);
 }
 
-static void routes_say_where_each_offset_goes(void **state) {
+static void forward_plan_say_where_each_offset_goes(void **state) {
     (void)state;
-    struct routes routes = {0};
-    assert_true(read_routes(&routes, ROUTES_V1, 7));
-    assert_int_equal(routes.sender, 5);
-    assert_true(routes_has(&routes, 7) && !routes_has(&routes, 8) && routes_has(&routes, 9));
-    assert_false(routes_has(&routes, 10));
-    assert_string_equal(routes.destinations[0].topic, "a");
-    assert_true(routes.destinations[0].partition == 3 && !routes.destinations[0].unknown_model);
-    assert_string_equal(routes.destinations[2].topic, "b");
-    assert_true(routes.destinations[2].partition == 0 && routes.destinations[2].unknown_model);
+    struct forward_plan forward_plan = {0};
+    assert_true(read_forward_plan(&forward_plan, FORWARD_PLAN_V1, 7));
+    assert_int_equal(forward_plan.sender, 5);
+    assert_true(forward_plan_has(&forward_plan, 7) && !forward_plan_has(&forward_plan, 8) &&
+                forward_plan_has(&forward_plan, 9));
+    assert_false(forward_plan_has(&forward_plan, 10));
+    assert_string_equal(forward_plan.destinations[0].topic, "a");
+    assert_true(forward_plan.destinations[0].partition == 3 && !forward_plan.destinations[0].unknown_model);
+    assert_string_equal(forward_plan.destinations[2].topic, "b");
+    assert_true(forward_plan.destinations[2].partition == 0 && forward_plan.destinations[2].unknown_model);
 
-    routes_restart(&routes, 10);
-    assert_int_equal(routes.first_counter, 903);
+    forward_plan_restart(&forward_plan, 10);
+    assert_int_equal(forward_plan.first_counter, 903);
 }
 
-static void routes_with_no_state_have_a_sender_of_their_own(void **state) {
+static void forward_plan_with_no_state_have_a_sender_of_their_own(void **state) {
     (void)state;
-    struct routes one = {0};
-    struct routes other = {0};
-    assert_false(read_routes(&one, "", 7));
-    assert_false(read_routes(&other, "", 7));
+    struct forward_plan one = {0};
+    struct forward_plan other = {0};
+    assert_false(read_forward_plan(&one, "", 7));
+    assert_false(read_forward_plan(&other, "", 7));
     assert_int_not_equal(one.sender, other.sender);
     assert_int_equal(one.first_counter, 1);
 }
 
-static void full_routes_read_back(void **state) {
+static void full_forward_plan_read_back(void **state) {
     (void)state;
     unsigned seed = 2;
     for (int round = 0; round < 200; round++) {
         int topics = 1 + rand_r(&seed) % 100;
         int partitions = 1 << rand_r(&seed) % 20;
-        struct routes routes = {0};
+        struct forward_plan forward_plan = {0};
         int64_t offset = 1000000000000;
-        routes_restart(&routes, offset);
+        forward_plan_restart(&forward_plan, offset);
         bool added = true;
         while (added) {
             char *topic = memory_format("%0*d", 1 + round, rand_r(&seed) % topics);
-            added = routes_add(&routes, offset,
-                               (struct destination){topic, rand_r(&seed) % partitions, round % 2});
+            added = forward_plan_add(&forward_plan, offset,
+                                     (struct destination){topic, rand_r(&seed) % partitions, round % 2});
             offset += 1 + rand_r(&seed) % 2;
             free(topic);
         }
-        json_t *stored = routes_write(&routes);
+        json_t *stored = forward_plan_write(&forward_plan);
         assert_in_range(json_dumpb(stored, NULL, 0, JSON_COMPACT), 1, 4000);
 
-        struct routes read = {0};
-        assert_true(routes_read(&read, stored, 0, routes.first_offset));
-        json_t *again = routes_write(&read);
+        struct forward_plan read = {0};
+        assert_true(forward_plan_read(&read, stored, 0, forward_plan.first_offset));
+        json_t *again = forward_plan_write(&read);
         assert_true(json_equal(again, stored));
-        assert_int_equal(read.count, routes.count);
+        assert_int_equal(read.count, forward_plan.count);
         json_decref(stored);
         json_decref(again);
-        routes_free(&routes);
-        routes_free(&read);
+        forward_plan_free(&forward_plan);
+        forward_plan_free(&read);
     }
 }
 
@@ -214,23 +215,23 @@ static void a_forward_is_read_with_its_seed(void **state) {
     forward_free(&forward);
 }
 
-static void routes_keep_the_adapter_of_each_job(void **state) {
+static void forward_plan_keep_the_adapter_of_each_job(void **state) {
     (void)state;
     static const char text[] =
         "{\"offset\":7,\"counter\":900,\"topics\":[\"a\",[\"a\",\"sql\"]],\"to\":[0,2],\"v\":1}";
-    struct routes routes = {0};
-    assert_true(read_routes(&routes, text, 7));
-    assert_null(routes.destinations[0].adapter);
-    assert_string_equal(routes.destinations[1].topic, "a");
-    assert_string_equal(routes.destinations[1].adapter, "sql");
+    struct forward_plan forward_plan = {0};
+    assert_true(read_forward_plan(&forward_plan, text, 7));
+    assert_null(forward_plan.destinations[0].adapter);
+    assert_string_equal(forward_plan.destinations[1].topic, "a");
+    assert_string_equal(forward_plan.destinations[1].adapter, "sql");
     struct buffer written = {0};
-    json_t *stored = routes_write(&routes);
+    json_t *stored = forward_plan_write(&forward_plan);
     json_text_append(&written, stored);
     assert_string_equal(written.data,
                         "{\"sender\":5,\"counter\":900,\"topics\":[\"a\",[\"a\",\"sql\"]],\"to\":[0,2]}");
     json_decref(stored);
     buffer_free(&written);
-    routes_free(&routes);
+    forward_plan_free(&forward_plan);
 }
 
 static void a_forward_names_its_adapter(void **state) {
@@ -284,7 +285,7 @@ static void damaged_texts_give_nothing_out_of_range(void **state) {
     (void)state;
     unsigned seed = 3;
     for (int round = 0; round < 5000; round++) {
-        char *texts[] = {damaged(round % 2 ? LEDGER_V1 : COMMIT_V2, &seed), damaged(ROUTES_V1, &seed),
+        char *texts[] = {damaged(round % 2 ? LEDGER_V1 : COMMIT_V2, &seed), damaged(FORWARD_PLAN_V1, &seed),
                          damaged(FORWARD_V1, &seed)};
         struct ledger ledger;
         read_ledger(&ledger, texts[0], 10);
@@ -293,12 +294,12 @@ static void damaged_texts_give_nothing_out_of_range(void **state) {
                             ledger.next - 1);
         }
         ledger_free(&ledger);
-        struct routes routes = {0};
-        read_routes(&routes, texts[1], 7);
-        for (int i = 0; i < routes.count; i++) {
-            assert_true(routes.destinations[i].partition >= 0);
+        struct forward_plan forward_plan = {0};
+        read_forward_plan(&forward_plan, texts[1], 7);
+        for (int i = 0; i < forward_plan.count; i++) {
+            assert_true(forward_plan.destinations[i].partition >= 0);
         }
-        routes_free(&routes);
+        forward_plan_free(&forward_plan);
         struct forward forward;
         if (detach(&forward, texts[2]) == STORED_READ) {
             assert_true(forward.id && (!forward.rejection || forward.reason));
@@ -317,11 +318,11 @@ int main(void) {
         cmocka_unit_test(a_ledger_of_version_1_has_its_jobs_moves_and_marks),
         cmocka_unit_test(a_commit_that_an_operator_moved_is_not_believed),
         cmocka_unit_test(the_fullest_ledger_keeps_all_its_jobs_and_marks_in_one_record),
-        cmocka_unit_test(routes_say_where_each_offset_goes),
-        cmocka_unit_test(routes_with_no_state_have_a_sender_of_their_own),
-        cmocka_unit_test(full_routes_read_back),
+        cmocka_unit_test(forward_plan_say_where_each_offset_goes),
+        cmocka_unit_test(forward_plan_with_no_state_have_a_sender_of_their_own),
+        cmocka_unit_test(full_forward_plan_read_back),
         cmocka_unit_test(a_forward_is_read_with_its_seed),
-        cmocka_unit_test(routes_keep_the_adapter_of_each_job),
+        cmocka_unit_test(forward_plan_keep_the_adapter_of_each_job),
         cmocka_unit_test(a_forward_names_its_adapter),
         cmocka_unit_test(the_registry_says_whose_an_adapter_is),
         cmocka_unit_test(a_request_cannot_bring_a_forward_of_its_own),

@@ -1,7 +1,7 @@
 /* Frames over one socket. It reads only while a frame is expected, so a busy reader slows the writer. */
 #pragma once
 
-#include "base/loop.h"
+#include "base/watch.h"
 #include "fleet/prefill/frame.h"
 
 /* Each may free the link. */

@@ -14,9 +14,10 @@ static const double SPREAD_SLACK_JOBS = 3;
 static const double SPREAD_JOBS_PER_WORKER = 32;
 
 static bool can_take(const struct query *query, const struct candidate *candidates, int index) {
-    const struct card_lane *lane = &candidates[index].card.lanes[query->priority];
-    bool welcomes = !candidates[index].lacks_adapter && (query->holder == NO_WORKER || lane->room > 0);
-    return lane->partition_count > 0 && (index == query->holder || welcomes);
+    const struct priority_load *queue = &candidates[index].load_report.priorities[query->priority];
+    bool welcomes =
+        !candidates[index].lacks_adapter && (query->current == NO_WORKER || queue->free_slots > 0);
+    return queue->partition_count > 0 && (index == query->current || welcomes);
 }
 
 /* How many of the job's tokens are a prefix that too few workers hold. */
@@ -42,15 +43,15 @@ static double usual_speed(const struct candidate *candidates, int count) {
     double sum = 0;
     int known = 0;
     for (int i = 0; i < count; i++) {
-        sum += candidates[i].card.rows_per_s;
-        known += candidates[i].card.rows_per_s > 0;
+        sum += candidates[i].load_report.rows_per_s;
+        known += candidates[i].load_report.rows_per_s > 0;
     }
     return known > 0 ? sum / known : 1000;
 }
 
 /* Equal workers on shared cores measure speeds this far apart, so only a larger difference counts. */
 static double speed_of(const struct candidate *candidate, double usual) {
-    double measured = candidate->card.rows_per_s;
+    double measured = candidate->load_report.rows_per_s;
     bool differs = measured > usual * SPEED_NOISE || (measured > 0 && measured < usual / SPEED_NOISE);
     return differs ? measured : usual;
 }
@@ -67,10 +68,10 @@ static double cost_s(const struct query *query, const struct candidate *candidat
     int missed = query->keys->tokens - MAX(cached, hot);
     double work = JOB_LOAD + missed + HOT_MISS_WEIGHT * MAX(hot - cached, 0);
     for (enum priority priority = 0; priority <= query->priority; priority++) {
-        work += candidate->card.lanes[priority].load; /* those that it would not overtake */
+        work += candidate->load_report.priorities[priority].load; /* those that it would not overtake */
     }
     double waited_s = 0;
-    if (index == query->holder) {
+    if (index == query->current) {
         work -= policy_load(query, candidate); /* its load has the job in it */
         waited_s = WAIT_WEIGHT * query->waited_ms / 1000;
     }
@@ -79,7 +80,7 @@ static double cost_s(const struct query *query, const struct candidate *candidat
 
 int policy_choose(struct policy *policy, const struct query *query, const struct candidate *candidates,
                   int count) {
-    if (query->holder == NO_WORKER) {
+    if (query->current == NO_WORKER) {
         popularity_note(&policy->popularity, query->keys, count);
     }
     int hot = hot_tokens(policy, query, candidates, count);

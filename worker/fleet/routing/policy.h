@@ -1,7 +1,7 @@
 /* Where a job should go. Arithmetic only: it is told what the fleet holds. */
 #pragma once
 
-#include "fleet/routing/card.h"
+#include "fleet/routing/load_report.h"
 #include "fleet/routing/popularity.h"
 
 enum {
@@ -18,9 +18,9 @@ struct policy {
 
 struct candidate {
     const char *id;
-    struct card card;   /* with the jobs that were routed since it was written */
-    bool lacks_adapter; /* of the job at hand */
-    uint8_t *depths;    /* for each job of a lookup, how many of its keys the worker has or was promised */
+    struct load_report load_report; /* with the jobs that were routed since it was written */
+    bool lacks_adapter;             /* of the job at hand */
+    uint8_t *depths; /* for each job of a lookup, how many of its keys the worker has or was promised */
 };
 
 /* One job of a lookup. */
@@ -28,7 +28,7 @@ struct query {
     const struct prefix_keys *keys;
     enum priority priority;
     size_t index; /* in `depths` */
-    int holder;   /* the candidate that it is waiting on, or NO_WORKER for a new job */
+    int current;  /* the candidate that it is waiting on, or NO_WORKER for a new job */
     int64_t waited_ms;
 };
 

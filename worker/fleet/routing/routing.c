@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "fleet/routing/advert.h"
-#include "fleet/routing/board.h"
+#include "fleet/routing/load_reporter.h"
+#include "fleet/routing/routing_table.h"
 
 enum {
     MAX_LOOKUP_JOBS = 32,
@@ -12,7 +12,7 @@ enum {
     PARTITION_TURN_JOBS = 16, /* the fewest, for each worker, before its next partition is used */
 };
 
-struct model_routes {
+struct model_state {
     struct policy policy;
     int workers; /* in the last lookup */
     size_t partition_turn;
@@ -31,7 +31,7 @@ struct routing {
     struct routing_settings settings;
     struct event_base *loop;
     struct redis *redis; /* NULL when it is not used, and then so is the advert */
-    struct advert advert;
+    struct load_reporter load_reporter;
     struct map models;
     TAILQ_HEAD(, placement) queue;
     struct lookup lookup;
@@ -41,13 +41,13 @@ struct routing {
     int64_t routed[ROUTED_COUNT];
 };
 
-static struct model_routes *routes_of(struct routing *routing, const char *model) {
-    struct model_routes *routes = map_get(&routing->models, model, strlen(model));
-    if (!routes) {
-        routes = memory_new(1, sizeof *routes);
-        map_put(&routing->models, model, strlen(model), routes);
+static struct model_state *state_of(struct routing *routing, const char *model) {
+    struct model_state *state = map_get(&routing->models, model, strlen(model));
+    if (!state) {
+        state = memory_new(1, sizeof *state);
+        map_put(&routing->models, model, strlen(model), state);
     }
-    return routes;
+    return state;
 }
 
 void routing_forget(struct routing *routing, struct placement *placement) {
@@ -87,7 +87,7 @@ static bool lacks_adapter(const struct routing *routing, const struct placement 
 
 /* Partitions are dealt out evenly, so this worker's share of them tells how many workers there are. */
 static void answer_blindly(struct routing *routing, struct placement *placement) {
-    struct policy *policy = &routes_of(routing, placement->model)->policy;
+    struct policy *policy = &state_of(routing, placement->model)->policy;
     int partitions = placement->partition_count;
     int own = MAX((int)routing->own_partitions, 1);
     int32_t partition = NO_PARTITION;
@@ -123,7 +123,7 @@ static int find_self(const struct routing *routing, const struct candidate *cand
 
 /* The lookup's later jobs must see this one as the next lookup would. */
 static void charge(const struct lookup *lookup, const struct query *query, struct candidate *chosen) {
-    card_charge(&chosen->card, query->priority, policy_load(query, chosen));
+    load_report_charge(&chosen->load_report, query->priority, policy_load(query, chosen));
     for (size_t i = query->index + 1; i < lookup->count; i++) {
         if (lookup->placements[i]) {
             int common = prefix_keys_common(query->keys, &lookup->placements[i]->keys);
@@ -132,47 +132,47 @@ static void charge(const struct lookup *lookup, const struct query *query, struc
     }
 }
 
-static void relieve(struct routing *routing, const struct query *query, struct candidate *holder) {
-    card_charge(&holder->card, query->priority, -policy_load(query, holder));
+static void uncharge(struct routing *routing, const struct query *query, struct candidate *current) {
+    load_report_charge(&current->load_report, query->priority, -policy_load(query, current));
     struct redis_command command = {0};
-    struct board board = {routing->settings.namespace, routing->lookup.model};
-    board_retract_promise(&command, board, holder->id, query->keys);
+    struct routing_table routing_table = {routing->settings.namespace, routing->lookup.model};
+    routing_table_retract_promise(&command, routing_table, current->id, query->keys);
     redis_send(routing->redis, &command, NULL, NULL);
 }
 
-static int32_t partition_in_turn(const struct model_routes *routes, const struct candidate *candidate,
+static int32_t partition_in_turn(const struct model_state *state, const struct candidate *candidate,
                                  enum priority priority) {
-    const struct card_lane *lane = &candidate->card.lanes[priority];
-    return lane->partition_count > 0 ? lane->partitions[routes->partition_turn % lane->partition_count]
-                                     : NO_PARTITION;
+    const struct priority_load *queue = &candidate->load_report.priorities[priority];
+    return queue->partition_count > 0 ? queue->partitions[state->partition_turn % queue->partition_count]
+                                      : NO_PARTITION;
 }
 
 static void place(struct routing *routing, struct redis_command *charges, size_t index,
                   struct candidate *candidates, int count) {
     struct placement *placement = routing->lookup.placements[index];
-    struct model_routes *routes = routes_of(routing, placement->model);
+    struct model_state *state = state_of(routing, placement->model);
     struct query query = {&placement->keys, placement->priority, index, NO_WORKER, placement->waited_ms};
     if (placement->moving) {
-        query.holder = find_self(routing, candidates, count);
+        query.current = find_self(routing, candidates, count);
     }
     for (int i = 0; i < count; i++) {
         candidates[i].lacks_adapter =
-            lacks_adapter(routing, placement, partition_in_turn(routes, &candidates[i], query.priority));
+            lacks_adapter(routing, placement, partition_in_turn(state, &candidates[i], query.priority));
     }
-    bool placeable = !placement->moving || query.holder != NO_WORKER;
-    int chosen = placeable ? policy_choose(&routes->policy, &query, candidates, count) : NO_WORKER;
-    if (chosen == NO_WORKER || chosen == query.holder) {
+    bool placeable = !placement->moving || query.current != NO_WORKER;
+    int chosen = placeable ? policy_choose(&state->policy, &query, candidates, count) : NO_WORKER;
+    if (chosen == NO_WORKER || chosen == query.current) {
         answer_blindly(routing, placement);
         return;
     }
-    int32_t partition = partition_in_turn(routes, &candidates[chosen], query.priority);
+    int32_t partition = partition_in_turn(state, &candidates[chosen], query.priority);
     int64_t load = policy_load(&query, &candidates[chosen]);
     routing->routed[candidates[chosen].depths[index] > 0 ? ROUTED_BY_CACHE : ROUTED_BY_LOAD] +=
         !placement->moving;
-    board_add_charge(charges, &query, &candidates[chosen]);
+    routing_table_add_charge(charges, &query, &candidates[chosen]);
     charge(&routing->lookup, &query, &candidates[chosen]);
     if (placement->moving) {
-        relieve(routing, &query, &candidates[query.holder]);
+        uncharge(routing, &query, &candidates[query.current]);
     }
     /* A card can be older, or newer, than what is known of the topic. */
     answer(routing, placement, partition % placement->partition_count, load);
@@ -180,30 +180,30 @@ static void place(struct routing *routing, struct redis_command *charges, size_t
 
 /* The turn changes only between lookups, so that a worker's jobs which came together cost one request to the
  * broker, one fetch and one commit. */
-static void count_turn(struct model_routes *routes, size_t jobs) {
-    routes->jobs_in_turn += jobs;
-    if (routes->jobs_in_turn >= (size_t)routes->workers * PARTITION_TURN_JOBS) {
-        routes->jobs_in_turn = 0;
-        routes->partition_turn++;
+static void count_turn(struct model_state *state, size_t jobs) {
+    state->jobs_in_turn += jobs;
+    if (state->jobs_in_turn >= (size_t)state->workers * PARTITION_TURN_JOBS) {
+        state->jobs_in_turn = 0;
+        state->partition_turn++;
     }
 }
 
 static void place_all(struct routing *routing, const redisReply *reply) {
     struct lookup *lookup = &routing->lookup;
     int count;
-    struct candidate *candidates = board_read_lookup(&count, reply, lookup->count);
-    struct model_routes *routes = routes_of(routing, lookup->model);
-    routes->workers = count;
+    struct candidate *candidates = routing_table_read_lookup(&count, reply, lookup->count);
+    struct model_state *state = state_of(routing, lookup->model);
+    state->workers = count;
     struct redis_command charges = {0};
-    board_begin_charges(&charges, (struct board){routing->settings.namespace, lookup->model});
+    routing_table_begin_charges(&charges, (struct routing_table){routing->settings.namespace, lookup->model});
     for (size_t i = 0; i < lookup->count; i++) {
         if (lookup->placements[i]) {
             place(routing, &charges, i, candidates, count);
         }
     }
-    count_turn(routes, lookup->count);
+    count_turn(state, lookup->count);
     redis_send(routing->redis, &charges, NULL, NULL);
-    board_free_candidates(candidates, count);
+    routing_table_free_candidates(candidates, count);
 }
 
 static void on_lookup_reply(void *context, const redisReply *reply) {
@@ -237,16 +237,16 @@ static void start_lookup(void *context) {
     }
     lookup->model = placement->model;
     size_t most =
-        MIN(MAX_LOOKUP_JOBS, 1 + MAX_LOOKUP_PROBES / (1 + routes_of(routing, lookup->model)->workers));
+        MIN(MAX_LOOKUP_JOBS, 1 + MAX_LOOKUP_PROBES / (1 + state_of(routing, lookup->model)->workers));
     struct redis_command command = {0};
-    board_begin_lookup(&command, (struct board){routing->settings.namespace, lookup->model});
+    routing_table_begin_lookup(&command, (struct routing_table){routing->settings.namespace, lookup->model});
     while (placement && lookup->count < most) {
         struct placement *next = TAILQ_NEXT(placement, in_queue);
         if (strcmp(placement->model, lookup->model) == 0) {
             TAILQ_REMOVE(&routing->queue, placement, in_queue);
             placement->in_lookup = &lookup->placements[lookup->count++];
             *placement->in_lookup = placement;
-            board_add_keys(&command, &placement->keys, 0);
+            routing_table_add_keys(&command, &placement->keys, 0);
         }
         placement = next;
     }
@@ -275,7 +275,7 @@ void routing_ask(struct routing *routing, struct placement *placement, const cha
 static void on_connection_change(void *context, bool is_up) {
     struct routing *routing = context;
     if (is_up) {
-        advert_rewrite(&routing->advert);
+        load_reporter_rewrite(&routing->load_reporter);
     }
 }
 
@@ -292,7 +292,7 @@ struct routing *routing_new(struct event_base *loop, const struct routing_settin
             return NULL;
         }
         routing->lookup_timer = watch_timer(loop, start_lookup, routing);
-        advert_start(&routing->advert, loop, &routing->settings, routing->redis);
+        load_reporter_start(&routing->load_reporter, loop, &routing->settings, routing->redis);
     }
     return routing;
 }
@@ -300,7 +300,7 @@ struct routing *routing_new(struct event_base *loop, const struct routing_settin
 void routing_free(struct routing *routing) {
     if (routing->redis) {
         redis_free(routing->redis);
-        advert_free(&routing->advert);
+        load_reporter_free(&routing->load_reporter);
     }
     watch_free(routing->lookup_timer);
     watch_free(routing->deadline_timer);
@@ -318,7 +318,7 @@ int64_t routing_count(const struct routing *routing, enum routed how) {
 
 void routing_note_cache(struct routing *routing, const struct cache_event *events, size_t count) {
     if (routing->redis) {
-        held_prefixes_note_cache(&routing->advert.held, events, count);
+        cached_prefixes_note_cache(&routing->load_reporter.held, events, count);
     }
 }
 
@@ -327,25 +327,25 @@ void routing_note_prompt(struct routing *routing, const char *body, size_t lengt
     if (routing->redis && block_count > 0) {
         struct prefix_keys keys;
         prefix_keys_read(&keys, body, length, adapter);
-        held_prefixes_add(&routing->advert.held, &keys, block_hashes, block_count);
+        cached_prefixes_add(&routing->load_reporter.held, &keys, block_hashes, block_count);
     }
 }
 
 void routing_refresh(struct routing *routing) {
-    struct card card = {0};
-    routing->settings.read_card(routing->settings.context, &card);
-    routing->own_partitions = card.lanes[PRIORITY_INTERACTIVE].partition_count;
+    struct load_report load_report = {0};
+    routing->settings.read_load(routing->settings.context, &load_report);
+    routing->own_partitions = load_report.priorities[PRIORITY_INTERACTIVE].partition_count;
     if (routing->settings.on_refresh) {
-        routing->settings.on_refresh(routing->settings.context, &card);
+        routing->settings.on_refresh(routing->settings.context, &load_report);
     }
-    card_free(&card);
+    load_report_free(&load_report);
     if (routing->redis) {
-        advert_refresh(&routing->advert);
+        load_reporter_refresh(&routing->load_reporter);
     }
 }
 
 void routing_leave(struct routing *routing) {
     if (routing->redis) {
-        advert_leave(&routing->advert);
+        load_reporter_leave(&routing->load_reporter);
     }
 }

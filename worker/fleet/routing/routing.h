@@ -7,9 +7,9 @@
 #include <sys/queue.h>
 
 #include "base/error.h"
-#include "base/loop.h"
+#include "base/watch.h"
 #include "cache/cache_event.h"
-#include "fleet/routing/card.h"
+#include "fleet/routing/load_report.h"
 #include "protocol/prefix_keys.h"
 #include "registry/registry.h"
 
@@ -42,9 +42,9 @@ struct routing_settings {
 
     void *context;
     /* Fills a zeroed card. Returns a number that changes whenever a job comes or goes. */
-    int64_t (*read_card)(void *context, struct card *card);
+    int64_t (*read_load)(void *context, struct load_report *load_report);
     /* May be NULL. Gets the card at each routing_refresh. */
-    void (*on_refresh)(void *context, const struct card *card);
+    void (*on_refresh)(void *context, const struct load_report *load_report);
 };
 
 /* One job's question and its answer. It stays where it is while it is pending. */

@@ -36,7 +36,7 @@ static void accept_again(void *context) {
 
 struct grpc_server *grpc_server_new(struct event_base *loop, int descriptor,
                                     const struct grpc_server_settings *settings) {
-    loop_raise_descriptor_limit();
+    watch_raise_descriptor_limit();
     struct grpc_server *server = memory_new(1, sizeof *server);
     server->settings = *settings;
     server->loop = loop;

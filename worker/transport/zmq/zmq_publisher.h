@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "base/loop.h"
+#include "base/watch.h"
 #include "protocol/kv_events.h"
 
 /* The strings outlive the publisher. */

@@ -9,15 +9,15 @@
 bool copies_are_wanted(struct inspection *inspection) {
     const struct group *group = inspection->group;
     for (size_t i = 0; i < inspection->view.partition_count; i++) {
-        struct finding *finding = &inspection->findings[i];
-        const struct stored_commit *stored = &finding->stored;
+        struct info *info = &inspection->infos[i];
+        const struct stored_commit *stored = &info->stored;
         const struct commit *commit = &inspection->view.partitions[i].commit;
         bool is_enough = stored->state && (stored->owner[0] || stored->is_version_1);
-        finding->needs_copy = !is_enough && !group_find(group, commit->topic, commit->partition) &&
-                              (finding->owner == NOBODY || (size_t)finding->owner == inspection->view.self);
-        if (finding->needs_copy) {
+        info->needs_copy = !is_enough && !group_find(group, commit->topic, commit->partition) &&
+                           (info->owner == NO_PEER || (size_t)info->owner == inspection->view.self);
+        if (info->needs_copy) {
             char *key = stored_commit_key(group->settings.topics[commit->topic], commit->partition, 0);
-            map_put(&inspection->wanted_copies, key, stored_commit_key_stem(key, strlen(key)), finding);
+            map_put(&inspection->wanted_copies, key, stored_commit_key_stem(key, strlen(key)), info);
             free(key);
         }
     }
@@ -27,21 +27,21 @@ bool copies_are_wanted(struct inspection *inspection) {
 static void note_copy(void *argument, const struct kafka_message *message) {
     struct inspection *inspection = argument;
     const struct kafka_record *record = &message->record;
-    struct finding *finding = record->key && record->value
-                                  ? map_get(&inspection->wanted_copies, record->key,
-                                            stored_commit_key_stem(record->key, record->key_length))
-                                  : NULL;
-    if (!finding) {
+    struct info *info = record->key && record->value
+                            ? map_get(&inspection->wanted_copies, record->key,
+                                      stored_commit_key_stem(record->key, record->key_length))
+                            : NULL;
+    if (!info) {
         return;
     }
     struct stored_commit copy;
     inspection->has_newer_copy |=
         stored_commit_read(&copy, record->value, record->value_length, -1) == STORED_NEWER;
-    finding->reserved_epoch = MAX(finding->reserved_epoch, copy.epoch);
-    if (copy.state && stored_commit_is_later(&copy, &finding->copy)) {
-        stored_commit_free(&finding->copy);
-        finding->copy = copy;
-        finding->copy.copy_offset = message->offset;
+    info->reserved_epoch = MAX(info->reserved_epoch, copy.epoch);
+    if (copy.state && stored_commit_is_later(&copy, &info->copy)) {
+        stored_commit_free(&info->copy);
+        info->copy = copy;
+        info->copy.copy_offset = message->offset;
     } else {
         stored_commit_free(&copy);
     }
@@ -52,8 +52,8 @@ void copies_read(void *argument) {
     const struct group *group = inspection->group;
     struct log_range range = {.topic = group->link->topics[TOPIC_COMMITS], .position = INT64_MAX};
     for (size_t i = 0; i < inspection->view.partition_count; i++) {
-        if (inspection->findings[i].needs_copy) {
-            range.position = MIN(range.position, inspection->findings[i].stored.copy_offset);
+        if (inspection->infos[i].needs_copy) {
+            range.position = MIN(range.position, inspection->infos[i].stored.copy_offset);
         }
     }
     bool is_whole = range.position == 0;
@@ -63,7 +63,7 @@ void copies_read(void *argument) {
     /* The commits topic may have been made anew since a commit pointed into it. */
     bool lacks_copy = false;
     for (size_t i = 0; i < inspection->view.partition_count; i++) {
-        lacks_copy |= inspection->findings[i].needs_copy && !inspection->findings[i].copy.state;
+        lacks_copy |= inspection->infos[i].needs_copy && !inspection->infos[i].copy.state;
     }
     if (inspection->copies_status == READ_COMPLETE && lacks_copy && !is_whole) {
         range.position = 0;
@@ -73,9 +73,9 @@ void copies_read(void *argument) {
 
 /* A copy whose commit the broker refused is as safe to go on from as the one before it: it may list more
  * jobs, and none that it leaves out is unfinished. */
-static void adopt_copy(struct finding *finding) {
-    struct stored_commit *stored = &finding->stored;
-    struct stored_commit *copy = &finding->copy;
+static void adopt_copy(struct info *info) {
+    struct stored_commit *stored = &info->stored;
+    struct stored_commit *copy = &info->copy;
     if (!copy->state || (stored->state && !stored_commit_is_later(copy, stored))) {
         return;
     }
@@ -105,11 +105,11 @@ bool copies_adopt(struct inspection *inspection) {
     }
     int restored = 0;
     for (size_t i = 0; i < inspection->view.partition_count; i++) {
-        struct finding *finding = &inspection->findings[i];
-        bool is_restored = finding->status != STORED_READ && finding->copy.state;
-        adopt_copy(finding);
-        finding->owner = inspection_find_peer(inspection, finding->stored.owner);
-        restored += is_restored && finding->owner == NOBODY &&
+        struct info *info = &inspection->infos[i];
+        bool is_restored = info->status != STORED_READ && info->copy.state;
+        adopt_copy(info);
+        info->owner = inspection_find_peer(inspection, info->stored.owner);
+        restored += is_restored && info->owner == NO_PEER &&
                     inspection->view.partitions[i].peer == inspection->view.self;
     }
     if (restored > 0) {

@@ -4,8 +4,8 @@
 #include "transport/kafka/group/group_state.h"
 
 enum {
-    PATIENCE_MS = 2000, /* with partitions that another member still has */
-    SURVEY_MS = 1000,
+    HANDOVER_WAIT_MS = 2000, /* with partitions that another member still has */
+    POLL_MS = 1000,
     REFRESH_MS = 60000,
     USUAL_METADATA_BYTES = 4096,
 };
@@ -44,13 +44,13 @@ struct group *group_new(const struct kafka_link *link, const struct group_settin
     group->lookups = background_new(link->loop, "kafka-group");
     group->verifier = background_new(link->loop, "kafka-verify");
     group->view_timer = watch_timer(link->loop, group_read_view, group);
-    group->tenure_timer = watch_timer(link->loop, group_advance_tenures, group);
+    group->partition_timer = watch_timer(link->loop, group_advance_partitions, group);
     group->commit_timer = watch_timer(link->loop, group_write_commits, group);
     group->refresh_timer = watch_interval(link->loop, REFRESH_MS, group_refresh_commits, group);
     group->records_timer = watch_timer(link->loop, settings->handler->on_records, settings->context);
     group->verify_timer = watch_timer(link->loop, group_verify, group);
-    group->watch_timer = watch_timer(link->loop, group_watch_logs, group);
-    group->survey_timer = watch_interval(link->loop, SURVEY_MS, group_survey, group);
+    group->watch_timer = watch_timer(link->loop, group_track_log_ends, group);
+    group->poll_timer = watch_interval(link->loop, POLL_MS, group_poll_logs, group);
 
     struct member_settings member = {
         .group = group->settings.name,
@@ -81,7 +81,7 @@ bool group_has_joined(const struct group *group) {
         }
     }
     return group->may_commit &&
-           (!group->awaits_partitions || clock_monotonic_ms() - group->joined_ms > PATIENCE_MS);
+           (!group->awaits_partitions || clock_monotonic_ms() - group->joined_ms > HANDOVER_WAIT_MS);
 }
 
 int group_assigned_count(const struct group *group) {
@@ -93,13 +93,13 @@ void group_leave(struct group *group, int64_t drain_ms) {
         group->wants_to_leave = true;
         group->leave_ms = clock_monotonic_ms();
         group->drain_ms = drain_ms;
-        group_advance_tenures(group);
+        group_advance_partitions(group);
     }
 }
 
 bool group_is_draining(const struct group *group) {
     const struct group_partition *partition = TAILQ_FIRST(&group->partitions);
-    while (partition && partition->tenure != TENURE_DRAINING) {
+    while (partition && partition->phase != PARTITION_DRAINING) {
         partition = TAILQ_NEXT(partition, in_group);
     }
     return partition;
@@ -124,13 +124,13 @@ void group_free(struct group *group) {
     if (group->copy_reader) {
         log_reader_free(group->copy_reader);
     }
-    struct watch *timers[] = {group->view_timer,    group->tenure_timer,  group->commit_timer,
-                              group->refresh_timer, group->records_timer, group->verify_timer,
-                              group->survey_timer,  group->watch_timer};
+    struct watch *timers[] = {group->view_timer,    group->partition_timer, group->commit_timer,
+                              group->refresh_timer, group->records_timer,   group->verify_timer,
+                              group->poll_timer,    group->watch_timer};
     for (size_t i = 0; i < COUNT_OF(timers); i++) {
         watch_free(timers[i]);
     }
-    map_free(&group->by_place, NULL);
+    map_free(&group->by_key, NULL);
     free((char *)group->settings.name);
     free((char *)group->settings.tag);
     free(group);

@@ -4,13 +4,13 @@
  * who starts from that commit.
  *
  * The group's assignor only says where a partition should go. It stays with its owner, through any rebalance,
- * until that owner releases it or leaves the group (ownership.c). */
+ * until that owner releases it or leaves the group (group_ownership.c). */
 #pragma once
 
 #include <jansson.h>
 
 #include "kafka/link.h"
-#include "transport/kafka/port/fetcher.h"
+#include "transport/kafka/consumer/fetcher.h"
 
 struct group;
 struct group_partition;
@@ -42,7 +42,7 @@ struct group_handler {
     /* A partition leaves in three steps: its owner stops, gets a moment for its records to be acknowledged,
      * and after a last commit is freed. One that is lost is freed at once. */
     void (*on_leaving)(void *owner);
-    bool (*is_settled)(const void *owner);
+    bool (*is_flushed)(const void *owner);
     void (*on_released)(void *owner);
 };
 

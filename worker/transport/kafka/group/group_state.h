@@ -1,5 +1,5 @@
-/* The inside of a group, shared by its parts: which partitions it has (ownership.c, tenure.c), their records
- * (records.c) and their commits (commits.c). */
+/* The inside of a group, shared by its parts: which partitions it has (group_ownership.c, group_partition.c),
+ * their records (group_fetch.c) and their commits (group_commit.c). */
 #pragma once
 
 #include <sys/queue.h>
@@ -8,23 +8,23 @@
 #include "base/map.h"
 #include "kafka/producer.h"
 #include "kafka/stored_commit.h"
+#include "transport/kafka/consumer/log_reader.h"
+#include "transport/kafka/consumer/member.h"
 #include "transport/kafka/group/group.h"
-#include "transport/kafka/port/log_reader.h"
-#include "transport/kafka/port/member.h"
 
-enum tenure {
-    TENURE_ACQUIRING, /* until the broker has taken the commit that names this owner */
-    TENURE_OWNING,
-    TENURE_DRAINING,
-    TENURE_SETTLING,
-    TENURE_RELEASING, /* its last commit is being stored */
+enum phase {
+    PARTITION_ACQUIRING, /* until the broker has taken the commit that names this owner */
+    PARTITION_OWNED,
+    PARTITION_DRAINING,
+    PARTITION_FLUSHING,
+    PARTITION_RELEASING, /* its last commit is being stored */
 };
 
 /* By the assignor, as of the last full view. */
 enum assignment {
-    PLACED_HERE,
-    PLACED_ELSEWHERE,
-    PLACED_NOWHERE, /* its topic has been deleted */
+    ASSIGNED_HERE,
+    ASSIGNED_ELSEWHERE,
+    ASSIGNED_NOWHERE, /* its topic has been deleted */
 };
 
 /* Of a commit's way into one of its two places. */
@@ -41,8 +41,8 @@ struct group_partition {
     size_t topic_index;
     const char *topic;
     int32_t id;
-    enum tenure tenure;
-    enum assignment placement;
+    enum phase phase;
+    enum assignment assignment;
     int64_t deadline_ms; /* of settling, or of releasing */
     void *owner;         /* NULL while it is being acquired */
 
@@ -67,7 +67,7 @@ struct group_partition {
     struct kafka_message *next; /* fetched, and not yet known to be of the same log */
     int64_t taken;              /* messages */
     int64_t verified;           /* of the messages, this many are known to be */
-    int64_t reading;            /* names this stretch of reading, which a seek ends */
+    int64_t fetch_epoch;        /* names this stretch of reading, which a seek ends */
     int64_t intact_ms;          /* when its log was last known not to have been replaced; or 0 */
     bool is_replaced;
     bool is_unanswered; /* the last question about its log was */
@@ -82,7 +82,7 @@ struct group {
     struct background *lookups;
     struct background *verifier; /* apart from those, since jobs wait for it */
     TAILQ_HEAD(, group_partition) partitions;
-    struct map by_place; /* the same, by topic and id */
+    struct map by_key; /* the same, by topic and id */
 
     bool is_member;    /* of the present generation */
     bool may_commit;   /* and has seen that its partitions are still its own */
@@ -96,9 +96,9 @@ struct group {
     int64_t full_view_ms; /* when the next is due */
     int64_t warned_of_changes;
     struct watch *view_timer;
-    struct watch *tenure_timer;
+    struct watch *partition_timer;
     bool wants_to_leave;
-    bool has_resigned;
+    bool has_unsubscribed;
     bool is_leaving;
     int64_t leave_ms; /* when it was asked to */
     int64_t drain_ms;
@@ -114,20 +114,20 @@ struct group {
 
     struct watch *records_timer; /* calls on_records */
     struct watch *verify_timer;
-    struct watch *survey_timer;
+    struct watch *poll_timer;
     const struct group_partition *retried; /* only while its probe is being made */
     bool verifying;
-    bool surveying;
+    bool polling;
     struct watch *watch_timer;
-    bool watching;
+    bool tracking;
     int64_t last_record_ms;
-    int64_t surveys;
-    int64_t readings;
+    int64_t polls;
+    int64_t fetch_epochs;
 };
 
 /* Where there is a void pointer, it is the group. */
 
-/* tenure.c */
+/* group_partition.c */
 struct group_partition *group_find(const struct group *group, size_t topic_index, int32_t id);
 /* Both take `last` over. The second only commits it again without its owner, which is this member. */
 void group_acquire(struct group *group, const struct commit *commit, struct stored_commit *last,
@@ -138,20 +138,20 @@ void group_hand_over(struct group_partition *partition, bool drain);
 void group_drop(struct group_partition *partition);
 void group_drop_partitions(struct group *group, bool stored_too);
 void group_drop_all(struct group *group); /* and warns that they are lost */
-void group_advance_tenures(void *argument);
+void group_advance_partitions(void *argument);
 
-/* ownership.c */
+/* group_ownership.c */
 void group_read_view(void *argument);
 
-/* commits.c */
+/* group_commit.c */
 void group_reserve_epoch(struct group_partition *partition);
 void group_write_commits(void *argument);
 void group_refresh_commits(void *argument);
 void group_finish_commit(void *argument, const struct commit *commits, size_t count);
 delivery_handler group_finish_copy;
 
-/* records.c */
+/* group_fetch.c */
 void group_abandon_log(struct group_partition *partition);
 void group_verify(void *argument);
-void group_watch_logs(void *argument);
-void group_survey(void *argument);
+void group_track_log_ends(void *argument);
+void group_poll_logs(void *argument);

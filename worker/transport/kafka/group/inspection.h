@@ -1,19 +1,19 @@
-/* One look at the group: its members, their partitions and the commits. ownership.c acts on it, and copies.c
- * adds what only the commits topic has. */
+/* One look at the group: its members, their partitions and the commits. group_ownership.c acts on it, and
+ * copies.c adds what only the commits topic has. */
 #pragma once
 
 #include "base/map.h"
 #include "transport/kafka/group/group_state.h"
 
 enum {
-    NOBODY = -1
+    NO_PEER = -1
 };
 
 /* What is known of one partition of the view. */
-struct finding {
+struct info {
     struct stored_commit stored;
     enum stored_status status; /* of the commit */
-    int owner;                 /* the peer that it names, or NOBODY */
+    int owner;                 /* the peer that it names, or NO_PEER */
     bool needs_copy;
     struct stored_commit copy; /* the latest; without a state if there is none */
     int64_t reserved_epoch;    /* the highest that any copy has, with a state or without */
@@ -26,7 +26,7 @@ struct inspection {
     struct group_view view;
     bool has_view;
     char (*owners)[DIGEST_TEXT_SIZE]; /* [peer_count] as commits name them */
-    struct finding *findings;         /* [partition_count] */
+    struct info *infos;               /* [partition_count] */
     struct map wanted_copies;         /* a key's stem to its finding */
     enum read_status copies_status;
     bool has_newer_copy;

@@ -8,7 +8,7 @@
 #include "protocol/envelope.h"
 
 enum {
-    MAX_WRAPPING_BYTES = 64 << 10
+    MAX_KEY_AND_HEADER_BYTES = 64 << 10
 };
 
 void arrival_reject(struct arrival *arrival, const struct error *error) {
@@ -91,9 +91,9 @@ void arrival_read(struct arrival *arrival, struct kafka_message *message, const 
     arrival->record = *record;
     size_t wrapping_bytes = kafka_record_wrapping_bytes(&arrival->record);
     arrival->bytes = record->value_length + wrapping_bytes;
-    if (wrapping_bytes > MAX_WRAPPING_BYTES) {
+    if (wrapping_bytes > MAX_KEY_AND_HEADER_BYTES) {
         error_set(&error, ERROR_INVALID_REQUEST, "the record's key and headers have more than %d bytes",
-                  MAX_WRAPPING_BYTES);
+                  MAX_KEY_AND_HEADER_BYTES);
         arrival_reject(arrival, &error);
         arrival->record = (struct kafka_record){.value = record->value, .value_length = record->value_length};
     }
@@ -102,12 +102,13 @@ void arrival_read(struct arrival *arrival, struct kafka_message *message, const 
     }
 }
 
-static bool place_reply(struct arrival *arrival, struct directory *directory) {
+static bool place_reply(struct arrival *arrival, struct metadata_cache *metadata_cache) {
     struct forward *forward = &arrival->forward;
     int wanted = MAX(MIN(forward->reply_partition, INT32_MAX - 1), 0) + 1;
-    int count = directory_partition_count(directory, forward->reply_topic, wanted, arrival->taken_us);
+    int count =
+        metadata_cache_partition_count(metadata_cache, forward->reply_topic, wanted, arrival->taken_us);
     struct error error;
-    if (count == DIRECTORY_PENDING) {
+    if (count == METADATA_CACHE_PENDING) {
         return false;
     }
     if (count == TOPIC_MISSING) {
@@ -126,9 +127,10 @@ static bool place_reply(struct arrival *arrival, struct directory *directory) {
 }
 
 bool arrival_place_stream(struct arrival *arrival, const struct kafka_link *link,
-                          struct directory *directory) {
+                          struct metadata_cache *metadata_cache) {
     struct forward *forward = &arrival->forward;
-    int count = directory_partition_count(directory, link->topics[TOPIC_TOKENS], 1, arrival->taken_us);
+    int count =
+        metadata_cache_partition_count(metadata_cache, link->topics[TOPIC_TOKENS], 1, arrival->taken_us);
     if (count == TOPIC_MISSING) {
         kafka_link_fail_write(link, link->topics[TOPIC_TOKENS], RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART);
     }
@@ -136,7 +138,7 @@ bool arrival_place_stream(struct arrival *arrival, const struct kafka_link *link
         return false;
     }
     forward->tokens_partition = topic_partition_of(forward->id, strlen(forward->id), count);
-    return !forward->reply_topic || place_reply(arrival, directory);
+    return !forward->reply_topic || place_reply(arrival, metadata_cache);
 }
 
 void arrival_free(struct arrival *arrival) {

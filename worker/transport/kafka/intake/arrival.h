@@ -2,9 +2,9 @@
 #pragma once
 
 #include "kafka/forward_header.h"
-#include "transport/kafka/intake/catalog.h"
-#include "transport/kafka/intake/directory.h"
-#include "transport/kafka/port/fetcher.h"
+#include "transport/kafka/consumer/fetcher.h"
+#include "transport/kafka/intake/metadata_cache.h"
+#include "transport/kafka/intake/registry_client.h"
 
 /* Reply topics that the operator allows, beside those under the tokens topic. */
 struct reply_policy {
@@ -28,7 +28,7 @@ void arrival_read(struct arrival *arrival, struct kafka_message *message, const 
 
 /* Chooses the stream's partition. False while a lookup is pending. */
 bool arrival_place_stream(struct arrival *arrival, const struct kafka_link *link,
-                          struct directory *directory);
+                          struct metadata_cache *metadata_cache);
 
 /* The job is only to be answered with `error`, unless it has been rejected before. */
 void arrival_reject(struct arrival *arrival, const struct error *error);

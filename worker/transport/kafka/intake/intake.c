@@ -1,7 +1,7 @@
 #include "transport/kafka/intake/intake.h"
 
 #include "base/memory.h"
-#include "transport/kafka/intake/source.h"
+#include "transport/kafka/intake/intake_partition.h"
 
 /* clang-format off */
 static const char *const QUEUE_SIZES[] = {
@@ -17,7 +17,7 @@ struct intake {
     struct group *group;
 };
 
-struct intake *intake_new(const struct kafka_link *link, const struct catalog *catalog,
+struct intake *intake_new(const struct kafka_link *link, const struct registry_client *registry_client,
                           struct routing *routing, const struct reply_policy *policy, struct error *error) {
     struct intake *intake = memory_new(1, sizeof *intake);
     struct sources *sources = &intake->sources;
@@ -37,15 +37,15 @@ struct intake *intake_new(const struct kafka_link *link, const struct catalog *c
         free(intake);
         return NULL;
     }
-    struct directory *directory = directory_new(link, sources_advance, sources);
+    struct metadata_cache *metadata_cache = metadata_cache_new(link, sources_advance, sources);
     sources->link = link;
     sources->policy = *policy;
     sources->advance_timer = watch_timer(link->loop, sources_advance, sources);
-    sources->router = (struct router){link, catalog, directory, routing, sources->advance_timer};
+    sources->router = (struct router){link, registry_client, metadata_cache, routing, sources->advance_timer};
 
     /* Looked up now, so that the first job does not wait for them. */
-    directory_partition_count(directory, link->topics[TOPIC_TOKENS], 1, 0);
-    directory_partition_count(directory, link->work_topics.names[PRIORITY_INTERACTIVE], 1, 0);
+    metadata_cache_partition_count(metadata_cache, link->topics[TOPIC_TOKENS], 1, 0);
+    metadata_cache_partition_count(metadata_cache, link->work_topics.names[PRIORITY_INTERACTIVE], 1, 0);
     return intake;
 }
 
@@ -59,7 +59,7 @@ struct intake_status intake_status(const struct intake *intake) {
 
 void intake_free(struct intake *intake) {
     group_free(intake->group);
-    directory_free(intake->sources.router.directory);
+    metadata_cache_free(intake->sources.router.metadata_cache);
     router_free(&intake->sources.router);
     watch_free(intake->sources.advance_timer);
     free(intake);

@@ -15,7 +15,7 @@ struct intake_status {
 struct intake;
 
 /* The catalog has been read. It and the routing outlive the intake. */
-struct intake *intake_new(const struct kafka_link *link, const struct catalog *catalog,
+struct intake *intake_new(const struct kafka_link *link, const struct registry_client *registry_client,
                           struct routing *routing, const struct reply_policy *policy, struct error *error);
 
 struct group *intake_group(const struct intake *intake);

@@ -15,15 +15,16 @@ static const char *topic_of(struct router *router, const char *model, enum prior
 }
 
 static int count_partitions(struct router *router, const char *model, const struct arrival *arrival) {
-    return directory_partition_count(router->directory, topic_of(router, model, arrival->priority), 1,
-                                     arrival->taken_us);
+    return metadata_cache_partition_count(router->metadata_cache, topic_of(router, model, arrival->priority),
+                                          1, arrival->taken_us);
 }
 
 static bool ask(struct router *router, struct route *route, const struct arrival *arrival) {
-    const char *model = catalog_resolve(router->catalog, arrival->model);
+    const char *model = registry_client_resolve(router->registry_client, arrival->model);
     int count = model ? count_partitions(router, model, arrival) : TOPIC_MISSING;
     bool unknown_model = count == TOPIC_MISSING;
-    const char *adapter = unknown_model ? NULL : catalog_resolve_adapter(router->catalog, arrival->model);
+    const char *adapter =
+        unknown_model ? NULL : registry_client_resolve_adapter(router->registry_client, arrival->model);
     if (unknown_model) {
         model = router->link->model;
         count = count_partitions(router, model, arrival);

@@ -4,12 +4,12 @@
 #include "base/map.h"
 #include "fleet/routing/routing.h"
 #include "transport/kafka/intake/arrival.h"
-#include "transport/kafka/intake/routes.h"
+#include "transport/kafka/intake/forward_plan.h"
 
 struct router {
     const struct kafka_link *link;
-    const struct catalog *catalog;
-    struct directory *directory;
+    const struct registry_client *registry_client;
+    struct metadata_cache *metadata_cache;
     struct routing *routing;
     struct watch *on_answer;
     struct map topics; /* each model's struct work_topics */

@@ -16,7 +16,7 @@ struct claimed {
     size_t bytes;
 };
 
-static bool shares_reader(const struct forward *job, const struct forward *other) {
+static bool shares_destination(const struct forward *job, const struct forward *other) {
     if (job->reply_topic && other->reply_topic) {
         return job->reply_partition == other->reply_partition &&
                strcmp(job->reply_topic, other->reply_topic) == 0;
@@ -24,38 +24,39 @@ static bool shares_reader(const struct forward *job, const struct forward *other
     return !job->reply_topic && !other->reply_topic && job->tokens_partition == other->tokens_partition;
 }
 
-static bool has_absent_reader(const struct runs *runs, const struct run *run) {
-    for (size_t i = 0; i < runs->stranded_count; i++) {
-        if (shares_reader(&run->job, &runs->stranded[i]->job)) {
+static bool has_blocked_destination(const struct runs *runs, const struct run *run) {
+    for (size_t i = 0; i < runs->blocked_count; i++) {
+        if (shares_destination(&run->job, &runs->blocked[i]->job)) {
             return true;
         }
     }
     return false;
 }
 
-static void find_absent_readers(struct runs *runs) {
-    runs->stranded_count = 0;
-    runs->streams.stranded_bytes = 0;
+static void find_blocked_destinations(struct runs *runs) {
+    runs->blocked_count = 0;
+    runs->streams.blocked_bytes = 0;
     struct run *run;
     TAILQ_FOREACH (run, &runs->claimed, in_claimed) {
-        size_t bytes = run->stream ? stream_stranded_bytes(run->stream) : 0;
-        bool is_stranded = bytes > 0 || (run->state == RUN_RECOVERING &&
-                                         clock_monotonic_ms() - run->opened_ms > SLOW_TAKEOVER_MS);
-        runs->streams.stranded_bytes += bytes;
-        if (is_stranded && !has_absent_reader(runs, run)) {
-            runs->stranded =
-                memory_grow(runs->stranded, &runs->stranded_capacity, runs->stranded_count + 1, sizeof run);
-            runs->stranded[runs->stranded_count++] = run;
+        size_t bytes = run->stream ? stream_blocked_bytes(run->stream) : 0;
+        bool is_blocked = bytes > 0 || (run->state == RUN_RECOVERING &&
+                                        clock_monotonic_ms() - run->opened_ms > SLOW_TAKEOVER_MS);
+        runs->streams.blocked_bytes += bytes;
+        if (is_blocked && !has_blocked_destination(runs, run)) {
+            runs->blocked =
+                memory_grow(runs->blocked, &runs->blocked_capacity, runs->blocked_count + 1, sizeof run);
+            runs->blocked[runs->blocked_count++] = run;
         }
     }
 }
 
-void park_jobs(struct runs *runs) {
-    find_absent_readers(runs);
-    struct run *run = runs->stranded_count > 0 ? TAILQ_FIRST(&runs->claimed) : NULL;
+void claims_park(struct runs *runs) {
+    find_blocked_destinations(runs);
+    struct run *run = runs->blocked_count > 0 ? TAILQ_FIRST(&runs->claimed) : NULL;
     for (; run; run = TAILQ_NEXT(run, in_claimed)) {
-        bool may_park = run->state != RUN_CLAIMED && run->state != RUN_ACTIVE && run->trial <= TRIAL_DUE;
-        if (may_park && !run->is_parked && has_absent_reader(runs, run)) {
+        bool may_park =
+            run->state != RUN_CLAIMED && run->state != RUN_ACTIVE && run->isolation <= ISOLATION_DUE;
+        if (may_park && !run->is_parked && has_blocked_destination(runs, run)) {
             run_park(run);
         }
     }
@@ -74,22 +75,22 @@ static struct claimed count_claimed(const struct runs *runs, enum priority prior
     return claimed;
 }
 
-static bool has_doomed_job(const struct work_partition *partition) {
+static bool has_job_to_abort(const struct work_partition *partition) {
     const struct run *run = TAILQ_FIRST(&partition->queued);
-    while (run && !run_is_doomed(run)) {
+    while (run && !run_must_abort(run)) {
         run = TAILQ_NEXT(run, in_partition);
     }
     return run;
 }
 
 static struct work_partition *oldest_partition(const struct partition_list *partitions,
-                                               enum priority priority, bool only_doomed) {
+                                               enum priority priority, bool only_to_abort) {
     struct work_partition *oldest = NULL;
     struct work_partition *partition;
     LIST_FOREACH (partition, partitions, in_work) {
         const struct run *next = partition->priority == priority ? work_partition_next(partition) : NULL;
         if (next && (!oldest || run_is_older(next, work_partition_next(oldest))) &&
-            (!only_doomed || has_doomed_job(partition))) {
+            (!only_to_abort || has_job_to_abort(partition))) {
             oldest = partition;
         }
     }
@@ -103,7 +104,8 @@ static void claim_up_to(struct runs *runs, const struct partition_list *partitio
     struct run *run;
     TAILQ_FOREACH (run, &runs->claimed, in_claimed) {
         if (run->is_parked && run->priority == priority && run->state <= RUN_WAITING &&
-            claimed.jobs < capacity && claimed.bytes < MAX_CLAIMED_BYTES && !has_absent_reader(runs, run)) {
+            claimed.jobs < capacity && claimed.bytes < MAX_CLAIMED_BYTES &&
+            !has_blocked_destination(runs, run)) {
             run->is_parked = false;
             claimed.jobs++;
             claimed.bytes += run->request.value_length;
@@ -124,7 +126,7 @@ static void claim_up_to(struct runs *runs, const struct partition_list *partitio
 
 /* Enough to refill the engine while the next claims are committed. It is the engine that prefers interactive
  * jobs, so each priority has its own allowance. */
-void claim_jobs(struct runs *runs, const struct partition_list *partitions, int slots) {
+void claims_fill(struct runs *runs, const struct partition_list *partitions, int slots) {
     if (!streams_are_backed_up(&runs->streams)) {
         int capacity = slots * 5 / 4 + SPARE_JOBS;
         claim_up_to(runs, partitions, PRIORITY_INTERACTIVE, capacity);

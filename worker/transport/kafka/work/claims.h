@@ -5,14 +5,14 @@
  * is read from the work topic again when there is room for it. So it holds up no job behind it. */
 #pragma once
 
-#include "transport/kafka/work/partition.h"
+#include "transport/kafka/work/work_partition.h"
 
 enum {
     MAX_CLAIMED_BYTES = 32 << 20 /* of each priority */
 };
 
 /* Before jobs are dispatched. */
-void park_jobs(struct runs *runs);
+void claims_park(struct runs *runs);
 
 /* `slots` is how many sequences the engine runs at once. */
-void claim_jobs(struct runs *runs, const struct partition_list *partitions, int slots);
+void claims_fill(struct runs *runs, const struct partition_list *partitions, int slots);

@@ -8,7 +8,7 @@ enum {
 };
 
 /* It names its job by place, since the job may be gone when the answer comes. */
-struct offer {
+struct move_query {
     struct placement placement;
     int32_t partition;
     int64_t offset;
@@ -17,10 +17,10 @@ struct offer {
 struct mover {
     struct runs *runs;
     const struct partition_list *partitions;
-    struct watch *offer_timer;
+    struct watch *query_timer;
     struct watch *answer_timer;
-    struct offer offers[MAX_LEDGER_MOVES];
-    int offer_count;
+    struct move_query queries[MAX_LEDGER_MOVES];
+    int query_count;
 };
 
 static struct work_partition *partition_of(const struct mover *mover, const struct run *run) {
@@ -31,10 +31,10 @@ static struct work_partition *partition_of(const struct mover *mover, const stru
     return partition;
 }
 
-static void offer(struct mover *mover, const struct run *run, int64_t waited_ms) {
-    struct offer *offer = &mover->offers[mover->offer_count++];
-    *offer = (struct offer){.partition = run->partition, .offset = run->offset};
-    offer->placement = (struct placement){
+static void move_query(struct mover *mover, const struct run *run, int64_t waited_ms) {
+    struct move_query *move_query = &mover->queries[mover->query_count++];
+    *move_query = (struct move_query){.partition = run->partition, .offset = run->offset};
+    move_query->placement = (struct placement){
         .model = mover->runs->streams.model,
         .adapter = run->job.adapter,
         .priority = run->priority,
@@ -43,20 +43,20 @@ static void offer(struct mover *mover, const struct run *run, int64_t waited_ms)
         .waited_ms = waited_ms,
         .on_answer = mover->answer_timer,
     };
-    routing_ask(mover->runs->routing, &offer->placement, run->request.value, run->request.value_length);
+    routing_ask(mover->runs->routing, &move_query->placement, run->request.value, run->request.value_length);
 }
 
 /* The engine says only how many jobs have not started; they are the newest, as a rule. */
-static void make_offers(void *argument) {
+static void ask_routing(void *argument) {
     struct mover *mover = argument;
-    if (mover->offer_count > 0) {
+    if (mover->query_count > 0) {
         return;
     }
     struct engine_stats stats = service_stats(mover->runs->service);
     int64_t now_ms = producer_now_ms(mover->runs->streams.link->producer);
     const struct run *run;
     TAILQ_FOREACH_REVERSE (run, &mover->runs->claimed, run_list, in_claimed) {
-        if (mover->offer_count == MAX_LEDGER_MOVES) {
+        if (mover->query_count == MAX_LEDGER_MOVES) {
             return;
         }
         if (run->state != RUN_ACTIVE || run_has_progress(run) || stats.unstarted_jobs[run->priority]-- <= 0) {
@@ -65,16 +65,17 @@ static void make_offers(void *argument) {
         int64_t waited_ms = now_ms - run->forwarded_ms;
         if (waited_ms >= LEAST_WAIT_MS && run_is_movable(run) &&
             work_partition_can_move(partition_of(mover, run))) {
-            offer(mover, run, waited_ms);
+            move_query(mover, run, waited_ms);
         }
     }
 }
 
 static int32_t destination_of(const struct mover *mover, const struct run *run) {
-    for (const struct offer *offer = mover->offers; offer < mover->offers + mover->offer_count; offer++) {
-        if (offer->placement.priority == run->priority && offer->partition == run->partition &&
-            offer->offset == run->offset) {
-            return offer->placement.partition;
+    for (const struct move_query *move_query = mover->queries;
+         move_query < mover->queries + mover->query_count; move_query++) {
+        if (move_query->placement.priority == run->priority && move_query->partition == run->partition &&
+            move_query->offset == run->offset) {
+            return move_query->placement.partition;
         }
     }
     return NO_PARTITION;
@@ -82,8 +83,8 @@ static int32_t destination_of(const struct mover *mover, const struct run *run) 
 
 static void take_answers(void *argument) {
     struct mover *mover = argument;
-    for (int i = 0; i < mover->offer_count; i++) {
-        if (mover->offers[i].placement.pending) {
+    for (int i = 0; i < mover->query_count; i++) {
+        if (mover->queries[i].placement.pending) {
             return;
         }
     }
@@ -96,29 +97,29 @@ static void take_answers(void *argument) {
             }
         }
     }
-    mover->offer_count = 0;
+    mover->query_count = 0;
 }
 
 struct mover *mover_new(struct runs *runs, const struct partition_list *partitions) {
     struct mover *mover = memory_new(1, sizeof *mover);
     mover->runs = runs;
     mover->partitions = partitions;
-    mover->offer_timer = watch_timer(runs->streams.link->loop, make_offers, mover);
+    mover->query_timer = watch_timer(runs->streams.link->loop, ask_routing, mover);
     mover->answer_timer = watch_timer(runs->streams.link->loop, take_answers, mover);
     return mover;
 }
 
 void mover_wake(struct mover *mover) {
     if (mover->runs->service && routing_sees_fleet(mover->runs->routing)) {
-        watch_schedule(mover->offer_timer, INTERVAL_MS);
+        watch_schedule(mover->query_timer, INTERVAL_MS);
     }
 }
 
 void mover_free(struct mover *mover) {
-    for (int i = 0; i < mover->offer_count; i++) {
-        routing_forget(mover->runs->routing, &mover->offers[i].placement);
+    for (int i = 0; i < mover->query_count; i++) {
+        routing_forget(mover->runs->routing, &mover->queries[i].placement);
     }
-    watch_free(mover->offer_timer);
+    watch_free(mover->query_timer);
     watch_free(mover->answer_timer);
     free(mover);
 }

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "transport/kafka/work/partition.h"
+#include "transport/kafka/work/work_partition.h"
 
 struct mover;
 

@@ -48,7 +48,7 @@ void run_reject(struct run *run, enum error_code code, const char *reason) {
     }
 }
 
-bool run_is_doomed(const struct run *run) {
+bool run_must_abort(const struct run *run) {
     return run->cancelled || run->job.rejection;
 }
 
@@ -67,7 +67,7 @@ void run_check_cancel(struct run *run) {
 }
 
 void run_check_expiry(struct run *run) {
-    if (run_is_doomed(run)) {
+    if (run_must_abort(run)) {
         return;
     }
     if (run->job.deadline_ms != 0 &&
@@ -207,7 +207,7 @@ void run_take_over_again(struct run *run) {
     run->stream = NULL;
     run->inherited = true;
     run->was_handed_over = true;
-    run->trial = TRIAL_NONE;
+    run->isolation = ISOLATION_NONE;
     run->has_asked_to_deliver = false;
     run->state = RUN_CLAIMED;
     run->commit = 0;
@@ -225,12 +225,12 @@ void run_redirect(struct run *run, rd_kafka_resp_err_t refusal, const char *caus
                   run->job.reply_topic, cause);
         free(run->job.reply_topic);
         run->job.reply_topic = NULL;
-    } else if (is_too_large && !run->is_bare) {
+    } else if (is_too_large && !run->is_stripped) {
         error_set(&error, ERROR_INVALID_REQUEST,
                   "%s refused a record of the job as too large: raise its max.message.bytes, or send less "
                   "metadata and fewer headers or texts",
                   tokens_topic);
-        run->is_bare = true;
+        run->is_stripped = true;
     } else {
         kafka_link_fail_write(link, tokens_topic, refusal);
         return;
@@ -239,7 +239,7 @@ void run_redirect(struct run *run, rd_kafka_resp_err_t refusal, const char *caus
     run->is_redirected = true;
     run_withdraw(run);
     stream_free(run->stream);
-    if (run->is_bare) {
+    if (run->is_stripped) {
         free(run->job.metadata);
         run->job.metadata = NULL;
         rd_kafka_headers_destroy(run->request.headers);
@@ -261,7 +261,7 @@ static void on_dead_letter_delivery(void *context, rd_kafka_resp_err_t refusal, 
 }
 
 /* The dead letter goes first: once `done` is there, no later owner would write it. */
-static void carry_out_doom(struct run *run) {
+static void abort_run(struct run *run) {
     run_withdraw(run);
     if (run->job.dead_letter && run->lacks_body) {
         return;
@@ -270,8 +270,8 @@ static void carry_out_doom(struct run *run) {
         const struct kafka_link *link = run->shared->streams.link;
         run->copy = outbox_new(link->producer, on_dead_letter_delivery, run);
         dead_letter_send(link, run->copy, &run->request, run->job.reason);
-        run->state = RUN_BURYING;
-    } else if (run->state != RUN_BURYING || run_is_idle(run)) {
+        run->state = RUN_DEAD_LETTERING;
+    } else if (run->state != RUN_DEAD_LETTERING || run_is_idle(run)) {
         struct error error;
         if (run->job.rejection) {
             error_set(&error, run->job.rejection, "%s", run->job.reason);
@@ -306,8 +306,8 @@ void run_advance(struct run *run, bool committed) {
         run_redirect(run, refusal, rd_kafka_err2str(refusal), stream_attempt(run->stream));
     } else if (run->state == RUN_ENDED) {
         deliver(run, committed);
-    } else if (run_is_doomed(run)) {
-        carry_out_doom(run);
+    } else if (run_must_abort(run)) {
+        abort_run(run);
     }
 }
 

@@ -8,21 +8,21 @@
 #include "transport/kafka/work/takeover.h"
 
 enum run_state {
-    RUN_QUEUED,      /* read ahead; any worker may still get it as new */
-    RUN_CLAIMED,     /* in the ledger, and waiting for that to be committed */
-    RUN_RECOVERING,  /* being taken over */
-    RUN_WAITING,     /* it has a stream, and is not in the service */
-    RUN_ACTIVE,      /* in the service */
-    RUN_BURYING,     /* its dead letter is on the way; its error follows */
-    RUN_ENDED,       /* `done` is sent, or the job is on its way to another partition */
-    RUN_HANDED_OVER, /* left for the partition's next owner */
+    RUN_QUEUED,         /* read ahead; any worker may still get it as new */
+    RUN_CLAIMED,        /* in the ledger, and waiting for that to be committed */
+    RUN_RECOVERING,     /* being taken over */
+    RUN_WAITING,        /* it has a stream, and is not in the service */
+    RUN_ACTIVE,         /* in the service */
+    RUN_DEAD_LETTERING, /* its dead letter is on the way; its error follows */
+    RUN_ENDED,          /* `done` is sent, or the job is on its way to another partition */
+    RUN_HANDED_OVER,    /* left for the partition's next owner */
 };
 
-enum trial {
-    TRIAL_NONE,
-    TRIAL_DUE, /* workers have died while they had this job, so it must run alone up to its next token */
-    TRIAL_RUNNING,
-    TRIAL_PASSED, /* and that is not acknowledged yet */
+enum isolation {
+    ISOLATION_NONE,
+    ISOLATION_DUE, /* workers have died while they had this job, so it must run alone up to its next token */
+    ISOLATION_RUNNING,
+    ISOLATION_PASSED, /* and that is not acknowledged yet */
 };
 
 TAILQ_HEAD(run_list, run);
@@ -38,12 +38,12 @@ struct runs {
     struct takeover *takeover;
     struct cancels *cancels;
     struct watch *advance_timer;
-    int64_t trials_began_ms; /* the present series of them; 0 for none */
-    int64_t trials_ended_ms;
-    struct run_list claimed;     /* the oldest first */
-    const struct run **stranded; /* [stranded_count] one for each reader that is away, as park_jobs found */
-    size_t stranded_count;
-    size_t stranded_capacity;
+    int64_t isolation_began_ms; /* the present series of them; 0 for none */
+    int64_t isolation_ended_ms;
+    struct run_list claimed;    /* the oldest first */
+    const struct run **blocked; /* [blocked_count] one for each reader that is away, as claims_park found */
+    size_t blocked_count;
+    size_t blocked_capacity;
     int64_t takeovers;
     int64_t moves;
 };
@@ -69,7 +69,7 @@ struct run {
     bool inherited;  /* an earlier owner had claimed it */
     bool begun;      /* as the ledger says */
     bool cancelled;
-    enum trial trial;
+    enum isolation isolation;
     int64_t commit;          /* it may act once its partition has made this many commits; 0 asks for one */
     struct ledger_move move; /* unless the partition is NO_PARTITION, where it goes instead of running */
 
@@ -77,7 +77,7 @@ struct run {
     struct recovery *recovery;
     struct recovery *journal_recovery; /* beside that, for an unstreamed job */
     bool is_redirected;                /* its reader gets an error, in place of whatever the journal has */
-    bool is_bare;                      /* it has lost its metadata and headers, for that error to fit */
+    bool is_stripped;                  /* it has lost its metadata and headers, for that error to fit */
     bool has_asked_to_deliver;
     struct stream *stream;
     struct outbox *copy;         /* of the request, to the dead letters or to another partition */
@@ -102,7 +102,7 @@ void run_check_cancel(struct run *run);
 void run_check_expiry(struct run *run);
 
 /* Whether the job is only to be ended, which need not wait for room in the engine. */
-bool run_is_doomed(const struct run *run);
+bool run_must_abort(const struct run *run);
 
 bool run_is_older(const struct run *run, const struct run *than);
 

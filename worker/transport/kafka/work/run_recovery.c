@@ -3,15 +3,15 @@
 #include "transport/kafka/work/run.h"
 
 enum {
-    TAKEOVERS_BEFORE_TRIAL = 2,
-    MAX_FAILED_TRIALS = 2
+    TAKEOVERS_BEFORE_ISOLATION = 2,
+    MAX_FAILED_ISOLATIONS = 2
 };
 
 /* An unstreamed job is fenced in the journal. Its reader's topic only tells what has been delivered. */
 void run_start_recovery(struct run *run, int64_t epoch) {
     const struct kafka_link *link = run->shared->streams.link;
     struct recovery wanted = {
-        .address = address_of(link, &run->job, &run->request),
+        .address = stream_address_of(link, &run->job, &run->request),
         .since_ms = run->since_ms,
         .attempt = epoch,
         .is_orderly = run->was_handed_over,
@@ -20,7 +20,7 @@ void run_start_recovery(struct run *run, int64_t epoch) {
     };
     run->recovery = takeover_add(run->shared->takeover, &wanted);
     if (run->is_unstreamed && !run->is_redirected) {
-        wanted.address = address_in_journal(link, &run->job);
+        wanted.address = stream_address_in_journal(link, &run->job);
         wanted.only_reads = false;
         wanted.stream.is_journal = true;
         run->journal_recovery = takeover_add(run->shared->takeover, &wanted);
@@ -40,15 +40,15 @@ void run_drop_recovery(struct run *run) {
     run->journal_recovery = NULL;
 }
 
-static void judge_deaths(struct run *run) {
+static void check_for_poison(struct run *run) {
     const struct history *history = stream_history(run->stream);
-    if (history->runs_alone >= MAX_FAILED_TRIALS && !run_is_doomed(run)) {
+    if (history->runs_alone >= MAX_FAILED_ISOLATIONS && !run_must_abort(run)) {
         log_error("gave up the job at %s, which keeps ending workers", run->recovery->address.origin);
         run_reject(run, ERROR_TOO_MANY_ATTEMPTS, "workers died each time that they ran this job, even alone");
         run->job.dead_letter = true;
         stream_restart(run->stream); /* its size may be what ends them */
-    } else if (history->takeovers >= TAKEOVERS_BEFORE_TRIAL) {
-        run->trial = TRIAL_DUE;
+    } else if (history->takeovers >= TAKEOVERS_BEFORE_ISOLATION) {
+        run->isolation = ISOLATION_DUE;
     }
 }
 
@@ -64,7 +64,7 @@ static void continue_stream(struct run *run) {
                    "the job cannot be continued, because its stream has a damaged record");
     }
     run_open_stream(run, &recovery->stream.history, recovery->attempt);
-    judge_deaths(run);
+    check_for_poison(run);
 }
 
 static bool journal_fits_reader(struct scanned_stream *journal, const struct scanned_stream *reader) {
@@ -95,13 +95,13 @@ static void continue_journal(struct run *run) {
     if (is_cut) {
         stream_restart(run->stream);
     }
-    judge_deaths(run);
+    check_for_poison(run);
 }
 
 /* Its stream has a higher attempt. As a rule a later owner has it, which this worker is about to learn. But
  * the attempts of a detoured job may be the epochs of a partition that is gone. */
 static void yield_job(struct run *run) {
-    if (!run->job.is_detoured) {
+    if (!run->job.is_rerouted) {
         run->state = RUN_HANDED_OVER;
         return;
     }

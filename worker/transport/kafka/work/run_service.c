@@ -4,7 +4,7 @@
 #include "transport/kafka/work/run.h"
 
 enum {
-    MAX_SHORT_TRIALS = 2,
+    MAX_SHORT_ISOLATIONS = 2,
     PROFILE_WAIT_MS =
         10000, /* the registry had it before the job started, but we may not have read that far */
 };
@@ -45,9 +45,9 @@ static void on_output(void *context, const struct output *output) {
     } else if (run->inherited && !run->has_survived && stream_has_survived(run->stream)) {
         run->has_survived = true;
         stream_note_alive(run->stream);
-        run->trial = run->trial == TRIAL_RUNNING ? TRIAL_PASSED : TRIAL_NONE;
+        run->isolation = run->isolation == ISOLATION_RUNNING ? ISOLATION_PASSED : ISOLATION_NONE;
     } else if (stream_is_stalled(run->stream) || streams_are_backed_up(&run->shared->streams) ||
-               (run->trial == TRIAL_NONE && stream_lacks_memory(run->stream))) {
+               (run->isolation == ISOLATION_NONE && stream_lacks_memory(run->stream))) {
         run_withdraw(run);
     }
 }
@@ -59,9 +59,10 @@ static void on_text_scored(void *context, int text, const struct scores *scores)
     struct run *run = context;
     stream_add_scores(run->stream, text, scores);
     run->has_run = true;
-    if (run->trial == TRIAL_RUNNING && stream_history(run->stream)->trials < MAX_SHORT_TRIALS) {
+    if (run->isolation == ISOLATION_RUNNING &&
+        stream_history(run->stream)->isolations < MAX_SHORT_ISOLATIONS) {
         stream_note_alive(run->stream);
-        run->trial = TRIAL_PASSED;
+        run->isolation = ISOLATION_PASSED;
     }
 }
 

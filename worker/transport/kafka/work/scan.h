@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/map.h"
-#include "transport/kafka/port/log_reader.h"
-#include "transport/kafka/work/whole_answer.h"
+#include "transport/kafka/consumer/log_reader.h"
+#include "transport/kafka/work/buffered_answer.h"
 
 struct scanned_stream {
     struct history history;

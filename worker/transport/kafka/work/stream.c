@@ -11,7 +11,7 @@ enum {
     FULL_RECORD_SCORES = 2048,
     BACKED_UP_BYTES = 32 << 20,
     STALLED_MS = 1000,
-    STRANDED_MS = 3000,
+    BLOCKED_MS = 3000,
     SURVIVAL_MS = 5000,
     SAVE_SCORES_MS = 2000,
 };
@@ -33,7 +33,7 @@ struct stream *stream_new(struct streams *streams, const struct forward *job,
     struct stream *stream = memory_new(1, sizeof *stream);
     stream->shared = streams;
     stream->job = job;
-    stream->address = address_of(streams->link, job, request);
+    stream->address = stream_address_of(streams->link, job, request);
     stream->attempt = attempt;
     stream->fingerprints = streams->fingerprints;
     stream->history = *history;
@@ -52,10 +52,10 @@ struct stream *stream_new(struct streams *streams, const struct forward *job,
     return stream;
 }
 
-static void stop_gathering(struct stream *stream) {
-    if (stream->gathering) {
-        LIST_REMOVE(stream, in_gathering);
-        stream->gathering = false;
+static void mark_flushed(struct stream *stream) {
+    if (stream->unflushed) {
+        LIST_REMOVE(stream, in_unflushed);
+        stream->unflushed = false;
     }
 }
 
@@ -72,13 +72,13 @@ void stream_free(struct stream *stream) {
     if (!stream) {
         return;
     }
-    stop_gathering(stream);
+    mark_flushed(stream);
     free_deltas(stream);
     saved_scores_free(&stream->unsent_scores);
     journal_drop_parts(stream);
-    whole_answer_free(&stream->whole);
+    buffered_answer_free(&stream->buffered);
     outbox_close(stream->outbox);
-    address_free(&stream->address);
+    stream_address_free(&stream->address);
     history_free(&stream->history);
     json_decref(stream->warnings);
     free(stream);
@@ -104,7 +104,7 @@ size_t stream_send(struct stream *stream, struct record *record) {
     }
     record->attempt = stream->attempt;
     record->seq = stream->history.rule.next_seq++;
-    return address_send(&stream->address, stream->outbox, record);
+    return stream_address_send(&stream->address, stream->outbox, record);
 }
 
 static void send_delta(struct stream *stream, size_t choice, struct delta *delta, const struct error *error) {
@@ -127,13 +127,13 @@ static void flush(struct stream *stream) {
             send_delta(stream, i, &stream->deltas[i], NULL);
         }
     }
-    stop_gathering(stream);
+    mark_flushed(stream);
 }
 
 void streams_flush(void *argument) {
     struct streams *streams = argument;
-    while (!LIST_EMPTY(&streams->gathering)) {
-        flush(LIST_FIRST(&streams->gathering));
+    while (!LIST_EMPTY(&streams->unflushed)) {
+        flush(LIST_FIRST(&streams->unflushed));
     }
 }
 
@@ -166,7 +166,7 @@ void stream_summarise(struct stream *stream) {
     stream->shared->jobs_done += !failed;
     stream->shared->jobs_failed += failed;
     stream->shared->jobs_inexact += !failed && summary->is_inexact;
-    stop_gathering(stream);
+    mark_flushed(stream);
 }
 
 static void end_stream(struct stream *stream, size_t choice, struct delta *delta) {
@@ -244,7 +244,7 @@ bool stream_accept(struct stream *stream, const struct job_info *info, const str
     history_choice(&stream->history, stream->delta_count - 1);
     stream->summary.prompt_tokens = info->prompt_tokens;
     stream->summary.seed = info->seed;
-    stream->is_coarse = !info->stream;
+    stream->coalesces_records = !info->stream;
     stream->tells_prompt_usage = info->tells_prompt_usage;
     for (size_t i = 0; i < info->warning_count; i++) {
         json_array_append_new(stream->warnings, json_string(info->warnings[i]));
@@ -296,17 +296,17 @@ void stream_add(struct stream *stream, const struct output *output) {
     delta_add(delta, output, stream->shared->tokenizer);
 
     struct streams *shared = stream->shared;
-    bool is_streamed = stream->phase == DELIVERY_NONE && !stream->is_coarse;
+    bool is_streamed = stream->phase == DELIVERY_NONE && !stream->coalesces_records;
     bool urgent =
         is_streamed && output_has_token(output) && (progress->tokens.count == 1 || shared->interval_ms == 0);
     if (output->last) {
         end_stream(stream, output->choice, delta);
     } else if (urgent || progress->finished || delta_record_bytes(delta) >= FULL_RECORD_BYTES) {
         send_delta(stream, output->choice, delta, NULL);
-    } else if (!stream->gathering &&
+    } else if (!stream->unflushed &&
                (is_streamed || (stream->phase != DELIVERY_NONE && journal_is_due(stream)))) {
-        LIST_INSERT_HEAD(&shared->gathering, stream, in_gathering);
-        stream->gathering = true;
+        LIST_INSERT_HEAD(&shared->unflushed, stream, in_unflushed);
+        stream->unflushed = true;
         watch_schedule(shared->flush_timer, shared->interval_ms);
     }
 }
@@ -396,7 +396,7 @@ bool stream_has_begun(const struct stream *stream) {
 }
 
 static struct unacknowledged sent_to_reader(const struct stream *stream) {
-    return outbox_unacknowledged(stream->phase == DELIVERY_NONE ? stream->outbox : stream->whole.outbox);
+    return outbox_unacknowledged(stream->phase == DELIVERY_NONE ? stream->outbox : stream->buffered.outbox);
 }
 
 bool stream_is_idle(const struct stream *stream) {
@@ -407,13 +407,13 @@ bool stream_is_stalled(const struct stream *stream) {
     return !stream_is_idle(stream) && clock_monotonic_ms() - stream->progress_ms > STALLED_MS;
 }
 
-size_t stream_stranded_bytes(const struct stream *stream) {
+size_t stream_blocked_bytes(const struct stream *stream) {
     size_t bytes = sent_to_reader(stream).bytes;
-    return bytes > 0 && clock_monotonic_ms() - stream->progress_ms > STRANDED_MS ? bytes : 0;
+    return bytes > 0 && clock_monotonic_ms() - stream->progress_ms > BLOCKED_MS ? bytes : 0;
 }
 
 bool streams_are_backed_up(const struct streams *streams) {
-    return producer_unacknowledged(streams->link->producer).bytes > BACKED_UP_BYTES + streams->stranded_bytes;
+    return producer_unacknowledged(streams->link->producer).bytes > BACKED_UP_BYTES + streams->blocked_bytes;
 }
 
 rd_kafka_resp_err_t stream_refusal(const struct stream *stream) {

@@ -21,10 +21,10 @@ struct streams {
     int interval_ms;
     struct watch *on_delivery; /* scheduled whenever a record is acknowledged or refused */
     struct watch *flush_timer; /* calls streams_flush */
-    LIST_HEAD(, stream) gathering;
-    size_t held_bytes;            /* of unstreamed answers */
-    const struct stream *spender; /* the one that may go on while those are too many; or NULL */
-    size_t stranded_bytes;        /* unacknowledged, for readers that are away */
+    LIST_HEAD(, stream) unflushed;
+    size_t held_bytes;                /* of unstreamed answers */
+    const struct stream *over_budget; /* the one that may go on while those are too many; or NULL */
+    size_t blocked_bytes;             /* unacknowledged, for readers that are away */
     int64_t jobs_done;
     int64_t jobs_failed;
     int64_t jobs_lost;    /* of the failed, those that were removed from Kafka unanswered */
@@ -98,7 +98,7 @@ bool stream_is_idle(const struct stream *stream);   /* all that was sent is ackn
 bool stream_is_stalled(const struct stream *stream);
 
 /* The bytes that its reader's broker has not acknowledged for some seconds; usually 0. */
-size_t stream_stranded_bytes(const struct stream *stream);
+size_t stream_blocked_bytes(const struct stream *stream);
 
 /* Why a record was refused for good, after which the stream is of no use; 0 if none was. */
 rd_kafka_resp_err_t stream_refusal(const struct stream *stream);

@@ -13,20 +13,20 @@ enum {
 static void on_delivery(void *context, rd_kafka_resp_err_t refusal, int64_t offset) {
     (void)offset;
     struct stream *stream = context;
-    refusal = whole_answer_note_delivery(&stream->whole, refusal);
+    refusal = buffered_answer_note_delivery(&stream->buffered, refusal);
     stream->progress_ms = clock_monotonic_ms();
     stream->refusal = stream->refusal ? stream->refusal : refusal;
     watch_schedule(stream->shared->on_delivery, 0);
 }
 
 static void count_held_bytes(struct stream *stream) {
-    stream->shared->held_bytes += stream->whole.parts.bytes - stream->held_bytes;
-    stream->held_bytes = stream->whole.parts.bytes;
+    stream->shared->held_bytes += stream->buffered.parts.bytes - stream->held_bytes;
+    stream->held_bytes = stream->buffered.parts.bytes;
 }
 
-static void stop_spending(const struct stream *stream) {
-    if (stream->shared->spender == stream) {
-        stream->shared->spender = NULL;
+static void leave_over_budget(const struct stream *stream) {
+    if (stream->shared->over_budget == stream) {
+        stream->shared->over_budget = NULL;
     }
 }
 
@@ -50,16 +50,16 @@ static void restore_end(struct stream *stream, const json_t *record) {
 void stream_use_journal(struct stream *stream, struct scanned_stream *journal, int64_t next_seq) {
     const struct kafka_link *link = stream->shared->link;
     stream->phase = DELIVERY_HOLDING;
-    stream->whole = (struct whole_answer){
+    stream->buffered = (struct buffered_answer){
         .address = stream->address,
         .outbox = outbox_new(link->producer, on_delivery, stream),
         .next_seq = next_seq,
     };
-    stream->address = address_in_journal(link, stream->job);
+    stream->address = stream_address_in_journal(link, stream->job);
     if (!journal) {
         return;
     }
-    stream->whole.parts = journal->parts;
+    stream->buffered.parts = journal->parts;
     journal->parts = (struct saved_parts){0};
     count_held_bytes(stream);
     if (journal->last_record) {
@@ -68,14 +68,14 @@ void stream_use_journal(struct stream *stream, struct scanned_stream *journal, i
 }
 
 void journal_keep_part(struct stream *stream, size_t choice, struct delta *part, size_t bytes) {
-    saved_parts_add(&stream->whole.parts, choice, part, bytes);
+    saved_parts_add(&stream->buffered.parts, choice, part, bytes);
     count_held_bytes(stream);
 }
 
 void journal_drop_parts(struct stream *stream) {
-    saved_parts_free(&stream->whole.parts);
+    saved_parts_free(&stream->buffered.parts);
     count_held_bytes(stream);
-    stop_spending(stream);
+    leave_over_budget(stream);
 }
 
 /* Jobs save at the same moments, so that their records travel together. One that was taken over at first
@@ -92,8 +92,9 @@ bool journal_is_due(struct stream *stream) {
 
 static void save_end(struct stream *stream) {
     struct record record = stream->last;
-    record.delta = saved_parts_last(&stream->whole.parts, record.choice);
-    saved_parts_resize(&stream->whole.parts, record.choice, stream->last_bytes, stream_send(stream, &record));
+    record.delta = saved_parts_last(&stream->buffered.parts, record.choice);
+    saved_parts_resize(&stream->buffered.parts, record.choice, stream->last_bytes,
+                       stream_send(stream, &record));
     count_held_bytes(stream);
     stream->phase = DELIVERY_SAVING;
 }
@@ -102,14 +103,14 @@ static void send_answer(struct stream *stream) {
     struct record last = stream->last;
     last.fingerprints = stream->history.has_fingerprints ? &stream->history.fingerprints : NULL;
     stream_note_wait(stream);
-    whole_answer_send(&stream->whole, &last);
+    buffered_answer_send(&stream->buffered, &last);
 }
 
 void journal_end(struct stream *stream, struct delta *part) {
     stream->last_bytes = delta_record_bytes(part);
     journal_keep_part(stream, stream->last.choice, part, stream->last_bytes);
-    stop_spending(stream);
-    if (whole_answer_is_one_record(&stream->whole)) {
+    leave_over_budget(stream);
+    if (buffered_answer_is_one_record(&stream->buffered)) {
         stream->phase = DELIVERY_DIRECT;
         send_answer(stream);
     } else {
@@ -122,7 +123,7 @@ bool stream_awaits_commit(const struct stream *stream) {
 }
 
 void stream_deliver(struct stream *stream, bool committed) {
-    if (stream->phase == DELIVERY_DIRECT && !whole_answer_is_one_record(&stream->whole)) {
+    if (stream->phase == DELIVERY_DIRECT && !buffered_answer_is_one_record(&stream->buffered)) {
         save_end(stream); /* the topic has refused it */
     } else if (stream->phase == DELIVERY_SENDING || (committed && stream_awaits_commit(stream))) {
         stream->phase = DELIVERY_SENDING;
@@ -131,7 +132,7 @@ void stream_deliver(struct stream *stream, bool committed) {
 }
 
 bool stream_is_delivered(const struct stream *stream) {
-    return stream_has_ended(stream) && whole_answer_is_sent(&stream->whole);
+    return stream_has_ended(stream) && buffered_answer_is_sent(&stream->buffered);
 }
 
 bool stream_lacks_memory(struct stream *stream) {
@@ -139,8 +140,8 @@ bool stream_lacks_memory(struct stream *stream) {
     if (shared->held_bytes <= SHARED_BYTES || stream->held_bytes <= SMALL_ANSWER_BYTES) {
         return false;
     }
-    shared->spender = shared->spender ? shared->spender : stream;
-    return shared->spender != stream;
+    shared->over_budget = shared->over_budget ? shared->over_budget : stream;
+    return shared->over_budget != stream;
 }
 
 bool stream_check_size(const struct stream *stream, struct error *error) {

@@ -12,8 +12,8 @@ enum delivery_phase {
 };
 
 struct stream {
-    LIST_ENTRY(stream) in_gathering;
-    bool gathering;
+    LIST_ENTRY(stream) in_unflushed;
+    bool unflushed;
     struct streams *shared;
     const struct forward *job;
     struct address address; /* the reader's, or the journal's */
@@ -26,7 +26,7 @@ struct stream {
     bool tells_prompt_usage;
     int64_t first_output_ms; /* in this attempt, on the monotonic clock; 0 for none */
     bool is_unproven;
-    bool is_coarse; /* the job is unstreamed, so its reader gets as few records as may be */
+    bool coalesces_records; /* the job is unstreamed, so its reader gets as few records as may be */
     struct saved_scores unsent_scores;
     int64_t scores_due_ms;
 
@@ -41,7 +41,7 @@ struct stream {
     rd_kafka_resp_err_t refusal;
 
     enum delivery_phase phase;
-    struct whole_answer whole;
+    struct buffered_answer buffered;
     size_t held_bytes; /* as counted in `shared` */
     size_t last_bytes; /* what the last part counts for, until it has been written */
     int64_t save_ms;   /* when its progress is next written */

@@ -8,22 +8,22 @@
 #include "base/memory.h"
 
 enum {
-    GATHER_MS = 250,
+    LINGER_MS = 250,
     RETRY_MS = 100,
     CLOCK_MARGIN_MS = 3000, /* for brokers whose clocks differ */
 };
 
-enum search_phase {
-    SEARCH_GATHERING,
-    SEARCH_READING_BACK,
-    SEARCH_READING_TO_FENCES,
+enum batch_phase {
+    BATCH_COLLECTING,
+    BATCH_READING_BACK,
+    BATCH_READING_TO_FENCES,
 };
 
 /* The recoveries whose streams share a partition. */
-struct search {
-    LIST_ENTRY(search) in_takeover;
+struct batch {
+    LIST_ENTRY(batch) in_takeover;
     struct takeover *takeover;
-    enum search_phase phase;
+    enum batch_phase phase;
     struct scan scan; /* the scanning thread's, with the recoveries' streams, while it runs */
     struct recovery **recoveries;
     size_t count;
@@ -39,109 +39,109 @@ struct takeover {
     struct background *background;
     bool is_scanning;
     struct watch *scan_timer;
-    struct watch *gather_timer;
+    struct watch *linger_timer;
     struct watch *on_result;
-    LIST_HEAD(, search) searches;
+    LIST_HEAD(, batch) batches;
 };
 
 void recovery_free(struct recovery *recovery) {
     if (recovery && recovery->state == RECOVERY_PENDING) {
         recovery->abandoned = true; /* its search frees it */
     } else if (recovery) {
-        address_free(&recovery->address);
+        stream_address_free(&recovery->address);
         scanned_stream_free(&recovery->stream);
         free(recovery);
     }
 }
 
-static void end_search(struct search *search, enum recovery_state state) {
-    for (size_t i = 0; i < search->count; i++) {
-        struct recovery *recovery = search->recoveries[i];
+static void end_batch(struct batch *batch, enum recovery_state state) {
+    for (size_t i = 0; i < batch->count; i++) {
+        struct recovery *recovery = batch->recoveries[i];
         recovery->state = state;
         if (recovery->abandoned) {
             recovery_free(recovery);
         }
     }
-    watch_schedule(search->takeover->on_result, 0);
-    LIST_REMOVE(search, in_takeover);
-    outbox_close(search->fences);
-    map_free(&search->scan.ids, NULL);
-    map_free(&search->scan.streams, NULL);
-    free(search->recoveries);
-    free(search);
+    watch_schedule(batch->takeover->on_result, 0);
+    LIST_REMOVE(batch, in_takeover);
+    outbox_close(batch->fences);
+    map_free(&batch->scan.ids, NULL);
+    map_free(&batch->scan.streams, NULL);
+    free(batch->recoveries);
+    free(batch);
 }
 
-static bool is_wanted(const struct search *search) {
-    for (size_t i = 0; i < search->count; i++) {
-        if (!search->recoveries[i]->abandoned) {
+static bool is_wanted(const struct batch *batch) {
+    for (size_t i = 0; i < batch->count; i++) {
+        if (!batch->recoveries[i]->abandoned) {
             return true;
         }
     }
     return false;
 }
 
-static void send_fences(struct search *search) {
-    search->phase = SEARCH_READING_TO_FENCES;
-    for (size_t i = 0; i < search->count; i++) {
-        struct recovery *recovery = search->recoveries[i];
+static void send_fences(struct batch *batch) {
+    batch->phase = BATCH_READING_TO_FENCES;
+    for (size_t i = 0; i < batch->count; i++) {
+        struct recovery *recovery = batch->recoveries[i];
         if (!recovery->abandoned && !recovery->only_reads && !recovery->stream.history.rule.done) {
             struct record fence = {
                 .attempt = recovery->attempt, .resumed = true, .is_orderly = recovery->is_orderly};
-            address_send(&recovery->address, search->fences, &fence);
+            stream_address_send(&recovery->address, batch->fences, &fence);
             recovery->fenced = true;
         }
     }
-    if (outbox_unacknowledged(search->fences).records == 0) {
-        end_search(search, RECOVERY_COMPLETE);
+    if (outbox_unacknowledged(batch->fences).records == 0) {
+        end_batch(batch, RECOVERY_COMPLETE);
     }
 }
 
 static void run_scan(void *argument) {
-    struct search *search = argument;
-    scan_run(&search->scan, search->takeover->reader);
+    struct batch *batch = argument;
+    scan_run(&batch->scan, batch->takeover->reader);
 }
 
-static bool reads_partition(const struct search *search, const char *topic, int32_t partition) {
-    return search->scan.range.partition == partition && strcmp(search->scan.range.topic, topic) == 0;
+static bool reads_partition(const struct batch *batch, const char *topic, int32_t partition) {
+    return batch->scan.range.partition == partition && strcmp(batch->scan.range.topic, topic) == 0;
 }
 
-static void want_scan(struct search *search) {
-    search->is_due = true;
-    watch_schedule(search->takeover->scan_timer, 0);
+static void want_scan(struct batch *batch) {
+    batch->is_due = true;
+    watch_schedule(batch->takeover->scan_timer, 0);
 }
 
 static void finish_scan(void *argument, bool abandoned) {
-    struct search *search = argument;
-    struct takeover *takeover = search->takeover;
+    struct batch *batch = argument;
+    struct takeover *takeover = batch->takeover;
     takeover->is_scanning = false;
     watch_schedule(takeover->scan_timer, 0);
-    struct search *other;
-    LIST_FOREACH (other, &takeover->searches, in_takeover) {
-        if (reads_partition(other, search->scan.range.topic, search->scan.range.partition)) {
-            other->failed_ms = search->scan.status == READ_INTERRUPTED ? clock_monotonic_ms() : 0;
+    struct batch *other;
+    LIST_FOREACH (other, &takeover->batches, in_takeover) {
+        if (reads_partition(other, batch->scan.range.topic, batch->scan.range.partition)) {
+            other->failed_ms = batch->scan.status == READ_INTERRUPTED ? clock_monotonic_ms() : 0;
         }
     }
-    if (abandoned || search->scan.status == READ_IMPOSSIBLE || !is_wanted(search)) {
-        end_search(search, RECOVERY_IMPOSSIBLE);
-    } else if (search->scan.status == READ_NO_PARTITION) {
-        end_search(search, RECOVERY_NO_PARTITION);
-    } else if (search->scan.status == READ_INTERRUPTED) {
-        want_scan(search);
-    } else if (search->phase == SEARCH_READING_BACK) {
-        send_fences(search);
+    if (abandoned || batch->scan.status == READ_IMPOSSIBLE || !is_wanted(batch)) {
+        end_batch(batch, RECOVERY_IMPOSSIBLE);
+    } else if (batch->scan.status == READ_NO_PARTITION) {
+        end_batch(batch, RECOVERY_NO_PARTITION);
+    } else if (batch->scan.status == READ_INTERRUPTED) {
+        want_scan(batch);
+    } else if (batch->phase == BATCH_READING_BACK) {
+        send_fences(batch);
     } else {
-        end_search(search, RECOVERY_COMPLETE);
+        end_batch(batch, RECOVERY_COMPLETE);
     }
 }
 
 /* A partition whose broker is away blocks the thread for seconds, so all others go before it. */
 static void start_scan(void *argument) {
     struct takeover *takeover = argument;
-    struct search *next = NULL;
-    struct search *search;
-    LIST_FOREACH (search, &takeover->searches, in_takeover) {
-        if (search->is_due && (!next || search->failed_ms <= next->failed_ms)) {
-            next = search;
+    struct batch *next = NULL;
+    struct batch *batch;
+    LIST_FOREACH (batch, &takeover->batches, in_takeover) {
+        if (batch->is_due && (!next || batch->failed_ms <= next->failed_ms)) {
+            next = batch;
         }
     }
     if (!next || takeover->is_scanning) {
@@ -158,69 +158,68 @@ static void start_scan(void *argument) {
 }
 
 static void on_fence_delivery(void *context, rd_kafka_resp_err_t refusal, int64_t offset) {
-    struct search *search = context;
+    struct batch *batch = context;
     if (refusal) {
-        end_search(search, RECOVERY_IMPOSSIBLE);
+        end_batch(batch, RECOVERY_IMPOSSIBLE);
         return;
     }
-    search->scan.range.end = MAX(search->scan.range.end, offset + 1);
-    search->scan.range.to_log_end |= offset < 0; /* a retry can be acknowledged without its offset */
-    if (outbox_unacknowledged(search->fences).records == 0) {
-        want_scan(search);
+    batch->scan.range.end = MAX(batch->scan.range.end, offset + 1);
+    batch->scan.range.to_log_end |= offset < 0; /* a retry can be acknowledged without its offset */
+    if (outbox_unacknowledged(batch->fences).records == 0) {
+        want_scan(batch);
     }
 }
 
-static struct search *search_for(struct takeover *takeover, const struct recovery *recovery) {
+static struct batch *batch_for(struct takeover *takeover, const struct recovery *recovery) {
     const struct address *address = &recovery->address;
     int64_t failed_ms = 0;
-    struct search *search;
-    LIST_FOREACH (search, &takeover->searches, in_takeover) {
-        if (!reads_partition(search, address->topic, address->partition)) {
+    struct batch *batch;
+    LIST_FOREACH (batch, &takeover->batches, in_takeover) {
+        if (!reads_partition(batch, address->topic, address->partition)) {
             continue;
         }
-        if (search->phase == SEARCH_GATHERING) {
-            return search;
+        if (batch->phase == BATCH_COLLECTING) {
+            return batch;
         }
-        failed_ms = search->failed_ms;
+        failed_ms = batch->failed_ms;
     }
-    search = memory_new(1, sizeof *search);
-    search->takeover = takeover;
-    search->failed_ms = failed_ms;
-    search->scan.range = (struct log_range){.topic = address->topic,
-                                            .partition = address->partition,
-                                            .since_ms = INT64_MAX,
-                                            .position = -1,
-                                            .to_log_end = true};
-    search->fences = outbox_new(takeover->link->producer, on_fence_delivery, search);
-    LIST_INSERT_HEAD(&takeover->searches, search, in_takeover);
-    return search;
+    batch = memory_new(1, sizeof *batch);
+    batch->takeover = takeover;
+    batch->failed_ms = failed_ms;
+    batch->scan.range = (struct log_range){.topic = address->topic,
+                                           .partition = address->partition,
+                                           .since_ms = INT64_MAX,
+                                           .position = -1,
+                                           .to_log_end = true};
+    batch->fences = outbox_new(takeover->link->producer, on_fence_delivery, batch);
+    LIST_INSERT_HEAD(&takeover->batches, batch, in_takeover);
+    return batch;
 }
 
 struct recovery *takeover_add(struct takeover *takeover, const struct recovery *wanted) {
     struct recovery *recovery = memory_copy(wanted, sizeof *wanted);
     const struct address *address = &recovery->address;
-    struct search *search = search_for(takeover, recovery);
-    search->recoveries =
-        memory_grow(search->recoveries, &search->capacity, search->count + 1, sizeof recovery);
-    search->recoveries[search->count++] = recovery;
-    search->scan.range.since_ms =
-        MIN(search->scan.range.since_ms, MAX(recovery->since_ms - CLOCK_MARGIN_MS, 0));
-    scan_add_stream(&search->scan, address->id, address->origin, &recovery->stream);
-    watch_schedule(takeover->gather_timer, GATHER_MS);
+    struct batch *batch = batch_for(takeover, recovery);
+    batch->recoveries = memory_grow(batch->recoveries, &batch->capacity, batch->count + 1, sizeof recovery);
+    batch->recoveries[batch->count++] = recovery;
+    batch->scan.range.since_ms =
+        MIN(batch->scan.range.since_ms, MAX(recovery->since_ms - CLOCK_MARGIN_MS, 0));
+    scan_add_stream(&batch->scan, address->id, address->origin, &recovery->stream);
+    watch_schedule(takeover->linger_timer, LINGER_MS);
     return recovery;
 }
 
 void takeover_start(struct takeover *takeover) {
-    struct search *search;
-    LIST_FOREACH (search, &takeover->searches, in_takeover) {
-        if (search->phase == SEARCH_GATHERING) {
-            search->phase = SEARCH_READING_BACK;
-            want_scan(search);
+    struct batch *batch;
+    LIST_FOREACH (batch, &takeover->batches, in_takeover) {
+        if (batch->phase == BATCH_COLLECTING) {
+            batch->phase = BATCH_READING_BACK;
+            want_scan(batch);
         }
     }
 }
 
-static void on_gathered(void *takeover) {
+static void on_linger_end(void *takeover) {
     takeover_start(takeover);
 }
 
@@ -234,7 +233,7 @@ struct takeover *takeover_new(const struct kafka_link *link, struct watch *on_re
     takeover->reader = reader;
     takeover->background = background_new(link->loop, "kafka-takeover");
     takeover->scan_timer = watch_timer(link->loop, start_scan, takeover);
-    takeover->gather_timer = watch_timer(link->loop, on_gathered, takeover);
+    takeover->linger_timer = watch_timer(link->loop, on_linger_end, takeover);
     takeover->on_result = on_result;
     return takeover;
 }
@@ -242,14 +241,14 @@ struct takeover *takeover_new(const struct kafka_link *link, struct watch *on_re
 void takeover_free(struct takeover *takeover) {
     log_reader_stop(takeover->reader);
     background_free(takeover->background);
-    struct search *search = LIST_FIRST(&takeover->searches);
-    while (search) {
-        struct search *next = LIST_NEXT(search, in_takeover);
-        end_search(search, RECOVERY_IMPOSSIBLE);
-        search = next;
+    struct batch *batch = LIST_FIRST(&takeover->batches);
+    while (batch) {
+        struct batch *next = LIST_NEXT(batch, in_takeover);
+        end_batch(batch, RECOVERY_IMPOSSIBLE);
+        batch = next;
     }
     watch_free(takeover->scan_timer);
-    watch_free(takeover->gather_timer);
+    watch_free(takeover->linger_timer);
     log_reader_free(takeover->reader);
     free(takeover);
 }

@@ -5,8 +5,8 @@
  * after its fence is stale to every exact reader, so the history up to the fence is the one to continue. */
 #pragma once
 
-#include "transport/kafka/work/address.h"
 #include "transport/kafka/work/scan.h"
+#include "transport/kafka/work/stream_address.h"
 
 struct takeover;
 

@@ -3,10 +3,10 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "engine/named_adapters.h"
-#include "transport/kafka/work/census.h"
 #include "transport/kafka/work/claims.h"
 #include "transport/kafka/work/dispatch.h"
 #include "transport/kafka/work/mover.h"
+#include "transport/kafka/work/queue_stats.h"
 
 enum {
     EXPIRY_CHECK_MS = 50,
@@ -56,10 +56,10 @@ static void advance(void *argument) {
     }
     /* Streams that were running must get their places in the engine back before newer jobs take them. */
     bool taking_over = clock_monotonic_ms() - work->assigned_ms < TAKEOVER_PRECEDENCE_MS;
-    park_jobs(&work->runs);
+    claims_park(&work->runs);
     if (!taking_over || !inheriting) {
         dispatch_runs(&work->runs, taking_over && claimed_count > work->slots);
-        claim_jobs(&work->runs, &work->partitions, work->slots);
+        claims_fill(&work->runs, &work->partitions, work->slots);
     }
     if (has_jobs || inheriting) {
         work->activity++;
@@ -138,8 +138,8 @@ static void on_leaving(void *owner) {
     work_partition_hand_over(partition);
 }
 
-static bool is_settled(const void *partition) {
-    return work_partition_is_settled(partition);
+static bool is_flushed(const void *partition) {
+    return work_partition_is_flushed(partition);
 }
 
 static void on_released(void *owner) {
@@ -158,7 +158,7 @@ static const struct group_handler HANDLER = {
     .is_idle = is_idle,
     .drain = drain,
     .on_leaving = on_leaving,
-    .is_settled = is_settled,
+    .is_flushed = is_flushed,
     .on_released = on_released,
 };
 
@@ -255,11 +255,11 @@ void work_set_retired(struct work *work, bool retired) {
 }
 
 struct work_status work_status(const struct work *work) {
-    return census_status(&work->runs, &work->partitions);
+    return queue_stats_status(&work->runs, &work->partitions);
 }
 
-int64_t work_read_card(const struct work *work, struct card *card) {
-    census_card(card, &work->runs, &work->partitions, work->slots);
+int64_t work_read_load(const struct work *work, struct load_report *load_report) {
+    queue_stats_report_load(load_report, &work->runs, &work->partitions, work->slots);
     return work->activity;
 }
 
@@ -275,6 +275,6 @@ void work_free(struct work *work) {
     watch_free(work->runs.streams.flush_timer);
     watch_free(work->runs.advance_timer);
     watch_free(work->expiry_timer);
-    free(work->runs.stranded);
+    free(work->runs.blocked);
     free(work);
 }

@@ -1,0 +1,23 @@
+/* The prefix keys that this worker can serve from its cache. Each hangs on the block at about its depth in a
+ * prompt that had it, and goes when that block does. */
+#pragma once
+
+#include "base/map.h"
+#include "cache/cache_event.h"
+#include "protocol/prefix_keys.h"
+
+/* Zero it, then set the listener. It is told of keys as of blocks: the key begins the event's hash. */
+struct cached_prefixes {
+    struct map blocks; /* every cached block, to the keys that hang on it */
+    struct map keys;
+    void (*on_change)(void *context, const struct cache_event *event);
+    void *context;
+};
+
+void cached_prefixes_note_cache(struct cached_prefixes *held, const struct cache_event *events, size_t count);
+
+/* A prompt has been computed. */
+void cached_prefixes_add(struct cached_prefixes *held, const struct prefix_keys *keys,
+                         const struct digest *block_hashes, size_t block_count);
+
+void cached_prefixes_free(struct cached_prefixes *held);

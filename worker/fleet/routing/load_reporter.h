@@ -1,0 +1,28 @@
+/* Keeps this worker's card and held prefixes in Redis. */
+#pragma once
+
+#include "fleet/routing/cached_prefixes.h"
+#include "fleet/routing/routing.h"
+#include "redis/redis.h"
+
+struct load_reporter {
+    const struct routing_settings *settings;
+    struct redis *redis;
+    struct cached_prefixes held;
+    struct block_index *index;
+    struct watch *timer;
+    int ticks;
+    int64_t activity; /* as of the card that was last written */
+    bool left;
+};
+
+/* Free `redis` before the advert: until then it may answer. */
+void load_reporter_start(struct load_reporter *load_reporter, struct event_base *loop,
+                         const struct routing_settings *settings, struct redis *redis);
+void load_reporter_refresh(struct load_reporter *load_reporter);
+
+/* Redis may have lost what was written. */
+void load_reporter_rewrite(struct load_reporter *load_reporter);
+
+void load_reporter_leave(struct load_reporter *load_reporter);
+void load_reporter_free(struct load_reporter *load_reporter);

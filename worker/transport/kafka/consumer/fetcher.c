@@ -1,0 +1,204 @@
+#include "transport/kafka/consumer/fetcher.h"
+
+#include <sys/queue.h>
+
+#include "base/memory.h"
+#include "kafka/wakeup.h"
+
+enum {
+    SEEK_MS = 1000
+};
+
+/* A client that has been replaced lives until the last of its messages is freed. */
+struct shared_client {
+    rd_kafka_t *handle;
+    size_t references;
+};
+
+struct fetcher {
+    const struct kafka_link *link;
+    char **properties;
+    struct shared_client *client;
+    struct wakeup *wakeup;
+    LIST_HEAD(, fetch) fetches;
+    void (*on_messages)(void *context);
+    void *context;
+};
+
+struct fetch {
+    LIST_ENTRY(fetch) in_fetcher;
+    struct fetcher *fetcher;
+    char *topic_name;
+    int32_t partition;
+    int64_t position; /* the next offset to take */
+    rd_kafka_topic_t *topic;
+    rd_kafka_queue_t *queue;
+};
+
+struct fetched_message {
+    struct kafka_message view;
+    rd_kafka_message_t *message;
+    struct shared_client *client;
+};
+
+static struct shared_client *new_client(const struct fetcher *fetcher, struct error *error) {
+    rd_kafka_t *handle = kafka_client_new(fetcher->link->settings, RD_KAFKA_CONSUMER,
+                                          (const char *const *)fetcher->properties, 0, error);
+    if (!handle) {
+        return NULL;
+    }
+    struct shared_client *client = memory_new(1, sizeof *client);
+    *client = (struct shared_client){.handle = handle, .references = 1};
+    return client;
+}
+
+static void release_client(struct shared_client *client) {
+    if (client && --client->references == 0) {
+        kafka_client_free(client->handle);
+        free(client);
+    }
+}
+
+static void attach(struct fetch *fetch) {
+    rd_kafka_t *client = fetch->fetcher->client->handle;
+    fetch->topic = rd_kafka_topic_new(client, fetch->topic_name, NULL);
+    fetch->queue = rd_kafka_queue_new(client);
+    wakeup_watch(fetch->fetcher->wakeup, fetch->queue);
+    rd_kafka_consume_start_queue(fetch->topic, fetch->partition, fetch->position, fetch->queue);
+}
+
+static void detach(struct fetch *fetch) {
+    rd_kafka_consume_stop(fetch->topic, fetch->partition);
+    wakeup_release(fetch->queue);
+    rd_kafka_topic_destroy(fetch->topic);
+}
+
+static void replace_client(struct fetcher *fetcher) {
+    struct error error;
+    struct shared_client *client = new_client(fetcher, &error);
+    if (!client) {
+        kafka_link_fail(fetcher->link, &error);
+        return;
+    }
+    struct shared_client *stale = fetcher->client;
+    fetcher->client = client;
+    struct fetch *fetch;
+    LIST_FOREACH (fetch, &fetcher->fetches, in_fetcher) {
+        detach(fetch);
+        attach(fetch);
+    }
+    release_client(stale);
+}
+
+static void serve(void *argument) {
+    struct fetcher *fetcher = argument;
+    if (kafka_client_is_stale(fetcher->client->handle)) {
+        replace_client(fetcher);
+    }
+    kafka_client_discard_errors(fetcher->client->handle);
+    fetcher->on_messages(fetcher->context);
+}
+
+static char **copy_with_ends(const char *const *properties) {
+    size_t count = 0;
+    while (properties[count]) {
+        count++;
+    }
+    char **copy = memory_new(count + 3, sizeof *copy);
+    copy[0] = memory_copy_text("enable.partition.eof");
+    copy[1] = memory_copy_text("true");
+    for (size_t i = 0; i < count; i++) {
+        copy[2 + i] = memory_copy_text(properties[i]);
+    }
+    return copy;
+}
+
+struct fetcher *fetcher_new(const struct kafka_link *link, const char *const *properties,
+                            void (*on_messages)(void *context), void *context, struct error *error) {
+    struct fetcher *fetcher = memory_new(1, sizeof *fetcher);
+    *fetcher = (struct fetcher){
+        .link = link,
+        .properties = copy_with_ends(properties),
+        .wakeup = wakeup_new(link->loop, serve, fetcher),
+        .on_messages = on_messages,
+        .context = context,
+    };
+    fetcher->client = new_client(fetcher, error);
+    if (!fetcher->client) {
+        fetcher_free(fetcher);
+        return NULL;
+    }
+    return fetcher;
+}
+
+void fetcher_free(struct fetcher *fetcher) {
+    wakeup_free(fetcher->wakeup);
+    release_client(fetcher->client);
+    for (char **text = fetcher->properties; *text; text++) {
+        free(*text);
+    }
+    free(fetcher->properties);
+    free(fetcher);
+}
+
+struct fetch *fetch_start(struct fetcher *fetcher, const char *topic, int32_t partition, int64_t offset) {
+    struct fetch *fetch = memory_new(1, sizeof *fetch);
+    *fetch = (struct fetch){.fetcher = fetcher,
+                            .topic_name = memory_copy_text(topic),
+                            .partition = partition,
+                            .position = offset};
+    LIST_INSERT_HEAD(&fetcher->fetches, fetch, in_fetcher);
+    attach(fetch);
+    return fetch;
+}
+
+void fetch_stop(struct fetch *fetch) {
+    detach(fetch);
+    LIST_REMOVE(fetch, in_fetcher);
+    free(fetch->topic_name);
+    free(fetch);
+}
+
+/* It waits for librdkafka's own thread, and not for the broker. */
+void fetch_seek(struct fetch *fetch, int64_t offset) {
+    fetch->position = offset;
+    rd_kafka_seek(fetch->topic, fetch->partition, offset, SEEK_MS);
+    wakeup_ring(fetch->fetcher->wakeup);
+}
+
+struct kafka_message *fetch_take(struct fetch *fetch) {
+    rd_kafka_message_t *message;
+    while ((message = rd_kafka_consume_queue(fetch->queue, 0))) {
+        if (!message->err || message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF) {
+            struct fetched_message *fetched = memory_new(1, sizeof *fetched);
+            *fetched = (struct fetched_message){kafka_message_view(message), message, fetch->fetcher->client};
+            fetched->client->references++;
+            fetch->position = message->offset + !fetched->view.is_end;
+            return &fetched->view;
+        }
+        struct error error;
+        if (!kafka_client_note_fetch_error(message, &error)) {
+            kafka_link_fail(fetch->fetcher->link, &error);
+        }
+        rd_kafka_message_destroy(message);
+    }
+    return NULL;
+}
+
+void fetched_message_free(struct kafka_message *message) {
+    struct fetched_message *fetched = (struct fetched_message *)message;
+    rd_kafka_message_destroy(fetched->message);
+    release_client(fetched->client);
+    free(fetched);
+}
+
+size_t fetch_queued(const struct fetch *fetch) {
+    return rd_kafka_queue_length(fetch->queue);
+}
+
+void fetch_bounds(const struct fetch *fetch, int64_t *start, int64_t *end) {
+    *start = -1;
+    *end = -1;
+    rd_kafka_get_watermark_offsets(fetch->fetcher->client->handle, fetch->topic_name, fetch->partition, start,
+                                   end);
+}

@@ -1,0 +1,33 @@
+/* Follows partitions, with no group. Each has a bounded queue of its own, which stops filling when it is
+ * full: taking no records is all the back-pressure that is needed. Every call is on the loop's thread. */
+#pragma once
+
+#include "kafka/link.h"
+#include "transport/kafka/consumer/message.h"
+
+struct fetcher;
+struct fetch;
+
+/* `properties` is KEY, VALUE, ..., NULL: how much each queue holds. `on_messages` runs when a queue stops
+ * being empty, and once a second besides. */
+struct fetcher *fetcher_new(const struct kafka_link *link, const char *const *properties,
+                            void (*on_messages)(void *context), void *context, struct error *error);
+
+/* After every fetch has been stopped, and every message freed. */
+void fetcher_free(struct fetcher *fetcher);
+
+/* From `offset`. Whenever the log does not have the next offset, it goes on from the log's start. */
+struct fetch *fetch_start(struct fetcher *fetcher, const char *topic, int32_t partition, int64_t offset);
+void fetch_stop(struct fetch *fetch);
+
+/* Drops what is queued, and goes on from `offset`. */
+void fetch_seek(struct fetch *fetch, int64_t offset);
+
+/* The next message, or NULL. The end of the log comes once each time that it is reached. */
+struct kafka_message *fetch_take(struct fetch *fetch);
+void fetched_message_free(struct kafka_message *message);
+
+size_t fetch_queued(const struct fetch *fetch);
+
+/* The log's first offset and its end, as of the last fetch; negative before there was one. */
+void fetch_bounds(const struct fetch *fetch, int64_t *start, int64_t *end);

@@ -1,0 +1,251 @@
+/* Which partitions to take and which to release, from a view of the group's members and commits.
+ *
+ * Safety: a partition's commit names its owner, and nobody else commits to it while that owner is a member.
+ * Otherwise only its assignee may, of which a generation has one.
+ *
+ * Balance: an owner releases a partition that is assigned elsewhere once it is idle, or at once if the
+ * assignee has less than half of its share. So a worker that joins gets its share, and one that leaves
+ * disturbs nobody. */
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "transport/kafka/group/inspection.h"
+
+/* Partitions move soon after a rebalance, if at all, so views grow rarer as that recedes. */
+enum {
+    LEAST_POLL_MS = 10, /* for partitions that it awaits, which takes only their commits */
+    MOST_POLL_MS = 200,
+    LEAST_FULL_VIEW_MS = 100,
+    MOST_FULL_VIEW_MS = 10000,
+    SLOW_VIEW_MS = 15000,
+};
+
+int inspection_find_peer(const struct inspection *inspection, const char *owner) {
+    for (size_t i = 0; *owner && i < inspection->view.peer_count; i++) {
+        if (strcmp(inspection->owners[i], owner) == 0) {
+            return (int)i;
+        }
+    }
+    return NO_PEER;
+}
+
+/* Its owner; or if it has none, its assignee, who is about to take it. */
+static size_t effective_owner(const struct inspection *inspection, size_t index) {
+    int owner = inspection->infos[index].owner;
+    return owner == NO_PEER ? inspection->view.partitions[index].peer : (size_t)owner;
+}
+
+static struct group_partition *own_partition(const struct inspection *inspection, size_t index) {
+    const struct commit *commit = &inspection->view.partitions[index].commit;
+    return group_find(inspection->group, commit->topic, commit->partition);
+}
+
+static void end_inspection(struct inspection *inspection, bool succeeded) {
+    struct group *group = inspection->group;
+    int64_t now_ms = clock_monotonic_ms();
+    int64_t poll_ms = MIN(MAX((now_ms - group->joined_ms) / 10, LEAST_POLL_MS), MOST_POLL_MS);
+    if (!succeeded && !inspection->view.is_partial) {
+        group->full_view_ms = now_ms;
+    }
+    group->viewing = false;
+    watch_schedule(group->view_timer,
+                   !succeeded || group->awaits_partitions ? poll_ms : MAX(group->full_view_ms - now_ms, 0));
+    for (size_t i = 0; inspection->infos && i < inspection->view.partition_count; i++) {
+        stored_commit_free(&inspection->infos[i].stored);
+        stored_commit_free(&inspection->infos[i].copy);
+    }
+    map_free(&inspection->wanted_copies, NULL);
+    group_view_free(&inspection->view);
+    free(inspection->infos);
+    free(inspection->owners);
+    free(inspection);
+}
+
+static void take_partitions(struct inspection *inspection) {
+    struct group *group = inspection->group;
+    const struct group_view *view = &inspection->view;
+    group->awaits_partitions = false;
+    for (size_t i = 0; i < view->partition_count; i++) {
+        const struct commit *commit = &view->partitions[i].commit;
+        struct info *info = &inspection->infos[i];
+        bool is_assigned = view->partitions[i].peer == view->self;
+        bool is_free = !own_partition(inspection, i) && !group->wants_to_leave &&
+                       effective_owner(inspection, i) == view->self;
+        if (is_free && is_assigned) {
+            group_acquire(group, commit, &info->stored, MAX(info->stored.epoch, info->reserved_epoch) + 1);
+        } else if (is_free) {
+            group_disown(group, commit, &info->stored);
+        }
+        group->awaits_partitions |= is_assigned && !own_partition(inspection, i);
+    }
+    end_inspection(inspection, true);
+}
+
+static bool is_current(const struct inspection *inspection) {
+    return inspection->changes == inspection->group->changes;
+}
+
+static void use_copies(void *argument, bool abandoned) {
+    struct inspection *inspection = argument;
+    if (!abandoned && is_current(inspection) && copies_adopt(inspection)) {
+        take_partitions(inspection);
+    } else {
+        end_inspection(inspection, false);
+    }
+}
+
+static bool has_other_tag(const struct group *group, const struct peer *peer) {
+    return *peer->tag && strcmp(peer->tag, group->settings.tag) != 0;
+}
+
+/* For each peer and topic: above 0 if it holds under half of the partitions that it is assigned. */
+static int *count_shortfalls(const struct inspection *inspection) {
+    size_t topic_count = inspection->group->settings.topic_count;
+    int *shortfalls = memory_new(inspection->view.peer_count * topic_count, sizeof *shortfalls);
+    for (size_t i = 0; i < inspection->view.partition_count; i++) {
+        const struct assigned_partition *partition = &inspection->view.partitions[i];
+        shortfalls[partition->peer * topic_count + partition->commit.topic] += 1;
+        shortfalls[effective_owner(inspection, i) * topic_count + partition->commit.topic] -= 2;
+    }
+    return shortfalls;
+}
+
+static void reconcile(const struct inspection *inspection, size_t index, const int *shortfalls) {
+    struct group *group = inspection->group;
+    struct group_partition *partition = own_partition(inspection, index);
+    const struct stored_commit *stored = &inspection->infos[index].stored;
+    size_t assignee = inspection->view.partitions[index].peer;
+    partition->assignment = assignee == inspection->view.self ? ASSIGNED_HERE : ASSIGNED_ELSEWHERE;
+    bool names_another = stored->owner[0] && strcmp(stored->owner, group->self) != 0;
+    if (names_another && stored->epoch >= partition->stored.epoch) {
+        group_drop(partition);
+        return;
+    }
+    if (partition->phase != PARTITION_OWNED || !partition->is_stored) {
+        return;
+    }
+    if (stored->epoch < partition->stored.epoch) {
+        group_commit(partition, 0); /* ours was deleted with the topic, or a release was stored twice */
+    }
+    if (partition->assignment == ASSIGNED_ELSEWHERE &&
+        shortfalls[assignee * group->settings.topic_count + partition->topic_index] > 0) {
+        group_hand_over(partition, has_other_tag(group, &inspection->view.peers[assignee]));
+    }
+}
+
+static void reconcile_all(const struct inspection *inspection) {
+    struct group *group = inspection->group;
+    struct group_partition *partition;
+    TAILQ_FOREACH (partition, &group->partitions, in_group) {
+        partition->assignment = ASSIGNED_NOWHERE;
+    }
+    int *shortfalls = count_shortfalls(inspection);
+    bool is_moving = false;
+    group->assigned_count = 0;
+    for (size_t i = 0; i < inspection->view.partition_count; i++) {
+        const struct assigned_partition *assigned = &inspection->view.partitions[i];
+        group->assigned_count += assigned->peer == inspection->view.self && assigned->commit.topic == 0;
+        if (own_partition(inspection, i)) {
+            is_moving |= assigned->peer != inspection->view.self;
+            reconcile(inspection, i, shortfalls);
+        }
+    }
+    free(shortfalls);
+    int64_t now_ms = clock_monotonic_ms();
+    int64_t wait_ms = is_moving ? MAX(now_ms - group->joined_ms, LEAST_FULL_VIEW_MS) : MOST_FULL_VIEW_MS;
+    group->full_view_ms = MIN(group->full_view_ms, now_ms + MIN(wait_ms, MOST_FULL_VIEW_MS));
+    watch_schedule(group->partition_timer, 0);
+}
+
+static void note_members(const struct inspection *inspection) {
+    struct group *group = inspection->group;
+    const struct group_view *view = &inspection->view;
+    if (strcmp(group->self, inspection->owners[view->self]) != 0) {
+        group_drop_all(group); /* it was expelled in the middle of a rebalance */
+        memcpy(group->self, inspection->owners[view->self], sizeof group->self);
+    }
+    group->has_other_tags = false;
+    for (size_t i = 0; i < view->peer_count; i++) {
+        group->has_other_tags |= has_other_tag(group, &view->peers[i]);
+    }
+    if (!group->may_commit) {
+        group->may_commit = true;
+        group->awaits_partitions = true;
+        watch_schedule(group->commit_timer, 0);
+    }
+}
+
+static void warn_if_slow(struct group *group) {
+    if (!group->may_commit && group->is_member && clock_monotonic_ms() - group->joined_ms > SLOW_VIEW_MS &&
+        group->warned_of_changes != group->changes) {
+        group->warned_of_changes = group->changes;
+        log_warning(
+            "Kafka does not describe the group %s, so no job starts: check the brokers, and our rights to "
+            "Describe the group and its topics",
+            group->settings.name);
+    }
+}
+
+static void use_view(void *argument, bool abandoned) {
+    struct inspection *inspection = argument;
+    struct group *group = inspection->group;
+    if (abandoned || !inspection->has_view || !is_current(inspection)) {
+        warn_if_slow(group);
+        end_inspection(inspection, false);
+        return;
+    }
+    for (size_t i = 0; i < inspection->view.partition_count; i++) {
+        if (inspection->infos[i].status == STORED_NEWER) {
+            kafka_link_fail_newer(group->link, "a commit");
+        }
+    }
+    note_members(inspection);
+    if (!inspection->view.is_partial) {
+        reconcile_all(inspection);
+    }
+    inspection->changes = group->changes;
+    if (!group->wants_to_leave && copies_are_wanted(inspection)) {
+        background_submit(group->lookups, copies_read, use_copies, inspection);
+    } else {
+        take_partitions(inspection);
+    }
+}
+
+static void read_view(void *argument) {
+    struct inspection *inspection = argument;
+    const struct group_view *view = &inspection->view;
+    inspection->has_view = member_read_view(inspection->group->member, &inspection->view);
+    if (!inspection->has_view) {
+        return;
+    }
+    inspection->owners = memory_new(view->peer_count, sizeof *inspection->owners);
+    for (size_t i = 0; i < view->peer_count; i++) {
+        stored_commit_name_owner(inspection->owners[i], view->peers[i].id);
+    }
+    inspection->infos = memory_new(view->partition_count, sizeof *inspection->infos);
+    for (size_t i = 0; i < view->partition_count; i++) {
+        const struct commit *commit = &view->partitions[i].commit;
+        struct info *info = &inspection->infos[i];
+        info->status =
+            stored_commit_read(&info->stored, commit->metadata, strlen(commit->metadata), commit->offset);
+        info->owner = inspection_find_peer(inspection, info->stored.owner);
+    }
+}
+
+void group_read_view(void *argument) {
+    struct group *group = argument;
+    if (!group->is_member || group->viewing || group->is_leaving) {
+        return;
+    }
+    struct inspection *inspection = memory_new(1, sizeof *inspection);
+    inspection->group = group;
+    inspection->changes = group->changes;
+    inspection->view.is_partial = group->may_commit && clock_monotonic_ms() < group->full_view_ms;
+    if (!inspection->view.is_partial) {
+        group->full_view_ms = INT64_MAX;
+    }
+    group->viewing = true;
+    background_submit(group->lookups, read_view, use_view, inspection);
+}
