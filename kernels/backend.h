@@ -3,17 +3,17 @@
  * One step is:
  *
  *     submit_forward(batch, pass)    the pass calls the operations below, and leaves logits on the device
- *     submit_sample(logits, rows)    draws a token from each of those rows
- *     wait(results)                  only the draws come back
+ *     submit_sample(logits, rows)    samples a token from each of those rows
+ *     wait(results)                  only the samples come back
  *
  * A back end that `overlaps_steps` takes the next submit_forward before this step's wait, so the device has
  * work while the host thinks:
  *
  *     forward 1, sample 1, forward 2, wait 1, sample 2, forward 3, wait 2, sample 3, ...
  *
- * Forward 2 names tokens that the host has not seen yet with batch_drawn_token. The host has seen them all by
- * sample 2, so a sampler keeps no state. Every back end accepts both orders, and runs what it is given in the
- * order given. Each call copies what it needs from its arguments before it returns.
+ * Forward 2 names tokens that the host has not seen yet with batch_sampled_token. The host has seen them all
+ * by sample 2, so a sampler keeps no state. Every back end accepts both orders, and runs what it is given in
+ * the order given. Each call copies what it needs from its arguments before it returns.
  *
  * THE SAME BITS. A row's result depends on its own sequence's tokens and on the weights, and on nothing else:
  * not on the other rows, on where chunks were cut, on the block size, or on the number of threads.
@@ -75,16 +75,16 @@ enum weight_kind {
 };
 
 /* What an adapter adds to some outputs of a product: operand(in * transposed a) * transposed b. */
-struct low_rank {
+struct lora_term {
     /* Counting the parts' rows one after another. A multiple of 8, as are b's rows unless they end the
      * matrix. */
     int first_output;
-    struct tensor a; /* [rank, inputs], unquantized. The rank is a multiple of 8, up to MAX_RANK_OF_ADAPTER */
+    struct tensor a; /* [rank, inputs], unquantized. The rank is a multiple of 8, up to MAX_LORA_RANK */
     struct tensor b; /* [outputs, rank], unquantized */
 };
 
 enum {
-    MAX_RANK_OF_ADAPTER = 512,
+    MAX_LORA_RANK = 512,
     MAX_ADAPTERS = 64
 };
 
@@ -97,7 +97,7 @@ enum extent {
 enum precision {
     PRECISION_F32,
     PRECISION_OPERAND, /* rounded to the operand type, and laid out as the back end's products like it */
-    PRECISION_EITHER,  /* one of those two, as the back end likes: only from matmul to rotate_and_store */
+    PRECISION_EITHER,  /* one of those two, as the back end likes: only from matmul to rope_store_kv */
 };
 
 enum epilogue {
@@ -125,8 +125,8 @@ struct kv_shape {
     int head_size;
     int block_size;
     /* Unless 0, attention is latent: there is one KV head, of a size up to 576, and a value is the first
-     * `latent_size` elements of its key, a multiple of 16. The pool holds only the keys. */
-    int latent_size;
+     * `mla_rank` elements of its key, a multiple of 16. The pool holds only the keys. */
+    int mla_rank;
     /* Keys and values are rounded once more, to e4m3 with no scale, saturating at FP8_LARGEST. */
     bool fp8;
 };
@@ -143,7 +143,7 @@ struct span {
 /* Decode rows, which are spans of one row, come first. Spans may share the blocks that precede their own
  * rows, even blocks that another span of this batch fills. No two rows store to the same place. */
 struct batch {
-    const int32_t *tokens; /* [row_count] ids, or batch_drawn_token */
+    const int32_t *tokens; /* [row_count] ids, or batch_sampled_token */
     int row_count;
     const struct span *spans; /* [span_count] in row order, covering every row */
     int span_count;
@@ -153,9 +153,9 @@ struct batch {
     int output_count;
 };
 
-/* Stands for the token that row `sample_index` of the latest submit_sample draws, or for token 0 if that
- * draw fails. Its own inverse. */
-static inline int32_t batch_drawn_token(int32_t sample_index) {
+/* Stands for the token that row `sample_index` of the latest submit_sample samples, or for token 0 if that
+ * sample fails. Its own inverse. */
+static inline int32_t batch_sampled_token(int32_t sample_index) {
     return -1 - sample_index;
 }
 
@@ -181,22 +181,22 @@ struct norm {
 };
 
 /* What is done to each head of the queries and keys, in this order. */
-struct rotation {
+struct rope_args {
     struct norm query_norm; /* over the head, without a bias; none if its scale is NULL */
     struct norm key_norm;
     /* [rows, 2n], or NULL: element i turns with element i + n, for i below n, which is a multiple of 4. */
-    const struct activation *angles;
+    const struct activation *rope_table;
 };
 
 /* With n angles, the latent size l and the head size l + 2n: a query is its head of `absorbed` and then its
- * head of `rotary_queries`, and the key is `compressed` with its first l elements normed. In the last 2n
+ * head of `rope_queries`, and the key is `compressed` with its first l elements normed. In the last 2n
  * elements of both, element 2i turns with element 2i + 1. */
-struct latent {
-    const struct activation *absorbed;       /* [rows, query_heads * l] */
-    const struct activation *rotary_queries; /* [rows, query_heads * 2n] */
-    const struct activation *compressed;     /* [rows, l + 2n] */
-    struct norm norm;                        /* without a bias */
-    const struct activation *angles;         /* [rows, 2n] */
+struct mla {
+    const struct activation *absorbed;     /* [rows, query_heads * l] */
+    const struct activation *rope_queries; /* [rows, query_heads * 2n] */
+    const struct activation *compressed;   /* [rows, l + 2n] */
+    struct norm norm;                      /* without a bias */
+    const struct activation *rope_table;   /* [rows, 2n] */
 };
 
 /* A layer's routed experts. All are of one shape and type. No adapter applies to them. */
@@ -223,15 +223,15 @@ struct backend_ops {
                                   int part_count, struct error *error);
     /* Like load_weight, for an unquantized matrix, but it copies nothing yet: steps read the parts' data
      * where it lies, more slowly and to the same bits. NULL in a back end that cannot. */
-    struct weight *(*borrow_weight)(struct backend *backend, enum weight_kind kind,
-                                    const struct tensor *parts, int part_count, struct error *error);
+    struct weight *(*map_weight)(struct backend *backend, enum weight_kind kind, const struct tensor *parts,
+                                 int part_count, struct error *error);
     /* Between steps: copies a few megabytes more of a borrowed matrix. True once it needs its parts no more.
      * It is quickest with matrices in the order that they were borrowed in. */
-    bool (*pack_borrowed)(struct backend *backend, struct weight *matrix);
+    bool (*pack_mapped)(struct backend *backend, struct weight *matrix);
     /* Before `reserve`: from now on, products with `matrix` add these terms for the rows of `adapter`, which
      * is from 1 to MAX_ADAPTERS. Their outputs may overlap. Not for WEIGHT_HEADS or an expert. */
     bool (*load_adapter)(struct backend *backend, struct weight *matrix, int adapter,
-                         const struct low_rank *terms, int term_count, struct error *error);
+                         const struct lora_term *terms, int term_count, struct error *error);
     /* Called once, before any activation or pool is made. */
     bool (*reserve)(struct backend *backend, const struct step_limits *limits, struct error *error);
     struct activation *(*new_activation)(struct backend *backend, enum extent extent, int width,
@@ -273,8 +273,8 @@ struct backend_ops {
     void (*embed)(struct step *step, struct activation *out, const struct embedding *embedding);
     /* out [rows, 2n] = n cosines, then n sines, of the f32 product of each position and `frequencies` [n],
      * all times `magnitude`. */
-    void (*angles)(struct step *step, struct activation *out, const struct weight *frequencies,
-                   float magnitude);
+    void (*rope_table)(struct step *step, struct activation *out, const struct weight *frequencies,
+                       float magnitude);
     /* An operand `out` is set to the norm of `in`. An f32 `out` has it added. */
     void (*norm)(struct step *step, struct activation *out, const struct activation *in,
                  const struct norm *norm);
@@ -286,19 +286,19 @@ struct backend_ops {
                    const struct weight *weight, const struct weight *bias, enum epilogue epilogue);
     /* `qkv` is [rows, (query_heads + 2 kv_heads) * head_size], f32 or of PRECISION_EITHER. Queries go to
      * operand `queries`, and keys and values to the pool. */
-    void (*rotate_and_store)(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
-                             const struct activation *qkv, const struct rotation *rotation);
+    void (*rope_store_kv)(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
+                          const struct activation *qkv, const struct rope_args *rope_args);
     /* The same, for latent attention. */
-    void (*store_latent)(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
-                         const struct latent *latent);
+    void (*mla_store_kv)(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
+                         const struct mla *mla);
     /* operand out = softmax(scale * operand queries . keys) . values, over positions up to the row's own: the
      * last `window` of them, unless that is 0. */
     void (*attend)(struct step *step, struct activation *out, const struct activation *queries,
                    const struct kv_pool *pool, int layer, float scale, int window);
     /* out += the sum, in the order of their ids, of each chosen expert's answer to operand `in` times its
      * share. `scores` [rows, experts] are what kernels/gating.h chooses by. */
-    void (*mix_experts)(struct step *step, struct activation *out, const struct activation *in,
-                        const struct activation *scores, const struct experts *experts);
+    void (*moe)(struct step *step, struct activation *out, const struct activation *in,
+                const struct activation *scores, const struct experts *experts);
     /* out += what `function` makes of operand `in` and of `scores`, on the host and on some other thread.
      * NULL in a back end that is the host. */
     void (*add_from_host)(struct step *step, struct activation *out, const struct activation *in,
@@ -327,11 +327,11 @@ struct backend {
 };
 
 static inline int kv_value_size(const struct kv_shape *shape) {
-    return shape->latent_size > 0 ? shape->latent_size : shape->head_size;
+    return shape->mla_rank > 0 ? shape->mla_rank : shape->head_size;
 }
 
 static inline size_t kv_block_bytes(const struct kv_shape *shape) {
-    size_t slot_elements = shape->latent_size > 0 ? shape->head_size : 2 * shape->head_size;
+    size_t slot_elements = shape->mla_rank > 0 ? shape->head_size : 2 * shape->head_size;
     size_t element_bytes = shape->fp8 ? sizeof(uint8_t) : sizeof(uint16_t);
     return slot_elements * shape->layers * shape->kv_heads * shape->block_size * element_bytes;
 }

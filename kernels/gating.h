@@ -18,18 +18,18 @@ struct gating {
     int chosen;
     bool sigmoid;
     /* Unless 0 or 1, the experts form this many runs of equal length, each as good as the sum of its
-     * `group_leaders` best, and only the `chosen_groups` best runs are chosen from. They hold at least
+     * `group_top_k` best, and only the `chosen_groups` best runs are chosen from. They hold at least
      * `chosen` experts. */
     int groups;
     int chosen_groups;
-    int group_leaders; /* 1 or 2 */
-    bool normalize;    /* the shares are divided by their sum */
-    float scale;       /* and then multiplied by this */
+    int group_top_k; /* 1 or 2 */
+    bool normalize;  /* the shares are divided by their sum */
+    float scale;     /* and then multiplied by this */
 };
 
-struct expert_share {
+struct routed_expert {
     int32_t expert;
-    float share;
+    float routing_weight;
 };
 
 /* A key is larger than another if its value is, or for equal values if its id is lower. No two are equal,
@@ -45,7 +45,7 @@ SHARED_FUNCTION int gating_id_of_key(uint64_t key) {
 }
 
 /* What an expert is chosen by. `bias` may be NULL. */
-SHARED_FUNCTION float gating_merit(const float *affinities, const float *bias, int expert) {
+SHARED_FUNCTION float gating_biased_score(const float *affinities, const float *bias, int expert) {
     return bias ? affinities[expert] + bias[expert] : affinities[expert];
 }
 
@@ -55,11 +55,11 @@ SHARED_FUNCTION uint64_t gating_group_key(const struct gating *gating, const flo
     float best = -INFINITY;
     float second = -INFINITY;
     for (int expert = group * size; expert < (group + 1) * size; expert++) {
-        float merit = gating_merit(affinities, bias, expert);
-        second = merit > best ? best : (merit > second ? merit : second);
-        best = merit > best ? merit : best;
+        float score = gating_biased_score(affinities, bias, expert);
+        second = score > best ? best : (score > second ? score : second);
+        best = score > best ? score : best;
     }
-    return gating_key(gating->group_leaders > 1 ? best + second : best, group);
+    return gating_key(gating->group_top_k > 1 ? best + second : best, group);
 }
 
 /* The largest of the keys that are under `limit`. */
@@ -114,29 +114,29 @@ SHARED_FUNCTION void gating_keys(uint64_t *keys, const float *affinities, const 
     for (int group = groups - 1; group >= 0; group--) {
         bool is_open = groups == 1 || keys[group] >= lowest_group;
         for (int expert = group * size; expert < (group + 1) * size; expert++) {
-            keys[expert] = is_open ? gating_key(gating_merit(affinities, bias, expert), expert) : 0;
+            keys[expert] = is_open ? gating_key(gating_biased_score(affinities, bias, expert), expert) : 0;
         }
     }
 }
 
 /* Given shares [chosen] with their experts in any order, sorts them by id and sets each share. */
-SHARED_FUNCTION void gating_share_out(struct expert_share *shares, const float *affinities,
-                                      const struct gating *gating) {
+SHARED_FUNCTION void gating_set_weights(struct routed_expert *routed, const float *affinities,
+                                        const struct gating *gating) {
     for (int sorted = 1; sorted < gating->chosen; sorted++) {
-        int32_t expert = shares[sorted].expert;
+        int32_t expert = routed[sorted].expert;
         int place = sorted;
-        for (; place > 0 && shares[place - 1].expert > expert; place--) {
-            shares[place].expert = shares[place - 1].expert;
+        for (; place > 0 && routed[place - 1].expert > expert; place--) {
+            routed[place].expert = routed[place - 1].expert;
         }
-        shares[place].expert = expert;
+        routed[place].expert = expert;
     }
     float total = 1e-20F; /* sigmoids may all be 0 */
     for (int i = 0; i < gating->chosen; i++) {
-        total += affinities[shares[i].expert];
+        total += affinities[routed[i].expert];
     }
     for (int i = 0; i < gating->chosen; i++) {
-        float affinity = affinities[shares[i].expert];
-        shares[i].share = (gating->normalize ? affinity / total : affinity) * gating->scale;
+        float affinity = affinities[routed[i].expert];
+        routed[i].routing_weight = (gating->normalize ? affinity / total : affinity) * gating->scale;
     }
 }
 
@@ -146,14 +146,14 @@ struct gating_scratch {
 };
 
 /* shares [chosen] = one row's experts, in the order of their ids. `bias` may be NULL. */
-SHARED_FUNCTION void gating_choose(struct expert_share *shares, struct gating_scratch *scratch,
+SHARED_FUNCTION void gating_choose(struct routed_expert *routed, struct gating_scratch *scratch,
                                    const float *scores, const float *bias, const struct gating *gating) {
     gating_affinities(scratch->affinities, scores, gating);
     gating_keys(scratch->keys, scratch->affinities, bias, gating);
     uint64_t key = UINT64_MAX;
     for (int i = 0; i < gating->chosen; i++) {
         key = gating_next_key(scratch->keys, gating->experts, key);
-        shares[i].expert = gating_id_of_key(key);
+        routed[i].expert = gating_id_of_key(key);
     }
-    gating_share_out(shares, scratch->affinities, gating);
+    gating_set_weights(routed, scratch->affinities, gating);
 }

@@ -31,12 +31,12 @@ struct token_adjustment {
 struct sample_row {
     struct sampling sampling;
     int32_t choice;
-    int32_t position;                           /* of the token to draw, in its sequence */
+    int32_t position;                           /* of the token to sample, in its sequence */
     const uint32_t *allowed;                    /* bit t % 32 of word t / 32 for token t; NULL allows all */
     const struct token_adjustment *adjustments; /* each token at most once, in any order */
     int32_t adjustment_count;
-    int32_t logits_shift; /* row i of a sample draws from row i + logits_shift of the logits */
-    /* Only with log-probabilities, no mask, and no adjustment but of the token that is drawn. 0 or 1. */
+    int32_t logits_shift; /* row i of a sample samples from row i + logits_shift of the logits */
+    /* Only with log-probabilities, no mask, and no adjustment but of the token that is sampled. 0 or 1. */
     int32_t wants_rank;
 };
 
@@ -47,7 +47,7 @@ struct token_logprob {
 
 /* Log-probabilities are filled only as far as `top_logprobs` asks, and the vocabulary goes. */
 struct sample_result {
-    struct token_logprob drawn; /* the token is -1 if a logit is NaN or +inf, or all are masked */
+    struct token_logprob sampled; /* the token is -1 if a logit is NaN or +inf, or all are masked */
     struct token_logprob top[MAX_TOP_LOGPROBS]; /* likeliest first; ties go to the lower id */
-    int32_t rank; /* if it is wanted: 1, and 1 more for each raw logit above the drawn token's */
+    int32_t rank; /* if it is wanted: 1, and 1 more for each raw logit above the sampled token's */
 };

@@ -70,7 +70,8 @@ static bool are_equal(const struct json_slice *left, const struct json_slice *ri
 }
 
 /* A vocabulary may have several tokens for the same bytes, and an object cannot have a key twice. The one
- * that was drawn, or else the likeliest, has the text. The next is spelt as bytes, and any more are left out.
+ * that was sampled, or else the likeliest, has the text. The next is spelt as bytes, and any more are left
+ * out.
  */
 static void append_alternative(struct buffer *out, const struct entry *entry, int earlier_twins) {
     struct buffer bytes = {0};
@@ -83,19 +84,19 @@ static void append_alternative(struct buffer *out, const struct entry *entry, in
     buffer_free(&bytes);
 }
 
-/* The token that was drawn is always among them. */
-static void append_alternatives(struct buffer *out, const struct entry *drawn) {
+/* The token that was sampled is always among them. */
+static void append_alternatives(struct buffer *out, const struct entry *sampled) {
     struct entry others[MAX_TOP_LOGPROBS];
     int count = 0;
-    bool has_drawn = false;
+    bool has_sampled = false;
     buffer_append_text(out, "{");
-    struct json_slice_cursor cursor = {.container = &drawn->top};
-    while (drawn->top.text && count < MAX_TOP_LOGPROBS && json_slice_next(&cursor)) {
+    struct json_slice_cursor cursor = {.container = &sampled->top};
+    while (sampled->top.text && count < MAX_TOP_LOGPROBS && json_slice_next(&cursor)) {
         struct entry entry = read_entry(&cursor.value);
-        int twins = are_equal(&entry.bytes, &drawn->bytes);
-        if (twins > 0 && !has_drawn && are_equal(&entry.logprob, &drawn->logprob)) {
-            has_drawn = true;
-            append_alternative(out, drawn, 0);
+        int twins = are_equal(&entry.bytes, &sampled->bytes);
+        if (twins > 0 && !has_sampled && are_equal(&entry.logprob, &sampled->logprob)) {
+            has_sampled = true;
+            append_alternative(out, sampled, 0);
             continue;
         }
         for (int i = 0; i < count; i++) {
@@ -104,8 +105,8 @@ static void append_alternatives(struct buffer *out, const struct entry *drawn) {
         others[count++] = entry;
         append_alternative(out, &entry, twins);
     }
-    if (!has_drawn) {
-        append_alternative(out, drawn, 0);
+    if (!has_sampled) {
+        append_alternative(out, sampled, 0);
     }
     buffer_truncate(out, out->length - 1);
     buffer_append_text(out, "},");

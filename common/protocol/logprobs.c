@@ -60,7 +60,7 @@ void logprobs_append_echoed(struct buffer *list, const struct prompt_piece *piec
                             const struct tokenizer *tokenizer) {
     const struct sample_result *result = piece->logprobs;
     if (result) {
-        begin_entry(list, piece->tokens[0], &result->drawn.logprob, result->top,
+        begin_entry(list, piece->tokens[0], &result->sampled.logprob, result->top,
                     piece->views.echoed.top_count, tokenizer);
     } else {
         begin_entry(list, piece->tokens[0], NULL, NULL, 0, tokenizer);
@@ -83,7 +83,7 @@ static void append_ranked(struct buffer *out, struct token_logprob entry, int ra
 /* Among the likeliest, a token's rank is its place, so that equal ones do not share it. */
 static int rank_of(const struct sample_result *result, int top_count) {
     for (int i = 0; i < top_count; i++) {
-        if (result->top[i].token == result->drawn.token) {
+        if (result->top[i].token == result->sampled.token) {
             return i + 1;
         }
     }
@@ -100,9 +100,9 @@ void logprobs_append_by_id(struct buffer *list, const struct prompt_piece *piece
         return;
     }
     buffer_append_text(list, "{");
-    append_ranked(list, result->drawn, rank_of(result, top_count), tokenizer);
+    append_ranked(list, result->sampled, rank_of(result, top_count), tokenizer);
     for (int i = 0; i < top_count; i++) {
-        if (result->top[i].token != result->drawn.token) {
+        if (result->top[i].token != result->sampled.token) {
             buffer_append_text(list, ",");
             append_ranked(list, result->top[i], i + 1, tokenizer);
         }

@@ -8,7 +8,7 @@
 #include "protocol/messages.h"
 #include "protocol/score_request.h"
 
-/* Dividing logits by less could overflow, and the draw would be the greedy one anyway. */
+/* Dividing logits by less could overflow, and the sample would be the greedy one anyway. */
 static const float MIN_TEMPERATURE = 1e-5F;
 
 static bool read_sampling(struct sampling *sampling, const struct json_slice *values, struct error *error) {

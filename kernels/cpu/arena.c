@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 
 #include "base/memory.h"
-#include "kernels/cpu/pages.h"
+#include "kernels/cpu/huge_pages.h"
 
 enum {
     ALIGNMENT = 128,
@@ -77,8 +77,8 @@ void arena_touch(struct arena *arena, struct threads *threads, char *start, size
         mapping = mapping->next;
     }
     if (start + bytes > mapping->touched_end) {
-        mapping->touched_end =
-            pages_take(threads, MAX(start, mapping->touched_end), start + bytes, mapping->usable_end);
+        mapping->touched_end = huge_pages_prefault(threads, MAX(start, mapping->touched_end), start + bytes,
+                                                   mapping->usable_end);
     }
 }
 

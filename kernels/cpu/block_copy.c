@@ -2,7 +2,7 @@
 
 #include "kernels/cpu/plain_ops.h"
 
-/* On the host, a block is parts [layers][kv_heads][page_kinds], each of which is one run of its shelf. */
+/* On the host, a block is parts [layers][kv_heads][page_kinds], each of which is one run of its slab. */
 
 static size_t part_bytes(const struct kv_pool *pool) {
     return (size_t)pool->shape.block_size * pool->head_bytes;

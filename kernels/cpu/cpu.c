@@ -8,7 +8,7 @@
 #include "kernels/cpu/kv_pool.h"
 #include "kernels/cpu/machine.h"
 #include "kernels/cpu/plain_ops.h"
-#include "kernels/cpu/weights.h"
+#include "kernels/cpu/weight_pack.h"
 
 enum {
     SUGGESTED_ROWS = 512,
@@ -19,16 +19,16 @@ enum {
 struct cpu {
     struct backend backend;
     struct backend_ops ops;
-    const struct path *path;
+    const struct isa *isa;
     struct arena weight_arena;
     struct arena late_arena; /* the panels of borrowed matrices, untouched until they are packed */
     struct arena step_arena; /* all that is made after `reserve` */
     struct step_limits limits;
     struct step step;
-    struct multiplier multiplier;
-    struct mixer mixer;
-    struct sample_result *draws; /* [limits.spans] */
-    int draw_count;
+    struct gemm_state gemm_state;
+    struct moe_scratch moe_scratch;
+    struct sample_result *samples; /* [limits.spans] */
+    int sample_count;
     float *sampler_scratch; /* a row of logits for each thread */
     size_t sampler_scratch_capacity;
 };
@@ -43,16 +43,16 @@ static struct cpu *cpu_of_step(struct step *step) {
 
 static void destroy(struct backend *backend) {
     struct cpu *cpu = cpu_of(backend);
-    multiplier_free(&cpu->multiplier);
-    mixer_free(&cpu->mixer);
+    gemm_state_free(&cpu->gemm_state);
+    moe_scratch_free(&cpu->moe_scratch);
     threads_free(cpu->step.threads);
     arena_free(&cpu->weight_arena);
     arena_free(&cpu->late_arena);
     arena_free(&cpu->step_arena);
     free(cpu->step.rows);
     free(cpu->step.by_prefix);
-    free(cpu->step.teams);
-    free(cpu->draws);
+    free(cpu->step.row_groups);
+    free(cpu->samples);
     free(cpu->sampler_scratch);
     free(cpu);
 }
@@ -63,20 +63,20 @@ static struct weight *load_weight(struct backend *backend, enum weight_kind kind
     return weight_pack(&cpu->weight_arena, cpu->step.threads, kind, parts, part_count, error);
 }
 
-static struct weight *borrow_weight(struct backend *backend, enum weight_kind kind,
-                                    const struct tensor *parts, int part_count, struct error *error) {
+static struct weight *map_weight(struct backend *backend, enum weight_kind kind, const struct tensor *parts,
+                                 int part_count, struct error *error) {
     struct cpu *cpu = cpu_of(backend);
-    return weight_borrow(&cpu->weight_arena, &cpu->late_arena, kind, parts, part_count, error);
+    return weight_map(&cpu->weight_arena, &cpu->late_arena, kind, parts, part_count, error);
 }
 
-static bool pack_borrowed(struct backend *backend, struct weight *matrix) {
+static bool pack_mapped(struct backend *backend, struct weight *matrix) {
     struct cpu *cpu = cpu_of(backend);
     arena_use_huge_pages(&cpu->step_arena);
     return weight_pack_more(matrix, &cpu->late_arena, cpu->step.threads);
 }
 
 static bool load_adapter(struct backend *backend, struct weight *matrix, int adapter,
-                         const struct low_rank *terms, int term_count, struct error *error) {
+                         const struct lora_term *terms, int term_count, struct error *error) {
     struct cpu *cpu = cpu_of(backend);
     return weight_add_adapter(matrix, &cpu->weight_arena, cpu->step.threads, adapter, terms, term_count,
                               error);
@@ -89,8 +89,8 @@ static bool reserve(struct backend *backend, const struct step_limits *limits, s
     cpu->limits = *limits;
     cpu->step.rows = memory_new(limits->rows, sizeof *cpu->step.rows);
     cpu->step.by_prefix = memory_new(limits->rows, sizeof *cpu->step.by_prefix);
-    cpu->step.teams = memory_new(limits->rows, sizeof *cpu->step.teams);
-    cpu->draws = memory_new(limits->spans, sizeof *cpu->draws);
+    cpu->step.row_groups = memory_new(limits->rows, sizeof *cpu->step.row_groups);
+    cpu->samples = memory_new(limits->spans, sizeof *cpu->samples);
     return true;
 }
 
@@ -103,7 +103,7 @@ static struct activation *new_activation(struct backend *backend, enum extent ex
         return NULL;
     }
     *activation =
-        activation_shaped(cpu->path, width, precision == PRECISION_EITHER ? PRECISION_F32 : precision);
+        activation_shaped(cpu->isa, width, precision == PRECISION_EITHER ? PRECISION_F32 : precision);
     activation->extent = extent;
     activation->data =
         arena_take(&cpu->step_arena, rows * activation->stride * activation->element_bytes, error);
@@ -138,24 +138,24 @@ static void *new_host_memory(struct backend *backend, size_t bytes, struct error
 static void submit_forward(struct backend *backend, const struct batch *batch, forward_pass *pass,
                            void *model) {
     struct cpu *cpu = cpu_of(backend);
-    step_prepare(&cpu->step, batch, cpu->draws);
+    step_prepare(&cpu->step, batch, cpu->samples);
     uint64_t mode = float_mode_enter();
     pass(model, &cpu->step);
     float_mode_restore(mode);
 }
 
-struct drawing {
+struct sample_task {
     struct cpu *cpu;
     struct activation *logits;
     const struct sample_row *rows;
 };
 
-static void draw_row(const void *task, int row, int thread) {
-    const struct drawing *drawing = task;
-    struct cpu *cpu = drawing->cpu;
-    struct activation *logits = drawing->logits;
-    cpu->path->sample(&cpu->draws[row], activation_row(logits, row + drawing->rows[row].logits_shift),
-                      cpu->sampler_scratch + thread * logits->stride, logits->width, &drawing->rows[row]);
+static void sample_one_row(const void *task, int row, int thread) {
+    const struct sample_task *sample_task = task;
+    struct cpu *cpu = sample_task->cpu;
+    struct activation *logits = sample_task->logits;
+    cpu->isa->sample(&cpu->samples[row], activation_row(logits, row + sample_task->rows[row].logits_shift),
+                     cpu->sampler_scratch + thread * logits->stride, logits->width, &sample_task->rows[row]);
 }
 
 static void submit_sample(struct backend *backend, struct activation *logits, const struct sample_row *rows,
@@ -163,45 +163,45 @@ static void submit_sample(struct backend *backend, struct activation *logits, co
     struct cpu *cpu = cpu_of(backend);
     cpu->sampler_scratch = memory_grow(cpu->sampler_scratch, &cpu->sampler_scratch_capacity,
                                        threads_count(cpu->step.threads) * logits->stride, sizeof(float));
-    cpu->draw_count = row_count;
-    struct drawing drawing = {cpu, logits, rows};
+    cpu->sample_count = row_count;
+    struct sample_task sample_task = {cpu, logits, rows};
     uint64_t mode = float_mode_enter();
-    threads_run(cpu->step.threads, draw_row, &drawing, row_count);
+    threads_run(cpu->step.threads, sample_one_row, &sample_task, row_count);
     float_mode_restore(mode);
 }
 
-static bool wait_for_draws(struct backend *backend, struct sample_result *results, struct error *error) {
+static bool wait_for_samples(struct backend *backend, struct sample_result *results, struct error *error) {
     (void)error;
     struct cpu *cpu = cpu_of(backend);
-    for (int i = 0; i < cpu->draw_count; i++) {
-        results[i] = cpu->draws[i];
+    for (int i = 0; i < cpu->sample_count; i++) {
+        results[i] = cpu->samples[i];
     }
     return true;
 }
 
 static void matmul(struct step *step, struct activation *out, const struct activation *in,
                    const struct weight *weight, const struct weight *bias, enum epilogue epilogue) {
-    struct product product = {.out = *out,
-                              .in = *in,
-                              .weight = weight,
-                              .bias = bias ? bias->values : NULL,
-                              .epilogue = epilogue,
-                              .rows = step_row_count(step, in)};
-    multiplier_run(&cpu_of_step(step)->multiplier, step, &product);
+    struct gemm gemm = {.out = *out,
+                        .in = *in,
+                        .weight = weight,
+                        .bias = bias ? bias->values : NULL,
+                        .epilogue = epilogue,
+                        .rows = step_row_count(step, in)};
+    gemm_run(&cpu_of_step(step)->gemm_state, step, &gemm);
 }
 
-static void mix_experts(struct step *step, struct activation *out, const struct activation *in,
-                        const struct activation *scores, const struct experts *experts) {
+static void moe(struct step *step, struct activation *out, const struct activation *in,
+                const struct activation *scores, const struct experts *experts) {
     struct cpu *cpu = cpu_of_step(step);
-    mixer_run(&cpu->mixer, &cpu->multiplier, step, out, in, scores, experts);
+    moe_run(&cpu->moe_scratch, &cpu->gemm_state, step, out, in, scores, experts);
 }
 
-static struct backend_ops ops_of(const struct path *path) {
+static struct backend_ops ops_of(const struct isa *isa) {
     return (struct backend_ops){
         .destroy = destroy,
         .load_weight = load_weight,
-        .borrow_weight = borrow_weight,
-        .pack_borrowed = pack_borrowed,
+        .map_weight = map_weight,
+        .pack_mapped = pack_mapped,
         .load_adapter = load_adapter,
         .reserve = reserve,
         .new_activation = new_activation,
@@ -210,19 +210,19 @@ static struct backend_ops ops_of(const struct path *path) {
         .new_kv_pool = new_kv_pool,
         .submit_forward = submit_forward,
         .submit_sample = submit_sample,
-        .wait = wait_for_draws,
+        .wait = wait_for_samples,
         .new_host_memory = new_host_memory,
         .export_block = cpu_export_block,
         .import_block = cpu_import_block,
         .finish_copies = cpu_finish_copies,
         .embed = cpu_embed,
-        .angles = cpu_angles,
-        .norm = path->ops.norm,
+        .rope_table = cpu_rope_table,
+        .norm = isa->ops.norm,
         .matmul = matmul,
-        .rotate_and_store = path->ops.rotate_and_store,
-        .store_latent = path->ops.store_latent,
-        .attend = path->ops.attend,
-        .mix_experts = mix_experts,
+        .rope_store_kv = isa->ops.rope_store_kv,
+        .mla_store_kv = isa->ops.mla_store_kv,
+        .attend = isa->ops.attend,
+        .moe = moe,
         .gather = cpu_gather,
         .write = cpu_write,
         .read = cpu_read,
@@ -230,8 +230,8 @@ static struct backend_ops ops_of(const struct path *path) {
 }
 
 struct backend *cpu_backend_new(const struct cpu_settings *settings, struct error *error) {
-    const struct path *path = path_find(settings->path, error);
-    if (!path) {
+    const struct isa *isa = isa_find(settings->isa, error);
+    if (!isa) {
         return NULL;
     }
     int thread_count = settings->threads > 0 ? settings->threads : machine_cores("");
@@ -240,10 +240,10 @@ struct backend *cpu_backend_new(const struct cpu_settings *settings, struct erro
         return NULL;
     }
     struct cpu *cpu = memory_new(1, sizeof *cpu);
-    cpu->ops = ops_of(path);
-    cpu->path = path;
+    cpu->ops = ops_of(isa);
+    cpu->isa = isa;
     cpu->step.threads = threads;
-    cpu->multiplier = multiplier_new(path, threads);
+    cpu->gemm_state = gemm_state_new(isa, threads);
     cpu->backend = (struct backend){.ops = &cpu->ops,
                                     .device = "cpu",
                                     .arithmetic = "cpu kernels ca7fb01c7bfb10fc", /* on every path */
@@ -253,6 +253,6 @@ struct backend *cpu_backend_new(const struct cpu_settings *settings, struct erro
     char processor[64];
     machine_processor_name(processor, sizeof processor, "");
     snprintf(cpu->backend.description, sizeof cpu->backend.description, "%s, %s, %d thread%s", processor,
-             path->name, thread_count, thread_count == 1 ? "" : "s");
+             isa->name, thread_count, thread_count == 1 ? "" : "s");
     return &cpu->backend;
 }

@@ -9,12 +9,12 @@ struct experts {
     } each[];
 };
 
-struct mixing {
+struct moe_task {
     const struct experts *experts;
     const struct activation *scores;
-    struct expert_share *shares; /* [entry] */
+    struct routed_expert *routed; /* [entry] */
     struct grouping *by_expert;
-    struct activation answers; /* [slot] */
+    struct activation expert_outputs; /* [slot] */
     struct activation *out;
 };
 
@@ -33,66 +33,67 @@ struct experts *experts_new(struct arena *arena, const struct expert_weights *we
     return experts;
 }
 
-void mixer_free(struct mixer *mixer) {
-    free(mixer->by_expert.scratch.memory);
-    free(mixer->shares.memory);
-    free(mixer->hidden.memory);
-    free(mixer->answers.memory);
+void moe_scratch_free(struct moe_scratch *moe_scratch) {
+    free(moe_scratch->by_expert.scratch.memory);
+    free(moe_scratch->routed.memory);
+    free(moe_scratch->hidden.memory);
+    free(moe_scratch->expert_outputs.memory);
 }
 
 static void choose_experts(const void *task, int row) {
-    const struct mixing *mixing = task;
-    const struct gating *gating = &mixing->experts->gating;
+    const struct moe_task *moe_task = task;
+    const struct gating *gating = &moe_task->experts->gating;
     int first = row * gating->chosen;
     struct gating_scratch scratch = {0};
-    gating_choose(mixing->shares + first, &scratch, activation_row(mixing->scores, row),
-                  mixing->experts->choice_bias, gating);
+    gating_choose(moe_task->routed + first, &scratch, activation_row(moe_task->scores, row),
+                  moe_task->experts->choice_bias, gating);
     for (int entry = first; entry < first + gating->chosen; entry++) {
-        mixing->by_expert->groups[entry] = mixing->shares[entry].expert;
+        moe_task->by_expert->groups[entry] = moe_task->routed[entry].expert;
     }
 }
 
-static void ask_experts(struct multiplier *multiplier, const struct mixing *mixing,
+static void run_experts(struct gemm_state *gemm_state, const struct moe_task *moe_task,
                         const struct activation *in, struct activation hidden) {
-    const struct experts *experts = mixing->experts;
-    const struct grouping *by_expert = mixing->by_expert;
-    int asked[MAX_EXPERTS];
+    const struct experts *experts = moe_task->experts;
+    const struct grouping *by_expert = moe_task->by_expert;
+    int active[MAX_EXPERTS];
     int count = 0;
     for (int expert = 0; expert < experts->gating.experts; expert++) {
         if (grouping_size(by_expert, expert) > 0) {
             int first = by_expert->starts[expert];
-            multiplier->products[count] = (struct product){.out = activation_from(hidden, first),
-                                                           .in = *in,
-                                                           .sources = by_expert->sources + first,
-                                                           .weight = experts->each[expert].gate_up,
-                                                           .epilogue = EPILOGUE_SILU_GATE,
-                                                           .rows = grouping_size(by_expert, expert)};
-            asked[count++] = expert;
+            gemm_state->gemms[count] = (struct gemm){.out = activation_from(hidden, first),
+                                                     .in = *in,
+                                                     .sources = by_expert->sources + first,
+                                                     .weight = experts->each[expert].gate_up,
+                                                     .epilogue = EPILOGUE_SILU_GATE,
+                                                     .rows = grouping_size(by_expert, expert)};
+            active[count++] = expert;
         }
     }
-    multiplier->path->multiply(multiplier, multiplier->products, count);
+    gemm_state->isa->multiply(gemm_state, gemm_state->gemms, count);
     for (int i = 0; i < count; i++) {
-        int first = by_expert->starts[asked[i]];
-        multiplier->products[i] = (struct product){.out = activation_from(mixing->answers, first),
-                                                   .in = activation_from(hidden, first),
-                                                   .weight = experts->each[asked[i]].down,
-                                                   .epilogue = EPILOGUE_STORE,
-                                                   .rows = grouping_size(by_expert, asked[i])};
+        int first = by_expert->starts[active[i]];
+        gemm_state->gemms[i] = (struct gemm){.out = activation_from(moe_task->expert_outputs, first),
+                                             .in = activation_from(hidden, first),
+                                             .weight = experts->each[active[i]].down,
+                                             .epilogue = EPILOGUE_STORE,
+                                             .rows = grouping_size(by_expert, active[i])};
     }
-    multiplier->path->multiply(multiplier, multiplier->products, count);
+    gemm_state->isa->multiply(gemm_state, gemm_state->gemms, count);
 }
 
-static void add_answers(const void *task, int row) {
-    const struct mixing *mixing = task;
-    int chosen = mixing->experts->gating.chosen;
-    float *out = activation_row(mixing->out, row);
-    for (int first = 0; first < mixing->out->width; first += LANES) {
+static void combine_experts(const void *task, int row) {
+    const struct moe_task *moe_task = task;
+    int chosen = moe_task->experts->gating.chosen;
+    float *out = activation_row(moe_task->out, row);
+    for (int first = 0; first < moe_task->out->width; first += LANES) {
         float sums[LANES] = {0};
         for (int entry = row * chosen; entry < (row + 1) * chosen; entry++) {
-            const float *answer = activation_row(&mixing->answers, mixing->by_expert->slots[entry]);
+            const float *answer =
+                activation_row(&moe_task->expert_outputs, moe_task->by_expert->slots[entry]);
             VECTORISED
             for (int i = 0; i < LANES; i++) {
-                sums[i] += answer[first + i] * mixing->shares[entry].share;
+                sums[i] += answer[first + i] * moe_task->routed[entry].routing_weight;
             }
         }
         for (int i = 0; i < LANES; i++) {
@@ -101,22 +102,24 @@ static void add_answers(const void *task, int row) {
     }
 }
 
-void mixer_run(struct mixer *mixer, struct multiplier *multiplier, struct step *step, struct activation *out,
-               const struct activation *in, const struct activation *scores, const struct experts *experts) {
+void moe_run(struct moe_scratch *moe_scratch, struct gemm_state *gemm_state, struct step *step,
+             struct activation *out, const struct activation *in, const struct activation *scores,
+             const struct experts *experts) {
     int rows = step_row_count(step, in);
     int entries = rows * experts->gating.chosen;
     struct activation hidden =
-        activation_shaped(multiplier->path, experts->each[0].gate_up->outputs, PRECISION_OPERAND);
-    struct activation answers = activation_shaped(multiplier->path, out->width, PRECISION_F32);
-    struct mixing mixing = {.experts = experts,
-                            .scores = scores,
-                            .shares = scratch_take(&mixer->shares, entries * sizeof *mixing.shares),
-                            .by_expert = &mixer->by_expert,
-                            .answers = scratch_activation(&mixer->answers, answers, entries),
-                            .out = out};
-    grouping_begin(&mixer->by_expert, entries);
-    step_each_row(step, choose_experts, &mixing, rows);
-    grouping_sort(&mixer->by_expert, experts->gating.experts, rows, experts->gating.chosen);
-    ask_experts(multiplier, &mixing, in, scratch_activation(&mixer->hidden, hidden, entries));
-    step_each_row(step, add_answers, &mixing, rows);
+        activation_shaped(gemm_state->isa, experts->each[0].gate_up->outputs, PRECISION_OPERAND);
+    struct activation expert_outputs = activation_shaped(gemm_state->isa, out->width, PRECISION_F32);
+    struct moe_task moe_task = {
+        .experts = experts,
+        .scores = scores,
+        .routed = scratch_take(&moe_scratch->routed, entries * sizeof *moe_task.routed),
+        .by_expert = &moe_scratch->by_expert,
+        .expert_outputs = scratch_activation(&moe_scratch->expert_outputs, expert_outputs, entries),
+        .out = out};
+    grouping_begin(&moe_scratch->by_expert, entries);
+    step_each_row(step, choose_experts, &moe_task, rows);
+    grouping_sort(&moe_scratch->by_expert, experts->gating.experts, rows, experts->gating.chosen);
+    run_experts(gemm_state, &moe_task, in, scratch_activation(&moe_scratch->hidden, hidden, entries));
+    step_each_row(step, combine_experts, &moe_task, rows);
 }

@@ -3,19 +3,20 @@
 #pragma once
 
 #include "kernels/cpu/arena.h"
-#include "kernels/cpu/multiplier.h"
+#include "kernels/cpu/gemm.h"
 
 /* The memory that every layer's experts work in. A zeroed one is ready. */
-struct mixer {
+struct moe_scratch {
     struct grouping by_expert;
-    struct scratch shares;
+    struct scratch routed;
     struct scratch hidden;
-    struct scratch answers;
+    struct scratch expert_outputs;
 };
 
 struct experts *experts_new(struct arena *arena, const struct expert_weights *weights, struct error *error);
 
-/* mix_experts of struct backend_ops. */
-void mixer_run(struct mixer *mixer, struct multiplier *multiplier, struct step *step, struct activation *out,
-               const struct activation *in, const struct activation *scores, const struct experts *experts);
-void mixer_free(struct mixer *mixer);
+/* moe of struct backend_ops. */
+void moe_run(struct moe_scratch *moe_scratch, struct gemm_state *gemm_state, struct step *step,
+             struct activation *out, const struct activation *in, const struct activation *scores,
+             const struct experts *experts);
+void moe_scratch_free(struct moe_scratch *moe_scratch);

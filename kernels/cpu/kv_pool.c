@@ -1,25 +1,25 @@
 #include "kernels/cpu/kv_pool.h"
 
-#include "kernels/cpu/pages.h"
+#include "kernels/cpu/huge_pages.h"
 
 enum {
-    MOST_READIED_BYTES = 512 << 20
+    MOST_PREFAULTED_BYTES = 512 << 20
 };
 
-/* Of the shelves that hold the first `block_count` blocks. */
-static size_t shelf_bytes(const struct kv_shape *shape, size_t block_count) {
-    return roundup(block_count, SHELF_POSITIONS / shape->block_size) * kv_block_bytes(shape);
+/* Of the slabs that hold the first `block_count` blocks. */
+static size_t slab_bytes(const struct kv_shape *shape, size_t block_count) {
+    return roundup(block_count, SLAB_POSITIONS / shape->block_size) * kv_block_bytes(shape);
 }
 
-static bool ready_page(void *context) {
+static bool prefault_ahead(void *context) {
     struct kv_pool *pool = context;
     char *touched_end = pool->touched_end;
-    char *next = MAX(pool->readied_end, touched_end);
-    ptrdiff_t used = touched_end - pool->shelves;
-    if (next >= pool->end || next - touched_end >= MIN(used, MOST_READIED_BYTES)) {
+    char *next = MAX(pool->prefaulted_end, touched_end);
+    ptrdiff_t used = touched_end - pool->slabs;
+    if (next >= pool->end || next - touched_end >= MIN(used, MOST_PREFAULTED_BYTES)) {
         return false;
     }
-    pool->readied_end = pages_take_one(next);
+    pool->prefaulted_end = huge_pages_prefault_one(next);
     return true;
 }
 
@@ -31,20 +31,20 @@ struct kv_pool *kv_pool_new(struct arena *arena, const struct step *step, const 
     }
     pool->shape = *shape;
     pool->block_shift = __builtin_ctz(shape->block_size);
-    pool->page_kinds = shape->latent_size > 0 ? 1 : 2;
+    pool->page_kinds = shape->mla_rank > 0 ? 1 : 2;
     pool->head_bytes = shape->head_size / 2 * pair_bytes(shape->fp8);
-    size_t bytes = shelf_bytes(shape, block_count);
+    size_t bytes = slab_bytes(shape, block_count);
     size_t queries =
-        (size_t)step_wanted_items(step) * MIN(shape->query_heads / shape->kv_heads, TEAM_QUERIES);
+        (size_t)step_wanted_items(step) * MIN(shape->query_heads / shape->kv_heads, TILE_QUERIES);
     pool->partials =
         arena_take(arena, queries * divide_up(positions, SPLIT_POSITIONS) * sizeof(struct partial), error);
-    pool->shelves = pool->partials ? arena_take(arena, bytes, error) : NULL;
-    if (!pool->shelves) {
+    pool->slabs = pool->partials ? arena_take(arena, bytes, error) : NULL;
+    if (!pool->slabs) {
         return NULL;
     }
-    pool->end = pool->shelves + bytes;
-    pool->touched_end = pool->readied_end = pool->shelves;
-    pool->chore = (struct chore){ready_page, pool};
+    pool->end = pool->slabs + bytes;
+    pool->touched_end = pool->prefaulted_end = pool->slabs;
+    pool->idle_task = (struct idle_task){prefault_ahead, pool};
     return pool;
 }
 
@@ -53,9 +53,9 @@ void kv_pool_touch(struct kv_pool *pool, const struct step *step) {
     for (const struct row *row = step->rows; row < step->rows + step->batch->row_count; row++) {
         last_block = MAX(last_block, row->blocks[row->position >> pool->block_shift]);
     }
-    const char *needed_end = pool->shelves + shelf_bytes(&pool->shape, (size_t)last_block + 1);
+    const char *needed_end = pool->slabs + slab_bytes(&pool->shape, (size_t)last_block + 1);
     if (needed_end > pool->touched_end) {
-        pool->touched_end = pages_take(step->threads, pool->touched_end, needed_end, pool->end);
-        threads_set_chore(step->threads, &pool->chore);
+        pool->touched_end = huge_pages_prefault(step->threads, pool->touched_end, needed_end, pool->end);
+        threads_set_idle_task(step->threads, &pool->idle_task);
     }
 }

@@ -11,7 +11,7 @@
 enum {
     PAGE_POSITIONS = LANES,
     PAGE_STEPS = PAGE_POSITIONS / 2,
-    SHELF_POSITIONS = 256,
+    SLAB_POSITIONS = 256,
     MAX_KEY_SIZE = 576 /* a latent one; other heads are smaller */
 };
 
@@ -27,17 +27,17 @@ struct activation {
 
 /* A query's attention over some positions: sums / the total of `mass`, both in units of 2^top. */
 struct partial {
-    float mass[LANES];
-    float top;
+    float exp_sum[LANES];
+    float max_score;
     _Alignas(LINE_BYTES) float sums[MAX_KEY_SIZE];
 };
 
-/* The pool is shelves [layers][kv_heads][keys, values][SHELF_POSITIONS / PAGE_POSITIONS] of pages:
+/* The pool is slabs [layers][kv_heads][keys, values][SLAB_POSITIONS / PAGE_POSITIONS] of pages:
  *
  *     keys   [head_size / 2][PAGE_POSITIONS]                pairs of elements
  *     values [head_size / LANES][PAGE_STEPS][LANES]         pairs of positions
  *
- * A shelf holds consecutive blocks. So a head's keys are one stream where a sequence has consecutive blocks,
+ * A slab holds consecutive blocks. So a head's keys are one stream where a sequence has consecutive blocks,
  * and yet low block numbers touch only the start of the pool. A latent pool has no pages of values.
  *
  * Elements are bf16 or e4m3. Widening e4m3 is quicker if it need not look for NaN, so a position with any
@@ -47,11 +47,11 @@ struct kv_pool {
     int block_shift; /* log2 of the block size */
     int page_kinds;  /* 2, or 1 if there are only keys */
     int head_bytes;  /* of one position's key, or value */
-    char *shelves;
+    char *slabs;
     char *end;
     char *_Atomic touched_end; /* for the steps so far */
-    char *readied_end;         /* for later ones, by the chore */
-    struct chore chore;
+    char *prefaulted_end;      /* for later ones, by the idle task */
+    struct idle_task idle_task;
     struct partial *partials; /* room for every split of every head, in a step with under step_wanted_items */
 };
 
@@ -69,7 +69,7 @@ static inline int pair_bytes(bool fp8) {
 
 /* How many bytes a page of values is past its page of keys. */
 static inline size_t values_offset(const struct kv_pool *pool) {
-    return (size_t)pool->head_bytes * SHELF_POSITIONS;
+    return (size_t)pool->head_bytes * SLAB_POSITIONS;
 }
 
 /* The page of keys that holds a position of the sequence whose table is `blocks`. */
@@ -78,7 +78,7 @@ static inline char *keys_at(const struct kv_pool *pool, const int32_t *blocks, i
     const struct kv_shape *shape = &pool->shape;
     size_t block = blocks[position >> pool->block_shift];
     size_t slot = (block << pool->block_shift) + (position & (shape->block_size - PAGE_POSITIONS));
-    size_t head = (slot / SHELF_POSITIONS * shape->layers + layer) * shape->kv_heads + kv_head;
-    return pool->shelves +
-           (pool->page_kinds * head * SHELF_POSITIONS + slot % SHELF_POSITIONS) * pool->head_bytes;
+    size_t head = (slot / SLAB_POSITIONS * shape->layers + layer) * shape->kv_heads + kv_head;
+    return pool->slabs +
+           (pool->page_kinds * head * SLAB_POSITIONS + slot % SLAB_POSITIONS) * pool->head_bytes;
 }

@@ -24,15 +24,15 @@ enum {
 };
 
 /* What an adapter adds to one vector of a panel: some of a row's reduced values, times pairs. */
-struct patch {
+struct lora_slice {
     int first;
     int rank;               /* 0 if it adds nothing */
     const bf16_pair *pairs; /* [rank / 2][LANES] */
 };
 
 struct adapter {
-    const struct weight *reduction; /* every term's `a`; NULL if the adapter leaves this matrix alone */
-    const struct patch *patches;    /* [panel_count][PANEL_VECTORS] */
+    const struct weight *lora_a;     /* every term's `a`; NULL if the adapter leaves this matrix alone */
+    const struct lora_slice *lora_b; /* [panel_count][PANEL_VECTORS] */
 };
 
 struct weight {
@@ -68,7 +68,7 @@ static inline int matrix_runs(const struct weight *matrix) {
 }
 
 /* Whether its products are of integers. */
-static inline bool matrix_is_whole(const struct weight *matrix) {
+static inline bool matrix_is_integer(const struct weight *matrix) {
     return matrix->dtype == DTYPE_I8 || matrix->dtype == DTYPE_U4;
 }
 

@@ -27,30 +27,30 @@ enum {
 /* Two neighbours along the dimension that a product sums over. The even one is in the low half. */
 typedef uint32_t __attribute__((may_alias)) bf16_pair;
 
-struct multiplier;
-struct product;
+struct gemm_state;
+struct gemm;
 
-struct path {
+struct isa {
     const char *name;
     size_t operand_bytes; /* 2 if activations hold operands as bf16; 4 if as the equal f32 */
 
     struct backend_ops ops; /* only those of ops/ */
 
     /* Computes all the products in one loop of the threads. */
-    void (*multiply)(struct multiplier *multiplier, struct product *products, int count);
+    void (*multiply)(struct gemm_state *gemm_state, struct gemm *gemms, int count);
 
     /* `logits` and `scratch` have room for `count` floats, rounded up to whole vectors. */
     void (*sample)(struct sample_result *result, float *logits, float *scratch, int count,
                    const struct sample_row *row);
 
     /* Does nothing but dot products in registers, and returns how many operations they came to. */
-    int64_t (*exercise)(int rounds);
+    int64_t (*peak_flops)(int rounds);
 };
 
-extern const struct path PATH_AVX512;
-extern const struct path PATH_AVX2;
-extern const struct path PATH_NEON;
-extern const struct path PATH_PORTABLE;
+extern const struct isa ISA_AVX512;
+extern const struct isa ISA_AVX2;
+extern const struct isa ISA_NEON;
+extern const struct isa ISA_PORTABLE;
 
 /* The path of that name, or for NULL the fastest, if this processor runs it. */
-const struct path *path_find(const char *name, struct error *error);
+const struct isa *isa_find(const char *name, struct error *error);

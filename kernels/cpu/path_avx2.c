@@ -4,6 +4,6 @@
 
 #include "kernels/cpu/ops/all.h"
 
-const struct path PATH_AVX2 = PATH_NAMED("avx2");
+const struct isa ISA_AVX2 = ISA_NAMED("avx2");
 
 #endif

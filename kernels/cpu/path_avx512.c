@@ -4,6 +4,6 @@
 
 #include "kernels/cpu/ops/all.h"
 
-const struct path PATH_AVX512 = PATH_NAMED("avx512");
+const struct isa ISA_AVX512 = ISA_NAMED("avx512");
 
 #endif

@@ -4,6 +4,6 @@
 
 #include "kernels/cpu/ops/all.h"
 
-const struct path PATH_NEON = PATH_NAMED("neon");
+const struct isa ISA_NEON = ISA_NAMED("neon");
 
 #endif

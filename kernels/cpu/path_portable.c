@@ -2,4 +2,4 @@
 
 #include "kernels/cpu/ops/all.h"
 
-const struct path PATH_PORTABLE = PATH_NAMED("portable");
+const struct isa ISA_PORTABLE = ISA_NAMED("portable");

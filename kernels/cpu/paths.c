@@ -37,40 +37,40 @@ static bool runs_anywhere(void) {
 }
 
 static const struct {
-    const struct path *path;
+    const struct isa *isa;
     bool (*runs)(void);
 } FASTEST_FIRST[] = {
 #ifdef __x86_64__
-    {&PATH_AVX512, runs_avx512},
-    {&PATH_AVX2, runs_avx2},
+    {&ISA_AVX512, runs_avx512},
+    {&ISA_AVX2, runs_avx2},
 #elif defined(__aarch64__)
-    {&PATH_NEON, runs_neon},
+    {&ISA_NEON, runs_neon},
 #endif
-    {&PATH_PORTABLE, runs_anywhere},
+    {&ISA_PORTABLE, runs_anywhere},
 };
 
-static const struct path *runnable_path(int index) {
+static const struct isa *runnable_isa(int index) {
     for (size_t i = 0; i < COUNT_OF(FASTEST_FIRST); i++) {
         if (FASTEST_FIRST[i].runs() && index-- == 0) {
-            return FASTEST_FIRST[i].path;
+            return FASTEST_FIRST[i].isa;
         }
     }
     return NULL;
 }
 
-const char *cpu_path_name(int index) {
-    const struct path *path = runnable_path(index);
-    return path ? path->name : NULL;
+const char *cpu_isa_name(int index) {
+    const struct isa *isa = runnable_isa(index);
+    return isa ? isa->name : NULL;
 }
 
-const struct path *path_find(const char *name, struct error *error) {
-    const struct path *path;
-    for (int i = 0; (path = runnable_path(i)); i++) {
-        if (!name || strcmp(name, path->name) == 0) {
-            return path;
+const struct isa *isa_find(const char *name, struct error *error) {
+    const struct isa *isa;
+    for (int i = 0; (isa = runnable_isa(i)); i++) {
+        if (!name || strcmp(name, isa->name) == 0) {
+            return isa;
         }
     }
     error_set(error, ERROR_SETUP, "this processor has no CPU path named '%s'; its fastest is '%s'", name,
-              cpu_path_name(0));
+              cpu_isa_name(0));
     return NULL;
 }

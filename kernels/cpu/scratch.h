@@ -16,9 +16,9 @@ static inline void *scratch_take(struct scratch *scratch, size_t bytes) {
 }
 
 /* An activation that has no data yet. */
-static inline struct activation activation_shaped(const struct path *path, int width,
+static inline struct activation activation_shaped(const struct isa *isa, int width,
                                                   enum precision precision) {
-    size_t element_bytes = precision == PRECISION_F32 ? sizeof(float) : path->operand_bytes;
+    size_t element_bytes = precision == PRECISION_F32 ? sizeof(float) : isa->operand_bytes;
     /* An odd number of cache lines, so that a tile's rows do not compete for one set of the cache. */
     size_t row_bytes = (roundup(width, PANEL_WIDTH) * element_bytes) | LINE_BYTES;
     return (struct activation){.precision = precision,

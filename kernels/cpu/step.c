@@ -33,11 +33,11 @@ static int compare_prefixes(const void *left_row, const void *right_row, void *p
     return left->position - right->position;
 }
 
-void step_form_teams(struct step *step, const struct kv_pool *pool) {
-    if (step->teamed_for == pool) {
+void step_group_rows(struct step *step, const struct kv_pool *pool) {
+    if (step->grouped_for == pool) {
         return;
     }
-    step->teamed_for = pool;
+    step->grouped_for = pool;
     const struct batch *batch = step->batch;
     int decode_rows = 0;
     while (decode_rows < batch->span_count && batch->spans[decode_rows].row_count == 1) {
@@ -47,24 +47,24 @@ void step_form_teams(struct step *step, const struct kv_pool *pool) {
     qsort_r(step->by_prefix, decode_rows, sizeof *step->by_prefix, compare_prefixes, (void *)pool);
 
     const struct kv_shape *shape = &pool->shape;
-    int fitting = TEAM_QUERIES / (shape->query_heads / shape->kv_heads);
+    int fitting = TILE_QUERIES / (shape->query_heads / shape->kv_heads);
     int balanced = batch->row_count * shape->kv_heads / step_wanted_items(step);
     int most_rows = MIN(fitting, balanced);
-    step->team_count = 0;
-    struct team *team = NULL;
+    step->row_group_count = 0;
+    struct row_group *row_group = NULL;
     for (int i = 0; i < batch->row_count; i++) {
         const struct row *row = &step->by_prefix[i];
-        if (!team || team->count >= most_rows || !step_rows_share(pool, row - 1, row, 0)) {
-            team = &step->teams[step->team_count++];
-            *team = (struct team){.first = i};
+        if (!row_group || row_group->count >= most_rows || !step_rows_share(pool, row - 1, row, 0)) {
+            row_group = &step->row_groups[step->row_group_count++];
+            *row_group = (struct row_group){.first = i};
         }
-        team->count++;
+        row_group->count++;
     }
 }
 
-void step_prepare(struct step *step, const struct batch *batch, const struct sample_result *draws) {
+void step_prepare(struct step *step, const struct batch *batch, const struct sample_result *samples) {
     step->batch = batch;
-    step->teamed_for = NULL;
+    step->grouped_for = NULL;
     step->last_position = 0;
     for (const struct span *span = batch->spans; span < batch->spans + batch->span_count; span++) {
         step->last_position = MAX(step->last_position, span->first_position + span->row_count - 1);
@@ -72,8 +72,8 @@ void step_prepare(struct step *step, const struct batch *batch, const struct sam
             int index = span->first_row + i;
             int token = batch->tokens[index];
             if (token < 0) {
-                /* A failed draw is -1. The host drops that row's result once it has seen so. */
-                token = MAX(draws[batch_drawn_token(token)].drawn.token, 0);
+                /* A failed sample is -1. The host drops that row's result once it has seen so. */
+                token = MAX(samples[batch_sampled_token(token)].sampled.token, 0);
             }
             step->rows[index] = (struct row){.index = index,
                                              .token = token,

@@ -13,7 +13,7 @@ struct row {
 };
 
 /* Rows that attend together, because they read the same keys: a run of struct step's `by_prefix`. */
-struct team {
+struct row_group {
     int first;
     int count;
 };
@@ -23,22 +23,22 @@ struct step {
     const struct batch *batch;
     struct row *rows;      /* [row_count] */
     struct row *by_prefix; /* [row_count] the same, with rows that share blocks next to each other */
-    struct team *teams;
-    int team_count;
-    int last_position;                /* the largest of any row */
-    const struct kv_pool *teamed_for; /* NULL until the step first attends */
+    struct row_group *row_groups;
+    int row_group_count;
+    int last_position;                 /* the largest of any row */
+    const struct kv_pool *grouped_for; /* NULL until the step first attends */
 };
 
 enum {
-    SPLIT_POSITIONS = 256, /* attention folds splits of this many absolute positions, from left to right */
-    TEAM_QUERIES = 48      /* the most queries that attention takes through a split at once */
+    SPLIT_POSITIONS = 256, /* attention merges splits of this many absolute positions, from left to right */
+    TILE_QUERIES = 48      /* the most queries that attention takes through a split at once */
 };
 
-/* Makes `batch` the step's. `draws` are the latest sample's. */
-void step_prepare(struct step *step, const struct batch *batch, const struct sample_result *draws);
+/* Makes `batch` the step's. `samples` are the latest sample's. */
+void step_prepare(struct step *step, const struct batch *batch, const struct sample_result *samples);
 
-/* Fills `by_prefix` and `teams`, unless an earlier layer has. */
-void step_form_teams(struct step *step, const struct kv_pool *pool);
+/* Fills `by_prefix` and `row groups`, unless an earlier layer has. */
+void step_group_rows(struct step *step, const struct kv_pool *pool);
 
 /* Whether two rows read the split that starts at `first_position` from the same blocks, and `right`
  * reads no less of it. */

@@ -20,9 +20,9 @@ enum {
     NO_ITEM = -1
 };
 
-struct member {
-    /* The unclaimed items of its stretch: the first in the low half, and the end in the high half. */
-    _Atomic uint64_t stretch;
+struct thread_slot {
+    /* The unclaimed items of its range: the first in the low half, and the end in the high half. */
+    _Atomic uint64_t range;
     /* The loop. Only a thread that has claimed an item may read these: the loop cannot end without it. */
     item_function *function;
     const void *task;
@@ -32,37 +32,37 @@ struct member {
 };
 
 struct threads {
-    struct member *members;
+    struct thread_slot *slots;
     int count;
     atomic_bool closing;
     atomic_int sleepers;
     sem_t alarm;
-    const struct chore *_Atomic chore;
+    const struct idle_task *_Atomic idle_task;
     char gap[APART_BYTES];
     atomic_int items_done; /* by workers, in this loop */
     char end_gap[APART_BYTES];
 };
 
-struct patience {
+struct spin_timer {
     int spins;
     int64_t since_us;
 };
 
-static uint64_t stretch_of(int first, int end) {
+static uint64_t range_of(int first, int end) {
     return (uint64_t)end << 32 | (uint32_t)first;
 }
 
-static bool is_empty(uint64_t stretch) {
-    return (uint32_t)stretch == stretch >> 32;
+static bool is_empty(uint64_t range) {
+    return (uint32_t)range == range >> 32;
 }
 
-static int claim(struct member *member, bool from_end) {
-    uint64_t stretch = atomic_load_explicit(&member->stretch, memory_order_relaxed);
-    while (!is_empty(stretch)) {
-        int first = (int)(uint32_t)stretch;
-        int end = (int)(stretch >> 32);
-        uint64_t rest = from_end ? stretch_of(first, end - 1) : stretch_of(first + 1, end);
-        if (atomic_compare_exchange_weak(&member->stretch, &stretch, rest)) {
+static int claim(struct thread_slot *thread_slot, bool from_end) {
+    uint64_t range = atomic_load_explicit(&thread_slot->range, memory_order_relaxed);
+    while (!is_empty(range)) {
+        int first = (int)(uint32_t)range;
+        int end = (int)(range >> 32);
+        uint64_t rest = from_end ? range_of(first, end - 1) : range_of(first + 1, end);
+        if (atomic_compare_exchange_weak(&thread_slot->range, &range, rest)) {
             return from_end ? end - 1 : first;
         }
     }
@@ -73,7 +73,7 @@ static int claim(struct member *member, bool from_end) {
 static int work(struct threads *threads, int thread) {
     int done = 0;
     for (int i = 0; i < threads->count; i++) {
-        struct member *owner = &threads->members[(thread + i) % threads->count];
+        struct thread_slot *owner = &threads->slots[(thread + i) % threads->count];
         for (int item; (item = claim(owner, i > 0)) != NO_ITEM; done++) {
             owner->function(owner->task, item, thread);
         }
@@ -82,40 +82,41 @@ static int work(struct threads *threads, int thread) {
 }
 
 /* Waits a moment. Returns how long the wait has lasted at the end of each round, and otherwise 0. */
-static int64_t spin(struct patience *patience) {
+static int64_t spin(struct spin_timer *spin_timer) {
 #ifdef __x86_64__
     _mm_pause();
 #else
     /* Most Arm cores do nothing for `yield`. This takes about as long as a pause. */
     __asm__ volatile("isb");
 #endif
-    if (++patience->spins < SPINS_PER_ROUND) {
+    if (++spin_timer->spins < SPINS_PER_ROUND) {
         return 0;
     }
-    patience->spins = 0;
+    spin_timer->spins = 0;
     int64_t now_us = clock_monotonic_us();
-    if (patience->since_us == 0) {
-        patience->since_us = now_us - 1;
+    if (spin_timer->since_us == 0) {
+        spin_timer->since_us = now_us - 1;
     }
-    return now_us - patience->since_us;
+    return now_us - spin_timer->since_us;
 }
 
-static bool do_chore(const struct member *member) {
-    const struct chore *chore = member->threads->chore;
-    return chore && member == &member->threads->members[1] && chore->do_piece(chore->context);
+static bool do_idle_task(const struct thread_slot *thread_slot) {
+    const struct idle_task *idle_task = thread_slot->threads->idle_task;
+    return idle_task && thread_slot == &thread_slot->threads->slots[1] &&
+           idle_task->do_piece(idle_task->context);
 }
 
 /* A worker offers its core to others while it holds no item, which is when losing it costs least. One that
  * falls asleep just as a loop starts misses it, and the others do its share. */
-static void wait_for_items(struct member *member) {
-    struct threads *threads = member->threads;
-    struct patience patience = {0};
-    while (is_empty(atomic_load_explicit(&member->stretch, memory_order_acquire)) && !threads->closing) {
-        int64_t waited_us = spin(&patience);
-        if (waited_us > WORKER_AWAKE_US && !do_chore(member)) {
+static void wait_for_items(struct thread_slot *thread_slot) {
+    struct threads *threads = thread_slot->threads;
+    struct spin_timer spin_timer = {0};
+    while (is_empty(atomic_load_explicit(&thread_slot->range, memory_order_acquire)) && !threads->closing) {
+        int64_t waited_us = spin(&spin_timer);
+        if (waited_us > WORKER_AWAKE_US && !do_idle_task(thread_slot)) {
             threads->sleepers++;
             sem_wait(&threads->alarm);
-            patience = (struct patience){0};
+            spin_timer = (struct spin_timer){0};
         } else if (waited_us > 0) {
             sched_yield();
         }
@@ -125,20 +126,20 @@ static void wait_for_items(struct member *member) {
 /* The caller never yields, which on a busy machine would cost it milliseconds for every loop. It naps once
  * a worker seems to have lost its core, so that the worker can have this one. */
 static void wait_for_workers(struct threads *threads, int item_count) {
-    struct patience patience = {0};
+    struct spin_timer spin_timer = {0};
     while (threads->items_done != item_count) {
-        if (spin(&patience) > CALLER_AWAKE_US) {
+        if (spin(&spin_timer) > CALLER_AWAKE_US) {
             usleep(CALLER_NAP_US);
         }
     }
 }
 
 static void *run_worker(void *argument) {
-    struct member *member = argument;
-    struct threads *threads = member->threads;
+    struct thread_slot *thread_slot = argument;
+    struct threads *threads = thread_slot->threads;
     float_mode_enter();
-    for (wait_for_items(member); !threads->closing; wait_for_items(member)) {
-        threads->items_done += work(threads, (int)(member - threads->members));
+    for (wait_for_items(thread_slot); !threads->closing; wait_for_items(thread_slot)) {
+        threads->items_done += work(threads, (int)(thread_slot - threads->slots));
     }
     return NULL;
 }
@@ -159,12 +160,12 @@ void threads_run(struct threads *threads, item_function *function, const void *t
     }
     atomic_store_explicit(&threads->items_done, 0, memory_order_relaxed);
     for (int i = 0; i < sharers; i++) {
-        struct member *member = &threads->members[i];
+        struct thread_slot *thread_slot = &threads->slots[i];
         int first = (int)(((int64_t)item_count * i + sharers - 1) / sharers);
         int end = (int)(((int64_t)item_count * (i + 1) + sharers - 1) / sharers);
-        member->function = function;
-        member->task = task;
-        atomic_store_explicit(&member->stretch, stretch_of(first, end), memory_order_release);
+        thread_slot->function = function;
+        thread_slot->task = task;
+        atomic_store_explicit(&thread_slot->range, range_of(first, end), memory_order_release);
     }
     if (threads->sleepers > 0) {
         wake(threads, atomic_exchange(&threads->sleepers, 0));
@@ -174,12 +175,12 @@ void threads_run(struct threads *threads, item_function *function, const void *t
 
 struct threads *threads_new(int count, struct error *error) {
     struct threads *threads = memory_new(1, sizeof *threads);
-    threads->members = memory_new(count, sizeof *threads->members);
+    threads->slots = memory_new(count, sizeof *threads->slots);
     sem_init(&threads->alarm, 0, 0);
     for (threads->count = 1; threads->count < count; threads->count++) {
-        struct member *member = &threads->members[threads->count];
-        member->threads = threads;
-        int failure = thread_try_start(&member->thread, "compute", run_worker, member);
+        struct thread_slot *thread_slot = &threads->slots[threads->count];
+        thread_slot->threads = threads;
+        int failure = thread_try_start(&thread_slot->thread, "compute", run_worker, thread_slot);
         if (failure) {
             error_set(error, ERROR_SETUP, "cannot start %d threads: %s; lower --threads", count,
                       strerror(failure));
@@ -194,15 +195,15 @@ void threads_free(struct threads *threads) {
     threads->closing = true;
     wake(threads, threads->count);
     for (int i = 1; i < threads->count; i++) {
-        pthread_join(threads->members[i].thread, NULL);
+        pthread_join(threads->slots[i].thread, NULL);
     }
     sem_destroy(&threads->alarm);
-    free(threads->members);
+    free(threads->slots);
     free(threads);
 }
 
-void threads_set_chore(struct threads *threads, const struct chore *chore) {
-    threads->chore = chore;
+void threads_set_idle_task(struct threads *threads, const struct idle_task *idle_task) {
+    threads->idle_task = idle_task;
 }
 
 int threads_count(const struct threads *threads) {

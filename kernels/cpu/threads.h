@@ -1,6 +1,6 @@
 /* A pool of threads for loops that last microseconds.
  *
- * Each thread starts on its own stretch of a loop, in order, so that it can prefetch; when done, it takes
+ * Each thread starts on its own range of a loop, in order, so that it can prefetch; when done, it takes
  * items from the ends of the others'. A loop ends when its items are done, not when every thread has come
  * by, so a thread that has lost its core holds up at most the item that it is in. */
 #pragma once
@@ -13,7 +13,7 @@ struct threads;
 typedef void item_function(const void *task, int item, int thread);
 
 /* Work for when there are no loops. */
-struct chore {
+struct idle_task {
     bool (*do_piece)(void *context); /* false if none was left */
     void *context;
 };
@@ -27,6 +27,6 @@ int threads_count(const struct threads *threads);
 /* Returns when `function` has run for every item. One caller at a time, which is thread 0. */
 void threads_run(struct threads *threads, item_function *function, const void *task, int item_count);
 
-/* From now on one thread, never the caller, goes on with `chore` whenever it would otherwise fall asleep.
- * The chore must outlive the threads. */
-void threads_set_chore(struct threads *threads, const struct chore *chore);
+/* From now on one thread, never the caller, goes on with `idle task` whenever it would otherwise fall asleep.
+ * The idle task must outlive the threads. */
+void threads_set_idle_task(struct threads *threads, const struct idle_task *idle_task);

@@ -1,8 +1,8 @@
 /* The kernels reach pinned memory themselves, so that only the batch's true rows cross the bus. */
 #include <utility>
 
+#include "kernels/cuda/gemm.cuh"
 #include "kernels/cuda/operations.cuh"
-#include "kernels/cuda/products.cuh"
 
 constexpr size_t HEADER_FLOATS = 64; /* the row count, and room to keep what follows aligned */
 
@@ -107,11 +107,11 @@ void host_calls_close(host_calls *calls) {
 void cuda_add_from_host(step *step, activation *out, const activation *in, const activation *scores,
                         host_function *function, void *context) {
     gpu *gpu = step->gpu;
-    host_calls *calls = &step->products->host_calls;
+    host_calls *calls = &step->gemm_state->host_calls;
     host_call *call =
         find_call(gpu, calls, {NULL, calls, function, context, in->width, scores->width, out->width});
     int rows = step_rows(step, in);
-    if (rows == 0 || gpu->rehearsing || gpu->failure.code != ERROR_NONE) {
+    if (rows == 0 || gpu->dry_run || gpu->failure.code != ERROR_NONE) {
         return;
     }
     host_buffers host = buffers_of(call);

@@ -44,7 +44,7 @@ struct attention {
     }
 
     /* The queue's first task from `index` on that does not precede its windows, less the tiles that do. At
-     * the queue's end it has no queries. The fold does not read what a skipped task would have left. */
+     * the queue's end it has no queries. The merge does not read what a skipped task would have left. */
     DEVICE_FUNCTION attention_task task_from(int index, int tile_positions) const {
         while (index != NO_TASK) {
             attention_task task = tasks[index];
@@ -84,8 +84,8 @@ struct attention {
         return own;
     }
 
-    /* Calls add_tile(first position) for each of a task's tiles, which adds to `sums`. It folds them in the
-     * order of attention_plan.cuh, and leaves the task's total there. Folding into nothing changes nothing,
+    /* Calls add_tile(first position) for each of a task's tiles, which adds to `sums`. It merges them in the
+     * order of attention_plan.cuh, and leaves the task's total there. Merging into nothing changes nothing,
      * so most tasks, which are within one section, never touch the total of sections. */
     template <int POSITIONS, class SectionNumber, int STEPS, class AddTile>
     static DEVICE_FUNCTION void sum_tiles(weighted_sums<STEPS> &sums, const attention_task &task,
@@ -104,10 +104,10 @@ struct attention {
                 add_tile(position);
                 position += POSITIONS;
             } while (position % SPLIT_POSITIONS != 0 && position < task.end_position);
-            sums.add_up_masses();
-            section.fold_in(sums);
+            sums.reduce_exp_sums();
+            section.merge_in(sums);
             if (has_sections && (position % SECTION_POSITIONS == 0 || position >= task.end_position)) {
-                total.fold_in(section);
+                total.merge_in(section);
                 section.clear();
             }
         } while (position < task.end_position);
@@ -119,13 +119,13 @@ struct attention {
 
     /* For the tile that starts at `first`. */
     template <dtype OPERAND, int PITCH, int STEPS, class Tile>
-    DEVICE_FUNCTION void weigh_values(weighted_sums<STEPS> &sums, float (&scores)[Tile::POSITIONS / 8][4],
-                                      Tile &values, int first_step, const lane_queries &own,
-                                      int first) const {
+    DEVICE_FUNCTION void softmax_and_sum(weighted_sums<STEPS> &sums, float (&scores)[Tile::POSITIONS / 8][4],
+                                         Tile &values, int first_step, const lane_queries &own,
+                                         int first) const {
         if (own.has_second_side) {
-            sums.template weigh<2>(scores, own.positions, first, window, scale);
+            sums.template softmax<2>(scores, own.positions, first, window, scale);
         } else {
-            sums.template weigh<1>(scores, own.positions, first, window, scale);
+            sums.template softmax<1>(scores, own.positions, first, window, scale);
         }
         sums.template add_values<OPERAND, PITCH>(scores, values, first_step);
     }
@@ -154,9 +154,9 @@ struct attention {
                       head_of(query);
         int first_column = first_step * 16 + threadIdx.x % 4 * 2;
         if (!is_result && first_column == 0) {
-            partial_scales[head] = {total.tops[side], total.masses[side]};
+            partial_scales[head] = {total.max_scores[side], total.exp_sums[side]};
         }
-        float inverse = 1 / total.masses[side];
+        float inverse = 1 / total.exp_sums[side];
         UNROLLED
         for (int i = 0; i < 2 * STEPS; i++) {
             int column = first_column + i / 2 * PITCH * 16 + i % 2 * 8;
@@ -170,6 +170,6 @@ struct attention {
     }
 };
 
-void attention_launch_latent(gpu *gpu, dim3 grid, const attention &arguments, bool fp8);
-void attention_launch_wide(gpu *gpu, dim3 grid, const attention &arguments, int first_queue, bool fp8);
-void attention_launch_fold(gpu *gpu, int rows, const attention &arguments);
+void attention_launch_mla(gpu *gpu, dim3 grid, const attention &arguments, bool fp8);
+void attention_launch_wgmma(gpu *gpu, dim3 grid, const attention &arguments, int first_queue, bool fp8);
+void attention_launch_merge(gpu *gpu, int rows, const attention &arguments);

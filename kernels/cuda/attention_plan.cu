@@ -1,23 +1,23 @@
 #include <algorithm>
 #include <array>
 
-#include "kernels/cuda/attention_cut.cuh"
+#include "kernels/cuda/split_kv.cuh"
 
-constexpr int BLOCKS_PER_PROCESSOR = 2;
-/* With more queues than run at once, the GPU evens out what the prices below miss, such as windows. */
+constexpr int BLOCKS_PER_SM = 2;
+/* With more queues than run at once, the GPU evens out what the costs below miss, such as windows. */
 constexpr int MOST_WAVES[TASK_KINDS] = {3, 8};
 constexpr int QUEUES_PER_ROW = 2;
 
 /* Room for partial sums. The finest cut that is of use has about this many tasks, unless a context has more
  * sections than that. */
-constexpr int CUT_TASKS_PER_PROCESSOR = 32;
+constexpr int SPLIT_TASKS_PER_SM = 32;
 constexpr int SPARE_PARTIALS_PER_SPAN = 4;
 
 /* Estimates, in the time that a narrow task takes for one position. */
-constexpr int POSITIONS_PER_PRICE[TASK_KINDS] = {1, 4};
-constexpr int TASK_PRICE = 64;
-constexpr int FOLD_PRICE = 256;
-constexpr int PARTIAL_PRICE = 2; /* for each query: it is written and read, and as large as a position */
+constexpr int POSITIONS_PER_COST[TASK_KINDS] = {1, 4};
+constexpr int TASK_COST = 64;
+constexpr int MERGE_COST = 256;
+constexpr int PARTIAL_COST = 2; /* for each query: it is written and read, and as large as a position */
 
 constexpr int FINEST_SHARE = 4;    /* pieces are tried down to 1 part in this of a worker's load */
 constexpr int TOLERATED_SHARE = 8; /* a plan within 1 part in this of an even load is good enough */
@@ -29,7 +29,7 @@ struct attention_worker {
 };
 
 static int task_queries_of(const kv_shape *shape) {
-    if (shape->latent_size > 0) {
+    if (shape->mla_rank > 0) {
         return WARP_QUERIES;
     }
     return ATTENTION_WARPS * WARP_QUERIES / howmany(shape->head_size, WIDEST_VALUES);
@@ -38,8 +38,8 @@ static int task_queries_of(const kv_shape *shape) {
 static int partial_capacity_of(const gpu *gpu, const kv_pool *pool, const step_limits *limits,
                                int row_tasks) {
     const kv_shape *shape = &pool->shape;
-    int64_t tasks = MAX(CUT_TASKS_PER_PROCESSOR, howmany(limits->positions, SECTION_POSITIONS));
-    int64_t to_fill_gpu = tasks * gpu->processors * task_queries_of(shape) / shape->query_heads;
+    int64_t tasks = MAX(SPLIT_TASKS_PER_SM, howmany(limits->positions, SECTION_POSITIONS));
+    int64_t to_fill_gpu = tasks * gpu->sm_count * task_queries_of(shape) / shape->query_heads;
     /* After a shared prefix, every split of the pool may be some row's own piece. */
     int64_t to_share =
         pool->slots / SPLIT_POSITIONS + howmany(SPARE_PARTIALS_PER_SPAN * limits->spans, row_tasks);
@@ -52,10 +52,10 @@ static int partial_capacity_of(const gpu *gpu, const kv_pool *pool, const step_l
 attention_plan *attention_plan_new(gpu *gpu, const kv_pool *pool, const step_limits *limits) {
     attention_plan *plan = (attention_plan *)memory_new(1, sizeof *plan);
     plan->shape = pool->shape;
-    plan->workers[NARROW_TASK] = MAX(1, BLOCKS_PER_PROCESSOR * gpu->processors / plan->shape.kv_heads);
+    plan->workers[NARROW_TASK] = MAX(1, BLOCKS_PER_SM * gpu->sm_count / plan->shape.kv_heads);
     plan->task_queries[NARROW_TASK] = task_queries_of(&plan->shape);
-    if (gpu->wgmma && plan->shape.latent_size == 0 && plan->shape.head_size <= WIDEST_VALUES) {
-        plan->workers[WIDE_TASK] = MAX(1, gpu->processors / plan->shape.kv_heads);
+    if (gpu->wgmma && plan->shape.mla_rank == 0 && plan->shape.head_size <= WIDEST_VALUES) {
+        plan->workers[WIDE_TASK] = MAX(1, gpu->sm_count / plan->shape.kv_heads);
         plan->task_queries[WIDE_TASK] = WIDE_QUERIES;
     }
     int row_tasks = howmany(attention_group(&plan->shape), plan->task_queries[NARROW_TASK]);
@@ -67,7 +67,7 @@ attention_plan *attention_plan_new(gpu *gpu, const kv_pool *pool, const step_lim
     size_t partial_heads = (size_t)plan->partial_capacity * plan->shape.query_heads;
     plan->partial_sums = gpu_new<float>(gpu, partial_heads * kv_value_size(&plan->shape), MEMORY_POOL);
     plan->partial_scales = gpu_new<float2>(gpu, partial_heads, MEMORY_POOL);
-    plan->cutter = attention_cutter_new(limits, plan->task_capacity);
+    plan->splitter = split_kv_new(limits, plan->task_capacity);
     plan->schedule = (attention_worker *)memory_new(plan->workers[NARROW_TASK], sizeof *plan->schedule);
     plan->members = (attention_member *)memory_new(limits->rows, sizeof *plan->members);
     plan->piece_starts = (int32_t *)memory_new(plan->partial_capacity, sizeof *plan->piece_starts);
@@ -77,7 +77,7 @@ attention_plan *attention_plan_new(gpu *gpu, const kv_pool *pool, const step_lim
 
 void attention_plan_free(attention_plan *plan) {
     if (plan) {
-        attention_cutter_free(plan->cutter);
+        split_kv_free(plan->splitter);
         free(plan->schedule);
         free(plan->members);
         free(plan->piece_starts);
@@ -95,45 +95,47 @@ int attention_plan_queues(const attention_plan *plan, bucket bucket, task_kind k
     return plan->workers[kind] * std::clamp(howmany(wanted, plan->workers[kind]), 1, MOST_WAVES[kind]);
 }
 
-static int price_of(const attention_task &task) {
-    return TASK_PRICE + (task.end_position - task.first_position) / POSITIONS_PER_PRICE[task.kind];
+static int cost_of(const attention_task &task) {
+    return TASK_COST + (task.end_position - task.first_position) / POSITIONS_PER_COST[task.kind];
 }
 
 /* One kernel's queues and tasks. */
-struct dealing {
+struct kernel_queues {
     int workers;
     int first_queue;
     int queues;
     const attention_task *first_task;
     const attention_task *end_task;
-    int64_t total_price;
+    int64_t total_cost;
 };
 
 /* Gives each task in turn to the worker that is free first, and returns when the last is done. A worker's
  * tasks make one queue or a few. Queues are numbered in the order that they start in, which is how the GPU
  * takes them. */
-static int64_t deal(attention_plan *plan, const dealing &dealing) {
-    std::fill_n(plan->tasks + dealing.first_queue, dealing.queues, attention_task{.next = NO_TASK});
+static int64_t assign_tasks(attention_plan *plan, const kernel_queues &kernel_queues) {
+    std::fill_n(plan->tasks + kernel_queues.first_queue, kernel_queues.queues,
+                attention_task{.next = NO_TASK});
     attention_worker *workers = plan->schedule;
-    attention_worker *end = std::fill_n(workers, dealing.workers, attention_worker{.last_task = NO_TASK});
+    attention_worker *end =
+        std::fill_n(workers, kernel_queues.workers, attention_worker{.last_task = NO_TASK});
     auto is_busier = [](const auto &left, const auto &right) { return left.load > right.load; };
-    int spare_queues = dealing.queues - dealing.workers;
+    int spare_queues = kernel_queues.queues - kernel_queues.workers;
     int opened = 0;
     int64_t makespan = 0;
-    for (const attention_task *task = dealing.first_task; task < dealing.end_task; task++) {
+    for (const attention_task *task = kernel_queues.first_task; task < kernel_queues.end_task; task++) {
         std::pop_heap(workers, end, is_busier);
         attention_worker *worker = end - 1;
-        if (worker->last_task == NO_TASK || worker->queue_load * spare_queues >= dealing.total_price) {
-            assert(opened < dealing.queues);
-            worker->last_task = dealing.first_queue + opened++;
+        if (worker->last_task == NO_TASK || worker->queue_load * spare_queues >= kernel_queues.total_cost) {
+            assert(opened < kernel_queues.queues);
+            worker->last_task = kernel_queues.first_queue + opened++;
             worker->queue_load = 0;
         } else {
             plan->tasks[worker->last_task].next = plan->task_count;
             worker->last_task = plan->task_count++;
         }
         plan->tasks[worker->last_task] = *task;
-        worker->queue_load += price_of(*task);
-        worker->load += price_of(*task);
+        worker->queue_load += cost_of(*task);
+        worker->load += cost_of(*task);
         makespan = MAX(makespan, worker->load);
         std::push_heap(workers, end, is_busier);
     }
@@ -143,61 +145,61 @@ static int64_t deal(attention_plan *plan, const dealing &dealing) {
 /* What each worker of a kind would have if the load were even. */
 using even_loads = std::array<int64_t, TASK_KINDS>;
 
-/* Deals the cutter's tasks, longest first. Returns the price of both kernels, one after the other. */
-static int64_t deal_all(attention_plan *plan, bucket bucket, even_loads *loads) {
-    attention_task *tasks = plan->cutter->tasks;
-    attention_task *end = tasks + plan->cutter->task_count;
+/* Deals the cutter's tasks, longest first. Returns the cost of both kernels, one after the other. */
+static int64_t assign_all_tasks(attention_plan *plan, bucket bucket, even_loads *loads) {
+    attention_task *tasks = plan->splitter->tasks;
+    attention_task *end = tasks + plan->splitter->task_count;
     std::sort(tasks, end, [](const auto &left, const auto &right) {
-        return left.kind != right.kind ? left.kind < right.kind : price_of(left) > price_of(right);
+        return left.kind != right.kind ? left.kind < right.kind : cost_of(left) > cost_of(right);
     });
     plan->has_wide_tasks = end > tasks && end[-1].kind == WIDE_TASK;
     plan->task_count =
         attention_plan_queues(plan, bucket, NARROW_TASK) + attention_plan_queues(plan, bucket, WIDE_TASK);
-    dealing own = {.end_task = tasks};
-    int64_t price = 0;
+    kernel_queues own = {.end_task = tasks};
+    int64_t cost = 0;
     for (task_kind kind : {NARROW_TASK, WIDE_TASK}) {
         own = {plan->workers[kind], own.queues, attention_plan_queues(plan, bucket, kind), own.end_task,
                own.end_task};
         for (; own.end_task < end && own.end_task->kind == kind; own.end_task++) {
-            own.total_price += price_of(*own.end_task);
+            own.total_cost += cost_of(*own.end_task);
         }
-        price += deal(plan, own);
-        (*loads)[kind] = own.total_price / MAX(own.workers, 1);
+        cost += assign_tasks(plan, own);
+        (*loads)[kind] = own.total_cost / MAX(own.workers, 1);
     }
-    return price;
+    return cost;
 }
 
 struct search {
     attention_plan *plan;
     struct bucket bucket;
-    attention_cut best;
-    int64_t best_price;
+    split_kv_limits best;
+    int64_t best_cost;
     bool holds_best; /* the plan was last filled in from it */
 };
 
 /* Fills in the plan. */
-static even_loads try_cut(search *search, attention_cut cut) {
+static even_loads try_cut(search *search, split_kv_limits cut) {
     attention_plan *plan = search->plan;
-    attention_cut_tasks(plan, cut);
+    split_kv_make_tasks(plan, cut);
     even_loads loads;
-    int64_t price = deal_all(plan, search->bucket, &loads);
+    int64_t cost = assign_all_tasks(plan, search->bucket, &loads);
     if (plan->partial_count > 0) {
         int64_t queries = (int64_t)plan->partial_count * attention_group(&plan->shape);
-        price += FOLD_PRICE + PARTIAL_PRICE * queries / plan->workers[NARROW_TASK];
+        cost += MERGE_COST + PARTIAL_COST * queries / plan->workers[NARROW_TASK];
     }
-    search->holds_best = price < search->best_price;
+    search->holds_best = cost < search->best_cost;
     if (search->holds_best) {
         search->best = cut;
-        search->best_price = price;
+        search->best_cost = cost;
     }
     return loads;
 }
 
-static bool has_room(attention_plan *plan, attention_cut cut) {
-    return attention_cut_partials(plan, cut) <= plan->partial_capacity;
+static bool has_room(attention_plan *plan, split_kv_limits cut) {
+    return split_kv_count_partials(plan, cut) <= plan->partial_capacity;
 }
 
-static attention_cut lengthened(attention_cut cut, int splits) {
+static split_kv_limits lengthened(split_kv_limits cut, int splits) {
     for (int &longest : cut.longest_piece) {
         longest = MAX(longest, splits);
     }
@@ -205,8 +207,8 @@ static attention_cut lengthened(attention_cut cut, int splits) {
 }
 
 /* Lengthens the pieces until they have room, which the longest have. */
-static attention_cut coarsen(attention_plan *plan, attention_cut cut) {
-    int roomy = plan->cutter->most_splits;
+static split_kv_limits coarsen(attention_plan *plan, split_kv_limits cut) {
+    int roomy = plan->splitter->most_splits;
     for (int cramped = std::ranges::min(cut.longest_piece); cramped + 1 < roomy;) {
         int middle = (cramped + roomy) / 2;
         (has_room(plan, lengthened(cut, middle)) ? roomy : cramped) = middle;
@@ -214,16 +216,17 @@ static attention_cut coarsen(attention_plan *plan, attention_cut cut) {
     return lengthened(cut, roomy);
 }
 
-/* Tries ever shorter pieces, for teams whose longest have been tried. Returns false if room ran short. */
+/* Tries ever shorter pieces, for row groups whose longest have been tried. Returns false if room ran short.
+ */
 static bool try_lengths(search *search, int least_shared, even_loads loads) {
     attention_plan *plan = search->plan;
-    int64_t even_price = loads[NARROW_TASK] + loads[WIDE_TASK];
-    int64_t good_price = FOLD_PRICE + even_price + even_price / TOLERATED_SHARE;
-    attention_cut cut = lengthened({.least_shared = least_shared}, plan->cutter->most_splits);
-    for (int share = 1; share <= FINEST_SHARE && search->best_price > good_price; share *= 2) {
+    int64_t even_cost = loads[NARROW_TASK] + loads[WIDE_TASK];
+    int64_t good_cost = MERGE_COST + even_cost + even_cost / TOLERATED_SHARE;
+    split_kv_limits cut = lengthened({.least_shared = least_shared}, plan->splitter->most_splits);
+    for (int share = 1; share <= FINEST_SHARE && search->best_cost > good_cost; share *= 2) {
         bool is_finer = false;
         for (task_kind kind : {NARROW_TASK, WIDE_TASK}) {
-            int64_t length = MAX(1, loads[kind] * POSITIONS_PER_PRICE[kind] / share / SPLIT_POSITIONS);
+            int64_t length = MAX(1, loads[kind] * POSITIONS_PER_COST[kind] / share / SPLIT_POSITIONS);
             if (loads[kind] > 0 && length < cut.longest_piece[kind]) {
                 cut.longest_piece[kind] = (int)length;
                 is_finer = true;
@@ -241,14 +244,14 @@ static bool try_lengths(search *search, int least_shared, even_loads loads) {
     return true;
 }
 
-/* Starts from whole contexts, which need no fold. Teams that share little cost the most room for what they
- * save, so when room is short they are the first to part. */
+/* Starts from whole contexts, which need no merge. Row groups that share little cost the most room for what
+ * they save, so when room is short they are the first to part. */
 static void choose_cut(attention_plan *plan, bucket bucket) {
-    search search = {.plan = plan, .bucket = bucket, .best_price = INT64_MAX};
+    search search = {.plan = plan, .bucket = bucket, .best_cost = INT64_MAX};
     even_loads unshared_loads = try_cut(&search, {{NO_LIMIT, NO_LIMIT}, NO_LIMIT});
-    int least_shared = attention_shortest_shared(plan, 1);
-    for (; least_shared != NO_LIMIT; least_shared = attention_shortest_shared(plan, 2 * least_shared)) {
-        attention_cut coarsest = {{NO_LIMIT, NO_LIMIT}, least_shared};
+    int least_shared = split_kv_shortest_shared(plan, 1);
+    for (; least_shared != NO_LIMIT; least_shared = split_kv_shortest_shared(plan, 2 * least_shared)) {
+        split_kv_limits coarsest = {{NO_LIMIT, NO_LIMIT}, least_shared};
         if (has_room(plan, coarsest) && try_lengths(&search, least_shared, try_cut(&search, coarsest))) {
             break;
         }
@@ -291,7 +294,7 @@ static void add_inputs(queue_inputs *inputs, const attention_plan *plan, const b
 
 void attention_plan_batch(attention_plan *plan, const batch *batch) {
     bucket bucket = bucket_for(batch->row_count);
-    attention_cutter_begin(plan, batch);
+    split_kv_begin(plan, batch);
     choose_cut(plan, bucket);
     if (batch->row_count > FUSED_ROPE_ROWS) {
         return;

@@ -1,17 +1,18 @@
 /* Plans a batch's attention, on the host.
  *
- * A query's sums are folded in an order that absolute positions fix. Splits of 256 positions are folded from
+ * A query's sums are merged in an order that absolute positions fix. Splits of 256 positions are merged from
  * left to right into sections of 4,096, and sections from left to right into the result. So a context may be
  * cut into pieces of these kinds, and any such cut gives the same bits:
  *
  *     the whole context      the first few sections      the first few splits of a section      one split
  *
  * A task is one piece, for a tile of queries. A row of several pieces gets a partial sum from each, and a
- * second kernel folds those. The plan is free to go for speed: rows that see the same blocks form a team,
- * whose tasks read those blocks once; a long context is spread over the GPU; and nothing is cut unless that
- * pays for the fold. Tasks are then dealt to queues, and a queue has one thread block for each KV head.
+ * second kernel merges those. The plan is free to go for speed: rows that see the same blocks form a row
+ * group, whose tasks read those blocks once; a long context is spread over the GPU; and nothing is cut unless
+ * that pays for the merge. Tasks are then dealt to queues, and a queue has one thread block for each KV head.
  *
- * With wgmma, a team of many queries has wide tasks, which a kernel of their own takes from its own queues.
+ * With wgmma, a row group of many queries has wide tasks, which a kernel of their own takes from its own
+ * queues.
  *
  * One plan serves all layers, whatever their windows: the kernels skip what precedes a window. */
 #pragma once
@@ -34,7 +35,7 @@ enum task_kind {
     TASK_KINDS
 };
 
-/* A row, in an order that puts each team together. */
+/* A row, in an order that puts each row group together. */
 struct attention_member {
     int32_t row;
     int32_t position;
@@ -84,7 +85,7 @@ struct attention_plan {
     int task_capacity;
     float *partial_sums;    /* [partial_capacity, query_heads, kv_value_size], on the device */
     float2 *partial_scales; /* [partial_capacity, query_heads]: the top score, and the mass */
-    struct attention_cutter *cutter;
+    struct split_kv *splitter;
     struct attention_worker *schedule; /* one for each worker */
 
     /* Of the latest batch: */
@@ -110,7 +111,7 @@ static inline int attention_group(const kv_shape *shape) {
     return shape->query_heads / shape->kv_heads;
 }
 
-/* Of a team of this many rows. */
+/* Of a row group of this many rows. */
 static inline task_kind attention_task_kind(const attention_plan *plan, int rows) {
     bool has_many =
         rows > FUSED_ROPE_ROWS && rows * attention_group(&plan->shape) > plan->task_queries[NARROW_TASK];

@@ -2,10 +2,10 @@
 
 #include "kernels/cuda/attention_plan.cuh"
 #include "kernels/cuda/deferred.cuh"
-#include "kernels/cuda/experts.cuh"
+#include "kernels/cuda/gemm.cuh"
+#include "kernels/cuda/moe.cuh"
 #include "kernels/cuda/operations.cuh"
 #include "kernels/cuda/passes.cuh"
-#include "kernels/cuda/products.cuh"
 #include "kernels/cuda/sampler.cuh"
 #include "kernels/cuda/upload.cuh"
 
@@ -17,7 +17,7 @@ constexpr step_limits SMALL_GPU_LIMITS = {.rows = 2048, .spans = 256};
 struct cuda_backend : backend {
     struct gpu gpu;
     staging uploads;
-    struct products products;
+    struct gemm_state gemm_state;
     struct sampler sampler;
     struct passes passes;
     kv_pool pool;
@@ -51,7 +51,7 @@ static void destroy(backend *backend) {
     passes_close(&cuda->passes);
     sampler_close(&cuda->sampler);
     staging_close(&cuda->gpu, &cuda->uploads);
-    products_close(&cuda->products);
+    gemm_close(&cuda->gemm_state);
     attention_plan_free(cuda->pool.plan);
     gpu_close(&cuda->gpu);
     free_list(cuda->weights);
@@ -70,11 +70,11 @@ static weight *load_weight(backend *backend, weight_kind kind, const tensor *par
     return gpu_report(&cuda->gpu, error) ? loaded : NULL;
 }
 
-static bool load_adapter(backend *backend, weight *matrix, int adapter, const low_rank *terms, int term_count,
-                         error *error) {
+static bool load_adapter(backend *backend, weight *matrix, int adapter, const lora_term *terms,
+                         int term_count, error *error) {
     cuda_backend *cuda = cuda_of(backend);
     gpu_enter(&cuda->gpu);
-    adapters_load(&cuda->gpu, &cuda->uploads, &cuda->products.adapters, matrix, adapter, terms, term_count);
+    lora_load(&cuda->gpu, &cuda->uploads, &cuda->gemm_state.lora, matrix, adapter, terms, term_count);
     return gpu_report(&cuda->gpu, error);
 }
 
@@ -82,10 +82,11 @@ static bool reserve(backend *backend, const step_limits *limits, error *error) {
     cuda_backend *cuda = cuda_of(backend);
     gpu_enter(&cuda->gpu);
     sampler_open(&cuda->sampler, &cuda->gpu, limits->spans);
-    adapters_reserve(&cuda->gpu, &cuda->products.adapters, limits);
-    cuda->products.host_calls.most_rows = MAX(limits->rows, limits->spans);
+    lora_reserve(&cuda->gpu, &cuda->gemm_state.lora, limits);
+    cuda->gemm_state.host_calls.most_rows = MAX(limits->rows, limits->spans);
     cuda->passes.limits = *limits;
-    cuda->passes.common = {.gpu = &cuda->gpu, .products = &cuda->products, .draws = cuda->sampler.draws};
+    cuda->passes.common = {
+        .gpu = &cuda->gpu, .gemm_state = &cuda->gemm_state, .samples = cuda->sampler.samples};
     passes_reserve(&cuda->passes);
     return gpu_report(&cuda->gpu, error);
 }
@@ -105,7 +106,7 @@ static activation *new_activation(backend *backend, extent extent, int width, pr
     made->type = precision == PRECISION_F32 ? DTYPE_F32 : backend->operand;
     made->width = width;
     made->stride = padded_width(width);
-    products_plan(&cuda->products, cuda->weights, made, rows);
+    gemm_prepare(&cuda->gemm_state, cuda->weights, made, rows);
     made->data = gpu_take(&cuda->gpu, dtype_bytes(made->type) * made->stride * roundup(rows, ROW_MULTIPLE),
                           MEMORY_SCRATCH);
     return gpu_report(&cuda->gpu, error) ? made : NULL;
@@ -155,7 +156,7 @@ static void submit_sample(backend *backend, activation *logits, const sample_row
     }
 }
 
-static bool wait_for_draws(backend *backend, sample_result *results, error *error) {
+static bool wait_for_samples(backend *backend, sample_result *results, error *error) {
     cuda_backend *cuda = cuda_of(backend);
     if (gpu_enter(&cuda->gpu)) {
         sampler_wait(&cuda->sampler, results);
@@ -227,19 +228,19 @@ static const backend_ops OPS = {
     .new_kv_pool = new_kv_pool,
     .submit_forward = submit_forward,
     .submit_sample = submit_sample,
-    .wait = wait_for_draws,
+    .wait = wait_for_samples,
     .new_host_memory = new_host_memory,
     .export_block = export_block,
     .import_block = import_block,
     .finish_copies = finish_copies,
     .embed = flush_before<cuda_embed>,
-    .angles = flush_before<cuda_angles>,
+    .rope_table = flush_before<cuda_rope_table>,
     .norm = cuda_norm,
     .matmul = cuda_matmul,
-    .rotate_and_store = flush_before<cuda_rotate_and_store>,
-    .store_latent = flush_before<cuda_store_latent>,
+    .rope_store_kv = flush_before<cuda_rope_store_kv>,
+    .mla_store_kv = flush_before<cuda_mla_store_kv>,
     .attend = cuda_attend,
-    .mix_experts = flush_before<cuda_mix_experts>,
+    .moe = flush_before<cuda_moe>,
     .add_from_host = flush_before<cuda_add_from_host>,
     .gather = flush_before<cuda_gather>,
     .write = write_activation,
@@ -250,7 +251,7 @@ backend *cuda_backend_new(const cuda_settings *settings, error *error) {
     cuda_backend *cuda = (cuda_backend *)memory_new(1, sizeof *cuda);
     if (gpu_open(&cuda->gpu, settings, cuda->description, sizeof cuda->description) &&
         staging_open(&cuda->gpu, &cuda->uploads, UPLOAD_BYTES)) {
-        products_open(&cuda->products, &cuda->gpu);
+        gemm_open(&cuda->gemm_state, &cuda->gpu);
     }
     if (!gpu_report(&cuda->gpu, error)) {
         destroy(cuda);
@@ -261,12 +262,12 @@ backend *cuda_backend_new(const cuda_settings *settings, error *error) {
     /* cuBLASLt suggests its algorithms by the count of processors, which a slice of a GPU has fewer of. */
     snprintf(cuda->arithmetic, sizeof cuda->arithmetic,
              "cuda kernels 47e4d4068a8f3537, %s, %d processors, CUDA %d, cuBLASLt %zu", cuda->gpu.model,
-             cuda->gpu.processors, CUDART_VERSION, blas_version(cuda->products.blas));
+             cuda->gpu.sm_count, CUDART_VERSION, blas_version(cuda->gemm_state.blas));
     cuda->medium = "GPU";
     cuda->operand = settings->operand;
     cuda->overlaps_steps = true;
     cuda->suggested = cuda->gpu.total_bytes >= LARGE_GPU_BYTES ? LARGE_GPU_LIMITS : SMALL_GPU_LIMITS;
     cuda->passes.eager = settings->eager;
-    cuda->products.quiet = settings->quiet;
+    cuda->gemm_state.quiet = settings->quiet;
     return cuda;
 }

@@ -5,21 +5,21 @@
 
 #include "kernels/cuda/row_work.cuh"
 
-struct deferred_rotation {
+struct deferred_rope {
     activation *queries; /* NULL if there is none */
     kv_pool *pool;
     int layer;
     const activation *qkv;
-    struct rotation rotation;
+    struct rope_args rope_args;
 };
 
 /* Starts zeroed, and holds one of the two at most. */
 struct deferred {
     row_work rows;
-    deferred_rotation rotation;
+    deferred_rope rope_args;
 };
 
-void rotation_launch(step *step, const deferred_rotation *rotation);
+void rope_launch(step *step, const deferred_rope *rope_args);
 
 /* The row work, for an operation to add itself to. Whatever else had been deferred is launched. */
 row_work *deferred_row_work(step *step, extent extent);

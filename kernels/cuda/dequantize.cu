@@ -1,6 +1,6 @@
 #include "kernels/cuda/dequantize.cuh"
 
-#include "kernels/cuda/block.cuh"
+#include "kernels/cuda/thread_block.cuh"
 
 /* A block has 16 rows, which are packed together, and a warp has two of them. A thread writes 16 bytes at a
  * time. */

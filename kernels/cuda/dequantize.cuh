@@ -20,14 +20,14 @@ template <dtype OPERAND, dtype TYPE> DEVICE_FUNCTION uint32_t unscaled_pair(uint
     constexpr uint32_t COUNTER = (BF16 ? 0x4300 : 0x6400) * BOTH;
     constexpr uint32_t MINUS_COUNTER = COUNTER | 0x8000 * BOTH;
     if constexpr (TYPE == DTYPE_U4) {
-        return multiply_add_pairs<OPERAND>((packed & 0xF * BOTH) | COUNTER, ONE, zero * BOTH | MINUS_COUNTER);
+        return fma_pairs<OPERAND>((packed & 0xF * BOTH) | COUNTER, ONE, zero * BOTH | MINUS_COUNTER);
     } else if constexpr (TYPE == DTYPE_I8) {
         /* The top bit of a byte is worth -128. */
-        return multiply_add_pairs<OPERAND>((packed & 0x7F * BOTH) | COUNTER, ONE,
-                                           (packed & 0x80 * BOTH) | MINUS_COUNTER);
+        return fma_pairs<OPERAND>((packed & 0x7F * BOTH) | COUNTER, ONE,
+                                  (packed & 0x80 * BOTH) | MINUS_COUNTER);
     } else if constexpr (BF16) {
         constexpr uint32_t TWO_TO_112 = 0x7780 * BOTH; /* gives it float16's exponent bias */
-        return multiply_add_pairs<OPERAND>(fp8_as_operand_bits<OPERAND>(packed << 8), TWO_TO_112, 0);
+        return fma_pairs<OPERAND>(fp8_as_operand_bits<OPERAND>(packed << 8), TWO_TO_112, 0);
     } else {
         return fp8_as_operand_bits<OPERAND>(packed << 8);
     }
@@ -35,7 +35,7 @@ template <dtype OPERAND, dtype TYPE> DEVICE_FUNCTION uint32_t unscaled_pair(uint
 
 template <dtype OPERAND, dtype TYPE>
 DEVICE_FUNCTION uint32_t dequantize_pair(uint32_t packed, uint32_t zero, uint32_t scale) {
-    return multiply_add_pairs<OPERAND>(unscaled_pair<OPERAND, TYPE>(packed, zero), scale * BOTH, 0);
+    return fma_pairs<OPERAND>(unscaled_pair<OPERAND, TYPE>(packed, zero), scale * BOTH, 0);
 }
 
 /* Writes a quantized matrix as a row-major one of operands, [rows, inputs]. */

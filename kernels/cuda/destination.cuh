@@ -5,11 +5,11 @@
 #include "kernels/cuda/layout.cuh"
 
 /* Neighbours that move as one access, or as several of 16 bytes. */
-template <class Item, int COUNT> struct alignas(MIN(COUNT * sizeof(Item), sizeof(uint4))) neighbours {
+template <class Item, int COUNT> struct alignas(MIN(COUNT * sizeof(Item), sizeof(uint4))) aligned_array {
     Item items[COUNT];
 };
 
-using quad = neighbours<float, 4>;
+using quad = aligned_array<float, 4>;
 
 struct destination {
     void *data;
@@ -45,12 +45,12 @@ DEVICE_FUNCTION float epilogue_activate(epilogue epilogue, float sum, float up) 
 
 /* From element `index` of f32 or of operands. */
 template <int COUNT>
-DEVICE_FUNCTION neighbours<float, COUNT> load_neighbours(const void *data, dtype type, size_t index) {
+DEVICE_FUNCTION aligned_array<float, COUNT> load_floats(const void *data, dtype type, size_t index) {
     if (type == DTYPE_F32) {
-        return ((const neighbours<float, COUNT> *)data)[index / COUNT];
+        return ((const aligned_array<float, COUNT> *)data)[index / COUNT];
     }
-    neighbours<uint16_t, COUNT> given = ((const neighbours<uint16_t, COUNT> *)data)[index / COUNT];
-    neighbours<float, COUNT> values;
+    aligned_array<uint16_t, COUNT> given = ((const aligned_array<uint16_t, COUNT> *)data)[index / COUNT];
+    aligned_array<float, COUNT> values;
     UNROLLED
     for (int i = 0; i < COUNT; i++) {
         values.items[i] = widen(type, given.items[i]);
@@ -66,11 +66,11 @@ DEVICE_FUNCTION float rounded_to(dtype type, float value) {
  * Only a gated epilogue looks at `ups`. */
 template <int COUNT>
 DEVICE_FUNCTION void destination_put(const destination &to, size_t row, int column,
-                                     neighbours<float, COUNT> sums, neighbours<float, COUNT> ups) {
+                                     aligned_array<float, COUNT> sums, aligned_array<float, COUNT> ups) {
     size_t index = row * to.stride + column;
     bool adds = to.epilogue == EPILOGUE_ADD;
-    neighbours<float, COUNT> before = adds ? load_neighbours<COUNT>(to.data, to.type, index) : sums;
-    neighbours<uint16_t, COUNT> rounded;
+    aligned_array<float, COUNT> before = adds ? load_floats<COUNT>(to.data, to.type, index) : sums;
+    aligned_array<uint16_t, COUNT> rounded;
     UNROLLED
     for (int i = 0; i < COUNT; i++) {
         float sum = rounded_to(to.type, adds ? sums.items[i] + before.items[i] : sums.items[i]);
@@ -79,8 +79,8 @@ DEVICE_FUNCTION void destination_put(const destination &to, size_t row, int colu
         rounded.items[i] = (uint16_t)round_pair(to.type, sums.items[i], 0);
     }
     if (to.type == DTYPE_F32) {
-        ((neighbours<float, COUNT> *)to.data)[index / COUNT] = sums;
+        ((aligned_array<float, COUNT> *)to.data)[index / COUNT] = sums;
     } else {
-        ((neighbours<uint16_t, COUNT> *)to.data)[index / COUNT] = rounded;
+        ((aligned_array<uint16_t, COUNT> *)to.data)[index / COUNT] = rounded;
     }
 }

@@ -10,7 +10,7 @@ struct embed_kernel {
     matrix_view table;
     matrix_view positions; /* its data may be NULL */
     const device_batch *batch;
-    const sample_result *draws;
+    const sample_result *samples;
     dtype operand;
     int pairs;
     int stride;
@@ -19,7 +19,7 @@ struct embed_kernel {
     /* Of any type but DTYPE_U4. */
     DEVICE_FUNCTION float2 pair_of(const matrix_view &matrix, int row, int pair) const {
         if (!matrix.scales) {
-            auto values = load_neighbours<2>(matrix.data, operand, (size_t)row * matrix.inputs + 2 * pair);
+            auto values = load_floats<2>(matrix.data, operand, (size_t)row * matrix.inputs + 2 * pair);
             return {values.items[0], values.items[1]};
         }
         packed_place place = matrix_pair_place(matrix, matrix.type, row, 2 * pair);
@@ -37,8 +37,8 @@ struct embed_kernel {
             return;
         }
         device_row row = batch->rows[index];
-        /* A failed draw is -1. The host drops that row's result once it has seen so. */
-        int token = row.draw < 0 ? row.token : MAX(draws[row.draw].drawn.token, 0);
+        /* A failed sample is -1. The host drops that row's result once it has seen so. */
+        int token = row.sample < 0 ? row.token : MAX(samples[row.sample].sampled.token, 0);
         float2 value = pair_of(table, token, pair);
         value = {value.x * scale, value.y * scale};
         if (positions.data) {
@@ -54,6 +54,6 @@ void cuda_embed(step *step, activation *out, const embedding *embedding) {
     matrix_view positions = embedding->positions ? embedding->positions->view : matrix_view{};
     int pairs = table->inputs / 2;
     launch(step->gpu, dim3(step_rows(step, out), howmany(pairs, embed_kernel::THREADS)),
-           embed_kernel{(float *)out->data, table->view, positions, step->batch, step->draws,
+           embed_kernel{(float *)out->data, table->view, positions, step->batch, step->samples,
                         step->gpu->operand, pairs, out->stride, embedding->scale});
 }

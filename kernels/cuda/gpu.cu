@@ -135,7 +135,7 @@ bool gpu_open(gpu *gpu, const cuda_settings *settings, char *name, size_t name_s
         return false;
     }
     snprintf(gpu->model, sizeof gpu->model, "%.63s", properties.name);
-    gpu->processors = properties.multiProcessorCount;
+    gpu->sm_count = properties.multiProcessorCount;
     gpu->capability = 10 * properties.major + properties.minor;
     gpu->shared_bytes = properties.sharedMemPerBlockOptin;
     gpu->cache_bytes = properties.l2CacheSize;

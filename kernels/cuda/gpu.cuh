@@ -17,7 +17,7 @@ extern "C" {
 struct gpu {
     int index;
     char model[64];
-    int processors;
+    int sm_count;
     int capability;      /* ten times major, plus minor */
     size_t shared_bytes; /* the most that a block may have */
     size_t cache_bytes;  /* L2 */
@@ -32,9 +32,9 @@ struct gpu {
     struct allocation *allocations;
     char *slab; /* what is left of the allocation that small weights are being cut from */
     size_t slab_bytes;
-    bool in_pass;    /* no kernel writes weights, so a dependent launch may read them early */
-    bool rehearsing; /* a pass is being issued only for it to allocate, and nothing is launched */
-    error failure;   /* unless ERROR_NONE, nothing more can run */
+    bool in_pass;  /* no kernel writes weights, so a dependent launch may read them early */
+    bool dry_run;  /* a pass is being issued only for it to allocate, and nothing is launched */
+    error failure; /* unless ERROR_NONE, nothing more can run */
 };
 
 bool gpu_open(gpu *gpu, const cuda_settings *settings, char *name, size_t name_size);
@@ -88,7 +88,7 @@ void gpu_finish(gpu *gpu);
 bool gpu_read(gpu *gpu, void *to, const void *from, size_t bytes);
 
 /* A kernel is a struct of its arguments, with THREADS, run(), and a type `shared` if it has shared memory;
- * `extra_shared_bytes` follow that. One with WAITS_ITSELF calls await_earlier_kernels in every thread, and
+ * `extra_shared_bytes` follow that. One with WAITS_ITSELF calls pdl_wait in every thread, and
  * touches nothing but weights before. */
 template <class Kernel>
 void launch(gpu *gpu, dim3 grid, const Kernel &kernel, size_t extra_shared_bytes = 0) {
@@ -97,7 +97,7 @@ void launch(gpu *gpu, dim3 grid, const Kernel &kernel, size_t extra_shared_bytes
     if constexpr (requires { sizeof(typename Kernel::shared); }) {
         shared_bytes = sizeof(typename Kernel::shared) + extra_shared_bytes;
     }
-    if (grid.x == 0 || gpu->rehearsing || gpu->failure.code != ERROR_NONE) {
+    if (grid.x == 0 || gpu->dry_run || gpu->failure.code != ERROR_NONE) {
         return;
     }
     if (shared_bytes > UNASKED_SHARED_BYTES) {

@@ -1,8 +1,8 @@
-/* Sorts a batch's entries by their matrices, on the device, into the tiles of tiled.cuh. Their order may
+/* Sorts a batch's entries by their matrices, on the device, into the tiles of tiled_gemm.cuh. Their order may
  * differ from run to run; no row's bits depend on its place. */
 #pragma once
 
-#include "kernels/cuda/tiled.cuh"
+#include "kernels/cuda/tiled_gemm.cuh"
 
 constexpr int MOST_GROUPS = MAX((int)MAX_EXPERTS, (int)MAX_ADAPTERS);
 

@@ -43,8 +43,8 @@ template <class Tile, int PARTS> struct kv_reader {
             for (int chunk = 0; chunk < Tile::CHUNKS; chunk += LANES) {
                 bool in_head = first_chunk + chunk < arguments.head_chunks;
                 unsigned offset = row * slot_chunks + (in_head ? first_chunk + chunk : 0);
-                copy_start(to.place(row, first_row, first_chunk, chunk), from + offset,
-                           in_head && row < rows_left);
+                cp_async(to.place(row, first_row, first_chunk, chunk), from + offset,
+                         in_head && row < rows_left);
             }
         }
     }

@@ -34,7 +34,7 @@ template <class Tile, int PARTS, int SLOTS> struct kv_ring {
 
     /* Waits for the oldest tile, which lasts until the next call. It is a barrier. */
     DEVICE_FUNCTION Tile &take() {
-        copy_wait<AHEAD - 1>();
+        cp_async_wait<AHEAD - 1>();
         __syncthreads();
         start_next();
         return slots[free_slot];
@@ -47,7 +47,7 @@ template <class Tile, int PARTS, int SLOTS> struct kv_ring {
         if (has_tile) {
             reader.copy(slots[free_slot], part);
         }
-        copy_commit();
+        cp_async_commit();
         free_slot = free_slot == SLOTS - 1 ? 0 : free_slot + 1;
         if (has_tile && ++part == PARTS) {
             part = 0;

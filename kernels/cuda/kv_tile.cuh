@@ -2,9 +2,9 @@
  * columns. The tensor cores get the same operands from an FP8 tile as from a tile of its elements widened. */
 #pragma once
 
-#include "kernels/cuda/block.cuh"
 #include "kernels/cuda/dequantize.cuh"
 #include "kernels/cuda/layout.cuh"
+#include "kernels/cuda/thread_block.cuh"
 #include "kernels/cuda/wgmma.cuh"
 #include "kernels/fp8.h"
 
@@ -13,7 +13,7 @@ constexpr int PAGE_POSITIONS = 16; /* the smallest block */
 /* Bytes 1 and 3 of a word. Each step is exact, and takes no instruction that compute capability 8.0 lacks. */
 template <dtype OPERAND> DEVICE_FUNCTION uint32_t widen_odd_bytes(uint32_t word) {
     constexpr uint32_t BIAS_FACTORS = OPERAND == DTYPE_BF16 ? 0x7B807B80 : 0x5C005C00; /* 2^120, 2^8 */
-    return multiply_add_pairs<OPERAND>(fp8_as_operand_bits<OPERAND>(word), BIAS_FACTORS, 0);
+    return fma_pairs<OPERAND>(fp8_as_operand_bits<OPERAND>(word), BIAS_FACTORS, 0);
 }
 
 template <dtype OPERAND> DEVICE_FUNCTION uint32_t widen_even_bytes(uint32_t word) {
@@ -40,13 +40,13 @@ struct kv_tile : tile<POSITIONS_, FP8 ? COLUMNS / 2 : COLUMNS> {
         return start + (this->at(first_row, first_chunk) - this->at(0, 0));
     }
 
-    /* What multiply_add takes for 8 positions from `first_row`, then for the next 8, at step first_step +
+    /* What mma_sync takes for 8 positions from `first_row`, then for the next 8, at step first_step +
      * offset. A constant offset costs no register. */
     DEVICE_FUNCTION void load_keys(uint32_t (&keys)[4], int first_row, int first_step, int offset) {
         int lane = threadIdx.x % WARP;
         if constexpr (FP8) {
             uint32_t bytes[2];
-            load_matrices(bytes, place(first_row, lane % 16, first_step, offset));
+            ldmatrix(bytes, place(first_row, lane % 16, first_step, offset));
             UNROLLED
             for (int i = 0; i < 2; i++) {
                 uint32_t even = widen_even_bytes<OPERAND>(bytes[i]);
@@ -54,8 +54,8 @@ struct kv_tile : tile<POSITIONS_, FP8 ? COLUMNS / 2 : COLUMNS> {
                 keys[2 * i + 1] = widen_odd_bytes<OPERAND>(bytes[i]);
             }
         } else {
-            load_matrices(
-                keys, place(first_row, lane / 16 * 8 + lane % 8, 2 * first_step + lane / 8 % 2, 2 * offset));
+            ldmatrix(keys,
+                     place(first_row, lane / 16 * 8 + lane % 8, 2 * first_step + lane / 8 % 2, 2 * offset));
         }
     }
 
@@ -64,15 +64,14 @@ struct kv_tile : tile<POSITIONS_, FP8 ? COLUMNS / 2 : COLUMNS> {
         int lane = threadIdx.x % WARP;
         if constexpr (FP8) {
             uint32_t bytes[2];
-            load_matrices_transposed(bytes, place(first_row, lane % 16, first_step, offset));
+            ldmatrix_trans(bytes, place(first_row, lane % 16, first_step, offset));
             UNROLLED
             for (int i = 0; i < 2; i++) {
                 values[i] = widen_even_bytes<OPERAND>(bytes[i]);
                 values[2 + i] = widen_odd_bytes<OPERAND>(bytes[i]);
             }
         } else {
-            load_matrices_transposed(values,
-                                     place(first_row, lane % 16, 2 * first_step + lane / 16, 2 * offset));
+            ldmatrix_trans(values, place(first_row, lane % 16, 2 * first_step + lane / 16, 2 * offset));
         }
     }
 

@@ -28,7 +28,7 @@ struct kv_pool {
 
 struct device_row {
     int32_t token;
-    int32_t draw; /* unless -1, the token is that row's of the latest draws */
+    int32_t sample; /* unless -1, the token is that row's of the latest samples */
     int32_t position;
     int32_t slot;
     int32_t adapter; /* from 1, or 0 for none */
@@ -53,14 +53,14 @@ struct bucket {
 /* All that a launch may depend on. */
 struct step {
     struct gpu *gpu;
-    struct products *products;
+    struct gemm_state *gemm_state;
     struct deferred *deferred;
     const device_batch *batch;
-    const sample_result *draws;
+    const sample_result *samples;
     bucket buckets[2];                                /* by extent */
     const struct attention_member *attention_members; /* one for each row of the bucket */
     const struct attention_task *attention_tasks;
-    bool attention_folds;
+    bool attention_merges;
     bool attention_is_wide; /* in part */
 };
 
@@ -113,7 +113,7 @@ static inline int head_bytes(const kv_shape *shape) {
 }
 
 static inline int slot_bytes(const kv_shape *shape) {
-    return (shape->latent_size > 0 ? 1 : 2) * head_bytes(shape);
+    return (shape->mla_rank > 0 ? 1 : 2) * head_bytes(shape);
 }
 
 static inline uint8_t *pool_layer(const kv_pool *pool, int layer) {

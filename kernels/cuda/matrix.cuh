@@ -44,10 +44,11 @@ struct weight {
     void *data;
     matrix_view view;
     bool is_expert;
-    struct product *products[2]; /* with f32 sums and with 16-bit ones; shared by the matrices of one shape */
+    struct gemm_plan
+        *gemm_state[2]; /* with f32 sums and with 16-bit ones; shared by the matrices of one shape */
 
-    matrix_view *low_ranks; /* on the device: each adapter's `a`, and then each one's `b`; NULL for none */
-    int most_rank;          /* the rows of the largest `a` */
+    matrix_view *loras; /* on the device: each adapter's `a`, and then each one's `b`; NULL for none */
+    int most_rank;      /* the rows of the largest `a` */
 };
 
 SHARED_FUNCTION constexpr bool dtype_is_quantized(dtype type) {

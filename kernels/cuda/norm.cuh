@@ -1,8 +1,8 @@
 /* RMSNorm and LayerNorm of a few rows by one block: by itself, or at the start of a product. */
 #pragma once
 
-#include "kernels/cuda/block.cuh"
 #include "kernels/cuda/destination.cuh"
+#include "kernels/cuda/thread_block.cuh"
 
 /* The order of a row's sums follows from this. Quad i of a row belongs to thread i % ROW_THREADS. */
 constexpr int ROW_THREADS = 256;
@@ -38,7 +38,7 @@ template <int ROWS> struct row_norm {
     DEVICE_FUNCTION void reduce(float (&sums)[ROWS], int turn) const {
         UNROLLED
         for (int row = 0; row < ROWS; row++) {
-            sums[row] = sum_of_lanes(sums[row], WARP);
+            sums[row] = warp_sum(sums[row], WARP);
             if (threadIdx.x % WARP == 0) {
                 scratch[row].sums[turn][threadIdx.x / WARP] = sums[row];
             }

@@ -4,17 +4,17 @@
 #include "kernels/cuda/layout.cuh"
 
 void cuda_embed(step *step, activation *out, const embedding *embedding);
-void cuda_angles(step *step, activation *out, const weight *frequencies, float magnitude);
+void cuda_rope_table(step *step, activation *out, const weight *frequencies, float magnitude);
 void cuda_norm(step *step, activation *out, const activation *in, const struct norm *norm);
 void cuda_matmul(step *step, activation *out, const activation *in, const weight *matrix, const weight *bias,
                  epilogue epilogue);
-void cuda_rotate_and_store(step *step, activation *queries, kv_pool *pool, int layer, const activation *qkv,
-                           const rotation *rotation);
-void cuda_store_latent(step *step, activation *queries, kv_pool *pool, int layer, const latent *latent);
+void cuda_rope_store_kv(step *step, activation *queries, kv_pool *pool, int layer, const activation *qkv,
+                        const rope_args *rope_args);
+void cuda_mla_store_kv(step *step, activation *queries, kv_pool *pool, int layer, const mla *mla);
 void cuda_attend(step *step, activation *out, const activation *queries, const kv_pool *pool, int layer,
                  float scale, int window);
-void cuda_mix_experts(step *step, activation *out, const activation *in, const activation *scores,
-                      const experts *experts);
+void cuda_moe(step *step, activation *out, const activation *in, const activation *scores,
+              const experts *experts);
 void cuda_add_from_host(step *step, activation *out, const activation *in, const activation *scores,
                         host_function *function, void *context);
 void cuda_gather(step *step, activation *out, const activation *in);

@@ -2,14 +2,14 @@
 
 #include "kernels/cuda/attention_plan.cuh"
 #include "kernels/cuda/deferred.cuh"
-#include "kernels/cuda/products.cuh"
+#include "kernels/cuda/gemm.cuh"
 
 constexpr int SMALLEST_BLOCK_SIZE = 16;
 
 /* Besides the buckets, what the kernels of a pass depend on. */
 struct variant {
     bool adapted;
-    bool folds;
+    bool merges;
     bool wide;
 };
 
@@ -19,8 +19,8 @@ static int largest_decode_batch(const passes *passes) {
 
 static void drop_graphs(passes *passes) {
     for (int i = 0; passes->graphs && i <= bucket_for(largest_decode_batch(passes)).index; i++) {
-        for (auto &by_folds : passes->graphs[i]) {
-            for (cudaGraphExec_t graph : by_folds) {
+        for (auto &by_merges : passes->graphs[i]) {
+            for (cudaGraphExec_t graph : by_merges) {
                 if (graph) {
                     cudaGraphExecDestroy(graph);
                 }
@@ -65,20 +65,20 @@ static void issue(const passes *passes, bucket rows, bucket outputs, variant var
     const char *members = passes->batches.on_device + staging_bytes<device_batch>(1);
     step.attention_members = (const attention_member *)members;
     step.attention_tasks = (const attention_task *)(members + staging_bytes<attention_member>(rows.rows));
-    step.attention_folds = variant.folds;
+    step.attention_merges = variant.merges;
     step.attention_is_wide = variant.wide;
     step.gpu->in_pass = true;
-    adapters_begin_pass(&step.products->adapters, variant.adapted);
+    lora_begin_pass(&step.gemm_state->lora, variant.adapted);
     pass(model, &step);
     deferred_flush(&step);
     step.gpu->in_pass = false;
 }
 
 /* A recording may not allocate, and only the pass knows whether it calls the host. */
-static void rehearse(passes *passes, forward_pass *pass, void *model) {
-    passes->common.gpu->rehearsing = true;
+static void dry_run(passes *passes, forward_pass *pass, void *model) {
+    passes->common.gpu->dry_run = true;
     issue(passes, bucket_for(1), bucket_for(1), {.adapted = true}, pass, model);
-    passes->common.gpu->rehearsing = false;
+    passes->common.gpu->dry_run = false;
 }
 
 static void record_graph(passes *passes, bucket bucket, variant variant, forward_pass *pass, void *model) {
@@ -90,7 +90,7 @@ static void record_graph(passes *passes, bucket bucket, variant variant, forward
         return;
     }
     issue(passes, bucket, bucket, variant, pass, model);
-    cudaGraphExec_t *recorded = &passes->graphs[bucket.index][variant.adapted][variant.folds];
+    cudaGraphExec_t *recorded = &passes->graphs[bucket.index][variant.adapted][variant.merges];
     cudaGraph_t graph = NULL;
     if (gpu_check(gpu, cudaStreamEndCapture(gpu->stream, &graph), "recording a graph") &&
         gpu_check(gpu, cudaGraphInstantiate(recorded, graph, 0),
@@ -102,7 +102,7 @@ static void record_graph(passes *passes, bucket bucket, variant variant, forward
     }
 }
 
-/* Decode rows have wide tasks only on a shared prefix, which is folded. So one graph serves both. */
+/* Decode rows have wide tasks only on a shared prefix, which is merged. So one graph serves both. */
 static void record_graphs(passes *passes, forward_pass *pass, void *model) {
     drop_graphs(passes);
     int most_rows = largest_decode_batch(passes);
@@ -110,14 +110,14 @@ static void record_graphs(passes *passes, forward_pass *pass, void *model) {
         (decltype(passes->graphs))memory_new(bucket_for(most_rows).index + 1, sizeof *passes->graphs);
     passes->recorded_pass = pass;
     passes->recorded_model = model;
-    rehearse(passes, pass, model);
-    bool may_adapt = passes->common.products->adapters.count > 0;
-    bool may_fold = passes->pool && passes->limits.positions > SPLIT_POSITIONS;
+    dry_run(passes, pass, model);
+    bool may_adapt = passes->common.gemm_state->lora.count > 0;
+    bool may_merge = passes->pool && passes->limits.positions > SPLIT_POSITIONS;
     for (bucket bucket = {}; bucket.rows < most_rows;) {
         bucket = bucket_after(bucket);
         for (int adapted = 0; adapted <= may_adapt; adapted++) {
-            for (int folds = 0; folds <= may_fold; folds++) {
-                record_graph(passes, bucket, {adapted == 1, folds == 1, folds == 1}, pass, model);
+            for (int merges = 0; merges <= may_merge; merges++) {
+                record_graph(passes, bucket, {adapted == 1, merges == 1, merges == 1}, pass, model);
             }
         }
     }
@@ -127,7 +127,7 @@ static void describe_rows(device_row *rows, const batch *batch, const kv_pool *p
     for (const span *span = batch->spans; span < batch->spans + batch->span_count; span++) {
         for (int i = 0; i < span->row_count; i++) {
             int token = batch->tokens[span->first_row + i];
-            device_row row = {token, token < 0 ? batch_drawn_token(token) : -1, span->first_position + i};
+            device_row row = {token, token < 0 ? batch_sampled_token(token) : -1, span->first_position + i};
             row.adapter = span->adapter;
             if (pool) {
                 int size = pool->shape.block_size;
@@ -139,7 +139,7 @@ static void describe_rows(device_row *rows, const batch *batch, const kv_pool *p
     }
 }
 
-/* Right after the header. The members that pad the bucket have nothing to fold. */
+/* Right after the header. The members that pad the bucket have nothing to merge. */
 static void send_plan(staging *staging, device_batch *header, const attention_plan *plan,
                       const batch *batch) {
     int padded = bucket_for(batch->row_count).rows;
@@ -178,13 +178,13 @@ void passes_submit(passes *passes, const batch *batch, forward_pass *pass, void 
     }
     bucket rows = bucket_for(batch->row_count);
     bucket outputs = bucket_for(batch->output_count);
-    variant variant = {.adapted = adapters_are_used(&passes->common.products->adapters, batch),
-                       .folds = passes->pool && passes->pool->plan->partial_count > 0,
+    variant variant = {.adapted = lora_are_used(&passes->common.gemm_state->lora, batch),
+                       .merges = passes->pool && passes->pool->plan->partial_count > 0,
                        .wide = passes->pool && passes->pool->plan->has_wide_tasks};
     bool is_decode = batch->row_count == batch->span_count || rows.index == outputs.index;
-    if (!passes->eager && is_decode && (variant.folds || !variant.wide)) {
+    if (!passes->eager && is_decode && (variant.merges || !variant.wide)) {
         gpu_check(gpu,
-                  cudaGraphLaunch(passes->graphs[rows.index][variant.adapted][variant.folds], gpu->stream),
+                  cudaGraphLaunch(passes->graphs[rows.index][variant.adapted][variant.merges], gpu->stream),
                   "launching a graph");
     } else {
         issue(passes, rows, outputs, variant, pass, model);

@@ -14,7 +14,7 @@ struct passes {
 
     forward_pass *recorded_pass;
     void *recorded_model;
-    /* By bucket, up to limits.spans; by whether any row has an adapter; and by whether attention folds. */
+    /* By bucket, up to limits.spans; by whether any row has an adapter; and by whether attention merges. */
     cudaGraphExec_t (*graphs)[2][2];
 };
 

@@ -21,25 +21,25 @@ DEVICE_FUNCTION uint32_t shared_address(const void *pointer) {
 }
 
 /* Like __syncthreads, but warps may come to it from different places in the code. */
-template <int THREADS> DEVICE_FUNCTION void barrier_from_anywhere() {
+template <int THREADS> DEVICE_FUNCTION void named_barrier() {
     asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
 }
 
 /* Starts copying 16 aligned bytes to shared memory; or, unless `present`, zeros. `from` is valid either way.
  */
-DEVICE_FUNCTION void copy_start(uint4 *to, const void *from, bool present) {
+DEVICE_FUNCTION void cp_async(uint4 *to, const void *from, bool present) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
                  "l"(__cvta_generic_to_global(from)), "r"(present ? 16 : 0)
                  : "memory");
 }
 
 /* Makes a group of the copies that this thread has started since the last. */
-DEVICE_FUNCTION void copy_commit() {
+DEVICE_FUNCTION void cp_async_commit() {
     asm volatile("cp.async.commit_group;" ::: "memory");
 }
 
 /* Waits for all but the newest groups of this thread. Other threads see the bytes after a barrier. */
-template <int NEWEST> DEVICE_FUNCTION void copy_wait() {
+template <int NEWEST> DEVICE_FUNCTION void cp_async_wait() {
     asm volatile("cp.async.wait_group %0;" ::"n"(NEWEST) : "memory");
 }
 
@@ -50,14 +50,14 @@ DEVICE_FUNCTION void prefetch(const void *from) {
 
 /* Loads four 8 x 8 matrices of 16-bit values. Lane l names row l % 8 of matrix l / 8, and gets columns
  * 2 (l % 4) and 2 (l % 4) + 1 of row l / 4 of each. */
-DEVICE_FUNCTION void load_matrices(uint32_t (&out)[4], const uint4 *row) {
+DEVICE_FUNCTION void ldmatrix(uint32_t (&out)[4], const uint4 *row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
                  : "r"(shared_address(row))
                  : "memory");
 }
 
-DEVICE_FUNCTION void load_matrices_transposed(uint32_t (&out)[4], const uint4 *row) {
+DEVICE_FUNCTION void ldmatrix_trans(uint32_t (&out)[4], const uint4 *row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
                  : "r"(shared_address(row))
@@ -65,14 +65,14 @@ DEVICE_FUNCTION void load_matrices_transposed(uint32_t (&out)[4], const uint4 *r
 }
 
 /* The same for two matrices, which the first 16 lanes name. */
-DEVICE_FUNCTION void load_matrices(uint32_t (&out)[2], const uint4 *row) {
+DEVICE_FUNCTION void ldmatrix(uint32_t (&out)[2], const uint4 *row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
                  : "=r"(out[0]), "=r"(out[1])
                  : "r"(shared_address(row))
                  : "memory");
 }
 
-DEVICE_FUNCTION void load_matrices_transposed(uint32_t (&out)[2], const uint4 *row) {
+DEVICE_FUNCTION void ldmatrix_trans(uint32_t (&out)[2], const uint4 *row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
                  : "=r"(out[0]), "=r"(out[1])
                  : "r"(shared_address(row))
@@ -82,7 +82,7 @@ DEVICE_FUNCTION void load_matrices_transposed(uint32_t (&out)[2], const uint4 *r
 /* sums [16, 8] += a [16, 16] * b [16, 8]. Lane l has columns 2 (l % 4) and the next, of row l / 4 in sums 0
  * and 1, and of the row 8 below in sums 2 and 3. */
 template <dtype OPERAND>
-DEVICE_FUNCTION void multiply_add(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+DEVICE_FUNCTION void mma_sync(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
     if constexpr (OPERAND == DTYPE_BF16) {
         asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
                      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
@@ -97,7 +97,7 @@ DEVICE_FUNCTION void multiply_add(float (&sums)[4], const uint32_t (&a)[4], uint
 }
 
 /* a * b + c, for each half of three pairs of operands. Subnormals count. */
-template <dtype OPERAND> DEVICE_FUNCTION uint32_t multiply_add_pairs(uint32_t a, uint32_t b, uint32_t c) {
+template <dtype OPERAND> DEVICE_FUNCTION uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c) {
     uint32_t pair;
     if constexpr (OPERAND == DTYPE_BF16) {
         asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
@@ -130,7 +130,7 @@ DEVICE_FUNCTION uint32_t round_pair_to_fp8(float low, float high) {
 }
 
 /* Within 2 units in the last place; exactly 1 at 0, and 0 from -127 down. */
-DEVICE_FUNCTION float quick_exp2(float power) {
+DEVICE_FUNCTION float fast_exp2(float power) {
     float result;
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(power));
     return result;
@@ -149,14 +149,14 @@ DEVICE_FUNCTION int warp_index() {
 
 /* After a dependent launch, waits until the kernels ahead have ended and their writes can be seen. After any
  * other, that is so already. */
-DEVICE_FUNCTION void await_earlier_kernels() {
+DEVICE_FUNCTION void pdl_wait() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
 /* Once every block has said so, a dependent launch behind this kernel may take what room there is. */
-DEVICE_FUNCTION void admit_next_kernel() {
+DEVICE_FUNCTION void pdl_launch_dependents() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
 #endif
@@ -177,9 +177,9 @@ __global__ __launch_bounds__(Kernel::THREADS,
                              RESIDENT_BLOCKS<Kernel>) void kernel_entry(const __grid_constant__ Kernel kernel,
                                                                         bool dependent) {
     if (dependent) {
-        admit_next_kernel();
+        pdl_launch_dependents();
         if constexpr (!requires { Kernel::WAITS_ITSELF; }) {
-            await_earlier_kernels();
+            pdl_wait();
         }
     }
     kernel.run();

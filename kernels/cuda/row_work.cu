@@ -14,11 +14,11 @@ constexpr int RUN = 8;
 static_assert(RUN == GATED_RUN);
 
 template <int COUNT>
-static DEVICE_FUNCTION neighbours<float, COUNT> sums_at(const epilogue_arguments &from, size_t row,
-                                                        int columns, int column) {
-    auto sums = load_neighbours<COUNT>(from.sums, from.sums_type, row * columns + column);
+static DEVICE_FUNCTION aligned_array<float, COUNT> sums_at(const epilogue_arguments &from, size_t row,
+                                                           int columns, int column) {
+    auto sums = load_floats<COUNT>(from.sums, from.sums_type, row * columns + column);
     if (from.row_scales) {
-        auto scales = load_neighbours<COUNT>(from.column_scales, DTYPE_F32, column);
+        auto scales = load_floats<COUNT>(from.column_scales, DTYPE_F32, column);
         float row_scale = from.row_scales[row];
         UNROLLED
         for (int i = 0; i < COUNT; i++) {
@@ -87,7 +87,7 @@ template <int THREADS_> struct row_kernel : row_work {
         uint32_t largest = 0;
         UNROLLED_BY(4)
         for (int index = threadIdx.x; index < quantize.in.width / 4; index += THREADS) {
-            auto given = ((const neighbours<uint16_t, 4> *)row)[index];
+            auto given = ((const aligned_array<uint16_t, 4> *)row)[index];
             UNROLLED
             for (int i = 0; i < 4; i++) {
                 largest = MAX(largest, given.items[i] & 0x7FFFU);
@@ -99,7 +99,7 @@ template <int THREADS_> struct row_kernel : row_work {
     }
 
     DEVICE_FUNCTION uint32_t rounded_pair(const uint16_t *row, dtype type, int column, float factor) const {
-        auto pair = load_neighbours<2>(row, type, column);
+        auto pair = load_floats<2>(row, type, column);
         return round_pair_to_fp8(pair.items[0] * factor, pair.items[1] * factor);
     }
 
@@ -149,7 +149,7 @@ template <int THREADS_> struct row_kernel : row_work {
 
 void row_work_launch(step *step, const row_work *work) {
     int rows = step->buckets[work->extent].rows;
-    if (work->quantize.out && !work->norm.out.data && rows <= step->gpu->processors) {
+    if (work->quantize.out && !work->norm.out.data && rows <= step->gpu->sm_count) {
         launch(step->gpu, rows, row_kernel<WIDE_ROW_THREADS>{*work});
     } else if (work->norm.out.data || work->quantize.out) {
         launch(step->gpu, rows, row_kernel<ROW_THREADS>{*work});

@@ -2,13 +2,13 @@
  *
  *     survey            the raw logits' top, mass and likeliest; then masks and adjustments, in place
  *     count, narrow     four times for top_k, and four for top_p: each finds 8 bits of the lowest logit kept
- *     draw              each slice's best score plus noise
+ *     sample              each slice's best score plus noise
  *     conclude          the best of the slices, and log-probabilities
  *
  * A greedy row needs only the first and the last. */
 #pragma once
 
-#include "kernels/cuda/block.cuh"
+#include "kernels/cuda/thread_block.cuh"
 
 constexpr int SAMPLER_THREADS = 256;
 constexpr int TOKENS_PER_THREAD = 8;
@@ -116,21 +116,21 @@ struct sampling_rows {
     }
 };
 
-struct survey_kernel : sampling_rows {
+struct scan_kernel : sampling_rows {
     using shared = reducer<THREADS>;
 
     static DEVICE_FUNCTION candidate best_under(const float (&values)[TOKENS_PER_THREAD], candidate limit) {
         candidate best = 0;
         UNROLLED
         for (int i = 0; i < TOKENS_PER_THREAD; i++) {
-            candidate who = candidate_of(sampling_is_sound(values[i]) ? values[i] : INFINITY, token_at(i));
+            candidate who = candidate_of(sampling_is_valid(values[i]) ? values[i] : INFINITY, token_at(i));
             best = who < limit ? MAX(best, who) : best;
         }
         return shared_memory<shared>().largest(best);
     }
 
-    DEVICE_FUNCTION void survey_raw(slice &mine, const float (&values)[TOKENS_PER_THREAD], candidate top,
-                                    int alternatives) const {
+    DEVICE_FUNCTION void scan_raw(slice &mine, const float (&values)[TOKENS_PER_THREAD], candidate top,
+                                  int alternatives) const {
         float mass = 0;
         UNROLLED
         for (int i = 0; i < TOKENS_PER_THREAD; i++) {
@@ -176,7 +176,7 @@ struct survey_kernel : sampling_rows {
         load(values);
         candidate raw_top = best_under(values, UINT64_MAX);
         if (row.sampling.top_logprobs != NO_LOGPROBS) {
-            survey_raw(mine, values, raw_top, row.sampling.top_logprobs);
+            scan_raw(mine, values, raw_top, row.sampling.top_logprobs);
         }
         candidate top = raw_top;
         if (row.allowed || row.adjustment_count > 0) {
@@ -191,13 +191,13 @@ struct survey_kernel : sampling_rows {
 };
 
 /* The tokens that min_p and the filters before `next_filter` keep. */
-struct field {
+struct kept_tokens {
     float top;
     float inverse_temperature;
     float lowest_score;
     uint32_t floor = 0;
 
-    DEVICE_FUNCTION field(const sampling_rows &rows, int next_filter) {
+    DEVICE_FUNCTION kept_tokens(const sampling_rows &rows, int next_filter) {
         const request &row = rows.requests[blockIdx.x];
         top = value_of(rows.best_of_slices(&slice::top));
         inverse_temperature = sampling_inverse_temperature(&row.sampling);
@@ -217,7 +217,7 @@ struct field {
 };
 
 /* Sums the weights of a slice's tokens by their next digit. */
-struct count_kernel : sampling_rows {
+struct radix_count_kernel : sampling_rows {
     /* Shared memory adds only 32 bits at once, so weights are added in halves. */
     static constexpr int LOW_BITS = 15;
     static_assert(DIGITS == THREADS && SLICE_TOKENS <= 1 << 16);
@@ -235,7 +235,7 @@ struct count_kernel : sampling_rows {
             return;
         }
         shared &sums = shared_memory<shared>();
-        field kept(*this, filter);
+        kept_tokens kept(*this, filter);
         uint32_t known = shift == FIRST_SHIFT ? 0 : selections[blockIdx.x].floors[filter] >> shift;
         float values[TOKENS_PER_THREAD];
         load(values);
@@ -260,7 +260,7 @@ struct count_kernel : sampling_rows {
 };
 
 /* A block for each row, and a thread for each digit. The lowest digit that is kept is the floor's next. */
-struct narrow_kernel : sampling_rows {
+struct radix_select_kernel : sampling_rows {
     struct shared {
         uint64_t weights[DIGITS];
     };
@@ -299,7 +299,7 @@ struct narrow_kernel : sampling_rows {
     }
 };
 
-struct draw_kernel : sampling_rows {
+struct gumbel_kernel : sampling_rows {
     using shared = reducer<THREADS>;
 
     DEVICE_FUNCTION void run() const {
@@ -307,14 +307,14 @@ struct draw_kernel : sampling_rows {
         if (sampling_is_greedy(&row.sampling)) {
             return;
         }
-        field kept(*this, FILTER_TOP_P + 1);
+        kept_tokens kept(*this, FILTER_TOP_P + 1);
         float values[TOKENS_PER_THREAD];
         load(values);
         candidate best = 0;
         UNROLLED
         for (int i = 0; i < TOKENS_PER_THREAD; i++) {
             if (kept.has(values[i])) {
-                float noise = sampling_noise(sampling_uniform(row.key, token_at(i)));
+                float noise = sampling_gumbel(sampling_uniform(row.key, token_at(i)));
                 candidate who = candidate_of(kept.score(values[i]) + noise, token_at(i));
                 best = MAX(best, who);
             }
@@ -327,7 +327,7 @@ struct draw_kernel : sampling_rows {
 };
 
 /* A block for each row. */
-struct conclude_kernel : sampling_rows {
+struct finish_kernel : sampling_rows {
     using shared = reducer<THREADS>;
 
     DEVICE_FUNCTION float raw_logit(const request &row, int token) const {
@@ -367,7 +367,7 @@ struct conclude_kernel : sampling_rows {
         float raw = raw_logit(row, token);
         int rank = row.wants_rank ? rank_of(token, raw) : 0;
         if (threadIdx.x == 0) {
-            result.drawn.logprob = sampling_logprob(raw, raw_top, mass);
+            result.sampled.logprob = sampling_logprob(raw, raw_top, mass);
             result.rank = rank;
         }
         candidate next = UINT64_MAX;
@@ -383,9 +383,9 @@ struct conclude_kernel : sampling_rows {
         const request &row = requests[blockIdx.x];
         float raw_top = value_of(best_of_slices(&slice::raw_top));
         candidate winner = best_of_slices(sampling_is_greedy(&row.sampling) ? &slice::top : &slice::winner);
-        int token = sampling_is_sound(raw_top) ? token_of(winner) : -1;
+        int token = sampling_is_valid(raw_top) ? token_of(winner) : -1;
         if (threadIdx.x == 0) {
-            results[blockIdx.x].drawn = {token, 0};
+            results[blockIdx.x].sampled = {token, 0};
         }
         if (token >= 0 && row.sampling.top_logprobs != NO_LOGPROBS) {
             report_logprobs(row, token, raw_top);

@@ -15,15 +15,15 @@ void sampler_open(sampler *sampler, gpu *gpu, int most_rows) {
     sampler->gpu = gpu;
     sampler->most_rows = most_rows;
     sampler->selections = gpu_new<selection>(gpu, most_rows, MEMORY_SCRATCH);
-    sampler->draws = gpu_new<sample_result>(gpu, most_rows, MEMORY_SCRATCH);
-    sampler->pinned_draws = gpu_new<sample_result>(gpu, most_rows, MEMORY_PINNED);
-    gpu_check(gpu, cudaEventCreateWithFlags(&sampler->drawn, cudaEventDisableTiming), "making an event");
+    sampler->samples = gpu_new<sample_result>(gpu, most_rows, MEMORY_SCRATCH);
+    sampler->pinned_samples = gpu_new<sample_result>(gpu, most_rows, MEMORY_PINNED);
+    gpu_check(gpu, cudaEventCreateWithFlags(&sampler->sampled, cudaEventDisableTiming), "making an event");
 }
 
 void sampler_close(sampler *sampler) {
     staging_close(sampler->gpu, &sampler->requests);
-    if (sampler->drawn) {
-        cudaEventDestroy(sampler->drawn);
+    if (sampler->sampled) {
+        cudaEventDestroy(sampler->sampled);
     }
 }
 
@@ -73,8 +73,8 @@ static request stage_request(staging *staging, const sample_row *row, int vocabu
 
 static void launch_filter(gpu *gpu, dim3 grid, const sampling_rows &group, filter filter) {
     for (int shift = FIRST_SHIFT; shift >= 0; shift -= DIGIT_BITS) {
-        launch(gpu, grid, count_kernel{group, filter, shift});
-        launch(gpu, grid.x, narrow_kernel{group, filter, shift});
+        launch(gpu, grid, radix_count_kernel{group, filter, shift});
+        launch(gpu, grid.x, radix_select_kernel{group, filter, shift});
     }
 }
 
@@ -98,12 +98,12 @@ static void submit_group(sampler *sampler, activation *logits, const sample_row 
                            .requests = staging_destination(staging, requests),
                            .all_slices = sampler->slices,
                            .selections = sampler->selections,
-                           .results = sampler->draws + first,
+                           .results = sampler->samples + first,
                            .vocabulary = logits->width,
                            .stride = logits->stride,
                            .slice_count = howmany(logits->width, SLICE_TOKENS)};
     dim3 grid(count, group.slice_count);
-    launch(gpu, grid, survey_kernel{group});
+    launch(gpu, grid, scan_kernel{group});
     if (any_top_k) {
         launch_filter(gpu, grid, group, FILTER_TOP_K);
     }
@@ -111,9 +111,9 @@ static void submit_group(sampler *sampler, activation *logits, const sample_row 
         launch_filter(gpu, grid, group, FILTER_TOP_P);
     }
     if (any_random) {
-        launch(gpu, grid, draw_kernel{group});
+        launch(gpu, grid, gumbel_kernel{group});
     }
-    launch(gpu, count, conclude_kernel{group});
+    launch(gpu, count, finish_kernel{group});
 }
 
 void sampler_submit(sampler *sampler, activation *logits, const sample_row *rows, int row_count) {
@@ -125,15 +125,15 @@ void sampler_submit(sampler *sampler, activation *logits, const sample_row *rows
     }
     sampler->row_count = row_count;
     gpu_check(gpu,
-              cudaMemcpyAsync(sampler->pinned_draws, sampler->draws, row_count * sizeof(sample_result),
+              cudaMemcpyAsync(sampler->pinned_samples, sampler->samples, row_count * sizeof(sample_result),
                               cudaMemcpyDeviceToHost, gpu->stream),
               "copying to the host");
-    gpu_check(gpu, cudaEventRecord(sampler->drawn, gpu->stream), "recording an event");
+    gpu_check(gpu, cudaEventRecord(sampler->sampled, gpu->stream), "recording an event");
 }
 
 void sampler_wait(sampler *sampler, sample_result *results) {
-    gpu_check(sampler->gpu, cudaEventSynchronize(sampler->drawn), "running a step");
+    gpu_check(sampler->gpu, cudaEventSynchronize(sampler->sampled), "running a step");
     for (int i = 0; i < sampler->row_count; i++) {
-        results[i] = sampler->pinned_draws[i];
+        results[i] = sampler->pinned_samples[i];
     }
 }

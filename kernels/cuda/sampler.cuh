@@ -1,5 +1,5 @@
 /* The sampler's host side: it sends the rows' settings, launches the kernels that they need, and brings back
- * the draws. */
+ * the samples. */
 #pragma once
 
 #include "kernels/cuda/layout.cuh"
@@ -12,9 +12,9 @@ struct sampler {
     staging requests;
     struct slice *slices;
     struct selection *selections;
-    sample_result *draws; /* on the device, where the next step reads its tokens */
-    sample_result *pinned_draws;
-    cudaEvent_t drawn;
+    sample_result *samples; /* on the device, where the next step reads its tokens */
+    sample_result *pinned_samples;
+    cudaEvent_t sampled;
     int row_count;
 };
 

@@ -5,20 +5,20 @@
 #include "kernels/cuda/destination.cuh"
 #include "kernels/cuda/kv_tile.cuh"
 
-/* The top score before there is any. It is finite, so that folding in nothing multiplies by exactly 1. */
+/* The top score before there is any. It is finite, so that merging in nothing multiplies by exactly 1. */
 #define NO_SCORE (-1e30F)
 
-/* Folds some positions into those before them. */
-struct fold {
+/* Merges some positions into those before them. */
+struct merge {
     float kept;
     float added;
 
     /* Updates the total's top score and mass. */
-    DEVICE_FUNCTION fold(float2 &total, float2 part) {
-        float top = fmaxf(total.x, part.x);
-        kept = quick_exp2(total.x - top);
-        added = quick_exp2(part.x - top);
-        total = {top, apply(total.y, part.y)};
+    DEVICE_FUNCTION merge(float2 &total, float2 part) {
+        float max_score = fmaxf(total.x, part.x);
+        kept = fast_exp2(total.x - max_score);
+        added = fast_exp2(part.x - max_score);
+        total = {max_score, apply(total.y, part.y)};
     }
 
     DEVICE_FUNCTION float apply(float total, float part) const {
@@ -27,8 +27,8 @@ struct fold {
 };
 
 /* Adding zero leaves one sign for a sum of zero. */
-DEVICE_FUNCTION uint32_t normalised_pair(dtype operand, float2 sums, float inverse_mass) {
-    return round_pair(operand, fmaf(sums.x, inverse_mass, 0), fmaf(sums.y, inverse_mass, 0));
+DEVICE_FUNCTION uint32_t normalised_pair(dtype operand, float2 sums, float inverse_sum) {
+    return round_pair(operand, fmaf(sums.x, inverse_sum, 0), fmaf(sums.y, inverse_sum, 0));
 }
 
 /* The weights of 16 positions, from run `first_run` of 8, as the tensor cores take them. */
@@ -41,12 +41,12 @@ DEVICE_FUNCTION void round_weights(uint32_t (&out)[4], const float (&weights)[CO
     }
 }
 
-/* Weighted sums of values, laid out as multiply_add leaves them. A lane has two queries, its `side`s. The
+/* Weighted sums of values, laid out as mma_sync leaves them. A lane has two queries, its `side`s. The
  * columns are STEPS runs of 16. A Number that is volatile keeps them in local memory, not in registers. */
 template <int STEPS, class Number = float> struct weighted_sums {
     Number sums[2 * STEPS][4];
-    Number tops[2];   /* the top score */
-    Number masses[2]; /* in a split, of this lane's positions alone until they are added up */
+    Number max_scores[2]; /* the top score */
+    Number exp_sums[2];   /* in a split, of this lane's positions alone until they are added up */
 
     DEVICE_FUNCTION void clear() {
         UNROLLED
@@ -55,8 +55,8 @@ template <int STEPS, class Number = float> struct weighted_sums {
         }
         UNROLLED
         for (int side = 0; side < 2; side++) {
-            tops[side] = NO_SCORE;
-            masses[side] = 0;
+            max_scores[side] = NO_SCORE;
+            exp_sums[side] = 0;
         }
     }
 
@@ -67,30 +67,30 @@ template <int STEPS, class Number = float> struct weighted_sums {
         }
         UNROLLED
         for (int side = 0; side < 2; side++) {
-            tops[side] = other.tops[side];
-            masses[side] = other.masses[side];
+            max_scores[side] = other.max_scores[side];
+            exp_sums[side] = other.exp_sums[side];
         }
     }
 
-    template <class Other> DEVICE_FUNCTION void fold_in(const weighted_sums<STEPS, Other> &later) {
-        float2 scales[] = {{tops[0], masses[0]}, {tops[1], masses[1]}};
-        fold folds[] = {{scales[0], {later.tops[0], later.masses[0]}},
-                        {scales[1], {later.tops[1], later.masses[1]}}};
+    template <class Other> DEVICE_FUNCTION void merge_in(const weighted_sums<STEPS, Other> &later) {
+        float2 scales[] = {{max_scores[0], exp_sums[0]}, {max_scores[1], exp_sums[1]}};
+        merge merges[] = {{scales[0], {later.max_scores[0], later.exp_sums[0]}},
+                          {scales[1], {later.max_scores[1], later.exp_sums[1]}}};
         UNROLLED
         for (int side = 0; side < 2; side++) {
-            tops[side] = scales[side].x;
-            masses[side] = scales[side].y;
+            max_scores[side] = scales[side].x;
+            exp_sums[side] = scales[side].y;
         }
         UNROLLED
         for (int run = 0; run < 2 * STEPS; run++) {
-            float folded[4];
+            float merged[4];
             UNROLLED
             for (int i = 0; i < 4; i++) {
-                folded[i] = folds[i / 2].apply(sums[run][i], later.sums[run][i]);
+                merged[i] = merges[i / 2].apply(sums[run][i], later.sums[run][i]);
             }
             UNROLLED
             for (int i = 0; i < 4; i++) {
-                sums[run][i] = folded[i];
+                sums[run][i] = merged[i];
             }
         }
     }
@@ -98,8 +98,8 @@ template <int STEPS, class Number = float> struct weighted_sums {
     /* Turns the scores of the first SIDES into weights, for the tile that starts at `first`. All get 0 but
      * the `window` that end at the query's position. The sides go together, to hide each other's latency. */
     template <int SIDES, int COUNT>
-    DEVICE_FUNCTION void weigh(float (&scores)[COUNT][4], const int (&positions)[2], int first, int window,
-                               float scale) {
+    DEVICE_FUNCTION void softmax(float (&scores)[COUNT][4], const int (&positions)[2], int first, int window,
+                                 float scale) {
         auto each_score = [&](auto action) {
             UNROLLED
             for (int i = 0; i < 2 * SIDES * COUNT; i++) {
@@ -117,23 +117,23 @@ template <int STEPS, class Number = float> struct weighted_sums {
                 score = age < (unsigned)window ? score : -INFINITY;
             });
         }
-        float highest[2][2] = {{tops[0], tops[0]}, {tops[1], tops[1]}};
+        float highest[2][2] = {{max_scores[0], max_scores[0]}, {max_scores[1], max_scores[1]}};
         each_score([&](float score, int side, int column) {
             highest[side][column % 2] = fmaxf(highest[side][column % 2], score);
         });
         float kept[SIDES];
         UNROLLED
         for (int side = 0; side < SIDES; side++) {
-            float top = fmaxf(highest[side][0], highest[side][1]);
-            top = fmaxf(top, exchange(top, 1));
-            top = fmaxf(top, exchange(top, 2));
-            kept[side] = quick_exp2(tops[side] - top);
-            tops[side] = top;
-            masses[side] *= kept[side];
+            float max_score = fmaxf(highest[side][0], highest[side][1]);
+            max_score = fmaxf(max_score, exchange(max_score, 1));
+            max_score = fmaxf(max_score, exchange(max_score, 2));
+            kept[side] = fast_exp2(max_scores[side] - max_score);
+            max_scores[side] = max_score;
+            exp_sums[side] *= kept[side];
         }
         each_score([&](float &score, int side, int) {
-            score = quick_exp2(score - tops[side]);
-            masses[side] += score;
+            score = fast_exp2(score - max_scores[side]);
+            exp_sums[side] += score;
         });
         UNROLLED
         for (int i = 0; i < 4 * SIDES * STEPS; i++) {
@@ -153,23 +153,23 @@ template <int STEPS, class Number = float> struct weighted_sums {
             for (int step = 0; step < STEPS; step++) {
                 uint32_t loaded[4];
                 values.load_values(loaded, 8 * group, first_step, step * PITCH);
-                multiply_add<OPERAND>(sums[2 * step], rounded, loaded[0], loaded[1]);
-                multiply_add<OPERAND>(sums[2 * step + 1], rounded, loaded[2], loaded[3]);
+                mma_sync<OPERAND>(sums[2 * step], rounded, loaded[0], loaded[1]);
+                mma_sync<OPERAND>(sums[2 * step + 1], rounded, loaded[2], loaded[3]);
             }
         }
     }
 
-    DEVICE_FUNCTION void add_up_masses() {
+    DEVICE_FUNCTION void reduce_exp_sums() {
         UNROLLED
         for (int side = 0; side < 2; side++) {
-            masses[side] += exchange(masses[side], 1);
-            masses[side] += exchange(masses[side], 2);
+            exp_sums[side] += exchange(exp_sums[side], 1);
+            exp_sums[side] += exchange(exp_sums[side], 2);
         }
     }
 };
 
-/* A lane's part of 16 columns of its warp's queries, as multiply_add takes it. */
-using query_fragment = neighbours<uint32_t, 4>;
+/* A lane's part of 16 columns of its warp's queries, as mma_sync takes it. */
+using query_fragment = aligned_array<uint32_t, 4>;
 
 /* scores [16, 8 * GROUPS] += a warp's queries . the keys from `first_row` on, over the queries' steps. */
 template <dtype OPERAND, int PITCH, int GROUPS, int STEPS, class Tile>
@@ -181,8 +181,8 @@ DEVICE_FUNCTION void add_scores(float (&scores)[GROUPS][4], const query_fragment
         for (int group = 0; group < GROUPS; group += 2) {
             uint32_t loaded[4];
             keys.load_keys(loaded, first_row + 8 * group, first_step, step * PITCH);
-            multiply_add<OPERAND>(scores[group], queries[step].items, loaded[0], loaded[1]);
-            multiply_add<OPERAND>(scores[group + 1], queries[step].items, loaded[2], loaded[3]);
+            mma_sync<OPERAND>(scores[group], queries[step].items, loaded[0], loaded[1]);
+            mma_sync<OPERAND>(scores[group + 1], queries[step].items, loaded[2], loaded[3]);
         }
     }
 }

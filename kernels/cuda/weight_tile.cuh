@@ -1,14 +1,14 @@
 /* Part of a matrix of any type in shared memory, on its way to the tensor cores. */
 #pragma once
 
-#include "kernels/cuda/block.cuh"
 #include "kernels/cuda/dequantize.cuh"
 #include "kernels/cuda/destination.cuh"
+#include "kernels/cuda/thread_block.cuh"
 
 constexpr int SEGMENT_STEPS = SEGMENT / 16;
 constexpr int SEGMENT_CHUNKS = SEGMENT / CHUNK; /* of operands */
 
-/* One segment of 16 outputs, as multiply_add takes it. */
+/* One segment of 16 outputs, as mma_sync takes it. */
 struct weight_fragments {
     uint32_t steps[SEGMENT_STEPS][4];
 };
@@ -21,7 +21,7 @@ struct input_fragments {
     template <class ChunkAt> explicit DEVICE_FUNCTION input_fragments(ChunkAt chunk_at) {
         UNROLLED
         for (int i = 0; i < SEGMENT / SLICE; i++) {
-            load_matrices(slices[i], chunk_at(i * SLICE / CHUNK + threadIdx.x % WARP / 8));
+            ldmatrix(slices[i], chunk_at(i * SLICE / CHUNK + threadIdx.x % WARP / 8));
         }
     }
 };
@@ -34,7 +34,7 @@ DEVICE_FUNCTION void multiply_segment(float (&sums)[4], const weight_fragments &
     UNROLLED
     for (int step = 0; step < SEGMENT_STEPS; step++) {
         const uint32_t *values = in.slices[step / 2] + step % 2 * 2;
-        multiply_add<OPERAND>(sums, weights.steps[step], values[0], values[1]);
+        mma_sync<OPERAND>(sums, weights.steps[step], values[0], values[1]);
     }
 }
 
@@ -70,9 +70,8 @@ struct alignas(128) weight_tile : tile_scales<SEGMENTS * SEGMENT / SLICE, OUTPUT
         int column = first_column + slice * SLICE;
         bool present = column < matrix.inputs;
         if (slice < SLICES && output < outputs) {
-            copy_start((uint4 *)&to[slice][output],
-                       from + matrix_group_place(matrix, first_output + output, present ? column : 0),
-                       present);
+            cp_async((uint4 *)&to[slice][output],
+                     from + matrix_group_place(matrix, first_output + output, present ? column : 0), present);
         }
     }
 
@@ -107,7 +106,7 @@ struct alignas(128) weight_tile : tile_scales<SEGMENTS * SEGMENT / SLICE, OUTPUT
             bool present =
                 WHOLE || (step.segment * SEGMENT < columns_left && own.output + step.output < outputs);
             size_t offset = matrix_segment(matrix, TYPE, step.output, step.segment) - matrix.data;
-            copy_start(to + index, present ? from + offset : matrix.data, present);
+            cp_async(to + index, present ? from + offset : matrix.data, present);
         }
     }
 
@@ -132,7 +131,7 @@ struct alignas(128) weight_tile : tile_scales<SEGMENTS * SEGMENT / SLICE, OUTPUT
     DEVICE_FUNCTION void unpack(weight_fragments &to, int half, int output, int segment) {
         constexpr int PAIRS = SEGMENT / 8;
         constexpr int WORD_PAIRS = 16 / element_bits(TYPE);
-        auto words = ((const neighbours<uint32_t, CHUNKS> *)at(output, segment, 0))[threadIdx.x % 4];
+        auto words = ((const aligned_array<uint32_t, CHUNKS> *)at(output, segment, 0))[threadIdx.x % 4];
         UNROLLED
         for (int pair = 0; pair < PAIRS; pair++) {
             int slice = (segment * SEGMENT + pair * 8) / SLICE;
@@ -152,8 +151,7 @@ struct alignas(128) weight_tile : tile_scales<SEGMENTS * SEGMENT / SLICE, OUTPUT
         } else {
             UNROLLED
             for (int step = 0; step < SEGMENT_STEPS; step++) {
-                load_matrices(loaded.steps[step],
-                              at(first_output + lane % 16, segment, 2 * step + lane / 16));
+                ldmatrix(loaded.steps[step], at(first_output + lane % 16, segment, 2 * step + lane / 16));
             }
         }
         return loaded;

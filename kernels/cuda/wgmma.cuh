@@ -72,7 +72,7 @@ template <int GROUPS> DEVICE_FUNCTION void wgmma_pin(float (&sums)[GROUPS][4]) {
                : SUMS_32(0), SUMS_32(8)                                                                      \
                : FACTORS)
 
-/* Starts what multiply_add does, to the same bits, for GROUPS runs of 8 columns, and in each of the four
+/* Starts what mma_sync does, to the same bits, for GROUPS runs of 8 columns, and in each of the four
  * warps with that warp's own `a`. A row of `b` is a column of the sums, or if TRANSPOSED, one of their terms.
  * Unless ADDS, the sums start from zero. */
 template <dtype OPERAND, bool ADDS, bool TRANSPOSED, int GROUPS>

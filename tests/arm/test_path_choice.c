@@ -8,10 +8,10 @@
 
 int main(int argc, char **argv) {
     struct error error;
-    const struct path *path = path_find(NULL, &error);
-    if (argc != 2 || strcmp(path->name, argv[1]) != 0) {
-        fprintf(stderr, "[  FAILED  ] this processor takes the %s path\n", path->name);
+    const struct isa *isa = isa_find(NULL, &error);
+    if (argc != 2 || strcmp(isa->name, argv[1]) != 0) {
+        fprintf(stderr, "[  FAILED  ] this processor takes the %s path\n", isa->name);
         return EXIT_FAILURE;
     }
-    return path->exercise(1) > 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+    return isa->peak_flops(1) > 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

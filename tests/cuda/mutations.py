@@ -8,8 +8,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 SYNCHRONISING = re.compile(
-    r" +(__syncthreads\(\)|copy_wait<.*>\(\)|copy_commit\(\)|gpu_finish\(gpu\)"
-    r"|await_earlier_kernels\(\)|barrier_from_anywhere<.*>\(\)|hand_over\(\)|wgmma_(begin|commit)\(\)"
+    r" +(__syncthreads\(\)|cp_async_wait<.*>\(\)|cp_async_commit\(\)|gpu_finish\(gpu\)"
+    r"|pdl_wait\(\)|named_barrier<.*>\(\)|hand_over\(\)|wgmma_(begin|commit)\(\)"
     r"|gpu_check\(.*cuda(Event|Stream)Synchronize.*\));\n"
 )
 NAMES = ["products", "fusion", "machine_attention", "machine", "operations", "attention"]

@@ -17,27 +17,26 @@ static inline struct model_config family_config(const char *family) {
     return config;
 }
 
-static inline struct model_config sparse_config(const char *family) {
+static inline struct model_config moe_config(const char *family) {
     struct model_config config = family_config(family);
-    config.layer_kinds[0].sparse = true;
+    config.layer_kinds[0].moe = true;
     config.gating = (struct gating){.experts = 4,
                                     .chosen = 2,
                                     .groups = 1,
                                     .chosen_groups = 1,
-                                    .group_leaders = 1,
+                                    .group_top_k = 1,
                                     .normalize = true,
                                     .scale = 1};
     config.expert_size = 64;
     return config;
 }
 
-static inline struct model_config latent_config(void) {
-    struct model_config config = sparse_config("deepseek_v3");
+static inline struct model_config mla_config(void) {
+    struct model_config config = moe_config("deepseek_v3");
     config.gating.sigmoid = true;
     config.shared_expert_size = 64;
-    config.latent =
-        (struct latent_sizes){.rank = 48, .query_rank = 40, .plain = 32, .rotary = 16, .value = 16};
-    config.head_size = config.latent.rank + config.latent.rotary;
+    config.mla = (struct mla_sizes){.rank = 48, .query_rank = 40, .plain = 32, .rope = 16, .value = 16};
+    config.head_size = config.mla.rank + config.mla.rope;
     return config;
 }
 

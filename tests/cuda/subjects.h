@@ -43,9 +43,9 @@ static inline struct model_config small_config(int query_heads, int kv_heads, in
                                   .norm_epsilon = 1e-5F,
                                   .attention_scale = 1 / sqrtf((float)head_size),
                                   .attention_bias = query_heads % 2,
-                                  .rotaries[ROTARY_GLOBAL] = {.count = head_size / 2, .magnitude = 1}};
+                                  .ropes[ROPE_GLOBAL] = {.count = head_size / 2, .magnitude = 1}};
     for (int i = 0; i < head_size / 2; i++) {
-        config.rotaries[ROTARY_GLOBAL].frequencies[i] = 1.0F / (float)(1 + i * i);
+        config.ropes[ROPE_GLOBAL].frequencies[i] = 1.0F / (float)(1 + i * i);
     }
     return config;
 }

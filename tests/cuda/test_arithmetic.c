@@ -28,8 +28,8 @@ static uint64_t check_passes(const struct subject *subject) {
         {published(dense, (struct quantization_scheme){QUANTIZATION_GPTQ, .group = 32, .reordered = true})},
         {sliding},
         {family_config("gpt2")},
-        {sparse_config("qwen3_moe"), {.quantization = QUANTIZATION_INT8}},
-        {latent_config()},
+        {moe_config("qwen3_moe"), {.quantization = QUANTIZATION_INT8}},
+        {mla_config()},
     };
     struct self_test test = {0};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -60,12 +60,12 @@ static void assert_version(const struct subject *subject, check *const *checks, 
 static void the_cpu_kernels_version_is_the_hash_of_their_results(void **state) {
     (void)state;
     static check *const checks[] = {
-        check_passes,           check_products,
-        check_epilogues,        check_quantized_products,
-        check_adapters,         check_experts,
-        check_row_operations,   check_row_variants,
-        check_attention,        check_attention_variants,
-        check_latent_attention, check_fp8_attention,
+        check_passes,         check_matmuls,
+        check_epilogues,      check_quantized_matmuls,
+        check_adapters,       check_experts,
+        check_row_operations, check_row_variants,
+        check_attention,      check_attention_variants,
+        check_mla_attention,  check_fp8_attention,
         check_sampler,
     };
     const struct subject cpu = cpu_subject(&ONE_THREAD);

@@ -21,7 +21,7 @@ struct scene {
     struct trial trial;
     struct kv_pool *pool;
     struct activation *qkv;
-    struct activation *angles;
+    struct activation *rope_table;
     struct activation *queries;
     struct activation *out;
     int window;
@@ -29,8 +29,8 @@ struct scene {
 
 static void store(void *model, struct step *step) {
     struct scene *scene = model;
-    scene->trial.ops->rotate_and_store(step, scene->queries, scene->pool, 0, scene->qkv,
-                                       &(struct rotation){.angles = scene->angles});
+    scene->trial.ops->rope_store_kv(step, scene->queries, scene->pool, 0, scene->qkv,
+                                    &(struct rope_args){.rope_table = scene->rope_table});
 }
 
 static void attend(void *model, struct step *step) {
@@ -43,16 +43,16 @@ static struct scene open_scene(const struct subject *subject) {
     struct trial *trial = &scene.trial;
     trial_reserve(trial, SPLIT, STREAMS, LONG_SPLITS * SPLIT);
     scene.qkv = trial_activation(trial, EXTENT_ROWS, QKV, PRECISION_F32);
-    scene.angles = trial_activation(trial, EXTENT_ROWS, HEAD, PRECISION_F32);
+    scene.rope_table = trial_activation(trial, EXTENT_ROWS, HEAD, PRECISION_F32);
     scene.queries = trial_activation(trial, EXTENT_ROWS, HEAD, PRECISION_OPERAND);
     scene.out = trial_activation(trial, EXTENT_ROWS, HEAD, PRECISION_OPERAND);
     struct error error;
     scene.pool = trial->ops->new_kv_pool(trial->backend, &(struct kv_shape){1, 1, 1, HEAD, SPLIT},
                                          POOL_BLOCKS, &error);
     assert_non_null(scene.pool);
-    float *angles = trial_random_values(trial, SPLIT * HEAD, 1);
-    trial->ops->write(trial->backend, scene.angles, angles, SPLIT);
-    free(angles);
+    float *rope_table = trial_random_values(trial, SPLIT * HEAD, 1);
+    trial->ops->write(trial->backend, scene.rope_table, rope_table, SPLIT);
+    free(rope_table);
     return scene;
 }
 
@@ -141,11 +141,11 @@ enum {
 };
 
 static float *fill_twins(struct scene *scene) {
-    float angles[SPLIT * HEAD];
+    float rope_table[SPLIT * HEAD];
     for (int i = 0; i < SPLIT * HEAD; i++) {
-        angles[i] = i % HEAD < HEAD / 2 ? 1 : 0;
+        rope_table[i] = i % HEAD < HEAD / 2 ? 1 : 0;
     }
-    scene->trial.ops->write(scene->trial.backend, scene->angles, angles, SPLIT);
+    scene->trial.ops->write(scene->trial.backend, scene->rope_table, rope_table, SPLIT);
     float *qkv = trial_random_values(&scene->trial, 2 * ROUND * SPLIT * QKV, 1);
     for (int i = 0; i < ROUND * SPLIT * QKV; i++) {
         qkv[i] = trial_round(&scene->trial, qkv[i]);
@@ -222,7 +222,7 @@ static void check_cuts(const struct subject *eager, const int (*batches)[2], siz
 }
 
 /* On the emulator's 6 processors these batches are cut into splits, into sections, after two sections, and
- * not at all; the last two have tasks for more than one warp's queries, and the very last is a team. */
+ * not at all; the last two have tasks for more than one warp's queries, and the very last is a row group. */
 static void every_cut_of_several_sections_gives_the_same_bits(void **state) {
     (void)state;
     static const int BATCHES[][2] = {{2, 2}, {5, 2}, {10, 2}, {12, 2}, {6, 17}, {STREAMS, 1}};
@@ -251,9 +251,9 @@ static void windows_and_head_norms_are_right_and_the_same_in_any_batch(void **st
     check_attention_variants(&BF16);
 }
 
-static void latent_attention_is_right_and_the_same_in_any_batch(void **state) {
+static void mla_attention_is_right_and_the_same_in_any_batch(void **state) {
     (void)state;
-    check_latent_attention(&BF16);
+    check_mla_attention(&BF16);
 }
 
 static void fp8_attention_is_right_and_the_same_in_any_batch(void **state) {
@@ -291,7 +291,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_layer_agrees_with_the_cpu_at_each_head_size_and_group),
         cmocka_unit_test(rows_take_positions_biases_and_sums),
         cmocka_unit_test(windows_and_head_norms_are_right_and_the_same_in_any_batch),
-        cmocka_unit_test(latent_attention_is_right_and_the_same_in_any_batch),
+        cmocka_unit_test(mla_attention_is_right_and_the_same_in_any_batch),
         cmocka_unit_test(fp8_attention_is_right_and_the_same_in_any_batch),
         cmocka_unit_test(wgmma_keeps_the_bits_at_each_head_size_and_type),
         cmocka_unit_test(wgmma_keeps_the_bits_of_long_contexts_and_windows),

@@ -32,7 +32,7 @@ struct scene {
         settings.wgmma = with_wgmma;
         char name[128];
         assert_true(gpu_open(&gpu, &settings, name, sizeof name));
-        gpu.processors = 132;
+        gpu.sm_count = 132;
         gpu.total_bytes = gpu_bytes;
         gpu.failure.code = ERROR_SETUP; /* so that it takes none of the memory that it pretends to have */
         kv_pool pool = {shape, POOL_SLOTS};
@@ -112,7 +112,7 @@ static cost cost_of(const scene &scene, task_kind kind) {
     return total;
 }
 
-/* The slack is for the prices of a fold and of tasks, and for a split's rounding. */
+/* The slack is for the prices of a merge and of tasks, and for a split's rounding. */
 static void assert_even(const scene &scene) {
     constexpr int WIDE_SPEED = 4;
     cost narrow = cost_of(scene, NARROW_TASK);
@@ -135,7 +135,7 @@ static const span &span_of(const scene &scene, int row) {
     return std::upper_bound(scene.spans.begin(), scene.spans.end(), row, starts_after)[-1];
 }
 
-/* Checks that a task gives a member the piece that the fold expects, from the member's own blocks. */
+/* Checks that a task gives a member the piece that the merge expects, from the member's own blocks. */
 static void check_piece(const scene &scene, const attention_task &task, const attention_member &member) {
     const int32_t *starts = scene.plan->piece_starts + member.first_piece;
     int context = member.position + 1;
@@ -214,7 +214,7 @@ static void any_chunk_after_any_prefix_fills_the_gpu(void **) {
     }
 }
 
-/* For teams of `streams` decode rows in all. */
+/* For row groups of `streams` decode rows in all. */
 static void assert_reads(const scene &scene, int streams, int shared, int own) {
     int shared_reads = streams * 4 / (with_wgmma ? WIDE_QUERIES : 64) * shared;
     assert_int_equal(cost_of(scene, WIDE_TASK).read, with_wgmma ? shared_reads : 0);
@@ -232,7 +232,7 @@ static void a_shared_prefix_is_read_once_for_each_task_of_queries(void **) {
 }
 
 /* One split is common to all, which would leave each row a partial sum for every other split. */
-static void without_room_for_every_team_the_long_prefixes_stay_shared(void **) {
+static void without_room_for_every_row_group_the_long_prefixes_stay_shared(void **) {
     scene scene;
     for (int stream = 0; stream < 1024; stream++) {
         scene.add(3840 + 16, 1, stream < 2 ? stream * 256 : 3840, stream < 2 ? 0 : stream % 2);
@@ -251,7 +251,7 @@ static int partials_of(int streams, int context, int rows, int shared = 0) {
     return scene.plan->partial_count;
 }
 
-static void nothing_is_cut_unless_that_pays_for_the_fold(void **) {
+static void nothing_is_cut_unless_that_pays_for_the_merge(void **) {
     assert_int_equal(partials_of(256, 1024, 1), 0);
     assert_int_equal(partials_of(64, 8192, 1), 0);
     assert_int_equal(partials_of(4, 2048, 2048), 0);
@@ -319,8 +319,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_long_context_is_read_once_by_many_blocks),
         cmocka_unit_test(any_chunk_after_any_prefix_fills_the_gpu),
         cmocka_unit_test(a_shared_prefix_is_read_once_for_each_task_of_queries),
-        cmocka_unit_test(without_room_for_every_team_the_long_prefixes_stay_shared),
-        cmocka_unit_test(nothing_is_cut_unless_that_pays_for_the_fold),
+        cmocka_unit_test(without_room_for_every_row_group_the_long_prefixes_stay_shared),
+        cmocka_unit_test(nothing_is_cut_unless_that_pays_for_the_merge),
         cmocka_unit_test(random_batches_are_covered_once_and_evenly),
         cmocka_unit_test(partial_sums_keep_within_half_of_the_margin),
     };

@@ -23,6 +23,6 @@ def test_an_nvcc_without_cxx20_gives_a_cpu_build_and_one_line(tmp_path, release,
         text=True,
         check=True,
     )
-    assert ("kernels/cuda/attend.cu" in result.stdout) == is_taken
+    assert ("kernels/cuda/paged_attention.cu" in result.stdout) == is_taken
     assert ("kernels/cuda/absent.c" in result.stdout) != is_taken
     assert result.stderr.count("is not CUDA 12 or later") == (0 if is_taken else 1)

@@ -36,13 +36,13 @@ static void check_shape(const struct subject *subject, struct mlp_shape shape) {
 }
 
 /* The widest has a norm of several rounds, and a matrix of more tiles than the emulator has blocks. */
-static void a_norm_at_the_start_of_a_product(void **state) {
+static void a_norm_at_the_start_of_a_matmul(void **state) {
     (void)state;
     check_shape(&EAGER, (struct mlp_shape){1096, 120, {DTYPE_F32}});
     check_shape(&EAGER_F16, (struct mlp_shape){72, 40, {DTYPE_F32}, .has_biases = true});
 }
 
-static void a_norm_at_the_start_of_a_quantized_product(void **state) {
+static void a_norm_at_the_start_of_a_quantized_matmul(void **state) {
     (void)state;
     check_shape(&EAGER, (struct mlp_shape){328, 136, {DTYPE_I8, INT8_GROUP}});
     check_shape(&EAGER_F16, (struct mlp_shape){320, 232, {DTYPE_U4, 64}});
@@ -63,8 +63,8 @@ static void rounding_to_fp8_in_the_norm_and_the_gate(void **state) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_norm_at_the_start_of_a_product),
-        cmocka_unit_test(a_norm_at_the_start_of_a_quantized_product),
+        cmocka_unit_test(a_norm_at_the_start_of_a_matmul),
+        cmocka_unit_test(a_norm_at_the_start_of_a_quantized_matmul),
         cmocka_unit_test(rows_too_wide_for_a_block_to_norm),
         cmocka_unit_test(rounding_to_fp8_in_the_norm_and_the_gate),
     };

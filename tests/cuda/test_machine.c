@@ -53,7 +53,7 @@ static void submit_decode(struct model *model, int position) {
     int32_t in_order[STREAMS];
     struct span spans[STREAMS];
     for (int i = 0; i < STREAMS; i++) {
-        tokens[i] = position == 0 ? i : batch_drawn_token(i);
+        tokens[i] = position == 0 ? i : batch_sampled_token(i);
         in_order[i] = i;
         spans[i] = (struct span){i, 1, position, i};
     }
@@ -75,7 +75,7 @@ static bool decode(struct model *model, int steps, struct error *error) {
         if (!backend->ops->wait(backend, results, error)) {
             return false;
         }
-        assert_true(results[0].drawn.token >= 0);
+        assert_true(results[0].sampled.token >= 0);
     }
     return true;
 }
@@ -110,7 +110,7 @@ static void drafted_rows_replay_a_graph_but_a_prompt_does_not(void **state) {
     forward_rig_close(model);
 }
 
-struct lone_product {
+struct lone_matmul {
     struct trial trial;
     struct weight *matrix;
     struct activation *in;
@@ -118,28 +118,28 @@ struct lone_product {
 };
 
 static void multiply_once(void *context, struct step *step) {
-    const struct lone_product *product = context;
-    product->trial.ops->matmul(step, product->out, product->in, product->matrix, NULL, EPILOGUE_STORE);
+    const struct lone_matmul *matmul = context;
+    matmul->trial.ops->matmul(step, matmul->out, matmul->in, matmul->matrix, NULL, EPILOGUE_STORE);
 }
 
 static void only_a_batch_with_an_adapter_pays_for_it(void **state) {
     (void)state;
     struct error error;
-    struct lone_product product = {trial_open(&BF16, 1)};
-    struct trial *trial = &product.trial;
+    struct lone_matmul matmul = {trial_open(&BF16, 1)};
+    struct trial *trial = &matmul.trial;
     struct trial_matrix square = trial_matrix_new(trial, (struct matrix_type){DTYPE_F32}, 16, 16, 1);
-    product.matrix = trial_matrix_load(trial, &square, WEIGHT_MATRIX, 1);
-    assert_true(trial->ops->load_adapter(trial->backend, product.matrix, 1,
-                                         &(struct low_rank){0, square.tensor, square.tensor}, 1, &error));
+    matmul.matrix = trial_matrix_load(trial, &square, WEIGHT_MATRIX, 1);
+    assert_true(trial->ops->load_adapter(trial->backend, matmul.matrix, 1,
+                                         &(struct lora_term){0, square.tensor, square.tensor}, 1, &error));
     trial_reserve(trial, 1, 1, 1);
-    product.in = trial_activation(trial, EXTENT_ROWS, 16, PRECISION_OPERAND);
-    product.out = trial_activation(trial, EXTENT_ROWS, 16, PRECISION_F32);
+    matmul.in = trial_activation(trial, EXTENT_ROWS, 16, PRECISION_OPERAND);
+    matmul.out = trial_activation(trial, EXTENT_ROWS, 16, PRECISION_F32);
     assert_true(trial->ops->finish_copies(trial->backend, &error));
     for (int adapter = 0; adapter < 2; adapter++) {
         const int32_t zero = 0;
         long before = emulated.launches;
         trial_run(trial, &(struct batch){&zero, 1, &(struct span){0, 1, .adapter = adapter}, 1, &zero, 1},
-                  multiply_once, &product);
+                  multiply_once, &matmul);
         assert_true(trial->ops->finish_copies(trial->backend, &error));
         assert_int_equal(emulated.launches - before > 1, adapter);
     }
@@ -158,9 +158,9 @@ static void experts_are_not_planned_for_the_library(void **state) {
     trial_reserve(&trial, 4, 4, 1);
     const struct expert_weights weights = {{.experts = 1, .chosen = 1}, NULL, &gate_up, &down};
     assert_non_null(trial.ops->new_experts(trial.backend, &weights, &error));
-    long before = emulated.library_products;
+    long before = emulated.library_gemms;
     trial_activation(&trial, EXTENT_ROWS, 64, PRECISION_F32);
-    assert_int_equal(emulated.library_products, before);
+    assert_int_equal(emulated.library_gemms, before);
     trial_matrix_free(&pair);
     trial_matrix_free(&single);
     trial_close(&trial);
@@ -168,7 +168,7 @@ static void experts_are_not_planned_for_the_library(void **state) {
 
 /* A wrong kernel of ours would fail its probe, and the library would quietly do its work in every other test.
  */
-static void few_rows_take_our_own_product(void **state) {
+static void few_rows_take_our_own_matmul(void **state) {
     struct fixture *fixture = *state;
     folder_remove(fixture->directory);
     fixture->directory = tiny_model_write(&(struct tiny_model){.intermediate_size = 1704, .layers = 1});
@@ -177,9 +177,9 @@ static void few_rows_take_our_own_product(void **state) {
         struct error error;
         struct model *model = load(state, subjects[i]->settings, SMALL, &error);
         assert_non_null(model);
-        long library_products = emulated.library_products;
+        long library_gemms = emulated.library_gemms;
         assert_true(self_test_first_step(model, &error) && decode(model, 1, &error));
-        assert_int_equal(emulated.library_products, library_products);
+        assert_int_equal(emulated.library_gemms, library_gemms);
         forward_rig_close(model);
     }
 }
@@ -193,12 +193,12 @@ static long count_kernels(void **state, int layers, int rows, int positions) {
     struct model *model = load(state, BF16.settings, (struct model_settings){{8, 8, 2048}, 256, MIB}, &error);
     assert_true(model && self_test_first_step(model, &error));
     const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7};
-    long before = emulated.launches + emulated.library_products;
+    long before = emulated.launches + emulated.library_gemms;
     model_submit_forward(model, &(struct batch){numbers, rows, &(struct span){0, rows, positions - rows}, 1,
                                                 numbers, COUNT_OF(numbers), numbers, rows});
     assert_true(model_backend(model)->ops->finish_copies(model_backend(model), &error));
     forward_rig_close(model);
-    return emulated.launches + emulated.library_products - before;
+    return emulated.launches + emulated.library_gemms - before;
 }
 
 static void a_layer_of_few_rows_is_five_kernels_or_six_with_a_fold(void **state) {
@@ -291,7 +291,7 @@ static void a_machine_that_cannot_serve_says_why(void **state) {
 static void bits_hold_whatever_the_library_does_between_batch_sizes(void **state) {
     (void)state;
     for (emulated.blas = BLAS_BY_ALGORITHM; emulated.blas <= BLAS_BY_ROW_COUNT; emulated.blas++) {
-        check_products(&BF16);
+        check_matmuls(&BF16);
         assert_string_equal(run_self_test(&BF16, small_config(3, 1, 16)).message, "");
     }
 }
@@ -299,7 +299,7 @@ static void bits_hold_whatever_the_library_does_between_batch_sizes(void **state
 static void a_library_that_gives_equal_rows_other_bits_is_not_used(void **state) {
     (void)state;
     emulated.blas = BLAS_BY_ROW;
-    check_products(&BF16);
+    check_matmuls(&BF16);
     assert_string_equal(run_self_test(&BF16, small_config(2, 1, 16)).message, "");
 }
 
@@ -327,10 +327,9 @@ static void fp8_takes_the_library_where_the_gpu_and_the_scales_allow(void **stat
         emulated.capability = CASES[i].capability / 10;
         emulated.minor_capability = CASES[i].capability % 10;
         emulated.blas = CASES[i].blas;
-        emulated.fp8_products = 0;
-        product_cases_check(&BF16, &(struct product_shape){40, 72, 48, .type = {DTYPE_FP8, CASES[i].group}},
-                            1);
-        assert_int_equal(emulated.fp8_products > 0, CASES[i].by_library);
+        emulated.fp8_gemms = 0;
+        matmul_cases_check(&BF16, &(struct matmul_shape){40, 72, 48, .type = {DTYPE_FP8, CASES[i].group}}, 1);
+        assert_int_equal(emulated.fp8_gemms > 0, CASES[i].by_library);
     }
 }
 
@@ -356,7 +355,7 @@ static void skip_the_host(struct step *step, struct activation *out, const struc
 }
 
 static bool skip_the_adapter(struct backend *backend, struct weight *matrix, int adapter,
-                             const struct low_rank *terms, int term_count, struct error *error) {
+                             const struct lora_term *terms, int term_count, struct error *error) {
     (void)backend, (void)matrix, (void)adapter, (void)terms, (void)term_count, (void)error;
     return true;
 }
@@ -376,9 +375,9 @@ static void the_self_test_follows_the_settings(void **state) {
     const struct subject careless = {make_careless, BF16.settings};
     struct model_config config = small_config(1, 1, 16);
     config.family = family_find("mixtral");
-    config.layer_kinds[0].sparse = true;
+    config.layer_kinds[0].moe = true;
     config.gating = (struct gating){
-        .experts = 2, .chosen = 2, .groups = 1, .chosen_groups = 1, .group_leaders = 1, .scale = 1};
+        .experts = 2, .chosen = 2, .groups = 1, .chosen_groups = 1, .group_top_k = 1, .scale = 1};
     config.expert_size = 16;
     struct backend untouched = {0};
     struct model_settings settings = {.experts_on_cpu = &untouched};
@@ -407,7 +406,7 @@ int main(void) {
         TEST(drafted_rows_replay_a_graph_but_a_prompt_does_not),
         TEST(only_a_batch_with_an_adapter_pays_for_it),
         TEST(experts_are_not_planned_for_the_library),
-        TEST(few_rows_take_our_own_product),
+        TEST(few_rows_take_our_own_matmul),
         TEST(a_layer_of_few_rows_is_five_kernels_or_six_with_a_fold),
         TEST(a_fault_in_a_step_is_reported_and_final),
         TEST(a_fault_anywhere_in_starting_is_reported),

@@ -21,7 +21,7 @@ static const int32_t IN_ORDER[MOST_ROWS] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
 struct scene {
     struct trial trial;
     struct kv_shape shape;
-    struct rotation rotation;
+    struct rope_args rope_args;
     struct kv_pool *pool;
     struct activation *qkv;
     struct activation *queries;
@@ -47,16 +47,16 @@ static struct scene open_scene(const struct subject *subject, bool fp8) {
     struct scene scene = {trial_open(subject, 5), {2, QUERY_HEADS, KV_HEADS, HEAD, BLOCK, .fp8 = fp8}};
     struct trial *trial = &scene.trial;
     float *scales = trial_random_values(trial, 2 * HEAD, 1);
-    scene.rotation.query_norm = (struct norm){trial_vector(trial, scales, HEAD), NULL, 0.1F};
-    scene.rotation.key_norm = (struct norm){trial_vector(trial, scales + HEAD, HEAD), NULL, 0.2F};
+    scene.rope_args.query_norm = (struct norm){trial_vector(trial, scales, HEAD), NULL, 0.1F};
+    scene.rope_args.key_norm = (struct norm){trial_vector(trial, scales + HEAD, HEAD), NULL, 0.2F};
     free(scales);
     trial_reserve(trial, MOST_ROWS, MOST_ROWS, BLOCKS * BLOCK);
-    struct activation *angles = trial_activation(trial, EXTENT_ROWS, ANGLES, PRECISION_F32);
-    scene.rotation.angles = angles;
+    struct activation *rope_table = trial_activation(trial, EXTENT_ROWS, ANGLES, PRECISION_F32);
+    scene.rope_args.rope_table = rope_table;
     scene.qkv = trial_activation(trial, EXTENT_ROWS, QKV, PRECISION_EITHER);
     scene.queries = trial_activation(trial, EXTENT_ROWS, QUERIES, PRECISION_OPERAND);
     scene.out = trial_activation(trial, EXTENT_ROWS, QUERIES, PRECISION_OPERAND);
-    write_random(&scene, angles, ANGLES);
+    write_random(&scene, rope_table, ANGLES);
     write_random(&scene, scene.qkv, QKV);
     struct error error;
     size_t bytes = kv_block_bytes(&scene.shape);
@@ -75,7 +75,7 @@ static struct scene open_scene(const struct subject *subject, bool fp8) {
 
 static void store(void *model, struct step *step) {
     struct scene *scene = model;
-    scene->trial.ops->rotate_and_store(step, scene->queries, scene->pool, 0, scene->qkv, &scene->rotation);
+    scene->trial.ops->rope_store_kv(step, scene->queries, scene->pool, 0, scene->qkv, &scene->rope_args);
 }
 
 static void attend(void *model, struct step *step) {

@@ -18,7 +18,7 @@ static int tear_down(void **state) {
 
 struct outcome {
     long kernels; /* of ours */
-    long library_products;
+    long library_gemms;
     long dependent_launches;
     uint64_t hash;
 };
@@ -36,8 +36,8 @@ static struct outcome run_mlp(const struct subject *subject, struct matrix_type 
     trial_run_rows(&mlp.trial, rows, mlp_pass, &mlp);
     free(trial_read(&mlp.trial, mlp.qkv, rows, MLP_QKV));
     struct outcome outcome = {emulated.launches - before.launches,
-                              emulated.library_products - before.library_products,
-                              emulated.dependent_launches, mlp_close(&mlp)};
+                              emulated.library_gemms - before.library_gemms, emulated.dependent_launches,
+                              mlp_close(&mlp)};
     emulated.dependent_launches = 0;
     return outcome;
 }
@@ -45,13 +45,13 @@ static struct outcome run_mlp(const struct subject *subject, struct matrix_type 
 static const struct matrix_type PLAIN = {DTYPE_F32};
 static const struct matrix_type WEIGHT_ONLY[] = {{DTYPE_I8, INT8_GROUP}, {DTYPE_U4, 64}, {DTYPE_FP8, 64}};
 
-static void at_few_rows_a_product_and_its_norm_are_one_kernel(void **state) {
+static void at_few_rows_a_matmul_and_its_norm_are_one_kernel(void **state) {
     (void)state;
     for (int rows = 1; rows <= 8; rows *= 2) {
         for (size_t i = 0; i <= COUNT_OF(WEIGHT_ONLY); i++) {
             struct outcome outcome = run_mlp(&EAGER, i == 0 ? PLAIN : WEIGHT_ONLY[i - 1], rows);
             assert_int_equal(outcome.kernels, 3);
-            assert_int_equal(outcome.library_products, 0);
+            assert_int_equal(outcome.library_gemms, 0);
         }
     }
 }
@@ -63,7 +63,7 @@ static void rounding_to_fp8_takes_no_kernel_of_its_own(void **state) {
     struct outcome fp8 = run_mlp(&EAGER, (struct matrix_type){DTYPE_FP8, 256}, MLP_ROWS);
     assert_int_equal(plain.kernels, 3);
     assert_int_equal(fp8.kernels, 4);
-    assert_int_equal(fp8.library_products, 3);
+    assert_int_equal(fp8.library_gemms, 3);
 }
 
 /* The emulator's tiles are the faster up to 32 rows. */
@@ -71,25 +71,25 @@ static void quantized_matrices_go_to_the_library_where_it_is_faster_and_keeps_th
     (void)state;
     for (size_t i = 0; i < COUNT_OF(WEIGHT_ONLY); i++) {
         emulated.blas = BLAS_AS_TENSOR_CORES;
-        assert_int_equal(run_mlp(&EAGER, WEIGHT_ONLY[i], 16).library_products, 0);
+        assert_int_equal(run_mlp(&EAGER, WEIGHT_ONLY[i], 16).library_gemms, 0);
         struct outcome dequantized = run_mlp(&EAGER, WEIGHT_ONLY[i], MLP_ROWS);
         emulated.blas = BLAS_BY_ALGORITHM;
         struct outcome tiled = run_mlp(&EAGER, WEIGHT_ONLY[i], MLP_ROWS);
-        assert_int_equal(dequantized.library_products, 3);
-        assert_int_equal(tiled.library_products, 0);
+        assert_int_equal(dequantized.library_gemms, 3);
+        assert_int_equal(tiled.library_gemms, 0);
         assert_int_equal(dequantized.hash, tiled.hash);
     }
 }
 
 static void the_largest_tiles_serve_a_matrix_that_the_library_cannot(void **state) {
     (void)state;
-    static const struct product_shape SHAPES[] = {
+    static const struct matmul_shape SHAPES[] = {
         {131, 392, 136, EPILOGUE_STORE, true, {DTYPE_I8, INT8_GROUP}},
         {100, 200, 72, EPILOGUE_SILU_GATE, false, {DTYPE_U4, 64}},
         {100, 72, 144, EPILOGUE_ADD, false, {DTYPE_FP8, 72}},
     };
     emulated.blas = BLAS_BY_ROW;
-    product_cases_check(&F16, SHAPES, COUNT_OF(SHAPES));
+    matmul_cases_check(&F16, SHAPES, COUNT_OF(SHAPES));
 }
 
 /* The last product is QKV's, whose results have 16 bits. Algorithms next to the fastest are nearly as fast.
@@ -155,7 +155,7 @@ static void launches_are_dependent_only_when_asked_in_a_pass_and_on_hopper(void 
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(at_few_rows_a_product_and_its_norm_are_one_kernel),
+        TEST(at_few_rows_a_matmul_and_its_norm_are_one_kernel),
         TEST(rounding_to_fp8_takes_no_kernel_of_its_own),
         TEST(quantized_matrices_go_to_the_library_where_it_is_faster_and_keeps_the_bits),
         TEST(the_largest_tiles_serve_a_matrix_that_the_library_cannot),

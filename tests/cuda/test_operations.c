@@ -4,10 +4,10 @@
 #include "tests/cuda/subjects.h"
 #include "tests/support/sorting_sampler.h"
 
-static void products_are_right_and_the_same_in_any_batch(void **state) {
+static void matmuls_are_right_and_the_same_in_any_batch(void **state) {
     (void)state;
-    assert_int_equal(check_products(&BF16), check_products(&EAGER));
-    check_products(&F16);
+    assert_int_equal(check_matmuls(&BF16), check_matmuls(&EAGER));
+    check_matmuls(&F16);
 }
 
 static void row_operations_are_right(void **state) {
@@ -21,7 +21,7 @@ static void attention_is_right_and_the_same_in_any_batch(void **state) {
     check_attention(&BF16);
 }
 
-static void the_sampler_draws_what_sorting_would(void **state) {
+static void the_sampler_samples_what_sorting_would(void **state) {
     (void)state;
     check_sampler(&BF16);
 }
@@ -64,9 +64,9 @@ static void the_sampler_takes_every_token_adjusted_in_every_row(void **state) {
     assert_true(trial.ops->wait(trial.backend, results, &error));
     for (int row = 0; row < ROWS; row++) {
         struct sample_result expected =
-            sorting_sampler_draw(values + row * VOCABULARY, VOCABULARY, &rows[row]);
-        assert_int_equal(results[row].drawn.token, expected.drawn.token);
-        assert_near(results[row].drawn.logprob, expected.drawn.logprob, 2e-5);
+            sorting_sampler_run(values + row * VOCABULARY, VOCABULARY, &rows[row]);
+        assert_int_equal(results[row].sampled.token, expected.sampled.token);
+        assert_near(results[row].sampled.logprob, expected.sampled.logprob, 2e-5);
         assert_int_equal(results[row].top[0].token, expected.top[0].token);
     }
     free(values);
@@ -95,8 +95,8 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(steps_overlap_with_and_without_graphs),
         cmocka_unit_test(row_operations_are_right),
-        cmocka_unit_test(products_are_right_and_the_same_in_any_batch),
-        cmocka_unit_test(the_sampler_draws_what_sorting_would),
+        cmocka_unit_test(matmuls_are_right_and_the_same_in_any_batch),
+        cmocka_unit_test(the_sampler_samples_what_sorting_would),
         cmocka_unit_test(the_sampler_takes_every_token_adjusted_in_every_row),
         cmocka_unit_test(a_tensor_larger_than_the_staging_buffers_arrives_whole),
         cmocka_unit_test(blocks_survive_a_trip_to_the_host),

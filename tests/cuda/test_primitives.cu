@@ -18,8 +18,8 @@ constexpr int LAST_MODELLED_CAPABILITY = 10;
 
 struct lane_data {
     uint4 chunk;
-    twin::product_fragments fragments;
-    twin::product_fragments inexact;
+    twin::mma_fragments fragments;
+    twin::mma_fragments inexact;
     float pair[2];
     float fp8_pair[2];
     float power;
@@ -54,28 +54,27 @@ template <dtype OPERAND> struct primitives_kernel {
         lane_data &mine = lanes[lane];
         tiles.zeroed[lane] = {1, 1, 1, 1};
         __syncthreads();
-        copy_start(&tiles.rows[lane], &mine.chunk, true);
-        copy_start(&tiles.zeroed[lane], &mine.chunk, lane % 2);
-        copy_commit();
-        copy_commit();
-        copy_wait<1>();
+        cp_async(&tiles.rows[lane], &mine.chunk, true);
+        cp_async(&tiles.zeroed[lane], &mine.chunk, lane % 2);
+        cp_async_commit();
+        cp_async_commit();
+        cp_async_wait<1>();
         __syncthreads();
         mine.copied = tiles.zeroed[lane];
-        load_matrices(mine.loaded[0], &tiles.rows[row_named_by(lane)]);
-        load_matrices_transposed(mine.loaded[1], &tiles.rows[row_named_by(lane)]);
-        load_matrices(mine.loaded_two[0], &tiles.rows[row_named_by(lane)]);
-        load_matrices_transposed(mine.loaded_two[1], &tiles.rows[row_named_by(lane)]);
-        multiply_add<OPERAND>(mine.fragments.sums, mine.fragments.a, mine.fragments.b[0],
-                              mine.fragments.b[1]);
-        multiply_add<OPERAND>(mine.inexact.sums, mine.inexact.a, mine.inexact.b[0], mine.inexact.b[1]);
+        ldmatrix(mine.loaded[0], &tiles.rows[row_named_by(lane)]);
+        ldmatrix_trans(mine.loaded[1], &tiles.rows[row_named_by(lane)]);
+        ldmatrix(mine.loaded_two[0], &tiles.rows[row_named_by(lane)]);
+        ldmatrix_trans(mine.loaded_two[1], &tiles.rows[row_named_by(lane)]);
+        mma_sync<OPERAND>(mine.fragments.sums, mine.fragments.a, mine.fragments.b[0], mine.fragments.b[1]);
+        mma_sync<OPERAND>(mine.inexact.sums, mine.inexact.a, mine.inexact.b[0], mine.inexact.b[1]);
         mine.rounded = round_pair(OPERAND, mine.pair[0], mine.pair[1]);
         mine.rounded_to_fp8 = round_pair_to_fp8(mine.fp8_pair[0], mine.fp8_pair[1]);
         const uint32_t *numbers = mine.fragments.a;
-        mine.fused[0] = multiply_add_pairs<OPERAND>(numbers[0], numbers[1], numbers[2]);
-        mine.fused[1] = multiply_add_pairs<OPERAND>(mine.chunk.x & SUBNORMALS, LARGE_POWERS, 0);
+        mine.fused[0] = fma_pairs<OPERAND>(numbers[0], numbers[1], numbers[2]);
+        mine.fused[1] = fma_pairs<OPERAND>(mine.chunk.x & SUBNORMALS, LARGE_POWERS, 0);
         mine.exchanged = exchange((uint64_t)mine.chunk.x << 32 | mine.chunk.y, 6);
         mine.warp = warp_index() + 1;
-        mine.exponential = quick_exp2(mine.power);
+        mine.exponential = fast_exp2(mine.power);
     }
 };
 
@@ -146,18 +145,18 @@ static int run_on_device(Data (&data)[COUNT], bool needs_wgmma = false) {
 template <dtype OPERAND> static void primitives_match_their_twins(void **) {
     lane_data lanes[WARP] = {};
     fill(lanes, OPERAND);
-    twin::product_fragments products[WARP];
+    twin::mma_fragments products[WARP];
     const void *rows[WARP];
     for (int lane = 0; lane < WARP; lane++) {
         products[lane] = lanes[lane].fragments;
         rows[lane] = &lanes[row_named_by(lane)].chunk;
     }
     uint32_t loaded[2][WARP][4];
-    twin::load_matrices(loaded[0], rows, false);
-    twin::load_matrices(loaded[1], rows, true);
+    twin::ldmatrix(loaded[0], rows, false);
+    twin::ldmatrix(loaded[1], rows, true);
 
     int capability = run_on_device<primitives_kernel<OPERAND>>(lanes);
-    twin::multiply_add(capability, OPERAND, products);
+    twin::mma_sync(capability, OPERAND, products);
     for (int lane = 0; lane < WARP; lane++) {
         const lane_data &data = lanes[lane];
         uint4 copied = lane % 2 ? data.chunk : uint4{};
@@ -171,13 +170,11 @@ template <dtype OPERAND> static void primitives_match_their_twins(void **) {
         assert_int_equal(data.rounded, twin::round_pair(OPERAND, data.pair[0], data.pair[1]));
         assert_int_equal(data.rounded_to_fp8, fp8_round(data.fp8_pair[0]) | fp8_round(data.fp8_pair[1]) << 8);
         const uint32_t *numbers = data.fragments.a;
-        assert_int_equal(data.fused[0],
-                         twin::multiply_add_pairs(OPERAND, numbers[0], numbers[1], numbers[2]));
-        assert_int_equal(data.fused[1],
-                         twin::multiply_add_pairs(OPERAND, data.chunk.x & SUBNORMALS, LARGE_POWERS, 0));
+        assert_int_equal(data.fused[0], twin::fma_pairs(OPERAND, numbers[0], numbers[1], numbers[2]));
+        assert_int_equal(data.fused[1], twin::fma_pairs(OPERAND, data.chunk.x & SUBNORMALS, LARGE_POWERS, 0));
         assert_int_equal(data.exchanged, (uint64_t)lanes[lane ^ 6].chunk.x << 32 | lanes[lane ^ 6].chunk.y);
         assert_int_equal(data.warp, 1);
-        float expected = twin::quick_exp2(data.power);
+        float expected = twin::fast_exp2(data.power);
         assert_true(fabsf(data.exponential - expected) <= (data.power == 0 ? 0 : 0x1p-21F * expected));
     }
 }
@@ -186,7 +183,7 @@ template <dtype OPERAND> static void primitives_match_their_twins(void **) {
 template <dtype OPERAND> static void sums_are_truncated_as_in_the_emulator(void **) {
     lane_data lanes[WARP] = {};
     fill(lanes, OPERAND);
-    twin::product_fragments expected[WARP];
+    twin::mma_fragments expected[WARP];
     for (int lane = 0; lane < WARP; lane++) {
         expected[lane] = lanes[lane].inexact;
     }
@@ -194,7 +191,7 @@ template <dtype OPERAND> static void sums_are_truncated_as_in_the_emulator(void 
     if (capability > LAST_MODELLED_CAPABILITY) {
         skip();
     }
-    twin::multiply_add(capability, OPERAND, expected);
+    twin::mma_sync(capability, OPERAND, expected);
     int differing = 0;
     for (int i = 0; i < 4 * WARP; i++) {
         float sum = lanes[i / 4].inexact.sums[i % 4];
@@ -210,7 +207,7 @@ template <dtype OPERAND> static void sums_are_truncated_as_in_the_emulator(void 
 struct wgmma_data {
     uint4 chunks[8];
     uint32_t a[8][4];
-    float scores[2][8][4]; /* by wgmma, then by multiply_add */
+    float scores[2][8][4]; /* by wgmma, then by mma_sync */
     float values[2][16][4];
 };
 
@@ -244,14 +241,14 @@ template <dtype OPERAND> struct wgmma_kernel {
         for (int group = 0; group < 8; group += 2) {
             for (int step = 0; step <= 5; step += 5) {
                 tile.load_keys(b, 8 * group, step, 0);
-                multiply_add<OPERAND>(mine.scores[1][group], mine.a[step], b[0], b[1]);
-                multiply_add<OPERAND>(mine.scores[1][group + 1], mine.a[step], b[2], b[3]);
+                mma_sync<OPERAND>(mine.scores[1][group], mine.a[step], b[0], b[1]);
+                mma_sync<OPERAND>(mine.scores[1][group + 1], mine.a[step], b[2], b[3]);
             }
         }
         for (int step = 0; step < 8; step++) {
             tile.load_values(b, 48, step, 0);
-            multiply_add<OPERAND>(mine.values[1][2 * step], mine.a[3], b[0], b[1]);
-            multiply_add<OPERAND>(mine.values[1][2 * step + 1], mine.a[3], b[2], b[3]);
+            mma_sync<OPERAND>(mine.values[1][2 * step], mine.a[3], b[0], b[1]);
+            mma_sync<OPERAND>(mine.values[1][2 * step + 1], mine.a[3], b[2], b[3]);
         }
     }
 
@@ -262,7 +259,7 @@ template <dtype OPERAND> struct wgmma_kernel {
             *tile.at(threadIdx.x / 2, threadIdx.x % 2 * 8 + i) = mine.chunks[i];
         }
         wgmma_publish();
-        barrier_from_anywhere<THREADS>();
+        named_barrier<THREADS>();
         by_wgmma(mine, tile);
         by_multiply_add(mine, tile);
     }

@@ -12,10 +12,10 @@ static void every_epilogue_is_right(void **state) {
     check_epilogues(&BF16);
 }
 
-static void quantized_products_are_right_with_both_operand_types(void **state) {
+static void quantized_matmuls_are_right_with_both_operand_types(void **state) {
     (void)state;
-    check_quantized_products(&BF16);
-    check_quantized_products(&F16);
+    check_quantized_matmuls(&BF16);
+    check_quantized_matmuls(&F16);
 }
 
 static void experts_are_right(void **state) {
@@ -30,46 +30,46 @@ static void adapters_are_right_with_and_without_graphs(void **state) {
 
 static void a_long_reduction_is_right_in_pieces(void **state) {
     (void)state;
-    static const struct product_shape SHAPES[] = {
+    static const struct matmul_shape SHAPES[] = {
         {14, 4096, 16, EPILOGUE_STORE, .terms = {{1, 0, 8, 8}, {1, 8, 8, 16}, {2, 0, 16, 8}}},
     };
-    product_cases_check(&BF16, SHAPES, COUNT_OF(SHAPES));
+    matmul_cases_check(&BF16, SHAPES, COUNT_OF(SHAPES));
 }
 
 /* A whole batch takes the library or the largest tiles, and its last few rows alone take each of the other
  * methods. Some inputs make more stages than are in flight. */
 static void every_method_gives_the_same_bits(void **state) {
     (void)state;
-    static const struct product_shape SHAPES[] = {
+    static const struct matmul_shape SHAPES[] = {
         {131, 392, 136, EPILOGUE_STORE, true, {DTYPE_I8, INT8_GROUP}},
         {100, 392, 24, EPILOGUE_SILU_GATE, false, {DTYPE_FP8, 128}},
         {100, 2056, 16, EPILOGUE_ADD, false, {DTYPE_U4, 128, true}},
         {100, 400, 16, EPILOGUE_STORE, .heads = 2},
         {2, 16, 144, EPILOGUE_STORE, .heads = 8},
     };
-    product_cases_check(&BF16, SHAPES, COUNT_OF(SHAPES));
+    matmul_cases_check(&BF16, SHAPES, COUNT_OF(SHAPES));
 }
 
 static void results_of_16_bits_are_right_with_biases_and_adapters(void **state) {
     (void)state;
-    static const struct product_shape SHAPES[] = {
+    static const struct matmul_shape SHAPES[] = {
         {70, 200, 80, EPILOGUE_STORE, false, .stores_either = true},
         {70, 72, 48, EPILOGUE_STORE, true, .terms = {{1, 0, 16, 8}, {2, 16, 32, 16}}, .stores_either = true},
         {70, 136, 48, EPILOGUE_STORE, true, {DTYPE_U4, 32, true}, .stores_either = true},
         {14, 72, 48, EPILOGUE_STORE, true, {DTYPE_FP8, 72}, .terms = {{1, 0, 48, 8}}, .stores_either = true},
     };
-    product_cases_check(&BF16, SHAPES, COUNT_OF(SHAPES));
-    product_cases_check(&F16, SHAPES, COUNT_OF(SHAPES));
+    matmul_cases_check(&BF16, SHAPES, COUNT_OF(SHAPES));
+    matmul_cases_check(&F16, SHAPES, COUNT_OF(SHAPES));
 }
 
 static void fp8_with_a_scale_for_each_row_takes_every_way_out(void **state) {
     (void)state;
-    static const struct product_shape SHAPES[] = {
+    static const struct matmul_shape SHAPES[] = {
         {3, 2104, 48, EPILOGUE_ADD, true, {DTYPE_FP8, 2104}},
         {3, 72, 40, EPILOGUE_SILU_GATE, false, {DTYPE_FP8, 72}},
         {3, 72, 40, EPILOGUE_GELU_GATE, false, {DTYPE_FP8, 72}, .terms = {{1, 40, 40, 8}}},
     };
-    product_cases_check(&F16, SHAPES, COUNT_OF(SHAPES));
+    matmul_cases_check(&F16, SHAPES, COUNT_OF(SHAPES));
 }
 
 static void fp8_rounds_to_the_nearest_and_ties_to_even(void **state) {
@@ -173,7 +173,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(every_epilogue_is_right),
         cmocka_unit_test(experts_are_right),
         cmocka_unit_test(every_method_gives_the_same_bits),
-        cmocka_unit_test(quantized_products_are_right_with_both_operand_types),
+        cmocka_unit_test(quantized_matmuls_are_right_with_both_operand_types),
         cmocka_unit_test(results_of_16_bits_are_right_with_biases_and_adapters),
         cmocka_unit_test(fp8_with_a_scale_for_each_row_takes_every_way_out),
         cmocka_unit_test(a_long_reduction_is_right_in_pieces),

@@ -12,7 +12,7 @@ enum {
     POOL_BLOCK_SIZE = 256,
     CONTEXT_BLOCKS = 2,
     CONTEXT = 270,
-    LATENT_ROTARY = 64,
+    MLA_ROPE = 64,
     MOST_INPUTS = 4,
     MOST_ROWS = 8192,
     MODEL_BLOCK_SIZE = 16,
@@ -76,12 +76,11 @@ static struct pool_case open_pool(struct kv_shape shape, const struct sizes *siz
     struct trial *trial = &test.trial;
     int heads = shape.query_heads;
     test.input_widths[0] = (heads + 2 * shape.kv_heads) * shape.head_size;
-    if (shape.latent_size > 0) {
-        const int widths[] = {heads * shape.latent_size, heads * LATENT_ROTARY, shape.head_size,
-                              LATENT_ROTARY};
+    if (shape.mla_rank > 0) {
+        const int widths[] = {heads * shape.mla_rank, heads * MLA_ROPE, shape.head_size, MLA_ROPE};
         memcpy(test.input_widths, widths, sizeof widths);
-        float *scales = trial_random_values(trial, shape.latent_size, 1);
-        test.norm = (struct norm){trial_vector(trial, scales, shape.latent_size), .epsilon = 1e-5F};
+        float *scales = trial_random_values(trial, shape.mla_rank, 1);
+        test.norm = (struct norm){trial_vector(trial, scales, shape.mla_rank), .epsilon = 1e-5F};
         free(scales);
     }
     trial_reserve(trial, test.most_rows, 1, test.most_rows);
@@ -108,12 +107,12 @@ static void store_pass(void *context, struct step *step) {
     struct pool_case *test = context;
     const struct backend_ops *ops = test->trial.ops;
     struct activation **inputs = test->inputs;
-    const struct latent latent = {inputs[0], inputs[1], inputs[2], test->norm, inputs[3]};
+    const struct mla mla = {inputs[0], inputs[1], inputs[2], test->norm, inputs[3]};
     for (int layer = 0; layer < test->shape.layers; layer++) {
-        if (test->shape.latent_size > 0) {
-            ops->store_latent(step, test->queries, test->pool, layer, &latent);
+        if (test->shape.mla_rank > 0) {
+            ops->mla_store_kv(step, test->queries, test->pool, layer, &mla);
         } else {
-            ops->rotate_and_store(step, test->queries, test->pool, layer, inputs[0], &(struct rotation){0});
+            ops->rope_store_kv(step, test->queries, test->pool, layer, inputs[0], &(struct rope_args){0});
         }
     }
 }
@@ -183,7 +182,7 @@ static void the_lowest_and_highest_blocks_give_the_same_bits(void **state) {
     struct kv_shape shapes[] = {
         {.query_heads = 8, .kv_heads = 2, .head_size = 128},
         {.query_heads = 8, .kv_heads = 2, .head_size = 128, .fp8 = true},
-        {.query_heads = 2, .kv_heads = 1, .head_size = 512 + LATENT_ROTARY, .latent_size = 512},
+        {.query_heads = 2, .kv_heads = 1, .head_size = 512 + MLA_ROPE, .mla_rank = 512},
     };
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
         shapes[i].layers = 2;

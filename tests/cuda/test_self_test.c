@@ -60,9 +60,9 @@ static void sound_runs_stay_far_within_the_tolerances_for_each_kind_of_layer(voi
     assert_both_far_within("sliding", sliding, &FP8);
     assert_both_far_within("gpt2", family_config("gpt2"), &FP8);
     assert_both_far_within("opt", family_config("opt"), &int8);
-    assert_both_far_within("experts", sparse_config("mixtral"), &(struct model_settings){0});
-    assert_both_far_within("int8 experts", sparse_config("qwen3_moe"), &int8);
-    assert_both_far_within("latent", latent_config(), &FP8);
+    assert_both_far_within("experts", moe_config("mixtral"), &(struct model_settings){0});
+    assert_both_far_within("int8 experts", moe_config("qwen3_moe"), &int8);
+    assert_both_far_within("latent", mla_config(), &FP8);
 }
 
 /* Each has one dimension of an 8B model, since the emulator would take minutes over both. */
@@ -78,7 +78,7 @@ static void sound_runs_stay_far_within_the_tolerances_over_an_fp8_pool(void **st
     const struct model_settings settings = {.kv_fp8 = true};
     assert_both_far_within("heads of 16", small_config(1, 1, 16), &settings);
     assert_both_far_within("heads of 128", small_config(4, 2, 128), &settings);
-    assert_both_far_within("latent", latent_config(), &settings);
+    assert_both_far_within("latent", mla_config(), &settings);
 }
 
 /* A faulty back end is the real one with some of its operations replaced. */
@@ -204,7 +204,7 @@ static void damage_to_an_fp8_matrix_is_caught_at_its_own_operation(void **state)
             assert_damage_is_caught(dense_config(72, 104), weight, damage,
                                     weight == EMBEDDINGS && of_few_rows ? "disagrees" : STAGES[weight]);
         }
-        assert_damage_is_caught(sparse_config("mixtral"), DOWN, damage, "on the experts");
+        assert_damage_is_caught(moe_config("mixtral"), DOWN, damage, "on the experts");
     }
 }
 
@@ -224,22 +224,22 @@ static void attend_and_note(struct step *step, struct activation *out, const str
 static void mix_unless_sliding(struct step *step, struct activation *out, const struct activation *in,
                                const struct activation *scores, const struct experts *experts) {
     if (last_window == 0) {
-        faulty.sound->mix_experts(step, out, in, scores, experts);
+        faulty.sound->moe(step, out, in, scores, experts);
     }
 }
 
 static void plant_in_sliding_experts(struct backend_ops *ops) {
     ops->attend = attend_and_note;
-    ops->mix_experts = mix_unless_sliding;
+    ops->moe = mix_unless_sliding;
 }
 
 static void the_last_of_four_kinds_of_layer_is_tried(void **state) {
     (void)state;
-    struct model_config config = sparse_config("qwen3_moe");
+    struct model_config config = moe_config("qwen3_moe");
     config.window = 21;
     config.layers = 5;
     static const struct layer_kind KINDS[] = {
-        {0}, {0}, {.sliding = true}, {.sparse = true}, {.sliding = true, .sparse = true}};
+        {0}, {0}, {.sliding = true}, {.moe = true}, {.sliding = true, .moe = true}};
     memcpy(config.layer_kinds, KINDS, sizeof KINDS);
     assert_caught(plant_in_sliding_experts, config, &(struct model_settings){0}, "on the experts");
 }

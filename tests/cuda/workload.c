@@ -4,7 +4,7 @@
  *     steps:STREAMS:SHARED:OWN:ROWS    one step, again and again. Each stream has SHARED tokens in the blocks
  *                                      of all, then OWN in blocks of its own; its last ROWS are computed
  *
- * `answers` is a hash of the tokens drawn, which depends only on the model and on the workload. */
+ * `answers` is a hash of the tokens sampled, which depends only on the model and on the workload. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -204,9 +204,9 @@ static void repeat_step(struct bench *bench, const struct batch *batch) {
         require(bench, backend->ops->wait(backend, results, &bench->error));
         first_us = step == 0 ? clock_monotonic_us() : first_us;
         for (int i = 0; i < batch->output_count; i++) {
-            require(bench, results[i].drawn.token >= 0 ||
+            require(bench, results[i].sampled.token >= 0 ||
                                error_set(&bench->error, ERROR_INTERNAL, "a logit is not a number"));
-            answers += hash_token(i, step, results[i].drawn.token);
+            answers += hash_token(i, step, results[i].sampled.token);
         }
     }
     printf("{\"step_ms\": %g, \"answers\": \"%016" PRIx64 "\"}\n",

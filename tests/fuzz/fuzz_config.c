@@ -7,10 +7,10 @@
 
 static const char *const FILES[] = {"config.json", "quantize_config.json", LORA_CONFIG_FILE};
 
-static void check_rotary(const struct rotary *rotary) {
-    assert(rotary->count >= 0 && rotary->count <= MAX_HEAD_SIZE / 2 && isfinite(rotary->magnitude));
-    for (int i = 0; i < rotary->count; i++) {
-        assert(isfinite(rotary->frequencies[i]));
+static void check_rope(const struct rope *rope) {
+    assert(rope->count >= 0 && rope->count <= MAX_HEAD_SIZE / 2 && isfinite(rope->magnitude));
+    for (int i = 0; i < rope->count; i++) {
+        assert(isfinite(rope->frequencies[i]));
     }
 }
 
@@ -28,11 +28,11 @@ static void check_model(void) {
     assert(isfinite(config.norm_epsilon) && isfinite(config.attention_scale));
     for (int i = 0; i < config.layers; i++) {
         assert(!config.layer_kinds[i].sliding || config.window > 0);
-        assert(!config.layer_kinds[i].sparse || config.expert_size > 0);
+        assert(!config.layer_kinds[i].moe || config.expert_size > 0);
     }
-    check_rotary(&config.rotaries[ROTARY_GLOBAL]);
-    check_rotary(&config.rotaries[ROTARY_LOCAL]);
-    check_rotary(&config.long_rotary);
+    check_rope(&config.ropes[ROPE_GLOBAL]);
+    check_rope(&config.ropes[ROPE_LOCAL]);
+    check_rope(&config.long_rope);
 }
 
 static void check_adapter(void) {

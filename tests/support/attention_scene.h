@@ -52,7 +52,7 @@ struct scene {
     enum plan plan;
     int query_width;
     int out_width;
-    int angle_width;
+    int rope_width;
     int row_width;
     int input_widths[MOST_INPUTS]; /* a row's parts: only qkv, or the three of struct latent */
     const float *values; /* [positions][row_width], then the angles: sequences differ by where they start */
@@ -62,7 +62,7 @@ struct scene {
     struct norm key_norm;
     float key_scales[LARGEST_HEAD];
     struct activation *inputs[MOST_INPUTS];
-    struct activation *angles;
+    struct activation *rope_table;
     struct activation *queries;
     struct activation *out;
     float *results; /* [SEQUENCE_COUNT][positions][out_width] */
@@ -80,12 +80,12 @@ static inline const float *scene_row(const struct scene *scene, int sequence, in
 
 /* Any numbers serve as cosines and sines, and as the scales of norms. */
 
-static inline const float *scene_angles(const struct scene *scene, int position) {
+static inline const float *scene_rope_table(const struct scene *scene, int position) {
     return scene->values + scene->positions * scene->row_width + position;
 }
 
 static inline const float *scene_query_scales(const struct scene *scene) {
-    return scene_angles(scene, 1);
+    return scene_rope_table(scene, 1);
 }
 
 static inline float *scene_result(const struct scene *scene, int sequence, int position) {

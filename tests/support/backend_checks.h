@@ -12,24 +12,24 @@ struct subject {
 
 /* matmul as a plain model uses it. This and the next four also check that a row has the same bits in a
  * batch of any size. */
-uint64_t check_products(const struct subject *subject);
+uint64_t check_matmuls(const struct subject *subject);
 
 /* The other epilogues, narrow outputs, and WEIGHT_HEADS. */
 uint64_t check_epilogues(const struct subject *subject);
 
 /* matmul with each quantized type, and embed from a quantized table. */
-uint64_t check_quantized_products(const struct subject *subject);
+uint64_t check_quantized_matmuls(const struct subject *subject);
 
 /* Rows of several adapters in one batch; and that a row without one has the bits of the base. */
 uint64_t check_adapters(const struct subject *subject);
 
-/* mix_experts, with each kind of gating and each type of weight. */
+/* moe, with each kind of gating and each type of weight. */
 uint64_t check_experts(const struct subject *subject);
 
 /* Loading each type of weight, embed, angles, norm and gather. */
 uint64_t check_row_operations(const struct subject *subject);
 
-/* rotate_and_store and attend, over a pool whose free slots hold NaN; and that a row has the same bits
+/* rope_store_kv and attend, over a pool whose free slots hold NaN; and that a row has the same bits
  * however sequences are chunked, batched and share blocks, at any block size. */
 uint64_t check_attention(const struct subject *subject);
 
@@ -39,8 +39,8 @@ uint64_t check_row_variants(const struct subject *subject);
 /* As check_attention: with windows, head norms, and heads that turn in part or not at all. */
 uint64_t check_attention_variants(const struct subject *subject);
 
-/* As check_attention: store_latent, and attend over a latent pool. */
-uint64_t check_latent_attention(const struct subject *subject);
+/* As check_attention: mla_store_kv, and attend over a latent pool. */
+uint64_t check_mla_attention(const struct subject *subject);
 
 /* As the three checks of attention, over FP8 pools: with every rounding, saturation, and what is not finite.
  */
@@ -49,10 +49,10 @@ uint64_t check_fp8_attention(const struct subject *subject);
 /* The sampler, on cases worked by hand and against one that sorts. */
 uint64_t check_sampler(const struct subject *subject);
 
-/* That tokens are drawn as often as they should be. */
+/* That tokens are sampled as often as they should be. */
 uint64_t check_sampler_distribution(const struct subject *subject);
 
-/* Both orders of calls that backend.h allows, with batch_drawn_token. */
+/* Both orders of calls that backend.h allows, with batch_sampled_token. */
 uint64_t check_step_orders(const struct subject *subject);
 
 /* Blocks that go to the host and come back elsewhere attend alike, with no wait between copies and steps. */

@@ -40,7 +40,7 @@ static const struct attention_case VARIANT_CASES[] = {
     {{2, 2, 1, 16, 32}, &SMALL, .window = 3, .unturned = 16, .steepened = 6},
 };
 
-static const struct attention_case LATENT_CASES[] = {
+static const struct attention_case MLA_CASES[] = {
     {{2, 3, 1, 48, 64, 32}, &USUAL, .norms_keys = true},
     {{2, 130, 1, 32, 32, 16}, &SMALL, .norms_keys = true},
     {{2, 2, 1, 64, 256, 48}, &LONG, .window = 530, .norms_keys = true},
@@ -79,8 +79,8 @@ uint64_t check_attention_variants(const struct subject *subject) {
     return check_cases(subject, VARIANT_CASES, COUNT_OF(VARIANT_CASES));
 }
 
-uint64_t check_latent_attention(const struct subject *subject) {
-    return check_cases(subject, LATENT_CASES, COUNT_OF(LATENT_CASES));
+uint64_t check_mla_attention(const struct subject *subject) {
+    return check_cases(subject, MLA_CASES, COUNT_OF(MLA_CASES));
 }
 
 uint64_t check_fp8_attention(const struct subject *subject) {

@@ -43,7 +43,7 @@ static struct block_scene open_scene(const struct subject *subject, struct kv_sh
 static void store_and_attend(void *model, struct step *step) {
     const struct block_scene *scene = model;
     const struct backend_ops *ops = scene->trial.ops;
-    ops->rotate_and_store(step, scene->queries, scene->pool, 0, scene->qkv, &(struct rotation){0});
+    ops->rope_store_kv(step, scene->queries, scene->pool, 0, scene->qkv, &(struct rope_args){0});
     ops->attend(step, scene->out, scene->queries, scene->pool, 0, 1, scene->window);
 }
 

@@ -27,14 +27,14 @@ static void normalise(double *head, int size, const float *scales, float epsilon
 }
 
 static void turn(const struct scene *scene, double *head, int position) {
-    const float *angles = scene_angles(scene, position);
-    int count = scene->angle_width / 2;
-    int latent_size = scene->shape.latent_size;
+    const float *rope_table = scene_rope_table(scene, position);
+    int count = scene->rope_width / 2;
+    int mla_rank = scene->shape.mla_rank;
     for (int i = 0; i < count; i++) {
-        double *first = latent_size > 0 ? head + latent_size + 2 * i : head + i;
-        double *second = first + (latent_size > 0 ? 1 : count);
-        double turned = *first * angles[i] - *second * angles[count + i];
-        *second = *second * angles[i] + *first * angles[count + i];
+        double *first = mla_rank > 0 ? head + mla_rank + 2 * i : head + i;
+        double *second = first + (mla_rank > 0 ? 1 : count);
+        double turned = *first * rope_table[i] - *second * rope_table[count + i];
+        *second = *second * rope_table[i] + *first * rope_table[count + i];
         *first = turned;
     }
 }
@@ -43,12 +43,11 @@ static void turn(const struct scene *scene, double *head, int position) {
 static void prepare_head(const struct scene *scene, double *head, const float *row, int index, int position) {
     const struct kv_shape *shape = &scene->shape;
     int size = shape->head_size;
-    int latent_size = shape->latent_size;
+    int mla_rank = shape->mla_rank;
     bool is_query = index < shape->query_heads;
-    if (is_query && latent_size > 0) {
-        widen(head, row + index * latent_size, latent_size);
-        widen(head + latent_size, row + scene->input_widths[0] + index * scene->angle_width,
-              scene->angle_width);
+    if (is_query && mla_rank > 0) {
+        widen(head, row + index * mla_rank, mla_rank);
+        widen(head + mla_rank, row + scene->input_widths[0] + index * scene->rope_width, scene->rope_width);
     } else {
         widen(head, row + index * size, size);
     }
@@ -98,7 +97,7 @@ static void compare_head(const struct scene *scene, const float *operands, const
     double mass = 0;
     for (int seen = window > 0 ? MAX(position - window + 1, 0) : 0; seen <= position; seen++) {
         const float *key = keys + seen * scene->row_width;
-        const float *value = shape->latent_size > 0 ? key : key + shape->kv_heads * size;
+        const float *value = shape->mla_rank > 0 ? key : key + shape->kv_heads * size;
         double score = 0;
         for (int i = 0; i < size; i++) {
             score += (double)query[i] * key[i];

@@ -16,12 +16,12 @@ static const float KEY_EPSILON = 1.3F; /* large enough to keep a latent value un
 static void store(void *model, struct step *step) {
     struct scene *scene = model;
     struct activation *const *inputs = scene->inputs;
-    if (scene->shape.latent_size > 0) {
-        struct latent latent = {inputs[0], inputs[1], inputs[2], scene->key_norm, scene->angles};
-        scene->trial.ops->store_latent(step, scene->queries, scene->pool, LAYER, &latent);
+    if (scene->shape.mla_rank > 0) {
+        struct mla mla = {inputs[0], inputs[1], inputs[2], scene->key_norm, scene->rope_table};
+        scene->trial.ops->mla_store_kv(step, scene->queries, scene->pool, LAYER, &mla);
     } else {
-        struct rotation rotation = {scene->query_norm, scene->key_norm, scene->angles};
-        scene->trial.ops->rotate_and_store(step, scene->queries, scene->pool, LAYER, inputs[0], &rotation);
+        struct rope_args rope_args = {scene->query_norm, scene->key_norm, scene->rope_table};
+        scene->trial.ops->rope_store_kv(step, scene->queries, scene->pool, LAYER, inputs[0], &rope_args);
     }
 }
 
@@ -55,7 +55,7 @@ static void write_rows(struct scene *scene, struct activation *out, const float 
 
 static void write_inputs(struct scene *scene, const struct span *spans, int span_count, bool poisoned) {
     const float *rows[MOST_ROWS] = {0};
-    const float *angles[MOST_ROWS] = {0};
+    const float *rope_table[MOST_ROWS] = {0};
     int count = 0;
     for (const struct span *span = spans; span < spans + span_count; span++) {
         for (int position = span->first_position; position < span->first_position + span->row_count;
@@ -63,7 +63,7 @@ static void write_inputs(struct scene *scene, const struct span *spans, int span
             int sequence = span->first_block / TABLE_BLOCKS;
             bool is_nan = poisoned || position == spoilt_position(scene, sequence);
             rows[count] = is_nan ? NULL : scene_row(scene, sequence, position);
-            angles[count++] = scene_angles(scene, position);
+            rope_table[count++] = scene_rope_table(scene, position);
         }
     }
     int column = 0;
@@ -71,7 +71,7 @@ static void write_inputs(struct scene *scene, const struct span *spans, int span
         write_rows(scene, scene->inputs[i], rows, count, column, scene->input_widths[i]);
         column += scene->input_widths[i];
     }
-    write_rows(scene, scene->angles, angles, count, 0, scene->angle_width);
+    write_rows(scene, scene->rope_table, rope_table, count, 0, scene->rope_width);
 }
 
 static int submit(struct scene *scene, const struct span *spans, int span_count, forward_pass *pass) {
@@ -194,7 +194,7 @@ static void set_up(struct scene *scene) {
     if (scene->options->norms_keys) {
         int enlarged = scene->options->enlarged;
         for (int i = 0; i < size; i++) {
-            scene->key_scales[i] = ldexpf(scene_angles(scene, 100)[i], enlarged);
+            scene->key_scales[i] = ldexpf(scene_rope_table(scene, 100)[i], enlarged);
         }
         scene->key_norm = (struct norm){trial_vector(trial, scene->key_scales, size), NULL,
                                         ldexpf(KEY_EPSILON, 2 * enlarged)};
@@ -204,7 +204,7 @@ static void set_up(struct scene *scene) {
         scene->inputs[i] = new_input(scene, scene->input_widths[i],
                                      scene->options->either_qkv ? PRECISION_EITHER : PRECISION_F32);
     }
-    scene->angles = new_input(scene, scene->angle_width, PRECISION_F32);
+    scene->rope_table = new_input(scene, scene->rope_width, PRECISION_F32);
     scene->queries = trial_activation(trial, EXTENT_ROWS, scene->query_width, PRECISION_OPERAND);
     scene->out = trial_activation(trial, EXTENT_ROWS, scene->out_width, PRECISION_OPERAND);
     scene->results = memory_new((size_t)SEQUENCE_COUNT * scene->positions * scene->out_width, sizeof(float));
@@ -234,8 +234,8 @@ static struct scene new_scene(const struct attention_case *options) {
                           .shape = shape,
                           .query_width = shape.query_heads * shape.head_size,
                           .out_width = shape.query_heads * kv_value_size(&shape),
-                          .angle_width = shape.head_size - shape.latent_size - options->unturned};
-    if (shape.latent_size > 0) {
+                          .rope_width = shape.head_size - shape.mla_rank - options->unturned};
+    if (shape.mla_rank > 0) {
         scene.row_width = scene.query_width + shape.head_size;
         scene.input_widths[0] = scene.out_width;
         scene.input_widths[1] = scene.query_width - scene.out_width;
@@ -285,8 +285,7 @@ uint64_t scene_check_case(const struct subject *subject, const struct attention_
     play(&alone);
     scene_compare(&alone);
     uint64_t hash = trial_close(&alone.trial);
-    enum plan last_plan =
-        options->window > 0 || shape.latent_size > 0 || shape.fp8 ? PLAN_SPOILT : PLAN_CHUNKS;
+    enum plan last_plan = options->window > 0 || shape.mla_rank > 0 || shape.fp8 ? PLAN_SPOILT : PLAN_CHUNKS;
     for (enum plan plan = PLAN_DECODE; plan <= last_plan; plan++) {
         struct scene together = new_scene(options);
         together.trial = trial_open(subject, shape.query_heads);

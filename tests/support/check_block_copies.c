@@ -19,15 +19,15 @@ struct scene {
     struct kv_pool *pool;
     struct activation *qkv[LAYERS];
     struct activation *out[LAYERS];
-    struct activation *angles;
+    struct activation *rope_table;
     struct activation *queries;
 };
 
 static void store(void *model, struct step *step) {
     const struct scene *scene = model;
     for (int layer = 0; layer < LAYERS; layer++) {
-        scene->trial.ops->rotate_and_store(step, scene->queries, scene->pool, layer, scene->qkv[layer],
-                                           &(struct rotation){.angles = scene->angles});
+        scene->trial.ops->rope_store_kv(step, scene->queries, scene->pool, layer, scene->qkv[layer],
+                                        &(struct rope_args){.rope_table = scene->rope_table});
     }
 }
 
@@ -35,8 +35,8 @@ static void store(void *model, struct step *step) {
 static void spoil(void *model, struct step *step) {
     const struct scene *scene = model;
     for (int layer = 0; layer < LAYERS; layer++) {
-        scene->trial.ops->rotate_and_store(step, scene->queries, scene->pool, layer, scene->qkv[LAYERS - 1],
-                                           &(struct rotation){.angles = scene->angles});
+        scene->trial.ops->rope_store_kv(step, scene->queries, scene->pool, layer, scene->qkv[LAYERS - 1],
+                                        &(struct rope_args){.rope_table = scene->rope_table});
     }
 }
 
@@ -86,7 +86,7 @@ static void set_up(struct scene *scene) {
         scene->qkv[layer] = random_activation(trial, rows, width + 2 * shape->kv_heads * shape->head_size);
         scene->out[layer] = trial_activation(trial, EXTENT_ROWS, width, PRECISION_OPERAND);
     }
-    scene->angles = random_activation(trial, rows, shape->head_size);
+    scene->rope_table = random_activation(trial, rows, shape->head_size);
     scene->queries = trial_activation(trial, EXTENT_ROWS, width, PRECISION_OPERAND);
     struct error error;
     scene->pool = trial->ops->new_kv_pool(trial->backend, shape, POOL_BLOCKS, &error);

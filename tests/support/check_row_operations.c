@@ -27,7 +27,7 @@ struct rows {
     struct weight *scale;
     struct weight *frequencies;
     struct activation *embedded;
-    struct activation *angles;
+    struct activation *rope_table;
     struct activation *normed;
     struct activation *embedded_outputs;
     struct activation *normed_outputs;
@@ -38,7 +38,7 @@ static void pass(void *model, struct step *step) {
     const struct rows *rows = model;
     const struct backend_ops *ops = rows->trial.ops;
     ops->embed(step, rows->embedded, &(struct embedding){rows->table, 1});
-    ops->angles(step, rows->angles, rows->frequencies, 1);
+    ops->rope_table(step, rows->rope_table, rows->frequencies, 1);
     ops->norm(step, rows->normed, rows->embedded, &(struct norm){rows->scale, NULL, EPSILON});
     ops->gather(step, rows->embedded_outputs, rows->embedded);
     ops->gather(step, rows->normed_outputs, rows->normed);
@@ -86,24 +86,24 @@ static void set_up(struct rows *rows, enum dtype dtype) {
     }
     trial_reserve(trial, ROWS, COUNT_OF(OUTPUT_ROWS), LATE_POSITION + ROWS);
     rows->embedded = trial_activation(trial, EXTENT_ROWS, rows->width, PRECISION_F32);
-    rows->angles = trial_activation(trial, EXTENT_ROWS, 2 * FREQUENCIES, PRECISION_F32);
+    rows->rope_table = trial_activation(trial, EXTENT_ROWS, 2 * FREQUENCIES, PRECISION_F32);
     rows->normed = trial_activation(trial, EXTENT_ROWS, rows->width, PRECISION_OPERAND);
     rows->embedded_outputs = trial_activation(trial, EXTENT_OUTPUTS, rows->width, PRECISION_F32);
     rows->normed_outputs = trial_activation(trial, EXTENT_OUTPUTS, rows->width, PRECISION_OPERAND);
     rows->outputs_normed = trial_activation(trial, EXTENT_OUTPUTS, rows->width, PRECISION_OPERAND);
 }
 
-static void compare_angles(struct rows *rows) {
-    float *angles = trial_read(&rows->trial, rows->angles, ROWS, 2 * FREQUENCIES);
+static void compare_rope_table(struct rows *rows) {
+    float *rope_table = trial_read(&rows->trial, rows->rope_table, ROWS, 2 * FREQUENCIES);
     for (int row = 0; row < ROWS; row++) {
         float position = row == 0 ? 0 : (float)(LATE_POSITION + row - 1);
         for (int i = 0; i < FREQUENCIES; i++) {
             double angle = position * rows->frequency_values[i];
-            assert_near(angles[row * 2 * FREQUENCIES + i], cos(angle), 2e-7);
-            assert_near(angles[(row * 2 + 1) * FREQUENCIES + i], sin(angle), 2e-7);
+            assert_near(rope_table[row * 2 * FREQUENCIES + i], cos(angle), 2e-7);
+            assert_near(rope_table[(row * 2 + 1) * FREQUENCIES + i], sin(angle), 2e-7);
         }
     }
-    free(angles);
+    free(rope_table);
 }
 
 static void compare_norm(const struct rows *rows, const float *normed, const float *embedded) {
@@ -141,7 +141,7 @@ static uint64_t check_table(const struct subject *subject, enum dtype dtype, int
                             width * sizeof(float));
         compare_norm(&rows, normed + row * width, embedded + row * width);
     }
-    compare_angles(&rows);
+    compare_rope_table(&rows);
     compare_outputs(&rows, rows.embedded_outputs, embedded);
     compare_outputs(&rows, rows.normed_outputs, normed);
     compare_outputs(&rows, rows.outputs_normed, normed);

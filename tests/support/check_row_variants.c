@@ -27,7 +27,7 @@ struct rows {
     struct norm norm;
     struct weight *frequencies;
     struct activation *embedded;
-    struct activation *angles;
+    struct activation *rope_table;
     struct activation *normed;
     struct activation *added[2]; /* without the bias, and with it */
 };
@@ -36,7 +36,7 @@ static void pass(void *model, struct step *step) {
     const struct rows *rows = model;
     const struct backend_ops *ops = rows->trial.ops;
     ops->embed(step, rows->embedded, &rows->embedding);
-    ops->angles(step, rows->angles, rows->frequencies, MAGNITUDE);
+    ops->rope_table(step, rows->rope_table, rows->frequencies, MAGNITUDE);
     ops->norm(step, rows->normed, rows->embedded, &rows->norm);
     for (int biased = 0; biased < 2; biased++) {
         ops->embed(step, rows->added[biased], &rows->embedding);
@@ -67,7 +67,7 @@ static void set_up(struct rows *rows) {
     rows->frequencies = trial_vector(trial, FREQUENCY_VALUES, FREQUENCIES);
     trial_reserve(trial, ROWS, 2, POSITIONS);
     rows->embedded = trial_activation(trial, EXTENT_ROWS, rows->width, PRECISION_F32);
-    rows->angles = trial_activation(trial, EXTENT_ROWS, 2 * FREQUENCIES, PRECISION_F32);
+    rows->rope_table = trial_activation(trial, EXTENT_ROWS, 2 * FREQUENCIES, PRECISION_F32);
     rows->normed = trial_activation(trial, EXTENT_ROWS, rows->width, PRECISION_OPERAND);
     for (int biased = 0; biased < 2; biased++) {
         rows->added[biased] = trial_activation(trial, EXTENT_ROWS, rows->width, PRECISION_F32);
@@ -78,13 +78,13 @@ static int position_of(int row) {
     return row == 0 ? 0 : FIRST_POSITION + row - 1;
 }
 
-static void compare_angles(struct rows *rows) {
-    float *angles = trial_read(&rows->trial, rows->angles, ROWS, 2 * FREQUENCIES);
+static void compare_rope_table(struct rows *rows) {
+    float *rope_table = trial_read(&rows->trial, rows->rope_table, ROWS, 2 * FREQUENCIES);
     for (int i = 0; i < ROWS * 2 * FREQUENCIES; i++) {
         double angle = (float)position_of(i / (2 * FREQUENCIES)) * FREQUENCY_VALUES[i % FREQUENCIES];
-        assert_near(angles[i], MAGNITUDE * (i / FREQUENCIES % 2 ? sin(angle) : cos(angle)), 4e-7);
+        assert_near(rope_table[i], MAGNITUDE * (i / FREQUENCIES % 2 ? sin(angle) : cos(angle)), 4e-7);
     }
-    free(angles);
+    free(rope_table);
 }
 
 static void compare_norm(struct rows *rows, const struct activation *out, const float *embedded,
@@ -130,7 +130,7 @@ static uint64_t check_width(const struct subject *subject, int width) {
             assert_near(embedded[row * width + i], (double)token[i] * TOKEN_SCALE + position[i], 1e-6);
         }
     }
-    compare_angles(&rows);
+    compare_rope_table(&rows);
     compare_norm(&rows, rows.normed, embedded, true);
     compare_norm(&rows, rows.added[0], embedded, false);
     compare_norm(&rows, rows.added[1], embedded, true);

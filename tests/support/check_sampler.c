@@ -42,7 +42,7 @@ static void sample(struct sampler *sampler, struct sample_result *results, const
     struct error error;
     assert_true(trial->ops->wait(trial->backend, results, &error));
     for (int row = 0; row < row_count; row++) {
-        trial->hash = trial_mix(trial->hash, &results[row].drawn.token, sizeof results[row].drawn.token);
+        trial->hash = trial_mix(trial->hash, &results[row].sampled.token, sizeof results[row].sampled.token);
     }
 }
 
@@ -50,7 +50,7 @@ static void sample(struct sampler *sampler, struct sample_result *results, const
 static const struct worked_case {
     const char *name;
     float logits[FEW_TOKENS];
-    const char *drawn; /* every token that comes out; "-" for a failed draw */
+    const char *sampled; /* every token that comes out; "-" for a failed sample */
     struct sampling sampling;
     struct token_adjustment adjustment;
     uint32_t refused;
@@ -109,17 +109,17 @@ static void check_worked_case(struct sampler *sampler, const struct worked_case 
     }
     struct sample_result results[ROWS];
     sample(sampler, results, worked->logits, rows, ROWS);
-    char drawn[FEW_TOKENS + 2] = "";
+    char sampled[FEW_TOKENS + 2] = "";
     for (int token = -1; token < FEW_TOKENS; token++) {
         for (int row = 0; row < ROWS; row++) {
-            if (results[row].drawn.token == token) {
-                drawn[strlen(drawn)] = "-0123"[token + 1];
+            if (results[row].sampled.token == token) {
+                sampled[strlen(sampled)] = "-0123"[token + 1];
                 break;
             }
         }
     }
-    if (strcmp(drawn, worked->drawn) != 0) {
-        fail_msg("%s: drew %s, not %s", worked->name, drawn, worked->drawn);
+    if (strcmp(sampled, worked->sampled) != 0) {
+        fail_msg("%s: drew %s, not %s", worked->name, sampled, worked->sampled);
     }
 }
 
@@ -175,7 +175,7 @@ static void check_ranks(struct sampler *sampler, const float *logits, int row_co
         for (int token = 0; token < sampler->vocabulary; token++) {
             rank += logits[token] > logits[biases[row].token];
         }
-        assert_int_equal(results[row].drawn.token, biases[row].token);
+        assert_int_equal(results[row].sampled.token, biases[row].token);
         assert_int_equal(results[row].rank, rank);
     }
 }
@@ -199,10 +199,10 @@ static uint64_t check_against_sorting(const struct subject *subject, int vocabul
     struct sample_result results[ROWS];
     sample(&sampler, results, logits, rows, row_count);
     for (int row = 0; row < row_count; row++) {
-        struct sample_result expected = sorting_sampler_draw(logits, vocabulary, &rows[row]);
-        assert_int_equal(results[row].drawn.token, expected.drawn.token);
+        struct sample_result expected = sorting_sampler_run(logits, vocabulary, &rows[row]);
+        assert_int_equal(results[row].sampled.token, expected.sampled.token);
         if (rows[row].sampling.top_logprobs != NO_LOGPROBS) {
-            compare_logprob(trial, results[row].drawn, expected.drawn);
+            compare_logprob(trial, results[row].sampled, expected.sampled);
         }
         for (int i = 0; i < MIN(rows[row].sampling.top_logprobs, vocabulary); i++) {
             compare_logprob(trial, results[row].top[i], expected.top[i]);
@@ -219,7 +219,7 @@ uint64_t check_sampler(const struct subject *subject) {
     for (size_t i = 0; i < COUNT_OF(WORKED_CASES); i++) {
         check_worked_case(&sampler, &WORKED_CASES[i]);
     }
-    /* Enough logits for top_k to draw up a shortlist, and then enough ties to overflow it. */
+    /* Enough logits for top_k to sample up a shortlist, and then enough ties to overflow it. */
     check_against_sorting(subject, 2500, 0x1p-10F, ROWS);
     check_against_sorting(subject, 5000, 1, ROWS);
     return trial_close(&sampler.trial) + check_against_sorting(subject, 1, 1, 8) +
@@ -231,13 +231,13 @@ uint64_t check_sampler(const struct subject *subject) {
 uint64_t check_sampler_distribution(const struct subject *subject) {
     enum {
         TOKENS = 41,
-        DRAWS = 300 * ROWS
+        SAMPLES = 300 * ROWS
     };
     struct sampler sampler = sampler_open(subject, TOKENS);
     float *logits = trial_random_values(&sampler.trial, TOKENS, 2);
     const float temperature = 0.8F;
     int counts[TOKENS] = {0};
-    for (int first = 0; first < DRAWS; first += ROWS) {
+    for (int first = 0; first < SAMPLES; first += ROWS) {
         struct sample_row rows[ROWS];
         struct sample_result results[ROWS];
         for (int row = 0; row < ROWS; row++) {
@@ -248,7 +248,7 @@ uint64_t check_sampler_distribution(const struct subject *subject) {
         }
         sample(&sampler, results, logits, rows, ROWS);
         for (int row = 0; row < ROWS; row++) {
-            counts[results[row].drawn.token]++;
+            counts[results[row].sampled.token]++;
         }
     }
     double total = 0;
@@ -257,7 +257,7 @@ uint64_t check_sampler_distribution(const struct subject *subject) {
     }
     double chi_square = 0;
     for (int token = 0; token < TOKENS; token++) {
-        double expected = DRAWS * exp((double)logits[token] / temperature) / total;
+        double expected = SAMPLES * exp((double)logits[token] / temperature) / total;
         chi_square += pow(counts[token] - expected, 2) / expected;
     }
     /* With 40 degrees of freedom, chance falls outside 18 to 74 about twice in a thousand seeds. */

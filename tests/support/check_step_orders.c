@@ -9,7 +9,7 @@ enum {
     ROWS = 3
 };
 
-/* A model whose logits are a row of its table: after token t, it draws t + 1. */
+/* A model whose logits are a row of its table: after token t, it samples t + 1. */
 struct counter {
     struct trial trial;
     struct weight *table;
@@ -36,14 +36,14 @@ static void set_up(struct counter *counter) {
     counter->logits = trial_activation(trial, EXTENT_OUTPUTS, TOKENS, PRECISION_F32);
 }
 
-/* After the first step, each row takes the draw of the row that follows it. */
+/* After the first step, each row takes the sample of the row that follows it. */
 static void submit_forward(struct counter *counter, int step, int output_count) {
     const int32_t first_tokens[ROWS] = {0, 2, 5};
     const int32_t in_order[ROWS] = {0, 1, 2};
     int32_t tokens[ROWS];
     struct span spans[ROWS];
     for (int row = 0; row < ROWS; row++) {
-        tokens[row] = step == 0 ? first_tokens[row] : batch_drawn_token((row + 1) % ROWS);
+        tokens[row] = step == 0 ? first_tokens[row] : batch_sampled_token((row + 1) % ROWS);
         spans[row] = (struct span){row, 1, step, row};
     }
     struct batch batch = {tokens, ROWS, spans, ROWS, in_order, ROWS, in_order, output_count};
@@ -51,7 +51,7 @@ static void submit_forward(struct counter *counter, int step, int output_count) 
 }
 
 static uint64_t check_order(const struct subject *subject, bool overlapped) {
-    /* A failed draw that the next step names is read as token 0. */
+    /* A failed sample that the next step names is read as token 0. */
     static const int32_t EXPECTED[STEPS][ROWS] = {{1, 3, 6}, {4, 7, 2}, {-1, 3, 5}, {4, 6, 1}, {7, 2, 5}};
     struct counter counter = {trial_open(subject, 0)};
     set_up(&counter);
@@ -72,8 +72,8 @@ static uint64_t check_order(const struct subject *subject, bool overlapped) {
         }
         assert_true(trial->ops->wait(trial->backend, results, &error));
         for (int row = 0; row < ROWS; row++) {
-            assert_int_equal(results[row].drawn.token, EXPECTED[step][row]);
-            trial->hash = trial_mix(trial->hash, &results[row].drawn.token, sizeof(int32_t));
+            assert_int_equal(results[row].sampled.token, EXPECTED[step][row]);
+            trial->hash = trial_mix(trial->hash, &results[row].sampled.token, sizeof(int32_t));
         }
     }
     return trial_close(trial);

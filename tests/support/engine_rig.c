@@ -188,7 +188,7 @@ static void transcribe(struct buffer *transcript, const struct output *output) {
 
 static void transcribe_prompt(struct buffer *transcript, const struct prompt_piece *piece) {
     const struct sample_result *result = piece->logprobs;
-    buffer_format(transcript, "prompt %d at %a, rank %d", result->drawn.token, result->drawn.logprob,
+    buffer_format(transcript, "prompt %d at %a, rank %d", result->sampled.token, result->sampled.logprob,
                   result->rank);
     for (int i = 0; i < piece->views.by_id.top_count; i++) {
         buffer_format(transcript, ", %d at %a", result->top[i].token, result->top[i].logprob);

@@ -12,9 +12,9 @@ enum {
 /* The rows take these in turn. No case has terms for adapter 3. */
 static const int ROW_ADAPTERS[] = {1, 0, 2, 1, 1, MAX_ADAPTERS, 3, 2, 1, 0, 1};
 
-struct product {
+struct matmul_case {
     struct trial trial;
-    struct product_shape shape;
+    struct matmul_shape shape;
     int out_width;
     struct trial_matrix matrix; /* the gate's rows, if any, then the others */
     struct trial_matrix inputs;
@@ -30,100 +30,100 @@ struct product {
 };
 
 static void multiply(void *model, struct step *step) {
-    const struct product *product = model;
-    product->trial.ops->matmul(step, product->out, product->in, product->weight, product->bias,
-                               product->shape.epilogue);
+    const struct matmul_case *matmul_case = model;
+    matmul_case->trial.ops->matmul(step, matmul_case->out, matmul_case->in, matmul_case->weight,
+                                   matmul_case->bias, matmul_case->shape.epilogue);
 }
 
-static bool is_gated(const struct product_shape *shape) {
+static bool is_gated(const struct matmul_shape *shape) {
     return shape->epilogue == EPILOGUE_SILU_GATE || shape->epilogue == EPILOGUE_GELU_GATE;
 }
 
-static bool makes_operands(const struct product_shape *shape) {
+static bool makes_operands(const struct matmul_shape *shape) {
     return shape->stores_operands || (shape->epilogue != EPILOGUE_STORE && shape->epilogue != EPILOGUE_ADD);
 }
 
-static enum precision out_precision(const struct product_shape *shape) {
+static enum precision out_precision(const struct matmul_shape *shape) {
     if (shape->stores_either) {
         return PRECISION_EITHER;
     }
     return makes_operands(shape) ? PRECISION_OPERAND : PRECISION_F32;
 }
 
-static bool has_adapters(const struct product_shape *shape) {
+static bool has_adapters(const struct matmul_shape *shape) {
     return shape->terms[0].adapter > 0;
 }
 
-static int adapter_of_row(const struct product_shape *shape, int row) {
+static int adapter_of_row(const struct matmul_shape *shape, int row) {
     return has_adapters(shape) ? ROW_ADAPTERS[row % COUNT_OF(ROW_ADAPTERS)] : 0;
 }
 
-static struct weight *load_matrix(struct product *product) {
-    const struct product_shape *shape = &product->shape;
+static struct weight *load_matrix(struct matmul_case *matmul_case) {
+    const struct matmul_shape *shape = &matmul_case->shape;
     if (shape->heads > 0) {
-        return trial_matrix_load(&product->trial, &product->matrix, WEIGHT_HEADS, shape->heads);
+        return trial_matrix_load(&matmul_case->trial, &matmul_case->matrix, WEIGHT_HEADS, shape->heads);
     }
-    return trial_matrix_load(&product->trial, &product->matrix,
+    return trial_matrix_load(&matmul_case->trial, &matmul_case->matrix,
                              is_gated(shape) ? WEIGHT_GATED : WEIGHT_MATRIX,
-                             MIN(2, product->matrix.tensor.rows));
+                             MIN(2, matmul_case->matrix.tensor.rows));
 }
 
-static void load_adapters(struct product *product) {
-    struct trial *trial = &product->trial;
-    const struct case_term *terms = product->shape.terms;
-    struct low_rank loaded[MOST_CASE_TERMS];
+static void load_adapters(struct matmul_case *matmul_case) {
+    struct trial *trial = &matmul_case->trial;
+    const struct case_term *terms = matmul_case->shape.terms;
+    struct lora_term loaded[MOST_CASE_TERMS];
     int count = 0;
     for (int i = 0; terms[i].adapter > 0; i++) {
         struct matrix_type plain = {DTYPE_F32};
-        product->a[i] = trial_matrix_new(trial, plain, terms[i].rank, product->shape.inputs, 0.5F);
-        product->b[i] = trial_matrix_new(trial, plain, terms[i].outputs, terms[i].rank, 0.5F);
+        matmul_case->a[i] = trial_matrix_new(trial, plain, terms[i].rank, matmul_case->shape.inputs, 0.5F);
+        matmul_case->b[i] = trial_matrix_new(trial, plain, terms[i].outputs, terms[i].rank, 0.5F);
         loaded[count++] =
-            (struct low_rank){terms[i].first_output, product->a[i].tensor, product->b[i].tensor};
+            (struct lora_term){terms[i].first_output, matmul_case->a[i].tensor, matmul_case->b[i].tensor};
         if (terms[i + 1].adapter != terms[i].adapter) {
             struct error error;
-            assert_true(trial->ops->load_adapter(trial->backend, product->weight, terms[i].adapter, loaded,
-                                                 count, &error));
+            assert_true(trial->ops->load_adapter(trial->backend, matmul_case->weight, terms[i].adapter,
+                                                 loaded, count, &error));
             count = 0;
         }
     }
 }
 
-static void set_up(struct product *product) {
-    struct trial *trial = &product->trial;
-    const struct product_shape *shape = &product->shape;
+static void set_up(struct matmul_case *matmul_case) {
+    struct trial *trial = &matmul_case->trial;
+    const struct matmul_shape *shape = &matmul_case->shape;
     int in_width = shape->inputs * MAX(shape->heads, 1);
     int out_width = shape->outputs * MAX(shape->heads, 1);
-    product->out_width = out_width;
-    product->matrix =
+    matmul_case->out_width = out_width;
+    matmul_case->matrix =
         trial_matrix_new(trial, shape->type, is_gated(shape) ? 2 * out_width : out_width, shape->inputs, 1);
-    product->inputs = trial_matrix_new(trial, (struct matrix_type){DTYPE_F32}, shape->rows, in_width, 1);
-    product->biases = trial_random_values(trial, out_width, shape->has_bias ? 1 : 0);
-    product->before = trial_random_values(trial, (size_t)shape->rows * out_width, 1);
+    matmul_case->inputs = trial_matrix_new(trial, (struct matrix_type){DTYPE_F32}, shape->rows, in_width, 1);
+    matmul_case->biases = trial_random_values(trial, out_width, shape->has_bias ? 1 : 0);
+    matmul_case->before = trial_random_values(trial, (size_t)shape->rows * out_width, 1);
 
-    product->weight = load_matrix(product);
-    product->base = has_adapters(shape) ? load_matrix(product) : NULL;
-    load_adapters(product);
-    product->bias = shape->has_bias ? trial_vector(trial, product->biases, out_width) : NULL;
+    matmul_case->weight = load_matrix(matmul_case);
+    matmul_case->base = has_adapters(shape) ? load_matrix(matmul_case) : NULL;
+    load_adapters(matmul_case);
+    matmul_case->bias = shape->has_bias ? trial_vector(trial, matmul_case->biases, out_width) : NULL;
     int spans = has_adapters(shape) ? shape->rows : 1;
     trial_reserve(trial, shape->extent == EXTENT_ROWS ? shape->rows : 2 * shape->rows, spans, shape->rows);
-    product->in = trial_activation(trial, shape->extent, in_width, PRECISION_OPERAND);
-    product->out = trial_activation(trial, shape->extent, out_width, out_precision(shape));
+    matmul_case->in = trial_activation(trial, shape->extent, in_width, PRECISION_OPERAND);
+    matmul_case->out = trial_activation(trial, shape->extent, out_width, out_precision(shape));
 }
 
 /* A span for each row of the product. For EXTENT_OUTPUTS it has two rows, of which the last is an output. */
-static void run_with_adapters(struct product *product, int first, int rows) {
-    int length = product->shape.extent == EXTENT_ROWS ? 1 : 2;
+static void run_with_adapters(struct matmul_case *matmul_case, int first, int rows) {
+    int length = matmul_case->shape.extent == EXTENT_ROWS ? 1 : 2;
     int32_t *tokens = memory_new(rows * length, sizeof *tokens);
     int32_t *numbers = memory_new(rows, sizeof *numbers);
     int32_t *outputs = memory_new(rows, sizeof *outputs);
     struct span *spans = memory_new(rows, sizeof *spans);
     for (int i = 0; i < rows; i++) {
-        spans[i] = (struct span){i * length, length, 0, i, adapter_of_row(&product->shape, first + i)};
+        spans[i] = (struct span){i * length, length, 0, i, adapter_of_row(&matmul_case->shape, first + i)};
         numbers[i] = i;
         outputs[i] = (i + 1) * length - 1;
     }
     struct batch batch = {tokens, rows * length, spans, rows, numbers, rows, outputs, rows};
-    trial_run(&product->trial, &batch, multiply, product);
+    trial_run(&matmul_case->trial, &batch, multiply, matmul_case);
     free(tokens);
     free(numbers);
     free(outputs);
@@ -131,114 +131,117 @@ static void run_with_adapters(struct product *product, int first, int rows) {
 }
 
 /* The products of the last `rows` rows. */
-static float *run(struct product *product, int rows) {
-    struct trial *trial = &product->trial;
-    int first = product->shape.rows - rows;
-    trial->ops->write(trial->backend, product->in,
-                      product->inputs.values + first * product->inputs.tensor.columns, rows);
-    trial->ops->write(trial->backend, product->out, product->before + first * product->out_width, rows);
-    if (has_adapters(&product->shape)) {
-        run_with_adapters(product, first, rows);
+static float *run(struct matmul_case *matmul_case, int rows) {
+    struct trial *trial = &matmul_case->trial;
+    int first = matmul_case->shape.rows - rows;
+    trial->ops->write(trial->backend, matmul_case->in,
+                      matmul_case->inputs.values + first * matmul_case->inputs.tensor.columns, rows);
+    trial->ops->write(trial->backend, matmul_case->out, matmul_case->before + first * matmul_case->out_width,
+                      rows);
+    if (has_adapters(&matmul_case->shape)) {
+        run_with_adapters(matmul_case, first, rows);
     } else {
-        trial_run_rows(trial, rows, multiply, product);
+        trial_run_rows(trial, rows, multiply, matmul_case);
     }
-    return trial_read(trial, product->out, rows, product->out_width);
+    return trial_read(trial, matmul_case->out, rows, matmul_case->out_width);
 }
 
-static struct estimate as_stored(const struct product *product, struct estimate sum) {
-    return out_precision(&product->shape) == PRECISION_F32 ? sum
-                                                           : estimate_as_short_sum(&product->trial, sum);
+static struct estimate as_stored(const struct matmul_case *matmul_case, struct estimate sum) {
+    return out_precision(&matmul_case->shape) == PRECISION_F32
+               ? sum
+               : estimate_as_short_sum(&matmul_case->trial, sum);
 }
 
 /* sums [the matrix's rows] = a row's products, before the bias. */
-static void estimate_sums(struct estimate *sums, const struct product *product, int row) {
-    const struct product_shape *shape = &product->shape;
-    const float *in = product->inputs.values + row * product->inputs.tensor.columns;
-    for (int i = 0; i < product->matrix.tensor.rows; i++) {
+static void estimate_sums(struct estimate *sums, const struct matmul_case *matmul_case, int row) {
+    const struct matmul_shape *shape = &matmul_case->shape;
+    const float *in = matmul_case->inputs.values + row * matmul_case->inputs.tensor.columns;
+    for (int i = 0; i < matmul_case->matrix.tensor.rows; i++) {
         int head = shape->heads > 0 ? i / shape->outputs : 0;
-        sums[i] = as_stored(product, trial_matrix_dot(&product->matrix, i, in + head * shape->inputs));
+        sums[i] =
+            as_stored(matmul_case, trial_matrix_dot(&matmul_case->matrix, i, in + head * shape->inputs));
     }
     for (int index = 0; shape->terms[index].adapter > 0; index++) {
         struct case_term term = shape->terms[index];
         for (int k = 0; term.adapter == adapter_of_row(shape, row) && k < term.rank; k++) {
             struct estimate reduced =
-                estimate_as_operand(&product->trial, trial_matrix_dot(&product->a[index], k, in));
+                estimate_as_operand(&matmul_case->trial, trial_matrix_dot(&matmul_case->a[index], k, in));
             for (int i = 0; i < term.outputs; i++) {
-                double b = product->b[index].values[i * term.rank + k];
+                double b = matmul_case->b[index].values[i * term.rank + k];
                 sums[term.first_output + i].value += reduced.value * b;
                 sums[term.first_output + i].error += reduced.error * fabs(b);
             }
         }
     }
-    for (int i = 0; adapter_of_row(shape, row) > 0 && i < product->matrix.tensor.rows; i++) {
-        sums[i] = as_stored(product, sums[i]);
+    for (int i = 0; adapter_of_row(shape, row) > 0 && i < matmul_case->matrix.tensor.rows; i++) {
+        sums[i] = as_stored(matmul_case, sums[i]);
     }
 }
 
-static void compare_row(const struct product *product, const float *actual, int row) {
-    const struct product_shape *shape = &product->shape;
-    struct estimate *sums = memory_new(product->matrix.tensor.rows, sizeof *sums);
-    estimate_sums(sums, product, row);
-    for (int i = 0; i < product->out_width; i++) {
-        sums[i].value += product->biases[i];
-        sums[i].value += shape->epilogue == EPILOGUE_ADD ? product->before[row * product->out_width + i] : 0;
+static void compare_row(const struct matmul_case *matmul_case, const float *actual, int row) {
+    const struct matmul_shape *shape = &matmul_case->shape;
+    struct estimate *sums = memory_new(matmul_case->matrix.tensor.rows, sizeof *sums);
+    estimate_sums(sums, matmul_case, row);
+    for (int i = 0; i < matmul_case->out_width; i++) {
+        sums[i].value += matmul_case->biases[i];
+        sums[i].value +=
+            shape->epilogue == EPILOGUE_ADD ? matmul_case->before[row * matmul_case->out_width + i] : 0;
         struct estimate expected = estimate_activated(sums[i], shape->epilogue);
-        expected = is_gated(shape) ? estimate_product(expected, sums[shape->outputs + i]) : expected;
-        expected = makes_operands(shape) ? estimate_as_operand(&product->trial, expected) : expected;
-        expected = shape->stores_either && shape->has_bias ? as_stored(product, expected) : expected;
+        expected = is_gated(shape) ? estimate_matmul(expected, sums[shape->outputs + i]) : expected;
+        expected = makes_operands(shape) ? estimate_as_operand(&matmul_case->trial, expected) : expected;
+        expected = shape->stores_either && shape->has_bias ? as_stored(matmul_case, expected) : expected;
         assert_near(actual[i], expected.value, expected.error);
     }
     free(sums);
 }
 
-static void compare_with_base(const struct product *product, const float *adapted) {
+static void compare_with_base(const struct matmul_case *matmul_case, const float *adapted) {
     /* Another model, so that a back end that replays passes records this one afresh. */
-    struct product plain = *product;
-    plain.weight = product->base;
-    float *base = run(&plain, product->shape.rows);
-    int width = product->out_width;
-    for (int row = 0; row < product->shape.rows; row++) {
-        if (adapter_of_row(&product->shape, row) == 0) {
+    struct matmul_case plain = *matmul_case;
+    plain.weight = matmul_case->base;
+    float *base = run(&plain, matmul_case->shape.rows);
+    int width = matmul_case->out_width;
+    for (int row = 0; row < matmul_case->shape.rows; row++) {
+        if (adapter_of_row(&matmul_case->shape, row) == 0) {
             assert_memory_equal(adapted + row * width, base + row * width, width * sizeof *base);
         }
     }
     free(base);
 }
 
-static uint64_t tear_down(struct product *product) {
+static uint64_t tear_down(struct matmul_case *matmul_case) {
     for (int i = 0; i < MOST_CASE_TERMS; i++) {
-        trial_matrix_free(&product->a[i]);
-        trial_matrix_free(&product->b[i]);
+        trial_matrix_free(&matmul_case->a[i]);
+        trial_matrix_free(&matmul_case->b[i]);
     }
-    trial_matrix_free(&product->matrix);
-    trial_matrix_free(&product->inputs);
-    free(product->biases);
-    free(product->before);
-    return trial_close(&product->trial);
+    trial_matrix_free(&matmul_case->matrix);
+    trial_matrix_free(&matmul_case->inputs);
+    free(matmul_case->biases);
+    free(matmul_case->before);
+    return trial_close(&matmul_case->trial);
 }
 
-static uint64_t check_shape(const struct subject *subject, const struct product_shape *shape) {
-    struct product product = {.trial = trial_open(subject, shape->inputs), .shape = *shape};
-    set_up(&product);
-    int width = product.out_width;
-    float *whole = run(&product, shape->rows);
+static uint64_t check_shape(const struct subject *subject, const struct matmul_shape *shape) {
+    struct matmul_case matmul_case = {.trial = trial_open(subject, shape->inputs), .shape = *shape};
+    set_up(&matmul_case);
+    int width = matmul_case.out_width;
+    float *whole = run(&matmul_case, shape->rows);
     for (int row = 0; row < shape->rows; row++) {
-        compare_row(&product, whole + row * width, row);
+        compare_row(&matmul_case, whole + row * width, row);
     }
     for (int rows = 1; rows < shape->rows && rows <= MOST_SMALL_ROWS; rows++) {
-        float *few = run(&product, rows);
+        float *few = run(&matmul_case, rows);
         assert_memory_equal(few, whole + (shape->rows - rows) * width, rows * width * sizeof *few);
         free(few);
     }
-    if (product.base) {
-        compare_with_base(&product, whole);
+    if (matmul_case.base) {
+        compare_with_base(&matmul_case, whole);
     }
     free(whole);
-    return tear_down(&product);
+    return tear_down(&matmul_case);
 }
 
-uint64_t product_cases_check(const struct subject *subject, const struct product_shape *shapes,
-                             size_t count) {
+uint64_t matmul_cases_check(const struct subject *subject, const struct matmul_shape *shapes, size_t count) {
     uint64_t hash = 0;
     for (size_t i = 0; i < count; i++) {
         hash += check_shape(subject, &shapes[i]);

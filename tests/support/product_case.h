@@ -14,7 +14,7 @@ struct case_term {
     int rank;
 };
 
-struct product_shape {
+struct matmul_shape {
     int rows;
     int inputs; /* these two of each head, if there are heads */
     int outputs;
@@ -29,4 +29,4 @@ struct product_shape {
 };
 
 /* Returns a hash of all their results. */
-uint64_t product_cases_check(const struct subject *subject, const struct product_shape *shapes, size_t count);
+uint64_t matmul_cases_check(const struct subject *subject, const struct matmul_shape *shapes, size_t count);

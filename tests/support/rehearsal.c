@@ -109,7 +109,7 @@ void rehearsal_expect_prompt(struct rehearsal *rehearsal, const char *job, const
 
 /* The script's next token, or without a script one by chance. -1 when the script has run out, or is masked.
  */
-static int32_t draw(struct choice *choice, const struct tokens *script, size_t step, unsigned *seed) {
+static int32_t sample_token(struct choice *choice, const struct tokens *script, size_t step, unsigned *seed) {
     const uint32_t *allowed = choice_sample_row(choice).allowed;
     if (script) {
         return step < script->count && sampling_allows(allowed, script->ids[step]) ? script->ids[step] : -1;
@@ -140,8 +140,8 @@ void rehearsal_run(struct rehearsal *rehearsal, const struct tokens *script, uns
             choice = choice_new(rules, 0);
             assert_true(choice_replay(choice, &answer->tokens, &(struct error){0}));
         }
-        const struct sample_result result = {{draw(choice, script, answer->tokens.count, &seed)}};
-        if (result.drawn.token < 0) {
+        const struct sample_result result = {{sample_token(choice, script, answer->tokens.count, &seed)}};
+        if (result.sampled.token < 0) {
             break;
         }
         struct output output = choice_accept(choice, &result);

@@ -191,7 +191,7 @@ static void run_forward(struct simulation *simulation, uint64_t *values, const s
             int32_t token = batch->tokens[span->first_row + i];
             if (token < 0) {
                 assert_true(simulation->settings.overlaps_steps);
-                token = simulation->drawn[batch_drawn_token(token)];
+                token = simulation->sampled[batch_sampled_token(token)];
             }
             values[span->first_row + i] = embed(token, span->first_position + i);
 
@@ -206,26 +206,26 @@ static void run_forward(struct simulation *simulation, uint64_t *values, const s
 }
 
 static void run_sample(struct simulation *simulation, struct plan *plan) {
-    for (int i = 0; i < plan->draw_count; i++) {
-        const struct draw *draw = &plan->draws[i];
-        const struct simulated_sequence *simulated = draw->sequence ? draw->sequence->owner : NULL;
-        simulation->sampled[i] = simulation->outputs[draw->output];
-        simulation->drawn[i] =
-            mix(simulation->sampled[i], simulated ? simulated->seed : 0) % SIMULATED_VOCABULARY;
+    for (int i = 0; i < plan->sample_count; i++) {
+        const struct sample *sample = &plan->samples[i];
+        const struct simulated_sequence *simulated = sample->sequence ? sample->sequence->owner : NULL;
+        simulation->sample_hashes[i] = simulation->outputs[sample->output];
+        simulation->sampled[i] =
+            mix(simulation->sample_hashes[i], simulated ? simulated->seed : 0) % SIMULATED_VOCABULARY;
     }
     simulation->in_flight = plan;
 }
 
-static void accept_draws(struct simulation *simulation, const struct plan *plan) {
-    for (int i = 0; i < plan->draw_count; i++) {
-        struct sequence *sequence = plan->draws[i].sequence;
+static void accept_samples(struct simulation *simulation, const struct plan *plan) {
+    for (int i = 0; i < plan->sample_count; i++) {
+        struct sequence *sequence = plan->samples[i].sequence;
         if (!sequence) {
             continue;
         }
         struct simulated_sequence *simulated = sequence->owner;
         assert_true(simulated->live);
-        assert_int_equal(simulation->sampled[i], expected_hash(&sequence->tokens));
-        tokens_push(&sequence->tokens, simulation->drawn[i]);
+        assert_int_equal(simulation->sample_hashes[i], expected_hash(&sequence->tokens));
+        tokens_push(&sequence->tokens, simulation->sampled[i]);
         if ((int)sequence->tokens.count == simulated->stop_length) {
             simulation_remove(simulation, simulated);
         }
@@ -234,10 +234,10 @@ static void accept_draws(struct simulation *simulation, const struct plan *plan)
 
 static void finish_step_in_flight(struct simulation *simulation) {
     struct plan *plan = simulation->in_flight;
-    while (plan && plan->draw_count > 0) {
-        accept_draws(simulation, plan);
+    while (plan && plan->sample_count > 0) {
+        accept_samples(simulation, plan);
         plan_follow_drafts(plan);
-        simulation->kept_drafts += plan->draw_count;
+        simulation->kept_drafts += plan->sample_count;
         run_sample(simulation, plan);
     }
     simulation->in_flight = NULL;

@@ -1,8 +1,8 @@
 /* A scheduler that drives a simulated device, with every promise between the two checked at every step.
  *
  * The device has two layers. The first stores each token with its position; the second stores a hash of all
- * that its row reads of the first; a draw comes from a hash of all that its row reads of the second. So a
- * draw is right only if every row before it read the right blocks, and each is compared with the hash that
+ * that its row reads of the first; a sample comes from a hash of all that its row reads of the second. So a
+ * sample is right only if every row before it read the right blocks, and each is compared with the hash that
  * its sequence's own tokens give. */
 #pragma once
 
@@ -31,7 +31,7 @@ struct simulation_settings {
 struct simulated_sequence {
     struct sequence sequence;
     int stop_length; /* where it ends, which the scheduler foresees only if that is max_length */
-    uint64_t seed;   /* sequences with equal tokens and seeds draw alike */
+    uint64_t seed;   /* sequences with equal tokens and seeds sample alike */
     bool live;
 };
 
@@ -55,9 +55,9 @@ struct simulation {
     int *written_in_step;              /* likewise */
     uint64_t *host[SIMULATED_LAYERS];  /* [host_slots * block size] */
     struct plan *in_flight;
-    uint64_t outputs[MAX_SIMULATED_ROWS]; /* the hashes of the latest step's output rows */
-    uint64_t sampled[MAX_SIMULATED_ROWS]; /* the hashes behind the latest draws */
-    int32_t drawn[MAX_SIMULATED_ROWS];
+    uint64_t outputs[MAX_SIMULATED_ROWS];       /* the hashes of the latest step's output rows */
+    uint64_t sample_hashes[MAX_SIMULATED_ROWS]; /* the hashes behind the latest samples */
+    int32_t sampled[MAX_SIMULATED_ROWS];
 };
 
 struct simulation *simulation_new(const struct simulation_settings *settings);

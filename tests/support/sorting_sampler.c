@@ -61,7 +61,7 @@ static int filter(const struct candidate *candidates, int count, const struct sa
     return with_ties(candidates, kept, count);
 }
 
-static int32_t draw(struct candidate *candidates, int count, const struct sample_row *row) {
+static int32_t sample_token(struct candidate *candidates, int count, const struct sample_row *row) {
     const struct sampling *sampling = &row->sampling;
     int32_t winner = candidates[0].token;
     if (sampling_is_greedy(sampling)) {
@@ -75,7 +75,7 @@ static int32_t draw(struct candidate *candidates, int count, const struct sample
     float best = -INFINITY;
     for (int i = filter(candidates, count, sampling) - 1; i >= 0; i--) {
         int32_t token = candidates[i].token;
-        float sum = candidates[i].score + sampling_noise(sampling_uniform(key, token));
+        float sum = candidates[i].score + sampling_gumbel(sampling_uniform(key, token));
         if (sum > best || (sum == best && token < winner)) {
             best = sum;
             winner = token;
@@ -84,9 +84,9 @@ static int32_t draw(struct candidate *candidates, int count, const struct sample
     return winner;
 }
 
-struct sample_result sorting_sampler_draw(const float *logits, int count, const struct sample_row *row) {
+struct sample_result sorting_sampler_run(const float *logits, int count, const struct sample_row *row) {
     struct candidate *candidates = sorted(logits, count, row);
-    int32_t token = draw(candidates, count, row);
+    int32_t token = sample_token(candidates, count, row);
     free(candidates);
 
     struct candidate *raw = sorted(logits, count, &(struct sample_row){0});
@@ -95,7 +95,7 @@ struct sample_result sorting_sampler_draw(const float *logits, int count, const 
         total += exp((double)raw[i].logit - raw[0].logit);
     }
     double log_total = raw[0].logit + log(total);
-    struct sample_result result = {.drawn = {token, (float)(logits[token] - log_total)}};
+    struct sample_result result = {.sampled = {token, (float)(logits[token] - log_total)}};
     for (int i = 0; i < MIN(row->sampling.top_logprobs, count); i++) {
         result.top[i] = (struct token_logprob){raw[i].token, (float)(raw[i].logit - log_total)};
     }

@@ -174,7 +174,7 @@ struct estimate estimate_activated(struct estimate in, enum epilogue epilogue) {
     }
 }
 
-struct estimate estimate_product(struct estimate left, struct estimate right) {
+struct estimate estimate_matmul(struct estimate left, struct estimate right) {
     return (struct estimate){left.value * right.value,
                              fabs(left.value) * right.error + (fabs(right.value) + right.error) * left.error};
 }

@@ -35,7 +35,7 @@ struct estimate trial_matrix_dot(const struct trial_matrix *matrix, int row, con
 
 /* The epilogue's function, if it has one. */
 struct estimate estimate_activated(struct estimate in, enum epilogue epilogue);
-struct estimate estimate_product(struct estimate left, struct estimate right);
+struct estimate estimate_matmul(struct estimate left, struct estimate right);
 struct estimate estimate_as_operand(const struct trial *trial, struct estimate in);
 /* A sum on its way to an operand, before its epilogue: a GPU rounds it, and the CPU does not. */
 struct estimate estimate_as_short_sum(const struct trial *trial, struct estimate in);

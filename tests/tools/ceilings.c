@@ -1,6 +1,6 @@
 /* Prints this machine's memory bandwidth and peak rate of dot products, as one JSON object.
  *
- *     ceilings [WORKING_SET_BYTES [PATH]]
+ *     ceilings [WORKING_SET_BYTES [ISA]]
  *
  * Each figure is the best of many short tries, since other work on the machine can only lower it. */
 #include <math.h>
@@ -19,7 +19,7 @@ enum {
     DEFAULT_WORKING_SET_BYTES = 270 * 1000 * 1000,
     TRIAL_US = 200 * 1000,
     PIECE_BYTES = 1 << 20,
-    EXERCISE_ROUNDS = 20000,
+    PEAK_ROUNDS = 20000,
     EXERCISES_PER_THREAD = 16,
     MATRIX_INPUTS = 1024
 };
@@ -38,7 +38,7 @@ struct stream_decoder {
 };
 
 struct exercising {
-    const struct path *path;
+    const struct isa *isa;
     _Atomic int64_t *operations;
 };
 
@@ -118,10 +118,9 @@ static void submit_one_row(void *argument) {
     product->backend->ops->submit_forward(product->backend, &batch, multiply_one_row, product);
 }
 
-static double kernel_bandwidth(const struct path *path, const char *memory, size_t bytes) {
+static double kernel_bandwidth(const struct isa *isa, const char *memory, size_t bytes) {
     struct error error;
-    struct backend *backend =
-        required(cpu_backend_new(&(struct cpu_settings){0, path->name}, &error), &error);
+    struct backend *backend = required(cpu_backend_new(&(struct cpu_settings){0, isa->name}, &error), &error);
     const struct backend_ops *ops = backend->ops;
     int outputs = (int)(bytes / sizeof(uint16_t) / MATRIX_INPUTS);
     struct tensor tensor = {memory, DTYPE_BF16, outputs, MATRIX_INPUTS, MATRIX_INPUTS};
@@ -136,17 +135,17 @@ static double kernel_bandwidth(const struct path *path, const char *memory, size
     return (double)bytes / seconds;
 }
 
-static void exercise(const void *task, int item, int thread) {
+static void peak_flops(const void *task, int item, int thread) {
     (void)item;
     (void)thread;
     const struct exercising *exercising = task;
-    *exercising->operations = exercising->path->exercise(EXERCISE_ROUNDS);
+    *exercising->operations = exercising->isa->peak_flops(PEAK_ROUNDS);
 }
 
-static double peak_rate(const struct path *path, struct threads *threads) {
+static double peak_rate(const struct isa *isa, struct threads *threads) {
     _Atomic int64_t operations = 0;
-    struct exercising exercising = {path, &operations};
-    struct loop loop = {threads, exercise, &exercising, EXERCISES_PER_THREAD * threads_count(threads)};
+    struct exercising exercising = {isa, &operations};
+    struct loop loop = {threads, peak_flops, &exercising, EXERCISES_PER_THREAD * threads_count(threads)};
     double seconds = best_seconds(run_loop, &loop);
     return (double)operations * loop.item_count / seconds;
 }
@@ -158,19 +157,19 @@ int main(int argument_count, char **arguments) {
         return 2;
     }
     struct error error;
-    const struct path *path = path_find(argument_count > 2 ? arguments[2] : NULL, &error);
-    required((void *)path, &error);
+    const struct isa *isa = isa_find(argument_count > 2 ? arguments[2] : NULL, &error);
+    required((void *)isa, &error);
     struct threads *threads = required(threads_new(machine_cores(""), &error), &error);
     struct arena arena = {0};
     size_t bytes = roundup((size_t)wanted, PIECE_BYTES);
     char *memory = required(arena_take(&arena, bytes, &error), &error);
     memset(memory, 0x3C, bytes); /* untouched pages would all be one page of zeros */
 
-    double rate = peak_rate(path, threads);
+    double rate = peak_rate(isa, threads);
     double by_loops = loop_bandwidth(threads, memory, bytes);
-    double by_kernel = kernel_bandwidth(path, memory, bytes);
-    rate = fmax(rate, peak_rate(path, threads));
-    printf("{\"path\": \"%s\", \"threads\": %d, \"bandwidth_gb_s\": %.1f, \"gflops\": %.1f}\n", path->name,
+    double by_kernel = kernel_bandwidth(isa, memory, bytes);
+    rate = fmax(rate, peak_rate(isa, threads));
+    printf("{\"path\": \"%s\", \"threads\": %d, \"bandwidth_gb_s\": %.1f, \"gflops\": %.1f}\n", isa->name,
            threads_count(threads), fmax(by_loops, by_kernel) * 1e-9, rate * 1e-9);
     arena_free(&arena);
     threads_free(threads);

@@ -18,7 +18,7 @@ enum {
 
 enum action {
     ACTION_LOGITS,
-    ACTION_ROTARY,
+    ACTION_ROPE,
     ACTION_FINGERPRINT,
     ACTION_SELF_TEST,
 };
@@ -117,10 +117,10 @@ static bool answer(const struct request *request, struct error *error) {
     if (!model_config_read(&config, request->directory, error)) {
         return false;
     }
-    if (request->action == ACTION_ROTARY) {
-        const struct rotary *rotary = &config.rotaries[ROTARY_GLOBAL];
-        fwrite(rotary->frequencies, sizeof(float), rotary->count, stdout);
-        return fwrite(&rotary->magnitude, sizeof(float), 1, stdout) == 1;
+    if (request->action == ACTION_ROPE) {
+        const struct rope *rope = &config.ropes[ROPE_GLOBAL];
+        fwrite(rope->frequencies, sizeof(float), rope->count, stdout);
+        return fwrite(&rope->magnitude, sizeof(float), 1, stdout) == 1;
     }
     bool is_self_test = request->action == ACTION_SELF_TEST;
     bool needs_cpu = is_self_test || request->experts_on_cpu;

@@ -1,9 +1,9 @@
 /* Times typical steps of a model on the CPU back end, without the engine: the best of several tries, as a
  * rate of bytes and of operations to hold against `ceilings`. The sequences take turns at any adapters.
  *
- *     time_steps [OPTIONS] MODEL_FOLDER [PATH [STEP...]]
+ *     time_steps [OPTIONS] MODEL_FOLDER [ISA [STEP...]]
  *
- * An empty PATH is the fastest one.
+ * An empty ISA is the fastest one.
  */
 #include <stdio.h>
 #include <string.h>
@@ -91,8 +91,8 @@ static void report(const struct model_info *info, const struct scene *scene, dou
     double seen = scene->context + (scene->rows + 1) / 2.0;
     /* After the last layer's attention, the model goes on with the output rows alone. */
     double in_tail = config->hidden_size * (query_width + 3.0 * config->intermediate_size);
-    double products = rows * (in_layers - in_tail) + scene->sequences * (in_tail + in_head);
-    double operations = 2 * products + 4 * rows * seen * query_width * config->layers;
+    double matmuls = rows * (in_layers - in_tail) + scene->sequences * (in_tail + in_head);
+    double operations = 2 * matmuls + 4 * rows * seen * query_width * config->layers;
     double positions = scene->sequences * (scene->context + scene->rows - scene->shared) + 2 * scene->shared;
     double bytes = (double)info->weight_bytes - (config->tied_embeddings ? 0 : 2 * in_head) +
                    positions * (double)kv_block_bytes(&info->kv_shape) / BLOCK_SIZE;
@@ -147,8 +147,8 @@ static bool time_scenes(const struct option_list *arguments, const struct model_
     if (arguments->count == 0) {
         return error_set(error, ERROR_SETUP, "name a model's folder");
     }
-    bool has_path = arguments->count > 1 && arguments->items[1][0] != '\0';
-    struct cpu_settings settings = {.path = has_path ? arguments->items[1] : NULL};
+    bool has_isa = arguments->count > 1 && arguments->items[1][0] != '\0';
+    struct cpu_settings settings = {.isa = has_isa ? arguments->items[1] : NULL};
     struct backend *backend = cpu_backend_new(&settings, error);
     struct stage stage = {.model = backend ? load(backend, arguments->items[0], options, error) : NULL};
     if (!stage.model) {

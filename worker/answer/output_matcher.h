@@ -1,4 +1,4 @@
-/* Holds one answer to its job's grammar: which tokens may be drawn, and where it may end.
+/* Holds one answer to its job's grammar: which tokens may be sampled, and where it may end.
  *
  * Reasoning is free, but cannot end the answer. The grammar starts at a token's boundary, after at most two
  * newlines that follow the reasoning. An end or stop token ends the answer only where the grammar is

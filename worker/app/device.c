@@ -9,7 +9,7 @@
 #include "model/self_test.h"
 
 struct backend *device_new_cpu(const struct settings *settings, struct error *error) {
-    return cpu_backend_new(&(struct cpu_settings){.threads = settings->threads, .path = settings->cpu_path},
+    return cpu_backend_new(&(struct cpu_settings){.threads = settings->threads, .isa = settings->cpu_isa},
                            error);
 }
 

@@ -70,8 +70,8 @@ static bool read_device(struct settings *settings, struct error *error) {
 }
 
 static bool check_engine(struct settings *settings, struct error *error) {
-    if (settings->cpu_path && strcmp(settings->cpu_path, "auto") == 0) {
-        settings->cpu_path = NULL;
+    if (settings->cpu_isa && strcmp(settings->cpu_isa, "auto") == 0) {
+        settings->cpu_isa = NULL;
     }
     settings->dtype = MIN(settings->dtype, DTYPE_CHOICE_FLOAT16);                  /* "half" follows it */
     settings->kv_cache_dtype = MIN(settings->kv_cache_dtype, KV_DTYPE_CHOICE_FP8); /* as does "fp8_e4m3" */

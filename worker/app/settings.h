@@ -86,8 +86,8 @@ struct settings {
     int device_index; /* the N of cuda:N, else -1 */
     int dtype;        /* enum dtype_choice */
     int threads;
-    const char *cpu_path; /* NULL for auto */
-    int kv_cache_dtype;   /* enum kv_dtype_choice */
+    const char *cpu_isa; /* NULL for auto */
+    int kv_cache_dtype;  /* enum kv_dtype_choice */
     int kv_cache_mib;
     double gpu_memory_utilization;
     int max_model_len;

@@ -115,7 +115,7 @@ static const struct option_spec ENGINE_SPECS[] = {
      "auto"},
     {"threads", OPTION_INTEGER, WORKER(threads), "N", "CPU threads; 0 is one for each usable core", "0", 0,
      1024},
-    {"cpu-path", OPTION_TEXT, WORKER(cpu_path), "PATH",
+    {"cpu-path", OPTION_TEXT, WORKER(cpu_isa), "PATH",
      "avx512, avx2, neon or portable; auto is the fastest that the processor runs", "auto"},
     {"dtype", OPTION_CHOICE, WORKER(dtype), NULL, "The type of weights and KV; half is float16", "auto",
      .choices = DTYPES},

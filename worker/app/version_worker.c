@@ -23,6 +23,6 @@ void version_print_worker(void) {
     version_print_part("protobuf-c", "%s", protobuf_c_version());
     version_print_part("ZeroMQ", "%d.%d.%d", major, minor, patch);
     puts("\nBack ends:");
-    version_print_part("CPU", "%s (this processor takes %s)", CPU_PATHS, cpu_path_name(0));
+    version_print_part("CPU", "%s (this processor takes %s)", CPU_PATHS, cpu_isa_name(0));
     version_print_part("CUDA", "%s", BUILD_CUDA);
 }

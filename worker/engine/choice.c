@@ -144,7 +144,7 @@ static bool check_token(const struct choice *choice, struct output *output) {
 }
 
 /* The same under a grammar. Only a token that is replayed can be refused, and that ends the replay; so a
- * drawn one that ends in an error has overflowed the grammar. */
+ * sampled one that ends in an error has overflowed the grammar. */
 static bool check_constrained_token(struct choice *choice, struct output *output) {
     static const enum finish_reason finishes[] = {
         [MATCH_LAST_TEXT] = FINISH_STOP,
@@ -260,13 +260,13 @@ struct output choice_accept(struct choice *choice, const struct sample_result *r
         end.finish = FINISH_LENGTH;
         return end;
     }
-    int32_t token = result->drawn.token;
+    int32_t token = result->sampled.token;
     tokens_push(&choice->sequence.tokens, token);
     adjustments_count_output(&choice->adjustments, token);
 
     struct output output = {
         .choice = choice->index,
-        .token = result->drawn,
+        .token = result->sampled,
         .top_count = MIN(choice->rules->job->sampling.top_logprobs, choice->rules->vocabulary_size),
         .top = result->top,
         .stop_token = -1,
@@ -294,7 +294,7 @@ bool choice_replay(struct choice *choice, const struct tokens *tokens, struct er
                              "choice %d cannot be continued: it has token %d, and this model has %d tokens",
                              choice->index, token, choice->rules->vocabulary_size);
         }
-        result.drawn.token = token;
+        result.sampled.token = token;
         if (choice_accept(choice, &result).finish != FINISH_NONE) {
             return error_set(error, ERROR_MODEL_CHANGED,
                              "choice %d cannot be continued: under this worker's settings it ends after %zu "

@@ -69,7 +69,7 @@ static inline struct choice *choice_of(struct sequence *sequence) {
     return (struct choice *)sequence;
 }
 
-/* How to draw the next token. Valid until the choice changes. */
+/* How to sample the next token. Valid until the choice changes. */
 struct sample_row choice_sample_row(struct choice *choice);
 
 /* Whether that row masks every token. */

@@ -97,11 +97,11 @@ static bool has_failed(const struct engine *engine) {
 static void submit_sample(struct engine *engine, struct plan *plan) {
     request_table_sample_rows(engine->request_table, plan, engine->rows);
     engine->backend->ops->submit_sample(engine->backend, model_logits(engine->model), engine->rows,
-                                        plan->draw_count);
+                                        plan->sample_count);
     engine->in_flight = plan;
 }
 
-static bool wait_for_draws(struct engine *engine) {
+static bool wait_for_samples(struct engine *engine) {
     engine->in_flight = NULL;
     return engine->backend->ops->wait(engine->backend, engine->results, &engine->failure) &&
            model_check_files(engine->model, &engine->failure);
@@ -111,12 +111,12 @@ static bool wait_for_draws(struct engine *engine) {
  * and grammars never have to take a token back. */
 static void follow_drafts(struct engine *engine, struct plan *plan) {
     engine->drafted_tokens += plan->drafted_rows;
-    for (plan_follow_drafts(plan); plan->draw_count > 0; plan_follow_drafts(plan)) {
+    for (plan_follow_drafts(plan); plan->sample_count > 0; plan_follow_drafts(plan)) {
         submit_sample(engine, plan);
-        if (!wait_for_draws(engine)) {
+        if (!wait_for_samples(engine)) {
             return;
         }
-        engine->kept_tokens += plan->draw_count;
+        engine->kept_tokens += plan->sample_count;
         request_table_accept(engine->request_table, plan, engine->results);
     }
 }
@@ -132,7 +132,7 @@ static void time_step(struct engine *engine, const struct plan *plan, int64_t su
 
 static void finish_step_in_flight(struct engine *engine) {
     struct plan *plan = engine->in_flight;
-    if (!plan || !wait_for_draws(engine)) {
+    if (!plan || !wait_for_samples(engine)) {
         return;
     }
     request_table_accept(engine->request_table, plan, engine->results);
@@ -169,11 +169,11 @@ static void finish_scoring_step(struct engine *engine, const struct plan *plan, 
     struct backend *backend = engine->backend;
     struct activation *scores = model_logits(engine->model);
     backend->ops->submit_sample(backend, scores, engine->rows, 0);
-    if (!wait_for_draws(engine)) {
+    if (!wait_for_samples(engine)) {
         return;
     }
     time_step(engine, plan, submitted_us);
-    if (plan->draw_count > 0) {
+    if (plan->sample_count > 0) {
         backend->ops->read(backend, engine->scores, scores, plan->batch.output_count);
         request_table_accept_scores(engine->request_table, plan, engine->scores);
     }

@@ -21,14 +21,14 @@ struct sample_row prompt_logprobs_row(const struct choice *choice, int position,
 
 struct output prompt_logprobs_accept(struct choice *choice, struct sample_result *result) {
     int32_t token = choice->sequence.tokens.ids[++choice->sequence.scored];
-    if (result->drawn.token != token) { /* no bias lifts a logit of -infinity */
-        result->drawn = (struct token_logprob){token, -INFINITY};
+    if (result->sampled.token != token) { /* no bias lifts a logit of -infinity */
+        result->sampled = (struct token_logprob){token, -INFINITY};
         result->rank = choice->rules->vocabulary_size;
     }
     const struct prompt_report *report = &choice->rules->job->report;
     struct output output = output_without_token(choice->index);
     output.prompt = (struct prompt_piece){
-        .tokens = &result->drawn.token,
+        .tokens = &result->sampled.token,
         .token_count = 1,
         .views = report->views,
         .logprobs = result,

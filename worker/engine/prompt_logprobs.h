@@ -1,4 +1,4 @@
-/* The log-probability of a token of the prompt. The sampler is made to draw that token, by a bias that no
+/* The log-probability of a token of the prompt. The sampler is made to sample that token, by a bias that no
  * logit can match, and reports it from the raw logits as it does any other. */
 #pragma once
 

@@ -24,7 +24,7 @@ void report_add_output(struct report_builder *outbox, uint64_t handle, const str
     }
     if (output->prompt.logprobs) {
         copy.prompt.logprobs = memory_copy(output->prompt.logprobs, sizeof *output->prompt.logprobs);
-        copy.prompt.tokens = &copy.prompt.logprobs->drawn.token;
+        copy.prompt.tokens = &copy.prompt.logprobs->sampled.token;
     }
     if (output->stop_string) {
         copy.stop_string = memory_copy(output->stop_string, output->stop_string_length);

@@ -234,17 +234,17 @@ void request_table_sample_rows(struct request_table *request_table, const struct
                                struct sample_row *rows) {
     /* The row of a choice that has ended is in the batch all the same, and greedy is cheapest. */
     const struct sample_row unwanted = {.sampling = PLAIN_SAMPLING};
-    for (int i = 0; i < plan->draw_count; i++) {
-        const struct draw *draw = &plan->draws[i];
-        if (!draw->sequence) {
+    for (int i = 0; i < plan->sample_count; i++) {
+        const struct sample *sample = &plan->samples[i];
+        if (!sample->sequence) {
             rows[i] = unwanted;
-        } else if (draw->given > 0) {
-            rows[i] =
-                prompt_logprobs_row(choice_of(draw->sequence), draw->given, &request_table->given_biases[i]);
+        } else if (sample->given > 0) {
+            rows[i] = prompt_logprobs_row(choice_of(sample->sequence), sample->given,
+                                          &request_table->given_biases[i]);
         } else {
-            rows[i] = sample_row_of(request_table, draw->sequence);
+            rows[i] = sample_row_of(request_table, sample->sequence);
         }
-        rows[i].logits_shift = draw->output - i;
+        rows[i].logits_shift = sample->output - i;
     }
 }
 
@@ -256,9 +256,9 @@ static void report_output(struct request_table *request_table, const struct entr
     report_add_output(request_table->outbox, entry->handle, output);
 }
 
-static void fail_draw(struct request_table *request_table, const struct draw *draw) {
+static void fail_sample(struct request_table *request_table, const struct sample *sample) {
     struct error error;
-    if (draw->given == 0 && choice_has_no_token_left(choice_of(draw->sequence))) {
+    if (sample->given == 0 && choice_has_no_token_left(choice_of(sample->sequence))) {
         error_set(
             &error, ERROR_INVALID_REQUEST,
             "no token could be drawn: allowed_token_ids, bad_words, min_tokens, the answer's format and "
@@ -266,7 +266,7 @@ static void fail_draw(struct request_table *request_table, const struct draw *dr
     } else {
         error_set(&error, ERROR_INTERNAL, "no token could be drawn: the model's logits are not numbers");
     }
-    fail(request_table, draw->sequence->owner, &error);
+    fail(request_table, sample->sequence->owner, &error);
 }
 
 static void accept_given(struct request_table *request_table, struct sequence *sequence,
@@ -275,8 +275,8 @@ static void accept_given(struct request_table *request_table, struct sequence *s
     report_output(request_table, sequence->owner, &output);
 }
 
-static void accept_draw(struct request_table *request_table, struct sequence *sequence,
-                        const struct sample_result *result) {
+static void accept_sample(struct request_table *request_table, struct sequence *sequence,
+                          const struct sample_result *result) {
     struct entry *entry = sequence->owner;
     struct error error;
     int64_t started_us = start_timing(entry);
@@ -309,17 +309,17 @@ static void accept_draw(struct request_table *request_table, struct sequence *se
 
 void request_table_accept(struct request_table *request_table, const struct plan *plan,
                           const struct sample_result *results) {
-    for (int i = 0; i < plan->draw_count; i++) {
-        const struct draw *draw = &plan->draws[i];
-        if (!draw->sequence) {
+    for (int i = 0; i < plan->sample_count; i++) {
+        const struct sample *sample = &plan->samples[i];
+        if (!sample->sequence) {
             continue;
         }
-        if (results[i].drawn.token < 0) {
-            fail_draw(request_table, draw);
-        } else if (draw->given > 0) {
-            accept_given(request_table, draw->sequence, results[i]);
+        if (results[i].sampled.token < 0) {
+            fail_sample(request_table, sample);
+        } else if (sample->given > 0) {
+            accept_given(request_table, sample->sequence, results[i]);
         } else {
-            accept_draw(request_table, draw->sequence, &results[i]);
+            accept_sample(request_table, sample->sequence, &results[i]);
         }
     }
 }
@@ -349,10 +349,10 @@ static void accept_scores(struct request_table *request_table, struct sequence *
 
 void request_table_accept_scores(struct request_table *request_table, const struct plan *plan,
                                  const float *scores) {
-    for (const struct draw *draw = plan->draws; draw < plan->draws + plan->draw_count; draw++) {
-        if (draw->sequence) {
-            accept_scores(request_table, draw->sequence,
-                          scores + draw->output * request_table->model->score_count);
+    for (const struct sample *sample = plan->samples; sample < plan->samples + plan->sample_count; sample++) {
+        if (sample->sequence) {
+            accept_scores(request_table, sample->sequence,
+                          scores + sample->output * request_table->model->score_count);
         }
     }
 }

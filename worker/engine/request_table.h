@@ -1,4 +1,4 @@
-/* The jobs in the engine, by handle. It gives their choices to the scheduler, and turns draws into outputs.
+/* The jobs in the engine, by handle. It gives their choices to the scheduler, and turns samples into outputs.
  * It belongs to the engine's thread. */
 #pragma once
 
@@ -18,11 +18,11 @@ void request_table_withdraw(struct request_table *request_table, uint64_t handle
 /* The next step, on the terms of scheduler_plan. */
 struct plan *request_table_plan(struct request_table *request_table, const struct speculation *speculation);
 
-/* Fills `rows` [draw count]. The draws of all earlier plans must have been accepted. */
+/* Fills `rows` [sample count]. The samples of all earlier plans must have been accepted. */
 void request_table_sample_rows(struct request_table *request_table, const struct plan *plan,
                                struct sample_row *rows);
 
-/* Takes `results` [draw count]. Those of choices that have ended since the plan was made are dropped. */
+/* Takes `results` [sample count]. Those of choices that have ended since the plan was made are dropped. */
 void request_table_accept(struct request_table *request_table, const struct plan *plan,
                           const struct sample_result *results);
 

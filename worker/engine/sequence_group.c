@@ -111,7 +111,7 @@ int sequence_group_count(const struct sequence_group *sequence_group, enum seque
     return count;
 }
 
-/* How many more places than its share the job takes. A choice whose last draw is in flight takes none. */
+/* How many more places than its share the job takes. A choice whose last sample is in flight takes none. */
 static int count_surplus(const struct sequence_group *sequence_group) {
     int count = sequence_group->counts[STATUS_SCHEDULED];
     for (int i = 0; i < sequence_group->member_count; i++) {

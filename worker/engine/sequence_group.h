@@ -25,7 +25,7 @@ bool sequence_group_needs_balancing(const struct sequence_group *sequence_group)
 /* How many unfinished choices are not in the scheduler. */
 int sequence_group_outside_count(const struct sequence_group *sequence_group);
 
-/* The sequence of a choice that is in this state, has more to draw, and was not promoted; or NULL. */
+/* The sequence of a choice that is in this state, has more to sample, and was not promoted; or NULL. */
 struct sequence *sequence_group_sequence(const struct sequence_group *sequence_group, int index,
                                          enum sequence_state state);
 

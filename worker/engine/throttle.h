@@ -26,7 +26,7 @@ struct throttle {
 struct job_throttle {
     struct throttle *throttle; /* NULL unless it is among the debtors */
     int64_t excess_us;
-    int64_t draw_us; /* what its next draw may cost, by the latest ones */
+    int64_t sample_us; /* what its next sample may cost, by the latest ones */
     struct token_budget token_budget;
     LIST_ENTRY(job_throttle) link;
 };

@@ -90,7 +90,7 @@ static bool read_settings(struct model_config *config, const json_t *root, struc
                  config_read_experts(config, settings, error) &&
                  setting_read_number(&epsilon, settings, "rms_norm_eps", error) &&
                  setting_read_flag(&config->tied_embeddings, settings, "tie_word_embeddings", error) &&
-                 (config->family->names->positions || rotary_read(config, settings, error));
+                 (config->family->names->positions || rope_read(config, settings, error));
     config->norm_epsilon = (float)epsilon;
     config->pad_token = find_pad_token(settings, config->vocabulary_size);
     json_decref(settings);
@@ -122,18 +122,18 @@ struct kv_shape model_config_kv_shape(const struct model_config *config, int blo
         .kv_heads = config->kv_heads,
         .head_size = config->head_size,
         .block_size = block_size,
-        .latent_size = config->latent.rank,
+        .mla_rank = config->mla.rank,
     };
 }
 
 int model_config_attended_size(const struct model_config *config) {
-    return config->query_heads * (config->latent.rank > 0 ? config->latent.value : config->head_size);
+    return config->query_heads * (config->mla.rank > 0 ? config->mla.value : config->head_size);
 }
 
 enum quantization_method model_config_quantization(const struct model_config *config) {
     return config->scheme.published ? config->scheme.published : config->scheme.at_load;
 }
 
-bool model_config_uses_long_rotary(const struct model_config *config, int positions) {
-    return config->long_rotary.count > 0 && positions > config->default_context;
+bool model_config_uses_long_rope(const struct model_config *config, int positions) {
+    return config->long_rope.count > 0 && positions > config->default_context;
 }

@@ -16,30 +16,30 @@ enum {
 
 struct family;
 
-struct rotary {
+struct rope {
     int count; /* 0 when there is no such rotation */
     float magnitude;
     float frequencies[MAX_HEAD_SIZE / 2]; /* [count] with any scaling applied */
 };
 
-enum rotary_use {
-    ROTARY_GLOBAL,
-    ROTARY_LOCAL, /* replaces it in sliding layers */
-    ROTARY_USE_COUNT
+enum rope_use {
+    ROPE_GLOBAL,
+    ROPE_LOCAL, /* replaces it in sliding layers */
+    ROPE_USE_COUNT
 };
 
 /* Attention over a compressed form of the keys and values. All zero in a model without it. */
-struct latent_sizes {
+struct mla_sizes {
     int rank;       /* of the compressed form */
     int query_rank; /* 0: queries come straight from the layer's input */
     int plain;      /* the part of a query's head that does not turn */
-    int rotary;     /* the part that does */
+    int rope;       /* the part that does */
     int value;
 };
 
 struct layer_kind {
     bool sliding;
-    bool sparse; /* it has experts */
+    bool moe; /* it has experts */
 };
 
 struct model_config {
@@ -60,9 +60,9 @@ struct model_config {
     bool attention_bias;
     struct layer_kind layer_kinds[MAX_LAYERS];
     int window; /* of sliding layers */
-    struct rotary rotaries[ROTARY_USE_COUNT];
-    struct rotary long_rotary; /* replaces the global one when more than the default context is served */
-    struct latent_sizes latent;
+    struct rope ropes[ROPE_USE_COUNT];
+    struct rope long_rope; /* replaces the global one when more than the default context is served */
+    struct mla_sizes mla;
     struct gating gating; /* of sparse layers; zero without any */
     int expert_size;
     int shared_expert_size; /* 0 without shared experts */
@@ -84,8 +84,8 @@ struct kv_shape model_config_kv_shape(const struct model_config *config, int blo
 /* The width of attention's result, over all heads. */
 int model_config_attended_size(const struct model_config *config);
 
-/* Whether `long_rotary` replaces the global one when a context of `positions` is served. */
-bool model_config_uses_long_rotary(const struct model_config *config, int positions);
+/* Whether `long_rope` replaces the global one when a context of `positions` is served. */
+bool model_config_uses_long_rope(const struct model_config *config, int positions);
 
 /* As published, or else as done at load. */
 enum quantization_method model_config_quantization(const struct model_config *config);

@@ -6,7 +6,7 @@
 enum {
     MAX_HEADS = 1024,
     HEAD_SIZE_MULTIPLE = 16,
-    MAX_LATENT_HEAD_SIZE = 576,
+    MAX_MLA_HEAD_SIZE = 576,
 };
 
 static bool read_head_part(int *out, const json_t *settings, const char *key, int limit,
@@ -14,7 +14,7 @@ static bool read_head_part(int *out, const json_t *settings, const char *key, in
     return setting_read_multiple(out, settings, key, limit, HEAD_SIZE_MULTIPLE, error);
 }
 
-static bool read_plain_heads(struct model_config *config, const json_t *settings, struct error *error) {
+static bool read_gqa_heads(struct model_config *config, const json_t *settings, struct error *error) {
     config->kv_heads = config->query_heads;
     config->head_size = config->hidden_size / config->query_heads;
     if (!setting_read_size(&config->kv_heads, settings, "num_key_value_heads", MAX_HEADS, error) ||
@@ -31,21 +31,19 @@ static bool read_plain_heads(struct model_config *config, const json_t *settings
     return true;
 }
 
-static bool read_latent_heads(struct model_config *config, const json_t *settings, struct error *error) {
-    struct latent_sizes *latent = &config->latent;
-    if (!read_head_part(&latent->rotary, settings, "qk_rope_head_dim", MAX_HEAD_SIZE, error) ||
-        !read_head_part(&latent->plain, settings, "qk_nope_head_dim", MAX_HEAD_SIZE, error) ||
-        !read_head_part(&latent->value, settings, "v_head_dim", MAX_HEAD_SIZE, error) ||
-        !read_head_part(&latent->rank, settings, "kv_lora_rank", MAX_LATENT_HEAD_SIZE - latent->rotary,
-                        error)) {
+static bool read_mla_heads(struct model_config *config, const json_t *settings, struct error *error) {
+    struct mla_sizes *mla = &config->mla;
+    if (!read_head_part(&mla->rope, settings, "qk_rope_head_dim", MAX_HEAD_SIZE, error) ||
+        !read_head_part(&mla->plain, settings, "qk_nope_head_dim", MAX_HEAD_SIZE, error) ||
+        !read_head_part(&mla->value, settings, "v_head_dim", MAX_HEAD_SIZE, error) ||
+        !read_head_part(&mla->rank, settings, "kv_lora_rank", MAX_MLA_HEAD_SIZE - mla->rope, error)) {
         return false;
     }
     config->kv_heads = 1;
-    config->head_size = latent->rank + latent->rotary;
-    config->attention_scale = 1 / sqrtf((float)(latent->plain + latent->rotary));
+    config->head_size = mla->rank + mla->rope;
+    config->attention_scale = 1 / sqrtf((float)(mla->plain + mla->rope));
     return !setting_get(settings, "q_lora_rank") ||
-           setting_read_multiple(&latent->query_rank, settings, "q_lora_rank", MAX_WIDTH, WIDTH_MULTIPLE,
-                                 error);
+           setting_read_multiple(&mla->query_rank, settings, "q_lora_rank", MAX_WIDTH, WIDTH_MULTIPLE, error);
 }
 
 static bool read_layer_types(struct model_config *config, const json_t *types, struct error *error) {
@@ -101,9 +99,9 @@ static bool read_windows(struct model_config *config, const json_t *settings, st
 }
 
 bool config_read_attention(struct model_config *config, const json_t *settings, struct error *error) {
-    bool is_latent = json_object_get(settings, "kv_lora_rank");
+    bool is_mla = json_object_get(settings, "kv_lora_rank");
     return setting_read_size(&config->query_heads, settings, "num_attention_heads", MAX_HEADS, error) &&
-           (is_latent ? read_latent_heads : read_plain_heads)(config, settings, error) &&
+           (is_mla ? read_mla_heads : read_gqa_heads)(config, settings, error) &&
            setting_read_flag(&config->attention_bias, settings, "attention_bias", error) &&
            read_windows(config, settings, error);
 }

@@ -6,14 +6,14 @@
 /* The ways to choose that work in groups. Any other that a family allows takes the best of all experts. */
 static const struct {
     const char *method;
-    int group_leaders;
+    int group_top_k;
     bool sigmoid;
 } GROUPED_METHODS[] = {
     {"group_limited_greedy", 1, false},
     {"noaux_tc", 2, true},
 };
 
-static bool read_sparse_layers(struct model_config *config, const json_t *settings, struct error *error) {
+static bool read_moe_layers(struct model_config *config, const json_t *settings, struct error *error) {
     int first = 0;
     int period = 1;
     if (!setting_read_count(&first, settings, "first_k_dense_replace", INT32_MAX, error) ||
@@ -21,7 +21,7 @@ static bool read_sparse_layers(struct model_config *config, const json_t *settin
         return false;
     }
     for (int layer = first; layer < config->layers; layer++) {
-        config->layer_kinds[layer].sparse = (layer + 1) % period == 0;
+        config->layer_kinds[layer].moe = (layer + 1) % period == 0;
     }
     const json_t *dense = setting_get(settings, "mlp_only_layers");
     bool valid = !dense || json_is_array(dense);
@@ -29,7 +29,7 @@ static bool read_sparse_layers(struct model_config *config, const json_t *settin
         valid = json_is_integer(json_array_get(dense, i));
         json_int_t layer = json_integer_value(json_array_get(dense, i));
         if (layer >= 0 && layer < config->layers) {
-            config->layer_kinds[layer].sparse = false;
+            config->layer_kinds[layer].moe = false;
         }
     }
     return valid || error_set(error, ERROR_SETUP, "mlp_only_layers must be a list of layers' numbers");
@@ -41,10 +41,10 @@ static bool read_groups(struct gating *gating, const json_t *settings, struct er
         return false;
     }
     int group_size = gating->experts / gating->groups;
-    if (gating->experts % gating->groups != 0 || group_size < gating->group_leaders) {
+    if (gating->experts % gating->groups != 0 || group_size < gating->group_top_k) {
         return error_set(error, ERROR_SETUP,
                          "n_group %d does not divide %d experts into groups of %d or more", gating->groups,
-                         gating->experts, gating->group_leaders);
+                         gating->experts, gating->group_top_k);
     }
     return gating->chosen <= gating->chosen_groups * group_size ||
            error_set(error, ERROR_SETUP, "num_experts_per_tok is more than topk_group groups have");
@@ -62,7 +62,7 @@ static bool read_gating(struct gating *gating, const json_t *settings, struct er
     gating->scale = (float)scale;
     for (size_t i = 0; i < COUNT_OF(GROUPED_METHODS); i++) {
         if (setting_is_text(setting_get(settings, "topk_method"), GROUPED_METHODS[i].method)) {
-            gating->group_leaders = GROUPED_METHODS[i].group_leaders;
+            gating->group_top_k = GROUPED_METHODS[i].group_top_k;
             gating->sigmoid = GROUPED_METHODS[i].sigmoid;
             return read_groups(gating, settings, error);
         }
@@ -86,13 +86,13 @@ bool config_read_experts(struct model_config *config, const json_t *settings, st
     if (!config->family->experts) {
         return true;
     }
-    if (!read_sparse_layers(config, settings, error) ||
+    if (!read_moe_layers(config, settings, error) ||
         !setting_read_count(&config->mtp_layers, settings, "num_nextn_predict_layers", MAX_LAYERS, error)) {
         return false;
     }
     bool any = false;
     for (int layer = 0; layer < config->layers; layer++) {
-        any |= config->layer_kinds[layer].sparse;
+        any |= config->layer_kinds[layer].moe;
     }
     return !any ||
            (read_gating(&config->gating, settings, error) && read_expert_sizes(config, settings, error));

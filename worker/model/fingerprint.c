@@ -53,9 +53,9 @@ struct weight_digests fingerprint_weights(struct weight_plan *plan, size_t mappe
     return finish_both(loaded, published);
 }
 
-static void add_rotary(struct digester *digester, const struct rotary *rotary) {
-    digester_add_field(digester, "magnitude", &rotary->magnitude, sizeof rotary->magnitude);
-    digester_add_field(digester, "frequencies", rotary->frequencies, rotary->count * sizeof(float));
+static void add_rope(struct digester *digester, const struct rope *rope) {
+    digester_add_field(digester, "magnitude", &rope->magnitude, sizeof rope->magnitude);
+    digester_add_field(digester, "frequencies", rope->frequencies, rope->count * sizeof(float));
 }
 
 /* The family implies its traits, and the tensors' shapes imply the other sizes. */
@@ -64,14 +64,14 @@ static void add_config(struct digester *digester, const struct model_config *con
     const double settings[] = {
         config->layers,        config->head_size,       config->context_length, config->tied_embeddings,
         config->norm_epsilon,  config->attention_scale, config->window,         config->query_heads,
-        config->latent.plain,  gating->chosen,          gating->sigmoid,        gating->groups,
-        gating->chosen_groups, gating->group_leaders,   gating->normalize,      gating->scale,
+        config->mla.plain,     gating->chosen,          gating->sigmoid,        gating->groups,
+        gating->chosen_groups, gating->group_top_k,     gating->normalize,      gating->scale,
     };
     digester_add_field(digester, "family", config->family->model_type, strlen(config->family->model_type));
     digester_add_field(digester, "settings", settings, sizeof settings);
     digester_add_field(digester, "layers", config->layer_kinds, config->layers * sizeof *config->layer_kinds);
-    for (int use = 0; use < ROTARY_USE_COUNT; use++) {
-        add_rotary(digester, &config->rotaries[use]);
+    for (int use = 0; use < ROPE_USE_COUNT; use++) {
+        add_rope(digester, &config->ropes[use]);
     }
 }
 
@@ -106,7 +106,7 @@ static void add_arithmetic(struct digester *digester, const struct model_info *i
     const int32_t settings[] = {
         info->config.scheme.at_load,
         info->kv_shape.fp8,
-        model_config_uses_long_rotary(&info->config, info->limits.positions),
+        model_config_uses_long_rope(&info->config, info->limits.positions),
     };
     digester_add_field(digester, "settings", settings, sizeof settings);
     add_backend(digester, "device", backend);
@@ -123,7 +123,7 @@ void fingerprint_model(struct model_info *info, const struct model_config *publi
     info->fingerprint = digester_finish(digester);
 
     add_config(digester, published);
-    add_rotary(digester, &published->long_rotary);
+    add_rope(digester, &published->long_rope);
     digester_add_field(digester, "weights", &weights->published, sizeof weights->published);
     add_merged_adapter(digester, info->adapters);
     info->checkpoint = digester_finish(digester);

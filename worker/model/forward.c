@@ -5,7 +5,7 @@
 #include "model/families/family.h"
 
 /* The norms inside latent attention do not follow rms_norm_eps. */
-static const float LATENT_EPSILON = 1e-6F;
+static const float MLA_EPSILON = 1e-6F;
 
 static struct norm norm_of(const struct forward *forward, const struct module_weights *weights) {
     return (struct norm){weights->weight, weights->bias, forward->config->norm_epsilon};
@@ -23,51 +23,51 @@ static void multiply(const struct forward *forward, struct step *step, struct ac
     forward->ops->matmul(step, out, in, weights->weight, weights->bias, epilogue);
 }
 
-static void attend_plainly(const struct forward *forward, struct step *step, int index) {
+static void attend_gqa(const struct forward *forward, struct step *step, int index) {
     const struct model_config *config = forward->config;
     const struct layer *layer = &forward->weights->layers[index];
     bool sliding = config->layer_kinds[index].sliding;
-    bool local = sliding && forward->angles[ROTARY_LOCAL];
-    const struct rotation rotation = {norm_of(forward, &layer->query_norm),
-                                      norm_of(forward, &layer->key_norm),
-                                      forward->angles[local ? ROTARY_LOCAL : ROTARY_GLOBAL]};
+    bool local = sliding && forward->rope_table[ROPE_LOCAL];
+    const struct rope_args rope_args = {norm_of(forward, &layer->query_norm),
+                                        norm_of(forward, &layer->key_norm),
+                                        forward->rope_table[local ? ROPE_LOCAL : ROPE_GLOBAL]};
     int window = sliding && config->window < config->context_length ? config->window : 0;
 
     multiply(forward, step, forward->qkv, forward->all_rows.normed, &layer->qkv, EPILOGUE_STORE);
-    forward->ops->rotate_and_store(step, forward->queries, forward->pool, index, forward->qkv, &rotation);
+    forward->ops->rope_store_kv(step, forward->queries, forward->pool, index, forward->qkv, &rope_args);
     forward->ops->attend(step, forward->all_rows.attended, forward->queries, forward->pool, index,
                          config->attention_scale, window);
 }
 
-static void make_latent_queries(const struct forward *forward, struct step *step,
-                                const struct latent_weights *weights) {
+static void make_mla_queries(const struct forward *forward, struct step *step,
+                             const struct mla_weights *weights) {
     const struct backend_ops *ops = forward->ops;
-    const struct latent_state *state = &forward->latent;
+    const struct mla_state *state = &forward->mla;
     const struct activation *in = forward->all_rows.normed;
     if (weights->query_down.weight) {
         multiply(forward, step, state->query_down, in, &weights->query_down, EPILOGUE_STORE);
         ops->norm(step, state->query_normed, state->query_down,
-                  &(struct norm){weights->query_norm.weight, NULL, LATENT_EPSILON});
+                  &(struct norm){weights->query_norm.weight, NULL, MLA_EPSILON});
         in = state->query_normed;
     }
     ops->matmul(step, state->plain_queries, in, weights->plain_queries, NULL, EPILOGUE_STORE);
-    ops->matmul(step, state->rotary_queries, in, weights->rotary_queries, NULL, EPILOGUE_STORE);
+    ops->matmul(step, state->rope_queries, in, weights->rope_queries, NULL, EPILOGUE_STORE);
     ops->matmul(step, state->absorbed, state->plain_queries, weights->key_heads, NULL, EPILOGUE_STORE);
 }
 
-static void attend_latently(const struct forward *forward, struct step *step, int index) {
+static void attend_mla(const struct forward *forward, struct step *step, int index) {
     const struct backend_ops *ops = forward->ops;
-    const struct latent_weights *weights = &forward->weights->layers[index].latent;
-    const struct latent_state *state = &forward->latent;
-    const struct latent latent = {state->absorbed,
-                                  state->rotary_queries,
-                                  state->compressed,
-                                  {weights->norm.weight, NULL, LATENT_EPSILON},
-                                  forward->angles[ROTARY_GLOBAL]};
+    const struct mla_weights *weights = &forward->weights->layers[index].mla;
+    const struct mla_state *state = &forward->mla;
+    const struct mla mla = {state->absorbed,
+                            state->rope_queries,
+                            state->compressed,
+                            {weights->norm.weight, NULL, MLA_EPSILON},
+                            forward->rope_table[ROPE_GLOBAL]};
 
-    make_latent_queries(forward, step, weights);
+    make_mla_queries(forward, step, weights);
     multiply(forward, step, state->compressed, forward->all_rows.normed, &weights->compress, EPILOGUE_STORE);
-    ops->store_latent(step, forward->queries, forward->pool, index, &latent);
+    ops->mla_store_kv(step, forward->queries, forward->pool, index, &mla);
     ops->attend(step, state->attended, forward->queries, forward->pool, index,
                 forward->config->attention_scale, 0);
     ops->matmul(step, forward->all_rows.attended, state->attended, weights->value_heads, NULL,
@@ -77,18 +77,18 @@ static void attend_latently(const struct forward *forward, struct step *step, in
 static void attend(const struct forward *forward, struct step *step, int index) {
     const struct row_state *rows = &forward->all_rows;
     normalize(forward, step, rows->normed, rows->residual, &forward->weights->layers[index].attention_norm);
-    (forward->config->latent.rank > 0 ? attend_latently : attend_plainly)(forward, step, index);
+    (forward->config->mla.rank > 0 ? attend_mla : attend_gqa)(forward, step, index);
 }
 
 /* Adds a product to the residual, through `norm` if the layer has it. */
 static void add_branch(const struct forward *forward, struct step *step, const struct row_state *rows,
-                       const struct activation *in, const struct module_weights *product,
+                       const struct activation *in, const struct module_weights *linear,
                        const struct module_weights *norm) {
     if (norm->weight) {
-        multiply(forward, step, rows->branch, in, product, EPILOGUE_STORE);
+        multiply(forward, step, rows->branch, in, linear, EPILOGUE_STORE);
         normalize(forward, step, rows->residual, rows->branch, norm);
     } else {
-        multiply(forward, step, rows->residual, in, product, EPILOGUE_ADD);
+        multiply(forward, step, rows->residual, in, linear, EPILOGUE_ADD);
     }
 }
 
@@ -100,7 +100,7 @@ static void route(struct forward *forward, struct step *step, int index, const s
     if (routed->host) {
         ops->add_from_host(step, rows->residual, rows->normed, rows->scores, host_experts_run, routed);
     } else {
-        ops->mix_experts(step, rows->residual, rows->normed, rows->scores, routed->experts);
+        ops->moe(step, rows->residual, rows->normed, rows->scores, routed->experts);
     }
 }
 
@@ -137,9 +137,9 @@ static void begin(const struct forward *forward, struct step *step) {
     for (int i = 0; i < weights->embedding_deltas.count; i++) {
         add_embedding_delta(forward, step, &weights->embedding_deltas.items[i], scale);
     }
-    for (int use = 0; use < ROTARY_USE_COUNT && forward->angles[use]; use++) {
-        forward->ops->angles(step, forward->angles[use], weights->frequencies[use],
-                             config->rotaries[use].magnitude);
+    for (int use = 0; use < ROPE_USE_COUNT && forward->rope_table[use]; use++) {
+        forward->ops->rope_table(step, forward->rope_table[use], weights->frequencies[use],
+                                 config->ropes[use].magnitude);
     }
 }
 

@@ -15,14 +15,14 @@ struct row_state {
     struct activation *scores;    /* [experts] */
 };
 
-struct latent_state {
-    struct activation *query_down;     /* [query_rank] */
-    struct activation *query_normed;   /* [query_rank] */
-    struct activation *plain_queries;  /* [query_heads * plain] */
-    struct activation *rotary_queries; /* [query_heads * rotary] */
-    struct activation *absorbed;       /* [query_heads * rank] */
-    struct activation *compressed;     /* [rank + rotary] */
-    struct activation *attended;       /* [query_heads * rank] */
+struct mla_state {
+    struct activation *query_down;    /* [query_rank] */
+    struct activation *query_normed;  /* [query_rank] */
+    struct activation *plain_queries; /* [query_heads * plain] */
+    struct activation *rope_queries;  /* [query_heads * rotary] */
+    struct activation *absorbed;      /* [query_heads * rank] */
+    struct activation *compressed;    /* [rank + rotary] */
+    struct activation *attended;      /* [query_heads * rank] */
 };
 
 struct activation_shape {
@@ -42,10 +42,10 @@ struct forward {
     const struct model_config *config;
     const struct weights *weights;
     struct kv_pool *pool;
-    struct activation *angles[ROTARY_USE_COUNT];
+    struct activation *rope_table[ROPE_USE_COUNT];
     struct activation *qkv;     /* [(query_heads + 2 kv_heads) * head_size] */
     struct activation *queries; /* [query_heads * head_size] */
-    struct latent_state latent;
+    struct mla_state mla;
     struct row_state all_rows;
     struct row_state output_rows;
     struct activation *logits; /* [weights->head_outputs], for output rows */

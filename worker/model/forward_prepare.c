@@ -31,7 +31,7 @@ static bool make_all(struct forward *forward, struct backend *backend, enum exte
 
 static bool has_dense_layer(const struct model_config *config) {
     for (int layer = 0; layer < config->layers; layer++) {
-        if (!config->layer_kinds[layer].sparse) {
+        if (!config->layer_kinds[layer].moe) {
             return true;
         }
     }
@@ -57,22 +57,22 @@ static bool make_row_state(struct forward *forward, struct backend *backend, enu
 
 static bool make_attention_state(struct forward *forward, struct backend *backend, struct error *error) {
     const struct model_config *config = forward->config;
-    const struct latent_sizes *sizes = &config->latent;
-    struct latent_state *latent = &forward->latent;
+    const struct mla_sizes *sizes = &config->mla;
+    struct mla_state *mla = &forward->mla;
     int heads = config->query_heads;
     const struct wanted list[] = {
-        {&forward->angles[ROTARY_GLOBAL], 2 * config->rotaries[ROTARY_GLOBAL].count, PRECISION_F32},
-        {&forward->angles[ROTARY_LOCAL], 2 * config->rotaries[ROTARY_LOCAL].count, PRECISION_F32},
+        {&forward->rope_table[ROPE_GLOBAL], 2 * config->ropes[ROPE_GLOBAL].count, PRECISION_F32},
+        {&forward->rope_table[ROPE_LOCAL], 2 * config->ropes[ROPE_LOCAL].count, PRECISION_F32},
         {&forward->qkv, sizes->rank > 0 ? 0 : (heads + 2 * config->kv_heads) * config->head_size,
          PRECISION_EITHER},
         {&forward->queries, heads * config->head_size, PRECISION_OPERAND},
-        {&latent->query_down, sizes->query_rank, PRECISION_F32},
-        {&latent->query_normed, sizes->query_rank, PRECISION_OPERAND},
-        {&latent->plain_queries, heads * sizes->plain, PRECISION_OPERAND},
-        {&latent->rotary_queries, heads * sizes->rotary, PRECISION_F32},
-        {&latent->absorbed, heads * sizes->rank, PRECISION_F32},
-        {&latent->compressed, sizes->rank + sizes->rotary, PRECISION_F32},
-        {&latent->attended, heads * sizes->rank, PRECISION_OPERAND},
+        {&mla->query_down, sizes->query_rank, PRECISION_F32},
+        {&mla->query_normed, sizes->query_rank, PRECISION_OPERAND},
+        {&mla->plain_queries, heads * sizes->plain, PRECISION_OPERAND},
+        {&mla->rope_queries, heads * sizes->rope, PRECISION_F32},
+        {&mla->absorbed, heads * sizes->rank, PRECISION_F32},
+        {&mla->compressed, sizes->rank + sizes->rope, PRECISION_F32},
+        {&mla->attended, heads * sizes->rank, PRECISION_OPERAND},
     };
     return make_all(forward, backend, EXTENT_ROWS, list, COUNT_OF(list), error);
 }
@@ -81,7 +81,7 @@ static bool make_experts(struct forward *forward, struct backend *backend, struc
                          struct error *error) {
     const struct model_config *config = forward->config;
     for (int i = 0; i < config->layers; i++) {
-        if (!config->layer_kinds[i].sparse) {
+        if (!config->layer_kinds[i].moe) {
             continue;
         }
         const struct layer *layer = &forward->weights->layers[i];

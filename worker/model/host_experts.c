@@ -45,7 +45,7 @@ struct backend *host_experts_backend(const struct host_experts *host) {
 static void mix(void *context, struct step *step) {
     const struct host_layer *layer = context;
     const struct host_experts *host = layer->host;
-    host->cpu->ops->mix_experts(step, host->out, host->in, host->scores, layer->experts);
+    host->cpu->ops->moe(step, host->out, host->in, host->scores, layer->experts);
 }
 
 void host_experts_run(void *context, float *out, const float *in, const float *scores, int rows) {

@@ -88,7 +88,7 @@ static struct backend *backend_for(const struct loader *loader, const struct map
 /* A score head may come from a file beside the checkpoint's, which nothing watches for changes. */
 static bool can_stay_mapped(const struct loader *loader, const struct mapping *mapping,
                             const struct host_matrix *modules) {
-    bool can = loader->placement.keeps_mapped && loader->placement.backend->ops->borrow_weight &&
+    bool can = loader->placement.keeps_mapped && loader->placement.backend->ops->map_weight &&
                backend_for(loader, mapping) == loader->placement.backend && mapping->kind != WEIGHT_VECTOR &&
                mapping->role != ROLE_SCORE_HEAD;
     for (int i = 0; i < mapping->module_count; i++) {
@@ -118,8 +118,8 @@ static bool load_parts(struct loader *loader, const struct planned_weight *item,
     }
     struct backend *backend = backend_for(loader, mapping);
     const struct backend_ops *ops = backend->ops;
-    *mapping->destination = (item->is_mapped ? ops->borrow_weight : ops->load_weight)(backend, mapping->kind,
-                                                                                      parts, count, error);
+    *mapping->destination =
+        (item->is_mapped ? ops->map_weight : ops->load_weight)(backend, mapping->kind, parts, count, error);
     for (int i = 0; i < count; i++) {
         free(transposed[i]);
     }

@@ -39,7 +39,7 @@ bool mapped_weights_check_files(const struct mapped_weights *mapped_weights, str
 /* Releasing after every piece keeps a large matrix from being in memory twice. */
 static void pack_piece(struct mapped_weights *mapped_weights) {
     const struct planned_weight *item = &mapped_weights->plan.items[mapped_weights->next];
-    if (mapped_weights->backend->ops->pack_borrowed(mapped_weights->backend, *item->mapping.destination)) {
+    if (mapped_weights->backend->ops->pack_mapped(mapped_weights->backend, *item->mapping.destination)) {
         mapped_weights->next++;
         find_next(mapped_weights);
     }

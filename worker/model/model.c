@@ -110,8 +110,8 @@ static bool fill_info(struct model_info *info, const char *directory, const stru
         !quantization_scheme_read(&config->scheme, directory, settings->quantization, error)) {
         return false;
     }
-    if (model_config_uses_long_rotary(config, settings->limits.positions)) {
-        config->rotaries[ROTARY_GLOBAL] = config->long_rotary;
+    if (model_config_uses_long_rope(config, settings->limits.positions)) {
+        config->ropes[ROPE_GLOBAL] = config->long_rope;
     }
     info->limits = settings->limits;
     info->block_size = settings->block_size;

@@ -124,7 +124,7 @@ static bool adapt(struct maker *maker, const struct mapping *mapping, int output
     struct host_matrix b = plain_matrix(maker, outputs, ADAPTER_RANK, 0, neutral_spread(ADAPTER_RANK) / 2);
     maker->count++;
     bool loaded = backend->ops->load_adapter(backend, *mapping->destination, maker->placement->adapter,
-                                             &(struct low_rank){0, a.tensor, b.tensor}, 1, error);
+                                             &(struct lora_term){0, a.tensor, b.tensor}, 1, error);
     host_matrix_free(&a);
     host_matrix_free(&b);
     return loaded;

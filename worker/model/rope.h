@@ -7,4 +7,4 @@
 
 /* Fills the config's rotaries from what family_read made, once the heads' sizes are checked. A scaling may
  * also change the contexts and the scale of attention. */
-bool rotary_read(struct model_config *config, const json_t *settings, struct error *error);
+bool rope_read(struct model_config *config, const json_t *settings, struct error *error);

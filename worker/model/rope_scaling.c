@@ -8,15 +8,15 @@
 #include "model/families/family.h"
 #include "model/setting.h"
 
-typedef bool scaler(const struct rotary_scaling *scaling, struct error *error);
+typedef bool scaler(const struct rope_scaling *scaling, struct error *error);
 
 /* The positions for each radian of angle i. Rounding a double gives the same f32 under every C library. */
-static float base_period(const struct rotary_scaling *scaling, int i) {
-    float exponent = (float)i / (float)scaling->rotary->count;
+static float base_period(const struct rope_scaling *scaling, int i) {
+    float exponent = (float)i / (float)scaling->rope->count;
     return (float)pow((double)(float)scaling->theta, (double)exponent);
 }
 
-static bool read_original_length(double *length, const struct rotary_scaling *scaling, struct error *error) {
+static bool read_original_length(double *length, const struct rope_scaling *scaling, struct error *error) {
     *length = scaling->config->position_count;
     return setting_read_number(length, scaling->parameters, "original_max_position_embeddings", error);
 }
@@ -25,16 +25,16 @@ static void allow_context(struct model_config *config, double length) {
     config->context_length = MAX(config->context_length, (int)fmin(length, MAX_CONTEXT));
 }
 
-static bool scale_linear(const struct rotary_scaling *scaling, struct error *error) {
+static bool scale_linear(const struct rope_scaling *scaling, struct error *error) {
     double factor = 0;
     if (!setting_read_number(&factor, scaling->parameters, "factor", error)) {
         return false;
     }
-    for (int i = 0; i < scaling->rotary->count; i++) {
-        scaling->rotary->frequencies[i] /= (float)factor;
+    for (int i = 0; i < scaling->rope->count; i++) {
+        scaling->rope->frequencies[i] /= (float)factor;
     }
     /* Some configs give the length before scaling and some the length after, as Gemma's are known to. */
-    if (!scaling->config->family->has_local_rotation) {
+    if (!scaling->config->family->has_local_rope) {
         allow_context(scaling->config, factor * scaling->config->position_count);
     }
     return true;
@@ -61,7 +61,7 @@ static float llama3_frequency(const struct llama3 *llama3, float frequency) {
     return (1 - kept) * frequency / (float)llama3->factor + kept * frequency;
 }
 
-static bool scale_llama3(const struct rotary_scaling *scaling, struct error *error) {
+static bool scale_llama3(const struct rope_scaling *scaling, struct error *error) {
     struct llama3 llama3 = {0};
     if (!setting_read_number(&llama3.factor, scaling->parameters, "factor", error) ||
         !setting_read_number(&llama3.low_factor, scaling->parameters, "low_freq_factor", error) ||
@@ -72,8 +72,8 @@ static bool scale_llama3(const struct rotary_scaling *scaling, struct error *err
     if (llama3.high_factor < llama3.low_factor) {
         return error_set(error, ERROR_SETUP, "high_freq_factor must not be below low_freq_factor");
     }
-    for (int i = 0; i < scaling->rotary->count; i++) {
-        scaling->rotary->frequencies[i] = llama3_frequency(&llama3, scaling->rotary->frequencies[i]);
+    for (int i = 0; i < scaling->rope->count; i++) {
+        scaling->rope->frequencies[i] = llama3_frequency(&llama3, scaling->rope->frequencies[i]);
     }
     return true;
 }
@@ -95,7 +95,7 @@ static bool read_unless_zero(double *out, const json_t *parameters, const char *
     return absent || setting_read_number(out, parameters, key, error);
 }
 
-static bool read_yarn(struct yarn *yarn, const struct rotary_scaling *scaling, struct error *error) {
+static bool read_yarn(struct yarn *yarn, const struct rope_scaling *scaling, struct error *error) {
     const json_t *parameters = scaling->parameters;
     *yarn = (struct yarn){.fast_turns = 32, .slow_turns = 1, .truncate = true};
     if (!read_original_length(&yarn->original_length, scaling, error)) {
@@ -115,26 +115,26 @@ static double yarn_magnitude(const struct yarn *yarn, double gain) {
 }
 
 /* The number of the angle that makes so many turns over the original context. */
-static double yarn_angle(const struct yarn *yarn, const struct rotary_scaling *scaling, double turns) {
-    return scaling->rotary->count * log(yarn->original_length / (turns * 2 * M_PI)) / log(scaling->theta);
+static double yarn_angle(const struct yarn *yarn, const struct rope_scaling *scaling, double turns) {
+    return scaling->rope->count * log(yarn->original_length / (turns * 2 * M_PI)) / log(scaling->theta);
 }
 
 /* Fast angles are kept and slow ones slowed by the factor, with a ramp between them. */
-static void blend_yarn(const struct yarn *yarn, const struct rotary_scaling *scaling) {
-    struct rotary *rotary = scaling->rotary;
+static void blend_yarn(const struct yarn *yarn, const struct rope_scaling *scaling) {
+    struct rope *rope = scaling->rope;
     double low = yarn_angle(yarn, scaling, yarn->fast_turns);
     double high = yarn_angle(yarn, scaling, yarn->slow_turns);
     low = fmax(yarn->truncate ? floor(low) : low, 0);
-    high = fmin(yarn->truncate ? ceil(high) : high, 2 * rotary->count - 1);
+    high = fmin(yarn->truncate ? ceil(high) : high, 2 * rope->count - 1);
     float length = (float)(high == low ? 0.001 : high - low);
-    for (int i = 0; i < rotary->count; i++) {
+    for (int i = 0; i < rope->count; i++) {
         float kept = 1 - fminf(fmaxf(((float)i - (float)low) / length, 0), 1);
         float slowed = 1 / ((float)yarn->factor * base_period(scaling, i));
-        rotary->frequencies[i] = slowed * (1 - kept) + rotary->frequencies[i] * kept;
+        rope->frequencies[i] = slowed * (1 - kept) + rope->frequencies[i] * kept;
     }
 }
 
-static bool scale_yarn(const struct rotary_scaling *scaling, struct error *error) {
+static bool scale_yarn(const struct rope_scaling *scaling, struct error *error) {
     struct model_config *config = scaling->config;
     struct yarn yarn;
     if (!read_yarn(&yarn, scaling, error)) {
@@ -147,8 +147,8 @@ static bool scale_yarn(const struct rotary_scaling *scaling, struct error *error
     if (!setting_read_number(&magnitude, scaling->parameters, "attention_factor", error)) {
         return false;
     }
-    scaling->rotary->magnitude = (float)magnitude;
-    if (config->latent.rank > 0) {
+    scaling->rope->magnitude = (float)magnitude;
+    if (config->mla.rank > 0) {
         config->attention_scale = (float)(config->attention_scale * overall * overall);
     }
     allow_context(config, yarn.factor * yarn.original_length);
@@ -156,22 +156,22 @@ static bool scale_yarn(const struct rotary_scaling *scaling, struct error *error
     return true;
 }
 
-static bool divide_by_list(struct rotary *rotary, const struct rotary_scaling *scaling, const char *key,
+static bool divide_by_list(struct rope *rope, const struct rope_scaling *scaling, const char *key,
                            struct error *error) {
     const json_t *factors = setting_get(scaling->parameters, key);
-    bool valid = json_array_size(factors) == (size_t)rotary->count;
-    for (int i = 0; valid && i < rotary->count; i++) {
+    bool valid = json_array_size(factors) == (size_t)rope->count;
+    for (int i = 0; valid && i < rope->count; i++) {
         double factor = json_number_value(json_array_get(factors, i));
         valid = factor >= FLT_MIN && factor <= FLT_MAX;
-        rotary->frequencies[i] = valid ? 1 / ((float)factor * base_period(scaling, i)) : 0;
+        rope->frequencies[i] = valid ? 1 / ((float)factor * base_period(scaling, i)) : 0;
     }
     return valid ||
-           error_set(error, ERROR_SETUP, "%s must be a list of %d numbers above 0", key, rotary->count);
+           error_set(error, ERROR_SETUP, "%s must be a list of %d numbers above 0", key, rope->count);
 }
 
 /* transformers changes to the long factors as a sequence outgrows the original context, so that its first
  * tokens' keys depend on its later length. A worker keeps to one list for every sequence. */
-static bool scale_longrope(const struct rotary_scaling *scaling, struct error *error) {
+static bool scale_longrope(const struct rope_scaling *scaling, struct error *error) {
     struct model_config *config = scaling->config;
     double original_length = 0;
     if (!read_original_length(&original_length, scaling, error)) {
@@ -185,11 +185,11 @@ static bool scale_longrope(const struct rotary_scaling *scaling, struct error *e
     if (!setting_read_number(&magnitude, scaling->parameters, "attention_factor", error)) {
         return false;
     }
-    scaling->rotary->magnitude = (float)magnitude;
-    config->long_rotary = *scaling->rotary;
+    scaling->rope->magnitude = (float)magnitude;
+    config->long_rope = *scaling->rope;
     config->default_context = (int)fmin(ceil(original_length), config->context_length);
-    return divide_by_list(scaling->rotary, scaling, "short_factor", error) &&
-           divide_by_list(&config->long_rotary, scaling, "long_factor", error);
+    return divide_by_list(scaling->rope, scaling, "short_factor", error) &&
+           divide_by_list(&config->long_rope, scaling, "long_factor", error);
 }
 
 static const struct {
@@ -201,10 +201,10 @@ static const struct {
     {"longrope", scale_longrope, true}, {"su", scale_longrope, true}, {"yarn", scale_longrope, true},
 };
 
-bool rotary_scale(const struct rotary_scaling *scaling, struct error *error) {
-    scaling->rotary->magnitude = 1;
-    for (int i = 0; i < scaling->rotary->count; i++) {
-        scaling->rotary->frequencies[i] = 1 / base_period(scaling, i);
+bool rope_scale(const struct rope_scaling *scaling, struct error *error) {
+    scaling->rope->magnitude = 1;
+    for (int i = 0; i < scaling->rope->count; i++) {
+        scaling->rope->frequencies[i] = 1 / base_period(scaling, i);
     }
     const json_t *type = setting_get(scaling->parameters, "rope_type");
     if (!type) {
@@ -213,7 +213,7 @@ bool rotary_scale(const struct rotary_scaling *scaling, struct error *error) {
     if (!type || setting_is_text(type, "default")) {
         return true;
     }
-    bool is_phi = scaling->config->family->has_phi_rotation;
+    bool is_phi = scaling->config->family->has_phi_rope;
     for (size_t i = 0; i < COUNT_OF(SCALINGS); i++) {
         if (SCALINGS[i].of_phi == is_phi && setting_is_text(type, SCALINGS[i].type)) {
             return SCALINGS[i].apply(scaling, error) ||

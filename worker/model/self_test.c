@@ -92,7 +92,7 @@ static void fit_inputs(const struct comparison *comparison, const struct operati
 }
 
 static bool adds_to_result(const struct operation *operation, const struct activation_shape *result) {
-    return operation->epilogue == EPILOGUE_ADD || operation->kind == OPERATION_MIX_EXPERTS ||
+    return operation->epilogue == EPILOGUE_ADD || operation->kind == OPERATION_MOE ||
            operation->kind == OPERATION_ADD_FROM_HOST ||
            (operation->kind == OPERATION_NORM && result->precision == PRECISION_F32);
 }
@@ -183,8 +183,8 @@ static bool compare_batches(struct test_layer *subject, const float *in_prefill,
     return same;
 }
 
-static bool draw(const struct test_layer *layer, struct sample_result *result, const float *logits,
-                 const struct sampling *sampling, struct error *error) {
+static bool sample_token(const struct test_layer *layer, struct sample_result *result, const float *logits,
+                         const struct sampling *sampling, struct error *error) {
     const struct backend_ops *ops = layer->backend->ops;
     struct token_adjustment last = {layer->config.vocabulary_size - 1, .bias = 1, .output_count = 1};
     struct sample_row row = {*sampling, .adjustments = &last, .adjustment_count = 1};
@@ -193,16 +193,16 @@ static bool draw(const struct test_layer *layer, struct sample_result *result, c
     return ops->wait(layer->backend, result, error);
 }
 
-static bool compare_draws(const struct comparison *comparison, const float *logits) {
+static bool compare_samples(const struct comparison *comparison, const float *logits) {
     for (size_t i = 0; i < COUNT_OF(SAMPLINGS); i++) {
         struct sample_result actual;
         struct sample_result expected;
-        if (!draw(comparison->subject, &actual, logits, &SAMPLINGS[i], comparison->error) ||
-            !draw(comparison->reference, &expected, logits, &SAMPLINGS[i], comparison->error)) {
+        if (!sample_token(comparison->subject, &actual, logits, &SAMPLINGS[i], comparison->error) ||
+            !sample_token(comparison->reference, &expected, logits, &SAMPLINGS[i], comparison->error)) {
             return false;
         }
-        if (actual.drawn.token != expected.drawn.token ||
-            !(fabsf(actual.drawn.logprob - expected.drawn.logprob) <= LOGPROB_TOLERANCE)) {
+        if (actual.sampled.token != expected.sampled.token ||
+            !(fabsf(actual.sampled.logprob - expected.sampled.logprob) <= LOGPROB_TOLERANCE)) {
             return error_set(comparison->error, ERROR_SETUP, "it disagrees with the CPU on sampling");
         }
     }
@@ -226,7 +226,7 @@ static bool compare_layers(const struct comparison *comparison) {
         compare_operations(comparison) &&
         (has_logits(subject, OUTPUT_COUNT, logits, width) ||
          error_set(error, ERROR_SETUP, "a whole pass has other bits than its operations one at a time")) &&
-        compare_batches(subject, probe, error) && compare_draws(comparison, probe);
+        compare_batches(subject, probe, error) && compare_samples(comparison, probe);
     free(logits);
     return passed;
 }

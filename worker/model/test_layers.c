@@ -42,12 +42,12 @@ static void choose_layers(struct test_layers *layers, const struct model_config 
     bool seen[2][2] = {0};
     for (int i = 0; i < MAX(config->layers, 1); i++) {
         struct layer_kind kind = config->layer_kinds[i];
-        if (seen[kind.sparse][kind.sliding]) {
+        if (seen[kind.moe][kind.sliding]) {
             continue;
         }
-        seen[kind.sparse][kind.sliding] = true;
+        seen[kind.moe][kind.sliding] = true;
         add_layer(layers, one_layer(config, kind, scheme));
-        if (scheme.published && !seen[kind.sparse][!kind.sliding]) {
+        if (scheme.published && !seen[kind.moe][!kind.sliding]) {
             add_layer(layers, one_layer(config, kind, (struct quantization_scheme){0}));
         }
     }

@@ -18,19 +18,19 @@ enum {
 struct error_model {
     const char *name;
     double roundings; /* on both back ends together, those of the inputs included */
-    double products;  /* how much the errors of a quantized product weigh */
+    double matmuls;   /* how much the errors of a quantized product weigh */
     double tail;      /* the largest error, in units of the root mean square */
 };
 
 static const struct error_model MODELS[] = {
     [OPERATION_EMBED] = {"embedding", 2, 0, 2},
-    [OPERATION_ANGLES] = {"rotary angles", 0.1, 0, 2},
+    [OPERATION_ROPE_TABLE] = {"rotary angles", 0.1, 0, 2},
     [OPERATION_NORM] = {"norm", 2, 0, 2},
     [OPERATION_MATMUL] = {"matrix product", 5, 1, 3},
-    [OPERATION_ROTATE_AND_STORE] = {"rotation", 2, 0, 2},
-    [OPERATION_STORE_LATENT] = {"rotation", 2, 0, 2},
+    [OPERATION_ROPE_STORE_KV] = {"rotation", 2, 0, 2},
+    [OPERATION_MLA_STORE_KV] = {"rotation", 2, 0, 2},
     [OPERATION_ATTEND] = {"attention", 14, 0, 3},
-    [OPERATION_MIX_EXPERTS] = {"experts", 14, 4, 3},
+    [OPERATION_MOE] = {"experts", 14, 4, 3},
     [OPERATION_ADD_FROM_HOST] = {"experts", 14, 4, 3},
     [OPERATION_GATHER] = {"output rows", 2, 0, 2},
 };
@@ -38,7 +38,7 @@ static const struct error_model MODELS[] = {
 /* A gate multiplies one sum's error by the other sum, which may be several times the typical result. */
 static const struct error_model ACTIVATION_MODEL = {"activation", 8, 2.5, 5};
 
-static int roundings_of_product(enum quantization_method method) {
+static int roundings_of_matmul(enum quantization_method method) {
     if (method == QUANTIZATION_NONE) {
         return 0;
     }
@@ -56,7 +56,7 @@ struct tolerance tolerance_of(const struct operation *operation, const struct ar
     bool activates = operation->epilogue != EPILOGUE_STORE && operation->epilogue != EPILOGUE_ADD;
     bool reads_fp8_pool = arithmetic->kv_fp8 && operation->kind == OPERATION_ATTEND;
     const struct error_model *model = activates ? &ACTIVATION_MODEL : &MODELS[operation->kind];
-    double roundings = model->roundings + model->products * roundings_of_product(arithmetic->weights) +
+    double roundings = model->roundings + model->matmuls * roundings_of_matmul(arithmetic->weights) +
                        (reads_fp8_pool && arithmetic->operand != DTYPE_BF16 ? FP8_KEY_ROUNDINGS : 0);
     double overall = MARGIN * ROUNDING_RMS * sqrt(roundings);
     return (struct tolerance){model->name, overall,
@@ -97,7 +97,7 @@ bool tolerance_needs_fitted_inputs(const struct operation *operation, const stru
     switch (operation->kind) {
     case OPERATION_MATMUL: /* a GPU may round them to e4m3 */
         return arithmetic->weights == QUANTIZATION_FP8;
-    case OPERATION_ROTATE_AND_STORE: /* values reach e4m3 by way of either operand type */
+    case OPERATION_ROPE_STORE_KV: /* values reach e4m3 by way of either operand type */
         return arithmetic->kv_fp8;
     case OPERATION_ATTEND: /* softmax magnifies what queries lose as bf16 */
         return arithmetic->operand != DTYPE_BF16;

@@ -13,9 +13,9 @@ static void embed(struct step *step, struct activation *out, const struct embedd
     add(step, (struct operation){OPERATION_EMBED, out, .embedding = *embedding});
 }
 
-static void angles(struct step *step, struct activation *out, const struct weight *frequencies,
-                   float magnitude) {
-    add(step, (struct operation){OPERATION_ANGLES, out, .weight = frequencies, .scale = magnitude});
+static void rope_table(struct step *step, struct activation *out, const struct weight *frequencies,
+                       float magnitude) {
+    add(step, (struct operation){OPERATION_ROPE_TABLE, out, .weight = frequencies, .scale = magnitude});
 }
 
 static void norm(struct step *step, struct activation *out, const struct activation *in,
@@ -29,16 +29,15 @@ static void matmul(struct step *step, struct activation *out, const struct activ
         (struct operation){OPERATION_MATMUL, out, in, .weight = weight, .bias = bias, .epilogue = epilogue});
 }
 
-static void rotate_and_store(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
-                             const struct activation *qkv, const struct rotation *rotation) {
-    add(step, (struct operation){OPERATION_ROTATE_AND_STORE, queries, qkv, .pool = pool, .layer = layer,
-                                 .rotation = *rotation});
+static void rope_store_kv(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
+                          const struct activation *qkv, const struct rope_args *rope_args) {
+    add(step, (struct operation){OPERATION_ROPE_STORE_KV, queries, qkv, .pool = pool, .layer = layer,
+                                 .rope_args = *rope_args});
 }
 
-static void store_latent(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
-                         const struct latent *latent) {
-    add(step,
-        (struct operation){OPERATION_STORE_LATENT, queries, .pool = pool, .layer = layer, .latent = *latent});
+static void mla_store_kv(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
+                         const struct mla *mla) {
+    add(step, (struct operation){OPERATION_MLA_STORE_KV, queries, .pool = pool, .layer = layer, .mla = *mla});
 }
 
 static void attend(struct step *step, struct activation *out, const struct activation *queries,
@@ -47,9 +46,9 @@ static void attend(struct step *step, struct activation *out, const struct activ
                                  .layer = layer, .scale = scale, .window = window});
 }
 
-static void mix_experts(struct step *step, struct activation *out, const struct activation *in,
-                        const struct activation *scores, const struct experts *experts) {
-    add(step, (struct operation){OPERATION_MIX_EXPERTS, out, in, .scores = scores, .experts = experts});
+static void moe(struct step *step, struct activation *out, const struct activation *in,
+                const struct activation *scores, const struct experts *experts) {
+    add(step, (struct operation){OPERATION_MOE, out, in, .scores = scores, .experts = experts});
 }
 
 static void add_from_host(struct step *step, struct activation *out, const struct activation *in,
@@ -64,13 +63,13 @@ static void gather(struct step *step, struct activation *out, const struct activ
 
 static const struct backend_ops RECORDER = {
     .embed = embed,
-    .angles = angles,
+    .rope_table = rope_table,
     .norm = norm,
     .matmul = matmul,
-    .rotate_and_store = rotate_and_store,
-    .store_latent = store_latent,
+    .rope_store_kv = rope_store_kv,
+    .mla_store_kv = mla_store_kv,
     .attend = attend,
-    .mix_experts = mix_experts,
+    .moe = moe,
     .add_from_host = add_from_host,
     .gather = gather,
 };
@@ -94,8 +93,8 @@ void trace_run_operation(void *context, struct step *step) {
     case OPERATION_EMBED:
         ops->embed(step, call->out, &call->embedding);
         break;
-    case OPERATION_ANGLES:
-        ops->angles(step, call->out, call->weight, call->scale);
+    case OPERATION_ROPE_TABLE:
+        ops->rope_table(step, call->out, call->weight, call->scale);
         break;
     case OPERATION_NORM:
         ops->norm(step, call->out, call->in, &call->norm);
@@ -103,17 +102,17 @@ void trace_run_operation(void *context, struct step *step) {
     case OPERATION_MATMUL:
         ops->matmul(step, call->out, call->in, call->weight, call->bias, call->epilogue);
         break;
-    case OPERATION_ROTATE_AND_STORE:
-        ops->rotate_and_store(step, call->out, call->pool, call->layer, call->in, &call->rotation);
+    case OPERATION_ROPE_STORE_KV:
+        ops->rope_store_kv(step, call->out, call->pool, call->layer, call->in, &call->rope_args);
         break;
-    case OPERATION_STORE_LATENT:
-        ops->store_latent(step, call->out, call->pool, call->layer, &call->latent);
+    case OPERATION_MLA_STORE_KV:
+        ops->mla_store_kv(step, call->out, call->pool, call->layer, &call->mla);
         break;
     case OPERATION_ATTEND:
         ops->attend(step, call->out, call->in, call->pool, call->layer, call->scale, call->window);
         break;
-    case OPERATION_MIX_EXPERTS:
-        ops->mix_experts(step, call->out, call->in, call->scores, call->experts);
+    case OPERATION_MOE:
+        ops->moe(step, call->out, call->in, call->scores, call->experts);
         break;
     case OPERATION_ADD_FROM_HOST:
         ops->add_from_host(step, call->out, call->in, call->scores, call->function, call->context);

@@ -5,13 +5,13 @@
 
 enum operation_kind {
     OPERATION_EMBED,
-    OPERATION_ANGLES,
+    OPERATION_ROPE_TABLE,
     OPERATION_NORM,
     OPERATION_MATMUL,
-    OPERATION_ROTATE_AND_STORE,
-    OPERATION_STORE_LATENT,
+    OPERATION_ROPE_STORE_KV,
+    OPERATION_MLA_STORE_KV,
     OPERATION_ATTEND,
-    OPERATION_MIX_EXPERTS,
+    OPERATION_MOE,
     OPERATION_ADD_FROM_HOST,
     OPERATION_GATHER,
 };
@@ -31,8 +31,8 @@ struct operation {
     int window;
     struct embedding embedding;
     struct norm norm;
-    struct rotation rotation;
-    struct latent latent;
+    struct rope_args rope_args;
+    struct mla mla;
     const struct experts *experts;
     host_function *function;
     void *context;

@@ -8,7 +8,7 @@ const struct role_traits ROLE_TRAITS[ROLE_COUNT] = {
     [ROLE_CHOICE_BIAS] = {.with_experts = true},
     [ROLE_EMBEDDINGS] = {.quantizable = true},
     [ROLE_HEAD] = {.quantizable = true, .adaptable = true},
-    [ROLE_PRODUCT] = {.quantizable = true, .adaptable = true},
+    [ROLE_LINEAR] = {.quantizable = true, .adaptable = true},
     [ROLE_EXPERT] = {.quantizable = true, .with_experts = true},
 };
 
@@ -56,11 +56,11 @@ static void add_norm(struct walk *walk, struct module_weights *norm, const char 
     }
 }
 
-static void add_product(struct walk *walk, struct module_weights *product, const struct module_name *modules,
-                        int columns, bool has_bias) {
-    add(walk, (struct mapping){&product->weight, WEIGHT_MATRIX, ROLE_PRODUCT, columns}, modules, "");
+static void add_linear(struct walk *walk, struct module_weights *linear, const struct module_name *modules,
+                       int columns, bool has_bias) {
+    add(walk, (struct mapping){&linear->weight, WEIGHT_MATRIX, ROLE_LINEAR, columns}, modules, "");
     if (has_bias) {
-        add_vector(walk, &product->bias, ROLE_BIAS, modules, ".bias");
+        add_vector(walk, &linear->bias, ROLE_BIAS, modules, ".bias");
     }
 }
 
@@ -82,7 +82,7 @@ static void add_plain_attention(struct walk *walk, struct layer *layer) {
     int keys = config->kv_heads * config->head_size;
     const struct module_name *modules = qkv[1] ? MODULES({qkv[0], queries}, {qkv[1], keys}, {qkv[2], keys})
                                                : MODULES({qkv[0], queries + 2 * keys});
-    add_product(walk, &layer->qkv, modules, config->hidden_size, config->attention_bias);
+    add_linear(walk, &layer->qkv, modules, config->hidden_size, config->attention_bias);
     add_norm(walk, &layer->query_norm, walk->names->query_norm, config->head_size);
     add_norm(walk, &layer->key_norm, walk->names->key_norm, config->head_size);
 }
@@ -98,26 +98,26 @@ static void add_split_heads(struct walk *walk, struct mapping first, int first_r
     add(walk, second, MODULES({name, heads * stride}), "");
 }
 
-static void add_latent_attention(struct walk *walk, struct latent_weights *latent) {
+static void add_mla_attention(struct walk *walk, struct mla_weights *mla) {
     const struct model_config *config = walk->config;
-    const struct latent_sizes *sizes = &config->latent;
+    const struct mla_sizes *sizes = &config->mla;
     int query_inputs = config->hidden_size;
     if (sizes->query_rank > 0) {
         query_inputs = sizes->query_rank;
-        add_product(walk, &latent->query_down, MODULES({"self_attn.q_a_proj", query_inputs}),
-                    config->hidden_size, config->attention_bias);
-        add_norm(walk, &latent->query_norm, "self_attn.q_a_layernorm", query_inputs);
+        add_linear(walk, &mla->query_down, MODULES({"self_attn.q_a_proj", query_inputs}), config->hidden_size,
+                   config->attention_bias);
+        add_norm(walk, &mla->query_norm, "self_attn.q_a_layernorm", query_inputs);
     }
-    add_split_heads(walk, (struct mapping){&latent->plain_queries, WEIGHT_MATRIX, ROLE_PRODUCT, query_inputs},
+    add_split_heads(walk, (struct mapping){&mla->plain_queries, WEIGHT_MATRIX, ROLE_LINEAR, query_inputs},
                     sizes->plain,
-                    (struct mapping){&latent->rotary_queries, WEIGHT_MATRIX, ROLE_PRODUCT, query_inputs},
-                    sizes->rotary, sizes->query_rank > 0 ? "self_attn.q_b_proj" : "self_attn.q_proj");
-    add_product(walk, &latent->compress, MODULES({"self_attn.kv_a_proj_with_mqa", config->head_size}),
-                config->hidden_size, config->attention_bias);
-    add_norm(walk, &latent->norm, "self_attn.kv_a_layernorm", sizes->rank);
-    add_split_heads(walk, (struct mapping){&latent->key_heads, WEIGHT_HEADS, ROLE_KEY_HEADS, sizes->rank},
+                    (struct mapping){&mla->rope_queries, WEIGHT_MATRIX, ROLE_LINEAR, query_inputs},
+                    sizes->rope, sizes->query_rank > 0 ? "self_attn.q_b_proj" : "self_attn.q_proj");
+    add_linear(walk, &mla->compress, MODULES({"self_attn.kv_a_proj_with_mqa", config->head_size}),
+               config->hidden_size, config->attention_bias);
+    add_norm(walk, &mla->norm, "self_attn.kv_a_layernorm", sizes->rank);
+    add_split_heads(walk, (struct mapping){&mla->key_heads, WEIGHT_HEADS, ROLE_KEY_HEADS, sizes->rank},
                     sizes->plain,
-                    (struct mapping){&latent->value_heads, WEIGHT_HEADS, ROLE_VALUE_HEADS, sizes->rank},
+                    (struct mapping){&mla->value_heads, WEIGHT_HEADS, ROLE_VALUE_HEADS, sizes->rank},
                     sizes->value, "self_attn.kv_b_proj");
 }
 
@@ -126,12 +126,12 @@ static void add_mlp(struct walk *walk, struct layer *layer, const char *const up
     const struct model_config *config = walk->config;
     bool gated = family_is_gated(config->family);
     if (gated) {
-        add_gated(walk, (struct mapping){&layer->up.weight, .role = ROLE_PRODUCT}, up, width);
+        add_gated(walk, (struct mapping){&layer->up.weight, .role = ROLE_LINEAR}, up, width);
     } else {
-        add_product(walk, &layer->up, MODULES({up[0], width}), config->hidden_size, config->attention_bias);
+        add_linear(walk, &layer->up, MODULES({up[0], width}), config->hidden_size, config->attention_bias);
     }
-    add_product(walk, &layer->down, MODULES({down, config->hidden_size}), width,
-                !gated && config->attention_bias);
+    add_linear(walk, &layer->down, MODULES({down, config->hidden_size}), width,
+               !gated && config->attention_bias);
 }
 
 static void add_expert(const struct walk *layer_walk, struct walk *walk, struct layer *layer, int expert) {
@@ -167,24 +167,24 @@ static void add_experts(struct walk *walk, struct layer *layer) {
     walk->failed = expert_walk.failed;
 }
 
-static void add_layer(struct walk *walk, struct layer *layer, bool sparse) {
+static void add_layer(struct walk *walk, struct layer *layer, bool moe) {
     const struct model_config *config = walk->config;
     const struct family_names *names = walk->names;
     int hidden = config->hidden_size;
-    bool is_latent = config->latent.rank > 0;
+    bool is_mla = config->mla.rank > 0;
 
     add_norm(walk, &layer->attention_norm, names->attention_norm, hidden);
-    if (is_latent) {
-        add_latent_attention(walk, &layer->latent);
+    if (is_mla) {
+        add_mla_attention(walk, &layer->mla);
     } else {
         add_plain_attention(walk, layer);
     }
-    add_product(walk, &layer->output, MODULES({names->output, hidden}), model_config_attended_size(config),
-                config->attention_bias && !config->family->lacks_output_bias);
+    add_linear(walk, &layer->output, MODULES({names->output, hidden}), model_config_attended_size(config),
+               config->attention_bias && !config->family->lacks_output_bias);
     add_norm(walk, &layer->after_attention_norm, names->after_attention_norm, hidden);
 
     add_norm(walk, &layer->mlp_norm, names->mlp_norm, hidden);
-    if (sparse) {
+    if (moe) {
         add_experts(walk, layer);
     } else {
         add_mlp(walk, layer, names->up, names->down, config->intermediate_size);
@@ -214,7 +214,7 @@ bool weight_mappings_visit(struct weights *weights, const struct model_config *c
     add_norm(&walk, &weights->final_norm, names->final_norm, hidden);
     for (int i = 0; i < config->layers && !walk.failed; i++) {
         snprintf(walk.prefix, sizeof walk.prefix, "%s%s.%d.", naming->prefix, names->layers, i);
-        add_layer(&walk, &weights->layers[i], config->layer_kinds[i].sparse);
+        add_layer(&walk, &weights->layers[i], config->layer_kinds[i].moe);
     }
     return !walk.failed;
 }

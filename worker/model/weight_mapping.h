@@ -17,7 +17,7 @@ enum weight_role {
     ROLE_POSITIONS,
     ROLE_HEAD,
     ROLE_SCORE_HEAD,
-    ROLE_PRODUCT,
+    ROLE_LINEAR,
     ROLE_ROUTER,
     ROLE_EXPERT,
     ROLE_KEY_HEADS, /* each part is transposed */

@@ -151,7 +151,7 @@ static bool take_module(const struct planner *planner, struct planned_weight *it
         item->modules[index] = item[-1].modules[0];
         return true;
     }
-    bool transposed = mapping->role == ROLE_PRODUCT && planner->config->family->transposes_layers;
+    bool transposed = mapping->role == ROLE_LINEAR && planner->config->family->transposes_layers;
     return linear_take(&item->modules[index], plan->shards, &planner->config->scheme, module->name,
                        (struct linear_shape){module->rows, mapping->columns, transposed}, error) &&
            (!ROLE_TRAITS[mapping->role].adaptable ||

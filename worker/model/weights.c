@@ -10,7 +10,7 @@ void weights_init(struct weights *weights, const struct model_config *config) {
         .layer_count = config->layers,
     };
     for (int i = 0; i < config->layers; i++) {
-        if (config->layer_kinds[i].sparse) {
+        if (config->layer_kinds[i].moe) {
             weights->layers[i].expert_ups = memory_new(config->gating.experts, sizeof(struct weight *));
             weights->layers[i].expert_downs = memory_new(config->gating.experts, sizeof(struct weight *));
         }
@@ -27,9 +27,9 @@ void weights_free(struct weights *weights) {
 
 bool weights_load_frequencies(struct weights *weights, struct backend *backend,
                               const struct model_config *config, struct error *error) {
-    for (int use = 0; use < ROTARY_USE_COUNT && config->rotaries[use].count > 0; use++) {
-        const struct rotary *rotary = &config->rotaries[use];
-        const struct tensor frequencies = tensor_dense(rotary->frequencies, DTYPE_F32, 1, rotary->count);
+    for (int use = 0; use < ROPE_USE_COUNT && config->ropes[use].count > 0; use++) {
+        const struct rope *rope = &config->ropes[use];
+        const struct tensor frequencies = tensor_dense(rope->frequencies, DTYPE_F32, 1, rope->count);
         weights->frequencies[use] = backend->ops->load_weight(backend, WEIGHT_VECTOR, &frequencies, 1, error);
         if (!weights->frequencies[use]) {
             return false;

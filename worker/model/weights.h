@@ -10,11 +10,11 @@ struct module_weights {
 };
 
 /* Keys and values are never expanded: a query is carried into the compressed space, and its result out. */
-struct latent_weights {
+struct mla_weights {
     struct module_weights query_down;
     struct module_weights query_norm;
     struct weight *plain_queries;
-    struct weight *rotary_queries;
+    struct weight *rope_queries;
     struct module_weights compress;
     struct module_weights norm;
     struct weight *key_heads;   /* each from a query's plain part to the compressed space */
@@ -26,7 +26,7 @@ struct layer {
     struct module_weights qkv;
     struct module_weights query_norm;
     struct module_weights key_norm;
-    struct latent_weights latent;
+    struct mla_weights mla;
     struct module_weights output;
     struct module_weights after_attention_norm;
     struct module_weights mlp_norm;
@@ -65,7 +65,7 @@ struct weights {
     struct module_weights final_norm;
     struct module_weights head; /* the embeddings, when they are tied */
     int head_outputs;           /* the vocabulary, or the scores */
-    struct weight *frequencies[ROTARY_USE_COUNT];
+    struct weight *frequencies[ROPE_USE_COUNT];
     struct layer *layers;
     int layer_count;
 };

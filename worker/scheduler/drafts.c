@@ -19,7 +19,7 @@ static bool pays(const struct estimate *estimate, float chance) {
     return estimate->room > 0 && chance > LEAST_CHANCE && chance * estimate->cost > estimate->gain;
 }
 
-static bool draws(const struct chunk *chunk) {
+static bool will_sample(const struct chunk *chunk) {
     return chunk->first_position + chunk->row_count == chunk->sequence->length;
 }
 
@@ -61,7 +61,7 @@ static bool lengthen(struct plan *plan, struct chunk *chunk, struct estimate *es
     return true;
 }
 
-/* A guess must follow the latest token. If that is still being drawn, and the guess looks good past it, the
+/* A guess must follow the latest token. If that is still being sampled, and the guess looks good past it, the
  * device had better wait for the host next time. */
 static void consider(struct plan *plan, struct chunk *chunk, const struct estimate *estimate) {
     struct sequence *sequence = chunk->sequence;
@@ -83,7 +83,7 @@ void drafts_add(struct plan *plan, const struct speculation *speculation, const 
         return;
     }
     for (int i = 0; i < plan->chunk_count; i++) {
-        if (draws(&plan->chunks[i])) {
+        if (will_sample(&plan->chunks[i])) {
             consider(plan, &plan->chunks[i], &estimate);
         }
     }

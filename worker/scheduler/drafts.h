@@ -1,6 +1,6 @@
-/* Speculation: rows for guessed tokens ride along in a step, and those that the model then draws are kept.
+/* Speculation: rows for guessed tokens ride along in a step, and those that the model then samples are kept.
  *
- * A row's logits do not depend on how it came to be in a batch, and each token is drawn as it always is, so
+ * A row's logits do not depend on how it came to be in a batch, and each token is sampled as it always is, so
  * drafts change nothing but the speed. */
 #pragma once
 

@@ -6,7 +6,7 @@
 
 void plan_init(struct plan *plan, const struct step_limits *limits, int index) {
     *plan = (struct plan){
-        .draws = memory_new(limits->spans, sizeof *plan->draws),
+        .samples = memory_new(limits->spans, sizeof *plan->samples),
         .chunks = memory_new(limits->spans, sizeof *plan->chunks),
         .index = index,
         .tokens = memory_new(limits->rows, sizeof *plan->tokens),
@@ -16,7 +16,7 @@ void plan_init(struct plan *plan, const struct step_limits *limits, int index) {
 }
 
 void plan_free(struct plan *plan) {
-    free(plan->draws);
+    free(plan->samples);
     free(plan->chunks);
     free(plan->tokens);
     free(plan->spans);
@@ -26,7 +26,7 @@ void plan_free(struct plan *plan) {
 
 void plan_clear(struct plan *plan) {
     plan->chunk_count = 0;
-    plan->draw_count = 0;
+    plan->sample_count = 0;
     plan->drafted_rows = 0;
     plan->scored_rows = 0;
     plan->is_awaited = false;
@@ -53,10 +53,10 @@ static void lay_out_blocks(struct plan *plan, const struct block_table *table, i
     batch->block_count += count;
 }
 
-static void add_draw(struct plan *plan, struct draw draw) {
-    draw.sequence->length++;
-    draw.sequence->draw_index[plan->index] = plan->draw_count;
-    plan->draws[plan->draw_count++] = draw;
+static void add_sample(struct plan *plan, struct sample sample) {
+    sample.sequence->length++;
+    sample.sequence->sample_index[plan->index] = plan->sample_count;
+    plan->samples[plan->sample_count++] = sample;
 }
 
 /* In both of these, the chunk's own rows are the last of the batch so far. */
@@ -66,8 +66,8 @@ static void lay_out_scored(struct plan *plan, const struct chunk *chunk) {
     int end = chunk->sequence->next_to_score;
     int first_row = batch->row_count - chunk->row_count;
     for (int position = end - chunk->scored; position < end; position++) {
-        plan->draws[plan->draw_count++] =
-            (struct draw){.sequence = chunk->sequence, .output = batch->output_count, .given = position + 1};
+        plan->samples[plan->sample_count++] = (struct sample){
+            .sequence = chunk->sequence, .output = batch->output_count, .given = position + 1};
         plan->output_rows[batch->output_count++] = first_row + position - chunk->first_position;
     }
 }
@@ -75,7 +75,7 @@ static void lay_out_scored(struct plan *plan, const struct chunk *chunk) {
 static void lay_out_outputs(struct plan *plan, const struct chunk *chunk) {
     struct batch *batch = &plan->batch;
     struct sequence *sequence = chunk->sequence;
-    add_draw(plan, (struct draw){sequence, batch->output_count, chunk->drafted});
+    add_sample(plan, (struct sample){sequence, batch->output_count, chunk->drafted});
     plan->output_rows[batch->output_count++] = batch->row_count - 1;
     for (int i = 0; i < chunk->drafted; i++) {
         plan->output_rows[batch->output_count++] = batch->row_count;
@@ -103,7 +103,7 @@ static void lay_out_chunk(struct plan *plan, const struct plan *previous, const 
         bool is_known = position < (int)sequence->tokens.count;
         plan->tokens[batch->row_count++] = is_known
                                                ? sequence->tokens.ids[position]
-                                               : batch_drawn_token(sequence->draw_index[previous->index]);
+                                               : batch_sampled_token(sequence->sample_index[previous->index]);
     }
     lay_out_scored(plan, chunk);
     if (end == sequence->length) {
@@ -124,32 +124,32 @@ void plan_lay_out(struct plan *plan, const struct plan *previous, int block_size
     }
 }
 
-static bool was_drafted(const struct plan *plan, const struct draw *draw) {
-    const struct tokens *tokens = &draw->sequence->tokens;
-    return draw->drafted > 0 &&
-           plan->tokens[plan->output_rows[draw->output + 1]] == tokens->ids[tokens->count - 1];
+static bool was_drafted(const struct plan *plan, const struct sample *sample) {
+    const struct tokens *tokens = &sample->sequence->tokens;
+    return sample->drafted > 0 &&
+           plan->tokens[plan->output_rows[sample->output + 1]] == tokens->ids[tokens->count - 1];
 }
 
 void plan_follow_drafts(struct plan *plan) {
-    int count = plan->draw_count;
-    plan->draw_count = 0;
+    int count = plan->sample_count;
+    plan->sample_count = 0;
     for (int i = 0; i < count; i++) {
-        struct draw draw = plan->draws[i];
-        if (draw.sequence && was_drafted(plan, &draw)) {
-            draw.sequence->computed++;
-            add_draw(plan, (struct draw){draw.sequence, draw.output + 1, draw.drafted - 1});
+        struct sample sample = plan->samples[i];
+        if (sample.sequence && was_drafted(plan, &sample)) {
+            sample.sequence->computed++;
+            add_sample(plan, (struct sample){sample.sequence, sample.output + 1, sample.drafted - 1});
         }
     }
 }
 
 void plan_forget(struct plan *plan, const struct sequence *sequence) {
-    struct draw *draw = &plan->draws[sequence->draw_index[plan->index]];
-    if (draw->sequence == sequence) {
-        draw->sequence = NULL;
+    struct sample *sample = &plan->samples[sequence->sample_index[plan->index]];
+    if (sample->sequence == sequence) {
+        sample->sequence = NULL;
     }
-    for (int i = 0; plan->scored_rows > 0 && i < plan->draw_count; i++) {
-        if (plan->draws[i].sequence == sequence) {
-            plan->draws[i].sequence = NULL;
+    for (int i = 0; plan->scored_rows > 0 && i < plan->sample_count; i++) {
+        if (plan->samples[i].sequence == sequence) {
+            plan->samples[i].sequence = NULL;
         }
     }
 }

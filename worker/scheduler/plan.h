@@ -14,25 +14,25 @@ struct chunk {
     float draft_chance; /* that all of them are right; 0 if it may have none */
 };
 
-/* A token to draw. */
-struct draw {
+/* A token to sample. */
+struct sample {
     struct sequence *sequence; /* NULL once it is removed */
-    int output;                /* which of the batch's output rows it is drawn from */
+    int output;                /* which of the batch's output rows it is sampled from */
     int drafted;               /* how many of the output rows after that one are the sequence's too */
     int given; /* unless 0, it adds no token, and tells how likely the one at this position is */
 };
 
 struct plan {
     struct batch batch;
-    struct draw *draws; /* [draw_count] */
-    int draw_count;
+    struct sample *samples; /* [sample_count] */
+    int sample_count;
     struct chunk *chunks; /* [chunk_count] valid until one is removed */
     int chunk_count;
     int drafted_rows;
     int scored_rows;
-    bool is_awaited; /* its draws are to be pushed before the next plan is made */
+    bool is_awaited; /* its samples are to be pushed before the next plan is made */
 
-    int index; /* which of a sequence's `draw_index` is this plan's */
+    int index; /* which of a sequence's `sample_index` is this plan's */
     int32_t *tokens;
     struct span *spans;
     int32_t *output_rows;
@@ -49,12 +49,13 @@ void plan_clear(struct plan *plan);
  * rows they take. */
 int plan_add(struct plan *plan, struct sequence *sequence, int row_count);
 
-/* Fills `batch` and `draws`. A chunk that reaches its sequence's end draws, which adds to the sequence's
- * length. A token that has not come back is named by its draw in `previous`. */
+/* Fills `batch` and `samples`. A chunk that reaches its sequence's end samples, which adds to the sequence's
+ * length. A token that has not come back is named by its sample in `previous`. */
 void plan_lay_out(struct plan *plan, const struct plan *previous, int block_size);
 
-/* Once the draws have been pushed: replaces them with those that follow a token which was drafted rightly. */
+/* Once the samples have been pushed: replaces them with those that follow a token which was drafted rightly.
+ */
 void plan_follow_drafts(struct plan *plan);
 
-/* Makes sure that `draws` does not name the sequence. */
+/* Makes sure that `samples` does not name the sequence. */
 void plan_forget(struct plan *plan, const struct sequence *sequence);

@@ -9,7 +9,7 @@ struct scheduler {
     struct slots slots;
     bool stalled[PRIORITY_COUNT];
 
-    int64_t batch_credit; /* interactive starts, less batch draws */
+    int64_t batch_credit; /* interactive starts, less batch samples */
     const struct sequence *promoted;
 
     struct plan plans[PLANS_IN_FLIGHT];
@@ -68,7 +68,7 @@ struct demand scheduler_demand(const struct scheduler *scheduler, enum priority 
 
 void scheduler_add(struct scheduler *scheduler, struct sequence *sequence) {
     const struct block_pool *pool = scheduler->slots.pool;
-    int positions = sequence->max_length - 1; /* the last token is drawn, and never run */
+    int positions = sequence->max_length - 1; /* the last token is sampled, and never run */
     sequence->length = sequence->tokens.count;
     sequence->next_to_score = sequence->scored;
     assert(sequence->length > 0 && sequence->length <= positions && positions <= scheduler->limits.positions);
@@ -109,7 +109,7 @@ void scheduler_remove_hold(struct scheduler *scheduler, struct hold *hold) {
     block_table_free(&hold->table);
 }
 
-/* A sequence whose last draw is in flight makes way without waiting for it. */
+/* A sequence whose last sample is in flight makes way without waiting for it. */
 static void retire_complete(struct scheduler *scheduler, enum priority priority) {
     struct sequence *sequence = TAILQ_FIRST(&scheduler->slots.running[priority]);
     while (sequence) {

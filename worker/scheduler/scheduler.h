@@ -20,7 +20,7 @@ enum {
     /* Likewise resumed ones beside those that decode, so that a takeover does not stall other streams. */
     RESUMED_ROWS_DIVISOR = 4,
 
-    /* When interactive starts outnumber batch draws by this many, the oldest batch sequence becomes
+    /* When interactive starts outnumber batch samples by this many, the oldest batch sequence becomes
      * interactive, unless the last that did is still there. */
     STARTS_PER_PROMOTION = 16
 };
@@ -56,7 +56,7 @@ void scheduler_add(struct scheduler *scheduler, struct sequence *sequence);
 
 struct demand scheduler_demand(const struct scheduler *scheduler, enum priority priority);
 
-/* Takes a sequence out, to be added again later. A draw of it that is in flight is dropped. */
+/* Takes a sequence out, to be added again later. A sample of it that is in flight is dropped. */
 void scheduler_suspend(struct scheduler *scheduler, struct sequence *sequence);
 
 /* Ends a sequence, in whatever state, and frees its table. */
@@ -81,7 +81,7 @@ void scheduler_preempt(struct scheduler *scheduler, struct sequence *sequence);
 void scheduler_add_hold(struct scheduler *scheduler, struct hold *hold);
 void scheduler_remove_hold(struct scheduler *scheduler, struct hold *hold);
 
-/* The next step, or NULL if there is nothing to run. The draws of every plan but the latest must have been
+/* The next step, or NULL if there is nothing to run. The samples of every plan but the latest must have been
  * pushed. A plan lasts until the call after the one that returns the next. */
 struct plan *scheduler_plan(struct scheduler *scheduler, const struct speculation *speculation);
 

@@ -1,5 +1,5 @@
-/* One run of tokens that grows by a draw at a time. Its owner sets the fields before `state` of a zeroed
- * one, and pushes each drawn token; the scheduler writes the rest. */
+/* One run of tokens that grows by a sample at a time. Its owner sets the fields before `state` of a zeroed
+ * one, and pushes each sampled token; the scheduler writes the rest. */
 #pragma once
 
 #include <sys/queue.h>
@@ -14,12 +14,12 @@ enum {
 };
 
 enum sequence_state {
-    SEQUENCE_UNSCHEDULED, /* not added, removed, or its last draw has been planned and it needs no more */
+    SEQUENCE_UNSCHEDULED, /* not added, removed, or its last sample has been planned and it needs no more */
     SEQUENCE_WAITING,
     SEQUENCE_RUNNING,
 };
 
-/* Limits the draws in a plan of the sequences that share it. Those left out keep their blocks. */
+/* Limits the samples in a plan of the sequences that share it. Those left out keep their blocks. */
 struct token_budget {
     bool is_limited;
     int left;
@@ -27,8 +27,8 @@ struct token_budget {
 
 struct sequence {
     void *owner;
-    struct tokens tokens;     /* the prompt, then the draws that have come back */
-    int max_length;           /* no token is drawn past this many */
+    struct tokens tokens;     /* the prompt, then the samples that have come back */
+    int max_length;           /* no token is sampled past this many */
     struct block_table table; /* the owner sets its root */
     enum priority priority;   /* the scheduler may raise it */
     int adapter;
@@ -41,25 +41,25 @@ struct sequence {
     int score_end;
 
     enum sequence_state state;
-    int length;        /* `tokens`, and the draws that are planned but not yet back */
+    int length;        /* `tokens`, and the samples that are planned but not yet back */
     int computed;      /* positions whose keys and values are stored, or will be by the planned steps */
     int next_to_score; /* `scored`, and those that are planned but not yet back */
     int cached_tokens; /* positions that it found in the cache when it last began to run */
-    int draw_index[PLANS_IN_FLIGHT]; /* where each of the plans has its draw, if it has one */
-    int overtakes_left;              /* how many more times it may be overtaken while it waits */
+    int sample_index[PLANS_IN_FLIGHT]; /* where each of the plans has its sample, if it has one */
+    int overtakes_left;                /* how many more times it may be overtaken while it waits */
     struct ngram_proposer ngram_proposer;
     TAILQ_ENTRY(sequence) link;
 };
 
 TAILQ_HEAD(sequence_list, sequence);
 
-/* Whether it may have another draw in this plan, which then counts. */
+/* Whether it may have another sample in this plan, which then counts. */
 static inline bool sequence_take_budget(struct sequence *sequence) {
     struct token_budget *token_budget = sequence->token_budget;
     return !token_budget || !token_budget->is_limited || token_budget->left-- > 0;
 }
 
-/* Whether its last draw has been planned. */
+/* Whether its last sample has been planned. */
 static inline bool sequence_is_complete(const struct sequence *sequence) {
     return sequence->length == sequence->max_length;
 }

@@ -31,7 +31,7 @@ static void reuse_cached(struct slots *slots, struct sequence *sequence) {
     }
 }
 
-/* A block that ends in a token still being drawn has no hash yet, and waits for the next call. */
+/* A block that ends in a token still being sampled has no hash yet, and waits for the next call. */
 void slots_cache_full_blocks(struct slots *slots, struct sequence *sequence) {
     if (slots->prefix_caching) {
         int known = MIN(sequence->computed, (int)sequence->tokens.count);

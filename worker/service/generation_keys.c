@@ -10,7 +10,7 @@ static bool is_count(const json_t *value) {
     return json_is_integer(value) && json_integer_value(value) >= 0 && json_integer_value(value) <= INT32_MAX;
 }
 
-/* An id that the model lacks is never drawn, so it may stay. */
+/* An id that the model lacks is never sampled, so it may stay. */
 static bool read_ids(struct tokens *out, const json_t *ids) {
     bool valid = json_is_array(ids);
     for (size_t i = 0; i < json_array_size(ids); i++) {

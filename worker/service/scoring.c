@@ -73,7 +73,7 @@ bool scoring_prepare(struct request *request, const struct preparer *preparer,
     job->choice_count = (int)request->text_count;
     job->texts = memory_new(job->choice_count, sizeof *job->texts);
     job->sampling = PLAIN_SAMPLING;
-    job->stopping.max_tokens = 1; /* the scores stand where a token would be drawn */
+    job->stopping.max_tokens = 1; /* the scores stand where a token would be sampled */
     size_t token_count = 0;
     for (int i = 0; i < job->choice_count; i++) {
         if (!encode(&job->texts[i].tokens, &request->texts[i], request, preparer, error)) {

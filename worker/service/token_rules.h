@@ -1,4 +1,4 @@
-/* The part of preparing a job that concerns which tokens may be drawn, and which strings end an answer. */
+/* The part of preparing a job that concerns which tokens may be sampled, and which strings end an answer. */
 #pragma once
 
 #include "service/prepare.h"

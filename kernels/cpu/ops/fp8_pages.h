@@ -2,7 +2,7 @@
  * attention makes up for in its scale and in its result. */
 #pragma once
 
-#include "kernels/cpu/ops/tile.h"
+#include "kernels/cpu/ops/microkernel.h"
 #include "kernels/fp8.h"
 
 ALWAYS_INLINE float kv_unit(const struct kv_pool *pool) {
@@ -10,13 +10,13 @@ ALWAYS_INLINE float kv_unit(const struct kv_pool *pool) {
 }
 
 /* Whether a position of a page of keys has an element that is not finite. See struct kv_pool. */
-ALWAYS_INLINE bool is_spoilt(const uint8_t *keys, int slot) {
+ALWAYS_INLINE bool is_non_finite(const uint8_t *keys, int slot) {
     return keys[2 * slot] == FP8_NAN;
 }
 
 /* Four positions at a time: adding 1 carries into the top bit only from seven ones. Unwritten slots may
  * raise a false alarm. */
-ALWAYS_INLINE bool may_be_spoilt(const uint8_t *keys) {
+ALWAYS_INLINE bool may_be_non_finite(const uint8_t *keys) {
     const uint64_t ones = 0x0001000100010001;
     uint64_t carries = 0;
     UNROLLED
@@ -29,12 +29,12 @@ ALWAYS_INLINE bool may_be_spoilt(const uint8_t *keys) {
 }
 
 /* For scores that came straight from a page of keys. */
-ALWAYS_INLINE void spoil_scores(float *scores, size_t stride, const uint8_t *keys, int rows) {
-    if (!may_be_spoilt(keys)) {
+ALWAYS_INLINE void propagate_nan(float *scores, size_t stride, const uint8_t *keys, int rows) {
+    if (!may_be_non_finite(keys)) {
         return;
     }
     for (int slot = 0; slot < PAGE_POSITIONS; slot++) {
-        for (int row = 0; row < rows && is_spoilt(keys, slot); row++) {
+        for (int row = 0; row < rows && is_non_finite(keys, slot); row++) {
             scores[row * stride + slot] = NAN;
         }
     }
@@ -48,11 +48,11 @@ ALWAYS_INLINE void widen_page(bf16_pair *out, const uint8_t *page, int head_size
 
 ALWAYS_INLINE void widen_keys(bf16_pair *out, const uint8_t *keys, int head_size) {
     widen_page(out, keys, head_size);
-    if (!may_be_spoilt(keys)) {
+    if (!may_be_non_finite(keys)) {
         return;
     }
     for (int slot = 0; slot < PAGE_POSITIONS; slot++) {
-        if (is_spoilt(keys, slot)) {
+        if (is_non_finite(keys, slot)) {
             out[slot] = math_to_bf16(NAN);
         }
     }

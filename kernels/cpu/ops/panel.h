@@ -1,7 +1,7 @@
 /* A tile of operands times one panel of bf16, and what the kernels for other types share with it. */
 #pragma once
 
-#include "kernels/cpu/ops/tile.h"
+#include "kernels/cpu/ops/microkernel.h"
 
 struct panel_work {
     float *sums; /* [rows][PANEL_WIDTH] the result */

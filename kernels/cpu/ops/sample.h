@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/cpu/layout.h"
-#include "kernels/cpu/vector/functions.h"
+#include "kernels/cpu/vector/vec_math.h"
 #include "kernels/sampling.h"
 
 /* Covers the rounding in the test that spares a token its noise. */
@@ -19,8 +19,8 @@ struct logits {
     float top;
 };
 
-/* The tokens that are still in a draw: those whose logit is above `floor`, and whose score min_p keeps. */
-struct field {
+/* The tokens that are still in a sample: those whose logit is above `floor`, and whose score min_p keeps. */
+struct candidates {
     struct logits logits;
     float inverse_temperature;
     float lowest_score;
@@ -30,14 +30,14 @@ struct field {
 /* False if a logit is unsound, or all are masked. */
 static bool find_top(struct logits *logits) {
     vec top = vec_all(-INFINITY);
-    unsigned sound = ALL_LANES;
+    unsigned valid = ALL_LANES;
     for (int i = 0; i < logits->count; i += LANES) {
         vec values = vec_load(logits->values + i);
-        sound &= vec_less(values, vec_all(INFINITY));
+        valid &= vec_less(values, vec_all(INFINITY));
         top = vec_max(top, values);
     }
     logits->top = vec_largest(top);
-    return sound == ALL_LANES && logits->top > -INFINITY;
+    return valid == ALL_LANES && logits->top > -INFINITY;
 }
 
 static int first_at_top(const struct logits *logits) {
@@ -88,11 +88,11 @@ static float bisect_floor(const struct logits *logits, int k) {
 }
 
 /* The largest of every SHORTLIST-th logit. */
-static void find_leaders(float *leaders, const struct logits *logits) {
-    memcpy(leaders, logits->values, SHORTLIST * sizeof *leaders);
+static void find_strided_maxima(float *maxima, const struct logits *logits) {
+    memcpy(maxima, logits->values, SHORTLIST * sizeof *maxima);
     for (int i = SHORTLIST; i < logits->count; i += LANES) {
-        float *leader = leaders + i % SHORTLIST;
-        vec_store(leader, vec_max(vec_load(leader), vec_load(logits->values + i)));
+        float *maximum = maxima + i % SHORTLIST;
+        vec_store(maximum, vec_max(vec_load(maximum), vec_load(logits->values + i)));
     }
 }
 
@@ -118,24 +118,26 @@ static float top_k_floor(const struct logits *logits, int k) {
     }
     float values[SHORTLIST];
     struct logits list = {values, SHORTLIST, logits->top};
-    find_leaders(values, logits);
+    find_strided_maxima(values, logits);
     float rough = bisect_floor(&list, k);
     float fine = bisect_floor(gather_above(&list, logits, rough) ? &list : logits, k);
     return MAX(rough, fine);
 }
 
 /* Gives the scores of 16 tokens from `first`, and returns which of them are in the field. */
-ALWAYS_INLINE unsigned field_scores(vec *scores, const struct field *field, int first) {
-    vec values = vec_load(field->logits.values + first);
-    *scores = vec_mul(vec_sub(values, vec_all(field->logits.top)), vec_all(field->inverse_temperature));
-    return vec_less(vec_all(field->floor), values) & ~vec_less(*scores, vec_all(field->lowest_score));
+ALWAYS_INLINE unsigned candidates_scores(vec *scores, const struct candidates *candidates, int first) {
+    vec values = vec_load(candidates->logits.values + first);
+    *scores =
+        vec_mul(vec_sub(values, vec_all(candidates->logits.top)), vec_all(candidates->inverse_temperature));
+    return vec_less(vec_all(candidates->floor), values) &
+           ~vec_less(*scores, vec_all(candidates->lowest_score));
 }
 
-static int64_t field_mass(const struct field *field) {
+static int64_t candidates_mass(const struct candidates *candidates) {
     int64_t masses[LANES] = {0};
-    for (int first = 0; first < field->logits.count; first += LANES) {
+    for (int first = 0; first < candidates->logits.count; first += LANES) {
         vec scores;
-        unsigned members = field_scores(&scores, field, first);
+        unsigned members = candidates_scores(&scores, candidates, first);
         if (members) {
             float weights[LANES];
             vec_store(weights, vec_select(members, vec_exp(scores), vec_all(0)));
@@ -152,15 +154,15 @@ static int64_t field_mass(const struct field *field) {
     return total;
 }
 
-static int field_winner(const struct field *field, uint64_t key) {
-    int winner = first_at_top(&field->logits);
-    float best = sampling_noise(sampling_uniform(key, winner));
-    for (int first = 0; first < field->logits.count; first += LANES) {
+static int candidates_winner(const struct candidates *candidates, uint64_t key) {
+    int winner = first_at_top(&candidates->logits);
+    float best = sampling_gumbel(sampling_uniform(key, winner));
+    for (int first = 0; first < candidates->logits.count; first += LANES) {
         vec scores;
-        unsigned hopeful = field_scores(&scores, field, first);
+        unsigned contenders = candidates_scores(&scores, candidates, first);
         vec leads = vec_sub(scores, vec_all(best - NOISE_MARGIN));
-        hopeful &= vec_less(vec_all(-SAMPLING_NOISE_BOUND), leads);
-        if (!hopeful) {
+        contenders &= vec_less(vec_all(-SAMPLING_NOISE_BOUND), leads);
+        if (!contenders) {
             continue;
         }
         float uniforms[LANES];
@@ -168,11 +170,12 @@ static int field_winner(const struct field *field, uint64_t key) {
         for (int i = 0; i < LANES; i++) {
             uniforms[i] = sampling_uniform(key, first + i);
         }
-        for (hopeful &= vec_less(vec_load(uniforms), vec_exp(leads)); hopeful; hopeful &= hopeful - 1) {
-            int token = first + __builtin_ctz(hopeful);
-            float score =
-                sampling_score(field->logits.values[token], field->logits.top, field->inverse_temperature);
-            float sum = score + sampling_noise(uniforms[token - first]);
+        for (contenders &= vec_less(vec_load(uniforms), vec_exp(leads)); contenders;
+             contenders &= contenders - 1) {
+            int token = first + __builtin_ctz(contenders);
+            float score = sampling_score(candidates->logits.values[token], candidates->logits.top,
+                                         candidates->inverse_temperature);
+            float sum = score + sampling_gumbel(uniforms[token - first]);
             if (sum > best || (sum == best && token < winner)) {
                 best = sum;
                 winner = token;
@@ -182,27 +185,27 @@ static int field_winner(const struct field *field, uint64_t key) {
     return winner;
 }
 
-static int draw(const struct logits *logits, const struct sample_row *row) {
+static int sample_token(const struct logits *logits, const struct sample_row *row) {
     const struct sampling *sampling = &row->sampling;
     if (sampling_is_greedy(sampling)) {
         return first_at_top(logits);
     }
     bool has_top_k = sampling->top_k > 0 && sampling->top_k < logits->count;
-    struct field field = {.logits = *logits,
-                          .inverse_temperature = sampling_inverse_temperature(sampling),
-                          .lowest_score = sampling_lowest_score(sampling),
-                          .floor = has_top_k ? top_k_floor(logits, sampling->top_k) : -INFINITY};
+    struct candidates candidates = {.logits = *logits,
+                                    .inverse_temperature = sampling_inverse_temperature(sampling),
+                                    .lowest_score = sampling_lowest_score(sampling),
+                                    .floor = has_top_k ? top_k_floor(logits, sampling->top_k) : -INFINITY};
     uint64_t key = sampling_key(sampling->seed, row->choice, row->position);
     if (sampling->top_p >= 1) {
-        return field_winner(&field, key);
+        return candidates_winner(&candidates, key);
     }
     /* A winner that top_p refuses takes half of the field's mass out with it, on average. */
-    int64_t mass_limit = sampling_mass_limit(sampling, field_mass(&field));
+    int64_t mass_limit = sampling_mass_limit(sampling, candidates_mass(&candidates));
     int winner;
     do {
-        winner = field_winner(&field, key);
-        field.floor = logits->values[winner];
-    } while (field_mass(&field) >= mass_limit);
+        winner = candidates_winner(&candidates, key);
+        candidates.floor = logits->values[winner];
+    } while (candidates_mass(&candidates) >= mass_limit);
     return winner;
 }
 
@@ -234,7 +237,7 @@ static void report_logprobs(struct sample_result *result, const struct logits *r
         totals = vec_add(totals, vec_exp(vec_sub(vec_load(raw->values + i), vec_all(raw->top))));
     }
     float total = vec_sum(totals);
-    result->drawn.logprob = sampling_logprob(raw->values[result->drawn.token], raw->top, total);
+    result->sampled.logprob = sampling_logprob(raw->values[result->sampled.token], raw->top, total);
     find_likeliest(result->top, alternatives, raw);
     for (int i = 0; i < alternatives; i++) {
         result->top[i].logprob = sampling_logprob(result->top[i].logprob, raw->top, total);
@@ -243,7 +246,7 @@ static void report_logprobs(struct sample_result *result, const struct logits *r
 
 static void sample(struct sample_result *result, float *values, float *scratch, int count,
                    const struct sample_row *row) {
-    *result = (struct sample_result){.drawn.token = -1};
+    *result = (struct sample_result){.sampled.token = -1};
     for (int i = count; i % LANES != 0; i++) {
         values[i] = -INFINITY;
     }
@@ -259,11 +262,11 @@ static void sample(struct sample_result *result, float *values, float *scratch, 
             return;
         }
     }
-    result->drawn.token = draw(&adjusted, row);
+    result->sampled.token = sample_token(&adjusted, row);
     if (row->sampling.top_logprobs != NO_LOGPROBS) {
         report_logprobs(result, &raw, row->sampling.top_logprobs);
     }
     if (row->wants_rank) {
-        result->rank = 1 + count_above(&raw, values[result->drawn.token]);
+        result->rank = 1 + count_above(&raw, values[result->sampled.token]);
     }
 }

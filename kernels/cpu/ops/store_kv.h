@@ -13,12 +13,12 @@ ALWAYS_INLINE void round_to_bf16(uint16_t *restrict out, const float *in, int he
 
 /* Returns whether any element is not finite. */
 ALWAYS_INLINE bool round_to_fp8(uint8_t *restrict out, const float *in, int head_size) {
-    uint8_t spoilt = 0;
+    uint8_t non_finite = 0;
     for (int i = 0; i < head_size; i++) {
         out[i] = fp8_round_saturating(math_from_bf16(math_to_bf16(in[i])));
-        spoilt |= out[i] == FP8_NAN;
+        non_finite |= out[i] == FP8_NAN;
     }
-    return spoilt;
+    return non_finite;
 }
 
 ALWAYS_INLINE void place_key(char *page, int slot, const void *key, int head_size, size_t element_bytes) {
@@ -55,13 +55,13 @@ ALWAYS_INLINE void store_fp8(const struct kv_pool *pool, char *page, int slot, c
                              const float *value) {
     int head_size = pool->shape.head_size;
     _Alignas(LINE_BYTES) uint8_t rounded[MAX_KEY_SIZE];
-    bool spoilt = round_to_fp8(rounded, key, head_size);
+    bool non_finite = round_to_fp8(rounded, key, head_size);
     place_key(page, slot, rounded, head_size, sizeof *rounded);
     if (value) {
-        spoilt |= round_to_fp8(rounded, value, head_size);
+        non_finite |= round_to_fp8(rounded, value, head_size);
         place_value(page + values_offset(pool), slot, rounded, head_size, sizeof *rounded);
     }
-    if (spoilt) {
+    if (non_finite) {
         page[2 * slot] = FP8_NAN;
     }
 }

@@ -6,7 +6,7 @@
 #include <sys/param.h>
 #include <vector>
 
-#include "tests/cuda/emulator/parts.h"
+#include "tests/cuda/emulator/machine_state.h"
 
 using namespace emulator;
 
@@ -324,8 +324,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
                                ? 0
                                : 50 + abs(rank_of(chosen) - emulated.fastest_algorithm));
         emulated.latest_algorithm = rank_of(chosen);
-        emulated.library_products++;
-        emulated.fp8_products += a.type == CUDA_R_8F_E4M3;
+        emulated.library_gemms++;
+        emulated.fp8_gemms += a.type == CUDA_R_8F_E4M3;
         multiply(d_data, (const uint32_t *)a_data, a, (const uint32_t *)b_data, b, c, kept == 1, chosen);
     });
     return queued == cudaSuccess ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;

@@ -5,7 +5,7 @@
 #include <ucontext.h>
 #include <vector>
 
-#include "tests/cuda/emulator/parts.h"
+#include "tests/cuda/emulator/machine_state.h"
 
 uint3 threadIdx;
 uint3 blockIdx;
@@ -47,7 +47,7 @@ struct fiber {
 struct collective {
     uint64_t given[LANES];
     uint64_t exchanged[LANES];
-    twin::product_fragments fragments[LANES];
+    twin::mma_fragments fragments[LANES];
     const void *rows[LANES];
     uint32_t loaded[LANES][4];
 };
@@ -109,11 +109,11 @@ void complete(int stop) {
     if (stop == EXCHANGE) {
         std::copy_n(warp.given, LANES, warp.exchanged);
     } else if (stop == MULTIPLY_BF16) {
-        twin::multiply_add(emulated.capability, DTYPE_BF16, warp.fragments);
+        twin::mma_sync(emulated.capability, DTYPE_BF16, warp.fragments);
     } else if (stop == MULTIPLY_F16) {
-        twin::multiply_add(emulated.capability, DTYPE_F16, warp.fragments);
+        twin::mma_sync(emulated.capability, DTYPE_F16, warp.fragments);
     } else {
-        twin::load_matrices(warp.loaded, warp.rows, stop == LOAD_TRANSPOSED);
+        twin::ldmatrix(warp.loaded, warp.rows, stop == LOAD_TRANSPOSED);
     }
 }
 
@@ -178,7 +178,7 @@ void *shared_memory(size_t bytes) {
     return shared;
 }
 
-void copy_wait(int newest) {
+void cp_async_wait(int newest) {
     fiber &self = fibers[threadIdx.x];
     auto copy = self.copies.begin();
     for (; copy != self.copies.end() && copy->group < self.committed_groups - newest; ++copy) {
@@ -187,7 +187,7 @@ void copy_wait(int newest) {
     self.copies.erase(self.copies.begin(), copy);
 }
 
-void load_matrices(uint32_t *out, int count, const uint4 *row, bool transposed) {
+void ldmatrix(uint32_t *out, int count, const uint4 *row, bool transposed) {
     require_shared(row);
     warp.rows[lane()] = row;
     yield(transposed ? LOAD_TRANSPOSED : LOAD);
@@ -200,14 +200,14 @@ uint64_t exchange(uint64_t bits, int mask) {
     return warp.exchanged[lane() ^ mask];
 }
 
-void multiply_add(dtype operand, float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+void mma_sync(dtype operand, float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
     warp.fragments[lane()] = {{a[0], a[1], a[2], a[3]}, {b0, b1}, {sums[0], sums[1], sums[2], sums[3]}};
     yield(operand == DTYPE_BF16 ? MULTIPLY_BF16 : MULTIPLY_F16);
     memcpy(sums, warp.fragments[lane()].sums, sizeof sums);
 }
 
-uint32_t multiply_add_pairs(dtype operand, uint32_t a, uint32_t b, uint32_t c) {
-    return twin::multiply_add_pairs(operand, a, b, c);
+uint32_t fma_pairs(dtype operand, uint32_t a, uint32_t b, uint32_t c) {
+    return twin::fma_pairs(operand, a, b, c);
 }
 
 } // namespace emulator
@@ -218,7 +218,7 @@ void __syncthreads(int line) {
     yield(line);
 }
 
-void copy_start(uint4 *to, const void *from, bool present) {
+void cp_async(uint4 *to, const void *from, bool present) {
     require_shared(to);
     require((uintptr_t)from % sizeof *to == 0 && is_on_device(from, sizeof *to),
             "a copy's source is aligned, and in device memory");
@@ -231,11 +231,11 @@ void prefetch(const void *from) {
     require(is_on_device(from, 1), "what is prefetched is in device memory");
 }
 
-void await_earlier_kernels() {
+void pdl_wait() {
     fibers[threadIdx.x].has_waited = true;
 }
 
-void copy_commit() {
+void cp_async_commit() {
     fibers[threadIdx.x].committed_groups++;
 }
 
@@ -243,6 +243,6 @@ uint32_t round_pair(dtype operand, float low, float high) {
     return twin::round_pair(operand, low, high);
 }
 
-float quick_exp2(float power) {
-    return twin::quick_exp2(power);
+float fast_exp2(float power) {
+    return twin::fast_exp2(power);
 }

@@ -44,8 +44,8 @@ struct emulated_machine {
     long launches; /* kernels run, in graphs too */
     long graph_launches;
     long dependent_launches; /* as they are issued */
-    long library_products;
-    long fp8_products;    /* among those */
+    long library_gemms;
+    long fp8_gemms;       /* among those */
     int latest_algorithm; /* from 0 */
     long allocations;     /* of memory, events and graphs */
     long stream_waits;

@@ -8,7 +8,7 @@ namespace twin {
 
 constexpr int LANES = 32;
 
-struct product_fragments {
+struct mma_fragments {
     uint32_t a[4];
     uint32_t b[2];
     float sums[4];
@@ -19,7 +19,7 @@ inline float element(dtype operand, const uint32_t *registers, int index) {
     return operand == DTYPE_BF16 ? math_from_bf16(bits) : math_from_f16(bits);
 }
 
-inline void multiply_add(int capability, dtype operand, product_fragments (&lanes)[LANES]) {
+inline void mma_sync(int capability, dtype operand, mma_fragments (&lanes)[LANES]) {
     const tensor_core core = tensor_core_of(capability, operand);
     factor a[16][16];
     factors b[16];
@@ -50,7 +50,7 @@ inline void multiply_add(int capability, dtype operand, product_fragments (&lane
     }
 }
 
-inline void load_matrices(uint32_t (&out)[LANES][4], const void *const (&rows)[LANES], bool transposed) {
+inline void ldmatrix(uint32_t (&out)[LANES][4], const void *const (&rows)[LANES], bool transposed) {
     uint16_t matrices[4][8][8];
     for (int lane = 0; lane < LANES; lane++) {
         memcpy(matrices[lane / 8][lane % 8], rows[lane], sizeof matrices[0][0]);
@@ -85,14 +85,14 @@ inline uint32_t round_pair(dtype operand, float low, float high) {
 }
 
 /* It rounds twice, so it stands for the instruction only where the result is exact. */
-inline uint32_t multiply_add_pairs(dtype operand, uint32_t a, uint32_t b, uint32_t c) {
+inline uint32_t fma_pairs(dtype operand, uint32_t a, uint32_t b, uint32_t c) {
     auto half = [&](int i) {
         return element(operand, &a, i) * element(operand, &b, i) + element(operand, &c, i);
     };
     return twin::round_pair(operand, half(0), half(1));
 }
 
-inline float quick_exp2(float power) {
+inline float fast_exp2(float power) {
     return power < -126 ? 0 : exp2f(power);
 }
 

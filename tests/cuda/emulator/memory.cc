@@ -4,7 +4,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "tests/cuda/emulator/parts.h"
+#include "tests/cuda/emulator/machine_state.h"
 
 namespace emulator {
 namespace {

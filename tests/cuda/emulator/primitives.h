@@ -26,7 +26,7 @@ struct kernel {
     const void *arguments;
     size_t argument_bytes;
     int threads;
-    bool must_wait; /* each thread calls await_earlier_kernels */
+    bool must_wait; /* each thread calls pdl_wait */
 };
 
 cudaError_t allow_shared(void (*run)(const void *), size_t bytes);
@@ -37,11 +37,11 @@ template <class Kernel> void run_kernel(const void *arguments) {
 }
 
 void *shared_memory(size_t bytes);
-void copy_wait(int newest);
-void load_matrices(uint32_t *out, int count, const uint4 *row, bool transposed);
+void cp_async_wait(int newest);
+void ldmatrix(uint32_t *out, int count, const uint4 *row, bool transposed);
 uint64_t exchange(uint64_t bits, int mask);
-void multiply_add(dtype operand, float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
-uint32_t multiply_add_pairs(dtype operand, uint32_t a, uint32_t b, uint32_t c);
+void mma_sync(dtype operand, float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
+uint32_t fma_pairs(dtype operand, uint32_t a, uint32_t b, uint32_t c);
 
 struct wgmma_operands {
     dtype operand;
@@ -59,12 +59,12 @@ void wgmma_wait(int newest);
 } // namespace emulator
 
 void __syncthreads(int line = __builtin_LINE());
-void copy_start(uint4 *to, const void *from, bool present);
-void copy_commit();
+void cp_async(uint4 *to, const void *from, bool present);
+void cp_async_commit();
 void prefetch(const void *from);
-void await_earlier_kernels();
+void pdl_wait();
 uint32_t round_pair(dtype operand, float low, float high);
-float quick_exp2(float power);
+float fast_exp2(float power);
 uint32_t shared_address(const void *pointer);
 void wgmma_begin();
 void wgmma_commit();
@@ -88,7 +88,7 @@ template <int NEWEST> void wgmma_wait() {
     emulator::wgmma_wait(NEWEST);
 }
 
-template <int THREADS> void barrier_from_anywhere() {
+template <int THREADS> void named_barrier() {
     __syncthreads(0);
 }
 
@@ -100,25 +100,24 @@ template <class Layout> Layout &shared_memory() {
     return *static_cast<Layout *>(emulator::shared_memory(sizeof(Layout)));
 }
 
-template <int NEWEST> void copy_wait() {
-    emulator::copy_wait(NEWEST);
+template <int NEWEST> void cp_async_wait() {
+    emulator::cp_async_wait(NEWEST);
 }
 
-template <int COUNT> void load_matrices(uint32_t (&out)[COUNT], const uint4 *row) {
-    emulator::load_matrices(out, COUNT, row, false);
+template <int COUNT> void ldmatrix(uint32_t (&out)[COUNT], const uint4 *row) {
+    emulator::ldmatrix(out, COUNT, row, false);
 }
 
-template <int COUNT> void load_matrices_transposed(uint32_t (&out)[COUNT], const uint4 *row) {
-    emulator::load_matrices(out, COUNT, row, true);
+template <int COUNT> void ldmatrix_trans(uint32_t (&out)[COUNT], const uint4 *row) {
+    emulator::ldmatrix(out, COUNT, row, true);
 }
 
-template <dtype OPERAND>
-void multiply_add(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-    emulator::multiply_add(OPERAND, sums, a, b0, b1);
+template <dtype OPERAND> void mma_sync(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+    emulator::mma_sync(OPERAND, sums, a, b0, b1);
 }
 
-template <dtype OPERAND> uint32_t multiply_add_pairs(uint32_t a, uint32_t b, uint32_t c) {
-    return emulator::multiply_add_pairs(OPERAND, a, b, c);
+template <dtype OPERAND> uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c) {
+    return emulator::fma_pairs(OPERAND, a, b, c);
 }
 
 template <class Value> Value exchange(Value value, int mask) {

@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "tests/cuda/emulator/parts.h"
+#include "tests/cuda/emulator/machine_state.h"
 
 emulated_machine emulated = {.devices = 2,
                              .driver_version = CUDART_VERSION,

@@ -2,7 +2,7 @@
  * its tile may not change. */
 #include <vector>
 
-#include "tests/cuda/emulator/parts.h"
+#include "tests/cuda/emulator/machine_state.h"
 
 namespace emulator {
 namespace {
@@ -10,20 +10,20 @@ namespace {
 constexpr int MOST_GROUPS = 16;
 constexpr int ROW_BYTES = 128;
 
-struct pending_product : wgmma_operands {
+struct pending_mma : wgmma_operands {
     int group;
     bool takes_before; /* rather than what an earlier product of this wait leaves */
     float before[MOST_GROUPS][4];
     uint32_t fragments[MOST_GROUPS][2];
 };
 
-struct thread_products {
-    std::vector<pending_product> pending;
+struct thread_mmas {
+    std::vector<pending_mma> pending;
     int committed_groups;
     bool has_begun;
 };
 
-thread_products threads[MOST_THREADS];
+thread_mmas threads[MOST_THREADS];
 
 uint16_t element_of(const wgmma_operands &product, int term, int column) {
     auto field = [&](int shift) { return (product.b >> shift & 0x3FFF) * 16; };
@@ -35,14 +35,14 @@ uint16_t element_of(const wgmma_operands &product, int term, int column) {
     return ((const uint16_t *)shared_memory(address + 2))[address / 2];
 }
 
-/* As multiply_add takes it. */
+/* As mma_sync takes it. */
 uint32_t fragment_of(const wgmma_operands &product, int group, int half) {
     int term = 8 * half + threadIdx.x % 4 * 2;
     int column = 8 * group + threadIdx.x % twin::LANES / 4;
     return element_of(product, term, column) | (uint32_t)element_of(product, term + 1, column) << 16;
 }
 
-void finish(const pending_product &product) {
+void finish(const pending_mma &product) {
     for (int group = 0; group < product.groups; group++) {
         const uint32_t *b = product.fragments[group];
         require(b[0] == fragment_of(product, group, 0) && b[1] == fragment_of(product, group, 1),
@@ -50,7 +50,7 @@ void finish(const pending_product &product) {
         if (product.takes_before) {
             std::copy_n(product.before[group], 4, product.sums[group]);
         }
-        multiply_add(product.operand, product.sums[group], product.a, b[0], b[1]);
+        mma_sync(product.operand, product.sums[group], product.a, b[0], b[1]);
     }
 }
 
@@ -61,13 +61,13 @@ bool has_unfinished_wgmma() {
 }
 
 void wgmma_start(const wgmma_operands &operands) {
-    thread_products &self = threads[threadIdx.x];
+    thread_mmas &self = threads[threadIdx.x];
     require(emulated.capability == 9, "only Hopper has wgmma");
     require(self.has_begun, "wgmma_begin comes before a group's products");
     require(operands.b >> 62 == 1, "a descriptor has the swizzle of 128 bytes, the only one with a twin");
     bool follows =
         std::ranges::any_of(self.pending, [&](auto &other) { return other.sums == operands.sums; });
-    pending_product &product =
+    pending_mma &product =
         self.pending.emplace_back(operands, self.committed_groups, !follows || !operands.adds);
     for (int group = 0; group < operands.groups; group++) {
         for (int i = 0; i < 4; i++) {
@@ -80,7 +80,7 @@ void wgmma_start(const wgmma_operands &operands) {
 }
 
 void wgmma_wait(int newest) {
-    thread_products &self = threads[threadIdx.x];
+    thread_mmas &self = threads[threadIdx.x];
     auto product = self.pending.begin();
     for (; product != self.pending.end() && product->group < self.committed_groups - newest; ++product) {
         finish(*product);

@@ -310,7 +310,7 @@ static void assert_fits_its_tool(const struct tool_call *call) {
     json_decref(arguments);
 }
 
-static void whatever_is_drawn_a_demanded_call_is_parsed(void **state) {
+static void whatever_is_sampled_a_demanded_call_is_parsed(void **state) {
     struct rehearsal *rehearsal = *state;
     const struct delta *answer = &rehearsal->answer;
     for (int form = 0; form < FORM_COUNT; form++) {
@@ -363,7 +363,7 @@ int main(void) {
         REHEARSED(a_root_reference_of_draft_7_leaves_calls_and_formats_apart),
         REHEARSED(a_tool_that_cannot_be_enforced_is_named),
         REHEARSED(tools_and_a_format_give_one_or_the_other),
-        REHEARSED(whatever_is_drawn_a_demanded_call_is_parsed),
+        REHEARSED(whatever_is_sampled_a_demanded_call_is_parsed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -92,7 +92,7 @@ static struct job *small_job(enum priority priority, int choice_count) {
     return job;
 }
 
-/* Lets the steps end one at a time, each of which draws a token. Returns how many it took. */
+/* Lets the steps end one at a time, each of which samples a token. Returns how many it took. */
 static int count_steps_until(struct rig *rig, const bool *condition) {
     int steps = 0;
     for (; !*condition; steps++) {

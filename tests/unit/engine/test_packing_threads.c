@@ -80,7 +80,7 @@ static void a_file_that_is_written_to_fails_the_engine_before_a_token_leaves(voi
         struct backend *backend = cpu_backend_new(&(struct cpu_settings){.threads = 1}, &error);
         real_ops = backend->ops;
         struct backend_ops ops = *real_ops;
-        ops.pack_borrowed = has_job ? never_finish : change_while_packing;
+        ops.pack_mapped = has_job ? never_finish : change_while_packing;
         ops.submit_forward = change_in_a_step;
         backend->ops = &ops;
         struct rig *rig = rig_start(*state, (struct rig_settings){.backend = backend, .packs_later = true});

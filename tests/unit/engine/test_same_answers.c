@@ -204,13 +204,13 @@ static bool assert_continues(struct rig *rig, int number, const struct outcome *
     struct job *job = varied_job(number);
     job->progress = memory_new(job->choice_count, sizeof *job->progress);
     size_t scored = job_scores_prompt(job) ? job->prompt.count - 1 : 0;
-    size_t drawn = cut - MIN(cut, scored);
+    size_t sampled = cut - MIN(cut, scored);
     bool unfinished = false;
     for (int i = 0; i < job->choice_count; i++) {
         const struct tokens *tokens = &whole->answers[i].tokens;
-        tokens_append(&job->progress[i].tokens, tokens->ids, MIN(drawn, tokens->count));
+        tokens_append(&job->progress[i].tokens, tokens->ids, MIN(sampled, tokens->count));
         job->progress[i].prompt_tokens = 1 + MIN(cut, scored);
-        job->progress[i].finished = drawn >= tokens->count;
+        job->progress[i].finished = sampled >= tokens->count;
         unfinished |= !job->progress[i].finished;
     }
     if (!unfinished) {

@@ -36,7 +36,7 @@ static int stop(void **state) {
     return 0;
 }
 
-/* A job that draws `token` whenever it may. */
+/* A job that samples `token` whenever it may. */
 static struct job *job_that_says(int32_t token, int max_tokens) {
     struct job *job = rig_job(1, 5, max_tokens);
     rig_add_bias(job, token, 100);
@@ -166,7 +166,7 @@ static void test_tokens_that_this_worker_could_not_go_on_from_are_an_error(void 
     }
 }
 
-static void test_a_job_that_can_draw_nothing_fails_alone(void **state) {
+static void test_a_job_that_can_sample_nothing_fails_alone(void **state) {
     struct outcome *neighbour = rig_submit(*state, rig_job(2, 20, 40));
     struct job *job = rig_job(1, 5, 9);
     job->choice_count = 3;
@@ -180,7 +180,7 @@ static void test_a_job_that_can_draw_nothing_fails_alone(void **state) {
     rig_await_idle(*state);
 }
 
-static void test_an_ignored_end_token_ends_nothing_and_is_not_drawn_within_min_tokens(void **state) {
+static void test_an_ignored_end_token_ends_nothing_and_is_not_sampled_within_min_tokens(void **state) {
     struct job *job = job_that_says(BYTE('x'), 4);
     rig_add_bias(job, WATER, 200);
     tokens_push(&job->stopping.end_tokens, WATER);
@@ -209,8 +209,8 @@ int main(void) {
         cmocka_unit_test(test_a_character_that_is_never_completed_is_replaced_and_can_be_a_stop_string),
         cmocka_unit_test(test_replay_restores_held_text_and_half_a_character),
         cmocka_unit_test(test_tokens_that_this_worker_could_not_go_on_from_are_an_error),
-        cmocka_unit_test(test_a_job_that_can_draw_nothing_fails_alone),
-        cmocka_unit_test(test_an_ignored_end_token_ends_nothing_and_is_not_drawn_within_min_tokens),
+        cmocka_unit_test(test_a_job_that_can_sample_nothing_fails_alone),
+        cmocka_unit_test(test_an_ignored_end_token_ends_nothing_and_is_not_sampled_within_min_tokens),
         cmocka_unit_test(test_a_hidden_stop_token_is_never_in_the_text),
     };
     return cmocka_run_group_tests_name("in order", tests, start_in_order, stop) +

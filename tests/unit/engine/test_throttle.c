@@ -43,16 +43,16 @@ static int step(struct trial *trial, int mask_us) {
         lengths[i] = trial->choices[i]->sequence.length;
     }
     simulation_step(trial->simulation);
-    int drawn = 0;
+    int sampled = 0;
     for (int i = 0; i < CHOICES; i++) {
         if (trial->choices[i]->sequence.length > lengths[i]) {
             throttle_charge(&trial->throttle, &trial->paces[i % trial->job_count], mask_us);
-            drawn++;
+            sampled++;
         }
     }
-    trial->now_us += STEP_US + (int64_t)drawn * mask_us;
+    trial->now_us += STEP_US + (int64_t)sampled * mask_us;
     throttle_set_budgets(&trial->throttle, trial->now_us);
-    return drawn;
+    return sampled;
 }
 
 static void finish(struct trial *trial) {
@@ -70,14 +70,14 @@ static void slow_jobs_together_take_a_twentieth_of_the_time(void **state) {
         struct trial trial;
         start(&trial, round < 2 ? 1 : CHOICES, round % 2);
         const struct simulated_sequence *plain = simulation_add_unique(trial.simulation, 2, PLAIN_LENGTH);
-        int64_t drawn = 0;
+        int64_t sampled = 0;
         for (int i = 0; i < PLAIN_LENGTH; i++) {
             int count = step(&trial, SLOW_MASK_US);
             assert_true(i == 0 || count <= trial.job_count);
-            drawn += count;
+            sampled += count;
         }
         assert_true(sequence_is_complete(&plain->sequence));
-        assert_in_range(100 * drawn * SLOW_MASK_US / trial.now_us, 4, 7);
+        assert_in_range(100 * sampled * SLOW_MASK_US / trial.now_us, 4, 7);
         finish(&trial);
     }
 }

@@ -31,7 +31,7 @@ static struct weight *lend(struct backend *backend, enum weight_kind kind, const
     for (int i = 0; i < part_count; i++) {
         lasting[i].data = keep_copy(lender, &parts[i]);
     }
-    struct weight *weight = lender->ops.borrow_weight(backend, kind, lasting, part_count, error);
+    struct weight *weight = lender->ops.map_weight(backend, kind, lasting, part_count, error);
     free(lasting);
     return weight;
 }
@@ -57,7 +57,7 @@ static struct backend *make_borrower(const void *settings, struct error *error) 
 
 static void borrowed_matrices_give_the_bits_of_packed_ones(void **state) {
     (void)state;
-    uint64_t (*const checks[])(const struct subject *) = {check_products,       check_epilogues,
+    uint64_t (*const checks[])(const struct subject *) = {check_matmuls,        check_epilogues,
                                                           check_adapters,       check_experts,
                                                           check_row_operations, check_row_variants};
     const struct cpu_settings settings = {.threads = 2};

@@ -7,8 +7,8 @@
 
 #include <cmocka.h>
 
-#include "kernels/cpu/pages.h"
-#include "kernels/cpu/weights.h"
+#include "kernels/cpu/huge_pages.h"
+#include "kernels/cpu/weight_pack.h"
 
 enum {
     THREADS = 3,
@@ -63,7 +63,7 @@ static void a_borrowed_matrix_takes_memory_as_it_is_packed_and_reads_the_same_th
     struct arena arena = {0};
     struct arena panel_arena = {0};
     const struct tensor tensor = {elements, DTYPE_BF16, ROWS, COLUMNS, COLUMNS};
-    struct weight *matrix = weight_borrow(&arena, &panel_arena, WEIGHT_MATRIX, &tensor, 1, &error);
+    struct weight *matrix = weight_map(&arena, &panel_arena, WEIGHT_MATRIX, &tensor, 1, &error);
     char *last_panel = matrix_panel(matrix, matrix->panel_count - 1);
     assert_false(is_present(matrix->panels));
     int rounds = 0;

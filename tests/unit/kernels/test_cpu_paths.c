@@ -13,88 +13,88 @@
 #include "tests/support/trial.h"
 
 /* Each path gets its own number of threads, so the hash pins that too. */
-static void check_every_path(uint64_t (*check)(const struct subject *subject), uint64_t pinned) {
-    for (int i = 0; cpu_path_name(i); i++) {
-        struct cpu_settings settings = {.threads = 1 + i, .path = cpu_path_name(i)};
+static void check_every_isa(uint64_t (*check)(const struct subject *subject), uint64_t pinned) {
+    for (int i = 0; cpu_isa_name(i); i++) {
+        struct cpu_settings settings = {.threads = 1 + i, .isa = cpu_isa_name(i)};
         struct subject subject = cpu_subject(&settings);
         uint64_t hash = check(&subject);
         if (hash != pinned) {
-            fail_msg("%s gives 0x%016" PRIX64, settings.path, hash);
+            fail_msg("%s gives 0x%016" PRIX64, settings.isa, hash);
         }
     }
 }
 
-static void products_have_the_pinned_bits(void **state) {
+static void matmuls_have_the_pinned_bits(void **state) {
     (void)state;
-    check_every_path(check_products, 0x3BF64CE82D860B12);
+    check_every_isa(check_matmuls, 0x3BF64CE82D860B12);
 }
 
 static void epilogues_have_the_pinned_bits(void **state) {
     (void)state;
-    check_every_path(check_epilogues, 0x8F93DECA67AFA74A);
+    check_every_isa(check_epilogues, 0x8F93DECA67AFA74A);
 }
 
-static void quantized_products_have_the_pinned_bits(void **state) {
+static void quantized_matmuls_have_the_pinned_bits(void **state) {
     (void)state;
-    check_every_path(check_quantized_products, 0xAD68F6075A9EC046);
+    check_every_isa(check_quantized_matmuls, 0xAD68F6075A9EC046);
 }
 
 static void adapters_have_the_pinned_bits(void **state) {
     (void)state;
-    check_every_path(check_adapters, 0xA27F5987B0119427);
+    check_every_isa(check_adapters, 0xA27F5987B0119427);
 }
 
 static void experts_have_the_pinned_bits(void **state) {
     (void)state;
-    check_every_path(check_experts, 0xCB8E38E483807789);
+    check_every_isa(check_experts, 0xCB8E38E483807789);
 }
 
 static void row_operations_have_the_pinned_bits(void **state) {
     (void)state;
-    check_every_path(check_row_operations, 0x8493D3F1EA4A9369);
+    check_every_isa(check_row_operations, 0x8493D3F1EA4A9369);
 }
 
 static void attention_has_the_pinned_bits(void **state) {
     (void)state;
-    check_every_path(check_attention, 0x3D56CFB980126222);
+    check_every_isa(check_attention, 0x3D56CFB980126222);
 }
 
 static void row_variants_have_the_pinned_bits(void **state) {
     (void)state;
-    check_every_path(check_row_variants, 0xF370FB0CC8F81CD7);
+    check_every_isa(check_row_variants, 0xF370FB0CC8F81CD7);
 }
 
 static void attention_variants_have_the_pinned_bits(void **state) {
     (void)state;
-    check_every_path(check_attention_variants, 0x3976FB9F41AB4AC2);
+    check_every_isa(check_attention_variants, 0x3976FB9F41AB4AC2);
 }
 
-static void latent_attention_has_the_pinned_bits(void **state) {
+static void mla_attention_has_the_pinned_bits(void **state) {
     (void)state;
-    check_every_path(check_latent_attention, 0xCE5E0773C67F9910);
+    check_every_isa(check_mla_attention, 0xCE5E0773C67F9910);
 }
 
 static void fp8_attention_has_the_pinned_bits(void **state) {
     (void)state;
-    check_every_path(check_fp8_attention, 0x5A23F17E163E1E0F);
+    check_every_isa(check_fp8_attention, 0x5A23F17E163E1E0F);
 }
 
 static void the_sampler_has_the_pinned_bits(void **state) {
     (void)state;
-    check_every_path(check_sampler, 0x1C00D64CABCE810B);
+    check_every_isa(check_sampler, 0x1C00D64CABCE810B);
 }
 
-static void draws_follow_the_distribution(void **state) {
+static void samples_follow_the_distribution(void **state) {
     (void)state;
-    check_every_path(check_sampler_distribution, 0x8CC58B6B015E331B);
+    check_every_isa(check_sampler_distribution, 0x8CC58B6B015E331B);
 }
 
 static void steps_run_in_either_order(void **state) {
     (void)state;
-    check_every_path(check_step_orders, 0x86395166599F5CA0);
+    check_every_isa(check_step_orders, 0x86395166599F5CA0);
 }
 
-struct tiny_product {
+struct tiny_matmul {
     struct trial trial;
     struct weight *weight;
     struct activation *in;
@@ -102,7 +102,7 @@ struct tiny_product {
 };
 
 static void multiply(void *model, struct step *step) {
-    struct tiny_product *product = model;
+    struct tiny_matmul *product = model;
     product->trial.ops->matmul(step, product->out, product->in, product->weight, NULL, EPILOGUE_STORE);
 }
 
@@ -112,7 +112,7 @@ static uint64_t check_denormals(const struct subject *subject) {
     enum {
         SIZE = 64
     };
-    struct tiny_product product = {trial_open(subject, 0)};
+    struct tiny_matmul product = {trial_open(subject, 0)};
     struct trial *trial = &product.trial;
     float *weights = trial_random_values(trial, SIZE * SIZE, 1);
     float *inputs = trial_random_values(trial, SIZE * SIZE, 8 * FLT_MIN);
@@ -142,17 +142,17 @@ static uint64_t check_denormals(const struct subject *subject) {
 
 static void denormals_are_flushed_and_the_callers_mode_is_kept(void **state) {
     (void)state;
-    check_every_path(check_denormals, 0x41E9949571BCBFD9);
+    check_every_isa(check_denormals, 0x41E9949571BCBFD9);
 }
 
-static void the_fastest_path_is_the_default_and_an_unknown_one_is_refused(void **state) {
+static void the_fastest_isa_is_the_default_and_an_unknown_one_is_refused(void **state) {
     (void)state;
     struct error error;
     struct backend *backend = cpu_backend_new(&(struct cpu_settings){0}, &error);
-    assert_non_null(strstr(backend->description, cpu_path_name(0)));
+    assert_non_null(strstr(backend->description, cpu_isa_name(0)));
     assert_in_range(backend->ops->kv_budget_bytes(backend), 1, (size_t)4 << 30);
     backend->ops->destroy(backend);
-    assert_null(cpu_backend_new(&(struct cpu_settings){.path = "mmx"}, &error));
+    assert_null(cpu_backend_new(&(struct cpu_settings){.isa = "mmx"}, &error));
     assert_non_null(strstr(error.message, "'mmx'"));
 }
 
@@ -171,22 +171,22 @@ static void a_pool_that_cannot_be_mapped_is_an_error(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(products_have_the_pinned_bits),
+        cmocka_unit_test(matmuls_have_the_pinned_bits),
         cmocka_unit_test(epilogues_have_the_pinned_bits),
-        cmocka_unit_test(quantized_products_have_the_pinned_bits),
+        cmocka_unit_test(quantized_matmuls_have_the_pinned_bits),
         cmocka_unit_test(adapters_have_the_pinned_bits),
         cmocka_unit_test(experts_have_the_pinned_bits),
         cmocka_unit_test(row_operations_have_the_pinned_bits),
         cmocka_unit_test(attention_has_the_pinned_bits),
         cmocka_unit_test(row_variants_have_the_pinned_bits),
         cmocka_unit_test(attention_variants_have_the_pinned_bits),
-        cmocka_unit_test(latent_attention_has_the_pinned_bits),
+        cmocka_unit_test(mla_attention_has_the_pinned_bits),
         cmocka_unit_test(fp8_attention_has_the_pinned_bits),
         cmocka_unit_test(the_sampler_has_the_pinned_bits),
-        cmocka_unit_test(draws_follow_the_distribution),
+        cmocka_unit_test(samples_follow_the_distribution),
         cmocka_unit_test(steps_run_in_either_order),
         cmocka_unit_test(denormals_are_flushed_and_the_callers_mode_is_kept),
-        cmocka_unit_test(the_fastest_path_is_the_default_and_an_unknown_one_is_refused),
+        cmocka_unit_test(the_fastest_isa_is_the_default_and_an_unknown_one_is_refused),
         cmocka_unit_test(a_pool_that_cannot_be_mapped_is_an_error),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -89,13 +89,13 @@ static bool take_piece(void *context) {
     return pile->pieces > 0;
 }
 
-static void an_idle_worker_finishes_the_chore(void **state) {
+static void an_idle_worker_finishes_the_idle_task(void **state) {
     (void)state;
     struct error error;
     struct threads *threads = threads_new(THREADS, &error);
     struct pile pile = {.pieces = 20};
-    const struct chore chore = {take_piece, &pile};
-    threads_set_chore(threads, &chore);
+    const struct idle_task idle_task = {take_piece, &pile};
+    threads_set_idle_task(threads, &idle_task);
     for (int tries = 0; tries < 2000 && !pile.is_gone; tries++) {
         threads_run(threads, add, &(struct tally){0}, MOST_ITEMS);
         usleep(10 * 1000);
@@ -107,8 +107,8 @@ static void an_idle_worker_finishes_the_chore(void **state) {
 static void operations_have_the_same_bits_on_any_number_of_threads(void **state) {
     (void)state;
     uint64_t (*const checks[])(const struct subject *) = {
-        check_products,       check_quantized_products, check_adapters, check_experts,
-        check_row_operations, check_attention,          check_sampler};
+        check_matmuls,        check_quantized_matmuls, check_adapters, check_experts,
+        check_row_operations, check_attention,         check_sampler};
     struct cpu_settings few = {.threads = 2};
     struct cpu_settings many = {.threads = 7};
     struct subject on_few = cpu_subject(&few);
@@ -145,7 +145,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_item_runs_once),
         cmocka_unit_test(a_worker_wakes_and_if_it_stalls_holds_up_one_item),
-        cmocka_unit_test(an_idle_worker_finishes_the_chore),
+        cmocka_unit_test(an_idle_worker_finishes_the_idle_task),
         cmocka_unit_test(operations_have_the_same_bits_on_any_number_of_threads),
         cmocka_unit_test(a_back_end_runs_on_a_thread_that_did_not_make_it),
     };

@@ -64,15 +64,15 @@ static void noise_is_gumbel_and_within_its_bounds(void **state) {
     (void)state;
     for (uint32_t bits = math_bits(0x1p-32F); bits < math_bits(1); bits += 4099) {
         double uniform = math_from_bits(bits);
-        float noise = sampling_noise((float)uniform);
+        float noise = sampling_gumbel((float)uniform);
         assert_near(noise, -log(-log1p(-uniform)), 3e-6);
         assert_true(noise < SAMPLING_NOISE_BOUND);
     }
-    assert_true(isfinite(sampling_noise(nextafterf(1, 0))));
+    assert_true(isfinite(sampling_gumbel(nextafterf(1, 0))));
 }
 
 /* Pairs of uniforms whose keys or tokens differ by one fall evenly on a grid. */
-static void neighbouring_draws_are_independent(void **state) {
+static void neighbouring_samples_are_independent(void **state) {
     (void)state;
     enum {
         SIDE = 16,
@@ -102,7 +102,7 @@ int main(void) {
         cmocka_unit_test(bf16_rounds_ties_to_even_and_keeps_nan),
         cmocka_unit_test(every_f16_is_widened_exactly),
         cmocka_unit_test(noise_is_gumbel_and_within_its_bounds),
-        cmocka_unit_test(neighbouring_draws_are_independent),
+        cmocka_unit_test(neighbouring_samples_are_independent),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -153,8 +153,8 @@ static struct model_info info_with_long_rope(const char *directory, int position
     struct model_config config;
     assert_true(model_config_read(&config, directory, &error));
     config.default_context = 64;
-    config.long_rotary = config.rotaries[ROTARY_GLOBAL];
-    config.long_rotary.magnitude = 2;
+    config.long_rope = config.ropes[ROPE_GLOBAL];
+    config.long_rope.magnitude = 2;
     struct model_settings settings = SETTINGS;
     settings.limits.positions = positions;
     struct backend *backend = cpu_backend_new(&(struct cpu_settings){.threads = 1}, &error);

@@ -45,8 +45,8 @@ static void absent_and_null_settings_take_the_defaults_of_transformers(void **st
     assert_int_equal(config.head_size, 32);
     assert_int_equal(config.context_length, 2048);
     assert_true(config.norm_epsilon == 1e-6F);
-    assert_true(config.rotaries->frequencies[0] == 1);
-    assert_true(config.rotaries->frequencies[8] == 0.01F);
+    assert_true(config.ropes->frequencies[0] == 1);
+    assert_true(config.ropes->frequencies[8] == 0.01F);
     assert_false(config.tied_embeddings);
     assert_false(config.attention_bias);
     assert_int_equal(config.dtype, DTYPE_F32);
@@ -60,9 +60,8 @@ static void both_spellings_give_the_same_config(void **state) {
                            " {'rope_type': 'linear', 'factor': 4.0, 'rope_theta': 256.0}}");
     assert_int_equal(old.dtype, DTYPE_F16);
     assert_int_equal(new.dtype, DTYPE_F16);
-    assert_true(old.rotaries->frequencies[8] == 1.0F / 64);
-    assert_memory_equal(old.rotaries->frequencies, new.rotaries->frequencies,
-                        sizeof old.rotaries->frequencies);
+    assert_true(old.ropes->frequencies[8] == 1.0F / 64);
+    assert_memory_equal(old.ropes->frequencies, new.ropes->frequencies, sizeof old.ropes->frequencies);
 }
 
 static void a_config_with_both_spellings_keeps_its_theta(void **state) {
@@ -72,7 +71,7 @@ static void a_config_with_both_spellings_keeps_its_theta(void **state) {
         "{'rope_parameters': {'rope_theta': 256}, 'rope_scaling': {'type': 'default'}, 'rope_theta': 256}",
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        assert_true(read_valid(*state, cases[i]).rotaries->frequencies[8] == 1.0F / 16);
+        assert_true(read_valid(*state, cases[i]).ropes->frequencies[8] == 1.0F / 16);
     }
 }
 
@@ -172,7 +171,7 @@ static void a_family_ignores_the_settings_of_others(void **state) {
         read_valid(*state, "{'sliding_window': 8, 'num_experts': 4, 'kv_lora_rank': 16}");
     assert_int_equal(config.window, 0);
     assert_int_equal(config.gating.experts, 0);
-    assert_int_equal(config.latent.rank, 0);
+    assert_int_equal(config.mla.rank, 0);
 }
 
 static void the_pad_token_is_that_of_transformers(void **state) {

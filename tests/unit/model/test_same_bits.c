@@ -73,7 +73,7 @@ static struct digest run(const struct fixture *fixture, const struct way *way) {
     return digest;
 }
 
-static void every_path_gives_the_hash_however_the_work_is_cut(void **state) {
+static void every_isa_gives_the_hash_however_the_work_is_cut(void **state) {
     static const struct way ways[] = {
         {{.threads = 2}, .block_size = 16, .chunk = LENGTH, .stride = 3},
         {{.threads = 1}, .block_size = 16, .chunk = 1, .stride = 1},
@@ -82,11 +82,11 @@ static void every_path_gives_the_hash_however_the_work_is_cut(void **state) {
         {{.threads = 5}, .block_size = 64, .chunk = 255, .stride = 1, .neighbours = 1},
     };
     const struct fixture *fixture = *state;
-    for (int path = 0; cpu_path_name(path); path++) {
+    for (int isa = 0; cpu_isa_name(isa); isa++) {
         for (size_t i = 0; i < COUNT_OF(ways); i++) {
             struct way way = ways[i];
-            way.cpu.path = cpu_path_name(path);
-            print_message("%s, way %zu\n", way.cpu.path, i);
+            way.cpu.isa = cpu_isa_name(isa);
+            print_message("%s, way %zu\n", way.cpu.isa, i);
             assert_memory_equal(run(fixture, &way).bytes, fixture->expected.bytes, DIGEST_BYTES);
         }
     }
@@ -121,7 +121,7 @@ static int remove_fixture(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_path_gives_the_hash_however_the_work_is_cut),
+        cmocka_unit_test(every_isa_gives_the_hash_however_the_work_is_cut),
         cmocka_unit_test(another_token_gives_another_hash),
     };
     return cmocka_run_group_tests(tests, make_fixture, remove_fixture);

@@ -91,8 +91,8 @@ static void drafts_back_off_under_load(void **state) {
     assert_int_equal(drafted_rows_among(24, 2), 0);
 }
 
-/* The simulation checks every draw against its sequence's own tokens. */
-static void drafts_change_no_draw_in_a_small_pool(void **state) {
+/* The simulation checks every sample against its sequence's own tokens. */
+static void drafts_change_no_sample_in_a_small_pool(void **state) {
     (void)state;
     for (int round = 0; round < 16; round++) {
         struct simulation *simulation = simulation_new(&(struct simulation_settings){
@@ -121,7 +121,7 @@ int main(void) {
         cmocka_unit_test(a_cycle_is_drafted_past_the_last_token),
         cmocka_unit_test(drafts_that_miss_are_trusted_less),
         cmocka_unit_test(drafts_back_off_under_load),
-        cmocka_unit_test(drafts_change_no_draw_in_a_small_pool),
+        cmocka_unit_test(drafts_change_no_sample_in_a_small_pool),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

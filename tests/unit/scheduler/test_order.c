@@ -32,7 +32,7 @@ static void finish(struct simulation *simulation) {
     simulation_free(simulation);
 }
 
-static void test_an_interactive_job_draws_at_once_whatever_batch_jobs_hold(void **state) {
+static void test_an_interactive_job_samples_at_once_whatever_batch_jobs_hold(void **state) {
     (void)state;
     static const struct {
         int block_count;
@@ -221,7 +221,7 @@ static void test_batch_jobs_are_preempted_only_if_that_lets_an_interactive_one_s
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_an_interactive_job_draws_at_once_whatever_batch_jobs_hold),
+        cmocka_unit_test(test_an_interactive_job_samples_at_once_whatever_batch_jobs_hold),
         cmocka_unit_test(test_a_resumed_sequence_takes_few_rows_only_beside_one_that_decodes),
         cmocka_unit_test(test_batch_jobs_keep_their_share_under_endless_interactive_load),
         cmocka_unit_test(test_a_batch_job_that_makes_progress_is_not_promoted),

@@ -6,7 +6,7 @@
 #include "model/adapters/lora_config.h"
 
 enum {
-    TERM_UNIT = 8 /* a low_rank's rank is a multiple of it */
+    TERM_UNIT = 8 /* a lora_term's rank is a multiple of it */
 };
 
 struct adapters {

@@ -73,7 +73,7 @@ bool adapters_check_claimed(const struct adapters *adapters, struct error *error
 
 /* One adapter's terms for one weight, and the memory that they point into. A zeroed one is empty. */
 struct terms {
-    struct low_rank *items;
+    struct lora_term *items;
     size_t count;
     size_t capacity;
     float **owned;
@@ -86,7 +86,7 @@ static float *own(struct terms *terms, float *values) {
     return terms->owned[terms->owned_count++] = values;
 }
 
-static void add_term(struct terms *terms, struct low_rank term) {
+static void add_term(struct terms *terms, struct lora_term term) {
     terms->items = memory_grow(terms->items, &terms->capacity, terms->count + 1, sizeof term);
     terms->items[terms->count++] = term;
 }
@@ -111,8 +111,8 @@ static void add_factors(struct terms *terms, const struct lora_layer *layer, con
             b[row * rank + r] = (float)(layer->scale * layer->b[(rows->first_row + row) * layer->rank + r]);
         }
     }
-    add_term(terms, (struct low_rank){first_output, tensor_dense(a, DTYPE_F32, rank, layer->inputs),
-                                      tensor_dense(b, DTYPE_F32, rows->row_count, rank)});
+    add_term(terms, (struct lora_term){first_output, tensor_dense(a, DTYPE_F32, rank, layer->inputs),
+                                       tensor_dense(b, DTYPE_F32, rows->row_count, rank)});
 }
 
 static struct tensor make_identity(struct terms *terms, int size) {
@@ -126,11 +126,11 @@ static struct tensor make_identity(struct terms *terms, int size) {
 /* Any f32 matrix is a sum of terms, each of which picks some of the inputs. */
 static void add_matrix(struct terms *terms, struct tensor matrix, int first_output) {
     const struct tensor identity = make_identity(terms, matrix.columns);
-    for (int first = 0; first < matrix.columns; first += MAX_RANK_OF_ADAPTER) {
+    for (int first = 0; first < matrix.columns; first += MAX_LORA_RANK) {
         struct tensor b = matrix;
         b.data = (const float *)matrix.data + first;
-        b.columns = MIN(matrix.columns - first, MAX_RANK_OF_ADAPTER);
-        add_term(terms, (struct low_rank){first_output, tensor_slice_rows(&identity, first, b.columns), b});
+        b.columns = MIN(matrix.columns - first, MAX_LORA_RANK);
+        add_term(terms, (struct lora_term){first_output, tensor_slice_rows(&identity, first, b.columns), b});
     }
 }
 

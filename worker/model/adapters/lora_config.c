@@ -110,7 +110,7 @@ typedef bool value_reader(double *out, const json_t *object, const char *key, st
 
 static bool read_rank(double *out, const json_t *object, const char *key, struct error *error) {
     int rank = (int)*out;
-    bool read = setting_read_size(&rank, object, key, MAX_RANK_OF_ADAPTER, error);
+    bool read = setting_read_size(&rank, object, key, MAX_LORA_RANK, error);
     *out = rank;
     return read;
 }

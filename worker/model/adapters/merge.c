@@ -54,9 +54,9 @@ static const struct lora_layer *concatenate(struct lora *lora, const struct term
 }
 
 static bool merge_cat(struct merger *merger, const struct terms *terms, struct error *error) {
-    if (terms->total_rank > MAX_RANK_OF_ADAPTER) {
+    if (terms->total_rank > MAX_LORA_RANK) {
         return error_set(error, ERROR_SETUP, "the ranks add up to more than %d; use --combination-type svd",
-                         MAX_RANK_OF_ADAPTER);
+                         MAX_LORA_RANK);
     }
     concatenate(merger->merged, terms);
     return true;

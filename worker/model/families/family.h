@@ -53,15 +53,15 @@ struct family {
     const struct family_names *names;
     const struct expert_names *experts;
     enum epilogue activation;
-    int position_offset;     /* the row of the table of positions that position 0 takes */
-    bool has_text_config;    /* the language model is one part of the checkpoint */
-    bool has_layer_norms;    /* which centre their input and have a bias */
-    bool norms_add_one;      /* to their stored scale */
-    bool scales_embeddings;  /* by the root of the hidden size */
-    bool lacks_output_bias;  /* even with attention_bias */
-    bool transposes_layers;  /* their matrices are stored as [inputs, outputs] */
-    bool has_local_rotation; /* sliding layers have frequencies of their own */
-    bool has_phi_rotation;   /* it may turn a part of each head, and its only scaling is longrope */
+    int position_offset;    /* the row of the table of positions that position 0 takes */
+    bool has_text_config;   /* the language model is one part of the checkpoint */
+    bool has_layer_norms;   /* which centre their input and have a bias */
+    bool norms_add_one;     /* to their stored scale */
+    bool scales_embeddings; /* by the root of the hidden size */
+    bool lacks_output_bias; /* even with attention_bias */
+    bool transposes_layers; /* their matrices are stored as [inputs, outputs] */
+    bool has_local_rope;    /* sliding layers have frequencies of their own */
+    bool has_phi_rope;      /* it may turn a part of each head, and its only scaling is longrope */
 };
 
 /* NULL for an unknown type. */

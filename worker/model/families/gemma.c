@@ -45,7 +45,7 @@ static const struct family_setting DEFAULTS[] = {
 
 #define TRAITS                                                                                               \
     .defaults = DEFAULTS, .rules = RULES, .names = &NAMES, .activation = EPILOGUE_GELU_GATE,                 \
-    .norms_add_one = true, .scales_embeddings = true, .has_local_rotation = true
+    .norms_add_one = true, .scales_embeddings = true, .has_local_rope = true
 
 const struct family FAMILY_GEMMA3_TEXT = {
     .model_type = "gemma3_text",

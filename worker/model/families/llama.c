@@ -136,5 +136,5 @@ const struct family FAMILY_PHI3 = {
     .rules = LLAMA_RULES,
     .names = &PHI3_NAMES,
     .activation = EPILOGUE_SILU_GATE,
-    .has_phi_rotation = true,
+    .has_phi_rope = true,
 };

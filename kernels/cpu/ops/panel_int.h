@@ -1,0 +1,156 @@
+/* A tile of rows times one panel of 8-bit or 4-bit integers. Each run of a row is rounded to bytes with a
+ * scale of its own. A run's sum is exact, so every path may reach it by its own instructions. */
+#pragma once
+
+#include "kernels/cpu/ops/panel.h"
+
+/* Adding this rounds to a whole number, which it leaves in the lowest bits. */
+#define INTEGER_ROUNDER 0x1.8p23F
+#define SMALLEST_RUN_RANGE 1e-30F
+
+enum {
+    STEP_INPUTS = 4
+};
+
+/* A tile of them is [runs][rows]. */
+struct byte_run {
+    int8_t bytes[RUN_INPUTS];
+    float scale;
+    uint32_t start; /* of a sum, to cancel the bias that words_dot leaves in the weights */
+};
+
+ALWAYS_INLINE vec vec_magnitude(vec value) {
+    return vec_max(value, vec_sub(vec_all(0), value));
+}
+
+ALWAYS_INLINE void quantize_run(struct byte_run *run, vec low, vec high) {
+    float range = vec_largest(vec_max(vec_magnitude(low), vec_magnitude(high)));
+    range = range > SMALLEST_RUN_RANGE ? range : SMALLEST_RUN_RANGE;
+    vec inverse = vec_all(INT8_MAX / range);
+    vec rounder = vec_all(INTEGER_ROUNDER);
+    low = vec_fma(low, inverse, rounder);
+    high = vec_fma(high, inverse, rounder);
+    vec_store_low_bytes(run->bytes, low);
+    vec_store_low_bytes(run->bytes + LANES, high);
+    float total = vec_sum(vec_add(vec_sub(low, rounder), vec_sub(high, rounder)));
+    uint32_t whole_total = math_bits(total + INTEGER_ROUNDER) - math_bits(INTEGER_ROUNDER);
+    run->start = whole_total * (uint32_t)(BYTE_DOT_BIAS - BYTE_BIAS);
+    /* If any value is not finite the total is NaN, and so must the product be. */
+    run->scale = range * (1.0F / INT8_MAX) + total * 0;
+}
+
+/* Its runs go `stride` apart. */
+static void quantize_row(struct byte_run *runs, int stride, const operand *row, int inputs) {
+    int first = 0;
+    for (; first + RUN_INPUTS <= inputs; first += RUN_INPUTS, runs += stride) {
+        quantize_run(runs, vec_load_operands(row + first), vec_load_operands(row + first + LANES));
+    }
+    if (first < inputs) {
+        operand padded[RUN_INPUTS] = {0};
+        memcpy(padded, row + first, (inputs - first) * sizeof *row);
+        quantize_run(runs, vec_load_operands(padded), vec_load_operands(padded + LANES));
+    }
+}
+
+ALWAYS_INLINE vec scales_of(const char *header, enum dtype dtype, int vector) {
+    if (dtype == DTYPE_U4) {
+        return vec_of_bits(words_mask(words_load(header + vector * LINE_BYTES), ~0xFFU));
+    }
+    words both = words_load(header);
+    return vec_of_bits(vector == 0 ? words_shift_left(both, 16) : words_mask(both, 0xFFFF0000U));
+}
+
+/* BYTE_BIAS less the zero, in every byte. */
+ALWAYS_INLINE words nibble_bias(const char *header, int vector) {
+    words once = words_mask(words_load(header + vector * LINE_BYTES), 0xFF);
+    words twice = words_add(once, words_shift_left(once, 8));
+    return words_add(twice, words_shift_left(twice, 16));
+}
+
+ALWAYS_INLINE words step_bytes(const char *run, enum dtype dtype, int step, int vector, words bias) {
+    if (dtype == DTYPE_I8) {
+        return words_load(run + (step * PANEL_VECTORS + vector) * LINE_BYTES);
+    }
+    words both = words_load(run + (step / 2 * PANEL_VECTORS + vector) * LINE_BYTES);
+    return words_add(words_mask(step % 2 ? words_shift_right(both, 4) : both, 0x0F0F0F0F), bias);
+}
+
+/* Adds one run to the tile that starts at vector `first` of the panel. */
+ALWAYS_INLINE void add_int_run(struct tile *tile, const struct byte_run *in, const char *header,
+                               const char *run, enum dtype dtype, int first, int rows) {
+    words dots[TILE_ROWS][MAX_TILE_VECTORS];
+    words biases[MAX_TILE_VECTORS];
+    UNROLLED
+    for (int vector = 0; vector < tile_vectors(rows); vector++) {
+        biases[vector] = dtype == DTYPE_U4 ? nibble_bias(header, first + vector) : words_all(0);
+        UNROLLED
+        for (int row = 0; row < rows; row++) {
+            dots[row][vector] = words_all(in[row].start);
+        }
+    }
+    UNROLLED
+    for (int step = 0; step < RUN_INPUTS / STEP_INPUTS; step++) {
+        words bytes[MAX_TILE_VECTORS];
+        UNROLLED
+        for (int vector = 0; vector < tile_vectors(rows); vector++) {
+            bytes[vector] = step_bytes(run, dtype, step, first + vector, biases[vector]);
+        }
+        UNROLLED
+        for (int row = 0; row < rows; row++) {
+            UNROLLED
+            for (int vector = 0; vector < tile_vectors(rows); vector++) {
+                dots[row][vector] =
+                    words_dot(dots[row][vector], bytes[vector], in[row].bytes + step * STEP_INPUTS);
+            }
+        }
+    }
+    UNROLLED
+    for (int vector = 0; vector < tile_vectors(rows); vector++) {
+        vec scales = scales_of(header, dtype, first + vector);
+        UNROLLED
+        for (int row = 0; row < rows; row++) {
+            vec *sum = &tile->sums[row][first + vector];
+            *sum = vec_fma(vec_of_integers(dots[row][vector]), vec_mul(scales, vec_all(in[row].scale)), *sum);
+        }
+    }
+}
+
+ALWAYS_INLINE void multiply_int_tile(struct panel_work work, enum dtype dtype, int rows) {
+    if (rows > BYTE_TILE_ROWS) {
+        return;
+    }
+    const struct byte_run *in = work.in;
+    int group_runs = dtype == DTYPE_I8 ? 1 : work.weight->group_runs;
+    size_t run_bytes = matrix_run_bytes(dtype) + matrix_header_bytes(dtype) / group_runs;
+    size_t ahead_bytes = run_bytes * work.ahead_bytes / LINE_BYTES;
+    struct tile tile;
+    UNROLLED
+    for (int i = 0; i < rows * PANEL_VECTORS; i++) {
+        tile.sums[i / PANEL_VECTORS][i % PANEL_VECTORS] = vec_all(0);
+    }
+    for (int left = matrix_runs(work.weight); left > 0; left -= group_runs) {
+        const char *header = work.panel;
+        work.panel += matrix_header_bytes(dtype);
+        for (int run = 0; run < MIN(group_runs, left); run++) {
+            prefetch_span(work.ahead, ahead_bytes);
+            UNROLLED
+            for (int first = 0; first < PANEL_VECTORS; first += tile_vectors(rows)) {
+                add_int_run(&tile, in, header, work.panel, dtype, first, rows);
+            }
+            in += rows;
+            work.ahead += ahead_bytes;
+            work.panel += matrix_run_bytes(dtype);
+        }
+    }
+    UNROLLED
+    for (int i = 0; i < rows * PANEL_VECTORS; i++) {
+        vec_store(work.sums + i * LANES, tile.sums[i / PANEL_VECTORS][i % PANEL_VECTORS]);
+    }
+}
+
+NEVER_INLINE void multiply_int8(const struct panel_work *work,
+                                int rows){WITH_CONSTANT_ROWS(rows, multiply_int_tile, *work, DTYPE_I8)}
+
+NEVER_INLINE void multiply_int4(const struct panel_work *work, int rows) {
+    WITH_CONSTANT_ROWS(rows, multiply_int_tile, *work, DTYPE_U4)
+}

@@ -1,0 +1,83 @@
+/* Attention over a latent pool (MLA). A head is too wide for one warp's registers, so a task has only 16
+ * queries, and the warps take turns at 16 columns: for their share of every score, and then for the values.
+ * Keys are fetched once, and serve as both. */
+#include "kernels/cuda/kv_ring.cuh"
+
+/* Heads are padded with zeros to HEAD. */
+template <dtype OPERAND, bool FP8, int HEAD> struct mla_attention_kernel : attention {
+    static constexpr int STEPS = HEAD / 16 / ATTENTION_WARPS;
+    static constexpr int POSITIONS = 32;
+
+    using pool_tile = kv_tile<OPERAND, FP8, POSITIONS, HEAD>;
+    using score_shares = score_exchange<ATTENTION_WARPS, POSITIONS / 8>;
+
+    static constexpr int SLOTS = ring_slots<pool_tile>(sizeof(score_shares));
+    using ring = kv_ring<pool_tile, 1, SLOTS>;
+
+    struct shared {
+        pool_tile slots[SLOTS];
+        score_shares shares;
+    };
+
+    /* Every warp ends with the same scores. */
+    static DEVICE_FUNCTION void score(float (&scores)[POSITIONS / 8][4],
+                                      const query_fragment (&fragments)[STEPS], pool_tile &keys) {
+        score_shares &shares = shared_memory<shared>().shares;
+        float own[POSITIONS / 8][4] = {};
+        add_scores<OPERAND, ATTENTION_WARPS>(own, fragments, keys, 0, threadIdx.x / WARP);
+        shares.write(own);
+        __syncthreads();
+        UNROLLED
+        for (int group = 0; group < POSITIONS / 8; group++) {
+            shares.read(scores[group], 0, group);
+            UNROLLED
+            for (int warp = 1; warp < ATTENTION_WARPS; warp++) {
+                float share[4];
+                shares.read(share, warp, group);
+                UNROLLED
+                for (int i = 0; i < 4; i++) {
+                    scores[group][i] += share[i];
+                }
+            }
+        }
+    }
+
+    DEVICE_FUNCTION void attend(const attention_task &task, ring &ring) const {
+        int warp = threadIdx.x / WARP;
+        query_fragment fragments[STEPS];
+        lane_queries own = load_queries<ATTENTION_WARPS>(fragments, task, 0, warp);
+        weighted_sums<STEPS> sums;
+        /* There are no registers for a section's sums. */
+        sum_tiles<POSITIONS, volatile float>(sums, task, [&](int first) {
+            pool_tile &keys = ring.take();
+            float scores[POSITIONS / 8][4];
+            score(scores, fragments, keys);
+            softmax_and_sum<OPERAND, ATTENTION_WARPS>(sums, scores, keys, warp, own, first);
+        });
+        store<OPERAND, ATTENTION_WARPS>(task, sums, own, warp);
+    }
+
+    DEVICE_FUNCTION void run() const {
+        attention_task task = task_from(blockIdx.y, POSITIONS);
+        ring ring(*this, shared_memory<shared>().slots, task);
+        ring.start(ring.AHEAD);
+        for (; task.query_count > 0; task = task_from(task.next, POSITIONS)) {
+            attend(task, ring);
+        }
+    }
+};
+
+template <dtype OPERAND, bool FP8> static void launch_tasks(gpu *gpu, dim3 grid, const attention &arguments) {
+    if (arguments.head_size <= 64) {
+        launch(gpu, grid, mla_attention_kernel<OPERAND, FP8, 64>{arguments});
+    } else {
+        launch(gpu, grid, mla_attention_kernel<OPERAND, FP8, 576>{arguments});
+    }
+}
+
+void attention_launch_mla(gpu *gpu, dim3 grid, const attention &arguments, bool fp8) {
+    static const decltype(&launch_tasks<DTYPE_F16, false>) LAUNCHERS[2][2] = {
+        {launch_tasks<DTYPE_F16, false>, launch_tasks<DTYPE_F16, true>},
+        {launch_tasks<DTYPE_BF16, false>, launch_tasks<DTYPE_BF16, true>}};
+    LAUNCHERS[gpu->operand == DTYPE_BF16][fp8](gpu, grid, arguments);
+}

@@ -1,0 +1,263 @@
+#include <math.h>
+
+#include "base/memory.h"
+#include "tests/support/trial_matrix.h"
+
+struct layer_shape {
+    int rows;
+    int width;
+    int hidden;
+    struct gating gating;
+    bool has_bias;
+    struct matrix_type type;
+};
+
+static const struct layer_shape SHAPES[] = {
+    {110, 40, 24, {4, 2, .normalize = true, .scale = 1}},
+    {9, 16, 8, {MAX_EXPERTS, MAX_CHOSEN_EXPERTS, .scale = 1}},
+    {14, 48, 40, {12, 3, false, 4, 2, 1, false, 16}},
+    {14, 32, 16, {16, 4, true, 4, 2, 2, true, 2.5F}, true},
+    {14, 72, 40, {4, 2, .scale = 1}, false, {DTYPE_I8, INT8_GROUP}},
+    {14, 64, 32, {4, 1, .scale = 1}, false, {DTYPE_FP8, 32}},
+    {14, 64, 64, {3, 3, .scale = 1}, false, {DTYPE_U4, 32, true}},
+};
+
+static const int SMALL_BATCHES[] = {1, 2, 5};
+
+/* A call of moe. */
+struct mixing {
+    const struct backend_ops *ops;
+    struct experts *experts;
+    struct activation *in;
+    struct activation *scores;
+    struct activation *out;
+};
+
+struct layer {
+    struct trial trial;
+    struct layer_shape shape;
+    struct trial_matrix gate_up[MAX_EXPERTS];
+    struct trial_matrix down[MAX_EXPERTS];
+    struct trial_matrix inputs;
+    float *scores;
+    float *biases;
+    float *before;
+    struct mixing all_rows;
+    struct mixing output_rows;
+};
+
+static void mix(void *model, struct step *step) {
+    const struct mixing *mixing = model;
+    mixing->ops->moe(step, mixing->out, mixing->in, mixing->scores, mixing->experts);
+}
+
+static struct mixing new_mixing(struct layer *layer, const struct expert_weights *weights,
+                                enum extent extent) {
+    struct trial *trial = &layer->trial;
+    struct error error;
+    struct mixing mixing = {trial->ops, trial->ops->new_experts(trial->backend, weights, &error)};
+    assert_non_null(mixing.experts);
+    mixing.in = trial_activation(trial, extent, layer->shape.width, PRECISION_OPERAND);
+    mixing.scores = trial_activation(trial, extent, weights->gating.experts, PRECISION_F32);
+    mixing.out = trial_activation(trial, extent, layer->shape.width, PRECISION_F32);
+    return mixing;
+}
+
+static void set_up(struct layer *layer) {
+    struct trial *trial = &layer->trial;
+    struct layer_shape shape = layer->shape;
+    int count = shape.gating.experts;
+    struct weight *gate_up[MAX_EXPERTS];
+    struct weight *down[MAX_EXPERTS];
+    for (int i = 0; i < count; i++) {
+        layer->gate_up[i] = trial_matrix_new(trial, shape.type, 2 * shape.hidden, shape.width, 0.5F);
+        layer->down[i] = trial_matrix_new(trial, shape.type, shape.width, shape.hidden, 0.5F);
+        gate_up[i] = trial_matrix_load(trial, &layer->gate_up[i], WEIGHT_GATED, 2);
+        down[i] = trial_matrix_load(trial, &layer->down[i], WEIGHT_MATRIX, 1);
+    }
+    layer->inputs = trial_matrix_new(trial, (struct matrix_type){DTYPE_F32}, shape.rows, shape.width, 1);
+    layer->before = trial_random_values(trial, (size_t)shape.rows * shape.width, 1);
+    layer->biases = trial_random_values(trial, count, shape.has_bias ? 1 : 0);
+    layer->scores = trial_random_values(trial, (size_t)shape.rows * count, 2);
+    for (int i = 0; i < count; i++) {
+        layer->scores[i] = 0.5F; /* the first row is all ties */
+    }
+    struct expert_weights weights = {
+        shape.gating, shape.has_bias ? trial_vector(trial, layer->biases, count) : NULL, gate_up, down};
+
+    trial_reserve(trial, shape.rows, 1, shape.rows);
+    layer->all_rows = new_mixing(layer, &weights, EXTENT_ROWS);
+    layer->output_rows = new_mixing(layer, &weights, EXTENT_OUTPUTS);
+}
+
+static void write_last_rows(const struct layer *layer, const struct mixing *mixing, int rows) {
+    struct backend *backend = layer->trial.backend;
+    struct layer_shape shape = layer->shape;
+    int first = shape.rows - rows;
+    backend->ops->write(backend, mixing->in, layer->inputs.values + first * shape.width, rows);
+    backend->ops->write(backend, mixing->scores, layer->scores + first * shape.gating.experts, rows);
+    backend->ops->write(backend, mixing->out, layer->before + first * shape.width, rows);
+}
+
+/* Mixes the last `rows` rows. */
+static void run(struct layer *layer, int rows) {
+    write_last_rows(layer, &layer->all_rows, rows);
+    trial_run_rows(&layer->trial, rows, mix, &layer->all_rows);
+}
+
+/* How many of the values come before this one, when the largest is first and ties go to the lower index. */
+static int place_of(const double *values, int count, int index) {
+    int place = 0;
+    for (int i = 0; i < count; i++) {
+        place += values[i] > values[index] || (values[i] == values[index] && i < index);
+    }
+    return place;
+}
+
+static void shut_out_groups(double *merits, const struct gating *gating) {
+    int size = gating->experts / gating->groups;
+    double sums[MAX_EXPERTS] = {0};
+    for (int i = 0; i < gating->experts; i++) {
+        bool leads = place_of(merits + i / size * size, size, i % size) < gating->group_top_k;
+        sums[i / size] += leads ? merits[i] : 0;
+    }
+    for (int i = 0; i < gating->experts; i++) {
+        merits[i] = place_of(sums, gating->groups, i / size) < gating->chosen_groups ? merits[i] : -INFINITY;
+    }
+}
+
+/* shares [experts], with 0 for those that are not chosen. */
+static void plain_shares(double *shares, const struct layer *layer, int row) {
+    const struct gating *gating = &layer->shape.gating;
+    const float *scores = layer->scores + row * gating->experts;
+    double total = 0;
+    for (int i = 0; i < gating->experts; i++) {
+        total += exp((double)scores[i]);
+    }
+    double merits[MAX_EXPERTS] = {0};
+    for (int i = 0; i < gating->experts; i++) {
+        double power = exp((double)scores[i]);
+        shares[i] = power / (gating->sigmoid ? 1 + power : total);
+        merits[i] = shares[i] + layer->biases[i];
+    }
+    if (gating->groups > 1) {
+        shut_out_groups(merits, gating);
+    }
+    double chosen_total = 0;
+    for (int i = 0; i < gating->experts; i++) {
+        shares[i] = place_of(merits, gating->experts, i) < gating->chosen ? shares[i] : 0;
+        chosen_total += shares[i];
+    }
+    for (int i = 0; i < gating->experts; i++) {
+        shares[i] *= gating->scale / (gating->normalize ? chosen_total : 1);
+    }
+}
+
+/* The errors of the hidden values are independent, so they add as squares. */
+static void add_answer(struct estimate *sums, const struct layer *layer, int row, int expert, double share) {
+    int width = layer->shape.width;
+    int count = layer->shape.hidden;
+    const float *in = layer->inputs.values + row * width;
+    float *hidden = memory_new(count, sizeof *hidden);
+    double squares = 0;
+    for (int i = 0; i < count; i++) {
+        const struct trial_matrix *matrix = &layer->gate_up[expert];
+        struct estimate gate = estimate_activated(
+            estimate_as_short_sum(&layer->trial, trial_matrix_dot(matrix, i, in)), EPILOGUE_SILU_GATE);
+        struct estimate up = estimate_as_short_sum(&layer->trial, trial_matrix_dot(matrix, count + i, in));
+        struct estimate value = estimate_as_operand(&layer->trial, estimate_matmul(gate, up));
+        hidden[i] = (float)value.value;
+        squares += value.error * value.error;
+    }
+    for (int i = 0; i < width; i++) {
+        struct estimate answer = trial_matrix_dot(&layer->down[expert], i, hidden);
+        sums[i].value += share * answer.value;
+        sums[i].error += share * (answer.error + sqrt(squares));
+    }
+    free(hidden);
+}
+
+static void compare_row(const struct layer *layer, const float *actual, int row) {
+    int width = layer->shape.width;
+    double shares[MAX_EXPERTS] = {0};
+    plain_shares(shares, layer, row);
+    struct estimate *sums = memory_new(width, sizeof *sums);
+    for (int expert = 0; expert < layer->shape.gating.experts; expert++) {
+        if (shares[expert] > 0) {
+            add_answer(sums, layer, row, expert, shares[expert]);
+        }
+    }
+    for (int i = 0; i < width; i++) {
+        assert_near(actual[i], layer->before[row * width + i] + sums[i].value, sums[i].error + 1e-6);
+    }
+    free(sums);
+}
+
+/* A step of two rows, with no output and then with one. */
+static void check_output_rows(struct layer *layer, const float *whole) {
+    int width = layer->shape.width;
+    int32_t zeros[2] = {0};
+    struct span span = {.row_count = 2};
+    for (int outputs = 0; outputs <= 1; outputs++) {
+        write_last_rows(layer, &layer->output_rows, 1);
+        struct batch batch = {zeros, 2, &span, 1, zeros, 1, &(int32_t){1}, outputs};
+        trial_run(&layer->trial, &batch, mix, &layer->output_rows);
+    }
+    float *one = trial_read(&layer->trial, layer->output_rows.out, 1, width);
+    assert_memory_equal(one, whole + (layer->shape.rows - 1) * width, width * sizeof *one);
+    free(one);
+}
+
+static void check_nan_scores_spoil_one_row(struct layer *layer, const float *whole) {
+    struct layer_shape shape = layer->shape;
+    for (int i = 0; i < shape.gating.experts; i++) {
+        layer->scores[(shape.rows - 2) * shape.gating.experts + i] = NAN;
+    }
+    run(layer, 2);
+    float *two = memory_new(2 * shape.width, sizeof *two);
+    layer->trial.ops->read(layer->trial.backend, two, layer->all_rows.out, 2);
+    assert_true(isnan(two[0]));
+    assert_memory_equal(two + shape.width, whole + (shape.rows - 1) * shape.width, shape.width * sizeof *two);
+    free(two);
+}
+
+static uint64_t tear_down(struct layer *layer) {
+    for (int i = 0; i < layer->shape.gating.experts; i++) {
+        trial_matrix_free(&layer->gate_up[i]);
+        trial_matrix_free(&layer->down[i]);
+    }
+    trial_matrix_free(&layer->inputs);
+    free(layer->scores);
+    free(layer->biases);
+    free(layer->before);
+    return trial_close(&layer->trial);
+}
+
+static uint64_t check_layer(const struct subject *subject, struct layer_shape shape) {
+    struct layer layer = {.trial = trial_open(subject, shape.width), .shape = shape};
+    set_up(&layer);
+    run(&layer, shape.rows);
+    float *whole = trial_read(&layer.trial, layer.all_rows.out, shape.rows, shape.width);
+    for (int row = 0; row < shape.rows; row++) {
+        compare_row(&layer, whole + row * shape.width, row);
+    }
+    for (size_t i = 0; i < COUNT_OF(SMALL_BATCHES); i++) {
+        int rows = SMALL_BATCHES[i];
+        run(&layer, rows);
+        float *few = trial_read(&layer.trial, layer.all_rows.out, rows, shape.width);
+        assert_memory_equal(few, whole + (shape.rows - rows) * shape.width, rows * shape.width * sizeof *few);
+        free(few);
+    }
+    check_output_rows(&layer, whole);
+    check_nan_scores_spoil_one_row(&layer, whole);
+    free(whole);
+    return tear_down(&layer);
+}
+
+uint64_t check_experts(const struct subject *subject) {
+    uint64_t hash = 0;
+    for (size_t i = 0; i < COUNT_OF(SHAPES); i++) {
+        hash += check_layer(subject, SHAPES[i]);
+    }
+    return hash;
+}

@@ -1,0 +1,114 @@
+#include <math.h>
+
+#include "base/memory.h"
+#include "tests/support/product_case.h"
+
+enum {
+    TABLE_ROWS = 40,
+    TABLE_COLUMNS = 72
+};
+
+static const struct matmul_shape SHAPES[] = {
+    {1, 8, 1, EPILOGUE_STORE, false, {DTYPE_I8, INT8_GROUP}},
+    {35, 200, 75, EPILOGUE_STORE, true, {DTYPE_I8, INT8_GROUP}},
+    {17, 64, 88, EPILOGUE_SILU_GATE, false, {DTYPE_I8, INT8_GROUP}},
+    {70, 2824, 8, EPILOGUE_ADD, false, {DTYPE_I8, INT8_GROUP}},
+    {35, 200, 75, EPILOGUE_STORE, true, {DTYPE_FP8, 200}},
+    {17, 320, 40, EPILOGUE_GELU_GATE, false, {DTYPE_FP8, 128}},
+    {35, 96, 48, EPILOGUE_ADD, false, {DTYPE_FP8, 32}},
+    {35, 200, 75, EPILOGUE_RELU, true, {DTYPE_U4, 200}},
+    {17, 320, 40, EPILOGUE_SILU_GATE, false, {DTYPE_U4, 128}},
+    {35, 104, 48, EPILOGUE_ADD, false, {DTYPE_U4, 32, true}},
+};
+
+struct table {
+    struct trial trial;
+    struct weight *weight;
+    struct activation *in;
+    struct activation *out;
+};
+
+static void multiply(void *model, struct step *step) {
+    const struct table *table = model;
+    table->trial.ops->matmul(step, table->out, table->in, table->weight, NULL, EPILOGUE_STORE);
+}
+
+static void embed(void *model, struct step *step) {
+    const struct table *table = model;
+    table->trial.ops->embed(step, table->out, &(struct embedding){table->weight, 1});
+}
+
+/* A row of the identity loses nothing by being quantized, so each element is seen by itself. */
+static void check_each_element(struct table *table, const float *elements) {
+    struct trial *trial = &table->trial;
+    float identity[TABLE_COLUMNS][TABLE_COLUMNS] = {0};
+    for (int i = 0; i < TABLE_COLUMNS; i++) {
+        identity[i][i] = 1;
+    }
+    trial->ops->write(trial->backend, table->in, *identity, TABLE_COLUMNS);
+    trial_run_rows(trial, TABLE_COLUMNS, multiply, table);
+    float *transposed = trial_read(trial, table->out, TABLE_COLUMNS, TABLE_ROWS);
+    for (int i = 0; i < TABLE_ROWS * TABLE_COLUMNS; i++) {
+        assert_near(transposed[i % TABLE_COLUMNS * TABLE_ROWS + i / TABLE_COLUMNS], elements[i],
+                    fabsf(elements[i]) * trial_operand_error(trial) + 0x1p-25);
+    }
+    free(transposed);
+}
+
+/* Otherwise a broken row would sample tokens as if it were sound. */
+static void check_nan_stays_in_its_row(struct table *table) {
+    struct trial *trial = &table->trial;
+    float in[2][TABLE_COLUMNS] = {{1, NAN, 1}};
+    float out[2][TABLE_ROWS];
+    trial->ops->write(trial->backend, table->in, *in, 2);
+    trial_run_rows(trial, 2, multiply, table);
+    trial->ops->read(trial->backend, *out, table->out, 2);
+    for (int i = 0; i < TABLE_ROWS; i++) {
+        assert_true(isnan(out[0][i]));
+        assert_near(out[1][i], 0, 0);
+    }
+}
+
+static void check_embedding(struct table *table, const float *elements) {
+    struct trial *trial = &table->trial;
+    int32_t tokens[TABLE_ROWS];
+    int32_t blocks[TABLE_ROWS] = {0};
+    for (int i = 0; i < TABLE_ROWS; i++) {
+        tokens[i] = i;
+    }
+    struct span span = {.row_count = TABLE_ROWS};
+    trial_run(trial, &(struct batch){tokens, TABLE_ROWS, &span, 1, blocks, 1}, embed, table);
+    float *rows = trial_read(trial, table->out, TABLE_ROWS, TABLE_COLUMNS);
+    for (int i = 0; i < TABLE_ROWS * TABLE_COLUMNS; i++) {
+        assert_near(rows[i], elements[i], fabsf(elements[i]) * trial_operand_error(trial));
+    }
+    free(rows);
+}
+
+static uint64_t check_table(const struct subject *subject, struct matrix_type type, bool embeds) {
+    struct table table = {trial_open(subject, type.dtype)};
+    struct trial *trial = &table.trial;
+    struct trial_matrix matrix = trial_matrix_new(trial, type, TABLE_ROWS, TABLE_COLUMNS, 1);
+    table.weight = trial_matrix_load(trial, &matrix, WEIGHT_MATRIX, 1);
+    trial_reserve(trial, TABLE_COLUMNS, 1, TABLE_COLUMNS);
+    table.in = trial_activation(trial, EXTENT_ROWS, TABLE_COLUMNS, PRECISION_OPERAND);
+    table.out = trial_activation(trial, EXTENT_ROWS, embeds ? TABLE_COLUMNS : TABLE_ROWS, PRECISION_F32);
+    if (embeds) {
+        check_embedding(&table, matrix.values);
+    } else {
+        check_each_element(&table, matrix.values);
+        check_nan_stays_in_its_row(&table);
+    }
+    trial_matrix_free(&matrix);
+    return trial_close(trial);
+}
+
+uint64_t check_quantized_matmuls(const struct subject *subject) {
+    static const struct matrix_type TYPES[] = {{DTYPE_I8, INT8_GROUP}, {DTYPE_FP8, 64}, {DTYPE_U4, 64, true}};
+    uint64_t hash = matmul_cases_check(subject, SHAPES, COUNT_OF(SHAPES));
+    for (size_t i = 0; i < COUNT_OF(TYPES); i++) {
+        hash += check_table(subject, TYPES[i], false);
+        hash += TYPES[i].dtype == DTYPE_U4 ? 0 : check_table(subject, TYPES[i], true);
+    }
+    return hash;
+}
