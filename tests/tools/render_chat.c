@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/wide_json.h"
-#include "template/chat.h"
+#include "template/chat_template.h"
 
 static json_t *answer(json_t *request) {
     struct conversation conversation = {

@@ -4,7 +4,7 @@
 
 #include "answer/call_forms.h"
 #include "protocol/messages.h"
-#include "template/chat.h"
+#include "template/chat_template.h"
 
 /* A zeroed one is that of a template that knows no tools. */
 struct tool_use {

@@ -16,10 +16,10 @@ bool compilation_fail(struct compilation *compilation, const char *format, ...) 
     compilation->failed = true;
     struct buffer message = {0};
     if (compilation->keyword) {
-        buffer_format(&message, "\"%s\"%s", compilation->keyword, compilation->place ? " " : ": ");
+        buffer_format(&message, "\"%s\"%s", compilation->keyword, compilation->node ? " " : ": ");
     }
-    if (compilation->place) {
-        buffer_format(&message, "at %.400s: ", compilation->place);
+    if (compilation->node) {
+        buffer_format(&message, "at %.400s: ", compilation->node);
     }
     va_list arguments;
     va_start(arguments, format);

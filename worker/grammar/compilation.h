@@ -11,7 +11,7 @@
 struct compilation {
     struct error *error;
     bool failed;
-    const char *place;   /* the path that an error names, or NULL */
+    const char *node;    /* the path that an error names, or NULL */
     const char *keyword; /* and the keyword there, or NULL */
     int64_t work;
     void **owned;

@@ -124,7 +124,7 @@ static bool has_new_ending(struct distinct *distinct, const struct terminal *ter
             if (at == items[i].text + items[i].length) {
                 break;
             }
-            state = automaton_find_edge(&terminal->language.automaton, state, charset_read(&at))->target;
+            state = dfa_find_edge(&terminal->language.dfa, state, charset_read(&at))->target;
         }
     }
     return endings > count;
@@ -150,7 +150,7 @@ static bool can_be_new(struct distinct *distinct, const struct terminal *termina
 }
 
 /* False if the DISTINCT terminals that take the byte are left with repeats only. */
-static bool read_in_item(struct distinct *distinct, const struct states *states, int32_t state,
+static bool read_in_item(struct distinct *distinct, const struct lazy_dfa *lazy_dfa, int32_t state,
                          uint8_t byte) {
     struct distinct_place *at = &distinct->at;
     if (!at->in_item) {
@@ -163,10 +163,10 @@ static bool read_in_item(struct distinct *distinct, const struct states *states,
     bool has_way = at->has_room;
     bool are_endless = true;
     bool is_between = false;
-    struct state_view view = states_view(states, state);
+    struct state_view view = lazy_dfa_view(lazy_dfa, state);
     for (size_t i = 0; i < view.count; i++) {
-        struct frame frame = states_frame(states, view.frames[i]);
-        const struct rule *rule = &states->rules->all[frame.rule];
+        struct frame frame = lazy_dfa_frame(lazy_dfa, view.frames[i]);
+        const struct rule *rule = &lazy_dfa->rules->all[frame.rule];
         if (rule->role == DISTINCT && terminal_read(rule->terminal, &frame.cursor, byte,
                                                     &(struct char_range){0, UINT8_MAX}) == TERMINAL_GOES_ON) {
             at->in_item = true;
@@ -190,10 +190,10 @@ static bool read_in_item(struct distinct *distinct, const struct states *states,
     return has_way;
 }
 
-static bool opens_distinct(const struct states *states, int32_t state) {
-    struct state_view view = states_view(states, state);
+static bool opens_distinct(const struct lazy_dfa *lazy_dfa, int32_t state) {
+    struct state_view view = lazy_dfa_view(lazy_dfa, state);
     for (size_t i = 0; i < view.count; i++) {
-        if (states->rules->all[states_frame(states, view.frames[i]).rule].role == BEFORE_DISTINCT) {
+        if (lazy_dfa->rules->all[lazy_dfa_frame(lazy_dfa, view.frames[i]).rule].role == BEFORE_DISTINCT) {
             return true;
         }
     }
@@ -218,25 +218,27 @@ static void read_syntax(struct distinct *distinct, uint8_t byte) {
 }
 
 /* `state` is the one before the byte. */
-static bool read_byte(struct distinct *distinct, const struct states *states, int32_t state, uint8_t byte) {
+static bool read_byte(struct distinct *distinct, const struct lazy_dfa *lazy_dfa, int32_t state,
+                      uint8_t byte) {
     const struct distinct_place *at = &distinct->at;
-    if (at->scope == 0 && ((byte != '[' && byte != '{') || !opens_distinct(states, state))) {
+    if (at->scope == 0 && ((byte != '[' && byte != '{') || !opens_distinct(lazy_dfa, state))) {
         return true;
     }
     bool ends_item = at->in_item && (at->in_string ? byte == '"' && !at->is_escaped : !isdigit(byte));
     bool may_be_in_item = at->in_item || (!at->in_string && (byte == '"' || byte == '-' || isdigit(byte)));
     bool is_taken =
-        ends_item ? finish_item(distinct) : !may_be_in_item || read_in_item(distinct, states, state, byte);
+        ends_item ? finish_item(distinct) : !may_be_in_item || read_in_item(distinct, lazy_dfa, state, byte);
     read_syntax(distinct, byte);
     return is_taken && state != OVERFLOWED_STATE;
 }
 
-static bool read_bytes(struct distinct *distinct, struct states *states, int32_t state, struct word bytes) {
+static bool read_bytes(struct distinct *distinct, struct lazy_dfa *lazy_dfa, int32_t state,
+                       struct word bytes) {
     for (size_t i = 0; i < bytes.length; i++) {
-        if (!read_byte(distinct, states, state, bytes.text[i])) {
+        if (!read_byte(distinct, lazy_dfa, state, bytes.text[i])) {
             return false;
         }
-        state = states_after_byte(states, state, bytes.text[i]);
+        state = lazy_dfa_after_byte(lazy_dfa, state, bytes.text[i]);
     }
     return true;
 }
@@ -246,57 +248,59 @@ static struct word bytes_of(const struct token_index *index, int32_t token) {
                          index->starts[token + 1] - index->starts[token]};
 }
 
-bool distinct_accept(struct distinct *distinct, struct states *states, int32_t state,
+bool distinct_accept(struct distinct *distinct, struct lazy_dfa *lazy_dfa, int32_t state,
                      const struct token_index *index, int32_t token) {
     struct distinct_place before = distinct->at;
-    bool is_taken = read_bytes(distinct, states, state, bytes_of(index, token));
+    bool is_taken = read_bytes(distinct, lazy_dfa, state, bytes_of(index, token));
     distinct->at = is_taken ? distinct->at : before;
     return is_taken;
 }
 
 /* Whether only a token with a quote or a comma can be refused. */
-static bool is_calm(const struct distinct_place *at) {
+static bool cannot_repeat(const struct distinct_place *at) {
     return at->scope == 0 || (at->in_string && (!at->in_item || at->has_room));
 }
 
 /* By the first two bytes of a token. */
-struct openings {
+struct prefix_memo {
     uint32_t tried[(UINT16_MAX + 1) / 32];
-    uint32_t calming[(UINT16_MAX + 1) / 32];
+    uint32_t ruled_out[(UINT16_MAX + 1) / 32];
 };
 
 /* Most tokens part from every finished item at once, and need not be read to their end. */
-static bool calms(struct distinct *distinct, struct states *states, int32_t state, struct word bytes,
-                  struct openings *openings) {
+static bool rules_out_repeat(struct distinct *distinct, struct lazy_dfa *lazy_dfa, int32_t state,
+                             struct word bytes, struct prefix_memo *prefix_memo) {
     if (!distinct->at.in_string || bytes.length < 2) {
         return false;
     }
-    int opening = (uint8_t)bytes.text[0] << 8 | (uint8_t)bytes.text[1];
-    uint32_t bit = 1U << opening % 32;
-    if (!(openings->tried[opening / 32] & bit)) {
+    int prefix = (uint8_t)bytes.text[0] << 8 | (uint8_t)bytes.text[1];
+    uint32_t bit = 1U << prefix % 32;
+    if (!(prefix_memo->tried[prefix / 32] & bit)) {
         struct distinct_place before = distinct->at;
-        openings->tried[opening / 32] |= bit;
-        if (read_bytes(distinct, states, state, (struct word){bytes.text, 2}) && is_calm(&distinct->at)) {
-            openings->calming[opening / 32] |= bit;
+        prefix_memo->tried[prefix / 32] |= bit;
+        if (read_bytes(distinct, lazy_dfa, state, (struct word){bytes.text, 2}) &&
+            cannot_repeat(&distinct->at)) {
+            prefix_memo->ruled_out[prefix / 32] |= bit;
         }
         distinct->at = before;
     }
-    return openings->calming[opening / 32] & bit;
+    return prefix_memo->ruled_out[prefix / 32] & bit;
 }
 
-bool distinct_filter(struct distinct *distinct, struct states *states, int32_t state,
+bool distinct_filter(struct distinct *distinct, struct lazy_dfa *lazy_dfa, int32_t state,
                      const struct token_index *index, uint32_t *allowed) {
     struct distinct_place before = distinct->at;
-    struct openings openings = {0};
+    struct prefix_memo prefix_memo = {0};
     uint32_t any = 0;
     for (size_t word = 0; word < index->word_count; word++) {
-        for (uint32_t left = allowed[word] & (is_calm(&before) ? index->punctuated[word] : UINT32_MAX); left;
-             left &= left - 1) {
+        for (uint32_t left = allowed[word] & (cannot_repeat(&before) ? index->punctuated[word] : UINT32_MAX);
+             left; left &= left - 1) {
             int32_t token = word * 32 + __builtin_ctz(left);
             uint32_t bit = 1U << token % 32;
             struct word bytes = bytes_of(index, token);
-            if (index->punctuated[word] & bit || !calms(distinct, states, state, bytes, &openings)) {
-                allowed[word] &= read_bytes(distinct, states, state, bytes) ? UINT32_MAX : ~bit;
+            if (index->punctuated[word] & bit ||
+                !rules_out_repeat(distinct, lazy_dfa, state, bytes, &prefix_memo)) {
+                allowed[word] &= read_bytes(distinct, lazy_dfa, state, bytes) ? UINT32_MAX : ~bit;
                 distinct->at = before;
             }
         }

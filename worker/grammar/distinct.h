@@ -3,7 +3,7 @@
  * ends one of them again, or after which only such endings are left. */
 #pragma once
 
-#include "grammar/states.h"
+#include "grammar/lazy_dfa.h"
 #include "grammar/token_index.h"
 
 /* A zeroed one is at the start of the answer. */
@@ -34,11 +34,11 @@ struct distinct {
 };
 
 /* `token` is one that `state` takes. False, and nothing changes, if it is refused. */
-bool distinct_accept(struct distinct *distinct, struct states *states, int32_t state,
+bool distinct_accept(struct distinct *distinct, struct lazy_dfa *lazy_dfa, int32_t state,
                      const struct token_index *index, int32_t token);
 
 /* Takes the tokens that would be refused out of the mask of `state`. Returns whether any is left. */
-bool distinct_filter(struct distinct *distinct, struct states *states, int32_t state,
+bool distinct_filter(struct distinct *distinct, struct lazy_dfa *lazy_dfa, int32_t state,
                      const struct token_index *index, uint32_t *allowed);
 
 void distinct_free(struct distinct *distinct);

@@ -18,7 +18,7 @@ struct mask {
 void masks_init(struct masks *masks, const struct token_index *index, const struct rules *rules) {
     *masks = (struct masks){.index = index};
     masks->uncut = memory_new(index->word_count, sizeof *masks->uncut);
-    states_init(&masks->states, rules);
+    lazy_dfa_init(&masks->lazy_dfa, rules);
 }
 
 void masks_free(struct masks *masks) {
@@ -27,44 +27,44 @@ void masks_free(struct masks *masks) {
     }
     free(masks->by_state);
     free(masks->uncut);
-    states_free(&masks->states);
+    lazy_dfa_free(&masks->lazy_dfa);
     tokens_free(&masks->parts);
     tokens_free(&masks->frames);
     tokens_free(&masks->found);
 }
 
 size_t masks_bytes(const struct masks *masks) {
-    return masks->bytes + masks->known * sizeof *masks->by_state + states_bytes(&masks->states);
+    return masks->bytes + masks->known * sizeof *masks->by_state + lazy_dfa_bytes(&masks->lazy_dfa);
 }
 
 static void split(struct masks *masks, int32_t state) {
-    struct states *states = &masks->states;
-    struct state_view view = states_view(states, state);
+    struct lazy_dfa *lazy_dfa = &masks->lazy_dfa;
+    struct state_view view = lazy_dfa_view(lazy_dfa, state);
     struct tokens *parts = &masks->parts;
     parts->count = 0;
     masks->frames.count = 0;
     for (size_t i = 0; i < view.count; i++) {
-        struct frame frame = states_frame(states, view.frames[i]);
-        tokens_push(frame_weigh(states->rules, &frame) > WEIGHT_OF_WORDS ? parts : &masks->frames,
+        struct frame frame = lazy_dfa_frame(lazy_dfa, view.frames[i]);
+        tokens_push(frame_weigh(lazy_dfa->rules, &frame) > WEIGHT_OF_WORDS ? parts : &masks->frames,
                     view.frames[i]);
     }
     for (size_t i = 0; i < parts->count; i++) {
-        parts->ids[i] = states_of_frames(states, &parts->ids[i], 1);
+        parts->ids[i] = lazy_dfa_of_frames(lazy_dfa, &parts->ids[i], 1);
     }
     if (masks->frames.count > 0) {
-        tokens_push(parts, states_of_frames(states, masks->frames.ids, masks->frames.count));
+        tokens_push(parts, lazy_dfa_of_frames(lazy_dfa, masks->frames.ids, masks->frames.count));
     }
 }
 
 /* Whether a ready mask answers for the slice. `frame` may be NULL. */
-static bool settle(const struct masks *masks, struct mask *mask, const struct frame *frame,
-                   const struct slice *slice) {
-    const struct terminal *terminal = frame ? masks->states.rules->all[frame->rule].terminal : NULL;
+static bool use_slice_mask(const struct masks *masks, struct mask *mask, const struct frame *frame,
+                           const struct slice *slice) {
+    const struct terminal *terminal = frame ? masks->lazy_dfa.rules->all[frame->rule].terminal : NULL;
     if (!terminal) {
         return false;
     }
     int reach = terminal_reach(terminal, &frame->cursor, slice->alphabet, slice->longest);
-    if (reach < 0 || (reach < slice->longest && !frame_reads_alone(masks->states.rules, frame))) {
+    if (reach < 0 || (reach < slice->longest && !frame_reads_alone(masks->lazy_dfa.rules, frame))) {
         return false;
     }
     if (reach >= slice->shortest) {
@@ -75,25 +75,25 @@ static bool settle(const struct masks *masks, struct mask *mask, const struct fr
 
 static void find_tokens(struct masks *masks, struct mask *mask, int32_t part) {
     const struct token_index *index = masks->index;
-    struct state_view view = states_view(&masks->states, part);
+    struct state_view view = lazy_dfa_view(&masks->lazy_dfa, part);
     struct frame frame = {0};
     masks->found.count = 0;
     for (size_t i = 0; i < view.count; i++) {
-        frame = states_frame(&masks->states, view.frames[i]);
-        const struct rule *rule = &masks->states.rules->all[frame.rule];
+        frame = lazy_dfa_frame(&masks->lazy_dfa, view.frames[i]);
+        const struct rule *rule = &masks->lazy_dfa.rules->all[frame.rule];
         if (rule->kind == RULE_TOKEN) {
             tokens_push(&masks->found, rule->token);
         }
     }
     const struct frame *only = view.count == 1 ? &frame : NULL;
-    if (!settle(masks, mask, only, &index->all_plain)) {
+    if (!use_slice_mask(masks, mask, only, &index->all_plain)) {
         for (int slice = 0; slice < PLAIN_SLICES; slice++) {
-            if (!settle(masks, mask, only, &index->slices[slice])) {
-                walk_trie(&masks->found, &masks->states, &index->tries[slice], part);
+            if (!use_slice_mask(masks, mask, only, &index->slices[slice])) {
+                walk_trie(&masks->found, &masks->lazy_dfa, &index->tries[slice], part);
             }
         }
     }
-    walk_trie(&masks->found, &masks->states, &index->tries[PLAIN_SLICES], part);
+    walk_trie(&masks->found, &masks->lazy_dfa, &index->tries[PLAIN_SLICES], part);
 }
 
 static struct mask *make_mask(struct masks *masks, int32_t part) {
@@ -157,9 +157,9 @@ static void add_part(struct masks *masks, uint32_t *allowed, int32_t part) {
  * string when it was just long enough, less the tokens that no longer fit. False for any other part. */
 static bool add_limited_string(struct masks *masks, uint32_t *allowed, int32_t part) {
     const struct token_index *index = masks->index;
-    struct state_view view = states_view(&masks->states, part);
-    struct frame frame = states_frame(&masks->states, view.frames[0]);
-    const struct terminal *terminal = masks->states.rules->all[frame.rule].terminal;
+    struct state_view view = lazy_dfa_view(&masks->lazy_dfa, part);
+    struct frame frame = lazy_dfa_frame(&masks->lazy_dfa, view.frames[0]);
+    const struct terminal *terminal = masks->lazy_dfa.rules->all[frame.rule].terminal;
     if (view.count > 1 || !terminal || !terminal->is_quoted || !terminal_takes_any_text(terminal) ||
         !terminal_is_between_characters(terminal, &frame.cursor) ||
         frame.cursor.length <= terminal->language.min_length) {
@@ -168,7 +168,7 @@ static bool add_limited_string(struct masks *masks, uint32_t *allowed, int32_t p
     int room = MIN(terminal->language.max_length - frame.cursor.length, index->longest_in_string);
     frame.cursor.length = terminal->language.min_length;
     memset(masks->uncut, 0, index->word_count * sizeof *masks->uncut);
-    add_part(masks, masks->uncut, states_of_frame(&masks->states, frame));
+    add_part(masks, masks->uncut, lazy_dfa_of_frame(&masks->lazy_dfa, frame));
     add_common(allowed, masks->uncut, index->fitting + room * index->word_count, index->word_count);
     return true;
 }
@@ -199,9 +199,9 @@ int32_t masks_advance(struct masks *masks, int32_t state, int32_t token) {
     for (size_t i = 0; i < parts->count; i++) {
         for (uint32_t at = index->starts[token]; at < index->starts[token + 1] && parts->ids[i] != DEAD_STATE;
              at++) {
-            parts->ids[i] = states_after_byte(&masks->states, parts->ids[i], index->bytes.data[at]);
+            parts->ids[i] = lazy_dfa_after_byte(&masks->lazy_dfa, parts->ids[i], index->bytes.data[at]);
         }
     }
-    tokens_push(parts, states_after_token(&masks->states, state, token));
-    return states_merge(&masks->states, parts->ids, parts->count);
+    tokens_push(parts, lazy_dfa_after_token(&masks->lazy_dfa, state, token));
+    return lazy_dfa_merge(&masks->lazy_dfa, parts->ids, parts->count);
 }

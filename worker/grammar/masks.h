@@ -1,12 +1,12 @@
 /* The tokens that a state allows, worked out once for each state that is asked about. */
 #pragma once
 
-#include "grammar/states.h"
+#include "grammar/lazy_dfa.h"
 #include "grammar/token_index.h"
 
 struct masks {
     const struct token_index *index;
-    struct states states;
+    struct lazy_dfa lazy_dfa;
     struct mask **by_state;
     size_t known; /* entries of `by_state` */
     size_t capacity;

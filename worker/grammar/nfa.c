@@ -26,15 +26,15 @@ void nfa_free(struct nfa *nfa) {
     free(nfa->nodes);
 }
 
-int32_t nfa_embed(struct nfa *nfa, struct automaton automaton) {
+int32_t nfa_embed(struct nfa *nfa, struct dfa dfa) {
     int32_t base = nfa->count;
-    for (int32_t state = 0; state < automaton.state_count; state++) {
-        nfa_add(nfa, (struct nfa_node){NFA_FORK, automaton.states[state].shortest ? NFA_FAIL : NFA_ACCEPT});
+    for (int32_t state = 0; state < dfa.state_count; state++) {
+        nfa_add(nfa, (struct nfa_node){NFA_FORK, dfa.states[state].shortest ? NFA_FAIL : NFA_ACCEPT});
     }
-    for (int32_t state = 0; state < automaton.state_count && !nfa->compilation->failed; state++) {
+    for (int32_t state = 0; state < dfa.state_count && !nfa->compilation->failed; state++) {
         int32_t first = 0;
-        for (int32_t i = automaton.states[state].first_edge; first <= LAST_EDGE_END; i++) {
-            struct automaton_edge edge = automaton.edges[i];
+        for (int32_t i = dfa.states[state].first_edge; first <= LAST_EDGE_END; i++) {
+            struct dfa_edge edge = dfa.edges[i];
             if (edge.target != NO_STATE) {
                 struct charset set = charset_range(nfa->compilation, first, edge.last);
                 int32_t step = nfa_add(nfa, (struct nfa_node){NFA_CHARACTER, base + edge.target, .set = set});
@@ -97,7 +97,7 @@ static void close_subset(struct subsets *subsets, bool at_start) {
     }
 }
 
-static bool expand_subset(struct exploration *exploration, void *context, const void *key, size_t size) {
+static bool expand_subset(struct dfa_builder *dfa_builder, void *context, const void *key, size_t size) {
     struct subsets *subsets = context;
     const struct nfa *nfa = subsets->nfa;
     const int32_t *members = key;
@@ -119,8 +119,8 @@ static bool expand_subset(struct exploration *exploration, void *context, const 
         }
         close_subset(subsets, false);
         if (subsets->members.count > 0) {
-            automaton_add_edge(exploration, (struct char_range){first, last}, subsets->members.ids,
-                               subsets->members.count * sizeof *members);
+            dfa_add_edge(dfa_builder, (struct char_range){first, last}, subsets->members.ids,
+                         subsets->members.count * sizeof *members);
         }
         first = last + 1;
     }
@@ -128,14 +128,13 @@ static bool expand_subset(struct exploration *exploration, void *context, const 
     return count > 0 && members[0] <= NFA_ACCEPT_ANY_REST;
 }
 
-struct automaton nfa_determinize(struct nfa *nfa, int32_t node, bool at_start) {
+struct dfa nfa_determinize(struct nfa *nfa, int32_t node, bool at_start) {
     struct subsets subsets = {.nfa = nfa};
     tokens_push(&subsets.pending, node * 2);
     close_subset(&subsets, at_start);
-    struct automaton automaton =
-        automaton_explore(nfa->compilation, expand_subset, &subsets, subsets.members.ids,
-                          subsets.members.count * sizeof *subsets.members.ids);
+    struct dfa dfa = dfa_build(nfa->compilation, expand_subset, &subsets, subsets.members.ids,
+                               subsets.members.count * sizeof *subsets.members.ids);
     tokens_free(&subsets.pending);
     tokens_free(&subsets.members);
-    return automaton;
+    return dfa;
 }

@@ -1,7 +1,7 @@
 /* A nondeterministic automaton, on the way from a regular expression to a deterministic one. */
 #pragma once
 
-#include "grammar/automaton.h"
+#include "grammar/dfa.h"
 
 enum nfa_kind {
     NFA_FAIL,
@@ -34,9 +34,9 @@ struct nfa nfa_new(struct compilation *compilation);
 int32_t nfa_add(struct nfa *nfa, struct nfa_node node);
 
 /* Adds nodes that accept what `automaton` does, and returns the first. */
-int32_t nfa_embed(struct nfa *nfa, struct automaton automaton);
+int32_t nfa_embed(struct nfa *nfa, struct dfa dfa);
 
 /* The texts that lead from `node` to acceptance. */
-struct automaton nfa_determinize(struct nfa *nfa, int32_t node, bool at_start);
+struct dfa nfa_determinize(struct nfa *nfa, int32_t node, bool at_start);
 
 void nfa_free(struct nfa *nfa);

@@ -114,7 +114,7 @@ struct side {
     bool is_whole;
 };
 
-static struct automaton above(struct side side, long double value, bool or_equal) {
+static struct dfa above(struct side side, long double value, bool or_equal) {
     long double magnitude = fabsl(value); /* it may be -0 */
     struct decimal bound = side.is_whole ? exact_decimal(magnitude) : shortest_decimal(magnitude);
     struct buffer pattern = {0};
@@ -143,36 +143,34 @@ static struct bound negated(struct bound bound) {
     return (struct bound){-bound.value, bound.is_exclusive, bound.is_rounded};
 }
 
-static struct automaton magnitudes_between(struct side side, const char *syntax, struct bound low,
-                                           struct bound high) {
+static struct dfa magnitudes_between(struct side side, const char *syntax, struct bound low,
+                                     struct bound high) {
     low = tightened(low, side.is_whole);
     high = negated(tightened(negated(high), side.is_whole));
     if (high.value < MAX(low.value, 0)) {
-        return automaton_of_words(side.compilation, NULL, 0);
+        return dfa_of_words(side.compilation, NULL, 0);
     }
     char *pattern = compilation_own(side.compilation, memory_format("%s%s", side.sign, syntax));
-    struct automaton numerals = regex_compile_text(side.compilation, pattern);
+    struct dfa numerals = regex_compile_text(side.compilation, pattern);
     if (low.value > 0 || (low.value == 0 && low.is_exclusive)) {
         numerals =
-            automaton_combine(side.compilation, numerals, IN_BOTH, above(side, low.value, !low.is_exclusive));
+            dfa_combine(side.compilation, numerals, IN_BOTH, above(side, low.value, !low.is_exclusive));
     }
-    return automaton_combine(side.compilation, numerals, IN_FIRST_ONLY,
-                             above(side, high.value, high.is_exclusive));
+    return dfa_combine(side.compilation, numerals, IN_FIRST_ONLY, above(side, high.value, high.is_exclusive));
 }
 
-static struct automaton between(struct compilation *compilation, const struct numerals *numerals,
-                                const char *syntax, bool is_whole) {
+static struct dfa between(struct compilation *compilation, const struct numerals *numerals,
+                          const char *syntax, bool is_whole) {
     struct bound low = numerals->low;
     struct bound high = numerals->high;
     if (low.value == -high.value && low.is_exclusive == high.is_exclusive &&
         low.is_rounded == high.is_rounded) {
         return magnitudes_between((struct side){compilation, "-?", is_whole}, syntax, low, high);
     }
-    struct automaton positive =
-        magnitudes_between((struct side){compilation, "", is_whole}, syntax, low, high);
-    struct automaton negative =
+    struct dfa positive = magnitudes_between((struct side){compilation, "", is_whole}, syntax, low, high);
+    struct dfa negative =
         magnitudes_between((struct side){compilation, "-", is_whole}, syntax, negated(high), negated(low));
-    return automaton_combine(compilation, positive, IN_EITHER, negative);
+    return dfa_combine(compilation, positive, IN_EITHER, negative);
 }
 
 /* Both the divisor and numerals are scaled by ten for each of the divisor's decimal places. */
@@ -186,22 +184,22 @@ struct remainder {
     int32_t places; /* read so far; -1 before the point */
 };
 
-static bool expand_remainder(struct exploration *exploration, void *context, const void *key, size_t size) {
+static bool expand_remainder(struct dfa_builder *dfa_builder, void *context, const void *key, size_t size) {
     const struct division *division = context;
     const struct remainder *remainder = key;
-    automaton_add_edge(exploration, (struct char_range){'-', '-'}, remainder, size);
+    dfa_add_edge(dfa_builder, (struct char_range){'-', '-'}, remainder, size);
     if (division->places > 0 || remainder->value == 0) {
-        automaton_add_edge(exploration, (struct char_range){'.', '.'},
-                           &(struct remainder){remainder->value, 0}, size);
+        dfa_add_edge(dfa_builder, (struct char_range){'.', '.'}, &(struct remainder){remainder->value, 0},
+                     size);
     }
     if (remainder->places == division->places) {
-        automaton_add_edge(exploration, (struct char_range){'0', '0'}, remainder, size);
+        dfa_add_edge(dfa_builder, (struct char_range){'0', '0'}, remainder, size);
         return remainder->value == 0;
     }
     for (int digit = 0; digit <= 9; digit++) {
         struct remainder next = {(remainder->value * 10 + digit) % division->divisor,
                                  remainder->places + (remainder->places >= 0)};
-        automaton_add_edge(exploration, (struct char_range){'0' + digit, '0' + digit}, &next, size);
+        dfa_add_edge(dfa_builder, (struct char_range){'0' + digit, '0' + digit}, &next, size);
     }
     int64_t scaled = remainder->value;
     for (int32_t place = MAX(remainder->places, 0); place < division->places; place++) {
@@ -210,7 +208,7 @@ static bool expand_remainder(struct exploration *exploration, void *context, con
     return scaled % division->divisor == 0;
 }
 
-static struct automaton multiples(struct compilation *compilation, long double divisor) {
+static struct dfa multiples(struct compilation *compilation, long double divisor) {
     struct decimal decimal = shortest_decimal(MIN(divisor, MAX_DIVISOR + 1));
     struct division division = {0, MAX((int)strlen(decimal.digits) - 1 - decimal.exponent, 0)};
     for (int place = decimal.exponent; place >= -division.places; place--) {
@@ -223,12 +221,12 @@ static struct automaton multiples(struct compilation *compilation, long double d
                          MAX_DIVISOR);
         division = (struct division){1, 0};
     }
-    return automaton_explore(compilation, expand_remainder, &division, &(struct remainder){0, -1},
-                             sizeof(struct remainder));
+    return dfa_build(compilation, expand_remainder, &division, &(struct remainder){0, -1},
+                     sizeof(struct remainder));
 }
 
 /* The spellings of one number that have no exponent. */
-static struct automaton spellings(struct compilation *compilation, long double value) {
+static struct dfa spellings(struct compilation *compilation, long double value) {
     long double magnitude = MIN(fabsl(value), DBL_MAX);
     struct decimal decimal =
         magnitude == floorl(magnitude) ? exact_decimal(magnitude) : shortest_decimal(magnitude);
@@ -250,19 +248,18 @@ struct language numerals_language(struct compilation *compilation, const struct 
         whole = at->test != OTHER_THAN && at->value != floorl(at->value) ? EXACT_WHOLE : whole;
         fractional = at->test != MULTIPLE_OF ? SHORT_FRACTIONAL : fractional;
     }
-    struct automaton all = between(compilation, numerals, whole, true);
+    struct dfa all = between(compilation, numerals, whole, true);
     if (!numerals->only_integers) {
-        all =
-            automaton_combine(compilation, all, IN_EITHER, between(compilation, numerals, fractional, false));
+        all = dfa_combine(compilation, all, IN_EITHER, between(compilation, numerals, fractional, false));
     }
     for (const struct numeral_condition *at = numerals->conditions; at && !compilation->failed;
          at = at->next) {
-        all = automaton_combine(compilation, all, at->test == MULTIPLE_OF ? IN_BOTH : IN_FIRST_ONLY,
-                                (at->test == OTHER_THAN ? spellings : multiples)(compilation, at->value));
+        all = dfa_combine(compilation, all, at->test == MULTIPLE_OF ? IN_BOTH : IN_FIRST_ONLY,
+                          (at->test == OTHER_THAN ? spellings : multiples)(compilation, at->value));
     }
     if (!numerals->conditions && !numerals->only_integers && isinf(numerals->low.value) &&
         numerals->low.value < 0 && isinf(numerals->high.value) && numerals->high.value > 0) {
-        all = automaton_combine(compilation, all, IN_EITHER, regex_compile_text(compilation, ANY_SMALL));
+        all = dfa_combine(compilation, all, IN_EITHER, regex_compile_text(compilation, ANY_SMALL));
     }
     return (struct language){all, 0, MAX_NUMERAL_LENGTH};
 }

@@ -2,7 +2,7 @@
  * beyond plain ASCII, and an answer may be checked by either. */
 #pragma once
 
-#include "grammar/automaton.h"
+#include "grammar/dfa.h"
 
 enum regex_mode {
     REGEX_WHOLE,        /* the texts that match as a whole in both languages */
@@ -10,7 +10,7 @@ enum regex_mode {
     REGEX_SEARCH_EITHER /* those with a match somewhere, in at least one */
 };
 
-struct automaton regex_compile(struct compilation *compilation, struct word pattern, enum regex_mode mode);
+struct dfa regex_compile(struct compilation *compilation, struct word pattern, enum regex_mode mode);
 
 /* For our own expressions, which match as a whole. */
-struct automaton regex_compile_text(struct compilation *compilation, const char *pattern);
+struct dfa regex_compile_text(struct compilation *compilation, const char *pattern);

@@ -49,7 +49,7 @@ int32_t rules_terminal(struct rules *rules, struct language language, bool is_qu
 }
 
 int32_t rules_words(struct rules *rules, struct word *words, size_t count, bool is_quoted) {
-    struct language language = {automaton_of_words(rules->compilation, words, count), 0, UNLIMITED};
+    struct language language = {dfa_of_words(rules->compilation, words, count), 0, UNLIMITED};
     return rules_terminal(rules, language, is_quoted, WEIGHT_OF_WORDS);
 }
 

@@ -7,7 +7,7 @@ struct schema_compiler *schema_compiler_new(struct rules *rules) {
     compiler->rules = rules;
     compiler->made = json_array();
     compiler->any_string = schema_keep(compiler, json_pack("{s:s}", "type", "string"));
-    compiler->any_text = automaton_of_lengths(rules->compilation, 0, UNLIMITED);
+    compiler->any_text = dfa_of_lengths(rules->compilation, 0, UNLIMITED);
     compiler->comma = RULES_SEQUENCE(rules, rules_text(rules, ","), WHITESPACE);
     compiler->colon = RULES_SEQUENCE(rules, WHITESPACE, rules_text(rules, ":"), WHITESPACE);
     compiler->brackets[0] = rules_text(rules, "[");
@@ -18,8 +18,8 @@ struct schema_compiler *schema_compiler_new(struct rules *rules) {
 }
 
 void schema_compiler_free(struct schema_compiler *compiler) {
-    map_free(&compiler->places, NULL);
-    map_free(&compiler->automata, NULL);
+    map_free(&compiler->nodes, NULL);
+    map_free(&compiler->dfas, NULL);
     map_free(&compiler->scalars, NULL);
     interner_free(&compiler->met);
     tokens_free(&compiler->met_rules);
@@ -37,22 +37,22 @@ json_t *schema_keep(struct schema_compiler *compiler, json_t *made) {
     return made;
 }
 
-struct schema_place *schema_place(const struct schema_compiler *compiler, const json_t *schema) {
-    return map_get(&compiler->places, &schema, sizeof schema);
+struct schema_node *schema_node(const struct schema_compiler *compiler, const json_t *schema) {
+    return map_get(&compiler->nodes, &schema, sizeof schema);
 }
 
-struct schema_place *schema_add_place(struct schema_compiler *compiler, json_t *schema, const char *path) {
-    struct schema_place *place = compilation_new(compiler->compilation, 1, sizeof *place);
+struct schema_node *schema_add_node(struct schema_compiler *compiler, json_t *schema, const char *path) {
+    struct schema_node *node = compilation_new(compiler->compilation, 1, sizeof *node);
     compilation_spend(compiler->compilation, 35);
-    *place = (struct schema_place){schema, path};
-    map_put(&compiler->places, &schema, sizeof schema, place);
-    return place;
+    *node = (struct schema_node){schema, path};
+    map_put(&compiler->nodes, &schema, sizeof schema, node);
+    return node;
 }
 
-void schema_blame(struct schema_compiler *compiler, const json_t *schema, const char *keyword) {
-    const struct schema_place *place = schema_place(compiler, schema);
-    compiler->compilation->place = place ? place->path : NULL;
-    compiler->compilation->keyword = place && place->keyword ? place->keyword : keyword;
+void schema_locate_errors(struct schema_compiler *compiler, const json_t *schema, const char *keyword) {
+    const struct schema_node *node = schema_node(compiler, schema);
+    compiler->compilation->node = node ? node->path : NULL;
+    compiler->compilation->keyword = node && node->keyword ? node->keyword : keyword;
 }
 
 int32_t schema_rule(struct schema_compiler *compiler, struct terms terms) {
@@ -68,13 +68,13 @@ int32_t schema_rule(struct schema_compiler *compiler, struct terms terms) {
 }
 
 static int32_t define_union(struct schema_compiler *compiler, struct cases cases,
-                            const struct schema_place *place) {
+                            const struct schema_node *node) {
     int32_t *choices = compilation_new(compiler->compilation, cases.count, sizeof *choices);
     for (size_t i = 0; i < cases.count; i++) {
         choices[i] = schema_rule(compiler, cases.all[i]);
     }
     struct union_rule *made = compilation_new(compiler->compilation, 1, sizeof *made);
-    *made = (struct union_rule){rules_group(compiler->rules, RULE_CHOICE, choices, cases.count), place,
+    *made = (struct union_rule){rules_group(compiler->rules, RULE_CHOICE, choices, cases.count), node,
                                 compiler->unions};
     compiler->unions = made;
     return made->rule;
@@ -84,7 +84,7 @@ static int32_t define_union(struct schema_compiler *compiler, struct cases cases
 static void refuse_heavy_unions(struct schema_compiler *compiler) {
     for (; compiler->unions && !compiler->compilation->failed; compiler->unions = compiler->unions->next) {
         if (rules_weigh_strings(compiler->rules, compiler->unions->rule) > MAX_TOTAL_WEIGHT) {
-            schema_blame(compiler, compiler->unions->place->schema, NULL);
+            schema_locate_errors(compiler, compiler->unions->node->schema, NULL);
             compilation_fail(
                 compiler->compilation,
                 "has too many kinds of string; up to %d patterns and formats can be followed at once",
@@ -106,7 +106,7 @@ static int32_t define_listed_container(struct schema_compiler *compiler, struct 
 
 static int32_t define(struct schema_compiler *compiler, struct terms terms) {
     struct terms context = terms;
-    const struct schema_place *branches = terms_take_branches(compiler, &context, NEGATION);
+    const struct schema_node *branches = terms_take_branches(compiler, &context, NEGATION);
     if (branches && branches->branching <= ONE_OF) {
         struct cases cases = {schema_branches(compiler, context, branches),
                               json_array_size(branches->schema)};
@@ -144,18 +144,18 @@ int32_t schema_compile(struct schema_compiler *compiler, json_t *schema) {
         const void *items = interner_key(&compiler->met, compiler->defined, &size);
         struct terms terms = {compilation_own(compilation, memory_copy(items, size)),
                               size / sizeof(json_t *)};
-        schema_blame(compiler, terms.count > 0 ? terms.items[0] : NULL, NULL);
+        schema_locate_errors(compiler, terms.count > 0 ? terms.items[0] : NULL, NULL);
         int32_t definition = define(compiler, terms);
         rules_define(compiler->rules, compiler->met_rules.ids[compiler->defined], definition);
     }
     refuse_heavy_unions(compiler);
-    schema_blame(compiler, NULL, NULL);
+    schema_locate_errors(compiler, NULL, NULL);
     return root;
 }
 
 void schema_explain_emptiness(struct schema_compiler *compiler) {
     if (compiler->narrowed) {
-        schema_blame(compiler, compiler->narrowed, NULL);
+        schema_locate_errors(compiler, compiler->narrowed, NULL);
         compilation_fail(compiler->compilation, "cannot be enforced, since no answer fits unless it takes "
                                                 "several undeclared properties to do so");
     }

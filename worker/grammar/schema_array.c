@@ -3,13 +3,13 @@
 #include "grammar/schema_parts.h"
 
 enum {
-    MAX_TALLIES = 8,
-    TALLY_BITS = 8,
-    MAX_TALLY = (1 << TALLY_BITS) - 1
+    MAX_COUNTERS = 8,
+    COUNTER_BITS = 8,
+    MAX_COUNTER = (1 << COUNTER_BITS) - 1
 };
 
 /* How many items, from `first` on, must fit. */
-struct tally {
+struct counter {
     json_t *fitting;
     json_t *unfitting; /* NULL unless there is a maximum */
     int32_t first;
@@ -17,108 +17,109 @@ struct tally {
     json_t *opposite; /* the schema that `fitting` negates, or NULL */
 };
 
-struct layout {
+struct array_plan {
     struct schema_compiler *compiler;
     struct terms terms;
     struct count_range count;
     int32_t prefix_length; /* the items after it are treated alike */
-    struct tally tallies[MAX_TALLIES];
-    int tally_count;
+    struct counter counters[MAX_COUNTERS];
+    int counter_count;
     int32_t distinct_item; /* if they are unique */
 };
 
-static void add_tally(struct layout *layout, struct tally tally) {
-    if (layout->tally_count == MAX_TALLIES || tally.count.min > MAX_TALLY ||
-        (tally.unfitting && tally.count.max > MAX_TALLY)) {
-        compilation_fail(layout->compiler->compilation, "an array can count up to %d items of up to %d kinds",
-                         MAX_TALLY, MAX_TALLIES);
+static void add_counter(struct array_plan *array_plan, struct counter counter) {
+    if (array_plan->counter_count == MAX_COUNTERS || counter.count.min > MAX_COUNTER ||
+        (counter.unfitting && counter.count.max > MAX_COUNTER)) {
+        compilation_fail(array_plan->compiler->compilation,
+                         "an array can count up to %d items of up to %d kinds", MAX_COUNTER, MAX_COUNTERS);
         return;
     }
-    layout->tallies[layout->tally_count++] = tally;
-    layout->prefix_length = MAX(layout->prefix_length, tally.first);
+    array_plan->counters[array_plan->counter_count++] = counter;
+    array_plan->prefix_length = MAX(array_plan->prefix_length, counter.first);
 }
 
-static void read_tallies(struct layout *layout, json_t *term) {
-    struct schema_compiler *compiler = layout->compiler;
-    const struct schema_place *violation = term_violation(compiler, term, WRONG_ITEM);
+static void read_counters(struct array_plan *array_plan, json_t *term) {
+    struct schema_compiler *compiler = array_plan->compiler;
+    const struct schema_node *violation = term_violation(compiler, term, WRONG_ITEM);
     if (violation) {
-        schema_blame(compiler, term, NULL);
+        schema_locate_errors(compiler, term, NULL);
         json_t *items = term_other_items(violation->negated);
-        add_tally(layout, (struct tally){schema_negation(compiler, items, violation),
-                                         .first = json_array_size(term_prefix(violation->negated)),
-                                         {1, UNLIMITED},
-                                         items});
+        add_counter(array_plan, (struct counter){schema_negation(compiler, items, violation),
+                                                 .first = json_array_size(term_prefix(violation->negated)),
+                                                 {1, UNLIMITED},
+                                                 items});
     }
     json_t *contains = json_object_get(term, "contains");
     if (contains) {
-        schema_blame(compiler, term, "contains");
-        struct schema_place cause = {.path = compiler->compilation->place, .keyword = "maxContains"};
+        schema_locate_errors(compiler, term, "contains");
+        struct schema_node cause = {.path = compiler->compilation->node, .keyword = "maxContains"};
         json_t *min = json_object_get(term, "minContains");
         json_t *max = json_object_get(term, "maxContains");
-        bool has_max = max && schema_number(max) < layout->count.max;
-        add_tally(layout,
-                  (struct tally){
-                      contains, has_max ? schema_negation(compiler, contains, &cause) : NULL,
-                      .count = {min ? schema_number(min) : 1, has_max ? schema_number(max) : UNLIMITED}});
+        bool has_max = max && schema_number(max) < array_plan->count.max;
+        add_counter(array_plan,
+                    (struct counter){
+                        contains, has_max ? schema_negation(compiler, contains, &cause) : NULL,
+                        .count = {min ? schema_number(min) : 1, has_max ? schema_number(max) : UNLIMITED}});
     }
 }
 
-static int32_t counted(struct list_state state, int tally) {
-    return state.marks >> tally * TALLY_BITS & MAX_TALLY;
+static int32_t counted(struct list_state state, int counter) {
+    return state.marks >> counter * COUNTER_BITS & MAX_COUNTER;
 }
 
-/* Adds a way for each choice of the tallies, from `number` on, that the item counts towards. */
-static void add_items(struct list *list, const struct layout *layout, int32_t index, struct terms item,
-                      int number, struct list_state next) {
-    struct schema_compiler *compiler = layout->compiler;
-    if (number == layout->tally_count) {
+/* Adds a way for each choice of the counters, from `number` on, that the item counts towards. */
+static void add_items(struct list *list, const struct array_plan *array_plan, int32_t index,
+                      struct terms item, int number, struct list_state next) {
+    struct schema_compiler *compiler = array_plan->compiler;
+    if (number == array_plan->counter_count) {
         list_add(list, schema_rule(compiler, item), next);
         return;
     }
-    const struct tally *tally = &layout->tallies[number];
+    const struct counter *counter = &array_plan->counters[number];
     struct list_state counting = next;
-    counting.marks += 1ULL << number * TALLY_BITS;
-    bool is_counted = index >= tally->first;
+    counting.marks += 1ULL << number * COUNTER_BITS;
+    bool is_counted = index >= counter->first;
     bool may_count =
-        is_counted && counted(next, number) < (tally->unfitting ? tally->count.max : tally->count.min);
-    if (may_count && tally->opposite && schema_is_excluded(compiler, item, tally->opposite)) {
-        add_items(list, layout, index, item, number + 1, counting);
+        is_counted && counted(next, number) < (counter->unfitting ? counter->count.max : counter->count.min);
+    if (may_count && counter->opposite && schema_is_excluded(compiler, item, counter->opposite)) {
+        add_items(list, array_plan, index, item, number + 1, counting);
         return;
     }
-    add_items(list, layout, index, terms_with(compiler, item, is_counted ? tally->unfitting : NULL),
+    add_items(list, array_plan, index, terms_with(compiler, item, is_counted ? counter->unfitting : NULL),
               number + 1, next);
-    if (may_count && !schema_is_excluded(compiler, item, tally->fitting)) {
-        add_items(list, layout, index, terms_with(compiler, item, tally->fitting), number + 1, counting);
+    if (may_count && !schema_is_excluded(compiler, item, counter->fitting)) {
+        add_items(list, array_plan, index, terms_with(compiler, item, counter->fitting), number + 1,
+                  counting);
     }
 }
 
 static bool expand(struct list *list, void *context, struct list_state state) {
-    const struct layout *layout = context;
-    struct count_range count = layout->count;
+    const struct array_plan *array_plan = context;
+    struct count_range count = array_plan->count;
     bool has_enough = true;
     bool has_maximum = false;
-    for (int i = 0; i < layout->tally_count; i++) {
-        has_enough &= counted(state, i) >= layout->tallies[i].count.min;
-        has_maximum |= layout->tallies[i].unfitting != NULL;
+    for (int i = 0; i < array_plan->counter_count; i++) {
+        has_enough &= counted(state, i) >= array_plan->counters[i].count.min;
+        has_maximum |= array_plan->counters[i].unfitting != NULL;
     }
-    struct terms item = terms_of_item(layout->compiler, layout->terms, state.index);
-    if (state.index >= layout->prefix_length && has_enough && !has_maximum) {
+    struct terms item = terms_of_item(array_plan->compiler, array_plan->terms, state.index);
+    if (state.index >= array_plan->prefix_length && has_enough && !has_maximum) {
         struct count_range rest = {count.min - state.index,
                                    count.max == UNLIMITED ? UNLIMITED : count.max - state.index};
-        list_add_rest(list, rest.max > 0 ? schema_rule(layout->compiler, item) : NO_TEXT, rest);
+        list_add_rest(list, rest.max > 0 ? schema_rule(array_plan->compiler, item) : NO_TEXT, rest);
     } else if (state.index < count.max) {
         struct list_state next = state;
-        next.index += count.max != UNLIMITED || state.index < MAX(layout->prefix_length, count.min);
-        add_items(list, layout, state.index, item, 0, next);
+        next.index += count.max != UNLIMITED || state.index < MAX(array_plan->prefix_length, count.min);
+        add_items(list, array_plan, state.index, item, 0, next);
     }
     return has_enough && state.index >= count.min;
 }
 
 static bool expand_unique(struct list *list, void *context, struct list_state state) {
     (void)state;
-    const struct layout *layout = context;
-    list_add_rest(list, layout->distinct_item, layout->count);
-    return layout->count.min == 0;
+    const struct array_plan *array_plan = context;
+    list_add_rest(list, array_plan->distinct_item, array_plan->count);
+    return array_plan->count.min == 0;
 }
 
 static enum value_type types_of(struct schema_compiler *compiler, struct cases cases, bool *lists_values) {
@@ -135,14 +136,14 @@ static enum value_type types_of(struct schema_compiler *compiler, struct cases c
 }
 
 /* A matcher tells strings apart by their text, and integers too. The array closes before they run out. */
-static int32_t define_unique(struct layout *layout, json_t *term) {
-    struct schema_compiler *compiler = layout->compiler;
+static int32_t define_unique(struct array_plan *array_plan, json_t *term) {
+    struct schema_compiler *compiler = array_plan->compiler;
     struct rules *rules = compiler->rules;
-    struct cases cases = schema_cases(compiler, terms_of_item(compiler, layout->terms, 0));
+    struct cases cases = schema_cases(compiler, terms_of_item(compiler, array_plan->terms, 0));
     bool lists_values = true;
     enum value_type types = types_of(compiler, cases, &lists_values);
-    schema_blame(compiler, term, "uniqueItems");
-    if (layout->prefix_length > 0 || layout->tally_count > 0) {
+    schema_locate_errors(compiler, term, "uniqueItems");
+    if (array_plan->prefix_length > 0 || array_plan->counter_count > 0) {
         compilation_fail(compiler->compilation, "cannot be enforced beside \"prefixItems\" or \"contains\"");
     }
     if (types & ~TYPE_STRING && types != TYPE_INTEGER) {
@@ -152,15 +153,15 @@ static int32_t define_unique(struct layout *layout, json_t *term) {
     bool are_strings = types == TYPE_STRING;
     struct language items = schema_unite(compiler, cases, are_strings ? schema_strings : schema_integers);
     int32_t count = language_count(compiler->compilation, &items);
-    layout->count.max = MIN(layout->count.max, count);
+    array_plan->count.max = MIN(array_plan->count.max, count);
     enum rule_weight weight = lists_values  ? WEIGHT_OF_WORDS
                               : are_strings ? WEIGHT_OF_PATTERN
                                             : WEIGHT_OF_VALUE;
-    layout->distinct_item =
+    array_plan->distinct_item =
         rules_give_role(rules, rules_terminal(rules, items, are_strings, weight), DISTINCT);
     int32_t brackets[] = {rules_give_role(rules, rules_text(rules, "["), BEFORE_DISTINCT),
                           compiler->brackets[1]};
-    return schema_list(compiler, brackets, expand_unique, layout, (struct list_state){0});
+    return schema_list(compiler, brackets, expand_unique, array_plan, (struct list_state){0});
 }
 
 static bool has_equal_items(struct compilation *compilation, json_t *array) {
@@ -186,25 +187,25 @@ bool schema_uniqueness_fits(struct schema_compiler *compiler, struct terms terms
 }
 
 int32_t schema_array(struct schema_compiler *compiler, struct terms terms, const struct summary *summary) {
-    struct layout layout = {compiler, terms, summary->items, terms_prefix_length(terms)};
+    struct array_plan array_plan = {compiler, terms, summary->items, terms_prefix_length(terms)};
     json_t *unique = NULL;
     json_t *repeating = NULL;
-    for (size_t i = 0; i < terms.count && layout.count.min <= layout.count.max; i++) {
-        read_tallies(&layout, terms.items[i]);
+    for (size_t i = 0; i < terms.count && array_plan.count.min <= array_plan.count.max; i++) {
+        read_counters(&array_plan, terms.items[i]);
         if (!summary->lists_values) {
             unique = json_is_true(json_object_get(terms.items[i], "uniqueItems")) ? terms.items[i] : unique;
             repeating = term_violation(compiler, terms.items[i], EQUAL_ITEMS) ? terms.items[i] : repeating;
         }
     }
-    if (layout.count.min > layout.count.max || (repeating && (unique || layout.count.max < 2))) {
+    if (array_plan.count.min > array_plan.count.max || (repeating && (unique || array_plan.count.max < 2))) {
         return NO_TEXT;
     }
     if (repeating) {
-        schema_blame(compiler, repeating, NULL);
+        schema_locate_errors(compiler, repeating, NULL);
         compilation_fail(compiler->compilation,
                          "cannot be enforced, since it needs an array to break \"uniqueItems\"");
     }
-    return unique && layout.count.max > 1
-               ? define_unique(&layout, unique)
-               : schema_list(compiler, compiler->brackets, expand, &layout, (struct list_state){0});
+    return unique && array_plan.count.max > 1
+               ? define_unique(&array_plan, unique)
+               : schema_list(compiler, compiler->brackets, expand, &array_plan, (struct list_state){0});
 }

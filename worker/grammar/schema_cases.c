@@ -9,11 +9,11 @@ enum {
 /* A branch of oneOf must not fit the others. The discriminator is required no sooner than here: a validator
  * does not require it, so no proof that a value fails the oneOf may rest on it. */
 struct terms *schema_branches(struct schema_compiler *compiler, struct terms context,
-                              const struct schema_place *branches) {
+                              const struct schema_node *branches) {
     struct compilation *compilation = compiler->compilation;
     size_t count = json_array_size(branches->schema);
     struct terms *all = compilation_new(compilation, count, sizeof *all);
-    schema_blame(compiler, branches->schema, NULL);
+    schema_locate_errors(compiler, branches->schema, NULL);
     context = terms_with(compiler, context, branches->tag);
     for (size_t i = 0; i < count && !compilation->failed; i++) {
         json_t *branch = json_array_get(branches->schema, i);
@@ -36,8 +36,8 @@ static bool includes(struct schema_compiler *compiler, struct terms terms, json_
         if (terms.items[i] == schema) {
             return true;
         }
-        const struct schema_place *place = schema_place(compiler, terms.items[i]);
-        if (place && place->resource == schema_place(compiler, schema)->resource &&
+        const struct schema_node *node = schema_node(compiler, terms.items[i]);
+        if (node && node->resource == schema_node(compiler, schema)->resource &&
             schema_are_equal(compiler->compilation, terms.items[i], schema)) {
             return true;
         }
@@ -56,7 +56,7 @@ static void add_cases(struct search *search, struct terms terms) {
     if (compiler->compilation->failed || schema_is_impossible(compiler, terms)) {
         return;
     }
-    struct schema_place *branches = terms_take_branches(compiler, &terms, NEGATION);
+    struct schema_node *branches = terms_take_branches(compiler, &terms, NEGATION);
     while (branches && branches->negated && schema_is_excluded(compiler, terms, branches->negated)) {
         branches = terms_take_branches(compiler, &terms, NEGATION);
     }

@@ -10,7 +10,7 @@ enum {
     MAX_PATH_BYTES = 400
 };
 
-enum shape {
+enum keyword_type {
     UNSUPPORTED,
     ANYTHING,
     BOOLEAN,
@@ -35,7 +35,7 @@ enum shape {
     REFERENCE
 };
 
-static const char *const COMPLAINTS[REFERENCE + 1] = {
+static const char *const TYPE_ERRORS[REFERENCE + 1] = {
     [UNSUPPORTED] = "cannot be enforced",
     [BOOLEAN] = "must be true or false",
     [NUMBER] = "must be a number",
@@ -58,7 +58,7 @@ static const char *const COMPLAINTS[REFERENCE + 1] = {
 
 static const struct keyword {
     const char *name;
-    enum shape shape;
+    enum keyword_type keyword_type;
     const char *needs; /* the keyword that it means nothing without */
     bool is_condition;
 } KEYWORDS[] = {
@@ -109,17 +109,17 @@ static const struct keyword {
 
 struct check {
     struct schema_compiler *compiler;
-    struct schema_place **tail; /* of the queue of places to read */
+    struct schema_node **tail; /* of the queue of places to read */
     bool is_before_2019;
 };
 
-static bool has_shape(json_t *value, enum shape shape);
+static bool has_type(json_t *value, enum keyword_type keyword_type);
 
-static bool all_have_shape(json_t *array, enum shape shape) {
+static bool all_have_type(json_t *array, enum keyword_type keyword_type) {
     size_t index;
     json_t *item;
     json_array_foreach (array, index, item) {
-        if (json_is_array(item) || !has_shape(item, shape)) {
+        if (json_is_array(item) || !has_type(item, keyword_type)) {
             return false;
         }
     }
@@ -130,15 +130,15 @@ static bool lists_only_names(json_t *map, bool may_have_schemas) {
     const char *key;
     json_t *value;
     json_object_foreach (map, key, value) {
-        if (!has_shape(value, STRINGS) && (json_is_array(value) || !may_have_schemas)) {
+        if (!has_type(value, STRINGS) && (json_is_array(value) || !may_have_schemas)) {
             return false;
         }
     }
     return json_is_object(map);
 }
 
-static bool has_shape(json_t *value, enum shape shape) {
-    switch (shape) {
+static bool has_type(json_t *value, enum keyword_type keyword_type) {
+    switch (keyword_type) {
     case UNSUPPORTED:
         return false;
     case BOOLEAN:
@@ -152,14 +152,14 @@ static bool has_shape(json_t *value, enum shape shape) {
     case COUNT:
         return schema_type_of(value) == TYPE_INTEGER && schema_number(value) >= 0;
     case LOWEST_COUNT:
-        return has_shape(value, COUNT) && schema_number(value) <= MAX_MINIMUM;
+        return has_type(value, COUNT) && schema_number(value) <= MAX_MINIMUM;
     case STRING:
     case REFERENCE:
         return json_is_string(value);
     case STRINGS:
-        return all_have_shape(value, STRING);
+        return all_have_type(value, STRING);
     case TYPES:
-        return schema_type_named(value) || all_have_shape(value, TYPES);
+        return schema_type_named(value) || all_have_type(value, TYPES);
     case ARRAY:
     case SCHEMA_LIST:
     case PARTS:
@@ -168,7 +168,7 @@ static bool has_shape(json_t *value, enum shape shape) {
         return json_array_size(value) > 0 && json_array_size(value) <= MAX_ALTERNATIVES;
     case NAME_LISTS:
     case DEPENDENCIES:
-        return lists_only_names(value, shape == DEPENDENCIES);
+        return lists_only_names(value, keyword_type == DEPENDENCIES);
     case SCHEMA_MAP:
         return json_is_object(value);
     default:
@@ -180,104 +180,105 @@ static bool has_shape(json_t *value, enum shape shape) {
 static void enqueue(struct check *check, json_t *schema, json_t *resource, char *path) {
     struct schema_compiler *compiler = check->compiler;
     if (json_is_boolean(schema) || !compilation_spend(compiler->compilation, 20 + strlen(path) / 4) ||
-        (json_is_object(schema) && schema_place(compiler, schema))) {
+        (json_is_object(schema) && schema_node(compiler, schema))) {
         free(path);
         return;
     }
-    struct schema_place *place =
-        schema_add_place(compiler, schema, compilation_own(compiler->compilation, path));
-    place->resource = schema_resource(schema, resource);
-    *check->tail = place;
-    check->tail = &place->next;
+    struct schema_node *node =
+        schema_add_node(compiler, schema, compilation_own(compiler->compilation, path));
+    node->resource = schema_resource(schema, resource);
+    *check->tail = node;
+    check->tail = &node->next;
 }
 
-static void enqueue_children(struct check *check, struct schema_place *place, const struct keyword *keyword,
+static void enqueue_children(struct check *check, struct schema_node *node, const struct keyword *keyword,
                              json_t *value) {
-    char *path = memory_format("%.*s/%s", MAX_PATH_BYTES, place->path, keyword->name);
+    char *path = memory_format("%.*s/%s", MAX_PATH_BYTES, node->path, keyword->name);
     json_t *child;
-    if (keyword->shape == SCHEMA || (keyword->shape == SCHEMA_OR_LIST && !json_is_array(value))) {
-        enqueue(check, value, place->resource, path);
+    if (keyword->keyword_type == SCHEMA ||
+        (keyword->keyword_type == SCHEMA_OR_LIST && !json_is_array(value))) {
+        enqueue(check, value, node->resource, path);
         return;
     }
     size_t index;
     json_array_foreach (value, index, child) {
-        enqueue(check, child, place->resource, memory_format("%s/%zu", path, index));
+        enqueue(check, child, node->resource, memory_format("%s/%zu", path, index));
     }
     const char *key;
     json_object_foreach (value, key, child) {
-        if (keyword->shape != DEPENDENCIES || !json_is_array(child)) {
-            enqueue(check, child, place->resource, memory_format("%s/%.*s", path, MAX_PATH_BYTES, key));
+        if (keyword->keyword_type != DEPENDENCIES || !json_is_array(child)) {
+            enqueue(check, child, node->resource, memory_format("%s/%.*s", path, MAX_PATH_BYTES, key));
         }
     }
     free(path);
-    if (keyword->shape == BRANCHES) {
-        struct schema_place *branches = schema_add_place(check->compiler, value, place->path);
+    if (keyword->keyword_type == BRANCHES) {
+        struct schema_node *branches = schema_add_node(check->compiler, value, node->path);
         branches->keyword = keyword->name;
         branches->branching = keyword->name[0] == 'o' ? ONE_OF : ANY_OF;
     }
 }
 
-static void read_keyword(struct check *check, struct schema_place *place, const struct keyword *keyword,
+static void read_keyword(struct check *check, struct schema_node *node, const struct keyword *keyword,
                          json_t *value) {
     struct compilation *compilation = check->compiler->compilation;
     compilation->keyword = keyword->name;
-    place->constrains |= keyword->shape < PARTS;
-    if (!has_shape(value, keyword->shape)) {
-        compilation_fail(compilation, "%s", COMPLAINTS[keyword->shape]);
-    } else if (keyword->shape == REFERENCE) {
-        json_t *resource = place->resource;
-        place->target = schema_resolve(compilation, &resource, schema_word(value));
-        enqueue(check, place->target, resource, memory_copy_text(json_string_value(value)));
-    } else if (keyword->shape >= SCHEMA) {
-        enqueue_children(check, place, keyword, value);
+    node->constrains |= keyword->keyword_type < PARTS;
+    if (!has_type(value, keyword->keyword_type)) {
+        compilation_fail(compilation, "%s", TYPE_ERRORS[keyword->keyword_type]);
+    } else if (keyword->keyword_type == REFERENCE) {
+        json_t *resource = node->resource;
+        node->target = schema_resolve(compilation, &resource, schema_word(value));
+        enqueue(check, node->target, resource, memory_copy_text(json_string_value(value)));
+    } else if (keyword->keyword_type >= SCHEMA) {
+        enqueue_children(check, node, keyword, value);
     }
 }
 
 /* OpenAPI's way to write a union with null. */
-static void read_nullable(struct check *check, struct schema_place *place) {
+static void read_nullable(struct check *check, struct schema_node *node) {
     struct schema_compiler *compiler = check->compiler;
-    json_t *plain = json_copy(place->schema);
+    json_t *plain = json_copy(node->schema);
     compilation_spend(compiler->compilation, 30 * json_object_size(plain));
     json_object_del(plain, "nullable");
-    place->or_null = schema_keep(compiler, json_pack("[o{ss}]", plain, "type", "null"));
-    schema_add_place(compiler, place->or_null, place->path)->keyword = "nullable";
-    enqueue(check, plain, place->resource, memory_copy_text(place->path));
+    node->or_null = schema_keep(compiler, json_pack("[o{ss}]", plain, "type", "null"));
+    schema_add_node(compiler, node->or_null, node->path)->keyword = "nullable";
+    enqueue(check, plain, node->resource, memory_copy_text(node->path));
 }
 
-static void read_schema(struct check *check, struct schema_place *place) {
+static void read_schema(struct check *check, struct schema_node *node) {
     struct schema_compiler *compiler = check->compiler;
-    schema_blame(compiler, place->schema, NULL);
-    if (schema_type_of(place->schema) != TYPE_OBJECT) {
+    schema_locate_errors(compiler, node->schema, NULL);
+    if (schema_type_of(node->schema) != TYPE_OBJECT) {
         compilation_fail(compiler->compilation, "a schema must be an object, true or false");
     }
-    place->only_refers = check->is_before_2019 && json_object_get(place->schema, "$ref");
+    node->only_refers = check->is_before_2019 && json_object_get(node->schema, "$ref");
     bool has_conditions = false;
     for (size_t i = 0; i < COUNT_OF(KEYWORDS) && compilation_spend(compiler->compilation, 3); i++) {
         const struct keyword *keyword = &KEYWORDS[i];
-        if (place->only_refers && keyword->shape != REFERENCE) {
+        if (node->only_refers && keyword->keyword_type != REFERENCE) {
             continue;
         }
-        json_t *value = json_object_get(place->schema, keyword->name);
-        if (value && (!keyword->needs || json_object_get(place->schema, keyword->needs))) {
-            read_keyword(check, place, keyword, value);
+        json_t *value = json_object_get(node->schema, keyword->name);
+        if (value && (!keyword->needs || json_object_get(node->schema, keyword->needs))) {
+            read_keyword(check, node, keyword, value);
             has_conditions |= keyword->is_condition;
         }
     }
     if (has_conditions && !compiler->compilation->failed) {
-        place->conditions = schema_conditions(compiler, place);
+        node->conditions = schema_conditions(compiler, node);
     }
-    if (json_object_get(place->schema, "prefixItems") &&
-        json_is_array(json_object_get(place->schema, "items"))) {
+    if (json_object_get(node->schema, "prefixItems") &&
+        json_is_array(json_object_get(node->schema, "items"))) {
         compiler->compilation->keyword = "items";
         compilation_fail(compiler->compilation, "must be one schema beside \"prefixItems\"");
     }
-    if (json_is_true(json_object_get(place->schema, "nullable"))) {
-        read_nullable(check, place);
+    if (json_is_true(json_object_get(node->schema, "nullable"))) {
+        read_nullable(check, node);
     }
     /* pydantic leaves a tag that has a default out of "required", and yet needs it to pick the branch. */
-    json_t *tag = json_object_get(json_object_get(place->schema, "discriminator"), "propertyName");
-    json_t *one_of = json_object_get(place->schema, "oneOf");
-    struct schema_place *branches = json_is_array(one_of) ? schema_place(compiler, one_of) : NULL;
+    json_t *tag = json_object_get(json_object_get(node->schema, "discriminator"), "propertyName");
+    json_t *one_of = json_object_get(node->schema, "oneOf");
+    struct schema_node *branches = json_is_array(one_of) ? schema_node(compiler, one_of) : NULL;
     if (json_is_string(tag) && branches) {
         branches->tag = schema_keep(compiler, json_pack("{s:[O]}", "required", tag));
     }
@@ -286,26 +287,26 @@ static void read_schema(struct check *check, struct schema_place *place) {
 static int measure_height(struct schema_compiler *compiler, json_t *schema, int depth);
 
 /* Of the schemas that apply to the same value. */
-static int measure_tallest(struct schema_compiler *compiler, const struct schema_place *place, int depth) {
+static int measure_tallest(struct schema_compiler *compiler, const struct schema_node *node, int depth) {
     static const char *const LISTS[] = {"allOf", "anyOf", "oneOf"};
     static const char *const SINGLES[] = {"not", "if", "then", "else"};
     static const char *const MAPS[] = {"dependencies", "dependentSchemas"};
-    int tallest = measure_height(compiler, place->target, depth);
+    int tallest = measure_height(compiler, node->target, depth);
     json_t *child;
-    for (size_t i = 0; i < COUNT_OF(LISTS) && !place->only_refers; i++) {
+    for (size_t i = 0; i < COUNT_OF(LISTS) && !node->only_refers; i++) {
         size_t index;
-        json_array_foreach (json_object_get(place->schema, LISTS[i]), index, child) {
+        json_array_foreach (json_object_get(node->schema, LISTS[i]), index, child) {
             int height = measure_height(compiler, child, depth);
             tallest = MAX(tallest, height);
         }
     }
-    for (size_t i = 0; i < COUNT_OF(SINGLES) && place->conditions; i++) {
-        int height = measure_height(compiler, json_object_get(place->schema, SINGLES[i]), depth);
+    for (size_t i = 0; i < COUNT_OF(SINGLES) && node->conditions; i++) {
+        int height = measure_height(compiler, json_object_get(node->schema, SINGLES[i]), depth);
         tallest = MAX(tallest, height);
     }
-    for (size_t i = 0; i < COUNT_OF(MAPS) && place->conditions; i++) {
+    for (size_t i = 0; i < COUNT_OF(MAPS) && node->conditions; i++) {
         const char *key;
-        json_object_foreach (json_object_get(place->schema, MAPS[i]), key, child) {
+        json_object_foreach (json_object_get(node->schema, MAPS[i]), key, child) {
             int height = measure_height(compiler, child, depth);
             tallest = MAX(tallest, height);
         }
@@ -314,25 +315,25 @@ static int measure_tallest(struct schema_compiler *compiler, const struct schema
 }
 
 static int measure_height(struct schema_compiler *compiler, json_t *schema, int depth) {
-    struct schema_place *place = json_is_object(schema) ? schema_place(compiler, schema) : NULL;
-    if (!place || compiler->compilation->failed) {
+    struct schema_node *node = json_is_object(schema) ? schema_node(compiler, schema) : NULL;
+    if (!node || compiler->compilation->failed) {
         return 0;
     }
-    if (place->height < 0) {
-        schema_blame(compiler, schema, "$ref");
+    if (node->height < 0) {
+        schema_locate_errors(compiler, schema, "$ref");
         return compilation_fail(compiler->compilation, "it leads back to itself for the same value");
     }
-    if (depth + place->height > MAX_HEIGHT) {
-        schema_blame(compiler, schema, NULL);
+    if (depth + node->height > MAX_HEIGHT) {
+        schema_locate_errors(compiler, schema, NULL);
         return compilation_fail(compiler->compilation,
                                 "$ref, allOf, anyOf, oneOf, not and if go more than %d deep for one value",
                                 MAX_HEIGHT);
     }
-    if (place->height == 0) {
-        place->height = -1;
-        place->height = measure_tallest(compiler, place, depth + 1) + 1;
+    if (node->height == 0) {
+        node->height = -1;
+        node->height = measure_tallest(compiler, node, depth + 1) + 1;
     }
-    return place->height;
+    return node->height;
 }
 
 static bool is_before_2019(const json_t *root) {
@@ -341,13 +342,13 @@ static bool is_before_2019(const json_t *root) {
 }
 
 void schema_check(struct schema_compiler *compiler, json_t *root) {
-    struct schema_place *first = NULL;
+    struct schema_node *first = NULL;
     struct check check = {compiler, &first, is_before_2019(root)};
     enqueue(&check, root, root, memory_copy_text("#"));
-    for (struct schema_place *place = first; place && !compiler->compilation->failed; place = place->next) {
-        read_schema(&check, place);
+    for (struct schema_node *node = first; node && !compiler->compilation->failed; node = node->next) {
+        read_schema(&check, node);
     }
-    for (struct schema_place *place = first; place; place = place->next) {
-        measure_height(compiler, place->schema, 0);
+    for (struct schema_node *node = first; node; node = node->next) {
+        measure_height(compiler, node->schema, 0);
     }
 }

@@ -76,7 +76,7 @@ static bool have_no_match(struct schema_compiler *compiler, struct terms terms,
             return false;
         }
     }
-    return summary->lists_values || automaton_is_empty(language.automaton);
+    return summary->lists_values || dfa_is_empty(language.dfa);
 }
 
 static bool is_plainly_impossible(struct schema_compiler *compiler, struct terms terms, struct proof proof) {
@@ -106,7 +106,7 @@ static bool is_impossible(struct schema_compiler *compiler, struct terms terms, 
     if (compiler->compilation->failed || is_plainly_impossible(compiler, terms, proof)) {
         return true;
     }
-    const struct schema_place *branches = terms_take_branches(compiler, &terms, ONE_OF);
+    const struct schema_node *branches = terms_take_branches(compiler, &terms, ONE_OF);
     size_t index;
     json_t *branch;
     json_array_foreach (branches ? branches->schema : NULL, index, branch) {

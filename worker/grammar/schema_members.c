@@ -13,9 +13,9 @@ struct language schema_keys(struct schema_compiler *compiler, struct terms terms
                            : (struct language){compiler->any_text, 0, UNLIMITED};
 }
 
-static struct automaton key_pattern(struct schema_compiler *compiler, json_t *term, void *entry,
-                                    enum regex_mode mode) {
-    schema_blame(compiler, term, "patternProperties");
+static struct dfa key_pattern(struct schema_compiler *compiler, json_t *term, void *entry,
+                              enum regex_mode mode) {
+    schema_locate_errors(compiler, term, "patternProperties");
     struct word pattern = {json_object_iter_key(entry), json_object_iter_key_len(entry)};
     return schema_pattern(compiler, pattern, mode);
 }
@@ -37,10 +37,9 @@ struct terms schema_declared_value(struct schema_compiler *compiler, struct term
         json_t *patterns = json_object_get(term, "patternProperties");
         for (void *entry = json_object_iter(patterns); entry && compilation_spend(compilation, name.length);
              entry = json_object_iter_next(patterns, entry)) {
-            if (automaton_measure(key_pattern(compiler, term, entry, REGEX_SEARCH_EITHER), name) >= 0) {
+            if (dfa_measure(key_pattern(compiler, term, entry, REGEX_SEARCH_EITHER), name) >= 0) {
                 value = terms_with(compiler, value, json_object_iter_value(entry));
-                is_additional &=
-                    automaton_measure(key_pattern(compiler, term, entry, REGEX_SEARCH), name) < 0;
+                is_additional &= dfa_measure(key_pattern(compiler, term, entry, REGEX_SEARCH), name) < 0;
             }
         }
         value =
@@ -51,7 +50,7 @@ struct terms schema_declared_value(struct schema_compiler *compiler, struct term
 
 /* Keys that the patterns so far have all treated alike. */
 struct key_class {
-    struct automaton keys;
+    struct dfa keys;
     struct terms value;
     bool is_additional; /* to the term at hand */
     struct key_class *next;
@@ -60,13 +59,13 @@ struct key_class {
 static void split_classes(struct schema_compiler *compiler, struct key_class **link, json_t *term,
                           void *entry) {
     struct compilation *compilation = compiler->compilation;
-    struct automaton sure = key_pattern(compiler, term, entry, REGEX_SEARCH);
-    struct automaton possible = key_pattern(compiler, term, entry, REGEX_SEARCH_EITHER);
+    struct dfa sure = key_pattern(compiler, term, entry, REGEX_SEARCH);
+    struct dfa possible = key_pattern(compiler, term, entry, REGEX_SEARCH_EITHER);
     while (*link && !compilation->failed) {
         struct key_class *class = *link;
-        struct automaton matching = automaton_combine(compilation, class->keys, IN_BOTH, sure);
-        class->keys = automaton_combine(compilation, class->keys, IN_FIRST_ONLY, possible);
-        if (!automaton_is_empty(matching)) {
+        struct dfa matching = dfa_combine(compilation, class->keys, IN_BOTH, sure);
+        class->keys = dfa_combine(compilation, class->keys, IN_FIRST_ONLY, possible);
+        if (!dfa_is_empty(matching)) {
             struct terms value = terms_with(compiler, class->value, json_object_iter_value(entry));
             *link = compilation_new(compilation, 1, sizeof **link);
             **link = (struct key_class){matching, value, false, class};
@@ -75,19 +74,18 @@ static void split_classes(struct schema_compiler *compiler, struct key_class **l
     }
 }
 
-static struct automaton without_names(struct compilation *compilation, struct automaton keys,
-                                      json_t *declared) {
+static struct dfa without_names(struct compilation *compilation, struct dfa keys, json_t *declared) {
     struct word *names = compilation_new(compilation, json_object_size(declared), sizeof *names);
     size_t count = 0;
     for (void *entry = json_object_iter(declared); entry; entry = json_object_iter_next(declared, entry)) {
         names[count++] = (struct word){json_object_iter_key(entry), json_object_iter_key_len(entry)};
     }
-    return automaton_combine(compilation, keys, IN_FIRST_ONLY, automaton_of_words(compilation, names, count));
+    return dfa_combine(compilation, keys, IN_FIRST_ONLY, dfa_of_words(compilation, names, count));
 }
 
 int32_t schema_other_member(struct schema_compiler *compiler, struct terms terms, struct language keys,
                             struct other_keys *others) {
-    struct key_class all = {keys.automaton};
+    struct key_class all = {keys.dfa};
     struct key_class *classes = &all;
     for (size_t i = 0; i < terms.count && !compiler->compilation->failed; i++) {
         json_t *patterns = json_object_get(terms.items[i], "patternProperties");
@@ -108,7 +106,7 @@ int32_t schema_other_member(struct schema_compiler *compiler, struct terms terms
         if (terms_are_false(class->value)) {
             continue;
         }
-        keys.automaton = without_names(compiler->compilation, class->keys, others->declared);
+        keys.dfa = without_names(compiler->compilation, class->keys, others->declared);
         int32_t key = schema_key_rule(compiler, keys, others->role);
         if (key != NO_TEXT && others->role == DISTINCT) {
             int32_t count = language_count(compiler->compilation, &keys);
@@ -122,10 +120,10 @@ int32_t schema_other_member(struct schema_compiler *compiler, struct terms terms
     return members;
 }
 
-static void add_wrong_keys(struct schema_compiler *compiler, struct schema_place *violation,
-                           struct automaton keys, json_t *schema) {
+static void add_wrong_keys(struct schema_compiler *compiler, struct schema_node *violation, struct dfa keys,
+                           json_t *schema) {
     json_t *negation = schema_negation(compiler, schema, violation);
-    if (json_is_false(negation) || automaton_is_empty(keys)) {
+    if (json_is_false(negation) || dfa_is_empty(keys)) {
         return;
     }
     struct wrong_keys *added = compilation_new(compiler->compilation, 1, sizeof *added);
@@ -135,7 +133,7 @@ static void add_wrong_keys(struct schema_compiler *compiler, struct schema_place
     violation->wrong_member->by_pattern = added;
 }
 
-const struct wrong_keys *schema_wrong_keys(struct schema_compiler *compiler, struct schema_place *violation) {
+const struct wrong_keys *schema_wrong_keys(struct schema_compiler *compiler, struct schema_node *violation) {
     struct compilation *compilation = compiler->compilation;
     if (violation->wrong_member) {
         return violation->wrong_member->by_pattern;
@@ -144,15 +142,15 @@ const struct wrong_keys *schema_wrong_keys(struct schema_compiler *compiler, str
     violation->wrong_member->by_name = schema_keep(compiler, json_object());
     json_t *schema = violation->negated;
     json_t *additional = json_object_get(schema, "additionalProperties");
-    struct automaton others = compiler->any_text;
+    struct dfa others = compiler->any_text;
     json_t *patterns = json_object_get(schema, "patternProperties");
     for (void *entry = json_object_iter(patterns); entry && !compilation->failed;
          entry = json_object_iter_next(patterns, entry)) {
         add_wrong_keys(compiler, violation, key_pattern(compiler, schema, entry, REGEX_SEARCH),
                        json_object_iter_value(entry));
         if (additional) {
-            others = automaton_combine(compilation, others, IN_FIRST_ONLY,
-                                       key_pattern(compiler, schema, entry, REGEX_SEARCH_EITHER));
+            others = dfa_combine(compilation, others, IN_FIRST_ONLY,
+                                 key_pattern(compiler, schema, entry, REGEX_SEARCH_EITHER));
         }
     }
     if (additional) {
@@ -163,14 +161,14 @@ const struct wrong_keys *schema_wrong_keys(struct schema_compiler *compiler, str
     if (names) {
         struct terms wrong =
             terms_with(compiler, (struct terms){0}, schema_negation(compiler, names, violation));
-        add_wrong_keys(compiler, violation, schema_automaton(compiler, schema_all_strings(compiler, wrong)),
+        add_wrong_keys(compiler, violation, schema_dfa(compiler, schema_all_strings(compiler, wrong)),
                        json_false());
     }
     return violation->wrong_member->by_pattern;
 }
 
 /* The term is made once, so that a schema that refers to itself comes back to the same terms. */
-json_t *schema_wrong_value(struct schema_compiler *compiler, struct schema_place *violation,
+json_t *schema_wrong_value(struct schema_compiler *compiler, struct schema_node *violation,
                            struct word name) {
     const struct wrong_keys *by_pattern = schema_wrong_keys(compiler, violation);
     json_t *term = json_object_getn(violation->wrong_member->by_name, name.text, name.length);
@@ -181,7 +179,7 @@ json_t *schema_wrong_value(struct schema_compiler *compiler, struct schema_place
     term = schema_negation(compiler, own, violation);
     for (; by_pattern && compilation_spend(compiler->compilation, name.length);
          by_pattern = by_pattern->next) {
-        if (automaton_measure(by_pattern->keys, name) >= 0) {
+        if (dfa_measure(by_pattern->keys, name) >= 0) {
             json_t *negation = json_object_get(by_pattern->term, "additionalProperties");
             term = json_is_false(term) ? negation : schema_either(compiler, term, negation, violation);
         }

@@ -2,57 +2,57 @@
  * negation is a union with a branch for each. Negations are made once and listed late, which lets them refer
  * to themselves. */
 #include "base/memory.h"
-#include "grammar/formats.h"
 #include "grammar/schema_parts.h"
+#include "grammar/string_format.h"
 
 /* The branches that are being listed. */
 struct negator {
     struct schema_compiler *compiler;
-    const struct schema_place *cause;
+    const struct schema_node *cause;
     json_t *schema;
     json_t *branches;
 };
 
 /* Takes `term`. */
-static struct schema_place *add_term(struct schema_compiler *compiler, json_t *term,
-                                     const struct schema_place *cause) {
-    struct schema_place *place = schema_add_place(compiler, schema_keep(compiler, term), cause->path);
-    place->keyword = cause->keyword;
-    place->constrains = true;
-    return place;
+static struct schema_node *add_term(struct schema_compiler *compiler, json_t *term,
+                                    const struct schema_node *cause) {
+    struct schema_node *node = schema_add_node(compiler, schema_keep(compiler, term), cause->path);
+    node->keyword = cause->keyword;
+    node->constrains = true;
+    return node;
 }
 
 static json_t *make_violation(struct schema_compiler *compiler, enum violation violation, json_t *schema,
-                              const struct schema_place *cause) {
-    struct schema_place *place = add_term(compiler, json_object(), cause);
-    place->violation = violation;
-    place->negated = schema;
-    return place->schema;
+                              const struct schema_node *cause) {
+    struct schema_node *node = add_term(compiler, json_object(), cause);
+    node->violation = violation;
+    node->negated = schema;
+    return node->schema;
 }
 
 json_t *schema_either(struct schema_compiler *compiler, json_t *one, json_t *other,
-                      const struct schema_place *cause) {
-    struct schema_place *place = add_term(compiler, json_pack("[O, O]", one, other), cause);
-    place->branching = CONDITION;
-    return place->schema;
+                      const struct schema_node *cause) {
+    struct schema_node *node = add_term(compiler, json_pack("[O, O]", one, other), cause);
+    node->branching = CONDITION;
+    return node->schema;
 }
 
-json_t *schema_negation(struct schema_compiler *compiler, json_t *schema, const struct schema_place *cause) {
+json_t *schema_negation(struct schema_compiler *compiler, json_t *schema, const struct schema_node *cause) {
     if (json_object_size(schema) == 0 || compiler->compilation->failed) {
         return json_boolean(json_is_false(schema));
     }
-    struct schema_place *place = schema_place(compiler, schema);
-    if (!place) {
-        place = schema_add_place(compiler, schema, cause->path);
-        place->constrains = true;
+    struct schema_node *node = schema_node(compiler, schema);
+    if (!node) {
+        node = schema_add_node(compiler, schema, cause->path);
+        node->constrains = true;
     }
-    if (!place->negation) {
-        struct schema_place *negation = add_term(compiler, json_array(), cause);
+    if (!node->negation) {
+        struct schema_node *negation = add_term(compiler, json_array(), cause);
         negation->branching = NEGATION;
         negation->negated = schema;
-        place->negation = negation->schema;
+        node->negation = negation->schema;
     }
-    return place->negation;
+    return node->negation;
 }
 
 static json_t *negate(const struct negator *negator, json_t *schema) {
@@ -284,30 +284,30 @@ static void negate_combinations(const struct negator *negator) {
     }
 }
 
-void schema_list_negations(struct schema_compiler *compiler, struct schema_place *negation) {
+void schema_list_negations(struct schema_compiler *compiler, struct schema_node *negation) {
     struct negator negator = {compiler, negation, negation->negated, negation->schema};
-    const struct schema_place *place = schema_place(compiler, negation->negated);
+    const struct schema_node *node = schema_node(compiler, negation->negated);
     if (json_array_size(negator.branches) > 0 || !compilation_spend(compiler->compilation, 200)) {
         return;
     }
-    if (place->or_null) {
-        add_none_of(&negator, place->or_null);
+    if (node->or_null) {
+        add_none_of(&negator, node->or_null);
         return;
     }
-    if (!place->only_refers) {
+    if (!node->only_refers) {
         negate_scalars(&negator);
         negate_limits(&negator);
         negate_items(&negator);
         negate_members(&negator);
         negate_combinations(&negator);
     }
-    add_negation(&negator, place->target);
+    add_negation(&negator, node->target);
 }
 
 /* A member that needs another makes a violation, which an object checks as it goes: branches would double
  * with each. */
 static void add_dependencies(struct schema_compiler *compiler, json_t *conditions, json_t *dependencies,
-                             const struct schema_place *cause) {
+                             const struct schema_node *cause) {
     for (void *entry = json_object_iter(dependencies); entry && !compiler->compilation->failed;
          entry = json_object_iter_next(dependencies, entry)) {
         struct word name = key_of(entry);
@@ -327,10 +327,10 @@ static void add_dependencies(struct schema_compiler *compiler, json_t *condition
     }
 }
 
-json_t *schema_conditions(struct schema_compiler *compiler, const struct schema_place *place) {
-    json_t *schema = place->schema;
+json_t *schema_conditions(struct schema_compiler *compiler, const struct schema_node *node) {
+    json_t *schema = node->schema;
     json_t *conditions = schema_keep(compiler, json_array());
-    struct schema_place cause = {.path = place->path, .keyword = "not"};
+    struct schema_node cause = {.path = node->path, .keyword = "not"};
     if (json_object_get(schema, "not")) {
         json_array_append(conditions, schema_negation(compiler, json_object_get(schema, "not"), &cause));
     }

@@ -42,7 +42,7 @@ enum violation {
 };
 
 /* What is known of a schema in the user's document, or of a term that compiling makes. */
-struct schema_place {
+struct schema_node {
     json_t *schema;
     const char *path;
     const char *keyword; /* that branches or a violation come from */
@@ -59,7 +59,7 @@ struct schema_place {
     enum violation violation;
     struct wrong_member *wrong_member; /* once it is made */
     int height; /* of what applies to the same value; 0 until measured, and -1 meanwhile */
-    struct schema_place *next;
+    struct schema_node *next;
 };
 
 enum value_type {
@@ -106,7 +106,7 @@ struct list_state {
 
 /* Keys that break a rule if their value fits `term`. */
 struct wrong_keys {
-    struct automaton keys;
+    struct dfa keys;
     json_t *term; /* has the value's schema as its additionalProperties */
     struct wrong_keys *next;
 };
@@ -127,15 +127,15 @@ struct other_keys {
 
 struct union_rule {
     int32_t rule;
-    const struct schema_place *place;
+    const struct schema_node *node;
     struct union_rule *next;
 };
 
 struct schema_compiler {
     struct compilation *compilation;
     struct rules *rules;
-    struct map places;         /* by a schema's address */
-    struct map automata;       /* by a pattern's mode and text */
+    struct map nodes;          /* by a schema's address */
+    struct map dfas;           /* by a pattern's mode and text */
     struct map scalars;        /* rules, by a description */
     struct interner met;       /* lists of terms */
     struct tokens met_rules;   /* and the rule of each */
@@ -144,7 +144,7 @@ struct schema_compiler {
     json_t *made;              /* keeps the JSON that compiling makes */
     json_t *any_string;
     json_t *narrowed; /* a violation that one undeclared member had to commit together with another */
-    struct automaton any_text;
+    struct dfa any_text;
     int32_t comma; /* with whitespace after it */
     int32_t colon; /* with whitespace around it */
     int32_t brackets[2];
@@ -154,12 +154,12 @@ struct schema_compiler {
 /* schema.c. The rule may be defined only later. */
 int32_t schema_rule(struct schema_compiler *compiler, struct terms terms);
 json_t *schema_keep(struct schema_compiler *compiler, json_t *made);
-struct schema_place *schema_place(const struct schema_compiler *compiler, const json_t *schema);
-struct schema_place *schema_add_place(struct schema_compiler *compiler, json_t *schema, const char *path);
+struct schema_node *schema_node(const struct schema_compiler *compiler, const json_t *schema);
+struct schema_node *schema_add_node(struct schema_compiler *compiler, json_t *schema, const char *path);
 
 /* Makes errors name `keyword`, which may be NULL, at the place of `schema`. For branches and violations, they
  * name the keyword that those come from. */
-void schema_blame(struct schema_compiler *compiler, const json_t *schema, const char *keyword);
+void schema_locate_errors(struct schema_compiler *compiler, const json_t *schema, const char *keyword);
 
 /* schema_check.c. After it, keywords have the right types and references have no empty circles. */
 void schema_check(struct schema_compiler *compiler, json_t *root);
@@ -174,12 +174,12 @@ bool terms_are_false(struct terms terms);
 
 /* Takes the next array of branches out of `terms`, unless its kind comes after `last`; NULL if there is none.
  */
-struct schema_place *terms_take_branches(struct schema_compiler *compiler, struct terms *terms,
-                                         enum branching last);
+struct schema_node *terms_take_branches(struct schema_compiler *compiler, struct terms *terms,
+                                        enum branching last);
 
 /* The place of `term` if it is a violation of this kind, or else NULL. */
-struct schema_place *term_violation(const struct schema_compiler *compiler, const json_t *term,
-                                    enum violation violation);
+struct schema_node *term_violation(const struct schema_compiler *compiler, const json_t *term,
+                                   enum violation violation);
 json_t *term_prefix(const json_t *term);
 json_t *term_other_items(const json_t *term);
 struct terms terms_of_item(struct schema_compiler *compiler, struct terms terms, size_t index);
@@ -209,23 +209,23 @@ bool schema_is_excluded(struct schema_compiler *compiler, struct terms terms, js
 
 /* schema_negation.c. A term for the values that do not fit `schema`, which may be NULL. Errors will name
  * `cause`. */
-json_t *schema_negation(struct schema_compiler *compiler, json_t *schema, const struct schema_place *cause);
+json_t *schema_negation(struct schema_compiler *compiler, json_t *schema, const struct schema_node *cause);
 json_t *schema_either(struct schema_compiler *compiler, json_t *one, json_t *other,
-                      const struct schema_place *cause);
-void schema_list_negations(struct schema_compiler *compiler, struct schema_place *negation);
-json_t *schema_conditions(struct schema_compiler *compiler, const struct schema_place *place);
+                      const struct schema_node *cause);
+void schema_list_negations(struct schema_compiler *compiler, struct schema_node *negation);
+json_t *schema_conditions(struct schema_compiler *compiler, const struct schema_node *node);
 
 /* schema_cases.c. The terms of each branch, with `context`. */
 struct terms *schema_branches(struct schema_compiler *compiler, struct terms context,
-                              const struct schema_place *branches);
+                              const struct schema_node *branches);
 
 /* Chooses from all the branches in `terms`, and leaves out what is plainly impossible. */
 struct cases schema_cases(struct schema_compiler *compiler, struct terms terms);
 
 /* schema_strings.c */
-struct automaton schema_pattern(struct schema_compiler *compiler, struct word pattern, enum regex_mode mode);
+struct dfa schema_pattern(struct schema_compiler *compiler, struct word pattern, enum regex_mode mode);
 void schema_restrict(struct schema_compiler *compiler, struct language *language,
-                     enum combination combination, struct automaton automaton);
+                     enum combination combination, struct dfa dfa);
 struct language schema_strings(struct schema_compiler *compiler, struct terms terms,
                                const struct summary *summary);
 
@@ -236,7 +236,7 @@ struct language schema_unite(struct schema_compiler *compiler, struct cases case
 
 /* As one language, though `terms` may have branches. */
 struct language schema_all_strings(struct schema_compiler *compiler, struct terms terms);
-struct automaton schema_automaton(struct schema_compiler *compiler, struct language language);
+struct dfa schema_dfa(struct schema_compiler *compiler, struct language language);
 bool schema_language_has(struct schema_compiler *compiler, struct language language, struct word word);
 
 /* schema_scalars.c */
@@ -277,6 +277,5 @@ int32_t schema_other_member(struct schema_compiler *compiler, struct terms terms
                             struct other_keys *others);
 
 /* For a WRONG_MEMBER. The second gives a term for the values that are wrong under this key. */
-const struct wrong_keys *schema_wrong_keys(struct schema_compiler *compiler, struct schema_place *violation);
-json_t *schema_wrong_value(struct schema_compiler *compiler, struct schema_place *violation,
-                           struct word name);
+const struct wrong_keys *schema_wrong_keys(struct schema_compiler *compiler, struct schema_node *violation);
+json_t *schema_wrong_value(struct schema_compiler *compiler, struct schema_node *violation, struct word name);

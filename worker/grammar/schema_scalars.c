@@ -19,13 +19,11 @@ static int32_t *remember(struct schema_compiler *compiler, struct buffer *descri
 }
 
 int32_t schema_key_rule(struct schema_compiler *compiler, struct language keys, enum rule_role role) {
-    struct automaton automaton = keys.automaton;
+    struct dfa dfa = keys.dfa;
     struct buffer description = {0};
-    buffer_format(&description, "key %d %d %d %d ", role, keys.min_length, keys.max_length,
-                  automaton.state_count);
-    buffer_append(&description, automaton.states, automaton.state_count * sizeof *automaton.states);
-    buffer_append(&description, automaton.edges,
-                  automaton.states[automaton.state_count].first_edge * sizeof *automaton.edges);
+    buffer_format(&description, "key %d %d %d %d ", role, keys.min_length, keys.max_length, dfa.state_count);
+    buffer_append(&description, dfa.states, dfa.state_count * sizeof *dfa.states);
+    buffer_append(&description, dfa.edges, dfa.states[dfa.state_count].first_edge * sizeof *dfa.edges);
     int32_t *rule = remember(compiler, &description);
     if (*rule == NO_TEXT) {
         *rule = rules_give_role(compiler->rules,
@@ -84,10 +82,10 @@ static struct numerals gather_numerals(struct schema_compiler *compiler, struct 
         add_condition(compilation, &numerals, NO_MULTIPLE_OF, 1);
     }
     for (size_t i = 0; i < terms.count; i++) {
-        const struct schema_place *violation = term_violation(compiler, terms.items[i], NO_MULTIPLE);
+        const struct schema_node *violation = term_violation(compiler, terms.items[i], NO_MULTIPLE);
         json_t *term = violation ? violation->negated : terms.items[i];
         if (json_object_get(term, "multipleOf")) {
-            schema_blame(compiler, term, "multipleOf");
+            schema_locate_errors(compiler, term, "multipleOf");
             add_condition(compilation, &numerals, violation ? NO_MULTIPLE_OF : MULTIPLE_OF,
                           schema_number(json_object_get(term, "multipleOf")));
         }
@@ -180,12 +178,12 @@ struct language schema_integers(struct schema_compiler *compiler, struct terms t
         for (size_t i = 0; i < summary->values.count; i++) {
             count += spell_number(compilation, words + count, summary->values.items[i], &numerals);
         }
-        language.automaton = automaton_of_words(compilation, words, count);
+        language.dfa = dfa_of_words(compilation, words, count);
     } else {
         language = numerals_language(compilation, &numerals);
     }
-    language.automaton = automaton_combine(compilation, language.automaton, IN_FIRST_ONLY,
-                                           automaton_of_words(compilation, &(struct word){"-0", 2}, 1));
+    language.dfa = dfa_combine(compilation, language.dfa, IN_FIRST_ONLY,
+                               dfa_of_words(compilation, &(struct word){"-0", 2}, 1));
     return language;
 }
 

@@ -2,37 +2,35 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "grammar/formats.h"
 #include "grammar/schema_parts.h"
+#include "grammar/string_format.h"
 
-struct automaton schema_pattern(struct schema_compiler *compiler, struct word pattern, enum regex_mode mode) {
+struct dfa schema_pattern(struct schema_compiler *compiler, struct word pattern, enum regex_mode mode) {
     struct buffer key = {0};
     *buffer_extend(&key, 1) = mode;
     buffer_append(&key, pattern.text, pattern.length);
     compilation_spend(compiler->compilation, 10 + key.length / 4);
-    struct automaton *automaton = map_get(&compiler->automata, key.data, key.length);
-    if (!automaton) {
-        automaton = compilation_new(compiler->compilation, 1, sizeof *automaton);
-        *automaton = regex_compile(compiler->compilation, pattern, mode);
-        map_put(&compiler->automata, key.data, key.length, automaton);
+    struct dfa *dfa = map_get(&compiler->dfas, key.data, key.length);
+    if (!dfa) {
+        dfa = compilation_new(compiler->compilation, 1, sizeof *dfa);
+        *dfa = regex_compile(compiler->compilation, pattern, mode);
+        map_put(&compiler->dfas, key.data, key.length, dfa);
     }
     buffer_free(&key);
-    return *automaton;
+    return *dfa;
 }
 
 void schema_restrict(struct schema_compiler *compiler, struct language *language,
-                     enum combination combination, struct automaton automaton) {
-    bool is_first = combination == IN_BOTH && language->automaton.states == compiler->any_text.states;
-    language->automaton =
-        is_first ? automaton
-                 : automaton_combine(compiler->compilation, language->automaton, combination, automaton);
+                     enum combination combination, struct dfa dfa) {
+    bool is_first = combination == IN_BOTH && language->dfa.states == compiler->any_text.states;
+    language->dfa = is_first ? dfa : dfa_combine(compiler->compilation, language->dfa, combination, dfa);
 }
 
 static void restrict_to_format(struct schema_compiler *compiler, struct language *language, json_t *term) {
     const struct string_format *format =
         string_format_find(json_string_value(json_object_get(term, "format")));
     if (format) {
-        schema_blame(compiler, term, "format");
+        schema_locate_errors(compiler, term, "format");
         struct word pattern = {format->pattern, strlen(format->pattern)};
         schema_restrict(compiler, language, IN_BOTH, schema_pattern(compiler, pattern, REGEX_WHOLE));
         language->max_length = MIN(language->max_length, format->max_length ? format->max_length : UNLIMITED);
@@ -40,8 +38,7 @@ static void restrict_to_format(struct schema_compiler *compiler, struct language
 }
 
 /* The strings among `values` that `language` has. */
-static struct automaton of_listed(struct schema_compiler *compiler, struct terms values,
-                                  struct language language) {
+static struct dfa of_listed(struct schema_compiler *compiler, struct terms values, struct language language) {
     struct word *words = compilation_new(compiler->compilation, values.count, sizeof *words);
     size_t count = 0;
     for (size_t i = 0; i < values.count; i++) {
@@ -50,7 +47,7 @@ static struct automaton of_listed(struct schema_compiler *compiler, struct terms
             words[count++] = schema_word(values.items[i]);
         }
     }
-    return automaton_of_words(compiler->compilation, words, count);
+    return dfa_of_words(compiler->compilation, words, count);
 }
 
 static void exclude_listed(struct schema_compiler *compiler, struct language *language, json_t *listed) {
@@ -64,18 +61,18 @@ static void exclude_listed(struct schema_compiler *compiler, struct language *la
 /* To a validator that takes formats for annotations, every string has this one; so none is written. That is
  * refused if it would lose strings that the schema asks for by another format, a pattern or a list. */
 static void exclude_format(struct schema_compiler *compiler, struct language *language, struct terms terms,
-                           const struct schema_place *violation, bool is_asked_for) {
+                           const struct schema_node *violation, bool is_asked_for) {
     json_t *format = json_object_get(violation->negated, "format");
     for (size_t i = 0; i < terms.count; i++) {
         is_asked_for &= !json_equal(format, json_object_get(terms.items[i], "format"));
     }
     if (is_asked_for) {
-        schema_blame(compiler, violation->schema, NULL);
+        schema_locate_errors(compiler, violation->schema, NULL);
         compilation_fail(compiler->compilation,
                          "cannot be enforced, since it needs a string not to have the format %s",
                          json_string_value(format));
     }
-    language->automaton = automaton_of_words(compiler->compilation, NULL, 0);
+    language->dfa = dfa_of_words(compiler->compilation, NULL, 0);
 }
 
 struct language schema_strings(struct schema_compiler *compiler, struct terms terms,
@@ -84,17 +81,17 @@ struct language schema_strings(struct schema_compiler *compiler, struct terms te
     for (size_t i = 0; i < terms.count; i++) {
         json_t *pattern = json_object_get(terms.items[i], "pattern");
         if (pattern) {
-            schema_blame(compiler, terms.items[i], "pattern");
+            schema_locate_errors(compiler, terms.items[i], "pattern");
             schema_restrict(compiler, &language, IN_BOTH,
                             schema_pattern(compiler, schema_word(pattern), REGEX_SEARCH));
         }
         restrict_to_format(compiler, &language, terms.items[i]);
     }
-    bool is_asked_for = summary->lists_values || language.automaton.states != compiler->any_text.states;
+    bool is_asked_for = summary->lists_values || language.dfa.states != compiler->any_text.states;
     for (size_t i = 0; i < terms.count; i++) {
-        const struct schema_place *violation = term_violation(compiler, terms.items[i], NO_MATCH);
+        const struct schema_node *violation = term_violation(compiler, terms.items[i], NO_MATCH);
         if (violation) {
-            schema_blame(compiler, violation->negated, "pattern");
+            schema_locate_errors(compiler, violation->negated, "pattern");
             struct word pattern = schema_word(json_object_get(violation->negated, "pattern"));
             schema_restrict(compiler, &language, IN_FIRST_ONLY,
                             schema_pattern(compiler, pattern, REGEX_SEARCH_EITHER));
@@ -108,8 +105,8 @@ struct language schema_strings(struct schema_compiler *compiler, struct terms te
     if (summary->lists_values) {
         language = (struct language){of_listed(compiler, summary->values, language), 0, UNLIMITED};
     }
-    for (size_t i = 0; i < terms.count && !automaton_is_empty(language.automaton); i++) {
-        const struct schema_place *violation = term_violation(compiler, terms.items[i], OTHER_FORMAT);
+    for (size_t i = 0; i < terms.count && !dfa_is_empty(language.dfa); i++) {
+        const struct schema_node *violation = term_violation(compiler, terms.items[i], OTHER_FORMAT);
         if (violation) {
             exclude_format(compiler, &language, terms, violation, is_asked_for);
         }
@@ -117,24 +114,23 @@ struct language schema_strings(struct schema_compiler *compiler, struct terms te
     return language;
 }
 
-struct automaton schema_automaton(struct schema_compiler *compiler, struct language language) {
+struct dfa schema_dfa(struct schema_compiler *compiler, struct language language) {
     if (language.min_length > 0 || language.max_length != UNLIMITED) {
-        schema_restrict(
-            compiler, &language, IN_BOTH,
-            automaton_of_lengths(compiler->compilation, language.min_length, language.max_length));
+        schema_restrict(compiler, &language, IN_BOTH,
+                        dfa_of_lengths(compiler->compilation, language.min_length, language.max_length));
     }
-    return language.automaton;
+    return language.dfa;
 }
 
 struct language schema_unite(struct schema_compiler *compiler, struct cases cases, schema_speller *spell) {
-    struct language all = {automaton_of_words(compiler->compilation, NULL, 0), 0, UNLIMITED};
+    struct language all = {dfa_of_words(compiler->compilation, NULL, 0), 0, UNLIMITED};
     for (size_t i = 0; i < cases.count && !compiler->compilation->failed; i++) {
         struct summary summary = terms_summarize(compiler, cases.all[i]);
         struct language language = spell(compiler, cases.all[i], &summary);
         if (cases.count == 1) {
             return language;
         }
-        schema_restrict(compiler, &all, IN_EITHER, schema_automaton(compiler, language));
+        schema_restrict(compiler, &all, IN_EITHER, schema_dfa(compiler, language));
     }
     return all;
 }

@@ -26,20 +26,20 @@ struct terms terms_with(struct schema_compiler *compiler, struct terms terms, js
     if (!json_is_object(schema)) {
         return with_term(compiler, terms, schema);
     }
-    const struct schema_place *place = schema_place(compiler, schema);
-    if (place && place->or_null) {
-        return with_term(compiler, terms, place->or_null);
+    const struct schema_node *node = schema_node(compiler, schema);
+    if (node && node->or_null) {
+        return with_term(compiler, terms, node->or_null);
     }
-    if (place && place->only_refers) {
-        return terms_with(compiler, terms, place->target);
+    if (node && node->only_refers) {
+        return terms_with(compiler, terms, node->target);
     }
-    if (!place || place->constrains) {
+    if (!node || node->constrains) {
         terms = with_term(compiler, terms, schema);
     }
-    if (place) {
-        terms = terms_with(compiler, terms, place->target);
-        for (size_t i = 0; i < json_array_size(place->conditions); i++) {
-            terms = terms_with(compiler, terms, json_array_get(place->conditions, i));
+    if (node) {
+        terms = terms_with(compiler, terms, node->target);
+        for (size_t i = 0; i < json_array_size(node->conditions); i++) {
+            terms = terms_with(compiler, terms, json_array_get(node->conditions, i));
         }
     }
     size_t index;
@@ -63,14 +63,14 @@ bool terms_are_false(struct terms terms) {
     return false;
 }
 
-struct schema_place *terms_take_branches(struct schema_compiler *compiler, struct terms *terms,
-                                         enum branching last) {
-    struct schema_place *next = NULL;
+struct schema_node *terms_take_branches(struct schema_compiler *compiler, struct terms *terms,
+                                        enum branching last) {
+    struct schema_node *next = NULL;
     for (size_t i = 0; i < terms->count && !(next && next->branching <= ONE_OF); i++) {
-        struct schema_place *place =
-            json_is_array(terms->items[i]) ? schema_place(compiler, terms->items[i]) : NULL;
-        if (place && place->branching <= last && (!next || place->branching < next->branching)) {
-            next = place;
+        struct schema_node *node =
+            json_is_array(terms->items[i]) ? schema_node(compiler, terms->items[i]) : NULL;
+        if (node && node->branching <= last && (!next || node->branching < next->branching)) {
+            next = node;
         }
     }
     if (!next) {
@@ -86,11 +86,11 @@ struct schema_place *terms_take_branches(struct schema_compiler *compiler, struc
     return next;
 }
 
-struct schema_place *term_violation(const struct schema_compiler *compiler, const json_t *term,
-                                    enum violation violation) {
-    struct schema_place *place =
-        json_is_object(term) && json_object_size(term) == 0 ? schema_place(compiler, term) : NULL;
-    return place && place->violation == violation ? place : NULL;
+struct schema_node *term_violation(const struct schema_compiler *compiler, const json_t *term,
+                                   enum violation violation) {
+    struct schema_node *node =
+        json_is_object(term) && json_object_size(term) == 0 ? schema_node(compiler, term) : NULL;
+    return node && node->violation == violation ? node : NULL;
 }
 
 /* Before draft 2020-12, an array in "items" was the prefix. */
@@ -180,7 +180,7 @@ static enum value_type types_of_term(json_t *term) {
 
 bool terms_exclude(struct schema_compiler *compiler, struct terms terms, json_t *value) {
     for (size_t i = 0; i < terms.count && compilation_spend(compiler->compilation, 1); i++) {
-        const struct schema_place *violation = term_violation(compiler, terms.items[i], OTHER_SCALAR);
+        const struct schema_node *violation = term_violation(compiler, terms.items[i], OTHER_SCALAR);
         size_t index;
         json_t *excluded;
         json_array_foreach (violation ? json_object_get(violation->negated, "enum") : NULL, index, excluded) {
@@ -198,7 +198,7 @@ struct summary terms_summarize(struct schema_compiler *compiler, struct terms te
     struct summary summary = {TYPE_ANY, .low = {-INFINITY}, {INFINITY}, .length = any, any, any};
     for (size_t i = 0; i < terms.count && !compilation->failed; i++) {
         compilation_spend(compilation, 4 * json_array_size(json_object_get(terms.items[i], "type")));
-        const struct schema_place *violation = term_violation(compiler, terms.items[i], OTHER_TYPE);
+        const struct schema_node *violation = term_violation(compiler, terms.items[i], OTHER_TYPE);
         summary.types &= violation ? ~types_of_term(violation->negated) : types_of_term(terms.items[i]);
     }
     for (size_t i = 0; i < terms.count && compilation_spend(compilation, STEPS_PER_TERM); i++) {

@@ -6,14 +6,14 @@
 #include "base/memory.h"
 
 bool language_has(const struct language *language, struct word word) {
-    int32_t length = automaton_measure(language->automaton, word);
+    int32_t length = dfa_measure(language->dfa, word);
     return length >= language->min_length && length <= language->max_length;
 }
 
 /* Length by length. A text with more characters than there are states has been round a circle. */
 int32_t language_count(struct compilation *compilation, const struct language *language) {
-    const struct automaton *automaton = &language->automaton;
-    int32_t width = automaton->state_count;
+    const struct dfa *dfa = &language->dfa;
+    int32_t width = dfa->state_count;
     int64_t *counts = compilation_new(compilation, width, sizeof *counts);
     int64_t *next = compilation_new(compilation, width, sizeof *next);
     int64_t total = 0;
@@ -24,11 +24,10 @@ int32_t language_count(struct compilation *compilation, const struct language *l
          length++) {
         goes_on = false;
         for (int32_t state = 0; state < width; state++) {
-            total +=
-                length >= language->min_length && automaton->states[state].shortest == 0 ? counts[state] : 0;
-            for (int32_t i = automaton->states[state].first_edge, first = 0;
+            total += length >= language->min_length && dfa->states[state].shortest == 0 ? counts[state] : 0;
+            for (int32_t i = dfa->states[state].first_edge, first = 0;
                  counts[state] > 0 && first <= LAST_EDGE_END; i++) {
-                struct automaton_edge edge = automaton->edges[i];
+                struct dfa_edge edge = dfa->edges[i];
                 if (edge.target != NO_STATE && compilation_spend(compilation, 2)) {
                     next[edge.target] =
                         MIN(next[edge.target] + counts[state] * (edge.last - first + 1), UNLIMITED);
@@ -47,25 +46,24 @@ int32_t language_count(struct compilation *compilation, const struct language *l
 }
 
 static void tabulate_excess(struct compilation *compilation, struct terminal *terminal) {
-    const struct automaton *automaton = &terminal->language.automaton;
-    size_t width = automaton->state_count;
+    const struct dfa *dfa = &terminal->language.dfa;
+    size_t width = dfa->state_count;
     size_t capacity = 0;
     terminal->excess = memory_grow(NULL, &capacity, width, sizeof(int32_t));
     for (size_t state = 0; state < width; state++) {
-        terminal->excess[state] = automaton->states[state].shortest;
+        terminal->excess[state] = dfa->states[state].shortest;
     }
     terminal->excess_rows = 1;
     while (terminal->excess_rows <= terminal->language.min_length &&
-           compilation_spend(compilation, width + automaton->states[width].first_edge)) {
+           compilation_spend(compilation, width + dfa->states[width].first_edge)) {
         terminal->excess =
             memory_grow(terminal->excess, &capacity, (terminal->excess_rows + 1) * width, sizeof(int32_t));
         int32_t *row = terminal->excess + terminal->excess_rows * width;
         const int32_t *before = row - width;
         for (size_t state = 0; state < width; state++) {
             row[state] = UNLIMITED;
-            for (int32_t i = automaton->states[state].first_edge; i < automaton->states[state + 1].first_edge;
-                 i++) {
-                int32_t target = automaton->edges[i].target;
+            for (int32_t i = dfa->states[state].first_edge; i < dfa->states[state + 1].first_edge; i++) {
+                int32_t target = dfa->edges[i].target;
                 row[state] = target == NO_STATE ? row[state] : MIN(row[state], before[target]);
             }
         }
@@ -77,10 +75,10 @@ static void tabulate_excess(struct compilation *compilation, struct terminal *te
     terminal->bytes += capacity * sizeof(int32_t);
 }
 
-static bool is_open(const struct automaton *automaton) {
+static bool is_open(const struct dfa *dfa) {
     int32_t first = 0;
-    for (int32_t i = 0; i < automaton->states[automaton->state_count].first_edge; i++) {
-        struct automaton_edge edge = automaton->edges[i];
+    for (int32_t i = 0; i < dfa->states[dfa->state_count].first_edge; i++) {
+        struct dfa_edge edge = dfa->edges[i];
         bool has_no_characters =
             first > LAST_CODE_POINT || (first == FIRST_SURROGATE && edge.last == LAST_SURROGATE);
         if (edge.target == NO_STATE && !has_no_characters) {
@@ -92,10 +90,10 @@ static bool is_open(const struct automaton *automaton) {
 }
 
 static bool is_endless(const struct language *language) {
-    const struct automaton *automaton = &language->automaton;
-    for (int32_t state = 0; state < automaton->state_count && language->max_length == UNLIMITED; state++) {
-        if (automaton->states[state].shortest == 0 &&
-            automaton->edges[automaton->states[state].first_edge].last == LAST_EDGE_END) {
+    const struct dfa *dfa = &language->dfa;
+    for (int32_t state = 0; state < dfa->state_count && language->max_length == UNLIMITED; state++) {
+        if (dfa->states[state].shortest == 0 &&
+            dfa->edges[dfa->states[state].first_edge].last == LAST_EDGE_END) {
             return false;
         }
     }
@@ -103,16 +101,16 @@ static bool is_endless(const struct language *language) {
 }
 
 struct terminal *terminal_new(struct compilation *compilation, struct language language, bool is_quoted) {
-    struct automaton *automaton = &language.automaton;
-    size_t state_bytes = (automaton->state_count + 1) * sizeof *automaton->states;
-    size_t edge_bytes = automaton->states[automaton->state_count].first_edge * sizeof *automaton->edges;
+    struct dfa *dfa = &language.dfa;
+    size_t state_bytes = (dfa->state_count + 1) * sizeof *dfa->states;
+    size_t edge_bytes = dfa->states[dfa->state_count].first_edge * sizeof *dfa->edges;
     if (!compilation_spend(compilation, (state_bytes + edge_bytes) / 4)) {
         return NULL;
     }
-    automaton->states = memory_copy(automaton->states, state_bytes);
-    automaton->edges = memory_copy(automaton->edges, edge_bytes);
+    dfa->states = memory_copy(dfa->states, state_bytes);
+    dfa->edges = memory_copy(dfa->edges, edge_bytes);
     struct terminal *terminal = memory_new(1, sizeof *terminal);
-    *terminal = (struct terminal){language, is_quoted, is_open(automaton), is_endless(&language),
+    *terminal = (struct terminal){language, is_quoted, is_open(dfa), is_endless(&language),
                                   .bytes = sizeof *terminal + state_bytes + edge_bytes};
     tabulate_excess(compilation, terminal);
     if (!terminal_can_finish(terminal, 0, 0)) {
@@ -124,8 +122,8 @@ struct terminal *terminal_new(struct compilation *compilation, struct language l
 
 void terminal_free(struct terminal *terminal) {
     if (terminal) {
-        free(terminal->language.automaton.states);
-        free(terminal->language.automaton.edges);
+        free(terminal->language.dfa.states);
+        free(terminal->language.dfa.edges);
         free(terminal->excess);
         free(terminal);
     }
@@ -138,7 +136,7 @@ bool terminal_can_finish(const struct terminal *terminal, int32_t state, int32_t
     const struct language *language = &terminal->language;
     int32_t missing = MAX(language->min_length - length, 0);
     int32_t excess =
-        terminal->excess[MIN(missing, terminal->excess_rows - 1) * language->automaton.state_count + state];
+        terminal->excess[MIN(missing, terminal->excess_rows - 1) * language->dfa.state_count + state];
     return excess != UNLIMITED && length + missing + excess <= language->max_length;
 }
 
@@ -147,8 +145,7 @@ bool terminal_takes_any(const struct terminal *terminal, const struct terminal_c
     if (first > last) {
         return false;
     }
-    const struct automaton_edge *edge =
-        automaton_find_edge(&terminal->language.automaton, cursor->state, first);
+    const struct dfa_edge *edge = dfa_find_edge(&terminal->language.dfa, cursor->state, first);
     for (; !terminal_can_finish(terminal, edge->target, cursor->length + 1); edge++) {
         if (edge->last >= last) {
             return false;
@@ -158,10 +155,10 @@ bool terminal_takes_any(const struct terminal *terminal, const struct terminal_c
 }
 
 int32_t terminal_count_ways(const struct terminal *terminal, int32_t state, int32_t length) {
-    const struct automaton *automaton = &terminal->language.automaton;
-    int32_t count = automaton->states[state].shortest == 0 && length >= terminal->language.min_length;
-    for (int32_t i = automaton->states[state].first_edge, first = 0; first <= LAST_EDGE_END; i++) {
-        struct automaton_edge edge = automaton->edges[i];
+    const struct dfa *dfa = &terminal->language.dfa;
+    int32_t count = dfa->states[state].shortest == 0 && length >= terminal->language.min_length;
+    for (int32_t i = dfa->states[state].first_edge, first = 0; first <= LAST_EDGE_END; i++) {
+        struct dfa_edge edge = dfa->edges[i];
         count += terminal_can_finish(terminal, edge.target, length + 1) ? edge.last - first + 1 : 0;
         first = edge.last + 1;
     }
@@ -172,7 +169,7 @@ bool terminal_is_narrow(const struct terminal *terminal, const struct terminal_c
     enum {
         FEW = 4
     };
-    const struct automaton_state *state = &terminal->language.automaton.states[cursor->state];
+    const struct dfa_state *state = &terminal->language.dfa.states[cursor->state];
     return state[1].first_edge - state->first_edge <= 2 * FEW + 1 &&
            terminal_count_ways(terminal, cursor->state, cursor->length) <= FEW &&
            !terminal_takes_any(terminal, cursor, ' ', ' ');
@@ -189,7 +186,7 @@ bool terminal_is_between_characters(const struct terminal *terminal, const struc
 bool terminal_is_complete(const struct terminal *terminal, const struct terminal_cursor *cursor) {
     return terminal_is_between_characters(terminal, cursor) &&
            cursor->length >= terminal->language.min_length &&
-           terminal->language.automaton.states[cursor->state].shortest == 0;
+           terminal->language.dfa.states[cursor->state].shortest == 0;
 }
 
 bool terminal_may_end(const struct terminal *terminal, const struct terminal_cursor *cursor) {
@@ -223,8 +220,7 @@ static void add_to_frontier(struct frontier *frontier, int32_t state) {
 
 static void advance(struct frontier *next, const struct terminal *terminal, int32_t state, int32_t length,
                     struct char_range range) {
-    const struct automaton_edge *edge =
-        automaton_find_edge(&terminal->language.automaton, state, range.first);
+    const struct dfa_edge *edge = dfa_find_edge(&terminal->language.dfa, state, range.first);
     do {
         if (terminal_can_finish(terminal, edge->target, length)) {
             add_to_frontier(next, edge->target);

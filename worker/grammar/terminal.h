@@ -2,10 +2,10 @@
  * as bare UTF-8 or as a JSON string. It refuses a byte as soon as no text can be finished after it. */
 #pragma once
 
-#include "grammar/automaton.h"
+#include "grammar/dfa.h"
 
 struct language {
-    struct automaton automaton;
+    struct dfa dfa;
     int32_t min_length; /* in characters */
     int32_t max_length; /* or UNLIMITED */
 };
@@ -52,7 +52,7 @@ enum terminal_step terminal_read(const struct terminal *terminal, struct termina
 
 /* Whether only the length matters. */
 static inline bool terminal_takes_any_text(const struct terminal *terminal) {
-    return terminal->is_open && terminal->language.automaton.state_count == 1;
+    return terminal->is_open && terminal->language.dfa.state_count == 1;
 }
 
 bool terminal_is_between_characters(const struct terminal *terminal, const struct terminal_cursor *cursor);

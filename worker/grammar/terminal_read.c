@@ -89,15 +89,14 @@ static bool narrow(const struct reading *reading, int32_t first, struct position
         return move_to(reading, position.next);
     }
     int32_t last = first + (1 << position.shift) - 1;
-    const struct automaton_edge *edge = automaton_find_edge(&language->automaton, cursor->state, first);
+    const struct dfa_edge *edge = dfa_find_edge(&language->dfa, cursor->state, first);
     if (first < lowest || last > edge->last) {
         single_out(reading);
         cursor->partial = first;
         return terminal_takes_any(reading->terminal, cursor, MAX(first, lowest), last) &&
                move_to(reading, position.next);
     }
-    bool is_first_edge =
-        edge == language->automaton.edges + language->automaton.states[cursor->state].first_edge;
+    bool is_first_edge = edge == language->dfa.edges + language->dfa.states[cursor->state].first_edge;
     int32_t edge_first = is_first_edge ? 0 : edge[-1].last + 1;
     is_within(reading, reading->byte - ((first - edge_first) >> position.shift),
               reading->byte + ((edge->last - last) >> position.shift));

@@ -140,7 +140,7 @@ static void read_tokens(struct token_index *index, const struct tokenizer *token
 }
 
 /* Returns how many entries there are. */
-static size_t deal_tokens(struct token_index *index, struct entry *entries) {
+static size_t classify_tokens(struct token_index *index, struct entry *entries) {
     size_t count = 0;
     for (int32_t token = 0; token < index->token_count; token++) {
         struct entry entry = {index->bytes.data + index->starts[token], token,
@@ -173,7 +173,7 @@ struct token_index *token_index_new(const struct tokenizer *tokenizer, int token
     }
     index->all_plain = new_slice(index, ALPHABETS[PLAIN_SLICES - 1]);
     struct entry *entries = memory_new(token_count, sizeof *entries);
-    size_t count = deal_tokens(index, entries);
+    size_t count = classify_tokens(index, entries);
     qsort(entries, count, sizeof *entries, compare_entries);
     for (size_t slice = 0, first = 0, end = 0; slice <= PLAIN_SLICES; slice++, first = end) {
         while (end < count && (size_t)entries[end].slice == slice) {

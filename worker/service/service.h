@@ -6,7 +6,7 @@
 #include "engine/engine.h"
 #include "job/saved_scores.h"
 #include "metrics/job_meter.h"
-#include "template/chat.h"
+#include "template/chat_template.h"
 
 /* All of it outlives the service. */
 struct service_settings {

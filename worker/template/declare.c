@@ -2,7 +2,7 @@
  * outside any `if`, and no scope round it uses the name, then it hides a given variable from the scope's very
  * start: a loop or a macro that runs before the `set` finds it undefined. This pass writes that into the
  * tree. */
-#include "template/syntax.h"
+#include "template/ast.h"
 
 struct frame {
     struct sandbox *sandbox;
@@ -81,6 +81,6 @@ static void declare_in(struct sandbox *sandbox, const struct frame *outer, struc
     visit(&frame, *body, false, true);
 }
 
-void syntax_declare_names(struct sandbox *sandbox, struct node *root) {
+void ast_declare_names(struct sandbox *sandbox, struct node *root) {
     declare_in(sandbox, NULL, NULL, &root->body);
 }

@@ -1,7 +1,7 @@
 /* Runs a parsed template. */
 #pragma once
 
-#include "template/syntax.h"
+#include "template/ast.h"
 
 /* The template, each pass of a loop, each call of a macro and each captured block has a scope; `if` has none.
  * `set` writes only to the innermost. */

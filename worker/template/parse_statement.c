@@ -195,7 +195,7 @@ static struct node *parse_body(struct parser *parser) {
     return first;
 }
 
-const struct node *syntax_parse(struct sandbox *sandbox, const char *source, size_t length) {
+const struct node *ast_parse(struct sandbox *sandbox, const char *source, size_t length) {
     struct parser parser = {.sandbox = sandbox, .lexer = lexer_start(sandbox, source, length)};
     parser_advance(&parser);
     struct node *root = parser_node(&parser, NODE_CAPTURE, NULL);
@@ -203,6 +203,6 @@ const struct node *syntax_parse(struct sandbox *sandbox, const char *source, siz
     if (parser.token.kind != TOKEN_END) {
         sandbox_fail(sandbox, "'%.*s' has no block to end", STRING_SHOWN(parser.token.spelling));
     }
-    syntax_declare_names(sandbox, root);
+    ast_declare_names(sandbox, root);
     return root;
 }

@@ -1,8 +1,8 @@
 /* What the parsers of statements and of expressions share. */
 #pragma once
 
+#include "template/ast.h"
 #include "template/lexer.h"
-#include "template/syntax.h"
 
 struct parser {
     struct sandbox *sandbox;

@@ -5,7 +5,7 @@
 static const char *const SPECIAL_LISTS[] = {"extra_special_tokens", "additional_special_tokens"};
 static const char *const FLAGS[] = {"lstrip", "rstrip", "single_word", "normalized"};
 
-struct joining {
+struct token_list {
     json_t *tokens; /* the list of added tokens */
     struct map by_spelling;
     const struct vocabulary *vocabulary;
@@ -18,19 +18,19 @@ static struct piece spelling_of(json_t *token) {
                           json_string_length(content)};
 }
 
-static json_t *find_listed(const struct joining *joining, json_t *token) {
+static json_t *find_listed(const struct token_list *token_list, json_t *token) {
     struct piece spelling = spelling_of(token);
-    return map_get(&joining->by_spelling, spelling.text, spelling.length);
+    return map_get(&token_list->by_spelling, spelling.text, spelling.length);
 }
 
-static void index_token(struct joining *joining, json_t *token) {
+static void index_token(struct token_list *token_list, json_t *token) {
     struct piece spelling = spelling_of(token);
-    map_put(&joining->by_spelling, spelling.text, spelling.length, token);
+    map_put(&token_list->by_spelling, spelling.text, spelling.length, token);
 }
 
-static void append_token(struct joining *joining, json_t *token) {
-    json_array_append(joining->tokens, token);
-    index_token(joining, token);
+static void append_token(struct token_list *token_list, json_t *token) {
+    json_array_append(token_list->tokens, token);
+    index_token(token_list, token);
 }
 
 static double id_of(json_t *token) {
@@ -44,7 +44,7 @@ static int compare_ids(const void *left, const void *right) {
 }
 
 /* New tokens are numbered as they come, so they must come in the order of their ids. */
-static void join_numbered(struct joining *joining, json_t *tokens, bool overrule) {
+static void join_numbered(struct token_list *token_list, json_t *tokens, bool overrule) {
     size_t count = json_array_size(tokens);
     json_t **sorted = memory_new(count, sizeof(json_t *));
     for (size_t i = 0; i < count; i++) {
@@ -52,9 +52,9 @@ static void join_numbered(struct joining *joining, json_t *tokens, bool overrule
     }
     qsort(sorted, count, sizeof(json_t *), compare_ids);
     for (size_t i = 0; i < count; i++) {
-        json_t *listed = find_listed(joining, sorted[i]);
+        json_t *listed = find_listed(token_list, sorted[i]);
         if (!listed) {
-            append_token(joining, sorted[i]);
+            append_token(token_list, sorted[i]);
         } else if (overrule) {
             json_object_update(listed, sorted[i]);
         }
@@ -62,42 +62,42 @@ static void join_numbered(struct joining *joining, json_t *tokens, bool overrule
     free(sorted);
 }
 
-static bool join_decoder(struct joining *joining, json_t *decoder, struct error *error) {
+static bool join_decoder(struct token_list *token_list, json_t *decoder, struct error *error) {
     json_t *tokens = json_array();
     const char *id = NULL;
     json_t *given = NULL;
     json_object_foreach (decoder, id, given) {
-        json_t *token = profile_token(given);
+        json_t *token = tokenizer_config_token(given);
         json_object_set_new(token, "id", json_integer(strtoll(id, NULL, 10)));
         json_array_append_new(tokens, token);
     }
     bool valid = json_is_object(decoder) && json_array_size(tokens) == json_object_size(decoder);
-    join_numbered(joining, tokens, true);
+    join_numbered(token_list, tokens, true);
     json_decref(tokens);
     return valid || error_set(error, ERROR_SETUP,
                               "added_tokens_decoder of tokenizer_config.json must give a token for each id");
 }
 
 /* A token that has no id yet is left out: the model cannot have been trained on it. */
-static void join_special(struct joining *joining, json_t *given, bool overrule) {
-    json_t *token = profile_token(given);
+static void join_special(struct token_list *token_list, json_t *given, bool overrule) {
+    json_t *token = tokenizer_config_token(given);
     struct piece spelling = spelling_of(token);
-    json_t *listed = find_listed(joining, token);
-    for (size_t i = 0; joining->resets_flags && i < COUNT_OF(FLAGS); i++) {
+    json_t *listed = find_listed(token_list, token);
+    for (size_t i = 0; token_list->resets_flags && i < COUNT_OF(FLAGS); i++) {
         json_object_del(listed ? listed : token, FLAGS[i]);
     }
     if (listed && overrule) {
         json_object_set_new(listed, "special", json_true());
     } else if (token && !listed &&
-               vocabulary_find(joining->vocabulary, spelling.text, spelling.length) != NO_TOKEN) {
+               vocabulary_find(token_list->vocabulary, spelling.text, spelling.length) != NO_TOKEN) {
         json_object_set_new(token, "special", json_true());
-        append_token(joining, token);
+        append_token(token_list, token);
     }
     json_decref(token);
 }
 
-static bool join_older_file(struct joining *joining, const char *directory, struct error *error) {
-    json_t *ids = profile_read_file(directory, "added_tokens.json", error);
+static bool join_older_file(struct token_list *token_list, const char *directory, struct error *error) {
+    json_t *ids = tokenizer_config_read_file(directory, "added_tokens.json", error);
     if (!ids) {
         return false;
     }
@@ -107,22 +107,23 @@ static bool join_older_file(struct joining *joining, const char *directory, stru
     json_object_foreach (ids, spelling, id) {
         json_array_append_new(tokens, json_pack("{ss, sO}", "content", spelling, "id", id));
     }
-    join_numbered(joining, tokens, false);
+    join_numbered(token_list, tokens, false);
     json_decref(tokens);
     json_decref(ids);
     return true;
 }
 
-static void join_named(struct joining *joining, const struct profile *profile, bool lists_overrule) {
+static void join_named(struct token_list *token_list, const struct tokenizer_config *tokenizer_config,
+                       bool lists_overrule) {
     const char *name = NULL;
     json_t *token = NULL;
-    json_object_foreach (profile->named_tokens, name, token) {
-        join_special(joining, token, true);
+    json_object_foreach (tokenizer_config->named_tokens, name, token) {
+        join_special(token_list, token, true);
     }
     for (size_t i = 0; i < COUNT_OF(SPECIAL_LISTS); i++) {
-        json_t *list = json_object_get(profile->config, SPECIAL_LISTS[i]);
+        json_t *list = json_object_get(tokenizer_config->config, SPECIAL_LISTS[i]);
         for (size_t j = 0; j < json_array_size(list); j++) {
-            join_special(joining, json_array_get(list, j), lists_overrule);
+            join_special(token_list, json_array_get(list, j), lists_overrule);
         }
     }
 }
@@ -134,28 +135,28 @@ static void default_to_normalized_unless_special(json_t *token) {
     }
 }
 
-bool amend_added_tokens(json_t *settings, const struct profile *profile, const struct vocabulary *vocabulary,
-                        const char *directory, struct error *error) {
+bool amend_added_tokens(json_t *settings, const struct tokenizer_config *tokenizer_config,
+                        const struct vocabulary *vocabulary, const char *directory, struct error *error) {
     if (!json_object_get(settings, "added_tokens")) {
         json_object_set_new(settings, "added_tokens", json_array());
     }
-    struct joining joining = {json_object_get(settings, "added_tokens"), .vocabulary = vocabulary,
-                              .resets_flags = profile->class == PROFILE_QWEN2};
-    if (!json_is_array(joining.tokens)) {
+    struct token_list token_list = {json_object_get(settings, "added_tokens"), .vocabulary = vocabulary,
+                                    .resets_flags = tokenizer_config->class == CLASS_QWEN2};
+    if (!json_is_array(token_list.tokens)) {
         return error_set(error, ERROR_SETUP, "\"added_tokens\" must be a list");
     }
-    size_t own_count = json_array_size(joining.tokens);
+    size_t own_count = json_array_size(token_list.tokens);
     for (size_t i = 0; i < own_count; i++) {
-        index_token(&joining, json_array_get(joining.tokens, i));
+        index_token(&token_list, json_array_get(token_list.tokens, i));
     }
-    json_t *decoder = json_object_get(profile->config, "added_tokens_decoder");
+    json_t *decoder = json_object_get(tokenizer_config->config, "added_tokens_decoder");
     bool joined =
-        decoder ? join_decoder(&joining, decoder, error) : join_older_file(&joining, directory, error);
+        decoder ? join_decoder(&token_list, decoder, error) : join_older_file(&token_list, directory, error);
     /* added_tokens.json has no flags, so there the lists alone say what is special. */
-    join_named(&joining, profile, joining.resets_flags || (!decoder && own_count == 0));
-    for (size_t i = own_count; i < json_array_size(joining.tokens); i++) {
-        default_to_normalized_unless_special(json_array_get(joining.tokens, i));
+    join_named(&token_list, tokenizer_config, token_list.resets_flags || (!decoder && own_count == 0));
+    for (size_t i = own_count; i < json_array_size(token_list.tokens); i++) {
+        default_to_normalized_unless_special(json_array_get(token_list.tokens, i));
     }
-    map_free(&joining.by_spelling, NULL);
+    map_free(&token_list.by_spelling, NULL);
     return joined;
 }

@@ -44,21 +44,23 @@ static void rebuild_llama(json_t *settings, json_t *config) {
 
 /* transformers rebuilds the other classes too. For their own families that changes nothing, and a model that
  * only borrows a class, as SmolLM2 does GPT-2's, was trained on what its file says. */
-void amend_pipeline(json_t *settings, const struct profile *profile) {
-    if (profile->class == PROFILE_LLAMA && !has_byte_level(json_object_get(settings, "pre_tokenizer"))) {
-        rebuild_llama(settings, profile->config);
+void amend_pipeline(json_t *settings, const struct tokenizer_config *tokenizer_config) {
+    if (tokenizer_config->class == CLASS_LLAMA &&
+        !has_byte_level(json_object_get(settings, "pre_tokenizer"))) {
+        rebuild_llama(settings, tokenizer_config->config);
     }
 }
 
-bool amend_supply_pipeline(json_t *settings, const struct profile *profile, struct error *error) {
-    if (profile->class != PROFILE_GPT2 && profile->class != PROFILE_QWEN2) {
+bool amend_supply_pipeline(json_t *settings, const struct tokenizer_config *tokenizer_config,
+                           struct error *error) {
+    if (tokenizer_config->class != CLASS_GPT2 && tokenizer_config->class != CLASS_QWEN2) {
         return error_set(error, ERROR_SETUP,
                          "without tokenizer.json, tokenizer_class must be GPT2Tokenizer or Qwen2Tokenizer");
     }
-    bool prefix = json_is_true(json_object_get(profile->config, "add_prefix_space"));
+    bool prefix = json_is_true(json_object_get(tokenizer_config->config, "add_prefix_space"));
     json_t *steps = json_pack("{ss, sb, sb}", "type", "ByteLevel", "add_prefix_space", prefix, "use_regex",
-                              profile->class == PROFILE_GPT2);
-    if (profile->class == PROFILE_QWEN2) {
+                              tokenizer_config->class == CLASS_GPT2);
+    if (tokenizer_config->class == CLASS_QWEN2) {
         json_t *split = json_pack("{ss, s{ss}, ss, sb}", "type", "Split", "pattern", "Regex", QWEN2_WORDS,
                                   "behavior", "Isolated", "invert", false);
         steps = json_pack("{ss, s[oo]}", "type", "Sequence", "pretokenizers", split, steps);
@@ -70,10 +72,10 @@ bool amend_supply_pipeline(json_t *settings, const struct profile *profile, stru
 }
 
 static bool add_if_asked(json_t *postprocessor, const char *flag, const char *name,
-                         const struct profile *profile, const struct vocabulary *vocabulary,
+                         const struct tokenizer_config *tokenizer_config, const struct vocabulary *vocabulary,
                          struct error *error) {
-    json_t *spelling = json_object_get(json_object_get(profile->named_tokens, name), "content");
-    if (!json_is_true(json_object_get(profile->config, flag)) || !spelling) {
+    json_t *spelling = json_object_get(json_object_get(tokenizer_config->named_tokens, name), "content");
+    if (!json_is_true(json_object_get(tokenizer_config->config, flag)) || !spelling) {
         return true;
     }
     int32_t id = vocabulary_find(vocabulary, json_string_value(spelling), json_string_length(spelling));
@@ -85,14 +87,14 @@ static bool add_if_asked(json_t *postprocessor, const char *flag, const char *na
                                        json_string_value(spelling));
 }
 
-bool amend_supply_postprocessor(json_t *settings, const struct profile *profile,
+bool amend_supply_postprocessor(json_t *settings, const struct tokenizer_config *tokenizer_config,
                                 const struct vocabulary *vocabulary, struct error *error) {
     json_t *postprocessor =
         json_pack("{ss, s[], s{}}", "type", "TemplateProcessing", "single", "special_tokens");
     json_object_set_new(settings, "post_processor", postprocessor);
-    if (!add_if_asked(postprocessor, "add_bos_token", "bos_token", profile, vocabulary, error)) {
+    if (!add_if_asked(postprocessor, "add_bos_token", "bos_token", tokenizer_config, vocabulary, error)) {
         return false;
     }
     json_array_append_new(json_object_get(postprocessor, "single"), json_pack("{s{}}", "Sequence"));
-    return add_if_asked(postprocessor, "add_eos_token", "eos_token", profile, vocabulary, error);
+    return add_if_asked(postprocessor, "add_eos_token", "eos_token", tokenizer_config, vocabulary, error);
 }

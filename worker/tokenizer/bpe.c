@@ -13,12 +13,12 @@ static const char *const UNSUPPORTED_SETTINGS[] = {"dropout", "continuing_subwor
  * small, and lets a limit stop the work early, even where the whole prompt is one word. */
 struct word_state {
     const struct bpe *bpe;
-    struct merge_space *space;
+    struct merge_scratch *scratch;
     struct tokens *out;
     size_t max_count;
     size_t run_start;  /* in `out`: the tokens from here on are not merged yet */
     uint8_t last_byte; /* of the last token's spelling */
-    bool owes_unknown;
+    bool unknown_is_pending;
 };
 
 static int32_t find_ordinary(const struct vocabulary *vocabulary, const char *spelling, size_t length) {
@@ -65,16 +65,17 @@ static void find_single_tokens(struct bpe *bpe, bool byte_fallback) {
     }
 }
 
-bool bpe_read(struct bpe *bpe, const struct vocabulary *vocabulary, const struct document *document,
-              struct error *error) {
-    json_t *model = json_object_get(document->settings, "model");
+bool bpe_read(struct bpe *bpe, const struct vocabulary *vocabulary,
+              const struct tokenizer_json *tokenizer_json, struct error *error) {
+    json_t *model = json_object_get(tokenizer_json->settings, "model");
     bpe->vocabulary = vocabulary;
     bpe->fuse_unknown = json_is_true(json_object_get(model, "fuse_unk"));
     bpe->ignore_merges = json_is_true(json_object_get(model, "ignore_merges"));
     find_single_tokens(bpe, json_is_true(json_object_get(model, "byte_fallback")));
     bool ok = check_supported(model, error) &&
               (vocabulary->size > 0 || error_set(error, ERROR_SETUP, "\"vocab\" is missing or empty")) &&
-              read_unknown_token(bpe, model, error) && merges_read(&bpe->merges, vocabulary, document, error);
+              read_unknown_token(bpe, model, error) &&
+              merges_read(&bpe->merges, vocabulary, tokenizer_json, error);
     return ok || error_prefix(error, "model");
 }
 
@@ -83,7 +84,7 @@ void bpe_free(struct bpe *bpe) {
 }
 
 static void finish_run(struct word_state *state) {
-    merges_apply(&state->bpe->merges, state->space, state->out, state->run_start);
+    merges_apply(&state->bpe->merges, state->scratch, state->out, state->run_start);
     state->run_start = state->out->count;
 }
 
@@ -96,10 +97,10 @@ static void add_token(struct word_state *state, int32_t id) {
     tokens_push(state->out, id);
 }
 
-static void add_owed_unknown(struct word_state *state) {
-    if (state->owes_unknown) {
+static void add_pending_unknown(struct word_state *state) {
+    if (state->unknown_is_pending) {
         add_token(state, state->bpe->unknown_id);
-        state->owes_unknown = false;
+        state->unknown_is_pending = false;
     }
 }
 
@@ -121,13 +122,13 @@ static void add_character(struct word_state *state, int32_t character, struct pi
                      ? bpe->character_ids[character]
                      : find_ordinary(bpe->vocabulary, spelling.text, spelling.length);
     if (id != NO_TOKEN) {
-        add_owed_unknown(state);
+        add_pending_unknown(state);
         add_token(state, id);
     } else if (!add_as_bytes(state, spelling)) {
         if (!bpe->fuse_unknown) {
-            add_owed_unknown(state);
+            add_pending_unknown(state);
         }
-        state->owes_unknown = bpe->unknown_id != NO_TOKEN;
+        state->unknown_is_pending = bpe->unknown_id != NO_TOKEN;
     }
 }
 
@@ -138,14 +139,14 @@ static bool may_fit(const struct word_state *state) {
            state->run_start + run_length / state->bpe->vocabulary->longest <= state->max_count;
 }
 
-bool bpe_encode(const struct bpe *bpe, struct merge_space *space, struct tokens *out, struct piece word,
+bool bpe_encode(const struct bpe *bpe, struct merge_scratch *scratch, struct tokens *out, struct piece word,
                 size_t max_count) {
     int32_t whole = bpe->ignore_merges ? find_ordinary(bpe->vocabulary, word.text, word.length) : NO_TOKEN;
     if (whole != NO_TOKEN) {
         tokens_push(out, whole);
         return out->count <= max_count;
     }
-    struct word_state state = {bpe, space, out, max_count, .run_start = out->count};
+    struct word_state state = {bpe, scratch, out, max_count, .run_start = out->count};
     for (size_t at = 0; at < word.length;) {
         size_t start = at;
         int32_t character = piece_next(word, &at);
@@ -154,7 +155,7 @@ bool bpe_encode(const struct bpe *bpe, struct merge_space *space, struct tokens 
             return false;
         }
     }
-    add_owed_unknown(&state);
+    add_pending_unknown(&state);
     finish_run(&state);
     return out->count <= max_count;
 }

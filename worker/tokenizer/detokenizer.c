@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "tokenizer/parts.h"
+#include "tokenizer/pipeline.h"
 
 /* The well-formed characters of UTF-8. Every byte after the second is from 0x80 to 0xBF. */
 static const struct form {

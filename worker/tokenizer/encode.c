@@ -1,7 +1,7 @@
 /* tokenizer_encode: each stage hands its pieces straight to the next, so a limit stops them all early. */
 #include "base/memory.h"
 #include "base/text.h"
-#include "tokenizer/parts.h"
+#include "tokenizer/pipeline.h"
 
 enum {
     MAX_TEXT_MIB = 64 /* keeps positions within 31 bits, however the text grows on its way */
@@ -9,8 +9,8 @@ enum {
 
 struct encoder {
     const struct tokenizer *tokenizer;
-    struct matcher *matcher;
-    struct merge_space merge_space;
+    struct pattern_scratch *pattern_scratch;
+    struct merge_scratch merge_scratch;
     struct tokens *out;
     size_t max_tokens;
     size_t max_count; /* of `out`, which may have begun with tokens */
@@ -33,26 +33,26 @@ static bool take_added_token(void *encoder, int32_t id) {
 
 static bool take_word(void *context, struct piece word) {
     struct encoder *encoder = context;
-    return bpe_encode(&encoder->tokenizer->bpe, &encoder->merge_space, encoder->out, word,
+    return bpe_encode(&encoder->tokenizer->bpe, &encoder->merge_scratch, encoder->out, word,
                       encoder->max_count) ||
            fail_too_long(encoder);
 }
 
 static bool take_plain_text(void *context, struct piece piece) {
     struct encoder *encoder = context;
-    return pretokenizer_run(&encoder->tokenizer->pretokenizer, encoder->matcher, piece,
+    return pretokenizer_run(&encoder->tokenizer->pretokenizer, encoder->pattern_scratch, piece,
                             (struct piece_sink){take_word, encoder});
 }
 
 static bool take_normalized_text(void *context, struct piece piece) {
     struct encoder *encoder = context;
-    return added_split(&encoder->tokenizer->added.normalized, piece,
-                       (struct piece_sink){take_plain_text, encoder}, take_added_token);
+    return added_tokens_split(&encoder->tokenizer->added.normalized, piece,
+                              (struct piece_sink){take_plain_text, encoder}, take_added_token);
 }
 
 static bool take_raw_text(void *context, struct piece piece) {
     struct encoder *encoder = context;
-    return normalizer_run(&encoder->tokenizer->normalizer, encoder->matcher, piece,
+    return normalizer_run(&encoder->tokenizer->normalizer, encoder->pattern_scratch, piece,
                           (struct piece_sink){take_normalized_text, encoder});
 }
 
@@ -63,8 +63,8 @@ static bool encode(struct encoder *encoder, const struct encoding *encoding) {
         encoding->add_special_tokens ? &tokenizer->postprocessor : &nothing_around;
     struct piece whole = {encoding->text, encoding->length, encoding->from_user, .at_start = true};
     return take_tokens(encoder, around->before.ids, around->before.count) &&
-           added_split(&tokenizer->added.raw, whole, (struct piece_sink){take_raw_text, encoder},
-                       take_added_token) &&
+           added_tokens_split(&tokenizer->added.raw, whole, (struct piece_sink){take_raw_text, encoder},
+                              take_added_token) &&
            take_tokens(encoder, around->after.ids, around->after.count);
 }
 
@@ -80,7 +80,7 @@ bool tokenizer_encode(const struct tokenizer *tokenizer, struct tokens *out, con
     size_t first = out->count;
     struct encoder encoder = {
         .tokenizer = tokenizer,
-        .matcher = matcher_new(error),
+        .pattern_scratch = pattern_scratch_new(error),
         .out = out,
         .max_tokens = encoding->max_tokens,
         .max_count = encoding->max_tokens > 0 ? first + encoding->max_tokens : SIZE_MAX,
@@ -90,7 +90,7 @@ bool tokenizer_encode(const struct tokenizer *tokenizer, struct tokens *out, con
     if (!ok) {
         out->count = first;
     }
-    merge_space_free(&encoder.merge_space);
-    matcher_free(encoder.matcher);
+    merge_scratch_free(&encoder.merge_scratch);
+    pattern_scratch_free(encoder.pattern_scratch);
     return ok;
 }

@@ -57,15 +57,15 @@ static void prefetch_tokens(const struct vocabulary *vocabulary, const char *tex
     vocabulary_prefetch(vocabulary, text + spelt.start, spelt.end - spelt.start);
 }
 
-bool merges_read(struct merges *merges, const struct vocabulary *vocabulary, const struct document *document,
-                 struct error *error) {
-    const char *text = document->merge_text.data;
-    merges->sorted = memory_new(document->merge_count, sizeof *merges->sorted);
+bool merges_read(struct merges *merges, const struct vocabulary *vocabulary,
+                 const struct tokenizer_json *tokenizer_json, struct error *error) {
+    const char *text = tokenizer_json->merge_text.data;
+    merges->sorted = memory_new(tokenizer_json->merge_count, sizeof *merges->sorted);
     merges->starts = memory_new(vocabulary->size + 1, sizeof *merges->starts);
-    for (size_t rank = 0; rank < document->merge_count; rank++) {
+    for (size_t rank = 0; rank < tokenizer_json->merge_count; rank++) {
         prefetch_tokens(vocabulary, text,
-                        document->merges[MIN(rank + PREFETCH_AHEAD, document->merge_count - 1)]);
-        struct spelt_merge spelt = document->merges[rank];
+                        tokenizer_json->merges[MIN(rank + PREFETCH_AHEAD, tokenizer_json->merge_count - 1)]);
+        struct spelt_merge spelt = tokenizer_json->merges[rank];
         struct merge merge = {.rank = rank};
         if (!find_token(&merge.left, vocabulary, text, spelt.start, spelt.middle, error) ||
             !find_token(&merge.right, vocabulary, text, spelt.middle, spelt.end, error) ||
@@ -99,22 +99,23 @@ static const struct merge *find_merge(const struct merges *merges, int32_t left,
     return count > 0 && merge->right == right ? merge : NULL;
 }
 
-static void heap_push(struct merge_space *space, uint64_t key) {
-    if (space->heap_count == space->heap_capacity) {
-        space->heap = memory_grow(space->heap, &space->heap_capacity, space->heap_count + 1, sizeof key);
+static void heap_push(struct merge_scratch *scratch, uint64_t key) {
+    if (scratch->heap_count == scratch->heap_capacity) {
+        scratch->heap =
+            memory_grow(scratch->heap, &scratch->heap_capacity, scratch->heap_count + 1, sizeof key);
     }
-    size_t at = space->heap_count++;
-    while (at > 0 && space->heap[(at - 1) / 2] > key) {
-        space->heap[at] = space->heap[(at - 1) / 2];
+    size_t at = scratch->heap_count++;
+    while (at > 0 && scratch->heap[(at - 1) / 2] > key) {
+        scratch->heap[at] = scratch->heap[(at - 1) / 2];
         at = (at - 1) / 2;
     }
-    space->heap[at] = key;
+    scratch->heap[at] = key;
 }
 
-static uint64_t heap_pop(struct merge_space *space) {
-    uint64_t *heap = space->heap;
+static uint64_t heap_pop(struct merge_scratch *scratch) {
+    uint64_t *heap = scratch->heap;
     uint64_t least = heap[0];
-    size_t count = --space->heap_count;
+    size_t count = --scratch->heap_count;
     uint64_t key = heap[count];
     size_t at = 0;
     for (size_t child = 1; child < count; child = 2 * at + 1) {
@@ -130,61 +131,63 @@ static uint64_t heap_pop(struct merge_space *space) {
 }
 
 /* Queues the merge of a symbol with the next one, if there is any: by rank, then from the left. */
-static void offer_pair(const struct merges *merges, struct merge_space *space, const int32_t *ids,
+static void queue_pair(const struct merges *merges, struct merge_scratch *scratch, const int32_t *ids,
                        int32_t at) {
-    struct symbol *symbol = &space->symbols[at];
+    struct symbol *symbol = &scratch->symbols[at];
     const struct merge *merge =
         symbol->next == NO_SYMBOL ? NULL : find_merge(merges, ids[at], ids[symbol->next]);
     symbol->rank = NO_RANK;
     if (merge) {
         symbol->rank = merge->rank;
         symbol->result = merge->result;
-        heap_push(space, (uint64_t)merge->rank << 32 | at);
+        heap_push(scratch, (uint64_t)merge->rank << 32 | at);
     }
 }
 
-static void merge_pair(const struct merges *merges, struct merge_space *space, int32_t *ids, int32_t at) {
-    struct symbol *left = &space->symbols[at];
-    struct symbol *right = &space->symbols[left->next];
+static void merge_pair(const struct merges *merges, struct merge_scratch *scratch, int32_t *ids, int32_t at) {
+    struct symbol *left = &scratch->symbols[at];
+    struct symbol *right = &scratch->symbols[left->next];
     ids[at] = left->result;
     left->next = right->next;
     right->rank = NO_RANK;
     if (left->next != NO_SYMBOL) {
-        space->symbols[left->next].previous = at;
+        scratch->symbols[left->next].previous = at;
     }
-    offer_pair(merges, space, ids, at);
+    queue_pair(merges, scratch, ids, at);
     if (left->previous != NO_SYMBOL) {
-        offer_pair(merges, space, ids, left->previous);
+        queue_pair(merges, scratch, ids, left->previous);
     }
 }
 
-void merges_apply(const struct merges *merges, struct merge_space *space, struct tokens *tokens,
+void merges_apply(const struct merges *merges, struct merge_scratch *scratch, struct tokens *tokens,
                   size_t start) {
     int32_t count = tokens->count - start;
     if (count < 2) {
         return;
     }
     int32_t *ids = tokens->ids + start;
-    space->symbols = memory_grow(space->symbols, &space->symbol_capacity, count, sizeof *space->symbols);
+    scratch->symbols =
+        memory_grow(scratch->symbols, &scratch->symbol_capacity, count, sizeof *scratch->symbols);
     for (int32_t at = 0; at < count; at++) {
-        space->symbols[at] = (struct symbol){.previous = at - 1, .next = at + 1 < count ? at + 1 : NO_SYMBOL};
-        offer_pair(merges, space, ids, at);
+        scratch->symbols[at] =
+            (struct symbol){.previous = at - 1, .next = at + 1 < count ? at + 1 : NO_SYMBOL};
+        queue_pair(merges, scratch, ids, at);
     }
-    while (space->heap_count > 0) {
-        uint64_t key = heap_pop(space);
+    while (scratch->heap_count > 0) {
+        uint64_t key = heap_pop(scratch);
         int32_t at = key & UINT32_MAX;
         /* A pair that has changed since it was queued has another rank by now. */
-        if (space->symbols[at].rank == key >> 32) {
-            merge_pair(merges, space, ids, at);
+        if (scratch->symbols[at].rank == key >> 32) {
+            merge_pair(merges, scratch, ids, at);
         }
     }
     tokens->count = start;
-    for (int32_t at = 0; at != NO_SYMBOL; at = space->symbols[at].next) {
+    for (int32_t at = 0; at != NO_SYMBOL; at = scratch->symbols[at].next) {
         tokens->ids[tokens->count++] = ids[at];
     }
 }
 
-void merge_space_free(struct merge_space *space) {
-    free(space->symbols);
-    free(space->heap);
+void merge_scratch_free(struct merge_scratch *scratch) {
+    free(scratch->symbols);
+    free(scratch->heap);
 }

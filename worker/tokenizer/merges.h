@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/tokens.h"
-#include "tokenizer/document.h"
+#include "tokenizer/tokenizer_json.h"
 
 struct merge {
     int32_t left;
@@ -21,13 +21,13 @@ struct merges {
 };
 
 /* Fills zeroed `merges`. Those that would make a special token are left out: no text can forge one. */
-bool merges_read(struct merges *merges, const struct vocabulary *vocabulary, const struct document *document,
-                 struct error *error);
+bool merges_read(struct merges *merges, const struct vocabulary *vocabulary,
+                 const struct tokenizer_json *tokenizer_json, struct error *error);
 
 void merges_free(struct merges *merges);
 
 /* One thread's working memory for merging. A zeroed one is empty. */
-struct merge_space {
+struct merge_scratch {
     struct symbol *symbols;
     size_t symbol_capacity;
     uint64_t *heap;
@@ -36,7 +36,7 @@ struct merge_space {
 };
 
 /* Merges the tokens from `start` on, in place, until no merge applies. Takes n log n time. */
-void merges_apply(const struct merges *merges, struct merge_space *space, struct tokens *tokens,
+void merges_apply(const struct merges *merges, struct merge_scratch *scratch, struct tokens *tokens,
                   size_t start);
 
-void merge_space_free(struct merge_space *space);
+void merge_scratch_free(struct merge_scratch *scratch);

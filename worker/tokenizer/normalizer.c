@@ -4,12 +4,12 @@
 
 #include "base/memory.h"
 #include "tokenizer/component.h"
-#include "tokenizer/compose.h"
+#include "tokenizer/nfc.h"
 
 /* One step's output, in the making. */
 struct rewriting {
     const struct normalizer_step *step;
-    struct matcher *matcher;
+    struct pattern_scratch *pattern_scratch;
     struct buffer text;
     struct buffer from_user; /* stays empty if the input has no marks */
 };
@@ -18,7 +18,7 @@ struct normalizer_step {
     bool (*apply)(struct rewriting *rewriting, struct piece piece);
     struct pattern *pattern;
     struct piece content;
-    uint8_t *bitmap; /* from compose_new_bitmap */
+    uint8_t *bitmap; /* from nfc_new_bitmap */
     bool compatibility;
 };
 
@@ -55,15 +55,16 @@ static bool replace_part(void *context, struct piece part, bool is_match) {
 }
 
 static bool apply_replace(struct rewriting *rewriting, struct piece piece) {
-    return pattern_scan(rewriting->step->pattern, rewriting->matcher, piece, replace_part, rewriting);
+    return pattern_scan(rewriting->step->pattern, rewriting->pattern_scratch, piece, replace_part, rewriting);
 }
 
 static bool apply_compose(struct rewriting *rewriting, struct piece piece) {
     while (piece.length > 0) {
-        struct piece stretch = piece_slice(piece, 0, compose_stretch_length(rewriting->step->bitmap, piece));
-        compose_stretch(&rewriting->text, rewriting->step->bitmap, stretch, rewriting->step->compatibility);
-        carry_marks(rewriting, stretch);
-        piece = piece_slice(piece, stretch.length, piece.length);
+        struct piece segment = piece_slice(piece, 0, nfc_segment_length(rewriting->step->bitmap, piece));
+        nfc_append_segment(&rewriting->text, rewriting->step->bitmap, segment,
+                           rewriting->step->compatibility);
+        carry_marks(rewriting, segment);
+        piece = piece_slice(piece, segment.length, piece.length);
     }
     return true;
 }
@@ -95,7 +96,7 @@ static bool read_compose(void *normalizer, json_t *component, struct error *erro
     (void)error;
     bool compatibility = strcmp(json_string_value(json_object_get(component, "type")), "NFKC") == 0;
     return add_step(normalizer, (struct normalizer_step){.apply = apply_compose,
-                                                         .bitmap = compose_new_bitmap(),
+                                                         .bitmap = nfc_new_bitmap(),
                                                          .compatibility = compatibility});
 }
 
@@ -117,12 +118,12 @@ static void rewriting_free(struct rewriting *rewriting) {
     buffer_free(&rewriting->from_user);
 }
 
-bool normalizer_run(const struct normalizer *normalizer, struct matcher *matcher, struct piece piece,
-                    struct piece_sink sink) {
+bool normalizer_run(const struct normalizer *normalizer, struct pattern_scratch *pattern_scratch,
+                    struct piece piece, struct piece_sink sink) {
     struct rewriting latest = {0};
     bool ok = true;
     for (size_t i = 0; ok && i < normalizer->count && piece.length > 0; i++) {
-        struct rewriting next = {.step = &normalizer->steps[i], .matcher = matcher};
+        struct rewriting next = {.step = &normalizer->steps[i], .pattern_scratch = pattern_scratch};
         ok = next.step->apply(&next, piece);
         rewriting_free(&latest);
         latest = next;

@@ -5,7 +5,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "tokenizer/dialect.h"
+#include "tokenizer/oniguruma.h"
 
 enum {
     FIRST_STACK_BYTES = 1 << 16,
@@ -21,7 +21,7 @@ struct pattern {
     uint8_t *symbols; /* of an expression's alphabet; NULL for a string, which is found by its bytes */
 };
 
-struct matcher {
+struct pattern_scratch {
     pcre2_match_data *match;
     pcre2_match_context *limits;
     pcre2_jit_stack *stack; /* NULL while the thread's own stack has been enough */
@@ -56,7 +56,7 @@ struct pattern *pattern_from_expression(const char *expression, struct error *er
     struct buffer source = {0};
     struct pattern *pattern = NULL;
     struct alphabet alphabet = {0};
-    if (dialect_translate(&source, &alphabet, expression, error)) {
+    if (oniguruma_translate(&source, &alphabet, expression, error)) {
         pattern = compile(buffer_text(&source), source.length, PCRE2_MULTILINE, error);
     }
     if (pattern) {
@@ -90,30 +90,32 @@ void pattern_free(struct pattern *pattern) {
     }
 }
 
-struct matcher *matcher_new(struct error *error) {
-    struct matcher *matcher = memory_new(1, sizeof *matcher);
-    matcher->match = pcre2_match_data_create(1, NULL);
-    matcher->limits = pcre2_match_context_create(NULL);
-    matcher->error = error;
-    pcre2_set_match_limit(matcher->limits, MAX_SEARCH_STEPS);
-    return matcher;
+struct pattern_scratch *pattern_scratch_new(struct error *error) {
+    struct pattern_scratch *pattern_scratch = memory_new(1, sizeof *pattern_scratch);
+    pattern_scratch->match = pcre2_match_data_create(1, NULL);
+    pattern_scratch->limits = pcre2_match_context_create(NULL);
+    pattern_scratch->error = error;
+    pcre2_set_match_limit(pattern_scratch->limits, MAX_SEARCH_STEPS);
+    return pattern_scratch;
 }
 
-void matcher_free(struct matcher *matcher) {
-    pcre2_match_data_free(matcher->match);
-    pcre2_match_context_free(matcher->limits);
-    pcre2_jit_stack_free(matcher->stack);
-    free(matcher);
+void pattern_scratch_free(struct pattern_scratch *pattern_scratch) {
+    pcre2_match_data_free(pattern_scratch->match);
+    pcre2_match_context_free(pattern_scratch->limits);
+    pcre2_jit_stack_free(pattern_scratch->stack);
+    free(pattern_scratch);
 }
 
-static int search(const struct pattern *pattern, struct matcher *matcher, struct piece piece, size_t from) {
+static int search(const struct pattern *pattern, struct pattern_scratch *pattern_scratch, struct piece piece,
+                  size_t from) {
     int status = (pattern->is_compiled ? pcre2_jit_match : pcre2_match)(
-        pattern->code, (PCRE2_SPTR)piece.text, piece.length, from, 0, matcher->match, matcher->limits);
+        pattern->code, (PCRE2_SPTR)piece.text, piece.length, from, 0, pattern_scratch->match,
+        pattern_scratch->limits);
     /* A repeated group takes stack for each repetition, so a very long word needs a stack of its own. */
-    if (status == PCRE2_ERROR_JIT_STACKLIMIT && !matcher->stack) {
-        matcher->stack = pcre2_jit_stack_create(FIRST_STACK_BYTES, MAX_STACK_BYTES, NULL);
-        pcre2_jit_stack_assign(matcher->limits, NULL, matcher->stack);
-        return matcher->stack ? search(pattern, matcher, piece, from) : status;
+    if (status == PCRE2_ERROR_JIT_STACKLIMIT && !pattern_scratch->stack) {
+        pattern_scratch->stack = pcre2_jit_stack_create(FIRST_STACK_BYTES, MAX_STACK_BYTES, NULL);
+        pcre2_jit_stack_assign(pattern_scratch->limits, NULL, pattern_scratch->stack);
+        return pattern_scratch->stack ? search(pattern, pattern_scratch, piece, from) : status;
     }
     return status;
 }
@@ -145,19 +147,19 @@ static struct piece part_of(struct subject *subject, size_t start, size_t end) {
     return piece_slice(subject->piece, first_byte, locate(subject, end));
 }
 
-static bool scan(const struct pattern *pattern, struct matcher *matcher, struct subject *subject,
-                 pattern_visitor *visit, void *context) {
-    const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(matcher->match);
+static bool scan(const struct pattern *pattern, struct pattern_scratch *pattern_scratch,
+                 struct subject *subject, pattern_visitor *visit, void *context) {
+    const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(pattern_scratch->match);
     const struct piece searched = subject->searched;
     size_t done = 0;
     bool has_matched = false;
     for (size_t from = 0; done < searched.length;) {
-        int status = search(pattern, matcher, searched, from);
+        int status = search(pattern, pattern_scratch, searched, from);
         if (status == PCRE2_ERROR_NOMATCH) {
             return visit(context, part_of(subject, done, searched.length), false);
         }
         if (status < 0) {
-            return fail(matcher->error, ERROR_INVALID_REQUEST, "the tokenizer cannot split this text",
+            return fail(pattern_scratch->error, ERROR_INVALID_REQUEST, "the tokenizer cannot split this text",
                         status);
         }
         size_t start = bounds[0];
@@ -178,10 +180,10 @@ static bool scan(const struct pattern *pattern, struct matcher *matcher, struct 
     return true;
 }
 
-bool pattern_scan(const struct pattern *pattern, struct matcher *matcher, struct piece piece,
+bool pattern_scan(const struct pattern *pattern, struct pattern_scratch *pattern_scratch, struct piece piece,
                   pattern_visitor *visit, void *context) {
     if (!pattern->symbols || text_is_ascii(piece.text, piece.length)) {
-        return scan(pattern, matcher, &(struct subject){piece, piece}, visit, context);
+        return scan(pattern, pattern_scratch, &(struct subject){piece, piece}, visit, context);
     }
     char few[SHORT_PIECE_BYTES];
     char *many = piece.length > sizeof few ? memory_new(piece.length, 1) : NULL;
@@ -190,7 +192,7 @@ bool pattern_scan(const struct pattern *pattern, struct matcher *matcher, struct
     for (size_t at = 0; at < piece.length;) {
         symbols[count++] = (char)pattern->symbols[piece_next(piece, &at)];
     }
-    bool scanned = scan(pattern, matcher, &(struct subject){piece, {symbols, count}}, visit, context);
+    bool scanned = scan(pattern, pattern_scratch, &(struct subject){piece, {symbols, count}}, visit, context);
     free(many);
     return scanned;
 }

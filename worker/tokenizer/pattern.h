@@ -19,15 +19,15 @@ struct pattern *pattern_read(json_t *component, struct error *error);
 void pattern_free(struct pattern *pattern);
 
 /* One thread's working memory for searches. */
-struct matcher;
+struct pattern_scratch;
 
 /* A search that passes its limits fills `error`. */
-struct matcher *matcher_new(struct error *error);
-void matcher_free(struct matcher *matcher);
+struct pattern_scratch *pattern_scratch_new(struct error *error);
+void pattern_scratch_free(struct pattern_scratch *pattern_scratch);
 
 typedef bool pattern_visitor(void *context, struct piece part, bool is_match);
 
 /* Covers `piece`, in order, with the matches and the stretches between them. Only a match may be empty.
  * `visit` may use the matcher too, and returns false to stop. */
-bool pattern_scan(const struct pattern *pattern, struct matcher *matcher, struct piece piece,
+bool pattern_scan(const struct pattern *pattern, struct pattern_scratch *pattern_scratch, struct piece piece,
                   pattern_visitor *visit, void *context);

@@ -6,36 +6,36 @@
 #include "base/memory.h"
 #include "hub/model_files.h"
 #include "tokenizer/amend.h"
-#include "tokenizer/parts.h"
+#include "tokenizer/pipeline.h"
 
 struct loading {
     struct tokenizer *tokenizer;
     const char *directory;
     bool has_pipeline; /* from tokenizer.json */
-    struct profile profile;
-    struct document document;
+    struct tokenizer_config tokenizer_config;
+    struct tokenizer_json tokenizer_json;
     struct error *error;
 };
 
-typedef bool document_reader(struct document *document, struct vocabulary *vocabulary,
-                             const struct buffer *text, struct error *error);
+typedef bool tokenizer_json_reader(struct tokenizer_json *tokenizer_json, struct vocabulary *vocabulary,
+                                   const struct buffer *text, struct error *error);
 
-static bool blame(const struct loading *loading, const char *name) {
+static bool name_file_in_error(const struct loading *loading, const char *name) {
     return error_prefix(loading->error, "cannot use %s/%s", loading->directory, name);
 }
 
-static bool read_file(struct loading *loading, const char *name, document_reader *read) {
+static bool read_file(struct loading *loading, const char *name, tokenizer_json_reader *read) {
     char *path = memory_format("%s/%s", loading->directory, name);
     struct buffer text = {0};
     bool ok = file_read_text(&text, path, loading->error) &&
-              (read(&loading->document, &loading->tokenizer->vocabulary, &text, loading->error) ||
-               blame(loading, name));
+              (read(&loading->tokenizer_json, &loading->tokenizer->vocabulary, &text, loading->error) ||
+               name_file_in_error(loading, name));
     buffer_free(&text);
     free(path);
     return ok;
 }
 
-static bool read_document(struct loading *loading) {
+static bool read_tokenizer_json(struct loading *loading) {
     if (!model_files_has_tokenizer(loading->directory)) {
         bool has_pieces = model_files_has(loading->directory, FILE_SENTENCEPIECE);
         return error_set(loading->error, ERROR_SETUP, "%s has no " FILE_TOKENIZER ": %s", loading->directory,
@@ -44,29 +44,30 @@ static bool read_document(struct loading *loading) {
                                       " and " FILE_MERGES);
     }
     if (loading->has_pipeline) {
-        return read_file(loading, FILE_TOKENIZER, document_read);
+        return read_file(loading, FILE_TOKENIZER, tokenizer_json_read);
     }
-    return read_file(loading, FILE_VOCABULARY, document_read_vocabulary) &&
-           read_file(loading, FILE_MERGES, document_read_merges);
+    return read_file(loading, FILE_VOCABULARY, tokenizer_json_read_vocabulary) &&
+           read_file(loading, FILE_MERGES, tokenizer_json_read_merges);
 }
 
 static bool read_parts(struct loading *loading) {
     struct tokenizer *tokenizer = loading->tokenizer;
     struct vocabulary *vocabulary = &tokenizer->vocabulary;
-    const struct profile *profile = &loading->profile;
+    const struct tokenizer_config *tokenizer_config = &loading->tokenizer_config;
     struct error *error = loading->error;
-    json_t *settings = tokenizer->settings = json_incref(loading->document.settings);
+    json_t *settings = tokenizer->settings = json_incref(loading->tokenizer_json.settings);
     if (loading->has_pipeline) {
-        amend_pipeline(settings, profile);
-    } else if (!amend_supply_pipeline(settings, profile, error)) {
+        amend_pipeline(settings, tokenizer_config);
+    } else if (!amend_supply_pipeline(settings, tokenizer_config, error)) {
         return false;
     }
-    return amend_added_tokens(settings, profile, vocabulary, loading->directory, error) &&
+    return amend_added_tokens(settings, tokenizer_config, vocabulary, loading->directory, error) &&
            normalizer_read(&tokenizer->normalizer, settings, error) &&
-           added_read(&tokenizer->added, vocabulary, &tokenizer->normalizer, settings, error) &&
-           bpe_read(&tokenizer->bpe, vocabulary, &loading->document, error) &&
+           added_tokens_read(&tokenizer->added, vocabulary, &tokenizer->normalizer, settings, error) &&
+           bpe_read(&tokenizer->bpe, vocabulary, &loading->tokenizer_json, error) &&
            pretokenizer_read(&tokenizer->pretokenizer, settings, error) &&
-           (loading->has_pipeline || amend_supply_postprocessor(settings, profile, vocabulary, error)) &&
+           (loading->has_pipeline ||
+            amend_supply_postprocessor(settings, tokenizer_config, vocabulary, error)) &&
            postprocessor_read(&tokenizer->postprocessor, vocabulary, settings, error) &&
            decoder_read(&tokenizer->decoder, settings, error);
 }
@@ -75,11 +76,12 @@ struct tokenizer *tokenizer_load(const char *directory, struct error *error) {
     struct tokenizer *tokenizer = memory_new(1, sizeof *tokenizer);
     struct loading loading = {tokenizer, directory, model_files_has(directory, FILE_TOKENIZER),
                               .error = error};
-    bool ok =
-        read_document(&loading) && profile_read(&loading.profile, directory, error) &&
-        (read_parts(&loading) || blame(&loading, loading.has_pipeline ? FILE_TOKENIZER : FILE_VOCABULARY));
-    document_free(&loading.document);
-    profile_free(&loading.profile);
+    bool ok = read_tokenizer_json(&loading) &&
+              tokenizer_config_read(&loading.tokenizer_config, directory, error) &&
+              (read_parts(&loading) ||
+               name_file_in_error(&loading, loading.has_pipeline ? FILE_TOKENIZER : FILE_VOCABULARY));
+    tokenizer_json_free(&loading.tokenizer_json);
+    tokenizer_config_free(&loading.tokenizer_config);
     if (!ok) {
         tokenizer_free(tokenizer);
         return NULL;
@@ -95,7 +97,7 @@ void tokenizer_free(struct tokenizer *tokenizer) {
     bpe_free(&tokenizer->bpe);
     pretokenizer_free(&tokenizer->pretokenizer);
     normalizer_free(&tokenizer->normalizer);
-    added_free(&tokenizer->added);
+    added_tokens_free(&tokenizer->added);
     vocabulary_free(&tokenizer->vocabulary);
     json_decref(tokenizer->settings);
     free(tokenizer);

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "grammar/parts.h"
+#include "grammar/compiled_grammar.h"
 #include "tests/support/byte_tokenizer.h"
 
 enum {
@@ -272,22 +272,22 @@ static void matchers_keep_their_places_when_their_grammar_forgets(void **state) 
 }
 
 /* Here the others' share is only pretended. */
-static void a_grammar_forgets_early_when_all_have_learned_too_much(void **state) {
+static void a_grammar_forgets_early_when_all_have_memo_too_much(void **state) {
     (void)state;
     const char *source = "{'schema': {'anyOf': [{'prefixItems': [{'maxLength': 99999}, {'const': 1}]},"
                          "{'prefixItems': [{'maxLength': 99999}, {'const': 2}]}]}}";
     struct grammar *grammar = compile(source);
-    size_t before = atomic_fetch_add(grammar->all_learned_bytes, MAX_ALL_LEARNED_BYTES);
+    size_t before = atomic_fetch_add(grammar->all_memo_bytes, MAX_ALL_MEMO_BYTES);
     struct grammar_matcher *matchers[] = {start(source), start(source)};
     assert_true(accept_text(matchers[0], "['") && accept_text(matchers[1], "['"));
     for (int i = 0; i < 5000; i++) {
         assert_true(accept_text(matchers[0], "a"));
-        assert_true(grammar->learned_bytes <= MAX_CROWDED_BYTES + grammar->kept_bytes);
+        assert_true(grammar->memo_bytes <= MAX_CROWDED_BYTES + grammar->kept_bytes);
     }
     assert_true(grammar->kept_bytes > 0);
     assert_true(accept_text(matchers[0], "', 1]") && accept_text(matchers[1], "', 2]"));
-    atomic_fetch_sub(grammar->all_learned_bytes, MAX_ALL_LEARNED_BYTES);
-    assert_int_equal(*grammar->all_learned_bytes, before + grammar->learned_bytes);
+    atomic_fetch_sub(grammar->all_memo_bytes, MAX_ALL_MEMO_BYTES);
+    assert_int_equal(*grammar->all_memo_bytes, before + grammar->memo_bytes);
     grammar_matcher_free(matchers[0]);
     grammar_matcher_free(matchers[1]);
     grammar_release(grammar);
@@ -366,7 +366,7 @@ int main(void) {
         cmocka_unit_test(ambiguous_recursion_loses_no_branch_however_deep),
         cmocka_unit_test(too_many_readings_overflow_rather_than_lose_a_branch),
         cmocka_unit_test(matchers_keep_their_places_when_their_grammar_forgets),
-        cmocka_unit_test(a_grammar_forgets_early_when_all_have_learned_too_much),
+        cmocka_unit_test(a_grammar_forgets_early_when_all_have_memo_too_much),
         cmocka_unit_test(a_negation_of_itself_keeps_no_part_of_the_schema),
         cmocka_unit_test(damaged_sources_are_refused_or_work),
     };

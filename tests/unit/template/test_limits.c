@@ -10,7 +10,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "template/chat.h"
+#include "template/chat_template.h"
 
 /* It holds no checkpoint's files. */
 #define SAMPLES "tests/oracle/templates"

@@ -8,10 +8,10 @@
 #include "grammar/frames.h"
 
 enum {
-    MAX_READINGS = 8192
+    MAX_PARSES = 8192
 };
 
-struct readings {
+struct parse_set {
     const struct rules *rules;
     struct interner frames;
     struct tokens list; /* whether the text may end, and then the frames */
@@ -28,18 +28,18 @@ struct readings {
     int visits;
 };
 
-void readings_init(struct readings *readings, const struct rules *rules);
-void readings_free(struct readings *readings);
-size_t readings_bytes(const struct readings *readings);
+void parse_set_init(struct parse_set *parse_set, const struct rules *rules);
+void parse_set_free(struct parse_set *parse_set);
+size_t parse_set_bytes(const struct parse_set *parse_set);
 
 /* Empties the list. */
-void readings_begin(struct readings *readings, bool may_end);
+void parse_set_begin(struct parse_set *parse_set, bool may_end);
 
 /* Adds the frame with this number, which is one that reads. */
-void readings_keep(struct readings *readings, int32_t number);
+void parse_set_keep(struct parse_set *parse_set, int32_t number);
 
 /* Adds the frames that can read next, from `frame` on. */
-void readings_follow(struct readings *readings, int32_t frame);
+void parse_set_follow(struct parse_set *parse_set, int32_t frame);
 
 /* Completes the list. False, and the list is of no use, if the readings are too many. */
-bool readings_finish(struct readings *readings);
+bool parse_set_finish(struct parse_set *parse_set);

@@ -1,4 +1,4 @@
-#include "tokenizer/document.h"
+#include "tokenizer/tokenizer_json.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -9,7 +9,7 @@
 struct reader {
     const struct buffer *text; /* its final NUL stops every scan */
     const char *at;
-    struct document *document;
+    struct tokenizer_json *tokenizer_json;
     struct vocabulary *vocabulary;
     json_t *model;
     struct error *error;
@@ -117,7 +117,7 @@ static bool read_token(struct reader *reader, const struct buffer *spelling) {
 
 /* The older spelling, "left right", with which the merges' text now ends. */
 static bool split_joined_merge(struct reader *reader, struct spelt_merge *merge) {
-    struct buffer *text = &reader->document->merge_text;
+    struct buffer *text = &reader->tokenizer_json->merge_text;
     char *space = memchr(text->data + merge->start, ' ', text->length - merge->start);
     if (!space) {
         return fail_expecting(reader, "a merge of two tokens with a space between them");
@@ -129,12 +129,12 @@ static bool split_joined_merge(struct reader *reader, struct spelt_merge *merge)
 }
 
 static bool read_joined_merge(struct reader *reader, struct spelt_merge *merge) {
-    return append_string(reader, &reader->document->merge_text) && split_joined_merge(reader, merge);
+    return append_string(reader, &reader->tokenizer_json->merge_text) && split_joined_merge(reader, merge);
 }
 
 /* The newer spelling: ["left", "right"]. */
 static bool read_listed_merge(struct reader *reader, struct spelt_merge *merge) {
-    struct buffer *text = &reader->document->merge_text;
+    struct buffer *text = &reader->tokenizer_json->merge_text;
     if (!append_string(reader, text)) {
         return false;
     }
@@ -142,15 +142,15 @@ static bool read_listed_merge(struct reader *reader, struct spelt_merge *merge) 
     return expect(reader, ',') && append_string(reader, text) && expect(reader, ']');
 }
 
-static void add_merge(struct document *document, struct spelt_merge merge) {
-    merge.end = document->merge_text.length;
-    document->merges =
-        memory_grow(document->merges, &document->merge_capacity, document->merge_count + 1, sizeof merge);
-    document->merges[document->merge_count++] = merge;
+static void add_merge(struct tokenizer_json *tokenizer_json, struct spelt_merge merge) {
+    merge.end = tokenizer_json->merge_text.length;
+    tokenizer_json->merges = memory_grow(tokenizer_json->merges, &tokenizer_json->merge_capacity,
+                                         tokenizer_json->merge_count + 1, sizeof merge);
+    tokenizer_json->merges[tokenizer_json->merge_count++] = merge;
 }
 
 static bool read_merges(struct reader *reader) {
-    struct document *document = reader->document;
+    struct tokenizer_json *tokenizer_json = reader->tokenizer_json;
     if (!expect(reader, '[')) {
         return false;
     }
@@ -158,11 +158,11 @@ static bool read_merges(struct reader *reader) {
         return true;
     }
     do {
-        struct spelt_merge merge = {.start = document->merge_text.length};
+        struct spelt_merge merge = {.start = tokenizer_json->merge_text.length};
         if (!(accept(reader, '[') ? read_listed_merge(reader, &merge) : read_joined_merge(reader, &merge))) {
             return false;
         }
-        add_merge(document, merge);
+        add_merge(tokenizer_json, merge);
     } while (accept(reader, ','));
     return expect(reader, ']');
 }
@@ -187,7 +187,7 @@ static bool read_top_member(struct reader *reader, const struct buffer *key) {
     if (strcmp(key->data, "model") == 0) {
         return read_object(reader, read_model_member);
     }
-    return keep_value(reader, reader->document->settings, key);
+    return keep_value(reader, reader->tokenizer_json->settings, key);
 }
 
 static bool expect_end(struct reader *reader) {
@@ -195,47 +195,47 @@ static bool expect_end(struct reader *reader) {
     return bytes_left(reader) == 0 || fail_expecting(reader, "the end of the file");
 }
 
-bool document_read(struct document *document, struct vocabulary *vocabulary, const struct buffer *text,
-                   struct error *error) {
+bool tokenizer_json_read(struct tokenizer_json *tokenizer_json, struct vocabulary *vocabulary,
+                         const struct buffer *text, struct error *error) {
     struct reader reader = {
         .text = text,
         .at = text->data,
-        .document = document,
+        .tokenizer_json = tokenizer_json,
         .vocabulary = vocabulary,
         .model = json_object(),
         .error = error,
     };
-    document->settings = json_pack("{s:o}", "model", reader.model);
+    tokenizer_json->settings = json_pack("{s:o}", "model", reader.model);
     return (read_object(&reader, read_top_member) && expect_end(&reader)) || add_line_to_error(&reader);
 }
 
-bool document_read_vocabulary(struct document *document, struct vocabulary *vocabulary,
-                              const struct buffer *text, struct error *error) {
-    struct reader reader = {text, text->data, document, vocabulary, .error = error};
-    document->settings = json_pack("{s{s[]}}", "model", "merges");
+bool tokenizer_json_read_vocabulary(struct tokenizer_json *tokenizer_json, struct vocabulary *vocabulary,
+                                    const struct buffer *text, struct error *error) {
+    struct reader reader = {text, text->data, tokenizer_json, vocabulary, .error = error};
+    tokenizer_json->settings = json_pack("{s{s[]}}", "model", "merges");
     return (read_object(&reader, read_token) && expect_end(&reader)) || add_line_to_error(&reader);
 }
 
-bool document_read_merges(struct document *document, struct vocabulary *vocabulary, const struct buffer *text,
-                          struct error *error) {
-    struct reader reader = {text, text->data, document, vocabulary, .error = error};
+bool tokenizer_json_read_merges(struct tokenizer_json *tokenizer_json, struct vocabulary *vocabulary,
+                                const struct buffer *text, struct error *error) {
+    struct reader reader = {text, text->data, tokenizer_json, vocabulary, .error = error};
     while (bytes_left(&reader) > 0) {
         size_t length = strcspn(reader.at, "\r\n");
         if (strncmp(reader.at, "#version", strlen("#version")) != 0) {
-            struct spelt_merge merge = {.start = document->merge_text.length};
-            buffer_append(&document->merge_text, reader.at, length);
+            struct spelt_merge merge = {.start = tokenizer_json->merge_text.length};
+            buffer_append(&tokenizer_json->merge_text, reader.at, length);
             if (!split_joined_merge(&reader, &merge)) {
                 return add_line_to_error(&reader);
             }
-            add_merge(document, merge);
+            add_merge(tokenizer_json, merge);
         }
         reader.at += length + strspn(reader.at + length, "\r\n");
     }
     return true;
 }
 
-void document_free(struct document *document) {
-    json_decref(document->settings);
-    free(document->merges);
-    buffer_free(&document->merge_text);
+void tokenizer_json_free(struct tokenizer_json *tokenizer_json) {
+    json_decref(tokenizer_json->settings);
+    free(tokenizer_json->merges);
+    buffer_free(&tokenizer_json->merge_text);
 }

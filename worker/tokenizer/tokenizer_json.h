@@ -15,7 +15,7 @@ struct spelt_merge {
     uint32_t end;
 };
 
-struct document {
+struct tokenizer_json {
     json_t *settings; /* all but the two lists */
     struct spelt_merge *merges;
     size_t merge_count;
@@ -24,13 +24,13 @@ struct document {
 };
 
 /* Fills a zeroed document and an empty vocabulary. Both must be freed, after a failure too. */
-bool document_read(struct document *document, struct vocabulary *vocabulary, const struct buffer *text,
-                   struct error *error);
+bool tokenizer_json_read(struct tokenizer_json *tokenizer_json, struct vocabulary *vocabulary,
+                         const struct buffer *text, struct error *error);
 
 /* The same from two files: first vocab.json, then merges.txt. */
-bool document_read_vocabulary(struct document *document, struct vocabulary *vocabulary,
-                              const struct buffer *text, struct error *error);
-bool document_read_merges(struct document *document, struct vocabulary *vocabulary, const struct buffer *text,
-                          struct error *error);
+bool tokenizer_json_read_vocabulary(struct tokenizer_json *tokenizer_json, struct vocabulary *vocabulary,
+                                    const struct buffer *text, struct error *error);
+bool tokenizer_json_read_merges(struct tokenizer_json *tokenizer_json, struct vocabulary *vocabulary,
+                                const struct buffer *text, struct error *error);
 
-void document_free(struct document *document);
+void tokenizer_json_free(struct tokenizer_json *tokenizer_json);

@@ -5,5 +5,5 @@
 
 /* Appends a PCRE2 expression of the same meaning over the symbols of `alphabet`, which it fills; the caller
  * frees those, on failure too. Syntax that PCRE2 would read differently is refused. */
-bool dialect_translate(struct buffer *out, struct alphabet *alphabet, const char *expression,
-                       struct error *error);
+bool oniguruma_translate(struct buffer *out, struct alphabet *alphabet, const char *expression,
+                         struct error *error);

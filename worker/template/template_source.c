@@ -1,10 +1,10 @@
-#include "template/source.h"
+#include "template/template_source.h"
 
 #include <string.h>
 
 #include "base/file.h"
 #include "base/memory.h"
-#include "tokenizer/profile.h"
+#include "tokenizer/tokenizer_config.h"
 
 static json_t *spell_tokens(json_t *named_tokens) {
     json_t *spellings = json_object();
@@ -49,15 +49,15 @@ static json_t *find_named(json_t *templates, const char *wanted) {
 
 static bool read_own_templates(struct template_source *source, json_t *config, const char *directory,
                                struct error *error) {
-    if (!read_text_if_present(&source->usual, directory, "chat_template.jinja", error)) {
+    if (!read_text_if_present(&source->default_template, directory, "chat_template.jinja", error)) {
         return false;
     }
-    if (source->usual) {
+    if (source->default_template) {
         return read_text_if_present(&source->for_tools, directory, "additional_chat_templates/tool_use.jinja",
                                     error);
     }
     json_t *templates = json_object_get(config, "chat_template");
-    source->usual = find_named(templates, "default");
+    source->default_template = find_named(templates, "default");
     source->for_tools = find_named(templates, "tool_use");
     return true;
 }
@@ -85,30 +85,30 @@ static bool check_override_file(const json_t *template, const char *path, struct
 
 static bool read_override(struct template_source *source, const char *override, struct error *error) {
     if (file_exists(override)) {
-        return read_text(&source->usual, override, error) &&
-               check_override_file(source->usual, override, error);
+        return read_text(&source->default_template, override, error) &&
+               check_override_file(source->default_template, override, error);
     }
     if (!has_tags(override)) {
         return error_set(error, ERROR_SETUP,
                          "--chat-template: '%s' names no file, and is not a Jinja template", override);
     }
-    source->usual = json_string_nocheck(override);
+    source->default_template = json_string_nocheck(override);
     return true;
 }
 
 bool template_source_read(struct template_source *source, const char *directory, const char *override,
                           struct error *error) {
-    struct profile profile = {0};
-    bool succeeded = profile_read(&profile, directory, error) &&
+    struct tokenizer_config tokenizer_config = {0};
+    bool succeeded = tokenizer_config_read(&tokenizer_config, directory, error) &&
                      (override ? read_override(source, override, error)
-                               : read_own_templates(source, profile.config, directory, error));
-    source->special_tokens = spell_tokens(profile.named_tokens);
-    profile_free(&profile);
+                               : read_own_templates(source, tokenizer_config.config, directory, error));
+    source->special_tokens = spell_tokens(tokenizer_config.named_tokens);
+    tokenizer_config_free(&tokenizer_config);
     return succeeded;
 }
 
 void template_source_free(struct template_source *source) {
     json_decref(source->special_tokens);
-    json_decref(source->usual);
+    json_decref(source->default_template);
     json_decref(source->for_tools);
 }

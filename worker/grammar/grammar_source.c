@@ -1,4 +1,4 @@
-#include "grammar/source.h"
+#include "grammar/grammar_source.h"
 
 #include "base/memory.h"
 #include "grammar/grammar.h"
@@ -140,7 +140,7 @@ static bool compile(struct rules *rules, const json_t *source, int token_count, 
     return !compilation.failed;
 }
 
-bool source_compile(struct rules *rules, const json_t *source, int token_count, struct error *error) {
+bool grammar_source_compile(struct rules *rules, const json_t *source, int token_count, struct error *error) {
     return compile(rules, source, token_count, &(int64_t){0}, error);
 }
 

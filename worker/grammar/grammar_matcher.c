@@ -1,6 +1,6 @@
 #include "base/memory.h"
+#include "grammar/compiled_grammar.h"
 #include "grammar/distinct.h"
-#include "grammar/parts.h"
 
 enum {
     /* Once a run of whitespace has either, no more is skipped. */
@@ -39,7 +39,7 @@ void grammar_matcher_free(struct grammar_matcher *matcher) {
 }
 
 /* Forgets all but the states that matchers are in. */
-static void forget(struct grammar *grammar) {
+static void clear_memo(struct grammar *grammar) {
     struct masks old = grammar->masks;
     masks_init(&grammar->masks, old.index, &grammar->rules);
     int32_t **kept = NULL;
@@ -51,7 +51,7 @@ static void forget(struct grammar *grammar) {
         kept = memory_grow(kept, &capacity, count + 1, sizeof *kept);
         kept[count++] = &matcher->state;
     }
-    states_import(&grammar->masks.states, &old.states, kept, count);
+    lazy_dfa_import(&grammar->masks.lazy_dfa, &old.lazy_dfa, kept, count);
     pthread_mutex_unlock(&grammar->lock);
     free(kept);
     masks_free(&old);
@@ -61,17 +61,17 @@ static void forget(struct grammar *grammar) {
 /* Every use starts here, since it may change the number of the matcher's state. */
 static struct masks *prepare(struct grammar_matcher *matcher) {
     struct grammar *grammar = matcher->grammar;
-    bool is_crowded = atomic_load(grammar->all_learned_bytes) > MAX_ALL_LEARNED_BYTES;
+    bool is_crowded = atomic_load(grammar->all_memo_bytes) > MAX_ALL_MEMO_BYTES;
     if (masks_bytes(&grammar->masks) >
-        (is_crowded ? MAX_CROWDED_BYTES : MAX_LEARNED_BYTES) + grammar->kept_bytes) {
-        forget(grammar);
+        (is_crowded ? MAX_CROWDED_BYTES : MAX_MEMO_BYTES) + grammar->kept_bytes) {
+        clear_memo(grammar);
     }
     size_t bytes = masks_bytes(&grammar->masks);
-    if (bytes != atomic_load(&grammar->learned_bytes)) {
-        atomic_fetch_add(grammar->all_learned_bytes, bytes - atomic_exchange(&grammar->learned_bytes, bytes));
+    if (bytes != atomic_load(&grammar->memo_bytes)) {
+        atomic_fetch_add(grammar->all_memo_bytes, bytes - atomic_exchange(&grammar->memo_bytes, bytes));
     }
     if (matcher->state == UNKNOWN_STATE) {
-        matcher->state = states_start(&grammar->masks.states);
+        matcher->state = lazy_dfa_start(&grammar->masks.lazy_dfa);
     }
     return &grammar->masks;
 }
@@ -80,7 +80,7 @@ bool grammar_matcher_fill(struct grammar_matcher *matcher, uint32_t *allowed) {
     struct masks *masks = prepare(matcher);
     return masks_fill(masks, matcher->state, allowed) &&
            (!matcher->grammar->rules.has_distinct ||
-            distinct_filter(&matcher->distinct, &masks->states, matcher->state, masks->index, allowed));
+            distinct_filter(&matcher->distinct, &masks->lazy_dfa, matcher->state, masks->index, allowed));
 }
 
 /* The run is counted here, by whole tokens, because a count in the frames would multiply the states. */
@@ -91,11 +91,11 @@ static void limit_space(struct grammar_matcher *matcher, struct masks *masks, in
     }
     for (uint32_t at = index->starts[token]; at < index->starts[token + 1]; at++) {
         char byte = index->bytes.data[at];
-        matcher->space_bytes = states_is_space(byte) ? matcher->space_bytes + 1 : 0;
-        matcher->space_lines = states_is_space(byte) ? matcher->space_lines + (byte == '\n') : 0;
+        matcher->space_bytes = lazy_dfa_is_space(byte) ? matcher->space_bytes + 1 : 0;
+        matcher->space_lines = lazy_dfa_is_space(byte) ? matcher->space_lines + (byte == '\n') : 0;
     }
     if (matcher->space_bytes >= MAX_SPACE_BYTES || matcher->space_lines >= MAX_SPACE_LINES) {
-        int32_t state = states_without_space(&masks->states, matcher->state);
+        int32_t state = lazy_dfa_without_space(&masks->lazy_dfa, matcher->state);
         matcher->state = state != DEAD_STATE ? state : matcher->state;
     }
 }
@@ -106,7 +106,7 @@ bool grammar_matcher_accept(struct grammar_matcher *matcher, int32_t token) {
     int32_t next = is_token ? masks_advance(masks, matcher->state, token) : DEAD_STATE;
     if (next == DEAD_STATE ||
         (matcher->grammar->rules.has_distinct &&
-         !distinct_accept(&matcher->distinct, &masks->states, matcher->state, masks->index, token))) {
+         !distinct_accept(&matcher->distinct, &masks->lazy_dfa, matcher->state, masks->index, token))) {
         return false;
     }
     matcher->state = next;
@@ -116,7 +116,7 @@ bool grammar_matcher_accept(struct grammar_matcher *matcher, int32_t token) {
 
 static struct state_view view_of(struct grammar_matcher *matcher) {
     const struct masks *masks = prepare(matcher);
-    return states_view(&masks->states, matcher->state);
+    return lazy_dfa_view(&masks->lazy_dfa, matcher->state);
 }
 
 bool grammar_matcher_may_end(struct grammar_matcher *matcher) {
@@ -137,5 +137,5 @@ bool grammar_explain_overflow(struct error *error) {
                      "the schema is too ambiguous: at one place of the answer it leaves open more than %d "
                      "patterns, %d kinds of string or number, or %d keys; begin each branch of its unions "
                      "with a required property that has a const of its own",
-                     MAX_TOTAL_WEIGHT / WEIGHT_OF_PATTERN, MAX_TOTAL_WEIGHT / WEIGHT_OF_VALUE, MAX_READINGS);
+                     MAX_TOTAL_WEIGHT / WEIGHT_OF_PATTERN, MAX_TOTAL_WEIGHT / WEIGHT_OF_VALUE, MAX_PARSES);
 }

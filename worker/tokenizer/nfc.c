@@ -1,4 +1,4 @@
-#include "tokenizer/compose.h"
+#include "tokenizer/nfc.h"
 
 #include <limits.h>
 #include <sys/param.h>
@@ -17,7 +17,7 @@ struct characters {
 };
 
 /* Unicode never changes the normal forms of what it has assigned, so for these any utf8proc will do. */
-uint8_t *compose_new_bitmap(void) {
+uint8_t *nfc_new_bitmap(void) {
     uint8_t *bitmap = memory_new(UNICODE_END / CHAR_BIT, 1);
     for (size_t run = 0; run < UNICODE_RUN_COUNT; run++) {
         for (int32_t character = unicode_run_start(run);
@@ -32,8 +32,8 @@ static bool is_normalized(const uint8_t *bitmap, int32_t character) {
     return isset(bitmap, character);
 }
 
-/* A stretch has only characters that normal forms leave alone, or none of them. */
-size_t compose_stretch_length(const uint8_t *bitmap, struct piece piece) {
+/* A segment has only characters that normal forms leave alone, or none of them. */
+size_t nfc_segment_length(const uint8_t *bitmap, struct piece piece) {
     size_t length = 0;
     bool normalizes = is_normalized(bitmap, piece_next(piece, &length));
     for (size_t at = length; at < piece.length; length = at) {
@@ -77,18 +77,18 @@ static void order_marks(struct characters *characters) {
     }
 }
 
-void compose_stretch(struct buffer *out, const uint8_t *bitmap, struct piece stretch, bool compatibility) {
-    if (stretch.length == 1 || !is_normalized(bitmap, piece_next(stretch, &(size_t){0}))) {
-        buffer_append(out, stretch.text, stretch.length);
+void nfc_append_segment(struct buffer *out, const uint8_t *bitmap, struct piece segment, bool compatibility) {
+    if (segment.length == 1 || !is_normalized(bitmap, piece_next(segment, &(size_t){0}))) {
+        buffer_append(out, segment.text, segment.length);
         return;
     }
     utf8proc_option_t options = UTF8PROC_STABLE | UTF8PROC_COMPOSE | (compatibility ? UTF8PROC_COMPAT : 0);
     struct characters characters = {0};
-    for (size_t at = 0; at < stretch.length;) {
+    for (size_t at = 0; at < segment.length;) {
         characters.items = memory_grow(characters.items, &characters.capacity,
                                        characters.count + LONGEST_DECOMPOSITION + 1, sizeof(int32_t));
         characters.count +=
-            utf8proc_decompose_char(piece_next(stretch, &at), characters.items + characters.count,
+            utf8proc_decompose_char(piece_next(segment, &at), characters.items + characters.count,
                                     LONGEST_DECOMPOSITION, options, NULL);
     }
     order_marks(&characters);

@@ -1,4 +1,4 @@
-#include "tokenizer/dialect.h"
+#include "tokenizer/oniguruma.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -223,8 +223,8 @@ static bool translate_next(struct translation *translation) {
     return true;
 }
 
-bool dialect_translate(struct buffer *out, struct alphabet *alphabet, const char *expression,
-                       struct error *error) {
+bool oniguruma_translate(struct buffer *out, struct alphabet *alphabet, const char *expression,
+                         struct error *error) {
     struct translation translation = {.at = expression};
     bool translated = true;
     while (translated && *translation.at) {

@@ -6,27 +6,28 @@
 #include "base/error.h"
 
 /* Those of transformers' tokenizer classes that bring rules of their own. */
-enum profile_class {
-    PROFILE_PLAIN,
-    PROFILE_GEMMA,
-    PROFILE_GPT2,
-    PROFILE_LLAMA,
-    PROFILE_QWEN2,
+enum tokenizer_class {
+    CLASS_PLAIN,
+    CLASS_GEMMA,
+    CLASS_GPT2,
+    CLASS_LLAMA,
+    CLASS_QWEN2,
 };
 
-struct profile {
-    enum profile_class class;
+struct tokenizer_config {
+    enum tokenizer_class class;
     json_t *config;       /* tokenizer_config.json, with special_tokens_map.json merged in */
     json_t *named_tokens; /* by names such as "bos_token": objects with a string "content", and maybe flags */
 };
 
 /* Fills a zeroed `profile`, which the caller frees, on failure too. Every file is optional. */
-bool profile_read(struct profile *profile, const char *directory, struct error *error);
-void profile_free(struct profile *profile);
+bool tokenizer_config_read(struct tokenizer_config *tokenizer_config, const char *directory,
+                           struct error *error);
+void tokenizer_config_free(struct tokenizer_config *tokenizer_config);
 
 /* A file's object, which is empty when there is no such file. Its numbers are all reals, since
  * tokenizer_config.json often gives a model_max_length of 31 digits. */
-json_t *profile_read_file(const char *directory, const char *name, struct error *error);
+json_t *tokenizer_config_read_file(const char *directory, const char *name, struct error *error);
 
 /* A token is given as its spelling, or as an object. Returns a new object, or NULL for anything else. */
-json_t *profile_token(json_t *given);
+json_t *tokenizer_config_token(json_t *given);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "tokenizer/added.h"
+#include "tokenizer/added_tokens.h"
 #include "tokenizer/bpe.h"
 #include "tokenizer/decoder.h"
 #include "tokenizer/postprocessor.h"

@@ -6,4 +6,4 @@
 #include "grammar/rules.h"
 
 /* Token ids are below `token_count`. Free `rules` either way. */
-bool source_compile(struct rules *rules, const json_t *source, int token_count, struct error *error);
+bool grammar_source_compile(struct rules *rules, const json_t *source, int token_count, struct error *error);

@@ -1,4 +1,4 @@
-#include "tokenizer/added.h"
+#include "tokenizer/added_tokens.h"
 
 #include <fnmatch.h>
 
@@ -23,7 +23,7 @@ struct added_token {
     int strips_right;
 };
 
-struct added_node {
+struct token_trie_node {
     uint32_t child;
     uint32_t sibling;
     char byte;
@@ -31,12 +31,12 @@ struct added_node {
 };
 
 struct insertion {
-    struct added_set *set;
+    struct token_trie *set;
     struct added_token token;
     struct vocabulary *vocabulary;
 };
 
-static uint32_t find_sibling(const struct added_set *set, uint32_t node, char byte) {
+static uint32_t find_sibling(const struct token_trie *set, uint32_t node, char byte) {
     while (node && set->nodes[node].byte != byte) {
         node = set->nodes[node].sibling;
     }
@@ -45,7 +45,7 @@ static uint32_t find_sibling(const struct added_set *set, uint32_t node, char by
 
 static bool insert(void *context, struct piece spelling) {
     const struct insertion *insertion = context;
-    struct added_set *set = insertion->set;
+    struct token_trie *set = insertion->set;
     set->nodes =
         memory_grow(set->nodes, &set->capacity, set->count + spelling.length + 1, sizeof *set->nodes);
     uint32_t *children = &set->first_nodes[(uint8_t)spelling.text[0]];
@@ -54,8 +54,8 @@ static bool insert(void *context, struct piece spelling) {
         node = find_sibling(set, *children, spelling.text[i]);
         if (!node) {
             node = ++set->count;
-            set->nodes[node] =
-                (struct added_node){.sibling = *children, .byte = spelling.text[i], .token.id = NO_TOKEN};
+            set->nodes[node] = (struct token_trie_node){
+                .sibling = *children, .byte = spelling.text[i], .token.id = NO_TOKEN};
             *children = node;
         }
         children = &set->nodes[node].child;
@@ -116,16 +116,16 @@ static bool read_token(struct added_tokens *added, struct vocabulary *vocabulary
     if (!normalized) {
         return insert(&(struct insertion){&added->raw, token}, spelling);
     }
-    struct matcher *matcher = matcher_new(error);
+    struct pattern_scratch *pattern_scratch = pattern_scratch_new(error);
     struct insertion insertion = {&added->normalized, token, vocabulary};
-    bool ok =
-        normalizer_run(normalizer, matcher, spelling, (struct piece_sink){insert_normalized, &insertion});
-    matcher_free(matcher);
+    bool ok = normalizer_run(normalizer, pattern_scratch, spelling,
+                             (struct piece_sink){insert_normalized, &insertion});
+    pattern_scratch_free(pattern_scratch);
     return ok;
 }
 
-bool added_read(struct added_tokens *added, struct vocabulary *vocabulary,
-                const struct normalizer *normalizer, json_t *settings, struct error *error) {
+bool added_tokens_read(struct added_tokens *added, struct vocabulary *vocabulary,
+                       const struct normalizer *normalizer, json_t *settings, struct error *error) {
     json_t *entries = json_object_get(settings, "added_tokens");
     for (size_t i = 0; i < json_array_size(entries); i++) {
         if (!read_token(added, vocabulary, normalizer, json_array_get(entries, i), error)) {
@@ -165,7 +165,7 @@ static size_t skip_spaces_right(struct piece piece, size_t at) {
 }
 
 /* The longest token that may be read at `start`, or NULL. */
-static const struct added_token *match_at(const struct added_set *set, struct piece piece, size_t start,
+static const struct added_token *match_at(const struct token_trie *set, struct piece piece, size_t start,
                                           size_t *end) {
     const struct added_token *longest = NULL;
     bool from_user = false;
@@ -182,8 +182,8 @@ static const struct added_token *match_at(const struct added_set *set, struct pi
     return longest;
 }
 
-bool added_split(const struct added_set *set, struct piece piece, struct piece_sink sink,
-                 bool (*take_token)(void *context, int32_t id)) {
+bool added_tokens_split(const struct token_trie *set, struct piece piece, struct piece_sink sink,
+                        bool (*take_token)(void *context, int32_t id)) {
     size_t done = 0;
     for (size_t start = 0, end; set->count > 0 && start < piece.length; start = end) {
         end = start + 1;
@@ -201,7 +201,7 @@ bool added_split(const struct added_set *set, struct piece piece, struct piece_s
     return done == piece.length || sink.take(sink.context, piece_slice(piece, done, piece.length));
 }
 
-void added_free(struct added_tokens *added) {
+void added_tokens_free(struct added_tokens *added) {
     free(added->raw.nodes);
     free(added->normalized.nodes);
 }

@@ -53,7 +53,7 @@ struct node {
 };
 
 /* Returns a NODE_CAPTURE. */
-const struct node *syntax_parse(struct sandbox *sandbox, const char *source, size_t length);
+const struct node *ast_parse(struct sandbox *sandbox, const char *source, size_t length);
 
 /* The last step of parsing. */
-void syntax_declare_names(struct sandbox *sandbox, struct node *root);
+void ast_declare_names(struct sandbox *sandbox, struct node *root);

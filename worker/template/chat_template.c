@@ -1,11 +1,11 @@
-#include "template/chat.h"
+#include "template/chat_template.h"
 
 #include <string.h>
 
 #include "base/log.h"
 #include "template/interpreter.h"
-#include "template/joining.h"
-#include "template/source.h"
+#include "template/merge_messages.h"
+#include "template/template_source.h"
 
 struct program {
     json_t *text;
@@ -16,7 +16,7 @@ struct program {
 
 struct chat_template {
     struct template_source source;
-    struct program usual;
+    struct program default_template;
     struct program for_tools;
 };
 
@@ -29,8 +29,7 @@ struct rendering {
 
 static void parse(struct sandbox *sandbox, void *context) {
     struct program *program = context;
-    program->root =
-        syntax_parse(sandbox, json_string_value(program->text), json_string_length(program->text));
+    program->root = ast_parse(sandbox, json_string_value(program->text), json_string_length(program->text));
 }
 
 static bool compile(struct program *program, json_t *text) {
@@ -53,10 +52,10 @@ struct chat_template *chat_template_load(const char *directory, const char *over
     struct chat_template *chat = memory_new(1, sizeof *chat);
     bool loaded = template_source_read(&chat->source, directory, override, error);
     if (loaded && override) {
-        loaded = compile(&chat->usual, chat->source.usual) ||
-                 error_set(error, ERROR_SETUP, "--chat-template: %s", chat->usual.problem.message);
+        loaded = compile(&chat->default_template, chat->source.default_template) ||
+                 error_set(error, ERROR_SETUP, "--chat-template: %s", chat->default_template.problem.message);
     } else if (loaded) {
-        compile_own(&chat->usual, chat->source.usual);
+        compile_own(&chat->default_template, chat->source.default_template);
         compile_own(&chat->for_tools, chat->source.for_tools);
     }
     if (!loaded) {
@@ -68,7 +67,7 @@ struct chat_template *chat_template_load(const char *directory, const char *over
 
 void chat_template_free(struct chat_template *chat) {
     if (chat) {
-        sandbox_free(&chat->usual.sandbox);
+        sandbox_free(&chat->default_template.sandbox);
         sandbox_free(&chat->for_tools.sandbox);
         template_source_free(&chat->source);
         free(chat);
@@ -82,7 +81,7 @@ static json_t *usable_text(const struct program *program) {
 
 json_t *chat_template_export(const struct chat_template *chat) {
     return json_pack("{sO sO* sO*}", "special_tokens", chat->source.special_tokens, "default",
-                     usable_text(&chat->usual), "tool_use", usable_text(&chat->for_tools));
+                     usable_text(&chat->default_template), "tool_use", usable_text(&chat->for_tools));
 }
 
 static bool compile_imported(struct program *program, json_t *text, struct error *error) {
@@ -101,11 +100,11 @@ struct chat_template *chat_template_import(json_t *exported, struct error *error
     struct chat_template *chat = memory_new(1, sizeof *chat);
     struct template_source *source = &chat->source;
     source->special_tokens = json_incref(json_object_get(exported, "special_tokens"));
-    source->usual = json_incref(json_object_get(exported, "default"));
+    source->default_template = json_incref(json_object_get(exported, "default"));
     source->for_tools = json_incref(json_object_get(exported, "tool_use"));
     bool imported = (json_is_object(source->special_tokens) ||
                      error_set(error, ERROR_INVALID_REQUEST, "special_tokens must be an object")) &&
-                    compile_imported(&chat->usual, source->usual, error) &&
+                    compile_imported(&chat->default_template, source->default_template, error) &&
                     compile_imported(&chat->for_tools, source->for_tools, error);
     if (!imported) {
         chat_template_free(chat);
@@ -210,7 +209,7 @@ static bool render_as_given(const struct chat_template *chat, struct rendered_pr
     }
     json_t *tools = json_object_get(conversation->variables, "tools");
     bool is_for_tools = tools && !json_is_null(tools) && chat->source.for_tools;
-    const struct program *program = is_for_tools ? &chat->for_tools : &chat->usual;
+    const struct program *program = is_for_tools ? &chat->for_tools : &chat->default_template;
     if (!program->root) {
         *error = program->problem;
         return false;
@@ -236,7 +235,7 @@ static bool render_alternating(const struct chat_template *chat, struct rendered
         return true;
     }
     size_t count = json_array_size(conversation.messages);
-    conversation.messages = joining_user_messages(conversation.messages);
+    conversation.messages = merge_messages_of_user(conversation.messages);
     bool rendered = json_array_size(conversation.messages) < count &&
                     render_as_given(chat, out, &conversation, &(struct error){0});
     json_decref(conversation.messages);
@@ -245,11 +244,11 @@ static bool render_alternating(const struct chat_template *chat, struct rendered
 
 /* A template may refuse a system message for its place, or leave it out without a word. */
 static bool keeps_system_messages(const struct chat_template *chat, struct conversation conversation) {
-    conversation.messages = joining_mark_system_messages(conversation.messages);
+    conversation.messages = merge_messages_mark_system(conversation.messages);
     struct rendered_prompt prompt = {0};
     bool keeps =
         !conversation.messages || (render_alternating(chat, &prompt, conversation, &(struct error){0}) &&
-                                   joining_has_every_mark(&prompt.text, conversation.messages));
+                                   merge_messages_has_every_mark(&prompt.text, conversation.messages));
     json_decref(conversation.messages);
     buffer_free(&prompt.text);
     buffer_free(&prompt.from_user);
@@ -260,7 +259,7 @@ bool chat_template_render(const struct chat_template *chat, struct rendered_prom
                           const struct conversation *conversation, struct error *error) {
     struct conversation taken = *conversation;
     taken.messages = keeps_system_messages(chat, taken) ? json_incref(taken.messages)
-                                                        : joining_system_messages(taken.messages);
+                                                        : merge_messages_of_system(taken.messages);
     struct error refusal;
     bool rendered = render_alternating(chat, out, taken, &refusal);
     if (!rendered) {

@@ -6,12 +6,12 @@
 #include "base/error.h"
 
 struct template_source {
-    json_t *special_tokens; /* strings, by names such as "bos_token" */
-    json_t *usual;          /* a string, or NULL if there is no template */
-    json_t *for_tools;      /* a string, or NULL if the usual one serves */
+    json_t *special_tokens;   /* strings, by names such as "bos_token" */
+    json_t *default_template; /* a string, or NULL if there is no template */
+    json_t *for_tools;        /* a string, or NULL if the usual one serves */
 };
 
-/* Fills a zeroed `source`, which the caller frees, on failure too. See chat.h for `override`. */
+/* Fills a zeroed `source`, which the caller frees, on failure too. See chat_template.h for `override`. */
 bool template_source_read(struct template_source *source, const char *directory, const char *override,
                           struct error *error);
 void template_source_free(struct template_source *source);

@@ -8,13 +8,13 @@
 #include "base/buffer.h"
 
 /* The messages with a mark for each system message's text. NULL if none but the first is one. */
-json_t *joining_mark_system_messages(const json_t *messages);
+json_t *merge_messages_mark_system(const json_t *messages);
 
 /* Whether the prompt that was made of those has kept every mark. */
-bool joining_has_every_mark(const struct buffer *prompt, const json_t *marked);
+bool merge_messages_has_every_mark(const struct buffer *prompt, const json_t *marked);
 
 /* One system message with the text of all, and then the others. There must be one at least. */
-json_t *joining_system_messages(const json_t *messages);
+json_t *merge_messages_of_system(const json_t *messages);
 
 /* One user's message for each run of them. */
-json_t *joining_user_messages(const json_t *messages);
+json_t *merge_messages_of_user(const json_t *messages);

@@ -1,4 +1,4 @@
-#include "template/joining.h"
+#include "template/merge_messages.h"
 
 #include <string.h>
 
@@ -21,7 +21,7 @@ static size_t count_system_messages(const json_t *messages) {
     return count;
 }
 
-json_t *joining_mark_system_messages(const json_t *messages) {
+json_t *merge_messages_mark_system(const json_t *messages) {
     if (count_system_messages(messages) == (size_t)is_system(json_array_get(messages, 0))) {
         return NULL;
     }
@@ -36,7 +36,7 @@ json_t *joining_mark_system_messages(const json_t *messages) {
     return marked;
 }
 
-bool joining_has_every_mark(const struct buffer *prompt, const json_t *marked) {
+bool merge_messages_has_every_mark(const struct buffer *prompt, const json_t *marked) {
     const char *end = buffer_text(prompt) + prompt->length;
     size_t count = 0;
     for (const char *at = buffer_text(prompt); (at = memmem(at, end - at, MARK, strlen(MARK))); at++) {
@@ -67,7 +67,7 @@ static json_t *join(const json_t *messages, size_t first, size_t end, const char
     return joined;
 }
 
-json_t *joining_system_messages(const json_t *messages) {
+json_t *merge_messages_of_system(const json_t *messages) {
     json_t *joined = json_array();
     for (size_t i = 0; i < json_array_size(messages); i++) {
         if (!is_system(json_array_get(messages, i))) {
@@ -79,7 +79,7 @@ json_t *joining_system_messages(const json_t *messages) {
     return joined;
 }
 
-json_t *joining_user_messages(const json_t *messages) {
+json_t *merge_messages_of_user(const json_t *messages) {
     json_t *joined = json_array();
     for (size_t first = 0, end; first < json_array_size(messages); first = end) {
         end = first + 1;

@@ -8,7 +8,7 @@
 #include <cmocka.h>
 
 #include "base/memory.h"
-#include "template/chat.h"
+#include "template/chat_template.h"
 #include "tests/support/folder.h"
 
 /* Checks the prompt, or else the error, for one message that says "hi". */

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "grammar/parts.h"
-#include "grammar/source.h"
+#include "grammar/compiled_grammar.h"
+#include "grammar/grammar_source.h"
 
 enum {
     MAX_SOURCE_BYTES = 1 << 20,
@@ -17,7 +17,7 @@ struct grammar_cache {
     int logit_count;
     pthread_mutex_t index_lock;
     struct token_index *index;
-    atomic_size_t learned_bytes;
+    atomic_size_t memo_bytes;
     atomic_uint compile_count;
     pthread_mutex_t lock;
     TAILQ_HEAD(, grammar) grammars; /* the last used first; each holds a reference */
@@ -38,13 +38,13 @@ static void evict(struct grammar_cache *cache, size_t max_count) {
     size_t count = 0;
     size_t bytes = 0;
     for (struct grammar *grammar = TAILQ_FIRST(&cache->grammars), *next; grammar; grammar = next) {
-        next = TAILQ_NEXT(grammar, by_age);
-        size_t size = grammar->rules.bytes + atomic_load(&grammar->learned_bytes);
+        next = TAILQ_NEXT(grammar, lru_link);
+        size_t size = grammar->rules.bytes + atomic_load(&grammar->memo_bytes);
         if (count < max_count && bytes + size <= MAX_CACHE_BYTES) {
             count++;
             bytes += size;
         } else {
-            TAILQ_REMOVE(&cache->grammars, grammar, by_age);
+            TAILQ_REMOVE(&cache->grammars, grammar, lru_link);
             grammar_release(grammar);
         }
     }
@@ -70,7 +70,7 @@ struct grammar *grammar_retain(struct grammar *grammar) {
 
 void grammar_release(struct grammar *grammar) {
     if (grammar && atomic_fetch_sub(&grammar->references, 1) == 1) {
-        atomic_fetch_sub(grammar->all_learned_bytes, atomic_load(&grammar->learned_bytes));
+        atomic_fetch_sub(grammar->all_memo_bytes, atomic_load(&grammar->memo_bytes));
         masks_free(&grammar->masks);
         rules_free(&grammar->rules);
         pthread_mutex_destroy(&grammar->lock);
@@ -102,16 +102,16 @@ static struct grammar *find_or_add(struct grammar_cache *cache, const struct dig
     pthread_mutex_lock(&cache->lock);
     struct grammar *grammar = TAILQ_FIRST(&cache->grammars);
     while (grammar && memcmp(&grammar->digest, digest, sizeof *digest) != 0) {
-        grammar = TAILQ_NEXT(grammar, by_age);
+        grammar = TAILQ_NEXT(grammar, lru_link);
     }
     if (grammar) {
-        TAILQ_REMOVE(&cache->grammars, grammar, by_age);
+        TAILQ_REMOVE(&cache->grammars, grammar, lru_link);
     } else {
         grammar = fresh;
     }
     if (grammar_retain(grammar)) {
         evict(cache, MAX_GRAMMARS - 1);
-        TAILQ_INSERT_HEAD(&cache->grammars, grammar, by_age);
+        TAILQ_INSERT_HEAD(&cache->grammars, grammar, lru_link);
     }
     pthread_mutex_unlock(&cache->lock);
     return grammar;
@@ -152,11 +152,11 @@ struct grammar *grammar_compile(struct grammar_cache *cache, const json_t *sourc
     struct grammar *fresh = memory_new(1, sizeof *fresh);
     fresh->references = 1;
     fresh->digest = digest;
-    fresh->all_learned_bytes = &cache->learned_bytes;
+    fresh->all_memo_bytes = &cache->memo_bytes;
     pthread_mutex_init(&fresh->lock, NULL);
-    if (source_compile(&fresh->rules, source, cache->logit_count, error)) {
+    if (grammar_source_compile(&fresh->rules, source, cache->logit_count, error)) {
         masks_init(&fresh->masks, index_of(cache), &fresh->rules);
-        if (states_start(&fresh->masks.states) != OVERFLOWED_STATE || grammar_explain_overflow(error)) {
+        if (lazy_dfa_start(&fresh->masks.lazy_dfa) != OVERFLOWED_STATE || grammar_explain_overflow(error)) {
             grammar = find_or_add(cache, &digest, fresh);
         }
     }

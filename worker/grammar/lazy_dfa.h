@@ -1,0 +1,74 @@
+/* The states of a grammar, found as they are needed. A state is a list of readings. Lists are interned, so a
+ * state is a number and its steps can be remembered in a table. */
+#pragma once
+
+#include "grammar/parse_set.h"
+
+/* These have no frames. */
+enum {
+    UNKNOWN_STATE, /* in the table: not worked out yet */
+    DEAD_STATE,
+    OVERFLOWED_STATE, /* the readings were too many. Every byte leads back here: none is known to be wrong */
+    FIRST_ORDINARY_STATE
+};
+
+/* Valid until a state is added. */
+struct state_view {
+    bool may_end;
+    const int32_t *frames;
+    size_t count;
+};
+
+struct lazy_dfa {
+    const struct rules *rules;
+    struct parse_set parse_set; /* has the frames */
+    struct interner lists;
+    uint32_t *rows; /* by state: where its 256 steps are in `steps`. The row at 0 is all unknown. */
+    size_t row_capacity;
+    int32_t *steps;
+    size_t step_count;
+    size_t step_capacity;
+};
+
+void lazy_dfa_init(struct lazy_dfa *lazy_dfa, const struct rules *rules);
+void lazy_dfa_free(struct lazy_dfa *lazy_dfa);
+size_t lazy_dfa_bytes(const struct lazy_dfa *lazy_dfa);
+
+struct state_view lazy_dfa_view(const struct lazy_dfa *lazy_dfa, int32_t state);
+
+static inline struct frame lazy_dfa_frame(const struct lazy_dfa *lazy_dfa, int32_t frame) {
+    return frames_get(&lazy_dfa->parse_set.frames, frame);
+}
+
+int32_t lazy_dfa_start(struct lazy_dfa *lazy_dfa);
+
+/* The state of all that can read next, from `frame` on. */
+int32_t lazy_dfa_from(struct lazy_dfa *lazy_dfa, int32_t frame);
+
+/* The slow half of lazy_dfa_after_byte. */
+int32_t lazy_dfa_compute_step(struct lazy_dfa *lazy_dfa, int32_t state, int byte);
+
+static inline int32_t lazy_dfa_after_byte(struct lazy_dfa *lazy_dfa, int32_t state, uint8_t byte) {
+    int32_t next = lazy_dfa->steps[lazy_dfa->rows[state] + byte];
+    return next != UNKNOWN_STATE ? next : lazy_dfa_compute_step(lazy_dfa, state, byte);
+}
+
+/* Steps the frames that ask for this very token. */
+int32_t lazy_dfa_after_token(struct lazy_dfa *lazy_dfa, int32_t state, int32_t token);
+
+static inline bool lazy_dfa_is_space(int byte) {
+    return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r';
+}
+
+/* Lets no more whitespace be skipped here. */
+int32_t lazy_dfa_without_space(struct lazy_dfa *lazy_dfa, int32_t state);
+
+/* The state of just these frames, which read. `frames` is not inside a view. */
+int32_t lazy_dfa_of_frames(struct lazy_dfa *lazy_dfa, const int32_t *frames, size_t count);
+int32_t lazy_dfa_of_frame(struct lazy_dfa *lazy_dfa, struct frame frame);
+
+int32_t lazy_dfa_merge(struct lazy_dfa *lazy_dfa, const int32_t *parts, size_t count);
+
+/* Copies states from another set for the same rules, and changes each number to that of its copy. */
+void lazy_dfa_import(struct lazy_dfa *lazy_dfa, const struct lazy_dfa *from, int32_t *const *kept,
+                     size_t count);
