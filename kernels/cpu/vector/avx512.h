@@ -64,7 +64,7 @@ ALWAYS_INLINE unsigned vec_less(vec left, vec right) {
 }
 
 ALWAYS_INLINE vec vec_select(unsigned lanes, vec chosen, vec other) {
-    return _mm512_mask_sum_values_ps((__mmask16)lanes, other, chosen);
+    return _mm512_mask_blend_ps((__mmask16)lanes, other, chosen);
 }
 
 ALWAYS_INLINE vec vec_shift_to_exponent(vec value) {
