@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/clock.h"
-#include "job/priority.h"
+#include "protocol/priority.h"
 #include "protocol/stream_decoder.h"
 
 /* What a job has made. Valid during the callback, and until the job is released. */

@@ -1,8 +1,8 @@
 /* The topics of a namespace: their names, their making, and the partition that a key belongs on. */
 #pragma once
 
-#include "job/priority.h"
 #include "kafka/client.h"
+#include "protocol/priority.h"
 
 enum topic_kind {
     TOPIC_REQUESTS,

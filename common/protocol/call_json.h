@@ -4,7 +4,7 @@
 #include <jansson.h>
 #include <stdbool.h>
 
-#include "job/tool_calls.h"
+#include "protocol/tool_calls.h"
 
 /* One call, or with `is_piece` what a stream adds to one. */
 void call_json_write(struct buffer *out, const struct tool_call *call, bool is_piece);

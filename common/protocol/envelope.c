@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "protocol/field_values.h"
-#include "protocol/members.h"
+#include "protocol/job_body.h"
 
 enum {
     FRAME_BYTES = 5

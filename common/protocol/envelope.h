@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
-#include "job/priority.h"
+#include "protocol/priority.h"
 
 enum {
     MAX_JOB_BYTES = 8 << 20,

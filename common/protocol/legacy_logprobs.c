@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "protocol/json_slice.h"
-#include "protocol/logprobs.h"
+#include "records/logprobs.h"
 
 /* Borrowed from the entry's text, so that numbers keep their spelling. */
 struct entry {

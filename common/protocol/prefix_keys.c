@@ -5,7 +5,7 @@
 
 #include "base/digest.h"
 #include "base/memory.h"
-#include "protocol/members.h"
+#include "protocol/job_body.h"
 
 enum {
     BYTES_PER_TOKEN = 4,

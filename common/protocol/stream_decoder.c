@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 #include "job/job.h"
-#include "protocol/delta_read.h"
+#include "protocol/delta.h"
 
 static json_int_t integer_of(const json_t *object, const char *name) {
     return json_integer_value(json_object_get(object, name));

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "protocol/reader_rule.h"
-#include "protocol/record.h"
+#include "records/record.h"
 
 struct usage {
     int64_t prompt_tokens;

@@ -7,7 +7,7 @@
 #include "base/digest.h"
 #include "base/error.h"
 #include "base/map.h"
-#include "job/priority.h"
+#include "protocol/priority.h"
 #include "protocol/stored_format.h"
 
 enum {

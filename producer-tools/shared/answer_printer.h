@@ -4,8 +4,8 @@
 
 #include "base/buffer.h"
 #include "job/job.h"
-#include "job/tool_calls.h"
 #include "producer-tools/shared/stream_record.h"
+#include "protocol/tool_calls.h"
 
 /* What has come of a choice, and is not written yet. */
 struct shown_choice {

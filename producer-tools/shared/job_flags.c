@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "base/wide_json.h"
 #include "producer-tools/shared/job_format.h"
-#include "protocol/toolset.h"
+#include "request/toolset.h"
 
 static const struct {
     enum option_kind kind;

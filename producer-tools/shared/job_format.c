@@ -4,8 +4,8 @@
 
 #include "base/file.h"
 #include "base/parse_json.h"
+#include "protocol/job_body.h"
 #include "protocol/job_json.h"
-#include "protocol/members.h"
 
 const char JOB_FORMAT_CUT_OFF[] =
     "the answer reached max_tokens or the end of the context before it was complete";

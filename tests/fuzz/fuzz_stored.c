@@ -3,7 +3,7 @@
 #include "kafka/forward_header.h"
 #include "kafka/ledger.h"
 #include "kafka/stored_commit.h"
-#include "protocol/history.h"
+#include "records/history.h"
 #include "registry/registry.h"
 #include "tests/fuzz/harness.h"
 #include "transport/kafka/intake/forward_plan.h"

@@ -35,7 +35,7 @@ TARGETS = {
     "grpc": Target("transport/grpc/grpc_call.c transport/grpc/translate.c", 3000),
     "http": Target("http/in*.c http/*_input.c http/*_tools.c", 3000),
     "jobs": Target("protocol/*.c", 3000, needs_checkpoint=True),
-    "stored": Target("kafka/forward_header.c registry/registry.c protocol/history.c base/error.c", 3000),
+    "stored": Target("kafka/forward_header.c registry/registry.c records/history.c base/error.c", 3000),
     "template": Target("template/*.c", 3000),
     "tokenizer": Target("tokenizer/*.c", 1000),
     "transfer": Target("fleet/prefill/handshake.c", 3000),

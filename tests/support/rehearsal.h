@@ -2,7 +2,7 @@
  * model's, with a few markers as special tokens. In every text here, ' stands for ". */
 #pragma once
 
-#include "protocol/record.h"
+#include "records/record.h"
 #include "service/prepare.h"
 #include "tests/support/served_model.h"
 

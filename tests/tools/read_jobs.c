@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "protocol/envelope.h"
-#include "protocol/request.h"
+#include "request/request.h"
 
 static void print_line(json_t *value) {
     json_dumpf(value, stdout, JSON_ENCODE_ANY);

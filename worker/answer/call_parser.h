@@ -8,7 +8,7 @@
 
 #include "answer/call_object.h"
 #include "job/constraints.h"
-#include "job/tool_calls.h"
+#include "protocol/tool_calls.h"
 
 enum {
     MAX_CALL_HELD_BYTES = 16 << 10 /* beyond this, what is held back is taken for text */

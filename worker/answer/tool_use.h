@@ -3,7 +3,7 @@
 #pragma once
 
 #include "answer/call_forms.h"
-#include "protocol/messages.h"
+#include "request/messages.h"
 #include "template/chat_template.h"
 
 /* A zeroed one is that of a template that knows no tools. */

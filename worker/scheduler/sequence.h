@@ -6,7 +6,7 @@
 
 #include "base/tokens.h"
 #include "cache/block_table.h"
-#include "job/priority.h"
+#include "protocol/priority.h"
 #include "scheduler/ngram_proposer.h"
 
 enum {

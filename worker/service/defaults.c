@@ -6,7 +6,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
-#include "protocol/request.h"
+#include "request/request.h"
 #include "service/generation_keys.h"
 
 static const char *const KEYS[] = {

@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "protocol/json_tree.h"
-#include "protocol/request.h"
+#include "request/request.h"
 
 static bool is_count(const json_t *value) {
     return json_is_integer(value) && json_integer_value(value) >= 0 && json_integer_value(value) <= INT32_MAX;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "answer/tool_use.h"
-#include "protocol/request.h"
+#include "request/request.h"
 #include "service/defaults.h"
 
 /* None of it changes, so any thread may prepare jobs with it. What a worker's options or files can set

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "protocol/envelope.h"
 #include "protocol/json_tree.h"
-#include "protocol/truncation.h"
+#include "request/truncation.h"
 #include "service/prepare_constraints.h"
 #include "tokenizer/detokenizer.h"
 

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "protocol/job_body.h"
 #include "protocol/job_json.h"
-#include "protocol/members.h"
 
 static bool may_go_beyond_ascii(const char *body, size_t length) {
     return !text_is_ascii(body, length) || memmem(body, length, "\\u", strlen("\\u"));

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "http/endpoints/anthropic.h"
 #include "http/endpoints/api_fields.h"
-#include "protocol/anthropic.h"
 #include "protocol/job_json.h"
 
 /* Claude Code's note to Anthropic's servers. It differs between requests, so it would spoil the cache. */

@@ -4,7 +4,7 @@
 #include "protocol/field_values.h"
 #include "protocol/job_json.h"
 #include "protocol/json_tree.h"
-#include "protocol/unknown_fields.h"
+#include "request/unknown_fields.h"
 
 void api_fields_warn(struct parsed_request *parsed_request, const char *format, ...) {
     struct buffer line = {0};

@@ -6,7 +6,7 @@
 #include "http/endpoints/api_fields.h"
 #include "protocol/job_json.h"
 #include "protocol/json_tree.h"
-#include "protocol/toolset.h"
+#include "request/toolset.h"
 
 void chat_writer_end_message(struct chat_writer *writer) {
     struct buffer *out = &writer->messages;

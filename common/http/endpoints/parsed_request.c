@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "protocol/field_values.h"
 #include "protocol/job_json.h"
-#include "protocol/score_request.h"
+#include "request/score_request.h"
 
 const char PROMPT_IS_REQUIRED[] = "Prompt is required";
 

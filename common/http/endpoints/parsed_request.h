@@ -3,7 +3,7 @@
 #pragma once
 
 #include "protocol/envelope.h"
-#include "protocol/members.h"
+#include "protocol/job_body.h"
 
 enum {
     MAX_PROMPTS = 1024

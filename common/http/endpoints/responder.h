@@ -1,9 +1,9 @@
 /* One request's answer so far, in the state that its endpoint writes it from. */
 #pragma once
 
+#include "http/endpoints/anthropic.h"
 #include "http/endpoints/parsed_request.h"
-#include "protocol/anthropic.h"
-#include "protocol/response.h"
+#include "http/endpoints/response.h"
 
 struct endpoint;
 

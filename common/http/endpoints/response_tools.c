@@ -2,8 +2,8 @@
 
 #include "base/memory.h"
 #include "http/endpoints/api_fields.h"
+#include "http/endpoints/response_item.h"
 #include "protocol/job_json.h"
-#include "protocol/response_item.h"
 
 static const char CUSTOM_PARAMETERS[] =
     "{\"type\":\"object\",\"properties\":{\"input\":{\"type\":\"string\"}},\"required\":[\"input\"]}";

@@ -11,7 +11,7 @@
 #include "answer/call_forms.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "protocol/record.h"
+#include "records/record.h"
 #include "tests/support/job_text.h"
 
 #define HERMES(call) "<tool_call>\n" call "\n</tool_call>"

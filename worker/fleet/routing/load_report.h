@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #include "base/buffer.h"
-#include "job/priority.h"
+#include "protocol/priority.h"
 
 /* Load is counted in tokens: those of prompts still to compute, and this many for each unfinished job. */
 enum {

@@ -6,9 +6,9 @@
 #include "base/memory.h"
 #include "engine/named_adapters.h"
 #include "protocol/json_text.h"
-#include "protocol/record.h"
+#include "records/record.h"
 #include "schemas/backend.pb-c.h"
-#include "service/pausable.h"
+#include "service/lifecycle.h"
 #include "service/prepare.h"
 #include "transport/grpc/translate.h"
 

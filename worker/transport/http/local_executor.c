@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "engine/named_adapters.h"
-#include "service/pausable.h"
+#include "service/lifecycle.h"
 #include "service/prepare.h"
 
 static const char NO_MODEL[] = "no model is loaded";

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "fleet/heartbeat_script.h"
-#include "protocol/kv_events.h"
+#include "records/kv_events.h"
 #include "transport/kafka/intake/arrival.h"
 #include "transport/kafka/work/work.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kafka/link.h"
-#include "protocol/kv_events.h"
+#include "records/kv_events.h"
 
 struct kv_publisher;
 

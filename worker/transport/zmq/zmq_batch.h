@@ -1,7 +1,7 @@
 /* KV events in vLLM's format: the msgpack array [time, events, rank]. */
 #pragma once
 
-#include "protocol/kv_events.h"
+#include "records/kv_events.h"
 
 /* Both append a whole batch. Stored blocks always have their token ids. */
 void zmq_batch_write(struct buffer *out, const struct kv_event_source *source, int64_t unix_ms,

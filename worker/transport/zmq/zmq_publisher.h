@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/watch.h"
-#include "protocol/kv_events.h"
+#include "records/kv_events.h"
 
 /* The strings outlive the publisher. */
 struct zmq_publisher_settings {

@@ -5,7 +5,7 @@
  * under the same numbers, and no fence is needed on the reader's topic. */
 #pragma once
 
-#include "protocol/history.h"
+#include "records/history.h"
 #include "transport/kafka/work/stream_address.h"
 
 /* A zeroed one is empty. */

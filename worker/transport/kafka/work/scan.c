@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/wide_json.h"
-#include "protocol/delta_read.h"
+#include "protocol/delta.h"
 
 bool scanned_stream_is_cut(const struct scanned_stream *stream) {
     const struct reader_rule *rule = &stream->history.rule;

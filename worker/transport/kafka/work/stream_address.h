@@ -3,7 +3,7 @@
 
 #include "kafka/forward_header.h"
 #include "kafka/producer.h"
-#include "protocol/record.h"
+#include "records/record.h"
 
 /* Owns all that it points to. */
 struct address {

@@ -1,0 +1,230 @@
+#include "http/endpoints/response.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/memory.h"
+#include "http/endpoints/pieces.h"
+#include "protocol/json_text.h"
+
+static const char *status_of(enum finish_reason finish) {
+    static const char *const names[] = {
+        [FINISH_NONE] = "in_progress",     [FINISH_STOP] = "completed",       [FINISH_LENGTH] = "incomplete",
+        [FINISH_TOOL_CALLS] = "completed", [FINISH_CANCELLED] = "incomplete", [FINISH_ERROR] = "incomplete",
+    };
+    return names[finish];
+}
+
+static void write_usage(struct buffer *out, const struct usage *usage, int64_t reasoning_tokens) {
+    buffer_format(
+        out,
+        ",\"usage\":{\"input_tokens\":%" PRId64 ",\"input_tokens_details\":{\"cached_tokens\":%" PRId64
+        ",\"cache_write_tokens\":0},\"output_tokens\":%" PRId64
+        ",\"output_tokens_details\":{\"reasoning_tokens\":%" PRId64 "},\"total_tokens\":%" PRId64 "}",
+        usage->prompt_tokens, usage->cached_tokens, usage->completion_tokens, reasoning_tokens,
+        usage->prompt_tokens + usage->completion_tokens);
+}
+
+/* `outcome` is NULL while it is in progress. */
+static void write_object(struct buffer *out, const struct response *response, const struct outcome *outcome) {
+    const struct reply_head *head = response->head;
+    enum finish_reason finish = response->finish;
+    buffer_format(out, "{\"object\":\"response\",\"created_at\":%" PRId64, head->created_s);
+    json_text_append_member(out, "id", head->id);
+    json_text_append_member(out, "model", head->model);
+    json_text_append_member(out, "status", finish == FINISH_CANCELLED ? "cancelled" : status_of(finish));
+    buffer_format(out, ",\"error\":null,\"incomplete_details\":%s",
+                  finish == FINISH_LENGTH ? "{\"reason\":\"max_output_tokens\"}" : "null");
+    buffer_append_text(out, ",\"store\":false");
+    buffer_append_text(out, response->echoed); /* perhaps megabytes, which formatting would pass over twice */
+    buffer_append_text(out, ",\"output\":[");
+    for (size_t i = 0; i < response->item_count; i++) {
+        buffer_append_text(out, i > 0 ? "," : "");
+        response_item_write(out, &response->items[i]);
+    }
+    buffer_append_text(out, "]");
+    if (outcome) {
+        write_usage(out, &outcome->usage, response->reasoning_tokens);
+        reply_write_remarks(out, outcome);
+    }
+    buffer_append_text(out, "}");
+}
+
+static void begin_event(struct buffer *out, struct response *response, const char *type) {
+    buffer_format(out, "event: %s\ndata: {\"type\":\"%s\",\"sequence_number\":%" PRId64, type, type,
+                  response->event_count++);
+}
+
+static void end_event(struct buffer *out) {
+    buffer_append_text(out, "}\n\n");
+}
+
+static void write_response_event(struct buffer *out, struct response *response, const char *type,
+                                 const struct outcome *outcome) {
+    begin_event(out, response, type);
+    buffer_append_text(out, ",\"response\":");
+    write_object(out, response, outcome);
+    end_event(out);
+}
+
+static struct response_item *last_item(const struct response *response) {
+    return &response->items[response->item_count - 1];
+}
+
+static bool is_writing(const struct response *response, enum item_kind kind) {
+    return response->item_count > 0 && last_item(response)->kind == kind;
+}
+
+static void write_item_event(struct buffer *out, struct response *response, const char *type) {
+    begin_event(out, response, type);
+    buffer_format(out, ",\"output_index\":%zu,\"item\":", response->item_count - 1);
+    response_item_write(out, last_item(response));
+    end_event(out);
+}
+
+static void begin_content_event(struct buffer *out, struct response *response, const char *subject,
+                                const char *step) {
+    const struct response_item *item = last_item(response);
+    char type[64];
+    snprintf(type, sizeof type, "response.%s.%s", subject, step);
+    begin_event(out, response, type);
+    buffer_format(out, ",\"item_id\":\"%s\",\"output_index\":%zu%s", item->id, response->item_count - 1,
+                  item->name ? "" : ",\"content_index\":0");
+}
+
+static void write_part_event(struct buffer *out, struct response *response, const char *step) {
+    if (!last_item(response)->name) {
+        begin_content_event(out, response, "content_part", step);
+        buffer_append_text(out, ",\"part\":");
+        response_item_write_part(out, last_item(response));
+        end_event(out);
+    }
+}
+
+static void extend_item(struct buffer *out, struct response *response, const struct buffer *text) {
+    struct response_item *item = last_item(response);
+    begin_content_event(out, response, response_item_text_name(item->kind), "delta");
+    response_item_write_text(out, item->kind, "delta", text, &response->logprobs);
+    end_event(out);
+    buffer_append(&item->text, buffer_text(text), text->length);
+    if (item->kind == ITEM_MESSAGE) {
+        json_text_join(&item->logprobs, &response->logprobs);
+        buffer_truncate(&response->logprobs, 0);
+    }
+}
+
+static void close_item(struct buffer *out, struct response *response, enum finish_reason finish) {
+    struct response_item *item = last_item(response);
+    if (item->kind == ITEM_CUSTOM_CALL) {
+        struct buffer input = {0};
+        response_item_take_input(&input, item);
+        extend_item(out, response, &input);
+        buffer_free(&input);
+    }
+    item->status = status_of(finish);
+    begin_content_event(out, response, response_item_text_name(item->kind), "done");
+    response_item_write_text(out, item->kind, response_item_member_name(item->kind), &item->text,
+                             &item->logprobs);
+    if (item->kind == ITEM_CALL) {
+        json_text_append_member(out, "name", item->name);
+    }
+    end_event(out);
+    write_part_event(out, response, "done");
+    write_item_event(out, response, "response.output_item.done");
+}
+
+/* `call` is NULL for the other kinds. */
+static void open_item(struct buffer *out, struct response *response, enum item_kind kind,
+                      const struct tool_call *call) {
+    static const char *const prefixes[] = {
+        [ITEM_REASONING] = "rs", [ITEM_MESSAGE] = "msg", [ITEM_CALL] = "fc", [ITEM_CUSTOM_CALL] = "ctc"};
+    size_t index = response->item_count;
+    if (index > 0) {
+        close_item(out, response, FINISH_STOP);
+    }
+    struct response_item item = {kind};
+    if (call) {
+        response_item_set_call(&item, call, response->converted_tools);
+    }
+    item.id = memory_format("%s_%s_%zu", prefixes[item.kind], response->head->id, index);
+    response->items = memory_grow(response->items, &response->capacity, index + 1, sizeof *response->items);
+    response->items[response->item_count++] = item;
+    write_item_event(out, response, "response.output_item.added");
+    write_part_event(out, response, "added");
+}
+
+static void add_piece(struct buffer *out, struct response *response, const struct piece_cursor *piece) {
+    static const enum item_kind kinds[] = {
+        [PIECE_REASONING] = ITEM_REASONING, [PIECE_TEXT] = ITEM_MESSAGE, [PIECE_CALL] = ITEM_CALL};
+    enum item_kind kind = kinds[piece->kind];
+    if (piece->new_call || (kind != ITEM_CALL && !is_writing(response, kind))) {
+        open_item(out, response, kind, piece->new_call);
+    }
+    if (is_writing(response, ITEM_CUSTOM_CALL)) { /* its text is known once its arguments are whole */
+        buffer_append(&last_item(response)->text, buffer_text(piece->text), piece->text->length);
+    } else if (is_writing(response, kind) && piece->text->length > 0) {
+        extend_item(out, response, piece->text);
+    }
+}
+
+void response_write_delta(struct buffer *out, struct response *response, const struct delta *delta) {
+    if (response->event_count == 0) {
+        write_response_event(out, response, "response.created", NULL);
+        write_response_event(out, response, "response.in_progress", NULL);
+    }
+    json_text_join(&response->logprobs, &delta->logprobs);
+    response->reasoning_tokens += delta->reasoning_tokens;
+    struct piece_cursor piece = {delta};
+    while (pieces_next(&piece)) {
+        add_piece(out, response, &piece);
+    }
+    response->finish = delta->finish != FINISH_NONE ? delta->finish : response->finish;
+}
+
+static void close_output(struct buffer *out, struct response *response) {
+    response->finish = response->finish != FINISH_NONE ? response->finish : FINISH_CANCELLED;
+    if (response->item_count == 0) {
+        open_item(out, response, ITEM_MESSAGE, NULL);
+    }
+    if (response->logprobs.length > 0 && is_writing(response, ITEM_MESSAGE)) {
+        extend_item(out, response, &(struct buffer){0});
+    }
+    close_item(out, response, response->finish);
+}
+
+void response_write_end(struct buffer *out, struct response *response, const struct outcome *outcome) {
+    close_output(out, response);
+    bool is_whole = response->finish == FINISH_STOP || response->finish == FINISH_TOOL_CALLS;
+    write_response_event(out, response, is_whole ? "response.completed" : "response.incomplete", outcome);
+}
+
+void response_write(struct buffer *out, struct response *response, const struct delta *answer,
+                    const struct outcome *outcome) {
+    struct buffer unwanted_events = {0};
+    response->event_count = 1; /* spares the opening events, which repeat the request */
+    response_write_delta(&unwanted_events, response, answer);
+    close_output(&unwanted_events, response);
+    buffer_free(&unwanted_events);
+    write_object(out, response, outcome);
+}
+
+void response_free(struct response *response) {
+    for (size_t i = 0; i < response->item_count; i++) {
+        response_item_free(&response->items[i]);
+    }
+    free(response->items);
+    buffer_free(&response->logprobs);
+}
+
+/* The API documents the cause at the top of the event; OpenAI's clients raise only what is under `error`. */
+void response_write_error(struct buffer *out, struct response *response, const char *code,
+                          const char *message) {
+    struct buffer cause = {0};
+    buffer_append_text(&cause, "\"param\":null");
+    json_text_append_member(&cause, "code", code);
+    json_text_append_member(&cause, "message", message);
+    begin_event(out, response, "error");
+    buffer_format(out, ",%s,\"error\":{%s}", cause.data, cause.data);
+    end_event(out);
+    buffer_free(&cause);
+}

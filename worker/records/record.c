@@ -1,0 +1,273 @@
+#include "records/record.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "protocol/call_json.h"
+#include "protocol/json_text.h"
+#include "records/logprobs.h"
+
+enum {
+    TOKEN_ID_SIZE = 8,
+    REASONING_COUNT_SIZE = 32,
+};
+
+/* A number for each text, or with several labels a list. */
+static void add_scores(struct buffer *out, const struct scores *scores) {
+    bool nested = scores->label_count > 1;
+    const float *value = scores->values;
+    for (int text = 0; text < scores->text_count; text++) {
+        buffer_format(out, "%s%s", text > 0 ? "," : "[", nested ? "[" : "");
+        for (int label = 0; label < scores->label_count; label++) {
+            buffer_format(out, "%s%.9g", label > 0 ? "," : "", *value++);
+        }
+        buffer_append_text(out, nested ? "]" : "");
+    }
+    buffer_append_text(out, "]");
+}
+
+static void add_prompt(struct prompt_delta *prompt, const struct prompt_piece *piece,
+                       const struct tokenizer *tokenizer) {
+    if (piece->text_length > 0) {
+        buffer_append(&prompt->text, piece->text, piece->text_length);
+    }
+    tokens_append(&prompt->tokens, piece->tokens, piece->token_count);
+    if (piece->views.by_id.is_wanted) {
+        logprobs_append_by_id(&prompt->logprobs, piece, tokenizer);
+    }
+    if (piece->views.echoed.is_wanted) {
+        logprobs_append_echoed(&prompt->echo_logprobs, piece, tokenizer);
+    }
+}
+
+void delta_add(struct delta *delta, const struct output *output, const struct tokenizer *tokenizer) {
+    delta->finish = output->finish;
+    if (output->scores.values) {
+        add_scores(&delta->scores, &output->scores);
+    } else if (output->settings) {
+        buffer_append_text(&delta->settings, output->settings);
+    } else if (output_is_of_prompt(output)) {
+        add_prompt(&delta->prompt, &output->prompt, tokenizer);
+    }
+    if (!output_has_token(output)) {
+        return;
+    }
+    tokens_push(&delta->tokens, output->token.token);
+    delta->reasoning_tokens += output->is_reasoning_token;
+    buffer_append(&delta->text, output->text, output->text_length);
+    if (output->reasoning_length > 0) {
+        buffer_append(&delta->reasoning, output->reasoning, output->reasoning_length);
+    }
+    tool_calls_append(&delta->calls, &output->calls);
+    if (output->top_count != NO_LOGPROBS) {
+        logprobs_append_entry(&delta->logprobs, output->token, output->top, output->top_count, tokenizer);
+    }
+    if (output->stop_string) {
+        json_text_append_string(&delta->stop_reason, output->stop_string, output->stop_string_length);
+    } else if (output->stop_token >= 0) {
+        buffer_format(&delta->stop_reason, "%d", output->stop_token);
+    }
+}
+
+static void append_prompt(struct prompt_delta *prompt, const struct prompt_delta *later) {
+    if (later->text.length > 0) {
+        buffer_append(&prompt->text, later->text.data, later->text.length);
+    }
+    tokens_append(&prompt->tokens, later->tokens.ids, later->tokens.count);
+    json_text_join(&prompt->logprobs, &later->logprobs);
+    json_text_join(&prompt->echo_logprobs, &later->echo_logprobs);
+}
+
+void delta_append(struct delta *delta, const struct delta *later) {
+    append_prompt(&delta->prompt, &later->prompt);
+    json_text_join(&delta->settings, &later->settings);
+    tokens_append(&delta->tokens, later->tokens.ids, later->tokens.count);
+    delta->reasoning_tokens += later->reasoning_tokens;
+    buffer_append(&delta->text, buffer_text(&later->text), later->text.length);
+    buffer_append(&delta->reasoning, buffer_text(&later->reasoning), later->reasoning.length);
+    tool_calls_append(&delta->calls, &later->calls);
+    json_text_join(&delta->logprobs, &later->logprobs);
+    json_text_join(&delta->scores, &later->scores);
+    if (later->finish != FINISH_NONE && delta->finish == FINISH_NONE) {
+        delta->finish = later->finish;
+        buffer_append_text(&delta->stop_reason, buffer_text(&later->stop_reason));
+    }
+}
+
+void delta_write_parts(struct buffer *out, const struct delta *delta, bool is_piece) {
+    if (delta->reasoning.length > 0) {
+        buffer_append_text(out, ",\"reasoning_content\":");
+        json_text_append_string(out, delta->reasoning.data, delta->reasoning.length);
+    }
+    call_json_write_member(out, &delta->calls, is_piece);
+    if (delta->scores.length > 0) {
+        buffer_format(out, ",\"scores\":%s", delta->scores.data);
+    }
+}
+
+void delta_write_list(struct buffer *out, const char *name, const struct buffer *entries) {
+    if (entries->length > 0) {
+        buffer_format(out, ",\"%s\":[", name);
+        buffer_append(out, entries->data, entries->length);
+        buffer_append_text(out, "]");
+    }
+}
+
+void delta_write_prompt(struct buffer *out, const struct delta *delta) {
+    const struct prompt_delta *prompt = &delta->prompt;
+    if (prompt->text.length > 0) {
+        buffer_append_text(out, ",\"prompt_text\":");
+        json_text_append_string(out, prompt->text.data, prompt->text.length);
+    }
+    if (prompt->tokens.count > 0) {
+        buffer_append_text(out, ",\"prompt_token_ids\":");
+        json_text_append_tokens(out, prompt->tokens.ids, prompt->tokens.count);
+    }
+    delta_write_list(out, "prompt_logprobs", &prompt->logprobs);
+    delta_write_list(out, "echo_logprobs", &prompt->echo_logprobs);
+    if (delta->settings.length > 0) {
+        buffer_format(out, ",\"settings\":%s", delta->settings.data);
+    }
+}
+
+size_t delta_prompt_bytes(const struct delta *delta) {
+    const struct prompt_delta *prompt = &delta->prompt;
+    return prompt->text.length * JSON_ESCAPED_BYTE_SIZE + prompt->tokens.count * TOKEN_ID_SIZE +
+           prompt->logprobs.length + prompt->echo_logprobs.length + delta->settings.length;
+}
+
+size_t delta_progress(const struct delta *delta) {
+    return delta->prompt.text.length + delta->prompt.tokens.count + delta->tokens.count;
+}
+
+size_t delta_record_bytes(const struct delta *delta) {
+    return delta->tokens.count * TOKEN_ID_SIZE + (delta->reasoning_tokens > 0 ? REASONING_COUNT_SIZE : 0) +
+           (delta->text.length + delta->reasoning.length) * JSON_ESCAPED_BYTE_SIZE +
+           call_json_bytes(&delta->calls) + delta->logprobs.length + delta->stop_reason.length +
+           delta->scores.length + delta_prompt_bytes(delta);
+}
+
+void delta_free(struct delta *delta) {
+    tokens_free(&delta->tokens);
+    buffer_free(&delta->text);
+    buffer_free(&delta->reasoning);
+    tool_calls_free(&delta->calls);
+    buffer_free(&delta->logprobs);
+    buffer_free(&delta->stop_reason);
+    buffer_free(&delta->scores);
+    buffer_free(&delta->settings);
+    buffer_free(&delta->prompt.text);
+    tokens_free(&delta->prompt.tokens);
+    buffer_free(&delta->prompt.logprobs);
+    buffer_free(&delta->prompt.echo_logprobs);
+    delta->reasoning_tokens = 0;
+    delta->finish = FINISH_NONE;
+}
+
+const char *finish_reason_name(enum finish_reason finish) {
+    static const char *const names[] = {
+        [FINISH_STOP] = "stop",           [FINISH_LENGTH] = "length", [FINISH_TOOL_CALLS] = "tool_calls",
+        [FINISH_CANCELLED] = "cancelled", [FINISH_ERROR] = "error",
+    };
+    return names[finish];
+}
+
+static void write_delta(struct buffer *out, const struct delta *delta) {
+    buffer_append_text(out, ",\"token_ids\":");
+    json_text_append_tokens(out, delta->tokens.ids, delta->tokens.count);
+    buffer_append_text(out, ",\"text\":");
+    json_text_append_string(out, buffer_text(&delta->text), delta->text.length);
+    delta_write_prompt(out, delta);
+    delta_write_parts(out, delta, true);
+    if (delta->reasoning_tokens > 0) {
+        buffer_format(out, ",\"reasoning_tokens\":%" PRId64, delta->reasoning_tokens);
+    }
+    if (delta->logprobs.length > 0) {
+        buffer_format(out, ",\"logprobs\":{\"content\":[%s]}", delta->logprobs.data);
+    }
+    if (delta->finish != FINISH_NONE) {
+        json_text_append_member(out, "finish_reason", finish_reason_name(delta->finish));
+    }
+    if (delta->stop_reason.length > 0) {
+        buffer_format(out, ",\"stop_reason\":%s", delta->stop_reason.data);
+    }
+}
+
+static void write_summary(struct buffer *out, const struct summary *summary) {
+    buffer_append_text(out, ",\"done\":true");
+    json_text_append_member(out, "model", summary->model);
+    json_text_append_member(out, "worker", summary->worker);
+    buffer_format(out, ",\"usage\":{\"prompt_tokens\":%d,\"completion_tokens\":%d,\"cached_tokens\":%d}",
+                  summary->prompt_tokens, summary->completion_tokens, summary->cached_tokens);
+    buffer_format(out, ",\"seed\":%" PRId64 ",\"timings\":{\"queue_ms\":%" PRId64 ",\"first_token_ms\":",
+                  summary->seed, summary->queue_ms);
+    if (summary->first_token_ms < 0) {
+        buffer_append_text(out, "null");
+    } else {
+        buffer_format(out, "%" PRId64, summary->first_token_ms);
+    }
+    buffer_format(out, ",\"total_ms\":%" PRId64 "}", summary->total_ms);
+    if (summary->is_inexact) {
+        buffer_append_text(out, ",\"exact\":false");
+    }
+    if (json_array_size(summary->warnings) > 0) {
+        buffer_append_text(out, ",\"warnings\":");
+        json_text_append(out, summary->warnings);
+    }
+    if (summary->metadata) {
+        buffer_format(out, ",\"metadata\":%s", summary->metadata);
+    }
+}
+
+const char *record_note_name(enum record_note note) {
+    static const char *const names[] = {
+        [NOTE_ALONE] = "alone", [NOTE_UNPROVEN] = "unproven", [NOTE_RESTART] = "restart"};
+    return names[note];
+}
+
+/* As text, value, text, value. The exponent keeps the sign of a zero. */
+static void write_saved_scores(struct buffer *out, const struct saved_scores *scores) {
+    buffer_append_text(out, ",\"saved_scores\":[");
+    for (size_t i = 0; i < scores->count; i++) {
+        buffer_format(out, "%s%d,%.8e", i > 0 ? "," : "", scores->items[i].text, scores->items[i].value);
+    }
+    buffer_append_text(out, "]");
+}
+
+void record_write(struct buffer *out, const struct record *record) {
+    buffer_append_text(out, "{\"id\":");
+    json_text_append_string(out, record->id, strlen(record->id));
+    json_text_append_member(out, "origin", record->origin);
+    buffer_format(out, ",\"attempt\":%" PRId64, record->attempt);
+    if (record->resumed) {
+        buffer_append_text(out,
+                           record->is_orderly ? ",\"resumed\":true,\"orderly\":true" : ",\"resumed\":true");
+        buffer_append_text(out, ",\"token_ids\":[],\"text\":\"\"}");
+        return;
+    }
+    buffer_format(out, ",\"seq\":%" PRId64 ",\"index\":%d", record->seq, record->choice);
+    write_delta(out, record->delta);
+    if (record->note != NOTE_NONE) {
+        buffer_format(out, ",\"%s\":true", record_note_name(record->note));
+    }
+    if (record->fingerprints) {
+        buffer_append_text(out, ",\"fingerprints\":");
+        fingerprints_write(out, record->fingerprints);
+    }
+    if (record->saved_scores) {
+        write_saved_scores(out, record->saved_scores);
+    }
+    if (record->error) {
+        buffer_format(out, ",\"error\":{\"code\":\"%s\"", error_code_name(record->error->code));
+        json_text_append_member(out, "message", record->error->message);
+        buffer_append_text(out, "}");
+    }
+    if (record->prompt_usage) {
+        buffer_format(out, ",\"prompt_usage\":{\"prompt_tokens\":%d,\"cached_tokens\":%d}",
+                      record->prompt_usage->prompt_tokens, record->prompt_usage->cached_tokens);
+    }
+    if (record->summary) {
+        write_summary(out, record->summary);
+    }
+    buffer_append_text(out, "}");
+}
