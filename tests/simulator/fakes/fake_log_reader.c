@@ -1,4 +1,4 @@
-#include "transport/kafka/consumer/log_reader.h"
+#include "kafka/log_reader.h"
 
 #include "base/memory.h"
 #include "tests/simulator/world/cluster.h"

@@ -3,9 +3,9 @@
 
 #include <sys/queue.h>
 
+#include "kafka/kafka_message.h"
 #include "kafka/topics.h"
 #include "tests/simulator/world/timeline.h"
-#include "transport/kafka/consumer/message.h"
 
 #define NAMESPACE "llm"
 #define MODEL_NAME "m"

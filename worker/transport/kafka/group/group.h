@@ -9,8 +9,8 @@
 
 #include <jansson.h>
 
+#include "kafka/fetcher.h"
 #include "kafka/link.h"
-#include "transport/kafka/consumer/fetcher.h"
 
 struct group;
 struct group_partition;

@@ -6,9 +6,9 @@
 
 #include "base/background.h"
 #include "base/map.h"
+#include "kafka/log_reader.h"
 #include "kafka/producer.h"
 #include "kafka/stored_commit.h"
-#include "transport/kafka/consumer/log_reader.h"
 #include "transport/kafka/consumer/member.h"
 #include "transport/kafka/group/group.h"
 

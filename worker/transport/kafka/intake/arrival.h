@@ -1,8 +1,8 @@
 /* One record of the requests topic on its way through intake: what it asks, and where its stream will go. */
 #pragma once
 
+#include "kafka/fetcher.h"
 #include "kafka/forward_header.h"
-#include "transport/kafka/consumer/fetcher.h"
 #include "transport/kafka/intake/metadata_cache.h"
 #include "transport/kafka/intake/registry_client.h"
 

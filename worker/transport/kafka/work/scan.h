@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/map.h"
-#include "transport/kafka/consumer/log_reader.h"
+#include "kafka/log_reader.h"
 #include "transport/kafka/work/buffered_answer.h"
 
 struct scanned_stream {

@@ -2,8 +2,8 @@
  * background thread. */
 #pragma once
 
+#include "kafka/kafka_message.h"
 #include "kafka/link.h"
-#include "transport/kafka/consumer/message.h"
 
 enum read_status {
     READ_COMPLETE,

@@ -1,4 +1,4 @@
-#include "transport/kafka/consumer/fetcher.h"
+#include "kafka/fetcher.h"
 
 #include <sys/queue.h>
 

@@ -2,8 +2,8 @@
  * full: taking no records is all the back-pressure that is needed. Every call is on the loop's thread. */
 #pragma once
 
+#include "kafka/kafka_message.h"
 #include "kafka/link.h"
-#include "transport/kafka/consumer/message.h"
 
 struct fetcher;
 struct fetch;
