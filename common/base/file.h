@@ -9,11 +9,11 @@
 
 bool file_exists(const char *path);
 
-/* Fails if these bytes are the stub that a clone without Git LFS leaves. This error does not name the path.
- */
+/* Fails if these bytes are a Git LFS pointer, left by a clone without LFS. This error does not name the
+ * path. */
 bool file_check_downloaded(const char *bytes, size_t size, struct error *error);
 
-/* Appends a text file to `out`, less any byte-order mark. Such a stub is refused, as are UTF-16 and more than
+/* Appends a text file to `out`, without its byte-order mark. Refuses an LFS pointer, UTF-16, and more than
  * 256 MiB. */
 bool file_read_text(struct buffer *out, const char *path, struct error *error);
 

@@ -1,4 +1,4 @@
-/* One line on standard error for each call, from any thread. Controls in a line are escaped. */
+/* One line on standard error for each call, from any thread. Control characters are escaped. */
 #pragma once
 
 enum log_level {

@@ -16,7 +16,7 @@ struct inputs {
     const char *path;
 };
 
-/* Strongest first. */
+/* In order of precedence. */
 enum source {
     SOURCE_FLAG,
     SOURCE_VARIABLE,
@@ -25,7 +25,7 @@ enum source {
     SOURCE_COUNT
 };
 
-/* Sets `value` to what one way gives, or to NULL when it gives nothing. */
+/* Sets `value` to what one source gives, or to NULL when it gives nothing. */
 static bool read_source(json_t **value, const struct option_spec *spec, enum source source,
                         const struct inputs *inputs, struct error *error) {
     char *variable = option_variable(spec);

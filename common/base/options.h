@@ -1,4 +1,4 @@
-/* A program's options. Each is declared once, in a table, and can be given in three ways; the first wins:
+/* A program's options. Each is declared once, in a table, and has three sources. The first wins:
  *
  *     --max-model-len 4096      SLUICE_MAX_MODEL_LEN=4096      {"max-model-len": 4096} in the --config file
  *
@@ -20,7 +20,7 @@ enum option_kind {
     OPTION_CHOICE,  /* int: an index into `choices` */
     OPTION_LIST,    /* struct option_list; the flag is repeated for each item */
     OPTION_JSON,    /* const char *: a JSON object, as compact text */
-    OPTION_PAIRS,   /* struct option_list of KEY=VALUE; the three ways are merged by key */
+    OPTION_PAIRS,   /* struct option_list of KEY=VALUE; the sources are merged by key */
 };
 
 struct option_list {
@@ -66,7 +66,7 @@ struct program {
 /* Owns every string and list that was stored in a target. A zeroed one is empty. */
 struct options {
     json_t *values;
-    struct option_list arguments;  /* what was no flag */
+    struct option_list arguments;  /* the positional arguments */
     struct option_list overridden; /* the names of the flags that take one value, and got several */
     struct option_list owned;
     size_t owned_capacity;

@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "base/options_parts.h"
 
-/* One word of the command line, understood. */
+/* A parsed flag. */
 struct flag {
     const struct option_spec *spec;
     const char *value; /* NULL unless the word itself has one */

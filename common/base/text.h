@@ -54,5 +54,5 @@ void text_hex(char *out, const void *bytes, size_t size);
 void text_scientific(char out[TEXT_REAL_SIZE], double real);
 void text_real(char out[TEXT_REAL_SIZE], double real);
 
-/* The fewest single-byte edits that turn one name into the other: for "did you mean". */
+/* The Levenshtein distance in bytes, for "did you mean". */
 size_t text_edit_distance(const char *left, const char *right);

@@ -1,4 +1,4 @@
-/* The event loop, and the two kinds of event that every part of a program needs. */
+/* Timers and descriptor events on a libevent loop. A watch is one registered callback. */
 #pragma once
 
 #include <event2/event.h>
@@ -22,6 +22,6 @@ void watch_schedule(struct watch *watch, int64_t delay_ms);
 /* Takes NULL, and may be called from the watch's own `run`. */
 void watch_free(struct watch *watch);
 
-/* Lifts the soft limit on open files, whose usual 1,024 is only for programs that use select(). Returns it.
- */
+/* Raises RLIMIT_NOFILE, whose usual soft limit of 1,024 only serves programs that use select(). Returns
+ * it. */
 int watch_raise_descriptor_limit(void);

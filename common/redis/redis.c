@@ -27,7 +27,7 @@ enum redis_state {
 struct request {
     redis_reply_handler *on_reply;
     void *context;
-    const char *refusal; /* said in place of Redis's own error, or NULL */
+    const char *refusal; /* reported instead of Redis's own error, or NULL */
     size_t size;
     STAILQ_ENTRY(request) in_order;
 };
@@ -133,7 +133,7 @@ static void take_answer(struct redis *redis, const struct request *request, cons
         return;
     }
     redis->deadline_ms = 0;
-    /* Not at the greeting: a Redis that is full or read-only answers that, and then refuses the work. */
+    /* Not after the handshake: a Redis that is full or read-only passes that, and then rejects writes. */
     if (was_up && redis->in_outage) {
         redis->in_outage = false;
         log_info("Redis at %s is back", redis->url.address);
@@ -144,7 +144,7 @@ static void on_answer(void *context, redisReply *reply) {
     struct redis *redis = context;
     struct request *request = STAILQ_FIRST(&redis->unanswered);
     if (reply->type == REDIS_REPLY_ERROR) {
-        redis->untried = NULL; /* the server is found: its refusal is the news */
+        redis->untried = NULL; /* the server answered, so no other address is tried */
         disconnect(redis, request && request->refusal ? request->refusal : reply->str);
     } else if (!request) {
         disconnect(redis, "it answers what was not asked");

@@ -1,6 +1,6 @@
-/* A connection to Redis that never blocks the loop, and mends itself. A refused command, or silence for a few
- * seconds, counts as an outage: it is logged once, and the connection is made anew until commands succeed.
- * Every call is on the loop's thread. */
+/* An asynchronous Redis client that reconnects by itself. An error reply, or a few seconds of silence, counts
+ * as an outage: it is logged once, and the client reconnects until commands succeed. Every call is on the
+ * loop's thread. */
 #pragma once
 
 #include <hiredis/hiredis.h>

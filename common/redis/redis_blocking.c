@@ -105,7 +105,7 @@ static void await_reply(struct redis_blocking *redis) {
     }
 }
 
-/* `refusal`, unless NULL, is said in place of Redis's own error. */
+/* `refusal`, unless NULL, is reported instead of Redis's own error. */
 static redisReply *next_reply(struct redis_blocking *redis, const char *refusal, struct error *error) {
     await_reply(redis);
     redisReply *reply = redis->taken < redis->count ? redis->replies[redis->taken++] : NULL;
@@ -150,7 +150,7 @@ static bool handshake(struct redis_blocking *redis, struct error *error) {
     if (url->user || url->password) {
         return true;
     }
-    /* Only an answer shows that the address is the right one. A refusal will do, so PING needs no right. */
+    /* Only a reply shows that this address works. An error reply will do, so PING needs no ACL permission. */
     redis_blocking_send(redis, "PING");
     await_reply(redis);
     drop_replies(redis);

@@ -1,5 +1,5 @@
-/* A connection to Redis for a command that waits for each answer. It gives up after a second of silence, and
- * any failure closes it. */
+/* A blocking Redis client, for the sluice command. It times out after a second of silence, and any failure
+ * closes the connection. */
 #pragma once
 
 #include <hiredis/hiredis.h>
@@ -14,7 +14,7 @@ struct redis_blocking *redis_blocking_new(const char *url, struct error *error);
 /* Takes NULL. */
 void redis_blocking_free(struct redis_blocking *redis);
 
-/* HOST:PORT: all of the URL that may be shown. */
+/* HOST:PORT, the only part of the URL that is safe to log. */
 const char *redis_blocking_address(const struct redis_blocking *redis);
 
 /* Connects and logs in, unless it is connected. */

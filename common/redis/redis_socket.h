@@ -1,5 +1,5 @@
-/* One connection to Redis, with or without TLS: commands go out as bytes, and replies come back in order.
- * libevent carries them and hiredis parses them. Every call is on the loop's thread. */
+/* One socket to Redis, with or without TLS: commands go out as bytes, and parsed replies come back in order.
+ * libevent does the I/O and hiredis the parsing. Every call is on the loop's thread. */
 #pragma once
 
 #include <hiredis/hiredis.h>
@@ -10,7 +10,7 @@
 struct addrinfo;
 struct redis_socket;
 
-/* Both come from the loop, and may free the link. */
+/* Both are called from the event loop, and may free the socket. */
 struct redis_socket_handlers {
     void (*on_reply)(void *context, redisReply *reply);  /* which it frees */
     void (*on_close)(void *context, const char *reason); /* nothing follows */

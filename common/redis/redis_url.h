@@ -10,7 +10,7 @@ struct redis_url {
     int database;
     char *user;     /* or NULL */
     char *password; /* or NULL */
-    char *address;  /* HOST:PORT: all that may be shown */
+    char *address;  /* HOST:PORT, the only part that is safe to log */
     bool uses_tls;
     char *authorities_file; /* these three may be NULL */
     char *certificate_file;

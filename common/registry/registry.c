@@ -87,7 +87,7 @@ static void take_profile(struct registry *registry, const char *profile) {
     }
 }
 
-/* By the records' contents alone, since compaction can change which of two keys comes first. */
+/* Orders by the records' contents, not their offsets: compaction can change which of two keys comes first. */
 static bool precedes(const struct registry_claim *one, const struct registry_claim *other) {
     if (one->model->model_retired != other->model->model_retired) {
         return other->model->model_retired;

@@ -1,7 +1,6 @@
-/* What a namespace's workers and its operator have agreed on: the models and their adapters, which name leads
- * to which, the fleet's key, and the profiles that jobs are pinned to. It is built from the records of a
- * compacted topic, each of which states one fact whole under a key of its own, so that a change is atomic and
- * compaction alters nothing. No I/O and no clock. */
+/* The model registry of a namespace: its models, adapters and aliases, the fleet key, and the profiles that
+ * jobs are pinned to. It is built from a compacted topic. Each record holds one whole fact under a key of its
+ * own, so a change is atomic and compaction alters nothing. No I/O and no clock. */
 #pragma once
 
 #include "base/digest.h"
@@ -11,8 +10,8 @@
 #include "protocol/stored_format.h"
 
 enum {
-    REGISTRY_LEASE_MS = 10000, /* how long a model counts as served after its workers' last word */
-    REGISTRY_DOUBT_MS = 1000,  /* and after it has been put in doubt */
+    REGISTRY_LEASE_MS = 10000, /* a model counts as served for this long after its last renewal */
+    REGISTRY_DOUBT_MS = 1000,  /* or for this long, once it is in doubt */
     REGISTRY_MAX_NAME_BYTES = 256
 };
 
@@ -28,22 +27,22 @@ struct registry_partitions {
     size_t capacity;
 };
 
-/* The name of an alias, a model that is not retired, or an adapter; if of several, the first of these counts.
- * It lasts as long as the registry. */
+/* A name that jobs may ask for. If it is several things, an alias wins over a model that is not retired, and
+ * that over an adapter. It lasts as long as the registry. */
 struct registry_name {
     char *text;
-    const struct registry_name *alias_of; /* or NULL; never taken as an alias, so there are no chains */
+    const struct registry_name *alias_of; /* or NULL; the target is never resolved as an alias again */
 
     struct registry_claim *claims; /* [claim_count] of the models whose workers have such an adapter */
     size_t claim_count;
     size_t claim_capacity;
-    const struct registry_name *adapter_of; /* the earliest of them, retired ones last; or NULL */
+    const struct registry_name *adapter_of; /* the earliest claim's model, retired ones last; or NULL */
     bool adapter_retired;
 
     struct registry_partitions partitions[PRIORITY_COUNT];
     bool is_model;
     bool model_retired; /* registry_is_retired tells of the name as a whole */
-    bool in_doubt;      /* its workers, if it has any, are to speak up */
+    bool in_doubt;      /* a liveness check: its workers, if any, must renew the lease now */
     int64_t heard_ms;
 };
 
@@ -66,7 +65,7 @@ struct registry_record {
 
 void registry_free(struct registry *registry);
 
-/* Takes in the topic's next record. Unless the status is STORED_READ, nothing changes. */
+/* Applies the topic's next record. Unless the status is STORED_READ, nothing changes. */
 enum stored_status registry_apply(struct registry *registry, const char *value, size_t length,
                                   int64_t timestamp_ms);
 
@@ -92,11 +91,11 @@ const struct registry_name *registry_follow(const struct registry_name *name);
 const struct registry_name *registry_resolve(const struct registry *registry, const char *model,
                                              int64_t now_ms);
 
-/* Why there is none. */
+/* The error for a `model` that does not resolve. */
 void registry_explain_missing(const struct registry *registry, const char *model, int64_t now_ms,
                               struct error *error);
 
-/* Those of the latest owner of a partition of the model's work topic, with commas between them; or "". */
+/* The adapters of the latest owner of a partition of the model's work topic, separated by commas; or "". */
 const char *registry_partition_adapters(const struct registry_name *model, enum priority priority,
                                         int32_t partition);
 
@@ -111,8 +110,8 @@ bool registry_any_partition_has(const struct registry_name *model, enum priority
 void registry_profile_digest(char digest[DIGEST_TEXT_SIZE], const char *profile);
 const char *registry_find_profile(const struct registry *registry, const char *digest);
 
-/* The records. With NULL, the default or the alias is taken away. Of all the keys that are proposed, the
- * first in the topic counts. */
+/* Makers of records. NULL removes the default or the alias. If several fleet keys are proposed, the first in
+ * the topic wins. */
 struct registry_record registry_record_model(const char *model, bool in_doubt);
 struct registry_record registry_record_adapter(const char *adapter, const char *model);
 struct registry_record registry_record_fleet_key(const char *worker, const struct digest *key);
@@ -125,7 +124,7 @@ struct registry_record registry_record_partition(const char *model, enum priorit
                                                  const char *adapters);
 void registry_record_free(struct registry_record *record);
 
-/* Gives `send` the records, which it takes over, from which a new registry learns all that this one knows,
- * except which models are served: each is put in doubt. */
+/* Passes `send` the records that rebuild this registry in an empty topic, and their ownership. Every model is
+ * marked as in doubt, so that only its live workers make it served. */
 void registry_restate(const struct registry *registry, const char *worker,
                       void (*send)(void *context, struct registry_record record), void *context);

@@ -97,7 +97,7 @@ static void restate_name(const struct sender *sender, const struct registry_name
         sender->send(sender->context, registry_record_adapter_retired(name->text, true));
     }
     if (name->is_model) {
-        /* With its own time, a model that is down would seem to be served for a moment. */
+        /* Keeps the old time: with the record's own, a model that is down would seem served for a moment. */
         json_t *value = json_pack("{ss sb sI}", "model", name->text, "in_doubt", true, "heard_ms",
                                   (json_int_t)name->heard_ms);
         sender->send(sender->context, new_record("model", name->text, value));

@@ -24,7 +24,7 @@ struct heartbeat {
     struct watch *timer;
     int64_t started_at_s;
 
-    /* The owner is called from timers, outside hiredis, so that it may free the presence there. */
+    /* The callbacks run from timers, outside the Redis client, so that they may free the heartbeat. */
     struct watch *first_attempt_timer;
     struct watch *left_timer;
     bool has_attempted;

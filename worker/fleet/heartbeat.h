@@ -1,5 +1,6 @@
-/* Keeps a worker's keys in Redis fresh. They are hints: Redis may be down, slow or flushed at any time, which
- * blocks nothing, and the keys are whole again soon after. Every call is on the loop's thread. */
+/* The worker's heartbeat: writes its status and its cached blocks to Redis every second, for dashboards and
+ * autoscalers. Redis may be down, slow or flushed at any time. That blocks nothing, and the keys are complete
+ * again soon after. Every call is on the loop's thread. docs/redis.md describes the keys. */
 #pragma once
 
 #include "base/error.h"
@@ -17,13 +18,13 @@ struct worker_status {
     int64_t remote_prefills; /* these three as in fleet/prefill/prefill_pool.h */
     int64_t remote_prefills_failed;
     int64_t remote_blocks;
-    int64_t queued_jobs;       /* not started, that this worker is to run; those still in Kafka too */
+    int64_t queued_jobs;       /* not started yet, including this worker's backlog in Kafka */
     int64_t queued_batch_jobs; /* those of them that have PRIORITY_BATCH */
     int64_t oldest_queued_ms;  /* Unix time at which the oldest of them was published; 0 for none */
-    const struct measured_queues *measured; /* NULL unless this worker leads */
+    const struct measured_queues *measured; /* NULL unless this worker is the leader */
 };
 
-/* The strings outlive the presence. */
+/* The strings outlive the heartbeat. */
 struct heartbeat_settings {
     const char *url;
     const char *namespace;

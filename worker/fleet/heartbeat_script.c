@@ -2,12 +2,12 @@
 
 #include "protocol/json_text.h"
 
-/* One script does both jobs, so that readers never see half of a change, and all times are Redis's.
- * ARGV: the namespace, the worker, the lifetime, the measured queues or '', and then the worker's fields;
- * with none, it leaves.
+/* Updates or removes a worker's hash, and the keys that aggregate over all workers. It is one script so that
+ * readers never see half of a change, and all times are Redis's. ARGV: the namespace, the worker, the TTL,
+ * the measured queues or '', and then the worker's fields. With no fields, the worker is removed.
  *
- * Only the tally reads every worker. It runs when one joins or leaves, and otherwise for whichever heartbeat
- * finds the `tally` key gone: about once a second, however many workers there are. */
+ * Only tally() reads every worker. It runs when one joins or leaves, and otherwise for whichever heartbeat
+ * finds the `tally` key expired: about once a second, however many workers there are. */
 static const char SCRIPT[] =
     "local prefix, worker, lifetime = ARGV[1] .. ':', ARGV[2], tonumber(ARGV[3])\n"
     "local workers, names, depths = prefix .. 'workers', prefix .. 'models', prefix .. 'queue-depth'\n"

@@ -7,7 +7,7 @@
 #include "redis/redis_command.h"
 
 enum {
-    HEARTBEAT_TTL_S = 6 /* of every key, from its last writing */
+    HEARTBEAT_TTL_S = 6 /* of every key */
 };
 
 /* A model's queue as measured in Kafka. It is shown while none of the model's own workers takes jobs. */

@@ -1,5 +1,6 @@
-/* The prefix keys that this worker can serve from its cache. Each hangs on the block at about its depth in a
- * prompt that had it, and goes when that block does. */
+/* The prefix keys that this worker has in its KV cache. Routers hash a request's text and the cache hashes
+ * tokens, so each key is attached to the block at about the same depth of the prompt, and is dropped when
+ * that block is evicted. */
 #pragma once
 
 #include "base/map.h"
@@ -8,7 +9,7 @@
 
 /* Zero it, then set the listener. It is told of keys as of blocks: the key begins the event's hash. */
 struct cached_prefixes {
-    struct map blocks; /* every cached block, to the keys that hang on it */
+    struct map blocks; /* every cached block, to the keys attached to it */
     struct map keys;
     void (*on_change)(void *context, const struct cache_event *event);
     void *context;
@@ -16,7 +17,7 @@ struct cached_prefixes {
 
 void cached_prefixes_note_cache(struct cached_prefixes *held, const struct cache_event *events, size_t count);
 
-/* A prompt has been computed. */
+/* Call it when a prompt has been prefilled. */
 void cached_prefixes_add(struct cached_prefixes *held, const struct prefix_keys *keys,
                          const struct digest *block_hashes, size_t block_count);
 

@@ -14,7 +14,7 @@ void load_report_add_partition(struct load_report *load_report, enum priority pr
 void load_report_charge(struct load_report *load_report, enum priority priority, int64_t load) {
     load_report->priorities[priority].load += load;
     load_report->priorities[priority].free_slots -=
-        MAX(load, 0) / JOB_LOAD; /* a long prompt fills the room of several jobs */
+        MAX(load, 0) / JOB_LOAD; /* a long prompt counts as several jobs */
 }
 
 void load_report_write(struct buffer *out, const struct load_report *load_report) {

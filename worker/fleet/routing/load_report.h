@@ -1,4 +1,4 @@
-/* What a worker tells routers about itself. */
+/* What a worker tells routers: its speed, and for each priority its load and its partitions. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,12 +12,12 @@ enum {
     JOB_LOAD = 128
 };
 
-/* Owns its partitions. Each array is by priority. */
+/* Owns its arrays. */
 struct load_report {
     int64_t rows_per_s; /* 0 until known */
     struct priority_load {
         int64_t load;
-        int64_t free_slots;  /* for how many more jobs, to start at once */
+        int64_t free_slots;  /* how many more jobs would start at once */
         int32_t *partitions; /* [partition_count] of the work topic */
         size_t partition_count;
         size_t capacity;
@@ -26,14 +26,14 @@ struct load_report {
 
 void load_report_add_partition(struct load_report *load_report, enum priority priority, int32_t partition);
 
-/* Counts a job that was routed to the worker since it wrote the card; with a negative load, away from it. */
+/* Adds a job that was routed to the worker since its report. A negative load is a job that moved away. */
 void load_report_charge(struct load_report *load_report, enum priority priority, int64_t load);
 
-/* Numbers with spaces between: the speed, then for each priority the load, the room, the number of
- * partitions, and those. */
+/* Numbers separated by spaces: the speed, then for each priority the load, the free slots, the number of
+ * partitions, and their ids. */
 void load_report_write(struct buffer *out, const struct load_report *load_report);
 
-/* Fills a zeroed card, which is to be freed on failure too. */
+/* Fills a zeroed report. Free it after a failure too. */
 bool load_report_read(struct load_report *load_report, const char *text);
 
 void load_report_free(struct load_report *load_report);

@@ -1,4 +1,4 @@
-/* Keeps this worker's card and held prefixes in Redis. */
+/* Publishes this worker's load report and its cached prefixes to the routing table in Redis. */
 #pragma once
 
 #include "fleet/routing/cached_prefixes.h"
@@ -12,16 +12,16 @@ struct load_reporter {
     struct block_index *index;
     struct watch *timer;
     int ticks;
-    int64_t activity; /* as of the card that was last written */
+    int64_t activity; /* as of the last report that was written */
     bool left;
 };
 
-/* Free `redis` before the advert: until then it may answer. */
+/* Free `redis` before the reporter, which its replies point to. */
 void load_reporter_start(struct load_reporter *load_reporter, struct event_base *loop,
                          const struct routing_settings *settings, struct redis *redis);
 void load_reporter_refresh(struct load_reporter *load_reporter);
 
-/* Redis may have lost what was written. */
+/* Writes everything again, after a reconnect: Redis may have lost it. */
 void load_reporter_rewrite(struct load_reporter *load_reporter);
 
 void load_reporter_leave(struct load_reporter *load_reporter);

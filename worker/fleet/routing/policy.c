@@ -6,8 +6,8 @@
 
 static const double MISS_PENALTY = 4;
 static const double HOT_MISS_WEIGHT = 1.0 / 16;
-static const double HOT_MARGIN = 0.2;   /* workers' worth of demand, beyond those that hold a prefix */
-static const double WAIT_WEIGHT = 0.25; /* a second of waiting is worth this much work to get away */
+static const double HOT_MARGIN = 0.2;   /* in workers: demand beyond what a prefix's holders can serve */
+static const double WAIT_WEIGHT = 0.25; /* seconds of cost for staying, for each second already waited */
 static const double SPEED_NOISE = 1.6;
 static const double SPREAD_MARGIN = 1.4;
 static const double SPREAD_SLACK_JOBS = 3;
@@ -20,7 +20,7 @@ static bool can_take(const struct query *query, const struct candidate *candidat
     return queue->partition_count > 0 && (index == query->current || welcomes);
 }
 
-/* How many of the job's tokens are a prefix that too few workers hold. */
+/* The length of the job's hot prefix: one that is in more demand than the workers that cache it can serve. */
 static int hot_tokens(const struct policy *policy, const struct query *query,
                       const struct candidate *candidates, int count) {
     int at_depth[MAX_PREFIX_KEYS + 1] = {0};
@@ -60,7 +60,8 @@ int64_t policy_load(const struct query *query, const struct candidate *candidate
     return query->keys->tokens - prefix_keys_tokens(candidate->depths[query->index]) + JOB_LOAD;
 }
 
-/* The job's own wait, at the candidate's speed, and what a miss costs the rest, at the fleet's. */
+/* The job's own wait at the candidate's speed, plus what its cache miss costs other jobs at the average
+ * speed. */
 static double cost_s(const struct query *query, const struct candidate *candidates, int index, int hot,
                      double usual) {
     const struct candidate *candidate = &candidates[index];
@@ -68,7 +69,7 @@ static double cost_s(const struct query *query, const struct candidate *candidat
     int missed = query->keys->tokens - MAX(cached, hot);
     double work = JOB_LOAD + missed + HOT_MISS_WEIGHT * MAX(hot - cached, 0);
     for (enum priority priority = 0; priority <= query->priority; priority++) {
-        work += candidate->load_report.priorities[priority].load; /* those that it would not overtake */
+        work += candidate->load_report.priorities[priority].load; /* of its own or a higher priority */
     }
     double waited_s = 0;
     if (index == query->current) {
@@ -87,7 +88,7 @@ int policy_choose(struct policy *policy, const struct query *query, const struct
     double usual = usual_speed(candidates, count);
     int best = NO_WORKER;
     double best_s = INFINITY;
-    policy->turn++; /* equals take turns */
+    policy->turn++; /* ties are broken round-robin */
     for (int step = 0; step < count; step++) {
         int i = (int)((policy->turn + step) % count);
         double seconds = can_take(query, candidates, i) ? cost_s(query, candidates, i, hot, usual) : INFINITY;
@@ -99,7 +100,7 @@ int policy_choose(struct policy *policy, const struct query *query, const struct
     return best;
 }
 
-/* Workers own partitions in turn, so a partition's remainder tells its worker. */
+/* Partitions are assigned round-robin, so `partition % workers` identifies a worker. */
 int32_t policy_spread(struct policy *policy, const struct prefix_keys *keys, int partitions, int workers) {
     workers = MAX(1, MIN(workers, MIN(partitions, SPREAD_CLASSES)));
     popularity_note(&policy->popularity, keys, workers);

@@ -1,4 +1,4 @@
-/* Where a job should go. Arithmetic only: it is told what the fleet holds. */
+/* The routing policy: a cost function over load and prefix match. It does no I/O. */
 #pragma once
 
 #include "fleet/routing/load_report.h"
@@ -18,7 +18,7 @@ struct policy {
 
 struct candidate {
     const char *id;
-    struct load_report load_report; /* with the jobs that were routed since it was written */
+    struct load_report load_report; /* with its charges added */
     bool lacks_adapter;             /* of the job at hand */
     uint8_t *depths; /* for each job of a lookup, how many of its keys the worker has or was promised */
 };
@@ -28,22 +28,22 @@ struct query {
     const struct prefix_keys *keys;
     enum priority priority;
     size_t index; /* in `depths` */
-    int current;  /* the candidate that it is waiting on, or NO_WORKER for a new job */
+    int current;  /* the candidate where it is queued, or NO_WORKER for a new job */
     int64_t waited_ms;
 };
 
-/* The candidate where the job costs least, or NO_WORKER. A waiting job goes only to one with room.
+/* The candidate where the job costs least, or NO_WORKER. A queued job moves only to one with a free slot.
  *
- * The cost is the time to work off the candidate's load and the job's uncached tokens. Those count several
- * times, since they also delay the jobs that follow and push out what others would have found; but next to
- * nothing for a prefix that is in more demand than its holders can serve, since every later job gains from
- * the copy. */
+ * The cost is the time to work off the candidate's load and the job's uncached tokens. Uncached tokens count
+ * several times, since they also delay later jobs and evict other prefixes. But they count very little in a
+ * hot prefix, since every later job gains from one more replica of it. */
 int policy_choose(struct policy *policy, const struct query *query, const struct candidate *candidates,
                   int count);
 
 /* What the job adds to the candidate's load. */
 int64_t policy_load(const struct query *query, const struct candidate *candidate);
 
-/* A partition, with no knowledge of the fleet but its size: the hash of the job's shortest prefix that is not
- * too popular for one worker, or the next partition on if that one's worker has had more than its share. */
+/* Chooses a partition knowing only the number of workers, as in consistent hashing with bounded loads. It
+ * hashes the job's shortest prefix that is not too hot for one worker, and steps on to the next partition
+ * while that one's worker has had more than its share. */
 int32_t policy_spread(struct policy *policy, const struct prefix_keys *keys, int partitions, int workers);

@@ -30,7 +30,7 @@ struct lookup {
 struct routing {
     struct routing_settings settings;
     struct event_base *loop;
-    struct redis *redis; /* NULL when it is not used, and then so is the advert */
+    struct redis *redis; /* NULL if unused, and then the reporter is unused too */
     struct load_reporter load_reporter;
     struct map models;
     TAILQ_HEAD(, placement) queue;
@@ -85,7 +85,8 @@ static bool lacks_adapter(const struct routing *routing, const struct placement 
                                    placement->priority, partition, placement->needed_adapter);
 }
 
-/* Partitions are dealt out evenly, so this worker's share of them tells how many workers there are. */
+/* Routes without Redis. Partitions are assigned evenly, so this worker's share of them tells how many workers
+ * there are. */
 static void answer_blindly(struct routing *routing, struct placement *placement) {
     struct policy *policy = &state_of(routing, placement->model)->policy;
     int partitions = placement->partition_count;
@@ -174,12 +175,12 @@ static void place(struct routing *routing, struct redis_command *charges, size_t
     if (placement->moving) {
         uncharge(routing, &query, &candidates[query.current]);
     }
-    /* A card can be older, or newer, than what is known of the topic. */
+    /* The load report and our metadata may disagree about the topic's partition count. */
     answer(routing, placement, partition % placement->partition_count, load);
 }
 
-/* The turn changes only between lookups, so that a worker's jobs which came together cost one request to the
- * broker, one fetch and one commit. */
+/* A worker's partitions are used in rotation. That advances only between lookups, so that jobs which came
+ * together cost one produce request, one fetch and one commit. */
 static void count_turn(struct model_state *state, size_t jobs) {
     state->jobs_in_turn += jobs;
     if (state->jobs_in_turn >= (size_t)state->workers * PARTITION_TURN_JOBS) {

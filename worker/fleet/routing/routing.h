@@ -1,5 +1,7 @@
-/* Chooses each job's work partition, and keeps this worker's routing state in Redis.
- * Redis decides nothing but the choice: when it is absent, down or slow, jobs are spread by their prefix.
+/* KV-aware routing: chooses each job's work partition by prefix match and load, and publishes this worker's
+ * own.
+ *
+ * Redis only improves the choice. When it is absent, down or slow, jobs are spread by a hash of their prefix.
  * A job with an adapter goes to a partition whose worker has it, if there is one. Every call is on the loop's
  * thread. */
 #pragma once
@@ -41,19 +43,19 @@ struct routing_settings {
     const struct registry *registry; /* says which partitions have an adapter; or NULL */
 
     void *context;
-    /* Fills a zeroed card. Returns a number that changes whenever a job comes or goes. */
+    /* Fills a zeroed load report. Returns a number that changes whenever a job comes or goes. */
     int64_t (*read_load)(void *context, struct load_report *load_report);
-    /* May be NULL. Gets the card at each routing_refresh. */
+    /* May be NULL. Gets the load report at each routing_refresh. */
     void (*on_refresh)(void *context, const struct load_report *load_report);
 };
 
-/* One job's question and its answer. It stays where it is while it is pending. */
+/* A routing request for one job, and its result. It must not move in memory while it is pending. */
 struct placement {
     const char *model;   /* outlives the routing */
     const char *adapter; /* or NULL; read only during routing_ask */
     enum priority priority;
     int partition_count; /* of its work topic */
-    bool moving;         /* it waits on this worker, and would move if that paid */
+    bool moving;         /* it is queued on this worker, and moves only if that pays */
     int64_t waited_ms;
     struct watch *on_answer; /* scheduled when it stops being pending */
 
@@ -83,7 +85,7 @@ int64_t routing_count(const struct routing *routing, enum routed how);
 /* The caller has set the first group of fields, and zeroed the rest. The answer may be there on return. */
 void routing_ask(struct routing *routing, struct placement *placement, const char *body, size_t length);
 
-/* Withdraws the question, if it is pending. */
+/* Cancels the request, if it is pending. */
 void routing_forget(struct routing *routing, struct placement *placement);
 
 void routing_note_cache(struct routing *routing, const struct cache_event *events, size_t count);
@@ -92,8 +94,8 @@ void routing_note_cache(struct routing *routing, const struct cache_event *event
 void routing_note_prompt(struct routing *routing, const char *body, size_t length, const char *adapter,
                          const struct digest *block_hashes, size_t block_count);
 
-/* Writes the card now: the worker's partitions have changed. */
+/* Publishes the load report now: the worker's partitions have changed. */
 void routing_refresh(struct routing *routing);
 
-/* Takes the worker off the board. */
+/* Removes the worker from the routing table. */
 void routing_leave(struct routing *routing);

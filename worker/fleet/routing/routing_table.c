@@ -6,8 +6,9 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-/* Every script has the namespace and the model first in ARGV. Cards and promises carry the second, on Redis's
- * clock, after which they do not count. A job's keys are one string, of 16 digits for each. */
+/* Every script has the namespace and the model first in ARGV. Load reports (the `cards` hash) and promised
+ * prefixes carry their expiry time, in seconds on Redis's clock. A job's prefix keys are one string, with 16
+ * hex digits for each. */
 #define PREAMBLE                                                                                             \
     "local cards, charges = ARGV[1] .. ':cards:' .. ARGV[2], ARGV[1] .. ':charges:' .. ARGV[2]\n"            \
     "local workers, now = ARGV[1] .. ':worker:', tonumber(redis.call('TIME')[1])\n"                          \
@@ -24,8 +25,9 @@
     "  remove(id)\n"                                                                                         \
     "end\n"
 
-/* Then the worker, and its card or ''. A promise that has been kept is dropped, so that it cannot outlast the
- * prefix's eviction; and each writer looks at a few cards, to clear away those of the dead. */
+/* Further ARGV: the worker, and its load report or ''. A promised prefix that is now cached is dropped from
+ * the promises, so that it cannot outlast its eviction. Each call also samples a few reports, and removes
+ * those that have expired. */
 static const char REPORT_SCRIPT[] =
     PREAMBLE "local id, promised = ARGV[3], workers .. ARGV[3] .. ':promised'\n"
              "if ARGV[4] == '' then\n"
@@ -44,8 +46,9 @@ static const char REPORT_SCRIPT[] =
              "  live_card(some[i], some[i + 1])\n"
              "end\n";
 
-/* Then each job's keys. Returns for each worker its id, its card, its two charges, and a byte for each job.
- * Most workers have none of a job's keys, which the first probe shows; otherwise it bisects. */
+/* Further ARGV: each job's keys. Returns for each worker its id, its load report, its charge for each
+ * priority, and a byte for each job: the length of the matching prefix, in keys. Most workers have none of a
+ * job's keys, which the first probe shows; otherwise it is a binary search. */
 static const char LOOKUP_SCRIPT[] =
     PREAMBLE "local function depth(held, promised, keys)\n"
              "  local low, high, probe = 0, #keys / 16, 1\n"
@@ -76,7 +79,7 @@ static const char LOOKUP_SCRIPT[] =
              "end\n"
              "return found\n";
 
-/* Then for each job its worker, priority, load and promised keys. */
+/* Further ARGV: for each job its worker, priority, load and promised keys. */
 static const char CHARGE_SCRIPT[] =
     PREAMBLE "for i = 3, #ARGV, 4 do\n"
              "  local promised, keys = workers .. ARGV[i] .. ':promised', ARGV[i + 3]\n"
@@ -90,7 +93,7 @@ static const char CHARGE_SCRIPT[] =
              "end\n"
              "redis.call('EXPIRE', charges, card_s)\n";
 
-/* Then the worker, and a job's keys. */
+/* Further ARGV: the worker, and a job's keys. */
 static const char RETRACT_SCRIPT[] =
     PREAMBLE "for at = 1, #ARGV[4], 16 do\n"
              "  redis.call('ZREM', workers .. ARGV[3] .. ':promised', ARGV[4]:sub(at, at + 15))\n"

@@ -19,7 +19,7 @@ enum {
 };
 
 enum phase {
-    PHASE_CATCHING_UP, /* with the models and the cancels, which the first job needs */
+    PHASE_CATCHING_UP, /* reading the models and control topics, which the first job needs */
     PHASE_REGISTERING,
     PHASE_REGISTERED,
     PHASE_JOINING,
@@ -249,8 +249,8 @@ bool kafka_transport_start(struct kafka_transport *transport, const struct work_
     }
     transport->work_settings.registry = registry_client_registry(transport->registry_client);
     transport->kv_publisher = kv_publisher_new(link, events);
-    /* The rest only check rights: a takeover is too late for that, and a refused commit does not say for
-     * which topic. */
+    /* The sources without a callback only check ACLs at start: a takeover is too late for that, and a failed
+     * commit does not name the topic. */
     struct feed_source sources[] = {registry_client_feed_source(transport->registry_client),
                                     {link->topics[TOPIC_CONTROL], on_control_record, transport},
                                     {link->topics[TOPIC_TOKENS]},
@@ -285,7 +285,7 @@ struct work_status kafka_transport_status(const struct kafka_transport *transpor
     for (int how = 0; how < ROUTED_COUNT; how++) {
         status.routed[how] = routing_count(transport->routing, how);
     }
-    /* A request that is not read yet is taken for the kind that names no model and no priority. */
+    /* Unread requests are assumed to be interactive, and for the default model. */
     const char *usual = registry_client_resolve(transport->registry_client, NULL);
     if (usual && strcmp(usual, transport->link.model) == 0) {
         status.queued_jobs[PRIORITY_INTERACTIVE] += intake.backlog;

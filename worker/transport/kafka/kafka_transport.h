@@ -15,7 +15,7 @@ struct kafka_transport_settings {
     const struct kafka_settings *kafka;
     const char *worker;
     const char *model;
-    int partitions; /* of the work topic, should it have to be made */
+    int partitions; /* of the work topic, if it has to be created */
     struct reply_policy reply_policy;
     const char *redis; /* or NULL */
     enum routing_mode routing_mode;
@@ -26,7 +26,7 @@ struct kafka_transport_settings {
     void *context;
     /* It has the fleet key, and waits for kafka_transport_join. */
     void (*on_registered)(void *context);
-    /* It takes jobs now, if it is to. */
+    /* It has joined its consumer groups, or has none to join. */
     void (*on_joined)(void *context);
     /* Unless `orderly`, the broker did not answer in time, and the process ends without freeing it. */
     void (*on_stopped)(void *context, bool orderly);
@@ -60,7 +60,8 @@ struct work_status kafka_transport_status(const struct kafka_transport *transpor
 /* False once the brokers have not answered for a few seconds. */
 bool kafka_transport_is_connected(const struct kafka_transport *transport);
 
-/* Every model's queue as Kafka has it; NULL unless this worker leads. Valid until the loop goes on. */
+/* Every model's backlog in Kafka; NULL unless this worker is the leader. Valid until control returns to the
+ * event loop. */
 const struct measured_queues *kafka_transport_queues(const struct kafka_transport *transport);
 
 /* A secret that all the namespace's workers share, and that must reach no log and no Redis. NULL until it is

@@ -1,4 +1,5 @@
-/* Publishes a worker's KV events, gathered for a moment. Its first and last records clear all blocks. */
+/* Publishes a worker's KV events to Kafka, in batches. Its first and last records say that all blocks are
+ * cleared. */
 #pragma once
 
 #include "kafka/link.h"

@@ -11,18 +11,17 @@
 
 enum {
     ROUND_MS = 500,
-    /* A served model is measured too, so that there is a figure at the moment that its last worker goes; and
-     * a retired one for ever, since a frozen intake may forward a job to it at any time. */
+    /* Served models are measured too, so that there is a figure when their last worker goes. Retired ones are
+     * measured for ever, since a frozen intake may forward a job to them at any time. */
     SLOW_ROUND_MS = 3000
 };
 
-/* A model in the steward's care. */
 struct tracked_model {
     LIST_ENTRY(tracked_model) in_models;
     struct leader_tasks *leader_tasks;
     const struct registry_name *model;
     struct backlog backlog;
-    int64_t measured_ms; /* 0 unless it has been since this worker took the lead */
+    int64_t measured_ms; /* 0 if not since this worker became the leader */
     bool failing;
 
     struct work *drain; /* or NULL */
@@ -41,11 +40,11 @@ struct leader_tasks {
     const struct intake *intake;
     struct work_settings drain_settings;
     struct background *background;
-    struct group_readers readers; /* that thread's */
+    struct group_readers readers; /* used only on that thread */
     struct watch *timer;
     LIST_HEAD(, tracked_model) models;
     struct map models_by_name;
-    int measuring; /* wards */
+    int measuring; /* how many models are being measured */
     bool leaving;
 
     struct measured_queues queues;
@@ -162,7 +161,7 @@ static void measure_if_due(struct tracked_model *tracked_model) {
         tracked_model->model->model_retired ? tracked_model->drain != NULL : !is_served(tracked_model);
     if (is_awaited || tracked_model->measured_ms == 0 ||
         clock_monotonic_ms() - tracked_model->measured_ms >= SLOW_ROUND_MS) {
-        /* The first jobs are counted before they are dated, which is slower. */
+        /* Finding the oldest job's age is slower, so it waits until a count has found jobs. */
         tracked_model->dated =
             is_awaited && !tracked_model->model->model_retired && backlog_total(&tracked_model->backlog) > 0;
         tracked_model->leader_tasks->measuring++;
@@ -177,7 +176,7 @@ static void run_round(void *argument) {
         return;
     }
     track_new_models(leader_tasks);
-    /* Where there is one model, no worker is left to show its queue once its own are down. */
+    /* With only one model this is pointless: when its workers are down, there is no leader either. */
     bool measures = leads(leader_tasks) && leader_tasks->models_by_name.count > 1;
     leader_tasks->has_queues &= measures;
     struct tracked_model *tracked_model;

@@ -1,5 +1,6 @@
-/* What the namespace's leading worker does for models whose own workers are down: it measures their queues,
- * so that an autoscaler can start from none, and it answers the jobs of those that are retired. */
+/* What the namespace's leader does for models that have no live worker. It measures their consumer lag, so
+ * that an autoscaler can scale from zero, and it rejects the jobs of retired models. The leader is the worker
+ * that owns partition 0 of the requests topic. */
 #pragma once
 
 #include "fleet/heartbeat_script.h"
@@ -8,16 +9,16 @@
 
 struct leader_tasks;
 
-/* It acts whenever the intake leads. Of `work` it uses the cancels and the stream interval. All outlive it.
- */
+/* Acts only while `intake` is the leader. Of `work` it uses the cancels and the stream interval. All the
+ * arguments outlive it. */
 struct leader_tasks *leader_tasks_new(const struct kafka_link *link,
                                       const struct registry_client *registry_client,
                                       const struct intake *intake, const struct work_settings *work);
 
-/* Stops answering for a model that has been restored, or has a worker again. */
+/* Call it when the registry changes: a retired model may have been restored, or have a worker again. */
 void leader_tasks_note_change(struct leader_tasks *leader_tasks);
 
-/* NULL unless it leads, and has measured. Valid until the loop goes on. */
+/* NULL unless this worker is the leader, and has measured. Valid until control returns to the event loop. */
 const struct measured_queues *leader_tasks_queues(const struct leader_tasks *leader_tasks);
 
 void leader_tasks_leave(struct leader_tasks *leader_tasks);

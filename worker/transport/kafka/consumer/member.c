@@ -4,7 +4,8 @@
 #include "base/memory.h"
 #include "transport/kafka/consumer/member_state.h"
 
-/* How long a crash goes unnoticed. The first is the least that brokers allow by default. */
+/* Tried in turn. The session timeout is how long a crash goes unnoticed; the first is the brokers' default
+ * minimum. */
 static const char *const SESSION_TIMEOUTS_MS[] = {"6000",  "8000",  "10000", "15000",  "20000",
                                                   "30000", "45000", "60000", "120000", "300000"};
 
@@ -156,7 +157,8 @@ static void serve(void *argument) {
         }
         rd_kafka_event_destroy(event);
     }
-    /* Or a commit that librdkafka holds back could be sent in the next generation. */
+    /* The revoke waits for the commit in flight, which librdkafka could otherwise send in the next
+     * generation. */
     if (member->owes_revoke && !member->commits) {
         member->owes_revoke = false;
         rd_kafka_assign(member->client, NULL);
@@ -199,7 +201,7 @@ void member_commit(struct member *member, const struct commit *commits, size_t c
     rd_kafka_topic_partition_list_destroy(offsets);
 }
 
-/* A member must subscribe to something. */
+/* A member must subscribe to something, so it takes a topic whose assignment means nothing. */
 void member_unsubscribe(struct member *member) {
     subscribe(member, &member->link->topics[TOPIC_COMMITS], 1);
 }

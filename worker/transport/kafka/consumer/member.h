@@ -1,6 +1,8 @@
-/* One member of a classic consumer group with an eager assignor. It reads no records.
+/* Membership of a classic consumer group with an eager assignor: rebalances, offset commits and group
+ * lookups. It fetches no records.
  *
- * This folder and producer.h are all that intake and work know of Kafka, so a simulator can stand in. */
+ * Intake and work reach Kafka only through this folder and kafka/producer.h, so that the simulator can fake
+ * it. */
 #pragma once
 
 #include "kafka/link.h"

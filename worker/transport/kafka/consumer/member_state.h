@@ -21,7 +21,7 @@ struct member {
 
     struct commit *commits; /* [commit_count] in flight, or NULL */
     size_t commit_count;
-    bool owes_revoke; /* librdkafka waits for the answer to one */
+    bool owes_revoke; /* librdkafka waits for us to confirm a revoke */
     bool wants_to_leave;
     bool closing;
 };

@@ -5,7 +5,8 @@
 #include "base/memory.h"
 #include "transport/kafka/group/inspection.h"
 
-/* A release is never believed by itself: librdkafka may repeat it after the next owner has committed. */
+/* A commit that releases a partition is always checked against the copies: librdkafka may retry it after the
+ * next owner has committed. */
 bool copies_are_wanted(struct inspection *inspection) {
     const struct group *group = inspection->group;
     for (size_t i = 0; i < inspection->view.partition_count; i++) {
@@ -60,7 +61,7 @@ void copies_read(void *argument) {
     range.to_log_end = true;
     inspection->copies_status = log_reader_read(group->copy_reader, &range, note_copy, inspection);
 
-    /* The commits topic may have been made anew since a commit pointed into it. */
+    /* The commits topic may have been recreated since the commit pointed into it, so read all of it. */
     bool lacks_copy = false;
     for (size_t i = 0; i < inspection->view.partition_count; i++) {
         lacks_copy |= inspection->infos[i].needs_copy && !inspection->infos[i].copy.state;
@@ -71,8 +72,8 @@ void copies_read(void *argument) {
     }
 }
 
-/* A copy whose commit the broker refused is as safe to go on from as the one before it: it may list more
- * jobs, and none that it leaves out is unfinished. */
+/* It is safe to continue from a copy whose offset commit failed: it may list more jobs than the one before,
+ * and every job that it leaves out is finished. */
 static void adopt_copy(struct info *info) {
     struct stored_commit *stored = &info->stored;
     struct stored_commit *copy = &info->copy;

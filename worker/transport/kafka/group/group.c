@@ -4,7 +4,7 @@
 #include "transport/kafka/group/group_state.h"
 
 enum {
-    HANDOVER_WAIT_MS = 2000, /* with partitions that another member still has */
+    HANDOVER_WAIT_MS = 2000, /* for partitions that another member has yet to release */
     POLL_MS = 1000,
     REFRESH_MS = 60000,
     USUAL_METADATA_BYTES = 4096,
@@ -18,7 +18,8 @@ static void on_joined(void *argument) {
     watch_schedule(group->view_timer, 0);
 }
 
-/* A partition that has no copy of this epoch yet could look free in the next generation. */
+/* Partitions are kept through a rebalance, except those with no copy of this epoch yet: they could look
+ * unowned in the next generation. */
 static void on_revoked(void *argument, bool lost) {
     struct group *group = argument;
     group->is_member = false;

@@ -1,10 +1,10 @@
-/* The partitions that this worker owns in a consumer group: their records and their commits.
+/* Sticky partition ownership on top of a Kafka consumer group, with a state stored in each offset commit.
  *
- * An owner writes nothing until a commit has announced it. So it can never act unknown to the next owner,
- * who starts from that commit.
+ * An owner writes nothing until a commit has announced it. The broker rejects the commits of an expelled
+ * member, so a zombie can do nothing that the next owner does not know of.
  *
- * The group's assignor only says where a partition should go. It stays with its owner, through any rebalance,
- * until that owner releases it or leaves the group (group_ownership.c). */
+ * The group's assignor only proposes where a partition should go. The partition stays with its owner, through
+ * any rebalance, until that owner releases it or leaves the group (group_ownership.c). */
 #pragma once
 
 #include <jansson.h>
@@ -17,30 +17,30 @@ struct group_partition;
 
 /* `owner` is what on_acquired returned for the partition. */
 struct group_handler {
-    /* Records start at `offset`. `state` is what the last owner described; NULL if there was none, and
-     * `offset` is then negative unless an operator has set one. */
+    /* Consuming starts at `offset`. `state` is what the previous owner committed. If there was none it is
+     * NULL, and `offset` is negative unless an operator has set one. */
     void *(*on_acquired)(void *context, struct group_partition *partition, int64_t offset,
                          const json_t *state);
     /* Some partition may have records to take. Also follows each on_committed. */
     void (*on_records)(void *context);
-    /* Retention has removed the records from `first` up to `end` before they were taken. */
+    /* Retention has deleted the records from `first` up to `end` before they were consumed. */
     void (*on_removed)(void *owner, int64_t first, int64_t end);
-    /* The topic has been made anew, with at least `unread` records not taken. Offsets start again at 0. */
+    /* The topic was recreated, and at least `unread` records were lost. Offsets start again at 0. */
     void (*on_replaced)(void *owner, int64_t unread);
 
-    /* Returns the state to store now, and sets the lowest unfinished offset. */
+    /* Returns the state to commit now, and sets the lowest unfinished offset. */
     json_t *(*describe)(void *owner, int64_t *offset);
-    /* What `describe` last gave is stored. Not called once the partition is leaving. */
+    /* The state that `describe` last returned is committed. Not called once the partition is leaving. */
     void (*on_committed)(void *owner);
 
-    /* Whether the partition could go elsewhere now and disturb nothing. NULL for always. */
+    /* Whether the partition could move now without interrupting anything. NULL means always. */
     bool (*is_idle)(const void *owner);
-    /* The next owner has another tag. This one starts nothing more, and says whether it has finished all that
-     * the next could not. It is asked until it has. May be NULL. */
+    /* The next owner has another tag, so it cannot continue what is in progress. Starts nothing new, and
+     * returns whether all that has finished. Called repeatedly until it has. May be NULL. */
     bool (*drain)(void *owner);
 
-    /* A partition leaves in three steps: its owner stops, gets a moment for its records to be acknowledged,
-     * and after a last commit is freed. One that is lost is freed at once. */
+    /* A hand-over has three steps: stop, wait briefly for acknowledgements, and free the state after a last
+     * commit. A lost partition skips to on_released. */
     void (*on_leaving)(void *owner);
     bool (*is_flushed)(const void *owner);
     void (*on_released)(void *owner);
@@ -60,8 +60,8 @@ struct group_settings {
 struct group *group_new(const struct kafka_link *link, const struct group_settings *settings,
                         struct error *error);
 
-/* Whether it has its partitions, but for those that another member is in no hurry to release: false at first,
- * and in the middle of a rebalance. */
+/* Whether it owns its assigned partitions, apart from those that a busy member has not released in time.
+ * False at first, and during a rebalance. */
 bool group_has_joined(const struct group *group);
 
 /* How many partitions of the first topic the assignor gives it. */
@@ -83,7 +83,7 @@ int32_t group_partition_id(const struct group_partition *partition);
 /* Above that of every earlier owner. */
 int64_t group_partition_epoch(const struct group_partition *partition);
 
-/* Whether the last owner gave it up in order. */
+/* Whether the previous owner handed it over, rather than crashed. */
 bool group_partition_was_released(const struct group_partition *partition);
 
 /* Usually 0. Else the last owner's state is lost, and it may have acted on any record before this offset. */
@@ -96,8 +96,8 @@ struct kafka_message *group_take(struct group_partition *partition);
 int64_t group_position(const struct group_partition *partition);
 void group_seek(struct group_partition *partition, int64_t offset);
 
-/* How many records have never been taken, as of about a second ago. */
+/* The consumer lag: records never taken, as of about a second ago. */
 int64_t group_backlog(const struct group_partition *partition);
 
-/* Has the partition described and stored within `delay_ms`, and again until that succeeds. */
+/* Requests a commit within `delay_ms`. It is retried until it succeeds. */
 void group_commit(struct group_partition *partition, int64_t delay_ms);

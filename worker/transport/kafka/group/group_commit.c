@@ -1,5 +1,6 @@
-/* Stores commits in both of their places. Usually the two writes go side by side. The copy goes first when
- * the commit is to point to it. */
+/* Stores each commit twice: as the metadata of an offset commit, and as a copy in the compacted commits
+ * topic. The two writes usually run in parallel. The copy goes first when the state is too large for the
+ * metadata, which then only points to it. */
 #include <string.h>
 
 #include "base/clock.h"
@@ -21,7 +22,7 @@ void group_commit(struct group_partition *partition, int64_t delay_ms) {
     watch_schedule(partition->group->commit_timer, delay_ms);
 }
 
-/* So that an idle partition has a copy again if the commits topic is made anew. */
+/* Periodic, so that an idle partition gets its copy back if the commits topic is recreated. */
 void group_refresh_commits(void *argument) {
     struct group *group = argument;
     struct group_partition *partition;
@@ -40,9 +41,10 @@ static void send_copy(const struct group_partition *partition, struct outbox *ou
     free(key);
 }
 
-/* A zombie's first copy may land at any time. If an owner who found no commit had taken a lower epoch by
- * then, that copy would pass for the latest. So each epoch is first noted without a state, under the key of
- * epoch 0. A state of format version 1 goes along, since it has no copy that a commit could point to. */
+/* A zombie's first copy may land at any time. If an owner that found no commit had chosen a lower epoch by
+ * then, that copy would look like the latest. So each epoch is first reserved, by a record without a state
+ * under the key of epoch 0. A state of format version 1 is included, since it has no copy that a commit could
+ * point to. */
 void group_reserve_epoch(struct group_partition *partition) {
     struct buffer text = {0};
     stored_commit_write(&text, &partition->stored, partition->stored.is_version_1);
@@ -65,7 +67,7 @@ static void begin_commit(struct group_partition *partition) {
     stored_commit_write(&text, stored, true);
     send_copy(partition, partition->copies, stored->epoch, &text);
     partition->dirty = false;
-    partition->missing_ms = 0; /* it may be back, and this state may list records of the new log */
+    partition->missing_ms = 0; /* the topic may be back, and this state may list its new records */
     partition->copy = WRITE_SENT;
     partition->commit = text.length <= group->metadata_bytes && stored->owner[0] ? WRITE_DUE : WRITE_WAITING;
     buffer_free(&text);
@@ -114,8 +116,8 @@ static bool describe_commit(struct commit *commit, const struct group_partition 
     return true;
 }
 
-/* Begins the commits that are wanted, and returns a partition that is to go by itself now, or NULL.
- * librdkafka reports one partition's refusal for all that share its commit. */
+/* Begins the commits that are due. Returns a partition that must commit alone now, or NULL: librdkafka
+ * reports one partition's error for every partition in the request. */
 static struct group_partition *prepare_commits(struct group *group, int64_t now_ms) {
     struct group_partition *alone = NULL;
     bool others_are_due = false;

@@ -1,34 +1,35 @@
-/* A partition's records, and whether they still come from the log that its state describes.
+/* Fetches a partition's records, and detects that its topic was deleted and recreated.
  *
- * Kafka tells a consumer nothing when a topic is deleted and made again. If the new log is shorter, offsets
- * go back. If it has already grown past the consumer's position, only the timestamps differ: so before a
- * record that follows a silence is given out, the broker is asked for the first record that is later than all
- * that we have seen. In the same log, that is not one that we have passed.
+ * Kafka does not tell a consumer about that. If the new log is shorter, offsets go back. If it has already
+ * grown past the consumer's position, only the timestamps differ. So a record that follows a pause is held
+ * back for a probe: a ListOffsets request for the first record later than all that we have seen. If that is
+ * an offset that we have already passed, the log is a new one.
  *
- * To spare the next job that wait, a log that has just had a record is watched: for as long as its end is
- * seen again and again not to have gone back, it cannot have been replaced. */
+ * To spare most jobs that wait, the end offset of an active log is tracked. As long as it is polled often
+ * enough and never goes back, the log cannot have been recreated. */
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "transport/kafka/group/group_state.h"
 
 enum {
-    REPLACING_MS = 100, /* no topic is deleted, made again and refilled in less */
+    REPLACING_MS = 100, /* no topic is deleted, recreated and refilled in less */
     TRACK_INTERVAL_MS = 70,
     TRACKING_MS = 60000, /* after the group's last record */
     MAX_TRACKED = 256,
     RETRY_MS = 100,
-    POLLS_PER_CHECK = 5, /* every so many surveys ask about every log */
+    POLLS_PER_CHECK = 5, /* every so many polls probe every log's identity */
 };
 
 /* The most that a commit can hold. A producer that counts in nanoseconds passes it. */
 static const int64_t LATEST_MS = INT64_MAX >> 4;
 
-/* It names its partition by `reading`, since that may be gone when the answer comes. */
+/* A partition's state when it was probed. The partition may be gone, or have sought, when the answer
+ * comes. */
 struct question {
     int64_t fetch_epoch;
     struct log_mark log;
-    int64_t fetched; /* messages, by the time that it was asked */
+    int64_t fetched; /* a count of messages */
     int64_t asked_ms;
 };
 
@@ -104,7 +105,7 @@ static void note_message(struct group_partition *partition, const struct kafka_m
     }
     log->is_complete |= start > 0 && start == log->offset;
     if (!message->is_end && message->offset >= log->offset) {
-        /* A broker's timestamps rise, so a marker that was passed over is no later than this record. */
+        /* LogAppendTime only rises, so a skipped transaction marker is no later than this record. */
         bool follows = message->offset == log->offset || message->has_broker_time;
         log->is_complete = message->offset == 0 || (log->is_complete && follows);
         log->offset = message->offset + 1;
@@ -117,7 +118,7 @@ static bool is_tracked(const struct group_partition *partition, int64_t now_ms) 
     return partition->intact_ms > 0 && now_ms - partition->intact_ms <= REPLACING_MS;
 }
 
-/* The record is known to be of this log, so that was there when the record was written. */
+/* The record is verified, so the log was intact when the record was written. */
 static void start_tracking(struct group_partition *partition, const struct kafka_message *record) {
     struct group *group = partition->group;
     int64_t now_ms = clock_monotonic_ms();
@@ -254,8 +255,8 @@ static enum probe_kind kind_for_retry(const struct group_partition *partition) {
     return partition == partition->group->retried ? PROBE_IDENTITY : PROBE_NOTHING;
 }
 
-/* One leader that is away fails a whole request. So after a failure, each partition asks by itself, in turn.
- */
+/* One unreachable partition leader fails the whole request. So after a failure, partitions are probed one at
+ * a time. */
 static void retry_one(struct group *group) {
     struct group_partition *partition = group->polling ? NULL : TAILQ_FIRST(&group->partitions);
     while (partition && !(is_waiting(partition) && partition->is_unanswered)) {
@@ -281,8 +282,8 @@ void group_verify(void *argument) {
     retry_one(group);
 }
 
-/* A partition whose queue is full is not fetched, so nothing else would tell how far its log has grown. And a
- * new log that is just as long as the old one gives no record to verify. */
+/* A partition with a full queue is not fetched, so only this poll keeps its lag current. And a recreated log
+ * that is exactly as long as the old one gives no record to verify. */
 static enum probe_kind kind_for_poll(const struct group_partition *partition) {
     if (partition->log.offset > 0 && partition->group->polls % POLLS_PER_CHECK == 0) {
         return PROBE_IDENTITY;

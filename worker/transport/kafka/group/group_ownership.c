@@ -1,7 +1,8 @@
-/* Which partitions to take and which to release, from a view of the group's members and commits.
+/* Decides which partitions to acquire and which to release, from a view of the group's members and commits.
+ * Where a commit lacks its state, as after an offset reset, that is read from the commits topic.
  *
  * Safety: a partition's commit names its owner, and nobody else commits to it while that owner is a member.
- * Otherwise only its assignee may, of which a generation has one.
+ * Otherwise only its assignee may, and a generation has one assignee for each partition.
  *
  * Balance: an owner releases a partition that is assigned elsewhere once it is idle, or at once if the
  * assignee has less than half of its share. So a worker that joins gets its share, and one that leaves
@@ -13,9 +14,9 @@
 #include "base/memory.h"
 #include "transport/kafka/group/inspection.h"
 
-/* Partitions move soon after a rebalance, if at all, so views grow rarer as that recedes. */
+/* Partitions move soon after a rebalance, if at all, so polling backs off from then on. */
 enum {
-    LEAST_POLL_MS = 10, /* for partitions that it awaits, which takes only their commits */
+    LEAST_POLL_MS = 10, /* for awaited partitions; such a poll reads only their commits */
     MOST_POLL_MS = 200,
     LEAST_FULL_VIEW_MS = 100,
     MOST_FULL_VIEW_MS = 10000,

@@ -8,7 +8,7 @@
 
 enum {
     FLUSH_MS = 1000,
-    RELEASE_MS = 1500, /* for a member that is leaving, which frees its partitions anyway */
+    RELEASE_MS = 1500, /* when leaving the group, which frees the partitions anyway */
     CHECK_MS = 2,
     DRAIN_CHECK_MS = 20,
     IDLE_CHECK_MS = 50,
@@ -68,8 +68,8 @@ void group_acquire(struct group *group, const struct commit *commit, struct stor
     group_reserve_epoch(partition);
 }
 
-/* It must not simply take the partition again: if the topic is deleted meanwhile, and the commit with it, the
- * assignee takes it too. */
+/* It must not just acquire the partition again: if the topic is deleted meanwhile, and the commit with it,
+ * the assignee would acquire it too. */
 void group_disown(struct group *group, const struct commit *commit, struct stored_commit *last) {
     add_partition(group, commit, last)->stored.owner[0] = '\0';
 }
@@ -143,7 +143,7 @@ void group_drop_all(struct group *group) {
     group_drop_partitions(group, true);
 }
 
-/* While it drains some partitions, the others must be able to go to other members. */
+/* While it drains some partitions, the assignor must be able to give the others to other members. */
 static void unsubscribe(struct group *group) {
     if (!group->has_unsubscribed) {
         log_info("finishing its streams first, since another worker of the model has other weights");
@@ -152,7 +152,7 @@ static void unsubscribe(struct group *group) {
     }
 }
 
-/* It stays while it has something to finish, also if its topic has been deleted. */
+/* A partition that is assigned elsewhere stays until it is idle, even if its topic has been deleted. */
 static void give_up_if_idle(struct group_partition *partition) {
     const struct group_handler *handler = partition->group->settings.handler;
     bool is_idle = !partition->owner || !handler->is_idle || handler->is_idle(partition->owner);

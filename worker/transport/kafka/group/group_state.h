@@ -1,5 +1,5 @@
-/* The inside of a group, shared by its parts: which partitions it has (group_ownership.c, group_partition.c),
- * their records (group_fetch.c) and their commits (group_commit.c). */
+/* The inside of a group, shared by its parts: each partition's life cycle (group.c), which partitions to own
+ * (group_ownership.c), fetching (group_fetch.c) and committing (group_commit.c). */
 #pragma once
 
 #include <sys/queue.h>
@@ -20,17 +20,17 @@ enum phase {
     PARTITION_RELEASING, /* its last commit is being stored */
 };
 
-/* By the assignor, as of the last full view. */
+/* Where the assignor has put a partition, as of the last full view. */
 enum assignment {
     ASSIGNED_HERE,
     ASSIGNED_ELSEWHERE,
     ASSIGNED_NOWHERE, /* its topic has been deleted */
 };
 
-/* Of a commit's way into one of its two places. */
+/* Of one of a commit's two writes: the offset commit, or its copy. */
 enum write_state {
     WRITE_DONE,
-    WRITE_WAITING, /* for the other place */
+    WRITE_WAITING, /* for the other write */
     WRITE_DUE,
     WRITE_SENT,
 };
@@ -43,18 +43,18 @@ struct group_partition {
     int32_t id;
     enum phase phase;
     enum assignment assignment;
-    int64_t deadline_ms; /* of settling, or of releasing */
+    int64_t deadline_ms; /* of flushing, or of releasing */
     void *owner;         /* NULL while it is being acquired */
 
     struct stored_commit stored; /* the latest */
-    bool dirty;                  /* the owner has changed since then */
-    bool is_stored;              /* one commit of this epoch is, in both places */
+    bool dirty;                  /* the handler's state has changed since then */
+    bool is_stored;              /* both writes of some commit of this epoch have succeeded */
     enum write_state commit;
     enum write_state copy;
     int64_t commit_sent_ms;
     bool was_released;
-    bool commits_alone;      /* the broker does not know it, or some partition that shared its commit */
-    int64_t missing_ms;      /* when it was refused alone for that; 0 if it was not */
+    bool commits_alone;      /* its last commit request named an unknown partition */
+    int64_t missing_ms;      /* when that happened to it alone; or 0 */
     int64_t lost_until;      /* as group_partition_lost_until */
     int64_t inherited_epoch; /* whose copy is to be removed; negative for none */
     struct outbox *copies;
@@ -62,15 +62,15 @@ struct group_partition {
     struct fetch *fetch;
     struct log_mark log;
     int64_t position;           /* after the last message taken; negative when unknown */
-    int64_t furthest;           /* of its positions */
-    int64_t end;                /* of the log, when last asked */
-    struct kafka_message *next; /* fetched, and not yet known to be of the same log */
-    int64_t taken;              /* messages */
-    int64_t verified;           /* of the messages, this many are known to be */
-    int64_t fetch_epoch;        /* names this stretch of reading, which a seek ends */
-    int64_t intact_ms;          /* when its log was last known not to have been replaced; or 0 */
+    int64_t furthest;           /* the highest position so far */
+    int64_t end;                /* the log end offset, as last seen */
+    struct kafka_message *next; /* held back until the log is known not to be recreated */
+    int64_t taken;              /* a count of messages */
+    int64_t verified;           /* how many messages are known to be from the same log */
+    int64_t fetch_epoch;        /* changes with each seek, to recognize stale answers */
+    int64_t intact_ms;          /* when its log was last known not to be recreated; or 0 */
     bool is_replaced;
-    bool is_unanswered; /* the last question about its log was */
+    bool is_unanswered; /* its last probe got no answer */
 };
 
 struct group {
@@ -80,13 +80,13 @@ struct group {
     struct fetcher *fetcher;
     struct log_reader *copy_reader;
     struct background *lookups;
-    struct background *verifier; /* apart from those, since jobs wait for it */
+    struct background *verifier; /* a thread of its own, since jobs wait for it */
     TAILQ_HEAD(, group_partition) partitions;
     struct map by_key; /* the same, by topic and id */
 
     bool is_member;    /* of the present generation */
     bool may_commit;   /* and has seen that its partitions are still its own */
-    int64_t changes;   /* of generation or ownership: a view from before one is of no use */
+    int64_t changes;   /* counts rebalances and drops; an older view is stale */
     int64_t joined_ms; /* monotonic, as the other times */
     char self[DIGEST_TEXT_SIZE];
     int assigned_count;
@@ -108,8 +108,8 @@ struct group {
     bool committing;
     bool last_was_alone;
     bool commit_is_wanted; /* as soon as one is possible */
-    size_t metadata_bytes; /* that the broker is taken to allow */
-    int64_t commit_gap_ms; /* that it demands between two commits */
+    size_t metadata_bytes; /* the assumed offset.metadata.max.bytes */
+    int64_t commit_gap_ms; /* between two commits, if the broker throttles them */
     int64_t next_commit_ms;
 
     struct watch *records_timer; /* calls on_records */
@@ -129,7 +129,7 @@ struct group {
 
 /* group_partition.c */
 struct group_partition *group_find(const struct group *group, size_t topic_index, int32_t id);
-/* Both take `last` over. The second only commits it again without its owner, which is this member. */
+/* Both take ownership of `last`. The second releases a partition whose commit still names this member. */
 void group_acquire(struct group *group, const struct commit *commit, struct stored_commit *last,
                    int64_t epoch);
 void group_disown(struct group *group, const struct commit *commit, struct stored_commit *last);

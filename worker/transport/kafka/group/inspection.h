@@ -9,7 +9,7 @@ enum {
     NO_PEER = -1
 };
 
-/* What is known of one partition of the view. */
+/* What is known about one partition of the view. */
 struct info {
     struct stored_commit stored;
     enum stored_status status; /* of the commit */

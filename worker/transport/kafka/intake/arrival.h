@@ -1,4 +1,4 @@
-/* One record of the requests topic on its way through intake: what it asks, and where its stream will go. */
+/* A record of the requests topic inside intake: its parsed envelope, and where its stream will go. */
 #pragma once
 
 #include "kafka/fetcher.h"
@@ -14,7 +14,7 @@ struct reply_policy {
 
 struct arrival {
     struct kafka_message *message;
-    size_t bytes;               /* that the message takes */
+    size_t bytes;               /* of the whole message */
     struct kafka_record record; /* what is forwarded of it */
     int64_t taken_us;           /* monotonic */
     char *model;                /* as asked for, or NULL */
@@ -22,7 +22,7 @@ struct arrival {
     struct forward forward;
 };
 
-/* Takes the message over. Whatever it holds becomes a job, if only a rejected one. */
+/* Takes ownership of the message. Every record becomes a job; an invalid one becomes a rejected job. */
 void arrival_read(struct arrival *arrival, struct kafka_message *message, const struct kafka_link *link,
                   const struct reply_policy *policy);
 
@@ -30,7 +30,7 @@ void arrival_read(struct arrival *arrival, struct kafka_message *message, const 
 bool arrival_place_stream(struct arrival *arrival, const struct kafka_link *link,
                           struct metadata_cache *metadata_cache);
 
-/* The job is only to be answered with `error`, unless it has been rejected before. */
+/* The job will end with `error`. An earlier rejection stays. */
 void arrival_reject(struct arrival *arrival, const struct error *error);
 
 void arrival_free(struct arrival *arrival);

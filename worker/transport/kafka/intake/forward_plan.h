@@ -1,6 +1,6 @@
-/* The plan of where each of a run of requests will be forwarded. It is stored, in a commit at the
- * run's first offset, before any is: a forward that a crash makes intake repeat lands on the same partition
- * with the same counter, and that partition's owner drops it. */
+/* Where each request in a range of offsets will be forwarded. The plan is committed, at the range's first
+ * offset, before anything is forwarded. So a forward that is repeated after a crash goes to the same
+ * partition with the same counter, and that partition's owner drops it as a duplicate. */
 #pragma once
 
 #include <stdbool.h>
@@ -16,7 +16,7 @@ enum {
 struct destination {
     const char *topic; /* a work topic; NULL for an offset that holds no request */
     int32_t partition;
-    bool unknown_model;  /* the topic's workers are only to answer that the job's model is not served */
+    bool unknown_model;  /* the job goes there only to be rejected with model_not_found */
     const char *adapter; /* or NULL */
 };
 
@@ -30,7 +30,7 @@ struct forward_plan {
     char *topics[MAX_PLAN_TOPICS];   /* one is listed once for each adapter, and once for none */
     char *adapters[MAX_PLAN_TOPICS]; /* of those, or NULL */
     int topic_count;
-    size_t written_bytes; /* at most */
+    size_t written_bytes; /* an upper bound on the plan's JSON */
 };
 
 /* Empties the plan and moves it to `offset`. Its counters go on. */

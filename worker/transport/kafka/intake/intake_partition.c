@@ -37,7 +37,7 @@ struct source {
     enum phase phase;
     struct forward_plan forward_plan;
     struct request_list taken;   /* from Kafka, and in no plan yet */
-    struct request_list planned; /* and not yet arrived */
+    struct request_list planned; /* in the plan, and not yet acknowledged */
     int64_t taken_offset;        /* every request before it has been taken */
     int64_t lost_until;          /* as group_partition_lost_until */
     bool leaving;
@@ -59,7 +59,7 @@ static void free_requests(struct request_list *list) {
     }
 }
 
-/* As many as a plan could hold, once the last of those before are planned. */
+/* Takes up to a plan's worth of requests, once all earlier ones are planned. */
 static void take_requests(struct source *source) {
     if (!TAILQ_EMPTY(&source->taken)) {
         return;
@@ -96,7 +96,8 @@ static const char *own_topic(const struct source *source) {
     return source->shared->link->work_topics.names[PRIORITY_INTERACTIVE];
 }
 
-/* The job still gets its answer: a rejection without the request's bytes, which are too many as a rule. */
+/* The work topic refused the job, usually for its size. It still gets an answer: a rejection is forwarded,
+ * without the request's body. */
 static void forward_refusal(struct request *request, rd_kafka_resp_err_t refusal) {
     struct arrival *arrival = &request->arrival;
     struct error error;
@@ -117,7 +118,7 @@ static const struct destination *destination_of(const struct request *request) {
     return &forward_plan->destinations[request->arrival.forward.offset - forward_plan->first_offset];
 }
 
-/* The work topic has been made anew, perhaps with fewer partitions. */
+/* The planned partition is gone: the work topic was recreated, perhaps with fewer partitions. */
 static void reroute(struct request *request) {
     const struct destination *destination = destination_of(request);
     struct arrival *arrival = &request->arrival;
@@ -204,7 +205,7 @@ static struct request *next_in_plan(struct source *source, int64_t end) {
                                                                                                : NULL;
 }
 
-/* A plan that the last owner committed is carried out as its requests are read again. */
+/* A plan that the previous owner committed is executed as its requests are read again. */
 static void execute_plan(struct source *source) {
     int64_t end = source->forward_plan.first_offset + source->forward_plan.count;
     struct request *request;

@@ -22,7 +22,7 @@ struct entry {
 
 struct metadata_cache {
     const struct kafka_settings *settings;
-    rd_kafka_t *client; /* the thread's, as is the count */
+    rd_kafka_t *client; /* this and the count belong to the background thread */
     int lookups;
     struct background *background;
     struct map entries;
@@ -39,7 +39,8 @@ struct lookup {
     int partition_count;
 };
 
-/* A client remembers every topic that it was asked about, and jobs may name any number of them. */
+/* librdkafka caches every topic that it was asked about, and jobs may name any number. So the client is
+ * replaced now and then. */
 static rd_kafka_t *client_of(struct metadata_cache *metadata_cache) {
     if (metadata_cache->lookups++ % LOOKUPS_PER_CLIENT == 0 || !metadata_cache->client) {
         if (metadata_cache->client) {

@@ -1,4 +1,4 @@
-/* How many partitions each topic has, looked up off the loop and remembered. */
+/* A cache of each topic's partition count. Lookups run on a background thread. */
 #pragma once
 
 #include "kafka/link.h"

@@ -11,7 +11,7 @@
 
 enum {
     REPEAT_MS = 3000,
-    MISSING_MS = 60000, /* for an operator to make the topic again; after that, a restart makes it */
+    MISSING_MS = 60000, /* for an operator to recreate the topic; after that, a restart does */
     CHECK_MS = 1000
 };
 
@@ -29,7 +29,7 @@ struct registry_client {
     struct load_report owned; /* has only the partitions */
     bool announces;
     int64_t missing_since_ms; /* 0 while the topic takes our records */
-    bool will_doubt;          /* after the first acknowledgement, which tells the brokers' time */
+    bool will_doubt;          /* once an acknowledgement has told us the brokers' time */
     bool warned_of_newer;
     uint64_t warned_adapters; /* as named_adapter_bit */
     int64_t doubts_end_ms;    /* on the monotonic clock */
@@ -104,8 +104,8 @@ static bool is_sending(const struct registry_client *registry_client) {
     return outbox_unacknowledged(registry_client->outbox).records > 0;
 }
 
-/* An adapter's name stays with the first model that had it, until that is retired. So a new version that is
- * only being tried takes no jobs away. */
+/* An adapter's name belongs to the first model that claimed it, until that model is retired. So trying out a
+ * new version of a model takes no jobs away from the old one. */
 static bool can_claim(const struct registry_client *registry_client, int adapter) {
     const struct registry_name *own = own_model(registry_client);
     const struct registry_name *name =
@@ -169,8 +169,9 @@ static void on_record(void *context, const char *value, size_t length, int64_t t
     registry_client->on_change(registry_client->context);
 }
 
-/* A model whose workers have just crashed would still count as served, and make every waiting job that names
- * no model fail. Live workers answer a doubt at once. */
+/* A liveness check: marks every other served model as in doubt, and its live workers announce it again at
+ * once. Otherwise a model whose workers have just crashed would still count as served, and every waiting job
+ * that names no model would fail as ambiguous. */
 static void doubt_others(struct registry_client *registry_client) {
     struct registry *registry = &registry_client->registry;
     int64_t now_ms = brokers_now_ms(registry_client);
@@ -211,7 +212,7 @@ static void on_delivery(void *context, rd_kafka_resp_err_t refusal, int64_t offs
     }
 }
 
-/* One worker's record speaks for all of the model's. */
+/* Renews the model's lease. One worker's record renews it for all of the model's workers. */
 static void repeat(void *argument) {
     struct registry_client *registry_client = argument;
     const struct registry_name *own = own_model(registry_client);
@@ -251,8 +252,8 @@ static void send_restated(void *registry_client, struct registry_record record) 
     send_record(registry_client, record);
 }
 
-/* Otherwise workers that start later would lack the names, and the profiles of the jobs that they take over.
- */
+/* The models topic was recreated, so the registry is written to it again. Workers that start later need the
+ * names, and the profiles of the jobs that they take over. */
 static void on_replaced(void *context) {
     struct registry_client *registry_client = context;
     registry_restate(&registry_client->registry, registry_client->link->worker, send_restated,
@@ -321,8 +322,8 @@ const struct registry *registry_client_registry(const struct registry_client *re
     return &registry_client->registry;
 }
 
-/* Time stands still while our own model's record is overdue, so that an outage of the broker ages no model.
- */
+/* The time for judging leases. It stops while our own model's renewal is overdue, so that a broker outage
+ * expires no lease. */
 static int64_t registry_time_ms(const struct registry_client *registry_client) {
     const struct registry_name *own = own_model(registry_client);
     int64_t slack_ms = own->in_doubt ? 0 : REPEAT_MS + CHECK_MS;

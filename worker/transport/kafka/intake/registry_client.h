@@ -1,6 +1,6 @@
-/* A worker's copy of the registry, and its own part in it. A model is registered for good, so that its jobs
- * wait while its workers are down; its workers repeat the record while they run, which tells who is served.
- */
+/* Keeps a worker's copy of the registry current, and publishes the worker's own model, adapters and profile.
+ * A model stays registered for good, so that its jobs wait while its workers are down. It counts as served
+ * while some worker renews its lease. */
 #pragma once
 
 #include "fleet/routing/load_report.h"
@@ -26,14 +26,14 @@ void registry_client_register(struct registry_client *registry_client, const str
 /* Whether all that has been read back, and it is known which other models are served. */
 bool registry_client_has_registered(const struct registry_client *registry_client);
 
-/* Unless another worker speaks up for this one's model, it soon counts as down. */
+/* Puts the model in doubt: unless another of its workers answers, it soon counts as down. */
 void registry_client_leave(struct registry_client *registry_client);
 
 const struct registry *registry_client_registry(const struct registry_client *registry_client);
 
-/* The rest is for a worker that has entered, and takes jobs. */
+/* The rest is for a worker that has registered, and takes jobs. */
 
-/* Tells routers that the card's partitions have this worker's adapters, if the registry says otherwise. */
+/* Publishes that the report's partitions have this worker's adapters, where the registry says otherwise. */
 void registry_client_note_partitions(struct registry_client *registry_client,
                                      const struct load_report *load_report);
 

@@ -4,7 +4,7 @@
 
 enum {
     WHOLE_CHOICE_BYTES = 768 << 10, /* with the summary, under the brokers' default limit of 1 MB */
-    SAFE_CHOICE_BYTES = 32 << 10,   /* any topic is taken to allow this much */
+    SAFE_CHOICE_BYTES = 32 << 10,   /* assumed to fit any topic's max.message.bytes */
     IN_FLIGHT_BYTES = 1 << 20,
 };
 

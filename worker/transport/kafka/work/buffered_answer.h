@@ -1,8 +1,8 @@
-/* The answer of an unstreamed job: held until the job ends, and then sent to its reader.
+/* The answer of an unstreamed job: buffered until the job ends, and then sent to its reader.
  *
- * A choice goes in one record if the topic takes it, and otherwise in one for each of its parts. The parts
- * are the job's records in the journal. So any worker that delivers from the journal writes the same records
- * under the same numbers, and no fence is needed on the reader's topic. */
+ * A choice goes in one record if the topic accepts that size, and otherwise in one record for each of its
+ * parts. The parts are the job's records in the journal. So any worker that delivers from the journal writes
+ * the same records with the same `seq`, and the reply topic needs no fence. */
 #pragma once
 
 #include "records/history.h"
@@ -15,7 +15,7 @@ struct saved_parts {
     size_t bytes;
 };
 
-/* Takes `part` over, and leaves it empty. `bytes` is the length of its record. */
+/* Moves `part` in, and leaves it empty. `bytes` is the length of its record. */
 void saved_parts_add(struct saved_parts *parts, size_t choice, struct delta *part, size_t bytes);
 
 const struct delta *saved_parts_last(const struct saved_parts *parts, size_t choice);
@@ -23,7 +23,7 @@ const struct delta *saved_parts_last(const struct saved_parts *parts, size_t cho
 /* Corrects the length that was given for a part. */
 void saved_parts_resize(struct saved_parts *parts, size_t choice, size_t from, size_t to);
 
-/* Drops the parts that the reader has. False if that is not a beginning of these. */
+/* Skips the parts that the reader already has. False if what it has is not a prefix of these. */
 bool saved_parts_skip(struct saved_parts *parts, const struct history *delivered);
 
 /* Leaves them empty. */
@@ -36,17 +36,17 @@ struct buffered_answer {
     int64_t next_seq;
     size_t choice;        /* the next to send */
     size_t refused_bytes; /* the smallest choice that the topic has refused; 0 for none */
-    bool awaits_ack;      /* a large record is on its way, and nothing may follow it until it is taken */
+    bool awaits_ack;      /* of a record that may be too large; nothing follows until then */
 };
 
 /* Whether it is to be tried as one record. */
 bool buffered_answer_is_one_record(const struct buffered_answer *answer);
 
-/* Sends as much as may be on its way at once. Of `last`, each record gets the attempt, the first gets the
- * fingerprints, and the last the rest. */
+/* Sends as much as may be in flight at once. From `last`, every record gets the attempt, the first gets the
+ * fingerprints, and the last gets the summary. */
 void buffered_answer_send(struct buffered_answer *answer, const struct record *last);
 
-/* Call it for each delivery report. Returns the refusal, unless smaller records can mend it. */
+/* Call it for each delivery report. Returns the error, unless splitting the record will get around it. */
 rd_kafka_resp_err_t buffered_answer_note_delivery(struct buffered_answer *answer,
                                                   rd_kafka_resp_err_t refusal);
 

@@ -11,8 +11,8 @@ enum {
     MAX_CANCEL_BYTES = 16 << 10
 };
 
-/* Two generations, of which the older is dropped whole when the newer is full. Each maps the digest of an id,
- * or of an id and an origin, to the time up to which jobs are cancelled. */
+/* Two generations: when the newer is full, the older is dropped. Each maps the digest of an id, or of an id
+ * and an origin, to a time. Jobs that arrived up to then are cancelled. */
 struct cancels {
     struct map newer;
     struct map older;
@@ -71,7 +71,7 @@ static bool has(const struct cancels *cancels, const struct forward *job, const 
     struct digest key = key_of(cancels, job->id, origin);
     const int64_t *newer_ms = map_get(&cancels->newer, &key, sizeof key);
     const int64_t *older_ms = map_get(&cancels->older, &key, sizeof key);
-    /* Where the topic has no time of arrival, the job may have waited there since long before it was read. */
+    /* Without LogAppendTime on the topic, the job may have arrived long before intake read it. */
     int64_t arrived_ms = job->stamped_ms > 0 ? MIN(job->stamped_ms, job->published_ms) : job->published_ms;
     return (newer_ms && arrived_ms <= *newer_ms) || (older_ms && arrived_ms <= *older_ms);
 }

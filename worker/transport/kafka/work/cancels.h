@@ -1,4 +1,5 @@
-/* The cancels on the control topic, remembered so that they hold for jobs that are still queued in Kafka. */
+/* The cancel requests from the control topic. They are kept, so that they also apply to jobs that are still
+ * queued in Kafka. */
 #pragma once
 
 #include "kafka/forward_header.h"
@@ -13,7 +14,7 @@ struct cancels;
 struct cancels *cancels_new(void);
 void cancels_free(struct cancels *cancels);
 
-/* A record of the control topic. False if it is no cancel. */
+/* Adds a record of the control topic. False if it is not a cancel request. */
 bool cancels_add(struct cancels *cancels, const char *value, size_t length, int64_t timestamp_ms);
 
 bool cancels_cover(const struct cancels *cancels, const struct forward *job);

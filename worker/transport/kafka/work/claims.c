@@ -7,7 +7,7 @@
 
 enum {
     SPARE_JOBS = 4,
-    BATCH_WINDOW_JOBS = 256, /* more to choose from, as the engine orders them by prefix */
+    BATCH_WINDOW_JOBS = 256, /* a wider window, since the engine orders batch jobs by prefix */
     SLOW_TAKEOVER_MS = 5000,
 };
 
@@ -62,7 +62,7 @@ void claims_park(struct runs *runs) {
     }
 }
 
-/* A job that only waits for acknowledgements leaves its place in the engine to another. */
+/* A job that only waits for acknowledgements does not count: its slot in the engine is free. */
 static struct claimed count_claimed(const struct runs *runs, enum priority priority) {
     struct claimed claimed = {0};
     const struct run *run;
@@ -97,7 +97,8 @@ static struct work_partition *oldest_partition(const struct partition_list *part
     return oldest;
 }
 
-/* Claims go in each partition's order, so answering a doomed job at once claims those before it too. */
+/* A partition's jobs are claimed in offset order. So to end a cancelled or rejected job at once, the jobs
+ * before it are claimed too, even above the capacity. */
 static void claim_up_to(struct runs *runs, const struct partition_list *partitions, enum priority priority,
                         int capacity) {
     struct claimed claimed = count_claimed(runs, priority);
@@ -120,12 +121,12 @@ static void claim_up_to(struct runs *runs, const struct partition_list *partitio
         claimed.jobs++;
         claimed.bytes += work_partition_next(partition)->request.value_length;
         work_partition_claim(partition);
-        watch_schedule(runs->advance_timer, 0); /* to read on */
+        watch_schedule(runs->advance_timer, 0); /* to fetch more */
     }
 }
 
-/* Enough to refill the engine while the next claims are committed. It is the engine that prefers interactive
- * jobs, so each priority has its own allowance. */
+/* The margin refills the engine while the next claims are being committed. The engine does the prioritizing,
+ * so each priority has its own capacity. */
 void claims_fill(struct runs *runs, const struct partition_list *partitions, int slots) {
     if (!streams_are_backed_up(&runs->streams)) {
         int capacity = slots * 5 / 4 + SPARE_JOBS;

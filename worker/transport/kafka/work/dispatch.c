@@ -2,14 +2,15 @@
 
 #include "base/clock.h"
 
-/* Suspects that no reader is waiting on, of which there may be hundreds, take turns with the other jobs. */
+/* There may be hundreds of jobs to isolate. Unless a client is in the middle of such a job's stream,
+ * isolation takes turns with normal work. */
 enum {
     ISOLATION_TURN_MS = 1000,
     ISOLATION_PAUSE_MS = 4000
 };
 
-/* A trial lasts until its outcome is acknowledged: if the next suspect killed the worker first, this one
- * would share the blame. */
+/* Isolation lasts until its outcome is acknowledged. If the next isolated job crashed the worker before that,
+ * this one would be blamed too. */
 static bool is_isolated(struct run *run) {
     if (run->isolation != ISOLATION_RUNNING && run->isolation != ISOLATION_PASSED) {
         return false;
@@ -55,7 +56,7 @@ static struct run *find_job_to_isolate(struct runs *runs) {
 static void isolate(struct runs *runs, struct run *isolated) {
     struct run *run;
     TAILQ_FOREACH (run, &runs->claimed, in_claimed) {
-        /* One that has passed stops too, or its stream might never be idle. */
+        /* A job that has passed is withdrawn too, or its stream might never become idle. */
         if (run != isolated || run->isolation == ISOLATION_PASSED) {
             run_withdraw(run);
         }

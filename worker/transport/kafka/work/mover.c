@@ -7,7 +7,7 @@ enum {
     LEAST_WAIT_MS = 200
 };
 
-/* It names its job by place, since the job may be gone when the answer comes. */
+/* Identifies its job by partition and offset, since the job may be gone when the routing answers. */
 struct move_query {
     struct placement placement;
     int32_t partition;
@@ -38,7 +38,7 @@ static void move_query(struct mover *mover, const struct run *run, int64_t waite
         .model = mover->runs->streams.model,
         .adapter = run->job.adapter,
         .priority = run->priority,
-        .partition_count = INT32_MAX, /* it goes only to a partition that some worker has */
+        .partition_count = INT32_MAX, /* a move only goes to a partition in a worker's load report */
         .moving = true,
         .waited_ms = waited_ms,
         .on_answer = mover->answer_timer,
@@ -46,7 +46,7 @@ static void move_query(struct mover *mover, const struct run *run, int64_t waite
     routing_ask(mover->runs->routing, &move_query->placement, run->request.value, run->request.value_length);
 }
 
-/* The engine says only how many jobs have not started; they are the newest, as a rule. */
+/* The engine only reports how many jobs have not started. They are usually the newest. */
 static void ask_routing(void *argument) {
     struct mover *mover = argument;
     if (mover->query_count > 0) {

@@ -1,5 +1,5 @@
-/* Offers jobs that wait in this worker to the routing again, and moves those that another would start sooner.
- */
+/* Load balancing after intake: routes this worker's waiting jobs again, and moves those that another worker
+ * would start sooner. */
 #pragma once
 
 #include "transport/kafka/work/work_partition.h"

@@ -3,9 +3,9 @@
 #include "base/memory.h"
 
 struct counts {
-    int64_t unfinished; /* those in Kafka too */
-    int64_t unstarted;  /* of them, those that have no token */
-    int64_t queued;     /* of those, the ones that are not in the service */
+    int64_t unfinished; /* including the backlog in Kafka */
+    int64_t unstarted;  /* unfinished, and without a first token */
+    int64_t queued;     /* unstarted, and not yet submitted to the service */
     int64_t load;
     int64_t oldest_ms;
 };
@@ -41,7 +41,7 @@ static struct counts count_priority(const struct partition_list *partitions, enu
         TAILQ_FOREACH (run, &partition->queued, in_partition) {
             count_run(&counts, run);
         }
-        /* Until the last owner's jobs are read, what lies ahead is mostly finished. */
+        /* While inherited jobs are being read, the lag is mostly of jobs that have finished. */
         backlog += partition->inherited ? 0 : group_backlog(partition->handle);
     }
     counts.load += backlog * (counts.unfinished > 0 ? counts.load / counts.unfinished : JOB_LOAD);
@@ -51,7 +51,7 @@ static struct counts count_priority(const struct partition_list *partitions, enu
     return counts;
 }
 
-/* Of the jobs in the service, the engine knows which have started. */
+/* Only the engine knows which of the submitted jobs have started. */
 static int64_t waiting_jobs(const struct counts *counts, const struct runs *runs, enum priority priority) {
     struct engine_stats stats = runs->service ? service_stats(runs->service) : (struct engine_stats){0};
     return MIN(counts->queued + stats.unstarted_jobs[priority], counts->unstarted);

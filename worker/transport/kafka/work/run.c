@@ -10,7 +10,7 @@
 
 enum {
     MAX_MOVES = 2,
-    SMALL_BODY_BYTES = 2048, /* not worth reading again */
+    SMALL_BODY_BYTES = 2048, /* a parked job keeps a body this small in memory */
 };
 
 struct run *run_new(struct runs *runs, enum priority priority, const struct kafka_message *message,
@@ -86,7 +86,8 @@ bool run_is_older(const struct run *run, const struct run *than) {
                                                            : run->job.offset < than->job.offset;
 }
 
-/* A job that has streamed to its reader goes on so, as those of format version 1 may have. */
+/* A job that has streamed to its reader stays a streamed one. With ledgers of format version 1, an unstreamed
+ * job may have. */
 void run_claim(struct run *run, int64_t since_ms) {
     run->state = RUN_CLAIMED;
     run->since_ms = since_ms;
@@ -193,8 +194,8 @@ bool run_has_own_topic(const struct run *run) {
     return run->job.reply_topic && strcmp(run->job.reply_topic, tokens_topic) != 0;
 }
 
-/* If the attempt stays the same, a reader could not tell that the stream begins again. So then a record that
- * was only sent counts too. */
+/* A reader only notices a restarted stream by its higher attempt. If the attempt will stay the same, a record
+ * that was sent but not acknowledged counts as read too. */
 static bool may_have_been_read(const struct run *run) {
     return stream_has_begun(run->stream) || (!run->is_unstreamed && stream_attempt(run->stream) > 0 &&
                                              stream_history(run->stream)->rule.next_seq > 0);
@@ -214,7 +215,7 @@ void run_take_over_again(struct run *run) {
     watch_schedule(run->shared->advance_timer, 0);
 }
 
-/* The error has a stream of its own. That keeps the attempt, or a reader of both topics would drop it. */
+/* The error goes in a new stream with the same attempt: a reader of both topics would drop a lower one. */
 void run_redirect(struct run *run, rd_kafka_resp_err_t refusal, const char *cause, int64_t attempt) {
     const struct kafka_link *link = run->shared->streams.link;
     const char *tokens_topic = link->topics[TOPIC_TOKENS];
@@ -260,7 +261,7 @@ static void on_dead_letter_delivery(void *context, rd_kafka_resp_err_t refusal, 
     watch_schedule(run->shared->advance_timer, 0);
 }
 
-/* The dead letter goes first: once `done` is there, no later owner would write it. */
+/* The dead letter is written before the error: once the stream has `done`, no later owner would write it. */
 static void abort_run(struct run *run) {
     run_withdraw(run);
     if (run->job.dead_letter && run->lacks_body) {
@@ -301,7 +302,7 @@ void run_advance(struct run *run, bool committed) {
     }
     rd_kafka_resp_err_t refusal = stream_refusal(run->stream);
     if (refusal_is_for_missing_partition(refusal) && !run_has_own_topic(run)) {
-        run_take_over_again(run); /* which finds out whether the topic is back, and with which partitions */
+        run_take_over_again(run); /* which checks that the topic exists, and its partitions */
     } else if (refusal) {
         run_redirect(run, refusal, rd_kafka_err2str(refusal), stream_attempt(run->stream));
     } else if (run->state == RUN_ENDED) {
@@ -315,7 +316,7 @@ void run_hand_over(struct run *run) {
     if (run->state == RUN_RECOVERING &&
         (run->journal_recovery ? run->journal_recovery : run->recovery)->fenced) {
         if (!run_is_recovered(run)) {
-            return; /* a fence with nothing after it would count as a death */
+            return; /* a fence with no record after it would count as a crash */
         }
         run_finish_recovery(run);
     }
@@ -326,8 +327,8 @@ void run_hand_over(struct run *run) {
         stream_abort(run->stream, &error);
         run_end(run);
     } else if (run->state == RUN_WAITING && !run->job.rejection) {
-        /* A note could hide the cause of a rejection from the next owner, such as a stream's missing start.
-         */
+        /* Not for a rejected job: the note could hide the cause from the next owner, such as a stream whose
+         * start is missing. */
         stream_note_alive(run->stream);
     }
     run_drop_recovery(run);

@@ -7,7 +7,7 @@ enum {
     MAX_FAILED_ISOLATIONS = 2
 };
 
-/* An unstreamed job is fenced in the journal. Its reader's topic only tells what has been delivered. */
+/* An unstreamed job is fenced in the journal. Its reply topic is only read, to see what was delivered. */
 void run_start_recovery(struct run *run, int64_t epoch) {
     const struct kafka_link *link = run->shared->streams.link;
     struct recovery wanted = {
@@ -46,7 +46,7 @@ static void check_for_poison(struct run *run) {
         log_error("gave up the job at %s, which keeps ending workers", run->recovery->address.origin);
         run_reject(run, ERROR_TOO_MANY_ATTEMPTS, "workers died each time that they ran this job, even alone");
         run->job.dead_letter = true;
-        stream_restart(run->stream); /* its size may be what ends them */
+        stream_restart(run->stream); /* the size of its answer may be what crashes them */
     } else if (history->takeovers >= TAKEOVERS_BEFORE_ISOLATION) {
         run->isolation = ISOLATION_DUE;
     }
@@ -79,7 +79,8 @@ static void continue_journal(struct run *run) {
     struct scanned_stream *journal = &run->journal_recovery->stream;
     const struct scanned_stream *reader = &run->recovery->stream;
     if (!journal_fits_reader(journal, reader)) {
-        /* All that can be relied on is what the reader has, so it is taken over again, as a stream. */
+        /* The journal is unusable, so the job is taken over again as a streamed one, from what its reader
+         * has. */
         run->is_unstreamed = false;
         run->begun = reader->history.rule.next_seq > 0;
         run_take_over_again(run);
@@ -98,8 +99,9 @@ static void continue_journal(struct run *run) {
     check_for_poison(run);
 }
 
-/* Its stream has a higher attempt. As a rule a later owner has it, which this worker is about to learn. But
- * the attempts of a detoured job may be the epochs of a partition that is gone. */
+/* The stream has a higher attempt than ours. Usually the partition has a new owner, which this worker is
+ * about to learn. But a rerouted job's attempts may be epochs of a deleted partition, and then nobody
+ * finishes it. */
 static void yield_job(struct run *run) {
     if (!run->job.is_rerouted) {
         run->state = RUN_HANDED_OVER;
@@ -119,7 +121,7 @@ void run_finish_recovery(struct run *run) {
     if (rule->done) {
         run_end(run);
     } else if (recovery->state == RECOVERY_NO_PARTITION && !run_has_own_topic(run)) {
-        /* The tokens topic has been made anew with fewer partitions. Every worker turns to the first. */
+        /* The tokens topic was recreated with fewer partitions. Every worker falls back to partition 0. */
         *(run->job.reply_topic ? &run->job.reply_partition : &run->job.tokens_partition) = 0;
         run_take_over_again(run);
     } else if (recovery->state != RECOVERY_COMPLETE) {

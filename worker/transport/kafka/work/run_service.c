@@ -5,8 +5,7 @@
 
 enum {
     MAX_SHORT_ISOLATIONS = 2,
-    PROFILE_WAIT_MS =
-        10000, /* the registry had it before the job started, but we may not have read that far */
+    PROFILE_WAIT_MS = 10000, /* it is in the registry's topic, which we may still be reading */
 };
 
 /* A job that has delivered nothing starts again on this worker's model. */
@@ -52,9 +51,8 @@ static void on_output(void *context, const struct output *output) {
     }
 }
 
-/* One text of a job that scores says little of the rest. It passes the
- * job's first trials, which spares the other jobs a long wait; later ones take the whole job, so that a fatal
- * text is found in the end. */
+/* For a scoring job, one scored text passes the first isolations, so that other jobs do not wait long. Later
+ * isolations run the whole job, so that a poison text is found in the end. */
 static void on_text_scored(void *context, int text, const struct scores *scores) {
     struct run *run = context;
     stream_add_scores(run->stream, text, scores);
@@ -66,7 +64,7 @@ static void on_text_scored(void *context, int text, const struct scores *scores)
     }
 }
 
-/* A job whose profile is gone runs on ours, if that makes the same prompt of it. */
+/* A job whose pinned profile is gone runs with this worker's, provided that the prompt comes out the same. */
 static bool find_profile(const struct run *run, const char **profile) {
     const char *digest = stream_foreign_profile(run->stream);
     *profile = digest ? registry_find_profile(run->shared->streams.registry, digest) : NULL;

@@ -11,7 +11,7 @@
 
 bool scanned_stream_is_cut(const struct scanned_stream *stream) {
     const struct reader_rule *rule = &stream->history.rule;
-    /* The reader has had a finished stream; a finished journal has yet to be delivered. */
+    /* A gap in a finished stream is harmless, but a finished journal has yet to be delivered. */
     return (!rule->done || stream->is_journal) &&
            (rule->gap_count > 0 || (stream->begun && rule->next_seq == 0));
 }
@@ -56,7 +56,7 @@ static void add_record(void *context, const struct kafka_message *message) {
     json_decref(record);
 }
 
-/* Origins repeat once the requests topic has been made anew, so the id counts too. */
+/* Origins repeat when the requests topic is recreated, so the id is part of the key. */
 void scan_add_stream(struct scan *scan, const char *id, const char *origin, struct scanned_stream *stream) {
     char *name = memory_format("%s %s", origin, id);
     map_put(&scan->ids, id, strlen(id), stream);
@@ -77,7 +77,8 @@ static void forget_stream(void *context, const void *origin, size_t size, void *
     scanned_stream_free(stream);
 }
 
-/* A stream that lacks its start may only have been dated by a wrong clock, so then the whole log is read. */
+/* Clock skew can make the search by timestamp miss a stream's start. So if one is missing, the whole
+ * partition is read. */
 void scan_run(struct scan *scan, struct log_reader *reader) {
     int64_t began_ms = clock_monotonic_ms();
     scan->status = log_reader_read(reader, &scan->range, add_record, scan);

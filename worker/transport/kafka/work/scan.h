@@ -8,7 +8,7 @@
 struct scanned_stream {
     struct history history;
     bool begun;      /* it is known to have had a record */
-    bool is_journal; /* so that what follows is kept */
+    bool is_journal; /* the two fields below are filled only then */
     struct saved_parts parts;
     json_t *last_record; /* the one with `done`, or NULL */
 };
@@ -21,7 +21,7 @@ void scanned_stream_free(struct scanned_stream *stream);
 
 struct scan {
     struct log_range range;
-    struct map ids;     /* of the streams, to pass over other records without parsing them */
+    struct map ids;     /* of the streams, to skip other records without parsing them */
     struct map streams; /* origin and id to struct scanned_stream */
     enum read_status status;
 };

@@ -147,7 +147,7 @@ void stream_summarise(struct stream *stream) {
     for (size_t i = 0; i < history->choice_count; i++) {
         summary->completion_tokens += (int)history->choices[i].tokens.count;
     }
-    /* A takeover knows only when the first token was sent. */
+    /* After a takeover the start time is lost, and the first token's time stands in for it. */
     summary->total_ms = age_ms(stream);
     int64_t started_ms = summary->total_ms;
     summary->first_token_ms = -1;
@@ -274,7 +274,7 @@ static void note_first_output(struct stream *stream, const struct output *output
     stream->is_unproven = stream->phase != DELIVERY_NONE && is_large && stream->history.takeovers > 0;
 }
 
-/* What a choice tells of the prompt comes before this. */
+/* The first output that is not about the prompt, as prompt logprobs are. */
 static void note_first_answer(struct stream *stream, const struct output *output) {
     stream->summary.queue_ms = MAX(age_ms(stream) - (clock_unix_ms() - output->started_ms), 0);
     stream->summary.cached_tokens = output->cached_tokens;
@@ -333,7 +333,8 @@ void stream_add_scores(struct stream *stream, int text, const struct scores *sco
     }
 }
 
-/* Before the job is accepted, choices that have no record yet are unknown; this may be the first of them. */
+/* The first unfinished choice from `choice` on. Until the job is accepted, the history knows only the choices
+ * that have records, so the result may be one past them. */
 static size_t unfinished_from(const struct history *history, size_t choice) {
     while (choice < history->choice_count && history->choices[choice].finished) {
         choice++;

@@ -1,7 +1,8 @@
-/* One attempt at a job's stream: it gathers outputs into records, numbers them, and ends the job.
+/* Writes one attempt at a job's stream: batches the engine's outputs into records, numbers them, and ends the
+ * job with `done`.
  *
- * An unstreamed job's records go to the journal, where only workers read them, and its reader gets the whole
- * answer at the end. One that ends soon and fits a record writes nothing there. */
+ * An unstreamed job ("stream": false) saves its progress in the journal topic, which only workers read, and
+ * its reader gets the whole answer at the end. A short job whose answer fits one record skips the journal. */
 #pragma once
 
 #include <sys/queue.h>
@@ -10,21 +11,21 @@
 #include "service/service.h"
 #include "transport/kafka/work/scan.h"
 
-/* What a worker's streams share. They are flushed together, so that their records travel together. */
+/* What a worker's streams share. They are flushed together, so that their records share produce requests. */
 struct streams {
     const struct kafka_link *link;
     const char *model;
     const struct tokenizer *tokenizer;
     const struct model_info *info;
     const struct registry *registry;
-    struct fingerprints fingerprints; /* but for the adapter and the prompt */
+    struct fingerprints fingerprints; /* without the adapter's and the prompt's */
     int interval_ms;
     struct watch *on_delivery; /* scheduled whenever a record is acknowledged or refused */
     struct watch *flush_timer; /* calls streams_flush */
     LIST_HEAD(, stream) unflushed;
     size_t held_bytes;                /* of unstreamed answers */
-    const struct stream *over_budget; /* the one that may go on while those are too many; or NULL */
-    size_t blocked_bytes;             /* unacknowledged, for readers that are away */
+    const struct stream *over_budget; /* the only large one to run while that is too much; or NULL */
+    size_t blocked_bytes;             /* unacknowledged, for blocked destinations */
     int64_t jobs_done;
     int64_t jobs_failed;
     int64_t jobs_lost;    /* of the failed, those that were removed from Kafka unanswered */
@@ -34,17 +35,17 @@ struct streams {
 /* The argument is the `struct streams`. */
 void streams_flush(void *argument);
 
-/* Whether the producer holds as much as it should. */
+/* Back-pressure: whether the producer has too many unacknowledged bytes, blocked destinations aside. */
 bool streams_are_backed_up(const struct streams *streams);
 
 struct stream;
 
-/* Takes `history` over and goes on from it. `job` outlives the stream. */
+/* Takes ownership of `history`, and continues from it. `job` outlives the stream. */
 struct stream *stream_new(struct streams *streams, const struct forward *job,
                           const struct kafka_record *request, struct history *history, int64_t attempt);
 
-/* Makes a new stream that of an unstreamed job, whose history is the journal's. `journal` is NULL, or what
- * was read back, of which it takes the parts over. The reader's next record has `next_seq`. */
+/* Makes a new stream write to the journal. After a takeover, `journal` is what was read back, whose parts it
+ * takes ownership of; otherwise NULL. `next_seq` is for the reader's next record. */
 void stream_use_journal(struct stream *stream, struct scanned_stream *journal, int64_t next_seq);
 
 /* Takes NULL. */
@@ -71,25 +72,25 @@ bool stream_accept(struct stream *stream, const struct job_info *info, const str
 
 void stream_add(struct stream *stream, const struct output *output);
 
-/* A job that scores has finished one text. */
+/* A scoring job has finished one text. */
 void stream_add_scores(struct stream *stream, int text, const struct scores *scores);
 
-/* Voids what an unstreamed job has made, so that it starts again here. False if there is nothing to void, or
- * if it cannot be taken back. */
+/* Discards an unstreamed job's saved output, so that it starts again here. False if it has none, or if some
+ * has been delivered or was computed here. */
 bool stream_restart(struct stream *stream);
 
 /* Ends every unfinished choice with `error`, or with NULL as cancelled. */
 void stream_abort(struct stream *stream, const struct error *error);
 
-/* Says that the job is about to run alone. */
+/* Records that the job is about to run in isolation. */
 void stream_note_alone(struct stream *stream);
 
-/* Whether it has run here for long enough to be cleared of earlier deaths. That takes one token, unless its
- * answer could outgrow the worker's memory. */
+/* Whether it has run here long enough to be cleared of the earlier crashes. That takes one token; or some
+ * seconds, if its answer could exhaust the worker's memory. */
 bool stream_has_survived(const struct stream *stream);
 
-/* Sends what is gathered. If that is nothing and takeovers are counting against the job, an empty record
- * tells the next owner that this worker survived it. */
+/* Flushes. If there was nothing to flush and crashes are counted against the job, an empty record tells the
+ * next owner that this worker survived it. */
 void stream_note_alive(struct stream *stream);
 
 bool stream_has_ended(const struct stream *stream);
@@ -97,18 +98,18 @@ bool stream_has_begun(const struct stream *stream); /* its reader's topic has a 
 bool stream_is_idle(const struct stream *stream);   /* all that was sent is acknowledged */
 bool stream_is_stalled(const struct stream *stream);
 
-/* The bytes that its reader's broker has not acknowledged for some seconds; usually 0. */
+/* The bytes that its reader's partition has left unacknowledged for some seconds; usually 0. */
 size_t stream_blocked_bytes(const struct stream *stream);
 
-/* Why a record was refused for good, after which the stream is of no use; 0 if none was. */
+/* The error of a delivery that failed permanently, after which the stream is unusable; or 0. */
 rd_kafka_resp_err_t stream_refusal(const struct stream *stream);
 
-/* For unstreamed jobs (stream_journal.c). They hold for other jobs too. */
+/* The rest concerns unstreamed jobs, but may be called for any. */
 
-/* Whether it must wait, since the answers that the worker holds take too much memory. */
+/* Whether it must pause, because the worker's buffered answers take too much memory. */
 bool stream_lacks_memory(struct stream *stream);
 
-/* Whether its answer is more than any job may hold. */
+/* Fails if its buffered answer is over the limit for one job. */
 bool stream_check_size(const struct stream *stream, struct error *error);
 
 /* An answer of several records is sent once the journal has all of it, and a commit has shown since then that

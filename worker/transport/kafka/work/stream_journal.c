@@ -78,8 +78,9 @@ void journal_drop_parts(struct stream *stream) {
     leave_over_budget(stream);
 }
 
-/* Jobs save at the same moments, so that their records travel together. One that was taken over at first
- * saves as often as a stream would: if some token kills workers, it must come to stand before that token. */
+/* All jobs save at the same moments, so that their records share produce requests. For a while after a
+ * takeover, a job saves as often as a stream would: isolation can only pin down a poison token if the journal
+ * reaches up to it. */
 bool journal_is_due(struct stream *stream) {
     int64_t now_ms = clock_monotonic_ms();
     bool is_due = stream->save_ms > 0 && now_ms >= stream->save_ms;
@@ -124,7 +125,7 @@ bool stream_awaits_commit(const struct stream *stream) {
 
 void stream_deliver(struct stream *stream, bool committed) {
     if (stream->phase == DELIVERY_DIRECT && !buffered_answer_is_one_record(&stream->buffered)) {
-        save_end(stream); /* the topic has refused it */
+        save_end(stream); /* the single record was too large for the topic */
     } else if (stream->phase == DELIVERY_SENDING || (committed && stream_awaits_commit(stream))) {
         stream->phase = DELIVERY_SENDING;
         send_answer(stream);

@@ -26,24 +26,24 @@ struct stream {
     bool tells_prompt_usage;
     int64_t first_output_ms; /* in this attempt, on the monotonic clock; 0 for none */
     bool is_unproven;
-    bool coalesces_records; /* the job is unstreamed, so its reader gets as few records as may be */
+    bool coalesces_records; /* into as few as possible, for an unstreamed job without a journal */
     struct saved_scores unsent_scores;
     int64_t scores_due_ms;
 
     struct summary summary;
     json_t *warnings;
     struct error error;
-    struct record last; /* once it has a summary */
+    struct record last; /* the final record, once it has a summary */
 
     struct outbox *outbox;
-    int64_t progress_ms; /* of the last acknowledgement, or the first record after none were awaited */
+    int64_t progress_ms; /* of the last acknowledgement, or of the first send after being idle */
     bool begun;
     rd_kafka_resp_err_t refusal;
 
     enum delivery_phase phase;
     struct buffered_answer buffered;
     size_t held_bytes; /* as counted in `shared` */
-    size_t last_bytes; /* what the last part counts for, until it has been written */
+    size_t last_bytes; /* an estimate for the last part, until it has been written */
     int64_t save_ms;   /* when its progress is next written */
 };
 

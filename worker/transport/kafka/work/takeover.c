@@ -19,7 +19,7 @@ enum batch_phase {
     BATCH_READING_TO_FENCES,
 };
 
-/* The recoveries whose streams share a partition. */
+/* The recoveries whose streams share a partition, and so share a scan. */
 struct batch {
     LIST_ENTRY(batch) in_takeover;
     struct takeover *takeover;
@@ -30,7 +30,7 @@ struct batch {
     size_t capacity;
     struct outbox *fences;
     bool is_due;       /* to be scanned */
-    int64_t failed_ms; /* when its partition was last found away, on the monotonic clock; 0 for never */
+    int64_t failed_ms; /* when its partition was last unreachable (monotonic); 0 for never */
 };
 
 struct takeover {
@@ -46,7 +46,7 @@ struct takeover {
 
 void recovery_free(struct recovery *recovery) {
     if (recovery && recovery->state == RECOVERY_PENDING) {
-        recovery->abandoned = true; /* its search frees it */
+        recovery->abandoned = true; /* its batch frees it */
     } else if (recovery) {
         stream_address_free(&recovery->address);
         scanned_stream_free(&recovery->stream);
@@ -134,7 +134,7 @@ static void finish_scan(void *argument, bool abandoned) {
     }
 }
 
-/* A partition whose broker is away blocks the thread for seconds, so all others go before it. */
+/* An unreachable partition blocks the thread for seconds, so all others go first. */
 static void start_scan(void *argument) {
     struct takeover *takeover = argument;
     struct batch *next = NULL;

@@ -1,8 +1,9 @@
-/* Finds out how far other workers got with their jobs, and shuts those workers out.
+/* Takeover: finds out how far earlier owners got with their jobs, and fences those owners out.
  *
- * For all the jobs whose streams share a partition, it reads that partition back once; fences each stream
- * that has no `done` with a `resumed` record; and reads on to the fences. Whatever an earlier attempt writes
- * after its fence is stale to every exact reader, so the history up to the fence is the one to continue. */
+ * For all the jobs whose streams share a partition, it reads that partition back once, writes a `resumed`
+ * record (the fence) on each stream that has no `done`, and reads on up to the fences. Readers drop whatever
+ * a zombie writes after the fence, since its attempt is lower. So the history up to the fence is the one to
+ * continue. */
 #pragma once
 
 #include "transport/kafka/work/scan.h"
@@ -19,7 +20,7 @@ void takeover_free(struct takeover *takeover);
 enum recovery_state {
     RECOVERY_PENDING,
     RECOVERY_COMPLETE,
-    RECOVERY_NO_PARTITION, /* its topic exists, with fewer */
+    RECOVERY_NO_PARTITION, /* its topic exists, but has fewer partitions now */
     RECOVERY_IMPOSSIBLE,   /* its topic cannot be read or written */
 };
 
@@ -36,7 +37,7 @@ struct recovery {
     bool abandoned;
 };
 
-/* Takes over what `wanted` owns. Reading waits a moment for more jobs, or until takeover_start. */
+/* Takes ownership of what `wanted` points to. The scan lingers for more jobs, or until takeover_start. */
 struct recovery *takeover_add(struct takeover *takeover, const struct recovery *wanted);
 void takeover_start(struct takeover *takeover);
 

@@ -13,7 +13,8 @@ enum {
     TAKEOVER_PRECEDENCE_MS = 5000, /* after which a slow takeover holds up no other job */
 };
 
-/* Small, since a worker has many partitions and takes from them only as fast as the engine runs. */
+/* The prefetch queues are small: a worker has many partitions, and consumes only as fast as its engine
+ * runs. */
 /* clang-format off */
 static const char *const QUEUE_SIZES[] = {
     "queued.min.messages", "128",
@@ -35,7 +36,8 @@ struct work {
     bool has_new_cancels;
 };
 
-/* Every event only schedules this, which looks at the state as a whole and does what can be done. */
+/* Events only schedule this function, which looks at the whole state and takes every step that is
+ * possible. */
 static void advance(void *argument) {
     struct work *work = argument;
     bool inheriting = false;
@@ -54,7 +56,7 @@ static void advance(void *argument) {
     if (!inheriting) {
         takeover_start(work->runs.takeover);
     }
-    /* Streams that were running must get their places in the engine back before newer jobs take them. */
+    /* Streams that are being taken over get their slots in the engine before newer jobs do. */
     bool taking_over = clock_monotonic_ms() - work->assigned_ms < TAKEOVER_PRECEDENCE_MS;
     claims_park(&work->runs);
     if (!taking_over || !inheriting) {

@@ -1,4 +1,4 @@
-/* Runs the jobs of this worker's partitions of a model's work topics. */
+/* The consumer of a model's work topics: claims the jobs of this worker's partitions, and runs them. */
 #pragma once
 
 #include "fleet/routing/routing.h"
@@ -29,7 +29,7 @@ struct work_status {
     int64_t takeovers;
     int64_t moves;
     int64_t routed[ROUTED_COUNT];
-    int64_t unfinished_jobs;             /* here and below, those still in Kafka too */
+    int64_t unfinished_jobs;             /* this and the next include the backlog in Kafka */
     int64_t queued_jobs[PRIORITY_COUNT]; /* that have not started */
     int64_t oldest_queued_ms;            /* Unix time; 0 for none */
     int partitions;                      /* of the interactive topic */
@@ -37,13 +37,13 @@ struct work_status {
 
 struct work;
 
-/* Joins the model's group. The cancels have been read. */
+/* Joins the model's consumer group. The control topic must have been read first. */
 struct work *work_new(const struct kafka_link *link, const struct work_settings *settings,
                       struct error *error);
 
 struct group *work_group(const struct work *work);
 
-/* Looks at the cancels again now. */
+/* Call it when a cancel request has been added. */
 void work_check_cancels(struct work *work);
 
 /* While its model is retired, jobs that have not started end in model_not_found. */

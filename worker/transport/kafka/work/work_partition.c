@@ -76,7 +76,8 @@ struct run *work_partition_next(const struct work_partition *partition) {
     return has_room ? TAILQ_FIRST(&partition->queued) : NULL;
 }
 
-/* A detoured job has no counter. If it came before and has finished, its takeover finds that out. */
+/* A rerouted job has no counter to deduplicate it by. If an earlier copy has already finished, reading its
+ * stream back shows that. */
 static bool is_running_already(const struct work_partition *partition, const struct forward *job) {
     const struct run *run = job->is_rerouted ? TAILQ_FIRST(&partition->claimed) : NULL;
     while (run && (run->job.source != job->source || run->job.offset != job->offset ||
@@ -164,7 +165,7 @@ static void describe_unread(struct ledger *ledger, const struct ledger *inherite
     }
 }
 
-/* The jobs that are in memory still run. */
+/* The topic was recreated. Jobs that are in memory still run, as orphans. */
 void work_partition_replace(struct work_partition *partition, int64_t unread) {
     if (partition->inherited) {
         unread += (int64_t)(partition->inherited->job_count - partition->inherited_read);
@@ -219,7 +220,8 @@ bool work_partition_is_idle(const struct work_partition *partition) {
     return partition->claimed_count + partition->queued_count == 0 && !partition->inherited;
 }
 
-/* A stream whose reader is away may not end for long, and meanwhile the partition's other jobs must run. */
+/* A stream whose destination is blocked may take long to end, and the partition's other jobs must not wait
+ * for it. */
 bool work_partition_drain(struct work_partition *partition) {
     bool is_drained = !partition->inherited;
     partition->draining = true;

@@ -1,4 +1,5 @@
-/* One partition of a work topic: the jobs that are read ahead, those that are claimed, and its ledger. */
+/* An owned partition of a work topic: its prefetched jobs, its claimed jobs, and the ledger that its commits
+ * store. */
 #pragma once
 
 #include "kafka/ledger.h"
@@ -6,7 +7,7 @@
 #include "transport/kafka/work/run.h"
 
 enum {
-    LAZY_COMMIT_MS = 200 /* a finished job that is still listed costs a takeover only its reading */
+    LAZY_COMMIT_MS = 200 /* a finished job left in the ledger only costs a takeover one more read */
 };
 
 struct work_partition {
@@ -17,17 +18,17 @@ struct work_partition {
     bool draining; /* it claims no more jobs */
     bool leaving;
 
-    struct ledger ledger; /* its jobs and moves are as last described */
-    int64_t described;    /* how many times */
-    int64_t committed;    /* the latest of those that is known to be stored */
+    struct ledger ledger; /* its jobs and moves are those of the last commit that was begun */
+    int64_t described;    /* commits begun */
+    int64_t committed;    /* commits acknowledged */
 
-    /* The last owner's, whose unfinished jobs come before any other. NULL once they have all been read. */
+    /* The previous owner's ledger. Its unfinished jobs are read first, and then this is NULL. */
     struct ledger *inherited;
     size_t inherited_read;
     size_t inherited_bytes;
-    int64_t read_end; /* every record from here on is new to this owner, and to the last */
+    int64_t read_end; /* neither this owner nor the previous has read past this offset */
 
-    struct run_list claimed; /* both ascending */
+    struct run_list claimed; /* both in offset order */
     struct run_list queued;
     int claimed_count;
     int queued_count;
@@ -52,20 +53,20 @@ bool work_partition_read(struct work_partition *partition);
 /* The job that work_partition_claim would claim, or NULL. */
 struct run *work_partition_next(const struct work_partition *partition);
 
-/* Enters that job in the ledger; or drops it, if it has been forwarded here before. */
+/* Adds that job to the ledger, or drops it if it is a duplicate. */
 void work_partition_claim(struct work_partition *partition);
 
-/* Whether work_partition_move may be called: moves go a few at a time, so that their counters arrive in
- * order. */
+/* Whether work_partition_move may be called. Only one set of moves is in flight, so that their counters
+ * arrive in order. */
 bool work_partition_can_move(const struct work_partition *partition);
 
 /* For at most MAX_LEDGER_MOVES of its jobs at once, in the order of their offsets. */
 void work_partition_move(struct work_partition *partition, struct run *run, int32_t destination);
 
-/* Opens the jobs that a commit has covered, and forgets those that have finished. */
+/* Starts the claimed jobs that a commit now lists, and frees those that have finished. */
 void work_partition_advance(struct work_partition *partition);
 
-/* Whether some of the last owner's jobs are not being taken over yet. */
+/* Whether the takeover of some of the previous owner's jobs has yet to begin. */
 bool work_partition_is_inheriting(const struct work_partition *partition);
 
 /* As struct group_handler has them. */

@@ -11,7 +11,7 @@ enum {
     MAX_QUEUED_JOBS = 64,
     MAX_QUEUED_BYTES = 256 << 10,
     RECORDS_PER_TURN = 4096,
-    LEAST_SKIP_RECORDS = 256, /* fewer are read sooner than a new fetch is answered */
+    LEAST_SKIP_RECORDS = 256, /* reading through fewer is faster than a seek */
 };
 
 static const char *topic_of(const struct work_partition *partition) {
@@ -58,7 +58,7 @@ static struct run *next_without_body(struct run *run) {
     return run;
 }
 
-/* The log has reached `offset` without them. */
+/* The consumer has reached `offset` without meeting them, so retention has deleted them. */
 static void give_up_inherited_before(struct work_partition *partition, int64_t offset) {
     const struct ledger_job *job;
     while ((job = next_inherited(partition)) && job->offset < offset) {
