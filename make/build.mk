@@ -50,8 +50,7 @@ $(BUILD_FACTS): always
 $(VERSION_SOURCES:%.c=$(BUILD)/objects/%.o) $(VERSION_SOURCES:%=tidy/%): $(BUILD_FACTS)
 
 WORKER_PARTS = $(call objects_of,worker/app) $(LIBRARY)
-COMMAND_PARTS = $(call objects_of,$(shell find producer-tools -type d)) \
-	$(patsubst %,$(BUILD)/objects/worker/app/%.o,settings settings_tables) $(LIBRARY)
+COMMAND_PARTS = $(call objects_of,$(shell find producer-tools -type d)) $(LIBRARY)
 
 $(BUILD)/sluice-worker: $(WORKER_PARTS)
 $(BUILD)/sluice: $(COMMAND_PARTS)

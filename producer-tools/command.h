@@ -1,7 +1,7 @@
 /* The subcommands of `sluice`. */
 #pragma once
 
-#include "app/settings.h"
+#include "settings/common_settings.h"
 
 struct invocation {
     struct options options;

@@ -47,7 +47,7 @@ static int read_options_and_run(const struct command *command, const struct prog
     if (result == OPTIONS_ANSWERED || result == OPTIONS_VERSION_ASKED) {
         return EXIT_SUCCESS;
     }
-    if (result == OPTIONS_FAILED || !settings_apply_common(&invocation->common, program, error)) {
+    if (result == OPTIONS_FAILED || !common_settings_apply(&invocation->common, program, error)) {
         return command->partial_failure ? EXIT_FAILURE : EXIT_USAGE;
     }
     options_warn_of_repeats(&invocation->options);
@@ -65,9 +65,7 @@ static int run_command(const struct command *command, char *const *words) {
     if (command->takes_job_fields) {
         tables[table_count++] = job_flags_table(&job_flags);
     }
-    tables[table_count++] = settings_common_table(&invocation.common);
-    struct option_table worker_tables[SETTINGS_WORKER_TABLE_COUNT];
-    settings_worker_tables(worker_tables, NULL);
+    tables[table_count++] = common_settings_table(&invocation.common);
 
     char *name = memory_format("sluice %s", command->name);
     struct program program = {
@@ -76,8 +74,7 @@ static int run_command(const struct command *command, char *const *words) {
         .summary = command->summary,
         .tables = tables,
         .table_count = table_count,
-        .other_tables = worker_tables,
-        .other_table_count = COUNT_OF(worker_tables),
+        .other_names = WORKER_OPTION_NAMES,
         .max_arguments = command->max_arguments,
     };
     struct error error = {0};
@@ -85,7 +82,7 @@ static int run_command(const struct command *command, char *const *words) {
     if (status != EXIT_SUCCESS && error.code != ERROR_NONE) {
         console_note("error: %s", error.message);
     }
-    settings_free_common(&invocation.common);
+    common_settings_free(&invocation.common);
     options_free(&invocation.options);
     free(name);
     return status;

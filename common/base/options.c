@@ -28,7 +28,7 @@ enum source {
 /* Sets `value` to what one source gives, or to NULL when it gives nothing. */
 static bool read_source(json_t **value, const struct option_spec *spec, enum source source,
                         const struct inputs *inputs, struct error *error) {
-    char *variable = option_variable(spec);
+    char *variable = option_variable(spec->name);
     const char *variable_text = spec->flag_only ? NULL : getenv(variable);
     json_t *flag_texts = json_object_get(inputs->flags, spec->name);
     json_t *file_value = spec->flag_only ? NULL : json_object_get(inputs->file, spec->name);
@@ -99,7 +99,7 @@ static bool take_file_keys(struct inputs *inputs, const struct program *program,
             json_object_set(inputs->file, spec->name, value);
         } else if (!option_is_shared(program, key)) {
             return error_set(error, ERROR_SETUP, "unknown key \"%s\" in %s; did you mean \"%s\"?", key,
-                             inputs->path, option_nearest_shared(program, key)->name);
+                             inputs->path, option_nearest(program, key, true));
         }
     }
     return true;

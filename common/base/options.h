@@ -57,9 +57,9 @@ struct program {
     const char *summary;
     const struct option_table *tables;
     size_t table_count;
-    /* Options of other programs that share the file and the environment, where they are passed over. */
-    const struct option_table *other_tables;
-    size_t other_table_count;
+    /* The options of another program that shares the file and the environment, where they are passed over:
+     * their names, up to a NULL. May be NULL. */
+    const char *const *other_names;
     size_t max_arguments;
 };
 

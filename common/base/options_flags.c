@@ -25,9 +25,8 @@ static bool is_short_flag(const char *word) {
 
 static bool refuse_flag(const struct program *program, const char *word, int shown_length, const char *name,
                         struct error *error) {
-    const struct option_spec *nearest = option_nearest(program, name);
     return error_set(error, ERROR_SETUP, "unknown option %.*s; did you mean --%s? (%s --help lists them)",
-                     shown_length, word, nearest->name, program->name);
+                     shown_length, word, option_nearest(program, name, false), program->name);
 }
 
 static const struct option_spec *find_negated(const struct program *program, const char *name) {

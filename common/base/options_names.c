@@ -59,15 +59,13 @@ const struct option_spec *option_find_short(const struct program *program, char 
     return spec;
 }
 
-static struct program other_programs(const struct program *program) {
-    return (struct program){.tables = program->other_tables, .table_count = program->other_table_count};
-}
-
 bool option_is_shared(const struct program *program, const char *spelling) {
-    struct program others = other_programs(program);
     const struct option_spec *own = option_find(program, spelling);
-    const struct option_spec *other = option_find(&others, spelling);
-    return (own && !own->flag_only) || (other && !other->flag_only);
+    bool is_shared = own && !own->flag_only;
+    for (const char *const *other = program->other_names; other && *other; other++) {
+        is_shared |= option_is_named(&(struct option_spec){*other}, spelling);
+    }
+    return is_shared;
 }
 
 /* `spelling` as names are declared, for the caller to free. */
@@ -80,41 +78,39 @@ static char *normalize(const char *spelling, size_t length) {
 }
 
 struct match {
-    const struct option_spec *spec;
+    const char *name;
     size_t distance;
 };
 
-static struct match find_nearest(const struct program *program, const char *spelling, bool shared_only) {
+static void keep_nearer(struct match *nearest, const char *name, const char *candidate) {
+    size_t distance = text_edit_distance(name, candidate);
+    bool abbreviates = strlen(name) >= LEAST_ABBREVIATION && strstr(candidate, name);
+    if (abbreviates) {
+        distance = MIN(distance, LIKELY_TYPO_EDITS);
+    }
+    if (distance < nearest->distance) {
+        *nearest = (struct match){candidate, distance};
+    }
+}
+
+const char *option_nearest(const struct program *program, const char *spelling, bool is_shared) {
     char *name = normalize(spelling, strlen(spelling));
     struct match nearest = {.distance = SIZE_MAX};
     const struct option_spec *spec;
     for (size_t i = 0; (spec = option_at(program, i)); i++) {
-        size_t distance = text_edit_distance(name, spec->name);
-        bool abbreviates = strlen(name) >= LEAST_ABBREVIATION && strstr(spec->name, name);
-        if (abbreviates) {
-            distance = MIN(distance, LIKELY_TYPO_EDITS);
-        }
-        if (distance < nearest.distance && !(shared_only && spec->flag_only)) {
-            nearest = (struct match){spec, distance};
+        if (!is_shared || !spec->flag_only) {
+            keep_nearer(&nearest, name, spec->name);
         }
     }
+    for (const char *const *other = program->other_names; is_shared && other && *other; other++) {
+        keep_nearer(&nearest, name, *other);
+    }
     free(name);
-    return nearest;
+    return nearest.name;
 }
 
-const struct option_spec *option_nearest(const struct program *program, const char *spelling) {
-    return find_nearest(program, spelling, false).spec;
-}
-
-const struct option_spec *option_nearest_shared(const struct program *program, const char *spelling) {
-    struct program others = other_programs(program);
-    struct match own = find_nearest(program, spelling, true);
-    struct match other = find_nearest(&others, spelling, true);
-    return other.distance < own.distance ? other.spec : own.spec;
-}
-
-char *option_variable(const struct option_spec *spec) {
-    char *variable = memory_format("%s%s", VARIABLE_PREFIX, spec->name);
+char *option_variable(const char *name) {
+    char *variable = memory_format("%s%s", VARIABLE_PREFIX, name);
     for (char *at = variable; *at; at++) {
         *at = *at == '-' ? '_' : toupper((unsigned char)*at);
     }
@@ -127,8 +123,8 @@ static void warn_of_variable(const struct program *program, char *variable, cons
     while ((reserved = strcasestr(variable, "ready"))) {
         reserved[2] = '*';
     }
-    const struct option_spec *nearest = option_nearest_shared(program, name);
-    if (text_edit_distance(name, nearest->name) > LIKELY_TYPO_EDITS) {
+    const char *nearest = option_nearest(program, name, true);
+    if (text_edit_distance(name, nearest) > LIKELY_TYPO_EDITS) {
         log_warning("ignoring the unknown variable %s", variable);
         return;
     }
@@ -146,7 +142,7 @@ void options_warn_of_unknown_variables(const struct program *program) {
         size_t length = strcspn(*entry, "=");
         char *variable = memory_copy(*entry, length);
         char *name = normalize(variable + prefix_length, length - prefix_length);
-        char *proper = option_variable(&(struct option_spec){.name = name});
+        char *proper = option_variable(name);
         if (strcmp(proper, variable) != 0 || !option_is_shared(program, name)) {
             warn_of_variable(program, variable, name);
         }

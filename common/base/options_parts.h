@@ -21,11 +21,10 @@ const struct option_spec *option_find_short(const struct program *program, char 
 bool option_is_shared(const struct program *program, const char *spelling);
 
 /* For "did you mean": among the program's flags, or among the names that option_is_shared accepts. */
-const struct option_spec *option_nearest(const struct program *program, const char *spelling);
-const struct option_spec *option_nearest_shared(const struct program *program, const char *spelling);
+const char *option_nearest(const struct program *program, const char *spelling, bool is_shared);
 
 /* The option's environment variable, for the caller to free. */
-char *option_variable(const struct option_spec *spec);
+char *option_variable(const char *name);
 
 /* ---- options_flags.c ---- */
 

@@ -201,7 +201,7 @@ static void start_jobs(struct call *call, const struct api_call_request *request
             .id = request->jobs[i].id,
             .model = call->responder.head.model,
             .body = &request->jobs[i].body,
-            .priority = request->parsed_request.envelope.priority,
+            .priority = request->parsed.envelope.priority,
             .request_id = exchange_id(call->exchange),
             .traceparent = exchange_header(call->exchange, "traceparent"),
             .on_event = on_event,
@@ -216,18 +216,17 @@ static void start_jobs(struct call *call, const struct api_call_request *request
 void api_call_begin(struct calls *calls, struct exchange *exchange, struct api_call_request *request,
                     const char *model) {
     static const struct exchange_callbacks callbacks = {free_call, on_drained, on_overdue};
-    struct parsed_request *parsed_request = &request->parsed_request;
-    struct call *call = memory_new(1, sizeof *call + parsed_request->job_count * sizeof(struct slot));
+    struct parsed_request *parsed = &request->parsed;
+    struct call *call = memory_new(1, sizeof *call + parsed->job_count * sizeof(struct slot));
     *call = (struct call){calls, request->endpoint, exchange};
-    call->choices_per_job = parsed_request->choice_count;
-    call->stream = parsed_request->stream;
-    call->slot_count = parsed_request->job_count;
-    responder_begin(&call->responder, call->endpoint, parsed_request, request->id, clock_unix_ms() / 1000,
-                    model);
-    if (parsed_request->envelope.deadline_ms > 0) {
+    call->choices_per_job = parsed->choice_count;
+    call->stream = parsed->stream;
+    call->slot_count = parsed->job_count;
+    responder_begin(&call->responder, call->endpoint, parsed, request->id, clock_unix_ms() / 1000, model);
+    if (parsed->envelope.deadline_ms > 0) {
         call->deadline = watch_timer(calls->loop, on_deadline, call);
         watch_schedule(call->deadline,
-                       MAX(parsed_request->envelope.deadline_ms - executor_now_ms(&calls->executor), 0));
+                       MAX(parsed->envelope.deadline_ms - executor_now_ms(&calls->executor), 0));
     }
     exchange_set_callbacks(exchange, &callbacks, call);
     start_jobs(call, request);

@@ -25,7 +25,7 @@ struct api_call_request {
     const struct endpoint *endpoint;
     char *id;
     int64_t arrived_ms; /* by the executor's clock */
-    struct parsed_request parsed_request;
+    struct parsed_request parsed;
     struct written_job *jobs; /* [parsed request.job_count] */
 };
 

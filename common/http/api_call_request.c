@@ -22,14 +22,14 @@ struct task {
 };
 
 static void write_jobs(struct api_call_request *request) {
-    const struct parsed_request *parsed_request = &request->parsed_request;
-    struct json_slice_cursor prompt = {.container = &parsed_request->prompts};
-    request->jobs = memory_new(parsed_request->job_count, sizeof *request->jobs);
-    for (size_t i = 0; i < parsed_request->job_count; i++) {
+    const struct parsed_request *parsed = &request->parsed;
+    struct json_slice_cursor prompt = {.container = &parsed->prompts};
+    request->jobs = memory_new(parsed->job_count, sizeof *request->jobs);
+    for (size_t i = 0; i < parsed->job_count; i++) {
         struct written_job *job = &request->jobs[i];
         job->id = json_slice_next(&prompt) ? memory_format("%s-%zu", request->id, i)
                                            : memory_copy_text(request->id);
-        parsed_request_write_job(&job->body, parsed_request, job->id, &prompt.value);
+        parsed_request_write_job(&job->body, parsed, job->id, &prompt.value);
     }
 }
 
@@ -41,7 +41,7 @@ static void parse(void *context) {
     }
     size_t length = evbuffer_get_length(task->body);
     const char *body = length > 0 ? (const char *)evbuffer_pullup(task->body, -1) : "";
-    task->is_valid = parsed_request_read(&request->parsed_request, request->endpoint->read, body, length,
+    task->is_valid = parsed_request_read(&request->parsed, request->endpoint->read, body, length,
                                          request->arrived_ms, &task->error);
     if (task->is_valid) {
         write_jobs(request);
@@ -60,24 +60,24 @@ static void refuse(struct exchange *exchange, const struct error *error) {
 
 static void admit(struct task *task) {
     struct calls *calls = task->calls;
-    const struct parsed_request *parsed_request = &task->request.parsed_request;
+    const struct parsed_request *parsed = &task->request.parsed;
     const char *model = NULL;
     if (task->is_valid) {
-        model = calls->executor.ops->resolve_model(calls->executor.self, parsed_request->envelope.model,
-                                                   &task->error);
+        model =
+            calls->executor.ops->resolve_model(calls->executor.self, parsed->envelope.model, &task->error);
     }
     if (!model) {
         refuse(task->exchange, &task->error);
-    } else if (parsed_request->job_count > calls->max_jobs) {
+    } else if (parsed->job_count > calls->max_jobs) {
         exchange_refuse(task->exchange, STATUS_BAD_REQUEST, error_code_name(ERROR_INVALID_REQUEST),
                         "prompt lists %zu prompts, and this server takes %zu jobs at once (--http-max-jobs); "
                         "send fewer in each request",
-                        parsed_request->job_count, calls->max_jobs);
-    } else if (calls->job_count + parsed_request->job_count > calls->max_jobs) {
+                        parsed->job_count, calls->max_jobs);
+    } else if (calls->job_count + parsed->job_count > calls->max_jobs) {
         exchange_refuse(
             task->exchange, STATUS_BUSY, "server_busy",
             "%zu jobs are running or queued, and %zu more would pass the limit of %zu (--http-max-jobs)",
-            calls->job_count, parsed_request->job_count, calls->max_jobs);
+            calls->job_count, parsed->job_count, calls->max_jobs);
     } else {
         api_call_begin(calls, task->exchange, &task->request, model);
     }
@@ -89,13 +89,13 @@ static void finish(void *context, bool abandoned) {
     if (!abandoned && !task->is_gone) {
         admit(task);
     }
-    for (size_t i = 0; request->jobs && i < request->parsed_request.job_count; i++) {
+    for (size_t i = 0; request->jobs && i < request->parsed.job_count; i++) {
         free(request->jobs[i].id);
         buffer_free(&request->jobs[i].body);
     }
     free(request->jobs);
     free(request->id);
-    parsed_request_free(&request->parsed_request);
+    parsed_request_free(&request->parsed);
     evbuffer_free(task->body);
     free(task);
 }

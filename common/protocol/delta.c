@@ -1,13 +1,117 @@
 #include "protocol/delta.h"
 
 #include "base/memory.h"
-#include "protocol/call_json.h"
 #include "protocol/json_text.h"
 #include "protocol/json_tree.h"
 
 enum {
-    FLOAT_DIGITS = 9 /* as many as record_write prints */
+    TOKEN_ID_SIZE = 8,
+    REASONING_COUNT_SIZE = 32,
+    FLOAT_DIGITS = 9, /* as many as record_write prints */
 };
+
+static void append_prompt(struct prompt_delta *prompt, const struct prompt_delta *later) {
+    if (later->text.length > 0) {
+        buffer_append(&prompt->text, later->text.data, later->text.length);
+    }
+    tokens_append(&prompt->tokens, later->tokens.ids, later->tokens.count);
+    json_text_join(&prompt->logprobs, &later->logprobs);
+    json_text_join(&prompt->echo_logprobs, &later->echo_logprobs);
+}
+
+void delta_append(struct delta *delta, const struct delta *later) {
+    append_prompt(&delta->prompt, &later->prompt);
+    json_text_join(&delta->settings, &later->settings);
+    tokens_append(&delta->tokens, later->tokens.ids, later->tokens.count);
+    delta->reasoning_tokens += later->reasoning_tokens;
+    buffer_append(&delta->text, buffer_text(&later->text), later->text.length);
+    buffer_append(&delta->reasoning, buffer_text(&later->reasoning), later->reasoning.length);
+    tool_calls_append(&delta->calls, &later->calls);
+    json_text_join(&delta->logprobs, &later->logprobs);
+    json_text_join(&delta->scores, &later->scores);
+    if (later->finish != FINISH_NONE && delta->finish == FINISH_NONE) {
+        delta->finish = later->finish;
+        buffer_append_text(&delta->stop_reason, buffer_text(&later->stop_reason));
+    }
+}
+
+void delta_write_parts(struct buffer *out, const struct delta *delta, bool is_piece) {
+    if (delta->reasoning.length > 0) {
+        buffer_append_text(out, ",\"reasoning_content\":");
+        json_text_append_string(out, delta->reasoning.data, delta->reasoning.length);
+    }
+    tool_calls_write_member(out, &delta->calls, is_piece);
+    if (delta->scores.length > 0) {
+        buffer_format(out, ",\"scores\":%s", delta->scores.data);
+    }
+}
+
+void delta_write_list(struct buffer *out, const char *name, const struct buffer *entries) {
+    if (entries->length > 0) {
+        buffer_format(out, ",\"%s\":[", name);
+        buffer_append(out, entries->data, entries->length);
+        buffer_append_text(out, "]");
+    }
+}
+
+void delta_write_prompt(struct buffer *out, const struct delta *delta) {
+    const struct prompt_delta *prompt = &delta->prompt;
+    if (prompt->text.length > 0) {
+        buffer_append_text(out, ",\"prompt_text\":");
+        json_text_append_string(out, prompt->text.data, prompt->text.length);
+    }
+    if (prompt->tokens.count > 0) {
+        buffer_append_text(out, ",\"prompt_token_ids\":");
+        json_text_append_tokens(out, prompt->tokens.ids, prompt->tokens.count);
+    }
+    delta_write_list(out, "prompt_logprobs", &prompt->logprobs);
+    delta_write_list(out, "echo_logprobs", &prompt->echo_logprobs);
+    if (delta->settings.length > 0) {
+        buffer_format(out, ",\"settings\":%s", delta->settings.data);
+    }
+}
+
+size_t delta_prompt_bytes(const struct delta *delta) {
+    const struct prompt_delta *prompt = &delta->prompt;
+    return prompt->text.length * JSON_ESCAPED_BYTE_SIZE + prompt->tokens.count * TOKEN_ID_SIZE +
+           prompt->logprobs.length + prompt->echo_logprobs.length + delta->settings.length;
+}
+
+size_t delta_progress(const struct delta *delta) {
+    return delta->prompt.text.length + delta->prompt.tokens.count + delta->tokens.count;
+}
+
+size_t delta_record_bytes(const struct delta *delta) {
+    return delta->tokens.count * TOKEN_ID_SIZE + (delta->reasoning_tokens > 0 ? REASONING_COUNT_SIZE : 0) +
+           (delta->text.length + delta->reasoning.length) * JSON_ESCAPED_BYTE_SIZE +
+           tool_calls_json_bytes(&delta->calls) + delta->logprobs.length + delta->stop_reason.length +
+           delta->scores.length + delta_prompt_bytes(delta);
+}
+
+void delta_free(struct delta *delta) {
+    tokens_free(&delta->tokens);
+    buffer_free(&delta->text);
+    buffer_free(&delta->reasoning);
+    tool_calls_free(&delta->calls);
+    buffer_free(&delta->logprobs);
+    buffer_free(&delta->stop_reason);
+    buffer_free(&delta->scores);
+    buffer_free(&delta->settings);
+    buffer_free(&delta->prompt.text);
+    tokens_free(&delta->prompt.tokens);
+    buffer_free(&delta->prompt.logprobs);
+    buffer_free(&delta->prompt.echo_logprobs);
+    delta->reasoning_tokens = 0;
+    delta->finish = FINISH_NONE;
+}
+
+const char *finish_reason_name(enum finish_reason finish) {
+    static const char *const names[] = {
+        [FINISH_STOP] = "stop",           [FINISH_LENGTH] = "length", [FINISH_TOOL_CALLS] = "tool_calls",
+        [FINISH_CANCELLED] = "cancelled", [FINISH_ERROR] = "error",
+    };
+    return names[finish];
+}
 
 static void append_entry(struct buffer *list, const json_t *value) {
     char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(FLOAT_DIGITS));
@@ -66,7 +170,7 @@ void delta_read(struct delta *delta, const json_t *record) {
     read_text(&delta->reasoning, record, "reasoning_content");
     size_t reasoning_tokens = (size_t)json_integer_value(json_object_get(record, "reasoning_tokens"));
     delta->reasoning_tokens += (int64_t)MIN(reasoning_tokens, json_array_size(ids));
-    call_json_read(&delta->calls, record);
+    tool_calls_read(&delta->calls, record);
     read_entries(&delta->logprobs, json_object_get(json_object_get(record, "logprobs"), "content"));
     if (json_is_array(json_object_get(record, "scores"))) {
         append_entry(&delta->scores, json_object_get(record, "scores"));

@@ -3,7 +3,6 @@
 #include <stdint.h>
 
 #include "base/memory.h"
-#include "job/job.h"
 #include "protocol/envelope.h"
 
 enum {
@@ -82,14 +81,14 @@ const struct field JOB_FIELDS[FIELD_COUNT] = {
                                           "Keep the stop text in the answer"},
     [FIELD_SKIP_SPECIAL_TOKENS] = {"skip_special_tokens", KIND_BOOLEAN,
                                    "Leave special tokens out of the text (on by default)"},
-    [FIELD_LOGPROBS] = {"logprobs", KIND_BOOLEAN, "Report each token's log-probability", 0, MAX_TOP_LOGPROBS,
-                        KIND_INTEGER},
+    [FIELD_LOGPROBS] = {"logprobs", KIND_BOOLEAN, "Report each token's log-probability", 0,
+                        MAX_LOGPROB_ALTERNATIVES, KIND_INTEGER},
     [FIELD_TOP_LOGPROBS] = {"top_logprobs", KIND_INTEGER, "Report this many alternatives to each token", 0,
-                            MAX_TOP_LOGPROBS},
+                            MAX_LOGPROB_ALTERNATIVES},
     [FIELD_ECHO] = {"echo", KIND_BOOLEAN, "Put the prompt before the answer"},
     [FIELD_PROMPT_LOGPROBS] = {"prompt_logprobs", KIND_INTEGER,
                                "Report each prompt token's log-probability, and N alternatives", 0,
-                               MAX_TOP_LOGPROBS},
+                               MAX_LOGPROB_ALTERNATIVES},
     [FIELD_CACHE_SALT] = {"cache_salt", KIND_TEXT, "Share cached prefixes only with jobs of this salt", 1,
                           MAX_SALT_BYTES},
     [FIELD_STREAM] = {"stream", KIND_BOOLEAN, "Send the answer as it is made (on by default)"},
@@ -164,3 +163,19 @@ const struct ignored_field IGNORED_FIELDS[] = {
 };
 
 const size_t IGNORED_FIELD_COUNT = COUNT_OF(IGNORED_FIELDS);
+
+const char *const JOB_ADDRESS_FIELDS[] = {"id", "custom_id", "reply_topic", "reply_partition", NULL};
+
+const char SCORE_ROUTE[] = "/v1/score/evaluation";
+
+enum job_task job_task_named(const struct json_slice *name) {
+    static const char *const names[] = {
+        [TASK_GENERATE] = "generate",     [TASK_SCORE] = "score",   [TASK_TOKENIZE] = "tokenize",
+        [TASK_DETOKENIZE] = "detokenize", [TASK_RENDER] = "render",
+    };
+    enum job_task task = 0;
+    while (task < TASK_COUNT && !json_slice_is_word(name, names[task])) {
+        task++;
+    }
+    return task;
+}

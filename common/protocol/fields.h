@@ -1,10 +1,14 @@
 /* The one table of a job's fields. It drives the readers, their errors, and the flags of `sluice send`. */
 #pragma once
 
-#include <stddef.h>
+#include "protocol/json_slice.h"
 
 enum {
-    MAX_LISTED_TOKENS = 1 << 20 /* in a job that only tokenizes or detokenizes, whatever the context */
+    MAX_CHOICES = 128,
+    MAX_TEXTS = 4096,
+    MAX_LOGPROB_ALTERNATIVES = 20,
+    MAX_WARNINGS = 16,
+    MAX_LISTED_TOKENS = 1 << 20, /* in a job that only tokenizes or detokenizes, whatever the context */
 };
 
 enum field_id {
@@ -115,3 +119,22 @@ struct ignored_field {
 
 extern const struct ignored_field IGNORED_FIELDS[];
 extern const size_t IGNORED_FIELD_COUNT;
+
+/* The fields that name a job and say where its stream goes, up to a NULL. Whoever publishes a job for a user
+ * sets them, and drops the user's. */
+extern const char *const JOB_ADDRESS_FIELDS[];
+
+enum job_task {
+    TASK_GENERATE,
+    TASK_SCORE,
+    TASK_TOKENIZE,
+    TASK_DETOKENIZE,
+    TASK_RENDER,
+    TASK_COUNT
+};
+
+/* TASK_COUNT for a value that names none. */
+enum job_task job_task_named(const struct json_slice *name);
+
+/* As the `url` of a batch line, it asks for TASK_SCORE too. */
+extern const char SCORE_ROUTE[];

@@ -304,3 +304,13 @@ bool json_slice_is_word(const struct json_slice *value, const char *word) {
     buffer_free(&text);
     return same;
 }
+
+struct json_slice json_slice_member(const struct json_slice *object, const char *name) {
+    struct json_slice_cursor cursor = {.container = object};
+    while (json_slice_type(object) == JSON_OBJECT && json_slice_next(&cursor)) {
+        if (json_slice_is_word(&cursor.key, name) && json_slice_type(&cursor.value) != JSON_NULL) {
+            return cursor.value;
+        }
+    }
+    return (struct json_slice){0};
+}

@@ -49,3 +49,6 @@ struct json_slice_cursor {
 };
 
 bool json_slice_next(struct json_slice_cursor *cursor);
+
+/* The value of an object's member; absent when it is null, or when `object` is none. */
+struct json_slice json_slice_member(const struct json_slice *object, const char *name);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/text.h"
 #include "base/wide_json.h"
 
 void json_text_append(struct buffer *out, const json_t *value) {
@@ -30,4 +31,16 @@ void json_text_append_tokens(struct buffer *out, const int32_t *ids, size_t coun
         buffer_format(out, i == 0 ? "%d" : ",%d", ids[i]);
     }
     buffer_append_text(out, "]");
+}
+
+void json_text_append_token(struct buffer *out, const struct buffer *bytes, bool as_bytes) {
+    if (!as_bytes && text_is_valid(buffer_text(bytes), bytes->length)) {
+        json_text_append_string(out, buffer_text(bytes), bytes->length);
+        return;
+    }
+    buffer_append_text(out, "\"bytes:");
+    for (size_t i = 0; i < bytes->length; i++) {
+        buffer_format(out, "\\\\x%02x", (unsigned char)bytes->data[i]);
+    }
+    buffer_append_text(out, "\"");
 }

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/buffer.h"
+#include <stdbool.h>
 
 enum {
     JSON_ESCAPED_BYTE_SIZE = 6 /* the most that a byte of a string can take */
@@ -24,3 +25,7 @@ void json_text_join(struct buffer *list, const struct buffer *more);
 
 /* Appends `[1,2,3]`. */
 void json_text_append_tokens(struct buffer *out, const int32_t *ids, size_t count);
+
+/* Appends a JSON string that loses nothing of a token's bytes: their text, or "bytes:\xe6\xb0" if they are
+ * not UTF-8 or `as_bytes` is set. */
+void json_text_append_token(struct buffer *out, const struct buffer *bytes, bool as_bytes);

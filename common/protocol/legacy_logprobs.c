@@ -4,8 +4,9 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "protocol/fields.h"
 #include "protocol/json_slice.h"
-#include "records/logprobs.h"
+#include "protocol/json_text.h"
 
 /* Borrowed from the entry's text, so that numbers keep their spelling. */
 struct entry {
@@ -77,7 +78,7 @@ static void append_alternative(struct buffer *out, const struct entry *entry, in
     struct buffer bytes = {0};
     read_bytes(&bytes, entry);
     if (earlier_twins < (text_is_valid(buffer_text(&bytes), bytes.length) ? 2 : 1)) {
-        logprobs_append_spelling(out, &bytes, earlier_twins > 0);
+        json_text_append_token(out, &bytes, earlier_twins > 0);
         buffer_append_text(out, ":");
         append_json_slice(out, &entry->logprob, ",");
     }
@@ -86,12 +87,12 @@ static void append_alternative(struct buffer *out, const struct entry *entry, in
 
 /* The token that was sampled is always among them. */
 static void append_alternatives(struct buffer *out, const struct entry *sampled) {
-    struct entry others[MAX_TOP_LOGPROBS];
+    struct entry others[MAX_LOGPROB_ALTERNATIVES];
     int count = 0;
     bool has_sampled = false;
     buffer_append_text(out, "{");
     struct json_slice_cursor cursor = {.container = &sampled->top};
-    while (sampled->top.text && count < MAX_TOP_LOGPROBS && json_slice_next(&cursor)) {
+    while (sampled->top.text && count < MAX_LOGPROB_ALTERNATIVES && json_slice_next(&cursor)) {
         struct entry entry = read_entry(&cursor.value);
         int twins = are_equal(&entry.bytes, &sampled->bytes);
         if (twins > 0 && !has_sampled && are_equal(&entry.logprob, &sampled->logprob)) {
@@ -115,7 +116,7 @@ static void append_alternatives(struct buffer *out, const struct entry *sampled)
 static void append_token(struct lists *lists, const struct entry *entry, size_t *text_offset) {
     struct buffer bytes = {0};
     read_bytes(&bytes, entry);
-    logprobs_append_spelling(&lists->tokens, &bytes, false);
+    json_text_append_token(&lists->tokens, &bytes, false);
     buffer_append_text(&lists->tokens, ",");
     append_json_slice(&lists->logprobs, &entry->logprob, ",");
     if (json_slice_type(&entry->logprob) == JSON_NULL) {

@@ -20,14 +20,14 @@ void reply_add(struct reply *reply, size_t choice, const struct delta *delta) {
     delta_append(&choice_at(reply, choice)->gathered, delta);
 }
 
-bool reply_add_record(struct reply *reply, struct stream_decoder *stream_decoder, const json_t *record) {
+bool reply_add_record(struct reply *reply, struct stream_decoder *decoder, const json_t *record) {
     struct delta delta = {0};
     size_t choice;
-    if (stream_decoder_add(stream_decoder, record, &choice, &delta)) {
+    if (stream_decoder_add(decoder, record, &choice, &delta)) {
         reply_add(reply, choice, &delta);
     }
     delta_free(&delta);
-    return stream_decoder->rule.done;
+    return decoder->rule.done;
 }
 
 bool reply_has_scores(const struct reply *reply) {

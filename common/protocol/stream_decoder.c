@@ -1,8 +1,7 @@
 #include "protocol/stream_decoder.h"
 
 #include "base/memory.h"
-#include "job/job.h"
-#include "protocol/delta.h"
+#include "protocol/fields.h"
 
 static json_int_t integer_of(const json_t *object, const char *name) {
     return json_integer_value(json_object_get(object, name));
@@ -25,33 +24,32 @@ static struct usage read_usage(const json_t *usage) {
     };
 }
 
-static void read_summary(struct stream_decoder *stream_decoder, const json_t *record) {
-    stream_decoder->outcome.usage = read_usage(json_object_get(record, "usage"));
-    stream_decoder->outcome.warnings = json_incref(json_object_get(record, "warnings"));
-    stream_decoder->outcome.is_inexact = json_is_false(json_object_get(record, "exact"));
-    stream_decoder->model = memory_copy_text(json_string_value(json_object_get(record, "model")));
+static void read_summary(struct stream_decoder *decoder, const json_t *record) {
+    decoder->outcome.usage = read_usage(json_object_get(record, "usage"));
+    decoder->outcome.warnings = json_incref(json_object_get(record, "warnings"));
+    decoder->outcome.is_inexact = json_is_false(json_object_get(record, "exact"));
+    decoder->model = memory_copy_text(json_string_value(json_object_get(record, "model")));
     if (json_object_get(record, "error")) {
-        read_error(&stream_decoder->outcome.error, json_object_get(record, "error"));
+        read_error(&decoder->outcome.error, json_object_get(record, "error"));
     }
 }
 
-bool stream_decoder_add(struct stream_decoder *stream_decoder, const json_t *record, size_t *choice,
+bool stream_decoder_add(struct stream_decoder *decoder, const json_t *record, size_t *choice,
                         struct delta *delta) {
-    if (!reader_rule_accept_json(&stream_decoder->rule, record) ||
+    if (!reader_rule_accept_json(&decoder->rule, record) ||
         json_is_true(json_object_get(record, "resumed"))) {
         return false;
     }
-    if (stream_decoder->rule.done) {
-        read_summary(stream_decoder, record);
+    if (decoder->rule.done) {
+        read_summary(decoder, record);
     } else if (json_object_get(record, "prompt_usage")) {
-        stream_decoder->outcome.usage = read_usage(json_object_get(record, "prompt_usage"));
+        decoder->outcome.usage = read_usage(json_object_get(record, "prompt_usage"));
     }
     *choice = (size_t)integer_of(record, "index");
-    if (stream_decoder->rule.gap_count > 0 || *choice >= MAX_CHOICES) {
-        stream_decoder->rule.done = true;
-        if (stream_decoder->outcome.error.code == ERROR_NONE) {
-            error_set(&stream_decoder->outcome.error, ERROR_INTERNAL,
-                      "a record of the job's stream is missing");
+    if (decoder->rule.gap_count > 0 || *choice >= MAX_CHOICES) {
+        decoder->rule.done = true;
+        if (decoder->outcome.error.code == ERROR_NONE) {
+            error_set(&decoder->outcome.error, ERROR_INTERNAL, "a record of the job's stream is missing");
         }
         return false;
     }
@@ -62,8 +60,8 @@ bool stream_decoder_add(struct stream_decoder *stream_decoder, const json_t *rec
     return delta_record_bytes(delta) > 0 || delta->finish != FINISH_NONE;
 }
 
-void stream_decoder_free(struct stream_decoder *stream_decoder) {
-    json_decref(stream_decoder->outcome.warnings);
-    free(stream_decoder->model);
-    *stream_decoder = (struct stream_decoder){0};
+void stream_decoder_free(struct stream_decoder *decoder) {
+    json_decref(decoder->outcome.warnings);
+    free(decoder->model);
+    *decoder = (struct stream_decoder){0};
 }

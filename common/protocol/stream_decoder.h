@@ -1,8 +1,8 @@
 /* One job's stream, read record by record under the exact reader's rule. */
 #pragma once
 
+#include "protocol/delta.h"
 #include "protocol/reader_rule.h"
-#include "records/record.h"
 
 struct usage {
     int64_t prompt_tokens;
@@ -27,7 +27,7 @@ struct stream_decoder {
 
 /* Takes the stream's next record. With true, it adds to `*choice` what is now in `delta`, which was empty.
  * A gap in `seq` ends the stream with an error. */
-bool stream_decoder_add(struct stream_decoder *stream_decoder, const json_t *record, size_t *choice,
+bool stream_decoder_add(struct stream_decoder *decoder, const json_t *record, size_t *choice,
                         struct delta *delta);
 
-void stream_decoder_free(struct stream_decoder *stream_decoder);
+void stream_decoder_free(struct stream_decoder *decoder);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "protocol/job_json.h"
+#include "protocol/json_slice.h"
 
 enum {
     USAGE_COLUMNS = 3 /* in the order of the members of `usage` */
@@ -164,7 +164,7 @@ static void sort_members(struct json_slice members[MEMBER_COUNT], struct buffer 
             add_extra(extra, cursor.key.text, cursor.key.length, &cursor.value);
         }
     }
-    struct json_slice partial = job_json_member(&members[MEMBER_ERROR], "partial");
+    struct json_slice partial = json_slice_member(&members[MEMBER_ERROR], "partial");
     add_extra(extra, "\"partial\"", strlen("\"partial\""), &partial);
     buffer_append_text(extra, extra->length > 0 ? "}" : "");
 }
@@ -187,8 +187,8 @@ static void append_kept(struct buffer *out, const struct csv_rows *csv, const st
 }
 
 static void append_error(struct buffer *out, const struct csv_rows *csv, const struct json_slice *error) {
-    struct json_slice code = job_json_member(error, "code");
-    struct json_slice message = job_json_member(error, "message");
+    struct json_slice code = json_slice_member(error, "code");
+    struct json_slice message = json_slice_member(error, "message");
     struct buffer text = {0};
     if (code.text && message.text) {
         json_slice_append_text(&text, &code);

@@ -14,7 +14,7 @@
 #include "producer-tools/shared/job_format.h"
 #include "producer-tools/shared/job_line.h"
 #include "protocol/envelope.h"
-#include "protocol/job_json.h"
+#include "protocol/json_slice.h"
 #include "protocol/json_text.h"
 
 enum {
@@ -72,7 +72,7 @@ static bool read_cells(struct input *input, struct error *error) {
 }
 
 static char *copy_member(const struct json_slice *object, const char *name) {
-    struct json_slice value = job_json_member(object, name);
+    struct json_slice value = json_slice_member(object, name);
     struct buffer text = {0};
     if (value.text && !job_line_is_nan(&value)) {
         job_line_append_value(&text, &value);
@@ -224,8 +224,8 @@ static bool try_line(struct input *input, struct error *error) {
     bool usable = read_row(input, &line_info, error) &&
                   (!input->settings->template || compose_from_template(input, &members, error));
     input->survey.is_openai = usable && !input->settings->template &&
-                              job_json_member(&input->cells.object, "custom_id").text &&
-                              job_json_member(&input->cells.object, "body").text;
+                              json_slice_member(&input->cells.object, "custom_id").text &&
+                              json_slice_member(&input->cells.object, "body").text;
     line_info_free(&line_info);
     buffer_free(&members);
     return usable || error_prefix(error, "line %" PRId64, present_line(input));

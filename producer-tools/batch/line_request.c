@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "producer-tools/shared/job_line.h"
-#include "protocol/job_json.h"
+#include "protocol/json_slice.h"
 
 /* Azure's batch files leave this out. */
 static const char VERSION_PREFIX[] = "/v1";
@@ -15,7 +15,7 @@ static const char *const FLAGS_FOR_THE_ROUTE[] = {"model", "max_tokens", "n"};
 
 static const struct endpoint *find_endpoint(const struct json_slice *line, const struct json_slice *url,
                                             struct error *error) {
-    struct json_slice method = job_json_member(line, "method");
+    struct json_slice method = json_slice_member(line, "method");
     if (method.text && !json_slice_is_word(&method, "POST")) {
         error_set(error, ERROR_INVALID_REQUEST, "method must be \"POST\"");
         return NULL;
@@ -50,8 +50,8 @@ static void write_body(struct buffer *out, const struct json_slice *line, json_t
     json_decref(changes);
 
     /* Some responses repeat the body's. The line's own is for its row. */
-    struct json_slice body = job_json_member(line, "body");
-    struct json_slice metadata = job_json_member(&body, "metadata");
+    struct json_slice body = json_slice_member(line, "body");
+    struct json_slice metadata = json_slice_member(&body, "metadata");
     if (json_slice_type(&metadata) == JSON_OBJECT) {
         buffer_append_text(out, ",\"metadata\":");
         job_line_append_value(out, &metadata);
@@ -86,13 +86,13 @@ static bool is_one_job(const struct endpoint *endpoint, const struct json_slice 
         return false;
     }
     struct json_slice body = job_line_body(line);
-    struct json_slice prompt = job_json_member(&body, "prompt");
-    return json_slice_type(&prompt) != JSON_ARRAY && !job_json_member(&body, "return_token_ids").text;
+    struct json_slice prompt = json_slice_member(&body, "prompt");
+    return json_slice_type(&prompt) != JSON_ARRAY && !json_slice_member(&body, "return_token_ids").text;
 }
 
 bool line_request_compose(struct line_jobs *jobs, struct line_info *line_info, const struct json_slice *line,
                           json_t *overrides, const char *run_name, struct error *error) {
-    struct json_slice url = job_json_member(line, "url");
+    struct json_slice url = json_slice_member(line, "url");
     const struct endpoint *endpoint = url.text ? find_endpoint(line, &url, error) : NULL;
     if (url.text && !endpoint) {
         return false;

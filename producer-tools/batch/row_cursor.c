@@ -5,7 +5,7 @@
 
 #include "base/memory.h"
 #include "producer-tools/batch/csv_reader.h"
-#include "protocol/job_json.h"
+#include "protocol/json_slice.h"
 
 static const char JSON_START[] = "{\"line\":";
 
@@ -72,7 +72,7 @@ bool row_cursor_judge(const struct row_cursor *cursor, bool *failed) {
         !json_slice_scan_object(&row, cursor->text.data, cursor->text.length, &(struct error){0})) {
         return false;
     }
-    *failed = job_json_member(&row, "error").text;
+    *failed = json_slice_member(&row, "error").text;
     return true;
 }
 

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "producer-tools/shared/job_format.h"
-#include "protocol/call_json.h"
+#include "protocol/tool_calls.h"
 
 static void show_reasoning(struct printer *printer, struct shown_choice *choice) {
     const struct buffer *reasoning = &choice->reasoning;
@@ -24,7 +24,7 @@ static void show_reasoning(struct printer *printer, struct shown_choice *choice)
 static void show_calls(struct console *console, struct tool_calls *calls) {
     for (size_t i = 0; i < calls->count; i++) {
         struct buffer json = {0};
-        call_json_write(&json, &calls->items[i], false);
+        tool_call_write(&json, &calls->items[i], false);
         console_end_line(console);
         console_write_json(console, json.data, json.length);
         buffer_free(&json);
@@ -67,7 +67,7 @@ static void show_text(struct printer *printer, const struct stream_record *recor
     const json_t *echo = json_object_get(record->root, "prompt_text");
     buffer_append(&choice->text, json_string_value(echo), json_string_length(echo));
     buffer_append(&choice->text, record->text, record->text_length);
-    call_json_read(&choice->calls, record->root);
+    tool_calls_read(&choice->calls, record->root);
     choice->begun = true;
     choice->finished |= record->finish_reason != NULL;
     show_choice(printer);

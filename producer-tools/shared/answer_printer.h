@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "job/job.h"
 #include "producer-tools/shared/stream_record.h"
+#include "protocol/fields.h"
 #include "protocol/tool_calls.h"
 
 /* What has come of a choice, and is not written yet. */

@@ -7,8 +7,8 @@
 
 #include <jansson.h>
 
-#include "app/settings.h"
 #include "redis/redis_blocking.h"
+#include "settings/common_settings.h"
 
 struct snapshot_source {
     struct redis_blocking *redis;

@@ -11,7 +11,7 @@
 #include "producer-tools/shared/in_flight.h"
 #include "producer-tools/shared/job_writer.h"
 #include "producer-tools/shared/request_scan.h"
-#include "protocol/job_json.h"
+#include "protocol/fields.h"
 #include "protocol/json_text.h"
 
 enum {

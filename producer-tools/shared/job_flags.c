@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "base/wide_json.h"
 #include "producer-tools/shared/job_format.h"
-#include "request/toolset.h"
+#include "protocol/tool_calls.h"
 
 static const struct {
     enum option_kind kind;
@@ -103,7 +103,7 @@ static json_t *read_array(const json_t *text, struct error *error) {
 /* Besides the words of the field, the flag takes a tool's name, or the object that names one. */
 static json_t *read_tool_choice(json_t *text) {
     enum tool_choice choice;
-    if (toolset_choice_of_word(&choice, text)) {
+    if (tool_choice_of_word(&choice, text)) {
         return json_incref(text);
     }
     json_t *object = wide_json_load(json_string_value(text), json_string_length(text), 0, NULL);

@@ -5,18 +5,18 @@
 #include "base/file.h"
 #include "base/parse_json.h"
 #include "protocol/job_body.h"
-#include "protocol/job_json.h"
+#include "protocol/json_slice.h"
 
 const char JOB_FORMAT_CUT_OFF[] =
     "the answer reached max_tokens or the end of the context before it was complete";
 
 /* A file may have the schema as OpenAI's response_format wraps it, which as a schema would allow anything. */
 static struct json_slice unwrap(struct json_slice schema) {
-    struct json_slice inner = job_json_member(&schema, "json_schema");
+    struct json_slice inner = json_slice_member(&schema, "json_schema");
     schema = json_slice_type(&inner) == JSON_OBJECT ? inner : schema;
-    inner = job_json_member(&schema, "schema");
-    return json_slice_type(&inner) == JSON_OBJECT && !job_json_member(&schema, "properties").text ? inner
-                                                                                                  : schema;
+    inner = json_slice_member(&schema, "schema");
+    return json_slice_type(&inner) == JSON_OBJECT && !json_slice_member(&schema, "properties").text ? inner
+                                                                                                    : schema;
 }
 
 /* As text, so that its numbers stay as they were written. */
@@ -52,7 +52,7 @@ bool job_format_set_schema(json_t *job, const char *path, struct error *error) {
 }
 
 static bool asks_for_format(const struct json_slice *values) {
-    struct json_slice type = job_json_member(&values[FIELD_RESPONSE_FORMAT], "type");
+    struct json_slice type = json_slice_member(&values[FIELD_RESPONSE_FORMAT], "type");
     bool asks = type.text && !json_slice_is_word(&type, "text");
     struct json_slice_cursor member = {.container = &values[FIELD_STRUCTURED_OUTPUTS]};
     while (!asks && json_slice_next(&member)) {

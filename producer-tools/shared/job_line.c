@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "protocol/envelope.h"
-#include "protocol/job_json.h"
+#include "protocol/json_slice.h"
 #include "protocol/json_text.h"
 
 /* Valid JSON, which Python and JavaScript read as infinity, and which no field of a job takes. */
@@ -100,13 +100,13 @@ static const char *read_key(struct buffer *key, const struct json_slice_cursor *
 }
 
 struct json_slice job_line_body(const struct json_slice *object) {
-    struct json_slice body = job_json_member(object, "body");
+    struct json_slice body = json_slice_member(object, "body");
     return json_slice_type(&body) == JSON_OBJECT ? body : *object;
 }
 
 bool job_line_is_chat(const struct json_slice *object) {
     struct json_slice body = job_line_body(object);
-    return job_json_member(&body, "messages").text;
+    return json_slice_member(&body, "messages").text;
 }
 
 static bool is_overridden(const char *name, const json_t *overrides) {

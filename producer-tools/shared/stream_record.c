@@ -7,8 +7,8 @@
 #include "base/buffer.h"
 #include "base/text.h"
 #include "base/wide_json.h"
-#include "job/job.h"
 #include "protocol/envelope.h"
+#include "protocol/fields.h"
 
 bool stream_record_read(struct stream_record *record, const char *bytes, size_t size) {
     json_t *root = wide_json_load(bytes, size, JSON_ALLOW_NUL, NULL);

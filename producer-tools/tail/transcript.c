@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "protocol/call_json.h"
+#include "protocol/tool_calls.h"
 
 enum {
     TURN_MS = 500
@@ -104,7 +104,7 @@ static void append_reasoning(struct transcript *transcript, struct chunk *chunk,
 
 static void append_calls(struct buffer *out, const struct stream_record *record) {
     struct tool_calls calls = {0};
-    call_json_read(&calls, record->root);
+    tool_calls_read(&calls, record->root);
     for (size_t i = 0; i < calls.count; i++) {
         const struct tool_call *call = &calls.items[i];
         if (call->id[0]) {

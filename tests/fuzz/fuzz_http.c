@@ -12,7 +12,7 @@ static void check_object(struct buffer *text) {
 }
 
 /* The seeds have tools of these names. */
-static void check_answer(const struct endpoint *endpoint, struct parsed_request *parsed_request) {
+static void check_answer(const struct endpoint *endpoint, struct parsed_request *parsed) {
     static const char arguments[] = "{\"input\":\"a\"}";
     struct delta delta = {.finish = FINISH_LENGTH};
     buffer_append_text(&delta.reasoning, "so");
@@ -21,7 +21,7 @@ static void check_answer(const struct endpoint *endpoint, struct parsed_request 
     tool_calls_begin(&delta.calls, 1, "bbbbbbbbb", "f");
     struct responder responder;
     struct buffer answer = {0};
-    responder_begin(&responder, endpoint, parsed_request, "id", 0, "model");
+    responder_begin(&responder, endpoint, parsed, "id", 0, "model");
     reply_add(&responder.reply, 0, &delta);
     endpoint->write_whole(&answer, &responder);
     check_object(&answer);
@@ -32,17 +32,17 @@ static void check_answer(const struct endpoint *endpoint, struct parsed_request 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     for (size_t i = 0; i < COUNT_OF(PATHS); i++) {
         const struct endpoint *endpoint = endpoint_find(PATHS[i]);
-        struct parsed_request parsed_request;
+        struct parsed_request parsed;
         struct error error;
-        if (parsed_request_read(&parsed_request, endpoint->read, (const char *)data, size, 0, &error)) {
+        if (parsed_request_read(&parsed, endpoint->read, (const char *)data, size, 0, &error)) {
             struct buffer job = {0};
-            parsed_request_write_job(&job, &parsed_request, "id", &(struct json_slice){0});
+            parsed_request_write_job(&job, &parsed, "id", &(struct json_slice){0});
             check_object(&job);
-            check_answer(endpoint, &parsed_request);
+            check_answer(endpoint, &parsed);
         } else {
             harness_check_error(&error, ERROR_INVALID_REQUEST);
         }
-        parsed_request_free(&parsed_request);
+        parsed_request_free(&parsed);
     }
     return 0;
 }

@@ -3,7 +3,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/log.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "kafka/topics.h"
@@ -12,26 +11,6 @@ enum {
     MAX_NAME_BYTES = 256,
     MAX_DEVICE_DIGITS = 3,
 };
-
-bool settings_apply_common(struct common_settings *common, const struct program *program,
-                           struct error *error) {
-    common->kafka.properties = common->kafka_properties.items;
-    common->kafka.property_count = common->kafka_properties.count;
-    log_set_level(common->log_level);
-    log_set_format(common->log_format);
-    options_warn_of_unknown_variables(program);
-    if (common->token_command && common->token_file) {
-        return error_set(error, ERROR_SETUP, "give --kafka-token-command or --kafka-token-file, not both");
-    }
-    if (common->token_command || common->token_file) {
-        common->kafka.token = kafka_token_new(common->token_command, common->token_file);
-    }
-    return topics_check_namespace(common->kafka.namespace, error);
-}
-
-void settings_free_common(struct common_settings *common) {
-    kafka_token_free(common->kafka.token);
-}
 
 static bool check_supported(const struct settings *settings, struct error *error) {
     return settings->tensor_parallel_size == 1 ||
@@ -157,7 +136,7 @@ enum options_result settings_read(struct settings *settings, char *const *words,
     *settings = (struct settings){0};
     struct option_table tables[SETTINGS_WORKER_TABLE_COUNT + 1];
     settings_worker_tables(tables, settings);
-    tables[SETTINGS_WORKER_TABLE_COUNT] = settings_common_table(&settings->common);
+    tables[SETTINGS_WORKER_TABLE_COUNT] = common_settings_table(&settings->common);
     struct program program = {
         .name = "sluice-worker",
         .usage = "--model DIR_OR_HUB_ID (--brokers HOST:PORT | --http PORT | --prompt TEXT) [options]",
@@ -170,7 +149,7 @@ enum options_result settings_read(struct settings *settings, char *const *words,
     if (result != OPTIONS_RUN) {
         return result;
     }
-    bool valid = settings_apply_common(&settings->common, &program, error) &&
+    bool valid = common_settings_apply(&settings->common, &program, error) &&
                  check_supported(settings, error) && check_engine(settings, error) &&
                  check_role(settings, error) && check_replay(settings, error) &&
                  check_reply_prefixes(&settings->reply_topic_prefixes, error) &&
@@ -192,7 +171,7 @@ bool settings_amend(struct settings *settings, const struct settings *base, cons
 
 void settings_free(struct settings *settings) {
     if (!settings->is_amended) {
-        settings_free_common(&settings->common);
+        common_settings_free(&settings->common);
     }
     options_free(&settings->options);
 }

@@ -1,21 +1,9 @@
-/* The options of sluice-worker, and those that it has in common with the sluice command. */
+/* The options of sluice-worker. Text that was not given, and has no default, is NULL. */
 #pragma once
 
-#include "base/options.h"
 #include "http/server/http_settings.h"
 #include "hub/hub.h"
-#include "kafka/client.h"
-
-/* Text that was not given, and has no default, is NULL. */
-struct common_settings {
-    struct kafka_settings kafka;
-    struct option_list kafka_properties;
-    const char *token_command;
-    const char *token_file;
-    const char *redis;
-    int log_level;  /* enum log_level */
-    int log_format; /* enum log_format */
-};
+#include "settings/common_settings.h"
 
 enum device_choice {
     DEVICE_CHOICE_AUTO,
@@ -120,22 +108,10 @@ void settings_free(struct settings *settings);
 bool settings_amend(struct settings *settings, const struct settings *base, const json_t *changes,
                     struct error *error);
 
-/* For the sluice command. */
-
 enum {
     SETTINGS_WORKER_TABLE_COUNT = 4
 };
 
-/* The options that the worker has besides the common ones. `settings` may be NULL when only their names
- * matter. */
+/* The options that the worker has besides the common ones (settings_tables.c). */
 void settings_worker_tables(struct option_table tables[SETTINGS_WORKER_TABLE_COUNT],
                             struct settings *settings);
-
-struct option_table settings_common_table(struct common_settings *common);
-
-/* After options_read: completes and checks `common`, sets the log level, and warns of unknown variables. */
-bool settings_apply_common(struct common_settings *common, const struct program *program,
-                           struct error *error);
-
-/* Also if settings_apply_common has failed, or was not called. */
-void settings_free_common(struct common_settings *common);

@@ -1,43 +1,21 @@
-/* Every option: its name, its help, its default and its range. */
+/* Each option of the worker: its name, help, default and range. A new one also goes into WORKER_OPTION_NAMES.
+ */
 #include "app/settings.h"
 #include "base/memory.h"
 #include "fleet/prefill/prefill_queue.h"
 #include "model/model.h"
 
-#define COMMON(member) offsetof(struct common_settings, member)
 #define WORKER(member) offsetof(struct settings, member)
 
 enum {
     MAX_TOKENS = 1 << 24
 };
 
-static const char *const LOG_LEVELS[] = {"debug", "info", "warning", "error", NULL};
-static const char *const LOG_FORMATS[] = {"text", "json", NULL};
 static const char *const DTYPES[] = {"auto", "bfloat16", "float16", "half", NULL};
 static const char *const KV_DTYPES[] = {"auto", "fp8", "fp8_e4m3", NULL};
 static const char *const TASKS[] = {"auto", "generate", "score", NULL};
 static const char *const ROUTERS[] = {"kv", "round-robin", NULL};
 const char *const ROLE_NAMES[] = {"both", "prefill", "decode", NULL};
-
-static const struct option_spec COMMON_SPECS[] = {
-    {"brokers", OPTION_TEXT, COMMON(kafka.brokers), "HOST:PORT,...",
-     "Kafka's bootstrap servers (for sluice, localhost:9092)", .short_name = 'b'},
-    {"kafka", OPTION_PAIRS, COMMON(kafka_properties), "KEY=VALUE",
-     "Any librdkafka property, as in kcat; repeatable. In the variable and the file, a JSON object",
-     .short_name = 'X'},
-    {"kafka-token-command", OPTION_TEXT, COMMON(token_command), "COMMAND",
-     "Log in to Kafka with the OAUTHBEARER token that this prints; run again before the token expires"},
-    {"kafka-token-file", OPTION_TEXT, COMMON(token_file), "FILE",
-     "The same, with a token that another program keeps fresh in this file"},
-    {"redis", OPTION_TEXT, COMMON(redis), "URL",
-     "Where workers show their state: redis://[USER:PASSWORD@]HOST:PORT[/DB], or rediss:// for TLS"},
-    {"namespace", OPTION_TEXT, COMMON(kafka.namespace), "NS",
-     "Prefix of every topic, consumer group and Redis key", "llm"},
-    {"log-level", OPTION_CHOICE, COMMON(log_level), NULL, "The least that is logged", "info",
-     .choices = LOG_LEVELS},
-    {"log-format", OPTION_CHOICE, COMMON(log_format), NULL, "With json, each line of the log is an object",
-     "text", .choices = LOG_FORMATS},
-};
 
 static const struct option_spec MODEL_SPECS[] = {
     {"model", OPTION_TEXT, WORKER(hub.model), "DIR_OR_HUB_ID", "A Hugging Face checkpoint, as published"},
@@ -157,10 +135,6 @@ void settings_worker_tables(struct option_table tables[SETTINGS_WORKER_TABLE_COU
                             struct settings *settings) {
     tables[0] = (struct option_table){"Model", MODEL_SPECS, COUNT_OF(MODEL_SPECS), settings};
     tables[1] = (struct option_table){"Serving", SERVING_SPECS, COUNT_OF(SERVING_SPECS), settings};
-    tables[2] = (struct option_table){"HTTP", HTTP_SPECS, HTTP_SPEC_COUNT, settings ? &settings->http : NULL};
+    tables[2] = (struct option_table){"HTTP", HTTP_SPECS, HTTP_SPEC_COUNT, &settings->http};
     tables[3] = (struct option_table){"Engine", ENGINE_SPECS, COUNT_OF(ENGINE_SPECS), settings};
-}
-
-struct option_table settings_common_table(struct common_settings *common) {
-    return (struct option_table){"Kafka, Redis and the log", COMMON_SPECS, COUNT_OF(COMMON_SPECS), common};
 }

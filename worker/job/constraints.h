@@ -6,12 +6,6 @@
 
 #include "base/map.h"
 
-enum {
-    MAX_TOOL_NAME_BYTES = 128
-};
-
-#define TOOL_NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.:/-"
-
 /* Where an answer is with its reasoning. It starts in any but the last. */
 enum thinking_phase {
     THINKING_NONE,     /* all that follows is the answer proper */

@@ -9,12 +9,8 @@
 #include "job/constraints.h"
 #include "job/output.h"
 #include "kernels/sample_row.h"
+#include "protocol/fields.h"
 #include "protocol/priority.h"
-
-enum {
-    MAX_CHOICES = 128,
-    MAX_TEXTS = 4096,
-};
 
 /* Greedy, with no filter, penalty or log-probabilities: the cheapest draw. */
 extern const struct sampling PLAIN_SAMPLING;

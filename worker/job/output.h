@@ -5,16 +5,7 @@
 #include <stddef.h>
 
 #include "kernels/sample_row.h"
-#include "protocol/tool_calls.h"
-
-enum finish_reason {
-    FINISH_NONE,
-    FINISH_STOP,
-    FINISH_LENGTH,
-    FINISH_TOOL_CALLS,
-    FINISH_CANCELLED,
-    FINISH_ERROR,
-};
+#include "protocol/delta.h"
 
 struct scores {
     const float *values; /* [text_count][label_count] all finite */

@@ -75,7 +75,7 @@ static void append_ranked(struct buffer *out, struct token_logprob entry, int ra
     buffer_format(out, "\"%d\":{", entry.token);
     append_logprob(out, &entry.logprob);
     buffer_format(out, ",\"rank\":%d,\"decoded_token\":", rank);
-    logprobs_append_spelling(out, &bytes, false);
+    json_text_append_token(out, &bytes, false);
     buffer_append_text(out, "}");
     buffer_free(&bytes);
 }
@@ -108,16 +108,4 @@ void logprobs_append_by_id(struct buffer *list, const struct prompt_piece *piece
         }
     }
     buffer_append_text(list, "}");
-}
-
-void logprobs_append_spelling(struct buffer *out, const struct buffer *bytes, bool as_bytes) {
-    if (!as_bytes && text_is_valid(buffer_text(bytes), bytes->length)) {
-        json_text_append_string(out, buffer_text(bytes), bytes->length);
-        return;
-    }
-    buffer_append_text(out, "\"bytes:");
-    for (size_t i = 0; i < bytes->length; i++) {
-        buffer_format(out, "\\\\x%02x", (unsigned char)bytes->data[i]);
-    }
-    buffer_append_text(out, "\"");
 }

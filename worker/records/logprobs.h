@@ -14,7 +14,3 @@ void logprobs_append_echoed(struct buffer *list, const struct prompt_piece *piec
                             const struct tokenizer *tokenizer);
 void logprobs_append_by_id(struct buffer *list, const struct prompt_piece *piece,
                            const struct tokenizer *tokenizer);
-
-/* Appends a JSON string that loses nothing of a token's bytes: their text, or "bytes:\xe6\xb0" if they are
- * not UTF-8 or `as_bytes` is set. */
-void logprobs_append_spelling(struct buffer *out, const struct buffer *bytes, bool as_bytes);

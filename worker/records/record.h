@@ -3,66 +3,13 @@
 
 #include <jansson.h>
 
-#include "base/buffer.h"
 #include "base/error.h"
-#include "base/tokens.h"
 #include "job/output.h"
 #include "job/saved_scores.h"
 #include "records/fingerprints.h"
 #include "tokenizer/tokenizer.h"
 
-/* What a choice has told of the prompt. The lists are JSON entries with commas between them, one for each of
- * `tokens`, or empty. */
-struct prompt_delta {
-    struct buffer text;
-    struct tokens tokens;
-    struct buffer logprobs;      /* as vLLM's prompt_logprobs */
-    struct buffer echo_logprobs; /* as those of an answer */
-};
-
-/* What a choice has made since its last record. A zeroed one is empty. */
-struct delta {
-    struct tokens tokens;
-    struct buffer text;
-    struct buffer reasoning;
-    int64_t reasoning_tokens; /* among `tokens` */
-    struct tool_calls calls;
-    struct buffer logprobs; /* the JSON of each token's entry, with commas between */
-    enum finish_reason finish;
-    struct buffer stop_reason; /* JSON, or empty */
-    struct buffer scores;      /* likewise */
-    struct buffer settings;    /* likewise */
-    struct prompt_delta prompt;
-};
-
 void delta_add(struct delta *delta, const struct output *output, const struct tokenizer *tokenizer);
-
-/* Adds what came later. */
-void delta_append(struct delta *delta, const struct delta *later);
-
-/* Appends `,"reasoning_content":...`, `,"tool_calls":[...]` and `,"scores":[...]`, each if there is any. */
-void delta_write_parts(struct buffer *out, const struct delta *delta, bool is_piece);
-
-/* Appends `,"name":[entries]`, if there are any. */
-void delta_write_list(struct buffer *out, const char *name, const struct buffer *entries);
-
-/* Appends the members of a record that tell of the prompt, and `settings`, each if there is any. */
-void delta_write_prompt(struct buffer *out, const struct delta *delta);
-
-/* At most this many bytes of a record are the delta's. */
-size_t delta_record_bytes(const struct delta *delta);
-
-/* The same, of its part about the prompt. */
-size_t delta_prompt_bytes(const struct delta *delta);
-
-/* What it adds to choice_progress_size. */
-size_t delta_progress(const struct delta *delta);
-
-/* Leaves the delta empty and usable. */
-void delta_free(struct delta *delta);
-
-/* As records spell it; NULL for FINISH_NONE. */
-const char *finish_reason_name(enum finish_reason finish);
 
 /* What the last record says of the whole job. */
 struct summary {

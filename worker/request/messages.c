@@ -122,7 +122,7 @@ static bool resolve_call(json_t *calls, size_t index, struct error *error) {
     const json_t *function = json_tree_member(call, "function");
     json_t *name = json_tree_member(function, "name");
     json_t *id = json_tree_member(call, "id");
-    if (!toolset_check_name(name, error)) {
+    if (!tool_check_name(name, error)) {
         return false;
     }
     if (id && !json_is_string(id)) {

@@ -8,6 +8,9 @@
 #include "request/messages.h"
 #include "request/score_request.h"
 
+_Static_assert((int)MAX_LOGPROB_ALTERNATIVES <= MAX_TOP_LOGPROBS,
+               "the sampler reports all that a job may ask for");
+
 /* Dividing logits by less could overflow, and the sample would be the greedy one anyway. */
 static const float MIN_TEMPERATURE = 1e-5F;
 
@@ -333,21 +336,9 @@ static bool resolve_report(struct request *request, const struct json_slice *val
                      "max_tokens must be at least 1, unless the job has echo or prompt_logprobs; it is 0");
 }
 
-enum job_task request_task_named(const struct json_slice *name) {
-    static const char *const names[] = {
-        [TASK_GENERATE] = "generate",     [TASK_SCORE] = "score",   [TASK_TOKENIZE] = "tokenize",
-        [TASK_DETOKENIZE] = "detokenize", [TASK_RENDER] = "render",
-    };
-    enum job_task task = 0;
-    while (task < TASK_COUNT && !json_slice_is_word(name, names[task])) {
-        task++;
-    }
-    return task;
-}
-
 /* The `url` of a batch line may have set it before. */
 static bool read_task(struct request *request, const struct json_slice *values, struct error *error) {
-    enum job_task task = values[FIELD_TASK].text ? request_task_named(&values[FIELD_TASK]) : request->task;
+    enum job_task task = values[FIELD_TASK].text ? job_task_named(&values[FIELD_TASK]) : request->task;
     if (request->task == TASK_SCORE && task != TASK_SCORE) {
         return error_set(error, ERROR_INVALID_REQUEST, "task must be \"score\" with this url");
     }

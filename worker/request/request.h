@@ -11,15 +11,6 @@ enum {
     MAX_BIAS = 100,
 };
 
-enum job_task {
-    TASK_GENERATE,
-    TASK_SCORE,
-    TASK_TOKENIZE,
-    TASK_DETOKENIZE,
-    TASK_RENDER,
-    TASK_COUNT
-};
-
 /* Owns all that it points to. */
 struct request {
     /* Its end tokens and bans are only the job's own, and it has no progress.
@@ -68,9 +59,6 @@ struct request {
 bool request_read(struct request *request, const char *body, size_t length, const struct sampling *defaults,
                   struct error *error);
 void request_free(struct request *request);
-
-/* TASK_COUNT for a value that names none. */
-enum job_task request_task_named(const struct json_slice *name);
 
 /* Overwrites what `text`, a JSON object, has of a job's sampling fields and of max_new_tokens. */
 bool request_read_defaults(struct sampling *sampling, int32_t *max_tokens, const char *text,

@@ -6,8 +6,6 @@
 #include "protocol/envelope.h"
 #include "protocol/field_values.h"
 
-const char SCORE_ROUTE[] = "/v1/score/evaluation";
-
 static const bool GOES_WITH_SCORING[FIELD_COUNT] = {
     [FIELD_TASK] = true,       [FIELD_INPUT] = true,      [FIELD_MESSAGES] = true,
     [FIELD_MAX_LENGTH] = true, [FIELD_CACHE_SALT] = true, [FIELD_ADD_SPECIAL_TOKENS] = true,

@@ -3,8 +3,6 @@
 
 #include "request/request.h"
 
-extern const char SCORE_ROUTE[];
-
 /* Whether a member that is none of JOB_FIELDS is a `url` that names SCORE_ROUTE. */
 bool score_request_is_route(const char *name, const struct json_slice *value);
 

@@ -3,20 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "job/constraints.h"
 #include "protocol/json_tree.h"
-
-static const char *const CHOICE_NAMES[] = {
-    [TOOLS_AUTO] = "auto", [TOOLS_NONE] = "none", [TOOLS_REQUIRED] = "required"};
-
-bool toolset_check_name(const json_t *name, struct error *error) {
-    size_t length = json_string_length(name);
-    return (length > 0 && length <= MAX_TOOL_NAME_BYTES &&
-            strspn(json_string_value(name), TOOL_NAME_CHARACTERS) == length) ||
-           error_set(error, ERROR_INVALID_REQUEST,
-                     "function.name must be 1 to %d letters, digits and characters among _.:/-",
-                     MAX_TOOL_NAME_BYTES);
-}
 
 static bool check_function(const json_t *function, struct error *error) {
     const json_t *description = json_tree_member(function, "description");
@@ -33,7 +20,7 @@ static bool check_function(const json_t *function, struct error *error) {
     if (strict && !json_is_boolean(strict)) {
         return error_set(error, ERROR_INVALID_REQUEST, "function.strict must be true or false");
     }
-    return toolset_check_name(json_tree_member(function, "name"), error);
+    return tool_check_name(json_tree_member(function, "name"), error);
 }
 
 /* Of a tool, or of a reference to one. */
@@ -80,22 +67,12 @@ static bool read_tools(void *out, const struct field *field, const struct json_s
     return true;
 }
 
-bool toolset_choice_of_word(enum tool_choice *choice, const json_t *value) {
-    for (size_t i = 0; i < COUNT_OF(CHOICE_NAMES); i++) {
-        if (json_tree_is_word(value, CHOICE_NAMES[i])) {
-            *choice = (enum tool_choice)i;
-            return true;
-        }
-    }
-    return false;
-}
-
 /* The name of the tool that {"type": "function", "function": {"name": NAME}} refers to, or NULL. */
 static const char *find_named(const struct toolset *toolset, const json_t *reference, struct error *error) {
     const json_t *name = json_tree_member(json_tree_member(reference, "function"), "name");
     if (!check_type(reference, error)) {
         error_prefix(error, "tool_choice");
-    } else if (!json_tree_member(reference, "type") || !toolset_check_name(name, error)) {
+    } else if (!json_tree_member(reference, "type") || !tool_check_name(name, error)) {
         error_set(error, ERROR_INVALID_REQUEST,
                   "tool_choice must be \"auto\", \"none\", \"required\" or "
                   "{\"type\": \"function\", \"function\": {\"name\": NAME}}");
@@ -127,7 +104,7 @@ static void keep_only(struct toolset *toolset, const json_t *names) {
 static bool resolve_allowed(struct toolset *toolset, const json_t *allowed, struct error *error) {
     const json_t *references = json_tree_member(allowed, "tools");
     if (!json_is_array(references) ||
-        !toolset_choice_of_word(&toolset->choice, json_tree_member(allowed, "mode"))) {
+        !tool_choice_of_word(&toolset->choice, json_tree_member(allowed, "mode"))) {
         return error_set(
             error, ERROR_INVALID_REQUEST,
             "tool_choice.allowed_tools must be {\"mode\": \"auto\" or \"required\", \"tools\": [...]}");
@@ -156,7 +133,7 @@ static bool resolve_choice(struct toolset *toolset, const json_t *choice, struct
     bool settled =
         json_tree_is_word(json_tree_member(choice, "type"), "allowed_tools")
             ? resolve_allowed(toolset, json_tree_member(choice, "allowed_tools"), error)
-            : toolset_choice_of_word(&toolset->choice, choice) || resolve_named(toolset, choice, error);
+            : tool_choice_of_word(&toolset->choice, choice) || resolve_named(toolset, choice, error);
     return settled && (toolset->choice != TOOLS_REQUIRED || toolset->tools ||
                        error_set(error, ERROR_INVALID_REQUEST, "tool_choice \"required\" needs tools"));
 }

@@ -2,16 +2,7 @@
 #pragma once
 
 #include "protocol/field_values.h"
-
-enum tool_choice {
-    TOOLS_AUTO,
-    TOOLS_NONE,
-    TOOLS_REQUIRED,
-    TOOLS_NAMED,
-};
-
-/* False unless the value is one of the words that tool_choice may be. */
-bool toolset_choice_of_word(enum tool_choice *choice, const json_t *value);
+#include "protocol/tool_calls.h"
 
 /* A zeroed one offers nothing. */
 struct toolset {
@@ -25,9 +16,6 @@ struct toolset {
 /* Reads tools, tool_choice and parallel_tool_calls from `values` [FIELD_COUNT]. */
 bool toolset_read(struct toolset *toolset, const struct json_slice *values, struct error *error);
 void toolset_free(struct toolset *toolset);
-
-/* Whether a value is a string that can name a function. Fails with the rule. */
-bool toolset_check_name(const json_t *name, struct error *error);
 
 /* Whether some tool asks that its schema be enforced even where calling it is the model's choice. */
 bool toolset_is_strict(const struct toolset *toolset);

@@ -1,11 +1,7 @@
 /* The members of a job that are none of JOB_FIELDS: each passes, is refused, or earns a warning. */
 #pragma once
 
-#include "protocol/json_slice.h"
-
-enum {
-    MAX_WARNINGS = 16
-};
+#include "protocol/fields.h"
 
 /* Zeroed at first. When there are more than fit, the last line says so. */
 struct warnings {

@@ -5,7 +5,6 @@
 #include "base/memory.h"
 #include "http/endpoints/anthropic.h"
 #include "http/endpoints/api_fields.h"
-#include "protocol/job_json.h"
 
 /* Claude Code's note to Anthropic's servers. It differs between requests, so it would spoil the cache. */
 static const char BILLING_NOTE[] = "\"x-anthropic-billing-header:";
@@ -17,14 +16,14 @@ static bool begins_with(const struct json_slice *value, const char *opening) {
 }
 
 static bool require_object(const struct json_slice *parent, const char *name, struct error *error) {
-    struct json_slice value = job_json_member(parent, name);
+    struct json_slice value = json_slice_member(parent, name);
     return json_slice_type(&value) == JSON_OBJECT ||
            error_set(error, ERROR_INVALID_REQUEST, "%s must be an object", name);
 }
 
 static bool read_content(struct chat_writer *writer, const struct json_slice *object,
                          const struct entry_kind *kinds, struct error *error) {
-    struct json_slice content = job_json_member(object, "content");
+    struct json_slice content = json_slice_member(object, "content");
     return chat_writer_read_content(writer, "content", &content, kinds, error);
 }
 
@@ -38,7 +37,7 @@ static bool read_tool(struct chat_writer *writer, const struct json_slice *tool,
     struct buffer name = {0};
     struct buffer members = {0};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
-        struct json_slice value = job_json_member(tool, names[i][0]);
+        struct json_slice value = json_slice_member(tool, names[i][0]);
         parsed_request_append_member(&members, names[i][1], &value);
     }
     bool is_added = chat_writer_read_name(&name, tool, error) &&
@@ -78,14 +77,14 @@ static bool set_offered(struct chat_writer *writer, const struct json_slice *too
 
 static bool read_tool_removal(struct chat_writer *writer, const struct json_slice *block,
                               struct error *error) {
-    struct json_slice tool = job_json_member(block, "tool");
+    struct json_slice tool = json_slice_member(block, "tool");
     return set_offered(writer, &tool, false, error);
 }
 
 static bool read_tool_addition(struct chat_writer *writer, const struct json_slice *block,
                                struct error *error) {
-    struct json_slice tool = job_json_member(block, "tool");
-    struct json_slice definition = job_json_member(&tool, "definition");
+    struct json_slice tool = json_slice_member(block, "tool");
+    struct json_slice definition = json_slice_member(&tool, "definition");
     if (!definition.text) {
         return set_offered(writer, &tool, true, error);
     }
@@ -95,7 +94,7 @@ static bool read_tool_addition(struct chat_writer *writer, const struct json_sli
 
 static bool read_system_text(struct chat_writer *writer, const struct json_slice *block,
                              struct error *error) {
-    struct json_slice text = job_json_member(block, "text");
+    struct json_slice text = json_slice_member(block, "text");
     bool is_note = begins_with(&text, BILLING_NOTE) && !memmem(text.text, text.length, "\\n", strlen("\\n"));
     return is_note || chat_writer_read_text(writer, block, error);
 }
@@ -127,7 +126,7 @@ static bool read_inner_text(struct chat_writer *writer, const struct json_slice 
 static bool read_document(struct chat_writer *writer, const struct json_slice *block, struct error *error) {
     static const struct entry_kind sources[] = {
         {"text", read_plain_source}, {"content", read_inner_text}, {NULL}};
-    struct json_slice source = job_json_member(block, "source");
+    struct json_slice source = json_slice_member(block, "source");
     chat_writer_add_optional_text(writer, block, "title");
     chat_writer_add_optional_text(writer, block, "context");
     return chat_writer_read_entry(writer, &source, sources, error) || error_prefix(error, "source");
@@ -154,7 +153,7 @@ static bool read_result(struct chat_writer *writer, const struct json_slice *blo
         {"tool_reference", read_tool_reference},
         {NULL},
     };
-    struct json_slice is_error = job_json_member(block, "is_error");
+    struct json_slice is_error = json_slice_member(block, "is_error");
     if (!chat_writer_begin_result(writer, block, "tool_use_id", error)) {
         return false;
     }
@@ -176,7 +175,7 @@ static const struct entry_kind USER_BLOCKS[] = {
 
 static bool read_thinking(struct chat_writer *writer, const struct json_slice *block, struct error *error) {
     static const char ours[] = "\"" ANTHROPIC_SIGNATURE;
-    struct json_slice signature = job_json_member(block, "signature");
+    struct json_slice signature = json_slice_member(block, "signature");
     if (begins_with(&signature, ours)) {
         buffer_append(&writer->reasoning, signature.text + strlen(ours), signature.length - strlen(ours) - 1);
     }
@@ -184,7 +183,7 @@ static bool read_thinking(struct chat_writer *writer, const struct json_slice *b
 }
 
 static bool read_call(struct chat_writer *writer, const struct json_slice *block, struct error *error) {
-    struct json_slice input = job_json_member(block, "input");
+    struct json_slice input = json_slice_member(block, "input");
     struct buffer name = {0};
     bool is_added = chat_writer_read_name(&name, block, error) && require_object(block, "input", error) &&
                     chat_writer_add_call(writer, block, "id", name.data, &input, error);
@@ -206,11 +205,10 @@ static const struct {
 } ROLES[] = {{"user", USER_BLOCKS}, {"assistant", ASSISTANT_BLOCKS}, {"system", SYSTEM_BLOCKS}};
 
 static bool read_message(struct chat_writer *writer, const struct json_slice *message, struct error *error) {
-    struct json_slice role = job_json_member(message, "role");
-    struct json_slice content = job_json_member(message, "content");
-    if (job_json_member(message, "output_config").entries > 0) {
-        api_fields_warn(writer->parsed_request,
-                        "a message's output_config was ignored: give it for the request");
+    struct json_slice role = json_slice_member(message, "role");
+    struct json_slice content = json_slice_member(message, "content");
+    if (json_slice_member(message, "output_config").entries > 0) {
+        api_fields_warn(writer->parsed, "a message's output_config was ignored: give it for the request");
     } else if (!content.text) {
         return error_set(error, ERROR_INVALID_REQUEST, "a message needs a role and content");
     }
@@ -231,7 +229,7 @@ static size_t count_to_last_user(const struct json_slice *messages) {
     size_t count = 0;
     struct json_slice_cursor message = {.container = messages};
     while (json_slice_next(&message)) {
-        struct json_slice role = job_json_member(&message.value, "role");
+        struct json_slice role = json_slice_member(&message.value, "role");
         count = json_slice_is_word(&role, "user") ? message.count : count;
     }
     return count;
@@ -242,7 +240,7 @@ bool anthropic_input_read_messages(struct chat_writer *writer, const struct json
     size_t last_user = count_to_last_user(messages);
     struct json_slice_cursor message = {.container = messages};
     while (json_slice_next(&message)) {
-        struct json_slice clear_at = job_json_member(&message.value, "clear_at");
+        struct json_slice clear_at = json_slice_member(&message.value, "clear_at");
         bool is_cleared = message.count < last_user && json_slice_is_word(&clear_at, "next_user_message");
         if (!is_cleared && !read_message(writer, &message.value, error)) {
             return error_prefix(error, "messages[%zu]", message.count - 1);

@@ -4,7 +4,6 @@
 #include "base/memory.h"
 #include "http/endpoints/anthropic_input.h"
 #include "http/endpoints/api_fields.h"
-#include "protocol/job_json.h"
 
 static const char FOR_COMPLETIONS[] = "use /v1/completions";
 
@@ -52,13 +51,13 @@ static const struct api_field FIELDS[] = {
     {"prompt_logprobs", .use = API_FIELD_REFUSED, .reason = FOR_COMPLETIONS},
 };
 
-static bool read_tool_choice(struct parsed_request *parsed_request, const struct json_slice *choice,
+static bool read_tool_choice(struct parsed_request *parsed, const struct json_slice *choice,
                              struct error *error) {
     static const char *const words[][2] = {{"auto", "auto"}, {"any", "required"}, {"none", "none"}};
-    struct buffer *out = &parsed_request->shared;
-    struct json_slice type = job_json_member(choice, "type");
-    struct json_slice name = job_json_member(choice, "name");
-    struct json_slice one_call = job_json_member(choice, "disable_parallel_tool_use");
+    struct buffer *out = &parsed->shared;
+    struct json_slice type = json_slice_member(choice, "type");
+    struct json_slice name = json_slice_member(choice, "name");
+    struct json_slice one_call = json_slice_member(choice, "disable_parallel_tool_use");
     buffer_append_text(out, json_slice_type(&one_call) == JSON_TRUE ? ",\"parallel_tool_calls\":false" : "");
     if (json_slice_is_word(&type, "tool") && json_slice_type(&name) == JSON_STRING) {
         buffer_format(out, ",\"tool_choice\":{\"type\":\"function\",\"function\":{\"name\":%.*s}}",
@@ -76,18 +75,18 @@ static bool read_tool_choice(struct parsed_request *parsed_request, const struct
 }
 
 /* It is off unless asked for, since clients that do not ask take the first block to be text. */
-static bool read_thinking(struct parsed_request *parsed_request, const struct json_slice *values,
+static bool read_thinking(struct parsed_request *parsed, const struct json_slice *values,
                           struct error *error) {
-    struct json_slice type = job_json_member(&values[THINKING], "type");
-    struct json_slice display = job_json_member(&values[THINKING], "display");
-    parsed_request->omits_thinking = json_slice_is_word(&display, "omitted");
-    bool is_forced = json_slice_type(&parsed_request->members.values[FIELD_FORCE_THINK]) == JSON_TRUE;
+    struct json_slice type = json_slice_member(&values[THINKING], "type");
+    struct json_slice display = json_slice_member(&values[THINKING], "display");
+    parsed->omits_thinking = json_slice_is_word(&display, "omitted");
+    bool is_forced = json_slice_type(&parsed->members.values[FIELD_FORCE_THINK]) == JSON_TRUE;
     bool is_disabled = json_slice_is_word(&type, "disabled");
     bool thinks = json_slice_is_word(&type, "enabled") || json_slice_is_word(&type, "adaptive") ||
                   json_slice_is_word(&type, "between_tools");
-    struct buffer *out = &parsed_request->shared;
+    struct buffer *out = &parsed->shared;
     const struct json_slice *variables = &values[CHAT_TEMPLATE_KWARGS];
-    if (job_json_member(variables, "enable_thinking").text) {
+    if (json_slice_member(variables, "enable_thinking").text) {
         parsed_request_append_member(out, "chat_template_kwargs", variables);
     } else {
         buffer_format(out, ",\"chat_template_kwargs\":{\"enable_thinking\":%s",
@@ -104,46 +103,40 @@ static bool read_thinking(struct parsed_request *parsed_request, const struct js
                      "thinking.type must be enabled, adaptive, between_tools or disabled");
 }
 
-static void check_context_edits(struct parsed_request *parsed_request, const struct json_slice *management) {
-    struct json_slice edits = job_json_member(management, "edits");
+static void check_context_edits(struct parsed_request *parsed, const struct json_slice *management) {
+    struct json_slice edits = json_slice_member(management, "edits");
     struct json_slice_cursor edit = {.container = &edits};
     while (json_slice_next(&edit)) {
-        struct json_slice keep = job_json_member(&edit.value, "keep");
+        struct json_slice keep = json_slice_member(&edit.value, "keep");
         if (!json_slice_is_word(&keep, "all")) {
-            api_fields_warn(parsed_request,
-                            "context_management was ignored: the model gets the whole conversation");
+            api_fields_warn(parsed, "context_management was ignored: the model gets the whole conversation");
         }
     }
 }
 
 static struct json_slice find_format(const struct json_slice *values) {
-    struct json_slice format = job_json_member(&values[OUTPUT_CONFIG], "format");
+    struct json_slice format = json_slice_member(&values[OUTPUT_CONFIG], "format");
     return format.text ? format : values[OUTPUT_FORMAT];
 }
 
-static bool read_settings(struct parsed_request *parsed_request, const struct json_slice *values,
+static bool read_settings(struct parsed_request *parsed, const struct json_slice *values,
                           struct error *error) {
     struct json_slice format = find_format(values);
-    struct json_slice effort = job_json_member(&values[OUTPUT_CONFIG], "effort");
-    const struct json_slice *max_tokens = &parsed_request->members.values[FIELD_MAX_TOKENS];
-    parsed_request->max_tokens =
-        json_slice_type(max_tokens) == JSON_REAL ? (double)json_slice_number(max_tokens) : 0;
-    if (max_tokens->text &&
-        parsed_request->max_tokens == 0) { /* only fills the cache; the echo is not shown */
-        buffer_append_text(&parsed_request->shared, ",\"echo\":true");
+    struct json_slice effort = json_slice_member(&values[OUTPUT_CONFIG], "effort");
+    const struct json_slice *max_tokens = &parsed->members.values[FIELD_MAX_TOKENS];
+    parsed->max_tokens = json_slice_type(max_tokens) == JSON_REAL ? (double)json_slice_number(max_tokens) : 0;
+    if (max_tokens->text && parsed->max_tokens == 0) { /* only fills the cache; the echo is not shown */
+        buffer_append_text(&parsed->shared, ",\"echo\":true");
     }
-    buffer_append_text(&parsed_request->shared, parsed_request->stream ? ",\"prompt_usage\":true" : "");
-    api_fields_set_format(parsed_request, &format);
-    check_context_edits(parsed_request, &values[CONTEXT_MANAGEMENT]);
-    if (job_json_member(&values[OUTPUT_CONFIG], "task_budget").text) {
-        api_fields_warn(parsed_request,
-                        "output_config.task_budget was ignored: only max_tokens limits an answer");
+    buffer_append_text(&parsed->shared, parsed->stream ? ",\"prompt_usage\":true" : "");
+    api_fields_set_format(parsed, &format);
+    check_context_edits(parsed, &values[CONTEXT_MANAGEMENT]);
+    if (json_slice_member(&values[OUTPUT_CONFIG], "task_budget").text) {
+        api_fields_warn(parsed, "output_config.task_budget was ignored: only max_tokens limits an answer");
     }
-    return read_tool_choice(parsed_request, &values[TOOL_CHOICE], error) &&
-           read_thinking(parsed_request, values, error) &&
-           api_fields_rename(parsed_request, FIELD_REASONING_EFFORT, "output_config.effort", &effort,
-                             error) &&
-           api_fields_rename(parsed_request, FIELD_STOP, "stop_sequences", &values[STOP_SEQUENCES], error);
+    return read_tool_choice(parsed, &values[TOOL_CHOICE], error) && read_thinking(parsed, values, error) &&
+           api_fields_rename(parsed, FIELD_REASONING_EFFORT, "output_config.effort", &effort, error) &&
+           api_fields_rename(parsed, FIELD_STOP, "stop_sequences", &values[STOP_SEQUENCES], error);
 }
 
 /* The answer goes on from the text of a last message that is the assistant's. A format would begin anew after
@@ -158,7 +151,7 @@ static bool resolve_prefill(struct chat_writer *writer, const struct json_slice 
         buffer_free(&writer->reasoning);
         return true;
     }
-    buffer_append_text(&writer->parsed_request->shared,
+    buffer_append_text(&writer->parsed->shared,
                        ",\"continue_final_message\":true,\"add_generation_prompt\":false");
     return !find_format(values).text ||
            error_set(
@@ -166,11 +159,11 @@ static bool resolve_prefill(struct chat_writer *writer, const struct json_slice 
                "an answer with an output format cannot be prefilled; end messages with the user's turn");
 }
 
-bool parsed_request_read_anthropic(struct parsed_request *parsed_request, struct error *error) {
+bool parsed_request_read_anthropic(struct parsed_request *parsed, struct error *error) {
     struct json_slice values[COUNT_OF(FIELDS)];
-    struct chat_writer writer = {parsed_request};
-    bool valid = api_fields_read(values, parsed_request, FIELDS, COUNT_OF(FIELDS), error) &&
-                 read_settings(parsed_request, values, error) &&
+    struct chat_writer writer = {parsed};
+    bool valid = api_fields_read(values, parsed, FIELDS, COUNT_OF(FIELDS), error) &&
+                 read_settings(parsed, values, error) &&
                  anthropic_input_read_tools(&writer, &values[TOOLS], error) &&
                  anthropic_input_read_system(&writer, &values[SYSTEM], error) &&
                  anthropic_input_read_messages(&writer, &values[MESSAGES], error) &&

@@ -2,23 +2,21 @@
 
 #include "base/memory.h"
 #include "protocol/field_values.h"
-#include "protocol/job_json.h"
 #include "protocol/json_tree.h"
-#include "request/unknown_fields.h"
 
-void api_fields_warn(struct parsed_request *parsed_request, const char *format, ...) {
+void api_fields_warn(struct parsed_request *parsed, const char *format, ...) {
     struct buffer line = {0};
     va_list arguments;
     va_start(arguments, format);
     buffer_vformat(&line, format, arguments);
     va_end(arguments);
-    parsed_request->warnings = parsed_request->warnings ? parsed_request->warnings : json_array();
-    bool is_wanted = json_array_size(parsed_request->warnings) < MAX_WARNINGS;
-    for (size_t i = 0; i < json_array_size(parsed_request->warnings); i++) {
-        is_wanted &= !json_tree_is_word(json_array_get(parsed_request->warnings, i), line.data);
+    parsed->warnings = parsed->warnings ? parsed->warnings : json_array();
+    bool is_wanted = json_array_size(parsed->warnings) < MAX_WARNINGS;
+    for (size_t i = 0; i < json_array_size(parsed->warnings); i++) {
+        is_wanted &= !json_tree_is_word(json_array_get(parsed->warnings, i), line.data);
     }
     if (is_wanted) {
-        json_array_append_new(parsed_request->warnings, json_string(line.data));
+        json_array_append_new(parsed->warnings, json_string(line.data));
     }
     buffer_free(&line);
 }
@@ -29,13 +27,13 @@ static bool asks_for_nothing(const struct json_slice *value) {
            ((type == JSON_ARRAY || type == JSON_OBJECT) && value->entries == 0);
 }
 
-static bool check_field(struct parsed_request *parsed_request, const struct api_field *field,
+static bool check_field(struct parsed_request *parsed, const struct api_field *field,
                         const struct json_slice *value, struct error *error) {
     if (field->use == API_FIELD_REFUSED && !asks_for_nothing(value)) {
         return error_set(error, ERROR_INVALID_REQUEST, "%s is not supported: %s", field->name, field->reason);
     }
     if (field->use == API_FIELD_DROPPED && !asks_for_nothing(value)) {
-        api_fields_warn(parsed_request, "%s was ignored: %s", field->name, field->reason);
+        api_fields_warn(parsed, "%s was ignored: %s", field->name, field->reason);
     }
     if (value->values > MAX_TREE_VALUES) {
         return error_set(error, ERROR_INVALID_REQUEST, "%s has more than %d JSON values", field->name,
@@ -45,16 +43,16 @@ static bool check_field(struct parsed_request *parsed_request, const struct api_
     return !value->text || field->kind == KIND_NONE || field_check(&rule, value, error);
 }
 
-bool api_fields_read(struct json_slice *values, struct parsed_request *parsed_request,
-                     const struct api_field *fields, size_t count, struct error *error) {
+bool api_fields_read(struct json_slice *values, struct parsed_request *parsed, const struct api_field *fields,
+                     size_t count, struct error *error) {
     const char **names = memory_new(count + 1, sizeof *names);
     for (size_t i = 0; i < count; i++) {
         names[i] = fields[i].name;
         values[i] = (struct json_slice){0};
     }
-    parsed_request_share_members(parsed_request, names);
+    parsed_request_share_members(parsed, names);
     free(names);
-    struct json_slice_cursor member = {.container = &parsed_request->body};
+    struct json_slice_cursor member = {.container = &parsed->body};
     while (json_slice_next(&member)) {
         for (size_t i = 0; i < count && json_slice_type(&member.value) != JSON_NULL; i++) {
             if (json_slice_is_word(&member.key, fields[i].name)) {
@@ -63,29 +61,28 @@ bool api_fields_read(struct json_slice *values, struct parsed_request *parsed_re
         }
     }
     for (size_t i = 0; i < count; i++) {
-        if (!check_field(parsed_request, &fields[i], &values[i], error)) {
+        if (!check_field(parsed, &fields[i], &values[i], error)) {
             return false;
         }
     }
-    return parsed_request->choice_count == 1 ||
-           error_set(error, ERROR_INVALID_REQUEST, "n must be 1 in this API");
+    return parsed->choice_count == 1 || error_set(error, ERROR_INVALID_REQUEST, "n must be 1 in this API");
 }
 
-bool api_fields_rename(struct parsed_request *parsed_request, enum field_id id, const char *name,
+bool api_fields_rename(struct parsed_request *parsed, enum field_id id, const char *name,
                        const struct json_slice *value, struct error *error) {
     struct field field = JOB_FIELDS[id];
     field.name = name;
-    parsed_request_append_member(&parsed_request->shared, JOB_FIELDS[id].name, value);
+    parsed_request_append_member(&parsed->shared, JOB_FIELDS[id].name, value);
     return !value->text || field_check(&field, value, error);
 }
 
-void api_fields_set_format(struct parsed_request *parsed_request, const struct json_slice *format) {
-    struct json_slice type = job_json_member(format, "type");
-    if (json_slice_is_word(&type, "json_schema") && !job_json_member(format, "json_schema").text) {
-        buffer_append_text(&parsed_request->shared, ",\"response_format\":{\"type\":\"json_schema\"");
-        parsed_request_append_member(&parsed_request->shared, "json_schema", format);
-        buffer_append_text(&parsed_request->shared, "}");
+void api_fields_set_format(struct parsed_request *parsed, const struct json_slice *format) {
+    struct json_slice type = json_slice_member(format, "type");
+    if (json_slice_is_word(&type, "json_schema") && !json_slice_member(format, "json_schema").text) {
+        buffer_append_text(&parsed->shared, ",\"response_format\":{\"type\":\"json_schema\"");
+        parsed_request_append_member(&parsed->shared, "json_schema", format);
+        buffer_append_text(&parsed->shared, "}");
     } else {
-        parsed_request_append_member(&parsed_request->shared, "response_format", format);
+        parsed_request_append_member(&parsed->shared, "response_format", format);
     }
 }

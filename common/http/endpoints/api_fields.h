@@ -19,17 +19,17 @@ struct api_field {
 };
 
 /* Finds `values` [count], and shares the body's other members. */
-bool api_fields_read(struct json_slice *values, struct parsed_request *parsed_request,
-                     const struct api_field *fields, size_t count, struct error *error);
+bool api_fields_read(struct json_slice *values, struct parsed_request *parsed, const struct api_field *fields,
+                     size_t count, struct error *error);
 
 /* Adds to the warnings of the request's answer, unless it has this one, or enough. */
-void api_fields_warn(struct parsed_request *parsed_request, const char *format, ...)
+void api_fields_warn(struct parsed_request *parsed, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
 /* Gives the job a value under another name. It is checked by the rule of the job's field, so that an error
  * has the client's name for it. */
-bool api_fields_rename(struct parsed_request *parsed_request, enum field_id id, const char *name,
+bool api_fields_rename(struct parsed_request *parsed, enum field_id id, const char *name,
                        const struct json_slice *value, struct error *error);
 
 /* Gives the job its response_format, from one that has `schema` beside its type. It may be absent. */
-void api_fields_set_format(struct parsed_request *parsed_request, const struct json_slice *format);
+void api_fields_set_format(struct parsed_request *parsed, const struct json_slice *format);

@@ -4,9 +4,8 @@
 
 #include "base/text.h"
 #include "http/endpoints/api_fields.h"
-#include "protocol/job_json.h"
 #include "protocol/json_tree.h"
-#include "request/toolset.h"
+#include "protocol/tool_calls.h"
 
 void chat_writer_end_message(struct chat_writer *writer) {
     struct buffer *out = &writer->messages;
@@ -41,7 +40,7 @@ void chat_writer_set_role(struct chat_writer *writer, const char *role) {
 
 static bool find_string(struct json_slice *string, const struct json_slice *object, const char *name,
                         struct error *error) {
-    *string = job_json_member(object, name);
+    *string = json_slice_member(object, name);
     return json_slice_type(string) == JSON_STRING ||
            error_set(error, ERROR_INVALID_REQUEST, "%s must be a string", name);
 }
@@ -49,7 +48,7 @@ static bool find_string(struct json_slice *string, const struct json_slice *obje
 /* The job would refuse another type too, but under its own names and places. */
 static bool find_optional_string(struct json_slice *string, const struct json_slice *object, const char *name,
                                  struct error *error) {
-    return !job_json_member(object, name).text || find_string(string, object, name, error);
+    return !json_slice_member(object, name).text || find_string(string, object, name, error);
 }
 
 bool chat_writer_begin_result(struct chat_writer *writer, const struct json_slice *result,
@@ -60,7 +59,7 @@ bool chat_writer_begin_result(struct chat_writer *writer, const struct json_slic
 }
 
 void chat_writer_finish(struct chat_writer *writer) {
-    struct buffer *out = &writer->parsed_request->shared;
+    struct buffer *out = &writer->parsed->shared;
     chat_writer_end_message(writer);
     buffer_append_text(out, ",\"messages\":[");
     buffer_append(out, buffer_text(&writer->messages), writer->messages.length);
@@ -127,7 +126,7 @@ bool chat_writer_read_name(struct buffer *out, const struct json_slice *object, 
     }
     json_slice_append_text(out, &string);
     json_t *name = json_stringn_nocheck(buffer_text(out), out->length);
-    bool is_valid = toolset_check_name(name, error);
+    bool is_valid = tool_check_name(name, error);
     json_decref(name);
     return is_valid;
 }
@@ -187,8 +186,8 @@ static int quoted_length(const struct json_slice *value) {
 
 bool chat_writer_drop_tool(struct chat_writer *writer, const struct json_slice *entry, struct error *error) {
     (void)error;
-    struct json_slice type = job_json_member(entry, "type");
-    api_fields_warn(writer->parsed_request,
+    struct json_slice type = json_slice_member(entry, "type");
+    api_fields_warn(writer->parsed,
                     "the tool of the type %.*s was dropped: this server has no built-in tools",
                     quoted_length(&type), type.text);
     return true;
@@ -207,7 +206,7 @@ static bool refuse_type(const struct json_slice *type, const struct entry_kind *
 
 bool chat_writer_read_entry(struct chat_writer *writer, const struct json_slice *entry,
                             const struct entry_kind *kinds, struct error *error) {
-    struct json_slice type = job_json_member(entry, "type");
+    struct json_slice type = json_slice_member(entry, "type");
     if (json_slice_type(entry) != JSON_OBJECT || (type.text && json_slice_type(&type) != JSON_STRING)) {
         return error_set(error, ERROR_INVALID_REQUEST, "it must be an object, whose type is a string");
     }

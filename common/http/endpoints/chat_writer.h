@@ -6,7 +6,7 @@
 
 /* Zeroed but for `parsed request`. */
 struct chat_writer {
-    struct parsed_request *parsed_request;
+    struct parsed_request *parsed;
     struct buffer messages; /* JSON, with commas between */
     json_t *tools;          /* by name, the JSON text of each function's other members */
     json_t *withdrawn;      /* the names of those that are not offered */

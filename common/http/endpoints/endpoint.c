@@ -5,7 +5,6 @@
 #include "base/memory.h"
 #include "http/endpoints/prompt_answers.h"
 #include "protocol/json_text.h"
-#include "request/score_request.h"
 
 static void write_reply(struct buffer *out, struct responder *responder) {
     reply_write(out, &responder->reply, &responder->head, &responder->outcome);

@@ -31,7 +31,7 @@ struct parsed_request {
 };
 
 /* What one route makes of a body: it fills `shared`, and perhaps more. */
-typedef bool parsed_request_reader(struct parsed_request *parsed_request, struct error *error);
+typedef bool parsed_request_reader(struct parsed_request *parsed, struct error *error);
 
 parsed_request_reader parsed_request_read_chat;
 parsed_request_reader parsed_request_read_completion;
@@ -49,12 +49,12 @@ parsed_request_reader parsed_request_read_completion_render;
 extern const char PROMPT_IS_REQUIRED[];
 
 /* The parsed request borrows from `body`. Call parsed_request_free whatever the result. */
-bool parsed_request_read(struct parsed_request *parsed_request, parsed_request_reader *read, const char *body,
+bool parsed_request_read(struct parsed_request *parsed, parsed_request_reader *read, const char *body,
                          size_t length, int64_t arrived_ms, struct error *error);
-void parsed_request_free(struct parsed_request *parsed_request);
+void parsed_request_free(struct parsed_request *parsed);
 
 /* `prompt` is the job's item of `prompts`, or absent. */
-void parsed_request_write_job(struct buffer *out, const struct parsed_request *parsed_request, const char *id,
+void parsed_request_write_job(struct buffer *out, const struct parsed_request *parsed, const char *id,
                               const struct json_slice *prompt);
 
 /* For readers. */
@@ -63,4 +63,4 @@ void parsed_request_write_job(struct buffer *out, const struct parsed_request *p
 void parsed_request_append_member(struct buffer *out, const char *name, const struct json_slice *value);
 
 /* Adds the body's members to `shared`, less those that the server sets and those named, up to a NULL. */
-void parsed_request_share_members(struct parsed_request *parsed_request, const char *const *left_out);
+void parsed_request_share_members(struct parsed_request *parsed, const char *const *left_out);

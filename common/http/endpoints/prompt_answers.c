@@ -1,7 +1,6 @@
 #include "http/endpoints/prompt_answers.h"
 
 #include "base/memory.h"
-#include "protocol/job_json.h"
 #include "protocol/json_text.h"
 
 static bool is_answered(const struct delta *answer) {
@@ -12,7 +11,7 @@ static void write_setting(struct buffer *out, const struct delta *answer, const 
     struct json_slice settings;
     struct error error;
     if (json_slice_scan_object(&settings, buffer_text(&answer->settings), answer->settings.length, &error)) {
-        struct json_slice value = job_json_member(&settings, name);
+        struct json_slice value = json_slice_member(&settings, name);
         parsed_request_append_member(out, name, &value);
     }
 }

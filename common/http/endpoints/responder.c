@@ -4,24 +4,23 @@
 #include "http/endpoints/endpoint.h"
 
 void responder_begin(struct responder *responder, const struct endpoint *endpoint,
-                     struct parsed_request *parsed_request, const char *id, int64_t created_s,
-                     const char *model) {
+                     struct parsed_request *parsed, const char *id, int64_t created_s, const char *model) {
     *responder = (struct responder){
-        .include_usage = parsed_request->include_usage,
+        .include_usage = parsed->include_usage,
         .id = memory_copy_text(id),
         .model = memory_copy_text(model ? model : ""),
-        .echoed = parsed_request->echoed,
-        .converted_tools = json_incref(parsed_request->converted_tools),
-        .outcome.warnings = parsed_request->warnings ? json_copy(parsed_request->warnings) : json_array(),
-        .own_warning_count = json_array_size(parsed_request->warnings),
+        .echoed = parsed->echoed,
+        .converted_tools = json_incref(parsed->converted_tools),
+        .outcome.warnings = parsed->warnings ? json_copy(parsed->warnings) : json_array(),
+        .own_warning_count = json_array_size(parsed->warnings),
     };
-    parsed_request->echoed = (struct buffer){0};
+    parsed->echoed = (struct buffer){0};
     responder->head = (struct reply_head){endpoint->kind, responder->id, created_s, responder->model,
-                                          parsed_request->with_token_ids};
+                                          parsed->with_token_ids};
     responder->response =
         (struct response){&responder->head, buffer_text(&responder->echoed), responder->converted_tools};
-    responder->message = (struct anthropic_message){&responder->head, parsed_request->max_tokens,
-                                                    parsed_request->omits_thinking};
+    responder->message =
+        (struct anthropic_message){&responder->head, parsed->max_tokens, parsed->omits_thinking};
 }
 
 void responder_add_outcome(struct responder *responder, const struct outcome *outcome) {

@@ -28,8 +28,7 @@ struct responder {
 /* Copies `id` and `model`, and takes over what it needs of the parsed request, which may then be freed with
  * its body. */
 void responder_begin(struct responder *responder, const struct endpoint *endpoint,
-                     struct parsed_request *parsed_request, const char *id, int64_t created_s,
-                     const char *model);
+                     struct parsed_request *parsed, const char *id, int64_t created_s, const char *model);
 
 /* For each job that ends well. */
 void responder_add_outcome(struct responder *responder, const struct outcome *outcome);

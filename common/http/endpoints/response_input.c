@@ -2,7 +2,6 @@
 
 #include "base/memory.h"
 #include "http/endpoints/response_tools.h"
-#include "protocol/job_json.h"
 
 static bool read_refusal(struct chat_writer *writer, const struct json_slice *part, struct error *error) {
     return chat_writer_add_text(writer, part, "refusal", error);
@@ -18,7 +17,7 @@ static const struct entry_kind PARTS[] = {
 
 static bool read_required_content(struct chat_writer *writer, const struct json_slice *item, const char *name,
                                   struct error *error) {
-    struct json_slice content = job_json_member(item, name);
+    struct json_slice content = json_slice_member(item, name);
     if (json_slice_type(&content) == JSON_ARRAY && content.entries == 0) {
         chat_writer_add_line(writer, "");
     }
@@ -28,7 +27,7 @@ static bool read_required_content(struct chat_writer *writer, const struct json_
 
 static bool read_message(struct chat_writer *writer, const struct json_slice *item, struct error *error) {
     static const char *const roles[] = {"user", "assistant", "system", "developer"};
-    struct json_slice role = job_json_member(item, "role");
+    struct json_slice role = json_slice_member(item, "role");
     for (size_t i = 0; i < COUNT_OF(roles); i++) {
         if (json_slice_is_word(&role, roles[i])) {
             chat_writer_set_role(writer, roles[i]);
@@ -51,7 +50,7 @@ static bool read_reasoning_text(struct chat_writer *writer, const struct json_sl
 static bool read_reasoning(struct chat_writer *writer, const struct json_slice *item, struct error *error) {
     static const struct entry_kind parts[] = {
         {"reasoning_text", read_reasoning_text}, {"text", read_reasoning_text}, {NULL}};
-    struct json_slice content = job_json_member(item, "content");
+    struct json_slice content = json_slice_member(item, "content");
     chat_writer_end_message(writer);
     writer->role = "assistant";
     return chat_writer_read_list(writer, "content", &content, parts, error);
@@ -67,12 +66,12 @@ static bool add_call(struct chat_writer *writer, const struct json_slice *item,
 }
 
 static bool read_call(struct chat_writer *writer, const struct json_slice *item, struct error *error) {
-    struct json_slice arguments = job_json_member(item, "arguments");
+    struct json_slice arguments = json_slice_member(item, "arguments");
     return add_call(writer, item, &arguments, error);
 }
 
 static bool read_custom_call(struct chat_writer *writer, const struct json_slice *item, struct error *error) {
-    struct json_slice input = job_json_member(item, "input");
+    struct json_slice input = json_slice_member(item, "input");
     if (json_slice_type(&input) != JSON_STRING) {
         return error_set(error, ERROR_INVALID_REQUEST, "input must be a string");
     }
@@ -89,7 +88,7 @@ static bool read_result(struct chat_writer *writer, const struct json_slice *ite
 }
 
 static bool read_more_tools(struct chat_writer *writer, const struct json_slice *item, struct error *error) {
-    struct json_slice tools = job_json_member(item, "tools");
+    struct json_slice tools = json_slice_member(item, "tools");
     return response_tools_read(writer, &tools, error);
 }
 

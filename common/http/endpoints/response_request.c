@@ -3,7 +3,6 @@
 #include "http/endpoints/api_fields.h"
 #include "http/endpoints/response_input.h"
 #include "http/endpoints/response_tools.h"
-#include "protocol/job_json.h"
 
 static const char NOTHING_IS_STORED[] = "nothing is stored, so send the whole conversation as input";
 static const char FOR_COMPLETIONS[] = "use /v1/completions";
@@ -67,9 +66,9 @@ static const struct {
     {"parallel_tool_calls", "true"},
 };
 
-static void echo_members(struct parsed_request *parsed_request) {
+static void echo_members(struct parsed_request *parsed) {
     struct json_slice values[COUNT_OF(ECHOED)] = {0};
-    struct json_slice_cursor member = {.container = &parsed_request->body};
+    struct json_slice_cursor member = {.container = &parsed->body};
     while (json_slice_next(&member)) {
         for (size_t i = 0; i < COUNT_OF(ECHOED); i++) {
             values[i] = json_slice_is_word(&member.key, ECHOED[i].name) ? member.value : values[i];
@@ -77,9 +76,9 @@ static void echo_members(struct parsed_request *parsed_request) {
     }
     for (size_t i = 0; i < COUNT_OF(ECHOED); i++) {
         if (json_slice_type(&values[i]) != JSON_NULL) {
-            parsed_request_append_member(&parsed_request->echoed, ECHOED[i].name, &values[i]);
+            parsed_request_append_member(&parsed->echoed, ECHOED[i].name, &values[i]);
         } else if (ECHOED[i].otherwise) {
-            buffer_format(&parsed_request->echoed, ",\"%s\":%s", ECHOED[i].name, ECHOED[i].otherwise);
+            buffer_format(&parsed->echoed, ",\"%s\":%s", ECHOED[i].name, ECHOED[i].otherwise);
         }
     }
 }
@@ -94,35 +93,34 @@ static bool includes_logprobs(const struct json_slice *include) {
     return false;
 }
 
-static bool read_settings(struct parsed_request *parsed_request, const struct json_slice *values,
+static bool read_settings(struct parsed_request *parsed, const struct json_slice *values,
                           struct error *error) {
-    struct json_slice format = job_json_member(&values[TEXT], "format");
-    struct json_slice verbosity = job_json_member(&values[TEXT], "verbosity");
-    struct json_slice effort = job_json_member(&values[REASONING], "effort");
-    struct json_slice prewarm = job_json_member(&values[PROMPT_CACHE_OPTIONS], "prewarm");
+    struct json_slice format = json_slice_member(&values[TEXT], "format");
+    struct json_slice verbosity = json_slice_member(&values[TEXT], "verbosity");
+    struct json_slice effort = json_slice_member(&values[REASONING], "effort");
+    struct json_slice prewarm = json_slice_member(&values[PROMPT_CACHE_OPTIONS], "prewarm");
     if (json_slice_type(&prewarm) == JSON_TRUE) {
         return error_set(error, ERROR_INVALID_REQUEST,
                          "prompt_cache_options.prewarm is not supported: ask for one token instead");
     }
-    api_fields_set_format(parsed_request, &format);
-    parsed_request_append_member(&parsed_request->shared, "verbosity", &verbosity);
-    buffer_append_text(&parsed_request->shared,
-                       includes_logprobs(&values[INCLUDE]) ? ",\"logprobs\":true" : "");
-    return response_tools_choose(parsed_request, &values[TOOL_CHOICE], error) &&
-           api_fields_rename(parsed_request, FIELD_REASONING_EFFORT, "reasoning.effort", &effort, error) &&
-           api_fields_rename(parsed_request, FIELD_SYSTEM, "instructions", &values[INSTRUCTIONS], error) &&
-           api_fields_rename(parsed_request, FIELD_MAX_COMPLETION_TOKENS, "max_output_tokens",
+    api_fields_set_format(parsed, &format);
+    parsed_request_append_member(&parsed->shared, "verbosity", &verbosity);
+    buffer_append_text(&parsed->shared, includes_logprobs(&values[INCLUDE]) ? ",\"logprobs\":true" : "");
+    return response_tools_choose(parsed, &values[TOOL_CHOICE], error) &&
+           api_fields_rename(parsed, FIELD_REASONING_EFFORT, "reasoning.effort", &effort, error) &&
+           api_fields_rename(parsed, FIELD_SYSTEM, "instructions", &values[INSTRUCTIONS], error) &&
+           api_fields_rename(parsed, FIELD_MAX_COMPLETION_TOKENS, "max_output_tokens",
                              &values[MAX_OUTPUT_TOKENS], error);
 }
 
-bool parsed_request_read_response(struct parsed_request *parsed_request, struct error *error) {
+bool parsed_request_read_response(struct parsed_request *parsed, struct error *error) {
     struct json_slice values[COUNT_OF(FIELDS)];
-    struct chat_writer writer = {parsed_request};
-    bool valid = api_fields_read(values, parsed_request, FIELDS, COUNT_OF(FIELDS), error) &&
-                 read_settings(parsed_request, values, error) &&
+    struct chat_writer writer = {parsed};
+    bool valid = api_fields_read(values, parsed, FIELDS, COUNT_OF(FIELDS), error) &&
+                 read_settings(parsed, values, error) &&
                  response_tools_read(&writer, &values[TOOLS], error) &&
                  response_input_read(&writer, &values[INPUT], error);
     chat_writer_finish(&writer);
-    echo_members(parsed_request);
+    echo_members(parsed);
     return valid;
 }

@@ -3,7 +3,6 @@
 #include "base/memory.h"
 #include "http/endpoints/api_fields.h"
 #include "http/endpoints/response_item.h"
-#include "protocol/job_json.h"
 
 static const char CUSTOM_PARAMETERS[] =
     "{\"type\":\"object\",\"properties\":{\"input\":{\"type\":\"string\"}},\"required\":[\"input\"]}";
@@ -24,9 +23,9 @@ static void append_paragraph(struct buffer *out, const char *opening, const stru
 /* With the namespace's before it, and a custom tool's grammar after it. */
 static void append_description(struct buffer *out, const struct json_slice *tool,
                                const struct namespace *namespace) {
-    struct json_slice own = job_json_member(tool, "description");
-    struct json_slice format = job_json_member(tool, "format");
-    struct json_slice grammar = job_json_member(&format, "definition");
+    struct json_slice own = json_slice_member(tool, "description");
+    struct json_slice format = json_slice_member(tool, "format");
+    struct json_slice grammar = json_slice_member(&format, "definition");
     struct buffer text = {0};
     append_paragraph(&text, "", &namespace->description);
     append_paragraph(&text, "", &own);
@@ -52,8 +51,8 @@ static void append_members(struct buffer *out, const struct json_slice *function
 
 static void append_converted_members(struct buffer *out, const struct json_slice *tool,
                                      const struct namespace *namespace, bool is_custom) {
-    struct json_slice parameters = job_json_member(tool, "parameters");
-    struct json_slice strict = job_json_member(tool, "strict");
+    struct json_slice parameters = json_slice_member(tool, "parameters");
+    struct json_slice strict = json_slice_member(tool, "strict");
     append_description(out, tool, namespace);
     if (is_custom) {
         buffer_format(out, ",\"parameters\":%s", CUSTOM_PARAMETERS);
@@ -65,9 +64,9 @@ static void append_converted_members(struct buffer *out, const struct json_slice
 
 static bool add_tool(struct chat_writer *writer, const struct json_slice *tool, struct namespace *namespace,
                      struct error *error) {
-    struct parsed_request *parsed_request = writer->parsed_request;
-    struct json_slice type = job_json_member(tool, "type");
-    struct json_slice as_in_chat = job_json_member(tool, "function");
+    struct parsed_request *parsed = writer->parsed;
+    struct json_slice type = json_slice_member(tool, "type");
+    struct json_slice as_in_chat = json_slice_member(tool, "function");
     tool = json_slice_type(&as_in_chat) == JSON_OBJECT ? &as_in_chat : tool;
     bool is_custom = json_slice_is_word(&type, "custom");
     struct buffer name = {0};
@@ -76,14 +75,14 @@ static bool add_tool(struct chat_writer *writer, const struct json_slice *tool, 
     bool is_named = chat_writer_read_name(&name, tool, error);
     if (is_named && (is_custom || namespace->name.length > 0)) {
         append_converted_members(&members, tool, namespace, is_custom);
-        response_note_tool(&parsed_request->converted_tools, name.data, namespace->name.length, is_custom);
+        response_note_tool(&parsed->converted_tools, name.data, namespace->name.length, is_custom);
     } else if (is_named) {
         append_members(&members, tool);
     }
-    struct json_slice format = job_json_member(tool, "format");
-    if (is_named && job_json_member(&format, "definition").text) {
-        api_fields_warn(parsed_request,
-                        "the grammar of the tool \"%s\" is shown to the model, and not enforced", name.data);
+    struct json_slice format = json_slice_member(tool, "format");
+    if (is_named && json_slice_member(&format, "definition").text) {
+        api_fields_warn(parsed, "the grammar of the tool \"%s\" is shown to the model, and not enforced",
+                        name.data);
     }
     bool is_added = is_named && chat_writer_add_tool(writer, name.data, &members, error);
     namespace->description = (struct json_slice){0};
@@ -97,8 +96,8 @@ static bool read_tool(struct chat_writer *writer, const struct json_slice *tool,
 }
 
 static bool read_namespace(struct chat_writer *writer, const struct json_slice *entry, struct error *error) {
-    struct namespace namespace = {.description = job_json_member(entry, "description")};
-    struct json_slice tools = job_json_member(entry, "tools");
+    struct namespace namespace = {.description = json_slice_member(entry, "description")};
+    struct json_slice tools = json_slice_member(entry, "tools");
     bool valid = chat_writer_read_name(&namespace.name, entry, error) &&
                  (json_slice_type(&tools) == JSON_ARRAY ||
                   error_set(error, ERROR_INVALID_REQUEST, "a namespace needs an array of tools"));
@@ -122,7 +121,7 @@ bool response_tools_read(struct chat_writer *writer, const struct json_slice *to
 }
 
 bool response_tools_read_name(struct buffer *out, const struct json_slice *reference, struct error *error) {
-    struct json_slice namespace = job_json_member(reference, "namespace");
+    struct json_slice namespace = json_slice_member(reference, "namespace");
     if (json_slice_type(&namespace) == JSON_STRING && !json_slice_is_word(&namespace, "")) {
         json_slice_append_text(out, &namespace);
         buffer_append_text(out, ".");
@@ -131,9 +130,9 @@ bool response_tools_read_name(struct buffer *out, const struct json_slice *refer
 }
 
 static bool refers_to_function(const struct json_slice *reference) {
-    struct json_slice type = job_json_member(reference, "type");
+    struct json_slice type = json_slice_member(reference, "type");
     return (json_slice_is_word(&type, "function") || json_slice_is_word(&type, "custom")) &&
-           !job_json_member(reference, "function").text;
+           !json_slice_member(reference, "function").text;
 }
 
 /* Any other is left for the job to judge. */
@@ -151,8 +150,8 @@ static bool append_reference(struct buffer *out, const struct json_slice *refere
 
 /* Built-in tools have been dropped, so they are not among the allowed. */
 static bool append_allowed(struct buffer *out, const struct json_slice *choice, struct error *error) {
-    struct json_slice mode = job_json_member(choice, "mode");
-    struct json_slice tools = job_json_member(choice, "tools");
+    struct json_slice mode = json_slice_member(choice, "mode");
+    struct json_slice tools = json_slice_member(choice, "tools");
     if (json_slice_type(&tools) != JSON_ARRAY) {
         return error_set(error, ERROR_INVALID_REQUEST, "tool_choice.tools must be an array");
     }
@@ -174,14 +173,13 @@ static bool append_allowed(struct buffer *out, const struct json_slice *choice, 
     return true;
 }
 
-bool response_tools_choose(struct parsed_request *parsed_request, const struct json_slice *choice,
+bool response_tools_choose(struct parsed_request *parsed, const struct json_slice *choice,
                            struct error *error) {
     if (!choice->text) {
         return true;
     }
-    struct json_slice type = job_json_member(choice, "type");
-    buffer_append_text(&parsed_request->shared, ",\"tool_choice\":");
-    return json_slice_is_word(&type, "allowed_tools")
-               ? append_allowed(&parsed_request->shared, choice, error)
-               : append_reference(&parsed_request->shared, choice, error);
+    struct json_slice type = json_slice_member(choice, "type");
+    buffer_append_text(&parsed->shared, ",\"tool_choice\":");
+    return json_slice_is_word(&type, "allowed_tools") ? append_allowed(&parsed->shared, choice, error)
+                                                      : append_reference(&parsed->shared, choice, error);
 }

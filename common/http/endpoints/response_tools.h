@@ -10,5 +10,5 @@ bool response_tools_read(struct chat_writer *writer, const struct json_slice *to
 bool response_tools_read_name(struct buffer *out, const struct json_slice *reference, struct error *error);
 
 /* Gives the job its tool_choice. */
-bool response_tools_choose(struct parsed_request *parsed_request, const struct json_slice *choice,
+bool response_tools_choose(struct parsed_request *parsed, const struct json_slice *choice,
                            struct error *error);

@@ -6,6 +6,7 @@
 #include <cmocka.h>
 
 #include "protocol/delta.h"
+#include "records/record.h"
 
 #define HEAD "{\"id\":\"a\",\"origin\":\"0:1\",\"attempt\":0,\"seq\":0,\"index\":0,"
 

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "engine/named_adapters.h"
+#include "records/record.h"
 #include "service/lifecycle.h"
 #include "service/prepare.h"
 

@@ -208,7 +208,7 @@ struct zmq_publisher *zmq_publisher_new(struct event_base *loop,
     struct zmq_publisher *publisher = memory_new(1, sizeof *publisher);
     publisher->topic = settings->topic;
     publisher->context = zmq_ctx_new();
-    publisher->live = open_socket(publisher->context, ZMQ_PUB, settings->tcp_port, "--kv-events-zmq", error);
+    publisher->live = open_socket(publisher->context, ZMQ_PUB, settings->endpoint, "--kv-events-zmq", error);
     if (!publisher->live ||
         (settings->replay_endpoint && !open_replay(publisher, loop, settings->replay_endpoint, error))) {
         zmq_publisher_free(publisher);

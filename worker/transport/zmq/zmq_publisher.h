@@ -7,7 +7,7 @@
 
 /* The strings outlive the publisher. */
 struct zmq_publisher_settings {
-    const char *tcp_port;
+    const char *endpoint;
     const char *replay_endpoint; /* or NULL */
     const char *topic;
 };
