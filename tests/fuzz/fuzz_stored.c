@@ -39,22 +39,22 @@ static void check_ledger(const json_t *state) {
 }
 
 static void check_forward_plan(const json_t *state) {
-    struct forward_plan forward_plan = {0};
+    struct forward_plan plan = {0};
     struct forward_plan again = {0};
-    if (forward_plan_read(&forward_plan, state, 0, OFFSET)) {
-        json_t *written = forward_plan_write(&forward_plan);
+    if (forward_plan_read(&plan, state, 0, OFFSET)) {
+        json_t *written = forward_plan_write(&plan);
         bool is_whole = forward_plan_read(&again, written, 0, OFFSET);
         assert(is_whole);
         json_decref(written);
     }
-    assert(again.count == forward_plan.count);
-    for (int i = 0; i < forward_plan.count; i++) {
-        const struct destination *first = &forward_plan.destinations[i];
+    assert(again.count == plan.count);
+    for (int i = 0; i < plan.count; i++) {
+        const struct destination *first = &plan.destinations[i];
         const struct destination *second = &again.destinations[i];
         assert(first->partition == second->partition && first->unknown_model == second->unknown_model);
         assert(first->topic ? strcmp(first->topic, second->topic) == 0 : !second->topic);
     }
-    forward_plan_free(&forward_plan);
+    forward_plan_free(&plan);
     forward_plan_free(&again);
 }
 

@@ -49,10 +49,10 @@ struct simulation {
     int64_t cached_tokens;
 };
 
-static int64_t read_load(void *context, struct load_report *load_report) {
+static int64_t read_load(void *context, struct load_report *report) {
     const struct worker *worker = context;
-    load_report->priorities[PRIORITY_INTERACTIVE].load = worker->running * JOB_LOAD;
-    load_report_add_partition(load_report, PRIORITY_INTERACTIVE, worker->partition);
+    report->priorities[PRIORITY_INTERACTIVE].load = worker->running * JOB_LOAD;
+    load_report_add_partition(report, PRIORITY_INTERACTIVE, worker->partition);
     return worker->activity;
 }
 

@@ -81,7 +81,7 @@ void routing_forget(struct routing *routing, struct placement *placement) {
 }
 
 void routing_refresh(struct routing *routing) {
-    struct load_report load_report = {0};
-    routing->settings.read_load(routing->settings.context, &load_report);
-    load_report_free(&load_report);
+    struct load_report report = {0};
+    routing->settings.read_load(routing->settings.context, &report);
+    load_report_free(&report);
 }

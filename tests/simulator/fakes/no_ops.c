@@ -34,21 +34,21 @@ struct leader_tasks *leader_tasks_new(const struct kafka_link *link,
     return (void *)&nothing;
 }
 
-void leader_tasks_note_change(struct leader_tasks *leader_tasks) {
+void leader_tasks_note_change(struct leader_tasks *tasks) {
 }
 
-const struct measured_queues *leader_tasks_queues(const struct leader_tasks *leader_tasks) {
+const struct measured_queues *leader_tasks_queues(const struct leader_tasks *tasks) {
     return NULL;
 }
 
-void leader_tasks_leave(struct leader_tasks *leader_tasks) {
+void leader_tasks_leave(struct leader_tasks *tasks) {
 }
 
-bool leader_tasks_has_left(const struct leader_tasks *leader_tasks) {
+bool leader_tasks_has_left(const struct leader_tasks *tasks) {
     return true;
 }
 
-void leader_tasks_free(struct leader_tasks *leader_tasks) {
+void leader_tasks_free(struct leader_tasks *tasks) {
 }
 
 void routing_note_cache(struct routing *routing, const struct cache_event *events, size_t count) {

@@ -26,8 +26,8 @@ static int make_fleet(void **state) {
     struct fleet *fleet = memory_new(1, sizeof *fleet);
     for (int i = 0; i < WORKERS; i++) {
         fleet->candidates[i].depths = &fleet->depths[i];
-        load_report_add_partition(&fleet->candidates[i].load_report, PRIORITY_INTERACTIVE, i);
-        load_report_add_partition(&fleet->candidates[i].load_report, PRIORITY_BATCH, i);
+        load_report_add_partition(&fleet->candidates[i].report, PRIORITY_INTERACTIVE, i);
+        load_report_add_partition(&fleet->candidates[i].report, PRIORITY_BATCH, i);
     }
     *state = fleet;
     return 0;
@@ -36,7 +36,7 @@ static int make_fleet(void **state) {
 static int free_fleet(void **state) {
     struct fleet *fleet = *state;
     for (int i = 0; i < WORKERS; i++) {
-        load_report_free(&fleet->candidates[i].load_report);
+        load_report_free(&fleet->candidates[i].report);
     }
     free(fleet);
     return 0;
@@ -56,7 +56,7 @@ static int choose(struct fleet *fleet, uint64_t prefix, enum priority priority, 
     struct query query = {&keys, priority, 0, current, waited_ms};
     int chosen = policy_choose(&fleet->policy, &query, fleet->candidates, WORKERS);
     if (current == NO_WORKER) {
-        load_report_charge(&fleet->candidates[chosen].load_report, priority,
+        load_report_charge(&fleet->candidates[chosen].report, priority,
                            policy_load(&query, &fleet->candidates[chosen]));
     }
     return chosen;
@@ -69,9 +69,9 @@ static int route(struct fleet *fleet, uint64_t prefix) {
 static void a_cached_prefix_outweighs_a_little_load_and_not_a_lot(void **state) {
     struct fleet *fleet = *state;
     fleet->depths[2] = PREFIX_DEPTH;
-    fleet->candidates[2].load_report.priorities[PRIORITY_INTERACTIVE].load = 4 * JOB_LOAD;
+    fleet->candidates[2].report.priorities[PRIORITY_INTERACTIVE].load = 4 * JOB_LOAD;
     assert_int_equal(route(fleet, 1), 2);
-    fleet->candidates[2].load_report.priorities[PRIORITY_INTERACTIVE].load = 100 * JOB_LOAD;
+    fleet->candidates[2].report.priorities[PRIORITY_INTERACTIVE].load = 100 * JOB_LOAD;
     assert_int_not_equal(route(fleet, 2), 2);
 }
 
@@ -81,7 +81,7 @@ static void a_burst_is_shared_by_speed(void **state) {
     const int expected[WORKERS] = {50, 350, 200, 200};
     int counts[WORKERS] = {0};
     for (int i = 0; i < WORKERS; i++) {
-        fleet->candidates[i].load_report.rows_per_s = speeds[i];
+        fleet->candidates[i].report.rows_per_s = speeds[i];
     }
     for (int job = 0; job < 800; job++) {
         counts[route(fleet, job)]++;
@@ -95,7 +95,7 @@ static void a_small_difference_in_speed_is_taken_for_noise(void **state) {
     struct fleet *fleet = *state;
     int counts[WORKERS] = {0};
     for (int i = 0; i < WORKERS; i++) {
-        fleet->candidates[i].load_report.rows_per_s = 700 + 200 * i;
+        fleet->candidates[i].report.rows_per_s = 700 + 200 * i;
     }
     for (int job = 0; job < 400; job++) {
         counts[route(fleet, job)]++;
@@ -110,14 +110,14 @@ static void a_hot_prefix_spreads_under_light_load(void **state) {
     for (size_t job = 0; job < 200; job++) {
         int *slot = &running[job % COUNT_OF(running)];
         if (job >= COUNT_OF(running)) {
-            load_report_charge(&fleet->candidates[*slot].load_report, PRIORITY_INTERACTIVE, -JOB_LOAD);
+            load_report_charge(&fleet->candidates[*slot].report, PRIORITY_INTERACTIVE, -JOB_LOAD);
         }
         int64_t loads[WORKERS];
         for (int i = 0; i < WORKERS; i++) {
-            loads[i] = fleet->candidates[i].load_report.priorities[PRIORITY_INTERACTIVE].load;
+            loads[i] = fleet->candidates[i].report.priorities[PRIORITY_INTERACTIVE].load;
         }
         *slot = route(fleet, 1);
-        fleet->candidates[*slot].load_report.priorities[PRIORITY_INTERACTIVE].load = loads[*slot] + JOB_LOAD;
+        fleet->candidates[*slot].report.priorities[PRIORITY_INTERACTIVE].load = loads[*slot] + JOB_LOAD;
         fleet->depths[*slot] = PREFIX_DEPTH;
         counts[*slot]++;
     }
@@ -129,7 +129,7 @@ static void a_hot_prefix_spreads_under_light_load(void **state) {
 static void only_batch_jobs_avoid_a_backlog_of_batch_jobs(void **state) {
     struct fleet *fleet = *state;
     fleet->depths[1] = PREFIX_DEPTH;
-    fleet->candidates[1].load_report.priorities[PRIORITY_BATCH].load = 1000000;
+    fleet->candidates[1].report.priorities[PRIORITY_BATCH].load = 1000000;
     assert_int_equal(route(fleet, 1), 1);
     assert_int_not_equal(choose(fleet, 2, PRIORITY_BATCH, NO_WORKER, 0), 1);
 }
@@ -137,9 +137,9 @@ static void only_batch_jobs_avoid_a_backlog_of_batch_jobs(void **state) {
 static void a_waiting_job_leaves_its_prefix_in_time_and_only_for_room(void **state) {
     struct fleet *fleet = *state;
     fleet->depths[0] = PREFIX_DEPTH;
-    fleet->candidates[0].load_report.priorities[PRIORITY_INTERACTIVE].load = 2 * JOB_LOAD;
+    fleet->candidates[0].report.priorities[PRIORITY_INTERACTIVE].load = 2 * JOB_LOAD;
     assert_int_equal(choose(fleet, 1, PRIORITY_INTERACTIVE, 0, 60000), 0);
-    fleet->candidates[3].load_report.priorities[PRIORITY_INTERACTIVE].free_slots = 1;
+    fleet->candidates[3].report.priorities[PRIORITY_INTERACTIVE].free_slots = 1;
     assert_int_equal(choose(fleet, 1, PRIORITY_INTERACTIVE, 0, 300), 0);
     assert_int_equal(choose(fleet, 1, PRIORITY_INTERACTIVE, 0, 60000), 3);
 }

@@ -42,10 +42,10 @@ static bool read_ledger(struct ledger *ledger, const char *text, int64_t offset)
     return is_whole;
 }
 
-static bool read_forward_plan(struct forward_plan *forward_plan, const char *text, int64_t offset) {
+static bool read_forward_plan(struct forward_plan *plan, const char *text, int64_t offset) {
     struct stored_commit commit;
     stored_commit_read(&commit, text, strlen(text), offset);
-    bool is_whole = forward_plan_read(forward_plan, commit.state, 5, offset);
+    bool is_whole = forward_plan_read(plan, commit.state, 5, offset);
     stored_commit_free(&commit);
     return is_whole;
 }
@@ -138,19 +138,18 @@ static void the_fullest_ledger_keeps_all_its_jobs_and_marks_in_one_record(void *
 
 static void forward_plan_say_where_each_offset_goes(void **state) {
     (void)state;
-    struct forward_plan forward_plan = {0};
-    assert_true(read_forward_plan(&forward_plan, FORWARD_PLAN_V1, 7));
-    assert_int_equal(forward_plan.sender, 5);
-    assert_true(forward_plan_has(&forward_plan, 7) && !forward_plan_has(&forward_plan, 8) &&
-                forward_plan_has(&forward_plan, 9));
-    assert_false(forward_plan_has(&forward_plan, 10));
-    assert_string_equal(forward_plan.destinations[0].topic, "a");
-    assert_true(forward_plan.destinations[0].partition == 3 && !forward_plan.destinations[0].unknown_model);
-    assert_string_equal(forward_plan.destinations[2].topic, "b");
-    assert_true(forward_plan.destinations[2].partition == 0 && forward_plan.destinations[2].unknown_model);
+    struct forward_plan plan = {0};
+    assert_true(read_forward_plan(&plan, FORWARD_PLAN_V1, 7));
+    assert_int_equal(plan.sender, 5);
+    assert_true(forward_plan_has(&plan, 7) && !forward_plan_has(&plan, 8) && forward_plan_has(&plan, 9));
+    assert_false(forward_plan_has(&plan, 10));
+    assert_string_equal(plan.destinations[0].topic, "a");
+    assert_true(plan.destinations[0].partition == 3 && !plan.destinations[0].unknown_model);
+    assert_string_equal(plan.destinations[2].topic, "b");
+    assert_true(plan.destinations[2].partition == 0 && plan.destinations[2].unknown_model);
 
-    forward_plan_restart(&forward_plan, 10);
-    assert_int_equal(forward_plan.first_counter, 903);
+    forward_plan_restart(&plan, 10);
+    assert_int_equal(plan.first_counter, 903);
 }
 
 static void forward_plan_with_no_state_have_a_sender_of_their_own(void **state) {
@@ -169,28 +168,28 @@ static void full_forward_plan_read_back(void **state) {
     for (int round = 0; round < 200; round++) {
         int topics = 1 + rand_r(&seed) % 100;
         int partitions = 1 << rand_r(&seed) % 20;
-        struct forward_plan forward_plan = {0};
+        struct forward_plan plan = {0};
         int64_t offset = 1000000000000;
-        forward_plan_restart(&forward_plan, offset);
+        forward_plan_restart(&plan, offset);
         bool added = true;
         while (added) {
             char *topic = memory_format("%0*d", 1 + round, rand_r(&seed) % topics);
-            added = forward_plan_add(&forward_plan, offset,
+            added = forward_plan_add(&plan, offset,
                                      (struct destination){topic, rand_r(&seed) % partitions, round % 2});
             offset += 1 + rand_r(&seed) % 2;
             free(topic);
         }
-        json_t *stored = forward_plan_write(&forward_plan);
+        json_t *stored = forward_plan_write(&plan);
         assert_in_range(json_dumpb(stored, NULL, 0, JSON_COMPACT), 1, 4000);
 
         struct forward_plan read = {0};
-        assert_true(forward_plan_read(&read, stored, 0, forward_plan.first_offset));
+        assert_true(forward_plan_read(&read, stored, 0, plan.first_offset));
         json_t *again = forward_plan_write(&read);
         assert_true(json_equal(again, stored));
-        assert_int_equal(read.count, forward_plan.count);
+        assert_int_equal(read.count, plan.count);
         json_decref(stored);
         json_decref(again);
-        forward_plan_free(&forward_plan);
+        forward_plan_free(&plan);
         forward_plan_free(&read);
     }
 }
@@ -219,19 +218,19 @@ static void forward_plan_keep_the_adapter_of_each_job(void **state) {
     (void)state;
     static const char text[] =
         "{\"offset\":7,\"counter\":900,\"topics\":[\"a\",[\"a\",\"sql\"]],\"to\":[0,2],\"v\":1}";
-    struct forward_plan forward_plan = {0};
-    assert_true(read_forward_plan(&forward_plan, text, 7));
-    assert_null(forward_plan.destinations[0].adapter);
-    assert_string_equal(forward_plan.destinations[1].topic, "a");
-    assert_string_equal(forward_plan.destinations[1].adapter, "sql");
+    struct forward_plan plan = {0};
+    assert_true(read_forward_plan(&plan, text, 7));
+    assert_null(plan.destinations[0].adapter);
+    assert_string_equal(plan.destinations[1].topic, "a");
+    assert_string_equal(plan.destinations[1].adapter, "sql");
     struct buffer written = {0};
-    json_t *stored = forward_plan_write(&forward_plan);
+    json_t *stored = forward_plan_write(&plan);
     json_text_append(&written, stored);
     assert_string_equal(written.data,
                         "{\"sender\":5,\"counter\":900,\"topics\":[\"a\",[\"a\",\"sql\"]],\"to\":[0,2]}");
     json_decref(stored);
     buffer_free(&written);
-    forward_plan_free(&forward_plan);
+    forward_plan_free(&plan);
 }
 
 static void a_forward_names_its_adapter(void **state) {
@@ -294,12 +293,12 @@ static void damaged_texts_give_nothing_out_of_range(void **state) {
                             ledger.next - 1);
         }
         ledger_free(&ledger);
-        struct forward_plan forward_plan = {0};
-        read_forward_plan(&forward_plan, texts[1], 7);
-        for (int i = 0; i < forward_plan.count; i++) {
-            assert_true(forward_plan.destinations[i].partition >= 0);
+        struct forward_plan plan = {0};
+        read_forward_plan(&plan, texts[1], 7);
+        for (int i = 0; i < plan.count; i++) {
+            assert_true(plan.destinations[i].partition >= 0);
         }
-        forward_plan_free(&forward_plan);
+        forward_plan_free(&plan);
         struct forward forward;
         if (detach(&forward, texts[2]) == STORED_READ) {
             assert_true(forward.id && (!forward.rejection || forward.reason));

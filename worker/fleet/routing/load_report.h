@@ -24,16 +24,16 @@ struct load_report {
     } priorities[PRIORITY_COUNT];
 };
 
-void load_report_add_partition(struct load_report *load_report, enum priority priority, int32_t partition);
+void load_report_add_partition(struct load_report *report, enum priority priority, int32_t partition);
 
 /* Adds a job that was routed to the worker since its report. A negative load is a job that moved away. */
-void load_report_charge(struct load_report *load_report, enum priority priority, int64_t load);
+void load_report_charge(struct load_report *report, enum priority priority, int64_t load);
 
 /* Numbers separated by spaces: the speed, then for each priority the load, the free slots, the number of
  * partitions, and their ids. */
-void load_report_write(struct buffer *out, const struct load_report *load_report);
+void load_report_write(struct buffer *out, const struct load_report *report);
 
 /* Fills a zeroed report. Free it after a failure too. */
-bool load_report_read(struct load_report *load_report, const char *text);
+bool load_report_read(struct load_report *report, const char *text);
 
-void load_report_free(struct load_report *load_report);
+void load_report_free(struct load_report *report);

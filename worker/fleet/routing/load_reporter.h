@@ -17,12 +17,12 @@ struct load_reporter {
 };
 
 /* Free `redis` before the reporter, which its replies point to. */
-void load_reporter_start(struct load_reporter *load_reporter, struct event_base *loop,
+void load_reporter_start(struct load_reporter *reporter, struct event_base *loop,
                          const struct routing_settings *settings, struct redis *redis);
-void load_reporter_refresh(struct load_reporter *load_reporter);
+void load_reporter_refresh(struct load_reporter *reporter);
 
 /* Writes everything again, after a reconnect: Redis may have lost it. */
-void load_reporter_rewrite(struct load_reporter *load_reporter);
+void load_reporter_rewrite(struct load_reporter *reporter);
 
-void load_reporter_leave(struct load_reporter *load_reporter);
-void load_reporter_free(struct load_reporter *load_reporter);
+void load_reporter_leave(struct load_reporter *reporter);
+void load_reporter_free(struct load_reporter *reporter);

@@ -14,7 +14,7 @@ static const double SPREAD_SLACK_JOBS = 3;
 static const double SPREAD_JOBS_PER_WORKER = 32;
 
 static bool can_take(const struct query *query, const struct candidate *candidates, int index) {
-    const struct priority_load *queue = &candidates[index].load_report.priorities[query->priority];
+    const struct priority_load *queue = &candidates[index].report.priorities[query->priority];
     bool welcomes =
         !candidates[index].lacks_adapter && (query->current == NO_WORKER || queue->free_slots > 0);
     return queue->partition_count > 0 && (index == query->current || welcomes);
@@ -43,15 +43,15 @@ static double usual_speed(const struct candidate *candidates, int count) {
     double sum = 0;
     int known = 0;
     for (int i = 0; i < count; i++) {
-        sum += candidates[i].load_report.rows_per_s;
-        known += candidates[i].load_report.rows_per_s > 0;
+        sum += candidates[i].report.rows_per_s;
+        known += candidates[i].report.rows_per_s > 0;
     }
     return known > 0 ? sum / known : 1000;
 }
 
 /* Equal workers on shared cores measure speeds this far apart, so only a larger difference counts. */
 static double speed_of(const struct candidate *candidate, double usual) {
-    double measured = candidate->load_report.rows_per_s;
+    double measured = candidate->report.rows_per_s;
     bool differs = measured > usual * SPEED_NOISE || (measured > 0 && measured < usual / SPEED_NOISE);
     return differs ? measured : usual;
 }
@@ -69,7 +69,7 @@ static double cost_s(const struct query *query, const struct candidate *candidat
     int missed = query->keys->tokens - MAX(cached, hot);
     double work = JOB_LOAD + missed + HOT_MISS_WEIGHT * MAX(hot - cached, 0);
     for (enum priority priority = 0; priority <= query->priority; priority++) {
-        work += candidate->load_report.priorities[priority].load; /* of its own or a higher priority */
+        work += candidate->report.priorities[priority].load; /* of its own or a higher priority */
     }
     double waited_s = 0;
     if (index == query->current) {

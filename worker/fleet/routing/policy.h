@@ -18,8 +18,8 @@ struct policy {
 
 struct candidate {
     const char *id;
-    struct load_report load_report; /* with its charges added */
-    bool lacks_adapter;             /* of the job at hand */
+    struct load_report report; /* with its charges added */
+    bool lacks_adapter;        /* of the job at hand */
     uint8_t *depths; /* for each job of a lookup, how many of its keys the worker has or was promised */
 };
 

@@ -31,7 +31,7 @@ struct routing {
     struct routing_settings settings;
     struct event_base *loop;
     struct redis *redis; /* NULL if unused, and then the reporter is unused too */
-    struct load_reporter load_reporter;
+    struct load_reporter reporter;
     struct map models;
     TAILQ_HEAD(, placement) queue;
     struct lookup lookup;
@@ -124,7 +124,7 @@ static int find_self(const struct routing *routing, const struct candidate *cand
 
 /* The lookup's later jobs must see this one as the next lookup would. */
 static void charge(const struct lookup *lookup, const struct query *query, struct candidate *chosen) {
-    load_report_charge(&chosen->load_report, query->priority, policy_load(query, chosen));
+    load_report_charge(&chosen->report, query->priority, policy_load(query, chosen));
     for (size_t i = query->index + 1; i < lookup->count; i++) {
         if (lookup->placements[i]) {
             int common = prefix_keys_common(query->keys, &lookup->placements[i]->keys);
@@ -134,16 +134,16 @@ static void charge(const struct lookup *lookup, const struct query *query, struc
 }
 
 static void uncharge(struct routing *routing, const struct query *query, struct candidate *current) {
-    load_report_charge(&current->load_report, query->priority, -policy_load(query, current));
+    load_report_charge(&current->report, query->priority, -policy_load(query, current));
     struct redis_command command = {0};
-    struct routing_table routing_table = {routing->settings.namespace, routing->lookup.model};
-    routing_table_retract_promise(&command, routing_table, current->id, query->keys);
+    struct routing_table table = {routing->settings.namespace, routing->lookup.model};
+    routing_table_retract_promise(&command, table, current->id, query->keys);
     redis_send(routing->redis, &command, NULL, NULL);
 }
 
 static int32_t partition_in_turn(const struct model_state *state, const struct candidate *candidate,
                                  enum priority priority) {
-    const struct priority_load *queue = &candidate->load_report.priorities[priority];
+    const struct priority_load *queue = &candidate->report.priorities[priority];
     return queue->partition_count > 0 ? queue->partitions[state->partition_turn % queue->partition_count]
                                       : NO_PARTITION;
 }
@@ -276,7 +276,7 @@ void routing_ask(struct routing *routing, struct placement *placement, const cha
 static void on_connection_change(void *context, bool is_up) {
     struct routing *routing = context;
     if (is_up) {
-        load_reporter_rewrite(&routing->load_reporter);
+        load_reporter_rewrite(&routing->reporter);
     }
 }
 
@@ -293,7 +293,7 @@ struct routing *routing_new(struct event_base *loop, const struct routing_settin
             return NULL;
         }
         routing->lookup_timer = watch_timer(loop, start_lookup, routing);
-        load_reporter_start(&routing->load_reporter, loop, &routing->settings, routing->redis);
+        load_reporter_start(&routing->reporter, loop, &routing->settings, routing->redis);
     }
     return routing;
 }
@@ -301,7 +301,7 @@ struct routing *routing_new(struct event_base *loop, const struct routing_settin
 void routing_free(struct routing *routing) {
     if (routing->redis) {
         redis_free(routing->redis);
-        load_reporter_free(&routing->load_reporter);
+        load_reporter_free(&routing->reporter);
     }
     watch_free(routing->lookup_timer);
     watch_free(routing->deadline_timer);
@@ -319,7 +319,7 @@ int64_t routing_count(const struct routing *routing, enum routed how) {
 
 void routing_note_cache(struct routing *routing, const struct cache_event *events, size_t count) {
     if (routing->redis) {
-        cached_prefixes_note_cache(&routing->load_reporter.held, events, count);
+        cached_prefixes_note_cache(&routing->reporter.held, events, count);
     }
 }
 
@@ -328,25 +328,25 @@ void routing_note_prompt(struct routing *routing, const char *body, size_t lengt
     if (routing->redis && block_count > 0) {
         struct prefix_keys keys;
         prefix_keys_read(&keys, body, length, adapter);
-        cached_prefixes_add(&routing->load_reporter.held, &keys, block_hashes, block_count);
+        cached_prefixes_add(&routing->reporter.held, &keys, block_hashes, block_count);
     }
 }
 
 void routing_refresh(struct routing *routing) {
-    struct load_report load_report = {0};
-    routing->settings.read_load(routing->settings.context, &load_report);
-    routing->own_partitions = load_report.priorities[PRIORITY_INTERACTIVE].partition_count;
+    struct load_report report = {0};
+    routing->settings.read_load(routing->settings.context, &report);
+    routing->own_partitions = report.priorities[PRIORITY_INTERACTIVE].partition_count;
     if (routing->settings.on_refresh) {
-        routing->settings.on_refresh(routing->settings.context, &load_report);
+        routing->settings.on_refresh(routing->settings.context, &report);
     }
-    load_report_free(&load_report);
+    load_report_free(&report);
     if (routing->redis) {
-        load_reporter_refresh(&routing->load_reporter);
+        load_reporter_refresh(&routing->reporter);
     }
 }
 
 void routing_leave(struct routing *routing) {
     if (routing->redis) {
-        load_reporter_leave(&routing->load_reporter);
+        load_reporter_leave(&routing->reporter);
     }
 }

@@ -44,9 +44,9 @@ struct routing_settings {
 
     void *context;
     /* Fills a zeroed load report. Returns a number that changes whenever a job comes or goes. */
-    int64_t (*read_load)(void *context, struct load_report *load_report);
+    int64_t (*read_load)(void *context, struct load_report *report);
     /* May be NULL. Gets the load report at each routing_refresh. */
-    void (*on_refresh)(void *context, const struct load_report *load_report);
+    void (*on_refresh)(void *context, const struct load_report *report);
 };
 
 /* A routing request for one job, and its result. It must not move in memory while it is pending. */

@@ -111,29 +111,28 @@ char *routing_table_prefixes_key(const char *namespace, const char *worker) {
     return memory_format("%s:worker:%s:prefixes", namespace, worker);
 }
 
-static void begin_script(struct redis_command *command, const char *script,
-                         struct routing_table routing_table) {
+static void begin_script(struct redis_command *command, const char *script, struct routing_table table) {
     redis_command_add(command, "EVAL");
     redis_command_add(command, script);
     redis_command_add(command, "0");
-    redis_command_add(command, routing_table.namespace);
-    redis_command_add(command, routing_table.model);
+    redis_command_add(command, table.namespace);
+    redis_command_add(command, table.model);
 }
 
-void routing_table_write_report(struct redis_command *command, struct routing_table routing_table,
-                                const char *worker, const struct load_report *load_report) {
+void routing_table_write_report(struct redis_command *command, struct routing_table table, const char *worker,
+                                const struct load_report *report) {
     struct buffer text = {0};
-    if (load_report) {
-        load_report_write(&text, load_report);
+    if (report) {
+        load_report_write(&text, report);
     }
-    begin_script(command, REPORT_SCRIPT, routing_table);
+    begin_script(command, REPORT_SCRIPT, table);
     redis_command_add(command, worker);
     redis_command_add(command, buffer_text(&text));
     buffer_free(&text);
 }
 
-void routing_table_begin_lookup(struct redis_command *command, struct routing_table routing_table) {
-    begin_script(command, LOOKUP_SCRIPT, routing_table);
+void routing_table_begin_lookup(struct redis_command *command, struct routing_table table) {
+    begin_script(command, LOOKUP_SCRIPT, table);
 }
 
 void routing_table_add_keys(struct redis_command *command, const struct prefix_keys *keys, int first) {
@@ -144,15 +143,14 @@ void routing_table_add_keys(struct redis_command *command, const struct prefix_k
 
 static bool read_candidate(struct candidate *candidate, const redisReply *entry, size_t job_count) {
     if (entry->elements != REPLY_COUNT || entry->element[REPLY_DEPTHS]->len != job_count ||
-        !load_report_read(&candidate->load_report, entry->element[REPLY_REPORT]->str)) {
-        load_report_free(&candidate->load_report);
+        !load_report_read(&candidate->report, entry->element[REPLY_REPORT]->str)) {
+        load_report_free(&candidate->report);
         return false;
     }
     candidate->id = entry->element[REPLY_ID]->str;
     candidate->depths = (uint8_t *)entry->element[REPLY_DEPTHS]->str;
     for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
-        load_report_charge(&candidate->load_report, priority,
-                           entry->element[REPLY_CHARGES + priority]->integer);
+        load_report_charge(&candidate->report, priority, entry->element[REPLY_CHARGES + priority]->integer);
     }
     return true;
 }
@@ -168,13 +166,13 @@ struct candidate *routing_table_read_lookup(int *count, const redisReply *reply,
 
 void routing_table_free_candidates(struct candidate *candidates, int count) {
     for (int i = 0; i < count; i++) {
-        load_report_free(&candidates[i].load_report);
+        load_report_free(&candidates[i].report);
     }
     free(candidates);
 }
 
-void routing_table_begin_charges(struct redis_command *command, struct routing_table routing_table) {
-    begin_script(command, CHARGE_SCRIPT, routing_table);
+void routing_table_begin_charges(struct redis_command *command, struct routing_table table) {
+    begin_script(command, CHARGE_SCRIPT, table);
 }
 
 void routing_table_add_charge(struct redis_command *command, const struct query *query,
@@ -185,9 +183,9 @@ void routing_table_add_charge(struct redis_command *command, const struct query 
     routing_table_add_keys(command, query->keys, candidate->depths[query->index]);
 }
 
-void routing_table_retract_promise(struct redis_command *command, struct routing_table routing_table,
+void routing_table_retract_promise(struct redis_command *command, struct routing_table table,
                                    const char *worker, const struct prefix_keys *keys) {
-    begin_script(command, RETRACT_SCRIPT, routing_table);
+    begin_script(command, RETRACT_SCRIPT, table);
     redis_command_add(command, worker);
     routing_table_add_keys(command, keys, 0);
 }

@@ -17,12 +17,12 @@ struct routing_table {
 char *routing_table_prefixes_key(const char *namespace, const char *worker);
 
 /* Replaces the worker's load report, and clears its charges. NULL removes the worker. */
-void routing_table_write_report(struct redis_command *command, struct routing_table routing_table,
-                                const char *worker, const struct load_report *load_report);
+void routing_table_write_report(struct redis_command *command, struct routing_table table, const char *worker,
+                                const struct load_report *report);
 
 /* Asks for every live worker's load report, and its prefix match with each job. Add each job's keys in
  * turn. */
-void routing_table_begin_lookup(struct redis_command *command, struct routing_table routing_table);
+void routing_table_begin_lookup(struct redis_command *command, struct routing_table table);
 void routing_table_add_keys(struct redis_command *command, const struct prefix_keys *keys, int first);
 
 /* Returns the candidates, which borrow from `reply`. */
@@ -30,10 +30,10 @@ struct candidate *routing_table_read_lookup(int *count, const redisReply *reply,
 void routing_table_free_candidates(struct candidate *candidates, int count);
 
 /* Charges routed jobs to their workers, and promises the prefix keys that those workers lack. */
-void routing_table_begin_charges(struct redis_command *command, struct routing_table routing_table);
+void routing_table_begin_charges(struct redis_command *command, struct routing_table table);
 void routing_table_add_charge(struct redis_command *command, const struct query *query,
                               const struct candidate *candidate);
 
 /* For a job that moves away before it has started, so that its prefix attracts no more jobs. */
-void routing_table_retract_promise(struct redis_command *command, struct routing_table routing_table,
+void routing_table_retract_promise(struct redis_command *command, struct routing_table table,
                                    const char *worker, const struct prefix_keys *keys);

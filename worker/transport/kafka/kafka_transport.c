@@ -90,14 +90,14 @@ static void on_control_record(void *context, const char *value, size_t length, i
     }
 }
 
-static int64_t read_load(void *context, struct load_report *load_report) {
+static int64_t read_load(void *context, struct load_report *report) {
     const struct kafka_transport *transport = context;
-    return transport->work ? work_read_load(transport->work, load_report) : 0;
+    return transport->work ? work_read_load(transport->work, report) : 0;
 }
 
-static void note_partitions(void *context, const struct load_report *load_report) {
+static void note_partitions(void *context, const struct load_report *report) {
     const struct kafka_transport *transport = context;
-    registry_client_note_partitions(transport->registry_client, load_report);
+    registry_client_note_partitions(transport->registry_client, report);
 }
 
 static void check_partitions(struct kafka_transport *transport) {

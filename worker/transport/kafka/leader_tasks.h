@@ -16,13 +16,13 @@ struct leader_tasks *leader_tasks_new(const struct kafka_link *link,
                                       const struct intake *intake, const struct work_settings *work);
 
 /* Call it when the registry changes: a retired model may have been restored, or have a worker again. */
-void leader_tasks_note_change(struct leader_tasks *leader_tasks);
+void leader_tasks_note_change(struct leader_tasks *tasks);
 
 /* NULL unless this worker is the leader, and has measured. Valid until control returns to the event loop. */
-const struct measured_queues *leader_tasks_queues(const struct leader_tasks *leader_tasks);
+const struct measured_queues *leader_tasks_queues(const struct leader_tasks *tasks);
 
-void leader_tasks_leave(struct leader_tasks *leader_tasks);
-bool leader_tasks_has_left(const struct leader_tasks *leader_tasks);
+void leader_tasks_leave(struct leader_tasks *tasks);
+bool leader_tasks_has_left(const struct leader_tasks *tasks);
 
 /* After it has left. */
-void leader_tasks_free(struct leader_tasks *leader_tasks);
+void leader_tasks_free(struct leader_tasks *tasks);

@@ -20,25 +20,25 @@ enum {
     NARROW_PARTITIONS = 256
 };
 
-void forward_plan_free(struct forward_plan *forward_plan) {
-    for (int i = 0; i < forward_plan->topic_count; i++) {
-        free(forward_plan->topics[i]);
-        free(forward_plan->adapters[i]);
+void forward_plan_free(struct forward_plan *plan) {
+    for (int i = 0; i < plan->topic_count; i++) {
+        free(plan->topics[i]);
+        free(plan->adapters[i]);
     }
-    forward_plan->topic_count = 0;
-    forward_plan->count = 0;
-    forward_plan->written_bytes = 0;
+    plan->topic_count = 0;
+    plan->count = 0;
+    plan->written_bytes = 0;
 }
 
-void forward_plan_restart(struct forward_plan *forward_plan, int64_t offset) {
-    forward_plan->first_counter += forward_plan->count;
-    forward_plan->first_offset = offset;
-    forward_plan_free(forward_plan);
+void forward_plan_restart(struct forward_plan *plan, int64_t offset) {
+    plan->first_counter += plan->count;
+    plan->first_offset = offset;
+    forward_plan_free(plan);
 }
 
-static bool is_listed_at(const struct forward_plan *forward_plan, int index, const struct destination *to) {
-    const char *adapter = forward_plan->adapters[index];
-    return strcmp(forward_plan->topics[index], to->topic) == 0 &&
+static bool is_listed_at(const struct forward_plan *plan, int index, const struct destination *to) {
+    const char *adapter = plan->adapters[index];
+    return strcmp(plan->topics[index], to->topic) == 0 &&
            (adapter && to->adapter ? strcmp(adapter, to->adapter) == 0 : adapter == to->adapter);
 }
 
@@ -47,69 +47,68 @@ static size_t listing_bytes(const struct destination *to) {
            (to->adapter ? strlen(to->adapter) * ESCAPED_BYTE_SIZE + ADAPTER_PUNCTUATION_BYTES : 0);
 }
 
-static int topic_index(const struct forward_plan *forward_plan, const struct destination *to) {
+static int topic_index(const struct forward_plan *plan, const struct destination *to) {
     int index = 0;
-    while (index < forward_plan->topic_count && !is_listed_at(forward_plan, index, to)) {
+    while (index < plan->topic_count && !is_listed_at(plan, index, to)) {
         index++;
     }
     return index;
 }
 
-bool forward_plan_add(struct forward_plan *forward_plan, int64_t offset, struct destination destination) {
-    int64_t index = offset - forward_plan->first_offset;
-    int topic = topic_index(forward_plan, &destination);
+bool forward_plan_add(struct forward_plan *plan, int64_t offset, struct destination destination) {
+    int64_t index = offset - plan->first_offset;
+    int topic = topic_index(plan, &destination);
     if (index >= MAX_PLAN_OFFSETS || topic == MAX_PLAN_TOPICS) {
         return false;
     }
     /* Below NARROW_PARTITIONS an entry has at most five digits. */
-    size_t bytes = (index - forward_plan->count) * ENTRY_BYTES +
+    size_t bytes = (index - plan->count) * ENTRY_BYTES +
                    (destination.partition < NARROW_PARTITIONS ? ENTRY_BYTES + 2 : WIDE_ENTRY_BYTES) +
-                   (topic == forward_plan->topic_count ? listing_bytes(&destination) : 0);
-    if (forward_plan->written_bytes + bytes > MAX_PLAN_BYTES) {
+                   (topic == plan->topic_count ? listing_bytes(&destination) : 0);
+    if (plan->written_bytes + bytes > MAX_PLAN_BYTES) {
         return false;
     }
-    forward_plan->written_bytes += bytes;
-    if (topic == forward_plan->topic_count) {
-        forward_plan->adapters[topic] = memory_copy_text(destination.adapter);
-        forward_plan->topics[forward_plan->topic_count++] = memory_copy_text(destination.topic);
+    plan->written_bytes += bytes;
+    if (topic == plan->topic_count) {
+        plan->adapters[topic] = memory_copy_text(destination.adapter);
+        plan->topics[plan->topic_count++] = memory_copy_text(destination.topic);
     }
-    while (forward_plan->count < index) {
-        forward_plan->destinations[forward_plan->count++] = (struct destination){0};
+    while (plan->count < index) {
+        plan->destinations[plan->count++] = (struct destination){0};
     }
-    destination.topic = forward_plan->topics[topic];
-    destination.adapter = forward_plan->adapters[topic];
-    forward_plan->destinations[forward_plan->count++] = destination;
+    destination.topic = plan->topics[topic];
+    destination.adapter = plan->adapters[topic];
+    plan->destinations[plan->count++] = destination;
     return true;
 }
 
-bool forward_plan_has(const struct forward_plan *forward_plan, int64_t offset) {
-    int64_t index = offset - forward_plan->first_offset;
-    return index >= 0 && index < forward_plan->count && forward_plan->destinations[index].topic;
+bool forward_plan_has(const struct forward_plan *plan, int64_t offset) {
+    int64_t index = offset - plan->first_offset;
+    return index >= 0 && index < plan->count && plan->destinations[index].topic;
 }
 
-json_t *forward_plan_write(const struct forward_plan *forward_plan) {
+json_t *forward_plan_write(const struct forward_plan *plan) {
     json_t *topics = json_array();
-    for (int i = 0; i < forward_plan->topic_count; i++) {
-        json_array_append_new(topics, forward_plan->adapters[i] ? json_pack("[ss]", forward_plan->topics[i],
-                                                                            forward_plan->adapters[i])
-                                                                : json_string(forward_plan->topics[i]));
+    for (int i = 0; i < plan->topic_count; i++) {
+        json_array_append_new(topics, plan->adapters[i]
+                                          ? json_pack("[ss]", plan->topics[i], plan->adapters[i])
+                                          : json_string(plan->topics[i]));
     }
     json_t *entries = json_array();
-    for (int i = 0; i < forward_plan->count; i++) {
-        const struct destination *to = &forward_plan->destinations[i];
+    for (int i = 0; i < plan->count; i++) {
+        const struct destination *to = &plan->destinations[i];
         json_int_t entry = NO_REQUEST;
         if (to->topic) {
-            json_int_t place =
-                (json_int_t)to->partition * forward_plan->topic_count + topic_index(forward_plan, to);
+            json_int_t place = (json_int_t)to->partition * plan->topic_count + topic_index(plan, to);
             entry = place * 2 + to->unknown_model;
         }
         json_array_append_new(entries, json_integer(entry));
     }
-    return json_pack("{sI sI so so}", "sender", (json_int_t)forward_plan->sender, "counter",
-                     (json_int_t)forward_plan->first_counter, "topics", topics, "to", entries);
+    return json_pack("{sI sI so so}", "sender", (json_int_t)plan->sender, "counter",
+                     (json_int_t)plan->first_counter, "topics", topics, "to", entries);
 }
 
-static bool read_entries(struct forward_plan *forward_plan, const json_t *topics, const json_t *entries) {
+static bool read_entries(struct forward_plan *plan, const json_t *topics, const json_t *entries) {
     json_int_t topic_count = (json_int_t)json_array_size(topics);
     for (size_t i = 0; i < json_array_size(entries); i++) {
         json_int_t entry = json_integer_value(json_array_get(entries, i));
@@ -126,8 +125,7 @@ static bool read_entries(struct forward_plan *forward_plan, const json_t *topics
             .unknown_model = entry % 2,
             .adapter = json_string_value(json_array_get(listing, 1)),
         };
-        if (!destination.topic ||
-            !forward_plan_add(forward_plan, forward_plan->first_offset + (int64_t)i, destination)) {
+        if (!destination.topic || !forward_plan_add(plan, plan->first_offset + (int64_t)i, destination)) {
             return false;
         }
     }
@@ -135,20 +133,18 @@ static bool read_entries(struct forward_plan *forward_plan, const json_t *topics
 }
 
 /* In format version 1, the sender is the partition. */
-bool forward_plan_read(struct forward_plan *forward_plan, const json_t *state, int32_t partition,
-                       int64_t offset) {
-    forward_plan->first_offset = offset;
-    forward_plan->sender = partition;
+bool forward_plan_read(struct forward_plan *plan, const json_t *state, int32_t partition, int64_t offset) {
+    plan->first_offset = offset;
+    plan->sender = partition;
     json_t *topics;
     json_t *entries;
-    bool is_whole =
-        !json_unpack((json_t *)state, "{s?I sI so so}", "sender", &forward_plan->sender, "counter",
-                     &forward_plan->first_counter, "topics", &topics, "to", &entries) &&
-        stored_is_count(forward_plan->first_counter) && read_entries(forward_plan, topics, entries);
+    bool is_whole = !json_unpack((json_t *)state, "{s?I sI so so}", "sender", &plan->sender, "counter",
+                                 &plan->first_counter, "topics", &topics, "to", &entries) &&
+                    stored_is_count(plan->first_counter) && read_entries(plan, topics, entries);
     if (!is_whole) {
-        forward_plan_free(forward_plan);
-        forward_plan->sender = forward_new_sender();
-        forward_plan->first_counter = 1;
+        forward_plan_free(plan);
+        plan->sender = forward_new_sender();
+        plan->first_counter = 1;
     }
     return is_whole;
 }

@@ -34,18 +34,17 @@ struct forward_plan {
 };
 
 /* Empties the plan and moves it to `offset`. Its counters go on. */
-void forward_plan_restart(struct forward_plan *forward_plan, int64_t offset);
+void forward_plan_restart(struct forward_plan *plan, int64_t offset);
 
 /* False when the plan has no room for a request at `offset`, which is past those that it has. */
-bool forward_plan_add(struct forward_plan *forward_plan, int64_t offset, struct destination destination);
+bool forward_plan_add(struct forward_plan *plan, int64_t offset, struct destination destination);
 
-bool forward_plan_has(const struct forward_plan *forward_plan, int64_t offset);
+bool forward_plan_has(const struct forward_plan *plan, int64_t offset);
 
-json_t *forward_plan_write(const struct forward_plan *forward_plan);
+json_t *forward_plan_write(const struct forward_plan *plan);
 
 /* Fills a zeroed plan from the state that was stored for `offset` of a partition. False if that is NULL or
  * damaged: the plan is then empty, and has a new sender. */
-bool forward_plan_read(struct forward_plan *forward_plan, const json_t *state, int32_t partition,
-                       int64_t offset);
+bool forward_plan_read(struct forward_plan *plan, const json_t *state, int32_t partition, int64_t offset);
 
-void forward_plan_free(struct forward_plan *forward_plan);
+void forward_plan_free(struct forward_plan *plan);

@@ -32,7 +32,7 @@ struct metadata_cache {
 };
 
 struct lookup {
-    struct metadata_cache *metadata_cache;
+    struct metadata_cache *cache;
     struct entry *entry;
     char *topic;
     int64_t asked_us;
@@ -41,21 +41,20 @@ struct lookup {
 
 /* librdkafka caches every topic that it was asked about, and jobs may name any number. So the client is
  * replaced now and then. */
-static rd_kafka_t *client_of(struct metadata_cache *metadata_cache) {
-    if (metadata_cache->lookups++ % LOOKUPS_PER_CLIENT == 0 || !metadata_cache->client) {
-        if (metadata_cache->client) {
-            kafka_client_free(metadata_cache->client);
+static rd_kafka_t *client_of(struct metadata_cache *cache) {
+    if (cache->lookups++ % LOOKUPS_PER_CLIENT == 0 || !cache->client) {
+        if (cache->client) {
+            kafka_client_free(cache->client);
         }
         struct error error;
-        metadata_cache->client =
-            kafka_client_new(metadata_cache->settings, RD_KAFKA_CONSUMER, NULL, 0, &error);
+        cache->client = kafka_client_new(cache->settings, RD_KAFKA_CONSUMER, NULL, 0, &error);
     }
-    return metadata_cache->client;
+    return cache->client;
 }
 
 static void look_up(void *argument) {
     struct lookup *lookup = argument;
-    rd_kafka_t *client = client_of(lookup->metadata_cache);
+    rd_kafka_t *client = client_of(lookup->cache);
     lookup->asked_us = clock_monotonic_us();
     lookup->partition_count = TOPIC_UNREACHABLE;
     if (client) {
@@ -66,15 +65,15 @@ static void look_up(void *argument) {
 
 static void store_answer(void *argument, bool abandoned) {
     struct lookup *lookup = argument;
-    struct metadata_cache *metadata_cache = lookup->metadata_cache;
+    struct metadata_cache *cache = lookup->cache;
     if (!abandoned) {
         if (lookup->partition_count != TOPIC_UNREACHABLE) {
             lookup->entry->partition_count = lookup->partition_count;
             lookup->entry->asked_us = lookup->asked_us;
         }
         lookup->entry->pending = false;
-        metadata_cache->pending_count--;
-        metadata_cache->on_answer(metadata_cache->context);
+        cache->pending_count--;
+        cache->on_answer(cache->context);
     }
     free(lookup->topic);
     free(lookup);
@@ -82,46 +81,44 @@ static void store_answer(void *argument, bool abandoned) {
 
 struct metadata_cache *metadata_cache_new(const struct kafka_link *link, void (*on_answer)(void *context),
                                           void *context) {
-    struct metadata_cache *metadata_cache = memory_new(1, sizeof *metadata_cache);
-    metadata_cache->settings = link->settings;
-    metadata_cache->background = background_new(link->loop, "kafka-topics");
-    metadata_cache->on_answer = on_answer;
-    metadata_cache->context = context;
-    return metadata_cache;
+    struct metadata_cache *cache = memory_new(1, sizeof *cache);
+    cache->settings = link->settings;
+    cache->background = background_new(link->loop, "kafka-topics");
+    cache->on_answer = on_answer;
+    cache->context = context;
+    return cache;
 }
 
-void metadata_cache_free(struct metadata_cache *metadata_cache) {
-    background_free(metadata_cache->background);
-    if (metadata_cache->client) {
-        kafka_client_free(metadata_cache->client);
+void metadata_cache_free(struct metadata_cache *cache) {
+    background_free(cache->background);
+    if (cache->client) {
+        kafka_client_free(cache->client);
     }
-    map_free(&metadata_cache->entries, free);
-    free(metadata_cache);
+    map_free(&cache->entries, free);
+    free(cache);
 }
 
-static struct entry *entry_of(struct metadata_cache *metadata_cache, const char *topic) {
-    struct entry *entry = map_get(&metadata_cache->entries, topic, strlen(topic));
+static struct entry *entry_of(struct metadata_cache *cache, const char *topic) {
+    struct entry *entry = map_get(&cache->entries, topic, strlen(topic));
     if (!entry) {
-        if (metadata_cache->entries.count >= MAX_TOPICS && metadata_cache->pending_count == 0) {
-            map_free(&metadata_cache->entries, free);
+        if (cache->entries.count >= MAX_TOPICS && cache->pending_count == 0) {
+            map_free(&cache->entries, free);
         }
         entry = memory_new(1, sizeof *entry);
-        map_put(&metadata_cache->entries, topic, strlen(topic), entry);
+        map_put(&cache->entries, topic, strlen(topic), entry);
     }
     return entry;
 }
 
-int metadata_cache_partition_count(struct metadata_cache *metadata_cache, const char *topic, int wanted,
+int metadata_cache_partition_count(struct metadata_cache *cache, const char *topic, int wanted,
                                    int64_t since_us) {
-    struct entry *entry = entry_of(metadata_cache, topic);
+    struct entry *entry = entry_of(cache, topic);
     bool usable = entry->partition_count >= wanted || entry->asked_us > since_us;
     if (!entry->pending && (!usable || clock_monotonic_us() - entry->asked_us > REFRESH_US)) {
-        struct lookup lookup = {
-            .metadata_cache = metadata_cache, .entry = entry, .topic = memory_copy_text(topic)};
+        struct lookup lookup = {.cache = cache, .entry = entry, .topic = memory_copy_text(topic)};
         entry->pending = true;
-        metadata_cache->pending_count++;
-        background_submit(metadata_cache->background, look_up, store_answer,
-                          memory_copy(&lookup, sizeof lookup));
+        cache->pending_count++;
+        background_submit(cache->background, look_up, store_answer, memory_copy(&lookup, sizeof lookup));
     }
     return usable ? entry->partition_count : METADATA_CACHE_PENDING;
 }

@@ -31,10 +31,10 @@ static struct work_partition *partition_of(const struct mover *mover, const stru
     return partition;
 }
 
-static void move_query(struct mover *mover, const struct run *run, int64_t waited_ms) {
-    struct move_query *move_query = &mover->queries[mover->query_count++];
-    *move_query = (struct move_query){.partition = run->partition, .offset = run->offset};
-    move_query->placement = (struct placement){
+static void add_query(struct mover *mover, const struct run *run, int64_t waited_ms) {
+    struct move_query *query = &mover->queries[mover->query_count++];
+    *query = (struct move_query){.partition = run->partition, .offset = run->offset};
+    query->placement = (struct placement){
         .model = mover->runs->streams.model,
         .adapter = run->job.adapter,
         .priority = run->priority,
@@ -43,7 +43,7 @@ static void move_query(struct mover *mover, const struct run *run, int64_t waite
         .waited_ms = waited_ms,
         .on_answer = mover->answer_timer,
     };
-    routing_ask(mover->runs->routing, &move_query->placement, run->request.value, run->request.value_length);
+    routing_ask(mover->runs->routing, &query->placement, run->request.value, run->request.value_length);
 }
 
 /* The engine only reports how many jobs have not started. They are usually the newest. */
@@ -65,17 +65,17 @@ static void ask_routing(void *argument) {
         int64_t waited_ms = now_ms - run->forwarded_ms;
         if (waited_ms >= LEAST_WAIT_MS && run_is_movable(run) &&
             work_partition_can_move(partition_of(mover, run))) {
-            move_query(mover, run, waited_ms);
+            add_query(mover, run, waited_ms);
         }
     }
 }
 
 static int32_t destination_of(const struct mover *mover, const struct run *run) {
-    for (const struct move_query *move_query = mover->queries;
-         move_query < mover->queries + mover->query_count; move_query++) {
-        if (move_query->placement.priority == run->priority && move_query->partition == run->partition &&
-            move_query->offset == run->offset) {
-            return move_query->placement.partition;
+    for (const struct move_query *query = mover->queries; query < mover->queries + mover->query_count;
+         query++) {
+        if (query->placement.priority == run->priority && query->partition == run->partition &&
+            query->offset == run->offset) {
+            return query->placement.partition;
         }
     }
     return NO_PARTITION;

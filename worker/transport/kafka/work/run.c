@@ -6,11 +6,14 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "protocol/envelope.h"
-#include "transport/kafka/work/dead_letter.h"
 
 enum {
     MAX_MOVES = 2,
     SMALL_BODY_BYTES = 2048, /* a parked job keeps a body this small in memory */
+    TAKEOVERS_BEFORE_ISOLATION = 2,
+    MAX_FAILED_ISOLATIONS = 2,
+    MAX_SHORT_ISOLATIONS = 2,
+    PROFILE_WAIT_MS = 10000, /* it is in the registry's topic, which we may still be reading */
 };
 
 struct run *run_new(struct runs *runs, enum priority priority, const struct kafka_message *message,
@@ -27,6 +30,13 @@ struct run *run_new(struct runs *runs, enum priority priority, const struct kafk
     return run;
 }
 
+static void run_drop_recovery(struct run *run) {
+    recovery_free(run->recovery);
+    recovery_free(run->journal_recovery);
+    run->recovery = NULL;
+    run->journal_recovery = NULL;
+}
+
 void run_free(struct run *run) {
     if (run->state != RUN_QUEUED) {
         TAILQ_REMOVE(&run->shared->claimed, run, in_claimed);
@@ -41,7 +51,8 @@ void run_free(struct run *run) {
     free(run);
 }
 
-void run_reject(struct run *run, enum error_code code, const char *reason) {
+/* The job will end with this error. An earlier rejection stays. */
+static void run_reject(struct run *run, enum error_code code, const char *reason) {
     if (!run->job.rejection) {
         run->job.rejection = code;
         run->job.reason = memory_copy_text(reason);
@@ -123,12 +134,13 @@ void run_restore_body(struct run *run, const struct kafka_record *record) {
     }
 }
 
-void run_open_stream(struct run *run, struct history *history, int64_t attempt) {
+static void run_open_stream(struct run *run, struct history *history, int64_t attempt) {
     run->stream = stream_new(&run->shared->streams, &run->job, &run->request, history, attempt);
     run->state = RUN_WAITING;
 }
 
-void run_end(struct run *run) {
+/* Its `done`, or its move, has been sent. */
+static void run_end(struct run *run) {
     run->state = RUN_ENDED;
     run->handle = 0;
     watch_schedule(run->shared->advance_timer, 0);
@@ -175,6 +187,27 @@ static void send_move(struct run *run) {
     run_end(run);
 }
 
+/* An unstreamed job is fenced in the journal. Its reply topic is only read, to see what was delivered. */
+static void run_start_recovery(struct run *run, int64_t epoch) {
+    const struct kafka_link *link = run->shared->streams.link;
+    struct recovery wanted = {
+        .address = stream_address_of(link, &run->job, &run->request),
+        .since_ms = run->since_ms,
+        .attempt = epoch,
+        .is_orderly = run->was_handed_over,
+        .only_reads = run->is_unstreamed,
+        .stream.begun = run->begun,
+    };
+    run->recovery = takeover_add(run->shared->takeover, &wanted);
+    if (run->is_unstreamed && !run->is_redirected) {
+        wanted.address = stream_address_in_journal(link, &run->job);
+        wanted.only_reads = false;
+        wanted.stream.is_journal = true;
+        run->journal_recovery = takeover_add(run->shared->takeover, &wanted);
+    }
+    run->state = RUN_RECOVERING;
+}
+
 void run_open(struct run *run, int64_t epoch) {
     run->opened_ms = clock_monotonic_ms();
     if (run->move.partition != NO_PARTITION) {
@@ -189,7 +222,8 @@ void run_open(struct run *run, int64_t epoch) {
     }
 }
 
-bool run_has_own_topic(const struct run *run) {
+/* Whether its stream goes to a topic other than the tokens topic. */
+static bool run_has_own_topic(const struct run *run) {
     const char *tokens_topic = run->shared->streams.link->topics[TOPIC_TOKENS];
     return run->job.reply_topic && strcmp(run->job.reply_topic, tokens_topic) != 0;
 }
@@ -201,7 +235,8 @@ static bool may_have_been_read(const struct run *run) {
                                              stream_history(run->stream)->rule.next_seq > 0);
 }
 
-void run_take_over_again(struct run *run) {
+/* Drops its stream, and makes it a claimed job again, to be taken over like another worker's. */
+static void run_take_over_again(struct run *run) {
     run_withdraw(run);
     run->begun |= run->stream && !run->is_redirected && may_have_been_read(run);
     stream_free(run->stream);
@@ -215,8 +250,9 @@ void run_take_over_again(struct run *run) {
     watch_schedule(run->shared->advance_timer, 0);
 }
 
-/* The error goes in a new stream with the same attempt: a reader of both topics would drop a lower one. */
-void run_redirect(struct run *run, rd_kafka_resp_err_t refusal, const char *cause, int64_t attempt) {
+/* The job's records cannot be written, so it ends with an error on the tokens topic. That goes in a new
+ * stream with the same attempt: a reader of both topics would drop a lower one. */
+static void run_redirect(struct run *run, rd_kafka_resp_err_t refusal, const char *cause, int64_t attempt) {
     const struct kafka_link *link = run->shared->streams.link;
     const char *tokens_topic = link->topics[TOPIC_TOKENS];
     bool is_too_large = refusal == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE;
@@ -250,6 +286,14 @@ void run_redirect(struct run *run, rd_kafka_resp_err_t refusal, const char *caus
     run_open_stream(run, &(struct history){0}, attempt);
     stream_abort(run->stream, &error);
     run_end(run);
+}
+
+void dead_letter_send(const struct kafka_link *link, struct outbox *outbox,
+                      const struct kafka_record *request, const char *reason) {
+    struct kafka_record dead_letter = *request;
+    dead_letter.headers = kafka_record_headers_with(request, "sluice-error", reason);
+    outbox_send(outbox, link->topics[TOPIC_DEAD_LETTERS], RD_KAFKA_PARTITION_UA, &dead_letter);
+    rd_kafka_headers_destroy(dead_letter.headers);
 }
 
 static void on_dead_letter_delivery(void *context, rd_kafka_resp_err_t refusal, int64_t offset) {
@@ -290,6 +334,124 @@ static void deliver(struct run *run, bool committed) {
     } else {
         stream_deliver(run->stream, committed);
     }
+}
+
+static bool run_is_recovered(const struct run *run) {
+    return run->recovery->state != RECOVERY_PENDING &&
+           (!run->journal_recovery || run->journal_recovery->state != RECOVERY_PENDING);
+}
+
+static void check_for_poison(struct run *run) {
+    const struct history *history = stream_history(run->stream);
+    if (history->runs_alone >= MAX_FAILED_ISOLATIONS && !run_must_abort(run)) {
+        log_error("gave up the job at %s, which keeps ending workers", run->recovery->address.origin);
+        run_reject(run, ERROR_TOO_MANY_ATTEMPTS, "workers died each time that they ran this job, even alone");
+        run->job.dead_letter = true;
+        stream_restart(run->stream); /* the size of its answer may be what crashes them */
+    } else if (history->takeovers >= TAKEOVERS_BEFORE_ISOLATION) {
+        run->isolation = ISOLATION_DUE;
+    }
+}
+
+static void continue_stream(struct run *run) {
+    struct recovery *recovery = run->recovery;
+    if (scanned_stream_is_cut(&recovery->stream)) {
+        log_error("retention removed the start of the stream of %s: raise the retention of %s",
+                  recovery->address.origin, recovery->address.topic);
+        run_reject(run, ERROR_INTERNAL,
+                   "the job cannot be continued, because retention removed its earlier tokens");
+    } else if (recovery->stream.history.has_bad_choice) {
+        run_reject(run, ERROR_INTERNAL,
+                   "the job cannot be continued, because its stream has a damaged record");
+    }
+    run_open_stream(run, &recovery->stream.history, recovery->attempt);
+    check_for_poison(run);
+}
+
+static bool journal_fits_reader(struct scanned_stream *journal, const struct scanned_stream *reader) {
+    if (!journal->last_record) {
+        return !history_has_output(&reader->history);
+    }
+    return !scanned_stream_is_cut(journal) && !scanned_stream_is_cut(reader) &&
+           saved_parts_skip(&journal->parts, &reader->history);
+}
+
+static void continue_journal(struct run *run) {
+    struct scanned_stream *journal = &run->journal_recovery->stream;
+    const struct scanned_stream *reader = &run->recovery->stream;
+    if (!journal_fits_reader(journal, reader)) {
+        /* The journal is unusable, so the job is taken over again as a streamed one, from what its reader
+         * has. */
+        run->is_unstreamed = false;
+        run->begun = reader->history.rule.next_seq > 0;
+        run_take_over_again(run);
+        return;
+    }
+    bool is_cut = scanned_stream_is_cut(journal);
+    run_open_stream(run, &journal->history, run->recovery->attempt);
+    stream_use_journal(run->stream, journal, reader->history.rule.next_seq);
+    if (stream_has_ended(run->stream)) {
+        run_end(run);
+        return;
+    }
+    if (is_cut) {
+        stream_restart(run->stream);
+    }
+    check_for_poison(run);
+}
+
+/* The stream has a higher attempt than ours. Usually the partition has a new owner, which this worker is
+ * about to learn. But a rerouted job's attempts may be epochs of a deleted partition, and then nobody
+ * finishes it. */
+static void yield_job(struct run *run) {
+    if (!run->job.is_rerouted) {
+        run->state = RUN_HANDED_OVER;
+        return;
+    }
+    log_error("the job at %s may have no end, since its work topic was deleted",
+              run->recovery->address.origin);
+    run->shared->streams.jobs_failed++;
+    run->shared->streams.jobs_lost++;
+    run_end(run);
+}
+
+/* Gives the job its stream, or ends it. */
+static void run_finish_recovery(struct run *run) {
+    const struct recovery *recovery = run->recovery;
+    const struct recovery *journal = run->journal_recovery;
+    const struct reader_rule *rule = &recovery->stream.history.rule;
+    if (rule->done) {
+        run_end(run);
+    } else if (recovery->state == RECOVERY_NO_PARTITION && !run_has_own_topic(run)) {
+        /* The tokens topic was recreated with fewer partitions. Every worker falls back to partition 0. */
+        *(run->job.reply_topic ? &run->job.reply_partition : &run->job.tokens_partition) = 0;
+        run_take_over_again(run);
+    } else if (recovery->state != RECOVERY_COMPLETE) {
+        run_redirect(run, RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART,
+                     "it is gone, or the worker that took the job over may not both Read and Write it",
+                     recovery->attempt);
+    } else if (journal && journal->state == RECOVERY_IMPOSSIBLE) {
+        kafka_link_fail_write(run->shared->streams.link, journal->address.topic,
+                              RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART);
+    } else if (rule->attempt > recovery->attempt ||
+               (journal && journal->stream.history.rule.attempt > recovery->attempt)) {
+        yield_job(run);
+    } else {
+        run->shared->takeovers++;
+        (journal ? continue_journal : continue_stream)(run);
+    }
+    run_drop_recovery(run);
+}
+
+/* Tells the routing that the prompt is cached here, once it has been prefilled. */
+static void run_note_prompt(struct run *run) {
+    if (!run->block_hashes || !run->has_run || run->lacks_body) {
+        return;
+    }
+    routing_note_prompt(run->shared->routing, run->request.value, run->request.value_length, run->job.adapter,
+                        run->block_hashes, run->block_count);
+    free(run->block_hashes);
+    run->block_hashes = NULL;
 }
 
 void run_advance(struct run *run, bool committed) {
@@ -345,4 +507,102 @@ bool run_is_idle(const struct run *run) {
 bool run_is_finished(const struct run *run) {
     return run->state == RUN_ENDED && run_is_idle(run) &&
            (!run->stream || (stream_is_delivered(run->stream) && !stream_refusal(run->stream)));
+}
+
+/* A job that has delivered nothing starts again on this worker's model. */
+static void on_error(void *context, const struct error *error) {
+    struct run *run = context;
+    run_withdraw(run);
+    if (error->code == ERROR_MODEL_CHANGED && stream_restart(run->stream)) {
+        watch_schedule(run->shared->advance_timer, 0);
+    } else {
+        stream_abort(run->stream, error);
+        run_end(run);
+    }
+}
+
+static void on_accepted(void *context, const struct job_info *info) {
+    struct run *run = context;
+    struct error error;
+    if (!stream_accept(run->stream, info, &run->request, &error)) {
+        on_error(run, &error);
+        return;
+    }
+    free(run->block_hashes);
+    run->block_hashes = memory_copy(info->block_hashes, info->block_count * sizeof *info->block_hashes);
+    run->block_count = info->block_count;
+}
+
+static void on_output(void *context, const struct output *output) {
+    struct run *run = context;
+    stream_add(run->stream, output);
+    run->has_run = true;
+    struct error error;
+    if (output->last) {
+        run_end(run);
+    } else if (!stream_check_size(run->stream, &error)) {
+        on_error(run, &error);
+    } else if (run->inherited && !run->has_survived && stream_has_survived(run->stream)) {
+        run->has_survived = true;
+        stream_note_alive(run->stream);
+        run->isolation = run->isolation == ISOLATION_RUNNING ? ISOLATION_PASSED : ISOLATION_NONE;
+    } else if (stream_is_stalled(run->stream) || streams_are_backed_up(&run->shared->streams) ||
+               (run->isolation == ISOLATION_NONE && stream_lacks_memory(run->stream))) {
+        run_withdraw(run);
+    }
+}
+
+/* For a scoring job, one scored text passes the first isolations, so that other jobs do not wait long. Later
+ * isolations run the whole job, so that a poison text is found in the end. */
+static void on_text_scored(void *context, int text, const struct scores *scores) {
+    struct run *run = context;
+    stream_add_scores(run->stream, text, scores);
+    run->has_run = true;
+    if (run->isolation == ISOLATION_RUNNING &&
+        stream_history(run->stream)->isolations < MAX_SHORT_ISOLATIONS) {
+        stream_note_alive(run->stream);
+        run->isolation = ISOLATION_PASSED;
+    }
+}
+
+/* A job whose pinned profile is gone runs with this worker's, provided that the prompt comes out the same. */
+static bool find_profile(const struct run *run, const char **profile) {
+    const char *digest = stream_foreign_profile(run->stream);
+    *profile = digest ? registry_find_profile(run->shared->streams.registry, digest) : NULL;
+    if (digest && !*profile && clock_monotonic_ms() - run->opened_ms >= PROFILE_WAIT_MS) {
+        stream_note_inexact(run->stream);
+        return true;
+    }
+    return !digest || *profile;
+}
+
+void run_submit(struct run *run) {
+    static const struct job_callbacks listener = {on_accepted, on_output, on_error, on_text_scored};
+    const struct history *history = stream_history(run->stream);
+    struct submission submission = {
+        .body = run->request.value,
+        .length = run->request.value_length,
+        .published_ms = run->job.published_ms,
+        .waited_ms = MAX(producer_now_ms(run->shared->streams.link->producer) - run->job.published_ms, 0),
+        .default_seed = forward_default_seed(&run->job),
+        .priority = run->priority,
+        .scores = &history->scores,
+        .progress = history->choices,
+        .progress_count = (int)history->choice_count,
+    };
+    struct error error;
+    if (!stream_match_model(run->stream, &submission.adapter, &error)) {
+        on_error(run, &error);
+    } else if (!run->lacks_body && find_profile(run, &submission.profile)) {
+        run->handle = service_submit(run->shared->service, &submission, &listener, run);
+        run->state = RUN_ACTIVE;
+    }
+}
+
+void run_withdraw(struct run *run) {
+    if (run->state == RUN_ACTIVE) {
+        service_withdraw(run->shared->service, run->handle);
+        run->handle = 0;
+        run->state = RUN_WAITING;
+    }
 }

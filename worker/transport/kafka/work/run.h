@@ -3,6 +3,7 @@
 #pragma once
 
 #include "fleet/routing/routing.h"
+#include "kafka/kafka_message.h"
 #include "kafka/ledger.h"
 #include "transport/kafka/work/cancels.h"
 #include "transport/kafka/work/stream.h"
@@ -96,9 +97,6 @@ struct run *run_new(struct runs *runs, enum priority priority, const struct kafk
                     struct forward *job, struct kafka_record *request);
 void run_free(struct run *run);
 
-/* The job will end with this error. An earlier rejection stays. */
-void run_reject(struct run *run, enum error_code code, const char *reason);
-
 void run_check_cancel(struct run *run);
 
 /* Rejects the job if its deadline has passed or its model is retired. */
@@ -136,35 +134,11 @@ void run_open(struct run *run, int64_t epoch);
  * the commit that it last asked for is stored. */
 void run_advance(struct run *run, bool committed);
 
-/* Its `done`, or its move, has been sent. */
-void run_end(struct run *run);
-
 /* Stops the job for the partition's next owner. Call it again, in place of run_advance, until it is idle. */
 void run_hand_over(struct run *run);
 
 bool run_is_idle(const struct run *run); /* no takeover or acknowledgement is pending */
 bool run_is_finished(const struct run *run);
-
-/* Being taken over (run_recovery.c). Finishing gives the job its stream, or ends it. */
-
-void run_start_recovery(struct run *run, int64_t epoch);
-bool run_is_recovered(const struct run *run);
-void run_finish_recovery(struct run *run);
-void run_drop_recovery(struct run *run);
-
-/* For run_recovery.c. */
-
-/* Whether its stream goes to another topic than the tokens topic. */
-bool run_has_own_topic(const struct run *run);
-
-/* Drops its stream, and makes it a claimed job again, to be taken over like another worker's. */
-void run_take_over_again(struct run *run);
-
-/* The job's own topic is of no use, so it is told so on the tokens topic. */
-void run_redirect(struct run *run, rd_kafka_resp_err_t refusal, const char *cause, int64_t attempt);
-void run_open_stream(struct run *run, struct history *history, int64_t attempt);
-
-/* In the service (run_service.c). */
 
 /* Submits a RUN_WAITING job to the service. It keeps waiting if it lacks its body, or its pinned profile. */
 void run_submit(struct run *run);
@@ -172,5 +146,6 @@ void run_submit(struct run *run);
 /* Takes an active job out of the service, to go on later by replay. */
 void run_withdraw(struct run *run);
 
-/* Tells the routing of the prompt, once it has been computed. */
-void run_note_prompt(struct run *run);
+/* Writes a request to the dead-letter topic, byte for byte, with the reason in a header. */
+void dead_letter_send(const struct kafka_link *link, struct outbox *outbox,
+                      const struct kafka_record *request, const char *reason);

@@ -1,10 +1,11 @@
+#include "transport/kafka/work/stream.h"
+
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
 #include "engine/named_adapters.h"
 #include "service/upgrade.h"
-#include "transport/kafka/work/stream_state.h"
 
 enum {
     FULL_RECORD_BYTES = 32 << 10,
@@ -14,6 +15,54 @@ enum {
     BLOCKED_MS = 3000,
     SURVIVAL_MS = 5000,
     SAVE_SCORES_MS = 2000,
+    SAVE_MS = 500,
+    SHARED_BYTES = 256 << 20, /* of answers, past which the large ones run one at a time */
+    SMALL_ANSWER_BYTES = 256 << 10,
+    MAX_ANSWER_BYTES = 256 << 20,
+};
+
+enum delivery_phase {
+    DELIVERY_NONE, /* the job is streamed */
+    DELIVERY_HOLDING,
+    DELIVERY_DIRECT, /* as one record */
+    DELIVERY_SAVING, /* its end is on the way to the journal, or awaits a commit */
+    DELIVERY_SENDING,
+};
+
+struct stream {
+    LIST_ENTRY(stream) in_unflushed;
+    bool unflushed;
+    struct streams *shared;
+    const struct forward *job;
+    struct address address; /* the reader's, or the journal's */
+    int64_t attempt;
+    struct history history;
+    struct delta *deltas; /* [delta_count] for each choice, once the job is accepted */
+    size_t delta_count;
+    struct fingerprints fingerprints;
+    bool has_sent_fingerprints;
+    bool tells_prompt_usage;
+    int64_t first_output_ms; /* in this attempt, on the monotonic clock; 0 for none */
+    bool is_unproven;
+    bool coalesces_records; /* into as few as possible, for an unstreamed job without a journal */
+    struct saved_scores unsent_scores;
+    int64_t scores_due_ms;
+
+    struct summary summary;
+    json_t *warnings;
+    struct error error;
+    struct record last; /* the final record, once it has a summary */
+
+    struct outbox *outbox;
+    int64_t progress_ms; /* of the last acknowledgement, or of the first send after being idle */
+    bool begun;
+    rd_kafka_resp_err_t refusal;
+
+    enum delivery_phase phase;
+    struct buffered_answer buffered;
+    size_t held_bytes; /* as counted in `shared` */
+    size_t last_bytes; /* an estimate for the last part, until it has been written */
+    int64_t save_ms;   /* when its progress is next written */
 };
 
 static void on_delivery(void *context, rd_kafka_resp_err_t refusal, int64_t offset) {
@@ -68,6 +117,23 @@ static void free_deltas(struct stream *stream) {
     stream->delta_count = 0;
 }
 
+static void count_held_bytes(struct stream *stream) {
+    stream->shared->held_bytes += stream->buffered.parts.bytes - stream->held_bytes;
+    stream->held_bytes = stream->buffered.parts.bytes;
+}
+
+static void leave_over_budget(const struct stream *stream) {
+    if (stream->shared->over_budget == stream) {
+        stream->shared->over_budget = NULL;
+    }
+}
+
+static void journal_drop_parts(struct stream *stream) {
+    saved_parts_free(&stream->buffered.parts);
+    count_held_bytes(stream);
+    leave_over_budget(stream);
+}
+
 void stream_free(struct stream *stream) {
     if (!stream) {
         return;
@@ -84,13 +150,13 @@ void stream_free(struct stream *stream) {
     free(stream);
 }
 
-void stream_note_wait(struct stream *stream) {
+static void stream_note_wait(struct stream *stream) {
     if (stream_is_idle(stream)) {
         stream->progress_ms = clock_monotonic_ms();
     }
 }
 
-size_t stream_send(struct stream *stream, struct record *record) {
+static size_t stream_send(struct stream *stream, struct record *record) {
     stream_note_wait(stream);
     if (delta_progress(record->delta) > 0 && !stream->has_sent_fingerprints) {
         record->fingerprints = &stream->fingerprints;
@@ -105,6 +171,11 @@ size_t stream_send(struct stream *stream, struct record *record) {
     record->attempt = stream->attempt;
     record->seq = stream->history.rule.next_seq++;
     return stream_address_send(&stream->address, stream->outbox, record);
+}
+
+static void journal_keep_part(struct stream *stream, size_t choice, struct delta *part, size_t bytes) {
+    saved_parts_add(&stream->buffered.parts, choice, part, bytes);
+    count_held_bytes(stream);
 }
 
 static void send_delta(struct stream *stream, size_t choice, struct delta *delta, const struct error *error) {
@@ -141,7 +212,7 @@ static int64_t age_ms(const struct stream *stream) {
     return MAX(producer_now_ms(stream->shared->link->producer) - stream->job->published_ms, 0);
 }
 
-void stream_summarise(struct stream *stream) {
+static void stream_summarise(struct stream *stream) {
     struct summary *summary = &stream->summary;
     const struct history *history = &stream->history;
     for (size_t i = 0; i < history->choice_count; i++) {
@@ -167,6 +238,34 @@ void stream_summarise(struct stream *stream) {
     stream->shared->jobs_failed += failed;
     stream->shared->jobs_inexact += !failed && summary->is_inexact;
     mark_flushed(stream);
+}
+
+static void save_end(struct stream *stream) {
+    struct record record = stream->last;
+    record.delta = saved_parts_last(&stream->buffered.parts, record.choice);
+    saved_parts_resize(&stream->buffered.parts, record.choice, stream->last_bytes,
+                       stream_send(stream, &record));
+    count_held_bytes(stream);
+    stream->phase = DELIVERY_SAVING;
+}
+
+static void send_answer(struct stream *stream) {
+    struct record last = stream->last;
+    last.fingerprints = stream->history.has_fingerprints ? &stream->history.fingerprints : NULL;
+    stream_note_wait(stream);
+    buffered_answer_send(&stream->buffered, &last);
+}
+
+static void journal_end(struct stream *stream, struct delta *part) {
+    stream->last_bytes = delta_record_bytes(part);
+    journal_keep_part(stream, stream->last.choice, part, stream->last_bytes);
+    leave_over_budget(stream);
+    if (buffered_answer_is_one_record(&stream->buffered)) {
+        stream->phase = DELIVERY_DIRECT;
+        send_answer(stream);
+    } else {
+        save_end(stream);
+    }
 }
 
 static void end_stream(struct stream *stream, size_t choice, struct delta *delta) {
@@ -281,6 +380,19 @@ static void note_first_answer(struct stream *stream, const struct output *output
     if (stream->history.first_token_ms == 0 && (output_has_token(output) || output->scores.values)) {
         stream->history.first_token_ms = producer_now_ms(stream->shared->link->producer);
     }
+}
+
+/* All jobs save at the same moments, so that their records share produce requests. For a while after a
+ * takeover, a job saves as often as a stream would: isolation can only pin down a poison token if the journal
+ * reaches up to it. */
+static bool journal_is_due(struct stream *stream) {
+    int64_t now_ms = clock_monotonic_ms();
+    bool is_due = stream->save_ms > 0 && now_ms >= stream->save_ms;
+    if (is_due || stream->save_ms == 0) {
+        stream->save_ms = ((now_ms + SAVE_MS / 2) / SAVE_MS + 1) * SAVE_MS;
+    }
+    return is_due ||
+           (stream->attempt > 0 && !stream->is_unproven && now_ms - stream->first_output_ms < 2 * SAVE_MS);
 }
 
 void stream_add(struct stream *stream, const struct output *output) {
@@ -419,4 +531,85 @@ bool streams_are_backed_up(const struct streams *streams) {
 
 rd_kafka_resp_err_t stream_refusal(const struct stream *stream) {
     return stream->refusal;
+}
+
+static void on_answer_delivery(void *context, rd_kafka_resp_err_t refusal, int64_t offset) {
+    (void)offset;
+    struct stream *stream = context;
+    refusal = buffered_answer_note_delivery(&stream->buffered, refusal);
+    stream->progress_ms = clock_monotonic_ms();
+    stream->refusal = stream->refusal ? stream->refusal : refusal;
+    watch_schedule(stream->shared->on_delivery, 0);
+}
+
+static void restore_end(struct stream *stream, const json_t *record) {
+    const json_t *usage = json_object_get(record, "usage");
+    const json_t *error = json_object_get(record, "error");
+    const char *code = json_string_value(json_object_get(error, "code"));
+    const char *message = json_string_value(json_object_get(error, "message"));
+    if (code && message) {
+        error_set(&stream->error, error_code_named(code), "%s", message);
+    }
+    stream->summary.prompt_tokens = (int)json_integer_value(json_object_get(usage, "prompt_tokens"));
+    stream->summary.cached_tokens = (int)json_integer_value(json_object_get(usage, "cached_tokens"));
+    stream->summary.seed = json_integer_value(json_object_get(record, "seed"));
+    stream->history.is_inexact = json_is_false(json_object_get(record, "exact"));
+    json_array_extend(stream->warnings, json_object_get(record, "warnings"));
+    stream_summarise(stream);
+    stream->phase = DELIVERY_SENDING;
+}
+
+void stream_use_journal(struct stream *stream, struct scanned_stream *journal, int64_t next_seq) {
+    const struct kafka_link *link = stream->shared->link;
+    stream->phase = DELIVERY_HOLDING;
+    stream->buffered = (struct buffered_answer){
+        .address = stream->address,
+        .outbox = outbox_new(link->producer, on_answer_delivery, stream),
+        .next_seq = next_seq,
+    };
+    stream->address = stream_address_in_journal(link, stream->job);
+    if (!journal) {
+        return;
+    }
+    stream->buffered.parts = journal->parts;
+    journal->parts = (struct saved_parts){0};
+    count_held_bytes(stream);
+    if (journal->last_record) {
+        restore_end(stream, journal->last_record);
+    }
+}
+
+bool stream_awaits_commit(const struct stream *stream) {
+    return stream->phase == DELIVERY_SAVING && stream_is_idle(stream);
+}
+
+void stream_deliver(struct stream *stream, bool committed) {
+    if (stream->phase == DELIVERY_DIRECT && !buffered_answer_is_one_record(&stream->buffered)) {
+        save_end(stream); /* the single record was too large for the topic */
+    } else if (stream->phase == DELIVERY_SENDING || (committed && stream_awaits_commit(stream))) {
+        stream->phase = DELIVERY_SENDING;
+        send_answer(stream);
+    }
+}
+
+bool stream_is_delivered(const struct stream *stream) {
+    return stream_has_ended(stream) && buffered_answer_is_sent(&stream->buffered);
+}
+
+bool stream_lacks_memory(struct stream *stream) {
+    struct streams *shared = stream->shared;
+    if (shared->held_bytes <= SHARED_BYTES || stream->held_bytes <= SMALL_ANSWER_BYTES) {
+        return false;
+    }
+    shared->over_budget = shared->over_budget ? shared->over_budget : stream;
+    return shared->over_budget != stream;
+}
+
+bool stream_check_size(const struct stream *stream, struct error *error) {
+    return stream->held_bytes <= MAX_ANSWER_BYTES ||
+           error_set(
+               error, ERROR_INVALID_REQUEST,
+               "the answer has more than %d MiB, the most for \"stream\": false; stream it, or lower n, "
+               "max_tokens or logprobs",
+               MAX_ANSWER_BYTES >> 20);
 }

@@ -9,7 +9,7 @@
 
 #include "registry/registry.h"
 #include "service/service.h"
-#include "transport/kafka/work/scan.h"
+#include "transport/kafka/work/takeover.h"
 
 /* What a worker's streams share. They are flushed together, so that their records share produce requests. */
 struct streams {

@@ -6,8 +6,20 @@
  * continue. */
 #pragma once
 
-#include "transport/kafka/work/scan.h"
+#include "transport/kafka/work/buffered_answer.h"
 #include "transport/kafka/work/stream_address.h"
+
+/* One job's stream, as read back from its partition. */
+struct scanned_stream {
+    struct history history;
+    bool begun;      /* it is known to have had a record */
+    bool is_journal; /* the two fields below are filled only then */
+    struct saved_parts parts;
+    json_t *last_record; /* the one with `done`, or NULL */
+};
+
+/* Whether retention has removed some of the stream's records. */
+bool scanned_stream_is_cut(const struct scanned_stream *stream);
 
 struct takeover;
 

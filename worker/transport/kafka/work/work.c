@@ -3,10 +3,9 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "engine/named_adapters.h"
-#include "transport/kafka/work/claims.h"
-#include "transport/kafka/work/dispatch.h"
+#include "transport/kafka/work/admission.h"
 #include "transport/kafka/work/mover.h"
-#include "transport/kafka/work/queue_stats.h"
+#include "transport/kafka/work/work_partition.h"
 
 enum {
     EXPIRY_CHECK_MS = 50,
@@ -26,6 +25,7 @@ static const char *const QUEUE_SIZES[] = {
 
 struct work {
     struct runs runs;
+    struct group_handler handler;
     struct group *group;
     struct partition_list partitions;
     struct mover *mover;
@@ -58,10 +58,10 @@ static void advance(void *argument) {
     }
     /* Streams that are being taken over get their slots in the engine before newer jobs do. */
     bool taking_over = clock_monotonic_ms() - work->assigned_ms < TAKEOVER_PRECEDENCE_MS;
-    claims_park(&work->runs);
+    admission_park(&work->runs);
     if (!taking_over || !inheriting) {
-        dispatch_runs(&work->runs, taking_over && claimed_count > work->slots);
-        claims_fill(&work->runs, &work->partitions, work->slots);
+        admission_submit(&work->runs, taking_over && claimed_count > work->slots);
+        admission_claim(&work->runs, &work->partitions, work->slots);
     }
     if (has_jobs || inheriting) {
         work->activity++;
@@ -105,64 +105,6 @@ static void *on_acquired(void *context, struct group_partition *handle, int64_t 
     work->assigned_ms = clock_monotonic_ms();
     return partition;
 }
-
-static void on_removed(void *partition, int64_t first, int64_t end) {
-    work_partition_note_removal(partition, first, end);
-}
-
-static void on_replaced(void *partition, int64_t unread) {
-    work_partition_replace(partition, unread);
-}
-
-static json_t *describe(void *partition, int64_t *offset) {
-    return work_partition_describe(partition, offset);
-}
-
-static bool is_idle(const void *partition) {
-    return work_partition_is_idle(partition);
-}
-
-static bool drain(void *owner) {
-    struct work_partition *partition = owner;
-    bool was_draining = partition->draining;
-    bool is_drained = work_partition_drain(partition);
-    partition->runs->partitions_changed |= partition->draining != was_draining;
-    return is_drained;
-}
-
-static void on_committed(void *partition) {
-    work_partition_note_commit(partition);
-}
-
-static void on_leaving(void *owner) {
-    struct work_partition *partition = owner;
-    partition->runs->partitions_changed = true;
-    work_partition_hand_over(partition);
-}
-
-static bool is_flushed(const void *partition) {
-    return work_partition_is_flushed(partition);
-}
-
-static void on_released(void *owner) {
-    struct work_partition *partition = owner;
-    LIST_REMOVE(partition, in_work);
-    work_partition_free(partition);
-}
-
-static const struct group_handler HANDLER = {
-    .on_acquired = on_acquired,
-    .on_records = advance,
-    .on_removed = on_removed,
-    .on_replaced = on_replaced,
-    .describe = describe,
-    .on_committed = on_committed,
-    .is_idle = is_idle,
-    .drain = drain,
-    .on_leaving = on_leaving,
-    .is_flushed = is_flushed,
-    .on_released = on_released,
-};
 
 static void set_up_runs(struct work *work, const struct kafka_link *link,
                         const struct work_settings *settings) {
@@ -219,6 +161,9 @@ struct work *work_new(const struct kafka_link *link, const struct work_settings 
     struct work *work = memory_new(1, sizeof *work);
     struct runs *runs = &work->runs;
     set_up_runs(work, link, settings);
+    work->handler = WORK_PARTITION_HANDLER;
+    work->handler.on_acquired = on_acquired;
+    work->handler.on_records = advance;
     work->expiry_timer = watch_timer(link->loop, check_expiry, work);
     work->mover = mover_new(runs, &work->partitions);
     runs->takeover = takeover_new(link, runs->advance_timer, error);
@@ -230,7 +175,7 @@ struct work *work_new(const struct kafka_link *link, const struct work_settings 
             .topic_count = PRIORITY_COUNT,
             .tag = tag,
             .properties = QUEUE_SIZES,
-            .handler = &HANDLER,
+            .handler = &work->handler,
             .context = work,
         };
         work->group = group_new(link, &wanted, error);
@@ -256,15 +201,6 @@ void work_set_retired(struct work *work, bool retired) {
     work->runs.retired = retired;
 }
 
-struct work_status work_status(const struct work *work) {
-    return queue_stats_status(&work->runs, &work->partitions);
-}
-
-int64_t work_read_load(const struct work *work, struct load_report *load_report) {
-    queue_stats_report_load(load_report, &work->runs, &work->partitions, work->slots);
-    return work->activity;
-}
-
 void work_free(struct work *work) {
     if (work->group) {
         group_free(work->group);
@@ -279,4 +215,108 @@ void work_free(struct work *work) {
     watch_free(work->expiry_timer);
     free(work->runs.blocked);
     free(work);
+}
+
+/* ---- Queue stats, for metrics and for routers ---- */
+
+struct counts {
+    int64_t unfinished; /* including the backlog in Kafka */
+    int64_t unstarted;  /* unfinished, and without a first token */
+    int64_t queued;     /* unstarted, and not yet submitted to the service */
+    int64_t load;
+    int64_t oldest_ms;
+};
+
+static void count_run(struct counts *counts, const struct run *run) {
+    if (run->state > RUN_ACTIVE) {
+        return;
+    }
+    counts->unfinished++;
+    if (run_has_progress(run)) {
+        counts->load += JOB_LOAD;
+        return;
+    }
+    counts->unstarted++;
+    counts->queued += run->state != RUN_ACTIVE;
+    counts->load += MAX(run->job.load, JOB_LOAD);
+    counts->oldest_ms =
+        counts->oldest_ms == 0 ? run->job.published_ms : MIN(counts->oldest_ms, run->job.published_ms);
+}
+
+static struct counts count_priority(const struct partition_list *partitions, enum priority priority) {
+    struct counts counts = {0};
+    int64_t backlog = 0;
+    const struct work_partition *partition;
+    LIST_FOREACH (partition, partitions, in_work) {
+        if (partition->priority != priority) {
+            continue;
+        }
+        const struct run *run;
+        TAILQ_FOREACH (run, &partition->claimed, in_partition) {
+            count_run(&counts, run);
+        }
+        TAILQ_FOREACH (run, &partition->queued, in_partition) {
+            count_run(&counts, run);
+        }
+        /* While inherited jobs are being read, the lag is mostly of jobs that have finished. */
+        backlog += partition->inherited ? 0 : group_backlog(partition->handle);
+    }
+    counts.load += backlog * (counts.unfinished > 0 ? counts.load / counts.unfinished : JOB_LOAD);
+    counts.unfinished += backlog;
+    counts.unstarted += backlog;
+    counts.queued += backlog;
+    return counts;
+}
+
+/* Only the engine knows which of the submitted jobs have started. */
+static int64_t waiting_jobs(const struct counts *counts, const struct runs *runs, enum priority priority) {
+    struct engine_stats stats = runs->service ? service_stats(runs->service) : (struct engine_stats){0};
+    return MIN(counts->queued + stats.unstarted_jobs[priority], counts->unstarted);
+}
+
+struct work_status work_status(const struct work *work) {
+    const struct runs *runs = &work->runs;
+    const struct partition_list *partitions = &work->partitions;
+    struct work_status status = {
+        .jobs_done = runs->streams.jobs_done,
+        .jobs_failed = runs->streams.jobs_failed,
+        .jobs_lost = runs->streams.jobs_lost,
+        .jobs_inexact = runs->streams.jobs_inexact,
+        .takeovers = runs->takeovers,
+        .moves = runs->moves,
+    };
+    for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
+        struct counts counts = count_priority(partitions, priority);
+        status.unfinished_jobs += counts.unfinished;
+        status.queued_jobs[priority] = waiting_jobs(&counts, runs, priority);
+        if (status.queued_jobs[priority] > 0 && counts.oldest_ms > 0 &&
+            (status.oldest_queued_ms == 0 || counts.oldest_ms < status.oldest_queued_ms)) {
+            status.oldest_queued_ms = counts.oldest_ms;
+        }
+    }
+    const struct work_partition *partition;
+    LIST_FOREACH (partition, partitions, in_work) {
+        status.partitions += partition->priority == PRIORITY_INTERACTIVE;
+    }
+    return status;
+}
+
+int64_t work_read_load(const struct work *work, struct load_report *report) {
+    const struct runs *runs = &work->runs;
+    const struct partition_list *partitions = &work->partitions;
+    report->rows_per_s = (int64_t)service_stats(runs->service).rows_per_s;
+    int64_t free_slots = work->slots;
+    for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
+        struct counts counts = count_priority(partitions, priority);
+        free_slots = waiting_jobs(&counts, runs, priority) > 0 ? 0 : MAX(free_slots - counts.unfinished, 0);
+        report->priorities[priority].load = counts.load;
+        report->priorities[priority].free_slots = free_slots;
+    }
+    const struct work_partition *partition;
+    LIST_FOREACH (partition, partitions, in_work) {
+        if (!partition->leaving && !partition->draining) {
+            load_report_add_partition(report, partition->priority, group_partition_id(partition->handle));
+        }
+    }
+    return work->activity;
 }

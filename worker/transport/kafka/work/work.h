@@ -52,7 +52,7 @@ void work_set_retired(struct work *work, bool retired);
 struct work_status work_status(const struct work *work);
 
 /* As routing_settings.read_load. */
-int64_t work_read_load(const struct work *work, struct load_report *load_report);
+int64_t work_read_load(const struct work *work, struct load_report *report);
 
 /* After its group has left. */
 void work_free(struct work *work);

@@ -1,15 +1,25 @@
 #include "transport/kafka/work/work_partition.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "transport/kafka/work/run.h"
+
+enum {
+    LAZY_COMMIT_MS = 200, /* a finished job left in the ledger only costs a takeover one more read */
+    MAX_QUEUED_JOBS = 64,
+    MAX_QUEUED_BYTES = 256 << 10,
+    RECORDS_PER_TURN = 4096,
+    LEAST_SKIP_RECORDS = 256, /* reading through fewer is faster than a seek */
+};
 
 static int64_t now_ms(const struct work_partition *partition) {
     return producer_now_ms(partition->runs->streams.link->producer);
 }
 
-void work_partition_count_lost(struct work_partition *partition, int64_t count) {
+static void count_lost(struct work_partition *partition, int64_t count) {
     partition->runs->streams.jobs_failed += count;
     partition->runs->streams.jobs_lost += count;
     group_commit(partition->handle, LAZY_COMMIT_MS);
@@ -35,12 +45,12 @@ struct work_partition *work_partition_new(struct runs *runs, struct group_partit
     if (ledger->orphans > 0) {
         log_error("some jobs of %s have no end, since their worker stopped after the topic was deleted",
                   runs->topics.names[partition->priority]);
-        work_partition_count_lost(partition, ledger->orphans);
+        count_lost(partition, ledger->orphans);
     }
     return partition;
 }
 
-void work_partition_drop_inherited(struct work_partition *partition) {
+static void drop_inherited(struct work_partition *partition) {
     if (partition->inherited) {
         ledger_free(partition->inherited);
         free(partition->inherited);
@@ -57,15 +67,17 @@ static void free_runs(struct run_list *list) {
     }
 }
 
-void work_partition_free(struct work_partition *partition) {
+static void on_released(void *context) {
+    struct work_partition *partition = context;
+    LIST_REMOVE(partition, in_work);
     free_runs(&partition->claimed);
     free_runs(&partition->queued);
-    work_partition_drop_inherited(partition);
+    drop_inherited(partition);
     ledger_free(&partition->ledger);
     free(partition);
 }
 
-void work_partition_add_claimed(struct work_partition *partition, struct run *run, int64_t since_ms) {
+static void add_claimed(struct work_partition *partition, struct run *run, int64_t since_ms) {
     run_claim(run, since_ms);
     TAILQ_INSERT_TAIL(&partition->claimed, run, in_partition);
     partition->claimed_count++;
@@ -99,8 +111,7 @@ void work_partition_claim(struct work_partition *partition) {
         group_commit(partition->handle, LAZY_COMMIT_MS);
     } else {
         run->inherited = run->job.is_rerouted || run->offset < partition->ledger.lost_until;
-        work_partition_add_claimed(partition, run,
-                                   run->inherited ? run->job.published_ms : now_ms(partition));
+        add_claimed(partition, run, run->inherited ? run->job.published_ms : now_ms(partition));
     }
 }
 
@@ -166,12 +177,13 @@ static void describe_unread(struct ledger *ledger, const struct ledger *inherite
 }
 
 /* The topic was recreated. Jobs that are in memory still run, as orphans. */
-void work_partition_replace(struct work_partition *partition, int64_t unread) {
+static void on_replaced(void *context, int64_t unread) {
+    struct work_partition *partition = context;
     if (partition->inherited) {
         unread += (int64_t)(partition->inherited->job_count - partition->inherited_read);
     }
-    work_partition_count_lost(partition, unread);
-    work_partition_drop_inherited(partition);
+    count_lost(partition, unread);
+    drop_inherited(partition);
     while (partition->queued_count > 0) {
         work_partition_claim(partition);
     }
@@ -187,7 +199,8 @@ void work_partition_replace(struct work_partition *partition, int64_t unread) {
     partition->read_end = 0;
 }
 
-json_t *work_partition_describe(struct work_partition *partition, int64_t *offset) {
+static json_t *describe(void *context, int64_t *offset) {
+    struct work_partition *partition = context;
     struct ledger *ledger = &partition->ledger;
     ledger->job_count = 0;
     ledger->move_count = 0;
@@ -212,18 +225,22 @@ json_t *work_partition_describe(struct work_partition *partition, int64_t *offse
     return ledger_write(ledger, offset);
 }
 
-void work_partition_note_commit(struct work_partition *partition) {
+static void on_committed(void *context) {
+    struct work_partition *partition = context;
     partition->committed = partition->described;
 }
 
-bool work_partition_is_idle(const struct work_partition *partition) {
+static bool is_idle(const void *context) {
+    const struct work_partition *partition = context;
     return partition->claimed_count + partition->queued_count == 0 && !partition->inherited;
 }
 
 /* A stream whose destination is blocked may take long to end, and the partition's other jobs must not wait
  * for it. */
-bool work_partition_drain(struct work_partition *partition) {
+static bool drain(void *context) {
+    struct work_partition *partition = context;
     bool is_drained = !partition->inherited;
+    bool was_draining = partition->draining;
     partition->draining = true;
     const struct run *run;
     TAILQ_FOREACH (run, &partition->claimed, in_partition) {
@@ -232,10 +249,13 @@ bool work_partition_drain(struct work_partition *partition) {
             partition->draining &= !run->is_parked;
         }
     }
+    partition->runs->partitions_changed |= partition->draining != was_draining;
     return is_drained;
 }
 
-void work_partition_hand_over(struct work_partition *partition) {
+static void on_leaving(void *context) {
+    struct work_partition *partition = context;
+    partition->runs->partitions_changed = true;
     partition->leaving = true;
     struct run *run;
     TAILQ_FOREACH (run, &partition->claimed, in_partition) {
@@ -243,7 +263,8 @@ void work_partition_hand_over(struct work_partition *partition) {
     }
 }
 
-bool work_partition_is_flushed(const struct work_partition *partition) {
+static bool is_flushed(const void *context) {
+    const struct work_partition *partition = context;
     const struct run *run;
     TAILQ_FOREACH (run, &partition->claimed, in_partition) {
         if (!run_is_idle(run)) {
@@ -252,3 +273,161 @@ bool work_partition_is_flushed(const struct work_partition *partition) {
     }
     return true;
 }
+
+static const char *topic_of(const struct work_partition *partition) {
+    return partition->runs->topics.names[partition->priority];
+}
+
+/* NULL for a record that intake did not write. */
+static struct run *read_run(struct work_partition *partition, const struct kafka_message *message) {
+    const struct kafka_link *link = partition->runs->streams.link;
+    struct kafka_record request = kafka_record_copy(&message->record);
+    struct forward job;
+    enum stored_status status = forward_detach(&job, &request);
+    if (status == STORED_READ) {
+        return run_new(partition->runs, partition->priority, message, &job, &request);
+    }
+    if (status == STORED_NEWER) {
+        kafka_link_fail_newer(link, "a job on the work topic");
+    }
+    char *reason = memory_format("%s is internal: publish jobs to %s", topic_of(partition),
+                                 link->topics[TOPIC_REQUESTS]);
+    log_warning("passed over a record, because %s", reason);
+    struct outbox *outbox = outbox_new(link->producer, NULL, NULL);
+    dead_letter_send(link, outbox, &request, reason);
+    outbox_close(outbox);
+    kafka_record_free(&request);
+    free(reason);
+    return NULL;
+}
+
+static const struct ledger_job *next_inherited(const struct work_partition *partition) {
+    return partition->inherited ? &partition->inherited->jobs[partition->inherited_read] : NULL;
+}
+
+static void pass_inherited(struct work_partition *partition) {
+    if (++partition->inherited_read == partition->inherited->job_count) {
+        drop_inherited(partition);
+    }
+}
+
+static struct run *next_without_body(struct run *run) {
+    while (run && (!run->lacks_body || run->is_parked)) {
+        run = TAILQ_NEXT(run, in_partition);
+    }
+    return run;
+}
+
+/* The consumer has reached `offset` without meeting them, so retention has deleted them. */
+static void give_up_inherited_before(struct work_partition *partition, int64_t offset) {
+    const struct ledger_job *job;
+    while ((job = next_inherited(partition)) && job->offset < offset) {
+        log_error("retention removed the unfinished job at offset %" PRId64
+                  " of %s [%d]; its stream has no end",
+                  job->offset, topic_of(partition), group_partition_id(partition->handle));
+        count_lost(partition, 1);
+        pass_inherited(partition);
+    }
+}
+
+static void on_removed(void *context, int64_t first, int64_t end) {
+    struct work_partition *partition = context;
+    first = MAX(first, partition->read_end);
+    if (first < end) {
+        log_error("retention removed offsets %" PRId64 " to %" PRId64
+                  " of %s [%d] before they were done; their "
+                  "jobs are lost: raise the topic's retention",
+                  first, end - 1, topic_of(partition), group_partition_id(partition->handle));
+        count_lost(partition, end - first);
+    }
+}
+
+static void inherit(struct work_partition *partition, struct run *run) {
+    const struct ledger *ledger = partition->inherited;
+    run->inherited = true;
+    run->was_handed_over = group_partition_was_released(partition->handle);
+    run->begun = next_inherited(partition)->begun;
+    run->commit = 1;
+    for (int i = 0; i < ledger->move_count; i++) {
+        if (ledger->moves[i].offset == run->offset) {
+            run->move = ledger->moves[i];
+            run->job.sender = ledger->sender;
+        }
+    }
+    add_claimed(partition, run, ledger->since_ms);
+    partition->inherited_bytes += run->request.value_length;
+    if (partition->inherited_bytes > MAX_CLAIMED_BYTES) {
+        run_park(run);
+    }
+}
+
+static void take_message(struct work_partition *partition, const struct kafka_message *message) {
+    bool is_inherited =
+        !message->is_end && partition->inherited && next_inherited(partition)->offset == message->offset;
+    bool is_new = !message->is_end && message->offset >= partition->read_end;
+    struct run *run = is_inherited || is_new ? read_run(partition, message) : NULL;
+    partition->read_end = MAX(partition->read_end, message->offset + !message->is_end);
+    if (run && is_inherited) {
+        inherit(partition, run);
+    } else if (run) {
+        TAILQ_INSERT_TAIL(&partition->queued, run, in_partition);
+        partition->queued_count++;
+        partition->queued_bytes += run->request.value_length;
+    } else if (partition->queued_count == 0 && partition->ledger.next < partition->read_end) {
+        partition->ledger.next = partition->read_end;
+        group_commit(partition->handle, LAZY_COMMIT_MS);
+    }
+    if (run) {
+        run_check_cancel(run);
+        run_check_expiry(run);
+    }
+    if (is_inherited) {
+        pass_inherited(partition);
+    }
+}
+
+/* Returns the next job that waits for its body. */
+static struct run *restore_bodies(struct run *run, const struct kafka_message *message) {
+    for (; run && run->offset < message->offset + !message->is_end; run = next_without_body(run)) {
+        bool is_there = run->offset == message->offset;
+        run_restore_body(run, is_there ? &message->record : NULL);
+    }
+    return run;
+}
+
+bool work_partition_read(struct work_partition *partition) {
+    struct run *bodiless = next_without_body(TAILQ_FIRST(&partition->claimed));
+    for (int i = 0; i < RECORDS_PER_TURN; i++) {
+        int64_t wanted = partition->inherited ? next_inherited(partition)->offset : partition->read_end;
+        wanted = bodiless ? MIN(wanted, bodiless->offset) : wanted;
+        bool full = partition->queued_count >= MAX_QUEUED_JOBS || partition->queued_bytes >= MAX_QUEUED_BYTES;
+        if (partition->leaving || (full && !bodiless)) {
+            return true;
+        }
+        int64_t position = group_position(partition->handle);
+        if (position >= 0 && (wanted < position || wanted - position > LEAST_SKIP_RECORDS)) {
+            group_seek(partition->handle, wanted);
+        }
+        struct kafka_message *message = group_take(partition->handle);
+        if (!message) {
+            return true;
+        }
+        give_up_inherited_before(partition, message->offset);
+        bodiless = restore_bodies(bodiless, message);
+        take_message(partition, message);
+        fetched_message_free(message);
+    }
+    return false;
+}
+
+const struct group_handler WORK_PARTITION_HANDLER = {
+    .on_removed = on_removed,
+    .on_replaced = on_replaced,
+    .describe = describe,
+    .on_committed = on_committed,
+    .is_idle = is_idle,
+    .drain = drain,
+    .on_leaving = on_leaving,
+    .is_flushed = is_flushed,
+    .on_released = on_released,
+};

@@ -7,7 +7,7 @@
 #include "transport/kafka/work/run.h"
 
 enum {
-    LAZY_COMMIT_MS = 200 /* a finished job left in the ledger only costs a takeover one more read */
+    MAX_CLAIMED_BYTES = 32 << 20 /* of each priority */
 };
 
 struct work_partition {
@@ -37,17 +37,13 @@ struct work_partition {
 
 LIST_HEAD(partition_list, work_partition);
 
+/* For a group's handler, whose other callbacks WORK_PARTITION_HANDLER has. */
 struct work_partition *work_partition_new(struct runs *runs, struct group_partition *handle, int64_t offset,
                                           const json_t *state);
-void work_partition_free(struct work_partition *partition);
+extern const struct group_handler WORK_PARTITION_HANDLER;
 
-/* For work_partition_read.c. */
-void work_partition_add_claimed(struct work_partition *partition, struct run *run, int64_t since_ms);
-void work_partition_drop_inherited(struct work_partition *partition);
-void work_partition_count_lost(struct work_partition *partition, int64_t count);
-
-/* Takes records from Kafka (work_partition_read.c), up to a bounded number ahead. Returns false if it stopped
- * to let others work. */
+/* Fetches the previous owner's unfinished jobs, the bodies of jobs that were parked, and a bounded number of
+ * new jobs. Returns false if it stopped early, to let the event loop run. */
 bool work_partition_read(struct work_partition *partition);
 
 /* The job that work_partition_claim would claim, or NULL. */
@@ -68,13 +64,3 @@ void work_partition_advance(struct work_partition *partition);
 
 /* Whether the takeover of some of the previous owner's jobs has yet to begin. */
 bool work_partition_is_inheriting(const struct work_partition *partition);
-
-/* As struct group_handler has them. */
-void work_partition_note_removal(struct work_partition *partition, int64_t first, int64_t end);
-void work_partition_replace(struct work_partition *partition, int64_t unread);
-json_t *work_partition_describe(struct work_partition *partition, int64_t *offset);
-bool work_partition_is_idle(const struct work_partition *partition);
-bool work_partition_drain(struct work_partition *partition);
-void work_partition_note_commit(struct work_partition *partition);
-void work_partition_hand_over(struct work_partition *partition);
-bool work_partition_is_flushed(const struct work_partition *partition);
