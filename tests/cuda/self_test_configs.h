@@ -6,7 +6,7 @@
 static inline struct model_config dense_config(int hidden_size, int intermediate_size) {
     struct model_config config = small_config(2, 1, 32);
     config.hidden_size = hidden_size;
-    config.intermediate_size = intermediate_size;
+    config.layers[0].mlp.size = intermediate_size;
     return config;
 }
 
@@ -19,7 +19,7 @@ static inline struct model_config family_config(const char *family) {
 
 static inline struct model_config moe_config(const char *family) {
     struct model_config config = family_config(family);
-    config.layer_kinds[0].moe = true;
+    config.layers[0].mlp = (struct mlp_config){MLP_MOE, .expert_size = 64};
     config.gating = (struct gating){.experts = 4,
                                     .chosen = 2,
                                     .groups = 1,
@@ -27,16 +27,18 @@ static inline struct model_config moe_config(const char *family) {
                                     .group_top_k = 1,
                                     .normalize = true,
                                     .scale = 1};
-    config.expert_size = 64;
     return config;
 }
 
 static inline struct model_config mla_config(void) {
     struct model_config config = moe_config("deepseek_v3");
     config.gating.sigmoid = true;
-    config.shared_expert_size = 64;
-    config.mla = (struct mla_sizes){.rank = 48, .query_rank = 40, .plain = 32, .rope = 16, .value = 16};
-    config.head_size = config.mla.rank + config.mla.rope;
+    config.layers[0].mlp.size = 64;
+    struct mixer_config *mixer = &config.layers[0].mixer;
+    mixer->kind = MIXER_MLA;
+    mixer->mla = (struct mla_sizes){.kv_rank = 48, .query_rank = 40, .nope_size = 32};
+    mixer->rope_size = 16;
+    mixer->head_size = mixer->mla.kv_rank + mixer->rope_size;
     return config;
 }
 

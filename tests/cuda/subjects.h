@@ -33,15 +33,14 @@ static const struct subject WGMMA_F16 = WITH_WGMMA(DTYPE_F16, false);
 static const struct subject WGMMA_EAGER = WITH_WGMMA(DTYPE_BF16, true);
 
 static inline struct model_config small_config(int query_heads, int kv_heads, int head_size) {
+    const struct mixer_config mixer = {
+        .query_heads = query_heads, .kv_heads = kv_heads, .head_size = head_size, .value_size = head_size};
     struct model_config config = {.family = family_find("llama"),
                                   .vocabulary_size = 301,
                                   .hidden_size = 72,
-                                  .intermediate_size = 104,
-                                  .query_heads = query_heads,
-                                  .kv_heads = kv_heads,
-                                  .head_size = head_size,
+                                  .layer_count = 1,
+                                  .layers[0] = {mixer, {MLP_DENSE, .size = 104}},
                                   .norm_epsilon = 1e-5F,
-                                  .attention_scale = 1 / sqrtf((float)head_size),
                                   .attention_bias = query_heads % 2,
                                   .ropes[ROPE_GLOBAL] = {.count = head_size / 2, .magnitude = 1}};
     for (int i = 0; i < head_size / 2; i++) {

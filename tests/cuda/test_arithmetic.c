@@ -16,8 +16,7 @@ static const struct cpu_settings ONE_THREAD = {.threads = 1};
 /* A whole pass through each kind of layer, and with each type of weight. */
 static uint64_t check_passes(const struct subject *subject) {
     struct model_config sliding = family_config("gemma3_text");
-    sliding.layer_kinds[0].sliding = true;
-    sliding.window = 21;
+    sliding.layers[0].mixer.window = 21;
     const struct model_config dense = dense_config(64, 96);
     const struct {
         struct model_config config;

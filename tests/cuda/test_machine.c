@@ -375,10 +375,9 @@ static void the_self_test_follows_the_settings(void **state) {
     const struct subject careless = {make_careless, BF16.settings};
     struct model_config config = small_config(1, 1, 16);
     config.family = family_find("mixtral");
-    config.layer_kinds[0].moe = true;
+    config.layers[0].mlp = (struct mlp_config){MLP_MOE, .expert_size = 16};
     config.gating = (struct gating){
         .experts = 2, .chosen = 2, .groups = 1, .chosen_groups = 1, .group_top_k = 1, .scale = 1};
-    config.expert_size = 16;
     struct backend untouched = {0};
     struct model_settings settings = {.experts_on_cpu = &untouched};
     struct error error = run_self_test_with(&careless, config, &settings);

@@ -54,8 +54,7 @@ static void sound_runs_stay_far_within_the_tolerances_for_each_type_of_weight(vo
 static void sound_runs_stay_far_within_the_tolerances_for_each_kind_of_layer(void **state) {
     (void)state;
     struct model_config sliding = family_config("gemma3_text");
-    sliding.layer_kinds[0].sliding = true;
-    sliding.window = 21;
+    sliding.layers[0].mixer.window = 21;
     const struct model_settings int8 = {.quantization = QUANTIZATION_INT8};
     assert_both_far_within("sliding", sliding, &FP8);
     assert_both_far_within("gpt2", family_config("gpt2"), &FP8);
@@ -236,11 +235,12 @@ static void plant_in_sliding_experts(struct backend_ops *ops) {
 static void the_last_of_four_kinds_of_layer_is_tried(void **state) {
     (void)state;
     struct model_config config = moe_config("qwen3_moe");
-    config.window = 21;
-    config.layers = 5;
-    static const struct layer_kind KINDS[] = {
-        {0}, {0}, {.sliding = true}, {.moe = true}, {.sliding = true, .moe = true}};
-    memcpy(config.layer_kinds, KINDS, sizeof KINDS);
+    const struct layer_config moe = config.layers[0];
+    const struct layer_config dense = family_config("qwen3_moe").layers[0];
+    const struct layer_config layers[] = {dense, dense, dense, moe, moe};
+    memcpy(config.layers, layers, sizeof layers);
+    config.layer_count = COUNT_OF(layers);
+    config.layers[2].mixer.window = config.layers[4].mixer.window = 21;
     assert_caught(plant_in_sliding_experts, config, &(struct model_settings){0}, "on the experts");
 }
 

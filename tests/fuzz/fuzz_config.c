@@ -21,14 +21,15 @@ static void check_model(void) {
         harness_check_error(&error, ERROR_SETUP);
         return;
     }
-    assert(config.layers > 0 && config.layers <= MAX_LAYERS && config.vocabulary_size > 0);
-    assert(config.head_size > 0 && config.query_heads % config.kv_heads == 0);
+    assert(config.layer_count > 0 && config.layer_count <= MAX_LAYERS && config.vocabulary_size > 0);
     assert(config.default_context > 0 && config.default_context <= config.context_length);
-    assert(config.context_length <= MAX_CONTEXT && model_config_attended_size(&config) > 0);
-    assert(isfinite(config.norm_epsilon) && isfinite(config.attention_scale));
-    for (int i = 0; i < config.layers; i++) {
-        assert(!config.layer_kinds[i].sliding || config.window > 0);
-        assert(!config.layer_kinds[i].moe || config.expert_size > 0);
+    assert(config.context_length <= MAX_CONTEXT && isfinite(config.norm_epsilon));
+    for (int i = 0; i < config.layer_count; i++) {
+        const struct mixer_config *mixer = &config.layers[i].mixer;
+        assert(mixer->head_size > 0 && mixer->query_heads % mixer->kv_heads == 0);
+        assert(mixer_output_size(mixer) > 0 && isfinite(mixer->scale));
+        assert(mixer->window >= 0 && (mixer->rope != ROPE_LOCAL || mixer->window > 0));
+        assert(config.layers[i].mlp.kind != MLP_MOE || config.layers[i].mlp.expert_size > 0);
     }
     check_rope(&config.ropes[ROPE_GLOBAL]);
     check_rope(&config.ropes[ROPE_LOCAL]);

@@ -29,7 +29,9 @@ class Target:
 TARGETS = {
     "answer": Target("answer/*.c", 3000),
     "config": Target(
-        "model/config*.c model/rotary*.c model/families/*.c model/*/scheme.c model/*/lora_config.c", 2000
+        "model/config.c model/layers/*.c model/rope*.c model/families/*.c"
+        " model/quantized/*.c model/*/lora_config.c",
+        2000,
     ),
     "grammar": Target("grammar/*.c", 500, needs_checkpoint=True),
     "grpc": Target("transport/grpc/grpc_call.c transport/grpc/translate.c", 3000),

@@ -82,17 +82,18 @@ static void set_scene(struct stage *stage, const struct scene *scene) {
 
 static void report(const struct model_info *info, const struct scene *scene, double seconds) {
     const struct model_config *config = &info->config;
-    double query_width = config->query_heads * config->head_size;
-    double key_width = config->kv_heads * config->head_size;
-    double in_layers = (double)config->layers * config->hidden_size *
-                       (2 * query_width + 2 * key_width + 3.0 * config->intermediate_size);
+    const struct layer_config *layer = config->layers;
+    double query_width = layer->mixer.query_heads * layer->mixer.head_size;
+    double key_width = layer->mixer.kv_heads * layer->mixer.head_size;
+    double in_layers = (double)config->layer_count * config->hidden_size *
+                       (2 * query_width + 2 * key_width + 3.0 * layer->mlp.size);
     double in_head = (double)config->vocabulary_size * config->hidden_size;
     double rows = scene->sequences * scene->rows;
     double seen = scene->context + (scene->rows + 1) / 2.0;
     /* After the last layer's attention, the model goes on with the output rows alone. */
-    double in_tail = config->hidden_size * (query_width + 3.0 * config->intermediate_size);
+    double in_tail = config->hidden_size * (query_width + 3.0 * layer->mlp.size);
     double matmuls = rows * (in_layers - in_tail) + scene->sequences * (in_tail + in_head);
-    double operations = 2 * matmuls + 4 * rows * seen * query_width * config->layers;
+    double operations = 2 * matmuls + 4 * rows * seen * query_width * config->layer_count;
     double positions = scene->sequences * (scene->context + scene->rows - scene->shared) + 2 * scene->shared;
     double bytes = (double)info->weight_bytes - (config->tied_embeddings ? 0 : 2 * in_head) +
                    positions * (double)kv_block_bytes(&info->kv_shape) / BLOCK_SIZE;

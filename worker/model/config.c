@@ -3,15 +3,14 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "hub/model_files.h"
-#include "model/config_layers.h"
 #include "model/families/family.h"
+#include "model/layers/layers.h"
 #include "model/rope.h"
 #include "model/setting.h"
 
 enum {
     MAX_VOCABULARY = 1 << 21,
     DEFAULT_LABELS = 2,
-    DEFAULT_WIDENING = 4, /* of the hidden size, in a model that gives no intermediate size */
 };
 
 static const struct {
@@ -45,7 +44,8 @@ static bool read_sizes(struct model_config *config, const json_t *settings, stru
     if (!setting_read_size(&config->vocabulary_size, settings, "vocab_size", MAX_VOCABULARY, error) ||
         !setting_read_multiple(&config->hidden_size, settings, "hidden_size", MAX_WIDTH, WIDTH_MULTIPLE,
                                error) ||
-        !setting_read_size(&config->layers, settings, "num_hidden_layers", MAX_LAYERS, error) ||
+        !setting_read_size(&config->layer_count, settings, "num_hidden_layers", MAX_LAYERS, error) ||
+        !setting_read_count(&config->mtp_layers, settings, "num_nextn_predict_layers", MAX_LAYERS, error) ||
         !setting_read_size(&config->position_count, settings, "max_position_embeddings", MAX_CONTEXT,
                            error)) {
         return false;
@@ -53,13 +53,9 @@ static bool read_sizes(struct model_config *config, const json_t *settings, stru
     config->context_length = config->position_count;
     config->default_context = config->position_count;
     const json_t *embedding_size = setting_get(settings, "word_embed_proj_dim");
-    if (embedding_size && json_integer_value(embedding_size) != config->hidden_size) {
-        return setting_refuse("word_embed_proj_dim", embedding_size,
-                              "use a model where it is the hidden_size", error);
-    }
-    config->intermediate_size = DEFAULT_WIDENING * config->hidden_size;
-    return setting_read_multiple(&config->intermediate_size, settings, "intermediate_size", MAX_WIDTH,
-                                 WIDTH_MULTIPLE, error);
+    return !embedding_size || json_integer_value(embedding_size) == config->hidden_size ||
+           setting_refuse("word_embed_proj_dim", embedding_size, "use a model where it is the hidden_size",
+                          error);
 }
 
 static bool read_dtype(struct model_config *config, const json_t *root, struct error *error) {
@@ -86,8 +82,8 @@ static bool read_settings(struct model_config *config, const json_t *root, struc
     json_t *settings = family_read(&config->family, root, error);
     double epsilon = 0;
     bool valid = settings && read_architecture(config, root, error) && read_dtype(config, root, error) &&
-                 read_sizes(config, settings, error) && config_read_attention(config, settings, error) &&
-                 config_read_experts(config, settings, error) &&
+                 read_sizes(config, settings, error) && layers_read(config, settings, error) &&
+                 setting_read_flag(&config->attention_bias, settings, "attention_bias", error) &&
                  setting_read_number(&epsilon, settings, "rms_norm_eps", error) &&
                  setting_read_flag(&config->tied_embeddings, settings, "tie_word_embeddings", error) &&
                  (config->family->names->positions || rope_read(config, settings, error));
@@ -116,18 +112,20 @@ bool model_config_check(const char *directory, struct error *error) {
 }
 
 struct kv_shape model_config_kv_shape(const struct model_config *config, int block_size) {
+    const struct mixer_config *mixer = &config->layers[0].mixer;
     return (struct kv_shape){
-        .layers = config->layers,
-        .query_heads = config->query_heads,
-        .kv_heads = config->kv_heads,
-        .head_size = config->head_size,
+        .layers = config->layer_count,
+        .query_heads = mixer->query_heads,
+        .kv_heads = mixer->kv_heads,
+        .head_size = mixer->head_size,
         .block_size = block_size,
-        .mla_rank = config->mla.rank,
+        .mla_rank = mixer->mla.kv_rank,
     };
 }
 
-int model_config_attended_size(const struct model_config *config) {
-    return config->query_heads * (config->mla.rank > 0 ? config->mla.value : config->head_size);
+int model_config_window(const struct model_config *config, int layer) {
+    int window = config->layers[layer].mixer.window;
+    return window < config->context_length ? window : 0;
 }
 
 enum quantization_method model_config_quantization(const struct model_config *config) {

@@ -58,18 +58,25 @@ static void add_rope(struct digester *digester, const struct rope *rope) {
     digester_add_field(digester, "frequencies", rope->frequencies, rope->count * sizeof(float));
 }
 
-/* The family implies its traits, and the tensors' shapes imply the other sizes. */
+/* The family implies its traits, and the tensors' shapes imply the other sizes. What this adds for a model
+ * that already runs must not change. */
 static void add_config(struct digester *digester, const struct model_config *config) {
+    const struct mixer_config *mixer = &config->layers[0].mixer;
     const struct gating *gating = &config->gating;
     const double settings[] = {
-        config->layers,        config->head_size,       config->context_length, config->tied_embeddings,
-        config->norm_epsilon,  config->attention_scale, config->window,         config->query_heads,
-        config->mla.plain,     gating->chosen,          gating->sigmoid,        gating->groups,
-        gating->chosen_groups, gating->group_top_k,     gating->normalize,      gating->scale,
+        config->layer_count,   mixer->head_size,    config->context_length, config->tied_embeddings,
+        config->norm_epsilon,  mixer->scale,        config->sliding_window, mixer->query_heads,
+        mixer->mla.nope_size,  gating->chosen,      gating->sigmoid,        gating->groups,
+        gating->chosen_groups, gating->group_top_k, gating->normalize,      gating->scale,
     };
+    uint8_t kinds[MAX_LAYERS][2];
+    for (int i = 0; i < config->layer_count; i++) {
+        kinds[i][0] = config->layers[i].mixer.window > 0;
+        kinds[i][1] = config->layers[i].mlp.kind;
+    }
     digester_add_field(digester, "family", config->family->model_type, strlen(config->family->model_type));
     digester_add_field(digester, "settings", settings, sizeof settings);
-    digester_add_field(digester, "layers", config->layer_kinds, config->layers * sizeof *config->layer_kinds);
+    digester_add_field(digester, "layers", kinds, config->layer_count * sizeof *kinds);
     for (int use = 0; use < ROPE_USE_COUNT; use++) {
         add_rope(digester, &config->ropes[use]);
     }

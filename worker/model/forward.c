@@ -1,165 +1,162 @@
 #include "model/forward.h"
 
+#include <assert.h>
 #include <math.h>
+#include <string.h>
 
-#include "model/families/family.h"
+#include "model/layers/layers.h"
 
-/* The norms inside latent attention do not follow rms_norm_eps. */
-static const float MLA_EPSILON = 1e-6F;
+struct activation *forward_activation(struct forward_setup *setup, const char *name, enum extent extent,
+                                      int width, enum precision precision) {
+    struct forward *forward = setup->forward;
+    if (setup->failed || width == 0) {
+        return NULL;
+    }
+    for (int i = 0; i < forward->shape_count; i++) {
+        const struct activation_shape *shape = &forward->shapes[i];
+        if (strcmp(shape->name, name) == 0 && shape->extent == extent && shape->width == width) {
+            return shape->activation;
+        }
+    }
+    struct activation *made =
+        forward->ops->new_activation(setup->backend, extent, width, precision, setup->error);
+    setup->failed = !made;
+    assert(forward->shape_count < MAX_ACTIVATIONS);
+    forward->shapes[forward->shape_count++] = (struct activation_shape){made, name, extent, width, precision};
+    return made;
+}
 
-static struct norm norm_of(const struct forward *forward, const struct module_weights *weights) {
-    return (struct norm){weights->weight, weights->bias, forward->config->norm_epsilon};
+static void make_row_state(struct forward_setup *setup, enum extent extent) {
+    struct forward *forward = setup->forward;
+    int hidden = forward->config->hidden_size;
+    bool has_branch =
+        forward->config->family->names->after_mlp_norm || forward->weights->embedding_deltas.count > 0;
+    struct row_state *rows = &forward->rows[extent];
+    rows->residual = forward_activation(setup, "residual", extent, hidden, PRECISION_F32);
+    rows->normed = forward_activation(setup, "normed", extent, hidden, PRECISION_OPERAND);
+    rows->branch = forward_activation(setup, "branch", extent, has_branch ? hidden : 0, PRECISION_F32);
+}
+
+static void make_layer_activations(struct forward_setup *setup, struct forward_layer *layer) {
+    int width = mixer_output_size(&layer->config->mixer);
+    MIXERS[layer->config->mixer.kind]->make_activations(setup, layer);
+    layer->mixed = forward_activation(setup, "mixed", EXTENT_ROWS, width, PRECISION_OPERAND);
+    if (layer->mlp_extent == EXTENT_OUTPUTS) {
+        setup->forward->last_mixed =
+            forward_activation(setup, "mixed", EXTENT_OUTPUTS, width, PRECISION_OPERAND);
+    }
+    MLPS[layer->config->mlp.kind]->make_activations(setup, layer);
+}
+
+bool forward_prepare(struct forward *forward, struct backend *backend, const struct model_config *config,
+                     const struct weights *weights, struct host_experts *host, struct error *error) {
+    *forward = (struct forward){.ops = backend->ops, .config = config, .weights = weights};
+    struct forward_setup setup = {forward, backend, error};
+    /* Experts come first: a new activation makes a GPU prepare every other matrix that could fill it. */
+    for (int i = 0; i < config->layer_count; i++) {
+        forward->layers[i] = (struct forward_layer){
+            .index = i,
+            .config = &config->layers[i],
+            .weights = &weights->layers[i],
+            .mlp_extent = i == config->layer_count - 1 ? EXTENT_OUTPUTS : EXTENT_ROWS,
+        };
+        if (config->layers[i].mlp.kind == MLP_MOE && !setup.failed) {
+            moe_make_experts(&setup, &forward->layers[i], host);
+        }
+    }
+    for (int use = 0; use < ROPE_USE_COUNT; use++) {
+        forward->rope_tables[use] =
+            forward_activation(&setup, use == ROPE_LOCAL ? "local rope" : "rope", EXTENT_ROWS,
+                               2 * config->ropes[use].count, PRECISION_F32);
+    }
+    make_row_state(&setup, EXTENT_ROWS);
+    make_row_state(&setup, EXTENT_OUTPUTS);
+    for (int i = 0; i < config->layer_count; i++) {
+        make_layer_activations(&setup, &forward->layers[i]);
+    }
+    forward->logits =
+        forward_activation(&setup, "logits", EXTENT_OUTPUTS, weights->head_outputs, PRECISION_F32);
+    return !setup.failed;
+}
+
+const struct activation_shape *forward_shape_of(const struct forward *forward,
+                                                const struct activation *activation) {
+    const struct activation_shape *shape = forward->shapes;
+    while (shape->activation != activation) {
+        shape++;
+        assert(shape < forward->shapes + forward->shape_count);
+    }
+    return shape;
 }
 
 static void normalize(const struct forward *forward, struct step *step, struct activation *out,
-                      const struct activation *in, const struct module_weights *weights) {
-    const struct norm norm = norm_of(forward, weights);
-    forward->ops->norm(step, out, in, &norm);
+                      const struct activation *in, const struct module_weights *norm) {
+    forward->ops->norm(step, out, in,
+                       &(struct norm){norm->weight, norm->bias, forward->config->norm_epsilon});
 }
 
-static void multiply(const struct forward *forward, struct step *step, struct activation *out,
-                     const struct activation *in, const struct module_weights *weights,
-                     enum epilogue epilogue) {
-    forward->ops->matmul(step, out, in, weights->weight, weights->bias, epilogue);
+void forward_linear(const struct forward *forward, struct step *step, struct activation *out,
+                    const struct activation *in, const struct module_weights *linear,
+                    enum epilogue epilogue) {
+    forward->ops->matmul(step, out, in, linear->weight, linear->bias, epilogue);
 }
 
-static void attend_gqa(const struct forward *forward, struct step *step, int index) {
-    const struct model_config *config = forward->config;
-    const struct layer *layer = &forward->weights->layers[index];
-    bool sliding = config->layer_kinds[index].sliding;
-    bool local = sliding && forward->rope_table[ROPE_LOCAL];
-    const struct rope_args rope_args = {norm_of(forward, &layer->query_norm),
-                                        norm_of(forward, &layer->key_norm),
-                                        forward->rope_table[local ? ROPE_LOCAL : ROPE_GLOBAL]};
-    int window = sliding && config->window < config->context_length ? config->window : 0;
-
-    multiply(forward, step, forward->qkv, forward->all_rows.normed, &layer->qkv, EPILOGUE_STORE);
-    forward->ops->rope_store_kv(step, forward->queries, forward->pool, index, forward->qkv, &rope_args);
-    forward->ops->attend(step, forward->all_rows.attended, forward->queries, forward->pool, index,
-                         config->attention_scale, window);
-}
-
-static void make_mla_queries(const struct forward *forward, struct step *step,
-                             const struct mla_weights *weights) {
-    const struct backend_ops *ops = forward->ops;
-    const struct mla_state *state = &forward->mla;
-    const struct activation *in = forward->all_rows.normed;
-    if (weights->query_down.weight) {
-        multiply(forward, step, state->query_down, in, &weights->query_down, EPILOGUE_STORE);
-        ops->norm(step, state->query_normed, state->query_down,
-                  &(struct norm){weights->query_norm.weight, NULL, MLA_EPSILON});
-        in = state->query_normed;
-    }
-    ops->matmul(step, state->plain_queries, in, weights->plain_queries, NULL, EPILOGUE_STORE);
-    ops->matmul(step, state->rope_queries, in, weights->rope_queries, NULL, EPILOGUE_STORE);
-    ops->matmul(step, state->absorbed, state->plain_queries, weights->key_heads, NULL, EPILOGUE_STORE);
-}
-
-static void attend_mla(const struct forward *forward, struct step *step, int index) {
-    const struct backend_ops *ops = forward->ops;
-    const struct mla_weights *weights = &forward->weights->layers[index].mla;
-    const struct mla_state *state = &forward->mla;
-    const struct mla mla = {state->absorbed,
-                            state->rope_queries,
-                            state->compressed,
-                            {weights->norm.weight, NULL, MLA_EPSILON},
-                            forward->rope_table[ROPE_GLOBAL]};
-
-    make_mla_queries(forward, step, weights);
-    multiply(forward, step, state->compressed, forward->all_rows.normed, &weights->compress, EPILOGUE_STORE);
-    ops->mla_store_kv(step, forward->queries, forward->pool, index, &mla);
-    ops->attend(step, state->attended, forward->queries, forward->pool, index,
-                forward->config->attention_scale, 0);
-    ops->matmul(step, forward->all_rows.attended, state->attended, weights->value_heads, NULL,
-                EPILOGUE_STORE);
-}
-
-static void attend(const struct forward *forward, struct step *step, int index) {
-    const struct row_state *rows = &forward->all_rows;
-    normalize(forward, step, rows->normed, rows->residual, &forward->weights->layers[index].attention_norm);
-    (forward->config->mla.rank > 0 ? attend_mla : attend_gqa)(forward, step, index);
-}
-
-/* Adds a product to the residual, through `norm` if the layer has it. */
-static void add_branch(const struct forward *forward, struct step *step, const struct row_state *rows,
-                       const struct activation *in, const struct module_weights *linear,
-                       const struct module_weights *norm) {
+void forward_add_branch(const struct forward *forward, struct step *step, const struct row_state *rows,
+                        const struct activation *in, const struct module_weights *linear,
+                        const struct module_weights *norm) {
     if (norm->weight) {
-        multiply(forward, step, rows->branch, in, linear, EPILOGUE_STORE);
+        forward_linear(forward, step, rows->branch, in, linear, EPILOGUE_STORE);
         normalize(forward, step, rows->residual, rows->branch, norm);
     } else {
-        multiply(forward, step, rows->residual, in, linear, EPILOGUE_ADD);
+        forward_linear(forward, step, rows->residual, in, linear, EPILOGUE_ADD);
     }
 }
 
-static void route(struct forward *forward, struct step *step, int index, const struct row_state *rows) {
+static void embed(const struct forward *forward, struct step *step) {
     const struct backend_ops *ops = forward->ops;
-    struct host_layer *routed = &forward->routed[index];
-    ops->matmul(step, rows->scores, rows->normed, forward->weights->layers[index].router, NULL,
-                EPILOGUE_STORE);
-    if (routed->host) {
-        ops->add_from_host(step, rows->residual, rows->normed, rows->scores, host_experts_run, routed);
-    } else {
-        ops->moe(step, rows->residual, rows->normed, rows->scores, routed->experts);
-    }
-}
-
-static void finish_layer(struct forward *forward, struct step *step, int index,
-                         const struct row_state *rows) {
-    const struct layer *layer = &forward->weights->layers[index];
-    add_branch(forward, step, rows, rows->attended, &layer->output, &layer->after_attention_norm);
-    normalize(forward, step, rows->normed, rows->residual, &layer->mlp_norm);
-    if (layer->up.weight) {
-        struct activation *activated = layer->router ? rows->shared : rows->activated;
-        multiply(forward, step, activated, rows->normed, &layer->up, forward->config->family->activation);
-        add_branch(forward, step, rows, activated, &layer->down, &layer->after_mlp_norm);
-    }
-    if (layer->router) {
-        route(forward, step, index, rows);
-    }
-}
-
-static void add_embedding_delta(const struct forward *forward, struct step *step,
-                                const struct embedding_delta *change, float scale) {
-    const struct backend_ops *ops = forward->ops;
-    const struct row_state *rows = &forward->all_rows;
-    ops->embed(step, rows->branch, &(struct embedding){change->table, scale});
-    ops->norm(step, rows->normed, rows->branch, &(struct norm){change->scale, NULL, EMBEDDING_DELTA_EPSILON});
-    ops->matmul(step, rows->residual, rows->normed, change->mask, NULL, EPILOGUE_ADD);
-}
-
-static void begin(const struct forward *forward, struct step *step) {
-    const struct model_config *config = forward->config;
     const struct weights *weights = forward->weights;
-    float scale = config->family->scales_embeddings ? sqrtf((float)config->hidden_size) : 1;
-    forward->ops->embed(step, forward->all_rows.residual,
-                        &(struct embedding){weights->embeddings, scale, weights->positions});
+    const struct row_state *rows = &forward->rows[EXTENT_ROWS];
+    float scale = forward->config->family->scales_embeddings ? sqrtf((float)forward->config->hidden_size) : 1;
+    ops->embed(step, rows->residual, &(struct embedding){weights->embeddings, scale, weights->positions});
     for (int i = 0; i < weights->embedding_deltas.count; i++) {
-        add_embedding_delta(forward, step, &weights->embedding_deltas.items[i], scale);
+        const struct embedding_delta *delta = &weights->embedding_deltas.items[i];
+        ops->embed(step, rows->branch, &(struct embedding){delta->table, scale});
+        ops->norm(step, rows->normed, rows->branch,
+                  &(struct norm){delta->scale, NULL, EMBEDDING_DELTA_EPSILON});
+        ops->matmul(step, rows->residual, rows->normed, delta->mask, NULL, EPILOGUE_ADD);
     }
-    for (int use = 0; use < ROPE_USE_COUNT && forward->rope_table[use]; use++) {
-        forward->ops->rope_table(step, forward->rope_table[use], weights->frequencies[use],
-                                 config->ropes[use].magnitude);
+}
+
+static void run_layer(const struct forward *forward, struct forward_layer *layer, struct step *step) {
+    const struct layer_weights *weights = layer->weights;
+    const struct row_state *all = &forward->rows[EXTENT_ROWS];
+    normalize(forward, step, all->normed, all->residual, &weights->mixer_norm);
+    MIXERS[layer->config->mixer.kind]->run(forward, layer, step);
+
+    const struct row_state *rows = &forward->rows[layer->mlp_extent];
+    const struct activation *mixed = layer->mixed;
+    if (layer->mlp_extent == EXTENT_OUTPUTS) {
+        forward->ops->gather(step, rows->residual, all->residual);
+        forward->ops->gather(step, forward->last_mixed, mixed);
+        mixed = forward->last_mixed;
     }
+    forward_add_branch(forward, step, rows, mixed, &weights->output, &weights->after_mixer_norm);
+    normalize(forward, step, rows->normed, rows->residual, &weights->mlp_norm);
+    MLPS[layer->config->mlp.kind]->run(forward, layer, step);
 }
 
 void forward_run(void *context, struct step *step) {
     struct forward *forward = context;
-    const struct row_state *all = &forward->all_rows;
-    const struct row_state *outputs = &forward->output_rows;
-    int last_layer = forward->config->layers - 1;
-
-    begin(forward, step);
-    for (int layer = 0; layer < last_layer; layer++) {
-        attend(forward, step, layer);
-        finish_layer(forward, step, layer, all);
+    const struct weights *weights = forward->weights;
+    embed(forward, step);
+    for (int use = 0; use < ROPE_USE_COUNT && forward->rope_tables[use]; use++) {
+        forward->ops->rope_table(step, forward->rope_tables[use], weights->frequencies[use],
+                                 forward->config->ropes[use].magnitude);
     }
-
-    /* Once the last keys and values are stored, nothing depends on the rows that need no logits. */
-    attend(forward, step, last_layer);
-    forward->ops->gather(step, outputs->residual, all->residual);
-    forward->ops->gather(step, outputs->attended, all->attended);
-    finish_layer(forward, step, last_layer, outputs);
-    normalize(forward, step, outputs->normed, outputs->residual, &forward->weights->final_norm);
-    multiply(forward, step, forward->logits, outputs->normed, &forward->weights->head, EPILOGUE_STORE);
+    for (int i = 0; i < forward->config->layer_count; i++) {
+        run_layer(forward, &forward->layers[i], step);
+    }
+    const struct row_state *outputs = &forward->rows[EXTENT_OUTPUTS];
+    normalize(forward, step, outputs->normed, outputs->residual, &weights->final_norm);
+    forward_linear(forward, step, forward->logits, outputs->normed, &weights->head, EPILOGUE_STORE);
 }

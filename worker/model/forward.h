@@ -1,57 +1,52 @@
-/* The forward pass of every family, over any back end. */
+/* The forward pass of every family, over any back end. What differs between layers is in layers/. */
 #pragma once
 
 #include "model/host_experts.h"
 #include "model/weights.h"
 
-/* What a layer needs after attention, for one set of rows. */
-struct row_state {
-    struct activation *residual;  /* [hidden] */
-    struct activation *attended;  /* [model_config_attended_size] */
-    struct activation *normed;    /* [hidden] */
-    struct activation *branch;    /* [hidden] a result that is normed before it is added */
-    struct activation *activated; /* [intermediate] */
-    struct activation *shared;    /* [shared_expert_size] */
-    struct activation *scores;    /* [experts] */
+enum {
+    MAX_ACTIVATIONS = 64
 };
 
-struct mla_state {
-    struct activation *query_down;    /* [query_rank] */
-    struct activation *query_normed;  /* [query_rank] */
-    struct activation *plain_queries; /* [query_heads * plain] */
-    struct activation *rope_queries;  /* [query_heads * rotary] */
-    struct activation *absorbed;      /* [query_heads * rank] */
-    struct activation *compressed;    /* [rank + rotary] */
-    struct activation *attended;      /* [query_heads * rank] */
+/* The activations of the residual stream, all [hidden]. */
+struct row_state {
+    struct activation *residual;
+    struct activation *normed;
+    struct activation *branch; /* a result that is normed before it is added; NULL if there is none */
+};
+
+struct forward_layer {
+    int index;
+    const struct layer_config *config;
+    const struct layer_weights *weights;
+    /* The rows that go on after the mixer. Once the last layer has stored its keys and values, nothing
+     * depends on the rows that need no logits. */
+    enum extent mlp_extent;
+    struct activation *mixed; /* [mixer_output_size] */
+    struct activation *mixer[SUBLAYER_SLOTS];
+    struct activation *mlp[SUBLAYER_SLOTS];
+    struct host_layer routed; /* a MoE layer's experts; without a host, they are on the device */
 };
 
 struct activation_shape {
     struct activation *activation;
+    const char *name;
     enum extent extent;
     int width;
     enum precision precision;
 };
 
-enum {
-    MOST_ACTIVATIONS = 32
-};
-
-/* Activations that the model has no use for are NULL. */
 struct forward {
     const struct backend_ops *ops;
     const struct model_config *config;
     const struct weights *weights;
     struct kv_pool *pool;
-    struct activation *rope_table[ROPE_USE_COUNT];
-    struct activation *qkv;     /* [(query_heads + 2 kv_heads) * head_size] */
-    struct activation *queries; /* [query_heads * head_size] */
-    struct mla_state mla;
-    struct row_state all_rows;
-    struct row_state output_rows;
-    struct activation *logits; /* [weights->head_outputs], for output rows */
-    /* Each sparse layer's experts. Without a host, they are on the device. */
-    struct host_layer routed[MAX_LAYERS];
-    struct activation_shape shapes[MOST_ACTIVATIONS]; /* of all the activations above */
+    struct activation *rope_tables[ROPE_USE_COUNT]; /* NULL for those that the model lacks */
+    struct row_state rows[2];                       /* by enum extent */
+    struct activation *last_mixed;                  /* the output rows of the last layer's `mixed` */
+    struct activation *logits;                      /* [weights->head_outputs], for output rows */
+    struct forward_layer layers[MAX_LAYERS];
+    struct activation_shape shapes[MAX_ACTIVATIONS]; /* of all the activations above */
     int shape_count;
 };
 
@@ -66,3 +61,25 @@ const struct activation_shape *forward_shape_of(const struct forward *forward,
 
 /* A forward_pass over a `struct forward`. */
 void forward_run(void *context, struct step *step);
+
+/* ---- For the kinds of layer. ---- */
+
+/* forward_prepare at work. After a failure, nothing more is made. */
+struct forward_setup {
+    struct forward *forward;
+    struct backend *backend;
+    struct error *error;
+    bool failed;
+};
+
+/* Layers share the activation of one name, extent and width. NULL for a width of 0. */
+struct activation *forward_activation(struct forward_setup *setup, const char *name, enum extent extent,
+                                      int width, enum precision precision);
+
+void forward_linear(const struct forward *forward, struct step *step, struct activation *out,
+                    const struct activation *in, const struct module_weights *linear, enum epilogue epilogue);
+
+/* Adds linear(in) to the residual, through `norm` if the layer has it. */
+void forward_add_branch(const struct forward *forward, struct step *step, const struct row_state *rows,
+                        const struct activation *in, const struct module_weights *linear,
+                        const struct module_weights *norm);

@@ -31,7 +31,8 @@ static bool read_vector(const struct loader *loader, struct host_matrix *vector,
 }
 
 static bool read_module(const struct loader *loader, struct host_matrix *matrix,
-                        const struct mapping *mapping, const struct linear *module, struct error *error) {
+                        const struct weight_mapping *mapping, const struct linear *module,
+                        struct error *error) {
     if (mapping->kind == WEIGHT_VECTOR) {
         return read_vector(loader, matrix, module, mapping->role, error);
     }
@@ -47,7 +48,7 @@ static bool read_module(const struct loader *loader, struct host_matrix *matrix,
     return true;
 }
 
-static bool check_expert_type(struct loader *loader, const struct mapping *mapping,
+static bool check_expert_type(struct loader *loader, const struct weight_mapping *mapping,
                               const struct tensor *tensor, struct error *error) {
     enum dtype type = tensor_groups(tensor) > 0 ? tensor->dtype : DTYPE_F32;
     if (mapping->expert == 0 && mapping->kind == WEIGHT_GATED) {
@@ -60,11 +61,11 @@ static bool check_expert_type(struct loader *loader, const struct mapping *mappi
 
 static bool attach_adapters(const struct loader *loader, const struct planned_weight *item,
                             struct error *error) {
-    const struct mapping *mapping = &item->mapping;
-    int count = mapping_part_count(mapping);
+    const struct weight_mapping *mapping = &item->mapping;
+    int count = weight_mapping_part_count(mapping);
     struct adapted_rows *rows = memory_new(count, sizeof *rows);
     for (int i = 0; i < count; i++) {
-        struct mapping_part part = mapping_part(mapping, i);
+        struct weight_mapping_part part = weight_mapping_part(mapping, i);
         rows[i] = (struct adapted_rows){&item->modules[part.module], part.first_row, part.rows};
     }
     bool attached = adapters_attach(loader->plan->adapters, loader->placement.backend, *mapping->destination,
@@ -80,13 +81,13 @@ static bool attach_embeddings(const struct loader *loader, const struct planned_
                                       loader->plan->embedding_deltas, &table, error);
 }
 
-static struct backend *backend_for(const struct loader *loader, const struct mapping *mapping) {
+static struct backend *backend_for(const struct loader *loader, const struct weight_mapping *mapping) {
     return ROLE_TRAITS[mapping->role].with_experts ? loader->placement.expert_backend
                                                    : loader->placement.backend;
 }
 
 /* A score head may come from a file beside the checkpoint's, which nothing watches for changes. */
-static bool can_stay_mapped(const struct loader *loader, const struct mapping *mapping,
+static bool can_stay_mapped(const struct loader *loader, const struct weight_mapping *mapping,
                             const struct host_matrix *modules) {
     bool can = loader->placement.keeps_mapped && loader->placement.backend->ops->map_weight &&
                backend_for(loader, mapping) == loader->placement.backend && mapping->kind != WEIGHT_VECTOR &&
@@ -99,12 +100,12 @@ static bool can_stay_mapped(const struct loader *loader, const struct mapping *m
 
 static bool load_parts(struct loader *loader, const struct planned_weight *item,
                        const struct host_matrix *modules, struct error *error) {
-    const struct mapping *mapping = &item->mapping;
-    int count = mapping_part_count(mapping);
+    const struct weight_mapping *mapping = &item->mapping;
+    int count = weight_mapping_part_count(mapping);
     struct tensor *parts = memory_new(count, sizeof *parts);
     void **transposed = memory_new(count, sizeof *transposed);
     for (int i = 0; i < count; i++) {
-        struct mapping_part part = mapping_part(mapping, i);
+        struct weight_mapping_part part = weight_mapping_part(mapping, i);
         const struct tensor *module = &modules[part.module].tensor;
         bool is_vector = mapping->kind == WEIGHT_VECTOR;
         parts[i] = is_vector ? *module : tensor_slice_rows(module, part.first_row, part.rows);
@@ -129,7 +130,7 @@ static bool load_parts(struct loader *loader, const struct planned_weight *item,
 }
 
 static bool load_item(struct loader *loader, struct planned_weight *item, struct error *error) {
-    const struct mapping *mapping = &item->mapping;
+    const struct weight_mapping *mapping = &item->mapping;
     struct host_matrix modules[MAX_MODULES] = {0};
     bool loaded = true;
     for (int i = 0; loaded && i < mapping->module_count; i++) {

@@ -66,7 +66,7 @@ struct estimate {
     size_t bits;
 };
 
-static bool add_to_estimate(void *context, const struct mapping *mapping, struct error *error) {
+static bool add_to_estimate(void *context, const struct weight_mapping *mapping, struct error *error) {
     static const int BITS[] = {
         [QUANTIZATION_NONE] = 16, [QUANTIZATION_INT8] = 8, [QUANTIZATION_FP8] = 8,
         [QUANTIZATION_AWQ] = 4,   [QUANTIZATION_GPTQ] = 4,
@@ -77,8 +77,8 @@ static bool add_to_estimate(void *context, const struct mapping *mapping, struct
     if (!traits->with_experts || !estimate->experts_on_cpu) {
         size_t row_bits =
             (size_t)mapping->columns * BITS[traits->quantizable ? estimate->method : QUANTIZATION_NONE];
-        for (int i = 0; i < mapping_part_count(mapping); i++) {
-            estimate->bits += row_bits * mapping_part(mapping, i).rows;
+        for (int i = 0; i < weight_mapping_part_count(mapping); i++) {
+            estimate->bits += row_bits * weight_mapping_part(mapping, i).rows;
         }
     }
     return true;

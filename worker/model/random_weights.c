@@ -100,8 +100,8 @@ static float neutral_spread(int columns) {
     return sqrtf(3.0F / (float)columns);
 }
 
-static struct host_matrix random_matrix(const struct maker *maker, const struct mapping *mapping, int rows,
-                                        int columns) {
+static struct host_matrix random_matrix(const struct maker *maker, const struct weight_mapping *mapping,
+                                        int rows, int columns) {
     const struct quantization_scheme *scheme = &maker->config->scheme;
     enum quantization_method method = model_config_quantization(maker->config);
     bool is_plain = method == QUANTIZATION_NONE || !ROLE_TRAITS[mapping->role].quantizable ||
@@ -116,7 +116,8 @@ static struct host_matrix random_matrix(const struct maker *maker, const struct 
 }
 
 /* One term on all outputs, half as large as the matrix's own product. */
-static bool adapt(struct maker *maker, const struct mapping *mapping, int outputs, struct error *error) {
+static bool adapt(struct maker *maker, const struct weight_mapping *mapping, int outputs,
+                  struct error *error) {
     struct backend *backend = maker->placement->backend;
     struct host_matrix a =
         plain_matrix(maker, ADAPTER_RANK, mapping->columns, 0, neutral_spread(mapping->columns));
@@ -130,18 +131,18 @@ static bool adapt(struct maker *maker, const struct mapping *mapping, int output
     return loaded;
 }
 
-static bool make_weight(void *context, const struct mapping *mapping, struct error *error) {
+static bool make_weight(void *context, const struct weight_mapping *mapping, struct error *error) {
     struct maker *maker = context;
     if (mapping->expert >= DISTINCT_EXPERTS) {
         *mapping->destination = mapping->destination[-DISTINCT_EXPERTS];
         return true;
     }
-    int count = mapping_part_count(mapping);
+    int count = weight_mapping_part_count(mapping);
     struct host_matrix *matrices = memory_new(count, sizeof *matrices);
     struct tensor *parts = memory_new(count, sizeof *parts);
     int outputs = 0;
     for (int i = 0; i < count; i++, maker->count++) {
-        int rows = mapping_part(mapping, i).rows;
+        int rows = weight_mapping_part(mapping, i).rows;
         outputs += rows;
         bool lies_across = mapping->kind == WEIGHT_VECTOR || mapping->role == ROLE_KEY_HEADS;
         matrices[i] = lies_across ? random_matrix(maker, mapping, mapping->columns, rows)

@@ -34,7 +34,7 @@ static bool read_count(struct rope *rope, const struct model_config *config, con
         return setting_refuse(key, setting_get(parameters, key), "use a model that rotates whole heads",
                               error);
     }
-    int width = (int)(share * (config->mla.rank > 0 ? config->mla.rope : config->head_size));
+    int width = (int)(share * config->layers[0].mixer.rope_size);
     rope->count = width / 2;
     return (width > 0 && width % (2 * ANGLE_MULTIPLE) == 0) ||
            setting_refuse(key, setting_get(parameters, key),

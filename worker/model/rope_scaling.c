@@ -148,8 +148,11 @@ static bool scale_yarn(const struct rope_scaling *scaling, struct error *error) 
         return false;
     }
     scaling->rope->magnitude = (float)magnitude;
-    if (config->mla.rank > 0) {
-        config->attention_scale = (float)(config->attention_scale * overall * overall);
+    for (int i = 0; i < config->layer_count; i++) {
+        struct mixer_config *mixer = &config->layers[i].mixer;
+        if (mixer->kind == MIXER_MLA) {
+            mixer->scale = (float)(mixer->scale * overall * overall);
+        }
     }
     allow_context(config, yarn.factor * yarn.original_length);
     config->default_context = config->context_length;

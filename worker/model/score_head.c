@@ -10,7 +10,7 @@ static const char CLASSIFIER_WEIGHT[] = "score.weight";
 static const char VALUE_WEIGHT[] = "v_head.summary.weight";
 static const char VALUE_BIAS[] = "v_head.summary.bias";
 
-static bool add_tensor(struct weight_plan *plan, struct mapping mapping, const char *name, int rows,
+static bool add_tensor(struct weight_plan *plan, struct weight_mapping mapping, const char *name, int rows,
                        const struct stored_tensor *tensor, struct error *error) {
     mapping.module_count = 1;
     mapping.modules[0].rows = rows;
@@ -21,14 +21,15 @@ static bool add_tensor(struct weight_plan *plan, struct mapping mapping, const c
 static bool add_matrix(struct weight_plan *plan, struct weights *weights, const struct model_config *config,
                        const char *name, const struct stored_tensor *tensor, struct error *error) {
     plan->scores = true;
-    struct mapping mapping = {&weights->head.weight, WEIGHT_MATRIX, ROLE_SCORE_HEAD, config->hidden_size};
+    struct weight_mapping mapping = {&weights->head.weight, WEIGHT_MATRIX, ROLE_SCORE_HEAD,
+                                     config->hidden_size};
     return add_tensor(plan, mapping, name, weights->head_outputs, tensor, error);
 }
 
 static bool add_value_head(struct weight_plan *plan, struct weights *weights,
                            const struct model_config *config, const char *directory, struct error *error) {
     struct shards *file = plan->value_head = shards_open_stem(directory, VALUE_HEAD, error);
-    struct mapping bias = {&weights->head.bias, WEIGHT_VECTOR, ROLE_BIAS, 1};
+    struct weight_mapping bias = {&weights->head.bias, WEIGHT_VECTOR, ROLE_BIAS, 1};
     weights->head_outputs = 1;
     if (!file || !add_matrix(plan, weights, config, VALUE_WEIGHT, shards_take(file, VALUE_WEIGHT), error) ||
         !add_tensor(plan, bias, VALUE_BIAS, 1, shards_take(file, VALUE_BIAS), error)) {

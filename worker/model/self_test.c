@@ -242,7 +242,7 @@ bool self_test_measure(struct self_test *test, struct backend *subject, struct b
     for (int i = 0; passed && i < layers->count; i++) {
         struct test_layer *layer = &layers->subjects[i];
         const struct arithmetic arithmetic = {subject->operand, model_config_quantization(&layer->config),
-                                              settings->kv_fp8, config->head_size};
+                                              settings->kv_fp8, layer->config.layers->mixer.head_size};
         passed = compare_layers(&(struct comparison){test, layer, &layers->references[i], arithmetic, error});
     }
     test_layers_free(layers);

@@ -1,6 +1,8 @@
 #include "model/test_layers.h"
 
+#include <assert.h>
 #include <math.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "model/random_weights.h"
@@ -10,45 +12,46 @@ enum {
     SHORT_VOCABULARY = 256,
 };
 
-static struct model_config one_layer(const struct model_config *config, struct layer_kind kind,
-                                     struct quantization_scheme scheme) {
-    struct model_config brief = *config;
-    brief.layers = 1;
-    brief.layer_kinds[0] = kind;
-    brief.window = MIN(config->window, WINDOW);
-    brief.position_count = PROMPT_ROWS;
-    brief.context_length = PROMPT_ROWS;
+static void add_layer(struct test_layers *layers, const struct model_config *config,
+                      struct layer_config layer, struct quantization_scheme scheme) {
+    assert(layers->count < MOST_TEST_LAYERS);
+    layer.mixer.window = MIN(layer.mixer.window, WINDOW);
     /* Sharper attention over random keys would magnify rounding. */
-    brief.attention_scale = 1 / sqrtf((float)config->head_size);
-    brief.scheme = scheme;
-    return brief;
-}
-
-static void add_layer(struct test_layers *layers, struct model_config config) {
+    layer.mixer.scale = 1 / sqrtf((float)layer.mixer.head_size);
+    struct model_config *small = &layers->subjects[layers->count].config;
+    *small = *config;
+    small->layer_count = 1;
+    small->layers[0] = layer;
+    small->position_count = PROMPT_ROWS;
+    small->context_length = PROMPT_ROWS;
+    small->scheme = scheme;
     /* The head is the same after any layer, and is the largest matrix. */
     if (layers->count > 0) {
-        config.vocabulary_size = SHORT_VOCABULARY;
+        small->vocabulary_size = SHORT_VOCABULARY;
     }
-    layers->subjects[layers->count].config = config;
-    layers->references[layers->count++].config = config;
+    layers->references[layers->count++].config = *small;
 }
 
-/* A published checkpoint may leave any matrix unquantized, and only its tensors say which. So each kind of
- * MLP is also tried in a layer without quantization. */
+/* One for each distinct description. A published checkpoint may leave any matrix unquantized, and only its
+ * tensors say which. So each kind of MLP is also tried in a layer without quantization. */
 static void choose_layers(struct test_layers *layers, const struct model_config *config,
                           enum quantization_method at_load) {
     struct quantization_scheme scheme = config->scheme;
     scheme.at_load = at_load;
-    bool seen[2][2] = {0};
-    for (int i = 0; i < MAX(config->layers, 1); i++) {
-        struct layer_kind kind = config->layer_kinds[i];
-        if (seen[kind.moe][kind.sliding]) {
-            continue;
+    for (int i = 0; i < config->layer_count; i++) {
+        const struct layer_config *layer = &config->layers[i];
+        bool is_new = true;
+        bool has_new_mlp = true;
+        for (const struct layer_config *earlier = config->layers; earlier < layer; earlier++) {
+            /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): it has no padding */
+            is_new &= memcmp(earlier, layer, sizeof *layer) != 0;
+            has_new_mlp &= earlier->mlp.kind != layer->mlp.kind;
         }
-        seen[kind.moe][kind.sliding] = true;
-        add_layer(layers, one_layer(config, kind, scheme));
-        if (scheme.published && !seen[kind.moe][!kind.sliding]) {
-            add_layer(layers, one_layer(config, kind, (struct quantization_scheme){0}));
+        if (is_new) {
+            add_layer(layers, config, *layer, scheme);
+        }
+        if (has_new_mlp && scheme.published) {
+            add_layer(layers, config, *layer, (struct quantization_scheme){0});
         }
     }
 }

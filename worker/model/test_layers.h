@@ -10,7 +10,7 @@ enum {
     PROBE_POSITION = PREFIX_BLOCKS * TEST_BLOCK_SIZE,
     PROMPT_ROWS = PROBE_POSITION + 1,
     MOST_COPIES = 40,     /* of the probe row, in a decode batch */
-    MOST_TEST_LAYERS = 6, /* sliding or not by sparse or not, and two left unquantized */
+    MOST_TEST_LAYERS = 6, /* full or sliding by dense or MoE, and two left unquantized */
 };
 
 /* One of those models, on one back end. */

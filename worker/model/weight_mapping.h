@@ -26,7 +26,7 @@ enum weight_role {
 };
 
 struct role_traits {
-    bool quantizable;  /* it may be quantized */
+    bool quantizable;
     bool adaptable;    /* an adapter may change it */
     bool with_experts; /* it goes where the experts run */
 };
@@ -39,7 +39,7 @@ struct module {
     int rows;
 };
 
-/* The parts that a source gives: `count` runs of `rows` rows, `stride` apart. A zeroed cut is all of it. */
+/* The parts that one module gives: `count` runs of `rows` rows, `stride` apart. Zeroed, it is all of it. */
 struct slices {
     int first_row;
     int rows;
@@ -47,7 +47,7 @@ struct slices {
     int stride;
 };
 
-struct mapping {
+struct weight_mapping {
     struct weight **destination;
     enum weight_kind kind;
     enum weight_role role;
@@ -65,20 +65,56 @@ struct naming {
     const struct expert_names *experts;
 };
 
-typedef bool weight_mapping_visitor(void *context, const struct mapping *mapping, struct error *error);
+typedef bool weight_mapping_visitor(void *context, const struct weight_mapping *mapping, struct error *error);
 
-/* Visits the largest weights first, and stops at a failure. Mappings that cut the same source are neighbours.
+/* Visits the largest weights first, and stops at a failure. Mappings that slice one module are adjacent.
  * Destinations are in `weights`, which weights_init has prepared. */
 bool weight_mappings_visit(struct weights *weights, const struct model_config *config,
                            const struct naming *naming, weight_mapping_visitor *visit, void *context,
                            struct error *error);
 
-/* Part `index` of a weight is some rows of one of its sources. */
-struct mapping_part {
+/* Part `index` of a weight is some rows of one of its modules. */
+struct weight_mapping_part {
     int module;
     int first_row;
     int rows;
 };
 
-int mapping_part_count(const struct mapping *mapping);
-struct mapping_part mapping_part(const struct mapping *mapping, int index);
+int weight_mapping_part_count(const struct weight_mapping *mapping);
+struct weight_mapping_part weight_mapping_part(const struct weight_mapping *mapping, int index);
+
+/* ---- For the kinds of layer. ---- */
+
+/* weight_mappings_visit at work. After a failure, nothing more is visited. */
+struct weight_walk {
+    const struct model_config *config;
+    const struct expert_names *experts;
+    weight_mapping_visitor *visit;
+    void *context;
+    struct error *error;
+    bool failed;
+    char prefix[LINEAR_NAME_SIZE / 2]; /* of the modules at hand */
+};
+
+/* A module, by its name after the walk's prefix. A list of them ends at MAX_MODULES, or at a NULL name. */
+struct module_name {
+    const char *name;
+    int rows;
+};
+
+#define MODULES(...) ((const struct module_name[MAX_MODULES]){__VA_ARGS__})
+
+/* Each visits one weight, which is made of `modules` one after another, and then any bias. */
+void weight_map_matrix(struct weight_walk *walk, struct weight_mapping mapping,
+                       const struct module_name *modules);
+void weight_map_vector(struct weight_walk *walk, struct weight **destination, enum weight_role role,
+                       const struct module_name *modules, const char *ending);
+void weight_map_linear(struct weight_walk *walk, struct module_weights *linear,
+                       const struct module_name *modules, int columns, bool has_bias);
+
+/* Nothing, if `name` is NULL. */
+void weight_map_norm(struct weight_walk *walk, struct module_weights *norm, const char *name, int width);
+
+/* From the gate's and the up projection's modules, or from one that is both. */
+void weight_map_gated(struct weight_walk *walk, struct weight_mapping mapping, const char *const names[2],
+                      int width);

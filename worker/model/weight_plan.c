@@ -39,7 +39,7 @@ static const char *find_prefix(const struct planner *planner) {
 
 static const struct expert_names *find_experts(const struct planner *planner) {
     const struct model_config *config = planner->config;
-    for (int layer = 0; config->gating.experts > 0 && layer < config->layers; layer++) {
+    for (int layer = 0; config->gating.experts > 0 && layer < config->layer_count; layer++) {
         if (peek_at(planner,
                     memory_format("%s%s.%d.%s.%s", planner->naming.prefix, config->family->names->layers,
                                   layer, STACKED_EXPERTS.experts, STACKED_EXPERTS.down))) {
@@ -61,7 +61,7 @@ static void find_names(struct planner *planner) {
     planner->naming.head = has_own_head ? planner->head : NULL;
 }
 
-struct planned_weight *weight_plan_add(struct weight_plan *plan, const struct mapping *mapping) {
+struct planned_weight *weight_plan_add(struct weight_plan *plan, const struct weight_mapping *mapping) {
     plan->items = memory_grow(plan->items, &plan->capacity, plan->count + 1, sizeof *plan->items);
     plan->items[plan->count] = (struct planned_weight){*mapping};
     return &plan->items[plan->count++];
@@ -82,7 +82,7 @@ bool weight_plan_use(struct planned_weight *item, int index, const struct stored
 }
 
 static bool slice_stack(const struct planner *planner, struct planned_weight *item, struct error *error) {
-    const struct mapping *mapping = &item->mapping;
+    const struct weight_mapping *mapping = &item->mapping;
     const char *name = mapping->modules[0].name;
     const int shape[] = {planner->config->gating.experts, mapping->modules[0].rows, mapping->columns};
     bool is_last = mapping->expert == shape[0] - 1;
@@ -116,7 +116,7 @@ static bool are_copies(const struct stored_tensor *left, const struct stored_ten
 /* A tied matrix is published under either of its names, or under both. */
 static bool take_tied(const struct planner *planner, struct planned_weight *item, struct error *error) {
     struct weight_plan *plan = planner->plan;
-    const struct mapping *mapping = &item->mapping;
+    const struct weight_mapping *mapping = &item->mapping;
     const struct stored_tensor *table =
         peek_at(planner, memory_format("%s.weight", mapping->modules[0].name));
     const struct stored_tensor *head = peek_at(planner, memory_format("%s.weight", planner->head));
@@ -141,7 +141,7 @@ static bool take_tied(const struct planner *planner, struct planned_weight *item
 static bool take_module(const struct planner *planner, struct planned_weight *item, int index,
                         struct error *error) {
     struct weight_plan *plan = planner->plan;
-    const struct mapping *mapping = &item->mapping;
+    const struct weight_mapping *mapping = &item->mapping;
     const struct module *module = &mapping->modules[index];
     if (mapping->kind == WEIGHT_VECTOR) {
         return weight_plan_use(item, index, shards_take(plan->shards, module->name), error) &&
@@ -173,7 +173,7 @@ static bool take_embeddings(const struct planner *planner, struct planned_weight
     return adapters_claim_saved(planner->plan->adapters, &table, error);
 }
 
-static bool plan_mapping(void *context, const struct mapping *mapping, struct error *error) {
+static bool plan_mapping(void *context, const struct weight_mapping *mapping, struct error *error) {
     const struct planner *planner = context;
     struct planned_weight *item = weight_plan_add(planner->plan, mapping);
     if (mapping->role == ROLE_EMBEDDINGS) {
@@ -192,7 +192,7 @@ static bool plan_mapping(void *context, const struct mapping *mapping, struct er
 
 static bool is_in_mtp_layer(const struct planner *planner, const char *name) {
     const struct model_config *config = planner->config;
-    for (int layer = config->layers; layer < config->layers + config->mtp_layers; layer++) {
+    for (int layer = config->layer_count; layer < config->layer_count + config->mtp_layers; layer++) {
         char prefix[LINEAR_NAME_SIZE];
         snprintf(prefix, sizeof prefix, "%s%s.%d.", planner->naming.prefix, config->family->names->layers,
                  layer);

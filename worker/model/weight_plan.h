@@ -11,7 +11,7 @@ struct weight_digests {
 };
 
 struct planned_weight {
-    struct mapping mapping;
+    struct weight_mapping mapping;
     /* One for each source. Those of a vector have only their LINEAR_WEIGHT. */
     struct linear modules[MAX_MODULES];
     struct stored_tensor *slice; /* of a stack of experts, or NULL */
@@ -43,7 +43,7 @@ bool weight_plan_make(struct weight_plan *plan, struct weights *weights, const c
 void weight_plan_free(struct weight_plan *plan);
 
 /* Appends an item whose sources are yet to be found. It is valid until the next is added. */
-struct planned_weight *weight_plan_add(struct weight_plan *plan, const struct mapping *mapping);
+struct planned_weight *weight_plan_add(struct weight_plan *plan, const struct weight_mapping *mapping);
 
 /* Makes the unquantized `tensor` the item's source `index`. Fails if it is NULL, or does not fit the mapping.
  */

@@ -6,11 +6,11 @@
 void weights_init(struct weights *weights, const struct model_config *config) {
     *weights = (struct weights){
         .head_outputs = config->vocabulary_size,
-        .layers = memory_new(config->layers, sizeof *weights->layers),
-        .layer_count = config->layers,
+        .layers = memory_new(config->layer_count, sizeof *weights->layers),
+        .layer_count = config->layer_count,
     };
-    for (int i = 0; i < config->layers; i++) {
-        if (config->layer_kinds[i].moe) {
+    for (int i = 0; i < config->layer_count; i++) {
+        if (config->layers[i].mlp.expert_size > 0) {
             weights->layers[i].expert_ups = memory_new(config->gating.experts, sizeof(struct weight *));
             weights->layers[i].expert_downs = memory_new(config->gating.experts, sizeof(struct weight *));
         }

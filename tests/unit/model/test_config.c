@@ -41,8 +41,8 @@ static void assert_one_line_says(const struct error *error, const char *words) {
 
 static void absent_and_null_settings_take_the_defaults_of_transformers(void **state) {
     struct model_config config = read_valid(*state, "{'head_dim': null, 'rope_scaling': null}");
-    assert_int_equal(config.kv_heads, 4);
-    assert_int_equal(config.head_size, 32);
+    assert_int_equal(config.layers->mixer.kv_heads, 4);
+    assert_int_equal(config.layers->mixer.head_size, 32);
     assert_int_equal(config.context_length, 2048);
     assert_true(config.norm_epsilon == 1e-6F);
     assert_true(config.ropes->frequencies[0] == 1);
@@ -169,9 +169,9 @@ static void what_cannot_run_is_refused_by_name(void **state) {
 static void a_family_ignores_the_settings_of_others(void **state) {
     struct model_config config =
         read_valid(*state, "{'sliding_window': 8, 'num_experts': 4, 'kv_lora_rank': 16}");
-    assert_int_equal(config.window, 0);
+    assert_int_equal(config.layers->mixer.window, 0);
     assert_int_equal(config.gating.experts, 0);
-    assert_int_equal(config.mla.rank, 0);
+    assert_int_equal(config.layers->mixer.mla.kv_rank, 0);
 }
 
 static void the_pad_token_is_that_of_transformers(void **state) {
@@ -223,7 +223,7 @@ static void a_byte_order_mark_is_skipped(void **state) {
     struct model_config config;
     struct error error;
     assert_true(model_config_read(&config, *state, &error));
-    assert_int_equal(config.layers, 3);
+    assert_int_equal(config.layer_count, 3);
 }
 
 static void a_folder_without_a_config_is_told_what_it_holds(void **state) {

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "kernels/backend.h"
+#include "model/layers/layer_config.h"
 #include "model/setting.h"
 
 /* Values are spelt as setting_parse takes them. */
@@ -52,6 +53,7 @@ struct family {
     const struct setting_rule *rules;
     const struct family_names *names;
     const struct expert_names *experts;
+    enum mixer_kind mixer;
     enum epilogue activation;
     int position_offset;    /* the row of the table of positions that position 0 takes */
     bool has_text_config;   /* the language model is one part of the checkpoint */

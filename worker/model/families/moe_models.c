@@ -96,6 +96,7 @@ const struct family FAMILY_DEEPSEEK_V2 = {
     .rules = DEEPSEEK_V2_RULES,
     .names = &LLAMA_NAMES,
     .experts = &EXPERTS,
+    .mixer = MIXER_MLA,
     .activation = EPILOGUE_SILU_GATE,
 };
 
@@ -144,5 +145,6 @@ const struct family FAMILY_DEEPSEEK_V3 = {
     .rules = DEEPSEEK_V3_RULES,
     .names = &LLAMA_NAMES,
     .experts = &EXPERTS,
+    .mixer = MIXER_MLA,
     .activation = EPILOGUE_SILU_GATE,
 };

@@ -1,0 +1,53 @@
+/* The description of one layer: a mixer, which looks at earlier positions, and then an MLP. Plain data. */
+#pragma once
+
+enum mixer_kind {
+    MIXER_GQA, /* grouped-query attention, full or sliding; MHA and MQA are cases of it */
+    MIXER_MLA, /* multi-head latent attention */
+};
+
+enum mlp_kind {
+    MLP_DENSE,
+    MLP_MOE,
+};
+
+/* Which of the model's RoPE frequencies a layer takes. */
+enum rope_use {
+    ROPE_GLOBAL,
+    ROPE_LOCAL, /* of sliding layers, in a family that has it */
+    ROPE_USE_COUNT
+};
+
+struct mla_sizes {
+    int kv_rank;    /* of the latent that stands for keys and values */
+    int query_rank; /* 0: queries come straight from the layer's input */
+    int nope_size;  /* the part of a query's head without RoPE */
+};
+
+struct mixer_config {
+    enum mixer_kind kind;
+    int query_heads;
+    int kv_heads;
+    int head_size;  /* as the KV pool has it */
+    int value_size; /* of a head of the mixer's output */
+    int window;     /* 0 for full attention; see model_config_window */
+    float scale;    /* of attention's scores */
+    enum rope_use rope;
+    int rope_size;        /* the part of a head that RoPE is for, before any partial_rotary_factor */
+    struct mla_sizes mla; /* zero in other kinds */
+};
+
+struct mlp_config {
+    enum mlp_kind kind;
+    int size;        /* the intermediate size; in MoE that of the shared experts, or 0 without any */
+    int expert_size; /* of each routed expert; 0 in a dense MLP */
+};
+
+struct layer_config {
+    struct mixer_config mixer;
+    struct mlp_config mlp;
+};
+
+static inline int mixer_output_size(const struct mixer_config *mixer) {
+    return mixer->query_heads * mixer->value_size;
+}

@@ -1,0 +1,53 @@
+/* The kinds of mixer and of MLP. Each is one file of this folder, and a row in a table of layers.c. Around
+ * them, every layer has the same norms, output projection and residual:
+ *
+ *     residual += output(mixer(norm(residual)))
+ *     residual += mlp(norm(residual))
+ */
+#pragma once
+
+#include <jansson.h>
+
+#include "model/forward.h"
+#include "model/weight_mapping.h"
+
+enum {
+    MAX_WIDTH = 1 << 18,
+    WIDTH_MULTIPLE = 8,
+    MAX_HEADS = 1024,
+    HEAD_SIZE_MULTIPLE = 16,
+};
+
+/* A kind numbers its own slots in the arrays of `layer_weights` and `forward_layer`. */
+struct sublayer {
+    /* Fills in the rest of its half of `layer`, whose kinds and window are set. */
+    bool (*read_config)(struct model_config *config, struct layer_config *layer, const json_t *settings,
+                        struct error *error);
+    /* The order of the mappings is part of the model's fingerprint. */
+    void (*map_weights)(struct weight_walk *walk, struct layer_weights *weights,
+                        const struct layer_config *layer);
+    /* Calls forward_activation for each that `run` needs. */
+    void (*make_activations)(struct forward_setup *setup, struct forward_layer *layer);
+    /* From `normed`, a mixer fills the layer's `mixed`, and an MLP adds to the residual. */
+    void (*run)(const struct forward *forward, struct forward_layer *layer, struct step *step);
+};
+
+extern const struct sublayer GQA_MIXER, MLA_MIXER, DENSE_MLP, MOE_MLP;
+
+/* By enum mixer_kind, and by enum mlp_kind. */
+extern const struct sublayer *const MIXERS[], *const MLPS[];
+
+/* Describes each of the config's layers, once its own sizes are read. `settings` is what family_read made. */
+bool layers_read(struct model_config *config, const json_t *settings, struct error *error);
+
+/* MoE's shared experts are a dense MLP under other names, so its own slots follow these. */
+enum {
+    DENSE_MLP_WEIGHTS = 2,
+    DENSE_MLP_ACTIVATIONS = 1,
+};
+
+void dense_mlp_map(struct weight_walk *walk, struct layer_weights *weights, const char *const up[2],
+                   const char *down, int size);
+
+/* Makes a MoE layer's routed experts, on `host` unless that is NULL. */
+void moe_make_experts(struct forward_setup *setup, struct forward_layer *layer, struct host_experts *host);
