@@ -14,7 +14,7 @@ struct host_tier {
     struct host_block *host_blocks; /* [host_block_count] untouched from `used_count` on */
     int host_block_count;
     int used_count;
-    TAILQ_HEAD(, host_block) lru; /* every used slot, the next to be replaced first */
+    TAILQ_HEAD(, host_block) lru; /* the next to be replaced first */
     struct map index;             /* hash to slot */
 };
 

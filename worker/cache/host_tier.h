@@ -1,4 +1,4 @@
-/* Which slot of host memory has a copy of which block, and whose turn it is to be replaced. Only numbers. */
+/* The books of the host tier (swap space): which host block has a copy of which block, in LRU order. */
 #pragma once
 
 #include <stdbool.h>
@@ -17,15 +17,15 @@ void host_tier_free(struct host_tier *tier);
 
 int host_tier_find(const struct host_tier *tier, const struct digest *hash);
 
-/* Puts a slot last, or first, in the line to be replaced. */
+/* Makes a host block the last, or the first, to be replaced. */
 void host_tier_touch(struct host_tier *tier, int host_block);
 void host_tier_demote(struct host_tier *tier, int host_block);
 
-/* The hash that the next host_tier_add will replace; NULL while some slot has never been used. */
+/* The hash that the next host_tier_add will replace; NULL while some host block has never been used. */
 const struct digest *host_tier_victim(const struct host_tier *tier);
 
-/* Gives a new hash the lowest slot never used, or else the victim's, and puts it last in line. */
+/* Gives a new hash the lowest host block never used, or else the victim's, as the most recently used. */
 int host_tier_add(struct host_tier *tier, const struct digest *hash);
 
-/* Whether the line and the index agree. */
+/* Whether the LRU list and the index agree. */
 bool host_tier_is_consistent(const struct host_tier *tier);

@@ -30,7 +30,8 @@ static int cache_score(struct sequence *sequence, const struct block_pool *pool)
 }
 
 struct sequence *queue_choose(struct queue *queue, const struct block_pool *pool) {
-    /* Whoever overtakes a sequence also overtakes those ahead of it, so the first has the least patience. */
+    /* Whoever overtakes a sequence also overtakes those ahead of it, so the first is first to reach its
+     * limit. */
     struct sequence *sequence = TAILQ_FIRST(&queue->sequences);
     if (!sequence || sequence->overtakes_left == 0) {
         return sequence;

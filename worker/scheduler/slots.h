@@ -1,4 +1,4 @@
-/* Which sequences run and which wait. One that runs has a place, and KV blocks for all its tokens so far.
+/* Admission and preemption. A running sequence has one of the running slots, and its KV blocks.
  *
  * When slots or blocks run out, the newest sequences of the lowest priority go back to wait, and later
  * compute again what the cache has not kept. So while a plan is made, sequences must join it by priority, and
@@ -46,7 +46,7 @@ void slots_promote(struct slots *slots, struct sequence *sequence);
 /* Lets a waiting sequence run. False, with no change, if others cannot give up enough for it. */
 bool slots_start(struct slots *slots, struct sequence *sequence);
 
-/* The same, before all that wait, and at no cost to their patience. */
+/* The same, before all that wait, and this does not count as overtaking them. */
 bool slots_start_early(struct slots *slots, struct sequence *sequence);
 
 /* How many more blocks must be available for a waiting sequence to start; none if it is 0 or less. */

@@ -21,7 +21,7 @@ enum frame_type {
     FRAME_HELLO,     /* from the prefill worker */
     FRAME_WELCOME,   /* from the decode worker */
     FRAME_REQUEST,   /* from the decode worker */
-    FRAME_BLOCKS,    /* from the prefill worker: the next whole blocks of the order */
+    FRAME_BLOCKS,    /* from the prefill worker: the next whole blocks of the request */
 };
 
 struct frame_header {

@@ -1,7 +1,7 @@
 /* How two workers prove to each other that they hold the fleet key and can share blocks.
  *
  *     challenge   the decode worker's nonce
- *     hello       the prefill worker's nonce | its pool | the receiver's name | its proof
+ *     hello       the prefill worker's nonce | its pool | the prefill's name | its proof
  *     welcome     the decode worker's proof
  *
  * A proof is an HMAC of all this, of who speaks, and of the address that was dialled: so it cannot be

@@ -12,7 +12,7 @@ typedef void kv_listener_handler(void *context, struct kv_link *kv_link,
 
 struct kv_listener;
 
-/* The endpoint and the credentials outlive the reception. */
+/* The endpoint and the credentials outlive it. */
 struct kv_listener *kv_listener_new(struct event_base *loop, const struct tcp_port *tcp_port,
                                     const struct credentials *credentials,
                                     kv_listener_handler *on_authenticated, void *context);

@@ -1,4 +1,4 @@
-/* A pool is the prefill and decode workers that can use each other's blocks. This is one worker's place in
+/* A pool is the prefill and decode workers that can use each other's blocks. This is one worker's view of
  * its pool. docs/prefill.md describes the whole exchange, and the keys. */
 #pragma once
 

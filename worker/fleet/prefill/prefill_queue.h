@@ -1,5 +1,5 @@
-/* A decode worker's side of the prefill queue in Redis: when to use it, and what became of each offer.
- * An receiver's name has PREFILL_NAME_LENGTH characters, and needs no NUL. */
+/* A decode worker's side of the prefill queue in Redis: when to use it, and what became of each entry.
+ * A prefill's name has PREFILL_NAME_LENGTH characters, and needs no NUL. */
 #pragma once
 
 #include "fleet/prefill/prefill_pool.h"
@@ -13,7 +13,7 @@ struct prefill_queue_settings {
     int max_local_length;
     int max_queue_size;
     int timeout_ms;
-    const char *address; /* outlives the offers */
+    const char *address; /* outlives the queue */
 
     /* Called once, from the loop: the pool's workers and limits are known, or Redis is known to be down. */
     void (*on_ready)(void *context);
@@ -23,8 +23,7 @@ struct prefill_queue_settings {
 struct prefill_queue_listener {
     /* The queue was full, or had no worker. */
     void (*on_declined)(void *context, const char *name);
-    /* It is no longer in the queue: taken, most likely. May come again, and for an receiver that has ended.
-     */
+    /* It is no longer in the queue: taken, most likely. May come again, and for a prefill that has ended. */
     void (*on_gone)(void *context, const char *name);
     /* Nothing that is in the queue will be taken. */
     void (*on_no_workers)(void *context, const char *reason);
@@ -42,8 +41,8 @@ void prefill_queue_free(struct prefill_queue *prefill_queue);
 /* Whether a prefill of so many tokens is one to send away, and there is a worker to take it. */
 bool prefill_queue_would_take(const struct prefill_queue *prefill_queue, int tokens);
 
-/* Queues an receiver, unless Redis is down. */
+/* Queues a prefill, unless Redis is down. */
 bool prefill_queue_add(struct prefill_queue *prefill_queue, const char *name, enum priority priority);
 
-/* Ends an offer that was added, whatever became of it. */
+/* Removes an entry that was added, whatever became of it. */
 void prefill_queue_remove(struct prefill_queue *prefill_queue, const char *name, enum priority priority);

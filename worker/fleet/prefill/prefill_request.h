@@ -20,14 +20,14 @@ struct prefill_request {
 
 void prefill_request_write(struct buffer *out, const struct prefill_request *prefill_request);
 
-/* The size of the longest order that this worker can run. */
+/* The size of the longest request that this worker can run. */
 size_t prefill_request_max_bytes(const struct model_info *info);
 
-/* Fills a zeroed order, which then owns its salt and tokens, and is one that this worker can run. */
+/* Fills a zeroed request, which then owns its salt and tokens, and is one that this worker can run. */
 bool prefill_request_read(struct prefill_request *prefill_request, const struct buffer *bytes,
                           const struct model_info *info, struct error *error);
 
-/* A job whose prompt is the order's tokens, and which ends at its first token. */
+/* A job whose prompt is the request's tokens, and which ends at its first token. */
 struct job *prefill_request_job(const struct prefill_request *prefill_request);
 
 void prefill_request_free(struct prefill_request *prefill_request);

@@ -57,7 +57,7 @@ void receiver_wake_followers(const struct receiver *leader, int blocks);
 /* Enters a state in which the receiver gives up when its time is out. */
 void receiver_start_waiting(struct receiver *receiver, enum receiver_state state);
 
-/* Takes over the link of the prefill worker that took it, and sends the order. */
+/* Takes over the link of the prefill worker that took it, and sends the request. */
 void receiver_receive(struct receiver *receiver, struct kv_link *kv_link);
 
 /* The engine's reply to a piece. May end the receiver. */

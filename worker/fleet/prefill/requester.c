@@ -15,7 +15,7 @@ static struct receiver *find_queued(const struct requester *requester, const cha
     return map_get(&requester->queued, name, PREFILL_NAME_LENGTH);
 }
 
-/* Starts to follow an receiver that fetches this one's next block, unless that is less urgent. */
+/* Starts to follow a receiver that fetches this one's next block, unless that is less urgent. */
 static bool follow(struct receiver *receiver) {
     struct receiver *leader;
     TAILQ_FOREACH (leader, &receiver->requester->receivers, in_requester) {

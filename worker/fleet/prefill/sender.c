@@ -31,7 +31,7 @@ struct sender {
     enum sender_state state;
     struct kv_link *kv_link;
     struct handshake handshake;
-    struct watch *timer; /* for the order to come, and then for the next look at the cache */
+    struct watch *timer; /* for the request to come, and then for the next look at the cache */
 
     struct prefill_request prefill_request;
     struct job *unsubmitted_job;

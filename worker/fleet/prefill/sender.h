@@ -1,4 +1,4 @@
-/* One prefill, on the prefill worker: it dials the decode worker, takes the order, runs it, and sends the
+/* The KV sender of one remote prefill: it dials the decode worker, reads the request, runs it, and sends the
  * blocks as they are computed. */
 #pragma once
 
@@ -20,8 +20,8 @@ void sender_free(struct sender *sender);
 
 void sender_take_reply(struct sender *sender, struct prefix_reply *reply);
 
-/* Interactive, until the order has come. */
+/* Interactive, until the request has come. */
 enum priority sender_priority(const struct sender *sender);
 
-/* How many tokens are left to compute; a guess, until the order has come. */
+/* How many tokens are left to compute; an estimate, until the request has come. */
 int sender_load(const struct sender *sender);
