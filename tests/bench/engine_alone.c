@@ -120,10 +120,8 @@ int main(int count, char **words) {
         !checkpoint_load(&checkpoint, &settings, &error)) {
         fail(NULL, &error);
     }
-    while (!model_is_packed(checkpoint.model)) {
-        if (!model_pack_piece(checkpoint.model, &error)) {
-            fail(NULL, &error);
-        }
+    if (!runner_use_idle_time(checkpoint.runner, -1, &error)) {
+        fail(NULL, &error);
     }
     struct event_base *loop = event_base_new();
     struct service_settings wanted = checkpoint_service_settings(&checkpoint, &settings);

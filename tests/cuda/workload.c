@@ -35,7 +35,7 @@ struct bench {
     int rows;
     struct model_options options;
     int64_t started_us;
-    struct model *model;
+    struct runner *runner;
     struct tokenizer *tokenizer;
     uint32_t random;
     struct error error;
@@ -61,7 +61,8 @@ static void require(struct bench *bench, bool done) {
 }
 
 static int32_t random_token(struct bench *bench) {
-    return (int32_t)(sampling_mix_32(bench->random++) % model_info(bench->model)->config.vocabulary_size);
+    return (int32_t)(sampling_mix_32(bench->random++) %
+                     runner_model_info(bench->runner)->config.vocabulary_size);
 }
 
 static struct backend *new_gpu(struct bench *bench, bool quiet) {
@@ -94,14 +95,14 @@ static void load(struct bench *bench, const char *directory, const struct model_
     settings.limits.spans = MIN(gpu->suggested.spans, settings.limits.rows);
     settings.limits.positions = config->context_length;
     log_set_level(LOG_LEVEL_DEBUG);
-    bench->model = model_load(gpu, directory, config, &settings, &bench->error);
+    bench->runner = runner_load(gpu, directory, config, &settings, &bench->error);
     log_set_level(LOG_LEVEL_INFO);
-    require(bench, bench->model && self_test_first_step(bench->model, &bench->error));
+    require(bench, bench->runner && runner_warm_up(bench->runner, &bench->error));
     bench->tokenizer = tokenizer_load(directory, &bench->error);
     require(bench, bench->tokenizer);
     log_info("loaded in %" PRId64 " ms, with KV for %d tokens",
              (clock_monotonic_us() - bench->started_us) / 1000,
-             model_info(bench->model)->block_count * BLOCK_SIZE);
+             runner_model_info(bench->runner)->block_count * BLOCK_SIZE);
 }
 
 static struct job *random_job(struct bench *bench, int input, int output) {
@@ -121,7 +122,7 @@ static uint64_t hash_token(uint64_t stream, int position, int32_t token) {
 static void time_jobs(struct bench *bench, int count, int input, int output) {
     struct mailbox *reports = mailbox_new();
     struct engine *engine =
-        engine_start(bench->model, bench->tokenizer, &(struct engine_settings){.prefix_caching = true},
+        engine_start(bench->runner, bench->tokenizer, &(struct engine_settings){.prefix_caching = true},
                      reports, &bench->error);
     require(bench, engine);
     int *lengths = memory_new(count, sizeof *lengths);
@@ -159,49 +160,47 @@ static void time_jobs(struct bench *bench, int count, int input, int output) {
     free(lengths);
 }
 
+static void submit_forward(struct bench *bench, const struct batch *batch) {
+    require(bench, runner_submit_forward(bench->runner, batch, &bench->error));
+}
+
 /* Computes a short prompt, and copies its keys and values into the first `count` blocks: a prefill of them
  * all would take longer than the workload, and fresh memory would be timed on zeros or NaN. */
 static void fill_blocks(struct bench *bench, int count) {
-    struct backend *backend = model_backend(bench->model);
-    struct kv_pool *pool = model_kv_pool(bench->model);
     int32_t tokens[COMPUTED_ROWS];
     for (size_t i = 0; i < COUNT_OF(tokens); i++) {
         tokens[i] = random_token(bench);
     }
     const int32_t blocks[COMPUTED_BLOCKS] = {0, 1};
     const struct span span = {.row_count = COMPUTED_ROWS};
-    model_submit_forward(bench->model,
-                         &(struct batch){tokens, span.row_count, &span, 1, blocks, COMPUTED_BLOCKS});
-    size_t bytes = kv_block_bytes(&model_info(bench->model)->kv_shape);
-    char *host = backend->ops->new_host_memory(backend, COMPUTED_BLOCKS * bytes, &bench->error);
-    require(bench, host);
+    submit_forward(bench, &(struct batch){tokens, span.row_count, &span, 1, blocks, COMPUTED_BLOCKS});
+    struct buffer bytes = {0};
+    require(bench, runner_reserve_swap(bench->runner, COMPUTED_BLOCKS, &bench->error));
     for (int block = 0; block < count; block++) {
-        if (block < COMPUTED_BLOCKS) {
-            backend->ops->export_block(backend, host + block * bytes, pool, block);
-        } else {
-            backend->ops->import_block(backend, pool, block, host + block % COMPUTED_BLOCKS * bytes);
-        }
+        (block < COMPUTED_BLOCKS ? runner_swap_out : runner_swap_in)(bench->runner, block % COMPUTED_BLOCKS,
+                                                                     block);
     }
-    require(bench, backend->ops->finish_copies(backend, &bench->error));
+    require(bench,
+            runner_read_blocks(bench->runner, &bytes, blocks, 1, &bench->error)); /* to wait for them */
+    buffer_free(&bytes);
 }
 
 /* In the overlapped order. The first step is not timed. */
 static void repeat_step(struct bench *bench, const struct batch *batch) {
-    struct backend *backend = model_backend(bench->model);
     struct sample_row *rows = memory_new(batch->output_count, sizeof *rows);
-    struct sample_result *results = memory_new(batch->output_count, sizeof *results);
     for (int i = 0; i < batch->output_count; i++) {
         rows[i].sampling = GREEDY;
     }
     int64_t first_us = 0;
     uint64_t answers = 0;
-    model_submit_forward(bench->model, batch);
+    submit_forward(bench, batch);
     for (int step = 0; step <= TIMED_STEPS; step++) {
-        backend->ops->submit_sample(backend, model_logits(bench->model), rows, batch->output_count);
+        runner_submit_sample(bench->runner, rows, batch->output_count);
         if (step < TIMED_STEPS) {
-            model_submit_forward(bench->model, batch);
+            submit_forward(bench, batch);
         }
-        require(bench, backend->ops->wait(backend, results, &bench->error));
+        const struct sample_result *results = runner_wait(bench->runner, &bench->error);
+        require(bench, results);
         first_us = step == 0 ? clock_monotonic_us() : first_us;
         for (int i = 0; i < batch->output_count; i++) {
             require(bench, results[i].sampled.token >= 0 ||
@@ -212,11 +211,10 @@ static void repeat_step(struct bench *bench, const struct batch *batch) {
     printf("{\"step_ms\": %g, \"answers\": \"%016" PRIx64 "\"}\n",
            (double)(clock_monotonic_us() - first_us) / 1e3 / TIMED_STEPS, answers);
     free(rows);
-    free(results);
 }
 
 static void time_steps(struct bench *bench, int streams, int shared, int own, int rows) {
-    const struct model_info *info = model_info(bench->model);
+    const struct model_info *info = runner_model_info(bench->runner);
     int shared_blocks = shared / BLOCK_SIZE;
     int own_blocks = howmany(own, BLOCK_SIZE);
     int64_t block_count = shared_blocks + (int64_t)streams * own_blocks;

@@ -22,8 +22,8 @@ static int or_default(int value, int fallback) {
     return value > 0 ? value : fallback;
 }
 
-static struct model *load_model(struct backend *backend, const char *directory,
-                                struct rig_settings settings) {
+static struct runner *load_model(struct backend *backend, const char *directory,
+                                 struct rig_settings settings) {
     struct error error;
     struct model_config config;
     assert_true(model_config_read(&config, directory, &error));
@@ -34,13 +34,12 @@ static struct model *load_model(struct backend *backend, const char *directory,
         .limits.positions = or_default(settings.positions, RIG_CONTEXT_LENGTH),
         .block_size = RIG_BLOCK_SIZE,
         .kv_bytes = or_default(settings.block_count, 256) * kv_block_bytes(&shape),
-        .packs_later = settings.packs_later,
     };
-    struct model *model = model_load(backend, directory, &config, &model_settings, &error);
-    if (!model) {
+    struct runner *runner = runner_load(backend, directory, &config, &model_settings, &error);
+    if (!runner || (!settings.packs_later && !runner_use_idle_time(runner, -1, &error))) {
         fail_msg("%s", error.message);
     }
-    return model;
+    return runner;
 }
 
 static bool wait_at_gate(struct backend *backend, struct sample_result *results, struct error *error) {
@@ -83,17 +82,17 @@ struct rig *rig_start(const char *directory, struct rig_settings settings) {
     assert_non_null(rig->backend);
     rig->backend->overlaps_steps = settings.overlaps_steps;
     install_gate(&rig->gate, rig->backend, settings);
-    rig->model = load_model(rig->backend, directory, settings);
+    rig->runner = load_model(rig->backend, directory, settings);
     rig->tokenizer = tokenizer_load(directory, &error);
     assert_non_null(rig->tokenizer);
     rig->reports = mailbox_new();
-    const struct model_info *info = model_info(rig->model);
+    const struct model_info *info = runner_model_info(rig->runner);
     struct engine_settings engine_settings = {
         .prefix_caching = !settings.no_prefix_caching,
         .swap_bytes = settings.host_blocks * (info->kv_bytes / info->block_count),
         .speculative_tokens = settings.speculative_tokens,
     };
-    rig->engine = engine_start(rig->model, rig->tokenizer, &engine_settings, rig->reports, &error);
+    rig->engine = engine_start(rig->runner, rig->tokenizer, &engine_settings, rig->reports, &error);
     assert_non_null(rig->engine);
     return rig;
 }
@@ -123,7 +122,7 @@ void rig_stop(struct rig *rig) {
     cache_mirror_free(&rig->mirror);
     mailbox_free(rig->reports);
     tokenizer_free(rig->tokenizer);
-    model_free(rig->model);
+    runner_free(rig->runner);
     rig->backend->ops->destroy(rig->backend);
     free(rig);
 }

@@ -64,7 +64,7 @@ struct gate {
 struct rig {
     struct gate gate;
     struct backend *backend;
-    struct model *model;
+    struct runner *runner;
     struct tokenizer *tokenizer;
     struct mailbox *reports;
     struct engine *engine;

@@ -50,7 +50,7 @@ int rehearsal_set_up(void **state) {
     char *directory = tiny_model_write(&(struct tiny_model){.vocabulary_size = VOCABULARY_SIZE});
     add_special_tokens(directory);
     served_model_open(served, directory, 1);
-    rehearsal->preparer = (struct preparer){*model_info(served->settings.model), served->tokenizer};
+    rehearsal->preparer = (struct preparer){*runner_model_info(served->settings.runner), served->tokenizer};
     /* No model runs, so any length fits. */
     rehearsal->preparer.info.limits.positions = 4096;
     rehearsal->preparer.info.block_count = 4096;

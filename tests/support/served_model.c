@@ -9,7 +9,7 @@
 
 #include "kernels/cpu/cpu.h"
 
-static struct model *load_model(struct served_model *served, int block_count, struct error *error) {
+static struct runner *load_model(struct served_model *served, int block_count, struct error *error) {
     struct model_config config;
     assert_true(model_config_read(&config, served->directory, error));
     const struct kv_shape shape = model_config_kv_shape(&config, SERVED_BLOCK_SIZE);
@@ -18,7 +18,9 @@ static struct model *load_model(struct served_model *served, int block_count, st
         .block_size = SERVED_BLOCK_SIZE,
         .kv_bytes = block_count * kv_block_bytes(&shape),
     };
-    return model_load(served->backend, served->directory, &config, &settings, error);
+    struct runner *runner = runner_load(served->backend, served->directory, &config, &settings, error);
+    assert_true(runner && runner_use_idle_time(runner, -1, error));
+    return runner;
 }
 
 void served_model_open(struct served_model *served, char *directory, int block_count) {
@@ -30,7 +32,7 @@ void served_model_open(struct served_model *served, char *directory, int block_c
     assert_string_equal(error.message, "");
     served->settings = (struct service_settings){
         .directory = directory,
-        .model = load_model(served, block_count, &error),
+        .runner = load_model(served, block_count, &error),
         .tokenizer = served->tokenizer,
         .chat = served->chat,
         .engine = {.prefix_caching = true},
@@ -39,7 +41,7 @@ void served_model_open(struct served_model *served, char *directory, int block_c
 }
 
 void served_model_close(struct served_model *served) {
-    model_free(served->settings.model);
+    runner_free(served->settings.runner);
     served->backend->ops->destroy(served->backend);
     tokenizer_free(served->tokenizer);
     chat_template_free(served->chat);

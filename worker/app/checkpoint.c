@@ -62,7 +62,6 @@ static bool load_model(struct checkpoint *checkpoint, const struct settings *set
                      .module_count = settings->lora_modules.count,
                      .directory = settings->adapters_directory,
                      .combination = settings->combination},
-        .packs_later = true,
     };
     if (!open_devices(checkpoint, &wanted, settings, config, error)) {
         return false;
@@ -73,9 +72,9 @@ static bool load_model(struct checkpoint *checkpoint, const struct settings *set
         wanted.limits.rows = MIN(wanted.limits.rows, wanted.experts_on_cpu->suggested.rows);
     }
     if (choose_limits(&wanted.limits, settings, config, error)) {
-        checkpoint->model = model_load(checkpoint->backend, checkpoint->directory, config, &wanted, error);
+        checkpoint->runner = runner_load(checkpoint->backend, checkpoint->directory, config, &wanted, error);
     }
-    return checkpoint->model && device_warm_up(checkpoint->model, error);
+    return checkpoint->runner && runner_warm_up(checkpoint->runner, error);
 }
 
 static void log_loaded(const struct model_info *info, int64_t elapsed_ms) {
@@ -133,12 +132,12 @@ bool checkpoint_load(struct checkpoint *checkpoint, const struct settings *setti
         !load_parts(checkpoint, settings, &config, error)) {
         return false;
     }
-    log_loaded(model_info(checkpoint->model), clock_monotonic_ms() - started_ms);
+    log_loaded(runner_model_info(checkpoint->runner), clock_monotonic_ms() - started_ms);
     return true;
 }
 
 void checkpoint_free(struct checkpoint *checkpoint) {
-    model_free(checkpoint->model);
+    runner_free(checkpoint->runner);
     if (checkpoint->backend) {
         checkpoint->backend->ops->destroy(checkpoint->backend);
     }
@@ -157,7 +156,7 @@ struct service_settings checkpoint_service_settings(const struct checkpoint *che
     return (struct service_settings){
         .directory = checkpoint->directory,
         .generation_override = settings->generation_override,
-        .model = checkpoint->model,
+        .runner = checkpoint->runner,
         .tokenizer = checkpoint->tokenizer,
         .chat = checkpoint->chat,
         .engine = {.prefix_caching = settings->prefix_caching,

@@ -8,7 +8,7 @@ struct checkpoint {
     char *directory;
     struct backend *backend;
     struct backend *experts_backend; /* for --experts-on-cpu, or NULL */
-    struct model *model;
+    struct runner *runner;
     struct tokenizer *tokenizer;
     struct chat_template *chat;
 };

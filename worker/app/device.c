@@ -119,7 +119,3 @@ struct backend *device_open(const struct settings *settings, const struct model_
 bool device_is_gpu(const struct backend *backend) {
     return strcmp(backend->medium, "GPU") == 0;
 }
-
-bool device_warm_up(struct model *model, struct error *error) {
-    return !device_is_gpu(model_backend(model)) || self_test_first_step(model, error);
-}

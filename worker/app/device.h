@@ -11,6 +11,3 @@ struct backend *device_open(const struct settings *settings, const struct model_
 struct backend *device_new_cpu(const struct settings *settings, struct error *error);
 
 bool device_is_gpu(const struct backend *backend);
-
-/* Has a GPU record its graphs, so that the first job does not wait for them. */
-bool device_warm_up(struct model *model, struct error *error);

@@ -66,7 +66,7 @@ static void start_kafka(void *self) {
     }
     const struct worker *worker = listener->worker;
     const struct settings *settings = worker->settings;
-    const struct model_info *info = model_info(worker->checkpoint.model);
+    const struct model_info *info = runner_model_info(worker->checkpoint.runner);
     struct work_settings work = {
         .service = worker->service,
         .tokenizer = worker->checkpoint.tokenizer,
@@ -76,7 +76,7 @@ static void start_kafka(void *self) {
     struct kv_event_source events = {
         .worker = worker->id,
         .model = settings->served_model_name,
-        .medium = worker->checkpoint.backend->medium,
+        .medium = info->medium,
         .block_size = info->block_size,
         .with_token_ids = settings->kv_events_token_ids,
     };
@@ -109,8 +109,8 @@ static void start_role(void *self) {
     const struct prefill_pool pool = {
         .loop = worker->loop,
         .service = worker->service,
-        .info = model_info(worker->checkpoint.model),
-        .medium = worker->checkpoint.backend->medium,
+        .info = runner_model_info(worker->checkpoint.runner),
+        .medium = runner_model_info(worker->checkpoint.runner)->medium,
         .redis = settings->common.redis,
         .namespace = settings->common.kafka.namespace,
         .model = settings->served_model_name,
@@ -169,9 +169,9 @@ static bool start(void *self, struct error *error) {
         .namespace = settings->common.kafka.namespace,
         .worker = worker->id,
         .model = settings->served_model_name,
-        .device = worker->checkpoint.backend->device,
+        .device = runner_model_info(worker->checkpoint.runner)->device,
         .role = ROLE_NAMES[settings->role],
-        .info = model_info(worker->checkpoint.model),
+        .info = runner_model_info(worker->checkpoint.runner),
         .context = listener,
         .read_status = read_status,
         .on_first_attempt = start_kafka,

@@ -36,7 +36,7 @@ static bool start(void *self, struct error *error) {
     struct worker *worker = self;
     struct metrics_source source = {
         .model_name = worker->settings->served_model_name,
-        .model = worker->checkpoint.model,
+        .info = runner_model_info(worker->checkpoint.runner),
         .service = worker->service,
         .prefix_caching = worker->settings->prefix_caching,
         .summary_interval_s = worker->settings->log_interval_s,

@@ -25,8 +25,8 @@ static bool start(void *self, struct error *error) {
     (void)error;
     struct zmq_listener *listener = self;
     const struct checkpoint *checkpoint = &listener->worker->checkpoint;
-    listener->source.medium = checkpoint->backend->medium;
-    listener->source.block_size = model_info(checkpoint->model)->block_size;
+    listener->source.medium = runner_model_info(checkpoint->runner)->medium;
+    listener->source.block_size = runner_model_info(checkpoint->runner)->block_size;
     zmq_publisher_add_cleared(listener->publisher);
     worker_listener_started(listener->worker, NULL);
     return true;

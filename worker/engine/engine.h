@@ -7,7 +7,7 @@
 #include "cache/cache_event.h"
 #include "job/job.h"
 #include "job/output.h"
-#include "model/model.h"
+#include "runner/runner.h"
 #include "tokenizer/tokenizer.h"
 
 struct engine_settings {
@@ -79,9 +79,9 @@ void engine_report_free(struct engine_report *report);
 
 struct engine;
 
-/* The model is the engine's to use until engine_stop. Reports go to `reports`.
+/* The runner is the engine's to use until engine_stop. Reports go to `reports`.
  * Fails if the settings cannot be met. */
-struct engine *engine_start(struct model *model, const struct tokenizer *tokenizer,
+struct engine *engine_start(struct runner *runner, const struct tokenizer *tokenizer,
                             const struct engine_settings *settings, struct mailbox *reports,
                             struct error *error);
 

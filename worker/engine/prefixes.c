@@ -108,7 +108,7 @@ void prefixes_call(struct prefixes *prefixes, struct prefix_call *call) {
 
 static bool is_piece(const struct prefixes *prefixes, const struct prefix *prefix, int first, int64_t count) {
     int64_t block_count = prefix->tokens.count / block_pool_block_size(prefixes->manager->pool);
-    return first >= 0 && count > 0 && count <= prefixes->manager->piece_blocks &&
+    return first >= 0 && count > 0 && count <= runner_piece_blocks(prefixes->manager->runner) &&
            first + count <= block_count;
 }
 
@@ -129,8 +129,8 @@ static enum prefix_status export_piece(struct prefixes *prefixes, struct buffer 
     }
     enum prefix_status status = hold_first(prefixes, prefix, call->first + call->count);
     if (status == PREFIX_OK &&
-        !kv_cache_manager_read(prefixes->manager, out, prefix->hold.table.blocks + call->first, call->count,
-                               failure)) {
+        !runner_read_blocks(prefixes->manager->runner, out, prefix->hold.table.blocks + call->first,
+                            call->count, failure)) {
         return PREFIX_MISSING;
     }
     return status;
@@ -140,8 +140,9 @@ static enum prefix_status import_piece(struct prefixes *prefixes, struct prefix 
                                        const struct prefix_call *call, struct error *failure) {
     struct kv_cache_manager *manager = prefixes->manager;
     struct block_table *table = &prefix->hold.table;
-    int64_t count = call->bytes.length / manager->block_bytes;
-    if (call->bytes.length % manager->block_bytes != 0 || !is_piece(prefixes, prefix, call->first, count)) {
+    size_t block_bytes = runner_block_bytes(manager->runner);
+    int64_t count = call->bytes.length / block_bytes;
+    if (call->bytes.length % block_bytes != 0 || !is_piece(prefixes, prefix, call->first, count)) {
         return PREFIX_REFUSED;
     }
     enum prefix_status status = hold_first(prefixes, prefix, call->first);
@@ -155,9 +156,9 @@ static enum prefix_status import_piece(struct prefixes *prefixes, struct prefix 
                               scheduler_counts(prefixes->scheduler).running)) {
         return PREFIX_NO_ROOM;
     }
-    const char *bytes = call->bytes.data + (first_lacking - call->first) * manager->block_bytes;
-    if (!kv_cache_manager_write(manager, table->blocks + first_lacking, end - first_lacking, bytes,
-                                failure)) {
+    const char *bytes = call->bytes.data + (first_lacking - call->first) * block_bytes;
+    if (!runner_write_blocks(manager->runner, table->blocks + first_lacking, end - first_lacking, bytes,
+                             failure)) {
         return PREFIX_MISSING;
     }
     block_table_cache_full_blocks(table, manager->pool, prefix->tokens.ids, positions);

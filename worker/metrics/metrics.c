@@ -41,7 +41,7 @@ static void log_summary(void *context) {
              "KV cache %.1f%% in use",
              prompt_tokens / seconds, 100 * cached_tokens / MAX(prompt_tokens, 1), output_tokens / seconds,
              stats.running_sequences, stats.waiting_sequences,
-             100.0 * stats.active_blocks / model_info(metrics->source.model)->block_count);
+             100.0 * stats.active_blocks / metrics->source.info->block_count);
 }
 
 struct metrics *metrics_new(struct event_base *loop) {
@@ -57,7 +57,7 @@ void metrics_start(struct metrics *metrics, const struct metrics_source *source)
         metrics->summary_timer =
             watch_interval(metrics->loop, source->summary_interval_s * 1000, log_summary, metrics);
     }
-    if (strcmp(model_backend(source->model)->medium, "GPU") == 0) {
+    if (strcmp(source->info->medium, "GPU") == 0) {
         struct error error;
         metrics->nvml = nvml_open("libnvidia-ml.so.1", &error);
         if (!metrics->nvml) {

@@ -23,7 +23,7 @@ struct kafka_metrics {
 /* What it points to outlives the metrics. */
 struct metrics_source {
     const char *model_name;
-    const struct model *model;
+    const struct model_info *info;
     const struct service *service;
     bool prefix_caching;
     int summary_interval_s; /* 0 for no summary */

@@ -77,7 +77,7 @@ static void append_adapters_label(struct buffer *out, const char *name, const st
 }
 
 static void write_engine(struct page *page, const struct metrics_source *source) {
-    const struct model_info *info = model_info(source->model);
+    const struct model_info *info = source->info;
     struct engine_stats stats = service_stats(source->service);
     char *cache = memory_format(
         "block_size=\"%d\",cache_dtype=\"%s\",num_gpu_blocks=\"%d\",enable_prefix_caching=\"%s\"",

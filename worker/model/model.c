@@ -1,17 +1,14 @@
 #include "model/model.h"
 
-#include "base/clock.h"
 #include "base/memory.h"
 #include "model/fingerprint.h"
 #include "model/forward.h"
 #include "model/loader.h"
-#include "model/mapped_weights.h"
 
 enum {
     MIN_BLOCK_SIZE = 16,
     MAX_BLOCK_SIZE = 256,
     MIB = 1 << 20,
-    PIECE_US = 1000,
 };
 
 struct model {
@@ -21,8 +18,6 @@ struct model {
     struct forward forward;
     struct adapter_list adapters;
     struct host_experts *host_experts;
-    struct mapped_weights mapped_weights;
-    int64_t owed_us; /* to packing */
 };
 
 static bool check_settings(const struct model_settings *settings, const struct model_config *config,
@@ -128,7 +123,7 @@ static bool load_weights(struct model *model, const char *directory, const struc
     struct weights *weights = &model->weights;
     struct weight_plan plan = {0};
     struct loaded_weights loaded;
-    const struct placement placement = {backend, cpu ? cpu : backend, settings->packs_later};
+    const struct placement placement = {backend, cpu ? cpu : backend, settings->mapped != NULL};
     weights_init(weights, &info->config);
     bool done = weight_plan_make(&plan, weights, directory, &info->config, settings, error) &&
                 (loader_run(&loaded, &plan, &info->config, &placement, error) ||
@@ -141,9 +136,12 @@ static bool load_weights(struct model *model, const char *directory, const struc
         info->score_pad_token = plan.scores && !plan.value_head ? info->config.pad_token : -1;
         info->weight_bytes = loaded.bytes + model->adapters.bytes;
         fingerprint_model(info, published, &loaded.digests, backend, cpu);
-        mapped_weights_open(&model->mapped_weights, &plan, backend);
     }
-    weight_plan_free(&plan);
+    if (settings->mapped) {
+        *settings->mapped = plan;
+    } else {
+        weight_plan_free(&plan);
+    }
     return done;
 }
 
@@ -164,6 +162,8 @@ struct model *model_load(struct backend *backend, const char *directory, const s
     struct model *model = memory_new(1, sizeof *model);
     model->backend = backend;
     model->info.config = *config;
+    model->info.device = backend->device;
+    model->info.medium = backend->medium;
     model->info.adapters = &model->adapters;
     struct backend *cpu = host_experts_can_serve(backend, config) ? settings->experts_on_cpu : NULL;
     if (!fill_info(&model->info, directory, settings, error) ||
@@ -185,7 +185,6 @@ void model_free(struct model *model) {
         model->backend->ops->finish_copies(model->backend, &ignored);
         host_experts_free(model->host_experts);
     }
-    mapped_weights_close(&model->mapped_weights);
     weights_free(&model->weights);
     free(model);
 }
@@ -202,31 +201,8 @@ struct kv_pool *model_kv_pool(const struct model *model) {
     return model->forward.pool;
 }
 
-bool model_is_packed(const struct model *model) {
-    return !mapped_weights_remain(&model->mapped_weights);
-}
-
-bool model_pack_piece(struct model *model, struct error *error) {
-    model->owed_us = 0;
-    return mapped_weights_pack(&model->mapped_weights, PIECE_US, error);
-}
-
-bool model_pack_for_step(struct model *model, struct error *error) {
-    int64_t owed_us = model->owed_us;
-    model->owed_us = 0;
-    return mapped_weights_pack(&model->mapped_weights, owed_us, error);
-}
-
-bool model_check_files(const struct model *model, struct error *error) {
-    return mapped_weights_check_files(&model->mapped_weights, error);
-}
-
 void model_submit_forward(struct model *model, const struct batch *batch) {
-    int64_t started_us = clock_monotonic_us();
     model->backend->ops->submit_forward(model->backend, batch, forward_run, &model->forward);
-    if (batch->output_count > 0) {
-        model->owed_us += clock_monotonic_us() - started_us;
-    }
 }
 
 struct activation *model_logits(const struct model *model) {

@@ -22,15 +22,17 @@ struct model_settings {
     struct adapter_settings adapters;
     /* A fresh CPU back end, to hold and run the routed experts of a model on a GPU. It outlives the model. */
     struct backend *experts_on_cpu;
-    /* Steps may read matrices from the checkpoint's files, more slowly, until the model_pack calls have
-     * copied them. */
-    bool packs_later;
+    /* If set, matrices may stay in the checkpoint's files, and their plan is left here for runner/packing.h.
+     * It is the caller's to free, after the model. */
+    struct weight_plan *mapped;
     bool kv_fp8; /* --kv-cache-dtype fp8 */
 };
 
 /* What the rest of the worker may know of a loaded model. What it points to lives as long as the model. */
 struct model_info {
     struct model_config config;
+    const char *device; /* as struct backend has them */
+    const char *medium;
     struct step_limits limits; /* its positions are the context that is served */
     int block_size;
     int block_count; /* at least 1 */
@@ -62,7 +64,8 @@ size_t model_device_bytes(const struct model_config *config, const struct model_
 /* Of the settings, only `block_size` and `kv_fp8` count. */
 struct kv_shape model_kv_shape(const struct model_config *config, const struct model_settings *settings);
 
-/* The back end outlives the model. */
+/* The back end is a fresh one, and outlives the model. It holds this model's pool, activations and graphs
+ * alone: a second model on the same device takes a back end of its own. */
 struct model *model_load(struct backend *backend, const char *directory, const struct model_config *config,
                          const struct model_settings *settings, struct error *error);
 void model_free(struct model *model);
@@ -70,16 +73,6 @@ void model_free(struct model *model);
 const struct model_info *model_info(const struct model *model);
 struct backend *model_backend(const struct model *model);
 struct kv_pool *model_kv_pool(const struct model *model);
-
-/* For `packs_later`, between steps. The two that pack fail if a file has been written to: then no more steps
- * may run. model_pack_for_step is for a busy model. It packs for as long as steps have taken since it was
- * last called, but counts only those with output rows, so the first token never waits for it. */
-bool model_is_packed(const struct model *model);
-bool model_pack_piece(struct model *model, struct error *error);
-bool model_pack_for_step(struct model *model, struct error *error);
-
-/* After a step: fails if a file that it may have read has been written to, so that its results are void. */
-bool model_check_files(const struct model *model, struct error *error);
 
 /* Submits the forward pass, which leaves the logits or scores of the batch's output rows in model_logits. */
 void model_submit_forward(struct model *model, const struct batch *batch);

@@ -143,7 +143,7 @@ static void add_tokenizer_end(struct layers *layers, const struct service_settin
 bool defaults_load(struct defaults *defaults, const struct service_settings *settings, struct error *error) {
     static const char option[] = "--override-generation-config";
     *defaults = NEUTRAL;
-    const struct model_info *info = model_info(settings->model);
+    const struct model_info *info = runner_model_info(settings->runner);
     struct layers layers = {defaults, info->config.vocabulary_size, .scores = info->score_count > 0};
 
     const char *text = settings->generation_override;

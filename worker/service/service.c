@@ -256,7 +256,7 @@ struct service *service_new(struct event_base *loop, const struct service_settin
     }
     struct mailbox *reports = mailbox_new();
     struct engine *engine =
-        engine_start(settings->model, settings->tokenizer, &settings->engine, reports, error);
+        engine_start(settings->runner, settings->tokenizer, &settings->engine, reports, error);
     if (!engine) {
         mailbox_free(reports);
         defaults_free(&defaults);
@@ -266,7 +266,7 @@ struct service *service_new(struct event_base *loop, const struct service_settin
     service->loop = loop;
     service->settings = *settings;
     service->preparer = (struct preparer){
-        .info = *model_info(settings->model),
+        .info = *runner_model_info(settings->runner),
         .tokenizer = settings->tokenizer,
         .chat = settings->chat,
         .defaults = defaults,

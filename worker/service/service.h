@@ -12,7 +12,7 @@
 struct service_settings {
     const char *directory;           /* the checkpoint, for generation_config.json */
     const char *generation_override; /* a JSON object that overrides that file, or NULL */
-    struct model *model;
+    struct runner *runner;
     const struct tokenizer *tokenizer;
     const struct chat_template *chat;
     struct engine_settings engine;

@@ -97,7 +97,7 @@ static void test_a_host_tier_that_cannot_work_is_refused(void **state) {
     struct rig *rig = rig_start(*state, (struct rig_settings){0});
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct error error;
-        assert_null(engine_start(rig->model, rig->tokenizer, &cases[i].settings, rig->reports, &error));
+        assert_null(engine_start(rig->runner, rig->tokenizer, &cases[i].settings, rig->reports, &error));
         assert_non_null(strstr(error.message, cases[i].cause));
     }
     rig_stop(rig);

@@ -1,4 +1,4 @@
-/* The engine packs a model that was loaded with `packs_later`. */
+/* The engine gives the runner time to pack, idle or not. */
 #include <fcntl.h>
 #include <setjmp.h>
 #include <stdarg.h>

@@ -7,8 +7,6 @@
 #include <cmocka.h>
 
 #include "base/memory.h"
-#include "engine/speed.h"
-#include "engine/timing.h"
 #include "tests/support/engine_rig.h"
 
 static void test_jobs_come_and_go_while_steps_run(void **state) {
@@ -75,22 +73,6 @@ static void test_only_a_large_step_tells_the_speed(void **state) {
     rig_stop(rig);
 }
 
-static void test_speed_does_not_count_the_wait_behind_the_last_step(void **state) {
-    (void)state;
-    struct step_limits limits = {.rows = 400};
-    struct speed speed = speed_unknown(&limits, &limits);
-    int64_t finished_us = 0;
-    for (int64_t second = 1; second < 5; second++) {
-        speed_note_step(&speed, 400,
-                        timing_step_s(&finished_us, MAX(0, second - 2) * 1000000, second * 1000000));
-    }
-    assert_int_equal(speed_rows_per_s(&speed), 400);
-    speed_note_step(&speed, 400, timing_step_s(&finished_us, 10000000, 12000000));
-    assert_in_range(speed_rows_per_s(&speed), 300, 399);
-    speed_note_step(&speed, 400, timing_step_s(&finished_us, 20000000, 20500000));
-    assert_int_equal(speed_rows_per_s(&speed), 800);
-}
-
 static void test_a_stuck_step_ages_and_an_idle_engine_does_not(void **state) {
     struct rig *rig = rig_start(*state, (struct rig_settings){.gated = true});
     assert_int_equal(engine_step_age_ms(rig->engine), 0);
@@ -140,7 +122,6 @@ int main(void) {
         cmocka_unit_test(test_jobs_come_and_go_while_steps_run),
         cmocka_unit_test(test_waiting_jobs_are_counted_and_can_be_withdrawn),
         cmocka_unit_test(test_only_a_large_step_tells_the_speed),
-        cmocka_unit_test(test_speed_does_not_count_the_wait_behind_the_last_step),
         cmocka_unit_test(test_a_stuck_step_ages_and_an_idle_engine_does_not),
         cmocka_unit_test(test_stopping_drops_jobs_in_every_state),
         cmocka_unit_test(test_a_failed_device_is_reported_and_given_no_more_steps),

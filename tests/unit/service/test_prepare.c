@@ -43,7 +43,8 @@ static struct error configure(struct bench *bench, const char *file, const char 
 static void open_bench(struct bench *bench, char *directory) {
     struct served_model *served = &bench->served;
     served_model_open(served, directory, ROOMY_POOL_BLOCKS);
-    bench->preparer = (struct preparer){*model_info(served->settings.model), served->tokenizer, served->chat};
+    bench->preparer =
+        (struct preparer){*runner_model_info(served->settings.runner), served->tokenizer, served->chat};
     bench->submission.default_seed = DEFAULT_SEED;
     struct error error;
     assert_true(defaults_load(&bench->preparer.defaults, &served->settings, &error));

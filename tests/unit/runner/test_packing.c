@@ -9,6 +9,8 @@
 #include <cmocka.h>
 
 #include "base/memory.h"
+#include "runner/packing.h"
+#include "runner/runner.h"
 #include "tests/support/folder.h"
 #include "tests/support/forward_rig.h"
 #include "tests/support/tiny_model.h"
@@ -25,13 +27,18 @@ static int write_model(void **state) {
     return 0;
 }
 
-static struct model *open_model(const char *directory, bool packs_later, enum quantization_method method) {
+/* Without `packing`, it is packed as it loads. */
+static struct model *open_model(const char *directory, struct packing *packing,
+                                enum quantization_method method) {
     const struct model_settings settings = {
-        {8, 8, 32}, 16, 1 << 16, .quantization = method, .packs_later = packs_later};
+        {8, 8, 32}, 16, 1 << 16, .quantization = method, .mapped = packing ? &packing->plan : NULL};
     struct error error;
     struct model *model =
         forward_rig_open(directory, &(struct cpu_settings){.threads = 1}, &settings, &error);
     assert_non_null(model);
+    if (packing) {
+        packing_begin(packing, model_backend(model));
+    }
     return model;
 }
 
@@ -48,16 +55,18 @@ static void assert_logits(struct model *model, const float *expected) {
 }
 
 static void the_logits_and_the_fingerprint_are_the_same_at_every_stage(void **state) {
-    struct model *eager = open_model(*state, false, QUANTIZATION_NONE);
-    struct model *model = open_model(*state, true, QUANTIZATION_NONE);
-    assert_true(model_is_packed(eager) && !model_is_packed(model));
+    struct model *eager = open_model(*state, NULL, QUANTIZATION_NONE);
+    assert_false(tiny_model_is_mapped(*state));
+    struct packing packing = {0};
+    struct model *model = open_model(*state, &packing, QUANTIZATION_NONE);
+    assert_true(!packing_is_done(&packing));
     assert_memory_equal(&model_info(model)->fingerprint, &model_info(eager)->fingerprint, DIGEST_BYTES);
     float *expected = run(eager);
     forward_rig_close(eager);
     struct error error;
-    while (!model_is_packed(model)) {
+    while (!packing_is_done(&packing)) {
         assert_logits(model, expected);
-        assert_true(model_pack_piece(model, &error));
+        assert_true(packing_do_piece(&packing, &error));
     }
     assert_false(tiny_model_is_mapped(*state));
     assert_logits(model, expected);
@@ -66,46 +75,55 @@ static void the_logits_and_the_fingerprint_are_the_same_at_every_stage(void **st
 }
 
 static void only_steps_with_outputs_earn_time_for_packing(void **state) {
-    struct model *model = open_model(*state, true, QUANTIZATION_NONE);
     struct error error;
+    struct model_config config;
+    assert_true(model_config_read(&config, *state, &error));
+    struct backend *backend = cpu_backend_new(&(struct cpu_settings){.threads = 1}, &error);
+    struct runner *runner =
+        runner_load(backend, *state, &config, &(struct model_settings){{8, 8, 32}, 16, 1 << 16}, &error);
+    assert_non_null(runner);
     const int32_t zero = 0;
     struct batch batch = {&zero, 1, &(struct span){.row_count = 1}, 1, &zero, 1, &zero};
     for (; batch.output_count <= 1; batch.output_count++) {
-        for (int step = 0; step < 20; step++) {
-            model_submit_forward(model, &batch);
-            assert_true(model_pack_for_step(model, &error));
+        for (int step = 0; step <= 20; step++) {
+            assert_true(runner_submit_forward(runner, &batch, &error));
         }
-        assert_int_equal(model_is_packed(model), batch.output_count);
+        assert_int_equal(!tiny_model_is_mapped(*state), batch.output_count);
     }
-    forward_rig_close(model);
+    runner_free(runner);
+    backend->ops->destroy(backend);
 }
 
 static void matrices_that_are_quantized_at_load_need_no_files(void **state) {
-    struct model *model = open_model(*state, true, QUANTIZATION_INT8);
-    assert_true(model_is_packed(model));
+    struct packing packing = {0};
+    struct model *model = open_model(*state, &packing, QUANTIZATION_INT8);
+    assert_true(packing_is_done(&packing));
     assert_false(tiny_model_is_mapped(*state));
     forward_rig_close(model);
 }
 
 static void a_truncated_file_is_an_error_before_it_is_read(void **state) {
-    struct model *model = open_model(*state, true, QUANTIZATION_NONE);
+    struct packing packing = {0};
+    struct model *model = open_model(*state, &packing, QUANTIZATION_NONE);
     folder_put_text(*state, "model.safetensors", "");
     struct error error;
-    assert_false(model_pack_for_step(model, &error));
-    assert_false(model_pack_piece(model, &error));
+    assert_false(packing_catch_up(&packing, &error));
+    assert_false(packing_do_piece(&packing, &error));
     assert_non_null(strstr(error.message, "model.safetensors was written to"));
     forward_rig_close(model);
+    packing_close(&packing);
 }
 
 static void a_replaced_file_does_no_harm(void **state) {
-    struct model *model = open_model(*state, true, QUANTIZATION_NONE);
+    struct packing packing = {0};
+    struct model *model = open_model(*state, &packing, QUANTIZATION_NONE);
     float *expected = run(model);
     char *path = memory_format("%s/model.safetensors", (char *)*state);
     assert_int_equal(unlink(path), 0);
     folder_put_text(*state, "model.safetensors", "another");
     struct error error;
-    while (!model_is_packed(model)) {
-        assert_true(model_pack_piece(model, &error));
+    while (!packing_is_done(&packing)) {
+        assert_true(packing_do_piece(&packing, &error));
     }
     assert_logits(model, expected);
     free(expected);
