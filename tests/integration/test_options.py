@@ -105,6 +105,12 @@ def test_the_workers_file_and_variables_are_no_noise_to_the_command(run):
     assert re.fullmatch("sluice: error: the prompt is empty.*\n", result.stderr)
 
 
+def test_the_command_passes_over_every_option_of_the_worker(run):
+    names = documented("sluice-worker").keys() - {"--addr"}
+    result = run("sluice send", **{f"SLUICE_{name[2:].upper().replace('-', '_')}": "x" for name in names})
+    assert re.fullmatch("sluice: error: the prompt is empty.*\n", result.stderr)
+
+
 def test_an_injected_variable_only_warns(run):
     warning, error = run("sluice-worker", SLUICE_PORT="tcp://service:80").stderr.splitlines()
     assert warning.endswith("warning: ignoring the unknown variable SLUICE_PORT")

@@ -49,12 +49,7 @@ static const struct option_spec SECOND[] = {
     {"once", OPTION_SWITCH, AT(once), NULL, "Ends", .flag_only = true},
 };
 
-static const struct option_spec OTHERS[] = {
-    {"model", OPTION_TEXT, 0, "DIR", "Loads"},
-    {"threads", OPTION_INTEGER, 0, "N", "Runs"},
-};
-
-static const struct option_table OTHER_TABLE = {"Others", OTHERS, COUNT_OF(OTHERS)};
+static const char *const OTHERS[] = {"model", "threads", NULL};
 
 struct fixture {
     char path[32];
@@ -71,8 +66,7 @@ static int set_up(void **state) {
         .path = "/tmp/sluice-test-XXXXXX",
         .tables = {{"First", FIRST, COUNT_OF(FIRST), &fixture->values},
                    {"Second", SECOND, COUNT_OF(SECOND), &fixture->values}},
-        .program = {"tool", "[WORD]", "Does things.", fixture->tables, 2, &OTHER_TABLE, 1,
-                    .max_arguments = 1},
+        .program = {"tool", "[WORD]", "Does things.", fixture->tables, 2, OTHERS, .max_arguments = 1},
     };
     *state = fixture;
     clearenv();
