@@ -3,19 +3,12 @@
 
 #include "base/options.h"
 
-/* ---- options_names.c ---- */
-
-/* --config, --help and --version, which every program has. */
-extern const struct option_table OPTIONS_BUILT_IN;
-
-/* The program's options in turn, the built-in ones last; NULL past the end. */
-const struct option_spec *option_at(const struct program *program, size_t index);
+/* ---- options_cli.c ---- */
 
 /* Whether `spelling` is this option's name, perhaps with underscores. */
 bool option_is_named(const struct option_spec *spec, const char *spelling);
 
 const struct option_spec *option_find(const struct program *program, const char *spelling);
-const struct option_spec *option_find_short(const struct program *program, char letter);
 
 /* Whether this program or another takes `spelling` from the file and the environment. */
 bool option_is_shared(const struct program *program, const char *spelling);
@@ -25,8 +18,6 @@ const char *option_nearest(const struct program *program, const char *spelling, 
 
 /* The option's environment variable, for the caller to free. */
 char *option_variable(const char *name);
-
-/* ---- options_flags.c ---- */
 
 /* Sorts `words` into `arguments`, which has room for them all, and `flags`: an object that gets an array of
  * texts for each option given. */

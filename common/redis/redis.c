@@ -60,6 +60,26 @@ struct redis {
 
 static void connect_to_next_address(struct redis *redis);
 
+void redis_command_add(struct redis_command *command, const char *text) {
+    buffer_format(&command->arguments, "$%zu\r\n%s\r\n", strlen(text), text);
+    command->count++;
+}
+
+void redis_command_format(struct redis_command *command, const char *format, ...) {
+    struct buffer text = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    buffer_vformat(&text, format, arguments);
+    va_end(arguments);
+    redis_command_add(command, buffer_text(&text));
+    buffer_free(&text);
+}
+
+static void clear_command(struct redis_command *command) {
+    buffer_free(&command->arguments);
+    command->count = 0;
+}
+
 static void expect_answer(struct redis *redis) {
     redis->deadline_ms = clock_monotonic_ms() + TIMEOUT_MS;
     watch_schedule(redis->timeout, TIMEOUT_MS);
@@ -158,7 +178,9 @@ static void on_answer(void *context, redisReply *reply) {
 
 static void submit(struct redis *redis, struct redis_command *command, struct request request) {
     struct buffer bytes = {0};
-    redis_command_finish(command, &bytes);
+    buffer_format(&bytes, "*%d\r\n", command->count);
+    buffer_append(&bytes, command->arguments.data, command->arguments.length);
+    clear_command(command);
     request.size = bytes.length;
     struct request *kept = memory_copy(&request, sizeof request);
     STAILQ_INSERT_TAIL(&redis->unanswered, kept, in_order);
@@ -173,8 +195,7 @@ static void submit(struct redis *redis, struct redis_command *command, struct re
 bool redis_send(struct redis *redis, struct redis_command *command, redis_reply_handler *on_reply,
                 void *context) {
     if (redis->state != REDIS_STATE_UP || redis->unanswered_bytes > MAX_UNANSWERED_BYTES) {
-        buffer_free(&command->arguments);
-        command->count = 0;
+        clear_command(command);
         return false;
     }
     submit(redis, command, (struct request){on_reply, context});
@@ -261,10 +282,19 @@ static void try_to_connect(void *context) {
     background_submit(redis->resolver, look_up, on_looked_up, redis);
 }
 
+bool redis_check_url(const char *text, struct error *error) {
+    struct redis_url url = {0};
+    SSL_CTX *tls = NULL;
+    bool usable = !text || redis_socket_read_url(&url, &tls, text, error);
+    SSL_CTX_free(tls);
+    redis_url_free(&url);
+    return usable;
+}
+
 struct redis *redis_new(struct event_base *loop, const char *url,
                         void (*on_change)(void *context, bool is_up), void *context, struct error *error) {
     struct redis *redis = memory_new(1, sizeof *redis);
-    if (!redis_tls_read_url(&redis->url, &redis->tls, url, error)) {
+    if (!redis_socket_read_url(&redis->url, &redis->tls, url, error)) {
         free(redis);
         return NULL;
     }

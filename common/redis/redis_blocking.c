@@ -31,7 +31,7 @@ static void wake(void *context) {
 
 struct redis_blocking *redis_blocking_new(const char *url, struct error *error) {
     struct redis_blocking *redis = memory_new(1, sizeof *redis);
-    if (!redis_tls_read_url(&redis->url, &redis->tls, url, error)) {
+    if (!redis_socket_read_url(&redis->url, &redis->tls, url, error)) {
         free(redis);
         return NULL;
     }

@@ -3,9 +3,14 @@
 #pragma once
 
 #include <hiredis/hiredis.h>
+#include <openssl/ssl.h>
 
 #include "base/watch.h"
-#include "redis/redis_tls.h"
+#include "redis/redis_url.h"
+
+/* Parses a URL, and reads the files that it names. `*context` is NULL for plain text; otherwise it trusts the
+ * URL's authorities, or else the system's. On success the caller frees both. */
+bool redis_socket_read_url(struct redis_url *url, SSL_CTX **context, const char *text, struct error *error);
 
 struct addrinfo;
 struct redis_socket;

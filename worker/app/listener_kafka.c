@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "fleet/heartbeat.h"
-#include "redis/redis_tls.h"
+#include "redis/redis.h"
 #include "transport/kafka/kafka_transport.h"
 
 enum state {
@@ -216,19 +216,10 @@ static void free_listener(void *self) {
     free(listener);
 }
 
-static bool check_redis_url(const char *text, struct error *error) {
-    struct redis_url url = {0};
-    SSL_CTX *tls = NULL;
-    bool usable = !text || redis_tls_read_url(&url, &tls, text, error);
-    SSL_CTX_free(tls);
-    redis_url_free(&url);
-    return usable;
-}
-
 static void *open_listener(struct worker *worker, struct error *error) {
     struct kafka_listener *listener = memory_new(1, sizeof *listener);
     *listener = (struct kafka_listener){.worker = worker, .role = {worker->settings}};
-    if (!check_redis_url(worker->settings->common.redis, error) || !role_listen(&listener->role, error) ||
+    if (!redis_check_url(worker->settings->common.redis, error) || !role_listen(&listener->role, error) ||
         !connect_kafka(listener, error)) {
         free_listener(listener);
         return NULL;

@@ -4,7 +4,7 @@
 
 #include "base/map.h"
 #include "base/memory.h"
-#include "fleet/heartbeat_script.h"
+#include "fleet/heartbeat.h"
 
 enum {
     GATHER_MS = 20,

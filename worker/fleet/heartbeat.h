@@ -7,7 +7,23 @@
 #include "base/watch.h"
 #include "cache/cache_event.h"
 #include "engine/engine.h"
-#include "fleet/heartbeat_script.h"
+
+enum {
+    HEARTBEAT_TTL_S = 6 /* of every key */
+};
+
+/* A model's queue as measured in Kafka. It is shown while none of the model's own workers takes jobs. */
+struct measured_queue {
+    const char *model;
+    int64_t jobs;
+    int64_t batch_jobs; /* those of them that have PRIORITY_BATCH */
+    int64_t oldest_ms;  /* Unix time; 0 for none */
+};
+
+struct measured_queues {
+    struct measured_queue *items;
+    size_t count;
+};
 
 /* What changes while a worker runs. */
 struct worker_status {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "fleet/prefill/handshake.h"
-#include "redis/redis_command.h"
+#include "redis/redis.h"
 #include "service/service.h"
 
 /* The caller sets the first group of members, all of which outlive the pool. */

@@ -4,6 +4,11 @@
 
 #include "base/memory.h"
 
+enum {
+    JOBS_PER_WORKER = 8,
+    FEWEST_JOBS_PER_WORKER = 4, /* so that the first jobs' prefixes are not taken for all the traffic */
+};
+
 static const double MISS_PENALTY = 4;
 static const double HOT_MISS_WEIGHT = 1.0 / 16;
 static const double HOT_MARGIN = 0.2;   /* in workers: demand beyond what a prefix's holders can serve */
@@ -12,6 +17,33 @@ static const double SPEED_NOISE = 1.6;
 static const double SPREAD_MARGIN = 1.4;
 static const double SPREAD_SLACK_JOBS = 3;
 static const double SPREAD_JOBS_PER_WORKER = 32;
+
+static double weight_now(const struct popularity *popularity, const struct popularity_slot *slot) {
+    return slot->weight * pow(popularity->decay, (double)(popularity->jobs - slot->job));
+}
+
+/* The more workers, the more jobs it takes to tell one worker's share. */
+static void popularity_note(struct popularity *popularity, const struct prefix_keys *keys, int workers) {
+    popularity->decay = 1 - 1.0 / (JOBS_PER_WORKER * MAX(workers, 2));
+    popularity->least_total = FEWEST_JOBS_PER_WORKER * workers;
+    popularity->jobs++;
+    popularity->total = popularity->total * popularity->decay + 1;
+    for (int i = 0; i < keys->count; i++) {
+        struct popularity_slot *slot = &popularity->slots[keys->keys[i] % POPULARITY_SLOTS];
+        double weight = weight_now(popularity, slot);
+        /* A key that is seen once does not push out one that is seen often. */
+        if (slot->key == keys->keys[i] || weight < 2) {
+            weight = slot->key == keys->keys[i] ? weight : 0;
+            *slot = (struct popularity_slot){keys->keys[i], popularity->jobs, weight + 1};
+        }
+    }
+}
+
+static double popularity_share(const struct popularity *popularity, uint64_t key) {
+    const struct popularity_slot *slot = &popularity->slots[key % POPULARITY_SLOTS];
+    return slot->key == key ? weight_now(popularity, slot) / fmax(popularity->total, popularity->least_total)
+                            : 0;
+}
 
 static bool can_take(const struct query *query, const struct candidate *candidates, int index) {
     const struct priority_load *queue = &candidates[index].report.priorities[query->priority];

@@ -1,12 +1,29 @@
 /* The routing policy: a cost function over load and prefix match. It does no I/O. */
 #pragma once
 
+#include <stdint.h>
+
 #include "fleet/routing/load_report.h"
-#include "fleet/routing/popularity.h"
+#include "protocol/prefix_keys.h"
 
 enum {
+    POPULARITY_SLOTS = 4096,
     NO_WORKER = -1,
-    SPREAD_CLASSES = 1024
+    SPREAD_CLASSES = 1024,
+};
+
+/* What share of a model's recent jobs had each prefix key: exponentially decaying counts in a direct-mapped
+ * table. A zeroed one has seen no job. */
+struct popularity {
+    int64_t jobs;
+    double total;
+    double least_total;
+    double decay;
+    struct popularity_slot {
+        uint64_t key;
+        int64_t job; /* as of which `weight` holds */
+        double weight;
+    } slots[POPULARITY_SLOTS];
 };
 
 /* What a router remembers for one model. A zeroed one is new. */

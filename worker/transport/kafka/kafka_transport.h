@@ -5,7 +5,7 @@
  * Every call and callback is on the loop's thread. */
 #pragma once
 
-#include "fleet/heartbeat_script.h"
+#include "fleet/heartbeat.h"
 #include "records/kv_events.h"
 #include "transport/kafka/intake/arrival.h"
 #include "transport/kafka/work/work.h"

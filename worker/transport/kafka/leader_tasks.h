@@ -3,7 +3,7 @@
  * that owns partition 0 of the requests topic. */
 #pragma once
 
-#include "fleet/heartbeat_script.h"
+#include "fleet/heartbeat.h"
 #include "transport/kafka/intake/intake.h"
 #include "transport/kafka/work/work.h"
 

@@ -5,6 +5,8 @@
  * it. */
 #pragma once
 
+#include <stdlib.h>
+
 #include "kafka/link.h"
 
 struct commit {
@@ -80,7 +82,18 @@ struct group_view {
 bool member_read_view(struct member *member, struct group_view *view);
 
 /* Also after a failure. Leaves it zeroed. */
-void group_view_free(struct group_view *view);
+static inline void group_view_free(struct group_view *view) {
+    for (size_t i = 0; i < view->peer_count; i++) {
+        free(view->peers[i].id);
+        free(view->peers[i].tag);
+    }
+    for (size_t i = 0; i < view->partition_count; i++) {
+        free(view->partitions[i].commit.metadata);
+    }
+    free(view->peers);
+    free(view->partitions);
+    *view = (struct group_view){0};
+}
 
 struct offset_query {
     size_t topic;

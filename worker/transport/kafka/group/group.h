@@ -15,7 +15,7 @@
 struct group;
 struct group_partition;
 
-/* `owner` is what on_acquired returned for the partition. */
+/* `opaque` is what on_acquired returned for the partition. */
 struct group_handler {
     /* Consuming starts at `offset`. `state` is what the previous owner committed. If there was none it is
      * NULL, and `offset` is negative unless an operator has set one. */
@@ -24,26 +24,26 @@ struct group_handler {
     /* Some partition may have records to take. Also follows each on_committed. */
     void (*on_records)(void *context);
     /* Retention has deleted the records from `first` up to `end` before they were consumed. */
-    void (*on_removed)(void *owner, int64_t first, int64_t end);
+    void (*on_removed)(void *opaque, int64_t first, int64_t end);
     /* The topic was recreated, and at least `unread` records were lost. Offsets start again at 0. */
-    void (*on_replaced)(void *owner, int64_t unread);
+    void (*on_replaced)(void *opaque, int64_t unread);
 
     /* Returns the state to commit now, and sets the lowest unfinished offset. */
-    json_t *(*describe)(void *owner, int64_t *offset);
+    json_t *(*describe)(void *opaque, int64_t *offset);
     /* The state that `describe` last returned is committed. Not called once the partition is leaving. */
-    void (*on_committed)(void *owner);
+    void (*on_committed)(void *opaque);
 
     /* Whether the partition could move now without interrupting anything. NULL means always. */
-    bool (*is_idle)(const void *owner);
+    bool (*is_idle)(const void *opaque);
     /* The next owner has another tag, so it cannot continue what is in progress. Starts nothing new, and
      * returns whether all that has finished. Called repeatedly until it has. May be NULL. */
-    bool (*drain)(void *owner);
+    bool (*drain)(void *opaque);
 
     /* A hand-over has three steps: stop, wait briefly for acknowledgements, and free the state after a last
      * commit. A lost partition skips to on_released. */
-    void (*on_leaving)(void *owner);
-    bool (*is_flushed)(const void *owner);
-    void (*on_released)(void *owner);
+    void (*on_leaving)(void *opaque);
+    bool (*is_flushed)(const void *opaque);
+    void (*on_released)(void *opaque);
 };
 
 struct group_settings {

@@ -57,7 +57,7 @@ static void begin_commit(struct group_partition *partition) {
     const struct group *group = partition->group;
     struct stored_commit *stored = &partition->stored;
     stored_commit_free(stored);
-    stored->state = group->settings.handler->describe(partition->owner, &stored->offset);
+    stored->state = group->settings.handler->describe(partition->opaque, &stored->offset);
     stored->serial++;
     stored->log = partition->log;
     if (partition->phase == PARTITION_RELEASING) {
@@ -97,7 +97,7 @@ static void finish_storing(struct group_partition *partition) {
         log_debug("released %s [%d]", partition->topic, partition->id);
         group_drop(partition);
     } else if (partition->phase <= PARTITION_DRAINING) {
-        group->settings.handler->on_committed(partition->owner);
+        group->settings.handler->on_committed(partition->opaque);
     }
 }
 
@@ -130,7 +130,7 @@ static struct group_partition *prepare_commits(struct group *group, int64_t now_
         group->commit_is_wanted |= partition->dirty || partition->commits_alone;
         bool is_due = partition->commit == WRITE_DUE;
         if (is_due && partition->missing_ms > 0 && partition->assignment == ASSIGNED_NOWHERE &&
-            partition->owner) {
+            partition->opaque) {
             partition->commit = WRITE_DONE; /* nobody else can get it, so the copy is enough */
             finish_storing(partition);
             watch_schedule(group->records_timer, 0);

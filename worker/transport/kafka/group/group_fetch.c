@@ -74,7 +74,7 @@ static void start_new_log(struct group_partition *partition) {
     partition->end = 0;
     partition->furthest = 0;
     group_seek(partition, 0);
-    partition->group->settings.handler->on_replaced(partition->owner, unread);
+    partition->group->settings.handler->on_replaced(partition->opaque, unread);
     group_commit(partition, 0);
 }
 
@@ -82,7 +82,7 @@ void group_abandon_log(struct group_partition *partition) {
     int64_t unread = group_backlog(partition);
     log_error("%s [%d] was deleted; any jobs that were waiting in it are lost", partition->topic,
               partition->id);
-    partition->group->settings.handler->on_replaced(partition->owner, unread);
+    partition->group->settings.handler->on_replaced(partition->opaque, unread);
 }
 
 /* Offsets also skip over transaction markers, so only the log's start tells that records are gone. */
@@ -91,7 +91,7 @@ static void note_message(struct group_partition *partition, const struct kafka_m
     int64_t end;
     fetch_bounds(partition->fetch, &start, &end);
     if (partition->position >= 0 && MIN(start, message->offset) > partition->position) {
-        partition->group->settings.handler->on_removed(partition->owner, partition->position,
+        partition->group->settings.handler->on_removed(partition->opaque, partition->position,
                                                        MIN(start, message->offset));
     }
     partition->position = message->offset + !message->is_end;
@@ -126,7 +126,7 @@ static void start_tracking(struct group_partition *partition, const struct kafka
     if (record->has_broker_time && partition->log.is_complete && age_ms < REPLACING_MS) {
         partition->intact_ms = MAX(partition->intact_ms, now_ms - age_ms);
         group->last_record_ms = now_ms;
-        watch_schedule(group->watch_timer, TRACK_INTERVAL_MS);
+        watch_schedule(group->track_timer, TRACK_INTERVAL_MS);
     }
 }
 
@@ -223,7 +223,7 @@ static void start_probe(struct group *group, struct background *thread, bool *is
     size_t capacities[2] = {0};
     const struct group_partition *partition;
     TAILQ_FOREACH (partition, &group->partitions, in_group) {
-        bool is_read = partition->owner && partition->phase <= PARTITION_DRAINING;
+        bool is_read = partition->opaque && partition->phase <= PARTITION_DRAINING;
         enum probe_kind kind = is_read && !*is_running ? kind_for(partition) : PROBE_NOTHING;
         if (kind == PROBE_NOTHING) {
             continue;
@@ -310,6 +310,6 @@ void group_track_log_ends(void *argument) {
         start_probe(group, group->lookups, &group->tracking, kind_for_tracking);
     }
     if (group->tracking) {
-        watch_schedule(group->watch_timer, TRACK_INTERVAL_MS);
+        watch_schedule(group->track_timer, TRACK_INTERVAL_MS);
     }
 }

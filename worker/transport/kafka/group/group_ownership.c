@@ -11,8 +11,9 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/map.h"
 #include "base/memory.h"
-#include "transport/kafka/group/inspection.h"
+#include "transport/kafka/group/group_state.h"
 
 /* Partitions move soon after a rebalance, if at all, so polling backs off from then on. */
 enum {
@@ -23,7 +24,35 @@ enum {
     SLOW_VIEW_MS = 15000,
 };
 
-int inspection_find_peer(const struct inspection *inspection, const char *owner) {
+enum {
+    NO_PEER = -1
+};
+
+/* What is known about one partition of the view. */
+struct partition_info {
+    struct stored_commit stored;
+    enum stored_status status; /* of the commit */
+    int owner;                 /* the peer that it names, or NO_PEER */
+    bool needs_copy;
+    struct stored_commit copy; /* the latest; without a state if there is none */
+    int64_t reserved_epoch;    /* the highest that any copy has, with a state or without */
+};
+
+/* One look at the group: its members, their partitions and the commits. It belongs to the background thread
+ * while that reads. */
+struct inspection {
+    struct group *group;
+    int64_t changes;
+    struct group_view view;
+    bool has_view;
+    char (*owners)[DIGEST_TEXT_SIZE]; /* [peer_count] as commits name them */
+    struct partition_info *infos;     /* [partition_count] */
+    struct map wanted_copies;         /* a key's stem to its finding */
+    enum read_status copies_status;
+    bool has_newer_copy;
+};
+
+static int find_peer(const struct inspection *inspection, const char *owner) {
     for (size_t i = 0; *owner && i < inspection->view.peer_count; i++) {
         if (strcmp(inspection->owners[i], owner) == 0) {
             return (int)i;
@@ -31,6 +60,127 @@ int inspection_find_peer(const struct inspection *inspection, const char *owner)
     }
     return NO_PEER;
 }
+
+/* ---- Copies in the commits topic ---- */
+
+/* Notes which partitions need their copy, and returns whether any does. A commit that releases a partition is
+ * always checked against the copies: librdkafka may retry it after the next owner has committed. */
+static bool copies_are_wanted(struct inspection *inspection) {
+    const struct group *group = inspection->group;
+    for (size_t i = 0; i < inspection->view.partition_count; i++) {
+        struct partition_info *info = &inspection->infos[i];
+        const struct stored_commit *stored = &info->stored;
+        const struct commit *commit = &inspection->view.partitions[i].commit;
+        bool is_enough = stored->state && (stored->owner[0] || stored->is_version_1);
+        info->needs_copy = !is_enough && !group_find(group, commit->topic, commit->partition) &&
+                           (info->owner == NO_PEER || (size_t)info->owner == inspection->view.self);
+        if (info->needs_copy) {
+            char *key = stored_commit_key(group->settings.topics[commit->topic], commit->partition, 0);
+            map_put(&inspection->wanted_copies, key, stored_commit_key_stem(key, strlen(key)), info);
+            free(key);
+        }
+    }
+    return inspection->wanted_copies.count > 0;
+}
+
+static void note_copy(void *argument, const struct kafka_message *message) {
+    struct inspection *inspection = argument;
+    const struct kafka_record *record = &message->record;
+    struct partition_info *info = record->key && record->value
+                                      ? map_get(&inspection->wanted_copies, record->key,
+                                                stored_commit_key_stem(record->key, record->key_length))
+                                      : NULL;
+    if (!info) {
+        return;
+    }
+    struct stored_commit copy;
+    inspection->has_newer_copy |=
+        stored_commit_read(&copy, record->value, record->value_length, -1) == STORED_NEWER;
+    info->reserved_epoch = MAX(info->reserved_epoch, copy.epoch);
+    if (copy.state && stored_commit_is_later(&copy, &info->copy)) {
+        stored_commit_free(&info->copy);
+        info->copy = copy;
+        info->copy.copy_offset = message->offset;
+    } else {
+        stored_commit_free(&copy);
+    }
+}
+
+/* Blocks. */
+static void copies_read(void *argument) {
+    struct inspection *inspection = argument;
+    const struct group *group = inspection->group;
+    struct log_range range = {.topic = group->link->topics[TOPIC_COMMITS], .position = INT64_MAX};
+    for (size_t i = 0; i < inspection->view.partition_count; i++) {
+        if (inspection->infos[i].needs_copy) {
+            range.position = MIN(range.position, inspection->infos[i].stored.copy_offset);
+        }
+    }
+    bool is_whole = range.position == 0;
+    range.to_log_end = true;
+    inspection->copies_status = log_reader_read(group->copy_reader, &range, note_copy, inspection);
+
+    /* The commits topic may have been recreated since the commit pointed into it, so read all of it. */
+    bool lacks_copy = false;
+    for (size_t i = 0; i < inspection->view.partition_count; i++) {
+        lacks_copy |= inspection->infos[i].needs_copy && !inspection->infos[i].copy.state;
+    }
+    if (inspection->copies_status == READ_COMPLETE && lacks_copy && !is_whole) {
+        range.position = 0;
+        inspection->copies_status = log_reader_read(group->copy_reader, &range, note_copy, inspection);
+    }
+}
+
+/* It is safe to continue from a copy whose offset commit failed: it may list more jobs than the one before,
+ * and every job that it leaves out is finished. */
+static void adopt_copy(struct partition_info *info) {
+    struct stored_commit *stored = &info->stored;
+    struct stored_commit *copy = &info->copy;
+    if (!copy->state || (stored->state && !stored_commit_is_later(copy, stored))) {
+        return;
+    }
+    if (copy->epoch <= stored->epoch) {
+        copy->epoch = stored->epoch;
+        memcpy(copy->owner, stored->owner, sizeof copy->owner);
+    }
+    stored_commit_free(stored);
+    *stored = *copy;
+    copy->state = NULL;
+}
+
+/* Replaces commits with their later copies. False if those could not be read yet. */
+static bool copies_adopt(struct inspection *inspection) {
+    const struct group *group = inspection->group;
+    const char *topic = group->link->topics[TOPIC_COMMITS];
+    if (inspection->has_newer_copy) {
+        kafka_link_fail_newer(group->link, "a commit");
+    }
+    if (inspection->copies_status == READ_IMPOSSIBLE) {
+        struct error error;
+        error_set(&error, ERROR_SETUP, "cannot read %s: check that it exists, and our right to Read it",
+                  topic);
+        kafka_link_fail(group->link, &error);
+    }
+    if (inspection->copies_status != READ_COMPLETE) {
+        return false;
+    }
+    int restored = 0;
+    for (size_t i = 0; i < inspection->view.partition_count; i++) {
+        struct partition_info *info = &inspection->infos[i];
+        bool is_restored = info->status != STORED_READ && info->copy.state;
+        adopt_copy(info);
+        info->owner = find_peer(inspection, info->stored.owner);
+        restored += is_restored && info->owner == NO_PEER &&
+                    inspection->view.partitions[i].peer == inspection->view.self;
+    }
+    if (restored > 0) {
+        log_warning("the offsets of the group %s were reset or have expired; %d partitions go on from %s",
+                    group->settings.name, restored, topic);
+    }
+    return true;
+}
+
+/* ---- Acquiring and releasing ---- */
 
 /* Its owner; or if it has none, its assignee, who is about to take it. */
 static size_t effective_owner(const struct inspection *inspection, size_t index) {
@@ -70,7 +220,7 @@ static void take_partitions(struct inspection *inspection) {
     group->awaits_partitions = false;
     for (size_t i = 0; i < view->partition_count; i++) {
         const struct commit *commit = &view->partitions[i].commit;
-        struct info *info = &inspection->infos[i];
+        struct partition_info *info = &inspection->infos[i];
         bool is_assigned = view->partitions[i].peer == view->self;
         bool is_free = !own_partition(inspection, i) && !group->wants_to_leave &&
                        effective_owner(inspection, i) == view->self;
@@ -228,10 +378,10 @@ static void read_view(void *argument) {
     inspection->infos = memory_new(view->partition_count, sizeof *inspection->infos);
     for (size_t i = 0; i < view->partition_count; i++) {
         const struct commit *commit = &view->partitions[i].commit;
-        struct info *info = &inspection->infos[i];
+        struct partition_info *info = &inspection->infos[i];
         info->status =
             stored_commit_read(&info->stored, commit->metadata, strlen(commit->metadata), commit->offset);
-        info->owner = inspection_find_peer(inspection, info->stored.owner);
+        info->owner = find_peer(inspection, info->stored.owner);
     }
 }
 

@@ -12,7 +12,7 @@
 #include "transport/kafka/consumer/member.h"
 #include "transport/kafka/group/group.h"
 
-enum phase {
+enum partition_phase {
     PARTITION_ACQUIRING, /* until the broker has taken the commit that names this owner */
     PARTITION_OWNED,
     PARTITION_DRAINING,
@@ -41,10 +41,10 @@ struct group_partition {
     size_t topic_index;
     const char *topic;
     int32_t id;
-    enum phase phase;
+    enum partition_phase phase;
     enum assignment assignment;
     int64_t deadline_ms; /* of flushing, or of releasing */
-    void *owner;         /* NULL while it is being acquired */
+    void *opaque;        /* the handler's; NULL while it is being acquired */
 
     struct stored_commit stored; /* the latest */
     bool dirty;                  /* the handler's state has changed since then */
@@ -118,7 +118,7 @@ struct group {
     const struct group_partition *retried; /* only while its probe is being made */
     bool verifying;
     bool polling;
-    struct watch *watch_timer;
+    struct watch *track_timer;
     bool tracking;
     int64_t last_record_ms;
     int64_t polls;
@@ -127,7 +127,7 @@ struct group {
 
 /* Where there is a void pointer, it is the group. */
 
-/* group_partition.c */
+/* group.c */
 struct group_partition *group_find(const struct group *group, size_t topic_index, int32_t id);
 /* Both take ownership of `last`. The second releases a partition whose commit still names this member. */
 void group_acquire(struct group *group, const struct commit *commit, struct stored_commit *last,
@@ -136,9 +136,7 @@ void group_disown(struct group *group, const struct commit *commit, struct store
 void group_open(struct group_partition *partition);
 void group_hand_over(struct group_partition *partition, bool drain);
 void group_drop(struct group_partition *partition);
-void group_drop_partitions(struct group *group, bool stored_too);
 void group_drop_all(struct group *group); /* and warns that they are lost */
-void group_advance_partitions(void *argument);
 
 /* group_ownership.c */
 void group_read_view(void *argument);

@@ -339,8 +339,8 @@ static void *on_acquired(void *context, struct group_partition *handle, int64_t 
     return partition;
 }
 
-static void on_removed(void *owner, int64_t first, int64_t end) {
-    struct intake_partition *partition = owner;
+static void on_removed(void *opaque, int64_t first, int64_t end) {
+    struct intake_partition *partition = opaque;
     log_error("retention removed offsets %" PRId64 " to %" PRId64
               " of %s [%d] before they were done; their jobs "
               "are lost: raise the topic's retention",
@@ -350,8 +350,8 @@ static void on_removed(void *owner, int64_t first, int64_t end) {
 }
 
 /* Forwards that have been sent still arrive. */
-static void on_replaced(void *owner, int64_t unread) {
-    struct intake_partition *partition = owner;
+static void on_replaced(void *opaque, int64_t unread) {
+    struct intake_partition *partition = opaque;
     const struct request *request;
     TAILQ_CONCAT(&partition->taken, &partition->planned, in_partition);
     TAILQ_FOREACH (request, &partition->taken, in_partition) {
@@ -367,8 +367,8 @@ static void on_replaced(void *owner, int64_t unread) {
     partition->phase = PHASE_PLANNING;
 }
 
-static json_t *describe(void *owner, int64_t *offset) {
-    struct intake_partition *partition = owner;
+static json_t *describe(void *opaque, int64_t *offset) {
+    struct intake_partition *partition = opaque;
     if (partition->phase == PHASE_DESCRIBING) {
         partition->phase = PHASE_COMMITTING;
     }
@@ -376,8 +376,8 @@ static json_t *describe(void *owner, int64_t *offset) {
     return forward_plan_write(&partition->plan);
 }
 
-static void on_committed(void *owner) {
-    struct intake_partition *partition = owner;
+static void on_committed(void *opaque) {
+    struct intake_partition *partition = opaque;
     if (partition->phase == PHASE_COMMITTING) {
         partition->phase = PHASE_FORWARDING;
         struct request *request;
@@ -387,18 +387,18 @@ static void on_committed(void *owner) {
     }
 }
 
-static void on_leaving(void *owner) {
-    struct intake_partition *partition = owner;
+static void on_leaving(void *opaque) {
+    struct intake_partition *partition = opaque;
     partition->leaving = true;
 }
 
-static bool is_flushed(const void *owner) {
-    const struct intake_partition *partition = owner;
+static bool is_flushed(const void *opaque) {
+    const struct intake_partition *partition = opaque;
     return partition->phase != PHASE_FORWARDING || TAILQ_EMPTY(&partition->planned);
 }
 
-static void on_released(void *owner) {
-    struct intake_partition *partition = owner;
+static void on_released(void *opaque) {
+    struct intake_partition *partition = opaque;
     free_requests(&partition->taken);
     free_requests(&partition->planned);
     LIST_REMOVE(partition, in_intake);
