@@ -110,7 +110,7 @@ void rehearsal_expect_prompt(struct rehearsal *rehearsal, const char *job, const
 /* The script's next token, or without a script one by chance. -1 when the script has run out, or is masked.
  */
 static int32_t sample_token(struct choice *choice, const struct tokens *script, size_t step, unsigned *seed) {
-    const uint32_t *allowed = choice_sample_row(choice).allowed;
+    const uint32_t *allowed = choice_sample_row(choice, 0).allowed;
     if (script) {
         return step < script->count && sampling_allows(allowed, script->ids[step]) ? script->ids[step] : -1;
     }

@@ -216,10 +216,10 @@ static void run_sample(struct simulation *simulation, struct plan *plan) {
     simulation->in_flight = plan;
 }
 
-static void accept_samples(struct simulation *simulation, const struct plan *plan) {
+static void accept_samples(struct simulation *simulation, struct plan *plan) {
     for (int i = 0; i < plan->sample_count; i++) {
         struct sequence *sequence = plan->samples[i].sequence;
-        if (!sequence) {
+        if (!plan_keep_sample(plan, &plan->samples[i])) {
             continue;
         }
         struct simulated_sequence *simulated = sequence->owner;
@@ -237,9 +237,9 @@ static void finish_step_in_flight(struct simulation *simulation) {
     while (plan && plan->sample_count > 0) {
         accept_samples(simulation, plan);
         plan_follow_drafts(plan);
-        simulation->kept_drafts += plan->sample_count;
         run_sample(simulation, plan);
     }
+    simulation->kept_drafts += plan ? plan->kept_rows : 0;
     simulation->in_flight = NULL;
 }
 

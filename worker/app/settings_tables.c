@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "fleet/prefill/prefill_queue.h"
 #include "model/model.h"
+#include "scheduler/proposer.h"
 
 #define WORKER(member) offsetof(struct settings, member)
 
@@ -115,7 +116,7 @@ static const struct option_spec ENGINE_SPECS[] = {
      "Reuse the KV of prefixes that jobs share", "on"},
     {"speculative-tokens", OPTION_INTEGER, WORKER(speculative_tokens), "N",
      "The most tokens that are guessed ahead in a step, from the prompt and the answer; 0 is none", "15", 0,
-     64},
+     MAX_DRAFT_TOKENS},
     {"enforce-eager", OPTION_SWITCH, WORKER(enforce_eager), NULL, "Use no CUDA graphs"},
     {"dependent-launch", OPTION_SWITCH, WORKER(dependent_launch), NULL,
      "Use CUDA's programmatic dependent launch on compute capability 9.x; it changes no answer"},

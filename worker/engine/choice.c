@@ -65,6 +65,8 @@ struct choice *choice_new(const struct choice_rules *rules, int index) {
         choice->sequence.scored = job->progress ? MAX((int)job->progress[index].prompt_tokens - 1, 0) : 0;
         choice->sequence.score_end = (int)prompt->count - 1;
     }
+    choice->sequence.samples_ahead = !job->constraints.grammar && !rules->first_adjustments.counts_outputs &&
+                                     !token_masks_look_back(&rules->masks);
     choice->index = index;
     choice->rules = rules;
     adjustments_share(&choice->adjustments, &rules->first_adjustments);
@@ -115,13 +117,18 @@ bool choice_has_no_token_left(struct choice *choice) {
     return token_masks_is_empty(&choice->rules->masks, allowed_tokens(choice));
 }
 
-struct sample_row choice_sample_row(struct choice *choice) {
+static const uint32_t *allowed_ahead(const struct choice_rules *rules, int position) {
+    bool is_early = position - (int)rules->job->prompt.count < rules->job->stopping.min_tokens;
+    return is_early ? rules->masks.early : rules->masks.usual;
+}
+
+struct sample_row choice_sample_row(struct choice *choice, int ahead_at) {
     const struct job *job = choice->rules->job;
     return (struct sample_row){
         .sampling = job->sampling,
         .choice = choice->index,
-        .position = choice->sequence.tokens.count,
-        .allowed = allowed_tokens(choice),
+        .position = ahead_at > 0 ? ahead_at : (int)choice->sequence.tokens.count,
+        .allowed = ahead_at > 0 ? allowed_ahead(choice->rules, ahead_at) : allowed_tokens(choice),
         .adjustments = choice->adjustments.items,
         .adjustment_count = choice->adjustments.count,
     };

@@ -69,8 +69,9 @@ static inline struct choice *choice_of(struct sequence *sequence) {
     return (struct choice *)sequence;
 }
 
-/* How to sample the next token. Valid until the choice changes. */
-struct sample_row choice_sample_row(struct choice *choice);
+/* How to sample the next token; or with `samples_ahead`, the one at `ahead_at` unless that is 0. Valid until
+ * the choice changes. */
+struct sample_row choice_sample_row(struct choice *choice, int ahead_at);
 
 /* Whether that row masks every token. */
 bool choice_has_no_token_left(struct choice *choice);

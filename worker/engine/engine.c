@@ -6,6 +6,7 @@
 #include "base/thread.h"
 #include "engine/named_adapters.h"
 #include "engine/request_table.h"
+#include "scheduler/ngram_proposer.h"
 
 enum command_kind {
     COMMAND_SUBMIT,
@@ -35,7 +36,7 @@ struct engine {
     struct request_table *request_table;
     struct sample_row *rows; /* [spans] */
     struct plan *in_flight;  /* sampled, and not yet waited for */
-    int speculative_tokens;
+    struct speculation speculation;
     int64_t drafted_tokens;
     int64_t kept_tokens;
     struct report_builder outbox;
@@ -90,16 +91,14 @@ static bool accept_samples(struct engine *engine, struct plan *plan) {
     return results != NULL;
 }
 
-/* Drafted rows are sampled one after another, each once the token before it has been accepted. So penalties
- * and grammars never have to take a token back. */
+/* A draft under a grammar or a penalty is sampled a row at a time, each once the token before it has been
+ * accepted, so that no token is ever taken back. The first launch has verified all other drafts whole. */
 static void follow_drafts(struct engine *engine, struct plan *plan) {
-    engine->drafted_tokens += plan->drafted_rows;
     for (plan_follow_drafts(plan); plan->sample_count > 0; plan_follow_drafts(plan)) {
         submit_sample(engine, plan);
         if (!accept_samples(engine, plan)) {
             return;
         }
-        engine->kept_tokens += plan->sample_count;
     }
 }
 
@@ -110,6 +109,8 @@ static void finish_step_in_flight(struct engine *engine) {
     }
     if (plan->drafted_rows > 0) {
         follow_drafts(engine, plan);
+        engine->drafted_tokens += plan->drafted_rows;
+        engine->kept_tokens += plan->kept_rows;
     }
     runner_end_step(engine->runner, plan->batch.row_count, plan->drafted_rows);
 }
@@ -150,9 +151,8 @@ static void finish_pooling_step(struct engine *engine, const struct plan *plan) 
 /* Both orders of kernels/backend.h. Returns whether it started a step. */
 static bool run_step(struct engine *engine) {
     int unstarted_jobs = count_unstarted(engine);
-    struct speculation speculation = {engine->speculative_tokens,
-                                      step_costs_free_rows(runner_step_costs(engine->runner))};
-    struct plan *plan = request_table_plan(engine->request_table, &speculation);
+    engine->speculation.free_rows = step_costs_free_rows(runner_step_costs(engine->runner));
+    struct plan *plan = request_table_plan(engine->request_table, &engine->speculation);
     if (count_unstarted(engine) != unstarted_jobs) {
         post_report(engine, false); /* or a job in a long first step would seem to wait, and be moved */
     }
@@ -229,7 +229,8 @@ struct engine *engine_start(struct runner *runner, const struct tokenizer *token
     engine->prefixes = prefixes_new(&engine->kv_cache, engine->scheduler, settings->prefix_caching);
     engine->request_table =
         request_table_new(info, tokenizer, engine->scheduler, engine->prefixes, &engine->outbox);
-    engine->speculative_tokens = is_pooling(engine) ? 0 : settings->speculative_tokens;
+    engine->speculation.most_tokens = is_pooling(engine) ? 0 : settings->speculative_tokens;
+    engine->speculation.proposer = &NGRAM_PROPOSER;
     engine->rows = memory_new(info->limits.spans, sizeof *engine->rows);
     thread_start(&engine->thread, "engine", run, engine);
     return engine;

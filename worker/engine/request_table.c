@@ -223,9 +223,10 @@ static void charge(struct request_table *request_table, struct entry *entry, int
     }
 }
 
-static struct sample_row sample_row_of(struct request_table *request_table, struct sequence *sequence) {
+static struct sample_row sample_row_of(struct request_table *request_table, const struct sample *sample) {
+    struct sequence *sequence = sample->sequence;
     int64_t started_us = start_timing(sequence->owner);
-    struct sample_row row = choice_sample_row(choice_of(sequence));
+    struct sample_row row = choice_sample_row(choice_of(sequence), sample->ahead_at);
     charge(request_table, sequence->owner, started_us);
     return row;
 }
@@ -242,7 +243,7 @@ void request_table_sample_rows(struct request_table *request_table, const struct
             rows[i] = prompt_logprobs_row(choice_of(sample->sequence), sample->given,
                                           &request_table->given_biases[i]);
         } else {
-            rows[i] = sample_row_of(request_table, sample->sequence);
+            rows[i] = sample_row_of(request_table, sample);
         }
         rows[i].logits_shift = sample->output - i;
     }
@@ -307,11 +308,11 @@ static void accept_sample(struct request_table *request_table, struct sequence *
     }
 }
 
-void request_table_accept(struct request_table *request_table, const struct plan *plan,
+void request_table_accept(struct request_table *request_table, struct plan *plan,
                           const struct sample_result *results) {
     for (int i = 0; i < plan->sample_count; i++) {
         const struct sample *sample = &plan->samples[i];
-        if (!sample->sequence) {
+        if (!plan_keep_sample(plan, sample)) {
             continue;
         }
         if (results[i].sampled.token < 0) {

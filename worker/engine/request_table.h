@@ -23,7 +23,7 @@ void request_table_sample_rows(struct request_table *request_table, const struct
                                struct sample_row *rows);
 
 /* Takes `results` [sample count]. Those of choices that have ended since the plan was made are dropped. */
-void request_table_accept(struct request_table *request_table, const struct plan *plan,
+void request_table_accept(struct request_table *request_table, struct plan *plan,
                           const struct sample_result *results);
 
 /* The same for a model that scores, with `scores` [output rows][labels]. */

@@ -46,7 +46,7 @@ void token_masks_init(struct token_masks *masks, const struct job *job, int voca
         masks->usual = new_usual_mask(masks, bans);
     }
     if (job->stopping.min_tokens > 0) {
-        masks->early = new_mask(masks, true);
+        masks->early = new_usual_mask(masks, bans);
         forbid_all(masks, masks->early, &job->stopping.end_tokens);
         forbid_all(masks, masks->early, &job->stopping.stop_tokens);
     }
@@ -55,6 +55,15 @@ void token_masks_init(struct token_masks *masks, const struct job *job, int voca
 void token_masks_free(struct token_masks *masks) {
     free(masks->usual);
     free(masks->early);
+}
+
+bool token_masks_look_back(const struct token_masks *masks) {
+    const struct bans *bans = &masks->job->bans;
+    bool looks_back = bans->ngram_size > 0;
+    for (size_t i = 0; i < bans->run_count; i++) {
+        looks_back |= bans->runs[i].tokens.count > 1;
+    }
+    return looks_back;
 }
 
 /* Forbids the last token of `run` [count] if the sequence ends with the others. It has that many. */

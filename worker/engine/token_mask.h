@@ -8,11 +8,14 @@ struct token_masks {
     const struct job *job;
     int vocabulary_size;
     uint32_t *usual; /* less the tokens that are always banned; NULL if the job has no bans */
-    uint32_t *early; /* less those that end an answer; NULL without min_tokens */
+    uint32_t *early; /* less those that end an answer too; NULL without min_tokens */
 };
 
 void token_masks_init(struct token_masks *masks, const struct job *job, int vocabulary_size);
 void token_masks_free(struct token_masks *masks);
+
+/* Whether a ban depends on which tokens the answer has so far. */
+bool token_masks_look_back(const struct token_masks *masks);
 
 /* The mask for the token after `sequence`, which is the prompt and the answer so far: `other`, which may be
  * NULL for all, less what is banned there. It may be written to `*scratch`, which is NULL at first, and the

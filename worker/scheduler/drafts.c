@@ -7,6 +7,10 @@ static const float BUSY = 8;
 /* However cheap rows are, a longer shot is not worth leaving the usual course of steps. */
 static const float LEAST_CHANCE = 0.15F;
 
+enum {
+    LOOKAHEAD_TOKENS = 3 /* that must look good for a pipelined device to wait */
+};
+
 /* What a step is expected to get done, and what it costs, both in rows. */
 struct estimate {
     float gain;
@@ -43,11 +47,15 @@ static bool has_room(struct sequence *sequence, int drafted, const struct plan *
            block_table_allocate(&sequence->table, pool, positions, plan->chunk_count);
 }
 
+static float chance_at(const struct draft *draft, int index) {
+    return index < draft->length ? draft->chances[index] : 0;
+}
+
 /* Returns whether the chunk's draft grew by a token. */
 static bool lengthen(struct plan *plan, struct chunk *chunk, struct estimate *estimate,
                      struct block_pool *pool) {
     struct sequence *sequence = chunk->sequence;
-    float chance = chunk->draft_chance * ngram_proposer_chance(&sequence->ngram_proposer, chunk->drafted);
+    float chance = chunk->draft_chance * chance_at(sequence->draft, chunk->drafted);
     if (!pays(estimate, chance) || !has_room(sequence, chunk->drafted + 1, plan, pool) ||
         !sequence_take_budget(sequence)) {
         return false;
@@ -61,19 +69,32 @@ static bool lengthen(struct plan *plan, struct chunk *chunk, struct estimate *es
     return true;
 }
 
-/* A guess must follow the latest token. If that is still being sampled, and the guess looks good past it, the
+/* A draft must follow the latest token. If that is still being sampled, and the draft looks good past it, the
  * device had better wait for the host next time. */
 static void consider(struct plan *plan, struct chunk *chunk, const struct estimate *estimate) {
     struct sequence *sequence = chunk->sequence;
-    struct ngram_proposer *ngram_proposer = &sequence->ngram_proposer;
-    ngram_proposer_update(ngram_proposer, &sequence->tokens);
     if (sequence->length == (int)sequence->tokens.count) {
         chunk->draft_chance = 1;
         return;
     }
-    float chance = ngram_proposer_chance(ngram_proposer, 0) * ngram_proposer_chance(ngram_proposer, 1) *
-                   ngram_proposer_chance(ngram_proposer, 2);
+    float chance = 1;
+    for (int i = 0; i < LOOKAHEAD_TOKENS; i++) {
+        chance *= chance_at(sequence->draft, i);
+    }
     plan->is_awaited |= pays(estimate, chance);
+}
+
+static void propose(struct plan *plan, const struct speculation *speculation) {
+    struct sequence **sequences = memory_new(plan->chunk_count, sizeof *sequences);
+    int count = 0;
+    for (int i = 0; i < plan->chunk_count; i++) {
+        if (will_sample(&plan->chunks[i])) {
+            sequences[count++] = plan->chunks[i].sequence;
+        }
+    }
+    speculation->proposer->propose(speculation->proposer, sequences, count,
+                                   MAX(speculation->most_tokens, LOOKAHEAD_TOKENS));
+    free(sequences);
 }
 
 void drafts_add(struct plan *plan, const struct speculation *speculation, const struct step_limits *limits,
@@ -82,6 +103,7 @@ void drafts_add(struct plan *plan, const struct speculation *speculation, const 
     if (speculation->most_tokens == 0 || estimate.gain > BUSY * speculation->free_rows) {
         return;
     }
+    propose(plan, speculation);
     for (int i = 0; i < plan->chunk_count; i++) {
         if (will_sample(&plan->chunks[i])) {
             consider(plan, &plan->chunks[i], &estimate);
@@ -92,7 +114,7 @@ void drafts_add(struct plan *plan, const struct speculation *speculation, const 
     for (int length = 0; grew && length < speculation->most_tokens; length++) {
         grew = false;
         for (int i = 0; i < plan->chunk_count; i++) {
-            if (plan->chunks[i].drafted == length) {
+            if (plan->chunks[i].draft_chance > 0 && plan->chunks[i].drafted == length) {
                 grew |= lengthen(plan, &plan->chunks[i], &estimate, pool);
             }
         }

@@ -28,6 +28,7 @@ void plan_clear(struct plan *plan) {
     plan->chunk_count = 0;
     plan->sample_count = 0;
     plan->drafted_rows = 0;
+    plan->kept_rows = 0;
     plan->scored_rows = 0;
     plan->is_awaited = false;
     plan->batch =
@@ -75,12 +76,16 @@ static void lay_out_scored(struct plan *plan, const struct chunk *chunk) {
 static void lay_out_outputs(struct plan *plan, const struct chunk *chunk) {
     struct batch *batch = &plan->batch;
     struct sequence *sequence = chunk->sequence;
-    add_sample(plan, (struct sample){sequence, batch->output_count, chunk->drafted});
+    add_sample(plan,
+               (struct sample){sequence, batch->output_count, sequence->samples_ahead ? 0 : chunk->drafted});
     plan->output_rows[batch->output_count++] = batch->row_count - 1;
     for (int i = 0; i < chunk->drafted; i++) {
+        if (sequence->samples_ahead) {
+            plan->samples[plan->sample_count++] =
+                (struct sample){sequence, batch->output_count, .ahead_at = sequence->length + i};
+        }
         plan->output_rows[batch->output_count++] = batch->row_count;
-        plan->tokens[batch->row_count++] =
-            ngram_proposer_token(&sequence->ngram_proposer, &sequence->tokens, i);
+        plan->tokens[batch->row_count++] = sequence->draft->tokens[i];
     }
     plan->drafted_rows += chunk->drafted;
 }
@@ -124,10 +129,23 @@ void plan_lay_out(struct plan *plan, const struct plan *previous, int block_size
     }
 }
 
-static bool was_drafted(const struct plan *plan, const struct sample *sample) {
-    const struct tokens *tokens = &sample->sequence->tokens;
-    return sample->drafted > 0 &&
-           plan->tokens[plan->output_rows[sample->output + 1]] == tokens->ids[tokens->count - 1];
+/* Keeps the drafted row behind this output if it had the sequence's latest token. */
+static bool keep_row(struct plan *plan, struct sequence *sequence, int output) {
+    bool is_right =
+        plan->tokens[plan->output_rows[output]] == sequence->tokens.ids[sequence->tokens.count - 1];
+    sequence->computed += is_right;
+    plan->kept_rows += is_right;
+    return is_right;
+}
+
+bool plan_keep_sample(struct plan *plan, const struct sample *sample) {
+    struct sequence *sequence = sample->sequence;
+    if (!sequence || sample->ahead_at == 0) {
+        return sequence != NULL;
+    }
+    bool is_kept = sample->ahead_at == sequence->length && keep_row(plan, sequence, sample->output);
+    sequence->length += is_kept;
+    return is_kept;
 }
 
 void plan_follow_drafts(struct plan *plan) {
@@ -135,8 +153,7 @@ void plan_follow_drafts(struct plan *plan) {
     plan->sample_count = 0;
     for (int i = 0; i < count; i++) {
         struct sample sample = plan->samples[i];
-        if (sample.sequence && was_drafted(plan, &sample)) {
-            sample.sequence->computed++;
+        if (sample.sequence && sample.drafted > 0 && keep_row(plan, sample.sequence, sample.output + 1)) {
             add_sample(plan, (struct sample){sample.sequence, sample.output + 1, sample.drafted - 1});
         }
     }
@@ -147,7 +164,7 @@ void plan_forget(struct plan *plan, const struct sequence *sequence) {
     if (sample->sequence == sequence) {
         sample->sequence = NULL;
     }
-    for (int i = 0; plan->scored_rows > 0 && i < plan->sample_count; i++) {
+    for (int i = 0; plan->scored_rows + plan->drafted_rows > 0 && i < plan->sample_count; i++) {
         if (plan->samples[i].sequence == sequence) {
             plan->samples[i].sequence = NULL;
         }

@@ -10,7 +10,7 @@ struct chunk {
     int first_position;
     int row_count;
     int scored;         /* how many of those rows give the log-probability of the token after them */
-    int drafted;        /* rows after those, for the tokens that the sequence's guesser expects */
+    int drafted;        /* rows after those, for the start of the sequence's draft */
     float draft_chance; /* that all of them are right; 0 if it may have none */
 };
 
@@ -18,8 +18,9 @@ struct chunk {
 struct sample {
     struct sequence *sequence; /* NULL once it is removed */
     int output;                /* which of the batch's output rows it is sampled from */
-    int drafted;               /* how many of the output rows after that one are the sequence's too */
-    int given; /* unless 0, it adds no token, and tells how likely the one at this position is */
+    int drafted;               /* how many of the output rows after that one are left to plan_follow_drafts */
+    int ahead_at; /* unless 0, it is for this position, and counts only if the draft is right up to there */
+    int given;    /* unless 0, it adds no token, and tells how likely the one at this position is */
 };
 
 struct plan {
@@ -29,6 +30,7 @@ struct plan {
     struct chunk *chunks; /* [chunk_count] valid until one is removed */
     int chunk_count;
     int drafted_rows;
+    int kept_rows; /* those of them whose token has proved right so far */
     int scored_rows;
     bool is_awaited; /* its samples are to be pushed before the next plan is made */
 
@@ -53,8 +55,12 @@ int plan_add(struct plan *plan, struct sequence *sequence, int row_count);
  * length. A token that has not come back is named by its sample in `previous`. */
 void plan_lay_out(struct plan *plan, const struct plan *previous, int block_size);
 
-/* Once the samples have been pushed: replaces them with those that follow a token which was drafted rightly.
- */
+/* Call it for each sample in order, once those before are pushed. False if it is to be dropped: its sequence
+ * is gone, or it follows a wrong draft. */
+bool plan_keep_sample(struct plan *plan, const struct sample *sample);
+
+/* Once the samples have been pushed: replaces them with the next of each sequence that cannot sample ahead,
+ * if its draft has been right so far. */
 void plan_follow_drafts(struct plan *plan);
 
 /* Makes sure that `samples` does not name the sequence. */

@@ -96,7 +96,10 @@ void scheduler_suspend(struct scheduler *scheduler, struct sequence *sequence) {
 void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence) {
     take_out(scheduler, sequence);
     block_table_free(&sequence->table);
-    ngram_proposer_free(&sequence->ngram_proposer);
+    if (sequence->draft) {
+        sequence->draft->free(sequence->draft);
+        sequence->draft = NULL;
+    }
 }
 
 void scheduler_add_hold(struct scheduler *scheduler, struct hold *hold) {

@@ -7,7 +7,7 @@
 #include "base/tokens.h"
 #include "cache/block_table.h"
 #include "protocol/priority.h"
-#include "scheduler/ngram_proposer.h"
+#include "scheduler/proposer.h"
 
 enum {
     PLANS_IN_FLIGHT = 2
@@ -34,6 +34,9 @@ struct sequence {
     int adapter;
     struct token_budget *token_budget; /* or NULL */
     bool is_resumed;                   /* it drew some of its tokens elsewhere */
+    /* How it samples a position does not depend on the tokens before, so a whole draft is verified at once.
+     */
+    bool samples_ahead;
     /* The logits of the positions from `scored` up to `score_end`, which is before its last token, are wanted
      * too, for the log-probabilities of the tokens that follow them. The owner counts those that come back.
      */
@@ -47,7 +50,7 @@ struct sequence {
     int cached_tokens; /* positions that it found in the cache when it last began to run */
     int sample_index[PLANS_IN_FLIGHT]; /* where each of the plans has its sample, if it has one */
     int overtakes_left;                /* how many more times it may be overtaken while it waits */
-    struct ngram_proposer ngram_proposer;
+    struct draft *draft;               /* the proposer's, or NULL */
     TAILQ_ENTRY(sequence) link;
 };
 

@@ -156,6 +156,32 @@ static void test_with_drafts(void **state) {
     rig_stop(plain);
 }
 
+/* Sampled, nearly always the same letter, and ended by a token that is banned at first. */
+static struct job *job_without_penalties(void) {
+    struct job *job = rig_job(0, 40, 200);
+    job->sampling.temperature = 1;
+    job->stopping.min_tokens = 70;
+    tokens_push(&job->stopping.end_tokens, TINY_TURN_END);
+    bans_add_run(&job->bans, &(int32_t){TINY_FIRST_BYTE + 'b'}, 1, false);
+    rig_add_bias(job, TINY_FIRST_BYTE + 'a', 12);
+    rig_add_bias(job, TINY_FIRST_BYTE + 'b', 50);
+    rig_add_bias(job, TINY_TURN_END, 40);
+    return job;
+}
+
+static void test_a_whole_draft_is_verified_in_one_launch(void **state) {
+    const struct fixture *fixture = *state;
+    struct rig *plain = rig_start(fixture->directory, (struct rig_settings){0});
+    struct rig *rig = rig_start(fixture->directory, (struct rig_settings){.speculative_tokens = 8});
+    assert_same_answers(rig_run(rig, job_without_penalties()), rig_run(plain, job_without_penalties()));
+    rig_await_idle(rig);
+    assert_int_equal(rig->stats.output_tokens, 71);
+    assert_true(rig->stats.kept_tokens >= 10);
+    assert_int_equal(rig->gate.step_count, rig->stats.output_tokens - rig->stats.kept_tokens);
+    rig_stop(rig);
+    rig_stop(plain);
+}
+
 static void test_swapped(void **state) {
     static const int host_blocks[] = {1, 5, 100};
     for (size_t i = 0; i < COUNT_OF(host_blocks); i++) {
@@ -289,6 +315,7 @@ int main(void) {
         cmocka_unit_test(test_with_more_choices_than_spans),
         cmocka_unit_test(test_preempted),
         cmocka_unit_test(test_with_drafts),
+        cmocka_unit_test(test_a_whole_draft_is_verified_in_one_launch),
         cmocka_unit_test(test_swapped),
         cmocka_unit_test(test_preempted_by_an_interactive_job),
         cmocka_unit_test(test_replayed_from_every_cut),

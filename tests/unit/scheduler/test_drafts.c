@@ -5,6 +5,7 @@
 
 #include <cmocka.h>
 
+#include "scheduler/ngram_proposer.h"
 #include "tests/support/simulation.h"
 
 static void push_run(struct tokens *tokens, int32_t first, int count) {
@@ -13,53 +14,59 @@ static void push_run(struct tokens *tokens, int32_t first, int count) {
     }
 }
 
+static const struct draft *propose(struct sequence *sequence) {
+    NGRAM_PROPOSER.propose(&NGRAM_PROPOSER, &sequence, 1, 10);
+    return sequence->draft;
+}
+
+static float first_chance(const struct draft *draft) {
+    return draft->length > 0 ? draft->chances[0] : 0;
+}
+
 static void the_draft_follows_the_longest_match(void **state) {
     (void)state;
-    struct ngram_proposer ngram_proposer = {0};
-    struct tokens tokens = {0};
-    push_run(&tokens, 100, 20);
-    ngram_proposer_update(&ngram_proposer, &tokens);
-    assert_true(ngram_proposer_chance(&ngram_proposer, 0) == 0);
+    struct sequence sequence = {0};
+    push_run(&sequence.tokens, 100, 20);
+    propose(&sequence);
+    assert_true(first_chance(sequence.draft) == 0);
 
     const int32_t rest[] = {7, 105, 8, 9, 103, 104, 105};
-    tokens_append(&tokens, rest, sizeof rest / sizeof *rest);
-    ngram_proposer_update(&ngram_proposer, &tokens);
-    assert_int_equal(ngram_proposer_token(&ngram_proposer, &tokens, 0), 106);
-    assert_int_equal(ngram_proposer_token(&ngram_proposer, &tokens, 5), 111);
-    ngram_proposer_free(&ngram_proposer);
-    tokens_free(&tokens);
+    tokens_append(&sequence.tokens, rest, sizeof rest / sizeof *rest);
+    propose(&sequence);
+    assert_int_equal(sequence.draft->tokens[0], 106);
+    assert_int_equal(sequence.draft->tokens[5], 111);
+    sequence.draft->free(sequence.draft);
+    tokens_free(&sequence.tokens);
 }
 
 static void a_cycle_is_drafted_past_the_last_token(void **state) {
     (void)state;
-    struct ngram_proposer ngram_proposer = {0};
-    struct tokens tokens = {0};
+    struct sequence sequence = {0};
     for (int i = 0; i < 3000; i++) {
-        tokens_push(&tokens, i % 3);
-        ngram_proposer_update(&ngram_proposer, &tokens);
+        tokens_push(&sequence.tokens, i % 3);
+        propose(&sequence);
     }
     for (int i = 0; i < 10; i++) {
-        assert_int_equal(ngram_proposer_token(&ngram_proposer, &tokens, i), i % 3);
+        assert_int_equal(sequence.draft->tokens[i], i % 3);
     }
-    assert_true(ngram_proposer_chance(&ngram_proposer, 0) > 0.95);
-    ngram_proposer_free(&ngram_proposer);
-    tokens_free(&tokens);
+    assert_true(first_chance(sequence.draft) > 0.95);
+    sequence.draft->free(sequence.draft);
+    tokens_free(&sequence.tokens);
 }
 
 static void drafts_that_miss_are_trusted_less(void **state) {
     (void)state;
-    struct ngram_proposer ngram_proposer = {0};
-    struct tokens tokens = {0};
+    struct sequence sequence = {0};
     float chances[40];
     for (int i = 0; i < 40; i++) {
-        push_run(&tokens, 1, 3);
-        ngram_proposer_update(&ngram_proposer, &tokens);
-        chances[i] = ngram_proposer_chance(&ngram_proposer, 0);
-        tokens_push(&tokens, 100 + i);
+        push_run(&sequence.tokens, 1, 3);
+        propose(&sequence);
+        chances[i] = first_chance(sequence.draft);
+        tokens_push(&sequence.tokens, 100 + i);
     }
     assert_true(chances[1] > 0.4 && chances[39] < 0.1);
-    ngram_proposer_free(&ngram_proposer);
-    tokens_free(&tokens);
+    sequence.draft->free(sequence.draft);
+    tokens_free(&sequence.tokens);
 }
 
 /* Of the first step in which `count` sequences that have so far repeated one token all decode. */
@@ -69,7 +76,7 @@ static int drafted_rows_among(int count, int most_tokens) {
                                                      .rows = 64,
                                                      .spans = 64,
                                                      .prefix_caching = true,
-                                                     .speculation = {most_tokens, 4}});
+                                                     .speculation = {most_tokens, 4, &NGRAM_PROPOSER}});
     const int32_t prompt[9] = {0};
     simulation_add(simulation, prompt, 9, 1);
     simulation_finish(simulation);
@@ -101,12 +108,13 @@ static void drafts_change_no_sample_in_a_small_pool(void **state) {
             .spans = 12,
             .overlaps_steps = round % 2,
             .prefix_caching = round % 3,
-            .speculation = {6, 500},
+            .speculation = {6, 500, &NGRAM_PROPOSER},
         });
         for (int i = 0; i < 10; i++) {
             const int32_t prompt[] = {0, 1, 1, 0, i % 2, 1, 0, 1, 1};
             struct simulated_sequence *simulated = simulation_add(simulation, prompt, 3 + i % 7, 50 + i);
             simulated->seed = i % 3;
+            simulated->sequence.samples_ahead = round >= 4 && (round >= 12 || i % 2);
             simulated->stop_length -= i % 4;
         }
         simulation_finish(simulation);
