@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "hub/directory_source.h"
 #include "tests/cuda/emulator/emulator.h"
 #include "tests/cuda/self_test_configs.h"
 #include "tests/support/cpu_subject.h"
@@ -85,8 +86,8 @@ static struct model_info facts_on(const struct subject *subject, const char *dir
     settings.limits = (struct step_limits){.rows = 8, .spans = 2, .positions = 32};
     settings.block_size = 16;
     settings.kv_bytes = 1 << 16;
-    assert_true(model_config_read(&config, directory, &error));
-    struct model *model = model_load(trial.backend, directory, &config, &settings, &error);
+    assert_true(model_config_read(&config, DIRECTORY_SOURCE(directory), &error));
+    struct model *model = model_load(trial.backend, DIRECTORY_SOURCE(directory), &config, &settings, &error);
     assert_string_equal(error.message, "");
     struct model_info info = *model_info(model);
     model_free(model);

@@ -1,5 +1,6 @@
 /* What only the emulator can stage or count: faults, other libraries, and the host's calls. */
 #include "base/memory.h"
+#include "hub/directory_source.h"
 #include "tests/cuda/emulator/emulator.h"
 #include "tests/cuda/subjects.h"
 #include "tests/support/forward_rig.h"
@@ -39,9 +40,10 @@ static struct model *load(void **state, const void *cuda, struct model_settings 
                           struct error *error) {
     const char *directory = ((struct fixture *)*state)->directory;
     struct model_config config;
-    assert_true(model_config_read(&config, directory, error));
+    assert_true(model_config_read(&config, DIRECTORY_SOURCE(directory), error));
     struct backend *backend = cuda_backend_new(cuda, error);
-    struct model *model = backend ? model_load(backend, directory, &config, &settings, error) : NULL;
+    struct model *model =
+        backend ? model_load(backend, DIRECTORY_SOURCE(directory), &config, &settings, error) : NULL;
     if (backend && !model) {
         backend->ops->destroy(backend);
     }

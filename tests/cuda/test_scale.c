@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "hub/directory_source.h"
 #include "tests/cuda/subjects.h"
 #include "tests/support/forward_rig.h"
 #include "tests/support/tiny_model.h"
@@ -205,7 +206,7 @@ static struct model *open_model(const char *directory, const struct sizes *sizes
                                 enum quantization_method quantization) {
     struct error error;
     struct model_config config;
-    assert_true(model_config_read(&config, directory, &error));
+    assert_true(model_config_read(&config, DIRECTORY_SOURCE(directory), &error));
     const struct kv_shape shape =
         model_kv_shape(&config, &(struct model_settings){.block_size = MODEL_BLOCK_SIZE});
     const struct model_settings settings = {
@@ -214,7 +215,8 @@ static struct model *open_model(const char *directory, const struct sizes *sizes
         .kv_bytes = kv_block_bytes(&shape) * sizes->rows / LOGITS_STRIDE,
         .quantization = quantization,
     };
-    struct model *model = model_load(trial_open(&BF16, 0).backend, directory, &config, &settings, &error);
+    struct model *model =
+        model_load(trial_open(&BF16, 0).backend, DIRECTORY_SOURCE(directory), &config, &settings, &error);
     if (!model) {
         fail_msg("%s", error.message);
     }

@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "engine/engine.h"
+#include "hub/directory_source.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/cuda.h"
 #include "kernels/sampling.h"
@@ -95,10 +96,10 @@ static void load(struct bench *bench, const char *directory, const struct model_
     settings.limits.spans = MIN(gpu->suggested.spans, settings.limits.rows);
     settings.limits.positions = config->context_length;
     log_set_level(LOG_LEVEL_DEBUG);
-    bench->runner = runner_load(gpu, directory, config, &settings, &bench->error);
+    bench->runner = runner_load(gpu, DIRECTORY_SOURCE(directory), config, &settings, &bench->error);
     log_set_level(LOG_LEVEL_INFO);
     require(bench, bench->runner && runner_warm_up(bench->runner, &bench->error));
-    bench->tokenizer = tokenizer_load(directory, &bench->error);
+    bench->tokenizer = tokenizer_load(DIRECTORY_SOURCE(directory), &bench->error);
     require(bench, bench->tokenizer);
     log_info("loaded in %" PRId64 " ms, with KV for %d tokens",
              (clock_monotonic_us() - bench->started_us) / 1000,
@@ -286,7 +287,7 @@ int main(int argc, char **argv) {
     const struct option_list *arguments = &options.arguments;
     const char *directory = arguments->count > 0 ? arguments->items[0] : ".";
     struct model_config config;
-    require(&bench, model_config_read(&config, directory, &bench.error));
+    require(&bench, model_config_read(&config, DIRECTORY_SOURCE(directory), &bench.error));
     if (bench.self_test) {
         run_self_test(&bench, &config);
     }

@@ -1,6 +1,7 @@
 /* The parts are config.json, quantize_config.json and adapter_config.json. */
 #include <math.h>
 
+#include "hub/directory_source.h"
 #include "model/adapters/lora_config.h"
 #include "model/config.h"
 #include "tests/fuzz/harness.h"
@@ -17,7 +18,7 @@ static void check_rope(const struct rope *rope) {
 static void check_model(void) {
     struct model_config config;
     struct error error;
-    if (!model_config_read(&config, harness_folder(), &error)) {
+    if (!model_config_read(&config, DIRECTORY_SOURCE(harness_folder()), &error)) {
         harness_check_error(&error, ERROR_SETUP);
         return;
     }

@@ -1,4 +1,5 @@
 /* A job's JSON, through all that reads it before the engine does. */
+#include "hub/directory_source.h"
 #include "protocol/envelope.h"
 #include "protocol/json_slice.h"
 #include "protocol/prefix_keys.h"
@@ -16,7 +17,7 @@ static struct preparer preparer;
 static void set_up(void) {
     struct error error;
     preparer.tokenizer = harness_tokenizer();
-    preparer.chat = chat_template_load(harness_folder(), NULL, &error);
+    preparer.chat = chat_template_load(DIRECTORY_SOURCE(harness_folder()), NULL, &error);
     assert(preparer.chat);
     preparer.tool_use = tool_use_of(preparer.chat);
     preparer.info = (struct model_info){

@@ -1,5 +1,6 @@
 /* The first part is a text, to encode and decode. The others are a tokenizer's files. */
 #include "base/text.h"
+#include "hub/directory_source.h"
 #include "tests/fuzz/harness.h"
 #include "tokenizer/detokenizer.h"
 
@@ -80,7 +81,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         harness_put_file(FILES[i], parts[1 + i]);
     }
     struct error error;
-    struct tokenizer *tokenizer = tokenizer_load(harness_folder(), &error);
+    struct tokenizer *tokenizer = tokenizer_load(DIRECTORY_SOURCE(harness_folder()), &error);
     if (tokenizer) {
         check_text(tokenizer, parts[0]);
     } else {

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "hub/directory_source.h"
 
 int harness_split(struct part *parts, int max_count, const uint8_t *data, size_t size) {
     const char *at = (const char *)data;
@@ -41,7 +42,7 @@ const struct tokenizer *harness_tokenizer(void) {
     static struct tokenizer *tokenizer;
     if (!tokenizer) {
         struct error error;
-        tokenizer = tokenizer_load(harness_folder(), &error);
+        tokenizer = tokenizer_load(DIRECTORY_SOURCE(harness_folder()), &error);
         assert(tokenizer);
     }
     return tokenizer;

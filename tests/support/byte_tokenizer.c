@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/memory.h"
+#include "hub/directory_source.h"
 #include "tests/support/folder.h"
 
 struct tokenizer *byte_tokenizer_new(void) {
@@ -22,7 +23,7 @@ struct tokenizer *byte_tokenizer_new(void) {
     char *path = memory_format("%s/tokenizer.json", directory);
     json_dump_file(document, path, 0);
     struct error error;
-    struct tokenizer *tokenizer = tokenizer_load(directory, &error);
+    struct tokenizer *tokenizer = tokenizer_load(DIRECTORY_SOURCE(directory), &error);
     folder_remove(directory);
     free(path);
     json_decref(document);

@@ -10,6 +10,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "hub/directory_source.h"
 #include "kernels/cpu/cpu.h"
 #include "tests/support/tiny_model.h"
 
@@ -26,7 +27,7 @@ static struct runner *load_model(struct backend *backend, const char *directory,
                                  struct rig_settings settings) {
     struct error error;
     struct model_config config;
-    assert_true(model_config_read(&config, directory, &error));
+    assert_true(model_config_read(&config, DIRECTORY_SOURCE(directory), &error));
     struct kv_shape shape = model_config_kv_shape(&config, RIG_BLOCK_SIZE);
     struct model_settings model_settings = {
         .limits.rows = or_default(settings.rows, 256),
@@ -35,7 +36,8 @@ static struct runner *load_model(struct backend *backend, const char *directory,
         .block_size = RIG_BLOCK_SIZE,
         .kv_bytes = or_default(settings.block_count, 256) * kv_block_bytes(&shape),
     };
-    struct runner *runner = runner_load(backend, directory, &config, &model_settings, &error);
+    struct runner *runner =
+        runner_load(backend, DIRECTORY_SOURCE(directory), &config, &model_settings, &error);
     if (!runner || (!settings.packs_later && !runner_use_idle_time(runner, -1, &error))) {
         fail_msg("%s", error.message);
     }
@@ -83,7 +85,7 @@ struct rig *rig_start(const char *directory, struct rig_settings settings) {
     rig->backend->overlaps_steps = settings.overlaps_steps;
     install_gate(&rig->gate, rig->backend, settings);
     rig->runner = load_model(rig->backend, directory, settings);
-    rig->tokenizer = tokenizer_load(directory, &error);
+    rig->tokenizer = tokenizer_load(DIRECTORY_SOURCE(directory), &error);
     assert_non_null(rig->tokenizer);
     rig->reports = mailbox_new();
     const struct model_info *info = runner_model_info(rig->runner);

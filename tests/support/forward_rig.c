@@ -5,13 +5,15 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "hub/directory_source.h"
 
 struct model *forward_rig_open(const char *directory, const struct cpu_settings *cpu,
                                const struct model_settings *settings, struct error *error) {
     struct model_config config;
     struct backend *backend =
-        model_config_read(&config, directory, error) ? cpu_backend_new(cpu, error) : NULL;
-    struct model *model = backend ? model_load(backend, directory, &config, settings, error) : NULL;
+        model_config_read(&config, DIRECTORY_SOURCE(directory), error) ? cpu_backend_new(cpu, error) : NULL;
+    struct model *model =
+        backend ? model_load(backend, DIRECTORY_SOURCE(directory), &config, settings, error) : NULL;
     if (backend && !model) {
         backend->ops->destroy(backend);
     }

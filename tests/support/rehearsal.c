@@ -11,6 +11,7 @@
 #include "base/memory.h"
 #include "engine/choice.h"
 #include "grammar/grammar.h"
+#include "hub/directory_source.h"
 #include "kernels/sampling.h"
 #include "service/prepare_constraints.h"
 #include "tests/support/job_text.h"
@@ -27,7 +28,7 @@ enum {
 void rehearsal_use_template(struct rehearsal *rehearsal, const char *text) {
     struct error error;
     chat_template_free(rehearsal->served.chat);
-    rehearsal->served.chat = chat_template_load(rehearsal->served.directory, text, &error);
+    rehearsal->served.chat = chat_template_load(DIRECTORY_SOURCE(rehearsal->served.directory), text, &error);
     assert_non_null(rehearsal->served.chat);
     rehearsal->preparer.chat = rehearsal->served.chat;
     rehearsal->preparer.tool_use = tool_use_of(rehearsal->served.chat);

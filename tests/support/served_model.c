@@ -7,18 +7,19 @@
 
 #include <cmocka.h>
 
+#include "hub/directory_source.h"
 #include "kernels/cpu/cpu.h"
 
 static struct runner *load_model(struct served_model *served, int block_count, struct error *error) {
     struct model_config config;
-    assert_true(model_config_read(&config, served->directory, error));
+    assert_true(model_config_read(&config, &served->source, error));
     const struct kv_shape shape = model_config_kv_shape(&config, SERVED_BLOCK_SIZE);
     const struct model_settings settings = {
         .limits = {.rows = 32, .spans = 8, .positions = SERVED_CONTEXT},
         .block_size = SERVED_BLOCK_SIZE,
         .kv_bytes = block_count * kv_block_bytes(&shape),
     };
-    struct runner *runner = runner_load(served->backend, served->directory, &config, &settings, error);
+    struct runner *runner = runner_load(served->backend, &served->source, &config, &settings, error);
     assert_true(runner && runner_use_idle_time(runner, -1, error));
     return runner;
 }
@@ -27,11 +28,12 @@ void served_model_open(struct served_model *served, char *directory, int block_c
     struct error error = {0};
     served->directory = directory;
     served->backend = cpu_backend_new(&(struct cpu_settings){.threads = 1}, &error);
-    served->tokenizer = tokenizer_load(directory, &error);
-    served->chat = chat_template_load(directory, NULL, &error);
+    served->source = *DIRECTORY_SOURCE(directory);
+    served->tokenizer = tokenizer_load(&served->source, &error);
+    served->chat = chat_template_load(&served->source, NULL, &error);
     assert_string_equal(error.message, "");
     served->settings = (struct service_settings){
-        .directory = directory,
+        .source = &served->source,
         .runner = load_model(served, block_count, &error),
         .tokenizer = served->tokenizer,
         .chat = served->chat,

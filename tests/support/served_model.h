@@ -11,6 +11,7 @@ enum {
 
 struct served_model {
     char *directory;
+    struct checkpoint_source source;
     struct backend *backend;
     struct tokenizer *tokenizer;
     struct chat_template *chat;

@@ -14,6 +14,7 @@
 #include "base/memory.h"
 #include "base/wide_json.h"
 #include "grammar/grammar.h"
+#include "hub/directory_source.h"
 
 enum {
     SPARE_LOGITS = 45,
@@ -199,7 +200,7 @@ static void sort_tokens(struct run *run) {
 
 int main(int count, char **arguments) {
     struct error error = {.message = "usage: grammar DIRECTORY"};
-    struct tokenizer *tokenizer = count == 2 ? tokenizer_load(arguments[1], &error) : NULL;
+    struct tokenizer *tokenizer = count == 2 ? tokenizer_load(DIRECTORY_SOURCE(arguments[1]), &error) : NULL;
     if (!tokenizer) {
         fprintf(stderr, "%s\n", error.message);
         return 2;

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "hub/directory_source.h"
 #include "model/shards.h"
 
 static json_t *describe(const struct stored_tensor *tensor) {
@@ -23,7 +24,7 @@ static json_t *describe(const struct stored_tensor *tensor) {
 
 static json_t *answer(const char *directory) {
     struct error error;
-    struct shards *shards = shards_open(directory, &error);
+    struct shards *shards = shards_open(DIRECTORY_SOURCE(directory), &error);
     if (!shards) {
         return json_pack("{s:s}", "error", error.message);
     }

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "hub/directory_source.h"
 #include "kernels/cuda/cuda.h"
 #include "model/self_test.h"
 #include "tests/support/forward_rig.h"
@@ -101,7 +102,7 @@ static bool run_model(const struct request *request, const struct model_config *
     settings.kv_bytes = kv_block_bytes(&shape) * count * howmany(length, BLOCK_SIZE);
     settings.experts_on_cpu = cpu;
 
-    struct model *model = model_load(backend, request->directory, config, &settings, error);
+    struct model *model = model_load(backend, DIRECTORY_SOURCE(request->directory), config, &settings, error);
     if (model && request->action == ACTION_FINGERPRINT) {
         fwrite(&model_info(model)->fingerprint, sizeof(struct digest), 1, stdout);
     } else if (model) {
@@ -114,7 +115,7 @@ static bool run_model(const struct request *request, const struct model_config *
 
 static bool answer(const struct request *request, struct error *error) {
     struct model_config config;
-    if (!model_config_read(&config, request->directory, error)) {
+    if (!model_config_read(&config, DIRECTORY_SOURCE(request->directory), error)) {
         return false;
     }
     if (request->action == ACTION_ROPE) {

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/wide_json.h"
+#include "hub/directory_source.h"
 #include "template/chat_template.h"
 
 static json_t *answer(json_t *request) {
@@ -17,7 +18,7 @@ static json_t *answer(json_t *request) {
     };
     struct error error;
     struct chat_template *chat =
-        chat_template_load(json_string_value(json_object_get(request, "directory")),
+        chat_template_load(DIRECTORY_SOURCE(json_string_value(json_object_get(request, "directory"))),
                            json_string_value(json_object_get(request, "template")), &error);
     struct rendered_prompt prompt = {0};
     json_t *reply;

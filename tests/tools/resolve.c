@@ -37,12 +37,12 @@ int main(int argc, char **argv) {
     }
     request.model = argv[optind];
     struct error error;
-    char *directory = hub_resolve(&request, &error);
-    if (!directory) {
+    struct checkpoint_source *source = hub_resolve(&request, &error);
+    if (!source) {
         log_error("%s", error.message);
         return 1;
     }
-    puts(directory);
-    free(directory);
+    puts(source->path);
+    source->ops->close(source);
     return 0;
 }

@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "hub/directory_source.h"
 #include "kernels/cpu/cpu.h"
 #include "tests/support/model_options.h"
 
@@ -117,7 +118,7 @@ static void time_scene(struct stage *stage, const struct scene *scene) {
 static struct model *load(struct backend *backend, const char *folder, const struct model_options *options,
                           struct error *error) {
     struct model_config config;
-    if (!model_config_read(&config, folder, error)) {
+    if (!model_config_read(&config, DIRECTORY_SOURCE(folder), error)) {
         return NULL;
     }
     struct model_settings settings = model_options_settings(options);
@@ -126,7 +127,7 @@ static struct model *load(struct backend *backend, const char *folder, const str
     struct kv_shape shape = model_kv_shape(&config, &settings);
     settings.kv_bytes = kv_block_bytes(&shape) * MAX_SEQUENCES * TABLE_BLOCKS;
     int64_t start_ms = clock_monotonic_ms();
-    struct model *model = model_load(backend, folder, &config, &settings, error);
+    struct model *model = model_load(backend, DIRECTORY_SOURCE(folder), &config, &settings, error);
     if (model) {
         printf("%s: loaded %zu bytes in %d ms\n", backend->description, model_info(model)->weight_bytes,
                (int)(clock_monotonic_ms() - start_ms));

@@ -12,6 +12,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "hub/directory_source.h"
 #include "tokenizer/detokenizer.h"
 
 static json_t *encode(const struct tokenizer *tokenizer, json_t *request) {
@@ -102,7 +103,7 @@ int main(int count, char **arguments) {
     }
     struct error error;
     int64_t start_us = clock_monotonic_us();
-    struct tokenizer *tokenizer = tokenizer_load(arguments[1], &error);
+    struct tokenizer *tokenizer = tokenizer_load(DIRECTORY_SOURCE(arguments[1]), &error);
     int64_t load_us = clock_monotonic_us() - start_us;
     if (!tokenizer) {
         fprintf(stderr, "%s\n", error.message);

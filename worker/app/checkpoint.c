@@ -72,7 +72,7 @@ static bool load_model(struct checkpoint *checkpoint, const struct settings *set
         wanted.limits.rows = MIN(wanted.limits.rows, wanted.experts_on_cpu->suggested.rows);
     }
     if (choose_limits(&wanted.limits, settings, config, error)) {
-        checkpoint->runner = runner_load(checkpoint->backend, checkpoint->directory, config, &wanted, error);
+        checkpoint->runner = runner_load(checkpoint->backend, checkpoint->source, config, &wanted, error);
     }
     return checkpoint->runner && runner_warm_up(checkpoint->runner, error);
 }
@@ -100,10 +100,10 @@ struct text_loading {
 static void *load_text_parts(void *context) {
     struct text_loading *loading = context;
     struct checkpoint *checkpoint = loading->checkpoint;
-    checkpoint->tokenizer = tokenizer_load(checkpoint->directory, &loading->error);
+    checkpoint->tokenizer = tokenizer_load(checkpoint->source, &loading->error);
     if (checkpoint->tokenizer) {
         checkpoint->chat =
-            chat_template_load(checkpoint->directory, loading->settings->chat_template, &loading->error);
+            chat_template_load(checkpoint->source, loading->settings->chat_template, &loading->error);
     }
     return NULL;
 }
@@ -125,10 +125,10 @@ static bool load_parts(struct checkpoint *checkpoint, const struct settings *set
 bool checkpoint_load(struct checkpoint *checkpoint, const struct settings *settings, struct error *error) {
     struct hub_request hub = settings->hub;
     hub.check_config = model_config_check;
-    checkpoint->directory = hub_resolve(&hub, error);
+    checkpoint->source = hub_resolve(&hub, error);
     int64_t started_ms = clock_monotonic_ms();
     struct model_config config;
-    if (!checkpoint->directory || !model_config_read(&config, checkpoint->directory, error) ||
+    if (!checkpoint->source || !model_config_read(&config, checkpoint->source, error) ||
         !load_parts(checkpoint, settings, &config, error)) {
         return false;
     }
@@ -148,13 +148,15 @@ void checkpoint_free(struct checkpoint *checkpoint) {
         chat_template_free(checkpoint->chat);
     }
     tokenizer_free(checkpoint->tokenizer);
-    free(checkpoint->directory);
+    if (checkpoint->source) {
+        checkpoint->source->ops->close(checkpoint->source);
+    }
 }
 
 struct service_settings checkpoint_service_settings(const struct checkpoint *checkpoint,
                                                     const struct settings *settings) {
     return (struct service_settings){
-        .directory = checkpoint->directory,
+        .source = checkpoint->source,
         .generation_override = settings->generation_override,
         .runner = checkpoint->runner,
         .tokenizer = checkpoint->tokenizer,

@@ -5,7 +5,7 @@
 #include "service/service.h"
 
 struct checkpoint {
-    char *directory;
+    struct checkpoint_source *source;
     struct backend *backend;
     struct backend *experts_backend; /* for --experts-on-cpu, or NULL */
     struct runner *runner;

@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 
 #include "base/memory.h"
+#include "hub/directory_source.h"
 #include "hub/environment.h"
-#include "hub/model_files.h"
 #include "hub/snapshot_download.h"
 
 enum {
@@ -63,7 +63,7 @@ static char *resolve(const struct hub_request *request, struct error *error) {
         return memory_copy_text(request->model);
     }
     if (exists) {
-        const char *advice = model_files_advice(basename(request->model));
+        const char *advice = directory_source_advice(basename(request->model));
         error_set(error, ERROR_SETUP, "%s", advice ? advice : "it is a file; give the checkpoint's folder");
         return NULL;
     }
@@ -75,10 +75,11 @@ static char *resolve(const struct hub_request *request, struct error *error) {
     return resolve_id(*request, error);
 }
 
-char *hub_resolve(const struct hub_request *request, struct error *error) {
+struct checkpoint_source *hub_resolve(const struct hub_request *request, struct error *error) {
     char *directory = resolve(request, error);
     if (!directory) {
         error_prefix(error, "--model %.200s", request->model);
+        return NULL;
     }
-    return directory;
+    return directory_source_new(directory);
 }

@@ -1,19 +1,16 @@
 /* Finds a checkpoint: a folder as it is, or a hub id in the Hugging Face cache, downloaded if need be. */
 #pragma once
 
-#include <stdbool.h>
-
-#include "base/error.h"
+#include "hub/checkpoint_source.h"
 
 struct hub_request {
     const char *model;        /* a folder or a hub id */
     const char *revision;     /* NULL: main */
     const char *download_dir; /* NULL: where the Python client keeps its cache */
     bool offline;
-    /* Or NULL. Sees a download's folder once it has config.json, and may refuse it before the weights come.
-     */
-    bool (*check_config)(const char *directory, struct error *error);
+    /* Or NULL. Sees a download once it has config.json, and may refuse it before the weights come. */
+    bool (*check_config)(const struct checkpoint_source *source, struct error *error);
 };
 
-/* Returns the checkpoint's folder, for the caller to free. Blocks, and shows progress on standard error. */
-char *hub_resolve(const struct hub_request *request, struct error *error);
+/* The caller closes the source. Blocks, and shows progress on standard error. */
+struct checkpoint_source *hub_resolve(const struct hub_request *request, struct error *error);

@@ -4,10 +4,10 @@
 
 #include "base/log.h"
 #include "base/memory.h"
-#include "hub/model_files.h"
+#include "hub/directory_source.h"
 
 static const char *const OPTIONAL_FILES[] = {
-    "generation_config.json",
+    FILE_GENERATION_CONFIG,
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
@@ -27,15 +27,19 @@ struct snapshot {
     char *directory;
 };
 
-static bool has_required_files(const char *directory) {
+static bool has(const struct snapshot *snapshot, const char *name) {
+    return DIRECTORY_SOURCE_OPS.has(DIRECTORY_SOURCE(snapshot->directory), name);
+}
+
+static bool has_required_files(const struct snapshot *snapshot) {
+    const struct checkpoint_source *source = DIRECTORY_SOURCE(snapshot->directory);
     struct error incomplete;
-    json_t *weights = model_files_of_weights(directory, &incomplete);
-    bool complete =
-        weights && model_files_has(directory, FILE_CONFIG) && model_files_has_tokenizer(directory);
+    json_t *weights = source->ops->list_weights(source, &incomplete);
+    bool complete = weights && has(snapshot, FILE_CONFIG) && checkpoint_source_has_tokenizer(source);
     const char *name = NULL;
     json_t *unused = NULL;
     json_object_foreach (weights, name, unused) {
-        complete = complete && model_files_has(directory, name);
+        complete = complete && has(snapshot, name);
     }
     json_decref(weights);
     return complete;
@@ -51,14 +55,14 @@ static bool connect_once(struct snapshot *snapshot, bool patient, struct error *
 /* Afterwards the snapshot has the file if the commit does. */
 static bool fetch(struct snapshot *snapshot, const char *name, struct error *error) {
     struct remote_file file = {.name = name};
-    return model_files_has(snapshot->directory, name) ||
+    return has(snapshot, name) ||
            (remote_describe(snapshot->remote, &file, snapshot->commit, error) &&
             hub_cache_add(snapshot->hub_cache, snapshot->remote, &file, snapshot->commit, error));
 }
 
 static bool fetch_required(struct snapshot *snapshot, const char *name, struct error *error) {
     return fetch(snapshot, name, error) &&
-           (model_files_has(snapshot->directory, name) ||
+           (has(snapshot, name) ||
             error_set(error, ERROR_SETUP, "it has no %s on the hub; use a checkpoint that has", name));
 }
 
@@ -72,7 +76,7 @@ static bool fetch_optional_files(struct snapshot *snapshot, struct error *error)
 }
 
 static bool fetch_shards(struct snapshot *snapshot, struct error *error) {
-    json_t *shards = model_files_of_weights(snapshot->directory, error);
+    json_t *shards = DIRECTORY_SOURCE_OPS.list_weights(DIRECTORY_SOURCE(snapshot->directory), error);
     bool fetched = shards != NULL;
     const char *name = NULL;
     json_t *unused = NULL;
@@ -88,7 +92,7 @@ static bool fetch_weights(struct snapshot *snapshot, struct error *error) {
         if (!fetch(snapshot, *name, error)) {
             return false;
         }
-        if (model_files_has(snapshot->directory, *name)) {
+        if (has(snapshot, *name)) {
             return fetch_shards(snapshot, error);
         }
     }
@@ -101,11 +105,11 @@ static bool fetch_tokenizer(struct snapshot *snapshot, struct error *error) {
     if (!fetch(snapshot, FILE_TOKENIZER, error)) {
         return false;
     }
-    if (!model_files_has(snapshot->directory, FILE_TOKENIZER) &&
+    if (!has(snapshot, FILE_TOKENIZER) &&
         !(fetch(snapshot, FILE_VOCABULARY, error) && fetch(snapshot, FILE_MERGES, error))) {
         return false;
     }
-    return model_files_has_tokenizer(snapshot->directory) ||
+    return checkpoint_source_has_tokenizer(DIRECTORY_SOURCE(snapshot->directory)) ||
            error_set(error, ERROR_SETUP,
                      "it has no " FILE_TOKENIZER " on the hub, nor " FILE_VOCABULARY " and " FILE_MERGES
                      ", and " FILE_SENTENCEPIECE_ADVICE);
@@ -138,7 +142,7 @@ static bool download(struct snapshot *snapshot, struct error *error) {
                          snapshot->hub_cache->folder);
     }
     return connect_once(snapshot, true, error) && pin_commit(snapshot, error) &&
-           (!request->check_config || request->check_config(snapshot->directory, error)) &&
+           (!request->check_config || request->check_config(DIRECTORY_SOURCE(snapshot->directory), error)) &&
            fetch_tokenizer(snapshot, error) && fetch_optional_files(snapshot, error) &&
            fetch_weights(snapshot, error) &&
            hub_cache_save_commit(snapshot->hub_cache, request->revision, snapshot->commit, error);
@@ -165,7 +169,7 @@ char *snapshot_download(const struct hub_cache *hub_cache, const struct hub_requ
     if (hub_cache_find_commit(hub_cache, snapshot.commit, request->revision)) {
         snapshot.directory = hub_cache_snapshot(hub_cache, snapshot.commit);
     }
-    bool cached = snapshot.directory && has_required_files(snapshot.directory);
+    bool cached = snapshot.directory && has_required_files(&snapshot);
     if (cached && !request->offline) {
         complete_cached(&snapshot);
     }

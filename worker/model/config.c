@@ -1,8 +1,7 @@
 #include "model/config.h"
 
-#include "base/file.h"
 #include "base/memory.h"
-#include "hub/model_files.h"
+#include "hub/directory_source.h"
 #include "model/families/family.h"
 #include "model/layers/layers.h"
 #include "model/rope.h"
@@ -93,22 +92,22 @@ static bool read_settings(struct model_config *config, const json_t *root, struc
     return valid;
 }
 
-bool model_config_read(struct model_config *config, const char *directory, struct error *error) {
+bool model_config_read(struct model_config *config, const struct checkpoint_source *source,
+                       struct error *error) {
     *config = (struct model_config){0};
-    if (!model_files_has(directory, FILE_CONFIG)) {
-        return model_files_report_missing(directory, FILE_CONFIG, error);
+    if (!source->ops->has(source, FILE_CONFIG)) {
+        return directory_source_report_missing(source->path, FILE_CONFIG, error);
     }
-    char *path = memory_format("%s/" FILE_CONFIG, directory);
-    json_t *root = file_read_json(path, error);
-    bool valid = root && (read_settings(config, root, error) || error_prefix(error, "%s", path));
+    json_t *root = source->ops->read_json(source, FILE_CONFIG, 0, error);
+    bool valid = root && (read_settings(config, root, error) ||
+                          checkpoint_source_prefix_error(source, FILE_CONFIG, error));
     json_decref(root);
-    free(path);
-    return valid && quantization_scheme_read(&config->scheme, directory, QUANTIZATION_NONE, error);
+    return valid && quantization_scheme_read(&config->scheme, source, error);
 }
 
-bool model_config_check(const char *directory, struct error *error) {
+bool model_config_check(const struct checkpoint_source *source, struct error *error) {
     struct model_config config;
-    return model_config_read(&config, directory, error);
+    return model_config_read(&config, source, error);
 }
 
 struct kv_shape model_config_kv_shape(const struct model_config *config, int block_size) {

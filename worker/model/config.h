@@ -47,10 +47,11 @@ struct model_config {
 };
 
 /* Refuses, by name, an architecture or a setting that would change the arithmetic and is not implemented. */
-bool model_config_read(struct model_config *config, const char *directory, struct error *error);
+bool model_config_read(struct model_config *config, const struct checkpoint_source *source,
+                       struct error *error);
 
 /* The same, for a hub_request's check_config. */
-bool model_config_check(const char *directory, struct error *error);
+bool model_config_check(const struct checkpoint_source *source, struct error *error);
 
 struct kv_shape model_config_kv_shape(const struct model_config *config, int block_size);
 

@@ -98,11 +98,10 @@ struct kv_shape model_kv_shape(const struct model_config *config, const struct m
 }
 
 /* Fits the model's copy of the config to the settings. */
-static bool fill_info(struct model_info *info, const char *directory, const struct model_settings *settings,
-                      struct error *error) {
+static bool fill_info(struct model_info *info, const struct model_settings *settings, struct error *error) {
     struct model_config *config = &info->config;
     if (!check_settings(settings, config, error) ||
-        !quantization_scheme_read(&config->scheme, directory, settings->quantization, error)) {
+        !quantization_scheme_request(&config->scheme, settings->quantization, error)) {
         return false;
     }
     if (model_config_uses_long_rope(config, settings->limits.positions)) {
@@ -116,8 +115,9 @@ static bool fill_info(struct model_info *info, const char *directory, const stru
 }
 
 /* `cpu` is NULL unless it takes the experts. */
-static bool load_weights(struct model *model, const char *directory, const struct model_config *published,
-                         const struct model_settings *settings, struct backend *cpu, struct error *error) {
+static bool load_weights(struct model *model, const struct checkpoint_source *source,
+                         const struct model_config *published, const struct model_settings *settings,
+                         struct backend *cpu, struct error *error) {
     struct backend *backend = model->backend;
     struct model_info *info = &model->info;
     struct weights *weights = &model->weights;
@@ -125,9 +125,9 @@ static bool load_weights(struct model *model, const char *directory, const struc
     struct loaded_weights loaded;
     const struct placement placement = {backend, cpu ? cpu : backend, settings->mapped != NULL};
     weights_init(weights, &info->config);
-    bool done = weight_plan_make(&plan, weights, directory, &info->config, settings, error) &&
+    bool done = weight_plan_make(&plan, weights, source, &info->config, settings, error) &&
                 (loader_run(&loaded, &plan, &info->config, &placement, error) ||
-                 error_prefix(error, "%s", directory)) &&
+                 error_prefix(error, "%s", source->path)) &&
                 weights_load_frequencies(weights, backend, &info->config, error);
     if (done) {
         weights->head.weight = plan.ties_head ? weights->embeddings : weights->head.weight;
@@ -157,8 +157,9 @@ static bool prepare_steps(struct model *model, struct backend *cpu, struct error
                            error);
 }
 
-struct model *model_load(struct backend *backend, const char *directory, const struct model_config *config,
-                         const struct model_settings *settings, struct error *error) {
+struct model *model_load(struct backend *backend, const struct checkpoint_source *source,
+                         const struct model_config *config, const struct model_settings *settings,
+                         struct error *error) {
     struct model *model = memory_new(1, sizeof *model);
     model->backend = backend;
     model->info.config = *config;
@@ -166,8 +167,8 @@ struct model *model_load(struct backend *backend, const char *directory, const s
     model->info.medium = backend->medium;
     model->info.adapters = &model->adapters;
     struct backend *cpu = host_experts_can_serve(backend, config) ? settings->experts_on_cpu : NULL;
-    if (!fill_info(&model->info, directory, settings, error) ||
-        !load_weights(model, directory, config, settings, cpu, error) || !prepare_steps(model, cpu, error) ||
+    if (!fill_info(&model->info, settings, error) ||
+        !load_weights(model, source, config, settings, cpu, error) || !prepare_steps(model, cpu, error) ||
         !make_pool(model, settings->kv_bytes, error)) {
         model_free(model);
         return NULL;

@@ -66,8 +66,9 @@ struct kv_shape model_kv_shape(const struct model_config *config, const struct m
 
 /* The back end is a fresh one, and outlives the model. It holds this model's pool, activations and graphs
  * alone: a second model on the same device takes a back end of its own. */
-struct model *model_load(struct backend *backend, const char *directory, const struct model_config *config,
-                         const struct model_settings *settings, struct error *error);
+struct model *model_load(struct backend *backend, const struct checkpoint_source *source,
+                         const struct model_config *config, const struct model_settings *settings,
+                         struct error *error);
 void model_free(struct model *model);
 
 const struct model_info *model_info(const struct model *model);

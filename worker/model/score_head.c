@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/memory.h"
+#include "hub/directory_source.h"
 
 #define VALUE_HEAD "value_head"
 
@@ -27,8 +28,9 @@ static bool add_matrix(struct weight_plan *plan, struct weights *weights, const 
 }
 
 static bool add_value_head(struct weight_plan *plan, struct weights *weights,
-                           const struct model_config *config, const char *directory, struct error *error) {
-    struct shards *file = plan->value_head = shards_open_stem(directory, VALUE_HEAD, error);
+                           const struct model_config *config, const struct checkpoint_source *source,
+                           struct error *error) {
+    struct shards *file = plan->value_head = shards_open_stem(source, VALUE_HEAD, error);
     struct weight_mapping bias = {&weights->head.bias, WEIGHT_VECTOR, ROLE_BIAS, 1};
     weights->head_outputs = 1;
     if (!file || !add_matrix(plan, weights, config, VALUE_WEIGHT, shards_take(file, VALUE_WEIGHT), error) ||
@@ -40,8 +42,9 @@ static bool add_value_head(struct weight_plan *plan, struct weights *weights,
            error_set(error, ERROR_SETUP, "tensor %.200s has no place in a value head", left_over);
 }
 
-bool score_head_plan(struct weight_plan *plan, struct weights *weights, const char *directory,
-                     const struct model_config *config, enum model_task task, struct error *error) {
+bool score_head_plan(struct weight_plan *plan, struct weights *weights,
+                     const struct checkpoint_source *source, const struct model_config *config,
+                     enum model_task task, struct error *error) {
     const struct stored_tensor *adapted = adapters_score_head(plan->adapters);
     if (task == MODEL_TASK_GENERATE) {
         return (!adapted && config->labels == 0) ||
@@ -51,7 +54,7 @@ bool score_head_plan(struct weight_plan *plan, struct weights *weights, const ch
     const struct stored_tensor *own =
         config->labels > 0 ? shards_take(plan->shards, CLASSIFIER_WEIGHT) : NULL;
     const char *last_adapter = adapters_last_directory(plan->adapters);
-    bool has_adapted_value = last_adapter && shards_has_stem(last_adapter, VALUE_HEAD);
+    bool has_adapted_value = last_adapter && shards_has_stem(DIRECTORY_SOURCE(last_adapter), VALUE_HEAD);
     if ((adapted || has_adapted_value) && adapters_list(plan->adapters)->count > 1) {
         return error_set(error, ERROR_SETUP,
                          "--lora-modules would be scored with the head of an adapter in --adapters-dir: "
@@ -62,14 +65,14 @@ bool score_head_plan(struct weight_plan *plan, struct weights *weights, const ch
         return add_matrix(plan, weights, config, CLASSIFIER_WEIGHT, adapted, error);
     }
     if (has_adapted_value) {
-        return add_value_head(plan, weights, config, last_adapter, error);
+        return add_value_head(plan, weights, config, DIRECTORY_SOURCE(last_adapter), error);
     }
     if (config->labels > 0) {
         weights->head_outputs = config->labels;
         return add_matrix(plan, weights, config, CLASSIFIER_WEIGHT, own, error);
     }
-    if (shards_has_stem(directory, VALUE_HEAD)) {
-        return add_value_head(plan, weights, config, directory, error);
+    if (shards_has_stem(source, VALUE_HEAD)) {
+        return add_value_head(plan, weights, config, source, error);
     }
     return task != MODEL_TASK_SCORE || error_set(error, ERROR_SETUP,
                                                  "this model has no head to score with; put " VALUE_HEAD

@@ -11,7 +11,6 @@
 #include "base/file.h"
 #include "base/map.h"
 #include "base/memory.h"
-#include "hub/model_files.h"
 #include "model/files/pytorch.h"
 #include "model/files/safetensors.h"
 
@@ -80,22 +79,23 @@ static bool index_tensors(struct shards *shards, const struct stored_list *list,
     return true;
 }
 
-static bool add_file(struct shards *shards, const char *directory, const char *name, struct error *error) {
+static bool add_file(struct shards *shards, const struct checkpoint_source *source, const char *name,
+                     struct error *error) {
     struct shard *file = &shards->files[shards->file_count++];
-    file->path = memory_format("%s/%s", directory, name);
+    file->path = source->ops->locate(source, name);
     return (map_file(file, error) && read_tensors(file, name, error) &&
             index_tensors(shards, &file->list, error)) ||
            error_prefix(error, "%s", file->path);
 }
 
 /* Takes `names`, whose keys are the files. */
-static struct shards *open_files(const char *directory, json_t *names, struct error *error) {
+static struct shards *open_files(const struct checkpoint_source *source, json_t *names, struct error *error) {
     struct shards *shards = memory_new(1, sizeof *shards);
     shards->files = memory_new(json_object_size(names), sizeof *shards->files);
     const char *name = NULL;
     json_t *unused = NULL;
     json_object_foreach (names, name, unused) {
-        if (!add_file(shards, directory, name, error)) {
+        if (!add_file(shards, source, name, error)) {
             shards_close(shards);
             shards = NULL;
             break;
@@ -105,35 +105,36 @@ static struct shards *open_files(const char *directory, json_t *names, struct er
     return shards;
 }
 
-struct shards *shards_open(const char *directory, struct error *error) {
-    json_t *names = model_files_of_weights(directory, error);
-    return names ? open_files(directory, names, error) : NULL;
+struct shards *shards_open(const struct checkpoint_source *source, struct error *error) {
+    json_t *names = source->ops->list_weights(source, error);
+    return names ? open_files(source, names, error) : NULL;
 }
 
-static json_t *find_stem(const char *directory, const char *stem) {
+static json_t *find_stem(const struct checkpoint_source *source, const char *stem) {
     json_t *names = NULL;
     for (size_t i = 0; !names && i < COUNT_OF(STEM_ENDINGS); i++) {
         char *name = memory_format("%s%s", stem, STEM_ENDINGS[i]);
-        names = model_files_has(directory, name) ? json_pack("{sb}", name, true) : NULL;
+        names = source->ops->has(source, name) ? json_pack("{sb}", name, true) : NULL;
         free(name);
     }
     return names;
 }
 
-bool shards_has_stem(const char *directory, const char *stem) {
-    json_t *names = find_stem(directory, stem);
+bool shards_has_stem(const struct checkpoint_source *source, const char *stem) {
+    json_t *names = find_stem(source, stem);
     bool found = names != NULL;
     json_decref(names);
     return found;
 }
 
-struct shards *shards_open_stem(const char *directory, const char *stem, struct error *error) {
-    json_t *names = find_stem(directory, stem);
+struct shards *shards_open_stem(const struct checkpoint_source *source, const char *stem,
+                                struct error *error) {
+    json_t *names = find_stem(source, stem);
     if (!names) {
-        error_set(error, ERROR_SETUP, "%s has no %s.safetensors or %s.bin", directory, stem, stem);
+        error_set(error, ERROR_SETUP, "%s has no %s.safetensors or %s.bin", source->path, stem, stem);
         return NULL;
     }
-    return open_files(directory, names, error);
+    return open_files(source, names, error);
 }
 
 void shards_close(struct shards *shards) {

@@ -1,16 +1,18 @@
-/* A folder's tensors by name, whatever their files' format and however they are sharded. */
+/* A checkpoint's tensors by name, whatever their files' format and however they are sharded. */
 #pragma once
 
+#include "hub/checkpoint_source.h"
 #include "model/files/stored_tensor.h"
 
 struct shards;
 
 /* The model's own weights. */
-struct shards *shards_open(const char *directory, struct error *error);
+struct shards *shards_open(const struct checkpoint_source *source, struct error *error);
 
 /* The one file STEM.safetensors, or else STEM.bin, such as "adapter_model" or "value_head". */
-struct shards *shards_open_stem(const char *directory, const char *stem, struct error *error);
-bool shards_has_stem(const char *directory, const char *stem);
+struct shards *shards_open_stem(const struct checkpoint_source *source, const char *stem,
+                                struct error *error);
+bool shards_has_stem(const struct checkpoint_source *source, const char *stem);
 
 void shards_close(struct shards *shards);
 

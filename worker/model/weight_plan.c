@@ -217,16 +217,16 @@ static bool check_left_over(const struct planner *planner, struct error *error) 
     return true;
 }
 
-bool weight_plan_make(struct weight_plan *plan, struct weights *weights, const char *directory,
-                      const struct model_config *config, const struct model_settings *settings,
-                      struct error *error) {
-    plan->shards = shards_open(directory, error);
+bool weight_plan_make(struct weight_plan *plan, struct weights *weights,
+                      const struct checkpoint_source *source, const struct model_config *config,
+                      const struct model_settings *settings, struct error *error) {
+    plan->shards = shards_open(source, error);
     plan->adapters = plan->shards ? adapters_open(&settings->adapters, config->family, error) : NULL;
     if (!plan->adapters) {
         return false;
     }
-    if (!score_head_plan(plan, weights, directory, config, settings->task, error)) {
-        return error_prefix(error, "%s", directory);
+    if (!score_head_plan(plan, weights, source, config, settings->task, error)) {
+        return error_prefix(error, "%s", source->path);
     }
     if (plan->scores) {
         adapters_pass_over(plan->adapters, HEAD);
@@ -236,7 +236,7 @@ bool weight_plan_make(struct weight_plan *plan, struct weights *weights, const c
     find_names(&planner);
     if (!weight_mappings_visit(weights, config, &planner.naming, plan_mapping, &planner, error) ||
         !check_left_over(&planner, error)) {
-        return error_prefix(error, "%s", directory);
+        return error_prefix(error, "%s", source->path);
     }
     return adapters_check_claimed(plan->adapters, error);
 }

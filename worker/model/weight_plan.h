@@ -37,9 +37,9 @@ struct weight_plan {
 
 /* Fails if a tensor is missing, misshapen or left over, or if an adapter does not fit. Fills a zeroed `plan`
  * with destinations in `weights`; the caller frees it, on failure too. */
-bool weight_plan_make(struct weight_plan *plan, struct weights *weights, const char *directory,
-                      const struct model_config *config, const struct model_settings *settings,
-                      struct error *error);
+bool weight_plan_make(struct weight_plan *plan, struct weights *weights,
+                      const struct checkpoint_source *source, const struct model_config *config,
+                      const struct model_settings *settings, struct error *error);
 void weight_plan_free(struct weight_plan *plan);
 
 /* Appends an item whose sources are yet to be found. It is valid until the next is added. */

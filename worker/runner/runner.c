@@ -31,13 +31,14 @@ struct runner {
     char *piece; /* [runner_piece_blocks] on their way to or from another worker */
 };
 
-struct runner *runner_load(struct backend *backend, const char *directory, const struct model_config *config,
-                           const struct model_settings *settings, struct error *error) {
+struct runner *runner_load(struct backend *backend, const struct checkpoint_source *source,
+                           const struct model_config *config, const struct model_settings *settings,
+                           struct error *error) {
     struct runner *runner = memory_new(1, sizeof *runner);
     struct model_settings lazy = *settings;
     lazy.mapped = &runner->packing.plan;
     runner->backend = backend;
-    runner->model = model_load(backend, directory, config, &lazy, error);
+    runner->model = model_load(backend, source, config, &lazy, error);
     if (runner->model) {
         size_t bytes = runner_piece_blocks(runner) * runner_block_bytes(runner);
         runner->piece = backend->ops->new_host_memory(backend, bytes, error);

@@ -12,8 +12,9 @@
 struct runner;
 
 /* As model_load. The back ends outlive the runner. */
-struct runner *runner_load(struct backend *backend, const char *directory, const struct model_config *config,
-                           const struct model_settings *settings, struct error *error);
+struct runner *runner_load(struct backend *backend, const struct checkpoint_source *source,
+                           const struct model_config *config, const struct model_settings *settings,
+                           struct error *error);
 /* Takes NULL. */
 void runner_free(struct runner *runner);
 

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/file.h"
 #include "base/memory.h"
+#include "hub/checkpoint_source.h"
 #include "request/request.h"
 #include "service/generation_keys.h"
 
@@ -101,30 +101,24 @@ static bool check_override(json_t *override, struct error *error) {
     return true;
 }
 
-/* An absent file is an empty one. */
-static json_t *read_file(const char *directory, const char *name, struct error *error) {
-    char *path = memory_format("%s/%s", directory, name);
-    json_t *root = file_exists(path) ? file_read_json(path, error) : json_object();
-    free(path);
-    return root;
-}
-
 /* Reads only what no later source replaces, so that the override can mend a bad value in a file. */
-static bool lay_checkpoint(struct layers *layers, const char *directory, json_t *override,
-                           struct error *error) {
-    json_t *generation = read_file(directory, "generation_config.json", error);
-    json_t *config = generation ? read_file(directory, "config.json", error) : NULL;
+static bool lay_checkpoint(struct layers *layers, const struct checkpoint_source *checkpoint,
+                           json_t *override, struct error *error) {
+    json_t *generation = checkpoint->ops->read_json(checkpoint, FILE_GENERATION_CONFIG, 0, error);
+    json_t *config = generation ? checkpoint->ops->read_json(checkpoint, FILE_CONFIG, 0, error) : NULL;
     bool valid = config != NULL;
     if (valid && !is_given(json_object_get(generation, "eos_token_id")) &&
         !json_object_get(override, "eos_token_id")) {
-        valid = read_end_tokens(layers, config, error) || error_prefix(error, "%s/config.json", directory);
+        valid = read_end_tokens(layers, config, error) ||
+                checkpoint_source_prefix_error(checkpoint, FILE_CONFIG, error);
     }
     for (void *entry = json_object_iter(override); entry; entry = json_object_iter_next(override, entry)) {
         json_object_del(generation, json_object_iter_key(entry));
     }
     if (valid && !lay_over(layers, generation, error)) {
-        valid = error_prefix(
-            error, "%s/generation_config.json (--override-generation-config replaces its values)", directory);
+        char *path = checkpoint->ops->locate(checkpoint, FILE_GENERATION_CONFIG);
+        valid = error_prefix(error, "%s (--override-generation-config replaces its values)", path);
+        free(path);
     }
     json_decref(generation);
     json_decref(config);
@@ -149,7 +143,7 @@ bool defaults_load(struct defaults *defaults, const struct service_settings *set
     const char *text = settings->generation_override;
     json_t *override = text ? json_loads(text, 0, NULL) : json_object();
     bool valid = (check_override(override, error) || error_prefix(error, option)) &&
-                 lay_checkpoint(&layers, settings->directory, override, error) &&
+                 lay_checkpoint(&layers, settings->source, override, error) &&
                  (lay_over(&layers, override, error) || error_prefix(error, option));
     json_decref(override);
     if (!valid) {

@@ -10,8 +10,8 @@
 
 /* All of it outlives the service. */
 struct service_settings {
-    const char *directory;           /* the checkpoint, for generation_config.json */
-    const char *generation_override; /* a JSON object that overrides that file, or NULL */
+    const struct checkpoint_source *source; /* for generation_config.json */
+    const char *generation_override;        /* a JSON object that overrides that file, or NULL */
     struct runner *runner;
     const struct tokenizer *tokenizer;
     const struct chat_template *chat;

@@ -48,9 +48,10 @@ static void compile_own(struct program *program, json_t *text) {
     }
 }
 
-struct chat_template *chat_template_load(const char *directory, const char *override, struct error *error) {
+struct chat_template *chat_template_load(const struct checkpoint_source *checkpoint, const char *override,
+                                         struct error *error) {
     struct chat_template *chat = memory_new(1, sizeof *chat);
-    bool loaded = template_source_read(&chat->source, directory, override, error);
+    bool loaded = template_source_read(&chat->source, checkpoint, override, error);
     if (loaded && override) {
         loaded = compile(&chat->default_template, chat->source.default_template) ||
                  error_set(error, ERROR_SETUP, "--chat-template: %s", chat->default_template.problem.message);

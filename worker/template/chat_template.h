@@ -8,10 +8,12 @@
 #include "base/error.h"
 
 struct chat_template;
+struct checkpoint_source;
 
 /* Reads the checkpoint's template and special-token names. `override` is NULL, a template's text, or the path
  * of a file that holds one. A checkpoint with no template loads, and then refuses to render. */
-struct chat_template *chat_template_load(const char *directory, const char *override, struct error *error);
+struct chat_template *chat_template_load(const struct checkpoint_source *checkpoint, const char *override,
+                                         struct error *error);
 void chat_template_free(struct chat_template *chat);
 
 /* A new object with the template's texts and special tokens, from which chat_template_import makes an equal

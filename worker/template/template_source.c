@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "base/memory.h"
 #include "tokenizer/tokenizer_config.h"
 
 static json_t *spell_tokens(json_t *named_tokens) {
@@ -16,21 +15,21 @@ static json_t *spell_tokens(json_t *named_tokens) {
     return spellings;
 }
 
-/* The parser checks the encoding, and says what is wrong. */
-static bool read_text(json_t **out, const char *path, struct error *error) {
-    struct buffer text = {0};
-    if (file_read_text(&text, path, error)) {
-        *out = json_stringn_nocheck(buffer_text(&text), text.length);
-    }
-    buffer_free(&text);
-    return *out;
+/* Frees `text`. The parser checks the encoding, and says what is wrong. */
+static json_t *take_text(struct buffer *text, bool was_read) {
+    json_t *string = was_read ? json_stringn_nocheck(buffer_text(text), text->length) : NULL;
+    buffer_free(text);
+    return string;
 }
 
-static bool read_text_if_present(json_t **out, const char *directory, const char *name, struct error *error) {
-    char *path = memory_format("%s/%s", directory, name);
-    bool succeeded = !file_exists(path) || read_text(out, path, error);
-    free(path);
-    return succeeded;
+static bool read_text_if_present(json_t **out, const struct checkpoint_source *checkpoint, const char *name,
+                                 struct error *error) {
+    if (!checkpoint->ops->has(checkpoint, name)) {
+        return true;
+    }
+    struct buffer text = {0};
+    *out = take_text(&text, checkpoint->ops->read_text(checkpoint, name, &text, error));
+    return *out;
 }
 
 /* `templates` is the default template, or a list of named ones. */
@@ -47,14 +46,14 @@ static json_t *find_named(json_t *templates, const char *wanted) {
     return json_is_string(found) ? json_incref(found) : NULL;
 }
 
-static bool read_own_templates(struct template_source *source, json_t *config, const char *directory,
-                               struct error *error) {
-    if (!read_text_if_present(&source->default_template, directory, "chat_template.jinja", error)) {
+static bool read_own_templates(struct template_source *source, json_t *config,
+                               const struct checkpoint_source *checkpoint, struct error *error) {
+    if (!read_text_if_present(&source->default_template, checkpoint, "chat_template.jinja", error)) {
         return false;
     }
     if (source->default_template) {
-        return read_text_if_present(&source->for_tools, directory, "additional_chat_templates/tool_use.jinja",
-                                    error);
+        return read_text_if_present(&source->for_tools, checkpoint,
+                                    "additional_chat_templates/tool_use.jinja", error);
     }
     json_t *templates = json_object_get(config, "chat_template");
     source->default_template = find_named(templates, "default");
@@ -85,8 +84,9 @@ static bool check_override_file(const json_t *template, const char *path, struct
 
 static bool read_override(struct template_source *source, const char *override, struct error *error) {
     if (file_exists(override)) {
-        return read_text(&source->default_template, override, error) &&
-               check_override_file(source->default_template, override, error);
+        struct buffer text = {0};
+        source->default_template = take_text(&text, file_read_text(&text, override, error));
+        return source->default_template && check_override_file(source->default_template, override, error);
     }
     if (!has_tags(override)) {
         return error_set(error, ERROR_SETUP,
@@ -96,12 +96,12 @@ static bool read_override(struct template_source *source, const char *override, 
     return true;
 }
 
-bool template_source_read(struct template_source *source, const char *directory, const char *override,
-                          struct error *error) {
+bool template_source_read(struct template_source *source, const struct checkpoint_source *checkpoint,
+                          const char *override, struct error *error) {
     struct tokenizer_config tokenizer_config = {0};
-    bool succeeded = tokenizer_config_read(&tokenizer_config, directory, error) &&
+    bool succeeded = tokenizer_config_read(&tokenizer_config, checkpoint, error) &&
                      (override ? read_override(source, override, error)
-                               : read_own_templates(source, tokenizer_config.config, directory, error));
+                               : read_own_templates(source, tokenizer_config.config, checkpoint, error));
     source->special_tokens = spell_tokens(tokenizer_config.named_tokens);
     tokenizer_config_free(&tokenizer_config);
     return succeeded;

@@ -17,4 +17,5 @@ bool amend_supply_postprocessor(json_t *settings, const struct tokenizer_config 
 
 /* Joins to "added_tokens" those that the folder's other files list or name. */
 bool amend_added_tokens(json_t *settings, const struct tokenizer_config *tokenizer_config,
-                        const struct vocabulary *vocabulary, const char *directory, struct error *error);
+                        const struct vocabulary *vocabulary, const struct checkpoint_source *source,
+                        struct error *error);

@@ -96,8 +96,9 @@ static void join_special(struct token_list *token_list, json_t *given, bool over
     json_decref(token);
 }
 
-static bool join_older_file(struct token_list *token_list, const char *directory, struct error *error) {
-    json_t *ids = tokenizer_config_read_file(directory, "added_tokens.json", error);
+static bool join_older_file(struct token_list *token_list, const struct checkpoint_source *source,
+                            struct error *error) {
+    json_t *ids = source->ops->read_json(source, "added_tokens.json", TOKENIZER_JSON_FLAGS, error);
     if (!ids) {
         return false;
     }
@@ -136,7 +137,8 @@ static void default_to_normalized_unless_special(json_t *token) {
 }
 
 bool amend_added_tokens(json_t *settings, const struct tokenizer_config *tokenizer_config,
-                        const struct vocabulary *vocabulary, const char *directory, struct error *error) {
+                        const struct vocabulary *vocabulary, const struct checkpoint_source *source,
+                        struct error *error) {
     if (!json_object_get(settings, "added_tokens")) {
         json_object_set_new(settings, "added_tokens", json_array());
     }
@@ -151,7 +153,7 @@ bool amend_added_tokens(json_t *settings, const struct tokenizer_config *tokeniz
     }
     json_t *decoder = json_object_get(tokenizer_config->config, "added_tokens_decoder");
     bool joined =
-        decoder ? join_decoder(&token_list, decoder, error) : join_older_file(&token_list, directory, error);
+        decoder ? join_decoder(&token_list, decoder, error) : join_older_file(&token_list, source, error);
     /* added_tokens.json has no flags, so there the lists alone say what is special. */
     join_named(&token_list, tokenizer_config, token_list.resets_flags || (!decoder && own_count == 0));
     for (size_t i = own_count; i < json_array_size(token_list.tokens); i++) {

@@ -2,15 +2,13 @@
 
 #include <string.h>
 
-#include "base/file.h"
 #include "base/memory.h"
-#include "hub/model_files.h"
 #include "tokenizer/amend.h"
 #include "tokenizer/pipeline.h"
 
 struct loading {
     struct tokenizer *tokenizer;
-    const char *directory;
+    const struct checkpoint_source *source;
     bool has_pipeline; /* from tokenizer.json */
     struct tokenizer_config tokenizer_config;
     struct tokenizer_json tokenizer_json;
@@ -21,27 +19,28 @@ typedef bool tokenizer_json_reader(struct tokenizer_json *tokenizer_json, struct
                                    const struct buffer *text, struct error *error);
 
 static bool name_file_in_error(const struct loading *loading, const char *name) {
-    return error_prefix(loading->error, "cannot use %s/%s", loading->directory, name);
+    char *path = loading->source->ops->locate(loading->source, name);
+    error_prefix(loading->error, "cannot use %s", path);
+    free(path);
+    return false;
 }
 
 static bool read_file(struct loading *loading, const char *name, tokenizer_json_reader *read) {
-    char *path = memory_format("%s/%s", loading->directory, name);
     struct buffer text = {0};
-    bool ok = file_read_text(&text, path, loading->error) &&
+    bool ok = loading->source->ops->read_text(loading->source, name, &text, loading->error) &&
               (read(&loading->tokenizer_json, &loading->tokenizer->vocabulary, &text, loading->error) ||
                name_file_in_error(loading, name));
     buffer_free(&text);
-    free(path);
     return ok;
 }
 
 static bool read_tokenizer_json(struct loading *loading) {
-    if (!model_files_has_tokenizer(loading->directory)) {
-        bool has_pieces = model_files_has(loading->directory, FILE_SENTENCEPIECE);
-        return error_set(loading->error, ERROR_SETUP, "%s has no " FILE_TOKENIZER ": %s", loading->directory,
-                         has_pieces ? FILE_SENTENCEPIECE_ADVICE
-                                    : "copy the model's own into it, or its " FILE_VOCABULARY
-                                      " and " FILE_MERGES);
+    if (!checkpoint_source_has_tokenizer(loading->source)) {
+        bool has_pieces = loading->source->ops->has(loading->source, FILE_SENTENCEPIECE);
+        return error_set(
+            loading->error, ERROR_SETUP, "%s has no " FILE_TOKENIZER ": %s", loading->source->path,
+            has_pieces ? FILE_SENTENCEPIECE_ADVICE
+                       : "copy the model's own into it, or its " FILE_VOCABULARY " and " FILE_MERGES);
     }
     if (loading->has_pipeline) {
         return read_file(loading, FILE_TOKENIZER, tokenizer_json_read);
@@ -61,7 +60,7 @@ static bool read_parts(struct loading *loading) {
     } else if (!amend_supply_pipeline(settings, tokenizer_config, error)) {
         return false;
     }
-    return amend_added_tokens(settings, tokenizer_config, vocabulary, loading->directory, error) &&
+    return amend_added_tokens(settings, tokenizer_config, vocabulary, loading->source, error) &&
            normalizer_read(&tokenizer->normalizer, settings, error) &&
            added_tokens_read(&tokenizer->added, vocabulary, &tokenizer->normalizer, settings, error) &&
            bpe_read(&tokenizer->bpe, vocabulary, &loading->tokenizer_json, error) &&
@@ -72,12 +71,11 @@ static bool read_parts(struct loading *loading) {
            decoder_read(&tokenizer->decoder, settings, error);
 }
 
-struct tokenizer *tokenizer_load(const char *directory, struct error *error) {
+struct tokenizer *tokenizer_load(const struct checkpoint_source *source, struct error *error) {
     struct tokenizer *tokenizer = memory_new(1, sizeof *tokenizer);
-    struct loading loading = {tokenizer, directory, model_files_has(directory, FILE_TOKENIZER),
-                              .error = error};
+    struct loading loading = {tokenizer, source, source->ops->has(source, FILE_TOKENIZER), .error = error};
     bool ok = read_tokenizer_json(&loading) &&
-              tokenizer_config_read(&loading.tokenizer_config, directory, error) &&
+              tokenizer_config_read(&loading.tokenizer_config, source, error) &&
               (read_parts(&loading) ||
                name_file_in_error(&loading, loading.has_pipeline ? FILE_TOKENIZER : FILE_VOCABULARY));
     tokenizer_json_free(&loading.tokenizer_json);

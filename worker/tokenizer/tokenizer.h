@@ -7,9 +7,10 @@
 #include "base/error.h"
 #include "base/tokens.h"
 
+struct checkpoint_source;
 struct tokenizer;
 
-struct tokenizer *tokenizer_load(const char *directory, struct error *error);
+struct tokenizer *tokenizer_load(const struct checkpoint_source *source, struct error *error);
 void tokenizer_free(struct tokenizer *tokenizer);
 
 /* One more than the highest id. A model may have more logits than this; those ids decode to nothing. */

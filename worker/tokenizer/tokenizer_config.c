@@ -3,9 +3,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#include "base/file.h"
 #include "base/memory.h"
-#include "hub/model_files.h"
 
 enum {
     MAX_DEFAULTS = 5
@@ -65,14 +63,6 @@ static enum tokenizer_class choose_class(json_t *config, json_t *model_config) {
     return CLASS_PLAIN;
 }
 
-json_t *tokenizer_config_read_file(const char *directory, const char *name, struct error *error) {
-    char *path = memory_format("%s/%s", directory, name);
-    json_t *object =
-        file_exists(path) ? file_read_json_with(path, JSON_DECODE_INT_AS_REAL, error) : json_object();
-    free(path);
-    return object;
-}
-
 json_t *tokenizer_config_token(json_t *given) {
     if (json_is_string(given)) {
         return json_pack("{sO}", "content", given);
@@ -104,8 +94,8 @@ static json_t *gather_named_tokens(const struct tokenizer_config *tokenizer_conf
 }
 
 /* The map has the last word only for checkpoints from before added_tokens_decoder. */
-static bool merge_token_map(json_t *config, const char *directory, struct error *error) {
-    json_t *map = tokenizer_config_read_file(directory, "special_tokens_map.json", error);
+static bool merge_token_map(json_t *config, const struct checkpoint_source *source, struct error *error) {
+    json_t *map = source->ops->read_json(source, "special_tokens_map.json", TOKENIZER_JSON_FLAGS, error);
     if (!map) {
         return false;
     }
@@ -118,13 +108,14 @@ static bool merge_token_map(json_t *config, const char *directory, struct error 
     return true;
 }
 
-bool tokenizer_config_read(struct tokenizer_config *tokenizer_config, const char *directory,
+bool tokenizer_config_read(struct tokenizer_config *tokenizer_config, const struct checkpoint_source *source,
                            struct error *error) {
-    tokenizer_config->config = tokenizer_config_read_file(directory, "tokenizer_config.json", error);
-    if (!tokenizer_config->config || !merge_token_map(tokenizer_config->config, directory, error)) {
+    tokenizer_config->config =
+        source->ops->read_json(source, "tokenizer_config.json", TOKENIZER_JSON_FLAGS, error);
+    if (!tokenizer_config->config || !merge_token_map(tokenizer_config->config, source, error)) {
         return false;
     }
-    json_t *model_config = tokenizer_config_read_file(directory, FILE_CONFIG, error);
+    json_t *model_config = source->ops->read_json(source, FILE_CONFIG, TOKENIZER_JSON_FLAGS, error);
     if (!model_config) {
         return false;
     }

@@ -1,9 +1,7 @@
 /* What a checkpoint says of its tokenizer outside tokenizer.json, gathered as transformers does it. */
 #pragma once
 
-#include <jansson.h>
-
-#include "base/error.h"
+#include "hub/checkpoint_source.h"
 
 /* Those of transformers' tokenizer classes that bring rules of their own. */
 enum tokenizer_class {
@@ -20,14 +18,13 @@ struct tokenizer_config {
     json_t *named_tokens; /* by names such as "bos_token": objects with a string "content", and maybe flags */
 };
 
-/* Fills a zeroed `profile`, which the caller frees, on failure too. Every file is optional. */
-bool tokenizer_config_read(struct tokenizer_config *tokenizer_config, const char *directory,
+/* Fills a zeroed `tokenizer_config`, which the caller frees, on failure too. Every file is optional. */
+bool tokenizer_config_read(struct tokenizer_config *tokenizer_config, const struct checkpoint_source *source,
                            struct error *error);
 void tokenizer_config_free(struct tokenizer_config *tokenizer_config);
 
-/* A file's object, which is empty when there is no such file. Its numbers are all reals, since
- * tokenizer_config.json often gives a model_max_length of 31 digits. */
-json_t *tokenizer_config_read_file(const char *directory, const char *name, struct error *error);
+/* For the tokenizer's documents: tokenizer_config.json often gives a model_max_length of 31 digits. */
+#define TOKENIZER_JSON_FLAGS JSON_DECODE_INT_AS_REAL
 
 /* A token is given as its spelling, or as an object. Returns a new object, or NULL for anything else. */
 json_t *tokenizer_config_token(json_t *given);

@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "hub/directory_source.h"
 #include "tests/support/forward_rig.h"
 #include "tests/support/refusal.h"
 #include "tests/support/tensor_file.h"
@@ -151,14 +152,14 @@ static void the_fingerprint_and_the_checkpoint_are_those_of_earlier_builds(void 
 static struct model_info info_with_long_rope(const char *directory, int positions) {
     struct error error;
     struct model_config config;
-    assert_true(model_config_read(&config, directory, &error));
+    assert_true(model_config_read(&config, DIRECTORY_SOURCE(directory), &error));
     config.default_context = 64;
     config.long_rope = config.ropes[ROPE_GLOBAL];
     config.long_rope.magnitude = 2;
     struct model_settings settings = SETTINGS;
     settings.limits.positions = positions;
     struct backend *backend = cpu_backend_new(&(struct cpu_settings){.threads = 1}, &error);
-    struct model *model = model_load(backend, directory, &config, &settings, &error);
+    struct model *model = model_load(backend, DIRECTORY_SOURCE(directory), &config, &settings, &error);
     struct model_info info = *model_info(model);
     forward_rig_close(model);
     return info;

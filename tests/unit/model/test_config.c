@@ -7,6 +7,7 @@
 #include <cmocka.h>
 
 #include "base/memory.h"
+#include "hub/directory_source.h"
 #include "model/config.h"
 #include "tests/support/folder.h"
 #include "tests/support/job_text.h"
@@ -22,7 +23,7 @@ static bool read_changed(struct model_config *config, const char *directory, con
     folder_put_text(directory, "config.json", SMALLEST);
     folder_update_json(directory, "config.json", json);
     free(json);
-    return model_config_read(config, directory, error);
+    return model_config_read(config, DIRECTORY_SOURCE(directory), error);
 }
 
 static struct model_config read_valid(const char *directory, const char *changes) {
@@ -222,17 +223,17 @@ static void a_byte_order_mark_is_skipped(void **state) {
     free(text);
     struct model_config config;
     struct error error;
-    assert_true(model_config_read(&config, *state, &error));
+    assert_true(model_config_read(&config, DIRECTORY_SOURCE(*state), &error));
     assert_int_equal(config.layer_count, 3);
 }
 
 static void a_folder_without_a_config_is_told_what_it_holds(void **state) {
     struct model_config config;
     struct error error;
-    assert_false(model_config_read(&config, *state, &error));
+    assert_false(model_config_read(&config, DIRECTORY_SOURCE(*state), &error));
     assert_one_line_says(&error, "has no config.json: give --model");
     folder_put(*state, "model-q4.gguf", "GGUF", 4);
-    assert_false(model_config_read(&config, *state, &error));
+    assert_false(model_config_read(&config, DIRECTORY_SOURCE(*state), &error));
     assert_one_line_says(&error, "GGUF files are not supported");
 }
 

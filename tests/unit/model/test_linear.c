@@ -8,6 +8,7 @@
 #include <cmocka.h>
 
 #include "base/memory.h"
+#include "hub/directory_source.h"
 #include "kernels/scalar_math.h"
 #include "model/quantized/linear.h"
 #include "tests/support/refusal.h"
@@ -34,7 +35,7 @@ static void read_layer(struct outcome *outcome, const struct written_tensor *ten
     char *directory = folder_new();
     tensor_file_write(directory, "model.safetensors", tensors);
     struct error error;
-    struct shards *shards = shards_open(directory, &error);
+    struct shards *shards = shards_open(DIRECTORY_SOURCE(directory), &error);
     struct linear linear;
     struct host_matrix matrix = {0};
     bool read = linear_take(&linear, shards, &scheme, "x", (struct linear_shape){OUTPUTS, INPUTS}, &error) &&

@@ -7,6 +7,7 @@
 #include <cmocka.h>
 
 #include "base/memory.h"
+#include "hub/directory_source.h"
 #include "model/quantized/scheme.h"
 #include "tests/support/folder.h"
 #include "tests/support/refusal.h"
@@ -23,7 +24,8 @@ static struct quantization_scheme read_from(const char *file, const char *text,
     folder_put_json(directory, file, text);
     struct quantization_scheme scheme;
     struct error error;
-    bool read = quantization_scheme_read(&scheme, directory, wanted, &error);
+    bool read = quantization_scheme_read(&scheme, DIRECTORY_SOURCE(directory), &error) &&
+                quantization_scheme_request(&scheme, wanted, &error);
     folder_remove(directory);
     assert_outcome(read, &error, refusal);
     return scheme;

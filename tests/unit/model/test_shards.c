@@ -10,6 +10,7 @@
 
 #include "base/buffer.h"
 #include "base/memory.h"
+#include "hub/directory_source.h"
 #include "model/files/safetensors.h"
 #include "model/shards.h"
 #include "tests/support/refusal.h"
@@ -30,19 +31,19 @@ enum {
 
 static void assert_refused(const char *directory, const char *words) {
     struct error error;
-    assert_outcome(shards_open(directory, &error), &error, words);
+    assert_outcome(shards_open(DIRECTORY_SOURCE(directory), &error), &error, words);
 }
 
 static void one_file_opens_by_its_stem(void **state) {
     struct error error;
-    assert_false(shards_has_stem(*state, "head"));
-    assert_null(shards_open_stem(*state, "head", &error));
+    assert_false(shards_has_stem(DIRECTORY_SOURCE(*state), "head"));
+    assert_null(shards_open_stem(DIRECTORY_SOURCE(*state), "head", &error));
     assert_non_null(strstr(error.message, "has no head.safetensors or head.bin"));
 
     folder_put(*state, "head.bin", "not preferred", 13);
-    assert_true(shards_has_stem(*state, "head"));
+    assert_true(shards_has_stem(DIRECTORY_SOURCE(*state), "head"));
     tensor_file_put(*state, "head.safetensors", SAMPLE, NULL, SAMPLE_BYTES);
-    struct shards *shards = shards_open_stem(*state, "head", &error);
+    struct shards *shards = shards_open_stem(DIRECTORY_SOURCE(*state), "head", &error);
     enum dtype dtype;
     assert_true(stored_float_dtype(&dtype, shards_take(shards, "matrix"), &error));
     assert_int_equal(dtype, DTYPE_BF16);

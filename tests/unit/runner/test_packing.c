@@ -9,6 +9,7 @@
 #include <cmocka.h>
 
 #include "base/memory.h"
+#include "hub/directory_source.h"
 #include "runner/packing.h"
 #include "runner/runner.h"
 #include "tests/support/folder.h"
@@ -77,10 +78,10 @@ static void the_logits_and_the_fingerprint_are_the_same_at_every_stage(void **st
 static void only_steps_with_outputs_earn_time_for_packing(void **state) {
     struct error error;
     struct model_config config;
-    assert_true(model_config_read(&config, *state, &error));
+    assert_true(model_config_read(&config, DIRECTORY_SOURCE(*state), &error));
     struct backend *backend = cpu_backend_new(&(struct cpu_settings){.threads = 1}, &error);
-    struct runner *runner =
-        runner_load(backend, *state, &config, &(struct model_settings){{8, 8, 32}, 16, 1 << 16}, &error);
+    struct runner *runner = runner_load(backend, DIRECTORY_SOURCE(*state), &config,
+                                        &(struct model_settings){{8, 8, 32}, 16, 1 << 16}, &error);
     assert_non_null(runner);
     const int32_t zero = 0;
     struct batch batch = {&zero, 1, &(struct span){.row_count = 1}, 1, &zero, 1, &zero};

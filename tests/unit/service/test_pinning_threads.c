@@ -1,4 +1,5 @@
 /* A job that goes on under the profile of the worker that started it. */
+#include "hub/directory_source.h"
 #include "tests/support/service_rig.h"
 
 static const char CHAT_JOB[] =
@@ -8,7 +9,8 @@ static const char OTHER_TEMPLATE[] = "{{ messages[0].content }}{{ eos_token }}";
 static void use_template(struct rig *rig, const char *text) {
     struct error error;
     struct chat_template *old = rig->served.chat;
-    rig->served.settings.chat = rig->served.chat = chat_template_load(rig->served.directory, text, &error);
+    rig->served.settings.chat = rig->served.chat =
+        chat_template_load(DIRECTORY_SOURCE(rig->served.directory), text, &error);
     restart(rig);
     chat_template_free(old);
 }

@@ -8,6 +8,7 @@
 #include <cmocka.h>
 
 #include "base/memory.h"
+#include "hub/directory_source.h"
 #include "service/prepare.h"
 #include "tests/support/job_text.h"
 #include "tests/support/served_model.h"
@@ -30,7 +31,7 @@ static struct error configure(struct bench *bench, const char *file, const char 
     char *override_text = job_text(override);
     struct service_settings settings = bench->served.settings;
     settings.generation_override = override_text;
-    folder_put_text(settings.directory, "generation_config.json", file_text);
+    folder_put_text(bench->served.directory, "generation_config.json", file_text);
     struct error error = {0};
     defaults_free(&bench->preparer.defaults);
     bool valid = defaults_load(&bench->preparer.defaults, &settings, &error);
@@ -328,7 +329,8 @@ static void only_a_plain_prompt_gets_the_tokenizers_start_token(void **state) {
 static void a_template_that_writes_nothing_is_an_error(void **state) {
     struct bench *bench = *state;
     struct error error;
-    struct chat_template *silent = chat_template_load(bench->served.directory, "{{ '' }}", &error);
+    struct chat_template *silent =
+        chat_template_load(DIRECTORY_SOURCE(bench->served.directory), "{{ '' }}", &error);
     bench->preparer.chat = silent;
     assert_refused(bench, "{'messages': [{'role': 'user', 'content': 'x'}]}", ERROR_INVALID_REQUEST,
                    "messages gives a prompt with no tokens");

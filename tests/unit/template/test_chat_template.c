@@ -8,13 +8,14 @@
 #include <cmocka.h>
 
 #include "base/memory.h"
+#include "hub/directory_source.h"
 #include "template/chat_template.h"
 #include "tests/support/folder.h"
 
 /* Checks the prompt, or else the error, for one message that says "hi". */
 static void expect(const char *directory, const char *override, const char *variables, const char *expected) {
     struct error error = {0};
-    struct chat_template *chat = chat_template_load(directory, override, &error);
+    struct chat_template *chat = chat_template_load(DIRECTORY_SOURCE(directory), override, &error);
     assert_non_null(chat);
     struct conversation conversation = {
         .messages = json_pack("[{s:s, s:s}]", "role", "user", "content", "hi"),
@@ -34,7 +35,7 @@ static void expect(const char *directory, const char *override, const char *vari
 
 static void expect_no_load(const char *directory, const char *override, const char *reason) {
     struct error error;
-    assert_null(chat_template_load(directory, override, &error));
+    assert_null(chat_template_load(DIRECTORY_SOURCE(directory), override, &error));
     assert_int_equal(error.code, ERROR_SETUP);
     assert_non_null(strstr(error.message, reason));
 }
@@ -79,7 +80,7 @@ static void special_tokens_come_from_either_file(void **state) {
     expect(*state, template, NULL, "B M False False");
 
     struct error error;
-    struct chat_template *chat = chat_template_load(*state, NULL, &error);
+    struct chat_template *chat = chat_template_load(DIRECTORY_SOURCE(*state), NULL, &error);
     assert_string_equal(chat_template_end_token(chat), "M");
     chat_template_free(chat);
 }

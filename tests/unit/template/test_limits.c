@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "hub/directory_source.h"
 #include "template/chat_template.h"
 
 /* It holds no checkpoint's files. */
@@ -33,7 +34,7 @@ static json_t *make_messages(int count, size_t bytes) {
 
 static struct outcome render(const char *template, int message_count, size_t message_bytes) {
     struct outcome outcome = {0};
-    struct chat_template *chat = chat_template_load(SAMPLES, template, &outcome.error);
+    struct chat_template *chat = chat_template_load(DIRECTORY_SOURCE(SAMPLES), template, &outcome.error);
     struct conversation conversation = {
         .messages = make_messages(message_count, message_bytes),
         .variables = json_pack("{s:s, s:[iii], s:{s:f}, s:[{s:s}]}", "s", " é a\n", "n", 3, 1, 2, "d", "b",

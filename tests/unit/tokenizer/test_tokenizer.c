@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "hub/directory_source.h"
 #include "tokenizer/detokenizer.h"
 
 /* The JSON here has ' for ". */
@@ -48,7 +49,7 @@ static struct tokenizer *load_bytes(const char *json, size_t length, struct erro
         fputc(json[i] == '\'' ? '"' : json[i], file);
     }
     fclose(file);
-    struct tokenizer *tokenizer = tokenizer_load(directory, error);
+    struct tokenizer *tokenizer = tokenizer_load(DIRECTORY_SOURCE(directory), error);
     unlink(path);
     rmdir(directory);
     free(path);

@@ -5,10 +5,10 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "hub/directory_source.h"
 #include "model/adapters/adapters_internal.h"
 #include "model/adapters/lora_config.h"
 #include "model/adapters/merge.h"
@@ -66,10 +66,7 @@ static bool read_weight(double *weight, const char *variable, struct error *erro
 }
 
 static bool is_adapter(const char *directory) {
-    char *path = memory_format("%s/" LORA_CONFIG_FILE, directory);
-    bool exists = file_exists(path);
-    free(path);
-    return exists;
+    return DIRECTORY_SOURCE_OPS.has(DIRECTORY_SOURCE(directory), LORA_CONFIG_FILE);
 }
 
 static bool add_source(struct adapters *adapters, const char *path, const char *name, struct error *error) {

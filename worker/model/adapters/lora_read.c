@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "hub/directory_source.h"
 #include "model/adapters/lora.h"
 #include "model/adapters/lora_config.h"
 #include "model/quantized/host_matrix.h"
@@ -165,7 +166,7 @@ bool lora_read(struct lora *lora, const char *directory, const struct family *fa
     }
     lora->directory = memory_copy_text(directory);
     lora->largest_rank = lora_config_largest_rank(config);
-    lora->shards = shards_open_stem(directory, "adapter_model", error);
+    lora->shards = shards_open_stem(DIRECTORY_SOURCE(directory), "adapter_model", error);
     bool read = lora->shards && ((read_layers(lora, config, family, error) && sort_layers(lora, error)) ||
                                  error_prefix(error, "%s", directory));
     lora_config_free(config);

@@ -3,7 +3,6 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/file.h"
 #include "base/memory.h"
 #include "model/setting.h"
 
@@ -132,21 +131,21 @@ static const struct method {
 };
 
 /* The first that has settings decides. */
-static const struct source {
+static const struct location {
     const char *file;
     const char *key;            /* NULL when the settings are the whole file */
     const char *implied_method; /* when they name none */
-} SOURCES[] = {
-    {"config.json", "quantization_config", ""},
-    {"config.json", "compression_config", ""},
+} LOCATIONS[] = {
+    {FILE_CONFIG, "quantization_config", ""},
+    {FILE_CONFIG, "compression_config", ""},
     {"quantize_config.json", NULL, "gptq"},
     {"quant_config.json", NULL, "awq"},
 };
 
 static bool read_settings(struct quantization_scheme *scheme, const json_t *settings,
-                          const struct source *source, struct error *error) {
+                          const struct location *location, struct error *error) {
     const json_t *named = setting_get(settings, "quant_method");
-    const char *name = json_is_string(named) ? json_string_value(named) : source->implied_method;
+    const char *name = json_is_string(named) ? json_string_value(named) : location->implied_method;
     for (size_t i = 0; i < COUNT_OF(METHODS); i++) {
         if (strcasecmp(name, METHODS[i].name) == 0) {
             scheme->published = METHODS[i].published;
@@ -157,23 +156,34 @@ static bool read_settings(struct quantization_scheme *scheme, const json_t *sett
     return setting_refuse("quant_method", named ? named : json_null(), USE_SUPPORTED, error);
 }
 
-static bool read_source(struct quantization_scheme *scheme, const char *path, const struct source *source,
-                        struct error *error) {
-    json_t *file = file_read_json(path, error);
+static bool read_location(struct quantization_scheme *scheme, const struct checkpoint_source *source,
+                          const struct location *location, struct error *error) {
+    json_t *file = source->ops->read_json(source, location->file, 0, error);
     if (!file) {
         return false;
     }
-    const json_t *settings = source->key ? setting_get(file, source->key) : file;
-    bool read = !settings || read_settings(scheme, settings, source, error);
+    const json_t *settings = location->key ? setting_get(file, location->key) : file;
+    bool read = !settings || read_settings(scheme, settings, location, error);
     json_decref(file);
-    if (!read && source->key) {
-        error_prefix(error, "%s", source->key);
+    if (!read && location->key) {
+        error_prefix(error, "%s", location->key);
     }
-    return read || error_prefix(error, "%s", path);
+    return read || checkpoint_source_prefix_error(source, location->file, error);
 }
 
-static bool apply_wanted(struct quantization_scheme *scheme, enum quantization_method wanted,
-                         struct error *error) {
+bool quantization_scheme_read(struct quantization_scheme *scheme, const struct checkpoint_source *source,
+                              struct error *error) {
+    *scheme = (struct quantization_scheme){0};
+    bool read = true;
+    for (size_t i = 0; read && scheme->published == QUANTIZATION_NONE && i < COUNT_OF(LOCATIONS); i++) {
+        read = !source->ops->has(source, LOCATIONS[i].file) ||
+               read_location(scheme, source, &LOCATIONS[i], error);
+    }
+    return read;
+}
+
+bool quantization_scheme_request(struct quantization_scheme *scheme, enum quantization_method wanted,
+                                 struct error *error) {
     if (wanted == QUANTIZATION_NONE || wanted == scheme->published) {
         return true;
     }
@@ -190,16 +200,4 @@ static bool apply_wanted(struct quantization_scheme *scheme, enum quantization_m
     }
     scheme->at_load = wanted;
     return true;
-}
-
-bool quantization_scheme_read(struct quantization_scheme *scheme, const char *directory,
-                              enum quantization_method wanted, struct error *error) {
-    *scheme = (struct quantization_scheme){0};
-    bool read = true;
-    for (size_t i = 0; read && scheme->published == QUANTIZATION_NONE && i < COUNT_OF(SOURCES); i++) {
-        char *path = memory_format("%s/%s", directory, SOURCES[i].file);
-        read = !file_exists(path) || read_source(scheme, path, &SOURCES[i], error);
-        free(path);
-    }
-    return read && apply_wanted(scheme, wanted, error);
 }

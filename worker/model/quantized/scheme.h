@@ -1,9 +1,7 @@
 /* How a checkpoint's linear layers are stored, and what becomes of plain ones at load. */
 #pragma once
 
-#include <stdbool.h>
-
-#include "base/error.h"
+#include "hub/checkpoint_source.h"
 
 enum quantization_method {
     QUANTIZATION_NONE,
@@ -28,6 +26,10 @@ struct quantization_scheme {
 };
 
 /* Reads config.json's `quantization_config`, or the file that older checkpoints have for it. Refuses, by
- * name, what is not implemented, and a `wanted` (--quantization) that the checkpoint contradicts. */
-bool quantization_scheme_read(struct quantization_scheme *scheme, const char *directory,
-                              enum quantization_method wanted, struct error *error);
+ * name, what is not implemented. */
+bool quantization_scheme_read(struct quantization_scheme *scheme, const struct checkpoint_source *source,
+                              struct error *error);
+
+/* Applies --quantization, unless the checkpoint contradicts it. */
+bool quantization_scheme_request(struct quantization_scheme *scheme, enum quantization_method wanted,
+                                 struct error *error);

@@ -1,4 +1,4 @@
-#include "hub/model_files.h"
+#include "hub/directory_source.h"
 
 #include <dirent.h>
 #include <fnmatch.h>
@@ -24,19 +24,35 @@ static const struct {
     {"consolidated*", "weights in their maker's own format are not supported; use the transformers edition"},
 };
 
-bool model_files_has(const char *directory, const char *name) {
-    char *path = memory_format("%s/%s", directory, name);
+static char *locate(const struct checkpoint_source *source, const char *name) {
+    return memory_format("%s/%s", source->path, name);
+}
+
+static bool has(const struct checkpoint_source *source, const char *name) {
+    char *path = locate(source, name);
     bool exists = file_exists(path);
     free(path);
     return exists;
 }
 
-bool model_files_has_tokenizer(const char *directory) {
-    return model_files_has(directory, FILE_TOKENIZER) ||
-           (model_files_has(directory, FILE_VOCABULARY) && model_files_has(directory, FILE_MERGES));
+static bool read_text(const struct checkpoint_source *source, const char *name, struct buffer *out,
+                      struct error *error) {
+    char *path = locate(source, name);
+    bool read = file_read_text(out, path, error);
+    free(path);
+    return read;
 }
 
-bool model_files_is_plain_name(const char *name) {
+static json_t *read_json(const struct checkpoint_source *source, const char *name, size_t flags,
+                         struct error *error) {
+    char *path = locate(source, name);
+    json_t *object = file_exists(path) ? file_read_json_with(path, flags, error) : json_object();
+    free(path);
+    return object;
+}
+
+/* One printable path component, which cannot lead out of its folder. */
+static bool is_plain_name(const char *name) {
     for (const char *at = name; *at; at++) {
         if (*at == '/' || *at < ' ' || *at > '~') {
             return false;
@@ -45,7 +61,7 @@ bool model_files_is_plain_name(const char *name) {
     return name[0] != '\0' && name[0] != '.';
 }
 
-const char *model_files_advice(const char *name) {
+const char *directory_source_advice(const char *name) {
     for (size_t i = 0; i < COUNT_OF(FOREIGN_FORMATS); i++) {
         if (fnmatch(FOREIGN_FORMATS[i].pattern, name, 0) == 0) {
             return FOREIGN_FORMATS[i].advice;
@@ -54,12 +70,12 @@ const char *model_files_advice(const char *name) {
     return NULL;
 }
 
-bool model_files_report_missing(const char *directory, const char *name, struct error *error) {
+bool directory_source_report_missing(const char *directory, const char *name, struct error *error) {
     const char *advice = NULL;
     DIR *folder = opendir(directory);
     if (folder) {
         for (struct dirent *entry = readdir(folder); entry && !advice; entry = readdir(folder)) {
-            advice = model_files_advice(entry->d_name);
+            advice = directory_source_advice(entry->d_name);
         }
         closedir(folder);
     }
@@ -74,7 +90,7 @@ static bool add_shards(json_t *files, json_t *weight_map, struct error *error) {
     const char *tensor = NULL;
     json_t *file = NULL;
     json_object_foreach (weight_map, tensor, file) {
-        if (!json_is_string(file) || !model_files_is_plain_name(json_string_value(file))) {
+        if (!json_is_string(file) || !is_plain_name(json_string_value(file))) {
             return error_set(error, ERROR_SETUP, "the file of %s must be a plain name in the same folder",
                              tensor);
         }
@@ -83,14 +99,23 @@ static bool add_shards(json_t *files, json_t *weight_map, struct error *error) {
     return true;
 }
 
-static json_t *read_shard_names(const char *index_path, struct error *error) {
-    json_t *index = file_read_json(index_path, error);
-    if (!index) {
+static json_t *list_weights(const struct checkpoint_source *source, struct error *error) {
+    const char *const *name = FILE_WEIGHTS;
+    while (*name && !has(source, *name)) {
+        name++;
+    }
+    if (!*name) {
+        directory_source_report_missing(source->path,
+                                        "model.safetensors or pytorch_model.bin, whole or in shards", error);
         return NULL;
     }
-    json_t *files = json_object();
-    if (!add_shards(files, json_object_get(index, "weight_map"), error)) {
-        error_prefix(error, "%s", index_path);
+    if (fnmatch("*.index.json", *name, 0) != 0) {
+        return json_pack("{sb}", *name, true);
+    }
+    json_t *index = read_json(source, *name, 0, error);
+    json_t *files = index ? json_object() : NULL;
+    if (index && !add_shards(files, json_object_get(index, "weight_map"), error)) {
+        checkpoint_source_prefix_error(source, *name, error);
         json_decref(files);
         files = NULL;
     }
@@ -98,21 +123,20 @@ static json_t *read_shard_names(const char *index_path, struct error *error) {
     return files;
 }
 
-json_t *model_files_of_weights(const char *directory, struct error *error) {
-    const char *const *name = FILE_WEIGHTS;
-    while (*name && !model_files_has(directory, *name)) {
-        name++;
-    }
-    if (!*name) {
-        model_files_report_missing(directory, "model.safetensors or pytorch_model.bin, whole or in shards",
-                                   error);
-        return NULL;
-    }
-    if (fnmatch("*.index.json", *name, 0) != 0) {
-        return json_pack("{sb}", *name, true);
-    }
-    char *index_path = memory_format("%s/%s", directory, *name);
-    json_t *files = read_shard_names(index_path, error);
-    free(index_path);
-    return files;
+static void close_source(struct checkpoint_source *source) {
+    free((char *)source->path);
+    free(source);
+}
+
+const struct checkpoint_source_ops DIRECTORY_SOURCE_OPS = {
+    .has = has,
+    .locate = locate,
+    .read_text = read_text,
+    .read_json = read_json,
+    .list_weights = list_weights,
+    .close = close_source,
+};
+
+struct checkpoint_source *directory_source_new(char *path) {
+    return memory_copy(DIRECTORY_SOURCE(path), sizeof(struct checkpoint_source));
 }
