@@ -30,39 +30,7 @@
 #include "base/error.h"
 #include "kernels/gating.h"
 #include "kernels/sample_row.h"
-
-enum dtype {
-    DTYPE_F32,
-    DTYPE_F16,
-    DTYPE_BF16,
-    /* The quantized types: */
-    DTYPE_I8,  /* -127 to 127, in groups of INT8_GROUP, with scales that bf16 holds exactly */
-    DTYPE_FP8, /* e4m3, never NaN */
-    DTYPE_U4,  /* two in a byte, the even column in the low half */
-};
-
-enum {
-    INT8_GROUP = 32
-};
-
-/* An element of a quantized matrix stands for (element - zero) * scale. Each run of `group` columns of a row
- * has one scale and one zero. `group` is a multiple of 32, or the whole row; the last run may be short. */
-struct quantization {
-    int group;
-    const float *scales;    /* [rows, groups] */
-    const uint8_t *zeros;   /* [rows, groups], up to 16, for DTYPE_U4; otherwise NULL */
-    const int32_t *columns; /* column c multiplies input columns[c]; NULL for c itself. Only for DTYPE_U4 */
-};
-
-/* A matrix in host memory, or a slice of one. `data` may have any alignment. */
-struct tensor {
-    const void *data;
-    enum dtype dtype;
-    int rows;
-    int columns;
-    size_t row_stride; /* in elements */
-    struct quantization quantization;
-};
+#include "kernels/tensor.h"
 
 /* Quantized parts stay quantized, and then all of a weight's have one type, group and order of columns. */
 enum weight_kind {
@@ -167,7 +135,7 @@ struct step; /* a batch, as the device holds it */
 struct backend;
 
 struct embedding {
-    const struct weight *tokens; /* a matrix, perhaps of DTYPE_I8 or DTYPE_FP8 */
+    const struct weight *tokens; /* a matrix, of a format without zero points */
     float scale;
     const struct weight *positions; /* an unquantized matrix, or NULL */
 };

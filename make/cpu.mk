@@ -7,7 +7,7 @@ VECTORISE = $(if $(SANITIZE),,-O3 -fno-trapping-math)
 $(CPU_OBJECTS)/path_avx%.o $(CPU_OBJECTS)/packing.o $(CPU_OBJECTS)/weights_quantized.o \
 	$(CPU_OBJECTS)/experts.o: COMPILE += $(VECTORISE)
 # Every weight passes through these loops at start-up.
-$(BUILD)/objects/worker/model/quantized/%.o: COMPILE += $(VECTORISE)
+$(BUILD)/objects/worker/model/quantized/%.o $(BUILD)/objects/kernels/tensor.o: COMPILE += $(VECTORISE)
 # Its wide vectors pass only between static functions, so no calling convention is at stake.
 $(CPU_OBJECTS)/path_portable.o: COMPILE += -Wno-psabi
 

@@ -170,6 +170,23 @@ struct attention {
     }
 };
 
+/* Launches Kernel<OPERAND, FP8, HEAD>{arguments, rest...}, for the first of the sizes that holds a head. */
+template <template <dtype, bool, int> class Kernel, int HEAD, int... WIDER, class... Rest>
+void attention_launch(gpu *gpu, dim3 grid, bool fp8, const attention &arguments, const Rest &...rest) {
+    if constexpr (sizeof...(WIDER) > 0) {
+        if (arguments.head_size > HEAD) {
+            return attention_launch<Kernel, WIDER...>(gpu, grid, fp8, arguments, rest...);
+        }
+    }
+    with_operand(gpu, [&]<dtype OPERAND>() {
+        if (fp8) {
+            launch(gpu, grid, Kernel<OPERAND, true, HEAD>{arguments, rest...});
+        } else {
+            launch(gpu, grid, Kernel<OPERAND, false, HEAD>{arguments, rest...});
+        }
+    });
+}
+
 void attention_launch_mla(gpu *gpu, dim3 grid, const attention &arguments, bool fp8);
 void attention_launch_wgmma(gpu *gpu, dim3 grid, const attention &arguments, int first_queue, bool fp8);
 void attention_launch_merge(gpu *gpu, int rows, const attention &arguments);

@@ -67,17 +67,6 @@ template <dtype OPERAND, bool FP8, int HEAD> struct mla_attention_kernel : atten
     }
 };
 
-template <dtype OPERAND, bool FP8> static void launch_tasks(gpu *gpu, dim3 grid, const attention &arguments) {
-    if (arguments.head_size <= 64) {
-        launch(gpu, grid, mla_attention_kernel<OPERAND, FP8, 64>{arguments});
-    } else {
-        launch(gpu, grid, mla_attention_kernel<OPERAND, FP8, 576>{arguments});
-    }
-}
-
 void attention_launch_mla(gpu *gpu, dim3 grid, const attention &arguments, bool fp8) {
-    static const decltype(&launch_tasks<DTYPE_F16, false>) LAUNCHERS[2][2] = {
-        {launch_tasks<DTYPE_F16, false>, launch_tasks<DTYPE_F16, true>},
-        {launch_tasks<DTYPE_BF16, false>, launch_tasks<DTYPE_BF16, true>}};
-    LAUNCHERS[gpu->operand == DTYPE_BF16][fp8](gpu, grid, arguments);
+    attention_launch<mla_attention_kernel, 64, 576>(gpu, grid, fp8, arguments);
 }

@@ -187,18 +187,6 @@ template <dtype OPERAND, bool FP8, int HEAD> struct wgmma_attention_kernel : att
     int first_queue;
 };
 
-template <dtype OPERAND, bool FP8>
-static void launch_tasks(gpu *gpu, dim3 grid, const attention &arguments, int first_queue) {
-    if (arguments.head_size <= 64) {
-        launch(gpu, grid, wgmma_attention_kernel<OPERAND, FP8, 64>{arguments, first_queue});
-    } else {
-        launch(gpu, grid, wgmma_attention_kernel<OPERAND, FP8, WIDEST_VALUES>{arguments, first_queue});
-    }
-}
-
 void attention_launch_wgmma(gpu *gpu, dim3 grid, const attention &arguments, int first_queue, bool fp8) {
-    static const decltype(&launch_tasks<DTYPE_F16, false>) LAUNCHERS[2][2] = {
-        {launch_tasks<DTYPE_F16, false>, launch_tasks<DTYPE_F16, true>},
-        {launch_tasks<DTYPE_BF16, false>, launch_tasks<DTYPE_BF16, true>}};
-    LAUNCHERS[gpu->operand == DTYPE_BF16][fp8](gpu, grid, arguments, first_queue);
+    attention_launch<wgmma_attention_kernel, 64, WIDEST_VALUES>(gpu, grid, fp8, arguments, first_queue);
 }

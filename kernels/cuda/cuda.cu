@@ -107,7 +107,7 @@ static activation *new_activation(backend *backend, extent extent, int width, pr
     made->width = width;
     made->stride = padded_width(width);
     gemm_prepare(&cuda->gemm_state, cuda->weights, made, rows);
-    made->data = gpu_take(&cuda->gpu, dtype_bytes(made->type) * made->stride * roundup(rows, ROW_MULTIPLE),
+    made->data = gpu_take(&cuda->gpu, dtype_bytes(made->type, made->stride) * roundup(rows, ROW_MULTIPLE),
                           MEMORY_SCRATCH);
     return gpu_report(&cuda->gpu, error) ? made : NULL;
 }
@@ -200,7 +200,7 @@ static void write_activation(backend *backend, activation *out, const float *val
 /* A GPU that has failed gives NaN. */
 static void read_activation(backend *backend, float *values, const activation *in, int rows) {
     gpu *gpu = &cuda_of(backend)->gpu;
-    size_t bytes = dtype_bytes(in->type) * in->stride * rows;
+    size_t bytes = dtype_bytes(in->type, in->stride) * rows;
     void *copy = memory_new(bytes, 1);
     bool copied = gpu_enter(gpu) && gpu_read(gpu, copy, in->data, bytes);
     for (size_t row = 0; row < (size_t)rows; row++) {

@@ -1,9 +1,8 @@
-#include "kernels/cuda/dequantize.cuh"
 #include "kernels/cuda/destination.cuh"
 #include "kernels/cuda/operations.cuh"
 
 /* A thread for each pair of columns. */
-struct embed_kernel {
+template <dtype OPERAND, dtype TYPE> struct embed_kernel {
     static constexpr int THREADS = 128;
 
     float *out;
@@ -11,23 +10,23 @@ struct embed_kernel {
     matrix_view positions; /* its data may be NULL */
     const device_batch *batch;
     const sample_result *samples;
-    dtype operand;
     int pairs;
     int stride;
     float scale;
 
-    /* Of any type but DTYPE_U4. */
-    DEVICE_FUNCTION float2 pair_of(const matrix_view &matrix, int row, int pair) const {
-        if (!matrix.scales) {
-            auto values = load_floats<2>(matrix.data, operand, (size_t)row * matrix.inputs + 2 * pair);
+    /* FORMAT has no zero points. */
+    template <dtype FORMAT>
+    static DEVICE_FUNCTION float2 pair_of(const matrix_view &matrix, int row, int pair) {
+        if constexpr (FORMAT == OPERAND) {
+            auto values = load_floats<2>(matrix.data, OPERAND, (size_t)row * matrix.inputs + 2 * pair);
             return {values.items[0], values.items[1]};
+        } else {
+            packed_place place = matrix_pair_place<FORMAT>(matrix, row, 2 * pair);
+            uint32_t bits =
+                packed_format<FORMAT>::template unscaled_pair<DTYPE_BF16>(*place.word >> place.shift, 0);
+            float factor = widen(OPERAND, matrix.scales[matrix_group_place(matrix, row, 2 * pair)]);
+            return {math_from_bf16(bits) * factor, math_from_bf16(bits >> 16) * factor};
         }
-        packed_place place = matrix_pair_place(matrix, matrix.type, row, 2 * pair);
-        uint32_t packed = *place.word >> place.shift;
-        uint32_t bits = matrix.type == DTYPE_I8 ? unscaled_pair<DTYPE_BF16, DTYPE_I8>(packed, 0)
-                                                : unscaled_pair<DTYPE_BF16, DTYPE_FP8>(packed, 0);
-        float factor = widen(operand, matrix.scales[matrix_group_place(matrix, row, 2 * pair)]);
-        return {math_from_bf16(bits) * factor, math_from_bf16(bits >> 16) * factor};
     }
 
     DEVICE_FUNCTION void run() const {
@@ -39,10 +38,10 @@ struct embed_kernel {
         device_row row = batch->rows[index];
         /* A failed sample is -1. The host drops that row's result once it has seen so. */
         int token = row.sample < 0 ? row.token : MAX(samples[row.sample].sampled.token, 0);
-        float2 value = pair_of(table, token, pair);
+        float2 value = pair_of<TYPE>(table, token, pair);
         value = {value.x * scale, value.y * scale};
         if (positions.data) {
-            float2 added = pair_of(positions, row.position, pair);
+            float2 added = pair_of<OPERAND>(positions, row.position, pair);
             value = {value.x + added.x, value.y + added.y};
         }
         ((float2 *)(out + (size_t)index * stride))[pair] = value;
@@ -53,7 +52,10 @@ void cuda_embed(step *step, activation *out, const embedding *embedding) {
     const weight *table = embedding->tokens;
     matrix_view positions = embedding->positions ? embedding->positions->view : matrix_view{};
     int pairs = table->inputs / 2;
-    launch(step->gpu, dim3(step_rows(step, out), howmany(pairs, embed_kernel::THREADS)),
-           embed_kernel{(float *)out->data, table->view, positions, step->batch, step->samples,
-                        step->gpu->operand, pairs, out->stride, embedding->scale});
+    with_types(step->gpu, table->view.type, [&]<dtype OPERAND, dtype TYPE>() {
+        using kernel = embed_kernel<OPERAND, TYPE>;
+        launch(step->gpu, dim3(step_rows(step, out), howmany(pairs, kernel::THREADS)),
+               kernel{(float *)out->data, table->view, positions, step->batch, step->samples, pairs,
+                      out->stride, embedding->scale});
+    });
 }

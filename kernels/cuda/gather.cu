@@ -19,7 +19,7 @@ struct gather_kernel {
 };
 
 void cuda_gather(step *step, activation *out, const activation *in) {
-    int chunks = in->stride * dtype_bytes(in->type) / sizeof(uint4);
+    int chunks = dtype_bytes(in->type, in->stride) / sizeof(uint4);
     launch(step->gpu, dim3(step_rows(step, out), howmany(chunks, gather_kernel::THREADS)),
            gather_kernel{(uint4 *)out->data, (const uint4 *)in->data, step->batch, chunks});
 }

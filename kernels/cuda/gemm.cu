@@ -1,8 +1,5 @@
 #include "kernels/cuda/gemm.cuh"
 
-#include "kernels/cuda/dequantize.cuh"
-#include "kernels/cuda/gemm_tuning.cuh"
-
 constexpr int FIRST_FP8_CAPABILITY = 89;
 /* A copy of a matrix may take 1 part in this of the GPU's memory. */
 constexpr int COPY_SHARE = 64;
@@ -59,7 +56,7 @@ static void make_scratch(gemm_state *gemm_state, const weight *matrix, const gem
     bool in_fp8 = by_library && shape->library_type == DTYPE_FP8;
     bool sums_fit_out = shape->sums_type == out_type && matrix->kind != WEIGHT_GATED;
     if (in_fp8 || (!sums_fit_out && (by_library || matrix->loras))) {
-        scratch_grow(gpu, &gemm_state->sums, rows * view->rows * dtype_bytes(shape->sums_type));
+        scratch_grow(gpu, &gemm_state->sums, dtype_bytes(shape->sums_type, rows * view->rows));
     }
     if (in_fp8) {
         scratch_grow(gpu, &gemm_state->inputs, rows * view->row_bytes);
@@ -86,7 +83,7 @@ void gemm_prepare(gemm_state *gemm_state, weight *weights, const activation *out
             continue;
         }
         bool short_sums = has_short_sums(matrix, out);
-        gemm_plan *shape = matrix->gemm_state[short_sums] = find_shape(gemm_state, matrix, short_sums);
+        gemm_plan *shape = matrix->plans[short_sums] = find_shape(gemm_state, matrix, short_sums);
         if (shape->planned.rows < rows) {
             gemm_tune(gemm_state, shape, rows);
         }
@@ -98,7 +95,7 @@ method gemm_method(const weight *matrix, const activation *out, bucket bucket) {
     if (matrix->kind == WEIGHT_HEADS) {
         return {METHOD_TILES, tiled_gemm_suited_rows(bucket.rows, 1)};
     }
-    const gemm_plan *shape = matrix->gemm_state[has_short_sums(matrix, out)];
+    const gemm_plan *shape = matrix->plans[has_short_sums(matrix, out)];
     assert(bucket.rows <= shape->planned.rows);
     return shape->methods[bucket.index];
 }
@@ -117,11 +114,56 @@ blas_shape gemm_library_shape(const gemm_plan *shape, int rows) {
 
 size_t gemm_copy_bytes(const gemm_plan *shape) {
     blas_shape sizes = gemm_library_shape(shape, 1);
-    return matrix_bytes(sizes.type, (size_t)sizes.outputs * sizes.inputs);
+    return dtype_bytes(sizes.type, (size_t)sizes.outputs * sizes.inputs);
 }
 
 bool gemm_can_copy(const gemm_state *gemm_state, const gemm_plan *shape) {
     return gemm_copy_bytes(shape) <= gemm_state->gpu->total_bytes / COPY_SHARE;
+}
+
+/* A block has 16 rows, which are packed together, and a warp has two of them. A thread writes 16 bytes at a
+ * time. */
+template <dtype OPERAND, dtype TYPE> struct dequantize_kernel {
+    static constexpr int THREADS = MMA_OUTPUTS / 2 * WARP;
+    static constexpr int COLUMNS = WARP * CHUNK;
+
+    uint4 *out;
+    matrix_view matrix;
+
+    DEVICE_FUNCTION uint4 chunk_at(int row, int column) const {
+        size_t group = matrix_group_place(matrix, row, column);
+        uint32_t zero = HAS_ZEROS<TYPE> ? matrix.zeros[group] : 0;
+        uint32_t pairs[4];
+        UNROLLED
+        for (int i = 0; i < 4; i++) {
+            packed_place place = matrix_pair_place<TYPE>(matrix, row, column + 2 * i);
+            pairs[i] = dequantize_pair<OPERAND, TYPE>(*place.word >> place.shift, zero, matrix.scales[group]);
+        }
+        return {pairs[0], pairs[1], pairs[2], pairs[3]};
+    }
+
+    DEVICE_FUNCTION void run() const {
+        size_t row = blockIdx.x * MMA_OUTPUTS + threadIdx.x / WARP * 2;
+        int chunk = blockIdx.y * WARP + threadIdx.x % WARP;
+        int chunks = matrix.inputs / CHUNK;
+        if (chunk < chunks) {
+            uint4 first = chunk_at(row, chunk * CHUNK);
+            uint4 second = chunk_at(row + 1, chunk * CHUNK);
+            out[row * chunks + chunk] = first;
+            out[(row + 1) * chunks + chunk] = second;
+        }
+    }
+};
+
+/* Writes a quantized matrix as a row-major one of operands, [rows, inputs]. */
+static void dequantize_matrix(gpu *gpu, void *out, const matrix_view *matrix) {
+    with_types(gpu, matrix->type, [&]<dtype OPERAND, dtype TYPE>() {
+        if constexpr (TYPE != OPERAND) {
+            using kernel = dequantize_kernel<OPERAND, TYPE>;
+            launch(gpu, dim3(matrix->rows / MMA_OUTPUTS, howmany(matrix->inputs, kernel::COLUMNS)),
+                   kernel{(uint4 *)out, *matrix});
+        }
+    });
 }
 
 static bool multiply_by_library(gemm_state *gemm_state, const method *method, const destination &out,
@@ -133,8 +175,8 @@ static bool multiply_by_library(gemm_state *gemm_state, const method *method, co
         weights = gemm_state->dequantized.data;
     }
     for (size_t first = 0; first < rows; first += method->rows) {
-        if (!blas_multiply(gemm_state->blas, (char *)out.data + first * out.stride * dtype_bytes(out.type),
-                           (const char *)in + matrix_bytes(shape.type, first * shape.in_stride), weights,
+        if (!blas_multiply(gemm_state->blas, (char *)out.data + dtype_bytes(out.type, first * out.stride),
+                           (const char *)in + dtype_bytes(shape.type, first * shape.in_stride), weights,
                            out.epilogue == EPILOGUE_ADD, method->problem, &method->algorithm)) {
             return false;
         }

@@ -78,3 +78,7 @@ blas_shape gemm_library_shape(const gemm_plan *shape, int rows);
  * of ROW_MULTIPLE rows. False if the library refuses. */
 bool gemm_multiply(gemm_state *gemm_state, const method *method, const destination &out, const void *in,
                    const matrix_view *matrix, int rows);
+
+/* Plans the shape's buckets up to `rows` rows. Unless `quiet`, it logs each choice with its time at the debug
+ * level, and each slow fallback at the info level. */
+void gemm_tune(gemm_state *gemm_state, gemm_plan *shape, int rows);

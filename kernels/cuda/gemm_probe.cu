@@ -83,7 +83,7 @@ static int evicting_blocks(const gpu *gpu) {
 }
 
 static size_t sums_row_bytes(const gemm_plan *shape) {
-    return shape->example->view.rows * dtype_bytes(shape->sums_type);
+    return dtype_bytes(shape->sums_type, shape->example->view.rows);
 }
 
 static void clear(gpu *gpu, void *memory, int byte, size_t bytes) {
@@ -91,7 +91,7 @@ static void clear(gpu *gpu, void *memory, int byte, size_t bytes) {
 }
 
 static void *new_random_rows(gpu *gpu, dtype type, int rows, int columns, int stride, bool is_matrix) {
-    int word_columns = 32 / element_bits(type);
+    int word_columns = sizeof(uint32_t) / dtype_bytes(type, 1);
     uint32_t *made = gpu_new<uint32_t>(gpu, (size_t)rows * stride / word_columns, MEMORY_SCRATCH);
     launch(gpu, rows,
            fill_probe_kernel{made, type, columns / word_columns, stride / word_columns, is_matrix});
@@ -111,10 +111,10 @@ gemm_probe gemm_probe_open(gemm_state *gemm_state, const gemm_plan *shape, int r
                         .heads = 1,
                         .rows = sizes.outputs,
                         .inputs = sizes.inputs,
-                        .row_bytes = (int)matrix_bytes(sizes.type, sizes.inputs)};
+                        .row_bytes = (int)dtype_bytes(sizes.type, sizes.inputs)};
     }
     /* Twice the rows of FP8 have room for operands, which our kernels take if there is no reference. */
-    int in_rows = sizes.rows * 16 / element_bits(sizes.type);
+    int in_rows = sizes.rows * sizeof(uint16_t) / dtype_bytes(sizes.type, 1);
     probe.in = new_random_rows(gpu, sizes.type, in_rows, sizes.inputs, sizes.in_stride, false);
     probe.sums = gpu_take(gpu, sizes.rows * sums_row_bytes(shape), MEMORY_SCRATCH);
     probe.expected = gpu_take(gpu, sums_row_bytes(shape), MEMORY_SCRATCH);

@@ -1,5 +1,4 @@
-#include "kernels/cuda/gemm_tuning.cuh"
-
+/* Autotuning: chooses each bucket's method at start, as gemm.cuh describes. */
 #include <stdio.h>
 
 #include "kernels/cuda/gemm_probe.cuh"
@@ -39,12 +38,6 @@ struct tuning {
     int fewest_slow_rows;
     int most_slow_rows;
 };
-
-static const char *type_name(dtype type) {
-    static const char *const NAMES[] = {"float32", "float16", "bfloat16", "int8", "fp8", "int4"};
-    static_assert(COUNT_OF(NAMES) == DTYPE_U4 + 1);
-    return NAMES[type];
-}
 
 static bool needs_dequantizing(const gemm_plan *shape) {
     return shape->example->view.type != shape->library_type;
@@ -205,9 +198,9 @@ static void plan_buckets(tuning *tuning, int rows) {
         shape->methods[next.index] = chosen.method;
         shape->planned = next;
         if (!tuning->gemm_state->quiet) {
-            log_debug("matmul %s to %s, %d rows: %s%s, %.1f us", tuning->name, type_name(shape->sums_type),
-                      next.rows, chosen.name, chosen.is_slow ? " (slow, to keep its bits)" : "",
-                      chosen.time_us);
+            log_debug("matmul %s to %s, %d rows: %s%s, %.1f us", tuning->name,
+                      WEIGHT_FORMATS[shape->sums_type].name, next.rows, chosen.name,
+                      chosen.is_slow ? " (slow, to keep its bits)" : "", chosen.time_us);
         }
     }
 }
@@ -220,7 +213,7 @@ void gemm_tune(gemm_state *gemm_state, gemm_plan *shape, int rows) {
     tuning tuning = {gemm_state, shape, gemm_probe_open(gemm_state, shape, rows, is_wide && fits)};
     tuning.own_kernels_agree = true;
     snprintf(tuning.name, sizeof tuning.name, "%d x %d %s", matrix->rows, matrix->inputs,
-             type_name(matrix->type));
+             WEIGHT_FORMATS[matrix->type].name);
     if (is_wide && fits && gpu->failure.code == ERROR_NONE) {
         choose_reference(&tuning);
     }

@@ -23,7 +23,7 @@ template <dtype OPERAND, dtype TYPE> struct gemv_kernel : gemv_arguments {
     static constexpr int THREADS = ROW_THREADS;
     static constexpr int BLOCKS = BLOCKS_PER_SM + 1;
     static constexpr bool WAITS_ITSELF = true;
-    static constexpr int OUTPUTS = MMA_OUTPUTS * 16 / element_bits(TYPE); /* a stage has 8 KB of any type */
+    static constexpr int OUTPUTS = MMA_OUTPUTS * 16 / ELEMENT_BITS<TYPE>; /* a stage has 8 KB of any type */
     static constexpr int SEGMENTS = STAGE_INPUTS / SEGMENT;
 
     /* The inputs follow, [stages, rows, STAGE_INPUTS]: a ring like the weights', or all of them if normed. */

@@ -5,6 +5,7 @@
 #include <cuda_runtime_api.h>
 
 #include "kernels/sampling.h"
+#include "kernels/weight_format.h"
 
 extern "C" {
 #include "base/log.h"
@@ -106,4 +107,13 @@ void launch(gpu *gpu, dim3 grid, const Kernel &kernel, size_t extra_shared_bytes
     }
     bool dependent = gpu->dependent_launch && gpu->in_pass;
     gpu_check(gpu, kernel_launch(kernel, grid, shared_bytes, dependent, gpu->stream), "launching a kernel");
+}
+
+/* Calls action<OPERAND>() with the GPU's operand type. */
+template <class Action> void with_operand(const gpu *gpu, Action action) {
+    if (gpu->operand == DTYPE_BF16) {
+        action.template operator()<DTYPE_BF16>();
+    } else {
+        action.template operator()<DTYPE_F16>();
+    }
 }

@@ -2,7 +2,6 @@
  * columns. The tensor cores get the same operands from an FP8 tile as from a tile of its elements widened. */
 #pragma once
 
-#include "kernels/cuda/dequantize.cuh"
 #include "kernels/cuda/layout.cuh"
 #include "kernels/cuda/thread_block.cuh"
 #include "kernels/cuda/wgmma.cuh"

@@ -87,10 +87,6 @@ static inline int padded_width(int width) {
     return roundup(width, COLUMN_MULTIPLE);
 }
 
-SHARED_FUNCTION size_t dtype_bytes(dtype type) {
-    return type == DTYPE_F32 ? sizeof(float) : sizeof(uint16_t);
-}
-
 SHARED_FUNCTION float widen(dtype operand, uint16_t bits) {
     return operand == DTYPE_BF16 ? math_from_bf16(bits) : math_from_f16(bits);
 }

@@ -59,7 +59,7 @@ static void upload_a(gpu *gpu, staging *staging, const matrix_view *a, int first
     tensor piece = term->a;
     piece.columns = a->inputs;
     for (int head = 0; head < a->heads; head++) {
-        piece.data = (const char *)term->a.data + head * a->inputs * dtype_bytes(piece.dtype);
+        piece.data = (const char *)term->a.data + dtype_bytes(piece.dtype, head * a->inputs);
         upload_rows(gpu, staging, a, {head * a->rows + first_row}, 0, &piece);
     }
 }
@@ -74,7 +74,7 @@ static void upload_b(gpu *gpu, staging *staging, const matrix_view *b, int first
         if (first < end) {
             tensor piece = term->b;
             size_t skipped = (first - term->first_output) * piece.row_stride;
-            piece.data = (const char *)piece.data + skipped * dtype_bytes(piece.dtype);
+            piece.data = (const char *)piece.data + dtype_bytes(piece.dtype, skipped);
             piece.rows = end - first;
             upload_rows(gpu, staging, b, {first - half * matrix->outputs, gated, half}, first_column, &piece);
         }

@@ -11,15 +11,11 @@
  * cuBLASLt can read it, with inputs whose columns are in the same order. */
 #pragma once
 
-#include "kernels/cuda/gpu.cuh"
+#include "kernels/cuda/formats.cuh"
 
-constexpr int SEGMENT = 64;     /* a quantized row is padded with zeros to whole ones */
-constexpr int SLICE = 32;       /* columns that always share a scale */
-constexpr int MMA_OUTPUTS = 16; /* rows of a matrix in one tensor-core step */
+constexpr int SEGMENT = 64;  /* a quantized row is padded with zeros to whole ones */
+constexpr int SLICE = 32;    /* columns that always share a scale */
 constexpr int GATED_RUN = 8; /* a gated matrix has this many rows of the gate, then the same of up, in turn */
-/* FP8 elements are decoded this much too small, and their scales are this much too large. That saves float16
- * an instruction, and keeps its scales out of the subnormals. */
-constexpr float FP8_SCALE_FACTOR = 256;
 
 /* A matrix as a kernel takes it. Its rows, or each half's, are padded with zeros to a multiple of 16. */
 struct matrix_view {
@@ -44,37 +40,23 @@ struct weight {
     void *data;
     matrix_view view;
     bool is_expert;
-    struct gemm_plan
-        *gemm_state[2]; /* with f32 sums and with 16-bit ones; shared by the matrices of one shape */
+    struct gemm_plan *plans[2]; /* with f32 sums and with 16-bit ones; shared by the matrices of one shape */
 
     matrix_view *loras; /* on the device: each adapter's `a`, and then each one's `b`; NULL for none */
     int most_rank;      /* the rows of the largest `a` */
 };
-
-SHARED_FUNCTION constexpr bool dtype_is_quantized(dtype type) {
-    return type == DTYPE_I8 || type == DTYPE_FP8 || type == DTYPE_U4;
-}
-
-SHARED_FUNCTION constexpr int element_bits(dtype type) {
-    return type == DTYPE_U4 ? 4 : (dtype_is_quantized(type) ? 8 : 16);
-}
-
-/* The bytes that `count` elements of a matrix take. */
-SHARED_FUNCTION constexpr size_t matrix_bytes(dtype type, size_t count) {
-    return count * element_bits(type) / 8;
-}
 
 /* Where a row of the gate is stored. The same row of up is GATED_RUN further on. */
 SHARED_FUNCTION int matrix_gate_row(int row) {
     return row / GATED_RUN * 2 * GATED_RUN + row % GATED_RUN;
 }
 
-/* `type` is the matrix's, for a caller that has it as a constant. */
-DEVICE_FUNCTION const uint8_t *matrix_segment(const matrix_view &matrix, dtype type, unsigned row,
-                                              unsigned segment) {
-    unsigned together = type == DTYPE_I8 || type == DTYPE_U4 ? MMA_OUTPUTS : 1;
+/* TYPE is the matrix's. */
+template <dtype TYPE>
+DEVICE_FUNCTION const uint8_t *matrix_segment(const matrix_view &matrix, unsigned row, unsigned segment) {
+    unsigned together = packed_format<TYPE>::ROWS_TOGETHER;
     return matrix.data + (size_t)(row - row % together) * matrix.row_bytes +
-           (segment * together + row % together) * (unsigned)matrix_bytes(type, SEGMENT);
+           (segment * together + row % together) * (SEGMENT * ELEMENT_BITS<TYPE> / 8U);
 }
 
 struct packed_place {
@@ -83,36 +65,15 @@ struct packed_place {
 };
 
 /* Of the pair that starts at an even column of a quantized matrix. */
-DEVICE_FUNCTION packed_place matrix_pair_place(const matrix_view &matrix, dtype type, unsigned row,
-                                               unsigned column) {
-    unsigned word_pairs = 16 / element_bits(type);
+template <dtype TYPE>
+DEVICE_FUNCTION packed_place matrix_pair_place(const matrix_view &matrix, unsigned row, unsigned column) {
+    unsigned word_pairs = 16 / ELEMENT_BITS<TYPE>;
     unsigned pair = column % 8 / 2 * (SEGMENT / 8) + column % SEGMENT / 8;
-    return {(const uint32_t *)matrix_segment(matrix, type, row, column / SEGMENT) + pair / word_pairs,
-            (int)(pair % word_pairs) * element_bits(type)};
+    return {(const uint32_t *)matrix_segment<TYPE>(matrix, row, column / SEGMENT) + pair / word_pairs,
+            (int)(pair % word_pairs) * ELEMENT_BITS<TYPE>};
 }
 
 /* Where an element's scale and zero are. */
 DEVICE_FUNCTION size_t matrix_group_place(const matrix_view &matrix, int row, unsigned column) {
     return (size_t)(column / (unsigned)matrix.group) * matrix.rows + row;
-}
-
-/* Calls action<OPERAND, TYPE>() with the GPU's operand type and a matrix's type. */
-template <class Action> void with_types(const gpu *gpu, dtype type, Action action) {
-    auto with_operand = [&]<dtype OPERAND>() {
-        switch (type) {
-        case DTYPE_I8:
-            return action.template operator()<OPERAND, DTYPE_I8>();
-        case DTYPE_FP8:
-            return action.template operator()<OPERAND, DTYPE_FP8>();
-        case DTYPE_U4:
-            return action.template operator()<OPERAND, DTYPE_U4>();
-        default:
-            return action.template operator()<OPERAND, OPERAND>();
-        }
-    };
-    if (gpu->operand == DTYPE_BF16) {
-        with_operand.template operator()<DTYPE_BF16>();
-    } else {
-        with_operand.template operator()<DTYPE_F16>();
-    }
 }

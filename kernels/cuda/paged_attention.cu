@@ -144,17 +144,6 @@ template <dtype OPERAND, bool FP8, int HEAD> struct paged_attention_kernel : att
     }
 };
 
-template <dtype OPERAND, bool FP8>
-static void launch_tasks(gpu *gpu, dim3 grid, const attention &arguments, const rope_head &rope_args) {
-    if (arguments.head_size <= 64) {
-        launch(gpu, grid, paged_attention_kernel<OPERAND, FP8, 64>{arguments, rope_args});
-    } else if (arguments.head_size <= 128) {
-        launch(gpu, grid, paged_attention_kernel<OPERAND, FP8, 128>{arguments, rope_args});
-    } else {
-        launch(gpu, grid, paged_attention_kernel<OPERAND, FP8, 256>{arguments, rope_args});
-    }
-}
-
 /* Returns one with no `qkv` if there is none to take. */
 static rope_head take_over_rope(step *step, const activation *queries, const kv_pool *pool, int layer) {
     deferred_rope *deferred = &step->deferred->rope_args;
@@ -198,10 +187,8 @@ void cuda_attend(step *step, activation *out, const activation *queries, const k
     if (shape->mla_rank > 0) {
         attention_launch_mla(step->gpu, grid, arguments, shape->fp8);
     } else {
-        static const decltype(&launch_tasks<DTYPE_F16, false>) LAUNCHERS[2][2] = {
-            {launch_tasks<DTYPE_F16, false>, launch_tasks<DTYPE_F16, true>},
-            {launch_tasks<DTYPE_BF16, false>, launch_tasks<DTYPE_BF16, true>}};
-        LAUNCHERS[out->type == DTYPE_BF16][shape->fp8](step->gpu, grid, arguments, rope_args);
+        attention_launch<paged_attention_kernel, 64, 128, 256>(step->gpu, grid, shape->fp8, arguments,
+                                                               rope_args);
     }
     if (step->attention_merges) {
         attention_launch_merge(step->gpu, step_rows(step, out), arguments);

@@ -43,17 +43,17 @@ template <class Item> struct as_it_is {
 };
 
 /* An item is 8 columns, and a row has `row_items`. Words are shared between items, and start as zeros. */
-struct as_packed {
+template <dtype TYPE> struct as_packed {
     matrix_view matrix;
     int row_items;
 
     DEVICE_FUNCTION void operator()(void *, size_t place, const void *piece, int index) const {
-        int bits = element_bits(matrix.type);
+        constexpr int bits = ELEMENT_BITS<TYPE>;
         uint64_t elements = bits == 4 ? ((const uint32_t *)piece)[index] : ((const uint64_t *)piece)[index];
         uint32_t mask = (1 << bits) - 1;
         for (int column = 0; column < ITEM_COLUMNS; column += 2, elements >>= 2 * bits) {
-            packed_place to = matrix_pair_place(matrix, matrix.type, place / row_items,
-                                                place % row_items * ITEM_COLUMNS + column);
+            packed_place to =
+                matrix_pair_place<TYPE>(matrix, place / row_items, place % row_items * ITEM_COLUMNS + column);
             uint32_t pair = (elements & mask) | (elements >> bits & mask) << 16;
             atomicAdd(const_cast<uint32_t *>(to.word), pair << to.shift);
         }
@@ -110,7 +110,7 @@ static void upload(gpu *gpu, staging *staging, target to, source from, Convert c
 }
 
 static void upload_numbers(gpu *gpu, staging *staging, target to, dtype type, const tensor *from) {
-    size_t bytes = dtype_bytes(from->dtype);
+    size_t bytes = dtype_bytes(from->dtype, 1);
     upload(gpu, staging, to, {from->data, bytes, from->rows, from->columns, from->row_stride * bytes},
            as_numbers{type, from->dtype});
 }
@@ -140,22 +140,23 @@ static void upload_by_group(gpu *gpu, staging *staging, const matrix_view *matri
     }
 }
 
+template <dtype TYPE>
 static void upload_quantized(gpu *gpu, staging *staging, const matrix_view *to, row_place place,
                              const tensor *from) {
     int row_items = from->columns / ITEM_COLUMNS;
     upload(gpu, staging, {to->data, (size_t)row_items, 1, place},
-           {from->data, matrix_bytes(to->type, ITEM_COLUMNS), from->rows, row_items,
-            matrix_bytes(to->type, from->row_stride)},
-           as_packed{*to, row_items});
+           {from->data, dtype_bytes(to->type, ITEM_COLUMNS), from->rows, row_items,
+            dtype_bytes(to->type, from->row_stride)},
+           as_packed<TYPE>{*to, row_items});
     const quantization *given = &from->quantization;
     upload_by_group(gpu, staging, to, to->scales, place, given->scales, from->rows,
-                    as_numbers{gpu->operand, DTYPE_F32, to->type == DTYPE_FP8 ? FP8_SCALE_FACTOR : 1});
+                    as_numbers{gpu->operand, DTYPE_F32, packed_format<TYPE>::SCALE_FACTOR});
     upload_by_group(gpu, staging, to, to->row_scales, place, given->scales, from->rows, as_it_is<float>{});
     upload_by_group(gpu, staging, to, to->zeros, place, given->zeros, from->rows, as_it_is<uint8_t>{});
 }
 
 matrix_view matrix_new(gpu *gpu, dtype type, int rows, int inputs) {
-    int row_bytes = matrix_bytes(type, dtype_is_quantized(type) ? roundup(inputs, SEGMENT) : inputs);
+    int row_bytes = dtype_bytes(type, WEIGHT_FORMATS[type].is_quantized ? roundup(inputs, SEGMENT) : inputs);
     return {.data = (const uint8_t *)gpu_take_zeros(gpu, (size_t)rows * row_bytes),
             .type = type,
             .heads = 1,
@@ -171,7 +172,7 @@ static void add_quantization(gpu *gpu, staging *staging, matrix_view *matrix, co
     if (matrix->type == DTYPE_FP8 && given->group >= matrix->inputs) {
         matrix->row_scales = (const float *)gpu_take_zeros(gpu, count * sizeof(float));
     }
-    if (matrix->type == DTYPE_U4) {
+    if (WEIGHT_FORMATS[matrix->type].has_zeros) {
         matrix->zeros = (const uint8_t *)gpu_take_zeros(gpu, count);
     }
     if (given->columns) {
@@ -196,7 +197,7 @@ static void upload_vector(gpu *gpu, staging *staging, weight *vector, const tens
 
 static void upload_matrix(gpu *gpu, staging *staging, weight *matrix, const tensor *parts, int part_count) {
     bool gated = matrix->kind == WEIGHT_GATED;
-    bool quantized = dtype_is_quantized(parts->dtype);
+    bool quantized = WEIGHT_FORMATS[parts->dtype].is_quantized;
     matrix->inputs = parts->columns;
     for (int i = 0; i < (gated ? 1 : part_count); i++) {
         matrix->outputs += parts[i].rows;
@@ -211,11 +212,13 @@ static void upload_matrix(gpu *gpu, staging *staging, weight *matrix, const tens
     int first = 0;
     for (int i = 0; i < part_count; i++) {
         row_place place = gated ? row_place{0, true, i} : row_place{first};
-        if (quantized) {
-            upload_quantized(gpu, staging, view, place, &parts[i]);
-        } else {
-            upload_rows(gpu, staging, view, place, 0, &parts[i]);
-        }
+        with_types(gpu, view->type, [&]<dtype OPERAND, dtype TYPE>() {
+            if constexpr (TYPE == OPERAND) {
+                upload_rows(gpu, staging, view, place, 0, &parts[i]);
+            } else {
+                upload_quantized<TYPE>(gpu, staging, view, place, &parts[i]);
+            }
+        });
         first += parts[i].rows;
     }
     if (matrix->kind == WEIGHT_HEADS) {

@@ -1,7 +1,6 @@
 /* Part of a matrix of any type in shared memory, on its way to the tensor cores. */
 #pragma once
 
-#include "kernels/cuda/dequantize.cuh"
 #include "kernels/cuda/destination.cuh"
 #include "kernels/cuda/thread_block.cuh"
 
@@ -49,7 +48,7 @@ template <dtype OPERAND, dtype TYPE, int OUTPUTS, int SEGMENTS>
 struct alignas(128) weight_tile : tile_scales<SEGMENTS * SEGMENT / SLICE, OUTPUTS, TYPE != OPERAND> {
     static constexpr bool QUANTIZED = TYPE != OPERAND;
     static constexpr int SLICES = SEGMENTS * SEGMENT / SLICE;
-    static constexpr int CHUNKS = matrix_bytes(TYPE, SEGMENT) / sizeof(uint4);
+    static constexpr int CHUNKS = SEGMENT * ELEMENT_BITS<TYPE> / 8 / sizeof(uint4);
 
     alignas(128) uint4 chunks[OUTPUTS / MMA_OUTPUTS][SEGMENTS][MMA_OUTPUTS][CHUNKS];
 
@@ -95,8 +94,8 @@ struct alignas(128) weight_tile : tile_scales<SEGMENTS * SEGMENT / SLICE, OUTPUT
         static_assert(COUNT % THREADS == 0 && THREADS >= 8 * CHUNKS && (THREADS & (THREADS - 1)) == 0);
         chunk_place own(threadIdx.x % THREADS);
         uint4 *to = at(own.output, own.segment, own.chunk);
-        const uint8_t *from = matrix_segment(matrix, TYPE, first_output + own.output,
-                                             (unsigned)first_column / SEGMENT + own.segment) +
+        const uint8_t *from = matrix_segment<TYPE>(matrix, first_output + own.output,
+                                                   (unsigned)first_column / SEGMENT + own.segment) +
                               own.chunk * sizeof(uint4);
         int columns_left =
             matrix.inputs - first_column - own.segment * SEGMENT - (QUANTIZED ? 0 : own.chunk * CHUNK);
@@ -105,7 +104,7 @@ struct alignas(128) weight_tile : tile_scales<SEGMENTS * SEGMENT / SLICE, OUTPUT
             chunk_place step(index);
             bool present =
                 WHOLE || (step.segment * SEGMENT < columns_left && own.output + step.output < outputs);
-            size_t offset = matrix_segment(matrix, TYPE, step.output, step.segment) - matrix.data;
+            size_t offset = matrix_segment<TYPE>(matrix, step.output, step.segment) - matrix.data;
             cp_async(to + index, present ? from + offset : matrix.data, present);
         }
     }
@@ -122,7 +121,7 @@ struct alignas(128) weight_tile : tile_scales<SEGMENTS * SEGMENT / SLICE, OUTPUT
         if constexpr (QUANTIZED) {
             fetch_groups<THREADS>(this->scales, matrix.scales, matrix, first_output, outputs, first_column);
         }
-        if constexpr (TYPE == DTYPE_U4) {
+        if constexpr (HAS_ZEROS<TYPE>) {
             fetch_groups<THREADS>(this->zeros, matrix.zeros, matrix, first_output, outputs, first_column);
         }
     }
@@ -130,14 +129,14 @@ struct alignas(128) weight_tile : tile_scales<SEGMENTS * SEGMENT / SLICE, OUTPUT
     /* The half of the fragments that belongs to one of this lane's two outputs. */
     DEVICE_FUNCTION void unpack(weight_fragments &to, int half, int output, int segment) {
         constexpr int PAIRS = SEGMENT / 8;
-        constexpr int WORD_PAIRS = 16 / element_bits(TYPE);
+        constexpr int WORD_PAIRS = 16 / ELEMENT_BITS<TYPE>;
         auto words = ((const aligned_array<uint32_t, CHUNKS> *)at(output, segment, 0))[threadIdx.x % 4];
         UNROLLED
         for (int pair = 0; pair < PAIRS; pair++) {
             int slice = (segment * SEGMENT + pair * 8) / SLICE;
             to.steps[pair / 2][pair % 2 * 2 + half] = dequantize_pair<OPERAND, TYPE>(
-                words.items[pair / WORD_PAIRS] >> pair % WORD_PAIRS * element_bits(TYPE),
-                TYPE == DTYPE_U4 ? this->zeros[slice][output] : 0, this->scales[slice][output]);
+                words.items[pair / WORD_PAIRS] >> pair % WORD_PAIRS * ELEMENT_BITS<TYPE>,
+                HAS_ZEROS<TYPE> ? this->zeros[slice][output] : 0, this->scales[slice][output]);
         }
     }
 

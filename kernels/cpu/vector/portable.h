@@ -143,8 +143,8 @@ static inline vec vec_dot(vec sum, factor left, factor right) {
 #ifdef __aarch64__
     return vec_fma(left, right, sum);
 #else
-    vec_wide gemm = __builtin_convertvector(left, vec_wide) * __builtin_convertvector(right, vec_wide);
-    sum = __builtin_convertvector(gemm + __builtin_convertvector(sum, vec_wide), vec);
+    vec_wide product = __builtin_convertvector(left, vec_wide) * __builtin_convertvector(right, vec_wide);
+    sum = __builtin_convertvector(product + __builtin_convertvector(sum, vec_wide), vec);
     /* Without this, gcc 12 drops the rounding to float between two calls. */
     __asm__("" : "+m"(sum));
     return sum;

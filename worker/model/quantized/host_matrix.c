@@ -3,93 +3,16 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "kernels/scalar_math.h"
 #include "model/quantized/parallel_rows.h"
 
 enum {
     TRANSPOSE_TILE = 16
 };
 
-static const int ELEMENT_BITS[] = {
-    [DTYPE_F32] = 32, [DTYPE_F16] = 16, [DTYPE_BF16] = 16, [DTYPE_I8] = 8, [DTYPE_FP8] = 8, [DTYPE_U4] = 4,
-};
-
-struct tensor tensor_dense(const void *data, enum dtype dtype, int rows, int columns) {
-    return (struct tensor){data, dtype, rows, columns, .row_stride = columns};
-}
-
-int tensor_groups(const struct tensor *tensor) {
-    return tensor->quantization.scales ? howmany(tensor->columns, tensor->quantization.group) : 0;
-}
-
-struct tensor tensor_slice_rows(const struct tensor *tensor, int first, int count) {
-    struct tensor slice = *tensor;
-    size_t first_group = (size_t)first * tensor_groups(tensor);
-    slice.rows = count;
-    slice.data = (const char *)tensor->data + first * tensor->row_stride * ELEMENT_BITS[tensor->dtype] / 8;
-    if (slice.quantization.scales) {
-        slice.quantization.scales += first_group;
-    }
-    if (slice.quantization.zeros) {
-        slice.quantization.zeros += first_group;
-    }
-    return slice;
-}
-
-static uint16_t half_at(const uint8_t *bytes, size_t index) {
-    uint16_t half;
-    memcpy(&half, bytes + index * sizeof half, sizeof half);
-    return half;
-}
-
-static float quantized_at(const uint8_t *bytes, enum dtype dtype, int column) {
-    switch (dtype) {
-    case DTYPE_I8:
-        return (int8_t)bytes[column];
-    case DTYPE_FP8:
-        return math_from_fp8(bytes[column]);
-    default:
-        return (float)(bytes[column / 2] >> (column % 2 * 4) & 15);
-    }
-}
-
-static void read_quantized_row(float *out, const struct tensor *row) {
-    const struct quantization *quantization = &row->quantization;
-    for (int column = 0; column < row->columns; column++) {
-        int group = column / quantization->group;
-        float zero = quantization->zeros ? (float)quantization->zeros[group] : 0;
-        int input = quantization->columns ? quantization->columns[column] : column;
-        out[input] = (quantized_at(row->data, row->dtype, column) - zero) * quantization->scales[group];
-    }
-}
-
-void tensor_read_row(float *out, const struct tensor *tensor, int row) {
-    const struct tensor slice = tensor_slice_rows(tensor, row, 1);
-    const uint8_t *bytes = slice.data;
-    int columns = slice.columns;
-    switch (slice.dtype) {
-    case DTYPE_F32:
-        memcpy(out, bytes, columns * sizeof *out);
-        break;
-    case DTYPE_F16:
-        for (int column = 0; column < columns; column++) {
-            out[column] = math_from_f16(half_at(bytes, column));
-        }
-        break;
-    case DTYPE_BF16:
-        for (int column = 0; column < columns; column++) {
-            out[column] = math_from_bf16(half_at(bytes, column));
-        }
-        break;
-    default:
-        read_quantized_row(out, &slice);
-    }
-}
-
 size_t tensor_device_bytes(const struct tensor *tensor) {
-    size_t bits = MIN(ELEMENT_BITS[tensor->dtype], 16);
+    size_t row_bytes = MIN(dtype_bytes(tensor->dtype, tensor->columns), tensor->columns * sizeof(uint16_t));
     size_t group_bytes = sizeof(float) + (tensor->quantization.zeros != NULL);
-    return tensor->rows * (tensor->columns * bits / 8 + tensor_groups(tensor) * group_bytes);
+    return tensor->rows * (row_bytes + tensor_groups(tensor) * group_bytes);
 }
 
 struct transposition {

@@ -21,18 +21,6 @@ void host_matrix_to_f32(struct host_matrix *matrix);
  * widened. */
 void host_matrices_reconcile(struct host_matrix *matrices, int count);
 
-/* Rows that follow one another without gaps. */
-struct tensor tensor_dense(const void *data, enum dtype dtype, int rows, int columns);
-
-/* How many scales a row has; 0 if it is not quantized. */
-int tensor_groups(const struct tensor *tensor);
-
-/* `count` rows from `first` on, with their scales and zeros. */
-struct tensor tensor_slice_rows(const struct tensor *tensor, int first, int count);
-
-/* out [columns] = the values that a row stands for, in the inputs' order. */
-void tensor_read_row(float *out, const struct tensor *tensor, int row);
-
 /* About how much memory the tensor takes as a matrix of a back end. */
 size_t tensor_device_bytes(const struct tensor *tensor);
 

@@ -1,0 +1,50 @@
+#include "kernels/tensor.h"
+
+#include "base/memory.h"
+
+enum {
+    DECODED_COLUMNS = 32 /* at a time: whole blocks */
+};
+
+struct tensor tensor_dense(const void *data, enum dtype dtype, int rows, int columns) {
+    return (struct tensor){data, dtype, rows, columns, .row_stride = columns};
+}
+
+int tensor_groups(const struct tensor *tensor) {
+    return tensor->quantization.scales ? howmany(tensor->columns, tensor->quantization.group) : 0;
+}
+
+struct tensor tensor_slice_rows(const struct tensor *tensor, int first, int count) {
+    struct tensor slice = *tensor;
+    size_t first_group = (size_t)first * tensor_groups(tensor);
+    slice.rows = count;
+    slice.data = (const char *)tensor->data + dtype_bytes(tensor->dtype, first * tensor->row_stride);
+    if (slice.quantization.scales) {
+        slice.quantization.scales += first_group;
+    }
+    if (slice.quantization.zeros) {
+        slice.quantization.zeros += first_group;
+    }
+    return slice;
+}
+
+void tensor_read_row(float *out, const struct tensor *tensor, int row) {
+    const struct tensor slice = tensor_slice_rows(tensor, row, 1);
+    const struct weight_format *format = &WEIGHT_FORMATS[slice.dtype];
+    if (!format->is_quantized) {
+        format->decode(out, slice.data, slice.columns);
+        return;
+    }
+    const struct quantization *quantization = &slice.quantization;
+    for (int first = 0; first < slice.columns; first += DECODED_COLUMNS) {
+        float elements[DECODED_COLUMNS];
+        int count = MIN(DECODED_COLUMNS, slice.columns - first);
+        format->decode(elements, (const uint8_t *)slice.data + dtype_bytes(slice.dtype, first), count);
+        for (int column = first; column < first + count; column++) {
+            int group = column / quantization->group;
+            float zero = quantization->zeros ? (float)quantization->zeros[group] : 0;
+            int input = quantization->columns ? quantization->columns[column] : column;
+            out[input] = (elements[column - first] - zero) * quantization->scales[group];
+        }
+    }
+}

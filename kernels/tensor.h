@@ -1,0 +1,35 @@
+/* Weights in host memory, in any format of weight_format.h. */
+#pragma once
+
+#include "kernels/weight_format.h"
+
+/* An element of a quantized matrix stands for (element - zero) * scale. Each run of `group` columns of a row
+ * has one scale and one zero. `group` is a multiple of 32, or the whole row; the last run may be short. */
+struct quantization {
+    int group;
+    const float *scales;    /* [rows, groups] */
+    const uint8_t *zeros;   /* [rows, groups], up to 16, if the format has_zeros; otherwise NULL */
+    const int32_t *columns; /* column c multiplies input columns[c]; NULL for c itself. Only with zeros */
+};
+
+/* A matrix in host memory, or a slice of one. `data` may have any alignment. */
+struct tensor {
+    const void *data;
+    enum dtype dtype;
+    int rows;
+    int columns;
+    size_t row_stride; /* in elements */
+    struct quantization quantization;
+};
+
+/* Rows that follow one another without gaps. */
+struct tensor tensor_dense(const void *data, enum dtype dtype, int rows, int columns);
+
+/* How many scales a row has; 0 if it is not quantized. */
+int tensor_groups(const struct tensor *tensor);
+
+/* `count` rows from `first` on, with their scales and zeros. */
+struct tensor tensor_slice_rows(const struct tensor *tensor, int first, int count);
+
+/* out [columns] = the values that a row stands for, in the inputs' order. */
+void tensor_read_row(float *out, const struct tensor *tensor, int row);
