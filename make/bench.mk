@@ -26,11 +26,12 @@ $(ENGINE_ALONE): $(BUILD)/objects/tests/bench/engine_alone.o \
 	@mkdir -p $(@D)
 	@$(LINK) -o $@ $^ $(LIBRARIES)
 
-.PHONY: bench-doors
-bench-doors: ## Measure each way in beside the engine alone
+.PHONY: bench-transports bench-doors
+bench-doors: bench-transports # its name in released docs
+bench-transports: ## Measure each transport beside the engine alone
 	@$(SETUP) build unit client kafka redis model
 	@$(PARALLEL_MAKE) all $(ENGINE_ALONE)
-	@PYTHONPATH=tests $(PYTHON) -m bench.doors --build $(BUILD) --model $(MODEL) $(BENCH)
+	@PYTHONPATH=tests $(PYTHON) -m bench.transports --build $(BUILD) --model $(MODEL) $(BENCH)
 
 .PHONY: bench-builds
 bench-builds: ## Measure jobs through Kafka beside another build; BENCH="--other FOLDER" names it
@@ -67,7 +68,7 @@ bench-grammar: ## Measure what a grammar's masks cost
 bench-schemas: ## Count the MaskBench schemas that pass; BENCH=FOLDER names its maskbench/data
 	@$(SETUP) build unit python model
 	@$(PARALLEL_MAKE) $(BUILD)/tests/tools/grammar
-	@PYTHONPATH=tests $(PYTHON) -m bench.schemas --build $(BUILD) --model $(MODEL) $(BENCH)
+	@PYTHONPATH=tests $(PYTHON) -m bench.maskbench --build $(BUILD) --model $(MODEL) $(BENCH)
 
 .PHONY: bench-takeover
 bench-takeover: ## Measure how long streams stall when a worker dies, stops or joins

@@ -1,6 +1,6 @@
 /* What Redis shows of a fleet, as JSON:
  *
- *     {"workers": {ID: {its hash, and "cached_blocks"}}, "models": {NAME: {its card and its queue}}}
+ *     {"workers": {ID: {its hash, and "cached_blocks"}}, "models": {NAME: {its summary and its queue}}}
  *
  * Both are in the order of their names. Numbers are numbers, and all text is valid UTF-8. */
 #pragma once

@@ -10,7 +10,7 @@ from statistics import median
 
 from redis import Redis
 
-from bench.ceilings import Shape, Yardstick
+from bench.ceilings import Baseline, Shape
 from bench.footprint import core_share, peak_memory_bytes
 from bench.tools import rate_of, read_checkpoint_file, sluice_command, whole_words
 from bench.workloads import BROKER_WARM_UP, WORKLOADS
@@ -42,16 +42,16 @@ def run(build, stack, workload, words):
 def measure_throughput(arguments, stack, shape, words):
     workloads = [workload for workload in WORKLOADS if workload.name in arguments.workloads]
     results = {workload.name: [] for workload in workloads}
-    yardstick = Yardstick(arguments.build, shape, arguments.cpu_path)
+    baseline = Baseline(arguments.build, shape, arguments.cpu_path)
     for number in range(arguments.runs):
         for workload in workloads:
-            figure, limit = yardstick.hold(
+            figure, limit = baseline.hold(
                 workload, lambda _, each=workload: run(arguments.build, stack, each, words)
             )
             results[workload.name].append((figure, limit, figure / limit))
             print(f"run {number + 1}: {workload.name} {figure:.0f} of {limit:.0f}", file=sys.stderr)
 
-    print(f"\n{arguments.model}: {yardstick}; medians of {arguments.runs} runs\n")
+    print(f"\n{arguments.model}: {baseline}; medians of {arguments.runs} runs\n")
     print(f"{'workload':<10}{'tokens':<8}{'per second':>10}{'range':>14}{'ceiling':>9}{'share':>7}")
     for workload in workloads:
         figures, limits, shares = zip(*results[workload.name], strict=True)

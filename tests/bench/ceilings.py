@@ -67,7 +67,7 @@ def ceiling(workload, shape, rates):
     return workload.counted_tokens / seconds
 
 
-class Yardstick:
+class Baseline:
     """Holds each run to the higher of the ceilings measured just before and just after it.
 
     A virtual machine's bandwidth can halve when its host moves an idle core. Runs on either side of that

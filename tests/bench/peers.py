@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from bench import servers
-from bench.ceilings import TRIES, Shape, Yardstick
+from bench.ceilings import TRIES, Baseline, Shape
 from bench.chart import write_chart
 from bench.tools import checkpoint_folder, rate_of, read_checkpoint_file, whole_words
 from bench.workloads import SERVER_WARM_UP, WORKLOADS
@@ -53,7 +53,7 @@ class Contest:
         self.folder = folder
         self.runs = arguments.runs
         shape = Shape(read_checkpoint_file(model, "config.json"))
-        self.yardstick = Yardstick(self.build, shape, "avx2" if arguments.avx2 else None)
+        self.baseline = Baseline(self.build, shape, "avx2" if arguments.avx2 else None)
         words = list(whole_words(model).values())
         self.warm_up = SERVER_WARM_UP.jobs(words)
         self.jobs = {  # by workload, run and try
@@ -84,9 +84,7 @@ class Contest:
                     self.run(server.name, command, workload, tries)
 
     def run(self, name, command, workload, tries):
-        figure, limit = self.yardstick.hold(
-            workload, lambda number: rate_of(workload, tries[number], command)
-        )
+        figure, limit = self.baseline.hold(workload, lambda number: rate_of(workload, tries[number], command))
         self.figures[workload.name][name].append(figure)
         self.shares[workload.name][name].append(figure / limit)
         print(f"{name}: {workload.name} {figure:.0f} of {limit:.0f}", file=sys.stderr)
@@ -103,7 +101,7 @@ def times_best_peer(figures):
 
 
 def report(contest, arguments):
-    print(f"\n{arguments.model}: {contest.yardstick}")
+    print(f"\n{arguments.model}: {contest.baseline}")
     print(f"Tokens a second, and the share of bfloat16's ceiling; medians of {arguments.runs} runs\n")
     names = ["Sluice", "Sluice int8", *arguments.peers]
     print_row("", names, ["bf16/best", "int8/best"])

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from bench.wide_models import ADAPTERS
 
-MAIN_DOORS = ("http", "kafka")
-ALL_DOORS = (*MAIN_DOORS, "grpc", "gateway", "batch")
+MAIN_TRANSPORTS = ("http", "kafka")
+ALL_TRANSPORTS = (*MAIN_TRANSPORTS, "grpc", "gateway", "batch")
 NO_GUESSES = ("--speculative-tokens", "0")
 
 
@@ -26,7 +26,7 @@ class Growth:
     name: str
     size: int
     jobs: Callable
-    doors: tuple = MAIN_DOORS
+    transports: tuple = MAIN_TRANSPORTS
     in_flight: int = 1
     setup: Setup = Setup("tiny")
 
@@ -48,7 +48,7 @@ class Contrast:
     name: str
     plain: Load
     variants: dict
-    doors: tuple = MAIN_DOORS
+    transports: tuple = MAIN_TRANSPORTS
     target: float | None = None  # the least ratio of the rates
     same_tokens: bool = False
 
@@ -91,8 +91,8 @@ PENALTIES = {"repetition_penalty": 1.1, "frequency_penalty": 0.2, "presence_pena
 SAMPLED = {"temperature": 0.8, "top_p": 0.9, "top_k": 50}
 
 GROWTHS = [
-    Growth("prompt", 100_000, lambda words, size: [asking(words(size), 1) for _ in range(3)], ALL_DOORS),
-    Growth("messages", 1000, long_chats, ALL_DOORS),
+    Growth("prompt", 100_000, lambda words, size: [asking(words(size), 1) for _ in range(3)], ALL_TRANSPORTS),
+    Growth("messages", 1000, long_chats, ALL_TRANSPORTS),
     Growth("tools", 500, many_tools),
     Growth(
         "answer",
@@ -100,12 +100,14 @@ GROWTHS = [
         lambda words, size: [job(size, prompt=words(size), **PENALTIES)],
         setup=Setup("mote"),
     ),
-    Growth("streams", 256, lambda words, size: prompts(size, 16, 64)(words), ALL_DOORS, 256, Setup("mote")),
+    Growth(
+        "streams", 256, lambda words, size: prompts(size, 16, 64)(words), ALL_TRANSPORTS, 256, Setup("mote")
+    ),
     Growth(
         "jobs",
         100_000,
         lambda words, size: prompts(size, 8, 1)(words),
-        (*MAIN_DOORS, "batch"),
+        (*MAIN_TRANSPORTS, "batch"),
         256,
         Setup("mote"),
     ),
@@ -113,7 +115,7 @@ GROWTHS = [
         "scoring",
         4000,
         lambda words, size: [{"task": "score", "input": [words(64) for _ in range(size)]}],
-        (*MAIN_DOORS, "batch"),
+        (*MAIN_TRANSPORTS, "batch"),
         setup=Setup("scorer"),
     ),
 ]

@@ -131,17 +131,17 @@ class Storm(OperatorFaults):
         self._replace(self._victim(), signal.SIGKILL)
 
     def die_forwarding(self):
-        doomed = self._launch(fault="die-forwarding", fault_after=self._draw.randint(1, 3))
-        self._pass(30, until=lambda: "ready" in doomed.log or doomed.process.poll() is not None)
-        while doomed.process.poll() is None:
+        victim = self._launch(fault="die-forwarding", fault_after=self._draw.randint(1, 3))
+        self._pass(30, until=lambda: "ready" in victim.log or victim.process.poll() is not None)
+        while victim.process.poll() is None:
             self._publish(8)
-            self._pass(1, until=lambda: doomed.process.poll() is not None)
+            self._pass(1, until=lambda: victim.process.poll() is not None)
 
     def die_fencing(self):
-        doomed = self._launch(fault="die-fencing", fault_after=self._draw.randint(0, 2))
-        self._pass(30, until=lambda: "ready" in doomed.log or doomed.process.poll() is not None)
-        self._pass(2, until=lambda: doomed.process.poll() is not None)
-        doomed.kill()  # if it inherited too few jobs
+        victim = self._launch(fault="die-fencing", fault_after=self._draw.randint(0, 2))
+        self._pass(30, until=lambda: "ready" in victim.log or victim.process.poll() is not None)
+        self._pass(2, until=lambda: victim.process.poll() is not None)
+        victim.kill()  # if it inherited too few jobs
 
     def restart_broker(self):
         self._pass(self._draw.uniform(0, 0.5))
@@ -164,12 +164,12 @@ class Storm(OperatorFaults):
     def spoil_transfer(self):
         """The prefill worker gives way to one that fails in the middle of sending."""
         fault = self._draw.choice(["die-sending-blocks", "freeze-sending-blocks", "corrupt-blocks"])
-        doomed = self._launch_prefill_worker(fault=fault, fault_after=self._draw.randint(0, 2))
-        self._pass(30, until=lambda: "ready" in doomed.log or doomed.process.poll() is not None)
+        victim = self._launch_prefill_worker(fault=fault, fault_after=self._draw.randint(0, 2))
+        self._pass(30, until=lambda: "ready" in victim.log or victim.process.poll() is not None)
         assert self._prefill_worker.stop() == 0, self._prefill_worker.log
         self._publish(12)
-        self._pass(3, until=lambda: doomed.process.poll() is not None)
-        doomed.kill()
+        self._pass(3, until=lambda: victim.process.poll() is not None)
+        victim.kill()
         self._prefill_worker = self._launch_prefill_worker()
 
     # Their parts

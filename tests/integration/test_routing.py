@@ -34,10 +34,12 @@ def about(topic, question):
     return {"system": system, "messages": [{"role": "user", "content": question}], "max_tokens": 1}
 
 
-def read_cards(redis_client, stack, field):
-    """One number of each worker's card."""
+def read_reports(redis_client, stack, field):
+    """One number of each worker's load report."""
     place = {"speed": 1, "load": 2, "partitions": 4}[field]
-    return [int(card.split()[place]) for card in redis_client.hvals(f"{stack.namespace}:cards:{MODEL_NAME}")]
+    return [
+        int(report.split()[place]) for report in redis_client.hvals(f"{stack.namespace}:cards:{MODEL_NAME}")
+    ]
 
 
 def wait_until_idle(redis_client, stack, count):
@@ -47,25 +49,25 @@ def wait_until_idle(redis_client, stack, count):
         pending = [f"{stack.namespace}:charges:*", f"{stack.namespace}:worker:*:promised"]
         return (
             not any(map(redis_client.keys, pending))
-            and read_cards(redis_client, stack, "load") == [0] * count
+            and read_reports(redis_client, stack, "load") == [0] * count
         )
 
-    wait_until(is_idle, "the cards to show an idle fleet")
+    wait_until(is_idle, "the reports to show an idle fleet")
 
 
-def wait_for_cards(redis_client, stack, count):
-    """Until the cards, between them, have each of the eight partitions once."""
+def wait_for_reports(redis_client, stack, count):
+    """Until the reports, between them, have each of the eight partitions once."""
 
     def settled():
-        counts = read_cards(redis_client, stack, "partitions")
+        counts = read_reports(redis_client, stack, "partitions")
         return len(counts) == count and all(counts) and sum(counts) == 8
 
-    wait_until(settled, "the workers' cards")
+    wait_until(settled, "the workers' reports")
 
 
 def test_two_workers_share_the_load(stack, redis_client):
     start_fleet(stack, 2)
-    wait_for_cards(redis_client, stack, 2)
+    wait_for_reports(redis_client, stack, 2)
     streams = stack.client.run_all([greedy(4, random_tokens(20, seed)) for seed in range(48)])
     shares = jobs_by_worker(streams)
     assert min(shares["w0"], shares["w1"]) >= 12
@@ -75,7 +77,7 @@ def test_two_workers_share_the_load(stack, redis_client):
 
 def test_a_prefix_sticks_to_its_worker(stack, redis_client):
     workers = start_fleet(stack, 3, http=0)
-    wait_for_cards(redis_client, stack, 3)
+    wait_for_reports(redis_client, stack, 3)
     first = stack.client.run_all([about(topic, "Why?") for topic in range(9)], partition=0)
     assert len(jobs_by_worker(first)) > 1
 
@@ -110,7 +112,7 @@ def test_round_robin_ignores_prefixes(stack):
 def test_one_system_prompt_for_all_jobs_keeps_four_workers_busy(stack, redis_client, with_redis):
     start_fleet(stack, 4, **{} if with_redis else {"redis": None})
     if with_redis:
-        wait_for_cards(redis_client, stack, 4)
+        wait_for_reports(redis_client, stack, 4)
     jobs = [about(0, f"Question {number}?") | {"max_tokens": 4} for number in range(48)]
     assert len(jobs_by_worker(run_in_flight(stack.client, jobs, 12))) == 4
 
@@ -118,7 +120,7 @@ def test_one_system_prompt_for_all_jobs_keeps_four_workers_busy(stack, redis_cli
 def test_a_faster_worker_gets_more_of_a_burst(stack, redis_client):
     stack.start_worker(**FLEET, cpu_path="portable", max_num_batched_tokens=16)
     stack.start_worker(**FLEET, max_num_batched_tokens=16)
-    wait_for_cards(redis_client, stack, 2)
+    wait_for_reports(redis_client, stack, 2)
     seeds = itertools.count()
 
     def burst(count, length):
@@ -127,7 +129,7 @@ def test_a_faster_worker_gets_more_of_a_burst(stack, redis_client):
     def both_are_timed():
         burst(2, 48)  # three steps for each, unless one of them moves
         wait_until_idle(redis_client, stack, 2)
-        return all(read_cards(redis_client, stack, "speed"))
+        return all(read_reports(redis_client, stack, "speed"))
 
     wait_until(both_are_timed, "both workers' speeds")
     counts = jobs_by_worker(burst(24, 32))
@@ -145,7 +147,7 @@ def test_a_worker_that_restarts_under_its_name_earns_nothing_from_its_old_blocks
     stack.start_worker(name="other", **FLEET)
     assert stack.client.run(on_prefix(1, 1)).last["worker"].startswith("other")
     stack.start_worker(name="same", **FLEET)
-    wait_for_cards(redis_client, stack, 2)
+    wait_for_reports(redis_client, stack, 2)
     assert stack.client.run(on_prefix(1, 2)).last["worker"].startswith("other")
     wait_until(lambda: old not in prefix_sets(), "the old prefixes to expire")
 
@@ -154,7 +156,7 @@ def test_after_a_flush_prefixes_lead_to_their_workers_again(build, model_dir, ka
     with Service("redis", tmp_path) as redis, Stack(build, model_dir, kafka, redis, tmp_path) as stack:
         start_fleet(stack, 2)
         with redis.client() as hints:
-            wait_for_cards(hints, stack, 2)
+            wait_for_reports(hints, stack, 2)
             stack.client.run_all([on_prefix(prefix, 0) for prefix in range(6)])
 
             def key_count():
@@ -163,7 +165,7 @@ def test_after_a_flush_prefixes_lead_to_their_workers_again(build, model_dir, ka
             wait_until(lambda: key_count() == 6 * 4, "the prefixes")
             hints.flushall()
             wait_until(lambda: key_count() == 6 * 4, "the prefixes again")
-            wait_for_cards(hints, stack, 2)
+            wait_for_reports(hints, stack, 2)
         assert all(
             stack.client.run(on_prefix(prefix, 1)).usage["cached_tokens"] == 128 for prefix in range(6)
         )
@@ -174,7 +176,7 @@ def queue_behind_a_long_job(stack, redis_client, *arguments, **options):
     prefix = random_tokens(256, 0)
     for _ in range(2):
         stack.start_worker(*arguments, max_num_seqs=1, crawl_after=6, **FLEET, **options)
-    wait_for_cards(redis_client, stack, 2)
+    wait_for_reports(redis_client, stack, 2)
     stack.client.wait_for_tokens(stack.client.publish(greedy(1000, prefix, id="long")))
     wait_until(lambda: redis_client.keys(f"{stack.namespace}:worker:*:prefixes"), "the prefix")
     job = greedy(6, prefix + random_tokens(48, 1))

@@ -131,10 +131,10 @@ def test_a_long_job_can_be_cancelled_or_taken_over(build, model_dir, kafka, toke
     with Stack(build, folder, kafka, None, tmp_path) as stack:
         slow = {"max_num_batched_tokens": 1, "no_enable_prefix_caching": True}
         site = Site(stack.start_worker(http=0, **slow))
-        cancelled, kept = stack.client.publish_all([job | {"id": "doomed"}, job], partition=0)
+        cancelled, kept = stack.client.publish_all([job | {"id": "unwanted"}, job], partition=0)
         stack.client.wait_until(lambda: site.gauge("vllm:num_requests_waiting") > 4096, "both jobs")
         stack.client.wait_until(lambda: site.gauge("vllm:prompt_tokens_total") > 0, "a text to be counted")
-        stack.client.cancel("doomed")
+        stack.client.cancel("unwanted")
         stream = stack.client.answer(cancelled)
         assert (stream.finish_reason, "scores" in stream.last) == ("cancelled", False)
         stack.client.wait_until(lambda: stack.client.streams[kept].records, "scores to be saved")

@@ -17,8 +17,8 @@ OUTAGE = "cannot use Redis"
 RECOVERY = "is back"
 
 
-class Presence:
-    """tests/tools/presence, from the moment that it has settled."""
+class Heartbeat:
+    """tests/tools/heartbeat, from the moment that it has settled."""
 
     def __init__(self, program, folder, url, name, model, weights, role):
         self.log_path = folder / f"{name}.log"
@@ -69,14 +69,14 @@ def redis(server):
 def start(build, tmp_path, server):
     started = []
 
-    def start_presence(name="a", model="m", weights="aa", url=server.address, role="both"):
-        started.append(Presence(build / "tests/tools/presence", tmp_path, url, name, model, weights, role))
+    def start_heartbeat(name="a", model="m", weights="aa", url=server.address, role="both"):
+        started.append(Heartbeat(build / "tests/tools/heartbeat", tmp_path, url, name, model, weights, role))
         return started[-1]
 
-    yield start_presence
-    for presence in started:
-        if presence.process.returncode is None:
-            presence.leave()
+    yield start_heartbeat
+    for heartbeat in started:
+        if heartbeat.process.returncode is None:
+            heartbeat.leave()
 
 
 @contextmanager

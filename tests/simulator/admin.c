@@ -34,9 +34,9 @@ static struct topic *draw_work_topic(void) {
     return cluster_topic(TOPIC_WORK + (random_one_in(5) ? PRIORITY_BATCH : PRIORITY_INTERACTIVE));
 }
 
-/* Some removals leave no trace: of a new topic's first records before a worker has met it, of a whole stream
- * whose worker vanished before it could note that the stream had begun, and of a fence that a zombie
- * outlives. */
+/* Some deletions leave no trace, so they are not injected: of a new topic's first records before any worker
+ * has read it, of a whole stream whose worker vanished before committing that it had begun, and of a fence
+ * that a zombie outlives. */
 static bool would_go_unseen(const struct log *log, int64_t offset) {
     if (log->topic->kind == TOPIC_TOKENS) {
         const struct client_job *job = clients_job_in(log, offset);
@@ -57,7 +57,8 @@ static bool would_streams_go_unseen(void) {
     return unseen;
 }
 
-/* A forward that took a detour around a missing partition is not known for a repeat if that comes back. */
+/* A forward that was rerouted around a missing partition is not recognized as a duplicate if that partition
+ * comes back. */
 static bool may_change(const struct topic *topic) {
     return topic->partition_count > 0 && !topic->has_shrunk;
 }

@@ -15,5 +15,5 @@ void admin_add_partitions(enum sim_event fault);
 void admin_apply_retention(enum sim_event fault);
 void admin_compact(enum sim_event fault);
 
-/* Whether a topic has yet to be made again. */
+/* Whether a deleted topic has yet to be recreated. */
 bool admin_is_busy(void);

@@ -188,7 +188,7 @@ static void on_removing(const struct log *log, int64_t end, bool with_topic) {
     }
 }
 
-/* Nobody reads a partition that is gone, so its loss is told only with that of one that is left. */
+/* Nobody reads a partition that is gone, so its loss is only reported with that of one that remains. */
 void checker_note_fewer_partitions(const struct topic *topic) {
     bool is_seen = false;
     for (int partition = 0; partition < topic->partition_count; partition++) {

@@ -1,5 +1,6 @@
-/* Reads every stream as it is written, by the exact reader's rule, and holds it against what was asked and
- * what was injected. It shares no code with the workers' own reader. Whatever is wrong ends the run. */
+/* The invariant checker. It reads every stream as it is written, by the exact reader's rule, and compares it
+ * with what was requested and what was injected. It shares no code with the workers' own reader. Any
+ * violation ends the run. */
 #pragma once
 
 #include "tests/simulator/clients.h"
@@ -15,7 +16,7 @@ void checker_note_fewer_partitions(const struct topic *topic);
 /* Whether it has been taken over, and has not ended. */
 bool checker_is_fenced(const struct client_job *job);
 
-/* A job that has not ended, and has not been lost aloud; or NULL. */
+/* A job that has neither ended nor been reported as lost; or NULL. */
 const struct client_job *checker_awaited_job(bool with_reply_topic);
 
 /* What keeps the run from being over, for the caller to free; or NULL. */

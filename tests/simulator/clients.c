@@ -120,7 +120,7 @@ static char *request_of(const struct client_job *job) {
     if (job->priority == PRIORITY_BATCH) {
         buffer_append_text(&text, ",\"priority\":\"batch\"");
     }
-    /* A worker lets go of a long prompt while its job waits for an absent reader. */
+    /* A worker frees a long prompt while its job is parked. */
     buffer_format(&text, ",\"prompt\":\"%*s\"", job->has_reply_topic && random_one_in(4) ? 2100 : 1, "p");
     buffer_append_text(&text, job->kind == JOB_MALFORMED ? "," : "}");
     return text.data;

@@ -1,4 +1,4 @@
-/* The faults that come at moments of their own. */
+/* The fault injector, for faults that are scheduled in time rather than tied to a message. */
 #pragma once
 
 #include <stdbool.h>

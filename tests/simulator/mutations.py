@@ -12,7 +12,8 @@ from pathlib import Path
 from safeguards import SAFEGUARDS
 
 ROOT = Path(__file__).resolve().parents[2]
-SOURCES = ROOT / "worker/transport/kafka"
+FOLDERS = ["worker/transport/kafka", "common/kafka"]
+SOURCES = {path.name: path for folder in FOLDERS for path in (ROOT / folder).rglob("*.c")}
 SEEDS = 50000
 STRIDE = 20
 
@@ -30,7 +31,7 @@ def first_failure(simulator, last_seed, symptom=""):
 def mutate(name, edits):
     texts = {}
     for file, old, new in edits:
-        text = texts.get(file) or (SOURCES / file).read_text()
+        text = texts.get(file) or SOURCES[file].read_text()
         if text.count(old) != 1:
             sys.exit(f"{name}: {file} has {old!r} {text.count(old)} times, so safeguards.py is out of date")
         texts[file] = text.replace(old, new)
@@ -42,7 +43,7 @@ def build_mutant(build, texts):
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     for file, text in texts.items():
-        (folder / Path(file).name).write_text(text)
+        (folder / file).write_text(text)
     subprocess.run(["make", "--silent", f"BUILD={build}", f"{build}/mutant/simulator"], cwd=ROOT, check=True)
     return folder / "simulator"
 

@@ -55,7 +55,7 @@ static bool is_overdue(const struct answer *answer, const struct client_job *job
     return job->timeout_us > 0 && now_us() / MS >= (job->published_us + job->timeout_us) / MS;
 }
 
-/* A job is given up only after two workers have died while it ran alone. */
+/* A job is dead-lettered only after two workers have died while it ran in isolation. */
 static bool may_have_killed(const struct answer *answer, const struct client_job *job) {
     (void)answer;
     return job->kind == JOB_POISON || job->kind == JOB_OVERSIZED || fleet_accidents() >= 2;

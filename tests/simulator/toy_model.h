@@ -22,7 +22,7 @@ static inline int32_t token_next(uint64_t state, int variant) {
     return (int32_t)(random_mix(state, variant) % 100000) * VARIANT_COUNT + variant;
 }
 
-/* JSON spells each byte of a big token's padding in six, so that it fills records at little cost. */
+/* A big token's padding takes six bytes of JSON for each byte, so that it fills records cheaply. */
 static inline void token_append_text(struct buffer *out, int32_t token, bool is_big) {
     char letters[] = {' ', (char)('a' + token % 26), (char)('a' + token / 26 % 26)};
     buffer_append(out, letters, sizeof letters);

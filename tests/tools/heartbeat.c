@@ -1,4 +1,4 @@
-/* presence URL WORKER MODEL WEIGHTS ROLE: a worker's presence in Redis with no worker behind it. WEIGHTS is
+/* heartbeat URL WORKER MODEL WEIGHTS ROLE: a worker's heartbeat in Redis with no worker behind it. WEIGHTS is
  * the first byte of the fingerprint. It prints `settled` and `left`, and obeys each line of JSON on standard
  * input with `ok`:
  *
@@ -101,7 +101,7 @@ static void on_input(void *context) {
 
 int main(int count, char **arguments) {
     if (count != 6) {
-        fputs("usage: presence URL WORKER MODEL WEIGHTS ROLE\n", stderr);
+        fputs("usage: heartbeat URL WORKER MODEL WEIGHTS ROLE\n", stderr);
         return 2;
     }
     struct driver driver = {

@@ -3,5 +3,5 @@
 
 #include "service/service.h"
 
-/* For the running process. `variant` is of tokens.h. */
+/* For the running process. `variant` is as in toy_model.h. */
 struct service *fake_service_new(int variant);

@@ -1,4 +1,4 @@
-/* What the transport calls that has no part in the promise, and here does nothing. */
+/* Stubs for what the transport calls, but the invariants do not depend on. */
 #include "tokenizer/tokenizer.h"
 #include "transport/kafka/kv_publisher.h"
 #include "transport/kafka/leader_tasks.h"

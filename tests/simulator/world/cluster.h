@@ -103,7 +103,7 @@ bool cluster_is_reachable(const struct process *from);
 bool log_exists(const struct log *log);
 bool log_is_reachable(const struct log *log, const struct process *from);
 
-/* Takes the entry's record over, and returns its offset. */
+/* Takes ownership of the entry's record, and returns its offset. */
 int64_t log_append(struct log *log, struct entry entry);
 
 void log_remove_before(struct log *log, int64_t offset);

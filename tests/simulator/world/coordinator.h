@@ -53,7 +53,7 @@ struct coordinator {
 void coordinators_reset(void (*on_stable)(void));
 struct coordinator *coordinator_of(enum group_kind kind);
 
-/* A seat with an id of its own, which has yet to join. */
+/* A member with a new id, which has yet to join. */
 struct membership *coordinator_add(struct coordinator *coordinator, struct process *process, const char *tag);
 
 void coordinator_join(struct coordinator *coordinator, struct membership *membership);

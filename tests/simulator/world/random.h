@@ -12,5 +12,5 @@ int64_t random_between(int64_t least, int64_t most);
 
 bool random_one_in(int count);
 
-/* A hash of both, which draws nothing. */
+/* A hash of both. It does not advance the generator. */
 uint64_t random_mix(uint64_t left, uint64_t right);

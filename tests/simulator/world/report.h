@@ -1,4 +1,4 @@
-/* What a run tells: how often each thing happened, a trace, and the first broken promise. */
+/* A run's report: how often each event happened, a trace, and the first violated invariant. */
 #pragma once
 
 #include <stdbool.h>
@@ -6,7 +6,7 @@
 
 /* Many seeds together must meet every one of these, or the simulator has stopped testing something. */
 enum sim_event {
-    /* At a moment of their own (faults.c). */
+    /* Scheduled in time (injector.c). */
     FAULT_CRASH,
     FAULT_CRASH_AT_CALL,
     FAULT_FREEZE,

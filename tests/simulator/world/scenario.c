@@ -26,12 +26,12 @@ bool scenario_is_crowded(void) {
     return scenario.theme == THEME_REPLY_FLOOD || scenario.theme == THEME_MANY_PARTITIONS;
 }
 
-/* What the promise does not cover. */
+/* Combinations of faults under which the invariants are not guaranteed. */
 static void exclude_faults(void) {
     bool *has = scenario.has_fault;
     /* A job that starts again on other weights would never outlast its evictions. */
     has[FAULT_OTHER_WEIGHTS] &= scenario.theme != THEME_EVICTION;
-    /* A repeated forward that takes a detour looks for its stream where a new one would go. */
+    /* A repeated forward that is rerouted looks for its stream where a new one would go. */
     has[FAULT_FEWER_PARTITIONS] &= !has[FAULT_ADDED_PARTITIONS];
     /* A state must be left in one of its two places. These leave it in the commits topic alone. */
     has[FAULT_RECREATED_COMMITS] &= !has[FAULT_RESET] && !has[FAULT_EXPIRY] &&

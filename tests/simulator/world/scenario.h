@@ -27,7 +27,7 @@ struct scenario {
     bool has_fault[FAULT_COUNT];
     int64_t calm_us; /* the time at which faults stop */
     int64_t over_us; /* and at which the last of them will have passed, as far as is known */
-    int fault_count; /* of those that have a moment of their own */
+    int fault_count; /* of scheduled faults */
     int job_count;
     bool evicts_by_crash;
     bool rolls_to_other_weights;
@@ -59,7 +59,8 @@ void scenario_draw(const bool left_out[FAULT_COUNT]);
 /* Whether it has hundreds of jobs, which are then small. */
 bool scenario_is_crowded(void);
 
-/* Whether this run has the fault, the faults have not stopped, and chance wills it. If so, it is counted. */
+/* Whether to inject the fault now: this run has it, faults have not stopped, and a random draw says so. If
+ * so, it is counted. */
 bool scenario_strikes(enum sim_event fault, int one_in);
 
 /* Whether a topic has been deleted in this run, the reply topic aside. */

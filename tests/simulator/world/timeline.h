@@ -24,7 +24,7 @@ struct process {
     int64_t reconnects_us; /* it reaches no broker until then */
     int64_t skew_us;       /* of its Unix clock */
 
-    int calls_left; /* unless 0, the number of port calls until it is interrupted */
+    int calls_left; /* unless 0, the number of fault points until it is interrupted */
     enum interruption interruption;
     int64_t freeze_us;
 

@@ -10,17 +10,17 @@
  * prefixes carry their expiry time, in seconds on Redis's clock. A job's prefix keys are one string, with 16
  * hex digits for each. */
 #define PREAMBLE                                                                                             \
-    "local cards, charges = ARGV[1] .. ':cards:' .. ARGV[2], ARGV[1] .. ':charges:' .. ARGV[2]\n"            \
+    "local reports, charges = ARGV[1] .. ':cards:' .. ARGV[2], ARGV[1] .. ':charges:' .. ARGV[2]\n"          \
     "local workers, now = ARGV[1] .. ':worker:', tonumber(redis.call('TIME')[1])\n"                          \
-    "local card_s, promise_s = 4, 10\n"                                                                      \
+    "local report_s, promise_s = 4, 10\n"                                                                    \
     "local function remove(id)\n"                                                                            \
-    "  redis.call('HDEL', cards, id)\n"                                                                      \
+    "  redis.call('HDEL', reports, id)\n"                                                                    \
     "  redis.call('HDEL', charges, id .. ' 0', id .. ' 1')\n"                                                \
     "end\n"                                                                                                  \
-    "local function live_card(id, entry)\n"                                                                  \
-    "  local expires, card = entry:match('^(%d+) (.*)')\n"                                                   \
+    "local function live_report(id, entry)\n"                                                                \
+    "  local expires, report = entry:match('^(%d+) (.*)')\n"                                                 \
     "  if tonumber(expires or 0) >= now then\n"                                                              \
-    "    return card\n"                                                                                      \
+    "    return report\n"                                                                                    \
     "  end\n"                                                                                                \
     "  remove(id)\n"                                                                                         \
     "end\n"
@@ -36,14 +36,14 @@ static const char REPORT_SCRIPT[] =
              "  return\n"
              "end\n"
              "redis.call('HDEL', charges, id .. ' 0', id .. ' 1')\n"
-             "redis.call('HSET', cards, id, now + card_s .. ' ' .. ARGV[4])\n"
-             "redis.call('EXPIRE', cards, card_s)\n"
+             "redis.call('HSET', reports, id, now + report_s .. ' ' .. ARGV[4])\n"
+             "redis.call('EXPIRE', reports, report_s)\n"
              "redis.call('ZREMRANGEBYSCORE', promised, '-inf', now - 1)\n"
              "redis.call('ZDIFFSTORE', promised, 2, promised, workers .. id .. ':prefixes')\n"
              "redis.call('EXPIRE', promised, promise_s)\n"
-             "local some = redis.call('HRANDFIELD', cards, 4, 'WITHVALUES')\n"
+             "local some = redis.call('HRANDFIELD', reports, 4, 'WITHVALUES')\n"
              "for i = 1, #some, 2 do\n"
-             "  live_card(some[i], some[i + 1])\n"
+             "  live_report(some[i], some[i + 1])\n"
              "end\n";
 
 /* Further ARGV: each job's keys. Returns for each worker its id, its load report, its charge for each
@@ -64,16 +64,16 @@ static const char LOOKUP_SCRIPT[] =
              "  end\n"
              "  return low\n"
              "end\n"
-             "local entries, found = redis.call('HGETALL', cards), {}\n"
+             "local entries, found = redis.call('HGETALL', reports), {}\n"
              "for i = 1, #entries, 2 do\n"
-             "  local id, card = entries[i], live_card(entries[i], entries[i + 1])\n"
-             "  if card then\n"
+             "  local id, report = entries[i], live_report(entries[i], entries[i + 1])\n"
+             "  if report then\n"
              "    local held, promised = workers .. id .. ':prefixes', workers .. id .. ':promised'\n"
              "    local charged, depths = redis.call('HMGET', charges, id .. ' 0', id .. ' 1'), {}\n"
              "    for job = 3, #ARGV do\n"
              "      depths[job - 2] = depth(held, promised, ARGV[job])\n"
              "    end\n"
-             "    found[#found + 1] = {id, card, tonumber(charged[1] or 0), tonumber(charged[2] or 0),\n"
+             "    found[#found + 1] = {id, report, tonumber(charged[1] or 0), tonumber(charged[2] or 0),\n"
              "      string.char(unpack(depths))}\n"
              "  end\n"
              "end\n"
@@ -91,7 +91,7 @@ static const char CHARGE_SCRIPT[] =
              "    redis.call('EXPIRE', promised, promise_s)\n"
              "  end\n"
              "end\n"
-             "redis.call('EXPIRE', charges, card_s)\n";
+             "redis.call('EXPIRE', charges, report_s)\n";
 
 /* Further ARGV: the worker, and a job's keys. */
 static const char RETRACT_SCRIPT[] =

@@ -1,4 +1,4 @@
-"""One worker, and a load generator for each way in to it."""
+"""One worker, and a load generator for each of its transports."""
 
 import json
 import subprocess
@@ -12,17 +12,19 @@ from support.worker import Worker, environment
 START_TIMEOUT_S = 3600
 
 
-class Entrances:
-    """Each door's method takes a file of jobs, and gives the figures that `sluice bench --json` does.
+class LoadGenerators:
+    """Each transport's method takes a file of jobs, and gives the figures that `sluice bench --json` does.
     `cleanup` is an ExitStack, and `options` are the worker's."""
 
-    def __init__(self, build, stack, cleanup, doors, options):
+    def __init__(self, build, stack, cleanup, transports, options):
         self._build = build
         self._stack = stack
         self._cleanup = cleanup
         self._engine = None
-        self._ports = {door: free_port() for door in ("http", "grpc", "gateway") if door in doors}
-        listeners = {door: self._ports.get(door) for door in ("http", "grpc")}
+        self._ports = {
+            transport: free_port() for transport in ("http", "grpc", "gateway") if transport in transports
+        }
+        listeners = {transport: self._ports.get(transport) for transport in ("http", "grpc")}
         self.worker = stack.launch_worker(*options, partitions=None, **listeners)
         self.worker.wait_for_log("ready", START_TIMEOUT_S)
         if port := self._ports.get("gateway"):
@@ -47,18 +49,18 @@ class Entrances:
     def kafka(self, path, in_flight):
         return sluice_bench(sluice_command(self._build, self._stack, "bench"), path, in_flight)
 
-    def http(self, path, in_flight, door="http"):
+    def http(self, path, in_flight, transport="http"):
         with path.open() as file:
             if json.loads(file.readline()).get("task") == "score":
                 return self._score(path)
-        return sluice_bench([self._build / "sluice", "bench", "--url", self._url(door)], path, in_flight)
+        return sluice_bench([self._build / "sluice", "bench", "--url", self._url(transport)], path, in_flight)
 
     def gateway(self, path, in_flight):
         return self.http(path, in_flight, "gateway")
 
     def grpc(self, path, in_flight):
         address = f"127.0.0.1:{self._ports['grpc']}"
-        return figures_of([sys.executable, "-m", "bench.grpc_door", address, path, str(in_flight)])
+        return figures_of([sys.executable, "-m", "bench.grpc_load", address, path, str(in_flight)])
 
     def batch(self, path, in_flight):
         """The whole command is timed, with its start. It has no first token to show."""
@@ -74,7 +76,7 @@ class Entrances:
         return {"seconds": seconds, "output_tokens": sum(row["usage"]["completion_tokens"] for row in rows)}
 
     def post(self, route, job):
-        """One request to the worker's HTTP door, and its answer."""
+        """One request to the worker's HTTP transport, and its answer."""
         with LOOPBACK.open(f"{self._url('http')}/v1/{route}", json.dumps(job).encode()) as response:
             return json.load(response)
 
@@ -86,5 +88,5 @@ class Entrances:
             self.post("score/evaluation", job)
         return {"seconds": time.monotonic() - start, "output_tokens": 0}
 
-    def _url(self, door):
-        return f"http://127.0.0.1:{self._ports[door]}"
+    def _url(self, transport):
+        return f"http://127.0.0.1:{self._ports[transport]}"

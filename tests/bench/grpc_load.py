@@ -1,8 +1,8 @@
-"""Load for a worker's gRPC door: python -m bench.grpc_door ADDRESS JOBS.jsonl CONCURRENCY
+"""Load for a worker's gRPC server: python -m bench.grpc_load ADDRESS JOBS.jsonl CONCURRENCY
 
 Each job has `messages` or a text `prompt`, and `max_tokens`, `temperature` and `ignore_eos`. Prints one JSON
 object. It shares the cores with the worker, so it speaks HTTP/2 itself, on one thread: grpcio needs a thread
-for each stream, and takes several times the processor time of the worker's whole door."""
+for each stream, and takes several times the processor time of the worker's whole gRPC server."""
 
 import json
 import socket
