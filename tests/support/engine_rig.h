@@ -91,7 +91,7 @@ void rig_open_gate(struct rig *rig);
 
 /* A greedy job of one choice that nothing stops early. Equal seeds give prompts that start alike. */
 struct job *rig_job(unsigned prompt_seed, int prompt_length, int max_tokens);
-/* It draws one token over and over, until a penalty lets others in. */
+/* It samples one token over and over, until a penalty lets others in. */
 struct job *rig_repetitive_job(void);
 void rig_add_stop_string(struct job *job, const char *text);
 void rig_add_bias(struct job *job, int32_t token, float bias);

@@ -7,7 +7,7 @@
 
 struct answer_parts {
     struct thinking thinking;
-    struct call_parser parser; /* unused unless the shape has a form */
+    struct call_parser parser; /* unused unless the constraints have a form */
     struct buffer reasoning;
     struct buffer answer;
     size_t length;     /* of all the pieces so far */
@@ -16,7 +16,7 @@ struct answer_parts {
     size_t token_capacity;
 };
 
-/* The shape outlives the parts. */
+/* The constraints outlive the parts. */
 void answer_parts_init(struct answer_parts *parts, const struct constraints *constraints, int choice);
 void answer_parts_free(struct answer_parts *parts);
 

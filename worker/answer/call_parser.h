@@ -26,7 +26,7 @@ enum call_state {
     CALLS_DONE, /* the one call that was allowed has ended */
 };
 
-/* Zeroed but for the first three. The shape has a form. */
+/* Zeroed but for the first three. The constraints have a form. */
 struct call_parser {
     const struct constraints *constraints;
     int choice;

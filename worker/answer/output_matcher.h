@@ -11,15 +11,15 @@
 
 struct output_matcher;
 
-/* The job has a grammar, and outlives the guide. Freeing takes NULL. */
+/* The job has a grammar, and outlives the matcher. Freeing takes NULL. */
 struct output_matcher *output_matcher_new(const struct job *job, const struct tokenizer *tokenizer,
                                           int vocabulary_size);
-void output_matcher_free(struct output_matcher *output_matcher);
+void output_matcher_free(struct output_matcher *matcher);
 
 /* In each of these, `phase` is that of the answer's text so far. */
 
 /* The mask for the next token, valid until output_matcher_accept. */
-const uint32_t *output_matcher_allowed(struct output_matcher *output_matcher, enum thinking_phase phase);
+const uint32_t *output_matcher_allowed(struct output_matcher *matcher, enum thinking_phase phase);
 
 enum match_verdict {
     MATCH_REASONING, /* the token comes before the grammar's text */
@@ -30,5 +30,5 @@ enum match_verdict {
     MATCH_OVERFLOWED, /* the mask had it, but the answer cannot go on: see grammar_explain_overflow */
 };
 
-enum match_verdict output_matcher_accept(struct output_matcher *output_matcher, enum thinking_phase phase,
+enum match_verdict output_matcher_accept(struct output_matcher *matcher, enum thinking_phase phase,
                                          int32_t token);

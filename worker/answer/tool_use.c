@@ -140,13 +140,13 @@ struct tool_use tool_use_of(const struct chat_template *chat) {
 }
 
 /* Names each call by its number, and lists the message that it is in. */
-static void number_calls(json_t *messages, struct tokens *places) {
+static void number_calls(json_t *messages, struct tokens *owners) {
     for (size_t i = 0; i < json_array_size(messages); i++) {
         json_t *calls = json_object_get(json_array_get(messages, i), "tool_calls");
         for (size_t j = 0; j < json_array_size(calls); j++) {
             json_object_set_new(json_object_get(json_array_get(calls, j), "function"), "name",
-                                json_sprintf(NUMBERED_CALL "%zu_", places->count));
-            tokens_push(places, (int32_t)i);
+                                json_sprintf(NUMBERED_CALL "%zu_", owners->count));
+            tokens_push(owners, (int32_t)i);
         }
     }
 }
@@ -154,25 +154,25 @@ static void number_calls(json_t *messages, struct tokens *places) {
 /* A call's own name proves nothing, since the list of tools has it too. */
 int tool_use_find_dropped_call(const struct chat_template *chat, const struct conversation *conversation) {
     struct conversation trial = *conversation;
-    struct tokens places = {0};
+    struct tokens owners = {0};
     trial.messages = json_deep_copy(conversation->messages);
-    number_calls(trial.messages, &places);
+    number_calls(trial.messages, &owners);
     struct buffer text = render_conversation(chat, trial);
     const char *end = buffer_text(&text) + text.length;
     size_t length = strlen(NUMBERED_CALL);
     for (const char *at = buffer_text(&text); (at = memmem(at, end - at, NUMBERED_CALL, length));) {
         at += length;
         size_t number = strtoul(at, NULL, 10);
-        if (number < places.count) {
-            places.ids[number] = -1;
+        if (number < owners.count) {
+            owners.ids[number] = -1;
         }
     }
     int dropped = -1;
     /* A template that refuses these names has at least read them. */
-    for (size_t i = 0; i < places.count && dropped < 0 && text.length > 0; i++) {
-        dropped = places.ids[i];
+    for (size_t i = 0; i < owners.count && dropped < 0 && text.length > 0; i++) {
+        dropped = owners.ids[i];
     }
-    tokens_free(&places);
+    tokens_free(&owners);
     buffer_free(&text);
     return dropped;
 }

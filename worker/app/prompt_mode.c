@@ -106,7 +106,8 @@ bool mode_answer_prompt(struct event_base *loop, const struct settings *settings
     }
     if (answer.service) {
         if (settings->common.log_level == LOG_LEVEL_INFO) {
-            log_set_level(LOG_LEVEL_WARNING); /* or a terminal would show news in the middle of the answer */
+            log_set_level(
+                LOG_LEVEL_WARNING); /* or a terminal would show log lines in the middle of the answer */
         }
         ask(&answer, settings->prompt, (int)settings->lora_modules.count);
         service_free(answer.service);

@@ -74,7 +74,7 @@ struct choice *choice_new(const struct choice_rules *rules, int index) {
     bool skips =
         job->skip_special_tokens && !(job->constraints.grammar && job->constraints.thinking == THINKING_NONE);
     choice->detokenizer = detokenizer_new(rules->tokenizer, &job->prompt, skips);
-    choice->output_matcher =
+    choice->matcher =
         job->constraints.grammar ? output_matcher_new(job, rules->tokenizer, rules->vocabulary_size) : NULL;
     answer_parts_init(&choice->parts, &job->constraints, index);
     stop_search_init(&choice->raw_search, &rules->raw_stops);
@@ -89,7 +89,7 @@ void choice_free(struct choice *choice) {
     free(choice->mask);
     stop_search_free(&choice->raw_search);
     stop_search_free(&choice->content_search);
-    output_matcher_free(choice->output_matcher);
+    output_matcher_free(choice->matcher);
     answer_parts_free(&choice->parts);
     buffer_free(&choice->decoded);
     buffer_free(&choice->is_skipped);
@@ -105,8 +105,8 @@ static int answer_length(const struct choice *choice) {
 static const uint32_t *allowed_tokens(struct choice *choice) {
     const struct token_masks *masks = &choice->rules->masks;
     const uint32_t *allowed = NULL;
-    if (choice->output_matcher) {
-        allowed = output_matcher_allowed(choice->output_matcher, choice->parts.thinking.phase);
+    if (choice->matcher) {
+        allowed = output_matcher_allowed(choice->matcher, choice->parts.thinking.phase);
     } else if (answer_length(choice) < choice->rules->job->stopping.min_tokens) {
         allowed = masks->early;
     }
@@ -162,7 +162,7 @@ static bool check_constrained_token(struct choice *choice, struct output *output
     const struct stopping *stopping = &choice->rules->job->stopping;
     int32_t token = output->token.token;
     enum thinking_phase *phase = &choice->parts.thinking.phase;
-    enum match_verdict verdict = output_matcher_accept(choice->output_matcher, *phase, token);
+    enum match_verdict verdict = output_matcher_accept(choice->matcher, *phase, token);
     if (verdict != MATCH_REASONING && *phase != THINKING_NONE) {
         /* Half a character at the end of the reasoning must not spoil the grammar's text. */
         detokenizer_finish(choice->detokenizer, &choice->decoded);
@@ -256,7 +256,7 @@ static void search_content(struct choice *choice, struct output *output) {
 /* Turns what was decoded into the output's text, reasoning and calls. */
 static void check_text(struct choice *choice, struct output *output, size_t skipped) {
     search_raw_text(choice, output, skipped);
-    bool is_reasoning = choice->output_matcher && choice->parts.thinking.phase != THINKING_NONE;
+    bool is_reasoning = choice->matcher && choice->parts.thinking.phase != THINKING_NONE;
     answer_parts_feed(&choice->parts, output, &choice->text, is_reasoning);
     search_content(choice, output);
 }
@@ -279,8 +279,7 @@ struct output choice_accept(struct choice *choice, const struct sample_result *r
         .stop_token = -1,
     };
     buffer_truncate(&choice->decoded, 0);
-    bool is_text =
-        choice->output_matcher ? check_constrained_token(choice, &output) : check_token(choice, &output);
+    bool is_text = choice->matcher ? check_constrained_token(choice, &output) : check_token(choice, &output);
     size_t skipped = is_text ? decode(choice, token) : 0;
     if (output.finish == FINISH_NONE && answer_length(choice) == choice->rules->job->stopping.max_tokens) {
         output.finish = FINISH_LENGTH;

@@ -49,7 +49,7 @@ struct choice {
     uint32_t *mask; /* scratch for the rules' masks */
     struct stop_search raw_search;
     struct stop_search content_search;
-    struct output_matcher *output_matcher; /* NULL without a grammar */
+    struct output_matcher *matcher; /* NULL without a grammar */
     struct answer_parts parts;
 
     /* The latest token's text goes from `decoded` through raw_search to `text`, and through the parts and

@@ -62,7 +62,7 @@ struct prefix_reply {
     struct buffer bytes; /* what an export asked for; the reader may take it and leave it zeroed */
 };
 
-/* Posted whenever there is news, also when the engine falls idle. Owns all that it points to. */
+/* Posted whenever something has changed, also when the engine falls idle. Owns all that it points to. */
 struct engine_report {
     struct message message;
     struct engine_output *outputs;

@@ -13,32 +13,31 @@ void fair_share_init(struct fair_share *share) {
     share->plan_count = 1;
 }
 
-void fair_share_add(struct fair_share *share, struct share_entry *share_entry) {
-    TAILQ_INSERT_TAIL(&share->entries[share_entry->job->priority], share_entry, link);
-    share->wide_count += share_entry->job->choice_count > 1;
+void fair_share_add(struct fair_share *share, struct share_entry *entry) {
+    TAILQ_INSERT_TAIL(&share->entries[entry->job->priority], entry, link);
+    share->wide_count += entry->job->choice_count > 1;
 }
 
-void fair_share_remove(struct fair_share *share, struct share_entry *share_entry) {
-    TAILQ_REMOVE(&share->entries[share_entry->job->priority], share_entry, link);
-    share->wide_count -= share_entry->job->choice_count > 1;
+void fair_share_remove(struct fair_share *share, struct share_entry *entry) {
+    TAILQ_REMOVE(&share->entries[entry->job->priority], entry, link);
+    share->wide_count -= entry->job->choice_count > 1;
 }
 
-void fair_share_note_planned(const struct fair_share *share, struct share_entry *share_entry) {
-    share_entry->latest_plan = share->plan_count;
+void fair_share_note_planned(const struct fair_share *share, struct share_entry *entry) {
+    entry->latest_plan = share->plan_count;
 }
 
 /* Choices share the work of their prompt, unless each scores it. */
-static int size_of(const struct share_entry *share_entry) {
-    const struct job *job = share_entry->job;
+static int size_of(const struct share_entry *entry) {
+    const struct job *job = entry->job;
     int tokens = job->stopping.max_tokens + (job_scores_prompt(job) ? (int)job->prompt.count : 0);
     return job->choice_count * MIN(MAX(tokens, 1), LONG_ANSWER_TOKENS);
 }
 
 /* Only a job that is getting on makes way, so that endless small jobs starve none. A text that is scored
- * holds no place between steps, hence the plan. */
-static bool can_make_way(const struct fair_share *share, const struct share_entry *share_entry) {
-    return share_entry->job->choice_count > 1 &&
-           (share_entry->running > 0 || share_entry->latest_plan == share->plan_count);
+ * holds no slot between steps, hence the plan. */
+static bool can_make_way(const struct fair_share *share, const struct share_entry *entry) {
+    return entry->job->choice_count > 1 && (entry->running > 0 || entry->latest_plan == share->plan_count);
 }
 
 static bool makes_way_for(const struct fair_share *share, const struct share_entry *large,
@@ -50,12 +49,12 @@ static bool makes_way_for(const struct fair_share *share, const struct share_ent
 static bool is_crowded_out(const struct fair_share *share, const struct share_entry *small) {
     int wanted = 0;
     int others = 0;
-    const struct share_entry *share_entry;
-    TAILQ_FOREACH (share_entry, &share->entries[small->job->priority], link) {
-        if (makes_way_for(share, share_entry, small)) {
-            wanted += share_entry->job->choice_count;
+    const struct share_entry *entry;
+    TAILQ_FOREACH (entry, &share->entries[small->job->priority], link) {
+        if (makes_way_for(share, entry, small)) {
+            wanted += entry->job->choice_count;
         } else {
-            others += share_entry->running;
+            others += entry->running;
         }
     }
     return others < MIN(wanted, howmany(share->spans, 2));
@@ -68,10 +67,10 @@ static int count_surplus(const struct fair_share *share, const struct share_entr
 }
 
 /* The last running choice before `*index`, which is moved to it. There is one. */
-static struct sequence *previous_running(const struct share_entry *share_entry, int *index) {
+static struct sequence *previous_running(const struct share_entry *entry, int *index) {
     struct sequence *sequence = NULL;
     while (!sequence) {
-        sequence = sequence_group_sequence(share_entry->sequence_group, --*index, SEQUENCE_RUNNING);
+        sequence = sequence_group_sequence(entry->group, --*index, SEQUENCE_RUNNING);
     }
     return sequence;
 }
@@ -124,14 +123,14 @@ static bool may_start(const struct fair_share *share, const struct share_entry *
 
 /* Returns whether none of the job's sequences is left waiting. */
 static bool start_job(struct fair_share *share, struct share_entry *small) {
-    if (!small->sequence_group && !may_start(share, small)) {
+    if (!small->group && !may_start(share, small)) {
         return false;
     }
-    if (!small->sequence_group && !share->open(share->context, small)) {
+    if (!small->group && !share->open(share->context, small)) {
         return true;
     }
     for (int i = 0; i < small->job->choice_count; i++) {
-        struct sequence *sequence = sequence_group_sequence(small->sequence_group, i, SEQUENCE_WAITING);
+        struct sequence *sequence = sequence_group_sequence(small->group, i, SEQUENCE_WAITING);
         if (sequence && !(may_start(share, small) && start_sequence(share, small, sequence))) {
             return false;
         }
@@ -142,18 +141,16 @@ static bool start_job(struct fair_share *share, struct share_entry *small) {
 /* A job that must wait is passed in turn only by one of half its size, which also bounds the tries. */
 static void start_jobs(struct fair_share *share, struct share_entry_list *entries) {
     int largest = 0;
-    struct share_entry *share_entry;
-    TAILQ_FOREACH (share_entry, entries, link) {
-        share_entry->running = share_entry->sequence_group
-                                   ? sequence_group_count(share_entry->sequence_group, SEQUENCE_RUNNING)
-                                   : 0;
-        largest = can_make_way(share, share_entry) ? MAX(largest, size_of(share_entry)) : largest;
+    struct share_entry *entry;
+    TAILQ_FOREACH (entry, entries, link) {
+        entry->running = entry->group ? sequence_group_count(entry->group, SEQUENCE_RUNNING) : 0;
+        largest = can_make_way(share, entry) ? MAX(largest, size_of(entry)) : largest;
     }
     struct share_entry *next = NULL;
-    for (share_entry = TAILQ_FIRST(entries); share_entry; share_entry = next) {
-        next = TAILQ_NEXT(share_entry, link);
-        int size = size_of(share_entry);
-        if (2 * size <= largest && !start_job(share, share_entry)) {
+    for (entry = TAILQ_FIRST(entries); entry; entry = next) {
+        next = TAILQ_NEXT(entry, link);
+        int size = size_of(entry);
+        if (2 * size <= largest && !start_job(share, entry)) {
             largest = size;
         }
     }

@@ -1,4 +1,4 @@
-/* Gathers the engine's news into its next report. Each call copies what it is given. */
+/* Gathers the outputs and events of the engine's next report. Each call copies what it is given. */
 #pragma once
 
 #include "engine/engine.h"

@@ -6,29 +6,27 @@
 
 struct request_table;
 
-/* Outputs go to `news`. All that it is given outlives it. */
+/* Outputs go to `outbox`. All that it is given outlives it. */
 struct request_table *request_table_new(const struct model_info *model, const struct tokenizer *tokenizer,
                                         struct scheduler *scheduler, struct prefixes *prefixes,
                                         struct report_builder *outbox);
-void request_table_free(struct request_table *request_table);
+void request_table_free(struct request_table *table);
 
-void request_table_add(struct request_table *request_table, uint64_t handle, struct job *job);
-void request_table_withdraw(struct request_table *request_table, uint64_t handle);
+void request_table_add(struct request_table *table, uint64_t handle, struct job *job);
+void request_table_withdraw(struct request_table *table, uint64_t handle);
 
 /* The next step, on the terms of scheduler_plan. */
-struct plan *request_table_plan(struct request_table *request_table, const struct speculation *speculation);
+struct plan *request_table_plan(struct request_table *table, const struct speculation *speculation);
 
 /* Fills `rows` [sample count]. The samples of all earlier plans must have been accepted. */
-void request_table_sample_rows(struct request_table *request_table, const struct plan *plan,
-                               struct sample_row *rows);
+void request_table_sample_rows(struct request_table *table, const struct plan *plan, struct sample_row *rows);
 
 /* Takes `results` [sample count]. Those of choices that have ended since the plan was made are dropped. */
-void request_table_accept(struct request_table *request_table, struct plan *plan,
+void request_table_accept(struct request_table *table, struct plan *plan,
                           const struct sample_result *results);
 
 /* The same for a model that scores, with `scores` [output rows][labels]. */
-void request_table_accept_scores(struct request_table *request_table, const struct plan *plan,
-                                 const float *scores);
+void request_table_accept_scores(struct request_table *table, const struct plan *plan, const float *scores);
 
 /* All but `active_blocks`, `rows_per_s` and the figures of drafts. */
-struct engine_stats request_table_stats(const struct request_table *request_table);
+struct engine_stats request_table_stats(const struct request_table *table);

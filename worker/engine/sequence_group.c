@@ -24,146 +24,143 @@ struct sequence_group {
     struct member members[];
 };
 
-static void set_status(struct sequence_group *sequence_group, int index, enum status status) {
-    sequence_group->counts[sequence_group->members[index].status]--;
-    sequence_group->counts[status]++;
-    sequence_group->members[index].status = status;
+static void set_status(struct sequence_group *group, int index, enum status status) {
+    group->counts[group->members[index].status]--;
+    group->counts[status]++;
+    group->members[index].status = status;
 }
 
-static struct choice *choice_at(struct sequence_group *sequence_group, int index) {
-    struct member *member = &sequence_group->members[index];
+static struct choice *choice_at(struct sequence_group *group, int index) {
+    struct member *member = &group->members[index];
     if (!member->choice) {
-        member->choice = choice_new(sequence_group->rules, index);
-        member->choice->sequence.owner = sequence_group->owner;
-        const struct job *job = sequence_group->rules->job;
+        member->choice = choice_new(group->rules, index);
+        member->choice->sequence.owner = group->owner;
+        const struct job *job = group->rules->job;
         member->choice->sequence.is_resumed = job->progress && job->progress[index].tokens.count > 0;
     }
     return member->choice;
 }
 
-void sequence_group_end_choice(struct sequence_group *sequence_group, int index) {
-    struct member *member = &sequence_group->members[index];
+void sequence_group_end_choice(struct sequence_group *group, int index) {
+    struct member *member = &group->members[index];
     if (member->choice) {
-        scheduler_remove(sequence_group->scheduler, &member->choice->sequence);
+        scheduler_remove(group->scheduler, &member->choice->sequence);
         choice_free(member->choice);
         member->choice = NULL;
     }
-    set_status(sequence_group, index, STATUS_FINISHED);
+    set_status(group, index, STATUS_FINISHED);
 }
 
-void sequence_group_free(struct sequence_group *sequence_group) {
-    for (int i = 0; sequence_group && i < sequence_group->member_count; i++) {
-        sequence_group_end_choice(sequence_group, i);
+void sequence_group_free(struct sequence_group *group) {
+    for (int i = 0; group && i < group->member_count; i++) {
+        sequence_group_end_choice(group, i);
     }
-    free(sequence_group);
+    free(group);
 }
 
 struct sequence_group *sequence_group_new(const struct choice_rules *rules, struct scheduler *scheduler,
                                           int spans, void *owner, struct error *error) {
     const struct job *job = rules->job;
-    struct sequence_group *sequence_group =
-        memory_new(1, sizeof *sequence_group + job->choice_count * sizeof *sequence_group->members);
-    *sequence_group = (struct sequence_group){rules,
-                                              scheduler,
-                                              owner,
-                                              .share = howmany(spans, 2),
-                                              .counts[STATUS_OUTSIDE] = job->choice_count,
-                                              .member_count = job->choice_count};
+    struct sequence_group *group = memory_new(1, sizeof *group + job->choice_count * sizeof *group->members);
+    *group = (struct sequence_group){rules,
+                                     scheduler,
+                                     owner,
+                                     .share = howmany(spans, 2),
+                                     .counts[STATUS_OUTSIDE] = job->choice_count,
+                                     .member_count = job->choice_count};
     /* All are replayed now, so that a job that cannot be continued fails before it sends anything. */
     for (int i = 0; job->progress && i < job->choice_count; i++) {
         const struct choice_progress *progress = &job->progress[i];
         if (progress->finished) {
-            sequence_group_end_choice(sequence_group, i);
+            sequence_group_end_choice(group, i);
         } else if (progress->tokens.count > 0 &&
-                   !choice_replay(choice_at(sequence_group, i), &progress->tokens, error)) {
-            sequence_group_free(sequence_group);
+                   !choice_replay(choice_at(group, i), &progress->tokens, error)) {
+            sequence_group_free(group);
             return NULL;
         }
     }
-    return sequence_group;
+    return group;
 }
 
-static void admit(struct sequence_group *sequence_group, int count) {
-    for (int i = 0; i < sequence_group->member_count && count > 0; i++) {
-        if (sequence_group->members[i].status == STATUS_OUTSIDE) {
-            struct sequence *sequence = &choice_at(sequence_group, i)->sequence;
-            sequence->priority = sequence_group->rules->job->priority;
-            scheduler_add(sequence_group->scheduler, sequence);
-            set_status(sequence_group, i, STATUS_SCHEDULED);
+static void admit(struct sequence_group *group, int count) {
+    for (int i = 0; i < group->member_count && count > 0; i++) {
+        if (group->members[i].status == STATUS_OUTSIDE) {
+            struct sequence *sequence = &choice_at(group, i)->sequence;
+            sequence->priority = group->rules->job->priority;
+            scheduler_add(group->scheduler, sequence);
+            set_status(group, i, STATUS_SCHEDULED);
             count--;
         }
     }
 }
 
-struct sequence *sequence_group_sequence(const struct sequence_group *sequence_group, int index,
+struct sequence *sequence_group_sequence(const struct sequence_group *group, int index,
                                          enum sequence_state state) {
-    struct choice *choice = sequence_group->members[index].choice;
+    struct choice *choice = group->members[index].choice;
     bool matches = choice && choice->sequence.state == state && !sequence_is_complete(&choice->sequence) &&
-                   choice->sequence.priority == sequence_group->rules->job->priority;
+                   choice->sequence.priority == group->rules->job->priority;
     return matches ? &choice->sequence : NULL;
 }
 
-int sequence_group_count(const struct sequence_group *sequence_group, enum sequence_state state) {
+int sequence_group_count(const struct sequence_group *group, enum sequence_state state) {
     int count = 0;
-    for (int i = 0; i < sequence_group->member_count; i++) {
-        count += sequence_group_sequence(sequence_group, i, state) != NULL;
+    for (int i = 0; i < group->member_count; i++) {
+        count += sequence_group_sequence(group, i, state) != NULL;
     }
     return count;
 }
 
-/* How many more places than its share the job takes. A choice whose last sample is in flight takes none. */
-static int count_surplus(const struct sequence_group *sequence_group) {
-    int count = sequence_group->counts[STATUS_SCHEDULED];
-    for (int i = 0; i < sequence_group->member_count; i++) {
-        const struct member *member = &sequence_group->members[i];
+/* How many more slots than its share the job takes. A choice whose last sample is in flight takes none. */
+static int count_surplus(const struct sequence_group *group) {
+    int count = group->counts[STATUS_SCHEDULED];
+    for (int i = 0; i < group->member_count; i++) {
+        const struct member *member = &group->members[i];
         count -= member->status == STATUS_SCHEDULED && sequence_is_complete(&member->choice->sequence);
     }
-    return count - sequence_group->share;
+    return count - group->share;
 }
 
 /* Takes out up to `most` choices in this state, but leaves the job its share. Returns how many. */
-static int suspend(struct sequence_group *sequence_group, enum sequence_state state, int most) {
-    most = MIN(most, count_surplus(sequence_group));
+static int suspend(struct sequence_group *group, enum sequence_state state, int most) {
+    most = MIN(most, count_surplus(group));
     int count = 0;
-    for (int i = sequence_group->member_count - 1; i >= 0 && count < most; i--) {
-        struct sequence *sequence = sequence_group_sequence(sequence_group, i, state);
+    for (int i = group->member_count - 1; i >= 0 && count < most; i--) {
+        struct sequence *sequence = sequence_group_sequence(group, i, state);
         if (sequence) {
-            scheduler_suspend(sequence_group->scheduler, sequence);
-            set_status(sequence_group, i, STATUS_OUTSIDE);
+            scheduler_suspend(group->scheduler, sequence);
+            set_status(group, i, STATUS_OUTSIDE);
             count++;
         }
     }
     return count;
 }
 
-/* A running choice loses work when it goes, so only as many go as must: one for each place that is lacking,
+/* A running choice loses work when it goes, so only as many go as must: one for each slot that is lacking,
  * and one a step while blocks are. */
-static void make_way(struct sequence_group *sequence_group, const struct demand *demand) {
+static void make_way(struct sequence_group *group, const struct demand *demand) {
     int lacking = MAX(-demand->free_slots, demand->stalled ? 1 : 0);
-    lacking -= suspend(sequence_group, SEQUENCE_WAITING, sequence_group->member_count);
-    suspend(sequence_group, SEQUENCE_RUNNING, lacking);
+    lacking -= suspend(group, SEQUENCE_WAITING, group->member_count);
+    suspend(group, SEQUENCE_RUNNING, lacking);
 }
 
-int sequence_group_balance(struct sequence_group *sequence_group) {
-    int earlier_count = sequence_group->counts[STATUS_SCHEDULED];
-    admit(sequence_group, -count_surplus(sequence_group));
-    if (sequence_group_needs_balancing(sequence_group)) {
-        struct demand demand =
-            scheduler_demand(sequence_group->scheduler, sequence_group->rules->job->priority);
-        if (demand.waiting > sequence_group_count(sequence_group, SEQUENCE_WAITING)) {
-            make_way(sequence_group, &demand);
+int sequence_group_balance(struct sequence_group *group) {
+    int earlier_count = group->counts[STATUS_SCHEDULED];
+    admit(group, -count_surplus(group));
+    if (sequence_group_needs_balancing(group)) {
+        struct demand demand = scheduler_demand(group->scheduler, group->rules->job->priority);
+        if (demand.waiting > sequence_group_count(group, SEQUENCE_WAITING)) {
+            make_way(group, &demand);
         } else {
-            admit(sequence_group, demand.free_slots);
+            admit(group, demand.free_slots);
         }
     }
-    return sequence_group->counts[STATUS_SCHEDULED] - earlier_count;
+    return group->counts[STATUS_SCHEDULED] - earlier_count;
 }
 
-bool sequence_group_needs_balancing(const struct sequence_group *sequence_group) {
-    return sequence_group->counts[STATUS_OUTSIDE] > 0 ||
-           sequence_group->counts[STATUS_SCHEDULED] > sequence_group->share;
+bool sequence_group_needs_balancing(const struct sequence_group *group) {
+    return group->counts[STATUS_OUTSIDE] > 0 || group->counts[STATUS_SCHEDULED] > group->share;
 }
 
-int sequence_group_outside_count(const struct sequence_group *sequence_group) {
-    return sequence_group->counts[STATUS_OUTSIDE];
+int sequence_group_outside_count(const struct sequence_group *group) {
+    return group->counts[STATUS_OUTSIDE];
 }

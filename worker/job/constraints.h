@@ -15,7 +15,7 @@ enum thinking_phase {
     THINKING_CLOSED, /* nothing but newlines has followed </think> */
 };
 
-/* A zeroed shape is that of plain text. */
+/* Zeroed constraints are those of plain text. */
 struct constraints {
     enum thinking_phase thinking;
     struct grammar *grammar; /* of what follows the reasoning, or NULL. With it a job has no stop strings. */

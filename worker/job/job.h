@@ -12,7 +12,7 @@
 #include "protocol/fields.h"
 #include "protocol/priority.h"
 
-/* Greedy, with no filter, penalty or log-probabilities: the cheapest draw. */
+/* Greedy, with no filter, penalty or log-probabilities: the cheapest to sample. */
 extern const struct sampling PLAIN_SAMPLING;
 
 struct stopping {
@@ -20,7 +20,7 @@ struct stopping {
     bool lacks_room; /* the job is pinned to a higher max_tokens, so to reach this one is to fail */
     int min_tokens;
     struct tokens end_tokens;    /* the model's */
-    bool ignore_end_tokens;      /* they end nothing, but are still not drawn below min_tokens */
+    bool ignore_end_tokens;      /* they end nothing, but are still not sampled below min_tokens */
     struct tokens stop_tokens;   /* the job's own, which are reported as the stop reason */
     struct tokens hidden_tokens; /* those of them that are never in the text */
     struct buffer *strings;      /* [string_count] each of 1 to UINT16_MAX bytes */
@@ -42,7 +42,7 @@ struct logit_bias {
     float bias;
 };
 
-/* Tokens that may not be drawn, whatever their logits. A zeroed one bans none. */
+/* Tokens that may not be sampled, whatever their logits. A zeroed one bans none. */
 struct bans {
     struct tokens allowed;  /* unless it is empty, every other token is banned */
     struct tokens at_start; /* banned as an answer's first token */

@@ -16,8 +16,8 @@ bool constraints_resolve_thinking(struct request *request, const struct preparer
 bool constraints_check_prompt(const struct request *request, const struct preparer *preparer,
                               const struct buffer *prompt, struct error *error);
 
-/* Once the prompt is tokens: fills the rest of the job's shape but its grammar, whose source it leaves in the
- * request's format. */
+/* Once the prompt is tokens: fills the rest of the job's constraints but its grammar, whose source it leaves
+ * in the request's format. */
 bool constraints_resolve_answer(struct request *request, const struct preparer *preparer,
                                 struct error *error);
 
