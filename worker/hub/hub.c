@@ -4,10 +4,11 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "hub/directory_source.h"
 #include "hub/environment.h"
-#include "hub/snapshot_download.h"
+#include "hub/hub_cache.h"
 
 enum {
     MAX_NAME_BYTES = 200,
@@ -15,6 +16,183 @@ enum {
 };
 
 static const char NAME_CHARACTERS[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-+";
+
+static const char *const OPTIONAL_FILES[] = {
+    FILE_GENERATION_CONFIG,
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "additional_chat_templates/tool_use.jinja",
+    "added_tokens.json",
+    "quantize_config.json",
+    "quant_config.json",
+    "value_head.safetensors",
+    "value_head.bin",
+};
+
+/* The files that a worker needs of one commit. */
+struct snapshot {
+    const struct hub_cache *hub_cache;
+    const struct hub_request *request;
+    struct remote *remote;
+    char commit[COMMIT_DIGITS + 1];
+    char *directory;
+};
+
+static bool has(const struct snapshot *snapshot, const char *name) {
+    return DIRECTORY_SOURCE_OPS.has(DIRECTORY_SOURCE(snapshot->directory), name);
+}
+
+static bool has_required_files(const struct snapshot *snapshot) {
+    const struct checkpoint_source *source = DIRECTORY_SOURCE(snapshot->directory);
+    struct error incomplete;
+    json_t *weights = source->ops->list_weights(source, &incomplete);
+    bool complete = weights && has(snapshot, FILE_CONFIG) && checkpoint_source_has_tokenizer(source);
+    const char *name = NULL;
+    json_t *unused = NULL;
+    json_object_foreach (weights, name, unused) {
+        complete = complete && has(snapshot, name);
+    }
+    json_decref(weights);
+    return complete;
+}
+
+static bool connect_once(struct snapshot *snapshot, bool patient, struct error *error) {
+    if (!snapshot->remote) {
+        snapshot->remote = remote_new(snapshot->request->model, patient, error);
+    }
+    return snapshot->remote != NULL;
+}
+
+/* Afterwards the snapshot has the file if the commit does. */
+static bool fetch(struct snapshot *snapshot, const char *name, struct error *error) {
+    struct remote_file file = {.name = name};
+    return has(snapshot, name) ||
+           (remote_describe(snapshot->remote, &file, snapshot->commit, error) &&
+            hub_cache_add(snapshot->hub_cache, snapshot->remote, &file, snapshot->commit, error));
+}
+
+static bool fetch_required(struct snapshot *snapshot, const char *name, struct error *error) {
+    return fetch(snapshot, name, error) &&
+           (has(snapshot, name) ||
+            error_set(error, ERROR_SETUP, "it has no %s on the hub; use a checkpoint that has", name));
+}
+
+static bool fetch_optional_files(struct snapshot *snapshot, struct error *error) {
+    for (size_t i = 0; i < COUNT_OF(OPTIONAL_FILES); i++) {
+        if (!fetch(snapshot, OPTIONAL_FILES[i], error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool fetch_shards(struct snapshot *snapshot, struct error *error) {
+    json_t *shards = DIRECTORY_SOURCE_OPS.list_weights(DIRECTORY_SOURCE(snapshot->directory), error);
+    bool fetched = shards != NULL;
+    const char *name = NULL;
+    json_t *unused = NULL;
+    json_object_foreach (shards, name, unused) {
+        fetched = fetched && fetch_required(snapshot, name, error);
+    }
+    json_decref(shards);
+    return fetched;
+}
+
+static bool fetch_weights(struct snapshot *snapshot, struct error *error) {
+    for (const char *const *name = FILE_WEIGHTS; *name; name++) {
+        if (!fetch(snapshot, *name, error)) {
+            return false;
+        }
+        if (has(snapshot, *name)) {
+            return fetch_shards(snapshot, error);
+        }
+    }
+    return error_set(error, ERROR_SETUP,
+                     "it has no safetensors or PyTorch weights on the hub under the names that transformers "
+                     "gives them; use the transformers edition of the model");
+}
+
+static bool fetch_tokenizer(struct snapshot *snapshot, struct error *error) {
+    if (!fetch(snapshot, FILE_TOKENIZER, error)) {
+        return false;
+    }
+    if (!has(snapshot, FILE_TOKENIZER) &&
+        !(fetch(snapshot, FILE_VOCABULARY, error) && fetch(snapshot, FILE_MERGES, error))) {
+        return false;
+    }
+    return checkpoint_source_has_tokenizer(DIRECTORY_SOURCE(snapshot->directory)) ||
+           error_set(error, ERROR_SETUP,
+                     "it has no " FILE_TOKENIZER " on the hub, nor " FILE_VOCABULARY " and " FILE_MERGES
+                     ", and " FILE_SENTENCEPIECE_ADVICE);
+}
+
+/* Every later file is asked for at the commit of the first, so a push in between cannot mix two versions. */
+static bool pin_commit(struct snapshot *snapshot, struct error *error) {
+    struct remote_file config = {.name = FILE_CONFIG};
+    if (!remote_describe(snapshot->remote, &config, snapshot->request->revision, error)) {
+        return false;
+    }
+    if (!config.exists) {
+        return error_set(error, ERROR_SETUP,
+                         "it is neither a folder nor a model with a " FILE_CONFIG " on the hub; check the "
+                         "spelling (GGUF files and lone adapters are not supported)");
+    }
+    memcpy(snapshot->commit, config.commit, sizeof snapshot->commit);
+    free(snapshot->directory);
+    snapshot->directory = hub_cache_snapshot(snapshot->hub_cache, snapshot->commit);
+    log_info("downloading %s to %s", snapshot->request->model, snapshot->directory);
+    return hub_cache_add(snapshot->hub_cache, snapshot->remote, &config, snapshot->commit, error);
+}
+
+static bool download(struct snapshot *snapshot, struct error *error) {
+    const struct hub_request *request = snapshot->request;
+    if (request->offline) {
+        return error_set(error, ERROR_SETUP,
+                         "it is neither a folder nor complete in %s; check the spelling, or run once without "
+                         "--offline and HF_HUB_OFFLINE",
+                         snapshot->hub_cache->folder);
+    }
+    return connect_once(snapshot, true, error) && pin_commit(snapshot, error) &&
+           (!request->check_config || request->check_config(DIRECTORY_SOURCE(snapshot->directory), error)) &&
+           fetch_tokenizer(snapshot, error) && fetch_optional_files(snapshot, error) &&
+           fetch_weights(snapshot, error) &&
+           hub_cache_save_commit(snapshot->hub_cache, request->revision, snapshot->commit, error);
+}
+
+/* Another client may have fetched only some of the small files. */
+static void complete_cached(struct snapshot *snapshot) {
+    for (size_t i = 0; i < COUNT_OF(OPTIONAL_FILES); i++) {
+        struct error error;
+        if (!hub_cache_knows(snapshot->hub_cache, snapshot->commit, OPTIONAL_FILES[i]) &&
+            !(connect_once(snapshot, false, &error) && fetch(snapshot, OPTIONAL_FILES[i], &error))) {
+            log_warning("using the cached %s without %s, which it may not have: %s", snapshot->request->model,
+                        OPTIONAL_FILES[i], error.message);
+            return;
+        }
+    }
+}
+
+/* Returns the model's folder in the cache, for the caller to free. A cached revision is not looked up again:
+ * a restart is then quick, needs no hub, and keeps the weights that its unfinished streams were begun with.
+ */
+static char *snapshot_download(const struct hub_cache *hub_cache, const struct hub_request *request,
+                               struct error *error) {
+    struct snapshot snapshot = {.hub_cache = hub_cache, .request = request};
+    if (hub_cache_find_commit(hub_cache, snapshot.commit, request->revision)) {
+        snapshot.directory = hub_cache_snapshot(hub_cache, snapshot.commit);
+    }
+    bool cached = snapshot.directory && has_required_files(&snapshot);
+    if (cached && !request->offline) {
+        complete_cached(&snapshot);
+    }
+    if (!cached && !download(&snapshot, error)) {
+        free(snapshot.directory);
+        snapshot.directory = NULL;
+    }
+    remote_free(snapshot.remote);
+    return snapshot.directory;
+}
 
 /* Up to `max_parts` names joined by slashes, none of which can lead out of a folder. */
 static bool is_hub_name(const char *text, int max_parts) {

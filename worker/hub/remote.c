@@ -6,10 +6,10 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "base/error.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "hub/environment.h"
-#include "hub/rate_limit.h"
 
 enum {
     PATIENT_SECONDS = 20,
@@ -18,6 +18,8 @@ enum {
     MAX_RETRIES = 3,
     FIRST_PAUSE_US = 250000,
     VALUE_SIZE = 128,
+    RATE_WINDOW_S = 300,                 /* in which the hub counts requests */
+    MAX_RATE_WAIT_S = 3 * RATE_WINDOW_S, /* since a fleet that starts together shares each window */
 };
 
 enum header {
@@ -129,7 +131,7 @@ static bool is_described(const struct exchange *exchange) {
 }
 
 /* Drops blanks, and an entity tag's quotes and weak mark. */
-static void hub_cache_value(char out[VALUE_SIZE], const char *value) {
+static void copy_header_value(char out[VALUE_SIZE], const char *value) {
     value += strspn(value, " \t");
     if (strncmp(value, "W/", 2) == 0) {
         value += 2;
@@ -138,16 +140,51 @@ static void hub_cache_value(char out[VALUE_SIZE], const char *value) {
     snprintf(out, VALUE_SIZE, "%.*s", (int)strcspn(value, "\" \t\r\n"), value);
 }
 
+/* The seconds until every spent quota is renewed, from a header such as `RateLimit: "resolvers";r=0;t=42`,
+ * which it cuts up. 0 for any other header. */
+static int64_t read_rate_limit(char *line) {
+    if (strncasecmp(line, "RateLimit:", strlen("RateLimit:")) != 0) {
+        return 0;
+    }
+    int64_t wait_s = 0;
+    const char *quota;
+    while ((quota = strsep(&line, ","))) {
+        const char *remaining = strstr(quota, "r=");
+        const char *reset = strstr(quota, "t=");
+        if (reset && (!remaining || strtoll(remaining + strlen("r="), NULL, 10) == 0)) {
+            wait_s = MAX(wait_s, strtoll(reset + strlen("t="), NULL, 10));
+        }
+    }
+    return wait_s;
+}
+
+/* Sleeps for `asked_s`, or if that is 0, for longer than all of `*waited_s`; and adds to that. Fails at once
+ * if the sum would be too long. */
+static bool wait_for_rate_limit(int64_t *waited_s, int64_t asked_s, struct error *error) {
+    int64_t wait_s = asked_s > 0 ? asked_s : MIN(*waited_s + 1, RATE_WINDOW_S);
+    if (wait_s > MAX_RATE_WAIT_S - *waited_s) {
+        return error_set(
+            error, ERROR_SETUP,
+            "the hub limits our requests for more than %d minutes; set HF_TOKEN, which raises the "
+            "limit, or try again later",
+            MAX_RATE_WAIT_S / 60);
+    }
+    log_warning("the hub limits our requests: waiting %d s; HF_TOKEN raises the limit", (int)wait_s);
+    sleep(wait_s);
+    *waited_s += wait_s;
+    return true;
+}
+
 static size_t receive_header(char *data, size_t size, size_t count, void *context) {
     struct exchange *exchange = context;
     char *line = memory_copy(data, size * count);
     for (int i = 0; i < HEADER_COUNT; i++) {
         size_t length = strlen(HEADER_NAMES[i]);
         if (strncasecmp(line, HEADER_NAMES[i], length) == 0) {
-            hub_cache_value(exchange->headers[i], line + length);
+            copy_header_value(exchange->headers[i], line + length);
         }
     }
-    int64_t wait_s = rate_limit_read_header(line);
+    int64_t wait_s = read_rate_limit(line);
     exchange->wait_s = MAX(exchange->wait_s, wait_s);
     free(line);
     return is_described(exchange) ? 0 : size * count;
@@ -231,7 +268,7 @@ static enum transfer perform(struct remote *remote, struct exchange *exchange, c
         if (outcome != TRANSFER_INTERRUPTED || !is_limited || !remote->patient) {
             return outcome;
         }
-        if (!rate_limit_wait(&waited_s, exchange->wait_s, exchange->error)) {
+        if (!wait_for_rate_limit(&waited_s, exchange->wait_s, exchange->error)) {
             return TRANSFER_FAILED;
         }
         *exchange = fresh;

@@ -4,8 +4,13 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "model/score_head.h"
+#include "hub/directory_source.h"
 
+#define VALUE_HEAD "value_head"
+
+static const char CLASSIFIER_WEIGHT[] = "score.weight";
+static const char VALUE_WEIGHT[] = "v_head.summary.weight";
+static const char VALUE_BIAS[] = "v_head.summary.bias";
 static const char HEAD[] = "lm_head";
 static const char NESTED_HEAD[] = "language_model.lm_head";
 
@@ -61,14 +66,16 @@ static void find_names(struct planner *planner) {
     planner->naming.head = has_own_head ? planner->head : NULL;
 }
 
-struct planned_weight *weight_plan_add(struct weight_plan *plan, const struct weight_mapping *mapping) {
+/* The item is valid until the next is added. */
+static struct planned_weight *add_item(struct weight_plan *plan, const struct weight_mapping *mapping) {
     plan->items = memory_grow(plan->items, &plan->capacity, plan->count + 1, sizeof *plan->items);
     plan->items[plan->count] = (struct planned_weight){*mapping};
     return &plan->items[plan->count++];
 }
 
-bool weight_plan_use(struct planned_weight *item, int index, const struct stored_tensor *tensor,
-                     struct error *error) {
+/* Makes the unquantized `tensor` the item's module `index`. Fails if it is NULL, or does not fit. */
+static bool use_tensor(struct planned_weight *item, int index, const struct stored_tensor *tensor,
+                       struct error *error) {
     const struct module *module = &item->mapping.modules[index];
     if (!tensor) {
         return stored_report_missing(module->name, error);
@@ -79,6 +86,79 @@ bool weight_plan_use(struct planned_weight *item, int index, const struct stored
     enum dtype unused;
     return stored_float_dtype(&unused, tensor, error) &&
            stored_tensor_check_shape(tensor, shape, item->mapping.kind == WEIGHT_VECTOR ? 1 : 2, error);
+}
+
+static bool add_score_tensor(struct weight_plan *plan, struct weight_mapping mapping, const char *name,
+                             int rows, const struct stored_tensor *tensor, struct error *error) {
+    mapping.module_count = 1;
+    mapping.modules[0].rows = rows;
+    snprintf(mapping.modules[0].name, sizeof mapping.modules[0].name, "%s", name);
+    return use_tensor(add_item(plan, &mapping), 0, tensor, error);
+}
+
+static bool add_score_matrix(struct weight_plan *plan, struct weights *weights,
+                             const struct model_config *config, const char *name,
+                             const struct stored_tensor *tensor, struct error *error) {
+    plan->scores = true;
+    struct weight_mapping mapping = {&weights->head.weight, WEIGHT_MATRIX, ROLE_SCORE_HEAD,
+                                     config->hidden_size};
+    return add_score_tensor(plan, mapping, name, weights->head_outputs, tensor, error);
+}
+
+static bool add_value_head(struct weight_plan *plan, struct weights *weights,
+                           const struct model_config *config, const struct checkpoint_source *source,
+                           struct error *error) {
+    struct shards *file = plan->value_head = shards_open_stem(source, VALUE_HEAD, error);
+    struct weight_mapping bias = {&weights->head.bias, WEIGHT_VECTOR, ROLE_BIAS, 1};
+    weights->head_outputs = 1;
+    if (!file ||
+        !add_score_matrix(plan, weights, config, VALUE_WEIGHT, shards_take(file, VALUE_WEIGHT), error) ||
+        !add_score_tensor(plan, bias, VALUE_BIAS, 1, shards_take(file, VALUE_BIAS), error)) {
+        return error_prefix(error, "the value head");
+    }
+    const char *left_over = shards_left_over(file);
+    return !left_over ||
+           error_set(error, ERROR_SETUP, "tensor %.200s has no place in a value head", left_over);
+}
+
+/* Decides whether the model scores: with a classifier's head, a reward adapter's, or a value head. If so,
+ * sets `plan->scores` and the head's size, and adds the head. Fails if the model cannot do `task`. */
+static bool plan_score_head(struct weight_plan *plan, struct weights *weights,
+                            const struct checkpoint_source *source, const struct model_config *config,
+                            enum model_task task, struct error *error) {
+    const struct stored_tensor *adapted = adapters_score_head(plan->adapters);
+    if (task == MODEL_TASK_GENERATE) {
+        return (!adapted && config->labels == 0) ||
+               error_set(error, ERROR_SETUP, "this model scores texts, and cannot generate");
+    }
+    /* An adapter was trained after the model, so its head comes first. */
+    const struct stored_tensor *own =
+        config->labels > 0 ? shards_take(plan->shards, CLASSIFIER_WEIGHT) : NULL;
+    const char *last_adapter = adapters_last_directory(plan->adapters);
+    bool has_adapted_value = last_adapter && shards_has_stem(DIRECTORY_SOURCE(last_adapter), VALUE_HEAD);
+    if ((adapted || has_adapted_value) && adapters_list(plan->adapters)->count > 1) {
+        return error_set(error, ERROR_SETUP,
+                         "--lora-modules would be scored with the head of an adapter in --adapters-dir: "
+                         "give each reward adapter workers of its own");
+    }
+    if (adapted) {
+        weights->head_outputs = adapted->rank == 2 ? MIN(MAX(adapted->shape[0], 1), MAX_SCORES) : 1;
+        return add_score_matrix(plan, weights, config, CLASSIFIER_WEIGHT, adapted, error);
+    }
+    if (has_adapted_value) {
+        return add_value_head(plan, weights, config, DIRECTORY_SOURCE(last_adapter), error);
+    }
+    if (config->labels > 0) {
+        weights->head_outputs = config->labels;
+        return add_score_matrix(plan, weights, config, CLASSIFIER_WEIGHT, own, error);
+    }
+    if (shards_has_stem(source, VALUE_HEAD)) {
+        return add_value_head(plan, weights, config, source, error);
+    }
+    return task != MODEL_TASK_SCORE || error_set(error, ERROR_SETUP,
+                                                 "this model has no head to score with; put " VALUE_HEAD
+                                                 ".safetensors beside it or its last adapter, or use a %s",
+                                                 config->family->classifier);
 }
 
 static bool slice_stack(const struct planner *planner, struct planned_weight *item, struct error *error) {
@@ -100,7 +180,7 @@ static bool slice_stack(const struct planner *planner, struct planned_weight *it
         stack->copy,
     };
     item->slice = memory_copy(&slice, sizeof slice);
-    bool fits = weight_plan_use(item, 0, item->slice, error);
+    bool fits = use_tensor(item, 0, item->slice, error);
     item->modules[0].scheme.at_load = planner->config->scheme.at_load;
     return fits;
 }
@@ -144,7 +224,7 @@ static bool take_module(const struct planner *planner, struct planned_weight *it
     const struct weight_mapping *mapping = &item->mapping;
     const struct module *module = &mapping->modules[index];
     if (mapping->kind == WEIGHT_VECTOR) {
-        return weight_plan_use(item, index, shards_take(plan->shards, module->name), error) &&
+        return use_tensor(item, index, shards_take(plan->shards, module->name), error) &&
                adapters_claim_saved(plan->adapters, &item->modules[index], error);
     }
     if (item > plan->items && strcmp(item[-1].mapping.modules[0].name, module->name) == 0) {
@@ -175,7 +255,7 @@ static bool take_embeddings(const struct planner *planner, struct planned_weight
 
 static bool plan_mapping(void *context, const struct weight_mapping *mapping, struct error *error) {
     const struct planner *planner = context;
-    struct planned_weight *item = weight_plan_add(planner->plan, mapping);
+    struct planned_weight *item = add_item(planner->plan, mapping);
     if (mapping->role == ROLE_EMBEDDINGS) {
         return take_embeddings(planner, item, error);
     }
@@ -225,7 +305,7 @@ bool weight_plan_make(struct weight_plan *plan, struct weights *weights,
     if (!plan->adapters) {
         return false;
     }
-    if (!score_head_plan(plan, weights, source, config, settings->task, error)) {
+    if (!plan_score_head(plan, weights, source, config, settings->task, error)) {
         return error_prefix(error, "%s", source->path);
     }
     if (plan->scores) {

@@ -41,11 +41,3 @@ bool weight_plan_make(struct weight_plan *plan, struct weights *weights,
                       const struct checkpoint_source *source, const struct model_config *config,
                       const struct model_settings *settings, struct error *error);
 void weight_plan_free(struct weight_plan *plan);
-
-/* Appends an item whose sources are yet to be found. It is valid until the next is added. */
-struct planned_weight *weight_plan_add(struct weight_plan *plan, const struct weight_mapping *mapping);
-
-/* Makes the unquantized `tensor` the item's source `index`. Fails if it is NULL, or does not fit the mapping.
- */
-bool weight_plan_use(struct planned_weight *item, int index, const struct stored_tensor *tensor,
-                     struct error *error);

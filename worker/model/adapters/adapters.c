@@ -10,8 +10,6 @@
 #include "base/text.h"
 #include "hub/directory_source.h"
 #include "model/adapters/adapters_internal.h"
-#include "model/adapters/lora_config.h"
-#include "model/adapters/merge.h"
 
 enum {
     MAX_WEIGHT = 1000

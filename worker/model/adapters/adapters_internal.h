@@ -18,11 +18,6 @@ struct adapters {
     int source_count;
 };
 
-/* Sets `saved->is_changed`, by the model's layer or vector. Unless `sums` is NULL, adds to it [outputs,
- * inputs] what the tensor differs by, times its weight. */
-bool saved_compare(float *sums, struct saved_tensor *saved, const struct linear *linear, struct error *error);
-
-/* What an adapter's saved tensors add to a claimed layer or vector: [outputs, inputs], or NULL for nothing.
- * The caller frees it, on failure too. */
-bool saved_difference(float **difference, const struct lora *lora, const struct linear *linear,
-                      struct error *error);
+/* Fills a zeroed `merged` from 1 to MAX_ADAPTERS sources. The caller frees it, on failure too. */
+bool lora_merge(struct lora *merged, const struct lora *sources, const double *weights, int count,
+                enum combination combination, struct error *error);
