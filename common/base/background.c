@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "base/thread.h"
 
-struct errand {
+struct queued_call {
     struct message message;
     void (*run)(void *task); /* NULL ends the thread */
     void (*finish)(void *task, bool abandoned);
@@ -21,26 +21,26 @@ struct background {
     atomic_bool closing;
 };
 
-static void *run_errands(void *argument) {
+static void *run_calls(void *argument) {
     struct background *background = argument;
     for (;;) {
-        struct errand *errand = (struct errand *)mailbox_wait(background->waiting);
-        if (!errand->run) {
+        struct queued_call *call = (struct queued_call *)mailbox_wait(background->waiting);
+        if (!call->run) {
             return NULL;
         }
         if (!background->closing) {
-            errand->run(errand->task);
+            call->run(call->task);
         }
-        mailbox_post(background->finished, &errand->message);
+        mailbox_post(background->finished, &call->message);
     }
 }
 
-static void finish_errands(void *argument) {
+static void finish_calls(void *argument) {
     struct background *background = argument;
-    struct errand *errand;
-    while ((errand = (struct errand *)mailbox_take(background->finished))) {
-        errand->finish(errand->task, background->closing);
-        free(errand);
+    struct queued_call *call;
+    while ((call = (struct queued_call *)mailbox_take(background->finished))) {
+        call->finish(call->task, background->closing);
+        free(call);
     }
 }
 
@@ -49,24 +49,24 @@ struct background *background_new(struct event_base *loop, const char *name) {
     background->waiting = mailbox_new();
     background->finished = mailbox_new();
     background->watch =
-        watch_readable(loop, mailbox_descriptor(background->finished), finish_errands, background);
-    thread_start(&background->thread, name, run_errands, background);
+        watch_readable(loop, mailbox_descriptor(background->finished), finish_calls, background);
+    thread_start(&background->thread, name, run_calls, background);
     return background;
 }
 
 void background_submit(struct background *background, void (*run)(void *task),
                        void (*finish)(void *task, bool abandoned), void *task) {
-    struct errand *errand = memory_new(1, sizeof *errand);
-    *errand = (struct errand){.run = run, .finish = finish, .task = task};
-    mailbox_post(background->waiting, &errand->message);
+    struct queued_call *call = memory_new(1, sizeof *call);
+    *call = (struct queued_call){.run = run, .finish = finish, .task = task};
+    mailbox_post(background->waiting, &call->message);
 }
 
 void background_free(struct background *background) {
-    struct errand last = {0};
+    struct queued_call last = {0};
     background->closing = true;
     mailbox_post(background->waiting, &last.message);
     pthread_join(background->thread, NULL);
-    finish_errands(background);
+    finish_calls(background);
     watch_free(background->watch);
     mailbox_free(background->waiting);
     mailbox_free(background->finished);

@@ -6,7 +6,7 @@
 #include "base/buffer.h"
 #include "base/text.h"
 
-/* Takes over `raw`, which may quote any bytes and be of any length. */
+/* Takes ownership of `raw`, which may have any bytes and any length. */
 static void store_message(struct error *error, struct buffer *raw) {
     struct buffer valid = {0};
     text_append_valid(&valid, raw->data, raw->length);

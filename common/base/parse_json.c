@@ -7,11 +7,11 @@
 #include "base/text.h"
 #include "base/wide_json.h"
 
-/* What other formats allow, by the shell pattern of jansson's complaint. */
+/* Common mistakes, by a glob pattern for jansson's message. */
 static const struct {
-    const char *complaint;
+    const char *pattern;
     const char *cause;
-} SLIPS[] = {
+} MISTAKES[] = {
     {"string or '}' expected near '}'", "JSON allows no comma before a closing brace"},
     {"unexpected token near ']'", "JSON allows no comma before a closing bracket"},
     {"* near '[/#]'", "JSON allows no comments"},
@@ -22,9 +22,9 @@ static const struct {
 };
 
 static const char *name_cause(json_error_t *problem) {
-    for (size_t i = 0; i < COUNT_OF(SLIPS); i++) {
-        if (fnmatch(SLIPS[i].complaint, problem->text, 0) == 0) {
-            return SLIPS[i].cause;
+    for (size_t i = 0; i < COUNT_OF(MISTAKES); i++) {
+        if (fnmatch(MISTAKES[i].pattern, problem->text, 0) == 0) {
+            return MISTAKES[i].cause;
         }
     }
     char *quotation = strstr(problem->text, " near '");

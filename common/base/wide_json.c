@@ -10,7 +10,7 @@
 
 enum {
     ESCAPE_BYTES = 6,      /* of \uXXXX */
-    MAX_SAFE_DIGITS = 18,  /* any integer of so many fits */
+    MAX_SAFE_DIGITS = 18,  /* an integer with this many digits always fits */
     HIGH_HALF = 0xD8 >> 2, /* the first six bits of a UTF-16 code unit */
     LOW_HALF = 0xDC >> 2,
 };

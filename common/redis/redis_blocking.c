@@ -19,7 +19,7 @@ struct redis_blocking {
     struct error failure;            /* why it is NULL */
     bool was_refused;
 
-    redisReply **replies; /* those from `taken` to `count` wait */
+    redisReply **replies; /* [count] those from `taken` on are unread */
     size_t taken;
     size_t count;
     size_t capacity;

@@ -380,7 +380,8 @@ static void restate_partitions(const struct sender *sender, const struct registr
     }
 }
 
-/* Of an adapter's claims only the first, since the new records' times would not keep their order. */
+/* Writes only an adapter's winning claim, since the new records' timestamps would not keep the claims'
+ * order. */
 static void restate_name(const struct sender *sender, const struct registry_name *name) {
     if (name->model_retired) {
         sender->send(sender->context, registry_record_retired(name->text, true));

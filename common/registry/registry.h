@@ -41,7 +41,7 @@ struct registry_name {
 
     struct registry_partitions partitions[PRIORITY_COUNT];
     bool is_model;
-    bool model_retired; /* registry_is_retired tells of the name as a whole */
+    bool model_retired; /* as a model; registry_is_retired covers adapters too */
     bool in_doubt;      /* a liveness check: its workers, if any, must renew the lease now */
     int64_t heard_ms;
 };

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 
 enum {
-    KEYS_PER_BLOCK = 8 /* the largest block is eight of the shortest steps between keys */
+    KEYS_PER_BLOCK = 8 /* the largest block spans eight keys at their closest */
 };
 
 struct block_keys {

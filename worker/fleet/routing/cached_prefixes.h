@@ -7,7 +7,7 @@
 #include "cache/cache_event.h"
 #include "protocol/prefix_keys.h"
 
-/* Zero it, then set the listener. It is told of keys as of blocks: the key begins the event's hash. */
+/* Zero it, then set the callback. That gets each key as a cache event whose hash begins with the key. */
 struct cached_prefixes {
     struct map blocks; /* every cached block, to the keys attached to it */
     struct map keys;

@@ -105,7 +105,7 @@ static double cost_s(const struct query *query, const struct candidate *candidat
     }
     double waited_s = 0;
     if (index == query->current) {
-        work -= policy_load(query, candidate); /* its load has the job in it */
+        work -= policy_load(query, candidate); /* its load already includes the job */
         waited_s = WAIT_WEIGHT * query->waited_ms / 1000;
     }
     return work / speed_of(candidate, usual) + MISS_PENALTY * missed / usual + waited_s;

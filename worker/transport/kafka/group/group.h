@@ -86,7 +86,8 @@ int64_t group_partition_epoch(const struct group_partition *partition);
 /* Whether the previous owner handed it over, rather than crashed. */
 bool group_partition_was_released(const struct group_partition *partition);
 
-/* Usually 0. Else the last owner's state is lost, and it may have acted on any record before this offset. */
+/* Usually 0. Otherwise the previous owner's state is lost, and it may have acted on any record before this
+ * offset. */
 int64_t group_partition_lost_until(const struct group_partition *partition);
 
 /* The next message, for fetched_message_free, or NULL. */

@@ -13,7 +13,7 @@ enum {
     MISSING_RETRY_MS = 1000,
     THROTTLED_GAP_MS = 260, /* Event Hubs allows four commits a second */
     LEAST_METADATA_BYTES = 256,
-    /* For this long after a commit was sent, its member cannot have been expelled and the offsets reset. */
+    /* Within this time of sending a commit, its member cannot have been expelled and the offsets reset. */
     FENCE_MS = 1000,
 };
 

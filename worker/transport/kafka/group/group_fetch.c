@@ -21,11 +21,10 @@ enum {
     POLLS_PER_CHECK = 5, /* every so many polls probe every log's identity */
 };
 
-/* The most that a commit can hold. A producer that counts in nanoseconds passes it. */
+/* The largest timestamp that a commit can store. A producer that stamps nanoseconds exceeds it. */
 static const int64_t LATEST_MS = INT64_MAX >> 4;
 
-/* A partition's state when it was probed. The partition may be gone, or have sought, when the answer
- * comes. */
+/* A partition's state when it was probed. By the time of the answer, it may be gone or have had a seek. */
 struct question {
     int64_t fetch_epoch;
     struct log_mark log;

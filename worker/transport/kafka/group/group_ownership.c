@@ -47,7 +47,7 @@ struct inspection {
     bool has_view;
     char (*owners)[DIGEST_TEXT_SIZE]; /* [peer_count] as commits name them */
     struct partition_info *infos;     /* [partition_count] */
-    struct map wanted_copies;         /* a key's stem to its finding */
+    struct map wanted_copies;         /* from a key without its epoch to its partition_info */
     enum read_status copies_status;
     bool has_newer_copy;
 };

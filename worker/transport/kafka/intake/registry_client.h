@@ -38,8 +38,8 @@ void registry_client_note_partitions(struct registry_client *client, const struc
 
 bool registry_client_is_served(const struct registry_client *client, const struct registry_name *model);
 
-/* The model that serves a job which asks for `model`, itself perhaps NULL; NULL if none does.
- * Valid while the catalog is. */
+/* The model that serves a job which asks for `model` (which may be NULL); NULL if none does. Valid while the
+ * client is. */
 const char *registry_client_resolve(const struct registry_client *client, const char *model);
 
 /* The adapter of that model which the job gets, or NULL. */
