@@ -3,8 +3,8 @@
  * One step is:
  *
  *     submit_forward(batch, pass)    the pass calls the operations below, and leaves logits on the device
- *     submit_sample(logits, rows)    samples a token from each of those rows
- *     wait(results)                  only the samples come back
+ *     submit_sample(logits, rows)    picks a token from each of those rows
+ *     wait(results)                  only the tokens come back
  *
  * A back end that `overlaps_steps` takes the next submit_forward before this step's wait, so the device has
  * work while the host thinks:
@@ -19,8 +19,7 @@
  * not on the other rows, on where chunks were cut, on the block size, or on the number of threads.
  *
  * A back end trusts its arguments, and belongs to one thread at a time. What it creates lives until
- * `destroy`.
- */
+ * `destroy`. */
 #pragma once
 
 #include <stdbool.h>
@@ -42,7 +41,8 @@ enum weight_kind {
     WEIGHT_HEADS,
 };
 
-/* What an adapter adds to some outputs of a product: operand(in * transposed a) * transposed b. */
+/* A LoRA term, which an adapter adds to some outputs of a matmul: operand(in * transposed a) * transposed
+ * b. */
 struct lora_term {
     /* Counting the parts' rows one after another. A multiple of 8, as are b's rows unless they end the
      * matrix. */
@@ -64,17 +64,17 @@ enum extent {
 
 enum precision {
     PRECISION_F32,
-    PRECISION_OPERAND, /* rounded to the operand type, and laid out as the back end's products like it */
+    PRECISION_OPERAND, /* rounded to the operand type, and laid out as the back end's matmuls like it */
     PRECISION_EITHER,  /* one of those two, as the back end likes: only from matmul to rope_store_kv */
 };
 
 enum epilogue {
-    EPILOGUE_STORE,     /* f32 or operand out = product */
-    EPILOGUE_ADD,       /* f32 out += product */
-    EPILOGUE_SILU_GATE, /* operand out = silu(gate product) * up product */
-    EPILOGUE_GELU_GATE, /* operand out = gelu(gate product) * up product; gelu is the form with tanh */
-    EPILOGUE_GELU,      /* operand out = gelu(product) */
-    EPILOGUE_RELU,      /* operand out = max(product, 0) */
+    EPILOGUE_STORE,     /* f32 or operand out = sums */
+    EPILOGUE_ADD,       /* f32 out += sums */
+    EPILOGUE_SILU_GATE, /* operand out = silu(gate sums) * up sums: SwiGLU */
+    EPILOGUE_GELU_GATE, /* operand out = gelu(gate sums) * up sums: GeGLU, in the form with tanh */
+    EPILOGUE_GELU,      /* operand out = gelu(sums) */
+    EPILOGUE_RELU,      /* operand out = max(sums, 0) */
 };
 
 /* The most that one step can hold. */
@@ -84,15 +84,15 @@ struct step_limits {
     int positions; /* in one sequence */
 };
 
-/* Query heads are a multiple of KV heads. Head sizes are multiples of 16, up to 256.
- * The block size is a power of two from 16 to 256. */
+/* The paged KV cache. Query heads are a multiple of KV heads (GQA). Head sizes are multiples of 16, up to
+ * 256. The block size is a power of two from 16 to 256. */
 struct kv_shape {
     int layers;
     int query_heads;
     int kv_heads;
     int head_size;
     int block_size;
-    /* Unless 0, attention is latent: there is one KV head, of a size up to 576, and a value is the first
+    /* Unless 0, attention is MLA: there is one KV head, of a size up to 576, and a value is the first
      * `mla_rank` elements of its key, a multiple of 16. The pool holds only the keys. */
     int mla_rank;
     /* Keys and values are rounded once more, to e4m3 with no scale, saturating at FP8_LARGEST. */
@@ -121,8 +121,8 @@ struct batch {
     int output_count;
 };
 
-/* Stands for the token that row `sample_index` of the latest submit_sample samples, or for token 0 if that
- * sample fails. Its own inverse. */
+/* Stands for the token from row `sample_index` of the latest submit_sample, or for token 0 if that row fails.
+ * Its own inverse. */
 static inline int32_t batch_sampled_token(int32_t sample_index) {
     return -1 - sample_index;
 }
@@ -140,25 +140,26 @@ struct embedding {
     const struct weight *positions; /* an unquantized matrix, or NULL */
 };
 
-/* Without a bias, in / sqrt(mean(in^2) + epsilon) * scale. With one, the mean is taken from `in` first, and
- * the bias is added last. */
+/* Without a bias, RMSNorm: in / sqrt(mean(in^2) + epsilon) * scale. With one, LayerNorm: the mean is taken
+ * from `in` first, and the bias is added last. */
 struct norm {
     const struct weight *scale;
     const struct weight *bias;
     float epsilon;
 };
 
-/* What is done to each head of the queries and keys, in this order. */
+/* What is done to each head of the queries and keys: QK-norm, and then RoPE. */
 struct rope_args {
     struct norm query_norm; /* over the head, without a bias; none if its scale is NULL */
     struct norm key_norm;
-    /* [rows, 2n], or NULL: element i turns with element i + n, for i below n, which is a multiple of 4. */
+    /* [rows, 2n], or NULL. NeoX style: element i is rotated with element i + n. n is a multiple of 4. */
     const struct activation *rope_table;
 };
 
-/* With n angles, the latent size l and the head size l + 2n: a query is its head of `absorbed` and then its
- * head of `rope_queries`, and the key is `compressed` with its first l elements normed. In the last 2n
- * elements of both, element 2i turns with element 2i + 1. */
+/* MLA (multi-head latent attention), in its absorbed form. With n RoPE frequencies, the rank l and the head
+ * size l + 2n: a query is its head of `absorbed` and then its head of `rope_queries`, and the key is
+ * `compressed` with its first l elements normed. In the last 2n elements of both, RoPE rotates element 2i
+ * with element 2i + 1. */
 struct mla {
     const struct activation *absorbed;     /* [rows, query_heads * l] */
     const struct activation *rope_queries; /* [rows, query_heads * 2n] */
@@ -167,7 +168,7 @@ struct mla {
     const struct activation *rope_table;   /* [rows, 2n] */
 };
 
-/* A layer's routed experts. All are of one shape and type. No adapter applies to them. */
+/* An MoE layer's routed experts. All are of one shape and type. No adapter applies to them. */
 struct expert_weights {
     struct gating gating;
     const struct weight *choice_bias; /* [gating.experts], or NULL */
@@ -193,10 +194,10 @@ struct backend_ops {
      * where it lies, more slowly and to the same bits. NULL in a back end that cannot. */
     struct weight *(*map_weight)(struct backend *backend, enum weight_kind kind, const struct tensor *parts,
                                  int part_count, struct error *error);
-    /* Between steps: copies a few megabytes more of a borrowed matrix. True once it needs its parts no more.
-     * It is quickest with matrices in the order that they were borrowed in. */
+    /* Between steps: copies a few megabytes more of a mapped matrix. True once it needs its parts no more. It
+     * is quickest with matrices in the order that they were mapped in. */
     bool (*pack_mapped)(struct backend *backend, struct weight *matrix);
-    /* Before `reserve`: from now on, products with `matrix` add these terms for the rows of `adapter`, which
+    /* Before `reserve`: from now on, matmuls with `matrix` add these terms for the rows of `adapter`, which
      * is from 1 to MAX_ADAPTERS. Their outputs may overlap. Not for WEIGHT_HEADS or an expert. */
     bool (*load_adapter)(struct backend *backend, struct weight *matrix, int adapter,
                          const struct lora_term *terms, int term_count, struct error *error);
@@ -239,32 +240,32 @@ struct backend_ops {
 
     /* out = the token's row of the table * scale + the position's row. */
     void (*embed)(struct step *step, struct activation *out, const struct embedding *embedding);
-    /* out [rows, 2n] = n cosines, then n sines, of the f32 product of each position and `frequencies` [n],
-     * all times `magnitude`. */
+    /* RoPE's table: out [rows, 2n] = n cosines, then n sines, of the f32 product of each position and
+     * `frequencies` [n], all times `magnitude`. */
     void (*rope_table)(struct step *step, struct activation *out, const struct weight *frequencies,
                        float magnitude);
     /* An operand `out` is set to the norm of `in`. An f32 `out` has it added. */
     void (*norm)(struct step *step, struct activation *out, const struct activation *in,
                  const struct norm *norm);
-    /* product = operand in * transposed weight + the row's adapter's terms + bias. `bias` may be NULL; a
-     * gated weight has none. A quantized weight may be multiplied by a quantized copy of each row, or be
-     * rounded to the operand type, as may its scales. Unless `out` is f32, the sums may be rounded so too,
-     * before the adapter's terms and before the bias. */
+    /* sums = operand in * transposed weight + the row's adapter's terms + bias. `bias` may be NULL; a gated
+     * weight has none. A quantized weight may be multiplied by a quantized copy of each row, or be rounded to
+     * the operand type, as may its scales. Unless `out` is f32, the sums may be rounded so too, before the
+     * adapter's terms and before the bias. */
     void (*matmul)(struct step *step, struct activation *out, const struct activation *in,
                    const struct weight *weight, const struct weight *bias, enum epilogue epilogue);
     /* `qkv` is [rows, (query_heads + 2 kv_heads) * head_size], f32 or of PRECISION_EITHER. Queries go to
      * operand `queries`, and keys and values to the pool. */
     void (*rope_store_kv)(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
                           const struct activation *qkv, const struct rope_args *rope_args);
-    /* The same, for latent attention. */
+    /* The same, for MLA. */
     void (*mla_store_kv)(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
                          const struct mla *mla);
-    /* operand out = softmax(scale * operand queries . keys) . values, over positions up to the row's own: the
-     * last `window` of them, unless that is 0. */
+    /* Paged, causal attention: operand out = softmax(scale * operand queries . keys) . values, over positions
+     * up to the row's own: the last `window` of them, unless that is 0. */
     void (*attend)(struct step *step, struct activation *out, const struct activation *queries,
                    const struct kv_pool *pool, int layer, float scale, int window);
-    /* out += the sum, in the order of their ids, of each chosen expert's answer to operand `in` times its
-     * share. `scores` [rows, experts] are what kernels/gating.h chooses by. */
+    /* out += the sum, in the order of their ids, of each chosen expert's output for operand `in` times its
+     * routing weight. `scores` [rows, experts] are what kernels/gating.h chooses by. */
     void (*moe)(struct step *step, struct activation *out, const struct activation *in,
                 const struct activation *scores, const struct experts *experts);
     /* out += what `function` makes of operand `in` and of `scores`, on the host and on some other thread.

@@ -1,5 +1,6 @@
-/* Which experts a row goes to, and with what shares, for C and for CUDA C++. gating_choose is the whole rule;
- * a back end that spreads a row over threads can use its pieces, and add only the reductions. */
+/* MoE top-k gating: which experts a row goes to, and with what routing weights, for C and for CUDA C++.
+ * gating_choose is the whole rule; a back end that spreads a row over threads can use its pieces, and add
+ * only the reductions. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,18 +13,18 @@ enum {
 };
 
 /* Scores become affinities, by softmax or by sigmoid. Experts are chosen by affinity plus their bias, if they
- * have one; ties go to the lower id. Shares are the chosen affinities. */
+ * have one; ties go to the lower id. The routing weights are the chosen affinities. */
 struct gating {
     int experts;
     int chosen;
     bool sigmoid;
-    /* Unless 0 or 1, the experts form this many runs of equal length, each as good as the sum of its
-     * `group_top_k` best, and only the `chosen_groups` best runs are chosen from. They hold at least
+    /* Unless 0 or 1, the experts form this many groups of equal size, each as good as the sum of its
+     * `group_top_k` best, and only the `chosen_groups` best groups are chosen from. They hold at least
      * `chosen` experts. */
     int groups;
     int chosen_groups;
     int group_top_k; /* 1 or 2 */
-    bool normalize;  /* the shares are divided by their sum */
+    bool normalize;  /* the routing weights are divided by their sum */
     float scale;     /* and then multiplied by this */
 };
 
@@ -119,7 +120,7 @@ SHARED_FUNCTION void gating_keys(uint64_t *keys, const float *affinities, const 
     }
 }
 
-/* Given shares [chosen] with their experts in any order, sorts them by id and sets each share. */
+/* Sorts routed [chosen] by expert id, and sets each routing weight. */
 SHARED_FUNCTION void gating_set_weights(struct routed_expert *routed, const float *affinities,
                                         const struct gating *gating) {
     for (int sorted = 1; sorted < gating->chosen; sorted++) {
@@ -145,7 +146,7 @@ struct gating_scratch {
     uint64_t keys[MAX_EXPERTS];
 };
 
-/* shares [chosen] = one row's experts, in the order of their ids. `bias` may be NULL. */
+/* routed [chosen] = one row's experts, in the order of their ids. `bias` may be NULL. */
 SHARED_FUNCTION void gating_choose(struct routed_expert *routed, struct gating_scratch *scratch,
                                    const float *scores, const float *bias, const struct gating *gating) {
     gating_affinities(scratch->affinities, scores, gating);

@@ -1,4 +1,4 @@
-/* What a sampler is asked, and what it answers. kernels/sampling.h has the rules. */
+/* A sampler's input and result, for one row. kernels/sampling.h has the rules. */
 #pragma once
 
 #include <stdint.h>
@@ -20,7 +20,7 @@ struct sampling {
     uint64_t seed;
 };
 
-/* What sets one token's logit apart from the rest. */
+/* One token's logit bias, and what its penalties depend on. */
 struct token_adjustment {
     int32_t token;
     float bias;
@@ -35,7 +35,7 @@ struct sample_row {
     const uint32_t *allowed;                    /* bit t % 32 of word t / 32 for token t; NULL allows all */
     const struct token_adjustment *adjustments; /* each token at most once, in any order */
     int32_t adjustment_count;
-    int32_t logits_shift; /* row i of a sample samples from row i + logits_shift of the logits */
+    int32_t logits_shift; /* row i reads row i + logits_shift of the logits */
     /* Only with log-probabilities, no mask, and no adjustment but of the token that is sampled. 0 or 1. */
     int32_t wants_rank;
 };

@@ -1,21 +1,20 @@
 /* The rules of sampling, one token at a time, for C and for CUDA C++. A back end adds only the reductions.
  *
- * 1. If any raw logit is not sampling_is_valid, the row samples -1.
+ * 1. If any raw logit is not sampling_is_valid, the result is -1.
  * 2. Log-probabilities are sampling_logprob of the raw logits.
  * 3. A token that sampling_allows refuses gets the logit -infinity. Then each adjustment is applied, by
- *    sampling_adjust. Call the largest logit `top`; if it is -infinity, the row samples -1.
- * 4. If sampling_is_greedy, the row samples the lowest id that has `top`.
+ *    sampling_adjust. Call the largest logit `top`; if it is -infinity, the result is -1.
+ * 4. If sampling_is_greedy, the row picks the lowest id that has `top`.
  * 5. Each token has a sampling_score. Three filters follow, and each keeps equal logits together:
  *      min_p keeps the scores that reach sampling_lowest_score;
  *      top_k keeps a token if fewer than k logits are larger than its own;
  *      top_p keeps a token if the sampling_mass of all larger logits is under sampling_mass_limit of the
  *      total mass that the other two filters kept.
- * 6. The row samples the kept token with the largest score + sampling_gumbel; ties go to the lower id.
+ * 6. The row picks the kept token with the largest score + sampling_gumbel; ties go to the lower id.
  *
  * None of this needs a sort. Masses are integers, so they may be summed in any order. And a token's noise
  * does not depend on the others, so a back end may sample first, test the winner against top_p, and if it
- * fails sample again among the larger logits: the token that passes is the one that step 6 names.
- */
+ * fails sample again among the larger logits: the token that passes is the one that step 6 names. */
 #pragma once
 
 #include <float.h>
@@ -134,7 +133,7 @@ SHARED_FUNCTION uint64_t sampling_key(uint64_t seed, int32_t choice, int32_t pos
     return sampling_mix_64(sampling_mix_64(seed) ^ place);
 }
 
-/* From 2^-32 to just under 1, and finest near 0, where the samples that let unlikely tokens win are. */
+/* From 2^-32 to just under 1, and finest near 0, where the values that let unlikely tokens win are. */
 SHARED_FUNCTION float sampling_uniform(uint64_t key, int32_t token) {
     uint32_t bits = sampling_mix_32((uint32_t)token ^ (uint32_t)key);
     bits = sampling_mix_32(bits + (uint32_t)(key >> 32));

@@ -1,8 +1,7 @@
 /* The weight formats, as one table for C and for CUDA C++. Each tensor has its own format.
  *
  * A row of a tensor is a run of blocks. A quantized format's elements still have to be scaled, as struct
- * quantization says. A new one takes a row here, and its kernels in cpu/formats/ and cuda/formats.cuh.
- */
+ * quantization says. A new one takes a row here, and its kernels in cpu/formats/ and cuda/formats.cuh. */
 #pragma once
 
 #include <stdbool.h>

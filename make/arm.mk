@@ -3,14 +3,14 @@
 
 ARM_SOURCES = $(wildcard kernels/*.c kernels/cpu/*.c tests/arm/cmocka.c tests/arm/utf8proc.c \
 	$(patsubst %,common/base/%.c,buffer clock error file memory text thread) \
-	$(patsubst %,tests/support/%.c,check_* cpu_subject product_case sorting_sampler trial*))
+	$(patsubst %,tests/support/%.c,check_* cpu_subject matmul_case sorting_sampler trial*))
 EMULATE_ARM = timeout --foreground 300 qemu-aarch64 -cpu
 
-.PHONY: test-arm arm-path-choice
+.PHONY: test-arm arm-isa-choice
 test-arm: ## The kernels' tests on an emulated Arm processor
 	@$(SETUP) build unit arm
 	@$(PARALLEL_MAKE) BUILD=$(BUILD)/arm CC=aarch64-linux-gnu-gcc CFLAGS="-O2 -Werror -ffunction-sections" \
-		PACKAGES=cmocka arm-run/test_cpu_paths arm-run/test_scalar_math arm-path-choice
+		PACKAGES=cmocka arm-run/test_cpu_isas arm-run/test_scalar_math arm-isa-choice
 
 $(BUILD)/static/%: $(BUILD)/objects/tests/%.o $(ARM_SOURCES:%.c=$(BUILD)/objects/%.o)
 	@mkdir -p $(@D)
@@ -19,6 +19,6 @@ $(BUILD)/static/%: $(BUILD)/objects/tests/%.o $(ARM_SOURCES:%.c=$(BUILD)/objects
 arm-run/%: $(BUILD)/static/unit/kernels/%
 	@$(EMULATE_ARM) neoverse-n1 $<
 
-arm-path-choice: $(BUILD)/static/arm/test_path_choice
+arm-isa-choice: $(BUILD)/static/arm/test_isa_choice
 	@$(EMULATE_ARM) neoverse-n1 $< neon
 	@$(EMULATE_ARM) cortex-a53 $< portable

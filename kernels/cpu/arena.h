@@ -24,6 +24,7 @@ void arena_free(struct arena *arena);
 /* Ends `starts_small`, and moves what has been touched to huge pages. Addresses and contents stay. */
 void arena_use_huge_pages(struct arena *arena);
 
-/* Has the threads take the pages of memory from arena_take now, as huge_pages.h describes. It is for memory
- * that is written in the order it was taken in: what lies before the end of an earlier call is skipped. */
+/* Has the threads prefault the pages of memory from arena_take now, as huge_pages.h describes. It is for
+ * memory that is written in the order it was taken in: what lies before the end of an earlier call is
+ * skipped. */
 void arena_touch(struct arena *arena, struct threads *threads, char *start, size_t bytes);

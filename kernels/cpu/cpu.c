@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "kernels/cpu/experts.h"
 #include "kernels/cpu/float_mode.h"
 #include "kernels/cpu/kv_pool.h"
 #include "kernels/cpu/machine.h"
+#include "kernels/cpu/moe.h"
 #include "kernels/cpu/plain_ops.h"
 #include "kernels/cpu/weight_pack.h"
 
@@ -20,8 +20,7 @@ struct cpu {
     struct backend backend;
     struct backend_ops ops;
     const struct isa *isa;
-    struct arena weight_arena;
-    struct arena late_arena; /* the panels of borrowed matrices, untouched until they are packed */
+    struct weight_packer weights;
     struct arena step_arena; /* all that is made after `reserve` */
     struct step_limits limits;
     struct step step;
@@ -46,8 +45,8 @@ static void destroy(struct backend *backend) {
     gemm_state_free(&cpu->gemm_state);
     moe_scratch_free(&cpu->moe_scratch);
     threads_free(cpu->step.threads);
-    arena_free(&cpu->weight_arena);
-    arena_free(&cpu->late_arena);
+    arena_free(&cpu->weights.arena);
+    arena_free(&cpu->weights.late_arena);
     arena_free(&cpu->step_arena);
     free(cpu->step.rows);
     free(cpu->step.by_prefix);
@@ -59,33 +58,30 @@ static void destroy(struct backend *backend) {
 
 static struct weight *load_weight(struct backend *backend, enum weight_kind kind, const struct tensor *parts,
                                   int part_count, struct error *error) {
-    struct cpu *cpu = cpu_of(backend);
-    return weight_pack(&cpu->weight_arena, cpu->step.threads, kind, parts, part_count, error);
+    return weight_pack(&cpu_of(backend)->weights, kind, parts, part_count, error);
 }
 
 static struct weight *map_weight(struct backend *backend, enum weight_kind kind, const struct tensor *parts,
                                  int part_count, struct error *error) {
     struct cpu *cpu = cpu_of(backend);
-    return weight_map(&cpu->weight_arena, &cpu->late_arena, kind, parts, part_count, error);
+    return weight_map(&cpu->weights, &cpu->weights.late_arena, kind, parts, part_count, error);
 }
 
 static bool pack_mapped(struct backend *backend, struct weight *matrix) {
     struct cpu *cpu = cpu_of(backend);
     arena_use_huge_pages(&cpu->step_arena);
-    return weight_pack_more(matrix, &cpu->late_arena, cpu->step.threads);
+    return weight_pack_more(matrix, &cpu->weights.late_arena, cpu->step.threads);
 }
 
 static bool load_adapter(struct backend *backend, struct weight *matrix, int adapter,
                          const struct lora_term *terms, int term_count, struct error *error) {
-    struct cpu *cpu = cpu_of(backend);
-    return weight_add_adapter(matrix, &cpu->weight_arena, cpu->step.threads, adapter, terms, term_count,
-                              error);
+    return weight_add_adapter(&cpu_of(backend)->weights, matrix, adapter, terms, term_count, error);
 }
 
 static bool reserve(struct backend *backend, const struct step_limits *limits, struct error *error) {
     (void)error;
     struct cpu *cpu = cpu_of(backend);
-    cpu->step_arena.starts_small = cpu->late_arena.taken_bytes > 0;
+    cpu->step_arena.starts_small = cpu->weights.late_arena.taken_bytes > 0;
     cpu->limits = *limits;
     cpu->step.rows = memory_new(limits->rows, sizeof *cpu->step.rows);
     cpu->step.by_prefix = memory_new(limits->rows, sizeof *cpu->step.by_prefix);
@@ -120,7 +116,8 @@ static struct experts *new_experts(struct backend *backend, const struct expert_
 static size_t kv_budget_bytes(struct backend *backend) {
     const struct cpu *cpu = cpu_of(backend);
     size_t memory = machine_memory_bytes("");
-    size_t taken = cpu->weight_arena.taken_bytes + cpu->late_arena.taken_bytes + cpu->step_arena.taken_bytes;
+    size_t taken =
+        cpu->weights.arena.taken_bytes + cpu->weights.late_arena.taken_bytes + cpu->step_arena.taken_bytes;
     size_t left = memory - MIN(memory, taken);
     return MIN(left / 2, (size_t)MOST_KV_MIB << 20);
 }
@@ -243,10 +240,11 @@ struct backend *cpu_backend_new(const struct cpu_settings *settings, struct erro
     cpu->ops = ops_of(isa);
     cpu->isa = isa;
     cpu->step.threads = threads;
+    cpu->weights = (struct weight_packer){.isa = isa, .threads = threads};
     cpu->gemm_state = gemm_state_new(isa, threads);
     cpu->backend = (struct backend){.ops = &cpu->ops,
                                     .device = "cpu",
-                                    .arithmetic = "cpu kernels ca7fb01c7bfb10fc", /* on every path */
+                                    .arithmetic = "cpu kernels ca7fb01c7bfb10fc", /* on every ISA */
                                     .medium = "CPU",
                                     .operand = DTYPE_BF16,
                                     .suggested = {.rows = SUGGESTED_ROWS, .spans = SUGGESTED_SPANS}};

@@ -1,4 +1,4 @@
-/* The CPU back end. Its operands are bf16, and every path gives the same bits. */
+/* The CPU back end. Its operands are bf16, and every ISA gives the same bits. */
 #pragma once
 
 #include "kernels/backend.h"
@@ -8,7 +8,7 @@ struct cpu_settings {
     const char *isa; /* as cpu_isa_name gives it; NULL takes the fastest that the processor runs */
 };
 
-/* The names of the paths that this processor runs, fastest first; NULL past the last. */
+/* The names of the ISAs that this processor runs, fastest first; NULL past the last. */
 const char *cpu_isa_name(int index);
 
 struct backend *cpu_backend_new(const struct cpu_settings *settings, struct error *error);

@@ -1,10 +1,10 @@
-/* Matrix products, as a path's `multiply` takes them, and the memory that they work in. */
+/* GEMMs, as an ISA's `multiply` takes them, and the memory that they work in. */
 #pragma once
 
 #include "kernels/cpu/grouping.h"
 #include "kernels/cpu/step.h"
 
-/* The first half of the adapters' terms, for the rows of one product. */
+/* LoRA's shrink: each row of one GEMM times its adapter's `a`. */
 struct lora_shrink {
     struct grouping by_adapter;
     struct activation shrunk;   /* operands [slot] */
@@ -51,5 +51,5 @@ struct gemm_state {
 struct gemm_state gemm_state_new(const struct isa *isa, struct threads *threads);
 void gemm_state_free(struct gemm_state *gemm_state);
 
-/* Computes a product of the step's rows, with their adapters' terms. */
+/* Computes a matmul of the step's rows, with their adapters' terms. */
 void gemm_run(struct gemm_state *gemm_state, const struct step *step, struct gemm *gemm);

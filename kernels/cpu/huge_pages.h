@@ -1,5 +1,5 @@
-/* Takes an arena's memory from the system just before it is written. A fresh huge page can take a virtual
- * machine milliseconds, and threads that meet on one would each have one zeroed, so each takes its own.
+/* Prefaults an arena's memory just before it is written. A fresh huge page can take a virtual machine
+ * milliseconds, and threads that meet on one would each have one zeroed, so each takes its own.
  *
  * Contents never change, and other threads may be using them. Where the system cannot do this, the first
  * write takes the page. */
@@ -21,12 +21,12 @@ enum {
     HUGE_PAGE_BYTES = 2 << 20
 };
 
-/* Takes the huge page that holds `byte`, or its worth of small ones. Returns its end. */
+/* Prefaults the huge page that holds `byte`, or its worth of small ones. Returns its end. */
 char *huge_pages_prefault_one(char *byte);
 
-/* How much the threads take at once. */
+/* How much the threads prefault at once. */
 size_t huge_pages_round_bytes(const struct threads *threads);
 
-/* Takes the pages from `first` up to `end`, and to keep the threads busy perhaps more, up to `limit`.
+/* Prefaults the pages from `first` up to `end`, and to keep the threads busy perhaps more, up to `limit`.
  * Returns the end of the last. */
 char *huge_pages_prefault(struct threads *threads, char *first, const char *end, const char *limit);

@@ -1,6 +1,6 @@
 /* How the CPU back end lays out activations and the KV pool.
  *
- * Every product here multiplies rows of operands by vectors of pairs: 16 columns side by side, each with two
+ * Every matmul here multiplies rows of operands by vectors of pairs: 16 columns side by side, each with two
  * neighbours along the dimension that is summed. So each output is one chain of sums in one lane, the same
  * for one row as for a thousand. */
 #pragma once
@@ -12,7 +12,7 @@ enum {
     PAGE_POSITIONS = LANES,
     PAGE_STEPS = PAGE_POSITIONS / 2,
     SLAB_POSITIONS = 256,
-    MAX_KEY_SIZE = 576 /* a latent one; other heads are smaller */
+    MAX_KEY_SIZE = 576 /* MLA's; other heads are smaller */
 };
 
 /* Rows are padded to a multiple of PANEL_WIDTH. Any operation may write to the padding. */
@@ -25,7 +25,7 @@ struct activation {
     char *data;
 };
 
-/* A query's attention over some positions: sums / the total of `mass`, both in units of 2^top. */
+/* A query's attention over some positions: sums / the total of `exp_sum`, both divided by 2^max_score. */
 struct partial {
     float exp_sum[LANES];
     float max_score;
@@ -38,7 +38,7 @@ struct partial {
  *     values [head_size / LANES][PAGE_STEPS][LANES]         pairs of positions
  *
  * A slab holds consecutive blocks. So a head's keys are one stream where a sequence has consecutive blocks,
- * and yet low block numbers touch only the start of the pool. A latent pool has no pages of values.
+ * and yet low block numbers touch only the start of the pool. An MLA pool has no pages of values.
  *
  * Elements are bf16 or e4m3. Widening e4m3 is quicker if it need not look for NaN, so a position with any
  * element that is not finite says so in one place: the first element of its key is FP8_NAN. */

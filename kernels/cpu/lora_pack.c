@@ -1,5 +1,5 @@
-/* Packing an adapter's terms: every `a` as one matrix, and the `b`s as patches to the panels of the base. */
-#include "kernels/cpu/packing.h"
+/* Packs a LoRA adapter's terms: every `a` as one matrix, and the `b`s in slices that match the panels of the
+ * base matrix. */
 #include "kernels/cpu/weight_pack.h"
 
 struct terms {
@@ -27,7 +27,7 @@ static struct lanes lanes_in_term(struct lanes lanes, const struct lora_term *te
                           MIN(lanes.end, term->first_output + term->b.rows)};
 }
 
-/* Spans the reduced values of every term that reaches these lanes. */
+/* Spans the shrunk values of every term that reaches these lanes. */
 static struct lora_slice lora_slice_for(struct lanes lanes, struct terms terms) {
     struct lora_slice lora_slice = {0};
     int shrunk = 0;
@@ -50,8 +50,8 @@ static void fill_lora_slice(bf16_pair *pairs, const struct lora_slice *lora_slic
         int rank = term->a.rows;
         for (int output = reached.first; output < reached.end; output++) {
             bf16_pair row[MAX_LORA_RANK / 2];
-            packing_read_bf16((uint16_t *)row, (struct source){&term->b, output - term->first_output}, 0,
-                              rank);
+            matrix_read_bf16((uint16_t *)row, (struct source){&term->b, output - term->first_output}, 0,
+                             rank);
             for (int pair = 0; pair < rank / 2; pair++) {
                 pairs[(shrunk / 2 + pair) * LANES + output - lanes.first] = row[pair];
             }
@@ -82,28 +82,27 @@ static struct lora_slice *pack_lora_b(const struct weight *matrix, struct arena 
     return lora_b;
 }
 
-static struct weight *pack_lora_a(struct arena *arena, struct threads *threads, struct terms terms,
-                                  struct error *error) {
+static struct weight *pack_lora_a(struct weight_packer *packer, struct terms terms, struct error *error) {
     struct tensor *parts = memory_new(terms.count, sizeof *parts);
     for (int i = 0; i < terms.count; i++) {
         parts[i] = terms.items[i].a;
     }
-    struct weight *lora_a = weight_pack(arena, threads, WEIGHT_MATRIX, parts, terms.count, error);
+    struct weight *lora_a = weight_pack(packer, WEIGHT_MATRIX, parts, terms.count, error);
     free(parts);
     return lora_a;
 }
 
-bool weight_add_adapter(struct weight *matrix, struct arena *arena, struct threads *threads, int adapter,
+bool weight_add_adapter(struct weight_packer *packer, struct weight *matrix, int adapter,
                         const struct lora_term *terms, int term_count, struct error *error) {
     if (term_count == 0) {
         return true;
     }
     if (!matrix->adapters) {
-        matrix->adapters = arena_take(arena, (1 + MAX_ADAPTERS) * sizeof *matrix->adapters, error);
+        matrix->adapters = arena_take(&packer->arena, (1 + MAX_ADAPTERS) * sizeof *matrix->adapters, error);
     }
     struct terms all = {terms, term_count};
-    const struct weight *lora_a = matrix->adapters ? pack_lora_a(arena, threads, all, error) : NULL;
-    const struct lora_slice *lora_b = lora_a ? pack_lora_b(matrix, arena, all, error) : NULL;
+    const struct weight *lora_a = matrix->adapters ? pack_lora_a(packer, all, error) : NULL;
+    const struct lora_slice *lora_b = lora_a ? pack_lora_b(matrix, &packer->arena, all, error) : NULL;
     if (!lora_b) {
         return false;
     }

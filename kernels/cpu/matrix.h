@@ -4,18 +4,12 @@
  * outputs of the gate, then the same 16 of the up matrix. Each head has panels of its own.
  *
  * An unquantized panel is bf16 pairs [inputs / 2][matrix_panel_width]. A quantized one is a stream of groups,
- * each a header and then its runs of RUN_INPUTS inputs:
- *
- *            header                                       run
- *     I8     bf16 scales [LANES][PANEL_VECTORS]           [8][PANEL_WIDTH][4] element + BYTE_BIAS
- *     U4     f32 scales [PANEL_WIDTH], whose lowest       [4][PANEL_WIDTH][4] byte i has elements i (low
- *            byte is BYTE_BIAS - zero                     half) and i + 4, of 8
- *     FP8    f32 scales [PANEL_WIDTH], times FP8_SHRINK   [16][PANEL_WIDTH][2] elements
+ * each a header with its scales and then its runs of RUN_INPUTS inputs. The files of formats/ lay those out.
  */
 #pragma once
 
 #include "base/memory.h"
-#include "kernels/cpu/path.h"
+#include "kernels/cpu/isa.h"
 
 enum {
     PANEL_VECTORS = 2,
@@ -23,7 +17,7 @@ enum {
     RUN_INPUTS = INT8_GROUP
 };
 
-/* What an adapter adds to one vector of a panel: some of a row's reduced values, times pairs. */
+/* What an adapter adds to one vector of a panel: some of a row's shrunk values, times pairs. */
 struct lora_slice {
     int first;
     int rank;               /* 0 if it adds nothing */
@@ -35,22 +29,41 @@ struct adapter {
     const struct lora_slice *lora_b; /* [panel_count][PANEL_VECTORS] */
 };
 
+struct panel_work;
+struct scratch;
+
+typedef void panel_kernel(const struct panel_work *work, int rows);
+
+/* A weight format on the CPU, for one ISA. formats/panel_formats.h lists them. */
+struct panel_format {
+    size_t header_bytes; /* of a group; 0 if the format is not quantized */
+    size_t run_bytes;
+    bool quantizes_rows; /* `multiply` takes its rows as int8, and not as operands */
+
+    void (*pack)(const struct weight *matrix, int panel);
+    panel_kernel *multiply;
+    /* out [count] = one column of a run, scaled, for `embed`. NULL unless quantized and without zeros. */
+    void (*read_run)(float *out, const char *header, const uint8_t *run, int column, int count);
+    /* Decodes a panel to bf16 once, for many rows. NULL if `multiply` is always as fast without. */
+    const bf16_pair *(*widen)(struct scratch *scratch, const struct weight *matrix, const char *panel);
+};
+
 struct weight {
     enum weight_kind kind;
-    enum dtype dtype; /* of a matrix: DTYPE_BF16, or a quantized type */
-    int outputs;      /* these two of one head, if there are heads */
+    int outputs; /* these two of one head, if there are heads */
     int inputs;
     int panel_count;
     int head_panels;
     int group_runs;
     size_t panel_bytes;
     char *panels;
-    int packed_panels; /* the rest are still to be made from the parts, whose data is borrowed until then */
+    int packed_panels; /* the rest are still to be made from the parts, whose data is mapped until then */
     int part_count;
     const struct tensor *parts;
-    const int32_t *order;     /* [inputs] or NULL: the `columns` of struct quantization */
-    struct adapter *adapters; /* [1 + MAX_ADAPTERS] or NULL */
-    float *values;            /* a vector's, with zeros up to a multiple of PANEL_WIDTH */
+    const int32_t *order;              /* [inputs] or NULL: the `columns` of struct quantization */
+    struct adapter *adapters;          /* [1 + MAX_ADAPTERS] or NULL */
+    const struct panel_format *format; /* a matrix's */
+    float *values;                     /* a vector's, with zeros up to a multiple of PANEL_WIDTH */
 };
 
 static inline char *matrix_panel(const struct weight *matrix, int panel) {
@@ -59,7 +72,7 @@ static inline char *matrix_panel(const struct weight *matrix, int panel) {
 
 /* An unquantized WEIGHT_MATRIX ends with a panel of one vector if that is enough, as for most adapters. */
 static inline int matrix_panel_width(const struct weight *matrix, int panel) {
-    bool may_be_narrow = matrix->kind == WEIGHT_MATRIX && matrix->dtype == DTYPE_BF16;
+    bool may_be_narrow = matrix->kind == WEIGHT_MATRIX && matrix->format->header_bytes == 0;
     return may_be_narrow && matrix->outputs - panel * PANEL_WIDTH <= LANES ? LANES : PANEL_WIDTH;
 }
 
@@ -67,22 +80,30 @@ static inline int matrix_runs(const struct weight *matrix) {
     return howmany(matrix->inputs, RUN_INPUTS);
 }
 
-/* Whether its products are of integers. */
-static inline bool matrix_is_integer(const struct weight *matrix) {
-    return matrix->dtype == DTYPE_I8 || matrix->dtype == DTYPE_U4;
-}
-
-static inline size_t matrix_header_bytes(enum dtype quantized) {
-    return PANEL_WIDTH * (quantized == DTYPE_I8 ? sizeof(uint16_t) : sizeof(float));
-}
-
-static inline size_t matrix_run_bytes(enum dtype quantized) {
-    return PANEL_WIDTH * (quantized == DTYPE_U4 ? RUN_INPUTS / 2 : RUN_INPUTS);
-}
-
 static inline size_t matrix_group_bytes(const struct weight *matrix) {
-    return matrix_header_bytes(matrix->dtype) + matrix->group_runs * matrix_run_bytes(matrix->dtype);
+    return matrix->format->header_bytes + matrix->group_runs * matrix->format->run_bytes;
 }
+
+static inline char *matrix_run_header(const struct weight *matrix, int panel, int run) {
+    return matrix_panel(matrix, panel) + run / matrix->group_runs * matrix_group_bytes(matrix);
+}
+
+/* How far a run is past its header. */
+static inline size_t matrix_run_offset(const struct weight *matrix, int run) {
+    return matrix->format->header_bytes + run % matrix->group_runs * matrix->format->run_bytes;
+}
+
+/* One row of a tensor. */
+struct source {
+    const struct tensor *tensor; /* NULL for a row of zeros */
+    int row;
+};
+
+/* The row of the matrix's parts that a column of a panel holds. */
+struct source matrix_source(const struct weight *matrix, int panel, int column);
+
+/* Some elements of an unquantized row. */
+void matrix_read_bf16(uint16_t *restrict out, struct source source, size_t first, size_t count);
 
 /* Makes an unquantized panel from the matrix's parts, in `out`, which has panel_bytes. Returns `out`. */
 char *matrix_pack_panel(void *out, const struct weight *matrix, int panel);
@@ -99,5 +120,5 @@ static inline float matrix_element(const struct weight *matrix, int row, int col
     return math_from_bf16((uint16_t)(both >> column % 2 * 16));
 }
 
-/* out [inputs] = a row of a WEIGHT_MATRIX that is not of DTYPE_U4. */
+/* out [inputs] = a row of a WEIGHT_MATRIX without zero points. */
 void matrix_read_row(float *out, const struct weight *matrix, int row);

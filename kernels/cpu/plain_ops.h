@@ -1,4 +1,4 @@
-/* The operations of struct backend_ops that are too small a part of a step to compile for each path. */
+/* The operations of struct backend_ops that are too small a part of a step to compile for each ISA. */
 #pragma once
 
 #include "kernels/cpu/step.h"
@@ -9,6 +9,3 @@ void cpu_rope_table(struct step *step, struct activation *out, const struct weig
 void cpu_gather(struct step *step, struct activation *out, const struct activation *in);
 void cpu_write(struct backend *backend, struct activation *out, const float *values, int rows);
 void cpu_read(struct backend *backend, float *values, const struct activation *in, int rows);
-void cpu_export_block(struct backend *backend, void *host, const struct kv_pool *pool, int block);
-void cpu_import_block(struct backend *backend, struct kv_pool *pool, int block, const void *host);
-bool cpu_finish_copies(struct backend *backend, struct error *error);

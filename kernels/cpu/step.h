@@ -12,7 +12,8 @@ struct row {
     const int32_t *blocks; /* its sequence's table */
 };
 
-/* Rows that attend together, because they read the same keys: a run of struct step's `by_prefix`. */
+/* A row group: rows that attend together, because they read the same keys: a run of struct step's
+ * `by_prefix`. */
 struct row_group {
     int first;
     int count;
@@ -30,14 +31,14 @@ struct step {
 };
 
 enum {
-    SPLIT_POSITIONS = 256, /* attention merges splits of this many absolute positions, from left to right */
+    SPLIT_POSITIONS = 256, /* split-KV: attention merges splits this long, from left to right */
     TILE_QUERIES = 48      /* the most queries that attention takes through a split at once */
 };
 
-/* Makes `batch` the step's. `samples` are the latest sample's. */
+/* Makes `batch` the step's. `samples` are the results of the latest submit_sample. */
 void step_prepare(struct step *step, const struct batch *batch, const struct sample_result *samples);
 
-/* Fills `by_prefix` and `row groups`, unless an earlier layer has. */
+/* Fills `by_prefix` and `row_groups`, unless an earlier layer has. */
 void step_group_rows(struct step *step, const struct kv_pool *pool);
 
 /* Whether two rows read the split that starts at `first_position` from the same blocks, and `right`

@@ -27,6 +27,6 @@ int threads_count(const struct threads *threads);
 /* Returns when `function` has run for every item. One caller at a time, which is thread 0. */
 void threads_run(struct threads *threads, item_function *function, const void *task, int item_count);
 
-/* From now on one thread, never the caller, goes on with `idle task` whenever it would otherwise fall asleep.
+/* From now on one thread, never the caller, goes on with `idle_task` whenever it would otherwise fall asleep.
  * The idle task must outlive the threads. */
 void threads_set_idle_task(struct threads *threads, const struct idle_task *idle_task);

@@ -1,7 +1,6 @@
 #include "kernels/cpu/weight_pack.h"
 
 #include "kernels/cpu/huge_pages.h"
-#include "kernels/cpu/packing.h"
 
 static void shape_matrix(struct weight *matrix, const struct tensor *parts, int part_count) {
     matrix->inputs = parts->columns;
@@ -10,16 +9,14 @@ static void shape_matrix(struct weight *matrix, const struct tensor *parts, int 
     }
     matrix->head_panels = divide_up(matrix->outputs, matrix->kind == WEIGHT_GATED ? LANES : PANEL_WIDTH);
     matrix->panel_count = matrix->head_panels * (matrix->kind == WEIGHT_HEADS ? part_count : 1);
-    if (parts->dtype < DTYPE_I8) {
-        matrix->dtype = DTYPE_BF16;
+    if (!WEIGHT_FORMATS[parts->dtype].is_quantized) {
         matrix->panel_bytes = (size_t)matrix->inputs * PANEL_WIDTH * sizeof(uint16_t);
         return;
     }
-    matrix->dtype = parts->dtype;
     matrix->group_runs = divide_up(parts->quantization.group, RUN_INPUTS);
     int runs = matrix_runs(matrix);
-    matrix->panel_bytes = divide_up(runs, matrix->group_runs) * matrix_header_bytes(matrix->dtype) +
-                          runs * matrix_run_bytes(matrix->dtype);
+    matrix->panel_bytes =
+        divide_up(runs, matrix->group_runs) * matrix->format->header_bytes + runs * matrix->format->run_bytes;
 }
 
 static bool keep_order(struct weight *matrix, struct arena *arena, const int32_t *order,
@@ -37,13 +34,15 @@ static size_t panels_bytes(const struct weight *matrix, int count) {
     return (count - 1) * matrix->panel_bytes + last_bytes;
 }
 
-struct weight *weight_map(struct arena *arena, struct arena *panel_arena, enum weight_kind kind,
+struct weight *weight_map(struct weight_packer *packer, struct arena *panel_arena, enum weight_kind kind,
                           const struct tensor *parts, int part_count, struct error *error) {
+    struct arena *arena = &packer->arena;
     struct weight *matrix = arena_take(arena, sizeof *matrix + part_count * sizeof *parts, error);
     if (!matrix) {
         return NULL;
     }
     matrix->kind = kind;
+    matrix->format = packer->isa->formats[parts->dtype];
     matrix->parts = memcpy(matrix + 1, parts, part_count * sizeof *parts);
     matrix->part_count = part_count;
     shape_matrix(matrix, parts, part_count);
@@ -57,12 +56,7 @@ struct weight *weight_map(struct arena *arena, struct arena *panel_arena, enum w
 static void pack_next_panel(const void *task, int item, int thread) {
     (void)thread;
     const struct weight *matrix = task;
-    int panel = matrix->packed_panels + item;
-    if (matrix->dtype == DTYPE_BF16) {
-        matrix_pack_panel(matrix_panel(matrix, panel), matrix, panel);
-    } else {
-        packing_quantized_panel(matrix, panel);
-    }
+    matrix->format->pack(matrix, matrix->packed_panels + item);
 }
 
 bool weight_pack_more(struct weight *matrix, struct arena *panel_arena, struct threads *threads) {
@@ -86,24 +80,23 @@ static bool pack_vector(struct weight *vector, struct arena *arena, const struct
     }
     float *out = vector->values;
     for (const struct tensor *part = parts; part < parts + part_count; part++) {
-        for (int row = 0; row < part->rows; row++) {
-            for (int column = 0; column < part->columns; column++) {
-                *out++ = packing_read_element((struct source){part, row}, column);
-            }
+        for (int row = 0; row < part->rows; row++, out += part->columns) {
+            tensor_read_row(out, part, row);
         }
     }
     return true;
 }
 
-struct weight *weight_pack(struct arena *arena, struct threads *threads, enum weight_kind kind,
-                           const struct tensor *parts, int part_count, struct error *error) {
+struct weight *weight_pack(struct weight_packer *packer, enum weight_kind kind, const struct tensor *parts,
+                           int part_count, struct error *error) {
+    struct arena *arena = &packer->arena;
     if (kind == WEIGHT_VECTOR) {
         struct weight *vector = arena_take(arena, sizeof *vector, error);
         return vector && pack_vector(vector, arena, parts, part_count, error) ? vector : NULL;
     }
-    struct weight *matrix = weight_map(arena, arena, kind, parts, part_count, error);
+    struct weight *matrix = weight_map(packer, arena, kind, parts, part_count, error);
     while (matrix && matrix->packed_panels < matrix->panel_count) {
-        weight_pack_more(matrix, arena, threads);
+        weight_pack_more(matrix, arena, packer->threads);
     }
     return matrix;
 }

@@ -5,7 +5,7 @@
 #include "kernels/cuda/attention_plan.cuh"
 #include "kernels/cuda/softmax.cuh"
 
-constexpr size_t ATTENTION_SHARED_BYTES = 80 << 10; /* so that two blocks fit on an A100's processor too */
+constexpr size_t ATTENTION_SHARED_BYTES = 80 << 10; /* so that two blocks fit on an A100's SM too */
 
 /* A lane's two queries of its warp's 16. The places past a task's last query repeat it. */
 struct lane_queries {

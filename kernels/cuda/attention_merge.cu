@@ -1,4 +1,5 @@
-/* Merges each member's partial sums into its result, in the order of attention_plan.cuh. */
+/* Split-KV's second kernel: merges each row's partial sums into its result, in the order of
+ * attention_plan.cuh. */
 #include "kernels/cuda/attention.cuh"
 
 /* Few rows cannot fill the GPU, so their threads take fewer columns, and load further ahead. */

@@ -1,7 +1,7 @@
-/* Attention over a latent pool (MLA). A head is too wide for one warp's registers, so a task has only 16
- * queries, and the warps take turns at 16 columns: for their share of every score, and then for the values.
- * Keys are fetched once, and serve as both. */
-#include "kernels/cuda/kv_ring.cuh"
+/* Paged attention for MLA. A head is too wide for one warp's registers, so a task has only 16 queries, and
+ * the warps take turns at 16 columns: for their share of every score, and then for the values. Keys are
+ * fetched once, and serve as both. */
+#include "kernels/cuda/kv_reader.cuh"
 
 /* Heads are padded with zeros to HEAD. */
 template <dtype OPERAND, bool FP8, int HEAD> struct mla_attention_kernel : attention {

@@ -145,7 +145,7 @@ static int64_t assign_tasks(attention_plan *plan, const kernel_queues &kernel_qu
 /* What each worker of a kind would have if the load were even. */
 using even_loads = std::array<int64_t, TASK_KINDS>;
 
-/* Deals the cutter's tasks, longest first. Returns the cost of both kernels, one after the other. */
+/* Assigns the splitter's tasks, longest first. Returns the cost of both kernels, one after the other. */
 static int64_t assign_all_tasks(attention_plan *plan, bucket bucket, even_loads *loads) {
     attention_task *tasks = plan->splitter->tasks;
     attention_task *end = tasks + plan->splitter->task_count;
@@ -245,7 +245,7 @@ static bool try_lengths(search *search, int least_shared, even_loads loads) {
 }
 
 /* Starts from whole contexts, which need no merge. Row groups that share little cost the most room for what
- * they save, so when room is short they are the first to part. */
+ * they save, so when room is short they are the first to be broken up. */
 static void choose_cut(attention_plan *plan, bucket bucket) {
     search search = {.plan = plan, .bucket = bucket, .best_cost = INT64_MAX};
     even_loads unshared_loads = try_cut(&search, {{NO_LIMIT, NO_LIMIT}, NO_LIMIT});

@@ -1,4 +1,5 @@
-/* Plans a batch's attention, on the host.
+/* Plans a batch's paged attention, on the host: split-KV for long contexts, and cascade attention for shared
+ * prefixes.
  *
  * A query's sums are merged in an order that absolute positions fix. Splits of 256 positions are merged from
  * left to right into sections of 4,096, and sections from left to right into the result. So a context may be
@@ -9,7 +10,8 @@
  * A task is one piece, for a tile of queries. A row of several pieces gets a partial sum from each, and a
  * second kernel merges those. The plan is free to go for speed: rows that see the same blocks form a row
  * group, whose tasks read those blocks once; a long context is spread over the GPU; and nothing is cut unless
- * that pays for the merge. Tasks are then dealt to queues, and a queue has one thread block for each KV head.
+ * that pays for the merge. Tasks are then assigned to queues, and a queue has one thread block for each KV
+ * head.
  *
  * With wgmma, a row group of many queries has wide tasks, which a kernel of their own takes from its own
  * queues.
@@ -83,8 +85,9 @@ struct attention_plan {
     int task_queries[TASK_KINDS];
     int partial_capacity;
     int task_capacity;
-    float *partial_sums;    /* [partial_capacity, query_heads, kv_value_size], on the device */
-    float2 *partial_scales; /* [partial_capacity, query_heads]: the top score, and the mass */
+    float *partial_sums; /* [partial_capacity, query_heads, kv_value_size], on the device */
+    float2
+        *partial_scales; /* [partial_capacity, query_heads]: the largest score, and the sum of exponentials */
     struct split_kv *splitter;
     struct attention_worker *schedule; /* one for each worker */
 

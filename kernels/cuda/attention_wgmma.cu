@@ -1,8 +1,8 @@
 /* Attention for tasks of many queries, as in prefill, with Hopper's wgmma. It has the bits of
  * paged_attention.cu.
  *
- * Two warpgroups have 64 queries each, and read the same tiles. They are one barrier apart, so that one has
- * the tensor cores while the other does its softmax:
+ * Two warpgroups have 64 queries each, and read the same tiles. They ping-pong, one barrier apart, so that
+ * one has the tensor cores while the other does its softmax:
  *
  *     first     | scores 0 | softmax 0 | values 0, scores 1 | softmax 1          | ...
  *     second    |          | scores 0  | softmax 0          | values 0, scores 1 | ...
@@ -91,11 +91,11 @@ template <dtype OPERAND, bool FP8, int HEAD> struct wgmma_attention_kernel : att
             hand_over();
         }
 
-        /* Its work is done while the turn's last products are. */
+        /* Its work is done while the turn's last MMAs are. */
         DEVICE_FUNCTION void end() {
             hand_over();
             if constexpr (FP8) {
-                wgmma_wait<0>(); /* widening needs the registers that the products hold */
+                wgmma_wait<0>(); /* widening needs the registers that the MMAs hold */
             }
             fetch(count + AHEAD + FP8);
             widen(++count);

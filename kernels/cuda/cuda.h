@@ -13,7 +13,7 @@ struct cuda_settings {
     /* On compute capability 9.x, each kernel of a pass may start before the one ahead of it has ended. */
     bool dependent_launch;
     bool wgmma; /* on compute capability 9.0, attention of many queries uses it */
-    bool quiet; /* it does not log which products are slow */
+    bool quiet; /* it does not log which matmuls are slow */
 };
 
 /* How many GPUs there are. With none, or none that is recent enough, it returns 0 and says why. */

@@ -1,4 +1,4 @@
-/* Where a product's sums go, and the epilogue on the way. Every kernel that ends a product does it here, so
+/* Where a matmul's sums go, and the epilogue on the way. Every kernel that ends a matmul does it here, so
  * that they all round alike. */
 #pragma once
 

@@ -190,11 +190,11 @@ bool gemm_multiply(gemm_state *gemm_state, const method *method, const destinati
         return multiply_by_library(gemm_state, method, out, in, matrix, rows);
     }
     if (method->kind == METHOD_GEMV) {
-        gemv_arguments gemm_plan = {out, (const uint16_t *)in, *matrix, rows};
-        gemv_launch(gemm_state->gpu, &gemm_plan);
+        gemv_arguments gemm = {out, (const uint16_t *)in, *matrix, rows};
+        gemv_launch(gemm_state->gpu, &gemm);
     } else {
-        tiled_gemm gemm_plan = tiled_gemm_dense(out, in, matrix, rows, (tile_rows)method->rows);
-        tiled_gemm_launch(gemm_state->gpu, &gemm_plan);
+        tiled_gemm gemm = tiled_gemm_dense(out, in, matrix, rows, (tile_rows)method->rows);
+        tiled_gemm_launch(gemm_state->gpu, &gemm);
     }
     return true;
 }

@@ -1,4 +1,4 @@
-/* How each shape of matrix is multiplied, for each bucket: by a kernel of ours or by cuBLASLt.
+/* GEMM dispatch: how each shape of matrix is multiplied, for each bucket: by a kernel of ours or by cuBLASLt.
  *
  * Our kernels all give the same bits. cuBLASLt promises nothing about bits from one number of rows to
  * another. So one of its algorithms at ROW_MULTIPLE rows, the reference, defines a shape's bits: one that
@@ -11,8 +11,8 @@
 
 #include "kernels/cuda/blas.cuh"
 #include "kernels/cuda/gemv.cuh"
-#include "kernels/cuda/host_calls.cuh"
 #include "kernels/cuda/lora.cuh"
+#include "kernels/cuda/operations.cuh"
 
 enum method_kind {
     METHOD_GEMV,
@@ -45,7 +45,7 @@ struct gemm_state {
     gemm_plan *shapes;
     bool quiet;
 
-    scratch sums;        /* between a product and its epilogue */
+    scratch sums;        /* between a matmul and its epilogue */
     scratch inputs;      /* reordered, or as FP8 */
     scratch row_scales;  /* of FP8 inputs */
     scratch dequantized; /* one matrix */
@@ -59,7 +59,7 @@ void gemm_close(gemm_state *gemm_state);
 /* Prepares for each of `weights`, a list, that could fill `rows` rows of this activation. */
 void gemm_prepare(gemm_state *gemm_state, weight *weights, const activation *out, int rows);
 
-/* Whether a product's sums go to memory in 16 bits, where they do. */
+/* Whether a matmul's sums go to memory in 16 bits, where they do. */
 static inline bool has_short_sums(const weight *matrix, const activation *out) {
     return matrix->kind == WEIGHT_GATED || out->precision == PRECISION_EITHER;
 }

@@ -149,7 +149,7 @@ static bool multiply(const gemm_probe *probe, const method *method, const matrix
     return gemm_multiply(probe->gemm_state, method, out, probe->in, matrix, rows);
 }
 
-/* Stores the product and then, if it is of a kind that may be added, adds it too. */
+/* Stores the matmul and then, if it is of a kind that may be added, adds it too. */
 static bool run_for_bits(const gemm_probe *probe, const method *method, int rows) {
     const gemm_plan *shape = probe->shape;
     /* What an earlier method left must not pass for this one's work. */

@@ -217,7 +217,7 @@ void gemm_tune(gemm_state *gemm_state, gemm_plan *shape, int rows) {
     if (is_wide && fits && gpu->failure.code == ERROR_NONE) {
         choose_reference(&tuning);
     }
-    /* Memory for good is taken only if a bucket turns out to need it. */
+    /* Lasting memory is taken only if a bucket turns out to need it. */
     scratch kept = gemm_state->dequantized;
     gemm_state->dequantized = {};
     if (tuning.reference.problem && needs_dequantizing(shape)) {

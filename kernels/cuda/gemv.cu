@@ -1,4 +1,4 @@
-/* Its time is all in reading the weights. A block takes few rows of the matrix at a time, so that even a
+/* A GEMV's time is all in reading the weights. A block takes few rows of the matrix at a time, so that even a
  * narrow one fills the GPU, and keeps 40 KB of them on the way. Of its first four warps, one for each 16
  * outputs sums. Two more only copy the inputs, and the last two the weights.
  *

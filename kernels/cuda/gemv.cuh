@@ -1,4 +1,5 @@
-/* The whole of a matmul of a few rows in one kernel, with the norm before it, for any type of matrix. */
+/* GEMV: the whole of a matmul of a few rows in one kernel, with the norm before it, for any type of
+ * matrix. */
 #pragma once
 
 #include "kernels/cuda/norm.cuh"

@@ -19,7 +19,8 @@ template <dtype OPERAND> DEVICE_FUNCTION uint32_t widen_even_bytes(uint32_t word
     return widen_odd_bytes<OPERAND>(word << 8);
 }
 
-/* Those make a number of FP8_NAN. A spoilt key starts with one, so only its first byte pays for this test. */
+/* Those make a number of FP8_NAN. A key that was not finite starts with one, so only its first byte pays for
+ * this test. */
 DEVICE_FUNCTION uint32_t keep_nan(uint32_t widened, uint32_t word) {
     return (word & FP8_NAN) == FP8_NAN ? NAN_PAIR : widened;
 }

@@ -17,7 +17,7 @@ struct activation {
     void *data;
 };
 
-/* [layers, kv_heads, slots, key then value], or only the key if it is latent. Position p is in slot block *
+/* [layers, kv_heads, slots, key then value], or only the key for MLA. Position p is in slot block *
  * block_size + p % block_size. Elements are operands in order, or FP8 in the order of fp8_pool_byte. */
 struct kv_pool {
     kv_shape shape;

@@ -1,4 +1,4 @@
-/* Low-rank adapters: two more tiled products, over the rows that have one, grouped by adapter.
+/* LoRA adapters: two more tiled GEMMs, shrink and expand, over the rows that have one, grouped by adapter.
  *
  * An adapter's terms for one matrix become one pair. Their `a` are stacked, and `b` has a row for each stored
  * row of the matrix, with zeros outside its own term's columns. An `a` has too few rows to occupy the GPU, so

@@ -2,7 +2,7 @@
 #include "kernels/cuda/gemm.cuh"
 #include "kernels/cuda/operations.cuh"
 
-/* One product of one step. */
+/* One matmul of one step. */
 struct matmul_call {
     struct step *step;
     const activation *in;
@@ -12,7 +12,7 @@ struct matmul_call {
     bool short_sums;
 };
 
-/* Where a product's sums can wait for its bias and activation. */
+/* Where a matmul's sums can wait for its bias and activation. */
 static destination sums_for(const matmul_call *call, const destination &out) {
     dtype type = call->short_sums ? out.type : DTYPE_F32;
     if (type == out.type && !epilogue_is_gated(out.epilogue)) {
@@ -52,7 +52,7 @@ static void multiply_in_fp8(const matmul_call *call, const destination &out, dty
     defer_epilogue(call, {out, gemm_state->sums.data, sums_type, row_scales, (const quad *)view->row_scales});
 }
 
-/* Every block reads all that the norm does, so the product may not write there. */
+/* Every block reads all that the norm does, so the matmul may not write there. */
 static bool can_take_norm(const matmul_call *call, const destination &out) {
     const norm_arguments *norm = &call->step->deferred->rows.norm;
     const matrix_view *view = &call->matrix->view;

@@ -1,3 +1,4 @@
+/* MLA: RoPE for the queries and the key, RMSNorm of the latent vector, and the KV store. */
 #include "kernels/cuda/operations.cuh"
 #include "kernels/cuda/store_kv.cuh"
 

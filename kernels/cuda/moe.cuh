@@ -1,11 +1,11 @@
-/* Mixtures of experts. An entry is one row's visit to one of its experts: row * chosen + the expert's place
- * among the row's. */
+/* MoE, as two grouped GEMMs. An entry is one row's visit to one of its experts: row * chosen + the expert's
+ * place among the row's. */
 #pragma once
 
 #include "kernels/cuda/staging.cuh"
 #include "kernels/cuda/tiled_gemm.cuh"
 
-/* One of the two products of all of a layer's experts. */
+/* One of the two matmuls of all of a layer's experts. */
 struct expert_matrices {
     matrix_view example;
     const matrix_view *views; /* on the device */

@@ -1,4 +1,4 @@
-/* RMSNorm and LayerNorm of a few rows by one block: by itself, or at the start of a product. */
+/* RMSNorm and LayerNorm of a few rows by one block: by itself, or at the start of a matmul. */
 #pragma once
 
 #include "kernels/cuda/destination.cuh"

@@ -21,3 +21,16 @@ void cuda_gather(step *step, activation *out, const activation *in);
 
 /* `host` is pinned, and aligned to 16 bytes. */
 void cuda_copy_block(gpu *gpu, const kv_pool *pool, int block, void *host, cudaMemcpyKind direction);
+
+/* What add_from_host needs: memory that both sides reach, and its arguments for as long as a graph may run.
+ * They are made when a pass first asks, which is never while it is being recorded. */
+
+/* Starts zeroed. */
+struct host_calls {
+    int most_rows;
+    scratch pinned; /* the row count, and then `in`, `scores` and `out` */
+    struct host_call *calls;
+};
+
+/* Once the GPU has finished. */
+void host_calls_close(host_calls *calls);

@@ -1,7 +1,7 @@
 /* Paged attention on tensor cores, for prefill and decode alike: the tasks of attention_plan.cuh. */
 #include <type_traits>
 
-#include "kernels/cuda/kv_ring.cuh"
+#include "kernels/cuda/kv_reader.cuh"
 #include "kernels/cuda/operations.cuh"
 #include "kernels/cuda/rope_store_kv.cuh"
 
@@ -40,7 +40,7 @@ template <dtype OPERAND, bool FP8, int HEAD> struct paged_attention_kernel : att
         std::conditional_t<WIDENS, wide_tile, uint4> widened;
     };
 
-    rope_head rope_args; /* unless its `qkv` is NULL, the batch's own rows are yet to be stored */
+    rope_head rope; /* unless its `qkv` is NULL, the batch's own rows are yet to be stored */
 
     /* Where every warp reads all of an FP8 tile, they widen it once, together. Sharers widen as they read. */
     template <int SHARERS> static DEVICE_FUNCTION auto &take_tile(ring &ring) {
@@ -102,18 +102,18 @@ template <dtype OPERAND, bool FP8, int HEAD> struct paged_attention_kernel : att
         int query_count = inputs.query_rows.count * group;
         int count = query_count + inputs.key_rows.count;
         auto load = [&](int first) {
-            int index = first + (threadIdx.x >> rope_args.lane_shift);
+            int index = first + (threadIdx.x >> rope.lane_shift);
             int valid = MIN(index, count - 1);
             bool is_query = valid < query_count;
             int row = is_query ? row_list_at(inputs.query_rows, valid / group)
                                : row_list_at(inputs.key_rows, valid - query_count);
-            return rope_args.load(row, is_query ? head_of(valid) : query_heads + blockIdx.x, index < count);
+            return rope.load(row, is_query ? head_of(valid) : query_heads + blockIdx.x, index < count);
         };
-        int round = THREADS >> rope_args.lane_shift;
+        int round = THREADS >> rope.lane_shift;
         head_inputs head = load(0);
         for (int first = round; first < count + round; first += round) {
             head_inputs next = first < count ? load(first) : head;
-            rope_args.finish(head);
+            rope.finish(head);
             head = next;
         }
     }
@@ -126,7 +126,7 @@ template <dtype OPERAND, bool FP8, int HEAD> struct paged_attention_kernel : att
         }
         ring ring(*this, shared_memory<shared>().slots, task);
         int early_tiles = 0;
-        if (rope_args.qkv) {
+        if (rope.qkv) {
             int old_positions = MIN(inputs.first_new_position, task.end_position) - task.first_position;
             early_tiles = MIN(MAX(old_positions, 0) / POSITIONS * 2, ring.AHEAD);
             ring.start(early_tiles);
@@ -146,7 +146,7 @@ template <dtype OPERAND, bool FP8, int HEAD> struct paged_attention_kernel : att
 
 /* Returns one with no `qkv` if there is none to take. */
 static rope_head take_over_rope(step *step, const activation *queries, const kv_pool *pool, int layer) {
-    deferred_rope *deferred = &step->deferred->rope_args;
+    deferred_rope *deferred = &step->deferred->rope;
     rope_head taken = {};
     if (deferred->queries == queries && deferred->pool == pool && deferred->layer == layer &&
         step_rows(step, queries) <= FUSED_ROPE_ROWS) {
@@ -159,7 +159,7 @@ static rope_head take_over_rope(step *step, const activation *queries, const kv_
 
 void cuda_attend(step *step, activation *out, const activation *queries, const kv_pool *pool, int layer,
                  float scale, int window) {
-    rope_head rope_args = take_over_rope(step, queries, pool, layer);
+    rope_head rope = take_over_rope(step, queries, pool, layer);
     const kv_shape *shape = &pool->shape;
     attention arguments = {.out = (uint16_t *)out->data,
                            .queries = (const uint16_t *)queries->data,
@@ -187,8 +187,7 @@ void cuda_attend(step *step, activation *out, const activation *queries, const k
     if (shape->mla_rank > 0) {
         attention_launch_mla(step->gpu, grid, arguments, shape->fp8);
     } else {
-        attention_launch<paged_attention_kernel, 64, 128, 256>(step->gpu, grid, shape->fp8, arguments,
-                                                               rope_args);
+        attention_launch<paged_attention_kernel, 64, 128, 256>(step->gpu, grid, shape->fp8, arguments, rope);
     }
     if (step->attention_merges) {
         attention_launch_merge(step->gpu, step_rows(step, out), arguments);

@@ -1,4 +1,4 @@
-/* Runs forward passes: it sends the batch, and replays a graph if all of its rows are decode rows, or if
+/* Runs forward passes: it sends the batch, and replays a CUDA graph if all of its rows are decode rows, or if
  * so many need logits that both extents have one bucket, as with drafted rows. */
 #pragma once
 

@@ -147,8 +147,8 @@ DEVICE_FUNCTION int warp_index() {
     return __shfl_sync(0xFFFFFFFF, threadIdx.x / 32, 0);
 }
 
-/* After a dependent launch, waits until the kernels ahead have ended and their writes can be seen. After any
- * other, that is so already. */
+/* After a programmatic dependent launch (PDL), waits until the kernels ahead have ended and their writes can
+ * be seen. After any other, that is so already. */
 DEVICE_FUNCTION void pdl_wait() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -162,7 +162,7 @@ DEVICE_FUNCTION void pdl_launch_dependents() {
 #endif
 }
 
-/* A kernel with BLOCKS gets so few registers that that many of its blocks fit on a processor. */
+/* A kernel with BLOCKS gets so few registers that that many of its blocks fit on an SM. */
 template <class Kernel> constexpr int resident_blocks() {
     if constexpr (requires { Kernel::BLOCKS; }) {
         return Kernel::BLOCKS;

@@ -17,7 +17,7 @@ static head_norm head_norm_of(const struct norm *norm) {
     return {norm->scale ? (const quad *)norm->scale->data : NULL, norm->epsilon};
 }
 
-/* Head sizes are multiples of COLUMN_MULTIPLE, so of these activations only the angles have padding. */
+/* Head sizes are multiples of COLUMN_MULTIPLE, so of these activations only RoPE's table has padding. */
 rope_head rope_head_of(const step *step, const deferred_rope *deferred) {
     const activation *rope_table = deferred->rope_args.rope_table;
     const kv_shape *shape = &deferred->pool->shape;
@@ -53,5 +53,5 @@ void rope_launch(step *step, const deferred_rope *deferred) {
 
 void cuda_rope_store_kv(step *step, activation *queries, kv_pool *pool, int layer, const activation *qkv,
                         const rope_args *rope_args) {
-    step->deferred->rope_args = {queries, pool, layer, qkv, *rope_args};
+    step->deferred->rope = {queries, pool, layer, qkv, *rope_args};
 }

@@ -1,8 +1,8 @@
-/* Head norms, RoPE and the KV store, for one head of one row. They have a kernel of their own, and at few
- * rows attention does them itself.
+/* QK-norm, RoPE and the KV store, for one head of one row. They have a kernel of their own, and at few rows
+ * attention does them itself.
  *
  * A few lanes have a query head, or a key head and its value. A lane has two quads of elements: quads that
- * turn with each other, or neighbours that do not turn. */
+ * RoPE rotates together, or neighbours that it leaves alone. */
 #pragma once
 
 #include "kernels/cuda/deferred.cuh"

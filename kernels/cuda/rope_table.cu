@@ -1,3 +1,4 @@
+/* RoPE's cosines and sines, for each row's position. */
 #include "kernels/cuda/operations.cuh"
 
 /* A block for each row. */

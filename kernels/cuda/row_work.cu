@@ -1,4 +1,4 @@
-#include "kernels/cuda/row_work.cuh"
+/* The kernels of deferred.cuh's row work: a matmul's epilogue, RMSNorm or LayerNorm, and rounding to FP8. */
 
 #include <float.h>
 
@@ -6,7 +6,7 @@
 #include "kernels/cuda/operations.cuh"
 #include "kernels/fp8.h"
 
-/* For a long row that has a processor to itself. Only a norm's bits depend on the number of threads. */
+/* For a long row that has an SM to itself. Only a norm's bits depend on the number of threads. */
 constexpr int WIDE_ROW_THREADS = 1024;
 
 /* Outputs that a thread takes at a time: 16 bytes of operands. */
@@ -147,7 +147,7 @@ template <int THREADS_> struct row_kernel : row_work {
     }
 };
 
-void row_work_launch(step *step, const row_work *work) {
+static void row_work_launch(step *step, const row_work *work) {
     int rows = step->buckets[work->extent].rows;
     if (work->quantize.out && !work->norm.out.data && rows <= step->gpu->sm_count) {
         launch(step->gpu, rows, row_kernel<WIDE_ROW_THREADS>{*work});
@@ -157,6 +157,24 @@ void row_work_launch(step *step, const row_work *work) {
         launch(step->gpu, dim3(rows, howmany(work->epilogue.out.stride / RUN, epilogue_kernel::THREADS)),
                epilogue_kernel{work->epilogue});
     }
+}
+
+void deferred_flush(step *step) {
+    deferred *deferred = step->deferred;
+    row_work_launch(step, &deferred->rows);
+    if (deferred->rope.queries) {
+        rope_launch(step, &deferred->rope);
+    }
+    *deferred = {};
+}
+
+row_work *deferred_row_work(step *step, extent extent) {
+    deferred *deferred = step->deferred;
+    if (deferred->rope.queries || deferred->rows.extent != extent) {
+        deferred_flush(step);
+    }
+    deferred->rows.extent = extent;
+    return &deferred->rows;
 }
 
 void cuda_norm(step *step, activation *out, const activation *in, const struct norm *norm) {

@@ -1,9 +1,9 @@
 /* The reductions of kernels/sampling.h. A row is cut into slices, with a block for each:
  *
- *     survey            the raw logits' top, mass and likeliest; then masks and adjustments, in place
- *     count, narrow     four times for top_k, and four for top_p: each finds 8 bits of the lowest logit kept
- *     sample              each slice's best score plus noise
- *     conclude          the best of the slices, and log-probabilities
+ *     scan                        the raw logits' top, mass and likeliest; then masks and adjustments
+ *     radix_count, radix_select   four times for top_k, four for top_p: 8 bits of the lowest logit kept
+ *     gumbel                      each slice's best score plus Gumbel noise
+ *     finish                      the best of the slices, and log-probabilities
  *
  * A greedy row needs only the first and the last. */
 #pragma once
@@ -22,7 +22,7 @@ enum filter {
     FILTER_TOP_P
 };
 
-/* A value's key, then a token: the larger value wins, and then the lower id. 0 is nobody. */
+/* A value's key, then a token: the larger value wins, and then the lower id. 0 is none. */
 typedef uint64_t candidate;
 
 struct request {
@@ -38,7 +38,7 @@ struct request {
 };
 
 struct slice {
-    candidate raw_top; /* infinite if a logit is unsound */
+    candidate raw_top; /* infinite if a logit is NaN or +inf */
     candidate top;
     candidate winner;
     float raw_mass;

@@ -1,11 +1,12 @@
-/* The arithmetic of attention, for the 16 queries of one warp. A query's numbers never meet another's, nor a
- * value column's another's, so they are the same in any place of any task. Scores are in powers of two. */
+/* The arithmetic of attention, with an online softmax, for the 16 queries of one warp. A query's numbers
+ * never meet another's, nor a value column's another's, so they are the same in any place of any task. Scores
+ * are in powers of two. */
 #pragma once
 
 #include "kernels/cuda/destination.cuh"
 #include "kernels/cuda/kv_tile.cuh"
 
-/* The top score before there is any. It is finite, so that merging in nothing multiplies by exactly 1. */
+/* The largest score before there is any. It is finite, so that merging in nothing multiplies by exactly 1. */
 #define NO_SCORE (-1e30F)
 
 /* Merges some positions into those before them. */
@@ -13,7 +14,7 @@ struct merge {
     float kept;
     float added;
 
-    /* Updates the total's top score and mass. */
+    /* Updates the total's largest score and sum of exponentials. */
     DEVICE_FUNCTION merge(float2 &total, float2 part) {
         float max_score = fmaxf(total.x, part.x);
         kept = fast_exp2(total.x - max_score);
@@ -45,7 +46,7 @@ DEVICE_FUNCTION void round_weights(uint32_t (&out)[4], const float (&weights)[CO
  * columns are STEPS runs of 16. A Number that is volatile keeps them in local memory, not in registers. */
 template <int STEPS, class Number = float> struct weighted_sums {
     Number sums[2 * STEPS][4];
-    Number max_scores[2]; /* the top score */
+    Number max_scores[2]; /* so far */
     Number exp_sums[2];   /* in a split, of this lane's positions alone until they are added up */
 
     DEVICE_FUNCTION void clear() {

@@ -181,7 +181,7 @@ static int piece_end(int split, int common, bool alone, int longest) {
 
 static void cut_row_group(walk *walk, row_group row_group, int split, int piece);
 
-/* Parts spans that have been cut up to `split` into the row groups that share it too. */
+/* Divides spans that have been cut up to `split` into the row groups that share it too. */
 static void cut_branches(walk *walk, row_group spans, int split, int piece) {
     int least_shared = MAX(split + 1, walk->cut.least_shared);
     for (const ordered_span *first = spans.first, *end; first < spans.end; first = end) {

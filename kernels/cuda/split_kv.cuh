@@ -1,4 +1,5 @@
-/* Cuts a batch's contexts into the pieces and tasks of attention_plan.cuh, as finely as the planner asks. */
+/* Split-KV: cuts a batch's contexts into the pieces and tasks of attention_plan.cuh, as finely as the planner
+ * asks. */
 #pragma once
 
 #include "kernels/cuda/attention_plan.cuh"
@@ -33,5 +34,5 @@ int split_kv_shortest_shared(const attention_plan *plan, int least_shared);
 /* The room for partial sums that a cut needs. */
 int64_t split_kv_count_partials(attention_plan *plan, split_kv_limits cut);
 
-/* For a cut that has room: fills in the members, the pieces and the cutter's tasks. */
+/* For a cut that has room: fills in the members, the pieces and the splitter's tasks. */
 void split_kv_make_tasks(attention_plan *plan, split_kv_limits cut);

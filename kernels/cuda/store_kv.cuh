@@ -1,7 +1,7 @@
 /* Preparing a head for the pool. A head belongs to `lanes` neighbouring lanes: a power of two, up to WARP.
  *
- * Attention multiplies a masked value by zero, which must give zero. So a position with anything that is not
- * finite is spoilt: its value is stored as finite and its key as NaN, and only the rows that see it fail. */
+ * Attention multiplies a masked value by zero, which must give zero. So if a position has anything that is
+ * not finite, its value is stored as finite and its key as NaN, and only the rows that see it fail. */
 #pragma once
 
 #include "kernels/cuda/destination.cuh"

@@ -1,5 +1,5 @@
-/* Our own product, for any type of matrix and any number of rows, which may each have a matrix of their own.
- * It sums as weight_tile.cuh says, whatever the size of its tiles. */
+/* Our own GEMM, for any type of matrix and any number of rows, which may each have a matrix of their own (a
+ * grouped GEMM, for MoE and LoRA). It sums as weight_tile.cuh says, whatever the size of its tiles. */
 #pragma once
 
 #include "kernels/cuda/destination.cuh"
@@ -65,5 +65,5 @@ tile_rows tiled_gemm_suited_rows(int rows, int matrix_count);
 void tiled_gemm_launch(gpu *gpu, const tiled_gemm *gemm);
 
 /* Copies each entry's input to `copy` [rows, in_stride] in its matrix's order of columns, and makes the
- * product read that. */
+ * matmul read that. */
 void tiled_gemm_reorder_inputs(gpu *gpu, tiled_gemm *gemm, uint16_t *copy);

@@ -25,7 +25,7 @@ struct input_fragments {
     }
 };
 
-/* All of our products sum so: 16 inputs at a time, from left to right, in one accumulator. So do cuBLASLt's
+/* All of our matmuls sum so: 16 inputs at a time, from left to right, in one accumulator. So do cuBLASLt's
  * tensor-core kernels when they do not split the sum. */
 template <dtype OPERAND>
 DEVICE_FUNCTION void multiply_segment(float (&sums)[4], const weight_fragments &weights,

@@ -28,17 +28,17 @@ DEVICE_FUNCTION void wgmma_publish() {
     HOPPER_ASM("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-/* Comes between other uses of some registers and the products that take them. */
+/* Comes between other uses of some registers and the MMAs that take them. */
 DEVICE_FUNCTION void wgmma_begin() {
     HOPPER_ASM("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
-/* Makes a group of the products that have been started since the last. */
+/* Makes a group of the MMAs that have been started since the last. */
 DEVICE_FUNCTION void wgmma_commit() {
     HOPPER_ASM("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-/* Waits for all but the newest groups. Until then a product's registers and tiles are the tensor cores'. */
+/* Waits for all but the newest groups. Until then an MMA's registers and tiles are the tensor cores'. */
 template <int NEWEST> DEVICE_FUNCTION void wgmma_wait() {
     HOPPER_ASM("wgmma.wait_group.sync.aligned %0;" ::"n"(NEWEST) : "memory");
 }

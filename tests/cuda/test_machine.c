@@ -4,7 +4,7 @@
 #include "tests/cuda/emulator/emulator.h"
 #include "tests/cuda/subjects.h"
 #include "tests/support/forward_rig.h"
-#include "tests/support/product_case.h"
+#include "tests/support/matmul_case.h"
 #include "tests/support/refusal.h"
 #include "tests/support/tiny_model.h"
 

@@ -1,5 +1,5 @@
 #include "base/memory.h"
-#include "tests/support/product_case.h"
+#include "tests/support/matmul_case.h"
 
 uint64_t check_matmuls(const struct subject *subject) {
     static const struct matmul_shape SHAPES[] = {

@@ -1,7 +1,7 @@
 #include <math.h>
 
 #include "base/memory.h"
-#include "tests/support/product_case.h"
+#include "tests/support/matmul_case.h"
 
 enum {
     TABLE_ROWS = 40,

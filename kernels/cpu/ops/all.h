@@ -2,16 +2,15 @@
 #pragma once
 
 #include "kernels/cpu/ops/matmul.h"
-#include "kernels/cpu/ops/mla_store_kv.h"
+#include "kernels/cpu/ops/microkernel.h"
 #include "kernels/cpu/ops/norm.h"
 #include "kernels/cpu/ops/paged_attention.h"
-#include "kernels/cpu/ops/peak_flops.h"
-#include "kernels/cpu/ops/rope_store_kv.h"
 #include "kernels/cpu/ops/sample.h"
+#include "kernels/cpu/ops/store_kv.h"
 
 #define ISA_NAMED(text)                                                                                      \
     {                                                                                                        \
         .name = (text), .operand_bytes = sizeof(operand), .ops.norm = normalise, .multiply = multiply,       \
         .ops.rope_store_kv = rope_store_kv, .ops.mla_store_kv = mla_store_kv, .ops.attend = attend,          \
-        .sample = sample, .peak_flops = peak_flops,                                                          \
+        .formats = PANEL_FORMATS, .sample = sample, .peak_flops = peak_flops,                                \
     }

@@ -1,11 +1,76 @@
-/* Attention of a tile of queries over one split. A query's result for a split depends on nothing but that
- * split, and is then merged into its running result, so it is the same whichever queries share the tile. */
+/* Attention of up to TILE_ROWS queries over one split of the KV cache, with an online softmax. A query's
+ * result for a split depends on nothing but that split, and is then merged into its running result, so it is
+ * the same whichever queries share the tile. */
 #pragma once
 
 #include <float.h>
 
-#include "kernels/cpu/ops/fp8_pages.h"
-#include "kernels/cpu/ops/softmax.h"
+#include "kernels/cpu/ops/kv_pages.h"
+#include "kernels/cpu/vector/vec_math.h"
+
+/* Leaves room, above and below, for the weights to be multiplied by values and summed in f32. */
+static const float MODERATE_SUM = 0x1p60F;
+
+/* Heads; or positions, or pairs of them, counted from a split's `first_position`. */
+struct range {
+    int first;
+    int end;
+};
+
+/* The weights and their sum, by lane, are divided by 2^max_score. */
+struct softmax_stats {
+    vec exp_sum;
+    float max_score;
+};
+
+/* Masks what is unseen in the first and last vectors of scores. */
+ALWAYS_INLINE void mask_unseen(float *scores, struct range seen) {
+    int first = seen.first & -LANES;
+    int last = seen.end & -LANES;
+    if (seen.first > first) {
+        vec_store(scores + first,
+                  vec_select(first_lanes(seen.first - first), vec_all(-INFINITY), vec_load(scores + first)));
+    }
+    if (seen.end > last) {
+        vec_store(scores + last,
+                  vec_select(first_lanes(seen.end - last), vec_load(scores + last), vec_all(-INFINITY)));
+    }
+}
+
+ALWAYS_INLINE float find_max_score(const float *scores, struct range seen) {
+    vec max_score = vec_all(-INFINITY);
+    for (int i = seen.first & -LANES; i < seen.end; i += LANES) {
+        max_score = vec_max(max_score, vec_load(scores + i));
+    }
+    return vec_largest(max_score);
+}
+
+ALWAYS_INLINE struct softmax_stats softmax_from_max(operand *weights, const float *scores, struct range seen,
+                                                    float scale, float max_score) {
+    vec exp_sum = vec_all(0);
+    for (int i = seen.first & -LANES; i < seen.end; i += LANES) {
+        vec weight = vec_rough_exp2(vec_fma(vec_load(scores + i), vec_all(scale), vec_all(-max_score)));
+        exp_sum = vec_add(exp_sum, weight);
+        vec_store_operands(weights + i, weight);
+    }
+    return (struct softmax_stats){exp_sum, max_score};
+}
+
+ALWAYS_INLINE bool is_moderate(vec exp_sum) {
+    return vec_less(exp_sum, vec_all(MODERATE_SUM)) == ALL_LANES &&
+           vec_less(vec_all(1 / MODERATE_SUM), exp_sum) != 0;
+}
+
+/* bf16 has the range of f32, so most weights are as precise without subtracting the largest score, which
+ * takes a pass of its own to find. `scale` turns a score into a power of two. */
+ALWAYS_INLINE struct softmax_stats softmax(operand *weights, float *scores, struct range seen, float scale) {
+    mask_unseen(scores, seen);
+    struct softmax_stats plain = softmax_from_max(weights, scores, seen, scale, 0);
+    if (is_moderate(plain.exp_sum)) {
+        return plain;
+    }
+    return softmax_from_max(weights, scores, seen, scale, find_max_score(scores, seen) * scale);
+}
 
 enum {
     SPLIT_PAGES = SPLIT_POSITIONS / PAGE_POSITIONS,
@@ -25,7 +90,7 @@ struct split {
     int end_position;
     int head_size;
     int value_size;
-    float scale;               /* from a product to a power of two */
+    float scale;               /* from a dot product to a power of two */
     const void *const *keys;   /* by page */
     const void *const *values; /* follow the keys */
     int lookahead;             /* how far along that list to prefetch */
@@ -155,7 +220,7 @@ ALWAYS_INLINE void clear_partial(struct partial *partial, int value_size) {
 
 ALWAYS_INLINE void merge(struct partial *into, const float *sums, vec exp_sum, float max_score,
                          int value_size) {
-    /* Whichever has the lower top shrinks to the units of the other. */
+    /* Whichever has the lower max_score is rescaled to the other's. */
     vec shrunk = vec_exp2(vec_all(-fabsf(max_score - into->max_score)));
     unsigned rises = vec_less(vec_all(into->max_score), vec_all(max_score));
     vec old_share = vec_select(rises, shrunk, vec_all(1));

@@ -1,9 +1,9 @@
-/* A query tile goes through the splits from left to right, and takes all the queries that read a split from
- * the same blocks through it together. It skips the splits and pages that are outside their windows. */
+/* Takes a query tile through the splits, from left to right. The queries that read a split from the same
+ * blocks go through it together. Splits and pages outside their sliding windows are skipped. */
 #pragma once
 
 #include "kernels/cpu/ops/attention_split.h"
-#include "kernels/cpu/ops/mla_values.h"
+#include "kernels/cpu/ops/kv_pages.h"
 
 enum {
     LOOKAHEAD_HALVES = 4 /* how far ahead a tile prefetches while it waits on memory */
@@ -75,7 +75,7 @@ ALWAYS_INLINE void attend_microtiles(struct query_tile *query_tile, struct run r
     }
 }
 
-/* Attends over copies of the pages: e4m3 is widened, and a latent pool's values are made from its keys. */
+/* Attends over copies of the pages: e4m3 is widened, and an MLA pool's values are made from its keys. */
 NEVER_INLINE void attend_copied_pages(struct query_tile *query_tile, struct run run, struct split split,
                                       int pages) {
     const void *halves[2 * SPLIT_HALVES];

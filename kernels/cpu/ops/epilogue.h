@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/gemm.h"
-#include "kernels/cpu/ops/prefetch.h"
+#include "kernels/cpu/isa.h"
 #include "kernels/cpu/vector/vec_math.h"
 
 /* value * sigmoid(steepened) */
@@ -37,7 +37,7 @@ struct output {
     enum epilogue epilogue;
 };
 
-/* For the first row of the product. */
+/* For the first row of the matmul. */
 ALWAYS_INLINE struct output output_of_panel(const struct gemm *gemm, int panel, int head) {
     const struct weight *weight = gemm->weight;
     int width = weight->kind == WEIGHT_GATED ? LANES : PANEL_WIDTH;

@@ -1,11 +1,11 @@
-/* The second half of the adapters' terms, for a block of rows and one panel. */
+/* LoRA's expand: the shrunk rows times each adapter's `b`, for a block of rows and one panel. */
 #pragma once
 
+#include "kernels/cpu/formats/panel_bf16.h"
 #include "kernels/cpu/gemm.h"
-#include "kernels/cpu/ops/panel.h"
 
 enum {
-    LORA_AHEAD_BYTES = 2048 /* an adapter's patches are one stream */
+    LORA_AHEAD_BYTES = 2048 /* an adapter's slices are one stream */
 };
 
 static void expand_slice(float *terms, const struct lora_slice *lora_slice, const struct activation *shrunk,

@@ -1,28 +1,19 @@
-/* An item is one block of rows times one panel. A thread's items run along the panels, so its rows stay in
- * its cache while the weights stream past. Rows that must be gathered or quantized first are copied by each
- * thread for itself, which costs about as much as one panel, and saves a barrier. */
+/* GEMM, and GEMV as its case of one row. A work item is one block of rows times one panel. A thread's items
+ * run along the panels, so its rows stay in its cache while the weights stream past. Rows that must be
+ * gathered or quantized first are copied by each thread for itself, which costs about as much as one panel,
+ * and saves a barrier. */
 #pragma once
 
+#include "kernels/cpu/formats/panel_formats.h"
 #include "kernels/cpu/ops/epilogue.h"
 #include "kernels/cpu/ops/lora_expand.h"
-#include "kernels/cpu/ops/panel_fp8.h"
-#include "kernels/cpu/ops/panel_int.h"
 
 enum {
     ROW_BLOCK_BYTES = 256 << 10, /* about half of a core's own cache */
     FEWEST_BLOCK_ROWS = 48,      /* enough arithmetic to hide the reading of a panel */
     BEST_TILE_ROWS = 8,          /* fewer leave the dot products waiting for each other; more gain nothing */
     STREAM_AHEAD_BYTES = 8192,
-    FEWEST_WIDENED_TILES = 3 /* that repay the widening of an FP8 panel in memory */
-};
-
-typedef void panel_kernel(const struct panel_work *work, int rows);
-
-static panel_kernel *const PANEL_KERNELS[] = {
-    [DTYPE_BF16] = multiply_bf16,
-    [DTYPE_I8] = multiply_int8,
-    [DTYPE_FP8] = multiply_fp8,
-    [DTYPE_U4] = multiply_int4,
+    FEWEST_WIDENED_TILES = 3 /* that repay the widening of a panel in memory */
 };
 
 struct gemm_loop {
@@ -93,25 +84,23 @@ static void *quantize_block(struct scratch *scratch, const struct row_block *blo
 }
 
 /* The block's rows, as its weight's kernel takes them. */
-static const char *rows_of_block(const struct row_block *block, struct gemm_scratch *gemm_scratch,
-                                 uint64_t loop, int first_item) {
+static const char *rows_of_block(const struct row_block *block, struct gemm_scratch *own, uint64_t loop,
+                                 int first_item) {
     const struct gemm *gemm = block->gemm;
-    if (gemm_scratch->loop != loop || gemm_scratch->first_item != first_item) {
-        gemm_scratch->loop = loop;
-        gemm_scratch->first_item = first_item;
-        if (matrix_is_integer(gemm->weight)) {
-            gemm_scratch->rows = quantize_block(&gemm_scratch->copy, block);
+    if (own->loop != loop || own->first_item != first_item) {
+        own->loop = loop;
+        own->first_item = first_item;
+        if (gemm->weight->format->quantizes_rows) {
+            own->rows = quantize_block(&own->copy, block);
         } else {
-            gemm_scratch->rows =
-                gemm->sources ? gather_block(&gemm_scratch->copy, block) : fetch_block(block);
+            own->rows = gemm->sources ? gather_block(&own->copy, block) : fetch_block(block);
         }
     }
-    return gemm_scratch->rows;
+    return own->rows;
 }
 
 /* The work of a block's first tile. */
-static struct panel_work begin_panel(const struct row_block *block, struct gemm_scratch *gemm_scratch,
-                                     int panel) {
+static struct panel_work begin_panel(const struct row_block *block, struct gemm_scratch *own, int panel) {
     const struct weight *weight = block->gemm->weight;
     struct panel_work work = {.in_stride = block->gemm->in.stride,
                               .inputs = weight->inputs,
@@ -119,41 +108,39 @@ static struct panel_work begin_panel(const struct row_block *block, struct gemm_
                               .panel = matrix_panel(weight, panel),
                               .ahead_bytes = roundup(divide_up(LINE_BYTES, block->tiles), 2)};
     if (panel >= weight->packed_panels) {
-        work.panel =
-            matrix_pack_panel(scratch_take(&gemm_scratch->widened, weight->panel_bytes), weight, panel);
+        work.panel = matrix_pack_panel(scratch_take(&own->widened, weight->panel_bytes), weight, panel);
     }
     /* One tile prefetches just ahead of itself. Several share out the next panel, to read at an even pace. */
     work.ahead = work.panel + (block->tiles == 1 ? STREAM_AHEAD_BYTES : weight->panel_bytes);
-    if (weight->dtype == DTYPE_FP8 && block->tiles >= FEWEST_WIDENED_TILES) {
-        work.widened = widen_fp8_panel(&gemm_scratch->widened, weight, work.panel);
+    if (weight->format->widen && block->tiles >= FEWEST_WIDENED_TILES) {
+        work.widened = weight->format->widen(&own->widened, weight, work.panel);
     }
     return work;
 }
 
 /* What adapters add to the block's rows, by their slots. */
-static const float *terms_of_block(const struct row_block *block, struct gemm_scratch *gemm_scratch,
-                                   int panel) {
+static const float *terms_of_block(const struct row_block *block, struct gemm_scratch *own, int panel) {
     const struct gemm *gemm = block->gemm;
-    float *terms = scratch_take(&gemm_scratch->terms, gemm->rows * sizeof *terms * PANEL_WIDTH);
+    float *terms = scratch_take(&own->terms, gemm->rows * sizeof *terms * PANEL_WIDTH);
     lora_expand(terms, gemm, block->first_row, block->first_row + block->rows, panel);
     return terms;
 }
 
-static void multiply_block(const struct row_block *block, struct gemm_scratch *gemm_scratch, const char *in,
+static void multiply_block(const struct row_block *block, struct gemm_scratch *own, const char *in,
                            int panel) {
     const struct gemm *gemm = block->gemm;
     const struct weight *weight = gemm->weight;
     int head = weight->kind == WEIGHT_HEADS ? panel / weight->head_panels : 0;
     in += head * sizeof(operand) * weight->inputs;
-    size_t row_bytes = matrix_is_integer(weight) ? matrix_runs(weight) * sizeof(struct byte_run)
-                                                 : gemm->in.stride * sizeof(operand);
+    size_t row_bytes = weight->format->quantizes_rows ? matrix_runs(weight) * sizeof(struct byte_run)
+                                                      : gemm->in.stride * sizeof(operand);
     size_t tile_share = roundup(weight->panel_bytes / block->tiles, sizeof(bf16_pair));
-    const float *terms = gemm->lora_shrink ? terms_of_block(block, gemm_scratch, panel) : NULL;
-    struct panel_work work = begin_panel(block, gemm_scratch, panel);
+    const float *terms = gemm->lora_shrink ? terms_of_block(block, own, panel) : NULL;
+    struct panel_work work = begin_panel(block, own, panel);
     _Alignas(LINE_BYTES) float sums[TILE_ROWS * PANEL_WIDTH];
     work.sums = sums;
     panel_kernel *kernel =
-        matrix_panel_width(weight, panel) == LANES ? multiply_narrow : PANEL_KERNELS[weight->dtype];
+        matrix_panel_width(weight, panel) == LANES ? multiply_narrow : weight->format->multiply;
     int first_row = block->first_row;
     struct output output = output_of_panel(gemm, panel, head);
     output.out += first_row * output.row_bytes;
@@ -182,7 +169,7 @@ static const struct gemm *gemm_of_item(const struct gemm_loop *loop, int item) {
 }
 
 static int count_tiles(const struct weight *weight, int rows) {
-    if (matrix_is_integer(weight)) {
+    if (weight->format->quantizes_rows) {
         return divide_up(rows, BYTE_TILE_ROWS);
     }
     return MAX(rows / BEST_TILE_ROWS, divide_up(rows, TILE_ROWS));
@@ -196,12 +183,11 @@ static void multiply_item(const void *task, int item, int thread) {
     struct row_block block = {gemm, part_start(gemm->rows, gemm->block_count, index)};
     block.rows = part_start(gemm->rows, gemm->block_count, index + 1) - block.first_row;
     block.tiles = count_tiles(gemm->weight, block.rows);
-    struct gemm_scratch *gemm_scratch = &loop->thread_scratch[thread];
-    multiply_block(&block, gemm_scratch, rows_of_block(&block, gemm_scratch, loop->number, item - panel),
-                   panel);
+    struct gemm_scratch *own = &loop->thread_scratch[thread];
+    multiply_block(&block, own, rows_of_block(&block, own, loop->number, item - panel), panel);
 }
 
-/* `sharers` is how many threads the product has to itself. */
+/* `sharers` is how many threads the matmul has to itself. */
 static void cut_into_blocks(struct gemm *gemm, int sharers) {
     const struct weight *weight = gemm->weight;
     int block_rows = MAX(ROW_BLOCK_BYTES / (weight->inputs * (int)sizeof(operand)), FEWEST_BLOCK_ROWS);

@@ -1,8 +1,8 @@
-/* The one product kernel: a few rows of operands times one or two vectors of pairs, summed in registers.
- * Its callers pass `rows` as a constant, through WITH_CONSTANT_ROWS, so that its loops unroll. */
+/* The GEMM microkernel: a few rows of operands times one or two vectors of pairs, summed in registers. Its
+ * callers pass `rows` as a constant, through WITH_CONSTANT_ROWS, so that its loops unroll. */
 #pragma once
 
-#include "kernels/cpu/ops/prefetch.h"
+#include "kernels/cpu/isa.h"
 #include "kernels/cpu/step.h"
 #include "kernels/cpu/vector/vec_math.h"
 
@@ -14,7 +14,7 @@ struct tile {
     vec sums[TILE_ROWS][MAX_TILE_VECTORS];
 };
 
-/* The right-hand side of a product, and what to prefetch at each of its steps. */
+/* The right-hand side of a matmul, and what to prefetch at each of its steps. */
 struct columns {
     const void *pairs[MAX_TILE_VECTORS];
     size_t stride; /* in pairs, from one step to the next */
@@ -122,4 +122,34 @@ ALWAYS_INLINE void tile_store(float *out, size_t stride, const struct tile *tile
             vec_store(out + row * stride + vector * LANES, tile->sums[row][vector]);
         }
     }
+}
+
+/* The fastest that an ISA's dot product can go: what matmuls are measured against. */
+
+static int64_t peak_flops(int rounds) {
+    /* Volatile, so that the compiler can neither merge the chains nor drop them. */
+    volatile float opaque = 1;
+    bf16_pair pairs[LANES];
+    for (int i = 0; i < LANES; i++) {
+        pairs[i] = math_bits(opaque);
+    }
+    factor ones = factor_of_pairs(pairs, 0);
+    vec sums[TILE_ROWS * MAX_TILE_VECTORS];
+    int chains = TILE_ROWS * tile_vectors(TILE_ROWS);
+    UNROLLED
+    for (int chain = 0; chain < chains; chain++) {
+        sums[chain] = vec_all(opaque);
+    }
+    for (int round = 0; round < rounds; round++) {
+        UNROLLED
+        for (int chain = 0; chain < chains; chain++) {
+            sums[chain] = vec_dot(sums[chain], ones, ones);
+        }
+    }
+    UNROLLED
+    for (int chain = 0; chain < chains; chain++) {
+        opaque += vec_sum(sums[chain]);
+    }
+    int operations_per_pair = 4;
+    return (int64_t)rounds * chains * LANES * operations_per_pair / DOT_PHASES;
 }

@@ -1,3 +1,4 @@
+/* RMSNorm and LayerNorm. */
 #pragma once
 
 #include "kernels/cpu/step.h"

@@ -1,8 +1,8 @@
-/* An item is one query tile: a row group of rows, and a head group of query heads. A head group is all the
- * heads that share a KV head, or as many of them as a query tile can take.
+/* Paged attention. One work item is a query tile: a group of rows by a group of query heads. A head group is
+ * all the heads that share a KV head (GQA), or as many of them as a tile holds.
  *
- * When that would leave threads idle, as one long sequence does, an item is a single split, and a second
- * loop merges the splits in the same order. Each row is then a row group. */
+ * When that would leave threads idle, as one long sequence does, it uses split-KV: an item is a single split
+ * of one row, and a second loop merges the splits in the same order. */
 #pragma once
 
 #include "kernels/cpu/ops/attention_tile.h"
@@ -20,7 +20,7 @@ struct attention {
     float scale;
     int window;      /* INT32_MAX for none */
     int head_groups; /* for each KV head */
-    int kv_splits;   /* items for each row group and head group; more than 1 if splits are apart */
+    int kv_splits;   /* items for each query tile; more than 1 with split-KV */
 };
 
 ALWAYS_INLINE int first_seen_by(const struct attention *attention, const struct row *row) {
@@ -50,20 +50,19 @@ static void write_result(const struct attention *attention, const struct query *
     operand *out = (operand *)activation_row(attention->out, query->row->index) + query->head * value_size;
     vec inverse = vec_all(kv_unit(attention->pool) / vec_sum(vec_load(query->result.exp_sum)));
     for (int i = 0; i < value_size; i += LANES) {
-        /* Adding zero drops the sign of a zero, which splits that were apart have lost already. */
+        /* Adding zero drops the sign of a zero, which split-KV has lost already. */
         vec_store_operands(out + i, vec_fma(vec_load(query->result.sums + i), inverse, vec_all(0)));
     }
 }
 
-/* A query's results for each split that it sees, when splits are apart. */
+/* A query's results for each split that it sees, with split-KV. */
 static struct partial *partials_of(const struct attention *attention, const struct query *query) {
     const struct kv_pool *pool = attention->pool;
     return pool->partials +
            (query->row->index * pool->shape.query_heads + query->head) * attention->kv_splits;
 }
 
-/* Items go row group by row group within a head group, so that a thread's next item often reads the same
- * keys. */
+/* A head group's items are consecutive, so that a thread's next item often reads the same keys. */
 static const struct row_group *row_group_of_item(const struct attention *attention, int item) {
     return &attention->step->row_groups[item / attention->kv_splits % attention->step->row_group_count];
 }

@@ -19,7 +19,7 @@ struct logits {
     float top;
 };
 
-/* The tokens that are still in a sample: those whose logit is above `floor`, and whose score min_p keeps. */
+/* The tokens that can still be picked: those whose logit is above `floor`, and whose score min_p keeps. */
 struct candidates {
     struct logits logits;
     float inverse_temperature;
@@ -27,7 +27,7 @@ struct candidates {
     float floor;
 };
 
-/* False if a logit is unsound, or all are masked. */
+/* False if a logit is NaN or +inf, or all are masked. */
 static bool find_top(struct logits *logits) {
     vec top = vec_all(-INFINITY);
     unsigned valid = ALL_LANES;
@@ -111,7 +111,8 @@ static bool gather_above(struct logits *list, const struct logits *logits, float
     return true;
 }
 
-/* The floor of a few leaders leaves little more than k logits, which spares the bisection all the others. */
+/* The floor of the strided maxima leaves little more than k logits, which spares the bisection all the
+ * others. */
 static float top_k_floor(const struct logits *logits, int k) {
     if (logits->count <= SHORTLIST || k > SHORTLIST / 2) {
         return bisect_floor(logits, k);
@@ -124,7 +125,7 @@ static float top_k_floor(const struct logits *logits, int k) {
     return MAX(rough, fine);
 }
 
-/* Gives the scores of 16 tokens from `first`, and returns which of them are in the field. */
+/* Gives the scores of 16 tokens from `first`, and returns which of them are candidates. */
 ALWAYS_INLINE unsigned candidates_scores(vec *scores, const struct candidates *candidates, int first) {
     vec values = vec_load(candidates->logits.values + first);
     *scores =
@@ -199,7 +200,7 @@ static int sample_token(const struct logits *logits, const struct sample_row *ro
     if (sampling->top_p >= 1) {
         return candidates_winner(&candidates, key);
     }
-    /* A winner that top_p refuses takes half of the field's mass out with it, on average. */
+    /* A winner that top_p refuses takes half of the candidates' mass out with it, on average. */
     int64_t mass_limit = sampling_mass_limit(sampling, candidates_mass(&candidates));
     int winner;
     do {

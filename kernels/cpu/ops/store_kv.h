@@ -1,7 +1,10 @@
-/* Rounds a position's key and value, and puts them in their pages. `element_bytes` is always a constant. */
+/* rope_store_kv and mla_store_kv: head norms and RoPE, and then each key and value is rounded and put in
+ * its page. `element_bytes` is always a constant. */
 #pragma once
 
-#include "kernels/cpu/ops/prefetch.h"
+#include "kernels/cpu/isa.h"
+#include "kernels/cpu/kv_pool.h"
+#include "kernels/cpu/ops/norm.h"
 #include "kernels/cpu/step.h"
 #include "kernels/fp8.h"
 
@@ -66,7 +69,7 @@ ALWAYS_INLINE void store_fp8(const struct kv_pool *pool, char *page, int slot, c
     }
 }
 
-/* `value` is NULL for a latent pool. */
+/* `value` is NULL for an MLA pool. */
 ALWAYS_INLINE void store_kv(const struct kv_pool *pool, const struct row *row, int layer, int kv_head,
                             const float *key, const float *value) {
     char *page = keys_at(pool, row->blocks, layer, kv_head, row->position);
@@ -88,4 +91,125 @@ ALWAYS_INLINE void prefetch_slots(const struct kv_pool *pool, const struct row *
             prefetch_for_writing(values + first * PAGE_STEPS * bytes, LINE_BYTES);
         }
     }
+}
+
+struct rope_task {
+    const struct row *rows;
+    struct activation *queries;
+    struct kv_pool *pool;
+    int layer;
+    const struct activation *qkv;
+    const struct rope_args *rope_args;
+};
+
+/* `half` is a multiple of 4, not of 16, so the compiler vectorises this one. */
+ALWAYS_INLINE void rope_neox(float *restrict out, const float *in, const float *rope_table, int half) {
+    for (int i = 0; i < half; i++) {
+        float cosine = rope_table[i];
+        float sine = rope_table[half + i];
+        out[i] = in[i] * cosine - in[half + i] * sine;
+        out[half + i] = in[half + i] * cosine + in[i] * sine;
+    }
+}
+
+ALWAYS_INLINE void store_operands(operand *out, const float *in, int count) {
+    for (int i = 0; i < count; i += LANES) {
+        vec_store_operands(out + i, vec_load(in + i));
+    }
+}
+
+/* QK-norm and RoPE, for one head of row `index`. */
+ALWAYS_INLINE void prepare_head(float *restrict out, const float *in, const struct norm *norm,
+                                const struct rope_task *rope_task, int index) {
+    int head_size = rope_task->pool->shape.head_size;
+    _Alignas(LINE_BYTES) float normed[MAX_KEY_SIZE];
+    if (norm->scale) {
+        rms_norm_head(normed, in, head_size, norm);
+        in = normed;
+    }
+    const struct activation *rope_table = rope_task->rope_args->rope_table;
+    int rotated = rope_table ? rope_table->width : 0;
+    if (rope_table) {
+        rope_neox(out, in, activation_row(rope_table, index), rotated / 2);
+    }
+    if (rotated < head_size) {
+        memcpy(out + rotated, in + rotated, (head_size - rotated) * sizeof *in);
+    }
+}
+
+static void rope_store_row(const void *task, int index) {
+    const struct rope_task *rope_task = task;
+    const struct kv_pool *pool = rope_task->pool;
+    const struct row *row = &rope_task->rows[index];
+    int head_size = pool->shape.head_size;
+    const float *in = activation_row(rope_task->qkv, index);
+    operand *queries = activation_row(rope_task->queries, index);
+    prefetch_span(in, rope_task->qkv->width * sizeof *in);
+    prefetch_slots(pool, row, rope_task->layer);
+    prefetch_for_writing(queries, rope_task->queries->width * sizeof *queries);
+    _Alignas(LINE_BYTES) float prepared[MAX_KEY_SIZE];
+    for (int head = 0; head < pool->shape.query_heads; head++) {
+        prepare_head(prepared, in + head * head_size, &rope_task->rope_args->query_norm, rope_task, index);
+        store_operands(queries + head * head_size, prepared, head_size);
+    }
+    const float *keys = in + pool->shape.query_heads * head_size;
+    const float *values = keys + pool->shape.kv_heads * head_size;
+    for (int head = 0; head < pool->shape.kv_heads; head++) {
+        prepare_head(prepared, keys + head * head_size, &rope_task->rope_args->key_norm, rope_task, index);
+        store_kv(pool, row, rope_task->layer, head, prepared, values + head * head_size);
+    }
+}
+
+static void rope_store_kv(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
+                          const struct activation *qkv, const struct rope_args *rope_args) {
+    kv_pool_touch(pool, step);
+    struct rope_task rope_task = {step->rows, queries, pool, layer, qkv, rope_args};
+    step_each_row(step, rope_store_row, &rope_task, step->batch->row_count);
+}
+
+struct mla_task {
+    const struct row *rows;
+    struct activation *queries;
+    struct kv_pool *pool;
+    int layer;
+    const struct mla *mla;
+};
+
+ALWAYS_INLINE void rope_interleaved(float *restrict out, const float *in, const float *rope_table,
+                                    int pairs) {
+    for (int i = 0; i < pairs; i++) {
+        float cosine = rope_table[i];
+        float sine = rope_table[pairs + i];
+        out[2 * i] = in[2 * i] * cosine - in[2 * i + 1] * sine;
+        out[2 * i + 1] = in[2 * i + 1] * cosine + in[2 * i] * sine;
+    }
+}
+
+static void mla_store_kv_row(const void *task, int index) {
+    const struct mla_task *storing = task;
+    const struct mla *mla = storing->mla;
+    const struct kv_shape *shape = &storing->pool->shape;
+    int size = shape->mla_rank;
+    int rope_size = shape->head_size - size;
+    const float *rope_table = activation_row(mla->rope_table, index);
+    const float *absorbed = activation_row(mla->absorbed, index);
+    const float *rope = activation_row(mla->rope_queries, index);
+    operand *query = activation_row(storing->queries, index);
+    _Alignas(LINE_BYTES) float key[MAX_KEY_SIZE];
+    for (int head = 0; head < shape->query_heads; head++, query += shape->head_size) {
+        store_operands(query, absorbed + head * size, size);
+        rope_interleaved(key, rope + head * rope_size, rope_table, rope_size / 2);
+        store_operands(query + size, key, rope_size);
+    }
+    const float *compressed = activation_row(mla->compressed, index);
+    rms_norm_head(key, compressed, size, &mla->norm);
+    rope_interleaved(key + size, compressed + size, rope_table, rope_size / 2);
+    store_kv(storing->pool, &storing->rows[index], storing->layer, 0, key, NULL);
+}
+
+static void mla_store_kv(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
+                         const struct mla *mla) {
+    kv_pool_touch(pool, step);
+    struct mla_task storing = {step->rows, queries, pool, layer, mla};
+    step_each_row(step, mla_store_kv_row, &storing, step->batch->row_count);
 }

@@ -3,7 +3,7 @@
 
 #include <immintrin.h>
 
-#include "kernels/cpu/path.h"
+#include "kernels/cpu/isa.h"
 #include "kernels/scalar_math.h"
 
 enum {
@@ -25,7 +25,7 @@ typedef struct {
     __m256i high;
 } words;
 
-/* Widened already, so that a product broadcasts it straight from memory. */
+/* Widened already, so that a matmul broadcasts it straight from memory. */
 typedef float operand;
 
 typedef vec factor;

@@ -4,7 +4,7 @@
 
 #include <arm_neon.h>
 
-#include "kernels/cpu/path.h"
+#include "kernels/cpu/isa.h"
 #include "kernels/scalar_math.h"
 
 enum {
@@ -25,7 +25,7 @@ typedef struct {
     uint32x4_t quarters[QUARTERS];
 } words;
 
-/* Widened already, so that a product takes it straight from memory. */
+/* Widened already, so that a matmul takes it straight from memory. */
 typedef float operand;
 
 typedef vec factor;

@@ -2,14 +2,14 @@
  * lane, when denormals are flushed. Pointers may have any alignment. */
 #pragma once
 
-#include "kernels/cpu/path.h"
+#include "kernels/cpu/isa.h"
 #include "kernels/scalar_math.h"
 
 enum {
     TILE_ROWS = 2,      /* the most rows whose sums fit in registers */
     WIDE_TILE_ROWS = 0, /* the most that fit with two vectors of sums each */
     DOT_PHASES = 2,     /* how many vec_dot calls take in a pair */
-    BYTE_TILE_ROWS = 2, /* the most rows in a product of integers, up to TILE_ROWS */
+    BYTE_TILE_ROWS = 2, /* the most rows in a matmul of integers, up to TILE_ROWS */
     BYTE_DOT_BIAS = 0   /* what words_dot takes from each unsigned byte: 0 or BYTE_BIAS, as suits it */
 };
 

@@ -1,4 +1,4 @@
-/* What is built on a vector layer. A path's file includes its layer, and then the operations. */
+/* What is built on a vector layer. An ISA's file includes its layer, and then the operations. */
 #pragma once
 
 #include "base/memory.h"

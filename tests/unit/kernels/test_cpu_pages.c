@@ -60,10 +60,10 @@ static void a_borrowed_matrix_takes_memory_as_it_is_packed_and_reads_the_same_th
     }
     struct error error;
     struct threads *threads = threads_new(1, &error);
-    struct arena arena = {0};
+    struct weight_packer packer = {isa_find(NULL, &error), threads};
     struct arena panel_arena = {0};
     const struct tensor tensor = {elements, DTYPE_BF16, ROWS, COLUMNS, COLUMNS};
-    struct weight *matrix = weight_map(&arena, &panel_arena, WEIGHT_MATRIX, &tensor, 1, &error);
+    struct weight *matrix = weight_map(&packer, &panel_arena, WEIGHT_MATRIX, &tensor, 1, &error);
     char *last_panel = matrix_panel(matrix, matrix->panel_count - 1);
     assert_false(is_present(matrix->panels));
     int rounds = 0;
@@ -75,7 +75,7 @@ static void a_borrowed_matrix_takes_memory_as_it_is_packed_and_reads_the_same_th
         }
     }
     assert_int_equal(rounds, 3);
-    arena_free(&arena);
+    arena_free(&packer.arena);
     arena_free(&panel_arena);
     threads_free(threads);
     free(elements);

@@ -1,8 +1,6 @@
 /* Reading a matrix's parts, and turning unquantized ones into panels. Until a matrix is packed, that is done
  * in every pass, so it must keep up with memory. */
-#include "kernels/cpu/packing.h"
-
-#include "kernels/scalar_math.h"
+#include "kernels/cpu/matrix.h"
 
 enum {
     CHUNK_PAIRS = 64, /* a panel is transposed this many pairs at a time, to stay in the nearest cache */
@@ -34,7 +32,7 @@ static struct source source_row(const struct tensor *tensor, int row) {
     return (struct source){row < tensor->rows ? tensor : NULL, row};
 }
 
-struct source packing_source(const struct weight *matrix, int panel, int column) {
+struct source matrix_source(const struct weight *matrix, int panel, int column) {
     if (matrix->kind == WEIGHT_GATED) {
         return source_row(&matrix->parts[column / LANES], panel * LANES + column % LANES);
     }
@@ -51,12 +49,7 @@ struct source packing_source(const struct weight *matrix, int panel, int column)
     return source_row(part, row);
 }
 
-float packing_read_element(struct source source, size_t column) {
-    return element_at(source.tensor->data, source.tensor->dtype,
-                      source.row * source.tensor->row_stride + column);
-}
-
-void packing_read_bf16(uint16_t *restrict out, struct source source, size_t first, size_t count) {
+void matrix_read_bf16(uint16_t *restrict out, struct source source, size_t first, size_t count) {
     const struct tensor *tensor = source.tensor;
     if (!tensor) {
         memset(out, 0, count * sizeof *out);
@@ -78,7 +71,7 @@ static const char *pairs_of(bf16_pair *converted, struct source source, size_t f
     if (tensor && tensor->dtype == DTYPE_BF16) {
         return (const char *)tensor->data + (source.row * tensor->row_stride + 2 * first) * sizeof(uint16_t);
     }
-    packing_read_bf16((uint16_t *)converted, source, 2 * first, 2 * count);
+    matrix_read_bf16((uint16_t *)converted, source, 2 * first, 2 * count);
     return (const char *)converted;
 }
 
@@ -110,7 +103,7 @@ ALWAYS_INLINE void transpose_quads(bf16_pair *out, size_t width, const char *con
 static void pack_lanes(bf16_pair *out, const struct weight *matrix, int panel, int first_column) {
     struct source sources[LANES];
     for (int lane = 0; lane < LANES; lane++) {
-        sources[lane] = packing_source(matrix, panel, first_column + lane);
+        sources[lane] = matrix_source(matrix, panel, first_column + lane);
     }
     size_t width = matrix_panel_width(matrix, panel);
     size_t pair_count = matrix->inputs / 2;
@@ -141,6 +134,21 @@ char *matrix_pack_panel(void *out, const struct weight *matrix, int panel) {
 
 float matrix_unpacked_element(const struct weight *matrix, int row, int column) {
     uint16_t bits;
-    packing_read_bf16(&bits, packing_source(matrix, row / PANEL_WIDTH, row % PANEL_WIDTH), column, 1);
+    matrix_read_bf16(&bits, matrix_source(matrix, row / PANEL_WIDTH, row % PANEL_WIDTH), column, 1);
     return math_from_bf16(bits);
+}
+
+void matrix_read_row(float *out, const struct weight *matrix, int row) {
+    if (!matrix->format->read_run) {
+        for (int i = 0; i < matrix->inputs; i++) {
+            out[i] = matrix_element(matrix, row, i);
+        }
+        return;
+    }
+    for (int run = 0; run < matrix_runs(matrix); run++) {
+        const char *header = matrix_run_header(matrix, row / PANEL_WIDTH, run);
+        matrix->format->read_run(out + run * RUN_INPUTS, header,
+                                 (const uint8_t *)header + matrix_run_offset(matrix, run), row % PANEL_WIDTH,
+                                 MIN(RUN_INPUTS, matrix->inputs - run * RUN_INPUTS));
+    }
 }

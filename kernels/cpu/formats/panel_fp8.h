@@ -1,9 +1,17 @@
-/* A tile of operands times one panel of FP8. Elements widen to bf16 exactly: in registers for a few rows, and
- * once in memory for many. Either way each group is summed by itself, and then scaled. */
+/* FP8 weights (W8A16). Elements widen to bf16 exactly: in registers for a few rows, and once in memory for
+ * many. Either way each group is summed by itself, and then scaled.
+ *
+ *     header   f32 scales [PANEL_WIDTH], times FP8_SHRINK
+ *     run      elements [16][PANEL_WIDTH][2]
+ */
 #pragma once
 
-#include "kernels/cpu/ops/panel.h"
+#include "kernels/cpu/formats/panel_bf16.h"
 #include "kernels/cpu/scratch.h"
+
+enum {
+    FP8_HEADER_BYTES = PANEL_WIDTH * sizeof(float)
+};
 
 /* The elements of a whole panel, laid out as an unquantized one. */
 static const bf16_pair *widen_fp8_panel(struct scratch *scratch, const struct weight *weight,
@@ -12,7 +20,7 @@ static const bf16_pair *widen_fp8_panel(struct scratch *scratch, const struct we
     int group_inputs = weight->group_runs * RUN_INPUTS;
     bf16_pair *out = widened;
     for (int input = 0; input < weight->inputs; input += group_inputs, panel += matrix_group_bytes(weight)) {
-        const uint8_t *elements = (const uint8_t *)panel + matrix_header_bytes(DTYPE_FP8);
+        const uint8_t *elements = (const uint8_t *)panel + FP8_HEADER_BYTES;
         int count = MIN(group_inputs, weight->inputs - input) * PANEL_WIDTH;
         for (int i = 0; i < count; i += 2 * LANES, out += LANES) {
             widen_fp8_pairs(out, elements + i);
@@ -59,7 +67,7 @@ static void multiply_fp8_group(float *sums, const struct panel_work *work, const
     group.in = (const operand *)work->in + first;
     group.inputs = MIN(work->weight->group_runs * RUN_INPUTS, work->inputs - first);
     group.ahead += (header - work->panel) / LINE_BYTES * work->ahead_bytes;
-    size_t header_ahead_bytes = matrix_header_bytes(DTYPE_FP8) / LINE_BYTES * work->ahead_bytes;
+    size_t header_ahead_bytes = FP8_HEADER_BYTES / LINE_BYTES * work->ahead_bytes;
     prefetch_span(group.ahead, header_ahead_bytes);
     group.ahead += header_ahead_bytes;
     if (work->widened) {
@@ -67,7 +75,7 @@ static void multiply_fp8_group(float *sums, const struct panel_work *work, const
         group.ahead_bytes = roundup(work->ahead_bytes / 2, 2);
         multiply_bf16(&group, rows);
     } else {
-        group.panel = header + matrix_header_bytes(DTYPE_FP8);
+        group.panel = header + FP8_HEADER_BYTES;
         multiply_fp8_elements(&group, rows);
     }
 }
@@ -85,3 +93,33 @@ static void multiply_fp8(const struct panel_work *work, int rows) {
         header += matrix_group_bytes(work->weight);
     }
 }
+
+static void pack_fp8_scale(char *header, int column, const struct quantization *from, size_t index) {
+    ((float *)header)[column] = from->scales[index] * FP8_SHRINK;
+}
+
+static void pack_fp8_run(char *run, int column, const char *from, int count, enum dtype dtype) {
+    for (size_t pair = 0; pair < dtype_bytes(dtype, count) / 2; pair++) {
+        memcpy(run + 2 * (pair * PANEL_WIDTH + column), from + 2 * pair, 2);
+    }
+}
+
+static void pack_fp8(const struct weight *matrix, int panel) {
+    pack_groups(matrix, panel, DTYPE_FP8, pack_fp8_scale, pack_fp8_run);
+}
+
+static void read_fp8_run(float *out, const char *header, const uint8_t *run, int column, int count) {
+    float scale = ((const float *)header)[column] / FP8_SHRINK;
+    for (int i = 0; i < count; i++) {
+        out[i] = math_from_fp8(run[2 * (i / 2 * PANEL_WIDTH + column) + i % 2]) * scale;
+    }
+}
+
+static const struct panel_format PANEL_FP8 = {
+    .header_bytes = FP8_HEADER_BYTES,
+    .run_bytes = PANEL_WIDTH * RUN_INPUTS,
+    .pack = pack_fp8,
+    .multiply = multiply_fp8,
+    .read_run = read_fp8_run,
+    .widen = widen_fp8_panel,
+};

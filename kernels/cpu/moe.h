@@ -1,5 +1,6 @@
-/* Routed experts. Rows are grouped by expert, and all the experts' products of one kind are one loop of the
- * threads, so an expert's weights are read once, and even one row gives every thread work. */
+/* MoE, as a grouped GEMM. Rows are sorted by expert, and the gate and up matmuls of all experts are one loop
+ * of the threads, as are the down ones. So an expert's weights are read once, and even one row gives every
+ * thread work. */
 #pragma once
 
 #include "kernels/cpu/arena.h"

@@ -1,4 +1,4 @@
-#include "tests/support/product_case.h"
+#include "tests/support/matmul_case.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "kernels/cpu/path.h"
+#include "kernels/cpu/isa.h"
 
 #include <string.h>
 

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "kernels/fp8.h"
 #include "tests/cuda/subjects.h"
-#include "tests/support/product_case.h"
+#include "tests/support/matmul_case.h"
 
 static void every_epilogue_is_right(void **state) {
     (void)state;

@@ -1,4 +1,4 @@
-/* A tile of operands times one panel of bf16, and what the kernels for other types share with it. */
+/* bf16 weights: a tile of operands times one panel. And what the other formats share. */
 #pragma once
 
 #include "kernels/cpu/ops/microkernel.h"
@@ -10,7 +10,7 @@ struct panel_work {
     int inputs;
     const struct weight *weight;
     const char *panel;
-    const bf16_pair *widened; /* an FP8 panel as bf16, or NULL */
+    const bf16_pair *widened; /* from the format's `widen`, or NULL */
     const char *ahead;        /* what to prefetch, and how far to move on for each cache line of the panel */
     size_t ahead_bytes;
 };
@@ -30,8 +30,9 @@ ALWAYS_INLINE void multiply_bf16_tile(const struct panel_work *work, int rows) {
     }
 }
 
-NEVER_INLINE void multiply_bf16(const struct panel_work *work,
-                                int rows){WITH_CONSTANT_ROWS(rows, multiply_bf16_tile, work)}
+NEVER_INLINE void multiply_bf16(const struct panel_work *work, int rows) {
+    WITH_CONSTANT_ROWS(rows, multiply_bf16_tile, work);
+}
 
 ALWAYS_INLINE void multiply_narrow_tile(struct panel_work work, int rows) {
     vec sums[TILE_ROWS];
@@ -60,4 +61,45 @@ ALWAYS_INLINE void multiply_narrow_tile(struct panel_work work, int rows) {
 /* For a panel of one vector. It fills the first LANES of each row's sums. */
 NEVER_INLINE void multiply_narrow(const struct panel_work *work, int rows) {
     WITH_CONSTANT_ROWS(rows, multiply_narrow_tile, *work)
+}
+
+static void pack_bf16(const struct weight *matrix, int panel) {
+    matrix_pack_panel(matrix_panel(matrix, panel), matrix, panel);
+}
+
+static const struct panel_format PANEL_BF16 = {.pack = pack_bf16, .multiply = multiply_bf16};
+
+/* `index` is the place of the group's scale and zero in `from`. */
+typedef void scale_packer(char *header, int column, const struct quantization *from, size_t index);
+/* `count` elements of a row become one column of a run. */
+typedef void run_packer(char *run, int column, const char *from, int count, enum dtype dtype);
+
+/* The `pack` of any quantized format. Its last three arguments are constants. */
+ALWAYS_INLINE void pack_groups(const struct weight *matrix, int panel, enum dtype dtype,
+                               scale_packer *pack_scale, run_packer *pack_run) {
+    struct source sources[PANEL_WIDTH];
+    for (int column = 0; column < PANEL_WIDTH; column++) {
+        sources[column] = matrix_source(matrix, panel, column);
+    }
+    size_t groups = tensor_groups(matrix->parts);
+    for (int run = 0; run < matrix_runs(matrix); run++) {
+        char *header = matrix_run_header(matrix, panel, run);
+        char *elements = header + matrix_run_offset(matrix, run);
+        int group = run / matrix->group_runs;
+        bool starts_group = run % matrix->group_runs == 0;
+        int first = run * RUN_INPUTS;
+        for (int column = 0; column < PANEL_WIDTH; column++) {
+            const struct tensor *tensor = sources[column].tensor;
+            size_t row = sources[column].row;
+            if (!tensor) {
+                continue;
+            }
+            if (starts_group) {
+                pack_scale(header, column, &tensor->quantization, row * groups + group);
+            }
+            pack_run(elements, column,
+                     (const char *)tensor->data + dtype_bytes(dtype, row * tensor->row_stride + first),
+                     MIN(RUN_INPUTS, matrix->inputs - first), dtype);
+        }
+    }
 }

@@ -1,4 +1,4 @@
-#include "kernels/cpu/experts.h"
+#include "kernels/cpu/moe.h"
 
 struct experts {
     struct gating gating;

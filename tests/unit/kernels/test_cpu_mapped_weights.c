@@ -24,7 +24,7 @@ static const void *keep_copy(struct lender *lender, const struct tensor *part) {
 static struct weight *lend(struct backend *backend, enum weight_kind kind, const struct tensor *parts,
                            int part_count, struct error *error) {
     struct lender *lender = (struct lender *)backend->ops;
-    if (kind == WEIGHT_VECTOR || parts->dtype >= DTYPE_I8) {
+    if (kind == WEIGHT_VECTOR || WEIGHT_FORMATS[parts->dtype].is_quantized) {
         return lender->real_ops->load_weight(backend, kind, parts, part_count, error);
     }
     struct tensor *lasting = memory_copy(parts, part_count * sizeof *parts);

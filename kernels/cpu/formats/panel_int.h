@@ -1,15 +1,25 @@
-/* A tile of rows times one panel of 8-bit or 4-bit integers. Each run of a row is rounded to bytes with a
- * scale of its own. A run's sum is exact, so every path may reach it by its own instructions. */
+/* int8 and int4 weights (W8A8, W4A8). Each run of an input row is rounded to int8 with a scale of its own. A
+ * run's sum is exact, so every ISA may reach it by its own instructions.
+ *
+ *            header                                       run
+ *     int8   bf16 scales [LANES][PANEL_VECTORS]           [8][PANEL_WIDTH][4] element + BYTE_BIAS
+ *     int4   f32 scales [PANEL_WIDTH], whose lowest       [4][PANEL_WIDTH][4] byte i has elements i (low
+ *            byte is BYTE_BIAS - zero                     half) and i + 4, of 8
+ */
 #pragma once
 
-#include "kernels/cpu/ops/panel.h"
+#include "kernels/cpu/formats/panel_bf16.h"
 
 /* Adding this rounds to a whole number, which it leaves in the lowest bits. */
 #define INTEGER_ROUNDER 0x1.8p23F
 #define SMALLEST_RUN_RANGE 1e-30F
 
 enum {
-    STEP_INPUTS = 4
+    STEP_INPUTS = 4,
+    INT8_HEADER_BYTES = PANEL_WIDTH * sizeof(uint16_t),
+    INT8_RUN_BYTES = PANEL_WIDTH * RUN_INPUTS,
+    INT4_HEADER_BYTES = PANEL_WIDTH * sizeof(float),
+    INT4_RUN_BYTES = PANEL_WIDTH * RUN_INPUTS / 2
 };
 
 /* A tile of them is [runs][rows]. */
@@ -35,7 +45,7 @@ ALWAYS_INLINE void quantize_run(struct byte_run *run, vec low, vec high) {
     float total = vec_sum(vec_add(vec_sub(low, rounder), vec_sub(high, rounder)));
     uint32_t whole_total = math_bits(total + INTEGER_ROUNDER) - math_bits(INTEGER_ROUNDER);
     run->start = whole_total * (uint32_t)(BYTE_DOT_BIAS - BYTE_BIAS);
-    /* If any value is not finite the total is NaN, and so must the product be. */
+    /* If any value is not finite the total is NaN, and so must the matmul be. */
     run->scale = range * (1.0F / INT8_MAX) + total * 0;
 }
 
@@ -121,8 +131,9 @@ ALWAYS_INLINE void multiply_int_tile(struct panel_work work, enum dtype dtype, i
     }
     const struct byte_run *in = work.in;
     int group_runs = dtype == DTYPE_I8 ? 1 : work.weight->group_runs;
-    size_t run_bytes = matrix_run_bytes(dtype) + matrix_header_bytes(dtype) / group_runs;
-    size_t ahead_bytes = run_bytes * work.ahead_bytes / LINE_BYTES;
+    size_t header_bytes = dtype == DTYPE_I8 ? INT8_HEADER_BYTES : INT4_HEADER_BYTES;
+    size_t run_bytes = dtype == DTYPE_I8 ? INT8_RUN_BYTES : INT4_RUN_BYTES;
+    size_t ahead_bytes = (run_bytes + header_bytes / group_runs) * work.ahead_bytes / LINE_BYTES;
     struct tile tile;
     UNROLLED
     for (int i = 0; i < rows * PANEL_VECTORS; i++) {
@@ -130,7 +141,7 @@ ALWAYS_INLINE void multiply_int_tile(struct panel_work work, enum dtype dtype, i
     }
     for (int left = matrix_runs(work.weight); left > 0; left -= group_runs) {
         const char *header = work.panel;
-        work.panel += matrix_header_bytes(dtype);
+        work.panel += header_bytes;
         for (int run = 0; run < MIN(group_runs, left); run++) {
             prefetch_span(work.ahead, ahead_bytes);
             UNROLLED
@@ -139,7 +150,7 @@ ALWAYS_INLINE void multiply_int_tile(struct panel_work work, enum dtype dtype, i
             }
             in += rows;
             work.ahead += ahead_bytes;
-            work.panel += matrix_run_bytes(dtype);
+            work.panel += run_bytes;
         }
     }
     UNROLLED
@@ -148,9 +159,72 @@ ALWAYS_INLINE void multiply_int_tile(struct panel_work work, enum dtype dtype, i
     }
 }
 
-NEVER_INLINE void multiply_int8(const struct panel_work *work,
-                                int rows){WITH_CONSTANT_ROWS(rows, multiply_int_tile, *work, DTYPE_I8)}
+NEVER_INLINE void multiply_int8(const struct panel_work *work, int rows) {
+    WITH_CONSTANT_ROWS(rows, multiply_int_tile, *work, DTYPE_I8);
+}
 
 NEVER_INLINE void multiply_int4(const struct panel_work *work, int rows) {
-    WITH_CONSTANT_ROWS(rows, multiply_int_tile, *work, DTYPE_U4)
+    WITH_CONSTANT_ROWS(rows, multiply_int_tile, *work, DTYPE_U4);
 }
+
+static int int8_scale_index(int column) {
+    return column % LANES * PANEL_VECTORS + column / LANES;
+}
+
+static void pack_int8_scale(char *header, int column, const struct quantization *from, size_t index) {
+    ((uint16_t *)header)[int8_scale_index(column)] = math_to_bf16(from->scales[index]);
+}
+
+static void pack_int4_scale(char *header, int column, const struct quantization *from, size_t index) {
+    ((uint32_t *)header)[column] =
+        (math_bits(from->scales[index]) & ~0xFFU) | (BYTE_BIAS - from->zeros[index]);
+}
+
+/* Moves the four nibbles of a number to the low halves of four bytes. */
+static uint32_t spread_nibbles(uint32_t four) {
+    uint32_t twos = (four | four << 8) & 0x00FF00FF;
+    return (twos | twos << 4) & 0x0F0F0F0F;
+}
+
+static inline void pack_int_run(char *run, int column, const char *from, int count, enum dtype dtype) {
+    for (size_t step = 0; step < dtype_bytes(dtype, count) / sizeof(uint32_t); step++) {
+        uint32_t word;
+        memcpy(&word, from + step * sizeof word, sizeof word);
+        word = dtype == DTYPE_U4 ? spread_nibbles(word & 0xFFFF) | spread_nibbles(word >> 16) << 4
+                                 : word ^ BYTE_BIAS * 0x01010101U;
+        memcpy(run + (step * PANEL_WIDTH + column) * sizeof word, &word, sizeof word);
+    }
+}
+
+static void pack_int8(const struct weight *matrix, int panel) {
+    pack_groups(matrix, panel, DTYPE_I8, pack_int8_scale, pack_int_run);
+}
+
+static void pack_int4(const struct weight *matrix, int panel) {
+    pack_groups(matrix, panel, DTYPE_U4, pack_int4_scale, pack_int_run);
+}
+
+static void read_int8_run(float *out, const char *header, const uint8_t *run, int column, int count) {
+    float scale = math_from_bf16(((const uint16_t *)header)[int8_scale_index(column)]);
+    for (int i = 0; i < count; i++) {
+        int biased = run[(i / STEP_INPUTS * PANEL_WIDTH + column) * STEP_INPUTS + i % STEP_INPUTS];
+        out[i] = (float)(biased - BYTE_BIAS) * scale;
+    }
+}
+
+static const struct panel_format PANEL_INT8 = {
+    .header_bytes = INT8_HEADER_BYTES,
+    .run_bytes = INT8_RUN_BYTES,
+    .quantizes_rows = true,
+    .pack = pack_int8,
+    .multiply = multiply_int8,
+    .read_run = read_int8_run,
+};
+
+static const struct panel_format PANEL_INT4 = {
+    .header_bytes = INT4_HEADER_BYTES,
+    .run_bytes = INT4_RUN_BYTES,
+    .quantizes_rows = true,
+    .pack = pack_int4,
+    .multiply = multiply_int4,
+};

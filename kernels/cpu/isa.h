@@ -1,4 +1,4 @@
-/* A path: the operations that do arithmetic, compiled for one instruction set. */
+/* The operations that do arithmetic, compiled for one instruction set (ISA). */
 #pragma once
 
 #include "kernels/backend.h"
@@ -24,7 +24,7 @@ enum {
     FP8_SHRINK = 256 /* an e4m3 number is this much smaller when its bits are read as an f16's */
 };
 
-/* Two neighbours along the dimension that a product sums over. The even one is in the low half. */
+/* Two neighbours along the dimension that a matmul sums over. The even one is in the low half. */
 typedef uint32_t __attribute__((may_alias)) bf16_pair;
 
 struct gemm_state;
@@ -34,9 +34,10 @@ struct isa {
     const char *name;
     size_t operand_bytes; /* 2 if activations hold operands as bf16; 4 if as the equal f32 */
 
-    struct backend_ops ops; /* only those of ops/ */
+    struct backend_ops ops;                    /* only those of ops/ */
+    const struct panel_format *const *formats; /* by dtype */
 
-    /* Computes all the products in one loop of the threads. */
+    /* Computes all the matmuls in one loop of the threads. */
     void (*multiply)(struct gemm_state *gemm_state, struct gemm *gemms, int count);
 
     /* `logits` and `scratch` have room for `count` floats, rounded up to whole vectors. */
@@ -52,5 +53,24 @@ extern const struct isa ISA_AVX2;
 extern const struct isa ISA_NEON;
 extern const struct isa ISA_PORTABLE;
 
-/* The path of that name, or for NULL the fastest, if this processor runs it. */
+/* The ISA of that name, or for NULL the fastest, if this processor runs it. */
 const struct isa *isa_find(const char *name, struct error *error);
+
+/* Asking for memory before it is needed. All of this is always inlined, because gcc drops a call to a
+ * function that only prefetches. */
+
+ALWAYS_INLINE void prefetch_line(const void *line) {
+    __builtin_prefetch(line);
+}
+
+ALWAYS_INLINE void prefetch_span(const void *start, size_t bytes) {
+    for (size_t offset = 0; offset < bytes; offset += LINE_BYTES) {
+        prefetch_line((const char *)start + offset);
+    }
+}
+
+ALWAYS_INLINE void prefetch_for_writing(const void *start, size_t bytes) {
+    for (size_t offset = 0; offset < bytes; offset += LINE_BYTES) {
+        __builtin_prefetch((const char *)start + offset, 1);
+    }
+}

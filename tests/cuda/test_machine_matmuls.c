@@ -1,7 +1,7 @@
 /* Which methods products take and how many kernels they are, which only the emulator can stage and count. */
 #include "tests/cuda/emulator/emulator.h"
 #include "tests/cuda/mlp.h"
-#include "tests/support/product_case.h"
+#include "tests/support/matmul_case.h"
 
 static int set_up(void **state) {
     *state = memory_copy(&emulated, sizeof emulated);

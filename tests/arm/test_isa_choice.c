@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/cpu/path.h"
+#include "kernels/cpu/isa.h"
 
 int main(int argc, char **argv) {
     struct error error;

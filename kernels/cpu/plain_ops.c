@@ -1,0 +1,92 @@
+#include "kernels/cpu/plain_ops.h"
+
+struct lookup {
+    const struct row *rows;
+    struct activation *out;
+    const struct embedding *embedding;
+};
+
+/* Reads the packed matrix, so that a model whose last matmul shares the table holds it once. */
+static void embed_row(const void *task, int index) {
+    const struct lookup *lookup = task;
+    const struct embedding *embedding = lookup->embedding;
+    const struct row *row = &lookup->rows[index];
+    int width = embedding->tokens->inputs;
+    float *out = activation_row(lookup->out, index);
+    matrix_read_row(out, embedding->tokens, row->token);
+    for (int i = 0; i < width; i++) {
+        out[i] *= embedding->scale;
+    }
+    if (embedding->positions) {
+        for (int i = 0; i < width; i++) {
+            out[i] += matrix_element(embedding->positions, row->position, i);
+        }
+    }
+}
+
+void cpu_embed(struct step *step, struct activation *out, const struct embedding *embedding) {
+    struct lookup lookup = {step->rows, out, embedding};
+    step_each_row(step, embed_row, &lookup, step->batch->row_count);
+}
+
+struct rope_table_task {
+    const struct row *rows;
+    struct activation *out;
+    const struct weight *frequencies;
+    float magnitude;
+};
+
+static void fill_row(const void *task, int row) {
+    const struct rope_table_task *rope_table_task = task;
+    int count = rope_table_task->frequencies->outputs;
+    float position = (float)rope_table_task->rows[row].position;
+    float *cosines = activation_row(rope_table_task->out, row);
+    float *sines = cosines + count;
+    for (int i = 0; i < count; i++) {
+        math_sincos(&sines[i], &cosines[i], position * rope_table_task->frequencies->values[i]);
+        sines[i] *= rope_table_task->magnitude;
+        cosines[i] *= rope_table_task->magnitude;
+    }
+}
+
+void cpu_rope_table(struct step *step, struct activation *out, const struct weight *frequencies,
+                    float magnitude) {
+    struct rope_table_task rope_table_task = {step->rows, out, frequencies, magnitude};
+    step_each_row(step, fill_row, &rope_table_task, step->batch->row_count);
+}
+
+void cpu_gather(struct step *step, struct activation *out, const struct activation *in) {
+    const struct batch *batch = step->batch;
+    for (int i = 0; i < batch->output_count; i++) {
+        memcpy(activation_row(out, i), activation_row(in, batch->output_rows[i]),
+               in->width * in->element_bytes);
+    }
+}
+
+void cpu_write(struct backend *backend, struct activation *out, const float *values, int rows) {
+    (void)backend;
+    for (int row = 0; row < rows; row++) {
+        void *to = activation_row(out, row);
+        for (int i = 0; i < out->width; i++) {
+            float value = *values++;
+            if (out->precision == PRECISION_F32) {
+                ((float *)to)[i] = value;
+            } else if (out->element_bytes == sizeof(float)) {
+                ((float *)to)[i] = math_from_bf16(math_to_bf16(value));
+            } else {
+                ((uint16_t *)to)[i] = math_to_bf16(value);
+            }
+        }
+    }
+}
+
+void cpu_read(struct backend *backend, float *values, const struct activation *in, int rows) {
+    (void)backend;
+    bool is_float = in->element_bytes == sizeof(float);
+    for (int row = 0; row < rows; row++) {
+        const void *from = activation_row(in, row);
+        for (int i = 0; i < in->width; i++) {
+            *values++ = is_float ? ((const float *)from)[i] : math_from_bf16(((const uint16_t *)from)[i]);
+        }
+    }
+}
