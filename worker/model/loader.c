@@ -14,9 +14,7 @@ struct loader {
 
 static bool read_vector(const struct loader *loader, struct host_matrix *vector, const struct linear *module,
                         enum weight_role role, struct error *error) {
-    const struct stored_tensor *stored = module->tensors[LINEAR_WEIGHT];
-    vector->tensor = tensor_dense(stored->data, DTYPE_F32, 1, module->shape.outputs);
-    if (!stored_float_dtype(&vector->tensor.dtype, stored, error) ||
+    if (!linear_convert(vector, module, LINEAR_UNQUANTIZED, error) ||
         !adapters_change_vector(loader->plan->adapters, vector, module, error)) {
         return false;
     }
@@ -42,7 +40,7 @@ static bool read_module(const struct loader *loader, struct host_matrix *matrix,
         return false;
     }
     if (mapping->role == ROLE_KEY_HEADS ||
-        (mapping->role == ROLE_EMBEDDINGS && matrix->tensor.dtype == DTYPE_U4)) {
+        (mapping->role == ROLE_EMBEDDINGS && WEIGHT_FORMATS[matrix->tensor.dtype].has_zeros)) {
         host_matrix_to_f32(matrix);
     }
     return true;

@@ -58,22 +58,17 @@ static bool make_pool(struct model *model, size_t wanted_bytes, struct error *er
 struct estimate {
     enum quantization_method method;
     bool experts_on_cpu;
-    size_t bits;
+    size_t bytes;
 };
 
 static bool add_to_estimate(void *context, const struct weight_mapping *mapping, struct error *error) {
-    static const int BITS[] = {
-        [QUANTIZATION_NONE] = 16, [QUANTIZATION_INT8] = 8, [QUANTIZATION_FP8] = 8,
-        [QUANTIZATION_AWQ] = 4,   [QUANTIZATION_GPTQ] = 4,
-    };
     (void)error;
     struct estimate *estimate = context;
     const struct role_traits *traits = &ROLE_TRAITS[mapping->role];
     if (!traits->with_experts || !estimate->experts_on_cpu) {
-        size_t row_bits =
-            (size_t)mapping->columns * BITS[traits->quantizable ? estimate->method : QUANTIZATION_NONE];
+        enum dtype dtype = LINEAR_FORMATS[traits->quantizable ? estimate->method : QUANTIZATION_NONE]->dtype;
         for (int i = 0; i < weight_mapping_part_count(mapping); i++) {
-            estimate->bits += row_bits * weight_mapping_part(mapping, i).rows;
+            estimate->bytes += dtype_bytes(dtype, mapping->columns) * weight_mapping_part(mapping, i).rows;
         }
     }
     return true;
@@ -88,7 +83,7 @@ size_t model_device_bytes(const struct model_config *config, const struct model_
     weights_init(&weights, config);
     weight_mappings_visit(&weights, config, &naming, add_to_estimate, &estimate, NULL);
     weights_free(&weights);
-    return estimate.bits / NBBY;
+    return estimate.bytes;
 }
 
 struct kv_shape model_kv_shape(const struct model_config *config, const struct model_settings *settings) {

@@ -8,18 +8,7 @@ enum {
     DISTINCT_EXPERTS = 3, /* the others repeat these */
     ROW_SHIFT = 2,        /* whole bytes of every type */
     ADAPTER_RANK = 16,
-};
-
-/* What random elements of a type stand for: a zero, and about their standard deviation. */
-static const struct element_type {
-    enum dtype dtype;
-    float spread;
-    uint8_t zero;
-} ELEMENT_TYPES[] = {
-    [QUANTIZATION_INT8] = {DTYPE_I8, 73},
-    [QUANTIZATION_FP8] = {DTYPE_FP8, 0.6F},
-    [QUANTIZATION_AWQ] = {DTYPE_U4, 4.4F, 8},
-    [QUANTIZATION_GPTQ] = {DTYPE_U4, 4.4F, 8},
+    MIDDLE_ZERO = 8, /* of 4 bits */
 };
 
 struct maker {
@@ -33,37 +22,30 @@ static float random_unit(const struct maker *maker, size_t index) {
     return 2 * sampling_uniform(sampling_key(maker->count, 0, 0), (int32_t)index) - 1;
 }
 
-static uint8_t random_byte(const struct maker *maker, size_t index, enum dtype dtype) {
-    int level = (int)(random_unit(maker, index) * 127);
-    if (dtype == DTYPE_U4) {
-        return (uint8_t)(0x11 + (level + 127) % 15 + (level + 127) / 17 % 15 * 16);
-    }
-    return dtype == DTYPE_I8 ? (uint8_t)level : (uint8_t)((level < 0 ? 0x80 : 0) | abs(level) / 2);
-}
-
 static int group_of(const struct quantization_scheme *scheme, enum dtype dtype, int columns) {
-    int group = dtype == DTYPE_I8 ? INT8_GROUP : MAX(scheme->group, scheme->block_columns);
-    return dtype == DTYPE_I8 || (group > 0 && group < columns) ? group : columns;
+    int fixed = WEIGHT_FORMATS[dtype].group;
+    int chosen = MAX(scheme->group, scheme->block_columns);
+    return fixed > 0 ? fixed : MIN(chosen > 0 ? chosen : columns, columns);
 }
 
 static void fill_quantized(const struct maker *maker, struct host_matrix *matrix,
-                           const struct element_type *type, size_t count) {
+                           const struct linear_format *format, size_t count) {
     struct tensor *tensor = &matrix->tensor;
     uint8_t *bytes = matrix->elements;
     for (size_t i = 0; i < count; i++) {
-        bytes[i] = random_byte(maker, i, type->dtype);
+        bytes[i] = format->self_test.random_byte((int)(random_unit(maker, i) * 127));
     }
-    int group = group_of(&maker->config->scheme, type->dtype, tensor->columns);
+    int group = group_of(&maker->config->scheme, format->dtype, tensor->columns);
     size_t scale_count = (size_t)tensor->rows * howmany(tensor->columns, group);
-    float scale = 1 / (type->spread * sqrtf((float)tensor->columns));
+    float scale = 1 / (format->self_test.deviation * sqrtf((float)tensor->columns));
     matrix->scales = memory_new(scale_count, sizeof *matrix->scales);
     for (size_t i = 0; i < scale_count; i++) {
         matrix->scales[i] = math_from_bf16(math_to_bf16(scale * (float)(6 + i % 5) / 8));
     }
-    if (type->dtype == DTYPE_U4) {
+    if (WEIGHT_FORMATS[format->dtype].has_zeros) {
         matrix->zeros = memory_new(scale_count, 1);
         for (size_t i = 0; i < scale_count; i++) {
-            matrix->zeros[i] = (uint8_t)(type->zero - 1 + i % 3);
+            matrix->zeros[i] = (uint8_t)(MIDDLE_ZERO - 1 + i % 3);
         }
     }
     if (maker->config->scheme.reordered) {
@@ -95,7 +77,7 @@ static struct host_matrix plain_matrix(const struct maker *maker, int rows, int 
     return matrix;
 }
 
-/* That makes a product's outputs about as large as its inputs. */
+/* That makes a matmul's outputs about as large as its inputs. */
 static float neutral_spread(int columns) {
     return sqrtf(3.0F / (float)columns);
 }
@@ -110,12 +92,12 @@ static struct host_matrix random_matrix(const struct maker *maker, const struct 
         return plain_matrix(maker, rows, columns, mapping->role == ROLE_NORM_SCALE ? 1 : 0,
                             mapping->kind == WEIGHT_VECTOR ? 0.5F : neutral_spread(columns));
     }
-    struct host_matrix matrix = empty_matrix(ELEMENT_TYPES[method].dtype, rows, columns);
-    fill_quantized(maker, &matrix, &ELEMENT_TYPES[method], count_elements(rows, columns));
+    struct host_matrix matrix = empty_matrix(LINEAR_FORMATS[method]->dtype, rows, columns);
+    fill_quantized(maker, &matrix, LINEAR_FORMATS[method], count_elements(rows, columns));
     return matrix;
 }
 
-/* One term on all outputs, half as large as the matrix's own product. */
+/* One term on all outputs, half as large as the matrix's own result. */
 static bool adapt(struct maker *maker, const struct weight_mapping *mapping, int outputs,
                   struct error *error) {
     struct backend *backend = maker->placement->backend;
@@ -144,9 +126,9 @@ static bool make_weight(void *context, const struct weight_mapping *mapping, str
     for (int i = 0; i < count; i++, maker->count++) {
         int rows = weight_mapping_part(mapping, i).rows;
         outputs += rows;
-        bool lies_across = mapping->kind == WEIGHT_VECTOR || mapping->role == ROLE_KEY_HEADS;
-        matrices[i] = lies_across ? random_matrix(maker, mapping, mapping->columns, rows)
-                                  : random_matrix(maker, mapping, rows, mapping->columns);
+        bool is_transposed = mapping->kind == WEIGHT_VECTOR || mapping->role == ROLE_KEY_HEADS;
+        matrices[i] = is_transposed ? random_matrix(maker, mapping, mapping->columns, rows)
+                                    : random_matrix(maker, mapping, rows, mapping->columns);
         parts[i] = matrices[i].tensor;
     }
     const struct role_traits *traits = &ROLE_TRAITS[mapping->role];

@@ -9,8 +9,6 @@ static const double ROUNDING_RMS = 0.0017;
 static const double MARGIN = 4;
 
 enum {
-    INT8_INPUT_ROUNDINGS = 32, /* the CPU rounds the inputs of integer weights to 8 bits */
-    FP8_SUM_ROUNDINGS = 4,     /* tensor cores keep about 14 bits of an FP8 sum */
     FP8_KEY_ROUNDINGS = 64, /* by way of f16 and of bf16, 3% of keys' elements round a step of e4m3 apart */
     ROW_SHARE = 3,          /* a row as a whole may be off by a third as much as an element */
 };
@@ -18,7 +16,7 @@ enum {
 struct error_model {
     const char *name;
     double roundings; /* on both back ends together, those of the inputs included */
-    double matmuls;   /* how much the errors of a quantized product weigh */
+    double matmuls;   /* how much the errors of a quantized matmul weigh */
     double tail;      /* the largest error, in units of the root mean square */
 };
 
@@ -38,15 +36,8 @@ static const struct error_model MODELS[] = {
 /* A gate multiplies one sum's error by the other sum, which may be several times the typical result. */
 static const struct error_model ACTIVATION_MODEL = {"activation", 8, 2.5, 5};
 
-static int roundings_of_matmul(enum quantization_method method) {
-    if (method == QUANTIZATION_NONE) {
-        return 0;
-    }
-    return method == QUANTIZATION_FP8 ? FP8_SUM_ROUNDINGS : INT8_INPUT_ROUNDINGS;
-}
-
 /* Keys that differ in their last bit may be a step of e4m3 apart. That is rare, but it moves a score by the
- * step times an element of the query, over the root of the head size. Latent values are keys, and move by the
+ * step times an element of the query, over the root of the head size. MLA's values are keys, and move by the
  * step. */
 static double fp8_pool_element(int head_size) {
     return fmax(8 / sqrt(head_size), 0.5);
@@ -56,7 +47,8 @@ struct tolerance tolerance_of(const struct operation *operation, const struct ar
     bool activates = operation->epilogue != EPILOGUE_STORE && operation->epilogue != EPILOGUE_ADD;
     bool reads_fp8_pool = arithmetic->kv_fp8 && operation->kind == OPERATION_ATTEND;
     const struct error_model *model = activates ? &ACTIVATION_MODEL : &MODELS[operation->kind];
-    double roundings = model->roundings + model->matmuls * roundings_of_matmul(arithmetic->weights) +
+    double roundings = model->roundings +
+                       model->matmuls * LINEAR_FORMATS[arithmetic->weights]->self_test.roundings +
                        (reads_fp8_pool && arithmetic->operand != DTYPE_BF16 ? FP8_KEY_ROUNDINGS : 0);
     double overall = MARGIN * ROUNDING_RMS * sqrt(roundings);
     return (struct tolerance){model->name, overall,
@@ -96,7 +88,7 @@ double tolerance_used(const struct tolerance *tolerance, const float *actual, co
 bool tolerance_needs_fitted_inputs(const struct operation *operation, const struct arithmetic *arithmetic) {
     switch (operation->kind) {
     case OPERATION_MATMUL: /* a GPU may round them to e4m3 */
-        return arithmetic->weights == QUANTIZATION_FP8;
+        return LINEAR_FORMATS[arithmetic->weights]->dtype == DTYPE_FP8;
     case OPERATION_ROPE_STORE_KV: /* values reach e4m3 by way of either operand type */
         return arithmetic->kv_fp8;
     case OPERATION_ATTEND: /* softmax magnifies what queries lose as bf16 */

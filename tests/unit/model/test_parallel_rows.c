@@ -8,8 +8,7 @@
 #include <cmocka.h>
 
 #include "base/memory.h"
-#include "model/quantized/linear_formats.h"
-#include "model/quantized/quantize.h"
+#include "model/quantized/linear.h"
 
 enum {
     ROWS = 1031,
@@ -18,11 +17,12 @@ enum {
     AWQ_INPUTS = 8 * 129,
 };
 
-static void check_rows_alone(const struct tensor *whole, const struct tensor *plain) {
+static void check_rows_alone(const struct tensor *whole, group_quantizer *quantize,
+                             const struct tensor *plain) {
     for (int row = 0; row < ROWS; row++) {
         struct error error;
         struct host_matrix alone = {tensor_slice_rows(plain, row, 1)};
-        assert_true(host_matrix_quantize(&alone, whole->dtype, &error));
+        assert_true(host_matrix_quantize(&alone, whole->dtype, quantize, &error));
         const struct tensor slice = tensor_slice_rows(whole, row, 1);
         assert_memory_equal(slice.data, alone.elements, COLUMNS);
         assert_memory_equal(slice.quantization.scales, alone.scales, tensor_groups(whole) * sizeof(float));
@@ -39,15 +39,16 @@ static void test_each_row_is_quantized_as_it_is_alone(void **state) {
     }
     const struct tensor plain = tensor_dense(values, DTYPE_F32, ROWS, COLUMNS);
     struct error error;
-    for (enum dtype dtype = DTYPE_I8; dtype <= DTYPE_FP8; dtype++) {
+    for (enum quantization_method method = QUANTIZATION_INT8; method <= QUANTIZATION_FP8; method++) {
+        const struct linear_format *format = LINEAR_FORMATS[method];
         struct host_matrix whole = {plain};
-        assert_true(host_matrix_quantize(&whole, dtype, &error));
-        check_rows_alone(&whole.tensor, &plain);
+        assert_true(host_matrix_quantize(&whole, format->dtype, format->quantize, &error));
+        check_rows_alone(&whole.tensor, format->quantize, &plain);
         host_matrix_free(&whole);
     }
     values[ROWS * COLUMNS - 1] = NAN;
     struct host_matrix damaged = {plain};
-    assert_false(host_matrix_quantize(&damaged, DTYPE_I8, &error));
+    assert_false(host_matrix_quantize(&damaged, DTYPE_I8, INT8_LINEAR.quantize, &error));
     host_matrix_free(&damaged);
     free(values);
 }
@@ -68,7 +69,7 @@ static void test_every_awq_value_reaches_its_place(void **state) {
         "x", {AWQ_OUTPUTS, AWQ_INPUTS}, {QUANTIZATION_AWQ}, {&weight, &zeros, &zeros}};
     struct host_matrix matrix = {0};
     struct error error;
-    assert_true(int4_linear_convert(&matrix, &linear, &error));
+    assert_true(INT4_LINEAR.convert(&matrix, &linear, &error));
     const uint8_t *pairs = matrix.elements;
     int wrong = 0;
     for (int output = 0; output < AWQ_OUTPUTS; output++) {

@@ -16,16 +16,6 @@ static bool is_same_in_16_bits(float base, float saved) {
     return fabsf(base - saved) <= fabsf(base) * 0x1p-8F + 0x1p-24F;
 }
 
-/* A vector has one input, and is read as one row. */
-static bool convert(struct host_matrix *out, const struct linear *linear, struct error *error) {
-    if (linear->shape.inputs > 1) {
-        return linear_convert(out, linear, LINEAR_UNQUANTIZED, error);
-    }
-    const struct stored_tensor *stored = linear->tensors[LINEAR_WEIGHT];
-    out->tensor = tensor_dense(stored->data, DTYPE_F32, 1, linear->shape.outputs);
-    return stored_float_dtype(&out->tensor.dtype, stored, error);
-}
-
 static bool check_shape(const struct stored_tensor *tensor, struct linear_shape shape, struct error *error) {
     int rank = shape.inputs > 1 ? 2 : 1;
     int rows = shape.transposed ? shape.inputs : shape.outputs;
@@ -66,8 +56,9 @@ static bool saved_compare(float *sums, struct saved_tensor *saved, const struct 
     const struct linear copy = {.shape = linear->shape, .tensors[LINEAR_WEIGHT] = saved->tensor};
     struct host_matrix theirs = {0};
     struct host_matrix base = {0};
-    bool compared = check_shape(saved->tensor, linear->shape, error) && convert(&theirs, &copy, error) &&
-                    convert(&base, linear, error) &&
+    bool compared = check_shape(saved->tensor, linear->shape, error) &&
+                    linear_convert(&theirs, &copy, LINEAR_UNQUANTIZED, error) &&
+                    linear_convert(&base, linear, LINEAR_UNQUANTIZED, error) &&
                     subtract(sums, saved, &theirs.tensor, &base.tensor, error);
     host_matrix_free(&theirs);
     host_matrix_free(&base);

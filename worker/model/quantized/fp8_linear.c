@@ -1,10 +1,12 @@
 /* NAME.weight is e4m3 [outputs, inputs], and is multiplied by NAME.weight_scale: one for all of it, one for
  * each row, or one for each block. DeepSeek's name for the same thing is weight_scale_inv. */
 #include "base/memory.h"
-#include "model/quantized/linear_formats.h"
+#include "kernels/fp8.h"
+#include "model/quantized/linear.h"
 
 enum {
-    FP8_MAGNITUDE = 0x7F /* with all of these bits set, it is NaN */
+    FP8_MAGNITUDE = 0x7F, /* with all of these bits set, it is NaN */
+    SUM_ROUNDINGS = 4,    /* tensor cores keep about 14 bits of an FP8 sum */
 };
 
 /* Sets the scheme's block to what each of these scales covers, and returns the shape that they then need. */
@@ -25,7 +27,7 @@ static struct linear_member describe_scales(struct linear *linear, const char *n
         name, STORED_F32, may_drop_axes ? scales->rank : 2, {row_blocks, column_blocks}};
 }
 
-bool fp8_linear_take(struct linear *linear, struct shards *shards, struct error *error) {
+static bool take(struct linear *linear, struct shards *shards, struct error *error) {
     if (linear->shape.transposed) {
         return error_set(error, ERROR_SETUP, "%s is FP8 and transposed, which is not supported",
                          linear->name);
@@ -49,7 +51,7 @@ static bool has_nan(const uint8_t *elements, size_t count) {
     return largest == FP8_MAGNITUDE;
 }
 
-bool fp8_linear_convert(struct host_matrix *matrix, const struct linear *linear, struct error *error) {
+static bool convert(struct host_matrix *matrix, const struct linear *linear, struct error *error) {
     const struct stored_tensor *weight = linear->tensors[LINEAR_WEIGHT];
     if (has_nan((const uint8_t *)weight->data, weight->size)) {
         return error_set(error, ERROR_SETUP, "tensor %s has a NaN" FETCH_AGAIN, weight->name);
@@ -72,3 +74,23 @@ bool fp8_linear_convert(struct host_matrix *matrix, const struct linear *linear,
     matrix->tensor.quantization = (struct quantization){linear->scheme.block_columns, matrix->scales};
     return true;
 }
+
+static float quantize(uint8_t *restrict out, const float *values, int count, float largest) {
+    float factor = FP8_LARGEST / largest;
+    for (int i = 0; i < count; i++) {
+        out[i] = fp8_round(values[i] * factor);
+    }
+    return largest / FP8_LARGEST;
+}
+
+static uint8_t random_byte(int level) {
+    return (uint8_t)((level < 0 ? 0x80 : 0) | abs(level) / 2);
+}
+
+const struct linear_format FP8_LINEAR = {
+    .dtype = DTYPE_FP8,
+    .take = take,
+    .convert = convert,
+    .quantize = quantize,
+    .self_test = {random_byte, .deviation = 0.6F, .roundings = SUM_ROUNDINGS},
+};

@@ -5,6 +5,9 @@
 #include "base/memory.h"
 #include "model/quantized/parallel_rows.h"
 
+/* A group with nothing larger is stored as zeros, since the inverse of its scale would overflow. */
+#define NEGLIGIBLE 0x1p-100F
+
 enum {
     TRANSPOSE_TILE = 16
 };
@@ -73,6 +76,61 @@ void host_matrix_to_f32(struct host_matrix *matrix) {
     host_matrix_free(matrix);
     matrix->tensor = tensor_dense(values, DTYPE_F32, rows, columns);
     matrix->elements = values;
+}
+
+/* Magnitudes compare as their bits do, which puts infinity and NaN above all else. */
+static float largest_magnitude(const float *values, int count) {
+    int32_t largest = 0;
+    for (int i = 0; i < count; i++) {
+        int32_t magnitude = (int32_t)(math_bits(values[i]) & INT32_MAX);
+        largest = MAX(largest, magnitude);
+    }
+    return math_from_bits(largest);
+}
+
+struct conversion {
+    const struct host_matrix *to;
+    const struct tensor *from;
+    group_quantizer *quantize;
+};
+
+static bool quantize_rows(const void *task, size_t first_row, size_t end_row) {
+    const struct conversion *conversion = task;
+    const struct host_matrix *to = conversion->to;
+    int columns = to->tensor.columns;
+    int group = to->tensor.quantization.group;
+    size_t group_bytes = dtype_bytes(to->tensor.dtype, group);
+    float *values = memory_new(columns, sizeof *values);
+    float *scale = to->scales + first_row * tensor_groups(&to->tensor);
+    bool finite = true;
+    for (size_t row = first_row; finite && row < end_row; row++) {
+        uint8_t *out = (uint8_t *)to->elements + row * dtype_bytes(to->tensor.dtype, columns);
+        tensor_read_row(values, conversion->from, (int)row);
+        for (int first = 0; finite && first < columns; first += group, out += group_bytes) {
+            int count = MIN(group, columns - first);
+            float largest = largest_magnitude(values + first, count);
+            *scale++ = largest < NEGLIGIBLE ? 0 : conversion->quantize(out, values + first, count, largest);
+            finite = isfinite(largest);
+        }
+    }
+    free(values);
+    return finite;
+}
+
+bool host_matrix_quantize(struct host_matrix *matrix, enum dtype dtype, group_quantizer *quantize,
+                          struct error *error) {
+    int rows = matrix->tensor.rows;
+    int columns = matrix->tensor.columns;
+    int group = WEIGHT_FORMATS[dtype].group > 0 ? WEIGHT_FORMATS[dtype].group : columns;
+    uint8_t *elements = memory_new(rows, dtype_bytes(dtype, columns));
+    float *scales = memory_new((size_t)rows * howmany(columns, group), sizeof *scales);
+    struct host_matrix quantized = {tensor_dense(elements, dtype, rows, columns), elements, scales};
+    quantized.tensor.quantization = (struct quantization){group, scales};
+    bool finite = parallel_rows(quantize_rows, &(struct conversion){&quantized, &matrix->tensor, quantize},
+                                rows, columns);
+    host_matrix_free(matrix);
+    *matrix = quantized;
+    return finite || error_set(error, ERROR_SETUP, "a weight is not a finite number");
 }
 
 static bool can_share_weight(const struct tensor *left, const struct tensor *right) {

@@ -17,8 +17,18 @@ void host_matrix_free(struct host_matrix *matrix);
 /* Replaces the matrix with the f32 values that it stands for, dense and in the inputs' order. */
 void host_matrix_to_f32(struct host_matrix *matrix);
 
+/* Rounds one group to the nearest, with its `largest` magnitude at the end of the type's range, and returns
+ * its scale. It has no branches and calls no maths library, so that it vectorises and rounds alike
+ * everywhere. */
+typedef float group_quantizer(uint8_t *out, const float *values, int count, float largest);
+
+/* Replaces an unquantized matrix with `dtype`, in that format's groups or else with a scale a row. Fails if a
+ * value is not finite; the caller still frees the matrix. */
+bool host_matrix_quantize(struct host_matrix *matrix, enum dtype dtype, group_quantizer *quantize,
+                          struct error *error);
+
 /* Makes `matrices` fit to be the parts of one weight: if they are quantized in different ways, all are
- * widened. */
+ * decoded to f32. */
 void host_matrices_reconcile(struct host_matrix *matrices, int count);
 
 /* About how much memory the tensor takes as a matrix of a back end. */

@@ -10,7 +10,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "model/quantized/linear_formats.h"
+#include "model/quantized/linear.h"
 #include "model/quantized/parallel_rows.h"
 
 enum {
@@ -28,7 +28,7 @@ static int group_count(const struct linear *linear) {
     return howmany(linear->shape.inputs, group_size(linear));
 }
 
-bool int4_linear_take(struct linear *linear, struct shards *shards, struct error *error) {
+static bool take(struct linear *linear, struct shards *shards, struct error *error) {
     int outputs = linear->shape.outputs;
     int inputs = linear->shape.inputs;
     if (outputs % PER_WORD != 0 || inputs % PER_WORD != 0) {
@@ -71,7 +71,7 @@ struct repacking {
     const struct linear *linear;
 };
 
-/* A band is 8 inputs. */
+/* A row of words is 8 inputs. */
 static bool repack_word_rows(const void *task, size_t first, size_t end) {
     const struct repacking *repacking = task;
     const struct linear *linear = repacking->linear;
@@ -175,7 +175,7 @@ static bool reorder_columns(const void *task, size_t first_row, size_t end_row) 
     return true;
 }
 
-/* Makes each group's inputs neighbours, as the back ends want them. */
+/* Makes each group's inputs adjacent, as the back ends want them. */
 static bool gather_groups(struct host_matrix *matrix, const struct linear *linear, struct error *error) {
     matrix->columns = memory_new(linear->shape.inputs, sizeof *matrix->columns);
     if (!sort_inputs(matrix->columns, linear, error)) {
@@ -188,7 +188,7 @@ static bool gather_groups(struct host_matrix *matrix, const struct linear *linea
     return true;
 }
 
-bool int4_linear_convert(struct host_matrix *matrix, const struct linear *linear, struct error *error) {
+static bool convert(struct host_matrix *matrix, const struct linear *linear, struct error *error) {
     /* Some quantizers give a scale the sign that makes the most of the range. */
     float *scales = linear_member_read_scales(linear->tensors[LINEAR_SCALES], -FLT_MAX, error);
     if (!scales) {
@@ -202,3 +202,14 @@ bool int4_linear_convert(struct host_matrix *matrix, const struct linear *linear
     matrix->tensor.quantization = (struct quantization){group_size(linear), matrix->scales, matrix->zeros};
     return !linear->tensors[LINEAR_GROUPS] || gather_groups(matrix, linear, error);
 }
+
+static uint8_t random_byte(int level) {
+    return (uint8_t)(0x11 + (level + 127) % 15 + (level + 127) / 17 % 15 * 16);
+}
+
+const struct linear_format INT4_LINEAR = {
+    .dtype = DTYPE_U4,
+    .take = take,
+    .convert = convert,
+    .self_test = {random_byte, .deviation = 4.4F, .roundings = INT8_INPUT_ROUNDINGS},
+};

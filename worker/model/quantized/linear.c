@@ -1,23 +1,76 @@
 #include "model/quantized/linear.h"
 
+#include <float.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/memory.h"
-#include "model/quantized/linear_formats.h"
-#include "model/quantized/quantize.h"
 
-static bool plain_take(struct linear *linear, struct shards *shards, struct error *error) {
+const struct stored_tensor *linear_member_peek(const struct linear *linear, const struct shards *shards,
+                                               const char *member) {
+    char *name = memory_format("%s.%s", linear->name, member);
+    const struct stored_tensor *tensor = shards_peek(shards, name);
+    free(name);
+    return tensor;
+}
+
+static bool check_type(const struct stored_tensor *tensor, enum stored_type type, struct error *error) {
+    if (type == STORED_F32) {
+        enum dtype unused;
+        return stored_float_dtype(&unused, tensor, error);
+    }
+    return tensor->type == type ||
+           error_set(error, ERROR_SETUP, "tensor %s has the type %s where its format has %s", tensor->name,
+                     stored_type_name(tensor->type), stored_type_name(type));
+}
+
+bool linear_member_take(struct linear *linear, enum linear_tensor role, struct shards *shards,
+                        struct linear_member member, struct error *error) {
+    const struct stored_tensor *tensor = linear_member_peek(linear, shards, member.name);
+    if (!tensor) {
+        char *name = memory_format("%s.%s", linear->name, member.name);
+        stored_report_missing(name, error);
+        free(name);
+        return false;
+    }
+    linear->tensors[role] = shards_take(shards, tensor->name);
+    return check_type(tensor, member.type, error) &&
+           stored_tensor_check_shape(tensor, member.shape, member.rank, error);
+}
+
+float *linear_member_read_scales(const struct stored_tensor *scales, float lowest, struct error *error) {
+    enum dtype dtype;
+    if (!stored_float_dtype(&dtype, scales, error)) {
+        return NULL;
+    }
+    int count = (int)(scales->size / stored_type_bytes(scales->type));
+    const struct tensor row = tensor_dense(scales->data, dtype, 1, count);
+    float *values = memory_new(count, sizeof *values);
+    tensor_read_row(values, &row, 0);
+    for (int i = 0; i < count; i++) {
+        if (!(values[i] >= lowest && values[i] <= FLT_MAX)) {
+            error_set(error, ERROR_SETUP, "tensor %s has the scale %g" FETCH_AGAIN, scales->name, values[i]);
+            free(values);
+            return NULL;
+        }
+    }
+    return values;
+}
+
+static bool take_unquantized(struct linear *linear, struct shards *shards, struct error *error) {
     const struct linear_shape *shape = &linear->shape;
     const struct linear_member upright = {"weight", STORED_F32, 2, {shape->outputs, shape->inputs}};
     const struct linear_member transposed = {"weight", STORED_F32, 2, {shape->inputs, shape->outputs}};
     return linear_member_take(linear, LINEAR_WEIGHT, shards, shape->transposed ? transposed : upright, error);
 }
 
-static bool plain_convert(struct host_matrix *matrix, const struct linear *linear, struct error *error) {
+static bool convert_unquantized(struct host_matrix *matrix, const struct linear *linear,
+                                struct error *error) {
     const struct stored_tensor *weight = linear->tensors[LINEAR_WEIGHT];
     const struct linear_shape *shape = &linear->shape;
-    matrix->tensor = tensor_dense(weight->data, DTYPE_F32, shape->outputs, shape->inputs);
+    matrix->tensor = shape->inputs == 1
+                         ? tensor_dense(weight->data, DTYPE_F32, 1, shape->outputs)
+                         : tensor_dense(weight->data, DTYPE_F32, shape->outputs, shape->inputs);
     if (shape->transposed) {
         matrix->elements =
             elements_transpose(weight->data, shape->inputs, shape->outputs, stored_type_bytes(weight->type));
@@ -26,18 +79,12 @@ static bool plain_convert(struct host_matrix *matrix, const struct linear *linea
     return stored_float_dtype(&matrix->tensor.dtype, weight, error);
 }
 
-static const struct {
-    bool (*take)(struct linear *linear, struct shards *shards, struct error *error);
-    bool (*convert)(struct host_matrix *matrix, const struct linear *linear, struct error *error);
-} FORMATS[] = {
-    [QUANTIZATION_NONE] = {plain_take, plain_convert},
-    [QUANTIZATION_FP8] = {fp8_linear_take, fp8_linear_convert},
-    [QUANTIZATION_AWQ] = {int4_linear_take, int4_linear_convert},
-    [QUANTIZATION_GPTQ] = {int4_linear_take, int4_linear_convert},
-};
+/* Its tensors keep their own type. A back end holds them in 16 bits. */
+const struct linear_format UNQUANTIZED_LINEAR = {
+    .dtype = DTYPE_BF16, .take = take_unquantized, .convert = convert_unquantized};
 
 /* The tensors say so more surely than the config's lists of names and patterns. */
-static bool was_left_plain(const struct linear *linear, const struct shards *shards) {
+static bool was_left_unquantized(const struct linear *linear, const struct shards *shards) {
     const struct stored_tensor *weight = linear_member_peek(linear, shards, "weight");
     return weight && weight->type != STORED_F8_E4M3;
 }
@@ -46,10 +93,10 @@ bool linear_take(struct linear *linear, struct shards *shards, const struct quan
                  const char *name, struct linear_shape shape, struct error *error) {
     *linear = (struct linear){.shape = shape, .scheme = *scheme};
     snprintf(linear->name, sizeof linear->name, "%s", name);
-    if (was_left_plain(linear, shards)) {
+    if (was_left_unquantized(linear, shards)) {
         linear->scheme = (struct quantization_scheme){.at_load = scheme->at_load};
     }
-    return FORMATS[linear->scheme.published].take(linear, shards, error);
+    return LINEAR_FORMATS[linear->scheme.published]->take(linear, shards, error);
 }
 
 static const struct {
@@ -101,7 +148,7 @@ const char *linear_left_over(struct shards *shards, const struct quantization_sc
 
 bool linear_convert(struct host_matrix *matrix, const struct linear *linear, enum linear_form form,
                     struct error *error) {
-    if (!FORMATS[linear->scheme.published].convert(matrix, linear, error)) {
+    if (!LINEAR_FORMATS[linear->scheme.published]->convert(matrix, linear, error)) {
         return false;
     }
     if (form == LINEAR_UNQUANTIZED && linear->scheme.published != QUANTIZATION_NONE) {
@@ -110,8 +157,9 @@ bool linear_convert(struct host_matrix *matrix, const struct linear *linear, enu
     if (form == LINEAR_UNQUANTIZED || linear->scheme.at_load == QUANTIZATION_NONE) {
         return true;
     }
-    enum dtype dtype = linear->scheme.at_load == QUANTIZATION_INT8 ? DTYPE_I8 : DTYPE_FP8;
-    return host_matrix_quantize(matrix, dtype, error) || error_prefix(error, "%s", linear->name);
+    const struct linear_format *format = LINEAR_FORMATS[linear->scheme.at_load];
+    return host_matrix_quantize(matrix, format->dtype, format->quantize, error) ||
+           error_prefix(error, "%s", linear->name);
 }
 
 static void digest_scheme(struct digester *digester, const struct linear *linear,

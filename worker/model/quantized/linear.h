@@ -7,7 +7,6 @@
 #pragma once
 
 #include "base/digest.h"
-#include "model/quantized/host_matrix.h"
 #include "model/quantized/scheme.h"
 #include "model/shards.h"
 
@@ -18,7 +17,7 @@ enum {
 struct linear_shape {
     int outputs;
     int inputs;
-    bool transposed; /* a plain weight is stored as [inputs, outputs], as GPT-2's are */
+    bool transposed; /* an unquantized weight is stored as [inputs, outputs], as GPT-2's are */
 };
 
 enum linear_tensor {
@@ -33,7 +32,7 @@ enum linear_tensor {
 struct linear {
     char name[LINEAR_NAME_SIZE];
     struct linear_shape shape;
-    struct quantization_scheme scheme; /* `published` is none for a layer that the checkpoint left plain */
+    struct quantization_scheme scheme; /* `published` is this layer's own: it may be left unquantized */
     const struct stored_tensor *tensors[LINEAR_TENSOR_COUNT]; /* NULL for those that its format lacks */
 };
 
@@ -52,8 +51,9 @@ enum linear_form {
     LINEAR_UNQUANTIZED, /* never quantized: for routers, score heads, positions, and WEIGHT_HEADS */
 };
 
-/* Fills a zeroed `matrix` with [outputs, inputs]; the caller frees it, on failure too. Fails on scales or
- * weights that are not finite, and on groups that make no sense. The same bits on every machine. */
+/* Fills a zeroed `matrix` with [outputs, inputs], or with one row for a vector, which has one input. The
+ * caller frees it, on failure too. Fails on scales or weights that are not finite, and on groups that make no
+ * sense. The same bits on every machine. */
 bool linear_convert(struct host_matrix *matrix, const struct linear *linear, enum linear_form form,
                     struct error *error);
 
@@ -63,3 +63,23 @@ void linear_digest(struct digester *loaded, struct digester *published, const st
 
 /* Lets the file's pages leave the process. The layer can still be converted again. */
 void linear_release(const struct linear *linear);
+
+/* ---- For the formats. A member is the layer's tensor NAME.MEMBER. ---- */
+
+struct linear_member {
+    const char *name;
+    enum stored_type type; /* STORED_F32 stands for F16 and BF16 too */
+    int rank;
+    int shape[2];
+};
+
+/* NULL when there is none. It stays untaken. */
+const struct stored_tensor *linear_member_peek(const struct linear *linear, const struct shards *shards,
+                                               const char *member);
+
+/* Takes it as linear->tensors[role]. Fails if it is missing, or not as described. */
+bool linear_member_take(struct linear *linear, enum linear_tensor role, struct shards *shards,
+                        struct linear_member member, struct error *error);
+
+/* All of a tensor of scales as f32, for the caller to free. Fails unless each is finite, from `lowest` up. */
+float *linear_member_read_scales(const struct stored_tensor *scales, float lowest, struct error *error);

@@ -16,6 +16,12 @@ enum {
 
 const char *const QUANTIZATION_NAMES[] = {"none", "int8", "fp8", "awq", "gptq", NULL};
 
+const struct linear_format *const LINEAR_FORMATS[] = {
+    [QUANTIZATION_NONE] = &UNQUANTIZED_LINEAR, [QUANTIZATION_INT8] = &INT8_LINEAR,
+    [QUANTIZATION_FP8] = &FP8_LINEAR,          [QUANTIZATION_AWQ] = &INT4_LINEAR,
+    [QUANTIZATION_GPTQ] = &INT4_LINEAR,
+};
+
 static const struct setting_rule FP8_RULES[] = {{"fmt", {"e4m3"}}, {"expert_dtype", {"fp8"}}, {0}};
 static const struct setting_rule AWQ_RULES[] = {
     {"bits", {"4"}},      {"w_bit", {"4"}},         {"version", {"gemm"}},
@@ -100,7 +106,7 @@ static bool read_group(struct quantization_scheme *scheme, const json_t *setting
     return true;
 }
 
-/* The other back ends name the kernel that transformers would run, and have the same files. */
+/* AWQ's other `backend` values name the kernel that transformers would run, and have the same files. */
 static bool read_awq(struct quantization_scheme *scheme, const json_t *settings, struct error *error) {
     const json_t *backend = setting_get(settings, "backend");
     if (json_is_string(backend) && strcasecmp(json_string_value(backend), "llm-awq") == 0) {
@@ -192,7 +198,7 @@ bool quantization_scheme_request(struct quantization_scheme *scheme, enum quanti
                          "--quantization %s does not suit a checkpoint that is published in %s; leave it out",
                          QUANTIZATION_NAMES[wanted], QUANTIZATION_NAMES[scheme->published]);
     }
-    if (wanted != QUANTIZATION_INT8 && wanted != QUANTIZATION_FP8) {
+    if (!LINEAR_FORMATS[wanted]->quantize) {
         return error_set(
             error, ERROR_SETUP,
             "--quantization %s needs a checkpoint that is published so; a plain one takes int8 or fp8",

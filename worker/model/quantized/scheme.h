@@ -1,8 +1,10 @@
-/* How a checkpoint's linear layers are stored, and what becomes of plain ones at load. */
+/* How a checkpoint's linear layers are stored, and what becomes of unquantized ones at load. */
 #pragma once
 
 #include "hub/checkpoint_source.h"
+#include "model/quantized/host_matrix.h"
 
+/* Fingerprints have these numbers. */
 enum quantization_method {
     QUANTIZATION_NONE,
     QUANTIZATION_INT8,
@@ -14,7 +16,34 @@ enum quantization_method {
 /* What --quantization takes, in that order, and then NULL. */
 extern const char *const QUANTIZATION_NAMES[];
 
-/* A zeroed one is a plain checkpoint that stays plain. */
+struct linear;
+struct shards;
+
+/* The host's side of a weight format: how a linear layer gets into it. Each is a file of this folder. */
+struct linear_format {
+    enum dtype dtype; /* its row of WEIGHT_FORMATS */
+    /* Both NULL if no checkpoint has it. `take` finds and checks the tensors of a layer whose name, shape and
+     * scheme are set, and `convert` fills a zeroed matrix from them. */
+    bool (*take)(struct linear *linear, struct shards *shards, struct error *error);
+    bool (*convert)(struct host_matrix *matrix, const struct linear *linear, struct error *error);
+    group_quantizer *quantize; /* NULL if --quantization cannot make it */
+    struct {
+        uint8_t (*random_byte)(int level); /* a byte of valid elements, from a level of -127 to 127 */
+        float deviation;                   /* about that of such elements */
+        int roundings;                     /* the error that a matmul may add, in roundings to bf16 */
+    } self_test;
+};
+
+enum {
+    INT8_INPUT_ROUNDINGS = 32 /* the CPU rounds the inputs of integer weights to 8 bits */
+};
+
+extern const struct linear_format UNQUANTIZED_LINEAR, INT8_LINEAR, FP8_LINEAR, INT4_LINEAR;
+
+/* By enum quantization_method. */
+extern const struct linear_format *const LINEAR_FORMATS[];
+
+/* A zeroed one is an unquantized checkpoint that stays so. */
 struct quantization_scheme {
     enum quantization_method published; /* never int8 */
     enum quantization_method at_load;   /* none, int8 or fp8; none unless `published` is */
