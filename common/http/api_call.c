@@ -200,7 +200,7 @@ static void start_jobs(struct call *call, const struct api_call_request *request
         const struct job_spec job = {
             .id = request->jobs[i].id,
             .model = call->responder.head.model,
-            .body = &request->jobs[i].body,
+            .body = request->jobs[i].body,
             .priority = request->parsed.envelope.priority,
             .request_id = exchange_id(call->exchange),
             .traceparent = exchange_header(call->exchange, "traceparent"),

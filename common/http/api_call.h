@@ -17,7 +17,7 @@ struct calls {
 
 struct written_job {
     char *id;
-    struct buffer body;
+    struct job_body *body;
 };
 
 /* A valid body, and the jobs that it stands for. */

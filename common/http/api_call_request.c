@@ -29,7 +29,7 @@ static void write_jobs(struct api_call_request *request) {
         struct written_job *job = &request->jobs[i];
         job->id = json_slice_next(&prompt) ? memory_format("%s-%zu", request->id, i)
                                            : memory_copy_text(request->id);
-        parsed_request_write_job(&job->body, parsed, job->id, &prompt.value);
+        job->body = parsed_request_job(parsed, job->id, &prompt.value);
     }
 }
 
@@ -91,7 +91,7 @@ static void finish(void *context, bool abandoned) {
     }
     for (size_t i = 0; request->jobs && i < request->parsed.job_count; i++) {
         free(request->jobs[i].id);
-        buffer_free(&request->jobs[i].body);
+        job_body_free(request->jobs[i].body);
     }
     free(request->jobs);
     free(request->id);

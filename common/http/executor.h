@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/clock.h"
+#include "protocol/job_body.h"
 #include "protocol/priority.h"
 #include "protocol/stream_decoder.h"
 
@@ -15,9 +16,9 @@ struct job_event {
 };
 
 struct job_spec {
-    const char *id;            /* never used before; the body has it too */
-    const char *model;         /* as `resolve_model` gave it */
-    const struct buffer *body; /* a JSON object with at least one member */
+    const char *id;        /* never used before; the body has it too */
+    const char *model;     /* as `resolve_model` gave it */
+    struct job_body *body; /* a JSON object with at least one member */
     enum priority priority;
     const char *request_id;
     const char *traceparent; /* or NULL */

@@ -6,11 +6,6 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "protocol/field_values.h"
-#include "protocol/job_body.h"
-
-enum {
-    FRAME_BYTES = 5
-};
 
 /* Into a `char *`, which it replaces. */
 static bool read_name(void *out, const struct field *field, const struct json_slice *value,
@@ -129,31 +124,12 @@ static bool read_fields(struct envelope *envelope, const struct json_slice *valu
     return check_deadline_unit(&values[FIELD_DEADLINE], error) && all_read;
 }
 
-bool envelope_read(struct envelope *envelope, const char *body, size_t length, int64_t published_ms,
+bool envelope_read(struct envelope *envelope, const struct job_body *body, int64_t published_ms,
                    struct error *error) {
-    *envelope = (struct envelope){.reply_partition = -1};
-    struct json_slice job;
-    if (!members_scan_job(&job, body, length, error)) {
-        return false;
-    }
-    envelope->is_object = true;
+    *envelope = (struct envelope){.is_object = !body->fault, .reply_partition = -1};
     struct members members = {.field_count = ENVELOPE_FIELD_COUNT};
-    bool found = members_find(&members, &job, error);
+    bool found = members_find(&members, body, error);
     return read_fields(envelope, members.values, published_ms, error) && found;
-}
-
-size_t envelope_frame_length(const char *body, size_t length) {
-    return length > FRAME_BYTES && body[0] == '\0' ? FRAME_BYTES : 0;
-}
-
-bool envelope_is_unstreamed(const char *body, size_t length) {
-    struct json_slice job;
-    struct error error;
-    struct members members = {.field_count = FIELD_STREAM + 1};
-    if (members_scan_job(&job, body, length, &error)) {
-        members_find(&members, &job, &error);
-    }
-    return json_slice_type(&members.values[FIELD_STREAM]) == JSON_FALSE;
 }
 
 void envelope_free(struct envelope *envelope) {

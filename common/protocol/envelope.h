@@ -1,14 +1,12 @@
 /* The fields of a job that say where it goes and when it expires. Reading them needs no model. */
 #pragma once
 
-#include <stddef.h>
 #include <stdint.h>
 
-#include "base/error.h"
+#include "protocol/job_body.h"
 #include "protocol/priority.h"
 
 enum {
-    MAX_JOB_BYTES = 8 << 20,
     MAX_ID_BYTES = 512,
     MAX_METADATA_BYTES = 64 << 10,
 };
@@ -26,12 +24,6 @@ struct envelope {
 };
 
 /* On failure the envelope still has every field that was usable, so that the error can reach its reader. */
-bool envelope_read(struct envelope *envelope, const char *body, size_t length, int64_t published_ms,
+bool envelope_read(struct envelope *envelope, const struct job_body *body, int64_t published_ms,
                    struct error *error);
 void envelope_free(struct envelope *envelope);
-
-/* The length of what Confluent's serializers put before a record's JSON: a zero, and a schema's id. Or 0. */
-size_t envelope_frame_length(const char *body, size_t length);
-
-/* Whether the job says `"stream": false`. */
-bool envelope_is_unstreamed(const char *body, size_t length);

@@ -4,10 +4,10 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "protocol/envelope.h"
 
 enum {
-    MAX_KEY_BYTES = 6 * MAX_NAME_BYTES /* the longest name, all in escapes */
+    FRAME_BYTES = 5,
+    MAX_KEY_BYTES = 6 * MAX_NAME_BYTES, /* the longest name, all in escapes */
 };
 
 static const char *const GROUPS[] = {"body", "stop_conditions", "sampling_options", "output_options"};
@@ -19,15 +19,61 @@ struct search {
     struct error first_error;
 };
 
-bool members_scan_job(struct json_slice *job, const char *body, size_t length, struct error *error) {
+size_t job_body_frame_length(const char *text, size_t length) {
+    return length > FRAME_BYTES && text[0] == '\0' ? FRAME_BYTES : 0;
+}
+
+static struct job_body *index_text(const char *text, size_t length, char *owned_text,
+                                   const struct json_slice *known, size_t known_count) {
+    struct job_body *body = memory_new(1, sizeof *body);
+    *body = (struct job_body){text ? text : "", length, .owned_text = owned_text, .users = 1};
+    size_t frame = job_body_frame_length(body->text, length);
+    struct error error;
     if (length > MAX_JOB_BYTES) {
-        return error_set(error, ERROR_INVALID_REQUEST, "the job has %zu bytes; the limit is %d", length,
-                         MAX_JOB_BYTES);
+        body->fault = memory_format("the job has %zu bytes; the limit is %d", length, MAX_JOB_BYTES);
+    } else if (!json_slice_index_object(&body->object, body->text + frame, length - frame, known, known_count,
+                                        &error)) {
+        body->object = (struct json_slice){0};
+        body->fault = memory_format("the job is not a JSON object%s: %s",
+                                    frame > 0 ? " after Schema Registry's five bytes" : "", error.message);
     }
-    size_t frame = envelope_frame_length(body, length);
-    return json_slice_scan_object(job, body + frame, length - frame, error) ||
-           error_prefix(error, "the job is not a JSON object%s",
-                        frame > 0 ? " after Schema Registry's five bytes" : "");
+    return body;
+}
+
+struct job_body *job_body_new(char *text, size_t length) {
+    return index_text(text, length, text, NULL, 0);
+}
+
+struct job_body *job_body_borrow(const char *text, size_t length) {
+    return index_text(text, length, NULL, NULL, 0);
+}
+
+struct job_body *job_body_assemble(struct buffer *text, const struct json_slice *known, size_t known_count) {
+    return index_text(text->data, text->length, text->data, known, known_count);
+}
+
+struct job_body *job_body_share(struct job_body *body) {
+    body->users++;
+    return body;
+}
+
+void job_body_free(struct job_body *body) {
+    if (body && --body->users == 0) {
+        free((void *)body->object.index);
+        free(body->fault);
+        free(body->owned_text);
+        free(body);
+    }
+}
+
+bool job_body_check(const struct job_body *body, struct error *error) {
+    return !body->fault || error_set(error, ERROR_INVALID_REQUEST, "%s", body->fault);
+}
+
+bool job_body_is_unstreamed(const struct job_body *body) {
+    struct members members = {.field_count = FIELD_STREAM + 1};
+    members_find(&members, body, &(struct error){0});
+    return json_slice_type(&members.values[FIELD_STREAM]) == JSON_FALSE;
 }
 
 bool members_is_group(const char *name) {
@@ -86,9 +132,9 @@ static void search_object(struct search *search, const struct json_slice *object
     }
 }
 
-bool members_find(struct members *members, const struct json_slice *job, struct error *error) {
+bool members_find(struct members *members, const struct job_body *body, struct error *error) {
     struct search search = {.members = members};
-    search_object(&search, job, false);
+    search_object(&search, &body->object, false);
     buffer_free(&search.name);
     if (search.member_count > MAX_MEMBERS) {
         return error_set(error, ERROR_INVALID_REQUEST, "the job has more than %d fields", MAX_MEMBERS);
@@ -97,5 +143,5 @@ bool members_find(struct members *members, const struct json_slice *job, struct 
         *error = search.first_error;
         return false;
     }
-    return true;
+    return job_body_check(body, error);
 }

@@ -1,11 +1,32 @@
 #include "protocol/json_slice.h"
 
 #include <ctype.h>
+#include <stdint.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/wide_json.h"
+
+enum {
+    MAX_INDEXED_MEMBERS = 1024,
+    MAX_NESTED_MEMBERS = 64,
+};
+
+/* Offsets are from the start of the member's object. */
+struct json_member {
+    uint32_t key_at, key_length;
+    uint32_t value_at, value_length, entries, values, depth;
+    uint32_t nested; /* how many of the following are the index of its value */
+};
+
+struct indexer {
+    struct json_member *members;
+    size_t count;
+    size_t capacity;
+    const struct json_slice *known;
+    size_t known_count;
+};
 
 struct scanner {
     const char *at;
@@ -179,8 +200,59 @@ static bool scan_value(struct scanner *scanner, struct json_slice *json_slice) {
     return valid;
 }
 
+static bool scan_members(struct scanner *scanner, struct json_slice *object, struct indexer *indexer,
+                         bool is_nested);
+
+static bool scan_member_value(struct scanner *scanner, struct json_slice *value, struct indexer *indexer,
+                              bool is_nested) {
+    if (indexer->known_count > 0 && indexer->known->text == scanner->at) {
+        *value = *indexer->known++;
+        indexer->known_count--;
+        scanner->at += value->length;
+        return true;
+    }
+    bool is_indexed = !is_nested && peek(scanner) == '{' && indexer->count < MAX_INDEXED_MEMBERS;
+    return is_indexed ? scan_members(scanner, value, indexer, true) : scan_value(scanner, value);
+}
+
+/* As scan_value for an object, whose members it adds to the index, unless they are too many. */
+static bool scan_members(struct scanner *scanner, struct json_slice *object, struct indexer *indexer,
+                         bool is_nested) {
+    size_t limit = is_nested ? MAX_NESTED_MEMBERS : MAX_INDEXED_MEMBERS;
+    size_t first = indexer->count;
+    *object = (struct json_slice){.text = scanner->at++, .values = 1, .depth = 1};
+    skip_space(scanner);
+    for (bool has_more = peek(scanner) != '}'; has_more; has_more = take(scanner, ',')) {
+        size_t slot = indexer->count++;
+        indexer->members =
+            memory_grow(indexer->members, &indexer->capacity, indexer->count, sizeof *indexer->members);
+        struct json_slice key;
+        struct json_slice value;
+        if (!scan_to_value(scanner, true, &key) || !scan_member_value(scanner, &value, indexer, is_nested)) {
+            return false;
+        }
+        indexer->members[slot] = (struct json_member){
+            .key_at = key.text - object->text,
+            .key_length = key.length,
+            .value_at = value.text - object->text,
+            .value_length = value.length,
+            .entries = value.entries,
+            .values = value.values,
+            .depth = value.depth,
+            .nested = indexer->count - slot - 1,
+        };
+        object->values += value.values;
+        object->depth = MAX(object->depth, value.depth + 1);
+        indexer->count = ++object->entries > limit ? first : indexer->count;
+        skip_space(scanner);
+    }
+    bool is_closed = take(scanner, '}');
+    object->length = scanner->at - object->text;
+    return is_closed;
+}
+
 static bool scan_object(struct json_slice *object, const char *text, size_t length, bool is_lenient,
-                        struct error *error) {
+                        struct indexer *indexer, struct error *error) {
     if (length == 0) {
         return error_set(error, ERROR_INVALID_REQUEST, "it is empty");
     }
@@ -190,7 +262,7 @@ static bool scan_object(struct json_slice *object, const char *text, size_t leng
     if (peek(&scanner) != '{') {
         return error_set(error, ERROR_INVALID_REQUEST, "it does not start with {");
     }
-    bool valid = scan_value(&scanner, object);
+    bool valid = indexer ? scan_members(&scanner, object, indexer, false) : scan_value(&scanner, object);
     if (valid) {
         skip_space(&scanner);
     }
@@ -200,16 +272,28 @@ static bool scan_object(struct json_slice *object, const char *text, size_t leng
     if (!valid) {
         return error_set(error, ERROR_INVALID_REQUEST, "it ends too soon");
     }
-    return text_is_valid(text, length) || error_set(error, ERROR_INVALID_REQUEST, "it is not valid UTF-8");
+    return (indexer && indexer->known) || text_is_valid(text, length) ||
+           error_set(error, ERROR_INVALID_REQUEST, "it is not valid UTF-8");
 }
 
 bool json_slice_scan_object(struct json_slice *object, const char *text, size_t length, struct error *error) {
-    return scan_object(object, text, length, false, error);
+    return scan_object(object, text, length, false, NULL, error);
+}
+
+bool json_slice_index_object(struct json_slice *object, const char *text, size_t length,
+                             const struct json_slice *known, size_t known_count, struct error *error) {
+    struct indexer indexer = {.known = known, .known_count = known_count};
+    bool valid = scan_object(object, text, length, false, &indexer, error);
+    object->index = valid && indexer.count > 0
+                        ? memory_copy(indexer.members, indexer.count * sizeof *indexer.members)
+                        : NULL;
+    free(indexer.members);
+    return valid;
 }
 
 bool json_slice_scan_lenient(struct json_slice *object, const char *text, size_t length,
                              struct error *error) {
-    return scan_object(object, text, length, true, error);
+    return scan_object(object, text, length, true, NULL, error);
 }
 
 json_type json_slice_type(const struct json_slice *json_slice) {
@@ -272,10 +356,30 @@ void json_slice_append_compact(struct buffer *out, const struct json_slice *json
     }
 }
 
+static void next_in_index(struct json_slice_cursor *cursor) {
+    const struct json_slice *object = cursor->container;
+    const struct json_member *member =
+        cursor->count++ > 0 ? cursor->member + 1 + cursor->member->nested : object->index;
+    cursor->member = member;
+    cursor->key = (struct json_slice){object->text + member->key_at, member->key_length, .values = 1};
+    cursor->value = (struct json_slice){
+        .text = object->text + member->value_at,
+        .length = member->value_length,
+        .entries = member->entries,
+        .values = member->values,
+        .depth = member->depth,
+        .index = member->nested > 0 ? member + 1 : NULL,
+    };
+}
+
 bool json_slice_next(struct json_slice_cursor *cursor) {
     const struct json_slice *container = cursor->container;
     if (cursor->count == container->entries) {
         return false;
+    }
+    if (container->index) {
+        next_in_index(cursor);
+        return true;
     }
     struct scanner scanner = {container->text + 1, container->text + container->length, .is_lenient = true};
     if (cursor->count++ > 0) {

@@ -5,7 +5,6 @@
 
 #include "base/digest.h"
 #include "base/memory.h"
-#include "protocol/job_body.h"
 
 enum {
     BYTES_PER_TOKEN = 4,
@@ -66,12 +65,11 @@ static void hash_prompt(struct prefix_keys *keys, const struct buffer *prompt, c
     digester_free(digester);
 }
 
-void prefix_keys_read(struct prefix_keys *keys, const char *body, size_t length, const char *adapter) {
+void prefix_keys_read(struct prefix_keys *keys, const struct job_body *body, const char *adapter) {
     *keys = (struct prefix_keys){0};
-    struct json_slice job;
     struct members members = {.field_count = FIELD_COUNT};
     struct error error;
-    if (!members_scan_job(&job, body, length, &error) || !members_find(&members, &job, &error)) {
+    if (!body || !members_find(&members, body, &error)) {
         return;
     }
     size_t limit = (size_t)prefix_keys_tokens(MAX_PREFIX_KEYS) * BYTES_PER_TOKEN;

@@ -2,7 +2,7 @@
  * their prompt, so any worker can route for any model, with no tokenizer and in bounded time. */
 #pragma once
 
-#include <stddef.h>
+#include "protocol/job_body.h"
 #include <stdint.h>
 
 /* Keys are 32 tokens apart at first and a sixth of the depth later, up to about 130,000 tokens. */
@@ -17,8 +17,8 @@ struct prefix_keys {
     uint64_t keys[MAX_PREFIX_KEYS];
 };
 
-/* Whatever is not a job has no keys. `adapter` is the name of the job's, or NULL. */
-void prefix_keys_read(struct prefix_keys *keys, const char *body, size_t length, const char *adapter);
+/* NULL, and whatever is not a job, has no keys. `adapter` is the name of the job's, or NULL. */
+void prefix_keys_read(struct prefix_keys *keys, const struct job_body *body, const char *adapter);
 
 /* How many tokens the first `depth` keys cover. */
 int prefix_keys_tokens(int depth);

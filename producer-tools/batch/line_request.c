@@ -63,19 +63,16 @@ static void write_body(struct buffer *out, const struct json_slice *line, json_t
 static bool add_jobs(struct line_jobs *jobs, const struct parsed_request *parsed_request, json_t *overrides,
                      struct error *error) {
     struct json_slice_cursor prompt = {.container = &parsed_request->prompts};
-    struct buffer text = {0};
     bool is_valid = true;
     for (size_t i = 0; is_valid && i < parsed_request->job_count; i++) {
         json_slice_next(&prompt);
-        buffer_truncate(&text, 0);
-        parsed_request_write_job(&text, parsed_request, "", &prompt.value);
-        struct json_slice job;
-        is_valid = members_scan_job(&job, text.data, text.length, error);
+        struct job_body *job = parsed_request_job(parsed_request, "", &prompt.value);
+        is_valid = job_body_check(job, error);
         if (is_valid) {
-            job_line_append_members(line_jobs_add(jobs), &job, overrides);
+            job_line_append_members(line_jobs_add(jobs), &job->object, overrides);
         }
+        job_body_free(job);
     }
-    buffer_free(&text);
     return is_valid;
 }
 

@@ -151,7 +151,7 @@ static void *start(void *self, const struct job_spec *spec) {
     buffer_format(&body, "{\"reply_topic\":\"%s\",\"reply_partition\":%d,",
                   reply_consumer_topic(relay->reply_consumer),
                   reply_consumer_partition(relay->reply_consumer));
-    buffer_append(&body, spec->body->data + 1, spec->body->length - 1);
+    buffer_append(&body, spec->body->text + 1, spec->body->length - 1);
     struct kafka_record record = {job->id, strlen(job->id), body.data, body.length, rd_kafka_headers_new(2)};
     rd_kafka_header_add(record.headers, "x-request-id", -1, spec->request_id, -1);
     if (spec->traceparent) {

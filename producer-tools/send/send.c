@@ -58,14 +58,15 @@ static bool add_prompt(json_t *job, const struct options *options, struct error 
 /* The envelope is read as a worker will read it, so that both agree on where the stream goes and when it
  * expires. `now_ms` is Unix time. */
 static bool read_envelope(struct sending *sending, int64_t now_ms, struct error *error) {
-    struct buffer body = {0};
-    json_text_append(&body, sending->job);
+    struct buffer text = {0};
+    json_text_append(&text, sending->job);
+    struct job_body *body = job_body_new(text.data, text.length);
     envelope_free(&sending->envelope);
-    bool valid = envelope_read(&sending->envelope, body.data, body.length, now_ms, error);
+    bool valid = envelope_read(&sending->envelope, body, now_ms, error);
     int64_t deadline_ms = sending->envelope.deadline_ms;
     sending->deadline_ms =
         deadline_ms ? MAX(clock_monotonic_ms() + (deadline_ms - now_ms) + SILENCE_MS, 1) : 0;
-    buffer_free(&body);
+    job_body_free(body);
     return valid;
 }
 

@@ -68,11 +68,9 @@ bool job_format_is_given(const struct buffer *members) {
     }
     struct buffer text = {0};
     buffer_format(&text, "{%s}", members->data + 1);
-    struct json_slice job;
+    struct job_body *job = job_body_new(text.data, text.length);
     struct members found = {.field_count = FIELD_COUNT};
-    struct error error;
-    bool is_given = json_slice_scan_object(&job, text.data, text.length, &error) &&
-                    members_find(&found, &job, &error) && asks_for_format(found.values);
-    buffer_free(&text);
+    bool is_given = members_find(&found, job, &(struct error){0}) && asks_for_format(found.values);
+    job_body_free(job);
     return is_given;
 }

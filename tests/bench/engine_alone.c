@@ -65,9 +65,10 @@ static void on_output(void *context, const struct output *output) {
 static void submit_next(struct run *run) {
     static const struct job_callbacks listener = {on_accepted, on_output, fail};
     struct request *request = &run->requests[run->sent_count++];
-    struct submission submission = {request->body, strlen(request->body), clock_unix_ms()};
+    struct submission submission = {job_body_borrow(request->body, strlen(request->body)), clock_unix_ms()};
     request->sent_us = clock_monotonic_us();
     service_submit(run->service, &submission, &listener, request);
+    job_body_free(submission.body);
 }
 
 static int by_first_token(const void *left, const void *right) {

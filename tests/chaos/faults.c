@@ -17,7 +17,7 @@ WRAPPED(service_submit);
 WRAPPED(model_submit_forward);
 WRAPPED(stream_add);
 WRAPPED(forward_send);
-WRAPPED(address_send);
+WRAPPED(stream_address_send);
 WRAPPED(ledger_read);
 WRAPPED(ledger_is_repeat);
 WRAPPED(frame_header_of);
@@ -75,11 +75,11 @@ static void leak(const char *text) {
 
 uint64_t __wrap_service_submit(struct service *service, const struct submission *submission,
                                const struct job_callbacks *listener, void *context) {
-    if (strstr(submission->body, "POISON") && strikes("die-of-poison")) {
+    if (strstr(submission->body->text, "POISON") && strikes("die-of-poison")) {
         raise(SIGKILL);
     }
     if (strikes("leak")) {
-        leak(submission->body);
+        leak(submission->body->text);
     }
     if (submission->progress_count > 0 && submission->progress[0].tokens.count > 0 &&
         strikes("replay-wrongly")) {
@@ -124,11 +124,12 @@ void __wrap_forward_send(const struct forward *forward, const struct kafka_recor
     }
 }
 
-size_t __wrap_address_send(const struct address *address, struct outbox *outbox, struct record *record) {
+size_t __wrap_stream_address_send(const struct address *address, struct outbox *outbox,
+                                  struct record *record) {
     if (record->resumed && strikes("die-fencing")) {
         raise(SIGKILL);
     }
-    return __real_address_send(address, outbox, record);
+    return __real_stream_address_send(address, outbox, record);
 }
 
 bool __wrap_ledger_read(struct ledger *ledger, const json_t *state, int32_t partition, int64_t offset) {

@@ -35,9 +35,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         struct parsed_request parsed;
         struct error error;
         if (parsed_request_read(&parsed, endpoint->read, (const char *)data, size, 0, &error)) {
-            struct buffer job = {0};
-            parsed_request_write_job(&job, &parsed, "id", &(struct json_slice){0});
-            check_object(&job);
+            struct job_body *job = parsed_request_job(&parsed, "id", &(struct json_slice){0});
+            struct buffer text = {0};
+            buffer_append(&text, job->text, job->length);
+            check_object(&text);
+            job_body_free(job);
             check_answer(endpoint, &parsed);
         } else {
             harness_check_error(&error, ERROR_INVALID_REQUEST);

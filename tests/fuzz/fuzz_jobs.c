@@ -47,10 +47,10 @@ static void check_json_slice(const char *body, size_t length) {
     json_decref(tree);
 }
 
-static void check_envelope(const char *body, size_t length) {
+static void check_envelope(const struct job_body *body) {
     struct envelope envelope;
     struct error error;
-    if (!envelope_read(&envelope, body, length, PUBLISHED_MS, &error)) {
+    if (!envelope_read(&envelope, body, PUBLISHED_MS, &error)) {
         harness_check_error(&error, ERROR_INVALID_REQUEST);
     }
     const char *texts[] = {envelope.id, envelope.model, envelope.reply_topic, envelope.metadata};
@@ -89,22 +89,23 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (!preparer.chat) {
         set_up();
     }
-    const char *body = (const char *)data;
-    check_json_slice(body, size);
-    check_envelope(body, size);
+    struct job_body *body = job_body_borrow((const char *)data, size);
+    check_json_slice(body->text, size);
+    check_envelope(body);
 
     struct prefix_keys keys;
-    prefix_keys_read(&keys, body, size, NULL);
+    prefix_keys_read(&keys, body, NULL);
     assert(keys.count <= MAX_PREFIX_KEYS && prefix_keys_common(&keys, &keys) == keys.count);
 
     struct request request;
     struct error error;
-    if (prepare_job(&request, &preparer, &(struct submission){body, size, PUBLISHED_MS}, &error)) {
+    if (prepare_job(&request, &preparer, &(struct submission){body, PUBLISHED_MS}, &error)) {
         check_job(request.job);
     } else {
         harness_check_error(&error,
                             error.code == ERROR_CONTEXT_LENGTH_EXCEEDED ? error.code : ERROR_INVALID_REQUEST);
     }
     request_free(&request);
+    job_body_free(body);
     return 0;
 }

@@ -77,11 +77,11 @@ static struct error try_to_prepare(struct rehearsal *rehearsal, const char *job)
     struct error error = {0};
     struct request *request = &rehearsal->request;
     request_free(request);
-    if (prepare_job(request, &rehearsal->preparer, &(struct submission){text, strlen(text)}, &error) &&
-        request->format.source) {
+    struct submission submission = {job_body_new(text, strlen(text))};
+    if (prepare_job(request, &rehearsal->preparer, &submission, &error) && request->format.source) {
         constraints_compile_grammar(request, &rehearsal->preparer, rehearsal->grammars, &error);
     }
-    free(text);
+    job_body_free(submission.body);
     return error;
 }
 

@@ -142,8 +142,7 @@ static inline void submit(struct rig *rig, struct reader *reader, const char *jo
     static const struct job_callbacks listener = {on_accepted, on_output, on_error};
     char *text = job_text(job);
     const struct submission submission = {
-        .body = text,
-        .length = strlen(text),
+        .body = job_body_new(text, strlen(text)),
         .default_seed = 7,
         .priority = reader->priority,
         .profile = reader->profile,
@@ -155,7 +154,7 @@ static inline void submit(struct rig *rig, struct reader *reader, const char *jo
     reader->ended = false;
     reader->handle = service_submit(rig->service, &submission, &listener, reader);
     assert_int_not_equal(reader->handle, 0);
-    free(text);
+    job_body_free(submission.body);
 }
 
 static inline void turn(struct rig *rig) {

@@ -41,9 +41,11 @@ int main(void) {
         struct envelope envelope;
         struct request request = {0};
         struct error error;
-        bool valid = envelope_read(&envelope, line, length, 0, &error) &&
-                     request_read(&request, line, length, &defaults, &error);
+        struct job_body *body = job_body_borrow(line, length);
+        bool valid =
+            envelope_read(&envelope, body, 0, &error) && request_read(&request, body, &defaults, &error);
         print_line(valid ? json_null() : json_string(error.message));
+        job_body_free(body);
         request_free(&request);
         envelope_free(&envelope);
     }

@@ -83,12 +83,12 @@ static void start_worker(struct simulation *simulation, int index, struct routin
 }
 
 /* Returns how many tokens were cached. */
-static int compute(struct worker *worker, const int32_t *prompt, const struct buffer *body) {
+static int compute(struct worker *worker, const int32_t *prompt, const struct job_body *body) {
     struct block_table table = {0};
     int cached = block_table_reuse_cached(&table, worker->pool, prompt, PROMPT_TOKENS);
     block_table_allocate(&table, worker->pool, PROMPT_TOKENS, 0);
     block_table_cache_full_blocks(&table, worker->pool, prompt, PROMPT_TOKENS);
-    routing_note_prompt(worker->routing, body->data, body->length, NULL, table.hashes, table.hash_count);
+    routing_note_prompt(worker->routing, body, NULL, table.hashes, table.hash_count);
     block_table_release(&table, worker->pool);
     block_table_free(&table);
     worker->running++;
@@ -101,24 +101,25 @@ static void run_job(struct simulation *simulation, int job, int prefix) {
     for (int i = 0; i < PROMPT_TOKENS; i++) {
         prompt[i] = i < PREFIX_TOKENS ? prefix : job;
     }
-    struct buffer body = {0};
-    buffer_append_text(&body, "{\"prompt\":");
-    json_text_append_tokens(&body, prompt, PROMPT_TOKENS);
-    buffer_append_text(&body, "}");
+    struct buffer text = {0};
+    buffer_append_text(&text, "{\"prompt\":");
+    json_text_append_tokens(&text, prompt, PROMPT_TOKENS);
+    buffer_append_text(&text, "}");
+    struct job_body *body = job_body_new(text.data, text.length);
 
     struct placement placement = {
         .model = "m", .partition_count = simulation->count, .on_answer = simulation->stop};
     int64_t start_us = clock_monotonic_us();
-    routing_ask(simulation->workers[job % simulation->count].routing, &placement, body.data, body.length);
+    routing_ask(simulation->workers[job % simulation->count].routing, &placement, body);
     while (placement.pending) {
         event_base_dispatch(simulation->loop);
     }
     simulation->elapsed_us[job] = clock_monotonic_us() - start_us;
     simulation->chosen[job] = placement.partition;
-    simulation->cached_tokens += compute(&simulation->workers[placement.partition], prompt, &body);
+    simulation->cached_tokens += compute(&simulation->workers[placement.partition], prompt, body);
     simulation->reusable_tokens += simulation->seen[prefix] ? PREFIX_TOKENS : 0;
     simulation->seen[prefix] = true;
-    buffer_free(&body);
+    job_body_free(body);
 }
 
 static int compare_times(const void *left, const void *right) {

@@ -77,14 +77,13 @@ static void ask(struct answer *answer, const char *prompt, int adapter) {
     json_text_append_member(&body, "content", prompt);
     buffer_append_text(&body, "}]}");
     struct submission submission = {
-        .body = body.data,
-        .length = body.length,
+        .body = job_body_new(body.data, body.length),
         .published_ms = clock_unix_ms(),
         .default_seed = clock_unix_us(),
         .adapter = adapter,
     };
     answer->handle = service_submit(answer->service, &submission, &listener, answer);
-    buffer_free(&body);
+    job_body_free(submission.body);
     event_base_dispatch(answer->loop);
 }
 

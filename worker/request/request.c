@@ -4,7 +4,6 @@
 
 #include "base/memory.h"
 #include "protocol/field_values.h"
-#include "protocol/job_body.h"
 #include "request/messages.h"
 #include "request/score_request.h"
 
@@ -366,16 +365,14 @@ static bool read_detokenize(struct request *request, const struct json_slice *va
            field_read_all(bindings, COUNT_OF(bindings), values, error);
 }
 
-bool request_read(struct request *request, const char *body, size_t length, const struct sampling *defaults,
+bool request_read(struct request *request, const struct job_body *body, const struct sampling *defaults,
                   struct error *error) {
     struct job *job = memory_new(1, sizeof *job);
     *job = (struct job){.choice_count = 1, .sampling = *defaults, .skip_special_tokens = true};
     *request = (struct request){.job = job, .add_generation_prompt = true, .stream = true};
 
-    struct json_slice object;
     struct members members = {.field_count = FIELD_COUNT, .on_other = check_other, .context = request};
-    if (!members_scan_job(&object, body, length, error) || !members_find(&members, &object, error) ||
-        !read_task(request, members.values, error)) {
+    if (!members_find(&members, body, error) || !read_task(request, members.values, error)) {
         return false;
     }
     if (request->task == TASK_SCORE) {
@@ -420,10 +417,11 @@ void request_free(struct request *request) {
 
 bool request_read_defaults(struct sampling *sampling, int32_t *max_tokens, const char *text,
                            struct error *error) {
-    struct json_slice object;
+    struct job_body *body = job_body_borrow(text, strlen(text));
     struct members members = {.field_count = FIELD_COUNT};
     const struct binding binding = {FIELD_MAX_NEW_TOKENS, field_read_int32, max_tokens};
-    return json_slice_scan_object(&object, text, strlen(text), error) &&
-           members_find(&members, &object, error) && read_sampling(sampling, members.values, error) &&
-           field_read_all(&binding, 1, members.values, error);
+    bool valid = members_find(&members, body, error) && read_sampling(sampling, members.values, error) &&
+                 field_read_all(&binding, 1, members.values, error);
+    job_body_free(body);
+    return valid;
 }

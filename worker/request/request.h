@@ -2,6 +2,7 @@
 #pragma once
 
 #include "job/job.h"
+#include "protocol/job_body.h"
 #include "request/answer_format.h"
 #include "request/toolset.h"
 #include "request/unknown_fields.h"
@@ -56,7 +57,7 @@ struct request {
 
 /* `defaults` stand for the sampling fields that are absent, the seed too. The envelope's fields are passed
  * over. Call request_free afterwards, on failure too. */
-bool request_read(struct request *request, const char *body, size_t length, const struct sampling *defaults,
+bool request_read(struct request *request, const struct job_body *body, const struct sampling *defaults,
                   struct error *error);
 void request_free(struct request *request);
 

@@ -7,7 +7,6 @@ struct pausable {
     struct service *service;
     uint64_t handle;              /* 0 while it is paused */
     struct submission submission; /* points to the two below */
-    char *body;
     struct choice_progress *progress;
     struct job_callbacks callbacks;
     void *context;
@@ -47,14 +46,12 @@ void pausable_set_paused(struct pausable *job, bool paused) {
     }
 }
 
-struct pausable *pausable_start(struct service *service, const struct buffer *body, enum priority priority,
+struct pausable *pausable_start(struct service *service, struct job_body *body, enum priority priority,
                                 int adapter, const struct job_callbacks *callbacks, void *context) {
     struct pausable *job = memory_new(1, sizeof *job);
     *job = (struct pausable){.service = service, .callbacks = *callbacks, .context = context};
-    job->body = memory_copy(body->data, body->length);
     job->submission = (struct submission){
-        .body = job->body,
-        .length = body->length,
+        .body = job_body_share(body),
         .published_ms = clock_unix_ms(),
         .priority = priority,
         .adapter = adapter,
@@ -67,6 +64,6 @@ struct pausable *pausable_start(struct service *service, const struct buffer *bo
 void pausable_free(struct pausable *job) {
     service_withdraw(job->service, job->handle);
     choice_progress_free(job->progress, job->submission.progress_count);
-    free(job->body);
+    job_body_free(job->submission.body);
     free(job);
 }

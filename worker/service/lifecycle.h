@@ -9,7 +9,7 @@ struct pausable;
 
 /* As service_submit, with a random default seed. The listener hears on_accepted only once, and may pause or
  * free the job. */
-struct pausable *pausable_start(struct service *service, const struct buffer *body, enum priority priority,
+struct pausable *pausable_start(struct service *service, struct job_body *body, enum priority priority,
                                 int adapter, const struct job_callbacks *callbacks, void *context);
 
 /* For a job that has not ended. Does nothing if it is in that state. */

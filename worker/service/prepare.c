@@ -198,7 +198,7 @@ static bool read_request(struct request *request, const struct preparer *prepare
                          const struct submission *submission, struct error *error) {
     struct sampling defaults = preparer->defaults.sampling;
     defaults.seed = submission->default_seed;
-    if (!request_read(request, submission->body, submission->length, &defaults, error)) {
+    if (!request_read(request, submission->body, &defaults, error)) {
         return false;
     }
     request->job->priority = submission->priority;

@@ -21,7 +21,6 @@ struct preparation {
     uint64_t handle;
     atomic_bool withdrawn;
     struct submission submission; /* points to the copies below */
-    char *body;
     struct choice_progress *progress;
     struct saved_scores scores;
     struct cached_profile *profile; /* NULL for the worker's own */
@@ -101,7 +100,7 @@ static void free_preparation(struct preparation *preparation) {
     choice_progress_free(preparation->progress, preparation->submission.progress_count);
     profile_cache_release(preparation->queue->profiles, preparation->profile);
     saved_scores_free(&preparation->scores);
-    free(preparation->body);
+    job_body_free(preparation->submission.body);
     free(preparation);
 }
 
@@ -139,10 +138,9 @@ struct preparation *prepare_queue_add(struct prepare_queue *queue, uint64_t hand
     struct preparation *preparation = memory_new(1, sizeof *preparation);
     preparation->queue = queue;
     preparation->handle = handle;
-    preparation->body = memory_copy(submission->body, submission->length);
     preparation->progress = choice_progress_copy(submission->progress, choice_count, choice_count);
     preparation->submission = *submission;
-    preparation->submission.body = preparation->body;
+    preparation->submission.body = job_body_share(submission->body);
     preparation->submission.progress = preparation->progress;
     preparation->scores = saved_scores_copy(submission->scores);
     preparation->submission.scores = &preparation->scores;

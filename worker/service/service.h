@@ -6,6 +6,7 @@
 #include "engine/engine.h"
 #include "job/saved_scores.h"
 #include "metrics/job_meter.h"
+#include "protocol/job_body.h"
 #include "template/chat_template.h"
 
 /* All of it outlives the service. */
@@ -26,9 +27,8 @@ struct service_settings {
 };
 
 struct submission {
-    const char *body; /* the job's JSON; its envelope is the transport's concern */
-    size_t length;
-    int64_t published_ms; /* the time that the chat template sees */
+    struct job_body *body; /* its envelope is the transport's concern */
+    int64_t published_ms;  /* the time that the chat template sees */
     uint64_t default_seed;
     enum priority priority;
     const struct choice_progress *progress; /* [progress_count] what was sent before; other choices are new */
@@ -75,7 +75,8 @@ struct service *service_new(struct event_base *loop, const struct service_settin
 /* Drops every job without calling its listener. */
 void service_free(struct service *service);
 
-/* Copies the submission, and returns its handle, never 0. No callback comes before this returns. */
+/* Copies the submission and shares its body. Returns its handle, never 0. No callback comes before this
+ * returns. */
 uint64_t service_submit(struct service *service, const struct submission *submission,
                         const struct job_callbacks *callbacks, void *context);
 

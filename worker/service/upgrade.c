@@ -3,12 +3,6 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "protocol/job_body.h"
-#include "protocol/json_slice.h"
-
-static bool may_go_beyond_ascii(const char *body, size_t length) {
-    return !text_is_ascii(body, length) || memmem(body, length, "\\u", strlen("\\u"));
-}
 
 static bool may_change_messages(const struct json_slice *values) {
     struct json_slice_cursor cursor = {.container = &values[FIELD_MESSAGES]};
@@ -23,10 +17,10 @@ static bool may_change_messages(const struct json_slice *values) {
     return false;
 }
 
-bool upgrade_may_change_prompt(const char *body, size_t length) {
-    struct json_slice job;
+bool upgrade_may_change_prompt(const struct job_body *body) {
     struct members members = {.field_count = FIELD_COUNT};
-    struct error error;
-    return may_go_beyond_ascii(body, length) || !members_scan_job(&job, body, length, &error) ||
-           !members_find(&members, &job, &error) || may_change_messages(members.values);
+    bool is_ascii =
+        text_is_ascii(body->text, body->length) && !memmem(body->text, body->length, "\\u", strlen("\\u"));
+    return !is_ascii || !members_find(&members, body, &(struct error){0}) ||
+           may_change_messages(members.values);
 }

@@ -2,9 +2,8 @@
  * same one. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "protocol/job_body.h"
 
 /* False if it surely does. Their build had the system's Unicode tables, ignored an assistant's `refusal`, and
  * let a template leave out a system message that was not the first message. */
-bool upgrade_may_change_prompt(const char *body, size_t length);
+bool upgrade_may_change_prompt(const struct job_body *body);

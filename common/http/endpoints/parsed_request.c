@@ -24,11 +24,14 @@ static bool is_among(const struct json_slice *key, const char *const *names) {
 }
 
 void parsed_request_share_members(struct parsed_request *parsed, const char *const *left_out) {
+    parsed->copied = memory_new(parsed->body.entries, sizeof *parsed->copied);
     struct json_slice_cursor cursor = {.container = &parsed->body};
     while (json_slice_next(&cursor)) {
         if (!is_among(&cursor.key, JOB_ADDRESS_FIELDS) && !json_slice_is_word(&cursor.key, "stream") &&
             !is_among(&cursor.key, left_out)) {
             buffer_format(&parsed->shared, ",%.*s:", (int)cursor.key.length, cursor.key.text);
+            parsed->copied[parsed->copied_count++] =
+                (struct copied_value){parsed->shared.length, cursor.value};
             buffer_append(&parsed->shared, cursor.value.text, cursor.value.length);
         }
     }
@@ -127,13 +130,14 @@ bool parsed_request_read(struct parsed_request *parsed, parsed_request_reader *r
         {FIELD_STREAM, field_read_boolean, &parsed->stream},
         {FIELD_N, field_read_int32, &parsed->choice_count},
     };
-    if (envelope_frame_length(body, length) > 0) {
+    if (job_body_frame_length(body, length) > 0) {
         return error_set(error, ERROR_INVALID_REQUEST,
                          "the body is not JSON in UTF-8: it begins with a zero byte");
     }
-    if (!envelope_read(&parsed->envelope, body, length, arrived_ms, error) ||
-        !members_scan_job(&parsed->body, body, length, error) ||
-        !members_find(&parsed->members, &parsed->body, error)) {
+    parsed->source = job_body_borrow(body, length);
+    parsed->body = parsed->source->object;
+    if (!envelope_read(&parsed->envelope, parsed->source, arrived_ms, error) ||
+        !members_find(&parsed->members, parsed->source, error)) {
         return false;
     }
     struct json_slice stream_options = json_slice_member(&parsed->body, "stream_options");
@@ -144,6 +148,8 @@ bool parsed_request_read(struct parsed_request *parsed, parsed_request_reader *r
 }
 
 void parsed_request_free(struct parsed_request *parsed) {
+    job_body_free(parsed->source);
+    free(parsed->copied);
     envelope_free(&parsed->envelope);
     buffer_free(&parsed->shared);
     buffer_free(&parsed->echoed);
@@ -151,10 +157,21 @@ void parsed_request_free(struct parsed_request *parsed) {
     json_decref(parsed->warnings);
 }
 
-void parsed_request_write_job(struct buffer *out, const struct parsed_request *parsed, const char *id,
-                              const struct json_slice *prompt) {
-    buffer_format(out, "{\"id\":\"%s\",\"stream\":%s", id, parsed->stream ? "true" : "false");
-    parsed_request_append_member(out, "prompt", prompt);
-    buffer_append(out, buffer_text(&parsed->shared), parsed->shared.length);
-    buffer_append_text(out, "}");
+struct job_body *parsed_request_job(const struct parsed_request *parsed, const char *id,
+                                    const struct json_slice *prompt) {
+    struct buffer text = {0};
+    buffer_format(&text, "{\"id\":\"%s\",\"stream\":%s", id, parsed->stream ? "true" : "false");
+    parsed_request_append_member(&text, "prompt", prompt);
+    size_t shared_at = text.length;
+    buffer_append(&text, buffer_text(&parsed->shared), parsed->shared.length);
+    buffer_append_text(&text, "}");
+
+    struct json_slice *known = memory_new(parsed->copied_count, sizeof *known);
+    for (size_t i = 0; i < parsed->copied_count; i++) {
+        known[i] = parsed->copied[i].value;
+        known[i].text = text.data + shared_at + parsed->copied[i].offset;
+    }
+    struct job_body *job = job_body_assemble(&text, known, parsed->copied_count);
+    free(known);
+    return job;
 }

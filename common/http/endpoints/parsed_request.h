@@ -10,11 +10,17 @@ enum {
 };
 
 struct parsed_request {
-    struct json_slice body;
+    struct job_body *source;
+    struct json_slice body; /* its object */
     struct members members; /* of the body */
     struct envelope envelope;
 
-    struct buffer shared;      /* what every job has, as members that each begin with a comma */
+    struct buffer shared; /* what every job has, as members that each begin with a comma */
+    struct copied_value {
+        size_t offset;
+        struct json_slice value;
+    } * copied; /* [copied_count] those in `shared` that are the body's, so that no job scans them again */
+    size_t copied_count;
     struct json_slice prompts; /* a list with a job for each, or absent */
     size_t job_count;
     int32_t choice_count; /* of each job */
@@ -54,8 +60,8 @@ bool parsed_request_read(struct parsed_request *parsed, parsed_request_reader *r
 void parsed_request_free(struct parsed_request *parsed);
 
 /* `prompt` is the job's item of `prompts`, or absent. */
-void parsed_request_write_job(struct buffer *out, const struct parsed_request *parsed, const char *id,
-                              const struct json_slice *prompt);
+struct job_body *parsed_request_job(const struct parsed_request *parsed, const char *id,
+                                    const struct json_slice *prompt);
 
 /* For readers. */
 

@@ -61,9 +61,8 @@ int64_t routing_count(const struct routing *routing, enum routed how) {
     return 0;
 }
 
-void routing_ask(struct routing *routing, struct placement *placement, const char *body, size_t length) {
+void routing_ask(struct routing *routing, struct placement *placement, const struct job_body *body) {
     (void)body;
-    (void)length;
     if (!placement->moving && random_one_in(2)) {
         place(placement);
         return;

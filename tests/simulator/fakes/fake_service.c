@@ -218,7 +218,7 @@ static void replay(struct sequence_group *group, const struct submission *submis
 
 uint64_t service_submit(struct service *service, const struct submission *submission,
                         const struct job_callbacks *listener, void *context) {
-    const struct client_job *job = clients_find(submission->body, submission->length);
+    const struct client_job *job = clients_find(submission->body->text, submission->body->length);
     if (!job || job->kind == JOB_MALFORMED || job->kind == JOB_MISADDRESSED) {
         report_violation("a job that was to be rejected was submitted");
     }

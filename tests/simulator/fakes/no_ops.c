@@ -54,7 +54,7 @@ void leader_tasks_free(struct leader_tasks *tasks) {
 void routing_note_cache(struct routing *routing, const struct cache_event *events, size_t count) {
 }
 
-void routing_note_prompt(struct routing *routing, const char *body, size_t length, const char *adapter,
+void routing_note_prompt(struct routing *routing, const struct job_body *body, const char *adapter,
                          const struct digest *block_hashes, size_t block_count) {
 }
 

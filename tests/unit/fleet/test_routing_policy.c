@@ -174,7 +174,9 @@ static struct prefix_keys read_keys(const char *before, const char *piece, int t
     }
     buffer_append_text(&job, after);
     struct prefix_keys keys;
-    prefix_keys_read(&keys, job.data, job.length, NULL);
+    struct job_body *body = job_body_borrow(job.data, job.length);
+    prefix_keys_read(&keys, body, NULL);
+    job_body_free(body);
     buffer_free(&job);
     return keys;
 }
@@ -199,7 +201,9 @@ static void keys_tell_adapters_apart(void **state) {
     const char *const adapters[] = {NULL, "sql", "legal", "sql"};
     struct prefix_keys keys[COUNT_OF(adapters)];
     for (size_t i = 0; i < COUNT_OF(adapters); i++) {
-        prefix_keys_read(&keys[i], job, strlen(job), adapters[i]);
+        struct job_body *body = job_body_borrow(job, strlen(job));
+        prefix_keys_read(&keys[i], body, adapters[i]);
+        job_body_free(body);
     }
     assert_int_equal(prefix_keys_common(&keys[1], &keys[0]), 0);
     assert_int_equal(prefix_keys_common(&keys[1], &keys[2]), 0);

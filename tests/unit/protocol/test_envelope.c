@@ -16,8 +16,10 @@ static const int64_t PUBLISHED_MS = 1800000000000;
 static struct error read_job(struct envelope *envelope, const char *job) {
     char *text = job_text(job);
     struct error error = {0};
-    bool valid = envelope_read(envelope, text, strlen(text), PUBLISHED_MS, &error);
+    struct job_body *body = job_body_borrow(text, strlen(text));
+    bool valid = envelope_read(envelope, body, PUBLISHED_MS, &error);
     assert_int_equal(valid, error.code == ERROR_NONE);
+    job_body_free(body);
     free(text);
     return error;
 }

@@ -24,7 +24,9 @@ static struct error read_fields(struct request *request, const char *fields) {
     char *job = memory_format("{%s}", fields);
     char *text = job_text(job);
     struct error error = {0};
-    request_read(request, text, strlen(text), &(struct sampling){0}, &error);
+    struct job_body *body = job_body_borrow(text, strlen(text));
+    request_read(request, body, &(struct sampling){0}, &error);
+    job_body_free(body);
     free(text);
     free(job);
     return error;

@@ -82,13 +82,14 @@ static void check_against_jansson(const struct envelope *envelope, const struct 
 /* Returns whether the job was accepted. */
 static bool check_job(const struct buffer *job) {
     /* With no NUL after it, so that reading past the end is caught. */
-    char *body = memcpy(memory_new(job->length, 1), job->data, job->length);
+    struct job_body *body =
+        job_body_new(memcpy(memory_new(job->length, 1), job->data, job->length), job->length);
     const struct sampling defaults = {0};
     struct envelope envelope;
     struct request request;
     struct error error = {0};
-    bool valid = envelope_read(&envelope, body, job->length, 0, &error);
-    valid &= request_read(&request, body, job->length, &defaults, &error);
+    bool valid = envelope_read(&envelope, body, 0, &error);
+    valid &= request_read(&request, body, &defaults, &error);
 
     check_against_jansson(&envelope, job);
     assert_int_equal(error.code, valid ? ERROR_NONE : ERROR_INVALID_REQUEST);
@@ -99,7 +100,7 @@ static bool check_job(const struct buffer *job) {
     }
     request_free(&request);
     envelope_free(&envelope);
-    free(body);
+    job_body_free(body);
     return valid;
 }
 

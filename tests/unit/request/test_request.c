@@ -18,8 +18,10 @@ static struct error read_fields(struct request *request, const char *fields) {
     char *job = memory_format("{%s}", fields);
     char *text = job_text(job);
     struct error error = {0};
-    bool valid = request_read(request, text, strlen(text), &DEFAULTS, &error);
+    struct job_body *body = job_body_borrow(text, strlen(text));
+    bool valid = request_read(request, body, &DEFAULTS, &error);
     assert_int_equal(valid, error.code == ERROR_NONE);
+    job_body_free(body);
     free(text);
     free(job);
     return error;

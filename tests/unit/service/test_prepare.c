@@ -72,12 +72,11 @@ static int tear_down(void **state) {
 static struct error prepare(struct bench *bench, const char *job) {
     char *text = job_text(job);
     struct error error = {0};
-    bench->submission.body = text;
-    bench->submission.length = strlen(text);
+    bench->submission.body = job_body_new(text, strlen(text));
     request_free(&bench->request);
     bool valid = prepare_job(&bench->request, &bench->preparer, &bench->submission, &error);
     assert_int_equal(valid, error.code == ERROR_NONE);
-    free(text);
+    job_body_free(bench->submission.body);
     return error;
 }
 

@@ -26,11 +26,12 @@ static void only_some_jobs_may_get_another_prompt(void **state) {
         {"{'messages':[{'role':'assistant','refusal':'No'}]}", true},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        char *body = job_text(cases[i].job);
-        if (upgrade_may_change_prompt(body, strlen(body)) != cases[i].may_change) {
-            fail_msg("%s", body);
+        char *text = job_text(cases[i].job);
+        struct job_body *body = job_body_new(text, strlen(text));
+        if (upgrade_may_change_prompt(body) != cases[i].may_change) {
+            fail_msg("%s", text);
         }
-        free(body);
+        job_body_free(body);
     }
 }
 

@@ -259,10 +259,10 @@ static void start_lookup(void *context) {
     }
 }
 
-void routing_ask(struct routing *routing, struct placement *placement, const char *body, size_t length) {
+void routing_ask(struct routing *routing, struct placement *placement, const struct job_body *body) {
     placement->needed_adapter = find_needed_adapter(routing->settings.registry, placement);
     if (routing->settings.mode == ROUTING_KV) {
-        prefix_keys_read(&placement->keys, body, length, placement->adapter);
+        prefix_keys_read(&placement->keys, body, placement->adapter);
     }
     if (!routing->redis || routing->lookup.overdue) {
         answer_blindly(routing, placement);
@@ -323,11 +323,11 @@ void routing_note_cache(struct routing *routing, const struct cache_event *event
     }
 }
 
-void routing_note_prompt(struct routing *routing, const char *body, size_t length, const char *adapter,
+void routing_note_prompt(struct routing *routing, const struct job_body *body, const char *adapter,
                          const struct digest *block_hashes, size_t block_count) {
     if (routing->redis && block_count > 0) {
         struct prefix_keys keys;
-        prefix_keys_read(&keys, body, length, adapter);
+        prefix_keys_read(&keys, body, adapter);
         cached_prefixes_add(&routing->reporter.held, &keys, block_hashes, block_count);
     }
 }

@@ -83,7 +83,7 @@ bool routing_sees_fleet(const struct routing *routing);
 int64_t routing_count(const struct routing *routing, enum routed how);
 
 /* The caller has set the first group of fields, and zeroed the rest. The answer may be there on return. */
-void routing_ask(struct routing *routing, struct placement *placement, const char *body, size_t length);
+void routing_ask(struct routing *routing, struct placement *placement, const struct job_body *body);
 
 /* Cancels the request, if it is pending. */
 void routing_forget(struct routing *routing, struct placement *placement);
@@ -91,7 +91,7 @@ void routing_forget(struct routing *routing, struct placement *placement);
 void routing_note_cache(struct routing *routing, const struct cache_event *events, size_t count);
 
 /* This worker has computed the job's prompt. */
-void routing_note_prompt(struct routing *routing, const char *body, size_t length, const char *adapter,
+void routing_note_prompt(struct routing *routing, const struct job_body *body, const char *adapter,
                          const struct digest *block_hashes, size_t block_count);
 
 /* Publishes the load report now: the worker's partitions have changed. */

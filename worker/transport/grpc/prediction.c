@@ -109,7 +109,7 @@ struct translation {
     bool streamed;
     const ProtobufCMessage *options;
     atomic_bool is_abandoned;
-    struct buffer body; /* empty after an error */
+    struct job_body *body; /* NULL after an error */
     bool has_tools;
     struct error error;
 };
@@ -118,7 +118,9 @@ static void translate(void *context) {
     struct translation *task = context;
     json_t *job = task->is_abandoned ? NULL : translate_prediction(task->options, &task->error);
     if (job) {
-        json_text_append(&task->body, job);
+        struct buffer text = {0};
+        json_text_append(&text, job);
+        task->body = job_body_new(text.data, text.length);
         task->has_tools = json_array_size(json_object_get(job, "tools")) > 0;
         json_decref(job);
     }
@@ -126,7 +128,7 @@ static void translate(void *context) {
 
 static void start_job(const struct translation *task) {
     static const struct job_callbacks callbacks = {on_accepted, on_output, on_error};
-    if (task->body.length == 0) {
+    if (!task->body) {
         grpc_call_finish(task->call, GRPC_INVALID_ARGUMENT, task->error.message);
         return;
     }
@@ -136,7 +138,7 @@ static void start_job(const struct translation *task) {
                                       .in_parts = task->has_tools};
     int adapter = named_adapter_find(&preparer->info, TRANSLATE_ADAPTER_NAME);
     prediction->job =
-        pausable_start(task->service, &task->body, PRIORITY_INTERACTIVE, adapter, &callbacks, prediction);
+        pausable_start(task->service, task->body, PRIORITY_INTERACTIVE, adapter, &callbacks, prediction);
     grpc_call_set_callbacks(task->call, &(struct grpc_call_callbacks){release, on_drained}, prediction);
 }
 
@@ -146,7 +148,7 @@ static void finish_translation(void *context, bool abandoned) {
         start_job(task);
     }
     protobuf_c_message_free_unpacked((ProtobufCMessage *)task->options, NULL);
-    buffer_free(&task->body);
+    job_body_free(task->body);
     free(task);
 }
 
@@ -167,6 +169,6 @@ void prediction_start(struct service *service, struct grpc_call *call, const Pro
     }
     translate(task);
     start_job(task);
-    buffer_free(&task->body);
+    job_body_free(task->body);
     free(task);
 }

@@ -71,8 +71,8 @@ void arrival_read(struct arrival *arrival, struct kafka_message *message, const 
 
     struct envelope envelope;
     struct error error;
-    const char *body = record->value ? record->value : "";
-    if (!envelope_read(&envelope, body, record->value_length, forward->published_ms, &error)) {
+    arrival->body = job_body_borrow(record->value, record->value_length);
+    if (!envelope_read(&envelope, arrival->body, forward->published_ms, &error)) {
         arrival_reject(arrival, &error);
         forward->dead_letter = !envelope.is_object;
     }
@@ -142,6 +142,7 @@ bool arrival_place_stream(struct arrival *arrival, const struct kafka_link *link
 }
 
 void arrival_free(struct arrival *arrival) {
+    job_body_free(arrival->body);
     fetched_message_free(arrival->message);
     forward_free(&arrival->forward);
     free(arrival->model);

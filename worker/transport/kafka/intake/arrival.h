@@ -3,6 +3,7 @@
 
 #include "kafka/fetcher.h"
 #include "kafka/forward_header.h"
+#include "protocol/job_body.h"
 #include "transport/kafka/intake/metadata_cache.h"
 #include "transport/kafka/intake/registry_client.h"
 
@@ -14,6 +15,7 @@ struct reply_policy {
 
 struct arrival {
     struct kafka_message *message;
+    struct job_body *body;      /* its value */
     size_t bytes;               /* of the whole message */
     struct kafka_record record; /* what is forwarded of it */
     int64_t taken_us;           /* monotonic */

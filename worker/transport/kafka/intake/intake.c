@@ -118,8 +118,7 @@ static bool ask_routing(struct intake *intake, struct route *route, const struct
         .on_answer = intake->advance_timer,
     };
     bool will_run = !unknown_model && !arrival->forward.rejection;
-    routing_ask(intake->routing, &route->placement, will_run ? arrival->record.value : "",
-                will_run ? arrival->record.value_length : 0);
+    routing_ask(intake->routing, &route->placement, will_run ? arrival->body : NULL);
     return true;
 }
 

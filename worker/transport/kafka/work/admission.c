@@ -176,7 +176,7 @@ static struct run *find_job_to_isolate(struct runs *runs) {
             return run;
         }
         bool is_due = run->isolation == ISOLATION_DUE && run->state == RUN_WAITING && !run->is_parked &&
-                      !run->lacks_body && !run_must_abort(run);
+                      run->body && !run_must_abort(run);
         if (is_due && (!due || (is_urgent(run) && !is_urgent(due)))) {
             due = run;
         }

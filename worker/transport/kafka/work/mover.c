@@ -43,7 +43,7 @@ static void add_query(struct mover *mover, const struct run *run, int64_t waited
         .waited_ms = waited_ms,
         .on_answer = mover->answer_timer,
     };
-    routing_ask(mover->runs->routing, &query->placement, run->request.value, run->request.value_length);
+    routing_ask(mover->runs->routing, &query->placement, run->body);
 }
 
 /* The engine only reports how many jobs have not started. They are usually the newest. */

@@ -5,7 +5,6 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "protocol/envelope.h"
 
 enum {
     MAX_MOVES = 2,
@@ -27,7 +26,14 @@ struct run *run_new(struct runs *runs, enum priority priority, const struct kafk
     run->move.partition = NO_PARTITION;
     run->job = *job;
     run->request = *request;
+    run->body = job_body_new((char *)request->value, request->value_length);
     return run;
+}
+
+static void drop_body(struct run *run) {
+    job_body_free(run->body);
+    run->body = NULL;
+    run->request.value = NULL;
 }
 
 static void run_drop_recovery(struct run *run) {
@@ -47,6 +53,7 @@ void run_free(struct run *run) {
     outbox_close(run->copy);
     free(run->block_hashes);
     forward_free(&run->job);
+    drop_body(run);
     kafka_record_free(&run->request);
     free(run);
 }
@@ -102,8 +109,7 @@ bool run_is_older(const struct run *run, const struct run *than) {
 void run_claim(struct run *run, int64_t since_ms) {
     run->state = RUN_CLAIMED;
     run->since_ms = since_ms;
-    run->is_unstreamed = !run->begun && envelope_is_unstreamed(run->request.value ? run->request.value : "",
-                                                               run->request.value_length);
+    run->is_unstreamed = !run->begun && job_body_is_unstreamed(run->body);
     struct run *older = TAILQ_LAST(&run->shared->claimed, run_list);
     while (older && run_is_older(run, older)) {
         older = TAILQ_PREV(older, run_list, in_claimed);
@@ -119,16 +125,14 @@ void run_park(struct run *run) {
     run->is_parked = true;
     if (run->request.value_length > SMALL_BODY_BYTES && !run->is_orphan &&
         run->move.partition == NO_PARTITION) {
-        free((char *)run->request.value);
-        run->request.value = NULL;
-        run->lacks_body = true;
+        drop_body(run);
     }
 }
 
 void run_restore_body(struct run *run, const struct kafka_record *record) {
-    run->lacks_body = false;
     run->request.value_length = record ? record->value_length : 0;
     run->request.value = memory_copy(record ? record->value : "", run->request.value_length);
+    run->body = job_body_new((char *)run->request.value, run->request.value_length);
     if (!record) {
         run_reject(run, ERROR_INTERNAL, "the job was removed from its work topic while it waited");
     }
@@ -308,7 +312,7 @@ static void on_dead_letter_delivery(void *context, rd_kafka_resp_err_t refusal, 
 /* The dead letter is written before the error: once the stream has `done`, no later owner would write it. */
 static void abort_run(struct run *run) {
     run_withdraw(run);
-    if (run->job.dead_letter && run->lacks_body) {
+    if (run->job.dead_letter && !run->body) {
         return;
     }
     if (run->job.dead_letter && !run->copy) {
@@ -445,11 +449,11 @@ static void run_finish_recovery(struct run *run) {
 
 /* Tells the routing that the prompt is cached here, once it has been prefilled. */
 static void run_note_prompt(struct run *run) {
-    if (!run->block_hashes || !run->has_run || run->lacks_body) {
+    if (!run->block_hashes || !run->has_run || !run->body) {
         return;
     }
-    routing_note_prompt(run->shared->routing, run->request.value, run->request.value_length, run->job.adapter,
-                        run->block_hashes, run->block_count);
+    routing_note_prompt(run->shared->routing, run->body, run->job.adapter, run->block_hashes,
+                        run->block_count);
     free(run->block_hashes);
     run->block_hashes = NULL;
 }
@@ -524,7 +528,7 @@ static void on_error(void *context, const struct error *error) {
 static void on_accepted(void *context, const struct job_info *info) {
     struct run *run = context;
     struct error error;
-    if (!stream_accept(run->stream, info, &run->request, &error)) {
+    if (!stream_accept(run->stream, info, run->body, &error)) {
         on_error(run, &error);
         return;
     }
@@ -580,8 +584,7 @@ void run_submit(struct run *run) {
     static const struct job_callbacks listener = {on_accepted, on_output, on_error, on_text_scored};
     const struct history *history = stream_history(run->stream);
     struct submission submission = {
-        .body = run->request.value,
-        .length = run->request.value_length,
+        .body = run->body,
         .published_ms = run->job.published_ms,
         .waited_ms = MAX(producer_now_ms(run->shared->streams.link->producer) - run->job.published_ms, 0),
         .default_seed = forward_default_seed(&run->job),
@@ -593,7 +596,7 @@ void run_submit(struct run *run) {
     struct error error;
     if (!stream_match_model(run->stream, &submission.adapter, &error)) {
         on_error(run, &error);
-    } else if (!run->lacks_body && find_profile(run, &submission.profile)) {
+    } else if (run->body && find_profile(run, &submission.profile)) {
         run->handle = service_submit(run->shared->service, &submission, &listener, run);
         run->state = RUN_ACTIVE;
     }

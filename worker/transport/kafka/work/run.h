@@ -62,16 +62,17 @@ struct run {
     int64_t offset;
     struct forward job;
     struct kafka_record request;
+    struct job_body
+        *body; /* owns the request's value; NULL once parking has freed it, until it is fetched again */
 
     int64_t forwarded_ms; /* when it was written to this partition */
     int64_t since_ms;     /* its stream has no older record */
     bool was_handed_over; /* by an owner that released its partition */
     bool is_unstreamed;
-    bool is_orphan;  /* its work topic has been deleted, so no other worker can take it over */
-    bool is_parked;  /* it does not count against the claim capacity (admission.h) */
-    bool lacks_body; /* parking freed the request's value, which must be fetched again */
-    bool inherited;  /* an earlier owner had claimed it */
-    bool begun;      /* its reader is known to have a record; stored in the ledger */
+    bool is_orphan; /* its work topic has been deleted, so no other worker can take it over */
+    bool is_parked; /* it does not count against the claim capacity (admission.h) */
+    bool inherited; /* an earlier owner had claimed it */
+    bool begun;     /* its reader is known to have a record; stored in the ledger */
     bool cancelled;
     enum isolation isolation;
     int64_t commit;          /* the partition's commit that it waits for, by count; 0 requests one */

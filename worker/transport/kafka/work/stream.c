@@ -318,7 +318,7 @@ void stream_note_inexact(struct stream *stream) {
 }
 
 /* A job is accepted again each time that it returns to the engine. */
-bool stream_accept(struct stream *stream, const struct job_info *info, const struct kafka_record *request,
+bool stream_accept(struct stream *stream, const struct job_info *info, const struct job_body *body,
                    struct error *error) {
     if (stream->deltas) {
         return true;
@@ -329,8 +329,7 @@ bool stream_accept(struct stream *stream, const struct job_info *info, const str
         return error_set(error, ERROR_MODEL_CHANGED,
                          "the job cannot be continued, because this worker makes another prompt of it");
     }
-    if (stream->history.has_fingerprints && !*pinned->prompt &&
-        upgrade_may_change_prompt(request->value, request->value_length)) {
+    if (stream->history.has_fingerprints && !*pinned->prompt && upgrade_may_change_prompt(body)) {
         json_array_append_new(
             stream->warnings,
             json_string("an earlier version began the answer, and may have had other tokens for its prompt"));

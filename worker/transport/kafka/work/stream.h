@@ -67,7 +67,7 @@ const char *stream_foreign_profile(const struct stream *stream);
 void stream_note_inexact(struct stream *stream);
 
 /* Fails with ERROR_MODEL_CHANGED if the prompt is not the one that the stream began with. */
-bool stream_accept(struct stream *stream, const struct job_info *info, const struct kafka_record *request,
+bool stream_accept(struct stream *stream, const struct job_info *info, const struct job_body *body,
                    struct error *error);
 
 void stream_add(struct stream *stream, const struct output *output);

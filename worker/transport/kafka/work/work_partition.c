@@ -190,7 +190,7 @@ static void on_replaced(void *context, int64_t unread) {
     struct run *run;
     TAILQ_FOREACH (run, &partition->claimed, in_partition) {
         run->is_orphan = true;
-        if (run->lacks_body) {
+        if (!run->body) {
             run_restore_body(run, NULL);
         }
     }
@@ -312,7 +312,7 @@ static void pass_inherited(struct work_partition *partition) {
 }
 
 static struct run *next_without_body(struct run *run) {
-    while (run && (!run->lacks_body || run->is_parked)) {
+    while (run && (run->body || run->is_parked)) {
         run = TAILQ_NEXT(run, in_partition);
     }
     return run;
