@@ -12,7 +12,7 @@ struct job_event {
     size_t choice;
     const struct delta *delta;     /* or NULL */
     const struct outcome *outcome; /* NULL until the job's last news */
-    const struct usage *usage;     /* with a delta: as far as it is known */
+    const struct usage *usage;     /* with a delta: the prompt's part, as far as it is known */
 };
 
 struct job_spec {

@@ -5,24 +5,18 @@
 
 #include "app/checkpoint.h"
 #include "app/modes.h"
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "protocol/json_text.h"
+#include "service/lifecycle.h"
 
 struct answer {
     struct event_base *loop;
-    struct service *service;
-    uint64_t handle;
+    struct lifecycle job;
     struct error *error;
     bool in_reasoning;
     bool complete;
 };
-
-static void on_accepted(void *context, const struct job_info *info) {
-    (void)context;
-    (void)info;
-}
 
 static void on_error(void *context, const struct error *error) {
     struct answer *answer = context;
@@ -55,7 +49,7 @@ static void on_output(void *context, const struct output *output) {
     bool written = fwrite(shown.data, 1, shown.length, stdout) == shown.length && fflush(stdout) == 0;
     if (!written) {
         error_set(answer->error, ERROR_SETUP, "cannot write the answer: %s", strerror(errno));
-        service_withdraw(answer->service, answer->handle);
+        lifecycle_pause(&answer->job);
     }
     buffer_free(&shown);
     if (output->last || !written) {
@@ -64,27 +58,16 @@ static void on_output(void *context, const struct output *output) {
     }
 }
 
-static void on_cache_events(void *context, const struct cache_event *events, size_t count) {
-    (void)context;
-    (void)events;
-    (void)count;
-}
-
 static void ask(struct answer *answer, const char *prompt, int adapter) {
-    static const struct job_callbacks listener = {on_accepted, on_output, on_error};
-    struct buffer body = {0};
-    buffer_append_text(&body, "{\"messages\":[{\"role\":\"user\"");
-    json_text_append_member(&body, "content", prompt);
-    buffer_append_text(&body, "}]}");
-    struct submission submission = {
-        .body = job_body_new(body.data, body.length),
-        .published_ms = clock_unix_ms(),
-        .default_seed = clock_unix_us(),
-        .adapter = adapter,
-    };
-    answer->handle = service_submit(answer->service, &submission, &listener, answer);
-    job_body_free(submission.body);
+    struct buffer text = {0};
+    buffer_append_text(&text, "{\"messages\":[{\"role\":\"user\"");
+    json_text_append_member(&text, "content", prompt);
+    buffer_append_text(&text, "}]}");
+    struct job_body *body = job_body_new(text.data, text.length);
+    lifecycle_start(&answer->job, body, PRIORITY_INTERACTIVE, adapter);
+    job_body_free(body);
     event_base_dispatch(answer->loop);
+    lifecycle_free(&answer->job);
 }
 
 bool mode_answer_prompt(struct event_base *loop, const struct settings *settings, struct error *error) {
@@ -96,20 +79,19 @@ bool mode_answer_prompt(struct event_base *loop, const struct settings *settings
                          "--prompt is answered with the adapter of --lora-modules, so give only one");
     }
     struct checkpoint checkpoint = {0};
-    struct answer answer = {.loop = loop, .error = error};
+    struct answer answer = {loop, {.callbacks = {NULL, on_output, on_error}, .context = &answer}, error};
     if (checkpoint_load(&checkpoint, settings, error)) {
         struct service_settings wanted = checkpoint_service_settings(&checkpoint, settings);
-        wanted.on_cache_events = on_cache_events;
         wanted.on_failure = main_fail;
-        answer.service = service_new(loop, &wanted, error);
+        answer.job.service = service_new(loop, &wanted, error);
     }
-    if (answer.service) {
+    if (answer.job.service) {
         if (settings->common.log_level == LOG_LEVEL_INFO) {
             log_set_level(
                 LOG_LEVEL_WARNING); /* or a terminal would show log lines in the middle of the answer */
         }
         ask(&answer, settings->prompt, (int)settings->lora_modules.count);
-        service_free(answer.service);
+        service_free(answer.job.service);
     }
     checkpoint_free(&checkpoint);
     return answer.complete;

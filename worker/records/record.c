@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "protocol/json_text.h"
+#include "protocol/reply.h"
 #include "records/logprobs.h"
 
 /* A number for each text, or with several labels a list. */
@@ -88,8 +89,11 @@ static void write_summary(struct buffer *out, const struct summary *summary) {
     buffer_append_text(out, ",\"done\":true");
     json_text_append_member(out, "model", summary->model);
     json_text_append_member(out, "worker", summary->worker);
-    buffer_format(out, ",\"usage\":{\"prompt_tokens\":%d,\"completion_tokens\":%d,\"cached_tokens\":%d}",
-                  summary->prompt_tokens, summary->completion_tokens, summary->cached_tokens);
+    const struct usage *usage = &summary->outcome->usage;
+    buffer_format(out,
+                  ",\"usage\":{\"prompt_tokens\":%" PRId64 ",\"completion_tokens\":%" PRId64
+                  ",\"cached_tokens\":%" PRId64 "}",
+                  usage->prompt_tokens, usage->completion_tokens, usage->cached_tokens);
     buffer_format(out, ",\"seed\":%" PRId64 ",\"timings\":{\"queue_ms\":%" PRId64 ",\"first_token_ms\":",
                   summary->seed, summary->queue_ms);
     if (summary->first_token_ms < 0) {
@@ -98,13 +102,7 @@ static void write_summary(struct buffer *out, const struct summary *summary) {
         buffer_format(out, "%" PRId64, summary->first_token_ms);
     }
     buffer_format(out, ",\"total_ms\":%" PRId64 "}", summary->total_ms);
-    if (summary->is_inexact) {
-        buffer_append_text(out, ",\"exact\":false");
-    }
-    if (json_array_size(summary->warnings) > 0) {
-        buffer_append_text(out, ",\"warnings\":");
-        json_text_append(out, summary->warnings);
-    }
+    reply_write_remarks(out, summary->outcome);
     if (summary->metadata) {
         buffer_format(out, ",\"metadata\":%s", summary->metadata);
     }
@@ -154,7 +152,7 @@ void record_write(struct buffer *out, const struct record *record) {
         buffer_append_text(out, "}");
     }
     if (record->prompt_usage) {
-        buffer_format(out, ",\"prompt_usage\":{\"prompt_tokens\":%d,\"cached_tokens\":%d}",
+        buffer_format(out, ",\"prompt_usage\":{\"prompt_tokens\":%" PRId64 ",\"cached_tokens\":%" PRId64 "}",
                       record->prompt_usage->prompt_tokens, record->prompt_usage->cached_tokens);
     }
     if (record->summary) {

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "job/output.h"
 #include "job/saved_scores.h"
+#include "protocol/stream_decoder.h"
 #include "records/fingerprints.h"
 #include "tokenizer/tokenizer.h"
 
@@ -15,16 +16,12 @@ void delta_add(struct delta *delta, const struct output *output, const struct to
 struct summary {
     const char *model;
     const char *worker;
-    int prompt_tokens;
-    int completion_tokens;
-    int cached_tokens;
+    const struct outcome *outcome;
     int64_t seed;
     int64_t queue_ms;
     int64_t first_token_ms; /* negative when there was no token */
     int64_t total_ms;
-    bool is_inexact;        /* its tokens came from more than one arithmetic */
-    const json_t *warnings; /* an array, perhaps empty */
-    const char *metadata;   /* JSON text, or NULL */
+    const char *metadata; /* JSON text, or NULL */
 };
 
 /* What a record tells the job's next worker. It is written as a member that is true. */
@@ -53,7 +50,7 @@ struct record {
     const struct fingerprints *fingerprints; /* each of these may be NULL */
     const struct saved_scores *saved_scores; /* which also have `fingerprints` */
     const struct error *error;
-    const struct summary *prompt_usage; /* only its counts of the prompt */
+    const struct usage *prompt_usage; /* only its counts of the prompt */
     const struct summary *summary;
 };
 

@@ -3,67 +3,98 @@
 #include "base/clock.h"
 #include "base/memory.h"
 
-struct pausable {
-    struct service *service;
-    uint64_t handle;              /* 0 while it is paused */
-    struct submission submission; /* points to the two below */
-    struct choice_progress *progress;
-    struct job_callbacks callbacks;
-    void *context;
-};
-
-/* A job is accepted again after each pause. */
-static void on_accepted(void *context, const struct job_info *info) {
-    struct pausable *job = context;
-    if (job->progress) {
-        return;
-    }
-    job->progress = memory_new(info->choice_count, sizeof *job->progress);
-    job->submission.progress = job->progress;
-    job->submission.progress_count = info->choice_count;
-    job->callbacks.on_accepted(job->context, info);
+void lifecycle_warn(struct lifecycle *job, const char *warning) {
+    job->outcome.warnings = job->outcome.warnings ? job->outcome.warnings : json_array();
+    json_array_append_new(job->outcome.warnings, json_string(warning));
 }
 
+static void on_accepted(void *context, const struct job_info *info) {
+    struct lifecycle *job = context;
+    if (job->callbacks.on_accepted) {
+        job->callbacks.on_accepted(job->context, info);
+    }
+    if (job->is_accepted || job->handle == 0) {
+        return;
+    }
+    job->is_accepted = true;
+    history_choice(&job->history, info->choice_count - 1);
+    job->outcome.usage.prompt_tokens = info->prompt_tokens;
+    for (size_t i = 0; i < info->warning_count; i++) {
+        lifecycle_warn(job, info->warnings[i]);
+    }
+}
+
+/* After a pause the job finds its own blocks in the cache, which are no hits to report. */
 static void on_output(void *context, const struct output *output) {
-    struct pausable *job = context;
-    choice_progress_add(&job->progress[output->choice], output);
+    struct lifecycle *job = context;
+    if (!job->has_answered && !output_is_of_prompt(output)) {
+        job->has_answered = true;
+        job->outcome.usage.cached_tokens = output->cached_tokens;
+    }
+    choice_progress_add(&job->history.choices[output->choice], output);
     job->callbacks.on_output(job->context, output);
 }
 
 static void on_error(void *context, const struct error *error) {
-    struct pausable *job = context;
+    struct lifecycle *job = context;
     job->callbacks.on_error(job->context, error);
 }
 
-void pausable_set_paused(struct pausable *job, bool paused) {
-    static const struct job_callbacks callbacks = {on_accepted, on_output, on_error};
-    if (paused) {
-        service_withdraw(job->service, job->handle);
-        job->handle = 0;
-    } else if (job->handle == 0) {
-        job->submission.waited_ms = clock_unix_ms() - job->submission.published_ms;
+static void on_text_scored(void *context, int text, const struct scores *scores) {
+    struct lifecycle *job = context;
+    for (int label = 0; label < scores->label_count; label++) {
+        saved_scores_add(&job->history.scores, text, scores->values[label]);
+    }
+    if (job->callbacks.on_text_scored) {
+        job->callbacks.on_text_scored(job->context, text, scores);
+    }
+}
+
+void lifecycle_resume(struct lifecycle *job, int64_t now_ms) {
+    static const struct job_callbacks callbacks = {on_accepted, on_output, on_error, on_text_scored};
+    if (job->handle == 0) {
+        job->submission.progress = job->history.choices;
+        job->submission.progress_count = (int)job->history.choice_count;
+        job->submission.scores = &job->history.scores;
+        job->submission.waited_ms = MAX(now_ms - job->submission.published_ms, 0);
         job->handle = service_submit(job->service, &job->submission, &callbacks, job);
     }
 }
 
-struct pausable *pausable_start(struct service *service, struct job_body *body, enum priority priority,
-                                int adapter, const struct job_callbacks *callbacks, void *context) {
-    struct pausable *job = memory_new(1, sizeof *job);
-    *job = (struct pausable){.service = service, .callbacks = *callbacks, .context = context};
+void lifecycle_start(struct lifecycle *job, struct job_body *body, enum priority priority, int adapter) {
+    job->body = job_body_share(body);
     job->submission = (struct submission){
-        .body = job_body_share(body),
-        .published_ms = clock_unix_ms(),
-        .priority = priority,
-        .adapter = adapter,
-    };
+        .body = body, .published_ms = clock_unix_ms(), .priority = priority, .adapter = adapter};
     evutil_secure_rng_get_bytes(&job->submission.default_seed, sizeof job->submission.default_seed);
-    pausable_set_paused(job, false);
-    return job;
+    lifecycle_resume(job, job->submission.published_ms);
 }
 
-void pausable_free(struct pausable *job) {
-    service_withdraw(job->service, job->handle);
-    choice_progress_free(job->progress, job->submission.progress_count);
-    job_body_free(job->submission.body);
-    free(job);
+void lifecycle_pause(struct lifecycle *job) {
+    if (job->handle != 0) {
+        service_withdraw(job->service, job->handle);
+        job->handle = 0;
+    }
+}
+
+void lifecycle_restart(struct lifecycle *job) {
+    history_restart(&job->history);
+    json_array_clear(job->outcome.warnings);
+    job->is_accepted = false;
+}
+
+const struct outcome *lifecycle_outcome(struct lifecycle *job) {
+    struct outcome *outcome = &job->outcome;
+    outcome->is_inexact = job->history.is_inexact;
+    outcome->usage.completion_tokens = 0;
+    for (size_t i = 0; i < job->history.choice_count; i++) {
+        outcome->usage.completion_tokens += (int64_t)job->history.choices[i].tokens.count;
+    }
+    return outcome;
+}
+
+void lifecycle_free(struct lifecycle *job) {
+    lifecycle_pause(job);
+    history_free(&job->history);
+    json_decref(job->outcome.warnings);
+    job_body_free(job->body);
 }

@@ -1,19 +1,51 @@
-/* A job whose client waits on a connection, and may fall behind. While it is paused it holds no place in the
- * engine; its tokens so far are all that it needs to go on exactly. */
+/* A job from its first submission to its end, for every transport: its progress, usage and warnings.
+ *
+ *     resume -> accepted -> outputs ... -> the last output, or an error
+ *        ^                     |
+ *        `------- pause <------'
+ *
+ * A paused job takes no room in the engine. It resumes exactly, by replaying the tokens in its history. Every
+ * call and callback is on the loop's thread. */
 #pragma once
 
-#include "base/buffer.h"
+#include "protocol/stream_decoder.h"
+#include "records/history.h"
 #include "service/service.h"
 
-struct pausable;
+/* A zeroed one is a new job that is paused. It must not be moved once it has been resumed. */
+struct lifecycle {
+    /* The owner sets these before it resumes the job. */
+    struct service *service;
+    struct submission submission; /* but for the progress and `waited_ms` */
+    /* As the service's, but on_accepted may be NULL and must not free the job. It comes after each resume,
+     * with `is_accepted` still false the first time. The other callbacks find their news already in the
+     * history. */
+    struct job_callbacks callbacks;
+    void *context;
 
-/* As service_submit, with a random default seed. The listener hears on_accepted only once, and may pause or
- * free the job. */
-struct pausable *pausable_start(struct service *service, struct job_body *body, enum priority priority,
-                                int adapter, const struct job_callbacks *callbacks, void *context);
+    struct history history; /* what the job has made so far; a takeover starts with what it read back */
+    struct outcome outcome; /* the error is the owner's to set */
+    bool is_accepted;
+    bool has_answered;     /* with more than a report of its prompt */
+    uint64_t handle;       /* 0 while it is paused */
+    struct job_body *body; /* if it has a share of its own */
+};
 
-/* For a job that has not ended. Does nothing if it is in that state. */
-void pausable_set_paused(struct pausable *job, bool paused);
+/* Resumes a new job whose client waits on a connection. It arrives now, and has a random default seed. */
+void lifecycle_start(struct lifecycle *job, struct job_body *body, enum priority priority, int adapter);
+
+/* For a job that has not ended; does nothing unless it is paused. `now_ms` is Unix time, by the clock of the
+ * submission's `published_ms`. */
+void lifecycle_resume(struct lifecycle *job, int64_t now_ms);
+void lifecycle_pause(struct lifecycle *job);
+
+/* Makes a paused job start from its prompt again. */
+void lifecycle_restart(struct lifecycle *job);
+
+void lifecycle_warn(struct lifecycle *job, const char *warning);
+
+/* Brings the outcome up to date with the history, and returns it. */
+const struct outcome *lifecycle_outcome(struct lifecycle *job);
 
 /* Stops the job, unless it has ended. */
-void pausable_free(struct pausable *job);
+void lifecycle_free(struct lifecycle *job);

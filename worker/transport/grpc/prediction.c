@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "engine/named_adapters.h"
 #include "protocol/json_text.h"
@@ -19,17 +20,14 @@ enum {
 struct prediction {
     struct grpc_call *call;
     bool streamed;
-    struct pausable *job;
-    int prompt_tokens;
-    int completion_tokens;
-    const struct tokenizer *tokenizer;
+    struct lifecycle job;
     struct delta unsent;
     bool in_parts; /* the job has tools, or the answer has had reasoning */
 };
 
 static void release(void *context) {
     struct prediction *prediction = context;
-    pausable_free(prediction->job);
+    lifecycle_free(&prediction->job);
     delta_free(&prediction->unsent);
     free(prediction);
 }
@@ -56,10 +54,11 @@ static void send_unsent(struct prediction *prediction) {
         pieces[i].arguments = bytes_of(&call->arguments);
     }
 
+    const struct usage *usage = &lifecycle_outcome(&prediction->job)->usage;
     Backend__Reply reply = BACKEND__REPLY__INIT;
     reply.message = parts.content;
-    reply.tokens = prediction->completion_tokens;
-    reply.prompt_tokens = prediction->prompt_tokens;
+    reply.tokens = (int32_t)usage->completion_tokens;
+    reply.prompt_tokens = (int32_t)usage->prompt_tokens;
     reply.n_chat_deltas = prediction->in_parts;
     reply.chat_deltas = (Backend__ChatDelta *[]){&parts};
     grpc_call_send(prediction->call, &reply.base);
@@ -68,16 +67,10 @@ static void send_unsent(struct prediction *prediction) {
     delta_free(unsent);
 }
 
-static void on_accepted(void *context, const struct job_info *info) {
-    struct prediction *prediction = context;
-    prediction->prompt_tokens = info->prompt_tokens;
-}
-
 static void on_output(void *context, const struct output *output) {
     struct prediction *prediction = context;
-    prediction->completion_tokens++;
     prediction->in_parts |= output->reasoning_length > 0;
-    delta_add(&prediction->unsent, output, prediction->tokenizer);
+    delta_add(&prediction->unsent, output, service_preparer(prediction->job.service)->tokenizer);
     bool has_content = output->text_length > 0 || output->reasoning_length > 0 || output->calls.count > 0;
     if (output->last || (prediction->streamed && has_content)) {
         send_unsent(prediction);
@@ -86,7 +79,7 @@ static void on_output(void *context, const struct output *output) {
         grpc_call_finish(prediction->call, GRPC_OK, NULL);
         release(prediction);
     } else if (grpc_call_backlog(prediction->call) > MAX_BACKLOG_BYTES) {
-        pausable_set_paused(prediction->job, true);
+        lifecycle_pause(&prediction->job);
     }
 }
 
@@ -99,7 +92,7 @@ static void on_error(void *context, const struct error *error) {
 
 static void on_drained(void *context) {
     struct prediction *prediction = context;
-    pausable_set_paused(prediction->job, false);
+    lifecycle_resume(&prediction->job, clock_unix_ms());
 }
 
 /* A prediction's options on their way to being a job. */
@@ -127,18 +120,17 @@ static void translate(void *context) {
 }
 
 static void start_job(const struct translation *task) {
-    static const struct job_callbacks callbacks = {on_accepted, on_output, on_error};
     if (!task->body) {
         grpc_call_finish(task->call, GRPC_INVALID_ARGUMENT, task->error.message);
         return;
     }
     const struct preparer *preparer = service_preparer(task->service);
     struct prediction *prediction = memory_new(1, sizeof *prediction);
-    *prediction = (struct prediction){task->call, task->streamed, .tokenizer = preparer->tokenizer,
-                                      .in_parts = task->has_tools};
-    int adapter = named_adapter_find(&preparer->info, TRANSLATE_ADAPTER_NAME);
+    *prediction = (struct prediction){task->call, task->streamed, .in_parts = task->has_tools};
     prediction->job =
-        pausable_start(task->service, task->body, PRIORITY_INTERACTIVE, adapter, &callbacks, prediction);
+        (struct lifecycle){task->service, .callbacks = {NULL, on_output, on_error}, .context = prediction};
+    int adapter = named_adapter_find(&preparer->info, TRANSLATE_ADAPTER_NAME);
+    lifecycle_start(&prediction->job, task->body, PRIORITY_INTERACTIVE, adapter);
     grpc_call_set_callbacks(task->call, &(struct grpc_call_callbacks){release, on_drained}, prediction);
 }
 

@@ -11,45 +11,34 @@
 static const char NO_MODEL[] = "no model is loaded";
 
 struct local_job {
-    struct service *service;
-    struct pausable *run;
-    struct outcome outcome;
+    struct lifecycle lifecycle;
     void (*on_event)(void *context, const struct job_event *event);
     void *context;
 };
 
-static void on_accepted(void *context, const struct job_info *info) {
-    struct local_job *job = context;
-    job->outcome.usage.prompt_tokens = info->prompt_tokens;
-    job->outcome.warnings = json_array();
-    for (size_t i = 0; i < info->warning_count; i++) {
-        json_array_append_new(job->outcome.warnings, json_string(info->warnings[i]));
-    }
-}
-
 static void on_output(void *context, const struct output *output) {
     struct local_job *job = context;
-    if (job->outcome.usage.completion_tokens == 0) {
-        job->outcome.usage.cached_tokens = output->cached_tokens;
-    }
-    job->outcome.usage.completion_tokens += output_has_token(output);
     struct delta delta = {0};
-    delta_add(&delta, output, service_preparer(job->service)->tokenizer);
+    delta_add(&delta, output, service_preparer(job->lifecycle.service)->tokenizer);
+    const struct outcome *outcome = output->last ? lifecycle_outcome(&job->lifecycle) : NULL;
     job->on_event(job->context,
-                  &(struct job_event){output->choice, &delta, output->last ? &job->outcome : NULL,
-                                      &job->outcome.usage});
+                  &(struct job_event){output->choice, &delta, outcome, &job->lifecycle.outcome.usage});
     delta_free(&delta);
 }
 
 static void on_error(void *context, const struct error *error) {
     struct local_job *job = context;
-    job->outcome.error = *error;
-    job->on_event(job->context, &(struct job_event){.outcome = &job->outcome});
+    job->lifecycle.outcome.error = *error;
+    job->on_event(job->context, &(struct job_event){.outcome = &job->lifecycle.outcome});
 }
 
 static void set_paused(void *handle, bool paused) {
     struct local_job *job = handle;
-    pausable_set_paused(job->run, paused);
+    if (paused) {
+        lifecycle_pause(&job->lifecycle);
+    } else {
+        lifecycle_resume(&job->lifecycle, clock_unix_ms());
+    }
 }
 
 static const struct model_info *facts_of(const struct local_executor *executor) {
@@ -57,20 +46,21 @@ static const struct model_info *facts_of(const struct local_executor *executor) 
 }
 
 static void *start(void *self, const struct job_spec *spec) {
-    static const struct job_callbacks callbacks = {on_accepted, on_output, on_error};
     const struct local_executor *executor = self;
     struct local_job *job = memory_new(1, sizeof *job);
     *job = (struct local_job){
-        .service = executor->service, .on_event = spec->on_event, .context = spec->context};
+        .lifecycle = {executor->service, .callbacks = {NULL, on_output, on_error}, .context = job},
+        .on_event = spec->on_event,
+        .context = spec->context,
+    };
     int adapter = named_adapter_find(facts_of(executor), spec->model);
-    job->run = pausable_start(executor->service, spec->body, spec->priority, adapter, &callbacks, job);
+    lifecycle_start(&job->lifecycle, spec->body, spec->priority, adapter);
     return job;
 }
 
 static void release(void *handle) {
     struct local_job *job = handle;
-    pausable_free(job->run);
-    json_decref(job->outcome.warnings);
+    lifecycle_free(&job->lifecycle);
     free(job);
 }
 

@@ -146,7 +146,6 @@ static void run_open_stream(struct run *run, struct history *history, int64_t at
 /* Its `done`, or its move, has been sent. */
 static void run_end(struct run *run) {
     run->state = RUN_ENDED;
-    run->handle = 0;
     watch_schedule(run->shared->advance_timer, 0);
 }
 
@@ -581,31 +580,28 @@ static bool find_profile(const struct run *run, const char **profile) {
 }
 
 void run_submit(struct run *run) {
-    static const struct job_callbacks listener = {on_accepted, on_output, on_error, on_text_scored};
-    const struct history *history = stream_history(run->stream);
-    struct submission submission = {
+    struct lifecycle *job = stream_lifecycle(run->stream);
+    job->service = run->shared->service;
+    job->callbacks = (struct job_callbacks){on_accepted, on_output, on_error, on_text_scored};
+    job->context = run;
+    job->submission = (struct submission){
         .body = run->body,
         .published_ms = run->job.published_ms,
-        .waited_ms = MAX(producer_now_ms(run->shared->streams.link->producer) - run->job.published_ms, 0),
         .default_seed = forward_default_seed(&run->job),
         .priority = run->priority,
-        .scores = &history->scores,
-        .progress = history->choices,
-        .progress_count = (int)history->choice_count,
     };
     struct error error;
-    if (!stream_match_model(run->stream, &submission.adapter, &error)) {
+    if (!stream_match_model(run->stream, &job->submission.adapter, &error)) {
         on_error(run, &error);
-    } else if (run->body && find_profile(run, &submission.profile)) {
-        run->handle = service_submit(run->shared->service, &submission, &listener, run);
+    } else if (run->body && find_profile(run, &job->submission.profile)) {
+        lifecycle_resume(job, producer_now_ms(run->shared->streams.link->producer));
         run->state = RUN_ACTIVE;
     }
 }
 
 void run_withdraw(struct run *run) {
     if (run->state == RUN_ACTIVE) {
-        service_withdraw(run->shared->service, run->handle);
-        run->handle = 0;
+        lifecycle_pause(stream_lifecycle(run->stream));
         run->state = RUN_WAITING;
     }
 }

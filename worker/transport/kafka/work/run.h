@@ -90,7 +90,6 @@ struct run {
     size_t block_count;
     bool has_run; /* in this worker */
     bool has_survived;
-    uint64_t handle;
 };
 
 /* Takes ownership of `job` and `request`. */

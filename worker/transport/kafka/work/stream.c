@@ -36,7 +36,7 @@ struct stream {
     const struct forward *job;
     struct address address; /* the reader's, or the journal's */
     int64_t attempt;
-    struct history history;
+    struct lifecycle lifecycle;
     struct delta *deltas; /* [delta_count] for each choice, once the job is accepted */
     size_t delta_count;
     struct fingerprints fingerprints;
@@ -49,8 +49,6 @@ struct stream {
     int64_t scores_due_ms;
 
     struct summary summary;
-    json_t *warnings;
-    struct error error;
     struct record last; /* the final record, once it has a summary */
 
     struct outbox *outbox;
@@ -85,17 +83,16 @@ struct stream *stream_new(struct streams *streams, const struct forward *job,
     stream->address = stream_address_of(streams->link, job, request);
     stream->attempt = attempt;
     stream->fingerprints = streams->fingerprints;
-    stream->history = *history;
+    stream->lifecycle.history = *history;
     *history = (struct history){0};
-    stream->begun = stream->history.rule.next_seq > 0;
+    stream->begun = stream->lifecycle.history.rule.next_seq > 0;
     stream->outbox = outbox_new(streams->link->producer, on_delivery, stream);
-    stream->warnings = json_array();
     stream->summary = (struct summary){
         .model = job->adapter ? job->adapter : streams->model,
         .worker = streams->link->worker,
         .seed = (int64_t)forward_default_seed(job),
         .queue_ms = -1,
-        .warnings = stream->warnings,
+        .outcome = &stream->lifecycle.outcome,
         .metadata = job->metadata,
     };
     return stream;
@@ -145,8 +142,7 @@ void stream_free(struct stream *stream) {
     buffered_answer_free(&stream->buffered);
     outbox_close(stream->outbox);
     stream_address_free(&stream->address);
-    history_free(&stream->history);
-    json_decref(stream->warnings);
+    lifecycle_free(&stream->lifecycle);
     free(stream);
 }
 
@@ -160,16 +156,16 @@ static size_t stream_send(struct stream *stream, struct record *record) {
     stream_note_wait(stream);
     if (delta_progress(record->delta) > 0 && !stream->has_sent_fingerprints) {
         record->fingerprints = &stream->fingerprints;
-        record->prompt_usage = stream->tells_prompt_usage ? &stream->summary : NULL;
+        record->prompt_usage = stream->tells_prompt_usage ? &stream->lifecycle.outcome.usage : NULL;
         stream->has_sent_fingerprints = true;
     }
     if (record->note == NOTE_NONE && stream->is_unproven) {
         record->note = NOTE_UNPROVEN;
     } else if (record->note == NOTE_NONE && !record->saved_scores) {
-        stream->history.takeovers = 0;
+        stream->lifecycle.history.takeovers = 0;
     }
     record->attempt = stream->attempt;
-    record->seq = stream->history.rule.next_seq++;
+    record->seq = stream->lifecycle.history.rule.next_seq++;
     return stream_address_send(&stream->address, stream->outbox, record);
 }
 
@@ -214,10 +210,8 @@ static int64_t age_ms(const struct stream *stream) {
 
 static void stream_summarise(struct stream *stream) {
     struct summary *summary = &stream->summary;
-    const struct history *history = &stream->history;
-    for (size_t i = 0; i < history->choice_count; i++) {
-        summary->completion_tokens += (int)history->choices[i].tokens.count;
-    }
+    const struct history *history = &stream->lifecycle.history;
+    const struct outcome *outcome = lifecycle_outcome(&stream->lifecycle);
     /* After a takeover the start time is lost, and the first token's time stands in for it. */
     summary->total_ms = age_ms(stream);
     int64_t started_ms = summary->total_ms;
@@ -228,15 +222,14 @@ static void stream_summarise(struct stream *stream) {
         started_ms = summary->first_token_ms;
     }
     summary->queue_ms = summary->queue_ms < 0 ? started_ms : MIN(summary->queue_ms, started_ms);
-    summary->is_inexact = history->is_inexact;
 
-    bool failed = stream->error.code != ERROR_NONE;
+    bool failed = outcome->error.code != ERROR_NONE;
     stream->last.attempt = stream->attempt;
     stream->last.summary = summary;
-    stream->last.error = failed ? &stream->error : NULL;
+    stream->last.error = failed ? &outcome->error : NULL;
     stream->shared->jobs_done += !failed;
     stream->shared->jobs_failed += failed;
-    stream->shared->jobs_inexact += !failed && summary->is_inexact;
+    stream->shared->jobs_inexact += !failed && outcome->is_inexact;
     mark_flushed(stream);
 }
 
@@ -251,7 +244,8 @@ static void save_end(struct stream *stream) {
 
 static void send_answer(struct stream *stream) {
     struct record last = stream->last;
-    last.fingerprints = stream->history.has_fingerprints ? &stream->history.fingerprints : NULL;
+    last.fingerprints =
+        stream->lifecycle.history.has_fingerprints ? &stream->lifecycle.history.fingerprints : NULL;
     stream_note_wait(stream);
     buffered_answer_send(&stream->buffered, &last);
 }
@@ -269,10 +263,9 @@ static void journal_end(struct stream *stream, struct delta *part) {
 }
 
 static void end_stream(struct stream *stream, size_t choice, struct delta *delta) {
-    if (stream->history.is_inexact) {
-        json_array_append_new(
-            stream->warnings,
-            json_string("the answer was continued with other arithmetic than it began with"));
+    if (stream->lifecycle.history.is_inexact) {
+        lifecycle_warn(&stream->lifecycle,
+                       "the answer was continued with other arithmetic than it began with");
     }
     stream_summarise(stream);
     stream->last.choice = (int)choice;
@@ -287,7 +280,7 @@ static void end_stream(struct stream *stream, size_t choice, struct delta *delta
 
 bool stream_match_model(struct stream *stream, int *adapter, struct error *error) {
     const struct model_info *info = stream->shared->info;
-    const struct history *history = &stream->history;
+    const struct history *history = &stream->lifecycle.history;
     const char *name = stream->job->adapter;
     *adapter = name ? named_adapter_find(info, name) : 0;
     if (name && *adapter == 0) {
@@ -300,7 +293,7 @@ bool stream_match_model(struct stream *stream, int *adapter, struct error *error
     if (applied > 0) {
         digest_format(stream->fingerprints.adapter, &info->adapters->items[applied - 1].digest);
     }
-    history_set_scorer(&stream->history, &stream->fingerprints);
+    history_set_scorer(&stream->lifecycle.history, &stream->fingerprints);
     const char *other = history->has_fingerprints
                             ? fingerprints_other_model(&history->fingerprints, &stream->fingerprints)
                             : NULL;
@@ -309,75 +302,69 @@ bool stream_match_model(struct stream *stream, int *adapter, struct error *error
 }
 
 const char *stream_foreign_profile(const struct stream *stream) {
-    const char *profile = stream->history.fingerprints.profile;
+    const char *profile = stream->lifecycle.history.fingerprints.profile;
     return *profile && strcmp(profile, stream->shared->fingerprints.profile) != 0 ? profile : NULL;
 }
 
 void stream_note_inexact(struct stream *stream) {
-    stream->history.is_inexact = true;
+    stream->lifecycle.history.is_inexact = true;
 }
 
 /* A job is accepted again each time that it returns to the engine. */
 bool stream_accept(struct stream *stream, const struct job_info *info, const struct job_body *body,
                    struct error *error) {
-    if (stream->deltas) {
+    if (stream->lifecycle.is_accepted) {
         return true;
     }
-    const struct fingerprints *pinned = &stream->history.fingerprints;
+    const struct fingerprints *pinned = &stream->lifecycle.history.fingerprints;
     digest_format(stream->fingerprints.prompt, &info->prompt);
     if (*pinned->prompt && strcmp(pinned->prompt, stream->fingerprints.prompt) != 0) {
         return error_set(error, ERROR_MODEL_CHANGED,
                          "the job cannot be continued, because this worker makes another prompt of it");
     }
-    if (stream->history.has_fingerprints && !*pinned->prompt && upgrade_may_change_prompt(body)) {
-        json_array_append_new(
-            stream->warnings,
-            json_string("an earlier version began the answer, and may have had other tokens for its prompt"));
+    if (stream->lifecycle.history.has_fingerprints && !*pinned->prompt && upgrade_may_change_prompt(body)) {
+        lifecycle_warn(&stream->lifecycle,
+                       "an earlier version began the answer, and may have had other tokens for its prompt");
     }
     if (*pinned->profile) {
         memcpy(stream->fingerprints.profile, pinned->profile, sizeof pinned->profile);
     }
     stream->delta_count = info->choice_count;
     stream->deltas = memory_new(stream->delta_count, sizeof *stream->deltas);
-    history_choice(&stream->history, stream->delta_count - 1);
-    stream->summary.prompt_tokens = info->prompt_tokens;
     stream->summary.seed = info->seed;
     stream->coalesces_records = !info->stream;
     stream->tells_prompt_usage = info->tells_prompt_usage;
-    for (size_t i = 0; i < info->warning_count; i++) {
-        json_array_append_new(stream->warnings, json_string(info->warnings[i]));
-    }
     return true;
 }
 
 bool stream_restart(struct stream *stream) {
     if (stream->phase != DELIVERY_HOLDING || stream->first_output_ms > 0 ||
-        !(history_has_output(&stream->history) || stream->history.rule.gap_count > 0)) {
+        !(history_has_output(&stream->lifecycle.history) || stream->lifecycle.history.rule.gap_count > 0)) {
         return false;
     }
     send_note(stream, 0, NOTE_RESTART);
-    history_restart(&stream->history);
+    lifecycle_restart(&stream->lifecycle);
     journal_drop_parts(stream);
     free_deltas(stream);
-    json_array_clear(stream->warnings);
     stream->fingerprints = stream->shared->fingerprints;
     return true;
 }
 
 static void note_first_output(struct stream *stream, const struct output *output) {
     stream->first_output_ms = clock_monotonic_ms();
-    history_add_fingerprints(&stream->history, &stream->fingerprints);
+    history_add_fingerprints(&stream->lifecycle.history, &stream->fingerprints);
     bool is_large =
         stream->delta_count > 1 || output->top_count != NO_LOGPROBS || output_is_of_prompt(output);
-    stream->is_unproven = stream->phase != DELIVERY_NONE && is_large && stream->history.takeovers > 0;
+    stream->is_unproven =
+        stream->phase != DELIVERY_NONE && is_large && stream->lifecycle.history.takeovers > 0;
 }
 
 /* The first output that is not about the prompt, as prompt logprobs are. */
 static void note_first_answer(struct stream *stream, const struct output *output) {
     stream->summary.queue_ms = MAX(age_ms(stream) - (clock_unix_ms() - output->started_ms), 0);
-    stream->summary.cached_tokens = output->cached_tokens;
-    if (stream->history.first_token_ms == 0 && (output_has_token(output) || output->scores.values)) {
-        stream->history.first_token_ms = producer_now_ms(stream->shared->link->producer);
+    if (stream->lifecycle.history.first_token_ms == 0 &&
+        (output_has_token(output) || output->scores.values)) {
+        stream->lifecycle.history.first_token_ms = producer_now_ms(stream->shared->link->producer);
     }
 }
 
@@ -401,8 +388,7 @@ void stream_add(struct stream *stream, const struct output *output) {
     if (stream->summary.queue_ms < 0 && !output_is_of_prompt(output)) {
         note_first_answer(stream, output);
     }
-    struct choice_progress *progress = &stream->history.choices[output->choice];
-    choice_progress_add(progress, output);
+    const struct choice_progress *progress = &stream->lifecycle.history.choices[output->choice];
     struct delta *delta = &stream->deltas[output->choice];
     delta_add(delta, output, stream->shared->tokenizer);
 
@@ -436,7 +422,6 @@ void stream_add_scores(struct stream *stream, int text, const struct scores *sco
         stream->scores_due_ms = now_ms + SAVE_SCORES_MS;
     }
     for (int label = 0; label < scores->label_count; label++) {
-        saved_scores_add(&stream->history.scores, text, scores->values[label]);
         saved_scores_add(&stream->unsent_scores, text, scores->values[label]);
     }
     if (now_ms >= stream->scores_due_ms || stream->unsent_scores.count >= FULL_RECORD_SCORES) {
@@ -455,15 +440,15 @@ static size_t unfinished_from(const struct history *history, size_t choice) {
 
 void stream_abort(struct stream *stream, const struct error *error) {
     if (error) {
-        stream->error = *error;
+        stream->lifecycle.outcome.error = *error;
     }
-    size_t choice = unfinished_from(&stream->history, 0);
+    size_t choice = unfinished_from(&stream->lifecycle.history, 0);
     while (!stream_has_ended(stream)) {
-        size_t following = unfinished_from(&stream->history, choice + 1);
+        size_t following = unfinished_from(&stream->lifecycle.history, choice + 1);
         struct delta empty = {0};
         struct delta *delta = choice < stream->delta_count ? &stream->deltas[choice] : &empty;
         delta->finish = error ? FINISH_ERROR : FINISH_CANCELLED;
-        if (following >= stream->history.choice_count) {
+        if (following >= stream->lifecycle.history.choice_count) {
             end_stream(stream, choice, delta);
         } else {
             send_delta(stream, choice, delta, error);
@@ -473,7 +458,7 @@ void stream_abort(struct stream *stream, const struct error *error) {
 }
 
 void stream_note_alone(struct stream *stream) {
-    send_note(stream, unfinished_from(&stream->history, 0), NOTE_ALONE);
+    send_note(stream, unfinished_from(&stream->lifecycle.history, 0), NOTE_ALONE);
 }
 
 bool stream_has_survived(const struct stream *stream) {
@@ -486,13 +471,17 @@ void stream_note_alive(struct stream *stream) {
     if (stream->unsent_scores.count > 0) {
         send_scores(stream);
     }
-    if (stream->history.takeovers > 0) {
-        send_note(stream, unfinished_from(&stream->history, 0), NOTE_NONE);
+    if (stream->lifecycle.history.takeovers > 0) {
+        send_note(stream, unfinished_from(&stream->lifecycle.history, 0), NOTE_NONE);
     }
 }
 
+struct lifecycle *stream_lifecycle(struct stream *stream) {
+    return &stream->lifecycle;
+}
+
 const struct history *stream_history(const struct stream *stream) {
-    return &stream->history;
+    return &stream->lifecycle.history;
 }
 
 int64_t stream_attempt(const struct stream *stream) {
@@ -542,18 +531,19 @@ static void on_answer_delivery(void *context, rd_kafka_resp_err_t refusal, int64
 }
 
 static void restore_end(struct stream *stream, const json_t *record) {
+    struct outcome *outcome = &stream->lifecycle.outcome;
     const json_t *usage = json_object_get(record, "usage");
     const json_t *error = json_object_get(record, "error");
     const char *code = json_string_value(json_object_get(error, "code"));
     const char *message = json_string_value(json_object_get(error, "message"));
     if (code && message) {
-        error_set(&stream->error, error_code_named(code), "%s", message);
+        error_set(&outcome->error, error_code_named(code), "%s", message);
     }
-    stream->summary.prompt_tokens = (int)json_integer_value(json_object_get(usage, "prompt_tokens"));
-    stream->summary.cached_tokens = (int)json_integer_value(json_object_get(usage, "cached_tokens"));
+    outcome->usage.prompt_tokens = json_integer_value(json_object_get(usage, "prompt_tokens"));
+    outcome->usage.cached_tokens = json_integer_value(json_object_get(usage, "cached_tokens"));
+    outcome->warnings = json_incref(json_object_get(record, "warnings"));
+    stream->lifecycle.history.is_inexact = json_is_false(json_object_get(record, "exact"));
     stream->summary.seed = json_integer_value(json_object_get(record, "seed"));
-    stream->history.is_inexact = json_is_false(json_object_get(record, "exact"));
-    json_array_extend(stream->warnings, json_object_get(record, "warnings"));
     stream_summarise(stream);
     stream->phase = DELIVERY_SENDING;
 }

@@ -8,7 +8,7 @@
 #include <sys/queue.h>
 
 #include "registry/registry.h"
-#include "service/service.h"
+#include "service/lifecycle.h"
 #include "transport/kafka/work/takeover.h"
 
 /* What a worker's streams share. They are flushed together, so that their records share produce requests. */
@@ -54,6 +54,7 @@ void stream_free(struct stream *stream);
 /* The history with all that has been added since, sent or not. */
 const struct history *stream_history(const struct stream *stream);
 
+struct lifecycle *stream_lifecycle(struct stream *stream);
 int64_t stream_attempt(const struct stream *stream);
 
 /* Finds the job's adapter among this worker's. Fails if it is not there, or with ERROR_MODEL_CHANGED if this
