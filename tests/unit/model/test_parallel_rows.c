@@ -17,7 +17,7 @@ enum {
     AWQ_INPUTS = 8 * 129,
 };
 
-static void check_rows_alone(const struct tensor *whole, group_quantizer *quantize,
+static void check_rows_alone(const struct tensor *whole, row_quantizer *quantize,
                              const struct tensor *plain) {
     for (int row = 0; row < ROWS; row++) {
         struct error error;

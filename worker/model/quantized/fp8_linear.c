@@ -75,12 +75,17 @@ static bool convert(struct host_matrix *matrix, const struct linear *linear, str
     return true;
 }
 
-static float quantize(uint8_t *restrict out, const float *values, int count, float largest) {
+static bool quantize(uint8_t *restrict out, float *scale, const float *values, int columns) {
+    float largest = largest_magnitude(values, columns);
+    if (largest == 0) {
+        return true;
+    }
     float factor = FP8_LARGEST / largest;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < columns; i++) {
         out[i] = fp8_round(values[i] * factor);
     }
-    return largest / FP8_LARGEST;
+    *scale = largest / FP8_LARGEST;
+    return isfinite(largest);
 }
 
 static uint8_t random_byte(int level) {

@@ -5,9 +5,6 @@
 #include "base/memory.h"
 #include "model/quantized/parallel_rows.h"
 
-/* A group with nothing larger is stored as zeros, since the inverse of its scale would overflow. */
-#define NEGLIGIBLE 0x1p-100F
-
 enum {
     TRANSPOSE_TILE = 16
 };
@@ -78,46 +75,29 @@ void host_matrix_to_f32(struct host_matrix *matrix) {
     matrix->elements = values;
 }
 
-/* Magnitudes compare as their bits do, which puts infinity and NaN above all else. */
-static float largest_magnitude(const float *values, int count) {
-    int32_t largest = 0;
-    for (int i = 0; i < count; i++) {
-        int32_t magnitude = (int32_t)(math_bits(values[i]) & INT32_MAX);
-        largest = MAX(largest, magnitude);
-    }
-    return math_from_bits(largest);
-}
-
 struct conversion {
     const struct host_matrix *to;
     const struct tensor *from;
-    group_quantizer *quantize;
+    row_quantizer *quantize;
 };
 
 static bool quantize_rows(const void *task, size_t first_row, size_t end_row) {
     const struct conversion *conversion = task;
     const struct host_matrix *to = conversion->to;
     int columns = to->tensor.columns;
-    int group = to->tensor.quantization.group;
-    size_t group_bytes = dtype_bytes(to->tensor.dtype, group);
     float *values = memory_new(columns, sizeof *values);
-    float *scale = to->scales + first_row * tensor_groups(&to->tensor);
+    size_t groups = tensor_groups(&to->tensor);
     bool finite = true;
     for (size_t row = first_row; finite && row < end_row; row++) {
         uint8_t *out = (uint8_t *)to->elements + row * dtype_bytes(to->tensor.dtype, columns);
         tensor_read_row(values, conversion->from, (int)row);
-        for (int first = 0; finite && first < columns; first += group, out += group_bytes) {
-            int count = MIN(group, columns - first);
-            float largest = largest_magnitude(values + first, count);
-            *scale++ = largest < NEGLIGIBLE ? 0 : conversion->quantize(out, values + first, count, largest);
-            finite = isfinite(largest);
-        }
+        finite = conversion->quantize(out, to->scales + row * groups, values, columns);
     }
     free(values);
     return finite;
 }
 
-bool host_matrix_quantize(struct host_matrix *matrix, enum dtype dtype, group_quantizer *quantize,
+bool host_matrix_quantize(struct host_matrix *matrix, enum dtype dtype, row_quantizer *quantize,
                           struct error *error) {
     int rows = matrix->tensor.rows;
     int columns = matrix->tensor.columns;

@@ -17,14 +17,25 @@ void host_matrix_free(struct host_matrix *matrix);
 /* Replaces the matrix with the f32 values that it stands for, dense and in the inputs' order. */
 void host_matrix_to_f32(struct host_matrix *matrix);
 
-/* Rounds one group to the nearest, with its `largest` magnitude at the end of the type's range, and returns
- * its scale. It has no branches and calls no maths library, so that it vectorises and rounds alike
- * everywhere. */
-typedef float group_quantizer(uint8_t *out, const float *values, int count, float largest);
+/* Fills a zeroed row and its scales: to the nearest, with each group's largest magnitude at the end of the
+ * type's range. False if a value is not finite. Its inner loops have no branches and call no maths library,
+ * so that they vectorise, and round alike everywhere. */
+typedef bool row_quantizer(uint8_t *out, float *scales, const float *values, int columns);
+
+/* For those. A group of tiny values gives 0 and stays zeros, since the inverse of its scale would overflow.
+ * Magnitudes compare as their bits do, which puts infinity and NaN above all else. */
+static inline float largest_magnitude(const float *values, int count) {
+    int32_t largest = 0;
+    for (int i = 0; i < count; i++) {
+        int32_t magnitude = (int32_t)(math_bits(values[i]) & INT32_MAX);
+        largest = magnitude > largest ? magnitude : largest;
+    }
+    return math_from_bits(largest) < 0x1p-100F ? 0 : math_from_bits(largest);
+}
 
 /* Replaces an unquantized matrix with `dtype`, in that format's groups or else with a scale a row. Fails if a
  * value is not finite; the caller still frees the matrix. */
-bool host_matrix_quantize(struct host_matrix *matrix, enum dtype dtype, group_quantizer *quantize,
+bool host_matrix_quantize(struct host_matrix *matrix, enum dtype dtype, row_quantizer *quantize,
                           struct error *error);
 
 /* Makes `matrices` fit to be the parts of one weight: if they are quantized in different ways, all are

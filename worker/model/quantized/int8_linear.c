@@ -1,4 +1,5 @@
 /* int8 in groups of INT8_GROUP, which is only made at load. */
+#include "base/memory.h"
 #include "model/quantized/linear.h"
 
 #define INT8_LARGEST 127.0F
@@ -9,13 +10,24 @@ static float round_up_to_bf16(float value) {
 }
 
 /* Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the lowest bits. */
-static float quantize(uint8_t *restrict out, const float *values, int count, float largest) {
+static float round_group(uint8_t *restrict out, const float *values, int count, float largest) {
     float scale = round_up_to_bf16(largest / INT8_LARGEST);
     float factor = 1 / scale;
     for (int i = 0; i < count; i++) {
         out[i] = (uint8_t)math_bits(values[i] * factor + 0x1.8p23F);
     }
     return scale;
+}
+
+static bool quantize(uint8_t *out, float *scales, const float *values, int columns) {
+    bool finite = true;
+    for (int first = 0; finite && first < columns; first += INT8_GROUP) {
+        int count = MIN(INT8_GROUP, columns - first);
+        float largest = largest_magnitude(values + first, count);
+        *scales++ = largest == 0 ? 0 : round_group(out + first, values + first, count, largest);
+        finite = isfinite(largest);
+    }
+    return finite;
 }
 
 static uint8_t random_byte(int level) {

@@ -26,7 +26,7 @@ struct linear_format {
      * scheme are set, and `convert` fills a zeroed matrix from them. */
     bool (*take)(struct linear *linear, struct shards *shards, struct error *error);
     bool (*convert)(struct host_matrix *matrix, const struct linear *linear, struct error *error);
-    group_quantizer *quantize; /* NULL if --quantization cannot make it */
+    row_quantizer *quantize; /* NULL if --quantization cannot make it */
     struct {
         uint8_t (*random_byte)(int level); /* a byte of valid elements, from a level of -127 to 127 */
         float deviation;                   /* about that of such elements */
