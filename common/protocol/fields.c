@@ -165,17 +165,3 @@ const struct ignored_field IGNORED_FIELDS[] = {
 const size_t IGNORED_FIELD_COUNT = COUNT_OF(IGNORED_FIELDS);
 
 const char *const JOB_ADDRESS_FIELDS[] = {"id", "custom_id", "reply_topic", "reply_partition", NULL};
-
-const char SCORE_ROUTE[] = "/v1/score/evaluation";
-
-enum job_task job_task_named(const struct json_slice *name) {
-    static const char *const names[] = {
-        [TASK_GENERATE] = "generate",     [TASK_SCORE] = "score",   [TASK_TOKENIZE] = "tokenize",
-        [TASK_DETOKENIZE] = "detokenize", [TASK_RENDER] = "render",
-    };
-    enum job_task task = 0;
-    while (task < TASK_COUNT && !json_slice_is_word(name, names[task])) {
-        task++;
-    }
-    return task;
-}

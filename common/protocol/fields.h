@@ -123,18 +123,3 @@ extern const size_t IGNORED_FIELD_COUNT;
 /* The fields that name a job and say where its stream goes, up to a NULL. Whoever publishes a job for a user
  * sets them, and drops the user's. */
 extern const char *const JOB_ADDRESS_FIELDS[];
-
-enum job_task {
-    TASK_GENERATE,
-    TASK_SCORE,
-    TASK_TOKENIZE,
-    TASK_DETOKENIZE,
-    TASK_RENDER,
-    TASK_COUNT
-};
-
-/* TASK_COUNT for a value that names none. */
-enum job_task job_task_named(const struct json_slice *name);
-
-/* As the `url` of a batch line, it asks for TASK_SCORE too. */
-extern const char SCORE_ROUTE[];

@@ -4,8 +4,8 @@
 
 #include "base/memory.h"
 #include "protocol/field_values.h"
+#include "request/input_texts.h"
 #include "request/messages.h"
-#include "request/score_request.h"
 
 _Static_assert((int)MAX_LOGPROB_ALTERNATIVES <= MAX_TOP_LOGPROBS,
                "the sampler reports all that a job may ask for");
@@ -269,7 +269,7 @@ static bool read_fields(struct request *request, const struct json_slice *values
     return all_read;
 }
 
-static bool read_shape(struct request *request, const struct json_slice *values, struct error *error) {
+static bool read_constraints(struct request *request, const struct json_slice *values, struct error *error) {
     if (!toolset_read(&request->toolset, values, error)) {
         return false;
     }
@@ -291,8 +291,8 @@ static bool read_shape(struct request *request, const struct json_slice *values,
 static bool check_other(void *context, const char *name, const struct json_slice *value,
                         struct error *error) {
     struct request *request = context;
-    if (score_request_is_route(name, value)) {
-        request->task = TASK_SCORE;
+    if (strcmp(name, "url") == 0 && task_info_find_route(value) != TASK_COUNT) {
+        request->task = task_info_find_route(value);
         return true;
     }
     return unknown_fields_check(&request->warnings, name, value, error);
@@ -335,27 +335,38 @@ static bool resolve_report(struct request *request, const struct json_slice *val
                      "max_tokens must be at least 1, unless the job has echo or prompt_logprobs; it is 0");
 }
 
+static bool refuse_task(struct error *error) {
+    struct buffer names = {0};
+    for (enum job_task task = 0; task < TASK_COUNT; task++) {
+        const char *separator = task < TASK_COUNT - 1 ? ", " : " or ";
+        buffer_format(&names, "%s\"%s\"", task > 0 ? separator : "", TASK_INFO[task].name);
+    }
+    error_set(error, ERROR_INVALID_REQUEST, "task must be %s", names.data);
+    buffer_free(&names);
+    return false;
+}
+
 /* The `url` of a batch line may have set it before. */
 static bool read_task(struct request *request, const struct json_slice *values, struct error *error) {
-    enum job_task task = values[FIELD_TASK].text ? job_task_named(&values[FIELD_TASK]) : request->task;
-    if (request->task == TASK_SCORE && task != TASK_SCORE) {
-        return error_set(error, ERROR_INVALID_REQUEST, "task must be \"score\" with this url");
+    enum job_task task = values[FIELD_TASK].text ? task_info_find_name(&values[FIELD_TASK]) : request->task;
+    if (TASK_INFO[request->task].route && task != request->task) {
+        return error_set(error, ERROR_INVALID_REQUEST, "task must be \"%s\" with this url",
+                         TASK_INFO[request->task].name);
     }
     if (task == TASK_COUNT) {
-        return error_set(error, ERROR_INVALID_REQUEST,
-                         "task must be \"generate\", \"score\", \"tokenize\", \"detokenize\" or \"render\"");
+        return refuse_task(error);
     }
     request->task = task;
-    if (values[FIELD_TOKENS].text && task != TASK_DETOKENIZE) {
+    if (values[FIELD_TOKENS].text && TASK_INFO[task].input != INPUT_TOKEN_IDS) {
         warnings_add(&request->warnings,
                      memory_copy_text("tokens was ignored, since it goes with \"task\": \"detokenize\""));
     }
-    return task == TASK_SCORE || !values[FIELD_INPUT].text ||
+    return TASK_INFO[task].input == INPUT_TEXTS || !values[FIELD_INPUT].text ||
            error_set(error, ERROR_INVALID_REQUEST,
                      "input goes with \"task\": \"score\"; to generate, give messages or prompt");
 }
 
-static bool read_detokenize(struct request *request, const struct json_slice *values, struct error *error) {
+static bool read_token_ids(struct request *request, const struct json_slice *values, struct error *error) {
     const struct binding bindings[] = {
         {FIELD_TOKENS, field_read_tokens, &request->job->prompt},
         {FIELD_STREAM, field_read_boolean, &request->stream},
@@ -375,20 +386,21 @@ bool request_read(struct request *request, const struct job_body *body, const st
     if (!members_find(&members, body, error) || !read_task(request, members.values, error)) {
         return false;
     }
-    if (request->task == TASK_SCORE) {
-        return score_request_read(request, members.values, error);
+    enum task_input input = TASK_INFO[request->task].input;
+    if (input == INPUT_TEXTS) {
+        return input_texts_read(request, members.values, error);
     }
-    if (request->task == TASK_DETOKENIZE) {
-        return read_detokenize(request, members.values, error);
+    if (input == INPUT_TOKEN_IDS) {
+        return read_token_ids(request, members.values, error);
     }
     if (!choose_prompt_field(request, members.values, error)) {
         return false;
     }
     /* An empty text can be counted, though not continued. */
-    if (request->task == TASK_TOKENIZE && json_slice_is_word(&members.values[FIELD_PROMPT], "")) {
+    if (input == INPUT_ANY_PROMPT && json_slice_is_word(&members.values[FIELD_PROMPT], "")) {
         members.values[FIELD_PROMPT] = (struct json_slice){0};
     }
-    return read_fields(request, members.values, error) && read_shape(request, members.values, error) &&
+    return read_fields(request, members.values, error) && read_constraints(request, members.values, error) &&
            read_sampling(&job->sampling, members.values, error) &&
            read_logprobs(&job->sampling.top_logprobs, members.values, error) &&
            resolve_continuation(request, members.values, error) &&

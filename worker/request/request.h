@@ -3,6 +3,7 @@
 
 #include "job/job.h"
 #include "protocol/job_body.h"
+#include "protocol/task_info.h"
 #include "request/answer_format.h"
 #include "request/toolset.h"
 #include "request/unknown_fields.h"
@@ -32,7 +33,7 @@ struct request {
     bool may_drop_messages;
     bool echo;
 
-    /* A job that scores has these instead, from `prompt_field`. */
+    /* A task with INPUT_TEXTS has these instead, from `prompt_field`. */
     struct buffer *texts; /* [text_count] */
     size_t text_count;
 

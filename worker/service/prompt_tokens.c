@@ -71,8 +71,8 @@ static bool render(struct rendered_prompt *prompt, const struct request *request
 static bool encode(struct request *request, const struct preparer *preparer, const struct buffer *text,
                    const char *from_user, struct error *error) {
     int context = preparer->info.limits.positions;
-    bool may_be_longer =
-        request->task == TASK_TOKENIZE || request->kept_tokens != 0 || request->may_drop_messages;
+    bool may_be_longer = TASK_INFO[request->task].input == INPUT_ANY_PROMPT || request->kept_tokens != 0 ||
+                         request->may_drop_messages;
     const struct encoding encoding = {
         .text = buffer_text(text),
         .length = text->length,

@@ -102,18 +102,22 @@ bool parsed_request_read_score(struct parsed_request *parsed, struct error *erro
     return !parsed->stream || error_set(error, ERROR_INVALID_REQUEST, "scores come whole; leave stream out");
 }
 
+/* Of the tasks that have a route of their own. */
+static parsed_request_reader *const TASK_READERS[TASK_COUNT] = {[TASK_SCORE] = parsed_request_read_score};
+
 static bool check_route(const struct parsed_request *parsed, parsed_request_reader *read,
                         struct error *error) {
     struct json_slice url = json_slice_member(&parsed->body, "url");
-    enum job_task task = job_task_named(&parsed->members.values[FIELD_TASK]);
-    if (task == TASK_TOKENIZE || task == TASK_DETOKENIZE || task == TASK_RENDER) {
+    enum job_task task = task_info_find_name(&parsed->members.values[FIELD_TASK]);
+    if (task == TASK_COUNT || !TASK_INFO[task].result) {
+        task = task_info_find_route(&url);
+    } else if (!TASK_INFO[task].route) {
         return error_set(error, ERROR_INVALID_REQUEST,
                          "leave task out: the routes /tokenize, /detokenize and .../render say it");
     }
-    bool scores = task == TASK_SCORE || json_slice_is_word(&url, SCORE_ROUTE);
-    return !scores || read == parsed_request_read_score ||
-           error_set(error, ERROR_INVALID_REQUEST,
-                     "this route generates text; for the task \"score\", use %s", SCORE_ROUTE);
+    return task == TASK_COUNT || read == TASK_READERS[task] ||
+           error_set(error, ERROR_INVALID_REQUEST, "this route generates text; for the task \"%s\", use %s",
+                     TASK_INFO[task].name, TASK_INFO[task].route);
 }
 
 static bool read_switch(bool *out, const struct json_slice *object, const char *name, struct error *error) {

@@ -4,6 +4,7 @@
 
 #include "protocol/envelope.h"
 #include "protocol/job_body.h"
+#include "protocol/task_info.h"
 
 enum {
     MAX_PROMPTS = 1024

@@ -1,23 +1,21 @@
-#include "request/score_request.h"
+#include "request/input_texts.h"
 
-#include <string.h>
+#include <stdio.h>
 
 #include "base/memory.h"
 #include "protocol/envelope.h"
 #include "protocol/field_values.h"
 
-static const bool GOES_WITH_SCORING[FIELD_COUNT] = {
+static const bool GOES_WITH_TEXTS[FIELD_COUNT] = {
     [FIELD_TASK] = true,       [FIELD_INPUT] = true,      [FIELD_MESSAGES] = true,
     [FIELD_MAX_LENGTH] = true, [FIELD_CACHE_SALT] = true, [FIELD_ADD_SPECIAL_TOKENS] = true,
     [FIELD_STREAM] = true,
 };
 
-bool score_request_is_route(const char *name, const struct json_slice *value) {
-    return strcmp(name, "url") == 0 && json_slice_is_word(value, SCORE_ROUTE);
-}
-
 static bool read_text(struct request *request, const struct json_slice *value, struct error *error) {
-    static const struct field text = {"each text of a scoring task", KIND_TEXT, NULL, 1, MAX_JOB_BYTES};
+    char name[64];
+    snprintf(name, sizeof name, "each text of a %s task", TASK_INFO[request->task].activity);
+    const struct field text = {name, KIND_TEXT, NULL, 1, MAX_JOB_BYTES};
     size_t index = request->text_count++;
     return (field_check(&text, value, error) &&
             field_read_text(&request->texts[index], &text, value, error)) ||
@@ -44,18 +42,19 @@ static bool read_texts(struct request *request, const struct json_slice *value, 
     return true;
 }
 
-bool score_request_read(struct request *request, const struct json_slice *values, struct error *error) {
+bool input_texts_read(struct request *request, const struct json_slice *values, struct error *error) {
+    const char *activity = TASK_INFO[request->task].activity;
     for (int id = ENVELOPE_FIELD_COUNT; id < FIELD_COUNT; id++) {
-        if (values[id].text && !GOES_WITH_SCORING[id]) {
+        if (values[id].text && !GOES_WITH_TEXTS[id]) {
             return error_set(error, ERROR_INVALID_REQUEST,
-                             "%s does not go with scoring, which takes its texts from input",
-                             JOB_FIELDS[id].name);
+                             "%s does not go with %s, which takes its texts from input", JOB_FIELDS[id].name,
+                             activity);
         }
     }
     /* LlamaFactory's clients call the texts messages. */
     if (!values[FIELD_INPUT].text == !values[FIELD_MESSAGES].text) {
         return error_set(error, ERROR_INVALID_REQUEST,
-                         "scoring needs a text or a list of them, in input or else in messages");
+                         "%s needs a text or a list of them, in input or else in messages", activity);
     }
     request->prompt_field = values[FIELD_INPUT].text ? FIELD_INPUT : FIELD_MESSAGES;
     const struct binding bindings[] = {
