@@ -2,7 +2,7 @@
 # is needed: tests/arm/ stands in for the few functions of others that these tests call.
 
 ARM_SOURCES = $(wildcard kernels/*.c kernels/cpu/*.c tests/arm/cmocka.c tests/arm/utf8proc.c \
-	$(patsubst %,common/base/%.c,buffer clock error file memory text thread) \
+	$(patsubst %,common/base/%.c,buffer clock error file machine memory text thread) \
 	$(patsubst %,tests/support/%.c,check_* cpu_subject matmul_case sorting_sampler trial*))
 EMULATE_ARM = timeout --foreground 300 qemu-aarch64 -cpu
 

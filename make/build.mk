@@ -1,8 +1,8 @@
-# Compiling. Everything but the programs' own folders goes into one library, which the tests link too.
+# Compiling. common/ is the library of both programs. The rest of the worker but its main is a second one, so
+# that tests can link it.
 
 PACKAGES = rdkafka hiredis jansson libevent libevent_openssl libssl libpcre2-8 libutf8proc libcurl libcrypto libxxhash \
 	libnghttp2 libprotobuf-c libzmq zlib libzstd
-FOLDERS = kernels kernels/cpu $(filter-out worker/app,$(shell find common worker -mindepth 1 -type d))
 
 GENERATED = $(BUILD)/generated
 
@@ -16,8 +16,10 @@ COMPILE = $(CC) -std=c11 -pthread -ffp-contract=off $(PREPROCESS) $(WARNINGS) $(
 LINK = $(CC) -pthread $(CFLAGS) $(SANITIZE) $(LDFLAGS) -Wl,--as-needed
 LIBRARIES = $(shell pkg-config --libs $(PACKAGES)) -lcsv -lm
 
-objects_of = $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard $(addsuffix /*.c,$(1:/=))))
-LIBRARY = $(BUILD)/libsluice.a
+objects_of = $(patsubst %.c,$(BUILD)/objects/%.o,$(sort $(shell find $(1) -name '*.c')))
+COMMON_LIBRARY = $(BUILD)/libcommon.a
+WORKER_LIBRARY = $(BUILD)/libworker.a
+OUR_LIBRARIES = $(WORKER_LIBRARY) $(COMMON_LIBRARY)
 
 .PHONY: all
 all: $(BUILD)/sluice-worker $(BUILD)/sluice ## Build sluice-worker and sluice
@@ -38,9 +40,17 @@ endef
 $(BUILD)/objects/%.o: %.c $$(call if_changed,COMPILE)
 	$(call compile,COMPILE)
 
-$(LIBRARY): $(call objects_of,$(FOLDERS))
+$(BUILD)/%.a:
 	@rm -f $@
 	@$(AR) qcs $@ $^
+
+$(COMMON_LIBRARY): $(call objects_of,common) | check-includes
+$(WORKER_LIBRARY): $(filter-out $(call objects_of,worker/app kernels/cuda),$(call objects_of,worker kernels))
+
+.PHONY: check-includes
+check-includes:
+	@awk -f scripts/check_includes.awk make/layers.txt \
+		$$(find common kernels producer-tools worker -regex '.*\.\(c\|h\|cu\|cuh\)')
 
 BUILD_FACTS = $(GENERATED)/build_facts.h
 VERSION_SOURCES = common/base/version.c worker/app/version_worker.c
@@ -49,8 +59,8 @@ $(BUILD_FACTS): always
 	@scripts/build_facts.sh $@ $(if $(NVCC),$(NVCC) $(CUDA_TARGETS:%='%'))
 $(VERSION_SOURCES:%.c=$(BUILD)/objects/%.o) $(VERSION_SOURCES:%=tidy/%): $(BUILD_FACTS)
 
-WORKER_PARTS = $(call objects_of,worker/app) $(LIBRARY)
-COMMAND_PARTS = $(call objects_of,$(shell find producer-tools -type d)) $(LIBRARY)
+WORKER_PARTS = $(call objects_of,worker/app) $(OUR_LIBRARIES)
+COMMAND_PARTS = $(call objects_of,producer-tools) $(COMMON_LIBRARY)
 
 $(BUILD)/sluice-worker: $(WORKER_PARTS)
 $(BUILD)/sluice: $(COMMAND_PARTS)
@@ -59,13 +69,9 @@ $(BUILD)/sluice-worker $(BUILD)/sluice:
 	@$(LINK) -o $@ $^ $(LIBRARIES)
 
 # tests/unit/FOLDER/test_NAME.c and tests/tools/NAME.c are each a program, with tests/support/ to draw on.
-TEST_SUPPORT = $(wildcard tests/support/*.c)
+$(BUILD)/libsupport.a: $(call objects_of,tests/support)
 
-$(BUILD)/libsupport.a: $(TEST_SUPPORT:%.c=$(BUILD)/objects/%.o)
-	@rm -f $@
-	@$(AR) qcs $@ $^
-
-$(BUILD)/tests/%: $(BUILD)/objects/tests/%.o $(BUILD)/libsupport.a $(LIBRARY)
+$(BUILD)/tests/%: $(BUILD)/objects/tests/%.o $(BUILD)/libsupport.a $(OUR_LIBRARIES)
 	@mkdir -p $(@D)
 	@$(LINK) -o $@ $^ $(LIBRARIES) -lcmocka
 

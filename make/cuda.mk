@@ -29,10 +29,10 @@ $(BUILD)/objects/%.cu.o: %.cu $(TOOLKIT_NOTE) $$(call if_changed,CUDA_COMPILE)
 	$(call compile,CUDA_COMPILE)
 
 ifdef NVCC
-$(LIBRARY): $(CUDA_OBJECTS)
+$(WORKER_LIBRARY): $(CUDA_OBJECTS)
 LIBRARIES += $(CUDA_LIBRARIES)
 else
-$(LIBRARY): $(BUILD)/objects/kernels/cuda/absent.o
+$(WORKER_LIBRARY): $(BUILD)/objects/kernels/cuda/absent.o
 $(BUILD)/objects/kernels/cuda/absent.o: $(TOOLKIT_NOTE)
 endif
 
@@ -43,7 +43,7 @@ EMULATED = $(BUILD)/cuda/emulated
 EMULATED_OBJECTS = $(patsubst %,$(BUILD)/objects/%.emulated.o,$(CUDA_SOURCES) $(wildcard tests/cuda/emulator/*.cc))
 EMULATED_COMPILE = $(CXX) -std=c++20 -O2 -ffp-contract=off -fno-strict-aliasing $(INCLUDES) \
 	-isystem $(TOOLKIT)/include $(CXX_WARNINGS) -Werror -MMD -MP
-CHECK_LIBRARIES = $(BUILD)/libsupport.a $(LIBRARY)
+CHECK_LIBRARIES = $(BUILD)/libsupport.a $(OUR_LIBRARIES)
 # In the GPU kit, their libraries are beside them. Unlike a RUNPATH, an RPATH serves those libraries' own needs
 # too, so no other program need meet them in LD_LIBRARY_PATH. cuBLASLt is left to that variable.
 KIT_RUN_PATH = -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib'
@@ -73,7 +73,7 @@ $(ON_GPU)/%: $(BUILD)/objects/tests/cuda/%.o $(CUDA_OBJECTS) $(CHECK_LIBRARIES)
 	$(link_for_gpu)
 $(ON_GPU)/%: $(BUILD)/objects/tests/cuda/%.cu.o $(CUDA_OBJECTS) $(CHECK_LIBRARIES)
 	$(link_for_gpu)
-$(ON_GPU)/sluice-worker: $(call objects_of,worker/app) $(CUDA_OBJECTS) $(LIBRARY)
+$(ON_GPU)/sluice-worker: $(call objects_of,worker/app) $(CUDA_OBJECTS) $(OUR_LIBRARIES)
 	$(link_for_gpu)
 
 $(EMULATED)/%: $(BUILD)/objects/tests/cuda/%.o $(EMULATED_OBJECTS) $(CHECK_LIBRARIES)
@@ -81,7 +81,7 @@ $(EMULATED)/%: $(BUILD)/objects/tests/cuda/%.o $(EMULATED_OBJECTS) $(CHECK_LIBRA
 $(EMULATED)/%: $(BUILD)/objects/tests/cuda/%.cu.emulated.o $(EMULATED_OBJECTS) $(CHECK_LIBRARIES)
 	$(link_emulated)
 $(EMULATED)/sluice-worker: $(call objects_of,worker/app) $(BUILD)/objects/tests/cuda/machine_from_environment.o \
-		$(EMULATED_OBJECTS) $(LIBRARY)
+		$(EMULATED_OBJECTS) $(OUR_LIBRARIES)
 	$(link_emulated)
 $(EMULATED)/logits: $(BUILD)/objects/tests/tools/logits.o $(EMULATED_OBJECTS) $(CHECK_LIBRARIES)
 	$(link_emulated)

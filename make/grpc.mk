@@ -11,4 +11,4 @@ $(MESSAGES).o: $(MESSAGES).c $$(call if_changed,COMPILE)
 	$(call compile,COMPILE)
 
 $(GRPC_SOURCES:%.c=$(BUILD)/objects/%.o) $(GRPC_SOURCES:%=tidy/%): $(MESSAGES).h
-$(LIBRARY): $(MESSAGES).o
+$(WORKER_LIBRARY): $(MESSAGES).o

@@ -6,7 +6,7 @@ SIMULATOR_WRAPS = map_put kafka_client_connect topics_check_all tokenizer_finger
 SEEDS ?= 100000
 FIRST_SEED ?= 1
 
-SIMULATOR_PARTS = $(call objects_of,$(shell find tests/simulator -type d)) $(LIBRARY)
+SIMULATOR_PARTS = $(call objects_of,tests/simulator) $(OUR_LIBRARIES)
 MUTANT = $(BUILD)/mutant
 
 $(SIMULATOR): $(SIMULATOR_PARTS)

@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/machine.h"
 #include "kernels/cpu/float_mode.h"
 #include "kernels/cpu/kv_pool.h"
-#include "kernels/cpu/machine.h"
 #include "kernels/cpu/moe.h"
 #include "kernels/cpu/plain_ops.h"
 #include "kernels/cpu/weight_pack.h"

@@ -9,10 +9,10 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/machine.h"
 #include "kernels/cpu/arena.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/layout.h"
-#include "kernels/cpu/machine.h"
 #include "kernels/cpu/threads.h"
 
 enum {

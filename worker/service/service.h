@@ -5,8 +5,8 @@
 #include "base/watch.h"
 #include "engine/engine.h"
 #include "job/saved_scores.h"
-#include "metrics/job_meter.h"
 #include "protocol/job_body.h"
+#include "service/job_meter.h"
 #include "template/chat_template.h"
 
 /* All of it outlives the service. */

@@ -1,8 +1,8 @@
 #include "model/quantized/parallel_rows.h"
 
+#include "base/machine.h"
 #include "base/memory.h"
 #include "base/thread.h"
-#include "kernels/cpu/machine.h"
 
 enum {
     FEWEST_ELEMENTS = 1 << 18 /* that are worth starting a thread for */

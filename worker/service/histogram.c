@@ -1,4 +1,4 @@
-#include "metrics/histogram.h"
+#include "service/histogram.h"
 
 #include "base/memory.h"
 

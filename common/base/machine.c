@@ -1,4 +1,4 @@
-#include "kernels/cpu/machine.h"
+#include "base/machine.h"
 
 #include <math.h>
 #include <sched.h>
@@ -13,9 +13,9 @@
 static struct buffer read_system_file(const char *folder, const char *name) {
     struct buffer text = {0};
     struct error ignored;
-    char *isa = memory_format("%s/%s", folder, name);
-    file_read_text(&text, isa, &ignored);
-    free(isa);
+    char *path = memory_format("%s/%s", folder, name);
+    file_read_text(&text, path, &ignored);
+    free(path);
     return text;
 }
 

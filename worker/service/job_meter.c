@@ -1,4 +1,4 @@
-#include "metrics/job_meter.h"
+#include "service/job_meter.h"
 
 #include "base/clock.h"
 

@@ -5,7 +5,7 @@
 
 #include "job/job.h"
 #include "job/output.h"
-#include "metrics/histogram.h"
+#include "service/histogram.h"
 
 /* Since the start. */
 struct job_totals {

@@ -1,4 +1,4 @@
-#include "kernels/cpu/machine.h"
+#include "base/machine.h"
 #include "tests/support/folder.h"
 #include "tests/support/trial.h"
 
