@@ -1,8 +1,7 @@
 /* Files of weights. An input is tried as each kind of file, and as a safetensors header and its data. */
 #include <endian.h>
 
-#include "model/files/pytorch.h"
-#include "model/files/safetensors.h"
+#include "model/files/stored_tensor.h"
 #include "tests/fuzz/harness.h"
 
 typedef bool file_reader(struct stored_list *list, const char *bytes, size_t size, struct error *error);

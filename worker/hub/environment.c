@@ -10,13 +10,13 @@
 static const char DEFAULT_ENDPOINT[] = "https://huggingface.co";
 static const char BLANKS[] = " \t\r\n";
 
-/* A path comes from the first of its sources whose variable is set. */
-struct path_source {
-    const char *variable;
+/* A path comes from the first of its variables that is set. */
+struct path_variable {
+    const char *name;
     const char *suffix;
 };
 
-static const struct path_source CACHE_SOURCES[] = {
+static const struct path_variable CACHE_VARIABLES[] = {
     {"HF_HUB_CACHE", ""},
     {"HUGGINGFACE_HUB_CACHE", ""},
     {"HF_HOME", "/hub"},
@@ -25,7 +25,7 @@ static const struct path_source CACHE_SOURCES[] = {
     {NULL},
 };
 
-static const struct path_source TOKEN_SOURCES[] = {
+static const struct path_variable TOKEN_VARIABLES[] = {
     {"HF_TOKEN_PATH", ""},
     {"HF_HOME", "/token"},
     {"XDG_CACHE_HOME", "/huggingface/token"},
@@ -64,22 +64,22 @@ char *environment_endpoint(struct error *error) {
     return memory_copy(endpoint, length);
 }
 
-static char *find_path(const struct path_source *sources) {
+static char *find_path(const struct path_variable *list) {
     const char *home = environment_get("HOME");
-    for (const struct path_source *source = sources; source->variable; source++) {
-        const char *value = environment_get(source->variable);
+    for (const struct path_variable *entry = list; entry->name; entry++) {
+        const char *value = environment_get(entry->name);
         if (value && home && strncmp(value, "~/", 2) == 0) {
-            return memory_format("%s%s%s", home, value + 1, source->suffix);
+            return memory_format("%s%s%s", home, value + 1, entry->suffix);
         }
         if (value) {
-            return memory_format("%s%s", value, source->suffix);
+            return memory_format("%s%s", value, entry->suffix);
         }
     }
     return NULL;
 }
 
 char *environment_cache(struct error *error) {
-    char *path = find_path(CACHE_SOURCES);
+    char *path = find_path(CACHE_VARIABLES);
     if (!path) {
         error_set(error, ERROR_SETUP, "there is no place for downloads; give --download-dir or set HF_HOME");
     }
@@ -106,7 +106,7 @@ char *environment_token(struct error *error) {
     if (given) {
         return trim_token(given, error);
     }
-    char *path = find_path(TOKEN_SOURCES);
+    char *path = find_path(TOKEN_VARIABLES);
     struct buffer text = {0};
     bool readable = !path || !file_exists(path) || file_read_text(&text, path, error);
     char *token = readable ? trim_token(buffer_text(&text), error) : NULL;

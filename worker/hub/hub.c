@@ -32,7 +32,7 @@ static const char *const OPTIONAL_FILES[] = {
 
 /* The files that a worker needs of one commit. */
 struct snapshot {
-    const struct hub_cache *hub_cache;
+    const struct hub_cache *cache;
     const struct hub_request *request;
     struct remote *remote;
     char commit[COMMIT_DIGITS + 1];
@@ -69,7 +69,7 @@ static bool fetch(struct snapshot *snapshot, const char *name, struct error *err
     struct remote_file file = {.name = name};
     return has(snapshot, name) ||
            (remote_describe(snapshot->remote, &file, snapshot->commit, error) &&
-            hub_cache_add(snapshot->hub_cache, snapshot->remote, &file, snapshot->commit, error));
+            hub_cache_add(snapshot->cache, snapshot->remote, &file, snapshot->commit, error));
 }
 
 static bool fetch_required(struct snapshot *snapshot, const char *name, struct error *error) {
@@ -140,9 +140,9 @@ static bool pin_commit(struct snapshot *snapshot, struct error *error) {
     }
     memcpy(snapshot->commit, config.commit, sizeof snapshot->commit);
     free(snapshot->directory);
-    snapshot->directory = hub_cache_snapshot(snapshot->hub_cache, snapshot->commit);
+    snapshot->directory = hub_cache_snapshot(snapshot->cache, snapshot->commit);
     log_info("downloading %s to %s", snapshot->request->model, snapshot->directory);
-    return hub_cache_add(snapshot->hub_cache, snapshot->remote, &config, snapshot->commit, error);
+    return hub_cache_add(snapshot->cache, snapshot->remote, &config, snapshot->commit, error);
 }
 
 static bool download(struct snapshot *snapshot, struct error *error) {
@@ -151,20 +151,20 @@ static bool download(struct snapshot *snapshot, struct error *error) {
         return error_set(error, ERROR_SETUP,
                          "it is neither a folder nor complete in %s; check the spelling, or run once without "
                          "--offline and HF_HUB_OFFLINE",
-                         snapshot->hub_cache->folder);
+                         snapshot->cache->folder);
     }
     return connect_once(snapshot, true, error) && pin_commit(snapshot, error) &&
            (!request->check_config || request->check_config(DIRECTORY_SOURCE(snapshot->directory), error)) &&
            fetch_tokenizer(snapshot, error) && fetch_optional_files(snapshot, error) &&
            fetch_weights(snapshot, error) &&
-           hub_cache_save_commit(snapshot->hub_cache, request->revision, snapshot->commit, error);
+           hub_cache_save_commit(snapshot->cache, request->revision, snapshot->commit, error);
 }
 
 /* Another client may have fetched only some of the small files. */
 static void complete_cached(struct snapshot *snapshot) {
     for (size_t i = 0; i < COUNT_OF(OPTIONAL_FILES); i++) {
         struct error error;
-        if (!hub_cache_knows(snapshot->hub_cache, snapshot->commit, OPTIONAL_FILES[i]) &&
+        if (!hub_cache_knows(snapshot->cache, snapshot->commit, OPTIONAL_FILES[i]) &&
             !(connect_once(snapshot, false, &error) && fetch(snapshot, OPTIONAL_FILES[i], &error))) {
             log_warning("using the cached %s without %s, which it may not have: %s", snapshot->request->model,
                         OPTIONAL_FILES[i], error.message);
@@ -176,11 +176,11 @@ static void complete_cached(struct snapshot *snapshot) {
 /* Returns the model's folder in the cache, for the caller to free. A cached revision is not looked up again:
  * a restart is then quick, needs no hub, and keeps the weights that its unfinished streams were begun with.
  */
-static char *snapshot_download(const struct hub_cache *hub_cache, const struct hub_request *request,
+static char *snapshot_download(const struct hub_cache *cache, const struct hub_request *request,
                                struct error *error) {
-    struct snapshot snapshot = {.hub_cache = hub_cache, .request = request};
-    if (hub_cache_find_commit(hub_cache, snapshot.commit, request->revision)) {
-        snapshot.directory = hub_cache_snapshot(hub_cache, snapshot.commit);
+    struct snapshot snapshot = {.cache = cache, .request = request};
+    if (hub_cache_find_commit(cache, snapshot.commit, request->revision)) {
+        snapshot.directory = hub_cache_snapshot(cache, snapshot.commit);
     }
     bool cached = snapshot.directory && has_required_files(&snapshot);
     if (cached && !request->offline) {
@@ -227,9 +227,9 @@ static char *resolve_id(struct hub_request request, struct error *error) {
     if (!cache_root) {
         return NULL;
     }
-    struct hub_cache hub_cache = hub_cache_new(cache_root, request.model);
-    char *directory = snapshot_download(&hub_cache, &request, error);
-    hub_cache_free(&hub_cache);
+    struct hub_cache cache = hub_cache_new(cache_root, request.model);
+    char *directory = snapshot_download(&cache, &request, error);
+    hub_cache_free(&cache);
     free(cache_root);
     return directory;
 }

@@ -18,21 +18,21 @@ struct hub_cache {
 };
 
 struct hub_cache hub_cache_new(const char *cache_root, const char *model);
-void hub_cache_free(struct hub_cache *hub_cache);
+void hub_cache_free(struct hub_cache *cache);
 
 /* The commit that `revision` is, or last stood for. False when the cache does not know. */
-bool hub_cache_find_commit(const struct hub_cache *hub_cache, char commit[COMMIT_DIGITS + 1],
+bool hub_cache_find_commit(const struct hub_cache *cache, char commit[COMMIT_DIGITS + 1],
                            const char *revision);
-bool hub_cache_save_commit(const struct hub_cache *hub_cache, const char *revision, const char *commit,
+bool hub_cache_save_commit(const struct hub_cache *cache, const char *revision, const char *commit,
                            struct error *error);
 
 /* The commit's folder, for the caller to free. It may not exist. */
-char *hub_cache_snapshot(const struct hub_cache *hub_cache, const char *commit);
+char *hub_cache_snapshot(const struct hub_cache *cache, const char *commit);
 
 /* Whether the snapshot has the file, or the commit is known to lack it. */
-bool hub_cache_knows(const struct hub_cache *hub_cache, const char *commit, const char *name);
+bool hub_cache_knows(const struct hub_cache *cache, const char *commit, const char *name);
 
 /* Puts the file in the snapshot, downloading it unless its blob is there; or notes that it does not exist.
  * Waits for any other process that is downloading it. */
-bool hub_cache_add(const struct hub_cache *hub_cache, struct remote *remote, const struct remote_file *file,
+bool hub_cache_add(const struct hub_cache *cache, struct remote *remote, const struct remote_file *file,
                    const char *commit, struct error *error);

@@ -11,12 +11,12 @@ struct loaded_weights {
 struct placement {
     struct backend *backend;
     struct backend *expert_backend; /* takes the routed experts, and may be `backend` */
-    bool keeps_mapped; /* lets `backend` borrow the matrices that it can use as the files hold them */
+    bool keeps_mapped;              /* `backend` may read matrices straight from the mapped files */
 };
 
-/* Marks the items that it has lent. */
+/* Sets `is_mapped` in the items that stay in the files. */
 bool loader_run(struct loaded_weights *loaded, struct weight_plan *plan, const struct model_config *config,
                 const struct placement *placement, struct error *error);
 
-/* Lets the pages that hold an item's sources leave the process. */
+/* Lets the pages that hold an item's tensors leave the process. */
 void loader_release(const struct planned_weight *item);

@@ -20,7 +20,8 @@ struct rope_scaling {
 
 typedef bool scaler(const struct rope_scaling *scaling, struct error *error);
 
-/* The positions for each radian of angle i. Rounding a double gives the same f32 under every C library. */
+/* theta^(i / count), the inverse of frequency i. Rounding a double gives the same f32 under every C library.
+ */
 static float base_period(const struct rope_scaling *scaling, int i) {
     float exponent = (float)i / (float)scaling->rope->count;
     return (float)pow((double)(float)scaling->theta, (double)exponent);
@@ -124,16 +125,16 @@ static double yarn_magnitude(const struct yarn *yarn, double gain) {
     return yarn->factor <= 1 ? 1 : 0.1 * gain * log(yarn->factor) + 1;
 }
 
-/* The number of the angle that makes so many turns over the original context. */
-static double yarn_angle(const struct yarn *yarn, const struct rope_scaling *scaling, double turns) {
+/* The index of the frequency that makes so many turns over the original context. */
+static double yarn_index(const struct yarn *yarn, const struct rope_scaling *scaling, double turns) {
     return scaling->rope->count * log(yarn->original_length / (turns * 2 * M_PI)) / log(scaling->theta);
 }
 
-/* Fast angles are kept and slow ones slowed by the factor, with a ramp between them. */
+/* High frequencies are kept and low ones divided by the factor, with a ramp between them. */
 static void blend_yarn(const struct yarn *yarn, const struct rope_scaling *scaling) {
     struct rope *rope = scaling->rope;
-    double low = yarn_angle(yarn, scaling, yarn->fast_turns);
-    double high = yarn_angle(yarn, scaling, yarn->slow_turns);
+    double low = yarn_index(yarn, scaling, yarn->fast_turns);
+    double high = yarn_index(yarn, scaling, yarn->slow_turns);
     low = fmax(yarn->truncate ? floor(low) : low, 0);
     high = fmin(yarn->truncate ? ceil(high) : high, 2 * rope->count - 1);
     float length = (float)(high == low ? 0.001 : high - low);
@@ -243,7 +244,7 @@ static bool rope_scale(const struct rope_scaling *scaling, struct error *error) 
 /* ---- Finding the parameters in config.json. ---- */
 
 enum {
-    ANGLE_MULTIPLE = 4
+    FREQUENCY_MULTIPLE = 4
 };
 
 static const char *const LAYER_TYPES[ROPE_USE_COUNT] = {"full_attention", "sliding_attention"};
@@ -271,7 +272,7 @@ static bool read_count(struct rope *rope, const struct model_config *config, con
     }
     int width = (int)(share * config->layers[0].mixer.rope_size);
     rope->count = width / 2;
-    return (width > 0 && width % (2 * ANGLE_MULTIPLE) == 0) ||
+    return (width > 0 && width % (2 * FREQUENCY_MULTIPLE) == 0) ||
            setting_refuse(key, setting_get(parameters, key),
                           "use a model that rotates a multiple of 8 elements of a head", error);
 }

@@ -11,8 +11,6 @@
 #include "base/file.h"
 #include "base/map.h"
 #include "base/memory.h"
-#include "model/files/pytorch.h"
-#include "model/files/safetensors.h"
 
 static const char *const STEM_ENDINGS[] = {".safetensors", ".bin"};
 
@@ -20,8 +18,7 @@ struct shard {
     struct stored_list list;
     char *path;
     struct stat status; /* when it was opened */
-    char *mapping;
-    size_t size;
+    char *bytes;        /* mapped */
     size_t taken_count; /* its tensors before this one are all taken */
 };
 
@@ -32,20 +29,17 @@ struct shards {
 };
 
 static bool map_descriptor(struct shard *file, int descriptor, struct error *error) {
-    struct stat status;
-    if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode)) {
+    if (fstat(descriptor, &file->status) != 0 || !S_ISREG(file->status.st_mode)) {
         return error_set(error, ERROR_SETUP, "it is not a regular file");
     }
-    if (status.st_size == 0) {
+    if (file->status.st_size == 0) {
         return error_set(error, ERROR_SETUP, "it is truncated, at 0 bytes" FETCH_AGAIN);
     }
-    void *mapping = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    void *mapping = mmap(NULL, file->status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
     if (mapping == MAP_FAILED) {
         return error_set(error, ERROR_SETUP, "cannot map it: %s", strerror(errno));
     }
-    file->mapping = mapping;
-    file->size = status.st_size;
-    file->status = status;
+    file->bytes = mapping;
     return true;
 }
 
@@ -59,12 +53,11 @@ static bool map_file(struct shard *file, struct error *error) {
     return mapped;
 }
 
-static bool read_tensors(struct shard *file, const char *name, struct error *error) {
-    if (!file_check_downloaded(file->mapping, file->size, error)) {
-        return false;
-    }
-    return fnmatch("*.bin", name, 0) == 0 ? pytorch_read(&file->list, file->mapping, file->size, error)
-                                          : safetensors_read(&file->list, file->mapping, file->size, error);
+static bool read_tensors(struct shard *file, struct error *error) {
+    size_t size = file->status.st_size;
+    bool is_pytorch = fnmatch("*.bin", file->path, 0) == 0;
+    return file_check_downloaded(file->bytes, size, error) &&
+           (is_pytorch ? pytorch_read : safetensors_read)(&file->list, file->bytes, size, error);
 }
 
 static bool index_tensors(struct shards *shards, const struct stored_list *list, struct error *error) {
@@ -83,7 +76,7 @@ static bool add_file(struct shards *shards, const struct checkpoint_source *sour
                      struct error *error) {
     struct shard *file = &shards->files[shards->file_count++];
     file->path = source->ops->locate(source, name);
-    return (map_file(file, error) && read_tensors(file, name, error) &&
+    return (map_file(file, error) && read_tensors(file, error) &&
             index_tensors(shards, &file->list, error)) ||
            error_prefix(error, "%s", file->path);
 }
@@ -138,12 +131,15 @@ struct shards *shards_open_stem(const struct checkpoint_source *source, const ch
 }
 
 void shards_close(struct shards *shards) {
+    if (!shards) {
+        return;
+    }
     for (size_t i = 0; i < shards->file_count; i++) {
         struct shard *file = &shards->files[i];
         stored_list_free(&file->list);
         free(file->path);
-        if (file->mapping) {
-            munmap(file->mapping, file->size);
+        if (file->bytes) {
+            munmap(file->bytes, file->status.st_size);
         }
     }
     map_free(&shards->untaken, NULL);

@@ -14,7 +14,7 @@ struct shards *shards_open_stem(const struct checkpoint_source *source, const ch
                                 struct error *error);
 bool shards_has_stem(const struct checkpoint_source *source, const char *stem);
 
-void shards_close(struct shards *shards);
+void shards_close(struct shards *shards); /* takes NULL */
 
 /* Fails if a file has been written to since it was opened. Deleting or replacing one does no harm. */
 bool shards_check_unchanged(const struct shards *shards, struct error *error);

@@ -327,10 +327,6 @@ void weight_plan_free(struct weight_plan *plan) {
     }
     free(plan->items);
     adapters_close(plan->adapters);
-    if (plan->value_head) {
-        shards_close(plan->value_head);
-    }
-    if (plan->shards) {
-        shards_close(plan->shards);
-    }
+    shards_close(plan->value_head);
+    shards_close(plan->shards);
 }

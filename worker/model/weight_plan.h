@@ -12,7 +12,7 @@ struct weight_digests {
 
 struct planned_weight {
     struct weight_mapping mapping;
-    /* One for each source. Those of a vector have only their LINEAR_WEIGHT. */
+    /* As the mapping has them. Those of a vector have only their LINEAR_WEIGHT. */
     struct linear modules[MAX_MODULES];
     struct stored_tensor *slice; /* of a stack of experts, or NULL */
     /* Set by the loader: */
@@ -28,7 +28,7 @@ struct weight_plan {
     size_t count;
     size_t capacity;
     bool scores;
-    bool ties_head; /* the embeddings' item is the head too, and its source has the head's name */
+    bool ties_head; /* the embeddings' item is the head too, and its module has the head's name */
     struct shards *shards;
     struct shards *value_head; /* or NULL */
     struct adapters *adapters;

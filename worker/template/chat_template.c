@@ -2,10 +2,130 @@
 
 #include <string.h>
 
+#include "base/file.h"
 #include "base/log.h"
 #include "template/interpreter.h"
 #include "template/merge_messages.h"
-#include "template/template_source.h"
+#include "tokenizer/tokenizer_config.h"
+
+/* ---- Finding the text, and the special tokens that it may name. ---- */
+
+struct template_texts {
+    json_t *special_tokens;   /* strings, by names such as "bos_token" */
+    json_t *default_template; /* a string, or NULL if there is no template */
+    json_t *for_tools;        /* a string, or NULL if the usual one serves */
+};
+
+static json_t *spell_tokens(json_t *named_tokens) {
+    json_t *spellings = json_object();
+    const char *name;
+    json_t *token;
+    json_object_foreach (named_tokens, name, token) {
+        json_object_set(spellings, name, json_object_get(token, "content"));
+    }
+    return spellings;
+}
+
+/* Frees `text`. The parser checks the encoding, and says what is wrong. */
+static json_t *take_text(struct buffer *text, bool was_read) {
+    json_t *string = was_read ? json_stringn_nocheck(buffer_text(text), text->length) : NULL;
+    buffer_free(text);
+    return string;
+}
+
+static bool read_text_if_present(json_t **out, const struct checkpoint_source *checkpoint, const char *name,
+                                 struct error *error) {
+    if (!checkpoint->ops->has(checkpoint, name)) {
+        return true;
+    }
+    struct buffer text = {0};
+    *out = take_text(&text, checkpoint->ops->read_text(checkpoint, name, &text, error));
+    return *out;
+}
+
+/* `templates` is the default template, or a list of named ones. */
+static json_t *find_named(json_t *templates, const char *wanted) {
+    json_t *found = strcmp(wanted, "default") == 0 ? templates : NULL;
+    size_t index;
+    json_t *entry;
+    json_array_foreach (templates, index, entry) {
+        const char *name = json_string_value(json_object_get(entry, "name"));
+        if (name && strcmp(name, wanted) == 0) {
+            found = json_object_get(entry, "template");
+        }
+    }
+    return json_is_string(found) ? json_incref(found) : NULL;
+}
+
+static bool read_own_templates(struct template_texts *texts, json_t *config,
+                               const struct checkpoint_source *checkpoint, struct error *error) {
+    if (!read_text_if_present(&texts->default_template, checkpoint, "chat_template.jinja", error)) {
+        return false;
+    }
+    if (texts->default_template) {
+        return read_text_if_present(&texts->for_tools, checkpoint, "additional_chat_templates/tool_use.jinja",
+                                    error);
+    }
+    json_t *templates = json_object_get(config, "chat_template");
+    texts->default_template = find_named(templates, "default");
+    texts->for_tools = find_named(templates, "tool_use");
+    return true;
+}
+
+static bool has_tags(const char *text) {
+    return strstr(text, "{{") || strstr(text, "{%");
+}
+
+/* A template that is still inside its JSON parses too, and would put quotes and backslashes in each prompt.
+ */
+static bool check_override_file(const json_t *template, const char *path, struct error *error) {
+    const char *text = json_string_value(template);
+    json_t *json = json_loads(text, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, NULL);
+    bool is_json = json != NULL;
+    json_decref(json);
+    if (is_json) {
+        return error_set(error, ERROR_SETUP,
+                         "--chat-template: %s holds JSON; give the template's own text, as "
+                         "`jq -r .chat_template tokenizer_config.json` prints it",
+                         path);
+    }
+    return has_tags(text) ||
+           error_set(error, ERROR_SETUP, "--chat-template: %s is not a Jinja template", path);
+}
+
+static bool read_override(struct template_texts *texts, const char *override, struct error *error) {
+    if (file_exists(override)) {
+        struct buffer text = {0};
+        texts->default_template = take_text(&text, file_read_text(&text, override, error));
+        return texts->default_template && check_override_file(texts->default_template, override, error);
+    }
+    if (!has_tags(override)) {
+        return error_set(error, ERROR_SETUP,
+                         "--chat-template: '%s' names no file, and is not a Jinja template", override);
+    }
+    texts->default_template = json_string_nocheck(override);
+    return true;
+}
+
+/* Fills a zeroed `texts`, which the caller frees, on failure too.  */
+static bool template_texts_read(struct template_texts *texts, const struct checkpoint_source *checkpoint,
+                                const char *override, struct error *error) {
+    struct tokenizer_config tokenizer_config = {0};
+    bool succeeded = tokenizer_config_read(&tokenizer_config, checkpoint, error) &&
+                     (override ? read_override(texts, override, error)
+                               : read_own_templates(texts, tokenizer_config.config, checkpoint, error));
+    texts->special_tokens = spell_tokens(tokenizer_config.named_tokens);
+    tokenizer_config_free(&tokenizer_config);
+    return succeeded;
+}
+
+static void template_texts_free(struct template_texts *texts) {
+    json_decref(texts->special_tokens);
+    json_decref(texts->default_template);
+    json_decref(texts->for_tools);
+}
+
+/* ---- Compiling and rendering. ---- */
 
 struct program {
     json_t *text;
@@ -15,7 +135,7 @@ struct program {
 };
 
 struct chat_template {
-    struct template_source source;
+    struct template_texts texts;
     struct program default_template;
     struct program for_tools;
 };
@@ -51,13 +171,13 @@ static void compile_own(struct program *program, json_t *text) {
 struct chat_template *chat_template_load(const struct checkpoint_source *checkpoint, const char *override,
                                          struct error *error) {
     struct chat_template *chat = memory_new(1, sizeof *chat);
-    bool loaded = template_source_read(&chat->source, checkpoint, override, error);
+    bool loaded = template_texts_read(&chat->texts, checkpoint, override, error);
     if (loaded && override) {
-        loaded = compile(&chat->default_template, chat->source.default_template) ||
+        loaded = compile(&chat->default_template, chat->texts.default_template) ||
                  error_set(error, ERROR_SETUP, "--chat-template: %s", chat->default_template.problem.message);
     } else if (loaded) {
-        compile_own(&chat->default_template, chat->source.default_template);
-        compile_own(&chat->for_tools, chat->source.for_tools);
+        compile_own(&chat->default_template, chat->texts.default_template);
+        compile_own(&chat->for_tools, chat->texts.for_tools);
     }
     if (!loaded) {
         chat_template_free(chat);
@@ -70,7 +190,7 @@ void chat_template_free(struct chat_template *chat) {
     if (chat) {
         sandbox_free(&chat->default_template.sandbox);
         sandbox_free(&chat->for_tools.sandbox);
-        template_source_free(&chat->source);
+        template_texts_free(&chat->texts);
         free(chat);
     }
 }
@@ -81,7 +201,7 @@ static json_t *usable_text(const struct program *program) {
 }
 
 json_t *chat_template_export(const struct chat_template *chat) {
-    return json_pack("{sO sO* sO*}", "special_tokens", chat->source.special_tokens, "default",
+    return json_pack("{sO sO* sO*}", "special_tokens", chat->texts.special_tokens, "default",
                      usable_text(&chat->default_template), "tool_use", usable_text(&chat->for_tools));
 }
 
@@ -99,14 +219,14 @@ static bool compile_imported(struct program *program, json_t *text, struct error
 
 struct chat_template *chat_template_import(json_t *exported, struct error *error) {
     struct chat_template *chat = memory_new(1, sizeof *chat);
-    struct template_source *source = &chat->source;
-    source->special_tokens = json_incref(json_object_get(exported, "special_tokens"));
-    source->default_template = json_incref(json_object_get(exported, "default"));
-    source->for_tools = json_incref(json_object_get(exported, "tool_use"));
-    bool imported = (json_is_object(source->special_tokens) ||
+    struct template_texts *texts = &chat->texts;
+    texts->special_tokens = json_incref(json_object_get(exported, "special_tokens"));
+    texts->default_template = json_incref(json_object_get(exported, "default"));
+    texts->for_tools = json_incref(json_object_get(exported, "tool_use"));
+    bool imported = (json_is_object(texts->special_tokens) ||
                      error_set(error, ERROR_INVALID_REQUEST, "special_tokens must be an object")) &&
-                    compile_imported(&chat->default_template, source->default_template, error) &&
-                    compile_imported(&chat->for_tools, source->for_tools, error);
+                    compile_imported(&chat->default_template, texts->default_template, error) &&
+                    compile_imported(&chat->for_tools, texts->for_tools, error);
     if (!imported) {
         chat_template_free(chat);
         return NULL;
@@ -115,7 +235,7 @@ struct chat_template *chat_template_import(json_t *exported, struct error *error
 }
 
 const char *chat_template_end_token(const struct chat_template *chat) {
-    return json_string_value(json_object_get(chat->source.special_tokens, "eos_token"));
+    return json_string_value(json_object_get(chat->texts.special_tokens, "eos_token"));
 }
 
 /* Templates build special tokens from roles, as in "<|" + role + "|>". */
@@ -209,14 +329,14 @@ static bool render_as_given(const struct chat_template *chat, struct rendered_pr
         return error_set(error, ERROR_INVALID_REQUEST, "chat_template_kwargs cannot replace messages");
     }
     json_t *tools = json_object_get(conversation->variables, "tools");
-    bool is_for_tools = tools && !json_is_null(tools) && chat->source.for_tools;
+    bool is_for_tools = tools && !json_is_null(tools) && chat->texts.for_tools;
     const struct program *program = is_for_tools ? &chat->for_tools : &chat->default_template;
     if (!program->root) {
         *error = program->problem;
         return false;
     }
     struct sandbox sandbox = {.unix_ms = conversation->unix_ms};
-    struct rendering rendering = {program->root, chat->source.special_tokens, conversation};
+    struct rendering rendering = {program->root, chat->texts.special_tokens, conversation};
     bool rendered = sandbox_try(&sandbox, render, &rendering, error) || error_prefix(error, "chat template");
     struct string prompt = rendering.prompt;
     buffer_append(&out->text, prompt.bytes, prompt.length);

@@ -11,11 +11,11 @@ void amend_pipeline(json_t *settings, const struct tokenizer_config *tokenizer_c
 bool amend_supply_pipeline(json_t *settings, const struct tokenizer_config *tokenizer_config,
                            struct error *error);
 
-/* Likewise, once the vocabulary has its added tokens: the start and end tokens that the profile asks for. */
+/* Likewise, once the vocabulary has its added tokens: the start and end tokens that the config asks for. */
 bool amend_supply_postprocessor(json_t *settings, const struct tokenizer_config *tokenizer_config,
                                 const struct vocabulary *vocabulary, struct error *error);
 
-/* Joins to "added_tokens" those that the folder's other files list or name. */
+/* Joins to "added_tokens" those that the checkpoint's other documents list or name. */
 bool amend_added_tokens(json_t *settings, const struct tokenizer_config *tokenizer_config,
                         const struct vocabulary *vocabulary, const struct checkpoint_source *source,
                         struct error *error);

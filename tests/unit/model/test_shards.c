@@ -11,7 +11,6 @@
 #include "base/buffer.h"
 #include "base/memory.h"
 #include "hub/directory_source.h"
-#include "model/files/safetensors.h"
 #include "model/shards.h"
 #include "tests/support/refusal.h"
 #include "tests/support/tensor_file.h"

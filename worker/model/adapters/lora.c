@@ -86,9 +86,7 @@ void lora_free(struct lora *lora) {
     free(lora->layers);
     free(lora->saved);
     free(lora->directory);
-    if (lora->shards) {
-        shards_close(lora->shards);
-    }
+    shards_close(lora->shards);
 }
 
 /* ---- PEFT saves a module's factors as base_model.model.MODULE.lora_A.weight and .lora_B.weight. They have

@@ -77,7 +77,7 @@ static bool refuse_type(const json_t *type, struct error *error) {
 /* A null in `given` is a value: it turns off a sliding window that the family has by default. */
 static void add_settings(json_t *settings, const struct family_setting *list, const json_t *given) {
     for (const struct family_setting *setting = list; setting && setting->key; setting++) {
-        json_t *value = json_object_get(given, setting->key);
+        json_t *value = setting->is_constant ? NULL : json_object_get(given, setting->key);
         if (!value && setting->alias) {
             value = json_object_get(given, setting->alias);
         }
@@ -106,7 +106,6 @@ json_t *family_read(const struct family **family, const json_t *root, struct err
     json_t *settings = json_object();
     add_settings(settings, COMMON_DEFAULTS, given);
     add_settings(settings, found->defaults, given);
-    add_settings(settings, found->constants, NULL);
     /* The head belongs to the whole checkpoint, not to its language model. */
     json_t *tied = setting_get(root, "tie_word_embeddings");
     if (tied) {

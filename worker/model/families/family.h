@@ -14,6 +14,7 @@ struct family_setting {
     const char *key;
     const char *value;
     const char *alias; /* the family's own name for the key, if it has one */
+    bool is_constant;  /* the family assumes this value, whatever config.json says */
 };
 
 struct expert_names {
@@ -49,7 +50,6 @@ struct family {
     const char *classifier; /* likewise */
     /* The keys that it reads besides those that all families read, or that have another default here. */
     const struct family_setting *defaults;
-    const struct family_setting *constants; /* what it assumes, whatever config.json says */
     const struct setting_rule *rules;
     const struct family_names *names;
     const struct expert_names *experts;
@@ -57,13 +57,13 @@ struct family {
     enum epilogue activation;
     int position_offset;    /* the row of the table of positions that position 0 takes */
     bool has_text_config;   /* the language model is one part of the checkpoint */
-    bool has_layer_norms;   /* which centre their input and have a bias */
+    bool has_layer_norms;   /* LayerNorm, with a bias; otherwise RMSNorm */
     bool norms_add_one;     /* to their stored scale */
     bool scales_embeddings; /* by the root of the hidden size */
     bool lacks_output_bias; /* even with attention_bias */
     bool transposes_layers; /* their matrices are stored as [inputs, outputs] */
-    bool has_local_rope;    /* sliding layers have frequencies of their own */
-    bool has_phi_rope;      /* it may turn a part of each head, and its only scaling is longrope */
+    bool has_local_rope;    /* sliding layers have RoPE frequencies of their own */
+    bool has_phi_rope;      /* it may be partial, and its only scaling is longrope */
 };
 
 /* NULL for an unknown type. */

@@ -32,11 +32,7 @@ static const struct family_setting GPT2_DEFAULTS[] = {
     {"max_position_embeddings", "1024", "n_positions"},
     {"rms_norm_eps", "1e-5", "layer_norm_epsilon"},
     {"tie_word_embeddings", "true"},
-    {0},
-};
-
-static const struct family_setting GPT2_CONSTANTS[] = {
-    {"attention_bias", "true"},
+    {"attention_bias", "true", .is_constant = true},
     {0},
 };
 
@@ -45,7 +41,6 @@ const struct family FAMILY_GPT2 = {
     .generator = "GPT2LMHeadModel",
     .classifier = "GPT2ForSequenceClassification",
     .defaults = GPT2_DEFAULTS,
-    .constants = GPT2_CONSTANTS,
     .rules = GPT2_RULES,
     .names = &GPT2_NAMES,
     .activation = EPILOGUE_GELU,
@@ -85,11 +80,7 @@ static const struct family_setting OPT_DEFAULTS[] = {
     {"pad_token_id", "1"},
     {"word_embed_proj_dim", "null"},
     {"tie_word_embeddings", "true"},
-    {0},
-};
-
-static const struct family_setting OPT_CONSTANTS[] = {
-    {"rms_norm_eps", "1e-5"},
+    {"rms_norm_eps", "1e-5", .is_constant = true},
     {0},
 };
 
@@ -98,7 +89,6 @@ const struct family FAMILY_OPT = {
     .generator = "OPTForCausalLM",
     .classifier = "OPTForSequenceClassification",
     .defaults = OPT_DEFAULTS,
-    .constants = OPT_CONSTANTS,
     .rules = OPT_RULES,
     .names = &OPT_NAMES,
     .activation = EPILOGUE_RELU,

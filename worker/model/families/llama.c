@@ -54,11 +54,7 @@ static const struct family_setting QWEN2_DEFAULTS[] = {
     {"sliding_window", "4096"},
     {"max_window_layers", "28"},
     {"layer_types", "null"},
-    {0},
-};
-
-static const struct family_setting QWEN2_CONSTANTS[] = {
-    {"attention_bias", "true"},
+    {"attention_bias", "true", .is_constant = true},
     {0},
 };
 
@@ -67,7 +63,6 @@ const struct family FAMILY_QWEN2 = {
     .generator = "Qwen2ForCausalLM",
     .classifier = "Qwen2ForSequenceClassification",
     .defaults = QWEN2_DEFAULTS,
-    .constants = QWEN2_CONSTANTS,
     .rules = LLAMA_RULES,
     .names = &LLAMA_NAMES,
     .activation = EPILOGUE_SILU_GATE,

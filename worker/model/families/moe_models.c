@@ -1,4 +1,4 @@
-/* Mixtures of experts. */
+/* The MoE families: Mixtral, Qwen3-MoE, and DeepSeek V2 and V3, which also have MLA. */
 #include "model/families/tables.h"
 
 static const struct expert_names EXPERTS = {"mlp.gate", "mlp.experts", {"gate_proj", "up_proj"}, "down_proj"};
@@ -15,11 +15,7 @@ static const struct family_setting MIXTRAL_DEFAULTS[] = {
     {"sliding_window", "null"},
     {"num_experts", "8", "num_local_experts"},
     {"num_experts_per_tok", "2"},
-    {0},
-};
-
-static const struct family_setting MIXTRAL_CONSTANTS[] = {
-    {"norm_topk_prob", "true"},
+    {"norm_topk_prob", "true", .is_constant = true},
     {0},
 };
 
@@ -28,7 +24,6 @@ const struct family FAMILY_MIXTRAL = {
     .generator = "MixtralForCausalLM",
     .classifier = "MixtralForSequenceClassification",
     .defaults = MIXTRAL_DEFAULTS,
-    .constants = MIXTRAL_CONSTANTS,
     .rules = LLAMA_RULES,
     .names = &LLAMA_NAMES,
     .experts = &MIXTRAL_EXPERTS,
@@ -128,11 +123,7 @@ static const struct family_setting DEEPSEEK_V3_DEFAULTS[] = {
     {"n_group", "8"},
     {"topk_group", "4"},
     {"num_nextn_predict_layers", "1", "num_mtp_layers"},
-    {0},
-};
-
-static const struct family_setting DEEPSEEK_V3_CONSTANTS[] = {
-    {"topk_method", "noaux_tc"},
+    {"topk_method", "noaux_tc", .is_constant = true},
     {0},
 };
 
@@ -141,7 +132,6 @@ const struct family FAMILY_DEEPSEEK_V3 = {
     .generator = "DeepseekV3ForCausalLM",
     .classifier = "DeepseekV3ForSequenceClassification",
     .defaults = DEEPSEEK_V3_DEFAULTS,
-    .constants = DEEPSEEK_V3_CONSTANTS,
     .rules = DEEPSEEK_V3_RULES,
     .names = &LLAMA_NAMES,
     .experts = &EXPERTS,

@@ -1,9 +1,9 @@
-#include "model/files/safetensors.h"
-
+/* A safetensors file: 8 bytes of header length, a JSON header, the tensors' bytes. */
 #include <endian.h>
 #include <string.h>
 
 #include "base/memory.h"
+#include "model/files/stored_tensor.h"
 #include "model/setting.h"
 
 enum {

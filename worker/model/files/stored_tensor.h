@@ -73,3 +73,8 @@ void stored_list_free(struct stored_list *list);
 
 /* Fails if the rank, the length or the size would pass what the struct can hold. */
 bool stored_add_axis(struct stored_tensor *tensor, int64_t length);
+
+/* The kinds of file, each safe on any bytes. They fill a zeroed `list`, which the caller frees, on failure
+ * too. Its tensors point into `bytes`. PyTorch's may overlap, and are copied unless they are row-major. */
+bool safetensors_read(struct stored_list *list, const char *bytes, size_t size, struct error *error);
+bool pytorch_read(struct stored_list *list, const char *bytes, size_t size, struct error *error);

@@ -49,7 +49,7 @@ struct quantization_scheme {
     enum quantization_method at_load;   /* none, int8 or fp8; none unless `published` is */
     int group;                          /* 4 bits: the inputs that share a scale; 0 for all of them */
     int zero_offset;                    /* 4 bits: what to add to a stored zero */
-    bool reordered;                     /* GPTQ's desc_act: a group's inputs are not neighbours */
+    bool reordered;                     /* GPTQ's desc_act: a group's inputs are not adjacent */
     int block_rows;                     /* FP8: the block that shares a scale; 0 without blocks */
     int block_columns;
 };
