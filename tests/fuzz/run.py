@@ -33,7 +33,7 @@ TARGETS = {
         " model/quantized/*.c model/*/lora_config.c",
         2000,
     ),
-    "grammar": Target("grammar/*.c", 500, needs_checkpoint=True),
+    "grammar": Target("grammar/*.c grammar/*/*.c", 500, needs_checkpoint=True),
     "grpc": Target("transport/grpc/grpc_call.c transport/grpc/translate.c", 3000),
     "http": Target("http/endpoints/*_request.c http/endpoints/*_input.c http/endpoints/*_tools.c", 3000),
     "jobs": Target("protocol/*.c request/*.c records/*.c", 3000, needs_checkpoint=True),

@@ -15,7 +15,7 @@ struct char_range {
 };
 
 struct charset {
-    const struct char_range *ranges; /* ascending, and apart */
+    const struct char_range *ranges; /* ascending and disjoint */
     size_t count;
 };
 
@@ -25,7 +25,7 @@ struct charset {
             sizeof((const struct char_range[]){__VA_ARGS__}) / sizeof(struct char_range)                     \
     }
 
-/* Every character; surrogates are none. */
+/* Every code point but the surrogates. */
 extern const struct charset CHARSET_ALL;
 
 /* Leaves out surrogates. */
@@ -38,5 +38,5 @@ struct charset charset_categories(struct compilation *compilation, const char *n
 
 bool charset_has(struct charset set, int32_t character);
 
-/* Takes a character from valid UTF-8 that has one. */
+/* Decodes one character of valid UTF-8, and moves past it. */
 int32_t charset_read(const char **text);

@@ -16,10 +16,10 @@ bool compilation_fail(struct compilation *compilation, const char *format, ...) 
     compilation->failed = true;
     struct buffer message = {0};
     if (compilation->keyword) {
-        buffer_format(&message, "\"%s\"%s", compilation->keyword, compilation->node ? " " : ": ");
+        buffer_format(&message, "\"%s\"%s", compilation->keyword, compilation->path ? " " : ": ");
     }
-    if (compilation->node) {
-        buffer_format(&message, "at %.400s: ", compilation->node);
+    if (compilation->path) {
+        buffer_format(&message, "at %.400s: ", compilation->path);
     }
     va_list arguments;
     va_start(arguments, format);

@@ -1,6 +1,5 @@
-/* What all the steps of compiling one grammar share: a limit on work, the first failure, and memory that
- * lasts until the end. After a failure every step returns something harmless at once, so callers need
- * to check only where they loop. */
+/* The context for compiling one grammar: a work budget, the first error, and an arena. After a failure every
+ * step returns something harmless at once, so callers need to check only where they loop. */
 #pragma once
 
 #include <stddef.h>
@@ -11,7 +10,7 @@
 struct compilation {
     struct error *error;
     bool failed;
-    const char *node;    /* the path that an error names, or NULL */
+    const char *path;    /* the path that an error names, or NULL */
     const char *keyword; /* and the keyword there, or NULL */
     int64_t work;
     void **owned;

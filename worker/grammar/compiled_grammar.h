@@ -11,16 +11,16 @@
 enum {
     MAX_MEMO_BYTES = 24 << 20,
     MAX_ALL_MEMO_BYTES = 256 << 20,
-    MAX_CROWDED_BYTES = 1 << 20 /* what one grammar may learn while all together are past their limit */
+    MAX_CROWDED_BYTES = 1 << 20 /* one grammar's memo, while all together are past their limit */
 };
 
 struct grammar {
     atomic_int references;
     struct rules rules;
-    struct masks masks;            /* belongs to the thread that uses the matchers */
+    struct masks masks;            /* the memo; belongs to the matchers' thread */
     atomic_size_t memo_bytes;      /* its size, for the cache to read */
     atomic_size_t *all_memo_bytes; /* the cache's sum of those, over evicted grammars too */
-    size_t kept_bytes;             /* its size after it last forgot */
+    size_t kept_bytes;             /* its size after it was last cleared */
 
     pthread_mutex_t lock; /* for the list */
     LIST_HEAD(, grammar_matcher) matchers;
@@ -28,3 +28,7 @@ struct grammar {
     struct digest digest; /* these belong to the cache */
     TAILQ_ENTRY(grammar) lru_link;
 };
+
+/* Compiles a source, as grammar.h describes it. Token ids are below `token_count`. Free `rules` either way.
+ */
+bool grammar_source_compile(struct rules *rules, const json_t *source, int token_count, struct error *error);

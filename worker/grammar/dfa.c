@@ -35,7 +35,7 @@ void dfa_add_edge(struct dfa_builder *dfa_builder, struct char_range range, cons
     }
 }
 
-/* A search backwards from the accepting states. */
+/* A breadth-first search backwards from the accepting states. */
 static void measure_shortest(struct dfa *dfa) {
     struct dfa_state *states = dfa->states;
     struct arrival {
@@ -71,7 +71,7 @@ static void measure_shortest(struct dfa *dfa) {
     free(queue);
 }
 
-/* Cuts the edges to hopeless states, and joins neighbours that have one target. */
+/* Removes the edges to dead states, and merges adjacent edges that have the same target. */
 static void trim(struct dfa *dfa) {
     struct dfa_state *states = dfa->states;
     int32_t kept = 0;
@@ -145,7 +145,7 @@ struct dfa dfa_of_lengths(struct compilation *compilation, int32_t min, int32_t 
                      sizeof(int32_t));
 }
 
-/* The sorted words from `first` up to `end`, which share `depth` bytes. */
+/* A node of the words' trie: the sorted words from `first` up to `end`, which share `depth` bytes. */
 struct branch {
     uint32_t first;
     uint32_t end;

@@ -1,6 +1,6 @@
-/* Deterministic automata over code points. They are built whole while compiling, which is where an
- * exponential one is refused, and no edge leads to a state that cannot reach acceptance. They never change,
- * and last as long as their compilation. */
+/* DFAs over code points. They are built whole while compiling, which is where an exponential one is refused,
+ * and no edge leads to a state that cannot reach acceptance. They never change, and last as long as their
+ * compilation. */
 #pragma once
 
 #include "grammar/charset.h"
@@ -49,7 +49,7 @@ struct dfa dfa_of_words(struct compilation *compilation, struct word *words, siz
 struct dfa dfa_combine(struct compilation *compilation, struct dfa first, enum combination combination,
                        struct dfa second);
 
-/* The number of characters in `word` if the automaton accepts it, or -1. */
+/* The number of characters in `word` if the DFA accepts it, or -1. */
 int32_t dfa_measure(struct dfa dfa, struct word word);
 
 static inline bool dfa_is_empty(struct dfa dfa) {

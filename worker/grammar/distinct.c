@@ -85,7 +85,7 @@ static size_t shared_length(struct word left, struct word right) {
     return length;
 }
 
-/* Endings can run out only where a finished item could not have been longer. */
+/* Completions of `start` can run out only if an earlier item with that prefix has the greatest length. */
 static bool has_room(const struct distinct *distinct, struct word start) {
     struct word item;
     for (size_t i = 0; find_item(distinct, &i, start, &item); i++) {
@@ -96,8 +96,8 @@ static bool has_room(const struct distinct *distinct, struct word start) {
     return true;
 }
 
-/* The finished items that begin with the text so far form a trie. Each of its nodes adds as many endings as
- * it has ways on, less one. If that makes more endings than there are items, one is new. */
+/* The finished items that begin with the text so far form a trie. A node with n possible next steps adds n -
+ * 1 completions. If there are more completions than items, one of them is new. */
 static bool has_new_ending(struct distinct *distinct, const struct terminal *terminal,
                            struct terminal_cursor cursor) {
     struct word start = decode(distinct);
@@ -267,7 +267,7 @@ struct prefix_memo {
     uint32_t ruled_out[(UINT16_MAX + 1) / 32];
 };
 
-/* Most tokens part from every finished item at once, and need not be read to their end. */
+/* Most tokens differ from every finished item within two bytes, and need not be read to their end. */
 static bool rules_out_repeat(struct distinct *distinct, struct lazy_dfa *lazy_dfa, int32_t state,
                              struct word bytes, struct prefix_memo *prefix_memo) {
     if (!distinct->at.in_string || bytes.length < 2) {

@@ -1,6 +1,6 @@
-/* Keeps the items of an array, or the keys of an object, from repeating. No grammar can, so a matcher
+/* Enforces uniqueItems, and distinct keys under minProperties. No context-free grammar can, so a matcher
  * remembers the texts that its DISTINCT terminals have read between the same brackets. It refuses a byte that
- * ends one of them again, or after which only such endings are left. */
+ * completes a repeat, or after which only repeats are possible. */
 #pragma once
 
 #include "grammar/lazy_dfa.h"
@@ -8,7 +8,7 @@
 
 /* A zeroed one is at the start of the answer. */
 struct distinct {
-    /* All else only grows, so a copy of this is enough to go back. */
+    /* The buffers only grow, so restoring a copy of this rolls back. */
     struct distinct_place {
         int32_t scope; /* the innermost open bracket, from 1; 0 outside all whose contents are distinct */
         bool in_string;

@@ -44,8 +44,8 @@ struct grammar *grammar_retain(struct grammar *grammar);
 void grammar_release(struct grammar *grammar);
 
 /* Follows one answer, and holds a reference to the grammar. All it says depends only on the grammar and the
- * accepted tokens. The matchers of a cache share what they learn, so one thread at a time may use them;
- * creating and freeing one is cheap, and any thread may. Freeing takes NULL. */
+ * accepted tokens. The matchers of a cache share a memo of states and masks, so one thread at a time may use
+ * them; creating and freeing one is cheap, and any thread may. Freeing takes NULL. */
 struct grammar_matcher *grammar_matcher_new(struct grammar *grammar);
 void grammar_matcher_free(struct grammar_matcher *matcher);
 
@@ -61,7 +61,7 @@ bool grammar_matcher_accept(struct grammar_matcher *matcher, int32_t token);
 bool grammar_matcher_may_end(struct grammar_matcher *matcher);
 bool grammar_matcher_must_end(struct grammar_matcher *matcher);
 
-/* Whether the last token left more ways to read the text than can be followed. Nothing is allowed after that,
- * so the answer has to fail, with the error that the second fills; it returns false. */
+/* Whether the last token left more possible parses than the limit. Nothing is allowed after that, so the
+ * answer has to fail, with the error that grammar_explain_overflow fills as it returns false. */
 bool grammar_matcher_has_overflowed(const struct grammar_matcher *matcher);
 bool grammar_explain_overflow(struct error *error);

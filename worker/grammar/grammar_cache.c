@@ -1,9 +1,9 @@
+/* An LRU cache of compiled grammars, by the digest of their source. */
 #include <malloc.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "grammar/compiled_grammar.h"
-#include "grammar/grammar_source.h"
 
 enum {
     MAX_SOURCE_BYTES = 1 << 20,
@@ -33,7 +33,7 @@ struct grammar_cache *grammar_cache_new(const struct tokenizer *tokenizer, int l
     return cache;
 }
 
-/* Keeps the most recently used that fit. */
+/* Evicts the least recently used grammars, down to `max_count` and the limit on bytes. */
 static void evict(struct grammar_cache *cache, size_t max_count) {
     size_t count = 0;
     size_t bytes = 0;

@@ -38,7 +38,7 @@ void grammar_matcher_free(struct grammar_matcher *matcher) {
     free(matcher);
 }
 
-/* Forgets all but the states that matchers are in. */
+/* Drops every mask, and every state but those that matchers are in. */
 static void clear_memo(struct grammar *grammar) {
     struct masks old = grammar->masks;
     masks_init(&grammar->masks, old.index, &grammar->rules);
@@ -83,7 +83,8 @@ bool grammar_matcher_fill(struct grammar_matcher *matcher, uint32_t *allowed) {
             distinct_filter(&matcher->distinct, &masks->lazy_dfa, matcher->state, masks->index, allowed));
 }
 
-/* The run is counted here, by whole tokens, because a count in the frames would multiply the states. */
+/* A run of whitespace is counted here, by whole tokens, because a count in the frames would multiply the
+ * states. */
 static void limit_space(struct grammar_matcher *matcher, struct masks *masks, int32_t token) {
     const struct token_index *index = masks->index;
     if (index->starts[token] == index->starts[token + 1]) {

@@ -1,9 +1,8 @@
-#include "grammar/grammar_source.h"
-
+/* From a grammar's source to rules. */
 #include "base/memory.h"
-#include "grammar/grammar.h"
+#include "grammar/compiled_grammar.h"
 #include "grammar/regex.h"
-#include "grammar/schema.h"
+#include "grammar/schema/schema.h"
 
 enum {
     MAX_SOURCE_DEPTH = 32,

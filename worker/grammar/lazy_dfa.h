@@ -1,14 +1,14 @@
-/* The states of a grammar, found as they are needed. A state is a list of readings. Lists are interned, so a
- * state is a number and its steps can be remembered in a table. */
+/* A DFA over bytes for a whole grammar, built lazily. A state is a parse set. Those are interned, so a state
+ * is a number and its transitions are cached in a table. */
 #pragma once
 
 #include "grammar/parse_set.h"
 
 /* These have no frames. */
 enum {
-    UNKNOWN_STATE, /* in the table: not worked out yet */
+    UNKNOWN_STATE, /* in the table: not computed yet */
     DEAD_STATE,
-    OVERFLOWED_STATE, /* the readings were too many. Every byte leads back here: none is known to be wrong */
+    OVERFLOWED_STATE, /* there were too many parses. Every byte leads back here */
     FIRST_ORDINARY_STATE
 };
 
@@ -42,7 +42,7 @@ static inline struct frame lazy_dfa_frame(const struct lazy_dfa *lazy_dfa, int32
 
 int32_t lazy_dfa_start(struct lazy_dfa *lazy_dfa);
 
-/* The state of all that can read next, from `frame` on. */
+/* The state whose frames are the closure of `frame`. */
 int32_t lazy_dfa_from(struct lazy_dfa *lazy_dfa, int32_t frame);
 
 /* The slow half of lazy_dfa_after_byte. */
@@ -60,10 +60,10 @@ static inline bool lazy_dfa_is_space(int byte) {
     return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r';
 }
 
-/* Lets no more whitespace be skipped here. */
+/* The same state, without the frames that skip whitespace. */
 int32_t lazy_dfa_without_space(struct lazy_dfa *lazy_dfa, int32_t state);
 
-/* The state of just these frames, which read. `frames` is not inside a view. */
+/* The state of just these reading frames. `frames` is not inside a view. */
 int32_t lazy_dfa_of_frames(struct lazy_dfa *lazy_dfa, const int32_t *frames, size_t count);
 int32_t lazy_dfa_of_frame(struct lazy_dfa *lazy_dfa, struct frame frame);
 

@@ -1,4 +1,4 @@
-/* The tokens that a state allows, worked out once for each state that is asked about. */
+/* Token bitmasks: the tokens that each state of the lazy DFA allows, computed on first use. */
 #pragma once
 
 #include "grammar/lazy_dfa.h"

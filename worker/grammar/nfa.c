@@ -58,7 +58,7 @@ static int compare_nodes(const void *left, const void *right) {
     return *(const int32_t *)left - *(const int32_t *)right;
 }
 
-/* Turns `pending` into `members`. */
+/* Sets `members` to the epsilon closure of `pending`. */
 static void close_subset(struct subsets *subsets, bool at_start) {
     struct nfa *nfa = subsets->nfa;
     struct tokens *pending = &subsets->pending;

@@ -1,4 +1,4 @@
-/* A nondeterministic automaton, on the way from a regular expression to a deterministic one. */
+/* A Thompson NFA, on the way from a regular expression to a DFA. */
 #pragma once
 
 #include "grammar/dfa.h"
@@ -33,10 +33,10 @@ struct nfa {
 struct nfa nfa_new(struct compilation *compilation);
 int32_t nfa_add(struct nfa *nfa, struct nfa_node node);
 
-/* Adds nodes that accept what `automaton` does, and returns the first. */
+/* Adds nodes that accept what `DFA` does, and returns the first. */
 int32_t nfa_embed(struct nfa *nfa, struct dfa dfa);
 
-/* The texts that lead from `node` to acceptance. */
+/* Subset construction: the DFA of the texts that lead from `node` to acceptance. */
 struct dfa nfa_determinize(struct nfa *nfa, int32_t node, bool at_start);
 
 void nfa_free(struct nfa *nfa);

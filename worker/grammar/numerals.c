@@ -225,7 +225,7 @@ static struct dfa multiples(struct compilation *compilation, long double divisor
                      sizeof(struct remainder));
 }
 
-/* The spellings of one number that have no exponent. */
+/* The ways to write one number without an exponent. */
 static struct dfa spellings(struct compilation *compilation, long double value) {
     long double magnitude = MIN(fabsl(value), DBL_MAX);
     struct decimal decimal =

@@ -1,11 +1,49 @@
-/* Gathers the frames that could read the next byte: one for each way to understand the text so far.
+/* The parser: a pushdown automaton with a graph-structured stack, as in GLL. A parse set is the frames that
+ * could read the next byte, one for each parse of the text so far.
  *
- * Readings that begin one declared rule at the same byte go through it together, and part again when it ends;
- * so ambiguity does not multiply as an answer nests. Readings at one place in a string or a number likewise
- * share a frame. What is gathered depends on the calls alone, never on the frames' numbers. */
+ * Parses that enter one declared rule at the same byte share its frames until it ends, so ambiguity does not
+ * multiply as an answer nests. Parses at the same place in a string or a number share a frame too. The set
+ * depends on the calls alone, never on the frames' numbers. */
 #pragma once
 
-#include "grammar/frames.h"
+#include "grammar/rules.h"
+
+/* A frame is a position in a rule, and the frame to return to. Stacks may share their tails. Frames are
+ * numbered by an interner. */
+
+enum {
+    NO_FRAME = -1,
+    FORK = -1 /* in place of a rule: the frame returns to `parent`, and to the frame in `cursor.state` */
+};
+
+struct frame {
+    int32_t parent; /* or NO_FRAME, where the text ends */
+    int32_t rule;
+    struct terminal_cursor cursor; /* for a sequence or a repeat, `state` counts the children done */
+};
+
+static inline int32_t frames_add(struct interner *frames, struct frame frame) {
+    return interner_add(frames, &frame, sizeof frame);
+}
+
+static inline struct frame frames_get(const struct interner *frames, int32_t number) {
+    return *(const struct frame *)interner_key(frames, number, NULL);
+}
+
+/* A frame that returns to both. */
+static inline int32_t frames_fork(struct interner *frames, int32_t one, int32_t other) {
+    return frames_add(frames, (struct frame){one, FORK, {other}});
+}
+
+/* Copies a frame and all that it returns to, and gives the copy's number. `copies` is zeroed at first, has an
+ * entry for each frame of `from`, and serves all the calls for one pair of interners. */
+int32_t frames_import(struct interner *frames, const struct interner *from, int32_t number, int32_t *copies);
+
+/* These two are for reading frames: those at a terminal, a token or whitespace. */
+enum rule_weight frame_weigh(const struct rules *rules, const struct frame *frame);
+
+/* Whether the frame is a terminal that nothing follows, unless after a closing quote. */
+bool frame_reads_alone(const struct rules *rules, const struct frame *frame);
 
 enum {
     MAX_PARSES = 8192
@@ -35,11 +73,11 @@ size_t parse_set_bytes(const struct parse_set *parse_set);
 /* Empties the list. */
 void parse_set_begin(struct parse_set *parse_set, bool may_end);
 
-/* Adds the frame with this number, which is one that reads. */
+/* Adds a reading frame as it is. */
 void parse_set_keep(struct parse_set *parse_set, int32_t number);
 
-/* Adds the frames that can read next, from `frame` on. */
+/* Adds the closure of `frame`: the reading frames that it leads to without input. */
 void parse_set_follow(struct parse_set *parse_set, int32_t frame);
 
-/* Completes the list. False, and the list is of no use, if the readings are too many. */
+/* Completes the list. False, and the list is of no use, if there are too many parses. */
 bool parse_set_finish(struct parse_set *parse_set);

@@ -1,13 +1,14 @@
-/* A tree is built from its end: each part is given the node that follows it, and returns its own first. */
+/* Thompson's construction, from the end backwards: each part is given the NFA node that follows it, and
+ * returns its own first. */
 #include "grammar/regex.h"
 
 #include <string.h>
 
 #include "grammar/nfa.h"
-#include "grammar/regex_tree.h"
+#include "grammar/regex_parse.h"
 
 struct build_mode {
-    bool over_approximates; /* takes what either language matches */
+    bool over_approximates; /* takes what either JavaScript or Python matches */
     bool in_loop;           /* what follows is not all built yet */
 };
 

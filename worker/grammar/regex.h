@@ -1,11 +1,11 @@
-/* Regular expressions, to automata. JavaScript and Python disagree on what \d, \w, \s, the dot and $ match
- * beyond plain ASCII, and an answer may be checked by either. */
+/* Compiles regular expressions to DFAs. JavaScript and Python disagree on what \d, \w, \s, the dot and $
+ * match beyond plain ASCII, and an answer may be checked by either. */
 #pragma once
 
 #include "grammar/dfa.h"
 
 enum regex_mode {
-    REGEX_WHOLE,        /* the texts that match as a whole in both languages */
+    REGEX_WHOLE,        /* the texts that match as a whole in both JavaScript and Python */
     REGEX_SEARCH,       /* those with a match somewhere, in both */
     REGEX_SEARCH_EITHER /* those with a match somewhere, in at least one */
 };

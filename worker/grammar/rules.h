@@ -1,5 +1,5 @@
-/* A compiled grammar: numbered rules that may refer to each other in circles, though never without reading
- * something first. Once finished, they never change, and every rule that can be reached has a way to end. */
+/* A context-free grammar: numbered rules that may be recursive, but never left-recursive. Once finished, they
+ * never change, and every rule that can be reached has a way to end. */
 #pragma once
 
 #include "base/tokens.h"
@@ -21,7 +21,7 @@ enum {
     WHITESPACE
 };
 
-/* Roughly what a mask costs for each place that the text might be at. */
+/* Roughly what each open parse at such a rule adds to the cost of a mask. */
 enum rule_weight {
     WEIGHT_OF_WORDS = 1,
     WEIGHT_OF_VALUE = 16,
@@ -83,10 +83,10 @@ int32_t rules_give_role(struct rules *rules, int32_t terminal, enum rule_role ro
 int32_t rules_declare(struct rules *rules);
 void rules_define(struct rules *rules, int32_t declared, int32_t definition);
 
-/* The weight of the different strings that a rule chooses among. */
+/* The total weight of the string terminals that a choice leads to. */
 int rules_weigh_strings(const struct rules *rules, int32_t choice);
 
-/* Removes what cannot end. Returns whether any text is left. */
+/* Removes unproductive rules. Returns whether the grammar still matches any text. */
 bool rules_finish(struct rules *rules, int32_t root);
 
 void rules_free(struct rules *rules);

@@ -1,5 +1,5 @@
-/* A terminal reads a run of bytes: characters that an automaton accepts, within limits on their number,
- * as bare UTF-8 or as a JSON string. It refuses a byte as soon as no text can be finished after it. */
+/* A terminal reads a run of bytes: characters that a DFA accepts, within limits on their number, as bare
+ * UTF-8 or as a JSON string. It refuses a byte as soon as no text can be finished after it. */
 #pragma once
 
 #include "grammar/dfa.h"
@@ -20,8 +20,8 @@ struct terminal {
     bool is_quoted;
     bool is_open;    /* any character may come anywhere, the length permitting */
     bool is_endless; /* every text can go on */
-    /* [excess_rows][states] By how much the shortest ending of at least `row` characters is longer than
-     * that. The last row stands for all later ones. */
+    /* [excess_rows][states] The shortest completion of at least `row` characters, less `row`. The last row
+     * stands for all later ones. */
     int32_t *excess;
     int32_t excess_rows;
     size_t bytes;
@@ -32,8 +32,8 @@ struct terminal_cursor {
     int32_t state;
     int32_t length;     /* stops growing once it cannot matter */
     int32_t partial;    /* the lowest character that the bytes so far could become */
-    int16_t position;   /* within the spelling of a character */
-    int16_t is_counted; /* all that it could become are alike, so `state` and `length` are past it already */
+    int16_t position;   /* within a character's UTF-8 or escape */
+    int16_t is_counted; /* the character's edge is known, and `state` and `length` are past it */
 };
 
 enum terminal_step {
@@ -59,7 +59,7 @@ bool terminal_is_between_characters(const struct terminal *terminal, const struc
 bool terminal_has_begun(const struct terminal *terminal, const struct terminal_cursor *cursor);
 bool terminal_may_go_on(const struct terminal *terminal, const struct terminal_cursor *cursor);
 
-/* A quoted terminal never may: it closes. */
+/* Always false for a quoted terminal, which ends with TERMINAL_CLOSES. */
 bool terminal_may_end(const struct terminal *terminal, const struct terminal_cursor *cursor);
 
 /* Of the texts over `alphabet` (no quotes, backslashes or controls) with up to `limit` characters: returns n
@@ -73,12 +73,5 @@ int32_t terminal_count_ways(const struct terminal *terminal, int32_t state, int3
 /* Whether few tokens can begin here: only a few characters can come next, and no space. */
 bool terminal_is_narrow(const struct terminal *terminal, const struct terminal_cursor *cursor);
 
-/* For terminal_read.c. */
-enum terminal_position {
-    AT_START, /* before the opening quote; without quotes, between characters */
-    AT_CHARACTER
-};
-bool terminal_is_complete(const struct terminal *terminal, const struct terminal_cursor *cursor);
-bool terminal_can_finish(const struct terminal *terminal, int32_t state, int32_t length);
 bool terminal_takes_any(const struct terminal *terminal, const struct terminal_cursor *cursor, int32_t first,
                         int32_t last);

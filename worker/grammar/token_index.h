@@ -1,7 +1,8 @@
-/* A vocabulary, arranged for making masks. It never changes.
+/* The vocabulary as tries and precomputed bitmasks. It never changes.
  *
- * Tokens are dealt into slices by the characters that they use. Where a terminal takes any text of a slice's
- * alphabet up to some length, a ready mask answers for the whole slice; elsewhere its trie is walked. */
+ * Tokens are divided into slices by the characters that they use. Where a terminal takes any text of a
+ * slice's alphabet up to some length, a precomputed mask covers the whole slice; elsewhere its trie is
+ * walked. */
 #pragma once
 
 #include "grammar/charset.h"

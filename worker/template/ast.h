@@ -1,4 +1,4 @@
-/* A parsed template. It lives in the sandbox that parsed it, and rendering never changes it. */
+/* A parsed template's AST. It lives in the sandbox that parsed it, and rendering never changes it. */
 #pragma once
 
 #include "template/operators.h"

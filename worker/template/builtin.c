@@ -3,12 +3,10 @@
 #include "template/print.h"
 
 const struct builtin *builtin_find(const struct builtin_table *table, struct string name) {
-    for (; table && name.length > 0; table = table->more) {
-        for (size_t i = 0; i < table->count; i++) {
-            const struct builtin *entry = &table->entries[i];
-            if (entry->name[0] == name.bytes[0] && string_is(name, entry->name)) {
-                return entry;
-            }
+    for (size_t i = 0; name.length > 0 && i < table->count; i++) {
+        const struct builtin *entry = &table->entries[i];
+        if (entry->name[0] == name.bytes[0] && string_is(name, entry->name)) {
+            return entry;
         }
     }
     return NULL;

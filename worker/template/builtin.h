@@ -32,10 +32,9 @@ struct builtin_table {
     const char *noun;
     const struct builtin *entries;
     size_t count;
-    const struct builtin_table *more; /* or NULL */
 };
 
-extern const struct builtin_table FILTERS, SEQUENCE_FILTERS, TESTS, FUNCTIONS;
+extern const struct builtin_table FILTERS, TESTS, FUNCTIONS;
 extern const struct builtin_table STRING_METHODS, LIST_METHODS, DICT_METHODS, LOOP_METHODS;
 
 /* Without such a name, the first returns NULL and the second fails. */

@@ -1,4 +1,4 @@
-/* Text with holes to fill. */
+/* String formatting. */
 #pragma once
 
 #include "template/value.h"

@@ -1,4 +1,4 @@
-/* What may follow `is`. */
+/* Jinja's tests, as in `x is defined`. */
 #include "template/builtin.h"
 #include "template/operators.h"
 

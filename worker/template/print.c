@@ -49,7 +49,7 @@ static void print_number(struct printer *printer, struct value value) {
     put(printer, spelling, value.from_user);
 }
 
-/* Spells a character that is among `characters` as a backslash and the matching one of `letters`. */
+/* Escapes a character that is among `characters` as a backslash and the matching one of `letters`. */
 static bool escape_by_letter(char *spelling, int32_t character, const char *characters, const char *letters) {
     const char *found = character > 0 && character < 0x80 ? strchr(characters, character) : NULL;
     if (found) {

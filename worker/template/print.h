@@ -1,4 +1,4 @@
-/* Values as text, spelt as Python spells them. */
+/* Values as text, as Python's str, repr and json.dumps write them. */
 #pragma once
 
 #include "template/value.h"

@@ -1,4 +1,4 @@
-/* One parse or one render: its memory, its limits, and the way out when it fails.
+/* One parse or one render: its arena, its limits, and a longjmp for errors.
  *
  * Everything that a sandbox makes lives in its arena, so a failure can jump straight back to `sandbox_try`
  * and leak nothing. Code under `sandbox_try` must therefore own nothing else. */
@@ -49,6 +49,6 @@ void *sandbox_copy(struct sandbox *sandbox, const void *data, size_t size) __att
 void sandbox_spend(struct sandbox *sandbox, size_t steps);
 void sandbox_spend_on_bytes(struct sandbox *sandbox, size_t bytes);
 
-/* These go round each recursive call. */
+/* Call these around each recursive call, to limit the depth. */
 void sandbox_enter(struct sandbox *sandbox);
 void sandbox_leave(struct sandbox *sandbox);

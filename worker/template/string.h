@@ -1,4 +1,5 @@
-/* Immutable UTF-8 strings that know, byte by byte, whether they came from the user. They may hold NULs. */
+/* Immutable UTF-8 strings with taint tracking: a flag for each byte says whether it came from the user. They
+ * may hold NULs. */
 #pragma once
 
 #include "template/sandbox.h"

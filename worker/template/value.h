@@ -1,4 +1,4 @@
-/* What templates compute with: Python's values, as Jinja's immutable sandbox shows them. */
+/* A template's values: Python's, as in Jinja's ImmutableSandboxedEnvironment. */
 #pragma once
 
 #include <jansson.h>
@@ -59,7 +59,7 @@ struct value {
     };
 };
 
-/* Keys in the order of their insertion. A zeroed table is empty. */
+/* A dict, in insertion order. A zeroed table is empty. */
 struct table {
     struct entry {
         struct value key;

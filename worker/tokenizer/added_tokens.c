@@ -19,7 +19,7 @@ struct added_token {
     bool is_control;
     int is_special;
     int single_word; /* only where no letter or digit touches it */
-    int strips_left; /* it swallows the white space on that side */
+    int strips_left; /* it consumes the white space on that side */
     int strips_right;
 };
 

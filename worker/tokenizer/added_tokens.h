@@ -4,7 +4,7 @@
 #include "tokenizer/normalizer.h"
 #include "tokenizer/vocabulary.h"
 
-/* A trie of spellings. Node 0 is unused, and stands for none. */
+/* A trie of the tokens' texts. Node 0 is unused, and stands for none. */
 struct token_trie {
     uint32_t first_nodes[UINT8_MAX + 1]; /* by a spelling's first byte */
     struct token_trie_node *nodes;

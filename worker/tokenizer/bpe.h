@@ -1,4 +1,4 @@
-/* The byte-pair model: turns one word into tokens, none of them special but the unknown token. */
+/* The BPE model: turns one word into tokens, none of them special but the unknown token. */
 #pragma once
 
 #include "tokenizer/merges.h"

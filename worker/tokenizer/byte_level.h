@@ -1,4 +1,4 @@
-/* Byte-level vocabularies spell each byte as one printable character: a space is U+0120, for example. */
+/* GPT-2's byte-level BPE writes each byte as one printable character: a space is U+0120, for example. */
 #pragma once
 
 #include "base/buffer.h"

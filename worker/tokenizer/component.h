@@ -22,3 +22,19 @@ bool component_read_all(void *target, json_t *settings, const struct component_f
 
 /* json_unpack, with its complaint as the error. */
 bool component_unpack(json_t *component, struct error *error, const char *format, ...);
+
+/* SentencePiece's way of writing spaces, whose settings a pre-tokenizer and a decoder share. */
+
+enum prepend_scheme {
+    PREPEND_NEVER,
+    PREPEND_FIRST, /* at the start of the whole text only */
+    PREPEND_ALWAYS,
+};
+
+struct metaspace {
+    const char *replacement; /* borrowed from the component */
+    enum prepend_scheme prepend;
+    bool split;
+};
+
+bool metaspace_read(struct metaspace *metaspace, json_t *component, struct error *error);

@@ -6,7 +6,6 @@
 
 #include "tokenizer/byte_level.h"
 #include "tokenizer/component.h"
-#include "tokenizer/metaspace.h"
 
 static bool enter_stage(struct decoder *decoder, enum decoder_stage stage, struct error *error) {
     if (stage <= decoder->last_stage) {

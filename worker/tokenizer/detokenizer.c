@@ -103,7 +103,7 @@ static void settle_characters(struct detokenizer *detokenizer, struct buffer *ou
     buffer_truncate(held, 0);
 }
 
-/* One stray byte turns every byte of its run into U+FFFD, so none is settled before the run ends. */
+/* One stray byte turns every byte of its run into U+FFFD, so none is final before the run ends. */
 static void settle_byte_run(struct detokenizer *detokenizer, struct buffer *out) {
     struct buffer *held = &detokenizer->held;
     if (text_is_valid(held->data, held->length)) {

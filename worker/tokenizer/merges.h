@@ -1,4 +1,4 @@
-/* The table of byte-pair merges, and the merging of a run of tokens by it. */
+/* BPE's merge table, and the algorithm that applies it with a priority queue. */
 #pragma once
 
 #include "base/tokens.h"

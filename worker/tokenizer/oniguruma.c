@@ -1,11 +1,167 @@
+/* A pattern runs over symbols of one byte, so that PCRE2 needs none of its Unicode tables. An ASCII character
+ * is its own symbol. Other characters share one if none of the pattern's classes tells them apart. */
 #include "tokenizer/oniguruma.h"
 
 #include <ctype.h>
 #include <string.h>
 
+#include "base/map.h"
 #include "base/memory.h"
 #include "tokenizer/piece.h"
 #include "tokenizer/unicode.h"
+
+enum {
+    ASCII_END = 0x80,
+    CASED_END = 0x20000,
+    /* Only Turkish pairs these with i and I. */
+    DOTTED_CAPITAL_I = 0x130,
+    DOTLESS_I = 0x131,
+};
+
+struct character_range {
+    int32_t first;
+    int32_t last;
+};
+
+/* What one place of a pattern matches: a literal, an escape, a dot, or a class in brackets. */
+struct character_class {
+    uint32_t categories; /* a bit for each utf8proc_category_t */
+    struct character_range *ranges;
+    size_t range_count;
+    size_t range_capacity;
+    bool ignores_case;
+    bool is_negated;
+};
+
+enum {
+    SYMBOL_COUNT = 256
+};
+
+struct alphabet {
+    uint8_t *symbols;               /* [UNICODE_END] by code point; to be freed */
+    int32_t examples[SYMBOL_COUNT]; /* a character of each symbol */
+    int count;
+};
+
+static void character_class_add(struct character_class *class, int32_t first, int32_t last) {
+    class->ranges =
+        memory_grow(class->ranges, &class->range_capacity, class->range_count + 1, sizeof *class->ranges);
+    class->ranges[class->range_count++] = (struct character_range){first, last};
+}
+
+/* Before any negation. */
+static bool lists(const struct character_class *class, int32_t character, uint8_t traits) {
+    for (size_t i = 0; i < class->range_count; i++) {
+        if (character >= class->ranges[i].first && character <= class->ranges[i].last) {
+            return true;
+        }
+    }
+    return class->categories >> (traits & UNICODE_CATEGORY) & 1;
+}
+
+static bool has(const struct character_class *class, int32_t character, uint8_t traits) {
+    return lists(class, character, traits) != class->is_negated;
+}
+
+/* Simple case folding. The system's tables will do, since Unicode never changes a case pair. */
+static int32_t fold(int32_t character) {
+    bool is_turkish = character == DOTTED_CAPITAL_I || character == DOTLESS_I;
+    return is_turkish ? character : utf8proc_tolower(utf8proc_toupper(character));
+}
+
+static void add_case(struct character_class *classes, size_t count, int32_t listed, int32_t other) {
+    uint8_t listed_traits = unicode_traits(listed);
+    uint8_t other_traits = unicode_traits(other);
+    for (struct character_class *class = classes; class < classes + count; class ++) {
+        if (class->ignores_case && lists(class, listed, listed_traits) &&
+            !lists(class, other, other_traits)) {
+            character_class_add(class, other, other);
+        }
+    }
+}
+
+/* First what the members fold to, and then all that folds to a member. */
+static void add_cases(struct character_class *classes, size_t count) {
+    for (int pass = 0; pass < 2; pass++) {
+        for (int32_t character = 0; character < CASED_END; character++) {
+            int32_t folded = fold(character);
+            if (folded != character) {
+                add_case(classes, count, pass == 0 ? character : folded, pass == 0 ? folded : character);
+            }
+        }
+    }
+}
+
+/* Marks each code point at which some class may begin or end. */
+static void mark_starts(uint8_t *starts, const struct character_class *classes, size_t count) {
+    for (size_t run = 0; run < UNICODE_RUN_COUNT; run++) {
+        starts[unicode_run_start(run)] = true;
+    }
+    starts[UNICODE_END] = true;
+    for (const struct character_class *class = classes; class < classes + count; class ++) {
+        for (size_t i = 0; i < class->range_count; i++) {
+            starts[class->ranges[i].first] = true;
+            starts[class->ranges[i].last + 1] = true;
+        }
+    }
+}
+
+/* `known` leads from the classes that a character is in to its symbol's example. -1 if no symbol is left. */
+static int find_symbol(struct alphabet *alphabet, struct map *known, const bool *memberships, size_t count,
+                       int32_t character) {
+    int32_t *example = map_get(known, memberships, count);
+    if (!example && alphabet->count < SYMBOL_COUNT) {
+        example = &alphabet->examples[alphabet->count++];
+        *example = character;
+        map_put(known, memberships, count, example);
+    }
+    return example ? (int)(example - alphabet->examples) : -1;
+}
+
+/* Adds its members' other cases to each class that ignores case. Fails if the classes tell more kinds of
+ * characters apart than there are symbols. */
+static bool alphabet_make(struct alphabet *alphabet, struct character_class *classes, size_t count,
+                          struct error *error) {
+    add_cases(classes, count);
+    /* The symbols overwrite the marks. */
+    uint8_t *symbols = memory_new(UNICODE_END + 1, sizeof *symbols);
+    mark_starts(symbols, classes, count);
+    *alphabet = (struct alphabet){.symbols = symbols, .count = ASCII_END};
+    for (int32_t character = 0; character < ASCII_END; character++) {
+        symbols[character] = alphabet->examples[character] = character;
+    }
+    struct map known = {0};
+    bool *memberships = memory_new(count, sizeof *memberships);
+    int symbol = 0;
+    for (int32_t first = ASCII_END, end; first < UNICODE_END && symbol >= 0; first = end) {
+        end = (int32_t)((uint8_t *)memchr(symbols + first + 1, true, UNICODE_END - first) - symbols);
+        uint8_t traits = unicode_traits(first);
+        for (size_t i = 0; i < count; i++) {
+            memberships[i] = has(&classes[i], first, traits);
+        }
+        symbol = find_symbol(alphabet, &known, memberships, count, first);
+        memset(symbols + first, symbol, end - first);
+    }
+    free(memberships);
+    map_free(&known, NULL);
+    return symbol >= 0 || error_set(error, ERROR_SETUP,
+                                    "the pattern tells more than %d kinds of characters apart beyond ASCII",
+                                    SYMBOL_COUNT - ASCII_END);
+}
+
+/* Appends one of those classes as PCRE2's class of its symbols. */
+static void alphabet_spell(struct buffer *out, const struct alphabet *alphabet,
+                           const struct character_class *class) {
+    struct buffer members = {0};
+    for (int symbol = 0; symbol < alphabet->count; symbol++) {
+        int32_t example = alphabet->examples[symbol];
+        if (has(class, example, unicode_traits(example))) {
+            buffer_format(&members, "\\x%02x", symbol);
+        }
+    }
+    buffer_format(out, "[%s]", members.length > 0 ? members.data : "^\\x00-\\xff");
+    buffer_free(&members);
+}
 
 #define CATEGORY(name) (1U << UTF8PROC_CATEGORY_##name)
 #define SEPARATORS (CATEGORY(ZS) | CATEGORY(ZL) | CATEGORY(ZP))
@@ -33,7 +189,7 @@ static const struct {
 static const char CONTROL_LETTERS[] = "fnrtv";
 static const char CONTROLS[] = "\f\n\r\t\v";
 
-/* What means the same to both. A group's opening comes before the plain one. */
+/* Syntax that means the same in Oniguruma and PCRE2. A plain "(" comes after the longer openings. */
 static const char *const SHARED_SYNTAX[] = {"(?:", "(?i:", "(?=", "(?!", "(?<=", "(?<!", "(?>", "(",   ")",
                                             "|",   "*",    "+",   "?",   "^",    "$",    "\\A", "\\z", "\\Z"};
 
@@ -223,21 +379,22 @@ static bool translate_next(struct translation *translation) {
     return true;
 }
 
-bool oniguruma_translate(struct buffer *out, struct alphabet *alphabet, const char *expression,
-                         struct error *error) {
+bool oniguruma_translate(struct buffer *out, uint8_t **symbols, const char *expression, struct error *error) {
     struct translation translation = {.at = expression};
+    struct alphabet alphabet = {0};
     bool translated = true;
     while (translated && *translation.at) {
         translated = translate_next(&translation) ||
                      error_set(error, ERROR_SETUP, "the pattern's syntax at \"%.12s\" is not supported",
                                translation.at);
     }
-    translated = translated && alphabet_make(alphabet, translation.classes, translation.class_count, error);
+    translated = translated && alphabet_make(&alphabet, translation.classes, translation.class_count, error);
+    *symbols = alphabet.symbols;
     const char *syntax = buffer_text(&translation.syntax);
     for (size_t i = 0; i < translation.class_count; i++) {
         if (translated) {
             buffer_append_text(out, syntax);
-            alphabet_spell(out, alphabet, &translation.classes[i]);
+            alphabet_spell(out, &alphabet, &translation.classes[i]);
         }
         syntax += strlen(syntax) + 1;
         free(translation.classes[i].ranges);

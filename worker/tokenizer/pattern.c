@@ -55,14 +55,14 @@ struct pattern *pattern_from_string(const char *string, size_t length, struct er
 struct pattern *pattern_from_expression(const char *expression, struct error *error) {
     struct buffer source = {0};
     struct pattern *pattern = NULL;
-    struct alphabet alphabet = {0};
-    if (oniguruma_translate(&source, &alphabet, expression, error)) {
+    uint8_t *symbols = NULL;
+    if (oniguruma_translate(&source, &symbols, expression, error)) {
         pattern = compile(buffer_text(&source), source.length, PCRE2_MULTILINE, error);
     }
     if (pattern) {
-        pattern->symbols = alphabet.symbols;
+        pattern->symbols = symbols;
     } else {
-        free(alphabet.symbols);
+        free(symbols);
     }
     buffer_free(&source);
     return pattern;
@@ -128,7 +128,7 @@ struct subject {
     size_t byte;   /* where its character begins */
 };
 
-/* The place in the piece of one in what is searched. They are asked for in order. */
+/* Maps an offset in `searched` to one in `piece`. Offsets must come in ascending order. */
 static size_t locate(struct subject *subject, size_t place) {
     if (subject->searched.length == subject->piece.length) {
         return place;

@@ -1,4 +1,4 @@
-/* A stretch of text on its way to becoming tokens, and the characters in it. */
+/* A slice of the text that is being tokenized, and UTF-8 decoding within it. */
 #pragma once
 
 #include <stdbool.h>

@@ -5,7 +5,6 @@
 #include "base/memory.h"
 #include "tokenizer/byte_level.h"
 #include "tokenizer/component.h"
-#include "tokenizer/metaspace.h"
 
 /* The words of GPT-2, which ByteLevel has built in. */
 static const char BYTE_LEVEL_WORDS[] =

@@ -12,7 +12,7 @@ enum {
 
     /* A code point's traits: */
     UNICODE_CATEGORY = 0x1F,   /* the bits of its general category, as a utf8proc_category_t */
-    UNICODE_IN_WORDS = 0x20,   /* no single_word token may touch it */
+    UNICODE_IN_WORDS = 0x20,   /* a word character: no single_word token may be next to it */
     UNICODE_NORMALIZED = 0x40, /* without this, normal forms neither change it nor reach across it */
 };
 

@@ -1,4 +1,5 @@
-/* Every token's spelling, as tokenizer.json writes it, and its id. A zeroed vocabulary is empty. */
+/* Every token's id and spelling: its text as tokenizer.json writes it, such as "Ġthe" or "<0x0A>". A zeroed
+ * vocabulary is empty. */
 #pragma once
 
 #include "base/buffer.h"
@@ -23,7 +24,7 @@ struct vocabulary {
     size_t capacity;
     struct buffer spellings;
     size_t longest; /* spelling, in bytes */
-    /* Loading looks up three spellings for each merge, and would mostly wait on a struct map's chains. */
+    /* Loading looks up three spellings for each merge, and struct map's chains would miss the cache. */
     struct vocabulary_slot *slots; /* open addressing, at most two thirds full */
     size_t slot_count;             /* a power of two */
     size_t spelling_count;         /* of distinct ones */

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "grammar/schema_parts.h"
+#include "grammar/schema/containers.h"
 
 enum {
     STEPS_PER_EDGE = 15,
@@ -25,7 +25,7 @@ struct list_node {
 struct list {
     struct schema_compiler *compiler;
     struct interner states;
-    struct list_node *nodes; /* by state; one more ends the ways */
+    struct list_node *nodes; /* by state; one more ends the edges */
     size_t node_capacity;
     struct edge *edges;
     size_t edge_count;
@@ -70,7 +70,7 @@ static int32_t explore(struct list *list, list_expander *expand, void *context, 
     return count;
 }
 
-/* Rules are built from the end, so those that a way leads back to are declared first. */
+/* Rules are built from the end, so the targets of back edges are declared first. */
 static void declare_loops(struct list *list, int32_t count) {
     for (int32_t state = 0; state < count; state++) {
         for (size_t i = list->nodes[state].first_edge; i < list->nodes[state + 1].first_edge; i++) {

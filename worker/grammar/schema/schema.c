@@ -1,5 +1,12 @@
 #include "base/memory.h"
-#include "grammar/schema_parts.h"
+#include "grammar/schema/check.h"
+#include "grammar/schema/containers.h"
+
+struct union_rule {
+    int32_t rule;
+    const struct schema_node *node;
+    struct union_rule *next;
+};
 
 struct schema_compiler *schema_compiler_new(struct rules *rules) {
     struct schema_compiler *compiler = memory_new(1, sizeof *compiler);
@@ -23,48 +30,12 @@ void schema_compiler_free(struct schema_compiler *compiler) {
     map_free(&compiler->scalars, NULL);
     interner_free(&compiler->met);
     tokens_free(&compiler->met_rules);
-    /* Negations may hold each other in a circle, which counting references would never free. */
+    /* Negations may refer to each other in a cycle, which reference counting would never free. */
     for (size_t i = 0; i < json_array_size(compiler->made); i++) {
         json_array_clear(json_array_get(compiler->made, i));
     }
     json_decref(compiler->made);
     free(compiler);
-}
-
-json_t *schema_keep(struct schema_compiler *compiler, json_t *made) {
-    compilation_spend(compiler->compilation, 100);
-    json_array_append_new(compiler->made, made);
-    return made;
-}
-
-struct schema_node *schema_node(const struct schema_compiler *compiler, const json_t *schema) {
-    return map_get(&compiler->nodes, &schema, sizeof schema);
-}
-
-struct schema_node *schema_add_node(struct schema_compiler *compiler, json_t *schema, const char *path) {
-    struct schema_node *node = compilation_new(compiler->compilation, 1, sizeof *node);
-    compilation_spend(compiler->compilation, 35);
-    *node = (struct schema_node){schema, path};
-    map_put(&compiler->nodes, &schema, sizeof schema, node);
-    return node;
-}
-
-void schema_locate_errors(struct schema_compiler *compiler, const json_t *schema, const char *keyword) {
-    const struct schema_node *node = schema_node(compiler, schema);
-    compiler->compilation->node = node ? node->path : NULL;
-    compiler->compilation->keyword = node && node->keyword ? node->keyword : keyword;
-}
-
-int32_t schema_rule(struct schema_compiler *compiler, struct terms terms) {
-    if (terms_are_false(terms)) {
-        return NO_TEXT;
-    }
-    compilation_spend(compiler->compilation, 10 + 2 * terms.count);
-    int32_t number = interner_add(&compiler->met, terms.items, terms.count * sizeof *terms.items);
-    if ((size_t)number == compiler->met_rules.count) {
-        tokens_push(&compiler->met_rules, rules_declare(compiler->rules));
-    }
-    return compiler->met_rules.ids[number];
 }
 
 static int32_t define_union(struct schema_compiler *compiler, struct cases cases,
@@ -93,7 +64,7 @@ static void refuse_heavy_unions(struct schema_compiler *compiler) {
     }
 }
 
-/* The other terms apply to its parts as usual. */
+/* For an array or an object that "enum" or "const" lists. The other terms apply to its parts as usual. */
 static int32_t define_listed_container(struct schema_compiler *compiler, struct terms terms,
                                        struct summary summary, json_t *value) {
     if (json_is_array(value) && !schema_uniqueness_fits(compiler, terms, value)) {

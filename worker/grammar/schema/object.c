@@ -1,16 +1,227 @@
 /* An object has its declared properties in the schema's order, and then any others. Its state is the next
- * declared property, the number of members if that matters, and a mark for each violation that is still to be
- * committed. */
+ * declared property, the number of members if that matters, and a bit in `marks` for each violation (a
+ * negated subschema) that no member has satisfied yet. */
 #include <string.h>
 
 #include "base/memory.h"
-#include "grammar/schema_parts.h"
+#include "grammar/schema/containers.h"
+
+/* Keys that break a rule if their value fits `term`. */
+struct wrong_keys {
+    struct dfa keys;
+    json_t *term; /* has the value's schema as its additionalProperties */
+    struct wrong_keys *next;
+};
+
+struct wrong_member {
+    struct wrong_keys *by_pattern;
+    json_t *by_name; /* keeps the results of wrong_value_of */
+};
+
+/* What the undeclared members of one object share. */
+struct other_keys {
+    json_t *declared;
+    enum rule_role role;
+    /* If they are DISTINCT: how many kinds of key have been made, and the fewest keys of one kind. */
+    int kind_count;
+    int32_t fewest;
+};
+
+/* A key that JavaScript and Python would match to different patternProperties must satisfy both if it is
+ * declared, and is otherwise left out. */
+static struct language allowed_keys(struct schema_compiler *compiler, struct terms terms) {
+    struct terms names = {0};
+    for (size_t i = 0; i < terms.count; i++) {
+        names = terms_with(compiler, names, json_object_get(terms.items[i], "propertyNames"));
+    }
+    return names.count > 0 ? schema_all_strings(compiler, names)
+                           : (struct language){compiler->any_text, 0, UNLIMITED};
+}
+
+static struct dfa key_pattern(struct schema_compiler *compiler, json_t *term, void *entry,
+                              enum regex_mode mode) {
+    schema_locate_errors(compiler, term, "patternProperties");
+    struct word pattern = {json_object_iter_key(entry), json_object_iter_key_len(entry)};
+    return schema_pattern(compiler, pattern, mode);
+}
+
+/* A key, a colon and a value. */
+static int32_t member_rule(struct schema_compiler *compiler, int32_t key, struct terms value) {
+    compiler->compilation->keyword = NULL;
+    int32_t rule = schema_rule(compiler, value);
+    return rule == NO_TEXT ? NO_TEXT : RULES_SEQUENCE(compiler->rules, key, compiler->colon, rule);
+}
+
+static struct terms declared_value(struct schema_compiler *compiler, struct terms terms, struct word name) {
+    struct compilation *compilation = compiler->compilation;
+    struct terms value = {0};
+    for (size_t i = 0; i < terms.count && compilation_spend(compilation, 15 + name.length / 8); i++) {
+        json_t *term = terms.items[i];
+        json_t *own = json_object_getn(json_object_get(term, "properties"), name.text, name.length);
+        bool is_additional = !own;
+        value = terms_with(compiler, value, own);
+        json_t *patterns = json_object_get(term, "patternProperties");
+        for (void *entry = json_object_iter(patterns); entry && compilation_spend(compilation, name.length);
+             entry = json_object_iter_next(patterns, entry)) {
+            if (dfa_measure(key_pattern(compiler, term, entry, REGEX_SEARCH_EITHER), name) >= 0) {
+                value = terms_with(compiler, value, json_object_iter_value(entry));
+                is_additional &= dfa_measure(key_pattern(compiler, term, entry, REGEX_SEARCH), name) < 0;
+            }
+        }
+        value =
+            terms_with(compiler, value, is_additional ? json_object_get(term, "additionalProperties") : NULL);
+    }
+    return value;
+}
+
+/* Keys that the patterns so far have all treated alike. */
+struct key_class {
+    struct dfa keys;
+    struct terms value;
+    bool is_additional; /* to the term at hand */
+    struct key_class *next;
+};
+
+static void split_classes(struct schema_compiler *compiler, struct key_class **link, json_t *term,
+                          void *entry) {
+    struct compilation *compilation = compiler->compilation;
+    struct dfa sure = key_pattern(compiler, term, entry, REGEX_SEARCH);
+    struct dfa possible = key_pattern(compiler, term, entry, REGEX_SEARCH_EITHER);
+    while (*link && !compilation->failed) {
+        struct key_class *class = *link;
+        struct dfa matching = dfa_combine(compilation, class->keys, IN_BOTH, sure);
+        class->keys = dfa_combine(compilation, class->keys, IN_FIRST_ONLY, possible);
+        if (!dfa_is_empty(matching)) {
+            struct terms value = terms_with(compiler, class->value, json_object_iter_value(entry));
+            *link = compilation_new(compilation, 1, sizeof **link);
+            **link = (struct key_class){matching, value, false, class};
+        }
+        link = &class->next;
+    }
+}
+
+static struct dfa without_names(struct compilation *compilation, struct dfa keys, json_t *declared) {
+    struct word *names = compilation_new(compilation, json_object_size(declared), sizeof *names);
+    size_t count = 0;
+    for (void *entry = json_object_iter(declared); entry; entry = json_object_iter_next(declared, entry)) {
+        names[count++] = (struct word){json_object_iter_key(entry), json_object_iter_key_len(entry)};
+    }
+    return dfa_combine(compilation, keys, IN_FIRST_ONLY, dfa_of_words(compilation, names, count));
+}
+
+static int32_t other_member_rule(struct schema_compiler *compiler, struct terms terms, struct language keys,
+                                 struct other_keys *others) {
+    struct key_class all = {keys.dfa};
+    struct key_class *classes = &all;
+    for (size_t i = 0; i < terms.count && !compiler->compilation->failed; i++) {
+        json_t *patterns = json_object_get(terms.items[i], "patternProperties");
+        for (struct key_class *class = classes; class; class = class->next) {
+            class->is_additional = compilation_spend(compiler->compilation, 1);
+        }
+        for (void *entry = json_object_iter(patterns); entry && !compiler->compilation->failed;
+             entry = json_object_iter_next(patterns, entry)) {
+            split_classes(compiler, &classes, terms.items[i], entry);
+        }
+        json_t *additional = json_object_get(terms.items[i], "additionalProperties");
+        for (struct key_class *class = classes; class; class = class->next) {
+            class->value = terms_with(compiler, class->value, class->is_additional ? additional : NULL);
+        }
+    }
+    int32_t members = NO_TEXT;
+    for (struct key_class *class = classes; class && !compiler->compilation->failed; class = class->next) {
+        if (terms_are_false(class->value)) {
+            continue;
+        }
+        keys.dfa = without_names(compiler->compilation, class->keys, others->declared);
+        int32_t key = schema_key_rule(compiler, keys, others->role);
+        if (key != NO_TEXT && others->role == DISTINCT) {
+            int32_t count = language_count(compiler->compilation, &keys);
+            others->fewest = MIN(others->fewest, count);
+            others->kind_count++;
+        }
+        if (key != NO_TEXT) {
+            members = RULES_CHOICE(compiler->rules, members, member_rule(compiler, key, class->value));
+        }
+    }
+    return members;
+}
+
+static void add_wrong_keys(struct schema_compiler *compiler, struct schema_node *violation, struct dfa keys,
+                           json_t *schema) {
+    json_t *negation = schema_negation(compiler, schema, violation);
+    if (json_is_false(negation) || dfa_is_empty(keys)) {
+        return;
+    }
+    struct wrong_keys *added = compilation_new(compiler->compilation, 1, sizeof *added);
+    *added =
+        (struct wrong_keys){keys, schema_keep(compiler, json_pack("{s:O}", "additionalProperties", negation)),
+                            violation->wrong_member->by_pattern};
+    violation->wrong_member->by_pattern = added;
+}
+
+/* `violation` is a WRONG_MEMBER. */
+static const struct wrong_keys *wrong_keys_of(struct schema_compiler *compiler,
+                                              struct schema_node *violation) {
+    struct compilation *compilation = compiler->compilation;
+    if (violation->wrong_member) {
+        return violation->wrong_member->by_pattern;
+    }
+    violation->wrong_member = compilation_new(compilation, 1, sizeof *violation->wrong_member);
+    violation->wrong_member->by_name = schema_keep(compiler, json_object());
+    json_t *schema = violation->negated;
+    json_t *additional = json_object_get(schema, "additionalProperties");
+    struct dfa others = compiler->any_text;
+    json_t *patterns = json_object_get(schema, "patternProperties");
+    for (void *entry = json_object_iter(patterns); entry && !compilation->failed;
+         entry = json_object_iter_next(patterns, entry)) {
+        add_wrong_keys(compiler, violation, key_pattern(compiler, schema, entry, REGEX_SEARCH),
+                       json_object_iter_value(entry));
+        if (additional) {
+            others = dfa_combine(compilation, others, IN_FIRST_ONLY,
+                                 key_pattern(compiler, schema, entry, REGEX_SEARCH_EITHER));
+        }
+    }
+    if (additional) {
+        add_wrong_keys(compiler, violation,
+                       without_names(compilation, others, json_object_get(schema, "properties")), additional);
+    }
+    json_t *names = json_object_get(schema, "propertyNames");
+    if (names) {
+        struct terms wrong =
+            terms_with(compiler, (struct terms){0}, schema_negation(compiler, names, violation));
+        add_wrong_keys(compiler, violation, schema_dfa(compiler, schema_all_strings(compiler, wrong)),
+                       json_false());
+    }
+    return violation->wrong_member->by_pattern;
+}
+
+/* A term for the values that are wrong under this key. It is made once, so that a schema that refers to
+ * itself comes back to the same terms. */
+static json_t *wrong_value_of(struct schema_compiler *compiler, struct schema_node *violation,
+                              struct word name) {
+    const struct wrong_keys *by_pattern = wrong_keys_of(compiler, violation);
+    json_t *term = json_object_getn(violation->wrong_member->by_name, name.text, name.length);
+    if (term || !compilation_spend(compiler->compilation, 20 + name.length / 4)) {
+        return term ? term : json_false();
+    }
+    json_t *own = json_object_getn(json_object_get(violation->negated, "properties"), name.text, name.length);
+    term = schema_negation(compiler, own, violation);
+    for (; by_pattern && compilation_spend(compiler->compilation, name.length);
+         by_pattern = by_pattern->next) {
+        if (dfa_measure(by_pattern->keys, name) >= 0) {
+            json_t *negation = json_object_get(by_pattern->term, "additionalProperties");
+            term = json_is_false(term) ? negation : schema_either(compiler, term, negation, violation);
+        }
+    }
+    json_object_setn_nocheck(violation->wrong_member->by_name, name.text, name.length, term);
+    return term;
+}
 
 enum {
     MAX_VIOLATIONS = 64
 };
 
-/* A member whose value commits the marked violations. */
+/* A member whose value satisfies the marked violations. */
 struct variant {
     int32_t member;
     uint64_t marks;
@@ -20,7 +231,7 @@ struct variant {
 struct property {
     struct variant *variants;
     bool is_required;
-    uint64_t by_absence;  /* the violations that it commits by being left out */
+    uint64_t by_absence;  /* the violations that it satisfies by being left out */
     uint64_t by_presence; /* and by being there, with any value */
     /* Of this property and all after it: */
     bool has_required;
@@ -97,11 +308,11 @@ static bool is_required_by(struct compilation *compilation, const json_t *schema
 /* What the variants of one property are made from. */
 struct wrong_values {
     int32_t key;
-    json_t
-        *terms[MAX_VIOLATIONS]; /* for a value that commits each violation; NULL if the value cannot matter */
+    json_t *terms[MAX_VIOLATIONS]; /* for a value that satisfies each violation; NULL if the value cannot
+                                      matter */
 };
 
-/* Adds a variant for each choice of the violations, from `number` on, that the value can commit. */
+/* Adds a variant for each subset of the violations, from `number` on, that the value can satisfy. */
 static void add_variants(struct object_plan *object_plan, struct property *property,
                          const struct wrong_values *wrong, struct terms value, uint64_t marks, int number) {
     struct schema_compiler *compiler = object_plan->compiler;
@@ -112,7 +323,7 @@ static void add_variants(struct object_plan *object_plan, struct property *prope
         }
     }
     struct variant *variant = compilation_new(compiler->compilation, 1, sizeof *variant);
-    *variant = (struct variant){schema_member(compiler, wrong->key, value), marks, property->variants};
+    *variant = (struct variant){member_rule(compiler, wrong->key, value), marks, property->variants};
     property->variants = variant;
     property->possible |= marks;
 }
@@ -127,13 +338,13 @@ static struct property read_property(struct object_plan *object_plan, struct wor
     if (!schema_language_has(compiler, object_plan->keys, name)) {
         return property;
     }
-    struct terms value = schema_declared_value(compiler, object_plan->terms, name);
+    struct terms value = declared_value(compiler, object_plan->terms, name);
     if (terms_are_false(value)) {
         return property;
     }
     struct wrong_values wrong = {0};
     for (int i = 0; i < object_plan->violation_count && !compiler->compilation->failed; i++) {
-        json_t *term = schema_wrong_value(compiler, object_plan->violations[i], name);
+        json_t *term = wrong_value_of(compiler, object_plan->violations[i], name);
         const struct schema_node *negation = json_is_array(term) ? schema_node(compiler, term) : NULL;
         if (json_is_true(term) ||
             (negation && negation->negated && schema_is_excluded(compiler, value, negation->negated))) {
@@ -164,12 +375,12 @@ static void read_properties(struct object_plan *object_plan) {
             compilation_fail(compilation, "more than %d in a row are optional", MAX_ALTERNATIVES);
         }
     }
-    object_plan->other_member = schema_other_member(object_plan->compiler, object_plan->terms,
-                                                    object_plan->keys, &object_plan->others);
+    object_plan->other_member =
+        other_member_rule(object_plan->compiler, object_plan->terms, object_plan->keys, &object_plan->others);
     struct property *at = object_plan->properties + object_plan->count;
     for (int i = 0; i < object_plan->violation_count && object_plan->other_member != NO_TEXT; i++) {
-        at->possible |=
-            (uint64_t)(schema_wrong_keys(object_plan->compiler, object_plan->violations[i]) != NULL) << i;
+        at->possible |= (uint64_t)(wrong_keys_of(object_plan->compiler, object_plan->violations[i]) != NULL)
+                        << i;
     }
     while (at > object_plan->properties) {
         at--;
@@ -179,16 +390,15 @@ static void read_properties(struct object_plan *object_plan) {
     }
 }
 
-/* An undeclared member that commits all the marked violations. */
+/* An undeclared member that satisfies all the marked violations. */
 static int32_t wrong_other_member(struct object_plan *object_plan, struct terms terms, struct language keys,
                                   uint64_t marks) {
     struct schema_compiler *compiler = object_plan->compiler;
     if (marks == 0) {
-        return schema_other_member(compiler, terms, keys, &object_plan->others);
+        return other_member_rule(compiler, terms, keys, &object_plan->others);
     }
     int32_t members = NO_TEXT;
-    const struct wrong_keys *wrong =
-        schema_wrong_keys(compiler, object_plan->violations[__builtin_ctzll(marks)]);
+    const struct wrong_keys *wrong = wrong_keys_of(compiler, object_plan->violations[__builtin_ctzll(marks)]);
     for (; wrong && !compiler->compilation->failed; wrong = wrong->next) {
         struct language fewer = keys;
         fewer.dfa = dfa_combine(compiler->compilation, keys.dfa, IN_BOTH, wrong->keys);
@@ -201,7 +411,7 @@ static int32_t wrong_other_member(struct object_plan *object_plan, struct terms 
     return members;
 }
 
-/* The member that commits the violations comes last, where no repeat of its key can undo that. */
+/* The member that satisfies the violations comes last, where no repeat of its key can undo that. */
 static void add_others(struct list *list, struct object_plan *object_plan, struct list_state state) {
     struct schema_compiler *compiler = object_plan->compiler;
     struct count_range count = {object_plan->total.min - state.count,
@@ -275,7 +485,7 @@ int32_t schema_object(struct schema_compiler *compiler, struct terms terms, cons
     if (total.min > total.max) {
         return NO_TEXT;
     }
-    struct object_plan object_plan = {compiler, terms, .keys = schema_keys(compiler, terms)};
+    struct object_plan object_plan = {compiler, terms, .keys = allowed_keys(compiler, terms)};
     list_names(&object_plan);
     int32_t lacking = total.min;
     for (void *entry = json_object_iter(object_plan.names); entry && lacking > 0;

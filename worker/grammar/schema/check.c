@@ -1,9 +1,64 @@
-/* Reads a schema as it is written: finds every part that can apply, and refuses what is malformed or
- * cannot be enforced. Keywords that are not listed here are annotations. */
+#include "grammar/schema/check.h"
+
+#include <ctype.h>
 #include <string.h>
 
 #include "base/memory.h"
-#include "grammar/schema_parts.h"
+#include "grammar/schema/logic.h"
+
+static json_t *resource_of(json_t *schema, json_t *outer) {
+    const char *id = json_string_value(json_object_get(schema, "$id"));
+    return id && id[0] != '#' && id[0] != '\0' ? schema : outer;
+}
+
+static void decode_percents(struct buffer *out, struct word text) {
+    for (size_t i = 0; i < text.length; i++) {
+        const char *at = text.text + i;
+        bool is_escape = at[0] == '%' && isxdigit((uint8_t)at[1]) && isxdigit((uint8_t)at[2]);
+        *buffer_extend(out, 1) = is_escape ? strtol((char[]){at[1], at[2], '\0'}, NULL, 16) : at[0];
+        i += is_escape ? 2 : 0;
+    }
+}
+
+static json_t *step_into(json_t *container, const struct buffer *name) {
+    const char *text = buffer_text(name);
+    if (json_is_array(container) && name->length > 0 && strspn(text, "0123456789") == name->length) {
+        return json_array_get(container, strtoul(text, NULL, 10));
+    }
+    return json_object_getn(container, text, name->length);
+}
+
+/* A $ref is a JSON pointer in a URI's fragment. Sets `resource` to what "#" means at the schema that it
+ * returns, which is NULL after a failure. */
+static json_t *resolve_reference(struct compilation *compilation, json_t **resource, struct word reference) {
+    if (reference.text[0] != '#' || (reference.length > 1 && reference.text[1] != '/')) {
+        compilation_fail(compilation, "%.200s is not a pointer into this schema, such as #/$defs/Name",
+                         reference.text);
+        return NULL;
+    }
+    struct buffer pointer = {0};
+    struct buffer name = {0};
+    decode_percents(&pointer, reference);
+    json_t *target = *resource;
+    for (size_t at = 1; at < pointer.length;) {
+        buffer_truncate(&name, 0);
+        for (at++; at < pointer.length && pointer.data[at] != '/'; at++) {
+            char byte = pointer.data[at];
+            if (byte == '~' && (pointer.data[at + 1] == '0' || pointer.data[at + 1] == '1')) {
+                byte = pointer.data[++at] == '0' ? '~' : '/';
+            }
+            buffer_append(&name, &byte, 1);
+        }
+        target = step_into(target, &name);
+        *resource = resource_of(target, *resource);
+    }
+    buffer_free(&pointer);
+    buffer_free(&name);
+    if (!target) {
+        compilation_fail(compilation, "there is nothing at %.200s", reference.text);
+    }
+    return target;
+}
 
 enum {
     MAX_HEIGHT = 64,
@@ -186,7 +241,7 @@ static void enqueue(struct check *check, json_t *schema, json_t *resource, char 
     }
     struct schema_node *node =
         schema_add_node(compiler, schema, compilation_own(compiler->compilation, path));
-    node->resource = schema_resource(schema, resource);
+    node->resource = resource_of(schema, resource);
     *check->tail = node;
     check->tail = &node->next;
 }
@@ -227,7 +282,7 @@ static void read_keyword(struct check *check, struct schema_node *node, const st
         compilation_fail(compilation, "%s", TYPE_ERRORS[keyword->keyword_type]);
     } else if (keyword->keyword_type == REFERENCE) {
         json_t *resource = node->resource;
-        node->target = schema_resolve(compilation, &resource, schema_word(value));
+        node->target = resolve_reference(compilation, &resource, schema_word(value));
         enqueue(check, node->target, resource, memory_copy_text(json_string_value(value)));
     } else if (keyword->keyword_type >= SCHEMA) {
         enqueue_children(check, node, keyword, value);

@@ -1,6 +1,6 @@
 /* An array's state is its length so far and, for each "contains", how many items have fitted it. */
 #include "base/memory.h"
-#include "grammar/schema_parts.h"
+#include "grammar/schema/containers.h"
 
 enum {
     MAX_COUNTERS = 8,
@@ -52,7 +52,7 @@ static void read_counters(struct array_plan *array_plan, json_t *term) {
     json_t *contains = json_object_get(term, "contains");
     if (contains) {
         schema_locate_errors(compiler, term, "contains");
-        struct schema_node cause = {.path = compiler->compilation->node, .keyword = "maxContains"};
+        struct schema_node cause = {.path = compiler->compilation->path, .keyword = "maxContains"};
         json_t *min = json_object_get(term, "minContains");
         json_t *max = json_object_get(term, "maxContains");
         bool has_max = max && schema_number(max) < array_plan->count.max;
@@ -67,7 +67,7 @@ static int32_t counted(struct list_state state, int counter) {
     return state.marks >> counter * COUNTER_BITS & MAX_COUNTER;
 }
 
-/* Adds a way for each choice of the counters, from `number` on, that the item counts towards. */
+/* Adds an edge for each subset of the counters, from `number` on, that the item counts towards. */
 static void add_items(struct list *list, const struct array_plan *array_plan, int32_t index,
                       struct terms item, int number, struct list_state next) {
     struct schema_compiler *compiler = array_plan->compiler;

@@ -1,4 +1,6 @@
-/* JSON Schemas, to rules. One compiler serves all the schemas of a grammar, which share what they can. */
+/* Compiles JSON Schemas to rules. One compiler serves all the schemas of a grammar, so they share rules.
+ *
+ * Each header of this folder includes only those after it: containers.h, scalars.h, logic.h, terms.h. */
 #pragma once
 
 #include <jansson.h>
@@ -13,7 +15,7 @@ void schema_compiler_free(struct schema_compiler *compiler);
 /* The rule for a value that fits `schema`, with no whitespace around it. `schema` is not changed. */
 int32_t schema_compile(struct schema_compiler *compiler, json_t *schema);
 
-/* For a grammar that has no text. Fails, if that may be the compiler's doing and not the schema's. */
+/* For a grammar that matches nothing. Sets an error if a limit of the compiler may be the cause. */
 void schema_explain_emptiness(struct schema_compiler *compiler);
 
 static inline struct word schema_word(const json_t *string) {

@@ -1,6 +1,50 @@
-/* The expressions of interpreter.h. */
-#include "template/builtin.h"
 #include "template/interpreter.h"
+
+#include "template/builtin.h"
+#include "template/print.h"
+
+enum flow {
+    FLOW_NEXT,
+    FLOW_BREAK,
+    FLOW_CONTINUE,
+};
+
+static enum flow execute(struct sandbox *sandbox, struct scope *scope, struct string *out,
+                         const struct node *statement);
+
+struct scope *scope_new(struct sandbox *sandbox, struct scope *outer) {
+    return sandbox_copy(sandbox, &(struct scope){.outer = outer}, sizeof(struct scope));
+}
+
+static void scope_assign(struct sandbox *sandbox, struct scope *scope, const struct node *target,
+                         struct value value);
+
+static void unpack(struct sandbox *sandbox, struct scope *scope, const struct node *targets,
+                   struct list items) {
+    size_t used = 0;
+    for (; targets && used < items.count; targets = targets->next) {
+        scope_assign(sandbox, scope, targets, items.items[used++]);
+    }
+    if (targets || used < items.count) {
+        sandbox_fail(sandbox, "too %s values to unpack", targets ? "few" : "many");
+    }
+}
+
+/* Gives a value to a name, to a namespace's attribute, or to a tuple of those. */
+static void scope_assign(struct sandbox *sandbox, struct scope *scope, const struct node *target,
+                         struct value value) {
+    if (target->kind == NODE_NAME) {
+        table_set(sandbox, &scope->variables, target->value, value);
+    } else if (target->kind == NODE_TUPLE) {
+        unpack(sandbox, scope, target->items, value_items(sandbox, value));
+    } else {
+        struct value owner = evaluate(sandbox, scope, target->subject);
+        if (owner.kind != VALUE_NAMESPACE) {
+            value_refuse(sandbox, owner, "a namespace to assign to");
+        }
+        table_set(sandbox, owner.table, target->value, value);
+    }
+}
 
 static struct value look_up(struct sandbox *sandbox, const struct scope *scope, struct value name) {
     for (; scope; scope = scope->outer) {
@@ -205,4 +249,136 @@ struct value evaluate(struct sandbox *sandbox, struct scope *scope, const struct
     sandbox_leave(sandbox);
     sandbox->line = outer_line;
     return value;
+}
+
+/* A `for` in progress, which is also its `loop` variable. */
+struct loop {
+    const struct node *statement;
+    struct scope *condition_scope;
+    struct list items;    /* those that passed the loop's condition so far */
+    struct list untested; /* those that it has yet to see */
+    size_t index;
+};
+
+/* Whether there is an item at `index`. As in Jinja, the condition sees an item only when it must, since the
+ * loop's body may change what it says. */
+static bool reach(struct sandbox *sandbox, struct loop *loop, size_t index) {
+    while (loop->items.count <= index && loop->untested.count > 0) {
+        struct value item = *loop->untested.items++;
+        loop->untested.count--;
+        scope_assign(sandbox, loop->condition_scope, loop->statement->target, item);
+        if (value_is_true(evaluate(sandbox, loop->condition_scope, loop->statement->condition))) {
+            list_append(sandbox, &loop->items, item);
+        }
+    }
+    return index < loop->items.count;
+}
+
+static enum flow loop_execute(struct sandbox *sandbox, struct scope *scope, struct string *out,
+                              const struct node *statement) {
+    struct loop *loop = sandbox_allocate(sandbox, sizeof *loop);
+    *loop = (struct loop){.statement = statement, .condition_scope = scope_new(sandbox, scope)};
+    struct list items = value_items(sandbox, evaluate(sandbox, scope, statement->subject));
+    *(statement->condition ? &loop->untested : &loop->items) = items;
+
+    struct scope *pass = scope_new(sandbox, scope);
+    bool finished_a_pass = false;
+    enum flow flow = FLOW_NEXT;
+    for (size_t index = 0; flow != FLOW_BREAK && reach(sandbox, loop, index); index++) {
+        loop->index = index;
+        pass->variables.count = 0;
+        table_set(sandbox, &pass->variables, value_text("loop"),
+                  (struct value){.kind = VALUE_LOOP, .loop = loop});
+        scope_assign(sandbox, pass, statement->target, loop->items.items[index]);
+        flow = execute(sandbox, pass, out, statement->body);
+        finished_a_pass |= flow == FLOW_NEXT;
+    }
+    pass->variables.count = 0;
+    return finished_a_pass ? FLOW_NEXT : execute(sandbox, pass, out, statement->otherwise);
+}
+
+struct value loop_attribute(struct sandbox *sandbox, struct loop *loop, struct string name) {
+    /* Each count is a sum of multiples of the index and the length, and a constant. */
+    static const struct {
+        const char *name;
+        int index;
+        int length;
+        int constant;
+    } counts[] = {
+        {"index0", 1, 0, 0},      {"index", 1, 0, 1}, {"length", 0, 1, 0}, {"revindex", -1, 1, 0},
+        {"revindex0", -1, 1, -1}, {"depth", 0, 0, 1}, {"depth0", 0, 0, 0},
+    };
+    size_t index = loop->index;
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        if (string_is(name, counts[i].name)) {
+            reach(sandbox, loop, counts[i].length ? SIZE_MAX : index);
+            return value_integer(counts[i].index * (int64_t)index +
+                                 counts[i].length * (int64_t)loop->items.count + counts[i].constant);
+        }
+    }
+    if (string_is(name, "first")) {
+        return value_boolean(index == 0);
+    }
+    if (string_is(name, "last")) {
+        return value_boolean(!reach(sandbox, loop, index + 1));
+    }
+    if (string_is(name, "previtem") && index > 0) {
+        return loop->items.items[index - 1];
+    }
+    if (string_is(name, "nextitem") && reach(sandbox, loop, index + 1)) {
+        return loop->items.items[index + 1];
+    }
+    return value_undefined(name);
+}
+
+static struct value cycle(const struct call *call) {
+    if (call->positional.count == 0) {
+        sandbox_fail(call->sandbox, "'cycle' needs values");
+    }
+    return call->positional.items[call->subject.loop->index % call->positional.count];
+}
+
+static const struct builtin methods[] = {
+    {"cycle", cycle, .is_variadic = true},
+    {"changed"},
+};
+
+const struct builtin_table LOOP_METHODS = {"method", methods, COUNT_OF(methods)};
+
+static enum flow execute_one(struct sandbox *sandbox, struct scope *scope, struct string *out,
+                             const struct node *node) {
+    switch (node->kind) {
+    case NODE_PRINT:
+        string_append(sandbox, out, print_plain(sandbox, evaluate(sandbox, scope, node->subject)));
+        return FLOW_NEXT;
+    case NODE_IF:
+        return execute(sandbox, scope, out,
+                       value_is_true(evaluate(sandbox, scope, node->condition)) ? node->body
+                                                                                : node->otherwise);
+    case NODE_FOR:
+        return loop_execute(sandbox, scope, out, node);
+    case NODE_SET:
+        scope_assign(sandbox, scope, node->target, evaluate(sandbox, scope, node->subject));
+        return FLOW_NEXT;
+    case NODE_MACRO:
+        table_set(sandbox, &scope->variables, node->value,
+                  (struct value){.kind = VALUE_MACRO, .macro = {node, scope}});
+        return FLOW_NEXT;
+    default:
+        return node->kind == NODE_BREAK ? FLOW_BREAK : FLOW_CONTINUE;
+    }
+}
+
+/* Runs a chain of statements, appending what they print to `out`. */
+static enum flow execute(struct sandbox *sandbox, struct scope *scope, struct string *out,
+                         const struct node *statement) {
+    sandbox_enter(sandbox);
+    enum flow flow = FLOW_NEXT;
+    for (; statement && flow == FLOW_NEXT; statement = statement->next) {
+        sandbox->line = statement->line;
+        sandbox_spend(sandbox, 1);
+        flow = execute_one(sandbox, scope, out, statement);
+    }
+    sandbox_leave(sandbox);
+    return flow;
 }

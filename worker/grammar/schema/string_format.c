@@ -1,5 +1,5 @@
 /* Where validators differ, these take what the strict ones do: no year 0, leap second or quoted mailbox. */
-#include "grammar/string_format.h"
+#include "grammar/schema/string_format.h"
 
 #include <string.h>
 

@@ -1,7 +1,151 @@
+#include "grammar/schema/terms.h"
+
 #include <math.h>
+#include <stdio.h>
+#include <string.h>
 
 #include "base/memory.h"
-#include "grammar/schema_parts.h"
+#include "base/wide_json.h"
+
+json_t *schema_keep(struct schema_compiler *compiler, json_t *made) {
+    compilation_spend(compiler->compilation, 100);
+    json_array_append_new(compiler->made, made);
+    return made;
+}
+
+struct schema_node *schema_node(const struct schema_compiler *compiler, const json_t *schema) {
+    return map_get(&compiler->nodes, &schema, sizeof schema);
+}
+
+struct schema_node *schema_add_node(struct schema_compiler *compiler, json_t *schema, const char *path) {
+    struct schema_node *node = compilation_new(compiler->compilation, 1, sizeof *node);
+    compilation_spend(compiler->compilation, 35);
+    *node = (struct schema_node){schema, path};
+    map_put(&compiler->nodes, &schema, sizeof schema, node);
+    return node;
+}
+
+void schema_locate_errors(struct schema_compiler *compiler, const json_t *schema, const char *keyword) {
+    const struct schema_node *node = schema_node(compiler, schema);
+    compiler->compilation->path = node ? node->path : NULL;
+    compiler->compilation->keyword = node && node->keyword ? node->keyword : keyword;
+}
+
+int32_t schema_rule(struct schema_compiler *compiler, struct terms terms) {
+    if (terms_are_false(terms)) {
+        return NO_TEXT;
+    }
+    compilation_spend(compiler->compilation, 10 + 2 * terms.count);
+    int32_t number = interner_add(&compiler->met, terms.items, terms.count * sizeof *terms.items);
+    if ((size_t)number == compiler->met_rules.count) {
+        tokens_push(&compiler->met_rules, rules_declare(compiler->rules));
+    }
+    return compiler->met_rules.ids[number];
+}
+
+enum value_type schema_type_named(const json_t *name) {
+    static const struct {
+        const char *name;
+        enum value_type type;
+    } NAMES[] = {{"null", TYPE_NULL},     {"boolean", TYPE_BOOLEAN}, {"integer", TYPE_INTEGER},
+                 {"number", TYPE_NUMBER}, {"string", TYPE_STRING},   {"array", TYPE_ARRAY},
+                 {"object", TYPE_OBJECT}};
+    for (size_t i = 0; i < COUNT_OF(NAMES) && json_is_string(name); i++) {
+        if (strcmp(NAMES[i].name, json_string_value(name)) == 0) {
+            return NAMES[i].type;
+        }
+    }
+    return 0;
+}
+
+bool schema_is_number(const json_t *value) {
+    return json_is_number(value) || wide_json_number(value);
+}
+
+long double schema_number(const json_t *number) {
+    const char *wide = json_is_object(number) ? wide_json_number(number) : NULL;
+    if (wide) {
+        return strtold(wide, NULL);
+    }
+    return json_is_integer(number) ? (long double)json_integer_value(number) : json_real_value(number);
+}
+
+bool schema_number_is_rounded(const json_t *number) {
+    const char *wide = wide_json_number(number);
+    if (!wide) {
+        return false;
+    }
+    char digits[MAX_NUMERAL_LENGTH + 1];
+    int length = snprintf(digits, sizeof digits, "%.0Lf", schema_number(number));
+    return length > MAX_NUMERAL_LENGTH || strcmp(digits, wide) != 0;
+}
+
+enum value_type schema_type_of(const json_t *value) {
+    static const enum value_type TYPES[] = {
+        [JSON_OBJECT] = TYPE_OBJECT, [JSON_ARRAY] = TYPE_ARRAY,   [JSON_STRING] = TYPE_STRING,
+        [JSON_TRUE] = TYPE_BOOLEAN,  [JSON_FALSE] = TYPE_BOOLEAN, [JSON_NULL] = TYPE_NULL,
+    };
+    if (schema_is_number(value)) {
+        return json_real_value(value) == floor(json_real_value(value)) ? TYPE_INTEGER : TYPE_FRACTION;
+    }
+    return value ? TYPES[json_typeof(value)] : 0;
+}
+
+bool schema_are_equal(struct compilation *compilation, json_t *left, json_t *right) {
+    if (json_is_string(left)) {
+        return compilation_spend(compilation, 2 + json_string_length(left) / 64) && json_equal(left, right);
+    }
+    enum value_type type = schema_type_of(left);
+    if (!compilation_spend(compilation, 6) || type != schema_type_of(right)) {
+        return false;
+    }
+    if (type & TYPE_NUMBER) {
+        return schema_number(left) == schema_number(right);
+    }
+    if (json_array_size(left) != json_array_size(right) ||
+        json_object_size(left) != json_object_size(right)) {
+        return false;
+    }
+    const char *key;
+    size_t at;
+    json_t *part;
+    json_array_foreach (left, at, part) {
+        if (!schema_are_equal(compilation, part, json_array_get(right, at))) {
+            return false;
+        }
+    }
+    json_object_keylen_foreach (left, key, at, part) {
+        if (!compilation_spend(compilation, at / 8) ||
+            !schema_are_equal(compilation, part, json_object_getn(right, key, at))) {
+            return false;
+        }
+    }
+    return type & (TYPE_ARRAY | TYPE_OBJECT) || left == right;
+}
+
+json_t *schema_describe(struct schema_compiler *compiler, json_t *value) {
+    compilation_spend(compiler->compilation, 150 * (json_array_size(value) + json_object_size(value)));
+    json_t *part;
+    if (json_is_array(value)) {
+        json_t *items = json_array();
+        size_t index;
+        json_array_foreach (value, index, part) {
+            json_array_append_new(items, json_pack("{s:O}", "const", part));
+        }
+        return schema_keep(compiler, json_pack("{s:s, s:o, s:b, s:I}", "type", "array", "prefixItems", items,
+                                               "items", false, "minItems", (json_int_t)index));
+    }
+    json_t *properties = json_object();
+    json_t *required = json_array();
+    const char *key;
+    size_t length;
+    json_object_keylen_foreach (value, key, length, part) {
+        json_object_setn_new(properties, key, length, json_pack("{s:O}", "const", part));
+        json_array_append_new(required, json_stringn(key, length));
+    }
+    return schema_keep(compiler, json_pack("{s:s, s:o, s:o, s:b}", "type", "object", "properties", properties,
+                                           "required", required, "additionalProperties", false));
+}
 
 enum {
     STEPS_PER_TERM = 60
@@ -224,4 +368,29 @@ struct summary terms_summarize(struct schema_compiler *compiler, struct terms te
     }
     summary.values.count = kept;
     return summary;
+}
+
+struct dfa schema_pattern(struct schema_compiler *compiler, struct word pattern, enum regex_mode mode) {
+    struct buffer key = {0};
+    *buffer_extend(&key, 1) = mode;
+    buffer_append(&key, pattern.text, pattern.length);
+    compilation_spend(compiler->compilation, 10 + key.length / 4);
+    struct dfa *dfa = map_get(&compiler->dfas, key.data, key.length);
+    if (!dfa) {
+        dfa = compilation_new(compiler->compilation, 1, sizeof *dfa);
+        *dfa = regex_compile(compiler->compilation, pattern, mode);
+        map_put(&compiler->dfas, key.data, key.length, dfa);
+    }
+    buffer_free(&key);
+    return *dfa;
+}
+
+void schema_restrict(struct schema_compiler *compiler, struct language *language,
+                     enum combination combination, struct dfa dfa) {
+    bool is_first = combination == IN_BOTH && language->dfa.states == compiler->any_text.states;
+    language->dfa = is_first ? dfa : dfa_combine(compiler->compilation, language->dfa, combination, dfa);
+}
+
+bool schema_language_has(struct schema_compiler *compiler, struct language language, struct word word) {
+    return compilation_spend(compiler->compilation, word.length) && language_has(&language, word);
 }

@@ -1,12 +1,128 @@
-/* Strings, numbers, booleans and null. */
+#include "grammar/schema/scalars.h"
+
 #include <math.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "grammar/schema_parts.h"
+#include "grammar/schema/string_format.h"
 
-/* Takes `description`. The rule there is NO_TEXT until it is made. */
+static void restrict_to_format(struct schema_compiler *compiler, struct language *language, json_t *term) {
+    const struct string_format *format =
+        string_format_find(json_string_value(json_object_get(term, "format")));
+    if (format) {
+        schema_locate_errors(compiler, term, "format");
+        struct word pattern = {format->pattern, strlen(format->pattern)};
+        schema_restrict(compiler, language, IN_BOTH, schema_pattern(compiler, pattern, REGEX_WHOLE));
+        language->max_length = MIN(language->max_length, format->max_length ? format->max_length : UNLIMITED);
+    }
+}
+
+/* The strings among `values` that `language` has. */
+static struct dfa of_listed(struct schema_compiler *compiler, struct terms values, struct language language) {
+    struct word *words = compilation_new(compiler->compilation, values.count, sizeof *words);
+    size_t count = 0;
+    for (size_t i = 0; i < values.count; i++) {
+        if (json_is_string(values.items[i]) &&
+            schema_language_has(compiler, language, schema_word(values.items[i]))) {
+            words[count++] = schema_word(values.items[i]);
+        }
+    }
+    return dfa_of_words(compiler->compilation, words, count);
+}
+
+static void exclude_listed(struct schema_compiler *compiler, struct language *language, json_t *listed) {
+    struct terms values = {compilation_new(compiler->compilation, json_array_size(listed), sizeof(json_t *))};
+    for (; values.count < json_array_size(listed); values.count++) {
+        values.items[values.count] = json_array_get(listed, values.count);
+    }
+    schema_restrict(compiler, language, IN_FIRST_ONLY, of_listed(compiler, values, *language));
+}
+
+/* A validator that treats formats as annotations finds this format in every string, so no string fits its
+ * negation. That is an error if it would drop strings that the schema asks for by another format, a pattern
+ * or a list. */
+static void exclude_format(struct schema_compiler *compiler, struct language *language, struct terms terms,
+                           const struct schema_node *violation, bool is_asked_for) {
+    json_t *format = json_object_get(violation->negated, "format");
+    for (size_t i = 0; i < terms.count; i++) {
+        is_asked_for &= !json_equal(format, json_object_get(terms.items[i], "format"));
+    }
+    if (is_asked_for) {
+        schema_locate_errors(compiler, violation->schema, NULL);
+        compilation_fail(compiler->compilation,
+                         "cannot be enforced, since it needs a string not to have the format %s",
+                         json_string_value(format));
+    }
+    language->dfa = dfa_of_words(compiler->compilation, NULL, 0);
+}
+
+struct language schema_strings(struct schema_compiler *compiler, struct terms terms,
+                               const struct summary *summary) {
+    struct language language = {compiler->any_text, summary->length.min, summary->length.max};
+    for (size_t i = 0; i < terms.count; i++) {
+        json_t *pattern = json_object_get(terms.items[i], "pattern");
+        if (pattern) {
+            schema_locate_errors(compiler, terms.items[i], "pattern");
+            schema_restrict(compiler, &language, IN_BOTH,
+                            schema_pattern(compiler, schema_word(pattern), REGEX_SEARCH));
+        }
+        restrict_to_format(compiler, &language, terms.items[i]);
+    }
+    bool is_asked_for = summary->lists_values || language.dfa.states != compiler->any_text.states;
+    for (size_t i = 0; i < terms.count; i++) {
+        const struct schema_node *violation = term_violation(compiler, terms.items[i], NO_MATCH);
+        if (violation) {
+            schema_locate_errors(compiler, violation->negated, "pattern");
+            struct word pattern = schema_word(json_object_get(violation->negated, "pattern"));
+            schema_restrict(compiler, &language, IN_FIRST_ONLY,
+                            schema_pattern(compiler, pattern, REGEX_SEARCH_EITHER));
+        }
+        violation = term_violation(compiler, terms.items[i], OTHER_SCALAR);
+        if (violation && !summary->lists_values) {
+            exclude_listed(compiler, &language, json_object_get(violation->negated, "enum"));
+        }
+    }
+    compiler->compilation->keyword = NULL;
+    if (summary->lists_values) {
+        language = (struct language){of_listed(compiler, summary->values, language), 0, UNLIMITED};
+    }
+    for (size_t i = 0; i < terms.count && !dfa_is_empty(language.dfa); i++) {
+        const struct schema_node *violation = term_violation(compiler, terms.items[i], OTHER_FORMAT);
+        if (violation) {
+            exclude_format(compiler, &language, terms, violation, is_asked_for);
+        }
+    }
+    return language;
+}
+
+struct dfa schema_dfa(struct schema_compiler *compiler, struct language language) {
+    if (language.min_length > 0 || language.max_length != UNLIMITED) {
+        schema_restrict(compiler, &language, IN_BOTH,
+                        dfa_of_lengths(compiler->compilation, language.min_length, language.max_length));
+    }
+    return language.dfa;
+}
+
+struct language schema_unite(struct schema_compiler *compiler, struct cases cases, schema_speller *spell) {
+    struct language all = {dfa_of_words(compiler->compilation, NULL, 0), 0, UNLIMITED};
+    for (size_t i = 0; i < cases.count && !compiler->compilation->failed; i++) {
+        struct summary summary = terms_summarize(compiler, cases.all[i]);
+        struct language language = spell(compiler, cases.all[i], &summary);
+        if (cases.count == 1) {
+            return language;
+        }
+        schema_restrict(compiler, &all, IN_EITHER, schema_dfa(compiler, language));
+    }
+    return all;
+}
+
+struct language schema_all_strings(struct schema_compiler *compiler, struct terms terms) {
+    return schema_unite(compiler, schema_cases(compiler, terms_with(compiler, terms, compiler->any_string)),
+                        schema_strings);
+}
+
+/* The cache's entry for `description`, which it frees. A new entry is NO_TEXT. */
 static int32_t *remember(struct schema_compiler *compiler, struct buffer *description) {
     compilation_spend(compiler->compilation, 50 + description->length / 4);
     int32_t *rule = map_get(&compiler->scalars, description->data, description->length);
@@ -143,7 +259,7 @@ static size_t spell_number(struct compilation *compilation, struct word *words, 
     return count;
 }
 
-/* All that is spelt without quotes and can be listed. */
+/* true, false, null, and the numbers of "enum" or "const". */
 static int32_t define_bare_words(struct schema_compiler *compiler, struct terms terms,
                                  const struct summary *summary, const struct numerals *numerals) {
     static const char *const NAMES[] = {[JSON_TRUE] = "true", [JSON_FALSE] = "false", [JSON_NULL] = "null"};

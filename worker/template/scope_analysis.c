@@ -1,6 +1,6 @@
-/* Jinja settles at compile time which scope owns a name. If a scope's first use of a name is to set it,
- * outside any `if`, and no scope round it uses the name, then it hides a given variable from the scope's very
- * start: a loop or a macro that runs before the `set` finds it undefined. This pass writes that into the
+/* Jinja decides at compile time which scope owns a name. If a scope's first use of a name is to set it,
+ * outside any `if`, and no enclosing scope uses the name, then it shadows a context variable from the scope's
+ * very start: a loop or a macro that runs before the `set` finds it undefined. This pass writes that into the
  * tree. */
 #include "template/ast.h"
 

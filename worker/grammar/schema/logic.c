@@ -1,11 +1,135 @@
-/* "not", "if" and dependencies, as branches. A value does not fit a schema if it breaks any one keyword, so a
- * negation is a union with a branch for each. Negations are made once and listed late, which lets them refer
- * to themselves. */
-#include "base/memory.h"
-#include "grammar/schema_parts.h"
-#include "grammar/string_format.h"
+#include "grammar/schema/logic.h"
 
-/* The branches that are being listed. */
+#include "base/memory.h"
+#include "grammar/schema/string_format.h"
+
+/* Incomplete proofs that terms are unsatisfiable. They avoid negating the other branches of most oneOfs, and
+ * prune the cases of a negation. */
+
+struct proof {
+    int depth; /* how far to look inside the value */
+    bool reads_patterns;
+};
+
+static const struct proof QUICK = {1, false};
+static const struct proof THOROUGH = {4, true};
+
+static bool is_impossible(struct schema_compiler *compiler, struct terms terms, struct proof proof);
+
+static struct proof inside(struct proof proof) {
+    proof.depth--;
+    return proof;
+}
+
+static struct terms terms_of_property(struct schema_compiler *compiler, struct terms terms,
+                                      struct word name) {
+    struct terms value = {0};
+    for (size_t i = 0; i < terms.count && compilation_spend(compiler->compilation, 10 + name.length / 8);
+         i++) {
+        json_t *term = terms.items[i];
+        json_t *schema = json_object_getn(json_object_get(term, "properties"), name.text, name.length);
+        if (!schema && !json_object_get(term, "patternProperties")) {
+            schema = json_object_get(term, "additionalProperties");
+        }
+        value = terms_with(compiler, value, schema);
+    }
+    return value;
+}
+
+static bool has_impossible_property(struct schema_compiler *compiler, struct terms terms,
+                                    struct proof proof) {
+    for (size_t i = 0; i < terms.count && proof.depth > 0 && !compiler->compilation->failed; i++) {
+        size_t index;
+        json_t *name;
+        json_array_foreach (json_object_get(terms.items[i], "required"), index, name) {
+            if (is_impossible(compiler, terms_of_property(compiler, terms, schema_word(name)),
+                              inside(proof))) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+static bool has_impossible_item(struct schema_compiler *compiler, struct terms terms, size_t count,
+                                struct proof proof) {
+    count = MIN(count, terms_prefix_length(terms) + 1);
+    for (size_t i = 0; i < count && proof.depth > 0; i++) {
+        if (is_impossible(compiler, terms_of_item(compiler, terms, i), inside(proof))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Whether no string fits all the patterns, and the list if there is one. */
+static bool have_no_match(struct schema_compiler *compiler, struct terms terms,
+                          const struct summary *summary) {
+    struct language language = {compiler->any_text, summary->length.min, summary->length.max};
+    for (size_t i = 0; i < terms.count; i++) {
+        json_t *pattern = json_object_get(terms.items[i], "pattern");
+        if (pattern) {
+            schema_restrict(compiler, &language, IN_BOTH,
+                            schema_pattern(compiler, schema_word(pattern), REGEX_SEARCH_EITHER));
+        }
+    }
+    for (size_t i = 0; i < summary->values.count; i++) {
+        json_t *value = summary->values.items[i];
+        if (!json_is_string(value) || schema_language_has(compiler, language, schema_word(value))) {
+            return false;
+        }
+    }
+    return summary->lists_values || dfa_is_empty(language.dfa);
+}
+
+static bool is_plainly_impossible(struct schema_compiler *compiler, struct terms terms, struct proof proof) {
+    struct summary summary = terms_summarize(compiler, terms);
+    struct bound low = summary.low;
+    struct bound high = summary.high;
+    bool is_open = (low.is_exclusive || high.is_exclusive) && !low.is_rounded && !high.is_rounded;
+    if (low.value > high.value || (low.value == high.value && is_open)) {
+        summary.types &= ~TYPE_NUMBER;
+    }
+    if (summary.length.min > summary.length.max) {
+        summary.types &= ~TYPE_STRING;
+    }
+    bool reads_patterns = proof.reads_patterns && (summary.types == TYPE_STRING || summary.lists_values);
+    if ((summary.lists_values && summary.values.count == 0) ||
+        (reads_patterns && have_no_match(compiler, terms, &summary))) {
+        return true;
+    }
+    return !(summary.types & ~(TYPE_ARRAY | TYPE_OBJECT)) &&
+           (!(summary.types & TYPE_ARRAY) || summary.items.min > summary.items.max ||
+            has_impossible_item(compiler, terms, summary.items.min, proof)) &&
+           (!(summary.types & TYPE_OBJECT) || has_impossible_property(compiler, terms, proof));
+}
+
+/* After a failure, everything is impossible. */
+static bool is_impossible(struct schema_compiler *compiler, struct terms terms, struct proof proof) {
+    if (compiler->compilation->failed || is_plainly_impossible(compiler, terms, proof)) {
+        return true;
+    }
+    const struct schema_node *branches = terms_take_branches(compiler, &terms, ONE_OF);
+    size_t index;
+    json_t *branch;
+    json_array_foreach (branches ? branches->schema : NULL, index, branch) {
+        if (!is_impossible(compiler, terms_with(compiler, terms, branch), proof)) {
+            return false;
+        }
+    }
+    return branches != NULL;
+}
+
+bool schema_is_excluded(struct schema_compiler *compiler, struct terms terms, json_t *schema) {
+    struct terms both = terms_with(compiler, terms, schema);
+    return is_impossible(compiler, both, QUICK) || is_impossible(compiler, both, THOROUGH);
+}
+
+/* "not", "if" and dependencies, as branches. A value does not fit a schema if it breaks any one keyword, so a
+ * negation is a union with a branch for each. A negation is made once and expanded lazily, so it may be
+ * recursive. */
+
+/* The negation that is being expanded. */
 struct negator {
     struct schema_compiler *compiler;
     const struct schema_node *cause;
@@ -200,7 +324,7 @@ static json_t *with_member(struct word name, json_t *term) {
                      term);
 }
 
-/* A test of one member, as in most "if"s, gets branches of its own: proofs see into those, and not into a
+/* A test of one member, as in most "if"s, becomes plain branches, since the proofs cannot see into a
  * violation. With more members the branches would multiply. */
 static void negate_members(const struct negator *negator) {
     json_t *required = get(negator, "required");
@@ -284,7 +408,7 @@ static void negate_combinations(const struct negator *negator) {
     }
 }
 
-void schema_list_negations(struct schema_compiler *compiler, struct schema_node *negation) {
+static void list_negations(struct schema_compiler *compiler, struct schema_node *negation) {
     struct negator negator = {compiler, negation, negation->negated, negation->schema};
     const struct schema_node *node = schema_node(compiler, negation->negated);
     if (json_array_size(negator.branches) > 0 || !compilation_spend(compiler->compilation, 200)) {
@@ -348,4 +472,93 @@ json_t *schema_conditions(struct schema_compiler *compiler, const struct schema_
         add_dependencies(compiler, conditions, json_object_get(schema, DEPENDENCIES[i]), &cause);
     }
     return conditions;
+}
+
+/* Choosing among branches, until what is left of the terms is a plain conjunction. */
+
+enum {
+    MAX_CASES = 256
+};
+
+/* A branch of oneOf must not fit the others. The discriminator is required no sooner than here: a validator
+ * does not require it, so no proof that a value fails the oneOf may rest on it. */
+struct terms *schema_branches(struct schema_compiler *compiler, struct terms context,
+                              const struct schema_node *branches) {
+    struct compilation *compilation = compiler->compilation;
+    size_t count = json_array_size(branches->schema);
+    struct terms *all = compilation_new(compilation, count, sizeof *all);
+    schema_locate_errors(compiler, branches->schema, NULL);
+    context = terms_with(compiler, context, branches->tag);
+    for (size_t i = 0; i < count && !compilation->failed; i++) {
+        json_t *branch = json_array_get(branches->schema, i);
+        struct terms own = terms_with(compiler, context, branch);
+        all[i] = own;
+        for (size_t j = 0; j < i && branches->branching == ONE_OF; j++) {
+            json_t *other = json_array_get(branches->schema, j);
+            if (!schema_is_excluded(compiler, own, other)) {
+                all[i] = terms_with(compiler, all[i], schema_negation(compiler, other, branches));
+                all[j] = terms_with(compiler, all[j], schema_negation(compiler, branch, branches));
+            }
+        }
+    }
+    return all;
+}
+
+/* Whether the terms have the schema, or a copy of it. */
+static bool includes(struct schema_compiler *compiler, struct terms terms, json_t *schema) {
+    for (size_t i = 0; i < terms.count; i++) {
+        if (terms.items[i] == schema) {
+            return true;
+        }
+        const struct schema_node *node = schema_node(compiler, terms.items[i]);
+        if (node && node->resource == schema_node(compiler, schema)->resource &&
+            schema_are_equal(compiler->compilation, terms.items[i], schema)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+struct search {
+    struct schema_compiler *compiler;
+    struct cases cases;
+    size_t capacity;
+};
+
+static void add_cases(struct search *search, struct terms terms) {
+    struct schema_compiler *compiler = search->compiler;
+    if (compiler->compilation->failed || is_plainly_impossible(compiler, terms, QUICK)) {
+        return;
+    }
+    struct schema_node *branches = terms_take_branches(compiler, &terms, NEGATION);
+    while (branches && branches->negated && schema_is_excluded(compiler, terms, branches->negated)) {
+        branches = terms_take_branches(compiler, &terms, NEGATION);
+    }
+    if (!branches) {
+        if (search->cases.count == MAX_CASES) {
+            compilation_fail(compiler->compilation, "too complex: it makes more than %d cases for one value",
+                             MAX_CASES);
+        }
+        search->cases.all =
+            memory_grow(search->cases.all, &search->capacity, search->cases.count + 1, sizeof terms);
+        search->cases.all[search->cases.count++] = terms;
+        return;
+    }
+    if (branches->negated) {
+        if (includes(compiler, terms, branches->negated)) {
+            return;
+        }
+        list_negations(compiler, branches);
+    }
+    struct terms *all = schema_branches(compiler, terms, branches);
+    for (size_t i = 0; i < json_array_size(branches->schema); i++) {
+        add_cases(search, all[i]);
+    }
+}
+
+struct cases schema_cases(struct schema_compiler *compiler, struct terms terms) {
+    struct search search = {compiler};
+    add_cases(&search, terms);
+    compilation_own(compiler->compilation, search.cases.all);
+    return search.cases;
 }

@@ -1,0 +1,8 @@
+/* Validates a schema as it is written, resolves each $ref, and refuses what cannot be enforced. Unknown
+ * keywords are annotations. */
+#pragma once
+
+#include "grammar/schema/terms.h"
+
+/* After it, keywords have the right types, and no $ref leads back to itself for the same value. */
+void schema_check(struct schema_compiler *compiler, json_t *root);
