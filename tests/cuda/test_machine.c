@@ -96,6 +96,55 @@ static void decoding_neither_allocates_nor_stalls(void **state) {
     }
 }
 
+/* Appends the bits of each stream's log-probability. */
+static void sample_decode(struct buffer *out, struct model *model) {
+    struct backend *backend = model_backend(model);
+    const struct sample_row greedy[STREAMS] = {0};
+    struct sample_result results[STREAMS];
+    struct error error;
+    backend->ops->submit_sample(backend, model_logits(model), greedy, STREAMS);
+    assert_true(backend->ops->wait(backend, results, &error));
+    for (int i = 0; i < STREAMS; i++) {
+        buffer_format(out, "%d %a\n", results[i].sampled.token, results[i].sampled.logprob);
+    }
+}
+
+/* As a draft model and its target would. */
+static void two_models_on_one_gpu_keep_their_own_graphs_and_results(void **state) {
+    struct fixture draft = {
+        tiny_model_write(&(struct tiny_model){.seed = 2, .hidden_size = 32, .layers = 1})};
+    void *fixtures[] = {*state, &draft};
+    struct model *models[2];
+    struct buffer alone[2] = {0};
+    struct buffer together[2] = {0};
+    for (int i = 0; i < 2; i++) {
+        struct error error;
+        models[i] = load(&fixtures[i], BF16.settings, SMALL, &error);
+        assert_non_null(models[i]);
+        for (int position = 0; position < 3; position++) {
+            submit_decode(models[i], position);
+            sample_decode(&alone[i], models[i]);
+        }
+    }
+    struct emulated_machine before = emulated;
+    for (int position = 0; position < 3; position++) {
+        submit_decode(models[0], position);
+        submit_decode(models[1], position);
+        sample_decode(&together[0], models[0]);
+        sample_decode(&together[1], models[1]);
+    }
+    assert_int_equal(emulated.allocations, before.allocations);
+    assert_int_equal(emulated.graph_launches - before.graph_launches, 6);
+    assert_string_not_equal(alone[0].data, alone[1].data);
+    for (int i = 0; i < 2; i++) {
+        assert_string_equal(together[i].data, alone[i].data);
+        buffer_free(&alone[i]);
+        buffer_free(&together[i]);
+        forward_rig_close(models[i]);
+    }
+    folder_remove(draft.directory);
+}
+
 static void drafted_rows_replay_a_graph_but_a_prompt_does_not(void **state) {
     struct error error;
     struct model *model = load(state, BF16.settings, SMALL, &error);
@@ -404,6 +453,7 @@ static void bits_do_not_depend_on_how_attention_is_spread(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(decoding_neither_allocates_nor_stalls),
+        TEST(two_models_on_one_gpu_keep_their_own_graphs_and_results),
         TEST(drafted_rows_replay_a_graph_but_a_prompt_does_not),
         TEST(only_a_batch_with_an_adapter_pays_for_it),
         TEST(experts_are_not_planned_for_the_library),
