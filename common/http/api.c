@@ -5,7 +5,7 @@
 #include "base/bearer.h"
 #include "base/clock.h"
 #include "base/memory.h"
-#include "http/api_call_request.h"
+#include "http/api_call.h"
 #include "http/server/http_server.h"
 #include "protocol/json_text.h"
 
@@ -160,7 +160,7 @@ static void serve_post(struct api *api, const struct route *route, struct exchan
     } else if (trouble) {
         exchange_refuse(exchange, STATUS_UNAVAILABLE, "server_unavailable", "%s", trouble);
     } else {
-        api_call_request_read(&api->calls, route->endpoint, exchange);
+        api_call_begin(&api->calls, route->endpoint, exchange);
     }
 }
 

@@ -1,9 +1,15 @@
 #include "http/api_call.h"
 
+#include <event2/buffer.h>
+#include <stdatomic.h>
+#include <string.h>
+
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/random_id.h"
 
 enum {
+    MAX_INLINE_BYTES = 32 << 10, /* of a body that is parsed on the loop */
     PAUSE_BYTES = 256 << 10,
     MAX_BACKLOG_BYTES = 4 << 20, /* for jobs that cannot be paused */
     MAX_GATHERED_BYTES = 64 << 20,
@@ -11,7 +17,26 @@ enum {
     CUT_OFF_GRACE_MS = 1000,
 };
 
-const char CALL_SERVER_STOPPING[] = "the server is stopping; send the request again";
+static const char SERVER_STOPPING[] = "the server is stopping; send the request again";
+
+/* A call until its jobs start. */
+struct pending_call {
+    struct calls *calls;
+    const struct endpoint *endpoint;
+    struct exchange *exchange;
+    atomic_bool is_gone;
+    struct evbuffer *body;
+    char *id;
+    int64_t arrived_ms; /* by the executor's clock */
+
+    bool is_valid;
+    struct error error;
+    struct parsed_request parsed;
+    struct written_job {
+        char *id;
+        struct job_body *body;
+    } * jobs; /* [parsed.job_count] */
+};
 
 struct slot {
     struct call *call;
@@ -187,14 +212,14 @@ static void on_drained(void *call) {
 }
 
 static void on_overdue(void *call) {
-    refuse(call, STATUS_UNAVAILABLE, "server_stopping", CALL_SERVER_STOPPING);
+    refuse(call, STATUS_UNAVAILABLE, "server_stopping", SERVER_STOPPING);
 }
 
 static void on_deadline(void *call) {
     fail(call, ERROR_DEADLINE_EXCEEDED, "the job was not finished by its deadline");
 }
 
-static void start_jobs(struct call *call, const struct api_call_request *request) {
+static void start_jobs(struct call *call, const struct pending_call *request) {
     const struct executor *executor = &call->calls->executor;
     for (size_t i = 0; i < call->slot_count; i++) {
         const struct job_spec job = {
@@ -213,12 +238,12 @@ static void start_jobs(struct call *call, const struct api_call_request *request
     call->calls->job_count += call->slot_count;
 }
 
-void api_call_begin(struct calls *calls, struct exchange *exchange, struct api_call_request *request,
-                    const char *model) {
+static void run_call(struct pending_call *request, const char *model) {
+    struct calls *calls = request->calls;
     static const struct exchange_callbacks callbacks = {free_call, on_drained, on_overdue};
     struct parsed_request *parsed = &request->parsed;
     struct call *call = memory_new(1, sizeof *call + parsed->job_count * sizeof(struct slot));
-    *call = (struct call){calls, request->endpoint, exchange};
+    *call = (struct call){calls, request->endpoint, request->exchange};
     call->choices_per_job = parsed->choice_count;
     call->stream = parsed->stream;
     call->slot_count = parsed->job_count;
@@ -228,6 +253,115 @@ void api_call_begin(struct calls *calls, struct exchange *exchange, struct api_c
         watch_schedule(call->deadline,
                        MAX(parsed->envelope.deadline_ms - executor_now_ms(&calls->executor), 0));
     }
-    exchange_set_callbacks(exchange, &callbacks, call);
+    exchange_set_callbacks(call->exchange, &callbacks, call);
     start_jobs(call, request);
+}
+
+static void write_jobs(struct pending_call *request) {
+    const struct parsed_request *parsed = &request->parsed;
+    struct json_slice_cursor prompt = {.container = &parsed->prompts};
+    request->jobs = memory_new(parsed->job_count, sizeof *request->jobs);
+    for (size_t i = 0; i < parsed->job_count; i++) {
+        struct written_job *job = &request->jobs[i];
+        job->id = json_slice_next(&prompt) ? memory_format("%s-%zu", request->id, i)
+                                           : memory_copy_text(request->id);
+        job->body = parsed_request_job(parsed, job->id, &prompt.value);
+    }
+}
+
+static void parse(void *context) {
+    struct pending_call *request = context;
+    if (request->is_gone) {
+        return;
+    }
+    size_t length = evbuffer_get_length(request->body);
+    const char *body = length > 0 ? (const char *)evbuffer_pullup(request->body, -1) : "";
+    request->is_valid = parsed_request_read(&request->parsed, request->endpoint->read, body, length,
+                                            request->arrived_ms, &request->error);
+    if (request->is_valid) {
+        write_jobs(request);
+    }
+}
+
+static void refuse_request(struct exchange *exchange, const struct error *error) {
+    if (strcmp(error->message, PROMPT_IS_REQUIRED) != 0) {
+        exchange_fail(exchange, error);
+        return;
+    }
+    struct buffer body = {0};
+    buffer_format(&body, "{\"error\":\"%s\"}", PROMPT_IS_REQUIRED);
+    exchange_reply_json(exchange, STATUS_BAD_REQUEST, &body);
+}
+
+static void admit(struct pending_call *request) {
+    struct calls *calls = request->calls;
+    const struct parsed_request *parsed = &request->parsed;
+    const char *model = NULL;
+    if (request->is_valid) {
+        model =
+            calls->executor.ops->resolve_model(calls->executor.self, parsed->envelope.model, &request->error);
+    }
+    if (!model) {
+        refuse_request(request->exchange, &request->error);
+    } else if (parsed->job_count > calls->max_jobs) {
+        exchange_refuse(request->exchange, STATUS_BAD_REQUEST, error_code_name(ERROR_INVALID_REQUEST),
+                        "prompt lists %zu prompts, and this server takes %zu jobs at once (--http-max-jobs); "
+                        "send fewer in each request",
+                        parsed->job_count, calls->max_jobs);
+    } else if (calls->job_count + parsed->job_count > calls->max_jobs) {
+        exchange_refuse(
+            request->exchange, STATUS_BUSY, "server_busy",
+            "%zu jobs are running or queued, and %zu more would pass the limit of %zu (--http-max-jobs)",
+            calls->job_count, parsed->job_count, calls->max_jobs);
+    } else {
+        run_call(request, model);
+    }
+}
+
+static void finish_parsing(void *context, bool abandoned) {
+    struct pending_call *request = context;
+    if (!abandoned && !request->is_gone) {
+        admit(request);
+    }
+    for (size_t i = 0; request->jobs && i < request->parsed.job_count; i++) {
+        free(request->jobs[i].id);
+        job_body_free(request->jobs[i].body);
+    }
+    free(request->jobs);
+    free(request->id);
+    parsed_request_free(&request->parsed);
+    evbuffer_free(request->body);
+    free(request);
+}
+
+static void on_parsing_gone(void *context) {
+    struct pending_call *request = context;
+    request->is_gone = true;
+}
+
+static void on_parsing_overdue(void *context) {
+    struct pending_call *request = context;
+    request->is_gone = true;
+    exchange_refuse(request->exchange, STATUS_UNAVAILABLE, "server_stopping", "%s", SERVER_STOPPING);
+}
+
+void api_call_begin(struct calls *calls, const struct endpoint *endpoint, struct exchange *exchange) {
+    static const struct exchange_callbacks callbacks = {.on_gone = on_parsing_gone,
+                                                        .on_overdue = on_parsing_overdue};
+    struct pending_call *request = memory_new(1, sizeof *request);
+    *request = (struct pending_call){
+        .calls = calls,
+        .endpoint = endpoint,
+        .exchange = exchange,
+        .body = exchange_take_body(exchange),
+        .id = random_id_new(endpoint->id_prefix, HTTP_ID_BYTES),
+        .arrived_ms = executor_now_ms(&calls->executor),
+    };
+    if (evbuffer_get_length(request->body) > MAX_INLINE_BYTES) {
+        exchange_set_callbacks(exchange, &callbacks, request);
+        background_submit(calls->parsing, parse, finish_parsing, request);
+    } else {
+        parse(request);
+        finish_parsing(request, false);
+    }
 }

@@ -1,4 +1,4 @@
-/* One request that generates text, from its body to the end of its answer. */
+/* One call of an endpoint that runs jobs, from its body to the end of its answer. */
 #pragma once
 
 #include "base/background.h"
@@ -15,22 +15,5 @@ struct calls {
     size_t paused_count; /* of calls that wait for their client to read */
 };
 
-struct written_job {
-    char *id;
-    struct job_body *body;
-};
-
-/* A valid body, and the jobs that it stands for. */
-struct api_call_request {
-    const struct endpoint *endpoint;
-    char *id;
-    int64_t arrived_ms; /* by the executor's clock */
-    struct parsed_request parsed;
-    struct written_job *jobs; /* [parsed request.job_count] */
-};
-
-extern const char CALL_SERVER_STOPPING[];
-
-/* Starts the jobs, and answers the exchange later. Takes parts of the parsed request over. */
-void api_call_begin(struct calls *calls, struct exchange *exchange, struct api_call_request *request,
-                    const char *model);
+/* Takes the request's body, and answers the exchange, now or later. A large body is parsed off the loop. */
+void api_call_begin(struct calls *calls, const struct endpoint *endpoint, struct exchange *exchange);

@@ -402,6 +402,9 @@ bool json_slice_is_word(const struct json_slice *value, const char *word) {
         value->length > LONGEST_ESCAPE_BYTES * length + QUOTE_BYTES) {
         return false;
     }
+    if (!memchr(value->text, '\\', value->length)) {
+        return value->length == length + QUOTE_BYTES && memcmp(value->text + 1, word, length) == 0;
+    }
     struct buffer text = {0};
     bool same = json_slice_append_string(&text, value) && text.length == length &&
                 strcmp(buffer_text(&text), word) == 0;

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/buffer.h"
-#include <stdbool.h>
 
 enum {
     JSON_ESCAPED_BYTE_SIZE = 6 /* the most that a byte of a string can take */

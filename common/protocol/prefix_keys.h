@@ -2,8 +2,9 @@
  * their prompt, so any worker can route for any model, with no tokenizer and in bounded time. */
 #pragma once
 
-#include "protocol/job_body.h"
 #include <stdint.h>
+
+#include "protocol/job_body.h"
 
 /* Keys are 32 tokens apart at first and a sixth of the depth later, up to about 130,000 tokens. */
 enum {

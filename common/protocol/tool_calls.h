@@ -2,10 +2,11 @@
  * empty. */
 #pragma once
 
-#include "base/buffer.h"
-#include "base/error.h"
 #include <jansson.h>
 #include <stdbool.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
 
 enum {
     CALL_ID_LENGTH = 9, /* letters and digits: Mistral's templates take no other ids */

@@ -1,10 +1,13 @@
 /* --brokers: the queue, and what goes with it: the worker's keys in Redis, and its role. */
+#include <unistd.h>
+
 #include "app/listener.h"
 #include "app/modes.h"
-#include "app/role.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "fleet/heartbeat.h"
+#include "fleet/prefill/provider.h"
+#include "fleet/prefill/requester.h"
 #include "redis/redis.h"
 #include "transport/kafka/kafka_transport.h"
 
@@ -18,9 +21,14 @@ struct kafka_listener {
     struct worker *worker;
     struct kafka_transport *kafka;
     struct heartbeat *heartbeat; /* NULL without Redis */
-    struct role role;
     enum state state;
     bool stopped_in_order;
+
+    /* What --role adds: nothing, or one side of remote prefill. */
+    struct prefill_pool pool;
+    struct provider *provider;
+    struct requester *requester;
+    struct tcp_port kv_port; /* its descriptor is -1 unless this is a decode worker */
 };
 
 static void on_cache_events(void *self, const struct cache_event *events, size_t count) {
@@ -42,9 +50,9 @@ static void read_status(void *self, struct worker_status *status) {
         .jobs_done = work.jobs_done,
         .jobs_failed = work.jobs_failed,
         .queued_batch_jobs = work.queued_jobs[PRIORITY_BATCH],
-        .remote_prefills = listener->role.pool.prefills,
-        .remote_prefills_failed = listener->role.pool.failed_prefills,
-        .remote_blocks = listener->role.pool.blocks,
+        .remote_prefills = listener->pool.prefills,
+        .remote_prefills_failed = listener->pool.failed_prefills,
+        .remote_blocks = listener->pool.blocks,
         .oldest_queued_ms = work.oldest_queued_ms,
         .measured = kafka_transport_queues(listener->kafka),
     };
@@ -106,7 +114,7 @@ static void start_role(void *self) {
     struct kafka_listener *listener = self;
     const struct worker *worker = listener->worker;
     const struct settings *settings = worker->settings;
-    const struct prefill_pool pool = {
+    listener->pool = (struct prefill_pool){
         .loop = worker->loop,
         .service = worker->service,
         .info = runner_model_info(worker->checkpoint.runner),
@@ -116,9 +124,25 @@ static void start_role(void *self) {
         .model = settings->served_model_name,
         .worker = worker->id,
     };
+    prefill_pool_join(&listener->pool, kafka_transport_fleet_key(listener->kafka));
     struct error error;
-    if (!role_start(&listener->role, &pool, kafka_transport_fleet_key(listener->kafka), join_kafka, listener,
-                    &error)) {
+    if (settings->role == ROLE_PREFILL) {
+        listener->provider = provider_new(&listener->pool, join_kafka, listener, &error);
+    } else if (settings->role == ROLE_DECODE) {
+        const struct prefill_queue_settings wanted = {
+            .max_local_length = settings->max_local_prefill_length,
+            .max_queue_size = settings->max_prefill_queue_size,
+            .timeout_ms = settings->remote_prefill_timeout_ms,
+            .address = listener->kv_port.address,
+            .on_ready = join_kafka,
+            .ready_context = listener,
+        };
+        listener->requester = requester_new(&listener->pool, &listener->kv_port, &wanted, &error);
+    } else {
+        join_kafka(listener);
+        return;
+    }
+    if (!listener->provider && !listener->requester) {
         main_fail(listener, &error);
     }
 }
@@ -149,7 +173,11 @@ static void stop_kafka(void *self) {
 static void stop(void *self) {
     struct kafka_listener *listener = self;
     set_state(listener, STATE_STOPPING);
-    role_stop(&listener->role, stop_kafka, listener);
+    if (listener->provider) {
+        provider_stop(listener->provider, stop_kafka);
+    } else {
+        stop_kafka(listener);
+    }
 }
 
 static bool start(void *self, struct error *error) {
@@ -212,14 +240,32 @@ static void free_listener(void *self) {
     if (listener->kafka) {
         kafka_transport_free(listener->kafka);
     }
-    role_free(&listener->role);
+    provider_free(listener->provider);
+    requester_free(listener->requester);
+    if (listener->kv_port.descriptor >= 0) {
+        close(listener->kv_port.descriptor);
+    }
     free(listener);
+}
+
+static bool open_kv_port(struct kafka_listener *listener, struct error *error) {
+    const struct settings *settings = listener->worker->settings;
+    struct tcp_port port;
+    if (settings->role != ROLE_DECODE) {
+        return true;
+    }
+    if (!tcp_listen(&port, settings->kv_listen, error)) {
+        return error_prefix(error, "--kv-listen");
+    }
+    listener->kv_port = port;
+    log_info("prefill workers deliver to %s (--kv-listen)", port.address);
+    return true;
 }
 
 static void *open_listener(struct worker *worker, struct error *error) {
     struct kafka_listener *listener = memory_new(1, sizeof *listener);
-    *listener = (struct kafka_listener){.worker = worker, .role = {worker->settings}};
-    if (!redis_check_url(worker->settings->common.redis, error) || !role_listen(&listener->role, error) ||
+    *listener = (struct kafka_listener){.worker = worker, .kv_port.descriptor = -1};
+    if (!redis_check_url(worker->settings->common.redis, error) || !open_kv_port(listener, error) ||
         !connect_kafka(listener, error)) {
         free_listener(listener);
         return NULL;

@@ -4,6 +4,12 @@
 #include "protocol/field_values.h"
 #include "protocol/json_tree.h"
 
+/* They follow each API's own table. */
+static const struct api_field COMMON_FIELDS[] = {
+    {"echo", .use = API_FIELD_REFUSED, .reason = "use /v1/completions"},
+    {"prompt_logprobs", .use = API_FIELD_REFUSED, .reason = "use /v1/completions"},
+};
+
 void api_fields_warn(struct parsed_request *parsed, const char *format, ...) {
     struct buffer line = {0};
     va_list arguments;
@@ -43,29 +49,34 @@ static bool check_field(struct parsed_request *parsed, const struct api_field *f
     return !value->text || field->kind == KIND_NONE || field_check(&rule, value, error);
 }
 
+static struct json_slice find_last(const struct json_slice *object, const char *name) {
+    struct json_slice last = {0};
+    struct json_slice_cursor member = {.container = object};
+    while (json_slice_next(&member)) {
+        if (json_slice_is_word(&member.key, name) && json_slice_type(&member.value) != JSON_NULL) {
+            last = member.value;
+        }
+    }
+    return last;
+}
+
 bool api_fields_read(struct json_slice *values, struct parsed_request *parsed, const struct api_field *fields,
                      size_t count, struct error *error) {
-    const char **names = memory_new(count + 1, sizeof *names);
-    for (size_t i = 0; i < count; i++) {
-        names[i] = fields[i].name;
-        values[i] = (struct json_slice){0};
+    const char **names = memory_new(count + COUNT_OF(COMMON_FIELDS) + 1, sizeof *names);
+    bool valid = true;
+    for (size_t i = 0; valid && i < count + COUNT_OF(COMMON_FIELDS); i++) {
+        const struct api_field *field = i < count ? &fields[i] : &COMMON_FIELDS[i - count];
+        struct json_slice value = find_last(&parsed->body, field->name);
+        valid = check_field(parsed, field, &value, error);
+        names[i] = field->name;
+        if (i < count) {
+            values[i] = value;
+        }
     }
     parsed_request_share_members(parsed, names);
     free(names);
-    struct json_slice_cursor member = {.container = &parsed->body};
-    while (json_slice_next(&member)) {
-        for (size_t i = 0; i < count && json_slice_type(&member.value) != JSON_NULL; i++) {
-            if (json_slice_is_word(&member.key, fields[i].name)) {
-                values[i] = member.value;
-            }
-        }
-    }
-    for (size_t i = 0; i < count; i++) {
-        if (!check_field(parsed, &fields[i], &values[i], error)) {
-            return false;
-        }
-    }
-    return parsed->choice_count == 1 || error_set(error, ERROR_INVALID_REQUEST, "n must be 1 in this API");
+    return valid &&
+           (parsed->choice_count == 1 || error_set(error, ERROR_INVALID_REQUEST, "n must be 1 in this API"));
 }
 
 bool api_fields_rename(struct parsed_request *parsed, enum field_id id, const char *name,

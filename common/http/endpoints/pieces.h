@@ -1,5 +1,6 @@
 /* A delta as pieces in the order in which they were said, for the APIs whose answer is a list of items. */
 #pragma once
+
 #include "protocol/delta.h"
 
 enum piece_kind {

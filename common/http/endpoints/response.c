@@ -4,8 +4,115 @@
 #include <stdio.h>
 
 #include "base/memory.h"
+#include "base/wide_json.h"
 #include "http/endpoints/pieces.h"
 #include "protocol/json_text.h"
+
+enum item_kind {
+    ITEM_REASONING,
+    ITEM_MESSAGE,
+    ITEM_CALL,
+    ITEM_CUSTOM_CALL,
+};
+
+struct response_item {
+    enum item_kind kind;
+    char *id;
+    const char *status; /* NULL while it is in progress */
+    struct buffer text; /* of a call, its arguments */
+    struct buffer logprobs;
+    char *call_id;
+    char *name;      /* NULL unless it is a call */
+    char *namespace; /* or NULL */
+};
+
+static const struct {
+    const char *text_name;   /* how events name its text */
+    const char *member_name; /* the member that has the whole text */
+    const char *members;     /* that every such item has */
+} KINDS[] = {
+    [ITEM_REASONING] = {"reasoning_text", "text", "\"type\":\"reasoning\",\"summary\":[]"},
+    [ITEM_MESSAGE] = {"output_text", "text", "\"type\":\"message\",\"role\":\"assistant\""},
+    [ITEM_CALL] = {"function_call_arguments", "arguments", "\"type\":\"function_call\""},
+    [ITEM_CUSTOM_CALL] = {"custom_tool_call_input", "input", "\"type\":\"custom_tool_call\""},
+};
+
+void response_note_tool(json_t **tools, const char *function, size_t namespace_length, bool is_custom) {
+    *tools = *tools ? *tools : json_object();
+    json_object_set_new(*tools, function, json_pack("[ib]", (int)namespace_length, is_custom));
+}
+
+/* Makes the item a call of the tool that the called function stands for. */
+static void item_set_call(struct response_item *item, const struct tool_call *call, const json_t *tools) {
+    const char *function = buffer_text(&call->name);
+    int namespace_length = 0;
+    int is_custom = false;
+    json_unpack(json_object_get(tools, function), "[ib]", &namespace_length, &is_custom);
+    item->kind = is_custom ? ITEM_CUSTOM_CALL : ITEM_CALL;
+    item->call_id = memory_copy_text(call->id);
+    item->name = memory_copy_text(namespace_length > 0 ? function + namespace_length + 1 : function);
+    item->namespace = namespace_length > 0 ? memory_format("%.*s", namespace_length, function) : NULL;
+}
+
+/* Takes a custom tool's text out of the arguments that it came in. Where there is none, they are the text. */
+static void item_take_input(struct buffer *input, struct response_item *item) {
+    json_t *arguments = wide_json_load(buffer_text(&item->text), item->text.length, JSON_ALLOW_NUL, NULL);
+    const json_t *text = json_object_get(arguments, "input");
+    if (json_is_string(text)) {
+        buffer_append(input, json_string_value(text), json_string_length(text));
+    } else {
+        buffer_append(input, buffer_text(&item->text), item->text.length);
+    }
+    buffer_free(&item->text);
+    json_decref(arguments);
+}
+
+/* Appends `,"name":text`, and for a message the log-probabilities. */
+static void item_write_text(struct buffer *out, enum item_kind kind, const char *name,
+                            const struct buffer *text, const struct buffer *logprobs) {
+    buffer_format(out, ",\"%s\":", name);
+    json_text_append_string(out, buffer_text(text), text->length);
+    if (kind == ITEM_MESSAGE) {
+        buffer_format(out, ",\"logprobs\":[%s]", buffer_text(logprobs));
+    }
+}
+
+/* The one part of a message or of reasoning. */
+static void item_write_part(struct buffer *out, const struct response_item *item) {
+    buffer_format(out, "{\"type\":\"%s\"%s", KINDS[item->kind].text_name,
+                  item->kind == ITEM_MESSAGE ? ",\"annotations\":[]" : "");
+    item_write_text(out, item->kind, "text", &item->text, &item->logprobs);
+    buffer_append_text(out, "}");
+}
+
+static void item_write(struct buffer *out, const struct response_item *item) {
+    buffer_format(out, "{\"id\":\"%s\",%s,\"status\":\"%s\"", item->id, KINDS[item->kind].members,
+                  item->status ? item->status : "in_progress");
+    if (item->name) {
+        json_text_append_member(out, "call_id", item->call_id);
+        json_text_append_member(out, "name", item->name);
+        if (item->namespace) {
+            json_text_append_member(out, "namespace", item->namespace);
+        }
+        item_write_text(out, item->kind, KINDS[item->kind].member_name, &item->text, NULL);
+    } else {
+        buffer_append_text(out, ",\"content\":[");
+        if (item->status) {
+            item_write_part(out, item);
+        }
+        buffer_append_text(out, "]");
+    }
+    buffer_append_text(out, "}");
+}
+
+static void item_free(struct response_item *item) {
+    buffer_free(&item->text);
+    buffer_free(&item->logprobs);
+    free(item->id);
+    free(item->call_id);
+    free(item->name);
+    free(item->namespace);
+}
 
 static const char *status_of(enum finish_reason finish) {
     static const char *const names[] = {
@@ -40,7 +147,7 @@ static void write_object(struct buffer *out, const struct response *response, co
     buffer_append_text(out, ",\"output\":[");
     for (size_t i = 0; i < response->item_count; i++) {
         buffer_append_text(out, i > 0 ? "," : "");
-        response_item_write(out, &response->items[i]);
+        item_write(out, &response->items[i]);
     }
     buffer_append_text(out, "]");
     if (outcome) {
@@ -78,7 +185,7 @@ static bool is_writing(const struct response *response, enum item_kind kind) {
 static void write_item_event(struct buffer *out, struct response *response, const char *type) {
     begin_event(out, response, type);
     buffer_format(out, ",\"output_index\":%zu,\"item\":", response->item_count - 1);
-    response_item_write(out, last_item(response));
+    item_write(out, last_item(response));
     end_event(out);
 }
 
@@ -96,15 +203,15 @@ static void write_part_event(struct buffer *out, struct response *response, cons
     if (!last_item(response)->name) {
         begin_content_event(out, response, "content_part", step);
         buffer_append_text(out, ",\"part\":");
-        response_item_write_part(out, last_item(response));
+        item_write_part(out, last_item(response));
         end_event(out);
     }
 }
 
 static void extend_item(struct buffer *out, struct response *response, const struct buffer *text) {
     struct response_item *item = last_item(response);
-    begin_content_event(out, response, response_item_text_name(item->kind), "delta");
-    response_item_write_text(out, item->kind, "delta", text, &response->logprobs);
+    begin_content_event(out, response, KINDS[item->kind].text_name, "delta");
+    item_write_text(out, item->kind, "delta", text, &response->logprobs);
     end_event(out);
     buffer_append(&item->text, buffer_text(text), text->length);
     if (item->kind == ITEM_MESSAGE) {
@@ -117,14 +224,13 @@ static void close_item(struct buffer *out, struct response *response, enum finis
     struct response_item *item = last_item(response);
     if (item->kind == ITEM_CUSTOM_CALL) {
         struct buffer input = {0};
-        response_item_take_input(&input, item);
+        item_take_input(&input, item);
         extend_item(out, response, &input);
         buffer_free(&input);
     }
     item->status = status_of(finish);
-    begin_content_event(out, response, response_item_text_name(item->kind), "done");
-    response_item_write_text(out, item->kind, response_item_member_name(item->kind), &item->text,
-                             &item->logprobs);
+    begin_content_event(out, response, KINDS[item->kind].text_name, "done");
+    item_write_text(out, item->kind, KINDS[item->kind].member_name, &item->text, &item->logprobs);
     if (item->kind == ITEM_CALL) {
         json_text_append_member(out, "name", item->name);
     }
@@ -144,7 +250,7 @@ static void open_item(struct buffer *out, struct response *response, enum item_k
     }
     struct response_item item = {kind};
     if (call) {
-        response_item_set_call(&item, call, response->converted_tools);
+        item_set_call(&item, call, response->converted_tools);
     }
     item.id = memory_format("%s_%s_%zu", prefixes[item.kind], response->head->id, index);
     response->items = memory_grow(response->items, &response->capacity, index + 1, sizeof *response->items);
@@ -210,7 +316,7 @@ void response_write(struct buffer *out, struct response *response, const struct 
 
 void response_free(struct response *response) {
     for (size_t i = 0; i < response->item_count; i++) {
-        response_item_free(&response->items[i]);
+        item_free(&response->items[i]);
     }
     free(response->items);
     buffer_free(&response->logprobs);

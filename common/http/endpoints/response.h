@@ -1,7 +1,6 @@
 /* An answer in the shape of OpenAI's Responses API: whole, or as server-sent events. */
 #pragma once
 
-#include "http/endpoints/response_item.h"
 #include "protocol/reply.h"
 
 /* Zeroed but for the first three. */
@@ -29,3 +28,7 @@ void response_write_error(struct buffer *out, struct response *response, const c
                           const char *message);
 
 void response_free(struct response *response);
+
+/* Records in `*tools`, which is made if it is NULL, that a function stands for a custom tool, or for one in
+ * the namespace that the first bytes of its name spell. */
+void response_note_tool(json_t **tools, const char *function, size_t namespace_length, bool is_custom);

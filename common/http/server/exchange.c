@@ -41,8 +41,8 @@ void exchange_lose(struct exchange *exchange) {
     if (!request) {
         return;
     }
-    if (exchange->listener) {
-        exchange->listener->on_gone(exchange->context);
+    if (exchange->callbacks) {
+        exchange->callbacks->on_gone(exchange->context);
     }
     /* When a client leaves, libevent detaches its unanswered request for us to free. */
     if (!evhttp_request_get_connection(request)) {
@@ -50,9 +50,9 @@ void exchange_lose(struct exchange *exchange) {
     }
 }
 
-void exchange_set_callbacks(struct exchange *exchange, const struct exchange_callbacks *listener,
+void exchange_set_callbacks(struct exchange *exchange, const struct exchange_callbacks *callbacks,
                             void *context) {
-    exchange->listener = listener;
+    exchange->callbacks = callbacks;
     exchange->context = context;
 }
 
@@ -169,8 +169,8 @@ static void on_drained(struct evhttp_connection *connection, void *context) {
     }
     if (evbuffer_get_length(next_chunk(exchange)) > 0) {
         send_chunk(exchange);
-    } else if (exchange->listener->on_drained) {
-        exchange->listener->on_drained(exchange->context);
+    } else if (exchange->callbacks->on_drained) {
+        exchange->callbacks->on_drained(exchange->context);
     }
 }
 
@@ -204,7 +204,7 @@ bool exchange_is_streaming(const struct exchange *exchange) {
 
 void exchange_end_stream(struct exchange *exchange) {
     if (exchange->is_evicted) { /* its stream lacks events, so it must not seem whole */
-        exchange->listener = NULL;
+        exchange->callbacks = NULL;
         return;
     }
     send_chunk(exchange);

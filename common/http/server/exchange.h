@@ -31,7 +31,7 @@ struct exchange_callbacks {
     void (*on_overdue)(void *context); /* the server is stopping, and waits no longer; may be NULL */
 };
 
-void exchange_set_callbacks(struct exchange *exchange, const struct exchange_callbacks *listener,
+void exchange_set_callbacks(struct exchange *exchange, const struct exchange_callbacks *callbacks,
                             void *context);
 
 bool exchange_is_get(const struct exchange *exchange); /* HEAD too */

@@ -1,4 +1,4 @@
-/* What the server's files share: a server has connections, and a connection has calls. */
+/* Between grpc_server.c and grpc_call.c: a server has connections, and a connection has calls. */
 #pragma once
 
 #include <nghttp2/nghttp2.h>
@@ -33,7 +33,6 @@ struct grpc_connection {
 };
 
 void grpc_connection_open(struct grpc_server *server, int descriptor);
-void grpc_connection_refuse_new_calls(struct grpc_connection *connection);
 void grpc_connection_close(struct grpc_connection *connection);
 
 /* A call is told of its request piece by piece, and lives until its stream closes. */

@@ -8,7 +8,6 @@
 #include "protocol/field_values.h"
 #include "protocol/json_tree.h"
 #include "schemas/backend.pb-c.h"
-#include "transport/grpc/json_mode.h"
 
 const char TRANSLATE_ADAPTER_NAME[] = "LoraAdapter";
 
@@ -239,13 +238,38 @@ static bool add_metadata(json_t *job, const Backend__PredictOptions *options, st
     return added || error_prefix(error, "Metadata");
 }
 
+#define HEX "[0-9a-fA-F]"
+
+/* LocalAI asks for any JSON object by sending this grammar, in GBNF. */
+static const char JSON_MODE_GRAMMAR[] =
+    "root::=object"
+    "value::=object|array|string|number|(\"true\"|\"false\"|\"null\")ws"
+    "object::=\"{\"ws(string\":\"wsvalue(\",\"wsstring\":\"wsvalue)*)?\"}\"ws"
+    "array::=\"[\"ws(value(\",\"wsvalue)*)?\"]\"ws"
+    "string::=\"\\\"\"([^\"\\\\]|\"\\\\\"([\"\\\\/bfnrt]|\"u\"" HEX HEX HEX HEX "))*\"\\\"\"ws"
+    "number::=(\"-\"?([0-9]|[1-9][0-9]*))(\".\"[0-9]+)?([eE][-+]?[0-9]+)?ws"
+    "ws::=([\\t\\n]ws)?";
+
+/* Whatever its white space and comments. */
+static bool is_json_mode(const char *text, size_t length) {
+    const char *expected = JSON_MODE_GRAMMAR;
+    bool in_comment = false;
+    for (size_t i = 0; i < length; i++) {
+        in_comment = text[i] == '#' || (in_comment && text[i] != '\n');
+        if (!in_comment && !isspace((unsigned char)text[i]) && (!*expected || text[i] != *expected++)) {
+            return false;
+        }
+    }
+    return !*expected;
+}
+
 /* LocalAI's vLLM back end takes a schema here too. */
 static bool add_grammar(json_t *job, const ProtobufCBinaryData *grammar, struct error *error) {
     static const struct rule schema_rule = {"Grammar", PARSE_UNLESS_ZERO, "json"};
     if (grammar->len == 0) {
         return true;
     }
-    if (json_mode_is_grammar((const char *)grammar->data, grammar->len)) {
+    if (is_json_mode((const char *)grammar->data, grammar->len)) {
         json_object_set_new(job, "response_format", json_pack("{ss}", "type", "json_object"));
         return true;
     }
