@@ -22,24 +22,25 @@ struct integer_format {
     static constexpr int ROWS_TOGETHER = MMA_OUTPUTS;
     static constexpr float SCALE_FACTOR = 1;
 
-    /* Both are put in the mantissa of 128 or 1,024, the power of two whose last bit is worth 1. */
-    template <dtype OPERAND> static DEVICE_FUNCTION uint32_t difference(uint32_t left, uint32_t right) {
-        constexpr uint32_t ONE = (OPERAND == DTYPE_BF16 ? 0x3F80 : 0x3C00) * BOTH;
-        constexpr uint32_t POWER = (OPERAND == DTYPE_BF16 ? 0x4300 : 0x6400) * BOTH;
-        return fma_pairs<OPERAND>(left | POWER, ONE, right | (POWER | 0x8000 * BOTH));
-    }
+    template <dtype OPERAND> static constexpr uint32_t ONE = (OPERAND == DTYPE_BF16 ? 0x3F80 : 0x3C00) * BOTH;
+    /* 128 or 1,024: the power of two whose last bit is worth 1, so that its mantissa holds an integer. */
+    template <dtype OPERAND>
+    static constexpr uint32_t BASE = (OPERAND == DTYPE_BF16 ? 0x4300 : 0x6400) * BOTH;
+    template <dtype OPERAND> static constexpr uint32_t MINUS_BASE = BASE<OPERAND> | 0x8000 * BOTH;
 };
 
 template <> struct packed_format<DTYPE_U4> : integer_format {
     template <dtype OPERAND> static DEVICE_FUNCTION uint32_t unscaled_pair(uint32_t packed, uint32_t zero) {
-        return difference<OPERAND>(packed & 0xF * BOTH, zero * BOTH);
+        return fma_pairs<OPERAND>((packed & 0xF * BOTH) | BASE<OPERAND>, ONE<OPERAND>,
+                                  zero * BOTH | MINUS_BASE<OPERAND>);
     }
 };
 
 template <> struct packed_format<DTYPE_I8> : integer_format {
     /* The top bit of a byte is worth -128. */
     template <dtype OPERAND> static DEVICE_FUNCTION uint32_t unscaled_pair(uint32_t packed, uint32_t) {
-        return difference<OPERAND>(packed & 0x7F * BOTH, packed & 0x80 * BOTH);
+        return fma_pairs<OPERAND>((packed & 0x7F * BOTH) | BASE<OPERAND>, ONE<OPERAND>,
+                                  (packed & 0x80 * BOTH) | MINUS_BASE<OPERAND>);
     }
 };
 
