@@ -12,15 +12,6 @@ enum {
     DEFAULT_LABELS = 2,
 };
 
-static const struct {
-    const char *name;
-    enum dtype dtype;
-} DTYPES[] = {
-    {"float32", DTYPE_F32},
-    {"float16", DTYPE_F16},
-    {"bfloat16", DTYPE_BF16},
-};
-
 static bool read_architecture(struct model_config *config, const json_t *root, struct error *error) {
     const struct family *family = config->family;
     const json_t *list = setting_get(root, "architectures");
@@ -60,9 +51,8 @@ static bool read_sizes(struct model_config *config, const json_t *settings, stru
 static bool read_dtype(struct model_config *config, const json_t *root, struct error *error) {
     const char *key = setting_get(root, "dtype") ? "dtype" : "torch_dtype";
     const json_t *value = setting_get(root, key);
-    for (size_t i = 0; i < COUNT_OF(DTYPES); i++) {
-        if (setting_is_text(value, DTYPES[i].name)) {
-            config->dtype = DTYPES[i].dtype;
+    for (config->dtype = DTYPE_F32; config->dtype <= DTYPE_BF16; config->dtype++) {
+        if (setting_is_text(value, WEIGHT_FORMATS[config->dtype].name)) {
             return true;
         }
     }

@@ -1,57 +1,8 @@
 #include "model/fingerprint.h"
 
-#include <stdatomic.h>
 #include <string.h>
 
 #include "model/families/family.h"
-#include "model/quantized/parallel_rows.h"
-
-struct queue {
-    struct weight_plan *plan;
-    atomic_size_t *next;
-};
-
-/* Frees both. */
-static struct weight_digests finish_both(struct digester *loaded, struct digester *published) {
-    struct weight_digests digests = {digester_finish(loaded), digester_finish(published)};
-    digester_free(loaded);
-    digester_free(published);
-    return digests;
-}
-
-void fingerprint_item(struct planned_weight *item) {
-    struct digester *loaded = digester_new();
-    struct digester *published = digester_new();
-    for (int i = 0; i < item->mapping.module_count; i++) {
-        linear_digest(loaded, published, &item->modules[i]);
-    }
-    item->digests = finish_both(loaded, published);
-}
-
-/* Items differ in size, and the tokenizer may have a core, so a thread takes the next item, not a share. */
-static bool digest_mapped_items(const void *task, size_t first, size_t end) {
-    (void)first;
-    (void)end;
-    const struct queue *queue = task;
-    for (size_t i = (*queue->next)++; i < queue->plan->count; i = (*queue->next)++) {
-        if (queue->plan->items[i].is_mapped) {
-            fingerprint_item(&queue->plan->items[i]);
-        }
-    }
-    return true;
-}
-
-struct weight_digests fingerprint_weights(struct weight_plan *plan, size_t mapped_bytes) {
-    atomic_size_t next = 0;
-    parallel_rows(digest_mapped_items, &(struct queue){plan, &next}, mapped_bytes, 1);
-    struct digester *loaded = digester_new();
-    struct digester *published = digester_new();
-    for (size_t i = 0; i < plan->count; i++) {
-        digester_add(loaded, &plan->items[i].digests.loaded, sizeof(struct digest));
-        digester_add(published, &plan->items[i].digests.published, sizeof(struct digest));
-    }
-    return finish_both(loaded, published);
-}
 
 static void add_rope(struct digester *digester, const struct rope *rope) {
     digester_add_field(digester, "magnitude", &rope->magnitude, sizeof rope->magnitude);

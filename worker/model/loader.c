@@ -1,7 +1,9 @@
 #include "model/loader.h"
 
+#include <stdatomic.h>
+
 #include "base/memory.h"
-#include "model/fingerprint.h"
+#include "model/quantized/parallel_rows.h"
 
 struct loader {
     const struct weight_plan *plan;
@@ -157,6 +159,55 @@ void loader_release(const struct planned_weight *item) {
     }
 }
 
+struct queue {
+    struct weight_plan *plan;
+    atomic_size_t *next;
+};
+
+/* Frees both. */
+static struct weight_digests finish_both(struct digester *loaded, struct digester *published) {
+    struct weight_digests digests = {digester_finish(loaded), digester_finish(published)};
+    digester_free(loaded);
+    digester_free(published);
+    return digests;
+}
+
+static void digest_item(struct planned_weight *item) {
+    struct digester *loaded = digester_new();
+    struct digester *published = digester_new();
+    for (int i = 0; i < item->mapping.module_count; i++) {
+        linear_digest(loaded, published, &item->modules[i]);
+    }
+    item->digests = finish_both(loaded, published);
+}
+
+/* Items differ in size, and the tokenizer may have a core, so a thread takes the next item, not a share. */
+static bool digest_mapped_items(const void *task, size_t first, size_t end) {
+    (void)first;
+    (void)end;
+    const struct queue *queue = task;
+    for (size_t i = (*queue->next)++; i < queue->plan->count; i = (*queue->next)++) {
+        if (queue->plan->items[i].is_mapped) {
+            digest_item(&queue->plan->items[i]);
+        }
+    }
+    return true;
+}
+
+/* Only the items that stay mapped still lack their digests, which this makes on every core: that is the first
+ * reading of their bytes, and most of the time that loading takes. */
+static struct weight_digests digest_weights(struct weight_plan *plan, size_t mapped_bytes) {
+    atomic_size_t next = 0;
+    parallel_rows(digest_mapped_items, &(struct queue){plan, &next}, mapped_bytes, 1);
+    struct digester *loaded = digester_new();
+    struct digester *published = digester_new();
+    for (size_t i = 0; i < plan->count; i++) {
+        digester_add(loaded, &plan->items[i].digests.loaded, sizeof(struct digest));
+        digester_add(published, &plan->items[i].digests.published, sizeof(struct digest));
+    }
+    return finish_both(loaded, published);
+}
+
 /* A weight is in memory twice while it is copied. The largest go first, so the peak is near the end. */
 bool loader_run(struct loaded_weights *loaded, struct weight_plan *plan, const struct model_config *config,
                 const struct placement *placement, struct error *error) {
@@ -165,12 +216,12 @@ bool loader_run(struct loaded_weights *loaded, struct weight_plan *plan, const s
     for (size_t i = 0; done && i < plan->count; i++) {
         done = load_item(&loader, &plan->items[i], error);
         if (done && !plan->items[i].is_mapped) {
-            fingerprint_item(&plan->items[i]);
+            digest_item(&plan->items[i]);
             loader_release(&plan->items[i]);
         }
     }
     if (done) {
-        *loaded = (struct loaded_weights){loader.bytes, fingerprint_weights(plan, loader.mapped_bytes)};
+        *loaded = (struct loaded_weights){loader.bytes, digest_weights(plan, loader.mapped_bytes)};
     }
     return done;
 }

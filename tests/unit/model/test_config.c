@@ -175,6 +175,57 @@ static void a_family_ignores_the_settings_of_others(void **state) {
     assert_int_equal(config.layers->mixer.mla.kv_rank, 0);
 }
 
+static void each_layer_has_its_own_description(void **state) {
+    struct model_config config =
+        read_valid(*state, "{'model_type': 'qwen3_moe', 'architectures': null, 'num_hidden_layers': 2,"
+                           "'intermediate_size': 48, 'moe_intermediate_size': 16, 'mlp_only_layers': [1]}");
+    assert_int_equal(config.layers[0].mlp.kind, MLP_MOE);
+    assert_int_equal(config.layers[0].mlp.expert_size, 16);
+    assert_int_equal(config.layers[0].mlp.size, 0);
+    assert_int_equal(config.layers[1].mlp.kind, MLP_DENSE);
+    assert_int_equal(config.layers[1].mlp.size, 48);
+
+    config = read_valid(*state, "{'model_type': 'gemma3_text', 'architectures': null, 'num_hidden_layers': 2,"
+                                "'sliding_window': 8, 'sliding_window_pattern': 2}");
+    assert_int_equal(model_config_window(&config, 0), 8);
+    assert_int_equal(config.layers[0].mixer.rope, ROPE_LOCAL);
+    assert_int_equal(model_config_window(&config, 1), 0);
+    assert_int_equal(config.layers[1].mixer.rope, ROPE_GLOBAL);
+}
+
+/* A source with no files, whose `path` is the text of its config. */
+static bool has_only_a_config(const struct checkpoint_source *source, const char *name) {
+    (void)source;
+    return strcmp(name, FILE_CONFIG) == 0;
+}
+
+static char *locate_in_one_file(const struct checkpoint_source *source, const char *name) {
+    (void)source;
+    (void)name;
+    return strdup("all.in.one");
+}
+
+static json_t *parse_the_path(const struct checkpoint_source *source, const char *name, size_t flags,
+                              struct error *error) {
+    (void)name;
+    (void)error;
+    return json_loads(source->path, flags, NULL);
+}
+
+static void a_source_needs_no_folder_and_errors_name_its_file(void **state) {
+    (void)state;
+    const struct checkpoint_source_ops ops = {
+        .has = has_only_a_config, .locate = locate_in_one_file, .read_json = parse_the_path};
+    struct checkpoint_source source = {&ops, "{\"model_type\": \"gpt2\"}"};
+    struct model_config config;
+    struct error error;
+    assert_true(model_config_read(&config, &source, &error));
+    assert_int_equal(config.layer_count, 12);
+    source.path = "{\"model_type\": \"gpt2\", \"n_layer\": 0}";
+    assert_false(model_config_read(&config, &source, &error));
+    assert_one_line_says(&error, "all.in.one: num_hidden_layers must be");
+}
+
 static void the_pad_token_is_that_of_transformers(void **state) {
     static const struct {
         const char *changes;
@@ -244,6 +295,8 @@ int main(void) {
         IN_A_FOLDER(a_config_with_both_spellings_keeps_its_theta),
         IN_A_FOLDER(what_cannot_run_is_refused_by_name),
         IN_A_FOLDER(a_family_ignores_the_settings_of_others),
+        IN_A_FOLDER(each_layer_has_its_own_description),
+        IN_A_FOLDER(a_source_needs_no_folder_and_errors_name_its_file),
         IN_A_FOLDER(the_pad_token_is_that_of_transformers),
         IN_A_FOLDER(a_scaling_sets_the_contexts),
         IN_A_FOLDER(a_byte_order_mark_is_skipped),

@@ -1,8 +1,8 @@
 #include "model/quantized/linear.h"
 
 #include <float.h>
+#include <fnmatch.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "base/memory.h"
 
@@ -100,21 +100,21 @@ bool linear_take(struct linear *linear, struct shards *shards, const struct quan
 }
 
 static const struct {
-    const char *ending;
+    const char *pattern;
     bool only_zeros;
 } UNUSED_TENSORS[] = {
-    {".input_scale"},
-    {".input_scale_ub"},
-    {".activation_scale"},
-    {".q_scale"},
-    {".k_scale"},
-    {".v_scale"},
-    {".kv_scale"},
-    {".k_proj.output_scale"},
-    {".v_proj.output_scale"},
-    {".input_zero_point"},
-    {".weight_zero_point", .only_zeros = true},
-    {".bias", .only_zeros = true},
+    {"*.input_scale"},
+    {"*.input_scale_ub"},
+    {"*.activation_scale"},
+    {"*.q_scale"},
+    {"*.k_scale"},
+    {"*.v_scale"},
+    {"*.kv_scale"},
+    {"*.k_proj.output_scale"},
+    {"*.v_proj.output_scale"},
+    {"*.input_zero_point"},
+    {"*.weight_zero_point", .only_zeros = true},
+    {"*.bias", .only_zeros = true},
 };
 
 static bool is_all_zeros(const struct stored_tensor *tensor) {
@@ -127,10 +127,8 @@ static bool is_all_zeros(const struct stored_tensor *tensor) {
 }
 
 static bool is_unused(const struct stored_tensor *tensor) {
-    size_t length = strlen(tensor->name);
     for (size_t i = 0; i < COUNT_OF(UNUSED_TENSORS); i++) {
-        size_t ending = strlen(UNUSED_TENSORS[i].ending);
-        if (length > ending && strcmp(tensor->name + length - ending, UNUSED_TENSORS[i].ending) == 0) {
+        if (fnmatch(UNUSED_TENSORS[i].pattern, tensor->name, 0) == 0) {
             return !UNUSED_TENSORS[i].only_zeros || is_all_zeros(tensor);
         }
     }
