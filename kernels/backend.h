@@ -87,7 +87,8 @@ struct step_limits {
 /* The paged KV cache. Query heads are a multiple of KV heads (GQA). Head sizes are multiples of 16, up to
  * 256. The block size is a power of two from 16 to 256. */
 struct kv_shape {
-    int layers;
+    int layers; /* in a block. The operations' layer n is in cache group n / layers, as its layer n % layers
+                 */
     int query_heads;
     int kv_heads;
     int head_size;
@@ -97,6 +98,11 @@ struct kv_shape {
     int mla_rank;
     /* Keys and values are rounded once more, to e4m3 with no scale, saturating at FP8_LARGEST. */
     bool fp8;
+    int windowed_groups; /* the cache groups after the first. Each group has its own table of blocks */
+};
+
+enum {
+    NO_BLOCK = -1
 };
 
 /* Consecutive rows of a batch that are consecutive positions of one sequence. */
@@ -104,18 +110,21 @@ struct span {
     int32_t first_row;
     int32_t row_count;
     int32_t first_position;
-    int32_t first_block; /* position p is in KV block blocks[first_block + p / block_size] */
+    int32_t first_block; /* position p is in KV block blocks[group][first_block + p / block_size] */
     int32_t adapter;     /* from 1, or 0 for none */
 };
 
 /* Decode rows, which are spans of one row, come first. Spans may share the blocks that precede their own
- * rows, even blocks that another span of this batch fills. No two rows store to the same place. */
+ * rows, even blocks that another span of this batch fills. No two rows store to the same place.
+ *
+ * After group 0, a block that no row of its span attends to may be NO_BLOCK. Where spans share a block of
+ * group 0, a back end may read either one's block of another group for both. */
 struct batch {
     const int32_t *tokens; /* [row_count] ids, or batch_sampled_token */
     int row_count;
     const struct span *spans; /* [span_count] in row order, covering every row */
     int span_count;
-    const int32_t *blocks; /* [block_count] */
+    const int32_t *blocks; /* [kv_group_count][block_count] */
     int block_count;
     const int32_t *output_rows; /* [output_count] ascending: the rows that need logits; perhaps none */
     int output_count;
@@ -294,6 +303,10 @@ struct backend {
     bool overlaps_steps;
     struct step_limits suggested; /* rows and spans that suit the device, for when the user has not said */
 };
+
+static inline int kv_group_count(const struct kv_shape *shape) {
+    return 1 + shape->windowed_groups;
+}
 
 static inline int kv_value_size(const struct kv_shape *shape) {
     return shape->mla_rank > 0 ? shape->mla_rank : shape->head_size;

@@ -33,7 +33,7 @@ static int compare_prefixes(const void *left_row, const void *right_row, void *p
     return left->position - right->position;
 }
 
-void step_group_rows(struct step *step, const struct kv_pool *pool) {
+static void group_rows(struct step *step, const struct kv_pool *pool) {
     if (step->grouped_for == pool) {
         return;
     }
@@ -62,9 +62,22 @@ void step_group_rows(struct step *step, const struct kv_pool *pool) {
     }
 }
 
+int step_enter_layer(struct step *step, const struct kv_pool *pool, int layer) {
+    group_rows(step, pool);
+    int cache_group = layer / pool->shape.layers;
+    ptrdiff_t shift = (ptrdiff_t)(cache_group - step->cache_group) * step->batch->block_count;
+    for (int i = 0; shift != 0 && i < step->batch->row_count; i++) {
+        step->rows[i].blocks += shift;
+        step->by_prefix[i].blocks += shift;
+    }
+    step->cache_group = cache_group;
+    return layer % pool->shape.layers;
+}
+
 void step_prepare(struct step *step, const struct batch *batch, const struct sample_result *samples) {
     step->batch = batch;
     step->grouped_for = NULL;
+    step->cache_group = 0;
     step->last_position = 0;
     for (const struct span *span = batch->spans; span < batch->spans + batch->span_count; span++) {
         step->last_position = MAX(step->last_position, span->first_position + span->row_count - 1);

@@ -27,7 +27,8 @@ struct step {
     struct row_group *row_groups;
     int row_group_count;
     int last_position;                 /* the largest of any row */
-    const struct kv_pool *grouped_for; /* NULL until the step first attends */
+    const struct kv_pool *grouped_for; /* NULL until the step first uses a pool */
+    int cache_group;                   /* whose tables the rows point at */
 };
 
 enum {
@@ -38,8 +39,9 @@ enum {
 /* Makes `batch` the step's. `samples` are the results of the latest submit_sample. */
 void step_prepare(struct step *step, const struct batch *batch, const struct sample_result *samples);
 
-/* Fills `by_prefix` and `row_groups`, unless an earlier layer has. */
-void step_group_rows(struct step *step, const struct kv_pool *pool);
+/* Before an operation on the pool: points the rows at the tables of the layer's cache group, and returns its
+ * number in a block. The first call of a step fills `by_prefix` and `row_groups`. */
+int step_enter_layer(struct step *step, const struct kv_pool *pool, int layer);
 
 /* Whether two rows read the split that starts at `first_position` from the same blocks, and `right`
  * reads no less of it. */

@@ -273,7 +273,7 @@ static void add_row(row_list *list, int row) {
     list->rows |= row << list->count++ * row_list::ROW_BITS;
 }
 
-/* A task may read a block that another span of the batch fills. */
+/* A task may read a block that another span of the batch fills, in any cache group. */
 static void add_inputs(queue_inputs *inputs, const attention_plan *plan, const batch *batch,
                        const attention_task *task) {
     int group = attention_group(&plan->shape);
@@ -284,7 +284,7 @@ static void add_inputs(queue_inputs *inputs, const attention_plan *plan, const b
         int end = MIN(span->first_position + span->row_count, task->end_position);
         for (int position = MAX(span->first_position, task->first_position); position < end; position++) {
             const int32_t *blocks = batch->blocks + position / plan->shape.block_size;
-            if (blocks[span->first_block] == blocks[task->first_block]) {
+            if (plan->shape.windowed_groups > 0 || blocks[span->first_block] == blocks[task->first_block]) {
                 add_row(&inputs->key_rows, span->first_row + position - span->first_position);
                 inputs->first_new_position = MIN(inputs->first_new_position, position);
             }

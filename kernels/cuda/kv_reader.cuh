@@ -27,16 +27,17 @@ template <class Tile, int PARTS> struct kv_reader {
         return position < end_position;
     }
 
-    /* Starts the copies. What lies past the task's end or the head's is not read, and becomes zeros. */
+    /* Starts the copies. What lies past the task's end or the head's, or in a block that a window has
+     * released, is not read, and becomes zeros. */
     DEVICE_FUNCTION void copy(Tile &to, int part) const {
         constexpr int LANES = Tile::PANEL_CHUNKS; /* to a row: together they cover every bank once */
         int first_row = page_row() + threadIdx.x % PAGE_THREADS / LANES;
         int first_chunk = threadIdx.x % LANES;
         int slot_chunks = PARTS * arguments.head_chunks;
         int in_block = (position + first_row) & ((1 << arguments.block_shift) - 1);
-        size_t slot = blockIdx.x * arguments.slots + ((block << arguments.block_shift) + in_block);
+        size_t slot = blockIdx.x * arguments.slots + ((MAX(block, 0) << arguments.block_shift) + in_block);
         const uint4 *from = arguments.layer + slot * slot_chunks + part * arguments.head_chunks;
-        int rows_left = end_position - position - first_row;
+        int rows_left = block == NO_BLOCK ? 0 : end_position - position - first_row;
         UNROLLED
         for (int row = 0; row < PAGE_POSITIONS; row += PAGE_THREADS / LANES) {
             UNROLLED

@@ -34,7 +34,8 @@ struct device_row {
     int32_t adapter; /* from 1, or 0 for none */
 };
 
-/* Always at one address, so that a graph can be replayed for any batch of its bucket. */
+/* One for each cache group, with its own slots and blocks. Always at one address, so that a graph can be
+ * replayed for any batch of its bucket. */
 struct device_batch {
     int32_t row_count;
     int32_t output_count;
@@ -113,5 +114,10 @@ static inline int slot_bytes(const kv_shape *shape) {
 }
 
 static inline uint8_t *pool_layer(const kv_pool *pool, int layer) {
-    return pool->data + (size_t)layer * pool->shape.kv_heads * pool->slots * slot_bytes(&pool->shape);
+    size_t in_block = layer % pool->shape.layers;
+    return pool->data + in_block * pool->shape.kv_heads * pool->slots * slot_bytes(&pool->shape);
+}
+
+static inline const device_batch *layer_batch(const step *step, const kv_pool *pool, int layer) {
+    return step->batch + layer / pool->shape.layers;
 }

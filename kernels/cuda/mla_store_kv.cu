@@ -98,7 +98,7 @@ void cuda_mla_store_kv(step *step, activation *queries, kv_pool *pool, int layer
                                .compressed = (const float2 *)mla->compressed->data,
                                .scale = (const float2 *)mla->norm.scale->data,
                                .rope_table = (const float *)mla->rope_table->data,
-                               .batch = step->batch,
+                               .batch = layer_batch(step, pool, layer),
                                .operand = queries->type,
                                .fp8 = shape->fp8,
                                .epsilon = mla->norm.epsilon,

@@ -166,7 +166,7 @@ void cuda_attend(step *step, activation *out, const activation *queries, const k
                            .layer = (const uint4 *)pool_layer(pool, layer),
                            .partial_sums = pool->plan->partial_sums,
                            .partial_scales = pool->plan->partial_scales,
-                           .batch = step->batch,
+                           .batch = layer_batch(step, pool, layer),
                            .members = step->attention_members,
                            .tasks = step->attention_tasks,
                            .slots = pool->slots,

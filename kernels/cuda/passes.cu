@@ -1,8 +1,10 @@
 #include "kernels/cuda/passes.cuh"
 
-#include "kernels/cuda/attention_plan.cuh"
+#include <algorithm>
+
 #include "kernels/cuda/deferred.cuh"
 #include "kernels/cuda/gemm.cuh"
+#include "kernels/cuda/split_kv.cuh"
 
 constexpr int SMALLEST_BLOCK_SIZE = 16;
 
@@ -37,18 +39,23 @@ void passes_close(passes *passes) {
     drop_graphs(passes);
 }
 
+static int group_count(const passes *passes) {
+    return passes->pool ? kv_group_count(&passes->pool->shape) : 1;
+}
+
 void passes_reserve(passes *passes) {
     passes_close(passes);
     const step_limits *limits = &passes->limits;
-    size_t bytes = staging_bytes<device_batch>(1) + staging_bytes<device_row>(limits->rows) +
+    size_t groups = group_count(passes);
+    size_t bytes = staging_bytes<device_batch>(groups) + groups * staging_bytes<device_row>(limits->rows) +
                    staging_bytes<int32_t>(limits->spans);
     if (passes->pool) {
         const attention_plan *plan = passes->pool->plan;
-        bytes +=
-            staging_bytes<int32_t>((size_t)limits->spans * howmany(limits->positions, SMALLEST_BLOCK_SIZE)) +
-            staging_bytes<attention_member>(bucket_for(limits->rows).rows) +
-            staging_bytes<attention_task>(plan->task_capacity) +
-            staging_bytes<int32_t>(plan->partial_capacity);
+        bytes += groups * staging_bytes<int32_t>((size_t)limits->spans *
+                                                 howmany(limits->positions, SMALLEST_BLOCK_SIZE)) +
+                 staging_bytes<attention_member>(bucket_for(limits->rows).rows) +
+                 staging_bytes<attention_task>(plan->task_capacity) +
+                 staging_bytes<int32_t>(plan->partial_capacity);
     }
     staging_open(passes->common.gpu, &passes->batches, bytes);
     passes->common.batch = (const device_batch *)passes->batches.on_device;
@@ -62,7 +69,7 @@ static void issue(const passes *passes, bucket rows, bucket outputs, variant var
     step.buckets[EXTENT_ROWS] = rows;
     step.buckets[EXTENT_OUTPUTS] = outputs;
     /* Where send_plan puts them. A kernel that knows this starts with one load less. */
-    const char *members = passes->batches.on_device + staging_bytes<device_batch>(1);
+    const char *members = passes->batches.on_device + staging_bytes<device_batch>(group_count(passes));
     step.attention_members = (const attention_member *)members;
     step.attention_tasks = (const attention_task *)(members + staging_bytes<attention_member>(rows.rows));
     step.attention_merges = variant.merges;
@@ -123,7 +130,7 @@ static void record_graphs(passes *passes, forward_pass *pass, void *model) {
     }
 }
 
-static void describe_rows(device_row *rows, const batch *batch, const kv_pool *pool) {
+static void describe_rows(device_row *rows, const batch *batch, const kv_pool *pool, int group) {
     for (const span *span = batch->spans; span < batch->spans + batch->span_count; span++) {
         for (int i = 0; i < span->row_count; i++) {
             int token = batch->tokens[span->first_row + i];
@@ -131,15 +138,16 @@ static void describe_rows(device_row *rows, const batch *batch, const kv_pool *p
             row.adapter = span->adapter;
             if (pool) {
                 int size = pool->shape.block_size;
-                row.slot =
-                    batch->blocks[span->first_block + row.position / size] * size + row.position % size;
+                const int32_t *blocks =
+                    batch->blocks + (size_t)group * batch->block_count + span->first_block;
+                row.slot = blocks[row.position / size] * size + row.position % size;
             }
             rows[span->first_row + i] = row;
         }
     }
 }
 
-/* Right after the header. The members that pad the bucket have nothing to merge. */
+/* Right after the headers. The members that pad the bucket have nothing to merge. */
 static void send_plan(staging *staging, device_batch *header, const attention_plan *plan,
                       const batch *batch) {
     int padded = bucket_for(batch->row_count).rows;
@@ -148,22 +156,35 @@ static void send_plan(staging *staging, device_batch *header, const attention_pl
     memset(members + batch->row_count, 0, (padded - batch->row_count) * sizeof *members);
     staging_add(staging, plan->tasks, plan->task_count);
     header->piece_starts = staging_add(staging, plan->piece_starts, plan->piece_count);
-    header->blocks = staging_add(staging, batch->blocks, batch->block_count);
+}
+
+static const int32_t *send_blocks(staging *staging, const attention_plan *plan, const batch *batch,
+                                  int group) {
+    int32_t *blocks = staging_take<int32_t>(staging, batch->block_count);
+    std::copy_n(batch->blocks + (size_t)group * batch->block_count, batch->block_count, blocks);
+    if (group > 0) {
+        split_kv_fill_windows(plan, blocks);
+    }
+    return staging_destination(staging, blocks);
 }
 
 static void send_batch(passes *passes, const batch *batch) {
     staging *staging = &passes->batches;
     staging_begin(passes->common.gpu, staging);
-    device_batch *header = staging_take<device_batch>(staging, 1);
-    *header = {.row_count = batch->row_count, .output_count = batch->output_count};
+    device_batch *headers = staging_take<device_batch>(staging, group_count(passes));
+    device_batch header = {.row_count = batch->row_count, .output_count = batch->output_count};
     if (passes->pool) {
         attention_plan_batch(passes->pool->plan, batch);
-        send_plan(staging, header, passes->pool->plan, batch);
+        send_plan(staging, &header, passes->pool->plan, batch);
     }
-    device_row *rows = staging_take<device_row>(staging, batch->row_count);
-    describe_rows(rows, batch, passes->pool);
-    header->rows = staging_destination(staging, rows);
-    header->output_rows = staging_add(staging, batch->output_rows, batch->output_count);
+    header.output_rows = staging_add(staging, batch->output_rows, batch->output_count);
+    for (int group = 0; group < group_count(passes); group++) {
+        device_row *rows = staging_take<device_row>(staging, batch->row_count);
+        describe_rows(rows, batch, passes->pool, group);
+        header.rows = staging_destination(staging, rows);
+        header.blocks = passes->pool ? send_blocks(staging, passes->pool->plan, batch, group) : NULL;
+        headers[group] = header;
+    }
     staging_send(passes->common.gpu, staging);
 }
 

@@ -29,7 +29,7 @@ rope_head rope_head_of(const step *step, const deferred_rope *deferred) {
             .layer = pool_layer(deferred->pool, deferred->layer),
             .qkv = deferred->qkv->data,
             .rope_table = rope_table ? (const quad *)rope_table->data : NULL,
-            .batch = step->batch,
+            .batch = layer_batch(step, deferred->pool, deferred->layer),
             .query_norm = head_norm_of(&deferred->rope_args.query_norm),
             .key_norm = head_norm_of(&deferred->rope_args.key_norm),
             .slots = deferred->pool->slots,

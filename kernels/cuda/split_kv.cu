@@ -81,6 +81,17 @@ void split_kv_begin(attention_plan *plan, const batch *batch) {
     }
 }
 
+void split_kv_fill_windows(const attention_plan *plan, int32_t *blocks) {
+    const ordered_span *spans = plan->splitter->spans;
+    for (const ordered_span *span = spans + 1; span < spans + plan->splitter->span_count; span++) {
+        int32_t *own = blocks + span->rows.first_block;
+        const int32_t *previous = blocks + span[-1].rows.first_block;
+        for (int i = 0; i < span->shared_splits * SPLIT_POSITIONS / span->block_size; i++) {
+            own[i] = own[i] == NO_BLOCK ? previous[i] : own[i];
+        }
+    }
+}
+
 int split_kv_shortest_shared(const attention_plan *plan, int least_shared) {
     int shortest = NO_LIMIT;
     for (int i = 0; i < plan->splitter->span_count; i++) {
@@ -137,7 +148,7 @@ static void add_tasks(attention_plan *plan, row_group row_group, int first_split
                 .query_count = count,
                 .first_position = splitter->path[piece],
                 .end_position = MIN(end_split * SPLIT_POSITIONS, last->position + 1),
-                .first_block = row_group.first->rows.first_block,
+                .first_block = row_group.end[-1].rows.first_block,
                 .piece = piece,
                 .earliest_query = lowest_position(&plan->members[query / group], last),
                 .next = NO_TASK,

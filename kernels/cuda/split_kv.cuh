@@ -27,6 +27,10 @@ void split_kv_free(split_kv *splitter);
 /* Orders the members. The rest is about this batch. */
 void split_kv_begin(attention_plan *plan, const batch *batch);
 
+/* A row group reads the table of its last span, whose window may have released blocks that others still read.
+ * This puts theirs into `blocks`, a copy of a windowed group's tables. */
+void split_kv_fill_windows(const attention_plan *plan, int32_t *blocks);
+
 /* The shortest common prefix that makes a row group under `least_shared`, or NO_LIMIT if there is no row
  * group. */
 int split_kv_shortest_shared(const attention_plan *plan, int least_shared);

@@ -64,17 +64,14 @@ static struct job *varied_job(int number) {
     return job;
 }
 
-static void answers_have_the_same_bits_alone_and_in_a_crowd(void **state) {
-    const struct rig_settings crowds[] = {
-        {.rows = 200},
-        {.rows = 37, .spans = 7, .positions = 320, .block_count = 24, .host_blocks = 16},
-    };
-    struct rig *alone = start(*state, &EAGER, (struct rig_settings){.spans = 1, .no_prefix_caching = true});
+static void assert_same_in_crowds(const char *directory, const struct rig_settings *crowds, size_t count) {
+    struct rig *alone =
+        start(directory, &EAGER, (struct rig_settings){.spans = 1, .no_prefix_caching = true});
     for (int number = 0; number < JOB_COUNT; number++) {
         rig_run(alone, varied_job(number));
     }
-    for (size_t i = 0; i < COUNT_OF(crowds); i++) {
-        struct rig *rig = start(*state, &BF16, crowds[i]);
+    for (size_t i = 0; i < count; i++) {
+        struct rig *rig = start(directory, &BF16, crowds[i]);
         for (int number = 0; number < JOB_COUNT; number++) {
             rig_submit(rig, varied_job(number));
         }
@@ -87,10 +84,30 @@ static void answers_have_the_same_bits_alone_and_in_a_crowd(void **state) {
     rig_stop(alone);
 }
 
+static void answers_have_the_same_bits_alone_and_in_a_crowd(void **state) {
+    const struct rig_settings crowds[] = {
+        {.rows = 200},
+        {.rows = 37, .spans = 7, .positions = 320, .block_count = 24, .host_blocks = 16},
+    };
+    assert_same_in_crowds(*state, crowds, COUNT_OF(crowds));
+}
+
+/* The pool could not hold the longest job with all its blocks. The others' windows start in their shared
+ * split, each at its own block. */
+static void answers_have_the_same_bits_when_windows_are_released(void **state) {
+    const struct rig_settings crowds[] = {
+        {.rows = 200, .speculative_tokens = 4},
+        {.rows = 37, .spans = 7, .positions = 320, .block_count = 40, .host_blocks = 48},
+    };
+    assert_same_in_crowds(*state, crowds, COUNT_OF(crowds));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(greedy_answers_are_the_cpus),
         cmocka_unit_test(answers_have_the_same_bits_alone_and_in_a_crowd),
+        cmocka_unit_test_setup_teardown(answers_have_the_same_bits_when_windows_are_released,
+                                        rig_write_windowed_model, folder_tear_down),
     };
     return cmocka_run_group_tests(tests, rig_write_model, folder_tear_down);
 }

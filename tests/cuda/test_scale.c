@@ -212,7 +212,7 @@ static struct model *open_model(const char *directory, const struct sizes *sizes
     const struct model_settings settings = {
         .limits = {sizes->rows, sizes->rows / LOGITS_STRIDE, sizes->rows / sizes->prompts},
         .block_size = MODEL_BLOCK_SIZE,
-        .kv_bytes = kv_block_bytes(&shape) * sizes->rows / LOGITS_STRIDE,
+        .kv_bytes = kv_block_bytes(&shape) * kv_group_count(&shape) * sizes->rows / LOGITS_STRIDE,
         .quantization = quantization,
     };
     struct model *model =

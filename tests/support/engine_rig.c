@@ -19,6 +19,14 @@ int rig_write_model(void **state) {
     return 0;
 }
 
+int rig_write_windowed_model(void **state) {
+    *state = tiny_model_write(&(struct tiny_model){.seed = 1,
+                                                   .layers = 3,
+                                                   .context_length = RIG_CONTEXT_LENGTH,
+                                                   .window = RIG_WINDOW_BLOCKS * RIG_BLOCK_SIZE - 5});
+    return 0;
+}
+
 static int or_default(int value, int fallback) {
     return value > 0 ? value : fallback;
 }
@@ -28,7 +36,7 @@ static struct runner *load_model(struct backend *backend, const char *directory,
     struct error error;
     struct model_config config;
     assert_true(model_config_read(&config, DIRECTORY_SOURCE(directory), &error));
-    struct kv_shape shape = model_config_kv_shape(&config, RIG_BLOCK_SIZE);
+    struct kv_shape shape = model_kv_shape(&config, &(struct model_settings){.block_size = RIG_BLOCK_SIZE});
     struct model_settings model_settings = {
         .limits.rows = or_default(settings.rows, 256),
         .limits.spans = or_default(settings.spans, 16),

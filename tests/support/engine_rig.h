@@ -11,6 +11,7 @@
 enum {
     RIG_BLOCK_SIZE = 16,
     RIG_CONTEXT_LENGTH = 4096,
+    RIG_WINDOW_BLOCKS = 2,
     MAX_RIG_CHOICES = 8,
     MAX_RIG_REPLIES = 8
 };
@@ -81,6 +82,8 @@ struct rig {
 
 /* A group's set-up, for folder_tear_down: the state is the folder of the tiny model. */
 int rig_write_model(void **state);
+/* The same for a Gemma 3 with three cache groups, whose two windows reach RIG_WINDOW_BLOCKS back. */
+int rig_write_windowed_model(void **state);
 
 struct rig *rig_start(const char *directory, struct rig_settings settings);
 void rig_stop(struct rig *rig);

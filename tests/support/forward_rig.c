@@ -37,6 +37,7 @@ struct runner {
     int blocks_each;
     struct batch batch;
     int32_t *tokens;
+    int32_t *blocks;
     struct span *spans;
     int32_t *output_rows;
     float **destinations; /* of the output rows */
@@ -49,6 +50,12 @@ static void add_span(struct runner *runner, const struct scripted_sequence *sequ
     assert(batch->row_count + rows <= runner->info->limits.rows);
     runner->spans[batch->span_count++] =
         (struct span){batch->row_count, rows, start, index * runner->blocks_each, sequence->adapter};
+    const struct cache_groups *groups = &runner->info->cache_groups;
+    for (int group = 1; group < groups->count; group++) {
+        for (int i = 0; i < cache_groups_first_read(groups, group, start / runner->info->block_size); i++) {
+            runner->blocks[group * batch->block_count + index * runner->blocks_each + i] = NO_BLOCK;
+        }
+    }
     for (int position = start; position < start + rows; position++) {
         if (position % sequence->stride == 0) {
             assert(batch->output_count < runner->info->limits.spans);
@@ -113,10 +120,11 @@ void forward_rig_run(struct model *model, const struct scripted_sequence *sequen
         .logits = memory_new(info->limits.spans, forward_rig_width(model) * sizeof(float)),
     };
     int block_count = count * runner.blocks_each;
-    assert(block_count <= info->block_count);
-    int32_t *blocks = memory_new(block_count, sizeof *blocks);
-    for (int i = 0; i < block_count; i++) {
-        blocks[i] = i % runner.blocks_each * count + i / runner.blocks_each;
+    int groups = info->cache_groups.count;
+    assert(groups * block_count <= info->block_count);
+    int32_t *blocks = runner.blocks = memory_new(groups * block_count, sizeof *blocks);
+    for (int i = 0; i < groups * block_count; i++) {
+        blocks[i] = i % runner.blocks_each * groups * count + i / runner.blocks_each;
     }
     runner.batch = (struct batch){
         .tokens = runner.tokens,

@@ -21,5 +21,6 @@ struct scripted_sequence {
     int adapter;
 };
 
-/* Runs a chunk of every unfinished sequence in each step. Their blocks alternate in the pool. */
+/* Runs a chunk of every unfinished sequence in each step. Their blocks alternate in the pool, and those
+ * before a window are released. */
 void forward_rig_run(struct model *model, const struct scripted_sequence *sequences, int count);

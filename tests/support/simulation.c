@@ -43,12 +43,23 @@ static void check_and_mirror(void *mirror, const struct cache_event *event) {
     cache_mirror_apply(mirror, event);
 }
 
+struct cache_groups simulation_groups(const struct simulation_settings *settings) {
+    int windows[(1 + MAX_SIMULATED_WINDOWS) * SIMULATED_LAYERS] = {0};
+    int kv_layers[COUNT_OF(windows)];
+    int count = SIMULATED_LAYERS;
+    for (; count < (int)COUNT_OF(windows) && settings->windows[count / SIMULATED_LAYERS - 1] > 0; count++) {
+        windows[count] = settings->windows[count / SIMULATED_LAYERS - 1];
+    }
+    return cache_groups_deal(kv_layers, windows, count, SIMULATED_BLOCK_SIZE, settings->rows);
+}
+
 struct simulation *simulation_new(const struct simulation_settings *settings) {
     int positions = settings->block_count * SIMULATED_BLOCK_SIZE;
     struct simulation *simulation = memory_new(1, sizeof *simulation);
     simulation->settings = *settings;
-    simulation->pool =
-        block_pool_new(settings->block_count, SIMULATED_BLOCK_SIZE, check_and_mirror, &simulation->mirror);
+    simulation->groups = simulation_groups(settings);
+    simulation->pool = block_pool_new(settings->block_count, SIMULATED_BLOCK_SIZE, &simulation->groups,
+                                      check_and_mirror, &simulation->mirror);
     if (settings->host_slots > 0) {
         block_pool_add_host_tier(simulation->pool, settings->host_slots,
                                  &(struct block_copier){copy_to_host, copy_to_device, simulation});
@@ -70,10 +81,11 @@ static void assert_cached(void *context, const void *hash, size_t size, void *va
     (void)size;
     (void)value;
     struct simulation *simulation = context;
+    struct block_key key = {*(const struct digest *)hash};
     if (cache_mirror_stored_at(&simulation->mirror, CACHE_TIER_DEVICE, hash) < 0) {
-        assert_int_equal(block_pool_locate(simulation->pool, hash), RESIDENCY_HOST);
+        assert_int_equal(block_pool_locate(simulation->pool, key), RESIDENCY_HOST);
     } else {
-        assert_int_not_equal(block_pool_acquire_cached(simulation->pool, hash), NO_BLOCK);
+        assert_int_not_equal(block_pool_acquire_cached(simulation->pool, key), NO_BLOCK);
     }
 }
 
@@ -82,8 +94,10 @@ void simulation_free(struct simulation *simulation) {
         scheduler_remove_hold(simulation->scheduler, &simulation->holds[i]);
     }
     assert_int_equal(block_pool_active(simulation->pool), 0);
-    assert_int_equal(simulation->mirror.tier_counts[CACHE_TIER_HOST],
-                     MIN(simulation->exports, simulation->settings.host_slots));
+    /* Only group 0 has events. */
+    int on_host = MIN(simulation->exports, simulation->settings.host_slots);
+    assert_in_range(simulation->mirror.tier_counts[CACHE_TIER_HOST],
+                    simulation->groups.count > 1 ? 0 : on_host, on_host);
     /* With all that the mirror knows held, taking the rest would evict any block that it does not know. */
     map_each(&simulation->mirror.blocks, assert_cached, simulation);
     while (block_pool_available(simulation->pool) > 0) {
@@ -109,6 +123,7 @@ struct simulated_sequence *simulation_add(struct simulation *simulation, const i
     assert_true(simulation->sequence_count < MAX_SIMULATED_SEQUENCES);
     struct simulated_sequence *simulated = &simulation->sequences[simulation->sequence_count++];
     simulated->sequence.owner = simulated;
+    simulated->sequence.table.prompt_blocks = prompt_length / SIMULATED_BLOCK_SIZE;
     tokens_append(&simulated->sequence.tokens, prompt, prompt_length);
     simulated->sequence.max_length = prompt_length + max_tokens;
     simulated->sequence.priority = simulation->priority;
@@ -139,7 +154,8 @@ void simulation_hold(struct simulation *simulation, struct hold *hold, const str
     scheduler_remove_hold(simulation->scheduler, hold);
     *hold = (struct hold){.priority = simulation->priority};
     scheduler_add_hold(simulation->scheduler, hold);
-    block_table_reuse_cached(&hold->table, simulation->pool, tokens->ids, tokens->count);
+    block_table_gather(&hold->table, simulation->pool, tokens->ids,
+                       (int)tokens->count / SIMULATED_BLOCK_SIZE);
 }
 
 static uint64_t mix(uint64_t hash, uint64_t value) {
@@ -151,36 +167,64 @@ static uint64_t embed(int32_t token, int position) {
     return (uint64_t)position << 32 | (uint32_t)token;
 }
 
-static uint64_t expected_hash(const struct tokens *tokens) {
+static int first_seen(const struct simulation *simulation, int group, int position) {
+    return group == 0 ? 0 : MAX(position + 1 - simulation->settings.windows[group - 1], 0);
+}
+
+static uint64_t expected_hash(const struct simulation *simulation, const struct tokens *tokens) {
+    int count = (int)tokens->count;
+    uint64_t *values = memory_new(count, sizeof *values);
+    for (int position = 0; position < count; position++) {
+        values[position] = embed(tokens->ids[position], position);
+    }
+    for (int layer = simulation->groups.count * SIMULATED_LAYERS - 1; layer >= SIMULATED_LAYERS; layer--) {
+        for (int position = count - 1; position >= 0; position--) {
+            uint64_t hash = 0;
+            for (int seen = first_seen(simulation, layer / SIMULATED_LAYERS, position); seen <= position;
+                 seen++) {
+                hash = mix(hash, values[seen]);
+            }
+            values[position] = hash;
+        }
+    }
     uint64_t first_layer = 0;
     uint64_t second_layer = 0;
-    for (size_t position = 0; position < tokens->count; position++) {
-        first_layer = mix(first_layer, embed(tokens->ids[position], position));
+    for (int position = 0; position < count; position++) {
+        first_layer = mix(first_layer, values[position]);
         second_layer = mix(second_layer, first_layer);
     }
+    free(values);
     return second_layer;
 }
 
-static int slot_of(const struct batch *batch, const struct span *span, int position) {
+static int slot_of(const struct batch *batch, const struct span *span, int group, int position) {
     int index = span->first_block + position / SIMULATED_BLOCK_SIZE;
     assert_true(index < batch->block_count);
-    return batch->blocks[index] * SIMULATED_BLOCK_SIZE + position % SIMULATED_BLOCK_SIZE;
+    int32_t block = batch->blocks[group * batch->block_count + index];
+    assert_int_not_equal(block, NO_BLOCK);
+    return block * SIMULATED_BLOCK_SIZE + position % SIMULATED_BLOCK_SIZE;
 }
 
 /* Stores every row's value, and then replaces each with the hash of all that its row can see. */
-static void run_layer(uint64_t *values, uint64_t *slots, const struct batch *batch) {
+static void run_layer(const struct simulation *simulation, uint64_t *values, int group, uint64_t *slots,
+                      const struct batch *batch) {
     for (const struct span *span = batch->spans; span < batch->spans + batch->span_count; span++) {
         for (int i = 0; i < span->row_count; i++) {
-            slots[slot_of(batch, span, span->first_position + i)] = values[span->first_row + i];
+            slots[slot_of(batch, span, group, span->first_position + i)] = values[span->first_row + i];
         }
     }
     for (const struct span *span = batch->spans; span < batch->spans + batch->span_count; span++) {
         uint64_t hash = 0;
-        for (int position = 0; position < span->first_position + span->row_count; position++) {
-            hash = mix(hash, slots[slot_of(batch, span, position)]);
-            if (position >= span->first_position) {
-                values[span->first_row + position - span->first_position] = hash;
+        int seen = 0;
+        for (int i = 0; i < span->row_count; i++) {
+            if (group > 0) {
+                hash = 0;
+                seen = first_seen(simulation, group, span->first_position + i);
             }
+            for (; seen <= span->first_position + i; seen++) {
+                hash = mix(hash, slots[slot_of(batch, span, group, seen)]);
+            }
+            values[span->first_row + i] = hash;
         }
     }
 }
@@ -195,13 +239,18 @@ static void run_forward(struct simulation *simulation, uint64_t *values, const s
             }
             values[span->first_row + i] = embed(token, span->first_position + i);
 
-            int *written = &simulation->written_in_step[slot_of(batch, span, span->first_position + i)];
-            assert_int_not_equal(*written, simulation->step_count);
-            *written = simulation->step_count;
+            for (int group = 0; group < simulation->groups.count; group++) {
+                int *written =
+                    &simulation->written_in_step[slot_of(batch, span, group, span->first_position + i)];
+                assert_int_not_equal(*written, simulation->step_count);
+                *written = simulation->step_count;
+            }
         }
     }
-    for (int layer = 0; layer < SIMULATED_LAYERS; layer++) {
-        run_layer(values, simulation->slots[layer], batch);
+    for (int group = simulation->groups.count - 1; group >= 0; group--) {
+        for (int layer = 0; layer < SIMULATED_LAYERS; layer++) {
+            run_layer(simulation, values, group, simulation->slots[layer], batch);
+        }
     }
 }
 
@@ -224,7 +273,7 @@ static void accept_samples(struct simulation *simulation, struct plan *plan) {
         }
         struct simulated_sequence *simulated = sequence->owner;
         assert_true(simulated->live);
-        assert_int_equal(simulation->sample_hashes[i], expected_hash(&sequence->tokens));
+        assert_int_equal(simulation->sample_hashes[i], expected_hash(simulation, &sequence->tokens));
         tokens_push(&sequence->tokens, simulation->sampled[i]);
         if ((int)sequence->tokens.count == simulated->stop_length) {
             simulation_remove(simulation, simulated);
@@ -264,7 +313,7 @@ static void check_writes(const struct simulation *simulation, const struct plan 
     for (int i = 0; i < plan->chunk_count; i++) {
         const struct block_table *table = &plan->chunks[i].sequence->table;
         int first = plan->chunks[i].first_position / SIMULATED_BLOCK_SIZE;
-        for (int index = first; index < table->cached_count; index++) {
+        for (int index = first; index < table->groups[0].cached_count; index++) {
             assert_true(cache_mirror_stored_at(&simulation->mirror, CACHE_TIER_DEVICE,
                                                &table->hashes[index]) >= earlier_events);
         }
@@ -272,8 +321,10 @@ static void check_writes(const struct simulation *simulation, const struct plan 
 }
 
 static void count_holders(int *holders, const struct block_table *table) {
-    for (int index = 0; index < table->count; index++) {
-        holders[table->blocks[index]]++;
+    for (const struct group_table *own = table->groups; own < table->groups + MAX_CACHE_GROUPS; own++) {
+        for (int index = own->first; index < own->count; index++) {
+            holders[own->blocks[index]]++;
+        }
     }
 }
 
@@ -298,7 +349,12 @@ static bool interactive_work_fills_the_pool(const struct simulation *simulation,
         left += holders[i] == 0;
     }
     free(holders);
-    return running > 0 && howmany(longest, SIMULATED_BLOCK_SIZE) + running > left;
+    int needed = howmany(longest, SIMULATED_BLOCK_SIZE) + running;
+    for (int group = 1; group < simulation->groups.count; group++) {
+        needed +=
+            MIN(howmany(longest, SIMULATED_BLOCK_SIZE), simulation->groups.most_blocks[group]) + running;
+    }
+    return running > 0 && needed > left;
 }
 
 /* No batch sequence has anything that an interactive one could use. */
@@ -332,12 +388,38 @@ static void check_priorities(const struct simulation *simulation, const struct p
     }
 }
 
+/* Each block is cached under its own group and hash, or is the table's alone. No window has more than its
+ * share. */
+static void check_table(const struct simulation *simulation, const struct block_table *table) {
+    for (int group = 0; group < simulation->groups.count; group++) {
+        const struct group_table *own = &table->groups[group];
+        assert_in_range(own->cached_count, own->first, own->count);
+        assert_true(group == 0 ? own->first == 0
+                               : own->count - own->first <= simulation->groups.most_blocks[group]);
+        for (int index = 0; index < own->count; index++) {
+            if (index < own->first) {
+                assert_true(own->blocks[index] == NO_BLOCK);
+            } else if (index < own->cached_count) {
+                assert_true(
+                    own->blocks[index] ==
+                    block_pool_find(simulation->pool, (struct block_key){table->hashes[index], group}));
+            } else {
+                assert_true(block_pool_ref_count(simulation->pool, own->blocks[index]) == 1);
+            }
+        }
+    }
+}
+
 static void check_pool(const struct simulation *simulation) {
     int *holders = memory_new(simulation->settings.block_count, sizeof *holders);
     for (int i = 0; i < simulation->sequence_count; i++) {
+        if (simulation->sequences[i].live) {
+            check_table(simulation, &simulation->sequences[i].sequence.table);
+        }
         count_holders(holders, &simulation->sequences[i].sequence.table);
     }
     for (int i = 0; i < SIMULATED_HOLDS; i++) {
+        check_table(simulation, &simulation->holds[i].table);
         count_holders(holders, &simulation->holds[i].table);
     }
     struct error error;

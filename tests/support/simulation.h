@@ -3,7 +3,9 @@
  * The device has two layers. The first stores each token with its position; the second stores a hash of all
  * that its row reads of the first; a sample comes from a hash of all that its row reads of the second. So a
  * sample is right only if every row before it read the right blocks, and each is compared with the hash that
- * its sequence's own tokens give. */
+ * its sequence's own tokens give.
+ *
+ * Each of the settings' `windows` puts two sliding layers before those, in a cache group of their own. */
 #pragma once
 
 #include "scheduler/scheduler.h"
@@ -11,7 +13,8 @@
 
 enum {
     SIMULATED_BLOCK_SIZE = 4,
-    SIMULATED_LAYERS = 2,
+    SIMULATED_LAYERS = 2, /* in a block */
+    MAX_SIMULATED_WINDOWS = 2,
     SIMULATED_VOCABULARY = 2, /* so that sequences often agree by chance */
     MAX_SIMULATED_SEQUENCES = 256,
     MAX_SIMULATED_ROWS = 64,
@@ -26,6 +29,7 @@ struct simulation_settings {
     bool prefix_caching;
     int host_slots;
     struct speculation speculation;
+    int windows[MAX_SIMULATED_WINDOWS]; /* up to the first 0 */
 };
 
 struct simulated_sequence {
@@ -37,6 +41,7 @@ struct simulated_sequence {
 
 struct simulation {
     struct simulation_settings settings;
+    struct cache_groups groups;
     struct cache_mirror mirror;
     struct block_pool *pool;
     struct scheduler *scheduler;
@@ -59,6 +64,9 @@ struct simulation {
     uint64_t sample_hashes[MAX_SIMULATED_ROWS]; /* the hashes behind the latest samples */
     int32_t sampled[MAX_SIMULATED_ROWS];
 };
+
+/* The groups that a simulation with these settings has. */
+struct cache_groups simulation_groups(const struct simulation_settings *settings);
 
 struct simulation *simulation_new(const struct simulation_settings *settings);
 

@@ -55,6 +55,12 @@ static json_t *make_config(const struct tiny_model *tiny) {
     for (size_t i = 0; i < COUNT_OF(numbers); i++) {
         json_object_set_new(config, numbers[i].key, json_integer(numbers[i].value));
     }
+    if (tiny->window > 0) {
+        json_object_update_new(config, json_pack("{ss s[s] si si si}", "model_type", "gemma3_text",
+                                                 "architectures", "Gemma3ForCausalLM", "sliding_window",
+                                                 tiny->window, "sliding_window_pattern", 3,
+                                                 "query_pre_attn_scalar", tiny->head_size));
+    }
     return config;
 }
 
@@ -149,6 +155,12 @@ static void add_layer(struct writer *writer) {
     add_matrix(writer, "mlp.gate_proj.weight", tiny->intermediate_size, tiny->hidden_size);
     add_matrix(writer, "mlp.up_proj.weight", tiny->intermediate_size, tiny->hidden_size);
     add_matrix(writer, "mlp.down_proj.weight", tiny->hidden_size, tiny->intermediate_size);
+    if (tiny->window > 0) {
+        add_vector(writer, "self_attn.q_norm.weight", tiny->head_size, 0);
+        add_vector(writer, "self_attn.k_norm.weight", tiny->head_size, 0);
+        add_vector(writer, "pre_feedforward_layernorm.weight", tiny->hidden_size, 0);
+        add_vector(writer, "post_feedforward_layernorm.weight", tiny->hidden_size, 0);
+    }
     if (tiny->attention_bias) {
         add_vector(writer, "self_attn.q_proj.bias", query_width, 0);
         add_vector(writer, "self_attn.k_proj.bias", key_width, 0);

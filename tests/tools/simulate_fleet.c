@@ -69,8 +69,8 @@ static void start_worker(struct simulation *simulation, int index, struct routin
     struct worker *worker = &simulation->workers[index];
     worker->id = memory_format("w%d", index);
     worker->partition = index;
-    worker->pool =
-        block_pool_new(CACHED_PROMPTS * PROMPT_TOKENS / BLOCK_SIZE, BLOCK_SIZE, on_cache_event, worker);
+    worker->pool = block_pool_new(CACHED_PROMPTS * PROMPT_TOKENS / BLOCK_SIZE, BLOCK_SIZE,
+                                  &(struct cache_groups){.count = 1}, on_cache_event, worker);
     settings.worker = worker->id;
     settings.context = worker;
     struct error error;
@@ -87,7 +87,7 @@ static int compute(struct worker *worker, const int32_t *prompt, const struct jo
     struct block_table table = {0};
     int cached = block_table_reuse_cached(&table, worker->pool, prompt, PROMPT_TOKENS);
     block_table_allocate(&table, worker->pool, PROMPT_TOKENS, 0);
-    block_table_cache_full_blocks(&table, worker->pool, prompt, PROMPT_TOKENS);
+    block_table_cache_full_blocks(&table, worker->pool, prompt, PROMPT_TOKENS, false);
     routing_note_prompt(worker->routing, body, NULL, table.hashes, table.hash_count);
     block_table_release(&table, worker->pool);
     block_table_free(&table);

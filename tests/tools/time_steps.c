@@ -38,7 +38,7 @@ static const struct scene SCENES[] = {
 
 struct stage {
     struct model *model;
-    int32_t blocks[MAX_SEQUENCES * TABLE_BLOCKS];
+    int32_t blocks[MAX_CACHE_GROUPS][MAX_SEQUENCES * TABLE_BLOCKS];
     int32_t tokens[MAX_POSITIONS];
 };
 
@@ -59,8 +59,9 @@ static void compute(struct stage *stage, int first_sequence, int count, int firs
             samples[i] = (struct sample_row){.sampling.top_logprobs = NO_LOGPROBS};
         }
         int output_count = position + rows == end ? count : 0;
-        struct batch batch = {stage->tokens,           count * rows, spans,       count, stage->blocks,
-                              COUNT_OF(stage->blocks), outputs,      output_count};
+        struct batch batch = {stage->tokens, count * rows,     spans,
+                              count,         stage->blocks[0], COUNT_OF(stage->blocks[0]),
+                              outputs,       output_count};
         struct sample_result results[MAX_SEQUENCES];
         struct error error;
         model_submit_forward(stage->model, &batch);
@@ -72,10 +73,13 @@ static void compute(struct stage *stage, int first_sequence, int count, int firs
 static void set_scene(struct stage *stage, const struct scene *scene) {
     int next_block = 0;
     for (int sequence = 0; sequence < scene->sequences; sequence++) {
-        int32_t *table = stage->blocks + sequence * TABLE_BLOCKS;
+
         int cached = sequence >= 2 ? scene->shared : 0;
-        for (int i = 0; i * BLOCK_SIZE < scene->context + scene->rows; i++) {
-            table[i] = i * BLOCK_SIZE < cached ? table[i - 2 * TABLE_BLOCKS] : next_block++;
+        for (int group = 0; group < model_info(stage->model)->cache_groups.count; group++) {
+            int32_t *table = stage->blocks[group] + sequence * TABLE_BLOCKS;
+            for (int i = 0; i * BLOCK_SIZE < scene->context + scene->rows; i++) {
+                table[i] = i * BLOCK_SIZE < cached ? table[i - 2 * TABLE_BLOCKS] : next_block++;
+            }
         }
         compute(stage, sequence, 1, cached, scene->context);
     }
@@ -96,8 +100,9 @@ static void report(const struct model_info *info, const struct scene *scene, dou
     double matmuls = rows * (in_layers - in_tail) + scene->sequences * (in_tail + in_head);
     double operations = 2 * matmuls + 4 * rows * seen * query_width * config->layer_count;
     double positions = scene->sequences * (scene->context + scene->rows - scene->shared) + 2 * scene->shared;
-    double bytes = (double)info->weight_bytes - (config->tied_embeddings ? 0 : 2 * in_head) +
-                   positions * (double)kv_block_bytes(&info->kv_shape) / BLOCK_SIZE;
+    double bytes =
+        (double)info->weight_bytes - (config->tied_embeddings ? 0 : 2 * in_head) +
+        positions * (double)kv_block_bytes(&info->kv_shape) * info->cache_groups.count / BLOCK_SIZE;
     printf("%-8s %9.3f ms %8.1f tokens/s %6.1f GB/s %7.1f GFLOP/s\n", scene->name, seconds * 1e3,
            rows / seconds, bytes / seconds * 1e-9, operations / seconds * 1e-9);
 }
@@ -125,7 +130,7 @@ static struct model *load(struct backend *backend, const char *folder, const str
     settings.limits = (struct step_limits){backend->suggested.rows, MAX_SEQUENCES, MAX_POSITIONS};
     settings.block_size = BLOCK_SIZE;
     struct kv_shape shape = model_kv_shape(&config, &settings);
-    settings.kv_bytes = kv_block_bytes(&shape) * MAX_SEQUENCES * TABLE_BLOCKS;
+    settings.kv_bytes = kv_block_bytes(&shape) * kv_group_count(&shape) * MAX_SEQUENCES * TABLE_BLOCKS;
     int64_t start_ms = clock_monotonic_ms();
     struct model *model = model_load(backend, DIRECTORY_SOURCE(folder), &config, &settings, error);
     if (model) {

@@ -78,7 +78,7 @@ static bool load_model(struct checkpoint *checkpoint, const struct settings *set
 }
 
 static void log_loaded(const struct model_info *info, int64_t elapsed_ms) {
-    int64_t pool_tokens = (int64_t)info->block_count * info->block_size;
+    int64_t pool_tokens = model_info_kv_tokens(info);
     log_info("loaded in %" PRId64
              " ms: %zu MiB of weights, a context of %d tokens, %d sequences at once, and up "
              "to %zu MiB of KV cache (%" PRId64 " tokens)",

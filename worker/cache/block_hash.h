@@ -6,6 +6,12 @@
 #include "base/digest.h"
 #include "base/tokens.h"
 
+/* What a block is cached under. */
+struct block_key {
+    struct digest hash;
+    uint8_t group;
+};
+
 /* What stands as the parent of a sequence's first block. `adapter` is a digest of its content, or NULL. */
 struct digest block_hash_root(const struct digest *model_fingerprint, const struct digest *adapter,
                               const struct buffer *cache_salt);

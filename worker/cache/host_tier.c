@@ -7,7 +7,7 @@
 
 struct host_block {
     TAILQ_ENTRY(host_block) link;
-    struct digest hash;
+    struct block_key key;
 };
 
 struct host_tier {
@@ -15,7 +15,7 @@ struct host_tier {
     int host_block_count;
     int used_count;
     TAILQ_HEAD(, host_block) lru; /* the next to be replaced first */
-    struct map index;             /* hash to slot */
+    struct map index;             /* by key */
 };
 
 struct host_tier *host_tier_new(int host_block_count) {
@@ -34,8 +34,8 @@ void host_tier_free(struct host_tier *tier) {
     }
 }
 
-int host_tier_find(const struct host_tier *tier, const struct digest *hash) {
-    const struct host_block *host_block = map_get(&tier->index, hash, sizeof *hash);
+int host_tier_find(const struct host_tier *tier, struct block_key key) {
+    const struct host_block *host_block = map_get(&tier->index, &key, sizeof key);
     return host_block ? (int)(host_block - tier->host_blocks) : NO_HOST_BLOCK;
 }
 
@@ -49,20 +49,20 @@ void host_tier_demote(struct host_tier *tier, int host_block) {
     TAILQ_INSERT_HEAD(&tier->lru, &tier->host_blocks[host_block], link);
 }
 
-const struct digest *host_tier_victim(const struct host_tier *tier) {
-    return tier->used_count < tier->host_block_count ? NULL : &TAILQ_FIRST(&tier->lru)->hash;
+const struct block_key *host_tier_victim(const struct host_tier *tier) {
+    return tier->used_count < tier->host_block_count ? NULL : &TAILQ_FIRST(&tier->lru)->key;
 }
 
-int host_tier_add(struct host_tier *tier, const struct digest *hash) {
+int host_tier_add(struct host_tier *tier, struct block_key key) {
     struct host_block *host_block = TAILQ_FIRST(&tier->lru);
     if (tier->used_count < tier->host_block_count) {
         host_block = &tier->host_blocks[tier->used_count++];
     } else {
         TAILQ_REMOVE(&tier->lru, host_block, link);
-        map_remove(&tier->index, &host_block->hash, sizeof host_block->hash);
+        map_remove(&tier->index, &host_block->key, sizeof host_block->key);
     }
-    host_block->hash = *hash;
-    map_put(&tier->index, hash, sizeof *hash, host_block);
+    host_block->key = key;
+    map_put(&tier->index, &key, sizeof key, host_block);
     TAILQ_INSERT_TAIL(&tier->lru, host_block, link);
     return (int)(host_block - tier->host_blocks);
 }
@@ -71,7 +71,7 @@ bool host_tier_is_consistent(const struct host_tier *tier) {
     int count = 0;
     const struct host_block *host_block;
     TAILQ_FOREACH (host_block, &tier->lru, link) {
-        if (host_tier_find(tier, &host_block->hash) != host_block - tier->host_blocks) {
+        if (host_tier_find(tier, host_block->key) != host_block - tier->host_blocks) {
             return false;
         }
         count++;

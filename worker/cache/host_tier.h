@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "base/digest.h"
+#include "cache/block_hash.h"
 
 enum {
     NO_HOST_BLOCK = -1
@@ -15,17 +15,17 @@ struct host_tier *host_tier_new(int host_block_count);
 /* Takes NULL. */
 void host_tier_free(struct host_tier *tier);
 
-int host_tier_find(const struct host_tier *tier, const struct digest *hash);
+int host_tier_find(const struct host_tier *tier, struct block_key key);
 
 /* Makes a host block the last, or the first, to be replaced. */
 void host_tier_touch(struct host_tier *tier, int host_block);
 void host_tier_demote(struct host_tier *tier, int host_block);
 
-/* The hash that the next host_tier_add will replace; NULL while some host block has never been used. */
-const struct digest *host_tier_victim(const struct host_tier *tier);
+/* The key that the next host_tier_add will replace; NULL while some host block has never been used. */
+const struct block_key *host_tier_victim(const struct host_tier *tier);
 
-/* Gives a new hash the lowest host block never used, or else the victim's, as the most recently used. */
-int host_tier_add(struct host_tier *tier, const struct digest *hash);
+/* Gives a new key the lowest host block never used, or else the victim's, as the most recently used. */
+int host_tier_add(struct host_tier *tier, struct block_key key);
 
 /* Whether the LRU list and the index agree. */
 bool host_tier_is_consistent(const struct host_tier *tier);

@@ -283,7 +283,7 @@ int64_t engine_step_age_ms(const struct engine *engine) {
 }
 
 size_t engine_block_bytes(const struct engine *engine) {
-    return runner_block_bytes(engine->runner);
+    return runner_block_bytes(engine->runner) * runner_model_info(engine->runner)->cache_groups.count;
 }
 
 int engine_piece_blocks(const struct engine *engine) {

@@ -59,6 +59,8 @@ struct prefix_reply {
     uint64_t handle;
     enum prefix_status status;
     int cached_blocks;   /* how many of the prefix's leading blocks are now cached, in any tier */
+    int hit_blocks;      /* after a hold or import: how many a job could skip; with windows, perhaps fewer */
+    int copied_blocks;   /* how many an export or import covered, if it succeeded */
     struct buffer bytes; /* what an export asked for; the reader may take it and leave it zeroed */
 };
 
@@ -105,11 +107,13 @@ int64_t engine_step_age_ms(const struct engine *engine);
 
 /* Moving cached blocks between workers whose model fingerprint, block size and medium are equal.
  *
- * A prefix is the first whole blocks of a job's prompt. Each call below gets one prefix_reply under its
- * handle, unless the device has failed. Exports and imports are served in order, and at most one that
- * succeeds between two steps. */
+ * A prefix is the first whole blocks of a job's prompt; of a windowed cache group, only those of the window
+ * before its end. A piece has its blocks of group 0, then any of group 1, and so on. Each call below gets one
+ * prefix_reply under its handle, unless the device has failed. Exports and imports are served in order, and
+ * at most one that succeeds between two steps. */
 
-/* The size of a block, and the most blocks in one export or import: at least 1, and about 16 MiB. */
+/* The size of a block in all groups, and the most blocks in one export or import: at least 1, and about 16
+ * MiB. */
 size_t engine_block_bytes(const struct engine *engine);
 int engine_piece_blocks(const struct engine *engine);
 

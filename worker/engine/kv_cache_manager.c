@@ -42,7 +42,7 @@ bool kv_cache_manager_open(struct kv_cache_manager *manager, struct runner *runn
                            struct error *error) {
     const struct model_info *info = runner_model_info(runner);
     *manager = (struct kv_cache_manager){
-        .pool = block_pool_new(info->block_count, info->block_size, note_event, manager),
+        .pool = block_pool_new(info->block_count, info->block_size, &info->cache_groups, note_event, manager),
         .runner = runner,
         .outbox = outbox,
     };

@@ -16,14 +16,14 @@ struct prefix_call {
     struct hold hold;     /* to hold: with no block yet */
     struct tokens tokens; /* likewise */
     int first;            /* to export or import */
-    int count;            /* to export */
+    int count;            /* likewise; an import works it out */
     struct buffer bytes;  /* to import */
     STAILQ_ENTRY(prefix_call) link;
 };
 
 struct prefixes;
 
-/* Replies go to the store's `news`. The store and the scheduler outlive the prefixes. */
+/* Replies go to the manager's outbox. The manager and the scheduler outlive the prefixes. */
 struct prefixes *prefixes_new(struct kv_cache_manager *manager, struct scheduler *scheduler,
                               bool prefix_caching);
 void prefixes_free(struct prefixes *prefixes);

@@ -41,6 +41,7 @@ struct forward {
     const struct model_config *config;
     const struct weights *weights;
     struct kv_pool *pool;
+    int kv_layers[MAX_LAYERS];                      /* what the pool knows each layer as */
     struct activation *rope_tables[ROPE_USE_COUNT]; /* NULL for those that the model lacks */
     struct row_state rows[2];                       /* by enum extent */
     struct activation *last_mixed;                  /* the output rows of the last layer's `mixed` */
@@ -51,7 +52,7 @@ struct forward {
 };
 
 /* Makes the activations and the experts, on a back end that has reserved its limits. The caller then sets
- * `pool`. `host` is NULL unless the experts' weights are there. */
+ * `pool` and `kv_layers`. `host` is NULL unless the experts' weights are there. */
 bool forward_prepare(struct forward *forward, struct backend *backend, const struct model_config *config,
                      const struct weights *weights, struct host_experts *host, struct error *error);
 

@@ -38,15 +38,27 @@ static bool check_settings(const struct model_settings *settings, const struct m
     return true;
 }
 
-static bool make_pool(struct model *model, size_t wanted_bytes, struct error *error) {
+struct cache_groups model_cache_groups(int *kv_layers, const struct model_config *config,
+                                       const struct model_settings *settings) {
+    int windows[MAX_LAYERS];
+    for (int i = 0; i < config->layer_count; i++) {
+        windows[i] = model_config_window(config, i);
+    }
+    return cache_groups_deal(kv_layers, windows, config->layer_count, settings->block_size,
+                             settings->limits.rows);
+}
+
+static bool make_pool(struct model *model, const struct model_settings *settings, struct error *error) {
     struct backend *backend = model->backend;
     struct model_info *info = &model->info;
+    info->cache_groups = model_cache_groups(model->forward.kv_layers, &info->config, settings);
     size_t block_bytes = kv_block_bytes(&info->kv_shape);
-    size_t bytes = wanted_bytes > 0 ? wanted_bytes : backend->ops->kv_budget_bytes(backend);
-    if (bytes < block_bytes) {
+    size_t least_bytes = block_bytes * info->cache_groups.count;
+    size_t bytes = settings->kv_bytes > 0 ? settings->kv_bytes : backend->ops->kv_budget_bytes(backend);
+    if (bytes < least_bytes) {
         return error_set(error, ERROR_SETUP,
                          "the KV cache has no room for one block; give --kv-cache-mib at least %zu",
-                         howmany(block_bytes, MIB));
+                         howmany(least_bytes, MIB));
     }
     /* Token counts are ints everywhere. */
     info->block_count = (int)MIN(bytes / block_bytes, (size_t)(INT32_MAX / info->block_size));
@@ -88,6 +100,9 @@ size_t model_device_bytes(const struct model_config *config, const struct model_
 
 struct kv_shape model_kv_shape(const struct model_config *config, const struct model_settings *settings) {
     struct kv_shape shape = model_config_kv_shape(config, settings->block_size);
+    struct cache_groups groups = model_cache_groups((int[MAX_LAYERS]){0}, config, settings);
+    shape.layers = groups.layers_per_block;
+    shape.windowed_groups = groups.count - 1;
     shape.fp8 = settings->kv_fp8;
     return shape;
 }
@@ -164,7 +179,7 @@ struct model *model_load(struct backend *backend, const struct checkpoint_source
     struct backend *cpu = host_experts_can_serve(backend, config) ? settings->experts_on_cpu : NULL;
     if (!fill_info(&model->info, settings, error) ||
         !load_weights(model, source, config, settings, cpu, error) || !prepare_steps(model, cpu, error) ||
-        !make_pool(model, settings->kv_bytes, error)) {
+        !make_pool(model, settings, error)) {
         model_free(model);
         return NULL;
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/digest.h"
+#include "cache/cache_groups.h"
 #include "kernels/backend.h"
 #include "model/adapters/adapters.h"
 #include "model/config.h"
@@ -35,7 +36,8 @@ struct model_info {
     const char *medium;
     struct step_limits limits; /* its positions are the context that is served */
     int block_size;
-    int block_count; /* at least 1 */
+    int block_count; /* for all cache groups together; at least one for each */
+    struct cache_groups cache_groups;
     size_t weight_bytes;
     size_t kv_bytes;
     struct kv_shape kv_shape;
@@ -55,6 +57,11 @@ struct model_info {
     struct digest fingerprint;
 };
 
+/* The length of the longest sequence that the KV pool can run. */
+static inline int model_info_kv_tokens(const struct model_info *info) {
+    return cache_groups_longest(&info->cache_groups, info->block_count) * info->block_size;
+}
+
 struct model;
 
 /* About what the weights will take on the device, or a little less. Of the settings, only `quantization`
@@ -63,6 +70,10 @@ size_t model_device_bytes(const struct model_config *config, const struct model_
 
 /* Of the settings, only `block_size` and `kv_fp8` count. */
 struct kv_shape model_kv_shape(const struct model_config *config, const struct model_settings *settings);
+
+/* Fills `kv_layers` as cache_groups_deal does. */
+struct cache_groups model_cache_groups(int *kv_layers, const struct model_config *config,
+                                       const struct model_settings *settings);
 
 /* The back end is a fresh one, and outlives the model. It holds this model's pool, activations and graphs
  * alone: a second model on the same device takes a back end of its own. */

@@ -36,7 +36,7 @@ static bool run(const struct test_layer *layer, int copies, forward_pass *pass, 
                 struct error *error) {
     int32_t tokens[PROMPT_ROWS];
     struct span spans[MOST_COPIES];
-    int32_t blocks[MOST_COPIES * (PREFIX_BLOCKS + 1)];
+    int32_t blocks[2 * MOST_COPIES * (PREFIX_BLOCKS + 1)];
     int32_t every_row[MOST_COPIES];
     int first_position = copies == PREFILL ? 0 : PROBE_POSITION;
     struct batch batch = {.tokens = tokens,
@@ -55,6 +55,10 @@ static bool run(const struct test_layer *layer, int copies, forward_pass *pass, 
             blocks[batch.block_count++] = block < PREFIX_BLOCKS ? block : block + copy;
         }
         every_row[copy] = copy;
+    }
+    int released = (first_position + 1 - layer->config.layers[0].mixer.window) / TEST_BLOCK_SIZE;
+    for (int i = 0; i < batch.block_count; i++) {
+        blocks[batch.block_count + i] = i % (PREFIX_BLOCKS + 1) < released ? NO_BLOCK : blocks[i];
     }
     const struct backend_ops *ops = layer->backend->ops;
     ops->submit_forward(layer->backend, &batch, pass, model);
@@ -257,8 +261,9 @@ bool self_test_run(struct backend *subject, struct backend *reference, const str
 bool self_test_first_step(struct model *model, struct error *error) {
     struct backend *backend = model_backend(model);
     const int32_t zero = 0;
+    const int32_t blocks[MAX_CACHE_GROUPS] = {0, 1, 2, 3, 4, 5, 6, 7};
     model_submit_forward(model,
-                         &(struct batch){&zero, 1, &(struct span){.row_count = 1}, 1, &zero, 1, &zero, 1});
+                         &(struct batch){&zero, 1, &(struct span){.row_count = 1}, 1, blocks, 1, &zero, 1});
     backend->ops->submit_sample(backend, model_logits(model), NULL, 0);
     return backend->ops->wait(backend, NULL, error);
 }

@@ -68,7 +68,7 @@ static bool load(struct test_layer *layers, int count, struct random_placement p
     return loaded;
 }
 
-/* The layers are on one back end, and take turns with its pool. */
+/* The layers are on one back end, and take turns with its pool. Sliding ones are in a second cache group. */
 static bool prepare(struct test_layer *layers, int count, struct host_experts *host, bool kv_fp8,
                     struct error *error) {
     struct backend *backend = layers->backend;
@@ -77,12 +77,14 @@ static bool prepare(struct test_layer *layers, int count, struct host_experts *h
     for (struct test_layer *layer = layers; ready && layer < layers + count; layer++) {
         ready = forward_prepare(&layer->forward, backend, &layer->config, &layer->weights, host, error);
     }
-    const struct kv_shape shape = model_kv_shape(
+    struct kv_shape shape = model_kv_shape(
         &layers->config, &(struct model_settings){.block_size = TEST_BLOCK_SIZE, .kv_fp8 = kv_fp8});
+    shape.windowed_groups = 1;
     struct kv_pool *pool =
         ready ? backend->ops->new_kv_pool(backend, &shape, PREFIX_BLOCKS + MOST_COPIES, error) : NULL;
     for (int i = 0; i < count; i++) {
         layers[i].forward.pool = pool;
+        layers[i].forward.kv_layers[0] = layers[i].config.layers[0].mixer.window > 0;
     }
     return pool != NULL;
 }

@@ -153,7 +153,8 @@ size_t runner_block_bytes(const struct runner *runner) {
 }
 
 int runner_piece_blocks(const struct runner *runner) {
-    return (int)MAX(1, PIECE_BYTES / runner_block_bytes(runner));
+    return (int)MAX(1,
+                    PIECE_BYTES / runner_block_bytes(runner) / runner_model_info(runner)->cache_groups.count);
 }
 
 static void export_block(struct runner *runner, char *host, int host_block, int32_t block) {

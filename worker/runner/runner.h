@@ -55,8 +55,8 @@ int64_t runner_busy_ms(const struct runner *runner);
 
 /* Copies of KV blocks, between submits and in order with them. */
 
-/* The size of a block in host memory, and the most blocks in one read or write: at least 1, and about 16 MiB.
- * Any thread may call. */
+/* The size of a block in host memory, and the most blocks in one read or write: at least 1, and about 16 MiB
+ * for all cache groups together. Any thread may call. */
 size_t runner_block_bytes(const struct runner *runner);
 int runner_piece_blocks(const struct runner *runner);
 

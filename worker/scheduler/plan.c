@@ -45,15 +45,6 @@ int plan_add(struct plan *plan, struct sequence *sequence, int row_count) {
     return scored + (end == sequence->length);
 }
 
-static void lay_out_blocks(struct plan *plan, const struct block_table *table, int count) {
-    struct batch *batch = &plan->batch;
-    plan->blocks =
-        memory_grow(plan->blocks, &plan->block_capacity, batch->block_count + count, sizeof *plan->blocks);
-    memcpy(plan->blocks + batch->block_count, table->blocks, count * sizeof *plan->blocks);
-    batch->blocks = plan->blocks;
-    batch->block_count += count;
-}
-
 static void add_sample(struct plan *plan, struct sample sample) {
     sample.sequence->length++;
     sample.sequence->sample_index[plan->index] = plan->sample_count;
@@ -90,8 +81,7 @@ static void lay_out_outputs(struct plan *plan, const struct chunk *chunk) {
     plan->drafted_rows += chunk->drafted;
 }
 
-static void lay_out_chunk(struct plan *plan, const struct plan *previous, const struct chunk *chunk,
-                          int block_size) {
+static void lay_out_chunk(struct plan *plan, const struct plan *previous, const struct chunk *chunk) {
     struct batch *batch = &plan->batch;
     struct sequence *sequence = chunk->sequence;
     int end = chunk->first_position + chunk->row_count;
@@ -100,10 +90,9 @@ static void lay_out_chunk(struct plan *plan, const struct plan *previous, const 
         .first_row = batch->row_count,
         .row_count = chunk->row_count + chunk->drafted,
         .first_position = chunk->first_position,
-        .first_block = batch->block_count,
+        .first_block = chunk->first_block,
         .adapter = sequence->adapter,
     };
-    lay_out_blocks(plan, &sequence->table, howmany(end + chunk->drafted, block_size));
     for (int position = chunk->first_position; position < end; position++) {
         bool is_known = position < (int)sequence->tokens.count;
         plan->tokens[batch->row_count++] = is_known
@@ -116,15 +105,38 @@ static void lay_out_chunk(struct plan *plan, const struct plan *previous, const 
     }
 }
 
-void plan_lay_out(struct plan *plan, const struct plan *previous, int block_size) {
+static int count_blocks(const struct chunk *chunk, int block_size) {
+    return howmany(chunk->first_position + chunk->row_count + chunk->drafted, block_size);
+}
+
+static void lay_out_blocks(struct plan *plan, int block_size, int group_count) {
+    struct batch *batch = &plan->batch;
+    for (struct chunk *chunk = plan->chunks; chunk < plan->chunks + plan->chunk_count; chunk++) {
+        chunk->first_block = batch->block_count;
+        batch->block_count += count_blocks(chunk, block_size);
+    }
+    plan->blocks = memory_grow(plan->blocks, &plan->block_capacity, (size_t)group_count * batch->block_count,
+                               sizeof *plan->blocks);
+    batch->blocks = plan->blocks;
+    for (const struct chunk *chunk = plan->chunks; chunk < plan->chunks + plan->chunk_count; chunk++) {
+        for (int group = 0; group < group_count; group++) {
+            memcpy(plan->blocks + (size_t)group * batch->block_count + chunk->first_block,
+                   chunk->sequence->table.groups[group].blocks,
+                   count_blocks(chunk, block_size) * sizeof *plan->blocks);
+        }
+    }
+}
+
+void plan_lay_out(struct plan *plan, const struct plan *previous, const struct block_pool *pool) {
+    lay_out_blocks(plan, block_pool_block_size(pool), block_pool_groups(pool)->count);
     for (int i = 0; i < plan->chunk_count; i++) {
         if (plan->chunks[i].row_count + plan->chunks[i].drafted == 1) {
-            lay_out_chunk(plan, previous, &plan->chunks[i], block_size);
+            lay_out_chunk(plan, previous, &plan->chunks[i]);
         }
     }
     for (int i = 0; i < plan->chunk_count; i++) {
         if (plan->chunks[i].row_count + plan->chunks[i].drafted > 1) {
-            lay_out_chunk(plan, previous, &plan->chunks[i], block_size);
+            lay_out_chunk(plan, previous, &plan->chunks[i]);
         }
     }
 }

@@ -12,6 +12,7 @@ struct chunk {
     int scored;         /* how many of those rows give the log-probability of the token after them */
     int drafted;        /* rows after those, for the start of the sequence's draft */
     float draft_chance; /* that all of them are right; 0 if it may have none */
+    int first_block;    /* of its span */
 };
 
 /* A token to sample. */
@@ -53,7 +54,7 @@ int plan_add(struct plan *plan, struct sequence *sequence, int row_count);
 
 /* Fills `batch` and `samples`. A chunk that reaches its sequence's end samples, which adds to the sequence's
  * length. A token that has not come back is named by its sample in `previous`. */
-void plan_lay_out(struct plan *plan, const struct plan *previous, int block_size);
+void plan_lay_out(struct plan *plan, const struct plan *previous, const struct block_pool *pool);
 
 /* Call it for each sample in order, once those before are pushed. False if it is to be dropped: its sequence
  * is gone, or it follows a wrong draft. */

@@ -72,8 +72,9 @@ void scheduler_add(struct scheduler *scheduler, struct sequence *sequence) {
     sequence->length = sequence->tokens.count;
     sequence->next_to_score = sequence->scored;
     assert(sequence->length > 0 && sequence->length <= positions && positions <= scheduler->limits.positions);
-    assert(howmany(positions, block_pool_block_size(pool)) <=
-           block_pool_active(pool) + block_pool_available(pool));
+    assert(
+        howmany(positions, block_pool_block_size(pool)) <=
+        cache_groups_longest(block_pool_groups(pool), block_pool_active(pool) + block_pool_available(pool)));
 
     slots_add(&scheduler->slots, sequence);
 }
@@ -112,13 +113,15 @@ void scheduler_remove_hold(struct scheduler *scheduler, struct hold *hold) {
     block_table_free(&hold->table);
 }
 
-/* A sequence whose last sample is in flight makes way without waiting for it. */
-static void retire_complete(struct scheduler *scheduler, enum priority priority) {
+/* Releases what no later step reads. A sequence whose last sample is in flight makes way without waiting. */
+static void release_finished(struct scheduler *scheduler, enum priority priority) {
     struct sequence *sequence = TAILQ_FIRST(&scheduler->slots.running[priority]);
     while (sequence) {
         struct sequence *next = TAILQ_NEXT(sequence, link);
         if (sequence_is_complete(sequence)) {
             slots_remove(&scheduler->slots, sequence);
+        } else {
+            slots_slide_windows(&scheduler->slots, sequence);
         }
         sequence = next;
     }
@@ -136,9 +139,9 @@ bool scheduler_has_rows(const struct scheduler *scheduler, enum priority priorit
 
 bool scheduler_start_early(struct scheduler *scheduler, struct sequence *sequence) {
     for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
-        retire_complete(scheduler, priority);
+        release_finished(scheduler, priority);
     }
-    bool starts = slots_start_early(&scheduler->slots, sequence);
+    bool starts = slots_start(&scheduler->slots, sequence, true);
     scheduler->batch_credit += starts && sequence->priority == PRIORITY_INTERACTIVE;
     return starts;
 }
@@ -147,14 +150,19 @@ int scheduler_lacking_blocks(const struct scheduler *scheduler, struct sequence 
     return slots_lacking_blocks(&scheduler->slots, sequence);
 }
 
-/* Those that it shares come first in its table. One more is kept spare for it. */
+/* Those that it shares come first in each group. One more of each is kept spare for it. */
 int scheduler_freeable_blocks(const struct scheduler *scheduler, const struct sequence *sequence) {
-    const struct block_table *table = &sequence->table;
-    int shared = table->count;
-    while (shared > 0 && block_pool_ref_count(scheduler->slots.pool, table->blocks[shared - 1]) == 1) {
-        shared--;
+    const struct block_pool *pool = scheduler->slots.pool;
+    int freeable = 0;
+    for (int group = 0; group < block_pool_groups(pool)->count; group++) {
+        const struct group_table *own = &sequence->table.groups[group];
+        int shared = own->count;
+        while (shared > own->first && block_pool_ref_count(pool, own->blocks[shared - 1]) == 1) {
+            shared--;
+        }
+        freeable += own->count - shared + 1;
     }
-    return table->count - shared + 1;
+    return freeable;
 }
 
 void scheduler_preempt(struct scheduler *scheduler, struct sequence *sequence) {
@@ -212,7 +220,7 @@ static void plan_running(struct scheduler *scheduler, enum priority priority) {
 static void plan_waiting(struct scheduler *scheduler, enum priority priority) {
     while (scheduler->rows_left > 0 && scheduler->next->chunk_count < scheduler->limits.spans) {
         struct sequence *sequence = queue_choose(&scheduler->slots.waiting[priority], scheduler->slots.pool);
-        if (!sequence || !slots_start(&scheduler->slots, sequence)) {
+        if (!sequence || !slots_start(&scheduler->slots, sequence, false)) {
             scheduler->stalled[priority] = sequence != NULL;
             return;
         }
@@ -241,7 +249,7 @@ struct plan *scheduler_plan(struct scheduler *scheduler, const struct speculatio
     scheduler->outputs_left = scheduler->limits.spans;
     scheduler->has_decoding = false;
     for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
-        retire_complete(scheduler, priority);
+        release_finished(scheduler, priority);
         scheduler->stalled[priority] = false;
     }
     promote_if_starved(scheduler);
@@ -252,7 +260,7 @@ struct plan *scheduler_plan(struct scheduler *scheduler, const struct speculatio
         return NULL;
     }
     drafts_add(plan, speculation, &scheduler->limits, scheduler->slots.pool);
-    plan_lay_out(plan, scheduler->latest, block_pool_block_size(scheduler->slots.pool));
+    plan_lay_out(plan, scheduler->latest, scheduler->slots.pool);
     scheduler->next = scheduler->latest;
     scheduler->latest = plan;
     return plan;

@@ -67,7 +67,7 @@ void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence);
 /* Whether the next step has rows for a further prompt of this priority, and no higher one waits. */
 bool scheduler_has_rows(const struct scheduler *scheduler, enum priority priority);
 
-/* Starts a waiting sequence. False, with no change, if it lacks a slot or blocks. */
+/* Starts a waiting sequence. False if it lacks a slot or blocks. */
 bool scheduler_start_early(struct scheduler *scheduler, struct sequence *sequence);
 
 /* How many blocks a waiting sequence lacks, and how many fewer it would without a running one. */

@@ -1,7 +1,5 @@
 #include "scheduler/slots.h"
 
-#include <assert.h>
-
 #include "base/memory.h"
 
 static const int LOOKAHEADS[PRIORITY_COUNT] = {
@@ -21,26 +19,31 @@ void slots_add(struct slots *slots, struct sequence *sequence) {
     queue_add(&slots->waiting[sequence->priority], sequence);
 }
 
-/* Skips what the cache has, but no row whose logits are needed. That row must store into a block that
- * nobody shares. */
-static void reuse_cached(struct slots *slots, struct sequence *sequence) {
+/* A block that ends in a token still being sampled has no hash yet, and waits for the next call. */
+static void cache_full_blocks(struct slots *slots, struct sequence *sequence, bool swaps_twins) {
     if (slots->prefix_caching) {
-        int cached = block_table_reuse_cached(&sequence->table, slots->pool, sequence->tokens.ids,
-                                              sequence_first_output(sequence));
-        sequence->computed = MAX(sequence->computed, cached);
+        int known = MIN(sequence->computed, (int)sequence->tokens.count);
+        block_table_cache_full_blocks(&sequence->table, slots->pool, sequence->tokens.ids, known,
+                                      swaps_twins);
     }
 }
 
-/* A block that ends in a token still being sampled has no hash yet, and waits for the next call. */
 void slots_cache_full_blocks(struct slots *slots, struct sequence *sequence) {
-    if (slots->prefix_caching) {
-        int known = MIN(sequence->computed, (int)sequence->tokens.count);
-        block_table_cache_full_blocks(&sequence->table, slots->pool, sequence->tokens.ids, known);
+    cache_full_blocks(slots, sequence, false);
+}
+
+/* One that missed a window has computed twins of group 0's blocks, and its own can be cached only after them.
+ */
+void slots_slide_windows(struct slots *slots, struct sequence *sequence) {
+    if (block_pool_groups(slots->pool)->count > 1) {
+        cache_full_blocks(slots, sequence, true);
+        block_table_slide(&sequence->table, slots->pool, sequence->computed);
     }
 }
 
 void slots_remove(struct slots *slots, struct sequence *sequence) {
     if (sequence->state == SEQUENCE_RUNNING) {
+        slots_slide_windows(slots, sequence);
         slots_cache_full_blocks(slots, sequence);
         block_table_release(&sequence->table, slots->pool);
         sequence->computed = 0;
@@ -78,8 +81,7 @@ static void preempt_newest(struct slots *slots, enum priority priority) {
 static bool release_hold_of(struct slots *slots, enum priority priority) {
     struct hold *hold;
     TAILQ_FOREACH (hold, &slots->holds, link) {
-        if (hold->priority == priority && hold->table.count > 0) {
-            block_table_release(&hold->table, slots->pool);
+        if (hold->priority == priority && block_table_release(&hold->table, slots->pool)) {
             return true;
         }
     }
@@ -105,8 +107,14 @@ static bool take_blocks_from_below(struct slots *slots, enum priority priority) 
     return true;
 }
 
+/* It skips what the cache has, but no row whose logits are needed. That row must store into a block that
+ * nobody shares. */
 bool slots_allocate_blocks(struct slots *slots, struct sequence *sequence) {
-    reuse_cached(slots, sequence);
+    if (slots->prefix_caching) {
+        int cached = block_table_reuse_cached(&sequence->table, slots->pool, sequence->tokens.ids,
+                                              sequence_first_output(sequence));
+        sequence->computed = MAX(sequence->computed, cached);
+    }
     while (sequence->state == SEQUENCE_RUNNING &&
            !block_table_allocate(&sequence->table, slots->pool, sequence->length, 0)) {
         if (!take_blocks_from_below(slots, sequence->priority) && !release_a_hold(slots)) {
@@ -116,13 +124,17 @@ bool slots_allocate_blocks(struct slots *slots, struct sequence *sequence) {
     return sequence->state == SEQUENCE_RUNNING;
 }
 
-/* A sequence starts only with blocks for all that it has so far, and a block to spare for each that runs.
- * So one that was preempted stays out until another ends, and is not preempted again at once. */
+/* A sequence starts only with blocks for all that it has so far, and a block of each group to spare for each
+ * that runs. So one that was preempted stays out until another ends, and is not preempted again at once. */
+static int blocks_to_start(const struct slots *slots, struct sequence *sequence, int running,
+                           const bool *held) {
+    return running * block_pool_groups(slots->pool)->count +
+           block_table_demand(&sequence->table, slots->pool, sequence->tokens.ids,
+                              sequence_first_output(sequence), sequence->length, held);
+}
+
 int slots_lacking_blocks(const struct slots *slots, struct sequence *sequence) {
-    const struct block_pool *pool = slots->pool;
-    int needed = howmany(sequence->length, block_pool_block_size(pool)) -
-                 sequence_cached_blocks(sequence, pool, RESIDENCY_HELD);
-    return needed + slots->running_count - block_pool_available(pool);
+    return blocks_to_start(slots, sequence, slots->running_count, NULL) - block_pool_available(slots->pool);
 }
 
 static bool fits(const struct slots *slots, struct sequence *sequence) {
@@ -132,9 +144,11 @@ static bool fits(const struct slots *slots, struct sequence *sequence) {
 /* Returns how many of the table's blocks were not marked before. */
 static int mark_blocks(bool *marked, const struct block_table *table) {
     int count = 0;
-    for (int i = 0; i < table->count; i++) {
-        count += !marked[table->blocks[i]];
-        marked[table->blocks[i]] = true;
+    for (const struct group_table *own = table->groups; own < table->groups + MAX_CACHE_GROUPS; own++) {
+        for (int i = own->first; i < own->count; i++) {
+            count += !marked[own->blocks[i]];
+            marked[own->blocks[i]] = true;
+        }
     }
     return count;
 }
@@ -154,13 +168,9 @@ static bool fits_without_batch(const struct slots *slots, struct sequence *seque
     TAILQ_FOREACH (hold, &slots->holds, link) {
         available -= hold->priority == PRIORITY_INTERACTIVE ? mark_blocks(kept, &hold->table) : 0;
     }
-    int shared = sequence_cached_blocks(sequence, pool, RESIDENCY_HELD);
-    while (shared > 0 && !kept[block_pool_find(pool, &sequence->table.hashes[shared - 1])]) {
-        shared--;
-    }
+    int needed = blocks_to_start(slots, sequence, running, kept);
     free(kept);
-    int needed = howmany(sequence->length, block_pool_block_size(pool)) - shared;
-    return running < slots->count && needed + running <= available;
+    return running < slots->count && needed <= available;
 }
 
 /* Whether others can give up enough for the sequence to fit. With nothing running, every hold would. */
@@ -175,7 +185,7 @@ static bool can_make_room(const struct slots *slots, struct sequence *sequence) 
     return has_donor && fits_without_batch(slots, sequence);
 }
 
-/* False, with no change, if it cannot. */
+/* False if it cannot. That changes nothing, unless the blocks that others release move a windowed hit. */
 static bool make_room(struct slots *slots, struct sequence *sequence) {
     if (!fits(slots, sequence) && !can_make_room(slots, sequence)) {
         return false;
@@ -184,35 +194,25 @@ static bool make_room(struct slots *slots, struct sequence *sequence) {
         preempt_newest(slots, PRIORITY_BATCH);
     }
     while (!fits(slots, sequence)) {
-        bool released = take_blocks_from_below(slots, sequence->priority) || release_a_hold(slots);
-        assert(released);
+        if (!take_blocks_from_below(slots, sequence->priority) && !release_a_hold(slots)) {
+            return false;
+        }
     }
     return true;
 }
 
-static void start(struct slots *slots, struct sequence *sequence) {
+bool slots_start(struct slots *slots, struct sequence *sequence, bool is_early) {
+    if (!make_room(slots, sequence)) {
+        return false;
+    }
+    if (!is_early) {
+        queue_overtake(sequence);
+    }
     slots_remove(slots, sequence);
-    reuse_cached(slots, sequence);
-    block_table_allocate(&sequence->table, slots->pool, sequence->length, 0);
     sequence->state = SEQUENCE_RUNNING;
-    sequence->cached_tokens = sequence->computed;
     TAILQ_INSERT_TAIL(&slots->running[sequence->priority], sequence, link);
     slots->running_count++;
-}
-
-bool slots_start(struct slots *slots, struct sequence *sequence) {
-    bool starts = make_room(slots, sequence);
-    if (starts) {
-        queue_overtake(sequence);
-        start(slots, sequence);
-    }
-    return starts;
-}
-
-bool slots_start_early(struct slots *slots, struct sequence *sequence) {
-    bool starts = make_room(slots, sequence);
-    if (starts) {
-        start(slots, sequence);
-    }
+    bool starts = slots_allocate_blocks(slots, sequence);
+    sequence->cached_tokens = sequence->computed;
     return starts;
 }

@@ -43,11 +43,9 @@ void slots_remove(struct slots *slots, struct sequence *sequence);
 /* Makes a batch sequence, waiting or running, the newest interactive one. */
 void slots_promote(struct slots *slots, struct sequence *sequence);
 
-/* Lets a waiting sequence run. False, with no change, if others cannot give up enough for it. */
-bool slots_start(struct slots *slots, struct sequence *sequence);
-
-/* The same, before all that wait, and this does not count as overtaking them. */
-bool slots_start_early(struct slots *slots, struct sequence *sequence);
+/* Lets a waiting sequence run. False if others cannot give up enough for it. One that `is_early` starts
+ * before all that wait, and this does not count as overtaking them. */
+bool slots_start(struct slots *slots, struct sequence *sequence, bool is_early);
 
 /* How many more blocks must be available for a waiting sequence to start; none if it is 0 or less. */
 int slots_lacking_blocks(const struct slots *slots, struct sequence *sequence);
@@ -60,3 +58,6 @@ bool slots_allocate_blocks(struct slots *slots, struct sequence *sequence);
 
 /* Caches the whole blocks that the sequence has computed, or will have by the planned steps. */
 void slots_cache_full_blocks(struct slots *slots, struct sequence *sequence);
+
+/* Releases the blocks that its windows have left. It is in no plan that is still to be submitted. */
+void slots_slide_windows(struct slots *slots, struct sequence *sequence);

@@ -49,12 +49,9 @@ static bool check_vocabulary(const struct request *request, int vocabulary_size,
     return true;
 }
 
-static int64_t pool_tokens(const struct model_info *info) {
-    return (int64_t)info->block_count * info->block_size;
-}
-
 int prepare_max_length(const struct model_info *info) {
-    return (int)MIN(info->limits.positions, pool_tokens(info));
+    int kv_tokens = model_info_kv_tokens(info);
+    return MIN(info->limits.positions, kv_tokens);
 }
 
 /* Clients know this error by its words: LiteLLM by the first sentence, and LangChain by the second's two

@@ -167,7 +167,7 @@ static void merge_splits(const void *task, int item, int thread) {
 
 static void attend(struct step *step, struct activation *out, const struct activation *queries,
                    const struct kv_pool *pool, int layer, float scale, int window) {
-    step_group_rows(step, pool);
+    layer = step_enter_layer(step, pool, layer);
     const struct kv_shape *shape = &pool->shape;
     struct attention attention = {step,
                                   out,

@@ -162,6 +162,7 @@ static void rope_store_row(const void *task, int index) {
 
 static void rope_store_kv(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
                           const struct activation *qkv, const struct rope_args *rope_args) {
+    layer = step_enter_layer(step, pool, layer);
     kv_pool_touch(pool, step);
     struct rope_task rope_task = {step->rows, queries, pool, layer, qkv, rope_args};
     step_each_row(step, rope_store_row, &rope_task, step->batch->row_count);
@@ -209,6 +210,7 @@ static void mla_store_kv_row(const void *task, int index) {
 
 static void mla_store_kv(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
                          const struct mla *mla) {
+    layer = step_enter_layer(step, pool, layer);
     kv_pool_touch(pool, step);
     struct mla_task storing = {step->rows, queries, pool, layer, mla};
     step_each_row(step, mla_store_kv_row, &storing, step->batch->row_count);

@@ -27,7 +27,8 @@ struct fixture {
 
 static int set_up(void **state) {
     struct fixture *fixture = memory_new(1, sizeof *fixture);
-    fixture->pool = block_pool_new(BLOCKS, BLOCK_SIZE, cache_mirror_apply, &fixture->mirror);
+    fixture->pool = block_pool_new(BLOCKS, BLOCK_SIZE, &(struct cache_groups){.count = 1}, cache_mirror_apply,
+                                   &fixture->mirror);
     *state = fixture;
     return 0;
 }
@@ -46,7 +47,7 @@ static int tear_down(void **state) {
 
 static void fill(struct block_table *table, struct block_pool *pool, const int32_t *tokens, int count) {
     assert_true(block_table_allocate(table, pool, count, 0));
-    block_table_cache_full_blocks(table, pool, tokens, count);
+    block_table_cache_full_blocks(table, pool, tokens, count, false);
 }
 
 static bool same(struct digest left, struct digest right) {
@@ -80,7 +81,7 @@ static void test_a_hash_depends_on_the_model_the_salt_and_every_token_so_far(voi
 static void test_freed_blocks_are_taken_first_then_unused_ones_in_order_then_cached_ones(void **state) {
     struct fixture *fixture = *state;
     assert_true(block_table_allocate(&fixture->tables[0], fixture->pool, 3 * BLOCK_SIZE, 0));
-    block_table_cache_full_blocks(&fixture->tables[0], fixture->pool, FIRST, BLOCK_SIZE + 1);
+    block_table_cache_full_blocks(&fixture->tables[0], fixture->pool, FIRST, BLOCK_SIZE + 1, false);
     block_table_release(&fixture->tables[0], fixture->pool);
 
     static const int32_t expected[BLOCKS] = {1, 2, 3, 4, 5, 0};
@@ -116,9 +117,9 @@ static void test_a_twin_of_a_cached_block_is_swapped_for_it(void **state) {
     assert_int_equal(block_pool_active(fixture->pool), 3);
 
     assert_int_equal(block_table_reuse_cached(&fixture->tables[1], fixture->pool, FIRST, 4), 2);
-    assert_int_equal(fixture->tables[1].blocks[0], fixture->tables[0].blocks[0]);
+    assert_int_equal(fixture->tables[1].groups[0].blocks[0], fixture->tables[0].groups[0].blocks[0]);
     assert_int_equal(block_pool_active(fixture->pool), 2);
-    block_table_cache_full_blocks(&fixture->tables[1], fixture->pool, FIRST, 4);
+    block_table_cache_full_blocks(&fixture->tables[1], fixture->pool, FIRST, 4, false);
     assert_int_equal(fixture->mirror.event_count, 2);
 }
 
@@ -135,9 +136,10 @@ static void test_the_check_finds_a_leak_and_a_parent_released_before_its_child(v
     struct error error;
     int32_t parent = block_pool_allocate(fixture->pool);
     int32_t child = block_pool_allocate(fixture->pool);
-    block_pool_cache(fixture->pool, parent, NO_BLOCK, &(struct digest){{1}}, FIRST,
-                     &(struct prefix_labels){0});
-    block_pool_cache(fixture->pool, child, parent, &(struct digest){{2}}, SECOND, &(struct prefix_labels){0});
+    block_pool_cache(fixture->pool, parent,
+                     &(struct block_content){{{{1}}}, NO_BLOCK, FIRST, &(struct prefix_labels){0}});
+    block_pool_cache(fixture->pool, child,
+                     &(struct block_content){{{{2}}}, parent, SECOND, &(struct prefix_labels){0}});
     assert_true(block_pool_check(fixture->pool, (int[BLOCKS]){1, 1}, &error));
     assert_false(block_pool_check(fixture->pool, (int[BLOCKS]){1, 0}, &error));
 
@@ -145,6 +147,15 @@ static void test_the_check_finds_a_leak_and_a_parent_released_before_its_child(v
     assert_false(block_pool_check(fixture->pool, (int[BLOCKS]){0, 1}, &error));
     block_pool_release(fixture->pool, child);
     assert_false(block_pool_check(fixture->pool, (int[BLOCKS]){0}, &error));
+}
+
+static void test_the_check_finds_a_block_of_a_group_that_the_pool_lacks(void **state) {
+    struct fixture *fixture = *state;
+    struct error error;
+    const struct block_content content = {{.group = 1}, NO_BLOCK, FIRST, &(struct prefix_labels){0}};
+    block_pool_cache(fixture->pool, block_pool_allocate(fixture->pool), &content);
+    assert_false(block_pool_check(fixture->pool, (int[BLOCKS]){1}, &error));
+    assert_non_null(strstr(error.message, "cache group"));
 }
 
 #define POOL_TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
@@ -157,6 +168,7 @@ int main(void) {
         POOL_TEST(test_a_twin_of_a_cached_block_is_swapped_for_it),
         POOL_TEST(test_a_reservation_that_does_not_fit_takes_nothing),
         POOL_TEST(test_the_check_finds_a_leak_and_a_parent_released_before_its_child),
+        POOL_TEST(test_the_check_finds_a_block_of_a_group_that_the_pool_lacks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

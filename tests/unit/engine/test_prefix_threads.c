@@ -203,6 +203,56 @@ static void test_polls_that_copy_nothing_do_not_wait_for_a_turn_each(void **stat
     rig_stop(rig);
 }
 
+/* Returns the reply to the import, which carried `sent` blocks of all groups. */
+static struct prefix_reply move_piece(struct rig *from, struct rig *to, int first, int count, int sent) {
+    engine_export_blocks(from->engine, PREFIX, first, count);
+    struct prefix_reply piece = rig_take_reply(from);
+    assert_int_equal(piece.status, PREFIX_OK);
+    assert_int_equal(piece.bytes.length, sent * engine_block_bytes(from->engine) / 3);
+    engine_import_blocks(to->engine, PREFIX, first, &piece.bytes);
+    struct prefix_reply reply = rig_take_reply(to);
+    assert_int_equal(reply.status, PREFIX_OK);
+    assert_int_equal(reply.copied_blocks, count);
+    assert_int_equal(reply.cached_blocks, first + count);
+    return reply;
+}
+
+static void test_of_a_windowed_group_only_the_last_window_travels(void **state) {
+    struct rig *sender = rig_start(*state, (struct rig_settings){.rows = RIG_BLOCK_SIZE, .block_count = 15});
+    struct fixture fixture = {.job = the_job()};
+    engine_hash_prompt(sender->engine, fixture.job);
+    const struct outcome *expected = rig_run(sender, the_job());
+    hold(&fixture, sender, PREFIX, BLOCKS);
+    for (int arrives_whole = 0; arrives_whole <= 1; arrives_whole++) {
+        struct rig *rig = rig_start(*state, (struct rig_settings){0});
+        hold(&fixture, rig, PREFIX, 0);
+        assert_int_equal(move_piece(sender, rig, 0, 3, 3).hit_blocks, 0);
+        assert_int_equal(move_piece(sender, rig, 2, 3, 3 + 2).hit_blocks, 0);
+        if (arrives_whole) {
+            assert_int_equal(move_piece(sender, rig, 3, 3, 3 + 2 * RIG_WINDOW_BLOCKS).hit_blocks, BLOCKS);
+        }
+        const struct outcome *outcome = rig_run(rig, the_job());
+        assert_same_answers(outcome, expected);
+        assert_int_equal(outcome->cached_tokens, arrives_whole * BLOCKS * RIG_BLOCK_SIZE);
+        rig_stop(rig);
+    }
+    job_free(fixture.job);
+    rig_stop(sender);
+}
+
+static void test_a_piece_that_lacks_a_windowed_block_is_refused(void **state) {
+    struct rig *rig = rig_start(*state, (struct rig_settings){0});
+    struct fixture fixture = {.job = the_job()};
+    engine_hash_prompt(rig->engine, fixture.job);
+    hold(&fixture, rig, PREFIX, 0);
+    struct buffer bytes = {0};
+    buffer_extend(&bytes, BLOCKS * engine_block_bytes(rig->engine) / 3);
+    engine_import_blocks(rig->engine, PREFIX, 0, &bytes);
+    assert_reply(rig, PREFIX_REFUSED, 0);
+    job_free(fixture.job);
+    rig_stop(rig);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_imported_blocks_outlast_other_traffic_and_give_the_same_answer),
@@ -213,5 +263,10 @@ int main(void) {
         cmocka_unit_test(test_stopping_drops_pieces_that_wait),
         cmocka_unit_test(test_polls_that_copy_nothing_do_not_wait_for_a_turn_each),
     };
-    return cmocka_run_group_tests(tests, set_up, tear_down);
+    const struct CMUnitTest with_windows[] = {
+        cmocka_unit_test(test_of_a_windowed_group_only_the_last_window_travels),
+        cmocka_unit_test(test_a_piece_that_lacks_a_windowed_block_is_refused),
+    };
+    return cmocka_run_group_tests(tests, set_up, tear_down) +
+           cmocka_run_group_tests(with_windows, rig_write_windowed_model, folder_tear_down);
 }

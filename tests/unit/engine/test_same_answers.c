@@ -48,12 +48,14 @@ static struct job *varied_job(int number) {
 
 struct fixture {
     void *directory;
+    bool has_windows;
     struct rig *alone; /* ran each job by itself with no cache, under the job's number as handle */
 };
 
-static int set_up(void **state) {
+static int set_up_model(void **state, bool has_windows) {
     struct fixture *fixture = memory_new(1, sizeof *fixture);
-    rig_write_model(&fixture->directory);
+    fixture->has_windows = has_windows;
+    (has_windows ? rig_write_windowed_model : rig_write_model)(&fixture->directory);
     fixture->alone =
         rig_start(fixture->directory, (struct rig_settings){.spans = 1, .no_prefix_caching = true});
     for (int number = 0; number < JOB_COUNT; number++) {
@@ -61,6 +63,23 @@ static int set_up(void **state) {
     }
     *state = fixture;
     return 0;
+}
+
+static int set_up(void **state) {
+    return set_up_model(state, false);
+}
+
+static int set_up_with_windows(void **state) {
+    return set_up_model(state, true);
+}
+
+/* With windows, a small pool holds as long a sequence as without, but only if they are released. */
+static struct rig *start(const struct fixture *fixture, struct rig_settings settings) {
+    if (fixture->has_windows && settings.block_count > 0) {
+        settings.rows = RIG_BLOCK_SIZE;
+        settings.block_count += 2 * (RIG_WINDOW_BLOCKS + 2);
+    }
+    return rig_start(fixture->directory, settings);
 }
 
 static int tear_down(void **state) {
@@ -98,7 +117,7 @@ static struct engine_stats assert_same_as_alone(const struct fixture *fixture, s
     settings.gated = true;
     for (int overlaps = 0; overlaps <= 1; overlaps++) {
         settings.overlaps_steps = overlaps;
-        struct rig *rig = rig_start(fixture->directory, settings);
+        struct rig *rig = start(fixture, settings);
         for (int i = 0; i < 2 * JOB_COUNT; i++) {
             struct job *job = varied_job(i % JOB_COUNT);
             job->priority = i % 3 == 0 ? PRIORITY_BATCH : PRIORITY_INTERACTIVE;
@@ -322,5 +341,15 @@ int main(void) {
         cmocka_unit_test(test_beside_a_job_that_is_withdrawn_in_mid_step),
         cmocka_unit_test(test_beside_a_job_that_is_withdrawn_while_it_scores_its_prompt),
     };
-    return cmocka_run_group_tests(tests, set_up, tear_down);
+    const struct CMUnitTest with_windows[] = {
+        cmocka_unit_test(test_batched),
+        cmocka_unit_test(test_chunked),
+        cmocka_unit_test(test_cached),
+        cmocka_unit_test(test_preempted),
+        cmocka_unit_test(test_with_drafts),
+        cmocka_unit_test(test_swapped),
+        cmocka_unit_test(test_replayed_from_every_cut),
+    };
+    return cmocka_run_group_tests(tests, set_up, tear_down) +
+           cmocka_run_group_tests(with_windows, set_up_with_windows, tear_down);
 }

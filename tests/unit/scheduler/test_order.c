@@ -177,10 +177,10 @@ static void test_a_hold_outlasts_other_jobs_but_not_one_that_needs_its_blocks(vo
         simulation_add_unique(simulation, 20, 4);
     }
     simulation_finish(simulation);
-    assert_int_equal(hold->table.count, PREFIX_LENGTH / SIMULATED_BLOCK_SIZE);
+    assert_int_equal(hold->table.groups[0].count, PREFIX_LENGTH / SIMULATED_BLOCK_SIZE);
     simulation_add_unique(simulation, 30, 4);
     simulation_finish(simulation);
-    assert_int_equal(hold->table.count, 0);
+    assert_int_equal(hold->table.groups[0].count, 0);
     simulation_free(simulation);
 }
 

@@ -7,6 +7,7 @@
 #include <cmocka.h>
 
 #include "base/memory.h"
+#include "scheduler/ngram_proposer.h"
 #include "tests/support/simulation.h"
 
 enum {
@@ -145,7 +146,8 @@ static int pick(unsigned *seed, int low, int high) {
 
 /* Starts as an earlier sequence did, perhaps into its answer, and perhaps goes on in its own way. */
 static void add_random(struct simulation *simulation, unsigned *seed, int batch_quarters) {
-    int capacity = simulation->settings.block_count * SIMULATED_BLOCK_SIZE;
+    int blocks = cache_groups_longest(&simulation->groups, simulation->settings.block_count);
+    int capacity = MIN(blocks * SIMULATED_BLOCK_SIZE, MAX_PROMPT);
     int length = pick(seed, 1, capacity / pick(seed, 1, 4));
     int32_t prompt[MAX_PROMPT];
     for (int i = 0; i < length; i++) {
@@ -179,12 +181,11 @@ static void hold_random(struct simulation *simulation, unsigned *seed) {
     simulation_hold(simulation, &simulation->holds[pick(seed, 0, SIMULATED_HOLDS - 1)], &chosen->tokens);
 }
 
-static void test_random_traffic_keeps_every_promise(void **state) {
-    (void)state;
+static void run_random_traffic(unsigned rounds, bool has_windows) {
     int64_t preemptions = 0;
     int64_t events = 0;
     int64_t imports = 0;
-    for (unsigned round = 0; round < 300; round++) {
+    for (unsigned round = 0; round < rounds; round++) {
         unsigned seed = round;
         struct simulation_settings settings = {.overlaps_steps = round % 2, .prefix_caching = round % 7 > 0};
         settings.block_count = pick(&seed, 1, MAX_PROMPT / SIMULATED_BLOCK_SIZE);
@@ -192,6 +193,13 @@ static void test_random_traffic_keeps_every_promise(void **state) {
         settings.spans = pick(&seed, 1, 12);
         if (settings.prefix_caching && round % 3 > 0) {
             settings.host_slots = pick(&seed, 1, round % 3 == 1 ? 4 : 200);
+        }
+        if (has_windows) {
+            settings.windows[0] = pick(&seed, 1, 14);
+            settings.windows[1] = pick(&seed, 0, 9);
+            settings.block_count += pick(&seed, 2, 30);
+            settings.rows = howmany(settings.rows, 1 + round % 4);
+            settings.speculation = (struct speculation){pick(&seed, 0, 1) * 6, 500, &NGRAM_PROPOSER};
         }
         struct simulation *simulation = simulation_new(&settings);
         while (simulation->sequence_count < 60) {
@@ -216,6 +224,16 @@ static void test_random_traffic_keeps_every_promise(void **state) {
     assert_true(preemptions > 1000 && events > 10000 && imports > 1000);
 }
 
+static void test_random_traffic_keeps_every_promise(void **state) {
+    (void)state;
+    run_random_traffic(300, false);
+}
+
+static void test_random_traffic_with_sliding_windows_keeps_every_promise(void **state) {
+    (void)state;
+    run_random_traffic(300, true);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_long_prompt_takes_only_the_rows_that_decoding_leaves),
@@ -227,6 +245,7 @@ int main(void) {
         cmocka_unit_test(test_a_sequence_does_not_start_only_to_be_preempted_at_once),
         cmocka_unit_test(test_many_choices_that_each_need_the_whole_pool_finish_with_little_waste),
         cmocka_unit_test(test_random_traffic_keeps_every_promise),
+        cmocka_unit_test(test_random_traffic_with_sliding_windows_keeps_every_promise),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

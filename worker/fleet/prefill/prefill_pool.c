@@ -30,6 +30,10 @@ void prefill_pool_join(struct prefill_pool *pool, const struct digest *fleet_key
     digester_add_field(digester, "weights", &pool->info->fingerprint, sizeof pool->info->fingerprint);
     digester_add_field(digester, "arithmetic", &pool->info->arithmetic, sizeof pool->info->arithmetic);
     digester_add_field(digester, "sizes", sizes, sizeof sizes);
+    const struct cache_groups *groups = &pool->info->cache_groups;
+    for (int group = 1; group < groups->count; group++) {
+        digester_add_field(digester, "window", &groups->window_blocks[group], sizeof(int));
+    }
     pool->credentials.pool = digester_finish(digester);
 
     digester_add_field(digester, "prefill key", fleet_key, sizeof *fleet_key);

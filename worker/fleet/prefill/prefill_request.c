@@ -29,7 +29,7 @@ static size_t max_salt_bytes(void) {
 }
 
 static size_t max_blocks(const struct model_info *info) {
-    return MIN(info->limits.positions / info->block_size, info->block_count);
+    return MIN(info->limits.positions, model_info_kv_tokens(info)) / info->block_size;
 }
 
 size_t prefill_request_max_bytes(const struct model_info *info) {

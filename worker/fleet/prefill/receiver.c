@@ -64,7 +64,7 @@ void receiver_give_up(void *context, const char *reason) {
     struct receiver *receiver = context;
     receiver->requester->pool->failed_prefills++;
     log_warning("a remote prefill ends after %d blocks, and the other %d are computed here: %s",
-                receiver->fetched_blocks, receiver->block_count - receiver->cached_blocks, reason);
+                receiver->fetched_blocks, receiver->block_count - receiver->hit_blocks, reason);
     receiver_run_here(receiver);
 }
 
@@ -83,7 +83,7 @@ void receiver_start_waiting(struct receiver *receiver, enum receiver_state state
 
 static void expect_piece(struct receiver *receiver) {
     const struct engine *engine = receiver->requester->engine;
-    int most_blocks = MIN(engine_piece_blocks(engine), receiver->block_count - receiver->next_block);
+    int most_blocks = MIN(engine_piece_blocks(engine), receiver->block_count - receiver->cached_blocks);
     kv_link_expect(receiver->kv_link, FRAME_BLOCKS, most_blocks * engine_block_bytes(engine));
     receiver_start_waiting(receiver, RECEIVER_RECEIVING);
 }
@@ -91,23 +91,19 @@ static void expect_piece(struct receiver *receiver) {
 /* The engine checks the piece's size. */
 static void on_piece(void *context, struct buffer *piece) {
     struct receiver *receiver = context;
-    struct engine *engine = receiver->requester->engine;
-    int first = receiver->next_block;
-    receiver->next_block += (int)(piece->length / engine_block_bytes(engine));
     receiver->state = RECEIVER_IMPORTING;
     stop_timeout(receiver);
-    engine_import_blocks(engine, receiver->handle, first, piece);
+    engine_import_blocks(receiver->requester->engine, receiver->handle, receiver->cached_blocks, piece);
 }
 
 void receiver_receive(struct receiver *receiver, struct kv_link *kv_link) {
     static const struct kv_link_listener listener = {.on_frame = on_piece, .on_broken = receiver_give_up};
     leave_queue(receiver);
     receiver->kv_link = kv_link;
-    receiver->next_block = receiver->cached_blocks;
     kv_link_hand_over(kv_link, &listener, receiver);
 
     struct prefill_request prefill_request = {
-        receiver->next_block, engine_piece_blocks(receiver->requester->engine), receiver->job->priority,
+        receiver->cached_blocks, engine_piece_blocks(receiver->requester->engine), receiver->job->priority,
         receiver->job->cache_salt, receiver->prefix};
     if (receiver->job->adapter > 0) {
         prefill_request.adapter_digest =
@@ -126,10 +122,10 @@ void receiver_take_import(struct receiver *receiver, const struct prefix_reply *
                                                                    : "the KV pool is full");
         return;
     }
-    int arrived = receiver->next_block - receiver->cached_blocks;
-    pool->blocks += arrived;
-    receiver->fetched_blocks += arrived;
-    receiver->cached_blocks = receiver->next_block;
+    pool->blocks += reply->copied_blocks;
+    receiver->fetched_blocks += reply->copied_blocks;
+    receiver->cached_blocks += reply->copied_blocks;
+    receiver->hit_blocks = MIN(reply->hit_blocks, receiver->cached_blocks);
     receiver_wake_followers(receiver, receiver->cached_blocks);
     if (receiver->cached_blocks < receiver->block_count) {
         expect_piece(receiver);

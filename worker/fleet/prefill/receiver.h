@@ -23,7 +23,8 @@ struct receiver {
     const struct job *job;
     struct tokens prefix; /* borrowed: the whole blocks before the prompt's last token */
     int block_count;
-    int cached_blocks;
+    int cached_blocks; /* as in a prefix_reply; the next piece starts there */
+    int hit_blocks;
     int fetched_blocks;
     TAILQ_ENTRY(receiver) in_requester;
 
@@ -32,7 +33,6 @@ struct receiver {
 
     char name[PREFILL_NAME_LENGTH + 1];
     struct kv_link *kv_link;
-    int next_block; /* of the link */
     struct watch *timeout;
     int64_t queued_ms;
 };

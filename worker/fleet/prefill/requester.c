@@ -52,12 +52,13 @@ static bool enqueue(struct receiver *receiver) {
     return true;
 }
 
-static void decide(struct receiver *receiver, int cached_blocks) {
+static void decide(struct receiver *receiver, const struct prefix_reply *reply) {
     const struct requester *requester = receiver->requester;
     int uncached_tokens =
-        (int)receiver->job->prompt.count - cached_blocks * requester->pool->info->block_size;
-    receiver->cached_blocks = cached_blocks;
-    bool is_long = cached_blocks < receiver->block_count &&
+        (int)receiver->job->prompt.count - reply->hit_blocks * requester->pool->info->block_size;
+    receiver->cached_blocks = reply->cached_blocks;
+    receiver->hit_blocks = reply->hit_blocks;
+    bool is_long = reply->cached_blocks < receiver->block_count &&
                    prefill_queue_would_take(requester->prefill_queue, uncached_tokens);
     if (!is_long || !(follow(receiver) || enqueue(receiver))) {
         receiver_release(receiver);
@@ -131,7 +132,7 @@ static void on_authenticated(void *context, struct kv_link *kv_link, const char 
 static void on_prefix_reply(void *requester, struct prefix_reply *reply) {
     struct receiver *receiver = find_receiver(requester, reply->handle);
     if (receiver && receiver->state == RECEIVER_COUNTING) {
-        decide(receiver, reply->cached_blocks);
+        decide(receiver, reply);
     } else if (receiver) {
         receiver_take_import(receiver, reply);
     }

@@ -103,19 +103,14 @@ static void start_sending(struct sender *sender) {
     ask_for_piece(sender);
 }
 
-static void send_piece(struct sender *sender, struct buffer *piece) {
-    int count = (int)(piece->length / engine_block_bytes(sender->engine));
-    sender->next_block += count;
-    sender->pool->blocks += count;
-    kv_link_send(sender->kv_link, FRAME_BLOCKS, piece);
-}
-
 void sender_take_reply(struct sender *sender, struct prefix_reply *reply) {
     sender->computed_blocks = reply->cached_blocks;
     if (sender->state == SENDER_COUNTING) {
         start_sending(sender);
     } else if (reply->status == PREFIX_OK) {
-        send_piece(sender, &reply->bytes);
+        sender->next_block += reply->copied_blocks;
+        sender->pool->blocks += reply->copied_blocks;
+        kv_link_send(sender->kv_link, FRAME_BLOCKS, &reply->bytes);
     } else if (!sender->asked_after_job) {
         watch_schedule(sender->timer, LOOK_AGAIN_MS);
     } else {

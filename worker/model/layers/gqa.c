@@ -70,8 +70,9 @@ static void run(const struct forward *forward, struct forward_layer *layer, stru
     };
     forward_linear(forward, step, own[QKV], forward->rows[EXTENT_ROWS].normed, &weights[QKV_PROJECTION],
                    EPILOGUE_STORE);
-    forward->ops->rope_store_kv(step, own[QUERIES], forward->pool, layer->index, own[QKV], &rope);
-    forward->ops->attend(step, layer->mixed, own[QUERIES], forward->pool, layer->index, mixer->scale,
+    int kv_layer = forward->kv_layers[layer->index];
+    forward->ops->rope_store_kv(step, own[QUERIES], forward->pool, kv_layer, own[QKV], &rope);
+    forward->ops->attend(step, layer->mixed, own[QUERIES], forward->pool, kv_layer, mixer->scale,
                          model_config_window(forward->config, layer->index));
 }
 

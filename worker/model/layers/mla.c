@@ -145,8 +145,9 @@ static void run(const struct forward *forward, struct forward_layer *layer, stru
         .norm = {weights[KV_NORM].weight, NULL, NORM_EPSILON},
         .rope_table = forward->rope_tables[mixer->rope],
     };
-    ops->mla_store_kv(step, own[QUERIES], forward->pool, layer->index, &mla);
-    ops->attend(step, own[ATTENDED], own[QUERIES], forward->pool, layer->index, mixer->scale, 0);
+    int kv_layer = forward->kv_layers[layer->index];
+    ops->mla_store_kv(step, own[QUERIES], forward->pool, kv_layer, &mla);
+    ops->attend(step, own[ATTENDED], own[QUERIES], forward->pool, kv_layer, mixer->scale, 0);
     forward_linear(forward, step, layer->mixed, own[ATTENDED], &weights[VALUE_HEADS], EPILOGUE_STORE);
 }
 
