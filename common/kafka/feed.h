@@ -15,8 +15,7 @@ struct feed_source {
 struct feed;
 
 /* Blocks while it looks the topics up. Records come from the loop. A topic that we may not read fails the
- * link if that has an `on_failure`, and is never caught up with. If the link has a producer, partitions that
- * are added are read too, and a topic that is made anew is read from its beginning. */
+ * link. Partitions that are added are read too, and a topic that is made anew is read from its beginning. */
 struct feed *feed_new(const struct kafka_link *link, const struct feed_source *sources, size_t count,
                       struct error *error);
 void feed_free(struct feed *feed);

@@ -19,6 +19,7 @@ struct fetcher {
     const struct kafka_link *link;
     char **properties;
     struct shared_client *client;
+    bool defers_renewal;
     struct wakeup *wakeup;
     LIST_HEAD(, fetch) fetches;
     void (*on_messages)(void *context);
@@ -73,7 +74,7 @@ static void detach(struct fetch *fetch) {
     rd_kafka_topic_destroy(fetch->topic);
 }
 
-static void replace_client(struct fetcher *fetcher) {
+void fetcher_renew(struct fetcher *fetcher) {
     struct error error;
     struct shared_client *client = new_client(fetcher, &error);
     if (!client) {
@@ -92,8 +93,8 @@ static void replace_client(struct fetcher *fetcher) {
 
 static void serve(void *argument) {
     struct fetcher *fetcher = argument;
-    if (kafka_client_is_stale(fetcher->client->handle)) {
-        replace_client(fetcher);
+    if (!fetcher->defers_renewal && kafka_client_is_stale(fetcher->client->handle)) {
+        fetcher_renew(fetcher);
     }
     kafka_client_discard_errors(fetcher->client->handle);
     fetcher->on_messages(fetcher->context);
@@ -139,6 +140,14 @@ void fetcher_free(struct fetcher *fetcher) {
     }
     free(fetcher->properties);
     free(fetcher);
+}
+
+rd_kafka_t *fetcher_client(const struct fetcher *fetcher) {
+    return fetcher->client->handle;
+}
+
+void fetcher_defer_renewal(struct fetcher *fetcher) {
+    fetcher->defers_renewal = true;
 }
 
 struct fetch *fetch_start(struct fetcher *fetcher, const char *topic, int32_t partition, int64_t offset) {

@@ -16,6 +16,14 @@ struct fetcher *fetcher_new(const struct kafka_link *link, const char *const *pr
 /* After every fetch has been stopped, and every message freed. */
 void fetcher_free(struct fetcher *fetcher);
 
+/* For lookups, until it is replaced. */
+rd_kafka_t *fetcher_client(const struct fetcher *fetcher);
+
+/* A stale client is replaced at once, and every fetch goes on from its position. After the first of these
+ * calls, that waits for the second. */
+void fetcher_defer_renewal(struct fetcher *fetcher);
+void fetcher_renew(struct fetcher *fetcher);
+
 /* From `offset`. Whenever the log does not have the next offset, it goes on from the log's start. */
 struct fetch *fetch_start(struct fetcher *fetcher, const char *topic, int32_t partition, int64_t offset);
 void fetch_stop(struct fetch *fetch);

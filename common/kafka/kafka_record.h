@@ -3,9 +3,7 @@
 
 #include <librdkafka/rdkafka.h>
 
-enum {
-    ORIGIN_SIZE = 36
-};
+#include "protocol/stream_record.h"
 
 /* Any pointer may be NULL, which Kafka tells apart from empty. */
 struct kafka_record {

@@ -7,8 +7,8 @@ bool kafka_link_open(struct kafka_link *link, struct error *error) {
     for (int kind = 0; kind < TOPIC_KIND_COUNT; kind++) {
         link->topics[kind] = topic_name(link->settings->namespace, kind);
     }
-    link->producer = producer_new(link, error);
-    return link->producer;
+    link->producer = link->is_read_only ? NULL : producer_new(link, error);
+    return link->is_read_only || link->producer;
 }
 
 void kafka_link_close(struct kafka_link *link) {

@@ -2,16 +2,19 @@
 
 #include <string.h>
 #include <sys/queue.h>
+#include <threads.h>
 
 #include "base/background.h"
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "kafka/producer_clients.h"
 #include "kafka/producer_clock.h"
 
 enum {
     LOOKUP_MS = 1000,
-    PUSH_MS = 2
+    PUSH_MS = 2,
+    AWAIT_TOPIC_MS = 250
 };
 
 struct outbox {
@@ -32,6 +35,7 @@ struct pending {
     int64_t sent_ms;
     bool looked_up; /* what the client knows of its topic is newer than the record */
     bool was_redirected;
+    bool awaits_topic;
 };
 
 struct producer {
@@ -49,6 +53,8 @@ struct producer {
     struct pending *first_held;
     struct pending *looking_up; /* the first held, or NULL */
     struct pending *last_before_lookup;
+    struct topic_absence absence; /* the background's */
+    struct receipt receipt;
     LIST_HEAD(, outbox) outboxes;
 };
 
@@ -147,16 +153,35 @@ static rd_kafka_resp_err_t produce(struct producer *producer, struct pending *pe
         rd_kafka_headers_destroy(headers);
     }
     rd_kafka_topic_destroy(handle);
-    producer->has_unpushed = true;
-    watch_schedule(producer->push_timer, 0);
+    if (!producer->link->producer_options.linger_ms) {
+        producer->has_unpushed = true;
+        watch_schedule(producer->push_timer, 0);
+    }
     return refusal;
+}
+
+static void remake_topic(const struct producer *producer, const char *topic) {
+    const struct kafka_link *link = producer->link;
+    struct error error;
+    for (enum topic_kind kind = 0; kind < TOPIC_KIND_COUNT; kind++) {
+        if (strcmp(topic, link->topics[kind]) == 0 &&
+            !topics_ensure(producer_client(producer), link->settings->namespace, &kind, 1, &error)) {
+            log_error("%s", error.message);
+        }
+    }
 }
 
 static void look_up(void *argument) {
     struct producer *producer = argument;
     struct pending *held = producer->looking_up;
-    held->looked_up =
-        topic_partition_count(producer_client(producer), held->topic, LOOKUP_MS) != TOPIC_UNREACHABLE;
+    if (held->awaits_topic) {
+        thrd_sleep(&(struct timespec){.tv_nsec = AWAIT_TOPIC_MS * 1000000L}, NULL);
+    }
+    int count = topic_partition_count(producer_client(producer), held->topic, LOOKUP_MS);
+    held->looked_up = count != TOPIC_UNREACHABLE;
+    if (held->awaits_topic && topic_absence_is_overdue(&producer->absence, held->topic, count)) {
+        remake_topic(producer, held->topic);
+    }
 }
 
 /* One lookup serves all of its topic's records that were held when it began. */
@@ -187,7 +212,9 @@ static void send_held(struct producer *producer) {
         if (producer_clients_blame(producer->clients, refusal)) {
             return;
         }
-        if (may_be_outdated(refusal) && !held->looked_up) {
+        held->awaits_topic =
+            producer->link->producer_options.waits_for_topics && refusal_is_for_missing_partition(refusal);
+        if (held->awaits_topic || (may_be_outdated(refusal) && !held->looked_up)) {
             producer->looking_up = held;
             producer->last_before_lookup = TAILQ_LAST(&producer->pending, pending_list);
             background_submit(producer->background, look_up, finish_lookup, producer);
@@ -211,10 +238,12 @@ static bool is_request(const struct producer *producer, const struct pending *pe
     return strcmp(pending->topic, producer->link->topics[TOPIC_REQUESTS]) == 0;
 }
 
-/* When the partition that the client chose for a job has gone with its topic, it chooses once more. */
+/* When the partition that the client chose for a job has gone with its topic, it chooses once more. One
+ * that waits for topics does so for every record, and every time. */
 static bool redirect(struct producer *producer, struct pending *pending, rd_kafka_resp_err_t refusal) {
-    if (!refusal_is_for_missing_partition(refusal) || pending->was_redirected ||
-        !is_request(producer, pending)) {
+    bool may_retry = producer->link->producer_options.waits_for_topics ||
+                     (is_request(producer, pending) && !pending->was_redirected);
+    if (!refusal_is_for_missing_partition(refusal) || !may_retry) {
         return false;
     }
     pending->was_redirected = true;
@@ -245,7 +274,9 @@ static void take_reports(struct producer *producer, rd_kafka_event_t *event) {
         }
         rd_kafka_timestamp_type_t type;
         int64_t appended_ms = rd_kafka_message_timestamp(message, &type);
-        if (!message->err && type == RD_KAFKA_TIMESTAMP_LOG_APPEND_TIME) {
+        producer->receipt =
+            (struct receipt){message->partition, appended_ms, type == RD_KAFKA_TIMESTAMP_LOG_APPEND_TIME};
+        if (!message->err && producer->receipt.has_broker_time) {
             producer->clock_offset_ms =
                 producer_clock_adjust(producer->clock_offset_ms, appended_ms - clock_unix_ms(),
                                       clock_monotonic_ms() - pending->sent_ms);
@@ -311,6 +342,10 @@ int64_t producer_now_ms(const struct producer *producer) {
 
 struct unacknowledged producer_unacknowledged(const struct producer *producer) {
     return producer->unacknowledged;
+}
+
+struct receipt producer_receipt(const struct producer *producer) {
+    return producer->receipt;
 }
 
 struct outbox *outbox_new(struct producer *producer, delivery_handler *on_delivery, void *context) {

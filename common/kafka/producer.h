@@ -1,4 +1,4 @@
-/* The worker's one producer. It keeps each partition's records in order, and never gives one up while the
+/* A program's one producer. It keeps each partition's records in order, and never gives one up while the
  * broker is merely away, so whoever sends must slow down when its outbox fills. */
 #pragma once
 
@@ -33,6 +33,16 @@ struct outbox;
 /* Called from the loop once for each record: with its offset, or with the error that refused it for good.
  * It may close the outbox. */
 typedef void delivery_handler(void *context, rd_kafka_resp_err_t refusal, int64_t offset);
+
+/* Where and when the broker has stored a record. */
+struct receipt {
+    int32_t partition;
+    int64_t timestamp_ms;
+    bool has_broker_time; /* the topic stamps records as it appends them */
+};
+
+/* During a delivery_handler's call for a record that was stored. */
+struct receipt producer_receipt(const struct producer *producer);
 
 static inline bool refusal_is_for_missing_partition(rd_kafka_resp_err_t refusal) {
     return refusal == RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION || refusal == RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC ||

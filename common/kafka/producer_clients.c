@@ -11,12 +11,13 @@ enum {
     RENEWAL_PAUSE_MS = 1000,
     DRAIN_MS = 1000,
     RETIREMENT_MS = 600000, /* longer than any call that another thread may be making with the client */
-    MAX_RETIRED = 32
+    MAX_RETIRED = 32,
+    PARTITION_TURN_MS = 100
 };
 
 /* Without a linger, librdkafka sends the first few of a step's records one to a request, and the broker's
  * work goes by requests. So they linger while the loop writes them, and are pushed out when its turn ends. */
-static const char *const LINGER[] = {"linger.ms", "2", NULL};
+static const char TURN_LINGER_MS[] = "2";
 
 /* The client and a broker disagree on what has been written, which a new producer id cures. librdkafka gives
  * up on the passing faults among these only when its id has changed under a request. */
@@ -43,7 +44,8 @@ struct producer_clients {
     const struct kafka_link *link;
     struct wakeup *wakeup;
     rd_kafka_t *_Atomic current;
-    rd_kafka_queue_t *queue; /* of `current` */
+    rd_kafka_queue_t *queue;    /* of `current` */
+    rd_kafka_topic_t *requests; /* likewise, or NULL; while it is held, its partitioner is used */
     bool has_failed;
     int64_t drain_until_ms; /* 0 while `current` is usable */
     /* Oldest first. The first of all is kept, since topic handles that were taken at the start refer to it.
@@ -53,10 +55,34 @@ struct producer_clients {
 };
 
 static rd_kafka_t *new_client(const struct kafka_link *link, struct error *error) {
-    return kafka_client_new(link->settings, RD_KAFKA_PRODUCER, LINGER, RD_KAFKA_EVENT_DR, error);
+    const char *linger_ms = link->producer_options.linger_ms;
+    const char *const properties[] = {"linger.ms", linger_ms ? linger_ms : TURN_LINGER_MS, NULL};
+    return kafka_client_new(link->settings, RD_KAFKA_PRODUCER, properties, RD_KAFKA_EVENT_DR, error);
+}
+
+static int32_t partition_in_turn(const rd_kafka_topic_t *topic, const void *key, size_t key_length,
+                                 int32_t partition_count, void *topic_context, void *record_context) {
+    (void)topic;
+    (void)key;
+    (void)key_length;
+    (void)topic_context;
+    (void)record_context;
+    return (int32_t)(clock_monotonic_ms() / PARTITION_TURN_MS % partition_count);
+}
+
+static void release_current(struct producer_clients *clients) {
+    if (clients->requests) {
+        rd_kafka_topic_destroy(clients->requests);
+    }
+    wakeup_release(clients->queue);
 }
 
 static void use(struct producer_clients *clients, rd_kafka_t *client) {
+    if (clients->link->producer_options.rotates_requests) {
+        rd_kafka_topic_conf_t *conf = rd_kafka_default_topic_conf_dup(client);
+        rd_kafka_topic_conf_set_partitioner_cb(conf, partition_in_turn);
+        clients->requests = rd_kafka_topic_new(client, clients->link->topics[TOPIC_REQUESTS], conf);
+    }
     clients->current = client;
     clients->queue = rd_kafka_queue_get_main(client);
     clients->has_failed = false;
@@ -78,7 +104,7 @@ struct producer_clients *producer_clients_new(const struct kafka_link *link, str
 }
 
 void producer_clients_free(struct producer_clients *clients) {
-    wakeup_release(clients->queue);
+    release_current(clients);
     kafka_client_free(clients->current);
     for (size_t i = 0; i < clients->retired_count; i++) {
         kafka_client_free(clients->retired[i].client);
@@ -90,7 +116,7 @@ rd_kafka_t *producer_clients_current(const struct producer_clients *clients) {
     return clients->current;
 }
 
-bool producer_error_is_curable(rd_kafka_resp_err_t code) {
+static bool is_curable(rd_kafka_resp_err_t code) {
     for (size_t i = 0; i < COUNT_OF(CURABLE); i++) {
         if (code == CURABLE[i]) {
             return true;
@@ -116,12 +142,12 @@ bool producer_clients_blame(struct producer_clients *clients, rd_kafka_resp_err_
     }
     char cause[512];
     rd_kafka_resp_err_t fatal = rd_kafka_fatal_error(clients->current, cause, sizeof cause);
-    if (!fatal && !producer_error_is_curable(code)) {
+    if (!fatal && !is_curable(code)) {
         return false;
     }
     clients->has_failed = true;
     start_draining(clients);
-    if (fatal && !producer_error_is_curable(fatal)) {
+    if (fatal && !is_curable(fatal)) {
         struct error error;
         kafka_client_explain_failure(clients->current, &error);
         kafka_link_fail(clients->link, &error);
@@ -143,7 +169,8 @@ rd_kafka_event_t *producer_clients_poll(struct producer_clients *clients) {
             return event;
         }
         struct error error;
-        if (!kafka_client_note_error(clients->current, event, true, &error)) {
+        if (!kafka_client_note_error(clients->current, event, !clients->link->producer_options.is_quiet,
+                                     &error)) {
             producer_clients_blame(clients, RD_KAFKA_RESP_ERR__FATAL);
         }
         rd_kafka_event_destroy(event);
@@ -195,7 +222,7 @@ bool producer_clients_renew(struct producer_clients *clients) {
         return false;
     }
     purge(clients->current);
-    wakeup_release(clients->queue);
+    release_current(clients);
     clients->retired[clients->retired_count++] =
         (struct retired_client){clients->current, clock_monotonic_ms()};
     use(clients, client);

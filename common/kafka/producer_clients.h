@@ -17,9 +17,6 @@ rd_kafka_t *producer_clients_current(const struct producer_clients *clients);
 /* The next delivery reports, for the caller to destroy; or NULL. Errors are dealt with here. */
 rd_kafka_event_t *producer_clients_poll(struct producer_clients *clients);
 
-/* Whether a new client would mend it. */
-bool producer_error_is_curable(rd_kafka_resp_err_t code);
-
 /* Whether a record's error is the client's fault and not the record's. The client has then failed. */
 bool producer_clients_blame(struct producer_clients *clients, rd_kafka_resp_err_t code);
 bool producer_clients_has_failed(const struct producer_clients *clients);

@@ -51,6 +51,20 @@ bool topic_is_reserved(const char *namespace, const char *topic);
 /* Blocks. The number of partitions, TOPIC_MISSING (also when we may not use it) or TOPIC_UNREACHABLE. */
 int topic_partition_count(rd_kafka_t *client, const char *topic, int timeout_ms);
 
+/* Blocks. As that, but it tells why there are none. */
+rd_kafka_resp_err_t topic_describe(int *partition_count, rd_kafka_t *client, const char *topic,
+                                   int timeout_ms);
+
+/* Of a topic that was deleted while we used it. Zeroed at first. */
+struct topic_absence {
+    int64_t since_ms;
+    bool was_overdue;
+};
+
+/* Takes a result of topic_partition_count. True once, when the topic has been missing for so long that
+ * whoever deleted it seems not to be making it again. */
+bool topic_absence_is_overdue(struct topic_absence *absence, const char *topic, int partition_count);
+
 /* Blocks. For `count` partitions from `first` on, the offset of the first record as late as `when`, or
  * RD_KAFKA_OFFSET_END if none is. `when` is a Unix time, or RD_KAFKA_OFFSET_END for the ends of the logs. */
 rd_kafka_resp_err_t topic_find_offsets(int64_t *offsets, rd_kafka_t *client, const char *topic, int32_t first,

@@ -9,29 +9,31 @@
 
 enum {
     LEADERS_MS = 30000,
+    ABSENCE_MS = 5000,
     RETRY_MS = 10
 };
 
 struct topic_facts {
     int partition_count; /* or TOPIC_MISSING, or TOPIC_UNREACHABLE */
     int broker_count;
-    bool is_denied;
+    rd_kafka_resp_err_t code;
     bool lacks_replicas; /* it is on one broker of several */
 };
 
 static struct topic_facts describe(rd_kafka_t *client, const char *topic, int timeout_ms) {
     rd_kafka_topic_t *handle = rd_kafka_topic_new(client, topic, NULL);
     if (!handle) {
-        return (struct topic_facts){TOPIC_MISSING};
+        return (struct topic_facts){TOPIC_MISSING, .code = rd_kafka_last_error()};
     }
     struct topic_facts info = {TOPIC_UNREACHABLE};
     const rd_kafka_metadata_t *metadata;
-    if (!rd_kafka_metadata(client, 0, handle, &metadata, timeout_ms)) {
+    info.code = rd_kafka_metadata(client, 0, handle, &metadata, timeout_ms);
+    if (!info.code) {
         const rd_kafka_metadata_topic_t *found = metadata->topics;
+        info.code = metadata->topic_cnt == 1 ? found->err : RD_KAFKA_RESP_ERR__PARTIAL;
         if (metadata->topic_cnt == 1 && found->err != RD_KAFKA_RESP_ERR_LEADER_NOT_AVAILABLE) {
             info.partition_count = found->err ? TOPIC_MISSING : found->partition_cnt;
             info.broker_count = metadata->broker_cnt;
-            info.is_denied = found->err == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
             info.lacks_replicas =
                 info.partition_count > 0 && metadata->broker_cnt > 1 && found->partitions[0].replica_cnt == 1;
         }
@@ -43,6 +45,28 @@ static struct topic_facts describe(rd_kafka_t *client, const char *topic, int ti
 
 int topic_partition_count(rd_kafka_t *client, const char *topic, int timeout_ms) {
     return describe(client, topic, timeout_ms).partition_count;
+}
+
+rd_kafka_resp_err_t topic_describe(int *partition_count, rd_kafka_t *client, const char *topic,
+                                   int timeout_ms) {
+    struct topic_facts info = describe(client, topic, timeout_ms);
+    *partition_count = info.partition_count;
+    return !info.code && info.partition_count == 0 ? RD_KAFKA_RESP_ERR__PARTIAL : info.code;
+}
+
+bool topic_absence_is_overdue(struct topic_absence *absence, const char *topic, int partition_count) {
+    if (partition_count > 0) {
+        *absence = (struct topic_absence){0};
+    }
+    if (partition_count != TOPIC_MISSING || absence->was_overdue) {
+        return false;
+    }
+    if (absence->since_ms == 0) {
+        log_warning("the topic %s has been deleted; waiting for it", topic);
+        absence->since_ms = clock_monotonic_ms();
+    }
+    absence->was_overdue = clock_monotonic_ms() - absence->since_ms > ABSENCE_MS;
+    return absence->was_overdue;
 }
 
 rd_kafka_resp_err_t topic_find_offsets(int64_t *offsets, rd_kafka_t *client, const char *topic, int32_t first,
@@ -114,7 +138,7 @@ static bool find_missing(struct survey *survey, rd_kafka_t *client, const struct
                              "Kafka has not described the topic %s in %d s: check the brokers", plans[i].name,
                              LEADERS_MS / 1000);
         }
-        if (info.is_denied) {
+        if (info.code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED) {
             return kafka_client_lacks_right(error, "Read or Write", "topic", plans[i].name);
         }
         if (info.partition_count == TOPIC_MISSING) {

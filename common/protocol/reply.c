@@ -20,7 +20,8 @@ void reply_add(struct reply *reply, size_t choice, const struct delta *delta) {
     delta_append(&choice_at(reply, choice)->gathered, delta);
 }
 
-bool reply_add_record(struct reply *reply, struct stream_decoder *decoder, const json_t *record) {
+bool reply_add_record(struct reply *reply, struct stream_decoder *decoder,
+                      const struct stream_record *record) {
     struct delta delta = {0};
     size_t choice;
     if (stream_decoder_add(decoder, record, &choice, &delta)) {

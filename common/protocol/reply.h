@@ -33,7 +33,8 @@ struct reply {
 void reply_add(struct reply *reply, size_t choice, const struct delta *delta);
 
 /* The same for a stream's next record. Returns whether the stream has ended, as `reading` then tells. */
-bool reply_add_record(struct reply *reply, struct stream_decoder *decoder, const json_t *record);
+bool reply_add_record(struct reply *reply, struct stream_decoder *decoder,
+                      const struct stream_record *record);
 
 bool reply_has_scores(const struct reply *reply);
 

@@ -1,7 +1,6 @@
 #include "protocol/stream_decoder.h"
 
 #include "base/memory.h"
-#include "protocol/fields.h"
 
 static json_int_t integer_of(const json_t *object, const char *name) {
     return json_integer_value(json_object_get(object, name));
@@ -34,26 +33,26 @@ static void read_summary(struct stream_decoder *decoder, const json_t *record) {
     }
 }
 
-bool stream_decoder_add(struct stream_decoder *decoder, const json_t *record, size_t *choice,
+bool stream_decoder_add(struct stream_decoder *decoder, const struct stream_record *record, size_t *choice,
                         struct delta *delta) {
-    if (!reader_rule_accept_json(&decoder->rule, record) ||
-        json_is_true(json_object_get(record, "resumed"))) {
+    if (!reader_rule_accept(&decoder->rule, record->attempt, record->seq, record->done) ||
+        record->seq == SEQ_NONE) {
         return false;
     }
     if (decoder->rule.done) {
-        read_summary(decoder, record);
-    } else if (json_object_get(record, "prompt_usage")) {
-        decoder->outcome.usage = read_usage(json_object_get(record, "prompt_usage"));
+        read_summary(decoder, record->root);
+    } else if (json_object_get(record->root, "prompt_usage")) {
+        decoder->outcome.usage = read_usage(json_object_get(record->root, "prompt_usage"));
     }
-    *choice = (size_t)integer_of(record, "index");
-    if (decoder->rule.gap_count > 0 || *choice >= MAX_CHOICES) {
+    *choice = (size_t)record->index;
+    if (decoder->rule.gap_count > 0) {
         decoder->rule.done = true;
         if (decoder->outcome.error.code == ERROR_NONE) {
             error_set(&decoder->outcome.error, ERROR_INTERNAL, "a record of the job's stream is missing");
         }
         return false;
     }
-    delta_read(delta, record);
+    delta_read(delta, record->root);
     if (delta->finish == FINISH_ERROR) { /* an error is the job's, so it finishes no choice */
         delta->finish = FINISH_NONE;
     }

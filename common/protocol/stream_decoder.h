@@ -2,7 +2,7 @@
 #pragma once
 
 #include "protocol/delta.h"
-#include "protocol/reader_rule.h"
+#include "protocol/stream_record.h"
 
 struct usage {
     int64_t prompt_tokens;
@@ -25,9 +25,9 @@ struct stream_decoder {
     char *model; /* NULL unless the last record names one */
 };
 
-/* Takes the stream's next record. With true, it adds to `*choice` what is now in `delta`, which was empty.
- * A gap in `seq` ends the stream with an error. */
-bool stream_decoder_add(struct stream_decoder *decoder, const json_t *record, size_t *choice,
+/* Takes the stream's next record, from stream_record_read. With true, it adds to `*choice` what is now in
+ * `delta`, which was empty. A gap in `seq` ends the stream with an error. */
+bool stream_decoder_add(struct stream_decoder *decoder, const struct stream_record *record, size_t *choice,
                         struct delta *delta);
 
 void stream_decoder_free(struct stream_decoder *decoder);

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "producer-tools/batch/batch_pass.h"
 #include "producer-tools/command.h"
+#include "producer-tools/shared/console.h"
 #include "producer-tools/shared/file_format.h"
 #include "producer-tools/shared/job_flags.h"
 

@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "producer-tools/batch/progress_bar.h"
 #include "producer-tools/batch/window.h"
-#include "producer-tools/shared/bootstrap.h"
+#include "producer-tools/shared/console.h"
 #include "producer-tools/shared/interrupts.h"
 
 enum {
@@ -24,7 +24,7 @@ static const char LINGER_MS[] = "1";
 
 struct pass {
     struct batch *batch;
-    struct job_client *job_client;
+    struct bulk_client client;
     struct window window;
     struct map recalled; /* by number, the jobs of lines not reached yet that an earlier run published */
     bool publishes;
@@ -37,13 +37,17 @@ struct pass {
     int64_t heard_ms;     /* when the latest record came; 0 once the silence since has been noted */
 };
 
-static bool adopt(void *context, int64_t number) {
-    struct pass *pass = context;
+static bool adopt(struct pass *pass, int64_t number) {
     bool lacking = output_file_lacks(&pass->batch->output, job_number_line(number));
     if (lacking) {
         map_put(&pass->recalled, &number, sizeof number, pass);
     }
     return lacking;
+}
+
+static bool adopt_by_id(void *context, const char *id) {
+    struct pass *pass = context;
+    return adopt(pass, bulk_client_number(&pass->client, id));
 }
 
 static void start_jobs(struct pass *pass, int64_t line, const struct line_jobs *jobs) {
@@ -53,9 +57,9 @@ static void start_jobs(struct pass *pass, int64_t line, const struct line_jobs *
             continue;
         }
         if (line <= pass->batch->state.sent_line) {
-            job_client_presume(pass->job_client, number);
+            job_client_presume(bulk_client_job(&pass->client, number));
         } else if (pass->publishes) {
-            job_client_publish(pass->job_client, number, &jobs->members[place]);
+            bulk_client_publish(&pass->client, number, &jobs->members[place]);
         }
     }
 }
@@ -72,15 +76,15 @@ static bool take_line(struct pass *pass, int64_t line, struct error *error) {
     struct error cause;
     bool usable = input_compose(batch->input, &jobs, &line_info, batch->state.name, &cause);
     /* Of several jobs, a later one may have been sent though the first was not. */
-    int64_t since_ms =
-        was_sent || pass->recalled.count > 0 ? batch->state.since_ms : job_client_since_ms(pass->job_client);
+    int64_t since_ms = was_sent || pass->recalled.count > 0 ? batch->state.since_ms
+                                                            : job_client_since_ms(&pass->client.jobs);
     struct pending_line *pending_line =
         window_add(&pass->window, line_info, usable ? jobs.count : 0, since_ms);
     if (usable) {
         start_jobs(pass, line, &jobs);
     } else {
         map_remove(&pass->recalled, &line, sizeof line);
-        job_client_forget(pass->job_client, line);
+        job_client_forget(bulk_client_job(&pass->client, line));
     }
     line_jobs_free(&jobs);
     return usable || window_refuse(&pass->window, pending_line, &cause, error);
@@ -98,7 +102,7 @@ static void publish_if_lost(struct pass *pass, int64_t line) {
             input_compose(pass->batch->input, &jobs, &line_info, pass->batch->state.name, &(struct error){0});
             line_info_free(&line_info);
         }
-        job_client_publish(pass->job_client, job_number(line, place), &jobs.members[place]);
+        bulk_client_publish(&pass->client, job_number(line, place), &jobs.members[place]);
         window_set_lost(&pass->window, job_number(line, place), false);
     }
     line_jobs_free(&jobs);
@@ -111,7 +115,7 @@ static bool have_probes_failed(const struct pass *pass) {
 /* Lines that were sent before are taken whatever the window, since their answers must find them there. */
 static bool wants_line(const struct pass *pass) {
     int64_t size = pass->batch->settings->window;
-    bool may_publish = pass->publishes && job_client_has_room(pass->job_client);
+    bool may_publish = pass->publishes && bulk_client_has_room(&pass->client);
     if (pass->publishes && pass->window.lost_count > 0) {
         return may_publish;
     }
@@ -143,41 +147,61 @@ static bool take_lines(struct pass *pass, struct error *error) {
     return true;
 }
 
-static void take_losses(struct pass *pass) {
-    int64_t count = 0;
-    for (int64_t number; job_client_take_lost(pass->job_client, &number);) {
-        if (window_find(&pass->window, number)) {
-            window_set_lost(&pass->window, number, true);
-            count++;
-        }
+static void on_lost(void *context, int64_t number) {
+    struct pass *pass = context;
+    if (!window_find(&pass->window, number)) {
+        return;
     }
-    if (count > 0 && pass->publishes && clock_monotonic_ms() > pass->loss_note_ms) {
+    window_set_lost(&pass->window, number, true);
+    if (pass->publishes && clock_monotonic_ms() > pass->loss_note_ms) {
         pass->loss_note_ms = clock_monotonic_ms() + SILENCE_MS;
         progress_bar_clear(&pass->progress_bar);
         console_note("some jobs or their answers are no longer in Kafka; publishing those jobs again");
     }
 }
 
-static enum reader_result take_record(struct pass *pass, struct error *error) {
-    int64_t number;
-    struct stream_record record;
-    enum reader_result result = job_client_next(pass->job_client, &number, &record, error);
-    if (result == READER_RECORD) {
-        pass->heard_ms = clock_monotonic_ms();
-        result = window_take_record(&pass->window, number, &record, error) ? READER_RECORD : READER_FAILED;
-        stream_record_free(&record);
-        if (!window_find(&pass->window, number)) {
-            job_client_forget(pass->job_client, number);
-        }
+/* After a write has failed, another could only bury the torn row. */
+static void end_job(struct pass *pass, int64_t number) {
+    struct error error;
+    job_client_forget(bulk_client_job(&pass->client, number));
+    if (!window_end_job(&pass->window, number, &error)) {
+        pass->client.is_ending = true;
+        kafka_link_fail(&pass->client.session.link, &error);
     }
-    take_losses(pass);
-    return result;
+}
+
+static void on_record(void *context, int64_t number, const struct stream_record *record) {
+    struct pass *pass = context;
+    pass->heard_ms = clock_monotonic_ms();
+    if (!window_find(&pass->window, number)) {
+        job_client_forget(bulk_client_job(&pass->client, number));
+        return;
+    }
+    struct result *result = window_result(&pass->window, number);
+    if (!reply_add_record(&result->reply, &result->stream_decoder, record)) {
+        return;
+    }
+    /* The first part of an answer may have gone with its topic, so such a job gets one more run. */
+    if (result->stream_decoder.rule.gap_count > 0 &&
+        job_client_drop_stream(bulk_client_job(&pass->client, number))) {
+        window_set_lost(&pass->window, number, true);
+    } else {
+        end_job(pass, number);
+    }
+}
+
+static void on_refused(void *context, int64_t number, const struct error *cause) {
+    struct pass *pass = context;
+    if (window_find(&pass->window, number)) {
+        window_result(&pass->window, number)->stream_decoder.outcome.error = *cause;
+        end_job(pass, number);
+    }
 }
 
 /* Tells a later run where to look for the jobs in flight. */
 static bool checkpoint(struct pass *pass, struct error *error) {
     struct batch_state *state = &pass->batch->state;
-    int64_t since_ms = job_client_since_ms(pass->job_client);
+    int64_t since_ms = job_client_since_ms(&pass->client.jobs);
     if (since_ms > 0 && pass->recalled.count == 0 && pass->taken_line >= state->sent_line) {
         state->since_ms = since_ms;
         struct pending_line *pending_line;
@@ -187,8 +211,8 @@ static bool checkpoint(struct pass *pass, struct error *error) {
         }
     }
     state->since_ms = MAX(state->since_ms, SINCE_EVER);
-    state->reply_partition = job_client_reply_partition(pass->job_client);
-    if (job_client_is_flushed(pass->job_client)) {
+    state->reply_partition = pass->client.jobs.replies.partition;
+    if (bulk_client_is_flushed(&pass->client)) {
         state->sent_line = MAX(state->sent_line, pass->taken_line);
     }
     pass->checkpoint_ms = clock_monotonic_ms();
@@ -204,19 +228,19 @@ static bool attend_to_time(struct pass *pass, struct error *error) {
     if (pass->heard_ms && now_ms - pass->heard_ms > (has_begun ? LONG_SILENCE_MS : SILENCE_MS)) {
         pass->heard_ms = 0;
         progress_bar_clear(&pass->progress_bar);
-        job_client_note_silence(pass->job_client);
+        bulk_client_note_silence(&pass->client);
     }
     progress_bar_update(&pass->progress_bar, output->row_count, output->failed_count);
-    bool can_be_dated = !pass->is_dated && job_client_since_ms(pass->job_client) > 0 &&
-                        job_client_is_flushed(pass->job_client);
+    bool can_be_dated = !pass->is_dated && job_client_since_ms(&pass->client.jobs) > 0 &&
+                        bulk_client_is_flushed(&pass->client);
     return (now_ms - pass->checkpoint_ms < CHECKPOINT_MS && !can_be_dated) || checkpoint(pass, error);
 }
 
-static void cancel_job(void *job_client, const void *key, size_t size, void *value) {
+static void cancel_job(void *client, const void *key, size_t size, void *value) {
     (void)value;
     int64_t number;
     memcpy(&number, key, size);
-    job_client_cancel(job_client, number);
+    bulk_client_cancel(client, number);
 }
 
 /* The intent is saved first, so that a later run does not take the cancelled jobs' last records for answers.
@@ -234,8 +258,8 @@ static bool cancel_unanswered(struct pass *pass, struct error *error) {
             adopt(pass, job_number(pending_line->line_info.line, place));
         }
     }
-    map_each(&pass->recalled, cancel_job, pass->job_client);
-    return job_client_flush(pass->job_client, REQUEST_MS, error) && batch_state_renew(&batch->state, error);
+    map_each(&pass->recalled, cancel_job, &pass->client);
+    return bulk_client_finish(&pass->client, REQUEST_MS, error) && batch_state_renew(&batch->state, error);
 }
 
 static bool stop_after_probes(struct pass *pass, struct error *error) {
@@ -248,7 +272,7 @@ static bool stop_after_probes(struct pass *pass, struct error *error) {
 
 static bool leave_running(struct pass *pass, struct error *error) {
     progress_bar_clear(&pass->progress_bar);
-    job_client_flush(pass->job_client, SILENCE_MS, error);
+    bulk_client_finish(&pass->client, SILENCE_MS, error);
     checkpoint(pass, error);
     console_note("interrupted with %" PRId64 " of %" PRId64 " rows written; %" PRId64
                  " jobs stay queued or running",
@@ -274,7 +298,7 @@ static bool work(struct pass *pass, const sigset_t *interrupts, struct error *er
             return false;
         }
         /* With an empty window too, since this also takes in the broker's reports, which make room. */
-        if (!wants_line(pass) && has_work(pass) && take_record(pass, error) == READER_FAILED) {
+        if (!wants_line(pass) && has_work(pass) && !session_step(&pass->client.session, error)) {
             return false;
         }
     }
@@ -282,6 +306,8 @@ static bool work(struct pass *pass, const sigset_t *interrupts, struct error *er
 }
 
 static bool begin(struct pass *pass, struct batch *batch, struct error *error) {
+    static const struct bulk_handler handler = {
+        .on_record = on_record, .on_refused = on_refused, .on_lost = on_lost};
     pass->batch = batch;
     const struct row_style style = {
         .run_name = batch->state.name,
@@ -292,15 +318,26 @@ static bool begin(struct pass *pass, struct batch *batch, struct error *error) {
     pass->window = (struct window){&batch->output, style, batch->settings->ordered};
     window_start(&pass->window);
     input_rewind(batch->input);
-    pass->job_client = job_client_new(batch->settings->kafka, batch->state.name, LINGER_MS,
-                                      batch->state.reply_partition, error);
-    return pass->job_client &&
-           (!batch->state.since_ms ||
-            job_client_recall(pass->job_client, batch->state.since_ms, adopt, pass, error));
+    const struct bulk_settings wanted = {
+        .kafka = batch->settings->kafka,
+        .name = batch->state.name,
+        .linger_ms = LINGER_MS,
+        .reply_partition = batch->state.reply_partition,
+        .handler = &handler,
+        .context = pass,
+    };
+    struct bulk_client *client = &pass->client;
+    int64_t since_ms = batch->state.since_ms;
+    if (!bulk_client_open(client, &wanted, error) ||
+        (since_ms && !job_client_recall(&client->jobs, client->prefix, since_ms, adopt_by_id, pass, error))) {
+        return false;
+    }
+    job_client_start(&client->jobs);
+    return true;
 }
 
 static void finish(struct pass *pass) {
-    job_client_free(pass->job_client);
+    bulk_client_close(&pass->client);
     window_free(&pass->window);
     map_free(&pass->recalled, NULL);
 }
@@ -335,13 +372,14 @@ static bool collect(struct pass *pass, struct error *error) {
     if (pass->batch->state.is_cancelling) {
         return true;
     }
-    enum reader_result result = READER_NOTHING;
     pass->heard_ms = clock_monotonic_ms();
-    while (pass->window.count > 0 && result != READER_AT_END && result != READER_FAILED &&
+    while (pass->window.count > 0 && !consumer_has_ended(pass->client.jobs.replies.consumer) &&
            clock_monotonic_ms() - pass->heard_ms < REQUEST_MS) {
-        result = take_record(pass, error);
+        if (!session_step(&pass->client.session, error)) {
+            return false;
+        }
     }
-    return result != READER_FAILED;
+    return true;
 }
 
 bool batch_pass_cancel(struct batch *batch, struct error *error) {

@@ -135,7 +135,7 @@ bool batch_state_save(const struct batch_state *state, struct error *error) {
 }
 
 bool batch_state_renew(struct batch_state *state, struct error *error) {
-    job_client_random_name(state->name, "batch");
+    bulk_client_random_name(state->name, "batch");
     state->since_ms = 0;
     state->sent_line = 0;
     state->reply_partition = -1;

@@ -3,7 +3,7 @@
 
 #include "producer-tools/batch/input.h"
 #include "producer-tools/batch/output_file.h"
-#include "producer-tools/shared/job_client.h"
+#include "producer-tools/shared/bulk_client.h"
 
 struct batch_state {
     char *path;
@@ -11,7 +11,7 @@ struct batch_state {
     char options[DIGEST_TEXT_SIZE]; /* those that shape the rows */
     json_t *max_tokens;             /* among them, borrowed from the settings; or NULL */
     bool is_csv;                    /* not if the first release began the output, whatever its name */
-    char name[JOB_CLIENT_NAME_SIZE];
+    char name[RUN_NAME_SIZE];
     int64_t since_ms;  /* no job without a row has an earlier timestamp in Kafka; 0 if none was published */
     int64_t sent_line; /* Kafka has had every job up to this line that has no row */
     int32_t reply_partition; /* negative before one is chosen */

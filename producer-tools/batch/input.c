@@ -9,8 +9,8 @@
 #include "producer-tools/batch/kept_columns.h"
 #include "producer-tools/batch/line_request.h"
 #include "producer-tools/batch/prompt_template.h"
+#include "producer-tools/shared/bulk_client.h"
 #include "producer-tools/shared/file_format.h"
-#include "producer-tools/shared/job_client.h"
 #include "producer-tools/shared/job_format.h"
 #include "producer-tools/shared/job_line.h"
 #include "protocol/envelope.h"
@@ -18,7 +18,7 @@
 #include "protocol/json_text.h"
 
 enum {
-    ADDRESS_BYTES = 1024 /* room for what job_client_publish adds */
+    ADDRESS_BYTES = 1024 /* room for what bulk_client_publish adds */
 };
 
 struct input {
@@ -292,7 +292,7 @@ struct input *input_open(const struct batch_settings *settings, struct error *er
     input->overrides = json_pack("{s:s, s:b, s:n}", "priority", "batch", "stream", false, "stream_options");
     json_object_update(input->overrides, settings->fields);
     json_object_set_new(input->overrides, "metadata", json_null());
-    job_client_reserve_fields(input->overrides);
+    bulk_client_reserve_fields(input->overrides);
     if ((settings->template && !prompt_template_read(&input->template, settings->template, error)) ||
         !open_file(input, error) || !survey(input, error)) {
         input_close(input);

@@ -28,7 +28,7 @@ void line_info_free(struct line_info *line_info);
 
 /* A line has one job, or one for each of a list of prompts. A zeroed list is empty. */
 struct line_jobs {
-    struct buffer *members; /* [count] as job_client_publish takes them */
+    struct buffer *members; /* [count] as bulk_client_publish takes them */
     size_t count;
     size_t capacity;
 };

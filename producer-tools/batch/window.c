@@ -1,7 +1,5 @@
 #include "producer-tools/batch/window.h"
 
-#include <string.h>
-
 #include "base/memory.h"
 
 void window_start(struct window *window) {
@@ -80,7 +78,6 @@ void window_set_lost(struct window *window, int64_t number, bool is_lost) {
     job->is_lost = is_lost;
     if (is_lost && pending_line->results) {
         clear_result(&pending_line->results[place]);
-        job->origin[0] = '\0';
     }
 }
 
@@ -130,32 +127,18 @@ bool window_refuse(struct window *window, struct pending_line *pending_line, con
     return end(window, pending_line, &(struct result){.stream_decoder.outcome.error = *cause}, 1, error);
 }
 
-bool window_take_record(struct window *window, int64_t number, const struct stream_record *record,
-                        struct error *error) {
-    struct pending_job *job = window_find(window, number);
-    if (!job || (job->broken_origin[0] && strcmp(record->origin, job->broken_origin) == 0)) {
-        return true;
-    }
+struct result *window_result(struct window *window, int64_t number) {
     struct pending_line *pending_line = find_pending_line(window, number);
     if (!pending_line->results) {
         pending_line->results = memory_new(pending_line->job_count, sizeof *pending_line->results);
     }
-    if (!job->origin[0]) {
-        snprintf(job->origin, sizeof job->origin, "%s", record->origin);
-    }
-    struct result *result = &pending_line->results[job_number_place(number)];
-    if (strcmp(record->origin, job->origin) != 0 ||
-        !reply_add_record(&result->reply, &result->stream_decoder, record->root)) {
-        return true;
-    }
-    /* The first part of an answer may have gone with its topic, so such a job gets one more run. */
-    if (result->stream_decoder.rule.gap_count > 0 && !job->broken_origin[0]) {
-        memcpy(job->broken_origin, job->origin, ORIGIN_SIZE);
-        window_set_lost(window, number, true);
-        return true;
-    }
+    return &pending_line->results[job_number_place(number)];
+}
+
+bool window_end_job(struct window *window, int64_t number, struct error *error) {
+    struct pending_line *pending_line = find_pending_line(window, number);
     window_set_lost(window, number, false);
-    job->has_ended = true;
+    pending_line->jobs[job_number_place(number)].has_ended = true;
     window->running_count--;
     return --pending_line->running_count > 0 ||
            end(window, pending_line, pending_line->results, pending_line->job_count, error);

@@ -13,9 +13,7 @@ enum {
 
 struct pending_job {
     bool has_ended;
-    bool is_lost;                    /* it is to be published again */
-    char broken_origin[ORIGIN_SIZE]; /* of a stream that had a gap */
-    char origin[ORIGIN_SIZE];        /* of the stream that is taken, should a job have been published twice */
+    bool is_lost; /* it is to be published again */
 };
 
 struct pending_line {
@@ -61,12 +59,14 @@ struct pending_job *window_find(const struct window *window, int64_t number);
 /* For such a job. A lost one drops what has come of its stream. */
 void window_set_lost(struct window *window, int64_t number, bool is_lost);
 
-/* Each writes the rows that are then due, and fails only if that does. The first is for a flight of no jobs.
- */
+/* The answer of such a job, as far as it has come. */
+struct result *window_result(struct window *window, int64_t number);
+
+/* Each writes the rows that are then due, and fails only if that does. The first is for a line of no jobs,
+ * and the second for a job whose result is final. */
 bool window_refuse(struct window *window, struct pending_line *pending_line, const struct error *cause,
                    struct error *error);
-bool window_take_record(struct window *window, int64_t number, const struct stream_record *record,
-                        struct error *error);
+bool window_end_job(struct window *window, int64_t number, struct error *error);
 
 /* Writes the rows that wait for an earlier one. */
 bool window_write_ended(struct window *window, struct error *error);

@@ -1,7 +1,8 @@
 #include "base/memory.h"
 #include "producer-tools/bench/load.h"
 #include "producer-tools/command.h"
-#include "producer-tools/shared/job_client.h"
+#include "producer-tools/shared/bulk_client.h"
+#include "producer-tools/shared/console.h"
 
 static const struct option_spec SPECS[] = {
     {"url", OPTION_TEXT, 0, "URL", "An OpenAI-compatible server to measure, in place of Kafka",
@@ -29,7 +30,7 @@ static json_t *overrides_of(const struct options *options) {
     json_t *overrides =
         json_pack("{s:b, s:{s:b}, s:n, s:n, s:O*}", "stream", true, "stream_options", "include_usage", true,
                   "url", "method", "model", options_value(options, "model"));
-    job_client_reserve_fields(overrides);
+    bulk_client_reserve_fields(overrides);
     return overrides;
 }
 

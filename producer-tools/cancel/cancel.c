@@ -1,18 +1,16 @@
 #include "base/memory.h"
 #include "producer-tools/command.h"
-#include "producer-tools/shared/bootstrap.h"
 #include "producer-tools/shared/namespace.h"
-#include "producer-tools/shared/sync_producer.h"
+#include "producer-tools/shared/session.h"
+#include "producer-tools/shared/stream_text.h"
 
 static const struct option_spec SPECS[] = {
     {"origin", OPTION_TEXT, 0, "PARTITION:OFFSET", "Cancel only the job of this request record",
      .flag_only = true},
 };
 
-static bool find_namespace(rd_kafka_t *client, const struct kafka_settings *kafka, struct error *error) {
-    return connection_open(client, kafka, error) &&
-           (namespace_exists(client, kafka->namespace) ||
-            namespace_explain_missing(client, kafka->namespace, error));
+static bool find_namespace(rd_kafka_t *client, const char *namespace, struct error *error) {
+    return namespace_exists(client, namespace) || namespace_explain_missing(client, namespace, error);
 }
 
 static bool run(const struct invocation *invocation, struct error *error) {
@@ -21,16 +19,18 @@ static bool run(const struct invocation *invocation, struct error *error) {
     }
     const char *id = invocation->options.arguments.items[0];
     const char *origin = json_string_value(options_value(&invocation->options, "origin"));
-    if (!stream_check_name(id, origin, error)) {
+    if (!stream_text_check_name(id, origin, error)) {
         return false;
     }
-    struct publisher *publisher = publisher_new(&invocation->common.kafka, error);
-    bool asked = publisher && find_namespace(publisher_client(publisher), &invocation->common.kafka, error) &&
-                 publisher_cancel(publisher, id, origin, error);
+    const struct kafka_settings *kafka = &invocation->common.kafka;
+    struct session session = {0};
+    bool asked = session_open(&session, kafka, &ONE_OFF_WRITES, error) &&
+                 find_namespace(session_client(&session), kafka->namespace, error) &&
+                 session_cancel(&session, id, origin, error);
     if (asked) {
         console_note("asked the workers to cancel job %s", id);
     }
-    publisher_free(publisher);
+    session_close(&session);
     return asked;
 }
 

@@ -37,8 +37,7 @@ static void check_connected(void *context) {
     if (relay_is_connected(relay)) {
         log_info("ready: the gateway to %s is on http://%s, and reads partition %d of %s",
                  relay->link.topics[TOPIC_REQUESTS], api_address(gateway->api),
-                 reply_consumer_partition(relay->reply_consumer),
-                 reply_consumer_topic(relay->reply_consumer));
+                 relay->client.replies.partition, relay->client.replies.topic);
         await(gateway, NULL);
     }
 }

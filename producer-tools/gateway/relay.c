@@ -1,29 +1,18 @@
 #include "producer-tools/gateway/relay.h"
 
-#include <string.h>
-
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "base/wide_json.h"
-#include "kafka/producer.h"
-#include "producer-tools/shared/bootstrap.h"
-#include "producer-tools/shared/cancel_record.h"
+#include "producer-tools/shared/session.h"
 
 enum {
-    LOSS_POLL_MS = 250,
     MAX_UNSENT_BYTES = 64 << 20,
     MAX_UNSENT_RECORDS = 100000
 };
 
 struct relayed_job {
     struct relay *relay;
-    char *id;
-    struct outbox *outbox;
-    struct stream_decoder stream_decoder;
-    char origin[ORIGIN_SIZE]; /* of its first record */
-    bool has_twin;
-    struct watched_job watched;
+    struct client_job *job;
+    struct stream_decoder decoder;
     void (*on_event)(void *context, const struct job_event *event);
     void *context;
 };
@@ -35,62 +24,22 @@ static void blame_setup(struct error *error) {
     log_error("%s", error->message);
 }
 
-/* A producer that has failed leaves it unknown whether a job was stored, so Kafka may have it twice. */
-static bool is_of_first_stream(struct relayed_job *job, const json_t *record) {
-    const char *origin = json_string_value(json_object_get(record, "origin"));
-    if (origin && !job->origin[0]) {
-        snprintf(job->origin, sizeof job->origin, "%s", origin);
-    }
-    bool is_first = origin && strcmp(origin, job->origin) == 0;
-    job->has_twin |= origin && !is_first;
-    return is_first;
-}
-
-static void take_record(struct relay *relay, const rd_kafka_message_t *message, bool is_fallback) {
-    struct relayed_job *job = message->key ? map_get(&relay->jobs, message->key, message->key_len) : NULL;
-    json_t *record = job ? wide_json_load(message->payload, message->len, JSON_ALLOW_NUL, NULL) : NULL;
-    if (!record || !is_of_first_stream(job, record)) {
-        json_decref(record);
-        return;
-    }
-    job->watched.heard_ms = clock_monotonic_ms();
+static void on_record(void *context, struct client_job *job, const struct stream_record *record,
+                      bool is_fallback) {
+    (void)context;
+    struct relayed_job *relayed = job->context;
+    struct stream_decoder *decoder = &relayed->decoder;
     struct delta delta = {0};
-    struct job_event event = {.usage = &job->stream_decoder.outcome.usage};
-    event.delta = stream_decoder_add(&job->stream_decoder, record, &event.choice, &delta) ? &delta : NULL;
-    event.outcome = job->stream_decoder.rule.done ? &job->stream_decoder.outcome : NULL;
-    if (is_fallback && job->stream_decoder.outcome.error.code != ERROR_NONE) {
-        blame_setup(&job->stream_decoder.outcome.error);
+    struct job_event event = {.usage = &decoder->outcome.usage};
+    event.delta = stream_decoder_add(decoder, record, &event.choice, &delta) ? &delta : NULL;
+    event.outcome = decoder->rule.done ? &decoder->outcome : NULL;
+    if (is_fallback && decoder->outcome.error.code != ERROR_NONE) {
+        blame_setup(&decoder->outcome.error);
     }
     if (event.delta || event.outcome) {
-        job->on_event(job->context, &event);
+        relayed->on_event(relayed->context, &event);
     }
     delta_free(&delta);
-    json_decref(record);
-}
-
-static void on_reply(void *relay, const rd_kafka_message_t *message) {
-    take_record(relay, message, false);
-}
-
-static void on_fallback(void *relay, const rd_kafka_message_t *message) {
-    take_record(relay, message, true);
-}
-
-static void note_heard(void *earliest_ms, const void *key, size_t size, void *value) {
-    (void)key;
-    (void)size;
-    const struct relayed_job *job = value;
-    if (!job->stream_decoder.rule.done) {
-        *(int64_t *)earliest_ms = MIN(*(int64_t *)earliest_ms, job->watched.heard_ms);
-    }
-}
-
-static int64_t longest_silence_ms(void *context) {
-    const struct relay *relay = context;
-    int64_t present_ms = clock_monotonic_ms();
-    int64_t earliest_ms = present_ms;
-    map_each(&relay->jobs, note_heard, &earliest_ms);
-    return present_ms - earliest_ms;
 }
 
 static int64_t now_ms(void *self) {
@@ -98,33 +47,26 @@ static int64_t now_ms(void *self) {
     return producer_now_ms(relay->link.producer);
 }
 
-static void on_published(void *context, rd_kafka_resp_err_t refusal, int64_t offset) {
-    struct relayed_job *job = context;
+static void on_published(void *context, struct client_job *job, rd_kafka_resp_err_t refusal) {
+    const struct relay *relay = context;
+    struct relayed_job *relayed = job->context;
     if (refusal) {
         struct outcome outcome = {0};
         error_set(&outcome.error,
                   refusal == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE ? ERROR_INVALID_REQUEST : ERROR_INTERNAL,
-                  "Kafka refused the job for %s: %s", job->relay->link.topics[TOPIC_REQUESTS],
+                  "Kafka refused the job for %s: %s", relay->link.topics[TOPIC_REQUESTS],
                   rd_kafka_err2str(refusal));
-        job->on_event(job->context, &(struct job_event){.outcome = &outcome});
-        return;
+        relayed->on_event(relayed->context, &(struct job_event){.outcome = &outcome});
     }
-    job->watched.offset = offset;
-    loss_watch_add(job->relay->losses, &job->watched);
 }
 
-static bool has_read_until(void *context, int64_t when_ms) {
-    struct relay *relay = context;
-    return reply_consumer_has_read_until(relay->reply_consumer, when_ms);
-}
-
-static void on_lost(void *context, struct watched_job *watched) {
+static void on_lost(void *context, struct client_job *job) {
     (void)context;
-    struct relayed_job *job = watched->context;
+    struct relayed_job *relayed = job->context;
     struct outcome outcome = {0};
     error_set(&outcome.error, ERROR_INTERNAL, "%s: send the request again", JOB_WAS_LOST);
     log_error("job %s: %s", job->id, JOB_WAS_LOST);
-    job->on_event(job->context, &(struct job_event){.outcome = &outcome});
+    relayed->on_event(relayed->context, &(struct job_event){.outcome = &outcome});
 }
 
 static void on_blind(void *context, const char *remedy) {
@@ -132,53 +74,32 @@ static void on_blind(void *context, const char *remedy) {
     log_warning("a job that Kafka has lost would be waited for: %s", remedy);
 }
 
-static void poll_losses(void *context) {
-    struct relay *relay = context;
-    loss_watch_poll(relay->losses);
-}
-
 static void *start(void *self, const struct job_spec *spec) {
     struct relay *relay = self;
-    struct relayed_job *job = memory_new(1, sizeof *job);
-    *job = (struct relayed_job){relay, memory_copy_text(spec->id), .on_event = spec->on_event,
-                                .context = spec->context};
-    job->watched = (struct watched_job){
-        .context = job, .partition = -1, .arrived_ms = now_ms(job->relay), .heard_ms = clock_monotonic_ms()};
-    job->outbox = outbox_new(relay->link.producer, on_published, job);
-    map_put(&relay->jobs, job->id, strlen(job->id), job);
-
-    struct buffer body = {0};
-    buffer_format(&body, "{\"reply_topic\":\"%s\",\"reply_partition\":%d,",
-                  reply_consumer_topic(relay->reply_consumer),
-                  reply_consumer_partition(relay->reply_consumer));
-    buffer_append(&body, spec->body->text + 1, spec->body->length - 1);
-    struct kafka_record record = {job->id, strlen(job->id), body.data, body.length, rd_kafka_headers_new(2)};
-    rd_kafka_header_add(record.headers, "x-request-id", -1, spec->request_id, -1);
+    struct client_job *job = job_client_job(&relay->client, spec->id);
+    struct relayed_job *relayed = memory_new(1, sizeof *relayed);
+    *relayed = (struct relayed_job){
+        .relay = relay, .job = job, .on_event = spec->on_event, .context = spec->context};
+    job->context = relayed;
+    job->watched.arrived_ms = now_ms(relay);
+    rd_kafka_headers_t *headers = rd_kafka_headers_new(2);
+    rd_kafka_header_add(headers, "x-request-id", -1, spec->request_id, -1);
     if (spec->traceparent) {
-        rd_kafka_header_add(record.headers, "traceparent", -1, spec->traceparent, -1);
+        rd_kafka_header_add(headers, "traceparent", -1, spec->traceparent, -1);
     }
-    outbox_send(job->outbox, relay->link.topics[TOPIC_REQUESTS], RD_KAFKA_PARTITION_UA, &record);
-    rd_kafka_headers_destroy(record.headers);
-    buffer_free(&body);
-    return job;
+    job_client_publish(job, spec->body->text + 1, spec->body->length - 2, headers);
+    return relayed;
 }
 
 static void release(void *handle) {
-    struct relayed_job *job = handle;
-    if (!job->stream_decoder.model || job->has_twin) { /* only a worker's last record names one */
-        json_t *record = cancel_record_new(job->id, NULL);
-        char *cancel = json_dumps(record, JSON_COMPACT);
-        json_decref(record);
-        outbox_send(job->outbox, job->relay->link.topics[TOPIC_CONTROL], RD_KAFKA_PARTITION_UA,
-                    &(struct kafka_record){job->id, strlen(job->id), cancel, strlen(cancel)});
-        free(cancel);
+    struct relayed_job *relayed = handle;
+    struct client_job *job = relayed->job;
+    if (!relayed->decoder.model || job->has_twin) { /* only a worker's last record names one */
+        job_client_cancel(&relayed->relay->link, job->outbox, job->id, NULL);
     }
-    loss_watch_remove(&job->watched);
-    outbox_close(job->outbox);
-    map_remove(&job->relay->jobs, job->id, strlen(job->id));
-    stream_decoder_free(&job->stream_decoder);
-    free(job->id);
-    free(job);
+    job_client_forget(job);
+    stream_decoder_free(&relayed->decoder);
+    free(relayed);
 }
 
 static const char *check_health(void *self) {
@@ -193,7 +114,7 @@ static const char *check_open(void *self) {
     if (unsent.bytes > MAX_UNSENT_BYTES || unsent.records > MAX_UNSENT_RECORDS) {
         return "Kafka is not taking the gateway's jobs";
     }
-    if (reply_consumer_is_absent(relay->reply_consumer)) {
+    if (reply_consumer_is_absent(&relay->client.replies)) {
         return "the gateway's reply topic has been deleted";
     }
     return feed_has_caught_up(relay->models) ? NULL : "the gateway is starting";
@@ -252,33 +173,28 @@ static void on_model_record(void *context, const char *value, size_t length, int
 
 bool relay_open(struct relay *relay, struct error *error) {
     static const enum topic_kind kinds[] = {TOPIC_REQUESTS, TOPIC_CONTROL, TOPIC_MODELS, TOPIC_TOKENS};
-    static const struct loss_handler handler = {
-        .has_read_until = has_read_until, .on_lost = on_lost, .on_blind = on_blind};
+    static const struct job_handler handler = {
+        .on_record = on_record, .on_published = on_published, .on_lost = on_lost, .on_blind = on_blind};
     struct kafka_link *link = &relay->link;
+    link->producer_options.rotates_requests = true;
     if (!kafka_link_open(link, error)) {
         return false;
     }
     rd_kafka_t *client = producer_client(link->producer);
-    relay->requests = connection_open_requests(client, link->settings->namespace);
-    if (!connection_open(client, link->settings, error) ||
-        !topics_ensure(client, link->settings->namespace, kinds, COUNT_OF(kinds), error)) {
+    if (!session_connect(client, link->settings, error) ||
+        !topics_ensure(client, link->settings->namespace, kinds, COUNT_OF(kinds), error) ||
+        !job_client_open(&relay->client, link, &handler, relay, error) ||
+        !reply_consumer_share(&relay->client.replies, &GATEWAY_REPLIES, NULL, -1, error)) {
         return false;
     }
-    relay->losses = loss_watch_new(link->settings, &handler, relay);
-    relay->loss_timer = watch_interval(link->loop, LOSS_POLL_MS, poll_losses, relay);
-    relay->reply_consumer = reply_consumer_new(link, on_reply, relay, error);
-    relay->fallback_poller = relay->reply_consumer
-                                 ? fallback_poller_new(link, longest_silence_ms, on_fallback, relay, error)
-                                 : NULL;
-    if (relay->fallback_poller) {
-        const struct feed_source source = {link->topics[TOPIC_MODELS], on_model_record, relay};
-        relay->models = feed_new(link, &source, 1, error);
-    }
+    job_client_start(&relay->client);
+    const struct feed_source source = {link->topics[TOPIC_MODELS], on_model_record, relay};
+    relay->models = feed_new(link, &source, 1, error);
     return relay->models;
 }
 
 bool relay_is_connected(const struct relay *relay) {
-    return feed_has_caught_up(relay->models) && reply_consumer_is_working(relay->reply_consumer);
+    return feed_has_caught_up(relay->models) && reply_consumer_is_alive(&relay->client.replies);
 }
 
 bool relay_is_flushed(const struct relay *relay) {
@@ -289,14 +205,7 @@ void relay_close(struct relay *relay) {
     if (relay->models) {
         feed_free(relay->models);
     }
-    watch_free(relay->loss_timer);
-    loss_watch_free(relay->losses);
-    reply_consumer_free(relay->reply_consumer);
-    fallback_poller_free(relay->fallback_poller);
-    if (relay->requests) {
-        rd_kafka_topic_destroy(relay->requests);
-    }
+    job_client_close(&relay->client);
     kafka_link_close(&relay->link);
     registry_free(&relay->registry);
-    map_free(&relay->jobs, NULL);
 }

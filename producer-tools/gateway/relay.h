@@ -1,24 +1,18 @@
-/* The gateway's executor: jobs go to the requests topic, and their streams come back to a reply consumer. */
+/* The gateway's job executor: jobs go to the requests topic, and their streams come back on a partition of
+ * NS.tokens.gateways. */
 #pragma once
 
+#include "client/job_client.h"
 #include "http/executor.h"
 #include "kafka/feed.h"
-#include "producer-tools/gateway/fallback_poller.h"
-#include "producer-tools/gateway/reply_consumer.h"
-#include "producer-tools/shared/loss_watch.h"
 #include "registry/registry.h"
 
 /* Set the link's loop, settings, on_failure and context, and zero the rest. */
 struct relay {
     struct kafka_link link;
-    rd_kafka_topic_t *requests;
-    struct reply_consumer *reply_consumer;
-    struct fallback_poller *fallback_poller;
-    struct loss_watch *losses;
-    struct watch *loss_timer;
+    struct job_client client;
     struct feed *models;
     struct registry registry;
-    struct map jobs; /* by id */
 };
 
 extern const struct executor_ops RELAY_EXECUTOR_OPS;

@@ -4,8 +4,8 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "client/timeouts.h"
 #include "kafka/backlog.h"
-#include "producer-tools/shared/bootstrap.h"
 #include "producer-tools/shared/console.h"
 #include "producer-tools/shared/fleet_snapshot.h"
 #include "producer-tools/shared/table.h"

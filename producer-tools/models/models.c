@@ -1,11 +1,14 @@
+#include <string.h>
+
+#include "base/clock.h"
 #include "base/memory.h"
 #include "kafka/feed.h"
 #include "producer-tools/command.h"
 #include "producer-tools/models/model_change.h"
 #include "producer-tools/models/model_list.h"
-#include "producer-tools/shared/bootstrap.h"
+#include "producer-tools/shared/console.h"
 #include "producer-tools/shared/namespace.h"
-#include "producer-tools/shared/sync_producer.h"
+#include "producer-tools/shared/session.h"
 
 static const struct option_spec SPECS[] = {
     {"json", OPTION_SWITCH, 0, NULL, "Print the list as data", .flag_only = true},
@@ -22,58 +25,43 @@ static void on_record(void *context, const char *value, size_t length, int64_t t
     reading->has_newer |= registry_apply(reading->registry, value, length, timestamp_ms) == STORED_NEWER;
 }
 
-static void on_deadline(void *is_late) {
-    *(bool *)is_late = true;
-}
-
-static bool catch_up(const struct kafka_link *link, const struct feed_source *source, struct error *error) {
-    struct feed *feed = feed_new(link, source, 1, error);
+static bool read_registry(struct registry *registry, struct session *session, struct error *error) {
+    const char *topic = session->link.topics[TOPIC_MODELS];
+    struct reading reading = {registry};
+    struct feed *feed = feed_new(&session->link, &(struct feed_source){topic, on_record, &reading}, 1, error);
     if (!feed) {
         return false;
     }
-    bool is_late = false;
-    struct watch *deadline = watch_interval(link->loop, REQUEST_MS, on_deadline, &is_late);
-    while (!feed_has_caught_up(feed) && !is_late) {
-        event_base_loop(link->loop, EVLOOP_ONCE);
+    int64_t deadline_ms = clock_monotonic_ms() + REQUEST_MS;
+    bool read = true;
+    while (read && !feed_has_caught_up(feed)) {
+        read = clock_monotonic_ms() < deadline_ms
+                   ? session_step(session, error)
+                   : error_set(error, ERROR_SETUP, "cannot read %s: check the broker and our rights to it",
+                               topic);
     }
-    watch_free(deadline);
     feed_free(feed);
-    return !is_late || error_set(error, ERROR_SETUP, "cannot read %s: check the broker and our rights to it",
-                                 source->topic);
-}
-
-static bool read_registry(struct registry *registry, const struct kafka_settings *settings,
-                          struct error *error) {
-    struct kafka_link link = {.loop = event_base_new(), .settings = settings};
-    struct reading reading = {registry};
-    char *topic = topic_name(settings->namespace, TOPIC_MODELS);
-    bool read = catch_up(&link, &(struct feed_source){topic, on_record, &reading}, error);
-    if (read && reading.has_newer) {
-        read = error_set(error, ERROR_SETUP,
-                         "a later version of Sluice has written to %s: upgrade this command", topic);
-    }
-    free(topic);
-    event_base_free(link.loop);
-    return read;
+    return read && (!reading.has_newer ||
+                    error_set(error, ERROR_SETUP,
+                              "a later version of Sluice has written to %s: upgrade this command", topic));
 }
 
 /* A namespace without topics has no models, and is given no topic to say so. */
-static bool load_registry(struct registry *registry, rd_kafka_t *client, const struct kafka_settings *kafka,
-                          bool is_changing, struct error *error) {
-    if (!connection_open(client, kafka, error)) {
-        return false;
+static bool load_registry(struct registry *registry, struct session *session, bool is_changing,
+                          struct error *error) {
+    const char *namespace = session->link.settings->namespace;
+    if (!namespace_exists(session_client(session), namespace)) {
+        return !is_changing || namespace_explain_missing(session_client(session), namespace, error);
     }
-    if (!namespace_exists(client, kafka->namespace)) {
-        return !is_changing || namespace_explain_missing(client, kafka->namespace, error);
-    }
-    return connection_prepare(client, kafka, TOPIC_MODELS, error) && read_registry(registry, kafka, error);
+    return session_ensure_topic(session, TOPIC_MODELS, error) && read_registry(registry, session, error);
 }
 
-static bool store(struct publisher *publisher, const struct model_change *change, struct error *error) {
-    json_t *value = json_loads(change->record.value.data, 0, NULL);
-    bool stored =
-        publisher_write(publisher, &(struct receipt){0}, TOPIC_MODELS, change->record.key, value, error);
-    json_decref(value);
+static bool store(struct session *session, const struct model_change *change, struct error *error) {
+    const struct registry_record *record = &change->record;
+    outbox_send(
+        session->outbox, session->link.topics[TOPIC_MODELS], RD_KAFKA_PARTITION_UA,
+        &(struct kafka_record){record->key, strlen(record->key), record->value.data, record->value.length});
+    bool stored = session_flush(session, TOPIC_MODELS, error);
     if (stored) {
         console_note("%s", change->outcome);
     }
@@ -90,17 +78,18 @@ static bool run(const struct invocation *invocation, struct error *error) {
         return false;
     }
     struct registry registry = {0};
-    struct publisher *publisher = publisher_new(kafka, error);
-    bool done = publisher && load_registry(&registry, publisher_client(publisher), kafka, change.verb, error);
+    struct session session = {0};
+    bool done = session_open(&session, kafka, &ONE_OFF_WRITES, error) &&
+                load_registry(&registry, &session, change.verb, error);
     if (done && change.verb) {
-        done = model_change_plan(&change, &registry, error) && store(publisher, &change, error);
+        done = model_change_plan(&change, &registry, error) && store(&session, &change, error);
     } else if (done) {
-        done = model_list_print(&registry, publisher_client(publisher), &invocation->common,
+        done = model_list_print(&registry, session_client(&session), &invocation->common,
                                 json_is_true(options_value(options, "json")), error);
     }
     model_change_free(&change);
     registry_free(&registry);
-    publisher_free(publisher);
+    session_close(&session);
     return done;
 }
 

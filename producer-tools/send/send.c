@@ -4,17 +4,15 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/random_id.h"
+#include "client/job_client.h"
 #include "producer-tools/command.h"
 #include "producer-tools/send/prompt_input.h"
-#include "producer-tools/shared/bootstrap.h"
 #include "producer-tools/shared/follower.h"
 #include "producer-tools/shared/interrupts.h"
 #include "producer-tools/shared/job_flags.h"
 #include "producer-tools/shared/job_format.h"
 #include "producer-tools/shared/job_line.h"
-#include "producer-tools/shared/loss_watch.h"
 #include "producer-tools/shared/namespace.h"
-#include "producer-tools/shared/sync_producer.h"
 #include "protocol/envelope.h"
 #include "protocol/json_text.h"
 
@@ -31,12 +29,12 @@ static const struct option_spec SPECS[] = {
 struct sending {
     json_t *job;
     struct envelope envelope;
-    struct publisher *publisher;
+    struct session session;
+    struct job_client client;
+    struct receipt receipt;
     struct follower follower;
     int64_t deadline_ms; /* monotonic; by when a worker should have said that it has expired, or 0 */
-    struct loss_watch *losses;
-    struct watched_job watched;
-    bool is_lost;
+    char origin[ORIGIN_SIZE];
 };
 
 static bool add_prompt(json_t *job, const struct options *options, struct error *error) {
@@ -84,44 +82,64 @@ static bool compose(struct sending *sending, const struct options *options, stru
     return add_prompt(sending->job, options, error) && read_envelope(sending, clock_unix_ms(), error);
 }
 
-/* Whether the job's own destination is usable is the worker's decision, so its absence is no failure. */
-static bool follow_reply(struct sending *sending, struct error *error) {
-    struct reply_address reply = {sending->envelope.reply_topic, sending->envelope.reply_partition};
-    if ((reply.topic || reply.partition >= 0) && !reader_can_follow(sending->follower.reader, reply)) {
-        reader_expect(sending->follower.reader, reply);
-        return true;
-    }
-    return reader_follow(sending->follower.reader, reply, READER_FROM_NOW, error);
-}
-
-static bool has_read_until(void *context, int64_t when_ms) {
-    struct sending *sending = context;
-    return sources_have_read_until(reader_sources(sending->follower.reader), when_ms);
-}
-
-static void on_lost(void *context, struct watched_job *job) {
+static void on_record(void *context, struct client_job *job, const struct stream_record *record,
+                      bool is_fallback) {
     (void)job;
+    (void)is_fallback;
     struct sending *sending = context;
-    sending->is_lost = true;
+    follower_add(&sending->follower, record);
+}
+
+/* Other jobs may have this id, so only the stream of the record that the broker has stored counts. */
+static void on_published(void *context, struct client_job *job, rd_kafka_resp_err_t refusal) {
+    struct sending *sending = context;
+    sending->session.refusal = refusal;
+    sending->receipt = producer_receipt(sending->session.link.producer);
+    kafka_record_origin(sending->origin, job->watched.partition, job->watched.offset);
+    memcpy(job->origin, sending->origin, ORIGIN_SIZE);
+}
+
+static void on_lost(void *context, struct client_job *job) {
+    struct sending *sending = context;
+    struct error error;
+    job_client_forget(job);
+    error_set(&error, ERROR_INTERNAL, "%s: send it again", JOB_WAS_LOST);
+    kafka_link_fail(&sending->session.link, &error);
+}
+
+/* Whether the job's own destination is usable is the worker's decision, so its absence is no failure. The
+ * usual place is always read: a job whose destination is unusable gets its error there. */
+static bool follow_replies(struct sending *sending, struct error *error) {
+    struct reply_consumer *replies = &sending->client.replies;
+    struct reply_address own = {sending->envelope.reply_topic, sending->envelope.reply_partition};
+    const char *id = sending->follower.id;
+    return ((!own.topic && own.partition < 0) ||
+            reply_consumer_follow(replies, own, REPLIES_FROM_NOW_OR_LATER, id, error)) &&
+           reply_consumer_follow(replies, USUAL_ADDRESS, REPLIES_FROM_NOW, id, error);
 }
 
 static bool prepare(struct sending *sending, const struct kafka_settings *kafka, struct error *error) {
-    static const struct loss_handler handler = {.has_read_until = has_read_until, .on_lost = on_lost};
-    sending->publisher = publisher_new(kafka, error);
-    rd_kafka_t *client = sending->publisher ? publisher_client(sending->publisher) : NULL;
-    if (!client || !connection_open(client, kafka, error) ||
-        !namespace_await(client, kafka->namespace, sending->deadline_ms, error)) {
-        return false;
-    }
-    struct follower *follower = &sending->follower;
-    follower->brokers = kafka->brokers;
-    follower->id = json_string_value(json_object_get(sending->job, "id"));
-    follower->reader = reader_new(kafka, follower->id, error);
-    sending->losses = loss_watch_new(kafka, &handler, sending);
-    bool is_usual = !sending->envelope.reply_topic && sending->envelope.reply_partition < 0;
-    /* The usual place is always read: a job whose destination is unusable gets its error there. */
-    return follower->reader && follow_reply(sending, error) &&
-           (is_usual || reader_follow(follower->reader, USUAL_ADDRESS, READER_FROM_NOW, error));
+    static const struct job_handler handler = {
+        .on_record = on_record, .on_published = on_published, .on_lost = on_lost};
+    struct session *session = &sending->session;
+    sending->follower.session = session;
+    sending->follower.replies = &sending->client.replies;
+    sending->follower.id = json_string_value(json_object_get(sending->job, "id"));
+    return session_open(session, kafka, &ONE_OFF_WRITES, error) &&
+           namespace_await(session_client(session), kafka->namespace, sending->deadline_ms, error) &&
+           job_client_open(&sending->client, &session->link, &handler, sending, error) &&
+           session_ensure_topic(session, TOPIC_TOKENS, error) && follow_replies(sending, error) &&
+           session_ensure_topic(session, TOPIC_REQUESTS, error);
+}
+
+static bool publish(struct sending *sending, struct error *error) {
+    struct buffer body = {0};
+    json_text_append(&body, sending->job);
+    job_client_publish(job_client_job(&sending->client, sending->follower.id), body.data + 1, body.length - 2,
+                       NULL);
+    buffer_free(&body);
+    return session_flush(&sending->session, TOPIC_REQUESTS, error) &&
+           read_envelope(sending, sending->receipt.timestamp_ms, error);
 }
 
 static bool await_end(struct sending *sending, const sigset_t *interrupts, struct error *error) {
@@ -135,15 +153,9 @@ static bool await_end(struct sending *sending, const sigset_t *interrupts, struc
             return error_set(error, ERROR_DEADLINE_EXCEEDED,
                              "deadline_exceeded: no worker has finished job %s in time", follower->id);
         }
-        loss_watch_poll(sending->losses);
-        if (sending->is_lost) {
-            return error_set(error, ERROR_INTERNAL, "%s: send it again", JOB_WAS_LOST);
-        }
         if (!follower_step(follower, error)) {
             return false;
         }
-        sending->watched.heard_ms =
-            follower->waiting_since_ms ? follower->waiting_since_ms : clock_monotonic_ms();
     }
     return true;
 }
@@ -153,7 +165,8 @@ static void abandon(struct sending *sending) {
     struct follower *follower = &sending->follower;
     struct error error;
     console_make_way(&follower->printer.console);
-    if (publisher_cancel(sending->publisher, follower->id, follower->origin, &error)) {
+    consumer_stop(sending->client.replies.consumer);
+    if (session_cancel(&sending->session, follower->id, sending->origin, &error)) {
         console_note("cancelled job %s", follower->id);
     } else {
         console_note("error: cannot cancel job %s: %s", follower->id, error.message);
@@ -163,15 +176,10 @@ static void abandon(struct sending *sending) {
 static bool publish_and_follow(struct sending *sending, struct error *error) {
     struct follower *follower = &sending->follower;
     sigset_t interrupts = interrupts_hold();
-    struct receipt receipt;
-    if (!publisher_write(sending->publisher, &receipt, TOPIC_REQUESTS, follower->id, sending->job, error) ||
-        !read_envelope(sending, receipt.timestamp_ms, error)) {
+    if (!publish(sending, error)) {
         return false;
     }
-    kafka_record_origin(follower->origin, receipt.partition, receipt.offset);
-    sending->watched = (struct watched_job){
-        .partition = receipt.partition, .offset = receipt.offset, .arrived_ms = receipt.arrived_ms};
-    loss_watch_add(sending->losses, &sending->watched);
+    job_client_start(&sending->client);
     bool ended = await_end(sending, &interrupts, error);
     /* From here a second Ctrl-C ends the process at once. */
     pthread_sigmask(SIG_UNBLOCK, &interrupts, NULL);
@@ -189,9 +197,8 @@ static bool run(const struct invocation *invocation, struct error *error) {
                      prepare(&sending, &invocation->common.kafka, error) &&
                      publish_and_follow(&sending, error);
     answer_printer_free(&sending.follower.printer);
-    loss_watch_free(sending.losses);
-    reader_free(sending.follower.reader);
-    publisher_free(sending.publisher);
+    job_client_close(&sending.client);
+    session_close(&sending.session);
     envelope_free(&sending.envelope);
     json_decref(sending.job);
     return succeeded;

@@ -7,7 +7,7 @@
 #include "producer-tools/shared/job_format.h"
 #include "protocol/tool_calls.h"
 
-static void show_reasoning(struct printer *printer, struct shown_choice *choice) {
+static void show_reasoning(struct answer_printer *printer, struct shown_choice *choice) {
     const struct buffer *reasoning = &choice->reasoning;
     if (reasoning->length > 0) {
         console_flush(&printer->console, &(struct error){0});
@@ -32,7 +32,7 @@ static void show_calls(struct console *console, struct tool_calls *calls) {
     tool_calls_free(calls);
 }
 
-static void show_choice(struct printer *printer) {
+static void show_choice(struct answer_printer *printer) {
     struct shown_choice *choice = &printer->choices[printer->shown_choice];
     show_reasoning(printer, choice);
     console_write(&printer->console, choice->text.data, choice->text.length);
@@ -42,7 +42,7 @@ static void show_choice(struct printer *printer) {
     }
 }
 
-static void show_next_choice(struct printer *printer) {
+static void show_next_choice(struct answer_printer *printer) {
     char heading[32];
     snprintf(heading, sizeof heading, "--- choice %d ---\n", ++printer->shown_choice);
     console_end_line(&printer->console);
@@ -50,7 +50,7 @@ static void show_next_choice(struct printer *printer) {
     show_choice(printer);
 }
 
-static bool later_choice_has_begun(const struct printer *printer) {
+static bool later_choice_has_begun(const struct answer_printer *printer) {
     for (int i = printer->shown_choice + 1; i < MAX_CHOICES; i++) {
         if (printer->choices[i].begun) {
             return true;
@@ -59,7 +59,7 @@ static bool later_choice_has_begun(const struct printer *printer) {
     return false;
 }
 
-static void show_text(struct printer *printer, const struct stream_record *record) {
+static void show_text(struct answer_printer *printer, const struct stream_record *record) {
     struct shown_choice *choice = &printer->choices[record->index];
     if (record->reasoning) {
         buffer_append(&choice->reasoning, record->reasoning, record->reasoning_length);
@@ -100,11 +100,11 @@ static void note_summary(const struct stream_record *record) {
     }
 }
 
-static void conclude(struct printer *printer, const struct stream_record *record) {
+static void conclude(struct answer_printer *printer, const struct stream_record *record) {
     console_make_way(&printer->console);
     note_warnings(record);
     struct buffer problem = {0};
-    if (stream_record_describe_error(&problem, record)) {
+    if (stream_text_append_error(&problem, record)) {
         error_set(&printer->failure, ERROR_INTERNAL, "%s", problem.data);
     } else if (record->finish_reason && strcmp(record->finish_reason, "cancelled") == 0) {
         error_set(&printer->failure, ERROR_INTERNAL, "job %s was cancelled", record->id);
@@ -118,8 +118,8 @@ static void conclude(struct printer *printer, const struct stream_record *record
     buffer_free(&problem);
 }
 
-void answer_printer_add(struct printer *printer, const struct stream_record *record) {
-    if (!stream_record_accept(&printer->rule, record, &printer->console)) {
+void answer_printer_add(struct answer_printer *printer, const struct stream_record *record) {
+    if (!stream_text_accept(&printer->rule, record, &printer->console)) {
         return;
     }
     printer->has_format |= json_array_size(json_object_get(record->root, "tool_calls")) > 0;
@@ -135,7 +135,7 @@ void answer_printer_add(struct printer *printer, const struct stream_record *rec
     }
 }
 
-void answer_printer_free(struct printer *printer) {
+void answer_printer_free(struct answer_printer *printer) {
     console_make_way(&printer->console);
     for (int i = 0; i < MAX_CHOICES; i++) {
         buffer_free(&printer->choices[i].reasoning);

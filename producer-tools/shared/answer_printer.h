@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "producer-tools/shared/stream_record.h"
+#include "producer-tools/shared/stream_text.h"
 #include "protocol/fields.h"
 #include "protocol/tool_calls.h"
 
@@ -17,7 +17,7 @@ struct shown_choice {
 };
 
 /* Zeroed but for `console`, `as_json` and `has_format`. */
-struct printer {
+struct answer_printer {
     struct console console;
     bool as_json;
     bool has_format; /* the job holds its answer to a grammar, or it has a call */
@@ -30,6 +30,6 @@ struct printer {
 };
 
 /* Takes the stream's next record. After the one that is done, `rule.done` is set. */
-void answer_printer_add(struct printer *printer, const struct stream_record *record);
+void answer_printer_add(struct answer_printer *printer, const struct stream_record *record);
 
-void answer_printer_free(struct printer *printer);
+void answer_printer_free(struct answer_printer *printer);

@@ -1,27 +1,19 @@
 #include "producer-tools/shared/follower.h"
 
-#include <string.h>
-
 #include "base/clock.h"
-#include "producer-tools/shared/bootstrap.h"
 
-static void take_record(struct follower *follower, const struct stream_record *record) {
-    if (!follower->origin[0]) {
-        snprintf(follower->origin, sizeof follower->origin, "%s", record->origin);
-    }
-    if (strcmp(record->origin, follower->origin) == 0) {
-        follower->begun = true;
-        follower->waiting_since_ms = 0;
-        follower->silence_noted = false;
-        answer_printer_add(&follower->printer, record);
-    }
+void follower_add(struct follower *follower, const struct stream_record *record) {
+    follower->begun = true;
+    follower->waiting_since_ms = 0;
+    follower->silence_noted = false;
+    answer_printer_add(&follower->printer, record);
 }
 
 static void note_silence(struct follower *follower) {
-    const char *topic = reader_topic(follower->reader, USUAL_ADDRESS);
+    const struct kafka_link *link = &follower->session->link;
     console_make_way(&follower->printer.console);
-    if (!reader_is_connected(follower->reader)) {
-        console_note("waiting for Kafka at %s, which does not answer", follower->brokers);
+    if (!reply_consumer_is_connected(follower->replies)) {
+        console_note("waiting for Kafka at %s, which does not answer", link->settings->brokers);
     } else if (follower->begun) {
         console_note("waiting for the rest of job %s: its worker is busy, or has stopped and another is to "
                      "take over",
@@ -29,7 +21,7 @@ static void note_silence(struct follower *follower) {
     } else {
         console_note("waiting for a worker to answer job %s on %s: is sluice-worker running, with the same "
                      "--brokers (%s) and --namespace?",
-                     follower->id, topic, follower->brokers);
+                     follower->id, link->topics[TOPIC_TOKENS], link->settings->brokers);
     }
     follower->silence_noted = true;
 }
@@ -39,14 +31,8 @@ bool follower_step(struct follower *follower, struct error *error) {
     if (follower->waiting_since_ms == 0) {
         follower->waiting_since_ms = clock_monotonic_ms();
     }
-    struct stream_record record;
-    enum reader_result result = reader_next(follower->reader, &record, error);
-    if (result == READER_FAILED) {
+    if (!session_step(follower->session, error)) {
         return false;
-    }
-    if (result == READER_RECORD) {
-        take_record(follower, &record);
-        stream_record_free(&record);
     }
     if (!follower->silence_noted && follower_is_silent(follower)) {
         note_silence(follower);

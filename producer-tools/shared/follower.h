@@ -1,24 +1,26 @@
-/* Follows one job's stream to its end, and shows it. */
+/* Shows one job's stream to its end, and says what it waits for. */
 #pragma once
 
+#include "client/reply_consumer.h"
 #include "producer-tools/shared/answer_printer.h"
-#include "producer-tools/shared/reader.h"
+#include "producer-tools/shared/session.h"
 
-/* Zeroed but for the first group of members, and what struct answer needs. */
+/* Zeroed but for the first group of members, and what struct answer_printer needs. */
 struct follower {
-    struct reader *reader; /* made for `id` */
-    const char *brokers;
+    struct session *session;
+    const struct reply_consumer *replies;
     const char *id;
-    char origin[ORIGIN_SIZE]; /* if empty, it becomes that of the first record */
 
-    struct printer printer;
+    struct answer_printer printer;
     bool begun;               /* a record has come */
     int64_t waiting_since_ms; /* when the wait for the next began; 0 before it has */
     bool silence_noted;
 };
 
-/* Waits a moment for a record and shows it. After a silence it says what it waits for.
- * False when reading or writing has failed. */
+/* Takes the stream's next record, during a step. */
+void follower_add(struct follower *follower, const struct stream_record *record);
+
+/* As session_step, and it also fails when the output has. */
 bool follower_step(struct follower *follower, struct error *error);
 
 /* Whether no record has come for SILENCE_MS. */

@@ -5,7 +5,8 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "producer-tools/shared/bootstrap.h"
+#include "client/timeouts.h"
+#include "kafka/topics.h"
 #include "producer-tools/shared/console.h"
 #include "producer-tools/shared/interrupts.h"
 
@@ -20,7 +21,7 @@ static rd_kafka_resp_err_t look_up(rd_kafka_t *client, const char *namespace, in
     rd_kafka_resp_err_t code = RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
     for (size_t i = 0; i < COUNT_OF(MAIN_TOPICS) && code == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART; i++) {
         char *topic = topic_name(namespace, MAIN_TOPICS[i]);
-        code = connection_describe(&(int){0}, client, topic, timeout_ms);
+        code = topic_describe(&(int){0}, client, topic, timeout_ms);
         free(topic);
     }
     return code;

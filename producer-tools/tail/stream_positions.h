@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/map.h"
-#include "producer-tools/shared/stream_record.h"
+#include "producer-tools/shared/stream_text.h"
 
 struct stream_positions {
     struct map recent;

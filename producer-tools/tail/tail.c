@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "producer-tools/command.h"
-#include "producer-tools/shared/bootstrap.h"
 #include "producer-tools/shared/follower.h"
+#include "producer-tools/shared/namespace.h"
 #include "producer-tools/tail/stream_positions.h"
 #include "producer-tools/tail/transcript.h"
 
@@ -17,125 +17,176 @@ static const struct option_spec SPECS[] = {
      .flag_only = true},
 };
 
-struct tailing {
-    struct reader *reader;
-    const char *brokers;
-    struct reply_address address;
-    const char *id;     /* or NULL */
-    const char *origin; /* or NULL */
-    bool as_json;
+/* The search for the job that began last, among those with the id. */
+struct search {
+    bool has_several;
+    int64_t began_ms;
+    int32_t partition;
 };
 
-static bool show_streams(const struct tailing *tailing, struct error *error) {
-    struct console console = console_open();
-    struct transcript transcript = {.console = &console};
-    struct stream_positions stream_positions = {0};
-    enum reader_result result = READER_NOTHING;
-    while (result != READER_FAILED && console_flush(&console, error)) {
-        struct stream_record record;
-        result = reader_next(tailing->reader, &record, error);
-        if (result == READER_RECORD) {
-            bool counts =
-                stream_record_accept(stream_positions_find(&stream_positions, &record), &record, &console);
-            if (counts && tailing->as_json) {
-                console_write_json(&console, record.bytes, record.size);
-            } else if (counts) {
-                transcript_add(&transcript, &record);
-            }
-            stream_record_free(&record);
-        }
-        transcript_tick(&transcript);
+struct tailing {
+    struct session session;
+    struct reply_consumer replies;
+    struct reply_address address;
+    const char *id;           /* or NULL */
+    char origin[ORIGIN_SIZE]; /* if empty, it becomes that of the first record */
+    bool as_json;
+    void (*take)(struct tailing *tailing, const struct stream_record *record,
+                 const struct kafka_message *message);
+
+    /* With an id: */
+    struct search search;
+    struct follower follower;
+
+    /* Without: */
+    struct console console;
+    struct transcript transcript;
+    struct stream_positions positions;
+};
+
+/* Comparing keys first spares the parsing of every other job's records. */
+static void on_reply(void *context, const struct kafka_message *message, bool is_fallback) {
+    (void)is_fallback;
+    struct tailing *tailing = context;
+    const struct kafka_record *reply = &message->record;
+    const char *id = tailing->id;
+    bool is_anothers =
+        id && reply->key && (reply->key_length != strlen(id) || memcmp(reply->key, id, strlen(id)) != 0);
+    struct stream_record record;
+    if (is_anothers || !stream_record_read(&record, reply->value, reply->value_length)) {
+        return;
     }
-    transcript_free(&transcript);
-    stream_positions_free(&stream_positions);
+    if (!id || strcmp(record.id, id) == 0) {
+        tailing->take(tailing, &record, message);
+    }
+    stream_record_free(&record);
+}
+
+static void show_any(struct tailing *tailing, const struct stream_record *record,
+                     const struct kafka_message *message) {
+    (void)message;
+    bool counts =
+        stream_text_accept(stream_positions_find(&tailing->positions, record), record, &tailing->console);
+    if (counts && tailing->as_json) {
+        console_write_json(&tailing->console, record->bytes, record->size);
+    } else if (counts) {
+        transcript_add(&tailing->transcript, record);
+    }
+}
+
+static bool tail_all(struct tailing *tailing, struct error *error) {
+    const char *topic = tailing->address.topic;
+    console_note("following %s from now on", topic ? topic : tailing->session.link.topics[TOPIC_TOKENS]);
+    tailing->console = console_open();
+    tailing->transcript.console = &tailing->console;
+    tailing->take = show_any;
+    while (console_flush(&tailing->console, error) && session_step(&tailing->session, error)) {
+        transcript_tick(&tailing->transcript);
+    }
+    transcript_free(&tailing->transcript);
+    stream_positions_free(&tailing->positions);
     /* There is no end to reach, so a reader that has had enough, as in `sluice tail | head`, is a success. */
     return error->code == ERROR_NONE;
 }
 
-static bool tail_all(const struct tailing *tailing, struct error *error) {
-    if (!reader_follow(tailing->reader, tailing->address, READER_FROM_NOW, error)) {
-        return false;
+static void note_start(struct tailing *tailing, const struct stream_record *record,
+                       const struct kafka_message *message) {
+    struct search *search = &tailing->search;
+    search->has_several |= tailing->origin[0] && strcmp(tailing->origin, record->origin) != 0;
+    bool is_later = message->partition == search->partition || message->timestamp_ms >= search->began_ms;
+    if (!tailing->origin[0] || (record->seq == 0 && is_later)) {
+        search->began_ms = message->timestamp_ms;
+        search->partition = message->partition;
+        snprintf(tailing->origin, ORIGIN_SIZE, "%s", record->origin);
     }
-    console_note("following %s from now on", reader_topic(tailing->reader, tailing->address));
-    return show_streams(tailing, error);
 }
 
-/* Reads all that the topic holds, and leaves in `origin` that of the job which began last, if any. */
-static bool find_latest(const struct tailing *tailing, char origin[ORIGIN_SIZE], struct error *error) {
+/* Reads all that the topic holds, and sets the origin to that of the job which began last, if any. */
+static bool find_latest(struct tailing *tailing, struct error *error) {
     int64_t note_ms = clock_monotonic_ms() + SILENCE_MS;
-    bool several = false;
-    int64_t began_ms = 0;
-    int32_t partition = -1;
-    struct stream_record record;
-    enum reader_result result;
-    while ((result = reader_next(tailing->reader, &record, error)) != READER_AT_END) {
-        if (result == READER_FAILED) {
+    tailing->take = note_start;
+    while (!consumer_has_ended(tailing->replies.consumer)) {
+        if (!session_step(&tailing->session, error)) {
             return false;
-        }
-        if (result == READER_RECORD) {
-            const rd_kafka_message_t *message = reader_message(tailing->reader);
-            int64_t written_ms = rd_kafka_message_timestamp(message, NULL);
-            several = several || (origin[0] && strcmp(origin, record.origin) != 0);
-            if (!origin[0] ||
-                (record.seq == 0 && (message->partition == partition || written_ms >= began_ms))) {
-                began_ms = written_ms;
-                partition = message->partition;
-                snprintf(origin, ORIGIN_SIZE, "%s", record.origin);
-            }
-            stream_record_free(&record);
         }
         if (clock_monotonic_ms() > note_ms) {
             console_note("still searching for job %s", tailing->id);
             note_ms = INT64_MAX;
         }
     }
-    if (several) {
-        console_note("several jobs have this id; following the latest, %s (--origin picks another)", origin);
+    if (tailing->search.has_several) {
+        console_note("several jobs have this id; following the latest, %s (--origin picks another)",
+                     tailing->origin);
     }
+    consumer_rewind(tailing->replies.consumer);
     return true;
 }
 
-static bool tail_one(const struct tailing *tailing, struct error *error) {
-    struct follower follower = {
-        .reader = tailing->reader,
-        .brokers = tailing->brokers,
+static void show_own(struct tailing *tailing, const struct stream_record *record,
+                     const struct kafka_message *message) {
+    (void)message;
+    if (!tailing->origin[0]) {
+        snprintf(tailing->origin, ORIGIN_SIZE, "%s", record->origin);
+    }
+    if (strcmp(record->origin, tailing->origin) == 0) {
+        follower_add(&tailing->follower, record);
+    }
+}
+
+static bool tail_one(struct tailing *tailing, struct error *error) {
+    struct follower *follower = &tailing->follower;
+    *follower = (struct follower){
+        .session = &tailing->session,
+        .replies = &tailing->replies,
         .id = tailing->id,
         .printer = {.console = console_open(), .as_json = tailing->as_json},
     };
-    bool working = reader_follow(tailing->reader, tailing->address, READER_FROM_START, error);
-    if (tailing->origin) {
-        snprintf(follower.origin, sizeof follower.origin, "%s", tailing->origin);
-    } else {
-        working = working && find_latest(tailing, follower.origin, error);
-        reader_rewind(tailing->reader);
+    bool working = tailing->origin[0] || find_latest(tailing, error);
+    tailing->take = show_own;
+    while (working && !follower_is_done(follower)) {
+        working = follower_step(follower, error);
     }
-    while (working && !follower_is_done(&follower)) {
-        working = follower_step(&follower, error);
+    answer_printer_free(&follower->printer);
+    return working && follower_outcome(follower, error);
+}
+
+static bool start_reading(struct tailing *tailing, const struct kafka_settings *kafka, struct error *error) {
+    if (!session_open(&tailing->session, kafka, NULL, error) ||
+        !reply_consumer_open(&tailing->replies, &tailing->session.link, on_reply, tailing, error)) {
+        return false;
     }
-    answer_printer_free(&follower.printer);
-    return working && follower_outcome(&follower, error);
+    rd_kafka_t *client = consumer_client(tailing->replies.consumer);
+    if (!session_connect(client, kafka, error) || !namespace_await(client, kafka->namespace, 0, error) ||
+        !topics_ensure(client, kafka->namespace, &(enum topic_kind){TOPIC_TOKENS}, 1, error) ||
+        !reply_consumer_follow(&tailing->replies, tailing->address,
+                               tailing->id ? REPLIES_FROM_START : REPLIES_FROM_NOW, tailing->id, error)) {
+        return false;
+    }
+    consumer_start(tailing->replies.consumer);
+    return true;
 }
 
 static bool run(const struct invocation *invocation, struct error *error) {
     const struct options *options = &invocation->options;
     json_t *partition = options_value(options, "reply-partition");
+    const char *origin = json_string_value(options_value(options, "origin"));
     struct tailing tailing = {
-        .brokers = invocation->common.kafka.brokers,
         .address.topic = json_string_value(options_value(options, "reply-topic")),
         .address.partition = partition ? (int32_t)json_integer_value(partition) : -1,
         .id = options->arguments.count ? options->arguments.items[0] : NULL,
-        .origin = json_string_value(options_value(options, "origin")),
         .as_json = json_is_true(options_value(options, "json")),
     };
-    if (tailing.origin && !tailing.id) {
+    if (origin && !tailing.id) {
         return error_set(error, ERROR_SETUP, "--origin needs the job's ID too");
     }
-    if (tailing.id && !stream_check_name(tailing.id, tailing.origin, error)) {
+    if (tailing.id && !stream_text_check_name(tailing.id, origin, error)) {
         return false;
     }
-    tailing.reader = reader_new(&invocation->common.kafka, tailing.id, error);
-    bool succeeded = tailing.reader && (tailing.id ? tail_one : tail_all)(&tailing, error);
-    reader_free(tailing.reader);
+    snprintf(tailing.origin, ORIGIN_SIZE, "%s", origin ? origin : "");
+    bool succeeded = start_reading(&tailing, &invocation->common.kafka, error) &&
+                     (tailing.id ? tail_one : tail_all)(&tailing, error);
+    reply_consumer_close(&tailing.replies);
+    session_close(&tailing.session);
     return succeeded;
 }
 

@@ -80,7 +80,7 @@ static void append_label(struct buffer *out, const struct stream_record *record)
     buffer_append_text(out, "[");
     text_append_printable(out, name, strlen(name), false);
     if (record->index > 0) {
-        buffer_format(out, " #%d", record->index);
+        buffer_format(out, " #%" PRId64, record->index);
     }
     buffer_append_text(out, "] ");
     free(name);
@@ -133,7 +133,7 @@ static void append_remarks(struct buffer *out, const struct stream_record *recor
     }
     if (record->finish_reason || record->done) {
         buffer_append_text(&remarks, " <");
-        if (!stream_record_describe_error(&remarks, record)) {
+        if (!stream_text_append_error(&remarks, record)) {
             buffer_append_text(&remarks, record->finish_reason ? record->finish_reason : "done");
         }
         buffer_append_text(&remarks, ">");

@@ -4,7 +4,7 @@
 
 #include "base/buffer.h"
 #include "base/map.h"
-#include "producer-tools/shared/stream_record.h"
+#include "producer-tools/shared/stream_text.h"
 
 /* Zeroed but for `console`. */
 struct transcript {

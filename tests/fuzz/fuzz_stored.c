@@ -114,12 +114,13 @@ static void check_registry(const struct part *records, int count) {
 static void check_stream(const struct part *records, int count) {
     struct history history = {0};
     for (int i = 0; i < count; i++) {
-        json_t *record = json_loadb(records[i].data, records[i].length, JSON_ALLOW_NUL, NULL);
+        struct stream_record record =
+            stream_record_view(json_loadb(records[i].data, records[i].length, JSON_ALLOW_NUL, NULL));
         struct history before = history;
-        history_add(&history, record, NOW_MS);
+        history_add(&history, &record, NOW_MS);
         assert(history.rule.next_seq >= before.rule.next_seq && history.rule.attempt >= before.rule.attempt);
         assert(history.choice_count <= MAX_CHOICES && history.rule.done >= before.rule.done);
-        json_decref(record);
+        stream_record_free(&record);
     }
     history_free(&history);
 }

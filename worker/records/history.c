@@ -15,20 +15,19 @@ struct choice_progress *history_choice(struct history *history, size_t choice) {
     return &history->choices[choice];
 }
 
-static void add_tokens(struct history *history, const json_t *record, int64_t timestamp_ms) {
-    json_int_t index = json_integer_value(json_object_get(record, "index"));
-    if (index < 0 || index >= MAX_CHOICES) {
+static void add_tokens(struct history *history, const struct stream_record *record, int64_t timestamp_ms) {
+    if (record->index < 0 || record->index >= MAX_CHOICES) {
         history->has_bad_choice = true;
         return;
     }
-    struct choice_progress *choice = history_choice(history, index);
-    const json_t *ids = json_object_get(record, "token_ids");
+    struct choice_progress *choice = history_choice(history, record->index);
+    const json_t *ids = json_object_get(record->root, "token_ids");
     for (size_t i = 0; i < json_array_size(ids); i++) {
         tokens_push(&choice->tokens, (int32_t)json_integer_value(json_array_get(ids, i)));
     }
-    choice->prompt_bytes += json_string_length(json_object_get(record, "prompt_text"));
-    choice->prompt_tokens += json_array_size(json_object_get(record, "prompt_token_ids"));
-    if (json_object_get(record, "finish_reason")) {
+    choice->prompt_bytes += json_string_length(json_object_get(record->root, "prompt_text"));
+    choice->prompt_tokens += json_array_size(json_object_get(record->root, "prompt_token_ids"));
+    if (record->finish_reason) {
         choice->finished = true;
     }
     if (history->first_token_ms == 0 && json_array_size(ids) > 0) {
@@ -61,22 +60,22 @@ static enum record_note note_of(const json_t *record) {
     return note;
 }
 
-bool history_add(struct history *history, const json_t *record, int64_t timestamp_ms) {
-    if (!reader_rule_accept_json(&history->rule, record)) {
+bool history_add(struct history *history, const struct stream_record *record, int64_t timestamp_ms) {
+    if (!reader_rule_accept(&history->rule, record->attempt, record->seq, record->done)) {
         return false;
     }
-    if (json_is_true(json_object_get(record, "resumed"))) {
-        history->takeovers += !json_is_true(json_object_get(record, "orderly"));
+    if (record->seq == SEQ_NONE) {
+        history->takeovers += !json_is_true(json_object_get(record->root, "orderly"));
         return true;
     }
-    enum record_note note = note_of(record);
+    enum record_note note = note_of(record->root);
     if (note == NOTE_RESTART) {
         history_restart(history);
         return true;
     }
-    const json_t *scores = json_object_get(record, "saved_scores");
+    const json_t *scores = json_object_get(record->root, "saved_scores");
     if (scores) {
-        add_scores(history, scores, json_object_get(record, "fingerprints"));
+        add_scores(history, scores, json_object_get(record->root, "fingerprints"));
         return true;
     }
     if (note == NOTE_ALONE) {
@@ -87,7 +86,7 @@ bool history_add(struct history *history, const json_t *record, int64_t timestam
         history->runs_alone = 0;
     }
     add_tokens(history, record, timestamp_ms);
-    const json_t *object = json_object_get(record, "fingerprints");
+    const json_t *object = json_object_get(record->root, "fingerprints");
     if (object) {
         struct fingerprints fingerprints = fingerprints_read(object);
         history_add_fingerprints(history, &fingerprints);

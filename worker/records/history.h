@@ -2,7 +2,7 @@
 #pragma once
 
 #include "job/job.h"
-#include "protocol/reader_rule.h"
+#include "protocol/stream_record.h"
 #include "records/record.h"
 
 /* A zeroed history is that of a stream with no records. */
@@ -27,7 +27,7 @@ struct history {
 };
 
 /* Adds a record of the stream, and returns whether it counts. */
-bool history_add(struct history *history, const json_t *record, int64_t timestamp_ms);
+bool history_add(struct history *history, const struct stream_record *record, int64_t timestamp_ms);
 
 /* Later tokens are made by `fingerprints`. */
 void history_add_fingerprints(struct history *history, const struct fingerprints *fingerprints);

@@ -8,9 +8,10 @@
 #include "records/history.h"
 
 static void add(struct history *history, int seq, int choice) {
-    json_t *record = json_pack("{si si s[i]}", "seq", seq, "index", choice, "token_ids", 7);
-    history_add(history, record, 1);
-    json_decref(record);
+    struct stream_record record =
+        stream_record_view(json_pack("{si si s[i]}", "seq", seq, "index", choice, "token_ids", 7));
+    history_add(history, &record, 1);
+    stream_record_free(&record);
 }
 
 static void a_bad_choice_is_no_gap(void **state) {

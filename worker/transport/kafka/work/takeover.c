@@ -41,19 +41,19 @@ static void scanned_stream_free(struct scanned_stream *stream) {
     stream->last_record = NULL;
 }
 
-static void keep_part(struct scanned_stream *stream, json_t *record, size_t bytes) {
+static void keep_part(struct scanned_stream *stream, const struct stream_record *record, size_t bytes) {
     if (stream->history.choice_count == 0) {
         saved_parts_free(&stream->parts); /* it has been restarted */
     }
     struct delta part = {0};
-    delta_read(&part, record);
-    size_t choice = (size_t)json_integer_value(json_object_get(record, "index"));
+    delta_read(&part, record->root);
+    size_t choice = (size_t)record->index;
     if (choice < stream->history.choice_count && (delta_progress(&part) > 0 || part.finish != FINISH_NONE)) {
         saved_parts_add(&stream->parts, choice, &part, bytes);
     }
     delta_free(&part);
     if (stream->history.rule.done) {
-        stream->last_record = json_incref(record);
+        stream->last_record = json_incref(record->root);
     }
 }
 
@@ -63,15 +63,16 @@ static void add_record(void *context, const struct kafka_message *message) {
     if (!read->key || !read->value || !map_get(&scan->ids, read->key, read->key_length)) {
         return;
     }
-    json_t *record = wide_json_load(read->value, read->value_length, JSON_ALLOW_NUL, NULL);
-    const char *origin = json_string_value(json_object_get(record, "origin"));
-    char *name = memory_format("%s %.*s", origin ? origin : "", (int)read->key_length, read->key);
+    struct stream_record record =
+        stream_record_view(wide_json_load(read->value, read->value_length, JSON_ALLOW_NUL, NULL));
+    char *name =
+        memory_format("%s %.*s", record.origin ? record.origin : "", (int)read->key_length, read->key);
     struct scanned_stream *stream = map_get(&scan->streams, name, strlen(name));
     free(name);
-    if (stream && history_add(&stream->history, record, message->timestamp_ms) && stream->is_journal) {
-        keep_part(stream, record, read->value_length);
+    if (stream && history_add(&stream->history, &record, message->timestamp_ms) && stream->is_journal) {
+        keep_part(stream, &record, read->value_length);
     }
-    json_decref(record);
+    stream_record_free(&record);
 }
 
 /* Origins repeat when the requests topic is recreated, so the id is part of the key. */

@@ -1,4 +1,4 @@
-#include "producer-tools/shared/queue_sweep.h"
+#include "client/queue_sweep.h"
 
 #include <stdatomic.h>
 #include <string.h>
@@ -8,14 +8,24 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/thread.h"
-#include "producer-tools/shared/bootstrap.h"
-#include "producer-tools/shared/queue_offsets.h"
+#include "client/timeouts.h"
+#include "kafka/group_readers.h"
+#include "kafka/ledger.h"
+#include "kafka/stored_commit.h"
+#include "kafka/topics.h"
 
 enum {
     ROUNDS = 3, /* workers may move a queued job to the end of another partition twice */
     FIRST_PAUSE_MS = 250,
     LONGEST_PAUSE_MS = 10000,
     NAP_MS = 20
+};
+
+/* Which records of a topic its consumer group has yet to finish. A zeroed one has no partitions. */
+struct queue_offsets {
+    int partition_count;
+    int64_t *unfinished; /* [partition_count] the first uncommitted; -1 if a job runs that the log lacks */
+    int64_t *ends;       /* [partition_count] */
 };
 
 struct queue_sweep {
@@ -46,6 +56,55 @@ struct goals {
     size_t count;
 };
 
+/* A worker finishes the jobs that it holds, also when retention or a deletion has taken their records. */
+static int64_t first_unfinished(const rd_kafka_topic_partition_t *commit, int64_t start, int64_t end) {
+    struct stored_commit stored;
+    struct ledger ledger;
+    stored_commit_read(&stored, commit->metadata, commit->metadata_size, commit->offset);
+    ledger_read(&ledger, stored.state, commit->partition, commit->offset);
+    bool holds_removed_jobs = ledger.orphans > 0 || (ledger.job_count > 0 && commit->offset < start);
+    stored_commit_free(&stored);
+    ledger_free(&ledger);
+    /* A commit without metadata is an operator's reset, which the next worker undoes. The commit was read
+     * first, so one past the end is for an earlier topic of this name. */
+    bool counts = commit->metadata_size > 0 && commit->offset <= end;
+    return holds_removed_jobs ? -1 : MAX(counts ? commit->offset : 0, start);
+}
+
+/* A missing topic has no partitions. Call free_offsets whatever the result. */
+static rd_kafka_resp_err_t read_offsets(struct queue_offsets *offsets, struct queue_sweep *sweep,
+                                        const char *topic, const char *group) {
+    *offsets = (struct queue_offsets){0};
+    int count;
+    rd_kafka_resp_err_t code = topic_describe(&count, sweep->client, topic, SILENCE_MS);
+    if (code) {
+        return code == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART ? RD_KAFKA_RESP_ERR_NO_ERROR : code;
+    }
+    rd_kafka_topic_partition_list_t *commits = rd_kafka_topic_partition_list_new(count);
+    rd_kafka_topic_partition_list_add_range(commits, topic, 0, count - 1);
+    int64_t *starts = memory_new(count, sizeof *starts);
+    int64_t *ends = memory_new(count, sizeof *ends);
+    code = group_readers_read(&sweep->groups, group, commits, SILENCE_MS);
+    code = code ? code
+                : topic_find_offsets(starts, sweep->client, topic, 0, count, RD_KAFKA_OFFSET_BEGINNING,
+                                     SILENCE_MS);
+    code = code ? code
+                : topic_find_offsets(ends, sweep->client, topic, 0, count, RD_KAFKA_OFFSET_END, SILENCE_MS);
+    for (int i = 0; !code && i < count; i++) {
+        int32_t partition = commits->elems[i].partition;
+        starts[partition] = first_unfinished(&commits->elems[i], starts[partition], ends[partition]);
+    }
+    rd_kafka_topic_partition_list_destroy(commits);
+    *offsets = (struct queue_offsets){.partition_count = count, .unfinished = starts, .ends = ends};
+    return code;
+}
+
+static void free_offsets(struct queue_offsets *offsets) {
+    free(offsets->unfinished);
+    free(offsets->ends);
+    *offsets = (struct queue_offsets){0};
+}
+
 static bool is_denial(rd_kafka_resp_err_t code) {
     return code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED ||
            code == RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED;
@@ -67,7 +126,7 @@ static rd_kafka_resp_err_t check_rights(const struct queue_sweep *sweep) {
     struct work_topics unused = work_topics_of(sweep->settings->namespace, "");
     rd_kafka_resp_err_t code = RD_KAFKA_RESP_ERR_NO_ERROR;
     for (int priority = 0; priority < PRIORITY_COUNT && !code; priority++) {
-        code = connection_describe(&(int){0}, sweep->client, unused.names[priority], SILENCE_MS);
+        code = topic_describe(&(int){0}, sweep->client, unused.names[priority], SILENCE_MS);
         code = code == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART ? RD_KAFKA_RESP_ERR_NO_ERROR : code;
     }
     work_topics_free(&unused);
@@ -77,17 +136,15 @@ static rd_kafka_resp_err_t check_rights(const struct queue_sweep *sweep) {
 static rd_kafka_resp_err_t read_requests(struct queue_sweep *sweep) {
     char *topic = topic_name(sweep->settings->namespace, TOPIC_REQUESTS);
     char *group = topics_intake_group(sweep->settings->namespace);
-    queue_offsets_free(&sweep->requests);
-    rd_kafka_resp_err_t code =
-        queue_offsets_read(&sweep->requests, sweep->client, &sweep->groups, topic, group);
+    free_offsets(&sweep->requests);
+    rd_kafka_resp_err_t code = read_offsets(&sweep->requests, sweep, topic, group);
     free(topic);
     free(group);
     return code;
 }
 
 static rd_kafka_resp_err_t set_goal(struct queue_sweep *sweep, struct goal *goal) {
-    rd_kafka_resp_err_t code =
-        queue_offsets_read(&goal->offsets, sweep->client, &sweep->groups, goal->topic, goal->group);
+    rd_kafka_resp_err_t code = read_offsets(&goal->offsets, sweep, goal->topic, goal->group);
     int count = goal->offsets.partition_count;
     if (code || count == 0) {
         return code;
@@ -135,9 +192,9 @@ static rd_kafka_resp_err_t await_goal(struct queue_sweep *sweep, const struct go
     while (!reached && !code && pause_sweep(sweep)) {
         log_debug("jobs are still queued in %s", goal->topic);
         struct queue_offsets now;
-        code = queue_offsets_read(&now, sweep->client, &sweep->groups, goal->topic, goal->group);
+        code = read_offsets(&now, sweep, goal->topic, goal->group);
         reached = is_reached(goal, &now);
-        queue_offsets_free(&now);
+        free_offsets(&now);
     }
     return code;
 }
@@ -149,7 +206,7 @@ static rd_kafka_resp_err_t await_work_topics(struct queue_sweep *sweep) {
         code = code ? code : await_goal(sweep, &goals.items[i]);
         free(goals.items[i].topic);
         free(goals.items[i].group);
-        queue_offsets_free(&goals.items[i].offsets);
+        free_offsets(&goals.items[i].offsets);
     }
     free(goals.items);
     return code;
@@ -212,7 +269,7 @@ void queue_sweep_free(struct queue_sweep *sweep) {
         kafka_client_free(sweep->client);
     }
     group_readers_free(&sweep->groups);
-    queue_offsets_free(&sweep->requests);
+    free_offsets(&sweep->requests);
     free(sweep);
 }
 

@@ -14,6 +14,7 @@ struct watched_job {
     int64_t offset;
     int64_t arrived_ms; /* Unix time by the brokers' clock, or earlier; 0 for unknown */
     int64_t heard_ms;   /* monotonic; its owner sets it at each record */
+    bool in_doubt;      /* it counts as lost if losses cannot be noticed */
 
     LIST_ENTRY(watched_job) link;
     bool is_watched;
@@ -24,7 +25,7 @@ struct loss_handler {
     bool (*has_read_until)(void *context, int64_t when_ms);
     /* The job is watched no more. Any job may be added or removed from here. */
     void (*on_lost)(void *context, struct watched_job *job);
-    /* Once, when it proves that losses cannot be noticed. May be NULL. */
+    /* Once, when it proves that losses cannot be noticed. */
     void (*on_blind)(void *context, const char *remedy);
 };
 
@@ -43,11 +44,8 @@ void loss_watch_add(struct loss_watch *watch, struct watched_job *job);
 /* Takes a job that is not watched. */
 void loss_watch_remove(struct watched_job *job);
 
-/* Call it a few times a second, or more often. The handler is called only from here. */
+/* Call it a few times a second. The handler is called only from here. */
 void loss_watch_poll(struct loss_watch *watch);
-
-/* For `arrived_ms`: the timestamp of a record or a delivery report, unless it is only the producer's. */
-int64_t loss_watch_arrival_ms(const rd_kafka_message_t *message);
 
 /* What to tell a user of a lost job. */
 extern const char JOB_WAS_LOST[];

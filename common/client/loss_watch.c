@@ -1,13 +1,12 @@
-#include "producer-tools/shared/loss_watch.h"
+#include "client/loss_watch.h"
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "producer-tools/shared/bootstrap.h"
-#include "producer-tools/shared/queue_sweep.h"
+#include "client/queue_sweep.h"
+#include "client/timeouts.h"
 
 enum {
-    POLL_MS = 100,
     LONGEST_REST_MS = 60000,
     FALLBACK_ERROR_MS = 1000 /* for an error on the tokens topic, which names the cause, to be found first */
 };
@@ -47,12 +46,6 @@ void loss_watch_free(struct loss_watch *watch) {
         queue_sweep_free(watch->sweep);
         free(watch);
     }
-}
-
-int64_t loss_watch_arrival_ms(const rd_kafka_message_t *message) {
-    rd_kafka_timestamp_type_t type;
-    int64_t timestamp_ms = rd_kafka_message_timestamp(message, &type);
-    return type == RD_KAFKA_TIMESTAMP_LOG_APPEND_TIME ? timestamp_ms : 0;
 }
 
 void loss_watch_remove(struct watched_job *job) {
@@ -108,13 +101,14 @@ static void check_sweep(struct loss_watch *watch, int64_t now_ms) {
         watch->due_ms = now_ms + FALLBACK_ERROR_MS;
     } else if (state == SWEEP_IMPOSSIBLE) {
         watch->phase = PHASE_BLIND;
-        if (watch->handler->on_blind) {
-            watch->handler->on_blind(watch->context, queue_sweep_problem(watch->sweep));
-        }
+        watch->handler->on_blind(watch->context, queue_sweep_problem(watch->sweep));
     }
 }
 
 static bool is_suspect(const struct loss_watch *watch, const struct watched_job *job) {
+    if (watch->phase == PHASE_BLIND) {
+        return job->in_doubt;
+    }
     return job->heard_ms < watch->began_ms && queue_sweep_covers(watch->sweep, job->partition, job->offset);
 }
 
@@ -128,12 +122,7 @@ static bool has_suspect(const struct loss_watch *watch) {
     return false;
 }
 
-static void report_losses(struct loss_watch *watch, int64_t now_ms) {
-    if (has_suspect(watch) && !watch->handler->has_read_until(watch->context, watch->ended_ms)) {
-        return;
-    }
-    watch->phase = PHASE_RESTING;
-    watch->due_ms = now_ms + watch->rest_ms;
+static void report_losses(struct loss_watch *watch) {
     struct watched_jobs lost = {0};
     for (struct watched_job *next, *job = LIST_FIRST(&watch->jobs); job; job = next) {
         next = LIST_NEXT(job, link);
@@ -141,10 +130,19 @@ static void report_losses(struct loss_watch *watch, int64_t now_ms) {
             move_to(&lost, job);
         }
     }
-    log_debug("the queues are swept: %s", LIST_EMPTY(&lost) ? "no job is lost" : "jobs are lost");
     for (struct watched_job *job; (job = LIST_FIRST(&lost));) {
         loss_watch_remove(job);
         watch->handler->on_lost(watch->context, job);
+    }
+}
+
+static void conclude_sweep(struct loss_watch *watch, int64_t now_ms) {
+    bool has_loss = has_suspect(watch);
+    if (!has_loss || watch->handler->has_read_until(watch->context, watch->ended_ms)) {
+        log_debug("the queues are swept: %s", has_loss ? "jobs are lost" : "no job is lost");
+        watch->phase = PHASE_RESTING;
+        watch->due_ms = now_ms + watch->rest_ms;
+        report_losses(watch);
     }
 }
 
@@ -153,12 +151,13 @@ void loss_watch_poll(struct loss_watch *watch) {
     if (now_ms < watch->due_ms) {
         return;
     }
-    watch->due_ms = now_ms + POLL_MS;
     if (watch->phase == PHASE_RESTING) {
         sweep_if_silent(watch, now_ms);
     } else if (watch->phase == PHASE_SWEEPING) {
         check_sweep(watch, now_ms);
     } else if (watch->phase == PHASE_READING) {
-        report_losses(watch, now_ms);
+        conclude_sweep(watch, now_ms);
+    } else {
+        report_losses(watch);
     }
 }
