@@ -12,7 +12,7 @@ from pathlib import Path
 from safeguards import SAFEGUARDS
 
 ROOT = Path(__file__).resolve().parents[2]
-FOLDERS = ["worker/transport/kafka", "common/kafka"]
+FOLDERS = ["worker/transport/kafka", "worker/service", "common/kafka"]
 SOURCES = {path.name: path for folder in FOLDERS for path in (ROOT / folder).rglob("*.c")}
 SEEDS = 50000
 STRIDE = 20

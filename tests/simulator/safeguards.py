@@ -140,7 +140,7 @@ SAFEGUARDS = [
     Safeguard(
         "other arithmetic is not told",
         "says that it is exact",
-        [("stream.c", "summary->is_inexact = history->is_inexact;", "")],
+        [("lifecycle.c", "outcome->is_inexact = job->history.is_inexact;", "")],
     ),
     # Clocks
     Safeguard(

@@ -15,10 +15,11 @@ struct cached_prefixes {
     void *context;
 };
 
-void cached_prefixes_note_cache(struct cached_prefixes *held, const struct cache_event *events, size_t count);
+void cached_prefixes_note_cache(struct cached_prefixes *cached, const struct cache_event *events,
+                                size_t count);
 
 /* Call it when a prompt has been prefilled. */
-void cached_prefixes_add(struct cached_prefixes *held, const struct prefix_keys *keys,
+void cached_prefixes_add(struct cached_prefixes *cached, const struct prefix_keys *keys,
                          const struct digest *block_hashes, size_t block_count);
 
-void cached_prefixes_free(struct cached_prefixes *held);
+void cached_prefixes_free(struct cached_prefixes *cached);

@@ -3,13 +3,16 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "fleet/routing/load_reporter.h"
+#include "fleet/block_index.h"
+#include "fleet/routing/cached_prefixes.h"
 #include "fleet/routing/routing_table.h"
 
 enum {
     MAX_LOOKUP_JOBS = 32,
     MAX_LOOKUP_PROBES = 512,  /* jobs times workers: Redis serves no one else while a script runs */
     PARTITION_TURN_JOBS = 16, /* the fewest, for each worker, before its next partition is used */
+    REPORT_TICK_MS = 100,
+    TICKS_PER_RENEWAL = 10,
 };
 
 struct model_state {
@@ -30,8 +33,7 @@ struct lookup {
 struct routing {
     struct routing_settings settings;
     struct event_base *loop;
-    struct redis *redis; /* NULL if unused, and then the reporter is unused too */
-    struct load_reporter reporter;
+    struct redis *redis; /* or NULL */
     struct map models;
     TAILQ_HEAD(, placement) queue;
     struct lookup lookup;
@@ -39,6 +41,14 @@ struct routing {
     struct watch *deadline_timer;
     size_t own_partitions;
     int64_t routed[ROUTED_COUNT];
+
+    /* What this worker publishes, if there is a Redis. */
+    struct cached_prefixes cached;
+    struct block_index *cached_index;
+    struct watch *report_timer;
+    int ticks;
+    int64_t activity; /* as of the last report that was written */
+    bool has_left;
 };
 
 static struct model_state *state_of(struct routing *routing, const char *model) {
@@ -179,7 +189,7 @@ static void place(struct routing *routing, struct redis_command *charges, size_t
     answer(routing, placement, partition % placement->partition_count, load);
 }
 
-/* A worker's partitions are used in rotation. That advances only between lookups, so that jobs which came
+/* A worker's partitions are used round-robin. That advances only between lookups, so that jobs which came
  * together cost one produce request, one fetch and one commit. */
 static void count_turn(struct model_state *state, size_t jobs) {
     state->jobs_in_turn += jobs;
@@ -273,10 +283,54 @@ void routing_ask(struct routing *routing, struct placement *placement, const str
     watch_schedule(routing->lookup_timer, 0);
 }
 
+/* ---- Publishing this worker's load report and cached prefixes ---- */
+
+static void send_report(struct routing *routing, const struct load_report *report) {
+    struct routing_table table = {routing->settings.namespace, routing->settings.model};
+    struct redis_command command = {0};
+    routing_table_write_report(&command, table, routing->settings.worker, report);
+    redis_send(routing->redis, &command, NULL, NULL);
+}
+
+static void write_report(struct routing *routing, bool always) {
+    struct load_report report = {0};
+    int64_t activity = routing->settings.read_load(routing->settings.context, &report);
+    if (!routing->has_left && (always || activity != routing->activity)) {
+        routing->activity = activity;
+        send_report(routing, &report);
+    }
+    load_report_free(&report);
+}
+
+static void on_report_tick(void *argument) {
+    struct routing *routing = argument;
+    routing->ticks = (routing->ticks + 1) % TICKS_PER_RENEWAL;
+    write_report(routing, routing->ticks == 0);
+    if (routing->ticks == 0) {
+        block_index_renew(routing->cached_index);
+    }
+}
+
+static void on_prefix_change(void *index, const struct cache_event *event) {
+    block_index_note(index, event, 1);
+}
+
+static void start_reporting(struct routing *routing) {
+    char *key = routing_table_prefixes_key(routing->settings.namespace, routing->settings.worker);
+    routing->cached_index = block_index_new(routing->loop, routing->redis, key);
+    routing->cached =
+        (struct cached_prefixes){.on_change = on_prefix_change, .context = routing->cached_index};
+    routing->report_timer = watch_interval(routing->loop, REPORT_TICK_MS, on_report_tick, routing);
+    free(key);
+}
+
+/* After a reconnect, Redis may have lost what was written. */
 static void on_connection_change(void *context, bool is_up) {
     struct routing *routing = context;
     if (is_up) {
-        load_reporter_rewrite(&routing->reporter);
+        block_index_distrust(routing->cached_index);
+        block_index_renew(routing->cached_index);
+        write_report(routing, true);
     }
 }
 
@@ -293,15 +347,17 @@ struct routing *routing_new(struct event_base *loop, const struct routing_settin
             return NULL;
         }
         routing->lookup_timer = watch_timer(loop, start_lookup, routing);
-        load_reporter_start(&routing->reporter, loop, &routing->settings, routing->redis);
+        start_reporting(routing);
     }
     return routing;
 }
 
 void routing_free(struct routing *routing) {
     if (routing->redis) {
-        redis_free(routing->redis);
-        load_reporter_free(&routing->reporter);
+        redis_free(routing->redis); /* first, since its pending replies point to the index */
+        watch_free(routing->report_timer);
+        cached_prefixes_free(&routing->cached);
+        block_index_free(routing->cached_index);
     }
     watch_free(routing->lookup_timer);
     watch_free(routing->deadline_timer);
@@ -319,7 +375,7 @@ int64_t routing_count(const struct routing *routing, enum routed how) {
 
 void routing_note_cache(struct routing *routing, const struct cache_event *events, size_t count) {
     if (routing->redis) {
-        cached_prefixes_note_cache(&routing->reporter.held, events, count);
+        cached_prefixes_note_cache(&routing->cached, events, count);
     }
 }
 
@@ -328,7 +384,7 @@ void routing_note_prompt(struct routing *routing, const struct job_body *body, c
     if (routing->redis && block_count > 0) {
         struct prefix_keys keys;
         prefix_keys_read(&keys, body, adapter);
-        cached_prefixes_add(&routing->reporter.held, &keys, block_hashes, block_count);
+        cached_prefixes_add(&routing->cached, &keys, block_hashes, block_count);
     }
 }
 
@@ -341,12 +397,14 @@ void routing_refresh(struct routing *routing) {
     }
     load_report_free(&report);
     if (routing->redis) {
-        load_reporter_refresh(&routing->reporter);
+        write_report(routing, true);
     }
 }
 
 void routing_leave(struct routing *routing) {
     if (routing->redis) {
-        load_reporter_leave(&routing->reporter);
+        routing->has_left = true;
+        send_report(routing, NULL);
+        block_index_withdraw(routing->cached_index);
     }
 }

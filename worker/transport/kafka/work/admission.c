@@ -83,11 +83,11 @@ static bool has_job_to_abort(const struct work_partition *partition) {
     return run;
 }
 
-static struct work_partition *oldest_partition(const struct partition_list *partitions,
-                                               enum priority priority, bool only_to_abort) {
+static struct work_partition *oldest_partition(const struct runs *runs, enum priority priority,
+                                               bool only_to_abort) {
     struct work_partition *oldest = NULL;
     struct work_partition *partition;
-    LIST_FOREACH (partition, partitions, in_work) {
+    LIST_FOREACH (partition, &runs->partitions, in_work) {
         const struct run *next = partition->priority == priority ? work_partition_next(partition) : NULL;
         if (next && (!oldest || run_is_older(next, work_partition_next(oldest))) &&
             (!only_to_abort || has_job_to_abort(partition))) {
@@ -99,8 +99,7 @@ static struct work_partition *oldest_partition(const struct partition_list *part
 
 /* A partition's jobs are claimed in offset order. So to end a cancelled or rejected job at once, the jobs
  * before it are claimed too, even above the capacity. */
-static void claim_up_to(struct runs *runs, const struct partition_list *partitions, enum priority priority,
-                        int capacity) {
+static void claim_up_to(struct runs *runs, enum priority priority, int capacity) {
     struct claimed claimed = count_claimed(runs, priority);
     struct run *run;
     TAILQ_FOREACH (run, &runs->claimed, in_claimed) {
@@ -114,7 +113,7 @@ static void claim_up_to(struct runs *runs, const struct partition_list *partitio
         }
     }
     while (claimed.bytes < MAX_CLAIMED_BYTES) {
-        struct work_partition *partition = oldest_partition(partitions, priority, claimed.jobs >= capacity);
+        struct work_partition *partition = oldest_partition(runs, priority, claimed.jobs >= capacity);
         if (!partition) {
             return;
         }
@@ -127,11 +126,11 @@ static void claim_up_to(struct runs *runs, const struct partition_list *partitio
 
 /* The margin refills the engine while the next claims are being committed. The engine does the prioritizing,
  * so each priority has its own capacity. */
-void admission_claim(struct runs *runs, const struct partition_list *partitions, int slots) {
+void admission_claim(struct runs *runs) {
     if (!streams_are_backed_up(&runs->streams)) {
-        int capacity = slots * 5 / 4 + SPARE_JOBS;
-        claim_up_to(runs, partitions, PRIORITY_INTERACTIVE, capacity);
-        claim_up_to(runs, partitions, PRIORITY_BATCH, MAX(capacity, slots + BATCH_WINDOW_JOBS));
+        int capacity = runs->slots * 5 / 4 + SPARE_JOBS;
+        claim_up_to(runs, PRIORITY_INTERACTIVE, capacity);
+        claim_up_to(runs, PRIORITY_BATCH, MAX(capacity, runs->slots + BATCH_WINDOW_JOBS));
     }
 }
 

@@ -17,5 +17,5 @@ void admission_park(struct runs *runs);
  * older one that is still being taken over. */
 void admission_submit(struct runs *runs, bool in_order);
 
-/* `slots` is how many sequences the engine runs at once. */
-void admission_claim(struct runs *runs, const struct partition_list *partitions, int slots);
+/* Claims jobs, the oldest first, and resumes parked ones, up to each priority's capacity. */
+void admission_claim(struct runs *runs);

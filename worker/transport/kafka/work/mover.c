@@ -16,7 +16,6 @@ struct move_query {
 
 struct mover {
     struct runs *runs;
-    const struct partition_list *partitions;
     struct watch *query_timer;
     struct watch *answer_timer;
     struct move_query queries[MAX_LEDGER_MOVES];
@@ -24,7 +23,7 @@ struct mover {
 };
 
 static struct work_partition *partition_of(const struct mover *mover, const struct run *run) {
-    struct work_partition *partition = LIST_FIRST(mover->partitions);
+    struct work_partition *partition = LIST_FIRST(&mover->runs->partitions);
     while (partition->priority != run->priority || group_partition_id(partition->handle) != run->partition) {
         partition = LIST_NEXT(partition, in_work);
     }
@@ -89,7 +88,7 @@ static void take_answers(void *argument) {
         }
     }
     struct work_partition *partition;
-    LIST_FOREACH (partition, mover->partitions, in_work) {
+    LIST_FOREACH (partition, &mover->runs->partitions, in_work) {
         struct run *run = work_partition_can_move(partition) ? TAILQ_FIRST(&partition->claimed) : NULL;
         for (; run; run = TAILQ_NEXT(run, in_partition)) {
             if (run_is_movable(run) && destination_of(mover, run) != NO_PARTITION) {
@@ -100,10 +99,9 @@ static void take_answers(void *argument) {
     mover->query_count = 0;
 }
 
-struct mover *mover_new(struct runs *runs, const struct partition_list *partitions) {
+struct mover *mover_new(struct runs *runs) {
     struct mover *mover = memory_new(1, sizeof *mover);
     mover->runs = runs;
-    mover->partitions = partitions;
     mover->query_timer = watch_timer(runs->streams.link->loop, ask_routing, mover);
     mover->answer_timer = watch_timer(runs->streams.link->loop, take_answers, mover);
     return mover;

@@ -6,7 +6,7 @@
 
 struct mover;
 
-struct mover *mover_new(struct runs *runs, const struct partition_list *partitions);
+struct mover *mover_new(struct runs *runs);
 
 /* Call it while there are jobs. It looks at them a few times a second. */
 void mover_wake(struct mover *mover);

@@ -44,6 +44,8 @@ struct runs {
     struct watch *advance_timer;
     int64_t isolation_began_ms; /* of the present isolation turn; 0 for none */
     int64_t isolation_ended_ms;
+    LIST_HEAD(, work_partition) partitions;
+    int slots;                  /* how many sequences the engine runs at once */
     struct run_list claimed;    /* the oldest first */
     const struct run **blocked; /* [blocked_count] one for each blocked destination */
     size_t blocked_count;

@@ -27,9 +27,7 @@ struct work {
     struct runs runs;
     struct group_handler handler;
     struct group *group;
-    struct partition_list partitions;
     struct mover *mover;
-    int slots;
     struct watch *expiry_timer;
     int64_t activity;
     int64_t assigned_ms;
@@ -44,7 +42,7 @@ static void advance(void *argument) {
     bool has_jobs = false;
     int claimed_count = 0;
     struct work_partition *partition;
-    LIST_FOREACH (partition, &work->partitions, in_work) {
+    LIST_FOREACH (partition, &work->runs.partitions, in_work) {
         if (!work_partition_read(partition)) {
             watch_schedule(work->runs.advance_timer, 0);
         }
@@ -60,8 +58,8 @@ static void advance(void *argument) {
     bool taking_over = clock_monotonic_ms() - work->assigned_ms < TAKEOVER_PRECEDENCE_MS;
     admission_park(&work->runs);
     if (!taking_over || !inheriting) {
-        admission_submit(&work->runs, taking_over && claimed_count > work->slots);
-        admission_claim(&work->runs, &work->partitions, work->slots);
+        admission_submit(&work->runs, taking_over && claimed_count > work->runs.slots);
+        admission_claim(&work->runs);
     }
     if (has_jobs || inheriting) {
         work->activity++;
@@ -88,7 +86,7 @@ static void check_expiry(void *argument) {
         check_run(work, run);
     }
     struct work_partition *partition;
-    LIST_FOREACH (partition, &work->partitions, in_work) {
+    LIST_FOREACH (partition, &work->runs.partitions, in_work) {
         TAILQ_FOREACH (run, &partition->queued, in_partition) {
             check_run(work, run);
         }
@@ -100,7 +98,7 @@ static void check_expiry(void *argument) {
 static void *on_acquired(void *context, struct group_partition *handle, int64_t offset, const json_t *state) {
     struct work *work = context;
     struct work_partition *partition = work_partition_new(&work->runs, handle, offset, state);
-    LIST_INSERT_HEAD(&work->partitions, partition, in_work);
+    LIST_INSERT_HEAD(&work->runs.partitions, partition, in_work);
     work->runs.partitions_changed = true;
     work->assigned_ms = clock_monotonic_ms();
     return partition;
@@ -134,7 +132,7 @@ static void set_up_runs(struct work *work, const struct kafka_link *link,
         digest_format(fingerprints->checkpoint, &settings->info->checkpoint);
         digest_format(fingerprints->arithmetic, &settings->info->arithmetic);
         registry_profile_digest(fingerprints->profile, service_profile(settings->service));
-        work->slots = settings->info->limits.spans;
+        work->runs.slots = settings->info->limits.spans;
     }
 }
 
@@ -165,7 +163,7 @@ struct work *work_new(const struct kafka_link *link, const struct work_settings 
     work->handler.on_acquired = on_acquired;
     work->handler.on_records = advance;
     work->expiry_timer = watch_timer(link->loop, check_expiry, work);
-    work->mover = mover_new(runs, &work->partitions);
+    work->mover = mover_new(runs);
     runs->takeover = takeover_new(link, runs->advance_timer, error);
     if (runs->takeover) {
         char *tag = model_tag(&runs->streams);
@@ -243,11 +241,11 @@ static void count_run(struct counts *counts, const struct run *run) {
         counts->oldest_ms == 0 ? run->job.published_ms : MIN(counts->oldest_ms, run->job.published_ms);
 }
 
-static struct counts count_priority(const struct partition_list *partitions, enum priority priority) {
+static struct counts count_priority(const struct runs *runs, enum priority priority) {
     struct counts counts = {0};
     int64_t backlog = 0;
     const struct work_partition *partition;
-    LIST_FOREACH (partition, partitions, in_work) {
+    LIST_FOREACH (partition, &runs->partitions, in_work) {
         if (partition->priority != priority) {
             continue;
         }
@@ -276,7 +274,6 @@ static int64_t waiting_jobs(const struct counts *counts, const struct runs *runs
 
 struct work_status work_status(const struct work *work) {
     const struct runs *runs = &work->runs;
-    const struct partition_list *partitions = &work->partitions;
     struct work_status status = {
         .jobs_done = runs->streams.jobs_done,
         .jobs_failed = runs->streams.jobs_failed,
@@ -286,7 +283,7 @@ struct work_status work_status(const struct work *work) {
         .moves = runs->moves,
     };
     for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
-        struct counts counts = count_priority(partitions, priority);
+        struct counts counts = count_priority(runs, priority);
         status.unfinished_jobs += counts.unfinished;
         status.queued_jobs[priority] = waiting_jobs(&counts, runs, priority);
         if (status.queued_jobs[priority] > 0 && counts.oldest_ms > 0 &&
@@ -295,7 +292,7 @@ struct work_status work_status(const struct work *work) {
         }
     }
     const struct work_partition *partition;
-    LIST_FOREACH (partition, partitions, in_work) {
+    LIST_FOREACH (partition, &runs->partitions, in_work) {
         status.partitions += partition->priority == PRIORITY_INTERACTIVE;
     }
     return status;
@@ -303,17 +300,16 @@ struct work_status work_status(const struct work *work) {
 
 int64_t work_read_load(const struct work *work, struct load_report *report) {
     const struct runs *runs = &work->runs;
-    const struct partition_list *partitions = &work->partitions;
     report->rows_per_s = (int64_t)service_stats(runs->service).rows_per_s;
-    int64_t free_slots = work->slots;
+    int64_t free_slots = work->runs.slots;
     for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
-        struct counts counts = count_priority(partitions, priority);
+        struct counts counts = count_priority(runs, priority);
         free_slots = waiting_jobs(&counts, runs, priority) > 0 ? 0 : MAX(free_slots - counts.unfinished, 0);
         report->priorities[priority].load = counts.load;
         report->priorities[priority].free_slots = free_slots;
     }
     const struct work_partition *partition;
-    LIST_FOREACH (partition, partitions, in_work) {
+    LIST_FOREACH (partition, &runs->partitions, in_work) {
         if (!partition->leaving && !partition->draining) {
             load_report_add_partition(report, partition->priority, group_partition_id(partition->handle));
         }

@@ -35,8 +35,6 @@ struct work_partition {
     size_t queued_bytes;
 };
 
-LIST_HEAD(partition_list, work_partition);
-
 /* For a group's handler, whose other callbacks WORK_PARTITION_HANDLER has. */
 struct work_partition *work_partition_new(struct runs *runs, struct group_partition *handle, int64_t offset,
                                           const json_t *state);
