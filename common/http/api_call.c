@@ -164,7 +164,7 @@ static void check_backlog(void *context) {
     }
 }
 
-/* News comes in bursts, during which nothing is written, so a backlog alone says nothing of the client. */
+/* Events come in bursts, during which nothing is written, so a backlog alone says nothing of the client. */
 static void keep_within_limits(struct call *call) {
     if (call->gathered_bytes > MAX_GATHERED_BYTES) {
         fail(call, ERROR_INVALID_REQUEST, "the answer is larger than 64 MiB; ask for less, or for a stream");

@@ -11,7 +11,7 @@
 struct job_event {
     size_t choice;
     const struct delta *delta;     /* or NULL */
-    const struct outcome *outcome; /* NULL until the job's last news */
+    const struct outcome *outcome; /* NULL until the job's last event */
     const struct usage *usage;     /* with a delta: the prompt's part, as far as it is known */
 };
 

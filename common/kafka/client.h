@@ -45,8 +45,9 @@ bool kafka_client_connect(rd_kafka_t *client, const struct kafka_settings *setti
                           struct error *error);
 
 /* The same, and halfway through the wait `on_waiting` is told what is known. */
-bool kafka_client_connect_aloud(rd_kafka_t *client, const struct kafka_settings *settings, int timeout_ms,
-                                void (*on_waiting)(const struct error *so_far), struct error *error);
+bool kafka_client_connect_with_progress(rd_kafka_t *client, const struct kafka_settings *settings,
+                                        int timeout_ms, void (*on_waiting)(const struct error *so_far),
+                                        struct error *error);
 
 /* Returns false, and names the missing ACL: an `operation` such as "Read", on a "topic" or a "group". */
 bool kafka_client_lacks_right(struct error *error, const char *operation, const char *kind, const char *name);

@@ -110,8 +110,9 @@ static bool explain(const struct finding *finding, rd_kafka_t *client, const str
                      may_be_library ? "; SCRAM with Kafka 4 also needs librdkafka 2.6.1 or later" : "");
 }
 
-bool kafka_client_connect_aloud(rd_kafka_t *client, const struct kafka_settings *settings, int timeout_ms,
-                                void (*on_waiting)(const struct error *so_far), struct error *error) {
+bool kafka_client_connect_with_progress(rd_kafka_t *client, const struct kafka_settings *settings,
+                                        int timeout_ms, void (*on_waiting)(const struct error *so_far),
+                                        struct error *error) {
     struct finding finding = {.cause.message = "no answer"};
     int64_t halfway_ms = clock_monotonic_ms() + timeout_ms / 2;
     int64_t deadline_ms = clock_monotonic_ms() + timeout_ms;
@@ -136,5 +137,5 @@ bool kafka_client_connect_aloud(rd_kafka_t *client, const struct kafka_settings 
 
 bool kafka_client_connect(rd_kafka_t *client, const struct kafka_settings *settings, int timeout_ms,
                           struct error *error) {
-    return kafka_client_connect_aloud(client, settings, timeout_ms, NULL, error);
+    return kafka_client_connect_with_progress(client, settings, timeout_ms, NULL, error);
 }

@@ -8,14 +8,14 @@ struct feed_source {
     /* NULL only checks the right to read the topic, as a part of catching up. */
     void (*on_record)(void *context, const char *value, size_t length, int64_t timestamp_ms);
     void *context;
-    /* May be NULL. The topic was made anew, and its first partition has been read to its end. */
+    /* May be NULL. The topic was recreated, and its first partition has been read to its end. */
     void (*on_replaced)(void *context);
 };
 
 struct feed;
 
 /* Blocks while it looks the topics up. Records come from the loop. A topic that we may not read fails the
- * link. Partitions that are added are read too, and a topic that is made anew is read from its beginning. */
+ * link. Partitions that are added are read too, and a topic that is recreated is read from its beginning. */
 struct feed *feed_new(const struct kafka_link *link, const struct feed_source *sources, size_t count,
                       struct error *error);
 void feed_free(struct feed *feed);

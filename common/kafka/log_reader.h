@@ -7,7 +7,7 @@
 
 enum read_status {
     READ_COMPLETE,
-    READ_INTERRUPTED,  /* the broker is away; reading again goes on from there */
+    READ_INTERRUPTED,  /* the broker is unreachable; reading again goes on from there */
     READ_NO_PARTITION, /* the topic exists, with fewer */
     READ_IMPOSSIBLE,   /* the topic does not exist, or is not ours to read */
 };

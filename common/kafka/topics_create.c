@@ -212,7 +212,8 @@ static bool check_created(const struct topic_request *topic_request, struct erro
                      "service's own tools");
 }
 
-/* Too few brokers may only mean that one is away. Then the brokers' own default is refused, and should be. */
+/* Too few brokers may only mean that one is unreachable. Then the brokers' own default is refused, and should
+ * be. */
 static int choose_replicas(rd_kafka_t *client, const struct topic_plan *plan, int broker_count) {
     int wanted = MIN(broker_count, SAFE_REPLICAS);
     if (wanted <= 1 || topic_broker_default(client, "default.replication.factor") >= wanted) {

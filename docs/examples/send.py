@@ -44,7 +44,7 @@ def open_at_end(brokers: str, topic: str) -> Consumer:
 
 def assign_added(consumer: Consumer, topic: str) -> None:
     """Workers may use a new partition at once."""
-    with suppress(KafkaException):  # the broker is away
+    with suppress(KafkaException):  # the broker is unreachable
         count = len(consumer.list_topics(topic, TIMEOUT_S).topics[topic].partitions)
         added = range(len(consumer.assignment()), count)
         consumer.incremental_assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in added])

@@ -107,7 +107,7 @@ static const char *check_health(void *self) {
     return NULL;
 }
 
-/* While the broker is away, jobs wait here for it, up to a limit. */
+/* While the broker is unreachable, jobs wait here for it, up to a limit. */
 static const char *check_open(void *self) {
     const struct relay *relay = self;
     struct unacknowledged unsent = producer_unacknowledged(relay->link.producer);

@@ -61,7 +61,7 @@ static void note_waiting(const struct error *so_far) {
 }
 
 bool session_connect(rd_kafka_t *client, const struct kafka_settings *settings, struct error *error) {
-    return kafka_client_connect_aloud(client, settings, 2 * SILENCE_MS, note_waiting, error);
+    return kafka_client_connect_with_progress(client, settings, 2 * SILENCE_MS, note_waiting, error);
 }
 
 rd_kafka_t *session_client(const struct session *session) {

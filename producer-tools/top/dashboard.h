@@ -22,13 +22,13 @@ struct dashboard {
     bool is_live;     /* with graphs */
     int first_worker; /* to be shown; drawing brings it into range */
 
-    json_t *snapshot; /* NULL while Redis is away */
+    json_t *snapshot; /* NULL while Redis is unreachable */
     struct error problem;
     struct sparkline gauges[GAUGE_COUNT];
     struct map outputs; /* each worker's sparkline of output tokens a second */
 };
 
-/* Takes the snapshot over. If it is NULL, `problem` says why. */
+/* Takes ownership of the snapshot. If it is NULL, `problem` says why. */
 void dashboard_update(struct dashboard *dashboard, json_t *snapshot, const struct error *problem);
 
 /* Appends lines of at most `width` cells. It fits `height` unless that is below about a dozen. */

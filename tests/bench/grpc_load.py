@@ -54,7 +54,7 @@ class Channel:
         self._output += http2.frame(http2.HEADERS, http2.END_HEADERS, call.stream, headers)
 
     def turn(self):
-        """Sends what it may, waits for news, and returns the calls that have ended."""
+        """Sends what it may, waits for replies, and returns the calls that have ended."""
         self._upload()
         if self._output:
             self._socket.sendall(self._output)

@@ -35,7 +35,7 @@ def read_arguments():
     return parser.parse_args()
 
 
-def lineup(arguments, model, workloads):
+def contenders(arguments, model, workloads):
     """Each server to start, with the workloads that it is given."""
     options = [*arguments.worker, *(["--cpu-path", "avx2"] if arguments.avx2 else [])]
     yield servers.sluice(arguments.build, model, *options), workloads
@@ -124,7 +124,7 @@ def main():
     workloads = [workload for workload in WORKLOADS if workload.name in arguments.workloads]
     with tempfile.TemporaryDirectory(prefix="sluice-bench.") as name:
         contest = Contest(arguments, model, Path(name))
-        for server, its_workloads in lineup(arguments, model, workloads):
+        for server, its_workloads in contenders(arguments, model, workloads):
             contest.measure(server, its_workloads)
     report(contest, arguments)
 

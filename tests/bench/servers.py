@@ -80,7 +80,7 @@ def llama_cpp(peers, model, avx2, workload):
 
 
 def vllm(peers, model, avx2):
-    """Without instructions for bfloat16, its products are faster in float32."""
+    """Without instructions for bfloat16, its matmuls are faster in float32."""
     dtype = "float32" if avx2 else "bfloat16"
     options = f"--served-model-name {MODEL_NAME} --dtype {dtype} --max-model-len {CONTEXT} --host 127.0.0.1"
     variables = {

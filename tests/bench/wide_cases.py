@@ -9,13 +9,13 @@ from bench.wide_models import ADAPTERS
 
 MAIN_TRANSPORTS = ("http", "kafka")
 ALL_TRANSPORTS = (*MAIN_TRANSPORTS, "grpc", "gateway", "batch")
-NO_GUESSES = ("--speculative-tokens", "0")
+NO_SPECULATION = ("--speculative-tokens", "0")
 
 
 @dataclass(frozen=True)
 class Setup:
     model: str
-    options: tuple = NO_GUESSES
+    options: tuple = NO_SPECULATION
     adapters: tuple = ()
 
 

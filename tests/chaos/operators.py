@@ -16,8 +16,8 @@ RESETS = ("earliest", "latest", "current", "nothing")
 class OperatorFaults:
     def reset_offsets(self, to):
         """Of both groups, while jobs are running, queued and new."""
-        self._pass(self._draw.uniform(0, 0.5))
-        number = self._draw.choice([signal.SIGTERM, signal.SIGKILL])
+        self._pass(self._rng.uniform(0, 0.5))
+        number = self._rng.choice([signal.SIGTERM, signal.SIGKILL])
         for worker in self._all_workers():
             worker.signal(number)
         for worker in self._all_workers():
@@ -60,13 +60,13 @@ class OperatorFaults:
         for commits in (True, False, True, False):
             sent = {}
             producer.begin_transaction()
-            for job in self._draw_jobs(3):
+            for job in self._random_jobs(3):
 
                 def note(error, message, job=job, sent=sent):
                     assert error is None, error
                     sent[self._key(f"{message.partition()}:{message.offset()}", job["id"])] = job
 
-                partition = self._draw.randrange(self._request_partitions)
+                partition = self._rng.randrange(self._request_partitions)
                 producer.produce(
                     self.client.topic("requests"), json.dumps(job), partition=partition, on_delivery=note
                 )
@@ -76,4 +76,4 @@ class OperatorFaults:
 
     def skew_a_clock(self):
         """That worker stays until another fault ends it."""
-        self._replace(self._victim(), signal.SIGTERM, clock_skew_s=self._draw.choice([-3600, 3600]))
+        self._replace(self._victim(), signal.SIGTERM, clock_skew_s=self._rng.choice([-3600, 3600]))

@@ -48,7 +48,7 @@ class Storm(OperatorFaults):
         self.jobs = {}  # by the keys of their streams
         self.aborted = {}
         self.faults = Counter()
-        self._draw = random.Random(seed)
+        self._rng = random.Random(seed)
         self._arguments = arguments
         self._session_s = session_s
         self._say = say
@@ -81,7 +81,7 @@ class Storm(OperatorFaults):
         kinds += [(f"reset_to_{to}", functools.partial(self.reset_offsets, to)) for to in resets]
         for number in range(fault_count):
             if number % len(kinds) == 0:
-                self._draw.shuffle(kinds)
+                self._rng.shuffle(kinds)
             name, fault = kinds[number % len(kinds)]
             self._say(f"fault {number + 1} of {fault_count}: {name}; {self._unfinished()} jobs open")
             share = (job_count - len(self.jobs)) // (fault_count - number)
@@ -101,11 +101,11 @@ class Storm(OperatorFaults):
     # The faults. Each leaves all four workers, if only starting ones.
 
     def kill(self):
-        self._pass(self._draw.uniform(0, 1))
+        self._pass(self._rng.uniform(0, 1))
         self._replace(self._victim(), signal.SIGKILL)
 
     def terminate(self):
-        self._pass(self._draw.uniform(0, 1))
+        self._pass(self._rng.uniform(0, 1))
         victim = self._victim()
         self._replace(victim, signal.SIGTERM)
         assert victim.wait() == 0, victim.log
@@ -113,15 +113,15 @@ class Storm(OperatorFaults):
     def join(self):
         self._workers.append(self._launch())
         self._wait_for_workers()
-        self._pass(self._draw.uniform(0, 1))
+        self._pass(self._rng.uniform(0, 1))
         assert self._workers.pop(0).stop() == 0
 
     def freeze(self):
         """Some wake before their session ends, and some as zombies."""
-        self._pass(self._draw.uniform(0, 0.5))
+        self._pass(self._rng.uniform(0, 0.5))
         victim = self._victim()
         victim.signal(signal.SIGSTOP)
-        self._pass(self._session_s * self._draw.choice([0.5, 1.1, 1.5]))
+        self._pass(self._session_s * self._rng.choice([0.5, 1.1, 1.5]))
         victim.signal(signal.SIGCONT)
 
     def kill_in_takeover(self):
@@ -131,40 +131,40 @@ class Storm(OperatorFaults):
         self._replace(self._victim(), signal.SIGKILL)
 
     def die_forwarding(self):
-        victim = self._launch(fault="die-forwarding", fault_after=self._draw.randint(1, 3))
+        victim = self._launch(fault="die-forwarding", fault_after=self._rng.randint(1, 3))
         self._pass(30, until=lambda: "ready" in victim.log or victim.process.poll() is not None)
         while victim.process.poll() is None:
             self._publish(8)
             self._pass(1, until=lambda: victim.process.poll() is not None)
 
     def die_fencing(self):
-        victim = self._launch(fault="die-fencing", fault_after=self._draw.randint(0, 2))
+        victim = self._launch(fault="die-fencing", fault_after=self._rng.randint(0, 2))
         self._pass(30, until=lambda: "ready" in victim.log or victim.process.poll() is not None)
         self._pass(2, until=lambda: victim.process.poll() is not None)
         victim.kill()  # if it inherited too few jobs
 
     def restart_broker(self):
-        self._pass(self._draw.uniform(0, 0.5))
-        self._draw.choice([self.stack.kafka.stop, self.stack.kafka.kill])()
+        self._pass(self._rng.uniform(0, 0.5))
+        self._rng.choice([self.stack.kafka.stop, self.stack.kafka.kill])()
         self.stack.kafka.start()
         self.client.renew_admin()
 
     def restart_redis(self):
         self.stack.redis.kill()
-        self._pass(self._draw.uniform(0, 1))
+        self._pass(self._rng.uniform(0, 1))
         self.stack.redis.start()
 
     def end_prefill_worker(self):
-        self._pass(self._draw.uniform(0, 0.3))
-        number = self._draw.choice([signal.SIGKILL, signal.SIGTERM])
+        self._pass(self._rng.uniform(0, 0.3))
+        number = self._rng.choice([signal.SIGKILL, signal.SIGTERM])
         self._prefill_worker.signal(number)
         assert self._prefill_worker.wait() in (0, -signal.SIGKILL), self._prefill_worker.log
         self._prefill_worker = self._launch_prefill_worker()
 
     def spoil_transfer(self):
         """The prefill worker gives way to one that fails in the middle of sending."""
-        fault = self._draw.choice(["die-sending-blocks", "freeze-sending-blocks", "corrupt-blocks"])
-        victim = self._launch_prefill_worker(fault=fault, fault_after=self._draw.randint(0, 2))
+        fault = self._rng.choice(["die-sending-blocks", "freeze-sending-blocks", "corrupt-blocks"])
+        victim = self._launch_prefill_worker(fault=fault, fault_after=self._rng.randint(0, 2))
         self._pass(30, until=lambda: "ready" in victim.log or victim.process.poll() is not None)
         assert self._prefill_worker.stop() == 0, self._prefill_worker.log
         self._publish(12)
@@ -189,7 +189,7 @@ class Storm(OperatorFaults):
         return [*self._workers, self._prefill_worker]
 
     def _victim(self):
-        return self._draw.choice(self._workers)
+        return self._rng.choice(self._workers)
 
     def _replace(self, victim, number, **options):
         self._pass(30, until=lambda: "ready" in victim.log)  # before that it may not handle signals
@@ -206,18 +206,18 @@ class Storm(OperatorFaults):
         """A new requests topic has the old origins again, so ids begin with its generation."""
         return f"{job_id.partition('-')[0]}/{origin}"
 
-    def _draw_jobs(self, count):
+    def _random_jobs(self, count):
         for number in range(count):
             tokens = (
-                self._draw.randint(100, 200) if number % 12 == 0 and count > 4 else self._draw.randint(1, 32)
+                self._rng.randint(100, 200) if number % 12 == 0 and count > 4 else self._rng.randint(1, 32)
             )
-            name = f"{self._generation}-{self._draw.randrange(500)}"
-            yield self._draw.choice(JOB_KINDS)(tokens, self._draw) | {"id": name}
+            name = f"{self._generation}-{self._rng.randrange(500)}"
+            yield self._rng.choice(JOB_KINDS)(tokens, self._rng) | {"id": name}
 
     def _publish(self, count, **options):
         by_partition = defaultdict(list)
-        for job in self._draw_jobs(count):
-            by_partition[self._draw.randrange(self._request_partitions)].append(job)
+        for job in self._random_jobs(count):
+            by_partition[self._rng.randrange(self._request_partitions)].append(job)
         for partition, jobs in by_partition.items():
             origins = self.client.publish_all(jobs, validate=False, partition=partition, **options)
             self.jobs |= {

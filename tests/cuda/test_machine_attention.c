@@ -10,7 +10,7 @@ enum {
     HEAD = 96,
     QUERIES = QUERY_HEADS * HEAD,
     QKV = QUERIES + 2 * KV_HEADS * HEAD,
-    ANGLES = 64,
+    ROPE_WIDTH = 64,
     BLOCK = 256,
     BLOCKS = 6,
     MOST_ROWS = 48
@@ -51,12 +51,12 @@ static struct scene open_scene(const struct subject *subject, bool fp8) {
     scene.rope_args.key_norm = (struct norm){trial_vector(trial, scales + HEAD, HEAD), NULL, 0.2F};
     free(scales);
     trial_reserve(trial, MOST_ROWS, MOST_ROWS, BLOCKS * BLOCK);
-    struct activation *rope_table = trial_activation(trial, EXTENT_ROWS, ANGLES, PRECISION_F32);
+    struct activation *rope_table = trial_activation(trial, EXTENT_ROWS, ROPE_WIDTH, PRECISION_F32);
     scene.rope_args.rope_table = rope_table;
     scene.qkv = trial_activation(trial, EXTENT_ROWS, QKV, PRECISION_EITHER);
     scene.queries = trial_activation(trial, EXTENT_ROWS, QUERIES, PRECISION_OPERAND);
     scene.out = trial_activation(trial, EXTENT_ROWS, QUERIES, PRECISION_OPERAND);
-    write_random(&scene, rope_table, ANGLES);
+    write_random(&scene, rope_table, ROPE_WIDTH);
     write_random(&scene, scene.qkv, QKV);
     struct error error;
     size_t bytes = kv_block_bytes(&scene.shape);

@@ -1,4 +1,4 @@
-/* Which methods products take and how many kernels they are, which only the emulator can stage and count. */
+/* Which methods matmuls take and how many kernels they are, which only the emulator can stage and count. */
 #include "tests/cuda/emulator/emulator.h"
 #include "tests/cuda/mlp.h"
 #include "tests/support/matmul_case.h"
@@ -92,7 +92,7 @@ static void the_largest_tiles_serve_a_matrix_that_the_library_cannot(void **stat
     matmul_cases_check(&F16, SHAPES, COUNT_OF(SHAPES));
 }
 
-/* The last product is QKV's, whose results have 16 bits. Algorithms next to the fastest are nearly as fast.
+/* The last matmul is QKV's, whose results have 16 bits. Algorithms next to the fastest are nearly as fast.
  */
 static void the_fastest_algorithm_that_runs_and_keeps_the_bits_is_taken(void **state) {
     (void)state;

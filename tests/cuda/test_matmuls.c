@@ -1,4 +1,4 @@
-/* Matrix products, experts, adapters and calls to the host. Runs on a GPU too. An argument is a pattern of
+/* Matmuls, experts, adapters and calls to the host. Runs on a GPU too. An argument is a pattern of
  * the tests to run. */
 #include <math.h>
 

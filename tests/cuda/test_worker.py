@@ -72,7 +72,7 @@ def test_the_log_says_which_device_and_why(answer, arguments, variables, logged)
         (["--tensor-parallel-size", "2"], {}, "--tensor-parallel-size above 1"),
         (
             [],
-            {"EMULATED_WRONG_PRODUCTS": "1"},
+            {"EMULATED_WRONG_MATMULS": "1"},
             "cuda:0 did not pass its self-test: it disagrees with the CPU",
         ),
     ],
@@ -83,7 +83,7 @@ def test_a_gpu_that_cannot_serve_is_an_error(answer, arguments, variables, messa
     assert re.search(message, result.stderr)
 
 
-def test_the_log_names_the_slow_products(answer):
+def test_the_log_names_the_slow_matmuls(answer):
     """The emulated library refuses every algorithm at 32 rows."""
     slow = re.findall(r"a \d+ x \d+ bfloat16 matrix takes a slower product (.*)", answer("emulated").stderr)
     assert set(slow) == {"at 1 of 6 batch sizes, from 32 to 32 rows"}

@@ -87,7 +87,7 @@ static void run_self_test(struct bench *bench, const struct model_config *config
     gpu->ops->destroy(gpu);
 }
 
-/* With the worker's default settings. The debug lines give each product's method and time. */
+/* With the worker's default settings. The debug lines give each matmul's method and time. */
 static void load(struct bench *bench, const char *directory, const struct model_config *config) {
     struct backend *gpu = new_gpu(bench, false);
     struct model_settings settings = model_options_settings(&bench->options);

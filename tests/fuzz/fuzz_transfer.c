@@ -73,7 +73,7 @@ static void check_prefill_request(const struct buffer *bytes) {
 
 /* No input can hold a proof, since the nonces are new each time. */
 static void check_handshake(const struct buffer *bytes) {
-    static const char name[PREFILL_NAME_LENGTH] = "errand";
+    static const char name[PREFILL_NAME_LENGTH] = "sample";
     const struct credentials credentials = {0};
     struct handshake decoder = {&credentials, "worker:1"};
     struct handshake prefiller = decoder;

@@ -37,13 +37,13 @@ def seconds(device, action, repeats=1):
 
 
 def ceilings(device):
-    """Bytes a second of a copy, counting both ways, and operations a second of a large product."""
+    """Bytes a second of a copy, counting both ways, and operations a second of a large matmul."""
     side = 8192 if device == "cuda" else 64
     source = torch.randn(8 * side, side, dtype=DTYPE, device=device)
     target = torch.empty_like(source)
     copy_s = min(seconds(device, lambda: target.copy_(source), 10) for _ in range(5))
-    product_s = min(seconds(device, lambda: source[:side] @ source[-side:].T, 10) for _ in range(5))
-    return {"bytes_per_s": 2 * source.nbytes / copy_s, "operations_per_s": 2 * side**3 / product_s}
+    matmul_s = min(seconds(device, lambda: source[:side] @ source[-side:].T, 10) for _ in range(5))
+    return {"bytes_per_s": 2 * source.nbytes / copy_s, "operations_per_s": 2 * side**3 / matmul_s}
 
 
 class Llama:

@@ -9,7 +9,7 @@ import transformers
 
 from gpu_check.models import write_tokenizer
 from gpu_check.verdicts import Failed
-from support.checkpoints import FAMILIES, MIXTURES, SHALLOW, VOCABULARY, save_tiny
+from support.checkpoints import FAMILIES, MOE_FAMILIES, SHALLOW, VOCABULARY, save_tiny
 from support.logits import their_logits
 from support.quantized import AT_LOAD, EXACT_INPUTS, FP8_INPUTS, PUBLISHED, save_for_loading, save_published
 
@@ -20,17 +20,17 @@ torch.set_num_threads(1)
 
 # The oracle tests' limits are for all logits. The few here are noisier, and a real fault is off by far more.
 SAMPLING_MARGIN = 1.5
-# A row is astray if it is off by this share of the spread of its logits, times the case's limit.
-ASTRAY = 0.05
+# A row is an outlier if it is off by this share of the spread of its logits, times the case's limit.
+OUTLIER = 0.05
 # Rounding sends an odd token to another expert, here as in transformers.
-ASTRAY_IN_MIXTURES = 0.15
+OUTLIERS_IN_MOE = 0.15
 # float16 has three more bits than bfloat16, which must not pass for it.
 FLOAT16_LIMIT = 0.25
 # Wide enough for the kernels and the cuBLASLt algorithms that real models get.
 WIDE = {"hidden_size": 1024, "intermediate_size": 2816, "num_attention_heads": 8, "head_dim": 128}
 
 
-class Recipe(NamedTuple):
+class CaseSpec(NamedTuple):
     save: Callable  # writes the checkpoint to serve, and the plain one that it stands for
     options: tuple = ()
     limit: float = EXACT_INPUTS  # on our error, over that of transformers in bf16
@@ -38,21 +38,21 @@ class Recipe(NamedTuple):
 
 def plain(family, *options, limit=EXACT_INPUTS, **settings):
     def save(folder, meant_folder):
-        save_tiny(folder, family, **(SHALLOW if family in MIXTURES else {}) | settings)
+        save_tiny(folder, family, **(SHALLOW if family in MOE_FAMILIES else {}) | settings)
         meant_folder.symlink_to(folder)
 
-    return Recipe(save, options, limit)
+    return CaseSpec(save, options, limit)
 
 
 def published(case):
     *_, (_, gpu_limit) = PUBLISHED[case]
-    return Recipe(partial(save_published, case=case), (), gpu_limit)
+    return CaseSpec(partial(save_published, case=case), (), gpu_limit)
 
 
 def at_load(method):
     _, (_, gpu_limit) = AT_LOAD[method]
     save = partial(save_for_loading, family="llama", method=method)
-    return Recipe(save, (f"--quantization={method}",), gpu_limit)
+    return CaseSpec(save, (f"--quantization={method}",), gpu_limit)
 
 
 CASES = (
@@ -101,13 +101,13 @@ class Case:
         spread = exact.std(1).mean()
         our_errors = row_errors(ours, tokens, exact) / spread
         their_errors = row_errors(rounded.gather(1, tokens), tokens, exact) / spread
-        astray = len(steps) - int((our_errors <= ASTRAY * self._limit).sum())
+        outliers = len(steps) - int((our_errors <= OUTLIER * self._limit).sum())
         detail = (
             f"off by {our_errors.median():.4f} where bf16 transformers is by {their_errors.median():.4f}, "
-            f"with {astray} of {len(steps)} rows astray"
+            f"with {outliers} outliers in {len(steps)} rows"
         )
         is_close = our_errors.median() <= self._limit * their_errors.median()
-        if not is_close or astray > (ASTRAY_IN_MIXTURES * len(steps) if family in MIXTURES else 0):
+        if not is_close or outliers > (OUTLIERS_IN_MOE * len(steps) if family in MOE_FAMILIES else 0):
             raise Failed(detail)
         return detail
 

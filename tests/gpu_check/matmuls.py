@@ -1,4 +1,4 @@
-"""The method and time of each shape's product in each bucket, from the back end's debug lines."""
+"""The method and time of each shape's matmul in each bucket, from the back end's debug lines."""
 
 import collections
 import itertools

@@ -97,10 +97,10 @@ class Program:
         self.kit.report.log(f"{self._title}  # status {self.status} after {elapsed_s:.1f} s", self.lines)
 
     def _read(self, ended):
-        news = self._reader.read()
-        if news:
+        output = self._reader.read()
+        if output:
             self._heard = time.monotonic()
-        *whole, self._unended_line = (self._unended_line + news).split(b"\n")
+        *whole, self._unended_line = (self._unended_line + output).split(b"\n")
         if ended and self._unended_line:
             whole.append(self._unended_line)
             self._unended_line = b""

@@ -44,7 +44,7 @@ class PyTorch:
         report = self.kit.report
         for name, figure in [
             ("copy, GB/s", ceilings["bytes_per_s"] / 1e9),
-            ("bf16 product, TFLOP/s", ceilings["operations_per_s"] / 1e12),
+            ("bf16 matmul, TFLOP/s", ceilings["operations_per_s"] / 1e12),
         ]:
             with report.row(name) as row:
                 row.figure, row.detail = figure, shown(figure)

@@ -14,7 +14,7 @@ from gpu_check.verdicts import Failed, Skipped
 TOOLS = ["memcheck", "racecheck", "synccheck"]
 OPTIONS = [
     "--kernel-name=kernel_substring=kernel_entry",
-    # It only empties the cache before each timing of a product, but would take most of the time.
+    # It only empties the cache before each timing of a matmul, but would take most of the time.
     "--kernel-name-exclude=kernel_substring=evict_kernel",
     # The back end checks each call itself, and some tests provoke errors.
     "--report-api-errors=no",

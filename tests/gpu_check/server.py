@@ -22,7 +22,7 @@ TOY_LIMITS = flags(kv_cache_mib=2, max_num_batched_tokens=16, max_num_seqs=16, t
 class Step(NamedTuple):
     token: int
     logprob: float
-    top: dict  # log-probabilities by token: the likeliest, and the one that was drawn
+    top: dict  # log-probabilities by token: the likeliest, and the one that was sampled
 
     def __str__(self):
         return f"{self.token} at {self.logprob}"

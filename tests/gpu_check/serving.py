@@ -14,11 +14,11 @@ from gpu_check.server import Server
 from gpu_check.verdicts import PASSED, Failed, Skipped
 
 AT_ONCE = min(CORES, 8)  # cases, whose workers take turns on the GPU
-# A replay must draw the same, so there is no penalty that tells the answer from the prompt.
+# A replay must sample the same, so there is no penalty that tells the answer from the prompt.
 STYLES = {
     "greedy": {"temperature": 0},
     "sampled": {"temperature": 1, "seed": 1, "top_k": 50, "top_p": 0.95, "repetition_penalty": 1.1},
-    # With two tokens to draw from, there is always an earlier match to draft from, and it is sometimes wrong.
+    # With two tokens to sample from, there is always an earlier match to draft from, which may be wrong.
     "repetitive": {"temperature": 3, "seed": 2, "logit_bias": {"7": 100, "8": 91}},
 }
 # Options that should change no answer, and the cases that try them. They go last and together, so that a hang

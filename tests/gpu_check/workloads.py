@@ -118,27 +118,27 @@ def workloads_for(toy):
 
 
 def limit(workload, bytes_per_s, operations_per_s):
-    """Products go at the slower of the two ceilings, and so does attention, which adds its own time. FP8
-    products count as twice as fast as the ceiling, which is bf16's."""
+    """Matmuls go at the slower of the two ceilings, and so does attention, which adds its own time. FP8
+    matmuls count as twice as fast as the ceiling, which is bf16's."""
     setup, model = workload.setup, workload.setup.model
     body = model.layers * sum(map(math.prod, model.layer_matrices().values()))
     head = model.vocabulary * model.hidden
     head_bytes = head * WEIGHT_BYTES[setup.quantization]
     weights_s = (head_bytes + body * WEIGHT_BYTES["awq" if model.awq else setup.quantization]) / bytes_per_s
-    product_s = (1 if setup.quantization == "fp8" else 2) / operations_per_s  # of a weight and a row
+    matmul_s = (1 if setup.quantization == "fp8" else 2) / operations_per_s  # of a weight and a row
     read_s = (2 if setup.kv_fp8 else 4) * model.layers * model.kv_heads * model.head_size / bytes_per_s
     score_s = 4 * model.layers * model.heads * model.head_size / operations_per_s  # of a key and a row
 
     def step_s(streams, shared, own, rows):
-        products_s = max(weights_s, streams * (rows * body + head) * product_s)
+        matmuls_s = max(weights_s, streams * (rows * body + head) * matmul_s)
         shared_s = shared * max(read_s, streams * rows * score_s)
-        return products_s + shared_s + streams * own * max(read_s, rows * score_s)
+        return matmuls_s + shared_s + streams * own * max(read_s, rows * score_s)
 
     if workload.kind == "steps":
         return 1e3 * step_s(*workload.sizes)
     count, prompt, output = workload.sizes
     decode_s = step_s(count, 0, prompt + output / 2, 1)
-    prefill_s = count * ((prompt * body + head) * product_s + prompt**2 / 2 * score_s)
+    prefill_s = count * ((prompt * body + head) * matmul_s + prompt**2 / 2 * score_s)
     total_s = prefill_s + (output - 1) * decode_s
     limits = {"step_ms": 1e3 * decode_s, "tokens_per_s": count * output / total_s, "total_s": total_s}
     return limits.get(workload.figure)

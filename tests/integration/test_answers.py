@@ -1,5 +1,5 @@
-"""Formats, tools and reasoning through every door. Where the words do not matter, the model is a toy with
-random weights and the real tokenizer: it is quick, and knows no JSON that could hide a wrong mask."""
+"""Formats, tools and reasoning through every transport. Where the words do not matter, the model is a toy
+with random weights and the real tokenizer: it is quick, and knows no JSON that could hide a wrong mask."""
 
 import json
 import re

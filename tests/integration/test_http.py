@@ -50,7 +50,7 @@ def wait_for_idle_engine(fleet):
     fleet.worker.wait_for_gauge("vllm:num_requests_waiting", 0)
 
 
-def test_a_job_has_the_same_tokens_through_every_door(fleet):
+def test_a_job_has_the_same_tokens_through_every_transport(fleet):
     job = sampled(8, seed=7, n=2, top_k=40, repetition_penalty=1.2, id="same")
     expected = [fleet.client.run(job).choice(i).token_ids for i in range(2)]
     assert expected[0] != expected[1]

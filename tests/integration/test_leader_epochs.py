@@ -1,4 +1,4 @@
-"""A topic that is made again starts at leader epoch 0, which librdkafka from 2.1 on takes for old news."""
+"""A topic that is made again starts at leader epoch 0, which librdkafka from 2.1 on takes for stale."""
 
 import signal
 from contextlib import closing

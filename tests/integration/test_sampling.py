@@ -11,7 +11,7 @@ WITH_ALTERNATIVES = {"logprobs": True, "top_logprobs": 20}
 
 
 def likelier(entry):
-    """The log-probabilities of the alternatives that were likelier than the token drawn."""
+    """The log-probabilities of the alternatives that were likelier than the token sampled."""
     return [other["logprob"] for other in entry["top_logprobs"] if other["logprob"] > entry["logprob"]]
 
 
@@ -21,7 +21,7 @@ def test_temperature_zero_takes_the_likeliest_token_whatever_the_seed(client):
     assert [likelier(entry) for entry in first.logprobs] == [[]] * 16
 
 
-def test_a_higher_temperature_draws_less_likely_tokens(client):
+def test_a_higher_temperature_samples_less_likely_tokens(client):
     streams = client.run_all([sampled(24, temperature=value, seed=1, logprobs=True) for value in (0.2, 1, 3)])
     cold, warm, hot = (sum(entry["logprob"] for entry in stream.logprobs) for stream in streams)
     assert cold > warm > hot

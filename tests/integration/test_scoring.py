@@ -1,4 +1,4 @@
-"""Reward models, through every door, against transformers."""
+"""Reward models, through every transport, against transformers."""
 
 import json
 

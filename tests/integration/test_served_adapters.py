@@ -1,4 +1,4 @@
-"""Adapters that jobs choose by name, through every door, against PEFT."""
+"""Adapters that jobs choose by name, through every transport, against PEFT."""
 
 import json
 import subprocess

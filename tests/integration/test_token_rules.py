@@ -1,4 +1,4 @@
-"""Which tokens may be drawn, and where stop strings look."""
+"""Which tokens may be sampled, and where stop strings look."""
 
 import json
 
@@ -18,7 +18,7 @@ def toy_client(toy_fleet):
     return toy_fleet.client
 
 
-def test_only_allowed_token_ids_are_drawn(toy_client):
+def test_only_allowed_token_ids_are_sampled(toy_client):
     stream = toy_client.run(sampled(30, allowed_token_ids=[7, 4000, 49151], logit_bias={"9": 100}))
     assert set(stream.token_ids) == {7, 4000, 49151}
     stuck = toy_client.run(sampled(allowed_token_ids=[2], min_tokens=1))

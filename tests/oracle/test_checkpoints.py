@@ -219,12 +219,12 @@ def test_longrope_takes_the_long_factors_only_for_a_longer_context(build, tmp_pa
         YARN | {"mscale": 1.0, "mscale_all_dim": 0.707},
     ],
 )
-def test_rotary_frequencies(build, tmp_path, rope, head_dim):
+def test_rope_frequencies(build, tmp_path, rope, head_dim):
     config = tiny_config("llama", head_dim=head_dim, rope_parameters=rope, max_position_embeddings=131072)
     config.save_pretrained(tmp_path)
     theirs = LlamaRotaryEmbedding(config)
     expected = torch.cat([theirs.inv_freq, torch.tensor([theirs.attention_scaling])])
     # The power function of torch is sometimes one bit off the correctly rounded one.
     torch.testing.assert_close(
-        as_floats(run_tool(build, tmp_path, "--action=rotary")), expected, rtol=2**-22, atol=0
+        as_floats(run_tool(build, tmp_path, "--action=rope")), expected, rtol=2**-22, atol=0
     )

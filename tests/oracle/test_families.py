@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from support.checkpoints import FAMILIES, MIXTURES, SHALLOW, change_config, random_tokens, save_tiny
+from support.checkpoints import FAMILIES, MOE_FAMILIES, SHALLOW, change_config, random_tokens, save_tiny
 from support.logits import DEVICES, our_batch, our_logits, run_tool, their_logits
 
 # More than one of attention's splits on the CPU, and several windows under the slower emulator.
@@ -85,14 +85,14 @@ def assert_as_close_as_bf16(ours, folder, tokens):
         for dtype in (torch.float32, torch.bfloat16)
     )
     our_errors, their_errors = ((logits - exact).abs().mean(-1) / exact.std() for logits in (ours, rounded))
-    strays = (our_errors > 0.05).float().mean()
+    outliers = (our_errors > 0.05).float().mean()
     print(
-        f"error {our_errors.median():.4f} (bf16 transformers {their_errors.median():.4f}), {strays:.0%} off"
+        f"error {our_errors.median():.4f} (bf16 transformers {their_errors.median():.4f}), {outliers:.0%} off"
     )
     assert our_errors.median() <= their_errors.median()
     # Rounding sends an odd token to another expert, here as in transformers.
-    chooses = folder.name.split("-")[0] in MIXTURES and not folder.name.endswith("no-choice")
-    assert strays <= (0.15 if chooses else 0)
+    chooses = folder.name.split("-")[0] in MOE_FAMILIES and not folder.name.endswith("no-choice")
+    assert outliers <= (0.15 if chooses else 0)
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def read_options():
 
 
 def start_programs(options, stack, folder):
-    """Returns the programs by name, and the targets of each door."""
+    """Returns the programs by name, and the targets of each transport."""
     workers = [
         stack.start_worker(chat_template=TEMPLATE, fault=fault, **WORKER) for fault in (None, options.fault)
     ]
@@ -43,14 +43,14 @@ def start_programs(options, stack, folder):
     gateway = start_gateway(options.build, stack, folder)
     for topic in (REPLY_TOPIC, "tokens.gateways"):
         stack.client.follow(topic)
-    doors = {
+    transports = {
         "kafka": [stack.client],
         "worker": [Site(worker) for worker in workers],
         "w0": [Site(workers[0])],
         "gateway": [gateway],
         "grpc": [worker.wait_for_log(r"grpc://([\d.:]+)")[1] for worker in workers],
     }
-    return {"w0": workers[0], "w1": workers[1], "gateway": gateway.program}, doors
+    return {"w0": workers[0], "w1": workers[1], "gateway": gateway.program}, transports
 
 
 def run_load(options, traffic, programs, log):
@@ -73,8 +73,8 @@ def run_load(options, traffic, programs, log):
 
 def soak(options, stack, folder):
     """Returns a list of what was wrong."""
-    programs, doors = start_programs(options, stack, folder)
-    traffic = Traffic(stack.client, doors, random.Random(options.seed))
+    programs, transports = start_programs(options, stack, folder)
+    traffic = Traffic(stack.client, transports, random.Random(options.seed))
     with (folder / "samples.jsonl").open("w") as log:
         samples = run_load(options, traffic, programs, log)
     counts, problems = traffic.finish()
@@ -87,9 +87,9 @@ def soak(options, stack, folder):
         allowances = usage.ALLOWED_WITH_NEW_GRAMMARS if name == "w0" else usage.ALLOWED_GROWTH
         problems += usage.judge(name, each[round(len(each) * options.warm_up) :], allowances)
 
-    for site in doors["worker"] + doors["gateway"]:
+    for site in transports["worker"] + transports["gateway"]:
         site.wait_for_gauge("sluice_http_jobs", 0)
-    for site in doors["worker"]:
+    for site in transports["worker"]:
         site.wait_for_gauge("vllm:kv_cache_usage_perc", 0)
     statuses = {name: program.stop() for name, program in programs.items()}
     return problems + [f"{name} stopped with status {status}" for name, status in statuses.items() if status]

@@ -141,14 +141,14 @@ HTTP_ACTIONS = [
     (http_dropped, 2, {"dropped"}),
     (http_scrape, 1, {200}),
 ]
-# The door, the action, its weight and its right outcomes. A job may outrun its cancel or its deadline.
+# The transport, the action, its weight and its right outcomes. A job may outrun its cancel or its deadline.
 ACTIONS = [
     ("kafka", kafka_job, 30, ANSWERED),
     ("kafka", kafka_reply_topic, 4, ANSWERED),
     ("kafka", kafka_cancel, 3, {"cancelled", "length"}),
     ("kafka", kafka_deadline, 2, {"deadline_exceeded", "length"}),
     ("kafka", kafka_bad_job, 6, {"invalid_request", "model_not_found", "context_length_exceeded"}),
-    *[(door, *action) for door in ("worker", "gateway") for action in HTTP_ACTIONS],
+    *[(transport, *action) for transport in ("worker", "gateway") for action in HTTP_ACTIONS],
     ("w0", http_new_grammar, 10, {200}),
     ("grpc", grpc_job, 6, {"OK"}),
     ("grpc", grpc_deadline, 1, {"DEADLINE_EXCEEDED", "OK"}),
@@ -164,26 +164,26 @@ def outcome_of(stream):
 
 
 class Traffic:
-    """`doors` has a list of targets for each door of ACTIONS."""
+    """`transports` has a list of targets for each transport of ACTIONS."""
 
-    def __init__(self, client, doors, rng):
+    def __init__(self, client, transports, rng):
         self.client = client
-        self.doors = doors
+        self.transports = transports
         self.rng = rng
         self.begun = []  # each action's row of ACTIONS, and its origin or its future
         self._threads = ThreadPoolExecutor(16)
 
     def begin_warming(self):
-        self._begin(("w0", http_warming, 0, {200}), *self.doors["w0"])
+        self._begin(("w0", http_warming, 0, {200}), *self.transports["w0"])
 
     def begin_one(self):
         row = self.rng.choices(ACTIONS, [weight for _, _, weight, _ in ACTIONS])[0]
-        self._begin(row, self.rng.choice(self.doors[row[0]]))
+        self._begin(row, self.rng.choice(self.transports[row[0]]))
 
     def _begin(self, row, target):
-        door, action, *_ = row
+        transport, action, *_ = row
         arguments = target, random.Random(self.rng.random())
-        result = action(*arguments) if door == "kafka" else self._threads.submit(action, *arguments)
+        result = action(*arguments) if transport == "kafka" else self._threads.submit(action, *arguments)
         self.begun.append((row, result))
 
     def finish(self):
@@ -191,12 +191,12 @@ class Traffic:
         self._threads.shutdown()
         unended = self._wait_for_streams()
         counts, problems = defaultdict(Counter), Counter()
-        for (door, action, _, right), result in self.begun:
-            if door == "kafka":
+        for (transport, action, _, right), result in self.begun:
+            if transport == "kafka":
                 outcome = outcome_of(self.client.streams[result])
             else:
                 outcome = repr(result.exception()) if result.exception() else result.result()
-            name = f"{door}: {action.__name__.split('_', 1)[1].replace('_', ' ')}"
+            name = f"{transport}: {action.__name__.split('_', 1)[1].replace('_', ' ')}"
             counts[name][outcome] += 1
             if outcome not in right:
                 problems[f"{name} ended in {outcome}"] += 1

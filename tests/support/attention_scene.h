@@ -55,7 +55,8 @@ struct scene {
     int rope_width;
     int row_width;
     int input_widths[MOST_INPUTS]; /* a row's parts: only qkv, or the three of struct latent */
-    const float *values; /* [positions][row_width], then the angles: sequences differ by where they start */
+    const float
+        *values; /* [positions][row_width], then the RoPE table: sequences differ by where they start */
     int32_t blocks[SEQUENCE_COUNT * TABLE_BLOCKS];
     struct kv_pool *pool;
     struct norm query_norm;

@@ -26,14 +26,14 @@ uint64_t check_adapters(const struct subject *subject);
 /* moe, with each kind of gating and each type of weight. */
 uint64_t check_experts(const struct subject *subject);
 
-/* Loading each type of weight, embed, angles, norm and gather. */
+/* Loading each type of weight, embed, the RoPE table, norm and gather. */
 uint64_t check_row_operations(const struct subject *subject);
 
 /* rope_store_kv and attend, over a pool whose free slots hold NaN; and that a row has the same bits
  * however sequences are chunked, batched and share blocks, at any block size. */
 uint64_t check_attention(const struct subject *subject);
 
-/* embed with a scale and positions, angles with a magnitude, and norms with a bias or an f32 result. */
+/* embed with a scale and positions, a RoPE table with a magnitude, and norms with a bias or an f32 result. */
 uint64_t check_row_variants(const struct subject *subject);
 
 /* As check_attention: with windows, head norms, and heads that turn in part or not at all. */

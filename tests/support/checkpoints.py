@@ -38,8 +38,8 @@ FAMILIES = {
     "deepseek_v2": LATENT,
     "deepseek_v3": LATENT | {"n_group": 4, "topk_group": 2},
 }
-MIXTURES = ["mixtral", "qwen3_moe", "deepseek_v2", "deepseek_v3"]
-# In a deeper mixture, an early token that rounding sends elsewhere disturbs many of the later ones.
+MOE_FAMILIES = ["mixtral", "qwen3_moe", "deepseek_v2", "deepseek_v3"]
+# In a deeper MoE model, an early token that rounding sends elsewhere disturbs many of the later ones.
 SHALLOW = {"num_hidden_layers": 2}
 
 
@@ -54,7 +54,7 @@ def tiny_config(family, **settings):
 
 @torch.no_grad()
 def randomize(model):
-    """Weights large enough that a wrong rotation or a lost bias moves the logits."""
+    """Weights large enough that a wrong RoPE or a lost bias moves the logits."""
     torch.manual_seed(0)
     kind = model.config.model_type
     for name, values in model.state_dict().items():

@@ -260,7 +260,7 @@ class Client:
         first = self._consumer.poll(0.05)
         for message in [] if first is None else [first, *self._consumer.consume(1000, 0)]:
             if message.error():
-                continue  # The consumer recovers by itself from a broker that is away.
+                continue  # The consumer recovers by itself from a broker that is unreachable.
             self._received[message.topic()].append(message)
             if (
                 message.topic().startswith(self.topic("tokens")) and message.value()

@@ -18,7 +18,7 @@ enum {
 
 /* A number left at 0 takes the default beside it. */
 struct rig_settings {
-    struct backend *backend; /* a new CPU one; the rig takes it over */
+    struct backend *backend; /* a new CPU one; the rig owns it */
     int rows;                /* 256 */
     int spans;               /* 16 */
     int positions;           /* RIG_CONTEXT_LENGTH */

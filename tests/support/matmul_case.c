@@ -110,7 +110,7 @@ static void set_up(struct matmul_case *matmul_case) {
     matmul_case->out = trial_activation(trial, shape->extent, out_width, out_precision(shape));
 }
 
-/* A span for each row of the product. For EXTENT_OUTPUTS it has two rows, of which the last is an output. */
+/* A span for each row of the matmul. For EXTENT_OUTPUTS it has two rows, of which the last is an output. */
 static void run_with_adapters(struct matmul_case *matmul_case, int first, int rows) {
     int length = matmul_case->shape.extent == EXTENT_ROWS ? 1 : 2;
     int32_t *tokens = memory_new(rows * length, sizeof *tokens);

@@ -20,7 +20,7 @@ COMPRESSED = Fp8(
     (1, None),
 )
 
-# Our mean error, at most, over that of transformers in bf16. Some products also quantize their inputs.
+# Our mean error, at most, over that of transformers in bf16. Some matmuls also quantize their inputs.
 EXACT_INPUTS = 1
 INT8_INPUTS = 2.5  # an input is off by 3 times as much as in bf16, but little else is rounded
 FP8_INPUTS = 10

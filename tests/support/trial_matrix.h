@@ -1,4 +1,4 @@
-/* Random matrices of any type, and plain references for products with them. */
+/* Random matrices of any type, and plain references for matmuls with them. */
 #pragma once
 
 #include "tests/support/trial.h"

@@ -106,16 +106,16 @@ static double loop_bandwidth(struct threads *threads, const char *memory, size_t
 }
 
 static void multiply_one_row(void *argument, struct step *step) {
-    struct one_row *product = argument;
-    product->backend->ops->matmul(step, product->out, product->in, product->matrix, NULL, EPILOGUE_STORE);
+    struct one_row *matmul = argument;
+    matmul->backend->ops->matmul(step, matmul->out, matmul->in, matmul->matrix, NULL, EPILOGUE_STORE);
 }
 
 static void submit_one_row(void *argument) {
-    struct one_row *product = argument;
+    struct one_row *matmul = argument;
     const int32_t zero = 0;
     const struct span span = {.row_count = 1};
     struct batch batch = {&zero, 1, &span, 1, &zero, 1};
-    product->backend->ops->submit_forward(product->backend, &batch, multiply_one_row, product);
+    matmul->backend->ops->submit_forward(matmul->backend, &batch, multiply_one_row, matmul);
 }
 
 static double kernel_bandwidth(const struct isa *isa, const char *memory, size_t bytes) {
@@ -124,13 +124,13 @@ static double kernel_bandwidth(const struct isa *isa, const char *memory, size_t
     const struct backend_ops *ops = backend->ops;
     int outputs = (int)(bytes / sizeof(uint16_t) / MATRIX_INPUTS);
     struct tensor tensor = {memory, DTYPE_BF16, outputs, MATRIX_INPUTS, MATRIX_INPUTS};
-    struct one_row product = {backend};
-    product.matrix = required(ops->load_weight(backend, WEIGHT_MATRIX, &tensor, 1, &error), &error);
+    struct one_row matmul = {backend};
+    matmul.matrix = required(ops->load_weight(backend, WEIGHT_MATRIX, &tensor, 1, &error), &error);
     ops->reserve(backend, &(struct step_limits){1, 1, 1}, &error);
-    product.in =
+    matmul.in =
         required(ops->new_activation(backend, EXTENT_ROWS, MATRIX_INPUTS, PRECISION_OPERAND, &error), &error);
-    product.out = required(ops->new_activation(backend, EXTENT_ROWS, outputs, PRECISION_F32, &error), &error);
-    double seconds = best_seconds(submit_one_row, &product);
+    matmul.out = required(ops->new_activation(backend, EXTENT_ROWS, outputs, PRECISION_F32, &error), &error);
+    double seconds = best_seconds(submit_one_row, &matmul);
     ops->destroy(backend);
     return (double)bytes / seconds;
 }

@@ -38,10 +38,10 @@ struct request {
 
 #define AT(field) offsetof(struct request, field)
 
-static const char *const ACTIONS[] = {"logits", "rotary", "fingerprint", "self-test", NULL};
+static const char *const ACTIONS[] = {"logits", "rope", "fingerprint", "self-test", NULL};
 
 static const struct option_spec SPECS[] = {
-    {"action", OPTION_CHOICE, AT(action), NULL, "rotary is the frequencies, then the magnitude",
+    {"action", OPTION_CHOICE, AT(action), NULL, "rope is the frequencies, then the magnitude",
      .choices = ACTIONS},
     {"stride", OPTION_INTEGER, AT(stride), "N", "Between the positions that get logits", "1", 1, MAX_TOKENS},
     {"chunk", OPTION_LIST, AT(chunks), "ROWS", "A sequence's rows in each step"},

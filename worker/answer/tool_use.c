@@ -26,7 +26,7 @@ static const struct call_style STYLES[] = {
     {.arguments_as_text = true, .null_content = true},
 };
 
-/* Takes the messages over. The text is empty if the template refuses them. */
+/* Takes ownership of the messages. The text is empty if the template refuses them. */
 static struct buffer render_conversation(const struct chat_template *chat, struct conversation conversation) {
     struct rendered_prompt prompt = {0};
     if (!chat_template_render(chat, &prompt, &conversation, &(struct error){0})) {

@@ -93,7 +93,7 @@ void engine_stop(struct engine *engine);
 /* Fills the `hashes` of the job and its texts, unless it has them. Any thread may call. */
 void engine_hash_prompt(const struct engine *engine, struct job *job);
 
-/* Hashes the job's prompt, and takes the job over. `handle` names it in reports, and is never used twice.
+/* Hashes the job's prompt, and takes ownership of it. `handle` names it in reports, and is never used twice.
  * It has texts only if the model scores. Jobs of one priority start in about this order. Tokens in the job's
  * `progress` are replayed without being reported. */
 void engine_submit(struct engine *engine, uint64_t handle, struct job *job);

@@ -28,7 +28,8 @@ struct prefixes *prefixes_new(struct kv_cache_manager *manager, struct scheduler
                               bool prefix_caching);
 void prefixes_free(struct prefixes *prefixes);
 
-/* Takes the call over. An export or import waits for prefixes_copy_piece; others are answered at once. */
+/* Takes ownership of the call. An export or import waits for prefixes_copy_piece; others are answered at
+ * once. */
 void prefixes_call(struct prefixes *prefixes, struct prefix_call *call);
 
 /* Serves exports and imports in order, up to the first that succeeds: the others copy nothing. Returns

@@ -17,7 +17,7 @@ void report_add_scored_text(struct report_builder *outbox, uint64_t handle, int 
                             const struct scores *scores);
 void report_add_event(struct report_builder *outbox, const struct cache_event *event, int block_size);
 
-/* Takes the reply's bytes over. */
+/* Takes ownership of the reply's bytes. */
 void report_add_reply(struct report_builder *outbox, const struct prefix_reply *reply);
 
 /* Hands over what was gathered, and leaves the builder empty. */

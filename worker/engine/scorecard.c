@@ -4,26 +4,26 @@
 
 #include "base/memory.h"
 
-bool scorecard_add(struct scorecard *card, const struct choice *choice, const float *scores, int label_count,
-                   struct error *error) {
-    if (!card->values) {
+bool scorecard_add(struct scorecard *buffer, const struct choice *choice, const float *scores,
+                   int label_count, struct error *error) {
+    if (!buffer->values) {
         const struct job *job = choice->rules->job;
-        size_t bytes = (size_t)job->choice_count * label_count * sizeof *card->values;
-        card->values = job->known_scores ? memory_copy(job->known_scores, bytes) : memory_new(bytes, 1);
+        size_t bytes = (size_t)job->choice_count * label_count * sizeof *buffer->values;
+        buffer->values = job->known_scores ? memory_copy(job->known_scores, bytes) : memory_new(bytes, 1);
     }
     for (int label = 0; label < label_count; label++) {
         if (!isfinite(scores[label])) {
             return error_set(error, ERROR_INTERNAL, "the model's score for text %d is not a number",
                              choice->index);
         }
-        card->values[choice->index * label_count + label] = scores[label];
+        buffer->values[choice->index * label_count + label] = scores[label];
     }
     return true;
 }
 
-struct output scorecard_output(const struct scorecard *card, const struct job *job, int label_count) {
+struct output scorecard_output(const struct scorecard *buffer, const struct job *job, int label_count) {
     struct output output = output_without_token(0);
     output.finish = FINISH_STOP;
-    output.scores = (struct scores){card->values, job->choice_count, label_count};
+    output.scores = (struct scores){buffer->values, job->choice_count, label_count};
     return output;
 }

@@ -9,8 +9,8 @@ struct scorecard {
 };
 
 /* Notes `scores` [label_count] for the choice. Fails if one is no number. */
-bool scorecard_add(struct scorecard *card, const struct choice *choice, const float *scores, int label_count,
-                   struct error *error);
+bool scorecard_add(struct scorecard *buffer, const struct choice *choice, const float *scores,
+                   int label_count, struct error *error);
 
-/* The job's one output, once every choice has its scores. It borrows from the card. */
-struct output scorecard_output(const struct scorecard *card, const struct job *job, int label_count);
+/* The job's one output, once every choice has its scores. It borrows from the buffer. */
+struct output scorecard_output(const struct scorecard *buffer, const struct job *job, int label_count);

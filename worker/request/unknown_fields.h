@@ -13,7 +13,7 @@ struct warnings {
 bool unknown_fields_check(void *context, const char *name, const struct json_slice *value,
                           struct error *error);
 
-/* Takes the line over. It goes first, and so is never the one that does not fit. */
+/* Takes ownership of the line. It goes first, and so is never the one that does not fit. */
 void warnings_add(struct warnings *warnings, char *line);
 
 void warnings_free(struct warnings *warnings);

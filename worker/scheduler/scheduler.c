@@ -225,7 +225,7 @@ static void plan_waiting(struct scheduler *scheduler, enum priority priority) {
             return;
         }
         scheduler->batch_credit += priority == PRIORITY_INTERACTIVE;
-        /* One that is past its ration starts all the same, or it would hold up the queue. */
+        /* One that is past its token budget starts all the same, or it would hold up the queue. */
         if (sequence_take_budget(sequence)) {
             plan_sequence(scheduler, sequence);
         }

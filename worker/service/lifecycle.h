@@ -18,7 +18,7 @@ struct lifecycle {
     struct service *service;
     struct submission submission; /* but for the progress and `waited_ms` */
     /* As the service's, but on_accepted may be NULL and must not free the job. It comes after each resume,
-     * with `is_accepted` still false the first time. The other callbacks find their news already in the
+     * with `is_accepted` still false the first time. The other callbacks find their data already in the
      * history. */
     struct job_callbacks callbacks;
     void *context;

@@ -119,7 +119,7 @@ uint64_t service_new_handle(struct service *service);
 /* Lets a job go on. `fetched_tokens` of its prompt were put in the cache for it, and count as no hit. */
 void service_release(struct service *service, uint64_t handle, int fetched_tokens);
 
-/* As service_submit, for a job that keeps the promises of job/job.h. Takes it over. There is no
+/* As service_submit, for a job that keeps the promises of job/job.h. Takes ownership of it. There is no
  * on_accepted. */
 uint64_t service_submit_job(struct service *service, struct job *job, const struct job_callbacks *callbacks,
                             void *context);

@@ -130,7 +130,7 @@ static void add_step(struct pretokenizer *pretokenizer, struct pretokenizer_step
     pretokenizer->steps[pretokenizer->count++] = step;
 }
 
-/* Takes the pattern over; NULL means that making it has failed. */
+/* Takes ownership of the pattern; NULL means that making it has failed. */
 static bool add_split(struct pretokenizer *pretokenizer, struct pattern *pattern, const char *behavior,
                       bool invert, struct error *error) {
     if (!pattern) {

@@ -127,7 +127,7 @@ size_t first_term(const cublasLtMatmulAlgo_t &algorithm, size_t columns, size_t 
 /* With fast accumulation off, FP8's short sums are moved to f32 every so many terms. */
 constexpr size_t FP8_PROMOTED_TERMS = 128;
 
-/* sums [a's columns] = the products of one column of b, in `terms`, with each of a's. */
+/* sums [a's columns] = the dot products of one column of b, in `terms`, with each of a's. */
 void sum_column(float *sums, const twin::tensor_core &core, const std::vector<twin::factors> &a,
                 const std::vector<twin::factor> &terms, size_t run) {
     for (size_t first = 0; first < a.size(); first += terms.size(), sums += twin::SUMS) {
@@ -294,7 +294,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     cublasLtMatmulHeuristicResult_t result;
     cublasStatus_t status = cublasLtMatmulAlgoCheck(handle, description, a_layout, b_layout, c_layout,
                                                     d_layout, algorithm, &result);
-    /* The manual lets a product refuse an algorithm that passed the check. */
+    /* The manual lets a matmul refuse an algorithm that passed the check. */
     if (status != CUBLAS_STATUS_SUCCESS || contents<matrix>(b_layout).columns == 32) {
         return CUBLAS_STATUS_NOT_SUPPORTED;
     }
@@ -318,7 +318,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     float kept = contents<float>(beta);
     require(contents<float>(alpha) == 1 && (kept == 0 || (kept == 1 && c.type == CUDA_R_32F)) &&
                 c_data == d_data,
-            "a product is stored, or added to f32 in place");
+            "a matmul is stored, or added to f32 in place");
     cudaError_t queued = enqueue(stream, [=, chosen = *algorithm] {
         clock_us += 200 + (rank_of(chosen) == emulated.fastest_algorithm
                                ? 0

@@ -17,7 +17,7 @@ enum emulated_blas {
     BLAS_AS_TENSOR_CORES,
     BLAS_BY_ALGORITHM, /* each has its own order, and each number of rows has its own algorithms */
     BLAS_BY_ROW_COUNT, /* even with one algorithm */
-    BLAS_BY_ROW,       /* even within one product */
+    BLAS_BY_ROW,       /* even within one matmul */
     BLAS_WRONG,        /* it leaves out a term */
     BLAS_MISSING,
 };

@@ -36,7 +36,7 @@ bool has_unfinished_wgmma();
 bool is_on_device(const void *pointer, size_t bytes);
 
 /* streams.cc */
-extern double clock_us; /* made up: each kernel and product adds to it */
+extern double clock_us; /* made up: each kernel and matmul adds to it */
 cudaError_t device_status();
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
 void stall_host(cudaStream_t stream, double us); /* the stream runs dry meanwhile */

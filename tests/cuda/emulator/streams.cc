@@ -138,7 +138,7 @@ cudaError_t launch(const kernel &kernel, dim3 grid, size_t shared_bytes, cudaStr
     std::vector<char> frozen(bytes, bytes + kernel.argument_bytes);
     return enqueue(stream, [=] {
         emulated.launches++;
-        /* So the tiled product beats the library while it has one tile of rows. */
+        /* So the tiled matmul beats the library while it has one tile of rows. */
         clock_us += shared_bytes > 0 ? 150.0 * grid.x : 1;
         run_grid({kernel.run, frozen.data(), frozen.size(), kernel.threads, kernel.must_wait}, grid,
                  shared_bytes);

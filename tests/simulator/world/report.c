@@ -70,7 +70,7 @@ static const char *const NAMES[SIM_EVENT_COUNT] = {
     [SEEN_TOO_MANY_ATTEMPTS] = "too-many-attempts",
     [SEEN_MODEL_CHANGED] = "model-changed",
     [SEEN_INTERNAL_ERROR] = "internal-error",
-    [SEEN_REPORTED_LOSS] = "lost-aloud",
+    [SEEN_REPORTED_LOSS] = "reported-loss",
 };
 
 static struct report *current;

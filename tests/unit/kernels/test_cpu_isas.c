@@ -102,8 +102,8 @@ struct tiny_matmul {
 };
 
 static void multiply(void *model, struct step *step) {
-    struct tiny_matmul *product = model;
-    product->trial.ops->matmul(step, product->out, product->in, product->weight, NULL, EPILOGUE_STORE);
+    struct tiny_matmul *matmul = model;
+    matmul->trial.ops->matmul(step, matmul->out, matmul->in, matmul->weight, NULL, EPILOGUE_STORE);
 }
 
 /* Operands, products and sums on both sides of the smallest normal number, while the caller rounds upwards.
@@ -112,25 +112,25 @@ static uint64_t check_denormals(const struct subject *subject) {
     enum {
         SIZE = 64
     };
-    struct tiny_matmul product = {trial_open(subject, 0)};
-    struct trial *trial = &product.trial;
+    struct tiny_matmul matmul = {trial_open(subject, 0)};
+    struct trial *trial = &matmul.trial;
     float *weights = trial_random_values(trial, SIZE * SIZE, 1);
     float *inputs = trial_random_values(trial, SIZE * SIZE, 8 * FLT_MIN);
-    product.weight =
+    matmul.weight =
         trial_weight(trial, WEIGHT_MATRIX, &(struct tensor){weights, DTYPE_F32, SIZE, SIZE, SIZE}, 1);
     trial_reserve(trial, SIZE, 1, SIZE);
-    product.in = trial_activation(trial, EXTENT_ROWS, SIZE, PRECISION_OPERAND);
-    product.out = trial_activation(trial, EXTENT_ROWS, SIZE, PRECISION_F32);
-    trial->ops->write(trial->backend, product.in, inputs, SIZE);
+    matmul.in = trial_activation(trial, EXTENT_ROWS, SIZE, PRECISION_OPERAND);
+    matmul.out = trial_activation(trial, EXTENT_ROWS, SIZE, PRECISION_F32);
+    trial->ops->write(trial->backend, matmul.in, inputs, SIZE);
 
     fesetround(FE_UPWARD);
-    trial_run_rows(trial, SIZE, multiply, &product);
+    trial_run_rows(trial, SIZE, multiply, &matmul);
     volatile float smallest = FLT_TRUE_MIN;
     volatile float rounded_up = smallest / 4;
     fesetround(FE_TONEAREST);
     assert_int_equal(math_bits(rounded_up), 1);
 
-    float *out = trial_read(trial, product.out, SIZE, SIZE);
+    float *out = trial_read(trial, matmul.out, SIZE, SIZE);
     for (int i = 0; i < SIZE * SIZE; i++) {
         assert_int_not_equal(fpclassify(out[i]), FP_SUBNORMAL);
     }
