@@ -3,7 +3,7 @@
 
 #include "kafka/client.h"
 #include "producer-tools/bench/bench_stats.h"
-#include "producer-tools/bench/workload.h"
+#include "producer-tools/bench/bench_workload.h"
 
 struct load {
     struct workload workload;

@@ -11,9 +11,9 @@ from statistics import median
 from redis import Redis
 
 from bench.ceilings import Baseline, Shape
+from bench.cpu_workloads import BROKER_WARM_UP, WORKLOADS
 from bench.footprint import core_share, peak_memory_bytes
 from bench.tools import rate_of, read_checkpoint_file, sluice_command, whole_words
-from bench.workloads import BROKER_WARM_UP, WORKLOADS
 from support.services import Service
 from support.stack import MODEL_NAME, Stack
 

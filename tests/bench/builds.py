@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
+from bench.cpu_workloads import BROKER_WARM_UP, Request, Workload
 from bench.tools import json_lines, sluice_bench, sluice_command, whole_words
-from bench.workloads import BROKER_WARM_UP, Request, Workload
 from support.services import Service
 from support.stack import Stack
 

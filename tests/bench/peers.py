@@ -13,8 +13,8 @@ from statistics import median
 from bench import servers
 from bench.ceilings import TRIES, Baseline, Shape
 from bench.chart import write_chart
+from bench.cpu_workloads import SERVER_WARM_UP, WORKLOADS
 from bench.tools import checkpoint_folder, rate_of, read_checkpoint_file, whole_words
-from bench.workloads import SERVER_WARM_UP, WORKLOADS
 
 PEERS = ["llama.cpp", "vLLM"]
 IDLE_BEFORE_START_S = 5

@@ -3,7 +3,7 @@
 import pytest
 
 from bench.ceilings import Rates, Shape, ceiling
-from bench.workloads import WORKLOADS
+from bench.cpu_workloads import WORKLOADS
 
 RATES = Rates("avx512", threads=2, bandwidth_gb_s=73, gflops=1001)
 KEYS = ["hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads"]

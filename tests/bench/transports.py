@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
+from bench.cpu_workloads import BROKER_WARM_UP, Request, Workload
 from bench.load_generators import LoadGenerators
 from bench.tools import json_lines, whole_words
-from bench.workloads import BROKER_WARM_UP, Request, Workload
 from support.services import Service
 from support.stack import Stack
 

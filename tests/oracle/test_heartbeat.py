@@ -18,7 +18,7 @@ RECOVERY = "is back"
 
 
 class Heartbeat:
-    """tests/tools/heartbeat, from the moment that it has settled."""
+    """tests/tools/heartbeat_driver, from the moment that it has settled."""
 
     def __init__(self, program, folder, url, name, model, weights, role):
         self.log_path = folder / f"{name}.log"
@@ -70,7 +70,9 @@ def start(build, tmp_path, server):
     started = []
 
     def start_heartbeat(name="a", model="m", weights="aa", url=server.address, role="both"):
-        started.append(Heartbeat(build / "tests/tools/heartbeat", tmp_path, url, name, model, weights, role))
+        started.append(
+            Heartbeat(build / "tests/tools/heartbeat_driver", tmp_path, url, name, model, weights, role)
+        )
         return started[-1]
 
     yield start_heartbeat

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
-from soak import jobs
+from soak import random_jobs
 from support.local_ai import Backend
 from support.web import events, read_answer, request_bytes
 
@@ -22,17 +22,17 @@ WARMING_JOBS = 2500
 
 
 def kafka_job(client, rng):
-    name = jobs.new_name(rng)
-    return client.publish(jobs.good(rng), key=name, headers={"x-request-id": name})
+    name = random_jobs.new_name(rng)
+    return client.publish(random_jobs.good(rng), key=name, headers={"x-request-id": name})
 
 
 def kafka_reply_topic(client, rng):
-    return client.publish(jobs.good(rng) | {"reply_topic": client.topic(REPLY_TOPIC)})
+    return client.publish(random_jobs.good(rng) | {"reply_topic": client.topic(REPLY_TOPIC)})
 
 
 def kafka_cancel(client, rng):
-    name = jobs.new_name(rng)
-    origin = client.publish(jobs.lengthy(rng) | {"id": name})
+    name = random_jobs.new_name(rng)
+    origin = client.publish(random_jobs.lengthy(rng) | {"id": name})
     if rng.random() < 0.5:
         client.wait_for_tokens(origin)
     client.cancel(name)
@@ -40,12 +40,12 @@ def kafka_cancel(client, rng):
 
 
 def kafka_deadline(client, rng):
-    return client.publish(jobs.lengthy(rng) | {"timeout": rng.uniform(0.001, 0.04)})
+    return client.publish(random_jobs.lengthy(rng) | {"timeout": rng.uniform(0.001, 0.04)})
 
 
 def kafka_bad_job(client, rng):
-    lost = jobs.chat(rng) | {"reply_topic": client.topic("tokens." + jobs.new_name(rng))}
-    return client.publish(rng.choice([jobs.bad(rng), jobs.bad(rng), lost, b"\xff no JSON"]))
+    lost = random_jobs.chat(rng) | {"reply_topic": client.topic("tokens." + random_jobs.new_name(rng))}
+    return client.publish(rng.choice([random_jobs.bad(rng), random_jobs.bad(rng), lost, b"\xff no JSON"]))
 
 
 # Through the HTTP API of a worker or of the gateway
@@ -58,11 +58,11 @@ def http_outcome(site, path, body):
 
 
 def http_job(site, rng):
-    return http_outcome(site, CHAT, jobs.good(rng))
+    return http_outcome(site, CHAT, random_jobs.good(rng))
 
 
 def http_other_route(site, rng):
-    prompt = jobs.text(rng, 20)
+    prompt = random_jobs.text(rng, 20)
     routes = [
         ("/v1/completions", {"prompt": [prompt, prompt[::-1]], "max_tokens": 3, "logprobs": 2}),
         ("/v1/responses", {"input": prompt, "max_output_tokens": 6, "stream": rng.random() < 0.5}),
@@ -72,15 +72,17 @@ def http_other_route(site, rng):
 
 
 def http_deadline(site, rng):
-    return http_outcome(site, CHAT, jobs.lengthy(rng) | {"timeout": 0.02})
+    return http_outcome(site, CHAT, random_jobs.lengthy(rng) | {"timeout": 0.02})
 
 
 def http_bad_job(site, rng):
-    return http_outcome(site, CHAT, rng.choice([jobs.bad(rng), jobs.bad(rng), b'{"messages": [']))
+    return http_outcome(
+        site, CHAT, rng.choice([random_jobs.bad(rng), random_jobs.bad(rng), b'{"messages": ['])
+    )
 
 
 def http_dropped(site, rng):
-    request = request_bytes(CHAT, jobs.lengthy(rng) | {"stream": True})
+    request = request_bytes(CHAT, random_jobs.lengthy(rng) | {"stream": True})
     moment = rng.choice(["in the request", "after the request", "in the answer"])
     with site.connect(request[:-50] if moment == "in the request" else request) as connection:
         if moment == "in the answer":
@@ -90,7 +92,7 @@ def http_dropped(site, rng):
 
 
 def http_new_grammar(site, rng):
-    return http_outcome(site, CHAT, jobs.with_new_grammar(rng))
+    return http_outcome(site, CHAT, random_jobs.with_new_grammar(rng))
 
 
 def http_warming(site, rng):
@@ -105,7 +107,11 @@ def http_scrape(site, _):
 
 
 def grpc_outcome(address, rng, leave=False, **fields):
-    fields = {"Messages": jobs.chat(rng)["messages"], "UseTokenizerTemplate": True, "Tokens": 6} | fields
+    fields = {
+        "Messages": random_jobs.chat(rng)["messages"],
+        "UseTokenizerTemplate": True,
+        "Tokens": 6,
+    } | fields
     with Backend(address) as backend:
         try:
             for _ in backend.stream(IgnoreEOS=True, **fields):
@@ -117,7 +123,7 @@ def grpc_outcome(address, rng, leave=False, **fields):
 
 
 def grpc_job(address, rng):
-    return grpc_outcome(address, rng, Tools=rng.choice(["", json.dumps(jobs.new_tools(rng))]))
+    return grpc_outcome(address, rng, Tools=rng.choice(["", json.dumps(random_jobs.new_tools(rng))]))
 
 
 def grpc_deadline(address, rng):

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cache/block_pool.h"
-#include "engine/report.h"
+#include "engine/report_builder.h"
 
 struct kv_cache_manager {
     struct block_pool *pool;

@@ -6,7 +6,7 @@
 #include "engine/fair_share.h"
 #include "engine/named_adapters.h"
 #include "engine/prompt_logprobs.h"
-#include "engine/scorecard.h"
+#include "engine/score_buffer.h"
 #include "engine/throttle.h"
 #include "grammar/grammar.h"
 
@@ -19,7 +19,7 @@ struct entry {
     TAILQ_ENTRY(entry) link;
     struct choice_rules *rules;   /* NULL until opened */
     struct sequence_group *group; /* likewise */
-    struct scorecard scorecard;
+    struct score_buffer score_buffer;
     struct job_throttle throttle;
     int unfinished_count;
     bool started;
@@ -119,7 +119,7 @@ static void free_entry(struct request_table *table, struct entry *entry) {
     if (!entry->started) {
         prefixes_release(table->prefixes, entry->handle);
     }
-    free(entry->scorecard.values);
+    free(entry->score_buffer.values);
     sequence_group_free(entry->group);
     job_throttle_end(&entry->throttle);
     choice_rules_free(entry->rules);
@@ -341,7 +341,7 @@ static void accept_scores(struct request_table *table, struct sequence *sequence
     struct entry *entry = sequence->owner;
     int label_count = table->model->score_count;
     struct error error;
-    if (!scorecard_add(&entry->scorecard, choice_of(sequence), scores, label_count, &error)) {
+    if (!score_buffer_add(&entry->score_buffer, choice_of(sequence), scores, label_count, &error)) {
         fail(table, entry, &error);
         return;
     }
@@ -354,7 +354,7 @@ static void accept_scores(struct request_table *table, struct sequence *sequence
                                &(struct scores){scores, 1, label_count});
         return;
     }
-    struct output output = scorecard_output(&entry->scorecard, entry->job, label_count);
+    struct output output = score_buffer_output(&entry->score_buffer, entry->job, label_count);
     report_output(table, entry, &output);
     request_table_withdraw(table, entry->handle);
 }

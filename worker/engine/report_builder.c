@@ -1,4 +1,4 @@
-#include "engine/report.h"
+#include "engine/report_builder.h"
 
 #include "base/memory.h"
 

@@ -1,4 +1,4 @@
-#include "producer-tools/bench/workload.h"
+#include "producer-tools/bench/bench_workload.h"
 
 #include <assert.h>
 #include <inttypes.h>

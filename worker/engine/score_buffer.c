@@ -1,11 +1,11 @@
-#include "engine/scorecard.h"
+#include "engine/score_buffer.h"
 
 #include <math.h>
 
 #include "base/memory.h"
 
-bool scorecard_add(struct scorecard *buffer, const struct choice *choice, const float *scores,
-                   int label_count, struct error *error) {
+bool score_buffer_add(struct score_buffer *buffer, const struct choice *choice, const float *scores,
+                      int label_count, struct error *error) {
     if (!buffer->values) {
         const struct job *job = choice->rules->job;
         size_t bytes = (size_t)job->choice_count * label_count * sizeof *buffer->values;
@@ -21,7 +21,7 @@ bool scorecard_add(struct scorecard *buffer, const struct choice *choice, const 
     return true;
 }
 
-struct output scorecard_output(const struct scorecard *buffer, const struct job *job, int label_count) {
+struct output score_buffer_output(const struct score_buffer *buffer, const struct job *job, int label_count) {
     struct output output = output_without_token(0);
     output.finish = FINISH_STOP;
     output.scores = (struct scores){buffer->values, job->choice_count, label_count};

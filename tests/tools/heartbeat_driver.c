@@ -1,6 +1,6 @@
-/* heartbeat URL WORKER MODEL WEIGHTS ROLE: a worker's heartbeat in Redis with no worker behind it. WEIGHTS is
- * the first byte of the fingerprint. It prints `settled` and `left`, and obeys each line of JSON on standard
- * input with `ok`:
+/* heartbeat_driver URL WORKER MODEL WEIGHTS ROLE: a worker's heartbeat in Redis with no worker behind it.
+ * WEIGHTS is the first byte of the fingerprint. It prints `settled` and `left`, and obeys each line of JSON
+ * on standard input with `ok`:
  *
  *   {"status": {...}}           changes the status, and refreshes it
  *   {"store": [FIRST, COUNT]}   caches blocks, whose hashes are those numbers; "remove" evicts them
@@ -101,7 +101,7 @@ static void on_input(void *context) {
 
 int main(int count, char **arguments) {
     if (count != 6) {
-        fputs("usage: heartbeat URL WORKER MODEL WEIGHTS ROLE\n", stderr);
+        fputs("usage: heartbeat_driver URL WORKER MODEL WEIGHTS ROLE\n", stderr);
         return 2;
     }
     struct driver driver = {
