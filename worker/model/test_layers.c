@@ -5,7 +5,172 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "model/random_weights.h"
+#include "kernels/sampling.h"
+#include "model/weight_mapping.h"
+
+/* ---- Random weights: the same on every back end, and quick to make at any size. ---- */
+
+struct random_placement {
+    struct backend *backend;
+    struct backend *expert_backend;
+    int adapter; /* unless 0, every matrix that can have an adapter gets terms under this number */
+};
+
+enum {
+    DISTINCT_EXPERTS = 3, /* the others repeat these */
+    ROW_SHIFT = 2,        /* whole bytes of every type */
+    ADAPTER_RANK = 16,
+    MIDDLE_ZERO = 8, /* of 4 bits */
+};
+
+struct maker {
+    const struct random_placement *placement;
+    const struct model_config *config;
+    uint64_t count; /* of the weights made so far, with the seed in its upper half */
+};
+
+/* From -1 to 1. */
+static float random_unit(const struct maker *maker, size_t index) {
+    return 2 * sampling_uniform(sampling_key(maker->count, 0, 0), (int32_t)index) - 1;
+}
+
+static int group_of(const struct quantization_scheme *scheme, enum dtype dtype, int columns) {
+    int fixed = WEIGHT_FORMATS[dtype].group;
+    int chosen = MAX(scheme->group, scheme->block_columns);
+    return fixed > 0 ? fixed : MIN(chosen > 0 ? chosen : columns, columns);
+}
+
+static void fill_quantized(const struct maker *maker, struct host_matrix *matrix,
+                           const struct linear_format *format, size_t count) {
+    struct tensor *tensor = &matrix->tensor;
+    uint8_t *bytes = matrix->elements;
+    for (size_t i = 0; i < count; i++) {
+        bytes[i] = format->self_test.random_byte((int)(random_unit(maker, i) * 127));
+    }
+    int group = group_of(&maker->config->scheme, format->dtype, tensor->columns);
+    size_t scale_count = (size_t)tensor->rows * howmany(tensor->columns, group);
+    float scale = 1 / (format->self_test.deviation * sqrtf((float)tensor->columns));
+    matrix->scales = memory_new(scale_count, sizeof *matrix->scales);
+    for (size_t i = 0; i < scale_count; i++) {
+        matrix->scales[i] = math_from_bf16(math_to_bf16(scale * (float)(6 + i % 5) / 8));
+    }
+    if (WEIGHT_FORMATS[format->dtype].has_zeros) {
+        matrix->zeros = memory_new(scale_count, 1);
+        for (size_t i = 0; i < scale_count; i++) {
+            matrix->zeros[i] = (uint8_t)(MIDDLE_ZERO - 1 + i % 3);
+        }
+    }
+    if (maker->config->scheme.reordered) {
+        matrix->columns = memory_new(tensor->columns, sizeof *matrix->columns);
+        for (int i = 0; i < tensor->columns; i++) {
+            matrix->columns[i] = tensor->columns - 1 - i;
+        }
+    }
+    tensor->quantization = (struct quantization){group, matrix->scales, matrix->zeros, matrix->columns};
+}
+
+/* Each row is the one before it, moved along, so that a matrix of any size is made at once. */
+static size_t count_elements(int rows, int columns) {
+    return ROW_SHIFT * (size_t)rows + columns;
+}
+
+static struct host_matrix empty_matrix(enum dtype dtype, int rows, int columns) {
+    uint16_t *values = memory_new(count_elements(rows, columns), sizeof *values);
+    return (struct host_matrix){{values, dtype, rows, columns, ROW_SHIFT}, values};
+}
+
+static struct host_matrix plain_matrix(const struct maker *maker, int rows, int columns, float center,
+                                       float spread) {
+    struct host_matrix matrix = empty_matrix(DTYPE_BF16, rows, columns);
+    uint16_t *values = matrix.elements;
+    for (size_t i = 0; i < count_elements(rows, columns); i++) {
+        values[i] = math_to_bf16(center + spread * random_unit(maker, i));
+    }
+    return matrix;
+}
+
+/* That makes a matmul's outputs about as large as its inputs. */
+static float neutral_spread(int columns) {
+    return sqrtf(3.0F / (float)columns);
+}
+
+static struct host_matrix random_matrix(const struct maker *maker, const struct weight_mapping *mapping,
+                                        int rows, int columns) {
+    const struct quantization_scheme *scheme = &maker->config->scheme;
+    enum quantization_method method = model_config_quantization(maker->config);
+    bool is_plain = method == QUANTIZATION_NONE || !ROLE_TRAITS[mapping->role].quantizable ||
+                    (mapping->role == ROLE_EMBEDDINGS && scheme->published);
+    if (is_plain) {
+        return plain_matrix(maker, rows, columns, mapping->role == ROLE_NORM_SCALE ? 1 : 0,
+                            mapping->kind == WEIGHT_VECTOR ? 0.5F : neutral_spread(columns));
+    }
+    struct host_matrix matrix = empty_matrix(LINEAR_FORMATS[method]->dtype, rows, columns);
+    fill_quantized(maker, &matrix, LINEAR_FORMATS[method], count_elements(rows, columns));
+    return matrix;
+}
+
+/* One term on all outputs, half as large as the matrix's own result. */
+static bool adapt(struct maker *maker, const struct weight_mapping *mapping, int outputs,
+                  struct error *error) {
+    struct backend *backend = maker->placement->backend;
+    struct host_matrix a =
+        plain_matrix(maker, ADAPTER_RANK, mapping->columns, 0, neutral_spread(mapping->columns));
+    maker->count++;
+    struct host_matrix b = plain_matrix(maker, outputs, ADAPTER_RANK, 0, neutral_spread(ADAPTER_RANK) / 2);
+    maker->count++;
+    bool loaded = backend->ops->load_adapter(backend, *mapping->destination, maker->placement->adapter,
+                                             &(struct lora_term){0, a.tensor, b.tensor}, 1, error);
+    host_matrix_free(&a);
+    host_matrix_free(&b);
+    return loaded;
+}
+
+static bool make_weight(void *context, const struct weight_mapping *mapping, struct error *error) {
+    struct maker *maker = context;
+    if (mapping->expert >= DISTINCT_EXPERTS) {
+        *mapping->destination = mapping->destination[-DISTINCT_EXPERTS];
+        return true;
+    }
+    int count = weight_mapping_part_count(mapping);
+    struct host_matrix *matrices = memory_new(count, sizeof *matrices);
+    struct tensor *parts = memory_new(count, sizeof *parts);
+    int outputs = 0;
+    for (int i = 0; i < count; i++, maker->count++) {
+        int rows = weight_mapping_part(mapping, i).rows;
+        outputs += rows;
+        bool is_transposed = mapping->kind == WEIGHT_VECTOR || mapping->role == ROLE_KEY_HEADS;
+        matrices[i] = is_transposed ? random_matrix(maker, mapping, mapping->columns, rows)
+                                    : random_matrix(maker, mapping, rows, mapping->columns);
+        parts[i] = matrices[i].tensor;
+    }
+    const struct role_traits *traits = &ROLE_TRAITS[mapping->role];
+    const struct random_placement *placement = maker->placement;
+    struct backend *backend = traits->with_experts ? placement->expert_backend : placement->backend;
+    *mapping->destination = backend->ops->load_weight(backend, mapping->kind, parts, count, error);
+    for (int i = 0; i < count; i++) {
+        host_matrix_free(&matrices[i]);
+    }
+    free(matrices);
+    free(parts);
+    return *mapping->destination &&
+           (placement->adapter == 0 || !traits->adaptable || adapt(maker, mapping, outputs, error));
+}
+
+/* Initializes and fills `weights`, which the caller frees, on failure too. Matrices have the type that the
+ * config's scheme gives. The head is tied. */
+static bool random_weights_load(struct weights *weights, const struct random_placement *placement,
+                                const struct model_config *config, uint32_t seed, struct error *error) {
+    struct maker maker = {placement, config, (uint64_t)seed << 32};
+    weights_init(weights, config);
+    if (!weight_mappings_visit(weights, config, &(struct naming){"", NULL, config->family->experts},
+                               make_weight, &maker, error)) {
+        return false;
+    }
+    weights->head.weight = weights->embeddings;
+    return weights_load_frequencies(weights, placement->backend, config, error);
+}
+
+/* ---- The layers. ---- */
 
 enum {
     WINDOW = 100,

@@ -27,7 +27,7 @@ struct operation {
     enum epilogue epilogue;
     struct kv_pool *pool;
     int layer;
-    float scale; /* or the angles' magnitude */
+    float scale; /* or RoPE's magnitude */
     int window;
     struct embedding embedding;
     struct norm norm;

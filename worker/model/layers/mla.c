@@ -100,24 +100,16 @@ static void make_activations(struct forward_setup *setup, struct forward_layer *
     const struct mixer_config *mixer = &layer->config->mixer;
     const struct mla_sizes *mla = &mixer->mla;
     int heads = mixer->query_heads;
-    const struct {
-        const char *name;
-        int width;
-        enum precision precision;
-    } list[] = {
-        [QUERY_LATENT] = {"query latent", mla->query_rank, PRECISION_F32},
-        [QUERY_NORMED] = {"query normed", mla->query_rank, PRECISION_OPERAND},
-        [NOPE_QUERIES] = {"nope queries", heads * mla->nope_size, PRECISION_OPERAND},
-        [ROPE_QUERIES] = {"rope queries", heads * mixer->rope_size, PRECISION_F32},
-        [ABSORBED] = {"absorbed", heads * mla->kv_rank, PRECISION_F32},
-        [KV_LATENT] = {"kv latent", mixer->head_size, PRECISION_F32},
-        [QUERIES] = {"queries", heads * mixer->head_size, PRECISION_OPERAND},
-        [ATTENDED] = {"attended", heads * mla->kv_rank, PRECISION_OPERAND},
-    };
-    for (int i = 0; i <= ATTENDED; i++) {
-        layer->mixer[i] =
-            forward_activation(setup, list[i].name, EXTENT_ROWS, list[i].width, list[i].precision);
-    }
+    struct activation **own = layer->mixer;
+    const enum extent rows = EXTENT_ROWS;
+    own[QUERY_LATENT] = forward_activation(setup, "query latent", rows, mla->query_rank, PRECISION_F32);
+    own[QUERY_NORMED] = forward_activation(setup, "query normed", rows, mla->query_rank, PRECISION_OPERAND);
+    own[NOPE_QUERIES] = forward_activation(setup, "nope", rows, heads * mla->nope_size, PRECISION_OPERAND);
+    own[ROPE_QUERIES] = forward_activation(setup, "to rope", rows, heads * mixer->rope_size, PRECISION_F32);
+    own[ABSORBED] = forward_activation(setup, "absorbed", rows, heads * mla->kv_rank, PRECISION_F32);
+    own[KV_LATENT] = forward_activation(setup, "kv latent", rows, mixer->head_size, PRECISION_F32);
+    own[QUERIES] = forward_activation(setup, "queries", rows, heads * mixer->head_size, PRECISION_OPERAND);
+    own[ATTENDED] = forward_activation(setup, "attended", rows, heads * mla->kv_rank, PRECISION_OPERAND);
 }
 
 static void run(const struct forward *forward, struct forward_layer *layer, struct step *step) {
