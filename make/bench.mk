@@ -22,7 +22,7 @@ bench-fleet: ## Measure routing beside the same workers taking turns
 ENGINE_ALONE = $(BUILD)/tests/bench/engine_alone
 
 $(ENGINE_ALONE): $(BUILD)/objects/tests/bench/engine_alone.o \
-		$(patsubst %,$(BUILD)/objects/worker/app/%.o,checkpoint device settings settings_tables) $(OUR_LIBRARIES)
+		$(patsubst %,$(BUILD)/objects/worker/app/%.o,checkpoint device settings) $(OUR_LIBRARIES)
 	@mkdir -p $(@D)
 	@$(LINK) -o $@ $^ $(LIBRARIES)
 

@@ -35,7 +35,7 @@ TARGETS = {
     ),
     "grammar": Target("grammar/*.c grammar/*/*.c", 500, needs_checkpoint=True),
     "grpc": Target("transport/grpc/grpc_call.c transport/grpc/translate.c", 3000),
-    "http": Target("http/endpoints/*_request.c http/endpoints/*_input.c http/endpoints/*_tools.c", 3000),
+    "http": Target("http/endpoints/*_request.c", 3000),
     "jobs": Target("protocol/*.c request/*.c records/*.c", 3000, needs_checkpoint=True),
     "stored": Target("kafka/forward_header.c registry/registry.c records/history.c base/error.c", 3000),
     "template": Target("template/*.c", 3000),

@@ -39,7 +39,6 @@ struct listener {
     void (*free)(void *self);
 };
 
-extern const struct listener LISTENER_METRICS;
 extern const struct listener LISTENER_HTTP;
 extern const struct listener LISTENER_GRPC;
 extern const struct listener LISTENER_ZMQ;

@@ -5,13 +5,14 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/random_id.h"
+#include "transport/kafka/kafka_transport.h"
 
 enum {
     ID_SUFFIX_BYTES = 4
 };
 
-static const struct listener *const LISTENERS[] = {&LISTENER_METRICS, &LISTENER_HTTP, &LISTENER_GRPC,
-                                                   &LISTENER_ZMQ, &LISTENER_KAFKA};
+static const struct listener *const LISTENERS[] = {&LISTENER_HTTP, &LISTENER_GRPC, &LISTENER_ZMQ,
+                                                   &LISTENER_KAFKA};
 static const int STOP_SIGNALS[] = {SIGTERM, SIGINT};
 
 struct server {
@@ -63,6 +64,24 @@ static void on_cache_events(void *context, const struct cache_event *events, siz
     }
 }
 
+static struct kafka_metrics read_queue(const void *kafka) {
+    struct work_status work = kafka_transport_status(kafka);
+    return (struct kafka_metrics){
+        .queued_jobs = {work.queued_jobs[PRIORITY_INTERACTIVE], work.queued_jobs[PRIORITY_BATCH]},
+        .oldest_queued_ms = work.oldest_queued_ms,
+        .partitions = work.partitions,
+        .jobs_done = work.jobs_done,
+        .jobs_failed = work.jobs_failed,
+        .jobs_lost = work.jobs_lost,
+        .jobs_inexact = work.jobs_inexact,
+        .takeovers = work.takeovers,
+        .moves = work.moves,
+        .routed_by_cache = work.routed[ROUTED_BY_CACHE],
+        .routed_by_load = work.routed[ROUTED_BY_LOAD],
+        .routed_blindly = work.routed[ROUTED_BLINDLY],
+    };
+}
+
 bool worker_serve(struct worker *worker, struct checkpoint *checkpoint, const struct settings *settings,
                   struct error *error) {
     struct server *server = (struct server *)worker;
@@ -80,6 +99,17 @@ bool worker_serve(struct worker *worker, struct checkpoint *checkpoint, const st
     worker->settings = settings;
     worker->checkpoint = *checkpoint;
     *checkpoint = (struct checkpoint){0};
+    struct metrics_source source = {
+        .model_name = settings->served_model_name,
+        .info = runner_model_info(worker->checkpoint.runner),
+        .service = worker->service,
+        .prefix_caching = settings->prefix_caching,
+        .summary_interval_s = settings->log_interval_s,
+        .read_queue = read_queue,
+        .queue = worker->kafka,
+    };
+    metrics_start(worker->metrics, &source);
+
     for (size_t i = 0; i < server->open_count; i++) {
         if (!server->open[i].listener->start(server->open[i].self, error)) {
             main_fail(worker, error);
@@ -145,6 +175,7 @@ static void run_until_stopped(struct server *server) {
 }
 
 static void free_server(struct server *server) {
+    metrics_free(server->worker.metrics);
     for (size_t i = 0; i < server->open_count; i++) {
         server->open[i].listener->free(server->open[i].self);
     }
@@ -159,7 +190,9 @@ static void free_server(struct server *server) {
 
 /* Ports and the broker come first, so that a wrong address shows before a long download. */
 bool mode_serve(struct event_base *loop, const struct settings *settings, struct error *error) {
-    struct server server = {.worker = {.loop = loop, .settings = settings, .id = new_id(settings->name)}};
+    struct server server = {
+        .worker = {
+            .loop = loop, .settings = settings, .id = new_id(settings->name), .metrics = metrics_new(loop)}};
     bool started = open_listeners(&server, error) && serve_given_model(&server.worker, error);
     if (started) {
         run_until_stopped(&server);

@@ -107,11 +107,3 @@ void settings_free(struct settings *settings);
  * Call settings_free whatever the result. */
 bool settings_amend(struct settings *settings, const struct settings *base, const json_t *changes,
                     struct error *error);
-
-enum {
-    SETTINGS_WORKER_TABLE_COUNT = 4
-};
-
-/* The options that the worker has besides the common ones (settings_tables.c). */
-void settings_worker_tables(struct option_table tables[SETTINGS_WORKER_TABLE_COUNT],
-                            struct settings *settings);

@@ -1,8 +1,9 @@
-#include "http/endpoints/anthropic.h"
+/* Writes an answer of Anthropic's Messages API: whole, or as SSE events. */
 
 #include <inttypes.h>
 
 #include "base/memory.h"
+#include "http/endpoints/responder.h"
 #include "protocol/json_slice.h"
 #include "protocol/json_text.h"
 
@@ -129,20 +130,21 @@ static void write_whole_call(struct buffer *out, struct anthropic_message *messa
     buffer_free(&input);
 }
 
-void anthropic_write(struct buffer *out, struct anthropic_message *message, const struct delta *answer,
-                     struct outcome *outcome) {
+void anthropic_write(struct buffer *out, struct responder *responder) {
+    struct anthropic_message *message = &responder->message;
+    const struct delta *answer = responder_answer(responder, 0);
     note_delta(message, answer);
     write_head(out, message);
     struct piece_cursor piece = {answer};
     while (pieces_next(&piece)) {
         buffer_append_text(out, message->block_count++ > 0 ? "," : "");
         if (piece.new_call) {
-            write_whole_call(out, message, &piece, outcome);
+            write_whole_call(out, message, &piece, &responder->outcome);
         } else {
             write_block(out, message, &piece, piece.text);
         }
     }
-    write_tail(out, message, outcome);
+    write_tail(out, message, &responder->outcome);
 }
 
 static void begin_event(struct buffer *out, const char *type) {
@@ -195,8 +197,11 @@ static void write_piece(struct buffer *out, struct anthropic_message *message,
     }
 }
 
-void anthropic_write_delta(struct buffer *out, struct anthropic_message *message, const struct delta *delta,
-                           const struct usage *usage) {
+void anthropic_write_delta(struct buffer *out, struct responder *responder, size_t choice,
+                           const struct delta *delta) {
+    (void)choice;
+    struct anthropic_message *message = &responder->message;
+    const struct usage *usage = &responder->known_usage;
     if (!message->has_begun) {
         message->has_begun = true;
         begin_event(out, "message_start");
@@ -214,9 +219,11 @@ void anthropic_write_delta(struct buffer *out, struct anthropic_message *message
     }
 }
 
-void anthropic_write_end(struct buffer *out, struct anthropic_message *message,
-                         const struct outcome *outcome) {
-    anthropic_write_delta(out, message, &(struct delta){0}, &outcome->usage);
+void anthropic_write_end(struct buffer *out, struct responder *responder) {
+    struct anthropic_message *message = &responder->message;
+    const struct outcome *outcome = &responder->outcome;
+    responder->known_usage = outcome->usage;
+    anthropic_write_delta(out, responder, 0, &(struct delta){0});
     close_block(out, message);
     begin_event(out, "message_delta");
     buffer_append_text(out, ",\"delta\":{");
@@ -252,7 +259,10 @@ void anthropic_write_error(struct buffer *out, int status, const char *code, con
     buffer_append_text(out, "}}");
 }
 
-void anthropic_free(struct anthropic_message *message) {
-    buffer_free(&message->stop_reason);
-    buffer_free(&message->omitted);
+void anthropic_write_error_event(struct buffer *out, struct responder *responder, int status,
+                                 const char *code, const char *message) {
+    (void)responder;
+    buffer_append_text(out, "event: error\ndata: ");
+    anthropic_write_error(out, status, code, message);
+    buffer_append_text(out, "\n\n");
 }

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "http/endpoints/anthropic.h"
 #include "http/endpoints/api_fields.h"
 #include "http/endpoints/chat_writer.h"
+#include "http/endpoints/responder.h"
 
 enum {
     MESSAGES,

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "http/endpoints/prompt_answers.h"
 #include "protocol/json_text.h"
 
 static void write_reply(struct buffer *out, struct responder *responder) {
@@ -38,48 +37,6 @@ static void write_error_chunk(struct buffer *out, struct responder *responder, i
     buffer_append_text(out, "\n\ndata: [DONE]\n\n");
 }
 
-static void write_response(struct buffer *out, struct responder *responder) {
-    response_write(out, &responder->response, responder_answer(responder, 0), &responder->outcome);
-}
-
-static void write_response_delta(struct buffer *out, struct responder *responder, size_t choice,
-                                 const struct delta *delta) {
-    (void)choice;
-    response_write_delta(out, &responder->response, delta);
-}
-
-static void write_response_end(struct buffer *out, struct responder *responder) {
-    response_write_end(out, &responder->response, &responder->outcome);
-}
-
-static void write_response_error(struct buffer *out, struct responder *responder, int status,
-                                 const char *code, const char *message) {
-    (void)status;
-    response_write_error(out, &responder->response, code, message);
-}
-
-static void write_message(struct buffer *out, struct responder *responder) {
-    anthropic_write(out, &responder->message, responder_answer(responder, 0), &responder->outcome);
-}
-
-static void write_message_delta(struct buffer *out, struct responder *responder, size_t choice,
-                                const struct delta *delta) {
-    (void)choice;
-    anthropic_write_delta(out, &responder->message, delta, &responder->known_usage);
-}
-
-static void write_message_end(struct buffer *out, struct responder *responder) {
-    anthropic_write_end(out, &responder->message, &responder->outcome);
-}
-
-static void write_message_error(struct buffer *out, struct responder *responder, int status, const char *code,
-                                const char *message) {
-    (void)responder;
-    buffer_append_text(out, "event: error\ndata: ");
-    anthropic_write_error(out, status, code, message);
-    buffer_append_text(out, "\n\n");
-}
-
 static void write_text(struct buffer *out, struct responder *responder) {
     const struct buffer *text = &responder_answer(responder, 0)->text;
     buffer_append_text(out, "{\"text\":");
@@ -105,21 +62,21 @@ static const struct endpoint ENDPOINTS[] = {
     {"/v1/completions", "cmpl-", parsed_request_read_completion, write_reply, reply_write_error,
      REPLY_COMPLETION, .write_delta = write_chunk, .write_end = write_last_chunks,
      .write_error = write_error_chunk},
-    {"/v1/responses", "resp_", parsed_request_read_response, write_response, reply_write_error,
-     .write_delta = write_response_delta, .write_end = write_response_end,
-     .write_error = write_response_error, .end_repeats_answer = true},
-    {"/v1/messages", "msg_", parsed_request_read_anthropic, write_message, anthropic_write_error,
-     .id_header = "request-id", .write_delta = write_message_delta, .write_end = write_message_end,
-     .write_error = write_message_error},
+    {"/v1/responses", "resp_", parsed_request_read_response, response_write, reply_write_error,
+     .write_delta = response_write_delta, .write_end = response_write_end,
+     .write_error = response_write_error, .end_repeats_answer = true},
+    {"/v1/messages", "msg_", parsed_request_read_anthropic, anthropic_write, anthropic_write_error,
+     .id_header = "request-id", .write_delta = anthropic_write_delta, .write_end = anthropic_write_end,
+     .write_error = anthropic_write_error_event},
     {SCORE_ROUTE, "scoreval-", parsed_request_read_score, write_scores, reply_write_error},
     {"/generate", "gen-", parsed_request_read_generate, write_text, reply_write_error},
-    {"/tokenize", "tokn-", parsed_request_read_tokenize, prompt_answers_write_tokens, reply_write_error},
-    {"/detokenize", "tokn-", parsed_request_read_detokenize, prompt_answers_write_text, reply_write_error},
-    {"/v1/messages/count_tokens", "tokn-", parsed_request_read_count_tokens, prompt_answers_write_count,
+    {"/tokenize", "tokn-", parsed_request_read_tokenize, prompt_write_tokens, reply_write_error},
+    {"/detokenize", "tokn-", parsed_request_read_detokenize, prompt_write_text, reply_write_error},
+    {"/v1/messages/count_tokens", "tokn-", parsed_request_read_count_tokens, prompt_write_count,
      anthropic_write_error, .id_header = "request-id"},
-    {"/v1/chat/completions/render", "chatcmpl-", parsed_request_read_chat_render, prompt_answers_write_render,
+    {"/v1/chat/completions/render", "chatcmpl-", parsed_request_read_chat_render, prompt_write_render,
      reply_write_error},
-    {"/v1/completions/render", "cmpl-", parsed_request_read_completion_render, prompt_answers_write_renders,
+    {"/v1/completions/render", "cmpl-", parsed_request_read_completion_render, prompt_write_renders,
      reply_write_error},
 };
 

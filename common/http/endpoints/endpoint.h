@@ -9,17 +9,15 @@ struct endpoint {
     const char *path;
     const char *id_prefix;
     parsed_request_reader *read;
-    void (*write_whole)(struct buffer *out, struct responder *responder);
+    answer_writer *write_whole;
     refusal_writer *write_refusal;
     enum reply_kind kind;
     const char *id_header; /* where its clients look for the request's id, if not in x-request-id */
 
-    /* Server-sent events; NULL where `read` allows no stream. */
-    void (*write_delta)(struct buffer *out, struct responder *responder, size_t choice,
-                        const struct delta *delta);
-    void (*write_end)(struct buffer *out, struct responder *responder);
-    void (*write_error)(struct buffer *out, struct responder *responder, int status, const char *code,
-                        const char *message);
+    /* For SSE; NULL where `read` allows no stream. */
+    delta_writer *write_delta;
+    answer_writer *write_end;
+    error_event_writer *write_error;
     bool end_repeats_answer;
 };
 

@@ -47,7 +47,8 @@ const struct delta *responder_answer(const struct responder *responder, size_t c
 void responder_free(struct responder *responder) {
     reply_free(&responder->reply);
     response_free(&responder->response);
-    anthropic_free(&responder->message);
+    buffer_free(&responder->message.stop_reason);
+    buffer_free(&responder->message.omitted);
     json_decref(responder->converted_tools);
     json_decref(responder->outcome.warnings);
     buffer_free(&responder->echoed);

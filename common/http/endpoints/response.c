@@ -1,11 +1,11 @@
-#include "http/endpoints/response.h"
+/* Writes an answer of OpenAI's Responses API: whole, or as SSE events. */
 
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "base/memory.h"
 #include "base/wide_json.h"
-#include "http/endpoints/pieces.h"
+#include "http/endpoints/responder.h"
 #include "protocol/json_text.h"
 
 enum item_kind {
@@ -273,7 +273,10 @@ static void add_piece(struct buffer *out, struct response *response, const struc
     }
 }
 
-void response_write_delta(struct buffer *out, struct response *response, const struct delta *delta) {
+void response_write_delta(struct buffer *out, struct responder *responder, size_t choice,
+                          const struct delta *delta) {
+    (void)choice;
+    struct response *response = &responder->response;
     if (response->event_count == 0) {
         write_response_event(out, response, "response.created", NULL);
         write_response_event(out, response, "response.in_progress", NULL);
@@ -298,20 +301,22 @@ static void close_output(struct buffer *out, struct response *response) {
     close_item(out, response, response->finish);
 }
 
-void response_write_end(struct buffer *out, struct response *response, const struct outcome *outcome) {
+void response_write_end(struct buffer *out, struct responder *responder) {
+    struct response *response = &responder->response;
     close_output(out, response);
     bool is_whole = response->finish == FINISH_STOP || response->finish == FINISH_TOOL_CALLS;
-    write_response_event(out, response, is_whole ? "response.completed" : "response.incomplete", outcome);
+    write_response_event(out, response, is_whole ? "response.completed" : "response.incomplete",
+                         &responder->outcome);
 }
 
-void response_write(struct buffer *out, struct response *response, const struct delta *answer,
-                    const struct outcome *outcome) {
+void response_write(struct buffer *out, struct responder *responder) {
+    struct response *response = &responder->response;
     struct buffer unwanted_events = {0};
     response->event_count = 1; /* spares the opening events, which repeat the request */
-    response_write_delta(&unwanted_events, response, answer);
+    response_write_delta(&unwanted_events, responder, 0, responder_answer(responder, 0));
     close_output(&unwanted_events, response);
     buffer_free(&unwanted_events);
-    write_object(out, response, outcome);
+    write_object(out, response, &responder->outcome);
 }
 
 void response_free(struct response *response) {
@@ -323,13 +328,14 @@ void response_free(struct response *response) {
 }
 
 /* The API documents the cause at the top of the event; OpenAI's clients raise only what is under `error`. */
-void response_write_error(struct buffer *out, struct response *response, const char *code,
+void response_write_error(struct buffer *out, struct responder *responder, int status, const char *code,
                           const char *message) {
+    (void)status;
     struct buffer cause = {0};
     buffer_append_text(&cause, "\"param\":null");
     json_text_append_member(&cause, "code", code);
     json_text_append_member(&cause, "message", message);
-    begin_event(out, response, "error");
+    begin_event(out, &responder->response, "error");
     buffer_format(out, ",%s,\"error\":{%s}", cause.data, cause.data);
     end_event(out);
     buffer_free(&cause);

@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "http/endpoints/api_fields.h"
 #include "http/endpoints/chat_writer.h"
-#include "http/endpoints/response.h"
+#include "http/endpoints/responder.h"
 
 static const char NOTHING_IS_STORED[] = "nothing is stored, so send the whole conversation as input";
 

@@ -1,9 +1,21 @@
 #include "transport/grpc/local_ai.h"
 
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/clock.h"
 #include "base/memory.h"
+#include "engine/named_adapters.h"
+#include "protocol/json_text.h"
+#include "records/record.h"
 #include "schemas/backend.pb-c.h"
-#include "transport/grpc/prediction.h"
+#include "service/lifecycle.h"
+#include "service/prepare.h"
 #include "transport/grpc/translate.h"
+
+enum {
+    MAX_BACKLOG_BYTES = 16 << 10 /* then the job leaves the engine until its client has caught up */
+};
 
 static void on_health(void *context, struct grpc_call *call, const ProtobufCMessage *request) {
     (void)context;
@@ -34,12 +46,155 @@ static void on_load(void *context, struct grpc_call *call, const ProtobufCMessag
     json_decref(options);
 }
 
-static void predict(const struct local_ai *back_end, struct grpc_call *call, const ProtobufCMessage *request,
+/* One call of Predict or PredictStream, run as a job. */
+struct prediction {
+    struct grpc_call *call;
+    bool streamed;
+    struct lifecycle job;
+    struct delta unsent;
+    bool in_parts; /* the job has tools, or the answer has had reasoning */
+};
+
+static void release(void *context) {
+    struct prediction *prediction = context;
+    lifecycle_free(&prediction->job);
+    delta_free(&prediction->unsent);
+    free(prediction);
+}
+
+static ProtobufCBinaryData bytes_of(const struct buffer *text) {
+    return (ProtobufCBinaryData){text->length, (uint8_t *)text->data};
+}
+
+static void send_unsent(struct prediction *prediction) {
+    struct delta *unsent = &prediction->unsent;
+    Backend__ChatDelta parts = BACKEND__CHAT_DELTA__INIT;
+    parts.content = bytes_of(&unsent->text);
+    parts.reasoning_content = bytes_of(&unsent->reasoning);
+    parts.n_tool_calls = unsent->calls.count;
+    parts.tool_calls = memory_new(parts.n_tool_calls, sizeof *parts.tool_calls);
+    Backend__ToolCallDelta *pieces = memory_new(parts.n_tool_calls, sizeof *pieces);
+    for (size_t i = 0; i < parts.n_tool_calls; i++) {
+        struct tool_call *call = &unsent->calls.items[i];
+        parts.tool_calls[i] = &pieces[i];
+        backend__tool_call_delta__init(&pieces[i]);
+        pieces[i].index = call->index;
+        pieces[i].id = (ProtobufCBinaryData){strlen(call->id), (uint8_t *)call->id};
+        pieces[i].name = bytes_of(&call->name);
+        pieces[i].arguments = bytes_of(&call->arguments);
+    }
+
+    const struct usage *usage = &lifecycle_outcome(&prediction->job)->usage;
+    Backend__Reply reply = BACKEND__REPLY__INIT;
+    reply.message = parts.content;
+    reply.tokens = (int32_t)usage->completion_tokens;
+    reply.prompt_tokens = (int32_t)usage->prompt_tokens;
+    reply.n_chat_deltas = prediction->in_parts;
+    reply.chat_deltas = (Backend__ChatDelta *[]){&parts};
+    grpc_call_send(prediction->call, &reply.base);
+    free(parts.tool_calls);
+    free(pieces);
+    delta_free(unsent);
+}
+
+static void on_output(void *context, const struct output *output) {
+    struct prediction *prediction = context;
+    prediction->in_parts |= output->reasoning_length > 0;
+    delta_add(&prediction->unsent, output, service_preparer(prediction->job.service)->tokenizer);
+    bool has_content = output->text_length > 0 || output->reasoning_length > 0 || output->calls.count > 0;
+    if (output->last || (prediction->streamed && has_content)) {
+        send_unsent(prediction);
+    }
+    if (output->last) {
+        grpc_call_finish(prediction->call, GRPC_OK, NULL);
+        release(prediction);
+    } else if (grpc_call_backlog(prediction->call) > MAX_BACKLOG_BYTES) {
+        lifecycle_pause(&prediction->job);
+    }
+}
+
+static void on_error(void *context, const struct error *error) {
+    struct prediction *prediction = context;
+    bool is_clients = error->code == ERROR_INVALID_REQUEST || error->code == ERROR_CONTEXT_LENGTH_EXCEEDED;
+    grpc_call_finish(prediction->call, is_clients ? GRPC_INVALID_ARGUMENT : GRPC_INTERNAL, error->message);
+    release(prediction);
+}
+
+static void on_drained(void *context) {
+    struct prediction *prediction = context;
+    lifecycle_resume(&prediction->job, clock_unix_ms());
+}
+
+/* A prediction's options on their way to being a job. */
+struct translation {
+    struct service *service;
+    struct grpc_call *call;
+    bool streamed;
+    const ProtobufCMessage *options;
+    atomic_bool is_abandoned;
+    struct job_body *body; /* NULL after an error */
+    bool has_tools;
+    struct error error;
+};
+
+static void translate(void *context) {
+    struct translation *task = context;
+    json_t *job = task->is_abandoned ? NULL : translate_prediction(task->options, &task->error);
+    if (job) {
+        struct buffer text = {0};
+        json_text_append(&text, job);
+        task->body = job_body_new(text.data, text.length);
+        task->has_tools = json_array_size(json_object_get(job, "tools")) > 0;
+        json_decref(job);
+    }
+}
+
+static void start_job(const struct translation *task) {
+    if (!task->body) {
+        grpc_call_finish(task->call, GRPC_INVALID_ARGUMENT, task->error.message);
+        return;
+    }
+    const struct preparer *preparer = service_preparer(task->service);
+    struct prediction *prediction = memory_new(1, sizeof *prediction);
+    *prediction = (struct prediction){task->call, task->streamed, .in_parts = task->has_tools};
+    prediction->job =
+        (struct lifecycle){task->service, .callbacks = {NULL, on_output, on_error}, .context = prediction};
+    int adapter = named_adapter_find(&preparer->info, TRANSLATE_ADAPTER_NAME);
+    lifecycle_start(&prediction->job, task->body, PRIORITY_INTERACTIVE, adapter);
+    grpc_call_set_callbacks(task->call, &(struct grpc_call_callbacks){release, on_drained}, prediction);
+}
+
+static void finish_translation(void *context, bool abandoned) {
+    struct translation *task = context;
+    if (!abandoned && !task->is_abandoned) {
+        start_job(task);
+    }
+    protobuf_c_message_free_unpacked((ProtobufCMessage *)task->options, NULL);
+    job_body_free(task->body);
+    free(task);
+}
+
+static void abandon_translation(void *context) {
+    struct translation *task = context;
+    task->is_abandoned = true;
+}
+
+static void predict(const struct local_ai *back_end, struct grpc_call *call, const ProtobufCMessage *options,
                     bool streamed) {
-    if (back_end->service) {
-        prediction_start(back_end->service, call, request, streamed);
-    } else {
+    if (!back_end->service) {
         grpc_call_finish(call, GRPC_FAILED_PRECONDITION, "no model is loaded: call LoadModel first");
+        return;
+    }
+    struct translation task = {back_end->service, call, streamed, options};
+    struct background *background = grpc_call_keep_large_request(call);
+    if (background) {
+        struct translation *kept = memory_copy(&task, sizeof task);
+        grpc_call_set_callbacks(call, &(struct grpc_call_callbacks){abandon_translation}, kept);
+        background_submit(background, translate, finish_translation, kept);
+    } else {
+        translate(&task);
+        start_job(&task);
+        job_body_free(task.body);
     }
 }
 

@@ -1,7 +1,47 @@
-#include "http/endpoints/prompt_answers.h"
-
+/* The endpoints that only prepare a prompt, in the formats of vLLM and of Anthropic's API. Each job has one
+ * answer, which comes whole. What a cancelled job has not given is null. */
 #include "base/memory.h"
+#include "http/endpoints/responder.h"
 #include "protocol/json_text.h"
+
+static bool set_task(struct parsed_request *parsed, const char *task) {
+    buffer_format(&parsed->shared, ",\"task\":\"%s\"", task);
+    parsed->choice_count = 1;
+    parsed->stream = false;
+    return true;
+}
+
+bool parsed_request_read_tokenize(struct parsed_request *parsed, struct error *error) {
+    (void)error;
+    parsed_request_share_members(parsed, (const char *const[]){NULL});
+    return set_task(parsed, "tokenize");
+}
+
+bool parsed_request_read_detokenize(struct parsed_request *parsed, struct error *error) {
+    (void)error;
+    parsed_request_share_members(parsed, (const char *const[]){NULL});
+    return set_task(parsed, "detokenize");
+}
+
+bool parsed_request_read_count_tokens(struct parsed_request *parsed, struct error *error) {
+    return parsed_request_read_anthropic(parsed, error) && set_task(parsed, "tokenize");
+}
+
+static bool set_render_task(struct parsed_request *parsed) {
+    struct json_slice options = json_slice_member(&parsed->body, "stream_options");
+    buffer_format(&parsed->echoed, ",\"stream\":%s", parsed->stream ? "true" : "false");
+    parsed_request_append_member(&parsed->echoed, "stream_options", &options);
+    parsed_request_append_member(&parsed->echoed, "cache_salt", &parsed->members.values[FIELD_CACHE_SALT]);
+    return set_task(parsed, "render");
+}
+
+bool parsed_request_read_chat_render(struct parsed_request *parsed, struct error *error) {
+    return parsed_request_read_chat(parsed, error) && set_render_task(parsed);
+}
+
+bool parsed_request_read_completion_render(struct parsed_request *parsed, struct error *error) {
+    return parsed_request_read_completion(parsed, error) && set_render_task(parsed);
+}
 
 static bool is_answered(const struct delta *answer) {
     return answer->settings.length > 0;
@@ -38,7 +78,7 @@ static void close_object(struct buffer *out, const struct responder *responder) 
     buffer_append_text(out, "}");
 }
 
-void prompt_answers_write_tokens(struct buffer *out, struct responder *responder) {
+void prompt_write_tokens(struct buffer *out, struct responder *responder) {
     const struct delta *answer = responder_answer(responder, 0);
     write_count(out, answer, "count");
     write_setting(out, answer, "max_model_len");
@@ -46,7 +86,7 @@ void prompt_answers_write_tokens(struct buffer *out, struct responder *responder
     close_object(out, responder);
 }
 
-void prompt_answers_write_text(struct buffer *out, struct responder *responder) {
+void prompt_write_text(struct buffer *out, struct responder *responder) {
     const struct delta *answer = responder_answer(responder, 0);
     buffer_append_text(out, "{\"prompt\":");
     if (is_answered(answer)) {
@@ -57,7 +97,7 @@ void prompt_answers_write_text(struct buffer *out, struct responder *responder) 
     close_object(out, responder);
 }
 
-void prompt_answers_write_count(struct buffer *out, struct responder *responder) {
+void prompt_write_count(struct buffer *out, struct responder *responder) {
     write_count(out, responder_answer(responder, 0), "input_tokens");
     close_object(out, responder);
 }
@@ -74,11 +114,11 @@ static void write_render(struct buffer *out, const struct responder *responder, 
     close_object(out, responder);
 }
 
-void prompt_answers_write_render(struct buffer *out, struct responder *responder) {
+void prompt_write_render(struct buffer *out, struct responder *responder) {
     write_render(out, responder, 0, responder->id);
 }
 
-void prompt_answers_write_renders(struct buffer *out, struct responder *responder) {
+void prompt_write_renders(struct buffer *out, struct responder *responder) {
     for (size_t i = 0; i < MAX(responder->reply.choice_count, 1); i++) {
         char *id = memory_format("%s-%zu", responder->id, i);
         buffer_append_text(out, i == 0 ? "[" : ",");
