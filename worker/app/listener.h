@@ -5,8 +5,6 @@
 #include "app/checkpoint.h"
 #include "metrics/metrics.h"
 
-struct kafka_transport;
-
 struct worker {
     struct event_base *loop;
     const struct settings *settings;

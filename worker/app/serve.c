@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/random_id.h"
-#include "transport/kafka/kafka_transport.h"
 
 enum {
     ID_SUFFIX_BYTES = 4
@@ -64,24 +63,6 @@ static void on_cache_events(void *context, const struct cache_event *events, siz
     }
 }
 
-static struct kafka_metrics read_queue(const void *kafka) {
-    struct work_status work = kafka_transport_status(kafka);
-    return (struct kafka_metrics){
-        .queued_jobs = {work.queued_jobs[PRIORITY_INTERACTIVE], work.queued_jobs[PRIORITY_BATCH]},
-        .oldest_queued_ms = work.oldest_queued_ms,
-        .partitions = work.partitions,
-        .jobs_done = work.jobs_done,
-        .jobs_failed = work.jobs_failed,
-        .jobs_lost = work.jobs_lost,
-        .jobs_inexact = work.jobs_inexact,
-        .takeovers = work.takeovers,
-        .moves = work.moves,
-        .routed_by_cache = work.routed[ROUTED_BY_CACHE],
-        .routed_by_load = work.routed[ROUTED_BY_LOAD],
-        .routed_blindly = work.routed[ROUTED_BLINDLY],
-    };
-}
-
 bool worker_serve(struct worker *worker, struct checkpoint *checkpoint, const struct settings *settings,
                   struct error *error) {
     struct server *server = (struct server *)worker;
@@ -105,8 +86,7 @@ bool worker_serve(struct worker *worker, struct checkpoint *checkpoint, const st
         .service = worker->service,
         .prefix_caching = settings->prefix_caching,
         .summary_interval_s = settings->log_interval_s,
-        .read_queue = read_queue,
-        .queue = worker->kafka,
+        .kafka = worker->kafka,
     };
     metrics_start(worker->metrics, &source);
 

@@ -8,7 +8,6 @@
 #include "base/memory.h"
 #include "metrics/host_meter.h"
 #include "metrics/nvml.h"
-#include "metrics/prometheus.h"
 #include "protocol/json_text.h"
 
 static const char JSON_TYPE[] = "application/json";

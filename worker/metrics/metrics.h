@@ -3,22 +3,7 @@
 #pragma once
 
 #include "service/service.h"
-
-/* Of the jobs that come through Kafka. */
-struct kafka_metrics {
-    int64_t queued_jobs[PRIORITY_COUNT];
-    int64_t oldest_queued_ms; /* Unix time; 0 for none */
-    int partitions;
-    int64_t jobs_done;
-    int64_t jobs_failed;
-    int64_t jobs_lost;
-    int64_t jobs_inexact;
-    int64_t takeovers;
-    int64_t moves;
-    int64_t routed_by_cache;
-    int64_t routed_by_load;
-    int64_t routed_blindly;
-};
+#include "transport/kafka/kafka_transport.h"
 
 /* What it points to outlives the metrics. */
 struct metrics_source {
@@ -28,8 +13,7 @@ struct metrics_source {
     bool prefix_caching;
     int summary_interval_s; /* 0 for no summary */
 
-    struct kafka_metrics (*read_queue)(const void *queue);
-    const void *queue; /* NULL without Kafka */
+    const struct kafka_transport *kafka; /* NULL without Kafka */
 };
 
 struct metrics;
@@ -44,3 +28,6 @@ const char *metrics_write(struct metrics *metrics, struct buffer *out, const cha
 
 /* Takes NULL. */
 void metrics_free(struct metrics *metrics);
+
+/* The text form of that body (prometheus.c). */
+void prometheus_write(struct buffer *out, const struct metrics_source *source);

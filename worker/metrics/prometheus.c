@@ -1,10 +1,10 @@
-#include "metrics/prometheus.h"
-
+/* A worker's figures in Prometheus's text format. docs/metrics.md lists them. */
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
 #include "engine/named_adapters.h"
+#include "metrics/metrics.h"
 
 /* One line. The rows of a family follow each other, and only the first has a name. */
 struct row {
@@ -131,7 +131,7 @@ static void write_jobs(struct page *page, const struct metrics_source *source) {
 }
 
 static void write_kafka(struct page *page, const struct metrics_source *source) {
-    struct kafka_metrics work = source->read_queue(source->queue);
+    struct work_status work = kafka_transport_status(source->kafka);
     int64_t oldest_age_ms = work.oldest_queued_ms > 0 ? MAX(clock_unix_ms() - work.oldest_queued_ms, 0) : 0;
     const struct row rows[] = {
         {"sluice_queued_jobs", "This worker's jobs that have not started, those still in Kafka too.",
@@ -148,10 +148,10 @@ static void write_kafka(struct page *page, const struct metrics_source *source) 
          work.jobs_inexact},
         {"sluice_takeovers_total", "Unfinished jobs that it took over from another worker.", work.takeovers},
         {"sluice_moved_jobs_total", "Waiting jobs that it passed to another worker.", work.moves},
-        {"sluice_routed_jobs_total", "Jobs that it chose a worker for.", work.routed_by_cache,
+        {"sluice_routed_jobs_total", "Jobs that it chose a worker for.", work.routed[ROUTED_BY_CACHE],
          "decided_by=\"cache\""},
-        {.value = work.routed_by_load, .labels = "decided_by=\"load\""},
-        {.value = work.routed_blindly, .labels = "decided_by=\"blind\""},
+        {.value = work.routed[ROUTED_BY_LOAD], .labels = "decided_by=\"load\""},
+        {.value = work.routed[ROUTED_BLINDLY], .labels = "decided_by=\"blind\""},
     };
     write_rows(page, rows, COUNT_OF(rows));
 }
@@ -161,7 +161,7 @@ void prometheus_write(struct buffer *out, const struct metrics_source *source) {
     append_label(&page.model_label, "model_name", source->model_name);
     write_engine(&page, source);
     write_jobs(&page, source);
-    if (source->queue) {
+    if (source->kafka) {
         write_kafka(&page, source);
     }
     buffer_free(&page.model_label);

@@ -227,13 +227,9 @@ struct layers {
     bool scores; /* the model draws no tokens */
 };
 
-static bool is_given(const json_t *value) {
-    return value && !json_is_null(value);
-}
-
 static bool read_end_tokens(struct layers *layers, const json_t *source, struct error *error) {
-    const json_t *ids = json_object_get(source, "eos_token_id");
-    if (!is_given(ids)) {
+    const json_t *ids = json_tree_member(source, "eos_token_id");
+    if (!ids) {
         return true;
     }
     tokens_free(&layers->defaults->end_tokens);
@@ -265,12 +261,12 @@ static bool read_numbers(struct defaults *defaults, const json_t *source, struct
 }
 
 static bool lay_over(struct layers *layers, const json_t *source, struct error *error) {
-    const json_t *do_sample = json_object_get(source, "do_sample");
+    const json_t *do_sample = json_tree_member(source, "do_sample");
     if (json_is_boolean(do_sample)) {
         layers->greedy = json_is_false(do_sample);
-    } else if (is_given(do_sample)) {
+    } else if (do_sample) {
         return error_set(error, ERROR_SETUP, "do_sample must be true or false");
-    } else if (is_given(json_object_get(source, "temperature"))) {
+    } else if (json_tree_member(source, "temperature")) {
         layers->greedy = false;
     }
     return read_numbers(layers->defaults, source, error) && read_end_tokens(layers, source, error) &&
@@ -310,7 +306,7 @@ static bool lay_checkpoint(struct layers *layers, const struct checkpoint_source
     json_t *generation = checkpoint->ops->read_json(checkpoint, FILE_GENERATION_CONFIG, 0, error);
     json_t *config = generation ? checkpoint->ops->read_json(checkpoint, FILE_CONFIG, 0, error) : NULL;
     bool valid = config != NULL;
-    if (valid && !is_given(json_object_get(generation, "eos_token_id")) &&
+    if (valid && !json_tree_member(generation, "eos_token_id") &&
         !json_object_get(override, "eos_token_id")) {
         valid = read_end_tokens(layers, config, error) ||
                 checkpoint_source_prefix_error(checkpoint, FILE_CONFIG, error);

@@ -5,7 +5,19 @@
 
 #include "job/job.h"
 #include "job/output.h"
-#include "service/histogram.h"
+
+enum {
+    HISTOGRAM_BOUND_COUNT = 29
+};
+
+/* Rising; each is the most that its bucket takes. */
+extern const double HISTOGRAM_BOUNDS_S[HISTOGRAM_BOUND_COUNT];
+
+/* Counts of durations. A zeroed one is empty. */
+struct histogram {
+    int64_t buckets[HISTOGRAM_BOUND_COUNT + 1]; /* not cumulative; the last has no bound */
+    double sum_s;
+};
 
 /* Since the start. */
 struct job_totals {

@@ -7,7 +7,7 @@
 #include "answer/call_grammar.h"
 #include "answer/thinking.h"
 #include "base/memory.h"
-#include "protocol/json_tree.h"
+#include "template/conversation.h"
 
 enum {
     MAX_SORTING_STEPS = 100 * 1000 * 1000 /* for finding the tools that cannot be enforced */
@@ -44,7 +44,7 @@ static bool is_in_reasoning(const json_t *message) {
     const json_t *content = json_object_get(message, "content");
     const char *text = json_string_value(content);
     size_t length = json_string_length(content);
-    return text && json_tree_is_word(json_object_get(message, "role"), "assistant") &&
+    return text && message_has_role(message, "assistant") &&
            memmem(text, length, THINK_OPEN, strlen(THINK_OPEN)) &&
            !memmem(text, length, THINK_CLOSE, strlen(THINK_CLOSE));
 }

@@ -1,72 +1,13 @@
 #include "service/prompt_tokens.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "base/text.h"
 #include "protocol/envelope.h"
-#include "protocol/json_tree.h"
-#include "request/truncation.h"
 #include "service/prepare_constraints.h"
+#include "template/conversation.h"
 #include "tokenizer/detokenizer.h"
-
-/* Shows where a template has put the end of the last message. Its space shows whether the template trims. */
-#define END_MARK "SLUICE_END_OF_FINAL_MESSAGE"
-
-static json_t *final_message(const struct request *request) {
-    return json_array_get(request->messages, json_array_size(request->messages) - 1);
-}
-
-static void append_content(struct buffer *out, const json_t *message) {
-    const json_t *content = json_object_get(message, "content");
-    buffer_append(out, json_string_value(content), json_string_length(content));
-}
-
-static bool cut_at_mark(struct rendered_prompt *prompt, struct error *error) {
-    const char *text = buffer_text(&prompt->text);
-    const char *end = text + prompt->text.length;
-    const char *mark = NULL;
-    for (const char *at = text; (at = memmem(at, end - at, END_MARK, strlen(END_MARK))); at++) {
-        mark = at;
-    }
-    if (!mark) {
-        return error_set(error, ERROR_INVALID_REQUEST,
-                         "continue_final_message: the chat template leaves the end of that message out");
-    }
-    bool trims = mark[strlen(END_MARK)] != ' ';
-    while (trims && mark > text && isspace((unsigned char)mark[-1])) {
-        mark--;
-    }
-    buffer_truncate(&prompt->from_user, mark - text);
-    buffer_truncate(&prompt->text, mark - text);
-    return true;
-}
-
-static bool render(struct rendered_prompt *prompt, const struct request *request,
-                   const struct preparer *preparer, int64_t published_ms, struct error *error) {
-    struct conversation conversation = {
-        .messages = request->messages,
-        .variables = request->variables,
-        .add_generation_prompt = request->add_generation_prompt,
-        .unix_ms = published_ms,
-    };
-    if (!request->continue_final_message) {
-        return chat_template_render(preparer->chat, prompt, &conversation, error);
-    }
-    struct buffer content = {0};
-    append_content(&content, final_message(request));
-    buffer_append_text(&content, END_MARK " ");
-    json_t *marked = json_copy(final_message(request));
-    json_object_set_new(marked, "content", json_stringn_nocheck(content.data, content.length));
-    conversation.messages = json_copy(request->messages);
-    json_array_set_new(conversation.messages, json_array_size(request->messages) - 1, marked);
-    bool rendered =
-        chat_template_render(preparer->chat, prompt, &conversation, error) && cut_at_mark(prompt, error);
-    json_decref(conversation.messages);
-    buffer_free(&content);
-    return rendered;
-}
 
 static bool encode(struct request *request, const struct preparer *preparer, const struct buffer *text,
                    const char *from_user, struct error *error) {
@@ -92,9 +33,16 @@ static bool encode(struct request *request, const struct preparer *preparer, con
 
 static bool encode_messages(struct request *request, const struct preparer *preparer, int64_t published_ms,
                             struct error *error) {
+    const struct conversation conversation = {
+        .messages = request->messages,
+        .variables = request->variables,
+        .add_generation_prompt = request->add_generation_prompt,
+        .unix_ms = published_ms,
+        .continue_final_message = request->continue_final_message,
+    };
     struct rendered_prompt rendered = {0};
     bool tokenized =
-        render(&rendered, request, preparer, published_ms, error) &&
+        chat_template_render(preparer->chat, &rendered, &conversation, error) &&
         constraints_resolve_thinking(request, preparer, &rendered.text, &rendered.from_user, error) &&
         encode(request, preparer, &rendered.text, rendered.from_user.data, error) &&
         constraints_check_prompt(request, preparer, &rendered.text, error);
@@ -118,7 +66,7 @@ static size_t count_fitting(const struct request *request, const struct preparer
 static bool encode_from(struct request *request, const json_t *all, size_t first,
                         const struct preparer *preparer, int64_t published_ms, struct error *error) {
     json_decref(request->messages);
-    request->messages = truncation_keep_from(all, first);
+    request->messages = conversation_keep_from(all, first);
     tokens_free(&request->job->prompt);
     return encode_messages(request, preparer, published_ms, error);
 }
@@ -155,11 +103,10 @@ static bool drop_oldest_messages(struct request *request, const struct preparer 
 
 static bool encode_chat(struct request *request, const struct preparer *preparer, int64_t published_ms,
                         struct error *error) {
-    const json_t *last = final_message(request);
+    const json_t *last = json_array_get(request->messages, json_array_size(request->messages) - 1);
     /* As in vLLM, it is repeated if the answer is of the same role. */
-    if (request->echo &&
-        (!request->add_generation_prompt || json_tree_is_word(json_tree_member(last, "role"), "assistant"))) {
-        append_content(&request->job->report.text, last);
+    if (request->echo && (!request->add_generation_prompt || message_has_role(last, "assistant"))) {
+        message_append_content(&request->job->report.text, last);
     }
     constraints_prepare_messages(request, preparer);
     return encode_messages(request, preparer, published_ms, error) &&

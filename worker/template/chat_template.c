@@ -4,8 +4,8 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "template/conversation.h"
 #include "template/interpreter.h"
-#include "template/merge_messages.h"
 #include "tokenizer/tokenizer_config.h"
 
 /* ---- Finding the text, and the special tokens that it may name. ---- */
@@ -266,11 +266,6 @@ static void trust_own_markers(struct sandbox *sandbox, struct table *message) {
     text->from_user = flags;
 }
 
-static bool is_assistants(const json_t *message) {
-    const char *role = json_string_value(json_object_get(message, "role"));
-    return role && strcmp(role, "assistant") == 0;
-}
-
 /* transformers offers a message's reasoning under each name that templates use for it. */
 static void alias_reasoning(struct sandbox *sandbox, struct table *message) {
     static const char *const names[] = {"reasoning_content", "thinking", "reasoning"};
@@ -297,7 +292,7 @@ static struct value import_messages(struct sandbox *sandbox, json_t *json) {
             value_refuse(sandbox, items.items[i], "a message");
         }
         trust_role(sandbox, items.items[i].table);
-        if (is_assistants(json_array_get(json, i))) {
+        if (message_has_role(json_array_get(json, i), "assistant")) {
             trust_own_markers(sandbox, items.items[i].table);
         }
         alias_reasoning(sandbox, items.items[i].table);
@@ -356,7 +351,7 @@ static bool render_alternating(const struct chat_template *chat, struct rendered
         return true;
     }
     size_t count = json_array_size(conversation.messages);
-    conversation.messages = merge_messages_of_user(conversation.messages);
+    conversation.messages = conversation_merge_user(conversation.messages);
     bool rendered = json_array_size(conversation.messages) < count &&
                     render_as_given(chat, out, &conversation, &(struct error){0});
     json_decref(conversation.messages);
@@ -365,11 +360,11 @@ static bool render_alternating(const struct chat_template *chat, struct rendered
 
 /* A template may refuse a system message for its place, or leave it out without a word. */
 static bool keeps_system_messages(const struct chat_template *chat, struct conversation conversation) {
-    conversation.messages = merge_messages_mark_system(conversation.messages);
+    conversation.messages = conversation_mark_system(conversation.messages);
     struct rendered_prompt prompt = {0};
     bool keeps =
         !conversation.messages || (render_alternating(chat, &prompt, conversation, &(struct error){0}) &&
-                                   merge_messages_has_every_mark(&prompt.text, conversation.messages));
+                                   conversation_has_every_mark(&prompt.text, conversation.messages));
     json_decref(conversation.messages);
     buffer_free(&prompt.text);
     buffer_free(&prompt.from_user);
@@ -379,13 +374,17 @@ static bool keeps_system_messages(const struct chat_template *chat, struct conve
 bool chat_template_render(const struct chat_template *chat, struct rendered_prompt *out,
                           const struct conversation *conversation, struct error *error) {
     struct conversation taken = *conversation;
-    taken.messages = keeps_system_messages(chat, taken) ? json_incref(taken.messages)
-                                                        : merge_messages_of_system(taken.messages);
+    json_t *given =
+        taken.continue_final_message ? conversation_mark_end(taken.messages) : json_incref(taken.messages);
+    taken.messages = given;
+    taken.messages =
+        keeps_system_messages(chat, taken) ? json_incref(given) : conversation_merge_system(given);
     struct error refusal;
     bool rendered = render_alternating(chat, out, taken, &refusal);
     if (!rendered) {
         *error = refusal;
     }
     json_decref(taken.messages);
-    return rendered;
+    json_decref(given);
+    return rendered && (!taken.continue_final_message || conversation_cut_at_end(out, error));
 }

@@ -28,7 +28,8 @@ struct conversation {
     json_t *messages;  /* an array of objects, each with a known "role" and a string "content" */
     json_t *variables; /* chat_template_kwargs: an object with no "messages", or NULL */
     bool add_generation_prompt;
-    int64_t unix_ms; /* the time that the template sees, in UTC */
+    int64_t unix_ms;             /* the time that the template sees, in UTC */
+    bool continue_final_message; /* the prompt ends where the text of the last message does */
 };
 
 /* Both buffers have the same length. A byte of `from_user` is nonzero where the text came from a message
