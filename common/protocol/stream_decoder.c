@@ -11,10 +11,6 @@ static const char *text_of(const json_t *object, const char *name) {
     return text ? text : "";
 }
 
-static void read_error(struct error *error, const json_t *given) {
-    error_set(error, error_code_named(text_of(given, "code")), "%s", text_of(given, "message"));
-}
-
 static struct usage read_usage(const json_t *usage) {
     return (struct usage){
         .prompt_tokens = integer_of(usage, "prompt_tokens"),
@@ -23,13 +19,13 @@ static struct usage read_usage(const json_t *usage) {
     };
 }
 
-static void read_summary(struct stream_decoder *decoder, const json_t *record) {
-    decoder->outcome.usage = read_usage(json_object_get(record, "usage"));
-    decoder->outcome.warnings = json_incref(json_object_get(record, "warnings"));
-    decoder->outcome.is_inexact = json_is_false(json_object_get(record, "exact"));
-    decoder->model = memory_copy_text(json_string_value(json_object_get(record, "model")));
-    if (json_object_get(record, "error")) {
-        read_error(&decoder->outcome.error, json_object_get(record, "error"));
+void outcome_read(struct outcome *outcome, const json_t *record) {
+    const json_t *error = json_object_get(record, "error");
+    outcome->usage = read_usage(json_object_get(record, "usage"));
+    outcome->warnings = json_incref(json_object_get(record, "warnings"));
+    outcome->is_inexact = json_is_false(json_object_get(record, "exact"));
+    if (error) {
+        error_set(&outcome->error, error_code_named(text_of(error, "code")), "%s", text_of(error, "message"));
     }
 }
 
@@ -40,7 +36,8 @@ bool stream_decoder_add(struct stream_decoder *decoder, const struct stream_reco
         return false;
     }
     if (decoder->rule.done) {
-        read_summary(decoder, record->root);
+        outcome_read(&decoder->outcome, record->root);
+        decoder->model = memory_copy_text(json_string_value(json_object_get(record->root, "model")));
     } else if (json_object_get(record->root, "prompt_usage")) {
         decoder->outcome.usage = read_usage(json_object_get(record->root, "prompt_usage"));
     }

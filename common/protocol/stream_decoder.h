@@ -18,6 +18,9 @@ struct outcome {
     json_t *warnings; /* an array, or NULL */
 };
 
+/* Fills a zeroed one from a stream's last record. */
+void outcome_read(struct outcome *outcome, const json_t *record);
+
 /* Zeroed before the first record. */
 struct stream_decoder {
     struct reader_rule rule; /* with `done` set, the rest below is final */

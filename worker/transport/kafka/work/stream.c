@@ -531,18 +531,8 @@ static void on_answer_delivery(void *context, rd_kafka_resp_err_t refusal, int64
 }
 
 static void restore_end(struct stream *stream, const json_t *record) {
-    struct outcome *outcome = &stream->lifecycle.outcome;
-    const json_t *usage = json_object_get(record, "usage");
-    const json_t *error = json_object_get(record, "error");
-    const char *code = json_string_value(json_object_get(error, "code"));
-    const char *message = json_string_value(json_object_get(error, "message"));
-    if (code && message) {
-        error_set(&outcome->error, error_code_named(code), "%s", message);
-    }
-    outcome->usage.prompt_tokens = json_integer_value(json_object_get(usage, "prompt_tokens"));
-    outcome->usage.cached_tokens = json_integer_value(json_object_get(usage, "cached_tokens"));
-    outcome->warnings = json_incref(json_object_get(record, "warnings"));
-    stream->lifecycle.history.is_inexact = json_is_false(json_object_get(record, "exact"));
+    outcome_read(&stream->lifecycle.outcome, record);
+    stream->lifecycle.history.is_inexact = stream->lifecycle.outcome.is_inexact;
     stream->summary.seed = json_integer_value(json_object_get(record, "seed"));
     stream_summarise(stream);
     stream->phase = DELIVERY_SENDING;
