@@ -6,7 +6,6 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "http/api_call.h"
-#include "http/server/http_server.h"
 #include "protocol/json_text.h"
 
 enum {

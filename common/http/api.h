@@ -8,7 +8,7 @@
 
 #include "base/watch.h"
 #include "http/executor.h"
-#include "http/server/http_settings.h"
+#include "http/server/http_server.h"
 
 /* What it points to outlives the API. */
 struct api_settings {

@@ -62,7 +62,8 @@ static void *start_job(void *self, const struct job_spec *spec) {
         .context = spec->context,
     };
     int adapter = named_adapter_find(info_of(worker), spec->model);
-    lifecycle_start(&job->lifecycle, spec->body, spec->priority, adapter);
+    job->lifecycle.body = job_body_share(spec->body);
+    lifecycle_start(&job->lifecycle, spec->priority, adapter);
     return job;
 }
 

@@ -63,9 +63,8 @@ static void ask(struct answer *answer, const char *prompt, int adapter) {
     buffer_append_text(&text, "{\"messages\":[{\"role\":\"user\"");
     json_text_append_member(&text, "content", prompt);
     buffer_append_text(&text, "}]}");
-    struct job_body *body = job_body_new(text.data, text.length);
-    lifecycle_start(&answer->job, body, PRIORITY_INTERACTIVE, adapter);
-    job_body_free(body);
+    answer->job.body = job_body_new(text.data, text.length);
+    lifecycle_start(&answer->job, PRIORITY_INTERACTIVE, adapter);
     event_base_dispatch(answer->loop);
     lifecycle_free(&answer->job);
 }

@@ -1,7 +1,7 @@
 /* The options of sluice-worker. Text that was not given, and has no default, is NULL. */
 #pragma once
 
-#include "http/server/http_settings.h"
+#include "http/server/http_server.h"
 #include "hub/hub.h"
 #include "settings/common_settings.h"
 

@@ -61,10 +61,9 @@ void lifecycle_resume(struct lifecycle *job, int64_t now_ms) {
     }
 }
 
-void lifecycle_start(struct lifecycle *job, struct job_body *body, enum priority priority, int adapter) {
-    job->body = job_body_share(body);
+void lifecycle_start(struct lifecycle *job, enum priority priority, int adapter) {
     job->submission = (struct submission){
-        .body = body, .published_ms = clock_unix_ms(), .priority = priority, .adapter = adapter};
+        .body = job->body, .published_ms = clock_unix_ms(), .priority = priority, .adapter = adapter};
     evutil_secure_rng_get_bytes(&job->submission.default_seed, sizeof job->submission.default_seed);
     lifecycle_resume(job, job->submission.published_ms);
 }

@@ -18,8 +18,7 @@ struct lifecycle {
     struct service *service;
     struct submission submission; /* but for the progress and `waited_ms` */
     /* As the service's, but on_accepted may be NULL and must not free the job. It comes after each resume,
-     * with `is_accepted` still false the first time. The other callbacks find their data already in the
-     * history. */
+     * with `is_accepted` still false the first time. The other callbacks find the history up to date. */
     struct job_callbacks callbacks;
     void *context;
 
@@ -28,11 +27,11 @@ struct lifecycle {
     bool is_accepted;
     bool has_answered;     /* with more than a report of its prompt */
     uint64_t handle;       /* 0 while it is paused */
-    struct job_body *body; /* if it has a share of its own */
+    struct job_body *body; /* for lifecycle_start, and freed with the job; or NULL */
 };
 
 /* Resumes a new job whose client waits on a connection. It arrives now, and has a random default seed. */
-void lifecycle_start(struct lifecycle *job, struct job_body *body, enum priority priority, int adapter);
+void lifecycle_start(struct lifecycle *job, enum priority priority, int adapter);
 
 /* For a job that has not ended; does nothing unless it is paused. `now_ms` is Unix time, by the clock of the
  * submission's `published_ms`. */

@@ -1,6 +1,7 @@
 /* Edits of a chat's messages, which are as struct conversation has them. Each array that these return is new,
  * and shares the messages that it leaves alone. Merged texts have a blank line between them. */
 #pragma once
+
 #include "template/chat_template.h"
 
 bool message_has_role(const json_t *message, const char *role);

@@ -98,10 +98,6 @@ static void add_last_headers(struct exchange *exchange, const char *content_type
     }
 }
 
-bool exchange_hold_answer(struct exchange *exchange, size_t bytes) {
-    return connection_hold_answer(exchange->connection, bytes);
-}
-
 void exchange_reply(struct exchange *exchange, int status, const char *content_type, struct buffer *body) {
     if (!exchange_hold_answer(exchange, body->length)) {
         buffer_free(body);

@@ -13,9 +13,6 @@ enum {
 
 struct connection;
 
-/* As exchange_hold_answer. */
-bool connection_hold_answer(struct connection *connection, size_t bytes);
-
 /* Counts its stream's backlog, which has just grown. */
 void connection_hold_backlog(struct connection *connection);
 

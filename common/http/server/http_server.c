@@ -26,6 +26,24 @@ enum {
     MAX_WRITE_BYTES = 4 << 20, /* in one turn of the loop; libevent's own is 16 KiB */
 };
 
+#define HTTP(member) offsetof(struct http_settings, member)
+
+const struct option_spec HTTP_SPECS[HTTP_SPEC_COUNT] = {
+    {"http", OPTION_TEXT, HTTP(address), "[HOST:]PORT",
+     "Serve the OpenAI API here: loopback unless a host is given; port 0 picks one"},
+    {"api-key", OPTION_LIST, HTTP(api_keys), "KEY",
+     "A key that lets in HTTP requests, which need one except for /health, /ready and /metrics; repeatable",
+     .lists_keys = true},
+    {"http-max-jobs", OPTION_INTEGER, HTTP(max_jobs), "N",
+     "The most HTTP jobs, running or queued; more get 429", "2048", 1, 1 << 20},
+    {"http-max-connections", OPTION_INTEGER, HTTP(max_connections), "N",
+     "The most open connections; more get 429", "4096", 1, 1 << 20},
+    {"http-timeout-s", OPTION_INTEGER, HTTP(timeout_s), "SECONDS",
+     "For how long a client may be idle, take over sending a request, or read nothing", "75", 1, 86400},
+    {"shutdown-timeout-s", OPTION_INTEGER, HTTP(shutdown_timeout_s), "SECONDS",
+     "For how long answers that no other worker can continue may go on after SIGTERM", "20", 0, 86400},
+};
+
 const char EXCHANGE_NO_ROOM[] = "the open requests and their answers hold 256 MiB; try again later";
 
 struct http_server {
@@ -222,7 +240,8 @@ static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *ch
     }
 }
 
-bool connection_hold_answer(struct connection *connection, size_t bytes) {
+bool exchange_hold_answer(struct exchange *exchange, size_t bytes) {
+    struct connection *connection = exchange->connection;
     if (connection->exchange.is_evicted) {
         return true;
     }

@@ -2,9 +2,26 @@
  * the time of clients. */
 #pragma once
 
+#include "base/options.h"
 #include "base/watch.h"
 #include "http/server/exchange.h"
-#include "http/server/http_settings.h"
+
+/* The options that the worker and the gateway share. */
+struct http_settings {
+    const char *address;         /* [HOST:]PORT, or NULL */
+    struct option_list api_keys; /* with none, no request needs one */
+    int max_jobs;
+    int max_connections;
+    int timeout_s;
+    int shutdown_timeout_s;
+};
+
+enum {
+    HTTP_SPEC_COUNT = 6
+};
+
+/* Their offsets are in a struct http_settings. */
+extern const struct option_spec HTTP_SPECS[HTTP_SPEC_COUNT];
 
 struct http_server;
 

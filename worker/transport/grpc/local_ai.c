@@ -50,6 +50,8 @@ static void on_load(void *context, struct grpc_call *call, const ProtobufCMessag
 struct prediction {
     struct grpc_call *call;
     bool streamed;
+    const ProtobufCMessage *options; /* until they are translated */
+    atomic_bool is_abandoned;        /* during that */
     struct lifecycle job;
     struct delta unsent;
     bool in_parts; /* the job has tools, or the answer has had reasoning */
@@ -125,58 +127,45 @@ static void on_drained(void *context) {
     lifecycle_resume(&prediction->job, clock_unix_ms());
 }
 
-/* A prediction's options on their way to being a job. */
-struct translation {
-    struct service *service;
-    struct grpc_call *call;
-    bool streamed;
-    const ProtobufCMessage *options;
-    atomic_bool is_abandoned;
-    struct job_body *body; /* NULL after an error */
-    bool has_tools;
-    struct error error;
-};
-
+/* Leaves the job with its body, or with an error. */
 static void translate(void *context) {
-    struct translation *task = context;
-    json_t *job = task->is_abandoned ? NULL : translate_prediction(task->options, &task->error);
-    if (job) {
+    struct prediction *prediction = context;
+    struct lifecycle *job = &prediction->job;
+    json_t *tree =
+        prediction->is_abandoned ? NULL : translate_prediction(prediction->options, &job->outcome.error);
+    if (tree) {
         struct buffer text = {0};
-        json_text_append(&text, job);
-        task->body = job_body_new(text.data, text.length);
-        task->has_tools = json_array_size(json_object_get(job, "tools")) > 0;
-        json_decref(job);
+        json_text_append(&text, tree);
+        job->body = job_body_new(text.data, text.length);
+        prediction->in_parts = json_array_size(json_object_get(tree, "tools")) > 0;
+        json_decref(tree);
     }
 }
 
-static void start_job(const struct translation *task) {
-    if (!task->body) {
-        grpc_call_finish(task->call, GRPC_INVALID_ARGUMENT, task->error.message);
+static void start_job(struct prediction *prediction) {
+    struct lifecycle *job = &prediction->job;
+    if (!job->body) {
+        on_error(prediction, &job->outcome.error);
         return;
     }
-    const struct preparer *preparer = service_preparer(task->service);
-    struct prediction *prediction = memory_new(1, sizeof *prediction);
-    *prediction = (struct prediction){task->call, task->streamed, .in_parts = task->has_tools};
-    prediction->job =
-        (struct lifecycle){task->service, .callbacks = {NULL, on_output, on_error}, .context = prediction};
-    int adapter = named_adapter_find(&preparer->info, TRANSLATE_ADAPTER_NAME);
-    lifecycle_start(&prediction->job, task->body, PRIORITY_INTERACTIVE, adapter);
-    grpc_call_set_callbacks(task->call, &(struct grpc_call_callbacks){release, on_drained}, prediction);
+    int adapter = named_adapter_find(&service_preparer(job->service)->info, TRANSLATE_ADAPTER_NAME);
+    lifecycle_start(job, PRIORITY_INTERACTIVE, adapter);
+    grpc_call_set_callbacks(prediction->call, &(struct grpc_call_callbacks){release, on_drained}, prediction);
 }
 
 static void finish_translation(void *context, bool abandoned) {
-    struct translation *task = context;
-    if (!abandoned && !task->is_abandoned) {
-        start_job(task);
+    struct prediction *prediction = context;
+    protobuf_c_message_free_unpacked((ProtobufCMessage *)prediction->options, NULL);
+    if (abandoned || prediction->is_abandoned) {
+        release(prediction);
+    } else {
+        start_job(prediction);
     }
-    protobuf_c_message_free_unpacked((ProtobufCMessage *)task->options, NULL);
-    job_body_free(task->body);
-    free(task);
 }
 
 static void abandon_translation(void *context) {
-    struct translation *task = context;
-    task->is_abandoned = true;
+    struct prediction *prediction = context;
+    prediction->is_abandoned = true;
 }
 
 static void predict(const struct local_ai *back_end, struct grpc_call *call, const ProtobufCMessage *options,
@@ -185,16 +174,17 @@ static void predict(const struct local_ai *back_end, struct grpc_call *call, con
         grpc_call_finish(call, GRPC_FAILED_PRECONDITION, "no model is loaded: call LoadModel first");
         return;
     }
-    struct translation task = {back_end->service, call, streamed, options};
+    struct prediction *prediction = memory_new(1, sizeof *prediction);
+    *prediction = (struct prediction){call, streamed, options};
+    prediction->job = (struct lifecycle){back_end->service, .callbacks = {NULL, on_output, on_error},
+                                         .context = prediction};
     struct background *background = grpc_call_keep_large_request(call);
     if (background) {
-        struct translation *kept = memory_copy(&task, sizeof task);
-        grpc_call_set_callbacks(call, &(struct grpc_call_callbacks){abandon_translation}, kept);
-        background_submit(background, translate, finish_translation, kept);
+        grpc_call_set_callbacks(call, &(struct grpc_call_callbacks){abandon_translation}, prediction);
+        background_submit(background, translate, finish_translation, prediction);
     } else {
-        translate(&task);
-        start_job(&task);
-        job_body_free(task.body);
+        translate(prediction);
+        start_job(prediction);
     }
 }
 

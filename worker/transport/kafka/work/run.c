@@ -573,7 +573,7 @@ static bool find_profile(const struct run *run, const char **profile) {
     const char *digest = stream_foreign_profile(run->stream);
     *profile = digest ? registry_find_profile(run->shared->streams.registry, digest) : NULL;
     if (digest && !*profile && clock_monotonic_ms() - run->opened_ms >= PROFILE_WAIT_MS) {
-        stream_note_inexact(run->stream);
+        stream_lifecycle(run->stream)->history.is_inexact = true;
         return true;
     }
     return !digest || *profile;

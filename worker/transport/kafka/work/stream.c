@@ -306,10 +306,6 @@ const char *stream_foreign_profile(const struct stream *stream) {
     return *profile && strcmp(profile, stream->shared->fingerprints.profile) != 0 ? profile : NULL;
 }
 
-void stream_note_inexact(struct stream *stream) {
-    stream->lifecycle.history.is_inexact = true;
-}
-
 /* A job is accepted again each time that it returns to the engine. */
 bool stream_accept(struct stream *stream, const struct job_info *info, const struct job_body *body,
                    struct error *error) {

@@ -64,9 +64,6 @@ bool stream_match_model(struct stream *stream, int *adapter, struct error *error
 /* The digest of the profile that the job is pinned to; NULL if that is this worker's own. */
 const char *stream_foreign_profile(const struct stream *stream);
 
-/* The job goes on with other settings than it began with. */
-void stream_note_inexact(struct stream *stream);
-
 /* Fails with ERROR_MODEL_CHANGED if the prompt is not the one that the stream began with. */
 bool stream_accept(struct stream *stream, const struct job_info *info, const struct job_body *body,
                    struct error *error);
