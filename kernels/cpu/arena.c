@@ -6,7 +6,37 @@
 #include <sys/mman.h>
 
 #include "base/memory.h"
-#include "kernels/cpu/huge_pages.h"
+
+enum {
+    MOST_AT_ONCE = 8 /* bounds what is taken before it is needed */
+};
+
+static char *page_of(char *byte) {
+    return byte - (uintptr_t)byte % HUGE_PAGE_BYTES;
+}
+
+char *arena_prefault_one(char *byte) {
+    madvise(page_of(byte), HUGE_PAGE_BYTES, MADV_POPULATE_WRITE);
+    return page_of(byte) + HUGE_PAGE_BYTES;
+}
+
+size_t arena_prefault_bytes(const struct threads *threads) {
+    return (size_t)MIN(threads_count(threads), MOST_AT_ONCE) * HUGE_PAGE_BYTES;
+}
+
+static void prefault_page(const void *start, int page, int thread) {
+    (void)thread;
+    arena_prefault_one((char *)start + (size_t)page * HUGE_PAGE_BYTES);
+}
+
+char *arena_prefault(struct threads *threads, char *first, const char *end, const char *limit) {
+    char *start = page_of(first);
+    size_t bytes =
+        MIN(roundup((size_t)(end - start), arena_prefault_bytes(threads)), (size_t)(limit - start));
+    size_t count = howmany(bytes, HUGE_PAGE_BYTES);
+    threads_run(threads, prefault_page, start, (int)count);
+    return start + count * HUGE_PAGE_BYTES;
+}
 
 enum {
     ALIGNMENT = 128,
@@ -77,8 +107,8 @@ void arena_touch(struct arena *arena, struct threads *threads, char *start, size
         mapping = mapping->next;
     }
     if (start + bytes > mapping->touched_end) {
-        mapping->touched_end = huge_pages_prefault(threads, MAX(start, mapping->touched_end), start + bytes,
-                                                   mapping->usable_end);
+        mapping->touched_end =
+            arena_prefault(threads, MAX(start, mapping->touched_end), start + bytes, mapping->usable_end);
     }
 }
 

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "kernels/cpu/huge_pages.h"
-
 enum {
     MOST_PREFAULTED_BYTES = 512 << 20
 };
@@ -21,7 +19,7 @@ static bool prefault_ahead(void *context) {
     if (next >= pool->end || next - touched_end >= MIN(used, MOST_PREFAULTED_BYTES)) {
         return false;
     }
-    pool->prefaulted_end = huge_pages_prefault_one(next);
+    pool->prefaulted_end = arena_prefault_one(next);
     return true;
 }
 
@@ -57,7 +55,7 @@ void kv_pool_touch(struct kv_pool *pool, const struct step *step) {
     }
     const char *needed_end = pool->slabs + slab_bytes(&pool->shape, (size_t)last_block + 1);
     if (needed_end > pool->touched_end) {
-        pool->touched_end = huge_pages_prefault(step->threads, pool->touched_end, needed_end, pool->end);
+        pool->touched_end = arena_prefault(step->threads, pool->touched_end, needed_end, pool->end);
         threads_set_idle_task(step->threads, &pool->idle_task);
     }
 }

@@ -110,6 +110,10 @@ int attention_plan_queues(const attention_plan *plan, bucket bucket, task_kind k
 
 void attention_plan_batch(attention_plan *plan, const batch *batch);
 
+/* A row group reads the table of its last span, whose window may have released blocks that others still read.
+ * This puts theirs into `blocks`, a copy of a windowed group's tables. */
+void attention_plan_fill_windows(const attention_plan *plan, int32_t *blocks);
+
 static inline int attention_group(const kv_shape *shape) {
     return shape->query_heads / shape->kv_heads;
 }

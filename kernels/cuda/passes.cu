@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "kernels/cuda/attention_plan.cuh"
 #include "kernels/cuda/deferred.cuh"
 #include "kernels/cuda/gemm.cuh"
-#include "kernels/cuda/split_kv.cuh"
 
 constexpr int SMALLEST_BLOCK_SIZE = 16;
 
@@ -163,7 +163,7 @@ static const int32_t *send_blocks(staging *staging, const attention_plan *plan, 
     int32_t *blocks = staging_take<int32_t>(staging, batch->block_count);
     std::copy_n(batch->blocks + (size_t)group * batch->block_count, batch->block_count, blocks);
     if (group > 0) {
-        split_kv_fill_windows(plan, blocks);
+        attention_plan_fill_windows(plan, blocks);
     }
     return staging_destination(staging, blocks);
 }

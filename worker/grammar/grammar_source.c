@@ -15,6 +15,7 @@ struct builder {
     struct schema_compiler *schemas;
     int token_count;
     int depth;
+    const json_t *source; /* whose form is being built; a nested one replaces it */
 };
 
 static int32_t build(struct builder *builder, const json_t *source);
@@ -24,13 +25,11 @@ static int32_t malformed(struct builder *builder, const char *form, const char *
     return NO_TEXT;
 }
 
-static int32_t build_schema(struct builder *builder, json_t *value, const json_t *source) {
-    (void)source;
+static int32_t build_schema(struct builder *builder, json_t *value) {
     return RULES_SEQUENCE(builder->rules, WHITESPACE, schema_compile(builder->schemas, value));
 }
 
-static int32_t build_regex(struct builder *builder, json_t *value, const json_t *source) {
-    (void)source;
+static int32_t build_regex(struct builder *builder, json_t *value) {
     if (!json_is_string(value)) {
         return malformed(builder, "regex", "a string");
     }
@@ -39,8 +38,7 @@ static int32_t build_regex(struct builder *builder, json_t *value, const json_t 
     return rules_terminal(builder->rules, language, false, WEIGHT_OF_PATTERN);
 }
 
-static int32_t build_choice(struct builder *builder, json_t *value, const json_t *source) {
-    (void)source;
+static int32_t build_choice(struct builder *builder, json_t *value) {
     struct word *words = compilation_new(builder->compilation, json_array_size(value), sizeof *words);
     size_t count = 0;
     for (; json_is_string(json_array_get(value, count)); count++) {
@@ -52,8 +50,7 @@ static int32_t build_choice(struct builder *builder, json_t *value, const json_t
     return rules_words(builder->rules, words, count, false);
 }
 
-static int32_t build_text(struct builder *builder, json_t *value, const json_t *source) {
-    (void)source;
+static int32_t build_text(struct builder *builder, json_t *value) {
     struct word word = schema_word(value);
     return word.text ? rules_words(builder->rules, &word, 1, false) : malformed(builder, "text", "a string");
 }
@@ -62,21 +59,19 @@ static bool is_below(const json_t *value, int32_t end) {
     return json_is_integer(value) && json_integer_value(value) >= 0 && json_integer_value(value) < end;
 }
 
-static int32_t build_token(struct builder *builder, json_t *value, const json_t *source) {
-    (void)source;
+static int32_t build_token(struct builder *builder, json_t *value) {
     if (!is_below(value, builder->token_count)) {
         return malformed(builder, "token", "the id of one of the model's tokens");
     }
     return rules_token(builder->rules, json_integer_value(value));
 }
 
-static int32_t build_space(struct builder *builder, json_t *value, const json_t *source) {
-    (void)source;
+static int32_t build_space(struct builder *builder, json_t *value) {
     return json_is_true(value) ? WHITESPACE : malformed(builder, "space", "true");
 }
 
-static int32_t build_group(struct builder *builder, json_t *value, const json_t *source) {
-    bool is_sequence = json_object_get(source, "sequence") == value;
+static int32_t build_group(struct builder *builder, json_t *value) {
+    bool is_sequence = json_object_get(builder->source, "sequence") == value;
     size_t count = json_array_size(value);
     if (!json_is_array(value) || count > MAX_BRANCHES) {
         return malformed(builder, is_sequence ? "sequence" : "any_of", "an array of at most 1000 grammars");
@@ -88,9 +83,9 @@ static int32_t build_group(struct builder *builder, json_t *value, const json_t 
     return rules_group(builder->rules, is_sequence ? RULE_SEQUENCE : RULE_CHOICE, children, count);
 }
 
-static int32_t build_repeat(struct builder *builder, json_t *value, const json_t *source) {
-    json_t *min = json_object_get(source, "min");
-    json_t *max = json_object_get(source, "max");
+static int32_t build_repeat(struct builder *builder, json_t *value) {
+    json_t *min = json_object_get(builder->source, "min");
+    json_t *max = json_object_get(builder->source, "max");
     if ((min && !is_below(min, MAX_BRANCHES + 1)) || (max && !is_below(max, UNLIMITED))) {
         return malformed(builder, "repeat", "given whole counts, with a minimum of at most 1000");
     }
@@ -100,7 +95,7 @@ static int32_t build_repeat(struct builder *builder, json_t *value, const json_t
 
 static const struct {
     const char *name;
-    int32_t (*build)(struct builder *builder, json_t *value, const json_t *source);
+    int32_t (*build)(struct builder *builder, json_t *value);
 } FORMS[] = {
     {"schema", build_schema}, {"regex", build_regex},    {"choice", build_choice},
     {"text", build_text},     {"token", build_token},    {"space", build_space},
@@ -115,7 +110,8 @@ static int32_t build(struct builder *builder, const json_t *source) {
         json_t *value = json_object_get(source, FORMS[i].name);
         if (value) {
             builder->depth++;
-            int32_t rule = FORMS[i].build(builder, value, source);
+            builder->source = source;
+            int32_t rule = FORMS[i].build(builder, value);
             builder->depth--;
             return rule;
         }

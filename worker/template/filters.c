@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "template/builtin.h"
-#include "template/casing.h"
 #include "template/format.h"
 #include "template/operators.h"
 #include "template/print.h"
@@ -197,7 +196,7 @@ static struct list keys_of(struct sandbox *sandbox, struct list items, const str
     for (size_t i = 0; i < items.count; i++) {
         struct value key = path ? follow(sandbox, items.items[i], *path, NULL) : items.items[i];
         if (key.kind == VALUE_STRING && !keep_case) {
-            key.string = casing_apply(sandbox, key.string, CASING_LOWER);
+            key.string = string_change_case(sandbox, key.string, CASING_LOWER);
         }
         list_append(sandbox, &keys, key);
     }

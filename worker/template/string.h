@@ -59,3 +59,14 @@ struct string string_strip(struct sandbox *sandbox, struct string string, const 
 
 /* Python's str.isspace. */
 bool character_is_space(int32_t character);
+
+enum casing {
+    CASING_LOWER,
+    CASING_UPPER,
+    CASING_CAPITALIZE,
+    CASING_TITLE,        /* str.title: a word starts after anything that has no case */
+    CASING_TITLE_FILTER, /* Jinja's: a word starts after white space, a hyphen or an opening bracket */
+};
+
+/* Python's changes of case. Each new character is from the user if the one that it replaces was. */
+struct string string_change_case(struct sandbox *sandbox, struct string string, enum casing casing);

@@ -1,6 +1,5 @@
 /* The methods of Python's strings. */
 #include "template/builtin.h"
-#include "template/casing.h"
 #include "template/format.h"
 
 static struct string subject_of(const struct call *call) {
@@ -24,7 +23,7 @@ struct value method_strip(const struct call *call) {
 }
 
 struct value method_change_case(const struct call *call) {
-    return value_string(casing_apply(call->sandbox, subject_of(call), call->variant));
+    return value_string(string_change_case(call->sandbox, subject_of(call), call->variant));
 }
 
 /* Where `part` next occurs. The empty string occurs once between each two characters. */

@@ -1,7 +1,35 @@
 /* The BPE model: turns one word into tokens, none of them special but the unknown token. */
 #pragma once
 
-#include "tokenizer/merges.h"
+#include "base/tokens.h"
+#include "tokenizer/tokenizer_json.h"
+
+struct merge {
+    int32_t left;
+    int32_t right;
+    int32_t result;
+    uint32_t rank; /* the lowest merges first */
+};
+
+struct merges {
+    struct merge *sorted; /* by left token, right token and rank */
+    size_t count;
+    uint32_t *starts; /* [vocabulary size + 1] where each left token's merges begin */
+
+    /* By the last byte of one spelling and the first of the next: whether any merge joins two such. */
+    bool may_join[UINT8_MAX + 1][UINT8_MAX + 1];
+};
+
+/* One thread's working memory for merging. A zeroed one is empty. */
+struct merge_scratch {
+    struct symbol *symbols;
+    size_t symbol_capacity;
+    uint64_t *heap;
+    size_t heap_count;
+    size_t heap_capacity;
+};
+
+void merge_scratch_free(struct merge_scratch *scratch);
 
 enum {
     BPE_QUICK_CHARACTERS = 0x180 /* all that byte-level spelling uses */

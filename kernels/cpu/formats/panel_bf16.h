@@ -88,6 +88,7 @@ ALWAYS_INLINE void pack_groups(const struct weight *matrix, int panel, enum dtyp
         int group = run / matrix->group_runs;
         bool starts_group = run % matrix->group_runs == 0;
         int first = run * RUN_INPUTS;
+        int count = MIN(RUN_INPUTS, matrix->inputs - first);
         for (int column = 0; column < PANEL_WIDTH; column++) {
             const struct tensor *tensor = sources[column].tensor;
             size_t row = sources[column].row;
@@ -97,9 +98,13 @@ ALWAYS_INLINE void pack_groups(const struct weight *matrix, int panel, enum dtyp
             if (starts_group) {
                 pack_scale(header, column, &tensor->quantization, row * groups + group);
             }
-            pack_run(elements, column,
-                     (const char *)tensor->data + dtype_bytes(dtype, row * tensor->row_stride + first),
-                     MIN(RUN_INPUTS, matrix->inputs - first), dtype);
+            const char *from =
+                (const char *)tensor->data + dtype_bytes(dtype, row * tensor->row_stride + first);
+            if (count == RUN_INPUTS) { /* a constant lets its loop unroll */
+                pack_run(elements, column, from, RUN_INPUTS, dtype);
+            } else {
+                pack_run(elements, column, from, count, dtype);
+            }
         }
     }
 }

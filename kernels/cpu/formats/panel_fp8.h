@@ -98,7 +98,8 @@ static void pack_fp8_scale(char *header, int column, const struct quantization *
     ((float *)header)[column] = from->scales[index] * FP8_SHRINK;
 }
 
-static void pack_fp8_run(char *run, int column, const char *from, int count, enum dtype dtype) {
+static inline void pack_fp8_run(char *run, int column, const char *from, int count, enum dtype dtype) {
+    UNROLLED
     for (size_t pair = 0; pair < dtype_bytes(dtype, count) / 2; pair++) {
         memcpy(run + 2 * (pair * PANEL_WIDTH + column), from + 2 * pair, 2);
     }

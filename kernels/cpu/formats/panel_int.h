@@ -187,12 +187,18 @@ static uint32_t spread_nibbles(uint32_t four) {
 }
 
 static inline void pack_int_run(char *run, int column, const char *from, int count, enum dtype dtype) {
-    for (size_t step = 0; step < dtype_bytes(dtype, count) / sizeof(uint32_t); step++) {
+    uint32_t steps[RUN_INPUTS / sizeof(uint32_t)];
+    size_t step_count = dtype_bytes(dtype, count) / sizeof *steps;
+    VECTORISED
+    for (size_t i = 0; i < step_count; i++) {
         uint32_t word;
-        memcpy(&word, from + step * sizeof word, sizeof word);
-        word = dtype == DTYPE_U4 ? spread_nibbles(word & 0xFFFF) | spread_nibbles(word >> 16) << 4
-                                 : word ^ BYTE_BIAS * 0x01010101U;
-        memcpy(run + (step * PANEL_WIDTH + column) * sizeof word, &word, sizeof word);
+        memcpy(&word, from + i * sizeof word, sizeof word);
+        steps[i] = dtype == DTYPE_U4 ? spread_nibbles(word & 0xFFFF) | spread_nibbles(word >> 16) << 4
+                                     : word ^ BYTE_BIAS * 0x01010101U;
+    }
+    UNROLLED
+    for (size_t i = 0; i < step_count; i++) {
+        memcpy(run + (i * PANEL_WIDTH + column) * sizeof *steps, &steps[i], sizeof *steps);
     }
 }
 

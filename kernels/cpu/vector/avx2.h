@@ -43,21 +43,8 @@ ALWAYS_INLINE void vec_store(float *to, vec value) {
     _mm256_storeu_ps(to + HALF_LANES, value.high);
 }
 
-ALWAYS_INLINE vec vec_add(vec left, vec right) {
-    return (vec){_mm256_add_ps(left.low, right.low), _mm256_add_ps(left.high, right.high)};
-}
-
-ALWAYS_INLINE vec vec_sub(vec left, vec right) {
-    return (vec){_mm256_sub_ps(left.low, right.low), _mm256_sub_ps(left.high, right.high)};
-}
-
-ALWAYS_INLINE vec vec_mul(vec left, vec right) {
-    return (vec){_mm256_mul_ps(left.low, right.low), _mm256_mul_ps(left.high, right.high)};
-}
-
-ALWAYS_INLINE vec vec_div(vec left, vec right) {
-    return (vec){_mm256_div_ps(left.low, right.low), _mm256_div_ps(left.high, right.high)};
-}
+#define LANEWISE(left, OPERATOR, right)                                                                      \
+    return ((vec){left.low OPERATOR right.low, left.high OPERATOR right.high})
 
 ALWAYS_INLINE vec vec_max(vec left, vec right) {
     return (vec){_mm256_max_ps(left.low, right.low), _mm256_max_ps(left.high, right.high)};

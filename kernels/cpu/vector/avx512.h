@@ -31,21 +31,7 @@ ALWAYS_INLINE void vec_store(float *to, vec value) {
     _mm512_storeu_ps(to, value);
 }
 
-ALWAYS_INLINE vec vec_add(vec left, vec right) {
-    return _mm512_add_ps(left, right);
-}
-
-ALWAYS_INLINE vec vec_sub(vec left, vec right) {
-    return _mm512_sub_ps(left, right);
-}
-
-ALWAYS_INLINE vec vec_mul(vec left, vec right) {
-    return _mm512_mul_ps(left, right);
-}
-
-ALWAYS_INLINE vec vec_div(vec left, vec right) {
-    return _mm512_div_ps(left, right);
-}
+#define LANEWISE(left, OPERATOR, right) return left OPERATOR right
 
 ALWAYS_INLINE vec vec_max(vec left, vec right) {
     return _mm512_max_ps(left, right);

@@ -46,21 +46,8 @@ static inline void vec_store(float *to, vec value) {
     memcpy(to, &value, sizeof value);
 }
 
-static inline vec vec_add(vec left, vec right) {
-    return left + right;
-}
-
-static inline vec vec_sub(vec left, vec right) {
-    return left - right;
-}
-
-static inline vec vec_mul(vec left, vec right) {
-    return left * right;
-}
-
-static inline vec vec_div(vec left, vec right) {
-    return left / right;
-}
+/* The body of a function that applies one of C's operators to each lane of two vectors. */
+#define LANEWISE(left, OPERATOR, right) return left OPERATOR right
 
 /* left * right + addend, rounded once. */
 static inline vec vec_fma(vec left, vec right, vec addend) {

@@ -7,6 +7,22 @@ enum {
     ALL_LANES = (1 << LANES) - 1
 };
 
+ALWAYS_INLINE vec vec_add(vec left, vec right) {
+    LANEWISE(left, +, right);
+}
+
+ALWAYS_INLINE vec vec_sub(vec left, vec right) {
+    LANEWISE(left, -, right);
+}
+
+ALWAYS_INLINE vec vec_mul(vec left, vec right) {
+    LANEWISE(left, *, right);
+}
+
+ALWAYS_INLINE vec vec_div(vec left, vec right) {
+    LANEWISE(left, /, right);
+}
+
 /* The bits of the first `count` lanes, or of all. */
 ALWAYS_INLINE unsigned first_lanes(int count) {
     return count >= LANES ? ALL_LANES : (1U << count) - 1;

@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-#include "kernels/cpu/huge_pages.h"
+#include "kernels/cpu/arena.h"
 #include "kernels/cpu/weight_pack.h"
 
 enum {

@@ -314,10 +314,6 @@ static json_t *without_member(struct word name) {
     return json_pack("{s:{s%:b}}", "properties", name.text, name.length, false);
 }
 
-static struct word key_of(void *entry) {
-    return (struct word){json_object_iter_key(entry), json_object_iter_key_len(entry)};
-}
-
 /* An object that has the member, and fits `term`. */
 static json_t *with_member(struct word name, json_t *term) {
     return json_pack("{s:s, s:[s%], s:[O]}", "type", "object", "required", name.text, name.length, "allOf",
@@ -341,7 +337,7 @@ static void negate_members(const struct negator *negator) {
     }
     void *entry = json_object_iter(properties);
     if (entry) {
-        struct word name = key_of(entry);
+        struct word name = schema_key(entry);
         json_t *wrong = json_pack("{s:{s%:O}}", "properties", name.text, name.length,
                                   negate(negator, json_object_iter_value(entry)));
         add(negator, with_member(name, schema_keep(negator->compiler, wrong)));
@@ -357,7 +353,7 @@ static void negate_dependencies(const struct negator *negator, json_t *dependenc
         json_t *needed = json_object_iter_value(entry);
         needed =
             json_is_array(needed) ? schema_keep(compiler, json_pack("{s:O}", "required", needed)) : needed;
-        add(negator, with_member(key_of(entry), negate(negator, needed)));
+        add(negator, with_member(schema_key(entry), negate(negator, needed)));
     }
 }
 
@@ -434,7 +430,7 @@ static void add_dependencies(struct schema_compiler *compiler, json_t *condition
                              const struct schema_node *cause) {
     for (void *entry = json_object_iter(dependencies); entry && !compiler->compilation->failed;
          entry = json_object_iter_next(dependencies, entry)) {
-        struct word name = key_of(entry);
+        struct word name = schema_key(entry);
         json_t *needed = json_object_iter_value(entry);
         for (size_t i = 0;
              i < json_array_size(needed) && compilation_spend(compiler->compilation, 200 + name.length);

@@ -41,8 +41,7 @@ static struct language allowed_keys(struct schema_compiler *compiler, struct ter
 static struct dfa key_pattern(struct schema_compiler *compiler, json_t *term, void *entry,
                               enum regex_mode mode) {
     schema_locate_errors(compiler, term, "patternProperties");
-    struct word pattern = {json_object_iter_key(entry), json_object_iter_key_len(entry)};
-    return schema_pattern(compiler, pattern, mode);
+    return schema_pattern(compiler, schema_key(entry), mode);
 }
 
 /* A key, a colon and a value. */
@@ -104,7 +103,7 @@ static struct dfa without_names(struct compilation *compilation, struct dfa keys
     struct word *names = compilation_new(compilation, json_object_size(declared), sizeof *names);
     size_t count = 0;
     for (void *entry = json_object_iter(declared); entry; entry = json_object_iter_next(declared, entry)) {
-        names[count++] = (struct word){json_object_iter_key(entry), json_object_iter_key_len(entry)};
+        names[count++] = schema_key(entry);
     }
     return dfa_combine(compilation, keys, IN_FIRST_ONLY, dfa_of_words(compilation, names, count));
 }
@@ -259,8 +258,7 @@ static void add_names(struct object_plan *object_plan, const json_t *schema, con
     void *entry = json_object_iter(listed);
     for (size_t i = 0; entry || i < json_array_size(listed);
          i++, entry = json_object_iter_next(listed, entry)) {
-        struct word name = entry ? (struct word){json_object_iter_key(entry), json_object_iter_key_len(entry)}
-                                 : schema_word(json_array_get(listed, i));
+        struct word name = entry ? schema_key(entry) : schema_word(json_array_get(listed, i));
         if (!compilation_spend(object_plan->compiler->compilation, 30 + name.length / 4)) {
             return;
         }

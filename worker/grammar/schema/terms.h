@@ -161,3 +161,8 @@ struct dfa schema_pattern(struct schema_compiler *compiler, struct word pattern,
 void schema_restrict(struct schema_compiler *compiler, struct language *language,
                      enum combination combination, struct dfa dfa);
 bool schema_language_has(struct schema_compiler *compiler, struct language language, struct word word);
+
+/* Of an object's iterator. */
+static inline struct word schema_key(void *entry) {
+    return (struct word){json_object_iter_key(entry), json_object_iter_key_len(entry)};
+}
