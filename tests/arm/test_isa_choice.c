@@ -1,4 +1,4 @@
-/* Without this, the other tests would pass on the portable path alone. The argument names the path that the
+/* Without this, the other tests would pass on the portable ISA alone. The argument names the ISA that the
  * emulated processor must take. */
 #include <stdio.h>
 #include <stdlib.h>

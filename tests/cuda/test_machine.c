@@ -439,7 +439,7 @@ static void the_self_test_follows_the_settings(void **state) {
     assert_string_equal(run_self_test_with(&BF16, config, &settings).message, "");
 }
 
-/* With one processor, a task folds its own splits; with many, each split is a task. */
+/* With one SM, a task merges its own splits; with many, each split is a task. */
 static void bits_do_not_depend_on_how_attention_is_spread(void **state) {
     (void)state;
     emulated.processors = 1;

@@ -57,7 +57,7 @@ struct pool_case {
     int block_count;
     int layer; /* that attends */
     struct norm norm;
-    int input_widths[MOST_INPUTS]; /* only qkv, or the four activations of struct latent */
+    int input_widths[MOST_INPUTS]; /* only qkv, or the four activations of struct mla */
     struct activation *inputs[MOST_INPUTS];
     struct activation *queries;
     struct activation *out;

@@ -28,7 +28,7 @@ struct attention_case {
     struct kv_shape shape; /* it also runs with blocks of 16 */
     const struct cast *cast;
     int window;
-    int unturned;  /* elements of each head that is not latent */
+    int unturned;  /* elements of each head without MLA */
     int steepened; /* how many times the usual scale is doubled */
     int enlarged;  /* how many times keys and values are doubled, and the scale halved */
     bool norms_queries;
@@ -54,7 +54,7 @@ struct scene {
     int out_width;
     int rope_width;
     int row_width;
-    int input_widths[MOST_INPUTS]; /* a row's parts: only qkv, or the three of struct latent */
+    int input_widths[MOST_INPUTS]; /* a row's parts: only qkv, or the three of struct mla */
     const float
         *values; /* [positions][row_width], then the RoPE table: sequences differ by where they start */
     int32_t blocks[SEQUENCE_COUNT * TABLE_BLOCKS];

@@ -39,7 +39,7 @@ uint64_t check_row_variants(const struct subject *subject);
 /* As check_attention: with windows, head norms, and heads that turn in part or not at all. */
 uint64_t check_attention_variants(const struct subject *subject);
 
-/* As check_attention: mla_store_kv, and attend over a latent pool. */
+/* As check_attention: mla_store_kv, and attend over an MLA pool. */
 uint64_t check_mla_attention(const struct subject *subject);
 
 /* As the three checks of attention, over FP8 pools: with every rounding, saturation, and what is not finite.

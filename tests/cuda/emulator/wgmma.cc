@@ -1,5 +1,5 @@
-/* wgmma, as the PTX manual defines it. A product is worked out at its wait. Until then its sums hold NaN, and
- * its tile may not change. */
+/* wgmma, as the PTX manual defines it. An MMA is computed at its wait. Until then its sums hold NaN, and its
+ * tile may not change. */
 #include <vector>
 
 #include "tests/cuda/emulator/machine_state.h"
@@ -12,7 +12,7 @@ constexpr int ROW_BYTES = 128;
 
 struct pending_mma : wgmma_operands {
     int group;
-    bool takes_before; /* rather than what an earlier product of this wait leaves */
+    bool takes_before; /* rather than what an earlier MMA of this wait leaves */
     float before[MOST_GROUPS][4];
     uint32_t fragments[MOST_GROUPS][2];
 };

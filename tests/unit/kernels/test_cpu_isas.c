@@ -1,5 +1,5 @@
-/* Every path that this processor runs passes the checks, with the same bits as on every other machine.
- * A change to a pinned hash changes answers: workers before and after it cannot resume each other's exactly.
+/* Every ISA that this processor runs passes the checks, with the same bits as on every other machine. A
+ * change to a pinned hash changes answers: workers before and after it cannot resume each other's exactly.
  * tests/cuda/test_arithmetic.c then asks for a new version of the kernels, by which they notice. */
 #include <fenv.h>
 #include <float.h>
@@ -12,7 +12,7 @@
 #include "tests/support/cpu_subject.h"
 #include "tests/support/trial.h"
 
-/* Each path gets its own number of threads, so the hash pins that too. */
+/* Each ISA gets its own number of threads, so the hash pins that too. */
 static void check_every_isa(uint64_t (*check)(const struct subject *subject), uint64_t pinned) {
     for (int i = 0; cpu_isa_name(i); i++) {
         struct cpu_settings settings = {.threads = 1 + i, .isa = cpu_isa_name(i)};

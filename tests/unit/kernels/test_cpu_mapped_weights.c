@@ -1,4 +1,4 @@
-/* The checks of every back end, with matrices that are borrowed and never packed. */
+/* The checks of every back end, with matrices that are mapped and never packed. */
 #include <string.h>
 
 #include "base/memory.h"
