@@ -136,12 +136,13 @@ static void poll_jobs(void *context) {
 }
 
 bool job_client_open(struct job_client *client, const struct kafka_link *link,
-                     const struct job_handler *handler, void *context, struct error *error) {
+                     const struct reply_topic *shared, const struct job_handler *handler, void *context,
+                     struct error *error) {
     static const struct loss_handler loss_handler = {
         .has_read_until = has_read_until, .on_lost = on_lost, .on_blind = on_blind};
     *client = (struct job_client){.link = link, .handler = handler, .context = context};
     client->losses = loss_watch_new(link->settings, &loss_handler, client);
-    return reply_consumer_open(&client->replies, link, on_reply, client, error);
+    return reply_consumer_open(&client->replies, link, shared, on_reply, client, error);
 }
 
 static void free_job(void *argument) {

@@ -61,10 +61,11 @@ struct job_client {
     int64_t recalled_since_ms;
 };
 
-/* The link has a producer, and outlives the client, as does the handler. Call job_client_close whatever the
- * result. That forgets every job. */
+/* The link has a producer, and outlives the client, as does the handler. `shared` is as reply_consumer_open
+ * takes it. Call job_client_close whatever the result. That forgets every job. */
 bool job_client_open(struct job_client *client, const struct kafka_link *link,
-                     const struct job_handler *handler, void *context, struct error *error);
+                     const struct reply_topic *shared, const struct job_handler *handler, void *context,
+                     struct error *error);
 void job_client_close(struct job_client *client);
 
 /* Blocks, and looks in the requests topic for the jobs that a bulk client has published since a time of

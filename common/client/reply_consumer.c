@@ -15,6 +15,9 @@ enum {
     HEARTBEAT_LIFE_MS = 3 * HEARTBEAT_EVERY_MS
 };
 
+/* Where a whole topic is read. The four of the tokens topic then have librdkafka's usual 64 MiB together. */
+static const char PARTITION_QUEUE_KIB[] = "16384";
+
 const struct reply_topic BATCH_REPLIES = {.suffix = "batch", .partitions = 8};
 const struct reply_topic GATEWAY_REPLIES = {.suffix = "gateways", .partitions = 32, .has_heartbeats = true};
 
@@ -34,10 +37,13 @@ static void on_message(void *context, const struct kafka_message *message) {
 }
 
 bool reply_consumer_open(struct reply_consumer *replies, const struct kafka_link *link,
-                         reply_handler *on_record, void *context, struct error *error) {
-    static const char *const properties[] = {"queued.max.messages.kbytes", "16384", NULL}; /* a partition */
-    *replies = (struct reply_consumer){.link = link, .on_record = on_record, .context = context};
-    replies->consumer = consumer_new(link, properties, false, error);
+                         const struct reply_topic *shared, reply_handler *on_record, void *context,
+                         struct error *error) {
+    static const char *const one_partition[] = {NULL};
+    static const char *const many_partitions[] = {"queued.max.messages.kbytes", PARTITION_QUEUE_KIB, NULL};
+    *replies = (struct reply_consumer){
+        .link = link, .shared_topic = shared, .on_record = on_record, .context = context};
+    replies->consumer = consumer_new(link, shared ? one_partition : many_partitions, false, error);
     return replies->consumer;
 }
 
@@ -162,8 +168,9 @@ static bool find_span(struct reply_consumer *replies, int32_t partition, struct 
     return span->is_known;
 }
 
-bool reply_consumer_share(struct reply_consumer *replies, const struct reply_topic *topic, const char *name,
-                          int32_t partition, struct error *error) {
+bool reply_consumer_share(struct reply_consumer *replies, const char *name, int32_t partition,
+                          struct error *error) {
+    const struct reply_topic *topic = replies->shared_topic;
     const struct kafka_link *link = replies->link;
     replies->topic = memory_format("%s.%s", link->topics[TOPIC_TOKENS], topic->suffix);
     if (!topics_ensure_replies(producer_client(link->producer), replies->topic, topic->partitions, error)) {
@@ -257,7 +264,8 @@ static void on_fallback_failure(void *context, const struct error *error) {
 
 static void open_fallback(struct reply_consumer *replies) {
     static const char *const lazily[] = {
-        "fetch.min.bytes", "524288", "fetch.wait.max.ms", "500", "queued.max.messages.kbytes", "16384", NULL};
+        "fetch.min.bytes",   "524288", "fetch.wait.max.ms", "500", "queued.max.messages.kbytes",
+        PARTITION_QUEUE_KIB, NULL};
     replies->fallback_link = *replies->link;
     replies->fallback_link.on_failure = on_fallback_failure;
     replies->fallback_link.context = replies;

@@ -42,6 +42,7 @@ struct reply_consumer {
     int32_t partition;
 
     const struct kafka_link *link;
+    const struct reply_topic *shared_topic;
     reply_handler *on_record;
     void *context;
     struct subscription *shared;
@@ -56,9 +57,11 @@ struct reply_consumer {
     bool is_fallback_denied;
 };
 
-/* Call reply_consumer_close whatever the result, before the link's. */
+/* It is to read a partition of `shared`, or if that is NULL the addresses that it will follow. Call
+ * reply_consumer_close whatever the result, before the link's. */
 bool reply_consumer_open(struct reply_consumer *replies, const struct kafka_link *link,
-                         reply_handler *on_record, void *context, struct error *error);
+                         const struct reply_topic *shared, reply_handler *on_record, void *context,
+                         struct error *error);
 void reply_consumer_close(struct reply_consumer *replies);
 
 /* Adds an address. With the `id` of the only job that is wanted,
@@ -66,10 +69,10 @@ void reply_consumer_close(struct reply_consumer *replies);
 bool reply_consumer_follow(struct reply_consumer *replies, struct reply_address address,
                            enum reply_start start, const char *id, struct error *error);
 
-/* Takes a partition of a shared topic, from now on, and creates the topic if need be. That is `partition` if
- * it exists. If the topic comes back with fewer partitions, it takes another. */
-bool reply_consumer_share(struct reply_consumer *replies, const struct reply_topic *topic, const char *name,
-                          int32_t partition, struct error *error);
+/* Takes a partition of the shared topic, from now on, and creates the topic if need be. That is `partition`
+ * if it exists. If the topic comes back with fewer partitions, it takes another. */
+bool reply_consumer_share(struct reply_consumer *replies, const char *name, int32_t partition,
+                          struct error *error);
 
 /* These two make the reading of the shared topic begin early enough for older jobs. The first is false if the
  * log no longer has that offset; the second takes a time by the brokers' clock. */

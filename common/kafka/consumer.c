@@ -225,13 +225,22 @@ static void run_check(void *argument) {
     struct consumer *consumer = argument;
     struct subscription *subscription;
     STAILQ_FOREACH (subscription, &consumer->subscriptions, in_consumer) {
-        if (!subscription->check.is_skipped) {
-            check_topic(subscription);
+        if (subscription->check.is_skipped) {
+            continue;
         }
-        if (!subscription->check.is_skipped && subscription->check.partition_count == TOPIC_UNREACHABLE) {
-            return;
+        check_topic(subscription);
+        if (subscription->check.partition_count == TOPIC_UNREACHABLE) {
+            return; /* the others would only wait as long */
         }
     }
+}
+
+/* What has been read is not read again, unless the position is past the end: then it is another log's. */
+static void skip_to_start(struct subscription *subscription, int32_t partition) {
+    struct cursor *cursor = find_cursor(subscription, partition);
+    int64_t end = subscription->check.ends[partition];
+    int64_t start = subscription->check.starts[partition] < 0 ? end : subscription->check.starts[partition];
+    restart_cursor(cursor, cursor->position <= end ? MAX(cursor->position, start) : start);
 }
 
 static void apply_check(struct subscription *subscription) {
@@ -252,11 +261,7 @@ static void apply_check(struct subscription *subscription) {
             subscription_add(subscription, partition, RD_KAFKA_OFFSET_BEGINNING);
         }
         if (subscription->check.starts && consumer->check.is_complete) {
-            struct cursor *cursor = find_cursor(subscription, partition);
-            int64_t end = subscription->check.ends[partition];
-            int64_t start = subscription->check.starts[partition];
-            restart_cursor(cursor,
-                           MAX(start < 0 ? end : start, cursor->position <= end ? cursor->position : 0));
+            skip_to_start(subscription, partition);
         }
     }
     if (has_changed) {

@@ -160,7 +160,7 @@ static void on_lost(void *context, int64_t number) {
     }
 }
 
-/* After a write has failed, another could only bury the torn row. */
+/* After a failed write no row may follow, since only the last one may be torn. */
 static void end_job(struct pass *pass, int64_t number) {
     struct error error;
     job_client_forget(bulk_client_job(&pass->client, number));

@@ -1,4 +1,4 @@
-/* Words for a column that is not there. */
+/* The error for a column that the input lacks. */
 #pragma once
 
 #include <jansson.h>

@@ -251,7 +251,8 @@ static bool differ_only_in_space(const json_t *left, const json_t *right) {
     }
 }
 
-/* Read so, a row with a space outside a cell's quotes has other cells, and then those of `sheet` count. */
+/* Read so, a row with a space outside a cell's quotes has other cells, and then those of `csv_reader` count.
+ */
 json_t *csv_reader_exact_cells(const struct csv_reader *csv_reader) {
     json_t *cells = json_array();
     struct csv_parser parser;

@@ -30,7 +30,7 @@ struct input {
     struct csv_reader csv_reader; /* of a CSV file */
     struct cells cells;           /* of the latest row */
     struct buffer salvaged;       /* what they borrow, if that is no valid JSON */
-    struct kept kept;
+    struct kept_columns kept;
     int64_t taken_count;
     struct input_survey survey;
 };

@@ -29,7 +29,7 @@ void input_rewind(struct input *input);
  * since the file was opened. */
 bool input_next(struct input *input, int64_t *line, struct error *error);
 
-/* Adds that line's jobs to an empty list. The label is filled for a bad line too. */
+/* Adds that line's jobs to an empty list. `line_info` is filled for a bad line too. */
 bool input_compose(struct input *input, struct line_jobs *jobs, struct line_info *line_info,
                    const char *run_name, struct error *error);
 

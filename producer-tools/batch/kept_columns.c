@@ -12,8 +12,8 @@ enum {
     MAX_NAME_BYTES = 1024,
 };
 
-struct kept kept_columns_start(const struct batch_settings *settings) {
-    struct kept kept = {settings, json_object()};
+struct kept_columns kept_columns_start(const struct batch_settings *settings) {
+    struct kept_columns kept = {settings, json_object()};
     for (size_t i = 0; i < json_array_size(settings->keep); i++) {
         json_object_set_new(kept.names, json_string_value(json_array_get(settings->keep, i)), json_false());
     }
@@ -22,7 +22,7 @@ struct kept kept_columns_start(const struct batch_settings *settings) {
 }
 
 /* A repeated name gets a number, as in pandas: a, a.1, a.2. */
-static void survey_header(struct kept *kept, const struct csv_reader *csv_reader) {
+static void survey_header(struct kept_columns *kept, const struct csv_reader *csv_reader) {
     struct buffer name = {0};
     for (size_t i = json_object_size(kept->names); i < csv_reader_width(csv_reader); i++) {
         const char *cell = json_string_value(json_array_get(csv_reader->header, i));
@@ -38,7 +38,7 @@ static void survey_header(struct kept *kept, const struct csv_reader *csv_reader
     buffer_free(&name);
 }
 
-static void survey_members(struct kept *kept, const struct json_slice *object) {
+static void survey_members(struct kept_columns *kept, const struct json_slice *object) {
     struct buffer name = {0};
     for (struct json_slice_cursor cursor = {.container = object};
          !kept->fault.code && json_slice_next(&cursor);) {
@@ -57,7 +57,7 @@ static void survey_members(struct kept *kept, const struct json_slice *object) {
 }
 
 /* A line may lack a column, but one that all lines lack is misspelt. */
-static void survey_given(struct kept *kept, const struct cells *cells) {
+static void survey_given(struct kept_columns *kept, const struct cells *cells) {
     const char *name;
     json_t *seen;
     json_object_foreach (kept->names, name, seen) {
@@ -68,7 +68,7 @@ static void survey_given(struct kept *kept, const struct cells *cells) {
     }
 }
 
-void kept_columns_scan(struct kept *kept, const struct cells *cells) {
+void kept_columns_scan(struct kept_columns *kept, const struct cells *cells) {
     if (!kept->settings->keep_all) {
         survey_given(kept, cells);
     } else if (cells->csv_reader) {
@@ -78,11 +78,11 @@ void kept_columns_scan(struct kept *kept, const struct cells *cells) {
     }
 }
 
-bool kept_columns_want_rows(const struct kept *kept) {
+bool kept_columns_want_rows(const struct kept_columns *kept) {
     return kept->settings->keep_all || kept->unseen_count > 0;
 }
 
-bool kept_columns_check(const struct kept *kept, struct error *error) {
+bool kept_columns_check(const struct kept_columns *kept, struct error *error) {
     const char *name;
     json_t *seen;
     json_object_foreach (kept->names, name, seen) {
@@ -105,7 +105,7 @@ static bool append_cell(struct buffer *out, const struct csv_reader *csv_reader,
     return is_sound;
 }
 
-bool kept_columns_append(struct buffer *out, const struct kept *kept, const struct cells *cells,
+bool kept_columns_append(struct buffer *out, const struct kept_columns *kept, const struct cells *cells,
                          struct error *error) {
     if (kept->settings->keep_all && !cells->csv_reader) {
         job_line_append_value(out, &cells->object);

@@ -16,7 +16,7 @@ struct line_info {
     struct responder *responder;
 };
 
-/* As responder_begin. The response's id is `run_name` and the label's line. */
+/* As responder_begin. The response's id is `run_name` and the line's number. */
 void line_info_begin_responder(struct responder *responder, const struct line_info *line_info,
                                const struct endpoint *endpoint, struct parsed_request *parsed_request,
                                const char *run_name);
@@ -37,7 +37,7 @@ struct line_jobs {
 struct buffer *line_jobs_add(struct line_jobs *jobs);
 void line_jobs_free(struct line_jobs *jobs);
 
-/* The number that a job client knows a job by. That of a line's first job is the line. */
+/* The number that the bulk client knows a job by. That of a line's first job is the line. */
 int64_t job_number(int64_t line, size_t place);
 int64_t job_number_line(int64_t number);
 size_t job_number_place(int64_t number);

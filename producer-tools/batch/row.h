@@ -25,7 +25,7 @@ enum row_kind {
     ROW_ERROR,
 };
 
-/* Appends the row and its newline, from the results of the line's jobs. Once for a label.
+/* Appends the row and its newline, from the results of the line's jobs. Once for a line.
  * Unless it is an answer's, `cause` gets its line and error, for a message. */
 enum row_kind row_write(struct buffer *out, struct error *cause, const struct row_style *style,
                         const struct line_info *line_info, const struct result *results, size_t count);

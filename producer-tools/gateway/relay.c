@@ -183,8 +183,8 @@ bool relay_open(struct relay *relay, struct error *error) {
     rd_kafka_t *client = producer_client(link->producer);
     if (!session_connect(client, link->settings, error) ||
         !topics_ensure(client, link->settings->namespace, kinds, COUNT_OF(kinds), error) ||
-        !job_client_open(&relay->client, link, &handler, relay, error) ||
-        !reply_consumer_share(&relay->client.replies, &GATEWAY_REPLIES, NULL, -1, error)) {
+        !job_client_open(&relay->client, link, &GATEWAY_REPLIES, &handler, relay, error) ||
+        !reply_consumer_share(&relay->client.replies, NULL, -1, error)) {
         return false;
     }
     job_client_start(&relay->client);

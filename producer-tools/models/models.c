@@ -47,13 +47,31 @@ static bool read_registry(struct registry *registry, struct session *session, st
 }
 
 /* A namespace without topics has no models, and is given no topic to say so. */
-static bool load_registry(struct registry *registry, struct session *session, bool is_changing,
-                          struct error *error) {
+static bool load_registry(struct registry *registry, struct session *session, rd_kafka_t *client,
+                          bool is_changing, struct error *error) {
     const char *namespace = session->link.settings->namespace;
-    if (!namespace_exists(session_client(session), namespace)) {
-        return !is_changing || namespace_explain_missing(session_client(session), namespace, error);
+    if (!namespace_exists(client, namespace)) {
+        return !is_changing || namespace_explain_missing(client, namespace, error);
     }
-    return session_ensure_topic(session, TOPIC_MODELS, error) && read_registry(registry, session, error);
+    return topics_ensure(client, namespace, &(enum topic_kind){TOPIC_MODELS}, 1, error) &&
+           read_registry(registry, session, error);
+}
+
+/* Without a producer, so that it needs no right to write. */
+static bool list(struct registry *registry, const struct common_settings *settings, bool as_json,
+                 struct error *error) {
+    struct session session = {0};
+    rd_kafka_t *client = kafka_client_new(&settings->kafka, RD_KAFKA_CONSUMER, NULL, 0, error);
+    if (!client) {
+        return false;
+    }
+    bool listed = session_connect(client, &settings->kafka, error) &&
+                  session_open(&session, &settings->kafka, NULL, error) &&
+                  load_registry(registry, &session, client, false, error) &&
+                  model_list_print(registry, client, settings, as_json, error);
+    session_close(&session);
+    kafka_client_free(client);
+    return listed;
 }
 
 static bool store(struct session *session, const struct model_change *change, struct error *error) {
@@ -68,9 +86,19 @@ static bool store(struct session *session, const struct model_change *change, st
     return stored;
 }
 
+static bool apply(struct registry *registry, struct model_change *change, const struct kafka_settings *kafka,
+                  struct error *error) {
+    struct session session = {.written_kind = TOPIC_MODELS};
+    bool applied = session_open(&session, kafka, &ONE_OFF_WRITES, error) &&
+                   load_registry(registry, &session, session_client(&session), true, error) &&
+                   model_change_plan(change, registry, error) && store(&session, change, error);
+    session_close(&session);
+    return applied;
+}
+
 static bool run(const struct invocation *invocation, struct error *error) {
     const struct options *options = &invocation->options;
-    const struct kafka_settings *kafka = &invocation->common.kafka;
+    bool as_json = json_is_true(options_value(options, "json"));
     bool unset = json_is_true(options_value(options, "unset"));
     struct model_change change = {0};
     if ((options->arguments.count > 0 || unset) &&
@@ -78,18 +106,10 @@ static bool run(const struct invocation *invocation, struct error *error) {
         return false;
     }
     struct registry registry = {0};
-    struct session session = {0};
-    bool done = session_open(&session, kafka, &ONE_OFF_WRITES, error) &&
-                load_registry(&registry, &session, change.verb, error);
-    if (done && change.verb) {
-        done = model_change_plan(&change, &registry, error) && store(&session, &change, error);
-    } else if (done) {
-        done = model_list_print(&registry, session_client(&session), &invocation->common,
-                                json_is_true(options_value(options, "json")), error);
-    }
+    bool done = change.verb ? apply(&registry, &change, &invocation->common.kafka, error)
+                            : list(&registry, &invocation->common, as_json, error);
     model_change_free(&change);
     registry_free(&registry);
-    session_close(&session);
     return done;
 }
 

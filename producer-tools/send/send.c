@@ -127,7 +127,7 @@ static bool prepare(struct sending *sending, const struct kafka_settings *kafka,
     sending->follower.id = json_string_value(json_object_get(sending->job, "id"));
     return session_open(session, kafka, &ONE_OFF_WRITES, error) &&
            namespace_await(session_client(session), kafka->namespace, sending->deadline_ms, error) &&
-           job_client_open(&sending->client, &session->link, &handler, sending, error) &&
+           job_client_open(&sending->client, &session->link, NULL, &handler, sending, error) &&
            session_ensure_topic(session, TOPIC_TOKENS, error) && follow_replies(sending, error) &&
            session_ensure_topic(session, TOPIC_REQUESTS, error);
 }

@@ -85,9 +85,8 @@ bool bulk_client_open(struct bulk_client *client, const struct bulk_settings *se
     return session_open(session, settings->kafka, &options, error) &&
            namespace_await(session_client(session), namespace, 0, error) &&
            topics_ensure(session_client(session), namespace, kinds, COUNT_OF(kinds), error) &&
-           job_client_open(&client->jobs, &session->link, &handler, client, error) &&
-           reply_consumer_share(&client->jobs.replies, &BATCH_REPLIES, client->prefix,
-                                settings->reply_partition, error);
+           job_client_open(&client->jobs, &session->link, &BATCH_REPLIES, &handler, client, error) &&
+           reply_consumer_share(&client->jobs.replies, client->prefix, settings->reply_partition, error);
 }
 
 void bulk_client_close(struct bulk_client *client) {

@@ -13,9 +13,17 @@ const struct producer_options ONE_OFF_WRITES = {.linger_ms = "0", .is_quiet = tr
 
 static void on_failure(void *context, const struct error *error) {
     struct session *session = context;
-    if (!session->has_failed) {
-        session->has_failed = true;
-        session->failure = *error;
+    if (session->has_failed) {
+        return;
+    }
+    session->has_failed = true;
+    session->failure = *error;
+    /* A user who may write no topic at all gets no producer id, which is fatal to the client. */
+    char cause[1];
+    if (session->link.producer && rd_kafka_fatal_error(session_client(session), cause, sizeof cause) ==
+                                      RD_KAFKA_RESP_ERR_CLUSTER_AUTHORIZATION_FAILED) {
+        kafka_client_lacks_right(&session->failure, "Write", "topic",
+                                 session->link.topics[session->written_kind]);
     }
 }
 
@@ -93,6 +101,7 @@ bool session_flush(struct session *session, enum topic_kind kind, struct error *
     size_t size = producer_unacknowledged(link->producer).bytes;
     int64_t began_ms = clock_monotonic_ms();
     bool is_noted = false;
+    session->written_kind = kind;
     session->refusal = RD_KAFKA_RESP_ERR_NO_ERROR;
     while (producer_unacknowledged(link->producer).records > 0 && !session->refusal) {
         int64_t waited_ms = clock_monotonic_ms() - began_ms;

@@ -5,11 +5,12 @@
 #include "client/timeouts.h"
 #include "kafka/producer.h"
 
-/* Zeroed before session_open. */
+/* Zeroed before session_open, but perhaps for `written_kind`. */
 struct session {
     struct kafka_link link;
-    struct outbox *outbox;       /* for cancels, and other records that are no jobs */
-    rd_kafka_resp_err_t refusal; /* the latest of those, for session_flush to explain */
+    struct outbox *outbox;        /* for cancels, and other records that are no jobs */
+    rd_kafka_resp_err_t refusal;  /* the latest of those, for session_flush to explain */
+    enum topic_kind written_kind; /* what a missing right is blamed on; at first the requests */
     struct watch *tick;
     bool has_failed;
     struct error failure;

@@ -152,7 +152,7 @@ static bool tail_one(struct tailing *tailing, struct error *error) {
 
 static bool start_reading(struct tailing *tailing, const struct kafka_settings *kafka, struct error *error) {
     if (!session_open(&tailing->session, kafka, NULL, error) ||
-        !reply_consumer_open(&tailing->replies, &tailing->session.link, on_reply, tailing, error)) {
+        !reply_consumer_open(&tailing->replies, &tailing->session.link, NULL, on_reply, tailing, error)) {
         return false;
     }
     rd_kafka_t *client = consumer_client(tailing->replies.consumer);

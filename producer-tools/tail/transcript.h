@@ -15,7 +15,7 @@ struct transcript {
     size_t chunk_capacity;
     struct map chunk_of_label;
     struct map in_reasoning; /* the labels of the streams that are in their reasoning */
-    int64_t due_ms;          /* when the passages get their turn */
+    int64_t due_ms;          /* when the chunks are written */
 };
 
 void transcript_add(struct transcript *transcript, const struct stream_record *record);

@@ -227,6 +227,18 @@ def test_a_command_names_the_right_that_it_lacks(tenant, broker):
         assert (command.finish().status, words in command.err) == (1, True), command.err
 
 
+def test_listing_the_models_needs_no_right_to_write(tenant, broker, worker, guarded_redis):
+    writing = tenant.right("Write", "topic", "models")
+    broker.revoke("operator", writing)
+    listed = tenant.start("operator", "models", "--redis", guarded_redis.url("sluice"))
+    refused = tenant.run("operator", "models", "default", MODEL_NAME)
+    listed.finish()
+    broker.grant("operator", writing)
+    assert (listed.status, MODEL_NAME in listed.out) == (0, True), listed.err
+    assert refused.status == 1
+    assert f"topic {writing.name}: grant this user the right to Write" in refused.err
+
+
 def test_batch_and_a_gateway_end_jobs_whose_replies_workers_may_not_write(tenant, broker, worker, tmp_path):
     replies = tenant.right("Write", "topic", "tokens.*")
     broker.revoke("worker", replies)

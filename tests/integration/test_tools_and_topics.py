@@ -3,11 +3,13 @@
 import json
 import re
 import signal
+from contextlib import closing
 
 import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 from support.batch_files import Files, numbered
+from support.client import Client
 from support.command import Sluice
 from support.jobs import forced, sampled
 from support.operations import add_partitions, delete_records, delete_topic, recreate_topic
@@ -116,6 +118,20 @@ def test_the_tools_go_on_when_their_topics_are_made_again(build, sluice, stack, 
     recreate_topic(client, "tokens", 4)
     assert sluice.run("send", "--id", "later", *SHORT, "Hi").status == 0
     tail.wait_for_out("[later")
+
+
+def test_batch_makes_the_requests_topic_again_if_nobody_does(sluice, stack, stand_in, tmp_path):
+    files = Files(tmp_path).holding(numbered(2))
+    command = sluice.start(*files.command("--window", "1"))
+    jobs = batch_jobs(stand_in, 1)
+    delete_topic(stack.client, "requests")
+    wait_until(lambda: "requests" not in stack.client.topics(), "the topic to go")
+    stand_in.answer(jobs)
+    wait_until(lambda: "requests" in stack.client.topics(), "the topic")
+    with closing(Client(stack.kafka.address, stack.namespace, lambda: None)) as client:
+        later = StandIn(client, stack.kafka.address)
+        later.answer(later.jobs(1))
+    assert (command.finish().status, texts(files)) == (0, ["p1", "p2"]), command.err
 
 
 def test_batch_publishes_again_just_what_retention_took_from_the_requests(sluice, stack, stand_in, tmp_path):
