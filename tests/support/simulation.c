@@ -92,6 +92,7 @@ static void assert_cached(void *context, const void *hash, size_t size, void *va
 void simulation_free(struct simulation *simulation) {
     for (int i = 0; i < SIMULATED_HOLDS; i++) {
         scheduler_remove_hold(simulation->scheduler, &simulation->holds[i]);
+        block_table_free(&simulation->holds[i].table);
     }
     assert_int_equal(block_pool_active(simulation->pool), 0);
     /* Only group 0 has events. */
@@ -152,6 +153,7 @@ void simulation_remove(struct simulation *simulation, struct simulated_sequence 
 
 void simulation_hold(struct simulation *simulation, struct hold *hold, const struct tokens *tokens) {
     scheduler_remove_hold(simulation->scheduler, hold);
+    block_table_free(&hold->table);
     *hold = (struct hold){.priority = simulation->priority};
     scheduler_add_hold(simulation->scheduler, hold);
     block_table_gather(&hold->table, simulation->pool, tokens->ids,

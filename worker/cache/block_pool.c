@@ -6,7 +6,6 @@
 
 #include "base/map.h"
 #include "base/memory.h"
-#include "cache/host_tier.h"
 
 enum block_state {
     BLOCK_UNCACHED,
@@ -25,6 +24,22 @@ struct block {
     struct buffer salt;         /* if cached, and the first of a prefix */
 };
 
+struct host_block {
+    TAILQ_ENTRY(host_block) link;
+    struct block_key key;
+};
+
+/* The host tier (swap space). It is zeroed if there is none. */
+struct host_tier {
+    struct host_block *blocks; /* [block_count] untouched from `used_count` on */
+    int block_count;
+    int used_count;
+    TAILQ_HEAD(, host_block) lru; /* the next to be replaced first */
+    struct map index;             /* by key */
+    struct block_copier copier;
+    int32_t *tokens; /* [the pool's block_count][block_size] of cached blocks, for this tier's events */
+};
+
 struct block_pool {
     struct block *blocks; /* [block_count] untouched from `used_count` on, so they cost no memory */
     int block_count;
@@ -36,10 +51,7 @@ struct block_pool {
     struct map index;                              /* the cached blocks, by key */
     cache_listener *listener;
     void *context;
-
-    struct host_tier *host; /* NULL without one, as are the next two */
-    struct block_copier copier;
-    int32_t *tokens; /* [block_count][block_size] of cached blocks, for the host tier's events */
+    struct host_tier host;
 };
 
 struct block_pool *block_pool_new(int block_count, int block_size, const struct cache_groups *groups,
@@ -62,17 +74,21 @@ void block_pool_free(struct block_pool *pool) {
         buffer_free(&pool->blocks[i].salt);
     }
     map_free(&pool->index, NULL);
-    host_tier_free(pool->host);
-    free(pool->tokens);
+    map_free(&pool->host.index, NULL);
+    free(pool->host.blocks);
+    free(pool->host.tokens);
     free(pool->blocks);
     free(pool);
 }
 
 void block_pool_add_host_tier(struct block_pool *pool, int host_block_count,
                               const struct block_copier *copier) {
-    pool->host = host_tier_new(host_block_count);
-    pool->copier = *copier;
-    pool->tokens = memory_new(pool->block_count, pool->block_size * sizeof *pool->tokens);
+    struct host_tier *host = &pool->host;
+    host->blocks = memory_new(host_block_count, sizeof *host->blocks);
+    host->block_count = host_block_count;
+    host->copier = *copier;
+    host->tokens = memory_new(pool->block_count, pool->block_size * sizeof *host->tokens);
+    TAILQ_INIT(&host->lru);
 }
 
 int block_pool_ref_count(const struct block_pool *pool, int32_t block) {
@@ -104,8 +120,8 @@ int32_t block_pool_find(const struct block_pool *pool, struct block_key key) {
     return block ? (int32_t)(block - pool->blocks) : NO_BLOCK;
 }
 
-static int find_host_block(const struct block_pool *pool, struct block_key key) {
-    return pool->host ? host_tier_find(pool->host, key) : NO_HOST_BLOCK;
+static struct host_block *find_host_block(const struct block_pool *pool, struct block_key key) {
+    return map_get(&pool->host.index, &key, sizeof key);
 }
 
 enum residency block_pool_locate(const struct block_pool *pool, struct block_key key) {
@@ -113,7 +129,7 @@ enum residency block_pool_locate(const struct block_pool *pool, struct block_key
     if (block) {
         return block->ref_count > 0 ? RESIDENCY_HELD : RESIDENCY_DEVICE;
     }
-    return find_host_block(pool, key) == NO_HOST_BLOCK ? RESIDENCY_NONE : RESIDENCY_HOST;
+    return find_host_block(pool, key) ? RESIDENCY_HOST : RESIDENCY_NONE;
 }
 
 /* `tokens` is NULL for a removal, and then only the block's key counts. */
@@ -123,8 +139,8 @@ static void emit(const struct block_pool *pool, enum cache_tier tier, const stru
         return;
     }
     struct cache_event event = {.kind = CACHE_BLOCK_REMOVED, .tier = tier, .hash = block->key.hash};
-    event.changes_union = tier == CACHE_TIER_DEVICE ? find_host_block(pool, block->key) == NO_HOST_BLOCK
-                                                    : !find_cached(pool, block->key);
+    event.changes_union =
+        tier == CACHE_TIER_DEVICE ? !find_host_block(pool, block->key) : !find_cached(pool, block->key);
     if (tokens) {
         event.kind = CACHE_BLOCK_STORED;
         event.has_parent = block->parent != NULL;
@@ -136,26 +152,40 @@ static void emit(const struct block_pool *pool, enum cache_tier tier, const stru
     pool->listener(pool->context, &event);
 }
 
+static void touch_host_block(struct host_tier *host, struct host_block *copy) {
+    TAILQ_REMOVE(&host->lru, copy, link);
+    TAILQ_INSERT_TAIL(&host->lru, copy, link);
+}
+
+/* To the lowest host block never used, or else the least recently used. */
 static void swap_out(struct block_pool *pool, const struct block *block) {
-    int host_block = find_host_block(pool, block->key);
-    if (host_block != NO_HOST_BLOCK) {
-        host_tier_touch(pool->host, host_block);
+    struct host_tier *host = &pool->host;
+    struct host_block *copy = find_host_block(pool, block->key);
+    if (copy) {
+        touch_host_block(host, copy);
         return;
     }
-    const struct block_key *victim = host_tier_victim(pool->host);
-    if (victim) {
-        emit(pool, CACHE_TIER_HOST, &(struct block){.key = *victim}, NULL);
+    if (host->used_count < host->block_count) {
+        copy = &host->blocks[host->used_count++];
+    } else {
+        copy = TAILQ_FIRST(&host->lru);
+        emit(pool, CACHE_TIER_HOST, &(struct block){.key = copy->key}, NULL);
+        TAILQ_REMOVE(&host->lru, copy, link);
+        map_remove(&host->index, &copy->key, sizeof copy->key);
     }
+    copy->key = block->key;
+    map_put(&host->index, &copy->key, sizeof copy->key, copy);
+    TAILQ_INSERT_TAIL(&host->lru, copy, link);
     int32_t number = block - pool->blocks;
-    pool->copier.to_host(pool->copier.context, host_tier_add(pool->host, block->key), number);
-    emit(pool, CACHE_TIER_HOST, block, pool->tokens + number * pool->block_size);
+    host->copier.to_host(host->copier.context, (int)(copy - host->blocks), number);
+    emit(pool, CACHE_TIER_HOST, block, host->tokens + number * pool->block_size);
 }
 
 static struct block *evict(struct block_pool *pool) {
     struct block *block =
         TAILQ_FIRST(&pool->unheld[TAILQ_EMPTY(&pool->unheld[BLOCK_PASSED]) ? BLOCK_REUSABLE : BLOCK_PASSED]);
     assert(block);
-    if (pool->host && block->state == BLOCK_REUSABLE) {
+    if (pool->host.blocks && block->state == BLOCK_REUSABLE) {
         swap_out(pool, block);
     }
     TAILQ_REMOVE(&pool->unheld[block->state], block, link);
@@ -228,33 +258,34 @@ bool block_pool_cache(struct block_pool *pool, int32_t block, const struct block
     }
     cached->parent = content->parent == NO_BLOCK ? NULL : &pool->blocks[content->parent];
     map_put(&pool->index, &cached->key, sizeof cached->key, cached);
-    if (pool->host) {
-        memcpy(pool->tokens + block * pool->block_size, content->tokens,
-               pool->block_size * sizeof *pool->tokens);
+    if (pool->host.blocks) {
+        memcpy(pool->host.tokens + block * pool->block_size, content->tokens,
+               pool->block_size * sizeof(int32_t));
     }
     /* The host's copy saves another when the block is evicted again, but is now the one that it can best
      * spare. */
-    int host_block = find_host_block(pool, content->key);
-    if (host_block != NO_HOST_BLOCK) {
-        host_tier_demote(pool->host, host_block);
+    struct host_block *copy = find_host_block(pool, content->key);
+    if (copy) {
+        TAILQ_REMOVE(&pool->host.lru, copy, link);
+        TAILQ_INSERT_HEAD(&pool->host.lru, copy, link);
     }
     emit(pool, CACHE_TIER_DEVICE, cached, content->tokens);
     return true;
 }
 
 int32_t block_pool_swap_in(struct block_pool *pool, const struct block_content *content) {
-    int host_block = find_host_block(pool, content->key);
-    if (host_block == NO_HOST_BLOCK || block_pool_available(pool) == 0) {
+    struct host_block *copy = find_host_block(pool, content->key);
+    if (!copy || block_pool_available(pool) == 0) {
         return NO_BLOCK;
     }
     /* Allocating may swap another block out. That replaces this one only if the host has no other. */
-    host_tier_touch(pool->host, host_block);
+    touch_host_block(&pool->host, copy);
     int32_t block = block_pool_allocate(pool);
-    if (find_host_block(pool, content->key) == NO_HOST_BLOCK) {
+    if (!find_host_block(pool, content->key)) {
         block_pool_release(pool, block);
         return NO_BLOCK;
     }
-    pool->copier.to_device(pool->copier.context, host_block, block);
+    pool->host.copier.to_device(pool->host.copier.context, (int)(copy - pool->host.blocks), block);
     block_pool_cache(pool, block, content);
     return block;
 }
@@ -300,6 +331,18 @@ static int count_unheld(const struct block_pool *pool) {
     return in_place ? count : -1;
 }
 
+static bool host_tier_is_consistent(const struct block_pool *pool) {
+    int count = 0;
+    const struct host_block *copy;
+    TAILQ_FOREACH (copy, &pool->host.lru, link) {
+        if (find_host_block(pool, copy->key) != copy) {
+            return false;
+        }
+        count++;
+    }
+    return count == pool->host.used_count && pool->host.index.count == (size_t)count;
+}
+
 bool block_pool_check(const struct block_pool *pool, const int *holders, struct error *error) {
     int active = 0;
     size_t cached = 0;
@@ -312,7 +355,7 @@ bool block_pool_check(const struct block_pool *pool, const int *holders, struct 
         cached += pool->blocks[i].state != BLOCK_UNCACHED;
     }
     int unheld = count_unheld(pool);
-    if (pool->host && !host_tier_is_consistent(pool->host)) {
+    if (!host_tier_is_consistent(pool)) {
         return error_set(error, ERROR_INTERNAL, "the host tier's index does not match its slots");
     }
     if (unheld < 0) {

@@ -32,7 +32,6 @@ struct engine {
     struct runner *runner; /* any thread may call what its header allows */
     struct kv_cache_manager kv_cache;
     struct scheduler *scheduler;
-    struct prefixes *prefixes;
     struct request_table *request_table;
     struct sample_row *rows; /* [spans] */
     struct plan *in_flight;  /* sampled, and not yet waited for */
@@ -52,10 +51,10 @@ static void run_command(struct engine *engine, struct command *command) {
         break;
     case COMMAND_WITHDRAW:
         request_table_withdraw(engine->request_table, command->handle);
-        prefixes_release(engine->prefixes, command->handle);
+        kv_cache_manager_release(&engine->kv_cache, command->handle);
         break;
     case COMMAND_PREFIX:
-        prefixes_call(engine->prefixes, command->call);
+        kv_cache_manager_call(&engine->kv_cache, command->call);
         break;
     case COMMAND_STOP:
         engine->stopping = true;
@@ -176,7 +175,7 @@ static bool run_step(struct engine *engine) {
 
 /* Returns whether there may be more to do. */
 static bool work(struct engine *engine) {
-    bool copied = !has_failed(engine) && prefixes_copy_piece(engine->prefixes, &engine->failure);
+    bool copied = !has_failed(engine) && kv_cache_manager_copy_piece(&engine->kv_cache, &engine->failure);
     if (has_failed(engine)) {
         engine->in_flight = NULL;
         return false;
@@ -226,9 +225,9 @@ struct engine *engine_start(struct runner *runner, const struct tokenizer *token
     engine->reports = reports;
     engine->runner = runner;
     engine->scheduler = scheduler_new(engine->kv_cache.pool, &info->limits, settings->prefix_caching);
-    engine->prefixes = prefixes_new(&engine->kv_cache, engine->scheduler, settings->prefix_caching);
+    engine->kv_cache.scheduler = engine->scheduler;
     engine->request_table =
-        request_table_new(info, tokenizer, engine->scheduler, engine->prefixes, &engine->outbox);
+        request_table_new(info, tokenizer, engine->scheduler, &engine->kv_cache, &engine->outbox);
     engine->speculation.most_tokens = is_pooling(engine) ? 0 : settings->speculative_tokens;
     engine->speculation.proposer = &NGRAM_PROPOSER;
     engine->rows = memory_new(info->limits.spans, sizeof *engine->rows);
@@ -244,9 +243,8 @@ void engine_stop(struct engine *engine) {
     post(engine, (struct command){.kind = COMMAND_STOP});
     pthread_join(engine->thread, NULL);
     request_table_free(engine->request_table);
-    prefixes_free(engine->prefixes);
-    scheduler_free(engine->scheduler);
     kv_cache_manager_close(&engine->kv_cache);
+    scheduler_free(engine->scheduler);
     engine_report_free(report_finish(&engine->outbox));
     mailbox_free(engine->commands);
     free(engine->rows);

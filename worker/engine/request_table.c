@@ -34,7 +34,7 @@ struct request_table {
     const struct tokenizer *tokenizer;
     struct report_builder *outbox;
     struct scheduler *scheduler;
-    struct prefixes *prefixes;
+    struct kv_cache_manager *kv_cache;
     struct throttle throttle;
     struct fair_share fair_share;
     struct map entries; /* by handle */
@@ -50,14 +50,14 @@ struct request_table {
 static bool open_entry(void *context, struct share_entry *share);
 
 struct request_table *request_table_new(const struct model_info *model, const struct tokenizer *tokenizer,
-                                        struct scheduler *scheduler, struct prefixes *prefixes,
+                                        struct scheduler *scheduler, struct kv_cache_manager *kv_cache,
                                         struct report_builder *outbox) {
     struct request_table *table = memory_new(1, sizeof *table);
     table->model = model;
     table->tokenizer = tokenizer;
     table->outbox = outbox;
     table->scheduler = scheduler;
-    table->prefixes = prefixes;
+    table->kv_cache = kv_cache;
     table->given_biases = memory_new(model->limits.spans, sizeof *table->given_biases);
     for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
         TAILQ_INIT(&table->unopened[priority]);
@@ -117,7 +117,7 @@ static void free_entry(struct request_table *table, struct entry *entry) {
         entry->group ? sequence_group_outside_count(entry->group) : entry->unfinished_count;
     count_job(table, entry, -1);
     if (!entry->started) {
-        prefixes_release(table->prefixes, entry->handle);
+        kv_cache_manager_release(table->kv_cache, entry->handle);
     }
     free(entry->score_buffer.values);
     sequence_group_free(entry->group);
@@ -202,7 +202,7 @@ static void note_start(struct request_table *table, const struct sequence *seque
     entry->started = true;
     entry->started_ms = clock_unix_ms();
     count_job(table, entry, 1);
-    prefixes_release(table->prefixes, entry->handle);
+    kv_cache_manager_release(table->kv_cache, entry->handle);
     count_prompt(table, entry, sequence, (int)entry->job->prompt.count);
 }
 

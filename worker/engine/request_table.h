@@ -2,13 +2,13 @@
  * It belongs to the engine's thread. */
 #pragma once
 
-#include "engine/prefixes.h"
+#include "engine/kv_cache_manager.h"
 
 struct request_table;
 
 /* Outputs go to `outbox`. All that it is given outlives it. */
 struct request_table *request_table_new(const struct model_info *model, const struct tokenizer *tokenizer,
-                                        struct scheduler *scheduler, struct prefixes *prefixes,
+                                        struct scheduler *scheduler, struct kv_cache_manager *kv_cache,
                                         struct report_builder *outbox);
 void request_table_free(struct request_table *table);
 

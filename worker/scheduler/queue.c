@@ -23,10 +23,11 @@ void queue_remove(struct queue *queue, struct sequence *sequence) {
     queue->count--;
 }
 
-/* A block on the host counts for half: it needs a copy, and room. */
+/* A block on the host counts for half: it needs a copy, and room. Only cache group 0 is asked. */
 static int cache_score(struct sequence *sequence, const struct block_pool *pool) {
-    return sequence_cached_blocks(sequence, pool, RESIDENCY_HOST) +
-           sequence_cached_blocks(sequence, pool, RESIDENCY_DEVICE);
+    int known = sequence_first_output(sequence);
+    return block_table_count(&sequence->table, pool, sequence->tokens.ids, known, RESIDENCY_HOST) +
+           block_table_count(&sequence->table, pool, sequence->tokens.ids, known, RESIDENCY_DEVICE);
 }
 
 struct sequence *queue_choose(struct queue *queue, const struct block_pool *pool) {

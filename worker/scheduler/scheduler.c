@@ -110,7 +110,6 @@ void scheduler_add_hold(struct scheduler *scheduler, struct hold *hold) {
 void scheduler_remove_hold(struct scheduler *scheduler, struct hold *hold) {
     TAILQ_REMOVE(&scheduler->slots.holds, hold, link);
     block_table_release(&hold->table, scheduler->slots.pool);
-    block_table_free(&hold->table);
 }
 
 /* Releases what no later step reads. A sequence whose last sample is in flight makes way without waiting. */

@@ -77,7 +77,7 @@ int scheduler_freeable_blocks(const struct scheduler *scheduler, const struct se
 /* Sends a running sequence back to the front of its queue. */
 void scheduler_preempt(struct scheduler *scheduler, struct sequence *sequence);
 
-/* A hold's owner may add blocks once the latest plan has been submitted. Removing it frees its table. */
+/* A hold's owner may add blocks once the latest plan has been submitted. Removing it releases them. */
 void scheduler_add_hold(struct scheduler *scheduler, struct hold *hold);
 void scheduler_remove_hold(struct scheduler *scheduler, struct hold *hold);
 

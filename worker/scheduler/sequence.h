@@ -75,10 +75,3 @@ static inline bool sequence_is_scoring(const struct sequence *sequence) {
 static inline int sequence_first_output(const struct sequence *sequence) {
     return sequence_is_scoring(sequence) ? sequence->next_to_score : sequence->length - 1;
 }
-
-/* How many blocks it would find at least that near if it started now. */
-static inline int sequence_cached_blocks(struct sequence *sequence, const struct block_pool *pool,
-                                         enum residency residency) {
-    return block_table_count(&sequence->table, pool, sequence->tokens.ids, sequence_first_output(sequence),
-                             residency);
-}
