@@ -1,5 +1,9 @@
 /* A tiny model through the whole engine. Runs on a GPU too. */
+#include <math.h>
+#include <string.h>
+
 #include "base/memory.h"
+#include "hub/directory_source.h"
 #include "tests/cuda/subjects.h"
 #include "tests/support/engine_rig.h"
 #include "tests/support/forward_rig.h"
@@ -92,8 +96,7 @@ static void answers_have_the_same_bits_alone_and_in_a_crowd(void **state) {
     assert_same_in_crowds(*state, crowds, COUNT_OF(crowds));
 }
 
-/* The pool could not hold the longest job with all its blocks. The others' windows start in their shared
- * split, each at its own block. */
+/* The pool could not hold the longest job with all its blocks. */
 static void answers_have_the_same_bits_when_windows_are_released(void **state) {
     const struct rig_settings crowds[] = {
         {.rows = 200, .speculative_tokens = 4},
@@ -102,12 +105,101 @@ static void answers_have_the_same_bits_when_windows_are_released(void **state) {
     assert_same_in_crowds(*state, crowds, COUNT_OF(crowds));
 }
 
+enum {
+    GROUPS = 3,
+    DECODERS = 24,
+    PREFIX_BLOCKS = 16, /* one split */
+    TABLE_BLOCKS = PREFIX_BLOCKS + 2,
+    POOL_BLOCKS = 1 + GROUPS * DECODERS * TABLE_BLOCKS
+};
+
+static void run_batch(struct model *model, const struct batch *batch, float *logits) {
+    struct backend *backend = model_backend(model);
+    struct error error;
+    model_submit_forward(model, batch);
+    backend->ops->submit_sample(backend, model_logits(model), NULL, 0);
+    assert_true(backend->ops->wait(backend, NULL, &error));
+    if (logits) {
+        backend->ops->read(backend, logits, model_logits(model), batch->output_count);
+    }
+}
+
+static struct model *open_with_a_pool_of_nans(const char *directory, struct backend *backend) {
+    struct error error;
+    struct model_config config;
+    assert_true(model_config_read(&config, DIRECTORY_SOURCE(directory), &error));
+    struct model_settings settings = {
+        {PREFIX_BLOCKS * RIG_BLOCK_SIZE, DECODERS, TABLE_BLOCKS * RIG_BLOCK_SIZE}, RIG_BLOCK_SIZE};
+    const struct kv_shape shape = model_kv_shape(&config, &settings);
+    settings.kv_bytes = POOL_BLOCKS * kv_block_bytes(&shape);
+    struct model *model = model_load(backend, DIRECTORY_SOURCE(directory), &config, &settings, &error);
+    assert_non_null(model);
+    void *nans = backend->ops->new_host_memory(backend, kv_block_bytes(&shape), &error);
+    memset(nans, 0xFF, kv_block_bytes(&shape));
+    for (int block = 0; block < POOL_BLOCKS; block++) {
+        backend->ops->import_block(backend, model_kv_pool(model), block, nans);
+    }
+    return model;
+}
+
+/* Decode rows share a split, in which their windows start at different blocks. Block 0 is never written. */
+static void assert_released_blocks_change_no_bit(const char *directory, struct backend *backend) {
+    struct model *model = open_with_a_pool_of_nans(directory, backend);
+    static int32_t blocks[GROUPS][DECODERS][TABLE_BLOCKS];
+    int32_t *flat = (int32_t *)blocks;
+    for (int i = 0; i < POOL_BLOCKS - 1; i++) {
+        int group_start = i / (DECODERS * TABLE_BLOCKS) * DECODERS * TABLE_BLOCKS;
+        flat[i] = 1 + (i % TABLE_BLOCKS < PREFIX_BLOCKS ? group_start + i % TABLE_BLOCKS : i);
+    }
+    int32_t numbers[PREFIX_BLOCKS * RIG_BLOCK_SIZE];
+    for (int i = 0; i < (int)COUNT_OF(numbers); i++) {
+        numbers[i] = i;
+    }
+    struct span spans[DECODERS] = {{.row_count = COUNT_OF(numbers)}};
+    struct batch batch = {numbers, COUNT_OF(numbers), spans, 1, flat, DECODERS * TABLE_BLOCKS, numbers};
+    run_batch(model, &batch, NULL);
+    for (int i = 0; i < DECODERS; i++) {
+        spans[0] = (struct span){0, 1 + i, COUNT_OF(numbers), i * TABLE_BLOCKS};
+        batch.row_count = 1 + i;
+        run_batch(model, &batch, NULL);
+    }
+
+    for (int i = 0; i < DECODERS; i++) {
+        spans[i] = (struct span){i, 1, (int)COUNT_OF(numbers) + 1 + i, i * TABLE_BLOCKS};
+    }
+    batch.row_count = batch.span_count = batch.output_count = DECODERS;
+    static float whole[DECODERS * TINY_TOKENIZER_SIZE];
+    static float released[DECODERS * TINY_TOKENIZER_SIZE];
+    run_batch(model, &batch, whole);
+    for (int i = 0; i < DECODERS; i++) {
+        int first_seen = spans[i].first_position + 1 - model_config_window(&model_info(model)->config, 0);
+        for (int block = 0; block < first_seen / RIG_BLOCK_SIZE; block++) {
+            blocks[1][i][block] = blocks[2][i][block] = NO_BLOCK;
+        }
+    }
+    run_batch(model, &batch, released);
+    assert_memory_equal(released, whole, sizeof whole);
+    for (size_t i = 0; i < COUNT_OF(whole); i++) {
+        assert_true(isfinite(whole[i]));
+    }
+    forward_rig_close(model);
+}
+
+static void released_blocks_change_no_bit(void **state) {
+    struct error error;
+    assert_released_blocks_change_no_bit(*state,
+                                         cpu_backend_new(&(struct cpu_settings){.threads = 1}, &error));
+    assert_released_blocks_change_no_bit(*state, trial_open(&BF16, 0).backend);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(greedy_answers_are_the_cpus),
         cmocka_unit_test(answers_have_the_same_bits_alone_and_in_a_crowd),
         cmocka_unit_test_setup_teardown(answers_have_the_same_bits_when_windows_are_released,
                                         rig_write_windowed_model, folder_tear_down),
+        cmocka_unit_test_setup_teardown(released_blocks_change_no_bit, rig_write_windowed_model,
+                                        folder_tear_down),
     };
     return cmocka_run_group_tests(tests, rig_write_model, folder_tear_down);
 }
