@@ -49,7 +49,7 @@ struct window {
 void window_start(struct window *window);
 void window_free(struct window *window);
 
-/* Takes ownership of the label. */
+/* Takes ownership of `line_info`. */
 struct pending_line *window_add(struct window *window, struct line_info line_info, size_t job_count,
                                 int64_t since_ms);
 

@@ -56,7 +56,7 @@ static void write_gathered(struct transcript *transcript) {
     map_free(&transcript->chunk_of_label, chunk_free);
 }
 
-/* Takes ownership of the passage. */
+/* Takes ownership of the chunk. */
 static void gather(struct transcript *transcript, struct chunk *chunk) {
     const struct buffer *label = &chunk->label;
     struct chunk *earlier = map_get(&transcript->chunk_of_label, label->data, label->length);
