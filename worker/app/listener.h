@@ -1,4 +1,4 @@
-/* A running worker, and its listeners: the ways by which jobs come in, or news goes out. Each listener has a
+/* A running worker, and its listeners: the ways by which jobs come in, or events go out. Each listener has a
  * file of its own here and a row in serve.c. Every call is on the loop's thread. */
 #pragma once
 
