@@ -3,7 +3,7 @@
 
 ARM_SOURCES = $(wildcard kernels/*.c kernels/cpu/*.c tests/arm/cmocka.c tests/arm/utf8proc.c \
 	$(patsubst %,common/base/%.c,buffer clock error file machine memory text thread) \
-	$(patsubst %,tests/support/%.c,check_* cpu_subject matmul_case sorting_sampler trial*))
+	$(patsubst %,tests/support/%.c,backend_rig check_* cpu_subject matmul_case random_matrix sorting_sampler))
 EMULATE_ARM = timeout --foreground 300 qemu-aarch64 -cpu
 
 .PHONY: test-arm arm-isa-choice

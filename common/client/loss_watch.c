@@ -105,17 +105,17 @@ static void check_sweep(struct loss_watch *watch, int64_t now_ms) {
     }
 }
 
-static bool is_suspect(const struct loss_watch *watch, const struct watched_job *job) {
+static bool may_be_lost(const struct loss_watch *watch, const struct watched_job *job) {
     if (watch->phase == PHASE_BLIND) {
         return job->in_doubt;
     }
     return job->heard_ms < watch->began_ms && queue_sweep_covers(watch->sweep, job->partition, job->offset);
 }
 
-static bool has_suspect(const struct loss_watch *watch) {
+static bool any_may_be_lost(const struct loss_watch *watch) {
     struct watched_job *job;
     LIST_FOREACH (job, &watch->jobs, link) {
-        if (is_suspect(watch, job)) {
+        if (may_be_lost(watch, job)) {
             return true;
         }
     }
@@ -126,7 +126,7 @@ static void report_losses(struct loss_watch *watch) {
     struct watched_jobs lost = {0};
     for (struct watched_job *next, *job = LIST_FIRST(&watch->jobs); job; job = next) {
         next = LIST_NEXT(job, link);
-        if (is_suspect(watch, job)) {
+        if (may_be_lost(watch, job)) {
             move_to(&lost, job);
         }
     }
@@ -137,7 +137,7 @@ static void report_losses(struct loss_watch *watch) {
 }
 
 static void conclude_sweep(struct loss_watch *watch, int64_t now_ms) {
-    bool has_loss = has_suspect(watch);
+    bool has_loss = any_may_be_lost(watch);
     if (!has_loss || watch->handler->has_read_until(watch->context, watch->ended_ms)) {
         log_debug("the queues are swept: %s", has_loss ? "jobs are lost" : "no job is lost");
         watch->phase = PHASE_RESTING;

@@ -3,7 +3,7 @@
 
 #include "base/memory.h"
 #include "tests/cuda/subjects.h"
-#include "tests/support/trial_matrix.h"
+#include "tests/support/random_matrix.h"
 
 enum {
     MLP_ROWS = 40,
@@ -23,7 +23,7 @@ struct mlp_shape {
 };
 
 struct mlp {
-    struct trial trial;
+    struct backend_rig rig;
     struct mlp_shape shape;
     float *start; /* of the residual */
     struct norm norm;
@@ -44,33 +44,33 @@ static inline size_t mlp_total_width(const struct mlp *mlp) {
 }
 
 static inline struct weight *mlp_matrix(struct mlp *mlp, enum weight_kind kind, int rows, int columns) {
-    struct trial_matrix matrix = trial_matrix_new(&mlp->trial, mlp->shape.type, rows, columns, 0.125F);
-    struct weight *weight = trial_matrix_load(&mlp->trial, &matrix, kind, 2);
-    trial_matrix_free(&matrix);
+    struct random_matrix matrix = random_matrix_new(&mlp->rig, mlp->shape.type, rows, columns, 0.125F);
+    struct weight *weight = random_matrix_load(&mlp->rig, &matrix, kind, 2);
+    random_matrix_free(&matrix);
     return weight;
 }
 
 static inline struct mlp mlp_load(const struct subject *subject, struct mlp_shape shape) {
-    struct mlp mlp = {trial_open(subject, shape.hidden), shape};
-    struct trial *trial = &mlp.trial;
-    mlp.start = trial_random_values(trial, (size_t)MLP_ROWS * shape.hidden, 1);
+    struct mlp mlp = {backend_rig_open(subject, shape.hidden), shape};
+    struct backend_rig *rig = &mlp.rig;
+    mlp.start = backend_rig_random_values(rig, (size_t)MLP_ROWS * shape.hidden, 1);
     mlp.norm =
-        (struct norm){trial_vector(trial, mlp.start + 1, shape.hidden),
-                      shape.has_biases ? trial_vector(trial, mlp.start + 2, shape.hidden) : NULL, 1e-5F};
+        (struct norm){backend_rig_vector(rig, mlp.start + 1, shape.hidden),
+                      shape.has_biases ? backend_rig_vector(rig, mlp.start + 2, shape.hidden) : NULL, 1e-5F};
     mlp.gate_up = mlp_matrix(&mlp, WEIGHT_GATED, 2 * shape.intermediate, shape.hidden);
     mlp.down = mlp_matrix(&mlp, WEIGHT_MATRIX, shape.hidden, shape.intermediate);
     mlp.to_qkv = mlp_matrix(&mlp, WEIGHT_MATRIX, MLP_QKV, shape.hidden);
-    mlp.qkv_bias = shape.has_biases ? trial_vector(trial, mlp.start + 3, MLP_QKV) : NULL;
+    mlp.qkv_bias = shape.has_biases ? backend_rig_vector(rig, mlp.start + 3, MLP_QKV) : NULL;
     return mlp;
 }
 
 static inline void mlp_prepare(struct mlp *mlp) {
-    struct trial *trial = &mlp->trial;
-    trial_reserve(trial, MLP_ROWS, 1, MLP_ROWS);
-    mlp->residual = trial_activation(trial, EXTENT_ROWS, mlp->shape.hidden, PRECISION_F32);
-    mlp->normed = trial_activation(trial, EXTENT_ROWS, mlp->shape.hidden, PRECISION_OPERAND);
-    mlp->activated = trial_activation(trial, EXTENT_ROWS, mlp->shape.intermediate, PRECISION_OPERAND);
-    mlp->qkv = trial_activation(trial, EXTENT_ROWS, MLP_QKV, PRECISION_EITHER);
+    struct backend_rig *rig = &mlp->rig;
+    backend_rig_reserve(rig, MLP_ROWS, 1, MLP_ROWS);
+    mlp->residual = backend_rig_activation(rig, EXTENT_ROWS, mlp->shape.hidden, PRECISION_F32);
+    mlp->normed = backend_rig_activation(rig, EXTENT_ROWS, mlp->shape.hidden, PRECISION_OPERAND);
+    mlp->activated = backend_rig_activation(rig, EXTENT_ROWS, mlp->shape.intermediate, PRECISION_OPERAND);
+    mlp->qkv = backend_rig_activation(rig, EXTENT_ROWS, MLP_QKV, PRECISION_EITHER);
 }
 
 static inline struct mlp mlp_open(const struct subject *subject, struct mlp_shape shape) {
@@ -79,15 +79,15 @@ static inline struct mlp mlp_open(const struct subject *subject, struct mlp_shap
     return mlp;
 }
 
-/* Returns the trial's hash. */
+/* Returns the rig's hash. */
 static inline uint64_t mlp_close(struct mlp *mlp) {
     free(mlp->start);
-    return trial_close(&mlp->trial);
+    return backend_rig_close(&mlp->rig);
 }
 
 static inline void mlp_pass(void *context, struct step *step) {
     const struct mlp *mlp = context;
-    const struct backend_ops *ops = mlp->trial.ops;
+    const struct backend_ops *ops = mlp->rig.ops;
     for (int operation = mlp->first_operation; operation < mlp->end_operation; operation++) {
         if (operation == 0 || operation == 3) {
             ops->norm(step, mlp->normed, mlp->residual, &mlp->norm);
@@ -104,11 +104,11 @@ static inline void mlp_pass(void *context, struct step *step) {
 /* One pass of some operations, on a back end without graphs. The first one starts from the same residual each
  * time. */
 static inline void mlp_run(struct mlp *mlp, int rows, int first_operation, int end_operation) {
-    struct backend *backend = mlp->trial.backend;
+    struct backend *backend = mlp->rig.backend;
     if (first_operation == 0) {
         backend->ops->write(backend, mlp->residual, mlp->start, rows);
     }
     mlp->first_operation = first_operation;
     mlp->end_operation = end_operation;
-    trial_run_rows(&mlp->trial, rows, mlp_pass, mlp);
+    backend_rig_run_rows(&mlp->rig, rows, mlp_pass, mlp);
 }

@@ -7,7 +7,7 @@
 #include "kernels/cuda/cuda.h"
 #include "model/families/family.h"
 #include "model/self_test.h"
-#include "tests/support/trial.h"
+#include "tests/support/backend_rig.h"
 
 #define TEST_MEMORY_SHARE 0.9
 
@@ -54,13 +54,13 @@ static inline struct error measure_self_test(struct self_test *test, const struc
                                              struct model_config config,
                                              const struct model_settings *settings) {
     struct error error = {0};
-    struct trial trial = trial_open(subject, 0);
+    struct backend_rig rig = backend_rig_open(subject, 0);
     struct backend *cpu = cpu_backend_new(&(struct cpu_settings){.threads = 1}, &error);
     assert_non_null(cpu);
-    bool passed = self_test_measure(test, trial.backend, cpu, &config, settings, &error);
+    bool passed = self_test_measure(test, rig.backend, cpu, &config, settings, &error);
     assert_int_equal(passed, error.code == ERROR_NONE);
     cpu->ops->destroy(cpu);
-    trial_close(&trial);
+    backend_rig_close(&rig);
     return error;
 }
 

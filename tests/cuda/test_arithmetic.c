@@ -46,15 +46,15 @@ static void assert_version(const struct subject *subject, check *const *checks, 
     uint64_t hash = 0;
     for (size_t i = 0; i < count; i++) {
         uint64_t part = checks[i](subject);
-        hash = trial_mix(hash, &part, sizeof part);
+        hash = backend_rig_mix(hash, &part, sizeof part);
     }
     char version[32];
     snprintf(version, sizeof version, "kernels %016" PRIx64, hash);
-    struct trial trial = trial_open(subject, 0);
-    if (!strstr(trial.backend->arithmetic, version)) {
+    struct backend_rig rig = backend_rig_open(subject, 0);
+    if (!strstr(rig.backend->arithmetic, version)) {
         fail_msg("results have changed; if that is meant, put \"%s\" in %s", version, file);
     }
-    trial_close(&trial);
+    backend_rig_close(&rig);
 }
 
 static void the_cpu_kernels_version_is_the_hash_of_their_results(void **state) {
@@ -82,16 +82,16 @@ static struct model_info facts_on(const struct subject *subject, const char *dir
                                   struct model_settings settings) {
     struct error error = {0};
     struct model_config config;
-    struct trial trial = trial_open(subject, 0);
+    struct backend_rig rig = backend_rig_open(subject, 0);
     settings.limits = (struct step_limits){.rows = 8, .spans = 2, .positions = 32};
     settings.block_size = 16;
     settings.kv_bytes = 1 << 16;
     assert_true(model_config_read(&config, DIRECTORY_SOURCE(directory), &error));
-    struct model *model = model_load(trial.backend, DIRECTORY_SOURCE(directory), &config, &settings, &error);
+    struct model *model = model_load(rig.backend, DIRECTORY_SOURCE(directory), &config, &settings, &error);
     assert_string_equal(error.message, "");
     struct model_info info = *model_info(model);
     model_free(model);
-    trial_close(&trial);
+    backend_rig_close(&rig);
     return info;
 }
 

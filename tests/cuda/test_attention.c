@@ -18,7 +18,7 @@ enum {
 
 /* One head, with blocks as long as a split. */
 struct scene {
-    struct trial trial;
+    struct backend_rig rig;
     struct kv_pool *pool;
     struct activation *qkv;
     struct activation *rope_table;
@@ -29,29 +29,29 @@ struct scene {
 
 static void store(void *model, struct step *step) {
     struct scene *scene = model;
-    scene->trial.ops->rope_store_kv(step, scene->queries, scene->pool, 0, scene->qkv,
-                                    &(struct rope_args){.rope_table = scene->rope_table});
+    scene->rig.ops->rope_store_kv(step, scene->queries, scene->pool, 0, scene->qkv,
+                                  &(struct rope_args){.rope_table = scene->rope_table});
 }
 
 static void attend(void *model, struct step *step) {
     struct scene *scene = model;
-    scene->trial.ops->attend(step, scene->out, scene->queries, scene->pool, 0, 1, scene->window);
+    scene->rig.ops->attend(step, scene->out, scene->queries, scene->pool, 0, 1, scene->window);
 }
 
 static struct scene open_scene(const struct subject *subject) {
-    struct scene scene = {trial_open(subject, 3)};
-    struct trial *trial = &scene.trial;
-    trial_reserve(trial, SPLIT, STREAMS, LONG_SPLITS * SPLIT);
-    scene.qkv = trial_activation(trial, EXTENT_ROWS, QKV, PRECISION_F32);
-    scene.rope_table = trial_activation(trial, EXTENT_ROWS, HEAD, PRECISION_F32);
-    scene.queries = trial_activation(trial, EXTENT_ROWS, HEAD, PRECISION_OPERAND);
-    scene.out = trial_activation(trial, EXTENT_ROWS, HEAD, PRECISION_OPERAND);
+    struct scene scene = {backend_rig_open(subject, 3)};
+    struct backend_rig *rig = &scene.rig;
+    backend_rig_reserve(rig, SPLIT, STREAMS, LONG_SPLITS * SPLIT);
+    scene.qkv = backend_rig_activation(rig, EXTENT_ROWS, QKV, PRECISION_F32);
+    scene.rope_table = backend_rig_activation(rig, EXTENT_ROWS, HEAD, PRECISION_F32);
+    scene.queries = backend_rig_activation(rig, EXTENT_ROWS, HEAD, PRECISION_OPERAND);
+    scene.out = backend_rig_activation(rig, EXTENT_ROWS, HEAD, PRECISION_OPERAND);
     struct error error;
-    scene.pool = trial->ops->new_kv_pool(trial->backend, &(struct kv_shape){1, 1, 1, HEAD, SPLIT},
-                                         POOL_BLOCKS, &error);
+    scene.pool =
+        rig->ops->new_kv_pool(rig->backend, &(struct kv_shape){1, 1, 1, HEAD, SPLIT}, POOL_BLOCKS, &error);
     assert_non_null(scene.pool);
-    float *rope_table = trial_random_values(trial, SPLIT * HEAD, 1);
-    trial->ops->write(trial->backend, scene.rope_table, rope_table, SPLIT);
+    float *rope_table = backend_rig_random_values(rig, SPLIT * HEAD, 1);
+    rig->ops->write(rig->backend, scene.rope_table, rope_table, SPLIT);
     free(rope_table);
     return scene;
 }
@@ -59,15 +59,15 @@ static struct scene open_scene(const struct subject *subject) {
 static const int32_t TOKENS[SPLIT];
 
 static void fill_block(struct scene *scene, int32_t block, const float *qkv) {
-    scene->trial.ops->write(scene->trial.backend, scene->qkv, qkv, SPLIT);
+    scene->rig.ops->write(scene->rig.backend, scene->qkv, qkv, SPLIT);
     struct batch batch = {TOKENS, SPLIT, &(struct span){.row_count = SPLIT}, 1, &block, 1};
-    trial_run(&scene->trial, &batch, store, scene);
+    backend_rig_run(&scene->rig, &batch, store, scene);
 }
 
 static float *attend_first_block(struct scene *scene, const float *qkv) {
     fill_block(scene, 0, qkv);
-    trial_run_rows(&scene->trial, SPLIT, attend, scene);
-    return trial_read(&scene->trial, scene->out, SPLIT, HEAD);
+    backend_rig_run_rows(&scene->rig, SPLIT, attend, scene);
+    return backend_rig_read(&scene->rig, scene->out, SPLIT, HEAD);
 }
 
 static void check_overflow(const struct subject *subject) {
@@ -75,7 +75,7 @@ static void check_overflow(const struct subject *subject) {
         SPOILT = 70
     };
     struct scene scene = open_scene(subject);
-    float *qkv = trial_random_values(&scene.trial, SPLIT * QKV, 1);
+    float *qkv = backend_rig_random_values(&scene.rig, SPLIT * QKV, 1);
     float *clean = attend_first_block(&scene, qkv);
     qkv[SPOILT * QKV + 2 * HEAD + 5] = 1e6F;
     float *spoilt = attend_first_block(&scene, qkv);
@@ -86,7 +86,7 @@ static void check_overflow(const struct subject *subject) {
     free(qkv);
     free(clean);
     free(spoilt);
-    trial_close(&scene.trial);
+    backend_rig_close(&scene.rig);
 }
 
 static void a_value_that_overflows_spoils_only_the_rows_that_see_it(void **state) {
@@ -96,10 +96,10 @@ static void a_value_that_overflows_spoils_only_the_rows_that_see_it(void **state
 
 static float *decode(struct scene *scene, const float *queries, const struct span *spans, int count,
                      const int32_t *blocks) {
-    scene->trial.ops->write(scene->trial.backend, scene->queries, queries, count);
+    scene->rig.ops->write(scene->rig.backend, scene->queries, queries, count);
     struct batch batch = {TOKENS, count, spans, count, blocks, STREAMS * MOST_SPLITS};
-    trial_run(&scene->trial, &batch, attend, scene);
-    return trial_read(&scene->trial, scene->out, count, HEAD);
+    backend_rig_run(&scene->rig, &batch, attend, scene);
+    return backend_rig_read(&scene->rig, scene->out, count, HEAD);
 }
 
 /* All streams share one split, and then each half of them many more, with ends of every kind. */
@@ -107,7 +107,7 @@ static void a_tree_of_prefixes_gives_each_row_its_own_bits(void **state) {
     (void)state;
     struct scene scene = open_scene(&BF16);
     for (int block = 0; block < POOL_BLOCKS; block++) {
-        float *qkv = trial_random_values(&scene.trial, SPLIT * QKV, 1.5F);
+        float *qkv = backend_rig_random_values(&scene.rig, SPLIT * QKV, 1.5F);
         fill_block(&scene, block, qkv);
         free(qkv);
     }
@@ -120,7 +120,7 @@ static void a_tree_of_prefixes_gives_each_row_its_own_bits(void **state) {
         int short_by = stream < 4 ? 0 : stream % 3 * SPLIT + (stream % 5 == 0 ? 0 : 37 * stream);
         spans[stream] = (struct span){stream, 1, MOST_SPLITS * SPLIT - 1 - short_by, stream * MOST_SPLITS};
     }
-    float *queries = trial_random_values(&scene.trial, STREAMS * HEAD, 1);
+    float *queries = backend_rig_random_values(&scene.rig, STREAMS * HEAD, 1);
     float *together = decode(&scene, queries, spans, STREAMS, blocks);
     for (int stream = 0; stream < STREAMS; stream++) {
         spans[stream].first_row = 0;
@@ -131,7 +131,7 @@ static void a_tree_of_prefixes_gives_each_row_its_own_bits(void **state) {
     }
     free(queries);
     free(together);
-    trial_close(&scene.trial);
+    backend_rig_close(&scene.rig);
 }
 
 /* A long context goes round a few blocks, and then round their twins, whose odd value columns are negated.
@@ -145,10 +145,10 @@ static float *fill_twins(struct scene *scene) {
     for (int i = 0; i < SPLIT * HEAD; i++) {
         rope_table[i] = i % HEAD < HEAD / 2 ? 1 : 0;
     }
-    scene->trial.ops->write(scene->trial.backend, scene->rope_table, rope_table, SPLIT);
-    float *qkv = trial_random_values(&scene->trial, 2 * ROUND * SPLIT * QKV, 1);
+    scene->rig.ops->write(scene->rig.backend, scene->rope_table, rope_table, SPLIT);
+    float *qkv = backend_rig_random_values(&scene->rig, 2 * ROUND * SPLIT * QKV, 1);
     for (int i = 0; i < ROUND * SPLIT * QKV; i++) {
-        qkv[i] = trial_round(&scene->trial, qkv[i]);
+        qkv[i] = backend_rig_round(&scene->rig, qkv[i]);
         qkv[ROUND * SPLIT * QKV + i] = i % QKV >= 2 * HEAD && i % 2 == 1 ? -qkv[i] : qkv[i];
     }
     for (int block = 0; block < 2 * ROUND; block++) {
@@ -173,10 +173,10 @@ static float *attend_long_context(struct scene *scene, const float *qkv, int str
     for (int i = 0; i < count * HEAD; i++) {
         queries[i] = qkv[i % HEAD];
     }
-    scene->trial.ops->write(scene->trial.backend, scene->queries, queries, count);
-    trial_run(&scene->trial, &(struct batch){TOKENS, count, spans, streams, blocks, LONG_SPLITS}, attend,
-              scene);
-    float *out = trial_read(&scene->trial, scene->out, count, HEAD);
+    scene->rig.ops->write(scene->rig.backend, scene->queries, queries, count);
+    backend_rig_run(&scene->rig, &(struct batch){TOKENS, count, spans, streams, blocks, LONG_SPLITS}, attend,
+                    scene);
+    float *out = backend_rig_read(&scene->rig, scene->out, count, HEAD);
     return memmove(out, out + (count - 1) * HEAD, HEAD * sizeof *out);
 }
 
@@ -218,7 +218,7 @@ static void check_cuts(const struct subject *eager, const int (*batches)[2], siz
         free(alone);
     }
     free(qkv);
-    trial_close(&scene.trial);
+    backend_rig_close(&scene.rig);
 }
 
 /* On the emulator's 6 processors these batches are cut into splits, into sections, after two sections, and

@@ -15,7 +15,7 @@ enum {
 };
 
 static struct rig *start(const char *directory, const struct subject *subject, struct rig_settings settings) {
-    settings.backend = trial_open(subject, 0).backend;
+    settings.backend = backend_rig_open(subject, 0).backend;
     settings.overlaps_steps = settings.backend->overlaps_steps;
     return rig_start(directory, settings);
 }
@@ -189,7 +189,7 @@ static void released_blocks_change_no_bit(void **state) {
     struct error error;
     assert_released_blocks_change_no_bit(*state,
                                          cpu_backend_new(&(struct cpu_settings){.threads = 1}, &error));
-    assert_released_blocks_change_no_bit(*state, trial_open(&BF16, 0).backend);
+    assert_released_blocks_change_no_bit(*state, backend_rig_open(&BF16, 0).backend);
 }
 
 int main(void) {

@@ -8,7 +8,7 @@ static float *read_all(struct mlp *mlp, int rows) {
     float *values = memory_new(rows * mlp_total_width(mlp), sizeof *values);
     float *to = values;
     for (size_t i = 0; i < COUNT_OF(all); i++) {
-        mlp->trial.ops->read(mlp->trial.backend, to, all[i], rows);
+        mlp->rig.ops->read(mlp->rig.backend, to, all[i], rows);
         to += rows * widths[i];
     }
     return values;

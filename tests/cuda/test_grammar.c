@@ -28,7 +28,7 @@ static void assert_fits(const struct answer *answer) {
 }
 
 static void guided_answers_fit_and_are_the_same_in_a_crowd(void **state) {
-    struct backend *backend = trial_open(&BF16, 0).backend;
+    struct backend *backend = backend_rig_open(&BF16, 0).backend;
     struct rig *rig = rig_start(
         *state, (struct rig_settings){.backend = backend, .overlaps_steps = backend->overlaps_steps});
     struct grammar_cache *cache = grammar_cache_new(rig->tokenizer, TINY_TOKENIZER_SIZE);

@@ -162,7 +162,7 @@ static void drafted_rows_replay_a_graph_but_a_prompt_does_not(void **state) {
 }
 
 struct lone_matmul {
-    struct trial trial;
+    struct backend_rig rig;
     struct weight *matrix;
     struct activation *in;
     struct activation *out;
@@ -170,51 +170,51 @@ struct lone_matmul {
 
 static void multiply_once(void *context, struct step *step) {
     const struct lone_matmul *matmul = context;
-    matmul->trial.ops->matmul(step, matmul->out, matmul->in, matmul->matrix, NULL, EPILOGUE_STORE);
+    matmul->rig.ops->matmul(step, matmul->out, matmul->in, matmul->matrix, NULL, EPILOGUE_STORE);
 }
 
 static void only_a_batch_with_an_adapter_pays_for_it(void **state) {
     (void)state;
     struct error error;
-    struct lone_matmul matmul = {trial_open(&BF16, 1)};
-    struct trial *trial = &matmul.trial;
-    struct trial_matrix square = trial_matrix_new(trial, (struct matrix_type){DTYPE_F32}, 16, 16, 1);
-    matmul.matrix = trial_matrix_load(trial, &square, WEIGHT_MATRIX, 1);
-    assert_true(trial->ops->load_adapter(trial->backend, matmul.matrix, 1,
-                                         &(struct lora_term){0, square.tensor, square.tensor}, 1, &error));
-    trial_reserve(trial, 1, 1, 1);
-    matmul.in = trial_activation(trial, EXTENT_ROWS, 16, PRECISION_OPERAND);
-    matmul.out = trial_activation(trial, EXTENT_ROWS, 16, PRECISION_F32);
-    assert_true(trial->ops->finish_copies(trial->backend, &error));
+    struct lone_matmul matmul = {backend_rig_open(&BF16, 1)};
+    struct backend_rig *rig = &matmul.rig;
+    struct random_matrix square = random_matrix_new(rig, (struct matrix_type){DTYPE_F32}, 16, 16, 1);
+    matmul.matrix = random_matrix_load(rig, &square, WEIGHT_MATRIX, 1);
+    assert_true(rig->ops->load_adapter(rig->backend, matmul.matrix, 1,
+                                       &(struct lora_term){0, square.tensor, square.tensor}, 1, &error));
+    backend_rig_reserve(rig, 1, 1, 1);
+    matmul.in = backend_rig_activation(rig, EXTENT_ROWS, 16, PRECISION_OPERAND);
+    matmul.out = backend_rig_activation(rig, EXTENT_ROWS, 16, PRECISION_F32);
+    assert_true(rig->ops->finish_copies(rig->backend, &error));
     for (int adapter = 0; adapter < 2; adapter++) {
         const int32_t zero = 0;
         long before = emulated.launches;
-        trial_run(trial, &(struct batch){&zero, 1, &(struct span){0, 1, .adapter = adapter}, 1, &zero, 1},
-                  multiply_once, &matmul);
-        assert_true(trial->ops->finish_copies(trial->backend, &error));
+        backend_rig_run(rig, &(struct batch){&zero, 1, &(struct span){0, 1, .adapter = adapter}, 1, &zero, 1},
+                        multiply_once, &matmul);
+        assert_true(rig->ops->finish_copies(rig->backend, &error));
         assert_int_equal(emulated.launches - before > 1, adapter);
     }
-    trial_matrix_free(&square);
-    trial_close(trial);
+    random_matrix_free(&square);
+    backend_rig_close(rig);
 }
 
 static void experts_are_not_planned_for_the_library(void **state) {
     (void)state;
     struct error error;
-    struct trial trial = trial_open(&BF16, 1);
-    struct trial_matrix pair = trial_matrix_new(&trial, (struct matrix_type){DTYPE_F32}, 128, 64, 1);
-    struct trial_matrix single = trial_matrix_new(&trial, (struct matrix_type){DTYPE_F32}, 64, 64, 1);
-    struct weight *gate_up = trial_matrix_load(&trial, &pair, WEIGHT_GATED, 2);
-    struct weight *down = trial_matrix_load(&trial, &single, WEIGHT_MATRIX, 1);
-    trial_reserve(&trial, 4, 4, 1);
+    struct backend_rig rig = backend_rig_open(&BF16, 1);
+    struct random_matrix pair = random_matrix_new(&rig, (struct matrix_type){DTYPE_F32}, 128, 64, 1);
+    struct random_matrix single = random_matrix_new(&rig, (struct matrix_type){DTYPE_F32}, 64, 64, 1);
+    struct weight *gate_up = random_matrix_load(&rig, &pair, WEIGHT_GATED, 2);
+    struct weight *down = random_matrix_load(&rig, &single, WEIGHT_MATRIX, 1);
+    backend_rig_reserve(&rig, 4, 4, 1);
     const struct expert_weights weights = {{.experts = 1, .chosen = 1}, NULL, &gate_up, &down};
-    assert_non_null(trial.ops->new_experts(trial.backend, &weights, &error));
+    assert_non_null(rig.ops->new_experts(rig.backend, &weights, &error));
     long before = emulated.library_gemms;
-    trial_activation(&trial, EXTENT_ROWS, 64, PRECISION_F32);
+    backend_rig_activation(&rig, EXTENT_ROWS, 64, PRECISION_F32);
     assert_int_equal(emulated.library_gemms, before);
-    trial_matrix_free(&pair);
-    trial_matrix_free(&single);
-    trial_close(&trial);
+    random_matrix_free(&pair);
+    random_matrix_free(&single);
+    backend_rig_close(&rig);
 }
 
 /* A wrong kernel of ours would fail its probe, and the library would quietly do its work in every other test.
@@ -389,15 +389,15 @@ static void many_matrices_share_allocations(void **state) {
     enum {
         MATRICES = 4000
     };
-    struct trial trial = trial_open(&BF16, 1);
-    struct trial_matrix matrix = trial_matrix_new(&trial, (struct matrix_type){DTYPE_F32}, 16, 8, 1);
+    struct backend_rig rig = backend_rig_open(&BF16, 1);
+    struct random_matrix matrix = random_matrix_new(&rig, (struct matrix_type){DTYPE_F32}, 16, 8, 1);
     long before = emulated.allocations;
     for (int i = 0; i < MATRICES; i++) {
-        trial_matrix_load(&trial, &matrix, WEIGHT_MATRIX, 1);
+        random_matrix_load(&rig, &matrix, WEIGHT_MATRIX, 1);
     }
     assert_in_range(emulated.allocations - before, 1, MATRICES / 3);
-    trial_matrix_free(&matrix);
-    trial_close(&trial);
+    random_matrix_free(&matrix);
+    backend_rig_close(&rig);
 }
 
 static void skip_the_host(struct step *step, struct activation *out, const struct activation *in,

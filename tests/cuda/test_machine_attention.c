@@ -19,7 +19,7 @@ enum {
 static const int32_t IN_ORDER[MOST_ROWS] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 
 struct scene {
-    struct trial trial;
+    struct backend_rig rig;
     struct kv_shape shape;
     struct rope_args rope_args;
     struct kv_pool *pool;
@@ -32,42 +32,42 @@ struct scene {
 };
 
 static void write_random(struct scene *scene, struct activation *out, int width) {
-    float *values = trial_random_values(&scene->trial, MOST_ROWS * width, 1);
-    scene->trial.ops->write(scene->trial.backend, out, values, MOST_ROWS);
+    float *values = backend_rig_random_values(&scene->rig, MOST_ROWS * width, 1);
+    scene->rig.ops->write(scene->rig.backend, out, values, MOST_ROWS);
     free(values);
 }
 
 static void finish(struct scene *scene) {
     struct error error;
-    assert_true(scene->trial.ops->finish_copies(scene->trial.backend, &error));
+    assert_true(scene->rig.ops->finish_copies(scene->rig.backend, &error));
 }
 
 /* The pool starts as bytes that are small numbers in any type. */
 static struct scene open_scene(const struct subject *subject, bool fp8) {
-    struct scene scene = {trial_open(subject, 5), {2, QUERY_HEADS, KV_HEADS, HEAD, BLOCK, .fp8 = fp8}};
-    struct trial *trial = &scene.trial;
-    float *scales = trial_random_values(trial, 2 * HEAD, 1);
-    scene.rope_args.query_norm = (struct norm){trial_vector(trial, scales, HEAD), NULL, 0.1F};
-    scene.rope_args.key_norm = (struct norm){trial_vector(trial, scales + HEAD, HEAD), NULL, 0.2F};
+    struct scene scene = {backend_rig_open(subject, 5), {2, QUERY_HEADS, KV_HEADS, HEAD, BLOCK, .fp8 = fp8}};
+    struct backend_rig *rig = &scene.rig;
+    float *scales = backend_rig_random_values(rig, 2 * HEAD, 1);
+    scene.rope_args.query_norm = (struct norm){backend_rig_vector(rig, scales, HEAD), NULL, 0.1F};
+    scene.rope_args.key_norm = (struct norm){backend_rig_vector(rig, scales + HEAD, HEAD), NULL, 0.2F};
     free(scales);
-    trial_reserve(trial, MOST_ROWS, MOST_ROWS, BLOCKS * BLOCK);
-    struct activation *rope_table = trial_activation(trial, EXTENT_ROWS, ROPE_WIDTH, PRECISION_F32);
+    backend_rig_reserve(rig, MOST_ROWS, MOST_ROWS, BLOCKS * BLOCK);
+    struct activation *rope_table = backend_rig_activation(rig, EXTENT_ROWS, ROPE_WIDTH, PRECISION_F32);
     scene.rope_args.rope_table = rope_table;
-    scene.qkv = trial_activation(trial, EXTENT_ROWS, QKV, PRECISION_EITHER);
-    scene.queries = trial_activation(trial, EXTENT_ROWS, QUERIES, PRECISION_OPERAND);
-    scene.out = trial_activation(trial, EXTENT_ROWS, QUERIES, PRECISION_OPERAND);
+    scene.qkv = backend_rig_activation(rig, EXTENT_ROWS, QKV, PRECISION_EITHER);
+    scene.queries = backend_rig_activation(rig, EXTENT_ROWS, QUERIES, PRECISION_OPERAND);
+    scene.out = backend_rig_activation(rig, EXTENT_ROWS, QUERIES, PRECISION_OPERAND);
     write_random(&scene, rope_table, ROPE_WIDTH);
     write_random(&scene, scene.qkv, QKV);
     struct error error;
     size_t bytes = kv_block_bytes(&scene.shape);
-    scene.pool = trial->ops->new_kv_pool(trial->backend, &scene.shape, BLOCKS, &error);
-    scene.host = trial->ops->new_host_memory(trial->backend, BLOCKS * bytes, &error);
+    scene.pool = rig->ops->new_kv_pool(rig->backend, &scene.shape, BLOCKS, &error);
+    scene.host = rig->ops->new_host_memory(rig->backend, BLOCKS * bytes, &error);
     assert_true(scene.pool && scene.host);
     for (size_t i = 0; i < BLOCKS * bytes; i++) {
-        scene.host[i] = (char)(0x38 + trial_random_below(trial, 4));
+        scene.host[i] = (char)(0x38 + backend_rig_random_below(rig, 4));
     }
     for (int block = 0; block < BLOCKS; block++) {
-        trial->ops->import_block(trial->backend, scene.pool, block, scene.host + block * bytes);
+        rig->ops->import_block(rig->backend, scene.pool, block, scene.host + block * bytes);
     }
     finish(&scene);
     return scene;
@@ -75,13 +75,13 @@ static struct scene open_scene(const struct subject *subject, bool fp8) {
 
 static void store(void *model, struct step *step) {
     struct scene *scene = model;
-    scene->trial.ops->rope_store_kv(step, scene->queries, scene->pool, 0, scene->qkv, &scene->rope_args);
+    scene->rig.ops->rope_store_kv(step, scene->queries, scene->pool, 0, scene->qkv, &scene->rope_args);
 }
 
 static void attend(void *model, struct step *step) {
     struct scene *scene = model;
-    scene->trial.ops->attend(step, scene->out, scene->queries, scene->pool, scene->attended_layer, 0.3F,
-                             scene->window);
+    scene->rig.ops->attend(step, scene->out, scene->queries, scene->pool, scene->attended_layer, 0.3F,
+                           scene->window);
 }
 
 static void store_and_attend(void *model, struct step *step) {
@@ -91,7 +91,7 @@ static void store_and_attend(void *model, struct step *step) {
 
 static long count_launches(struct scene *scene, const struct batch *batch, forward_pass *pass) {
     long before = emulated.launches;
-    trial_run(&scene->trial, batch, pass, scene);
+    backend_rig_run(&scene->rig, batch, pass, scene);
     finish(scene);
     return emulated.launches - before;
 }
@@ -115,7 +115,7 @@ static void few_rows_take_one_kernel_and_a_fold_only_if_they_are_cut(void **stat
         assert_int_equal(launches_for(&scene, 9, 40), 2);
         assert_int_equal(launches_for(&scene, 9, BLOCKS * BLOCK), 3);
         assert_int_equal(emulated.graph_launches - graphs, eager ? 0 : 6);
-        trial_close(&scene.trial);
+        backend_rig_close(&scene.rig);
     }
 }
 
@@ -132,8 +132,8 @@ static float *attend_shared_prefix(const struct subject *subject, long *launches
     *launches = count_launches(
         &scene, &(struct batch){IN_ORDER, MOST_ROWS, spans, MOST_ROWS, IN_ORDER, BLOCKS}, attend);
     assert_int_equal(emulated.graph_launches, graphs + 1);
-    float *out = trial_read(&scene.trial, scene.out, MOST_ROWS, QUERIES);
-    trial_close(&scene.trial);
+    float *out = backend_rig_read(&scene.rig, scene.out, MOST_ROWS, QUERIES);
+    backend_rig_close(&scene.rig);
     return out;
 }
 
@@ -158,7 +158,7 @@ static void attention_leaves_another_layers_store_to_its_own_kernel(void **state
     struct scene scene = open_scene(&BF16, false);
     scene.attended_layer = 1;
     assert_int_equal(launches_for(&scene, 1, 40), 2);
-    trial_close(&scene.trial);
+    backend_rig_close(&scene.rig);
 }
 
 /* Of the queries, the results and the whole pool. */
@@ -168,19 +168,19 @@ static uint64_t hash_after(const struct batch *batch, bool fp8, int window, bool
     long launches = fused ? 0 : count_launches(&scene, batch, store);
     launches += count_launches(&scene, batch, fused ? store_and_attend : attend);
     assert_int_equal(launches, fused ? 2 : 3);
-    float *out = trial_read(&scene.trial, scene.out, batch->row_count, QUERIES);
+    float *out = backend_rig_read(&scene.rig, scene.out, batch->row_count, QUERIES);
     for (int i = 0; i < batch->row_count * QUERIES; i++) {
         assert_true(isfinite(out[i]));
     }
     free(out);
-    free(trial_read(&scene.trial, scene.queries, batch->row_count, QUERIES));
+    free(backend_rig_read(&scene.rig, scene.queries, batch->row_count, QUERIES));
     size_t bytes = kv_block_bytes(&scene.shape);
     for (int block = 0; block < BLOCKS; block++) {
-        scene.trial.ops->export_block(scene.trial.backend, scene.host + block * bytes, scene.pool, block);
+        scene.rig.ops->export_block(scene.rig.backend, scene.host + block * bytes, scene.pool, block);
     }
     finish(&scene);
-    uint64_t pool_hash = trial_mix(0, scene.host, BLOCKS * bytes);
-    return pool_hash + trial_close(&scene.trial);
+    uint64_t pool_hash = backend_rig_mix(0, scene.host, BLOCKS * bytes);
+    return pool_hash + backend_rig_close(&scene.rig);
 }
 
 /* The last span ends one block and starts another. The others go on from the block that it ends, one of them

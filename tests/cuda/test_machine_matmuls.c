@@ -27,14 +27,14 @@ struct outcome {
 static struct outcome run_mlp(const struct subject *subject, struct matrix_type type, int rows) {
     struct error error;
     struct mlp mlp = mlp_open(subject, (struct mlp_shape){256, 128, type});
-    struct backend *backend = mlp.trial.backend;
+    struct backend *backend = mlp.rig.backend;
     backend->ops->write(backend, mlp.residual, mlp.start, rows);
     assert_true(backend->ops->finish_copies(backend, &error));
     assert_int_equal(emulated.dependent_launches, 0);
     struct emulated_machine before = emulated;
     mlp.end_operation = MLP_OPERATIONS;
-    trial_run_rows(&mlp.trial, rows, mlp_pass, &mlp);
-    free(trial_read(&mlp.trial, mlp.qkv, rows, MLP_QKV));
+    backend_rig_run_rows(&mlp.rig, rows, mlp_pass, &mlp);
+    free(backend_rig_read(&mlp.rig, mlp.qkv, rows, MLP_QKV));
     struct outcome outcome = {emulated.launches - before.launches,
                               emulated.library_gemms - before.library_gemms, emulated.dependent_launches,
                               mlp_close(&mlp)};
@@ -117,7 +117,7 @@ static void another_order_is_noticed_in_short_sums(void **state) {
         for (int i = 0; i < 2; i++) {
             struct mlp mlp = mlp_open(i ? &EAGER : &EAGER_F16, (struct mlp_shape){inputs, 8, PLAIN});
             mlp_run(&mlp, MLP_ROWS, 0, MLP_OPERATIONS);
-            free(trial_read(&mlp.trial, mlp.qkv, 1, MLP_QKV));
+            free(backend_rig_read(&mlp.rig, mlp.qkv, 1, MLP_QKV));
             assert_int_equal(emulated.latest_algorithm, 1);
             mlp_close(&mlp);
         }
@@ -130,10 +130,10 @@ static void a_layer_of_zeros_hides_no_other_order(void **state) {
     emulated.dissenting_algorithm = 1;
     struct mlp mlp = mlp_load(&EAGER, (struct mlp_shape){256, 128, PLAIN});
     float *zeros = memory_new(256 * 128, sizeof *zeros);
-    trial_weight(&mlp.trial, WEIGHT_MATRIX, &(struct tensor){zeros, DTYPE_F32, 256, 128, 128}, 1);
+    backend_rig_weight(&mlp.rig, WEIGHT_MATRIX, &(struct tensor){zeros, DTYPE_F32, 256, 128, 128}, 1);
     mlp_prepare(&mlp);
     mlp_run(&mlp, MLP_ROWS, 0, 3);
-    free(trial_read(&mlp.trial, mlp.residual, 1, 256));
+    free(backend_rig_read(&mlp.rig, mlp.residual, 1, 256));
     assert_int_equal(emulated.latest_algorithm, 1);
     free(zeros);
     mlp_close(&mlp);

@@ -94,7 +94,7 @@ struct host_layer {
 };
 
 struct host_model {
-    struct trial trial;
+    struct backend_rig rig;
     struct host_layer layers[2];
     struct activation *in;
     struct activation *scores;
@@ -112,31 +112,31 @@ static void answer_on_host(void *context, float *out, const float *in, const flo
 static void call_host_twice(void *context, struct step *step) {
     struct host_model *model = context;
     for (int i = 0; i < 2; i++) {
-        model->trial.ops->add_from_host(step, model->out, model->in, model->scores, answer_on_host,
-                                        &model->layers[i]);
+        model->rig.ops->add_from_host(step, model->out, model->in, model->scores, answer_on_host,
+                                      &model->layers[i]);
     }
 }
 
 /* Decode rows, of which the first `outputs` are the activations' rows. */
 static void check_host_step(struct host_model *model, int rows, int outputs) {
-    struct trial *trial = &model->trial;
+    struct backend_rig *rig = &model->rig;
     int32_t numbers[HOST_ROWS];
     struct span spans[HOST_ROWS];
     for (int i = 0; i < HOST_ROWS; i++) {
         numbers[i] = i;
         spans[i] = (struct span){i, 1, 0, i};
     }
-    struct trial_matrix in =
-        trial_matrix_new(trial, (struct matrix_type){DTYPE_F32}, HOST_ROWS, HOST_WIDTH, 1);
-    float *scores = trial_random_values(trial, HOST_ROWS * HOST_SCORES, 1);
-    trial->ops->write(trial->backend, model->in, in.values, HOST_ROWS);
-    trial->ops->write(trial->backend, model->scores, scores, HOST_ROWS);
-    trial->ops->write(trial->backend, model->out, in.values, HOST_ROWS);
+    struct random_matrix in =
+        random_matrix_new(rig, (struct matrix_type){DTYPE_F32}, HOST_ROWS, HOST_WIDTH, 1);
+    float *scores = backend_rig_random_values(rig, HOST_ROWS * HOST_SCORES, 1);
+    rig->ops->write(rig->backend, model->in, in.values, HOST_ROWS);
+    rig->ops->write(rig->backend, model->scores, scores, HOST_ROWS);
+    rig->ops->write(rig->backend, model->out, in.values, HOST_ROWS);
     model->layers[0] = (struct host_layer){2};
     model->layers[1] = (struct host_layer){4};
-    trial_run(trial, &(struct batch){numbers, rows, spans, rows, numbers, rows, numbers, outputs},
-              call_host_twice, model);
-    float *out = trial_read(trial, model->out, HOST_ROWS, HOST_WIDTH);
+    backend_rig_run(rig, &(struct batch){numbers, rows, spans, rows, numbers, rows, numbers, outputs},
+                    call_host_twice, model);
+    float *out = backend_rig_read(rig, model->out, HOST_ROWS, HOST_WIDTH);
     for (int i = 0; i < HOST_ROWS * HOST_WIDTH; i++) {
         int row = i / HOST_WIDTH;
         double added = 6.0 * in.values[i] + 2.0 * scores[row * HOST_SCORES + i % HOST_SCORES];
@@ -144,7 +144,7 @@ static void check_host_step(struct host_model *model, int rows, int outputs) {
     }
     assert_int_equal(model->layers[0].rows_seen, outputs);
     assert_int_equal(model->layers[1].rows_seen, outputs);
-    trial_matrix_free(&in);
+    random_matrix_free(&in);
     free(scores);
     free(out);
 }
@@ -152,17 +152,17 @@ static void check_host_step(struct host_model *model, int rows, int outputs) {
 static void the_host_answers_the_true_rows_with_and_without_graphs(void **state) {
     (void)state;
     for (int eager = 0; eager < 2; eager++) {
-        struct host_model model = {trial_open(eager ? &EAGER : &BF16, 1)};
-        struct trial *trial = &model.trial;
-        trial_reserve(trial, HOST_ROWS, HOST_ROWS, 1);
-        model.in = trial_activation(trial, EXTENT_OUTPUTS, HOST_WIDTH, PRECISION_OPERAND);
-        model.scores = trial_activation(trial, EXTENT_OUTPUTS, HOST_SCORES, PRECISION_F32);
-        model.out = trial_activation(trial, EXTENT_OUTPUTS, HOST_WIDTH, PRECISION_F32);
+        struct host_model model = {backend_rig_open(eager ? &EAGER : &BF16, 1)};
+        struct backend_rig *rig = &model.rig;
+        backend_rig_reserve(rig, HOST_ROWS, HOST_ROWS, 1);
+        model.in = backend_rig_activation(rig, EXTENT_OUTPUTS, HOST_WIDTH, PRECISION_OPERAND);
+        model.scores = backend_rig_activation(rig, EXTENT_OUTPUTS, HOST_SCORES, PRECISION_F32);
+        model.out = backend_rig_activation(rig, EXTENT_OUTPUTS, HOST_WIDTH, PRECISION_F32);
         check_host_step(&model, HOST_ROWS, HOST_ROWS);
         check_host_step(&model, 5, 3);
         check_host_step(&model, 2, 0);
         check_host_step(&model, 1, 1);
-        trial_close(trial);
+        backend_rig_close(rig);
     }
 }
 

@@ -44,10 +44,10 @@ static void the_sampler_takes_every_token_adjusted_in_every_row(void **state) {
         VOCABULARY = 5001,
         ROWS = 19
     };
-    struct trial trial = trial_open(&BF16, 1);
-    trial_reserve(&trial, ROWS, ROWS, 1);
-    struct activation *logits = trial_activation(&trial, EXTENT_OUTPUTS, VOCABULARY, PRECISION_F32);
-    float *values = trial_random_values(&trial, ROWS * VOCABULARY, 8);
+    struct backend_rig rig = backend_rig_open(&BF16, 1);
+    backend_rig_reserve(&rig, ROWS, ROWS, 1);
+    struct activation *logits = backend_rig_activation(&rig, EXTENT_OUTPUTS, VOCABULARY, PRECISION_F32);
+    float *values = backend_rig_random_values(&rig, ROWS * VOCABULARY, 8);
     struct token_adjustment *adjustments = memory_new(VOCABULARY, sizeof *adjustments);
     for (int i = 0; i < VOCABULARY; i++) {
         adjustments[i] = (struct token_adjustment){i * 7 % VOCABULARY, values[i], i % 3, i % 2};
@@ -57,11 +57,11 @@ static void the_sampler_takes_every_token_adjusted_in_every_row(void **state) {
         struct sampling sampling = {row % 4, 0.9F, 0, row % 3 * 300, 1.2F, 0.5F, 0.1F, 1, row};
         rows[row] = (struct sample_row){sampling, .adjustments = adjustments, .adjustment_count = VOCABULARY};
     }
-    trial.ops->write(trial.backend, logits, values, ROWS);
-    trial.ops->submit_sample(trial.backend, logits, rows, ROWS);
+    rig.ops->write(rig.backend, logits, values, ROWS);
+    rig.ops->submit_sample(rig.backend, logits, rows, ROWS);
     struct sample_result results[ROWS];
     struct error error;
-    assert_true(trial.ops->wait(trial.backend, results, &error));
+    assert_true(rig.ops->wait(rig.backend, results, &error));
     for (int row = 0; row < ROWS; row++) {
         struct sample_result expected =
             sorting_sampler_run(values + row * VOCABULARY, VOCABULARY, &rows[row]);
@@ -71,7 +71,7 @@ static void the_sampler_takes_every_token_adjusted_in_every_row(void **state) {
     }
     free(values);
     free(adjustments);
-    trial_close(&trial);
+    backend_rig_close(&rig);
 }
 
 static void a_tensor_larger_than_the_staging_buffers_arrives_whole(void **state) {
@@ -80,15 +80,15 @@ static void a_tensor_larger_than_the_staging_buffers_arrives_whole(void **state)
         WIDTH = 110003,
         ROWS = 31
     };
-    struct trial trial = trial_open(&BF16, 2);
-    trial_reserve(&trial, ROWS, 1, ROWS);
-    struct activation *activation = trial_activation(&trial, EXTENT_ROWS, WIDTH, PRECISION_F32);
-    float *values = trial_random_values(&trial, ROWS * WIDTH, 1);
-    trial.ops->write(trial.backend, activation, values, ROWS);
-    free(trial_read(&trial, activation, ROWS, WIDTH));
-    assert_int_equal(trial.hash, trial_mix(0, values, sizeof *values * ROWS * WIDTH));
+    struct backend_rig rig = backend_rig_open(&BF16, 2);
+    backend_rig_reserve(&rig, ROWS, 1, ROWS);
+    struct activation *activation = backend_rig_activation(&rig, EXTENT_ROWS, WIDTH, PRECISION_F32);
+    float *values = backend_rig_random_values(&rig, ROWS * WIDTH, 1);
+    rig.ops->write(rig.backend, activation, values, ROWS);
+    free(backend_rig_read(&rig, activation, ROWS, WIDTH));
+    assert_int_equal(rig.hash, backend_rig_mix(0, values, sizeof *values * ROWS * WIDTH));
     free(values);
-    trial_close(&trial);
+    backend_rig_close(&rig);
 }
 
 int main(int argc, char **argv) {

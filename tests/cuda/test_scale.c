@@ -42,15 +42,15 @@ static const struct sizes LARGE = {
 static const struct sizes SMALL = {.pool_bytes = 4 << 20, .rows = 96, .prompts = 4};
 
 static int choose_sizes(void **state) {
-    struct trial trial = trial_open(&EAGER, 0);
-    bool is_real = trial.ops->kv_budget_bytes(trial.backend) >= SMALLEST_REAL_GPU_BYTES;
-    trial_close(&trial);
+    struct backend_rig rig = backend_rig_open(&EAGER, 0);
+    bool is_real = rig.ops->kv_budget_bytes(rig.backend) >= SMALLEST_REAL_GPU_BYTES;
+    backend_rig_close(&rig);
     *state = (void *)(is_real ? &LARGE : &SMALL);
     return 0;
 }
 
 struct pool_case {
-    struct trial trial;
+    struct backend_rig rig;
     struct kv_shape shape;
     int most_rows;
     struct kv_pool *pool;
@@ -65,39 +65,40 @@ struct pool_case {
 
 static void write_random_inputs(struct pool_case *test) {
     for (int i = 0; i < MOST_INPUTS && test->inputs[i]; i++) {
-        float *values = trial_random_values(&test->trial, (size_t)test->most_rows * test->input_widths[i], 1);
-        test->trial.ops->write(test->trial.backend, test->inputs[i], values, test->most_rows);
+        float *values =
+            backend_rig_random_values(&test->rig, (size_t)test->most_rows * test->input_widths[i], 1);
+        test->rig.ops->write(test->rig.backend, test->inputs[i], values, test->most_rows);
         free(values);
     }
 }
 
 static struct pool_case open_pool(struct kv_shape shape, const struct sizes *sizes) {
-    struct pool_case test = {trial_open(&EAGER, 1), shape,
+    struct pool_case test = {backend_rig_open(&EAGER, 1), shape,
                              MAX(sizes->rows, CONTEXT_BLOCKS * POOL_BLOCK_SIZE)};
-    struct trial *trial = &test.trial;
+    struct backend_rig *rig = &test.rig;
     int heads = shape.query_heads;
     test.input_widths[0] = (heads + 2 * shape.kv_heads) * shape.head_size;
     if (shape.mla_rank > 0) {
         const int widths[] = {heads * shape.mla_rank, heads * MLA_ROPE, shape.head_size, MLA_ROPE};
         memcpy(test.input_widths, widths, sizeof widths);
-        float *scales = trial_random_values(trial, shape.mla_rank, 1);
-        test.norm = (struct norm){trial_vector(trial, scales, shape.mla_rank), .epsilon = 1e-5F};
+        float *scales = backend_rig_random_values(rig, shape.mla_rank, 1);
+        test.norm = (struct norm){backend_rig_vector(rig, scales, shape.mla_rank), .epsilon = 1e-5F};
         free(scales);
     }
-    trial_reserve(trial, test.most_rows, 1, test.most_rows);
+    backend_rig_reserve(rig, test.most_rows, 1, test.most_rows);
     for (int i = 0; i < MOST_INPUTS && test.input_widths[i] > 0; i++) {
-        test.inputs[i] = trial_activation(trial, EXTENT_ROWS, test.input_widths[i], PRECISION_F32);
+        test.inputs[i] = backend_rig_activation(rig, EXTENT_ROWS, test.input_widths[i], PRECISION_F32);
     }
-    test.queries = trial_activation(trial, EXTENT_ROWS, heads * shape.head_size, PRECISION_OPERAND);
-    test.out = trial_activation(trial, EXTENT_ROWS, heads * kv_value_size(&shape), PRECISION_OPERAND);
+    test.queries = backend_rig_activation(rig, EXTENT_ROWS, heads * shape.head_size, PRECISION_OPERAND);
+    test.out = backend_rig_activation(rig, EXTENT_ROWS, heads * kv_value_size(&shape), PRECISION_OPERAND);
 
     /* Attention's partial sums grow with the pool, and need room too. */
-    size_t bytes = MIN(sizes->pool_bytes, trial->ops->kv_budget_bytes(trial->backend) / 8 * 7);
+    size_t bytes = MIN(sizes->pool_bytes, rig->ops->kv_budget_bytes(rig->backend) / 8 * 7);
     test.block_count = (int)(bytes / kv_block_bytes(&shape));
     print_message("a pool of %.3g GB, in %d blocks\n", (double)bytes / 1e9, test.block_count);
     assert_true(test.block_count > 2 * CONTEXT_BLOCKS);
     struct error error;
-    test.pool = trial->ops->new_kv_pool(trial->backend, &shape, test.block_count, &error);
+    test.pool = rig->ops->new_kv_pool(rig->backend, &shape, test.block_count, &error);
     if (!test.pool) {
         fail_msg("%s", error.message);
     }
@@ -106,7 +107,7 @@ static struct pool_case open_pool(struct kv_shape shape, const struct sizes *siz
 
 static void store_pass(void *context, struct step *step) {
     struct pool_case *test = context;
-    const struct backend_ops *ops = test->trial.ops;
+    const struct backend_ops *ops = test->rig.ops;
     struct activation **inputs = test->inputs;
     const struct mla mla = {inputs[0], inputs[1], inputs[2], test->norm, inputs[3]};
     for (int layer = 0; layer < test->shape.layers; layer++) {
@@ -120,7 +121,7 @@ static void store_pass(void *context, struct step *step) {
 
 static void attend_pass(void *context, struct step *step) {
     struct pool_case *test = context;
-    test->trial.ops->attend(step, test->out, test->queries, test->pool, test->layer, 0.25F, 0);
+    test->rig.ops->attend(step, test->out, test->queries, test->pool, test->layer, 0.25F, 0);
 }
 
 /* The last `rows` positions of a sequence that is in consecutive blocks. */
@@ -132,7 +133,7 @@ static void run_rows(struct pool_case *test, int first_block, int length, int ro
         blocks[i] = first_block + i;
     }
     const struct span span = {.row_count = rows, .first_position = length - rows};
-    trial_run(&test->trial, &(struct batch){tokens, rows, &span, 1, blocks, block_count}, pass, test);
+    backend_rig_run(&test->rig, &(struct batch){tokens, rows, &span, 1, blocks, block_count}, pass, test);
 }
 
 /* An offset that wraps alike in the store and in attention would go unseen, unless the place that it wraps to
@@ -147,14 +148,14 @@ static void overwrite_the_blocks_between(struct pool_case *test) {
 }
 
 static void compare_exports(struct pool_case *test) {
-    struct trial *trial = &test->trial;
+    struct backend_rig *rig = &test->rig;
     struct error error;
     size_t bytes = kv_block_bytes(&test->shape);
-    char *host = trial->ops->new_host_memory(trial->backend, 2 * bytes, &error);
+    char *host = rig->ops->new_host_memory(rig->backend, 2 * bytes, &error);
     assert_non_null(host);
-    trial->ops->export_block(trial->backend, host, test->pool, 0);
-    trial->ops->export_block(trial->backend, host + bytes, test->pool, test->block_count - CONTEXT_BLOCKS);
-    assert_true(trial->ops->finish_copies(trial->backend, &error));
+    rig->ops->export_block(rig->backend, host, test->pool, 0);
+    rig->ops->export_block(rig->backend, host + bytes, test->pool, test->block_count - CONTEXT_BLOCKS);
+    assert_true(rig->ops->finish_copies(rig->backend, &error));
     assert_int_equal(memcmp(host, host + bytes, bytes), 0);
 }
 
@@ -170,9 +171,9 @@ static void assert_equal_numbers(const float *actual, const float *expected, siz
 static void compare_attention(struct pool_case *test, int rows) {
     int width = test->shape.query_heads * kv_value_size(&test->shape);
     run_rows(test, 0, CONTEXT, rows, attend_pass);
-    float *lowest = trial_read(&test->trial, test->out, rows, width);
+    float *lowest = backend_rig_read(&test->rig, test->out, rows, width);
     run_rows(test, test->block_count - CONTEXT_BLOCKS, CONTEXT, rows, attend_pass);
-    float *highest = trial_read(&test->trial, test->out, rows, width);
+    float *highest = backend_rig_read(&test->rig, test->out, rows, width);
     assert_equal_numbers(highest, lowest, (size_t)rows * width);
     free(lowest);
     free(highest);
@@ -198,7 +199,7 @@ static void the_lowest_and_highest_blocks_give_the_same_bits(void **state) {
             compare_attention(&test, 1);
             compare_attention(&test, 40);
         }
-        trial_close(&test.trial);
+        backend_rig_close(&test.rig);
     }
 }
 
@@ -215,8 +216,8 @@ static struct model *open_model(const char *directory, const struct sizes *sizes
         .kv_bytes = kv_block_bytes(&shape) * kv_group_count(&shape) * sizes->rows / LOGITS_STRIDE,
         .quantization = quantization,
     };
-    struct model *model =
-        model_load(trial_open(&BF16, 0).backend, DIRECTORY_SOURCE(directory), &config, &settings, &error);
+    struct model *model = model_load(backend_rig_open(&BF16, 0).backend, DIRECTORY_SOURCE(directory), &config,
+                                     &settings, &error);
     if (!model) {
         fail_msg("%s", error.message);
     }
@@ -225,13 +226,13 @@ static struct model *open_model(const char *directory, const struct sizes *sizes
 
 /* Runs `count` sequences together, and then the first, the middle and the last one alone, a row at a time. */
 static void compare_with_alone(struct model *model, int count, int length, int chunk) {
-    struct trial dice = {.random = count};
+    struct backend_rig dice = {.random = count};
     size_t width = (size_t)howmany(length, LOGITS_STRIDE) * forward_rig_width(model);
     int32_t *tokens = memory_new((size_t)count * length, sizeof *tokens);
     float *logits = memory_new((count + 1) * width, sizeof *logits);
     struct scripted_sequence *crowd = memory_new(count, sizeof *crowd);
     for (int i = 0; i < count * length; i++) {
-        tokens[i] = trial_random_below(&dice, forward_rig_width(model));
+        tokens[i] = backend_rig_random_below(&dice, forward_rig_width(model));
     }
     for (size_t i = 0; i < (size_t)count; i++) {
         crowd[i] =

@@ -108,7 +108,7 @@ class Serving:
             raise Skipped(f"{' and '.join(self.missing)} must be installed")
         try:
             in_parallel(lambda pair: self.check_case(*pair), self.kit.result_of(self.prepared), AT_ONCE)
-            in_parallel(lambda trial: self.check_switch(*trial), self.switched, AT_ONCE)
+            in_parallel(lambda case: self.check_switch(*case), self.switched, AT_ONCE)
         finally:
             self.torch_thread.shutdown(wait=False, cancel_futures=True)
 

@@ -148,13 +148,13 @@ def test_a_long_job_can_be_cancelled_or_taken_over(build, model_dir, kafka, toke
     assert_right(scores[: len(TEXTS)], folder, tokenizer, TEXTS)
 
 
-def test_a_trial_ends_at_the_first_score_until_the_job_has_had_two(build, reward_model, kafka, tmp_path):
+def test_isolation_ends_at_the_first_score_until_the_job_has_had_two(build, reward_model, kafka, tmp_path):
     def kind(record):
         return next((mark for mark in ("resumed", "alone", "done") if mark in record), "passed")
 
     death = {"resumed": True}
-    earlier_trials = [{"seq": 0, "alone": True}, {"seq": 1}, {"seq": 2, "alone": True}, {"seq": 3}]
-    pasts = {"new": [death] * 2, "tried": earlier_trials + [death] * 2}
+    isolations = [{"seq": 0, "alone": True}, {"seq": 1}, {"seq": 2, "alone": True}, {"seq": 3}]
+    pasts = {"new": [death] * 2, "tried": isolations + [death] * 2}
     with Stack(build, reward_model, kafka, None, tmp_path) as stack:
         client = stack.client
         site = Site(stack.start_worker(http=0, max_num_batched_tokens=1, no_enable_prefix_caching=True))

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "tests/support/trial.h"
+#include "tests/support/backend_rig.h"
 
 enum {
     SEQUENCE_COUNT = 7,
@@ -44,7 +44,7 @@ enum plan {
 };
 
 struct scene {
-    struct trial trial;
+    struct backend_rig rig;
     const struct attention_case *options;
     const struct sequence *sequences;
     int positions;

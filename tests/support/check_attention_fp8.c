@@ -12,7 +12,7 @@ enum {
 };
 
 struct block_scene {
-    struct trial trial;
+    struct backend_rig rig;
     struct kv_shape shape;
     int window;
     int qkv_width;
@@ -24,25 +24,25 @@ struct block_scene {
 };
 
 static struct block_scene open_scene(const struct subject *subject, struct kv_shape shape, int window) {
-    struct block_scene scene = {.trial = trial_open(subject, 1),
+    struct block_scene scene = {.rig = backend_rig_open(subject, 1),
                                 .shape = shape,
                                 .window = window,
                                 .qkv_width = (shape.query_heads + 2 * shape.kv_heads) * shape.head_size,
                                 .out_width = shape.query_heads * shape.head_size};
-    struct trial *trial = &scene.trial;
-    trial_reserve(trial, shape.block_size, 1, shape.block_size);
-    scene.qkv = trial_activation(trial, EXTENT_ROWS, scene.qkv_width, PRECISION_F32);
-    scene.queries = trial_activation(trial, EXTENT_ROWS, scene.out_width, PRECISION_OPERAND);
-    scene.out = trial_activation(trial, EXTENT_ROWS, scene.out_width, PRECISION_OPERAND);
+    struct backend_rig *rig = &scene.rig;
+    backend_rig_reserve(rig, shape.block_size, 1, shape.block_size);
+    scene.qkv = backend_rig_activation(rig, EXTENT_ROWS, scene.qkv_width, PRECISION_F32);
+    scene.queries = backend_rig_activation(rig, EXTENT_ROWS, scene.out_width, PRECISION_OPERAND);
+    scene.out = backend_rig_activation(rig, EXTENT_ROWS, scene.out_width, PRECISION_OPERAND);
     struct error error;
-    scene.pool = trial->ops->new_kv_pool(trial->backend, &shape, 1, &error);
+    scene.pool = rig->ops->new_kv_pool(rig->backend, &shape, 1, &error);
     assert_non_null(scene.pool);
     return scene;
 }
 
 static void store_and_attend(void *model, struct step *step) {
     const struct block_scene *scene = model;
-    const struct backend_ops *ops = scene->trial.ops;
+    const struct backend_ops *ops = scene->rig.ops;
     ops->rope_store_kv(step, scene->queries, scene->pool, 0, scene->qkv, &(struct rope_args){0});
     ops->attend(step, scene->out, scene->queries, scene->pool, 0, 1, scene->window);
 }
@@ -50,13 +50,13 @@ static void store_and_attend(void *model, struct step *step) {
 /* Takes the block's rows in steps of `chunk`. The results stay out of the hash, since NaN has many forms. */
 static float *play(struct block_scene *scene, const float *qkv, int chunk) {
     static const int32_t ZEROS[MOST_ROWS];
-    struct trial *trial = &scene->trial;
+    struct backend_rig *rig = &scene->rig;
     float *out = memory_new((size_t)scene->shape.block_size * scene->out_width, sizeof *out);
     for (int first = 0; first < scene->shape.block_size; first += chunk) {
-        trial->ops->write(trial->backend, scene->qkv, qkv + first * scene->qkv_width, chunk);
+        rig->ops->write(rig->backend, scene->qkv, qkv + first * scene->qkv_width, chunk);
         struct batch batch = {ZEROS, chunk, &(struct span){0, chunk, first}, 1, ZEROS, 1};
-        trial_run(trial, &batch, store_and_attend, scene);
-        trial->ops->read(trial->backend, out + first * scene->out_width, scene->out, chunk);
+        backend_rig_run(rig, &batch, store_and_attend, scene);
+        rig->ops->read(rig->backend, out + first * scene->out_width, scene->out, chunk);
     }
     return out;
 }
@@ -71,7 +71,7 @@ static uint64_t check_every_operand(const struct subject *subject) {
     float *qkv = memory_new((size_t)MOST_ROWS * scene.qkv_width, sizeof *qkv);
     float *expected = memory_new(UINT16_MAX + 1, sizeof *expected);
     for (int bits = 0; bits <= UINT16_MAX; bits++) {
-        float value = scene.trial.backend->operand == DTYPE_BF16 ? math_from_bf16(bits) : math_from_f16(bits);
+        float value = scene.rig.backend->operand == DTYPE_BF16 ? math_from_bf16(bits) : math_from_f16(bits);
         if (isfinite(value)) {
             qkv[bits / HEAD * scene.qkv_width + 2 * HEAD + bits % HEAD] = value;
             expected[bits] = scene_round_to_fp8(value);
@@ -84,7 +84,7 @@ static uint64_t check_every_operand(const struct subject *subject) {
     free(qkv);
     free(expected);
     free(out);
-    return trial_close(&scene.trial);
+    return backend_rig_close(&scene.rig);
 }
 
 /* An element of the second of two KV heads. */
@@ -133,7 +133,7 @@ static void check_flaw(struct block_scene *scene, const float *qkv, const float 
 static uint64_t check_flaws(const struct subject *subject) {
     struct block_scene scene =
         open_scene(subject, (struct kv_shape){1, 4, 2, 48, SPOILT_ROWS, .fp8 = true}, SPOILT_WINDOW);
-    float *qkv = trial_random_values(&scene.trial, (size_t)SPOILT_ROWS * scene.qkv_width, 1);
+    float *qkv = backend_rig_random_values(&scene.rig, (size_t)SPOILT_ROWS * scene.qkv_width, 1);
     float *sound = play(&scene, qkv, SPOILT_ROWS);
     assert_true(all_finite(sound, SPOILT_ROWS * scene.out_width));
     for (size_t i = 0; i < COUNT_OF(FLAWS); i++) {
@@ -141,7 +141,7 @@ static uint64_t check_flaws(const struct subject *subject) {
         check_flaw(&scene, qkv, sound, &FLAWS[i], SPOILT_ROWS);
     }
     uint64_t hash =
-        trial_mix(trial_close(&scene.trial), sound, sizeof *sound * SPOILT_ROWS * scene.out_width);
+        backend_rig_mix(backend_rig_close(&scene.rig), sound, sizeof *sound * SPOILT_ROWS * scene.out_width);
     free(qkv);
     free(sound);
     return hash;

@@ -76,7 +76,7 @@ static float *expected_operands(const struct scene *scene, int sequence) {
             prepare_head(scene, head, scene_row(scene, sequence, position), index, position);
             bool is_fp8 = scene->shape.fp8 && index >= scene->shape.query_heads;
             for (int i = 0; i < size; i++) {
-                float operand = trial_round(&scene->trial, head[i]);
+                float operand = backend_rig_round(&scene->rig, head[i]);
                 operands[position * scene->row_width + index * size + i] =
                     is_fp8 ? scene_round_to_fp8(operand) : operand;
             }
@@ -109,7 +109,7 @@ static void compare_head(const struct scene *scene, const float *operands, const
         }
     }
     /* The weights are rounded once and the result once, and no value is over 1.5 unless it is enlarged. */
-    double tolerance = ldexp(3 * trial_operand_error(&scene->trial), scene->options->enlarged);
+    double tolerance = ldexp(3 * backend_rig_operand_error(&scene->rig), scene->options->enlarged);
     for (int i = 0; i < value_size; i++) {
         assert_near(result[head * value_size + i], sums[i] / mass, tolerance);
     }

@@ -18,18 +18,18 @@ static void store(void *model, struct step *step) {
     struct activation *const *inputs = scene->inputs;
     if (scene->shape.mla_rank > 0) {
         struct mla mla = {inputs[0], inputs[1], inputs[2], scene->key_norm, scene->rope_table};
-        scene->trial.ops->mla_store_kv(step, scene->queries, scene->pool, LAYER, &mla);
+        scene->rig.ops->mla_store_kv(step, scene->queries, scene->pool, LAYER, &mla);
     } else {
         struct rope_args rope_args = {scene->query_norm, scene->key_norm, scene->rope_table};
-        scene->trial.ops->rope_store_kv(step, scene->queries, scene->pool, LAYER, inputs[0], &rope_args);
+        scene->rig.ops->rope_store_kv(step, scene->queries, scene->pool, LAYER, inputs[0], &rope_args);
     }
 }
 
 static void store_and_attend(void *model, struct step *step) {
     struct scene *scene = model;
     store(model, step);
-    scene->trial.ops->attend(step, scene->out, scene->queries, scene->pool, LAYER, scene_scale(scene),
-                             scene->options->window);
+    scene->rig.ops->attend(step, scene->out, scene->queries, scene->pool, LAYER, scene_scale(scene),
+                           scene->options->window);
 }
 
 static int spoilt_position(const struct scene *scene, int sequence) {
@@ -49,7 +49,7 @@ static void write_rows(struct scene *scene, struct activation *out, const float 
             values[row * width + i] = rows[row] ? rows[row][first_column + i] : NAN;
         }
     }
-    scene->trial.ops->write(scene->trial.backend, out, values, row_count);
+    scene->rig.ops->write(scene->rig.backend, out, values, row_count);
     free(values);
 }
 
@@ -78,7 +78,7 @@ static int submit(struct scene *scene, const struct span *spans, int span_count,
     static const int32_t TOKENS[MOST_ROWS];
     int rows = spans[span_count - 1].first_row + spans[span_count - 1].row_count;
     struct batch batch = {TOKENS, rows, spans, span_count, scene->blocks, COUNT_OF(scene->blocks)};
-    trial_run(&scene->trial, &batch, pass, scene);
+    backend_rig_run(&scene->rig, &batch, pass, scene);
     return rows;
 }
 
@@ -93,7 +93,7 @@ static void store_range(struct scene *scene, int sequence, int first, int end, b
 static void attend_spans(struct scene *scene, const struct span *spans, int span_count) {
     write_inputs(scene, spans, span_count, false);
     int rows = submit(scene, spans, span_count, store_and_attend);
-    float *out = trial_read(&scene->trial, scene->out, rows, scene->out_width);
+    float *out = backend_rig_read(&scene->rig, scene->out, rows, scene->out_width);
     for (const struct span *span = spans; span < spans + span_count; span++) {
         memcpy(scene_result(scene, span->first_block / TABLE_BLOCKS, span->first_position),
                out + span->first_row * scene->out_width, span->row_count * scene->out_width * sizeof *out);
@@ -117,7 +117,7 @@ static void fill_pool(struct scene *scene) {
     int block_size = scene->shape.block_size;
     int unused = SEQUENCE_COUNT * scene->positions / block_size;
     struct error error;
-    scene->pool = scene->trial.ops->new_kv_pool(scene->trial.backend, &scene->shape, unused, &error);
+    scene->pool = scene->rig.ops->new_kv_pool(scene->rig.backend, &scene->shape, unused, &error);
     assert_non_null(scene->pool);
     for (int sequence = 0; sequence < SEQUENCE_COUNT; sequence++) {
         int shared = shared_of(scene, sequence);
@@ -135,7 +135,7 @@ static void fill_pool(struct scene *scene) {
 
 /* Takes every block to the host and back, into its mirror image in the pool. */
 static void move_blocks(struct scene *scene) {
-    struct backend *backend = scene->trial.backend;
+    struct backend *backend = scene->rig.backend;
     int count = SEQUENCE_COUNT * scene->positions / scene->shape.block_size;
     size_t bytes = kv_block_bytes(&scene->shape);
     struct error error;
@@ -157,7 +157,8 @@ static void move_blocks(struct scene *scene) {
 static int plan_step(struct scene *scene, struct span *spans, int *next) {
     int lengths[SEQUENCE_COUNT] = {0};
     for (int sequence = 0; sequence < SEQUENCE_COUNT; sequence++) {
-        int wanted = scene->plan >= PLAN_CHUNKS ? 1 + trial_random_below(&scene->trial, LONGEST_CHUNK) : 1;
+        int wanted =
+            scene->plan >= PLAN_CHUNKS ? 1 + backend_rig_random_below(&scene->rig, LONGEST_CHUNK) : 1;
         if (next[0] + lengths[0] >= shared_of(scene, sequence)) {
             lengths[sequence] = MIN(wanted, scene->sequences[sequence].end - next[sequence]);
         }
@@ -181,32 +182,32 @@ static int plan_step(struct scene *scene, struct span *spans, int *next) {
 
 /* NULL for a width of 0. */
 static struct activation *new_input(struct scene *scene, int width, enum precision precision) {
-    return width > 0 ? trial_activation(&scene->trial, EXTENT_ROWS, width, precision) : NULL;
+    return width > 0 ? backend_rig_activation(&scene->rig, EXTENT_ROWS, width, precision) : NULL;
 }
 
 static void set_up(struct scene *scene) {
-    struct trial *trial = &scene->trial;
+    struct backend_rig *rig = &scene->rig;
     int size = kv_value_size(&scene->shape);
     if (scene->options->norms_queries) {
         scene->query_norm =
-            (struct norm){trial_vector(trial, scene_query_scales(scene), size), NULL, QUERY_EPSILON};
+            (struct norm){backend_rig_vector(rig, scene_query_scales(scene), size), NULL, QUERY_EPSILON};
     }
     if (scene->options->norms_keys) {
         int enlarged = scene->options->enlarged;
         for (int i = 0; i < size; i++) {
             scene->key_scales[i] = ldexpf(scene_rope_table(scene, 100)[i], enlarged);
         }
-        scene->key_norm = (struct norm){trial_vector(trial, scene->key_scales, size), NULL,
+        scene->key_norm = (struct norm){backend_rig_vector(rig, scene->key_scales, size), NULL,
                                         ldexpf(KEY_EPSILON, 2 * enlarged)};
     }
-    trial_reserve(trial, MOST_ROWS, SEQUENCE_COUNT, scene->positions);
+    backend_rig_reserve(rig, MOST_ROWS, SEQUENCE_COUNT, scene->positions);
     for (int i = 0; i < MOST_INPUTS; i++) {
         scene->inputs[i] = new_input(scene, scene->input_widths[i],
                                      scene->options->either_qkv ? PRECISION_EITHER : PRECISION_F32);
     }
     scene->rope_table = new_input(scene, scene->rope_width, PRECISION_F32);
-    scene->queries = trial_activation(trial, EXTENT_ROWS, scene->query_width, PRECISION_OPERAND);
-    scene->out = trial_activation(trial, EXTENT_ROWS, scene->out_width, PRECISION_OPERAND);
+    scene->queries = backend_rig_activation(rig, EXTENT_ROWS, scene->query_width, PRECISION_OPERAND);
+    scene->out = backend_rig_activation(rig, EXTENT_ROWS, scene->out_width, PRECISION_OPERAND);
     scene->results = memory_new((size_t)SEQUENCE_COUNT * scene->positions * scene->out_width, sizeof(float));
 }
 
@@ -264,12 +265,12 @@ static void compare_bits(const struct scene *scene, const struct scene *alone, i
 }
 
 static float *random_values(struct scene *scene) {
-    float *values = trial_random_values(
-        &scene->trial, scene->positions * (scene->row_width + 1) + scene->shape.head_size, 1.4F);
+    float *values = backend_rig_random_values(
+        &scene->rig, scene->positions * (scene->row_width + 1) + scene->shape.head_size, 1.4F);
     for (float *row = values; row < values + scene->positions * scene->row_width; row += scene->row_width) {
         for (int i = 0; i < scene->row_width; i++) {
             row[i] = ldexpf(row[i], i < scene->query_width ? 0 : scene->options->enlarged);
-            row[i] = scene->options->either_qkv ? trial_round(&scene->trial, row[i]) : row[i];
+            row[i] = scene->options->either_qkv ? backend_rig_round(&scene->rig, row[i]) : row[i];
         }
     }
     return values;
@@ -278,17 +279,17 @@ static float *random_values(struct scene *scene) {
 uint64_t scene_check_case(const struct subject *subject, const struct attention_case *options) {
     struct kv_shape shape = options->shape;
     struct scene alone = new_scene(options);
-    alone.trial = trial_open(subject, shape.query_heads);
+    alone.rig = backend_rig_open(subject, shape.query_heads);
     alone.shape.block_size = 16;
     float *values = random_values(&alone);
     alone.values = values;
     play(&alone);
     scene_compare(&alone);
-    uint64_t hash = trial_close(&alone.trial);
+    uint64_t hash = backend_rig_close(&alone.rig);
     enum plan last_plan = options->window > 0 || shape.mla_rank > 0 || shape.fp8 ? PLAN_SPOILT : PLAN_CHUNKS;
     for (enum plan plan = PLAN_DECODE; plan <= last_plan; plan++) {
         struct scene together = new_scene(options);
-        together.trial = trial_open(subject, shape.query_heads);
+        together.rig = backend_rig_open(subject, shape.query_heads);
         together.values = values;
         together.plan = plan;
         play(&together);
@@ -296,7 +297,7 @@ uint64_t scene_check_case(const struct subject *subject, const struct attention_
             compare_bits(&together, &alone, sequence);
         }
         free(together.results);
-        trial_close(&together.trial);
+        backend_rig_close(&together.rig);
     }
     free(alone.results);
     free(values);

@@ -1,5 +1,5 @@
 #include "base/memory.h"
-#include "tests/support/trial.h"
+#include "tests/support/backend_rig.h"
 
 enum {
     LAYERS = 3,
@@ -14,7 +14,7 @@ static const struct kv_shape FP8_SHAPES[] = {{LAYERS, 4, 2, 16, 16, .fp8 = true}
 
 /* One sequence that fills one block. */
 struct scene {
-    struct trial trial;
+    struct backend_rig rig;
     const struct kv_shape *shape;
     struct kv_pool *pool;
     struct activation *qkv[LAYERS];
@@ -26,8 +26,8 @@ struct scene {
 static void store(void *model, struct step *step) {
     const struct scene *scene = model;
     for (int layer = 0; layer < LAYERS; layer++) {
-        scene->trial.ops->rope_store_kv(step, scene->queries, scene->pool, layer, scene->qkv[layer],
-                                        &(struct rope_args){.rope_table = scene->rope_table});
+        scene->rig.ops->rope_store_kv(step, scene->queries, scene->pool, layer, scene->qkv[layer],
+                                      &(struct rope_args){.rope_table = scene->rope_table});
     }
 }
 
@@ -35,15 +35,15 @@ static void store(void *model, struct step *step) {
 static void spoil(void *model, struct step *step) {
     const struct scene *scene = model;
     for (int layer = 0; layer < LAYERS; layer++) {
-        scene->trial.ops->rope_store_kv(step, scene->queries, scene->pool, layer, scene->qkv[LAYERS - 1],
-                                        &(struct rope_args){.rope_table = scene->rope_table});
+        scene->rig.ops->rope_store_kv(step, scene->queries, scene->pool, layer, scene->qkv[LAYERS - 1],
+                                      &(struct rope_args){.rope_table = scene->rope_table});
     }
 }
 
 static void attend(void *model, struct step *step) {
     const struct scene *scene = model;
     for (int layer = 0; layer < LAYERS; layer++) {
-        scene->trial.ops->attend(step, scene->out[layer], scene->queries, scene->pool, layer, 0.1F, 0);
+        scene->rig.ops->attend(step, scene->out[layer], scene->queries, scene->pool, layer, 0.1F, 0);
     }
 }
 
@@ -51,7 +51,7 @@ static void run(struct scene *scene, forward_pass *pass, int32_t block) {
     static const int32_t TOKENS[MOST_ROWS];
     int rows = scene->shape->block_size;
     struct batch batch = {TOKENS, rows, &(struct span){.row_count = rows}, 1, &block, 1};
-    trial_run(&scene->trial, &batch, pass, scene);
+    backend_rig_run(&scene->rig, &batch, pass, scene);
 }
 
 /* A hash of what attention makes of a block. */
@@ -61,42 +61,42 @@ static uint64_t observe(struct scene *scene, int32_t block) {
     uint64_t hash = 0;
     run(scene, attend, block);
     for (int layer = 0; layer < LAYERS; layer++) {
-        float *values = trial_read(&scene->trial, scene->out[layer], rows, width);
-        hash = trial_mix(hash, values, sizeof *values * rows * width);
+        float *values = backend_rig_read(&scene->rig, scene->out[layer], rows, width);
+        hash = backend_rig_mix(hash, values, sizeof *values * rows * width);
         free(values);
     }
     return hash;
 }
 
-static struct activation *random_activation(struct trial *trial, int rows, int width) {
-    struct activation *activation = trial_activation(trial, EXTENT_ROWS, width, PRECISION_F32);
-    float *values = trial_random_values(trial, (size_t)rows * width, 1);
-    trial->ops->write(trial->backend, activation, values, rows);
+static struct activation *random_activation(struct backend_rig *rig, int rows, int width) {
+    struct activation *activation = backend_rig_activation(rig, EXTENT_ROWS, width, PRECISION_F32);
+    float *values = backend_rig_random_values(rig, (size_t)rows * width, 1);
+    rig->ops->write(rig->backend, activation, values, rows);
     free(values);
     return activation;
 }
 
 static void set_up(struct scene *scene) {
-    struct trial *trial = &scene->trial;
+    struct backend_rig *rig = &scene->rig;
     const struct kv_shape *shape = scene->shape;
     int rows = shape->block_size;
     int width = shape->query_heads * shape->head_size;
-    trial_reserve(trial, rows, 1, rows);
+    backend_rig_reserve(rig, rows, 1, rows);
     for (int layer = 0; layer < LAYERS; layer++) {
-        scene->qkv[layer] = random_activation(trial, rows, width + 2 * shape->kv_heads * shape->head_size);
-        scene->out[layer] = trial_activation(trial, EXTENT_ROWS, width, PRECISION_OPERAND);
+        scene->qkv[layer] = random_activation(rig, rows, width + 2 * shape->kv_heads * shape->head_size);
+        scene->out[layer] = backend_rig_activation(rig, EXTENT_ROWS, width, PRECISION_OPERAND);
     }
-    scene->rope_table = random_activation(trial, rows, shape->head_size);
-    scene->queries = trial_activation(trial, EXTENT_ROWS, width, PRECISION_OPERAND);
+    scene->rope_table = random_activation(rig, rows, shape->head_size);
+    scene->queries = backend_rig_activation(rig, EXTENT_ROWS, width, PRECISION_OPERAND);
     struct error error;
-    scene->pool = trial->ops->new_kv_pool(trial->backend, shape, POOL_BLOCKS, &error);
+    scene->pool = rig->ops->new_kv_pool(rig->backend, shape, POOL_BLOCKS, &error);
     assert_non_null(scene->pool);
 }
 
 static uint64_t check_shape(const struct subject *subject, const struct kv_shape *shape) {
-    struct scene scene = {trial_open(subject, 1), shape};
+    struct scene scene = {backend_rig_open(subject, 1), shape};
     set_up(&scene);
-    struct backend *backend = scene.trial.backend;
+    struct backend *backend = scene.rig.backend;
     const struct backend_ops *ops = backend->ops;
     size_t bytes = kv_block_bytes(shape);
     struct error error;
@@ -115,7 +115,7 @@ static uint64_t check_shape(const struct subject *subject, const struct kv_shape
     ops->export_block(backend, host + bytes, scene.pool, 0);
     assert_true(ops->finish_copies(backend, &error));
     assert_memory_equal(host, host + bytes, bytes);
-    return trial_close(&scene.trial);
+    return backend_rig_close(&scene.rig);
 }
 
 uint64_t check_block_copies(const struct subject *subject) {

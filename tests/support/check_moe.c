@@ -1,7 +1,7 @@
 #include <math.h>
 
 #include "base/memory.h"
-#include "tests/support/trial_matrix.h"
+#include "tests/support/random_matrix.h"
 
 struct layer_shape {
     int rows;
@@ -34,11 +34,11 @@ struct mixing {
 };
 
 struct layer {
-    struct trial trial;
+    struct backend_rig rig;
     struct layer_shape shape;
-    struct trial_matrix gate_up[MAX_EXPERTS];
-    struct trial_matrix down[MAX_EXPERTS];
-    struct trial_matrix inputs;
+    struct random_matrix gate_up[MAX_EXPERTS];
+    struct random_matrix down[MAX_EXPERTS];
+    struct random_matrix inputs;
     float *scores;
     float *biases;
     float *before;
@@ -53,45 +53,45 @@ static void mix(void *model, struct step *step) {
 
 static struct mixing new_mixing(struct layer *layer, const struct expert_weights *weights,
                                 enum extent extent) {
-    struct trial *trial = &layer->trial;
+    struct backend_rig *rig = &layer->rig;
     struct error error;
-    struct mixing mixing = {trial->ops, trial->ops->new_experts(trial->backend, weights, &error)};
+    struct mixing mixing = {rig->ops, rig->ops->new_experts(rig->backend, weights, &error)};
     assert_non_null(mixing.experts);
-    mixing.in = trial_activation(trial, extent, layer->shape.width, PRECISION_OPERAND);
-    mixing.scores = trial_activation(trial, extent, weights->gating.experts, PRECISION_F32);
-    mixing.out = trial_activation(trial, extent, layer->shape.width, PRECISION_F32);
+    mixing.in = backend_rig_activation(rig, extent, layer->shape.width, PRECISION_OPERAND);
+    mixing.scores = backend_rig_activation(rig, extent, weights->gating.experts, PRECISION_F32);
+    mixing.out = backend_rig_activation(rig, extent, layer->shape.width, PRECISION_F32);
     return mixing;
 }
 
 static void set_up(struct layer *layer) {
-    struct trial *trial = &layer->trial;
+    struct backend_rig *rig = &layer->rig;
     struct layer_shape shape = layer->shape;
     int count = shape.gating.experts;
     struct weight *gate_up[MAX_EXPERTS];
     struct weight *down[MAX_EXPERTS];
     for (int i = 0; i < count; i++) {
-        layer->gate_up[i] = trial_matrix_new(trial, shape.type, 2 * shape.hidden, shape.width, 0.5F);
-        layer->down[i] = trial_matrix_new(trial, shape.type, shape.width, shape.hidden, 0.5F);
-        gate_up[i] = trial_matrix_load(trial, &layer->gate_up[i], WEIGHT_GATED, 2);
-        down[i] = trial_matrix_load(trial, &layer->down[i], WEIGHT_MATRIX, 1);
+        layer->gate_up[i] = random_matrix_new(rig, shape.type, 2 * shape.hidden, shape.width, 0.5F);
+        layer->down[i] = random_matrix_new(rig, shape.type, shape.width, shape.hidden, 0.5F);
+        gate_up[i] = random_matrix_load(rig, &layer->gate_up[i], WEIGHT_GATED, 2);
+        down[i] = random_matrix_load(rig, &layer->down[i], WEIGHT_MATRIX, 1);
     }
-    layer->inputs = trial_matrix_new(trial, (struct matrix_type){DTYPE_F32}, shape.rows, shape.width, 1);
-    layer->before = trial_random_values(trial, (size_t)shape.rows * shape.width, 1);
-    layer->biases = trial_random_values(trial, count, shape.has_bias ? 1 : 0);
-    layer->scores = trial_random_values(trial, (size_t)shape.rows * count, 2);
+    layer->inputs = random_matrix_new(rig, (struct matrix_type){DTYPE_F32}, shape.rows, shape.width, 1);
+    layer->before = backend_rig_random_values(rig, (size_t)shape.rows * shape.width, 1);
+    layer->biases = backend_rig_random_values(rig, count, shape.has_bias ? 1 : 0);
+    layer->scores = backend_rig_random_values(rig, (size_t)shape.rows * count, 2);
     for (int i = 0; i < count; i++) {
         layer->scores[i] = 0.5F; /* the first row is all ties */
     }
     struct expert_weights weights = {
-        shape.gating, shape.has_bias ? trial_vector(trial, layer->biases, count) : NULL, gate_up, down};
+        shape.gating, shape.has_bias ? backend_rig_vector(rig, layer->biases, count) : NULL, gate_up, down};
 
-    trial_reserve(trial, shape.rows, 1, shape.rows);
+    backend_rig_reserve(rig, shape.rows, 1, shape.rows);
     layer->all_rows = new_mixing(layer, &weights, EXTENT_ROWS);
     layer->output_rows = new_mixing(layer, &weights, EXTENT_OUTPUTS);
 }
 
 static void write_last_rows(const struct layer *layer, const struct mixing *mixing, int rows) {
-    struct backend *backend = layer->trial.backend;
+    struct backend *backend = layer->rig.backend;
     struct layer_shape shape = layer->shape;
     int first = shape.rows - rows;
     backend->ops->write(backend, mixing->in, layer->inputs.values + first * shape.width, rows);
@@ -102,7 +102,7 @@ static void write_last_rows(const struct layer *layer, const struct mixing *mixi
 /* Mixes the last `rows` rows. */
 static void run(struct layer *layer, int rows) {
     write_last_rows(layer, &layer->all_rows, rows);
-    trial_run_rows(&layer->trial, rows, mix, &layer->all_rows);
+    backend_rig_run_rows(&layer->rig, rows, mix, &layer->all_rows);
 }
 
 /* How many of the values come before this one, when the largest is first and ties go to the lower index. */
@@ -161,16 +161,16 @@ static void add_answer(struct estimate *sums, const struct layer *layer, int row
     float *hidden = memory_new(count, sizeof *hidden);
     double squares = 0;
     for (int i = 0; i < count; i++) {
-        const struct trial_matrix *matrix = &layer->gate_up[expert];
+        const struct random_matrix *matrix = &layer->gate_up[expert];
         struct estimate gate = estimate_activated(
-            estimate_as_short_sum(&layer->trial, trial_matrix_dot(matrix, i, in)), EPILOGUE_SILU_GATE);
-        struct estimate up = estimate_as_short_sum(&layer->trial, trial_matrix_dot(matrix, count + i, in));
-        struct estimate value = estimate_as_operand(&layer->trial, estimate_matmul(gate, up));
+            estimate_as_short_sum(&layer->rig, random_matrix_dot(matrix, i, in)), EPILOGUE_SILU_GATE);
+        struct estimate up = estimate_as_short_sum(&layer->rig, random_matrix_dot(matrix, count + i, in));
+        struct estimate value = estimate_as_operand(&layer->rig, estimate_multiply(gate, up));
         hidden[i] = (float)value.value;
         squares += value.error * value.error;
     }
     for (int i = 0; i < width; i++) {
-        struct estimate answer = trial_matrix_dot(&layer->down[expert], i, hidden);
+        struct estimate answer = random_matrix_dot(&layer->down[expert], i, hidden);
         sums[i].value += share * answer.value;
         sums[i].error += share * (answer.error + sqrt(squares));
     }
@@ -201,9 +201,9 @@ static void check_output_rows(struct layer *layer, const float *whole) {
     for (int outputs = 0; outputs <= 1; outputs++) {
         write_last_rows(layer, &layer->output_rows, 1);
         struct batch batch = {zeros, 2, &span, 1, zeros, 1, &(int32_t){1}, outputs};
-        trial_run(&layer->trial, &batch, mix, &layer->output_rows);
+        backend_rig_run(&layer->rig, &batch, mix, &layer->output_rows);
     }
-    float *one = trial_read(&layer->trial, layer->output_rows.out, 1, width);
+    float *one = backend_rig_read(&layer->rig, layer->output_rows.out, 1, width);
     assert_memory_equal(one, whole + (layer->shape.rows - 1) * width, width * sizeof *one);
     free(one);
 }
@@ -215,7 +215,7 @@ static void check_nan_scores_spoil_one_row(struct layer *layer, const float *who
     }
     run(layer, 2);
     float *two = memory_new(2 * shape.width, sizeof *two);
-    layer->trial.ops->read(layer->trial.backend, two, layer->all_rows.out, 2);
+    layer->rig.ops->read(layer->rig.backend, two, layer->all_rows.out, 2);
     assert_true(isnan(two[0]));
     assert_memory_equal(two + shape.width, whole + (shape.rows - 1) * shape.width, shape.width * sizeof *two);
     free(two);
@@ -223,28 +223,28 @@ static void check_nan_scores_spoil_one_row(struct layer *layer, const float *who
 
 static uint64_t tear_down(struct layer *layer) {
     for (int i = 0; i < layer->shape.gating.experts; i++) {
-        trial_matrix_free(&layer->gate_up[i]);
-        trial_matrix_free(&layer->down[i]);
+        random_matrix_free(&layer->gate_up[i]);
+        random_matrix_free(&layer->down[i]);
     }
-    trial_matrix_free(&layer->inputs);
+    random_matrix_free(&layer->inputs);
     free(layer->scores);
     free(layer->biases);
     free(layer->before);
-    return trial_close(&layer->trial);
+    return backend_rig_close(&layer->rig);
 }
 
 static uint64_t check_layer(const struct subject *subject, struct layer_shape shape) {
-    struct layer layer = {.trial = trial_open(subject, shape.width), .shape = shape};
+    struct layer layer = {.rig = backend_rig_open(subject, shape.width), .shape = shape};
     set_up(&layer);
     run(&layer, shape.rows);
-    float *whole = trial_read(&layer.trial, layer.all_rows.out, shape.rows, shape.width);
+    float *whole = backend_rig_read(&layer.rig, layer.all_rows.out, shape.rows, shape.width);
     for (int row = 0; row < shape.rows; row++) {
         compare_row(&layer, whole + row * shape.width, row);
     }
     for (size_t i = 0; i < COUNT_OF(SMALL_BATCHES); i++) {
         int rows = SMALL_BATCHES[i];
         run(&layer, rows);
-        float *few = trial_read(&layer.trial, layer.all_rows.out, rows, shape.width);
+        float *few = backend_rig_read(&layer.rig, layer.all_rows.out, rows, shape.width);
         assert_memory_equal(few, whole + (shape.rows - rows) * shape.width, rows * shape.width * sizeof *few);
         free(few);
     }

@@ -22,7 +22,7 @@ static const struct matmul_shape SHAPES[] = {
 };
 
 struct table {
-    struct trial trial;
+    struct backend_rig rig;
     struct weight *weight;
     struct activation *in;
     struct activation *out;
@@ -30,39 +30,39 @@ struct table {
 
 static void multiply(void *model, struct step *step) {
     const struct table *table = model;
-    table->trial.ops->matmul(step, table->out, table->in, table->weight, NULL, EPILOGUE_STORE);
+    table->rig.ops->matmul(step, table->out, table->in, table->weight, NULL, EPILOGUE_STORE);
 }
 
 static void embed(void *model, struct step *step) {
     const struct table *table = model;
-    table->trial.ops->embed(step, table->out, &(struct embedding){table->weight, 1});
+    table->rig.ops->embed(step, table->out, &(struct embedding){table->weight, 1});
 }
 
 /* A row of the identity loses nothing by being quantized, so each element is seen by itself. */
 static void check_each_element(struct table *table, const float *elements) {
-    struct trial *trial = &table->trial;
+    struct backend_rig *rig = &table->rig;
     float identity[TABLE_COLUMNS][TABLE_COLUMNS] = {0};
     for (int i = 0; i < TABLE_COLUMNS; i++) {
         identity[i][i] = 1;
     }
-    trial->ops->write(trial->backend, table->in, *identity, TABLE_COLUMNS);
-    trial_run_rows(trial, TABLE_COLUMNS, multiply, table);
-    float *transposed = trial_read(trial, table->out, TABLE_COLUMNS, TABLE_ROWS);
+    rig->ops->write(rig->backend, table->in, *identity, TABLE_COLUMNS);
+    backend_rig_run_rows(rig, TABLE_COLUMNS, multiply, table);
+    float *transposed = backend_rig_read(rig, table->out, TABLE_COLUMNS, TABLE_ROWS);
     for (int i = 0; i < TABLE_ROWS * TABLE_COLUMNS; i++) {
         assert_near(transposed[i % TABLE_COLUMNS * TABLE_ROWS + i / TABLE_COLUMNS], elements[i],
-                    fabsf(elements[i]) * trial_operand_error(trial) + 0x1p-25);
+                    fabsf(elements[i]) * backend_rig_operand_error(rig) + 0x1p-25);
     }
     free(transposed);
 }
 
 /* Otherwise a broken row would sample tokens as if it were sound. */
 static void check_nan_stays_in_its_row(struct table *table) {
-    struct trial *trial = &table->trial;
+    struct backend_rig *rig = &table->rig;
     float in[2][TABLE_COLUMNS] = {{1, NAN, 1}};
     float out[2][TABLE_ROWS];
-    trial->ops->write(trial->backend, table->in, *in, 2);
-    trial_run_rows(trial, 2, multiply, table);
-    trial->ops->read(trial->backend, *out, table->out, 2);
+    rig->ops->write(rig->backend, table->in, *in, 2);
+    backend_rig_run_rows(rig, 2, multiply, table);
+    rig->ops->read(rig->backend, *out, table->out, 2);
     for (int i = 0; i < TABLE_ROWS; i++) {
         assert_true(isnan(out[0][i]));
         assert_near(out[1][i], 0, 0);
@@ -70,37 +70,37 @@ static void check_nan_stays_in_its_row(struct table *table) {
 }
 
 static void check_embedding(struct table *table, const float *elements) {
-    struct trial *trial = &table->trial;
+    struct backend_rig *rig = &table->rig;
     int32_t tokens[TABLE_ROWS];
     int32_t blocks[TABLE_ROWS] = {0};
     for (int i = 0; i < TABLE_ROWS; i++) {
         tokens[i] = i;
     }
     struct span span = {.row_count = TABLE_ROWS};
-    trial_run(trial, &(struct batch){tokens, TABLE_ROWS, &span, 1, blocks, 1}, embed, table);
-    float *rows = trial_read(trial, table->out, TABLE_ROWS, TABLE_COLUMNS);
+    backend_rig_run(rig, &(struct batch){tokens, TABLE_ROWS, &span, 1, blocks, 1}, embed, table);
+    float *rows = backend_rig_read(rig, table->out, TABLE_ROWS, TABLE_COLUMNS);
     for (int i = 0; i < TABLE_ROWS * TABLE_COLUMNS; i++) {
-        assert_near(rows[i], elements[i], fabsf(elements[i]) * trial_operand_error(trial));
+        assert_near(rows[i], elements[i], fabsf(elements[i]) * backend_rig_operand_error(rig));
     }
     free(rows);
 }
 
 static uint64_t check_table(const struct subject *subject, struct matrix_type type, bool embeds) {
-    struct table table = {trial_open(subject, type.dtype)};
-    struct trial *trial = &table.trial;
-    struct trial_matrix matrix = trial_matrix_new(trial, type, TABLE_ROWS, TABLE_COLUMNS, 1);
-    table.weight = trial_matrix_load(trial, &matrix, WEIGHT_MATRIX, 1);
-    trial_reserve(trial, TABLE_COLUMNS, 1, TABLE_COLUMNS);
-    table.in = trial_activation(trial, EXTENT_ROWS, TABLE_COLUMNS, PRECISION_OPERAND);
-    table.out = trial_activation(trial, EXTENT_ROWS, embeds ? TABLE_COLUMNS : TABLE_ROWS, PRECISION_F32);
+    struct table table = {backend_rig_open(subject, type.dtype)};
+    struct backend_rig *rig = &table.rig;
+    struct random_matrix matrix = random_matrix_new(rig, type, TABLE_ROWS, TABLE_COLUMNS, 1);
+    table.weight = random_matrix_load(rig, &matrix, WEIGHT_MATRIX, 1);
+    backend_rig_reserve(rig, TABLE_COLUMNS, 1, TABLE_COLUMNS);
+    table.in = backend_rig_activation(rig, EXTENT_ROWS, TABLE_COLUMNS, PRECISION_OPERAND);
+    table.out = backend_rig_activation(rig, EXTENT_ROWS, embeds ? TABLE_COLUMNS : TABLE_ROWS, PRECISION_F32);
     if (embeds) {
         check_embedding(&table, matrix.values);
     } else {
         check_each_element(&table, matrix.values);
         check_nan_stays_in_its_row(&table);
     }
-    trial_matrix_free(&matrix);
-    return trial_close(trial);
+    random_matrix_free(&matrix);
+    return backend_rig_close(rig);
 }
 
 uint64_t check_quantized_matmuls(const struct subject *subject) {

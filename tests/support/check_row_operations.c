@@ -3,7 +3,7 @@
 
 #include "base/memory.h"
 #include "kernels/scalar_math.h"
-#include "tests/support/trial.h"
+#include "tests/support/backend_rig.h"
 
 enum {
     ROWS = 21,
@@ -17,7 +17,7 @@ static const float EPSILON = 1e-2F;
 static const int32_t OUTPUT_ROWS[] = {0, 7, ROWS - 1};
 
 struct rows {
-    struct trial trial;
+    struct backend_rig rig;
     int width;
     int32_t tokens[ROWS];
     float *table_values; /* what the stored table comes to */
@@ -36,7 +36,7 @@ struct rows {
 
 static void pass(void *model, struct step *step) {
     const struct rows *rows = model;
-    const struct backend_ops *ops = rows->trial.ops;
+    const struct backend_ops *ops = rows->rig.ops;
     ops->embed(step, rows->embedded, &(struct embedding){rows->table, 1});
     ops->rope_table(step, rows->rope_table, rows->frequencies, 1);
     ops->norm(step, rows->normed, rows->embedded, &(struct norm){rows->scale, NULL, EPSILON});
@@ -62,39 +62,39 @@ static void load_table(struct rows *rows, enum dtype dtype) {
     size_t element_bytes = dtype == DTYPE_F32 ? sizeof(float) : sizeof(uint16_t);
     size_t stride = rows->width + SLICE_MARGIN;
     char *file = memory_new(1 + VOCABULARY * stride * element_bytes, 1);
-    rows->table_values = trial_random_values(&rows->trial, VOCABULARY * rows->width, 1);
+    rows->table_values = backend_rig_random_values(&rows->rig, VOCABULARY * rows->width, 1);
     for (int i = 0; i < VOCABULARY * rows->width; i++) {
         char *to = file + 1 + (i / rows->width * stride + i % rows->width) * element_bytes;
-        rows->table_values[i] = trial_round(&rows->trial, store(to, dtype, rows->table_values[i]));
+        rows->table_values[i] = backend_rig_round(&rows->rig, store(to, dtype, rows->table_values[i]));
     }
     struct tensor tensor = {file + 1, dtype, VOCABULARY, rows->width, stride};
-    rows->table = trial_weight(&rows->trial, WEIGHT_MATRIX, &tensor, 1);
+    rows->table = backend_rig_weight(&rows->rig, WEIGHT_MATRIX, &tensor, 1);
     free(file);
 }
 
 static void set_up(struct rows *rows, enum dtype dtype) {
-    struct trial *trial = &rows->trial;
+    struct backend_rig *rig = &rows->rig;
     load_table(rows, dtype);
-    rows->scale_values = trial_random_values(trial, rows->width, 2);
-    rows->scale = trial_vector(trial, rows->scale_values, rows->width);
+    rows->scale_values = backend_rig_random_values(rig, rows->width, 2);
+    rows->scale = backend_rig_vector(rig, rows->scale_values, rows->width);
     for (int i = 0; i < FREQUENCIES; i++) {
         rows->frequency_values[i] = i == 0 ? 1 : rows->frequency_values[i - 1] * 0.62F;
     }
-    rows->frequencies = trial_vector(trial, rows->frequency_values, FREQUENCIES);
+    rows->frequencies = backend_rig_vector(rig, rows->frequency_values, FREQUENCIES);
     for (int row = 0; row < ROWS; row++) {
-        rows->tokens[row] = row == 0 ? VOCABULARY - 1 : trial_random_below(trial, VOCABULARY);
+        rows->tokens[row] = row == 0 ? VOCABULARY - 1 : backend_rig_random_below(rig, VOCABULARY);
     }
-    trial_reserve(trial, ROWS, COUNT_OF(OUTPUT_ROWS), LATE_POSITION + ROWS);
-    rows->embedded = trial_activation(trial, EXTENT_ROWS, rows->width, PRECISION_F32);
-    rows->rope_table = trial_activation(trial, EXTENT_ROWS, 2 * FREQUENCIES, PRECISION_F32);
-    rows->normed = trial_activation(trial, EXTENT_ROWS, rows->width, PRECISION_OPERAND);
-    rows->embedded_outputs = trial_activation(trial, EXTENT_OUTPUTS, rows->width, PRECISION_F32);
-    rows->normed_outputs = trial_activation(trial, EXTENT_OUTPUTS, rows->width, PRECISION_OPERAND);
-    rows->outputs_normed = trial_activation(trial, EXTENT_OUTPUTS, rows->width, PRECISION_OPERAND);
+    backend_rig_reserve(rig, ROWS, COUNT_OF(OUTPUT_ROWS), LATE_POSITION + ROWS);
+    rows->embedded = backend_rig_activation(rig, EXTENT_ROWS, rows->width, PRECISION_F32);
+    rows->rope_table = backend_rig_activation(rig, EXTENT_ROWS, 2 * FREQUENCIES, PRECISION_F32);
+    rows->normed = backend_rig_activation(rig, EXTENT_ROWS, rows->width, PRECISION_OPERAND);
+    rows->embedded_outputs = backend_rig_activation(rig, EXTENT_OUTPUTS, rows->width, PRECISION_F32);
+    rows->normed_outputs = backend_rig_activation(rig, EXTENT_OUTPUTS, rows->width, PRECISION_OPERAND);
+    rows->outputs_normed = backend_rig_activation(rig, EXTENT_OUTPUTS, rows->width, PRECISION_OPERAND);
 }
 
 static void compare_rope_table(struct rows *rows) {
-    float *rope_table = trial_read(&rows->trial, rows->rope_table, ROWS, 2 * FREQUENCIES);
+    float *rope_table = backend_rig_read(&rows->rig, rows->rope_table, ROWS, 2 * FREQUENCIES);
     for (int row = 0; row < ROWS; row++) {
         float position = row == 0 ? 0 : (float)(LATE_POSITION + row - 1);
         for (int i = 0; i < FREQUENCIES; i++) {
@@ -113,12 +113,12 @@ static void compare_norm(const struct rows *rows, const float *normed, const flo
     }
     for (int i = 0; i < rows->width; i++) {
         double expected = embedded[i] / sqrt(squares / rows->width + EPSILON) * rows->scale_values[i];
-        assert_near(normed[i], expected, fabs(expected) * trial_operand_error(&rows->trial) + 1e-6);
+        assert_near(normed[i], expected, fabs(expected) * backend_rig_operand_error(&rows->rig) + 1e-6);
     }
 }
 
 static void compare_outputs(struct rows *rows, const struct activation *gathered, const float *all) {
-    float *outputs = trial_read(&rows->trial, gathered, COUNT_OF(OUTPUT_ROWS), rows->width);
+    float *outputs = backend_rig_read(&rows->rig, gathered, COUNT_OF(OUTPUT_ROWS), rows->width);
     for (size_t i = 0; i < COUNT_OF(OUTPUT_ROWS); i++) {
         assert_memory_equal(outputs + i * rows->width, all + OUTPUT_ROWS[i] * rows->width,
                             rows->width * sizeof *all);
@@ -127,15 +127,15 @@ static void compare_outputs(struct rows *rows, const struct activation *gathered
 }
 
 static uint64_t check_table(const struct subject *subject, enum dtype dtype, int width) {
-    struct rows rows = {.trial = trial_open(subject, width), .width = width};
+    struct rows rows = {.rig = backend_rig_open(subject, width), .width = width};
     set_up(&rows, dtype);
     const struct span spans[] = {{0, 1, 0, 0}, {1, ROWS - 1, LATE_POSITION, 0}};
     const int32_t block = 0;
     struct batch batch = {rows.tokens, ROWS, spans, 2, &block, 1, OUTPUT_ROWS, COUNT_OF(OUTPUT_ROWS)};
-    trial_run(&rows.trial, &batch, pass, &rows);
+    backend_rig_run(&rows.rig, &batch, pass, &rows);
 
-    float *embedded = trial_read(&rows.trial, rows.embedded, ROWS, width);
-    float *normed = trial_read(&rows.trial, rows.normed, ROWS, width);
+    float *embedded = backend_rig_read(&rows.rig, rows.embedded, ROWS, width);
+    float *normed = backend_rig_read(&rows.rig, rows.normed, ROWS, width);
     for (int row = 0; row < ROWS; row++) {
         assert_memory_equal(embedded + row * width, rows.table_values + rows.tokens[row] * width,
                             width * sizeof(float));
@@ -149,7 +149,7 @@ static uint64_t check_table(const struct subject *subject, enum dtype dtype, int
     free(normed);
     free(rows.table_values);
     free(rows.scale_values);
-    return trial_close(&rows.trial);
+    return backend_rig_close(&rows.rig);
 }
 
 uint64_t check_row_operations(const struct subject *subject) {

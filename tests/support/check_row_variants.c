@@ -1,7 +1,7 @@
 #include <math.h>
 
 #include "base/memory.h"
-#include "tests/support/trial.h"
+#include "tests/support/backend_rig.h"
 
 enum {
     ROWS = 11,
@@ -17,7 +17,7 @@ static const float EPSILON = 1e-2F;
 static const float FREQUENCY_VALUES[FREQUENCIES] = {1, 0.3F, 0.01F, 0.002F};
 
 struct rows {
-    struct trial trial;
+    struct backend_rig rig;
     int width;
     float *token_values;
     float *position_values;
@@ -34,7 +34,7 @@ struct rows {
 
 static void pass(void *model, struct step *step) {
     const struct rows *rows = model;
-    const struct backend_ops *ops = rows->trial.ops;
+    const struct backend_ops *ops = rows->rig.ops;
     ops->embed(step, rows->embedded, &rows->embedding);
     ops->rope_table(step, rows->rope_table, rows->frequencies, MAGNITUDE);
     ops->norm(step, rows->normed, rows->embedded, &rows->norm);
@@ -47,30 +47,30 @@ static void pass(void *model, struct step *step) {
 
 /* Its values lie around 1, so that a row's mean matters. */
 static struct weight *load_table(struct rows *rows, float **values, int count) {
-    *values = trial_random_values(&rows->trial, (size_t)count * rows->width, 1);
+    *values = backend_rig_random_values(&rows->rig, (size_t)count * rows->width, 1);
     for (int i = 0; i < count * rows->width; i++) {
-        (*values)[i] = trial_round(&rows->trial, (*values)[i] + 1);
+        (*values)[i] = backend_rig_round(&rows->rig, (*values)[i] + 1);
     }
     struct tensor tensor = {*values, DTYPE_F32, count, rows->width, rows->width};
-    return trial_weight(&rows->trial, WEIGHT_MATRIX, &tensor, 1);
+    return backend_rig_weight(&rows->rig, WEIGHT_MATRIX, &tensor, 1);
 }
 
 static void set_up(struct rows *rows) {
-    struct trial *trial = &rows->trial;
+    struct backend_rig *rig = &rows->rig;
     rows->embedding.tokens = load_table(rows, &rows->token_values, VOCABULARY);
     rows->embedding.scale = TOKEN_SCALE;
     rows->embedding.positions = load_table(rows, &rows->position_values, POSITIONS);
-    rows->scale_values = trial_random_values(trial, rows->width, 2);
-    rows->bias_values = trial_random_values(trial, rows->width, 1);
-    rows->norm = (struct norm){trial_vector(trial, rows->scale_values, rows->width),
-                               trial_vector(trial, rows->bias_values, rows->width), EPSILON};
-    rows->frequencies = trial_vector(trial, FREQUENCY_VALUES, FREQUENCIES);
-    trial_reserve(trial, ROWS, 2, POSITIONS);
-    rows->embedded = trial_activation(trial, EXTENT_ROWS, rows->width, PRECISION_F32);
-    rows->rope_table = trial_activation(trial, EXTENT_ROWS, 2 * FREQUENCIES, PRECISION_F32);
-    rows->normed = trial_activation(trial, EXTENT_ROWS, rows->width, PRECISION_OPERAND);
+    rows->scale_values = backend_rig_random_values(rig, rows->width, 2);
+    rows->bias_values = backend_rig_random_values(rig, rows->width, 1);
+    rows->norm = (struct norm){backend_rig_vector(rig, rows->scale_values, rows->width),
+                               backend_rig_vector(rig, rows->bias_values, rows->width), EPSILON};
+    rows->frequencies = backend_rig_vector(rig, FREQUENCY_VALUES, FREQUENCIES);
+    backend_rig_reserve(rig, ROWS, 2, POSITIONS);
+    rows->embedded = backend_rig_activation(rig, EXTENT_ROWS, rows->width, PRECISION_F32);
+    rows->rope_table = backend_rig_activation(rig, EXTENT_ROWS, 2 * FREQUENCIES, PRECISION_F32);
+    rows->normed = backend_rig_activation(rig, EXTENT_ROWS, rows->width, PRECISION_OPERAND);
     for (int biased = 0; biased < 2; biased++) {
-        rows->added[biased] = trial_activation(trial, EXTENT_ROWS, rows->width, PRECISION_F32);
+        rows->added[biased] = backend_rig_activation(rig, EXTENT_ROWS, rows->width, PRECISION_F32);
     }
 }
 
@@ -79,7 +79,7 @@ static int position_of(int row) {
 }
 
 static void compare_rope_table(struct rows *rows) {
-    float *rope_table = trial_read(&rows->trial, rows->rope_table, ROWS, 2 * FREQUENCIES);
+    float *rope_table = backend_rig_read(&rows->rig, rows->rope_table, ROWS, 2 * FREQUENCIES);
     for (int i = 0; i < ROWS * 2 * FREQUENCIES; i++) {
         double angle = (float)position_of(i / (2 * FREQUENCIES)) * FREQUENCY_VALUES[i % FREQUENCIES];
         assert_near(rope_table[i], MAGNITUDE * (i / FREQUENCIES % 2 ? sin(angle) : cos(angle)), 4e-7);
@@ -91,7 +91,7 @@ static void compare_norm(struct rows *rows, const struct activation *out, const 
                          bool biased) {
     int width = rows->width;
     bool added = out != rows->normed;
-    float *results = trial_read(&rows->trial, out, ROWS, width);
+    float *results = backend_rig_read(&rows->rig, out, ROWS, width);
     for (int row = 0; row < ROWS; row++) {
         const float *in = embedded + row * width;
         double mean = 0;
@@ -105,7 +105,7 @@ static void compare_norm(struct rows *rows, const struct activation *out, const 
         for (int i = 0; i < width; i++) {
             double expected = (in[i] - mean) / sqrt(variance + EPSILON) * rows->scale_values[i] +
                               (biased ? rows->bias_values[i] : 0) + (added ? in[i] : 0);
-            double rounding = added ? 0 : fabs(expected) * trial_operand_error(&rows->trial);
+            double rounding = added ? 0 : fabs(expected) * backend_rig_operand_error(&rows->rig);
             assert_near(results[row * width + i], expected, rounding + 4e-6);
         }
     }
@@ -113,16 +113,16 @@ static void compare_norm(struct rows *rows, const struct activation *out, const 
 }
 
 static uint64_t check_width(const struct subject *subject, int width) {
-    struct rows rows = {.trial = trial_open(subject, width), .width = width};
+    struct rows rows = {.rig = backend_rig_open(subject, width), .width = width};
     set_up(&rows);
     int32_t tokens[ROWS];
     for (int row = 0; row < ROWS; row++) {
-        tokens[row] = trial_random_below(&rows.trial, VOCABULARY);
+        tokens[row] = backend_rig_random_below(&rows.rig, VOCABULARY);
     }
     const struct span spans[] = {{0, 1, 0}, {1, ROWS - 1, FIRST_POSITION}};
-    trial_run(&rows.trial, &(struct batch){tokens, ROWS, spans, 2, &(int32_t){0}, 1}, pass, &rows);
+    backend_rig_run(&rows.rig, &(struct batch){tokens, ROWS, spans, 2, &(int32_t){0}, 1}, pass, &rows);
 
-    float *embedded = trial_read(&rows.trial, rows.embedded, ROWS, width);
+    float *embedded = backend_rig_read(&rows.rig, rows.embedded, ROWS, width);
     for (int row = 0; row < ROWS; row++) {
         const float *token = rows.token_values + tokens[row] * width;
         const float *position = rows.position_values + position_of(row) * width;
@@ -139,7 +139,7 @@ static uint64_t check_width(const struct subject *subject, int width) {
     free(rows.position_values);
     free(rows.scale_values);
     free(rows.bias_values);
-    return trial_close(&rows.trial);
+    return backend_rig_close(&rows.rig);
 }
 
 uint64_t check_row_variants(const struct subject *subject) {

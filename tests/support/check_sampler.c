@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "tests/support/backend_rig.h"
 #include "tests/support/sorting_sampler.h"
-#include "tests/support/trial.h"
 
 enum {
     ROWS = 64,
@@ -13,7 +13,7 @@ enum {
 };
 
 struct sampler {
-    struct trial trial;
+    struct backend_rig rig;
     int vocabulary;
     struct activation *logits;
 };
@@ -22,27 +22,28 @@ static const struct sampling NEUTRAL = {
     .temperature = 1, .top_p = 1, .repetition_penalty = 1, .top_logprobs = NO_LOGPROBS};
 
 static struct sampler sampler_open(const struct subject *subject, int vocabulary) {
-    struct sampler sampler = {trial_open(subject, vocabulary), vocabulary};
-    trial_reserve(&sampler.trial, ROWS, ROWS, 1);
-    sampler.logits = trial_activation(&sampler.trial, EXTENT_OUTPUTS, vocabulary, PRECISION_F32);
+    struct sampler sampler = {backend_rig_open(subject, vocabulary), vocabulary};
+    backend_rig_reserve(&sampler.rig, ROWS, ROWS, 1);
+    sampler.logits = backend_rig_activation(&sampler.rig, EXTENT_OUTPUTS, vocabulary, PRECISION_F32);
     return sampler;
 }
 
 /* Every row has the same logits. */
 static void sample(struct sampler *sampler, struct sample_result *results, const float *logits,
                    const struct sample_row *rows, int row_count) {
-    struct trial *trial = &sampler->trial;
+    struct backend_rig *rig = &sampler->rig;
     float *repeated = memory_new((size_t)row_count * sampler->vocabulary, sizeof *repeated);
     for (int row = 0; row < row_count; row++) {
         memcpy(repeated + (size_t)row * sampler->vocabulary, logits, sampler->vocabulary * sizeof *logits);
     }
-    trial->ops->write(trial->backend, sampler->logits, repeated, row_count);
+    rig->ops->write(rig->backend, sampler->logits, repeated, row_count);
     free(repeated);
-    trial->ops->submit_sample(trial->backend, sampler->logits, rows, row_count);
+    rig->ops->submit_sample(rig->backend, sampler->logits, rows, row_count);
     struct error error;
-    assert_true(trial->ops->wait(trial->backend, results, &error));
+    assert_true(rig->ops->wait(rig->backend, results, &error));
     for (int row = 0; row < row_count; row++) {
-        trial->hash = trial_mix(trial->hash, &results[row].sampled.token, sizeof results[row].sampled.token);
+        rig->hash =
+            backend_rig_mix(rig->hash, &results[row].sampled.token, sizeof results[row].sampled.token);
     }
 }
 
@@ -123,38 +124,39 @@ static void check_worked_case(struct sampler *sampler, const struct worked_case 
     }
 }
 
-#define ONE_OF(trial, ...)                                                                                   \
-    ((const float[]){__VA_ARGS__})[trial_random_below(trial, COUNT_OF(((const float[]){__VA_ARGS__})))]
+#define ONE_OF(rig, ...)                                                                                     \
+    ((const float[]){__VA_ARGS__})[backend_rig_random_below(rig, COUNT_OF(((const float[]){__VA_ARGS__})))]
 
-static struct sample_row random_row(struct trial *trial, int vocabulary, const uint32_t *allowed,
+static struct sample_row random_row(struct backend_rig *rig, int vocabulary, const uint32_t *allowed,
                                     struct token_adjustment *adjustments) {
     struct sample_row row = {.adjustments = adjustments};
-    row.sampling.temperature = ONE_OF(trial, 0, 1e-5F, 0.7F, 1, 1, 2, 50);
-    row.sampling.top_p = ONE_OF(trial, 1, 1, 0.999F, 0.9F, 0.3F, 0);
-    row.sampling.min_p = ONE_OF(trial, 0, 0, 0, 0.001F, 0.2F);
-    row.sampling.top_k = (int32_t)ONE_OF(trial, 0, 0, 0, 1, 5, 50, 1000);
-    row.sampling.repetition_penalty = ONE_OF(trial, 1, 1.3F, 0.5F);
-    row.sampling.presence_penalty = ONE_OF(trial, 0, 2, -2);
-    row.sampling.frequency_penalty = ONE_OF(trial, 0, 0.5F);
-    row.sampling.top_logprobs = (int32_t)ONE_OF(trial, NO_LOGPROBS, 0, 3, MAX_TOP_LOGPROBS);
-    row.sampling.seed = trial->random;
-    row.choice = trial_random_below(trial, 4);
-    row.position = trial_random_below(trial, 100000);
-    row.allowed = trial_random_below(trial, 3) == 0 ? allowed : NULL;
-    row.adjustment_count = trial_random_below(trial, 2) * MIN(MOST_ADJUSTMENTS, vocabulary);
+    row.sampling.temperature = ONE_OF(rig, 0, 1e-5F, 0.7F, 1, 1, 2, 50);
+    row.sampling.top_p = ONE_OF(rig, 1, 1, 0.999F, 0.9F, 0.3F, 0);
+    row.sampling.min_p = ONE_OF(rig, 0, 0, 0, 0.001F, 0.2F);
+    row.sampling.top_k = (int32_t)ONE_OF(rig, 0, 0, 0, 1, 5, 50, 1000);
+    row.sampling.repetition_penalty = ONE_OF(rig, 1, 1.3F, 0.5F);
+    row.sampling.presence_penalty = ONE_OF(rig, 0, 2, -2);
+    row.sampling.frequency_penalty = ONE_OF(rig, 0, 0.5F);
+    row.sampling.top_logprobs = (int32_t)ONE_OF(rig, NO_LOGPROBS, 0, 3, MAX_TOP_LOGPROBS);
+    row.sampling.seed = rig->random;
+    row.choice = backend_rig_random_below(rig, 4);
+    row.position = backend_rig_random_below(rig, 100000);
+    row.allowed = backend_rig_random_below(rig, 3) == 0 ? allowed : NULL;
+    row.adjustment_count = backend_rig_random_below(rig, 2) * MIN(MOST_ADJUSTMENTS, vocabulary);
     for (int i = 0; i < row.adjustment_count; i++) {
         adjustments[i].token = (row.position + i) % vocabulary;
-        adjustments[i].bias = ONE_OF(trial, 0, 3, -100);
-        adjustments[i].output_count = trial_random_below(trial, 3);
-        adjustments[i].in_prompt = trial_random_below(trial, 2);
+        adjustments[i].bias = ONE_OF(rig, 0, 3, -100);
+        adjustments[i].output_count = backend_rig_random_below(rig, 3);
+        adjustments[i].in_prompt = backend_rig_random_below(rig, 2);
     }
     return row;
 }
 
-static void compare_logprob(struct trial *trial, struct token_logprob actual, struct token_logprob expected) {
+static void compare_logprob(struct backend_rig *rig, struct token_logprob actual,
+                            struct token_logprob expected) {
     assert_int_equal(actual.token, expected.token);
     assert_near(actual.logprob, expected.logprob, 2e-5);
-    trial->hash = trial_mix(trial->hash, &actual, sizeof actual);
+    rig->hash = backend_rig_mix(rig->hash, &actual, sizeof actual);
 }
 
 /* As for a prompt's tokens. It adds nothing to the hash, since ranks decide no answer. */
@@ -167,9 +169,9 @@ static void check_ranks(struct sampler *sampler, const float *logits, int row_co
             .sampling = {.top_p = 1}, .adjustments = &biases[row], .adjustment_count = 1, .wants_rank = 1};
     }
     struct sample_result results[ROWS];
-    uint64_t hash = sampler->trial.hash;
+    uint64_t hash = sampler->rig.hash;
     sample(sampler, results, logits, rows, row_count);
-    sampler->trial.hash = hash;
+    sampler->rig.hash = hash;
     for (int row = 0; row < row_count; row++) {
         int rank = 1;
         for (int token = 0; token < sampler->vocabulary; token++) {
@@ -184,17 +186,18 @@ static void check_ranks(struct sampler *sampler, const float *logits, int row_co
 static uint64_t check_against_sorting(const struct subject *subject, int vocabulary, float spacing,
                                       int row_count) {
     struct sampler sampler = sampler_open(subject, vocabulary);
-    struct trial *trial = &sampler.trial;
-    float *logits = trial_random_values(trial, vocabulary, 1);
+    struct backend_rig *rig = &sampler.rig;
+    float *logits = backend_rig_random_values(rig, vocabulary, 1);
     uint32_t *allowed = memory_new((vocabulary + 31) / 32, sizeof *allowed);
     for (int token = 0; token < vocabulary; token++) {
         logits[token] = rintf(logits[token] * logits[token] * logits[token] * 12 / spacing) * spacing;
-        allowed[token / 32] |= (uint32_t)(token == 0 || trial_random_below(trial, 4) == 0) << (token % 32);
+        allowed[token / 32] |= (uint32_t)(token == 0 || backend_rig_random_below(rig, 4) == 0)
+                               << (token % 32);
     }
     struct sample_row rows[ROWS];
     struct token_adjustment adjustments[ROWS][MOST_ADJUSTMENTS];
     for (int row = 0; row < row_count; row++) {
-        rows[row] = random_row(trial, vocabulary, allowed, adjustments[row]);
+        rows[row] = random_row(rig, vocabulary, allowed, adjustments[row]);
     }
     struct sample_result results[ROWS];
     sample(&sampler, results, logits, rows, row_count);
@@ -202,16 +205,16 @@ static uint64_t check_against_sorting(const struct subject *subject, int vocabul
         struct sample_result expected = sorting_sampler_run(logits, vocabulary, &rows[row]);
         assert_int_equal(results[row].sampled.token, expected.sampled.token);
         if (rows[row].sampling.top_logprobs != NO_LOGPROBS) {
-            compare_logprob(trial, results[row].sampled, expected.sampled);
+            compare_logprob(rig, results[row].sampled, expected.sampled);
         }
         for (int i = 0; i < MIN(rows[row].sampling.top_logprobs, vocabulary); i++) {
-            compare_logprob(trial, results[row].top[i], expected.top[i]);
+            compare_logprob(rig, results[row].top[i], expected.top[i]);
         }
     }
     check_ranks(&sampler, logits, row_count);
     free(logits);
     free(allowed);
-    return trial_close(trial);
+    return backend_rig_close(rig);
 }
 
 uint64_t check_sampler(const struct subject *subject) {
@@ -222,7 +225,7 @@ uint64_t check_sampler(const struct subject *subject) {
     /* Enough logits for top_k to sample up a shortlist, and then enough ties to overflow it. */
     check_against_sorting(subject, 2500, 0x1p-10F, ROWS);
     check_against_sorting(subject, 5000, 1, ROWS);
-    return trial_close(&sampler.trial) + check_against_sorting(subject, 1, 1, 8) +
+    return backend_rig_close(&sampler.rig) + check_against_sorting(subject, 1, 1, 8) +
            check_against_sorting(subject, 17, 1, ROWS) + check_against_sorting(subject, 267, 0.5F, ROWS) +
            check_against_sorting(subject, 1024, 0x1p-20F, ROWS) +
            check_against_sorting(subject, 70001, 0x1p-10F, 4);
@@ -234,7 +237,7 @@ uint64_t check_sampler_distribution(const struct subject *subject) {
         SAMPLES = 300 * ROWS
     };
     struct sampler sampler = sampler_open(subject, TOKENS);
-    float *logits = trial_random_values(&sampler.trial, TOKENS, 2);
+    float *logits = backend_rig_random_values(&sampler.rig, TOKENS, 2);
     const float temperature = 0.8F;
     int counts[TOKENS] = {0};
     for (int first = 0; first < SAMPLES; first += ROWS) {
@@ -263,5 +266,5 @@ uint64_t check_sampler_distribution(const struct subject *subject) {
     /* With 40 degrees of freedom, chance falls outside 18 to 74 about twice in a thousand seeds. */
     assert_near(chi_square, 46, 28);
     free(logits);
-    return trial_close(&sampler.trial);
+    return backend_rig_close(&sampler.rig);
 }

@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "tests/support/trial.h"
+#include "tests/support/backend_rig.h"
 
 enum {
     TOKENS = 8,
@@ -11,7 +11,7 @@ enum {
 
 /* A model whose logits are a row of its table: after token t, it samples t + 1. */
 struct counter {
-    struct trial trial;
+    struct backend_rig rig;
     struct weight *table;
     struct activation *embedded;
     struct activation *logits;
@@ -19,8 +19,8 @@ struct counter {
 
 static void count(void *model, struct step *step) {
     const struct counter *counter = model;
-    counter->trial.ops->embed(step, counter->embedded, &(struct embedding){counter->table, 1});
-    counter->trial.ops->gather(step, counter->logits, counter->embedded);
+    counter->rig.ops->embed(step, counter->embedded, &(struct embedding){counter->table, 1});
+    counter->rig.ops->gather(step, counter->logits, counter->embedded);
 }
 
 static void set_up(struct counter *counter) {
@@ -28,12 +28,12 @@ static void set_up(struct counter *counter) {
     for (int token = 0; token < BROKEN_TOKEN; token++) {
         table[token][token + 1] = 1;
     }
-    struct trial *trial = &counter->trial;
+    struct backend_rig *rig = &counter->rig;
     counter->table =
-        trial_weight(trial, WEIGHT_MATRIX, &(struct tensor){table, DTYPE_F32, TOKENS, TOKENS, TOKENS}, 1);
-    trial_reserve(trial, ROWS, ROWS, STEPS);
-    counter->embedded = trial_activation(trial, EXTENT_ROWS, TOKENS, PRECISION_F32);
-    counter->logits = trial_activation(trial, EXTENT_OUTPUTS, TOKENS, PRECISION_F32);
+        backend_rig_weight(rig, WEIGHT_MATRIX, &(struct tensor){table, DTYPE_F32, TOKENS, TOKENS, TOKENS}, 1);
+    backend_rig_reserve(rig, ROWS, ROWS, STEPS);
+    counter->embedded = backend_rig_activation(rig, EXTENT_ROWS, TOKENS, PRECISION_F32);
+    counter->logits = backend_rig_activation(rig, EXTENT_OUTPUTS, TOKENS, PRECISION_F32);
 }
 
 /* After the first step, each row takes the sample of the row that follows it. */
@@ -47,36 +47,36 @@ static void submit_forward(struct counter *counter, int step, int output_count) 
         spans[row] = (struct span){row, 1, step, row};
     }
     struct batch batch = {tokens, ROWS, spans, ROWS, in_order, ROWS, in_order, output_count};
-    trial_run(&counter->trial, &batch, count, counter);
+    backend_rig_run(&counter->rig, &batch, count, counter);
 }
 
 static uint64_t check_order(const struct subject *subject, bool overlapped) {
     /* A failed sample that the next step names is read as token 0. */
     static const int32_t EXPECTED[STEPS][ROWS] = {{1, 3, 6}, {4, 7, 2}, {-1, 3, 5}, {4, 6, 1}, {7, 2, 5}};
-    struct counter counter = {trial_open(subject, 0)};
+    struct counter counter = {backend_rig_open(subject, 0)};
     set_up(&counter);
-    struct trial *trial = &counter.trial;
+    struct backend_rig *rig = &counter.rig;
     const struct sample_row greedy[ROWS] = {0};
     struct sample_result results[ROWS];
     struct error error;
     submit_forward(&counter, 0, 0);
-    trial->ops->submit_sample(trial->backend, counter.logits, greedy, 0);
-    assert_true(trial->ops->wait(trial->backend, results, &error));
+    rig->ops->submit_sample(rig->backend, counter.logits, greedy, 0);
+    assert_true(rig->ops->wait(rig->backend, results, &error));
     for (int step = 0; step < STEPS; step++) {
         if (step == 0 || !overlapped) {
             submit_forward(&counter, step, ROWS);
         }
-        trial->ops->submit_sample(trial->backend, counter.logits, greedy, ROWS);
+        rig->ops->submit_sample(rig->backend, counter.logits, greedy, ROWS);
         if (overlapped && step + 1 < STEPS) {
             submit_forward(&counter, step + 1, ROWS);
         }
-        assert_true(trial->ops->wait(trial->backend, results, &error));
+        assert_true(rig->ops->wait(rig->backend, results, &error));
         for (int row = 0; row < ROWS; row++) {
             assert_int_equal(results[row].sampled.token, EXPECTED[step][row]);
-            trial->hash = trial_mix(trial->hash, &results[row].sampled.token, sizeof(int32_t));
+            rig->hash = backend_rig_mix(rig->hash, &results[row].sampled.token, sizeof(int32_t));
         }
     }
-    return trial_close(trial);
+    return backend_rig_close(rig);
 }
 
 uint64_t check_step_orders(const struct subject *subject) {

@@ -1,7 +1,7 @@
 /* One matmul on random values, compared with a plain reference, and with itself in smaller batches. */
 #pragma once
 
-#include "tests/support/trial_matrix.h"
+#include "tests/support/random_matrix.h"
 
 enum {
     MOST_CASE_TERMS = 6

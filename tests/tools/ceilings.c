@@ -17,7 +17,7 @@
 
 enum {
     DEFAULT_WORKING_SET_BYTES = 270 * 1000 * 1000,
-    TRIAL_US = 200 * 1000,
+    BACKEND_RIG_US = 200 * 1000,
     PIECE_BYTES = 1 << 20,
     PEAK_ROUNDS = 20000,
     EXERCISES_PER_THREAD = 16,
@@ -66,7 +66,7 @@ static void *required(void *made, const struct error *error) {
 
 static double best_seconds(void (*run)(void *argument), void *argument) {
     int64_t best_us = INT64_MAX;
-    int64_t end_us = clock_monotonic_us() + TRIAL_US;
+    int64_t end_us = clock_monotonic_us() + BACKEND_RIG_US;
     for (int tries = 0; tries < 3 || clock_monotonic_us() < end_us; tries++) {
         int64_t start_us = clock_monotonic_us();
         run(argument);

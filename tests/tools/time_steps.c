@@ -19,7 +19,7 @@ enum {
     MAX_SEQUENCES = 32,
     MAX_POSITIONS = 4096,
     TABLE_BLOCKS = MAX_POSITIONS / BLOCK_SIZE,
-    TRIAL_US = 1000 * 1000
+    BACKEND_RIG_US = 1000 * 1000
 };
 
 /* Each sequence has `context` positions computed, and computes `rows` more. */
@@ -110,7 +110,7 @@ static void report(const struct model_info *info, const struct scene *scene, dou
 static void time_scene(struct stage *stage, const struct scene *scene) {
     set_scene(stage, scene);
     int64_t best_us = INT64_MAX;
-    int64_t end_us = clock_monotonic_us() + TRIAL_US;
+    int64_t end_us = clock_monotonic_us() + BACKEND_RIG_US;
     for (int tries = 0; tries < 3 || clock_monotonic_us() < end_us; tries++) {
         int64_t start_us = clock_monotonic_us();
         compute(stage, 0, scene->sequences, scene->context, scene->context + scene->rows);

@@ -112,30 +112,30 @@ static const char *append_character(struct buffer *out, const char *text) {
 }
 
 /* A text without the marker is made of other characters than its first, and of beginnings of it: `stubs`,
- * which its first character or the end follows, and `strays`, which end in some other wrong character. */
+ * which its first character or the end follows, and `mismatches`, which end in some other wrong character. */
 static char *regex_without(const char *marker) {
     struct buffer first = {0};
     struct buffer stubs = {0};
-    struct buffer strays = {0};
+    struct buffer mismatches = {0};
     const char *rest = append_character(&first, marker);
     int depth = 0;
     for (; *rest; depth++) {
         struct buffer next = {0};
         rest = append_character(&next, rest);
-        buffer_format(&strays, "(?:[^%s%s]%s%s", first.data, next.data, *rest ? "|" : "",
+        buffer_format(&mismatches, "(?:[^%s%s]%s%s", first.data, next.data, *rest ? "|" : "",
                       *rest ? next.data : "");
         buffer_format(&stubs, "%s%s", *rest ? "(?:" : "", *rest ? next.data : "");
         buffer_free(&next);
     }
     for (int i = 0; i < depth; i++) {
-        buffer_append_text(&strays, ")");
+        buffer_append_text(&mismatches, ")");
         buffer_append_text(&stubs, i > 0 ? ")?" : "");
     }
     char *regex = memory_format("(?:[^%s]|(?:%s%s)*%s%s)*(?:%s%s)*", first.data, first.data, stubs.data,
-                                first.data, strays.data, first.data, stubs.data);
+                                first.data, mismatches.data, first.data, stubs.data);
     buffer_free(&first);
     buffer_free(&stubs);
-    buffer_free(&strays);
+    buffer_free(&mismatches);
     return regex;
 }
 

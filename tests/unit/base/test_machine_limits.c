@@ -1,6 +1,6 @@
 #include "base/machine.h"
+#include "tests/support/backend_rig.h"
 #include "tests/support/folder.h"
-#include "tests/support/trial.h"
 
 static void groups_without_limits_change_nothing(void **state) {
     const char *root = *state;

@@ -18,7 +18,7 @@ enum {
     SLOW_LENGTH = 100
 };
 
-struct trial {
+struct fixture {
     struct simulation *simulation;
     struct throttle throttle;
     struct job_throttle paces[CHOICES];
@@ -27,97 +27,97 @@ struct trial {
     int64_t now_us;
 };
 
-static void start(struct trial *trial, int job_count, bool overlaps) {
-    *trial = (struct trial){simulation_new(&(struct simulation_settings){4096, 64, 16, overlaps, true}),
-                            .job_count = job_count};
+static void start(struct fixture *fixture, int job_count, bool overlaps) {
+    *fixture = (struct fixture){simulation_new(&(struct simulation_settings){4096, 64, 16, overlaps, true}),
+                                .job_count = job_count};
     for (int i = 0; i < CHOICES; i++) {
-        trial->choices[i] = simulation_add_unique(trial->simulation, 2, SLOW_LENGTH);
-        trial->choices[i]->sequence.token_budget = &trial->paces[i % job_count].token_budget;
+        fixture->choices[i] = simulation_add_unique(fixture->simulation, 2, SLOW_LENGTH);
+        fixture->choices[i]->sequence.token_budget = &fixture->paces[i % job_count].token_budget;
     }
 }
 
 /* Returns how many of the choices drew. */
-static int step(struct trial *trial, int mask_us) {
+static int step(struct fixture *fixture, int mask_us) {
     int lengths[CHOICES];
     for (int i = 0; i < CHOICES; i++) {
-        lengths[i] = trial->choices[i]->sequence.length;
+        lengths[i] = fixture->choices[i]->sequence.length;
     }
-    simulation_step(trial->simulation);
+    simulation_step(fixture->simulation);
     int sampled = 0;
     for (int i = 0; i < CHOICES; i++) {
-        if (trial->choices[i]->sequence.length > lengths[i]) {
-            throttle_charge(&trial->throttle, &trial->paces[i % trial->job_count], mask_us);
+        if (fixture->choices[i]->sequence.length > lengths[i]) {
+            throttle_charge(&fixture->throttle, &fixture->paces[i % fixture->job_count], mask_us);
             sampled++;
         }
     }
-    trial->now_us += STEP_US + (int64_t)sampled * mask_us;
-    throttle_set_budgets(&trial->throttle, trial->now_us);
+    fixture->now_us += STEP_US + (int64_t)sampled * mask_us;
+    throttle_set_budgets(&fixture->throttle, fixture->now_us);
     return sampled;
 }
 
-static void finish(struct trial *trial) {
-    for (int i = 0; i < trial->job_count; i++) {
-        job_throttle_end(&trial->paces[i]);
+static void finish(struct fixture *fixture) {
+    for (int i = 0; i < fixture->job_count; i++) {
+        job_throttle_end(&fixture->paces[i]);
     }
-    assert_false(throttle_reset(&trial->throttle));
-    simulation_finish(trial->simulation);
-    simulation_free(trial->simulation);
+    assert_false(throttle_reset(&fixture->throttle));
+    simulation_finish(fixture->simulation);
+    simulation_free(fixture->simulation);
 }
 
 static void slow_jobs_together_take_a_twentieth_of_the_time(void **state) {
     (void)state;
     for (int round = 0; round < 4; round++) {
-        struct trial trial;
-        start(&trial, round < 2 ? 1 : CHOICES, round % 2);
-        const struct simulated_sequence *plain = simulation_add_unique(trial.simulation, 2, PLAIN_LENGTH);
+        struct fixture fixture;
+        start(&fixture, round < 2 ? 1 : CHOICES, round % 2);
+        const struct simulated_sequence *plain = simulation_add_unique(fixture.simulation, 2, PLAIN_LENGTH);
         int64_t sampled = 0;
         for (int i = 0; i < PLAIN_LENGTH; i++) {
-            int count = step(&trial, SLOW_MASK_US);
-            assert_true(i == 0 || count <= trial.job_count);
+            int count = step(&fixture, SLOW_MASK_US);
+            assert_true(i == 0 || count <= fixture.job_count);
             sampled += count;
         }
         assert_true(sequence_is_complete(&plain->sequence));
-        assert_in_range(100 * sampled * SLOW_MASK_US / trial.now_us, 4, 7);
-        finish(&trial);
+        assert_in_range(100 * sampled * SLOW_MASK_US / fixture.now_us, 4, 7);
+        finish(&fixture);
     }
 }
 
 static void usual_masks_are_free_and_a_reset_job_goes_on_in_short_steps(void **state) {
     (void)state;
-    struct trial trial;
-    start(&trial, 1, false);
+    struct fixture fixture;
+    start(&fixture, 1, false);
     for (int i = 0; i < 20; i++) {
-        assert_int_equal(step(&trial, FREE_MASK_US), CHOICES);
+        assert_int_equal(step(&fixture, FREE_MASK_US), CHOICES);
     }
     for (int i = 0; i < 20; i++) {
         int affordable = 1 + MAX_EXCESS_US / (SLOW_MASK_US - FREE_MASK_US);
-        assert_int_equal(step(&trial, SLOW_MASK_US), i == 0 ? CHOICES : affordable);
-        assert_int_equal(trial.paces[0].token_budget.left, 0);
-        assert_true(throttle_reset(&trial.throttle));
+        assert_int_equal(step(&fixture, SLOW_MASK_US), i == 0 ? CHOICES : affordable);
+        assert_int_equal(fixture.paces[0].token_budget.left, 0);
+        assert_true(throttle_reset(&fixture.throttle));
     }
-    assert_int_equal(trial.paces[0].excess_us, 0);
+    assert_int_equal(fixture.paces[0].excess_us, 0);
     for (int i = 0; i < 50; i++) {
-        step(&trial, 0);
+        step(&fixture, 0);
     }
-    throttle_set_budgets(&trial.throttle, trial.now_us + (int64_t)MASK_SHARE_DIVISOR * MAX_EXCESS_US);
-    assert_int_equal(trial.throttle.throttled_count, 0);
-    finish(&trial);
+    throttle_set_budgets(&fixture.throttle, fixture.now_us + (int64_t)MASK_SHARE_DIVISOR * MAX_EXCESS_US);
+    assert_int_equal(fixture.throttle.throttled_count, 0);
+    finish(&fixture);
 }
 
 static void choices_that_were_preempted_keep_to_their_token_budget(void **state) {
     (void)state;
-    struct trial trial;
-    start(&trial, 1, false);
-    struct scheduler *scheduler = trial.simulation->scheduler;
-    step(&trial, SLOW_MASK_US);
+    struct fixture fixture;
+    start(&fixture, 1, false);
+    struct scheduler *scheduler = fixture.simulation->scheduler;
+    step(&fixture, SLOW_MASK_US);
     for (int i = 0; i < CHOICES; i++) {
-        scheduler_suspend(scheduler, &trial.choices[i]->sequence);
-        scheduler_add(scheduler, &trial.choices[i]->sequence);
+        scheduler_suspend(scheduler, &fixture.choices[i]->sequence);
+        scheduler_add(scheduler, &fixture.choices[i]->sequence);
     }
-    const struct simulated_sequence *behind = simulation_add_unique(trial.simulation, 2, 1);
-    assert_int_equal(step(&trial, SLOW_MASK_US), 0);
+    const struct simulated_sequence *behind = simulation_add_unique(fixture.simulation, 2, 1);
+    assert_int_equal(step(&fixture, SLOW_MASK_US), 0);
     assert_false(behind->live);
-    finish(&trial);
+    finish(&fixture);
 }
 
 int main(void) {

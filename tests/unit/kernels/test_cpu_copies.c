@@ -1,5 +1,5 @@
+#include "tests/support/backend_rig.h"
 #include "tests/support/cpu_subject.h"
-#include "tests/support/trial.h"
 
 static void blocks_go_to_the_host_and_come_back_the_same(void **state) {
     (void)state;

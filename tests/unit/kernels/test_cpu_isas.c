@@ -9,8 +9,8 @@
 
 #include "base/memory.h"
 #include "kernels/scalar_math.h"
+#include "tests/support/backend_rig.h"
 #include "tests/support/cpu_subject.h"
-#include "tests/support/trial.h"
 
 /* Each ISA gets its own number of threads, so the hash pins that too. */
 static void check_every_isa(uint64_t (*check)(const struct subject *subject), uint64_t pinned) {
@@ -95,7 +95,7 @@ static void steps_run_in_either_order(void **state) {
 }
 
 struct tiny_matmul {
-    struct trial trial;
+    struct backend_rig rig;
     struct weight *weight;
     struct activation *in;
     struct activation *out;
@@ -103,7 +103,7 @@ struct tiny_matmul {
 
 static void multiply(void *model, struct step *step) {
     struct tiny_matmul *matmul = model;
-    matmul->trial.ops->matmul(step, matmul->out, matmul->in, matmul->weight, NULL, EPILOGUE_STORE);
+    matmul->rig.ops->matmul(step, matmul->out, matmul->in, matmul->weight, NULL, EPILOGUE_STORE);
 }
 
 /* Operands, products and sums on both sides of the smallest normal number, while the caller rounds upwards.
@@ -112,32 +112,32 @@ static uint64_t check_denormals(const struct subject *subject) {
     enum {
         SIZE = 64
     };
-    struct tiny_matmul matmul = {trial_open(subject, 0)};
-    struct trial *trial = &matmul.trial;
-    float *weights = trial_random_values(trial, SIZE * SIZE, 1);
-    float *inputs = trial_random_values(trial, SIZE * SIZE, 8 * FLT_MIN);
+    struct tiny_matmul matmul = {backend_rig_open(subject, 0)};
+    struct backend_rig *rig = &matmul.rig;
+    float *weights = backend_rig_random_values(rig, SIZE * SIZE, 1);
+    float *inputs = backend_rig_random_values(rig, SIZE * SIZE, 8 * FLT_MIN);
     matmul.weight =
-        trial_weight(trial, WEIGHT_MATRIX, &(struct tensor){weights, DTYPE_F32, SIZE, SIZE, SIZE}, 1);
-    trial_reserve(trial, SIZE, 1, SIZE);
-    matmul.in = trial_activation(trial, EXTENT_ROWS, SIZE, PRECISION_OPERAND);
-    matmul.out = trial_activation(trial, EXTENT_ROWS, SIZE, PRECISION_F32);
-    trial->ops->write(trial->backend, matmul.in, inputs, SIZE);
+        backend_rig_weight(rig, WEIGHT_MATRIX, &(struct tensor){weights, DTYPE_F32, SIZE, SIZE, SIZE}, 1);
+    backend_rig_reserve(rig, SIZE, 1, SIZE);
+    matmul.in = backend_rig_activation(rig, EXTENT_ROWS, SIZE, PRECISION_OPERAND);
+    matmul.out = backend_rig_activation(rig, EXTENT_ROWS, SIZE, PRECISION_F32);
+    rig->ops->write(rig->backend, matmul.in, inputs, SIZE);
 
     fesetround(FE_UPWARD);
-    trial_run_rows(trial, SIZE, multiply, &matmul);
+    backend_rig_run_rows(rig, SIZE, multiply, &matmul);
     volatile float smallest = FLT_TRUE_MIN;
     volatile float rounded_up = smallest / 4;
     fesetround(FE_TONEAREST);
     assert_int_equal(math_bits(rounded_up), 1);
 
-    float *out = trial_read(trial, matmul.out, SIZE, SIZE);
+    float *out = backend_rig_read(rig, matmul.out, SIZE, SIZE);
     for (int i = 0; i < SIZE * SIZE; i++) {
         assert_int_not_equal(fpclassify(out[i]), FP_SUBNORMAL);
     }
     free(out);
     free(weights);
     free(inputs);
-    return trial_close(trial);
+    return backend_rig_close(rig);
 }
 
 static void denormals_are_flushed_and_the_callers_mode_is_kept(void **state) {
@@ -160,13 +160,12 @@ static void a_pool_that_cannot_be_mapped_is_an_error(void **state) {
     (void)state;
     struct cpu_settings settings = {.threads = 1};
     struct subject subject = cpu_subject(&settings);
-    struct trial trial = trial_open(&subject, 0);
-    trial_reserve(&trial, 1, 1, 1);
+    struct backend_rig rig = backend_rig_open(&subject, 0);
+    backend_rig_reserve(&rig, 1, 1, 1);
     struct error error;
-    assert_null(
-        trial.ops->new_kv_pool(trial.backend, &(struct kv_shape){80, 8, 8, 128, 256}, INT32_MAX, &error));
+    assert_null(rig.ops->new_kv_pool(rig.backend, &(struct kv_shape){80, 8, 8, 128, 256}, INT32_MAX, &error));
     assert_non_null(strstr(error.message, "MiB of memory"));
-    trial_close(&trial);
+    backend_rig_close(&rig);
 }
 
 int main(void) {

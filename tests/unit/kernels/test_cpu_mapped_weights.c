@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "tests/support/backend_rig.h"
 #include "tests/support/cpu_subject.h"
-#include "tests/support/trial.h"
 
 /* The checks free a weight's parts at once, so this lends the back end copies. */
 struct lender {

@@ -5,8 +5,8 @@
 
 #include "base/memory.h"
 #include "kernels/cpu/threads.h"
+#include "tests/support/backend_rig.h"
 #include "tests/support/cpu_subject.h"
-#include "tests/support/trial.h"
 
 enum {
     THREADS = 4,

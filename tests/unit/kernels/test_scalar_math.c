@@ -1,5 +1,5 @@
 #include "kernels/sampling.h"
-#include "tests/support/trial.h"
+#include "tests/support/backend_rig.h"
 
 static void exp_is_accurate_and_saturates(void **state) {
     (void)state;

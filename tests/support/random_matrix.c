@@ -1,4 +1,4 @@
-#include "tests/support/trial_matrix.h"
+#include "tests/support/random_matrix.h"
 
 #include <math.h>
 #include <string.h>
@@ -15,18 +15,18 @@ enum {
  * matrix with one scale a row. */
 #define FP8_INPUT_ERROR 0.16
 
-static bool is_gpu(const struct trial *trial) {
-    return strcmp(trial->backend->medium, "GPU") == 0;
+static bool is_gpu(const struct backend_rig *rig) {
+    return strcmp(rig->backend->medium, "GPU") == 0;
 }
 
 static int group_count(const struct tensor *tensor) {
     return howmany(tensor->columns, tensor->quantization.group);
 }
 
-static int32_t *shuffled_columns(struct trial *trial, int count) {
+static int32_t *shuffled_columns(struct backend_rig *rig, int count) {
     int32_t *columns = memory_new(count, sizeof *columns);
     for (int i = 0; i < count; i++) {
-        int other = trial_random_below(trial, i + 1);
+        int other = backend_rig_random_below(rig, i + 1);
         columns[i] = columns[other];
         columns[other] = i;
     }
@@ -34,50 +34,50 @@ static int32_t *shuffled_columns(struct trial *trial, int count) {
 }
 
 /* Stores a random element, and returns its value. */
-static double draw_element(struct trial *trial, uint8_t *data, enum dtype dtype, size_t index) {
+static double random_element(struct backend_rig *rig, uint8_t *data, enum dtype dtype, size_t index) {
     if (dtype == DTYPE_U4) {
-        int nibble = trial_random_below(trial, 16);
+        int nibble = backend_rig_random_below(rig, 16);
         data[index / 2] |= nibble << index % 2 * 4;
         return nibble;
     }
-    int sign = trial_random_below(trial, 2) ? -1 : 1;
+    int sign = backend_rig_random_below(rig, 2) ? -1 : 1;
     if (dtype == DTYPE_I8) {
-        int whole = sign * trial_random_below(trial, 128);
+        int whole = sign * backend_rig_random_below(rig, 128);
         data[index] = (uint8_t)whole;
         return whole;
     }
-    int code = trial_random_below(trial, 127);
+    int code = backend_rig_random_below(rig, 127);
     data[index] = sign < 0 ? code | 0x80 : code;
     return sign * (code < 8 ? ldexp(code, -9) : ldexp(8 + code % 8, code / 8 - 10));
 }
 
-static struct quantization draw_quantization(struct trial *trial, struct matrix_type type, int rows,
-                                             int columns, float size) {
+static struct quantization random_quantization(struct backend_rig *rig, struct matrix_type type, int rows,
+                                               int columns, float size) {
     static const float UNITS[] = {[DTYPE_I8] = 0x1p-7F, [DTYPE_FP8] = 0x1p-8F, [DTYPE_U4] = 0x1p-3F};
     size_t count = (size_t)rows * howmany(columns, type.group);
     float *scales = memory_new(count, sizeof *scales);
     uint8_t *zeros = type.dtype == DTYPE_U4 ? memory_new(count, 1) : NULL;
     for (size_t i = 0; i < count; i++) {
-        scales[i] = (float)(32 + trial_random_below(trial, 224)) / 256 * UNITS[type.dtype] * size;
+        scales[i] = (float)(32 + backend_rig_random_below(rig, 224)) / 256 * UNITS[type.dtype] * size;
         if (zeros) {
-            zeros[i] = trial_random_below(trial, 17);
+            zeros[i] = backend_rig_random_below(rig, 17);
         }
     }
     return (struct quantization){type.group, scales, zeros,
-                                 type.shuffled ? shuffled_columns(trial, columns) : NULL};
+                                 type.shuffled ? shuffled_columns(rig, columns) : NULL};
 }
 
-static struct trial_matrix draw_quantized(struct trial *trial, struct matrix_type type, int rows, int columns,
-                                          float size) {
+static struct random_matrix random_quantized(struct backend_rig *rig, struct matrix_type type, int rows,
+                                             int columns, float size) {
     size_t stride = columns + SPARE_COLUMNS;
     uint8_t *data = memory_new(rows, stride);
-    struct quantization quantization = draw_quantization(trial, type, rows, columns, size);
-    struct trial_matrix matrix = {{data, type.dtype, rows, columns, stride, quantization},
-                                  memory_new((size_t)rows * columns, sizeof(float))};
+    struct quantization quantization = random_quantization(rig, type, rows, columns, size);
+    struct random_matrix matrix = {{data, type.dtype, rows, columns, stride, quantization},
+                                   memory_new((size_t)rows * columns, sizeof(float))};
     for (int row = 0; row < rows; row++) {
         for (int column = 0; column < columns; column++) {
             int group = row * group_count(&matrix.tensor) + column / type.group;
-            double element = draw_element(trial, data, type.dtype, row * stride + column);
+            double element = random_element(rig, data, type.dtype, row * stride + column);
             double zero = quantization.zeros ? quantization.zeros[group] : 0;
             int input = quantization.columns ? quantization.columns[column] : column;
             matrix.values[row * columns + input] = (float)((element - zero) * quantization.scales[group]);
@@ -86,23 +86,23 @@ static struct trial_matrix draw_quantized(struct trial *trial, struct matrix_typ
     return matrix;
 }
 
-struct trial_matrix trial_matrix_new(struct trial *trial, struct matrix_type type, int rows, int columns,
-                                     float size) {
+struct random_matrix random_matrix_new(struct backend_rig *rig, struct matrix_type type, int rows,
+                                       int columns, float size) {
     if (type.dtype != DTYPE_F32) {
-        struct trial_matrix matrix = draw_quantized(trial, type, rows, columns, size);
-        matrix.is_on_gpu = is_gpu(trial);
+        struct random_matrix matrix = random_quantized(rig, type, rows, columns, size);
+        matrix.is_on_gpu = is_gpu(rig);
         return matrix;
     }
     size_t count = (size_t)rows * columns;
-    float *values = trial_random_values(trial, count, size);
+    float *values = backend_rig_random_values(rig, count, size);
     for (size_t i = 0; i < count; i++) {
-        values[i] = trial_round(trial, values[i]);
+        values[i] = backend_rig_round(rig, values[i]);
     }
-    return (struct trial_matrix){
+    return (struct random_matrix){
         {memory_copy(values, count * sizeof *values), DTYPE_F32, rows, columns, columns}, values};
 }
 
-void trial_matrix_free(struct trial_matrix *matrix) {
+void random_matrix_free(struct random_matrix *matrix) {
     free((void *)matrix->tensor.data);
     free((void *)matrix->tensor.quantization.scales);
     free((void *)matrix->tensor.quantization.zeros);
@@ -123,20 +123,20 @@ static struct tensor rows_of(struct tensor tensor, int first, int end) {
     return tensor;
 }
 
-struct weight *trial_matrix_load(struct trial *trial, const struct trial_matrix *matrix,
-                                 enum weight_kind kind, int part_count) {
+struct weight *random_matrix_load(struct backend_rig *rig, const struct random_matrix *matrix,
+                                  enum weight_kind kind, int part_count) {
     int rows = matrix->tensor.rows;
     struct tensor *parts = memory_new(part_count, sizeof *parts);
     for (int i = 0; i < part_count; i++) {
         parts[i] =
             rows_of(matrix->tensor, howmany(rows * i, part_count), howmany(rows * (i + 1), part_count));
     }
-    struct weight *weight = trial_weight(trial, kind, parts, part_count);
+    struct weight *weight = backend_rig_weight(rig, kind, parts, part_count);
     free(parts);
     return weight;
 }
 
-struct estimate trial_matrix_dot(const struct trial_matrix *matrix, int row, const float *in) {
+struct estimate random_matrix_dot(const struct random_matrix *matrix, int row, const float *in) {
     int columns = matrix->tensor.columns;
     const float *weights = matrix->values + row * columns;
     double sum = 0;
@@ -174,15 +174,16 @@ struct estimate estimate_activated(struct estimate in, enum epilogue epilogue) {
     }
 }
 
-struct estimate estimate_matmul(struct estimate left, struct estimate right) {
+struct estimate estimate_multiply(struct estimate left, struct estimate right) {
     return (struct estimate){left.value * right.value,
                              fabs(left.value) * right.error + (fabs(right.value) + right.error) * left.error};
 }
 
-struct estimate estimate_as_operand(const struct trial *trial, struct estimate in) {
-    return (struct estimate){in.value, in.error + (fabs(in.value) + in.error) * trial_operand_error(trial)};
+struct estimate estimate_as_operand(const struct backend_rig *rig, struct estimate in) {
+    return (struct estimate){in.value,
+                             in.error + (fabs(in.value) + in.error) * backend_rig_operand_error(rig)};
 }
 
-struct estimate estimate_as_short_sum(const struct trial *trial, struct estimate in) {
-    return is_gpu(trial) ? estimate_as_operand(trial, in) : in;
+struct estimate estimate_as_short_sum(const struct backend_rig *rig, struct estimate in) {
+    return is_gpu(rig) ? estimate_as_operand(rig, in) : in;
 }

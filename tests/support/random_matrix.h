@@ -1,7 +1,7 @@
 /* Random matrices of any type, and plain references for matmuls with them. */
 #pragma once
 
-#include "tests/support/trial.h"
+#include "tests/support/backend_rig.h"
 
 struct matrix_type {
     enum dtype dtype; /* DTYPE_F32, or a quantized type */
@@ -9,7 +9,7 @@ struct matrix_type {
     bool shuffled; /* it has an order of columns */
 };
 
-struct trial_matrix {
+struct random_matrix {
     struct tensor tensor;
     float *values; /* [rows, columns] what its elements stand for, by the input that they multiply */
     bool is_on_gpu;
@@ -22,20 +22,20 @@ struct estimate {
 };
 
 /* Values of about -1 to 1 times `size`, a power of two. Unquantized ones are exact as operands. */
-struct trial_matrix trial_matrix_new(struct trial *trial, struct matrix_type type, int rows, int columns,
-                                     float size);
-void trial_matrix_free(struct trial_matrix *matrix);
+struct random_matrix random_matrix_new(struct backend_rig *rig, struct matrix_type type, int rows,
+                                       int columns, float size);
+void random_matrix_free(struct random_matrix *matrix);
 
 /* Loads the matrix in so many parts, as nearly equal as can be. */
-struct weight *trial_matrix_load(struct trial *trial, const struct trial_matrix *matrix,
-                                 enum weight_kind kind, int part_count);
+struct weight *random_matrix_load(struct backend_rig *rig, const struct random_matrix *matrix,
+                                  enum weight_kind kind, int part_count);
 
 /* A row of the matrix times `in`. */
-struct estimate trial_matrix_dot(const struct trial_matrix *matrix, int row, const float *in);
+struct estimate random_matrix_dot(const struct random_matrix *matrix, int row, const float *in);
 
 /* The epilogue's function, if it has one. */
 struct estimate estimate_activated(struct estimate in, enum epilogue epilogue);
-struct estimate estimate_matmul(struct estimate left, struct estimate right);
-struct estimate estimate_as_operand(const struct trial *trial, struct estimate in);
+struct estimate estimate_multiply(struct estimate left, struct estimate right);
+struct estimate estimate_as_operand(const struct backend_rig *rig, struct estimate in);
 /* A sum on its way to an operand, before its epilogue: a GPU rounds it, and the CPU does not. */
-struct estimate estimate_as_short_sum(const struct trial *trial, struct estimate in);
+struct estimate estimate_as_short_sum(const struct backend_rig *rig, struct estimate in);
