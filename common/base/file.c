@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/parse_json.h"
 #include "base/text.h"
+#include "base/wide_json.h"
 
 enum {
     CHUNK_BYTES = 1 << 16,
@@ -74,7 +74,7 @@ json_t *file_read_json_with(const char *path, size_t flags, struct error *error)
     struct buffer text = {0};
     json_t *root = NULL;
     if (file_read_text(&text, path, error)) {
-        root = parse_json(text.data, text.length, flags | JSON_ALLOW_NUL, error);
+        root = wide_json_parse(text.data, text.length, flags | JSON_ALLOW_NUL, error);
         if (!root) {
             error_prefix(error, "%s is not valid JSON", path);
         } else if (!json_is_object(root)) {

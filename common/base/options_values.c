@@ -5,7 +5,7 @@
 
 #include "base/memory.h"
 #include "base/options_parts.h"
-#include "base/parse_json.h"
+#include "base/wide_json.h"
 
 static json_t *refuse(struct error *error, const char *reason) {
     error_set(error, ERROR_SETUP, "%s", reason);
@@ -126,7 +126,7 @@ static json_t *parse_list(const struct option_spec *spec, const char *text, stru
 static json_t *parse_object(const struct option_spec *spec, const char *text, struct error *error) {
     (void)spec;
     static const char expected[] = "must be a JSON object, as in {\"key\": \"value\"}";
-    json_t *object = parse_json(text, strlen(text), JSON_DECODE_ANY, error);
+    json_t *object = wide_json_parse(text, strlen(text), JSON_DECODE_ANY, error);
     if (!object) {
         error_prefix(error, "%s", expected);
     } else if (!json_is_object(object)) {

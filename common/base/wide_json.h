@@ -8,6 +8,7 @@
 #include <jansson.h>
 
 #include "base/buffer.h"
+#include "base/error.h"
 
 /* As json_loadb. Half of a surrogate pair becomes U+FFFD. */
 json_t *wide_json_load(const char *text, size_t length, size_t flags, json_error_t *problem);
@@ -18,3 +19,8 @@ const char *wide_json_number(const json_t *value);
 /* Appends any value, with its wide numbers as they were written. `flags` are jansson's, without
  * JSON_ENSURE_ASCII and JSON_INDENT. */
 void wide_json_dump(struct buffer *out, const json_t *value, size_t flags);
+
+/* For JSON that a person wrote: a settings file, or a flag's value. As wide_json_load, but a byte-order mark
+ * is skipped. The error is an ERROR_SETUP with the place and the cause; it never quotes the text, which may
+ * hold a password. */
+json_t *wide_json_parse(const char *text, size_t length, size_t flags, struct error *error);

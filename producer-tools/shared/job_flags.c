@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/parse_json.h"
 #include "base/text.h"
 #include "base/wide_json.h"
 #include "producer-tools/shared/job_format.h"
@@ -89,7 +88,8 @@ static bool is_utf8(const json_t *value) {
 }
 
 static json_t *read_array(const json_t *text, struct error *error) {
-    json_t *array = parse_json(json_string_value(text), json_string_length(text), JSON_DECODE_ANY, error);
+    json_t *array =
+        wide_json_parse(json_string_value(text), json_string_length(text), JSON_DECODE_ANY, error);
     if (!array) {
         error_prefix(error, "must be a JSON array");
     } else if (!json_is_array(array)) {

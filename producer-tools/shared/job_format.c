@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "base/parse_json.h"
+#include "base/wide_json.h"
 #include "protocol/job_body.h"
 #include "protocol/json_slice.h"
 
@@ -28,7 +28,7 @@ static bool read_schema(struct buffer *out, const char *path, struct error *erro
         schema = unwrap(schema);
         json_slice_append_compact(out, &schema);
     } else if (is_valid) {
-        json_decref(parse_json(buffer_text(&text), text.length, 0, error)); /* it says more of a slip */
+        json_decref(wide_json_parse(buffer_text(&text), text.length, 0, error)); /* it says more of a slip */
         error->code = ERROR_SETUP;
         is_valid = error_prefix(error, "%s is not a JSON object", path);
     }

@@ -15,7 +15,7 @@ static struct job *job_of(int number, struct grammar *grammar) {
     struct job *job = rig_job(number, 3 + number, 12);
     job->sampling.temperature = 1.5F;
     job->sampling.seed = number;
-    job->shape.grammar = number % 3 ? grammar_retain(grammar) : NULL;
+    job->constraints.grammar = number % 3 ? grammar_retain(grammar) : NULL;
     return job;
 }
 

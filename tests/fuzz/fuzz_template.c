@@ -40,7 +40,7 @@ struct rendering {
 
 static void render(struct sandbox *sandbox, void *context) {
     const struct rendering *rendering = context;
-    const struct node *root = syntax_parse(sandbox, rendering->source.data, rendering->source.length);
+    const struct node *root = ast_parse(sandbox, rendering->source.data, rendering->source.length);
     struct scope *scope = scope_new(sandbox, NULL);
     scope->variables = *value_from_json(sandbox, rendering->variables, true).table;
     struct string prompt = evaluate(sandbox, scope, root).string;
