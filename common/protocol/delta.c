@@ -21,14 +21,14 @@ static void append_prompt(struct prompt_delta *prompt, const struct prompt_delta
 
 void delta_append(struct delta *delta, const struct delta *later) {
     append_prompt(&delta->prompt, &later->prompt);
-    json_text_join(&delta->settings, &later->settings);
+    json_text_join(&delta->result, &later->result);
+    delta->result_format = later->result_format ? later->result_format : delta->result_format;
     tokens_append(&delta->tokens, later->tokens.ids, later->tokens.count);
     delta->reasoning_tokens += later->reasoning_tokens;
     buffer_append(&delta->text, buffer_text(&later->text), later->text.length);
     buffer_append(&delta->reasoning, buffer_text(&later->reasoning), later->reasoning.length);
     tool_calls_append(&delta->calls, &later->calls);
     json_text_join(&delta->logprobs, &later->logprobs);
-    json_text_join(&delta->scores, &later->scores);
     if (later->finish != FINISH_NONE && delta->finish == FINISH_NONE) {
         delta->finish = later->finish;
         buffer_append_text(&delta->stop_reason, buffer_text(&later->stop_reason));
@@ -41,9 +41,6 @@ void delta_write_parts(struct buffer *out, const struct delta *delta, bool is_pi
         json_text_append_string(out, delta->reasoning.data, delta->reasoning.length);
     }
     tool_calls_write_member(out, &delta->calls, is_piece);
-    if (delta->scores.length > 0) {
-        buffer_format(out, ",\"scores\":%s", delta->scores.data);
-    }
 }
 
 void delta_write_list(struct buffer *out, const char *name, const struct buffer *entries) {
@@ -66,15 +63,15 @@ void delta_write_prompt(struct buffer *out, const struct delta *delta) {
     }
     delta_write_list(out, "prompt_logprobs", &prompt->logprobs);
     delta_write_list(out, "echo_logprobs", &prompt->echo_logprobs);
-    if (delta->settings.length > 0) {
-        buffer_format(out, ",\"settings\":%s", delta->settings.data);
+    if (delta->result_format) {
+        buffer_format(out, ",\"%s\":%s", delta->result_format->member, delta->result.data);
     }
 }
 
 size_t delta_prompt_bytes(const struct delta *delta) {
     const struct prompt_delta *prompt = &delta->prompt;
     return prompt->text.length * JSON_ESCAPED_BYTE_SIZE + prompt->tokens.count * TOKEN_ID_SIZE +
-           prompt->logprobs.length + prompt->echo_logprobs.length + delta->settings.length;
+           prompt->logprobs.length + prompt->echo_logprobs.length + delta->result.length;
 }
 
 size_t delta_progress(const struct delta *delta) {
@@ -85,7 +82,7 @@ size_t delta_record_bytes(const struct delta *delta) {
     return delta->tokens.count * TOKEN_ID_SIZE + (delta->reasoning_tokens > 0 ? REASONING_COUNT_SIZE : 0) +
            (delta->text.length + delta->reasoning.length) * JSON_ESCAPED_BYTE_SIZE +
            tool_calls_json_bytes(&delta->calls) + delta->logprobs.length + delta->stop_reason.length +
-           delta->scores.length + delta_prompt_bytes(delta);
+           delta_prompt_bytes(delta);
 }
 
 void delta_free(struct delta *delta) {
@@ -95,8 +92,8 @@ void delta_free(struct delta *delta) {
     tool_calls_free(&delta->calls);
     buffer_free(&delta->logprobs);
     buffer_free(&delta->stop_reason);
-    buffer_free(&delta->scores);
-    buffer_free(&delta->settings);
+    buffer_free(&delta->result);
+    delta->result_format = NULL;
     buffer_free(&delta->prompt.text);
     tokens_free(&delta->prompt.tokens);
     buffer_free(&delta->prompt.logprobs);
@@ -157,8 +154,16 @@ static void read_prompt(struct delta *delta, const json_t *record) {
     read_tokens(&prompt->tokens, json_object_get(record, "prompt_token_ids"));
     read_entries(&prompt->logprobs, json_object_get(record, "prompt_logprobs"));
     read_entries(&prompt->echo_logprobs, json_object_get(record, "echo_logprobs"));
-    if (json_is_object(json_object_get(record, "settings"))) {
-        append_entry(&delta->settings, json_object_get(record, "settings"));
+}
+
+static void read_result(struct delta *delta, const json_t *record) {
+    for (enum job_task task = 0; task < TASK_COUNT && !delta->result_format; task++) {
+        const struct result_format *format = TASK_INFO[task].result;
+        const json_t *value = format ? json_object_get(record, format->member) : NULL;
+        if (value && json_typeof(value) == format->type) {
+            delta->result_format = format;
+            append_entry(&delta->result, value);
+        }
     }
 }
 
@@ -172,9 +177,7 @@ void delta_read(struct delta *delta, const json_t *record) {
     delta->reasoning_tokens += (int64_t)MIN(reasoning_tokens, json_array_size(ids));
     tool_calls_read(&delta->calls, record);
     read_entries(&delta->logprobs, json_object_get(json_object_get(record, "logprobs"), "content"));
-    if (json_is_array(json_object_get(record, "scores"))) {
-        append_entry(&delta->scores, json_object_get(record, "scores"));
-    }
+    read_result(delta, record);
     if (delta->finish == FINISH_NONE) {
         read_finish(delta, record);
     }

@@ -31,10 +31,6 @@ bool reply_add_record(struct reply *reply, struct stream_decoder *decoder,
     return decoder->rule.done;
 }
 
-bool reply_has_scores(const struct reply *reply) {
-    return reply->choice_count > 0 && reply->choices[0].gathered.scores.length > 0;
-}
-
 void reply_free(struct reply *reply) {
     for (size_t i = 0; i < reply->choice_count; i++) {
         delta_free(&reply->choices[i].gathered);
@@ -166,15 +162,9 @@ void reply_write(struct buffer *out, const struct reply *reply, const struct rep
         reply_write_error(out, reply_status(error->code), error_code_name(error->code), error->message);
         return;
     }
-    if (reply_has_scores(reply)) {
-        open_object(out, head, "score.evaluation");
-        delta_write_parts(out, &reply->choices[0].gathered, false);
-        close_object(out, outcome);
-        return;
-    }
     const struct delta *first = reply->choice_count > 0 ? &reply->choices[0].gathered : NULL;
-    if (first && first->settings.length > 0) {
-        open_object(out, head, "prompt");
+    if (first && first->result_format) {
+        open_object(out, head, first->result_format->object);
         delta_write_prompt(out, first);
         close_object(out, outcome);
         return;

@@ -36,12 +36,10 @@ void reply_add(struct reply *reply, size_t choice, const struct delta *delta);
 bool reply_add_record(struct reply *reply, struct stream_decoder *decoder,
                       const struct stream_record *record);
 
-bool reply_has_scores(const struct reply *reply);
-
 void reply_free(struct reply *reply);
 
-/* All that was added, as a chat.completion or a text_completion; with scores, as a score.evaluation; with
- * settings, as a prompt. Or the error's body, if there is one. */
+/* All that was added, as a chat.completion or a text_completion; with a task's result, as its
+ * format says. Or the error's body, if there is one. */
 void reply_write(struct buffer *out, const struct reply *reply, const struct reply_head *head,
                  const struct outcome *outcome);
 

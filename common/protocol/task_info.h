@@ -1,5 +1,5 @@
 /* What a job may ask for in its `task`, as far as both programs must know: the names on the wire.
- * worker/service/tasks/task.h has what a worker does for each. */
+ * worker/service/task.h has what a worker does for each. */
 #pragma once
 
 #include "protocol/json_slice.h"

@@ -3,7 +3,7 @@
 #include "protocol/envelope.h"
 #include "protocol/json_slice.h"
 #include "protocol/prefix_keys.h"
-#include "service/prepare.h"
+#include "service/task.h"
 #include "tests/fuzz/harness.h"
 
 enum {
@@ -99,7 +99,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 
     struct request request;
     struct error error;
-    if (prepare_job(&request, &preparer, &(struct submission){body, PUBLISHED_MS}, &error)) {
+    if (task_prepare(&request, &preparer, &(struct submission){body, PUBLISHED_MS}, &error)) {
         check_job(request.job);
     } else {
         harness_check_error(&error,

@@ -28,7 +28,7 @@ void forward_rig_close(struct model *model) {
 
 int forward_rig_width(const struct model *model) {
     const struct model_info *info = model_info(model);
-    return info->score_count > 0 ? info->score_count : info->config.vocabulary_size;
+    return info->pooled_size > 0 ? info->pooled_size : info->config.vocabulary_size;
 }
 
 struct runner {

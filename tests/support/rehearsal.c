@@ -14,6 +14,7 @@
 #include "hub/directory_source.h"
 #include "kernels/sampling.h"
 #include "service/prepare_constraints.h"
+#include "service/task.h"
 #include "tests/support/job_text.h"
 
 /* Hermes's markers, and some of DeepSeek's, have no tokens here. */
@@ -78,7 +79,7 @@ static struct error try_to_prepare(struct rehearsal *rehearsal, const char *job)
     struct request *request = &rehearsal->request;
     request_free(request);
     struct submission submission = {job_body_new(text, strlen(text))};
-    if (prepare_job(request, &rehearsal->preparer, &submission, &error) && request->format.source) {
+    if (task_prepare(request, &rehearsal->preparer, &submission, &error) && request->format.source) {
         constraints_compile_grammar(request, &rehearsal->preparer, rehearsal->grammars, &error);
     }
     job_body_free(submission.body);

@@ -61,7 +61,7 @@ struct choice {
     struct buffer content;
 };
 
-/* In a job that scores, it is the text at `index`, and accepts no token. */
+/* In a job with `texts`, it is the text at `index`, and accepts no token. */
 struct choice *choice_new(const struct choice_rules *rules, int index);
 void choice_free(struct choice *choice);
 

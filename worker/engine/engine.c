@@ -136,14 +136,14 @@ static int count_unstarted(const struct engine *engine) {
 }
 
 static bool is_pooling(const struct engine *engine) {
-    return runner_model_info(engine->runner)->score_count > 0;
+    return runner_model_info(engine->runner)->pooled_size > 0;
 }
 
 static void finish_pooling_step(struct engine *engine, const struct plan *plan) {
     const float *outputs = runner_read_outputs(engine->runner, plan->batch.output_count, &engine->failure);
     if (outputs) {
         runner_end_step(engine->runner, plan->batch.row_count, 0);
-        request_table_accept_scores(engine->request_table, plan, outputs);
+        request_table_accept_pooled(engine->request_table, plan, outputs);
     }
 }
 

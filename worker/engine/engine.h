@@ -43,8 +43,6 @@ struct engine_output {
     uint64_t handle;
     struct output output;
     const struct error *error; /* if set, the whole job has failed, and `output` means nothing */
-    /* If above 0, a text this long is scored and others remain. `output` has only its index and scores. */
-    int scored_tokens;
 };
 
 enum prefix_status {
@@ -94,8 +92,8 @@ void engine_stop(struct engine *engine);
 void engine_hash_prompt(const struct engine *engine, struct job *job);
 
 /* Hashes the job's prompt, and takes ownership of it. `handle` names it in reports, and is never used twice.
- * It has texts only if the model scores. Jobs of one priority start in about this order. Tokens in the job's
- * `progress` are replayed without being reported. */
+ * It has texts only if the model has a pooling head. Jobs of one priority start in about this order. Tokens
+ * in the job's `progress` are replayed without being reported. */
 void engine_submit(struct engine *engine, uint64_t handle, struct job *job);
 
 /* Drops the job and the prefix of this handle, if they are still there. Outputs that were reported before the

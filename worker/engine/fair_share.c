@@ -34,7 +34,7 @@ static int size_of(const struct share_entry *entry) {
     return job->choice_count * MIN(MAX(tokens, 1), LONG_ANSWER_TOKENS);
 }
 
-/* Only a job that is getting on makes way, so that endless small jobs starve none. A text that is scored
+/* Only a job that is getting on makes way, so that endless small jobs starve none. A text for a pooling head
  * holds no slot between steps, hence the plan. */
 static bool can_make_way(const struct fair_share *share, const struct share_entry *entry) {
     return entry->job->choice_count > 1 && (entry->running > 0 || entry->latest_plan == share->plan_count);

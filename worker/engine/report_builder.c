@@ -18,9 +18,8 @@ void report_add_output(struct report_builder *outbox, uint64_t handle, const str
     tool_calls_append(&copy.calls, &output->calls);
     copy.top =
         output->top_count > 0 ? memory_copy(output->top, output->top_count * sizeof *output->top) : NULL;
-    if (output->scores.values) {
-        size_t count = (size_t)output->scores.text_count * output->scores.label_count;
-        copy.scores.values = memory_copy(output->scores.values, count * sizeof *output->scores.values);
+    if (output->partial.values) {
+        copy.partial.values = memory_copy(output->partial.values, output->partial.count * sizeof(float));
     }
     if (output->prompt.logprobs) {
         copy.prompt.logprobs = memory_copy(output->prompt.logprobs, sizeof *output->prompt.logprobs);
@@ -35,14 +34,6 @@ void report_add_output(struct report_builder *outbox, uint64_t handle, const str
 void report_add_error(struct report_builder *outbox, uint64_t handle, const struct error *error) {
     append_output(outbox,
                   &(struct engine_output){.handle = handle, .error = memory_copy(error, sizeof *error)});
-}
-
-void report_add_scored_text(struct report_builder *outbox, uint64_t handle, int token_count, int text,
-                            const struct scores *scores) {
-    struct output output = {.choice = text, .scores = *scores};
-    output.scores.values = memory_copy(scores->values, scores->label_count * sizeof *scores->values);
-    append_output(outbox,
-                  &(struct engine_output){.handle = handle, .output = output, .scored_tokens = token_count});
 }
 
 void report_add_event(struct report_builder *outbox, const struct cache_event *event, int block_size) {
@@ -78,7 +69,7 @@ void engine_report_free(struct engine_report *report) {
         tool_calls_free(&entry->output.calls);
         free((void *)entry->output.top);
         free((void *)entry->output.stop_string);
-        free((void *)entry->output.scores.values);
+        free((void *)entry->output.partial.values);
         free((void *)entry->output.prompt.logprobs);
         free((void *)entry->error);
     }

@@ -13,8 +13,6 @@ struct report_builder {
 
 void report_add_output(struct report_builder *outbox, uint64_t handle, const struct output *output);
 void report_add_error(struct report_builder *outbox, uint64_t handle, const struct error *error);
-void report_add_scored_text(struct report_builder *outbox, uint64_t handle, int token_count, int text,
-                            const struct scores *scores);
 void report_add_event(struct report_builder *outbox, const struct cache_event *event, int block_size);
 
 /* Takes ownership of the reply's bytes. */

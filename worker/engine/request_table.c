@@ -6,7 +6,6 @@
 #include "engine/fair_share.h"
 #include "engine/named_adapters.h"
 #include "engine/prompt_logprobs.h"
-#include "engine/score_buffer.h"
 #include "engine/throttle.h"
 #include "grammar/grammar.h"
 
@@ -19,7 +18,6 @@ struct entry {
     TAILQ_ENTRY(entry) link;
     struct choice_rules *rules;   /* NULL until opened */
     struct sequence_group *group; /* likewise */
-    struct score_buffer score_buffer;
     struct job_throttle throttle;
     int unfinished_count;
     bool started;
@@ -119,7 +117,6 @@ static void free_entry(struct request_table *table, struct entry *entry) {
     if (!entry->started) {
         kv_cache_manager_release(table->kv_cache, entry->handle);
     }
-    free(entry->score_buffer.values);
     sequence_group_free(entry->group);
     job_throttle_end(&entry->throttle);
     choice_rules_free(entry->rules);
@@ -262,11 +259,19 @@ void request_table_sample_rows(struct request_table *table, const struct plan *p
     }
 }
 
-static void report_output(struct request_table *table, const struct entry *entry, struct output *output) {
+/* Reports the output, and ends its choice or its job if it does. */
+static void deliver(struct request_table *table, struct entry *entry, struct output *output) {
+    bool finishes = output->finish != FINISH_NONE;
+    entry->unfinished_count -= finishes;
     output->last = entry->unfinished_count == 0;
     output->cached_tokens = entry->cached_tokens;
     output->started_ms = entry->started_ms;
     report_add_output(table->outbox, entry->handle, output);
+    if (output->last) {
+        request_table_withdraw(table, entry->handle);
+    } else if (finishes) {
+        sequence_group_end_choice(entry->group, output->choice);
+    }
 }
 
 static void fail_sample(struct request_table *table, const struct sample *sample) {
@@ -285,7 +290,7 @@ static void fail_sample(struct request_table *table, const struct sample *sample
 static void accept_given(struct request_table *table, struct sequence *sequence,
                          struct sample_result result) {
     struct output output = prompt_logprobs_accept(choice_of(sequence), &result);
-    report_output(table, sequence->owner, &output);
+    deliver(table, sequence->owner, &output);
 }
 
 static void accept_sample(struct request_table *table, struct sequence *sequence,
@@ -308,16 +313,8 @@ static void accept_sample(struct request_table *table, struct sequence *sequence
         fail(table, entry, &error);
         return;
     }
-    bool finished = output.finish != FINISH_NONE;
-    entry->unfinished_count -= finished;
-    report_output(table, entry, &output);
     table->stats.output_tokens += output_has_token(&output);
-
-    if (output.last) {
-        request_table_withdraw(table, entry->handle);
-    } else if (finished) {
-        sequence_group_end_choice(entry->group, output.choice);
-    }
+    deliver(table, entry, &output);
 }
 
 void request_table_accept(struct request_table *table, struct plan *plan,
@@ -337,32 +334,20 @@ void request_table_accept(struct request_table *table, struct plan *plan,
     }
 }
 
-static void accept_scores(struct request_table *table, struct sequence *sequence, const float *scores) {
+static void accept_pooled(struct request_table *table, struct sequence *sequence, const float *values) {
     struct entry *entry = sequence->owner;
-    int label_count = table->model->score_count;
-    struct error error;
-    if (!score_buffer_add(&entry->score_buffer, choice_of(sequence), scores, label_count, &error)) {
-        fail(table, entry, &error);
-        return;
-    }
-    int token_count = (int)sequence->tokens.count;
-    count_prompt(table, entry, sequence, token_count);
-    int text = choice_of(sequence)->index;
-    sequence_group_end_choice(entry->group, text);
-    if (--entry->unfinished_count > 0) {
-        report_add_scored_text(table->outbox, entry->handle, token_count, text,
-                               &(struct scores){scores, 1, label_count});
-        return;
-    }
-    struct output output = score_buffer_output(&entry->score_buffer, entry->job, label_count);
-    report_output(table, entry, &output);
-    request_table_withdraw(table, entry->handle);
+    struct output output = output_without_token(choice_of(sequence)->index);
+    output.partial = (struct partial_result){output.choice, (int)sequence->tokens.count, values,
+                                             table->model->pooled_size};
+    output.finish = FINISH_STOP;
+    count_prompt(table, entry, sequence, output.partial.token_count);
+    deliver(table, entry, &output);
 }
 
-void request_table_accept_scores(struct request_table *table, const struct plan *plan, const float *scores) {
+void request_table_accept_pooled(struct request_table *table, const struct plan *plan, const float *outputs) {
     for (const struct sample *sample = plan->samples; sample < plan->samples + plan->sample_count; sample++) {
         if (sample->sequence) {
-            accept_scores(table, sample->sequence, scores + sample->output * table->model->score_count);
+            accept_pooled(table, sample->sequence, outputs + sample->output * table->model->pooled_size);
         }
     }
 }

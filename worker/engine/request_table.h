@@ -25,8 +25,8 @@ void request_table_sample_rows(struct request_table *table, const struct plan *p
 void request_table_accept(struct request_table *table, struct plan *plan,
                           const struct sample_result *results);
 
-/* The same for a model that scores, with `scores` [output rows][labels]. */
-void request_table_accept_scores(struct request_table *table, const struct plan *plan, const float *scores);
+/* The same for a model with a pooling head, with `outputs` [output rows][pooled_size]. */
+void request_table_accept_pooled(struct request_table *table, const struct plan *plan, const float *outputs);
 
 /* All but `active_blocks`, `rows_per_s` and the figures of drafts. */
 struct engine_stats request_table_stats(const struct request_table *table);

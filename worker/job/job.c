@@ -116,7 +116,6 @@ void job_free(struct job *job) {
         free(job->texts[i].hashes.items);
     }
     free(job->texts);
-    free(job->known_scores);
     tokens_free(&job->prompt);
     tokens_free(&job->stopping.end_tokens);
     tokens_free(&job->stopping.stop_tokens);
@@ -125,7 +124,7 @@ void job_free(struct job *job) {
     bans_free(&job->bans);
     buffer_free(&job->report.text);
     free(job->report.text_offsets);
-    buffer_free(&job->report.settings);
+    buffer_free(&job->report.result);
     grammar_release(job->constraints.grammar);
     map_free(&job->constraints.tool_names, NULL);
     buffer_free(&job->cache_salt);

@@ -64,7 +64,8 @@ struct prompt_report {
     struct prompt_views views; /* with either, the tokens come with their log-probabilities */
     bool lists_tokens;         /* they come without */
     int32_t *text_offsets;     /* [prompt.count] in characters of `text`; NULL without `views.echoed` */
-    struct buffer settings;    /* JSON. Unless it is empty, the job ends with it and never runs */
+    const struct result_format *result_format; /* if set, the job ends with `result` and never runs */
+    struct buffer result;                      /* JSON */
 };
 
 /* What has been sent of one choice. Replaying these tokens rebuilds all of its state. */
@@ -86,16 +87,16 @@ struct choice_progress *choice_progress_copy(const struct choice_progress *progr
 /* Frees `progress` [count] itself too. Takes NULL. */
 void choice_progress_free(struct choice_progress *progress, int count);
 
-struct scored_text {
+struct input_text {
     struct tokens tokens; /* never empty; they fit the context and the KV pool */
     struct block_hashes hashes;
 };
 
-/* Owns all that it points to. A job that scores has texts in place of a prompt, and a choice for each. */
+/* Owns all that it points to. A job for a pooling head has texts in place of a prompt, and a choice for each.
+ */
 struct job {
-    struct tokens prompt;      /* never empty, unless there are texts */
-    struct scored_text *texts; /* [choice_count] or NULL */
-    float *known_scores;       /* [choice_count][labels] of the texts that `progress` has finished; or NULL */
+    struct tokens prompt;     /* never empty, unless there are texts */
+    struct input_text *texts; /* [choice_count] or NULL */
     int choice_count;
     enum priority priority;
     struct sampling sampling;

@@ -4,14 +4,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "job/partial_results.h"
 #include "kernels/sample_row.h"
 #include "protocol/delta.h"
-
-struct scores {
-    const float *values; /* [text_count][label_count] all finite */
-    int text_count;
-    int label_count;
-};
 
 /* The two forms in which a job may ask for its prompt's log-probabilities. Zeroed, it asks for neither. */
 struct prompt_views {
@@ -51,9 +46,10 @@ struct output {
     const char *stop_string;   /* the stop string that ended it, or NULL */
     size_t stop_string_length;
 
-    struct scores scores;       /* a job that scores has one output, with these and no token */
-    struct prompt_piece prompt; /* an output with this has nothing else, and comes before any token */
-    const char *settings;       /* JSON, in the last output of a job that never runs; or NULL */
+    struct prompt_piece prompt;    /* an output with this has nothing else, and comes before any token */
+    struct partial_result partial; /* from the engine to the service, for each of a job's `texts` */
+    const struct result_format *result_format; /* set in the last output of a task that has one */
+    const char *result;                        /* JSON */
 
     bool last;          /* every choice of the job has now finished */
     int cached_tokens;  /* of the job's prompt, found in the cache when it first ran */

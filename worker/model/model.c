@@ -142,7 +142,7 @@ static bool load_weights(struct model *model, const struct checkpoint_source *so
     if (done) {
         weights->head.weight = plan.ties_head ? weights->embeddings : weights->head.weight;
         model->adapters = *adapters_list(plan.adapters);
-        info->score_count = plan.scores ? weights->head_outputs : 0;
+        info->pooled_size = plan.scores ? weights->head_outputs : 0;
         info->score_pad_token = plan.scores && !plan.value_head ? info->config.pad_token : -1;
         info->weight_bytes = loaded.bytes + model->adapters.bytes;
         fingerprint_model(info, published, &loaded.digests, backend, cpu);

@@ -41,7 +41,7 @@ struct model_info {
     size_t weight_bytes;
     size_t kv_bytes;
     struct kv_shape kv_shape;
-    int score_count; /* 0 for a model that generates; otherwise the width of model_logits */
+    int pooled_size; /* the outputs of its pooling head, such as scores; 0 for a model that generates */
     /* A text is scored at its last token that is not this one, or at its first if there is no other. -1 for
      * a value head, or a classifier without one. */
     int score_pad_token;

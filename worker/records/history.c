@@ -35,20 +35,22 @@ static void add_tokens(struct history *history, const struct stream_record *reco
     }
 }
 
-void history_set_scorer(struct history *history, const struct fingerprints *fingerprints) {
-    if (fingerprints_other_model(&history->scored_by, fingerprints) ||
-        !fingerprints_have_same_arithmetic(&history->scored_by, fingerprints)) {
-        saved_scores_free(&history->scores);
+void history_set_partials_source(struct history *history, const struct fingerprints *fingerprints) {
+    if (fingerprints_other_model(&history->partials_source, fingerprints) ||
+        !fingerprints_have_same_arithmetic(&history->partials_source, fingerprints)) {
+        partial_results_free(&history->partial_results);
     }
-    history->scored_by = *fingerprints;
+    history->partials_source = *fingerprints;
 }
 
-static void add_scores(struct history *history, const json_t *scores, const json_t *object) {
+static void add_partial_results(struct history *history, const json_t *pairs, const json_t *object) {
     struct fingerprints fingerprints = fingerprints_read(object);
-    history_set_scorer(history, &fingerprints);
-    for (size_t i = 0; i + 1 < json_array_size(scores); i += 2) {
-        saved_scores_add(&history->scores, (int32_t)json_integer_value(json_array_get(scores, i)),
-                         (float)json_number_value(json_array_get(scores, i + 1)));
+    history_set_partials_source(history, &fingerprints);
+    for (size_t i = 0; i + 1 < json_array_size(pairs); i += 2) {
+        float value = (float)json_number_value(json_array_get(pairs, i + 1));
+        int input = (int)json_integer_value(json_array_get(pairs, i));
+        partial_results_add(&history->partial_results,
+                            &(struct partial_result){input, .values = &value, .count = 1});
     }
 }
 
@@ -73,9 +75,9 @@ bool history_add(struct history *history, const struct stream_record *record, in
         history_restart(history);
         return true;
     }
-    const json_t *scores = json_object_get(record->root, "saved_scores");
-    if (scores) {
-        add_scores(history, scores, json_object_get(record->root, "fingerprints"));
+    const json_t *pairs = json_object_get(record->root, PARTIAL_RESULTS_MEMBER);
+    if (pairs) {
+        add_partial_results(history, pairs, json_object_get(record->root, "fingerprints"));
         return true;
     }
     if (note == NOTE_ALONE) {
@@ -103,7 +105,7 @@ void history_add_fingerprints(struct history *history, const struct fingerprints
 
 void history_restart(struct history *history) {
     choice_progress_free(history->choices, (int)history->choice_count);
-    saved_scores_free(&history->scores);
+    partial_results_free(&history->partial_results);
     *history = (struct history){
         .rule = history->rule,
         .isolations = history->isolations,
@@ -123,6 +125,6 @@ bool history_has_output(const struct history *history) {
 
 void history_free(struct history *history) {
     choice_progress_free(history->choices, (int)history->choice_count);
-    saved_scores_free(&history->scores);
+    partial_results_free(&history->partial_results);
     *history = (struct history){0};
 }

@@ -21,8 +21,8 @@ struct history {
 
     bool has_fingerprints;
     struct fingerprints fingerprints; /* the latest */
-    struct saved_scores scores;       /* of a job that scores */
-    struct fingerprints scored_by;
+    struct partial_results partial_results;
+    struct fingerprints partials_source;
     bool is_inexact; /* its tokens came from more than one arithmetic */
 };
 
@@ -32,8 +32,8 @@ bool history_add(struct history *history, const struct stream_record *record, in
 /* Later tokens are made by `fingerprints`. */
 void history_add_fingerprints(struct history *history, const struct fingerprints *fingerprints);
 
-/* Later scores are made by `fingerprints`. Any that are not are dropped, to be computed again. */
-void history_set_scorer(struct history *history, const struct fingerprints *fingerprints);
+/* Later partial results are made by `fingerprints`. Any that are not are dropped, to be computed again. */
+void history_set_partials_source(struct history *history, const struct fingerprints *fingerprints);
 
 /* Forgets the tokens and what made them. */
 void history_restart(struct history *history);

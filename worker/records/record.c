@@ -7,20 +7,6 @@
 #include "protocol/reply.h"
 #include "records/logprobs.h"
 
-/* A number for each text, or with several labels a list. */
-static void add_scores(struct buffer *out, const struct scores *scores) {
-    bool nested = scores->label_count > 1;
-    const float *value = scores->values;
-    for (int text = 0; text < scores->text_count; text++) {
-        buffer_format(out, "%s%s", text > 0 ? "," : "[", nested ? "[" : "");
-        for (int label = 0; label < scores->label_count; label++) {
-            buffer_format(out, "%s%.9g", label > 0 ? "," : "", *value++);
-        }
-        buffer_append_text(out, nested ? "]" : "");
-    }
-    buffer_append_text(out, "]");
-}
-
 static void add_prompt(struct prompt_delta *prompt, const struct prompt_piece *piece,
                        const struct tokenizer *tokenizer) {
     if (piece->text_length > 0) {
@@ -37,10 +23,9 @@ static void add_prompt(struct prompt_delta *prompt, const struct prompt_piece *p
 
 void delta_add(struct delta *delta, const struct output *output, const struct tokenizer *tokenizer) {
     delta->finish = output->finish;
-    if (output->scores.values) {
-        add_scores(&delta->scores, &output->scores);
-    } else if (output->settings) {
-        buffer_append_text(&delta->settings, output->settings);
+    if (output->result_format) {
+        delta->result_format = output->result_format;
+        buffer_append_text(&delta->result, output->result);
     } else if (output_is_of_prompt(output)) {
         add_prompt(&delta->prompt, &output->prompt, tokenizer);
     }
@@ -114,11 +99,11 @@ const char *record_note_name(enum record_note note) {
     return names[note];
 }
 
-/* As text, value, text, value. The exponent keeps the sign of a zero. */
-static void write_saved_scores(struct buffer *out, const struct saved_scores *scores) {
-    buffer_append_text(out, ",\"saved_scores\":[");
-    for (size_t i = 0; i < scores->count; i++) {
-        buffer_format(out, "%s%d,%.8e", i > 0 ? "," : "", scores->items[i].text, scores->items[i].value);
+/* As input, value, input, value. The exponent keeps the sign of a zero. */
+static void write_partial_results(struct buffer *out, const struct partial_results *results) {
+    buffer_append_text(out, ",\"" PARTIAL_RESULTS_MEMBER "\":[");
+    for (size_t i = 0; i < results->count; i++) {
+        buffer_format(out, "%s%d,%.8e", i > 0 ? "," : "", results->items[i].input, results->items[i].value);
     }
     buffer_append_text(out, "]");
 }
@@ -143,8 +128,8 @@ void record_write(struct buffer *out, const struct record *record) {
         buffer_append_text(out, ",\"fingerprints\":");
         fingerprints_write(out, record->fingerprints);
     }
-    if (record->saved_scores) {
-        write_saved_scores(out, record->saved_scores);
+    if (record->partial_results) {
+        write_partial_results(out, record->partial_results);
     }
     if (record->error) {
         buffer_format(out, ",\"error\":{\"code\":\"%s\"", error_code_name(record->error->code));

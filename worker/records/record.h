@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "job/output.h"
-#include "job/saved_scores.h"
 #include "protocol/stream_decoder.h"
 #include "records/fingerprints.h"
 #include "tokenizer/tokenizer.h"
@@ -36,6 +35,9 @@ enum record_note {
 /* NULL for NOTE_NONE. */
 const char *record_note_name(enum record_note note);
 
+/* Stored streams have partial results of every task under this name. */
+#define PARTIAL_RESULTS_MEMBER "saved_scores"
+
 struct record {
     const char *id;
     const char *origin;
@@ -47,8 +49,8 @@ struct record {
     int choice;
     const struct delta *delta;
     enum record_note note;
-    const struct fingerprints *fingerprints; /* each of these may be NULL */
-    const struct saved_scores *saved_scores; /* which also have `fingerprints` */
+    const struct fingerprints *fingerprints;       /* each of these may be NULL */
+    const struct partial_results *partial_results; /* which also have `fingerprints` */
     const struct error *error;
     const struct usage *prompt_usage; /* only its counts of the prompt */
     const struct summary *summary;

@@ -22,7 +22,7 @@ struct runner {
     _Atomic int64_t busy_since_ms; /* monotonic; 0 when idle */
 
     struct sample_result *results; /* [spans] */
-    float *outputs;                /* [spans][score_count] */
+    float *outputs;                /* [spans][pooled_size] */
     int64_t forward_submitted_us;  /* of the latest pass */
     int64_t step_submitted_us;     /* of the pass that was last sampled */
     struct step_costs costs;
@@ -50,7 +50,7 @@ struct runner *runner_load(struct backend *backend, const struct checkpoint_sour
     const struct model_info *info = model_info(runner->model);
     packing_begin(&runner->packing, backend);
     runner->results = memory_new(info->limits.spans, sizeof *runner->results);
-    runner->outputs = memory_new((size_t)info->limits.spans * info->score_count, sizeof *runner->outputs);
+    runner->outputs = memory_new((size_t)info->limits.spans * info->pooled_size, sizeof *runner->outputs);
     runner->costs.large_rows = MIN(info->limits.rows, backend->suggested.rows) / 4;
     return runner;
 }

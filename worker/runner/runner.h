@@ -35,7 +35,7 @@ void runner_submit_sample(struct runner *runner, const struct sample_row *rows, 
 /* The results of the latest runner_submit_sample, valid until the next wait; or NULL. */
 const struct sample_result *runner_wait(struct runner *runner, struct error *error);
 
-/* In place of those two, for a model with a pooling head: [row_count][score_count] for the latest pass's
+/* In place of those two, for a model with a pooling head: [row_count][pooled_size] for the latest pass's
  * output rows, valid until the next call; or NULL. The next pass overwrites them on the device, so these
  * steps never overlap. */
 const float *runner_read_outputs(struct runner *runner, int row_count, struct error *error);

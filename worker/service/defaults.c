@@ -337,7 +337,7 @@ bool defaults_load(struct defaults *defaults, const struct service_settings *set
     static const char option[] = "--override-generation-config";
     *defaults = NEUTRAL;
     const struct model_info *info = runner_model_info(settings->runner);
-    struct layers layers = {defaults, info->config.vocabulary_size, .scores = info->score_count > 0};
+    struct layers layers = {defaults, info->config.vocabulary_size, .scores = info->pooled_size > 0};
 
     const char *text = settings->generation_override;
     json_t *override = text ? json_loads(text, 0, NULL) : json_object();

@@ -28,7 +28,7 @@ static bool has_tokens(const struct job *job) {
 }
 
 void job_meter_accept(struct job_meter *meter, const struct job *job) {
-    meter->prompt_tokens = has_tokens(job) || job->report.settings.length > 0 ? 0 : job_input_tokens(job);
+    meter->prompt_tokens = has_tokens(job) || job->report.result_format ? 0 : job_input_tokens(job);
     for (int i = 0; job->texts && job->progress && i < job->choice_count; i++) {
         meter->prompt_tokens -= job->progress[i].finished ? (int)job->texts[i].tokens.count : 0;
     }
@@ -49,7 +49,8 @@ static void count_start(struct job_meter *meter, const struct output *output) {
 
 void job_meter_add(struct job_meter *meter, const struct output *output) {
     struct job_totals *totals = meter->totals;
-    if (!totals || output_is_of_prompt(output) || output->settings) {
+    if (!totals || output_is_of_prompt(output) ||
+        (output->result_format && !output->result_format->is_computed)) {
         return;
     }
     totals->output_tokens += output_has_token(output);

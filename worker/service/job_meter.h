@@ -42,7 +42,7 @@ struct job_meter {
 void job_meter_accept(struct job_meter *meter, const struct job *job);
 void job_meter_add(struct job_meter *meter, const struct output *output);
 
-/* Counts a text of a job that scores, ahead of the job's output. A job that starts again counts it again. */
+/* Counts one of the job's `texts`, ahead of its output. A job that starts again counts it again. */
 void job_meter_add_text(struct job_meter *meter, int token_count);
 
 void job_meter_fail(const struct job_meter *meter);

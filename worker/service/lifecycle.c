@@ -40,22 +40,20 @@ static void on_error(void *context, const struct error *error) {
     job->callbacks.on_error(job->context, error);
 }
 
-static void on_text_scored(void *context, int text, const struct scores *scores) {
+static void on_partial_result(void *context, const struct partial_result *result) {
     struct lifecycle *job = context;
-    for (int label = 0; label < scores->label_count; label++) {
-        saved_scores_add(&job->history.scores, text, scores->values[label]);
-    }
-    if (job->callbacks.on_text_scored) {
-        job->callbacks.on_text_scored(job->context, text, scores);
+    partial_results_add(&job->history.partial_results, result);
+    if (job->callbacks.on_partial_result) {
+        job->callbacks.on_partial_result(job->context, result);
     }
 }
 
 void lifecycle_resume(struct lifecycle *job, int64_t now_ms) {
-    static const struct job_callbacks callbacks = {on_accepted, on_output, on_error, on_text_scored};
+    static const struct job_callbacks callbacks = {on_accepted, on_output, on_error, on_partial_result};
     if (job->handle == 0) {
         job->submission.progress = job->history.choices;
         job->submission.progress_count = (int)job->history.choice_count;
-        job->submission.scores = &job->history.scores;
+        job->submission.partial_results = &job->history.partial_results;
         job->submission.waited_ms = MAX(now_ms - job->submission.published_ms, 0);
         job->handle = service_submit(job->service, &job->submission, &callbacks, job);
     }

@@ -2,9 +2,7 @@
 
 #include "base/memory.h"
 #include "service/prepare_constraints.h"
-#include "service/prompt_report.h"
 #include "service/prompt_tokens.h"
-#include "service/scoring.h"
 #include "service/token_rules.h"
 
 static bool check_token(int32_t token, const char *field, int vocabulary_size, struct error *error) {
@@ -24,7 +22,7 @@ bool prepare_check_tokens(const struct tokens *tokens, const char *field, int vo
 }
 
 /* The prompt too, even when it is the tokenizer's: a tokenizer may have more tokens than its model. */
-static bool check_vocabulary(const struct request *request, int vocabulary_size, struct error *error) {
+bool prepare_check_vocabulary(const struct request *request, int vocabulary_size, struct error *error) {
     const struct job *job = request->job;
     const struct {
         enum field_id field;
@@ -172,79 +170,22 @@ static bool resolve_stop_tokens(struct request *request, const struct preparer *
                      "min_tokens cannot be met: stop_token_ids leaves no other token");
 }
 
-/* The engine checks the tokens themselves, as it replays them. */
-static bool resolve_progress(struct job *job, const struct submission *submission, struct error *error) {
-    if (submission->progress_count == 0) {
-        return true;
-    }
-    int finished_count = 0;
-    for (int i = 0; i < submission->progress_count; i++) {
-        finished_count += submission->progress[i].finished;
-    }
-    if (submission->progress_count > job->choice_count || finished_count == job->choice_count) {
-        return error_set(
-            error, ERROR_MODEL_CHANGED,
-            "the stream cannot be continued: it has %d choices, %d of them finished, and n is %d",
-            submission->progress_count, finished_count, job->choice_count);
-    }
-    job->progress = choice_progress_copy(submission->progress, submission->progress_count, job->choice_count);
-    return true;
-}
-
-static bool read_request(struct request *request, const struct preparer *preparer,
-                         const struct submission *submission, struct error *error) {
-    struct sampling defaults = preparer->defaults.sampling;
-    defaults.seed = submission->default_seed;
-    if (!request_read(request, submission->body, &defaults, error)) {
-        return false;
-    }
-    request->job->priority = submission->priority;
-    request->job->adapter = submission->adapter;
-    return true;
-}
-
-static bool resolve_prompt(struct request *request, const struct preparer *preparer, int64_t published_ms,
-                           struct error *error) {
+bool prepare_prompt(struct request *request, const struct preparer *preparer, int64_t published_ms,
+                    struct error *error) {
     return prompt_tokenize(request, preparer, published_ms, error) &&
-           check_vocabulary(request, preparer->info.config.vocabulary_size, error);
+           prepare_check_vocabulary(request, preparer->info.config.vocabulary_size, error);
 }
 
-static bool resolve_generation(struct request *request, const struct preparer *preparer, int64_t published_ms,
-                               struct error *error) {
-    return scoring_check_task(request, &preparer->info, error) &&
-           resolve_prompt(request, preparer, published_ms, error) &&
+bool prepare_generation(struct request *request, const struct preparer *preparer, int64_t published_ms,
+                        struct error *error) {
+    if (preparer->info.pooled_size > 0) {
+        return error_set(error, ERROR_INVALID_REQUEST,
+                         "this model scores texts and cannot generate: give \"task\": \"score\" and input, "
+                         "or use " SCORE_ROUTE);
+    }
+    return prepare_prompt(request, preparer, published_ms, error) &&
            resolve_length(request, preparer, error) && resolve_stop_tokens(request, preparer, error) &&
            token_rules_resolve_bans(request, preparer, error) &&
            constraints_resolve_answer(request, preparer, error) &&
            token_rules_sort_stop_strings(request->job, preparer->tokenizer, error);
-}
-
-static bool resolve_task(struct request *request, const struct preparer *preparer, int64_t published_ms,
-                         struct error *error) {
-    if (request->task == TASK_TOKENIZE) {
-        return resolve_prompt(request, preparer, published_ms, error);
-    }
-    if (request->task == TASK_DETOKENIZE) {
-        return check_vocabulary(request, preparer->info.config.vocabulary_size, error) &&
-               prompt_detokenize(request, preparer, error);
-    }
-    return resolve_generation(request, preparer, published_ms, error);
-}
-
-bool prepare_job(struct request *request, const struct preparer *preparer,
-                 const struct submission *submission, struct error *error) {
-    if (!read_request(request, preparer, submission, error)) {
-        return false;
-    }
-    if (request->task == TASK_SCORE) {
-        return scoring_check_task(request, &preparer->info, error) &&
-               scoring_prepare(request, preparer, submission->scores, error);
-    }
-    if (!resolve_task(request, preparer, submission->published_ms, error)) {
-        return false;
-    }
-    if (request->task != TASK_GENERATE) {
-        prompt_report_replace_answer(request, preparer);
-    }
-    return resolve_progress(request->job, submission, error);
 }

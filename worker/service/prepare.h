@@ -1,4 +1,4 @@
-/* From a job's JSON to what the engine takes. Every check that needs the model is here. */
+/* Steps in preparing a job, for the rows of service/task.h: the checks and defaults that need the model. */
 #pragma once
 
 #include "answer/tool_use.h"
@@ -17,10 +17,12 @@ struct preparer {
     int pinned_max_length; /* prepare_max_length of the worker whose profile this is; 0 in our own */
 };
 
-/* On success `request->job` keeps every promise of job/job.h, but lacks its grammar if the request's format
- * has a source. Call request_free afterwards, on failure too. */
-bool prepare_job(struct request *request, const struct preparer *preparer,
-                 const struct submission *submission, struct error *error);
+/* Checks the request against the model, and completes its job. `published_ms` is the template's clock. */
+typedef bool prepare_function(struct request *request, const struct preparer *preparer, int64_t published_ms,
+                              struct error *error);
+
+prepare_function prepare_prompt; /* only as far as its tokens */
+prepare_function prepare_generation;
 
 /* The most tokens that a sequence may have: it must fit both the context and the KV pool. */
 int prepare_max_length(const struct model_info *info);
@@ -33,3 +35,6 @@ bool prepare_refuse_length(struct error *error, const struct model_info *info, i
 /* Whether the tokens of `field` are all in the vocabulary. */
 bool prepare_check_tokens(const struct tokens *tokens, const char *field, int vocabulary_size,
                           struct error *error);
+
+/* The same for every token id of the request. */
+bool prepare_check_vocabulary(const struct request *request, int vocabulary_size, struct error *error);

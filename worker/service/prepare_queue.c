@@ -22,7 +22,7 @@ struct preparation {
     atomic_bool withdrawn;
     struct submission submission; /* points to the copies below */
     struct choice_progress *progress;
-    struct saved_scores scores;
+    struct partial_results partial_results;
     struct cached_profile *profile; /* NULL for the worker's own */
 
     const struct preparer *preparer;
@@ -70,9 +70,9 @@ static void prepare(void *task) {
                                 : queue->settings.preparer;
     preparation->prepared =
         preparation->preparer &&
-        prepare_job(request, preparation->preparer, &preparation->submission, &preparation->error);
+        task_prepare(request, preparation->preparer, &preparation->submission, &preparation->error);
     if (preparation->prepared) {
-        if (request->job->report.settings.length == 0) {
+        if (TASKS[request->task].sequences != SEQUENCES_NONE) {
             engine_hash_prompt(queue->settings.engine, request->job);
         }
         const json_t *source = request->format.source;
@@ -91,15 +91,14 @@ static void compile_grammar(void *task) {
 
 static bool lacks_grammar(const struct preparation *preparation) {
     const struct request *request = &preparation->request;
-    return preparation->prepared && request->task != TASK_TOKENIZE && request->format.source &&
-           !request->job->constraints.grammar;
+    return preparation->prepared && request->format.source && !request->job->constraints.grammar;
 }
 
 static void free_preparation(struct preparation *preparation) {
     request_free(&preparation->request);
     choice_progress_free(preparation->progress, preparation->submission.progress_count);
     profile_cache_release(preparation->queue->profiles, preparation->profile);
-    saved_scores_free(&preparation->scores);
+    partial_results_free(&preparation->partial_results);
     job_body_free(preparation->submission.body);
     free(preparation);
 }
@@ -124,7 +123,9 @@ static void finish(void *task, bool abandoned) {
         background_submit(preparation->queue->compiling[preparation->submission.priority], compile_grammar,
                           finish, preparation);
     } else if (preparation->prepared) {
-        settings->on_prepared(settings->context, preparation->handle, &preparation->request);
+        struct request *request = &preparation->request;
+        settings->on_prepared(settings->context, preparation->handle, request,
+                              task_begin(request, &settings->preparer->info, &preparation->partial_results));
         free_preparation(preparation);
     } else {
         refuse(preparation);
@@ -142,8 +143,8 @@ struct preparation *prepare_queue_add(struct prepare_queue *queue, uint64_t hand
     preparation->submission = *submission;
     preparation->submission.body = job_body_share(submission->body);
     preparation->submission.progress = preparation->progress;
-    preparation->scores = saved_scores_copy(submission->scores);
-    preparation->submission.scores = &preparation->scores;
+    preparation->partial_results = partial_results_copy(submission->partial_results);
+    preparation->submission.partial_results = NULL;
     preparation->submission.profile = NULL;
     if (submission->profile && strcmp(submission->profile, queue->settings.profile) != 0) {
         preparation->profile = profile_cache_acquire(queue->profiles, submission->profile);

@@ -3,7 +3,7 @@
  * callback is on the loop's thread. */
 #pragma once
 
-#include "service/prepare.h"
+#include "service/task.h"
 
 /* What it points to outlives the queue. */
 struct prepare_queue_settings {
@@ -12,8 +12,9 @@ struct prepare_queue_settings {
     const struct engine *engine;
 
     void *context;
-    /* The request's job has its hashes and its grammar. The callee may take it, and leave NULL. */
-    void (*on_prepared)(void *context, uint64_t handle, struct request *request);
+    /* The request's job has its hashes and its grammar. The callee may take it, and leave NULL. It
+     * takes over `task`. */
+    void (*on_prepared)(void *context, uint64_t handle, struct request *request, struct task_state task);
     void (*on_refused)(void *context, uint64_t handle, const struct error *error);
 };
 

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "service/prompt_tokens.h"
 
 /* Each is at most 24 KiB of a record. */
 enum {
@@ -41,26 +42,48 @@ static json_t *describe_sampling(const struct job *job) {
     return all;
 }
 
-void prompt_report_replace_answer(struct request *request, const struct preparer *preparer) {
-    struct job *job = request->job;
-    json_t *settings =
-        json_pack("{si so*}", "max_model_len", preparer->info.limits.positions, "sampling_params",
-                  request->task == TASK_RENDER ? describe_sampling(job) : NULL);
+/* The tokens stand in for an echo of the text. */
+static bool list_tokens(struct job *job) {
+    job->report.lists_tokens = true;
+    buffer_free(&job->report.text);
+    return true;
+}
+
+bool prompt_report_prepare_tokens(struct request *request, const struct preparer *preparer,
+                                  int64_t published_ms, struct error *error) {
+    bool is_prepared = prepare_prompt(request, preparer, published_ms, error) && list_tokens(request->job);
+    json_decref(request->format.source); /* its grammar is not worth compiling */
+    request->format.source = NULL;
+    return is_prepared;
+}
+
+bool prompt_report_prepare_text(struct request *request, const struct preparer *preparer,
+                                int64_t published_ms, struct error *error) {
+    (void)published_ms;
+    return prepare_check_vocabulary(request, preparer->info.config.vocabulary_size, error) &&
+           prompt_detokenize(request, preparer, error);
+}
+
+bool prompt_report_prepare_render(struct request *request, const struct preparer *preparer,
+                                  int64_t published_ms, struct error *error) {
+    return prepare_generation(request, preparer, published_ms, error) && list_tokens(request->job);
+}
+
+void prompt_report_write_limit(struct buffer *out, const struct task_state *state) {
+    buffer_format(out, "{\"max_model_len\":%d}", state->info->limits.positions);
+}
+
+void prompt_report_write_settings(struct buffer *out, const struct task_state *state) {
+    json_t *settings = json_pack("{si so*}", "max_model_len", state->info->limits.positions,
+                                 "sampling_params", describe_sampling(state->job));
     char *text = json_dumps(settings, JSON_COMPACT | JSON_REAL_PRECISION(FLT_DIG));
-    buffer_append_text(&job->report.settings, text);
+    buffer_append_text(out, text);
     free(text);
     json_decref(settings);
-
-    job->choice_count = 1;
-    job->report.views = (struct prompt_views){0};
-    job->report.lists_tokens = request->task != TASK_DETOKENIZE;
-    if (job->report.lists_tokens) {
-        buffer_free(&job->report.text);
-    }
 }
 
 bool prompt_report_is_wanted(const struct job *job) {
-    return job->report.text.length > 0 || job->report.settings.length > 0 || job_scores_prompt(job);
+    return job->report.text.length > 0 || job->report.result_format || job_scores_prompt(job);
 }
 
 /* Of tokens with log-probabilities only the first is told here, since it has none. */
@@ -91,9 +114,10 @@ bool prompt_report_next(struct job *job, struct output *output) {
         }
     }
     *output = output_without_token(0);
-    output->settings = job->report.settings.data;
+    output->result = job->report.result.data;
+    output->result_format = job->report.result_format;
     output->finish = FINISH_STOP;
     output->last = true;
     output->started_ms = clock_unix_ms();
-    return job->report.settings.length > 0;
+    return job->report.result_format != NULL;
 }

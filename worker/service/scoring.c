@@ -1,23 +1,13 @@
 #include "service/scoring.h"
 
+#include <math.h>
+
 #include "base/memory.h"
 
 enum {
     MAX_JOB_SCORES = 32768,  /* of all its texts and labels, which must fit in one record */
     MAX_JOB_TOKENS = 1000000 /* all are held at once */
 };
-
-bool scoring_check_task(const struct request *request, const struct model_info *model, struct error *error) {
-    bool scores = request->task == TASK_SCORE;
-    if (scores == (model->score_count > 0)) {
-        return true;
-    }
-    return error_set(error, ERROR_INVALID_REQUEST, "%s",
-                     scores
-                         ? "task is \"score\", but this model generates text and has no head to score with"
-                         : "this model scores texts and cannot generate: give \"task\": \"score\" and input, "
-                           "or use /v1/score/evaluation");
-}
 
 /* A text that is to be cut is tokenized whole, since what follows can change its last tokens. */
 static bool encode(struct tokens *out, const struct buffer *text, const struct request *request,
@@ -45,25 +35,15 @@ static bool encode(struct tokens *out, const struct buffer *text, const struct r
            prepare_check_tokens(out, "the text", info->config.vocabulary_size, error);
 }
 
-/* One text is always left to run, since a job ends with the output of its last. */
-static void restore_scores(struct job *job, const struct saved_scores *saved, int label_count) {
-    job->progress = memory_new(job->choice_count, sizeof *job->progress);
-    job->known_scores = memory_new(job->choice_count, label_count * sizeof *job->known_scores);
-    size_t text_count = MIN(saved->count / label_count, (size_t)job->choice_count - 1);
-    for (size_t i = 0; i < text_count; i++) {
-        const struct saved_score *labels = &saved->items[i * label_count];
-        int32_t text = labels->text;
-        for (int label = 0; label < label_count && text >= 0 && text < job->choice_count; label++) {
-            job->known_scores[text * label_count + label] = labels[label].value;
-            job->progress[text].finished = true;
-        }
-    }
-}
-
-bool scoring_prepare(struct request *request, const struct preparer *preparer,
-                     const struct saved_scores *saved, struct error *error) {
+bool scoring_prepare(struct request *request, const struct preparer *preparer, int64_t published_ms,
+                     struct error *error) {
+    (void)published_ms;
     const char *field = JOB_FIELDS[request->prompt_field].name;
-    int label_count = preparer->info.score_count;
+    int label_count = preparer->info.pooled_size;
+    if (label_count == 0) {
+        return error_set(error, ERROR_INVALID_REQUEST,
+                         "task is \"score\", but this model generates text and has no head to score with");
+    }
     if (request->text_count * label_count > MAX_JOB_SCORES) {
         return error_set(error, ERROR_INVALID_REQUEST,
                          "%s has %zu texts; with this model's %d labels the limit is %d", field,
@@ -86,8 +66,29 @@ bool scoring_prepare(struct request *request, const struct preparer *preparer,
                              MAX_JOB_TOKENS);
         }
     }
-    if (saved && saved->count > 0) {
-        restore_scores(job, saved, label_count);
+    return true;
+}
+
+bool scoring_accept(const struct partial_result *output, struct error *error) {
+    for (int label = 0; label < output->count; label++) {
+        if (!isfinite(output->values[label])) {
+            return error_set(error, ERROR_INTERNAL, "the model's score for text %d is not a number",
+                             output->input);
+        }
     }
     return true;
+}
+
+/* A number for each text, or with several labels a list. */
+void scoring_write_result(struct buffer *out, const struct task_state *state) {
+    int label_count = state->info->pooled_size;
+    const float *value = state->values;
+    for (int text = 0; text < state->input_count; text++) {
+        buffer_format(out, "%s%s", text > 0 ? "," : "[", label_count > 1 ? "[" : "");
+        for (int label = 0; label < label_count; label++) {
+            buffer_format(out, "%s%.9g", label > 0 ? "," : "", *value++);
+        }
+        buffer_append_text(out, label_count > 1 ? "]" : "");
+    }
+    buffer_append_text(out, "]");
 }

@@ -1,11 +1,8 @@
-/* The checks and the tokenizing that a job which scores needs. */
+/* The task "score": a classifier's or a reward model's raw outputs for each text. */
 #pragma once
 
-#include "service/prepare.h"
+#include "service/task.h"
 
-/* Fails unless the request asks for what the model does. */
-bool scoring_check_task(const struct request *request, const struct model_info *model, struct error *error);
-
-/* Gives the job its texts, as tokens. Those in `saved`, which may be NULL, are finished. */
-bool scoring_prepare(struct request *request, const struct preparer *preparer,
-                     const struct saved_scores *saved, struct error *error);
+prepare_function scoring_prepare;
+bool scoring_accept(const struct partial_result *output, struct error *error);
+void scoring_write_result(struct buffer *out, const struct task_state *state);

@@ -52,6 +52,7 @@ struct subscriber {
     int fetched_tokens;
     bool has_output;
     struct job_meter meter;
+    struct task_state task;
 };
 
 static struct subscriber *find_subscriber(const struct service *service, uint64_t handle) {
@@ -62,6 +63,7 @@ static struct subscriber *find_subscriber(const struct service *service, uint64_
 static struct subscriber end_handle(struct service *service, uint64_t handle) {
     struct subscriber *subscriber = map_remove(&service->subscribers, &handle, sizeof handle);
     struct subscriber copy = *subscriber;
+    free(subscriber->task.values);
     free(subscriber);
     return copy;
 }
@@ -150,17 +152,18 @@ static struct reporter *start_reporter(struct service *service, uint64_t handle,
     return reporter;
 }
 
-static void on_prepared(void *context, uint64_t handle, struct request *request) {
+static void on_prepared(void *context, uint64_t handle, struct request *request, struct task_state task) {
     struct service *service = context;
     struct subscriber *subscriber = find_subscriber(service, handle);
     struct job *job = request->job;
     request->job = NULL;
+    subscriber->task = task;
     /* A copy, since the engine has the job before the listener hears of it. */
     struct digest *block_hashes = memory_copy(job->hashes.items, job->hashes.count * sizeof *block_hashes);
     const struct job_info info = {
         .prompt_tokens = job_input_tokens(job),
         .prompt = job_input_digest(job),
-        .choice_count = request->task == TASK_SCORE ? 1 : job->choice_count,
+        .choice_count = TASK_INFO[request->task].result ? 1 : job->choice_count,
         .seed = (int64_t)job->sampling.seed,
         .stream = request->stream,
         .tells_prompt_usage = request->tells_prompt_usage,
@@ -180,6 +183,31 @@ static void on_prepared(void *context, uint64_t handle, struct request *request)
     free(block_hashes);
 }
 
+/* The last of a job's partial results brings the task's result in its place. */
+static void deliver_partial_result(struct service *service, struct subscriber *subscriber,
+                                   const struct engine_output *event) {
+    const struct partial_result *partial = &event->output.partial;
+    struct error error;
+    if (!task_accept(&subscriber->task, partial, &error)) {
+        engine_withdraw(service->engine, event->handle);
+        fail_job(service, event->handle, &error);
+    } else if (event->output.last) {
+        struct buffer result = {0};
+        TASKS[subscriber->task.task].result(&result, &subscriber->task);
+        struct output output = event->output;
+        output.choice = 0;
+        output.result_format = TASK_INFO[subscriber->task.task].result;
+        output.result = result.data;
+        give_output(service, event->handle, &output);
+        buffer_free(&result);
+    } else {
+        job_meter_add_text(&subscriber->meter, partial->token_count);
+        if (subscriber->callbacks.on_partial_result) {
+            subscriber->callbacks.on_partial_result(subscriber->context, partial);
+        }
+    }
+}
+
 static void deliver(struct service *service, const struct engine_output *event) {
     struct subscriber *subscriber = find_subscriber(service, event->handle);
     if (!subscriber) {
@@ -189,12 +217,8 @@ static void deliver(struct service *service, const struct engine_output *event) 
         fail_job(service, event->handle, event->error);
         return;
     }
-    if (event->scored_tokens > 0) {
-        job_meter_add_text(&subscriber->meter, event->scored_tokens);
-        if (subscriber->callbacks.on_text_scored) {
-            subscriber->callbacks.on_text_scored(subscriber->context, event->output.choice,
-                                                 &event->output.scores);
-        }
+    if (event->output.partial.values) {
+        deliver_partial_result(service, subscriber, event);
         return;
     }
     struct output output = event->output;
@@ -295,6 +319,7 @@ struct service *service_new(struct event_base *loop, const struct service_settin
 static void free_subscriber(void *subscriber) {
     free_reporter(((struct subscriber *)subscriber)->reporter);
     job_free(((struct subscriber *)subscriber)->held_back);
+    free(((struct subscriber *)subscriber)->task.values);
     free(subscriber);
 }
 

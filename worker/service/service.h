@@ -4,7 +4,6 @@
 
 #include "base/watch.h"
 #include "engine/engine.h"
-#include "job/saved_scores.h"
 #include "protocol/job_body.h"
 #include "service/job_meter.h"
 #include "template/chat_template.h"
@@ -33,9 +32,9 @@ struct submission {
     enum priority priority;
     const struct choice_progress *progress; /* [progress_count] what was sent before; other choices are new */
     int progress_count;
-    const struct saved_scores *scores; /* the same for a job that scores; or NULL */
-    int adapter;                       /* as engine/named_adapters.h numbers them */
-    int64_t waited_ms;                 /* since the job arrived, for the latency figures */
+    const struct partial_results *partial_results; /* the same for a job with texts; or NULL */
+    int adapter;                                   /* as engine/named_adapters.h numbers them */
+    int64_t waited_ms;                             /* since the job arrived, for the latency figures */
     /* The service_profile of the worker that started the job, or NULL for our own. A job that cannot be run
      * by another's profile ends in ERROR_MODEL_CHANGED: at once, or when it outgrows this worker's context.
      */
@@ -46,7 +45,7 @@ struct submission {
 struct job_info {
     int prompt_tokens;
     struct digest prompt; /* of those tokens; digest_format keeps enough of it */
-    int choice_count;     /* 1 for a job that scores */
+    int choice_count;     /* 1 for a task with a result */
     int64_t seed;
     bool stream;
     bool tells_prompt_usage;
@@ -63,8 +62,8 @@ struct job_callbacks {
     void (*on_output)(void *context, const struct output *output);
     /* Before or after on_accepted. The handle ends. */
     void (*on_error)(void *context, const struct error *error);
-    /* May be NULL. A job that scores has finished a text other than its last. */
-    void (*on_text_scored)(void *context, int text, const struct scores *scores);
+    /* May be NULL. A job with texts has finished one other than its last. */
+    void (*on_partial_result)(void *context, const struct partial_result *result);
 };
 
 struct service;

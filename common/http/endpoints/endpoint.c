@@ -48,9 +48,10 @@ static void write_text(struct buffer *out, struct responder *responder) {
 
 /* Only a job that was cancelled on its way through Kafka has none. */
 static void write_scores(struct buffer *out, struct responder *responder) {
-    struct reply *reply = &responder->reply;
-    if (!reply_has_scores(reply)) {
-        reply_add(reply, 0, &(struct delta){.scores = {.data = "null", .length = sizeof "null" - 1}});
+    if (!responder_answer(responder, 0)->result_format) {
+        reply_add(&responder->reply, 0,
+                  &(struct delta){.result_format = TASK_INFO[TASK_SCORE].result,
+                                  .result = {.data = "null", .length = sizeof "null" - 1}});
     }
     write_reply(out, responder);
 }

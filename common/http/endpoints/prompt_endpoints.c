@@ -44,13 +44,13 @@ bool parsed_request_read_completion_render(struct parsed_request *parsed, struct
 }
 
 static bool is_answered(const struct delta *answer) {
-    return answer->settings.length > 0;
+    return answer->result_format != NULL;
 }
 
 static void write_setting(struct buffer *out, const struct delta *answer, const char *name) {
     struct json_slice settings;
     struct error error;
-    if (json_slice_scan_object(&settings, buffer_text(&answer->settings), answer->settings.length, &error)) {
+    if (json_slice_scan_object(&settings, buffer_text(&answer->result), answer->result.length, &error)) {
         struct json_slice value = json_slice_member(&settings, name);
         parsed_request_append_member(out, name, &value);
     }

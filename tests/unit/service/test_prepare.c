@@ -9,7 +9,7 @@
 
 #include "base/memory.h"
 #include "hub/directory_source.h"
-#include "service/prepare.h"
+#include "service/task.h"
 #include "tests/support/job_text.h"
 #include "tests/support/served_model.h"
 
@@ -74,7 +74,7 @@ static struct error prepare(struct bench *bench, const char *job) {
     struct error error = {0};
     bench->submission.body = job_body_new(text, strlen(text));
     request_free(&bench->request);
-    bool valid = prepare_job(&bench->request, &bench->preparer, &bench->submission, &error);
+    bool valid = task_prepare(&bench->request, &bench->preparer, &bench->submission, &error);
     assert_int_equal(valid, error.code == ERROR_NONE);
     job_body_free(bench->submission.body);
     return error;

@@ -555,11 +555,11 @@ static void on_output(void *context, const struct output *output) {
     }
 }
 
-/* For a scoring job, one scored text passes the first isolations, so that other jobs do not wait long. Later
- * isolations run the whole job, so that a poison text is found in the end. */
-static void on_text_scored(void *context, int text, const struct scores *scores) {
+/* For a job with texts, one partial result passes the first isolations, so that other jobs do not wait long.
+ * Later isolations run the whole job, so that a poison text is found in the end. */
+static void on_partial_result(void *context, const struct partial_result *result) {
     struct run *run = context;
-    stream_add_scores(run->stream, text, scores);
+    stream_add_partial_result(run->stream, result);
     run->has_run = true;
     if (run->isolation == ISOLATION_RUNNING &&
         stream_history(run->stream)->isolations < MAX_SHORT_ISOLATIONS) {
@@ -582,7 +582,7 @@ static bool find_profile(const struct run *run, const char **profile) {
 void run_submit(struct run *run) {
     struct lifecycle *job = stream_lifecycle(run->stream);
     job->service = run->shared->service;
-    job->callbacks = (struct job_callbacks){on_accepted, on_output, on_error, on_text_scored};
+    job->callbacks = (struct job_callbacks){on_accepted, on_output, on_error, on_partial_result};
     job->context = run;
     job->submission = (struct submission){
         .body = run->body,

@@ -117,7 +117,7 @@ void run_park(struct run *run);
 /* Gives a parked job its body back. NULL means that the record is gone, and rejects the job. */
 void run_restore_body(struct run *run, const struct kafka_record *record);
 
-/* Whether it has a token, or this worker has scored a text of it. */
+/* Whether it has a token, or this worker has made a partial result of it. */
 bool run_has_progress(const struct run *run);
 
 /* Whether its reader has a partial answer. */

@@ -9,12 +9,12 @@
 
 enum {
     FULL_RECORD_BYTES = 32 << 10,
-    FULL_RECORD_SCORES = 2048,
+    FULL_RECORD_PARTIALS = 2048,
     BACKED_UP_BYTES = 32 << 20,
     STALLED_MS = 1000,
     BLOCKED_MS = 3000,
     SURVIVAL_MS = 5000,
-    SAVE_SCORES_MS = 2000,
+    SAVE_PARTIALS_MS = 2000,
     SAVE_MS = 500,
     SHARED_BYTES = 256 << 20, /* of answers, past which the large ones run one at a time */
     SMALL_ANSWER_BYTES = 256 << 10,
@@ -45,8 +45,8 @@ struct stream {
     int64_t first_output_ms; /* in this attempt, on the monotonic clock; 0 for none */
     bool is_unproven;
     bool coalesces_records; /* into as few as possible, for an unstreamed job without a journal */
-    struct saved_scores unsent_scores;
-    int64_t scores_due_ms;
+    struct partial_results unsent_partials;
+    int64_t partials_due_ms;
 
     struct summary summary;
     struct record last; /* the final record, once it has a summary */
@@ -137,7 +137,7 @@ void stream_free(struct stream *stream) {
     }
     mark_flushed(stream);
     free_deltas(stream);
-    saved_scores_free(&stream->unsent_scores);
+    partial_results_free(&stream->unsent_partials);
     journal_drop_parts(stream);
     buffered_answer_free(&stream->buffered);
     outbox_close(stream->outbox);
@@ -161,7 +161,7 @@ static size_t stream_send(struct stream *stream, struct record *record) {
     }
     if (record->note == NOTE_NONE && stream->is_unproven) {
         record->note = NOTE_UNPROVEN;
-    } else if (record->note == NOTE_NONE && !record->saved_scores) {
+    } else if (record->note == NOTE_NONE && !record->partial_results) {
         stream->lifecycle.history.takeovers = 0;
     }
     record->attempt = stream->attempt;
@@ -293,7 +293,7 @@ bool stream_match_model(struct stream *stream, int *adapter, struct error *error
     if (applied > 0) {
         digest_format(stream->fingerprints.adapter, &info->adapters->items[applied - 1].digest);
     }
-    history_set_scorer(&stream->lifecycle.history, &stream->fingerprints);
+    history_set_partials_source(&stream->lifecycle.history, &stream->fingerprints);
     const char *other = history->has_fingerprints
                             ? fingerprints_other_model(&history->fingerprints, &stream->fingerprints)
                             : NULL;
@@ -359,7 +359,7 @@ static void note_first_output(struct stream *stream, const struct output *output
 static void note_first_answer(struct stream *stream, const struct output *output) {
     stream->summary.queue_ms = MAX(age_ms(stream) - (clock_unix_ms() - output->started_ms), 0);
     if (stream->lifecycle.history.first_token_ms == 0 &&
-        (output_has_token(output) || output->scores.values)) {
+        (output_has_token(output) || (output->result_format && output->result_format->is_computed))) {
         stream->lifecycle.history.first_token_ms = producer_now_ms(stream->shared->link->producer);
     }
 }
@@ -404,24 +404,22 @@ void stream_add(struct stream *stream, const struct output *output) {
     }
 }
 
-static void send_scores(struct stream *stream) {
+static void send_partials(struct stream *stream) {
     struct delta empty = {0};
     stream_send(stream, &(struct record){.delta = &empty,
                                          .fingerprints = &stream->fingerprints,
-                                         .saved_scores = &stream->unsent_scores});
-    saved_scores_free(&stream->unsent_scores);
+                                         .partial_results = &stream->unsent_partials});
+    partial_results_free(&stream->unsent_partials);
 }
 
-void stream_add_scores(struct stream *stream, int text, const struct scores *scores) {
+void stream_add_partial_result(struct stream *stream, const struct partial_result *result) {
     int64_t now_ms = clock_monotonic_ms();
-    if (stream->unsent_scores.count == 0) {
-        stream->scores_due_ms = now_ms + SAVE_SCORES_MS;
+    if (stream->unsent_partials.count == 0) {
+        stream->partials_due_ms = now_ms + SAVE_PARTIALS_MS;
     }
-    for (int label = 0; label < scores->label_count; label++) {
-        saved_scores_add(&stream->unsent_scores, text, scores->values[label]);
-    }
-    if (now_ms >= stream->scores_due_ms || stream->unsent_scores.count >= FULL_RECORD_SCORES) {
-        send_scores(stream);
+    partial_results_add(&stream->unsent_partials, result);
+    if (now_ms >= stream->partials_due_ms || stream->unsent_partials.count >= FULL_RECORD_PARTIALS) {
+        send_partials(stream);
     }
 }
 
@@ -464,8 +462,8 @@ bool stream_has_survived(const struct stream *stream) {
 void stream_note_alive(struct stream *stream) {
     stream->is_unproven = false;
     flush(stream);
-    if (stream->unsent_scores.count > 0) {
-        send_scores(stream);
+    if (stream->unsent_partials.count > 0) {
+        send_partials(stream);
     }
     if (stream->lifecycle.history.takeovers > 0) {
         send_note(stream, unfinished_from(&stream->lifecycle.history, 0), NOTE_NONE);

@@ -70,8 +70,8 @@ bool stream_accept(struct stream *stream, const struct job_info *info, const str
 
 void stream_add(struct stream *stream, const struct output *output);
 
-/* A scoring job has finished one text. */
-void stream_add_scores(struct stream *stream, int text, const struct scores *scores);
+/* Saves it as progress, within a few seconds. */
+void stream_add_partial_result(struct stream *stream, const struct partial_result *result);
 
 /* Discards an unstreamed job's saved output, so that it starts again here. False if it has none, or if some
  * has been delivered or was computed here. */
