@@ -1,6 +1,6 @@
 /* OpenAI's and Anthropic's APIs and their neighbours, over any executor.
  *
- *     server -> exchange -> api (routes, key) -> api_call_request -> parsed request
+ *     server -> exchange -> api (routes, key) -> api_call -> parsed request
  *                                                  `--> call <-> executor
  *                                                         `--> endpoint <- rendering
  */
