@@ -33,21 +33,20 @@ struct gemm_state gemm_state_new(const struct isa *isa, struct threads *threads)
                                    memory_new(threads_count(threads), sizeof(struct gemm_scratch))};
 }
 
-void gemm_state_free(struct gemm_state *gemm_state) {
-    for (int i = 0; i < threads_count(gemm_state->threads); i++) {
-        free(gemm_state->thread_scratch[i].copy.memory);
-        free(gemm_state->thread_scratch[i].widened.memory);
-        free(gemm_state->thread_scratch[i].terms.memory);
+void gemm_state_free(struct gemm_state *state) {
+    for (int i = 0; i < threads_count(state->threads); i++) {
+        free(state->thread_scratch[i].copy.memory);
+        free(state->thread_scratch[i].widened.memory);
+        free(state->thread_scratch[i].terms.memory);
     }
-    free(gemm_state->thread_scratch);
-    free(gemm_state->lora_shrink.by_adapter.scratch.memory);
-    free(gemm_state->lora_shrink.scratch.memory);
+    free(state->thread_scratch);
+    free(state->lora_shrink.by_adapter.scratch.memory);
+    free(state->lora_shrink.scratch.memory);
 }
 
 /* A row whose adapter has no terms for this weight is grouped with those that have no adapter. */
-static void group_by_adapter(struct lora_shrink *lora_shrink, const struct step *step,
-                             const struct gemm *gemm) {
-    struct grouping *grouping = &lora_shrink->by_adapter;
+static void group_by_adapter(struct lora_shrink *shrink, const struct step *step, const struct gemm *gemm) {
+    struct grouping *grouping = &shrink->by_adapter;
     grouping_begin(grouping, gemm->rows);
     for (int row = 0; row < gemm->rows; row++) {
         int in_batch = gemm->in.extent == EXTENT_ROWS ? row : step->batch->output_rows[row];
@@ -55,44 +54,44 @@ static void group_by_adapter(struct lora_shrink *lora_shrink, const struct step 
         grouping->groups[row] = gemm->weight->adapters[adapter].lora_a ? adapter : 0;
     }
     grouping_sort(grouping, 1 + MAX_ADAPTERS, gemm->rows, 1);
-    lora_shrink->adapter_count = 0;
+    shrink->adapter_count = 0;
     for (int adapter = 1; adapter <= MAX_ADAPTERS; adapter++) {
         if (grouping_size(grouping, adapter) > 0) {
-            lora_shrink->adapters[lora_shrink->adapter_count++] = adapter;
+            shrink->adapters[shrink->adapter_count++] = adapter;
         }
     }
 }
 
-static void shrink_rows(struct gemm_state *gemm_state, const struct gemm *gemm) {
-    struct lora_shrink *lora_shrink = &gemm_state->lora_shrink;
-    const struct grouping *grouping = &lora_shrink->by_adapter;
+static void shrink_rows(struct gemm_state *state, const struct gemm *gemm) {
+    struct lora_shrink *shrink = &state->lora_shrink;
+    const struct grouping *grouping = &shrink->by_adapter;
     const struct adapter *adapters = gemm->weight->adapters;
     int width = 0;
-    for (int i = 0; i < lora_shrink->adapter_count; i++) {
-        width = MAX(width, adapters[lora_shrink->adapters[i]].lora_a->outputs);
+    for (int i = 0; i < shrink->adapter_count; i++) {
+        width = MAX(width, adapters[shrink->adapters[i]].lora_a->outputs);
     }
-    lora_shrink->shrunk = scratch_activation(
-        &lora_shrink->scratch, activation_shaped(gemm_state->isa, width, PRECISION_OPERAND), gemm->rows);
-    for (int i = 0; i < lora_shrink->adapter_count; i++) {
-        int adapter = lora_shrink->adapters[i];
+    shrink->shrunk = scratch_activation(&shrink->scratch,
+                                        activation_shaped(state->isa, width, PRECISION_OPERAND), gemm->rows);
+    for (int i = 0; i < shrink->adapter_count; i++) {
+        int adapter = shrink->adapters[i];
         int first = grouping->starts[adapter];
-        gemm_state->gemms[i] = (struct gemm){.out = activation_from(lora_shrink->shrunk, first),
-                                             .in = gemm->in,
-                                             .sources = grouping->sources + first,
-                                             .weight = adapters[adapter].lora_a,
-                                             .epilogue = EPILOGUE_STORE,
-                                             .rows = grouping_size(grouping, adapter)};
+        state->gemms[i] = (struct gemm){.out = activation_from(shrink->shrunk, first),
+                                        .in = gemm->in,
+                                        .sources = grouping->sources + first,
+                                        .weight = adapters[adapter].lora_a,
+                                        .epilogue = EPILOGUE_STORE,
+                                        .rows = grouping_size(grouping, adapter)};
     }
-    gemm_state->isa->multiply(gemm_state, gemm_state->gemms, lora_shrink->adapter_count);
+    state->isa->multiply(state, state->gemms, shrink->adapter_count);
 }
 
-void gemm_run(struct gemm_state *gemm_state, const struct step *step, struct gemm *gemm) {
+void gemm_run(struct gemm_state *state, const struct step *step, struct gemm *gemm) {
     if (gemm->weight->adapters) {
-        group_by_adapter(&gemm_state->lora_shrink, step, gemm);
-        if (gemm_state->lora_shrink.adapter_count > 0) {
-            shrink_rows(gemm_state, gemm);
-            gemm->lora_shrink = &gemm_state->lora_shrink;
+        group_by_adapter(&state->lora_shrink, step, gemm);
+        if (state->lora_shrink.adapter_count > 0) {
+            shrink_rows(state, gemm);
+            gemm->lora_shrink = &state->lora_shrink;
         }
     }
-    gemm_state->isa->multiply(gemm_state, gemm, 1);
+    state->isa->multiply(state, gemm, 1);
 }

@@ -88,7 +88,7 @@ struct gemm_state {
 };
 
 struct gemm_state gemm_state_new(const struct isa *isa, struct threads *threads);
-void gemm_state_free(struct gemm_state *gemm_state);
+void gemm_state_free(struct gemm_state *state);
 
 /* Computes a matmul of the step's rows, with their adapters' terms. */
-void gemm_run(struct gemm_state *gemm_state, const struct step *step, struct gemm *gemm);
+void gemm_run(struct gemm_state *state, const struct step *step, struct gemm *gemm);

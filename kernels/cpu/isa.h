@@ -38,7 +38,7 @@ struct isa {
     const struct panel_format *const *formats; /* by dtype */
 
     /* Computes all the matmuls in one loop of the threads. */
-    void (*multiply)(struct gemm_state *gemm_state, struct gemm *gemms, int count);
+    void (*multiply)(struct gemm_state *state, struct gemm *gemms, int count);
 
     /* `logits` and `scratch` have room for `count` floats, rounded up to whole vectors. */
     void (*sample)(struct sample_result *result, float *logits, float *scratch, int count,

@@ -41,59 +41,58 @@ void moe_scratch_free(struct moe_scratch *moe_scratch) {
 }
 
 static void choose_experts(const void *task, int row) {
-    const struct moe_task *moe_task = task;
-    const struct gating *gating = &moe_task->experts->gating;
+    const struct moe_task *moe = task;
+    const struct gating *gating = &moe->experts->gating;
     int first = row * gating->chosen;
     struct gating_scratch scratch = {0};
-    gating_choose(moe_task->routed + first, &scratch, activation_row(moe_task->scores, row),
-                  moe_task->experts->choice_bias, gating);
+    gating_choose(moe->routed + first, &scratch, activation_row(moe->scores, row), moe->experts->choice_bias,
+                  gating);
     for (int entry = first; entry < first + gating->chosen; entry++) {
-        moe_task->by_expert->groups[entry] = moe_task->routed[entry].expert;
+        moe->by_expert->groups[entry] = moe->routed[entry].expert;
     }
 }
 
-static void run_experts(struct gemm_state *gemm_state, const struct moe_task *moe_task,
-                        const struct activation *in, struct activation hidden) {
-    const struct experts *experts = moe_task->experts;
-    const struct grouping *by_expert = moe_task->by_expert;
+static void run_experts(struct gemm_state *state, const struct moe_task *moe, const struct activation *in,
+                        struct activation hidden) {
+    const struct experts *experts = moe->experts;
+    const struct grouping *by_expert = moe->by_expert;
     int active[MAX_EXPERTS];
     int count = 0;
     for (int expert = 0; expert < experts->gating.experts; expert++) {
         if (grouping_size(by_expert, expert) > 0) {
             int first = by_expert->starts[expert];
-            gemm_state->gemms[count] = (struct gemm){.out = activation_from(hidden, first),
-                                                     .in = *in,
-                                                     .sources = by_expert->sources + first,
-                                                     .weight = experts->each[expert].gate_up,
-                                                     .epilogue = EPILOGUE_SILU_GATE,
-                                                     .rows = grouping_size(by_expert, expert)};
+            state->gemms[count] = (struct gemm){.out = activation_from(hidden, first),
+                                                .in = *in,
+                                                .sources = by_expert->sources + first,
+                                                .weight = experts->each[expert].gate_up,
+                                                .epilogue = EPILOGUE_SILU_GATE,
+                                                .rows = grouping_size(by_expert, expert)};
             active[count++] = expert;
         }
     }
-    gemm_state->isa->multiply(gemm_state, gemm_state->gemms, count);
+    state->isa->multiply(state, state->gemms, count);
     for (int i = 0; i < count; i++) {
         int first = by_expert->starts[active[i]];
-        gemm_state->gemms[i] = (struct gemm){.out = activation_from(moe_task->expert_outputs, first),
-                                             .in = activation_from(hidden, first),
-                                             .weight = experts->each[active[i]].down,
-                                             .epilogue = EPILOGUE_STORE,
-                                             .rows = grouping_size(by_expert, active[i])};
+        state->gemms[i] = (struct gemm){.out = activation_from(moe->expert_outputs, first),
+                                        .in = activation_from(hidden, first),
+                                        .weight = experts->each[active[i]].down,
+                                        .epilogue = EPILOGUE_STORE,
+                                        .rows = grouping_size(by_expert, active[i])};
     }
-    gemm_state->isa->multiply(gemm_state, gemm_state->gemms, count);
+    state->isa->multiply(state, state->gemms, count);
 }
 
 static void combine_experts(const void *task, int row) {
-    const struct moe_task *moe_task = task;
-    int chosen = moe_task->experts->gating.chosen;
-    float *out = activation_row(moe_task->out, row);
-    for (int first = 0; first < moe_task->out->width; first += LANES) {
+    const struct moe_task *moe = task;
+    int chosen = moe->experts->gating.chosen;
+    float *out = activation_row(moe->out, row);
+    for (int first = 0; first < moe->out->width; first += LANES) {
         float sums[LANES] = {0};
         for (int entry = row * chosen; entry < (row + 1) * chosen; entry++) {
-            const float *answer =
-                activation_row(&moe_task->expert_outputs, moe_task->by_expert->slots[entry]);
+            const float *answer = activation_row(&moe->expert_outputs, moe->by_expert->slots[entry]);
             VECTORISED
             for (int i = 0; i < LANES; i++) {
-                sums[i] += answer[first + i] * moe_task->routed[entry].routing_weight;
+                sums[i] += answer[first + i] * moe->routed[entry].routing_weight;
             }
         }
         for (int i = 0; i < LANES; i++) {
@@ -102,24 +101,24 @@ static void combine_experts(const void *task, int row) {
     }
 }
 
-void moe_run(struct moe_scratch *moe_scratch, struct gemm_state *gemm_state, struct step *step,
+void moe_run(struct moe_scratch *moe_scratch, struct gemm_state *state, struct step *step,
              struct activation *out, const struct activation *in, const struct activation *scores,
              const struct experts *experts) {
     int rows = step_row_count(step, in);
     int entries = rows * experts->gating.chosen;
     struct activation hidden =
-        activation_shaped(gemm_state->isa, experts->each[0].gate_up->outputs, PRECISION_OPERAND);
-    struct activation expert_outputs = activation_shaped(gemm_state->isa, out->width, PRECISION_F32);
-    struct moe_task moe_task = {
-        .experts = experts,
-        .scores = scores,
-        .routed = scratch_take(&moe_scratch->routed, entries * sizeof *moe_task.routed),
-        .by_expert = &moe_scratch->by_expert,
-        .expert_outputs = scratch_activation(&moe_scratch->expert_outputs, expert_outputs, entries),
-        .out = out};
+        activation_shaped(state->isa, experts->each[0].gate_up->outputs, PRECISION_OPERAND);
+    struct activation expert_outputs = activation_shaped(state->isa, out->width, PRECISION_F32);
+    struct moe_task moe = {.experts = experts,
+                           .scores = scores,
+                           .routed = scratch_take(&moe_scratch->routed, entries * sizeof *moe.routed),
+                           .by_expert = &moe_scratch->by_expert,
+                           .expert_outputs =
+                               scratch_activation(&moe_scratch->expert_outputs, expert_outputs, entries),
+                           .out = out};
     grouping_begin(&moe_scratch->by_expert, entries);
-    step_each_row(step, choose_experts, &moe_task, rows);
+    step_each_row(step, choose_experts, &moe, rows);
     grouping_sort(&moe_scratch->by_expert, experts->gating.experts, rows, experts->gating.chosen);
-    run_experts(gemm_state, &moe_task, in, scratch_activation(&moe_scratch->hidden, hidden, entries));
-    step_each_row(step, combine_experts, &moe_task, rows);
+    run_experts(state, &moe, in, scratch_activation(&moe_scratch->hidden, hidden, entries));
+    step_each_row(step, combine_experts, &moe, rows);
 }

@@ -17,7 +17,7 @@ struct moe_scratch {
 struct experts *experts_new(struct arena *arena, const struct expert_weights *weights, struct error *error);
 
 /* moe of struct backend_ops. */
-void moe_run(struct moe_scratch *moe_scratch, struct gemm_state *gemm_state, struct step *step,
+void moe_run(struct moe_scratch *moe_scratch, struct gemm_state *state, struct step *step,
              struct activation *out, const struct activation *in, const struct activation *scores,
              const struct experts *experts);
 void moe_scratch_free(struct moe_scratch *moe_scratch);

@@ -37,22 +37,22 @@ struct rope_table_task {
 };
 
 static void fill_row(const void *task, int row) {
-    const struct rope_table_task *rope_table_task = task;
-    int count = rope_table_task->frequencies->outputs;
-    float position = (float)rope_table_task->rows[row].position;
-    float *cosines = activation_row(rope_table_task->out, row);
+    const struct rope_table_task *table = task;
+    int count = table->frequencies->outputs;
+    float position = (float)table->rows[row].position;
+    float *cosines = activation_row(table->out, row);
     float *sines = cosines + count;
     for (int i = 0; i < count; i++) {
-        math_sincos(&sines[i], &cosines[i], position * rope_table_task->frequencies->values[i]);
-        sines[i] *= rope_table_task->magnitude;
-        cosines[i] *= rope_table_task->magnitude;
+        math_sincos(&sines[i], &cosines[i], position * table->frequencies->values[i]);
+        sines[i] *= table->magnitude;
+        cosines[i] *= table->magnitude;
     }
 }
 
 void cpu_rope_table(struct step *step, struct activation *out, const struct weight *frequencies,
                     float magnitude) {
-    struct rope_table_task rope_table_task = {step->rows, out, frequencies, magnitude};
-    step_each_row(step, fill_row, &rope_table_task, step->batch->row_count);
+    struct rope_table_task table = {step->rows, out, frequencies, magnitude};
+    step_each_row(step, fill_row, &table, step->batch->row_count);
 }
 
 void cpu_gather(struct step *step, struct activation *out, const struct activation *in) {

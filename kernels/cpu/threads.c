@@ -56,13 +56,13 @@ static bool is_empty(uint64_t range) {
     return (uint32_t)range == range >> 32;
 }
 
-static int claim(struct thread_slot *thread_slot, bool from_end) {
-    uint64_t range = atomic_load_explicit(&thread_slot->range, memory_order_relaxed);
+static int claim(struct thread_slot *slot, bool from_end) {
+    uint64_t range = atomic_load_explicit(&slot->range, memory_order_relaxed);
     while (!is_empty(range)) {
         int first = (int)(uint32_t)range;
         int end = (int)(range >> 32);
         uint64_t rest = from_end ? range_of(first, end - 1) : range_of(first + 1, end);
-        if (atomic_compare_exchange_weak(&thread_slot->range, &range, rest)) {
+        if (atomic_compare_exchange_weak(&slot->range, &range, rest)) {
             return from_end ? end - 1 : first;
         }
     }
@@ -82,41 +82,40 @@ static int work(struct threads *threads, int thread) {
 }
 
 /* Waits a moment. Returns how long the wait has lasted at the end of each round, and otherwise 0. */
-static int64_t spin(struct spin_timer *spin_timer) {
+static int64_t spin(struct spin_timer *timer) {
 #ifdef __x86_64__
     _mm_pause();
 #else
     /* Most Arm cores do nothing for `yield`. This takes about as long as a pause. */
     __asm__ volatile("isb");
 #endif
-    if (++spin_timer->spins < SPINS_PER_ROUND) {
+    if (++timer->spins < SPINS_PER_ROUND) {
         return 0;
     }
-    spin_timer->spins = 0;
+    timer->spins = 0;
     int64_t now_us = clock_monotonic_us();
-    if (spin_timer->since_us == 0) {
-        spin_timer->since_us = now_us - 1;
+    if (timer->since_us == 0) {
+        timer->since_us = now_us - 1;
     }
-    return now_us - spin_timer->since_us;
+    return now_us - timer->since_us;
 }
 
-static bool do_idle_task(const struct thread_slot *thread_slot) {
-    const struct idle_task *idle_task = thread_slot->threads->idle_task;
-    return idle_task && thread_slot == &thread_slot->threads->slots[1] &&
-           idle_task->do_piece(idle_task->context);
+static bool do_idle_task(const struct thread_slot *slot) {
+    const struct idle_task *idle_task = slot->threads->idle_task;
+    return idle_task && slot == &slot->threads->slots[1] && idle_task->do_piece(idle_task->context);
 }
 
 /* A worker offers its core to others while it holds no item, which is when losing it costs least. One that
  * falls asleep just as a loop starts misses it, and the others do its share. */
-static void wait_for_items(struct thread_slot *thread_slot) {
-    struct threads *threads = thread_slot->threads;
-    struct spin_timer spin_timer = {0};
-    while (is_empty(atomic_load_explicit(&thread_slot->range, memory_order_acquire)) && !threads->closing) {
-        int64_t waited_us = spin(&spin_timer);
-        if (waited_us > WORKER_AWAKE_US && !do_idle_task(thread_slot)) {
+static void wait_for_items(struct thread_slot *slot) {
+    struct threads *threads = slot->threads;
+    struct spin_timer timer = {0};
+    while (is_empty(atomic_load_explicit(&slot->range, memory_order_acquire)) && !threads->closing) {
+        int64_t waited_us = spin(&timer);
+        if (waited_us > WORKER_AWAKE_US && !do_idle_task(slot)) {
             threads->sleepers++;
             sem_wait(&threads->alarm);
-            spin_timer = (struct spin_timer){0};
+            timer = (struct spin_timer){0};
         } else if (waited_us > 0) {
             sched_yield();
         }
@@ -126,20 +125,20 @@ static void wait_for_items(struct thread_slot *thread_slot) {
 /* The caller never yields, which on a busy machine would cost it milliseconds for every loop. It naps once
  * a worker seems to have lost its core, so that the worker can have this one. */
 static void wait_for_workers(struct threads *threads, int item_count) {
-    struct spin_timer spin_timer = {0};
+    struct spin_timer timer = {0};
     while (threads->items_done != item_count) {
-        if (spin(&spin_timer) > CALLER_AWAKE_US) {
+        if (spin(&timer) > CALLER_AWAKE_US) {
             usleep(CALLER_NAP_US);
         }
     }
 }
 
 static void *run_worker(void *argument) {
-    struct thread_slot *thread_slot = argument;
-    struct threads *threads = thread_slot->threads;
+    struct thread_slot *slot = argument;
+    struct threads *threads = slot->threads;
     float_mode_enter();
-    for (wait_for_items(thread_slot); !threads->closing; wait_for_items(thread_slot)) {
-        threads->items_done += work(threads, (int)(thread_slot - threads->slots));
+    for (wait_for_items(slot); !threads->closing; wait_for_items(slot)) {
+        threads->items_done += work(threads, (int)(slot - threads->slots));
     }
     return NULL;
 }
@@ -160,12 +159,12 @@ void threads_run(struct threads *threads, item_function *function, const void *t
     }
     atomic_store_explicit(&threads->items_done, 0, memory_order_relaxed);
     for (int i = 0; i < sharers; i++) {
-        struct thread_slot *thread_slot = &threads->slots[i];
+        struct thread_slot *slot = &threads->slots[i];
         int first = (int)(((int64_t)item_count * i + sharers - 1) / sharers);
         int end = (int)(((int64_t)item_count * (i + 1) + sharers - 1) / sharers);
-        thread_slot->function = function;
-        thread_slot->task = task;
-        atomic_store_explicit(&thread_slot->range, range_of(first, end), memory_order_release);
+        slot->function = function;
+        slot->task = task;
+        atomic_store_explicit(&slot->range, range_of(first, end), memory_order_release);
     }
     if (threads->sleepers > 0) {
         wake(threads, atomic_exchange(&threads->sleepers, 0));
@@ -178,9 +177,9 @@ struct threads *threads_new(int count, struct error *error) {
     threads->slots = memory_new(count, sizeof *threads->slots);
     sem_init(&threads->alarm, 0, 0);
     for (threads->count = 1; threads->count < count; threads->count++) {
-        struct thread_slot *thread_slot = &threads->slots[threads->count];
-        thread_slot->threads = threads;
-        int failure = thread_try_start(&thread_slot->thread, "compute", run_worker, thread_slot);
+        struct thread_slot *slot = &threads->slots[threads->count];
+        slot->threads = threads;
+        int failure = thread_try_start(&slot->thread, "compute", run_worker, slot);
         if (failure) {
             error_set(error, ERROR_SETUP, "cannot start %d threads: %s; lower --threads", count,
                       strerror(failure));

@@ -129,22 +129,22 @@ static struct lanes lanes_in_term(struct lanes lanes, const struct lora_term *te
 
 /* Spans the shrunk values of every term that reaches these lanes. */
 static struct lora_slice lora_slice_for(struct lanes lanes, struct terms terms) {
-    struct lora_slice lora_slice = {0};
+    struct lora_slice slice = {0};
     int shrunk = 0;
     for (const struct lora_term *term = terms.items; term < terms.items + terms.count; term++) {
         struct lanes reached = lanes_in_term(lanes, term);
         if (reached.first < reached.end) {
-            lora_slice.first = lora_slice.rank == 0 ? shrunk : lora_slice.first;
-            lora_slice.rank = shrunk + term->a.rows - lora_slice.first;
+            slice.first = slice.rank == 0 ? shrunk : slice.first;
+            slice.rank = shrunk + term->a.rows - slice.first;
         }
         shrunk += term->a.rows;
     }
-    return lora_slice;
+    return slice;
 }
 
-static void fill_lora_slice(bf16_pair *pairs, const struct lora_slice *lora_slice, struct lanes lanes,
+static void fill_lora_slice(bf16_pair *pairs, const struct lora_slice *slice, struct lanes lanes,
                             struct terms terms) {
-    int shrunk = -lora_slice->first;
+    int shrunk = -slice->first;
     for (const struct lora_term *term = terms.items; term < terms.items + terms.count; term++) {
         struct lanes reached = lanes_in_term(lanes, term);
         int rank = term->a.rows;

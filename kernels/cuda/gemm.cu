@@ -4,30 +4,30 @@ constexpr int FIRST_FP8_CAPABILITY = 89;
 /* A copy of a matrix may take 1 part in this of the GPU's memory. */
 constexpr int COPY_SHARE = 64;
 
-void gemm_open(gemm_state *gemm_state, gpu *gpu) {
-    gemm_state->gpu = gpu;
-    gemm_state->blas = blas_open(gpu);
+void gemm_open(gemm_state *state, gpu *gpu) {
+    state->gpu = gpu;
+    state->blas = blas_open(gpu);
 }
 
-void gemm_close(gemm_state *gemm_state) {
-    blas_close(gemm_state->blas);
-    host_calls_close(&gemm_state->host_calls);
-    while (gemm_plan *shape = gemm_state->shapes) {
-        gemm_state->shapes = shape->next;
+void gemm_close(gemm_state *state) {
+    blas_close(state->blas);
+    host_calls_close(&state->host_calls);
+    while (gemm_plan *shape = state->shapes) {
+        state->shapes = shape->next;
         free(shape->methods);
         free(shape);
     }
 }
 
 /* Unscaled sums of FP8 would overflow float16. */
-static gemm_plan *find_shape(gemm_state *gemm_state, const weight *matrix, bool short_sums) {
-    const gpu *gpu = gemm_state->gpu;
+static gemm_plan *find_shape(gemm_state *state, const weight *matrix, bool short_sums) {
+    const gpu *gpu = state->gpu;
     bool in_fp8 = matrix->view.row_scales && gpu->capability >= FIRST_FP8_CAPABILITY;
-    gemm_plan wanted = {.next = gemm_state->shapes,
+    gemm_plan wanted = {.next = state->shapes,
                         .example = matrix,
                         .library_type = in_fp8 ? DTYPE_FP8 : gpu->operand,
                         .sums_type = short_sums ? (in_fp8 ? DTYPE_BF16 : gpu->operand) : DTYPE_F32};
-    for (gemm_plan *shape = gemm_state->shapes; shape; shape = shape->next) {
+    for (gemm_plan *shape = state->shapes; shape; shape = shape->next) {
         const matrix_view *other = &shape->example->view;
         if (other->type == matrix->view.type && other->rows == matrix->view.rows &&
             other->inputs == matrix->inputs && shape->library_type == wanted.library_type &&
@@ -35,8 +35,8 @@ static gemm_plan *find_shape(gemm_state *gemm_state, const weight *matrix, bool 
             return shape;
         }
     }
-    gemm_state->shapes = (gemm_plan *)memory_copy(&wanted, sizeof wanted);
-    return gemm_state->shapes;
+    state->shapes = (gemm_plan *)memory_copy(&wanted, sizeof wanted);
+    return state->shapes;
 }
 
 static bool uses_library(const gemm_plan *shape) {
@@ -48,25 +48,25 @@ static bool uses_library(const gemm_plan *shape) {
     return false;
 }
 
-static void make_scratch(gemm_state *gemm_state, const weight *matrix, const gemm_plan *shape, dtype out_type,
+static void make_scratch(gemm_state *state, const weight *matrix, const gemm_plan *shape, dtype out_type,
                          size_t rows) {
-    gpu *gpu = gemm_state->gpu;
+    gpu *gpu = state->gpu;
     const matrix_view *view = &matrix->view;
     bool by_library = uses_library(shape);
     bool in_fp8 = by_library && shape->library_type == DTYPE_FP8;
     bool sums_fit_out = shape->sums_type == out_type && matrix->kind != WEIGHT_GATED;
     if (in_fp8 || (!sums_fit_out && (by_library || matrix->loras))) {
-        scratch_grow(gpu, &gemm_state->sums, dtype_bytes(shape->sums_type, rows * view->rows));
+        scratch_grow(gpu, &state->sums, dtype_bytes(shape->sums_type, rows * view->rows));
     }
     if (in_fp8) {
-        scratch_grow(gpu, &gemm_state->inputs, rows * view->row_bytes);
-        scratch_grow(gpu, &gemm_state->row_scales, rows * sizeof(float));
+        scratch_grow(gpu, &state->inputs, rows * view->row_bytes);
+        scratch_grow(gpu, &state->row_scales, rows * sizeof(float));
     }
     if (by_library && shape->library_type != view->type) {
-        scratch_grow(gpu, &gemm_state->dequantized, gemm_copy_bytes(shape));
+        scratch_grow(gpu, &state->dequantized, gemm_copy_bytes(shape));
     }
     if (view->columns) {
-        scratch_grow(gpu, &gemm_state->inputs, rows * padded_width(view->inputs) * sizeof(uint16_t));
+        scratch_grow(gpu, &state->inputs, rows * padded_width(view->inputs) * sizeof(uint16_t));
     }
 }
 
@@ -76,18 +76,18 @@ static bool could_fill(const weight *matrix, const activation *out) {
     return suits_kind && !matrix->is_expert && matrix->outputs == out->width;
 }
 
-void gemm_prepare(gemm_state *gemm_state, weight *weights, const activation *out, int rows) {
-    const error *failure = &gemm_state->gpu->failure;
+void gemm_prepare(gemm_state *state, weight *weights, const activation *out, int rows) {
+    const error *failure = &state->gpu->failure;
     for (weight *matrix = weights; matrix && failure->code == ERROR_NONE; matrix = matrix->next) {
         if (!could_fill(matrix, out)) {
             continue;
         }
         bool short_sums = has_short_sums(matrix, out);
-        gemm_plan *shape = matrix->plans[short_sums] = find_shape(gemm_state, matrix, short_sums);
+        gemm_plan *shape = matrix->plans[short_sums] = find_shape(state, matrix, short_sums);
         if (shape->planned.rows < rows) {
-            gemm_tune(gemm_state, shape, rows);
+            gemm_tune(state, shape, rows);
         }
-        make_scratch(gemm_state, matrix, shape, out->type, roundup(rows, ROW_MULTIPLE));
+        make_scratch(state, matrix, shape, out->type, roundup(rows, ROW_MULTIPLE));
     }
 }
 
@@ -117,8 +117,8 @@ size_t gemm_copy_bytes(const gemm_plan *shape) {
     return dtype_bytes(sizes.type, (size_t)sizes.outputs * sizes.inputs);
 }
 
-bool gemm_can_copy(const gemm_state *gemm_state, const gemm_plan *shape) {
-    return gemm_copy_bytes(shape) <= gemm_state->gpu->total_bytes / COPY_SHARE;
+bool gemm_can_copy(const gemm_state *state, const gemm_plan *shape) {
+    return gemm_copy_bytes(shape) <= state->gpu->total_bytes / COPY_SHARE;
 }
 
 /* A block has 16 rows, which are packed together, and a warp has two of them. A thread writes 16 bytes at a
@@ -166,16 +166,16 @@ static void dequantize_matrix(gpu *gpu, void *out, const matrix_view *matrix) {
     });
 }
 
-static bool multiply_by_library(gemm_state *gemm_state, const method *method, const destination &out,
+static bool multiply_by_library(gemm_state *state, const method *method, const destination &out,
                                 const void *in, const matrix_view *matrix, size_t rows) {
     blas_shape shape = blas_shape_of(method->problem);
     const void *weights = matrix->data;
     if (matrix->type != shape.type) {
-        dequantize_matrix(gemm_state->gpu, gemm_state->dequantized.data, matrix);
-        weights = gemm_state->dequantized.data;
+        dequantize_matrix(state->gpu, state->dequantized.data, matrix);
+        weights = state->dequantized.data;
     }
     for (size_t first = 0; first < rows; first += method->rows) {
-        if (!blas_multiply(gemm_state->blas, (char *)out.data + dtype_bytes(out.type, first * out.stride),
+        if (!blas_multiply(state->blas, (char *)out.data + dtype_bytes(out.type, first * out.stride),
                            (const char *)in + dtype_bytes(shape.type, first * shape.in_stride), weights,
                            out.epilogue == EPILOGUE_ADD, method->problem, &method->algorithm)) {
             return false;
@@ -184,17 +184,17 @@ static bool multiply_by_library(gemm_state *gemm_state, const method *method, co
     return true;
 }
 
-bool gemm_multiply(gemm_state *gemm_state, const method *method, const destination &out, const void *in,
+bool gemm_multiply(gemm_state *state, const method *method, const destination &out, const void *in,
                    const matrix_view *matrix, int rows) {
     if (method->kind == METHOD_LIBRARY) {
-        return multiply_by_library(gemm_state, method, out, in, matrix, rows);
+        return multiply_by_library(state, method, out, in, matrix, rows);
     }
     if (method->kind == METHOD_GEMV) {
         gemv_arguments gemm = {out, (const uint16_t *)in, *matrix, rows};
-        gemv_launch(gemm_state->gpu, &gemm);
+        gemv_launch(state->gpu, &gemm);
     } else {
         tiled_gemm gemm = tiled_gemm_dense(out, in, matrix, rows, (tile_rows)method->rows);
-        tiled_gemm_launch(gemm_state->gpu, &gemm);
+        tiled_gemm_launch(state->gpu, &gemm);
     }
     return true;
 }

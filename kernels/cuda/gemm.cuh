@@ -53,11 +53,11 @@ struct gemm_state {
     struct host_calls host_calls;
 };
 
-void gemm_open(gemm_state *gemm_state, gpu *gpu);
-void gemm_close(gemm_state *gemm_state);
+void gemm_open(gemm_state *state, gpu *gpu);
+void gemm_close(gemm_state *state);
 
 /* Prepares for each of `weights`, a list, that could fill `rows` rows of this activation. */
-void gemm_prepare(gemm_state *gemm_state, weight *weights, const activation *out, int rows);
+void gemm_prepare(gemm_state *state, weight *weights, const activation *out, int rows);
 
 /* Whether a matmul's sums go to memory in 16 bits, where they do. */
 static inline bool has_short_sums(const weight *matrix, const activation *out) {
@@ -68,7 +68,7 @@ method gemm_method(const weight *matrix, const activation *out, bucket bucket);
 
 /* Of a matrix of the shape in its library_type, and whether the GPU can afford a second one. */
 size_t gemm_copy_bytes(const gemm_plan *shape);
-bool gemm_can_copy(const gemm_state *gemm_state, const gemm_plan *shape);
+bool gemm_can_copy(const gemm_state *state, const gemm_plan *shape);
 
 /* What the library is asked for. */
 blas_shape gemm_library_shape(const gemm_plan *shape, int rows);
@@ -76,9 +76,9 @@ blas_shape gemm_library_shape(const gemm_plan *shape, int rows);
 /* out = in * transposed matrix, whose `columns` are ignored. For the library, `in` has the shape's
  * library_type, `out` has its sums_type and is only stored or added to, and both may be used on to a multiple
  * of ROW_MULTIPLE rows. False if the library refuses. */
-bool gemm_multiply(gemm_state *gemm_state, const method *method, const destination &out, const void *in,
+bool gemm_multiply(gemm_state *state, const method *method, const destination &out, const void *in,
                    const matrix_view *matrix, int rows);
 
 /* Plans the shape's buckets up to `rows` rows. Unless `quiet`, it logs each choice with its time at the debug
  * level, and each slow fallback at the info level. */
-void gemm_tune(gemm_state *gemm_state, gemm_plan *shape, int rows);
+void gemm_tune(gemm_state *state, gemm_plan *shape, int rows);

@@ -18,20 +18,20 @@ struct dfa_builder {
     int32_t uncovered; /* the first character that the state being expanded has no edge for */
 };
 
-static void cover(struct dfa_builder *dfa_builder, int32_t last, int32_t target) {
-    if (last < dfa_builder->uncovered) {
+static void cover(struct dfa_builder *builder, int32_t last, int32_t target) {
+    if (last < builder->uncovered) {
         return;
     }
-    dfa_builder->edges = memory_grow(dfa_builder->edges, &dfa_builder->edge_capacity,
-                                     dfa_builder->edge_count + 1, sizeof *dfa_builder->edges);
-    dfa_builder->edges[dfa_builder->edge_count++] = (struct dfa_edge){last, target};
-    dfa_builder->uncovered = last + 1;
+    builder->edges =
+        memory_grow(builder->edges, &builder->edge_capacity, builder->edge_count + 1, sizeof *builder->edges);
+    builder->edges[builder->edge_count++] = (struct dfa_edge){last, target};
+    builder->uncovered = last + 1;
 }
 
-void dfa_add_edge(struct dfa_builder *dfa_builder, struct char_range range, const void *key, size_t size) {
-    if (compilation_spend(dfa_builder->compilation, STEPS_PER_EDGE + size / 4)) {
-        cover(dfa_builder, range.first - 1, NO_STATE);
-        cover(dfa_builder, range.last, interner_add(&dfa_builder->keys, key, size));
+void dfa_add_edge(struct dfa_builder *builder, struct char_range range, const void *key, size_t size) {
+    if (compilation_spend(builder->compilation, STEPS_PER_EDGE + size / 4)) {
+        cover(builder, range.first - 1, NO_STATE);
+        cover(builder, range.last, interner_add(&builder->keys, key, size));
     }
 }
 
@@ -99,29 +99,29 @@ static struct dfa empty_dfa(struct compilation *compilation) {
 
 struct dfa dfa_build(struct compilation *compilation, dfa_expander *expand, void *context,
                      const void *start_key, size_t size) {
-    struct dfa_builder dfa_builder = {.compilation = compilation};
+    struct dfa_builder builder = {.compilation = compilation};
     struct dfa_state *states = NULL;
     size_t capacity = 0;
     struct buffer key = {0};
-    int32_t count = interner_add(&dfa_builder.keys, start_key, size);
-    for (; count < dfa_builder.keys.count && compilation_spend(compilation, STEPS_PER_EDGE); count++) {
-        const void *stored = interner_key(&dfa_builder.keys, count, &size);
+    int32_t count = interner_add(&builder.keys, start_key, size);
+    for (; count < builder.keys.count && compilation_spend(compilation, STEPS_PER_EDGE); count++) {
+        const void *stored = interner_key(&builder.keys, count, &size);
         buffer_truncate(&key, 0);
         buffer_append(&key, stored, size);
         states = memory_grow(states, &capacity, count + 2, sizeof *states);
-        states[count].first_edge = dfa_builder.edge_count;
-        dfa_builder.uncovered = 0;
-        states[count].shortest = expand(&dfa_builder, context, key.data, size) ? 0 : UNLIMITED;
-        cover(&dfa_builder, LAST_EDGE_END, NO_STATE);
-        states[count + 1] = (struct dfa_state){dfa_builder.edge_count, UNLIMITED};
-        if (dfa_builder.keys.count > MAX_STATES) {
+        states[count].first_edge = builder.edge_count;
+        builder.uncovered = 0;
+        states[count].shortest = expand(&builder, context, key.data, size) ? 0 : UNLIMITED;
+        cover(&builder, LAST_EDGE_END, NO_STATE);
+        states[count + 1] = (struct dfa_state){builder.edge_count, UNLIMITED};
+        if (builder.keys.count > MAX_STATES) {
             compilation_fail(compilation, "too complex: its automaton has more than %d states", MAX_STATES);
         }
     }
     buffer_free(&key);
-    interner_free(&dfa_builder.keys);
+    interner_free(&builder.keys);
     struct dfa dfa = {count, compilation_own(compilation, states),
-                      compilation_own(compilation, dfa_builder.edges)};
+                      compilation_own(compilation, builder.edges)};
     if (compilation->failed || !states) {
         return empty_dfa(compilation);
     }
@@ -130,12 +130,12 @@ struct dfa dfa_build(struct compilation *compilation, dfa_expander *expand, void
     return dfa;
 }
 
-static bool expand_length(struct dfa_builder *dfa_builder, void *context, const void *key, size_t size) {
+static bool expand_length(struct dfa_builder *builder, void *context, const void *key, size_t size) {
     const struct char_range *lengths = context;
     int32_t length = *(const int32_t *)key;
     int32_t next = length + (length < lengths->first || lengths->last != UNLIMITED);
     for (size_t i = 0; i < CHARSET_ALL.count && next <= lengths->last; i++) {
-        dfa_add_edge(dfa_builder, CHARSET_ALL.ranges[i], &next, size);
+        dfa_add_edge(builder, CHARSET_ALL.ranges[i], &next, size);
     }
     return length >= lengths->first && length <= lengths->last;
 }
@@ -152,7 +152,7 @@ struct branch {
     uint32_t depth;
 };
 
-static bool expand_words(struct dfa_builder *dfa_builder, void *context, const void *key, size_t size) {
+static bool expand_words(struct dfa_builder *builder, void *context, const void *key, size_t size) {
     const struct word *words = context;
     const struct branch *branch = key;
     uint32_t at = branch->first;
@@ -160,7 +160,7 @@ static bool expand_words(struct dfa_builder *dfa_builder, void *context, const v
         at++;
     }
     bool accepts = at > branch->first;
-    compilation_spend(dfa_builder->compilation, branch->end - branch->first);
+    compilation_spend(builder->compilation, branch->end - branch->first);
     while (at < branch->end) {
         const char *start = words[at].text + branch->depth;
         const char *end = start;
@@ -170,7 +170,7 @@ static bool expand_words(struct dfa_builder *dfa_builder, void *context, const v
                memcmp(words[at].text + branch->depth, start, end - start) == 0) {
             next.end = ++at;
         }
-        dfa_add_edge(dfa_builder, (struct char_range){character, character}, &next, size);
+        dfa_add_edge(builder, (struct char_range){character, character}, &next, size);
     }
     return accepts;
 }
@@ -198,7 +198,7 @@ struct product {
     enum combination combination;
 };
 
-static bool expand_product(struct dfa_builder *dfa_builder, void *context, const void *key, size_t size) {
+static bool expand_product(struct dfa_builder *builder, void *context, const void *key, size_t size) {
     static const struct dfa_edge NOWHERE = {LAST_EDGE_END, NO_STATE};
     const struct product *product = context;
     const int32_t *pair = key;
@@ -211,12 +211,12 @@ static bool expand_product(struct dfa_builder *dfa_builder, void *context, const
     }
     bool needs_first = product->combination != IN_EITHER;
     bool needs_second = product->combination == IN_BOTH;
-    for (int32_t first = 0; first <= LAST_EDGE_END && compilation_spend(dfa_builder->compilation, 1);) {
+    for (int32_t first = 0; first <= LAST_EDGE_END && compilation_spend(builder->compilation, 1);) {
         int32_t last = MIN(edges[0]->last, edges[1]->last);
         int32_t next[2] = {edges[0]->target, edges[1]->target};
         if (next[0] == NO_STATE ? !needs_first && next[1] != NO_STATE
                                 : !needs_second || next[1] != NO_STATE) {
-            dfa_add_edge(dfa_builder, (struct char_range){first, last}, next, size);
+            dfa_add_edge(builder, (struct char_range){first, last}, next, size);
         }
         edges[0] += edges[0]->last == last;
         edges[1] += edges[1]->last == last;

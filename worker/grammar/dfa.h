@@ -61,8 +61,8 @@ const struct dfa_edge *dfa_find_edge(const struct dfa *dfa, int32_t state, int32
 /* Building by exploration: a state is named by a key, and `expand` is called once for each that is reached.
  * It adds the state's edges in ascending order, and returns whether the state accepts. */
 struct dfa_builder;
-typedef bool dfa_expander(struct dfa_builder *dfa_builder, void *context, const void *key, size_t size);
+typedef bool dfa_expander(struct dfa_builder *builder, void *context, const void *key, size_t size);
 
 struct dfa dfa_build(struct compilation *compilation, dfa_expander *expand, void *context,
                      const void *start_key, size_t size);
-void dfa_add_edge(struct dfa_builder *dfa_builder, struct char_range range, const void *key, size_t size);
+void dfa_add_edge(struct dfa_builder *builder, struct char_range range, const void *key, size_t size);

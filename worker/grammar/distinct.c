@@ -150,8 +150,7 @@ static bool can_be_new(struct distinct *distinct, const struct terminal *termina
 }
 
 /* False if the DISTINCT terminals that take the byte are left with repeats only. */
-static bool read_in_item(struct distinct *distinct, const struct lazy_dfa *lazy_dfa, int32_t state,
-                         uint8_t byte) {
+static bool read_in_item(struct distinct *distinct, const struct lazy_dfa *dfa, int32_t state, uint8_t byte) {
     struct distinct_place *at = &distinct->at;
     if (!at->in_item) {
         at->item_start = at->texts_length;
@@ -163,10 +162,10 @@ static bool read_in_item(struct distinct *distinct, const struct lazy_dfa *lazy_
     bool has_way = at->has_room;
     bool are_endless = true;
     bool is_between = false;
-    struct state_view view = lazy_dfa_view(lazy_dfa, state);
+    struct state_view view = lazy_dfa_view(dfa, state);
     for (size_t i = 0; i < view.count; i++) {
-        struct frame frame = lazy_dfa_frame(lazy_dfa, view.frames[i]);
-        const struct rule *rule = &lazy_dfa->rules->all[frame.rule];
+        struct frame frame = lazy_dfa_frame(dfa, view.frames[i]);
+        const struct rule *rule = &dfa->rules->all[frame.rule];
         if (rule->role == DISTINCT && terminal_read(rule->terminal, &frame.cursor, byte,
                                                     &(struct char_range){0, UINT8_MAX}) == TERMINAL_GOES_ON) {
             at->in_item = true;
@@ -190,10 +189,10 @@ static bool read_in_item(struct distinct *distinct, const struct lazy_dfa *lazy_
     return has_way;
 }
 
-static bool opens_distinct(const struct lazy_dfa *lazy_dfa, int32_t state) {
-    struct state_view view = lazy_dfa_view(lazy_dfa, state);
+static bool opens_distinct(const struct lazy_dfa *dfa, int32_t state) {
+    struct state_view view = lazy_dfa_view(dfa, state);
     for (size_t i = 0; i < view.count; i++) {
-        if (lazy_dfa->rules->all[lazy_dfa_frame(lazy_dfa, view.frames[i]).rule].role == BEFORE_DISTINCT) {
+        if (dfa->rules->all[lazy_dfa_frame(dfa, view.frames[i]).rule].role == BEFORE_DISTINCT) {
             return true;
         }
     }
@@ -218,27 +217,25 @@ static void read_syntax(struct distinct *distinct, uint8_t byte) {
 }
 
 /* `state` is the one before the byte. */
-static bool read_byte(struct distinct *distinct, const struct lazy_dfa *lazy_dfa, int32_t state,
-                      uint8_t byte) {
+static bool read_byte(struct distinct *distinct, const struct lazy_dfa *dfa, int32_t state, uint8_t byte) {
     const struct distinct_place *at = &distinct->at;
-    if (at->scope == 0 && ((byte != '[' && byte != '{') || !opens_distinct(lazy_dfa, state))) {
+    if (at->scope == 0 && ((byte != '[' && byte != '{') || !opens_distinct(dfa, state))) {
         return true;
     }
     bool ends_item = at->in_item && (at->in_string ? byte == '"' && !at->is_escaped : !isdigit(byte));
     bool may_be_in_item = at->in_item || (!at->in_string && (byte == '"' || byte == '-' || isdigit(byte)));
     bool is_taken =
-        ends_item ? finish_item(distinct) : !may_be_in_item || read_in_item(distinct, lazy_dfa, state, byte);
+        ends_item ? finish_item(distinct) : !may_be_in_item || read_in_item(distinct, dfa, state, byte);
     read_syntax(distinct, byte);
     return is_taken && state != OVERFLOWED_STATE;
 }
 
-static bool read_bytes(struct distinct *distinct, struct lazy_dfa *lazy_dfa, int32_t state,
-                       struct word bytes) {
+static bool read_bytes(struct distinct *distinct, struct lazy_dfa *dfa, int32_t state, struct word bytes) {
     for (size_t i = 0; i < bytes.length; i++) {
-        if (!read_byte(distinct, lazy_dfa, state, bytes.text[i])) {
+        if (!read_byte(distinct, dfa, state, bytes.text[i])) {
             return false;
         }
-        state = lazy_dfa_after_byte(lazy_dfa, state, bytes.text[i]);
+        state = lazy_dfa_after_byte(dfa, state, bytes.text[i]);
     }
     return true;
 }
@@ -248,10 +245,10 @@ static struct word bytes_of(const struct token_index *index, int32_t token) {
                          index->starts[token + 1] - index->starts[token]};
 }
 
-bool distinct_accept(struct distinct *distinct, struct lazy_dfa *lazy_dfa, int32_t state,
+bool distinct_accept(struct distinct *distinct, struct lazy_dfa *dfa, int32_t state,
                      const struct token_index *index, int32_t token) {
     struct distinct_place before = distinct->at;
-    bool is_taken = read_bytes(distinct, lazy_dfa, state, bytes_of(index, token));
+    bool is_taken = read_bytes(distinct, dfa, state, bytes_of(index, token));
     distinct->at = is_taken ? distinct->at : before;
     return is_taken;
 }
@@ -268,7 +265,7 @@ struct prefix_memo {
 };
 
 /* Most tokens differ from every finished item within two bytes, and need not be read to their end. */
-static bool rules_out_repeat(struct distinct *distinct, struct lazy_dfa *lazy_dfa, int32_t state,
+static bool rules_out_repeat(struct distinct *distinct, struct lazy_dfa *dfa, int32_t state,
                              struct word bytes, struct prefix_memo *prefix_memo) {
     if (!distinct->at.in_string || bytes.length < 2) {
         return false;
@@ -278,8 +275,7 @@ static bool rules_out_repeat(struct distinct *distinct, struct lazy_dfa *lazy_df
     if (!(prefix_memo->tried[prefix / 32] & bit)) {
         struct distinct_place before = distinct->at;
         prefix_memo->tried[prefix / 32] |= bit;
-        if (read_bytes(distinct, lazy_dfa, state, (struct word){bytes.text, 2}) &&
-            cannot_repeat(&distinct->at)) {
+        if (read_bytes(distinct, dfa, state, (struct word){bytes.text, 2}) && cannot_repeat(&distinct->at)) {
             prefix_memo->ruled_out[prefix / 32] |= bit;
         }
         distinct->at = before;
@@ -287,7 +283,7 @@ static bool rules_out_repeat(struct distinct *distinct, struct lazy_dfa *lazy_df
     return prefix_memo->ruled_out[prefix / 32] & bit;
 }
 
-bool distinct_filter(struct distinct *distinct, struct lazy_dfa *lazy_dfa, int32_t state,
+bool distinct_filter(struct distinct *distinct, struct lazy_dfa *dfa, int32_t state,
                      const struct token_index *index, uint32_t *allowed) {
     struct distinct_place before = distinct->at;
     struct prefix_memo prefix_memo = {0};
@@ -299,8 +295,8 @@ bool distinct_filter(struct distinct *distinct, struct lazy_dfa *lazy_dfa, int32
             uint32_t bit = 1U << token % 32;
             struct word bytes = bytes_of(index, token);
             if (index->punctuated[word] & bit ||
-                !rules_out_repeat(distinct, lazy_dfa, state, bytes, &prefix_memo)) {
-                allowed[word] &= read_bytes(distinct, lazy_dfa, state, bytes) ? UINT32_MAX : ~bit;
+                !rules_out_repeat(distinct, dfa, state, bytes, &prefix_memo)) {
+                allowed[word] &= read_bytes(distinct, dfa, state, bytes) ? UINT32_MAX : ~bit;
                 distinct->at = before;
             }
         }

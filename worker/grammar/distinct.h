@@ -34,11 +34,11 @@ struct distinct {
 };
 
 /* `token` is one that `state` takes. False, and nothing changes, if it is refused. */
-bool distinct_accept(struct distinct *distinct, struct lazy_dfa *lazy_dfa, int32_t state,
+bool distinct_accept(struct distinct *distinct, struct lazy_dfa *dfa, int32_t state,
                      const struct token_index *index, int32_t token);
 
 /* Takes the tokens that would be refused out of the mask of `state`. Returns whether any is left. */
-bool distinct_filter(struct distinct *distinct, struct lazy_dfa *lazy_dfa, int32_t state,
+bool distinct_filter(struct distinct *distinct, struct lazy_dfa *dfa, int32_t state,
                      const struct token_index *index, uint32_t *allowed);
 
 void distinct_free(struct distinct *distinct);

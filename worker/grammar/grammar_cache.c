@@ -156,7 +156,7 @@ struct grammar *grammar_compile(struct grammar_cache *cache, const json_t *sourc
     pthread_mutex_init(&fresh->lock, NULL);
     if (grammar_source_compile(&fresh->rules, source, cache->logit_count, error)) {
         masks_init(&fresh->masks, index_of(cache), &fresh->rules);
-        if (lazy_dfa_start(&fresh->masks.lazy_dfa) != OVERFLOWED_STATE || grammar_explain_overflow(error)) {
+        if (lazy_dfa_start(&fresh->masks.dfa) != OVERFLOWED_STATE || grammar_explain_overflow(error)) {
             grammar = find_or_add(cache, &digest, fresh);
         }
     }

@@ -51,7 +51,7 @@ static void clear_memo(struct grammar *grammar) {
         kept = memory_grow(kept, &capacity, count + 1, sizeof *kept);
         kept[count++] = &matcher->state;
     }
-    lazy_dfa_import(&grammar->masks.lazy_dfa, &old.lazy_dfa, kept, count);
+    lazy_dfa_import(&grammar->masks.dfa, &old.dfa, kept, count);
     pthread_mutex_unlock(&grammar->lock);
     free(kept);
     masks_free(&old);
@@ -71,7 +71,7 @@ static struct masks *prepare(struct grammar_matcher *matcher) {
         atomic_fetch_add(grammar->all_memo_bytes, bytes - atomic_exchange(&grammar->memo_bytes, bytes));
     }
     if (matcher->state == UNKNOWN_STATE) {
-        matcher->state = lazy_dfa_start(&grammar->masks.lazy_dfa);
+        matcher->state = lazy_dfa_start(&grammar->masks.dfa);
     }
     return &grammar->masks;
 }
@@ -80,7 +80,7 @@ bool grammar_matcher_fill(struct grammar_matcher *matcher, uint32_t *allowed) {
     struct masks *masks = prepare(matcher);
     return masks_fill(masks, matcher->state, allowed) &&
            (!matcher->grammar->rules.has_distinct ||
-            distinct_filter(&matcher->distinct, &masks->lazy_dfa, matcher->state, masks->index, allowed));
+            distinct_filter(&matcher->distinct, &masks->dfa, matcher->state, masks->index, allowed));
 }
 
 /* A run of whitespace is counted here, by whole tokens, because a count in the frames would multiply the
@@ -96,7 +96,7 @@ static void limit_space(struct grammar_matcher *matcher, struct masks *masks, in
         matcher->space_lines = lazy_dfa_is_space(byte) ? matcher->space_lines + (byte == '\n') : 0;
     }
     if (matcher->space_bytes >= MAX_SPACE_BYTES || matcher->space_lines >= MAX_SPACE_LINES) {
-        int32_t state = lazy_dfa_without_space(&masks->lazy_dfa, matcher->state);
+        int32_t state = lazy_dfa_without_space(&masks->dfa, matcher->state);
         matcher->state = state != DEAD_STATE ? state : matcher->state;
     }
 }
@@ -107,7 +107,7 @@ bool grammar_matcher_accept(struct grammar_matcher *matcher, int32_t token) {
     int32_t next = is_token ? masks_advance(masks, matcher->state, token) : DEAD_STATE;
     if (next == DEAD_STATE ||
         (matcher->grammar->rules.has_distinct &&
-         !distinct_accept(&matcher->distinct, &masks->lazy_dfa, matcher->state, masks->index, token))) {
+         !distinct_accept(&matcher->distinct, &masks->dfa, matcher->state, masks->index, token))) {
         return false;
     }
     matcher->state = next;
@@ -117,7 +117,7 @@ bool grammar_matcher_accept(struct grammar_matcher *matcher, int32_t token) {
 
 static struct state_view view_of(struct grammar_matcher *matcher) {
     const struct masks *masks = prepare(matcher);
-    return lazy_dfa_view(&masks->lazy_dfa, matcher->state);
+    return lazy_dfa_view(&masks->dfa, matcher->state);
 }
 
 bool grammar_matcher_may_end(struct grammar_matcher *matcher) {

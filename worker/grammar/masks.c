@@ -13,14 +13,14 @@ enum {
 };
 
 /* Adds nothing and returns false if it gave up because there were `state_limit`. */
-static bool walk_table(struct tokens *found, struct lazy_dfa *lazy_dfa, const struct trie *trie,
-                       int32_t state, int32_t state_limit) {
+static bool walk_table(struct tokens *found, struct lazy_dfa *dfa, const struct trie *trie, int32_t state,
+                       int32_t state_limit) {
     int32_t *out = found->ids + found->count;
     int32_t path[MAX_TOKEN_BYTES + 1];
     path[0] = state;
     for (size_t at = 0, count = trie->count; at < count;) {
         struct trie_node node = trie->nodes[at];
-        int32_t next = lazy_dfa_after_byte(lazy_dfa, path[node.depth], node.byte);
+        int32_t next = lazy_dfa_after_byte(dfa, path[node.depth], node.byte);
         if (next == DEAD_STATE) {
             at = node.end;
             continue;
@@ -37,10 +37,10 @@ static bool walk_table(struct tokens *found, struct lazy_dfa *lazy_dfa, const st
     return true;
 }
 
-static void walk_terminal(struct tokens *found, struct lazy_dfa *lazy_dfa, const struct trie *trie,
+static void walk_terminal(struct tokens *found, struct lazy_dfa *dfa, const struct trie *trie,
                           struct frame frame) {
-    const struct terminal *terminal = lazy_dfa->rules->all[frame.rule].terminal;
-    int32_t closed = lazy_dfa_from(lazy_dfa, frame.parent);
+    const struct terminal *terminal = dfa->rules->all[frame.rule].terminal;
+    int32_t closed = lazy_dfa_from(dfa, frame.parent);
     struct place {
         int32_t state; /* UNKNOWN_STATE while inside the terminal */
         struct terminal_cursor cursor;
@@ -57,7 +57,7 @@ static void walk_terminal(struct tokens *found, struct lazy_dfa *lazy_dfa, const
                           : step == TERMINAL_CLOSES ? closed
                                                     : UNKNOWN_STATE;
         } else {
-            next->state = lazy_dfa_after_byte(lazy_dfa, next->state, node.byte);
+            next->state = lazy_dfa_after_byte(dfa, next->state, node.byte);
         }
         found->ids[found->count] = node.token;
         found->count += next->state != DEAD_STATE && node.token >= 0;
@@ -68,18 +68,17 @@ static void walk_terminal(struct tokens *found, struct lazy_dfa *lazy_dfa, const
 /* Appends the tokens whose bytes can be read from `state`. The lazy DFA's table is the fast way, unless
  * nearly every step leads to a new state, as under a large regex or a counter. Then it is cheaper to ask the
  * terminal. Both ways find the same tokens. */
-static void walk_trie(struct tokens *found, struct lazy_dfa *lazy_dfa, const struct trie *trie,
-                      int32_t state) {
+static void walk_trie(struct tokens *found, struct lazy_dfa *dfa, const struct trie *trie, int32_t state) {
     found->ids =
         memory_grow(found->ids, &found->capacity, found->count + trie->count + 1, sizeof *found->ids);
-    struct state_view view = lazy_dfa_view(lazy_dfa, state);
-    struct frame frame = lazy_dfa_frame(lazy_dfa, view.frames[0]);
+    struct state_view view = lazy_dfa_view(dfa, state);
+    struct frame frame = lazy_dfa_frame(dfa, view.frames[0]);
     int32_t state_limit = INT32_MAX;
-    if (view.count == 1 && frame_reads_alone(lazy_dfa->rules, &frame)) {
-        state_limit = lazy_dfa->lists.count + NEW_STATE_ALLOWANCE + trie->count / NODES_PER_NEW_STATE;
+    if (view.count == 1 && frame_reads_alone(dfa->rules, &frame)) {
+        state_limit = dfa->lists.count + NEW_STATE_ALLOWANCE + trie->count / NODES_PER_NEW_STATE;
     }
-    if (!walk_table(found, lazy_dfa, trie, state, state_limit)) {
-        walk_terminal(found, lazy_dfa, trie, frame);
+    if (!walk_table(found, dfa, trie, state, state_limit)) {
+        walk_terminal(found, dfa, trie, frame);
     }
 }
 
@@ -94,7 +93,7 @@ struct mask {
 void masks_init(struct masks *masks, const struct token_index *index, const struct rules *rules) {
     *masks = (struct masks){.index = index};
     masks->uncut = memory_new(index->word_count, sizeof *masks->uncut);
-    lazy_dfa_init(&masks->lazy_dfa, rules);
+    lazy_dfa_init(&masks->dfa, rules);
 }
 
 void masks_free(struct masks *masks) {
@@ -103,32 +102,32 @@ void masks_free(struct masks *masks) {
     }
     free(masks->by_state);
     free(masks->uncut);
-    lazy_dfa_free(&masks->lazy_dfa);
+    lazy_dfa_free(&masks->dfa);
     tokens_free(&masks->parts);
     tokens_free(&masks->frames);
     tokens_free(&masks->found);
 }
 
 size_t masks_bytes(const struct masks *masks) {
-    return masks->bytes + masks->known * sizeof *masks->by_state + lazy_dfa_bytes(&masks->lazy_dfa);
+    return masks->bytes + masks->known * sizeof *masks->by_state + lazy_dfa_bytes(&masks->dfa);
 }
 
 static void split(struct masks *masks, int32_t state) {
-    struct lazy_dfa *lazy_dfa = &masks->lazy_dfa;
-    struct state_view view = lazy_dfa_view(lazy_dfa, state);
+    struct lazy_dfa *dfa = &masks->dfa;
+    struct state_view view = lazy_dfa_view(dfa, state);
     struct tokens *parts = &masks->parts;
     parts->count = 0;
     masks->frames.count = 0;
     for (size_t i = 0; i < view.count; i++) {
-        struct frame frame = lazy_dfa_frame(lazy_dfa, view.frames[i]);
-        tokens_push(frame_weigh(lazy_dfa->rules, &frame) > WEIGHT_OF_WORDS ? parts : &masks->frames,
+        struct frame frame = lazy_dfa_frame(dfa, view.frames[i]);
+        tokens_push(frame_weigh(dfa->rules, &frame) > WEIGHT_OF_WORDS ? parts : &masks->frames,
                     view.frames[i]);
     }
     for (size_t i = 0; i < parts->count; i++) {
-        parts->ids[i] = lazy_dfa_of_frames(lazy_dfa, &parts->ids[i], 1);
+        parts->ids[i] = lazy_dfa_of_frames(dfa, &parts->ids[i], 1);
     }
     if (masks->frames.count > 0) {
-        tokens_push(parts, lazy_dfa_of_frames(lazy_dfa, masks->frames.ids, masks->frames.count));
+        tokens_push(parts, lazy_dfa_of_frames(dfa, masks->frames.ids, masks->frames.count));
     }
 }
 
@@ -136,12 +135,12 @@ static void split(struct masks *masks, int32_t state) {
  * NULL. */
 static bool use_slice_mask(const struct masks *masks, struct mask *mask, const struct frame *frame,
                            const struct slice *slice) {
-    const struct terminal *terminal = frame ? masks->lazy_dfa.rules->all[frame->rule].terminal : NULL;
+    const struct terminal *terminal = frame ? masks->dfa.rules->all[frame->rule].terminal : NULL;
     if (!terminal) {
         return false;
     }
     int reach = terminal_reach(terminal, &frame->cursor, slice->alphabet, slice->longest);
-    if (reach < 0 || (reach < slice->longest && !frame_reads_alone(masks->lazy_dfa.rules, frame))) {
+    if (reach < 0 || (reach < slice->longest && !frame_reads_alone(masks->dfa.rules, frame))) {
         return false;
     }
     if (reach >= slice->shortest) {
@@ -152,12 +151,12 @@ static bool use_slice_mask(const struct masks *masks, struct mask *mask, const s
 
 static void find_tokens(struct masks *masks, struct mask *mask, int32_t part) {
     const struct token_index *index = masks->index;
-    struct state_view view = lazy_dfa_view(&masks->lazy_dfa, part);
+    struct state_view view = lazy_dfa_view(&masks->dfa, part);
     struct frame frame = {0};
     masks->found.count = 0;
     for (size_t i = 0; i < view.count; i++) {
-        frame = lazy_dfa_frame(&masks->lazy_dfa, view.frames[i]);
-        const struct rule *rule = &masks->lazy_dfa.rules->all[frame.rule];
+        frame = lazy_dfa_frame(&masks->dfa, view.frames[i]);
+        const struct rule *rule = &masks->dfa.rules->all[frame.rule];
         if (rule->kind == RULE_TOKEN) {
             tokens_push(&masks->found, rule->token);
         }
@@ -166,11 +165,11 @@ static void find_tokens(struct masks *masks, struct mask *mask, int32_t part) {
     if (!use_slice_mask(masks, mask, only, &index->all_plain)) {
         for (int slice = 0; slice < PLAIN_SLICES; slice++) {
             if (!use_slice_mask(masks, mask, only, &index->slices[slice])) {
-                walk_trie(&masks->found, &masks->lazy_dfa, &index->tries[slice], part);
+                walk_trie(&masks->found, &masks->dfa, &index->tries[slice], part);
             }
         }
     }
-    walk_trie(&masks->found, &masks->lazy_dfa, &index->tries[PLAIN_SLICES], part);
+    walk_trie(&masks->found, &masks->dfa, &index->tries[PLAIN_SLICES], part);
 }
 
 static struct mask *make_mask(struct masks *masks, int32_t part) {
@@ -234,9 +233,9 @@ static void add_part(struct masks *masks, uint32_t *allowed, int32_t part) {
  * string when it was just long enough, less the tokens that no longer fit. False for any other part. */
 static bool add_limited_string(struct masks *masks, uint32_t *allowed, int32_t part) {
     const struct token_index *index = masks->index;
-    struct state_view view = lazy_dfa_view(&masks->lazy_dfa, part);
-    struct frame frame = lazy_dfa_frame(&masks->lazy_dfa, view.frames[0]);
-    const struct terminal *terminal = masks->lazy_dfa.rules->all[frame.rule].terminal;
+    struct state_view view = lazy_dfa_view(&masks->dfa, part);
+    struct frame frame = lazy_dfa_frame(&masks->dfa, view.frames[0]);
+    const struct terminal *terminal = masks->dfa.rules->all[frame.rule].terminal;
     if (view.count > 1 || !terminal || !terminal->is_quoted || !terminal_takes_any_text(terminal) ||
         !terminal_is_between_characters(terminal, &frame.cursor) ||
         frame.cursor.length <= terminal->language.min_length) {
@@ -245,7 +244,7 @@ static bool add_limited_string(struct masks *masks, uint32_t *allowed, int32_t p
     int room = MIN(terminal->language.max_length - frame.cursor.length, index->longest_in_string);
     frame.cursor.length = terminal->language.min_length;
     memset(masks->uncut, 0, index->word_count * sizeof *masks->uncut);
-    add_part(masks, masks->uncut, lazy_dfa_of_frame(&masks->lazy_dfa, frame));
+    add_part(masks, masks->uncut, lazy_dfa_of_frame(&masks->dfa, frame));
     add_common(allowed, masks->uncut, index->fitting + room * index->word_count, index->word_count);
     return true;
 }
@@ -276,9 +275,9 @@ int32_t masks_advance(struct masks *masks, int32_t state, int32_t token) {
     for (size_t i = 0; i < parts->count; i++) {
         for (uint32_t at = index->starts[token]; at < index->starts[token + 1] && parts->ids[i] != DEAD_STATE;
              at++) {
-            parts->ids[i] = lazy_dfa_after_byte(&masks->lazy_dfa, parts->ids[i], index->bytes.data[at]);
+            parts->ids[i] = lazy_dfa_after_byte(&masks->dfa, parts->ids[i], index->bytes.data[at]);
         }
     }
-    tokens_push(parts, lazy_dfa_after_token(&masks->lazy_dfa, state, token));
-    return lazy_dfa_merge(&masks->lazy_dfa, parts->ids, parts->count);
+    tokens_push(parts, lazy_dfa_after_token(&masks->dfa, state, token));
+    return lazy_dfa_merge(&masks->dfa, parts->ids, parts->count);
 }

@@ -6,7 +6,7 @@
 
 struct masks {
     const struct token_index *index;
-    struct lazy_dfa lazy_dfa;
+    struct lazy_dfa dfa;
     struct mask **by_state;
     size_t known; /* entries of `by_state` */
     size_t capacity;

@@ -184,22 +184,21 @@ struct remainder {
     int32_t places; /* read so far; -1 before the point */
 };
 
-static bool expand_remainder(struct dfa_builder *dfa_builder, void *context, const void *key, size_t size) {
+static bool expand_remainder(struct dfa_builder *builder, void *context, const void *key, size_t size) {
     const struct division *division = context;
     const struct remainder *remainder = key;
-    dfa_add_edge(dfa_builder, (struct char_range){'-', '-'}, remainder, size);
+    dfa_add_edge(builder, (struct char_range){'-', '-'}, remainder, size);
     if (division->places > 0 || remainder->value == 0) {
-        dfa_add_edge(dfa_builder, (struct char_range){'.', '.'}, &(struct remainder){remainder->value, 0},
-                     size);
+        dfa_add_edge(builder, (struct char_range){'.', '.'}, &(struct remainder){remainder->value, 0}, size);
     }
     if (remainder->places == division->places) {
-        dfa_add_edge(dfa_builder, (struct char_range){'0', '0'}, remainder, size);
+        dfa_add_edge(builder, (struct char_range){'0', '0'}, remainder, size);
         return remainder->value == 0;
     }
     for (int digit = 0; digit <= 9; digit++) {
         struct remainder next = {(remainder->value * 10 + digit) % division->divisor,
                                  remainder->places + (remainder->places >= 0)};
-        dfa_add_edge(dfa_builder, (struct char_range){'0' + digit, '0' + digit}, &next, size);
+        dfa_add_edge(builder, (struct char_range){'0' + digit, '0' + digit}, &next, size);
     }
     int64_t scaled = remainder->value;
     for (int32_t place = MAX(remainder->places, 0); place < division->places; place++) {

@@ -52,174 +52,172 @@ enum {
     NOT_CALLED = NO_FRAME - 1
 };
 
-void parse_set_init(struct parse_set *parse_set, const struct rules *rules) {
-    *parse_set = (struct parse_set){.rules = rules};
-    parse_set->returns = memory_new(rules->count, sizeof *parse_set->returns);
+void parse_set_init(struct parse_set *set, const struct rules *rules) {
+    *set = (struct parse_set){.rules = rules};
+    set->returns = memory_new(rules->count, sizeof *set->returns);
     for (size_t rule = 0; rule < rules->count; rule++) {
-        parse_set->returns[rule] = NOT_CALLED;
+        set->returns[rule] = NOT_CALLED;
     }
 }
 
-void parse_set_free(struct parse_set *parse_set) {
-    interner_free(&parse_set->frames);
-    tokens_free(&parse_set->list);
-    tokens_free(&parse_set->heavy);
-    tokens_free(&parse_set->pending);
-    tokens_free(&parse_set->called);
-    free(parse_set->returns);
-    free(parse_set->seen);
+void parse_set_free(struct parse_set *set) {
+    interner_free(&set->frames);
+    tokens_free(&set->list);
+    tokens_free(&set->heavy);
+    tokens_free(&set->pending);
+    tokens_free(&set->called);
+    free(set->returns);
+    free(set->seen);
 }
 
-size_t parse_set_bytes(const struct parse_set *parse_set) {
-    return interner_bytes(&parse_set->frames) + parse_set->seen_count * sizeof *parse_set->seen;
+size_t parse_set_bytes(const struct parse_set *set) {
+    return interner_bytes(&set->frames) + set->seen_count * sizeof *set->seen;
 }
 
-void parse_set_begin(struct parse_set *parse_set, bool may_end) {
-    parse_set->list.count = 0;
-    parse_set->heavy.count = 0;
-    tokens_push(&parse_set->list, may_end);
-    parse_set->round++;
-    parse_set->weight = 0;
-    parse_set->visits = 0;
+void parse_set_begin(struct parse_set *set, bool may_end) {
+    set->list.count = 0;
+    set->heavy.count = 0;
+    tokens_push(&set->list, may_end);
+    set->round++;
+    set->weight = 0;
+    set->visits = 0;
 }
 
-static bool are_too_many(const struct parse_set *parse_set) {
-    return parse_set->list.count - 1 > MAX_PARSES || parse_set->weight > MAX_TOTAL_WEIGHT ||
-           parse_set->visits > MAX_VISITS;
+static bool are_too_many(const struct parse_set *set) {
+    return set->list.count - 1 > MAX_PARSES || set->weight > MAX_TOTAL_WEIGHT || set->visits > MAX_VISITS;
 }
 
-static bool is_first_visit(struct parse_set *parse_set, int32_t frame) {
-    while (parse_set->seen_count <= (size_t)frame) {
-        parse_set->seen =
-            memory_grow(parse_set->seen, &parse_set->seen_capacity, frame + 1, sizeof(uint64_t));
-        parse_set->seen[parse_set->seen_count++] = 0;
+static bool is_first_visit(struct parse_set *set, int32_t frame) {
+    while (set->seen_count <= (size_t)frame) {
+        set->seen = memory_grow(set->seen, &set->seen_capacity, frame + 1, sizeof(uint64_t));
+        set->seen[set->seen_count++] = 0;
     }
-    bool is_first = parse_set->seen[frame] != parse_set->round;
-    parse_set->seen[frame] = parse_set->round;
+    bool is_first = set->seen[frame] != set->round;
+    set->seen[frame] = set->round;
     return is_first;
 }
 
 /* False unless the list has a frame that differs from this one only in where it returns to. */
-static bool share(struct parse_set *parse_set, const struct frame *frame) {
-    for (size_t i = 0; i < parse_set->heavy.count; i++) {
-        int32_t *listed = &parse_set->list.ids[parse_set->heavy.ids[i]];
-        struct frame twin = frames_get(&parse_set->frames, *listed);
+static bool share(struct parse_set *set, const struct frame *frame) {
+    for (size_t i = 0; i < set->heavy.count; i++) {
+        int32_t *listed = &set->list.ids[set->heavy.ids[i]];
+        struct frame twin = frames_get(&set->frames, *listed);
         if (twin.rule == frame->rule && memcmp(&twin.cursor, &frame->cursor, sizeof twin.cursor) == 0) {
-            twin.parent = frames_fork(&parse_set->frames, twin.parent, frame->parent);
-            *listed = frames_add(&parse_set->frames, twin);
+            twin.parent = frames_fork(&set->frames, twin.parent, frame->parent);
+            *listed = frames_add(&set->frames, twin);
             return true;
         }
     }
     return false;
 }
 
-static void add_to_list(struct parse_set *parse_set, int32_t number, const struct frame *frame) {
-    enum rule_weight weight = frame_weigh(parse_set->rules, frame);
+static void add_to_list(struct parse_set *set, int32_t number, const struct frame *frame) {
+    enum rule_weight weight = frame_weigh(set->rules, frame);
     if (weight > WEIGHT_OF_WORDS) {
-        if (share(parse_set, frame)) {
+        if (share(set, frame)) {
             return;
         }
-        tokens_push(&parse_set->heavy, parse_set->list.count);
-        parse_set->weight += weight;
+        tokens_push(&set->heavy, set->list.count);
+        set->weight += weight;
     }
-    tokens_push(&parse_set->list, number);
+    tokens_push(&set->list, number);
 }
 
-void parse_set_keep(struct parse_set *parse_set, int32_t number) {
-    if (!are_too_many(parse_set) && is_first_visit(parse_set, number)) {
-        struct frame frame = frames_get(&parse_set->frames, number);
-        add_to_list(parse_set, number, &frame);
+void parse_set_keep(struct parse_set *set, int32_t number) {
+    if (!are_too_many(set) && is_first_visit(set, number)) {
+        struct frame frame = frames_get(&set->frames, number);
+        add_to_list(set, number, &frame);
     }
 }
 
-static void enter(struct parse_set *parse_set, int32_t parent, const struct rule *rule, int32_t child) {
-    struct frame frame = {parent, parse_set->rules->children.ids[rule->first_child + child]};
-    parse_set->visits++;
-    tokens_push(&parse_set->pending, frames_add(&parse_set->frames, frame));
+static void enter(struct parse_set *set, int32_t parent, const struct rule *rule, int32_t child) {
+    struct frame frame = {parent, set->rules->children.ids[rule->first_child + child]};
+    set->visits++;
+    tokens_push(&set->pending, frames_add(&set->frames, frame));
 }
 
-static void call(struct parse_set *parse_set, struct frame frame) {
-    int32_t *returns = &parse_set->returns[frame.rule];
+static void call(struct parse_set *set, struct frame frame) {
+    int32_t *returns = &set->returns[frame.rule];
     if (*returns == NOT_CALLED) {
-        tokens_push(&parse_set->called, frame.rule);
+        tokens_push(&set->called, frame.rule);
         *returns = frame.parent;
     } else {
-        *returns = frames_fork(&parse_set->frames, *returns, frame.parent);
+        *returns = frames_fork(&set->frames, *returns, frame.parent);
     }
 }
 
 /* Returns whether the rule may end here. A last child returns straight to its parent's parent. */
-static bool expand_rule(struct parse_set *parse_set, int32_t number, struct frame frame) {
-    const struct rule *rule = &parse_set->rules->all[frame.rule];
+static bool expand_rule(struct parse_set *set, int32_t number, struct frame frame) {
+    const struct rule *rule = &set->rules->all[frame.rule];
     int32_t done = frame.cursor.state;
     switch (rule->kind) {
     case RULE_CHOICE:
         for (int32_t child = rule->child_count - 1; child >= 0; child--) {
-            enter(parse_set, frame.parent, rule, child);
+            enter(set, frame.parent, rule, child);
         }
         return false;
     case RULE_SEQUENCE:
         if (rule->child_count > 0) {
             frame.cursor.state++;
             bool is_last = done + 1 == rule->child_count;
-            enter(parse_set, is_last ? frame.parent : frames_add(&parse_set->frames, frame), rule, done);
+            enter(set, is_last ? frame.parent : frames_add(&set->frames, frame), rule, done);
         }
         return rule->child_count == 0;
     case RULE_REPEAT:
         if (done < rule->max) {
             frame.cursor.state += rule->max != UNLIMITED || done < rule->min;
-            enter(parse_set, frames_add(&parse_set->frames, frame), rule, 0);
+            enter(set, frames_add(&set->frames, frame), rule, 0);
         }
         return done >= rule->min;
     case RULE_TERMINAL:
         if (terminal_may_go_on(rule->terminal, &frame.cursor)) {
-            add_to_list(parse_set, number, &frame);
+            add_to_list(set, number, &frame);
         }
         return terminal_may_end(rule->terminal, &frame.cursor);
     default:
-        add_to_list(parse_set, number, &frame);
+        add_to_list(set, number, &frame);
         return rule->kind == RULE_SPACE;
     }
 }
 
-static void expand(struct parse_set *parse_set, int32_t number) {
-    struct frame frame = frames_get(&parse_set->frames, number);
+static void expand(struct parse_set *set, int32_t number) {
+    struct frame frame = frames_get(&set->frames, number);
     if (frame.rule == FORK) {
-        parse_set->visits++;
-        tokens_push(&parse_set->pending, frame.cursor.state);
-        tokens_push(&parse_set->pending, frame.parent);
-    } else if (parse_set->rules->all[frame.rule].is_declared) {
-        call(parse_set, frame);
-    } else if (expand_rule(parse_set, number, frame)) {
-        tokens_push(&parse_set->pending, frame.parent);
+        set->visits++;
+        tokens_push(&set->pending, frame.cursor.state);
+        tokens_push(&set->pending, frame.parent);
+    } else if (set->rules->all[frame.rule].is_declared) {
+        call(set, frame);
+    } else if (expand_rule(set, number, frame)) {
+        tokens_push(&set->pending, frame.parent);
     }
 }
 
-static void expand_pending(struct parse_set *parse_set) {
-    struct tokens *pending = &parse_set->pending;
-    while (pending->count > 0 && !are_too_many(parse_set)) {
+static void expand_pending(struct parse_set *set) {
+    struct tokens *pending = &set->pending;
+    while (pending->count > 0 && !are_too_many(set)) {
         int32_t number = pending->ids[--pending->count];
         if (number == NO_FRAME) {
-            parse_set->list.ids[0] = true;
-        } else if (is_first_visit(parse_set, number)) {
-            expand(parse_set, number);
+            set->list.ids[0] = true;
+        } else if (is_first_visit(set, number)) {
+            expand(set, number);
         }
     }
     pending->count = 0;
 }
 
-void parse_set_follow(struct parse_set *parse_set, int32_t frame) {
-    tokens_push(&parse_set->pending, frame);
-    expand_pending(parse_set);
+void parse_set_follow(struct parse_set *set, int32_t frame) {
+    tokens_push(&set->pending, frame);
+    expand_pending(set);
 }
 
-bool parse_set_finish(struct parse_set *parse_set) {
-    for (size_t i = 0; i < parse_set->called.count; i++) {
-        int32_t rule = parse_set->called.ids[i];
-        enter(parse_set, parse_set->returns[rule], &parse_set->rules->all[rule], 0);
-        parse_set->returns[rule] = NOT_CALLED;
-        expand_pending(parse_set);
+bool parse_set_finish(struct parse_set *set) {
+    for (size_t i = 0; i < set->called.count; i++) {
+        int32_t rule = set->called.ids[i];
+        enter(set, set->returns[rule], &set->rules->all[rule], 0);
+        set->returns[rule] = NOT_CALLED;
+        expand_pending(set);
     }
-    parse_set->called.count = 0;
-    return !are_too_many(parse_set);
+    set->called.count = 0;
+    return !are_too_many(set);
 }

@@ -66,18 +66,18 @@ struct parse_set {
     int visits;
 };
 
-void parse_set_init(struct parse_set *parse_set, const struct rules *rules);
-void parse_set_free(struct parse_set *parse_set);
-size_t parse_set_bytes(const struct parse_set *parse_set);
+void parse_set_init(struct parse_set *set, const struct rules *rules);
+void parse_set_free(struct parse_set *set);
+size_t parse_set_bytes(const struct parse_set *set);
 
 /* Empties the list. */
-void parse_set_begin(struct parse_set *parse_set, bool may_end);
+void parse_set_begin(struct parse_set *set, bool may_end);
 
 /* Adds a reading frame as it is. */
-void parse_set_keep(struct parse_set *parse_set, int32_t number);
+void parse_set_keep(struct parse_set *set, int32_t number);
 
 /* Adds the closure of `frame`: the reading frames that it leads to without input. */
-void parse_set_follow(struct parse_set *parse_set, int32_t frame);
+void parse_set_follow(struct parse_set *set, int32_t frame);
 
 /* Completes the list. False, and the list is of no use, if there are too many parses. */
-bool parse_set_finish(struct parse_set *parse_set);
+bool parse_set_finish(struct parse_set *set);

@@ -116,11 +116,11 @@ static bool read_token(struct added_tokens *added, struct vocabulary *vocabulary
     if (!normalized) {
         return insert(&(struct insertion){&added->raw, token}, spelling);
     }
-    struct pattern_scratch *pattern_scratch = pattern_scratch_new(error);
+    struct pattern_scratch *scratch = pattern_scratch_new(error);
     struct insertion insertion = {&added->normalized, token, vocabulary};
-    bool ok = normalizer_run(normalizer, pattern_scratch, spelling,
-                             (struct piece_sink){insert_normalized, &insertion});
-    pattern_scratch_free(pattern_scratch);
+    bool ok =
+        normalizer_run(normalizer, scratch, spelling, (struct piece_sink){insert_normalized, &insertion});
+    pattern_scratch_free(scratch);
     return ok;
 }
 

@@ -61,14 +61,13 @@ static void prefetch_tokens(const struct vocabulary *vocabulary, const char *tex
 
 /* Fills zeroed `merges`. Those that would make a special token are left out: no text can forge one. */
 static bool merges_read(struct merges *merges, const struct vocabulary *vocabulary,
-                        const struct tokenizer_json *tokenizer_json, struct error *error) {
-    const char *text = tokenizer_json->merge_text.data;
-    merges->sorted = memory_new(tokenizer_json->merge_count, sizeof *merges->sorted);
+                        const struct tokenizer_json *json, struct error *error) {
+    const char *text = json->merge_text.data;
+    merges->sorted = memory_new(json->merge_count, sizeof *merges->sorted);
     merges->starts = memory_new(vocabulary->size + 1, sizeof *merges->starts);
-    for (size_t rank = 0; rank < tokenizer_json->merge_count; rank++) {
-        prefetch_tokens(vocabulary, text,
-                        tokenizer_json->merges[MIN(rank + PREFETCH_AHEAD, tokenizer_json->merge_count - 1)]);
-        struct spelt_merge spelt = tokenizer_json->merges[rank];
+    for (size_t rank = 0; rank < json->merge_count; rank++) {
+        prefetch_tokens(vocabulary, text, json->merges[MIN(rank + PREFETCH_AHEAD, json->merge_count - 1)]);
+        struct spelt_merge spelt = json->merges[rank];
         struct merge merge = {.rank = rank};
         if (!find_token(&merge.left, vocabulary, text, spelt.start, spelt.middle, error) ||
             !find_token(&merge.right, vocabulary, text, spelt.middle, spelt.end, error) ||
@@ -250,17 +249,16 @@ static void find_single_tokens(struct bpe *bpe, bool byte_fallback) {
     }
 }
 
-bool bpe_read(struct bpe *bpe, const struct vocabulary *vocabulary,
-              const struct tokenizer_json *tokenizer_json, struct error *error) {
-    json_t *model = json_object_get(tokenizer_json->settings, "model");
+bool bpe_read(struct bpe *bpe, const struct vocabulary *vocabulary, const struct tokenizer_json *json,
+              struct error *error) {
+    json_t *model = json_object_get(json->settings, "model");
     bpe->vocabulary = vocabulary;
     bpe->fuse_unknown = json_is_true(json_object_get(model, "fuse_unk"));
     bpe->ignore_merges = json_is_true(json_object_get(model, "ignore_merges"));
     find_single_tokens(bpe, json_is_true(json_object_get(model, "byte_fallback")));
     bool ok = check_supported(model, error) &&
               (vocabulary->size > 0 || error_set(error, ERROR_SETUP, "\"vocab\" is missing or empty")) &&
-              read_unknown_token(bpe, model, error) &&
-              merges_read(&bpe->merges, vocabulary, tokenizer_json, error);
+              read_unknown_token(bpe, model, error) && merges_read(&bpe->merges, vocabulary, json, error);
     return ok || error_prefix(error, "model");
 }
 

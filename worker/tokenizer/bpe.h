@@ -46,8 +46,8 @@ struct bpe {
 };
 
 /* Fills zeroed `bpe`. The vocabulary has its added tokens by now, and outlives it. */
-bool bpe_read(struct bpe *bpe, const struct vocabulary *vocabulary,
-              const struct tokenizer_json *tokenizer_json, struct error *error);
+bool bpe_read(struct bpe *bpe, const struct vocabulary *vocabulary, const struct tokenizer_json *json,
+              struct error *error);
 
 /* Appends the word's tokens. Returns false as soon as `out` is sure to end up with more than `max_count`. */
 bool bpe_encode(const struct bpe *bpe, struct merge_scratch *scratch, struct tokens *out, struct piece word,

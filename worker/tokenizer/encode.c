@@ -9,7 +9,7 @@ enum {
 
 struct encoder {
     const struct tokenizer *tokenizer;
-    struct pattern_scratch *pattern_scratch;
+    struct pattern_scratch *scratch;
     struct merge_scratch merge_scratch;
     struct tokens *out;
     size_t max_tokens;
@@ -40,7 +40,7 @@ static bool take_word(void *context, struct piece word) {
 
 static bool take_plain_text(void *context, struct piece piece) {
     struct encoder *encoder = context;
-    return pretokenizer_run(&encoder->tokenizer->pretokenizer, encoder->pattern_scratch, piece,
+    return pretokenizer_run(&encoder->tokenizer->pretokenizer, encoder->scratch, piece,
                             (struct piece_sink){take_word, encoder});
 }
 
@@ -52,7 +52,7 @@ static bool take_normalized_text(void *context, struct piece piece) {
 
 static bool take_raw_text(void *context, struct piece piece) {
     struct encoder *encoder = context;
-    return normalizer_run(&encoder->tokenizer->normalizer, encoder->pattern_scratch, piece,
+    return normalizer_run(&encoder->tokenizer->normalizer, encoder->scratch, piece,
                           (struct piece_sink){take_normalized_text, encoder});
 }
 
@@ -80,7 +80,7 @@ bool tokenizer_encode(const struct tokenizer *tokenizer, struct tokens *out, con
     size_t first = out->count;
     struct encoder encoder = {
         .tokenizer = tokenizer,
-        .pattern_scratch = pattern_scratch_new(error),
+        .scratch = pattern_scratch_new(error),
         .out = out,
         .max_tokens = encoding->max_tokens,
         .max_count = encoding->max_tokens > 0 ? first + encoding->max_tokens : SIZE_MAX,
@@ -91,6 +91,6 @@ bool tokenizer_encode(const struct tokenizer *tokenizer, struct tokens *out, con
         out->count = first;
     }
     merge_scratch_free(&encoder.merge_scratch);
-    pattern_scratch_free(encoder.pattern_scratch);
+    pattern_scratch_free(encoder.scratch);
     return ok;
 }

@@ -106,7 +106,7 @@ static void nfc_append_segment(struct buffer *out, const uint8_t *bitmap, struct
 /* One step's output, in the making. */
 struct rewriting {
     const struct normalizer_step *step;
-    struct pattern_scratch *pattern_scratch;
+    struct pattern_scratch *scratch;
     struct buffer text;
     struct buffer from_user; /* stays empty if the input has no marks */
 };
@@ -152,7 +152,7 @@ static bool replace_part(void *context, struct piece part, bool is_match) {
 }
 
 static bool apply_replace(struct rewriting *rewriting, struct piece piece) {
-    return pattern_scan(rewriting->step->pattern, rewriting->pattern_scratch, piece, replace_part, rewriting);
+    return pattern_scan(rewriting->step->pattern, rewriting->scratch, piece, replace_part, rewriting);
 }
 
 static bool apply_compose(struct rewriting *rewriting, struct piece piece) {
@@ -215,12 +215,12 @@ static void rewriting_free(struct rewriting *rewriting) {
     buffer_free(&rewriting->from_user);
 }
 
-bool normalizer_run(const struct normalizer *normalizer, struct pattern_scratch *pattern_scratch,
-                    struct piece piece, struct piece_sink sink) {
+bool normalizer_run(const struct normalizer *normalizer, struct pattern_scratch *scratch, struct piece piece,
+                    struct piece_sink sink) {
     struct rewriting latest = {0};
     bool ok = true;
     for (size_t i = 0; ok && i < normalizer->count && piece.length > 0; i++) {
-        struct rewriting next = {.step = &normalizer->steps[i], .pattern_scratch = pattern_scratch};
+        struct rewriting next = {.step = &normalizer->steps[i], .scratch = scratch};
         ok = next.step->apply(&next, piece);
         rewriting_free(&latest);
         latest = next;

@@ -91,31 +91,30 @@ void pattern_free(struct pattern *pattern) {
 }
 
 struct pattern_scratch *pattern_scratch_new(struct error *error) {
-    struct pattern_scratch *pattern_scratch = memory_new(1, sizeof *pattern_scratch);
-    pattern_scratch->match = pcre2_match_data_create(1, NULL);
-    pattern_scratch->limits = pcre2_match_context_create(NULL);
-    pattern_scratch->error = error;
-    pcre2_set_match_limit(pattern_scratch->limits, MAX_SEARCH_STEPS);
-    return pattern_scratch;
+    struct pattern_scratch *scratch = memory_new(1, sizeof *scratch);
+    scratch->match = pcre2_match_data_create(1, NULL);
+    scratch->limits = pcre2_match_context_create(NULL);
+    scratch->error = error;
+    pcre2_set_match_limit(scratch->limits, MAX_SEARCH_STEPS);
+    return scratch;
 }
 
-void pattern_scratch_free(struct pattern_scratch *pattern_scratch) {
-    pcre2_match_data_free(pattern_scratch->match);
-    pcre2_match_context_free(pattern_scratch->limits);
-    pcre2_jit_stack_free(pattern_scratch->stack);
-    free(pattern_scratch);
+void pattern_scratch_free(struct pattern_scratch *scratch) {
+    pcre2_match_data_free(scratch->match);
+    pcre2_match_context_free(scratch->limits);
+    pcre2_jit_stack_free(scratch->stack);
+    free(scratch);
 }
 
-static int search(const struct pattern *pattern, struct pattern_scratch *pattern_scratch, struct piece piece,
+static int search(const struct pattern *pattern, struct pattern_scratch *scratch, struct piece piece,
                   size_t from) {
     int status = (pattern->is_compiled ? pcre2_jit_match : pcre2_match)(
-        pattern->code, (PCRE2_SPTR)piece.text, piece.length, from, 0, pattern_scratch->match,
-        pattern_scratch->limits);
+        pattern->code, (PCRE2_SPTR)piece.text, piece.length, from, 0, scratch->match, scratch->limits);
     /* A repeated group takes stack for each repetition, so a very long word needs a stack of its own. */
-    if (status == PCRE2_ERROR_JIT_STACKLIMIT && !pattern_scratch->stack) {
-        pattern_scratch->stack = pcre2_jit_stack_create(FIRST_STACK_BYTES, MAX_STACK_BYTES, NULL);
-        pcre2_jit_stack_assign(pattern_scratch->limits, NULL, pattern_scratch->stack);
-        return pattern_scratch->stack ? search(pattern, pattern_scratch, piece, from) : status;
+    if (status == PCRE2_ERROR_JIT_STACKLIMIT && !scratch->stack) {
+        scratch->stack = pcre2_jit_stack_create(FIRST_STACK_BYTES, MAX_STACK_BYTES, NULL);
+        pcre2_jit_stack_assign(scratch->limits, NULL, scratch->stack);
+        return scratch->stack ? search(pattern, scratch, piece, from) : status;
     }
     return status;
 }
@@ -147,19 +146,19 @@ static struct piece part_of(struct subject *subject, size_t start, size_t end) {
     return piece_slice(subject->piece, first_byte, locate(subject, end));
 }
 
-static bool scan(const struct pattern *pattern, struct pattern_scratch *pattern_scratch,
-                 struct subject *subject, pattern_visitor *visit, void *context) {
-    const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(pattern_scratch->match);
+static bool scan(const struct pattern *pattern, struct pattern_scratch *scratch, struct subject *subject,
+                 pattern_visitor *visit, void *context) {
+    const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(scratch->match);
     const struct piece searched = subject->searched;
     size_t done = 0;
     bool has_matched = false;
     for (size_t from = 0; done < searched.length;) {
-        int status = search(pattern, pattern_scratch, searched, from);
+        int status = search(pattern, scratch, searched, from);
         if (status == PCRE2_ERROR_NOMATCH) {
             return visit(context, part_of(subject, done, searched.length), false);
         }
         if (status < 0) {
-            return fail(pattern_scratch->error, ERROR_INVALID_REQUEST, "the tokenizer cannot split this text",
+            return fail(scratch->error, ERROR_INVALID_REQUEST, "the tokenizer cannot split this text",
                         status);
         }
         size_t start = bounds[0];
@@ -180,10 +179,10 @@ static bool scan(const struct pattern *pattern, struct pattern_scratch *pattern_
     return true;
 }
 
-bool pattern_scan(const struct pattern *pattern, struct pattern_scratch *pattern_scratch, struct piece piece,
+bool pattern_scan(const struct pattern *pattern, struct pattern_scratch *scratch, struct piece piece,
                   pattern_visitor *visit, void *context) {
     if (!pattern->symbols || text_is_ascii(piece.text, piece.length)) {
-        return scan(pattern, pattern_scratch, &(struct subject){piece, piece}, visit, context);
+        return scan(pattern, scratch, &(struct subject){piece, piece}, visit, context);
     }
     char few[SHORT_PIECE_BYTES];
     char *many = piece.length > sizeof few ? memory_new(piece.length, 1) : NULL;
@@ -192,7 +191,7 @@ bool pattern_scan(const struct pattern *pattern, struct pattern_scratch *pattern
     for (size_t at = 0; at < piece.length;) {
         symbols[count++] = (char)pattern->symbols[piece_next(piece, &at)];
     }
-    bool scanned = scan(pattern, pattern_scratch, &(struct subject){piece, {symbols, count}}, visit, context);
+    bool scanned = scan(pattern, scratch, &(struct subject){piece, {symbols, count}}, visit, context);
     free(many);
     return scanned;
 }

@@ -23,11 +23,11 @@ struct pattern_scratch;
 
 /* A search that passes its limits fills `error`. */
 struct pattern_scratch *pattern_scratch_new(struct error *error);
-void pattern_scratch_free(struct pattern_scratch *pattern_scratch);
+void pattern_scratch_free(struct pattern_scratch *scratch);
 
 typedef bool pattern_visitor(void *context, struct piece part, bool is_match);
 
 /* Covers `piece`, in order, with the matches and the stretches between them. Only a match may be empty.
  * `visit` may use the matcher too, and returns false to stop. */
-bool pattern_scan(const struct pattern *pattern, struct pattern_scratch *pattern_scratch, struct piece piece,
+bool pattern_scan(const struct pattern *pattern, struct pattern_scratch *scratch, struct piece piece,
                   pattern_visitor *visit, void *context);

@@ -40,7 +40,7 @@ struct pretokenizer_step {
 
 struct run {
     const struct pretokenizer *pretokenizer;
-    struct pattern_scratch *pattern_scratch;
+    struct pattern_scratch *scratch;
     struct buffer *rewritten; /* one for each step */
     struct piece_sink sink;
 };
@@ -84,14 +84,13 @@ static bool run_from(struct run *run, size_t index, struct piece piece) {
         return run_from(run, index + 1, (struct piece){out->data, out->length, .at_start = piece.at_start});
     }
     struct split split = {.run = run, .step = index, .held = piece_slice(piece, 0, 0)};
-    return pattern_scan(step->pattern, run->pattern_scratch, piece, split_part, &split) &&
+    return pattern_scan(step->pattern, run->scratch, piece, split_part, &split) &&
            run_from(run, index + 1, split.held);
 }
 
-bool pretokenizer_run(const struct pretokenizer *pretokenizer, struct pattern_scratch *pattern_scratch,
+bool pretokenizer_run(const struct pretokenizer *pretokenizer, struct pattern_scratch *scratch,
                       struct piece piece, struct piece_sink sink) {
-    struct run run = {pretokenizer, pattern_scratch, memory_new(pretokenizer->count, sizeof(struct buffer)),
-                      sink};
+    struct run run = {pretokenizer, scratch, memory_new(pretokenizer->count, sizeof(struct buffer)), sink};
     bool ok = run_from(&run, 0, piece);
     for (size_t i = 0; i < pretokenizer->count; i++) {
         buffer_free(&run.rewritten[i]);

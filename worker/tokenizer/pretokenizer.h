@@ -15,7 +15,7 @@ struct pretokenizer {
 bool pretokenizer_read(struct pretokenizer *pretokenizer, json_t *settings, struct error *error);
 
 /* Gives `sink` each word as soon as it is found. None is empty. */
-bool pretokenizer_run(const struct pretokenizer *pretokenizer, struct pattern_scratch *pattern_scratch,
+bool pretokenizer_run(const struct pretokenizer *pretokenizer, struct pattern_scratch *scratch,
                       struct piece piece, struct piece_sink sink);
 
 void pretokenizer_free(struct pretokenizer *pretokenizer);

@@ -45,38 +45,36 @@ ALWAYS_INLINE int page_start(int position) {
 
 /* Lists the halves of a place's pages in the order that they are read: keys, then values. Returns how many.
  */
-ALWAYS_INLINE int list_halves(const void **halves, const struct query_tile *query_tile,
-                              struct kv_cursor kv_cursor) {
-    const struct kv_pool *pool = query_tile->pool;
-    int end = MIN(kv_cursor.row->position + 1, split_start(kv_cursor.first_position) + SPLIT_POSITIONS);
-    int pages = divide_up(MAX(end - kv_cursor.first_position, 0), PAGE_POSITIONS);
+ALWAYS_INLINE int list_halves(const void **halves, const struct query_tile *tile, struct kv_cursor cursor) {
+    const struct kv_pool *pool = tile->pool;
+    int end = MIN(cursor.row->position + 1, split_start(cursor.first_position) + SPLIT_POSITIONS);
+    int pages = divide_up(MAX(end - cursor.first_position, 0), PAGE_POSITIONS);
     size_t to_values = (pool->page_kinds - 1) * values_offset(pool);
     for (int page = 0; page < pages; page++) {
-        int position = kv_cursor.first_position + page * PAGE_POSITIONS;
-        const char *keys =
-            keys_at(pool, kv_cursor.row->blocks, query_tile->layer, kv_cursor.kv_head, position);
+        int position = cursor.first_position + page * PAGE_POSITIONS;
+        const char *keys = keys_at(pool, cursor.row->blocks, tile->layer, cursor.kv_head, position);
         halves[page] = keys;
         halves[pages + page] = keys + to_values;
     }
     return 2 * pages;
 }
 
-ALWAYS_INLINE void attend_microtiles(struct query_tile *query_tile, struct run run, struct split *split,
+ALWAYS_INLINE void attend_microtiles(struct query_tile *tile, struct run run, struct split *split,
                                      int pages) {
     int count = run.end - run.first;
     int tiles = divide_up(count, TILE_ROWS);
     int near = split->fp8 ? 2 * LOOKAHEAD_HALVES : LOOKAHEAD_HALVES; /* as many bytes either way */
-    for (int tile = 0; tile < tiles; tile++) {
+    for (int index = 0; index < tiles; index++) {
         /* The first tile brings the split in, which leaves the others free to fetch the next. */
-        split->lookahead = tile == 0 ? near : 2 * pages;
-        int start = run.first + part_start(count, tiles, tile);
-        int end = run.first + part_start(count, tiles, tile + 1);
-        attend_split(&query_tile->queries[start], query_tile->operands[start], end - start, split);
+        split->lookahead = index == 0 ? near : 2 * pages;
+        int start = run.first + part_start(count, tiles, index);
+        int end = run.first + part_start(count, tiles, index + 1);
+        attend_split(&tile->queries[start], tile->operands[start], end - start, split);
     }
 }
 
 /* Attends over copies of the pages: e4m3 is widened, and an MLA pool's values are made from its keys. */
-NEVER_INLINE void attend_copied_pages(struct query_tile *query_tile, struct run run, struct split split,
+NEVER_INLINE void attend_copied_pages(struct query_tile *tile, struct run run, struct split split,
                                       int pages) {
     const void *halves[2 * SPLIT_HALVES];
     memcpy(halves, split.keys, sizeof halves);
@@ -89,7 +87,7 @@ NEVER_INLINE void attend_copied_pages(struct query_tile *query_tile, struct run 
             widen_keys(keys, halves[page], split.head_size);
             halves[page] = keys;
         }
-        if (query_tile->pool->shape.mla_rank > 0) {
+        if (tile->pool->shape.mla_rank > 0) {
             values_from_keys(values, halves[page], split.value_size);
         } else {
             widen_page(values, halves[pages + page], split.head_size);
@@ -99,31 +97,31 @@ NEVER_INLINE void attend_copied_pages(struct query_tile *query_tile, struct run 
     split.keys = halves;
     split.values = halves + pages;
     split.fp8 = false;
-    attend_microtiles(query_tile, run, &split, pages);
+    attend_microtiles(tile, run, &split, pages);
 }
 
-static void attend_run(struct query_tile *query_tile, struct run run, struct kv_cursor kv_cursor,
+static void attend_run(struct query_tile *tile, struct run run, struct kv_cursor cursor,
                        struct kv_cursor next) {
-    const struct kv_shape *shape = &query_tile->pool->shape;
+    const struct kv_shape *shape = &tile->pool->shape;
     const void *halves[2 * SPLIT_HALVES];
-    int own = list_halves(halves, query_tile, kv_cursor);
-    for (int i = own + list_halves(halves + own, query_tile, next); i < 2 * SPLIT_HALVES; i++) {
+    int own = list_halves(halves, tile, cursor);
+    for (int i = own + list_halves(halves + own, tile, next); i < 2 * SPLIT_HALVES; i++) {
         halves[i] = halves[0];
     }
     int pages = own / 2;
-    struct split split = {.first_position = kv_cursor.first_position,
+    struct split split = {.first_position = cursor.first_position,
                           .end_position = run.position + SPLIT_POSITIONS,
                           .head_size = shape->head_size,
                           .value_size = kv_value_size(shape),
-                          .scale = query_tile->scale * MATH_LOG2_E * kv_unit(query_tile->pool),
+                          .scale = tile->scale * MATH_LOG2_E * kv_unit(tile->pool),
                           .keys = halves,
                           .values = halves + pages,
                           .fp8 = shape->fp8};
     /* One tile widens e4m3 in registers. Several would each do so again. */
     if (shape->mla_rank > 0 || (shape->fp8 && run.end - run.first > TILE_ROWS)) {
-        attend_copied_pages(query_tile, run, split, pages);
+        attend_copied_pages(tile, run, split, pages);
     } else {
-        attend_microtiles(query_tile, run, &split, pages);
+        attend_microtiles(tile, run, &split, pages);
     }
 }
 
@@ -132,54 +130,54 @@ ALWAYS_INLINE bool sees_split(const struct query *query, int position) {
 }
 
 /* The first split from `position` on that any query sees, or else the query tile's end. */
-static int first_split_seen(const struct query_tile *query_tile, int position) {
-    int first = query_tile->end_position;
-    for (int i = 0; i < query_tile->count && first > position; i++) {
-        if (query_tile->queries[i].row->position >= position) {
-            first = MIN(first, MAX(position, split_start(query_tile->queries[i].first_seen)));
+static int first_split_seen(const struct query_tile *tile, int position) {
+    int first = tile->end_position;
+    for (int i = 0; i < tile->count && first > position; i++) {
+        if (tile->queries[i].row->position >= position) {
+            first = MIN(first, MAX(position, split_start(tile->queries[i].first_seen)));
         }
     }
     return first;
 }
 
 /* The run that follows `previous`, in its split or a later one. It is empty if none does. */
-static struct run run_after(const struct query_tile *query_tile, struct run previous) {
+static struct run run_after(const struct query_tile *tile, struct run previous) {
     struct run run = {.first = previous.end, .position = previous.position};
-    while (run.position < query_tile->end_position &&
-           (run.first == query_tile->count || !sees_split(&query_tile->queries[run.first], run.position))) {
-        if (++run.first >= query_tile->count) {
-            run = (struct run){.position = first_split_seen(query_tile, run.position + SPLIT_POSITIONS)};
+    while (run.position < tile->end_position &&
+           (run.first == tile->count || !sees_split(&tile->queries[run.first], run.position))) {
+        if (++run.first >= tile->count) {
+            run = (struct run){.position = first_split_seen(tile, run.position + SPLIT_POSITIONS)};
         }
     }
-    if (run.position >= query_tile->end_position) {
+    if (run.position >= tile->end_position) {
         return (struct run){0};
     }
     run.end = run.first + 1;
-    while (run.end < query_tile->count && sees_split(&query_tile->queries[run.end], run.position) &&
-           step_rows_share(query_tile->pool, query_tile->queries[run.end - 1].row,
-                           query_tile->queries[run.end].row, run.position)) {
+    while (run.end < tile->count && sees_split(&tile->queries[run.end], run.position) &&
+           step_rows_share(tile->pool, tile->queries[run.end - 1].row, tile->queries[run.end].row,
+                           run.position)) {
         run.end++;
     }
     return run;
 }
 
 /* Within a run, the last row sees the furthest. */
-static struct kv_cursor cursor_of_run(const struct query_tile *query_tile, struct run run) {
+static struct kv_cursor cursor_of_run(const struct query_tile *tile, struct run run) {
     int first_seen = INT32_MAX;
     for (int i = run.first; i < run.end && first_seen > run.position; i++) {
-        first_seen = MIN(first_seen, query_tile->queries[i].first_seen);
+        first_seen = MIN(first_seen, tile->queries[i].first_seen);
     }
-    return (struct kv_cursor){query_tile->queries[run.end - 1].row, query_tile->kv_head,
+    return (struct kv_cursor){tile->queries[run.end - 1].row, tile->kv_head,
                               MAX(run.position, page_start(first_seen))};
 }
 
 /* Starts with the split at `position`. `after` is where the thread will probably go next. */
-static void attend_query_tile(struct query_tile *query_tile, int position, struct kv_cursor after) {
-    struct run run = run_after(query_tile, (struct run){.position = first_split_seen(query_tile, position)});
+static void attend_query_tile(struct query_tile *tile, int position, struct kv_cursor after) {
+    struct run run = run_after(tile, (struct run){.position = first_split_seen(tile, position)});
     while (run.end > run.first) {
-        struct run next = run_after(query_tile, run);
-        attend_run(query_tile, run, cursor_of_run(query_tile, run),
-                   next.end > next.first ? cursor_of_run(query_tile, next) : after);
+        struct run next = run_after(tile, run);
+        attend_run(tile, run, cursor_of_run(tile, run),
+                   next.end > next.first ? cursor_of_run(tile, next) : after);
         run = next;
     }
 }

@@ -8,29 +8,29 @@ enum {
     LORA_AHEAD_BYTES = 2048 /* an adapter's slices are one stream */
 };
 
-static void expand_slice(float *terms, const struct lora_slice *lora_slice, const struct activation *shrunk,
+static void expand_slice(float *terms, const struct lora_slice *slice, const struct activation *shrunk,
                          int slot, int rows) {
     struct panel_work work = {.sums = terms + slot * PANEL_WIDTH,
-                              .in = (const operand *)activation_row(shrunk, slot) + lora_slice->first,
+                              .in = (const operand *)activation_row(shrunk, slot) + slice->first,
                               .in_stride = shrunk->stride,
-                              .inputs = lora_slice->rank,
-                              .panel = (const char *)lora_slice->pairs,
-                              .ahead = (const char *)lora_slice->pairs + LORA_AHEAD_BYTES,
+                              .inputs = slice->rank,
+                              .panel = (const char *)slice->pairs,
+                              .ahead = (const char *)slice->pairs + LORA_AHEAD_BYTES,
                               .ahead_bytes = LINE_BYTES};
     multiply_narrow(&work, rows);
 }
 
 /* Fills terms [slot][PANEL_WIDTH] for those of the rows that have an adapter. */
 static void lora_expand(float *terms, const struct gemm *gemm, int first_row, int end_row, int panel) {
-    const struct lora_shrink *lora_shrink = gemm->lora_shrink;
-    const struct grouping *grouping = &lora_shrink->by_adapter;
-    for (int i = 0; i < lora_shrink->adapter_count; i++) {
-        int adapter = lora_shrink->adapters[i];
+    const struct lora_shrink *shrink = gemm->lora_shrink;
+    const struct grouping *grouping = &shrink->by_adapter;
+    for (int i = 0; i < shrink->adapter_count; i++) {
+        int adapter = shrink->adapters[i];
         const struct lora_slice *lora_b = gemm->weight->adapters[adapter].lora_b + panel * PANEL_VECTORS;
         int end = grouping_slot_from(grouping, adapter, end_row);
         for (int slot = grouping_slot_from(grouping, adapter, first_row); slot < end; slot += TILE_ROWS) {
             for (int vector = 0; vector < PANEL_VECTORS; vector++) {
-                expand_slice(terms + vector * LANES, &lora_b[vector], &lora_shrink->shrunk, slot,
+                expand_slice(terms + vector * LANES, &lora_b[vector], &shrink->shrunk, slot,
                              MIN(end - slot, TILE_ROWS));
             }
         }

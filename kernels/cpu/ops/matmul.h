@@ -198,13 +198,13 @@ static void cut_into_blocks(struct gemm *gemm, int sharers) {
     }
 }
 
-static void multiply(struct gemm_state *gemm_state, struct gemm *gemms, int count) {
+static void multiply(struct gemm_state *state, struct gemm *gemms, int count) {
     int items = 0;
     for (struct gemm *gemm = gemms; gemm < gemms + count; gemm++) {
-        cut_into_blocks(gemm, divide_up(threads_count(gemm_state->threads), count));
+        cut_into_blocks(gemm, divide_up(threads_count(state->threads), count));
         gemm->first_item = items;
         items += gemm->block_count * gemm->weight->panel_count;
     }
-    struct gemm_loop loop = {gemm_state->thread_scratch, ++gemm_state->loops, gemms, count};
-    threads_run(gemm_state->threads, multiply_item, &loop, items);
+    struct gemm_loop loop = {state->thread_scratch, ++state->loops, gemms, count};
+    threads_run(state->threads, multiply_item, &loop, items);
 }

@@ -35,14 +35,14 @@ ALWAYS_INLINE void start_query(struct query *query, const struct attention *atte
     clear_partial(&query->result, kv_value_size(&attention->pool->shape));
 }
 
-static void add_query(struct query_tile *query_tile, const struct attention *attention, const struct row *row,
+static void add_query(struct query_tile *tile, const struct attention *attention, const struct row *row,
                       int head) {
     int head_size = attention->pool->shape.head_size;
     const operand *from = (const operand *)activation_row(attention->queries, row->index) + head * head_size;
     for (int i = 0; i < head_size; i += LANES) {
-        memcpy(&query_tile->operands[query_tile->count][i], from + i, LANES * sizeof *from);
+        memcpy(&tile->operands[tile->count][i], from + i, LANES * sizeof *from);
     }
-    start_query(&query_tile->queries[query_tile->count++], attention, row, head);
+    start_query(&tile->queries[tile->count++], attention, row, head);
 }
 
 static void write_result(const struct attention *attention, const struct query *query) {
@@ -94,17 +94,17 @@ static struct range heads_of_item(const struct attention *attention, int item) {
                           part_start(shape->query_heads, all_head_groups, head_group + 1)};
 }
 
-static void form_query_tile(struct query_tile *query_tile, const struct attention *attention, int item,
+static void form_query_tile(struct query_tile *tile, const struct attention *attention, int item,
                             struct kv_cursor start) {
-    query_tile->count = 0;
-    query_tile->pool = attention->pool;
-    query_tile->layer = attention->layer;
-    query_tile->kv_head = start.kv_head;
-    query_tile->scale = attention->scale;
+    tile->count = 0;
+    tile->pool = attention->pool;
+    tile->layer = attention->layer;
+    tile->kv_head = start.kv_head;
+    tile->scale = attention->scale;
     struct range heads = heads_of_item(attention, item);
     for (int i = 0; i < row_group_of_item(attention, item)->count; i++) {
         for (int head = heads.first; head < heads.end; head++) {
-            add_query(query_tile, attention, start.row + i, head);
+            add_query(tile, attention, start.row + i, head);
         }
     }
 }
@@ -133,14 +133,13 @@ static void attend_item(const void *task, int item, int thread) {
     int next = MIN(item + 1, item_count(attention) - 1);
     struct kv_cursor after = start_of_item(attention, next);
     prefetch_item(attention, next);
-    struct query_tile query_tile;
-    form_query_tile(&query_tile, attention, item, start);
+    struct query_tile tile;
+    form_query_tile(&tile, attention, item, start);
     int position = is_split_kv ? split_start(start.first_position) : 0;
-    query_tile.end_position = is_split_kv ? position + SPLIT_POSITIONS : INT32_MAX;
-    attend_query_tile(&query_tile, position, after);
+    tile.end_position = is_split_kv ? position + SPLIT_POSITIONS : INT32_MAX;
+    attend_query_tile(&tile, position, after);
     size_t used = offsetof(struct partial, sums) + kv_value_size(&attention->pool->shape) * sizeof(float);
-    for (const struct query *query = query_tile.queries; query < query_tile.queries + query_tile.count;
-         query++) {
+    for (const struct query *query = tile.queries; query < tile.queries + tile.count; query++) {
         if (is_split_kv) {
             memcpy(&partials_of(attention, query)[item % attention->kv_splits], &query->result, used);
         } else {

@@ -27,27 +27,27 @@ struct array_plan {
     int32_t distinct_item; /* if they are unique */
 };
 
-static void add_counter(struct array_plan *array_plan, struct counter counter) {
-    if (array_plan->counter_count == MAX_COUNTERS || counter.count.min > MAX_COUNTER ||
+static void add_counter(struct array_plan *plan, struct counter counter) {
+    if (plan->counter_count == MAX_COUNTERS || counter.count.min > MAX_COUNTER ||
         (counter.unfitting && counter.count.max > MAX_COUNTER)) {
-        compilation_fail(array_plan->compiler->compilation,
-                         "an array can count up to %d items of up to %d kinds", MAX_COUNTER, MAX_COUNTERS);
+        compilation_fail(plan->compiler->compilation, "an array can count up to %d items of up to %d kinds",
+                         MAX_COUNTER, MAX_COUNTERS);
         return;
     }
-    array_plan->counters[array_plan->counter_count++] = counter;
-    array_plan->prefix_length = MAX(array_plan->prefix_length, counter.first);
+    plan->counters[plan->counter_count++] = counter;
+    plan->prefix_length = MAX(plan->prefix_length, counter.first);
 }
 
-static void read_counters(struct array_plan *array_plan, json_t *term) {
-    struct schema_compiler *compiler = array_plan->compiler;
+static void read_counters(struct array_plan *plan, json_t *term) {
+    struct schema_compiler *compiler = plan->compiler;
     const struct schema_node *violation = term_violation(compiler, term, WRONG_ITEM);
     if (violation) {
         schema_locate_errors(compiler, term, NULL);
         json_t *items = term_other_items(violation->negated);
-        add_counter(array_plan, (struct counter){schema_negation(compiler, items, violation),
-                                                 .first = json_array_size(term_prefix(violation->negated)),
-                                                 {1, UNLIMITED},
-                                                 items});
+        add_counter(plan, (struct counter){schema_negation(compiler, items, violation),
+                                           .first = json_array_size(term_prefix(violation->negated)),
+                                           {1, UNLIMITED},
+                                           items});
     }
     json_t *contains = json_object_get(term, "contains");
     if (contains) {
@@ -55,8 +55,8 @@ static void read_counters(struct array_plan *array_plan, json_t *term) {
         struct schema_node cause = {.path = compiler->compilation->path, .keyword = "maxContains"};
         json_t *min = json_object_get(term, "minContains");
         json_t *max = json_object_get(term, "maxContains");
-        bool has_max = max && schema_number(max) < array_plan->count.max;
-        add_counter(array_plan,
+        bool has_max = max && schema_number(max) < plan->count.max;
+        add_counter(plan,
                     (struct counter){
                         contains, has_max ? schema_negation(compiler, contains, &cause) : NULL,
                         .count = {min ? schema_number(min) : 1, has_max ? schema_number(max) : UNLIMITED}});
@@ -68,58 +68,57 @@ static int32_t counted(struct list_state state, int counter) {
 }
 
 /* Adds an edge for each subset of the counters, from `number` on, that the item counts towards. */
-static void add_items(struct list *list, const struct array_plan *array_plan, int32_t index,
-                      struct terms item, int number, struct list_state next) {
-    struct schema_compiler *compiler = array_plan->compiler;
-    if (number == array_plan->counter_count) {
+static void add_items(struct list *list, const struct array_plan *plan, int32_t index, struct terms item,
+                      int number, struct list_state next) {
+    struct schema_compiler *compiler = plan->compiler;
+    if (number == plan->counter_count) {
         list_add(list, schema_rule(compiler, item), next);
         return;
     }
-    const struct counter *counter = &array_plan->counters[number];
+    const struct counter *counter = &plan->counters[number];
     struct list_state counting = next;
     counting.marks += 1ULL << number * COUNTER_BITS;
     bool is_counted = index >= counter->first;
     bool may_count =
         is_counted && counted(next, number) < (counter->unfitting ? counter->count.max : counter->count.min);
     if (may_count && counter->opposite && schema_is_excluded(compiler, item, counter->opposite)) {
-        add_items(list, array_plan, index, item, number + 1, counting);
+        add_items(list, plan, index, item, number + 1, counting);
         return;
     }
-    add_items(list, array_plan, index, terms_with(compiler, item, is_counted ? counter->unfitting : NULL),
+    add_items(list, plan, index, terms_with(compiler, item, is_counted ? counter->unfitting : NULL),
               number + 1, next);
     if (may_count && !schema_is_excluded(compiler, item, counter->fitting)) {
-        add_items(list, array_plan, index, terms_with(compiler, item, counter->fitting), number + 1,
-                  counting);
+        add_items(list, plan, index, terms_with(compiler, item, counter->fitting), number + 1, counting);
     }
 }
 
 static bool expand(struct list *list, void *context, struct list_state state) {
-    const struct array_plan *array_plan = context;
-    struct count_range count = array_plan->count;
+    const struct array_plan *plan = context;
+    struct count_range count = plan->count;
     bool has_enough = true;
     bool has_maximum = false;
-    for (int i = 0; i < array_plan->counter_count; i++) {
-        has_enough &= counted(state, i) >= array_plan->counters[i].count.min;
-        has_maximum |= array_plan->counters[i].unfitting != NULL;
+    for (int i = 0; i < plan->counter_count; i++) {
+        has_enough &= counted(state, i) >= plan->counters[i].count.min;
+        has_maximum |= plan->counters[i].unfitting != NULL;
     }
-    struct terms item = terms_of_item(array_plan->compiler, array_plan->terms, state.index);
-    if (state.index >= array_plan->prefix_length && has_enough && !has_maximum) {
+    struct terms item = terms_of_item(plan->compiler, plan->terms, state.index);
+    if (state.index >= plan->prefix_length && has_enough && !has_maximum) {
         struct count_range rest = {count.min - state.index,
                                    count.max == UNLIMITED ? UNLIMITED : count.max - state.index};
-        list_add_rest(list, rest.max > 0 ? schema_rule(array_plan->compiler, item) : NO_TEXT, rest);
+        list_add_rest(list, rest.max > 0 ? schema_rule(plan->compiler, item) : NO_TEXT, rest);
     } else if (state.index < count.max) {
         struct list_state next = state;
-        next.index += count.max != UNLIMITED || state.index < MAX(array_plan->prefix_length, count.min);
-        add_items(list, array_plan, state.index, item, 0, next);
+        next.index += count.max != UNLIMITED || state.index < MAX(plan->prefix_length, count.min);
+        add_items(list, plan, state.index, item, 0, next);
     }
     return has_enough && state.index >= count.min;
 }
 
 static bool expand_unique(struct list *list, void *context, struct list_state state) {
     (void)state;
-    const struct array_plan *array_plan = context;
-    list_add_rest(list, array_plan->distinct_item, array_plan->count);
-    return array_plan->count.min == 0;
+    const struct array_plan *plan = context;
+    list_add_rest(list, plan->distinct_item, plan->count);
+    return plan->count.min == 0;
 }
 
 static enum value_type types_of(struct schema_compiler *compiler, struct cases cases, bool *lists_values) {
@@ -136,14 +135,14 @@ static enum value_type types_of(struct schema_compiler *compiler, struct cases c
 }
 
 /* A matcher tells strings apart by their text, and integers too. The array closes before they run out. */
-static int32_t define_unique(struct array_plan *array_plan, json_t *term) {
-    struct schema_compiler *compiler = array_plan->compiler;
+static int32_t define_unique(struct array_plan *plan, json_t *term) {
+    struct schema_compiler *compiler = plan->compiler;
     struct rules *rules = compiler->rules;
-    struct cases cases = schema_cases(compiler, terms_of_item(compiler, array_plan->terms, 0));
+    struct cases cases = schema_cases(compiler, terms_of_item(compiler, plan->terms, 0));
     bool lists_values = true;
     enum value_type types = types_of(compiler, cases, &lists_values);
     schema_locate_errors(compiler, term, "uniqueItems");
-    if (array_plan->prefix_length > 0 || array_plan->counter_count > 0) {
+    if (plan->prefix_length > 0 || plan->counter_count > 0) {
         compilation_fail(compiler->compilation, "cannot be enforced beside \"prefixItems\" or \"contains\"");
     }
     if (types & ~TYPE_STRING && types != TYPE_INTEGER) {
@@ -153,15 +152,14 @@ static int32_t define_unique(struct array_plan *array_plan, json_t *term) {
     bool are_strings = types == TYPE_STRING;
     struct language items = schema_unite(compiler, cases, are_strings ? schema_strings : schema_integers);
     int32_t count = language_count(compiler->compilation, &items);
-    array_plan->count.max = MIN(array_plan->count.max, count);
+    plan->count.max = MIN(plan->count.max, count);
     enum rule_weight weight = lists_values  ? WEIGHT_OF_WORDS
                               : are_strings ? WEIGHT_OF_PATTERN
                                             : WEIGHT_OF_VALUE;
-    array_plan->distinct_item =
-        rules_give_role(rules, rules_terminal(rules, items, are_strings, weight), DISTINCT);
+    plan->distinct_item = rules_give_role(rules, rules_terminal(rules, items, are_strings, weight), DISTINCT);
     int32_t brackets[] = {rules_give_role(rules, rules_text(rules, "["), BEFORE_DISTINCT),
                           compiler->brackets[1]};
-    return schema_list(compiler, brackets, expand_unique, array_plan, (struct list_state){0});
+    return schema_list(compiler, brackets, expand_unique, plan, (struct list_state){0});
 }
 
 static bool has_equal_items(struct compilation *compilation, json_t *array) {
@@ -187,17 +185,17 @@ bool schema_uniqueness_fits(struct schema_compiler *compiler, struct terms terms
 }
 
 int32_t schema_array(struct schema_compiler *compiler, struct terms terms, const struct summary *summary) {
-    struct array_plan array_plan = {compiler, terms, summary->items, terms_prefix_length(terms)};
+    struct array_plan plan = {compiler, terms, summary->items, terms_prefix_length(terms)};
     json_t *unique = NULL;
     json_t *repeating = NULL;
-    for (size_t i = 0; i < terms.count && array_plan.count.min <= array_plan.count.max; i++) {
-        read_counters(&array_plan, terms.items[i]);
+    for (size_t i = 0; i < terms.count && plan.count.min <= plan.count.max; i++) {
+        read_counters(&plan, terms.items[i]);
         if (!summary->lists_values) {
             unique = json_is_true(json_object_get(terms.items[i], "uniqueItems")) ? terms.items[i] : unique;
             repeating = term_violation(compiler, terms.items[i], EQUAL_ITEMS) ? terms.items[i] : repeating;
         }
     }
-    if (array_plan.count.min > array_plan.count.max || (repeating && (unique || array_plan.count.max < 2))) {
+    if (plan.count.min > plan.count.max || (repeating && (unique || plan.count.max < 2))) {
         return NO_TEXT;
     }
     if (repeating) {
@@ -205,7 +203,7 @@ int32_t schema_array(struct schema_compiler *compiler, struct terms terms, const
         compilation_fail(compiler->compilation,
                          "cannot be enforced, since it needs an array to break \"uniqueItems\"");
     }
-    return unique && array_plan.count.max > 1
-               ? define_unique(&array_plan, unique)
-               : schema_list(compiler, compiler->brackets, expand, &array_plan, (struct list_state){0});
+    return unique && plan.count.max > 1
+               ? define_unique(&plan, unique)
+               : schema_list(compiler, compiler->brackets, expand, &plan, (struct list_state){0});
 }

@@ -65,7 +65,7 @@ enum {
     MAX_PATH_BYTES = 400
 };
 
-enum keyword_type {
+enum type {
     UNSUPPORTED,
     ANYTHING,
     BOOLEAN,
@@ -113,7 +113,7 @@ static const char *const TYPE_ERRORS[REFERENCE + 1] = {
 
 static const struct keyword {
     const char *name;
-    enum keyword_type keyword_type;
+    enum type type;
     const char *needs; /* the keyword that it means nothing without */
     bool is_condition;
 } KEYWORDS[] = {
@@ -168,13 +168,13 @@ struct check {
     bool is_before_2019;
 };
 
-static bool has_type(json_t *value, enum keyword_type keyword_type);
+static bool has_type(json_t *value, enum type type);
 
-static bool all_have_type(json_t *array, enum keyword_type keyword_type) {
+static bool all_have_type(json_t *array, enum type type) {
     size_t index;
     json_t *item;
     json_array_foreach (array, index, item) {
-        if (json_is_array(item) || !has_type(item, keyword_type)) {
+        if (json_is_array(item) || !has_type(item, type)) {
             return false;
         }
     }
@@ -192,8 +192,8 @@ static bool lists_only_names(json_t *map, bool may_have_schemas) {
     return json_is_object(map);
 }
 
-static bool has_type(json_t *value, enum keyword_type keyword_type) {
-    switch (keyword_type) {
+static bool has_type(json_t *value, enum type type) {
+    switch (type) {
     case UNSUPPORTED:
         return false;
     case BOOLEAN:
@@ -223,7 +223,7 @@ static bool has_type(json_t *value, enum keyword_type keyword_type) {
         return json_array_size(value) > 0 && json_array_size(value) <= MAX_ALTERNATIVES;
     case NAME_LISTS:
     case DEPENDENCIES:
-        return lists_only_names(value, keyword_type == DEPENDENCIES);
+        return lists_only_names(value, type == DEPENDENCIES);
     case SCHEMA_MAP:
         return json_is_object(value);
     default:
@@ -250,8 +250,7 @@ static void enqueue_children(struct check *check, struct schema_node *node, cons
                              json_t *value) {
     char *path = memory_format("%.*s/%s", MAX_PATH_BYTES, node->path, keyword->name);
     json_t *child;
-    if (keyword->keyword_type == SCHEMA ||
-        (keyword->keyword_type == SCHEMA_OR_LIST && !json_is_array(value))) {
+    if (keyword->type == SCHEMA || (keyword->type == SCHEMA_OR_LIST && !json_is_array(value))) {
         enqueue(check, value, node->resource, path);
         return;
     }
@@ -261,12 +260,12 @@ static void enqueue_children(struct check *check, struct schema_node *node, cons
     }
     const char *key;
     json_object_foreach (value, key, child) {
-        if (keyword->keyword_type != DEPENDENCIES || !json_is_array(child)) {
+        if (keyword->type != DEPENDENCIES || !json_is_array(child)) {
             enqueue(check, child, node->resource, memory_format("%s/%.*s", path, MAX_PATH_BYTES, key));
         }
     }
     free(path);
-    if (keyword->keyword_type == BRANCHES) {
+    if (keyword->type == BRANCHES) {
         struct schema_node *branches = schema_add_node(check->compiler, value, node->path);
         branches->keyword = keyword->name;
         branches->branching = keyword->name[0] == 'o' ? ONE_OF : ANY_OF;
@@ -277,14 +276,14 @@ static void read_keyword(struct check *check, struct schema_node *node, const st
                          json_t *value) {
     struct compilation *compilation = check->compiler->compilation;
     compilation->keyword = keyword->name;
-    node->constrains |= keyword->keyword_type < PARTS;
-    if (!has_type(value, keyword->keyword_type)) {
-        compilation_fail(compilation, "%s", TYPE_ERRORS[keyword->keyword_type]);
-    } else if (keyword->keyword_type == REFERENCE) {
+    node->constrains |= keyword->type < PARTS;
+    if (!has_type(value, keyword->type)) {
+        compilation_fail(compilation, "%s", TYPE_ERRORS[keyword->type]);
+    } else if (keyword->type == REFERENCE) {
         json_t *resource = node->resource;
         node->target = resolve_reference(compilation, &resource, schema_word(value));
         enqueue(check, node->target, resource, memory_copy_text(json_string_value(value)));
-    } else if (keyword->keyword_type >= SCHEMA) {
+    } else if (keyword->type >= SCHEMA) {
         enqueue_children(check, node, keyword, value);
     }
 }
@@ -310,7 +309,7 @@ static void read_schema(struct check *check, struct schema_node *node) {
     bool has_conditions = false;
     for (size_t i = 0; i < COUNT_OF(KEYWORDS) && compilation_spend(compiler->compilation, 3); i++) {
         const struct keyword *keyword = &KEYWORDS[i];
-        if (node->only_refers && keyword->keyword_type != REFERENCE) {
+        if (node->only_refers && keyword->type != REFERENCE) {
             continue;
         }
         json_t *value = json_object_get(node->schema, keyword->name);

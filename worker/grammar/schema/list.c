@@ -83,10 +83,10 @@ static void declare_loops(struct list *list, int32_t count) {
     }
 }
 
-static void build(struct list *list, struct list_node *list_node, int32_t close) {
+static void build(struct list *list, struct list_node *node, int32_t close) {
     struct rules *rules = list->compiler->rules;
     struct tokens choices = {0};
-    for (size_t i = list_node->first_edge; i < list_node[1].first_edge; i++) {
+    for (size_t i = node->first_edge; i < node[1].first_edge; i++) {
         struct edge edge = list->edges[i];
         if (edge.next == TO_THE_END) {
             tokens_push(&choices, RULES_SEQUENCE(rules, edge.element, close));
@@ -97,14 +97,14 @@ static void build(struct list *list, struct list_node *list_node, int32_t close)
                         RULES_SEQUENCE(rules, edge.element, WHITESPACE, list->nodes[edge.next].after));
         }
     }
-    list_node->onward = rules_group(rules, RULE_CHOICE, choices.ids, choices.count);
+    node->onward = rules_group(rules, RULE_CHOICE, choices.ids, choices.count);
     tokens_free(&choices);
-    int32_t more = RULES_SEQUENCE(rules, list->compiler->comma, list_node->onward);
-    int32_t after = list_node->may_close ? RULES_CHOICE(rules, close, more) : more;
-    if (list_node->is_looped_to) {
-        rules_define(rules, list_node->after, after);
+    int32_t more = RULES_SEQUENCE(rules, list->compiler->comma, node->onward);
+    int32_t after = node->may_close ? RULES_CHOICE(rules, close, more) : more;
+    if (node->is_looped_to) {
+        rules_define(rules, node->after, after);
     } else {
-        list_node->after = after;
+        node->after = after;
     }
 }
 

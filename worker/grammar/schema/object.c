@@ -252,42 +252,41 @@ struct object_plan {
     struct count_range total; /* without the limits that hold anyway */
 };
 
-static void add_names(struct object_plan *object_plan, const json_t *schema, const char *keyword,
-                      bool is_required) {
+static void add_names(struct object_plan *plan, const json_t *schema, const char *keyword, bool is_required) {
     json_t *listed = json_object_get(schema, keyword);
     void *entry = json_object_iter(listed);
     for (size_t i = 0; entry || i < json_array_size(listed);
          i++, entry = json_object_iter_next(listed, entry)) {
         struct word name = entry ? schema_key(entry) : schema_word(json_array_get(listed, i));
-        if (!compilation_spend(object_plan->compiler->compilation, 30 + name.length / 4)) {
+        if (!compilation_spend(plan->compiler->compilation, 30 + name.length / 4)) {
             return;
         }
-        if (is_required || !json_object_getn(object_plan->names, name.text, name.length)) {
-            json_object_setn_nocheck(object_plan->names, name.text, name.length, json_boolean(is_required));
+        if (is_required || !json_object_getn(plan->names, name.text, name.length)) {
+            json_object_setn_nocheck(plan->names, name.text, name.length, json_boolean(is_required));
         }
     }
 }
 
-static void list_names(struct object_plan *object_plan) {
-    struct schema_compiler *compiler = object_plan->compiler;
-    struct terms terms = object_plan->terms;
-    object_plan->names = schema_keep(compiler, json_object());
+static void list_names(struct object_plan *plan) {
+    struct schema_compiler *compiler = plan->compiler;
+    struct terms terms = plan->terms;
+    plan->names = schema_keep(compiler, json_object());
     for (size_t i = 0; i < terms.count; i++) {
-        add_names(object_plan, terms.items[i], "properties", false);
+        add_names(plan, terms.items[i], "properties", false);
     }
     for (size_t i = 0; i < terms.count; i++) {
-        add_names(object_plan, terms.items[i], "required", true);
+        add_names(plan, terms.items[i], "required", true);
     }
     for (size_t i = 0; i < terms.count; i++) {
         struct schema_node *violation = term_violation(compiler, terms.items[i], WRONG_MEMBER);
-        if (violation && object_plan->violation_count == MAX_VIOLATIONS) {
+        if (violation && plan->violation_count == MAX_VIOLATIONS) {
             schema_locate_errors(compiler, terms.items[i], NULL);
             compilation_fail(compiler->compilation, "too complex: an object has more than %d conditions",
                              MAX_VIOLATIONS);
         } else if (violation) {
-            object_plan->violations[object_plan->violation_count++] = violation;
-            add_names(object_plan, violation->negated, "required", false);
-            add_names(object_plan, violation->negated, "properties", false);
+            plan->violations[plan->violation_count++] = violation;
+            add_names(plan, violation->negated, "required", false);
+            add_names(plan, violation->negated, "properties", false);
         }
     }
 }
@@ -311,13 +310,13 @@ struct wrong_values {
 };
 
 /* Adds a variant for each subset of the violations, from `number` on, that the value can satisfy. */
-static void add_variants(struct object_plan *object_plan, struct property *property,
+static void add_variants(struct object_plan *plan, struct property *property,
                          const struct wrong_values *wrong, struct terms value, uint64_t marks, int number) {
-    struct schema_compiler *compiler = object_plan->compiler;
-    for (; number < object_plan->violation_count && !compiler->compilation->failed; number++) {
+    struct schema_compiler *compiler = plan->compiler;
+    for (; number < plan->violation_count && !compiler->compilation->failed; number++) {
         struct terms narrower = terms_with(compiler, value, wrong->terms[number]);
         if (wrong->terms[number] && schema_cases(compiler, narrower).count > 0) {
-            add_variants(object_plan, property, wrong, narrower, marks | 1ULL << number, number + 1);
+            add_variants(plan, property, wrong, narrower, marks | 1ULL << number, number + 1);
         }
     }
     struct variant *variant = compilation_new(compiler->compilation, 1, sizeof *variant);
@@ -326,23 +325,23 @@ static void add_variants(struct object_plan *object_plan, struct property *prope
     property->possible |= marks;
 }
 
-static struct property read_property(struct object_plan *object_plan, struct word name, bool is_required) {
-    struct schema_compiler *compiler = object_plan->compiler;
+static struct property read_property(struct object_plan *plan, struct word name, bool is_required) {
+    struct schema_compiler *compiler = plan->compiler;
     struct property property = {.is_required = is_required};
-    for (int i = 0; i < object_plan->violation_count && !is_required; i++) {
+    for (int i = 0; i < plan->violation_count && !is_required; i++) {
         property.by_absence |=
-            (uint64_t)is_required_by(compiler->compilation, object_plan->violations[i]->negated, name) << i;
+            (uint64_t)is_required_by(compiler->compilation, plan->violations[i]->negated, name) << i;
     }
-    if (!schema_language_has(compiler, object_plan->keys, name)) {
+    if (!schema_language_has(compiler, plan->keys, name)) {
         return property;
     }
-    struct terms value = declared_value(compiler, object_plan->terms, name);
+    struct terms value = declared_value(compiler, plan->terms, name);
     if (terms_are_false(value)) {
         return property;
     }
     struct wrong_values wrong = {0};
-    for (int i = 0; i < object_plan->violation_count && !compiler->compilation->failed; i++) {
-        json_t *term = wrong_value_of(compiler, object_plan->violations[i], name);
+    for (int i = 0; i < plan->violation_count && !compiler->compilation->failed; i++) {
+        json_t *term = wrong_value_of(compiler, plan->violations[i], name);
         const struct schema_node *negation = json_is_array(term) ? schema_node(compiler, term) : NULL;
         if (json_is_true(term) ||
             (negation && negation->negated && schema_is_excluded(compiler, value, negation->negated))) {
@@ -352,35 +351,33 @@ static struct property read_property(struct object_plan *object_plan, struct wor
         }
     }
     wrong.key = rules_words(compiler->rules, &name, 1, true);
-    add_variants(object_plan, &property, &wrong, value, 0, 0);
+    add_variants(plan, &property, &wrong, value, 0, 0);
     return property;
 }
 
-static void read_properties(struct object_plan *object_plan) {
-    struct compilation *compilation = object_plan->compiler->compilation;
-    object_plan->properties = compilation_new(compilation, json_object_size(object_plan->names) + 1,
-                                              sizeof *object_plan->properties);
+static void read_properties(struct object_plan *plan) {
+    struct compilation *compilation = plan->compiler->compilation;
+    plan->properties =
+        compilation_new(compilation, json_object_size(plan->names) + 1, sizeof *plan->properties);
     int optional_run = 0;
     const char *text;
     size_t length;
     json_t *is_required;
-    json_object_keylen_foreach (object_plan->names, text, length, is_required) {
-        object_plan->properties[object_plan->count++] =
-            read_property(object_plan, (struct word){text, length}, json_is_true(is_required));
+    json_object_keylen_foreach (plan->names, text, length, is_required) {
+        plan->properties[plan->count++] =
+            read_property(plan, (struct word){text, length}, json_is_true(is_required));
         optional_run = json_is_true(is_required) ? 0 : optional_run + 1;
         if (optional_run > MAX_ALTERNATIVES) {
-            schema_locate_errors(object_plan->compiler, object_plan->terms.items[0], "properties");
+            schema_locate_errors(plan->compiler, plan->terms.items[0], "properties");
             compilation_fail(compilation, "more than %d in a row are optional", MAX_ALTERNATIVES);
         }
     }
-    object_plan->other_member =
-        other_member_rule(object_plan->compiler, object_plan->terms, object_plan->keys, &object_plan->others);
-    struct property *at = object_plan->properties + object_plan->count;
-    for (int i = 0; i < object_plan->violation_count && object_plan->other_member != NO_TEXT; i++) {
-        at->possible |= (uint64_t)(wrong_keys_of(object_plan->compiler, object_plan->violations[i]) != NULL)
-                        << i;
+    plan->other_member = other_member_rule(plan->compiler, plan->terms, plan->keys, &plan->others);
+    struct property *at = plan->properties + plan->count;
+    for (int i = 0; i < plan->violation_count && plan->other_member != NO_TEXT; i++) {
+        at->possible |= (uint64_t)(wrong_keys_of(plan->compiler, plan->violations[i]) != NULL) << i;
     }
-    while (at > object_plan->properties) {
+    while (at > plan->properties) {
         at--;
         at->has_required = at->is_required || at[1].has_required;
         at->by_closing = at->by_absence | at[1].by_closing;
@@ -389,43 +386,42 @@ static void read_properties(struct object_plan *object_plan) {
 }
 
 /* An undeclared member that satisfies all the marked violations. */
-static int32_t wrong_other_member(struct object_plan *object_plan, struct terms terms, struct language keys,
+static int32_t wrong_other_member(struct object_plan *plan, struct terms terms, struct language keys,
                                   uint64_t marks) {
-    struct schema_compiler *compiler = object_plan->compiler;
+    struct schema_compiler *compiler = plan->compiler;
     if (marks == 0) {
-        return other_member_rule(compiler, terms, keys, &object_plan->others);
+        return other_member_rule(compiler, terms, keys, &plan->others);
     }
     int32_t members = NO_TEXT;
-    const struct wrong_keys *wrong = wrong_keys_of(compiler, object_plan->violations[__builtin_ctzll(marks)]);
+    const struct wrong_keys *wrong = wrong_keys_of(compiler, plan->violations[__builtin_ctzll(marks)]);
     for (; wrong && !compiler->compilation->failed; wrong = wrong->next) {
         struct language fewer = keys;
         fewer.dfa = dfa_combine(compiler->compilation, keys.dfa, IN_BOTH, wrong->keys);
         if (!dfa_is_empty(fewer.dfa)) {
             members = RULES_CHOICE(compiler->rules, members,
-                                   wrong_other_member(object_plan, terms_with(compiler, terms, wrong->term),
-                                                      fewer, marks & (marks - 1)));
+                                   wrong_other_member(plan, terms_with(compiler, terms, wrong->term), fewer,
+                                                      marks & (marks - 1)));
         }
     }
     return members;
 }
 
 /* The member that satisfies the violations comes last, where no repeat of its key can undo that. */
-static void add_others(struct list *list, struct object_plan *object_plan, struct list_state state) {
-    struct schema_compiler *compiler = object_plan->compiler;
-    struct count_range count = {object_plan->total.min - state.count,
-                                object_plan->total.max == UNLIMITED ? UNLIMITED
-                                                                    : object_plan->total.max - state.count};
-    count.max = MIN(count.max, object_plan->others.fewest);
+static void add_others(struct list *list, struct object_plan *plan, struct list_state state) {
+    struct schema_compiler *compiler = plan->compiler;
+    struct count_range count = {plan->total.min - state.count,
+                                plan->total.max == UNLIMITED ? UNLIMITED : plan->total.max - state.count};
+    count.max = MIN(count.max, plan->others.fewest);
     if (state.marks == 0) {
-        list_add_rest(list, object_plan->other_member, count);
+        list_add_rest(list, plan->other_member, count);
     } else if (count.max > 0) {
         if (state.marks & (state.marks - 1) && count.max > 1) {
-            compiler->narrowed = object_plan->violations[__builtin_ctzll(state.marks)]->schema;
+            compiler->narrowed = plan->violations[__builtin_ctzll(state.marks)]->schema;
         }
-        int32_t last = wrong_other_member(object_plan, object_plan->terms, object_plan->keys, state.marks);
+        int32_t last = wrong_other_member(plan, plan->terms, plan->keys, state.marks);
         /* This adds no text. A matcher must see which of the last member's keys the earlier ones use up. */
-        int32_t earlier = RULES_CHOICE(compiler->rules, object_plan->other_member,
-                                       object_plan->others.role == DISTINCT ? last : NO_TEXT);
+        int32_t earlier =
+            RULES_CHOICE(compiler->rules, plan->other_member, plan->others.role == DISTINCT ? last : NO_TEXT);
         int32_t before = rules_repeat(compiler->rules,
                                       RULES_SEQUENCE(compiler->rules, earlier, WHITESPACE, compiler->comma),
                                       MAX(count.min - 1, 0), count.max - (count.max != UNLIMITED));
@@ -433,32 +429,31 @@ static void add_others(struct list *list, struct object_plan *object_plan, struc
     }
 }
 
-static void add_edge(struct list *list, const struct object_plan *object_plan, int32_t member,
+static void add_edge(struct list *list, const struct object_plan *plan, int32_t member,
                      struct list_state next) {
-    if (!(next.marks & ~object_plan->properties[next.index].possible)) {
+    if (!(next.marks & ~plan->properties[next.index].possible)) {
         list_add(list, member, next);
     }
 }
 
 static bool expand(struct list *list, void *context, struct list_state state) {
-    struct object_plan *object_plan = context;
-    const struct property *property = &object_plan->properties[state.index];
-    struct count_range total = object_plan->total;
-    if (state.index == object_plan->count) {
-        add_others(list, object_plan, state);
+    struct object_plan *plan = context;
+    const struct property *property = &plan->properties[state.index];
+    struct count_range total = plan->total;
+    if (state.index == plan->count) {
+        add_others(list, plan, state);
     } else {
         int32_t count = state.count + (total.max != UNLIMITED || state.count < total.min);
         for (const struct variant *at = property->variants;
-             at && count <= total.max && compilation_spend(object_plan->compiler->compilation, 1);
-             at = at->next) {
+             at && count <= total.max && compilation_spend(plan->compiler->compilation, 1); at = at->next) {
             if (!(at->marks & ~state.marks)) {
-                add_edge(list, object_plan, at->member,
+                add_edge(list, plan, at->member,
                          (struct list_state){state.index + 1, count,
                                              state.marks & ~at->marks & ~property->by_presence});
             }
         }
         if (!property->is_required) {
-            add_edge(list, object_plan, EMPTY_TEXT,
+            add_edge(list, plan, EMPTY_TEXT,
                      (struct list_state){state.index + 1, state.count, state.marks & ~property->by_absence});
         }
     }
@@ -466,13 +461,12 @@ static bool expand(struct list *list, void *context, struct list_state state) {
 }
 
 /* With one kind of distinct key, the object closes before they run out. With more, it cannot tell when. */
-static void refuse_scarce_keys(const struct object_plan *object_plan) {
-    for (size_t i = 0; i < object_plan->terms.count && object_plan->others.kind_count > 1 &&
-                       object_plan->others.fewest != UNLIMITED;
-         i++) {
-        if (json_object_get(object_plan->terms.items[i], "minProperties")) {
-            schema_locate_errors(object_plan->compiler, object_plan->terms.items[i], "minProperties");
-            compilation_fail(object_plan->compiler->compilation,
+static void refuse_scarce_keys(const struct object_plan *plan) {
+    for (size_t i = 0;
+         i < plan->terms.count && plan->others.kind_count > 1 && plan->others.fewest != UNLIMITED; i++) {
+        if (json_object_get(plan->terms.items[i], "minProperties")) {
+            schema_locate_errors(plan->compiler, plan->terms.items[i], "minProperties");
+            compilation_fail(plan->compiler->compilation,
                              "cannot be enforced for several kinds of key, if one has only so many");
         }
     }
@@ -483,30 +477,28 @@ int32_t schema_object(struct schema_compiler *compiler, struct terms terms, cons
     if (total.min > total.max) {
         return NO_TEXT;
     }
-    struct object_plan object_plan = {compiler, terms, .keys = allowed_keys(compiler, terms)};
-    list_names(&object_plan);
+    struct object_plan plan = {compiler, terms, .keys = allowed_keys(compiler, terms)};
+    list_names(&plan);
     int32_t lacking = total.min;
-    for (void *entry = json_object_iter(object_plan.names); entry && lacking > 0;
-         entry = json_object_iter_next(object_plan.names, entry)) {
+    for (void *entry = json_object_iter(plan.names); entry && lacking > 0;
+         entry = json_object_iter_next(plan.names, entry)) {
         lacking -= json_is_true(json_object_iter_value(entry));
     }
     /* A key that comes twice counts once. */
-    object_plan.others =
-        (struct other_keys){object_plan.names, lacking > 1 ? DISTINCT : ORDINARY, .fewest = UNLIMITED};
-    read_properties(&object_plan);
-    object_plan.total.min = lacking > 0 ? total.min : 0;
-    object_plan.total.max =
-        object_plan.other_member != NO_TEXT || total.max < object_plan.count ? total.max : UNLIMITED;
+    plan.others = (struct other_keys){plan.names, lacking > 1 ? DISTINCT : ORDINARY, .fewest = UNLIMITED};
+    read_properties(&plan);
+    plan.total.min = lacking > 0 ? total.min : 0;
+    plan.total.max = plan.other_member != NO_TEXT || total.max < plan.count ? total.max : UNLIMITED;
     struct list_state start = {0};
-    if (object_plan.violation_count > 0) {
-        start.marks = UINT64_MAX >> (MAX_VIOLATIONS - object_plan.violation_count);
-        schema_locate_errors(compiler, object_plan.violations[0]->schema, NULL);
+    if (plan.violation_count > 0) {
+        start.marks = UINT64_MAX >> (MAX_VIOLATIONS - plan.violation_count);
+        schema_locate_errors(compiler, plan.violations[0]->schema, NULL);
     }
     int32_t braces[] = {
         lacking > 1 ? rules_give_role(compiler->rules, rules_text(compiler->rules, "{"), BEFORE_DISTINCT)
                     : compiler->braces[0],
         compiler->braces[1]};
-    int32_t rule = schema_list(compiler, braces, expand, &object_plan, start);
-    refuse_scarce_keys(&object_plan);
+    int32_t rule = schema_list(compiler, braces, expand, &plan, start);
+    refuse_scarce_keys(&plan);
     return rule;
 }
