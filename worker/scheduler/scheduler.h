@@ -1,4 +1,4 @@
-/* Decides what each step runs: continuous batching, by priority, and within one in the order of queue.h. One
+/* Decides what each step runs: continuous batching, by priority, and within one in the order of slots.h. One
  * thread at a time.
  *
  * Prompts take the rows that decoding leaves, and batch sequences what interactive ones leave. slots.h

@@ -9,9 +9,48 @@ void slots_init(struct slots *slots, struct block_pool *pool, int count, bool pr
     *slots = (struct slots){.pool = pool, .count = count, .prefix_caching = prefix_caching};
     for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
         TAILQ_INIT(&slots->running[priority]);
-        queue_init(&slots->waiting[priority], prefix_caching ? LOOKAHEADS[priority] : 1);
+        TAILQ_INIT(&slots->waiting[priority].sequences);
+        slots->waiting[priority].lookahead = prefix_caching ? LOOKAHEADS[priority] : 1;
     }
     TAILQ_INIT(&slots->holds);
+}
+
+static void queue_add(struct queue *queue, struct sequence *sequence) {
+    sequence->overtakes_left = 2 * queue->lookahead;
+    TAILQ_INSERT_TAIL(&queue->sequences, sequence, link);
+    queue->count++;
+}
+
+static void queue_remove(struct queue *queue, struct sequence *sequence) {
+    TAILQ_REMOVE(&queue->sequences, sequence, link);
+    queue->count--;
+}
+
+/* A block on the host counts for half: it needs a copy, and room. Only cache group 0 is asked. */
+static int cache_score(struct sequence *sequence, const struct block_pool *pool) {
+    int known = sequence_first_output(sequence);
+    return block_table_count(&sequence->table, pool, sequence->tokens.ids, known, RESIDENCY_HOST) +
+           block_table_count(&sequence->table, pool, sequence->tokens.ids, known, RESIDENCY_DEVICE);
+}
+
+struct sequence *queue_choose(struct queue *queue, const struct block_pool *pool) {
+    /* Whoever overtakes a sequence also overtakes those ahead of it, so the first is first to reach its
+     * limit. */
+    struct sequence *sequence = TAILQ_FIRST(&queue->sequences);
+    if (!sequence || sequence->overtakes_left == 0) {
+        return sequence;
+    }
+    struct sequence *chosen = NULL;
+    int most_cache_score = -1;
+    for (int i = 0; sequence && i < queue->lookahead; i++) {
+        int its_cache_score = cache_score(sequence, pool);
+        if (its_cache_score > most_cache_score) {
+            chosen = sequence;
+            most_cache_score = its_cache_score;
+        }
+        sequence = TAILQ_NEXT(sequence, link);
+    }
+    return chosen;
 }
 
 void slots_add(struct slots *slots, struct sequence *sequence) {
@@ -69,7 +108,9 @@ void slots_promote(struct slots *slots, struct sequence *sequence) {
 void slots_preempt(struct slots *slots, struct sequence *sequence) {
     slots_remove(slots, sequence);
     sequence->state = SEQUENCE_WAITING;
-    queue_add_preempted(&slots->waiting[sequence->priority], sequence);
+    sequence->overtakes_left = 0;
+    TAILQ_INSERT_HEAD(&slots->waiting[sequence->priority].sequences, sequence, link);
+    slots->waiting[sequence->priority].count++;
     slots->preemptions++;
 }
 
@@ -205,8 +246,8 @@ bool slots_start(struct slots *slots, struct sequence *sequence, bool is_early) 
     if (!make_room(slots, sequence)) {
         return false;
     }
-    if (!is_early) {
-        queue_overtake(sequence);
+    for (struct sequence *ahead = sequence; !is_early && (ahead = TAILQ_PREV(ahead, sequence_list, link));) {
+        ahead->overtakes_left--;
     }
     slots_remove(slots, sequence);
     sequence->state = SEQUENCE_RUNNING;

@@ -5,11 +5,22 @@
  * then in the order of `running`: one that is in it may have cached blocks that are not filled yet. */
 #pragma once
 
-#include "scheduler/queue.h"
+#include "scheduler/sequence.h"
 
 enum {
     INTERACTIVE_LOOKAHEAD = 32,
     BATCH_LOOKAHEAD = 256,
+};
+
+/* The waiting sequences of one priority, and which of them should start next.
+ *
+ * Among the first `lookahead`, the one with the most blocks cached goes first, and the oldest of equals. So
+ * the sequences that share a prefix start together, while it is there. None is overtaken more than twice
+ * `lookahead` times, and one that was preempted never is. */
+struct queue {
+    struct sequence_list sequences;
+    int count;
+    int lookahead;
 };
 
 /* Cached blocks that are held for no sequence. They are released for a more urgent sequence, and for any
@@ -42,6 +53,9 @@ void slots_remove(struct slots *slots, struct sequence *sequence);
 
 /* Makes a batch sequence, waiting or running, the newest interactive one. */
 void slots_promote(struct slots *slots, struct sequence *sequence);
+
+/* The sequence that should start next; NULL if the queue is empty. */
+struct sequence *queue_choose(struct queue *queue, const struct block_pool *pool);
 
 /* Lets a waiting sequence run. False if others cannot give up enough for it. One that `is_early` starts
  * before all that wait, and this does not count as overtaking them. */
