@@ -21,10 +21,10 @@ struct api {
     int64_t started_s;
 };
 
-/* A GET has `serve`, and a POST a endpoint. */
+/* A GET has `serve`, and a POST an endpoint. */
 struct route {
     const char *path; /* with a slash at its end, anything may follow */
-    bool is_open;     /* to those without the key */
+    bool is_open;     /* it needs no API key */
     void (*serve)(struct api *api, struct exchange *exchange);
     const struct endpoint *endpoint;
 };
@@ -127,7 +127,7 @@ static struct route find_route(const char *path) {
     return (struct route){0};
 }
 
-/* Speaks of the base URL only where that is the mistake. */
+/* Mentions the base URL only where that is the mistake. */
 static void refuse_unknown(struct exchange *exchange, const char *path) {
     static const char VERSION_PATH[] = "/v1";
     char *longer = memory_format("%s%s", VERSION_PATH, path);

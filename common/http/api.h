@@ -1,8 +1,8 @@
-/* OpenAI's and Anthropic's APIs and their neighbours, over any executor.
+/* The HTTP APIs (OpenAI's, Anthropic's and some of vLLM's), over any executor.
  *
- *     server -> exchange -> api (routes, key) -> api_call -> parsed request
- *                                                  `--> call <-> executor
- *                                                         `--> endpoint <- rendering
+ *     server/ -> exchange -> api (routes, API key) -> api_call <-> executor
+ *                                                       |  ^
+ *                                      endpoints/: parse a request, write its answer
  */
 #pragma once
 

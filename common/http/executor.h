@@ -7,7 +7,7 @@
 #include "protocol/priority.h"
 #include "protocol/stream_decoder.h"
 
-/* What a job has made. Valid during the callback, and until the job is released. */
+/* New output of a job, or its end. Valid during the callback, and until the job is released. */
 struct job_event {
     size_t choice;
     const struct delta *delta;     /* or NULL */
@@ -29,7 +29,8 @@ struct job_spec {
 };
 
 struct executor_ops {
-    /* Why it is not alive, why it takes no jobs, and why jobs would only wait. NULL when all is well. */
+    /* Liveness, whether it accepts jobs, and whether they would run. Each returns the reason if not, or NULL.
+     */
     const char *(*check_health)(void *self);
     const char *(*check_open)(void *self);
     const char *(*check_served)(void *self);
@@ -41,7 +42,7 @@ struct executor_ops {
      * executor does. */
     const char *(*resolve_model)(void *self, const char *name, struct error *error);
 
-    /* Copies the order, and returns the job. */
+    /* Copies the spec, or shares its body, and returns the job. */
     void *(*start)(void *self, const struct job_spec *spec);
 
     /* Frees a job, and stops it unless it has ended. */

@@ -14,8 +14,8 @@ enum finish_reason {
     FINISH_ERROR,
 };
 
-/* What a choice has told of the prompt. The lists are JSON entries with commas between them, one for each of
- * `tokens`, or empty. */
+/* What a choice reports of the prompt, for echo and prompt_logprobs. The lists are JSON entries with commas
+ * between them, one for each of `tokens`, or empty. */
 struct prompt_delta {
     struct buffer text;
     struct tokens tokens;
@@ -23,7 +23,7 @@ struct prompt_delta {
     struct buffer echo_logprobs; /* as those of an answer */
 };
 
-/* What a choice has made since its last record. A zeroed one is empty. */
+/* What a choice has generated since its last record. A zeroed one is empty. */
 struct delta {
     struct tokens tokens;
     struct buffer text;
@@ -47,7 +47,7 @@ void delta_write_parts(struct buffer *out, const struct delta *delta, bool is_pi
 /* Appends `,"name":[entries]`, if there are any. */
 void delta_write_list(struct buffer *out, const char *name, const struct buffer *entries);
 
-/* Appends the members of a record that tell of the prompt, and the result, each if there is any. */
+/* Appends the members of a record that report the prompt, and the result, each if there is any. */
 void delta_write_prompt(struct buffer *out, const struct delta *delta);
 
 /* At most this many bytes of a record are the delta's. */

@@ -112,7 +112,7 @@ extern const struct field JOB_FIELDS[FIELD_COUNT];
 struct ignored_field {
     const char *name;
 
-    /* As compact JSON, the values that ask for nothing; any other is an error.
+    /* As compact JSON, the default values, which a job may send; any other is an error.
      * With none listed the field cannot change an answer, and any value passes. */
     const char *neutral[4];
 };

@@ -71,7 +71,7 @@ static bool are_equal(const struct json_slice *left, const struct json_slice *ri
 }
 
 /* A vocabulary may have several tokens for the same bytes, and an object cannot have a key twice. The one
- * that was sampled, or else the likeliest, has the text. The next is spelt as bytes, and any more are left
+ * that was sampled, or else the likeliest, has the text. The next is written as bytes, and any more are left
  * out.
  */
 static void append_alternative(struct buffer *out, const struct entry *entry, int earlier_twins) {

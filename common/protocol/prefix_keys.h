@@ -1,5 +1,5 @@
-/* Names for the starts of a job's prompt, made from its JSON alone. Jobs that share a key share that much of
- * their prompt, so any worker can route for any model, with no tokenizer and in bounded time. */
+/* Hashes of the prefixes of a job's prompt, made from its JSON alone. Jobs that share a key share that much
+ * of their prompt, so any worker can route for any model, with no tokenizer and in bounded time. */
 #pragma once
 
 #include <stdint.h>

@@ -32,7 +32,8 @@ struct reply {
 
 void reply_add(struct reply *reply, size_t choice, const struct delta *delta);
 
-/* The same for a stream's next record. Returns whether the stream has ended, as `reading` then tells. */
+/* The same for a stream's next record. Returns whether the stream has ended, and `decoder` then has its
+ * outcome. */
 bool reply_add_record(struct reply *reply, struct stream_decoder *decoder,
                       const struct stream_record *record);
 

@@ -1,4 +1,4 @@
-/* --brokers: the queue, and what goes with it: the worker's keys in Redis, and its role. */
+/* --brokers: the Kafka transport, with the worker's heartbeat in Redis and its role. */
 #include <unistd.h>
 
 #include "app/listener.h"

@@ -1,4 +1,4 @@
-/* What a worker tells of itself: the body of /metrics, and a summary in the log.
+/* A worker's metrics: the body of /metrics, and a summary in the log.
  * Every call is on the loop's thread. */
 #pragma once
 

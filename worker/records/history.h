@@ -38,7 +38,7 @@ void history_set_partials_source(struct history *history, const struct fingerpri
 /* Forgets the tokens and what made them. */
 void history_restart(struct history *history);
 
-/* Whether some choice has a token, has told of the prompt, or has finished. */
+/* Whether some choice has a token, has reported some of the prompt, or has finished. */
 bool history_has_output(const struct history *history);
 
 /* The progress of a choice below MAX_CHOICES, made if need be. Valid until the next call. */

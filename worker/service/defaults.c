@@ -224,7 +224,7 @@ struct layers {
     struct defaults *defaults;
     int vocabulary_size;
     bool greedy;
-    bool scores; /* the model draws no tokens */
+    bool scores; /* the model samples no tokens */
 };
 
 static bool read_end_tokens(struct layers *layers, const json_t *source, struct error *error) {

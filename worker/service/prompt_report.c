@@ -86,7 +86,7 @@ bool prompt_report_is_wanted(const struct job *job) {
     return job->report.text.length > 0 || job->report.result_format || job_scores_prompt(job);
 }
 
-/* Of tokens with log-probabilities only the first is told here, since it has none. */
+/* Of tokens with log-probabilities only the first is reported here, since it has none. */
 static struct prompt_piece next_piece(const struct job *job, const struct choice_progress *sent) {
     const struct prompt_report *report = &job->report;
     if (sent->prompt_bytes < report->text.length) {

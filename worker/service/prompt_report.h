@@ -1,4 +1,4 @@
-/* What a job tells of its prompt without the model: the text, the token ids, and the settings. */
+/* What a job reports of its prompt without the model: the text, the token ids, and the settings. */
 #pragma once
 
 #include "service/task.h"

@@ -34,7 +34,7 @@ struct service {
     int64_t false_hits; /* tokens that the engine found cached only because they were fetched */
 };
 
-/* A job that is telling of its prompt, a piece in each turn of the loop, and is not in the engine yet. */
+/* A job that is reporting its prompt, a piece in each turn of the loop, and is not in the engine yet. */
 struct reporter {
     struct service *service;
     uint64_t handle;
@@ -123,7 +123,7 @@ static void free_reporter(struct reporter *reporter) {
     }
 }
 
-/* The output borrows from the job, so the listener's withdrawal must not free that. */
+/* The output borrows from the job, so a withdrawal by the callback must not free that. */
 static void report_piece(void *context) {
     struct reporter *reporter = context;
     struct service *service = reporter->service;
@@ -158,7 +158,7 @@ static void on_prepared(void *context, uint64_t handle, struct request *request,
     struct job *job = request->job;
     request->job = NULL;
     subscriber->task = task;
-    /* A copy, since the engine has the job before the listener hears of it. */
+    /* A copy, since the engine has the job before on_accepted is called. */
     struct digest *block_hashes = memory_copy(job->hashes.items, job->hashes.count * sizeof *block_hashes);
     const struct job_info info = {
         .prompt_tokens = job_input_tokens(job),

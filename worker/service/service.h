@@ -1,4 +1,4 @@
-/* The one way in, for every transport: a job's JSON goes in, and its outputs come back.
+/* The entry point for every transport: a job's JSON goes in, and its outputs come back.
  * Every call and callback is on the loop's thread. Jobs are prepared off it. */
 #pragma once
 
@@ -41,7 +41,7 @@ struct submission {
     const char *profile;
 };
 
-/* How the job was understood. */
+/* What preparing the job found. */
 struct job_info {
     int prompt_tokens;
     struct digest prompt; /* of those tokens; digest_format keeps enough of it */
@@ -71,7 +71,7 @@ struct service;
 struct service *service_new(struct event_base *loop, const struct service_settings *settings,
                             struct error *error);
 
-/* Drops every job without calling its listener. */
+/* Drops every job without a callback. */
 void service_free(struct service *service);
 
 /* Copies the submission and shares its body. Returns its handle, never 0. No callback comes before this
@@ -97,7 +97,7 @@ const char *service_profile(const struct service *service);
 /* What it prepares jobs with; any thread may use it. */
 const struct preparer *service_preparer(const struct service *service);
 
-/* For moving cached blocks between workers. */
+/* The KV connector moves cached blocks between workers, for remote prefill. */
 
 struct kv_connector {
     void *context;

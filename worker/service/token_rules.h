@@ -6,5 +6,6 @@
 /* Adds bad_words and the model's own bans to the job's. */
 bool token_rules_resolve_bans(struct request *request, const struct preparer *preparer, struct error *error);
 
-/* Once the job has its shape: puts its stop strings in the order that struct stopping asks for. */
+/* Once the job has its output constraints: puts its stop strings in the order that struct stopping asks for.
+ */
 bool token_rules_sort_stop_strings(struct job *job, const struct tokenizer *tokenizer, struct error *error);

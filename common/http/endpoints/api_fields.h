@@ -1,5 +1,5 @@
-/* The top-level fields of an API whose body is respelt as a job. Any that its table lacks go into the job as
- * they are. */
+/* The top-level fields of an API whose body is converted to a job. Any that its table lacks go into the job
+ * as they are. */
 #pragma once
 
 #include "http/endpoints/parsed_request.h"

@@ -1,4 +1,4 @@
-/* Writes the `messages` and `tools` of a chat job, for the APIs that spell them as lists of typed entries.
+/* Writes the `messages` and `tools` of a chat job, for the APIs that have them as lists of typed entries.
  * Texts are copied as the client escaped them. */
 #pragma once
 

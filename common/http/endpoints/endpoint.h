@@ -1,5 +1,5 @@
-/* The one table of the routes that run jobs: how each is asked, and how it answers. It needs no server, so
- * `sluice batch` uses it too. */
+/* The table of the endpoints that run jobs: how each parses its request and writes its answer. It needs no
+ * server, so `sluice batch` uses it too. */
 #pragma once
 
 #include "http/endpoints/responder.h"

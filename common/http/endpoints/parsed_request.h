@@ -1,5 +1,5 @@
-/* From a request's body to jobs. Only what is particular to a route is judged here; the rest of the body goes
- * into the job as it was written, to be checked where every job is. */
+/* From a request's body to jobs. Only what is particular to a route is checked here; the rest of the body
+ * goes into the job as it was written, to be checked where every job is. */
 #pragma once
 
 #include "protocol/envelope.h"

@@ -107,7 +107,7 @@ delta_writer response_write_delta;
 error_event_writer response_write_error;
 void response_free(struct response *response);
 /* Records in `*tools`, which is made if it is NULL, that a function stands for a custom tool, or for one in
- * the namespace that the first bytes of its name spell. */
+ * the namespace that its name begins with. */
 void response_note_tool(json_t **tools, const char *function, size_t namespace_length, bool is_custom);
 
 /* prompt_endpoints.c */

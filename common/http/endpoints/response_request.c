@@ -214,7 +214,7 @@ static bool refers_to_function(const struct json_slice *reference) {
            !json_slice_member(reference, "function").text;
 }
 
-/* Any other is left for the job to judge. */
+/* Any other is left for the job to check. */
 static bool append_reference(struct buffer *out, const struct json_slice *reference, struct error *error) {
     if (!refers_to_function(reference)) {
         json_slice_append_compact(out, reference);

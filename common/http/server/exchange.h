@@ -58,7 +58,7 @@ void exchange_add_header(struct exchange *exchange, const char *name, const char
 bool exchange_hold_answer(struct exchange *exchange, size_t bytes);
 extern const char EXCHANGE_NO_ROOM[];
 
-/* These two free `body`. One that is large gives way to a 429 when the server has no room for it. */
+/* These two free `body`. A large one is replaced by a 429 when the server has no room for it. */
 void exchange_reply(struct exchange *exchange, int status, const char *content_type, struct buffer *body);
 void exchange_reply_json(struct exchange *exchange, int status, struct buffer *body);
 
@@ -70,7 +70,7 @@ void exchange_refuse(struct exchange *exchange, int status, const char *code, co
     __attribute__((format(printf, 4, 5)));
 void exchange_fail(struct exchange *exchange, const struct error *error);
 
-/* Sends server-sent events, after a 200 the first time, and frees them. The backlog counts among the server's
+/* Sends SSE events, after a 200 the first time, and frees them. The backlog counts among the server's
  * bytes; when those are too many, the connection of the client that has read nothing for longest is closed.
  */
 void exchange_stream(struct exchange *exchange, struct buffer *events);

@@ -24,7 +24,7 @@ struct exchange {
     const struct exchange_callbacks *callbacks;
     void *context;
     bool is_streaming;
-    bool is_evicted; /* its backlog gave way to others, and its connection is about to close */
+    bool is_evicted; /* to free the memory of its backlog; its connection is about to close */
     bool is_last;    /* of its connection */
     char id[REQUEST_ID_SIZE];
 };

@@ -21,7 +21,7 @@ enum {
     OTHER_DESCRIPTORS = 256,
     MAX_HELD_BYTES = 256 << 20,
     SMALL_BYTES = 64 << 10, /* such requests and answers pass whatever the others hold */
-    STALL_MS = 1000,        /* a stream that is not read for so long gives way even to a new request */
+    STALL_MS = 1000,        /* a stream that is not read for so long is evicted even for a new request */
     UNSENT_KERNEL_BYTES = 64 << 10,
     MAX_WRITE_BYTES = 4 << 20, /* in one turn of the loop; libevent's own is 16 KiB */
 };
@@ -196,7 +196,8 @@ static void evict(struct connection *connection) {
     close_after(connection, 0);
 }
 
-/* Unfinished requests have shown no key yet, so they must not be able to keep the room from others. */
+/* Evicts stalled streams, and then large uploads, until `bytes` more fit. An upload is not authenticated yet,
+ * so it must not be able to crowd out others. */
 static bool clear_room(struct http_server *server, size_t bytes) {
     while (server->held_bytes + bytes > MAX_HELD_BYTES) {
         struct connection *stalled = longest_unread_stream(server, clock_monotonic_ms() - STALL_MS);
@@ -220,7 +221,7 @@ static void count_backlog(struct connection *connection) {
     }
 }
 
-/* A stream that has begun cannot be refused, so someone has to give way. */
+/* A stream that has begun cannot be refused, so the slowest readers are evicted. */
 void connection_hold_backlog(struct connection *connection) {
     if (connection->backlog_bytes == 0) {
         connection->read_ms = clock_monotonic_ms();

@@ -35,7 +35,7 @@ struct grpc_connection {
 void grpc_connection_open(struct grpc_server *server, int descriptor);
 void grpc_connection_close(struct grpc_connection *connection);
 
-/* A call is told of its request piece by piece, and lives until its stream closes. */
+/* A call gets its request piece by piece, and lives until its stream closes. */
 struct grpc_call *grpc_call_new(struct grpc_connection *connection, int32_t stream_id);
 void grpc_call_take_header(struct grpc_call *call, const char *name, const char *value);
 void grpc_call_end_headers(struct grpc_call *call);

@@ -25,7 +25,8 @@ struct grpc_call;
 struct grpc_method {
     const char *path;
     const ProtobufCMessageDescriptor *request_type;
-    /* `request` is valid during this, unless it is kept. It must finish the call, or else listen to it. */
+    /* `request` is valid during this, unless it is kept. It must finish the call, or else set its callbacks.
+     */
     void (*handle)(void *context, struct grpc_call *call, const ProtobufCMessage *request);
     bool needs_no_key;
 };
@@ -70,5 +71,5 @@ void grpc_call_send(struct grpc_call *call, const ProtobufCMessage *message);
 /* The bytes that wait for the client to read. */
 size_t grpc_call_backlog(const struct grpc_call *call);
 
-/* `reason` may be NULL. The call must not be used again, and its listener hears no more. */
+/* `reason` may be NULL. The call must not be used again, and gets no more callbacks. */
 void grpc_call_finish(struct grpc_call *call, enum grpc_status status, const char *reason);

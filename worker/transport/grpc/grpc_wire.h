@@ -1,4 +1,4 @@
-/* How gRPC spells things inside HTTP/2. */
+/* gRPC's wire format over HTTP/2. */
 #pragma once
 
 #include <protobuf-c/protobuf-c.h>

@@ -11,7 +11,7 @@ struct local_ai {
     struct service *service; /* NULL until a model is loaded */
     void *context;
     /* LoadModel. `options` are the worker's, by name, and valid during this. It must answer the call with
-     * local_ai_answer_load, or else listen to it. */
+     * local_ai_answer_load, or else set its callbacks. */
     void (*load)(void *context, struct grpc_call *call, json_t *options);
 };
 
