@@ -8,7 +8,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
-/* One valid JSON value, borrowed from the text that was scanned. A zeroed json slice is an absent value. */
+/* One valid JSON value, borrowed from the text that was scanned. A zeroed one is an absent value. */
 struct json_slice {
     const char *text;
     size_t length;

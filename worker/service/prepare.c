@@ -3,7 +3,6 @@
 #include "base/memory.h"
 #include "service/prepare_constraints.h"
 #include "service/prompt_tokens.h"
-#include "service/token_rules.h"
 
 static bool check_token(int32_t token, const char *field, int vocabulary_size, struct error *error) {
     return token < vocabulary_size ||
@@ -185,7 +184,5 @@ bool prepare_generation(struct request *request, const struct preparer *preparer
     }
     return prepare_prompt(request, preparer, published_ms, error) &&
            resolve_length(request, preparer, error) && resolve_stop_tokens(request, preparer, error) &&
-           token_rules_resolve_bans(request, preparer, error) &&
-           constraints_resolve_answer(request, preparer, error) &&
-           token_rules_sort_stop_strings(request->job, preparer->tokenizer, error);
+           constraints_resolve_answer(request, preparer, error);
 }

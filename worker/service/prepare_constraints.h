@@ -1,4 +1,4 @@
-/* The part of preparing a job that concerns tools, reasoning and formats. */
+/* Prepares a job's output constraints: tools, reasoning, formats, bans and stop strings. */
 #pragma once
 
 #include "grammar/grammar.h"
@@ -7,7 +7,7 @@
 /* Before the template runs: gives it the tools, and earlier calls as it expects them. */
 void constraints_prepare_messages(struct request *request, const struct preparer *preparer);
 
-/* Settles whether the answer begins with reasoning, and opens that at the end of the prompt if it is forced.
+/* Decides whether the answer begins with reasoning, and opens that at the end of the prompt if it is forced.
  * `from_user` is NULL for a raw prompt. */
 bool constraints_resolve_thinking(struct request *request, const struct preparer *preparer,
                                   struct buffer *prompt, struct buffer *from_user, struct error *error);
@@ -16,8 +16,8 @@ bool constraints_resolve_thinking(struct request *request, const struct preparer
 bool constraints_check_prompt(const struct request *request, const struct preparer *preparer,
                               const struct buffer *prompt, struct error *error);
 
-/* Once the prompt is tokens: fills the rest of the job's constraints but its grammar, whose source it leaves
- * in the request's format. */
+/* Once the prompt is tokens: fills the job's bans, the order of its stop strings, and the rest of its
+ * constraints but the grammar, whose source it leaves in the request's format. */
 bool constraints_resolve_answer(struct request *request, const struct preparer *preparer,
                                 struct error *error);
 
