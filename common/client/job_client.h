@@ -81,7 +81,8 @@ void job_client_start(struct job_client *client);
 struct client_job *job_client_job(struct job_client *client, const char *id);
 
 /* `members` is the text between the braces of the job's JSON, with its id. If the client has a partition of a
- * shared topic, that address is added. Takes `headers` over, which may be NULL. An outage is waited out. */
+ * shared topic, that address is added. Takes ownership of `headers`, which may be NULL. An outage is waited
+ * out. */
 void job_client_publish(struct client_job *job, const char *members, size_t length,
                         rd_kafka_headers_t *headers);
 

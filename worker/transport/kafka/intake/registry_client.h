@@ -18,7 +18,7 @@ void registry_client_free(struct registry_client *client);
 struct feed_source registry_client_feed_source(struct registry_client *client);
 
 /* Once the topic has been read: proposes a fleet key if there is none and registers the model, its
- * adapters and the worker's profile. `facts` and `profile` outlive the catalog, and are NULL for a worker
+ * adapters and the worker's profile. `info` and `profile` outlive the client, and are NULL for a worker
  * that takes no jobs. */
 void registry_client_register(struct registry_client *client, const struct model_info *info,
                               const char *profile);

@@ -1,4 +1,4 @@
-#include "tests/support/rehearsal.h"
+#include "tests/support/answer_rig.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -26,13 +26,13 @@ enum {
     VOCABULARY_SIZE = TINY_TOKENIZER_SIZE + 6
 };
 
-void rehearsal_use_template(struct rehearsal *rehearsal, const char *text) {
+void answer_rig_use_template(struct answer_rig *rig, const char *text) {
     struct error error;
-    chat_template_free(rehearsal->served.chat);
-    rehearsal->served.chat = chat_template_load(DIRECTORY_SOURCE(rehearsal->served.directory), text, &error);
-    assert_non_null(rehearsal->served.chat);
-    rehearsal->preparer.chat = rehearsal->served.chat;
-    rehearsal->preparer.tool_use = tool_use_of(rehearsal->served.chat);
+    chat_template_free(rig->served.chat);
+    rig->served.chat = chat_template_load(DIRECTORY_SOURCE(rig->served.directory), text, &error);
+    assert_non_null(rig->served.chat);
+    rig->preparer.chat = rig->served.chat;
+    rig->preparer.tool_use = tool_use_of(rig->served.chat);
 }
 
 static void add_special_tokens(const char *directory) {
@@ -46,62 +46,62 @@ static void add_special_tokens(const char *directory) {
     buffer_free(&changes);
 }
 
-int rehearsal_set_up(void **state) {
-    struct rehearsal *rehearsal = memory_new(1, sizeof *rehearsal);
-    struct served_model *served = &rehearsal->served;
+int answer_rig_set_up(void **state) {
+    struct answer_rig *rig = memory_new(1, sizeof *rig);
+    struct served_model *served = &rig->served;
     char *directory = tiny_model_write(&(struct tiny_model){.vocabulary_size = VOCABULARY_SIZE});
     add_special_tokens(directory);
     served_model_open(served, directory, 1);
-    rehearsal->preparer = (struct preparer){*runner_model_info(served->settings.runner), served->tokenizer};
+    rig->preparer = (struct preparer){*runner_model_info(served->settings.runner), served->tokenizer};
     /* No model runs, so any length fits. */
-    rehearsal->preparer.info.limits.positions = 4096;
-    rehearsal->preparer.info.block_count = 4096;
-    assert_true(defaults_load(&rehearsal->preparer.defaults, &served->settings, &(struct error){0}));
-    rehearsal->grammars = grammar_cache_new(served->tokenizer, VOCABULARY_SIZE);
-    *state = rehearsal;
+    rig->preparer.info.limits.positions = 4096;
+    rig->preparer.info.block_count = 4096;
+    assert_true(defaults_load(&rig->preparer.defaults, &served->settings, &(struct error){0}));
+    rig->grammars = grammar_cache_new(served->tokenizer, VOCABULARY_SIZE);
+    *state = rig;
     return 0;
 }
 
-int rehearsal_tear_down(void **state) {
-    struct rehearsal *rehearsal = *state;
-    request_free(&rehearsal->request);
-    delta_free(&rehearsal->answer);
-    grammar_cache_free(rehearsal->grammars);
-    defaults_free(&rehearsal->preparer.defaults);
-    served_model_close(&rehearsal->served);
-    free(rehearsal);
+int answer_rig_tear_down(void **state) {
+    struct answer_rig *rig = *state;
+    request_free(&rig->request);
+    delta_free(&rig->answer);
+    grammar_cache_free(rig->grammars);
+    defaults_free(&rig->preparer.defaults);
+    served_model_close(&rig->served);
+    free(rig);
     return 0;
 }
 
-static struct error try_to_prepare(struct rehearsal *rehearsal, const char *job) {
+static struct error try_to_prepare(struct answer_rig *rig, const char *job) {
     char *text = job_text(job);
     struct error error = {0};
-    struct request *request = &rehearsal->request;
+    struct request *request = &rig->request;
     request_free(request);
     struct submission submission = {job_body_new(text, strlen(text))};
-    if (task_prepare(request, &rehearsal->preparer, &submission, &error) && request->format.source) {
-        constraints_compile_grammar(request, &rehearsal->preparer, rehearsal->grammars, &error);
+    if (task_prepare(request, &rig->preparer, &submission, &error) && request->format.source) {
+        constraints_compile_grammar(request, &rig->preparer, rig->grammars, &error);
     }
     job_body_free(submission.body);
     return error;
 }
 
-void rehearsal_prepare(struct rehearsal *rehearsal, const char *job) {
-    struct error error = try_to_prepare(rehearsal, job);
+void answer_rig_prepare(struct answer_rig *rig, const char *job) {
+    struct error error = try_to_prepare(rig, job);
     assert_string_equal(error.message, "");
 }
 
-void rehearsal_expect_refusal(struct rehearsal *rehearsal, const char *job, const char *words) {
-    struct error error = try_to_prepare(rehearsal, job);
+void answer_rig_expect_refusal(struct answer_rig *rig, const char *job, const char *words) {
+    struct error error = try_to_prepare(rig, job);
     job_text_assert_error(&error, ERROR_INVALID_REQUEST, words);
 }
 
-void rehearsal_expect_prompt(struct rehearsal *rehearsal, const char *job, const char *wanted) {
-    rehearsal_prepare(rehearsal, job);
-    const struct tokens *prompt = &rehearsal->request.job->prompt;
+void answer_rig_expect_prompt(struct answer_rig *rig, const char *job, const char *wanted) {
+    answer_rig_prepare(rig, job);
+    const struct tokens *prompt = &rig->request.job->prompt;
     struct buffer text = {0};
     for (size_t i = 0; i < prompt->count; i++) {
-        tokenizer_token_bytes(rehearsal->served.tokenizer, &text, prompt->ids[i]);
+        tokenizer_token_bytes(rig->served.tokenizer, &text, prompt->ids[i]);
     }
     char *ending = job_text(wanted);
     assert_string_equal(text.data + text.length - MIN(text.length, strlen(ending)), ending);
@@ -130,10 +130,10 @@ static void free_unscheduled(struct choice *choice) {
     choice_free(choice);
 }
 
-void rehearsal_run(struct rehearsal *rehearsal, const struct tokens *script, unsigned seed, size_t cut) {
-    struct delta *answer = &rehearsal->answer;
+void answer_rig_run(struct answer_rig *rig, const struct tokens *script, unsigned seed, size_t cut) {
+    struct delta *answer = &rig->answer;
     struct choice_rules *rules =
-        choice_rules_new(rehearsal->request.job, &rehearsal->preparer.info, rehearsal->served.tokenizer);
+        choice_rules_new(rig->request.job, &rig->preparer.info, rig->served.tokenizer);
     struct choice *choice = choice_new(rules, 0);
     delta_free(answer);
     while (answer->finish == FINISH_NONE) {
@@ -147,24 +147,24 @@ void rehearsal_run(struct rehearsal *rehearsal, const struct tokens *script, uns
             break;
         }
         struct output output = choice_accept(choice, &result);
-        delta_add(answer, &output, rehearsal->served.tokenizer);
+        delta_add(answer, &output, rig->served.tokenizer);
     }
     free_unscheduled(choice);
     choice_rules_free(rules);
 }
 
-void rehearsal_expect_answer(struct rehearsal *rehearsal, const char *job, const char *written,
-                             const char *expected) {
+void answer_rig_expect_answer(struct answer_rig *rig, const char *job, const char *written,
+                              const char *expected) {
     char *text = job_text(written);
     char *wanted = job_text(expected);
     struct tokens script = {0};
     struct error error;
-    assert_true(tokenizer_encode(rehearsal->served.tokenizer, &script, &(struct encoding){text, strlen(text)},
-                                 &error));
-    rehearsal_prepare(rehearsal, job);
-    const struct delta *answer = &rehearsal->answer;
+    assert_true(
+        tokenizer_encode(rig->served.tokenizer, &script, &(struct encoding){text, strlen(text)}, &error));
+    answer_rig_prepare(rig, job);
+    const struct delta *answer = &rig->answer;
     for (size_t cut = 0; cut < script.count; cut++) {
-        rehearsal_run(rehearsal, &script, 0, cut);
+        answer_rig_run(rig, &script, 0, cut);
         struct buffer found = {0};
         buffer_format(&found, "%s|%s|", buffer_text(&answer->reasoning), buffer_text(&answer->text));
         for (size_t i = 0; i < answer->calls.count; i++) {
