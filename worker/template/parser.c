@@ -140,7 +140,7 @@ static struct node *parse_name(struct parser *parser) {
 static struct node *parse_collection(struct parser *parser, enum node_kind kind, const char *closing) {
     struct node *node = new_node(parser, kind, NULL);
     struct node **end = &node->items;
-    while (next_item(parser, !node->items, closing)) {
+    while (next_item(parser, end == &node->items, closing)) {
         end = append(end, parse_expression(parser));
         if (kind == NODE_DICT) {
             expect(parser, ":");
@@ -189,7 +189,7 @@ static struct node *parse_primary(struct parser *parser) {
 /* Starts after the opening bracket. */
 static struct node *parse_arguments(struct parser *parser, struct node *call) {
     struct node **end = &call->items;
-    while (next_item(parser, !call->items, ")")) {
+    while (next_item(parser, end == &call->items, ")")) {
         if (parser->token.kind == TOKEN_NAME && second_is(parser, "=")) {
             struct node *keyword = new_node(parser, NODE_KEYWORD, NULL);
             keyword->value = expect_name(parser);
@@ -525,7 +525,7 @@ static struct node *parse_macro(struct parser *parser) {
     node->value = expect_name(parser);
     expect(parser, "(");
     struct node **end = &node->items;
-    while (next_item(parser, !node->items, ")")) {
+    while (next_item(parser, end == &node->items, ")")) {
         struct node *parameter = new_node(parser, NODE_KEYWORD, NULL);
         parameter->value = expect_name(parser);
         parameter->operand = accept(parser, "=") ? parse_expression(parser) : NULL;

@@ -43,8 +43,7 @@ ALWAYS_INLINE void vec_store(float *to, vec value) {
     _mm256_storeu_ps(to + HALF_LANES, value.high);
 }
 
-#define LANEWISE(left, OPERATOR, right)                                                                      \
-    return ((vec){left.low OPERATOR right.low, left.high OPERATOR right.high})
+#define LANEWISE(OPERATOR) return ((vec){left.low OPERATOR right.low, left.high OPERATOR right.high})
 
 ALWAYS_INLINE vec vec_max(vec left, vec right) {
     return (vec){_mm256_max_ps(left.low, right.low), _mm256_max_ps(left.high, right.high)};

@@ -31,7 +31,7 @@ ALWAYS_INLINE void vec_store(float *to, vec value) {
     _mm512_storeu_ps(to, value);
 }
 
-#define LANEWISE(left, OPERATOR, right) return left OPERATOR right
+#define LANEWISE(OPERATOR) return left OPERATOR right
 
 ALWAYS_INLINE vec vec_max(vec left, vec right) {
     return _mm512_max_ps(left, right);

@@ -105,7 +105,7 @@ ALWAYS_INLINE void vec_store(float *to, vec value) {
     }
 }
 
-#define LANEWISE(left, OPERATOR, right) EACH_QUARTER(vec, left.quarters[q] OPERATOR right.quarters[q])
+#define LANEWISE(OPERATOR) EACH_QUARTER(vec, left.quarters[q] OPERATOR right.quarters[q])
 
 ALWAYS_INLINE vec vec_fma(vec left, vec right, vec addend) {
     EACH_QUARTER(vec, vfmaq_f32(addend.quarters[q], left.quarters[q], right.quarters[q]));

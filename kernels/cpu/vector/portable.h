@@ -46,8 +46,8 @@ static inline void vec_store(float *to, vec value) {
     memcpy(to, &value, sizeof value);
 }
 
-/* The body of a function that applies one of C's operators to each lane of two vectors. */
-#define LANEWISE(left, OPERATOR, right) return left OPERATOR right
+/* The body of a function that applies one of C's operators to each lane of `left` and `right`. */
+#define LANEWISE(OPERATOR) return left OPERATOR right
 
 /* left * right + addend, rounded once. */
 static inline vec vec_fma(vec left, vec right, vec addend) {

@@ -8,19 +8,19 @@ enum {
 };
 
 ALWAYS_INLINE vec vec_add(vec left, vec right) {
-    LANEWISE(left, +, right);
+    LANEWISE(+);
 }
 
 ALWAYS_INLINE vec vec_sub(vec left, vec right) {
-    LANEWISE(left, -, right);
+    LANEWISE(-);
 }
 
 ALWAYS_INLINE vec vec_mul(vec left, vec right) {
-    LANEWISE(left, *, right);
+    LANEWISE(*);
 }
 
 ALWAYS_INLINE vec vec_div(vec left, vec right) {
-    LANEWISE(left, /, right);
+    LANEWISE(/);
 }
 
 /* The bits of the first `count` lanes, or of all. */
