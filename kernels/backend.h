@@ -308,6 +308,13 @@ static inline int kv_group_count(const struct kv_shape *shape) {
     return 1 + shape->windowed_groups;
 }
 
+/* Takes NULL. */
+static inline void backend_free(struct backend *backend) {
+    if (backend) {
+        backend->ops->destroy(backend);
+    }
+}
+
 static inline int kv_value_size(const struct kv_shape *shape) {
     return shape->mla_rank > 0 ? shape->mla_rank : shape->head_size;
 }

@@ -133,7 +133,6 @@ void rig_stop(struct rig *rig) {
     mailbox_free(rig->reports);
     tokenizer_free(rig->tokenizer);
     runner_free(rig->runner);
-    rig->backend->ops->destroy(rig->backend);
     free(rig);
 }
 

@@ -44,7 +44,6 @@ void served_model_open(struct served_model *served, char *directory, int block_c
 
 void served_model_close(struct served_model *served) {
     runner_free(served->settings.runner);
-    served->backend->ops->destroy(served->backend);
     tokenizer_free(served->tokenizer);
     chat_template_free(served->chat);
     folder_remove(served->directory);

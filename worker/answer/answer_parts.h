@@ -1,9 +1,21 @@
-/* Turns an answer's text, as it arrives, into reasoning, text and calls. */
+/* Turns an answer's text, as it arrives, into reasoning, text and calls. The result does not depend on where
+ * the pieces are cut. The markers of reasoning, and the newlines that follow them, belong to no part. */
 #pragma once
 
 #include "answer/call_parser.h"
-#include "answer/thinking.h"
 #include "job/output.h"
+
+enum {
+    MAX_THINKING_HELD = 32
+};
+
+/* Zeroed but for `phase`. */
+struct thinking {
+    enum thinking_phase phase;
+    char held[MAX_THINKING_HELD]; /* what may become a marker, and white space before the first */
+    size_t held_length;
+    size_t matched; /* how much of that is the marker's */
+};
 
 struct answer_parts {
     struct thinking thinking;

@@ -6,12 +6,36 @@
  * white space next to calls, are left out. A call of a tool that the job does not have is none. */
 #pragma once
 
-#include "answer/call_object.h"
 #include "job/constraints.h"
 #include "protocol/tool_calls.h"
 
 enum {
     MAX_CALL_HELD_BYTES = 16 << 10 /* beyond this, what is held back is taken for text */
+};
+
+/* How far some JSON has come. Zeroed at first. */
+struct nesting {
+    int depth;
+    bool in_string;
+    bool escaped;
+};
+
+enum member_kind {
+    MEMBER_UNREAD, /* its key has not ended */
+    MEMBER_NAME,
+    MEMBER_ARGUMENTS,
+    MEMBER_OTHER,
+};
+
+/* `{"name": NAME, "arguments": ARGUMENTS}`, with its members in any order. Zeroed but for `known_keys_only`.
+ */
+struct call_object {
+    bool known_keys_only; /* so that an answer which is other JSON is soon told from a call */
+    struct nesting nesting;
+    enum member_kind member;
+    struct buffer piece; /* the key or the value that is being read */
+    struct buffer name;
+    struct buffer arguments; /* unless they were left to the caller */
 };
 
 enum call_state {

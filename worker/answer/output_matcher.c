@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "answer/thinking.h"
 #include "base/memory.h"
 #include "grammar/grammar.h"
 

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "answer/call_parser.h"
-#include "answer/thinking.h"
 #include "base/memory.h"
 #include "base/tokens.h"
 

@@ -13,70 +13,6 @@ enum {
     GIB = 1 << 30
 };
 
-/* Every running sequence needs a row, so a limit that was not given follows one that was. */
-static bool choose_limits(struct step_limits *limits, const struct settings *settings,
-                          const struct model_config *config, struct error *error) {
-    if (settings->max_model_len > config->context_length) {
-        return error_set(error, ERROR_SETUP, "--max-model-len must be at most %d, the model's own context",
-                         config->context_length);
-    }
-    int rows = settings->max_num_batched_tokens;
-    int spans = settings->max_num_seqs;
-    limits->rows = rows > 0 ? rows : MAX(limits->rows, spans);
-    limits->spans = MIN(spans > 0 ? spans : limits->spans, limits->rows);
-    limits->positions = settings->max_model_len > 0 ? settings->max_model_len : config->default_context;
-    return true;
-}
-
-/* Also sets `experts_on_cpu`. On a machine without a GPU the experts are on the CPU anyway. */
-static bool open_devices(struct checkpoint *checkpoint, struct model_settings *wanted,
-                         const struct settings *settings, const struct model_config *config,
-                         struct error *error) {
-    if (settings->experts_on_cpu) {
-        if (config->gating.experts == 0) {
-            return error_set(error, ERROR_SETUP,
-                             "--experts-on-cpu needs a mixture of experts, and this model is dense");
-        }
-        checkpoint->experts_backend = device_new_cpu(settings, error);
-        if (!checkpoint->experts_backend) {
-            return false;
-        }
-    }
-    wanted->experts_on_cpu = checkpoint->experts_backend;
-    checkpoint->backend = device_open(settings, config, wanted, error);
-    if (checkpoint->backend && !device_is_gpu(checkpoint->backend)) {
-        wanted->experts_on_cpu = NULL;
-    }
-    return checkpoint->backend != NULL;
-}
-
-static bool load_model(struct checkpoint *checkpoint, const struct settings *settings,
-                       const struct model_config *config, struct error *error) {
-    struct model_settings wanted = {
-        .block_size = settings->block_size,
-        .kv_bytes = (size_t)settings->kv_cache_mib << MIB_SHIFT,
-        .kv_fp8 = settings->kv_cache_dtype == KV_DTYPE_CHOICE_FP8,
-        .task = settings->task,
-        .quantization = settings->quantization,
-        .adapters = {.modules = settings->lora_modules.items,
-                     .module_count = settings->lora_modules.count,
-                     .directory = settings->adapters_directory,
-                     .combination = settings->combination},
-    };
-    if (!open_devices(checkpoint, &wanted, settings, config, error)) {
-        return false;
-    }
-    wanted.limits = checkpoint->backend->suggested;
-    if (wanted.experts_on_cpu) {
-        /* The CPU would take minutes over a step of the GPU's size. */
-        wanted.limits.rows = MIN(wanted.limits.rows, wanted.experts_on_cpu->suggested.rows);
-    }
-    if (choose_limits(&wanted.limits, settings, config, error)) {
-        checkpoint->runner = runner_load(checkpoint->backend, checkpoint->source, config, &wanted, error);
-    }
-    return checkpoint->runner && runner_warm_up(checkpoint->runner, error);
-}
-
 static void log_loaded(const struct model_info *info, int64_t elapsed_ms) {
     int64_t pool_tokens = model_info_kv_tokens(info);
     log_info("loaded in %" PRId64
@@ -114,7 +50,8 @@ static bool load_parts(struct checkpoint *checkpoint, const struct settings *set
     struct text_loading text = {checkpoint, settings};
     pthread_t thread;
     thread_start(&thread, "load", load_text_parts, &text);
-    bool loaded = load_model(checkpoint, settings, config, error);
+    checkpoint->runner = device_load_model(checkpoint->source, settings, config, error);
+    bool loaded = checkpoint->runner && runner_warm_up(checkpoint->runner, error);
     pthread_join(thread, NULL);
     if (!checkpoint->chat) {
         *error = text.error;
@@ -138,12 +75,6 @@ bool checkpoint_load(struct checkpoint *checkpoint, const struct settings *setti
 
 void checkpoint_free(struct checkpoint *checkpoint) {
     runner_free(checkpoint->runner);
-    if (checkpoint->backend) {
-        checkpoint->backend->ops->destroy(checkpoint->backend);
-    }
-    if (checkpoint->experts_backend) {
-        checkpoint->experts_backend->ops->destroy(checkpoint->experts_backend);
-    }
     if (checkpoint->chat) {
         chat_template_free(checkpoint->chat);
     }

@@ -6,8 +6,6 @@
 
 struct checkpoint {
     struct checkpoint_source *source;
-    struct backend *backend;
-    struct backend *experts_backend; /* for --experts-on-cpu, or NULL */
     struct runner *runner;
     struct tokenizer *tokenizer;
     struct chat_template *chat;

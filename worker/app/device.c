@@ -8,7 +8,7 @@
 #include "kernels/cuda/cuda.h"
 #include "model/self_test.h"
 
-struct backend *device_new_cpu(const struct settings *settings, struct error *error) {
+static struct backend *new_cpu(const struct settings *settings, struct error *error) {
     return cpu_backend_new(&(struct cpu_settings){.threads = settings->threads, .isa = settings->cpu_isa},
                            error);
 }
@@ -19,7 +19,7 @@ static struct backend *open_cpu(const struct settings *settings, const char *rea
                   reason);
         return NULL;
     }
-    struct backend *backend = device_new_cpu(settings, error);
+    struct backend *backend = new_cpu(settings, error);
     if (backend) {
         log_info("running on the CPU (%s), %s", backend->description, reason);
     }
@@ -63,13 +63,11 @@ static bool test_gpu(struct cuda_settings wanted, const struct settings *setting
     if (!gpu) {
         return false;
     }
-    struct backend *cpu = device_new_cpu(settings, error);
+    struct backend *cpu = new_cpu(settings, error);
     bool passed = cpu && (self_test_run(gpu, cpu, config, model, error) ||
                           error_prefix(error, "%s did not pass its self-test", gpu->device));
-    if (cpu) {
-        cpu->ops->destroy(cpu);
-    }
-    gpu->ops->destroy(gpu);
+    backend_free(cpu);
+    backend_free(gpu);
     return passed;
 }
 
@@ -95,8 +93,8 @@ static struct backend *open_gpu(const struct settings *settings, const struct mo
     return backend;
 }
 
-struct backend *device_open(const struct settings *settings, const struct model_config *config,
-                            const struct model_settings *model, struct error *error) {
+static struct backend *open_device(const struct settings *settings, const struct model_config *config,
+                                   const struct model_settings *model, struct error *error) {
     if (settings->device == DEVICE_CHOICE_CPU) {
         return open_cpu(settings, "as --device asks", error);
     }
@@ -116,6 +114,62 @@ struct backend *device_open(const struct settings *settings, const struct model_
     return backend;
 }
 
-bool device_is_gpu(const struct backend *backend) {
-    return strcmp(backend->medium, "GPU") == 0;
+/* Every running sequence needs a row, so a limit that was not given follows one that was. */
+static void choose_limits(struct step_limits *limits, const struct settings *settings,
+                          const struct model_config *config) {
+    int rows = settings->max_num_batched_tokens;
+    int spans = settings->max_num_seqs;
+    limits->rows = rows > 0 ? rows : MAX(limits->rows, spans);
+    limits->spans = MIN(spans > 0 ? spans : limits->spans, limits->rows);
+    limits->positions = settings->max_model_len > 0 ? settings->max_model_len : config->default_context;
+}
+
+/* On a machine without a GPU the experts are on the CPU anyway. */
+static struct backend *open_devices(struct model_settings *wanted, const struct settings *settings,
+                                    const struct model_config *config, struct error *error) {
+    if (settings->experts_on_cpu && config->gating.experts == 0) {
+        error_set(error, ERROR_SETUP, "--experts-on-cpu needs a mixture of experts, and this model is dense");
+        return NULL;
+    }
+    wanted->experts_on_cpu = settings->experts_on_cpu ? new_cpu(settings, error) : NULL;
+    if (settings->experts_on_cpu && !wanted->experts_on_cpu) {
+        return NULL;
+    }
+    struct backend *backend = open_device(settings, config, wanted, error);
+    if (!backend || strcmp(backend->medium, "GPU") != 0) {
+        backend_free(wanted->experts_on_cpu);
+        wanted->experts_on_cpu = NULL;
+    }
+    return backend;
+}
+
+struct runner *device_load_model(const struct checkpoint_source *source, const struct settings *settings,
+                                 const struct model_config *config, struct error *error) {
+    if (settings->max_model_len > config->context_length) {
+        error_set(error, ERROR_SETUP, "--max-model-len must be at most %d, the model's own context",
+                  config->context_length);
+        return NULL;
+    }
+    struct model_settings wanted = {
+        .block_size = settings->block_size,
+        .kv_bytes = (size_t)settings->kv_cache_mib * 1024 * 1024,
+        .kv_fp8 = settings->kv_cache_dtype == KV_DTYPE_CHOICE_FP8,
+        .task = settings->task,
+        .quantization = settings->quantization,
+        .adapters = {.modules = settings->lora_modules.items,
+                     .module_count = settings->lora_modules.count,
+                     .directory = settings->adapters_directory,
+                     .combination = settings->combination},
+    };
+    struct backend *backend = open_devices(&wanted, settings, config, error);
+    if (!backend) {
+        return NULL;
+    }
+    wanted.limits = backend->suggested;
+    if (wanted.experts_on_cpu) {
+        /* The CPU would take minutes over a step of the GPU's size. */
+        wanted.limits.rows = MIN(wanted.limits.rows, wanted.experts_on_cpu->suggested.rows);
+    }
+    choose_limits(&wanted.limits, settings, config);
+    return runner_load(backend, source, config, &wanted, error);
 }

@@ -2,12 +2,9 @@
 #pragma once
 
 #include "app/settings.h"
-#include "model/model.h"
+#include "runner/runner.h"
 
-/* Logs which it took, and why. A GPU has passed its self-test at the shapes of `config`. */
-struct backend *device_open(const struct settings *settings, const struct model_config *config,
-                            const struct model_settings *model, struct error *error);
-
-struct backend *device_new_cpu(const struct settings *settings, struct error *error);
-
-bool device_is_gpu(const struct backend *backend);
+/* Loads the model on the device that the settings ask for, and logs which it took, and why. A GPU has passed
+ * its self-test at the shapes of `config`. */
+struct runner *device_load_model(const struct checkpoint_source *source, const struct settings *settings,
+                                 const struct model_config *config, struct error *error);

@@ -86,8 +86,7 @@ bool mode_answer_prompt(struct event_base *loop, const struct settings *settings
     }
     if (answer.job.service) {
         if (settings->common.log_level == LOG_LEVEL_INFO) {
-            log_set_level(
-                LOG_LEVEL_WARNING); /* or a terminal would show log lines in the middle of the answer */
+            log_set_level(LOG_LEVEL_WARNING); /* or a terminal would mix the log into the answer */
         }
         ask(&answer, settings->prompt, (int)settings->lora_modules.count);
         service_free(answer.job.service);

@@ -5,9 +5,8 @@
 #include "answer/answer_parts.h"
 #include "answer/call_forms.h"
 #include "answer/output_matcher.h"
-#include "engine/adjustments.h"
+#include "engine/logits_processors.h"
 #include "engine/stop_strings.h"
-#include "engine/token_mask.h"
 #include "job/output.h"
 #include "model/model.h"
 #include "scheduler/sequence.h"
@@ -83,3 +82,12 @@ struct output choice_accept(struct choice *choice, const struct sample_result *r
 
 /* Accepts tokens that were sent before. Fails if the choice could not go on from them. */
 bool choice_replay(struct choice *choice, const struct tokens *tokens, struct error *error);
+
+/* Before its tokens, the log-probabilities of its prompt. The sampler is made to pick the prompt's token at
+ * `position`, by a bias that no logit can match, and reports it from the raw logits as it does any other. The
+ * row points to `bias`, which this fills. */
+struct sample_row choice_prompt_row(const struct choice *choice, int position, struct token_adjustment *bias);
+
+/* Takes that row's result, and counts it. Results come in the order of their positions. The output borrows
+ * `result`, and lacks its last three fields. */
+struct output choice_accept_prompt(struct choice *choice, struct sample_result *result);

@@ -7,14 +7,6 @@ static void note_event(void *context, const struct cache_event *event) {
     report_add_event(manager->outbox, event, block_pool_block_size(manager->pool));
 }
 
-static void copy_to_host(void *runner, int host_block, int32_t block) {
-    runner_swap_out(runner, host_block, block);
-}
-
-static void copy_to_device(void *runner, int host_block, int32_t block) {
-    runner_swap_in(runner, host_block, block);
-}
-
 static bool add_host_tier(struct kv_cache_manager *manager, const struct engine_settings *settings,
                           struct error *error) {
     if (!settings->prefix_caching) {
@@ -33,7 +25,7 @@ static bool add_host_tier(struct kv_cache_manager *manager, const struct engine_
         return error_set(error, ERROR_SETUP, "--swap-space is too large: %s", cause.message);
     }
     block_pool_add_host_tier(manager->pool, host_block_count,
-                             &(struct block_copier){copy_to_host, copy_to_device, manager->runner});
+                             &(struct block_copier){runner_swap_out, runner_swap_in, manager->runner});
     return true;
 }
 

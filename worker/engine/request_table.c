@@ -5,7 +5,6 @@
 #include "base/memory.h"
 #include "engine/fair_share.h"
 #include "engine/named_adapters.h"
-#include "engine/prompt_logprobs.h"
 #include "engine/throttle.h"
 #include "grammar/grammar.h"
 
@@ -77,10 +76,6 @@ static void count_job(struct request_table *table, const struct entry *entry, in
     table->stats.unstarted_jobs[entry->job->priority] += entry->started ? 0 : change;
 }
 
-static bool was_finished(const struct job *job, int index) {
-    return job->progress && job->progress[index].finished;
-}
-
 /* `list` may be NULL. */
 static void move_to(struct entry *entry, struct entry_list *list) {
     if (entry->list) {
@@ -99,7 +94,7 @@ void request_table_add(struct request_table *table, uint64_t handle, struct job 
     entry->share.job = job;
     fair_share_add(&table->fair_share, &entry->share);
     for (int i = 0; i < job->choice_count; i++) {
-        entry->unfinished_count += !was_finished(job, i);
+        entry->unfinished_count += !job->progress || !job->progress[i].finished;
     }
     map_put(&table->entries, &handle, sizeof handle, entry);
     move_to(entry, &table->unopened[job->priority]);
@@ -156,13 +151,6 @@ static void balance(struct request_table *table, struct entry *entry) {
     }
 }
 
-static void balance_all(struct request_table *table) {
-    for (struct entry *entry = TAILQ_FIRST(&table->balanced), *next; entry; entry = next) {
-        next = TAILQ_NEXT(entry, link);
-        balance(table, entry);
-    }
-}
-
 static bool open_entry(void *context, struct share_entry *share) {
     struct request_table *table = context;
     struct entry *entry = (struct entry *)share;
@@ -209,7 +197,10 @@ struct plan *request_table_plan(struct request_table *table, const struct specul
             open_entry(table, &TAILQ_FIRST(&table->unopened[priority])->share);
         }
     }
-    balance_all(table);
+    for (struct entry *entry = TAILQ_FIRST(&table->balanced), *next; entry; entry = next) {
+        next = TAILQ_NEXT(entry, link);
+        balance(table, entry);
+    }
     fair_share_start_small_jobs(&table->fair_share);
     throttle_set_budgets(&table->throttle, clock_monotonic_us());
     struct plan *plan = scheduler_plan(table->scheduler, speculation);
@@ -250,8 +241,7 @@ void request_table_sample_rows(struct request_table *table, const struct plan *p
         if (!sample->sequence) {
             rows[i] = unwanted;
         } else if (sample->given > 0) {
-            rows[i] =
-                prompt_logprobs_row(choice_of(sample->sequence), sample->given, &table->given_biases[i]);
+            rows[i] = choice_prompt_row(choice_of(sample->sequence), sample->given, &table->given_biases[i]);
         } else {
             rows[i] = sample_row_of(table, sample);
         }
@@ -285,12 +275,6 @@ static void fail_sample(struct request_table *table, const struct sample *sample
         error_set(&error, ERROR_INTERNAL, "no token could be drawn: the model's logits are not numbers");
     }
     fail(table, sample->sequence->owner, &error);
-}
-
-static void accept_given(struct request_table *table, struct sequence *sequence,
-                         struct sample_result result) {
-    struct output output = prompt_logprobs_accept(choice_of(sequence), &result);
-    deliver(table, sequence->owner, &output);
 }
 
 static void accept_sample(struct request_table *table, struct sequence *sequence,
@@ -327,7 +311,9 @@ void request_table_accept(struct request_table *table, struct plan *plan,
         if (results[i].sampled.token < 0) {
             fail_sample(table, sample);
         } else if (sample->given > 0) {
-            accept_given(table, sample->sequence, results[i]);
+            struct sample_result result = results[i];
+            struct output output = choice_accept_prompt(choice_of(sample->sequence), &result);
+            deliver(table, sample->sequence->owner, &output);
         } else {
             accept_sample(table, sample->sequence, &results[i]);
         }

@@ -6,6 +6,9 @@
 
 #include "base/map.h"
 
+#define THINK_OPEN "<think>"
+#define THINK_CLOSE "</think>"
+
 /* Where an answer is with its reasoning. It starts in any but the last. */
 enum thinking_phase {
     THINKING_NONE,     /* all that follows is the answer proper */
@@ -14,6 +17,10 @@ enum thinking_phase {
     THINKING_ON,
     THINKING_CLOSED, /* nothing but newlines has followed </think> */
 };
+
+static inline bool thinking_is_open(enum thinking_phase phase) {
+    return phase == THINKING_OPENED || phase == THINKING_ON;
+}
 
 /* Zeroed constraints are those of plain text. */
 struct constraints {

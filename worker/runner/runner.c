@@ -17,6 +17,7 @@ enum {
 
 struct runner {
     struct backend *backend;
+    struct backend *experts_backend; /* or NULL */
     struct model *model;
     struct packing packing;
     _Atomic int64_t busy_since_ms; /* monotonic; 0 when idle */
@@ -38,6 +39,7 @@ struct runner *runner_load(struct backend *backend, const struct checkpoint_sour
     struct model_settings lazy = *settings;
     lazy.mapped = &runner->packing.plan;
     runner->backend = backend;
+    runner->experts_backend = settings->experts_on_cpu;
     runner->model = model_load(backend, source, config, &lazy, error);
     if (runner->model) {
         size_t bytes = runner_piece_blocks(runner) * runner_block_bytes(runner);
@@ -59,6 +61,8 @@ void runner_free(struct runner *runner) {
     if (runner) {
         model_free(runner->model);
         packing_close(&runner->packing);
+        backend_free(runner->backend);
+        backend_free(runner->experts_backend);
         free(runner->results);
         free(runner->outputs);
         free(runner);
@@ -173,11 +177,13 @@ bool runner_reserve_swap(struct runner *runner, int host_block_count, struct err
     return runner->swap_space != NULL;
 }
 
-void runner_swap_out(struct runner *runner, int host_block, int32_t block) {
+void runner_swap_out(void *context, int host_block, int32_t block) {
+    struct runner *runner = context;
     export_block(runner, runner->swap_space, host_block, block);
 }
 
-void runner_swap_in(struct runner *runner, int host_block, int32_t block) {
+void runner_swap_in(void *context, int host_block, int32_t block) {
+    struct runner *runner = context;
     import_block(runner, runner->swap_space, host_block, block);
 }
 

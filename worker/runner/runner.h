@@ -1,5 +1,5 @@
-/* The model runner: all that the engine does on a device. It owns the model with its KV pool and host memory,
- * runs and samples steps, and copies blocks. Nothing above it calls a back end.
+/* The model runner: all that the engine does on a device. It owns the back ends and the model with its KV
+ * pool, runs and samples steps, and copies blocks. Nothing above it calls a back end.
  *
  * One thread at a time, unless said otherwise. A call that fails has found that the device has failed, or
  * that the checkpoint has changed under it; no more steps may run then. */
@@ -11,7 +11,7 @@
 
 struct runner;
 
-/* As model_load. The back ends outlive the runner. */
+/* As model_load. It takes over the back end and `experts_on_cpu`, also if it fails. */
 struct runner *runner_load(struct backend *backend, const struct checkpoint_source *source,
                            const struct model_config *config, const struct model_settings *settings,
                            struct error *error);
@@ -61,10 +61,11 @@ size_t runner_block_bytes(const struct runner *runner);
 int runner_piece_blocks(const struct runner *runner);
 
 /* Takes host memory for `host_block_count` blocks. Only the device touches it, so swaps are not waited for.
+ * The two are a block_copier's functions.
  */
 bool runner_reserve_swap(struct runner *runner, int host_block_count, struct error *error);
-void runner_swap_out(struct runner *runner, int host_block, int32_t block);
-void runner_swap_in(struct runner *runner, int host_block, int32_t block);
+void runner_swap_out(void *runner, int host_block, int32_t block);
+void runner_swap_in(void *runner, int host_block, int32_t block);
 
 /* To and from another worker. Both wait for the device. */
 bool runner_read_blocks(struct runner *runner, struct buffer *out, const int32_t *blocks, int count,

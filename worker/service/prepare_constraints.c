@@ -6,7 +6,6 @@
 
 #include "answer/call_forms.h"
 #include "answer/call_grammar.h"
-#include "answer/thinking.h"
 #include "base/memory.h"
 #include "template/conversation.h"
 

@@ -6,7 +6,7 @@
 #include <cmocka.h>
 
 #include "base/memory.h"
-#include "engine/adjustments.h"
+#include "engine/logits_processors.h"
 
 /* After the prompt 9 4 9 7 and the answer 5 9 5 11 0. */
 static void assert_adjustments(struct job job, const struct token_adjustment *expected, size_t count) {

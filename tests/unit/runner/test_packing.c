@@ -92,7 +92,6 @@ static void only_steps_with_outputs_earn_time_for_packing(void **state) {
         assert_int_equal(!tiny_model_is_mapped(*state), batch.output_count);
     }
     runner_free(runner);
-    backend->ops->destroy(backend);
 }
 
 static void matrices_that_are_quantized_at_load_need_no_files(void **state) {

@@ -1,9 +1,28 @@
-/* Masks over the vocabulary, as a sampler takes them: what a job's bans and its min_tokens leave. */
+/* What a job does to the logits before they are sampled, in the form that a sampler takes: biases, penalties
+ * and masks. */
 #pragma once
 
 #include "job/job.h"
 
-/* What the choices of a job share. It borrows the job. */
+/* The tokens that biases and penalties touch, kept up to date as an answer grows. */
+struct adjustments {
+    struct token_adjustment *items; /* [count] by ascending token */
+    size_t count;
+    size_t capacity;
+    bool counts_outputs;
+    bool shared; /* `items` are another's */
+};
+
+/* As they are before the first token of an answer. */
+void adjustments_init(struct adjustments *adjustments, const struct job *job);
+
+/* A copy that takes no memory until it changes. The original outlives it, and does not change. */
+void adjustments_share(struct adjustments *copy, const struct adjustments *original);
+void adjustments_free(struct adjustments *adjustments);
+
+void adjustments_count_output(struct adjustments *adjustments, int32_t token);
+
+/* The tokens that a job's bans and its min_tokens leave. Its choices share them. It borrows the job. */
 struct token_masks {
     const struct job *job;
     int vocabulary_size;
