@@ -52,7 +52,6 @@ struct call {
     size_t choices_per_job;
     bool stream;
     bool paused;
-    struct watch *deadline;
     struct watch *grace; /* set while the client has time to catch up */
     size_t running_count;
     size_t slot_count;
@@ -74,7 +73,6 @@ static void free_call(void *context) {
         release_job(&call->slots[i]);
     }
     call->calls->paused_count -= call->paused;
-    watch_free(call->deadline);
     watch_free(call->grace);
     responder_free(&call->responder);
     free(call);
@@ -189,7 +187,7 @@ static void on_event(void *context, const struct job_event *event) {
     }
     if (event->outcome && event->outcome->error.code != ERROR_NONE) {
         struct error error = event->outcome->error;
-        if (call->slot_count > 1) {
+        if (call->slot_count > 1 && error.code != ERROR_DEADLINE_EXCEEDED) { /* that is the whole call's */
             error_prefix(&error, "prompt[%zu]", place);
         }
         fail(call, error.code, error.message);
@@ -215,18 +213,19 @@ static void on_overdue(void *call) {
     refuse(call, STATUS_UNAVAILABLE, "server_stopping", SERVER_STOPPING);
 }
 
-static void on_deadline(void *call) {
-    fail(call, ERROR_DEADLINE_EXCEEDED, "the job was not finished by its deadline");
-}
-
 static void start_jobs(struct call *call, const struct pending_call *request) {
     const struct executor *executor = &call->calls->executor;
+    int64_t deadline_ms = request->parsed.envelope.deadline_ms;
+    if (deadline_ms > 0) {
+        deadline_ms = clock_monotonic_ms() + MAX(deadline_ms - executor_now_ms(executor), 0);
+    }
     for (size_t i = 0; i < call->slot_count; i++) {
         const struct job_spec job = {
             .id = request->jobs[i].id,
             .model = call->responder.head.model,
             .body = request->jobs[i].body,
             .priority = request->parsed.envelope.priority,
+            .deadline_ms = deadline_ms,
             .request_id = exchange_id(call->exchange),
             .traceparent = exchange_header(call->exchange, "traceparent"),
             .on_event = on_event,
@@ -248,11 +247,6 @@ static void run_call(struct pending_call *request, const char *model) {
     call->stream = parsed->stream;
     call->slot_count = parsed->job_count;
     responder_begin(&call->responder, call->endpoint, parsed, request->id, clock_unix_ms() / 1000, model);
-    if (parsed->envelope.deadline_ms > 0) {
-        call->deadline = watch_timer(calls->loop, on_deadline, call);
-        watch_schedule(call->deadline,
-                       MAX(parsed->envelope.deadline_ms - executor_now_ms(&calls->executor), 0));
-    }
     exchange_set_callbacks(call->exchange, &callbacks, call);
     start_jobs(call, request);
 }

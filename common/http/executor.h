@@ -15,11 +15,16 @@ struct job_event {
     const struct usage *usage;     /* with a delta: the prompt's part, as far as it is known */
 };
 
+#define EXECUTOR_PAST_DEADLINE "the job was not finished by its deadline"
+
 struct job_spec {
     const char *id;        /* never used before; the body has it too */
     const char *model;     /* as `resolve_model` gave it */
     struct job_body *body; /* a JSON object with at least one member */
     enum priority priority;
+    /* On the monotonic clock; 0 for none. The job then ends in ERROR_DEADLINE_EXCEEDED, with the message
+     * above. */
+    int64_t deadline_ms;
     const char *request_id;
     const char *traceparent; /* or NULL */
 

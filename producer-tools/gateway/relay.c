@@ -13,6 +13,7 @@ struct relayed_job {
     struct relay *relay;
     struct client_job *job;
     struct stream_decoder decoder;
+    struct watch *deadline_timer; /* the job may be with no worker, so the gateway ends its own wait */
     void (*on_event)(void *context, const struct job_event *event);
     void *context;
 };
@@ -69,6 +70,13 @@ static void on_lost(void *context, struct client_job *job) {
     relayed->on_event(relayed->context, &(struct job_event){.outcome = &outcome});
 }
 
+static void on_deadline(void *context) {
+    struct relayed_job *relayed = context;
+    struct outcome outcome = {0};
+    error_set(&outcome.error, ERROR_DEADLINE_EXCEEDED, EXECUTOR_PAST_DEADLINE);
+    relayed->on_event(relayed->context, &(struct job_event){.outcome = &outcome});
+}
+
 static void on_blind(void *context, const char *remedy) {
     (void)context;
     log_warning("a job that Kafka has lost would be waited for: %s", remedy);
@@ -80,6 +88,10 @@ static void *start(void *self, const struct job_spec *spec) {
     struct relayed_job *relayed = memory_new(1, sizeof *relayed);
     *relayed = (struct relayed_job){
         .relay = relay, .job = job, .on_event = spec->on_event, .context = spec->context};
+    if (spec->deadline_ms != 0) {
+        relayed->deadline_timer = watch_timer(relay->link.loop, on_deadline, relayed);
+        watch_schedule(relayed->deadline_timer, MAX(spec->deadline_ms - clock_monotonic_ms(), 0));
+    }
     job->context = relayed;
     job->watched.arrived_ms = now_ms(relay);
     rd_kafka_headers_t *headers = rd_kafka_headers_new(2);
@@ -98,6 +110,7 @@ static void release(void *handle) {
         job_client_cancel(&relayed->relay->link, job->outbox, job->id, NULL);
     }
     job_client_forget(job);
+    watch_free(relayed->deadline_timer);
     stream_decoder_free(&relayed->decoder);
     free(relayed);
 }

@@ -310,6 +310,12 @@ def test_a_deadline_in_mid_stream_raises_in_the_client(site, fleet):
     wait_for_idle_engine(fleet)
 
 
+def test_a_deadline_is_not_blamed_on_one_prompt(site):
+    with pytest.raises(openai.APIStatusError) as raised:
+        site.openai.completions.create(**COMPLETION | {"prompt": [STORY, STORY]}, extra_body={"deadline": 1})
+    assert raised.value.body["message"] == "the job was not finished by its deadline"
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_client_that_leaves_frees_its_job(site, fleet, stream):
     with site.connect(request_bytes("/v1/completions", endless(stream=stream))):

@@ -159,6 +159,11 @@ SAFEGUARDS = [
         "deadline_exceeded without cause",
         [("run.c", "producer_now_ms(run->shared->streams.link->producer) >=", "clock_unix_ms() >=")],
     ),
+    Safeguard(
+        "a running job's timeout goes by the worker's clock",
+        "deadline_exceeded without cause",
+        [("lifecycle.c", "deadline->now_ms(job->context)", "clock_unix_ms()")],
+    ),
     # Quiet losses
     Safeguard(
         "a request that retention removed is not counted",

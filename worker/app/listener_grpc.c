@@ -116,8 +116,8 @@ static void *open_listener(struct worker *worker, struct error *error) {
         return NULL;
     }
     struct grpc_listener *listener = memory_new(1, sizeof *listener);
-    *listener =
-        (struct grpc_listener){worker, worker->settings, tcp_port, {.context = listener, .load = load}};
+    *listener = (struct grpc_listener){
+        worker, worker->settings, tcp_port, {.loop = worker->loop, .context = listener, .load = load}};
     struct grpc_server_settings wanted = local_ai_server_settings(&listener->back_end);
     wanted.api_keys = worker->settings->http.api_keys;
     listener->server = grpc_server_new(worker->loop, tcp_port.descriptor, &wanted);

@@ -63,6 +63,8 @@ static void *start_job(void *self, const struct job_spec *spec) {
     };
     int adapter = named_adapter_find(info_of(worker), spec->model);
     job->lifecycle.body = job_body_share(spec->body);
+    lifecycle_set_deadline(&job->lifecycle, worker->loop,
+                           (struct deadline){spec->deadline_ms, EXECUTOR_PAST_DEADLINE});
     lifecycle_start(&job->lifecycle, spec->priority, adapter);
     return job;
 }

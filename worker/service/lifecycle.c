@@ -3,6 +3,10 @@
 #include "base/clock.h"
 #include "base/memory.h"
 
+enum {
+    CLOCK_CHECK_MS = 100 /* a transport's clock may jump, as when a worker learns the brokers' time */
+};
+
 void lifecycle_warn(struct lifecycle *job, const char *warning) {
     job->outcome.warnings = job->outcome.warnings ? job->outcome.warnings : json_array();
     json_array_append_new(job->outcome.warnings, json_string(warning));
@@ -45,6 +49,36 @@ static void on_partial_result(void *context, const struct partial_result *result
     partial_results_add(&job->history.partial_results, result);
     if (job->callbacks.on_partial_result) {
         job->callbacks.on_partial_result(job->context, result);
+    }
+}
+
+static int64_t time_left_ms(const struct lifecycle *job) {
+    const struct deadline *deadline = &job->deadline;
+    return deadline->at_ms - (deadline->now_ms ? deadline->now_ms(job->context) : clock_monotonic_ms());
+}
+
+static void await_deadline(struct lifecycle *job) {
+    int64_t left_ms = MAX(time_left_ms(job), 0);
+    watch_schedule(job->deadline_timer, job->deadline.now_ms ? MIN(left_ms, CLOCK_CHECK_MS) : left_ms);
+}
+
+static void check_deadline(void *context) {
+    struct lifecycle *job = context;
+    if (time_left_ms(job) > 0) {
+        await_deadline(job);
+        return;
+    }
+    struct error error;
+    error_set(&error, ERROR_DEADLINE_EXCEEDED, "%s", job->deadline.message);
+    lifecycle_pause(job);
+    on_error(job, &error);
+}
+
+void lifecycle_set_deadline(struct lifecycle *job, struct event_base *loop, struct deadline deadline) {
+    if (deadline.at_ms != 0) {
+        job->deadline = deadline;
+        job->deadline_timer = watch_timer(loop, check_deadline, job);
+        await_deadline(job);
     }
 }
 
@@ -91,6 +125,7 @@ const struct outcome *lifecycle_outcome(struct lifecycle *job) {
 
 void lifecycle_free(struct lifecycle *job) {
     lifecycle_pause(job);
+    watch_free(job->deadline_timer);
     history_free(&job->history);
     json_decref(job->outcome.warnings);
     job_body_free(job->body);

@@ -1,4 +1,5 @@
-/* A job from its first submission to its end, for every transport: its progress, usage and warnings.
+/* A job from its first submission to its end, for every transport: its deadline, progress, usage and
+ * warnings.
  *
  *     resume -> accepted -> outputs ... -> the last output, or an error
  *        ^                     |
@@ -12,7 +13,13 @@
 #include "records/history.h"
 #include "service/service.h"
 
-/* A zeroed one is a new job that is paused. It must not be moved once it has been resumed. */
+struct deadline {
+    int64_t at_ms;                    /* 0 for none */
+    const char *message;              /* of the error; it outlives the job */
+    int64_t (*now_ms)(void *context); /* the clock of `at_ms`, given the job's context; NULL is monotonic */
+};
+
+/* A zeroed one is a new job that is paused. It must not be moved once it has a deadline or was resumed. */
 struct lifecycle {
     /* The owner sets these before it resumes the job. */
     struct service *service;
@@ -28,7 +35,13 @@ struct lifecycle {
     bool has_answered;     /* with more than a report of its prompt */
     uint64_t handle;       /* 0 while it is paused */
     struct job_body *body; /* for lifecycle_start, and freed with the job; or NULL */
+    struct deadline deadline;
+    struct watch *deadline_timer;
 };
+
+/* Call it at most once. At the deadline the job is stopped, and on_error gets ERROR_DEADLINE_EXCEEDED from
+ * the loop. That holds until lifecycle_free, for a paused job too. */
+void lifecycle_set_deadline(struct lifecycle *job, struct event_base *loop, struct deadline deadline);
 
 /* Resumes a new job whose client waits on a connection. It arrives now, and has a random default seed. */
 void lifecycle_start(struct lifecycle *job, enum priority priority, int adapter);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/bearer.h"
+#include "base/clock.h"
 #include "base/memory.h"
 #include "transport/grpc/grpc_internal.h"
 #include "transport/grpc/grpc_wire.h"
@@ -26,6 +27,8 @@ struct grpc_call {
     bool is_grpc;
     bool has_key;
     bool has_bad_timeout;
+    int64_t deadline_ms; /* on the monotonic clock; 0 for none */
+    bool is_deadline_taken;
     struct watch *deadline_timer;
     struct watch *request_timer; /* NULL once the request is whole */
     struct buffer request;
@@ -36,6 +39,7 @@ struct grpc_call {
     void *context;
     struct evbuffer *unsent; /* NULL until the response's headers are submitted */
     bool finished;
+    bool has_timed_out;
     struct watch *stall_timer; /* runs once it is finished */
     size_t stalled_bytes;      /* its backlog when that timer was last set */
     char *status;
@@ -94,6 +98,11 @@ struct background *grpc_call_keep_large_request(struct grpc_call *call) {
     return call->is_request_kept ? call->connection->server->parsing : NULL;
 }
 
+int64_t grpc_call_take_deadline(struct grpc_call *call) {
+    call->is_deadline_taken = true;
+    return call->deadline_ms;
+}
+
 void grpc_call_send(struct grpc_call *call, const ProtobufCMessage *message) {
     if (!call->unsent) {
         call->unsent = evbuffer_new();
@@ -132,6 +141,7 @@ static void check_reader(void *context) {
 
 void grpc_call_finish(struct grpc_call *call, enum grpc_status status, const char *reason) {
     call->finished = true;
+    call->has_timed_out = status == GRPC_DEADLINE_EXCEEDED;
     call->callbacks = (struct grpc_call_callbacks){0};
     call->status = memory_format("%d", status);
     grpc_append_reason(&call->reason, reason ? reason : "");
@@ -156,13 +166,13 @@ static void refuse_past_limit(struct grpc_call *call, const char *what, int limi
 
 static void on_deadline(void *context) {
     struct grpc_call *call = context;
-    if (call->finished) {
+    if (call->finished && !call->has_timed_out) {
         /* A reset at once would overtake an answer that has just ended, and read as a cancel. */
         call->stalled_bytes = 0;
         watch_schedule(call->stall_timer, LAST_CHANCE_MS);
-    } else {
+    } else if (!call->finished && !call->is_deadline_taken) {
         abandon(call);
-        grpc_call_finish(call, GRPC_DEADLINE_EXCEEDED, "the call was not finished by its deadline");
+        grpc_call_finish(call, GRPC_DEADLINE_EXCEEDED, GRPC_PAST_DEADLINE);
     }
 }
 
@@ -209,6 +219,8 @@ void grpc_call_take_header(struct grpc_call *call, const char *name, const char 
         int64_t timeout_ms = grpc_timeout_ms(value);
         call->has_bad_timeout = timeout_ms < 0;
         if (!call->has_bad_timeout) {
+            int64_t deadline_ms = clock_monotonic_ms() + timeout_ms;
+            call->deadline_ms = call->deadline_ms ? MIN(call->deadline_ms, deadline_ms) : deadline_ms;
             watch_schedule(call->deadline_timer, timeout_ms);
         }
     }

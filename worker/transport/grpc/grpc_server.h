@@ -20,6 +20,8 @@ enum grpc_status {
     GRPC_UNAUTHENTICATED = 16,
 };
 
+#define GRPC_PAST_DEADLINE "the call was not finished by its deadline"
+
 struct grpc_call;
 
 struct grpc_method {
@@ -59,12 +61,16 @@ struct grpc_call_callbacks {
     void (*on_drained)(void *context);
 };
 
-void grpc_call_set_callbacks(struct grpc_call *call, const struct grpc_call_callbacks *listener,
+void grpc_call_set_callbacks(struct grpc_call *call, const struct grpc_call_callbacks *callbacks,
                              void *context);
 
 /* During `handle`. A request that is too large to read on the loop becomes the caller's, to free with
  * protobuf_c_message_free_unpacked, and the result is the thread to read it on. Otherwise NULL. */
 struct background *grpc_call_keep_large_request(struct grpc_call *call);
+
+/* Returns the call's deadline on the monotonic clock, or 0. Finishing the call by then is now up to the
+ * caller. */
+int64_t grpc_call_take_deadline(struct grpc_call *call);
 
 void grpc_call_send(struct grpc_call *call, const ProtobufCMessage *message);
 

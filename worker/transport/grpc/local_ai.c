@@ -48,6 +48,7 @@ static void on_load(void *context, struct grpc_call *call, const ProtobufCMessag
 
 /* One call of Predict or PredictStream, run as a job. */
 struct prediction {
+    struct event_base *loop;
     struct grpc_call *call;
     bool streamed;
     const ProtobufCMessage *options; /* until they are translated */
@@ -115,10 +116,16 @@ static void on_output(void *context, const struct output *output) {
     }
 }
 
+static enum grpc_status status_of(enum error_code code) {
+    if (code == ERROR_INVALID_REQUEST || code == ERROR_CONTEXT_LENGTH_EXCEEDED) {
+        return GRPC_INVALID_ARGUMENT;
+    }
+    return code == ERROR_DEADLINE_EXCEEDED ? GRPC_DEADLINE_EXCEEDED : GRPC_INTERNAL;
+}
+
 static void on_error(void *context, const struct error *error) {
     struct prediction *prediction = context;
-    bool is_clients = error->code == ERROR_INVALID_REQUEST || error->code == ERROR_CONTEXT_LENGTH_EXCEEDED;
-    grpc_call_finish(prediction->call, is_clients ? GRPC_INVALID_ARGUMENT : GRPC_INTERNAL, error->message);
+    grpc_call_finish(prediction->call, status_of(error->code), error->message);
     release(prediction);
 }
 
@@ -149,6 +156,8 @@ static void start_job(struct prediction *prediction) {
         return;
     }
     int adapter = named_adapter_find(&service_preparer(job->service)->info, TRANSLATE_ADAPTER_NAME);
+    lifecycle_set_deadline(job, prediction->loop,
+                           (struct deadline){grpc_call_take_deadline(prediction->call), GRPC_PAST_DEADLINE});
     lifecycle_start(job, PRIORITY_INTERACTIVE, adapter);
     grpc_call_set_callbacks(prediction->call, &(struct grpc_call_callbacks){release, on_drained}, prediction);
 }
@@ -175,7 +184,7 @@ static void predict(const struct local_ai *back_end, struct grpc_call *call, con
         return;
     }
     struct prediction *prediction = memory_new(1, sizeof *prediction);
-    *prediction = (struct prediction){call, streamed, options};
+    *prediction = (struct prediction){back_end->loop, call, streamed, options};
     prediction->job = (struct lifecycle){back_end->service, .callbacks = {NULL, on_output, on_error},
                                          .context = prediction};
     struct background *background = grpc_call_keep_large_request(call);

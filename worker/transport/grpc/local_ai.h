@@ -8,6 +8,7 @@
 
 /* It outlives the server. */
 struct local_ai {
+    struct event_base *loop;
     struct service *service; /* NULL until a model is loaded */
     void *context;
     /* LoadModel. `options` are the worker's, by name, and valid during this. It must answer the call with

@@ -15,6 +15,8 @@ enum {
     PROFILE_WAIT_MS = 10000, /* it is in the registry's topic, which we may still be reading */
 };
 
+static const char PAST_DEADLINE[] = "the job was not finished by its deadline or timeout";
+
 struct run *run_new(struct runs *runs, enum priority priority, const struct kafka_message *message,
                     struct forward *job, struct kafka_record *request) {
     struct run *run = memory_new(1, sizeof *run);
@@ -88,9 +90,9 @@ void run_check_expiry(struct run *run) {
     if (run_must_abort(run)) {
         return;
     }
-    if (run->job.deadline_ms != 0 &&
+    if (!run->stream && run->job.deadline_ms != 0 &&
         producer_now_ms(run->shared->streams.link->producer) >= run->job.deadline_ms) {
-        run_reject(run, ERROR_DEADLINE_EXCEEDED, "the job was not finished by its deadline or timeout");
+        run_reject(run, ERROR_DEADLINE_EXCEEDED, PAST_DEADLINE);
     } else if (run->shared->retired &&
                (!run->shared->service || !(run->inherited || run_has_progress(run)))) {
         char *reason = memory_format("model \"%s\" has been retired", run->shared->streams.model);
@@ -138,9 +140,12 @@ void run_restore_body(struct run *run, const struct kafka_record *record) {
     }
 }
 
+static void attach_lifecycle(struct run *run);
+
 static void run_open_stream(struct run *run, struct history *history, int64_t attempt) {
     run->stream = stream_new(&run->shared->streams, &run->job, &run->request, history, attempt);
     run->state = RUN_WAITING;
+    attach_lifecycle(run);
 }
 
 /* Its `done`, or its move, has been sent. */
@@ -512,11 +517,17 @@ bool run_is_finished(const struct run *run) {
            (!run->stream || (stream_is_delivered(run->stream) && !stream_refusal(run->stream)));
 }
 
-/* A job that has delivered nothing starts again on this worker's model. */
+/* The deadline may come in any state, so run_advance acts on it. After a change of model, a job that has
+ * delivered nothing starts again on this worker's. */
 static void on_error(void *context, const struct error *error) {
     struct run *run = context;
     run_withdraw(run);
-    if (error->code == ERROR_MODEL_CHANGED && stream_restart(run->stream)) {
+    if (error->code == ERROR_DEADLINE_EXCEEDED) {
+        if (!run->cancelled) {
+            run_reject(run, error->code, error->message);
+        }
+        watch_schedule(run->shared->advance_timer, 0);
+    } else if (error->code == ERROR_MODEL_CHANGED && stream_restart(run->stream)) {
         watch_schedule(run->shared->advance_timer, 0);
     } else {
         stream_abort(run->stream, error);
@@ -579,11 +590,22 @@ static bool find_profile(const struct run *run, const char **profile) {
     return !digest || *profile;
 }
 
-void run_submit(struct run *run) {
+static int64_t broker_now_ms(void *context) {
+    const struct run *run = context;
+    return producer_now_ms(run->shared->streams.link->producer);
+}
+
+static void attach_lifecycle(struct run *run) {
     struct lifecycle *job = stream_lifecycle(run->stream);
     job->service = run->shared->service;
     job->callbacks = (struct job_callbacks){on_accepted, on_output, on_error, on_partial_result};
     job->context = run;
+    lifecycle_set_deadline(job, run->shared->streams.link->loop,
+                           (struct deadline){run->job.deadline_ms, PAST_DEADLINE, broker_now_ms});
+}
+
+void run_submit(struct run *run) {
+    struct lifecycle *job = stream_lifecycle(run->stream);
     job->submission = (struct submission){
         .body = run->body,
         .published_ms = run->job.published_ms,
@@ -594,7 +616,7 @@ void run_submit(struct run *run) {
     if (!stream_match_model(run->stream, &job->submission.adapter, &error)) {
         on_error(run, &error);
     } else if (run->body && find_profile(run, &job->submission.profile)) {
-        lifecycle_resume(job, producer_now_ms(run->shared->streams.link->producer));
+        lifecycle_resume(job, broker_now_ms(run));
         run->state = RUN_ACTIVE;
     }
 }

@@ -64,8 +64,7 @@ struct run {
     int64_t offset;
     struct forward job;
     struct kafka_record request;
-    struct job_body
-        *body; /* owns the request's value; NULL once parking has freed it, until it is fetched again */
+    struct job_body *body; /* owns the request's value; NULL from parking until it is fetched again */
 
     int64_t forwarded_ms; /* when it was written to this partition */
     int64_t since_ms;     /* its stream has no older record */
@@ -101,7 +100,8 @@ void run_free(struct run *run);
 
 void run_check_cancel(struct run *run);
 
-/* Rejects the job if its deadline has passed or its model is retired. */
+/* Rejects the job if its model is retired, or if its deadline has passed before it has a stream. From then
+ * on its lifecycle has the deadline. */
 void run_check_expiry(struct run *run);
 
 /* Whether it is cancelled or rejected. Ending it then needs no slot in the engine. */
