@@ -33,8 +33,7 @@ struct task_info {
     const char *name;
     enum task_input input;
     const struct result_format *result; /* NULL if the answer is tokens */
-    const char
-        *route; /* unless NULL, the one HTTP route for it. As a batch line's `url`, it names the task */
+    const char *route;    /* its one HTTP route, or NULL. As a batch line's `url`, it names the task */
     const char *activity; /* with INPUT_TEXTS, for error messages */
 };
 

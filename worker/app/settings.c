@@ -21,7 +21,7 @@ enum {
 
 static const char *const DTYPES[] = {"auto", "bfloat16", "float16", "half", NULL};
 static const char *const KV_DTYPES[] = {"auto", "fp8", "fp8_e4m3", NULL};
-static const char *const TASKS[] = {"auto", "generate", "score", NULL};
+static const char *const TASK_NAMES[] = {"auto", "generate", "score", NULL};
 static const char *const ROUTERS[] = {"kv", "round-robin", NULL};
 const char *const ROLE_NAMES[] = {"both", "prefill", "decode", NULL};
 
@@ -42,7 +42,7 @@ static const struct option_spec MODEL_SPECS[] = {
      "Accepted as in vLLM, but no model's code is ever run"},
     {"force-think", OPTION_SWITCH, WORKER(force_think), NULL, "Open each answer to a chat with <think>"},
     {"task", OPTION_CHOICE, WORKER(task), NULL,
-     "auto scores if the checkpoint has a score head or a value head", "auto", .choices = TASKS},
+     "auto scores if the checkpoint has a score head or a value head", "auto", .choices = TASK_NAMES},
     {"quantization", OPTION_CHOICE, WORKER(quantization), NULL,
      "int8 and fp8 shrink the weights at load; a quantized checkpoint needs no option", "none",
      .choices = QUANTIZATION_NAMES},

@@ -62,10 +62,11 @@ struct choice *choice_new(const struct choice_rules *rules, int index) {
     choice->sequence.adapter = rules->adapter;
     choice->sequence.priority = job->priority;
     choice->sequence.token_budget = rules->token_budget;
-    if (job_scores_prompt(job)) {
+    if (job_wants_prompt_logprobs(job)) {
         /* The first token has no log-probability, and is not the engine's to report. */
-        choice->sequence.scored = job->progress ? MAX((int)job->progress[index].prompt_tokens - 1, 0) : 0;
-        choice->sequence.score_end = (int)prompt->count - 1;
+        choice->sequence.logprobs_done =
+            job->progress ? MAX((int)job->progress[index].prompt_tokens - 1, 0) : 0;
+        choice->sequence.logprobs_end = (int)prompt->count - 1;
     }
     choice->sequence.samples_ahead = !job->constraints.grammar && !rules->first_adjustments.counts_outputs &&
                                      !token_masks_look_back(&rules->masks);
@@ -328,7 +329,7 @@ struct sample_row choice_prompt_row(const struct choice *choice, int position,
 }
 
 struct output choice_accept_prompt(struct choice *choice, struct sample_result *result) {
-    int32_t token = choice->sequence.tokens.ids[++choice->sequence.scored];
+    int32_t token = choice->sequence.tokens.ids[++choice->sequence.logprobs_done];
     if (result->sampled.token != token) { /* no bias lifts a logit of -infinity */
         result->sampled = (struct token_logprob){token, -INFINITY};
         result->rank = choice->rules->vocabulary_size;
@@ -340,7 +341,7 @@ struct output choice_accept_prompt(struct choice *choice, struct sample_result *
         .token_count = 1,
         .views = report->views,
         .logprobs = result,
-        .text_offset = report->text_offsets ? report->text_offsets[choice->sequence.scored] : 0,
+        .text_offset = report->text_offsets ? report->text_offsets[choice->sequence.logprobs_done] : 0,
     };
     return output;
 }

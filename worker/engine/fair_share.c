@@ -27,10 +27,10 @@ void fair_share_note_planned(const struct fair_share *share, struct share_entry 
     entry->latest_plan = share->plan_count;
 }
 
-/* Choices share the work of their prompt, unless each scores it. */
+/* Choices share the work of their prompt, unless each reports its log-probabilities. */
 static int size_of(const struct share_entry *entry) {
     const struct job *job = entry->job;
-    int tokens = job->stopping.max_tokens + (job_scores_prompt(job) ? (int)job->prompt.count : 0);
+    int tokens = job->stopping.max_tokens + (job_wants_prompt_logprobs(job) ? (int)job->prompt.count : 0);
     return job->choice_count * MIN(MAX(tokens, 1), LONG_ANSWER_TOKENS);
 }
 

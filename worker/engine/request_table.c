@@ -41,7 +41,7 @@ struct request_table {
     struct engine_stats stats;  /* all but what the scheduler counts */
     int waiting_by_adapter[MAX_ADAPTERS + 1];
     int running_by_adapter[MAX_ADAPTERS + 1];
-    struct token_adjustment *given_biases; /* [spans] for the rows that score a prompt */
+    struct token_adjustment *given_biases; /* [spans] for the rows of prompt log-probabilities */
 };
 
 static bool open_entry(void *context, struct share_entry *share);

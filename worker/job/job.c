@@ -81,7 +81,7 @@ void choice_progress_free(struct choice_progress *progress, int count) {
     free(progress);
 }
 
-bool job_scores_prompt(const struct job *job) {
+bool job_wants_prompt_logprobs(const struct job *job) {
     return job->report.views.by_id.is_wanted || job->report.views.echoed.is_wanted;
 }
 

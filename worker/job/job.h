@@ -114,7 +114,7 @@ struct job {
 };
 
 /* Whether it asks for the log-probabilities of its prompt's tokens. */
-bool job_scores_prompt(const struct job *job);
+bool job_wants_prompt_logprobs(const struct job *job);
 
 /* Of the prompt, or of all the texts. */
 int job_input_tokens(const struct job *job);

@@ -61,8 +61,7 @@ size_t runner_block_bytes(const struct runner *runner);
 int runner_piece_blocks(const struct runner *runner);
 
 /* Takes host memory for `host_block_count` blocks. Only the device touches it, so swaps are not waited for.
- * The two are a block_copier's functions.
- */
+ * The two swaps are a block_copier's functions. */
 bool runner_reserve_swap(struct runner *runner, int host_block_count, struct error *error);
 void runner_swap_out(void *runner, int host_block, int32_t block);
 void runner_swap_in(void *runner, int host_block, int32_t block);

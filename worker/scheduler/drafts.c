@@ -36,7 +36,7 @@ static struct estimate estimate_without_drafts(const struct plan *plan, const st
     return (struct estimate){
         .gain = (float)rows,
         .cost = (float)rows + speculation->free_rows,
-        .room = MIN(limits->rows - rows, limits->spans - plan->chunk_count - plan->scored_rows)};
+        .room = MIN(limits->rows - rows, limits->spans - plan->chunk_count - plan->logprob_rows)};
 }
 
 /* A draft takes no block that a running sequence might need next. */

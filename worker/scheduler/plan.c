@@ -29,7 +29,7 @@ void plan_clear(struct plan *plan) {
     plan->sample_count = 0;
     plan->drafted_rows = 0;
     plan->kept_rows = 0;
-    plan->scored_rows = 0;
+    plan->logprob_rows = 0;
     plan->is_awaited = false;
     plan->batch =
         (struct batch){.tokens = plan->tokens, .spans = plan->spans, .output_rows = plan->output_rows};
@@ -37,12 +37,12 @@ void plan_clear(struct plan *plan) {
 
 int plan_add(struct plan *plan, struct sequence *sequence, int row_count) {
     int end = sequence->computed + row_count;
-    int scored = MAX(MIN(end, sequence->score_end) - sequence->next_to_score, 0);
-    plan->chunks[plan->chunk_count++] = (struct chunk){sequence, sequence->computed, row_count, scored};
-    plan->scored_rows += scored;
-    sequence->next_to_score += scored;
+    int logprob_rows = MAX(MIN(end, sequence->logprobs_end) - sequence->logprobs_planned, 0);
+    plan->chunks[plan->chunk_count++] = (struct chunk){sequence, sequence->computed, row_count, logprob_rows};
+    plan->logprob_rows += logprob_rows;
+    sequence->logprobs_planned += logprob_rows;
     sequence->computed = end;
-    return scored + (end == sequence->length);
+    return logprob_rows + (end == sequence->length);
 }
 
 static void add_sample(struct plan *plan, struct sample sample) {
@@ -53,11 +53,11 @@ static void add_sample(struct plan *plan, struct sample sample) {
 
 /* In both of these, the chunk's own rows are the last of the batch so far. */
 
-static void lay_out_scored(struct plan *plan, const struct chunk *chunk) {
+static void lay_out_prompt_logprobs(struct plan *plan, const struct chunk *chunk) {
     struct batch *batch = &plan->batch;
-    int end = chunk->sequence->next_to_score;
+    int end = chunk->sequence->logprobs_planned;
     int first_row = batch->row_count - chunk->row_count;
-    for (int position = end - chunk->scored; position < end; position++) {
+    for (int position = end - chunk->logprob_rows; position < end; position++) {
         plan->samples[plan->sample_count++] = (struct sample){
             .sequence = chunk->sequence, .output = batch->output_count, .given = position + 1};
         plan->output_rows[batch->output_count++] = first_row + position - chunk->first_position;
@@ -99,7 +99,7 @@ static void lay_out_chunk(struct plan *plan, const struct plan *previous, const 
                                                ? sequence->tokens.ids[position]
                                                : batch_sampled_token(sequence->sample_index[previous->index]);
     }
-    lay_out_scored(plan, chunk);
+    lay_out_prompt_logprobs(plan, chunk);
     if (end == sequence->length) {
         lay_out_outputs(plan, chunk);
     }
@@ -176,7 +176,7 @@ void plan_forget(struct plan *plan, const struct sequence *sequence) {
     if (sample->sequence == sequence) {
         sample->sequence = NULL;
     }
-    for (int i = 0; plan->scored_rows + plan->drafted_rows > 0 && i < plan->sample_count; i++) {
+    for (int i = 0; plan->logprob_rows + plan->drafted_rows > 0 && i < plan->sample_count; i++) {
         if (plan->samples[i].sequence == sequence) {
             plan->samples[i].sequence = NULL;
         }

@@ -9,7 +9,7 @@ struct chunk {
     struct sequence *sequence;
     int first_position;
     int row_count;
-    int scored;         /* how many of those rows give the log-probability of the token after them */
+    int logprob_rows;   /* how many of those rows give the log-probability of the token after them */
     int drafted;        /* rows after those, for the start of the sequence's draft */
     float draft_chance; /* that all of them are right; 0 if it may have none */
     int first_block;    /* of its span */
@@ -32,7 +32,7 @@ struct plan {
     int chunk_count;
     int drafted_rows;
     int kept_rows; /* those of them whose token has proved right so far */
-    int scored_rows;
+    int logprob_rows;
     bool is_awaited; /* its samples are to be pushed before the next plan is made */
 
     int index; /* which of a sequence's `sample_index` is this plan's */

@@ -70,7 +70,7 @@ void scheduler_add(struct scheduler *scheduler, struct sequence *sequence) {
     const struct block_pool *pool = scheduler->slots.pool;
     int positions = sequence->max_length - 1; /* the last token is sampled, and never run */
     sequence->length = sequence->tokens.count;
-    sequence->next_to_score = sequence->scored;
+    sequence->logprobs_planned = sequence->logprobs_done;
     assert(sequence->length > 0 && sequence->length <= positions && positions <= scheduler->limits.positions);
     assert(
         howmany(positions, block_pool_block_size(pool)) <=
@@ -191,7 +191,7 @@ static void plan_sequence(struct scheduler *scheduler, struct sequence *sequence
     }
     scheduler->has_decoding |= decodes;
     int row_count = MIN(sequence->length - sequence->computed, scheduler->rows_left);
-    /* Only a sequence that scores its prompt takes several output rows, which bound the logits' memory. */
+    /* Only prompt log-probabilities take several output rows, which bound the logits' memory. */
     row_count =
         MIN(row_count, sequence_first_output(sequence) - sequence->computed + scheduler->outputs_left);
     scheduler->outputs_left -= plan_add(scheduler->next, sequence, row_count);

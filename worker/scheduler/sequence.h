@@ -34,20 +34,17 @@ struct sequence {
     int adapter;
     struct token_budget *token_budget; /* or NULL */
     bool is_resumed;                   /* it drew some of its tokens elsewhere */
-    /* How it samples a position does not depend on the tokens before, so a whole draft is verified at once.
-     */
-    bool samples_ahead;
-    /* The logits of the positions from `scored` up to `score_end`, which is before its last token, are wanted
-     * too, for the log-probabilities of the tokens that follow them. The owner counts those that come back.
-     */
-    int scored;
-    int score_end;
+    bool samples_ahead; /* its sampling does not depend on earlier tokens, so a draft is verified at once */
+    /* For prompt log-probabilities: the logits of the positions from `logprobs_done` up to `logprobs_end`,
+     * which is before its last token, are wanted too. The owner counts those that come back. */
+    int logprobs_done;
+    int logprobs_end;
 
     enum sequence_state state;
-    int length;        /* `tokens`, and the samples that are planned but not yet back */
-    int computed;      /* positions whose keys and values are stored, or will be by the planned steps */
-    int next_to_score; /* `scored`, and those that are planned but not yet back */
-    int cached_tokens; /* positions that it found in the cache when it last began to run */
+    int length;           /* `tokens`, and the samples that are planned but not yet back */
+    int computed;         /* positions whose keys and values are stored, or will be by the planned steps */
+    int logprobs_planned; /* `logprobs_done`, and those that are planned but not yet back */
+    int cached_tokens;    /* positions that it found in the cache when it last began to run */
     int sample_index[PLANS_IN_FLIGHT]; /* where each of the plans has its sample, if it has one */
     int overtakes_left;                /* how many more times it may be overtaken while it waits */
     struct draft *draft;               /* the proposer's, or NULL */
@@ -67,11 +64,11 @@ static inline bool sequence_is_complete(const struct sequence *sequence) {
     return sequence->length == sequence->max_length;
 }
 
-static inline bool sequence_is_scoring(const struct sequence *sequence) {
-    return sequence->next_to_score < sequence->score_end;
+static inline bool sequence_wants_logprobs(const struct sequence *sequence) {
+    return sequence->logprobs_planned < sequence->logprobs_end;
 }
 
 /* The first position whose logits are still needed. The cache cannot stand in for it, or for any later. */
 static inline int sequence_first_output(const struct sequence *sequence) {
-    return sequence_is_scoring(sequence) ? sequence->next_to_score : sequence->length - 1;
+    return sequence_wants_logprobs(sequence) ? sequence->logprobs_planned : sequence->length - 1;
 }

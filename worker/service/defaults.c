@@ -224,7 +224,7 @@ struct layers {
     struct defaults *defaults;
     int vocabulary_size;
     bool greedy;
-    bool scores; /* the model samples no tokens */
+    bool is_pooling; /* the model samples no tokens */
 };
 
 static bool read_end_tokens(struct layers *layers, const json_t *source, struct error *error) {
@@ -270,7 +270,7 @@ static bool lay_over(struct layers *layers, const json_t *source, struct error *
         layers->greedy = false;
     }
     return read_numbers(layers->defaults, source, error) && read_end_tokens(layers, source, error) &&
-           (layers->scores || generation_keys_read(layers->defaults, source, error));
+           (layers->is_pooling || generation_keys_read(layers->defaults, source, error));
 }
 
 static bool check_override_key(const char *key, struct error *error) {
@@ -337,7 +337,7 @@ bool defaults_load(struct defaults *defaults, const struct service_settings *set
     static const char option[] = "--override-generation-config";
     *defaults = NEUTRAL;
     const struct model_info *info = runner_model_info(settings->runner);
-    struct layers layers = {defaults, info->config.vocabulary_size, .scores = info->pooled_size > 0};
+    struct layers layers = {defaults, info->config.vocabulary_size, .is_pooling = info->pooled_size > 0};
 
     const char *text = settings->generation_override;
     json_t *override = text ? json_loads(text, 0, NULL) : json_object();

@@ -83,7 +83,7 @@ void prompt_report_write_settings(struct buffer *out, const struct task_state *s
 }
 
 bool prompt_report_is_wanted(const struct job *job) {
-    return job->report.text.length > 0 || job->report.result_format || job_scores_prompt(job);
+    return job->report.text.length > 0 || job->report.result_format || job_wants_prompt_logprobs(job);
 }
 
 /* Of tokens with log-probabilities only the first is reported here, since it has none. */
@@ -94,7 +94,7 @@ static struct prompt_piece next_piece(const struct job *job, const struct choice
         size_t length = text_cut(rest, report->text.length - sent->prompt_bytes, PIECE_BYTES);
         return (struct prompt_piece){.text = rest, .text_length = length};
     }
-    size_t end = report->lists_tokens ? job->prompt.count : job_scores_prompt(job);
+    size_t end = report->lists_tokens ? job->prompt.count : job_wants_prompt_logprobs(job);
     if (sent->prompt_tokens < end) {
         return (struct prompt_piece){.tokens = job->prompt.ids + sent->prompt_tokens,
                                      .token_count = MIN(end - sent->prompt_tokens, PIECE_TOKENS),

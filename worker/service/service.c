@@ -100,7 +100,7 @@ static void on_refused(void *context, uint64_t handle, const struct error *error
 /* A connector's blocks are of no use to a job that needs the logits of its whole prompt. */
 static void start_job(struct service *service, uint64_t handle, struct job *job) {
     const struct kv_connector *connector = &service->connector;
-    if (connector->hold_back && !job_scores_prompt(job) &&
+    if (connector->hold_back && !job_wants_prompt_logprobs(job) &&
         connector->hold_back(connector->context, handle, job)) {
         find_subscriber(service, handle)->held_back = job;
     } else {

@@ -7,8 +7,8 @@
 /* What the engine runs for a job. */
 enum task_sequences {
     SEQUENCES_NONE,
-    /* One for each choice. engine/choice.h accepts its tokens, and before them the
-     * log-probabilities of its prompt, if the job asks for those. */
+    /* One for each choice. engine/choice.h accepts its tokens, and before them the log-probabilities of its
+     * prompt, if the job asks for those. */
     SEQUENCES_SAMPLED,
     SEQUENCES_POOLED, /* one for each of the job's `texts`, which gives a row of the model's head */
 };

@@ -176,7 +176,7 @@ static void test_wide_jobs_of_one_size_keep_their_order(void **state) {
     rig_stop(rig);
 }
 
-static void test_a_later_job_waits_for_one_choice_that_scores_its_prompt(void **state) {
+static void test_a_later_job_waits_for_one_choice_that_reports_prompt_logprobs(void **state) {
     struct rig *rig = rig_start(*state, (struct rig_settings){.spans = 16, .gated = true});
     struct job *job = rig_job(1, 100, 0);
     job->choice_count = MAX_RIG_CHOICES;
@@ -201,7 +201,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_lone_job_has_every_place),
         cmocka_unit_test(test_a_later_job_starts_soon_and_no_answer_changes),
-        cmocka_unit_test(test_a_later_job_waits_for_one_choice_that_scores_its_prompt),
+        cmocka_unit_test(test_a_later_job_waits_for_one_choice_that_reports_prompt_logprobs),
         cmocka_unit_test(test_a_small_job_waits_for_no_number_of_wide_ones),
         cmocka_unit_test(test_a_wide_job_goes_on_among_endless_small_ones),
         cmocka_unit_test(test_wide_jobs_of_one_size_keep_their_order),

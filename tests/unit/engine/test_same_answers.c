@@ -248,13 +248,13 @@ static const char *transcript_after(const struct answer *answer, size_t count) {
 static bool assert_continues(struct rig *rig, int number, const struct outcome *whole, size_t cut) {
     struct job *job = varied_job(number);
     job->progress = memory_new(job->choice_count, sizeof *job->progress);
-    size_t scored = job_scores_prompt(job) ? job->prompt.count - 1 : 0;
-    size_t sampled = cut - MIN(cut, scored);
+    size_t prompt_outputs = job_wants_prompt_logprobs(job) ? job->prompt.count - 1 : 0;
+    size_t sampled = cut - MIN(cut, prompt_outputs);
     bool unfinished = false;
     for (int i = 0; i < job->choice_count; i++) {
         const struct tokens *tokens = &whole->answers[i].tokens;
         tokens_append(&job->progress[i].tokens, tokens->ids, MIN(sampled, tokens->count));
-        job->progress[i].prompt_tokens = 1 + MIN(cut, scored);
+        job->progress[i].prompt_tokens = 1 + MIN(cut, prompt_outputs);
         job->progress[i].finished = sampled >= tokens->count;
         unfinished |= !job->progress[i].finished;
     }
@@ -307,7 +307,7 @@ static void test_beside_a_job_that_is_withdrawn_in_mid_step(void **state) {
     }
 }
 
-static void test_beside_a_job_that_is_withdrawn_while_it_scores_its_prompt(void **state) {
+static void test_beside_a_job_that_is_withdrawn_while_it_reports_prompt_logprobs(void **state) {
     const struct fixture *fixture = *state;
     struct rig_settings settings = {.spans = 8, .overlaps_steps = true, .gated = true};
     struct rig *rig = rig_start(fixture->directory, settings);
@@ -339,7 +339,7 @@ int main(void) {
         cmocka_unit_test(test_preempted_by_an_interactive_job),
         cmocka_unit_test(test_replayed_from_every_cut),
         cmocka_unit_test(test_beside_a_job_that_is_withdrawn_in_mid_step),
-        cmocka_unit_test(test_beside_a_job_that_is_withdrawn_while_it_scores_its_prompt),
+        cmocka_unit_test(test_beside_a_job_that_is_withdrawn_while_it_reports_prompt_logprobs),
     };
     const struct CMUnitTest with_windows[] = {
         cmocka_unit_test(test_batched),
