@@ -94,6 +94,7 @@ static uint8_t random_byte(int level) {
 
 const struct linear_format FP8_LINEAR = {
     .dtype = DTYPE_FP8,
+    .weight_type = STORED_F8_E4M3,
     .take = take,
     .convert = convert,
     .quantize = quantize,

@@ -86,7 +86,8 @@ const struct linear_format UNQUANTIZED_LINEAR = {
 /* The tensors say so more surely than the config's lists of names and patterns. */
 static bool was_left_unquantized(const struct linear *linear, const struct shards *shards) {
     const struct stored_tensor *weight = linear_member_peek(linear, shards, "weight");
-    return weight && weight->type != STORED_F8_E4M3;
+    enum stored_type quantized = LINEAR_FORMATS[linear->scheme.published]->weight_type;
+    return weight && (!quantized || weight->type != quantized);
 }
 
 bool linear_take(struct linear *linear, struct shards *shards, const struct quantization_scheme *scheme,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "hub/checkpoint_source.h"
+#include "model/files/stored_tensor.h"
 #include "model/quantized/host_matrix.h"
 
 /* Fingerprints have these numbers. */
@@ -21,7 +22,8 @@ struct shards;
 
 /* The host's side of a weight format: how a linear layer gets into it. Each is a file of this folder. */
 struct linear_format {
-    enum dtype dtype; /* its row of WEIGHT_FORMATS */
+    enum dtype dtype;             /* its row of WEIGHT_FORMATS */
+    enum stored_type weight_type; /* of NAME.weight, if that holds its elements; otherwise 0 */
     /* Both NULL if no checkpoint has it. `take` finds and checks the tensors of a layer whose name, shape and
      * scheme are set, and `convert` fills a zeroed matrix from them. */
     bool (*take)(struct linear *linear, struct shards *shards, struct error *error);
