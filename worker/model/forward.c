@@ -14,7 +14,8 @@ struct activation *forward_activation(struct forward_setup *setup, const char *n
     }
     for (int i = 0; i < forward->shape_count; i++) {
         const struct activation_shape *shape = &forward->shapes[i];
-        if (strcmp(shape->name, name) == 0 && shape->extent == extent && shape->width == width) {
+        if (strcmp(shape->name, name) == 0 && shape->extent == extent && shape->width == width &&
+            shape->precision == precision) {
             return shape->activation;
         }
     }

@@ -73,7 +73,7 @@ struct forward_setup {
     bool failed;
 };
 
-/* Layers share the activation of one name, extent and width. NULL for a width of 0. */
+/* Layers share the activation of one name, extent, width and precision. NULL for a width of 0. */
 struct activation *forward_activation(struct forward_setup *setup, const char *name, enum extent extent,
                                       int width, enum precision precision);
 

@@ -20,8 +20,7 @@ struct rope_scaling {
 
 typedef bool scaler(const struct rope_scaling *scaling, struct error *error);
 
-/* theta^(i / count), the inverse of frequency i. Rounding a double gives the same f32 under every C library.
- */
+/* theta^(i / count), the inverse of frequency i. A rounded double is the same f32 under every C library. */
 static float base_period(const struct rope_scaling *scaling, int i) {
     float exponent = (float)i / (float)scaling->rope->count;
     return (float)pow((double)(float)scaling->theta, (double)exponent);

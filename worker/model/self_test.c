@@ -109,8 +109,7 @@ static double tolerance_used(const struct tolerance *tolerance, const float *act
     return isnan(all_squares) ? NAN : fmax(used, sqrt(all_squares) / tolerance->overall);
 }
 
-/* Whether the back ends may round the operation's `in` apart, by enough to hide a fault of several percent.
- */
+/* Whether the back ends may round the operation's `in` so far apart as to hide a fault of several percent. */
 static bool tolerance_needs_fitted_inputs(const struct operation *operation,
                                           const struct arithmetic *arithmetic) {
     switch (operation->kind) {

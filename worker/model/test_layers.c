@@ -89,7 +89,7 @@ static struct host_matrix plain_matrix(const struct maker *maker, int rows, int 
     return matrix;
 }
 
-/* That makes a matmul's outputs about as large as its inputs. */
+/* The spread that makes a matmul's outputs about as large as its inputs. */
 static float neutral_spread(int columns) {
     return sqrtf(3.0F / (float)columns);
 }

@@ -1,5 +1,7 @@
 #include "model/layers/layers.h"
 
+#include <string.h>
+
 const struct sublayer *const MIXERS[] = {
     [MIXER_GQA] = &GQA_MIXER,
     [MIXER_MLA] = &MLA_MIXER,
@@ -97,6 +99,22 @@ static bool choose_moe_layers(struct model_config *config, const json_t *setting
     return valid || error_set(error, ERROR_SETUP, "mlp_only_layers must be a list of layers' numbers");
 }
 
+bool layers_check_alike(const struct model_config *config, struct error *error) {
+    for (int i = 0; i < config->layer_count; i++) {
+        const struct mixer_config *mixer = &config->layers[i].mixer;
+        struct mixer_config expected = config->layers[0].mixer;
+        expected.window = mixer->window > 0 ? config->sliding_window : 0;
+        expected.rope = mixer->rope;
+        /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): it has no padding */
+        if (memcmp(mixer, &expected, sizeof expected) != 0) {
+            return error_set(error, ERROR_SETUP,
+                             "layer %d has another kind of attention than the first, which is not supported",
+                             i);
+        }
+    }
+    return true;
+}
+
 bool layers_read(struct model_config *config, const json_t *settings, struct error *error) {
     bool valid = choose_mixers(config, settings, error) &&
                  (!config->family->experts || choose_moe_layers(config, settings, error));
@@ -105,5 +123,5 @@ bool layers_read(struct model_config *config, const json_t *settings, struct err
         valid = MIXERS[layer->mixer.kind]->read_config(config, layer, settings, error) &&
                 MLPS[layer->mlp.kind]->read_config(config, layer, settings, error);
     }
-    return valid;
+    return valid && layers_check_alike(config, error);
 }

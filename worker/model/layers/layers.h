@@ -40,6 +40,10 @@ extern const struct sublayer *const MIXERS[], *const MLPS[];
 /* Describes each of the config's layers, once its own sizes are read. `settings` is what family_read made. */
 bool layers_read(struct model_config *config, const json_t *settings, struct error *error);
 
+/* The last step of layers_read: mixers may differ only in whether they slide, and in their RoPE frequencies.
+ * The KV shape, RoPE's width, the self-test's pool and the fingerprint take the rest from the first layer. */
+bool layers_check_alike(const struct model_config *config, struct error *error);
+
 /* MoE's shared experts are a dense MLP under other names, so its own slots follow these. */
 enum {
     DENSE_MLP_WEIGHTS = 2,

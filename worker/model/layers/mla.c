@@ -43,6 +43,9 @@ static bool read_config(struct model_config *config, struct layer_config *layer,
     (void)config;
     struct mixer_config *mixer = &layer->mixer;
     struct mla_sizes *mla = &mixer->mla;
+    if (mixer->window > 0) {
+        return error_set(error, ERROR_SETUP, "MLA with a sliding window is not supported");
+    }
     if (!setting_read_size(&mixer->query_heads, settings, "num_attention_heads", MAX_HEADS, error) ||
         !read_head_part(&mixer->rope_size, settings, "qk_rope_head_dim", MAX_HEAD_SIZE, error) ||
         !read_head_part(&mla->nope_size, settings, "qk_nope_head_dim", MAX_HEAD_SIZE, error) ||

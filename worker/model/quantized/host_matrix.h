@@ -22,8 +22,8 @@ void host_matrix_to_f32(struct host_matrix *matrix);
  * so that they vectorise, and round alike everywhere. */
 typedef bool row_quantizer(uint8_t *out, float *scales, const float *values, int columns);
 
-/* For those. A group of tiny values gives 0 and stays zeros, since the inverse of its scale would overflow.
- * Magnitudes compare as their bits do, which puts infinity and NaN above all else. */
+/* For a row_quantizer. A group of tiny values gives 0 and stays zeros, since the inverse of its scale would
+ * overflow. Magnitudes compare as their bits do, which puts infinity and NaN above all else. */
 static inline float largest_magnitude(const float *values, int count) {
     int32_t largest = 0;
     for (int i = 0; i < count; i++) {
