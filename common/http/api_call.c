@@ -177,18 +177,18 @@ static void keep_within_limits(struct call *call) {
 static void on_event(void *context, const struct job_event *event) {
     struct slot *slot = context;
     struct call *call = slot->call;
-    size_t place = slot - call->slots;
+    size_t index = slot - call->slots;
     if (event->outcome) { /* first, so that the job's last chunk can say so */
         call->responder.outcome.is_inexact |= event->outcome->is_inexact;
     }
     if (event->delta) {
         call->responder.known_usage = *event->usage;
-        take_delta(call, place * call->choices_per_job + event->choice, event->delta);
+        take_delta(call, index * call->choices_per_job + event->choice, event->delta);
     }
     if (event->outcome && event->outcome->error.code != ERROR_NONE) {
         struct error error = event->outcome->error;
         if (call->slot_count > 1 && error.code != ERROR_DEADLINE_EXCEEDED) { /* that is the whole call's */
-            error_prefix(&error, "prompt[%zu]", place);
+            error_prefix(&error, "prompt[%zu]", index);
         }
         fail(call, error.code, error.message);
         return;

@@ -34,8 +34,7 @@ struct job_spec {
 };
 
 struct executor_ops {
-    /* Liveness, whether it accepts jobs, and whether they would run. Each returns the reason if not, or NULL.
-     */
+    /* Liveness, whether it accepts jobs, and whether they would run. Each returns why not, or NULL. */
     const char *(*check_health)(void *self);
     const char *(*check_open)(void *self);
     const char *(*check_served)(void *self);

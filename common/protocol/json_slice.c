@@ -162,21 +162,21 @@ static bool scan_closings(struct scanner *scanner, struct buffer *closers) {
 }
 
 /* `closers` is the stack of brackets still owed, so that no nesting can overflow the thread's own. */
-static bool scan_nested(struct scanner *scanner, struct json_slice *json_slice, struct buffer *closers) {
+static bool scan_nested(struct scanner *scanner, struct json_slice *slice, struct buffer *closers) {
     do {
         struct json_slice key;
         bool in_object = closers->length > 0 && closers->data[closers->length - 1] == '}';
         if (!scan_to_value(scanner, in_object, &key)) {
             return false;
         }
-        json_slice->values++;
-        json_slice->entries += closers->length == 1;
+        slice->values++;
+        slice->entries += closers->length == 1;
 
         unsigned char first = peek(scanner);
         if (take(scanner, '{') || take(scanner, '[')) {
             unsigned char closer = first == '{' ? '}' : ']';
             buffer_append(closers, &closer, 1);
-            json_slice->depth = MAX(json_slice->depth, closers->length);
+            slice->depth = MAX(slice->depth, closers->length);
             skip_space(scanner);
             if (peek(scanner) != closer) {
                 continue;
@@ -191,11 +191,11 @@ static bool scan_nested(struct scanner *scanner, struct json_slice *json_slice, 
     return true;
 }
 
-static bool scan_value(struct scanner *scanner, struct json_slice *json_slice) {
+static bool scan_value(struct scanner *scanner, struct json_slice *slice) {
     struct buffer closers = {0};
-    *json_slice = (struct json_slice){.text = scanner->at};
-    bool valid = scan_nested(scanner, json_slice, &closers);
-    json_slice->length = scanner->at - json_slice->text;
+    *slice = (struct json_slice){.text = scanner->at};
+    bool valid = scan_nested(scanner, slice, &closers);
+    slice->length = scanner->at - slice->text;
     buffer_free(&closers);
     return valid;
 }
@@ -296,8 +296,8 @@ bool json_slice_scan_lenient(struct json_slice *object, const char *text, size_t
     return scan_object(object, text, length, true, NULL, error);
 }
 
-json_type json_slice_type(const struct json_slice *json_slice) {
-    switch (json_slice->text ? json_slice->text[0] : 'n') {
+json_type json_slice_type(const struct json_slice *slice) {
+    switch (slice->text ? slice->text[0] : 'n') {
     case '{':
         return JSON_OBJECT;
     case '[':
@@ -344,8 +344,8 @@ bool json_slice_append_string(struct buffer *out, const struct json_slice *strin
     return append_decoded(out, string, json_loadb);
 }
 
-void json_slice_append_compact(struct buffer *out, const struct json_slice *json_slice) {
-    struct scanner scanner = {json_slice->text, json_slice->text + json_slice->length};
+void json_slice_append_compact(struct buffer *out, const struct json_slice *slice) {
+    struct scanner scanner = {slice->text, slice->text + slice->length};
     while (scanner.at < scanner.end) {
         const char *start = scanner.at;
         if (!scan_string(&scanner)) {

@@ -33,7 +33,7 @@ bool json_slice_index_object(struct json_slice *object, const char *text, size_t
 bool json_slice_scan_lenient(struct json_slice *object, const char *text, size_t length, struct error *error);
 
 /* Every number is a JSON_REAL here. */
-json_type json_slice_type(const struct json_slice *json_slice);
+json_type json_slice_type(const struct json_slice *slice);
 
 long double json_slice_number(const struct json_slice *number);
 
@@ -47,7 +47,7 @@ bool json_slice_append_string(struct buffer *out, const struct json_slice *strin
 bool json_slice_is_word(const struct json_slice *value, const char *word);
 
 /* Appends the value as it was written, less the white space between its tokens. */
-void json_slice_append_compact(struct buffer *out, const struct json_slice *json_slice);
+void json_slice_append_compact(struct buffer *out, const struct json_slice *slice);
 
 /* A place in an array or an object. Set `container` and call json_slice_next. */
 struct json_slice_cursor {

@@ -23,8 +23,8 @@ struct lists {
     struct buffer offsets;
 };
 
-static bool is_spelt(const struct json_slice *json_slice, const char *text, size_t length) {
-    return json_slice->length == length && memcmp(json_slice->text, text, length) == 0;
+static bool is_spelt(const struct json_slice *slice, const char *text, size_t length) {
+    return slice->length == length && memcmp(slice->text, text, length) == 0;
 }
 
 static struct entry read_entry(const struct json_slice *object) {
@@ -51,8 +51,8 @@ static struct entry read_entry(const struct json_slice *object) {
     return entry;
 }
 
-static void append_json_slice(struct buffer *out, const struct json_slice *json_slice, const char *ending) {
-    buffer_append(out, json_slice->text, json_slice->length);
+static void append_slice(struct buffer *out, const struct json_slice *slice, const char *ending) {
+    buffer_append(out, slice->text, slice->length);
     buffer_append_text(out, ending);
 }
 
@@ -72,15 +72,14 @@ static bool are_equal(const struct json_slice *left, const struct json_slice *ri
 
 /* A vocabulary may have several tokens for the same bytes, and an object cannot have a key twice. The one
  * that was sampled, or else the likeliest, has the text. The next is written as bytes, and any more are left
- * out.
- */
+ * out. */
 static void append_alternative(struct buffer *out, const struct entry *entry, int earlier_twins) {
     struct buffer bytes = {0};
     read_bytes(&bytes, entry);
     if (earlier_twins < (text_is_valid(buffer_text(&bytes), bytes.length) ? 2 : 1)) {
         json_text_append_token(out, &bytes, earlier_twins > 0);
         buffer_append_text(out, ":");
-        append_json_slice(out, &entry->logprob, ",");
+        append_slice(out, &entry->logprob, ",");
     }
     buffer_free(&bytes);
 }
@@ -118,14 +117,14 @@ static void append_token(struct lists *lists, const struct entry *entry, size_t 
     read_bytes(&bytes, entry);
     json_text_append_token(&lists->tokens, &bytes, false);
     buffer_append_text(&lists->tokens, ",");
-    append_json_slice(&lists->logprobs, &entry->logprob, ",");
+    append_slice(&lists->logprobs, &entry->logprob, ",");
     if (json_slice_type(&entry->logprob) == JSON_NULL) {
         buffer_append_text(&lists->tops, "null,");
     } else {
         append_alternatives(&lists->tops, entry);
     }
     if (entry->offset.text) {
-        append_json_slice(&lists->offsets, &entry->offset, ",");
+        append_slice(&lists->offsets, &entry->offset, ",");
     } else {
         buffer_format(&lists->offsets, "%zu,", text_advance(text_offset, buffer_text(&bytes), bytes.length));
     }

@@ -29,8 +29,7 @@ struct listener {
     /* May be NULL. */
     void (*on_cache_events)(void *self, const struct cache_event *events, size_t count);
 
-    /* Calls worker_listener_stopped, now or from the loop, within a bounded time. It may never have started.
-     */
+    /* Calls worker_listener_stopped, now or from the loop, in bounded time. It may never have started. */
     void (*stop)(void *self);
 
     /* Before the service is freed; after a failure at the start, without `stop`. */

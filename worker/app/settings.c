@@ -25,7 +25,7 @@ static const char *const TASK_NAMES[] = {"auto", "generate", "score", NULL};
 static const char *const ROUTERS[] = {"kv", "round-robin", NULL};
 const char *const ROLE_NAMES[] = {"both", "prefill", "decode", NULL};
 
-/* A new option's name also goes into WORKER_OPTION_NAMES. */
+/* A new option's name also goes into WORKER_OPTION_NAMES; test_options.py fails until it does. */
 static const struct option_spec MODEL_SPECS[] = {
     {"model", OPTION_TEXT, WORKER(hub.model), "DIR_OR_HUB_ID", "A Hugging Face checkpoint, as published"},
     {"revision", OPTION_TEXT, WORKER(hub.revision), "REVISION", "A branch, tag or commit on the hub (main)"},

@@ -13,7 +13,7 @@ struct history {
     int64_t first_token_ms; /* Unix time; 0 when there is no token */
     int isolations;         /* how often it was ever run alone */
 
-    /* Since the job last got anywhere, or was handed over in order: */
+    /* Since the job last made progress, or had an orderly handover: */
     int takeovers; /* from workers that died */
     int runs_alone;
 

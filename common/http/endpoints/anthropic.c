@@ -17,8 +17,7 @@ static const struct {
     [PIECE_CALL] = {"tool_use", "input_json_delta", "partial_json"},
 };
 
-/* Clients keep only thinking that is signed, and send the signature back, so it carries what was not shown.
- */
+/* Clients keep only signed thinking, and send the signature back, so it carries what was not shown. */
 static void write_signature(struct buffer *out, struct anthropic_message *message) {
     struct buffer signature = {0};
     buffer_append_text(&signature, ANTHROPIC_SIGNATURE);

@@ -6,8 +6,7 @@
 
 struct endpoint;
 
-/* A delta as pieces in the order in which they were generated, for the APIs whose answer is a list of items.
- */
+/* A delta as pieces in the order of their generation, for the APIs whose answer is a list of items. */
 enum piece_kind {
     PIECE_REASONING,
     PIECE_TEXT,

@@ -71,8 +71,8 @@ void exchange_refuse(struct exchange *exchange, int status, const char *code, co
 void exchange_fail(struct exchange *exchange, const struct error *error);
 
 /* Sends SSE events, after a 200 the first time, and frees them. The backlog counts among the server's
- * bytes; when those are too many, the connection of the client that has read nothing for longest is closed.
- */
+ * bytes; when those are too many, the connection of the client that has read nothing for longest is
+ * closed. */
 void exchange_stream(struct exchange *exchange, struct buffer *events);
 bool exchange_is_streaming(const struct exchange *exchange);
 void exchange_end_stream(struct exchange *exchange);

@@ -27,8 +27,7 @@ struct grpc_call;
 struct grpc_method {
     const char *path;
     const ProtobufCMessageDescriptor *request_type;
-    /* `request` is valid during this, unless it is kept. It must finish the call, or else set its callbacks.
-     */
+    /* `request` is valid during this, unless it is kept. It must finish the call, or set its callbacks. */
     void (*handle)(void *context, struct grpc_call *call, const ProtobufCMessage *request);
     bool needs_no_key;
 };
