@@ -15,9 +15,6 @@ enum {
     HEARTBEAT_LIFE_MS = 3 * HEARTBEAT_EVERY_MS
 };
 
-/* Where a whole topic is read. The four of the tokens topic then have librdkafka's usual 64 MiB together. */
-static const char PARTITION_QUEUE_KIB[] = "16384";
-
 const struct reply_topic BATCH_REPLIES = {.suffix = "batch", .partitions = 8};
 const struct reply_topic GATEWAY_REPLIES = {.suffix = "gateways", .partitions = 32, .has_heartbeats = true};
 
@@ -39,11 +36,9 @@ static void on_message(void *context, const struct kafka_message *message) {
 bool reply_consumer_open(struct reply_consumer *replies, const struct kafka_link *link,
                          const struct reply_topic *shared, reply_handler *on_record, void *context,
                          struct error *error) {
-    static const char *const one_partition[] = {NULL};
-    static const char *const many_partitions[] = {"queued.max.messages.kbytes", PARTITION_QUEUE_KIB, NULL};
     *replies = (struct reply_consumer){
         .link = link, .shared_topic = shared, .on_record = on_record, .context = context};
-    replies->consumer = consumer_new(link, shared ? one_partition : many_partitions, false, error);
+    replies->consumer = consumer_new(link, (const char *[]){NULL}, false, error);
     return replies->consumer;
 }
 
@@ -263,9 +258,7 @@ static void on_fallback_failure(void *context, const struct error *error) {
 }
 
 static void open_fallback(struct reply_consumer *replies) {
-    static const char *const lazily[] = {
-        "fetch.min.bytes",   "524288", "fetch.wait.max.ms", "500", "queued.max.messages.kbytes",
-        PARTITION_QUEUE_KIB, NULL};
+    static const char *const lazily[] = {"fetch.min.bytes", "524288", "fetch.wait.max.ms", "500", NULL};
     replies->fallback_link = *replies->link;
     replies->fallback_link.on_failure = on_fallback_failure;
     replies->fallback_link.context = replies;

@@ -64,8 +64,7 @@ bool reply_consumer_open(struct reply_consumer *replies, const struct kafka_link
                          struct error *error);
 void reply_consumer_close(struct reply_consumer *replies);
 
-/* Adds an address. With the `id` of the only job that is wanted,
- * its likeliest partition is fetched first. */
+/* Adds an address. With the `id` of the only job that is wanted, its likeliest partition is fetched first. */
 bool reply_consumer_follow(struct reply_consumer *replies, struct reply_address address,
                            enum reply_start start, const char *id, struct error *error);
 

@@ -14,7 +14,7 @@ enum {
     LOOKUP_MS = 1000,
     CHECK_EVERY_MS = 1000,
     STRICT_CHECK_EVERY_MS = 2000,
-    MESSAGES_PER_TURN = 256 /* of each partition */
+    MESSAGES_PER_TURN = 256
 };
 
 /* An early record of a log. No record of the same log that is dated later can have so low an offset, which
@@ -85,6 +85,14 @@ struct consumer {
     } check;
 };
 
+static struct subscription *find_subscription(const struct consumer *consumer, const char *topic) {
+    struct subscription *subscription = STAILQ_FIRST(&consumer->subscriptions);
+    while (subscription && strcmp(subscription->spec.topic, topic) != 0) {
+        subscription = STAILQ_NEXT(subscription, in_consumer);
+    }
+    return subscription;
+}
+
 static struct cursor *find_cursor(const struct subscription *subscription, int32_t partition) {
     for (size_t i = 0; i < subscription->cursor_count; i++) {
         if (subscription->cursors[i].partition == partition) {
@@ -142,22 +150,18 @@ static void advance(struct consumer *consumer, struct cursor *cursor, const stru
 
 static void serve(void *argument) {
     struct consumer *consumer = argument;
-    struct subscription *subscription;
-    STAILQ_FOREACH (subscription, &consumer->subscriptions, in_consumer) {
-        for (size_t i = 0; i < subscription->cursor_count; i++) {
-            struct cursor *cursor = &subscription->cursors[i];
-            struct kafka_message *message;
-            int left = MESSAGES_PER_TURN;
-            for (; left > 0 && cursor->fetch && (message = fetch_take(cursor->fetch)); left--) {
-                advance(consumer, cursor, message);
-                subscription->spec.on_message(subscription->spec.context, message);
-                fetched_message_free(message);
-            }
-            if (left == 0) {
-                watch_schedule(consumer->serve_timer, 0);
-            }
+    for (int i = 0; i < MESSAGES_PER_TURN; i++) {
+        const char *topic;
+        struct kafka_message *message = fetcher_take(consumer->fetcher, &topic);
+        if (!message) {
+            return;
         }
+        const struct subscription *subscription = find_subscription(consumer, topic);
+        advance(consumer, find_cursor(subscription, message->partition), message);
+        subscription->spec.on_message(subscription->spec.context, message);
+        fetched_message_free(message);
     }
+    watch_schedule(consumer->serve_timer, 0);
 }
 
 /* The producer's client if there is one, since on ours each request would wait behind a fetch. */
@@ -176,7 +180,8 @@ static bool find_offsets(int64_t *offsets, const struct subscription *subscripti
 
 static bool is_another_log(const struct subscription *subscription, struct cursor *cursor) {
     const struct consumer *consumer = subscription->consumer;
-    if (consumer->check.finds_ends &&
+    /* Once a lookup has failed, each further partition of that leader could take as long. */
+    if (consumer->check.finds_ends && consumer->check.is_complete &&
         find_offsets(&cursor->check.end, subscription, cursor->partition, 1, RD_KAFKA_OFFSET_END) &&
         cursor->check.position > cursor->check.end) {
         return true;
@@ -344,6 +349,7 @@ struct consumer *consumer_new(const struct kafka_link *link, const char *const *
         return NULL;
     }
     fetcher_defer_renewal(consumer->fetcher);
+    fetcher_share_queue(consumer->fetcher);
     STAILQ_INIT(&consumer->subscriptions);
     consumer->serve_timer = watch_timer(link->loop, serve, consumer);
     consumer->check_timer = watch_timer(link->loop, start_check, consumer);
@@ -374,12 +380,10 @@ rd_kafka_t *consumer_client(const struct consumer *consumer) {
 }
 
 struct subscription *consumer_subscribe(struct consumer *consumer, const struct subscription_spec *spec) {
-    struct subscription *subscription;
-    STAILQ_FOREACH (subscription, &consumer->subscriptions, in_consumer) {
-        if (strcmp(subscription->spec.topic, spec->topic) == 0) {
-            subscription->spec.is_whole |= spec->is_whole;
-            return subscription;
-        }
+    struct subscription *subscription = find_subscription(consumer, spec->topic);
+    if (subscription) {
+        subscription->spec.is_whole |= spec->is_whole;
+        return subscription;
     }
     subscription = memory_new(1, sizeof *subscription);
     *subscription = (struct subscription){.consumer = consumer, .spec = *spec};

@@ -20,6 +20,7 @@ struct fetcher {
     char **properties;
     struct shared_client *client;
     bool defers_renewal;
+    rd_kafka_queue_t *shared_queue; /* or NULL, if each fetch has its own */
     struct wakeup *wakeup;
     LIST_HEAD(, fetch) fetches;
     void (*on_messages)(void *context);
@@ -60,17 +61,24 @@ static void release_client(struct shared_client *client) {
     }
 }
 
+static rd_kafka_queue_t *new_queue(const struct fetcher *fetcher) {
+    rd_kafka_queue_t *queue = rd_kafka_queue_new(fetcher->client->handle);
+    wakeup_watch(fetcher->wakeup, queue);
+    return queue;
+}
+
 static void attach(struct fetch *fetch) {
-    rd_kafka_t *client = fetch->fetcher->client->handle;
-    fetch->topic = rd_kafka_topic_new(client, fetch->topic_name, NULL);
-    fetch->queue = rd_kafka_queue_new(client);
-    wakeup_watch(fetch->fetcher->wakeup, fetch->queue);
+    const struct fetcher *fetcher = fetch->fetcher;
+    fetch->topic = rd_kafka_topic_new(fetcher->client->handle, fetch->topic_name, NULL);
+    fetch->queue = fetcher->shared_queue ? fetcher->shared_queue : new_queue(fetcher);
     rd_kafka_consume_start_queue(fetch->topic, fetch->partition, fetch->position, fetch->queue);
 }
 
 static void detach(struct fetch *fetch) {
     rd_kafka_consume_stop(fetch->topic, fetch->partition);
-    wakeup_release(fetch->queue);
+    if (!fetch->fetcher->shared_queue) {
+        wakeup_release(fetch->queue);
+    }
     rd_kafka_topic_destroy(fetch->topic);
 }
 
@@ -82,11 +90,16 @@ void fetcher_renew(struct fetcher *fetcher) {
         return;
     }
     struct shared_client *stale = fetcher->client;
+    rd_kafka_queue_t *stale_queue = fetcher->shared_queue;
     fetcher->client = client;
+    fetcher->shared_queue = stale_queue ? new_queue(fetcher) : NULL;
     struct fetch *fetch;
     LIST_FOREACH (fetch, &fetcher->fetches, in_fetcher) {
         detach(fetch);
         attach(fetch);
+    }
+    if (stale_queue) {
+        wakeup_release(stale_queue);
     }
     release_client(stale);
 }
@@ -133,6 +146,9 @@ struct fetcher *fetcher_new(const struct kafka_link *link, const char *const *pr
 }
 
 void fetcher_free(struct fetcher *fetcher) {
+    if (fetcher->shared_queue) {
+        wakeup_release(fetcher->shared_queue);
+    }
     wakeup_free(fetcher->wakeup);
     release_client(fetcher->client);
     for (char **text = fetcher->properties; *text; text++) {
@@ -148,6 +164,10 @@ rd_kafka_t *fetcher_client(const struct fetcher *fetcher) {
 
 void fetcher_defer_renewal(struct fetcher *fetcher) {
     fetcher->defers_renewal = true;
+}
+
+void fetcher_share_queue(struct fetcher *fetcher) {
+    fetcher->shared_queue = new_queue(fetcher);
 }
 
 struct fetch *fetch_start(struct fetcher *fetcher, const char *topic, int32_t partition, int64_t offset) {
@@ -175,19 +195,42 @@ void fetch_seek(struct fetch *fetch, int64_t offset) {
     wakeup_ring(fetch->fetcher->wakeup);
 }
 
-struct kafka_message *fetch_take(struct fetch *fetch) {
+/* The next record or end of a log, or NULL. */
+static rd_kafka_message_t *pop(const struct fetcher *fetcher, rd_kafka_queue_t *queue) {
     rd_kafka_message_t *message;
-    while ((message = rd_kafka_consume_queue(fetch->queue, 0))) {
-        if (!message->err || message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF) {
-            struct fetched_message *fetched = memory_new(1, sizeof *fetched);
-            *fetched = (struct fetched_message){kafka_message_view(message), message, fetch->fetcher->client};
-            fetched->client->references++;
-            fetch->position = message->offset + !fetched->view.is_end;
-            return &fetched->view;
-        }
+    while ((message = rd_kafka_consume_queue(queue, 0)) && message->err &&
+           message->err != RD_KAFKA_RESP_ERR__PARTITION_EOF) {
         struct error error;
         if (!kafka_client_note_fetch_error(message, &error)) {
-            kafka_link_fail(fetch->fetcher->link, &error);
+            kafka_link_fail(fetcher->link, &error);
+        }
+        rd_kafka_message_destroy(message);
+    }
+    return message;
+}
+
+static struct kafka_message *hand_over(struct fetch *fetch, rd_kafka_message_t *message) {
+    struct fetched_message *fetched = memory_new(1, sizeof *fetched);
+    *fetched = (struct fetched_message){kafka_message_view(message), message, fetch->fetcher->client};
+    fetched->client->references++;
+    fetch->position = message->offset + !fetched->view.is_end;
+    return &fetched->view;
+}
+
+struct kafka_message *fetch_take(struct fetch *fetch) {
+    rd_kafka_message_t *message = pop(fetch->fetcher, fetch->queue);
+    return message ? hand_over(fetch, message) : NULL;
+}
+
+struct kafka_message *fetcher_take(struct fetcher *fetcher, const char **topic) {
+    rd_kafka_message_t *message;
+    while ((message = pop(fetcher, fetcher->shared_queue))) {
+        struct fetch *fetch;
+        LIST_FOREACH (fetch, &fetcher->fetches, in_fetcher) {
+            if (fetch->partition == message->partition && fetch->topic == message->rkt) {
+                *topic = fetch->topic_name;
+                return hand_over(fetch, message);
+            }
         }
         rd_kafka_message_destroy(message);
     }

@@ -24,6 +24,11 @@ rd_kafka_t *fetcher_client(const struct fetcher *fetcher);
 void fetcher_defer_renewal(struct fetcher *fetcher);
 void fetcher_renew(struct fetcher *fetcher);
 
+/* For a reader that takes every message as it comes, before its first fetch. All fetches then have one queue,
+ * so memory does not grow with their number, and fetcher_take replaces fetch_take. */
+void fetcher_share_queue(struct fetcher *fetcher);
+struct kafka_message *fetcher_take(struct fetcher *fetcher, const char **topic);
+
 /* From `offset`. Whenever the log does not have the next offset, it goes on from the log's start. */
 struct fetch *fetch_start(struct fetcher *fetcher, const char *topic, int32_t partition, int64_t offset);
 void fetch_stop(struct fetch *fetch);
