@@ -6,7 +6,7 @@
 
 enum {
     STEP_MS = 100,
-    ACKNOWLEDGEMENT_MS = 2 * REQUEST_MS
+    ACKNOWLEDGEMENT_MS = 3 * REQUEST_MS /* enough for the election of another leader */
 };
 
 const struct producer_options ONE_OFF_WRITES = {.linger_ms = "0", .is_quiet = true, .waits_for_topics = true};
