@@ -26,13 +26,22 @@ struct stream_record stream_record_view(json_t *root) {
     };
 }
 
+static bool has_members(json_t *root) {
+    json_int_t attempt;
+    json_int_t seq = SEQ_NONE;
+    json_int_t index = 0;
+    int done;
+    return json_unpack(root, "{s:I, s?I, s?I, s?b}", "attempt", &attempt, "seq", &seq, "index", &index,
+                       "done", &done) == 0 &&
+           (seq >= 0 || json_is_true(json_object_get(root, "resumed"))) && index >= 0 && index < MAX_CHOICES;
+}
+
 bool stream_record_read(struct stream_record *record, const char *bytes, size_t size) {
     *record = stream_record_view(wide_json_load(bytes, size, JSON_ALLOW_NUL, NULL));
     record->bytes = bytes;
     record->size = size;
     bool is_record = record->id && record->origin && strlen(record->origin) < ORIGIN_SIZE && record->text &&
-                     json_is_integer(json_object_get(record->root, "attempt")) && record->index >= 0 &&
-                     record->index < MAX_CHOICES;
+                     has_members(record->root);
     if (!is_record) {
         stream_record_free(record);
     }

@@ -31,8 +31,8 @@ struct stream_record {
 /* Borrows a parsed record, which may be NULL. A member that is absent, or of the wrong type, is 0 or NULL. */
 struct stream_record stream_record_view(json_t *root);
 
-/* Parses one. False for bytes that lack a record's members, or whose `index` is no choice: anyone may write
- * to the topic. */
+/* Parses one. False if a member is missing, of the wrong type or out of range: anyone may write to the topic.
+ */
 bool stream_record_read(struct stream_record *record, const char *bytes, size_t size);
 void stream_record_free(struct stream_record *record);
 

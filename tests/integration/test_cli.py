@@ -3,10 +3,12 @@
 import json
 import os
 import pty
+import re
 import signal
 import socket
 import subprocess
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
@@ -132,6 +134,8 @@ def test_only_its_own_fresh_records_count(sluice, worker):
     counted = [resumed(1), piece(0, "a", attempt=1), resumed(4), piece(1, "", attempt=4), last(2, attempt=4)]
     worker.write(name | {"origin": "9:9"}, last(0, "another job with this id"))
     worker.write(name, None, b"", b"\xff{", b"[]", b"{}", {"text": 7}, piece(0, "x", index=-1))
+    worker.write(name, {"text": "x"}, piece("0", "x"), piece(-2, "x"), piece(0, "x", index="0"))
+    worker.write(name, piece(0, "x", done=1))
     worker.write(name, *counted[:2], counted[1], counted[2], last(1, "stale", attempt=1))
     worker.write(name, *counted[3:], last(3, "late", attempt=4))
     assert (send.finish().status, send.remarks) == (0, "")
@@ -316,6 +320,31 @@ def test_tail_keeps_its_place_in_a_live_stream_among_more_than_it_can_remember(s
         worker.write({"id": "other"}, *others, partition=0)
     worker.write(live, last(4), partition=0)
     tail.wait_for_err("job live (1:0): seq 4 came where 3 was due")
+
+
+def test_the_partitions_that_tail_reads_share_one_bound_on_memory(sluice, stack, worker):
+    """55 MiB come while its output is full, and it may queue 1 MiB and one fetch."""
+    stack.client.create_topic("tokens.wide", 64)
+    bounds = ("-X", "queued.max.messages.kbytes=1024", "-X", "fetch.max.bytes=1048576")
+    tail = sluice.start(
+        "tail", "--reply-topic", stack.client.topic("tokens.wide"), *bounds, stdout=subprocess.PIPE
+    )
+
+    def resident_mib():
+        return (
+            int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{tail.process.pid}/status").read_text())[1]) >> 10
+        )
+
+    tail.wait_for_err("following")
+    name = {"id": "a", "origin": "0:0"}
+    worker.write(name, last(0, "x" * (512 << 10)), topic="tokens.wide")
+    with tail.process.stdout as out:
+        assert out.read(1) == b"["
+        before_mib = resident_mib()
+        for partition in range(64):
+            worker.producer.produce(stack.client.topic("tokens.wide"), bytes(900_000), partition=partition)
+        assert worker.producer.flush(PATIENCE_S) == 0
+        assert resident_mib() - before_mib < 24
 
 
 # cancel
