@@ -81,9 +81,14 @@ static inline void decode_u4(float *out, const uint8_t *blocks, int count) {
 #endif
 static FORMAT_CONSTANT struct weight_format WEIGHT_FORMATS[] = {
     /* name, block_size, block_bytes, decode, is_quantized, has_zeros, group */
-    {"float32", 1, 4, decode_f32},   {"float16", 1, 2, decode_f16},
-    {"bfloat16", 1, 2, decode_bf16}, {"int8", 1, 1, decode_i8, true, false, INT8_GROUP},
-    {"fp8", 1, 1, decode_fp8, true}, {"int4", 2, 1, decode_u4, true, true},
+    /* clang-format off */
+    {"float32",  1, 4, decode_f32},
+    {"float16",  1, 2, decode_f16},
+    {"bfloat16", 1, 2, decode_bf16},
+    {"int8",     1, 1, decode_i8,  true, false, INT8_GROUP},
+    {"fp8",      1, 1, decode_fp8, true},
+    {"int4",     2, 1, decode_u4,  true, true},
+    /* clang-format on */
 };
 
 /* The bytes that `count` elements take, in whole blocks. */

@@ -1,5 +1,5 @@
 /* How threads talk: any thread posts a message, and one thread takes them, in order.
- * A message is a struct that begins with a `struct letter`; posting it gives it away. */
+ * What is posted is a struct that begins with a `struct message`; posting it gives it away. */
 #pragma once
 
 struct message {

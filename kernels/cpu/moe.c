@@ -89,10 +89,10 @@ static void combine_experts(const void *task, int row) {
     for (int first = 0; first < moe->out->width; first += LANES) {
         float sums[LANES] = {0};
         for (int entry = row * chosen; entry < (row + 1) * chosen; entry++) {
-            const float *answer = activation_row(&moe->expert_outputs, moe->by_expert->slots[entry]);
+            const float *output = activation_row(&moe->expert_outputs, moe->by_expert->slots[entry]);
             VECTORISED
             for (int i = 0; i < LANES; i++) {
-                sums[i] += answer[first + i] * moe->routed[entry].routing_weight;
+                sums[i] += output[first + i] * moe->routed[entry].routing_weight;
             }
         }
         for (int i = 0; i < LANES; i++) {

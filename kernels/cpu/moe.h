@@ -16,7 +16,7 @@ struct moe_scratch {
 
 struct experts *experts_new(struct arena *arena, const struct expert_weights *weights, struct error *error);
 
-/* moe of struct backend_ops. */
+/* The `moe` operation of struct backend_ops. */
 void moe_run(struct moe_scratch *moe_scratch, struct gemm_state *state, struct step *step,
              struct activation *out, const struct activation *in, const struct activation *scores,
              const struct experts *experts);

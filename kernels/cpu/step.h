@@ -12,8 +12,7 @@ struct row {
     const int32_t *blocks; /* its sequence's table */
 };
 
-/* A row group: rows that attend together, because they read the same keys: a run of struct step's
- * `by_prefix`. */
+/* Rows that attend together, because they read the same keys: a run of struct step's `by_prefix`. */
 struct row_group {
     int first;
     int count;

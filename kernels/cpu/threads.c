@@ -36,7 +36,7 @@ struct threads {
     int count;
     atomic_bool closing;
     atomic_int sleepers;
-    sem_t alarm;
+    sem_t wakeups;
     const struct idle_task *_Atomic idle_task;
     char gap[APART_BYTES];
     atomic_int items_done; /* by workers, in this loop */
@@ -114,7 +114,7 @@ static void wait_for_items(struct thread_slot *slot) {
         int64_t waited_us = spin(&timer);
         if (waited_us > WORKER_AWAKE_US && !do_idle_task(slot)) {
             threads->sleepers++;
-            sem_wait(&threads->alarm);
+            sem_wait(&threads->wakeups);
             timer = (struct spin_timer){0};
         } else if (waited_us > 0) {
             sched_yield();
@@ -145,7 +145,7 @@ static void *run_worker(void *argument) {
 
 static void wake(struct threads *threads, int count) {
     for (int i = 0; i < count; i++) {
-        sem_post(&threads->alarm);
+        sem_post(&threads->wakeups);
     }
 }
 
@@ -175,7 +175,7 @@ void threads_run(struct threads *threads, item_function *function, const void *t
 struct threads *threads_new(int count, struct error *error) {
     struct threads *threads = memory_new(1, sizeof *threads);
     threads->slots = memory_new(count, sizeof *threads->slots);
-    sem_init(&threads->alarm, 0, 0);
+    sem_init(&threads->wakeups, 0, 0);
     for (threads->count = 1; threads->count < count; threads->count++) {
         struct thread_slot *slot = &threads->slots[threads->count];
         slot->threads = threads;
@@ -196,7 +196,7 @@ void threads_free(struct threads *threads) {
     for (int i = 1; i < threads->count; i++) {
         pthread_join(threads->slots[i].thread, NULL);
     }
-    sem_destroy(&threads->alarm);
+    sem_destroy(&threads->wakeups);
     free(threads->slots);
     free(threads);
 }

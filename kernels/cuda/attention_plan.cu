@@ -202,8 +202,7 @@ static void give_partials(attention_plan *plan, const ordered_span *span, int pi
     }
 }
 
-/* The end of the longest piece that may start at `split`, for a row group that stays together until `common`.
- */
+/* The end of the longest piece that may start at `split`, for a row group whose prefix ends at `common`. */
 static int piece_end(int split, int common, bool alone, int longest) {
     int most = MIN(common - split, longest);
     if (split % SECTION_SPLITS != 0) {
@@ -478,16 +477,15 @@ static split_kv_limits lengthened(split_kv_limits cut, int splits) {
 
 /* Lengthens the pieces until they have room, which the longest have. */
 static split_kv_limits coarsen(attention_plan *plan, split_kv_limits cut) {
-    int roomy = plan->splitter->most_splits;
-    for (int cramped = std::ranges::min(cut.longest_piece); cramped + 1 < roomy;) {
-        int middle = (cramped + roomy) / 2;
-        (has_room(plan, lengthened(cut, middle)) ? roomy : cramped) = middle;
+    int fits = plan->splitter->most_splits;
+    for (int too_short = std::ranges::min(cut.longest_piece); too_short + 1 < fits;) {
+        int middle = (too_short + fits) / 2;
+        (has_room(plan, lengthened(cut, middle)) ? fits : too_short) = middle;
     }
-    return lengthened(cut, roomy);
+    return lengthened(cut, fits);
 }
 
-/* Tries ever shorter pieces, for row groups whose longest have been tried. Returns false if room ran short.
- */
+/* Tries ever shorter pieces, for row groups whose longest have been tried. False if room ran short. */
 static bool try_lengths(search *search, int least_shared, even_loads loads) {
     attention_plan *plan = search->plan;
     int64_t even_cost = loads[NARROW_TASK] + loads[WIDE_TASK];

@@ -28,8 +28,7 @@ static const uint64_t WORKSPACE_BYTES = 32 << 20;
 
 static_assert(sizeof(blas_algorithm) == sizeof(cublasLtMatmulAlgo_t));
 
-/* The library's matrices are by columns, so it sees out' = weight * in', with the weight stored transposed.
- */
+/* cuBLASLt is column-major, so it sees out' = weight * in', with the weight stored transposed. */
 struct blas_problem {
     blas_problem *next;
     blas_shape shape;

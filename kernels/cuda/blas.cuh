@@ -32,8 +32,7 @@ blas_shape blas_shape_of(const blas_problem *problem);
 /* Takes NULL. */
 void blas_close(blas *blas);
 
-/* Up to `most` of the library's suggestions that do not split the sum, best first. They depend on no timing.
- */
+/* Up to `most` of the heuristic's algorithms without split-K, best first. They depend on no timing. */
 int blas_suggest(blas *blas, blas_algorithm *algorithms, int most, const blas_problem *problem);
 
 bool blas_accepts(blas *blas, const blas_problem *problem, const blas_algorithm *algorithm);

@@ -6,7 +6,7 @@
  * with those bits in every place of the batch. With none, the reference itself runs, ROW_MULTIPLE rows at a
  * time. Timing never decides which algorithm is the reference, so it changes no answer.
  *
- * A shape with no reference takes our kernels in every bucket. */
+ * A shape with no reference takes our kernels in every bucket. The log calls the reference the anchor. */
 #pragma once
 
 #include "kernels/cuda/blas.cuh"
@@ -30,8 +30,7 @@ struct method {
 struct gemm_plan {
     gemm_plan *next;
     const weight *example;
-    /* The library takes FP8 with one scale a row as it is. Any other quantized matrix is dequantized first.
-     */
+    /* cuBLASLt takes FP8 with one scale a row as it is. Any other quantized matrix is dequantized first. */
     dtype library_type;
     dtype sums_type;
     method *methods; /* by bucket */

@@ -202,14 +202,15 @@ bool gemv_can_norm(const gpu *gpu, const matrix_view *matrix, int rows) {
     return bytes <= gpu->shared_bytes;
 }
 
-void gemv_launch(gpu *gpu, const gemv_arguments *gemm) {
-    with_types(gpu, gemm->matrix.type, [&]<dtype OPERAND, dtype TYPE>() {
+void gemv_launch(gpu *gpu, const gemv_arguments *arguments) {
+    with_types(gpu, arguments->matrix.type, [&]<dtype OPERAND, dtype TYPE>() {
         using kernel = gemv_kernel<OPERAND, TYPE>;
-        size_t input_bytes = kernel::input_bytes(gemm->matrix.inputs, gemm->rows, gemm->norm.out.data);
+        size_t input_bytes =
+            kernel::input_bytes(arguments->matrix.inputs, arguments->rows, arguments->norm.out.data);
         int fitting = (gpu->shared_bytes + RESERVED_SHARED_BYTES) /
                       (sizeof(typename kernel::shared) + input_bytes + RESERVED_SHARED_BYTES);
-        int tiles = howmany(gemm->matrix.rows, kernel::OUTPUTS);
+        int tiles = howmany(arguments->matrix.rows, kernel::OUTPUTS);
         int rounds = howmany(tiles, MIN(fitting, BLOCKS_PER_SM) * gpu->sm_count);
-        launch(gpu, howmany(tiles, rounds), kernel{*gemm}, input_bytes);
+        launch(gpu, howmany(tiles, rounds), kernel{*arguments}, input_bytes);
     });
 }

@@ -17,4 +17,4 @@ struct gemv_arguments {
 /* Whether a block has room for the whole of these rows, as it must to norm them. */
 bool gemv_can_norm(const gpu *gpu, const matrix_view *matrix, int rows);
 
-void gemv_launch(gpu *gpu, const gemv_arguments *gemm);
+void gemv_launch(gpu *gpu, const gemv_arguments *arguments);

@@ -160,7 +160,7 @@ static void multiply(step *step, lora *lora, extent extent, tiled_gemm gemm) {
     tiled_gemm_launch(step->gpu, &gemm);
 }
 
-/* between = in * transposed a */
+/* shrunk = in * transposed a */
 static void shrink(step *step, lora *lora, const activation *in, const weight *matrix) {
     int rank = matrix->most_rank;
     int pieces = count_pieces(matrix);

@@ -128,10 +128,10 @@ struct combine_kernel {
         }
         quad total = {};
         for (int entry = first; entry < first + entries.chosen; entry++) {
-            quad answer = expert_outputs[(size_t)entry * quads + index];
+            quad output = expert_outputs[(size_t)entry * quads + index];
             UNROLLED
             for (int i = 0; i < 4; i++) {
-                total.items[i] = fmaf(answer.items[i], entries.routed[entry].routing_weight, total.items[i]);
+                total.items[i] = fmaf(output.items[i], entries.routed[entry].routing_weight, total.items[i]);
             }
         }
         destination_put(out, blockIdx.x, 4 * index, total, total);

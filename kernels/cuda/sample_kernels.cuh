@@ -1,6 +1,7 @@
 /* The reductions of kernels/sampling.h. A row is cut into slices, with a block for each:
  *
- *     scan                        the raw logits' top, mass and likeliest; then masks and adjustments
+ *     scan                        the raw logits' maximum, sum of exponentials and top tokens; then masks and
+ *                                 adjustments
  *     radix_count, radix_select   four times for top_k, four for top_p: 8 bits of the lowest logit kept
  *     gumbel                      each slice's best score plus Gumbel noise
  *     finish                      the best of the slices, and log-probabilities

@@ -22,18 +22,18 @@ DECODE_OPTIONS = {
 SILENCE_S = 45  # jobs that are unfinished after so long without any record are lost
 
 JOB_KINDS = [
-    lambda count, draw: greedy(count, random_tokens(draw.randint(1, 60), draw.randrange(20))),
-    lambda count, draw: sampled(count, temperature=1.2, top_p=0.9, top_k=50),
-    lambda count, draw: sampled(count, frequency_penalty=0.5, presence_penalty=0.3, repetition_penalty=1.2),
-    lambda count, draw: sampled(count, stop=[" the sea", "END", "ing t"], min_tokens=count // 2, seed=0),
-    lambda count, draw: sampled(count, temperature=2),  # characters split over tokens
-    lambda count, draw: sampled(count, stream=False, n=draw.randint(1, 2)),
-    lambda count, draw: sampled(2 * count, stream=False, logprobs=1, priority="batch"),
-    lambda count, draw: greedy(count, stream=False, timeout=1500),  # which a wrong clock would end
-    lambda count, draw: sampled(count // 2 + 1, n=3),
-    lambda count, draw: chat(f"Continue: {STORY}", count, temperature=0.8, logprobs=True, top_logprobs=2),
-    lambda count, draw: sampled(count, random_tokens(draw.randint(17, 80), draw.random()), logprobs=1),
-    lambda count, draw: greedy(count, top_p=7),  # rejected
+    lambda count, rng: greedy(count, random_tokens(rng.randint(1, 60), rng.randrange(20))),
+    lambda count, rng: sampled(count, temperature=1.2, top_p=0.9, top_k=50),
+    lambda count, rng: sampled(count, frequency_penalty=0.5, presence_penalty=0.3, repetition_penalty=1.2),
+    lambda count, rng: sampled(count, stop=[" the sea", "END", "ing t"], min_tokens=count // 2, seed=0),
+    lambda count, rng: sampled(count, temperature=2),  # characters split over tokens
+    lambda count, rng: sampled(count, stream=False, n=rng.randint(1, 2)),
+    lambda count, rng: sampled(2 * count, stream=False, logprobs=1, priority="batch"),
+    lambda count, rng: greedy(count, stream=False, timeout=1500),  # which a wrong clock would end
+    lambda count, rng: sampled(count // 2 + 1, n=3),
+    lambda count, rng: chat(f"Continue: {STORY}", count, temperature=0.8, logprobs=True, top_logprobs=2),
+    lambda count, rng: sampled(count, random_tokens(rng.randint(17, 80), rng.random()), logprobs=1),
+    lambda count, rng: greedy(count, top_p=7),  # rejected
 ]
 
 

@@ -95,8 +95,8 @@ SAFEGUARDS = [
         [
             (
                 "group_fetch.c",
-                "partition->is_replaced |= question->log.is_complete;",
-                "partition->verified = question->fetched;",
+                "partition->is_replaced |= snapshot->log.is_complete;",
+                "partition->verified = snapshot->fetched;",
             )
         ],
     ),

@@ -52,7 +52,7 @@ static struct nfa nfa_new(struct compilation *compilation) {
     return nfa;
 }
 
-/* Adds nodes that accept what `DFA` does, and returns the first. */
+/* Adds nodes that accept what `dfa` does, and returns the first. */
 static int32_t nfa_embed(struct nfa *nfa, struct dfa dfa) {
     int32_t base = nfa->count;
     for (int32_t state = 0; state < dfa.state_count; state++) {

@@ -13,7 +13,7 @@
 struct template_texts {
     json_t *special_tokens;   /* strings, by names such as "bos_token" */
     json_t *default_template; /* a string, or NULL if there is no template */
-    json_t *for_tools;        /* a string, or NULL if the usual one serves */
+    json_t *for_tools;        /* a string, or NULL if the default one serves */
 };
 
 static json_t *spell_tokens(json_t *named_tokens) {

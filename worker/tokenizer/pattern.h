@@ -28,6 +28,6 @@ void pattern_scratch_free(struct pattern_scratch *scratch);
 typedef bool pattern_visitor(void *context, struct piece part, bool is_match);
 
 /* Covers `piece`, in order, with the matches and the stretches between them. Only a match may be empty.
- * `visit` may use the matcher too, and returns false to stop. */
+ * `visit` may use `scratch` too, and returns false to stop. */
 bool pattern_scan(const struct pattern *pattern, struct pattern_scratch *scratch, struct piece piece,
                   pattern_visitor *visit, void *context);

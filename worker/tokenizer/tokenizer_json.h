@@ -23,7 +23,7 @@ struct tokenizer_json {
     struct buffer merge_text;
 };
 
-/* Fills a zeroed document and an empty vocabulary. Both must be freed, after a failure too. */
+/* Fills a zeroed tokenizer_json and an empty vocabulary. Both must be freed, after a failure too. */
 bool tokenizer_json_read(struct tokenizer_json *tokenizer_json, struct vocabulary *vocabulary,
                          const struct buffer *text, struct error *error);
 

@@ -1,6 +1,7 @@
 /* How the CPU back end holds each format of kernels/weight_format.h. */
 #pragma once
 
+#include "kernels/cpu/formats/panel_bf16.h"
 #include "kernels/cpu/formats/panel_fp8.h"
 #include "kernels/cpu/formats/panel_int.h"
 

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "kernels/cpu/formats/panel_bf16.h"
+#include "kernels/cpu/formats/panel.h"
 
 /* Adding this rounds to a whole number, which it leaves in the lowest bits. */
 #define INTEGER_ROUNDER 0x1.8p23F

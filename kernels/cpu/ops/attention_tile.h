@@ -43,8 +43,7 @@ ALWAYS_INLINE int page_start(int position) {
     return position & -PAGE_POSITIONS;
 }
 
-/* Lists the halves of a place's pages in the order that they are read: keys, then values. Returns how many.
- */
+/* Lists the cursor's half pages in the order that they are read: keys, then values. Returns how many. */
 ALWAYS_INLINE int list_halves(const void **halves, const struct query_tile *tile, struct kv_cursor cursor) {
     const struct kv_pool *pool = tile->pool;
     int end = MIN(cursor.row->position + 1, split_start(cursor.first_position) + SPLIT_POSITIONS);

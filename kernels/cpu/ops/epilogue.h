@@ -5,7 +5,6 @@
 #include "kernels/cpu/isa.h"
 #include "kernels/cpu/vector/vec_math.h"
 
-/* value * sigmoid(steepened) */
 ALWAYS_INLINE vec vec_times_sigmoid(vec value, vec argument) {
     return vec_div(value, vec_add(vec_all(1), vec_exp(vec_sub(vec_all(0), argument))));
 }

@@ -47,9 +47,9 @@ static double popularity_share(const struct popularity *popularity, uint64_t key
 
 static bool can_take(const struct query *query, const struct candidate *candidates, int index) {
     const struct priority_load *queue = &candidates[index].report.priorities[query->priority];
-    bool welcomes =
+    bool accepts_it =
         !candidates[index].lacks_adapter && (query->current == NO_WORKER || queue->free_slots > 0);
-    return queue->partition_count > 0 && (index == query->current || welcomes);
+    return queue->partition_count > 0 && (index == query->current || accepts_it);
 }
 
 /* The length of the job's hot prefix: one that is in more demand than the workers that cache it can serve. */

@@ -164,7 +164,7 @@ static const struct keyword {
 
 struct check {
     struct schema_compiler *compiler;
-    struct schema_node **tail; /* of the queue of places to read */
+    struct schema_node **tail; /* of the queue of nodes to read */
     bool is_before_2019;
 };
 

@@ -23,7 +23,7 @@ struct member {
 
     struct commit *commits; /* [commit_count] in flight, or NULL */
     size_t commit_count;
-    bool owes_revoke; /* librdkafka waits for us to confirm a revoke */
+    bool revoke_is_pending; /* librdkafka waits for us to confirm a revoke */
     bool wants_to_leave;
     bool closing;
 };
@@ -117,7 +117,7 @@ static void join_with_longer_session(struct member *member) {
 static void note_rebalance(struct member *member, rd_kafka_event_t *event) {
     const struct member_settings *settings = &member->settings;
     if (rd_kafka_event_error(event) != RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS) {
-        member->owes_revoke = true;
+        member->revoke_is_pending = true;
         settings->handler->on_revoked(settings->context, rd_kafka_assignment_lost(member->client));
         return;
     }
@@ -183,11 +183,11 @@ static void serve(void *argument) {
     }
     /* The revoke waits for the commit in flight, which librdkafka could otherwise send in the next
      * generation. */
-    if (member->owes_revoke && !member->commits) {
-        member->owes_revoke = false;
+    if (member->revoke_is_pending && !member->commits) {
+        member->revoke_is_pending = false;
         rd_kafka_assign(member->client, NULL);
     }
-    if (member->wants_to_leave && !member->closing && !member->owes_revoke) {
+    if (member->wants_to_leave && !member->closing && !member->revoke_is_pending) {
         member->closing = true;
         rd_kafka_error_destroy(rd_kafka_consumer_close_queue(member->client, member->queue));
     } else if (member->session_is_refused && !member->wants_to_leave) {

@@ -25,7 +25,7 @@ enum {
 static const int64_t LATEST_MS = INT64_MAX >> 4;
 
 /* A partition's state when it was probed. By the time of the answer, it may be gone or have had a seek. */
-struct question {
+struct probe_snapshot {
     int64_t fetch_epoch;
     struct log_mark log;
     int64_t fetched; /* a count of messages */
@@ -36,7 +36,7 @@ struct probe {
     struct group *group;
     bool *is_running;
     struct offset_query *queries;
-    struct question *questions;
+    struct probe_snapshot *snapshots;
     size_t count;
 };
 
@@ -169,19 +169,19 @@ static void ask(void *argument) {
 }
 
 static void take_answer(struct group_partition *partition, const struct offset_query *query,
-                        const struct question *question) {
+                        const struct probe_snapshot *snapshot) {
     if (query->when == RD_KAFKA_OFFSET_END) {
         partition->end = MAX(partition->end, query->offset);
-        if (query->offset < question->log.offset) {
+        if (query->offset < snapshot->log.offset) {
             partition->intact_ms = 0;
         } else if (is_tracked(partition, clock_monotonic_ms())) {
-            partition->intact_ms = MAX(partition->intact_ms, question->asked_ms);
+            partition->intact_ms = MAX(partition->intact_ms, snapshot->asked_ms);
         }
-    } else if (query->offset >= 0 && query->offset < question->log.offset) {
-        partition->is_replaced |= question->log.is_complete;
+    } else if (query->offset >= 0 && query->offset < snapshot->log.offset) {
+        partition->is_replaced |= snapshot->log.is_complete;
     } else {
-        partition->verified = MAX(partition->verified, question->fetched);
-        partition->log.is_complete |= partition->log.offset == question->log.offset;
+        partition->verified = MAX(partition->verified, snapshot->fetched);
+        partition->log.is_complete |= partition->log.offset == snapshot->log.offset;
     }
 }
 
@@ -197,8 +197,8 @@ static void take_answers(void *argument, bool abandoned) {
         if (partition && (query->answered || is_waiting(partition))) {
             partition->is_unanswered = !query->answered;
         }
-        if (query->answered && partition && partition->fetch_epoch == probe->questions[i].fetch_epoch) {
-            take_answer(partition, query, &probe->questions[i]);
+        if (query->answered && partition && partition->fetch_epoch == probe->snapshots[i].fetch_epoch) {
+            take_answer(partition, query, &probe->snapshots[i]);
         }
     }
     if (!abandoned) {
@@ -206,7 +206,7 @@ static void take_answers(void *argument, bool abandoned) {
         watch_schedule(group->verify_timer, all_answered ? 0 : RETRY_MS);
     }
     free(probe->queries);
-    free(probe->questions);
+    free(probe->snapshots);
     free(probe);
 }
 
@@ -228,8 +228,8 @@ static void start_probe(struct group *group, struct background *thread, bool *is
             continue;
         }
         probe.queries = memory_grow(probe.queries, &capacities[0], probe.count + 1, sizeof *probe.queries);
-        probe.questions =
-            memory_grow(probe.questions, &capacities[1], probe.count + 1, sizeof *probe.questions);
+        probe.snapshots =
+            memory_grow(probe.snapshots, &capacities[1], probe.count + 1, sizeof *probe.snapshots);
         probe.queries[probe.count] = (struct offset_query){
             .topic = partition->topic_index,
             .partition = partition->id,
@@ -237,8 +237,8 @@ static void start_probe(struct group *group, struct background *thread, bool *is
         };
         int64_t fetched =
             partition->taken + (partition->next != NULL) + (int64_t)fetch_queued(partition->fetch);
-        probe.questions[probe.count++] =
-            (struct question){partition->fetch_epoch, partition->log, fetched, clock_monotonic_ms()};
+        probe.snapshots[probe.count++] =
+            (struct probe_snapshot){partition->fetch_epoch, partition->log, fetched, clock_monotonic_ms()};
     }
     if (probe.count > 0) {
         *is_running = true;

@@ -266,8 +266,8 @@ static void make_plan(struct intake_partition *partition) {
     take_requests(partition);
     struct request *request = TAILQ_FIRST(&partition->taken);
     if (!request && partition->taken_offset > partition->plan.first_offset) {
-        forward_plan_restart(&partition->plan,
-                             partition->taken_offset); /* or a transaction's marker would look like lag */
+        /* Or a transaction's marker would look like lag. */
+        forward_plan_restart(&partition->plan, partition->taken_offset);
         group_commit(partition->handle, IDLE_COMMIT_MS);
     }
     if (!request || !route_taken(partition)) {
@@ -341,8 +341,7 @@ static void *on_acquired(void *context, struct group_partition *handle, int64_t 
 static void on_removed(void *opaque, int64_t first, int64_t end) {
     struct intake_partition *partition = opaque;
     log_error("retention removed offsets %" PRId64 " to %" PRId64
-              " of %s [%d] before they were done; their jobs "
-              "are lost: raise the topic's retention",
+              " of %s [%d] before they were done; their jobs are lost: raise the topic's retention",
               first, end - 1, partition->intake->link->topics[TOPIC_REQUESTS],
               group_partition_id(partition->handle));
     partition->intake->lost += end - first;

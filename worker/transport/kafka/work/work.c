@@ -132,7 +132,7 @@ static void set_up_runs(struct work *work, const struct kafka_link *link,
         digest_format(fingerprints->checkpoint, &settings->info->checkpoint);
         digest_format(fingerprints->arithmetic, &settings->info->arithmetic);
         registry_profile_digest(fingerprints->profile, service_profile(settings->service));
-        work->runs.slots = settings->info->limits.spans;
+        runs->slots = settings->info->limits.spans;
     }
 }
 
@@ -167,7 +167,7 @@ struct work *work_new(const struct kafka_link *link, const struct work_settings 
     runs->takeover = takeover_new(link, runs->advance_timer, error);
     if (runs->takeover) {
         char *tag = model_tag(&runs->streams);
-        struct group_settings wanted = {
+        struct group_settings group = {
             .name = runs->topics.names[0],
             .topics = runs->topics.names,
             .topic_count = PRIORITY_COUNT,
@@ -176,7 +176,7 @@ struct work *work_new(const struct kafka_link *link, const struct work_settings 
             .handler = &work->handler,
             .context = work,
         };
-        work->group = group_new(link, &wanted, error);
+        work->group = group_new(link, &group, error);
         free(tag);
     }
     if (!work->group) {
