@@ -201,6 +201,45 @@ static void test_a_whole_draft_is_verified_in_one_launch(void **state) {
     rig_stop(plain);
 }
 
+/* Mostly one letter, so that drafts are right for a while. The last job has a penalty, and the others none.
+ */
+static struct job *two_letter_job(int number) {
+    struct job *job = rig_job(number, 20, 60);
+    job->choice_count = 2;
+    job->sampling.temperature = 100;
+    job->sampling.seed = number;
+    job->sampling.presence_penalty = number == 3 ? 1 : 0;
+    job->stopping.min_tokens = 25;
+    tokens_append(&job->bans.allowed, (int32_t[]){TINY_FIRST_BYTE + 'a', TINY_FIRST_BYTE + 'b'}, 2);
+    rig_add_bias(job, TINY_FIRST_BYTE + 'a', 200);
+    rig_add_stop_string(job, number % 2 ? "baaa" : "aaaaaaaaaaaaab");
+    return job;
+}
+
+static void test_drafts_that_miss_or_run_past_a_stop_string_change_no_choice(void **state) {
+    const struct fixture *fixture = *state;
+    struct rig *plain = rig_start(fixture->directory, (struct rig_settings){0});
+    for (int overlaps = 0; overlaps <= 1; overlaps++) {
+        struct rig_settings settings = {.spans = 32, .speculative_tokens = 8, .overlaps_steps = overlaps};
+        struct rig *rig = rig_start(fixture->directory, settings);
+        int stopped = 0;
+        for (int number = 0; number < 4; number++) {
+            rig_submit(rig, two_letter_job(number));
+            rig_submit(rig, two_letter_job(3 - number));
+            const struct outcome *outcome = rig_await(rig, rig->outcomes[2 * number]);
+            assert_same_answers(outcome, rig_run(plain, two_letter_job(number)));
+            assert_same_answers(rig_await(rig, rig->outcomes[2 * number + 1]),
+                                rig_run(plain, two_letter_job(3 - number)));
+            stopped += outcome->answers[0].stop_string.length > 0;
+        }
+        rig_await_idle(rig);
+        assert_true(stopped > 0);
+        assert_in_range(rig->stats.kept_tokens, 10, rig->stats.drafted_tokens - 1);
+        rig_stop(rig);
+    }
+    rig_stop(plain);
+}
+
 static void test_swapped(void **state) {
     static const int host_blocks[] = {1, 5, 100};
     for (size_t i = 0; i < COUNT_OF(host_blocks); i++) {
@@ -335,6 +374,7 @@ int main(void) {
         cmocka_unit_test(test_preempted),
         cmocka_unit_test(test_with_drafts),
         cmocka_unit_test(test_a_whole_draft_is_verified_in_one_launch),
+        cmocka_unit_test(test_drafts_that_miss_or_run_past_a_stop_string_change_no_choice),
         cmocka_unit_test(test_swapped),
         cmocka_unit_test(test_preempted_by_an_interactive_job),
         cmocka_unit_test(test_replayed_from_every_cut),
@@ -347,6 +387,7 @@ int main(void) {
         cmocka_unit_test(test_cached),
         cmocka_unit_test(test_preempted),
         cmocka_unit_test(test_with_drafts),
+        cmocka_unit_test(test_drafts_that_miss_or_run_past_a_stop_string_change_no_choice),
         cmocka_unit_test(test_swapped),
         cmocka_unit_test(test_replayed_from_every_cut),
     };
