@@ -26,7 +26,8 @@ struct cache_groups cache_groups_deal(int *kv_layers, const int *windows, int la
     int next_full = 0;
     int next_sliding = full_count;
     for (int layer = 0; layer < layer_count; layer++) {
-        kv_layers[layer] = windows[layer] == 0 ? next_full++ : next_sliding++;
+        /* One group keeps the layers' order, since nothing in a prefill pool's digest would tell another. */
+        kv_layers[layer] = windows[layer] == 0 || groups.count == 1 ? next_full++ : next_sliding++;
         int group = kv_layers[layer] / groups.layers_per_block;
         if (group > 0) {
             int blocks = MAX(groups.window_blocks[group], howmany(windows[layer] - 1, block_size));
