@@ -218,7 +218,7 @@ struct backend_ops {
     struct experts *(*new_experts)(struct backend *backend, const struct expert_weights *weights,
                                    struct error *error);
     /* How large the KV pool should be when the user has not said. Ask after all else is made. */
-    size_t (*kv_budget_bytes)(struct backend *backend);
+    size_t (*kv_budget_bytes)(struct backend *backend, int windowed_groups);
     /* A block's unwritten slots may hold anything. */
     struct kv_pool *(*new_kv_pool)(struct backend *backend, const struct kv_shape *shape, int block_count,
                                    struct error *error);

@@ -113,7 +113,8 @@ static struct experts *new_experts(struct backend *backend, const struct expert_
 
 /* The prefix cache fills whatever it is given in the end, so half of what is left, and no more than a CPU
  * can usefully attend to. */
-static size_t kv_budget_bytes(struct backend *backend) {
+static size_t kv_budget_bytes(struct backend *backend, int windowed_groups) {
+    (void)windowed_groups;
     const struct cpu *cpu = cpu_of(backend);
     size_t memory = machine_memory_bytes("");
     size_t taken =

@@ -122,10 +122,12 @@ static experts *new_experts(backend *backend, const expert_weights *weights, err
     return gpu_report(&cuda->gpu, error) ? made : NULL;
 }
 
-static size_t kv_budget_bytes(backend *backend) {
-    gpu *gpu = &cuda_of(backend)->gpu;
-    gpu_enter(gpu);
-    return gpu_spare_bytes(gpu);
+/* The margin has room for the tables of group 0 only. */
+static size_t kv_budget_bytes(backend *backend, int windowed_groups) {
+    cuda_backend *cuda = cuda_of(backend);
+    gpu_enter(&cuda->gpu);
+    size_t spare = gpu_spare_bytes(&cuda->gpu);
+    return spare - MIN(spare, windowed_groups * passes_table_bytes(&cuda->passes));
 }
 
 static kv_pool *new_kv_pool(backend *backend, const kv_shape *shape, int block_count, error *error) {

@@ -43,6 +43,11 @@ static int group_count(const passes *passes) {
     return passes->pool ? kv_group_count(&passes->pool->shape) : 1;
 }
 
+size_t passes_table_bytes(const passes *passes) {
+    const step_limits *limits = &passes->limits;
+    return staging_bytes<int32_t>((size_t)limits->spans * howmany(limits->positions, SMALLEST_BLOCK_SIZE));
+}
+
 void passes_reserve(passes *passes) {
     passes_close(passes);
     const step_limits *limits = &passes->limits;
@@ -51,8 +56,7 @@ void passes_reserve(passes *passes) {
                    staging_bytes<int32_t>(limits->spans);
     if (passes->pool) {
         const attention_plan *plan = passes->pool->plan;
-        bytes += groups * staging_bytes<int32_t>((size_t)limits->spans *
-                                                 howmany(limits->positions, SMALLEST_BLOCK_SIZE)) +
+        bytes += groups * passes_table_bytes(passes) +
                  staging_bytes<attention_member>(bucket_for(limits->rows).rows) +
                  staging_bytes<attention_task>(plan->task_capacity) +
                  staging_bytes<int32_t>(plan->partial_capacity);

@@ -18,6 +18,9 @@ struct passes {
     cudaGraphExec_t (*graphs)[2][2];
 };
 
+/* The room that a batch needs for the block tables of one cache group. */
+size_t passes_table_bytes(const passes *passes);
+
 /* Makes room for batches. Called again when `pool` is set. */
 void passes_reserve(passes *passes);
 /* Takes a zeroed one. */

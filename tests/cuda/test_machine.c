@@ -297,6 +297,18 @@ static void the_pool_takes_what_the_share_leaves(void **state) {
     assert_int_equal(bytes[1] - bytes[0], emulated.memory_bytes / 4);
 }
 
+/* The block tables of its windowed groups are larger than the GPU's margin. */
+static void the_pool_leaves_room_for_the_tables_of_every_cache_group(void **state) {
+    struct fixture *fixture = *state;
+    folder_remove(fixture->directory);
+    fixture->directory =
+        tiny_model_write(&(struct tiny_model){.layers = 3, .context_length = 32768, .window = 64});
+    struct error error;
+    struct model *model = load(state, BF16.settings, (struct model_settings){{64, 48, 32768}, 16}, &error);
+    assert_non_null(model);
+    forward_rig_close(model);
+}
+
 static void running_out_of_memory_says_how_much_and_what_to_lower(void **state) {
     struct error error;
     assert_null(load(state, &(struct cuda_settings){0, DTYPE_BF16, 0.9, 500 * MIB}, SMALL, &error));
@@ -462,6 +474,7 @@ int main(void) {
         TEST(a_fault_in_a_step_is_reported_and_final),
         TEST(a_fault_anywhere_in_starting_is_reported),
         TEST(the_pool_takes_what_the_share_leaves),
+        TEST(the_pool_leaves_room_for_the_tables_of_every_cache_group),
         TEST(running_out_of_memory_says_how_much_and_what_to_lower),
         TEST(running_out_of_memory_for_graphs_says_what_to_change),
         TEST(a_machine_that_cannot_serve_says_why),

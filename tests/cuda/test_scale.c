@@ -43,7 +43,7 @@ static const struct sizes SMALL = {.pool_bytes = 4 << 20, .rows = 96, .prompts =
 
 static int choose_sizes(void **state) {
     struct backend_rig rig = backend_rig_open(&EAGER, 0);
-    bool is_real = rig.ops->kv_budget_bytes(rig.backend) >= SMALLEST_REAL_GPU_BYTES;
+    bool is_real = rig.ops->kv_budget_bytes(rig.backend, 0) >= SMALLEST_REAL_GPU_BYTES;
     backend_rig_close(&rig);
     *state = (void *)(is_real ? &LARGE : &SMALL);
     return 0;
@@ -93,7 +93,7 @@ static struct pool_case open_pool(struct kv_shape shape, const struct sizes *siz
     test.out = backend_rig_activation(rig, EXTENT_ROWS, heads * kv_value_size(&shape), PRECISION_OPERAND);
 
     /* Attention's partial sums grow with the pool, and need room too. */
-    size_t bytes = MIN(sizes->pool_bytes, rig->ops->kv_budget_bytes(rig->backend) / 8 * 7);
+    size_t bytes = MIN(sizes->pool_bytes, rig->ops->kv_budget_bytes(rig->backend, 0) / 8 * 7);
     test.block_count = (int)(bytes / kv_block_bytes(&shape));
     print_message("a pool of %.3g GB, in %d blocks\n", (double)bytes / 1e9, test.block_count);
     assert_true(test.block_count > 2 * CONTEXT_BLOCKS);

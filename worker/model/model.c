@@ -54,7 +54,9 @@ static bool make_pool(struct model *model, const struct model_settings *settings
     info->cache_groups = model_cache_groups(model->forward.kv_layers, &info->config, settings);
     size_t block_bytes = kv_block_bytes(&info->kv_shape);
     size_t least_bytes = block_bytes * info->cache_groups.count;
-    size_t bytes = settings->kv_bytes > 0 ? settings->kv_bytes : backend->ops->kv_budget_bytes(backend);
+    size_t bytes = settings->kv_bytes > 0
+                       ? settings->kv_bytes
+                       : backend->ops->kv_budget_bytes(backend, info->kv_shape.windowed_groups);
     if (bytes < least_bytes) {
         return error_set(error, ERROR_SETUP,
                          "the KV cache has no room for one block; give --kv-cache-mib at least %zu",

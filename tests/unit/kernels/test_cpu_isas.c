@@ -150,7 +150,7 @@ static void the_fastest_isa_is_the_default_and_an_unknown_one_is_refused(void **
     struct error error;
     struct backend *backend = cpu_backend_new(&(struct cpu_settings){0}, &error);
     assert_non_null(strstr(backend->description, cpu_isa_name(0)));
-    assert_in_range(backend->ops->kv_budget_bytes(backend), 1, (size_t)4 << 30);
+    assert_in_range(backend->ops->kv_budget_bytes(backend, 0), 1, (size_t)4 << 30);
     backend->ops->destroy(backend);
     assert_null(cpu_backend_new(&(struct cpu_settings){.isa = "mmx"}, &error));
     assert_non_null(strstr(error.message, "'mmx'"));
