@@ -330,9 +330,21 @@ static void count_holders(int *holders, const struct block_table *table) {
     }
 }
 
-/* Whether some waiting interactive sequence is too long for what is left by all but batch work. */
-static bool interactive_work_fills_the_pool(const struct simulation *simulation, int running) {
+/* For each block; to be freed. */
+static int *count_interactive_holds(const struct simulation *simulation) {
     int *holders = memory_new(simulation->settings.block_count, sizeof *holders);
+    for (int i = 0; i < SIMULATED_HOLDS; i++) {
+        if (simulation->holds[i].priority == PRIORITY_INTERACTIVE) {
+            count_holders(holders, &simulation->holds[i].table);
+        }
+    }
+    return holders;
+}
+
+/* Whether some waiting interactive sequence is too long for what is left by all but batch work. `holders`
+ * comes with the holds as they were before the plan, since one may have been released for a batch sequence
+ * after the interactive ones had their turn. */
+static bool interactive_work_fills_the_pool(const struct simulation *simulation, int running, int *holders) {
     int longest = 0;
     for (int i = 0; i < simulation->sequence_count; i++) {
         const struct sequence *sequence = &simulation->sequences[i].sequence;
@@ -341,16 +353,10 @@ static bool interactive_work_fills_the_pool(const struct simulation *simulation,
             longest = MAX(longest, sequence->state == SEQUENCE_WAITING ? sequence->length : 0);
         }
     }
-    for (int i = 0; i < SIMULATED_HOLDS; i++) {
-        if (simulation->holds[i].priority == PRIORITY_INTERACTIVE) {
-            count_holders(holders, &simulation->holds[i].table);
-        }
-    }
     int left = 0;
     for (int i = 0; i < simulation->settings.block_count; i++) {
         left += holders[i] == 0;
     }
-    free(holders);
     int needed = howmany(longest, SIMULATED_BLOCK_SIZE) + running;
     for (int group = 1; group < simulation->groups.count; group++) {
         needed +=
@@ -360,7 +366,7 @@ static bool interactive_work_fills_the_pool(const struct simulation *simulation,
 }
 
 /* No batch sequence has anything that an interactive one could use. */
-static void check_priorities(const struct simulation *simulation, const struct plan *plan) {
+static void check_priorities(const struct simulation *simulation, const struct plan *plan, int *holders) {
     int rows[PRIORITY_COUNT] = {0};
     int chunks[PRIORITY_COUNT] = {0};
     for (int i = 0; i < plan->chunk_count; i++) {
@@ -383,7 +389,7 @@ static void check_priorities(const struct simulation *simulation, const struct p
                         running[PRIORITY_INTERACTIVE]);
         assert_true(waiting[PRIORITY_INTERACTIVE] == 0 || running[PRIORITY_BATCH] == 0 ||
                     running[PRIORITY_INTERACTIVE] == simulation->settings.spans ||
-                    interactive_work_fills_the_pool(simulation, running[PRIORITY_INTERACTIVE]));
+                    interactive_work_fills_the_pool(simulation, running[PRIORITY_INTERACTIVE], holders));
     }
     if (rows[PRIORITY_INTERACTIVE] > 0) {
         assert_true(rows[PRIORITY_BATCH] <= howmany(simulation->settings.rows, BATCH_ROWS_DIVISOR));
@@ -433,17 +439,19 @@ static void check_pool(const struct simulation *simulation) {
 
 const struct plan *simulation_step(struct simulation *simulation) {
     int earlier_events = simulation->mirror.event_count;
+    int *holders = count_interactive_holds(simulation);
     struct plan *plan = scheduler_plan(simulation->scheduler, &simulation->settings.speculation);
     assert_true(plan || scheduler_counts(simulation->scheduler).waiting == 0);
     uint64_t values[MAX_SIMULATED_ROWS] = {0};
     if (plan) {
         assert_true(++simulation->step_count < MAX_STEPS);
         simulation->row_count += plan->batch.row_count;
-        check_priorities(simulation, plan);
+        check_priorities(simulation, plan, holders);
         check_layout(simulation, &plan->batch);
         check_writes(simulation, plan, earlier_events);
         run_forward(simulation, values, &plan->batch);
     }
+    free(holders);
     finish_step_in_flight(simulation);
     if (plan) {
         for (int i = 0; i < plan->batch.output_count; i++) {
