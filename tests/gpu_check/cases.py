@@ -57,6 +57,8 @@ def at_load(method):
 
 CASES = (
     {"llama-wide": plain("llama", **WIDE)}
+    # The longest prompts' windows start at different blocks of the split that they share.
+    | {"mistral-wide": plain("mistral", **WIDE, sliding_window=100)}
     | {family: plain(family) for family in FAMILIES}
     | {method: at_load(method) for method in AT_LOAD}
     | {case: published(case) for case in ("awq", "gptq-reordered-experts", "fp8-blocks")}

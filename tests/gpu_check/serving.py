@@ -24,8 +24,17 @@ STYLES = {
 # Options that should change no answer, and the cases that try them. They go last and together, so that a hang
 # costs no other verdict.
 SWITCHES = {
-    "dependent-launch": {"llama", "llama-wide", "mixtral", "awq", "fp8", "fp8-kv", "experts-on-cpu"},
-    "wgmma": {"llama-wide", "fp8-kv"},
+    "dependent-launch": {
+        "llama",
+        "llama-wide",
+        "mistral-wide",
+        "mixtral",
+        "awq",
+        "fp8",
+        "fp8-kv",
+        "experts-on-cpu",
+    },
+    "wgmma": {"llama-wide", "mistral-wide", "fp8-kv"},
 }
 VARIED = ["greedy", "sampled"]
 
