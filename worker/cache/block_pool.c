@@ -7,6 +7,10 @@
 #include "base/map.h"
 #include "base/memory.h"
 
+enum {
+    PASSED_AGING = 8 /* a passed block ages this many times as fast as a reusable one */
+};
+
 enum block_state {
     BLOCK_UNCACHED,
     BLOCK_PASSED, /* cached in a windowed group, and so far released only as passed */
@@ -16,6 +20,7 @@ enum block_state {
 
 struct block {
     TAILQ_ENTRY(block) link; /* while none holds it */
+    int64_t released_at;     /* likewise: the pool's `releases` then */
     int ref_count;
     enum block_state state;
     struct block_key key;       /* if cached */
@@ -46,6 +51,7 @@ struct block_pool {
     int block_size;
     int used_count;
     int active_count;
+    int64_t releases;
     struct cache_groups groups;
     TAILQ_HEAD(, block) unheld[BLOCK_STATE_COUNT]; /* the next to be allocated first: LRU order, if cached */
     struct map index;                              /* the cached blocks, by key */
@@ -181,9 +187,14 @@ static void swap_out(struct block_pool *pool, const struct block *block) {
     emit(pool, CACHE_TIER_HOST, block, host->tokens + number * pool->block_size);
 }
 
+static int64_t age_of(const struct block_pool *pool, const struct block *block) {
+    return block ? pool->releases - block->released_at : -1;
+}
+
 static struct block *evict(struct block_pool *pool) {
-    struct block *block =
-        TAILQ_FIRST(&pool->unheld[TAILQ_EMPTY(&pool->unheld[BLOCK_PASSED]) ? BLOCK_REUSABLE : BLOCK_PASSED]);
+    struct block *passed = TAILQ_FIRST(&pool->unheld[BLOCK_PASSED]);
+    struct block *reusable = TAILQ_FIRST(&pool->unheld[BLOCK_REUSABLE]);
+    struct block *block = PASSED_AGING * age_of(pool, passed) >= age_of(pool, reusable) ? passed : reusable;
     assert(block);
     if (pool->host.blocks && block->state == BLOCK_REUSABLE) {
         swap_out(pool, block);
@@ -231,6 +242,7 @@ void block_pool_release_passed(struct block_pool *pool, int32_t block) {
         return;
     }
     pool->active_count--;
+    released->released_at = pool->releases++;
     if (released->state == BLOCK_UNCACHED) {
         TAILQ_INSERT_HEAD(&pool->unheld[BLOCK_UNCACHED], released, link);
     } else {

@@ -75,7 +75,7 @@ int block_pool_active(const struct block_pool *pool);
 int block_pool_available(const struct block_pool *pool);
 
 /* Holds an available block to write into. To touch as little memory as it can, it prefers a freed block, then
- * the lowest never used; failing those it evicts a passed block, and last the least recently used. */
+ * the lowest never used; failing those it evicts the least recently used. */
 int32_t block_pool_allocate(struct block_pool *pool);
 
 /* Holds the block that is cached under `key`, to read from; NO_BLOCK if there is none. */
@@ -86,7 +86,7 @@ int32_t block_pool_acquire_cached(struct block_pool *pool, struct block_key key)
 int32_t block_pool_swap_in(struct block_pool *pool, const struct block_content *content);
 
 /* A block is passed if its window has moved on, and no prefix hit is expected to need it. Unless another
- * holder has said otherwise, it is then evicted before all others, and not to the host tier. */
+ * holder has said otherwise, it then ages faster than others, and is not evicted to the host tier. */
 void block_pool_release(struct block_pool *pool, int32_t block);
 void block_pool_release_passed(struct block_pool *pool, int32_t block);
 

@@ -148,10 +148,13 @@ int block_table_gather(struct block_table *table, struct block_pool *pool, const
 int block_table_reuse_cached(struct block_table *table, struct block_pool *pool, const int32_t *tokens,
                              int token_count) {
     int block_size = block_pool_block_size(pool);
+    const struct group_table *full = &table->groups[0];
+    if (token_count < (full->cached_count + 1) * block_size) {
+        return full->cached_count * block_size;
+    }
     if (block_pool_groups(pool)->count == 1) {
         return block_table_gather(table, pool, tokens, token_count / block_size) * block_size;
     }
-    const struct group_table *full = &table->groups[0];
     enum residency residency = RESIDENCY_DEVICE;
     if (full->count == 0) {
         residency = RESIDENCY_HOST;

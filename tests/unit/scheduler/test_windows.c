@@ -96,6 +96,17 @@ static void test_a_system_prompt_before_long_questions_is_kept_once_prompts_have
     simulation_free(simulation);
 }
 
+static void test_a_new_system_prompt_hits_at_once_in_a_pool_full_of_old_prefixes(void **state) {
+    (void)state;
+    struct simulation *simulation = simulate(600, 0);
+    for (int start = 1; start < 60; start++) {
+        run(simulation, start, 16, 16);
+    }
+    assert_int_equal(run(simulation, 0, 40, 100), 0);
+    assert_int_equal(run(simulation, 0, 40, 100), 40);
+    simulation_free(simulation);
+}
+
 static void test_a_burst_on_one_cold_prefix_computes_it_once(void **state) {
     (void)state;
     struct simulation *simulation = simulate(60, 0);
@@ -159,6 +170,14 @@ static void test_layers_are_dealt_to_few_groups_with_little_padding(void **state
             taken[kv_layers[layer]] = true;
         }
     }
+}
+
+/* So its blocks are laid out as those of every other worker in its prefill pool. */
+static void test_a_single_group_keeps_the_order_of_its_layers(void **state) {
+    (void)state;
+    int kv_layers[3];
+    assert_int_equal(cache_groups_deal(kv_layers, (int[]){1024, 0, 0}, 3, 16, 512).count, 1);
+    assert_memory_equal(kv_layers, ((int[]){0, 1, 2}), sizeof kv_layers);
 }
 
 static void ignore_event(void *context, const struct cache_event *event) {
@@ -245,10 +264,12 @@ int main(void) {
         cmocka_unit_test(test_another_question_on_a_long_document_hits),
         cmocka_unit_test(test_the_next_turn_hits_with_the_answer_or_without),
         cmocka_unit_test(test_a_system_prompt_before_long_questions_is_kept_once_prompts_have_parted_there),
+        cmocka_unit_test(test_a_new_system_prompt_hits_at_once_in_a_pool_full_of_old_prefixes),
         cmocka_unit_test(test_a_burst_on_one_cold_prefix_computes_it_once),
         cmocka_unit_test(test_the_host_tier_gets_no_passed_block_and_brings_a_hit_back),
         cmocka_unit_test(test_a_preempted_sequence_computes_at_most_a_block_again),
         cmocka_unit_test(test_layers_are_dealt_to_few_groups_with_little_padding),
+        cmocka_unit_test(test_a_single_group_keeps_the_order_of_its_layers),
         cmocka_unit_test(test_gemma_3_at_128k),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
