@@ -38,7 +38,7 @@ struct engine {
     struct speculation speculation;
     int64_t drafted_tokens;
     int64_t kept_tokens;
-    struct report_builder outbox;
+    struct report_builder next_report;
     struct engine_stats reported_stats;
     struct error failure;
     bool stopping;
@@ -115,7 +115,7 @@ static void finish_step_in_flight(struct engine *engine) {
 }
 
 static void post_report(struct engine *engine, bool idle) {
-    struct engine_report *report = &engine->outbox.report;
+    struct engine_report *report = &engine->next_report.report;
     report->stats = request_table_stats(engine->request_table);
     report->stats.active_blocks = block_pool_active(engine->kv_cache.pool);
     report->stats.rows_per_s = step_costs_rows_per_s(runner_step_costs(engine->runner));
@@ -126,7 +126,7 @@ static void post_report(struct engine *engine, bool idle) {
         report->reply_count > 0) {
         engine->reported_stats = report->stats;
         report->failure = engine->failure;
-        mailbox_post(engine->reports, &report_finish(&engine->outbox)->message);
+        mailbox_post(engine->reports, &report_finish(&engine->next_report)->message);
     }
 }
 
@@ -180,7 +180,7 @@ static bool work(struct engine *engine) {
         engine->in_flight = NULL;
         return false;
     }
-    if (engine->outbox.report.reply_count > 0) {
+    if (engine->next_report.report.reply_count > 0) {
         post_report(engine, false); /* the caller can prepare its next piece during the step */
     }
     return run_step(engine) || (copied && !has_failed(engine));
@@ -217,7 +217,7 @@ struct engine *engine_start(struct runner *runner, const struct tokenizer *token
                             struct error *error) {
     const struct model_info *info = runner_model_info(runner);
     struct engine *engine = memory_new(1, sizeof *engine);
-    if (!kv_cache_manager_open(&engine->kv_cache, runner, settings, &engine->outbox, error)) {
+    if (!kv_cache_manager_open(&engine->kv_cache, runner, settings, &engine->next_report, error)) {
         free(engine);
         return NULL;
     }
@@ -227,7 +227,7 @@ struct engine *engine_start(struct runner *runner, const struct tokenizer *token
     engine->scheduler = scheduler_new(engine->kv_cache.pool, &info->limits, settings->prefix_caching);
     engine->kv_cache.scheduler = engine->scheduler;
     engine->request_table =
-        request_table_new(info, tokenizer, engine->scheduler, &engine->kv_cache, &engine->outbox);
+        request_table_new(info, tokenizer, engine->scheduler, &engine->kv_cache, &engine->next_report);
     engine->speculation.most_tokens = is_pooling(engine) ? 0 : settings->speculative_tokens;
     engine->speculation.proposer = &NGRAM_PROPOSER;
     engine->rows = memory_new(info->limits.spans, sizeof *engine->rows);
@@ -245,7 +245,7 @@ void engine_stop(struct engine *engine) {
     request_table_free(engine->request_table);
     kv_cache_manager_close(&engine->kv_cache);
     scheduler_free(engine->scheduler);
-    engine_report_free(report_finish(&engine->outbox));
+    engine_report_free(report_finish(&engine->next_report));
     mailbox_free(engine->commands);
     free(engine->rows);
     free(engine);

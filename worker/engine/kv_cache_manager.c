@@ -4,7 +4,7 @@
 
 static void note_event(void *context, const struct cache_event *event) {
     struct kv_cache_manager *manager = context;
-    report_add_event(manager->outbox, event, block_pool_block_size(manager->pool));
+    report_add_event(manager->next_report, event, block_pool_block_size(manager->pool));
 }
 
 static bool add_host_tier(struct kv_cache_manager *manager, const struct engine_settings *settings,
@@ -30,13 +30,13 @@ static bool add_host_tier(struct kv_cache_manager *manager, const struct engine_
 }
 
 bool kv_cache_manager_open(struct kv_cache_manager *manager, struct runner *runner,
-                           const struct engine_settings *settings, struct report_builder *outbox,
+                           const struct engine_settings *settings, struct report_builder *next_report,
                            struct error *error) {
     const struct model_info *info = runner_model_info(runner);
     *manager = (struct kv_cache_manager){
         .pool = block_pool_new(info->block_count, info->block_size, &info->cache_groups, note_event, manager),
         .runner = runner,
-        .outbox = outbox,
+        .next_report = next_report,
         .prefix_caching = settings->prefix_caching,
     };
     STAILQ_INIT(&manager->copies);
@@ -134,7 +134,7 @@ void kv_cache_manager_call(struct kv_cache_manager *manager, struct prefix_call 
         STAILQ_INSERT_TAIL(&manager->copies, call, link);
         return;
     }
-    report_add_reply(manager->outbox, &reply);
+    report_add_reply(manager->next_report, &reply);
 }
 
 static bool is_piece(const struct kv_cache_manager *manager, const struct prefix_call *prefix, int first,
@@ -228,7 +228,7 @@ static enum prefix_status serve_copy(struct kv_cache_manager *manager, struct pr
         describe(&reply, manager, prefix);
     }
     reply.copied_blocks = call->count;
-    report_add_reply(manager->outbox, &reply);
+    report_add_reply(manager->next_report, &reply);
     free_call(call);
     return reply.status;
 }

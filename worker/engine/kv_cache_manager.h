@@ -27,16 +27,15 @@ struct kv_cache_manager {
     struct block_pool *pool;
     struct scheduler *scheduler; /* of that pool: the owner sets it, and it outlives the manager */
     struct runner *runner;
-    struct report_builder *outbox;
+    struct report_builder *next_report;
     bool prefix_caching;
     struct map held; /* by handle: each prefix is the call that asked to hold it */
     STAILQ_HEAD(, prefix_call) copies;
 };
 
-/* Cache events and replies go to `outbox`. A manager must not move. If this fails, there is nothing to close.
- */
+/* Events and replies go to `next_report`. A manager must not move. On failure there is nothing to close. */
 bool kv_cache_manager_open(struct kv_cache_manager *manager, struct runner *runner,
-                           const struct engine_settings *settings, struct report_builder *outbox,
+                           const struct engine_settings *settings, struct report_builder *next_report,
                            struct error *error);
 void kv_cache_manager_close(struct kv_cache_manager *manager);
 

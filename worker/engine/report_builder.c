@@ -2,14 +2,14 @@
 
 #include "base/memory.h"
 
-static void append_output(struct report_builder *outbox, const struct engine_output *output) {
-    struct engine_report *report = &outbox->report;
+static void append_output(struct report_builder *builder, const struct engine_output *output) {
+    struct engine_report *report = &builder->report;
     report->outputs =
-        memory_grow(report->outputs, &outbox->output_capacity, report->output_count + 1, sizeof *output);
+        memory_grow(report->outputs, &builder->output_capacity, report->output_count + 1, sizeof *output);
     report->outputs[report->output_count++] = *output;
 }
 
-void report_add_output(struct report_builder *outbox, uint64_t handle, const struct output *output) {
+void report_add_output(struct report_builder *builder, uint64_t handle, const struct output *output) {
     struct output copy = *output;
     copy.text = memory_copy(output->text, output->text_length);
     copy.reasoning =
@@ -28,36 +28,36 @@ void report_add_output(struct report_builder *outbox, uint64_t handle, const str
     if (output->stop_string) {
         copy.stop_string = memory_copy(output->stop_string, output->stop_string_length);
     }
-    append_output(outbox, &(struct engine_output){.handle = handle, .output = copy});
+    append_output(builder, &(struct engine_output){.handle = handle, .output = copy});
 }
 
-void report_add_error(struct report_builder *outbox, uint64_t handle, const struct error *error) {
-    append_output(outbox,
+void report_add_error(struct report_builder *builder, uint64_t handle, const struct error *error) {
+    append_output(builder,
                   &(struct engine_output){.handle = handle, .error = memory_copy(error, sizeof *error)});
 }
 
-void report_add_event(struct report_builder *outbox, const struct cache_event *event, int block_size) {
-    struct engine_report *report = &outbox->report;
+void report_add_event(struct report_builder *builder, const struct cache_event *event, int block_size) {
+    struct engine_report *report = &builder->report;
     struct cache_event copy = *event;
     copy.salt = buffer_copy(&event->salt);
     if (event->tokens) {
         copy.tokens = memory_copy(event->tokens, block_size * sizeof *event->tokens);
     }
     report->events =
-        memory_grow(report->events, &outbox->event_capacity, report->event_count + 1, sizeof copy);
+        memory_grow(report->events, &builder->event_capacity, report->event_count + 1, sizeof copy);
     report->events[report->event_count++] = copy;
 }
 
-void report_add_reply(struct report_builder *outbox, const struct prefix_reply *reply) {
-    struct engine_report *report = &outbox->report;
+void report_add_reply(struct report_builder *builder, const struct prefix_reply *reply) {
+    struct engine_report *report = &builder->report;
     report->replies =
-        memory_grow(report->replies, &outbox->reply_capacity, report->reply_count + 1, sizeof *reply);
+        memory_grow(report->replies, &builder->reply_capacity, report->reply_count + 1, sizeof *reply);
     report->replies[report->reply_count++] = *reply;
 }
 
-struct engine_report *report_finish(struct report_builder *outbox) {
-    struct engine_report *report = memory_copy(&outbox->report, sizeof *report);
-    *outbox = (struct report_builder){0};
+struct engine_report *report_finish(struct report_builder *builder) {
+    struct engine_report *report = memory_copy(&builder->report, sizeof *report);
+    *builder = (struct report_builder){0};
     return report;
 }
 

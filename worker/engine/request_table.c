@@ -29,7 +29,7 @@ TAILQ_HEAD(entry_list, entry);
 struct request_table {
     const struct model_info *model;
     const struct tokenizer *tokenizer;
-    struct report_builder *outbox;
+    struct report_builder *next_report;
     struct scheduler *scheduler;
     struct kv_cache_manager *kv_cache;
     struct throttle throttle;
@@ -41,21 +41,21 @@ struct request_table {
     struct engine_stats stats;  /* all but what the scheduler counts */
     int waiting_by_adapter[MAX_ADAPTERS + 1];
     int running_by_adapter[MAX_ADAPTERS + 1];
-    struct token_adjustment *given_biases; /* [spans] for the rows of prompt log-probabilities */
+    struct token_adjustment *prompt_biases; /* [spans] for the rows of prompt log-probabilities */
 };
 
 static bool open_entry(void *context, struct share_entry *share);
 
 struct request_table *request_table_new(const struct model_info *model, const struct tokenizer *tokenizer,
                                         struct scheduler *scheduler, struct kv_cache_manager *kv_cache,
-                                        struct report_builder *outbox) {
+                                        struct report_builder *next_report) {
     struct request_table *table = memory_new(1, sizeof *table);
     table->model = model;
     table->tokenizer = tokenizer;
-    table->outbox = outbox;
+    table->next_report = next_report;
     table->scheduler = scheduler;
     table->kv_cache = kv_cache;
-    table->given_biases = memory_new(model->limits.spans, sizeof *table->given_biases);
+    table->prompt_biases = memory_new(model->limits.spans, sizeof *table->prompt_biases);
     for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
         TAILQ_INIT(&table->unopened[priority]);
     }
@@ -128,7 +128,7 @@ static void free_visited_entry(void *table, const void *key, size_t size, void *
 void request_table_free(struct request_table *table) {
     map_each(&table->entries, free_visited_entry, table);
     map_free(&table->entries, NULL);
-    free(table->given_biases);
+    free(table->prompt_biases);
     free(table);
 }
 
@@ -140,7 +140,7 @@ void request_table_withdraw(struct request_table *table, uint64_t handle) {
 }
 
 static void fail(struct request_table *table, const struct entry *entry, const struct error *error) {
-    report_add_error(table->outbox, entry->handle, error);
+    report_add_error(table->next_report, entry->handle, error);
     request_table_withdraw(table, entry->handle);
 }
 
@@ -240,8 +240,9 @@ void request_table_sample_rows(struct request_table *table, const struct plan *p
         const struct sample *sample = &plan->samples[i];
         if (!sample->sequence) {
             rows[i] = unwanted;
-        } else if (sample->given > 0) {
-            rows[i] = choice_prompt_row(choice_of(sample->sequence), sample->given, &table->given_biases[i]);
+        } else if (sample->prompt_position > 0) {
+            rows[i] = choice_prompt_row(choice_of(sample->sequence), sample->prompt_position,
+                                        &table->prompt_biases[i]);
         } else {
             rows[i] = sample_row_of(table, sample);
         }
@@ -256,7 +257,7 @@ static void deliver(struct request_table *table, struct entry *entry, struct out
     output->last = entry->unfinished_count == 0;
     output->cached_tokens = entry->cached_tokens;
     output->started_ms = entry->started_ms;
-    report_add_output(table->outbox, entry->handle, output);
+    report_add_output(table->next_report, entry->handle, output);
     if (output->last) {
         request_table_withdraw(table, entry->handle);
     } else if (finishes) {
@@ -266,7 +267,7 @@ static void deliver(struct request_table *table, struct entry *entry, struct out
 
 static void fail_sample(struct request_table *table, const struct sample *sample) {
     struct error error;
-    if (sample->given == 0 && choice_has_no_token_left(choice_of(sample->sequence))) {
+    if (sample->prompt_position == 0 && choice_has_no_token_left(choice_of(sample->sequence))) {
         error_set(
             &error, ERROR_INVALID_REQUEST,
             "no token could be drawn: allowed_token_ids, bad_words, min_tokens, the answer's format and "
@@ -310,7 +311,7 @@ void request_table_accept(struct request_table *table, struct plan *plan,
         }
         if (results[i].sampled.token < 0) {
             fail_sample(table, sample);
-        } else if (sample->given > 0) {
+        } else if (sample->prompt_position > 0) {
             struct sample_result result = results[i];
             struct output output = choice_accept_prompt(choice_of(sample->sequence), &result);
             deliver(table, sample->sequence->owner, &output);

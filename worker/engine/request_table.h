@@ -6,10 +6,10 @@
 
 struct request_table;
 
-/* Outputs go to `outbox`. All that it is given outlives it. */
+/* Outputs go to `next_report`. All that it is given outlives it. */
 struct request_table *request_table_new(const struct model_info *model, const struct tokenizer *tokenizer,
                                         struct scheduler *scheduler, struct kv_cache_manager *kv_cache,
-                                        struct report_builder *outbox);
+                                        struct report_builder *next_report);
 void request_table_free(struct request_table *table);
 
 void request_table_add(struct request_table *table, uint64_t handle, struct job *job);

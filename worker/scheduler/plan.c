@@ -59,7 +59,7 @@ static void lay_out_prompt_logprobs(struct plan *plan, const struct chunk *chunk
     int first_row = batch->row_count - chunk->row_count;
     for (int position = end - chunk->logprob_rows; position < end; position++) {
         plan->samples[plan->sample_count++] = (struct sample){
-            .sequence = chunk->sequence, .output = batch->output_count, .given = position + 1};
+            .sequence = chunk->sequence, .output = batch->output_count, .prompt_position = position + 1};
         plan->output_rows[batch->output_count++] = first_row + position - chunk->first_position;
     }
 }

@@ -21,7 +21,7 @@ struct sample {
     int output;                /* which of the batch's output rows it is sampled from */
     int drafted;               /* how many of the output rows after that one are left to plan_follow_drafts */
     int ahead_at; /* unless 0, it is for this position, and counts only if the draft is right up to there */
-    int given;    /* unless 0, it adds no token, and tells how likely the one at this position is */
+    int prompt_position; /* unless 0, it adds no token, and tells how likely the one at this position is */
 };
 
 struct plan {
