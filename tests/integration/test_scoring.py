@@ -6,6 +6,7 @@ import pytest
 import torch
 from transformers import AutoModelForSequenceClassification
 
+from support.checkpoints import change_tensors
 from support.command import Sluice
 from support.jobs import STORY, greedy
 from support.stack import MODEL_NAME, Stack
@@ -123,6 +124,21 @@ def test_what_cannot_be_scored_is_refused(scorer):
     for stream, (_, complaint) in zip(streams, cases, strict=True):
         assert stream.error["code"] == "invalid_request"
         assert complaint in stream.error["message"]
+
+
+def test_a_score_that_is_not_a_number_fails_its_job_alone(build, model_dir, kafka, tokenizer, tmp_path):
+    def spoil(tensors):
+        tensors["model.embed_tokens.weight"][tokenizer.token_to_id("a")] = torch.nan
+        return tensors
+
+    folder = save_classifier(tmp_path / "model", model_dir, labels=1)
+    change_tensors(folder, spoil)
+    with Stack(build, folder, kafka, None, tmp_path) as stack:
+        stack.start_worker(max_num_seqs=2, threads=1)
+        early, last, sound = stack.client.run_all([scoring(["b", "a", *TEXTS]), scoring("a"), scoring("b")])
+    assert early.error["message"] == "the model's score for text 1 is not a number"
+    assert early.error["code"] == last.error["code"] == "internal_error"
+    assert len(sound.last["scores"]) == 1
 
 
 def test_a_long_job_can_be_cancelled_or_taken_over(build, model_dir, kafka, tokenizer, tmp_path):
