@@ -304,7 +304,8 @@ static void the_pool_leaves_room_for_the_tables_of_every_cache_group(void **stat
     fixture->directory =
         tiny_model_write(&(struct tiny_model){.layers = 3, .context_length = 32768, .window = 64});
     struct error error;
-    struct model *model = load(state, BF16.settings, (struct model_settings){{64, 48, 32768}, 16}, &error);
+    const struct cuda_settings whole_gpu = {0, DTYPE_BF16, 1, .quiet = true};
+    struct model *model = load(state, &whole_gpu, (struct model_settings){{64, 48, 32768}, 16}, &error);
     assert_non_null(model);
     forward_rig_close(model);
 }
