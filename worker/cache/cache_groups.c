@@ -46,7 +46,11 @@ int cache_groups_longest(const struct cache_groups *groups, int block_count) {
         for (int group = 1; group < groups->count; group++) {
             needed += MIN(length, groups->most_blocks[group]);
         }
-        *(needed <= block_count ? &fits : &too_long) = length;
+        if (needed <= block_count) {
+            fits = length;
+        } else {
+            too_long = length;
+        }
     }
     return fits;
 }
