@@ -87,8 +87,8 @@ struct step_limits {
 /* The paged KV cache. Query heads are a multiple of KV heads (GQA). Head sizes are multiples of 16, up to
  * 256. The block size is a power of two from 16 to 256. */
 struct kv_shape {
-    int layers; /* in a block. The operations' layer n is in cache group n / layers, as its layer n % layers
-                 */
+    /* In a block. An operation's layer n is layer n % layers of cache group n / layers. */
+    int layers;
     int query_heads;
     int kv_heads;
     int head_size;
