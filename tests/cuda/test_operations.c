@@ -21,7 +21,7 @@ static void attention_is_right_and_the_same_in_any_batch(void **state) {
     check_attention(&BF16);
 }
 
-static void the_sampler_samples_what_sorting_would(void **state) {
+static void the_sampler_picks_what_sorting_would(void **state) {
     (void)state;
     check_sampler(&BF16);
 }
@@ -96,7 +96,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(steps_overlap_with_and_without_graphs),
         cmocka_unit_test(row_operations_are_right),
         cmocka_unit_test(matmuls_are_right_and_the_same_in_any_batch),
-        cmocka_unit_test(the_sampler_samples_what_sorting_would),
+        cmocka_unit_test(the_sampler_picks_what_sorting_would),
         cmocka_unit_test(the_sampler_takes_every_token_adjusted_in_every_row),
         cmocka_unit_test(a_tensor_larger_than_the_staging_buffers_arrives_whole),
         cmocka_unit_test(blocks_survive_a_trip_to_the_host),

@@ -134,7 +134,7 @@ static struct buffer written_prefill_request(int block_count, int32_t last_token
     return bytes;
 }
 
-static void an_prefill_request_is_read_only_if_the_engine_can_run_it(void **state) {
+static void a_prefill_request_is_read_only_if_the_engine_can_run_it(void **state) {
     (void)state;
     static const struct {
         int block_count;
@@ -195,7 +195,7 @@ int main(void) {
         cmocka_unit_test(a_frame_is_read_however_it_is_cut_and_no_further),
         cmocka_unit_test(no_damaged_frame_is_accepted_or_makes_the_reader_grow),
         cmocka_unit_test(a_bad_header_is_refused_before_anything_is_allocated),
-        cmocka_unit_test(an_prefill_request_is_read_only_if_the_engine_can_run_it),
+        cmocka_unit_test(a_prefill_request_is_read_only_if_the_engine_can_run_it),
         cmocka_unit_test(a_damaged_prefill_request_is_refused_or_means_what_it_says),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -272,7 +272,7 @@ static void matchers_keep_their_places_when_their_grammar_forgets(void **state) 
 }
 
 /* Here the others' share is only pretended. */
-static void a_grammar_forgets_early_when_all_have_memo_too_much(void **state) {
+static void a_grammar_clears_its_memo_early_when_all_memos_are_too_large(void **state) {
     (void)state;
     const char *source = "{'schema': {'anyOf': [{'prefixItems': [{'maxLength': 99999}, {'const': 1}]},"
                          "{'prefixItems': [{'maxLength': 99999}, {'const': 2}]}]}}";
@@ -366,7 +366,7 @@ int main(void) {
         cmocka_unit_test(ambiguous_recursion_loses_no_branch_however_deep),
         cmocka_unit_test(too_many_readings_overflow_rather_than_lose_a_branch),
         cmocka_unit_test(matchers_keep_their_places_when_their_grammar_forgets),
-        cmocka_unit_test(a_grammar_forgets_early_when_all_have_memo_too_much),
+        cmocka_unit_test(a_grammar_clears_its_memo_early_when_all_memos_are_too_large),
         cmocka_unit_test(a_negation_of_itself_keeps_no_part_of_the_schema),
         cmocka_unit_test(damaged_sources_are_refused_or_work),
     };

@@ -136,7 +136,7 @@ static void the_fullest_ledger_keeps_all_its_jobs_and_marks_in_one_record(void *
     ledger_free(&read);
 }
 
-static void forward_plan_say_where_each_offset_goes(void **state) {
+static void a_plan_says_where_each_offset_goes(void **state) {
     (void)state;
     struct forward_plan plan = {0};
     assert_true(read_forward_plan(&plan, FORWARD_PLAN_V1, 7));
@@ -152,7 +152,7 @@ static void forward_plan_say_where_each_offset_goes(void **state) {
     assert_int_equal(plan.first_counter, 903);
 }
 
-static void forward_plan_with_no_state_have_a_sender_of_their_own(void **state) {
+static void a_plan_with_no_state_has_a_sender_of_its_own(void **state) {
     (void)state;
     struct forward_plan one = {0};
     struct forward_plan other = {0};
@@ -162,7 +162,7 @@ static void forward_plan_with_no_state_have_a_sender_of_their_own(void **state) 
     assert_int_equal(one.first_counter, 1);
 }
 
-static void full_forward_plan_read_back(void **state) {
+static void a_full_plan_reads_back(void **state) {
     (void)state;
     unsigned seed = 2;
     for (int round = 0; round < 200; round++) {
@@ -214,7 +214,7 @@ static void a_forward_is_read_with_its_seed(void **state) {
     forward_free(&forward);
 }
 
-static void forward_plan_keep_the_adapter_of_each_job(void **state) {
+static void a_plan_keeps_the_adapter_of_each_job(void **state) {
     (void)state;
     static const char text[] =
         "{\"offset\":7,\"counter\":900,\"topics\":[\"a\",[\"a\",\"sql\"]],\"to\":[0,2],\"v\":1}";
@@ -317,11 +317,11 @@ int main(void) {
         cmocka_unit_test(a_ledger_of_version_1_has_its_jobs_moves_and_marks),
         cmocka_unit_test(a_commit_that_an_operator_moved_is_not_believed),
         cmocka_unit_test(the_fullest_ledger_keeps_all_its_jobs_and_marks_in_one_record),
-        cmocka_unit_test(forward_plan_say_where_each_offset_goes),
-        cmocka_unit_test(forward_plan_with_no_state_have_a_sender_of_their_own),
-        cmocka_unit_test(full_forward_plan_read_back),
+        cmocka_unit_test(a_plan_says_where_each_offset_goes),
+        cmocka_unit_test(a_plan_with_no_state_has_a_sender_of_its_own),
+        cmocka_unit_test(a_full_plan_reads_back),
         cmocka_unit_test(a_forward_is_read_with_its_seed),
-        cmocka_unit_test(forward_plan_keep_the_adapter_of_each_job),
+        cmocka_unit_test(a_plan_keeps_the_adapter_of_each_job),
         cmocka_unit_test(a_forward_names_its_adapter),
         cmocka_unit_test(the_registry_says_whose_an_adapter_is),
         cmocka_unit_test(a_request_cannot_bring_a_forward_of_its_own),
