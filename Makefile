@@ -6,7 +6,7 @@ PYTHON = $(CACHE)/venv/bin/python
 VERSION = 0.1.0
 
 .DEFAULT_GOAL = all
-include $(sort $(wildcard make/*.mk))
+include make/build.mk $(filter-out make/build.mk,$(sort $(wildcard make/*.mk)))
 
 .PHONY: clean help
 clean: ## Remove what was built

@@ -163,7 +163,7 @@ void reply_write(struct buffer *out, const struct reply *reply, const struct rep
         return;
     }
     const struct delta *first = reply->choice_count > 0 ? &reply->choices[0].gathered : NULL;
-    if (first && first->result_format) {
+    if (reply->choice_count > 0 && first->result_format) {
         open_object(out, head, first->result_format->object);
         delta_write_prompt(out, first);
         close_object(out, outcome);

@@ -19,7 +19,7 @@ enum {
     MAX_SEQUENCES = 32,
     MAX_POSITIONS = 4096,
     TABLE_BLOCKS = MAX_POSITIONS / BLOCK_SIZE,
-    BACKEND_RIG_US = 1000 * 1000
+    TIMING_US = 1000 * 1000
 };
 
 /* Each sequence has `context` positions computed, and computes `rows` more. */
@@ -73,7 +73,6 @@ static void compute(struct stage *stage, int first_sequence, int count, int firs
 static void set_scene(struct stage *stage, const struct scene *scene) {
     int next_block = 0;
     for (int sequence = 0; sequence < scene->sequences; sequence++) {
-
         int cached = sequence >= 2 ? scene->shared : 0;
         for (int group = 0; group < model_info(stage->model)->cache_groups.count; group++) {
             int32_t *table = stage->blocks[group] + sequence * TABLE_BLOCKS;
@@ -110,7 +109,7 @@ static void report(const struct model_info *info, const struct scene *scene, dou
 static void time_scene(struct stage *stage, const struct scene *scene) {
     set_scene(stage, scene);
     int64_t best_us = INT64_MAX;
-    int64_t end_us = clock_monotonic_us() + BACKEND_RIG_US;
+    int64_t end_us = clock_monotonic_us() + TIMING_US;
     for (int tries = 0; tries < 3 || clock_monotonic_us() < end_us; tries++) {
         int64_t start_us = clock_monotonic_us();
         compute(stage, 0, scene->sequences, scene->context, scene->context + scene->rows);

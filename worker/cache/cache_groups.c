@@ -1,5 +1,7 @@
 #include "cache/cache_groups.h"
 
+#include <assert.h>
+
 #include "base/memory.h"
 
 enum {
@@ -8,6 +10,7 @@ enum {
 
 /* Group 0 takes every full layer, and enough sliding ones to keep the groups few and the padding small. */
 static int choose_layers_per_block(int layer_count, int full_count) {
+    assert(layer_count > 0);
     int layers = MAX(full_count, howmany(layer_count, MAX_CACHE_GROUPS));
     while (roundup(layer_count, layers) - layer_count > layer_count / PADDING_DIVISOR) {
         layers++;

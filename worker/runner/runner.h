@@ -61,10 +61,10 @@ size_t runner_block_bytes(const struct runner *runner);
 int runner_piece_blocks(const struct runner *runner);
 
 /* Takes host memory for `host_block_count` blocks. Only the device touches it, so swaps are not waited for.
- * The two swaps are a block_copier's functions. */
+ * The two swaps are a block_copier's functions, whose context is the runner. */
 bool runner_reserve_swap(struct runner *runner, int host_block_count, struct error *error);
-void runner_swap_out(void *runner, int host_block, int32_t block);
-void runner_swap_in(void *runner, int host_block, int32_t block);
+void runner_swap_out(void *context, int host_block, int32_t block);
+void runner_swap_in(void *context, int host_block, int32_t block);
 
 /* To and from another worker. Both wait for the device. */
 bool runner_read_blocks(struct runner *runner, struct buffer *out, const int32_t *blocks, int count,

@@ -16,7 +16,7 @@ static const char *const PROFILES[] = {"{\"template\":\"usual\"}", "{\"template\
 struct sequence_group {
     uint64_t handle;
     const struct client_job *job;
-    struct job_callbacks listener;
+    struct job_callbacks callbacks;
     void *context;
     enum priority priority;
     int variant;
@@ -67,7 +67,7 @@ static void accept_job(struct service *service, struct sequence_group *group) {
         service_withdraw(service, group->handle);
         struct error error;
         error_set(&error, ERROR_INVALID_REQUEST, "the service refuses it");
-        ended.listener.on_error(ended.context, &error);
+        ended.callbacks.on_error(ended.context, &error);
         return;
     }
     struct job_info info = {
@@ -79,7 +79,7 @@ static void accept_job(struct service *service, struct sequence_group *group) {
         .block_hashes = &info.prompt,
     };
     group->is_accepted = true;
-    group->listener.on_accepted(group->context, &info);
+    group->callbacks.on_accepted(group->context, &info);
 }
 
 static bool is_finished(const struct sequence_group *group) {
@@ -114,7 +114,7 @@ static void emit_token(struct service *service, struct sequence_group *group, in
     if (output.last) {
         service_withdraw(service, group->handle);
     }
-    called.listener.on_output(called.context, &output);
+    called.callbacks.on_output(called.context, &output);
     buffer_free(&text);
 }
 
@@ -217,7 +217,7 @@ static void replay(struct sequence_group *group, const struct submission *submis
 }
 
 uint64_t service_submit(struct service *service, const struct submission *submission,
-                        const struct job_callbacks *listener, void *context) {
+                        const struct job_callbacks *callbacks, void *context) {
     const struct client_job *job = clients_find(submission->body->text, submission->body->length);
     if (!job || job->kind == JOB_MALFORMED || job->kind == JOB_MISADDRESSED) {
         report_violation("a job that was to be rejected was submitted");
@@ -226,7 +226,7 @@ uint64_t service_submit(struct service *service, const struct submission *submis
     *group = (struct sequence_group){
         .handle = ++service->handles,
         .job = job,
-        .listener = *listener,
+        .callbacks = *callbacks,
         .context = context,
         .priority = submission->priority,
         .variant = variant_for(service, submission->profile),

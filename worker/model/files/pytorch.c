@@ -394,7 +394,7 @@ static bool add_tensor(struct stored_list *list, const struct state_dict *state,
 /* Adds the tensors to `list`. The size of their file bounds how much is copied. */
 static bool state_dict_list(struct stored_list *list, const struct state_dict *state, size_t file_size,
                             struct error *error) {
-    if (state->root->kind != PICKLE_DICT) {
+    if (!state->root || state->root->kind != PICKLE_DICT) {
         return error_set(error, ERROR_SETUP, "it holds something other than a state dict");
     }
     size_t copy_budget = 2 * file_size + SPARE_COPY_BYTES;
