@@ -258,8 +258,9 @@ static void stop_listening(struct grpc_server *server) {
 static void close_all(struct grpc_server *server) {
     watch_free(server->stop_timer);
     server->stop_timer = NULL;
-    while (!LIST_EMPTY(&server->connections)) {
-        grpc_connection_close(LIST_FIRST(&server->connections));
+    for (struct grpc_connection *next, *each = LIST_FIRST(&server->connections); each; each = next) {
+        next = LIST_NEXT(each, in_server);
+        grpc_connection_close(each);
     }
 }
 
