@@ -139,8 +139,10 @@ static void multiply_block(const struct row_block *block, struct gemm_scratch *o
     struct panel_work work = begin_panel(block, own, panel);
     _Alignas(LINE_BYTES) float sums[TILE_ROWS * PANEL_WIDTH];
     work.sums = sums;
-    panel_kernel *kernel =
-        matrix_panel_width(weight, panel) == LANES ? multiply_narrow : weight->format->multiply;
+    /* The table has multiply_bf16 too, but one row on one thread measures 5% slower through it. */
+    panel_kernel *kernel = matrix_panel_width(weight, panel) == LANES ? multiply_narrow
+                           : weight->format->header_bytes == 0        ? multiply_bf16
+                                                                      : weight->format->multiply;
     int first_row = block->first_row;
     struct output output = output_of_panel(gemm, panel, head);
     output.out += first_row * output.row_bytes;
