@@ -23,7 +23,7 @@ test-fuzz: fuzzers ## A short run of each fuzzer, from a fixed seed
 fuzzers:
 	@$(SETUP) build fuzz
 	@$(PARALLEL_MAKE) $(OUR_LIBRARIES)
-	@$(PARALLEL_MAKE) BUILD=$(BUILD)/fuzz CC=clang CFLAGS="-O1 -gline-tables-only -Wno-unknown-warning-option" \
+	@$(PARALLEL_MAKE) BUILD=$(BUILD)/fuzz CC=clang CFLAGS="-Wno-unknown-warning-option" \
 		SANITIZE="$(FUZZ_SANITIZER)" UNINSTRUMENTED="$(OUR_LIBRARIES)" $(FUZZ:%=$(BUILD)/fuzz/fuzz_%)
 
 $(BUILD)/libfuzzed.a: $(call objects_of,$(FUZZED)) $(GENERATED)/schemas/backend.pb-c.o

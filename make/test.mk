@@ -1,7 +1,9 @@
 # Testing. Each sanitizer has a build folder of its own inside $(BUILD).
 
-ADDRESS_SANITIZER = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
-THREAD_SANITIZER = -fsanitize=thread
+# These builds take longer than their tests. Line numbers are all that a report needs.
+QUICK_TO_COMPILE = -O1 -g1
+ADDRESS_SANITIZER = $(QUICK_TO_COMPILE) -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+THREAD_SANITIZER = $(QUICK_TO_COMPILE) -fsanitize=thread
 
 UNIT_TESTS = $(basename $(wildcard tests/unit/*/test_*.c))
 THREAD_TESTS = $(foreach test,$(UNIT_TESTS),$(if $(findstring thread,$(notdir $(test))),$(test)))
