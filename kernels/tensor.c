@@ -28,11 +28,31 @@ struct tensor tensor_slice_rows(const struct tensor *tensor, int first, int coun
     return slice;
 }
 
+static void read_blocks(float *out, const struct tensor *row) {
+    const struct weight_format *format = &WEIGHT_FORMATS[row->dtype];
+    const struct block_layout *layout = format->layout;
+    float row_scale = row->quantization.scales ? row->quantization.scales[0] : 1;
+    for (int first = 0; first < row->columns; first += format->group) {
+        const uint8_t *block = (const uint8_t *)row->data + dtype_bytes(row->dtype, first);
+        int place = first % format->block_size;
+        float scale = block_term(layout, block, place / format->group, 0);
+        float offset = block_term(layout, block, place / format->group, 1);
+        for (int i = 0; i < MIN(format->group, row->columns - first); i++) {
+            int element = block_element(layout, block_bits(layout, block, place + i));
+            out[first + i] = ((float)element * scale + offset) * row_scale;
+        }
+    }
+}
+
 void tensor_read_row(float *out, const struct tensor *tensor, int row) {
     const struct tensor slice = tensor_slice_rows(tensor, row, 1);
     const struct weight_format *format = &WEIGHT_FORMATS[slice.dtype];
     if (!format->is_quantized) {
         format->decode(out, slice.data, slice.columns);
+        return;
+    }
+    if (format->layout) {
+        read_blocks(out, &slice);
         return;
     }
     const struct quantization *quantization = &slice.quantization;

@@ -4,7 +4,10 @@
 #include "kernels/weight_format.h"
 
 /* An element of a quantized matrix stands for (element - zero) * scale. Each run of `group` columns of a row
- * has one scale and one zero. `group` is a multiple of 32, or the whole row; the last run may be short. */
+ * has one scale and one zero. `group` is a multiple of 32, or the whole row; the last run may be short.
+ *
+ * A format with a block_layout needs none of this. It may have one more scale for each whole row. Its
+ * `row_stride` is whole blocks, of which a row may leave the last unfilled. */
 struct quantization {
     int group;
     const float *scales;    /* [rows, groups] */
@@ -25,7 +28,7 @@ struct tensor {
 /* Rows that follow one another without gaps. */
 struct tensor tensor_dense(const void *data, enum dtype dtype, int rows, int columns);
 
-/* How many scales a row has; 0 if it is not quantized. */
+/* How many of `quantization.scales` a row has. */
 int tensor_groups(const struct tensor *tensor);
 
 /* `count` rows from `first` on, with their scales and zeros. */

@@ -72,7 +72,7 @@ DEVICE_FUNCTION uint32_t dequantize_pair(uint32_t packed, uint32_t zero, uint32_
 template <size_t ROW = 0, class Action> void with_types(const gpu *gpu, dtype type, Action action) {
     if constexpr (ROW == COUNT_OF(WEIGHT_FORMATS)) {
         with_operand(gpu, [&]<dtype OPERAND>() { action.template operator()<OPERAND, OPERAND>(); });
-    } else if constexpr (!WEIGHT_FORMATS[ROW].is_quantized) {
+    } else if constexpr (!WEIGHT_FORMATS[ROW].is_quantized || ROW >= DTYPE_Q4_0) {
         with_types<ROW + 1>(gpu, type, action);
     } else if (type == ROW) {
         with_operand(gpu, [&]<dtype OPERAND>() { action.template operator()<OPERAND, (dtype)ROW>(); });

@@ -43,7 +43,7 @@ static bool read_header(struct file *file, struct error *error) {
 }
 
 static bool read_type(enum stored_type *type, const json_t *dtype, struct error *error) {
-    for (*type = 0; *type < STORED_TYPE_COUNT; ++*type) {
+    for (*type = 0; *type < STORED_FIRST_BLOCKS; ++*type) {
         if (setting_is_text(dtype, stored_type_name(*type))) {
             return true;
         }

@@ -12,6 +12,7 @@ enum {
     MAX_AXES = 8
 };
 
+/* Fingerprints have these numbers. */
 enum stored_type {
     STORED_F32,
     STORED_F16,
@@ -25,7 +26,24 @@ enum stored_type {
     STORED_I32,
     STORED_I64,
     STORED_BOOL,
-    STORED_TYPE_COUNT
+    STORED_F8_E8M0,
+    /* The rest are GGUF's blocks, which run along the last axis. A shape counts their elements. */
+    STORED_Q4_0,
+    STORED_Q4_1,
+    STORED_Q5_0,
+    STORED_Q5_1,
+    STORED_Q8_0,
+    STORED_Q2_K,
+    STORED_Q3_K,
+    STORED_Q4_K,
+    STORED_Q5_K,
+    STORED_Q6_K,
+    STORED_IQ4_NL,
+    STORED_IQ4_XS,
+    STORED_MXFP4,
+    STORED_NVFP4,
+    STORED_TYPE_COUNT,
+    STORED_FIRST_BLOCKS = STORED_Q4_0
 };
 
 struct stored_tensor {
@@ -45,9 +63,18 @@ struct stored_list {
     size_t capacity;
 };
 
-/* As safetensors spells it, such as "F8_E4M3". */
+/* As safetensors or GGUF spells it, such as "F8_E4M3" or "Q4_K". */
 const char *stored_type_name(enum stored_type type);
+/* The elements of a block, which is 1 before STORED_FIRST_BLOCKS, and its bytes. */
+int stored_type_block_size(enum stored_type type);
 size_t stored_type_bytes(enum stored_type type);
+
+/* The type that GGUF gives this number. Any other is an error that names it, such as "IQ2_XXS". */
+bool stored_type_of_ggml(enum stored_type *type, uint32_t number, struct error *error);
+
+/* A tensor of F32, F16, BF16 or blocks as a matrix, whose columns are its last axis. tensor_read_row decodes
+ * it. Any other type is an error that names the tensor. */
+bool stored_as_matrix(struct tensor *matrix, const struct stored_tensor *tensor, struct error *error);
 
 /* The back ends' name for a tensor of F32, F16 or BF16. Any other is an error that names the tensor. */
 bool stored_float_dtype(enum dtype *dtype, const struct stored_tensor *tensor, struct error *error);
@@ -73,6 +100,9 @@ void stored_list_free(struct stored_list *list);
 
 /* Fails if the rank, the length or the size would pass what the struct can hold. */
 bool stored_add_axis(struct stored_tensor *tensor, int64_t length);
+
+/* After the last axis, for a type that may be blocks: sets the size. Fails unless a row is whole blocks. */
+bool stored_end_axes(struct stored_tensor *tensor);
 
 /* The kinds of file, each safe on any bytes. They fill a zeroed `list`, which the caller frees, on failure
  * too. Its tensors point into `bytes`. PyTorch's may overlap, and are copied unless they are row-major. */

@@ -59,6 +59,13 @@ float *linear_member_read_scales(const struct stored_tensor *scales, float lowes
 
 static bool take_unquantized(struct linear *linear, struct shards *shards, struct error *error) {
     const struct linear_shape *shape = &linear->shape;
+    const struct stored_tensor *weight = linear_member_peek(linear, shards, "weight");
+    if (weight && weight->type >= STORED_FIRST_BLOCKS) {
+        linear->shape.transposed = false;
+        return linear_member_take(
+            linear, LINEAR_WEIGHT, shards,
+            (struct linear_member){"weight", weight->type, 2, {shape->outputs, shape->inputs}}, error);
+    }
     const struct linear_member upright = {"weight", STORED_F32, 2, {shape->outputs, shape->inputs}};
     const struct linear_member transposed = {"weight", STORED_F32, 2, {shape->inputs, shape->outputs}};
     return linear_member_take(linear, LINEAR_WEIGHT, shards, shape->transposed ? transposed : upright, error);
@@ -68,6 +75,11 @@ static bool convert_unquantized(struct host_matrix *matrix, const struct linear 
                                 struct error *error) {
     const struct stored_tensor *weight = linear->tensors[LINEAR_WEIGHT];
     const struct linear_shape *shape = &linear->shape;
+    if (weight->type >= STORED_FIRST_BLOCKS) {
+        stored_as_matrix(&matrix->tensor, weight, error);
+        host_matrix_to_f32(matrix);
+        return true;
+    }
     matrix->tensor = shape->inputs == 1
                          ? tensor_dense(weight->data, DTYPE_F32, 1, shape->outputs)
                          : tensor_dense(weight->data, DTYPE_F32, shape->outputs, shape->inputs);
