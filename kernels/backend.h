@@ -27,7 +27,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
-#include "kernels/gating.h"
+#include "kernels/experts.h"
 #include "kernels/sample_row.h"
 #include "kernels/tensor.h"
 
@@ -66,15 +66,6 @@ enum precision {
     PRECISION_F32,
     PRECISION_OPERAND, /* rounded to the operand type, and laid out as the back end's matmuls like it */
     PRECISION_EITHER,  /* one of those two, as the back end likes: only from matmul to rope_store_kv */
-};
-
-enum epilogue {
-    EPILOGUE_STORE,     /* f32 or operand out = sums */
-    EPILOGUE_ADD,       /* f32 out += sums */
-    EPILOGUE_SILU_GATE, /* operand out = silu(gate sums) * up sums: SwiGLU */
-    EPILOGUE_GELU_GATE, /* operand out = gelu(gate sums) * up sums: GeGLU, in the form with tanh */
-    EPILOGUE_GELU,      /* operand out = gelu(sums) */
-    EPILOGUE_RELU,      /* operand out = max(sums, 0) */
 };
 
 /* The most that one step can hold. */
@@ -175,14 +166,6 @@ struct mla {
     const struct activation *compressed;   /* [rows, l + 2n] */
     struct norm norm;                      /* without a bias */
     const struct activation *rope_table;   /* [rows, 2n] */
-};
-
-/* An MoE layer's routed experts. All are of one shape and type. No adapter applies to them. */
-struct expert_weights {
-    struct gating gating;
-    const struct weight *choice_bias; /* [gating.experts], or NULL */
-    struct weight *const *gate_up;    /* [gating.experts] gated, for silu */
-    struct weight *const *down;       /* [gating.experts] */
 };
 
 /* Fills `out` from `in` and `scores`, all of them f32 [rows, their activation's width]. */

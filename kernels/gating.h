@@ -9,15 +9,22 @@
 
 enum {
     MAX_EXPERTS = 512,
-    MAX_CHOSEN_EXPERTS = 16
+    MAX_CHOSEN_EXPERTS = 32,
+    GIVEN_EXPERT_OFFSET = MAX_EXPERTS / 2 /* bf16 holds every id less this exactly */
 };
 
-/* Scores become affinities, by softmax or by sigmoid. Experts are chosen by affinity plus their bias, if they
+enum scoring {
+    SCORING_SOFTMAX,
+    SCORING_SIGMOID,
+    SCORING_SQRT_SOFTPLUS,
+};
+
+/* Scores become affinities, by the scoring function. Experts are chosen by affinity plus their bias, if they
  * have one; ties go to the lower id. The routing weights are the chosen affinities. */
 struct gating {
     int experts;
     int chosen;
-    bool sigmoid;
+    enum scoring scoring;
     /* Unless 0 or 1, the experts form this many groups of equal size, each as good as the sum of its
      * `group_top_k` best, and only the `chosen_groups` best groups are chosen from. They hold at least
      * `chosen` experts. */
@@ -26,6 +33,10 @@ struct gating {
     int group_top_k; /* 1 or 2 */
     bool normalize;  /* the routing weights are divided by their sum */
     float scale;     /* and then multiplied by this */
+    float epsilon;   /* is added to that sum */
+    /* Nothing is chosen: a row's scores are followed by its experts' ids, less GIVEN_EXPERT_OFFSET. An id may
+     * come twice. */
+    bool is_given;
 };
 
 struct routed_expert {
@@ -73,11 +84,21 @@ SHARED_FUNCTION uint64_t gating_next_key(const uint64_t *keys, int count, uint64
     return best;
 }
 
+SHARED_FUNCTION int gating_given_expert(const float *scores, int place, const struct gating *gating) {
+    float id = scores[gating->experts + place] + (float)GIVEN_EXPERT_OFFSET;
+    return id >= 0 && id < (float)gating->experts ? (int)id : 0;
+}
+
+/* For any scoring but softmax. */
+SHARED_FUNCTION float gating_affinity(float score, enum scoring scoring) {
+    return scoring == SCORING_SIGMOID ? 1.0F / (1.0F + math_exp(-score)) : sqrtf(math_softplus(score));
+}
+
 /* `affinities` may be `scores`. */
 SHARED_FUNCTION void gating_affinities(float *affinities, const float *scores, const struct gating *gating) {
-    if (gating->sigmoid) {
+    if (gating->scoring != SCORING_SOFTMAX) {
         for (int i = 0; i < gating->experts; i++) {
-            affinities[i] = 1.0F / (1.0F + math_exp(-scores[i]));
+            affinities[i] = gating_affinity(scores[i], gating->scoring);
         }
         return;
     }
@@ -120,9 +141,9 @@ SHARED_FUNCTION void gating_keys(uint64_t *keys, const float *affinities, const 
     }
 }
 
-/* Sorts routed [chosen] by expert id, and sets each routing weight. */
+/* Sorts routed [chosen] by expert id, and sets each routing weight. `scales` may be NULL. */
 SHARED_FUNCTION void gating_set_weights(struct routed_expert *routed, const float *affinities,
-                                        const struct gating *gating) {
+                                        const float *scales, const struct gating *gating) {
     for (int sorted = 1; sorted < gating->chosen; sorted++) {
         int32_t expert = routed[sorted].expert;
         int place = sorted;
@@ -131,13 +152,14 @@ SHARED_FUNCTION void gating_set_weights(struct routed_expert *routed, const floa
         }
         routed[place].expert = expert;
     }
-    float total = 1e-20F; /* sigmoids may all be 0 */
+    float total = 1e-20F + gating->epsilon; /* sigmoids may all be 0 */
     for (int i = 0; i < gating->chosen; i++) {
         total += affinities[routed[i].expert];
     }
     for (int i = 0; i < gating->chosen; i++) {
         float affinity = affinities[routed[i].expert];
-        routed[i].routing_weight = (gating->normalize ? affinity / total : affinity) * gating->scale;
+        float weight = (gating->normalize ? affinity / total : affinity) * gating->scale;
+        routed[i].routing_weight = scales ? weight * scales[routed[i].expert] : weight;
     }
 }
 
@@ -146,15 +168,16 @@ struct gating_scratch {
     uint64_t keys[MAX_EXPERTS];
 };
 
-/* routed [chosen] = one row's experts, in the order of their ids. `bias` may be NULL. */
+/* routed [chosen] = one row's experts, in the order of their ids. `bias` and `scales` may be NULL. */
 SHARED_FUNCTION void gating_choose(struct routed_expert *routed, struct gating_scratch *scratch,
-                                   const float *scores, const float *bias, const struct gating *gating) {
+                                   const float *scores, const float *bias, const float *scales,
+                                   const struct gating *gating) {
     gating_affinities(scratch->affinities, scores, gating);
     gating_keys(scratch->keys, scratch->affinities, bias, gating);
     uint64_t key = UINT64_MAX;
     for (int i = 0; i < gating->chosen; i++) {
         key = gating_next_key(scratch->keys, gating->experts, key);
-        routed[i].expert = gating_id_of_key(key);
+        routed[i].expert = gating->is_given ? gating_given_expert(scores, i, gating) : gating_id_of_key(key);
     }
-    gating_set_weights(routed, scratch->affinities, gating);
+    gating_set_weights(routed, scratch->affinities, scales, gating);
 }

@@ -103,6 +103,13 @@ SHARED_FUNCTION float math_log_complement(float value) {
     return value < 0.25F ? -math_log_ratio(value / (2.0F - value)) : math_log(1.0F - value);
 }
 
+/* log(1 + exp(value)). It keeps the digits of a small result. */
+SHARED_FUNCTION float math_softplus(float value) {
+    float small = math_exp(-fabsf(value));
+    return math_relu(value) +
+           (small < 0.4F ? math_log_ratio(small / (2.0F + small)) : math_log(1.0F + small));
+}
+
 /* For angles within 2^30 of zero. Doubles keep the digits that taking away whole turns would lose. */
 SHARED_FUNCTION void math_sincos(float *sine, float *cosine, float angle) {
     const double quarter_turn = 1.5707963267948966;

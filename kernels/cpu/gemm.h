@@ -57,7 +57,8 @@ struct gemm {
     struct activation in;
     const int32_t *sources; /* [rows] the row of `in` for each row of `out`; NULL for the same one */
     const struct weight *weight;
-    const float *bias;
+    const float *bias;                     /* or NULL. A gated weight has the gate's, and then up's */
+    const struct gate_clamp *clamp;        /* or NULL */
     const struct lora_shrink *lora_shrink; /* NULL if no adapter applies */
     enum epilogue epilogue;
     int rows;

@@ -1,11 +1,19 @@
 #include "kernels/cpu/moe.h"
 
+struct expert_linear {
+    const struct weight *weight;
+    const float *bias;
+};
+
 struct experts {
     struct gating gating;
     const float *choice_bias;
+    const float *scales;
+    enum epilogue activation;
+    struct gate_clamp clamp;
     struct {
-        const struct weight *gate_up;
-        const struct weight *down;
+        struct expert_linear up;
+        struct expert_linear down;
     } each[];
 };
 
@@ -18,17 +26,29 @@ struct moe_task {
     struct activation *out;
 };
 
+static const float *values_of(const struct weight *vector) {
+    return vector ? vector->values : NULL;
+}
+
+static struct expert_linear linear_of(struct weight *const *matrices, struct weight *const *biases,
+                                      int expert) {
+    return (struct expert_linear){matrices[expert], biases ? values_of(biases[expert]) : NULL};
+}
+
 struct experts *experts_new(struct arena *arena, const struct expert_weights *weights, struct error *error) {
     int count = weights->gating.experts;
     struct experts *experts = arena_take(arena, sizeof *experts + count * sizeof *experts->each, error);
     if (!experts) {
         return NULL;
     }
-    experts->gating = weights->gating;
-    experts->choice_bias = weights->choice_bias ? weights->choice_bias->values : NULL;
+    *experts = (struct experts){.gating = weights->gating,
+                                .choice_bias = values_of(weights->choice_bias),
+                                .scales = values_of(weights->scales),
+                                .activation = weights->activation,
+                                .clamp = weights->clamp};
     for (int i = 0; i < count; i++) {
-        experts->each[i].gate_up = weights->gate_up[i];
-        experts->each[i].down = weights->down[i];
+        experts->each[i].up = linear_of(weights->up, weights->up_biases, i);
+        experts->each[i].down = linear_of(weights->down, weights->down_biases, i);
     }
     return experts;
 }
@@ -46,7 +66,7 @@ static void choose_experts(const void *task, int row) {
     int first = row * gating->chosen;
     struct gating_scratch scratch = {0};
     gating_choose(moe->routed + first, &scratch, activation_row(moe->scores, row), moe->experts->choice_bias,
-                  gating);
+                  moe->experts->scales, gating);
     for (int entry = first; entry < first + gating->chosen; entry++) {
         moe->by_expert->groups[entry] = moe->routed[entry].expert;
     }
@@ -64,8 +84,10 @@ static void run_experts(struct gemm_state *state, const struct moe_task *moe, co
             state->gemms[count] = (struct gemm){.out = activation_from(hidden, first),
                                                 .in = *in,
                                                 .sources = by_expert->sources + first,
-                                                .weight = experts->each[expert].gate_up,
-                                                .epilogue = EPILOGUE_SILU_GATE,
+                                                .weight = experts->each[expert].up.weight,
+                                                .bias = experts->each[expert].up.bias,
+                                                .clamp = experts->clamp.limit > 0 ? &experts->clamp : NULL,
+                                                .epilogue = experts->activation,
                                                 .rows = grouping_size(by_expert, expert)};
             active[count++] = expert;
         }
@@ -75,7 +97,8 @@ static void run_experts(struct gemm_state *state, const struct moe_task *moe, co
         int first = by_expert->starts[active[i]];
         state->gemms[i] = (struct gemm){.out = activation_from(moe->expert_outputs, first),
                                         .in = activation_from(hidden, first),
-                                        .weight = experts->each[active[i]].down,
+                                        .weight = experts->each[active[i]].down.weight,
+                                        .bias = experts->each[active[i]].down.bias,
                                         .epilogue = EPILOGUE_STORE,
                                         .rows = grouping_size(by_expert, active[i])};
     }
@@ -107,7 +130,7 @@ void moe_run(struct moe_scratch *moe_scratch, struct gemm_state *state, struct s
     int rows = step_row_count(step, in);
     int entries = rows * experts->gating.chosen;
     struct activation hidden =
-        activation_shaped(state->isa, experts->each[0].gate_up->outputs, PRECISION_OPERAND);
+        activation_shaped(state->isa, experts->each[0].up.weight->outputs, PRECISION_OPERAND);
     struct activation expert_outputs = activation_shaped(state->isa, out->width, PRECISION_F32);
     struct moe_task moe = {.experts = experts,
                            .scores = scores,

@@ -24,10 +24,6 @@ DEVICE_FUNCTION int batch_rows(const device_batch *batch, extent extent) {
     return extent == EXTENT_ROWS ? batch->row_count : batch->output_count;
 }
 
-SHARED_FUNCTION bool epilogue_is_gated(epilogue epilogue) {
-    return epilogue == EPILOGUE_SILU_GATE || epilogue == EPILOGUE_GELU_GATE;
-}
-
 DEVICE_FUNCTION float epilogue_activate(epilogue epilogue, float sum, float up) {
     switch (epilogue) {
     case EPILOGUE_SILU_GATE:
@@ -38,6 +34,8 @@ DEVICE_FUNCTION float epilogue_activate(epilogue epilogue, float sum, float up) 
         return math_gelu(sum);
     case EPILOGUE_RELU:
         return math_relu(sum);
+    case EPILOGUE_RELU2:
+        return math_relu(sum) * math_relu(sum);
     default:
         return sum;
     }

@@ -18,6 +18,7 @@ struct top_k_gating_kernel {
     routed_expert *routed;
     const float *scores;
     const float *bias;
+    const float *scales;
     const device_batch *batch;
     struct gating gating;
     enum extent extent;
@@ -33,9 +34,9 @@ struct top_k_gating_kernel {
     }
 
     DEVICE_FUNCTION void find_affinities(shared &block, const float *row) const {
-        if (gating.sigmoid) {
+        if (gating.scoring != SCORING_SOFTMAX) {
             for (int i = threadIdx.x; i < gating.experts; i += THREADS) {
-                block.affinities[i] = 1.0F / (1.0F + math_exp(-row[i]));
+                block.affinities[i] = gating_affinity(row[i], gating.scoring);
             }
             return;
         }
@@ -84,11 +85,13 @@ struct top_k_gating_kernel {
         for (int i = 0; i < gating.chosen; i++) {
             key = next_key(block.keys, gating.experts, key);
             if (threadIdx.x == 0) {
-                block.routed[i].expert = gating_id_of_key(key);
+                block.routed[i].expert = gating.is_given
+                                             ? gating_given_expert(scores + row * stride, i, &gating)
+                                             : gating_id_of_key(key);
             }
         }
         if (threadIdx.x == 0) {
-            gating_set_weights(block.routed, block.affinities, &gating);
+            gating_set_weights(block.routed, block.affinities, scales, &gating);
             for (int i = 0; i < gating.chosen; i++) {
                 routed[row * gating.chosen + i] = block.routed[i];
             }
@@ -138,9 +141,27 @@ struct combine_kernel {
     }
 };
 
-static expert_matrices list_matrices(gpu *gpu, staging *staging, weight *const *weights, int count) {
+static const float *values_of(const weight *vector) {
+    return vector ? (const float *)vector->data : NULL;
+}
+
+static const float *const *list_biases(gpu *gpu, staging *staging, weight *const *biases, int count) {
+    const float **on_device = gpu_new<const float *>(gpu, count, MEMORY_WEIGHTS);
+    const float *listed[MAX_EXPERTS];
+    for (int i = 0; i < count; i++) {
+        listed[i] = values_of(biases[i]);
+    }
+    upload_bytes(gpu, staging, on_device, listed, count * sizeof *listed);
+    return on_device;
+}
+
+static expert_matrices list_matrices(gpu *gpu, staging *staging, weight *const *weights,
+                                     weight *const *biases, int count) {
     matrix_view *on_device = gpu_new<matrix_view>(gpu, count, MEMORY_WEIGHTS);
-    expert_matrices listed = {weights[0]->view, on_device};
+    expert_matrices listed = {.example = weights[0]->view,
+                              .views = on_device,
+                              .biases = biases ? list_biases(gpu, staging, biases, count) : NULL,
+                              .outputs = weights[0]->outputs};
     matrix_view views[MAX_EXPERTS];
     for (int i = 0; i < count; i++) {
         weights[i]->is_expert = true;
@@ -154,9 +175,12 @@ static expert_matrices list_matrices(gpu *gpu, staging *staging, weight *const *
 void experts_prepare(gpu *gpu, staging *staging, experts *experts, expert_scratch *scratch,
                      const expert_weights *weights, int rows) {
     experts->gating = weights->gating;
-    experts->choice_bias = weights->choice_bias ? (const float *)weights->choice_bias->data : NULL;
-    experts->gate_up = list_matrices(gpu, staging, weights->gate_up, weights->gating.experts);
-    experts->down = list_matrices(gpu, staging, weights->down, weights->gating.experts);
+    experts->choice_bias = values_of(weights->choice_bias);
+    experts->scales = values_of(weights->scales);
+    experts->activation = weights->activation;
+    experts->clamp = weights->clamp;
+    experts->up = list_matrices(gpu, staging, weights->up, weights->up_biases, weights->gating.experts);
+    experts->down = list_matrices(gpu, staging, weights->down, weights->down_biases, weights->gating.experts);
     experts->scratch = scratch;
 
     size_t entries = (size_t)rows * weights->gating.chosen;
@@ -167,8 +191,8 @@ void experts_prepare(gpu *gpu, staging *staging, experts *experts, expert_scratc
     scratch_grow(gpu, &scratch->routed, entries * sizeof(routed_expert));
     scratch_grow(gpu, &scratch->hidden, entries * hidden_width * sizeof(uint16_t));
     scratch_grow(gpu, &scratch->expert_outputs, entries * width * sizeof(float));
-    if (experts->gate_up.reordered || experts->down.reordered) {
-        int widest = MAX(padded_width(experts->gate_up.example.inputs), hidden_width);
+    if (experts->up.reordered || experts->down.reordered) {
+        int widest = MAX(padded_width(experts->up.example.inputs), hidden_width);
         scratch_grow(gpu, &scratch->reordered, entries * widest * sizeof(uint16_t));
     }
 }
@@ -177,6 +201,8 @@ static void multiply(gpu *gpu, tiled_gemm gemm, const expert_matrices *matrices,
                      const expert_scratch *scratch) {
     gemm.matrix = matrices->example;
     gemm.matrices = matrices->views;
+    gemm.biases = matrices->biases;
+    gemm.bias_width = matrices->outputs;
     if (matrices->reordered) {
         tiled_gemm_reorder_inputs(gpu, &gemm, (uint16_t *)scratch->reordered.data);
     }
@@ -194,8 +220,8 @@ void cuda_moe(step *step, activation *out, const activation *in, const activatio
     const expert_scratch *scratch = experts->scratch;
     routed_expert *routed = (routed_expert *)scratch->routed.data;
     launch(gpu, rows,
-           top_k_gating_kernel{routed, (const float *)scores->data, experts->choice_bias, step->batch,
-                               *gating, in->extent, scores->stride});
+           top_k_gating_kernel{routed, (const float *)scores->data, experts->choice_bias, experts->scales,
+                               step->batch, *gating, in->extent, scores->stride});
 
     expert_entries entries = {routed, step->batch, in->extent, gating->chosen};
     int entry_count = rows * gating->chosen;
@@ -203,20 +229,22 @@ void cuda_moe(step *step, activation *out, const activation *in, const activatio
     launch(gpu, 1, grouping_kernel<expert_entries>{scratch->grouping, entries, gating->experts, tile_rows});
 
     int hidden_stride = padded_width(experts->down.example.inputs);
-    tiled_gemm gemm = {.out = {scratch->hidden.data, in->type, hidden_stride, EPILOGUE_SILU_GATE},
+    tiled_gemm gemm = {.out = {scratch->hidden.data, in->type, hidden_stride, experts->activation},
                        .in = (const uint16_t *)in->data,
                        .in_stride = in->stride,
                        .rows = entry_count,
                        .tile_rows = tile_rows,
                        .matrix_count = gating->experts,
                        .grouping = scratch->grouping,
-                       .entries_per_input = gating->chosen};
-    multiply(gpu, gemm, &experts->gate_up, scratch);
+                       .entries_per_input = gating->chosen,
+                       .clamp = experts->clamp};
+    multiply(gpu, gemm, &experts->up, scratch);
 
     gemm.out = {scratch->expert_outputs.data, DTYPE_F32, out->stride, EPILOGUE_STORE};
     gemm.in = (const uint16_t *)scratch->hidden.data;
     gemm.in_stride = hidden_stride;
     gemm.entries_per_input = 1;
+    gemm.clamp = {};
     multiply(gpu, gemm, &experts->down, scratch);
 
     launch(gpu, dim3(rows, howmany(out->stride / 4, combine_kernel::THREADS)),

@@ -8,15 +8,20 @@
 /* One of the two matmuls of all of a layer's experts. */
 struct expert_matrices {
     matrix_view example;
-    const matrix_view *views; /* on the device */
-    bool reordered;           /* some have an order of columns */
+    const matrix_view *views;   /* on the device */
+    bool reordered;             /* some have an order of columns */
+    const float *const *biases; /* on the device, or NULL */
+    int outputs;
 };
 
 struct experts {
     experts *next;
     struct gating gating;
     const float *choice_bias;
-    expert_matrices gate_up;
+    const float *scales;
+    epilogue activation;
+    gate_clamp clamp;
+    expert_matrices up;
     expert_matrices down;
     struct expert_scratch *scratch;
 };

@@ -145,6 +145,29 @@ template <dtype OPERAND, dtype TYPE, int ROWS> struct tiled_gemm_kernel {
         }
     }
 
+    /* What only experts have. Their widths are multiples of 8, so a quad is all outputs or all padding. */
+    DEVICE_FUNCTION void bias_and_clamp(quad &sums, quad &ups, const float *bias, int column,
+                                        bool gated) const {
+        if (bias && column < gemm.bias_width) {
+            quad first = load_floats<4>(bias, DTYPE_F32, column);
+            quad second = load_floats<4>(bias, DTYPE_F32, gated ? gemm.bias_width + column : column);
+            UNROLLED
+            for (int i = 0; i < 4; i++) {
+                sums.items[i] += first.items[i];
+                ups.items[i] += second.items[i];
+            }
+        }
+        const gate_clamp &clamp = gemm.clamp;
+        if (clamp.limit > 0) {
+            UNROLLED
+            for (int i = 0; i < 4; i++) {
+                sums.items[i] = math_clamp(sums.items[i], -INFINITY, clamp.limit) * clamp.alpha;
+                ups.items[i] =
+                    (math_clamp(ups.items[i], -clamp.limit, clamp.limit) + clamp.up_offset) / clamp.alpha;
+            }
+        }
+    }
+
     /* The sums pass through shared memory, so that neighbouring threads store neighbouring outputs. */
     DEVICE_FUNCTION void finish(const warp_sums &sums, const work &work) const {
         constexpr int EIGHTS = shape::WARP_ROWS / 8;
@@ -162,13 +185,17 @@ template <dtype OPERAND, dtype TYPE, int ROWS> struct tiled_gemm_kernel {
         bool gated = epilogue_is_gated(gemm.out.epilogue);
         int halves = gated ? 2 : 1;
         int quads = work.outputs / halves / 4;
+        const float *bias = gemm.biases ? gemm.biases[tile_of_block(gemm).matrix] : NULL;
         UNROLLED_BY(1)
         for (int i = threadIdx.x; i < work.rows * quads; i += THREADS) {
             int row = i / quads;
             int column = i % quads * 4;
             const quad *first = &block.sums[row][(gated ? matrix_gate_row(column) : column) / 4];
-            destination_put(gemm.out, block.entries[row], work.first_output / halves + column, *first,
-                            first[gated ? GATED_RUN / 4 : 0]);
+            quad values = *first;
+            quad ups = first[gated ? GATED_RUN / 4 : 0];
+            column += work.first_output / halves;
+            bias_and_clamp(values, ups, bias, column, gated);
+            destination_put(gemm.out, block.entries[row], column, values, ups);
         }
     }
 

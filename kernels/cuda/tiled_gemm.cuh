@@ -38,7 +38,10 @@ struct tiled_gemm {
     const matrix_view *matrices; /* one of no rows is passed over */
     int matrix_count;
     struct grouping grouping;
-    int entries_per_input; /* entry e multiplies row e / entries_per_input of `in` */
+    int entries_per_input;      /* entry e multiplies row e / entries_per_input of `in` */
+    const float *const *biases; /* [matrix_count] on the device, or NULL. A gate's is followed by up's */
+    int bias_width;             /* of one without the other */
+    gate_clamp clamp;
 };
 
 SHARED_FUNCTION int tiles_at_most(int rows, int tile_rows, int matrix_count) {

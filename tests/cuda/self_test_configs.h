@@ -32,7 +32,7 @@ static inline struct model_config moe_config(const char *family) {
 
 static inline struct model_config mla_config(void) {
     struct model_config config = moe_config("deepseek_v3");
-    config.gating.sigmoid = true;
+    config.gating.scoring = SCORING_SIGMOID;
     config.layers[0].mlp.size = 64;
     struct mixer_config *mixer = &config.layers[0].mixer;
     mixer->kind = MIXER_MLA;

@@ -207,7 +207,8 @@ static void experts_are_not_planned_for_the_library(void **state) {
     struct weight *gate_up = random_matrix_load(&rig, &pair, WEIGHT_GATED, 2);
     struct weight *down = random_matrix_load(&rig, &single, WEIGHT_MATRIX, 1);
     backend_rig_reserve(&rig, 4, 4, 1);
-    const struct expert_weights weights = {{.experts = 1, .chosen = 1}, NULL, &gate_up, &down};
+    const struct expert_weights weights = {
+        {.experts = 1, .chosen = 1}, NULL, &gate_up, &down, EPILOGUE_SILU_GATE};
     assert_non_null(rig.ops->new_experts(rig.backend, &weights, &error));
     long before = emulated.library_gemms;
     backend_rig_activation(&rig, EXTENT_ROWS, 64, PRECISION_F32);

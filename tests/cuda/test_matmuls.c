@@ -21,6 +21,7 @@ static void quantized_matmuls_are_right_with_both_operand_types(void **state) {
 static void experts_are_right(void **state) {
     (void)state;
     check_experts(&BF16);
+    check_expert_variants(&BF16);
 }
 
 static void adapters_are_right_with_and_without_graphs(void **state) {

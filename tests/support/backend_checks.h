@@ -25,6 +25,7 @@ uint64_t check_adapters(const struct subject *subject);
 
 /* moe, with each kind of gating and each type of weight. */
 uint64_t check_experts(const struct subject *subject);
+uint64_t check_expert_variants(const struct subject *subject);
 
 /* Loading each type of weight, embed, the RoPE table, norm and gather. */
 uint64_t check_row_operations(const struct subject *subject);

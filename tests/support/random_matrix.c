@@ -169,6 +169,8 @@ struct estimate estimate_activated(struct estimate in, enum epilogue epilogue) {
                                  steepest * in.error};
     case EPILOGUE_RELU:
         return (struct estimate){fmax(x, 0), in.error};
+    case EPILOGUE_RELU2:
+        return (struct estimate){x > 0 ? x * x : 0, (2 * fabs(x) + in.error) * in.error};
     default:
         return in;
     }

@@ -17,7 +17,7 @@ static void add_config(struct digester *digester, const struct model_config *con
     const double settings[] = {
         config->layer_count,   mixer->head_size,    config->context_length, config->tied_embeddings,
         config->norm_epsilon,  mixer->scale,        config->sliding_window, mixer->query_heads,
-        mixer->mla.nope_size,  gating->chosen,      gating->sigmoid,        gating->groups,
+        mixer->mla.nope_size,  gating->chosen,      gating->scoring,        gating->groups,
         gating->chosen_groups, gating->group_top_k, gating->normalize,      gating->scale,
     };
     uint8_t kinds[MAX_LAYERS][2];

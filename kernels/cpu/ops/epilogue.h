@@ -9,7 +9,7 @@ ALWAYS_INLINE vec vec_times_sigmoid(vec value, vec argument) {
     return vec_div(value, vec_add(vec_all(1), vec_exp(vec_sub(vec_all(0), argument))));
 }
 
-/* math_silu, math_gelu or math_relu in each lane, if the epilogue has one. */
+/* The epilogue's activation function in each lane, if it has one. */
 ALWAYS_INLINE vec vec_activate(vec value, enum epilogue epilogue) {
     switch (epilogue) {
     case EPILOGUE_SILU_GATE:
@@ -21,6 +21,8 @@ ALWAYS_INLINE vec vec_activate(vec value, enum epilogue epilogue) {
     }
     case EPILOGUE_RELU:
         return vec_max(vec_all(0), value);
+    case EPILOGUE_RELU2:
+        return vec_mul(vec_max(vec_all(0), value), vec_max(vec_all(0), value));
     default:
         return value;
     }
@@ -31,7 +33,9 @@ struct output {
     char *out; /* of its first row */
     size_t row_bytes;
     const float *bias; /* or NULL */
-    int vectors;       /* in each row */
+    int outputs;       /* how far past a gate's bias is up's */
+    const struct gate_clamp *clamp;
+    int vectors; /* in each row */
     bool is_f32;
     enum epilogue epilogue;
 };
@@ -45,6 +49,8 @@ ALWAYS_INLINE struct output output_of_panel(const struct gemm *gemm, int panel, 
     return (struct output){.out = gemm->out.data + column * gemm->out.element_bytes,
                            .row_bytes = gemm->out.stride * gemm->out.element_bytes,
                            .bias = gemm->bias ? gemm->bias + column : NULL,
+                           .outputs = weight->outputs,
+                           .clamp = gemm->clamp,
                            .vectors = divide_up(MIN(weight->outputs - in_head, width), LANES),
                            .is_f32 = gemm->out.precision == PRECISION_F32,
                            .epilogue = gemm->epilogue};
@@ -59,8 +65,20 @@ ALWAYS_INLINE void prefetch_output(struct output output, int rows) {
 
 ALWAYS_INLINE void finish_gated(struct output output, const float *sums, int rows, enum epilogue epilogue) {
     for (int row = 0; row < rows; row++, sums += PANEL_WIDTH, output.out += output.row_bytes) {
-        vec gate = vec_activate(vec_load(sums), epilogue);
-        vec_store_operands((operand *)output.out, vec_mul(gate, vec_load(sums + LANES)));
+        vec gate = vec_load(sums);
+        vec up = vec_load(sums + LANES);
+        if (output.bias) {
+            gate = vec_add(gate, vec_load(output.bias));
+            up = vec_add(up, vec_load(output.bias + output.outputs));
+        }
+        if (output.clamp) {
+            vec limit = vec_all(output.clamp->limit);
+            vec alpha = vec_all(output.clamp->alpha);
+            gate = vec_mul(vec_min(limit, gate), alpha);
+            up = vec_min(limit, vec_max(vec_all(-output.clamp->limit), up));
+            up = vec_div(vec_add(up, vec_all(output.clamp->up_offset)), alpha);
+        }
+        vec_store_operands((operand *)output.out, vec_mul(vec_activate(gate, epilogue), up));
     }
 }
 

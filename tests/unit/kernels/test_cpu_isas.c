@@ -47,6 +47,7 @@ static void adapters_have_the_pinned_bits(void **state) {
 static void experts_have_the_pinned_bits(void **state) {
     (void)state;
     check_every_isa(check_experts, 0xCB8E38E483807789);
+    check_every_isa(check_expert_variants, 0xB80C88F773BC223E);
 }
 
 static void row_operations_have_the_pinned_bits(void **state) {

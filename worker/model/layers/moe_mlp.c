@@ -50,7 +50,7 @@ static bool read_gating(struct gating *gating, const json_t *settings, struct er
     for (size_t i = 0; i < COUNT_OF(GROUPED_METHODS); i++) {
         if (setting_is_text(setting_get(settings, "topk_method"), GROUPED_METHODS[i].method)) {
             gating->group_top_k = GROUPED_METHODS[i].group_top_k;
-            gating->sigmoid = GROUPED_METHODS[i].sigmoid;
+            gating->scoring = GROUPED_METHODS[i].sigmoid;
             return read_groups(gating, settings, error);
         }
     }
@@ -101,7 +101,7 @@ static void map_weights(struct weight_walk *walk, struct layer_weights *weights,
                       (struct weight_mapping){&weights->mlp[ROUTER].weight, WEIGHT_MATRIX, ROLE_ROUTER,
                                               config->hidden_size},
                       router);
-    if (config->gating.sigmoid) {
+    if (config->gating.scoring == SCORING_SIGMOID) {
         weight_map_vector(walk, &weights->mlp[CHOICE_BIAS].bias, ROLE_CHOICE_BIAS, router,
                           ".e_score_correction_bias");
     }
@@ -115,7 +115,7 @@ void moe_make_experts(struct forward_setup *setup, struct forward_layer *layer, 
     struct backend *backend = host ? host_experts_backend(host) : setup->backend;
     const struct layer_weights *weights = layer->weights;
     const struct expert_weights experts = {setup->forward->config->gating, weights->mlp[CHOICE_BIAS].bias,
-                                           weights->expert_ups, weights->expert_downs};
+                                           weights->expert_ups, weights->expert_downs, EPILOGUE_SILU_GATE};
     layer->routed = (struct host_layer){host, backend->ops->new_experts(backend, &experts, setup->error)};
     setup->failed = !layer->routed.experts;
 }
