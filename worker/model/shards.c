@@ -22,7 +22,15 @@ struct shard {
     size_t taken_count; /* its tensors before this one are all taken */
 };
 
+/* A slice of another tensor, whose bytes it shares. */
+struct slice {
+    struct slice *next;
+    struct stored_tensor tensor;
+};
+
 struct shards {
+    struct slice *slices;
+    const struct slice *unseen_slices; /* by shards_left_over; the rest are all taken */
     struct shard *files;
     size_t file_count;
     struct map untaken; /* from name to stored_tensor */
@@ -142,6 +150,11 @@ void shards_close(struct shards *shards) {
             munmap(file->bytes, file->status.st_size);
         }
     }
+    for (struct slice *slice = shards->slices; slice; slice = shards->slices) {
+        shards->slices = slice->next;
+        free(slice->tensor.name);
+        free(slice);
+    }
     map_free(&shards->untaken, NULL);
     free(shards->files);
     free(shards);
@@ -175,7 +188,30 @@ const struct stored_tensor *shards_peek(const struct shards *shards, const char 
     return map_get(&shards->untaken, name, strlen(name));
 }
 
+bool shards_split(struct shards *shards, const struct stored_tensor *stack, const char *before,
+                  const char *after, struct error *error) {
+    shards_take(shards, stack->name);
+    for (int i = stack->shape[0] - 1; i >= 0; i--) {
+        struct slice slice = {shards->slices, *stack};
+        slice.tensor.name = memory_format("%s%d%s", before, i, after);
+        slice.tensor.rank--;
+        memcpy(slice.tensor.shape, stack->shape + 1, slice.tensor.rank * sizeof *stack->shape);
+        slice.tensor.size /= stack->shape[0];
+        slice.tensor.data += i * slice.tensor.size;
+        shards->unseen_slices = shards->slices = memory_copy(&slice, sizeof slice);
+        if (!index_tensors(shards, &(struct stored_list){&shards->slices->tensor, 1}, error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 const char *shards_left_over(struct shards *shards) {
+    for (; shards->unseen_slices; shards->unseen_slices = shards->unseen_slices->next) {
+        if (shards_peek(shards, shards->unseen_slices->tensor.name)) {
+            return shards->unseen_slices->tensor.name;
+        }
+    }
     for (struct shard *file = shards->files; file < shards->files + shards->file_count; file++) {
         for (; file->taken_count < file->list.count; file->taken_count++) {
             const char *name = file->list.tensors[file->taken_count].name;

@@ -25,5 +25,10 @@ const struct stored_tensor *shards_take(struct shards *shards, const char *name)
 /* The same, but the tensor stays untaken. */
 const struct stored_tensor *shards_peek(const struct shards *shards, const char *name);
 
+/* Takes `stack`, and adds each slice along its first axis, named `before`, its number and `after`. Fails if
+ * such a name is in use. */
+bool shards_split(struct shards *shards, const struct stored_tensor *stack, const char *before,
+                  const char *after, struct error *error);
+
 /* The name of the first tensor that has not been taken, or NULL. Each search goes on from the last. */
 const char *shards_left_over(struct shards *shards);
