@@ -27,6 +27,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "kernels/elementwise.h"
 #include "kernels/experts.h"
 #include "kernels/sample_row.h"
 #include "kernels/tensor.h"
@@ -146,6 +147,12 @@ struct norm {
     const struct weight *scale;
     const struct weight *bias;
     float epsilon;
+    /* The rest is only for the operation `norm`, without a bias. There, a NULL scale is 1. */
+    int group; /* columns that are normed together, or 0 for all. A scale this long serves every group */
+    int first_input;
+    int first_output;
+    int width;   /* 0: that of `out`, whose other columns stay as they are */
+    bool stores; /* an f32 `out` is set, and then its columns may be the input's own */
 };
 
 /* What is done to each head of the queries and keys: QK-norm, and then RoPE. */
@@ -239,6 +246,8 @@ struct backend_ops {
     /* An operand `out` is set to the norm of `in`. An f32 `out` has it added. */
     void (*norm)(struct step *step, struct activation *out, const struct activation *in,
                  const struct norm *norm);
+    /* See kernels/elementwise.h. */
+    void (*elementwise)(struct step *step, struct activation *out, const struct elementwise *args);
     /* sums = operand in * transposed weight + the row's adapter's terms + bias. `bias` may be NULL; a gated
      * weight has none. A quantized weight may be multiplied by a quantized copy of each row, or be rounded to
      * the operand type, as may its scales. Unless `out` is f32, the sums may be rounded so too, before the

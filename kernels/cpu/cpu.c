@@ -216,6 +216,7 @@ static struct backend_ops ops_of(const struct isa *isa) {
         .embed = cpu_embed,
         .rope_table = cpu_rope_table,
         .norm = isa->ops.norm,
+        .elementwise = isa->ops.elementwise,
         .matmul = matmul,
         .rope_store_kv = isa->ops.rope_store_kv,
         .mla_store_kv = isa->ops.mla_store_kv,

@@ -238,6 +238,7 @@ static const backend_ops OPS = {
     .embed = flush_before<cuda_embed>,
     .rope_table = flush_before<cuda_rope_table>,
     .norm = cuda_norm,
+    .elementwise = flush_before<cuda_elementwise>,
     .matmul = cuda_matmul,
     .rope_store_kv = flush_before<cuda_rope_store_kv>,
     .mla_store_kv = flush_before<cuda_mla_store_kv>,

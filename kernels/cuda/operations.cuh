@@ -6,6 +6,7 @@
 void cuda_embed(step *step, activation *out, const embedding *embedding);
 void cuda_rope_table(step *step, activation *out, const weight *frequencies, float magnitude);
 void cuda_norm(step *step, activation *out, const activation *in, const struct norm *norm);
+void cuda_elementwise(step *step, activation *out, const struct elementwise *args);
 void cuda_matmul(step *step, activation *out, const activation *in, const weight *matrix, const weight *bias,
                  epilogue epilogue);
 void cuda_rope_store_kv(step *step, activation *queries, kv_pool *pool, int layer, const activation *qkv,
@@ -18,6 +19,9 @@ void cuda_moe(step *step, activation *out, const activation *in, const activatio
 void cuda_add_from_host(step *step, activation *out, const activation *in, const activation *scores,
                         host_function *function, void *context);
 void cuda_gather(step *step, activation *out, const activation *in);
+
+/* For cuda_norm. */
+void group_norm_launch(step *step, activation *out, const activation *in, const struct norm *norm);
 
 /* `host` is pinned, and aligned to 16 bytes. */
 void cuda_copy_block(gpu *gpu, const kv_pool *pool, int block, void *host, cudaMemcpyKind direction);

@@ -178,6 +178,11 @@ row_work *deferred_row_work(step *step, extent extent) {
 }
 
 void cuda_norm(step *step, activation *out, const activation *in, const struct norm *norm) {
+    if (!norm->scale || norm->group > 0 || norm->width > 0 || norm->stores || in->width != out->width) {
+        deferred_flush(step);
+        group_norm_launch(step, out, in, norm);
+        return;
+    }
     assert(in->width % 4 == 0);
     if (step->deferred->rows.norm.out.data) {
         deferred_flush(step);

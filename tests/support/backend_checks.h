@@ -37,6 +37,9 @@ uint64_t check_attention(const struct subject *subject);
 /* embed with a scale and positions, a RoPE table with a magnitude, and norms with a bias or an f32 result. */
 uint64_t check_row_variants(const struct subject *subject);
 
+/* `elementwise`, and `norm` on groups and ranges of columns. */
+uint64_t check_column_operations(const struct subject *subject);
+
 /* As check_attention: with windows, head norms, and heads that turn in part or not at all. */
 uint64_t check_attention_variants(const struct subject *subject);
 

@@ -1,5 +1,7 @@
 #include "model/config.h"
 
+#include <string.h>
+
 #include "base/memory.h"
 #include "hub/directory_source.h"
 #include "model/families/family.h"
@@ -13,18 +15,22 @@ enum {
 };
 
 static bool read_architecture(struct model_config *config, const json_t *root, struct error *error) {
-    const struct family *family = config->family;
+    const struct wrapper *wrapper = config->wrapper;
+    const char *generator = wrapper ? wrapper->generators[0] : config->family->generator;
+    const char *classifier = model_config_classifier(config);
     const json_t *list = setting_get(root, "architectures");
     const json_t *name = json_array_size(list) == 1 ? json_array_get(list, 0) : NULL;
-    if (!list || setting_is_text(name, family->generator)) {
+    if (!list || setting_is_text(name, generator) ||
+        (wrapper && setting_is_text(name, wrapper->generators[1]))) {
         return true;
     }
-    if (setting_is_text(name, family->classifier)) {
+    if (setting_is_text(name, classifier)) {
         const json_t *labels = setting_get(root, "id2label");
         config->labels = labels ? (int)json_object_size(labels) : DEFAULT_LABELS;
         return setting_read_size(&config->labels, root, "num_labels", MAX_SCORES, error);
     }
-    char *advice = memory_format("use a %s or a %s", family->generator, family->classifier);
+    char *advice =
+        memory_format("use a %s%s%s", generator, classifier ? " or a " : "", classifier ? classifier : "");
     setting_refuse("architectures", list, advice, error);
     free(advice);
     return false;
@@ -67,13 +73,49 @@ static int find_pad_token(const json_t *settings, int vocabulary_size) {
     return token >= 0 && token < vocabulary_size ? (int)token : -1;
 }
 
+static bool read_optional(float *out, const json_t *settings, const char *key, struct error *error) {
+    double number = 0;
+    bool valid = !setting_get(settings, key) || setting_read_number(&number, settings, key, error);
+    *out = (float)number;
+    return valid;
+}
+
+static bool read_multipliers(struct multipliers *multipliers, const json_t *settings, struct error *error) {
+    float divisor = 0;
+    bool valid = read_optional(&multipliers->embeddings, settings, "embedding_multiplier", error) &&
+                 read_optional(&multipliers->branches, settings, "residual_multiplier", error) &&
+                 read_optional(&multipliers->logits, settings, "output_multiplier", error) &&
+                 read_optional(&divisor, settings, "logits_scaling", error) &&
+                 read_optional(&multipliers->logit_cap, settings, "final_logit_softcapping", error);
+    if (divisor > 0) {
+        multipliers->logits = 1 / divisor;
+    }
+    return valid;
+}
+
+static struct digest digest_of(const json_t *settings) {
+    struct digester *digester = digester_new();
+    char *text = json_dumps(settings, JSON_COMPACT | JSON_SORT_KEYS);
+    digester_add(digester, text, strlen(text));
+    struct digest digest = digester_finish(digester);
+    digester_free(digester);
+    free(text);
+    return digest;
+}
+
 static bool read_settings(struct model_config *config, const json_t *root, struct error *error) {
-    json_t *settings = family_read(&config->family, root, error);
+    json_t *settings = family_read(&config->family, &config->wrapper, root, error);
+    if (!settings) {
+        return false;
+    }
+    config->settings = digest_of(settings);
     double epsilon = 0;
-    bool valid = settings && read_architecture(config, root, error) && read_dtype(config, root, error) &&
+    bool valid = read_architecture(config, root, error) && read_dtype(config, root, error) &&
                  read_sizes(config, settings, error) && layers_read(config, settings, error) &&
                  setting_read_flag(&config->attention_bias, settings, "attention_bias", error) &&
                  setting_read_number(&epsilon, settings, "rms_norm_eps", error) &&
+                 read_optional(&config->post_norm_epsilon, settings, "post_norm_eps", error) &&
+                 read_multipliers(&config->multipliers, settings, error) &&
                  setting_read_flag(&config->tied_embeddings, settings, "tie_word_embeddings", error) &&
                  (config->family->names->positions || rope_read(config, settings, error));
     config->norm_epsilon = (float)epsilon;
@@ -110,6 +152,10 @@ struct kv_shape model_config_kv_shape(const struct model_config *config, int blo
         .block_size = block_size,
         .mla_rank = mixer->mla.kv_rank,
     };
+}
+
+const char *model_config_classifier(const struct model_config *config) {
+    return config->wrapper ? config->wrapper->classifier : config->family->classifier;
 }
 
 int model_config_window(const struct model_config *config, int layer) {

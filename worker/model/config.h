@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 
+#include "base/digest.h"
 #include "base/error.h"
 #include "kernels/backend.h"
 #include "model/layers/layer_config.h"
@@ -16,6 +17,7 @@ enum {
 };
 
 struct family;
+struct wrapper;
 
 struct rope {
     int count; /* 0 in a model without this RoPE */
@@ -23,8 +25,18 @@ struct rope {
     float frequencies[MAX_HEAD_SIZE / 2]; /* [count] with any scaling applied */
 };
 
+/* 0 where the model has none. */
+struct multipliers {
+    float embeddings;
+    float branches; /* of all that the layers add to the residual */
+    float logits;
+    float logit_cap; /* after that, logits become cap * tanh(logit / cap) */
+};
+
 struct model_config {
     const struct family *family;
+    const struct wrapper *wrapper; /* NULL unless the language model is one part of the checkpoint */
+    struct digest settings;        /* of all that family_read made */
     int vocabulary_size;
     int hidden_size;
     int layer_count;
@@ -33,6 +45,8 @@ struct model_config {
     int default_context; /* what is served unless the user says */
     int position_count;  /* max_position_embeddings */
     float norm_epsilon;
+    float post_norm_epsilon; /* of the norms after a mixer and an MLP; 0 if it is the same */
+    struct multipliers multipliers;
     bool tied_embeddings;
     bool attention_bias;
     int sliding_window; /* as config.json gives it, even if no layer slides */
@@ -54,6 +68,9 @@ bool model_config_read(struct model_config *config, const struct checkpoint_sour
 bool model_config_check(const struct checkpoint_source *source, struct error *error);
 
 struct kv_shape model_config_kv_shape(const struct model_config *config, int block_size);
+
+/* What `architectures` calls a checkpoint of this type that scores. NULL if there is no such thing. */
+const char *model_config_classifier(const struct model_config *config);
 
 /* The window that a layer's attention is given: 0 also if it would cover the model's whole context. */
 int model_config_window(const struct model_config *config, int layer);

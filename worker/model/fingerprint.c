@@ -2,11 +2,26 @@
 
 #include <string.h>
 
+#include "base/memory.h"
 #include "model/families/family.h"
 
 static void add_rope(struct digester *digester, const struct rope *rope) {
     digester_add_field(digester, "magnitude", &rope->magnitude, sizeof rope->magnitude);
     digester_add_field(digester, "frequencies", rope->frequencies, rope->count * sizeof(float));
+}
+
+/* add_config's list has all that counts in these families. Any other's fingerprint covers all its settings.
+ */
+static bool has_only_listed_settings(const struct family *family) {
+    static const char *const TYPES[] = {"llama",       "mistral",   "qwen2",       "qwen3",
+                                        "gemma3_text", "phi3",      "opt",         "gpt2",
+                                        "mixtral",     "qwen3_moe", "deepseek_v2", "deepseek_v3"};
+    for (size_t i = 0; i < COUNT_OF(TYPES); i++) {
+        if (strcmp(TYPES[i], family->model_type) == 0) {
+            return true;
+        }
+    }
+    return false;
 }
 
 /* The family implies its traits, and the tensors' shapes imply the other sizes. What this adds for a model
@@ -25,7 +40,11 @@ static void add_config(struct digester *digester, const struct model_config *con
         kinds[i][0] = config->layers[i].mixer.window > 0;
         kinds[i][1] = config->layers[i].mlp.kind;
     }
-    digester_add_field(digester, "family", config->family->model_type, strlen(config->family->model_type));
+    const char *type = config->wrapper ? config->wrapper->model_type : config->family->model_type;
+    digester_add_field(digester, "family", type, strlen(type));
+    if (!has_only_listed_settings(config->family)) {
+        digester_add_field(digester, "all settings", &config->settings, sizeof config->settings);
+    }
     digester_add_field(digester, "settings", settings, sizeof settings);
     digester_add_field(digester, "layers", kinds, config->layer_count * sizeof *kinds);
     for (int use = 0; use < ROPE_USE_COUNT; use++) {

@@ -39,27 +39,40 @@ static void make_row_state(struct forward_setup *setup, enum extent extent) {
 }
 
 static void make_layer_activations(struct forward_setup *setup, struct forward_layer *layer) {
-    int width = mixer_output_size(&layer->config->mixer);
-    MIXERS[layer->config->mixer.kind]->make_activations(setup, layer);
-    layer->mixed = forward_activation(setup, "mixed", EXTENT_ROWS, width, PRECISION_OPERAND);
-    if (layer->mlp_extent == EXTENT_OUTPUTS) {
-        setup->forward->last_mixed =
-            forward_activation(setup, "mixed", EXTENT_OUTPUTS, width, PRECISION_OPERAND);
+    struct forward *forward = setup->forward;
+    const struct sublayer *mixer = MIXERS[layer->config->mixer.kind];
+    const struct sublayer *mlp = MLPS[layer->config->mlp.kind];
+    if (mixer) {
+        int width = mixer_output_size(&layer->config->mixer);
+        mixer->make_activations(setup, layer);
+        layer->mixed = forward_activation(setup, "mixed", EXTENT_ROWS, width, PRECISION_OPERAND);
+        if (layer->index == forward->last_mixer) {
+            forward->last_mixed =
+                forward_activation(setup, "mixed", EXTENT_OUTPUTS, width, PRECISION_OPERAND);
+        }
     }
-    MLPS[layer->config->mlp.kind]->make_activations(setup, layer);
+    if (mlp) {
+        mlp->make_activations(setup, layer);
+    }
+    if (forward->config->family->extra) {
+        forward->config->family->extra->make_activations(setup, layer);
+    }
 }
 
 bool forward_prepare(struct forward *forward, struct backend *backend, const struct model_config *config,
                      const struct weights *weights, struct host_experts *host, struct error *error) {
     *forward = (struct forward){.ops = backend->ops, .config = config, .weights = weights};
     struct forward_setup setup = {forward, backend, error};
+    for (int i = 0; i < config->layer_count; i++) {
+        forward->last_mixer = config->layers[i].mixer.kind == MIXER_NONE ? forward->last_mixer : i;
+    }
     /* Experts come first: a new activation makes a GPU prepare every other matrix that could fill it. */
     for (int i = 0; i < config->layer_count; i++) {
         forward->layers[i] = (struct forward_layer){
             .index = i,
             .config = &config->layers[i],
             .weights = &weights->layers[i],
-            .mlp_extent = i == config->layer_count - 1 ? EXTENT_OUTPUTS : EXTENT_ROWS,
+            .mlp_extent = i >= forward->last_mixer ? EXTENT_OUTPUTS : EXTENT_ROWS,
         };
         if (config->layers[i].mlp.kind == MLP_MOE && !setup.failed) {
             moe_make_experts(&setup, &forward->layers[i], host);
@@ -90,10 +103,28 @@ const struct activation_shape *forward_shape_of(const struct forward *forward,
     return shape;
 }
 
-static void normalize(const struct forward *forward, struct step *step, struct activation *out,
-                      const struct activation *in, const struct module_weights *norm) {
-    forward->ops->norm(step, out, in,
-                       &(struct norm){norm->weight, norm->bias, forward->config->norm_epsilon});
+/* In a model that multiplies every branch before it adds it, the residual is kept divided by that multiplier.
+ * Only norms read it, which give the same with their epsilon divided by the square. */
+static float residual_divisor(const struct model_config *config) {
+    return elementwise_factor(config->multipliers.branches);
+}
+
+void forward_norm(const struct forward *forward, struct step *step, struct activation *out,
+                  const struct activation *in, const struct module_weights *norm) {
+    float divisor = residual_divisor(forward->config);
+    float epsilon = forward->config->norm_epsilon / (divisor * divisor);
+    if (norm->weight) {
+        forward->ops->norm(step, out, in, &(struct norm){norm->weight, norm->bias, epsilon});
+    } else {
+        forward->ops->elementwise(step, out, &(struct elementwise){.a = {in}, .factor = divisor});
+    }
+}
+
+void forward_add_normed(const struct forward *forward, struct step *step, const struct row_state *rows,
+                        const struct module_weights *norm) {
+    const struct model_config *config = forward->config;
+    float epsilon = config->post_norm_epsilon > 0 ? config->post_norm_epsilon : config->norm_epsilon;
+    forward->ops->norm(step, rows->residual, rows->branch, &(struct norm){norm->weight, norm->bias, epsilon});
 }
 
 void forward_linear(const struct forward *forward, struct step *step, struct activation *out,
@@ -107,7 +138,7 @@ void forward_add_branch(const struct forward *forward, struct step *step, const 
                         const struct module_weights *norm) {
     if (norm->weight) {
         forward_linear(forward, step, rows->branch, in, linear, EPILOGUE_STORE);
-        normalize(forward, step, rows->residual, rows->branch, norm);
+        forward_add_normed(forward, step, rows, norm);
     } else {
         forward_linear(forward, step, rows->residual, in, linear, EPILOGUE_ADD);
     }
@@ -117,7 +148,10 @@ static void embed(const struct forward *forward, struct step *step) {
     const struct backend_ops *ops = forward->ops;
     const struct weights *weights = forward->weights;
     const struct row_state *rows = &forward->rows[EXTENT_ROWS];
-    float scale = forward->config->family->scales_embeddings ? sqrtf((float)forward->config->hidden_size) : 1;
+    const struct model_config *config = forward->config;
+    float scale = config->family->scales_embeddings ? sqrtf((float)config->hidden_size)
+                                                    : elementwise_factor(config->multipliers.embeddings);
+    scale /= residual_divisor(config);
     ops->embed(step, rows->residual, &(struct embedding){weights->embeddings, scale, weights->positions});
     for (int i = 0; i < weights->embedding_deltas.count; i++) {
         const struct embedding_delta *delta = &weights->embedding_deltas.items[i];
@@ -126,30 +160,74 @@ static void embed(const struct forward *forward, struct step *step) {
                   &(struct norm){delta->scale, NULL, EMBEDDING_DELTA_EPSILON});
         ops->matmul(step, rows->residual, rows->normed, delta->mask, NULL, EPILOGUE_ADD);
     }
+    if (config->family->norms_embeddings) {
+        ops->norm(step, rows->residual, rows->residual,
+                  &(struct norm){.epsilon = config->norm_epsilon, .stores = true});
+    }
+}
+
+static void run_mixer(const struct forward *forward, struct forward_layer *layer, struct step *step) {
+    const struct layer_weights *weights = layer->weights;
+    const struct sublayer *mixer = MIXERS[layer->config->mixer.kind];
+    const struct row_state *all = &forward->rows[EXTENT_ROWS];
+    const struct row_state *rows = &forward->rows[layer->mlp_extent];
+    bool is_last = layer->index == forward->last_mixer;
+    if (mixer) {
+        forward_norm(forward, step, all->normed, all->residual, &weights->mixer_norm);
+        mixer->run(forward, layer, step);
+    }
+    if (is_last) {
+        forward->ops->gather(step, rows->residual, all->residual);
+    }
+    if (mixer && is_last) {
+        forward->ops->gather(step, forward->last_mixed, layer->mixed);
+    }
+    if (mixer) {
+        forward_add_branch(forward, step, rows, is_last ? forward->last_mixed : layer->mixed,
+                           &weights->output, &weights->after_mixer_norm);
+    }
 }
 
 static void run_layer(const struct forward *forward, struct forward_layer *layer, struct step *step) {
     const struct layer_weights *weights = layer->weights;
-    const struct row_state *all = &forward->rows[EXTENT_ROWS];
-    normalize(forward, step, all->normed, all->residual, &weights->mixer_norm);
-    MIXERS[layer->config->mixer.kind]->run(forward, layer, step);
-
+    const struct sublayer *mlp = MLPS[layer->config->mlp.kind];
+    const struct sublayer *extra = forward->config->family->extra;
     const struct row_state *rows = &forward->rows[layer->mlp_extent];
-    const struct activation *mixed = layer->mixed;
-    if (layer->mlp_extent == EXTENT_OUTPUTS) {
-        forward->ops->gather(step, rows->residual, all->residual);
-        forward->ops->gather(step, forward->last_mixed, mixed);
-        mixed = forward->last_mixed;
+    run_mixer(forward, layer, step);
+    if (mlp) {
+        forward_norm(forward, step, rows->normed, rows->residual, &weights->mlp_norm);
+        mlp->run(forward, layer, step);
     }
-    forward_add_branch(forward, step, rows, mixed, &weights->output, &weights->after_mixer_norm);
-    normalize(forward, step, rows->normed, rows->residual, &weights->mlp_norm);
-    MLPS[layer->config->mlp.kind]->run(forward, layer, step);
+    if (extra) {
+        extra->run(forward, layer, step);
+    }
+    if (weights->scalar) {
+        forward->ops->elementwise(step, rows->residual,
+                                  &(struct elementwise){.a = {rows->residual}, .scale = weights->scalar});
+    }
+}
+
+static void scale_logits(const struct forward *forward, struct step *step) {
+    const struct multipliers *multipliers = &forward->config->multipliers;
+    struct elementwise scaling = {.a = {forward->logits}, .inner = elementwise_factor(multipliers->logits)};
+    if (multipliers->logit_cap > 0) {
+        scaling.function = FUNCTION_TANH;
+        scaling.inner /= multipliers->logit_cap;
+        scaling.factor = multipliers->logit_cap;
+    }
+    if (scaling.function != FUNCTION_IDENTITY || scaling.inner != 1) {
+        forward->ops->elementwise(step, forward->logits, &scaling);
+    }
 }
 
 void forward_run(void *context, struct step *step) {
     struct forward *forward = context;
     const struct weights *weights = forward->weights;
+    const struct sublayer *extra = forward->config->family->extra;
     embed(forward, step);
+    if (extra && extra->begin) {
+        extra->begin(forward, &forward->layers[0], step);
+    }
     for (int use = 0; use < ROPE_USE_COUNT && forward->rope_tables[use]; use++) {
         forward->ops->rope_table(step, forward->rope_tables[use], weights->frequencies[use],
                                  forward->config->ropes[use].magnitude);
@@ -158,6 +236,9 @@ void forward_run(void *context, struct step *step) {
         run_layer(forward, &forward->layers[i], step);
     }
     const struct row_state *outputs = &forward->rows[EXTENT_OUTPUTS];
-    normalize(forward, step, outputs->normed, outputs->residual, &weights->final_norm);
+    forward_norm(forward, step, outputs->normed, outputs->residual, &weights->final_norm);
     forward_linear(forward, step, forward->logits, outputs->normed, &weights->head, EPILOGUE_STORE);
+    if (!weights->scores) {
+        scale_logits(forward, step);
+    }
 }

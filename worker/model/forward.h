@@ -5,7 +5,7 @@
 #include "model/weights.h"
 
 enum {
-    MAX_ACTIVATIONS = 64
+    MAX_ACTIVATIONS = 160
 };
 
 /* The activations of the residual stream, all [hidden]. */
@@ -19,12 +19,13 @@ struct forward_layer {
     int index;
     const struct layer_config *config;
     const struct layer_weights *weights;
-    /* The rows that go on after the mixer. Once the last layer has stored its keys and values, nothing
+    /* The rows that go on after the mixer. Once the last mixer has run, nothing
      * depends on the rows that need no logits. */
     enum extent mlp_extent;
     struct activation *mixed; /* [mixer_output_size] */
     struct activation *mixer[SUBLAYER_SLOTS];
     struct activation *mlp[SUBLAYER_SLOTS];
+    struct activation *extra[SUBLAYER_SLOTS];
     struct host_layer routed; /* a MoE layer's experts; without a host, they are on the device */
 };
 
@@ -44,7 +45,8 @@ struct forward {
     int kv_layers[MAX_LAYERS];                      /* what the pool knows each layer as */
     struct activation *rope_tables[ROPE_USE_COUNT]; /* NULL for those that the model lacks */
     struct row_state rows[2];                       /* by enum extent */
-    struct activation *last_mixed;                  /* the output rows of the last layer's `mixed` */
+    struct activation *last_mixed;                  /* the output rows of the last mixer's `mixed` */
+    int last_mixer;                                 /* its layer, or 0 in a model without any */
     struct activation *logits;                      /* [weights->head_outputs], for output rows */
     struct forward_layer layers[MAX_LAYERS];
     struct activation_shape shapes[MAX_ACTIVATIONS]; /* of all the activations above */
@@ -76,6 +78,14 @@ struct forward_setup {
 /* Layers share the activation of one name, extent, width and precision. NULL for a width of 0. */
 struct activation *forward_activation(struct forward_setup *setup, const char *name, enum extent extent,
                                       int width, enum precision precision);
+
+/* For the residual, whose epsilon may not be the config's. Without a weight, it only rounds `in`. */
+void forward_norm(const struct forward *forward, struct step *step, struct activation *out,
+                  const struct activation *in, const struct module_weights *norm);
+
+/* Adds the norm of `branch` to the residual. */
+void forward_add_normed(const struct forward *forward, struct step *step, const struct row_state *rows,
+                        const struct module_weights *norm);
 
 void forward_linear(const struct forward *forward, struct step *step, struct activation *out,
                     const struct activation *in, const struct module_weights *linear, enum epilogue epilogue);

@@ -1,5 +1,6 @@
 #include "model/self_test.h"
 
+#include <float.h>
 #include <xxhash.h>
 
 #include "base/log.h"
@@ -43,17 +44,19 @@ struct error_model {
     double tail;      /* the largest error, in units of the root mean square */
 };
 
-static const struct error_model MODELS[] = {
-    [OPERATION_EMBED] = {"embedding", 2, 0, 2},
-    [OPERATION_ROPE_TABLE] = {"rotary angles", 0.1, 0, 2},
-    [OPERATION_NORM] = {"norm", 2, 0, 2},
-    [OPERATION_MATMUL] = {"matrix product", 5, 1, 3},
-    [OPERATION_ROPE_STORE_KV] = {"rotation", 2, 0, 2},
-    [OPERATION_MLA_STORE_KV] = {"rotation", 2, 0, 2},
-    [OPERATION_ATTEND] = {"attention", 14, 0, 3},
-    [OPERATION_MOE] = {"experts", 14, 4, 3},
-    [OPERATION_ADD_FROM_HOST] = {"experts", 14, 4, 3},
-    [OPERATION_GATHER] = {"output rows", 2, 0, 2},
+static const struct error_model MODELS[] = {[OPERATION_EMBED] = {"embedding", 2, 0, 2},
+                                            [OPERATION_ROPE_TABLE] = {"rotary angles", 0.1, 0, 2},
+                                            [OPERATION_NORM] = {"norm", 2, 0, 2},
+                                            [OPERATION_MATMUL] = {"matrix product", 5, 1, 3},
+                                            [OPERATION_ROPE_STORE_KV] = {"rotation", 2, 0, 2},
+                                            [OPERATION_MLA_STORE_KV] = {"rotation", 2, 0, 2},
+                                            [OPERATION_ATTEND] = {"attention", 14, 0, 3},
+                                            [OPERATION_MOE] = {"experts", 14, 4, 3},
+                                            [OPERATION_ADD_FROM_HOST] = {"experts", 14, 4, 3},
+                                            [OPERATION_GATHER] = {"output rows", 2, 0, 2},
+#define X(KIND, member, type, name, roundings, tail) [OPERATION_##KIND] = {name, roundings, 0, tail},
+                                            STRUCT_OPERATIONS(X)
+#undef X
 };
 
 /* A gate multiplies one sum's error by the other sum, which may be several times the typical result. */
@@ -91,7 +94,7 @@ static double mean_square(const float *values, size_t count) {
 static double tolerance_used(const struct tolerance *tolerance, const float *actual, const float *expected,
                              int rows, int width) {
     /* A narrow row, such as a router's, may be small by chance while its errors are not. */
-    double least_typical = sqrt(mean_square(expected, (size_t)rows * width));
+    double least_typical = fmax(sqrt(mean_square(expected, (size_t)rows * width)), FLT_MIN);
     double row_bound = fmax(tolerance->overall, tolerance->element / ROW_SHARE);
     double used = 0;
     double all_squares = 0;
@@ -232,7 +235,13 @@ static void fit_inputs(const struct comparison *comparison, const struct operati
 static bool adds_to_result(const struct operation *operation, const struct activation_shape *result) {
     return operation->epilogue == EPILOGUE_ADD || operation->kind == OPERATION_MOE ||
            operation->kind == OPERATION_ADD_FROM_HOST ||
-           (operation->kind == OPERATION_NORM && result->precision == PRECISION_F32);
+           (operation->kind == OPERATION_ELEMENTWISE && operation->args.elementwise.adds) ||
+           (operation->kind == OPERATION_NORM && result->precision == PRECISION_F32 &&
+            !operation->norm.stores);
+}
+
+static bool may_leave_columns(const struct operation *operation) {
+    return operation->kind > OPERATION_GATHER || operation->norm.width > 0;
 }
 
 static bool check_tolerance(const struct comparison *comparison, const struct operation *operation,
@@ -259,6 +268,11 @@ static bool compare_operation(const struct comparison *comparison, struct operat
     int rows = prefill_rows(shape);
     if (tolerance_needs_fitted_inputs(ours, &comparison->arithmetic)) {
         fit_inputs(comparison, ours, theirs);
+    }
+    if (may_leave_columns(ours)) {
+        float *kept = read_rows(subject, ours->out, rows);
+        write_rows(reference, theirs->out, kept);
+        free(kept);
     }
     float *before = adds_to_result(ours, shape) ? read_rows(reference, theirs->out, rows) : NULL;
     bool ran = run(subject, PREFILL, trace_run_operation, ours, comparison->error) &&

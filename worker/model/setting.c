@@ -13,7 +13,7 @@ json_t *setting_get(const json_t *object, const char *key) {
 }
 
 bool setting_is_text(const json_t *value, const char *text) {
-    return json_is_string(value) && strcmp(json_string_value(value), text) == 0;
+    return text && json_is_string(value) && strcmp(json_string_value(value), text) == 0;
 }
 
 static bool read_integer(int *out, const json_t *object, const char *key, int least, int most,

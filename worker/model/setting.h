@@ -9,6 +9,7 @@
 /* NULL when the key is absent or null. */
 json_t *setting_get(const json_t *object, const char *key);
 
+/* Either may be NULL. */
 bool setting_is_text(const json_t *value, const char *text);
 
 /* An integer from 1 to `limit`. With `*out` at 0 there is no default, and the key is required. */

@@ -1,6 +1,5 @@
 #include "model/test_layers.h"
 
-#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -101,7 +100,8 @@ static struct host_matrix random_matrix(const struct maker *maker, const struct 
     bool is_plain = method == QUANTIZATION_NONE || !ROLE_TRAITS[mapping->role].quantizable ||
                     (mapping->role == ROLE_EMBEDDINGS && scheme->published);
     if (is_plain) {
-        return plain_matrix(maker, rows, columns, mapping->role == ROLE_NORM_SCALE ? 1 : 0,
+        return plain_matrix(maker, rows, columns,
+                            mapping->role == ROLE_NORM_SCALE || mapping->role == ROLE_PLAIN_SCALE ? 1 : 0,
                             mapping->kind == WEIGHT_VECTOR ? 0.5F : neutral_spread(columns));
     }
     struct host_matrix matrix = empty_matrix(LINEAR_FORMATS[method]->dtype, rows, columns);
@@ -175,14 +175,17 @@ static bool random_weights_load(struct weights *weights, const struct random_pla
 enum {
     WINDOW = 100,
     SHORT_VOCABULARY = 256,
+    SEED_STRIDE = 6,
 };
 
 static void add_layer(struct test_layers *layers, const struct model_config *config,
                       struct layer_config layer, struct quantization_scheme scheme) {
-    assert(layers->count < MOST_TEST_LAYERS);
+    if (layers->count == MOST_TEST_LAYERS) {
+        return;
+    }
     layer.mixer.window = MIN(layer.mixer.window, WINDOW);
     /* Sharper attention over random keys would magnify rounding. */
-    layer.mixer.scale = 1 / sqrtf((float)layer.mixer.head_size);
+    layer.mixer.scale = 1 / sqrtf((float)MAX(layer.mixer.head_size, 1));
     struct model_config *small = &layers->subjects[layers->count].config;
     *small = *config;
     small->layer_count = 1;
@@ -228,7 +231,7 @@ static bool load(struct test_layer *layers, int count, struct random_placement p
         layers[i].backend = placement.backend;
         layers[i].adapter = placement.adapter;
         loaded = random_weights_load(&layers[i].weights, &placement, &layers[i].config,
-                                     seed * MOST_TEST_LAYERS + i, error);
+                                     seed * SEED_STRIDE + i, error);
     }
     return loaded;
 }

@@ -9,8 +9,8 @@ enum {
     PREFIX_BLOCKS = 17, /* more than one of attention's splits */
     PROBE_POSITION = PREFIX_BLOCKS * TEST_BLOCK_SIZE,
     PROMPT_ROWS = PROBE_POSITION + 1,
-    MOST_COPIES = 40,     /* of the probe row, in a decode batch */
-    MOST_TEST_LAYERS = 6, /* full or sliding by dense or MoE, and two left unquantized */
+    MOST_COPIES = 40, /* of the probe row, in a decode batch */
+    MOST_TEST_LAYERS = 16,
 };
 
 /* One of those models, on one back end. */

@@ -61,17 +61,26 @@ static void gather(struct step *step, struct activation *out, const struct activ
     add(step, (struct operation){OPERATION_GATHER, out, in});
 }
 
-static const struct backend_ops RECORDER = {
-    .embed = embed,
-    .rope_table = rope_table,
-    .norm = norm,
-    .matmul = matmul,
-    .rope_store_kv = rope_store_kv,
-    .mla_store_kv = mla_store_kv,
-    .attend = attend,
-    .moe = moe,
-    .add_from_host = add_from_host,
-    .gather = gather,
+#define X(KIND, name, type, ...)                                                                             \
+    static void record_##name(struct step *step, struct activation *out, const type *args) {                 \
+        add(step, (struct operation){OPERATION_##KIND, out, .args.name = *args});                            \
+    }
+STRUCT_OPERATIONS(X)
+#undef X
+
+static const struct backend_ops RECORDER = {.embed = embed,
+                                            .rope_table = rope_table,
+                                            .norm = norm,
+                                            .matmul = matmul,
+                                            .rope_store_kv = rope_store_kv,
+                                            .mla_store_kv = mla_store_kv,
+                                            .attend = attend,
+                                            .moe = moe,
+                                            .add_from_host = add_from_host,
+                                            .gather = gather,
+#define X(KIND, name, ...) .name = record_##name,
+                                            STRUCT_OPERATIONS(X)
+#undef X
 };
 
 struct trace trace_record(struct forward *forward) {
@@ -120,5 +129,11 @@ void trace_run_operation(void *context, struct step *step) {
     case OPERATION_GATHER:
         ops->gather(step, call->out, call->in);
         break;
+#define X(KIND, name, ...)                                                                                   \
+    case OPERATION_##KIND:                                                                                   \
+        ops->name(step, call->out, &call->args.name);                                                        \
+        break;
+        STRUCT_OPERATIONS(X)
+#undef X
     }
 }

@@ -3,6 +3,15 @@
 
 #include "model/forward.h"
 
+/* The operations that take a step, `out`, and one struct of arguments. Each row makes one traceable, and
+ * gives it its tolerance in the self-test: its kind, its member of backend_ops, its struct, and then the
+ * name, the roundings and the tail of self_test.c's `struct error_model`. */
+/* clang-format off */
+#define STRUCT_OPERATIONS(X) \
+    X(ELEMENTWISE, elementwise, struct elementwise, "elementwise operation", 4, 2)
+
+/* clang-format on */
+
 enum operation_kind {
     OPERATION_EMBED,
     OPERATION_ROPE_TABLE,
@@ -14,6 +23,9 @@ enum operation_kind {
     OPERATION_MOE,
     OPERATION_ADD_FROM_HOST,
     OPERATION_GATHER,
+#define X(KIND, ...) OPERATION_##KIND,
+    STRUCT_OPERATIONS(X)
+#undef X
 };
 
 /* One call. The members are named as the parameters in kernels/backend.h, and zero where it has none. */
@@ -36,6 +48,11 @@ struct operation {
     const struct experts *experts;
     host_function *function;
     void *context;
+    union {
+#define X(KIND, name, type, ...) type name;
+        STRUCT_OPERATIONS(X)
+#undef X
+    } args;
     const struct backend_ops *ops;
 };
 

@@ -33,6 +33,17 @@ void weight_map_vector(struct weight_walk *walk, struct weight **destination, en
     add(walk, (struct weight_mapping){destination, WEIGHT_VECTOR, role, 1}, modules, ending);
 }
 
+void weight_map_flattened(struct weight_walk *walk, struct weight **destination, enum weight_role role,
+                          const char *name, const int shape[MAX_FLATTENED_RANK]) {
+    struct weight_mapping mapping = {destination, WEIGHT_VECTOR, role, 1};
+    int length = 1;
+    for (int i = 0; i < MAX_FLATTENED_RANK && shape[i] > 0; i++) {
+        mapping.stored_shape[i] = shape[i];
+        length *= shape[i];
+    }
+    add(walk, mapping, MODULES({name, length}), "");
+}
+
 void weight_map_norm(struct weight_walk *walk, struct module_weights *norm, const char *name, int width) {
     if (name) {
         weight_map_vector(walk, &norm->weight, ROLE_NORM_SCALE, MODULES({name, width}), ".weight");
@@ -63,22 +74,41 @@ void weight_map_gated(struct weight_walk *walk, struct weight_mapping mapping, c
     }
 }
 
-static void map_layer(struct weight_walk *walk, struct layer_weights *weights,
+static void map_mixer(struct weight_walk *walk, struct layer_weights *weights,
                       const struct layer_config *layer) {
     const struct model_config *config = walk->config;
     const struct family_names *names = config->family->names;
+    const struct sublayer *mixer = MIXERS[layer->mixer.kind];
     int hidden = config->hidden_size;
-
     weight_map_norm(walk, &weights->mixer_norm, names->attention_norm, hidden);
-    MIXERS[layer->mixer.kind]->map_weights(walk, weights, layer);
-    weight_map_linear(walk, &weights->output, MODULES({names->output, hidden}),
-                      mixer_output_size(&layer->mixer),
-                      config->attention_bias && !config->family->lacks_output_bias);
+    mixer->map_weights(walk, weights, layer);
+    if (!mixer->maps_output) {
+        weight_map_linear(walk, &weights->output, MODULES({names->output, hidden}),
+                          mixer_output_size(&layer->mixer),
+                          config->attention_bias && !config->family->lacks_output_bias);
+    }
     weight_map_norm(walk, &weights->after_mixer_norm, names->after_attention_norm, hidden);
+}
 
-    weight_map_norm(walk, &weights->mlp_norm, names->mlp_norm, hidden);
-    MLPS[layer->mlp.kind]->map_weights(walk, weights, layer);
-    weight_map_norm(walk, &weights->after_mlp_norm, names->after_mlp_norm, hidden);
+static void map_layer(struct weight_walk *walk, struct layer_weights *weights,
+                      const struct layer_config *layer) {
+    const struct family *family = walk->config->family;
+    const struct family_names *names = family->names;
+    int hidden = walk->config->hidden_size;
+    if (layer->mixer.kind != MIXER_NONE) {
+        map_mixer(walk, weights, layer);
+    }
+    if (layer->mlp.kind != MLP_NONE) {
+        weight_map_norm(walk, &weights->mlp_norm, names->mlp_norm, hidden);
+        MLPS[layer->mlp.kind]->map_weights(walk, weights, layer);
+        weight_map_norm(walk, &weights->after_mlp_norm, names->after_mlp_norm, hidden);
+    }
+    if (family->extra) {
+        family->extra->map_weights(walk, weights, layer);
+    }
+    if (names->layer_scalar) {
+        weight_map_vector(walk, &weights->scalar, ROLE_PLAIN_SCALE, MODULES({names->layer_scalar, 1}), "");
+    }
 }
 
 bool weight_mappings_visit(struct weights *weights, const struct model_config *config,
@@ -103,7 +133,16 @@ bool weight_mappings_visit(struct weights *weights, const struct model_config *c
                                                   .slices = used},
                           MODULES({names->positions, used.first_row + used.rows}));
     }
-    weight_map_norm(&walk, &weights->final_norm, names->final_norm, hidden);
+    const struct sublayer *extra = config->family->extra;
+    if (extra && extra->map_model_weights) {
+        extra->map_model_weights(&walk, weights);
+    }
+    if (config->family->has_plain_final_norm) {
+        weight_map_vector(&walk, &weights->final_norm.weight, ROLE_PLAIN_SCALE,
+                          MODULES({names->final_norm, hidden}), ".weight");
+    } else {
+        weight_map_norm(&walk, &weights->final_norm, names->final_norm, hidden);
+    }
     for (int i = 0; i < config->layer_count && !walk.failed; i++) {
         snprintf(walk.prefix, sizeof walk.prefix, "%s%s.%d.", naming->prefix, names->layers, i);
         map_layer(&walk, &weights->layers[i], &config->layers[i]);

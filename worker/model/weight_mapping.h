@@ -6,12 +6,14 @@
 #include "model/weights.h"
 
 enum {
-    MAX_MODULES = 3
+    MAX_MODULES = 4,
+    MAX_FLATTENED_RANK = 3
 };
 
 enum weight_role {
     ROLE_BIAS,
     ROLE_NORM_SCALE,
+    ROLE_PLAIN_SCALE, /* as stored, even in a family whose norms add one */
     ROLE_CHOICE_BIAS,
     ROLE_EMBEDDINGS,
     ROLE_POSITIONS,
@@ -55,7 +57,8 @@ struct weight_mapping {
     struct module modules[MAX_MODULES];
     int module_count;
     struct slices slices;
-    int expert; /* its number, for ROLE_EXPERT */
+    int expert;                           /* its number, for ROLE_EXPERT */
+    int stored_shape[MAX_FLATTENED_RANK]; /* of a vector that is stored with more dimensions; else zeros */
 };
 
 /* The names that one checkpoint uses, where a family allows several. */
@@ -111,6 +114,10 @@ void weight_map_vector(struct weight_walk *walk, struct weight **destination, en
                        const struct module_name *modules, const char *ending);
 void weight_map_linear(struct weight_walk *walk, struct module_weights *linear,
                        const struct module_name *modules, int columns, bool has_bias);
+
+/* A vector of all the elements of the tensor `name`. Its `shape` ends at MAX_FLATTENED_RANK, or at a 0. */
+void weight_map_flattened(struct weight_walk *walk, struct weight **destination, enum weight_role role,
+                          const char *name, const int shape[MAX_FLATTENED_RANK]);
 
 /* Nothing, if `name` is NULL. */
 void weight_map_norm(struct weight_walk *walk, struct module_weights *norm, const char *name, int width);

@@ -32,11 +32,21 @@ static const struct stored_tensor *peek_at(const struct planner *planner, char *
     return tensor;
 }
 
+static bool has_prefix(const struct planner *planner, const char *prefix) {
+    const struct family_names *names = planner->config->family->names;
+    return peek_at(planner, memory_format("%s%s.weight", prefix, names->final_norm)) != NULL;
+}
+
 static const char *find_prefix(const struct planner *planner) {
     const struct family_names *names = planner->config->family->names;
     for (size_t i = 0; i < COUNT_OF(names->prefixes) && names->prefixes[i]; i++) {
-        if (peek_at(planner, memory_format("%s%s.weight", names->prefixes[i], names->final_norm))) {
+        if (has_prefix(planner, names->prefixes[i])) {
             return names->prefixes[i];
+        }
+    }
+    for (const char *const *prefix = WRAPPER_PREFIXES; *prefix; prefix++) {
+        if (has_prefix(planner, *prefix)) {
+            return *prefix;
         }
     }
     return names->prefixes[0];
@@ -84,6 +94,12 @@ static bool use_tensor(struct planned_weight *item, int index, const struct stor
     item->modules[index] = (struct linear){.shape = {shape[0], shape[1]}, .tensors[LINEAR_WEIGHT] = tensor};
     memcpy(item->modules[index].name, module->name, sizeof module->name);
     enum dtype unused;
+    const int *stored_shape = item->mapping.stored_shape;
+    if (stored_shape[0] > 0) {
+        int rank = 1 + (stored_shape[1] > 0) + (stored_shape[2] > 0);
+        return stored_float_dtype(&unused, tensor, error) &&
+               stored_tensor_check_shape(tensor, stored_shape, rank, error);
+    }
     return stored_float_dtype(&unused, tensor, error) &&
            stored_tensor_check_shape(tensor, shape, item->mapping.kind == WEIGHT_VECTOR ? 1 : 2, error);
 }
@@ -99,7 +115,7 @@ static bool add_score_tensor(struct weight_plan *plan, struct weight_mapping map
 static bool add_score_matrix(struct weight_plan *plan, struct weights *weights,
                              const struct model_config *config, const char *name,
                              const struct stored_tensor *tensor, struct error *error) {
-    plan->scores = true;
+    plan->scores = weights->scores = true;
     struct weight_mapping mapping = {&weights->head.weight, WEIGHT_MATRIX, ROLE_SCORE_HEAD,
                                      config->hidden_size};
     return add_score_tensor(plan, mapping, name, weights->head_outputs, tensor, error);
@@ -155,10 +171,11 @@ static bool plan_score_head(struct weight_plan *plan, struct weights *weights,
     if (shards_has_stem(source, VALUE_HEAD)) {
         return add_value_head(plan, weights, config, source, error);
     }
+    const char *classifier = model_config_classifier(config);
     return task != MODEL_TASK_SCORE || error_set(error, ERROR_SETUP,
                                                  "this model has no head to score with; put " VALUE_HEAD
                                                  ".safetensors beside it or its last adapter, or use a %s",
-                                                 config->family->classifier);
+                                                 classifier ? classifier : "classifier of another family");
 }
 
 static bool slice_stack(const struct planner *planner, struct planned_weight *item, struct error *error) {
@@ -288,7 +305,8 @@ static bool check_left_over(const struct planner *planner, struct error *error) 
     struct shards *shards = planner->plan->shards;
     for (const char *name = NULL; (name = linear_left_over(shards, &config->scheme));) {
         bool is_unused_head = planner->plan->scores && starts_with(name, planner->head);
-        if (!is_unused_head && !family_ignores(config->family, name) && !is_in_mtp_layer(planner, name)) {
+        if (!is_unused_head && !family_ignores(config->family, name) &&
+            !wrapper_ignores(config->wrapper, name) && !is_in_mtp_layer(planner, name)) {
             return error_set(error, ERROR_SETUP,
                              "tensor %.200s has no place in this model" USE_MATCHING_FILES, name);
         }
@@ -301,7 +319,7 @@ bool weight_plan_make(struct weight_plan *plan, struct weights *weights,
                       const struct checkpoint_source *source, const struct model_config *config,
                       const struct model_settings *settings, struct error *error) {
     plan->shards = shards_open(source, error);
-    plan->adapters = plan->shards ? adapters_open(&settings->adapters, config->family, error) : NULL;
+    plan->adapters = plan->shards ? adapters_open(&settings->adapters, config->wrapper, error) : NULL;
     if (!plan->adapters) {
         return false;
     }

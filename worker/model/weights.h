@@ -10,7 +10,7 @@ struct module_weights {
 };
 
 enum {
-    SUBLAYER_SLOTS = 8
+    SUBLAYER_SLOTS = 24
 };
 
 struct layer_weights {
@@ -21,6 +21,8 @@ struct layer_weights {
     struct module_weights mlp_norm;
     struct module_weights mlp[SUBLAYER_SLOTS];
     struct module_weights after_mlp_norm;
+    struct module_weights extra[SUBLAYER_SLOTS];
+    struct weight *scalar;
     struct weight **expert_ups; /* [gating.experts], on the back end that runs the experts */
     struct weight **expert_downs;
 };
@@ -48,6 +50,8 @@ struct weights {
     struct module_weights final_norm;
     struct module_weights head; /* the embeddings, when they are tied */
     int head_outputs;           /* the vocabulary, or the scores */
+    bool scores;
+    struct module_weights extra[SUBLAYER_SLOTS]; /* what the family's `extra` has outside the layers */
     struct weight *frequencies[ROPE_USE_COUNT];
     struct layer_weights *layers;
     int layer_count;

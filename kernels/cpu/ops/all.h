@@ -1,6 +1,7 @@
 /* The operations, written once over whichever vector layer was included before this. */
 #pragma once
 
+#include "kernels/cpu/ops/elementwise.h"
 #include "kernels/cpu/ops/matmul.h"
 #include "kernels/cpu/ops/microkernel.h"
 #include "kernels/cpu/ops/norm.h"
@@ -12,5 +13,6 @@
     {                                                                                                        \
         .name = (text), .operand_bytes = sizeof(operand), .ops.norm = normalise, .multiply = multiply,       \
         .ops.rope_store_kv = rope_store_kv, .ops.mla_store_kv = mla_store_kv, .ops.attend = attend,          \
-        .formats = PANEL_FORMATS, .sample = sample, .peak_flops = peak_flops,                                \
+        .ops.elementwise = elementwise, .formats = PANEL_FORMATS, .sample = sample,                          \
+        .peak_flops = peak_flops,                                                                            \
     }

@@ -1,8 +1,7 @@
 /* RMSNorm and LayerNorm. */
 #pragma once
 
-#include "kernels/cpu/step.h"
-#include "kernels/cpu/vector/vec_math.h"
+#include "kernels/cpu/ops/columns.h"
 
 struct norm_task {
     struct activation *out;
@@ -13,7 +12,7 @@ struct norm_task {
 ALWAYS_INLINE vec mean_of(const float *in, int width) {
     vec sum = vec_all(0);
     for (int i = 0; i < width; i += LANES) {
-        sum = vec_add(sum, vec_select(first_lanes(width - i), vec_load(in + i), vec_all(0)));
+        sum = vec_add(sum, load_floats(in + i, width - i));
     }
     return vec_all(vec_sum(sum) / (float)width);
 }
@@ -22,7 +21,8 @@ ALWAYS_INLINE vec mean_of(const float *in, int width) {
 ALWAYS_INLINE vec inverse_rms(const float *in, int width, vec centre, float epsilon) {
     vec squares = vec_all(0);
     for (int i = 0; i < width; i += LANES) {
-        vec value = vec_select(first_lanes(width - i), vec_sub(vec_load(in + i), centre), vec_all(0));
+        vec value =
+            vec_select(first_lanes(width - i), vec_sub(load_floats(in + i, width - i), centre), vec_all(0));
         squares = vec_fma(value, value, squares);
     }
     return vec_all(1 / sqrtf(vec_sum(squares) / (float)width + epsilon));
@@ -39,23 +39,32 @@ ALWAYS_INLINE void rms_norm_head(float *out, const float *in, int size, const st
 
 static void normalise_row(const void *task, int row) {
     const struct norm_task *norm_task = task;
-    const float *in = activation_row(norm_task->in, row);
-    int width = norm_task->in->width;
-    const float *scale = norm_task->norm->scale->values;
-    const float *bias = norm_task->norm->bias ? norm_task->norm->bias->values : NULL;
-    vec centre = bias ? mean_of(in, width) : vec_all(0);
-    vec inverse = inverse_rms(in, width, centre, norm_task->norm->epsilon);
-    bool adds = norm_task->out->precision == PRECISION_F32;
+    const struct norm norm = *norm_task->norm;
+    int width = norm.width > 0 ? norm.width : norm_task->out->width;
+    int group = norm.group > 0 ? norm.group : width;
+    bool is_f32 = norm_task->out->precision == PRECISION_F32;
     void *out = activation_row(norm_task->out, row);
-    for (int i = 0; i < width; i += LANES) {
-        vec value = vec_mul(vec_mul(vec_sub(vec_load(in + i), centre), inverse), vec_load(scale + i));
-        if (bias) {
-            value = vec_add(value, vec_load(bias + i));
-        }
-        if (adds) {
-            vec_store((float *)out + i, vec_add(vec_load((float *)out + i), value));
-        } else {
-            vec_store_operands((operand *)out + i, value);
+    const float *bias = norm.bias ? norm.bias->values : NULL;
+    for (int first = 0; first < width; first += group) {
+        const float *in = (const float *)activation_row(norm_task->in, row) + norm.first_input + first;
+        const float *scale =
+            norm.scale ? norm.scale->values + (norm.scale->outputs > group ? first : 0) : NULL;
+        vec centre = bias ? mean_of(in, group) : vec_all(0);
+        vec inverse = inverse_rms(in, group, centre, norm.epsilon);
+        for (int i = 0; i < group; i += LANES) {
+            int count = group - i;
+            int column = norm.first_output + first + i;
+            vec value = vec_mul(vec_sub(load_floats(in + i, count), centre), inverse);
+            if (scale) {
+                value = vec_mul(value, load_floats(scale + i, count));
+            }
+            if (bias) {
+                value = vec_add(value, load_floats(bias + i, count));
+            }
+            if (is_f32 && !norm.stores) {
+                value = vec_add(load_columns(out, true, column, count), value);
+            }
+            store_columns(out, is_f32, column, count, value);
         }
     }
 }

@@ -53,6 +53,7 @@ static void experts_have_the_pinned_bits(void **state) {
 static void row_operations_have_the_pinned_bits(void **state) {
     (void)state;
     check_every_isa(check_row_operations, 0x8493D3F1EA4A9369);
+    check_every_isa(check_column_operations, 0x1318488ED3680672);
 }
 
 static void attention_has_the_pinned_bits(void **state) {

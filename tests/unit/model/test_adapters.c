@@ -51,7 +51,7 @@ static void write_adapter(const char *folder, const char *name, int seed, const 
 
 static struct adapters *open_with(struct adapter_settings settings, const char *refusal) {
     struct error error;
-    struct adapters *adapters = adapters_open(&settings, family_find("gemma3"), &error);
+    struct adapters *adapters = adapters_open(&settings, wrapper_find("gemma3"), &error);
     assert_outcome(adapters, &error, refusal);
     return adapters;
 }
@@ -93,7 +93,7 @@ static void test_a_vision_tower_is_dropped_only_where_the_model_has_one(void **s
     assert_true(have_one_digest(open_named(*state, "first", NULL), open_named(*state, "second", NULL)));
     struct error error;
     const struct adapter_settings settings = {.directory = *state};
-    assert_outcome(adapters_open(&settings, family_find("gemma3_text"), &error), &error, "vision_tower");
+    assert_outcome(adapters_open(&settings, NULL, &error), &error, "vision_tower");
 }
 
 static void test_what_cannot_be_applied_is_refused_by_name(void **state) {

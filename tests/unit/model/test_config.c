@@ -78,8 +78,7 @@ static void a_config_with_both_spellings_keeps_its_theta(void **state) {
 
 static void what_cannot_run_is_refused_by_name(void **state) {
     static const char *const cases[][2] = {
-        {"{'model_type': 'bert'}",
-         "model_type \"bert\" is not supported; use a model of one of these types: llama"},
+        {"{'model_type': 'bert'}", "model_type \"bert\" is not supported; docs/models.md lists"},
         {"{'model_type': null}", "model_type is missing"},
         {"{'architectures': ['LlamaForTokenClassification']}", "LlamaForTokenClassification"},
         {"{'quantization': {'bits': 4}}", "quantization {\"bits\": 4}"},
@@ -193,23 +192,10 @@ static void each_layer_has_its_own_description(void **state) {
     assert_int_equal(config.layers[1].mixer.rope, ROPE_GLOBAL);
 }
 
-/* No family reads a setting that would describe these, so the test makes them. */
-static void layers_that_cannot_share_a_pool_are_refused(void **state) {
-    const struct model_config valid =
-        read_valid(*state, "{'model_type': 'gemma3_text', 'sliding_window': 8}");
+/* No family reads a setting that would describe it, so the test makes one. */
+static void mla_with_a_window_is_refused(void **state) {
     struct error error;
-    struct model_config config = valid;
-    struct mixer_config *last = &config.layers[2].mixer;
-    int *const sizes[] = {&last->query_heads, &last->kv_heads, &last->head_size,
-                          &last->rope_size,   &last->window,   &last->mla.kv_rank};
-    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        config = valid;
-        *sizes[i] += 16;
-        assert_false(layers_check_alike(&config, &error));
-        assert_one_line_says(&error, "layer 2 has another kind of attention");
-    }
-
-    config = read_valid(*state, "{'model_type': 'deepseek_v3'}");
+    struct model_config config = read_valid(*state, "{'model_type': 'deepseek_v3'}");
     json_t *settings = json_pack("{si}", "sliding_window", 8);
     assert_false(layers_read(&config, settings, &error));
     assert_one_line_says(&error, "MLA with a sliding window");
@@ -319,7 +305,7 @@ int main(void) {
         IN_A_FOLDER(what_cannot_run_is_refused_by_name),
         IN_A_FOLDER(a_family_ignores_the_settings_of_others),
         IN_A_FOLDER(each_layer_has_its_own_description),
-        IN_A_FOLDER(layers_that_cannot_share_a_pool_are_refused),
+        IN_A_FOLDER(mla_with_a_window_is_refused),
         IN_A_FOLDER(a_source_needs_no_folder_and_errors_name_its_file),
         IN_A_FOLDER(the_pad_token_is_that_of_transformers),
         IN_A_FOLDER(a_scaling_sets_the_contexts),

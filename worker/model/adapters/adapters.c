@@ -44,7 +44,7 @@ static bool add_named(struct adapters *adapters, const char *module, struct erro
         return false;
     }
     struct lora *lora = &adapters->served[list->count++];
-    if (!lora_read(lora, strchr(module, '=') + 1, adapters->family, error)) {
+    if (!lora_read(lora, strchr(module, '=') + 1, adapters->wrapper, error)) {
         return false;
     }
     return !lora->score_head ||
@@ -77,7 +77,7 @@ static bool add_source(struct adapters *adapters, const char *path, const char *
     }
     int index = adapters->source_count++;
     if (!read_weight(&adapters->weights[index], name, error) ||
-        !lora_read(&adapters->sources[index], path, adapters->family, error)) {
+        !lora_read(&adapters->sources[index], path, adapters->wrapper, error)) {
         return false;
     }
     log_info("merging the adapter %s with the weight %g", name, adapters->weights[index]);
@@ -145,10 +145,10 @@ static void complete_list(struct adapters *adapters) {
     }
 }
 
-struct adapters *adapters_open(const struct adapter_settings *settings, const struct family *family,
+struct adapters *adapters_open(const struct adapter_settings *settings, const struct wrapper *wrapper,
                                struct error *error) {
     struct adapters *adapters = memory_new(1, sizeof *adapters);
-    adapters->family = family;
+    adapters->wrapper = wrapper;
     bool opened = true;
     for (size_t i = 0; opened && i < settings->module_count; i++) {
         opened = add_named(adapters, settings->modules[i], error) || error_prefix(error, "--lora-modules");

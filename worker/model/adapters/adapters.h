@@ -45,11 +45,11 @@ struct adapter_list {
 };
 
 struct adapters;
-struct family;
+struct wrapper;
 
 /* Reads and merges. Refuses, by name, whatever could not be applied exactly. Terms on the parts of a
- * checkpoint that `family` ignores, such as a vision tower, are dropped. */
-struct adapters *adapters_open(const struct adapter_settings *settings, const struct family *family,
+ * checkpoint that `wrapper` ignores, such as a vision tower, are dropped. */
+struct adapters *adapters_open(const struct adapter_settings *settings, const struct wrapper *wrapper,
                                struct error *error);
 void adapters_close(struct adapters *adapters); /* takes NULL */
 

@@ -10,7 +10,7 @@ enum {
 };
 
 struct adapters {
-    const struct family *family;
+    const struct wrapper *wrapper;
     struct adapter_list list;
     struct lora served[MAX_ADAPTERS];  /* as the list has them */
     struct lora sources[MAX_ADAPTERS]; /* of the merged one */

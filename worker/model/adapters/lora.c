@@ -204,12 +204,12 @@ static bool take_saved_module(struct lora *lora, const char *name) {
     return weight;
 }
 
-static bool read_layers(struct lora *lora, const struct lora_config *config, const struct family *family,
+static bool read_layers(struct lora *lora, const struct lora_config *config, const struct wrapper *wrapper,
                         struct error *error) {
     lora->score_head = take_member(lora, "score", "weight");
     bool read = true;
     for (const char *name; read && (name = shards_left_over(lora->shards));) {
-        if (family_ignores(family, name)) {
+        if (wrapper_ignores(wrapper, name)) {
             shards_take(lora->shards, name);
             continue;
         }
@@ -242,7 +242,7 @@ static bool sort_layers(struct lora *lora, struct error *error) {
     return true;
 }
 
-bool lora_read(struct lora *lora, const char *directory, const struct family *family, struct error *error) {
+bool lora_read(struct lora *lora, const char *directory, const struct wrapper *wrapper, struct error *error) {
     struct lora_config *config = lora_config_read(directory, error);
     if (!config) {
         return false;
@@ -250,7 +250,7 @@ bool lora_read(struct lora *lora, const char *directory, const struct family *fa
     lora->directory = memory_copy_text(directory);
     lora->largest_rank = lora_config_largest_rank(config);
     lora->shards = shards_open_stem(DIRECTORY_SOURCE(directory), "adapter_model", error);
-    bool read = lora->shards && ((read_layers(lora, config, family, error) && sort_layers(lora, error)) ||
+    bool read = lora->shards && ((read_layers(lora, config, wrapper, error) && sort_layers(lora, error)) ||
                                  error_prefix(error, "%s", directory));
     lora_config_free(config);
     return read;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/digest.h"
-#include "model/families/family.h"
+#include "model/families/wrappers.h"
 #include "model/shards.h"
 
 /* Adds scale * b * a to a module's weight. */
@@ -42,9 +42,9 @@ struct lora {
     struct shards *shards;
 };
 
-/* Fills a zeroed `lora` from a folder of PEFT's, without the tensors that `family` ignores. The caller frees
+/* Fills a zeroed `lora` from a folder of PEFT's, without the tensors that `wrapper` ignores. The caller frees
  * it, on failure too. */
-bool lora_read(struct lora *lora, const char *directory, const struct family *family, struct error *error);
+bool lora_read(struct lora *lora, const char *directory, const struct wrapper *wrapper, struct error *error);
 void lora_free(struct lora *lora);
 
 /* A module's name without the wrappers that differ between classes and versions of transformers. */

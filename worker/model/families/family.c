@@ -3,15 +3,22 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#include "base/buffer.h"
 #include "base/memory.h"
 #include "model/families/tables.h"
 #include "model/setting.h"
 
 static const struct family *const FAMILIES[] = {
-    &FAMILY_LLAMA,     &FAMILY_MISTRAL,     &FAMILY_QWEN2,       &FAMILY_QWEN3, &FAMILY_GEMMA3_TEXT,
-    &FAMILY_GEMMA3,    &FAMILY_PHI3,        &FAMILY_OPT,         &FAMILY_GPT2,  &FAMILY_MIXTRAL,
-    &FAMILY_QWEN3_MOE, &FAMILY_DEEPSEEK_V2, &FAMILY_DEEPSEEK_V3,
+    /* clang-format off */
+    &FAMILY_LLAMA, &FAMILY_MISTRAL, &FAMILY_QWEN2, &FAMILY_QWEN3, &FAMILY_PHI3,
+
+    &FAMILY_GEMMA3_TEXT,
+
+    &FAMILY_OPT, &FAMILY_GPT2,
+
+    &FAMILY_MIXTRAL, &FAMILY_QWEN3_MOE,
+
+    &FAMILY_DEEPSEEK_V2, &FAMILY_DEEPSEEK_V3,
+    /* clang-format on */
 };
 
 static const struct family_setting COMMON_DEFAULTS[] = {
@@ -34,6 +41,7 @@ static const struct family_setting COMMON_DEFAULTS[] = {
     {0},
 };
 
+/* Each holds unless the family lists its key. */
 static const struct setting_rule COMMON_RULES[] = {
     {"quantization"},
     {"per_layer_config", {"{}"}},
@@ -48,8 +56,6 @@ static const char *const UNUSED_BUFFERS[] = {
     "*.attn.bias",          "*.attn.masked_bias",
 };
 
-static const char *const VISION_TENSORS[] = {"*vision_tower.*", "*multi_modal_projector.*"};
-
 const struct family *family_find(const char *model_type) {
     for (size_t i = 0; model_type && i < COUNT_OF(FAMILIES); i++) {
         if (strcmp(FAMILIES[i]->model_type, model_type) == 0) {
@@ -59,19 +65,34 @@ const struct family *family_find(const char *model_type) {
     return NULL;
 }
 
-static bool refuse_type(const json_t *type, struct error *error) {
-    struct buffer advice = {0};
-    for (size_t i = 0; i < COUNT_OF(FAMILIES); i++) {
-        buffer_format(&advice, "%s%s", i == 0 ? "use a model of one of these types: " : ", ",
-                      FAMILIES[i]->model_type);
+static const char TYPE_ADVICE[] = "docs/models.md lists the types that run";
+
+static bool refuse_type(const char *key, const json_t *type, struct error *error) {
+    return type ? setting_refuse(key, type, TYPE_ADVICE, error)
+                : error_set(error, ERROR_SETUP, "%s is missing; %s", key, TYPE_ADVICE);
+}
+
+static const struct family *find_wrapped(const struct wrapper *wrapper, const json_t *type) {
+    for (size_t i = 0; i < COUNT_OF(wrapper->text_types); i++) {
+        if (!type || setting_is_text(type, wrapper->text_types[i])) {
+            return family_find(wrapper->text_types[i]);
+        }
     }
-    if (type) {
-        setting_refuse("model_type", type, advice.data, error);
-    } else {
-        error_set(error, ERROR_SETUP, "model_type is missing; %s", advice.data);
+    return NULL;
+}
+
+static bool check_common_rules(const struct family *family, const json_t *object, struct error *error) {
+    for (const struct setting_rule *rule = COMMON_RULES; rule->key; rule++) {
+        const struct family_setting *listed = family->defaults;
+        while (listed->key && strcmp(listed->key, rule->key) != 0) {
+            listed++;
+        }
+        if (!listed->key &&
+            !setting_check_rules((const struct setting_rule[]){*rule, {0}}, object, NULL, error)) {
+            return false;
+        }
     }
-    buffer_free(&advice);
-    return false;
+    return true;
 }
 
 /* A null in `given` is a value: it turns off a sliding window that the family has by default. */
@@ -86,20 +107,22 @@ static void add_settings(json_t *settings, const struct family_setting *list, co
     }
 }
 
-json_t *family_read(const struct family **family, const json_t *root, struct error *error) {
-    const json_t *type = setting_get(root, "model_type");
-    const struct family *found = family_find(json_string_value(type));
-    if (!found) {
-        refuse_type(type, error);
-        return NULL;
-    }
-    const json_t *given = found->has_text_config ? setting_get(root, "text_config") : root;
-    if (!json_is_object(given)) {
+json_t *family_read(const struct family **family, const struct wrapper **wrapper, const json_t *root,
+                    struct error *error) {
+    *wrapper = wrapper_find(json_string_value(setting_get(root, "model_type")));
+    const json_t *given = *wrapper ? setting_get(root, "text_config") : root;
+    if (*wrapper && !json_is_object(given)) {
         error_set(error, ERROR_SETUP, "text_config must be an object");
         return NULL;
     }
-    if (!setting_check_rules(COMMON_RULES, root, NULL, error) ||
-        !setting_check_rules(COMMON_RULES, given, NULL, error) ||
+    const json_t *type = setting_get(given, "model_type");
+    const struct family *found =
+        *wrapper ? find_wrapped(*wrapper, type) : family_find(json_string_value(type));
+    if (!found) {
+        refuse_type(*wrapper ? "text_config's model_type" : "model_type", type, error);
+        return NULL;
+    }
+    if (!check_common_rules(found, root, error) || !check_common_rules(found, given, error) ||
         !setting_check_rules(found->rules, given, NULL, error)) {
         return NULL;
     }
@@ -111,12 +134,16 @@ json_t *family_read(const struct family **family, const json_t *root, struct err
     if (tied) {
         json_object_set(settings, "tie_word_embeddings", tied);
     }
+    if (found->derive && !found->derive(settings, error)) {
+        json_decref(settings);
+        return NULL;
+    }
     *family = found;
     return settings;
 }
 
 static bool matches_any(const char *const *patterns, size_t count, const char *name) {
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count && patterns[i]; i++) {
         if (fnmatch(patterns[i], name, 0) == 0) {
             return true;
         }
@@ -126,5 +153,5 @@ static bool matches_any(const char *const *patterns, size_t count, const char *n
 
 bool family_ignores(const struct family *family, const char *tensor) {
     return matches_any(UNUSED_BUFFERS, COUNT_OF(UNUSED_BUFFERS), tensor) ||
-           (family->has_text_config && matches_any(VISION_TENSORS, COUNT_OF(VISION_TENSORS), tensor));
+           matches_any(family->skipped, COUNT_OF(family->skipped), tensor);
 }

@@ -1,4 +1,4 @@
-/* Gemma 3: alone, and as the language model of a checkpoint that also sees images. */
+/* Gemma 3. */
 #include "model/families/tables.h"
 
 static const struct family_names NAMES = {
@@ -14,7 +14,6 @@ static const struct family_names NAMES = {
 };
 
 static const struct setting_rule RULES[] = {
-    {"model_type", {"gemma3_text"}},
     {"hidden_activation", {"gelu_pytorch_tanh", "gelu_new"}},
     {"attn_logit_softcapping"},
     {"final_logit_softcapping"},
@@ -43,21 +42,15 @@ static const struct family_setting DEFAULTS[] = {
     {0},
 };
 
-#define TRAITS                                                                                               \
-    .defaults = DEFAULTS, .rules = RULES, .names = &NAMES, .activation = EPILOGUE_GELU_GATE,                 \
-    .norms_add_one = true, .scales_embeddings = true, .has_local_rope = true
-
 const struct family FAMILY_GEMMA3_TEXT = {
     .model_type = "gemma3_text",
     .generator = "Gemma3ForCausalLM",
     .classifier = "Gemma3TextForSequenceClassification",
-    TRAITS,
-};
-
-const struct family FAMILY_GEMMA3 = {
-    .model_type = "gemma3",
-    .generator = "Gemma3ForConditionalGeneration",
-    .classifier = "Gemma3ForSequenceClassification",
-    TRAITS,
-    .has_text_config = true,
+    .defaults = DEFAULTS,
+    .rules = RULES,
+    .names = &NAMES,
+    .activation = EPILOGUE_GELU_GATE,
+    .norms_add_one = true,
+    .scales_embeddings = true,
+    .has_local_rope = true,
 };

@@ -4,7 +4,7 @@
 #include "model/families/family.h"
 
 extern const struct family FAMILY_LLAMA, FAMILY_MISTRAL, FAMILY_QWEN2, FAMILY_QWEN3, FAMILY_PHI3;
-extern const struct family FAMILY_GEMMA3_TEXT, FAMILY_GEMMA3;
+extern const struct family FAMILY_GEMMA3_TEXT;
 extern const struct family FAMILY_OPT, FAMILY_GPT2;
 extern const struct family FAMILY_MIXTRAL, FAMILY_QWEN3_MOE, FAMILY_DEEPSEEK_V2, FAMILY_DEEPSEEK_V3;
 

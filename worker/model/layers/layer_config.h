@@ -4,11 +4,13 @@
 enum mixer_kind {
     MIXER_GQA, /* grouped-query attention, full or sliding; MHA and MQA are cases of it */
     MIXER_MLA, /* multi-head latent attention */
+    MIXER_NONE,
 };
 
 enum mlp_kind {
     MLP_DENSE,
     MLP_MOE,
+    MLP_NONE,
 };
 
 /* Which of the model's RoPE frequencies a layer takes. */
@@ -26,12 +28,14 @@ struct mla_sizes {
 
 struct mixer_config {
     enum mixer_kind kind;
+    int variant; /* as its kind numbers them */
     int query_heads;
     int kv_heads;
-    int head_size;  /* as the KV pool has it */
-    int value_size; /* of a head of the mixer's output */
-    int window;     /* 0 for full attention; see model_config_window */
-    float scale;    /* of attention's scores */
+    int head_size;   /* as the KV pool has it */
+    int value_size;  /* of a head of the mixer's output */
+    int output_size; /* unless 0, what the output projection takes in place of the heads */
+    int window;      /* 0 for full attention; see model_config_window */
+    float scale;     /* of attention's scores */
     enum rope_use rope;
     int rope_size;        /* the part of a head that RoPE is for, before any partial_rotary_factor */
     struct mla_sizes mla; /* zero in other kinds */
@@ -49,5 +53,5 @@ struct layer_config {
 };
 
 static inline int mixer_output_size(const struct mixer_config *mixer) {
-    return mixer->query_heads * mixer->value_size;
+    return mixer->output_size > 0 ? mixer->output_size : mixer->query_heads * mixer->value_size;
 }

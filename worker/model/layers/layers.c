@@ -1,15 +1,25 @@
 #include "model/layers/layers.h"
 
-#include <string.h>
+#include "base/memory.h"
 
 const struct sublayer *const MIXERS[] = {
     [MIXER_GQA] = &GQA_MIXER,
     [MIXER_MLA] = &MLA_MIXER,
+    [MIXER_NONE] = NULL,
 };
 
 const struct sublayer *const MLPS[] = {
     [MLP_DENSE] = &DENSE_MLP,
     [MLP_MOE] = &MOE_MLP,
+    [MLP_NONE] = NULL,
+};
+
+/* The names in `mlp_layer_types`. */
+static const struct layer_type MLP_TYPES[] = {
+    {"dense", .mlp = MLP_DENSE},
+    {"sparse", .mlp = MLP_MOE},
+    {"moe", .mlp = MLP_MOE},
+    {0},
 };
 
 static void make_sliding(struct model_config *config, int layer) {
@@ -17,26 +27,82 @@ static void make_sliding(struct model_config *config, int layer) {
     config->layers[layer].mixer.rope = config->family->has_local_rope ? ROPE_LOCAL : ROPE_GLOBAL;
 }
 
-static bool read_layer_types(struct model_config *config, const json_t *types, struct error *error) {
-    if (json_array_size(types) != (size_t)config->layer_count) {
-        return error_set(error, ERROR_SETUP, "layer_types must list each of the %d layers",
-                         config->layer_count);
-    }
-    for (int layer = 0; layer < config->layer_count; layer++) {
-        const json_t *type = json_array_get(types, layer);
-        if (setting_is_text(type, "full_attention")) {
-            continue;
-        }
-        if (!setting_is_text(type, "sliding_attention")) {
-            return setting_refuse("layer_types", type, "use a model with full or sliding attention", error);
-        }
-        if (config->sliding_window == 0) {
-            return error_set(error, ERROR_SETUP,
-                             "layer_types has sliding layers, but there is no sliding_window");
-        }
+static bool set_type(struct model_config *config, int layer, const struct layer_type *type,
+                     struct error *error) {
+    config->layers[layer].mixer.kind = type->mixer;
+    config->layers[layer].mixer.variant = type->variant;
+    config->layers[layer].mlp.kind = type->mlp;
+    if (type->slides) {
         make_sliding(config, layer);
     }
+    return !type->slides || config->sliding_window > 0 ||
+           error_set(error, ERROR_SETUP, "layer_types has sliding layers, but there is no sliding_window");
+}
+
+/* The setting `key` is a list of names, or a text with a letter for each layer. */
+static const struct layer_type *find_type(const struct layer_type *types, const struct model_config *config,
+                                          const json_t *settings, const char *key, int layer,
+                                          struct error *error) {
+    const json_t *list = setting_get(settings, key);
+    const char *letters = json_string_value(list);
+    if ((letters ? json_string_length(list) : json_array_size(list)) != (size_t)config->layer_count) {
+        error_set(error, ERROR_SETUP, "%s must list each of the %d layers", key, config->layer_count);
+        return NULL;
+    }
+    const json_t *name = letters ? list : json_array_get(list, layer);
+    for (const struct layer_type *type = types; type->name; type++) {
+        if (letters ? type->name[0] == letters[layer] && !type->name[1] : setting_is_text(name, type->name)) {
+            return type;
+        }
+    }
+    char *advice =
+        memory_format("%s has no layer of the kind of layer %d", config->family->model_type, layer);
+    setting_refuse(key, name, advice, error);
+    free(advice);
+    return NULL;
+}
+
+static bool read_layer_types(struct model_config *config, const json_t *settings, const char *key,
+                             struct error *error) {
+    const struct family *family = config->family;
+    const struct layer_type usual[] = {
+        {"full_attention", family->mixer}, {"sliding_attention", family->mixer, .slides = true}, {0}};
+    for (int layer = 0; layer < config->layer_count; layer++) {
+        const struct layer_type *type =
+            find_type(family->layer_types ? family->layer_types : usual, config, settings, key, layer, error);
+        if (!type || !set_type(config, layer, type, error)) {
+            return false;
+        }
+    }
     return true;
+}
+
+/* Sets `listed` for each layer whose number is in the setting `key`. */
+static bool read_layer_numbers(bool listed[MAX_LAYERS], const json_t *settings, const char *key,
+                               struct error *error) {
+    const json_t *list = setting_get(settings, key);
+    bool valid = !list || json_is_array(list);
+    for (size_t i = 0; valid && i < json_array_size(list); i++) {
+        valid = json_is_integer(json_array_get(list, i));
+        json_int_t layer = json_integer_value(json_array_get(list, i));
+        if (layer >= 0 && layer < MAX_LAYERS) {
+            listed[layer] = true;
+        }
+    }
+    return valid || error_set(error, ERROR_SETUP, "%s must be a list of layers' numbers", key);
+}
+
+/* Some layers, or every n-th, have the family's first type, and the others have its second. */
+static bool place_full_attention(struct model_config *config, const json_t *settings, struct error *error) {
+    bool listed[MAX_LAYERS] = {0};
+    int period = INT32_MAX;
+    bool valid = read_layer_numbers(listed, settings, "full_attn_idxs", error) &&
+                 setting_read_size(&period, settings, "full_attention_interval", INT32_MAX, error);
+    for (int layer = 0; valid && layer < config->layer_count; layer++) {
+        bool is_full = listed[layer] || (layer + 1) % period == 0;
+        valid = set_type(config, layer, &config->family->layer_types[is_full ? 0 : 1], error);
+    }
+    return valid;
 }
 
 /* Without a list, the first layers or every n-th may be exempt from the window. */
@@ -73,43 +139,47 @@ static bool choose_mixers(struct model_config *config, const json_t *settings, s
     if (slides && !setting_read_size(&config->sliding_window, settings, "sliding_window", INT32_MAX, error)) {
         return false;
     }
-    const json_t *types = setting_get(settings, "layer_types");
-    return types ? read_layer_types(config, types, error) : derive_layer_types(config, settings, error);
+    const char *key = setting_get(settings, "layer_types") ? "layer_types" : "hybrid_override_pattern";
+    if (setting_get(settings, key)) {
+        return read_layer_types(config, settings, key, error);
+    }
+    bool is_hybrid =
+        setting_get(settings, "full_attention_interval") || setting_get(settings, "full_attn_idxs");
+    return is_hybrid ? place_full_attention(config, settings, error)
+                     : derive_layer_types(config, settings, error);
+}
+
+static bool read_mlp_types(struct model_config *config, const json_t *settings, struct error *error) {
+    for (int layer = 0; layer < config->layer_count; layer++) {
+        const struct layer_type *type =
+            find_type(MLP_TYPES, config, settings, "mlp_layer_types", layer, error);
+        if (!type) {
+            return false;
+        }
+        config->layers[layer].mlp.kind = type->mlp;
+    }
+    return true;
 }
 
 static bool choose_moe_layers(struct model_config *config, const json_t *settings, struct error *error) {
+    if (setting_get(settings, "mlp_layer_types")) {
+        return read_mlp_types(config, settings, error);
+    }
     int first = 0;
     int period = 1;
+    bool dense[MAX_LAYERS] = {0};
     if (!setting_read_count(&first, settings, "first_k_dense_replace", INT32_MAX, error) ||
-        !setting_read_size(&period, settings, "decoder_sparse_step", INT32_MAX, error)) {
+        !setting_read_size(&period, settings, "decoder_sparse_step", INT32_MAX, error) ||
+        !read_layer_numbers(dense, settings, "mlp_only_layers", error)) {
         return false;
     }
-    for (int layer = first; layer < config->layer_count; layer++) {
-        config->layers[layer].mlp.kind = (layer + 1) % period == 0 ? MLP_MOE : MLP_DENSE;
-    }
-    const json_t *dense = setting_get(settings, "mlp_only_layers");
-    bool valid = !dense || json_is_array(dense);
-    for (size_t i = 0; valid && i < json_array_size(dense); i++) {
-        valid = json_is_integer(json_array_get(dense, i));
-        json_int_t layer = json_integer_value(json_array_get(dense, i));
-        if (layer >= 0 && layer < config->layer_count) {
-            config->layers[layer].mlp.kind = MLP_DENSE;
-        }
-    }
-    return valid || error_set(error, ERROR_SETUP, "mlp_only_layers must be a list of layers' numbers");
-}
-
-bool layers_check_alike(const struct model_config *config, struct error *error) {
-    for (int i = 0; i < config->layer_count; i++) {
-        const struct mixer_config *mixer = &config->layers[i].mixer;
-        struct mixer_config expected = config->layers[0].mixer;
-        expected.window = mixer->window > 0 ? config->sliding_window : 0;
-        expected.rope = mixer->rope;
-        /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): it has no padding */
-        if (memcmp(mixer, &expected, sizeof expected) != 0) {
-            return error_set(error, ERROR_SETUP,
-                             "layer %d has another kind of attention than the first, which is not supported",
-                             i);
+    const json_t *experts = setting_get(settings, "num_experts");
+    bool has_experts = !json_is_integer(experts) || json_integer_value(experts) != 0;
+    for (int i = first; has_experts && i < config->layer_count; i++) {
+        struct layer_config *layer = &config->layers[i];
+        if (layer->mixer.kind != MIXER_NONE && layer->mlp.kind == MLP_DENSE && !dense[i] &&
+            (i + 1) % period == 0) {
+            layer->mlp.kind = MLP_MOE;
         }
     }
     return true;
@@ -120,8 +190,11 @@ bool layers_read(struct model_config *config, const json_t *settings, struct err
                  (!config->family->experts || choose_moe_layers(config, settings, error));
     for (int i = 0; valid && i < config->layer_count; i++) {
         struct layer_config *layer = &config->layers[i];
-        valid = MIXERS[layer->mixer.kind]->read_config(config, layer, settings, error) &&
-                MLPS[layer->mlp.kind]->read_config(config, layer, settings, error);
+        const struct sublayer *parts[] = {MIXERS[layer->mixer.kind], MLPS[layer->mlp.kind],
+                                          config->family->extra};
+        for (size_t part = 0; valid && part < COUNT_OF(parts); part++) {
+            valid = !parts[part] || parts[part]->read_config(config, layer, settings, error);
+        }
     }
-    return valid && layers_check_alike(config, error);
+    return valid;
 }

@@ -3,6 +3,8 @@
  *
  *     residual += output(mixer(norm(residual)))
  *     residual += mlp(norm(residual))
+ *
+ * A layer may lack either line, and a family may norm each result instead of each input, or both.
  */
 #pragma once
 
@@ -30,19 +32,21 @@ struct sublayer {
     void (*make_activations)(struct forward_setup *setup, struct forward_layer *layer);
     /* From `normed`, a mixer fills the layer's `mixed`, and an MLP adds to the residual. */
     void (*run)(const struct forward *forward, struct forward_layer *layer, struct step *step);
+    bool maps_output; /* a mixer's map_weights also maps the layer's `output`, under a name of its own */
+
+    /* Only for a family's `extra`, and optional there: its weights outside the layers, and what it does once,
+     * after the embedding. That gets the first layer, for its activations. */
+    void (*map_model_weights)(struct weight_walk *walk, struct weights *weights);
+    void (*begin)(const struct forward *forward, struct forward_layer *layer, struct step *step);
 };
 
 extern const struct sublayer GQA_MIXER, MLA_MIXER, DENSE_MLP, MOE_MLP;
 
-/* By enum mixer_kind, and by enum mlp_kind. */
+/* By enum mixer_kind, and by enum mlp_kind. NULL for MIXER_NONE and MLP_NONE. */
 extern const struct sublayer *const MIXERS[], *const MLPS[];
 
 /* Describes each of the config's layers, once its own sizes are read. `settings` is what family_read made. */
 bool layers_read(struct model_config *config, const json_t *settings, struct error *error);
-
-/* The last step of layers_read: mixers may differ only in whether they slide, and in their RoPE frequencies.
- * The KV shape, RoPE's width, the self-test's pool and the fingerprint take the rest from the first layer. */
-bool layers_check_alike(const struct model_config *config, struct error *error);
 
 /* MoE's shared experts are a dense MLP under other names, so its own slots follow these. */
 enum {
