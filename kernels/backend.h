@@ -29,6 +29,8 @@
 #include "base/error.h"
 #include "kernels/elementwise.h"
 #include "kernels/experts.h"
+#include "kernels/gating.h"
+#include "kernels/kv_layout.h"
 #include "kernels/sample_row.h"
 #include "kernels/tensor.h"
 
@@ -76,25 +78,9 @@ struct step_limits {
     int positions; /* in one sequence */
 };
 
-/* The paged KV cache. Query heads are a multiple of KV heads (GQA). Head sizes are multiples of 16, up to
- * 256. The block size is a power of two from 16 to 256. */
-struct kv_shape {
-    /* In a block. An operation's layer n is layer n % layers of cache group n / layers. */
-    int layers;
-    int query_heads;
-    int kv_heads;
-    int head_size;
-    int block_size;
-    /* Unless 0, attention is MLA: there is one KV head, of a size up to 576, and a value is the first
-     * `mla_rank` elements of its key, a multiple of 16. The pool holds only the keys. */
-    int mla_rank;
-    /* Keys and values are rounded once more, to e4m3 with no scale, saturating at FP8_LARGEST. */
-    bool fp8;
-    int windowed_groups; /* the cache groups after the first. Each group has its own table of blocks */
-};
-
 enum {
-    NO_BLOCK = -1
+    NO_BLOCK = -1,
+    NO_STATE = -1
 };
 
 /* Consecutive rows of a batch that are consecutive positions of one sequence. */
@@ -104,6 +90,13 @@ struct span {
     int32_t first_position;
     int32_t first_block; /* position p is in KV block blocks[group][first_block + p / block_size] */
     int32_t adapter;     /* from 1, or 0 for none */
+    /* With recurrent state: where the blocks of two states start in the batch's `state_blocks`. `state_in` is
+     * the state before the first row, or NO_STATE for zeros. All of `state_out` is written, with the state
+     * after `state_rows` rows: at least 1. Later rows leave no trace in it. The two have the same blocks or
+     * none in common, and no span reads or writes another's `state_out`. */
+    int32_t state_in;
+    int32_t state_out;
+    int32_t state_rows;
 };
 
 /* Decode rows, which are spans of one row, come first. Spans may share the blocks that precede their own
@@ -116,10 +109,12 @@ struct batch {
     int row_count;
     const struct span *spans; /* [span_count] in row order, covering every row */
     int span_count;
-    const int32_t *blocks; /* [kv_group_count][block_count] */
+    const int32_t *blocks; /* [group_count][block_count] */
     int block_count;
     const int32_t *output_rows; /* [output_count] ascending: the rows that need logits; perhaps none */
     int output_count;
+    const int32_t *state_blocks; /* [state_block_count] up to two states for each span */
+    int state_block_count;
 };
 
 /* Stands for the token from row `sample_index` of the latest submit_sample, or for token 0 if that row fails.
@@ -210,7 +205,7 @@ struct backend_ops {
     /* How large the KV pool should be when the user has not said. Ask after all else is made. */
     size_t (*kv_budget_bytes)(struct backend *backend, int windowed_groups);
     /* A block's unwritten slots may hold anything. */
-    struct kv_pool *(*new_kv_pool)(struct backend *backend, const struct kv_shape *shape, int block_count,
+    struct kv_pool *(*new_kv_pool)(struct backend *backend, const struct kv_layout *layout, int block_count,
                                    struct error *error);
 
     /* Running a step. Each submit_sample, even of no rows, is answered by one wait. */
@@ -225,7 +220,7 @@ struct backend_ops {
     bool (*wait)(struct backend *backend, struct sample_result *results, struct error *error);
 
     /* Copying KV blocks to and from the host, between submits and in order with them. A block there has
-     * kv_block_bytes, in a layout that only a back end with the same `medium` and shape can read. A copy may
+     * `block_bytes`, in an order that only a back end with the same `medium` and layout can read. A copy may
      * still be under way when its call returns: the host's side is in memory from new_host_memory, and
      * the host leaves it alone until finish_copies. */
 
@@ -296,23 +291,9 @@ struct backend {
     struct step_limits suggested; /* rows and spans that suit the device, for when the user has not said */
 };
 
-static inline int kv_group_count(const struct kv_shape *shape) {
-    return 1 + shape->windowed_groups;
-}
-
 /* Takes NULL. */
 static inline void backend_free(struct backend *backend) {
     if (backend) {
         backend->ops->destroy(backend);
     }
-}
-
-static inline int kv_value_size(const struct kv_shape *shape) {
-    return shape->mla_rank > 0 ? shape->mla_rank : shape->head_size;
-}
-
-static inline size_t kv_block_bytes(const struct kv_shape *shape) {
-    size_t slot_elements = shape->mla_rank > 0 ? shape->head_size : 2 * shape->head_size;
-    size_t element_bytes = shape->fp8 ? sizeof(uint8_t) : sizeof(uint16_t);
-    return slot_elements * shape->layers * shape->kv_heads * shape->block_size * element_bytes;
 }

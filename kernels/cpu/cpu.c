@@ -123,10 +123,10 @@ static size_t kv_budget_bytes(struct backend *backend, int windowed_groups) {
     return MIN(left / 2, (size_t)MOST_KV_MIB << 20);
 }
 
-static struct kv_pool *new_kv_pool(struct backend *backend, const struct kv_shape *shape, int block_count,
+static struct kv_pool *new_kv_pool(struct backend *backend, const struct kv_layout *layout, int block_count,
                                    struct error *error) {
     struct cpu *cpu = cpu_of(backend);
-    return kv_pool_new(&cpu->step_arena, &cpu->step, shape, block_count, cpu->limits.positions, error);
+    return kv_pool_new(&cpu->step_arena, &cpu->step, layout, block_count, cpu->limits.positions, error);
 }
 
 static void *new_host_memory(struct backend *backend, size_t bytes, struct error *error) {

@@ -5,7 +5,7 @@
 #include "kernels/cpu/step.h"
 
 /* For sequences of up to `positions`, attended to by the step's threads. */
-struct kv_pool *kv_pool_new(struct arena *arena, const struct step *step, const struct kv_shape *shape,
+struct kv_pool *kv_pool_new(struct arena *arena, const struct step *step, const struct kv_layout *layout,
                             int block_count, int positions, struct error *error);
 
 /* Has the threads prefault the memory that the step's rows will store to, and all below them. Once they are

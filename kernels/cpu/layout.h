@@ -32,21 +32,33 @@ struct partial {
     _Alignas(LINE_BYTES) float sums[MAX_KEY_SIZE];
 };
 
-/* The pool is slabs [layers][kv_heads][keys, values][SLAB_POSITIONS / PAGE_POSITIONS] of pages:
+/* The pool is slabs, in which a layer is [kv_heads][keys, values][the slab's positions / PAGE_POSITIONS] of
+ * pages:
  *
  *     keys   [head_size / 2][PAGE_POSITIONS]                pairs of elements
  *     values [head_size / LANES][PAGE_STEPS][LANES]         pairs of positions
  *
- * A slab holds consecutive blocks. So a head's keys are one stream where a sequence has consecutive blocks,
- * and yet low block numbers touch only the start of the pool. An MLA pool has no pages of values.
+ * In a uniform pool, a slab holds SLAB_POSITIONS of consecutive blocks. So a head's keys are one stream where
+ * a sequence has consecutive blocks, and yet low block numbers touch only the start of the pool. In any
+ * other, a slab is one block. An MLA layer has no pages of values.
  *
  * Elements are bf16 or e4m3. Widening e4m3 is quicker if it need not look for NaN, so a position with any
  * element that is not finite says so in one place: the first element of its key is FP8_NAN. */
-struct kv_pool {
+struct pool_layer {
     struct kv_shape shape;
     int block_shift; /* log2 of the block size */
+    int slab_shift;  /* log2 of a slab's positions */
     int page_kinds;  /* 2, or 1 if there are only keys */
     int head_bytes;  /* of one position's key, or value */
+    char *first;     /* in the first slab */
+    size_t slab_bytes;
+};
+
+struct kv_pool {
+    struct kv_layout layout;
+    struct pool_layer *layers; /* [layout.layer_count] */
+    int slab_blocks;
+    size_t part_bytes; /* a block is runs of this size, one for each `slab_blocks` of them */
     char *slabs;
     char *end;
     char *_Atomic touched_end; /* for the steps so far */
@@ -68,17 +80,42 @@ static inline int pair_bytes(bool fp8) {
 }
 
 /* How many bytes a page of values is past its page of keys. */
-static inline size_t values_offset(const struct kv_pool *pool) {
-    return (size_t)pool->head_bytes * SLAB_POSITIONS;
+static inline size_t values_offset(const struct pool_layer *layer) {
+    return (size_t)layer->head_bytes << layer->slab_shift;
 }
 
 /* The page of keys that holds a position of the sequence whose table is `blocks`. */
-static inline char *keys_at(const struct kv_pool *pool, const int32_t *blocks, int layer, int kv_head,
+static inline char *keys_at(const struct pool_layer *layer, const int32_t *blocks, int kv_head,
                             int position) {
-    const struct kv_shape *shape = &pool->shape;
-    size_t block = blocks[position >> pool->block_shift];
-    size_t slot = (block << pool->block_shift) + (position & (shape->block_size - PAGE_POSITIONS));
-    size_t head = (slot / SLAB_POSITIONS * shape->layers + layer) * shape->kv_heads + kv_head;
-    return pool->slabs +
-           (pool->page_kinds * head * SLAB_POSITIONS + slot % SLAB_POSITIONS) * pool->head_bytes;
+    size_t block = blocks[position >> layer->block_shift];
+    size_t slot = (block << layer->block_shift) + (position & (layer->shape.block_size - PAGE_POSITIONS));
+    size_t slab = slot >> layer->slab_shift;
+    size_t in_slab = slot - (slab << layer->slab_shift);
+    return layer->first + slab * layer->slab_bytes +
+           (size_t)layer->page_kinds * kv_head * values_offset(layer) + in_slab * layer->head_bytes;
+}
+
+/* The kv_layer_bytes that a block has for a layer without query heads. */
+static inline char *pool_layer_block(const struct pool_layer *layer, int32_t block) {
+    return layer->first + block * layer->slab_bytes;
+}
+
+static inline float *state_slice(const struct kv_pool *pool, const int32_t *blocks, int state, int slice) {
+    const struct state_layer *layer = &pool->layout.states[state];
+    int index = layer->first_slice + slice;
+    size_t block = blocks[layer->first_block + index / layer->per_block];
+    return (float *)(pool->slabs + block * pool->layout.block_bytes) +
+           (size_t)(index % layer->per_block) * layer->shape.slice_size;
+}
+
+/* A slice of the state that a span starts from. NULL stands for zeros. */
+static inline const float *state_in(const struct kv_pool *pool, const struct batch *batch,
+                                    const struct span *span, int state, int slice) {
+    return span->state_in == NO_STATE ? NULL
+                                      : state_slice(pool, batch->state_blocks + span->state_in, state, slice);
+}
+
+static inline float *state_out(const struct kv_pool *pool, const struct batch *batch, const struct span *span,
+                               int state, int slice) {
+    return state_slice(pool, batch->state_blocks + span->state_out, state, slice);
 }

@@ -6,23 +6,23 @@ enum {
     ROWS_PER_ITEM = 8
 };
 
-bool step_rows_share(const struct kv_pool *pool, const struct row *left, const struct row *right,
+bool step_rows_share(const struct pool_layer *layer, const struct row *left, const struct row *right,
                      int first_position) {
     int shorter = MIN(left->position, right->position) + 1;
     if (left->blocks == right->blocks && left->position <= right->position) {
         return shorter > first_position;
     }
-    int first = first_position >> pool->block_shift;
-    size_t bytes = (SPLIT_POSITIONS >> pool->block_shift) * sizeof *left->blocks;
+    int first = first_position >> layer->block_shift;
+    size_t bytes = (SPLIT_POSITIONS >> layer->block_shift) * sizeof *left->blocks;
     return shorter >= first_position + SPLIT_POSITIONS &&
            memcmp(left->blocks + first, right->blocks + first, bytes) == 0;
 }
 
 /* Orders rows by the last block of each whole split, as a dictionary orders words by their letters. */
-static int compare_prefixes(const void *left_row, const void *right_row, void *pool) {
+static int compare_prefixes(const void *left_row, const void *right_row, void *layer) {
     const struct row *left = left_row;
     const struct row *right = right_row;
-    int block_shift = ((const struct kv_pool *)pool)->block_shift;
+    int block_shift = ((const struct pool_layer *)layer)->block_shift;
     for (int last = SPLIT_POSITIONS - 1; last <= MIN(left->position, right->position);
          last += SPLIT_POSITIONS) {
         int difference = left->blocks[last >> block_shift] - right->blocks[last >> block_shift];
@@ -33,28 +33,41 @@ static int compare_prefixes(const void *left_row, const void *right_row, void *p
     return left->position - right->position;
 }
 
-static void group_rows(struct step *step, const struct kv_pool *pool) {
-    if (step->grouped_for == pool) {
-        return;
+static void enter_group(struct step *step, int cache_group) {
+    ptrdiff_t shift = (ptrdiff_t)(cache_group - step->cache_group) * step->batch->block_count;
+    for (int i = 0; shift != 0 && i < step->batch->row_count; i++) {
+        step->rows[i].blocks += shift;
+        step->by_prefix[i].blocks += shift;
     }
-    step->grouped_for = pool;
+    step->cache_group = cache_group;
+}
+
+static void sort_rows(struct step *step, const struct pool_layer *layer) {
     const struct batch *batch = step->batch;
     int decode_rows = 0;
     while (decode_rows < batch->span_count && batch->spans[decode_rows].row_count == 1) {
         decode_rows++;
     }
     memcpy(step->by_prefix, step->rows, batch->row_count * sizeof *step->rows);
-    qsort_r(step->by_prefix, decode_rows, sizeof *step->by_prefix, compare_prefixes, (void *)pool);
+    qsort_r(step->by_prefix, decode_rows, sizeof *step->by_prefix, compare_prefixes, (void *)layer);
+}
 
-    const struct kv_shape *shape = &pool->shape;
+static void group_rows(struct step *step, const struct pool_layer *layer) {
+    const struct batch *batch = step->batch;
+    const struct kv_shape *shape = &layer->shape;
     int fitting = TILE_QUERIES / (shape->query_heads / shape->kv_heads);
     int balanced = batch->row_count * shape->kv_heads / step_wanted_items(step);
-    int most_rows = MIN(fitting, balanced);
+    int most_rows = MAX(MIN(fitting, balanced), 1);
+    if (most_rows == step->most_group_rows) {
+        return;
+    }
+    enter_group(step, 0);
+    step->most_group_rows = most_rows;
     step->row_group_count = 0;
     struct row_group *row_group = NULL;
     for (int i = 0; i < batch->row_count; i++) {
         const struct row *row = &step->by_prefix[i];
-        if (!row_group || row_group->count >= most_rows || !step_rows_share(pool, row - 1, row, 0)) {
+        if (!row_group || row_group->count >= most_rows || !step_rows_share(layer, row - 1, row, 0)) {
             row_group = &step->row_groups[step->row_group_count++];
             *row_group = (struct row_group){.first = i};
         }
@@ -62,21 +75,23 @@ static void group_rows(struct step *step, const struct kv_pool *pool) {
     }
 }
 
-int step_enter_layer(struct step *step, const struct kv_pool *pool, int layer) {
-    group_rows(step, pool);
-    int cache_group = layer / pool->shape.layers;
-    ptrdiff_t shift = (ptrdiff_t)(cache_group - step->cache_group) * step->batch->block_count;
-    for (int i = 0; shift != 0 && i < step->batch->row_count; i++) {
-        step->rows[i].blocks += shift;
-        step->by_prefix[i].blocks += shift;
+const struct pool_layer *step_enter_layer(struct step *step, const struct kv_pool *pool, int layer) {
+    const struct pool_layer *entered = &pool->layers[layer];
+    if (step->sorted_for != pool) {
+        step->sorted_for = pool;
+        sort_rows(step, entered);
     }
-    step->cache_group = cache_group;
-    return layer % pool->shape.layers;
+    if (entered->shape.query_heads > 0) {
+        group_rows(step, entered);
+    }
+    enter_group(step, pool->layout.layers[layer].group);
+    return entered;
 }
 
 void step_prepare(struct step *step, const struct batch *batch, const struct sample_result *samples) {
     step->batch = batch;
-    step->grouped_for = NULL;
+    step->sorted_for = NULL;
+    step->most_group_rows = 0;
     step->cache_group = 0;
     step->last_position = 0;
     for (const struct span *span = batch->spans; span < batch->spans + batch->span_count; span++) {

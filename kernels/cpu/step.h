@@ -25,9 +25,10 @@ struct step {
     struct row *by_prefix; /* [row_count] the same, with rows that share blocks next to each other */
     struct row_group *row_groups;
     int row_group_count;
-    int last_position;                 /* the largest of any row */
-    const struct kv_pool *grouped_for; /* NULL until the step first uses a pool */
-    int cache_group;                   /* whose tables the rows point at */
+    int last_position;                /* the largest of any row */
+    const struct kv_pool *sorted_for; /* NULL until the step first uses a pool */
+    int most_group_rows;              /* that `row_groups` were made for, or 0 */
+    int cache_group;                  /* whose tables the rows point at */
 };
 
 enum {
@@ -38,13 +39,13 @@ enum {
 /* Makes `batch` the step's. `samples` are the results of the latest submit_sample. */
 void step_prepare(struct step *step, const struct batch *batch, const struct sample_result *samples);
 
-/* Before an operation on the pool: points the rows at the tables of the layer's cache group, and returns its
- * number in a block. The first call of a step fills `by_prefix` and `row_groups`. */
-int step_enter_layer(struct step *step, const struct kv_pool *pool, int layer);
+/* Before an operation on the pool: points the rows at the tables of the layer's cache group, and fills
+ * `by_prefix`, and `row_groups` if the layer has query heads. */
+const struct pool_layer *step_enter_layer(struct step *step, const struct kv_pool *pool, int layer);
 
 /* Whether two rows read the split that starts at `first_position` from the same blocks, and `right`
  * reads no less of it. */
-bool step_rows_share(const struct kv_pool *pool, const struct row *left, const struct row *right,
+bool step_rows_share(const struct pool_layer *layer, const struct row *left, const struct row *right,
                      int first_position);
 
 static inline int step_row_count(const struct step *step, const struct activation *activation) {

@@ -23,19 +23,18 @@ struct attention {
 
     uint16_t *out;
     const uint16_t *queries;
-    const uint4 *layer;
+    pool_layer layer;
     float *partial_sums;
     float2 *partial_scales;
     const device_batch *batch;
     const attention_member *members;
     const attention_task *tasks;
-    size_t slots;
+    int plan; /* its number in the pool */
     int query_heads;
     int group;
     int head_size;
     int head_chunks; /* of 16 bytes, in the pool */
     int value_size;
-    int block_shift;
     float scale;
     int window; /* INT32_MAX for none */
 

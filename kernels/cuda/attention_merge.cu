@@ -64,7 +64,7 @@ template <int COLUMNS, int AHEAD> struct merge_kernel : attention {
     }
 
     DEVICE_FUNCTION void run() const {
-        const int32_t *starts = batch->piece_starts;
+        const int32_t *starts = batch->piece_starts[plan];
         attention_member member = members[blockIdx.x];
         int width = query_heads * value_size;
         int column = COLUMNS * (blockIdx.y * THREADS + threadIdx.x);

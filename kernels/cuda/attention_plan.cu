@@ -38,9 +38,8 @@ static int task_queries_of(const kv_shape *shape) {
     return ATTENTION_WARPS * WARP_QUERIES / howmany(shape->head_size, WIDEST_VALUES);
 }
 
-static int partial_capacity_of(const gpu *gpu, const kv_pool *pool, const step_limits *limits,
-                               int row_tasks) {
-    const kv_shape *shape = &pool->shape;
+static int partial_capacity_of(const gpu *gpu, const kv_pool *pool, const kv_shape *shape,
+                               const step_limits *limits, int row_tasks) {
     int64_t tasks = MAX(SPLIT_TASKS_PER_SM, howmany(limits->positions, SECTION_POSITIONS));
     int64_t to_fill_gpu = tasks * gpu->sm_count * task_queries_of(shape) / shape->query_heads;
     /* After a shared prefix, every split of the pool may be some row's own piece. */
@@ -48,13 +47,11 @@ static int partial_capacity_of(const gpu *gpu, const kv_pool *pool, const step_l
         pool->slots / SPLIT_POSITIONS + howmany(SPARE_PARTIALS_PER_SPAN * limits->spans, row_tasks);
     int64_t possible = (int64_t)limits->rows * howmany(limits->positions, SPLIT_POSITIONS);
     size_t partial_bytes = shape->query_heads * (kv_value_size(shape) * sizeof(float) + sizeof(float2));
-    int64_t affordable = gpu_margin_bytes(gpu) / 2 / partial_bytes;
+    int64_t affordable = gpu_margin_bytes(gpu) / 2 / pool->plan_count / partial_bytes;
     return (int)std::max<int64_t>(1, std::min({std::max(to_fill_gpu, to_share), possible, affordable}));
 }
 
-attention_plan *attention_plan_new(gpu *gpu, const kv_pool *pool, const step_limits *limits) {
-    attention_plan *plan = (attention_plan *)memory_new(1, sizeof *plan);
-    plan->shape = pool->shape;
+static void prepare(attention_plan *plan, gpu *gpu, const kv_pool *pool, const step_limits *limits) {
     plan->workers[NARROW_TASK] = MAX(1, BLOCKS_PER_SM * gpu->sm_count / plan->shape.kv_heads);
     plan->task_queries[NARROW_TASK] = task_queries_of(&plan->shape);
     if (gpu->wgmma && plan->shape.mla_rank == 0 && plan->shape.head_size <= WIDEST_VALUES) {
@@ -62,7 +59,7 @@ attention_plan *attention_plan_new(gpu *gpu, const kv_pool *pool, const step_lim
         plan->task_queries[WIDE_TASK] = WIDE_QUERIES;
     }
     int row_tasks = howmany(attention_group(&plan->shape), plan->task_queries[NARROW_TASK]);
-    plan->partial_capacity = partial_capacity_of(gpu, pool, limits, row_tasks);
+    plan->partial_capacity = partial_capacity_of(gpu, pool, &plan->shape, limits, row_tasks);
     plan->task_capacity = (limits->rows + plan->partial_capacity) * row_tasks;
     for (task_kind kind : {NARROW_TASK, WIDE_TASK}) {
         plan->task_capacity += MOST_WAVES[kind] * plan->workers[kind];
@@ -75,7 +72,24 @@ attention_plan *attention_plan_new(gpu *gpu, const kv_pool *pool, const step_lim
     plan->members = (attention_member *)memory_new(limits->rows, sizeof *plan->members);
     plan->piece_starts = (int32_t *)memory_new(plan->partial_capacity, sizeof *plan->piece_starts);
     plan->tasks = (attention_task *)memory_new(plan->task_capacity, sizeof *plan->tasks);
-    return plan;
+}
+
+void attention_plans_make(gpu *gpu, kv_pool *pool, const step_limits *limits) {
+    for (int layer = 0; layer < pool->layout.layer_count; layer++) {
+        const kv_shape *shape = &pool->layout.layers[layer].shape;
+        auto has_shape = [&](const attention_plan *plan) { return kv_shapes_equal(&plan->shape, shape); };
+        if (shape->query_heads == 0 || std::any_of(pool->plans, pool->plans + pool->plan_count, has_shape)) {
+            continue;
+        }
+        assert(pool->plan_count < MAX_ATTENTION_PLANS);
+        attention_plan *plan = (attention_plan *)memory_new(1, sizeof *plan);
+        *plan = {
+            .shape = *shape, .index = pool->plan_count, .has_windowed_groups = pool->layout.group_count > 1};
+        pool->plans[pool->plan_count++] = plan;
+    }
+    for (int i = 0; i < pool->plan_count; i++) {
+        prepare(pool->plans[i], gpu, pool, limits);
+    }
 }
 
 void attention_plan_free(attention_plan *plan) {
@@ -286,7 +300,7 @@ static void add_inputs(queue_inputs *inputs, const attention_plan *plan, const b
         int end = MIN(span->first_position + span->row_count, task->end_position);
         for (int position = MAX(span->first_position, task->first_position); position < end; position++) {
             const int32_t *blocks = batch->blocks + position / plan->shape.block_size;
-            if (plan->shape.windowed_groups > 0 || blocks[span->first_block] == blocks[task->first_block]) {
+            if (plan->has_windowed_groups || blocks[span->first_block] == blocks[task->first_block]) {
                 add_row(&inputs->key_rows, span->first_row + position - span->first_position);
                 inputs->first_new_position = MIN(inputs->first_new_position, position);
             }

@@ -16,7 +16,7 @@
  * With wgmma, a row group of many queries has wide tasks, which a kernel of their own takes from its own
  * queues.
  *
- * One plan serves all layers, whatever their windows: the kernels skip what precedes a window. */
+ * One plan serves all layers of a shape, whatever their windows: the kernels skip what precedes a window. */
 #pragma once
 
 #include "kernels/cuda/layout.cuh"
@@ -81,6 +81,8 @@ struct alignas(16) attention_task {
 
 struct attention_plan {
     kv_shape shape;
+    int index; /* in the pool */
+    bool has_windowed_groups;
     int workers[TASK_KINDS]; /* how many queues the GPU runs at once; 0 if it lacks that kernel */
     int task_queries[TASK_KINDS];
     int partial_capacity;
@@ -101,7 +103,8 @@ struct attention_plan {
     bool has_wide_tasks;
 };
 
-attention_plan *attention_plan_new(gpu *gpu, const kv_pool *pool, const step_limits *limits);
+/* Makes the plans of a pool whose layout and slots are set. */
+void attention_plans_make(gpu *gpu, kv_pool *pool, const step_limits *limits);
 /* Takes NULL. */
 void attention_plan_free(attention_plan *plan);
 
@@ -113,6 +116,15 @@ void attention_plan_batch(attention_plan *plan, const batch *batch);
 /* A row group reads the table of its last span, whose window may have released blocks that others still read.
  * This puts theirs into `blocks`, a copy of a windowed group's tables. */
 void attention_plan_fill_windows(const attention_plan *plan, int32_t *blocks);
+
+/* For a layer that has query heads. */
+static inline const attention_plan *layer_plan(const kv_pool *pool, int layer) {
+    attention_plan *const *plan = pool->plans;
+    while (!kv_shapes_equal(&(*plan)->shape, &pool->layout.layers[layer].shape)) {
+        plan++;
+    }
+    return *plan;
+}
 
 static inline int attention_group(const kv_shape *shape) {
     return shape->query_heads / shape->kv_heads;

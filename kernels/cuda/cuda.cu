@@ -52,7 +52,9 @@ static void destroy(backend *backend) {
     sampler_close(&cuda->sampler);
     staging_close(&cuda->gpu, &cuda->uploads);
     gemm_close(&cuda->gemm_state);
-    attention_plan_free(cuda->pool.plan);
+    for (attention_plan *plan : cuda->pool.plans) {
+        attention_plan_free(plan);
+    }
     gpu_close(&cuda->gpu);
     free_list(cuda->weights);
     free_list(cuda->experts);
@@ -130,17 +132,18 @@ static size_t kv_budget_bytes(backend *backend, int windowed_groups) {
     return spare - MIN(spare, windowed_groups * passes_table_bytes(&cuda->passes));
 }
 
-static kv_pool *new_kv_pool(backend *backend, const kv_shape *shape, int block_count, error *error) {
+static kv_pool *new_kv_pool(backend *backend, const kv_layout *layout, int block_count, error *error) {
     cuda_backend *cuda = cuda_of(backend);
     kv_pool *pool = &cuda->pool;
-    assert(!pool->plan);
+    assert(!cuda->passes.pool);
     gpu_enter(&cuda->gpu);
-    pool->shape = *shape;
-    pool->slots = (size_t)block_count * shape->block_size;
-    pool->plan = attention_plan_new(&cuda->gpu, pool, &cuda->passes.limits);
+    pool->layout = *layout;
+    pool->is_uniform = kv_layout_is_uniform(layout);
+    pool->slots = (size_t)block_count * layout->block_size;
+    attention_plans_make(&cuda->gpu, pool, &cuda->passes.limits);
     cuda->passes.pool = pool;
     passes_reserve(&cuda->passes);
-    pool->data = (uint8_t *)gpu_take(&cuda->gpu, block_count * kv_block_bytes(shape), MEMORY_POOL);
+    pool->data = (uint8_t *)gpu_take(&cuda->gpu, block_count * layout->block_bytes, MEMORY_POOL);
     return gpu_report(&cuda->gpu, error) ? pool : NULL;
 }
 

@@ -34,9 +34,9 @@ template <class Tile, int PARTS> struct kv_reader {
         int first_row = page_row() + threadIdx.x % PAGE_THREADS / LANES;
         int first_chunk = threadIdx.x % LANES;
         int slot_chunks = PARTS * arguments.head_chunks;
-        int in_block = (position + first_row) & ((1 << arguments.block_shift) - 1);
-        size_t slot = blockIdx.x * arguments.slots + ((MAX(block, 0) << arguments.block_shift) + in_block);
-        const uint4 *from = arguments.layer + slot * slot_chunks + part * arguments.head_chunks;
+        int in_block = (position + first_row) & ((1 << arguments.layer.block_shift) - 1);
+        const uint4 *from = (const uint4 *)arguments.layer.entry(blockIdx.x, MAX(block, 0), in_block) +
+                            part * arguments.head_chunks;
         int rows_left = block == NO_BLOCK ? 0 : end_position - position - first_row;
         UNROLLED
         for (int row = 0; row < PAGE_POSITIONS; row += PAGE_THREADS / LANES) {
@@ -72,8 +72,9 @@ template <class Tile, int PARTS> struct kv_reader {
 
     DEVICE_FUNCTION void look_up_block() {
         int page = position + page_row();
-        block =
-            page < end_position ? arguments.batch->blocks[first_block + (page >> arguments.block_shift)] : 0;
+        block = page < end_position
+                    ? arguments.batch->blocks[first_block + (page >> arguments.layer.block_shift)]
+                    : 0;
     }
 };
 

@@ -17,13 +17,40 @@ struct activation {
     void *data;
 };
 
-/* [layers, kv_heads, slots, key then value], or only the key for MLA. Position p is in slot block *
+constexpr int MAX_ATTENTION_PLANS = 4;
+
+/* A uniform pool is [layers, kv_heads, slots, entry], and any other [blocks, layers, kv_heads, block_size,
+ * entry]. An entry is a key and then a value, or only the key for MLA. Position p is in slot block *
  * block_size + p % block_size. Elements are operands in order, or FP8 in the order of fp8_pool_byte. */
 struct kv_pool {
-    kv_shape shape;
+    kv_layout layout;
+    bool is_uniform;
     size_t slots;
     uint8_t *data;
-    struct attention_plan *plan;
+    int plan_count; /* one for each shape that has query heads */
+    struct attention_plan *plans[MAX_ATTENTION_PLANS];
+};
+
+/* One layer of the pool, for a kernel. Sizes are in bytes. */
+struct pool_layer {
+    uint8_t *data;
+    size_t head_stride;
+    size_t block_stride;
+    int entry_bytes;
+    int block_shift;
+
+    /* The kv_layer_bytes that a block has for a layer without query heads. */
+    DEVICE_FUNCTION uint8_t *block(int block) const {
+        return data + (unsigned)block * block_stride;
+    }
+
+    DEVICE_FUNCTION uint8_t *entry(unsigned kv_head, int in_block, int index) const {
+        return block(in_block) + kv_head * head_stride + (unsigned)(index * entry_bytes);
+    }
+
+    DEVICE_FUNCTION uint8_t *at(int kv_head, int slot) const {
+        return entry(kv_head, slot >> block_shift, slot & ((1 << block_shift) - 1));
+    }
 };
 
 struct device_row {
@@ -32,6 +59,7 @@ struct device_row {
     int32_t position;
     int32_t slot;
     int32_t adapter; /* from 1, or 0 for none */
+    int32_t span;
 };
 
 /* One for each cache group, with its own slots and blocks. Always at one address, so that a graph can be
@@ -42,7 +70,35 @@ struct device_batch {
     const device_row *rows;
     const int32_t *output_rows;
     const int32_t *blocks;
-    const int32_t *piece_starts; /* as in attention_plan.cuh */
+    const int32_t *piece_starts[MAX_ATTENTION_PLANS]; /* as in attention_plan.cuh */
+    int32_t span_count;
+    const span *spans;
+    const int32_t *state_blocks;
+};
+
+/* One layer's recurrent state, for a kernel. A span is given by its index. */
+struct pool_state {
+    uint8_t *data;
+    size_t block_bytes;
+    const device_batch *batch;
+    state_layer layer;
+
+    DEVICE_FUNCTION float *at(int first_block, int slice) const {
+        int index = layer.first_slice + slice;
+        size_t block = batch->state_blocks[first_block + layer.first_block + index / layer.per_block];
+        return (float *)(data + block * block_bytes) +
+               (size_t)(index % layer.per_block) * layer.shape.slice_size;
+    }
+
+    /* NULL stands for zeros. */
+    DEVICE_FUNCTION const float *in(int span, int slice) const {
+        int first_block = batch->spans[span].state_in;
+        return first_block == NO_STATE ? NULL : at(first_block, slice);
+    }
+
+    DEVICE_FUNCTION float *out(int span, int slice) const {
+        return at(batch->spans[span].state_out, slice);
+    }
 };
 
 /* A batch is padded to one of a few sizes, each of which has its algorithms and its graph. */
@@ -58,9 +114,11 @@ struct step {
     struct deferred *deferred;
     const device_batch *batch;
     const sample_result *samples;
-    bucket buckets[2];                                /* by extent */
-    const struct attention_member *attention_members; /* one for each row of the bucket */
-    const struct attention_task *attention_tasks;
+    bucket buckets[2]; /* by extent */
+    int most_spans;
+    /* For each plan. A member for each row of the bucket. */
+    const struct attention_member *attention_members[MAX_ATTENTION_PLANS];
+    const struct attention_task *attention_tasks[MAX_ATTENTION_PLANS];
     bool attention_merges;
     bool attention_is_wide; /* in part */
 };
@@ -84,6 +142,11 @@ static inline int step_rows(const step *step, const activation *activation) {
     return step->buckets[activation->extent].rows;
 }
 
+/* No batch of the bucket has more. */
+static inline int step_spans(const step *step) {
+    return MIN(step->buckets[EXTENT_ROWS].rows, step->most_spans);
+}
+
 static inline int padded_width(int width) {
     return roundup(width, COLUMN_MULTIPLE);
 }
@@ -104,20 +167,22 @@ SHARED_FUNCTION int fp8_pool_byte(int column) {
     return (column & ~15) + (column & 7) * 2 + (column >> 3 & 1);
 }
 
-/* Of a key or a value. */
-static inline int head_bytes(const kv_shape *shape) {
-    return shape->head_size * (shape->fp8 ? sizeof(uint8_t) : sizeof(uint16_t));
+static inline pool_layer pool_layer_of(const kv_pool *pool, int index) {
+    const kv_layer *layer = &pool->layout.layers[index];
+    int entry_bytes = kv_entry_bytes(&layer->shape);
+    size_t piece = (size_t)kv_block_entries(&layer->shape) * entry_bytes;
+    size_t side_by_side = pool->is_uniform ? pool->slots / layer->shape.block_size : 1;
+    return {.data = pool->data + layer->offset * side_by_side,
+            .head_stride = piece * side_by_side,
+            .block_stride = pool->is_uniform ? piece : pool->layout.block_bytes,
+            .entry_bytes = entry_bytes,
+            .block_shift = __builtin_ctz(layer->shape.block_size)};
 }
 
-static inline int slot_bytes(const kv_shape *shape) {
-    return (shape->mla_rank > 0 ? 1 : 2) * head_bytes(shape);
-}
-
-static inline uint8_t *pool_layer(const kv_pool *pool, int layer) {
-    size_t in_block = layer % pool->shape.layers;
-    return pool->data + in_block * pool->shape.kv_heads * pool->slots * slot_bytes(&pool->shape);
+static inline pool_state pool_state_of(const step *step, const kv_pool *pool, int state) {
+    return {pool->data, pool->layout.block_bytes, step->batch, pool->layout.states[state]};
 }
 
 static inline const device_batch *layer_batch(const step *step, const kv_pool *pool, int layer) {
-    return step->batch + layer / pool->shape.layers;
+    return step->batch + pool->layout.layers[layer].group;
 }

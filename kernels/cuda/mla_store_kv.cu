@@ -7,7 +7,7 @@ struct mla_store_kv_kernel {
     static constexpr int THREADS = 128;
 
     uint32_t *queries;
-    uint8_t *layer;
+    pool_layer layer;
     const float2 *absorbed;
     const float2 *rope_queries;
     const float2 *compressed;
@@ -17,7 +17,6 @@ struct mla_store_kv_kernel {
     dtype operand;
     bool fp8;
     float epsilon;
-    int slot_bytes;
     int query_heads;
     int rank_pairs;
     int rope_pairs;
@@ -50,7 +49,7 @@ struct mla_store_kv_kernel {
 
     DEVICE_FUNCTION void store_key(size_t row) const {
         const float2 *from = compressed + row * (rank_pairs + rope_pairs);
-        uint8_t *key = layer + (size_t)batch->rows[row].slot * slot_bytes;
+        uint8_t *key = layer.at(0, batch->rows[row].slot);
         int lane = threadIdx.x % WARP;
         float squares = 0;
         for (int pair = lane; pair < rank_pairs; pair += WARP) {
@@ -88,11 +87,11 @@ struct mla_store_kv_kernel {
 
 /* Both parts of a head are multiples of COLUMN_MULTIPLE, so these activations have no padding. */
 void cuda_mla_store_kv(step *step, activation *queries, kv_pool *pool, int layer, const mla *mla) {
-    const kv_shape *shape = &pool->shape;
+    const kv_shape *shape = &pool->layout.layers[layer].shape;
     int threads = (shape->query_heads + 1) * WARP;
     launch(step->gpu, dim3(step_rows(step, queries), howmany(threads, mla_store_kv_kernel::THREADS)),
            mla_store_kv_kernel{.queries = (uint32_t *)queries->data,
-                               .layer = pool_layer(pool, layer),
+                               .layer = pool_layer_of(pool, layer),
                                .absorbed = (const float2 *)mla->absorbed->data,
                                .rope_queries = (const float2 *)mla->rope_queries->data,
                                .compressed = (const float2 *)mla->compressed->data,
@@ -102,7 +101,6 @@ void cuda_mla_store_kv(step *step, activation *queries, kv_pool *pool, int layer
                                .operand = queries->type,
                                .fp8 = shape->fp8,
                                .epsilon = mla->norm.epsilon,
-                               .slot_bytes = slot_bytes(shape),
                                .query_heads = shape->query_heads,
                                .rank_pairs = shape->mla_rank / 2,
                                .rope_pairs = (shape->head_size - shape->mla_rank) / 2});

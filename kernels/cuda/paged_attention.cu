@@ -160,27 +160,27 @@ static rope_head take_over_rope(step *step, const activation *queries, const kv_
 void cuda_attend(step *step, activation *out, const activation *queries, const kv_pool *pool, int layer,
                  float scale, int window) {
     rope_head rope = take_over_rope(step, queries, pool, layer);
-    const kv_shape *shape = &pool->shape;
+    const kv_shape *shape = &pool->layout.layers[layer].shape;
+    const attention_plan *plan = layer_plan(pool, layer);
     attention arguments = {.out = (uint16_t *)out->data,
                            .queries = (const uint16_t *)queries->data,
-                           .layer = (const uint4 *)pool_layer(pool, layer),
-                           .partial_sums = pool->plan->partial_sums,
-                           .partial_scales = pool->plan->partial_scales,
+                           .layer = pool_layer_of(pool, layer),
+                           .partial_sums = plan->partial_sums,
+                           .partial_scales = plan->partial_scales,
                            .batch = layer_batch(step, pool, layer),
-                           .members = step->attention_members,
-                           .tasks = step->attention_tasks,
-                           .slots = pool->slots,
+                           .members = step->attention_members[plan->index],
+                           .tasks = step->attention_tasks[plan->index],
+                           .plan = plan->index,
                            .query_heads = shape->query_heads,
                            .group = attention_group(shape),
                            .head_size = shape->head_size,
-                           .head_chunks = (int)(head_bytes(shape) / sizeof(uint4)),
+                           .head_chunks = (int)(kv_head_bytes(shape) / sizeof(uint4)),
                            .value_size = kv_value_size(shape),
-                           .block_shift = __builtin_ctz(shape->block_size),
                            .scale = scale * MATH_LOG2_E,
                            .window = window > 0 ? window : INT32_MAX};
     bucket bucket = step->buckets[EXTENT_ROWS];
-    dim3 grid(shape->kv_heads, attention_plan_queues(pool->plan, bucket, NARROW_TASK));
-    int wide_queues = step->attention_is_wide ? attention_plan_queues(pool->plan, bucket, WIDE_TASK) : 0;
+    dim3 grid(shape->kv_heads, attention_plan_queues(plan, bucket, NARROW_TASK));
+    int wide_queues = step->attention_is_wide ? attention_plan_queues(plan, bucket, WIDE_TASK) : 0;
     if (wide_queues > 0) {
         attention_launch_wgmma(step->gpu, dim3(grid.x, wide_queues), arguments, grid.y, shape->fp8);
     }

@@ -40,7 +40,11 @@ void passes_close(passes *passes) {
 }
 
 static int group_count(const passes *passes) {
-    return passes->pool ? kv_group_count(&passes->pool->shape) : 1;
+    return passes->pool ? passes->pool->layout.group_count : 1;
+}
+
+static int plan_count(const passes *passes) {
+    return passes->pool ? passes->pool->plan_count : 0;
 }
 
 size_t passes_table_bytes(const passes *passes) {
@@ -53,15 +57,19 @@ void passes_reserve(passes *passes) {
     const step_limits *limits = &passes->limits;
     size_t groups = group_count(passes);
     size_t bytes = staging_bytes<device_batch>(groups) + groups * staging_bytes<device_row>(limits->rows) +
-                   staging_bytes<int32_t>(limits->spans);
+                   staging_bytes<int32_t>(limits->spans) + staging_bytes<span>(limits->spans);
     if (passes->pool) {
-        const attention_plan *plan = passes->pool->plan;
         bytes += groups * passes_table_bytes(passes) +
-                 staging_bytes<attention_member>(bucket_for(limits->rows).rows) +
+                 staging_bytes<int32_t>((size_t)2 * limits->spans * passes->pool->layout.state_blocks);
+    }
+    for (int i = 0; i < plan_count(passes); i++) {
+        const attention_plan *plan = passes->pool->plans[i];
+        bytes += staging_bytes<attention_member>(bucket_for(limits->rows).rows) +
                  staging_bytes<attention_task>(plan->task_capacity) +
                  staging_bytes<int32_t>(plan->partial_capacity);
     }
     staging_open(passes->common.gpu, &passes->batches, bytes);
+    passes->common.most_spans = limits->spans;
     passes->common.batch = (const device_batch *)passes->batches.on_device;
 }
 
@@ -72,10 +80,14 @@ static void issue(const passes *passes, bucket rows, bucket outputs, variant var
     step.deferred = &deferred;
     step.buckets[EXTENT_ROWS] = rows;
     step.buckets[EXTENT_OUTPUTS] = outputs;
-    /* Where send_plan puts them. A kernel that knows this starts with one load less. */
-    const char *members = passes->batches.on_device + staging_bytes<device_batch>(group_count(passes));
-    step.attention_members = (const attention_member *)members;
-    step.attention_tasks = (const attention_task *)(members + staging_bytes<attention_member>(rows.rows));
+    /* Where send_plans puts them. A kernel that knows this starts with one load less. */
+    const char *next = passes->batches.on_device + staging_bytes<device_batch>(group_count(passes));
+    for (int i = 0; i < plan_count(passes); i++) {
+        step.attention_members[i] = (const attention_member *)next;
+        next += staging_bytes<attention_member>(rows.rows);
+        step.attention_tasks[i] = (const attention_task *)next;
+        next += staging_bytes<attention_task>(passes->pool->plans[i]->task_capacity);
+    }
     step.attention_merges = variant.merges;
     step.attention_is_wide = variant.wide;
     step.gpu->in_pass = true;
@@ -123,7 +135,7 @@ static void record_graphs(passes *passes, forward_pass *pass, void *model) {
     passes->recorded_model = model;
     dry_run(passes, pass, model);
     bool may_adapt = passes->common.gemm_state->lora.count > 0;
-    bool may_merge = passes->pool && passes->limits.positions > SPLIT_POSITIONS;
+    bool may_merge = plan_count(passes) > 0 && passes->limits.positions > SPLIT_POSITIONS;
     for (bucket bucket = {}; bucket.rows < most_rows;) {
         bucket = bucket_after(bucket);
         for (int adapted = 0; adapted <= may_adapt; adapted++) {
@@ -140,8 +152,9 @@ static void describe_rows(device_row *rows, const batch *batch, const kv_pool *p
             int token = batch->tokens[span->first_row + i];
             device_row row = {token, token < 0 ? batch_sampled_token(token) : -1, span->first_position + i};
             row.adapter = span->adapter;
+            row.span = (int32_t)(span - batch->spans);
             if (pool) {
-                int size = pool->shape.block_size;
+                int size = pool->layout.block_size;
                 const int32_t *blocks =
                     batch->blocks + (size_t)group * batch->block_count + span->first_block;
                 row.slot = blocks[row.position / size] * size + row.position % size;
@@ -152,22 +165,28 @@ static void describe_rows(device_row *rows, const batch *batch, const kv_pool *p
 }
 
 /* Right after the headers. The members that pad the bucket have nothing to merge. */
-static void send_plan(staging *staging, device_batch *header, const attention_plan *plan,
-                      const batch *batch) {
+static void send_plans(staging *staging, device_batch *header, const kv_pool *pool, const batch *batch) {
     int padded = bucket_for(batch->row_count).rows;
-    attention_member *members = staging_take<attention_member>(staging, padded);
-    memcpy(members, plan->members, batch->row_count * sizeof *members);
-    memset(members + batch->row_count, 0, (padded - batch->row_count) * sizeof *members);
-    staging_add(staging, plan->tasks, plan->task_count);
-    header->piece_starts = staging_add(staging, plan->piece_starts, plan->piece_count);
+    for (int i = 0; i < pool->plan_count; i++) {
+        attention_plan *plan = pool->plans[i];
+        attention_plan_batch(plan, batch);
+        attention_member *members = staging_take<attention_member>(staging, padded);
+        memcpy(members, plan->members, batch->row_count * sizeof *members);
+        memset(members + batch->row_count, 0, (padded - batch->row_count) * sizeof *members);
+        int room = i + 1 < pool->plan_count ? plan->task_capacity : plan->task_count;
+        std::copy_n(plan->tasks, plan->task_count, staging_take<attention_task>(staging, room));
+    }
+    for (int i = 0; i < pool->plan_count; i++) {
+        header->piece_starts[i] =
+            staging_add(staging, pool->plans[i]->piece_starts, pool->plans[i]->piece_count);
+    }
 }
 
-static const int32_t *send_blocks(staging *staging, const attention_plan *plan, const batch *batch,
-                                  int group) {
+static const int32_t *send_blocks(staging *staging, const kv_pool *pool, const batch *batch, int group) {
     int32_t *blocks = staging_take<int32_t>(staging, batch->block_count);
     std::copy_n(batch->blocks + (size_t)group * batch->block_count, batch->block_count, blocks);
-    if (group > 0) {
-        attention_plan_fill_windows(plan, blocks);
+    for (int i = 0; group > 0 && i < pool->plan_count; i++) {
+        attention_plan_fill_windows(pool->plans[i], blocks);
     }
     return staging_destination(staging, blocks);
 }
@@ -178,15 +197,17 @@ static void send_batch(passes *passes, const batch *batch) {
     device_batch *headers = staging_take<device_batch>(staging, group_count(passes));
     device_batch header = {.row_count = batch->row_count, .output_count = batch->output_count};
     if (passes->pool) {
-        attention_plan_batch(passes->pool->plan, batch);
-        send_plan(staging, &header, passes->pool->plan, batch);
+        send_plans(staging, &header, passes->pool, batch);
+        header.state_blocks = staging_add(staging, batch->state_blocks, batch->state_block_count);
     }
+    header.span_count = batch->span_count;
+    header.spans = staging_add(staging, batch->spans, batch->span_count);
     header.output_rows = staging_add(staging, batch->output_rows, batch->output_count);
     for (int group = 0; group < group_count(passes); group++) {
         device_row *rows = staging_take<device_row>(staging, batch->row_count);
         describe_rows(rows, batch, passes->pool, group);
         header.rows = staging_destination(staging, rows);
-        header.blocks = passes->pool ? send_blocks(staging, passes->pool->plan, batch, group) : NULL;
+        header.blocks = passes->pool ? send_blocks(staging, passes->pool, batch, group) : NULL;
         headers[group] = header;
     }
     staging_send(passes->common.gpu, staging);
@@ -203,9 +224,11 @@ void passes_submit(passes *passes, const batch *batch, forward_pass *pass, void 
     }
     bucket rows = bucket_for(batch->row_count);
     bucket outputs = bucket_for(batch->output_count);
-    variant variant = {.adapted = lora_are_used(&passes->common.gemm_state->lora, batch),
-                       .merges = passes->pool && passes->pool->plan->partial_count > 0,
-                       .wide = passes->pool && passes->pool->plan->has_wide_tasks};
+    variant variant = {.adapted = lora_are_used(&passes->common.gemm_state->lora, batch)};
+    for (int i = 0; i < plan_count(passes); i++) {
+        variant.merges |= passes->pool->plans[i]->partial_count > 0;
+        variant.wide |= passes->pool->plans[i]->has_wide_tasks;
+    }
     bool is_decode = batch->row_count == batch->span_count || rows.index == outputs.index;
     if (!passes->eager && is_decode && (variant.merges || !variant.wide)) {
         gpu_check(gpu,

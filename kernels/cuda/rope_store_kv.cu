@@ -20,26 +20,25 @@ static head_norm head_norm_of(const struct norm *norm) {
 /* Head sizes are multiples of COLUMN_MULTIPLE, so of these activations only RoPE's table has padding. */
 rope_head rope_head_of(const step *step, const deferred_rope *deferred) {
     const activation *rope_table = deferred->rope_args.rope_table;
-    const kv_shape *shape = &deferred->pool->shape;
+    const kv_shape *shape = &deferred->pool->layout.layers[deferred->layer].shape;
     int lane_shift = 0;
     while (8 << lane_shift < shape->head_size) {
         lane_shift++;
     }
     return {.queries = (rope_head::rounded_quad *)deferred->queries->data,
-            .layer = pool_layer(deferred->pool, deferred->layer),
+            .layer = pool_layer_of(deferred->pool, deferred->layer),
             .qkv = deferred->qkv->data,
             .rope_table = rope_table ? (const quad *)rope_table->data : NULL,
             .batch = layer_batch(step, deferred->pool, deferred->layer),
             .query_norm = head_norm_of(&deferred->rope_args.query_norm),
             .key_norm = head_norm_of(&deferred->rope_args.key_norm),
-            .slots = deferred->pool->slots,
             .qkv_type = deferred->qkv->type,
             .operand = deferred->queries->type,
             .fp8 = shape->fp8,
             .query_heads = shape->query_heads,
             .kv_heads = shape->kv_heads,
             .head_quads = shape->head_size / 4,
-            .head_bytes = head_bytes(shape),
+            .head_bytes = kv_head_bytes(shape),
             .lane_shift = lane_shift,
             .rope_quads = rope_table ? rope_table->width / 8 : 0,
             .rope_stride = rope_table ? rope_table->stride / 4 : 0};

@@ -30,13 +30,12 @@ struct rope_head {
     using rounded_quad = aligned_array<uint32_t, 2>;
 
     rounded_quad *queries;
-    uint8_t *layer;
+    pool_layer layer;
     const void *qkv;
     const quad *rope_table;
     const device_batch *batch;
     head_norm query_norm;
     head_norm key_norm;
-    size_t slots;
     dtype qkv_type;
     dtype operand;
     bool fp8;
@@ -154,7 +153,7 @@ struct rope_head {
                 size_t head = (size_t)inputs.row * query_heads + inputs.head;
                 queries[head * head_quads + quad_of(half)] = rounded[half];
             } else if (inputs.stores) {
-                uint8_t *key = layer + ((inputs.head - query_heads) * slots + inputs.slot) * 2 * head_bytes;
+                uint8_t *key = layer.at(inputs.head - query_heads, inputs.slot);
                 int column = 4 * quad_of(half);
                 store_in_pool(key, column, non_finite ? rounded_quad{NAN_PAIR, NAN_PAIR} : rounded[half],
                               operand, fp8);

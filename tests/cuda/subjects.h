@@ -49,6 +49,16 @@ static inline struct model_config small_config(int query_heads, int kv_heads, in
     return config;
 }
 
+/* Declares the keys and values of a config that was made by hand. */
+static inline struct model_config with_kv(struct model_config config) {
+    for (struct layer_config *layer = config.layers; layer < config.layers + config.layer_count; layer++) {
+        if (layer->cache.kv[0].shape.kv_heads == 0) {
+            layer->cache.kv[0] = mixer_kv_need(&layer->mixer);
+        }
+    }
+    return config;
+}
+
 /* The message of the worker's own test at start, which is empty if it passed. */
 static inline struct error measure_self_test(struct self_test *test, const struct subject *subject,
                                              struct model_config config,
@@ -57,6 +67,7 @@ static inline struct error measure_self_test(struct self_test *test, const struc
     struct backend_rig rig = backend_rig_open(subject, 0);
     struct backend *cpu = cpu_backend_new(&(struct cpu_settings){.threads = 1}, &error);
     assert_non_null(cpu);
+    config = with_kv(config);
     bool passed = self_test_measure(test, rig.backend, cpu, &config, settings, &error);
     assert_int_equal(passed, error.code == ERROR_NONE);
     cpu->ops->destroy(cpu);

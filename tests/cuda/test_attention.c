@@ -46,10 +46,7 @@ static struct scene open_scene(const struct subject *subject) {
     scene.rope_table = backend_rig_activation(rig, EXTENT_ROWS, HEAD, PRECISION_F32);
     scene.queries = backend_rig_activation(rig, EXTENT_ROWS, HEAD, PRECISION_OPERAND);
     scene.out = backend_rig_activation(rig, EXTENT_ROWS, HEAD, PRECISION_OPERAND);
-    struct error error;
-    scene.pool =
-        rig->ops->new_kv_pool(rig->backend, &(struct kv_shape){1, 1, 1, HEAD, SPLIT}, POOL_BLOCKS, &error);
-    assert_non_null(scene.pool);
+    scene.pool = backend_rig_pool(rig, &(struct kv_shape){1, 1, HEAD, SPLIT}, 1, POOL_BLOCKS);
     float *rope_table = backend_rig_random_values(rig, SPLIT * HEAD, 1);
     rig->ops->write(rig->backend, scene.rope_table, rope_table, SPLIT);
     free(rope_table);

@@ -14,7 +14,7 @@ extern "C" {
 
 constexpr int BLOCK_SIZE = 16;
 constexpr step_limits LIMITS = {8192, 1024, 131072};
-constexpr kv_shape LLAMA_8B = {32, 32, 8, 128, BLOCK_SIZE};
+constexpr kv_shape LLAMA_8B = {32, 8, 128, BLOCK_SIZE};
 constexpr size_t POOL_SLOTS = 400000;
 
 static bool with_wgmma; /* every test runs both ways */
@@ -35,8 +35,10 @@ struct scene {
         gpu.sm_count = 132;
         gpu.total_bytes = gpu_bytes;
         gpu.failure.code = ERROR_SETUP; /* so that it takes none of the memory that it pretends to have */
-        kv_pool pool = {shape, POOL_SLOTS};
-        plan = attention_plan_new(&gpu, &pool, &LIMITS);
+        kv_pool pool = {.slots = POOL_SLOTS};
+        kv_layout_add_layer(&pool.layout, &shape, 0);
+        attention_plans_make(&gpu, &pool, &LIMITS);
+        plan = pool.plans[0];
     }
 
     ~scene() {
@@ -299,10 +301,10 @@ static void plan_random_batches(scene &&scene, int batches, bool has_room) {
 
 static void random_batches_are_covered_once_and_evenly(void **) {
     plan_random_batches(scene(LLAMA_8B), 300, true);
-    plan_random_batches(scene({32, 32, 32, 96, BLOCK_SIZE}), 100, true);
-    plan_random_batches(scene({28, 28, 4, 128, BLOCK_SIZE}), 100, true);
-    plan_random_batches(scene({26, 4, 1, 256, BLOCK_SIZE}), 100, true);
-    plan_random_batches(scene({27, 16, 1, 576, BLOCK_SIZE, 512}), 100, true);
+    plan_random_batches(scene({32, 32, 96, BLOCK_SIZE}), 100, true);
+    plan_random_batches(scene({28, 4, 128, BLOCK_SIZE}), 100, true);
+    plan_random_batches(scene({4, 1, 256, BLOCK_SIZE}), 100, true);
+    plan_random_batches(scene({16, 1, 576, BLOCK_SIZE, 512}), 100, true);
 }
 
 static void partial_sums_keep_within_half_of_the_margin(void **) {

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "hub/directory_source.h"
+#include "model/cache_plan.h"
 #include "tests/cuda/subjects.h"
 #include "tests/support/engine_rig.h"
 #include "tests/support/forward_rig.h"
@@ -130,12 +131,12 @@ static struct model *open_with_a_pool_of_nans(const char *directory, struct back
     assert_true(model_config_read(&config, DIRECTORY_SOURCE(directory), &error));
     struct model_settings settings = {
         {PREFIX_BLOCKS * RIG_BLOCK_SIZE, DECODERS, TABLE_BLOCKS * RIG_BLOCK_SIZE}, RIG_BLOCK_SIZE};
-    const struct kv_shape shape = model_kv_shape(&config, &settings);
-    settings.kv_bytes = POOL_BLOCKS * kv_block_bytes(&shape);
+    size_t block_bytes = cache_plan_make(&config, &settings).layout.block_bytes;
+    settings.kv_bytes = POOL_BLOCKS * block_bytes;
     struct model *model = model_load(backend, DIRECTORY_SOURCE(directory), &config, &settings, &error);
     assert_non_null(model);
-    void *nans = backend->ops->new_host_memory(backend, kv_block_bytes(&shape), &error);
-    memset(nans, 0xFF, kv_block_bytes(&shape));
+    void *nans = backend->ops->new_host_memory(backend, block_bytes, &error);
+    memset(nans, 0xFF, block_bytes);
     for (int block = 0; block < POOL_BLOCKS; block++) {
         backend->ops->import_block(backend, model_kv_pool(model), block, nans);
     }

@@ -44,7 +44,7 @@ static void finish(struct scene *scene) {
 
 /* The pool starts as bytes that are small numbers in any type. */
 static struct scene open_scene(const struct subject *subject, bool fp8) {
-    struct scene scene = {backend_rig_open(subject, 5), {2, QUERY_HEADS, KV_HEADS, HEAD, BLOCK, .fp8 = fp8}};
+    struct scene scene = {backend_rig_open(subject, 5), {QUERY_HEADS, KV_HEADS, HEAD, BLOCK, .fp8 = fp8}};
     struct backend_rig *rig = &scene.rig;
     float *scales = backend_rig_random_values(rig, 2 * HEAD, 1);
     scene.rope_args.query_norm = (struct norm){backend_rig_vector(rig, scales, HEAD), NULL, 0.1F};
@@ -59,10 +59,10 @@ static struct scene open_scene(const struct subject *subject, bool fp8) {
     write_random(&scene, rope_table, ROPE_WIDTH);
     write_random(&scene, scene.qkv, QKV);
     struct error error;
-    size_t bytes = kv_block_bytes(&scene.shape);
-    scene.pool = rig->ops->new_kv_pool(rig->backend, &scene.shape, BLOCKS, &error);
+    size_t bytes = 2 * kv_layer_bytes(&scene.shape);
+    scene.pool = backend_rig_pool(rig, &scene.shape, 2, BLOCKS);
     scene.host = rig->ops->new_host_memory(rig->backend, BLOCKS * bytes, &error);
-    assert_true(scene.pool && scene.host);
+    assert_non_null(scene.host);
     for (size_t i = 0; i < BLOCKS * bytes; i++) {
         scene.host[i] = (char)(0x38 + backend_rig_random_below(rig, 4));
     }
@@ -174,7 +174,7 @@ static uint64_t hash_after(const struct batch *batch, bool fp8, int window, bool
     }
     free(out);
     free(backend_rig_read(&scene.rig, scene.queries, batch->row_count, QUERIES));
-    size_t bytes = kv_block_bytes(&scene.shape);
+    size_t bytes = 2 * kv_layer_bytes(&scene.shape);
     for (int block = 0; block < BLOCKS; block++) {
         scene.rig.ops->export_block(scene.rig.backend, scene.host + block * bytes, scene.pool, block);
     }

@@ -10,6 +10,7 @@
 
 enum {
     SMALLEST_REAL_GPU_BYTES = 1 << 30,
+    POOL_LAYERS = 2,
     POOL_BLOCK_SIZE = 256,
     CONTEXT_BLOCKS = 2,
     CONTEXT = 270,
@@ -94,14 +95,10 @@ static struct pool_case open_pool(struct kv_shape shape, const struct sizes *siz
 
     /* Attention's partial sums grow with the pool, and need room too. */
     size_t bytes = MIN(sizes->pool_bytes, rig->ops->kv_budget_bytes(rig->backend, 0) / 8 * 7);
-    test.block_count = (int)(bytes / kv_block_bytes(&shape));
+    test.block_count = (int)(bytes / POOL_LAYERS / kv_layer_bytes(&shape));
     print_message("a pool of %.3g GB, in %d blocks\n", (double)bytes / 1e9, test.block_count);
     assert_true(test.block_count > 2 * CONTEXT_BLOCKS);
-    struct error error;
-    test.pool = rig->ops->new_kv_pool(rig->backend, &shape, test.block_count, &error);
-    if (!test.pool) {
-        fail_msg("%s", error.message);
-    }
+    test.pool = backend_rig_pool(rig, &shape, POOL_LAYERS, test.block_count);
     return test;
 }
 
@@ -110,7 +107,7 @@ static void store_pass(void *context, struct step *step) {
     const struct backend_ops *ops = test->rig.ops;
     struct activation **inputs = test->inputs;
     const struct mla mla = {inputs[0], inputs[1], inputs[2], test->norm, inputs[3]};
-    for (int layer = 0; layer < test->shape.layers; layer++) {
+    for (int layer = 0; layer < POOL_LAYERS; layer++) {
         if (test->shape.mla_rank > 0) {
             ops->mla_store_kv(step, test->queries, test->pool, layer, &mla);
         } else {
@@ -150,7 +147,7 @@ static void overwrite_the_blocks_between(struct pool_case *test) {
 static void compare_exports(struct pool_case *test) {
     struct backend_rig *rig = &test->rig;
     struct error error;
-    size_t bytes = kv_block_bytes(&test->shape);
+    size_t bytes = POOL_LAYERS * kv_layer_bytes(&test->shape);
     char *host = rig->ops->new_host_memory(rig->backend, 2 * bytes, &error);
     assert_non_null(host);
     rig->ops->export_block(rig->backend, host, test->pool, 0);
@@ -187,7 +184,6 @@ static void the_lowest_and_highest_blocks_give_the_same_bits(void **state) {
         {.query_heads = 2, .kv_heads = 1, .head_size = 512 + MLA_ROPE, .mla_rank = 512},
     };
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
-        shapes[i].layers = 2;
         shapes[i].block_size = POOL_BLOCK_SIZE;
         struct pool_case test = open_pool(shapes[i], *state);
         write_random_inputs(&test);
@@ -195,7 +191,7 @@ static void the_lowest_and_highest_blocks_give_the_same_bits(void **state) {
         run_rows(&test, test.block_count - CONTEXT_BLOCKS, CONTEXT, CONTEXT, store_pass);
         overwrite_the_blocks_between(&test);
         compare_exports(&test);
-        for (test.layer = 0; test.layer < test.shape.layers; test.layer++) {
+        for (test.layer = 0; test.layer < POOL_LAYERS; test.layer++) {
             compare_attention(&test, 1);
             compare_attention(&test, 40);
         }
@@ -208,12 +204,11 @@ static struct model *open_model(const char *directory, const struct sizes *sizes
     struct error error;
     struct model_config config;
     assert_true(model_config_read(&config, DIRECTORY_SOURCE(directory), &error));
-    const struct kv_shape shape =
-        model_kv_shape(&config, &(struct model_settings){.block_size = MODEL_BLOCK_SIZE});
     const struct model_settings settings = {
         .limits = {sizes->rows, sizes->rows / LOGITS_STRIDE, sizes->rows / sizes->prompts},
         .block_size = MODEL_BLOCK_SIZE,
-        .kv_bytes = kv_block_bytes(&shape) * kv_group_count(&shape) * sizes->rows / LOGITS_STRIDE,
+        .kv_bytes = forward_rig_kv_bytes(&config, &(struct model_settings){.block_size = MODEL_BLOCK_SIZE}, 1,
+                                         sizes->rows / LOGITS_STRIDE * MODEL_BLOCK_SIZE),
         .quantization = quantization,
     };
     struct model *model = model_load(backend_rig_open(&BF16, 0).backend, DIRECTORY_SOURCE(directory), &config,

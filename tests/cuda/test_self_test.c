@@ -265,10 +265,10 @@ static void layers_that_a_quantized_checkpoint_may_leave_plain_are_tried(void **
 
 static bool pool_is_fp8;
 
-static struct kv_pool *new_noted_pool(struct backend *backend, const struct kv_shape *shape, int block_count,
-                                      struct error *error) {
-    pool_is_fp8 = shape->fp8;
-    return faulty.sound->new_kv_pool(backend, shape, block_count, error);
+static struct kv_pool *new_noted_pool(struct backend *backend, const struct kv_layout *layout,
+                                      int block_count, struct error *error) {
+    pool_is_fp8 = layout->layers[0].shape.fp8;
+    return faulty.sound->new_kv_pool(backend, layout, block_count, error);
 }
 
 static void attend_too_sharply_in_fp8(struct step *step, struct activation *out,

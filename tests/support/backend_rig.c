@@ -24,6 +24,20 @@ void backend_rig_reserve(struct backend_rig *rig, int rows, int spans, int posit
     assert_true(rig->ops->reserve(rig->backend, &(struct step_limits){rows, spans, positions}, &error));
 }
 
+struct kv_pool *backend_rig_pool(struct backend_rig *rig, const struct kv_shape *shape, int layers,
+                                 int block_count) {
+    struct kv_layout layout = {0};
+    for (int i = 0; i < layers; i++) {
+        kv_layout_add_layer(&layout, shape, 0);
+    }
+    struct error error;
+    struct kv_pool *pool = rig->ops->new_kv_pool(rig->backend, &layout, block_count, &error);
+    if (!pool) {
+        fail_msg("%s", error.message);
+    }
+    return pool;
+}
+
 uint64_t backend_rig_close(struct backend_rig *rig) {
     rig->ops->destroy(rig->backend);
     return rig->hash;

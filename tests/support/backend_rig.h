@@ -20,6 +20,9 @@ struct backend_rig {
 /* Loads nothing, and leaves `reserve` to backend_rig_reserve, which follows the weights. */
 struct backend_rig backend_rig_open(const struct subject *subject, uint64_t seed);
 void backend_rig_reserve(struct backend_rig *rig, int rows, int spans, int positions);
+/* A pool of `layers` alike, in one group. */
+struct kv_pool *backend_rig_pool(struct backend_rig *rig, const struct kv_shape *shape, int layers,
+                                 int block_count);
 /* Returns the hash. */
 uint64_t backend_rig_close(struct backend_rig *rig);
 

@@ -21,46 +21,46 @@ static const struct cast LONG = {1536,
                                   {768, 768, 770}}};
 
 static const struct attention_case PLAIN_CASES[] = {
-    {{2, 2, 2, 64, 32}, &USUAL},  {{2, 3, 1, 64, 256}, &USUAL},  {{2, 4, 1, 128, 64}, &USUAL},
-    {{2, 7, 1, 48, 16}, &USUAL},  {{2, 16, 2, 16, 128}, &USUAL}, {{2, 1, 1, 256, 32}, &USUAL},
-    {{2, 50, 1, 16, 64}, &USUAL},
+    {{2, 2, 64, 32}, &USUAL},  {{3, 1, 64, 256}, &USUAL},  {{4, 1, 128, 64}, &USUAL},
+    {{7, 1, 48, 16}, &USUAL},  {{16, 2, 16, 128}, &USUAL}, {{1, 1, 256, 32}, &USUAL},
+    {{50, 1, 16, 64}, &USUAL},
 };
 
 static const struct attention_case VARIANT_CASES[] = {
-    {{2, 2, 1, 16, 32}, &USUAL, .window = 1},
-    {{2, 1, 1, 48, 256}, &USUAL, .window = 6, .unturned = 48, .norms_keys = true},
-    {{2, 6, 2, 32, 64}, &USUAL, .window = 37, .norms_queries = true, .norms_keys = true},
-    {{2, 3, 1, 16, 128}, &USUAL, .window = 256, .unturned = 8, .norms_queries = true},
-    {{2, 2, 1, 16, 64}, &LONG, .window = 515},
-    {{2, 2, 2, 80, 32}, &SMALL, .unturned = 56},
-    {{2, 3, 1, 96, 64}, &SMALL, .unturned = 24},
-    {{2, 2, 1, 256, 32}, &SMALL, .window = 21, .norms_queries = true, .norms_keys = true},
+    {{2, 1, 16, 32}, &USUAL, .window = 1},
+    {{1, 1, 48, 256}, &USUAL, .window = 6, .unturned = 48, .norms_keys = true},
+    {{6, 2, 32, 64}, &USUAL, .window = 37, .norms_queries = true, .norms_keys = true},
+    {{3, 1, 16, 128}, &USUAL, .window = 256, .unturned = 8, .norms_queries = true},
+    {{2, 1, 16, 64}, &LONG, .window = 515},
+    {{2, 2, 80, 32}, &SMALL, .unturned = 56},
+    {{3, 1, 96, 64}, &SMALL, .unturned = 24},
+    {{2, 1, 256, 32}, &SMALL, .window = 21, .norms_queries = true, .norms_keys = true},
     /* Weights that leave the range of f32, in some splits or in nearly all, and at either end. */
-    {{2, 3, 1, 32, 64}, &USUAL, .unturned = 32, .steepened = 4},
-    {{2, 2, 1, 16, 32}, &SMALL, .window = 3, .unturned = 16, .steepened = 6},
+    {{3, 1, 32, 64}, &USUAL, .unturned = 32, .steepened = 4},
+    {{2, 1, 16, 32}, &SMALL, .window = 3, .unturned = 16, .steepened = 6},
 };
 
 static const struct attention_case MLA_CASES[] = {
-    {{2, 3, 1, 48, 64, 32}, &USUAL, .norms_keys = true},
-    {{2, 130, 1, 32, 32, 16}, &SMALL, .norms_keys = true},
-    {{2, 2, 1, 64, 256, 48}, &LONG, .window = 530, .norms_keys = true},
-    {{2, 5, 1, 576, 128, 512}, &SMALL, .norms_keys = true},
+    {{3, 1, 48, 64, 32}, &USUAL, .norms_keys = true},
+    {{130, 1, 32, 32, 16}, &SMALL, .norms_keys = true},
+    {{2, 1, 64, 256, 48}, &LONG, .window = 530, .norms_keys = true},
+    {{5, 1, 576, 128, 512}, &SMALL, .norms_keys = true},
 };
 
 static const struct attention_case FP8_CASES[] = {
-    {{2, 4, 1, 128, 64, .fp8 = true}, &USUAL},
-    {{2, 6, 2, 64, 16, .fp8 = true}, &USUAL, .either_qkv = true},
-    {{2, 50, 1, 16, 256, .fp8 = true}, &SMALL},
-    {{2, 2, 2, 80, 32, .fp8 = true}, &SMALL, .unturned = 56},
-    {{2, 2, 1, 256, 32, .fp8 = true}, &SMALL, .window = 21, .norms_queries = true, .norms_keys = true},
-    {{2, 2, 1, 16, 64, .fp8 = true}, &LONG, .window = 515},
-    {{2, 3, 1, 32, 64, .fp8 = true}, &SMALL, .unturned = 32, .steepened = 4},
-    {{2, 14, 1, 48, 64, 32, .fp8 = true}, &USUAL, .norms_keys = true},
-    {{2, 5, 1, 576, 128, 512, .fp8 = true}, &SMALL, .norms_keys = true},
+    {{4, 1, 128, 64, .fp8 = true}, &USUAL},
+    {{6, 2, 64, 16, .fp8 = true}, &USUAL, .either_qkv = true},
+    {{50, 1, 16, 256, .fp8 = true}, &SMALL},
+    {{2, 2, 80, 32, .fp8 = true}, &SMALL, .unturned = 56},
+    {{2, 1, 256, 32, .fp8 = true}, &SMALL, .window = 21, .norms_queries = true, .norms_keys = true},
+    {{2, 1, 16, 64, .fp8 = true}, &LONG, .window = 515},
+    {{3, 1, 32, 64, .fp8 = true}, &SMALL, .unturned = 32, .steepened = 4},
+    {{14, 1, 48, 64, 32, .fp8 = true}, &USUAL, .norms_keys = true},
+    {{5, 1, 576, 128, 512, .fp8 = true}, &SMALL, .norms_keys = true},
     /* Many elements saturate, and then nearly all are subnormal. */
-    {{2, 3, 1, 48, 128, .fp8 = true}, &SMALL, .window = 6, .enlarged = 9, .either_qkv = true},
-    {{2, 2, 1, 64, 32, 48, .fp8 = true}, &SMALL, .window = 37, .enlarged = 10, .norms_keys = true},
-    {{2, 7, 1, 96, 32, .fp8 = true}, &SMALL, .enlarged = -7},
+    {{3, 1, 48, 128, .fp8 = true}, &SMALL, .window = 6, .enlarged = 9, .either_qkv = true},
+    {{2, 1, 64, 32, 48, .fp8 = true}, &SMALL, .window = 37, .enlarged = 10, .norms_keys = true},
+    {{7, 1, 96, 32, .fp8 = true}, &SMALL, .enlarged = -7},
 };
 
 static uint64_t check_cases(const struct subject *subject, const struct attention_case *cases, size_t count) {

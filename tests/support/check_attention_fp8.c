@@ -34,9 +34,7 @@ static struct block_scene open_scene(const struct subject *subject, struct kv_sh
     scene.qkv = backend_rig_activation(rig, EXTENT_ROWS, scene.qkv_width, PRECISION_F32);
     scene.queries = backend_rig_activation(rig, EXTENT_ROWS, scene.out_width, PRECISION_OPERAND);
     scene.out = backend_rig_activation(rig, EXTENT_ROWS, scene.out_width, PRECISION_OPERAND);
-    struct error error;
-    scene.pool = rig->ops->new_kv_pool(rig->backend, &shape, 1, &error);
-    assert_non_null(scene.pool);
+    scene.pool = backend_rig_pool(rig, &shape, 1, 1);
     return scene;
 }
 
@@ -66,8 +64,7 @@ static uint64_t check_every_operand(const struct subject *subject) {
     enum {
         HEAD = (UINT16_MAX + 1) / MOST_ROWS
     };
-    struct block_scene scene =
-        open_scene(subject, (struct kv_shape){1, 1, 1, HEAD, MOST_ROWS, .fp8 = true}, 1);
+    struct block_scene scene = open_scene(subject, (struct kv_shape){1, 1, HEAD, MOST_ROWS, .fp8 = true}, 1);
     float *qkv = memory_new((size_t)MOST_ROWS * scene.qkv_width, sizeof *qkv);
     float *expected = memory_new(UINT16_MAX + 1, sizeof *expected);
     for (int bits = 0; bits <= UINT16_MAX; bits++) {
@@ -132,7 +129,7 @@ static void check_flaw(struct block_scene *scene, const float *qkv, const float 
 /* Each run overwrites the flaw of the one before. */
 static uint64_t check_flaws(const struct subject *subject) {
     struct block_scene scene =
-        open_scene(subject, (struct kv_shape){1, 4, 2, 48, SPOILT_ROWS, .fp8 = true}, SPOILT_WINDOW);
+        open_scene(subject, (struct kv_shape){4, 2, 48, SPOILT_ROWS, .fp8 = true}, SPOILT_WINDOW);
     float *qkv = backend_rig_random_values(&scene.rig, (size_t)SPOILT_ROWS * scene.qkv_width, 1);
     float *sound = play(&scene, qkv, SPOILT_ROWS);
     assert_true(all_finite(sound, SPOILT_ROWS * scene.out_width));

@@ -116,9 +116,7 @@ static int first_needed_of(const struct scene *scene, int sequence) {
 static void fill_pool(struct scene *scene) {
     int block_size = scene->shape.block_size;
     int unused = SEQUENCE_COUNT * scene->positions / block_size;
-    struct error error;
-    scene->pool = scene->rig.ops->new_kv_pool(scene->rig.backend, &scene->shape, unused, &error);
-    assert_non_null(scene->pool);
+    scene->pool = backend_rig_pool(&scene->rig, &scene->shape, LAYER + 1, unused);
     for (int sequence = 0; sequence < SEQUENCE_COUNT; sequence++) {
         int shared = shared_of(scene, sequence);
         for (int i = 0; i < scene->positions / block_size; i++) {
@@ -137,7 +135,7 @@ static void fill_pool(struct scene *scene) {
 static void move_blocks(struct scene *scene) {
     struct backend *backend = scene->rig.backend;
     int count = SEQUENCE_COUNT * scene->positions / scene->shape.block_size;
-    size_t bytes = kv_block_bytes(&scene->shape);
+    size_t bytes = (LAYER + 1) * kv_layer_bytes(&scene->shape);
     struct error error;
     char *host = backend->ops->new_host_memory(backend, count * bytes, &error);
     assert_non_null(host);

@@ -8,9 +8,9 @@ enum {
 };
 
 /* The second has blocks large enough for a back end to pad. */
-static const struct kv_shape SHAPES[] = {{LAYERS, 4, 2, 16, 16}, {LAYERS, 2, 2, 128, MOST_ROWS}};
-static const struct kv_shape FP8_SHAPES[] = {{LAYERS, 4, 2, 16, 16, .fp8 = true},
-                                             {LAYERS, 2, 2, 128, MOST_ROWS, .fp8 = true}};
+static const struct kv_shape SHAPES[] = {{4, 2, 16, 16}, {2, 2, 128, MOST_ROWS}};
+static const struct kv_shape FP8_SHAPES[] = {{4, 2, 16, 16, .fp8 = true},
+                                             {2, 2, 128, MOST_ROWS, .fp8 = true}};
 
 /* One sequence that fills one block. */
 struct scene {
@@ -88,9 +88,7 @@ static void set_up(struct scene *scene) {
     }
     scene->rope_table = random_activation(rig, rows, shape->head_size);
     scene->queries = backend_rig_activation(rig, EXTENT_ROWS, width, PRECISION_OPERAND);
-    struct error error;
-    scene->pool = rig->ops->new_kv_pool(rig->backend, shape, POOL_BLOCKS, &error);
-    assert_non_null(scene->pool);
+    scene->pool = backend_rig_pool(rig, shape, LAYERS, POOL_BLOCKS);
 }
 
 static uint64_t check_shape(const struct subject *subject, const struct kv_shape *shape) {
@@ -98,7 +96,7 @@ static uint64_t check_shape(const struct subject *subject, const struct kv_shape
     set_up(&scene);
     struct backend *backend = scene.rig.backend;
     const struct backend_ops *ops = backend->ops;
-    size_t bytes = kv_block_bytes(shape);
+    size_t bytes = LAYERS * kv_layer_bytes(shape);
     struct error error;
     char *host = ops->new_host_memory(backend, 2 * bytes, &error);
     assert_non_null(host);

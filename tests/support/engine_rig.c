@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "hub/directory_source.h"
 #include "kernels/cpu/cpu.h"
+#include "model/cache_plan.h"
 #include "tests/support/tiny_model.h"
 
 int rig_write_model(void **state) {
@@ -36,13 +37,14 @@ static struct runner *load_model(struct backend *backend, const char *directory,
     struct error error;
     struct model_config config;
     assert_true(model_config_read(&config, DIRECTORY_SOURCE(directory), &error));
-    struct kv_shape shape = model_kv_shape(&config, &(struct model_settings){.block_size = RIG_BLOCK_SIZE});
+    size_t block_bytes =
+        cache_plan_make(&config, &(struct model_settings){.block_size = RIG_BLOCK_SIZE}).layout.block_bytes;
     struct model_settings model_settings = {
         .limits.rows = or_default(settings.rows, 256),
         .limits.spans = or_default(settings.spans, 16),
         .limits.positions = or_default(settings.positions, RIG_CONTEXT_LENGTH),
         .block_size = RIG_BLOCK_SIZE,
-        .kv_bytes = or_default(settings.block_count, 256) * kv_block_bytes(&shape),
+        .kv_bytes = or_default(settings.block_count, 256) * block_bytes,
     };
     struct runner *runner =
         runner_load(backend, DIRECTORY_SOURCE(directory), &config, &model_settings, &error);

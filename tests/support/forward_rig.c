@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "hub/directory_source.h"
+#include "model/cache_plan.h"
 
 struct model *forward_rig_open(const char *directory, const struct cpu_settings *cpu,
                                const struct model_settings *settings, struct error *error) {
@@ -24,6 +25,13 @@ void forward_rig_close(struct model *model) {
     struct backend *backend = model_backend(model);
     model_free(model);
     backend->ops->destroy(backend);
+}
+
+size_t forward_rig_kv_bytes(const struct model_config *config, const struct model_settings *settings,
+                            int count, int length) {
+    const struct kv_layout layout = cache_plan_make(config, settings).layout;
+    int blocks = layout.group_count * howmany(length, layout.block_size) + 2 * layout.state_blocks;
+    return layout.block_bytes * count * blocks;
 }
 
 int forward_rig_width(const struct model *model) {
@@ -48,9 +56,14 @@ static void add_span(struct runner *runner, const struct scripted_sequence *sequ
                      int rows) {
     struct batch *batch = &runner->batch;
     assert(batch->row_count + rows <= runner->info->limits.rows);
-    runner->spans[batch->span_count++] =
-        (struct span){batch->row_count, rows, start, index * runner->blocks_each, sequence->adapter};
     const struct cache_groups *groups = &runner->info->cache_groups;
+    /* A sequence has two states. Every other step writes in place, and the rest move to the other one. */
+    int step = start / sequence->chunk;
+    int state_in = step == 0 ? NO_STATE : (2 * index + step / 2 % 2) * groups->state_blocks;
+    int state_out = (2 * index + (step + 1) / 2 % 2) * groups->state_blocks;
+    runner->spans[batch->span_count++] =
+        (struct span){batch->row_count,  rows,     start,     index * runner->blocks_each,
+                      sequence->adapter, state_in, state_out, rows};
     for (int group = 1; group < groups->count; group++) {
         for (int i = 0; i < cache_groups_first_read(groups, group, start / runner->info->block_size); i++) {
             runner->blocks[group * batch->block_count + index * runner->blocks_each + i] = NO_BLOCK;
@@ -121,8 +134,13 @@ void forward_rig_run(struct model *model, const struct scripted_sequence *sequen
     };
     int block_count = count * runner.blocks_each;
     int groups = info->cache_groups.count;
-    assert(groups * block_count <= info->block_count);
-    int32_t *blocks = runner.blocks = memory_new(groups * block_count, sizeof *blocks);
+    int state_block_count = 2 * count * info->cache_groups.state_blocks;
+    int total = groups * block_count + state_block_count;
+    assert(total <= info->block_count);
+    int32_t *blocks = runner.blocks = memory_new(total, sizeof *blocks);
+    for (int i = 0; i < state_block_count; i++) {
+        blocks[groups * block_count + i] = total - 1 - i;
+    }
     for (int i = 0; i < groups * block_count; i++) {
         blocks[i] = i % runner.blocks_each * groups * count + i / runner.blocks_each;
     }
@@ -132,6 +150,8 @@ void forward_rig_run(struct model *model, const struct scripted_sequence *sequen
         .blocks = blocks,
         .block_count = block_count,
         .output_rows = runner.output_rows,
+        .state_blocks = blocks + groups * block_count,
+        .state_block_count = state_block_count,
     };
     for (int step = 0; fill_batch(&runner, sequences, count, step); step++) {
         run_batch(&runner);

@@ -9,6 +9,10 @@ struct model *forward_rig_open(const char *directory, const struct cpu_settings 
                                const struct model_settings *settings, struct error *error);
 void forward_rig_close(struct model *model);
 
+/* The pool that `count` sequences of `length` take, with all their blocks and two states each. */
+size_t forward_rig_kv_bytes(const struct model_config *config, const struct model_settings *settings,
+                            int count, int length);
+
 /* The logits or scores in a row. */
 int forward_rig_width(const struct model *model);
 

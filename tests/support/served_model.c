@@ -9,15 +9,17 @@
 
 #include "hub/directory_source.h"
 #include "kernels/cpu/cpu.h"
+#include "model/cache_plan.h"
 
 static struct runner *load_model(struct served_model *served, int block_count, struct error *error) {
     struct model_config config;
     assert_true(model_config_read(&config, &served->source, error));
-    const struct kv_shape shape = model_config_kv_shape(&config, SERVED_BLOCK_SIZE);
+    const struct cache_plan plan =
+        cache_plan_make(&config, &(struct model_settings){.block_size = SERVED_BLOCK_SIZE});
     const struct model_settings settings = {
         .limits = {.rows = 32, .spans = 8, .positions = SERVED_CONTEXT},
         .block_size = SERVED_BLOCK_SIZE,
-        .kv_bytes = block_count * kv_block_bytes(&shape),
+        .kv_bytes = block_count * plan.groups.count * plan.layout.block_bytes,
     };
     struct runner *runner = runner_load(served->backend, &served->source, &config, &settings, error);
     assert_true(runner && runner_use_idle_time(runner, -1, error));

@@ -44,13 +44,16 @@ static void check_and_mirror(void *mirror, const struct cache_event *event) {
 }
 
 struct cache_groups simulation_groups(const struct simulation_settings *settings) {
-    int windows[(1 + MAX_SIMULATED_WINDOWS) * SIMULATED_LAYERS] = {0};
-    int kv_layers[COUNT_OF(windows)];
-    int count = SIMULATED_LAYERS;
-    for (; count < (int)COUNT_OF(windows) && settings->windows[count / SIMULATED_LAYERS - 1] > 0; count++) {
-        windows[count] = settings->windows[count / SIMULATED_LAYERS - 1];
+    struct cached_layer layers[(1 + MAX_SIMULATED_WINDOWS) * SIMULATED_LAYERS];
+    int count = 0;
+    for (; count < (int)COUNT_OF(layers); count++) {
+        int window = count < SIMULATED_LAYERS ? 0 : settings->windows[count / SIMULATED_LAYERS - 1];
+        if (count >= SIMULATED_LAYERS && window == 0) {
+            break;
+        }
+        layers[count] = (struct cached_layer){1, window};
     }
-    return cache_groups_deal(kv_layers, windows, count, SIMULATED_BLOCK_SIZE, settings->rows);
+    return cache_groups_deal(layers, count, SIMULATED_BLOCK_SIZE, settings->rows);
 }
 
 struct simulation *simulation_new(const struct simulation_settings *settings) {

@@ -98,8 +98,7 @@ static bool run_model(const struct request *request, const struct model_config *
     }
     settings.limits.positions = MAX(request->max_model_len, length);
     settings.block_size = BLOCK_SIZE;
-    const struct kv_shape shape = model_kv_shape(config, &settings);
-    settings.kv_bytes = kv_block_bytes(&shape) * kv_group_count(&shape) * count * howmany(length, BLOCK_SIZE);
+    settings.kv_bytes = forward_rig_kv_bytes(config, &settings, count, length);
     settings.experts_on_cpu = cpu;
 
     struct model *model = model_load(backend, DIRECTORY_SOURCE(request->directory), config, &settings, error);

@@ -12,6 +12,7 @@
 #include "base/memory.h"
 #include "hub/directory_source.h"
 #include "kernels/cpu/cpu.h"
+#include "tests/support/forward_rig.h"
 #include "tests/support/model_options.h"
 
 enum {
@@ -40,6 +41,7 @@ struct stage {
     struct model *model;
     int32_t blocks[MAX_CACHE_GROUPS][MAX_SEQUENCES * TABLE_BLOCKS];
     int32_t tokens[MAX_POSITIONS];
+    int32_t *state_blocks; /* one state for each sequence, at the end of the pool */
 };
 
 /* Computes positions `first` to `end` of `count` sequences, in as few steps as fit. */
@@ -47,6 +49,7 @@ static void compute(struct stage *stage, int first_sequence, int count, int firs
     struct backend *backend = model_backend(stage->model);
     int chunk = model_info(stage->model)->limits.rows / count;
     int adapters = model_info(stage->model)->adapters->count;
+    int state_blocks = model_info(stage->model)->cache_groups.state_blocks;
     for (int position = first; position < end; position += chunk) {
         int rows = MIN(chunk, end - position);
         struct span spans[MAX_SEQUENCES];
@@ -55,13 +58,23 @@ static void compute(struct stage *stage, int first_sequence, int count, int firs
         for (int i = 0; i < count; i++) {
             spans[i] = (struct span){i * rows, rows, position, (first_sequence + i) * TABLE_BLOCKS};
             spans[i].adapter = adapters > 0 ? 1 + (first_sequence + i) % adapters : 0;
+            spans[i].state_out = (first_sequence + i) * state_blocks;
+            spans[i].state_in = position > 0 ? spans[i].state_out : NO_STATE;
+            spans[i].state_rows = rows;
             outputs[i] = (i + 1) * rows - 1;
             samples[i] = (struct sample_row){.sampling.top_logprobs = NO_LOGPROBS};
         }
         int output_count = position + rows == end ? count : 0;
-        struct batch batch = {stage->tokens, count * rows,     spans,
-                              count,         stage->blocks[0], COUNT_OF(stage->blocks[0]),
-                              outputs,       output_count};
+        struct batch batch = {stage->tokens,
+                              count * rows,
+                              spans,
+                              count,
+                              stage->blocks[0],
+                              COUNT_OF(stage->blocks[0]),
+                              outputs,
+                              output_count,
+                              stage->state_blocks,
+                              MAX_SEQUENCES * state_blocks};
         struct sample_result results[MAX_SEQUENCES];
         struct error error;
         model_submit_forward(stage->model, &batch);
@@ -99,9 +112,8 @@ static void report(const struct model_info *info, const struct scene *scene, dou
     double matmuls = rows * (in_layers - in_tail) + scene->sequences * (in_tail + in_head);
     double operations = 2 * matmuls + 4 * rows * seen * query_width * config->layer_count;
     double positions = scene->sequences * (scene->context + scene->rows - scene->shared) + 2 * scene->shared;
-    double bytes =
-        (double)info->weight_bytes - (config->tied_embeddings ? 0 : 2 * in_head) +
-        positions * (double)kv_block_bytes(&info->kv_shape) * info->cache_groups.count / BLOCK_SIZE;
+    double bytes = (double)info->weight_bytes - (config->tied_embeddings ? 0 : 2 * in_head) +
+                   positions * (double)info->block_bytes * info->cache_groups.count / BLOCK_SIZE;
     printf("%-8s %9.3f ms %8.1f tokens/s %6.1f GB/s %7.1f GFLOP/s\n", scene->name, seconds * 1e3,
            rows / seconds, bytes / seconds * 1e-9, operations / seconds * 1e-9);
 }
@@ -128,8 +140,7 @@ static struct model *load(struct backend *backend, const char *folder, const str
     struct model_settings settings = model_options_settings(options);
     settings.limits = (struct step_limits){backend->suggested.rows, MAX_SEQUENCES, MAX_POSITIONS};
     settings.block_size = BLOCK_SIZE;
-    struct kv_shape shape = model_kv_shape(&config, &settings);
-    settings.kv_bytes = kv_block_bytes(&shape) * kv_group_count(&shape) * MAX_SEQUENCES * TABLE_BLOCKS;
+    settings.kv_bytes = forward_rig_kv_bytes(&config, &settings, MAX_SEQUENCES, TABLE_BLOCKS * BLOCK_SIZE);
     int64_t start_ms = clock_monotonic_ms();
     struct model *model = model_load(backend, DIRECTORY_SOURCE(folder), &config, &settings, error);
     if (model) {
@@ -160,14 +171,20 @@ static bool time_scenes(const struct option_list *arguments, const struct model_
     if (!stage.model) {
         return false;
     }
+    const struct model_info *info = model_info(stage.model);
+    stage.state_blocks = memory_new(MAX_SEQUENCES, info->cache_groups.state_blocks * sizeof(int32_t));
+    for (int i = 0; i < MAX_SEQUENCES * info->cache_groups.state_blocks; i++) {
+        stage.state_blocks[i] = info->block_count - 1 - i;
+    }
     for (int i = 0; i < MAX_POSITIONS; i++) {
-        stage.tokens[i] = i * 7919 % model_info(stage.model)->config.vocabulary_size;
+        stage.tokens[i] = i * 7919 % info->config.vocabulary_size;
     }
     for (size_t i = 0; i < COUNT_OF(SCENES); i++) {
         if (is_wanted(&SCENES[i], arguments)) {
             time_scene(&stage, &SCENES[i]);
         }
     }
+    free(stage.state_blocks);
     model_free(stage.model);
     backend->ops->destroy(backend);
     return true;

@@ -1,41 +1,84 @@
 #include "cache/cache_groups.h"
 
-#include <assert.h>
-
 #include "base/memory.h"
 
 enum {
-    PADDING_DIVISOR = 6 /* the last group may have room for this fraction of the layers more than it has */
+    /* Layers of one size fill few groups well. Large sliding layers beside small full ones need many. */
+    MOST_ALIKE_GROUPS = 8,
+    PADDING_DIVISOR = 6, /* the groups may have room for this fraction more than the layers take */
+    GROWTH_DIVISOR = 256,
 };
 
-/* Group 0 takes every full layer, and enough sliding ones to keep the groups few and the padding small. */
-static int choose_layers_per_block(int layer_count, int full_count) {
-    assert(layer_count > 0);
-    int layers = MAX(full_count, howmany(layer_count, MAX_CACHE_GROUPS));
-    while (roundup(layer_count, layers) - layer_count > layer_count / PADDING_DIVISOR) {
-        layers++;
+static size_t common_divisor(size_t left, size_t right) {
+    while (right > 0) {
+        size_t rest = left % right;
+        left = right;
+        right = rest;
     }
-    return layers;
+    return left;
 }
 
-struct cache_groups cache_groups_deal(int *kv_layers, const int *windows, int layer_count, int block_size,
-                                      int step_rows) {
-    int full_count = 0;
-    for (int layer = 0; layer < layer_count; layer++) {
-        full_count += windows[layer] == 0;
+/* The next window that any layer has, going down, with full attention first. -1 after the last. */
+static int next_window(const struct cached_layer *layers, int count, int window) {
+    int next = -1;
+    for (int i = 0; i < count; i++) {
+        if (layers[i].window > 0 && (window == 0 || layers[i].window < window)) {
+            next = MAX(next, layers[i].window);
+        }
     }
-    struct cache_groups groups = {.layers_per_block = choose_layers_per_block(layer_count, full_count)};
-    groups.count = howmany(layer_count, groups.layers_per_block);
-    int next_full = 0;
-    int next_sliding = full_count;
-    for (int layer = 0; layer < layer_count; layer++) {
-        /* One group keeps the layers' order, since nothing in a prefill pool's digest would tell another. */
-        kv_layers[layer] = windows[layer] == 0 || groups.count == 1 ? next_full++ : next_sliding++;
-        int group = kv_layers[layer] / groups.layers_per_block;
-        if (group > 0) {
-            int blocks = MAX(groups.window_blocks[group], howmany(windows[layer] - 1, block_size));
-            groups.window_blocks[group] = blocks;
-            groups.most_blocks[group] = blocks + 1 + howmany(step_rows, block_size);
+    return next;
+}
+
+/* Puts each layer in the first group that has room, the longest windows first. Returns how many groups that
+ * takes, or `most` + 1. */
+static int fill_groups(struct cached_layer *layers, int count, size_t block_bytes, int most) {
+    size_t used[MAX_CACHE_GROUPS] = {0};
+    int groups = 1;
+    for (int window = 0; window >= 0; window = next_window(layers, count, window)) {
+        for (struct cached_layer *layer = layers; layer < layers + count; layer++) {
+            if (layer->window != window) {
+                continue;
+            }
+            layer->group = 0;
+            while (used[layer->group] + layer->bytes > block_bytes) {
+                if (++layer->group == most) {
+                    return most + 1;
+                }
+            }
+            used[layer->group] += layer->bytes;
+            groups = MAX(groups, layer->group + 1);
+        }
+    }
+    return groups;
+}
+
+/* Group 0 takes every full layer, and enough sliding ones to keep the groups few and the padding small. */
+static int choose_groups(struct cached_layer *layers, int count) {
+    size_t total = 0;
+    size_t full = 0;
+    size_t unit = 0;
+    for (int i = 0; i < count; i++) {
+        total += layers[i].bytes;
+        full += layers[i].window == 0 ? layers[i].bytes : 0;
+        unit = common_divisor(unit, layers[i].bytes);
+    }
+    int most = total == unit * count ? MOST_ALIKE_GROUPS : MAX_CACHE_GROUPS;
+    for (size_t bytes = MAX(full, unit);; bytes += MAX(bytes / GROWTH_DIVISOR / unit, 1) * unit) {
+        int groups = fill_groups(layers, count, bytes, most);
+        if (groups == 1 || (groups <= most && groups * bytes - total <= total / PADDING_DIVISOR)) {
+            return groups;
+        }
+    }
+}
+
+struct cache_groups cache_groups_deal(struct cached_layer *layers, int layer_count, int block_size,
+                                      int step_rows) {
+    struct cache_groups groups = {.count = layer_count > 0 ? choose_groups(layers, layer_count) : 1};
+    for (const struct cached_layer *layer = layers; layer < layers + layer_count; layer++) {
+        if (layer->group > 0) {
+            int blocks = MAX(groups.window_blocks[layer->group], howmany(layer->window - 1, block_size));
+            groups.window_blocks[layer->group] = blocks;
+            groups.most_blocks[layer->group] = blocks + 1 + howmany(step_rows, block_size);
         }
     }
     return groups;
@@ -45,7 +88,7 @@ int cache_groups_longest(const struct cache_groups *groups, int block_count) {
     int fits = 0;
     for (int too_long = block_count + 1; fits + 1 < too_long;) {
         int length = (fits + too_long) / 2;
-        int needed = length;
+        int needed = length + groups->state_blocks;
         for (int group = 1; group < groups->count; group++) {
             needed += MIN(length, groups->most_blocks[group]);
         }

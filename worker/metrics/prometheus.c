@@ -81,7 +81,7 @@ static void write_engine(struct page *page, const struct metrics_source *source)
     struct engine_stats stats = service_stats(source->service);
     char *cache = memory_format(
         "block_size=\"%d\",cache_dtype=\"%s\",num_gpu_blocks=\"%d\",enable_prefix_caching=\"%s\"",
-        info->block_size, info->kv_shape.fp8 ? "fp8" : "auto", info->block_count,
+        info->block_size, info->kv_fp8 ? "fp8" : "auto", info->block_count,
         source->prefix_caching ? "True" : "False");
     struct buffer adapters = {0};
     buffer_format(&adapters, "max_lora=\"%d\"", named_adapter_count(info));

@@ -142,18 +142,6 @@ bool model_config_check(const struct checkpoint_source *source, struct error *er
     return model_config_read(&config, source, error);
 }
 
-struct kv_shape model_config_kv_shape(const struct model_config *config, int block_size) {
-    const struct mixer_config *mixer = &config->layers[0].mixer;
-    return (struct kv_shape){
-        .layers = config->layer_count,
-        .query_heads = mixer->query_heads,
-        .kv_heads = mixer->kv_heads,
-        .head_size = mixer->head_size,
-        .block_size = block_size,
-        .mla_rank = mixer->mla.kv_rank,
-    };
-}
-
 const char *model_config_classifier(const struct model_config *config) {
     return config->wrapper ? config->wrapper->classifier : config->family->classifier;
 }

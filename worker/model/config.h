@@ -67,8 +67,6 @@ bool model_config_read(struct model_config *config, const struct checkpoint_sour
 /* The same, for a hub_request's check_config. */
 bool model_config_check(const struct checkpoint_source *source, struct error *error);
 
-struct kv_shape model_config_kv_shape(const struct model_config *config, int block_size);
-
 /* What `architectures` calls a checkpoint of this type that scores. NULL if there is no such thing. */
 const char *model_config_classifier(const struct model_config *config);
 

@@ -66,7 +66,7 @@ static void add_fingerprint(struct digester *digester, const struct model_info *
     add_config(digester, &info->config);
     digester_add_field(digester, "device", device, sizeof device);
     digester_add_field(digester, "weights", weights, sizeof *weights);
-    if (info->kv_shape.fp8) {
+    if (info->kv_fp8) {
         digester_add_field(digester, "kv", "e4m3", strlen("e4m3"));
     }
     add_merged_adapter(digester, info->adapters);
@@ -82,7 +82,7 @@ static void add_arithmetic(struct digester *digester, const struct model_info *i
                            const struct backend *backend, const struct backend *experts) {
     const int32_t settings[] = {
         info->config.scheme.at_load,
-        info->kv_shape.fp8,
+        info->kv_fp8,
         model_config_uses_long_rope(&info->config, info->limits.positions),
     };
     digester_add_field(digester, "settings", settings, sizeof settings);

@@ -26,6 +26,8 @@ struct forward_layer {
     struct activation *mixer[SUBLAYER_SLOTS];
     struct activation *mlp[SUBLAYER_SLOTS];
     struct activation *extra[SUBLAYER_SLOTS];
+    int kv[LAYER_KV_SLOTS]; /* what the pool knows the slots of its `cache` as */
+    int state[LAYER_STATE_SLOTS];
     struct host_layer routed; /* a MoE layer's experts; without a host, they are on the device */
 };
 
@@ -42,7 +44,6 @@ struct forward {
     const struct model_config *config;
     const struct weights *weights;
     struct kv_pool *pool;
-    int kv_layers[MAX_LAYERS];                      /* what the pool knows each layer as */
     struct activation *rope_tables[ROPE_USE_COUNT]; /* NULL for those that the model lacks */
     struct row_state rows[2];                       /* by enum extent */
     struct activation *last_mixed;                  /* the output rows of the last mixer's `mixed` */
@@ -54,7 +55,7 @@ struct forward {
 };
 
 /* Makes the activations and the experts, on a back end that has reserved its limits. The caller then sets
- * `pool` and `kv_layers`. `host` is NULL unless the experts' weights are there. */
+ * `pool`, and each layer's `kv` and `state`. `host` is NULL unless the experts' weights are there. */
 bool forward_prepare(struct forward *forward, struct backend *backend, const struct model_config *config,
                      const struct weights *weights, struct host_experts *host, struct error *error);
 

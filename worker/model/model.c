@@ -1,6 +1,7 @@
 #include "model/model.h"
 
 #include "base/memory.h"
+#include "model/cache_plan.h"
 #include "model/fingerprint.h"
 #include "model/forward.h"
 #include "model/loader.h"
@@ -38,25 +39,18 @@ static bool check_settings(const struct model_settings *settings, const struct m
     return true;
 }
 
-struct cache_groups model_cache_groups(int *kv_layers, const struct model_config *config,
-                                       const struct model_settings *settings) {
-    int windows[MAX_LAYERS];
-    for (int i = 0; i < config->layer_count; i++) {
-        windows[i] = model_config_window(config, i);
-    }
-    return cache_groups_deal(kv_layers, windows, config->layer_count, settings->block_size,
-                             settings->limits.rows);
-}
-
 static bool make_pool(struct model *model, const struct model_settings *settings, struct error *error) {
     struct backend *backend = model->backend;
     struct model_info *info = &model->info;
-    info->cache_groups = model_cache_groups(model->forward.kv_layers, &info->config, settings);
-    size_t block_bytes = kv_block_bytes(&info->kv_shape);
-    size_t least_bytes = block_bytes * info->cache_groups.count;
-    size_t bytes = settings->kv_bytes > 0
-                       ? settings->kv_bytes
-                       : backend->ops->kv_budget_bytes(backend, info->kv_shape.windowed_groups);
+    const struct cache_plan plan = cache_plan_make(&info->config, settings);
+    for (int i = 0; i < info->config.layer_count; i++) {
+        cache_plan_assign(&plan, i, &model->forward.layers[i]);
+    }
+    info->cache_groups = plan.groups;
+    size_t block_bytes = info->block_bytes = plan.layout.block_bytes;
+    size_t least_bytes = block_bytes * ((size_t)plan.groups.count + plan.groups.state_blocks);
+    size_t bytes = settings->kv_bytes > 0 ? settings->kv_bytes
+                                          : backend->ops->kv_budget_bytes(backend, plan.groups.count - 1);
     if (bytes < least_bytes) {
         return error_set(error, ERROR_SETUP,
                          "the KV cache has no room for one block; give --kv-cache-mib at least %zu",
@@ -65,7 +59,7 @@ static bool make_pool(struct model *model, const struct model_settings *settings
     /* Token counts are ints everywhere. */
     info->block_count = (int)MIN(bytes / block_bytes, (size_t)(INT32_MAX / info->block_size));
     info->kv_bytes = info->block_count * block_bytes;
-    model->forward.pool = backend->ops->new_kv_pool(backend, &info->kv_shape, info->block_count, error);
+    model->forward.pool = backend->ops->new_kv_pool(backend, &plan.layout, info->block_count, error);
     return model->forward.pool != NULL;
 }
 
@@ -100,15 +94,6 @@ size_t model_device_bytes(const struct model_config *config, const struct model_
     return estimate.bytes;
 }
 
-struct kv_shape model_kv_shape(const struct model_config *config, const struct model_settings *settings) {
-    struct kv_shape shape = model_config_kv_shape(config, settings->block_size);
-    struct cache_groups groups = model_cache_groups((int[MAX_LAYERS]){0}, config, settings);
-    shape.layers = groups.layers_per_block;
-    shape.windowed_groups = groups.count - 1;
-    shape.fp8 = settings->kv_fp8;
-    return shape;
-}
-
 /* Fits the model's copy of the config to the settings. */
 static bool fill_info(struct model_info *info, const struct model_settings *settings, struct error *error) {
     struct model_config *config = &info->config;
@@ -121,7 +106,7 @@ static bool fill_info(struct model_info *info, const struct model_settings *sett
     }
     info->limits = settings->limits;
     info->block_size = settings->block_size;
-    info->kv_shape = model_kv_shape(config, settings);
+    info->kv_fp8 = settings->kv_fp8;
     info->quantization = model_config_quantization(config);
     return true;
 }

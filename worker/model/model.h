@@ -36,11 +36,12 @@ struct model_info {
     const char *medium;
     struct step_limits limits; /* its positions are the context that is served */
     int block_size;
-    int block_count; /* for all cache groups together; at least one for each */
+    int block_count; /* for all cache groups and states together; enough for one block of one sequence */
     struct cache_groups cache_groups;
     size_t weight_bytes;
     size_t kv_bytes;
-    struct kv_shape kv_shape;
+    size_t block_bytes;
+    bool kv_fp8;
     int pooled_size; /* the outputs of its pooling head, such as scores; 0 for a model that generates */
     /* A text is scored at its last token that is not this one, or at its first if there is no other. -1 for
      * a value head, or a classifier without one. */
@@ -67,13 +68,6 @@ struct model;
 /* About what the weights will take on the device, or a little less. Of the settings, only `quantization`
  * and whether there is an `experts_on_cpu` count. */
 size_t model_device_bytes(const struct model_config *config, const struct model_settings *settings);
-
-/* Of the settings, only `block_size` and `kv_fp8` count. */
-struct kv_shape model_kv_shape(const struct model_config *config, const struct model_settings *settings);
-
-/* Fills `kv_layers` as cache_groups_deal does. */
-struct cache_groups model_cache_groups(int *kv_layers, const struct model_config *config,
-                                       const struct model_settings *settings);
 
 /* The back end is a fresh one, and outlives the model. It holds this model's pool, activations and graphs
  * alone: a second model on the same device takes a back end of its own. */

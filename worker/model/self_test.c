@@ -168,6 +168,22 @@ struct comparison {
     struct error *error;
 };
 
+static int32_t *consecutive_blocks(int first, int count) {
+    int32_t *blocks = memory_new(count, sizeof *blocks);
+    for (int i = 0; i < count; i++) {
+        blocks[i] = first + i;
+    }
+    return blocks;
+}
+
+static int longest_window(const struct layer_cache *cache) {
+    int longest = 0;
+    for (int slot = 0; slot < LAYER_KV_SLOTS; slot++) {
+        longest = MAX(longest, cache->kv[slot].window);
+    }
+    return longest;
+}
+
 /* Runs the prompt, or copies of its last row, which share the blocks before their own. */
 static bool run(const struct test_layer *layer, int copies, forward_pass *pass, void *model,
                 struct error *error) {
@@ -185,6 +201,9 @@ static bool run(const struct test_layer *layer, int copies, forward_pass *pass, 
     for (int copy = 0; copy < batch.span_count; copy++) {
         spans[copy] = (struct span){batch.row_count, PROMPT_ROWS - first_position, first_position,
                                     batch.block_count, layer->adapter};
+        spans[copy].state_in = copies == PREFILL ? NO_STATE : 0;
+        spans[copy].state_out = copies == PREFILL ? 0 : (1 + copy) * layer->state_blocks;
+        spans[copy].state_rows = copies == PREFILL ? PROBE_POSITION : 1;
         for (int position = first_position; position < PROMPT_ROWS; position++) {
             tokens[batch.row_count++] = (int32_t)(sampling_mix_32(position) % layer->config.vocabulary_size);
         }
@@ -193,14 +212,20 @@ static bool run(const struct test_layer *layer, int copies, forward_pass *pass, 
         }
         every_row[copy] = copy;
     }
-    int released = (first_position + 1 - layer->config.layers[0].mixer.window) / TEST_BLOCK_SIZE;
+    int released = (first_position + 1 - longest_window(&layer->config.layers[0].cache)) / TEST_BLOCK_SIZE;
     for (int i = 0; i < batch.block_count; i++) {
-        blocks[batch.block_count + i] = i % (PREFIX_BLOCKS + 1) < released ? NO_BLOCK : blocks[i];
+        blocks[batch.block_count + i] =
+            i % (PREFIX_BLOCKS + 1) < released ? NO_BLOCK : GROUP_BLOCKS + blocks[i];
     }
+    batch.state_block_count = TEST_STATES * layer->state_blocks;
+    int32_t *state_blocks = consecutive_blocks(2 * GROUP_BLOCKS, batch.state_block_count);
+    batch.state_blocks = state_blocks;
     const struct backend_ops *ops = layer->backend->ops;
     ops->submit_forward(layer->backend, &batch, pass, model);
     ops->submit_sample(layer->backend, layer->forward.logits, NULL, 0);
-    return ops->wait(layer->backend, NULL, error);
+    bool done = ops->wait(layer->backend, NULL, error);
+    free(state_blocks);
+    return done;
 }
 
 static int prefill_rows(const struct activation_shape *shape) {
@@ -409,9 +434,12 @@ bool self_test_run(struct backend *subject, struct backend *reference, const str
 bool self_test_first_step(struct model *model, struct error *error) {
     struct backend *backend = model_backend(model);
     const int32_t zero = 0;
-    const int32_t blocks[MAX_CACHE_GROUPS] = {0, 1, 2, 3, 4, 5, 6, 7};
-    model_submit_forward(model,
-                         &(struct batch){&zero, 1, &(struct span){.row_count = 1}, 1, blocks, 1, &zero, 1});
+    const struct cache_groups *groups = &model_info(model)->cache_groups;
+    int32_t *blocks = consecutive_blocks(0, groups->count + groups->state_blocks);
+    const struct span span = {.row_count = 1, .state_in = NO_STATE, .state_rows = 1};
+    model_submit_forward(model, &(struct batch){&zero, 1, &span, 1, blocks, 1, &zero, 1,
+                                                blocks + groups->count, groups->state_blocks});
+    free(blocks);
     backend->ops->submit_sample(backend, model_logits(model), NULL, 0);
     return backend->ops->wait(backend, NULL, error);
 }

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "kernels/sampling.h"
+#include "model/cache_plan.h"
 #include "model/weight_mapping.h"
 
 /* ---- Random weights: the same on every back end, and quick to make at any size. ---- */
@@ -184,6 +185,9 @@ static void add_layer(struct test_layers *layers, const struct model_config *con
         return;
     }
     layer.mixer.window = MIN(layer.mixer.window, WINDOW);
+    for (struct kv_need *need = layer.cache.kv; need < layer.cache.kv + LAYER_KV_SLOTS; need++) {
+        need->window = need->shape.query_heads > 0 ? MIN(need->window, WINDOW) : need->window;
+    }
     /* Sharper attention over random keys would magnify rounding. */
     layer.mixer.scale = 1 / sqrtf((float)MAX(layer.mixer.head_size, 1));
     struct model_config *small = &layers->subjects[layers->count].config;
@@ -245,14 +249,19 @@ static bool prepare(struct test_layer *layers, int count, struct host_experts *h
     for (struct test_layer *layer = layers; ready && layer < layers + count; layer++) {
         ready = forward_prepare(&layer->forward, backend, &layer->config, &layer->weights, host, error);
     }
-    struct kv_shape shape = model_kv_shape(
-        &layers->config, &(struct model_settings){.block_size = TEST_BLOCK_SIZE, .kv_fp8 = kv_fp8});
-    shape.windowed_groups = 1;
+    struct model_config all = {.layer_count = count, .context_length = MAX_CONTEXT};
+    for (int i = 0; i < count; i++) {
+        all.layers[i] = layers[i].config.layers[0];
+    }
+    const struct cache_plan plan = cache_plan_make_two_groups(
+        &all, &(struct model_settings){.block_size = TEST_BLOCK_SIZE, .kv_fp8 = kv_fp8});
+    int block_count = 2 * GROUP_BLOCKS + TEST_STATES * plan.layout.state_blocks;
     struct kv_pool *pool =
-        ready ? backend->ops->new_kv_pool(backend, &shape, PREFIX_BLOCKS + MOST_COPIES, error) : NULL;
+        ready ? backend->ops->new_kv_pool(backend, &plan.layout, block_count, error) : NULL;
     for (int i = 0; i < count; i++) {
         layers[i].forward.pool = pool;
-        layers[i].forward.kv_layers[0] = layers[i].config.layers[0].mixer.window > 0;
+        layers[i].state_blocks = plan.layout.state_blocks;
+        cache_plan_assign(&plan, i, &layers[i].forward.layers[0]);
     }
     return pool != NULL;
 }

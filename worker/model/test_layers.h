@@ -11,12 +11,17 @@ enum {
     PROMPT_ROWS = PROBE_POSITION + 1,
     MOST_COPIES = 40, /* of the probe row, in a decode batch */
     MOST_TEST_LAYERS = 16,
+    /* The pool has these for each of two groups, and then states: before the probe row, and after each copy.
+     */
+    GROUP_BLOCKS = PREFIX_BLOCKS + MOST_COPIES,
+    TEST_STATES = 1 + MOST_COPIES,
 };
 
 /* One of those models, on one back end. */
 struct test_layer {
     struct backend *backend;
     int adapter; /* of every row */
+    int state_blocks;
     struct model_config config;
     struct weights weights;
     struct forward forward;

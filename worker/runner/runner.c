@@ -153,7 +153,7 @@ int64_t runner_busy_ms(const struct runner *runner) {
 }
 
 size_t runner_block_bytes(const struct runner *runner) {
-    return kv_block_bytes(&model_info(runner->model)->kv_shape);
+    return model_info(runner->model)->block_bytes;
 }
 
 int runner_piece_blocks(const struct runner *runner) {

@@ -14,8 +14,7 @@ struct query_tile {
     struct query queries[TILE_QUERIES];
     operand operands[TILE_QUERIES][MAX_KEY_SIZE];
     int count;
-    const struct kv_pool *pool;
-    int layer;
+    const struct pool_layer *layer;
     int kv_head;
     float scale;
     int end_position; /* of the splits that it is to do */
@@ -45,13 +44,13 @@ ALWAYS_INLINE int page_start(int position) {
 
 /* Lists the cursor's half pages in the order that they are read: keys, then values. Returns how many. */
 ALWAYS_INLINE int list_halves(const void **halves, const struct query_tile *tile, struct kv_cursor cursor) {
-    const struct kv_pool *pool = tile->pool;
+    const struct pool_layer *layer = tile->layer;
     int end = MIN(cursor.row->position + 1, split_start(cursor.first_position) + SPLIT_POSITIONS);
     int pages = divide_up(MAX(end - cursor.first_position, 0), PAGE_POSITIONS);
-    size_t to_values = (pool->page_kinds - 1) * values_offset(pool);
+    size_t to_values = (layer->page_kinds - 1) * values_offset(layer);
     for (int page = 0; page < pages; page++) {
         int position = cursor.first_position + page * PAGE_POSITIONS;
-        const char *keys = keys_at(pool, cursor.row->blocks, tile->layer, cursor.kv_head, position);
+        const char *keys = keys_at(layer, cursor.row->blocks, cursor.kv_head, position);
         halves[page] = keys;
         halves[pages + page] = keys + to_values;
     }
@@ -86,7 +85,7 @@ NEVER_INLINE void attend_copied_pages(struct query_tile *tile, struct run run, s
             widen_keys(keys, halves[page], split.head_size);
             halves[page] = keys;
         }
-        if (tile->pool->shape.mla_rank > 0) {
+        if (tile->layer->shape.mla_rank > 0) {
             values_from_keys(values, halves[page], split.value_size);
         } else {
             widen_page(values, halves[pages + page], split.head_size);
@@ -101,7 +100,7 @@ NEVER_INLINE void attend_copied_pages(struct query_tile *tile, struct run run, s
 
 static void attend_run(struct query_tile *tile, struct run run, struct kv_cursor cursor,
                        struct kv_cursor next) {
-    const struct kv_shape *shape = &tile->pool->shape;
+    const struct kv_shape *shape = &tile->layer->shape;
     const void *halves[2 * SPLIT_HALVES];
     int own = list_halves(halves, tile, cursor);
     for (int i = own + list_halves(halves + own, tile, next); i < 2 * SPLIT_HALVES; i++) {
@@ -112,7 +111,7 @@ static void attend_run(struct query_tile *tile, struct run run, struct kv_cursor
                           .end_position = run.position + SPLIT_POSITIONS,
                           .head_size = shape->head_size,
                           .value_size = kv_value_size(shape),
-                          .scale = tile->scale * MATH_LOG2_E * kv_unit(tile->pool),
+                          .scale = tile->scale * MATH_LOG2_E * kv_unit(tile->layer),
                           .keys = halves,
                           .values = halves + pages,
                           .fp8 = shape->fp8};
@@ -153,7 +152,7 @@ static struct run run_after(const struct query_tile *tile, struct run previous) 
     }
     run.end = run.first + 1;
     while (run.end < tile->count && sees_split(&tile->queries[run.end], run.position) &&
-           step_rows_share(tile->pool, tile->queries[run.end - 1].row, tile->queries[run.end].row,
+           step_rows_share(tile->layer, tile->queries[run.end - 1].row, tile->queries[run.end].row,
                            run.position)) {
         run.end++;
     }

@@ -8,11 +8,11 @@
 /* An FP8 pool's elements widen exactly, but FP8_SHRINK times too small, which attention makes up for in its
  * scale and in its result. */
 
-ALWAYS_INLINE float kv_unit(const struct kv_pool *pool) {
-    return pool->shape.fp8 ? FP8_SHRINK : 1;
+ALWAYS_INLINE float kv_unit(const struct pool_layer *layer) {
+    return layer->shape.fp8 ? FP8_SHRINK : 1;
 }
 
-/* Whether a position of a page of keys has an element that is not finite. See struct kv_pool. */
+/* Whether a position of a page of keys has an element that is not finite. See struct pool_layer. */
 ALWAYS_INLINE bool is_non_finite(const uint8_t *keys, int slot) {
     return keys[2 * slot] == FP8_NAN;
 }

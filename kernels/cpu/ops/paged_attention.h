@@ -15,8 +15,8 @@ struct attention {
     const struct step *step;
     struct activation *out;
     const struct activation *queries;
-    const struct kv_pool *pool;
-    int layer;
+    const struct pool_layer *layer;
+    struct partial *partials;
     float scale;
     int window;      /* INT32_MAX for none */
     int head_groups; /* for each KV head */
@@ -32,12 +32,12 @@ ALWAYS_INLINE void start_query(struct query *query, const struct attention *atte
     query->row = row;
     query->head = head;
     query->first_seen = first_seen_by(attention, row);
-    clear_partial(&query->result, kv_value_size(&attention->pool->shape));
+    clear_partial(&query->result, kv_value_size(&attention->layer->shape));
 }
 
 static void add_query(struct query_tile *tile, const struct attention *attention, const struct row *row,
                       int head) {
-    int head_size = attention->pool->shape.head_size;
+    int head_size = attention->layer->shape.head_size;
     const operand *from = (const operand *)activation_row(attention->queries, row->index) + head * head_size;
     for (int i = 0; i < head_size; i += LANES) {
         memcpy(&tile->operands[tile->count][i], from + i, LANES * sizeof *from);
@@ -46,9 +46,9 @@ static void add_query(struct query_tile *tile, const struct attention *attention
 }
 
 static void write_result(const struct attention *attention, const struct query *query) {
-    int value_size = kv_value_size(&attention->pool->shape);
+    int value_size = kv_value_size(&attention->layer->shape);
     operand *out = (operand *)activation_row(attention->out, query->row->index) + query->head * value_size;
-    vec inverse = vec_all(kv_unit(attention->pool) / vec_sum(vec_load(query->result.exp_sum)));
+    vec inverse = vec_all(kv_unit(attention->layer) / vec_sum(vec_load(query->result.exp_sum)));
     for (int i = 0; i < value_size; i += LANES) {
         /* Adding zero drops the sign of a zero, which split-KV has lost already. */
         vec_store_operands(out + i, vec_fma(vec_load(query->result.sums + i), inverse, vec_all(0)));
@@ -57,9 +57,8 @@ static void write_result(const struct attention *attention, const struct query *
 
 /* A query's results for each split that it sees, with split-KV. */
 static struct partial *partials_of(const struct attention *attention, const struct query *query) {
-    const struct kv_pool *pool = attention->pool;
-    return pool->partials +
-           (query->row->index * pool->shape.query_heads + query->head) * attention->kv_splits;
+    return attention->partials +
+           (query->row->index * attention->layer->shape.query_heads + query->head) * attention->kv_splits;
 }
 
 /* A head group's items are consecutive, so that a thread's next item often reads the same keys. */
@@ -82,12 +81,12 @@ static struct kv_cursor start_of_item(const struct attention *attention, int ite
 }
 
 static int item_count(const struct attention *attention) {
-    return attention->pool->shape.kv_heads * attention->head_groups * attention->step->row_group_count *
+    return attention->layer->shape.kv_heads * attention->head_groups * attention->step->row_group_count *
            attention->kv_splits;
 }
 
 static struct range heads_of_item(const struct attention *attention, int item) {
-    const struct kv_shape *shape = &attention->pool->shape;
+    const struct kv_shape *shape = &attention->layer->shape;
     int head_group = head_group_of_item(attention, item);
     int all_head_groups = shape->kv_heads * attention->head_groups;
     return (struct range){part_start(shape->query_heads, all_head_groups, head_group),
@@ -97,7 +96,6 @@ static struct range heads_of_item(const struct attention *attention, int item) {
 static void form_query_tile(struct query_tile *tile, const struct attention *attention, int item,
                             struct kv_cursor start) {
     tile->count = 0;
-    tile->pool = attention->pool;
     tile->layer = attention->layer;
     tile->kv_head = start.kv_head;
     tile->scale = attention->scale;
@@ -111,7 +109,7 @@ static void form_query_tile(struct query_tile *tile, const struct attention *att
 
 /* An item's queries were written, and its results will be read, mostly by other threads. */
 ALWAYS_INLINE void prefetch_item(const struct attention *attention, int item) {
-    const struct kv_shape *shape = &attention->pool->shape;
+    const struct kv_shape *shape = &attention->layer->shape;
     const struct row_group *row_group = row_group_of_item(attention, item);
     struct range heads = heads_of_item(attention, item);
     size_t query_bytes = shape->head_size * sizeof(operand);
@@ -138,7 +136,7 @@ static void attend_item(const void *task, int item, int thread) {
     int position = is_split_kv ? split_start(start.first_position) : 0;
     tile.end_position = is_split_kv ? position + SPLIT_POSITIONS : INT32_MAX;
     attend_query_tile(&tile, position, after);
-    size_t used = offsetof(struct partial, sums) + kv_value_size(&attention->pool->shape) * sizeof(float);
+    size_t used = offsetof(struct partial, sums) + kv_value_size(&attention->layer->shape) * sizeof(float);
     for (const struct query *query = tile.queries; query < tile.queries + tile.count; query++) {
         if (is_split_kv) {
             memcpy(&partials_of(attention, query)[item % attention->kv_splits], &query->result, used);
@@ -152,7 +150,7 @@ static void attend_item(const void *task, int item, int thread) {
 static void merge_splits(const void *task, int item, int thread) {
     (void)thread;
     const struct attention *attention = task;
-    const struct kv_shape *shape = &attention->pool->shape;
+    const struct kv_shape *shape = &attention->layer->shape;
     struct query query;
     start_query(&query, attention, &attention->step->rows[item / shape->query_heads],
                 item % shape->query_heads);
@@ -166,13 +164,13 @@ static void merge_splits(const void *task, int item, int thread) {
 
 static void attend(struct step *step, struct activation *out, const struct activation *queries,
                    const struct kv_pool *pool, int layer, float scale, int window) {
-    layer = step_enter_layer(step, pool, layer);
-    const struct kv_shape *shape = &pool->shape;
+    const struct pool_layer *cached = step_enter_layer(step, pool, layer);
+    const struct kv_shape *shape = &cached->shape;
     struct attention attention = {step,
                                   out,
                                   queries,
-                                  pool,
-                                  layer,
+                                  cached,
+                                  pool->partials,
                                   scale,
                                   .window = window > 0 ? window : INT32_MAX,
                                   .head_groups =

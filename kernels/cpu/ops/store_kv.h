@@ -42,52 +42,52 @@ ALWAYS_INLINE void place_value(char *page, int slot, const void *value, int head
     }
 }
 
-ALWAYS_INLINE void store_bf16(const struct kv_pool *pool, char *page, int slot, const float *key,
+ALWAYS_INLINE void store_bf16(const struct pool_layer *layer, char *page, int slot, const float *key,
                               const float *value) {
-    int head_size = pool->shape.head_size;
+    int head_size = layer->shape.head_size;
     _Alignas(LINE_BYTES) uint16_t rounded[MAX_KEY_SIZE];
     round_to_bf16(rounded, key, head_size);
     place_key(page, slot, rounded, head_size, sizeof *rounded);
     if (value) {
         round_to_bf16(rounded, value, head_size);
-        place_value(page + values_offset(pool), slot, rounded, head_size, sizeof *rounded);
+        place_value(page + values_offset(layer), slot, rounded, head_size, sizeof *rounded);
     }
 }
 
-ALWAYS_INLINE void store_fp8(const struct kv_pool *pool, char *page, int slot, const float *key,
+ALWAYS_INLINE void store_fp8(const struct pool_layer *layer, char *page, int slot, const float *key,
                              const float *value) {
-    int head_size = pool->shape.head_size;
+    int head_size = layer->shape.head_size;
     _Alignas(LINE_BYTES) uint8_t rounded[MAX_KEY_SIZE];
     bool non_finite = round_to_fp8(rounded, key, head_size);
     place_key(page, slot, rounded, head_size, sizeof *rounded);
     if (value) {
         non_finite |= round_to_fp8(rounded, value, head_size);
-        place_value(page + values_offset(pool), slot, rounded, head_size, sizeof *rounded);
+        place_value(page + values_offset(layer), slot, rounded, head_size, sizeof *rounded);
     }
     if (non_finite) {
         page[2 * slot] = FP8_NAN;
     }
 }
 
-/* `value` is NULL for an MLA pool. */
-ALWAYS_INLINE void store_kv(const struct kv_pool *pool, const struct row *row, int layer, int kv_head,
+/* `value` is NULL for an MLA layer. */
+ALWAYS_INLINE void store_kv(const struct pool_layer *layer, const struct row *row, int kv_head,
                             const float *key, const float *value) {
-    char *page = keys_at(pool, row->blocks, layer, kv_head, row->position);
-    if (pool->shape.fp8) {
-        store_fp8(pool, page, row->position % PAGE_POSITIONS, key, value);
+    char *page = keys_at(layer, row->blocks, kv_head, row->position);
+    if (layer->shape.fp8) {
+        store_fp8(layer, page, row->position % PAGE_POSITIONS, key, value);
     } else {
-        store_bf16(pool, page, row->position % PAGE_POSITIONS, key, value);
+        store_bf16(layer, page, row->position % PAGE_POSITIONS, key, value);
     }
 }
 
 /* A position has a part in every cache line of its page of keys, and in one line of each vector of values. */
-ALWAYS_INLINE void prefetch_slots(const struct kv_pool *pool, const struct row *row, int layer) {
-    size_t bytes = pair_bytes(pool->shape.fp8);
-    for (int head = 0; head < pool->shape.kv_heads; head++) {
-        const char *page = keys_at(pool, row->blocks, layer, head, row->position);
-        prefetch_for_writing(page, (size_t)pool->head_bytes * PAGE_POSITIONS);
-        const char *values = page + values_offset(pool) + row->position % PAGE_POSITIONS / 2 * LANES * bytes;
-        for (int first = 0; first < pool->shape.head_size; first += LANES) {
+ALWAYS_INLINE void prefetch_slots(const struct pool_layer *layer, const struct row *row) {
+    size_t bytes = pair_bytes(layer->shape.fp8);
+    for (int head = 0; head < layer->shape.kv_heads; head++) {
+        const char *page = keys_at(layer, row->blocks, head, row->position);
+        prefetch_for_writing(page, (size_t)layer->head_bytes * PAGE_POSITIONS);
+        const char *values = page + values_offset(layer) + row->position % PAGE_POSITIONS / 2 * LANES * bytes;
+        for (int first = 0; first < layer->shape.head_size; first += LANES) {
             prefetch_for_writing(values + first * PAGE_STEPS * bytes, LINE_BYTES);
         }
     }
@@ -96,8 +96,7 @@ ALWAYS_INLINE void prefetch_slots(const struct kv_pool *pool, const struct row *
 struct rope_task {
     const struct row *rows;
     struct activation *queries;
-    struct kv_pool *pool;
-    int layer;
+    const struct pool_layer *layer;
     const struct activation *qkv;
     const struct rope_args *rope_args;
 };
@@ -121,7 +120,7 @@ ALWAYS_INLINE void store_operands(operand *out, const float *in, int count) {
 /* QK-norm and RoPE, for one head of row `index`. */
 ALWAYS_INLINE void prepare_head(float *restrict out, const float *in, const struct norm *norm,
                                 const struct rope_task *rope, int index) {
-    int head_size = rope->pool->shape.head_size;
+    int head_size = rope->layer->shape.head_size;
     _Alignas(LINE_BYTES) float normed[MAX_KEY_SIZE];
     if (norm->scale) {
         rms_norm_head(normed, in, head_size, norm);
@@ -139,40 +138,39 @@ ALWAYS_INLINE void prepare_head(float *restrict out, const float *in, const stru
 
 static void rope_store_row(const void *task, int index) {
     const struct rope_task *rope = task;
-    const struct kv_pool *pool = rope->pool;
+    const struct pool_layer *layer = rope->layer;
     const struct row *row = &rope->rows[index];
-    int head_size = pool->shape.head_size;
+    int head_size = layer->shape.head_size;
     const float *in = activation_row(rope->qkv, index);
     operand *queries = activation_row(rope->queries, index);
     prefetch_span(in, rope->qkv->width * sizeof *in);
-    prefetch_slots(pool, row, rope->layer);
+    prefetch_slots(layer, row);
     prefetch_for_writing(queries, rope->queries->width * sizeof *queries);
     _Alignas(LINE_BYTES) float prepared[MAX_KEY_SIZE];
-    for (int head = 0; head < pool->shape.query_heads; head++) {
+    for (int head = 0; head < layer->shape.query_heads; head++) {
         prepare_head(prepared, in + head * head_size, &rope->rope_args->query_norm, rope, index);
         store_operands(queries + head * head_size, prepared, head_size);
     }
-    const float *keys = in + pool->shape.query_heads * head_size;
-    const float *values = keys + pool->shape.kv_heads * head_size;
-    for (int head = 0; head < pool->shape.kv_heads; head++) {
+    const float *keys = in + layer->shape.query_heads * head_size;
+    const float *values = keys + layer->shape.kv_heads * head_size;
+    for (int head = 0; head < layer->shape.kv_heads; head++) {
         prepare_head(prepared, keys + head * head_size, &rope->rope_args->key_norm, rope, index);
-        store_kv(pool, row, rope->layer, head, prepared, values + head * head_size);
+        store_kv(layer, row, head, prepared, values + head * head_size);
     }
 }
 
 static void rope_store_kv(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
                           const struct activation *qkv, const struct rope_args *rope_args) {
-    layer = step_enter_layer(step, pool, layer);
+    const struct pool_layer *cached = step_enter_layer(step, pool, layer);
     kv_pool_touch(pool, step);
-    struct rope_task rope = {step->rows, queries, pool, layer, qkv, rope_args};
+    struct rope_task rope = {step->rows, queries, cached, qkv, rope_args};
     step_each_row(step, rope_store_row, &rope, step->batch->row_count);
 }
 
 struct mla_task {
     const struct row *rows;
     struct activation *queries;
-    struct kv_pool *pool;
-    int layer;
+    const struct pool_layer *layer;
     const struct mla *mla;
 };
 
@@ -189,7 +187,7 @@ ALWAYS_INLINE void rope_interleaved(float *restrict out, const float *in, const 
 static void mla_store_kv_row(const void *task, int index) {
     const struct mla_task *storing = task;
     const struct mla *mla = storing->mla;
-    const struct kv_shape *shape = &storing->pool->shape;
+    const struct kv_shape *shape = &storing->layer->shape;
     int size = shape->mla_rank;
     int rope_size = shape->head_size - size;
     const float *rope_table = activation_row(mla->rope_table, index);
@@ -205,13 +203,13 @@ static void mla_store_kv_row(const void *task, int index) {
     const float *compressed = activation_row(mla->compressed, index);
     rms_norm_head(key, compressed, size, &mla->norm);
     rope_interleaved(key + size, compressed + size, rope_table, rope_size / 2);
-    store_kv(storing->pool, &storing->rows[index], storing->layer, 0, key, NULL);
+    store_kv(storing->layer, &storing->rows[index], 0, key, NULL);
 }
 
 static void mla_store_kv(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
                          const struct mla *mla) {
-    layer = step_enter_layer(step, pool, layer);
+    const struct pool_layer *cached = step_enter_layer(step, pool, layer);
     kv_pool_touch(pool, step);
-    struct mla_task storing = {step->rows, queries, pool, layer, mla};
+    struct mla_task storing = {step->rows, queries, cached, mla};
     step_each_row(step, mla_store_kv_row, &storing, step->batch->row_count);
 }

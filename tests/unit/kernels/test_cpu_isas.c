@@ -165,7 +165,9 @@ static void a_pool_that_cannot_be_mapped_is_an_error(void **state) {
     struct backend_rig rig = backend_rig_open(&subject, 0);
     backend_rig_reserve(&rig, 1, 1, 1);
     struct error error;
-    assert_null(rig.ops->new_kv_pool(rig.backend, &(struct kv_shape){80, 8, 8, 128, 256}, INT32_MAX, &error));
+    struct kv_layout layout = {0};
+    kv_layout_add_layer(&layout, &(struct kv_shape){640, 640, 128, 256}, 0);
+    assert_null(rig.ops->new_kv_pool(rig.backend, &layout, INT32_MAX, &error));
     assert_non_null(strstr(error.message, "MiB of memory"));
     backend_rig_close(&rig);
 }

@@ -8,6 +8,7 @@
 
 #include "base/memory.h"
 #include "hub/directory_source.h"
+#include "model/cache_plan.h"
 #include "model/model.h"
 #include "tests/support/folder.h"
 #include "tests/support/simulation.h"
@@ -154,30 +155,32 @@ static void test_layers_are_dealt_to_few_groups_with_little_padding(void **state
     } cases[] = {{32, 1, 1, 32}, {26, 6, 7, 4},  {34, 6, 7, 5},  {48, 6, 6, 8},
                  {62, 6, 7, 10}, {24, 2, 2, 12}, {32, 99, 8, 4}, {1, 99, 1, 1}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        int windows[MAX_LAYERS];
-        int kv_layers[MAX_LAYERS];
-        bool taken[MAX_LAYERS] = {0};
+        struct cached_layer layers[MAX_LAYERS];
         for (int layer = 0; layer < cases[i].layers; layer++) {
-            windows[layer] = (layer + 1) % cases[i].period == 0 ? 0 : 1024;
+            layers[layer] = (struct cached_layer){1, (layer + 1) % cases[i].period == 0 ? 0 : 1024};
         }
-        struct cache_groups groups = cache_groups_deal(kv_layers, windows, cases[i].layers, 16, 512);
-        assert_int_equal(groups.count, cases[i].count);
-        assert_int_equal(groups.layers_per_block, cases[i].layers_per_block);
+        assert_int_equal(cache_groups_deal(layers, cases[i].layers, 16, 512).count, cases[i].count);
+        int sizes[MAX_CACHE_GROUPS] = {0};
         for (int layer = 0; layer < cases[i].layers; layer++) {
-            assert_in_range(kv_layers[layer], 0,
-                            (windows[layer] ? cases[i].layers : groups.layers_per_block) - 1);
-            assert_false(taken[kv_layers[layer]]);
-            taken[kv_layers[layer]] = true;
+            assert_in_range(layers[layer].group, 0, layers[layer].window ? cases[i].count - 1 : 0);
+            assert_in_range(++sizes[layers[layer].group], 1, cases[i].layers_per_block);
         }
+        assert_int_equal(sizes[0], cases[i].layers_per_block);
     }
 }
 
 /* So its blocks are laid out as those of every other worker in its prefill pool. */
 static void test_a_single_group_keeps_the_order_of_its_layers(void **state) {
     (void)state;
-    int kv_layers[3];
-    assert_int_equal(cache_groups_deal(kv_layers, (int[]){1024, 0, 0}, 3, 16, 512).count, 1);
-    assert_memory_equal(kv_layers, ((int[]){0, 1, 2}), sizeof kv_layers);
+    struct model_config config = {.layer_count = 3, .context_length = 4096};
+    for (int i = 0; i < config.layer_count; i++) {
+        config.layers[i].cache.kv[0] = (struct kv_need){{1, 1, 16}, i == 0 ? 1024 : 0};
+    }
+    const struct cache_plan plan = cache_plan_make(&config, &(struct model_settings){.block_size = 16});
+    assert_int_equal(plan.groups.count, 1);
+    for (int i = 0; i < config.layer_count; i++) {
+        assert_int_equal(plan.layout.layers[plan.layers[i].kv[0]].offset, i * 1024);
+    }
 }
 
 static void ignore_event(void *context, const struct cache_event *event) {
@@ -240,19 +243,19 @@ static void test_gemma_3_at_128k(void **state) {
         struct error error;
         struct model_config config;
         assert_true(model_config_read(&config, DIRECTORY_SOURCE(directory), &error));
-        struct kv_shape whole = model_config_kv_shape(&config, settings.block_size);
-        assert_int_equal(kv_block_bytes(&whole) * context_blocks / MIB, cases[i].unreleased_mib);
+        const struct cache_plan plan = cache_plan_make(&config, &settings);
+        size_t unreleased = config.layer_count * kv_layer_bytes(&plan.layout.layers[0].shape);
+        assert_int_equal(unreleased * context_blocks / MIB, cases[i].unreleased_mib);
 
-        struct kv_shape shape = model_kv_shape(&config, &settings);
-        struct cache_groups groups = model_cache_groups((int[MAX_LAYERS]){0}, &config, &settings);
+        struct cache_groups groups = plan.groups;
         int least = context_blocks;
         while (cache_groups_longest(&groups, least) < context_blocks) {
             least++;
         }
         size_t held = run_whole_context(&groups, &settings, least);
         print_message("%s: %zu MiB held, in a pool of %zu MiB\n", cases[i].name,
-                      held * kv_block_bytes(&shape) / MIB, least * kv_block_bytes(&shape) / MIB);
-        assert_int_equal(held * kv_block_bytes(&shape) / MIB, cases[i].held_mib);
+                      held * plan.layout.block_bytes / MIB, least * plan.layout.block_bytes / MIB);
+        assert_int_equal(held * plan.layout.block_bytes / MIB, cases[i].held_mib);
     }
     folder_remove(directory);
 }

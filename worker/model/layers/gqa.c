@@ -31,6 +31,7 @@ static bool read_config(struct model_config *config, struct layer_config *layer,
     double divisor = mixer->value_size = mixer->rope_size = mixer->head_size;
     bool valid = setting_read_number(&divisor, settings, "query_pre_attn_scalar", error);
     mixer->scale = 1 / sqrtf((float)divisor);
+    layer->cache.kv[0] = mixer_kv_need(mixer);
     return valid;
 }
 
@@ -70,9 +71,8 @@ static void run(const struct forward *forward, struct forward_layer *layer, stru
     };
     forward_linear(forward, step, own[QKV], forward->rows[EXTENT_ROWS].normed, &weights[QKV_PROJECTION],
                    EPILOGUE_STORE);
-    int kv_layer = forward->kv_layers[layer->index];
-    forward->ops->rope_store_kv(step, own[QUERIES], forward->pool, kv_layer, own[QKV], &rope);
-    forward->ops->attend(step, layer->mixed, own[QUERIES], forward->pool, kv_layer, mixer->scale,
+    forward->ops->rope_store_kv(step, own[QUERIES], forward->pool, layer->kv[0], own[QKV], &rope);
+    forward->ops->attend(step, layer->mixed, own[QUERIES], forward->pool, layer->kv[0], mixer->scale,
                          model_config_window(forward->config, layer->index));
 }
 

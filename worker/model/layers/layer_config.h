@@ -1,6 +1,8 @@
 /* The description of one layer: a mixer, which looks at earlier positions, and then an MLP. Plain data. */
 #pragma once
 
+#include "kernels/kv_layout.h"
+
 enum mixer_kind {
     MIXER_GQA, /* grouped-query attention, full or sliding; MHA and MQA are cases of it */
     MIXER_MLA, /* multi-head latent attention */
@@ -47,10 +49,39 @@ struct mlp_config {
     int expert_size; /* of each routed expert; 0 in a dense MLP */
 };
 
+enum {
+    LAYER_KV_SLOTS = 6,
+    LAYER_STATE_SLOTS = 4,
+};
+
+/* A cached layer. The pool's settings give the shape its block size and `fp8`. */
+struct kv_need {
+    struct kv_shape shape;
+    int window; /* the most positions that a row reads, its own among them; 0 for all */
+    bool never_fp8;
+};
+
+/* What a layer keeps of a sequence between steps. A kind numbers its own slots, and leaves the others zero.
+ */
+struct layer_cache {
+    struct kv_need kv[LAYER_KV_SLOTS];
+    struct state_shape states[LAYER_STATE_SLOTS];
+};
+
 struct layer_config {
     struct mixer_config mixer;
     struct mlp_config mlp;
+    struct layer_cache cache;
 };
+
+/* The keys and values of an attention mixer. */
+static inline struct kv_need mixer_kv_need(const struct mixer_config *mixer) {
+    const struct kv_shape shape = {.query_heads = mixer->query_heads,
+                                   .kv_heads = mixer->kv_heads,
+                                   .head_size = mixer->head_size,
+                                   .mla_rank = mixer->mla.kv_rank};
+    return (struct kv_need){shape, mixer->window};
+}
 
 static inline int mixer_output_size(const struct mixer_config *mixer) {
     return mixer->output_size > 0 ? mixer->output_size : mixer->query_heads * mixer->value_size;

@@ -56,6 +56,7 @@ static bool read_config(struct model_config *config, struct layer_config *layer,
     }
     mixer->kv_heads = 1;
     mixer->head_size = mla->kv_rank + mixer->rope_size;
+    layer->cache.kv[0] = mixer_kv_need(mixer);
     mixer->scale = 1 / sqrtf((float)(mla->nope_size + mixer->rope_size));
     return !setting_get(settings, "q_lora_rank") ||
            setting_read_multiple(&mla->query_rank, settings, "q_lora_rank", MAX_WIDTH, WIDTH_MULTIPLE, error);
@@ -140,9 +141,8 @@ static void run(const struct forward *forward, struct forward_layer *layer, stru
         .norm = {weights[KV_NORM].weight, NULL, NORM_EPSILON},
         .rope_table = forward->rope_tables[mixer->rope],
     };
-    int kv_layer = forward->kv_layers[layer->index];
-    ops->mla_store_kv(step, own[QUERIES], forward->pool, kv_layer, &mla);
-    ops->attend(step, own[ATTENDED], own[QUERIES], forward->pool, kv_layer, mixer->scale, 0);
+    ops->mla_store_kv(step, own[QUERIES], forward->pool, layer->kv[0], &mla);
+    ops->attend(step, own[ATTENDED], own[QUERIES], forward->pool, layer->kv[0], mixer->scale, 0);
     forward_linear(forward, step, layer->mixed, own[ATTENDED], &weights[VALUE_HEADS], EPILOGUE_STORE);
 }
 
