@@ -28,7 +28,7 @@ ldd "$@" | awk '$2 == "=>" { print $3 }' | sort -u | grep -Ev "$SYSTEM_LIBRARIES
     xargs cp --dereference --target-directory="$stage/programs/lib"
 tar --create --use-compress-program="$COMPRESS" --file="$stage/kit/programs.tar.xz" --directory="$stage/programs" .
 
-(cd "$ROOT/tests" && cp --parents gpu_check/*.py support/*.py "$stage/kit")
+(cd "$ROOT/tests" && cp --parents gpu_check/*.py support/*.py support/families/*.py "$stage/kit")
 cp "$ROOT/tests/gpu_check/run" "$stage/kit"
 
 mib=$(du --summarize --apparent-size --block-size=1M "$stage/kit" | cut -f1)

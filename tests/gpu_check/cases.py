@@ -9,7 +9,9 @@ import transformers
 
 from gpu_check.models import write_tokenizer
 from gpu_check.verdicts import Failed
-from support.checkpoints import FAMILIES, MOE_FAMILIES, SHALLOW, VOCABULARY, save_tiny
+from support.checkpoints import MOE_FAMILIES, VOCABULARY, load_in_transformers, save_tiny
+from support.families import FAMILIES, classic
+from support.families.shapes import SHALLOW
 from support.logits import their_logits
 from support.quantized import AT_LOAD, EXACT_INPUTS, FP8_INPUTS, PUBLISHED, save_for_loading, save_published
 
@@ -38,7 +40,9 @@ class CaseSpec(NamedTuple):
 
 def plain(family, *options, limit=EXACT_INPUTS, **settings):
     def save(folder, meant_folder):
-        save_tiny(folder, family, **(SHALLOW if family in MOE_FAMILIES else {}) | settings)
+        # The other families need all their layers, to have one of each kind.
+        is_shallow = family in MOE_FAMILIES and family in classic.FAMILIES
+        save_tiny(folder, family, **(SHALLOW if is_shallow else {}) | settings)
         meant_folder.symlink_to(folder)
 
     return CaseSpec(save, options, limit)
@@ -115,7 +119,7 @@ class Case:
 
     def _their_logprobs(self, jobs, dtype):
         """A row for each token of the answers, and the model's family."""
-        model = transformers.AutoModelForCausalLM.from_pretrained(self._meant_folder, dtype=dtype)
+        model = load_in_transformers(self._meant_folder, dtype)
         rows = []
         for prompt, answer in jobs:
             text = torch.tensor(prompt + [step.token for step in answer[:-1]])

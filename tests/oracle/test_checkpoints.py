@@ -6,7 +6,6 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
 from support.checkpoints import (
-    FAMILIES,
     change_config,
     change_tensors,
     random_tokens,
@@ -14,6 +13,7 @@ from support.checkpoints import (
     save_tiny,
     tiny_config,
 )
+from support.families.classic import FAMILIES
 from support.logits import Refused, as_floats, our_logits, run_tool, their_logits
 
 TOKENS = random_tokens(60)
