@@ -73,20 +73,13 @@ static int find_pad_token(const json_t *settings, int vocabulary_size) {
     return token >= 0 && token < vocabulary_size ? (int)token : -1;
 }
 
-static bool read_optional(float *out, const json_t *settings, const char *key, struct error *error) {
-    double number = 0;
-    bool valid = !setting_get(settings, key) || setting_read_number(&number, settings, key, error);
-    *out = (float)number;
-    return valid;
-}
-
 static bool read_multipliers(struct multipliers *multipliers, const json_t *settings, struct error *error) {
     float divisor = 0;
-    bool valid = read_optional(&multipliers->embeddings, settings, "embedding_multiplier", error) &&
-                 read_optional(&multipliers->branches, settings, "residual_multiplier", error) &&
-                 read_optional(&multipliers->logits, settings, "output_multiplier", error) &&
-                 read_optional(&divisor, settings, "logits_scaling", error) &&
-                 read_optional(&multipliers->logit_cap, settings, "final_logit_softcapping", error);
+    bool valid = setting_read_factor(&multipliers->embeddings, settings, "embedding_multiplier", error) &&
+                 setting_read_factor(&multipliers->branches, settings, "residual_multiplier", error) &&
+                 setting_read_factor(&multipliers->logits, settings, "output_multiplier", error) &&
+                 setting_read_factor(&divisor, settings, "logits_scaling", error) &&
+                 setting_read_factor(&multipliers->logit_cap, settings, "final_logit_softcapping", error);
     if (divisor > 0) {
         multipliers->logits = 1 / divisor;
     }
@@ -114,7 +107,7 @@ static bool read_settings(struct model_config *config, const json_t *root, struc
                  read_sizes(config, settings, error) && layers_read(config, settings, error) &&
                  setting_read_flag(&config->attention_bias, settings, "attention_bias", error) &&
                  setting_read_number(&epsilon, settings, "rms_norm_eps", error) &&
-                 read_optional(&config->post_norm_epsilon, settings, "post_norm_eps", error) &&
+                 setting_read_factor(&config->post_norm_epsilon, settings, "post_norm_eps", error) &&
                  read_multipliers(&config->multipliers, settings, error) &&
                  setting_read_flag(&config->tied_embeddings, settings, "tie_word_embeddings", error) &&
                  (config->family->names->positions || rope_read(config, settings, error));

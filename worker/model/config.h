@@ -51,12 +51,13 @@ struct model_config {
     bool attention_bias;
     int sliding_window; /* as config.json gives it, even if no layer slides */
     struct rope ropes[ROPE_USE_COUNT];
-    struct rope long_rope; /* replaces the global one when more than the default context is served */
-    struct gating gating;  /* of every MoE layer; zero without any */
-    int mtp_layers;        /* multi-token prediction layers, after the last one; not loaded */
-    int labels;            /* 0 unless the checkpoint is a classifier */
-    int pad_token;         /* -1 if it has none */
-    enum dtype dtype;      /* that the checkpoint was saved in */
+    struct rope long_rope;        /* replaces the global one when more than the default context is served */
+    struct gating gating;         /* of every MoE layer; zero without any */
+    struct gate_clamp gate_clamp; /* of every MLP and expert */
+    int mtp_layers;               /* multi-token prediction layers, after the last one; not loaded */
+    int labels;                   /* 0 unless the checkpoint is a classifier */
+    int pad_token;                /* -1 if it has none */
+    enum dtype dtype;             /* that the checkpoint was saved in */
     struct quantization_scheme scheme;
 };
 

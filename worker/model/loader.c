@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "base/memory.h"
+#include "model/expert_tensors.h"
 #include "model/quantized/parallel_rows.h"
 
 struct loader {
@@ -11,7 +12,8 @@ struct loader {
     struct placement placement;
     size_t bytes;
     size_t mapped_bytes;
-    enum dtype expert_type; /* in the layer at hand; DTYPE_F32 stands for every unquantized type */
+    /* Of the up and the down matrices in the layer at hand. DTYPE_F32 stands for every unquantized type. */
+    enum dtype expert_types[2];
 };
 
 static bool read_vector(const struct loader *loader, struct host_matrix *vector, const struct linear *module,
@@ -36,6 +38,10 @@ static bool read_module(const struct loader *loader, struct host_matrix *matrix,
     if (mapping->kind == WEIGHT_VECTOR) {
         return read_vector(loader, matrix, module, mapping->role, error);
     }
+    if (mapping->role == ROLE_TOKEN_EXPERTS) {
+        return expert_tensors_read_table(matrix, module->tensors[LINEAR_WEIGHT], mapping->columns,
+                                         loader->config->gating.experts, error);
+    }
     if (!linear_convert(matrix, module,
                         ROLE_TRAITS[mapping->role].quantizable ? LINEAR_QUANTIZABLE : LINEAR_UNQUANTIZED,
                         error)) {
@@ -51,10 +57,10 @@ static bool read_module(const struct loader *loader, struct host_matrix *matrix,
 static bool check_expert_type(struct loader *loader, const struct weight_mapping *mapping,
                               const struct tensor *tensor, struct error *error) {
     enum dtype type = tensor_groups(tensor) > 0 ? tensor->dtype : DTYPE_F32;
-    if (mapping->expert == 0 && mapping->kind == WEIGHT_GATED) {
-        loader->expert_type = type;
+    if (mapping->expert == 0) {
+        loader->expert_types[mapping->is_down] = type;
     }
-    return type == loader->expert_type ||
+    return type == loader->expert_types[mapping->is_down] ||
            error_set(error, ERROR_SETUP, "%s is not quantized as the rest of its layer's experts are",
                      mapping->modules[0].name);
 }
@@ -135,6 +141,9 @@ static bool load_item(struct loader *loader, struct planned_weight *item, struct
     bool loaded = true;
     for (int i = 0; loaded && i < mapping->module_count; i++) {
         loaded = read_module(loader, &modules[i], mapping, &item->modules[i], error);
+    }
+    if (loaded && mapping->is_interleaved) {
+        expert_tensors_unzip(&modules[0]);
     }
     if (loaded) {
         host_matrices_reconcile(modules, mapping->module_count);

@@ -53,6 +53,13 @@ bool setting_read_number(double *out, const json_t *object, const char *key, str
     return true;
 }
 
+bool setting_read_factor(float *out, const json_t *object, const char *key, struct error *error) {
+    double number = *out;
+    bool valid = !setting_get(object, key) || setting_read_number(&number, object, key, error);
+    *out = (float)number;
+    return valid;
+}
+
 bool setting_read_flag(bool *out, const json_t *object, const char *key, struct error *error) {
     const json_t *value = setting_get(object, key);
     if (value && !json_is_boolean(value)) {

@@ -25,6 +25,9 @@ bool setting_read_multiple(int *out, const json_t *object, const char *key, int 
 /* A number above 0 that f32 can hold. With `*out` at 0 there is no default, and the key is required. */
 bool setting_read_number(double *out, const json_t *object, const char *key, struct error *error);
 
+/* The same, but never required. */
+bool setting_read_factor(float *out, const json_t *object, const char *key, struct error *error);
+
 bool setting_read_flag(bool *out, const json_t *object, const char *key, struct error *error);
 
 /* Says that this value of `key` is not supported, and then the advice. Returns false. */

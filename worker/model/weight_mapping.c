@@ -6,15 +6,15 @@
 #include "model/layers/layers.h"
 
 const struct role_traits ROLE_TRAITS[ROLE_COUNT] = {
-    [ROLE_CHOICE_BIAS] = {.with_experts = true},
+    [ROLE_EXPERT_VECTOR] = {.with_experts = true},
     [ROLE_EMBEDDINGS] = {.quantizable = true},
     [ROLE_HEAD] = {.quantizable = true, .adaptable = true},
     [ROLE_LINEAR] = {.quantizable = true, .adaptable = true},
     [ROLE_EXPERT] = {.quantizable = true, .with_experts = true},
 };
 
-static void add(struct weight_walk *walk, struct weight_mapping mapping, const struct module_name *modules,
-                const char *ending) {
+void weight_map_tensors(struct weight_walk *walk, struct weight_mapping mapping,
+                        const struct module_name *modules, const char *ending) {
     for (int i = 0; i < MAX_MODULES && modules[i].name; i++) {
         struct module *module = &mapping.modules[mapping.module_count++];
         snprintf(module->name, sizeof module->name, "%s%s%s", walk->prefix, modules[i].name, ending);
@@ -25,12 +25,12 @@ static void add(struct weight_walk *walk, struct weight_mapping mapping, const s
 
 void weight_map_matrix(struct weight_walk *walk, struct weight_mapping mapping,
                        const struct module_name *modules) {
-    add(walk, mapping, modules, "");
+    weight_map_tensors(walk, mapping, modules, "");
 }
 
 void weight_map_vector(struct weight_walk *walk, struct weight **destination, enum weight_role role,
                        const struct module_name *modules, const char *ending) {
-    add(walk, (struct weight_mapping){destination, WEIGHT_VECTOR, role, 1}, modules, ending);
+    weight_map_tensors(walk, (struct weight_mapping){destination, WEIGHT_VECTOR, role, 1}, modules, ending);
 }
 
 void weight_map_flattened(struct weight_walk *walk, struct weight **destination, enum weight_role role,
@@ -41,7 +41,7 @@ void weight_map_flattened(struct weight_walk *walk, struct weight **destination,
         mapping.stored_shape[i] = shape[i];
         length *= shape[i];
     }
-    add(walk, mapping, MODULES({name, length}), "");
+    weight_map_tensors(walk, mapping, MODULES({name, length}), "");
 }
 
 void weight_map_norm(struct weight_walk *walk, struct module_weights *norm, const char *name, int width) {

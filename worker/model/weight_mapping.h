@@ -14,7 +14,7 @@ enum weight_role {
     ROLE_BIAS,
     ROLE_NORM_SCALE,
     ROLE_PLAIN_SCALE, /* as stored, even in a family whose norms add one */
-    ROLE_CHOICE_BIAS,
+    ROLE_EXPERT_VECTOR,
     ROLE_EMBEDDINGS,
     ROLE_POSITIONS,
     ROLE_HEAD,
@@ -22,7 +22,8 @@ enum weight_role {
     ROLE_LINEAR,
     ROLE_ROUTER,
     ROLE_EXPERT,
-    ROLE_KEY_HEADS, /* each part is transposed */
+    ROLE_TOKEN_EXPERTS, /* a table of integers, as expert_tensors.h reads it */
+    ROLE_KEY_HEADS,     /* each part is transposed */
     ROLE_VALUE_HEADS,
     ROLE_COUNT
 };
@@ -57,7 +58,9 @@ struct weight_mapping {
     struct module modules[MAX_MODULES];
     int module_count;
     struct slices slices;
-    int expert;                           /* its number, for ROLE_EXPERT */
+    int expert;                           /* the number of the one that it belongs to */
+    bool is_down;                         /* an expert's second matrix */
+    bool is_interleaved;                  /* its one module's even rows are put before the odd ones */
     int stored_shape[MAX_FLATTENED_RANK]; /* of a vector that is stored with more dimensions; else zeros */
 };
 
@@ -106,6 +109,10 @@ struct module_name {
 };
 
 #define MODULES(...) ((const struct module_name[MAX_MODULES]){__VA_ARGS__})
+
+/* Visits `mapping`, made of `modules` with `ending` after each name. */
+void weight_map_tensors(struct weight_walk *walk, struct weight_mapping mapping,
+                        const struct module_name *modules, const char *ending);
 
 /* Each visits one weight, which is made of `modules` one after another, and then any bias. */
 void weight_map_matrix(struct weight_walk *walk, struct weight_mapping mapping,

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "hub/directory_source.h"
+#include "model/expert_tensors.h"
 
 #define VALUE_HEAD "value_head"
 
@@ -14,14 +15,11 @@ static const char VALUE_BIAS[] = "v_head.summary.bias";
 static const char HEAD[] = "lm_head";
 static const char NESTED_HEAD[] = "language_model.lm_head";
 
-/* As transformers 5 holds them, and saves them when asked to. */
-static const struct expert_names STACKED_EXPERTS = {
-    "mlp.gate", "mlp.experts", {"gate_up_proj"}, "down_proj", true};
-
 struct planner {
     struct weight_plan *plan;
     const struct model_config *config;
     struct naming naming;
+    struct expert_layout experts;
     const char *head; /* its name, whether or not it has a mapping */
 };
 
@@ -52,25 +50,13 @@ static const char *find_prefix(const struct planner *planner) {
     return names->prefixes[0];
 }
 
-static const struct expert_names *find_experts(const struct planner *planner) {
-    const struct model_config *config = planner->config;
-    for (int layer = 0; config->gating.experts > 0 && layer < config->layer_count; layer++) {
-        if (peek_at(planner,
-                    memory_format("%s%s.%d.%s.%s", planner->naming.prefix, config->family->names->layers,
-                                  layer, STACKED_EXPERTS.experts, STACKED_EXPERTS.down))) {
-            return &STACKED_EXPERTS;
-        }
-    }
-    return config->family->experts;
-}
-
 static bool starts_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;
 }
 
 static void find_names(struct planner *planner) {
     planner->naming.prefix = find_prefix(planner);
-    planner->naming.experts = find_experts(planner);
+    planner->naming.experts = &planner->experts.names;
     planner->head = starts_with(planner->naming.prefix, "language_model.") ? NESTED_HEAD : HEAD;
     bool has_own_head = !planner->plan->scores && !planner->config->tied_embeddings;
     planner->naming.head = has_own_head ? planner->head : NULL;
@@ -178,28 +164,13 @@ static bool plan_score_head(struct weight_plan *plan, struct weights *weights,
                                                  classifier ? classifier : "classifier of another family");
 }
 
-static bool slice_stack(const struct planner *planner, struct planned_weight *item, struct error *error) {
-    const struct weight_mapping *mapping = &item->mapping;
-    const char *name = mapping->modules[0].name;
-    const int shape[] = {planner->config->gating.experts, mapping->modules[0].rows, mapping->columns};
-    bool is_last = mapping->expert == shape[0] - 1;
-    const struct stored_tensor *stack =
-        is_last ? shards_take(planner->plan->shards, name) : shards_peek(planner->plan->shards, name);
-    if (!stack) {
-        return stored_report_missing(name, error);
-    }
-    if (!stored_tensor_check_shape(stack, shape, COUNT_OF(shape), error)) {
-        return false;
-    }
-    size_t size = stack->size / shape[0];
-    const struct stored_tensor slice = {
-        stack->name, stack->type, 2, {shape[1], shape[2]}, size, stack->data + mapping->expert * size,
-        stack->copy,
-    };
-    item->slice = memory_copy(&slice, sizeof slice);
-    bool fits = use_tensor(item, 0, item->slice, error);
-    item->modules[0].scheme.at_load = planner->config->scheme.at_load;
-    return fits;
+static bool take_token_experts(const struct planner *planner, struct planned_weight *item,
+                               struct error *error) {
+    const char *name = item->mapping.modules[0].name;
+    const struct stored_tensor *table = shards_take(planner->plan->shards, name);
+    item->modules[0].tensors[LINEAR_WEIGHT] = table;
+    return table ? expert_tensors_check_table(table, planner->config, error)
+                 : stored_report_missing(name, error);
 }
 
 static bool are_copies(const struct stored_tensor *left, const struct stored_tensor *right) {
@@ -248,7 +219,9 @@ static bool take_module(const struct planner *planner, struct planned_weight *it
         item->modules[index] = item[-1].modules[0];
         return true;
     }
-    bool transposed = mapping->role == ROLE_LINEAR && planner->config->family->transposes_layers;
+    bool transposed = mapping->role == ROLE_EXPERT
+                          ? planner->experts.transposed
+                          : mapping->role == ROLE_LINEAR && planner->config->family->transposes_layers;
     return linear_take(&item->modules[index], plan->shards, &planner->config->scheme, module->name,
                        (struct linear_shape){module->rows, mapping->columns, transposed}, error) &&
            (!ROLE_TRAITS[mapping->role].adaptable ||
@@ -276,8 +249,8 @@ static bool plan_mapping(void *context, const struct weight_mapping *mapping, st
     if (mapping->role == ROLE_EMBEDDINGS) {
         return take_embeddings(planner, item, error);
     }
-    if (mapping->role == ROLE_EXPERT && planner->naming.experts->stacked) {
-        return slice_stack(planner, item, error);
+    if (mapping->role == ROLE_TOKEN_EXPERTS) {
+        return take_token_experts(planner, item, error);
     }
     for (int i = 0; i < mapping->module_count; i++) {
         if (!take_module(planner, item, i, error)) {
@@ -332,7 +305,8 @@ bool weight_plan_make(struct weight_plan *plan, struct weights *weights,
     plan->embedding_deltas = &weights->embedding_deltas;
     struct planner planner = {plan, config};
     find_names(&planner);
-    if (!weight_mappings_visit(weights, config, &planner.naming, plan_mapping, &planner, error) ||
+    if (!expert_tensors_prepare(&planner.experts, plan->shards, config, planner.naming.prefix, error) ||
+        !weight_mappings_visit(weights, config, &planner.naming, plan_mapping, &planner, error) ||
         !check_left_over(&planner, error)) {
         return error_prefix(error, "%s", source->path);
     }
@@ -340,9 +314,6 @@ bool weight_plan_make(struct weight_plan *plan, struct weights *weights,
 }
 
 void weight_plan_free(struct weight_plan *plan) {
-    for (size_t i = 0; i < plan->count; i++) {
-        free(plan->items[i].slice);
-    }
     free(plan->items);
     adapters_close(plan->adapters);
     shards_close(plan->value_head);

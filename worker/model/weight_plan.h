@@ -14,7 +14,6 @@ struct planned_weight {
     struct weight_mapping mapping;
     /* As the mapping has them. Those of a vector have only their LINEAR_WEIGHT. */
     struct linear modules[MAX_MODULES];
-    struct stored_tensor *slice; /* of a stack of experts, or NULL */
     /* Set by the loader: */
     bool is_mapped; /* the back end reads it from the files */
     struct weight_digests digests;

@@ -10,17 +10,17 @@ void weights_init(struct weights *weights, const struct model_config *config) {
         .layer_count = config->layer_count,
     };
     for (int i = 0; i < config->layer_count; i++) {
-        if (config->layers[i].mlp.expert_size > 0) {
-            weights->layers[i].expert_ups = memory_new(config->gating.experts, sizeof(struct weight *));
-            weights->layers[i].expert_downs = memory_new(config->gating.experts, sizeof(struct weight *));
+        for (int part = 0; config->layers[i].mlp.kind == MLP_MOE && part < EXPERT_PART_COUNT; part++) {
+            weights->layers[i].experts[part] = memory_new(config->gating.experts, sizeof(struct weight *));
         }
     }
 }
 
 void weights_free(struct weights *weights) {
     for (int i = 0; i < weights->layer_count; i++) {
-        free(weights->layers[i].expert_ups);
-        free(weights->layers[i].expert_downs);
+        for (int part = 0; part < EXPERT_PART_COUNT; part++) {
+            free(weights->layers[i].experts[part]);
+        }
     }
     free(weights->layers);
 }

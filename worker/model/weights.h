@@ -13,6 +13,14 @@ enum {
     SUBLAYER_SLOTS = 24
 };
 
+enum expert_part {
+    EXPERT_UP,
+    EXPERT_DOWN,
+    EXPERT_UP_BIAS,
+    EXPERT_DOWN_BIAS,
+    EXPERT_PART_COUNT
+};
+
 struct layer_weights {
     struct module_weights mixer_norm;
     struct module_weights mixer[SUBLAYER_SLOTS]; /* as its kind numbers them */
@@ -23,8 +31,8 @@ struct layer_weights {
     struct module_weights after_mlp_norm;
     struct module_weights extra[SUBLAYER_SLOTS];
     struct weight *scalar;
-    struct weight **expert_ups; /* [gating.experts], on the back end that runs the experts */
-    struct weight **expert_downs;
+    /* Each is [gating.experts], on the back end that runs the experts. */
+    struct weight **experts[EXPERT_PART_COUNT];
 };
 
 /* So large that a norm only divides by its root. */

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "kernels/backend.h"
+#include "model/families/expert_names.h"
 #include "model/families/wrappers.h"
 #include "model/layers/layer_config.h"
 #include "model/setting.h"
@@ -16,14 +17,6 @@ struct family_setting {
     const char *value;
     const char *alias; /* the family's own name for the key, if it has one */
     bool is_constant;  /* the family assumes this value, whatever config.json says */
-};
-
-struct expert_names {
-    const char *router;
-    const char *experts;
-    const char *gate_up[2];
-    const char *down;
-    bool stacked; /* one tensor holds every expert's matrix; otherwise an expert's number precedes the name */
 };
 
 /* Modules. A layer lacks those that are NULL. Where a pair or a triple has one name, that module is fused. */
@@ -101,5 +94,5 @@ json_t *family_read(const struct family **family, const struct wrapper **wrapper
 bool family_ignores(const struct family *family, const char *tensor);
 
 static inline bool family_is_gated(const struct family *family) {
-    return family->activation == EPILOGUE_SILU_GATE || family->activation == EPILOGUE_GELU_GATE;
+    return epilogue_is_gated(family->activation);
 }

@@ -1,11 +1,6 @@
 /* The MoE families: Mixtral, Qwen3-MoE, and DeepSeek V2 and V3, which also have MLA. */
 #include "model/families/tables.h"
 
-static const struct expert_names EXPERTS = {"mlp.gate", "mlp.experts", {"gate_proj", "up_proj"}, "down_proj"};
-
-static const struct expert_names MIXTRAL_EXPERTS = {
-    "block_sparse_moe.gate", "block_sparse_moe.experts", {"w1", "w3"}, "w2"};
-
 static const struct family_setting MIXTRAL_DEFAULTS[] = {
     {"intermediate_size", "14336"},
     {"num_key_value_heads", "8"},
@@ -48,7 +43,7 @@ const struct family FAMILY_QWEN3_MOE = {
     .defaults = QWEN3_MOE_DEFAULTS,
     .rules = LLAMA_RULES,
     .names = &QWEN3_NAMES,
-    .experts = &EXPERTS,
+    .experts = &QWEN3_EXPERTS,
     .activation = EPILOGUE_SILU_GATE,
 };
 
@@ -90,7 +85,7 @@ const struct family FAMILY_DEEPSEEK_V2 = {
     .defaults = DEEPSEEK_V2_DEFAULTS,
     .rules = DEEPSEEK_V2_RULES,
     .names = &LLAMA_NAMES,
-    .experts = &EXPERTS,
+    .experts = &QWEN3_EXPERTS,
     .mixer = MIXER_MLA,
     .activation = EPILOGUE_SILU_GATE,
 };
@@ -134,7 +129,7 @@ const struct family FAMILY_DEEPSEEK_V3 = {
     .defaults = DEEPSEEK_V3_DEFAULTS,
     .rules = DEEPSEEK_V3_RULES,
     .names = &LLAMA_NAMES,
-    .experts = &EXPERTS,
+    .experts = &DEEPSEEK_V3_EXPERTS,
     .mixer = MIXER_MLA,
     .activation = EPILOGUE_SILU_GATE,
 };

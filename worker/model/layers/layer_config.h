@@ -43,10 +43,19 @@ struct mixer_config {
     struct mla_sizes mla; /* zero in other kinds */
 };
 
+/* How an MoE layer picks a row's experts. */
+enum expert_choice {
+    CHOICE_BY_SCORE, /* plus the choice bias, in a family that has one */
+    CHOICE_WITHOUT_BIAS,
+    CHOICE_BY_TOKEN, /* a hash router */
+};
+
 struct mlp_config {
     enum mlp_kind kind;
     int size;        /* the intermediate size; in MoE that of the shared experts, or 0 without any */
     int expert_size; /* of each routed expert; 0 in a dense MLP */
+    int latent_size; /* unless 0, what the routed experts take and give in place of the hidden size */
+    enum expert_choice choice;
 };
 
 enum {

@@ -19,6 +19,7 @@ static const struct layer_type MLP_TYPES[] = {
     {"dense", .mlp = MLP_DENSE},
     {"sparse", .mlp = MLP_MOE},
     {"moe", .mlp = MLP_MOE},
+    {"hash_moe", .mlp = MLP_MOE},
     {0},
 };
 
@@ -175,6 +176,12 @@ static bool choose_moe_layers(struct model_config *config, const json_t *setting
     }
     const json_t *experts = setting_get(settings, "num_experts");
     bool has_experts = !json_is_integer(experts) || json_integer_value(experts) != 0;
+    if (json_object_get(settings, "enable_moe_block")) {
+        has_experts = false;
+        if (!setting_read_flag(&has_experts, settings, "enable_moe_block", error)) {
+            return false;
+        }
+    }
     for (int i = first; has_experts && i < config->layer_count; i++) {
         struct layer_config *layer = &config->layers[i];
         if (layer->mixer.kind != MIXER_NONE && layer->mlp.kind == MLP_DENSE && !dense[i] &&

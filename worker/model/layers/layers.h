@@ -48,14 +48,13 @@ extern const struct sublayer *const MIXERS[], *const MLPS[];
 /* Describes each of the config's layers, once its own sizes are read. `settings` is what family_read made. */
 bool layers_read(struct model_config *config, const json_t *settings, struct error *error);
 
-/* MoE's shared experts are a dense MLP under other names, so its own slots follow these. */
-enum {
-    DENSE_MLP_WEIGHTS = 2,
-    DENSE_MLP_ACTIVATIONS = 1,
+/* The widths of what an MoE layer's routed experts take and give, and of the scores that choose them. */
+struct routed_widths {
+    int values;
+    int scores;
 };
 
-void dense_mlp_map(struct weight_walk *walk, struct layer_weights *weights, const char *const up[2],
-                   const char *down, int size);
+struct routed_widths moe_widths(const struct model_config *config, const struct mlp_config *mlp);
 
 /* Makes a MoE layer's routed experts, on `host` unless that is NULL. */
 void moe_make_experts(struct forward_setup *setup, struct forward_layer *layer, struct host_experts *host);
